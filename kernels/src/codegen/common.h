@@ -1,0 +1,22 @@
+// What both dialects share.
+
+typedef unsigned short f16_t, bf16_t;
+typedef float f32_t;
+typedef double f64_t;
+typedef unsigned char bool_t;
+typedef long long i64_t;
+
+#define FOR_LANES UNROLL for (int lane = 0; lane < LANES; lane++)
+#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+
+// What is divided is never negative, and unsigned division by a constant is the cheaper one.
+#define DIV(x, by) ((index_t)((unsigned_index_t)(x) / (by)))
+#define MOD(x, by) ((index_t)((unsigned_index_t)(x) % (by)))
+#define BELOW(x, size) ((unsigned_index_t)(x) < (size))
+
+// A lookup also runs in lanes that are masked off, so it keeps itself within bounds.
+#define CLAMPED(x, size) (BELOW(x, size) ? (x) : 0)
+#define LOOKUP(ids, at, len, bound) ((index_t)CLAMPED((index_t)ids[CLAMPED(at, len)], bound))
+
+#define MAX_INTEGER 9007199254740992.0

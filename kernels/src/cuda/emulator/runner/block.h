@@ -1,0 +1,142 @@
+// Runs the threads of one block. A warp goes as far as it can before the next one starts, and so does
+// each thread within it, so that whatever is not synchronised really does get out of step.
+
+enum Order { FORWARD, REVERSE, SHUFFLED };
+enum Status { READY, IN_WARP, AT_BARRIER, FINISHED };
+
+struct Thread {
+    Fiber fiber;
+    uint3 index;
+    Status status;
+    // What it waits for.
+    int line;
+    unsigned mask;
+    void *own;
+    void (*combine)(void *const *);
+};
+
+static Thread threads[MAX_THREADS], *running;
+static unsigned thread_count, votes, counted_votes;
+static Fiber scheduler;
+static Order order;
+static const parity::Entry *kernel;
+static void **kernel_arguments;
+
+// The threads that take their turn next. Each hands over to the following one directly.
+static Thread *queue[33], **queue_next;
+
+// Whose turn is the `i`th of `count`.
+static size_t turn(size_t i, size_t count) {
+    // Stepping by a prime that is larger than any count visits every position once.
+    constexpr unsigned __int128 PRIME = 18446744073709551557u;
+    return order == FORWARD ? i : order == REVERSE ? count - 1 - i : (i * PRIME + count / 2) % count;
+}
+
+static void hand_over(Fiber *from) {
+    running = *queue_next++;
+    if (running) threadIdx = running->index;
+    parity_switch(from, running ? &running->fiber : &scheduler);
+}
+
+static void wait(Status status, int line) {
+    running->status = status;
+    running->line = line;
+    hand_over(&running->fiber);
+}
+
+int parity::barrier(int line, bool vote) {
+    votes += vote;
+    wait(AT_BARRIER, line);
+    return counted_votes;
+}
+
+void parity::together(unsigned mask, int line, void *own, void (*combine)(void *const *)) {
+    if (!(mask >> (running - threads) % 32 & 1)) {
+        blame(MEMORY_FAULT, nullptr, "the mask %#x on line %d leaves out the lane that gives it", mask, line);
+    }
+    running->mask = mask;
+    running->own = own;
+    running->combine = combine;
+    wait(IN_WARP, line);
+}
+
+// Releases each group of lanes that is complete. Finished lanes count as arrived.
+static bool release_lanes(Thread *warp, unsigned count) {
+    bool any = false;
+    for (Thread *first = warp; first < warp + count; first++) {
+        if (first->status != IN_WARP) continue;
+        void *lanes[32] = {};
+        bool is_complete = true;
+        for (unsigned i = 0; i < count && is_complete; i++) {
+            if (!(first->mask >> i & 1) || warp[i].status == FINISHED) continue;
+            is_complete = warp[i].status == IN_WARP && warp[i].mask == first->mask && warp[i].combine == first->combine;
+            lanes[i] = warp[i].own;
+        }
+        if (!is_complete) continue;
+        if (first->combine) first->combine(lanes);
+        for (unsigned i = 0; i < count; i++) {
+            if (lanes[i]) warp[i].status = READY;
+        }
+        any = true;
+    }
+    return any;
+}
+
+static void run_warp(Thread *warp, unsigned count) {
+    do {
+        queue_next = queue;
+        for (unsigned i = 0; i < count; i++) {
+            Thread *const thread = warp + turn(i, count);
+            if (thread->status == READY) *queue_next++ = thread;
+        }
+        *queue_next = nullptr;
+        queue_next = queue;
+        if (*queue_next) hand_over(&scheduler);
+    } while (release_lanes(warp, count));
+}
+
+// Whether the block goes on. It does if all of its threads stand at the same barrier.
+static bool release_barrier() {
+    const Thread *waiting = nullptr;
+    for (const Thread *thread = threads + thread_count; thread-- > threads;) {
+        if (thread->status == IN_WARP || (thread->status == AT_BARRIER && !(waiting && waiting->status == IN_WARP))) waiting = thread;
+    }
+    if (!waiting) return false;
+    threadIdx = waiting->index;
+    if (waiting->status == IN_WARP) {
+        blame(MEMORY_FAULT, nullptr, "not all lanes of the mask %#x reach the warp operation on line %d", waiting->mask, waiting->line);
+    }
+    for (Thread *thread = threads; thread < threads + thread_count; thread++) {
+        if (thread->status != AT_BARRIER || thread->line != waiting->line) {
+            const int line = waiting->line;
+            threadIdx = thread->index;
+            blame(MEMORY_FAULT, nullptr, "not all threads reach the barrier on line %d: %s", line,
+                  thread->status == FINISHED ? "one returns without it" : "one waits at another");
+        }
+    }
+    for (Thread *thread = threads; thread < threads + thread_count; thread++) thread->status = READY;
+    counted_votes = votes;
+    votes = 0;
+    return true;
+}
+
+static void run_block() {
+    thread_count = blockDim.x * blockDim.y * blockDim.z;
+    for (unsigned i = 0; i < thread_count; i++) {
+        threads[i].index = {i % blockDim.x, i / blockDim.x % blockDim.y, i / blockDim.x / blockDim.y};
+        threads[i].status = READY;
+        // Stacks whose tops were all aligned alike would fight over a few sets of the cache.
+        prepare(&threads[i].fiber, stacks + i * STACK, STACK - i % 256 * 320, [] {
+            kernel->call(kernel_arguments);
+            wait(FINISHED, 0);
+        });
+    }
+    const unsigned warps = (thread_count + 31) / 32;
+    do {
+        for (unsigned i = 0; i < warps; i++) {
+            const unsigned first = turn(i, warps) * 32;
+            run_warp(threads + first, thread_count - first < 32 ? thread_count - first : 32);
+        }
+    } while (release_barrier());
+    clear_shared();
+}

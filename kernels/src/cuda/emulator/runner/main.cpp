@@ -1,0 +1,126 @@
+// Reads buffers and launches from standard input, runs them, and writes the buffers back.
+
+#include <cxxabi.h>
+#include <elf.h>
+#include <fcntl.h>
+#include <math.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "interface.h"
+
+#include "fault.h"
+#include "memory.h"
+#include "fiber.h"
+#include "block.h"
+#include "matrices.h"
+
+static bool used_atomics;
+void parity::note_atomic() { used_atomics = true; }
+
+static void read_bytes(void *to, size_t count) {
+    if (fread(to, 1, count, stdin) != count) end(EXPLAINED, "the emulator's input ended early");
+}
+
+static size_t read_word() {
+    size_t word;
+    read_bytes(&word, sizeof word);
+    return word;
+}
+
+static char *read_string(size_t *len = nullptr) {
+    const size_t count = read_word();
+    char *const text = (char *)calloc(count + 1, 1);
+    read_bytes(text, count);
+    if (len) *len = count;
+    return text;
+}
+
+static uint3 read_sizes() { return {(unsigned)read_word(), (unsigned)read_word(), (unsigned)read_word()}; }
+
+static void read_buffers() {
+    buffer_count = read_word();
+    if (buffer_count > MAX_BUFFERS) end(EXPLAINED, "the emulator takes up to %zu buffers", MAX_BUFFERS);
+    for (size_t i = 0; i < buffer_count; i++) {
+        Buffer &buffer = buffers[i];
+        buffer.name = read_string();
+        buffer.element = read_word();
+        buffer.start = read_word();
+        buffer.is_input = read_word();
+        buffer.bytes = read_word();
+        if (buffer.bytes >= WINDOW / 2) end(EXPLAINED, "%s is beyond the emulator's limit of 8 GiB", buffer.name);
+        buffer.data = (char *)map((void *)(WINDOWS + i * WINDOW + WINDOW / 2), buffer.bytes);
+        read_bytes(buffer.data, buffer.bytes);
+    }
+}
+
+static void read_arguments() {
+    const auto describe = [](char kind) { return kind == 'p' ? "a pointer" : kind == 'i' ? "an integer" : "a float"; };
+    const size_t count = read_word();
+    if (count != kernel->count) {
+        end(EXPLAINED, "`%s` has %u parameters, but the launch gives %zu arguments", kernel_name, kernel->count, count);
+    }
+    kernel_arguments = (void **)calloc(count + 1, sizeof(void *));
+    for (size_t i = 0; i < count; i++) {
+        const parity::Parameter wanted = kernel->parameters[i];
+        const char kind = read_word();
+        size_t size;
+        kernel_arguments[i] = read_string(&size);
+        if (wanted.kind != '?' && wanted.kind != kind) {
+            end(EXPLAINED, "parameter %zu of `%s` is %s, but its argument is %s", i, kernel_name, describe(wanted.kind), describe(kind));
+        }
+        if (wanted.size != size) {
+            end(EXPLAINED, "parameter %zu of `%s` has %u bytes, but its argument has %zu", i, kernel_name, wanted.size, size);
+        }
+        if (kind == 'p') {
+            const Buffer &buffer = buffers[*(size_t *)kernel_arguments[i]];
+            *(char **)kernel_arguments[i] = buffer.data + buffer.start;
+        }
+    }
+}
+
+static void launch(size_t milliseconds_per_block) {
+    kernel_name = read_string();
+    kernel = &parity::entries[read_word()];
+    gridDim = read_sizes();
+    blockDim = read_sizes();
+    size_dynamic_shared(read_word());
+    read_arguments();
+    clear_shared();
+    const itimerval limit = {{}, {(long)milliseconds_per_block / 1000, (long)milliseconds_per_block % 1000 * 1000}};
+    const size_t blocks = (size_t)gridDim.x * gridDim.y * gridDim.z;
+    for (size_t i = 0; i < blocks; i++) {
+        const size_t block = turn(i, blocks);
+        blockIdx = {unsigned(block % gridDim.x), unsigned(block / gridDim.x % gridDim.y), unsigned(block / gridDim.x / gridDim.y)};
+        setitimer(ITIMER_VIRTUAL, &limit, nullptr);
+        run_block();
+    }
+}
+
+int main() {
+    // What a kernel prints must not mix with the results.
+    FILE *const results = fdopen(dup(STDOUT_FILENO), "wb");
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    catch_signals();
+    find_shared_variables();
+    stacks = (char *)map(nullptr, STACK * MAX_THREADS);
+
+    order = (Order)read_word();
+    const size_t milliseconds_per_block = read_word();
+    read_buffers();
+    for (size_t launches = read_word(); launches > 0; launches--) launch(milliseconds_per_block);
+
+    const itimerval never = {};
+    setitimer(ITIMER_VIRTUAL, &never, nullptr);
+    for (size_t i = 0; i < buffer_count; i++) {
+        if (!buffers[i].is_input) fwrite(buffers[i].data, 1, buffers[i].bytes, results);
+    }
+    fputc(used_atomics, results);
+    return fclose(results);
+}

@@ -1,0 +1,111 @@
+//! Operations that jump. Within an operand's error of a jump, either side is right.
+
+use super::REACH;
+use super::estimate::{Alternative, Estimate};
+use super::pointwise::{Local, Point, map};
+use super::precision::Precision;
+use crate::graph::{Compare, Node};
+use crate::real::Real;
+use crate::{Result, eager, movement, shape};
+
+/// The variance that stands for "may be off by this jump" in later operations. It is that of a
+/// rounding error with the same bound.
+#[inline]
+pub(super) fn either(jump: f64) -> f64 {
+    jump * jump / 3.0
+}
+
+/// A function that steps from one integer to the next.
+pub(super) fn to_integer(x: &Estimate, function: impl Fn(f64) -> f64) -> Estimate {
+    let mut out = Estimate::new(&x.shape, x.value.iter().map(|&x| function(x)).collect(), vec![]);
+    for (flat, (&value, &variance)) in x.value.iter().zip(&x.variance).enumerate() {
+        let reach = REACH * variance.sqrt();
+        let (low, high) = (function(value - reach), function(value + reach));
+        let stays = low == high || value.is_nan() && variance == 0.0;
+        out.variance.push(if stays { 0.0 } else { either(1.0) + variance });
+        if high - low == 1.0 {
+            out.alternatives.extend([low, high].map(|value| Alternative {
+                flat,
+                value,
+                variance: 0.0,
+            }));
+        }
+    }
+    out.spread = x.spread;
+    out
+}
+
+pub(super) fn compare(
+    relation: Compare,
+    [a, b]: [&Estimate; 2],
+    precision: &Precision,
+) -> Estimate {
+    let is_itself = std::ptr::eq(a, b);
+    map([a, b], precision, |[a, b], _| {
+        let gap = Point { value: a.value - b.value, variance: a.variance + b.variance };
+        let is_open = !is_itself && gap.reaches(0.0) || gap.variance == f64::INFINITY;
+        mask(a.value.compare(relation, b.value), is_open)
+    })
+}
+
+pub(super) fn is_nonzero(x: &Estimate, precision: &Precision) -> Estimate {
+    map([x], precision, |[x], _| mask(x.value != 0.0, x.reaches(0.0)))
+}
+
+fn mask<const N: usize>(is_set: bool, is_open: bool) -> Local<N> {
+    Local::new(is_set.into(), [0.0; N]).plus(either(is_open.into()))
+}
+
+pub(super) fn select(operands: [&Estimate; 3], precision: &Precision) -> Estimate {
+    let mut alternatives: Vec<Alternative> = vec![];
+    let mut out = map(operands, precision, |[mask, a, b], flat| {
+        let value = if mask.value != 0.0 { a.value } else { b.value };
+        if mask.variance == 0.0 {
+            return Local::new(value, [0.0, mask.value, 1.0 - mask.value]);
+        }
+        if alternatives.last().is_none_or(|last| last.flat < flat) {
+            alternatives.extend([a, b].map(|Point { value, variance }| Alternative {
+                flat,
+                value,
+                variance,
+            }));
+        }
+        match a.value - b.value {
+            jump if jump.is_finite() => Local::new(value, [0.0, 1.0, 1.0]).plus(either(jump)),
+            _ => Local::unbounded(value),
+        }
+    });
+    out.alternatives = alternatives;
+    out
+}
+
+pub(super) fn index_select(node: &Node, [x, ids]: [&Estimate; 2], axis: usize) -> Result<Estimate> {
+    let (outer, len, inner) = shape::around(&x.shape, axis);
+    let positions = eager::positions(node, &ids.value, len)?;
+    let mut out = Estimate::rearranged(&[x], node.shape(), 0.0, |arrays, _| {
+        movement::select(arrays[0].0, &x.shape, axis, &positions)
+    });
+    for (slot, &position) in positions.iter().enumerate().filter(|&(i, _)| ids.variance(i) > 0.0) {
+        out.variance.resize(out.value.len(), 0.0);
+        out.spread = out.spread.max(ids.spread);
+        let listed = ids.alternatives.iter().filter(|other| other.flat == slot);
+        let mut rivals: Vec<usize> = listed.map(|other| other.value as usize).collect();
+        if rivals.is_empty() {
+            let reach = REACH * ids.variance(slot).sqrt();
+            rivals.extend((0..len).filter(|&other| other.abs_diff(position) as f64 <= reach));
+        }
+        for (block, i) in (0..outer).flat_map(|block| (0..inner).map(move |i| (block, i))) {
+            let flat = (block * positions.len() + slot) * inner + i;
+            for other in rivals
+                .iter()
+                .filter(|&&rival| rival < len)
+                .map(|rival| (block * len + rival) * inner + i)
+            {
+                let jump = either(x.value[other] - out.value[flat]) + x.variance(other);
+                out.variance[flat] =
+                    if jump.is_nan() { f64::INFINITY } else { out.variance[flat].max(jump) };
+            }
+        }
+    }
+    Ok(out)
+}

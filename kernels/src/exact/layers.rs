@@ -1,0 +1,170 @@
+//! The error of softmax and of the norms, in which a whole line shares a denominator.
+
+use super::estimate::{Estimate, Field, combine};
+use super::precision::Precision;
+use super::reduce::{Centered, Line, Lines, checked};
+use super::smooth::PROBE;
+use super::summation::Profile;
+use crate::graph::Binary;
+use crate::movement;
+use crate::real::Real;
+use libm::{exp, log, log1p};
+
+/// The result for one element of a line.
+struct Element {
+    value: f64,
+    /// How much of the element's own incoming error arrives.
+    slope: f64,
+    inherited: f64,
+    /// What the operation adds, besides rounding its result.
+    own: f64,
+    /// The deviation of the part that the whole line shares, inherited or not.
+    common: f64,
+}
+
+/// Applies `rule` to each line along `axis`. It gives the elements' results to its second argument.
+fn by_line(
+    x: &Estimate,
+    axis: usize,
+    precision: &Precision,
+    rule: impl Fn(Line<'_>, &Lines<'_>, &mut dyn FnMut(Element)),
+) -> Estimate {
+    let lines = Lines::new(x, axis);
+    let mut arrays: [Vec<f64>; 5] = std::array::from_fn(|_| Vec::with_capacity(x.value.len()));
+    for line in lines.iter() {
+        let is_open = line.is_open();
+        rule(line, &lines, &mut |element| {
+            let variance =
+                element.inherited + element.own + precision.store.variance(element.value);
+            let variance = checked(element.value, variance, is_open);
+            let row = [element.value, variance, element.slope, element.inherited, element.common];
+            arrays.iter_mut().zip(row).for_each(|(array, x)| array.push(x));
+        });
+    }
+    let [value, variance, slopes, inherited, common] =
+        arrays.map(|lines| movement::from_lines(lines, &x.shape, axis));
+    let mut out = Estimate::new(&x.shape, value, variance);
+    out.spread = x.spread * out.share(|flat| inherited[flat])
+        + out.share(|flat| common[flat] * common[flat]) / (lines.count.max(1) as f64).sqrt();
+    out.spread = out.spread.min(1.0);
+    if precision.summed {
+        for (field, incoming) in out.fields_mut().into_iter().zip(x.fields()) {
+            let deviation = incoming.deviation.iter().zip(&slopes).map(|(x, slope)| x * slope);
+            *field = Field { axes: incoming.axes, deviation: deviation.collect() };
+        }
+        out.shared.merge(Field::along(axis, common));
+    }
+    out
+}
+
+/// `y = (x - mean) * r` with `r = 1 / sqrt(mean square + eps)`. To first order an error `e` in `x`
+/// gives `r * (e - mean(e) - y * mean(y * e))`.
+pub(super) fn normalize(x: &Estimate, centered: bool, eps: f64, precision: &Precision) -> Estimate {
+    by_line(x, x.shape.len() - 1, precision, |line, lines, emit| {
+        let stats = Centered::of(line.value, centered, &lines.partners, precision);
+        let (n, c) = (lines.len as f64, f64::from(centered));
+        let r = 1.0 / (stats.squares / n + eps).sqrt();
+        let y_of = |x: f64| (x - stats.center) * r;
+        let moments = line.value.iter().zip(line.variance).fold([0.0; 3], |[a, b, c], (&x, v)| {
+            [a + v, b + y_of(x) * v, c + y_of(x) * y_of(x) * v]
+        });
+        let [of_mean, mixed, of_scale] = moments.map(|moment| r * r * moment / (n * n));
+        // Noise adds to the mean square. In a short line it can turn the whole line around.
+        let inflation = of_mean * (n - c) * (0.5 + 2.0 / n);
+        let offset = stats.center_variance * r * r;
+        let factor = stats.squares_variance * (r * r / (2.0 * n)).powi(2)
+            + (precision.inner().constant_error(eps) * r * r / 2.0).powi(2)
+            + precision.noise(3.0);
+        for (i, &x) in line.value.iter().enumerate() {
+            let y = y_of(x);
+            let others = c * (of_mean + 2.0 * y * mixed) + y * y * of_scale;
+            let direct = r * r * line.variance(i) * (1.0 - 2.0 * (c + y * y) / n);
+            let scale = y * (of_scale + inflation * inflation + factor).sqrt();
+            emit(Element {
+                value: y,
+                slope: r,
+                inherited: (direct + others).max(0.0) + (y * inflation).powi(2),
+                own: offset + y * y * factor + precision.noise(y),
+                common: combine((c * of_mean + offset).sqrt(), scale),
+            });
+        }
+    })
+}
+
+/// Element `i` is `sigmoid(x_i - logsumexp(the others))`, so its error is that of this one logit.
+pub(super) fn softmax(x: &Estimate, axis: usize, is_log: bool, precision: &Precision) -> Estimate {
+    let of_logit = |logit: f64| match is_log {
+        true => logit.min(0.0) - log1p(exp(-logit.abs())),
+        false => 1.0 / (1.0 + exp(-logit)),
+    };
+    by_line(x, axis, precision, |line, lines, emit| {
+        let all = Exponentials::of(line, None);
+        let profile = Profile::of(&all.terms, &lines.partners, &precision.accumulator);
+        let log_sum = log(all.sum);
+        // The relative error of the denominator. Online softmax rescales it as it goes.
+        let mut summing =
+            profile.variance(&precision.accumulator) / (all.sum * all.sum) + precision.noise(4.0);
+        if is_log {
+            // The sum and its logarithm may be stored narrow, and `max + log_sum` taken first.
+            summing +=
+                precision.store.relative * (1.0 + log_sum * log_sum) + precision.noise(all.max);
+        }
+        let pulled = all.weighted_variance / (all.sum * all.sum);
+        let top = line.value.iter().position(|&x| x == all.max);
+        for (i, (&x, &term)) in line.value.iter().zip(&all.terms).enumerate() {
+            let (shift, p) = (x - all.max, term / all.sum);
+            let value = if is_log { shift - log_sum } else { p };
+            let slope = if is_log { 1.0 } else { p };
+            let variance = line.variance(i);
+            let mut inherited = slope * slope * (variance * (1.0 - 2.0 * p) + pulled).max(0.0);
+            if variance + pulled > 1e-4 && shift.is_finite() {
+                let (logit, rest) = if Some(i) == top {
+                    let others = Exponentials::of(line, top);
+                    (
+                        x - others.max - log(others.sum),
+                        others.weighted_variance / others.sum.powi(2),
+                    )
+                } else {
+                    let others = all.sum - term;
+                    (
+                        shift - log(others),
+                        (all.weighted_variance - term * term * variance) / others.powi(2),
+                    )
+                };
+                let deviation = (variance + rest.max(0.0)).sqrt();
+                let moved = |by: f64| (of_logit(logit + by * deviation) - value) / by;
+                let moves = [1.0, -1.0, PROBE, -PROBE].map(|by| moved(by).powi(2));
+                inherited = moves.into_iter().fold(inherited, f64::max);
+            }
+            // The subtraction rounds, and so does the product with log2(e).
+            let exponent = if shift.is_finite() { precision.noise(3.0 - 2.0 * shift) } else { 0.0 };
+            emit(Element {
+                value,
+                slope,
+                inherited,
+                own: slope * slope * (summing + exponent),
+                common: slope * (summing + pulled * (1.0 - p)).sqrt(),
+            });
+        }
+    })
+}
+
+/// The exponentials of a line less its maximum.
+struct Exponentials {
+    max: f64,
+    terms: Vec<f64>,
+    sum: f64,
+    /// The variance that the sum inherits.
+    weighted_variance: f64,
+}
+
+impl Exponentials {
+    fn of(line: Line<'_>, without: Option<usize>) -> Self {
+        let kept = |(i, &x): (usize, &f64)| if Some(i) == without { f64::NEG_INFINITY } else { x };
+        let values = || line.value.iter().enumerate().map(kept);
+        let max = values().fold(f64::NEG_INFINITY, |max, x| max.binary(Binary::Maximum, x));
+        let terms: Vec<f64> = values().map(|x| exp(x - max)).collect();
+        let weighted_variance = terms.iter().zip(line.variance).map(|(e, v)| e * e * v).sum();
+        Self { max, sum: terms.iter().sum(), weighted_variance, terms }
+    }
+}

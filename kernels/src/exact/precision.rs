@@ -1,0 +1,161 @@
+//! What a sound implementation may round, and by how much.
+
+use super::Uses;
+use super::estimate::{Estimate, Field};
+use crate::float::{self, Format};
+use crate::graph::{Node, Op};
+use crate::{DType, HostTensor, dtype};
+
+/// The precision that an implementation declares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Contract {
+    /// It computes in `f32` throughout and rounds only its outputs. The variance then leaves that
+    /// last rounding out.
+    pub once: bool,
+    /// It keeps running sums in this narrow type.
+    pub accumulate: Option<DType>,
+    /// It cuts the operands of matrix products to 11 significant bits.
+    pub tf32: bool,
+    /// What it does with tiny values.
+    pub subnormals: Subnormals,
+}
+
+/// What an implementation does with values below the normal range.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Subnormals {
+    /// It rounds them as IEEE 754 says.
+    #[default]
+    Gradual,
+    /// It may replace them with zero.
+    Flushed,
+    /// It keeps full precision until the output. No real one does: this shows what underflow cost.
+    Lossless,
+}
+
+/// Below this, squares leave the range of `f64`. No rounded value gets a smaller variance.
+const MIN_VARIANCE: f64 = 1e-290;
+
+/// The error of rounding to one format.
+#[derive(Clone, Copy)]
+pub(super) struct Rounding {
+    pub format: Format,
+    /// The variance of one rounding, for a value of size 1.
+    pub relative: f64,
+    /// The variance of one rounding in the subnormal range.
+    pub absolute: f64,
+    /// Values below this size may become zero.
+    flushed_below: f64,
+}
+
+impl Rounding {
+    fn new(dtype: DType, subnormals: Subnormals) -> Self {
+        let format = Format::of(dtype);
+        // In f64 the exact run rounds as much as the implementation does.
+        let runs = if dtype == DType::F64 { 2.0 } else { 1.0 };
+        let step = if subnormals == Subnormals::Lossless { 0.0 } else { format.quantum() };
+        Self {
+            format,
+            relative: runs * format.unit * format.unit / 3.0,
+            absolute: (step * step / 12.0).max(MIN_VARIANCE),
+            flushed_below: if subnormals == Subnormals::Flushed { format.min_normal } else { 0.0 },
+        }
+    }
+
+    /// The variance of rounding `value`: its error is uniform within one unit roundoff.
+    #[inline]
+    pub fn variance(&self, value: f64) -> f64 {
+        let flushed = self.flushed(value);
+        self.relative * value * value + self.absolute + flushed * flushed
+    }
+
+    /// What flushing `value` to zero may lose.
+    #[inline]
+    pub fn flushed(&self, value: f64) -> f64 {
+        if value.abs() < self.flushed_below { value } else { 0.0 }
+    }
+
+    /// Whether the format holds `value` as it is.
+    #[inline]
+    pub fn holds(&self, value: f64) -> bool {
+        self.flushed(value) == 0.0 && (value / self.format.ulp(value)).fract() == 0.0
+    }
+}
+
+/// The roundings that one node may make.
+#[derive(Clone, Copy)]
+pub(super) struct Precision {
+    /// The node's dtype.
+    pub dtype: DType,
+    /// Of each step inside the operation.
+    pub work: Rounding,
+    /// Of a running sum.
+    pub accumulator: Rounding,
+    /// Of the result.
+    pub store: Rounding,
+    pub tf32: bool,
+    /// Whether errors with a common cause need to be followed.
+    pub summed: bool,
+}
+
+impl Precision {
+    pub fn new(node: &Node, contract: Contract, uses: Uses) -> Self {
+        let (dtype, work) = (node.dtype(), dtype::working(node.dtype()));
+        let is_narrow = match node.op() {
+            Op::Input(_) => true,
+            Op::Cast => !contract.once || uses.computed_with,
+            _ => !contract.once,
+        };
+        let subnormals = match contract.subnormals {
+            Subnormals::Lossless if !uses.computed_with => Subnormals::Gradual,
+            other => other,
+        };
+        let accumulator = contract.accumulate.filter(|_| dtype.is_float()).unwrap_or(work);
+        Self {
+            dtype,
+            work: Rounding::new(work, contract.subnormals),
+            accumulator: Rounding::new(accumulator, contract.subnormals),
+            store: Rounding::new(if is_narrow { dtype } else { work }, subnormals),
+            tf32: contract.tf32 && work == DType::F32,
+            summed: uses.summed,
+        }
+    }
+
+    /// The same node, for a value that is never stored narrow.
+    pub fn inner(&self) -> Self {
+        Self { store: self.work, ..*self }
+    }
+
+    /// The variance of an error that is uniform within `size` unit roundoffs of the working type.
+    #[inline]
+    pub fn noise(&self, size: f64) -> f64 {
+        self.work.relative * size * size
+    }
+
+    /// An input has no error, unless it may be flushed.
+    pub fn input(&self, tensor: &HostTensor) -> Estimate {
+        let mut input = Estimate::new(tensor.shape(), tensor.to_f64_vec(), vec![]);
+        if self.store.flushed_below > 0.0 {
+            let lost: Vec<f64> = input.value.iter().map(|&x| self.store.flushed(x)).collect();
+            input.variance = lost.iter().map(|x| x * x).collect();
+            input.bias = Field::everywhere(lost);
+        }
+        input
+    }
+
+    /// A scalar may be rounded to the dtype, and every element then shares that one error.
+    pub fn scalar(&self, value: f64) -> Estimate {
+        let error = self.constant_error(value);
+        let mut scalar = Estimate::new(&[], vec![value], vec![error * error]);
+        scalar.bias = Field::everywhere(vec![error]);
+        scalar
+    }
+
+    /// The error of a constant that an implementation may have rounded.
+    pub fn constant_error(&self, value: f64) -> f64 {
+        let is_narrow = self.store.format != self.work.format;
+        let error = |dtype| (float::round(value, dtype) - value).abs();
+        let errors =
+            [error(dtype::working(self.dtype)), if is_narrow { error(self.dtype) } else { 0.0 }];
+        errors.into_iter().filter(|error| error.is_finite()).fold(0.0, f64::max)
+    }
+}

@@ -1,0 +1,212 @@
+//! Number formats: their limits, rounding into them, and distance in representable values.
+
+use crate::DType;
+use half::{bf16, f16};
+
+/// Integers up to this size are exact in the `f64` that graphs compute them in.
+pub const MAX_INTEGER: f64 = (1u64 << 53) as f64;
+
+/// The precision and range of a floating-point format.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Format {
+    /// The unit roundoff: the largest relative error of rounding to nearest.
+    pub unit: f64,
+    /// The smallest positive normal value.
+    pub min_normal: f64,
+    /// The largest finite value.
+    pub max: f64,
+}
+
+impl Format {
+    /// The format of `dtype`. Masks and integers get that of their working type.
+    pub fn of(dtype: DType) -> Self {
+        let (epsilon, min_normal, max) = match dtype {
+            DType::F16 => (f16::EPSILON.into(), f16::MIN_POSITIVE.into(), f16::MAX.into()),
+            DType::BF16 => (bf16::EPSILON.into(), bf16::MIN_POSITIVE.into(), bf16::MAX.into()),
+            DType::F32 | DType::Bool => {
+                (f32::EPSILON.into(), f32::MIN_POSITIVE.into(), f32::MAX.into())
+            }
+            DType::F64 | DType::I64 => (f64::EPSILON, f64::MIN_POSITIVE, f64::MAX),
+        };
+        Self { unit: epsilon / 2.0, min_normal, max }
+    }
+
+    /// The spacing of subnormal values.
+    pub fn quantum(self) -> f64 {
+        self.min_normal * (2.0 * self.unit)
+    }
+
+    /// The spacing of values of the size of `x`.
+    #[inline]
+    pub fn ulp(self, x: f64) -> f64 {
+        const EXPONENT: u64 = 0x7ff << 52;
+        let power_of_two = f64::from_bits(x.abs().min(self.max).to_bits() & EXPONENT);
+        power_of_two.max(self.min_normal) * (2.0 * self.unit)
+    }
+
+    /// Whether a finite `x` rounds to infinity.
+    #[inline]
+    pub fn overflows(self, x: f64) -> bool {
+        x.is_finite() && x.abs() - self.max >= self.ulp(self.max) / 2.0
+    }
+
+    /// Whether `x` is not zero and yet below the normal range.
+    #[inline]
+    pub fn is_subnormal(self, x: f64) -> bool {
+        x != 0.0 && x.abs() < self.min_normal
+    }
+}
+
+/// Rounds to the `f32` with an odd last bit unless `x` is exact. A second rounding to a narrower
+/// format then gives what one direct rounding would, which `half`'s own `from_f64` does not.
+#[inline]
+fn to_f32_odd(x: f64) -> f32 {
+    let nearest = x as f32;
+    if f64::from(nearest) == x || x.is_nan() {
+        return nearest;
+    }
+    let toward_zero = nearest.to_bits() - u32::from(f64::from(nearest).abs() > x.abs());
+    f32::from_bits(toward_zero | 1)
+}
+
+/// The nearest `f16`, ties to even.
+#[inline]
+pub fn to_f16(x: f64) -> f16 {
+    f16::from_f32(to_f32_odd(x))
+}
+
+/// The nearest `bf16`, ties to even.
+#[inline]
+pub fn to_bf16(x: f64) -> bf16 {
+    bf16::from_f32(to_f32_odd(x))
+}
+
+/// Truncates, saturating at ±2^53. NaN gives 0.
+#[inline]
+pub fn to_i64(x: f64) -> i64 {
+    x.clamp(-MAX_INTEGER, MAX_INTEGER) as i64
+}
+
+/// The value that `x` has after conversion to `dtype`.
+#[inline]
+pub fn round(x: f64, dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => to_f16(x).to_f32().into(),
+        DType::BF16 => to_bf16(x).to_f32().into(),
+        DType::F32 => (x as f32).into(),
+        DType::F64 => x,
+        DType::Bool => f64::from(x != 0.0),
+        DType::I64 => to_i64(x) as f64,
+    }
+}
+
+/// The positions and values of the finite `values` that become infinite in `dtype`.
+pub fn overflowing(values: &[f64], dtype: DType) -> Vec<(usize, f64)> {
+    let format = Format::of(dtype);
+    values
+        .iter()
+        .copied()
+        .enumerate()
+        .filter(|&(_, x)| dtype.is_float() && format.overflows(x))
+        .collect()
+}
+
+/// The position of `x`, once converted, among the values of `dtype`. Both zeros are at 0.
+#[inline]
+pub fn ordinal(x: f64, dtype: DType) -> i64 {
+    let magnitude = match dtype {
+        DType::F16 => to_f16(x.abs()).to_bits().into(),
+        DType::BF16 => to_bf16(x.abs()).to_bits().into(),
+        DType::F32 => (x.abs() as f32).to_bits().into(),
+        DType::F64 => x.abs().to_bits() as i64,
+        DType::Bool | DType::I64 => x.abs() as i64,
+    };
+    if x < 0.0 { -magnitude } else { magnitude }
+}
+
+/// How many steps between neighbouring values of `dtype` lead from `a` to `b`.
+#[inline]
+pub fn ulp_distance(a: f64, b: f64, dtype: DType) -> u64 {
+    ordinal(a, dtype).abs_diff(ordinal(b, dtype))
+}
+
+/// The four kinds of floating-point value that a comparison tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Any number.
+    Finite,
+    /// +Inf.
+    PositiveInfinity,
+    /// -Inf.
+    NegativeInfinity,
+    /// NaN, whatever its sign and payload.
+    NaN,
+}
+
+impl Class {
+    /// All classes, in the order of their discriminants.
+    pub const ALL: [Self; 4] =
+        [Self::Finite, Self::PositiveInfinity, Self::NegativeInfinity, Self::NaN];
+
+    /// The class of `x`.
+    #[inline]
+    pub fn of(x: f64) -> Self {
+        match x {
+            _ if x.is_finite() => Self::Finite,
+            f64::INFINITY => Self::PositiveInfinity,
+            f64::NEG_INFINITY => Self::NegativeInfinity,
+            _ => Self::NaN,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Decode = fn(u16) -> f64;
+    const HALVES: [(DType, Decode); 2] = [
+        (DType::F16, |bits| f16::from_bits(bits).to_f64()),
+        (DType::BF16, |bits| bf16::from_bits(bits).to_f64()),
+    ];
+
+    #[test]
+    fn every_tie_goes_to_even_and_every_near_tie_to_the_nearer_side() {
+        for (dtype, decode) in HALVES {
+            for bits in (0..0x7fff).take_while(|&bits| decode(bits + 1).is_finite()) {
+                let (low, high) = (decode(bits), decode(bits + 1));
+                let tie = (low + high) / 2.0;
+                assert_eq!(round(tie, dtype), if bits % 2 == 0 { low } else { high });
+                assert_eq!(round(tie.next_down(), dtype), low);
+                assert_eq!(round(-tie.next_up(), dtype), -high);
+            }
+        }
+    }
+
+    #[test]
+    fn neighbours_are_one_step_and_one_ulp_apart() {
+        for (dtype, decode) in HALVES {
+            for bits in (0..0x7fff).take_while(|&bits| decode(bits + 1).is_finite()) {
+                let (low, high) = (decode(bits), decode(bits + 1));
+                assert_eq!(ulp_distance(low, high, dtype), 1);
+                assert_eq!(ulp_distance(-low, high, dtype), 2 * u64::from(bits) + 1);
+                assert_eq!(Format::of(dtype).ulp(-low), high - low);
+            }
+        }
+    }
+
+    #[test]
+    fn overflow_starts_half_a_step_above_the_largest_value() {
+        let half = Format::of(DType::F16);
+        assert_eq!((round(65519.9, DType::F16), half.overflows(65519.9)), (65504.0, false));
+        assert_eq!((round(65520.0, DType::F16), half.overflows(65520.0)), (f64::INFINITY, true));
+        assert_eq!(round(-1e300, DType::BF16), f64::NEG_INFINITY);
+        assert!(!Format::of(DType::F64).overflows(f64::MAX));
+    }
+
+    #[test]
+    fn the_whole_f64_range_has_a_distance() {
+        assert_eq!(ulp_distance(f64::MIN, f64::MAX, DType::F64), 2 * f64::MAX.to_bits());
+        assert_eq!(ulp_distance(-0.0, 0.0, DType::F64), 0);
+    }
+}

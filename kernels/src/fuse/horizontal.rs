@@ -1,0 +1,51 @@
+//! The `horizontal` pass.
+
+use super::ir::{Kernel, Matmul, Work};
+
+/// More parts than this would only make the kernel's source long.
+const MAX_PARTS: usize = 4;
+
+/// Joins matrix products that have the same left operand and do not wait for one another.
+pub(super) fn merge(kernels: &mut Vec<Kernel>) {
+    let mut first = 0;
+    while first < kernels.len() {
+        let sibling = (first + 1..kernels.len())
+            .filter(|&second| are_siblings(&kernels[first], &kernels[second]))
+            .find_map(|second| Some((second, reordered(&kernels[first..=second])?)));
+        let Some((second, waits)) = sibling else {
+            first += 1;
+            continue;
+        };
+        let mut between: Vec<Kernel> = kernels.drain(first..=second).collect();
+        let (other, mut merged) = (between.pop().expect("the second"), between.remove(0));
+        if let (Work::Matmul(matmul), Work::Matmul(other)) = (&mut merged.work, other.work) {
+            matmul.parts.extend(other.parts);
+        }
+        merged.origins.extend(other.origins);
+        let (after, before): (Vec<_>, Vec<_>) =
+            between.into_iter().zip(&waits[1..]).partition(|x| *x.1);
+        let kernel = |(kernel, _)| kernel;
+        let order =
+            before.into_iter().map(kernel).chain([merged]).chain(after.into_iter().map(kernel));
+        kernels.splice(first..first, order);
+    }
+}
+
+fn are_siblings(a: &Kernel, b: &Kernel) -> bool {
+    let (Work::Matmul(a), Work::Matmul(b)) = (&a.work, &b.work) else { return false };
+    let key = |m: &Matmul| (m.batch, m.rows, m.depth, m.factors, m.parts[0].right.dtype);
+    a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= MAX_PARTS
+}
+
+/// Which of the kernels wait for the first, unless the last one does.
+fn reordered(kernels: &[Kernel]) -> Option<Vec<bool>> {
+    let (mut waits, mut late) = (vec![true], kernels[0].writes());
+    for kernel in &kernels[1..] {
+        let must_wait = kernel.reads().iter().any(|buffer| late.contains(buffer));
+        if must_wait {
+            late.extend(kernel.writes());
+        }
+        waits.push(must_wait);
+    }
+    (waits.last() == Some(&false)).then_some(waits)
+}

@@ -1,0 +1,126 @@
+//! The graph that every variant runs.
+
+mod builder;
+mod op;
+mod rewrite;
+mod sources;
+
+pub use builder::Builder;
+pub use op::{Binary, Compare, Op, Reduction, Unary, Window, is_arithmetic};
+pub(crate) use op::{named, shape_ops};
+pub use rewrite::{batch_axes, single_sample, with_ops};
+pub use sources::sources;
+
+use crate::{DType, Result};
+use std::panic::Location;
+
+/// One operation of a [`Program`], and the tensor that it gives.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    op: Op,
+    operands: Vec<usize>,
+    shape: Vec<usize>,
+    dtype: DType,
+    name: Option<String>,
+    location: &'static Location<'static>,
+}
+
+impl Node {
+    /// What the node computes.
+    pub fn op(&self) -> &Op {
+        &self.op
+    }
+
+    /// The positions of its operands in [`Program::nodes`]. They all come before it.
+    pub fn operands(&self) -> &[usize] {
+        &self.operands
+    }
+
+    /// The shape of its result.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The dtype of its result.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// An input's name, or the one given with `named`.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// The line of the graph function that made it.
+    pub fn location(&self) -> &'static Location<'static> {
+        self.location
+    }
+}
+
+/// A traced graph function: a list of operations, each after its operands.
+///
+/// It holds every input, and of the other nodes only those that an output needs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Program {
+    nodes: Vec<Node>,
+    outputs: Vec<usize>,
+}
+
+impl Program {
+    /// The operations, in an order in which they can run.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The positions of the outputs in [`nodes`](Self::nodes).
+    pub fn outputs(&self) -> &[usize] {
+        &self.outputs
+    }
+
+    /// Computes a value for each node in turn and returns those of the outputs. A value is dropped
+    /// once nothing needs it.
+    pub(crate) fn evaluate<V: Clone>(
+        &self,
+        mut compute: impl FnMut(usize, &[&V]) -> Result<V>,
+    ) -> Result<Vec<V>> {
+        let last_use = last_uses(self);
+        let mut values: Vec<Option<V>> = Vec::with_capacity(self.nodes.len());
+        for (id, node) in self.nodes.iter().enumerate() {
+            let live =
+                |&operand: &usize| values[operand].as_ref().expect("kept until its last use");
+            let value = compute(id, &node.operands.iter().map(live).collect::<Vec<_>>())?;
+            values.push(Some(value));
+            for &done in node.operands.iter().chain([&id]).filter(|&&of| last_use[of] == id) {
+                values[done] = None;
+            }
+        }
+        Ok(self.outputs.iter().map(|&id| values[id].clone().expect("outputs are kept")).collect())
+    }
+}
+
+/// For each node, the last one that needs it. An output is needed beyond the end.
+fn last_uses(program: &Program) -> Vec<usize> {
+    let mut last_use: Vec<usize> = (0..program.nodes.len()).collect();
+    for (id, node) in program.nodes.iter().enumerate() {
+        node.operands.iter().for_each(|&operand| last_use[operand] = id);
+    }
+    program.outputs.iter().for_each(|&output| last_use[output] = usize::MAX);
+    last_use
+}
+
+/// The most elements that are alive at once when the nodes run in order. Inputs always are.
+pub fn live_elements(program: &Program) -> usize {
+    let last_use = last_uses(program);
+    let mut freed_after = vec![0; program.nodes.len()];
+    let (mut live, mut peak) = (0usize, 0);
+    for (id, node) in program.nodes.iter().enumerate() {
+        let count = crate::shape::count(&node.shape);
+        if !matches!(node.op, Op::Input(_)) && last_use[id] != usize::MAX {
+            freed_after[last_use[id]] += count;
+        }
+        live += count;
+        peak = peak.max(live);
+        live -= freed_after[id];
+    }
+    peak
+}

@@ -1,0 +1,128 @@
+//! Moving row-major elements around. No arithmetic happens here, so eager and exact share it.
+
+use crate::graph::{Op, Window};
+use crate::shape;
+use std::borrow::Cow;
+
+/// Row-major elements with their shape.
+pub type Operand<'a, T> = (&'a [T], &'a [usize]);
+
+/// The elements of a strided layout, in row-major order.
+pub fn strided<T: Copy>(data: &[T], shape: &[usize], strides: &[usize]) -> Vec<T> {
+    fn append<T: Copy>(out: &mut Vec<T>, data: &[T], shape: &[usize], strides: &[usize]) {
+        match (shape, strides) {
+            ([], _) => out.push(data[0]),
+            (&[size], [0]) => out.resize(out.len() + size, data[0]),
+            (&[size], [1]) => out.extend_from_slice(&data[..size]),
+            (&[size], &[stride]) => out.extend((0..size).map(|i| data[i * stride])),
+            _ => (0..shape[0])
+                .for_each(|i| append(out, &data[i * strides[0]..], &shape[1..], &strides[1..])),
+        }
+    }
+    let mut out = Vec::with_capacity(shape::count(shape));
+    if !shape.contains(&0) {
+        append(&mut out, data, shape, strides);
+    }
+    out
+}
+
+/// Broadcasts from one shape to another.
+pub fn expand<'a, T: Copy>(data: &'a [T], from: &[usize], to: &[usize]) -> Cow<'a, [T]> {
+    if data.len() == shape::count(to) {
+        return Cow::Borrowed(data);
+    }
+    Cow::Owned(strided(data, to, &shape::broadcast_strides(from, to)))
+}
+
+/// Reorders axes: axis `i` of the result is axis `order[i]` of the operand.
+pub fn permute<T: Copy>(data: &[T], shape: &[usize], order: &[usize]) -> Vec<T> {
+    let pick = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
+    strided(data, &pick(shape), &pick(&shape::strides(shape)))
+}
+
+/// Makes each line along `axis` contiguous.
+pub fn to_lines<'a, T: Copy>(data: &'a [T], shape: &[usize], axis: usize) -> Cow<'a, [T]> {
+    match shape::around(shape, axis) {
+        (_, 1, _) | (_, _, 1) => Cow::Borrowed(data),
+        (outer, len, inner) => Cow::Owned(permute(data, &[outer, len, inner], &[0, 2, 1])),
+    }
+}
+
+/// Undoes [`to_lines`].
+pub fn from_lines<T: Copy>(lines: Vec<T>, shape: &[usize], axis: usize) -> Vec<T> {
+    match shape::around(shape, axis) {
+        (_, 1, _) | (_, _, 1) => lines,
+        (outer, len, inner) => permute(&lines, &[outer, inner, len], &[0, 2, 1]),
+    }
+}
+
+/// The slices along `axis` at `positions`.
+pub fn select<T: Copy>(data: &[T], shape: &[usize], axis: usize, positions: &[usize]) -> Vec<T> {
+    let (outer, len, inner) = shape::around(shape, axis);
+    let mut out = Vec::with_capacity(outer * positions.len() * inner);
+    for block in 0..outer {
+        for position in positions {
+            out.extend_from_slice(&data[(block * len + position) * inner..][..inner]);
+        }
+    }
+    out
+}
+
+/// Applies a shape operation whose result has shape `to`. Padding takes the value `fill`.
+pub fn apply<T: Copy>(op: &Op, operands: &[Operand<'_, T>], to: &[usize], fill: T) -> Vec<T> {
+    let (data, from) = operands[0];
+    match *op {
+        Op::Reshape => data.to_vec(),
+        Op::Broadcast => expand(data, from, to).into_owned(),
+        Op::Permute { ref order } => permute(data, from, order),
+        Op::Narrow { axis, start } => {
+            select(data, from, axis, &(start..start + to[axis]).collect::<Vec<_>>())
+        }
+        Op::Pad { axis, before, .. } => {
+            let (outer, len, inner) = shape::around(from, axis);
+            let mut out = vec![fill; shape::count(to)];
+            for block in 0..outer {
+                out[(block * to[axis] + before) * inner..][..len * inner]
+                    .copy_from_slice(&data[block * len * inner..][..len * inner]);
+            }
+            out
+        }
+        Op::Cat { axis } => {
+            let (outer, _, inner) = shape::around(to, axis);
+            let mut out = Vec::with_capacity(shape::count(to));
+            for block in 0..outer {
+                for (data, from) in operands {
+                    out.extend_from_slice(
+                        &data[block * from[axis] * inner..][..from[axis] * inner],
+                    );
+                }
+            }
+            out
+        }
+        _ => unreachable!("{op:?} does more than move elements"),
+    }
+}
+
+/// The windows over a stack of `[.., height, width]` planes, as `[.., taps, positions]`.
+/// Taps outside a plane take the value `fill`.
+pub fn unfold<T: Copy>(data: &[T], shape: &[usize], window: &Window, fill: T) -> Vec<T> {
+    let (stack, height, width) = shape::matrices(shape);
+    let [rows, columns] = window.positions([height, width]).expect("the graph checked the window");
+    let mut out = Vec::with_capacity(shape::count(stack) * window.taps() * rows * columns);
+    let source = |axis: usize, position: usize, tap: usize, size: usize| {
+        let padded = position * window.stride[axis] + tap * window.dilation[axis];
+        padded.checked_sub(window.padding[axis]).filter(|&at| at < size)
+    };
+    for plane in 0..shape::count(stack) {
+        for tap in 0..window.taps() {
+            for row in 0..rows {
+                let y = source(0, row, tap / window.size[1], height);
+                out.extend((0..columns).map(|column| {
+                    let x = source(1, column, tap % window.size[1], width);
+                    y.zip(x).map_or(fill, |(y, x)| data[(plane * height + y) * width + x])
+                }));
+            }
+        }
+    }
+    out
+}

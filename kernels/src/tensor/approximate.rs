@@ -1,0 +1,49 @@
+//! `approx`'s traits on tensors: equal dtypes and shapes, and every pair of elements close.
+//!
+//! As with plain floats, NaN is close to nothing. The default epsilon is `f32`'s, since a default
+//! cannot know the dtype.
+
+use crate::{HostTensor, float};
+use approx::{AbsDiffEq, RelativeEq, UlpsEq};
+
+fn all_pairs(a: &HostTensor, b: &HostTensor, is_close: impl Fn(f64, f64) -> bool) -> bool {
+    (a.dtype(), a.shape()) == (b.dtype(), b.shape())
+        && a.to_f64_vec().into_iter().zip(b.to_f64_vec()).all(|(a, b)| is_close(a, b))
+}
+
+impl AbsDiffEq for HostTensor {
+    type Epsilon = f64;
+
+    fn default_epsilon() -> f64 {
+        f32::EPSILON.into()
+    }
+
+    fn abs_diff_eq(&self, other: &Self, epsilon: f64) -> bool {
+        all_pairs(self, other, |a, b| a.abs_diff_eq(&b, epsilon))
+    }
+}
+
+impl RelativeEq for HostTensor {
+    fn default_max_relative() -> f64 {
+        f32::EPSILON.into()
+    }
+
+    fn relative_eq(&self, other: &Self, epsilon: f64, max_relative: f64) -> bool {
+        all_pairs(self, other, |a, b| a.relative_eq(&b, epsilon, max_relative))
+    }
+}
+
+/// Counts steps between values of the tensors' own dtype.
+impl UlpsEq for HostTensor {
+    fn default_max_ulps() -> u32 {
+        f32::default_max_ulps()
+    }
+
+    fn ulps_eq(&self, other: &Self, epsilon: f64, max_ulps: u32) -> bool {
+        let steps = if self.dtype().is_float() { max_ulps.into() } else { 0 };
+        all_pairs(self, other, |a, b| {
+            a.abs_diff_eq(&b, epsilon)
+                || a.signum() == b.signum() && float::ulp_distance(a, b, self.dtype()) <= steps
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! The Rust types of elements.
+
+use crate::{DType, float};
+use half::{bf16, f16};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A Rust type that a [`HostTensor`](crate::HostTensor) can hold: `f16`, `bf16`, `f32`, `f64`,
+/// `bool` or `i64`.
+pub trait Element:
+    sealed::Sealed + Copy + Default + Send + Sync + UnwindSafe + RefUnwindSafe + 'static
+{
+    /// The matching dtype.
+    const DTYPE: DType;
+
+    /// Converts with one rounding to nearest. Integers truncate, and masks test for zero.
+    fn from_f64(value: f64) -> Self;
+
+    /// Widens to `f64`.
+    fn to_f64(self) -> f64;
+
+    /// Converts as [`from_f64`](Self::from_f64) does.
+    #[inline]
+    fn from_f32(value: f32) -> Self {
+        Self::from_f64(value.into())
+    }
+
+    /// Converts to the nearest `f32`.
+    #[inline]
+    fn to_f32(self) -> f32 {
+        self.to_f64() as f32
+    }
+}
+
+macro_rules! elements {
+    ($($type:ty: $dtype:ident, $from:expr, $to:expr;)*) => {$(
+        impl sealed::Sealed for $type {}
+
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+
+            #[inline]
+            fn from_f64(value: f64) -> Self {
+                $from(value)
+            }
+
+            #[inline]
+            fn to_f64(self) -> f64 {
+                $to(self)
+            }
+        }
+    )*};
+}
+
+elements! {
+    f16: F16, float::to_f16, |x: f16| f64::from(x.to_f32());
+    bf16: BF16, float::to_bf16, |x: bf16| f64::from(f32::from_bits(u32::from(x.to_bits()) << 16));
+    f32: F32, |x| x as f32, f64::from;
+    f64: F64, |x| x, |x| x;
+    bool: Bool, |x| x != 0.0, f64::from;
+    i64: I64, float::to_i64, |x| x as f64;
+}
+
+/// Evaluates `$body` with `$T` standing for the Rust type of `$dtype`.
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::tensor::with_element!(@match $dtype, $T, $body,
+            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64, Bool bool, I64 i64)
+    };
+    (@match $dtype:expr, $T:ident, $body:expr, $($name:ident $type:ty),*) => {
+        match $dtype {$(
+            $crate::DType::$name => {
+                type $T = $type;
+                $body
+            }
+        )*}
+    };
+}
+pub(crate) use with_element;

@@ -1,0 +1,114 @@
+//! Tensors in files: `.npy`, `.npz` and safetensors. The format is told from the contents.
+
+mod npy;
+mod npz;
+mod safetensors;
+mod stored;
+
+pub use self::safetensors::to_safetensors;
+
+use crate::{Error, HostTensor, Result, bail, ensure};
+use std::fs::File;
+use std::io::{BufReader, Read, Seek};
+use std::path::Path;
+
+impl HostTensor {
+    /// Reads the one tensor in a `.npy`, `.npz` or safetensors file.
+    ///
+    /// Floats and masks keep their dtype, and every integer type becomes `i64`.
+    ///
+    /// # Errors
+    /// If the file cannot be read, is damaged or pickled, or holds several tensors. The message names
+    /// the file and the cause.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        load(path.as_ref(), None)
+    }
+
+    /// Reads one of the tensors in a `.npz` or safetensors file, and no more of the file than that.
+    ///
+    /// # Errors
+    /// As [`load`](Self::load). If there is no such tensor, the message lists those that there are.
+    pub fn load_named(path: impl AsRef<Path>, name: &str) -> Result<Self> {
+        load(path.as_ref(), Some(name))
+    }
+
+    /// Writes tensors with their names to a safetensors file.
+    ///
+    /// # Errors
+    /// If the file cannot be written.
+    pub fn save_named<'a>(
+        path: impl AsRef<Path>,
+        tensors: impl IntoIterator<Item = (&'a str, &'a Self)>,
+    ) -> Result<()> {
+        let tensors: Vec<_> =
+            tensors.into_iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
+        let path = path.as_ref();
+        std::fs::write(path, to_safetensors(&tensors)?)
+            .map_err(|error| Error::new(format_args!("cannot write {}: {error}", path.display())))
+    }
+}
+
+fn load(path: &Path, name: Option<&str>) -> Result<HostTensor> {
+    let opened = File::open(path).map_err(Error::new);
+    opened
+        .and_then(|file| read(BufReader::new(file), name))
+        .map_err(|error| Error::new(format_args!("cannot load {}: {error}", path.display())))
+}
+
+/// Reads a tensor from the contents of a file.
+pub fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
+    let mut start = vec![];
+    file.by_ref()
+        .take(64)
+        .read_to_end(&mut start)
+        .and_then(|_| file.rewind())
+        .map_err(Error::new)?;
+    match start[..] {
+        [] => bail!("the file is empty"),
+        _ if start.get(8) == Some(&b'{') && start[4..8] == [0; 4] => safetensors::read(file, name),
+        _ if start.starts_with(&npy::MAGIC[..start.len().min(npy::MAGIC.len())]) => {
+            ensure!(name.is_none(), "a .npy file holds one tensor without a name; use `load`");
+            npy::read(file)
+        }
+        [b'P', b'K', ..] => npz::read(file, name),
+        [0x80, 2..=5, 1..=255, ..] => bail!("{PICKLED}"),
+        _ if start.starts_with(b"version https://git-lfs") => {
+            bail!("it is a Git LFS pointer; fetch the file with `git lfs pull`")
+        }
+        _ => bail!("it is no .npy, .npz or safetensors file, or its start is cut off"),
+    }
+}
+
+const PICKLED: &str =
+    "it is pickled, and a pickle can run code; save it with safetensors or `numpy.save`";
+
+/// The name that was asked for, or the only one.
+fn choose<'a>(mut names: Vec<&'a str>, wanted: Option<&str>) -> Result<&'a str> {
+    const LISTED: usize = 100;
+    match (wanted, &names[..]) {
+        (None, [only]) => return Ok(only),
+        (_, []) => bail!("it holds no tensor"),
+        _ => {}
+    }
+    if let Some(found) = names.iter().find(|&&name| Some(name) == wanted) {
+        return Ok(found);
+    }
+    // In a long list, those most like the wanted one come first.
+    let shared = |a: &mut dyn Iterator<Item = u8>, b: &mut dyn Iterator<Item = u8>| {
+        a.zip(b).take_while(|(a, b)| a == b).count()
+    };
+    let (text, total) = (wanted.unwrap_or_default(), names.len());
+    let likeness = |name: &str| {
+        shared(&mut name.bytes(), &mut text.bytes())
+            + shared(&mut name.bytes().rev(), &mut text.bytes().rev())
+    };
+    names.sort_by_key(|&name| {
+        (std::cmp::Reverse(if total > LISTED { likeness(name) } else { 0 }), name)
+    });
+    names.truncate(LISTED);
+    let more = if total > LISTED { format!(" and {} more", total - LISTED) } else { String::new() };
+    match wanted {
+        Some(name) => bail!("it has no tensor {name:?}; it has {names:?}{more}"),
+        None => bail!("it holds {total} tensors; choose one with `load_named`: {names:?}{more}"),
+    }
+}

@@ -1,0 +1,92 @@
+//! NumPy's `.npy` format, versions 1 to 3.
+
+use super::PICKLED;
+use super::stored::{Stored, read_exactly};
+use crate::tensor::raw;
+use crate::{DType, Error, HostTensor, Result, bail, ensure, shape};
+use std::io::Read;
+
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+
+pub(super) fn read(mut file: impl Read) -> Result<HostTensor> {
+    let start = read_exactly(&mut file, MAGIC.len() + 2, "its header")?;
+    ensure!(start.starts_with(MAGIC), "it is no .npy data");
+    let len_bytes = match start[MAGIC.len()] {
+        1 => 2,
+        2 | 3 => 4,
+        version => bail!("it has version {version} of the .npy format, and 1 to 3 are known"),
+    };
+    let len = read_exactly(&mut file, len_bytes, "its header")?
+        .iter()
+        .rev()
+        .fold(0, |len, &byte| len << 8 | usize::from(byte));
+    let header =
+        String::from_utf8_lossy(&read_exactly(&mut file, len, "its header")?).replace('"', "'");
+
+    // The header is a Python dictionary with these three keys.
+    let damaged = |key: &str| Error::new(format_args!("its header has no valid {key:?}"));
+    let after = |key: &str| {
+        let value = header
+            .split_once(&format!("'{key}'"))
+            .and_then(|(_, rest)| rest.trim_start().strip_prefix(':'));
+        value.map(str::trim_start).ok_or_else(|| damaged(key))
+    };
+    let between = |key: &str, open: char, close: char| {
+        after(key)?
+            .strip_prefix(open)
+            .and_then(|rest| Some(rest.split_once(close)?.0))
+            .ok_or_else(|| damaged(key))
+    };
+    ensure!(!after("descr")?.starts_with('['), "it holds records, which are no tensor");
+    let (stored, is_big_endian) = element_type(between("descr", '\'', '\'')?)?;
+    let sizes =
+        between("shape", '(', ')')?.split(',').map(str::trim).filter(|size| !size.is_empty());
+    let sizes: Option<Vec<usize>> =
+        sizes.map(|size| size.trim_end_matches('L').parse().ok()).collect();
+    let sizes = sizes.ok_or_else(|| damaged("shape"))?;
+    let is_fortran = after("fortran_order")?.starts_with("True");
+    ensure!(
+        is_fortran || after("fortran_order")?.starts_with("False"),
+        "{}",
+        damaged("fortran_order")
+    );
+
+    let mut tensor = stored.read(&mut file, &sizes, is_big_endian)?;
+    // Reading on to the end makes an archive check its checksum.
+    file.read(&mut [0]).map_err(|error| Error::new(format_args!("it is damaged: {error}")))?;
+    if is_fortran {
+        let reversed = |values: &[usize]| values.iter().rev().copied().collect::<Vec<_>>();
+        tensor = raw::dense(&raw::view(
+            &tensor,
+            &sizes,
+            &reversed(&shape::strides(&reversed(&sizes))),
+            0,
+        ));
+    }
+    Ok(tensor)
+}
+
+/// What a code such as `<f4` stands for, and whether it is big-endian.
+fn element_type(code: &str) -> Result<(Stored, bool)> {
+    let is_big_endian =
+        code.starts_with('>') || !code.starts_with('<') && cfg!(target_endian = "big");
+    let stored = match code.trim_start_matches(['<', '>', '|', '=']).as_bytes() {
+        b"f2" => Stored::Native(DType::F16),
+        b"f4" => Stored::Native(DType::F32),
+        b"f8" => Stored::Native(DType::F64),
+        b"b1" | b"?" => Stored::Native(DType::Bool),
+        [b'i', size @ (b'1' | b'2' | b'4' | b'8')] => Stored::Signed((size - b'0').into()),
+        [b'u', size @ (b'1' | b'2' | b'4' | b'8')] => Stored::Unsigned((size - b'0').into()),
+        [b'O', ..] => bail!("{PICKLED}"),
+        b"V2" => bail!(
+            "it holds two-byte elements of no stated type; if they are bfloat16, save them with safetensors"
+        ),
+        b"f12" | b"f16" => bail!(
+            "it holds long doubles, whose layout differs between machines; save them as float64"
+        ),
+        _ => bail!(
+            "its elements are of type {code:?}, and only floats, integers and bools can be read"
+        ),
+    };
+    Ok((stored, is_big_endian))
+}

@@ -1,0 +1,61 @@
+//! The safetensors format.
+
+use super::choose;
+use super::stored::{Stored, read_exactly};
+use crate::tensor::raw;
+use crate::{DType, Error, HostTensor, Result, bail, ensure};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorView};
+use std::io::{Read, Seek, SeekFrom};
+
+const NATIVE: [(DType, Dtype); 6] = [
+    (DType::F16, Dtype::F16),
+    (DType::BF16, Dtype::BF16),
+    (DType::F32, Dtype::F32),
+    (DType::F64, Dtype::F64),
+    (DType::Bool, Dtype::BOOL),
+    (DType::I64, Dtype::I64),
+];
+
+/// Reads only the header and the one tensor, since a model's file may be very large.
+pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
+    let len = read_exactly(&mut file, 8, "its header")?
+        .iter()
+        .rev()
+        .fold(0, |len, &byte| len << 8 | usize::from(byte));
+    let header = read_exactly(&mut file, len, "its header")?;
+    let metadata: Metadata = serde_json::from_slice(&header)
+        .map_err(|error| Error::new(format_args!("its header is damaged: {error}")))?;
+    let (start, end) = (8 + len as u64, file.seek(SeekFrom::End(0)).map_err(Error::new)?);
+    let (claimed, held) = (metadata.data_len() as u64, end - start);
+    ensure!(
+        claimed <= held,
+        "it is truncated: its data should have {claimed} bytes, and has {held}"
+    );
+
+    let tensors = metadata.tensors();
+    let info = tensors[choose(tensors.keys().map(String::as_str).collect(), name)?];
+    let stored = match (NATIVE.iter().find(|pair| pair.1 == info.dtype), info.dtype) {
+        (Some(&(dtype, _)), _) => Stored::Native(dtype),
+        (_, Dtype::I8 | Dtype::I16 | Dtype::I32) => Stored::Signed(info.dtype.bitsize() / 8),
+        (_, Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64) => {
+            Stored::Unsigned(info.dtype.bitsize() / 8)
+        }
+        (_, other) => bail!("its elements are {other:?}, which no dtype here can hold"),
+    };
+    file.seek(SeekFrom::Start(start + info.data_offsets.0 as u64)).map_err(Error::new)?;
+    stored.read(file, &info.shape, false)
+}
+
+/// The contents of a file with these tensors.
+pub fn to_safetensors(tensors: &[(String, HostTensor)]) -> Result<Vec<u8>> {
+    let dense: Vec<HostTensor> = tensors.iter().map(|(_, tensor)| raw::dense(tensor)).collect();
+    let views = dense.iter().map(|tensor| {
+        let (_, dtype) =
+            NATIVE.iter().find(|pair| pair.0 == tensor.dtype()).expect("every dtype is listed");
+        TensorView::new(*dtype, tensor.shape().to_vec(), raw::bytes(tensor))
+    });
+    let views = views.collect::<std::result::Result<Vec<_>, _>>().map_err(Error::new)?;
+    safetensors::serialize(tensors.iter().map(|(name, _)| name).zip(views), None)
+        .map_err(Error::new)
+}

@@ -1,0 +1,66 @@
+//! Elements as files hold them.
+
+use crate::tensor::raw;
+use crate::{DType, Error, HostTensor, Result, bail, ensure, shape};
+use std::io::Read;
+
+/// An element type in a file.
+#[derive(Clone, Copy)]
+pub(super) enum Stored {
+    Native(DType),
+    /// An integer of this many bytes.
+    Signed(usize),
+    Unsigned(usize),
+}
+
+impl Stored {
+    fn size(self) -> usize {
+        match self {
+            Self::Native(dtype) => dtype.size(),
+            Self::Signed(size) | Self::Unsigned(size) => size,
+        }
+    }
+
+    /// Reads the elements of a tensor.
+    pub fn read(self, file: impl Read, shape: &[usize], is_big_endian: bool) -> Result<HostTensor> {
+        let mut bytes = read_exactly(file, shape::checked_count(shape)? * self.size(), "its data")?;
+        if is_big_endian != cfg!(target_endian = "big") {
+            bytes.chunks_mut(self.size()).for_each(<[u8]>::reverse);
+        }
+        let integer = |element: &[u8]| {
+            let (mut wide, unused) = ([0; 8], 64 - 8 * element.len());
+            wide[..element.len()].copy_from_slice(element);
+            let high = if cfg!(target_endian = "big") {
+                u64::from_be_bytes(wide)
+            } else {
+                u64::from_le_bytes(wide) << unused
+            };
+            match (self, i64::try_from(high >> unused)) {
+                (Self::Signed(_), _) => Ok(high as i64 >> unused),
+                (_, Ok(value)) => Ok(value),
+                _ => bail!("it holds {high}, which is beyond i64"),
+            }
+        };
+        match self {
+            Self::Native(dtype) => Ok(raw::from_bytes(&bytes, shape, dtype)),
+            _ => Ok(HostTensor::from_vec(
+                bytes.chunks(self.size()).map(integer).collect::<Result<_>>()?,
+                shape,
+            )),
+        }
+    }
+}
+
+/// Reads `len` bytes. Memory grows with what is really there, whatever a header claims.
+pub(super) fn read_exactly(file: impl Read, len: usize, what: &str) -> Result<Vec<u8>> {
+    let mut bytes = vec![];
+    file.take(len as u64)
+        .read_to_end(&mut bytes)
+        .map_err(|error| Error::new(format_args!("{what} cannot be read: {error}")))?;
+    ensure!(
+        bytes.len() == len,
+        "it is truncated: {what} should have {len} bytes, and has {}",
+        bytes.len()
+    );
+    Ok(bytes)
+}

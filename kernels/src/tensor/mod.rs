@@ -1,0 +1,215 @@
+//! Tensors in host memory.
+
+mod approximate;
+mod element;
+pub mod file;
+pub mod raw;
+mod storage;
+
+pub use element::Element;
+pub(crate) use element::with_element;
+pub(crate) use storage::{Storage, Uninit};
+
+use crate::{DType, movement, shape};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+/// An immutable tensor in host memory: a graph's input, or a kernel's output.
+///
+/// Cloning shares the elements.
+#[derive(Clone)]
+pub struct HostTensor {
+    /// Always made for the Rust type of `dtype`, and long enough for the layout below.
+    storage: Arc<Storage>,
+    dtype: DType,
+    shape: Vec<usize>,
+    strides: Vec<usize>,
+    offset: usize,
+}
+
+impl HostTensor {
+    /// A tensor of these values in row-major order, with the dtype of their Rust type.
+    ///
+    /// # Panics
+    /// If the number of values does not fit the shape.
+    #[track_caller]
+    pub fn from_vec<T: Element>(values: Vec<T>, shape: impl AsRef<[usize]>) -> Self {
+        Self::row_major(Storage::adopt(values), shape.as_ref(), T::DTYPE)
+    }
+
+    /// A tensor of these values in row-major order, each rounded to the nearest of `dtype`.
+    ///
+    /// # Panics
+    /// If the number of values does not fit the shape.
+    #[track_caller]
+    pub fn from_f32(values: Vec<f32>, shape: impl AsRef<[usize]>, dtype: DType) -> Self {
+        Self::row_major(narrow_f32(values, dtype), shape.as_ref(), dtype)
+    }
+
+    /// As [`from_f32`](Self::from_f32), with a single rounding from `f64`.
+    #[track_caller]
+    pub fn from_f64(values: Vec<f64>, shape: impl AsRef<[usize]>, dtype: DType) -> Self {
+        Self::row_major(narrow_f64(values, dtype), shape.as_ref(), dtype)
+    }
+
+    #[track_caller]
+    fn row_major(storage: Storage, shape: &[usize], dtype: DType) -> Self {
+        let given = storage.bytes().len() / dtype.size();
+        match shape::checked_count(shape) {
+            Ok(count) if count == given => {}
+            Ok(count) => panic!("shape {shape:?} has {count} elements, but {given} were given"),
+            Err(error) => panic!("{error}"),
+        }
+        let (shape, strides) = (shape.to_vec(), shape::strides(shape));
+        Self { storage: Arc::new(storage), dtype, shape, strides, offset: 0 }
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        shape::count(&self.shape)
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The step in [`storage`](Self::storage) along each axis, in elements.
+    pub fn strides(&self) -> &[usize] {
+        &self.strides
+    }
+
+    /// The position of the first element in [`storage`](Self::storage).
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// Whether the elements lie in row-major order without gaps.
+    pub fn is_contiguous(&self) -> bool {
+        let axes = self.shape.iter().zip(&self.strides).zip(shape::strides(&self.shape));
+        self.is_empty() || axes.into_iter().all(|((&size, &by), dense)| size == 1 || by == dense)
+    }
+
+    /// All the memory behind the tensor, to be read with [`strides`](Self::strides) and
+    /// [`offset`](Self::offset).
+    ///
+    /// # Panics
+    /// If `T` is not the tensor's dtype.
+    #[track_caller]
+    pub fn storage<T: Element>(&self) -> &[T] {
+        assert!(
+            T::DTYPE == self.dtype,
+            "the tensor holds {}, but was read as {}; `to_f32_vec` converts",
+            self.dtype,
+            T::DTYPE
+        );
+        // SAFETY: the storage was made for `self.dtype`, which is `T`.
+        unsafe { self.storage.elements() }
+    }
+
+    /// The elements in row-major order, without a copy.
+    ///
+    /// # Panics
+    /// If `T` is not the tensor's dtype, or the tensor is not contiguous.
+    #[track_caller]
+    pub fn as_slice<T: Element>(&self) -> &[T] {
+        assert!(
+            self.is_contiguous(),
+            "the tensor has shape {:?} and strides {:?}, so it is no plain slice; \
+             use `storage`, `strides` and `offset`, or `to_vec`",
+            self.shape,
+            self.strides
+        );
+        &self.storage()[self.offset..][..self.len()]
+    }
+
+    /// The elements in row-major order, whatever the strides.
+    ///
+    /// # Panics
+    /// If `T` is not the tensor's dtype.
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Vec<T> {
+        self.ordered().into_owned()
+    }
+
+    /// The elements in row-major order, converted to `f32`.
+    pub fn to_f32_vec(&self) -> Vec<f32> {
+        match self.dtype {
+            DType::F16 => self.ordered::<f16>().to_f32_vec(),
+            dtype => with_element!(dtype, T => self.converted(<T as Element>::to_f32)),
+        }
+    }
+
+    /// The elements in row-major order, converted to `f64`.
+    pub fn to_f64_vec(&self) -> Vec<f64> {
+        match self.dtype {
+            DType::F16 => self.ordered::<f16>().to_f64_vec(),
+            dtype => with_element!(dtype, T => self.converted(<T as Element>::to_f64)),
+        }
+    }
+
+    fn converted<T: Element, U>(&self, convert: impl Fn(T) -> U) -> Vec<U> {
+        self.ordered::<T>().iter().map(|&x| convert(x)).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn ordered<T: Element>(&self) -> Cow<'_, [T]> {
+        if self.is_contiguous() {
+            return Cow::Borrowed(self.as_slice());
+        }
+        Cow::Owned(movement::strided(&self.storage()[self.offset..], &self.shape, &self.strides))
+    }
+}
+
+fn narrow_f32(values: Vec<f32>, dtype: DType) -> Storage {
+    match dtype {
+        DType::F32 => Storage::adopt(values),
+        DType::F16 => {
+            let mut narrow = vec![f16::ZERO; values.len()];
+            narrow.convert_from_f32_slice(&values);
+            Storage::adopt(narrow)
+        }
+        DType::BF16 => Storage::adopt(values.iter().map(|&x| bf16::from_f32(x)).collect()),
+        _ => narrow_f64(values.into_iter().map(f64::from).collect(), dtype),
+    }
+}
+
+fn narrow_f64(values: Vec<f64>, dtype: DType) -> Storage {
+    if dtype == DType::F64 {
+        return Storage::adopt(values);
+    }
+    with_element!(dtype, T => {
+        Storage::adopt(values.iter().map(|&x| <T as Element>::from_f64(x)).collect())
+    })
+}
+
+/// Equal dtypes, shapes and values, whatever the strides. As with floats, NaN equals nothing.
+impl PartialEq for HostTensor {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, &self.shape) == (other.dtype, &other.shape)
+            && with_element!(self.dtype, T => self.ordered::<T>() == other.ordered::<T>())
+    }
+}
+
+impl fmt::Debug for HostTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        write!(f, "{} {:?} ", self.dtype, self.shape)?;
+        let mut list = f.debug_list();
+        list.entries((0..self.len().min(SHOWN)).map(|flat| raw::element(self, flat)));
+        if self.len() > SHOWN { list.finish_non_exhaustive() } else { list.finish() }
+    }
+}

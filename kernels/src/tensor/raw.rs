@@ -1,0 +1,79 @@
+//! Access to a tensor's bytes and layout. These are functions, not methods, so that they stay out
+//! of the public `HostTensor`.
+
+use super::{Element, HostTensor, Storage, Uninit, with_element};
+use crate::{DType, shape};
+use std::ops::Range;
+
+/// A tensor of row-major elements in the machine's byte order.
+pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> HostTensor {
+    match dtype {
+        DType::Bool => HostTensor::from_vec(bytes.iter().map(|&byte| byte != 0).collect(), shape),
+        _ => HostTensor::row_major(Storage::copy(bytes), shape, dtype),
+    }
+}
+
+/// # Safety
+/// Every element of `memory` must have been written with a valid value of `dtype`.
+pub(crate) unsafe fn from_written(memory: Uninit, shape: &[usize], dtype: DType) -> HostTensor {
+    // SAFETY: the caller's promise.
+    HostTensor::row_major(unsafe { memory.assume_init() }, shape, dtype)
+}
+
+/// All the memory behind the tensor.
+pub fn bytes(tensor: &HostTensor) -> &[u8] {
+    tensor.storage.bytes()
+}
+
+/// The same values in storage that holds just them, in row-major order.
+pub fn dense(tensor: &HostTensor) -> HostTensor {
+    if tensor.is_contiguous() && bytes(tensor).len() == tensor.len() * tensor.dtype.size() {
+        return tensor.clone();
+    }
+    with_element!(tensor.dtype, T => HostTensor::from_vec(tensor.to_vec::<T>(), &tensor.shape))
+}
+
+/// A dense copy that starts on a cache line.
+pub fn aligned(tensor: &HostTensor) -> HostTensor {
+    from_bytes(bytes(&dense(tensor)), &tensor.shape, tensor.dtype)
+}
+
+/// The same storage under another layout.
+///
+/// # Panics
+/// If the layout reaches beyond the storage.
+pub fn view(tensor: &HostTensor, shape: &[usize], strides: &[usize], offset: usize) -> HostTensor {
+    let last: Vec<usize> = shape.iter().map(|size| size.saturating_sub(1)).collect();
+    let needed =
+        if shape.contains(&0) { offset } else { offset + shape::ravel(&last, strides) + 1 };
+    assert!(shape.len() == strides.len() && needed * tensor.dtype.size() <= bytes(tensor).len());
+    HostTensor { shape: shape.to_vec(), strides: strides.to_vec(), offset, ..tensor.clone() }
+}
+
+/// The same values in row-major order under another shape.
+pub fn reshape(tensor: &HostTensor, shape: &[usize]) -> HostTensor {
+    view(&dense(tensor), shape, &shape::strides(shape), 0)
+}
+
+/// The element at row-major position `flat`.
+pub fn element(tensor: &HostTensor, flat: usize) -> f64 {
+    let at = tensor.offset + shape::ravel(&shape::unravel(flat, &tensor.shape), &tensor.strides);
+    with_element!(tensor.dtype, T => Element::to_f64(tensor.storage::<T>()[at]))
+}
+
+/// Replaces the contents of `into` with a range of a contiguous tensor's elements.
+pub fn read(tensor: &HostTensor, range: Range<usize>, into: &mut Vec<f64>) {
+    into.clear();
+    with_element!(tensor.dtype, T => {
+        into.extend(tensor.as_slice::<T>()[range].iter().map(|&x| Element::to_f64(x)));
+    });
+}
+
+/// The slices along axis 0 in another order. A slice may be taken more than once.
+pub fn take_samples(tensor: &HostTensor, order: &[usize]) -> HostTensor {
+    let shape = shape::with_size(&tensor.shape, 0, order.len());
+    with_element!(tensor.dtype, T => {
+        let taken = crate::movement::select(&tensor.ordered::<T>(), &tensor.shape, 0, order);
+        HostTensor::from_vec(taken, shape)
+    })
+}
