@@ -1,0 +1,261 @@
+//! The expansion of `#[parity_test]`.
+//!
+//! Everything that the user wrote goes into one function beside the graph function, where their
+//! names resolve as they expect. The tests only call it with their own coordinates.
+
+use crate::signature::{self, Parameter, Source};
+use crate::test_plan::{self, Needs, Subject, TestPlan, Variant};
+use crate::{options, target};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{
+    Attribute, Error, GenericArgument, Ident, ItemFn, Path, PathArguments, Result, Type,
+    parse_quote,
+};
+
+pub fn parity_test(options: TokenStream, item: TokenStream) -> TokenStream {
+    let Ok(function) = syn::parse2::<ItemFn>(item.clone()) else {
+        let error = Error::new(Span::call_site(), "`#[parity_test]` goes on a function")
+            .into_compile_error();
+        return quote!(#error #item);
+    };
+    let mut kept = function.clone();
+    signature::strip(&mut kept.sig);
+    kept.attrs.retain(|attribute| !is_one_of(attribute, &["ignore", "should_panic", "test"]));
+    match tests(options, &function) {
+        Ok(tests) => quote!(#kept #tests),
+        Err(error) => {
+            let error = error.into_compile_error();
+            quote!(#error #[allow(dead_code)] #kept)
+        }
+    }
+}
+
+fn is_one_of(attribute: &Attribute, names: &[&str]) -> bool {
+    names.iter().any(|name| attribute.path().is_ident(name))
+}
+
+/// A name that the user's code cannot see, whose errors point at `tokens`.
+fn local(name: &str, tokens: &dyn Spanned) -> Ident {
+    Ident::new(name, hidden(tokens))
+}
+
+fn hidden(tokens: &dyn Spanned) -> Span {
+    Span::mixed_site().located_at(tokens.span())
+}
+
+fn tests(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
+    if let Some(test) = function.attrs.iter().find(|attribute| is_one_of(attribute, &["test"])) {
+        return Err(Error::new_spanned(test, "`#[parity_test]` makes the tests; remove `#[test]`"));
+    }
+    let plan = test_plan::parse(options)?;
+    let (graph_type, parameters, returned) = signature::parse(&function.sig)?;
+    let name = &function.sig.ident;
+    let attributes = |names: &[&str]| -> TokenStream {
+        function
+            .attrs
+            .iter()
+            .filter(|attribute| is_one_of(attribute, names))
+            .map(ToTokens::to_token_stream)
+            .collect()
+    };
+    let tree = Tree {
+        plan: &plan,
+        parameters: &parameters,
+        runner: format_ident!("__parity_{}", name.unraw(), span = Span::call_site()),
+        attributes: attributes(&["ignore", "should_panic"]),
+        is_ignored: !attributes(&["ignore"]).is_empty(),
+    };
+    let (cfg, docs) = (attributes(&["cfg"]), attributes(&["doc"]));
+    let runner = tree.runner(name, graph_type, returned);
+    let modules = tree.modules();
+    Ok(quote! {
+        #cfg
+        #[allow(dead_code, non_snake_case, unused_variables, clippy::all, clippy::pedantic)]
+        #runner
+
+        #cfg
+        #docs
+        #[cfg(test)]
+        #[allow(non_snake_case)]
+        mod #name { #modules }
+    })
+}
+
+struct Tree<'a> {
+    plan: &'a TestPlan,
+    parameters: &'a [Parameter],
+    runner: Ident,
+    /// What each test takes over from the function.
+    attributes: TokenStream,
+    is_ignored: bool,
+}
+
+impl Tree<'_> {
+    fn runner(&self, function: &Ident, graph_type: &Type, returned: &Type) -> TokenStream {
+        let [test, values, variant, sizes] =
+            ["test", "values", "variant", "sizes"].map(|name| local(name, function));
+        let graph = local("graph", graph_type);
+        let (mut dims, mut levels) = (vec![], 0usize..);
+        let argument = |Parameter { name, ty, source }: &Parameter| match source {
+            Source::Values(named) => {
+                let (level, at, value) =
+                    (levels.next(), 0..named.len(), named.iter().map(|named| &named.1));
+                quote!(match #values[#level] { #(#at => #value,)* _ => ::core::unreachable!() })
+            }
+            Source::Dim(range) => {
+                let at = dims.len();
+                dims.push(quote_spanned!(hidden(range)=> ::tensor_parity::__private::Dim::new(#name, #range)));
+                let sizes = local("sizes", ty);
+                quote_spanned!(hidden(ty)=> #sizes[#at])
+            }
+        };
+        let arguments: Vec<TokenStream> = self.parameters.iter().map(argument).collect();
+        let trace = quote_spanned!(hidden(returned)=>
+            ::tensor_parity::__private::graph_outputs::<#returned>(#function(#graph, #(#arguments),*))
+        );
+        let arms = self.plan.variants.iter().enumerate().map(|(at, variant)| {
+            let (subject, options) = (self.subject(variant, &test), &variant.options);
+            quote!(#at => (#subject, #options),)
+        });
+        let (runner, options, cargo) =
+            (&self.runner, &self.plan.options, target::cargo_arguments());
+        let [subject, own] = ["subject", "own"].map(|name| local(name, function));
+        quote! {
+            #[track_caller]
+            fn #runner(#test: ::tensor_parity::__private::Identity, #values: &[usize], #variant: usize) {
+                let (#subject, #own) = match #variant { #(#arms)* _ => ::core::unreachable!() };
+                ::tensor_parity::__private::Test::run(::tensor_parity::__private::Test {
+                    identity: #test,
+                    module: ::core::module_path!(),
+                    package: ::core::option_env!("CARGO_PKG_NAME"),
+                    cargo: #cargo,
+                    options: [#own, #options],
+                    dims: &[#(#dims),*],
+                    graph: &|#graph, #sizes| #trace,
+                    subject: #subject,
+                });
+            }
+        }
+    }
+
+    fn subject(&self, variant: &Variant, test: &Ident) -> TokenStream {
+        let private = quote!(::tensor_parity::__private);
+        let by_dtype = |path: &Path, wrap: &dyn Fn(&Path) -> TokenStream| {
+            let default = [format_ident!("f32")];
+            let dtypes = self.plan.dtypes.as_deref().unwrap_or(&default);
+            let Some(instances) =
+                dtypes.iter().map(|dtype| instance(path, dtype)).collect::<Option<Vec<_>>>()
+            else {
+                return wrap(path);
+            };
+            let (dtypes, instances) =
+                (dtypes.iter().map(options::dtype), instances.iter().map(wrap));
+            quote!(match #test.dtype { #(#dtypes => #instances,)* _ => ::core::unreachable!() })
+        };
+        let is_emulated = variant.needs != Needs::Gpu;
+        match &variant.subject {
+            Subject::BuiltIn => {
+                let name = &variant.name;
+                quote!(#private::Subject::#name())
+            }
+            Subject::Kernel(path) => by_dtype(
+                path,
+                &|path| quote_spanned!(hidden(path)=> ::tensor_parity::__private::Subject::kernel(#path)),
+            ),
+            Subject::CudaKernel(path) => by_dtype(
+                path,
+                &|path| quote_spanned!(hidden(path)=> ::tensor_parity::__private::Subject::cuda_kernel(#path, #is_emulated)),
+            ),
+            Subject::Backend(value) => {
+                quote_spanned!(hidden(value)=> ::tensor_parity::__private::Subject::backend(|| #value))
+            }
+        }
+    }
+
+    fn modules(&self) -> TokenStream {
+        match &self.plan.dtypes {
+            None => self.level(&options::dtype(&format_ident!("f32")), 1, vec![]),
+            Some(dtypes) => (dtypes.iter())
+                .map(|dtype| {
+                    let (inside, name) = (
+                        self.level(&options::dtype(dtype), 2, vec![]),
+                        format_ident!("{dtype}", span = Span::call_site()),
+                    );
+                    quote!(mod #name { #inside })
+                })
+                .collect(),
+        }
+    }
+
+    /// The modules and tests below those for the `chosen` values, which lie `depth` modules deep.
+    fn level(&self, dtype: &TokenStream, depth: usize, chosen: Vec<usize>) -> TokenStream {
+        let mut levels = self.parameters.iter().filter_map(|parameter| match &parameter.source {
+            Source::Values(values) => Some(values),
+            Source::Dim(_) => None,
+        });
+        let Some(values) = levels.nth(chosen.len()) else {
+            return (0..self.plan.variants.len())
+                .map(|at| self.test(at, dtype, depth, &chosen))
+                .collect();
+        };
+        let module = |(at, (name, _)): (usize, &(Ident, _))| {
+            let inside = self.level(dtype, depth + 1, [&chosen[..], &[at]].concat());
+            quote!(mod #name { #inside })
+        };
+        values.iter().enumerate().map(module).collect()
+    }
+
+    fn test(&self, at: usize, dtype: &TokenStream, depth: usize, chosen: &[usize]) -> TokenStream {
+        let Self { runner, attributes, is_ignored, .. } = self;
+        let variant = &self.plan.variants[at];
+        let (mut name, label, up) =
+            (variant.name.clone(), variant.name.to_string(), vec![quote!(super::); depth]);
+        name.set_span(Span::call_site());
+        let test = quote! {
+            #[::core::prelude::v1::test]
+            #attributes
+            fn #name() {
+                let identity = ::tensor_parity::__private::Identity {
+                    module: ::core::module_path!(),
+                    variant: #label,
+                    dtype: #dtype,
+                    is_ignored: #is_ignored,
+                };
+                #(#up)* #runner(identity, &[#(#chosen),*], #at)
+            }
+        };
+        // The runtime's features decide these, through macros that each feature defines its own way.
+        match variant.needs {
+            Needs::EmulatorIfPresent => {
+                quote!(::tensor_parity::__with_emulator! { if_present #test })
+            }
+            _ if *is_ignored => test,
+            Needs::Emulator => quote!(::tensor_parity::__with_emulator! { or_ignored #test }),
+            Needs::Gpu => quote!(::tensor_parity::__with_gpu! { #test }),
+            Needs::Nothing => test,
+        }
+    }
+}
+
+/// A generic kernel's path with the Rust type of `dtype` for each `_` or `T`, if it has any.
+fn instance(path: &Path, dtype: &Ident) -> Option<Path> {
+    let mut path = path.clone();
+    let PathArguments::AngleBracketed(generics) = &mut path.segments.last_mut()?.arguments else {
+        return None;
+    };
+    generics.colon2_token = Some(Default::default());
+    let module = if dtype == "f32" || dtype == "f64" {
+        quote!(::core::primitive)
+    } else {
+        quote!(::tensor_parity::half)
+    };
+    for argument in &mut generics.args {
+        if ["_", "T"].contains(&&*argument.to_token_stream().to_string()) {
+            *argument = GenericArgument::Type(parse_quote!(#module::#dtype));
+        }
+    }
+    Some(path)
+}

@@ -1,0 +1,72 @@
+//! What the macros' expansions use. Nothing here is public API.
+
+pub use crate::Verdict;
+pub use crate::assert::assert_parity;
+pub use crate::checks::{Check, CheckResult};
+pub use crate::config::modules::ModuleRule;
+pub use crate::config::options::{
+    Accumulate, Layout, Matmul, NonFinite, Options, Reference, Rounding,
+};
+pub use crate::harness::{Dim, Identity, Subject, Test};
+pub use inventory;
+pub use tensor_parity_kernels::fuse::Pass;
+
+use crate::{Error, Expr, GraphOutputs, Rule};
+
+/// A graph function's result as a list. A wrong return type is reported here.
+pub fn graph_outputs<O: GraphOutputs>(outputs: O) -> Result<Vec<Expr>, Error> {
+    outputs.into_outputs()
+}
+
+/// These options, and then those of the module.
+pub fn rule(module: &'static str, options: Options) -> Rule {
+    Rule::new(module, &[options])
+}
+
+/// How tests build and run generated code, for this repository's benchmarks.
+pub fn toolchain() -> Result<&'static tensor_parity_kernels::Toolchain, Error> {
+    Ok(&crate::env::env()?.toolchain)
+}
+
+// A `#[cfg]` in an expansion would test the user's features. These macros test ours.
+
+/// A test that needs a GPU.
+#[cfg(all(feature = "cuda", not(gpu_off)))]
+#[macro_export]
+#[doc(hidden)]
+macro_rules! __with_gpu {
+    ($($test:tt)*) => { $($test)* };
+}
+
+/// A test that needs a GPU.
+#[cfg(all(feature = "cuda", gpu_off))]
+#[macro_export]
+#[doc(hidden)]
+macro_rules! __with_gpu {
+    ($($test:tt)*) => { #[ignore = "built with PARITY_GPU=off"] $($test)* };
+}
+
+/// A test that needs a GPU.
+#[cfg(not(feature = "cuda"))]
+#[macro_export]
+#[doc(hidden)]
+macro_rules! __with_gpu {
+    ($($test:tt)*) => { #[ignore = "needs the `cuda` feature"] $($test)* };
+}
+
+/// A test that needs the emulator.
+#[cfg(feature = "cuda-emulator")]
+#[macro_export]
+#[doc(hidden)]
+macro_rules! __with_emulator {
+    ($mode:ident $($test:tt)*) => { $($test)* };
+}
+
+/// A test that needs the emulator.
+#[cfg(not(feature = "cuda-emulator"))]
+#[macro_export]
+#[doc(hidden)]
+macro_rules! __with_emulator {
+    (if_present $($test:tt)*) => {};
+    (or_ignored $($test:tt)*) => { #[ignore = "needs the `cuda-emulator` feature"] $($test)* };
+}

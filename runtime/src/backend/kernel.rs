@@ -1,0 +1,60 @@
+//! A user's Rust function as a backend.
+
+use super::{Backend, BuiltIn, Request};
+use crate::{Inputs, Output};
+use std::fmt::Display;
+use tensor_parity_kernels::{Element, Error, HostTensor, Result};
+
+/// What a kernel may return: a [`HostTensor`] or an [`Output`], a tuple, array or `Vec` of them, or
+/// a `Result` of those.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot return `{Self}`",
+    label = "expected a `HostTensor`, a tuple or `Vec` of them, or a `Result` of those"
+)]
+pub trait KernelOutputs {
+    /// The outputs in order.
+    fn into_outputs(self) -> Result<Vec<HostTensor>>;
+}
+
+impl KernelOutputs for HostTensor {
+    fn into_outputs(self) -> Result<Vec<HostTensor>> {
+        Ok(vec![self])
+    }
+}
+
+impl<T: Element> KernelOutputs for Output<T> {
+    fn into_outputs(self) -> Result<Vec<HostTensor>> {
+        Ok(vec![self.into()])
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: KernelOutputs, E: Display> KernelOutputs for std::result::Result<T, E> {
+    fn into_outputs(self) -> Result<Vec<HostTensor>> {
+        self.map_err(|error| Error::new(format_args!("the kernel returned an error: {error:#}")))?
+            .into_outputs()
+    }
+}
+
+crate::trace::collections_of_outputs!(KernelOutputs, HostTensor);
+
+pub(crate) struct Kernel<F>(pub F);
+
+impl<F: Fn(&Inputs) -> O, O: KernelOutputs> Backend for Kernel<F> {
+    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        (self.0)(request.inputs()).into_outputs()
+    }
+}
+
+/// Outputs that were computed beforehand.
+pub(crate) struct Given<'a>(pub &'a [HostTensor]);
+
+impl Backend for Given<'_> {
+    fn run(&self, _: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        Ok(self.0.to_vec())
+    }
+
+    fn built_in(&self) -> Option<BuiltIn> {
+        Some(BuiltIn::Given)
+    }
+}

@@ -1,0 +1,182 @@
+//! A graph with its inputs, and its references.
+
+use crate::backend::{Backend, Given};
+use crate::checks::Trial;
+use crate::trace::{self, Overflowed, Traced};
+use crate::{Graph, GraphOutputs, Inputs, Report, Rule, diagnose};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use tensor_parity_kernels::exact::{self, Contract, Estimate};
+use tensor_parity_kernels::graph::Program;
+use tensor_parity_kernels::{DType, HostTensor, Result, eager};
+
+type Estimates = Vec<Arc<Estimate>>;
+
+/// A graph with its inputs, for judging outputs without `#[parity_test]`.
+///
+/// ```
+/// use tensor_parity::prelude::*;
+///
+/// let case = Case::new(DType::BF16, |g| g.randn("x", [4, 33]).relu());
+/// let x = &case.inputs()["x"];
+/// let mine = x.to_f32_vec().iter().map(|x| x.max(0.0)).collect();
+/// let report = case.judge(&[HostTensor::from_f32(mine, x.shape(), x.dtype())]);
+/// assert!(report.passed(), "{report}");
+/// ```
+pub struct Case {
+    program: Arc<Program>,
+    inputs: Inputs,
+    dtype: DType,
+    seed: u64,
+    pub(crate) overflowed: Vec<Overflowed>,
+    eager: OnceLock<Result<Vec<HostTensor>>>,
+    exact: Mutex<Vec<(Contract, Estimates)>>,
+}
+
+impl Case {
+    /// Runs a graph function at once, with the seed in `PARITY_SEED`, or else 0.
+    ///
+    /// # Panics
+    /// If the function returns an error or makes a shape error.
+    #[track_caller]
+    pub fn new<O: GraphOutputs>(dtype: DType, graph: impl FnOnce(&Graph) -> O) -> Self {
+        Self::with_seed(dtype, or_panic(crate::env::env()).seed.unwrap_or(0), graph)
+    }
+
+    /// As [`new`](Self::new), with this seed whatever the environment says.
+    #[track_caller]
+    pub fn with_seed<O: GraphOutputs>(
+        dtype: DType,
+        seed: u64,
+        graph: impl FnOnce(&Graph) -> O,
+    ) -> Self {
+        or_panic(Self::trace(dtype, seed, graph))
+    }
+
+    pub(crate) fn trace<O: GraphOutputs>(
+        dtype: DType,
+        seed: u64,
+        graph: impl FnOnce(&Graph) -> O,
+    ) -> Result<Self> {
+        let Traced { program, inputs, overflowed } =
+            trace::trace(dtype, seed, |g| graph(g).into_outputs())?;
+        let (eager, exact) = Default::default();
+        Ok(Self { program: Arc::new(program), inputs, dtype, seed, overflowed, eager, exact })
+    }
+
+    /// The same test with another program or other inputs, and so with references of its own.
+    pub(crate) fn derived(&self, program: Option<Program>, inputs: Inputs) -> Self {
+        let program = program.map_or_else(|| self.program.clone(), Arc::new);
+        let (overflowed, eager, exact) = Default::default();
+        Self { inputs: inputs.for_program(&program), program, overflowed, eager, exact, ..*self }
+    }
+
+    /// The inputs, as rounded to their dtypes.
+    pub fn inputs(&self) -> &Inputs {
+        &self.inputs
+    }
+
+    /// The operations of the graph.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// The dtype that the graph function was given.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The seed of the inputs.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The outputs when each operation is rounded to the dtype.
+    ///
+    /// # Panics
+    /// If an index is out of range.
+    #[track_caller]
+    pub fn eager(&self) -> &[HostTensor] {
+        or_panic(self.try_eager())
+    }
+
+    /// The outputs computed in `f64`, as `f64` tensors.
+    ///
+    /// # Panics
+    /// If an index is out of range.
+    #[track_caller]
+    pub fn exact(&self) -> Vec<HostTensor> {
+        or_panic(self.try_exact())
+    }
+
+    /// Judges outputs that were computed anywhere, by the rounding budget.
+    pub fn judge(&self, outputs: &[HostTensor]) -> Report {
+        self.judge_by(outputs, &Rule::default())
+    }
+
+    /// Judges outputs by a [`rule!`](crate::rule).
+    pub fn judge_by(&self, outputs: &[HostTensor], rule: &Rule) -> Report {
+        self.report("result", &Given(outputs), rule)
+    }
+
+    /// Runs a backend and judges it with all the checks that `#[parity_test]` makes on one case.
+    pub fn run(&self, backend: &dyn Backend, rule: &Rule) -> Report {
+        self.report(backend.built_in().map_or("backend", |built_in| built_in.name()), backend, rule)
+    }
+
+    fn report(&self, variant: &str, backend: &dyn Backend, rule: &Rule) -> Report {
+        let trial = Trial { case: self, inputs: &self.inputs, variant, backend, rule };
+        diagnose::report(&trial, &trial.judge(), variant)
+    }
+
+    pub(crate) fn try_eager(&self) -> Result<&[HostTensor]> {
+        self.eager
+            .get_or_init(|| eager::run(&self.program, self.inputs.tensors()))
+            .as_deref()
+            .map_err(Clone::clone)
+    }
+
+    pub(crate) fn try_exact(&self) -> Result<Vec<HostTensor>> {
+        let estimates = self.estimates(Contract::default())?;
+        let outputs = estimates.iter().zip(self.inputs.outputs());
+        Ok(outputs
+            .map(|(estimate, (shape, _))| HostTensor::from_vec(estimate.values().to_vec(), shape))
+            .collect())
+    }
+
+    /// The exact outputs with their budgets. Other threads that want them wait for this one.
+    pub(crate) fn estimates(&self, contract: Contract) -> Result<Estimates> {
+        let mut known = self.exact.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, estimates)) = known.iter().find(|(other, _)| *other == contract) {
+            return Ok(estimates.clone());
+        }
+        let estimates = exact::run(&self.program, self.inputs.tensors(), contract)?;
+        known.push((contract, estimates.clone()));
+        Ok(estimates)
+    }
+
+    /// "output 1", with its name if it has one.
+    pub(crate) fn output_label(&self, position: usize) -> String {
+        match self.program.nodes()[self.program.outputs()[position]].name() {
+            Some(name) => format!("output {position} `{name}`"),
+            None => format!("output {position}"),
+        }
+    }
+}
+
+impl std::fmt::Debug for Case {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Case")
+            .field("dtype", &self.dtype)
+            .field("seed", &self.seed)
+            .field("inputs", &self.inputs)
+            .finish_non_exhaustive()
+    }
+}
+
+#[track_caller]
+pub(crate) fn or_panic<T>(result: Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}

@@ -1,0 +1,189 @@
+//! The checks that a sample's output does not depend on its place in the batch, or on the batch's size.
+
+use super::registry::{Check, Turn};
+use super::repeat::difference;
+use super::{Finding, Run};
+use crate::{Inputs, Verdict};
+use tensor_parity_kernels::graph::{batch_axes, single_sample};
+use tensor_parity_kernels::tensor::raw;
+use tensor_parity_kernels::{HostTensor, Result, bail, ensure, shape};
+
+inventory::submit!(Check::built_in(Turn::Batch, check));
+
+fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
+    let (trial, dtype) = (run.trial, run.case().dtype());
+    // Reruns get dense inputs, and a kernel may take another path for those than for strided ones.
+    let is_strided = !std::ptr::eq(trial.inputs, run.case().inputs());
+    if !trial.can_rerun()
+        || is_strided
+        || findings.iter().any(|finding| finding.verdict == Verdict::Unrepeatable)
+    {
+        return Ok(());
+    }
+    type Test = fn(&Batch<'_>) -> Result<Option<Finding>>;
+    let checks: [(&str, _, Test); 2] = [
+        ("batch_invariant", trial.rule.get(dtype, |options| options.batch_invariant), |batch| {
+            batch.by_position()
+        }),
+        (
+            "batch_size_invariant",
+            trial.rule.get(dtype, |options| options.batch_size_invariant),
+            |batch| batch.by_size(),
+        ),
+    ];
+    for (option, names, test) in checks {
+        let Some(names) = names else { continue };
+        let batch = Batch::new(run, option, names)?;
+        if batch.size >= 2 {
+            findings.extend(test(&batch)?);
+        } else if !trial.rule.is_on(dtype, |options| options.allow_inconclusive) {
+            let headline = format!(
+                "inconclusive: `{option}` needs two samples or more, and the batch has {}",
+                batch.size
+            );
+            findings.push(
+                Finding::new(Verdict::Inconclusive, headline)
+                    .with("next", "make axis 0 longer, or add `allow_inconclusive`"),
+            );
+        }
+    }
+    Ok(())
+}
+
+struct Batch<'a> {
+    run: &'a Run<'a>,
+    inputs: Vec<usize>,
+    size: usize,
+    /// The axis of each node that the samples lie along, if the graph keeps them apart.
+    axes: Result<Vec<Option<usize>>>,
+}
+
+impl<'a> Batch<'a> {
+    fn new(run: &'a Run<'a>, option: &str, names: &[&str]) -> Result<Self> {
+        let inputs =
+            names.iter().map(|name| run.inputs().require(name)).collect::<Result<Vec<_>>>()?;
+        let shapes: Vec<&[usize]> =
+            inputs.iter().map(|&input| run.inputs().tensors()[input].shape()).collect();
+        let Some(&size) = shapes[0].first() else {
+            bail!("{option}: input {:?} has no axis 0", names[0])
+        };
+        ensure!(
+            shapes.iter().all(|shape| shape.first() == Some(&size)),
+            "{option}: inputs {names:?} differ on axis 0: {shapes:?}"
+        );
+        Ok(Self { axes: batch_axes(run.case().program(), &inputs, size.max(1)), run, inputs, size })
+    }
+
+    /// The inputs with their samples in this order.
+    fn arranged(&self, order: &[usize]) -> Inputs {
+        let take = |at, tensor: &HostTensor| {
+            if self.inputs.contains(&at) {
+                raw::take_samples(tensor, order)
+            } else {
+                tensor.clone()
+            }
+        };
+        self.run.inputs().map(take)
+    }
+
+    /// One sample's part of an output of a batch of `size`. An output that the samples have no axis
+    /// in must not change at all.
+    fn part(
+        &self,
+        outputs: &[HostTensor],
+        output: usize,
+        sample: usize,
+        size: usize,
+    ) -> HostTensor {
+        let tensor = raw::dense(&outputs[output]);
+        let axis = match &self.axes {
+            Ok(axes) => axes[self.run.case().program().outputs()[output]],
+            Err(_) => tensor.shape().first().filter(|len| len.is_multiple_of(size)).map(|_| 0),
+        };
+        let Some(axis) = axis.filter(|_| !tensor.is_empty()) else { return tensor };
+        let len = tensor.shape()[axis] / size;
+        raw::view(
+            &tensor,
+            &shape::with_size(tensor.shape(), axis, len),
+            tensor.strides(),
+            sample * len * tensor.strides()[axis],
+        )
+    }
+
+    /// The first output in which a rerun on samples in `order` differs from the first run.
+    fn compare(
+        &self,
+        outputs: &[HostTensor],
+        order: &[usize],
+        describe: impl Fn(usize, usize) -> String,
+    ) -> Option<Finding> {
+        (0..outputs.len()).find_map(|output| {
+            order.iter().enumerate().find_map(|(position, &sample)| {
+                let before = self.part(self.run.outputs, output, sample, self.size);
+                let how = difference(&before, &self.part(outputs, output, position, order.len()))?;
+                let label = self.run.case().output_label(output);
+                let finding = Finding::new(
+                    Verdict::Batch,
+                    format!("not batch invariant: {label} is the first output affected"),
+                )
+                .with("samples", describe(sample, position))
+                .with(&format!("output {output}"), format!("in that sample, {how}"));
+                Some(match &self.axes {
+                    Err(mixing) => {
+                        finding.with("cause", format!("the graph itself is not: {mixing}"))
+                    }
+                    Ok(_) => finding,
+                })
+            })
+        })
+    }
+
+    fn by_position(&self) -> Result<Option<Finding>> {
+        let last = self.size - 1;
+        let duplicated: Vec<usize> = (0..last).chain([0]).collect();
+        let rotated: Vec<usize> = (1..=last).chain([0]).collect();
+        for order in [duplicated, rotated] {
+            let outputs =
+                self.run.trial.rerun(self.run.case().program(), &self.arranged(&order))?;
+            let describe = |sample, position| match sample == position {
+                true => format!(
+                    "sample {sample} changes when sample {last} is replaced by a copy of sample 0"
+                ),
+                false => format!(
+                    "the same sample gives different outputs as sample {sample} and as sample {position}"
+                ),
+            };
+            if let Some(finding) = self.compare(&outputs, &order, describe) {
+                return Ok(Some(finding));
+            }
+        }
+        Ok(None)
+    }
+
+    fn by_size(&self) -> Result<Option<Finding>> {
+        let axes = match &self.axes {
+            Ok(axes) => axes,
+            Err(mixing) => {
+                return Ok(Some(Finding::new(
+                    Verdict::Batch,
+                    format!("not batch invariant: {mixing}"),
+                )));
+            }
+        };
+        let program = single_sample(self.run.case().program(), axes, self.size);
+        for sample in [0, self.size - 1] {
+            let outputs =
+                self.run.trial.rerun(&program, &self.arranged(&[sample]).for_program(&program))?;
+            let describe = |_, _| {
+                format!(
+                    "sample {sample} gives different outputs in a batch of {} and alone",
+                    self.size
+                )
+            };
+            if let Some(finding) = self.compare(&outputs, &[sample], describe) {
+                return Ok(Some(finding));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,156 @@
+//! One output, measured by its criteria. This file decides whether numbers pass.
+
+use crate::Case;
+use crate::config::options::{NonFinite, Reference};
+use crate::config::{Criteria, Numeric};
+use crate::env::threads;
+use std::sync::Arc;
+use tensor_parity_kernels::exact::Estimate;
+use tensor_parity_kernels::measure::{Budget, Gauge, Standard, Tally};
+use tensor_parity_kernels::{DType, HostTensor, Result};
+
+/// The chance that a sound tensor has an element beyond the limit, if its errors were normal and as
+/// large as the budget allows.
+const FALSE_ALARM: f64 = 1e-6;
+/// The limit of the root mean square error, in deviations, for many independent errors. It leaves
+/// room for two more roundings than the budget counts.
+const RMS_LIMIT: f64 = 1.3;
+/// What is added to that limit when all elements err together.
+const RMS_SLACK: f64 = 4.0;
+
+/// How many deviations one of `count` elements may be off. It grows slowly, from 5.4 for one element
+/// to 7.7 for four million.
+fn deviations(count: usize) -> f64 {
+    (2.0 * (2.0 * count.max(1) as f64 / FALSE_ALARM).ln()).sqrt()
+}
+
+#[derive(Clone)]
+pub(crate) struct Measured {
+    pub criteria: Criteria,
+    pub gauge: Gauge,
+    pub tally: Tally,
+    len: usize,
+}
+
+/// Why an output could not have failed.
+pub(crate) enum Vacuity {
+    ZerosPass,
+    AllNan,
+    AllSkipped,
+    MostlyOpen,
+}
+
+impl Measured {
+    /// Measures a case's output. With `trusts_eager`, eager's Inf and NaN are right under the budget.
+    pub fn new(
+        case: &Case,
+        output: usize,
+        tensor: &HostTensor,
+        criteria: Criteria,
+        trusts_eager: bool,
+    ) -> Result<Self> {
+        let eager = &case.try_eager()?[output];
+        let estimate =
+            || case.estimates(criteria.contract()).map(|mut all| all.swap_remove(output));
+        let standard = match criteria.numeric {
+            Numeric::Explicit(allowance, Reference::Eager) => {
+                Standard::Fixed(eager.clone(), allowance)
+            }
+            Numeric::Explicit(allowance, Reference::Exact) => Standard::Fixed(
+                HostTensor::from_vec(estimate()?.values().to_vec(), tensor.shape()),
+                allowance,
+            ),
+            Numeric::Budget(contract) => {
+                budget(estimate()?, contract.once, trusts_eager.then(|| eager.clone()))
+            }
+        };
+        Ok(Self::against(standard, eager.dtype(), tensor, criteria))
+    }
+
+    pub fn against(
+        standard: Standard,
+        dtype: DType,
+        tensor: &HostTensor,
+        criteria: Criteria,
+    ) -> Self {
+        let gauge = gauge(standard, dtype, criteria);
+        Self { criteria, tally: gauge.tally(tensor, threads()), gauge, len: tensor.len() }
+    }
+
+    /// Whether `tensor` would be within the same criteria.
+    pub fn accepts(&self, tensor: &HostTensor) -> bool {
+        self.is_tally_within(&self.gauge.tally(tensor, threads()))
+    }
+
+    pub fn is_within(&self) -> bool {
+        self.is_tally_within(&self.tally)
+    }
+
+    /// Whether the finite elements are within the criteria.
+    pub fn are_numbers_within(&self) -> bool {
+        self.tally.outside == 0 && self.rms_share(&self.tally) <= 1.0
+    }
+
+    fn is_tally_within(&self, tally: &Tally) -> bool {
+        tally.outside + tally.wrong_class.count + tally.wrong_sign.count == 0
+            && self.rms_share(tally) <= 1.0
+    }
+
+    /// The root mean square error over its limit. An explicit rule has no such limit.
+    pub fn rms_share(&self, tally: &Tally) -> f64 {
+        match &self.gauge.standard {
+            Standard::Budget(budget) => {
+                tally.rms_ratio() * budget.deviations
+                    / (RMS_LIMIT + RMS_SLACK * budget.estimate.spread())
+            }
+            Standard::Fixed(..) => 0.0,
+        }
+    }
+
+    /// By what factor the errors could grow and still pass.
+    pub fn headroom(&self) -> f64 {
+        1.0 / self.tally.max_ratio.max(self.rms_share(&self.tally))
+    }
+
+    pub fn vacuity(&self) -> Option<Vacuity> {
+        let Tally { open, skipped, .. } = self.tally;
+        if self.len == 0 {
+            None
+        } else if skipped == self.len {
+            Some(Vacuity::AllSkipped)
+        } else if (0..self.len).all(|flat| self.gauge.reference(flat).is_nan()) {
+            Some(Vacuity::AllNan)
+        } else if 2 * open > self.len - skipped {
+            Some(Vacuity::MostlyOpen)
+        } else {
+            self.gauge
+                .tally_of_zeros()
+                .filter(|zeros| self.is_tally_within(zeros))
+                .map(|_| Vacuity::ZerosPass)
+        }
+    }
+}
+
+pub(crate) fn budget(
+    estimate: Arc<Estimate>,
+    rounds_once: bool,
+    witness: Option<HostTensor>,
+) -> Standard {
+    Standard::Budget(Budget {
+        deviations: deviations(estimate.values().len()),
+        estimate,
+        rounds_once,
+        witness,
+    })
+}
+
+pub(crate) fn gauge(standard: Standard, dtype: DType, criteria: Criteria) -> Gauge {
+    let Criteria { signed_zero, flush_subnormals, .. } = criteria;
+    Gauge {
+        standard,
+        dtype,
+        signed_zero,
+        flush_subnormals,
+        skip_nonfinite: criteria.nonfinite() == NonFinite::Ignore,
+    }
+}

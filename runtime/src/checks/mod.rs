@@ -1,0 +1,213 @@
+//! Running a backend on a case, and everything that is asserted of its outputs.
+
+mod batch;
+pub(crate) mod measured;
+pub(crate) mod nonfinite;
+mod range;
+mod registry;
+mod repeat;
+pub(crate) mod values;
+
+pub use registry::{Check, CheckResult};
+
+use crate::backend::{Backend, BuiltIn, Notes, Request};
+use crate::config::Criteria;
+use crate::report::Row;
+use crate::report::number::counted;
+use crate::{Case, Inputs, Rule, Verdict, unwind};
+use measured::Measured;
+use tensor_parity_kernels::exact::Contract;
+use tensor_parity_kernels::graph::Program;
+use tensor_parity_kernels::{Error, HostTensor, Result, ensure};
+
+/// One backend on one case.
+#[derive(Clone, Copy)]
+pub(crate) struct Trial<'a> {
+    pub case: &'a Case,
+    /// The case's inputs, perhaps in another layout.
+    pub inputs: &'a Inputs,
+    pub variant: &'a str,
+    pub backend: &'a dyn Backend,
+    pub rule: &'a Rule,
+}
+
+/// One thing that is wrong.
+#[derive(Clone)]
+pub(crate) struct Finding {
+    pub verdict: Verdict,
+    pub headline: String,
+    /// The output whose elements it is about, which diagnosis then looks into.
+    pub output: Option<usize>,
+    pub rows: Vec<Row>,
+}
+
+/// What the checks found, before any diagnosis.
+#[derive(Default)]
+pub(crate) struct Judgement {
+    /// The weightiest first.
+    pub findings: Vec<Finding>,
+    pub outputs: Vec<HostTensor>,
+    pub measured: Vec<Measured>,
+    pub notes: Notes,
+}
+
+/// A variant's run, as a `#[parity_check]` sees it.
+pub struct Run<'a> {
+    trial: &'a Trial<'a>,
+    outputs: &'a [HostTensor],
+    measured: &'a [Measured],
+}
+
+impl Run<'_> {
+    /// The inputs that the variant got.
+    pub fn inputs(&self) -> &Inputs {
+        self.trial.inputs
+    }
+
+    /// Its outputs. They have the graph's shapes and dtypes.
+    pub fn outputs(&self) -> &[HostTensor] {
+        self.outputs
+    }
+
+    /// Its name, such as `fused_cpu`.
+    pub fn variant(&self) -> &str {
+        self.trial.variant
+    }
+
+    /// The case, with its dtype, seed and references.
+    pub fn case(&self) -> &Case {
+        self.trial.case
+    }
+}
+
+impl Finding {
+    pub fn new(verdict: Verdict, headline: impl Into<String>) -> Self {
+        Self { verdict, headline: headline.into(), output: None, rows: vec![] }
+    }
+
+    pub fn about(self, output: usize) -> Self {
+        Self { output: Some(output), ..self }
+    }
+
+    pub fn with(mut self, label: &str, text: impl Into<String>) -> Self {
+        self.rows.push(Row::text(label, text));
+        self
+    }
+}
+
+impl From<Error> for Finding {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        let (first, rest) = message.split_once('\n').unwrap_or((&message, ""));
+        let mut finding = match error.is_memory_fault() {
+            true => Self::new(Verdict::Memory, format!("memory error: {first}")),
+            false => Self::new(Verdict::Error, format!("could not run: {first}")),
+        };
+        finding.rows.extend((!rest.is_empty()).then(|| Row::verbatim("message", rest)));
+        finding
+    }
+}
+
+impl Judgement {
+    pub fn verdict(&self) -> Verdict {
+        self.findings.first().map_or(Verdict::Pass, |finding| finding.verdict)
+    }
+}
+
+impl From<Error> for Judgement {
+    fn from(error: Error) -> Self {
+        Self { findings: vec![error.into()], ..Self::default() }
+    }
+}
+
+impl Trial<'_> {
+    pub fn is_eager(&self) -> bool {
+        matches!(self.backend.built_in(), Some(BuiltIn::Eager))
+    }
+
+    /// Whether the backend can be asked again.
+    fn can_rerun(&self) -> bool {
+        !matches!(self.backend.built_in(), Some(BuiltIn::Given))
+    }
+
+    /// What an output is held to. Masks and integers go by the rule of the test's dtype.
+    pub fn criteria(&self, output: usize) -> Criteria {
+        let dtype = self.inputs.outputs()[output].1;
+        let criteria = self.rule.criteria(if dtype.is_float() { dtype } else { self.case.dtype() });
+        if self.is_eager() { criteria.under(Contract::default()) } else { criteria }
+    }
+
+    /// Runs the backend and makes every check.
+    pub fn judge(&self) -> Judgement {
+        let mut judgement = Judgement::default();
+        if let Err(error) = self.fill(&mut judgement) {
+            judgement.findings.push(error.into());
+        }
+        judgement.findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
+        judgement
+    }
+
+    fn fill(&self, judgement: &mut Judgement) -> Result<()> {
+        crate::env::env()?;
+        self.rule.validate()?;
+        // An index out of range must stop the test before any kernel follows it.
+        self.case.try_eager()?;
+        let mut request = Request::new(self.case.program(), self.inputs, false);
+        let outputs = self.execute(&mut request);
+        judgement.notes = request.notes;
+        judgement.outputs = outputs?;
+        judgement.measured = self.measure(&judgement.outputs)?;
+        for rival in std::mem::take(&mut judgement.notes.rivals) {
+            let measured = self.measure(&rival)?;
+            if judgement.measured.iter().all(Measured::is_within)
+                && !measured.iter().all(Measured::is_within)
+            {
+                let race = "memory error: a race, such as a missing barrier: the result is wrong with the threads in another order";
+                judgement.findings.push(Finding::new(Verdict::Memory, race));
+                (judgement.outputs, judgement.measured) = (rival, measured);
+            }
+        }
+        let run = Run { trial: self, outputs: &judgement.outputs, measured: &judgement.measured };
+        registry::checks(self.rule.module)?
+            .iter()
+            .try_for_each(|check| check.run(&run, &mut judgement.findings))
+    }
+
+    pub fn measure(&self, outputs: &[HostTensor]) -> Result<Vec<Measured>> {
+        let measure = |(at, output)| {
+            Measured::new(self.case, at, output, self.criteria(at), !self.is_eager())
+        };
+        outputs.iter().enumerate().map(measure).collect()
+    }
+
+    /// The backend's outputs on a later run.
+    pub fn rerun(&self, program: &Program, inputs: &Inputs) -> Result<Vec<HostTensor>> {
+        self.execute(&mut Request::new(program, inputs, true))
+    }
+
+    /// The backend's outputs, if they are as many as the graph's and have its shapes and dtypes.
+    fn execute(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        let (name, wanted) = (format!("`{}`", self.variant), request.inputs().outputs());
+        let outputs = unwind::caught(&name, || self.backend.run(request))?;
+        ensure!(
+            outputs.len() == wanted.len(),
+            "{name} gave {}, but the graph has {}",
+            counted(outputs.len(), "output"),
+            wanted.len()
+        );
+        for (at, (output, (shape, dtype))) in outputs.iter().zip(wanted).enumerate() {
+            let label = self.case.output_label(at);
+            ensure!(
+                output.shape() == shape,
+                "{label} of {name} has shape {:?}, but the graph's has {shape:?}",
+                output.shape()
+            );
+            ensure!(
+                output.dtype() == *dtype,
+                "{label} of {name} has dtype {}, but the graph's has {dtype}",
+                output.dtype()
+            );
+        }
+        Ok(outputs)
+    }
+}

@@ -1,0 +1,50 @@
+//! The policies on Inf and NaN that go beyond matching the reference.
+
+use super::measured::Measured;
+use super::registry::{Check, Turn};
+use super::{Finding, Run};
+use crate::config::options::NonFinite;
+use crate::report::number::{counted, index};
+use crate::{Case, HostTensor, Verdict};
+use tensor_parity_kernels::measure::{Examples, holds_nan};
+use tensor_parity_kernels::{Result, eager};
+
+inventory::submit!(Check::built_in(Turn::NonFinite, check));
+
+fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
+    for (at, measured) in run.measured.iter().enumerate() {
+        let (found, what) = offenders(run.case(), at, &run.outputs[at], measured)?;
+        if let Some(&first) = found.first.first() {
+            let (count, label) = (counted(found.count, "element"), run.case().output_label(at));
+            let headline = format!(
+                "{what}: {count} of {label}, the first at {}",
+                index(first, run.outputs[at].shape())
+            );
+            findings.push(Finding::new(Verdict::NonFinite, headline).about(at));
+        }
+    }
+    Ok(())
+}
+
+/// The elements of an output that its policy forbids, and what they are.
+pub(crate) fn offenders(
+    case: &Case,
+    output: usize,
+    tensor: &HostTensor,
+    measured: &Measured,
+) -> Result<(Examples, &'static str)> {
+    match measured.criteria.nonfinite() {
+        NonFinite::Forbid => Ok((measured.tally.nonfinite.clone(), "Inf or NaN is forbidden")),
+        NonFinite::NoNewNan if measured.tally.nonfinite.count > 0 => {
+            let inherited =
+                eager::inherited_nans(case.program(), case.inputs().tensors())?.swap_remove(output);
+            let mut new = Examples::default();
+            let flags = holds_nan(tensor).into_iter().zip(inherited).enumerate();
+            flags
+                .filter(|&(_, (is_nan, is_inherited))| is_nan && !is_inherited)
+                .for_each(|(flat, _)| new.push(flat));
+            Ok((new, "a NaN was born that no input had"))
+        }
+        _ => Ok(Default::default()),
+    }
+}

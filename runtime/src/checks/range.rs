@@ -1,0 +1,100 @@
+//! Whether eager's output is wrong because something inside the graph overflowed or underflowed.
+
+use super::Finding;
+use super::measured::{self, Measured};
+use crate::report::number::{index, operation, short};
+use crate::{Case, Verdict};
+use std::sync::Arc;
+use tensor_parity_kernels::exact::{self, Contract, Subnormals};
+use tensor_parity_kernels::float::Format;
+use tensor_parity_kernels::graph::{Op, Reduction, sources};
+use tensor_parity_kernels::measure::{Reading, gross_errors};
+use tensor_parity_kernels::tensor::raw::element;
+use tensor_parity_kernels::{Result, dtype, eager};
+
+/// The budget allows for underflow, and may then allow anything. So a gross error is looked at again
+/// under a budget that does not, and followed back to where it starts.
+pub(super) fn check(case: &Case, output: usize, measured: &Measured) -> Result<Option<Finding>> {
+    let (program, result) = (case.program(), &case.try_eager()?[output]);
+    let failing = measured.tally.worst.iter().filter(|worst| worst.0 > 1.0).map(|worst| worst.1);
+    let mut suspects: Vec<usize> =
+        measured.tally.wrong_class.first.iter().copied().chain(failing).collect();
+    suspects.extend(gross_errors(
+        result,
+        case.estimates(measured.criteria.contract())?[output].values(),
+    ));
+    suspects.retain(|&flat| measured.gauge.read(flat, element(result, flat)) != Reading::Skipped);
+    if suspects.is_empty() {
+        return Ok(None);
+    }
+
+    let values = eager::trace(program, case.inputs().tensors())?;
+    let mut gauges = vec![];
+    let contract = Contract { subnormals: Subnormals::Lossless, ..Contract::default() };
+    let criteria = crate::Rule::default().criteria(case.dtype());
+    exact::observe(program, case.inputs().tensors(), contract, &mut |id, estimate| {
+        gauges.push(measured::gauge(
+            measured::budget(Arc::clone(estimate), false, None),
+            program.nodes()[id].dtype(),
+            criteria,
+        ));
+    })?;
+    let badness = |(id, flat): (usize, usize)| {
+        let (value, wanted) = (element(&values[id], flat), gauges[id].reference(flat));
+        match gauges[id].read(flat, value) {
+            Reading::Number { ratio, .. } => ratio,
+            Reading::WrongClass => f64::INFINITY,
+            Reading::SameClass if wanted.is_finite() => f64::INFINITY,
+            _ => 0.0,
+        }
+    };
+    let root = program.outputs()[output];
+    let Some(first) = suspects.into_iter().find(|&flat| badness((root, flat)) > 1.0) else {
+        return Ok(None);
+    };
+    let mut at = (root, first);
+    let operands = loop {
+        let operands = sources(program, &values, at.0, at.1);
+        match operands
+            .iter()
+            .map(|&source| (badness(source), source))
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+        {
+            Some((badness, source)) if badness > 1.0 => at = source,
+            _ => break operands,
+        }
+    };
+
+    let node = &program.nodes()[at.0];
+    let (value, wanted, own) =
+        (element(&values[at.0], at.1), gauges[at.0].reference(at.1), node.dtype());
+    let (format, working) = (Format::of(own), dtype::working(own));
+    let squares: f64 = operands.iter().map(|&(id, flat)| element(&values[id], flat).powi(2)).sum();
+    let sums_squares =
+        matches!(node.op(), Op::Norm { .. } | Op::Reduce { kind: Reduction::Var { .. }, .. });
+    let (verb, what) = match () {
+        _ if format.overflows(wanted) => {
+            ("overflows", format!("is {}, beyond {own}'s {}", short(wanted), short(format.max)))
+        }
+        _ if format.is_subnormal(wanted) => {
+            ("underflows", format!("is {}, which {own} holds as {}", short(wanted), short(value)))
+        }
+        _ if !value.is_finite() || sums_squares && squares > Format::of(working).max => (
+            "overflows",
+            format!("should be {}, but a sum inside it is beyond {working}", short(wanted)),
+        ),
+        _ if sums_squares => (
+            "underflows",
+            format!("should be {}, but the squares inside it vanish in {working}", short(wanted)),
+        ),
+        _ => return Ok(None),
+    };
+    Ok(Some(
+        Finding::new(
+            Verdict::Overflow,
+            format!("{} {verb}, and eager's output is wrong for it", operation(node)),
+        )
+        .with("cause", format!("its element {} {what}", index(at.1, node.shape())))
+        .with("next", "scale the inputs, or do this step in a wider type with `to_dtype`"),
+    ))
+}

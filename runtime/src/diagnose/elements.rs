@@ -1,0 +1,189 @@
+//! The evidence in a tensor's own elements, which needs no graph.
+
+use crate::checks::measured::Measured;
+use crate::report::Row;
+use crate::report::number::{at_least, index, short, value};
+use crate::report::picture::Picture;
+use tensor_parity_kernels::HostTensor;
+use tensor_parity_kernels::float::{self, Class, Format};
+use tensor_parity_kernels::measure::{Reading, Standard, distance};
+use tensor_parity_kernels::tensor::raw::element;
+
+/// The most rows of the element table.
+const SHOWN: usize = 5;
+
+/// A result beside its reference, element by element.
+pub(crate) struct Comparison<'a> {
+    name: &'a str,
+    pub result: &'a HostTensor,
+    pub measured: &'a Measured,
+    /// The tensors to show beside the result, with their names.
+    beside: &'a [(&'a str, &'a HostTensor)],
+    pub values: Vec<f64>,
+    pub reference: Vec<f64>,
+    pub readings: Vec<Reading>,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(
+        name: &'a str,
+        result: &'a HostTensor,
+        measured: &'a Measured,
+        beside: &'a [(&'a str, &'a HostTensor)],
+    ) -> Self {
+        let reference = match &measured.gauge.standard {
+            Standard::Fixed(reference, _) => reference.to_f64_vec(),
+            Standard::Budget(budget) => budget.estimate.values().to_vec(),
+        };
+        Self {
+            name,
+            result,
+            measured,
+            beside,
+            values: result.to_f64_vec(),
+            reference,
+            readings: measured.gauge.readings(result),
+        }
+    }
+
+    pub fn picture(&self, title: String) -> Picture {
+        Picture::new(title, self.result.shape(), &self.readings)
+    }
+
+    /// How many elements fail, and a table of the worst. `forbidden` are shown if no others fail.
+    pub fn evidence(&self, label: &str, name: Option<&str>, forbidden: &[usize]) -> [Row; 2] {
+        let (tally, result, dtype) = (&self.measured.tally, self.result, self.result.dtype());
+        let (outside, rms) = (
+            tally.outside + tally.wrong_class.count + tally.wrong_sign.count,
+            self.measured.rms_share(tally),
+        );
+        let mut summary = format!(
+            "{}{dtype} {:?}: ",
+            name.map(|name| format!("`{name}`, ")).unwrap_or_default(),
+            result.shape()
+        );
+        summary += &match outside {
+            0 if rms <= 1.0 && !forbidden.is_empty() => {
+                format!("{} of {} elements are Inf or NaN", tally.nonfinite.count, result.len())
+            }
+            _ => format!("{outside} of {} elements outside", result.len()),
+        };
+        if rms > 1.0 {
+            summary += &format!(
+                ", {} the RMS error is {} times its limit",
+                if outside == 0 { "but" } else { "and" },
+                short(rms)
+            );
+        }
+        if tally.skipped + tally.open > 0 {
+            summary += &format!("; {} not judged", tally.skipped + tally.open);
+        }
+
+        let worst = tally
+            .worst
+            .iter()
+            .filter(|worst| worst.0 > 1.0 || outside == 0 && forbidden.is_empty())
+            .map(|worst| worst.1);
+        let special = tally
+            .wrong_class
+            .first
+            .iter()
+            .chain(&tally.wrong_sign.first)
+            .chain(forbidden.iter().filter(|_| outside == 0));
+        let line = |flat: usize| {
+            let tensors = [result].into_iter().chain(self.beside.iter().map(|other| other.1));
+            let mut cells = vec![index(flat, result.shape())];
+            cells.extend(tensors.map(|tensor| value(element(tensor, flat), dtype)));
+            cells.extend(match self.readings[flat] {
+                Reading::Number { allowed, .. } => {
+                    [short((self.values[flat] - self.reference[flat]).abs()), short(allowed)]
+                }
+                _ => ["-".to_owned(), "-".to_owned()],
+            });
+            cells
+        };
+        let headings: Vec<&str> = ["index", self.name]
+            .into_iter()
+            .chain(self.beside.iter().map(|other| other.0))
+            .chain(["error", "allowed"])
+            .collect();
+        [
+            Row::text(label, summary),
+            Row::table("", &headings, special.copied().chain(worst).take(SHOWN).map(line)),
+        ]
+    }
+
+    /// How many elements go from each class in the reference to each in the result.
+    pub fn classes(&self) -> Row {
+        const NAMES: [&str; 4] = ["finite", "+Inf", "-Inf", "NaN"];
+        let dtype = self.result.dtype();
+        let rounded =
+            HostTensor::from_f64(self.reference.clone(), self.result.shape(), dtype).to_f64_vec();
+        let counts = distance(&self.values, &rounded, Format::of(dtype)).classes;
+        let changes =
+            Class::ALL.iter().flat_map(|&from| Class::ALL.map(|to| (from as usize, to as usize)));
+        let line = |(from, to): (usize, usize)| {
+            vec![NAMES[from].to_owned(), NAMES[to].to_owned(), counts[from][to].to_string()]
+        };
+        Row::table(
+            "classes",
+            &["reference", self.name, "elements"],
+            changes.filter(|&(from, to)| counts[from][to] > 0).map(line),
+        )
+    }
+
+    /// The smallest `atol` and the smallest `ulp` that would pass, each with the rest of a broken
+    /// explicit rule as it is.
+    pub fn smallest_rule(&self) -> Option<String> {
+        let (Standard::Fixed(_, allowance), dtype) =
+            (&self.measured.gauge.standard, self.result.dtype())
+        else {
+            return None;
+        };
+        let (mut atol, mut ulp) = (0f64, 0);
+        for (flat, reading) in self.readings.iter().enumerate() {
+            if matches!(reading, Reading::Number { ratio, .. } if *ratio > 1.0) {
+                let (value, wanted) = (self.values[flat], self.reference[flat]);
+                let (error, relative) = ((value - wanted).abs(), allowance.rtol * wanted.abs());
+                atol = atol.max(if relative == 0.0 { error } else { error.next_up() - relative });
+                ulp = ulp.max(float::ulp_distance(value, wanted, dtype));
+            }
+        }
+        (self.measured.tally.outside > 0 && dtype.is_float())
+            .then(|| format!("`atol = {}` or `ulp = {ulp}`", at_least(atol)))
+    }
+}
+
+/// Which of the result and eager is closer to exact.
+pub(super) fn accuracy(
+    variant: &str,
+    result: &HostTensor,
+    eager: &HostTensor,
+    exact: &HostTensor,
+) -> Row {
+    let [own, other] = [result, eager]
+        .map(|tensor| distance(&tensor.to_f64_vec(), exact.as_slice(), Format::of(result.dtype())));
+    let (sentence, [first, second]) = match own.rms.total_cmp(&other.rms) {
+        _ if other.classes[0][0] < own.classes[0][0] => (
+            format!("eager is not finite everywhere; elsewhere {variant} against eager has"),
+            [own, other],
+        ),
+        std::cmp::Ordering::Less => {
+            (format!("{variant} is closer to exact than eager:"), [own, other])
+        }
+        std::cmp::Ordering::Equal => {
+            (format!("{variant} and eager are as close to exact:"), [own, other])
+        }
+        std::cmp::Ordering::Greater => {
+            (format!("eager is closer to exact than {variant}:"), [other, own])
+        }
+    };
+    let [worst, other_worst, rms, other_rms] =
+        [first.max_ulp, second.max_ulp, first.rms, second.rms].map(short);
+    Row::text(
+        "accuracy",
+        format!(
+            "{sentence} RMS error {rms} against {other_rms}, worst error {worst} against {other_worst} ulp"
+        ),
+    )
+}

@@ -1,0 +1,195 @@
+//! From findings to a report. All the work here is done on failure only, and none of it changes a
+//! verdict.
+
+mod blame;
+mod chain;
+pub(crate) mod elements;
+mod hypotheses;
+pub(crate) mod pattern;
+
+use crate::Verdict;
+use crate::backend::BuiltIn;
+use crate::checks::measured::Measured;
+use crate::checks::{Finding, Judgement, Trial, nonfinite};
+use crate::config::Numeric;
+use crate::report::number::{counted, short};
+use crate::report::picture::Picture;
+use crate::report::{Report, Row};
+use elements::Comparison;
+use tensor_parity_kernels::Result;
+
+/// The outputs whose elements are shown.
+const MAX_OUTPUTS: usize = 3;
+
+pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Report {
+    let mut report = undiagnosed(judgement, name);
+    if judgement.findings.is_empty() {
+        return report;
+    }
+    let mut outputs: Vec<usize> =
+        judgement.findings.iter().filter_map(|finding| finding.output).collect();
+    let first = outputs.first().copied();
+    outputs.sort_unstable();
+    outputs.dedup();
+
+    let mut rows = vec![];
+    let is_about_rule = !outputs.is_empty() || judgement.verdict() == Verdict::Inconclusive;
+    if let Some(measured) = judgement.measured.get(first.unwrap_or(0)).filter(|_| is_about_rule) {
+        rows.push(Row::text(
+            "rule",
+            measured.criteria.describe(&measured.criteria.numeric.to_string()),
+        ));
+    }
+    let is_lead = judgement.findings[0].output.is_some();
+    if !is_lead {
+        rows.append(&mut report.rows);
+    }
+    for &output in outputs.iter().take(MAX_OUTPUTS) {
+        let looked = look_into(
+            trial,
+            judgement,
+            output,
+            Some(output) == first,
+            &mut rows,
+            &mut report.pictures,
+        );
+        rows.extend(
+            looked
+                .err()
+                .map(|error| Row::verbatim("note", &format!("the diagnosis stopped: {error}"))),
+        );
+    }
+    rows.append(&mut report.rows);
+    // Evidence comes first, then causes, then what to do.
+    rows.sort_by_key(|row| {
+        is_lead.then(|| ["cause", "next"].iter().position(|label| row.label == *label))
+    });
+    if !judgement.notes.remarks.is_empty() {
+        rows.push(Row::text("ran", judgement.notes.remarks.join(", ")));
+    }
+    Report { rows, ..report }
+}
+
+/// The report with only what the checks themselves said.
+pub(crate) fn undiagnosed(judgement: &Judgement, name: &str) -> Report {
+    let headroom = judgement.measured.iter().map(Measured::headroom).reduce(f64::min);
+    let (headline, rows) = match &judgement.findings[..] {
+        [] => (passed(judgement, headroom.unwrap_or(f64::INFINITY)), vec![]),
+        [first, others @ ..] => {
+            (first.headline.clone(), [first.rows.clone(), also(first, others)].concat())
+        }
+    };
+    let kernels = judgement.notes.groups.len();
+    let report = Report::new(
+        name,
+        judgement.findings.iter().map(|finding| finding.verdict).collect(),
+        headline,
+        rows,
+    );
+    Report { headroom, kernels: (kernels > 0).then_some(kernels), ..report }
+}
+
+fn also(first: &Finding, others: &[Finding]) -> Vec<Row> {
+    let mut said = vec![&first.headline];
+    let mut rows = vec![];
+    for finding in others {
+        if !said.contains(&&finding.headline) {
+            said.push(&finding.headline);
+            rows.push(Row::text("also", &finding.headline));
+            rows.extend(finding.rows.iter().map(|row| Row { label: String::new(), ..row.clone() }));
+        }
+    }
+    rows
+}
+
+/// The one line of a pass.
+pub(crate) fn passed(judgement: &Judgement, headroom: f64) -> String {
+    let count =
+        |of: fn(&Measured) -> usize, what: &str| match judgement.measured.iter().map(of).sum() {
+            0 => None,
+            count => Some(format!("{} {what}", counted(count, "element"))),
+        };
+    let headroom = if headroom.is_finite() {
+        format!("{}x headroom", short(headroom))
+    } else {
+        "full headroom".to_owned()
+    };
+    let rule = judgement.measured.iter().find_map(|measured| match measured.criteria.numeric {
+        Numeric::Explicit(..) => {
+            Some(format!("{} ({})", measured.criteria.numeric, measured.criteria.place?))
+        }
+        Numeric::Budget(contract) if contract == Default::default() => None,
+        Numeric::Budget(_) => Some(format!("the {}", measured.criteria.numeric)),
+    });
+    let parts =
+        [format!("passed with {headroom} under {}", rule.as_deref().unwrap_or("the budget"))]
+            .into_iter()
+            .chain(judgement.notes.remarks.iter().cloned())
+            .chain(count(|measured| measured.tally.skipped, "ignored as Inf or NaN"))
+            .chain(count(|measured| measured.tally.open, "too near a pole to judge"));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+fn look_into(
+    trial: &Trial<'_>,
+    judgement: &Judgement,
+    output: usize,
+    is_first: bool,
+    rows: &mut Vec<Row>,
+    pictures: &mut Vec<Picture>,
+) -> Result<()> {
+    let (case, result, measured) =
+        (trial.case, &judgement.outputs[output], &judgement.measured[output]);
+    let (eager, exact) = (&case.try_eager()?[output], &case.try_exact()?[output]);
+    let forbidden = nonfinite::offenders(case, output, result, measured)?.0;
+    let beside = [("eager", eager), ("exact", exact)];
+    let comparison =
+        Comparison::new(trial.variant, result, measured, &beside[usize::from(trial.is_eager())..]);
+    let name = case.program().nodes()[case.program().outputs()[output]].name();
+    rows.extend(comparison.evidence(&format!("output {output}"), name, &forbidden.first));
+    pictures.push(comparison.picture(case.output_label(output)));
+    if !is_first {
+        return Ok(());
+    }
+
+    if !measured.is_within() {
+        rows.extend(pictures.last().map(Picture::map));
+        rows.extend(pattern::describe(&comparison).map(|words| Row::text("pattern", words)));
+    }
+    let verdict = judgement
+        .findings
+        .iter()
+        .find(|finding| finding.output == Some(output))
+        .map(|finding| finding.verdict);
+    if !measured.are_numbers_within() && !trial.is_eager() && result.dtype().is_float() {
+        rows.push(elements::accuracy(trial.variant, result, eager, exact));
+    }
+    if let (Some(Verdict::NonFinite), Some(&flat)) =
+        (verdict, measured.tally.wrong_class.first.first().or(forbidden.first.first()))
+    {
+        rows.push(comparison.classes());
+        rows.push(chain::explain(trial, output, flat, result)?);
+    }
+    match trial.backend.built_in() {
+        Some(BuiltIn::Fused(fused)) if !measured.is_within() => {
+            rows.extend(blame::explain(trial, fused, verdict == Some(Verdict::Rounding))?)
+        }
+        Some(BuiltIn::Eager | BuiltIn::Fused(_)) => {}
+        _ if matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite)) => {
+            rows.extend(hypotheses::explain(case, output, result, measured)?)
+        }
+        _ => {}
+    }
+    if let Some(smallest) = comparison.smallest_rule() {
+        rows.push(Row::text(
+            "next",
+            match verdict {
+                Some(Verdict::Rounding) => {
+                    format!("remove the rule to use the budget, or set {smallest}")
+                }
+                _ => format!("find the fault; the rule would have to be {smallest} to hide it"),
+            },
+        ));
+    }
+    Ok(())
+}

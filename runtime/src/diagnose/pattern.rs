@@ -1,0 +1,168 @@
+//! The shape of an error, in words.
+
+use super::elements::Comparison;
+use crate::report::number::{counted, index, short, value};
+use std::collections::BTreeSet;
+use tensor_parity_kernels::float::Format;
+use tensor_parity_kernels::measure::distance;
+use tensor_parity_kernels::{DType, HostTensor};
+
+/// Where the failing elements lie, and what they have in common.
+pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
+    let outside: Vec<usize> = (0..comparison.readings.len())
+        .filter(|&flat| comparison.readings[flat].is_outside())
+        .collect();
+    let shape = comparison.result.shape();
+    let columns = shape.last().copied().unwrap_or(1);
+    let rows: BTreeSet<usize> = outside.iter().map(|flat| flat / columns).collect();
+    if let Some(swap) = misplaced_rows(comparison, &rows, columns) {
+        return Some(swap);
+    }
+    let place = place(&outside, &rows, shape);
+    // A slight fault shows in few elements, and is in all of them.
+    let all: Vec<usize> = (0..comparison.values.len()).collect();
+    let whole_rows: Vec<usize> =
+        rows.iter().flat_map(|row| row * columns..(row + 1) * columns).collect();
+    if let Some(kind) = kind(comparison, &all).filter(|_| place.is_none() || outside.len() > 1) {
+        return Some(kind);
+    }
+    let kind = kind(comparison, &whole_rows).or_else(|| kind(comparison, &outside));
+    let scattered =
+        || if 2 * outside.len() > all.len() { "most elements" } else { "scattered" }.to_owned();
+    let place = place
+        .or_else(|| (!outside.is_empty()).then(scattered))
+        .unwrap_or("slight, and spread over the whole tensor".to_owned());
+    Some(kind.map_or(place.clone(), |kind| format!("{place}: {kind}")))
+}
+
+fn place(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<String> {
+    let (&first, &last) = (outside.first()?, outside.last()?);
+    let (width, len) = (shape.last().copied().unwrap_or(1), shape.iter().product::<usize>());
+    let (height, columns) =
+        (len / width, outside.iter().map(|flat| flat % width).collect::<BTreeSet<_>>());
+    let (&left, &right, &top) = (columns.first()?, columns.last()?, rows.first()?);
+    let sample = len / shape.first().copied().unwrap_or(1);
+    // A region counts if the failures fill a good part of it, and it is no large part of the tensor.
+    let fills =
+        |count: usize, of: usize, size: usize| 2 * count <= of && 3 * outside.len() >= count * size;
+    let last_of = |count: usize, noun: &str| {
+        if count == 1 {
+            format!("the last {noun}")
+        } else {
+            format!("the last {}", counted(count, noun))
+        }
+    };
+    Some(match () {
+        _ if outside.len() == 1 => format!(
+            "one element, {}",
+            if first + 1 == len && len > 1 { "the last".to_owned() } else { index(first, shape) }
+        ),
+        _ if height > 1 && rows.len() == 1 && last + 1 == len && fills(width - left, width, 1) => {
+            last_of(width - left, "element")
+        }
+        _ if height > 1 && rows.len() == 1 => {
+            format!("one row, {}", index(top, &shape[..shape.len() - 1]))
+        }
+        _ if right + 1 == width && fills(width - left, width, height) => {
+            last_of(width - left, if height == 1 { "element" } else { "column" })
+        }
+        _ if columns.len() == 1 && width > 1 => format!("one column, {left}"),
+        _ if fills(right + 1, width, height) => {
+            format!("the first {}", counted(right + 1, "column"))
+        }
+        _ if shape.len() > 2 && sample < len && first / sample == last / sample => {
+            format!("one batch sample, {}", first / sample)
+        }
+        _ if last / width + 1 == height && fills(height - top, height, width) => {
+            last_of(height - top, "row")
+        }
+        _ if right + 1 == width
+            && left > 0
+            && 10 * outside.len() >= 9 * (width - left) * height =>
+        {
+            last_of(width - left, "column")
+        }
+        _ if 2 * rows.len() <= height && 2 * outside.len() > rows.len() * width => {
+            format!("{} whole rows of {height}", rows.len())
+        }
+        _ => return None,
+    })
+}
+
+/// What is wrong with these elements, if one change would put the whole tensor right.
+fn kind(comparison: &Comparison<'_>, among: &[usize]) -> Option<String> {
+    let Comparison { values, reference, measured, result, .. } = comparison;
+    let finite: Vec<usize> = among
+        .iter()
+        .copied()
+        .filter(|&flat| values[flat].is_finite() && reference[flat].is_finite())
+        .collect();
+    if finite.len() < 4 || !result.dtype().is_float() {
+        return None;
+    }
+    if finite.iter().all(|&flat| values[flat] == 0.0) {
+        return Some("all zero".to_owned());
+    }
+    let sum = |term: &dyn Fn(f64, f64) -> f64| {
+        finite.iter().map(|&flat| term(values[flat], reference[flat])).sum::<f64>()
+    };
+    let (low, erring) = (sum(&|x, y| f64::from(x.abs() < y.abs())), sum(&|x, y| f64::from(x != y)));
+    let is_slight = distance(values, reference, Format::of(result.dtype())).max_ulp <= 1.5;
+    if erring >= 16.0 && low >= 0.9 * erring && is_slight {
+        return Some(
+            "a bias toward zero of up to 1 ulp, as truncation gives in place of rounding"
+                .to_owned(),
+        );
+    }
+    let explains = |undo: &dyn Fn(f64) -> f64| {
+        let mut mended = values.clone();
+        finite.iter().for_each(|&flat| mended[flat] = undo(values[flat]));
+        let shrinks =
+            |by: f64| by * sum(&|x, y| (undo(x) - y).powi(2)) < sum(&|x, y| (x - y).powi(2));
+        shrinks(400.0)
+            || shrinks(3.0) && measured.accepts(&HostTensor::from_vec(mended, result.shape()))
+    };
+    let factor = sum(&|x, y| x * y) / sum(&|_, y| y * y);
+    if explains(&|x| x / factor) {
+        let digits = if (factor - 1.0).abs() < 1e-3 { DType::F32 } else { DType::F16 };
+        return Some(format!("a constant factor of {}", value(factor, digits)));
+    }
+    let offset = sum(&|x, y| x - y) / finite.len() as f64;
+    if explains(&|x| x - offset) {
+        return Some(format!("a constant offset of {}", short(offset)));
+    }
+    (erring >= 16.0 && low >= 0.95 * erring).then(|| "a bias toward zero".to_owned())
+}
+
+/// Whether each failing row holds what belongs in another.
+fn misplaced_rows(
+    comparison: &Comparison<'_>,
+    rows: &BTreeSet<usize>,
+    columns: usize,
+) -> Option<String> {
+    const MAX_ROWS: usize = 16;
+    let height = comparison.values.len() / columns.max(1);
+    let fits = |row: usize, other: usize| {
+        let read = |i| {
+            comparison
+                .measured
+                .gauge
+                .read(other * columns + i, comparison.values[row * columns + i])
+        };
+        (0..columns).all(|i| !read(i).is_outside())
+    };
+    let owner = |&row: &usize| {
+        Some((row, rows.iter().copied().chain(0..height).find(|&other| fits(row, other))?))
+    };
+    let moves: Vec<(usize, usize)> =
+        rows.iter().filter(|_| columns >= 4).take(MAX_ROWS).map(owner).collect::<Option<_>>()?;
+    match moves[..] {
+        [] => None,
+        [(a, b), (c, d)] if (a, b) == (d, c) => Some(format!("rows {a} and {b} are swapped")),
+        [(row, owner)] => Some(format!("one row, {row}, which holds the values of row {owner}")),
+        [(row, owner), ..] => Some(format!(
+            "{} rows are swapped or repeated: row {row} holds the values of row {owner}",
+            rows.len()
+        )),
+    }
+}

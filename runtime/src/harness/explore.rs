@@ -1,0 +1,318 @@
+//! Running a test's scenarios until one fails.
+
+use super::progress::Progress;
+use super::scenario::{Scenario, Twist};
+use super::stress::Stress;
+use super::{Test, cases, layouts, sizes};
+use crate::backend::Backend;
+use crate::checks::{Judgement, Trial};
+use crate::config::options::Layout;
+use crate::report::number::counted;
+use crate::report::{Report, Row};
+use crate::{Case, Eager, Inputs, Rule, Verdict, diagnose, unwind};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tensor_parity_kernels::tensor::raw;
+use tensor_parity_kernels::{Result, ensure};
+
+/// A run that broke down only after this long is not repeated at other sizes: it may hang.
+const TOO_SLOW_TO_SHRINK: Duration = Duration::from_secs(5);
+
+/// A case, and its inputs in another layout if the variant gets one.
+type Prepared = (Arc<Case>, Option<Inputs>);
+
+/// How a test ended.
+pub(super) struct Outcome {
+    pub report: Report,
+    pub judgement: Judgement,
+    pub case: Option<Prepared>,
+    pub scenario: Scenario,
+    pub is_one_of_many: bool,
+}
+
+/// One scenario, run.
+struct Attempt {
+    scenario: Scenario,
+    case: Option<Prepared>,
+    judgement: Judgement,
+    /// Why it says nothing about the variant, if it does not.
+    excuse: Option<&'static str>,
+    took: Duration,
+}
+
+impl Attempt {
+    fn fails(&self) -> bool {
+        self.excuse.is_none() && self.judgement.verdict() != Verdict::Pass
+    }
+}
+
+pub(super) struct Explorer<'a, 'b> {
+    test: &'a Test<'b>,
+    rule: &'a Rule,
+    backend: Box<dyn Backend + 'b>,
+    name: String,
+    progress: Progress,
+    runs: usize,
+    /// The passing run that came nearest to failing.
+    tightest: Option<(f64, Attempt)>,
+    /// What was left out, by its excuse.
+    left_out: BTreeMap<&'static str, Vec<String>>,
+}
+
+impl<'a, 'b> Explorer<'a, 'b> {
+    pub fn run(test: &'a Test<'b>, rule: &'a Rule, first_seed: u64) -> Result<Outcome> {
+        let (env, dtype) = (crate::env::env()?, test.identity.dtype);
+        rule.validate()?;
+        for dim in test.dims {
+            ensure!(!dim.sizes.is_empty(), "the range of `{}` is empty", dim.name);
+        }
+        let backend =
+            unwind::caught("making the backend", || Ok((test.subject.make)(rule.passes(dtype))))?;
+        let (name, progress, left_out) = (test.name(), Progress::new(), BTreeMap::new());
+        let mut explorer =
+            Self { test, rule, backend, name, progress, runs: 0, tightest: None, left_out };
+        if let Some(text) = &env.case {
+            let attempt = explorer.attempt(Scenario::parse(text, first_seed, test.dims)?);
+            return Ok(explorer.outcome(attempt, true));
+        }
+
+        let seeds = rule.get(dtype, |options| options.seeds).unwrap_or(1);
+        let is_stressed = rule.is_on(dtype, |options| options.stress);
+        let layouts = rule.get(dtype, |options| options.layouts).unwrap_or_default();
+        let is_many = seeds > 1 || !test.dims.is_empty() || is_stressed || !layouts.is_empty();
+        let mut inconclusive = None;
+        for sizes in sizes::combinations(test.dims) {
+            for seed in (0..seeds).map(|step| first_seed.wrapping_add(step)) {
+                match explorer.consider(Scenario::plain(seed, sizes.clone())) {
+                    Some(attempt) if attempt.fails() => {
+                        return Ok(explorer.failure(attempt, is_many));
+                    }
+                    attempt => inconclusive = attempt.or(inconclusive),
+                }
+            }
+        }
+        // Some runs of a sweep may be unable to fail, but not all of them.
+        if let (None, Some(attempt)) = (&explorer.tightest, inconclusive) {
+            explorer.left_out.clear();
+            return Ok(explorer.outcome(attempt, is_many));
+        }
+        for sizes in sizes::representatives(test.dims) {
+            let plain = Scenario::plain(first_seed, sizes);
+            let stresses = if is_stressed {
+                Stress::all(explorer.prepare(&plain)?.0.inputs())
+            } else {
+                vec![]
+            };
+            for twist in layouts
+                .iter()
+                .map(|&layout| Twist::Layout(layout))
+                .chain(stresses.into_iter().map(Twist::Stress))
+            {
+                if let Some(attempt) =
+                    explorer.consider(Scenario { twist, ..plain.clone() }).filter(Attempt::fails)
+                {
+                    return Ok(explorer.failure(attempt, true));
+                }
+            }
+        }
+        Ok(explorer.success(is_many))
+    }
+
+    fn prepare(&self, scenario: &Scenario) -> Result<Prepared> {
+        let Scenario { seed, sizes, twist } = scenario;
+        let key =
+            |twist: Twist| format!("{} {seed} {sizes:?} {twist:?}", self.test.identity.module);
+        let trace =
+            || Case::trace(self.test.identity.dtype, *seed, |g| (self.test.graph)(g, sizes));
+        let plain =
+            cases::shared(key(Twist::None), || unwind::caught("the graph function", trace))?;
+        let derived = |inputs: &dyn Fn() -> Inputs| {
+            cases::shared(key(*twist), || Ok(plain.derived(None, inputs())))
+        };
+        match *twist {
+            Twist::None => Ok((plain, None)),
+            Twist::Stress(stress) => Ok((derived(&|| stress.apply(plain.inputs(), *seed))?, None)),
+            Twist::Layout(layout) => {
+                let strided = plain.inputs().map(|_, tensor| layouts::apply(layout, tensor));
+                let case = if layout == Layout::Broadcast {
+                    derived(&|| strided.map(|_, tensor| raw::dense(tensor)))?
+                } else {
+                    plain
+                };
+                Ok((case, Some(strided)))
+            }
+        }
+    }
+
+    fn trial<'t>(&'t self, (case, inputs): &'t Prepared) -> Trial<'t> {
+        let inputs = inputs.as_ref().unwrap_or(case.inputs());
+        Trial {
+            case,
+            inputs,
+            variant: self.test.identity.variant,
+            backend: &self.backend,
+            rule: self.rule,
+        }
+    }
+
+    fn attempt(&mut self, scenario: Scenario) -> Attempt {
+        let start = Instant::now();
+        let (case, judgement, excuse) = match self.prepare(&scenario) {
+            Err(error) => (None, error.into(), None),
+            Ok(prepared) => {
+                let (judgement, excuse) = self.judge(&self.trial(&prepared), scenario.twist);
+                (Some(prepared), judgement, excuse)
+            }
+        };
+        self.runs += 1;
+        self.progress.step(&self.name, self.runs, &scenario.spell(self.test.dims));
+        Attempt { scenario, case, judgement, excuse, took: start.elapsed() }
+    }
+
+    /// Values that we made up are not held against a variant if eager cannot handle them either.
+    fn judge(&self, trial: &Trial<'_>, twist: Twist) -> (Judgement, Option<&'static str>) {
+        if matches!(twist, Twist::Stress(_) | Twist::Layout(Layout::Broadcast)) {
+            let eager =
+                Trial { backend: &Eager, variant: "eager", inputs: trial.case.inputs(), ..*trial }
+                    .judge();
+            let excuse = match eager.verdict() {
+                Verdict::Overflow => Some("eager overflows or underflows"),
+                Verdict::Error if trial.case.try_eager().is_err() => {
+                    Some("an index is out of range")
+                }
+                Verdict::Check => Some("eager fails your check"),
+                Verdict::NonFinite
+                    if eager.measured.iter().all(|measured| measured.is_within()) =>
+                {
+                    Some("eager breaks your `nonfinite`")
+                }
+                _ => None,
+            };
+            if excuse.is_some() {
+                return (eager, excuse);
+            }
+        }
+        let judgement = trial.judge();
+        let excuse = (judgement.verdict() == Verdict::Inconclusive).then_some("inconclusive");
+        (judgement, excuse)
+    }
+
+    /// Runs a scenario, and returns it unless it passed.
+    fn consider(&mut self, scenario: Scenario) -> Option<Attempt> {
+        let attempt = self.attempt(scenario);
+        if let Some(excuse) = attempt.excuse {
+            let what = match (attempt.scenario.twist, self.test.dims) {
+                (Twist::Stress(stress), _) => stress.family().to_owned(),
+                (Twist::Layout(layout), _) => layout.to_string(),
+                (Twist::None, []) => format!("seed {}", attempt.scenario.seed),
+                (Twist::None, dims) => attempt.scenario.spell(dims),
+            };
+            let listed = self.left_out.entry(excuse).or_default();
+            listed.extend((!listed.contains(&what)).then_some(what));
+        }
+        if attempt.judgement.verdict() != Verdict::Pass {
+            return Some(attempt);
+        }
+        let headroom = attempt
+            .judgement
+            .measured
+            .iter()
+            .map(|measured| measured.headroom())
+            .fold(f64::INFINITY, f64::min);
+        if self.tightest.as_ref().is_none_or(|tightest| headroom < tightest.0) {
+            self.tightest = Some((headroom, attempt));
+        }
+        None
+    }
+
+    fn success(mut self, is_many: bool) -> Outcome {
+        let (_, attempt) = self.tightest.take().expect("a run passed");
+        let mut outcome = self.outcome(attempt, false);
+        if is_many {
+            outcome.report.headline += &format!(", the least in {}", counted(self.runs, "run"));
+        }
+        outcome
+    }
+
+    /// The outcome at the smallest sizes that fail in the same way.
+    fn failure(mut self, attempt: Attempt, is_many: bool) -> Outcome {
+        let (dims, verdict, found) =
+            (self.test.dims, attempt.judgement.verdict(), attempt.scenario.clone());
+        if dims.is_empty() || verdict == Verdict::Error && attempt.took > TOO_SLOW_TO_SHRINK {
+            return self.outcome(attempt, is_many);
+        }
+        let mut known = HashMap::from([(found.sizes.clone(), Some(verdict))]);
+        let mut verdict_at = |sizes: &[usize]| {
+            *known.entry(sizes.to_vec()).or_insert_with(|| {
+                let other = self.attempt(Scenario { sizes: sizes.to_vec(), ..found.clone() });
+                other.excuse.is_none().then(|| other.judgement.verdict())
+            })
+        };
+        let smallest = sizes::shrink(dims, found.sizes.clone(), &mut |sizes| {
+            verdict_at(sizes) == Some(verdict)
+        });
+        let mut rows = vec![];
+        for (at, dim) in dims.iter().enumerate() {
+            let mut tried = dim.sizes.clone();
+            tried.extend([smallest[at].saturating_sub(1).max(dim.sizes[0]), smallest[at]]);
+            tried.sort_unstable();
+            tried.dedup();
+            let verdicts: Vec<_> = tried
+                .iter()
+                .map(|&size| verdict_at(&[&smallest[..at], &[size], &smallest[at + 1..]].concat()))
+                .collect();
+            for (label, passes) in [("fails at", false), ("passes at", true)] {
+                let matching = tried.iter().zip(&verdicts).filter(|(_, found)| {
+                    found.is_some_and(|found| (found == Verdict::Pass) == passes)
+                });
+                let list: Vec<String> = matching.map(|(size, _)| size.to_string()).collect();
+                let list = if list.is_empty() {
+                    "no size that was tried".to_owned()
+                } else {
+                    list.join(", ")
+                };
+                rows.push(Row::text(label, format!("{} = {list}", dim.name)));
+            }
+        }
+        // An unrepeatable failure may not come again.
+        let shrunk = Some(self.attempt(Scenario { sizes: smallest, ..found }))
+            .filter(Attempt::fails)
+            .unwrap_or(attempt);
+        let mut outcome = self.outcome(shrunk, true);
+        outcome.report.rows.splice(1..1, rows);
+        outcome
+    }
+
+    fn outcome(&self, attempt: Attempt, is_one_of_many: bool) -> Outcome {
+        let Attempt { scenario, case, judgement, .. } = attempt;
+        let mut report = match &case {
+            Some(prepared) => diagnose::report(&self.trial(prepared), &judgement, &self.name),
+            None => diagnose::undiagnosed(&judgement, &self.name),
+        };
+        if is_one_of_many && !report.passed() {
+            let sizes = self
+                .test
+                .dims
+                .iter()
+                .zip(&scenario.sizes)
+                .map(|(dim, size)| format!("{} = {size}", dim.name));
+            let twist = match (scenario.twist, &case) {
+                (Twist::Stress(stress), Some((case, _))) => {
+                    Some(format!("stress family {}", stress.describe(case.inputs())))
+                }
+                (Twist::Layout(layout), _) => Some(format!("layout `{layout}`")),
+                _ => None,
+            };
+            let words: Vec<String> =
+                sizes.chain(twist).chain([format!("seed {}", scenario.seed)]).collect();
+            report.rows.insert(0, Row::text("case", words.join(", ")));
+        }
+        let left_out = self
+            .left_out
+            .iter()
+            .map(|(excuse, what)| Row::text("left out", format!("{}: {excuse}", what.join(", "))));
+        report.rows.extend(left_out);
+        Outcome { report, judgement, case, scenario, is_one_of_many }
+    }
+}

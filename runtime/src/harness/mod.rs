@@ -1,0 +1,184 @@
+//! One `#[test]`: what the macro hands over, and how the test ends.
+
+mod cases;
+mod explore;
+mod layouts;
+mod progress;
+mod scenario;
+mod sizes;
+mod stress;
+mod subject;
+
+pub use sizes::Dim;
+pub use subject::Subject;
+
+use crate::checks::Judgement;
+use crate::config::options::Options;
+use crate::env::env;
+use crate::report::files::{Evidence, Folder};
+use crate::report::{Body, Report, Row};
+use crate::{DType, Error, Expr, Graph, Rule, Verdict, diagnose};
+use explore::{Explorer, Outcome};
+use scenario::Scenario;
+use std::io::Write;
+
+/// Which of a graph function's tests this is.
+pub struct Identity {
+    /// The module that the test is in.
+    pub module: &'static str,
+    /// The test function's name.
+    pub variant: &'static str,
+    /// Its dtype.
+    pub dtype: DType,
+    /// Whether the user marked it `#[ignore]`.
+    pub is_ignored: bool,
+}
+
+/// Runs the graph function with these sizes for its `#[dim]` parameters.
+type GraphFunction<'a> = &'a dyn Fn(&Graph, &[usize]) -> Result<Vec<Expr>, Error>;
+
+/// One test, as `#[parity_test]` describes it.
+pub struct Test<'a> {
+    /// Which test it is.
+    pub identity: Identity,
+    /// The graph function's module.
+    pub module: &'static str,
+    /// Its package, if cargo built it.
+    pub package: Option<&'static str>,
+    /// The arguments that select its target and features.
+    pub cargo: &'static str,
+    /// The variant's options and the attribute's.
+    pub options: [Options; 2],
+    /// The `#[dim]` parameters.
+    pub dims: &'a [Dim],
+    /// The graph function.
+    pub graph: GraphFunction<'a>,
+    /// What is tested.
+    pub subject: Subject<'a>,
+}
+
+impl Test<'_> {
+    /// Runs the test, and panics if it fails.
+    #[track_caller]
+    pub fn run(self) {
+        let (name, dtype) = (self.name(), self.identity.dtype);
+        let rule = Rule::new(self.module, &self.options);
+        let first_seed = env()
+            .ok()
+            .and_then(|env| env.seed)
+            .or(rule.get(dtype, |options| options.seed))
+            .unwrap_or(0);
+        let mut outcome = Explorer::run(&self, &rule, first_seed).unwrap_or_else(|error| {
+            let judgement = Judgement::from(error);
+            let report = diagnose::undiagnosed(&judgement, &name);
+            Outcome {
+                report,
+                judgement,
+                case: None,
+                scenario: Scenario::plain(first_seed, vec![]),
+                is_one_of_many: false,
+            }
+        });
+
+        let expected = rule.nearest(dtype, |options| options.should_fail);
+        let is_ok = expected
+            .map_or(outcome.report.passed(), |(verdict, _)| outcome.report.fails_with(verdict));
+        if let Some((verdict, place)) = expected {
+            let how = if is_ok { "as expected" } else { "but a different verdict was expected" };
+            outcome.report.rows.insert(
+                0,
+                Row::text("expected", format!("{how}: `should_fail = {verdict}` ({place})")),
+            );
+        }
+        if !(is_ok && outcome.report.passed()) {
+            outcome.report.rows.push(Row::new("replay", Body::Unbroken(self.replay(&outcome))));
+        }
+        self.keep(&mut outcome, is_ok);
+        print(&outcome.report, is_ok);
+        match (is_ok, expected, outcome.report.verdict()) {
+            (true, ..) => {}
+            (_, Some((expected, _)), Verdict::Pass) => {
+                panic!("{name} passed, but should fail with `{expected}`")
+            }
+            (_, Some((expected, _)), found) => {
+                panic!("{name} should fail with `{expected}`, but its verdict is `{found}`")
+            }
+            _ => panic!("{name}: {}", outcome.report.headline.replace(char::is_control, " ")),
+        }
+    }
+
+    /// The crate's name, and the test's module below it.
+    fn split_module(&self) -> (&str, &str) {
+        self.identity.module.split_once("::").unwrap_or((self.identity.module, ""))
+    }
+
+    /// The name that libtest knows the test by.
+    fn name(&self) -> String {
+        format!("{}::{}", self.split_module().1, self.identity.variant)
+    }
+
+    /// The command that runs just the case that failed.
+    fn replay(&self, Outcome { scenario, is_one_of_many, .. }: &Outcome) -> String {
+        let words = [
+            Some(format!("PARITY_SEED={}", scenario.seed)),
+            is_one_of_many.then(|| format!("PARITY_CASE={}", scenario.spell(self.dims))),
+            Some("cargo test".to_owned()),
+            Some(self.cargo.to_owned()).filter(|arguments| !arguments.is_empty()),
+            self.subject
+                .feature
+                .filter(|_| !self.cargo.contains("cuda"))
+                .map(|feature| format!("--features tensor-parity/{feature}")),
+            Some(self.name().replace('#', "\\#")),
+            Some("-- --exact".to_owned()),
+            self.identity.is_ignored.then(|| "--include-ignored".to_owned()),
+        ];
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// Writes the files. Whether that works has no bearing on the verdict.
+    fn keep(&self, outcome: &mut Outcome, is_ok: bool) {
+        let Some(root) = env().ok().and_then(|env| env.output.as_deref()) else { return };
+        let target = self.split_module().0;
+        let folder = Folder::new(root, self.package.unwrap_or(target), target, &self.name());
+        folder.clear();
+        if !outcome.report.passed() {
+            let case = outcome
+                .case
+                .as_ref()
+                .map(|(case, inputs)| (&**case, inputs.as_ref().unwrap_or(case.inputs())));
+            let evidence = Evidence {
+                case,
+                judgement: &outcome.judgement,
+                seed: outcome.scenario.seed,
+                replay: &self.replay(outcome),
+            };
+            let row = match folder.save(&outcome.report, &evidence) {
+                Ok(page) => {
+                    let here = std::env::current_dir().unwrap_or_default();
+                    Row::new(
+                        "files",
+                        Body::Unbroken(
+                            page.strip_prefix(here).unwrap_or(&page).display().to_string(),
+                        ),
+                    )
+                }
+                Err(error) => Row::text(
+                    "files",
+                    format!("could not be written to {}: {error}", root.display()),
+                ),
+            };
+            outcome.report.rows.insert(outcome.report.rows.len() - 1, row);
+        }
+        _ = folder.record(&outcome.report, is_ok);
+    }
+}
+
+fn print(report: &Report, is_ok: bool) {
+    let text = report.render(env().is_ok_and(|env| env.has_color));
+    if is_ok && env().is_ok_and(|env| env.always_report) {
+        // libtest captures only the printing macros.
+        _ = std::io::stdout().write_all(format!("{text}\n").as_bytes());
+    } else {
+        println!("{text}");
+    }
+}

@@ -1,0 +1,45 @@
+//! What a slow test says while it runs.
+
+use std::io::{IsTerminal, Write, stderr};
+use std::sync::Once;
+use std::time::{Duration, Instant};
+
+/// A test that takes longer than this is slow.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+const HINT: &str = "
+tensor-parity: this test is slow because its references are built without optimisation.
+Add this to the Cargo.toml at the root of your workspace:
+
+[profile.dev.package]
+tensor-parity-kernels.opt-level = 3
+libm.opt-level = 3
+matrixmultiply.opt-level = 3
+
+";
+
+pub(super) struct Progress {
+    last_shown: Instant,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        Self { last_shown: Instant::now() }
+    }
+
+    /// Notes that `done` runs are over. It writes past libtest's capture, which would hold the words
+    /// back until they are of no use.
+    pub fn step(&mut self, name: &str, done: usize, what: &str) {
+        if self.last_shown.elapsed() < PATIENCE {
+            return;
+        }
+        self.last_shown = Instant::now();
+        static HINTED: Once = Once::new();
+        if !tensor_parity_kernels::IS_OPTIMISED {
+            HINTED.call_once(|| _ = stderr().write_all(HINT.as_bytes()));
+        }
+        if done > 1 && stderr().is_terminal() {
+            _ = stderr().write_all(format!("{name}: {done} runs done, at {what}\n").as_bytes());
+        }
+    }
+}

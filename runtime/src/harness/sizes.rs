@@ -1,0 +1,171 @@
+//! The sizes that `#[dim]` sweeps, and the search for the smallest that fail.
+
+use std::collections::BTreeSet;
+use std::ops::{Bound, RangeBounds};
+use tensor_parity_kernels::random::Stream;
+
+/// The most combinations that several dims are run at.
+const MAX_RUNS: usize = 128;
+/// While one dim is swept the others stay up to this size, so that runs stay small.
+const MODEST: usize = 65;
+
+/// A `#[dim]` parameter.
+pub struct Dim {
+    pub(super) name: &'static str,
+    /// In ascending order. Empty if the range is.
+    pub(super) sizes: Vec<usize>,
+}
+
+impl Dim {
+    /// The parameter of this name and range.
+    pub fn new(name: &'static str, range: impl RangeBounds<usize>) -> Self {
+        let end = |bound: Bound<&usize>| {
+            if let Bound::Included(&end) | Bound::Excluded(&end) = bound { end } else { 0 }
+        };
+        let (low, high) = (end(range.start_bound()), end(range.end_bound()));
+        // Vectors and tiles are powers of two, or three times one.
+        let widths = (3..40).map(|power| 1usize << power).chain([12, 24, 48, 96, 192, 384, 768]);
+        let near = widths
+            .chain([low, high, high.saturating_sub(1)])
+            .flat_map(|width| [width.saturating_sub(1), width, width.saturating_add(1)]);
+        let sizes: BTreeSet<usize> =
+            (0..8).chain(near).filter(|size| range.contains(size)).collect();
+        Self { name, sizes: sizes.into_iter().collect() }
+    }
+}
+
+/// The combinations to run, smallest first. Each size of each dim is in one at least.
+pub(super) fn combinations(dims: &[Dim]) -> Vec<Vec<usize>> {
+    let count = dims.iter().fold(1usize, |count, dim| count.saturating_mul(dim.sizes.len()));
+    let mut runs: Vec<Vec<usize>> = if count <= MAX_RUNS || dims.len() == 1 {
+        let lens: Vec<usize> = dims.iter().map(|dim| dim.sizes.len()).collect();
+        let run = |flat| {
+            tensor_parity_kernels::shape::unravel(flat, &lens)
+                .into_iter()
+                .zip(dims)
+                .map(|(at, dim)| dim.sizes[at])
+                .collect()
+        };
+        (0..count).map(run).collect()
+    } else {
+        sample(dims)
+    };
+    runs.sort_by_key(|sizes| (volume(sizes), sizes.clone()));
+    runs.dedup();
+    runs
+}
+
+fn volume(sizes: &[usize]) -> usize {
+    sizes.iter().fold(1, |volume, &size| volume.saturating_mul(size.max(1)))
+}
+
+/// The corners, each dim's sizes beside modest others, and then all growing together.
+fn sample(dims: &[Dim]) -> Vec<Vec<usize>> {
+    let mut random = Stream::new(0, "sizes");
+    let ends = |last: bool| {
+        dims.iter().map(|dim| dim.sizes[if last { dim.sizes.len() - 1 } else { 0 }]).collect()
+    };
+    let mut runs: Vec<Vec<usize>> = vec![ends(false), ends(true)];
+    for (at, dim) in dims.iter().enumerate() {
+        for &size in &dim.sizes {
+            let is_covered =
+                size <= MODEST && runs[2..].iter().filter(|run| run[at] == size).count() >= 2;
+            let mut modest = |other: &Dim| {
+                other.sizes
+                    [random.below(other.sizes.partition_point(|&size| size <= MODEST).max(1))]
+            };
+            let mut run: Vec<usize> = dims.iter().map(&mut modest).collect();
+            run[at] = size;
+            runs.extend((!is_covered).then_some(run));
+        }
+    }
+    let nearest = |dim: &Dim, size: usize| {
+        dim.sizes[dim.sizes.partition_point(|&other| other <= size).max(1) - 1]
+    };
+    let together = [1, 2, 3, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257]
+        .map(|size| dims.iter().map(|dim| nearest(dim, size)).collect());
+    runs.into_iter().chain(together).collect()
+}
+
+/// The combinations that stress and layouts run at: a small ragged one, a round one, and a long one.
+pub(super) fn representatives(dims: &[Dim]) -> Vec<Vec<usize>> {
+    let longest = if dims.len() == 1 { 1 << 14 } else { 129 };
+    let pick = |limit: usize, is_wanted: fn(usize) -> bool| -> Vec<usize> {
+        let of_dim = |dim: &Dim| {
+            let below = &dim.sizes[..dim.sizes.partition_point(|&size| size <= limit).max(1)];
+            below.iter().copied().rfind(|&size| is_wanted(size)).unwrap_or(below[below.len() - 1])
+        };
+        dims.iter().map(of_dim).collect()
+    };
+    let mut runs = vec![
+        pick(33, |size| size % 2 == 1),
+        pick(64, usize::is_power_of_two),
+        pick(longest, |_| true),
+    ];
+    runs.dedup();
+    runs
+}
+
+/// The smallest sizes that fail, one dim after another, starting from some that do.
+pub(super) fn shrink(
+    dims: &[Dim],
+    mut sizes: Vec<usize>,
+    fails: &mut dyn FnMut(&[usize]) -> bool,
+) -> Vec<usize> {
+    loop {
+        let before = sizes.clone();
+        for (at, dim) in dims.iter().enumerate() {
+            let mut fails_at =
+                |size: usize| fails(&[&sizes[..at], &[size], &sizes[at + 1..]].concat());
+            let mut high = dim
+                .sizes
+                .iter()
+                .copied()
+                .take_while(|&size| size < sizes[at])
+                .find(|&size| fails_at(size))
+                .unwrap_or(sizes[at]);
+            // The boundary may lie between two of the swept sizes.
+            let mut low = dim.sizes.iter().copied().rfind(|&size| size < high).unwrap_or(high);
+            while high - low > 1 {
+                let middle = if high - low <= 16 { low + 1 } else { low.midpoint(high) };
+                if fails_at(middle) { high = middle } else { low = middle }
+            }
+            sizes[at] = high;
+        }
+        if sizes == before || dims.len() == 1 {
+            return sizes;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sweep_has_the_ends_and_the_neighbours_of_tile_widths() {
+        assert_eq!(
+            Dim::new("n", 5..40).sizes,
+            [5, 6, 7, 8, 9, 11, 12, 13, 15, 16, 17, 23, 24, 25, 31, 32, 33, 38, 39]
+        );
+    }
+
+    #[test]
+    fn several_dims_cover_every_size_in_a_bounded_number_of_runs() {
+        let dims = ["m", "k", "n"].map(|name| Dim::new(name, 1..=1025));
+        let runs = combinations(&dims);
+        assert!(runs.len() <= dims.iter().map(|dim| dim.sizes.len()).sum::<usize>() + 17);
+        for (at, dim) in dims.iter().enumerate() {
+            assert!(dim.sizes.iter().all(|&size| runs.iter().any(|run| run[at] == size)));
+        }
+    }
+
+    #[test]
+    fn shrinking_finds_a_boundary_between_swept_sizes() {
+        let dims = [Dim::new("m", 1..=64), Dim::new("n", 1..=4097)];
+        assert_eq!(
+            shrink(&dims, vec![33, 2049], &mut |sizes| sizes[0] > 2 && sizes[1] > 1500),
+            [3, 1501]
+        );
+    }
+}

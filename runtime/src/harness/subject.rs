@@ -1,0 +1,55 @@
+//! What a test runs.
+
+use crate::backend::{Backend, CudaKernel, Kernel};
+use crate::{CudaLaunch, Eager, Fused, Inputs, KernelOutputs};
+use tensor_parity_kernels::fuse::Passes;
+
+type Make<'a> = Box<dyn Fn(Passes) -> Box<dyn Backend + 'a> + 'a>;
+
+/// Makes a test's backend. That is left until the test runs, so that a panic in it is reported.
+pub struct Subject<'a> {
+    pub(super) make: Make<'a>,
+    /// The feature of this crate that the test needs.
+    pub(super) feature: Option<&'static str>,
+}
+
+#[allow(missing_docs, reason = "one for each kind of test")]
+impl<'a> Subject<'a> {
+    fn new<B: Backend + 'a>(
+        feature: Option<&'static str>,
+        make: impl Fn(Passes) -> B + 'a,
+    ) -> Self {
+        Self { make: Box::new(move |passes| Box::new(make(passes))), feature }
+    }
+
+    pub fn eager() -> Self {
+        Self::new(None, |_| Eager)
+    }
+
+    pub fn fused_cpu() -> Self {
+        Self::new(None, |passes| Fused::cpu().with_passes(passes))
+    }
+
+    pub fn fused_gpu() -> Self {
+        Self::new(Some("cuda"), |passes| Fused::gpu().with_passes(passes))
+    }
+
+    pub fn fused_gpu_emulated() -> Self {
+        Self::new(Some("cuda-emulator"), |passes| Fused::gpu_emulated().with_passes(passes))
+    }
+
+    pub fn kernel<O: KernelOutputs + 'a>(function: fn(&Inputs) -> O) -> Self {
+        Self::new(None, move |_| Kernel(function))
+    }
+
+    pub fn cuda_kernel(launch: fn(&Inputs) -> CudaLaunch, is_emulated: bool) -> Self {
+        Self::new(Some(if is_emulated { "cuda-emulator" } else { "cuda" }), move |_| CudaKernel {
+            launch,
+            is_emulated,
+        })
+    }
+
+    pub fn backend<B: Backend + 'a>(make: impl Fn() -> B + 'a) -> Self {
+        Self::new(None, move |_| make())
+    }
+}

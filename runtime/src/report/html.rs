@@ -1,0 +1,190 @@
+//! A failure as one page that needs no other file and runs no script.
+
+use super::number::{counted, label, line};
+use super::picture::{BINS, Picture, bin};
+use super::{Body, Report};
+use crate::Verdict;
+use tensor_parity_kernels::graph::Program;
+
+/// Beyond this many operations the graph is cut short.
+const MAX_NODES: usize = 400;
+
+/// Text that is safe between tags and in a quoted attribute, on one line.
+pub(super) fn escape(text: &str) -> String {
+    let safe = |c: char| {
+        if "<>&\"'".contains(c) || c.is_control() {
+            format!("&#{};", u32::from(c))
+        } else {
+            c.to_string()
+        }
+    };
+    text.chars().map(safe).collect()
+}
+
+/// A page up to its content.
+pub(super) fn head(title: &str) -> String {
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <title>{0}</title>\n<style>\n{1}</style>\n<h1>{0}</h1>\n",
+        escape(title),
+        include_str!("page.css")
+    )
+}
+
+pub(super) fn tone(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "good",
+        Verdict::Rounding | Verdict::Inconclusive => "mild",
+        _ => "bad",
+    }
+}
+
+pub(super) fn page(
+    report: &Report,
+    program: Option<&Program>,
+    groups: &[Vec<usize>],
+    files: &[String],
+) -> String {
+    let mut page = head(&report.name);
+    page += &format!(
+        "<p class=\"headline {}\">{}</p>\n<dl>\n",
+        tone(report.verdict()),
+        prose(&report.headline)
+    );
+    for row in &report.rows {
+        let body = match &row.body {
+            Body::Text(text) => prose(text),
+            Body::Table(cells) => table(cells),
+            Body::Verbatim(text) | Body::Unbroken(text) => format!("<pre>{}</pre>", escape(text)),
+            Body::Map(_) => continue,
+        };
+        page += &format!("<dt>{}</dt><dd>{body}</dd>\n", escape(&row.label));
+    }
+    page += "</dl>\n";
+    page.extend(report.pictures.iter().map(figures));
+    page.extend(program.map(|program| graph(program, groups)));
+    let link = |file: &String| format!("<a href=\"./{0}\">{0}</a>", escape(file));
+    page + &format!(
+        "<h2>Files</h2>\n<p>{}</p>\n</html>\n",
+        files.iter().map(link).collect::<Vec<_>>().join(", ")
+    )
+}
+
+/// Text in which backticks mark code.
+fn prose(text: &str) -> String {
+    let piece = |(at, piece): (usize, &str)| {
+        if at % 2 == 1 { format!("<code>{}</code>", escape(piece)) } else { escape(piece) }
+    };
+    text.split('`').enumerate().map(piece).collect()
+}
+
+fn table_row(cells: &[String], tag: &str) -> String {
+    format!(
+        "<tr>{}</tr>",
+        cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect::<String>()
+    )
+}
+
+fn table(cells: &[Vec<String>]) -> String {
+    let rows =
+        cells.iter().enumerate().map(|(at, row)| table_row(row, if at == 0 { "th" } else { "td" }));
+    format!("<table>{}</table>", rows.collect::<String>())
+}
+
+fn figures(picture: &Picture) -> String {
+    let grid = picture.grid(64, 256);
+    let mut cells = String::new();
+    for (y, row) in grid.iter().enumerate() {
+        let mut x = 0;
+        for run in row.chunk_by(|&a, &b| bin(a) == bin(b)) {
+            cells += &format!(
+                "<rect class=\"b{}\" x=\"{x}\" y=\"{y}\" width=\"{}\" height=\"1\"/>",
+                bin(run[0]),
+                run.len()
+            );
+            x += run.len();
+        }
+    }
+    let counts = picture.histogram();
+    let most = counts.iter().copied().max().unwrap_or(0) as f64;
+    let bar = |(at, count): (usize, &usize)| {
+        let range = match at {
+            0 => "no error".to_owned(),
+            _ if BINS[at].is_infinite() => "more, or a wrong Inf or NaN".to_owned(),
+            _ => format!("up to {}", BINS[at]),
+        };
+        let width = 100.0 * (*count as f64).ln_1p() / most.ln_1p();
+        format!(
+            "<tr><td>{range}</td><td>{count}</td><td><div class=\"bar b{at}\" style=\"width:{width:.1}%\"></div></td></tr>"
+        )
+    };
+    format!(
+        "<h2>Errors of {title}</h2>\n<figure><svg class=\"map\" role=\"img\" aria-label=\"heat map\" viewBox=\"0 0 {width} {height}\" \
+         height=\"{pixels}\" preserveAspectRatio=\"none\">{cells}</svg>\n\
+         <figcaption>Heat map of {rows} by {columns}, with the last axis across. A cell shows its worst element, in the \
+         colours below: blue is within what is allowed, and orange to red is outside.</figcaption></figure>\n\
+         <figure><table class=\"bins\">{bars}</table>\n\
+         <figcaption>Histogram of each error over what is allowed. The bars are on a logarithmic scale.</figcaption></figure>\n",
+        title = prose(&picture.title),
+        width = grid.first().map_or(0, Vec::len),
+        height = grid.len(),
+        pixels = (grid.len() * 24).min(320),
+        rows = counted(picture.rows, "row"),
+        columns = counted(picture.columns, "column"),
+        bars = counts.iter().enumerate().map(bar).collect::<String>(),
+    )
+}
+
+/// The operations, in a box for each fused kernel.
+fn graph(program: &Program, groups: &[Vec<usize>]) -> String {
+    let listing = |ids: &[usize]| {
+        let row = |&id: &usize| {
+            let node = &program.nodes()[id];
+            let operands: Vec<String> =
+                node.operands().iter().map(|operand| format!("%{operand}")).collect();
+            let output = program
+                .outputs()
+                .iter()
+                .position(|&output| output == id)
+                .map(|at| format!("output {at}"));
+            let call = format!("{} {}", label(node), operands.join(", "));
+            table_row(
+                &[
+                    format!("%{id}"),
+                    call,
+                    format!("{} {:?}", node.dtype(), node.shape()),
+                    line(node),
+                    output.unwrap_or_default(),
+                ],
+                "td",
+            )
+        };
+        format!(
+            "<table>{}</table>",
+            ids.iter().filter(|&&id| id < MAX_NODES).map(row).collect::<String>()
+        )
+    };
+    let outside: Vec<usize> = (0..program.nodes().len().min(MAX_NODES))
+        .filter(|id| !groups.iter().any(|group| group.contains(id)))
+        .collect();
+    let mut text = format!("<h2>Graph</h2>\n{}\n", listing(&outside));
+    for (at, group) in
+        groups.iter().enumerate().filter(|(_, group)| group.iter().any(|&id| id < MAX_NODES))
+    {
+        text += &format!(
+            "<div class=\"kernel\"><span class=\"note\">kernel {} of {}</span>{}</div>\n",
+            at + 1,
+            groups.len(),
+            listing(group)
+        );
+    }
+    if program.nodes().len() > MAX_NODES {
+        text += &format!(
+            "<p class=\"note\">These are the first {MAX_NODES} of {} operations.</p>\n",
+            program.nodes().len()
+        );
+    }
+    text
+}

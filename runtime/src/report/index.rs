@@ -1,0 +1,67 @@
+//! `index.html`: the latest result of every test.
+//!
+//! The page is its own record, with a line for each test. Tests may be processes of their own, so
+//! each replaces its line under a lock, and failures go to the top.
+
+use super::Report;
+use super::html::{escape, head, tone};
+use super::number::short;
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+const ROW: &str = "<tr id=\"";
+
+/// Records a test's result. `folder` is the test's own, below `root`.
+pub(super) fn record(root: &Path, folder: &str, report: &Report, is_ok: bool) -> io::Result<()> {
+    let (key, name) = (format!("{ROW}{}\"", escape(folder)), escape(&report.name));
+    let (place, _) = folder.rsplit_once('/').unwrap_or_default();
+    let test = if report.passed() {
+        name
+    } else {
+        format!("<a href=\"./{}/report.html\">{name}</a>", escape(folder))
+    };
+    let result = match (is_ok, report.passed()) {
+        (true, true) => "pass".to_owned(),
+        (true, false) => format!("{}, as expected", report.verdict()),
+        (false, true) => "passed, but should fail".to_owned(),
+        (false, false) => report.verdict().to_string(),
+    };
+    let headroom = report
+        .headroom
+        .map(|x| if x.is_finite() { format!("{}x", short(x)) } else { "no error".to_owned() });
+    let tone = if is_ok {
+        "good"
+    } else if report.passed() {
+        "bad"
+    } else {
+        tone(report.verdict())
+    };
+    let line = format!(
+        "{key}{}><td>{}</td><td>{test}</td><td class=\"{tone}\">{result}</td><td>{}</td></tr>",
+        if is_ok { "" } else { " data-failed" },
+        escape(place),
+        headroom.unwrap_or_default()
+    );
+
+    fs::create_dir_all(root)?;
+    let lock = File::create(root.join(".lock"))?;
+    lock.lock()?;
+    let (path, draft) = (root.join("index.html"), root.join(".index.html"));
+    let earlier = fs::read_to_string(&path).unwrap_or_default();
+    let mut rows: Vec<&str> =
+        earlier.lines().filter(|row| row.starts_with(ROW) && !row.starts_with(&key)).collect();
+    let failed = rows.partition_point(|row| row.contains("\" data-failed>"));
+    let (start, peers) = if is_ok { (failed, &rows[failed..]) } else { (0, &rows[..failed]) };
+    rows.insert(start + peers.partition_point(|row| *row < line.as_str()), &line);
+    let page = format!(
+        "{}<p class=\"note\">The latest result of {} tests, of which {} failed. Headroom is the factor by which the errors \
+         could grow and still pass.</p>\n<table><tr><th>target</th><th>test</th><th>result</th><th>headroom</th></tr>\n{}\n</table>\n</html>\n",
+        head("Parity tests"),
+        rows.len(),
+        failed + usize::from(!is_ok),
+        rows.join("\n")
+    );
+    fs::write(&draft, page)?;
+    fs::rename(draft, path)
+}

@@ -1,0 +1,138 @@
+//! What a test has to say, and the forms that it is written in.
+
+pub(crate) mod files;
+mod html;
+mod index;
+pub(crate) mod number;
+pub(crate) mod picture;
+mod text;
+
+use crate::Verdict;
+use picture::Picture;
+use std::fmt;
+
+/// The verdict on one variant of one case, with its evidence. `Display` gives the full text.
+#[derive(Clone)]
+#[must_use = "a report does not fail a test by itself; assert that it `passed()`"]
+pub struct Report {
+    pub(crate) name: String,
+    /// The verdict of each finding, the weightiest first. None on a pass.
+    pub(crate) verdicts: Vec<Verdict>,
+    pub(crate) headline: String,
+    pub(crate) rows: Vec<Row>,
+    pub(crate) headroom: Option<f64>,
+    pub(crate) kernels: Option<usize>,
+    pub(crate) pictures: Vec<Picture>,
+}
+
+/// A labelled piece of a report. One with no label continues the piece before it.
+#[derive(Clone)]
+pub(crate) struct Row {
+    pub label: String,
+    pub body: Body,
+}
+
+#[derive(Clone)]
+pub(crate) enum Body {
+    /// Prose, which is wrapped.
+    Text(String),
+    /// Cells, with the headings first.
+    Table(Vec<Vec<String>>),
+    /// Lines of someone else's text, which are only broken if they must be.
+    Verbatim(String),
+    /// A command or a path, which has to stay whole to be copied.
+    Unbroken(String),
+    /// The small map of the terminal report.
+    Map(Vec<String>),
+}
+
+impl Row {
+    pub fn new(label: &str, body: Body) -> Self {
+        Self { label: label.to_owned(), body }
+    }
+
+    pub fn text(label: &str, text: impl Into<String>) -> Self {
+        Self::new(label, Body::Text(text.into()))
+    }
+
+    pub fn verbatim(label: &str, text: &str) -> Self {
+        Self::new(label, Body::Verbatim(text.to_owned()))
+    }
+
+    pub fn table(
+        label: &str,
+        headings: &[&str],
+        cells: impl IntoIterator<Item = Vec<String>>,
+    ) -> Self {
+        let headings = headings.iter().map(|&heading| heading.to_owned()).collect();
+        Self::new(label, Body::Table([headings].into_iter().chain(cells).collect()))
+    }
+}
+
+impl Report {
+    pub(crate) fn new(
+        name: &str,
+        verdicts: Vec<Verdict>,
+        headline: String,
+        rows: Vec<Row>,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            verdicts,
+            headline,
+            rows,
+            headroom: None,
+            kernels: None,
+            pictures: vec![],
+        }
+    }
+
+    /// Whether every check passed.
+    pub fn passed(&self) -> bool {
+        self.verdicts.is_empty()
+    }
+
+    /// The weightiest thing that was found.
+    pub fn verdict(&self) -> Verdict {
+        self.verdicts.first().copied().unwrap_or(Verdict::Pass)
+    }
+
+    /// By what factor the errors could grow and still pass: below 1 if they are too large, and
+    /// infinite if there are none. `None` if there was no result to measure.
+    pub fn headroom(&self) -> Option<f64> {
+        self.headroom
+    }
+
+    /// How many kernels a fused variant ran.
+    pub fn kernels(&self) -> Option<usize> {
+        self.kernels
+    }
+
+    /// Whether this is the failure that `should_fail` asks for. A real fault counts beside other
+    /// real faults. `rounding` and `inconclusive` say that nothing worse was found, and a run that
+    /// broke down says nothing.
+    pub(crate) fn fails_with(&self, expected: Verdict) -> bool {
+        match (self.verdict(), expected) {
+            (Verdict::Error, _) => false,
+            (_, Verdict::Rounding | Verdict::Inconclusive) => self.verdict() == expected,
+            _ => self.verdicts.contains(&expected),
+        }
+    }
+
+    /// The text for a terminal.
+    pub(crate) fn render(&self, has_color: bool) -> String {
+        text::render(self, has_color)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(false))
+    }
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

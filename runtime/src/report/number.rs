@@ -1,0 +1,89 @@
+//! Numbers, positions and operations as reports spell them.
+
+use tensor_parity_kernels::graph::Node;
+use tensor_parity_kernels::{DType, shape};
+
+/// `x` to this many significant digits, without trailing zeros. Only very large and small numbers
+/// get an exponent.
+fn significant(x: f64, digits: usize) -> String {
+    if !x.is_finite() {
+        return x.to_string().replace("inf", "Inf");
+    }
+    let rounded: f64 = format!("{x:.*e}", digits - 1).parse().unwrap_or(x);
+    if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) {
+        format!("{rounded}")
+    } else {
+        format!("{rounded:e}")
+    }
+}
+
+/// A size or a tolerance, to three digits. Whole numbers below a million keep all of theirs.
+pub(crate) fn short(x: f64) -> String {
+    significant(x, if x.fract() == 0.0 && x.abs() < 1e6 { 6 } else { 3 })
+}
+
+/// The smallest number of two digits that is not below `x`.
+pub(crate) fn at_least(x: f64) -> String {
+    let mut candidates = (0..).map(|step| significant(x * (1.0 + 0.005 * f64::from(step)), 2));
+    candidates
+        .find(|text| text.parse().map_or(true, |rounded: f64| rounded >= x || x.is_nan()))
+        .unwrap_or_default()
+}
+
+/// An element, with enough digits to tell it from its neighbours in `dtype`.
+pub(crate) fn value(x: f64, dtype: DType) -> String {
+    match dtype {
+        DType::Bool => (x != 0.0).to_string(),
+        DType::I64 => x.to_string(),
+        DType::BF16 => significant(x, 4),
+        DType::F16 => significant(x, 5),
+        DType::F32 => significant(x, 9),
+        _ => significant(x, 17),
+    }
+}
+
+/// "1 kernel", "2 kernels".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The coordinates of a row-major position.
+pub(crate) fn index(flat: usize, shape: &[usize]) -> String {
+    format!("{:?}", shape::unravel(flat, shape))
+}
+
+/// A node's line of the graph function.
+pub(crate) fn line(node: &Node) -> String {
+    format!("{}:{}", node.location().file(), node.location().line())
+}
+
+/// A node's operation, and its name if it has one.
+pub(crate) fn label(node: &Node) -> String {
+    node.name().map_or(node.op().name().to_owned(), |name| format!("{} {name}", node.op().name()))
+}
+
+/// A node for use in a sentence.
+pub(crate) fn operation(node: &Node) -> String {
+    let name = node.name().map(|name| format!(" `{name}`")).unwrap_or_default();
+    format!("`{}`{name} ({})", node.op().name(), line(node))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_short() {
+        let written =
+            [0.015625, 1.3e-6, 65504.0, 1234.56, -0.0, f64::NEG_INFINITY, f64::NAN].map(short);
+        assert_eq!(written, ["0.0156", "1.3e-6", "65504", "1230", "-0", "-Inf", "NaN"]);
+    }
+
+    #[test]
+    fn a_suggested_tolerance_is_rounded_up() {
+        assert_eq!(
+            [0.015625, 2.5e-3, 9.91e-7, 0.0].map(at_least),
+            ["0.016", "0.0025", "1e-6", "0"]
+        );
+    }
+}

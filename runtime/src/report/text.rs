@@ -1,0 +1,124 @@
+//! A report as text of 100 columns.
+
+use super::{Body, Report};
+use crate::Verdict;
+
+const WIDTH: usize = 100;
+/// The column that a row's body starts in.
+const MARGIN: usize = 12;
+
+pub(super) fn render(report: &Report, has_color: bool) -> String {
+    let paint = |code: &str, text: &str| {
+        if has_color { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
+    };
+    let title = printable(&format!("{}: {}", report.name, report.headline));
+    let mut lines = match report.verdict() {
+        Verdict::Pass => vec![paint("32", &title)],
+        verdict => {
+            let color = if verdict <= Verdict::Inconclusive { "1;33" } else { "1;31" };
+            let indented = |(at, line): (usize, String)| {
+                paint(color, &format!("{}{line}", if at == 0 { "" } else { "    " }))
+            };
+            wrap(&title, WIDTH, WIDTH - 4).into_iter().enumerate().map(indented).collect()
+        }
+    };
+    for row in &report.rows {
+        let width = WIDTH - MARGIN;
+        let body = match &row.body {
+            Body::Text(text) => wrap(&printable(text), width, width),
+            Body::Table(cells) => table(cells, width),
+            Body::Verbatim(text) => text
+                .lines()
+                .map(printable)
+                .flat_map(
+                    |line| if len(&line) > width { wrap(&line, width, width) } else { vec![line] },
+                )
+                .collect(),
+            Body::Unbroken(text) => vec![printable(text)],
+            Body::Map(lines) => lines.clone(),
+        };
+        for (at, line) in body.iter().enumerate() {
+            let label = if at == 0 { &row.label } else { "" };
+            let gap = " ".repeat((MARGIN - 2).saturating_sub(label.len()).max(1));
+            lines.push(
+                format!(
+                    "  {}{gap}{line}",
+                    if label.is_empty() { String::new() } else { paint("1", label) }
+                )
+                .trim_end()
+                .to_owned(),
+            );
+        }
+    }
+    lines.join("\n")
+}
+
+fn len(text: &str) -> usize {
+    text.chars().count()
+}
+
+/// Names and messages come from users, and must not steer the terminal.
+fn printable(text: &str) -> String {
+    let safe = |c: char| match c {
+        '\t' => "    ".to_owned(),
+        _ if c.is_control() => c.escape_default().to_string(),
+        _ => c.to_string(),
+    };
+    text.chars().map(safe).collect()
+}
+
+/// Breaks lines between words, but not inside brackets or backticks if that can be helped.
+fn wrap(text: &str, first_width: usize, width: usize) -> Vec<String> {
+    let mut pieces: Vec<String> = vec![];
+    for word in text.split(' ') {
+        let is_open = |piece: &str| {
+            piece.matches('[').count() > piece.matches(']').count()
+                || piece.matches('`').count() % 2 == 1
+        };
+        match pieces.last_mut() {
+            Some(last) if is_open(last) && len(last) + len(word) < width / 2 => {
+                *last += &format!(" {word}")
+            }
+            _ => {
+                pieces.extend(word.chars().collect::<Vec<_>>().chunks(width).map(String::from_iter))
+            }
+        }
+    }
+    let mut lines: Vec<String> = vec![];
+    for piece in pieces {
+        let limit = if lines.len() == 1 { first_width } else { width };
+        match lines.last_mut() {
+            Some(line) if len(line) + 1 + len(&piece) <= limit => *line += &format!(" {piece}"),
+            _ => lines.push(piece),
+        }
+    }
+    lines
+}
+
+/// Aligned columns. Those that do not fit go into a further table, beside the first column again.
+fn table(cells: &[Vec<String>], width: usize) -> Vec<String> {
+    let shorten = |cell: &String| match printable(cell) {
+        long if len(&long) > width / 2 - 1 => {
+            format!("..{}", long.chars().skip(len(&long) + 3 - width / 2).collect::<String>())
+        }
+        cell => cell,
+    };
+    let cells: Vec<Vec<String>> =
+        cells.iter().map(|row| row.iter().map(shorten).collect()).collect();
+    let widths: Vec<usize> = (0..cells[0].len())
+        .map(|at| cells.iter().map(|row| len(&row[at]) + 2).max().unwrap_or(0))
+        .collect();
+    let mut parts = vec![vec![0]];
+    for at in 1..widths.len() {
+        let part = parts.last_mut().expect("there is one");
+        if part.iter().map(|&column| widths[column]).sum::<usize>() + widths[at] <= width + 2 {
+            part.push(at);
+        } else {
+            parts.push(vec![0, at]);
+        }
+    }
+    let line = |row: &Vec<String>, part: &[usize]| {
+        part.iter().map(|&at| format!("{:1$}", row[at], widths[at])).collect()
+    };
+    parts.iter().flat_map(|part| cells.iter().map(|row| line(row, part))).collect()
+}

@@ -1,0 +1,268 @@
+//! Elementwise operations, and the promotion of their operands.
+
+use super::Expr;
+use std::ops::{Add, Div, Mul, Neg, Sub};
+use tensor_parity_kernels::float::{self, MAX_INTEGER};
+use tensor_parity_kernels::graph::{Binary, Compare, Op, Unary};
+use tensor_parity_kernels::{DType, dtype, shape};
+
+/// An [`Expr`] or an `f64`.
+#[derive(Clone, Copy, Debug)]
+pub struct Operand(Kind);
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Tensor(Expr),
+    Scalar(f64),
+}
+
+impl From<Expr> for Operand {
+    fn from(tensor: Expr) -> Self {
+        Self(Kind::Tensor(tensor))
+    }
+}
+
+impl From<f64> for Operand {
+    fn from(scalar: f64) -> Self {
+        Self(Kind::Scalar(scalar))
+    }
+}
+
+macro_rules! unary {
+    ($($method:ident $function:ident $doc:literal)*) => {$(
+        #[doc = $doc]
+        #[track_caller]
+        pub fn $method(self) -> Self {
+            self.unary(Unary::$function)
+        }
+    )*};
+}
+
+macro_rules! comparisons {
+    ($($method:ident $relation:ident $doc:literal)*) => {$(
+        #[doc = concat!("The mask of `self ", $doc, " other`. A scalar is first rounded to the dtype.")]
+        #[track_caller]
+        pub fn $method(self, other: impl Into<Operand>) -> Self {
+            self.compare(Compare::$relation, other.into())
+        }
+    )*};
+}
+
+#[allow(clippy::should_implement_trait, reason = "`eq` gives a mask, as in PyTorch")]
+impl Expr {
+    unary! {
+        abs Abs "`|x|`"
+        sqr Sqr "`x * x`"
+        sqrt Sqrt "The square root."
+        rsqrt Rsqrt "`1 / sqrt(x)`"
+        recip Recip "`1 / x`"
+        exp Exp "`e^x`"
+        log Log "The natural logarithm."
+        sin Sin "The sine."
+        cos Cos "The cosine."
+        tanh Tanh "The hyperbolic tangent."
+        erf Erf "The error function."
+        sigmoid Sigmoid "`1 / (1 + exp(-x))`"
+        relu Relu "`max(x, 0)`. NaN stays NaN."
+        silu Silu "`x * sigmoid(x)`"
+        gelu Gelu "GELU in its exact form, with `erf`."
+        gelu_tanh GeluTanh "GELU in its `tanh` approximation."
+        floor Floor "Rounds down."
+        ceil Ceil "Rounds up."
+        round Round "Rounds to the nearest integer, and halves to the even one."
+    }
+
+    comparisons! { eq Eq "==" ne Ne "!=" lt Lt "<" le Le "<=" gt Gt ">" ge Ge ">=" }
+
+    /// The larger of each pair, or NaN if either is.
+    #[track_caller]
+    pub fn maximum(self, other: impl Into<Operand>) -> Self {
+        self.binary(Binary::Maximum, [self.into(), other.into()])
+    }
+
+    /// The smaller of each pair, or NaN if either is.
+    #[track_caller]
+    pub fn minimum(self, other: impl Into<Operand>) -> Self {
+        self.binary(Binary::Minimum, [self.into(), other.into()])
+    }
+
+    /// Each element to a power.
+    #[track_caller]
+    pub fn powf(self, exponent: impl Into<Operand>) -> Self {
+        self.binary(Binary::Pow, [self.into(), exponent.into()])
+    }
+
+    /// `self.maximum(low).minimum(high)`
+    #[track_caller]
+    pub fn clamp(self, low: impl Into<Operand>, high: impl Into<Operand>) -> Self {
+        self.maximum(low).minimum(high)
+    }
+
+    /// `a` where this mask is set, and `b` elsewhere.
+    #[track_caller]
+    pub fn where_cond(self, a: impl Into<Operand>, b: impl Into<Operand>) -> Self {
+        assert!(
+            self.dtype() == DType::Bool,
+            "where_cond: the mask is {}, not bool; `ne(0.0)` makes one",
+            self.dtype()
+        );
+        let operands = [a.into(), b.into()];
+        let dtype = self.common_dtype(operands);
+        let operands = [self, self.rounded(operands[0], dtype), self.rounded(operands[1], dtype)];
+        self.push(Op::Where, &operands, broadcast("where_cond", &operands), dtype)
+    }
+
+    /// The elements converted to `dtype`. Floats round to nearest and may overflow, in exact too.
+    /// Integers truncate, and masks test for zero.
+    #[track_caller]
+    pub fn to_dtype(self, dtype: DType) -> Self {
+        if self.dtype() == dtype { self } else { self.push(Op::Cast, &[self], self.shape(), dtype) }
+    }
+
+    /// The tensor itself if it holds floats, and else in the test's dtype.
+    #[track_caller]
+    pub(super) fn to_float(self) -> Self {
+        if self.dtype().is_float() { self } else { self.to_dtype(self.default_float()) }
+    }
+
+    /// The tensor itself, unless it is a mask, which becomes integers.
+    #[track_caller]
+    pub(super) fn to_number(self) -> Self {
+        if self.dtype() == DType::Bool { self.to_dtype(DType::I64) } else { self }
+    }
+
+    #[track_caller]
+    fn unary(self, function: Unary) -> Self {
+        let x = match function {
+            Unary::Floor | Unary::Ceil | Unary::Round if !self.dtype().is_float() => return self,
+            Unary::Neg | Unary::Abs | Unary::Sqr | Unary::Relu => self.to_number(),
+            _ => self.to_float(),
+        };
+        x.apply(Op::Unary(function), &[], x.shape())
+    }
+
+    #[track_caller]
+    fn binary(self, function: Binary, operands: [Operand; 2]) -> Self {
+        let (function, dtype) = match (function, self.common_dtype(operands)) {
+            (Binary::Div | Binary::Pow, dtype) if !dtype.is_float() => {
+                (function, self.default_float())
+            }
+            (Binary::Add, DType::Bool) => (Binary::Maximum, DType::Bool),
+            (Binary::Mul, DType::Bool) => (Binary::Minimum, DType::Bool),
+            (Binary::Sub, DType::Bool) => (function, DType::I64),
+            other => other,
+        };
+        let operands = match function {
+            Binary::Maximum | Binary::Minimum => {
+                [self.rounded(operands[0], dtype), self.rounded(operands[1], dtype)]
+            }
+            _ => [self.tensor(operands[0], dtype), self.tensor(operands[1], dtype)],
+        };
+        self.push(Op::Binary(function), &operands, broadcast(function.name(), &operands), dtype)
+    }
+
+    #[track_caller]
+    fn compare(self, relation: Compare, other: Operand) -> Self {
+        let dtype = match (self.common_dtype([self.into(), other]), other.0) {
+            (dtype, Kind::Scalar(_)) if dtype.is_float() && !self.dtype().is_float() => DType::F64,
+            (dtype, _) => dtype,
+        };
+        let operands = [self.to_dtype(dtype), self.rounded(other, dtype)];
+        self.push(
+            Op::Compare(relation),
+            &operands,
+            broadcast(relation.name(), &operands),
+            DType::Bool,
+        )
+    }
+
+    #[track_caller]
+    fn common_dtype(self, operands: [Operand; 2]) -> DType {
+        match operands.map(|operand| operand.0) {
+            [Kind::Scalar(_), Kind::Scalar(_)] => self.default_float(),
+            [Kind::Tensor(x), Kind::Scalar(value)] | [Kind::Scalar(value), Kind::Tensor(x)] => {
+                match x.dtype() {
+                    DType::I64 if value.fract() == 0.0 && value.abs() <= MAX_INTEGER => DType::I64,
+                    dtype if dtype.is_float() => dtype,
+                    _ => self.default_float(),
+                }
+            }
+            // A tensor with no axes gives way to one that has some, as a scalar does.
+            [Kind::Tensor(a), Kind::Tensor(b)] => {
+                match (a.shape().is_empty(), b.shape().is_empty()) {
+                    _ if !(a.dtype().is_float() && b.dtype().is_float()) => {
+                        dtype::promote(a.dtype(), b.dtype())
+                    }
+                    (false, true) => a.dtype(),
+                    (true, false) => b.dtype(),
+                    _ => dtype::promote(a.dtype(), b.dtype()),
+                }
+            }
+        }
+    }
+
+    #[track_caller]
+    fn tensor(self, operand: Operand, dtype: DType) -> Self {
+        match operand.0 {
+            Kind::Tensor(x) => x.to_dtype(dtype),
+            Kind::Scalar(value) => self.push(Op::Scalar(value), &[], vec![], dtype),
+        }
+    }
+
+    /// An operand that is only compared or picked. A scalar is then a value of the dtype.
+    #[track_caller]
+    fn rounded(self, operand: Operand, dtype: DType) -> Self {
+        let operand = if let Kind::Scalar(value) = operand.0 {
+            float::round(value, dtype).into()
+        } else {
+            operand
+        };
+        self.tensor(operand, dtype)
+    }
+}
+
+#[track_caller]
+fn broadcast(name: &str, operands: &[Expr]) -> Vec<usize> {
+    let mut to = vec![];
+    for operand in operands {
+        let shape = operand.shape();
+        let Some(both) = shape::broadcast(&to, &shape) else {
+            panic!("{name}: shapes {to:?} and {shape:?} do not broadcast")
+        };
+        to = both;
+    }
+    to
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident)*) => {$(
+        impl<T: Into<Operand>> $trait<T> for Expr {
+            type Output = Self;
+
+            #[track_caller]
+            fn $method(self, other: T) -> Self {
+                self.binary(Binary::$trait, [self.into(), other.into()])
+            }
+        }
+
+        impl $trait<Expr> for f64 {
+            type Output = Expr;
+
+            #[track_caller]
+            fn $method(self, other: Expr) -> Expr {
+                other.binary(Binary::$trait, [self.into(), other.into()])
+            }
+        }
+    )*};
+}
+
+operators!(Add add Sub sub Mul mul Div div);
+
+impl Neg for Expr {
+    type Output = Self;
+
+    #[track_caller]
+    fn neg(self) -> Self {
+        self.unary(Unary::Neg)
+    }
+}

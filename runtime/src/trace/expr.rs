@@ -1,0 +1,102 @@
+//! The handle of a tensor in a graph.
+
+use super::with_trace;
+use std::panic::Location;
+use tensor_parity_kernels::graph::Op;
+use tensor_parity_kernels::{DType, ensure};
+
+/// A tensor in a graph. Its operations have PyTorch's semantics and broadcast as in NumPy.
+///
+/// An axis is counted from the front, or from the end if negative. A scalar takes its tensor's
+/// dtype, and two dtypes promote as in PyTorch, with the test's dtype as the default float type.
+///
+/// # Panics
+/// Every method panics at the caller's line if shapes do not fit, and names them. An `Expr` can only
+/// be used while its graph function runs.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Expr {
+    pub(super) graph: u64,
+    pub(super) node: usize,
+}
+
+impl Expr {
+    /// The size of each axis.
+    #[track_caller]
+    pub fn shape(self) -> Vec<usize> {
+        with_trace(self.graph, |trace| Ok(trace.builder.node(self.node).shape().to_vec()))
+    }
+
+    /// The size of one axis.
+    #[track_caller]
+    pub fn dim(self, axis: isize) -> usize {
+        self.shape()[self.axis("dim", axis)]
+    }
+
+    /// The type of the elements.
+    #[track_caller]
+    pub fn dtype(self) -> DType {
+        with_trace(self.graph, |trace| Ok(trace.builder.node(self.node).dtype()))
+    }
+
+    /// The same tensor, which reports now call by this name.
+    #[track_caller]
+    pub fn named(self, name: &str) -> Self {
+        let is_input = with_trace(self.graph, |trace| Ok(trace.input_nodes.contains(&self.node)));
+        // An input keeps the name that kernels know it by.
+        let named = if is_input { self.apply(Op::Reshape, &[], self.shape()) } else { self };
+        with_trace(self.graph, |trace| {
+            trace.builder.name(named.node, name);
+            Ok(named)
+        })
+    }
+
+    /// The position of `axis`, for the operation `name`.
+    #[track_caller]
+    pub(super) fn axis(self, name: &str, axis: isize) -> usize {
+        let shape = self.shape();
+        match position(axis, shape.len()) {
+            Some(position) => position,
+            None => panic!("{name}: shape {shape:?} has no axis {axis}"),
+        }
+    }
+
+    /// The test's dtype.
+    #[track_caller]
+    pub(super) fn default_float(self) -> DType {
+        with_trace(self.graph, |trace| Ok(trace.dtype))
+    }
+
+    /// Adds an operation on this tensor and `others`, whose result has this tensor's dtype.
+    #[track_caller]
+    pub(super) fn apply(self, op: Op, others: &[Self], shape: Vec<usize>) -> Self {
+        self.push(op, &[&[self], others].concat(), shape, self.dtype())
+    }
+
+    /// Adds an operation to this tensor's graph.
+    #[track_caller]
+    pub(super) fn push(self, op: Op, operands: &[Self], shape: Vec<usize>, dtype: DType) -> Self {
+        let location = Location::caller();
+        let node = with_trace(self.graph, |trace| {
+            ensure!(
+                operands.iter().all(|x| x.graph == self.graph),
+                "{}: the operands belong to different graphs",
+                op.name()
+            );
+            super::check_size(&shape)?;
+            trace.builder.push(
+                op,
+                operands.iter().map(|x| x.node).collect(),
+                (shape, dtype),
+                location,
+            )
+        });
+        Self { node, ..self }
+    }
+}
+
+/// The position of an axis that may be counted from the end.
+pub(super) fn position(axis: isize, rank: usize) -> Option<usize> {
+    let position = if axis < 0 { rank.checked_add_signed(axis)? } else { axis.unsigned_abs() };
+    (position < rank).then_some(position)
+}

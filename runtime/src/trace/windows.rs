@@ -1,0 +1,172 @@
+//! Convolution and pooling.
+
+use super::Expr;
+use super::layers::floats;
+use tensor_parity_kernels::graph::{Op, Window};
+use tensor_parity_kernels::shape;
+
+/// A size for both axes of an image, or `[vertical, horizontal]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Sides([usize; 2]);
+
+impl From<usize> for Sides {
+    fn from(both: usize) -> Self {
+        Self([both; 2])
+    }
+}
+
+impl From<[usize; 2]> for Sides {
+    fn from(each: [usize; 2]) -> Self {
+        Self(each)
+    }
+}
+
+/// The options of [`Expr::conv2d`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Conv {
+    window: Window,
+    groups: usize,
+}
+
+impl Default for Conv {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Conv {
+    /// Stride 1, no padding, no dilation and one group.
+    pub fn new() -> Self {
+        Self {
+            window: Window { size: [1; 2], stride: [1; 2], padding: [0; 2], dilation: [1; 2] },
+            groups: 1,
+        }
+    }
+
+    /// The step between positions of the weight.
+    pub fn stride(mut self, stride: impl Into<Sides>) -> Self {
+        self.window.stride = stride.into().0;
+        self
+    }
+
+    /// The zeros added on each side.
+    pub fn padding(mut self, padding: impl Into<Sides>) -> Self {
+        self.window.padding = padding.into().0;
+        self
+    }
+
+    /// The step between the weight's taps.
+    pub fn dilation(mut self, dilation: impl Into<Sides>) -> Self {
+        self.window.dilation = dilation.into().0;
+        self
+    }
+
+    /// The number of separate groups of channels.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+}
+
+/// The options of [`Expr::max_pool2d`] and [`Expr::avg_pool2d`]. A plain size converts to one.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Pool(Window);
+
+impl Pool {
+    /// Windows of this size that do not overlap.
+    pub fn new(size: impl Into<Sides>) -> Self {
+        let size = size.into().0;
+        Self(Window { size, stride: size, padding: [0; 2], dilation: [1; 2] })
+    }
+
+    /// The step between windows.
+    pub fn stride(self, stride: impl Into<Sides>) -> Self {
+        Self(Window { stride: stride.into().0, ..self.0 })
+    }
+
+    /// The padding on each side, up to half the size.
+    pub fn padding(self, padding: impl Into<Sides>) -> Self {
+        Self(Window { padding: padding.into().0, ..self.0 })
+    }
+}
+
+impl<T: Into<Sides>> From<T> for Pool {
+    fn from(size: T) -> Self {
+        Self::new(size)
+    }
+}
+
+impl Expr {
+    /// Convolves `[batch, channels, height, width]` with a weight of
+    /// `[out, channels / groups, height, width]`, and adds a bias of `[out]` if there is one.
+    #[track_caller]
+    pub fn conv2d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
+        let (image, filter, bias, groups) =
+            (self.shape(), weight.shape(), bias.into(), options.groups);
+        if image.len() == 3 {
+            return self.unsqueeze(0).conv2d(weight, bias, options).squeeze(0);
+        }
+        let fits = image.len() == 4
+            && filter.len() == 4
+            && groups > 0
+            && Some(image[1]) == filter[1].checked_mul(groups)
+            && filter[0].is_multiple_of(groups);
+        assert!(
+            fits,
+            "conv2d: an input of shape {image:?} and a weight of shape {filter:?} do not fit with groups = {groups}"
+        );
+        if let Some(bias) = bias {
+            let own = bias.shape();
+            assert!(
+                own == filter[..1],
+                "conv2d: a bias of shape {own:?} does not fit a weight of shape {filter:?}"
+            );
+        }
+        let window = Window { size: [filter[2], filter[3]], ..options.window };
+        let to = shape::with_size(&slide("conv2d", &image, &window), 1, filter[0]);
+        let operands = floats([Some(self), Some(weight), bias]);
+        operands[0].apply(Op::Conv2d { window, groups }, &operands[1..], to)
+    }
+
+    /// The maximum of each window over the last two axes.
+    #[track_caller]
+    pub fn max_pool2d(self, pool: impl Into<Pool>) -> Self {
+        self.pool(pool.into().0, Op::MaxPool2d)
+    }
+
+    /// The mean of each window over the last two axes. Padding counts as zeros.
+    #[track_caller]
+    pub fn avg_pool2d(self, pool: impl Into<Pool>) -> Self {
+        self.pool(pool.into().0, Op::AvgPool2d)
+    }
+
+    #[track_caller]
+    fn pool(self, window: Window, op: fn(Window) -> Op) -> Self {
+        let (name, image, Window { size, padding, .. }) = (op(window).name(), self.shape(), window);
+        assert!(
+            image.len() >= 2 && !image[image.len() - 2..].contains(&0),
+            "{name}: shape {image:?} has no plane to pool"
+        );
+        assert!(
+            (0..2).all(|i| padding[i] <= size[i] / 2),
+            "{name}: padding {padding:?} is over half of size {size:?}"
+        );
+        self.to_float().apply(op(window), &[], slide(name, &image, &window))
+    }
+}
+
+/// The image's shape with the window's positions as its last two axes.
+#[track_caller]
+fn slide(name: &str, image: &[usize], window: &Window) -> Vec<usize> {
+    let (stack, height, width) = shape::matrices(image);
+    let Window { size, stride, padding, dilation } = window;
+    let Some(positions) = window.positions([height, width]).filter(|_| !dilation.contains(&0))
+    else {
+        panic!(
+            "{name}: a window of {size:?} with stride {stride:?}, padding {padding:?} and dilation {dilation:?} \
+             does not fit shape {image:?}"
+        );
+    };
+    [stack, &positions].concat()
+}
