@@ -1,6 +1,6 @@
 //! A graph with its inputs, and its references.
 
-use crate::backend::{Backend, Given};
+use crate::backend::{Backend, Given, Request};
 use crate::checks::Trial;
 use crate::trace::{self, Overflowed, Traced};
 use crate::{Graph, GraphOutputs, Inputs, Report, Rule, diagnose};
@@ -121,6 +121,12 @@ impl Case {
     /// Runs a backend and judges it with all the checks that `#[parity_test]` makes on one case.
     pub fn run(&self, backend: &dyn Backend, rule: &Rule) -> Report {
         self.report(backend.built_in().map_or("backend", |built_in| built_in.name()), backend, rule)
+    }
+
+    /// A backend's outputs, without judging them.
+    pub fn outputs_of(&self, backend: &dyn Backend) -> Result<Vec<HostTensor>> {
+        self.try_eager()?;
+        backend.run(&mut Request::new(&self.program, &self.inputs, false))
     }
 
     fn report(&self, variant: &str, backend: &dyn Backend, rule: &Rule) -> Report {

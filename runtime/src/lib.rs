@@ -122,6 +122,7 @@ pub use tensor_parity_macros::assert_parity;
 
 /// A traced graph, for a [`Backend`] to walk.
 pub mod graph {
+    pub use tensor_parity_kernels::graph::custom::Custom;
     pub use tensor_parity_kernels::graph::{
         Binary, Compare, Node, Op, Program, Reduction, Unary, Window,
     };

@@ -34,9 +34,12 @@ fn step(node: &Node, operands: &[&HostTensor], inputs: &[HostTensor]) -> Result<
         Op::Scalar(value) => {
             Ok(HostTensor::from_f64(vec![value], [], dtype::working(node.dtype())))
         }
-        Op::Reshape if operands[0].dtype() == node.dtype() => {
-            Ok(raw::reshape(operands[0], node.shape()))
+        Op::Custom(ref custom) => {
+            let wide: Vec<_> =
+                operands.iter().map(|x| HostTensor::from_vec(x.to_f64_vec(), x.shape())).collect();
+            Ok(HostTensor::from_f64(custom.apply(&wide, node.shape())?, node.shape(), node.dtype()))
         }
+        Op::Reshape => Ok(raw::reshape(operands[0], node.shape())),
         _ if is_wide(node.dtype()) || is_wide(operands[0].dtype()) => {
             compute::<f64>(node, operands)
         }
@@ -49,7 +52,7 @@ fn compute<T: Real>(node: &Node, operands: &[&HostTensor]) -> Result<HostTensor>
     let all: Vec<_> = values.iter().zip(operands).map(|(v, t)| (&v[..], t.shape())).collect();
     let (x, to) = (all[0], node.shape());
     let out = match *node.op() {
-        Op::Input(_) | Op::Scalar(_) => unreachable!("they have no operands"),
+        Op::Input(_) | Op::Scalar(_) | Op::Custom(_) => unreachable!("`step` does these"),
         Op::Unary(function) => x.0.iter().map(|x| x.unary(function)).collect(),
         Op::Binary(function) => binary(function, x, all[1], to),
         Op::Compare(relation) => {

@@ -24,6 +24,8 @@ pub struct Estimate {
     pub(super) lineage: Vec<usize>,
     /// The length of the sums that gave these values, if sums did.
     pub(super) terms: usize,
+    /// Whether the values are indices or a mask.
+    pub(super) is_integer: bool,
 }
 
 /// One of the results that are right for an element near a jump.
@@ -220,6 +222,7 @@ impl Estimate {
     /// Completes a node's result: drops what does not matter and notes what later nodes ask.
     pub(super) fn settle(&mut self, id: usize, node: &Node, operands: &[&Self], summed: bool) {
         self.floor = floor(node, operands);
+        self.is_integer = !node.dtype().is_float();
         if self.variance.iter().all(|&variance| variance == 0.0) {
             (self.variance, self.spread) = (vec![], 0.0);
         } else if !matches!(node.op(), Op::Scalar(_)) {

@@ -3,6 +3,7 @@
 
 mod alike;
 mod arithmetic;
+mod custom;
 mod estimate;
 mod jumps;
 mod layers;
@@ -123,6 +124,7 @@ fn step(
             }
             y
         }
+        Op::Custom(ref custom) => custom::apply(custom, operands, node.shape(), precision)?,
         Op::Matmul => product::matmul(pair(), precision),
         Op::Conv2d { ref window, groups } => {
             windows::conv(operands, window, groups, node.shape(), precision)

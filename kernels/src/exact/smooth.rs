@@ -11,7 +11,12 @@ pub(super) const PROBE: f64 = 4.0;
 /// A function's value at `x`, with the slope that accounts for its worst move within the error.
 /// `x` is never below `floor`, and a step beyond `max_step` tells nothing more.
 #[inline]
-fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64, max_step: f64) -> Local<1> {
+pub(super) fn probe(
+    function: impl Fn(f64) -> f64,
+    x: Point,
+    floor: f64,
+    max_step: f64,
+) -> Local<1> {
     let value = function(x.value);
     if x.variance == 0.0 || !x.value.is_finite() && x.variance.is_finite() {
         return Local::new(value, [0.0]);

@@ -285,7 +285,7 @@ fn must_store(graph: &Graph, passes: Passes) -> Vec<bool> {
             }
             pending.extend(&readers[id]);
         }
-        must_store[end] = true;
+        must_store[end] |= end != product;
     }
     must_store
 }

@@ -18,11 +18,10 @@ pub(super) fn lower(program: &Program, passes: Passes) -> Graph {
             node.operands().iter().map(|&operand| lowered[operand]).collect();
         let result = operation(&mut g, node, &operands, passes);
         if g.nodes[result].origin == id {
-            g.nodes[result].is_result = true;
             // What only a reshape separates from the result is stored as the result is.
             let mut stored = result;
             while g.nodes[stored].origin == id {
-                g.nodes[stored].dtype = node.dtype();
+                (g.nodes[stored].is_result, g.nodes[stored].dtype) = (true, node.dtype());
                 let Kind::Reshape = g.nodes[stored].kind else { break };
                 stored = g.nodes[stored].operands[0];
             }
@@ -77,6 +76,7 @@ fn operation(g: &mut Graph, node: &Node, operands: &[usize], passes: Passes) -> 
             let y = if weight { g.map(F::Mul, &[y, operands[1]]) } else { y };
             if bias { g.map(F::Add, &[y, operands[operands.len() - 1]]) } else { y }
         }
+        Op::Custom(_) => unreachable!("such a program is refused"),
         Op::Matmul => matmul(g, x, operands[1], to, factors),
         Op::Conv2d { ref window, groups } => conv(g, operands, window, groups, to, factors),
         Op::MaxPool2d(ref window) => pool(g, x, window, F::Max, to),
@@ -86,6 +86,11 @@ fn operation(g: &mut Graph, node: &Node, operands: &[usize], passes: Passes) -> 
         }
         Op::Reshape => g.reshape(x, to),
         Op::Broadcast => g.broadcast(x, to),
+        Op::Permute { ref order }
+            if order.iter().zip(to).filter(|axis| *axis.1 > 1).is_sorted() =>
+        {
+            g.reshape(x, to)
+        }
         Op::Permute { ref order } => {
             let mut index = Index::axes(to);
             order.iter().zip(Index::axes(to)).for_each(|(&axis, i)| index[axis] = i);

@@ -23,8 +23,8 @@ pub use memory::Plan;
 pub(crate) use memory::{Slot, Tensor};
 pub use passes::{Pass, Passes};
 
-use crate::Result;
-use crate::graph::Program;
+use crate::graph::{Op, Program};
+use crate::{Result, bail};
 
 /// Compiles a program.
 pub fn plan(program: &Program, passes: Passes) -> Result<Plan> {
@@ -38,12 +38,21 @@ pub fn plan_with_taps(program: &Program, passes: Passes) -> Result<Plan> {
 }
 
 fn compile(program: &Program, passes: Passes, has_taps: bool) -> Result<Plan> {
+    if let Some(node) = program.nodes().iter().find(|node| matches!(node.op(), Op::Custom(_))) {
+        let (name, place) = (node.name().unwrap_or_default(), node.location());
+        bail!(
+            "`{name}` ({place}) is a closure, which cannot be compiled: give the test `variants(eager)`"
+        );
+    }
     let graph = lower::lower(program, passes);
     let groups = group::group(&graph, passes);
     let tapped = |id: usize| {
         let primitive = &graph.nodes[id];
+        let is_reshaped_result = matches!(primitive.kind, primitive::Kind::Reshape)
+            && graph.nodes[primitive.operands[0]].origin == primitive.origin;
         has_taps
             && primitive.is_result
+            && !is_reshaped_result
             && crate::graph::is_arithmetic(program.nodes()[primitive.origin].op())
     };
     let mut kernels: Vec<_> =

@@ -1,6 +1,7 @@
 //! The graph that every variant runs.
 
 mod builder;
+pub mod custom;
 mod op;
 mod rewrite;
 mod sources;
@@ -8,7 +9,7 @@ mod sources;
 pub use builder::Builder;
 pub use op::{Binary, Compare, Op, Reduction, Unary, Window, is_arithmetic};
 pub(crate) use op::{named, shape_ops};
-pub use rewrite::{batch_axes, single_sample, with_ops};
+pub use rewrite::{batch_axes, single_sample, with_ops, without_tails};
 pub use sources::sources;
 
 use crate::{DType, Result};

@@ -1,5 +1,7 @@
 //! The operations of a graph.
 
+use super::custom::Custom;
+
 /// What a node computes. Its semantics are PyTorch's.
 ///
 /// Axes are counted from the front. The operands of an arithmetic operation have one dtype, since
@@ -72,6 +74,8 @@ pub enum Op {
     MaxPool2d(Window),
     /// The mean of each window over the last two axes. Padding counts as zeros.
     AvgPool2d(Window),
+    /// An operation that the user's closure defines. The node has its name.
+    Custom(Custom),
     /// The same elements in the node's shape.
     Reshape,
     /// Repetition up to the node's shape.
@@ -258,6 +262,7 @@ impl Op {
             Self::Conv2d { .. } => "conv2d",
             Self::MaxPool2d(_) => "max_pool2d",
             Self::AvgPool2d(_) => "avg_pool2d",
+            Self::Custom(_) => "custom",
             Self::Reshape => "reshape",
             Self::Broadcast => "broadcast_as",
             Self::Permute { .. } => "permute",

@@ -1,6 +1,6 @@
 //! Programs that differ from a given one in one respect.
 
-use super::{Node, Op, Program};
+use super::{Node, Op, Program, Reduction};
 use crate::{Result, bail, shape};
 
 /// The program with each operation replaced by what `replace` gives for it, if that changes any.
@@ -11,6 +11,42 @@ pub fn with_ops(program: &Program, replace: impl Fn(&Op) -> Option<Op>) -> Optio
         node.op = replace(&node.op).unwrap_or(node.op.clone());
     }
     program.nodes.iter().any(|node| replace(&node.op).is_some()).then_some(changed)
+}
+
+/// The program whose sums, means and matrix products leave out their last `tail(len)` terms, if that
+/// changes any.
+pub fn without_tails(program: &Program, tail: impl Fn(usize) -> usize) -> Option<Program> {
+    let (mut nodes, mut moved_to): (Vec<Node>, Vec<usize>) = (vec![], vec![]);
+    for node in &program.nodes {
+        let mut node = Node {
+            operands: node.operands.iter().map(|&id| moved_to[id]).collect(),
+            ..node.clone()
+        };
+        let axis = match node.op {
+            Op::Reduce { kind: Reduction::Sum | Reduction::Mean, axis } => Some(axis),
+            Op::Matmul => Some(nodes[node.operands[0]].shape.len() - 1),
+            _ => None,
+        };
+        if let Some(axis) = axis {
+            let terms = nodes[node.operands[0]].clone();
+            let kept = terms.shape[axis].saturating_sub(tail(terms.shape[axis]));
+            if (1..terms.shape[axis]).contains(&kept) {
+                let (op, shape) =
+                    (Op::Narrow { axis, start: 0 }, shape::with_size(&terms.shape, axis, kept));
+                nodes.push(Node { op, operands: vec![node.operands[0]], shape, ..terms.clone() });
+                nodes.push(Node {
+                    op: Op::Pad { axis, before: 0, value: 0.0 },
+                    operands: vec![nodes.len() - 1],
+                    ..terms
+                });
+                node.operands[0] = nodes.len() - 1;
+            }
+        }
+        moved_to.push(nodes.len());
+        nodes.push(node);
+    }
+    let outputs = program.outputs.iter().map(|&id| moved_to[id]).collect();
+    (nodes.len() > program.nodes.len()).then_some(Program { nodes, outputs })
 }
 
 /// For each node, the axis along which the samples of the `batched` inputs lie, if it depends on
@@ -67,6 +103,8 @@ fn batch_axis(node: &Node, operands: &[(&Node, Option<usize>)], size: usize) -> 
         | Op::Softmax { axis, .. }
         | Op::Narrow { axis, .. }
         | Op::Pad { axis, .. } => own.filter(|&own| own != axis),
+        // A closure is trusted to keep the samples apart, and eager's own check shows whether it does.
+        Op::Custom(_) => own.filter(|&own| node.shape.get(own) == Some(&first.shape[own])),
         Op::Norm { .. } => own.filter(|&own| own + 1 < rank && others_are_plain),
         Op::Conv2d { .. } => own.filter(|&own| own == 0 && others_are_plain),
         Op::MaxPool2d(_) | Op::AvgPool2d(_) => own.filter(|&own| own + 2 < rank),

@@ -1,5 +1,6 @@
 //! Which elements one element of a node is computed from.
 
+use super::custom::{Custom, Function};
 use super::{Op, Program, Window, shape_ops};
 use crate::tensor::raw;
 use crate::{HostTensor, movement, shape};
@@ -31,6 +32,12 @@ pub fn sources(
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Cast => {
             aligned(0..node.operands.len()).collect()
         }
+        Op::Custom(Custom(Function::OfElement(_))) => aligned(0..1).collect(),
+        Op::Custom(_) => node
+            .operands
+            .iter()
+            .flat_map(|&id| (0..values[id].len()).map(move |flat| (id, flat)))
+            .collect(),
         Op::Where => vec![at(if value(at(0, &index)) != 0.0 { 1 } else { 2 }, &index)],
         Op::IndexSelect { axis } => {
             let position = value((node.operands[1], index[axis])) as usize;

@@ -151,7 +151,7 @@ impl Trial<'_> {
         crate::env::env()?;
         self.rule.validate()?;
         // An index out of range must stop the test before any kernel follows it.
-        self.case.try_eager()?;
+        unwind::caught("the reference", || self.case.try_eager())?;
         let mut request = Request::new(self.case.program(), self.inputs, false);
         let outputs = self.execute(&mut request);
         judgement.notes = request.notes;

@@ -132,25 +132,27 @@ impl<'a> Comparison<'a> {
         )
     }
 
-    /// The smallest `atol` and the smallest `ulp` that would pass, each with the rest of a broken
-    /// explicit rule as it is.
+    /// The smallest `atol` that would pass beside the rest of a broken explicit rule, and the
+    /// smallest `ulp` that would pass alone.
     pub fn smallest_rule(&self) -> Option<String> {
-        let (Standard::Fixed(_, allowance), dtype) =
-            (&self.measured.gauge.standard, self.result.dtype())
-        else {
-            return None;
-        };
-        let (mut atol, mut ulp) = (0f64, 0);
-        for (flat, reading) in self.readings.iter().enumerate() {
-            if matches!(reading, Reading::Number { ratio, .. } if *ratio > 1.0) {
-                let (value, wanted) = (self.values[flat], self.reference[flat]);
-                let (error, relative) = ((value - wanted).abs(), allowance.rtol * wanted.abs());
-                atol = atol.max(if relative == 0.0 { error } else { error.next_up() - relative });
+        let Standard::Fixed(_, allowance) = &self.measured.gauge.standard else { return None };
+        let (dtype, mut atol, mut ulp) = (self.result.dtype(), 0f64, 0);
+        for ((reading, &value), &wanted) in
+            self.readings.iter().zip(&self.values).zip(&self.reference)
+        {
+            let Reading::Number { ratio, .. } = *reading else { continue };
+            let (error, relative) = ((value - wanted).abs(), allowance.rtol * wanted.abs());
+            if ratio > 0.0 {
                 ulp = ulp.max(float::ulp_distance(value, wanted, dtype));
             }
+            if ratio > 1.0 {
+                atol = atol.max(if relative == 0.0 { error } else { error.next_up() - relative });
+            }
         }
+        let kept =
+            if allowance.rtol > 0.0 || allowance.ulp > 0 { " with the rest as it is" } else { "" };
         (self.measured.tally.outside > 0 && dtype.is_float())
-            .then(|| format!("`atol = {}` or `ulp = {ulp}`", at_least(atol)))
+            .then(|| format!("`atol = {}`{kept}, or `ulp = {ulp}` alone", at_least(atol)))
     }
 }
 

@@ -6,7 +6,7 @@ use crate::report::Row;
 use crate::{Case, DType, HostTensor};
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::exact::Contract;
-use tensor_parity_kernels::graph::{Op, Reduction, Unary, with_ops};
+use tensor_parity_kernels::graph::{Op, Reduction, Unary, with_ops, without_tails};
 
 /// The first hypothesis that fits, from the narrowest to the widest.
 pub(super) fn explain(
@@ -26,7 +26,7 @@ fn fits(measured: &Measured) -> bool {
     measured.is_within() && measured.vacuity().is_none()
 }
 
-/// Operations that are easily taken for one another.
+/// Operations that are easily taken for one another, and sums that stop short.
 fn other_operation(
     case: &Case,
     output: usize,
@@ -61,8 +61,18 @@ fn other_operation(
             _ => None,
         }),
     ];
-    for (words, swap) in swaps {
-        let Some(program) = with_ops(case.program(), swap) else { continue };
+    let swapped =
+        swaps.into_iter().map(|(words, swap)| (words.to_owned(), with_ops(case.program(), swap)));
+    let last =
+        ("the last term of each sum left out".to_owned(), without_tails(case.program(), |_| 1));
+    let remainders = [4, 8, 16, 32, 64].into_iter().map(|width| {
+        (
+            format!("each sum cut to a multiple of {width} terms"),
+            without_tails(case.program(), |len| len % width),
+        )
+    });
+    for (words, program) in swapped.chain([last]).chain(remainders) {
+        let Some(program) = program else { continue };
         let other = case.derived(Some(program), case.inputs().clone());
         if fits(&Measured::new(&other, output, result, criteria.under(criteria.contract()), true)?)
         {
@@ -106,7 +116,7 @@ fn lower_precision(
         candidates.push((
             format!("accumulate = {dtype}"),
             criteria.under(Contract { accumulate: Some(dtype), ..contract }),
-            0.02,
+            0.003,
         ));
     }
     for (option, criteria, least_share) in candidates {

@@ -187,7 +187,7 @@ fn look_into(
                 Some(Verdict::Rounding) => {
                     format!("remove the rule to use the budget, or set {smallest}")
                 }
-                _ => format!("find the fault; the rule would have to be {smallest} to hide it"),
+                _ => format!("find the fault; hiding it would take {smallest}"),
             },
         ));
     }

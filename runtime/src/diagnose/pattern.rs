@@ -77,7 +77,7 @@ fn place(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<S
             last_of(height - top, "row")
         }
         _ if right + 1 == width
-            && left > 0
+            && 4 * left >= width
             && 10 * outside.len() >= 9 * (width - left) * height =>
         {
             last_of(width - left, "column")

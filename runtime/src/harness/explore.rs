@@ -47,10 +47,10 @@ impl Attempt {
     }
 }
 
-pub(super) struct Explorer<'a, 'b> {
-    test: &'a Test<'b>,
+pub(super) struct Explorer<'a> {
+    test: &'a Test<'a>,
     rule: &'a Rule,
-    backend: Box<dyn Backend + 'b>,
+    backend: Box<dyn Backend>,
     name: String,
     progress: Progress,
     runs: usize,
@@ -60,8 +60,8 @@ pub(super) struct Explorer<'a, 'b> {
     left_out: BTreeMap<&'static str, Vec<String>>,
 }
 
-impl<'a, 'b> Explorer<'a, 'b> {
-    pub fn run(test: &'a Test<'b>, rule: &'a Rule, first_seed: u64) -> Result<Outcome> {
+impl<'a> Explorer<'a> {
+    pub fn run(test: &'a Test<'a>, rule: &'a Rule, first_seed: u64) -> Result<Outcome> {
         let (env, dtype) = (crate::env::env()?, test.identity.dtype);
         rule.validate()?;
         for dim in test.dims {

@@ -54,7 +54,7 @@ pub struct Test<'a> {
     /// The graph function.
     pub graph: GraphFunction<'a>,
     /// What is tested.
-    pub subject: Subject<'a>,
+    pub subject: Subject,
 }
 
 impl Test<'_> {

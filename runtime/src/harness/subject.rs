@@ -4,20 +4,20 @@ use crate::backend::{Backend, CudaKernel, Kernel};
 use crate::{CudaLaunch, Eager, Fused, Inputs, KernelOutputs};
 use tensor_parity_kernels::fuse::Passes;
 
-type Make<'a> = Box<dyn Fn(Passes) -> Box<dyn Backend + 'a> + 'a>;
+type Make = Box<dyn Fn(Passes) -> Box<dyn Backend>>;
 
 /// Makes a test's backend. That is left until the test runs, so that a panic in it is reported.
-pub struct Subject<'a> {
-    pub(super) make: Make<'a>,
+pub struct Subject {
+    pub(super) make: Make,
     /// The feature of this crate that the test needs.
     pub(super) feature: Option<&'static str>,
 }
 
 #[allow(missing_docs, reason = "one for each kind of test")]
-impl<'a> Subject<'a> {
-    fn new<B: Backend + 'a>(
+impl Subject {
+    fn new<B: Backend + 'static>(
         feature: Option<&'static str>,
-        make: impl Fn(Passes) -> B + 'a,
+        make: impl Fn(Passes) -> B + 'static,
     ) -> Self {
         Self { make: Box::new(move |passes| Box::new(make(passes))), feature }
     }
@@ -38,7 +38,7 @@ impl<'a> Subject<'a> {
         Self::new(Some("cuda-emulator"), |passes| Fused::gpu_emulated().with_passes(passes))
     }
 
-    pub fn kernel<O: KernelOutputs + 'a>(function: fn(&Inputs) -> O) -> Self {
+    pub fn kernel<O: KernelOutputs + 'static>(function: fn(&Inputs) -> O) -> Self {
         Self::new(None, move |_| Kernel(function))
     }
 
@@ -49,7 +49,7 @@ impl<'a> Subject<'a> {
         })
     }
 
-    pub fn backend<B: Backend + 'a>(make: impl Fn() -> B + 'a) -> Self {
+    pub fn backend<B: Backend + 'static>(make: impl Fn() -> B + 'static) -> Self {
         Self::new(None, move |_| make())
     }
 }

@@ -29,6 +29,11 @@ impl Graph {
         self.dtype
     }
 
+    /// The seed of this run, for inputs that the graph function makes itself.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
     /// An input of standard normal values.
     #[track_caller]
     pub fn randn(&self, name: &str, shape: impl AsRef<[usize]>) -> Expr {

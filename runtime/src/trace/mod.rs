@@ -3,6 +3,7 @@
 //! An [`Expr`] is `Copy` and has no lifetime, so it cannot point at its graph. It holds the graph's
 //! number instead, and the graphs that are being traced stand in a list of the thread's own.
 
+mod custom;
 mod elementwise;
 mod expr;
 mod fill;

@@ -3,7 +3,7 @@
 use super::translate::translate;
 use crate::cache::{self, Entry};
 use crate::cuda::Job;
-use crate::{Result, Toolchain};
+use crate::{Error, Result, Toolchain};
 
 macro_rules! files {
     ($folder:literal: $($name:literal),*) => {
@@ -16,7 +16,18 @@ const INTERFACE: Files = files!("include": "interface.h");
 const RUNNER: Files =
     files!("runner": "main.cpp", "fault.h", "memory.h", "fiber.h", "block.h", "matrices.h");
 const FOR_GENERATED: Files = files!("include": "interface.h", "language.h", "instructions.h");
-const FOR_USERS: Files = files!("include": "interface.h", "language.h");
+const FOR_USERS: Files = files!("include": "interface.h", "language.h", "library.h", "halves.h");
+/// Headers whose contents are in those above.
+const PROVIDED: &str = "cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h cuda_bf16.h math_constants.h \
+                        device_launch_parameters.h assert.h cassert";
+/// Headers that only a GPU can serve, with what a refusal calls them.
+const REFUSED: &[(&str, &str)] = &[
+    ("mma.h", "tensor cores"),
+    ("cooperative_groups.h", "cooperative groups"),
+    ("cuda_pipeline.h", "asynchronous copies"),
+    ("cuda_fp8.h", "8-bit floats"),
+];
+const REFUSAL: &str = "the emulator cannot run";
 
 const FLAGS: &str = "-std=c++17 -O2 -w -fno-pie -fno-exceptions -fno-rtti -fno-strict-aliasing -ffp-contract=off -I.";
 /// The sanitizers' runtimes are never linked. Their instrumentation calls the runner's own checks.
@@ -37,11 +48,12 @@ pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result
         headers.iter().map(|(name, _)| format!("#include \"{name}\"\n")).collect();
     let entries: String =
         job.kernels(source).iter().map(|kernel| format!("    PARITY_ENTRY({kernel}),\n")).collect();
+    let no_ptx = if job.is_generated { "" } else { "#pragma GCC poison asm __asm __asm__\n" };
     let text = format!(
-        "{includes}#line 1 \"kernel.cu\"\n{}\n#line 1 \"launch\"\nextern const parity::Entry parity::entries[] = {{\n{entries}}};\n",
+        "{includes}{no_ptx}#line 1 \"kernel.cu\"\n{}\n#line 1 \"launch\"\nextern const parity::Entry parity::entries[] = {{\n{entries}}};\n",
         translate(&job.sources[source])
     );
-    let key = format!("{runner_key}\n{KERNEL_FLAGS} {checks}\n{headers:?}\n{text}");
+    let key = format!("{runner_key}\n{KERNEL_FLAGS} {checks}\n{headers:?}\n{PROVIDED}\n{text}");
     cache::fetch(toolchain, &key, |folder| {
         let runner = cache::fetch(toolchain, &runner_key, |folder| {
             write(folder, INTERFACE).and(write(folder, RUNNER))?;
@@ -52,7 +64,13 @@ pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result
         })?;
         write(folder, headers).and(cache::write(folder, "kernel.cpp", &text))?;
         let all_flags = [&flags, KERNEL_FLAGS, checks].into_iter().flat_map(str::split_whitespace);
-        compiler.run(folder, all_flags.chain(["-c", "kernel.cpp"]))?;
+        PROVIDED.split_whitespace().try_for_each(|name| cache::write(folder, name, ""))?;
+        for (name, feature) in REFUSED {
+            cache::write(folder, name, format!("#error {REFUSAL} {feature}\n"))?;
+        }
+        compiler
+            .run(folder, all_flags.chain(["-Wfatal-errors", "-c", "kernel.cpp"]))
+            .map_err(refusal)?;
         compiler.run(
             folder,
             [
@@ -66,6 +84,27 @@ pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result
         _ = std::fs::remove_file(folder.join("kernel.o"));
         Ok(())
     })
+}
+
+/// A failed build's error, in plain words if the source needs what only a GPU has.
+fn refusal(error: Error) -> Error {
+    let message = error.to_string();
+    let header = REFUSED
+        .iter()
+        .map(|refused| refused.1)
+        .find(|feature| message.contains(&format!("{REFUSAL} {feature}")));
+    let Some(feature) = header.or(message.contains("poisoned").then_some("inline PTX")) else {
+        return error;
+    };
+    let line = message
+        .split("kernel.cu:")
+        .nth(1)
+        .and_then(|rest| rest.split(|c: char| !c.is_ascii_digit()).next());
+    Error::new(format_args!(
+        "{REFUSAL} {feature} (line {} of the source): test this kernel on a GPU, or give it a plain path \
+         under `#ifdef PARITY_EMULATOR`",
+        line.unwrap_or("?")
+    ))
 }
 
 /// Without the instruction, each `fmaf` would be a slow call.

@@ -25,6 +25,7 @@ int barrier(int line, bool vote);
 
 // Waits for the lanes in `mask`. Then `combine` runs once, and gets each of their `own`, with null
 // for the lanes that take no part.
+constexpr unsigned WHOEVER_COMES = 0;
 void together(unsigned mask, int line, void *own, void (*combine)(void *const *lanes));
 
 void note_atomic();

@@ -51,7 +51,7 @@ int parity::barrier(int line, bool vote) {
 }
 
 void parity::together(unsigned mask, int line, void *own, void (*combine)(void *const *)) {
-    if (!(mask >> (running - threads) % 32 & 1)) {
+    if (mask != WHOEVER_COMES && !(mask >> (running - threads) % 32 & 1)) {
         blame(MEMORY_FAULT, nullptr, "the mask %#x on line %d leaves out the lane that gives it", mask, line);
     }
     running->mask = mask;
@@ -68,7 +68,8 @@ static bool release_lanes(Thread *warp, unsigned count) {
         void *lanes[32] = {};
         bool is_complete = true;
         for (unsigned i = 0; i < count && is_complete; i++) {
-            if (!(first->mask >> i & 1) || warp[i].status == FINISHED) continue;
+            const bool has_come = warp[i].status == IN_WARP && warp[i].mask == first->mask && warp[i].line == first->line;
+            if (first->mask == parity::WHOEVER_COMES ? !has_come : !(first->mask >> i & 1) || warp[i].status == FINISHED) continue;
             is_complete = warp[i].status == IN_WARP && warp[i].mask == first->mask && warp[i].combine == first->combine;
             lanes[i] = warp[i].own;
         }

@@ -1,0 +1,16 @@
+//! Timing as benches/peers/bench.py does it.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+/// The median of at least seven calls and 1.5 seconds, without the first two calls.
+pub fn median_ms<T>(mut call: impl FnMut() -> T) -> f64 {
+    let (mut times, deadline) = (vec![], Instant::now() + Duration::from_millis(1500));
+    while times.len() < 7 || Instant::now() < deadline {
+        let start = Instant::now();
+        black_box(call());
+        times.push(start.elapsed());
+    }
+    times[2..].sort();
+    1e3 * times[1 + times.len() / 2].as_secs_f64()
+}

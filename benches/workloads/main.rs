@@ -1,0 +1,90 @@
+//! Times the fused variants on the benchmark workloads, and checks each result's verdict.
+//!
+//! `cargo bench --bench workloads -- [--tsv] [--all] [--gpu] [NAME..]`
+
+mod graphs;
+#[path = "../timing.rs"]
+mod timing;
+
+use graphs::Workload;
+use tensor_parity::prelude::*;
+use tensor_parity_kernels::fuse::{self, Passes, Plan};
+use tensor_parity_kernels::{Toolchain, cpu};
+use timing::median_ms;
+
+/// The median time of a plan, and its outputs.
+type Timed = Result<(f64, Vec<HostTensor>), Error>;
+
+fn main() -> Result<(), Error> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
+    let is_wanted =
+        |name: &str| has(name) || arguments.iter().all(|argument| argument.starts_with("--"));
+    let print = |name: &str, ms: f64, rate: String| match has("--tsv") {
+        true => println!("{name}\t{ms:.4}"),
+        false => println!("{name:18} {ms:9.4} ms  {rate}"),
+    };
+    if has("--tsv") {
+        println!("workload\tmedian_ms");
+    }
+
+    let toolchain = tensor_parity::__private::toolchain()?;
+    let (time, more): (fn(&Plan, &[HostTensor], &Toolchain) -> Timed, _) =
+        if has("--gpu") { (on_gpu, graphs::LARGE) } else { (on_cpu, graphs::CPU_MATMULS) };
+    let workloads = graphs::STANDARD
+        .iter()
+        .chain(more.iter().filter(|workload| has("--all") || has(workload.name)));
+    for Workload { name, dtype, graph, flops } in
+        workloads.filter(|workload| is_wanted(workload.name))
+    {
+        let case = Case::new(*dtype, graph);
+        let inputs: Vec<HostTensor> =
+            case.inputs().iter().map(|(_, input)| input.clone()).collect();
+        let (ms, outputs) =
+            time(&fuse::plan(case.program(), Passes::default())?, &inputs, toolchain)?;
+        let report = case.judge(&outputs);
+        assert!(report.passed(), "{name}: {report}");
+        let bytes: usize =
+            inputs.iter().chain(&outputs).map(|tensor| tensor.len() * tensor.dtype().size()).sum();
+        print(
+            name,
+            ms,
+            flops.map_or(format!("{:.0} GB/s", bytes as f64 / ms / 1e6), |flops| {
+                format!("{:.0} GFLOP/s", flops / ms / 1e6)
+            }),
+        );
+    }
+
+    if is_wanted("assert_close_16M") {
+        let case = Case::new(DType::F32, |g| g.randn("x", [1 << 24]));
+        let (a, b) =
+            (&case.inputs()["x"], HostTensor::from_vec(case.inputs()["x"].to_f32_vec(), [1 << 24]));
+        print(
+            "assert_close_16M",
+            median_ms(|| assert_parity!(a, b, rtol = 1.3e-6, atol = 1e-5)),
+            String::new(),
+        );
+    }
+    Ok(())
+}
+
+/// Each run allocates its outputs and packs its operands afresh, as it does in a test.
+fn on_cpu(plan: &Plan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
+    let executable = cpu::Executable::new(plan, toolchain)?;
+    Ok((median_ms(|| executable.run(inputs)), executable.run(inputs)?))
+}
+
+/// Each run launches all kernels and waits for them, with the buffers on the device.
+#[cfg(feature = "cuda")]
+fn on_gpu(plan: &Plan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
+    use tensor_parity_kernels::cuda::{self, device::device};
+    let job = cuda::job(plan, inputs, device()?.has_tensor_cores())?;
+    let mut loaded = device()?.load(&job, toolchain)?;
+    loaded.launch()?;
+    Ok((median_ms(|| loaded.launch()), loaded.results()?))
+}
+
+#[cfg(not(feature = "cuda"))]
+fn on_gpu(_: &Plan, _: &[HostTensor], _: &Toolchain) -> Timed {
+    Err(Error::new("--gpu needs --features cuda"))
+}

@@ -1,0 +1,34 @@
+//! Rotary position embedding in bf16.
+//!
+//! Reported: the compiled result drifts from eager's by 0.015625, over a limit of 1.5/256.
+//! Verdict: rounding, and the fused result is the better one. It rounds once, and eager three times.
+
+use tensor_parity::prelude::*;
+
+/// Every variant is within the budget, and the fused ones are exact, correctly rounded.
+#[parity_test(dtypes(bf16), rounding = once)]
+fn rope(g: &Graph) -> Expr {
+    let q = g.randn("q", [2, 3, 5, 8]);
+    let cos = g.randn("cos", [2, 5, 8]);
+    let sin = g.randn("sin", [2, 5, 8]);
+    let rotated = Expr::cat(&[-q.narrow(-1, 4, 4), q.narrow(-1, 0, 4)], -1);
+    q * cos.unsqueeze(1) + rotated * sin.unsqueeze(1)
+}
+
+/// Under the reporter's limit the fused variants fail, and the report calls it rounding.
+#[parity_test(dtypes(bf16), atol = 1.5 / 256.0, should_fail = rounding, variants(fused_cpu, fused_gpu, fused_gpu_emulated))]
+fn reporters_rule(g: &Graph) -> Expr {
+    rope(g)
+}
+
+#[test]
+fn the_report_says_that_fused_is_closer_to_exact() {
+    let report = Case::with_seed(DType::BF16, 0, rope)
+        .run(&tensor_parity::Fused::cpu(), &rule!(atol = 1.5 / 256.0));
+    assert!(report.to_string().contains("fused_cpu is closer to exact than eager"), "{report}");
+    assert_eq!(report.kernels(), Some(1));
+}
+
+fn main() {
+    println!("Run this example's tests: cargo test --example rope -- --show-output");
+}

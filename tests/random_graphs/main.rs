@@ -1,0 +1,108 @@
+//! Random graphs under random passes. No built-in variant may be wrong, or be called wrong.
+//!
+//! `RANDOM_GRAPHS=0..10000 cargo test --test random_graphs -- --nocapture` runs other graphs.
+
+mod generator;
+
+use std::collections::BTreeMap;
+use tensor_parity::prelude::*;
+use tensor_parity::{Eager, Fused, Pass};
+use tensor_parity_kernels::random::Stream;
+
+fn case(seed: u64, steps: &[u64]) -> Case {
+    let dtype = [DType::F32, DType::F16, DType::BF16, DType::F32, DType::F64][seed as usize % 5];
+    Case::with_seed(dtype, seed, |g| generator::graph(g, steps))
+}
+
+/// Half of the graphs get the default passes, and the others some of them.
+fn with_random_passes(fused: Fused, seed: u64) -> Fused {
+    let mut random = Stream::new(seed, "passes");
+    let sound = [Pass::Elementwise, Pass::Reduction, Pass::Addmm, Pass::Horizontal, Pass::Fma];
+    sound
+        .into_iter()
+        .fold(fused, |fused, pass| fused.with(pass, seed.is_multiple_of(2) || random.below(3) > 0))
+}
+
+/// A graph in which eager overflows has no one right answer, so it says nothing of a variant.
+fn judge(case: &Case, backend: &dyn Backend) -> Option<Report> {
+    let rule = rule!(allow_inconclusive);
+    (case.run(&Eager, &rule).verdict() != Verdict::Overflow).then(|| case.run(backend, &rule))
+}
+
+/// Drops steps while the graph still fails, and describes what is left.
+fn shrink(seed: u64, mut steps: Vec<u64>, backend: &dyn Backend) -> String {
+    let failure =
+        |steps: &[u64]| judge(&case(seed, steps), backend).filter(|report| !report.passed());
+    let without = |steps: &[u64], at: usize| [&steps[..at], &steps[at + 1..]].concat();
+    while let Some(at) = (0..steps.len())
+        .rev()
+        .find(|&at| steps.len() > 1 && failure(&without(&steps, at)).is_some())
+    {
+        steps.remove(at);
+    }
+    let line = |(id, node): (usize, &tensor_parity::graph::Node)| {
+        format!(
+            "%{id} = {:?} {:?}: {} {:?}\n",
+            node.op(),
+            node.operands(),
+            node.dtype(),
+            node.shape()
+        )
+    };
+    let smallest = case(seed, &steps);
+    let listing: String = smallest.program().nodes().iter().enumerate().map(line).collect();
+    format!(
+        "graph {seed}:\n{listing}outputs {:?}\n{:?}\n",
+        smallest.program().outputs(),
+        failure(&steps)
+    )
+}
+
+fn run<B: Backend>(default_count: u64, backend: impl Fn(u64) -> B) {
+    let range = std::env::var("RANDOM_GRAPHS").ok().map(|text| {
+        let (first, end) = text.split_once("..").expect("RANDOM_GRAPHS is like 0..100");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let (mut counts, mut failures) = (BTreeMap::<String, usize>::new(), vec![]);
+    for seed in range.unwrap_or(0..default_count) {
+        let steps: Vec<u64> = (0..2 + Stream::new(seed, "length").below(14) as u64)
+            .map(|step| seed * 100 + step)
+            .collect();
+        let verdict = judge(&case(seed, &steps), &backend(seed)).map(|report| report.verdict());
+        *counts
+            .entry(verdict.map_or("eager overflows".to_owned(), |verdict| verdict.to_string()))
+            .or_default() += 1;
+        if verdict.is_some_and(|verdict| verdict != Verdict::Pass) {
+            println!("{}", shrink(seed, steps, &backend(seed)));
+            failures.push(seed);
+        }
+    }
+    println!("{counts:?}");
+    assert!(failures.is_empty(), "these graphs fail: {failures:?}");
+    assert!(
+        counts["pass"] > 4 * counts.get("eager overflows").unwrap_or(&0),
+        "too few graphs were judged"
+    );
+}
+
+#[test]
+fn eager() {
+    run(2000, |_| Eager);
+}
+
+#[test]
+fn fused_cpu() {
+    run(200, |seed| with_random_passes(Fused::cpu(), seed));
+}
+
+#[test]
+fn fused_gpu_emulated() {
+    run(40, |seed| with_random_passes(Fused::gpu_emulated(), seed));
+}
+
+tensor_parity::__with_gpu! {
+    #[test]
+    fn fused_gpu() {
+        run(200, |seed| with_random_passes(Fused::gpu(), seed));
+    }
+}
