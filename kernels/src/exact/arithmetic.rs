@@ -78,7 +78,16 @@ fn rounded<const N: usize>(local: Local<N>, is_exact: bool, precision: &Precisio
     if !precision.dtype.is_float() {
         return Local { value: local.value + 0.0, ..local };
     }
-    if is_exact && precision.store.holds(local.value) { local } else { local.stored(precision) }
+    if !is_exact {
+        return local.stored(precision);
+    }
+    // The error is then known. Sums of short numbers often land on ties, where it is at its largest.
+    match precision.store.error(local.value) {
+        0.0 => local,
+        error => local
+            .stored(precision)
+            .plus((error * error - precision.store.variance(local.value)).max(0.0)),
+    }
 }
 
 /// `a + sign * b`. An operand that is a sum of `terms` terms may have been accumulated on top of
@@ -104,9 +113,9 @@ fn multiply([a, b]: [Point; 2], precision: &Precision) -> Local<2> {
     {
         return Local::unbounded(product);
     }
+    // The product of two narrower values always fits an `f64`.
     let is_exact = a.variance + b.variance == 0.0
-        && precision.store.holds(product)
-        && a.value.mul_add(b.value, -product) == 0.0;
+        && (precision.dtype != DType::F64 || a.value.mul_add(b.value, -product) == 0.0);
     let both = if a.variance == 0.0 || b.variance == 0.0 { 0.0 } else { a.variance * b.variance };
     rounded(Local::new(product, [b.value, a.value]).plus(both), is_exact, precision)
 }

@@ -128,7 +128,7 @@ pub(super) fn softmax(x: &Estimate, axis: usize, is_log: bool, precision: &Preci
                     let others = all.sum - term;
                     (
                         shift - log(others),
-                        (all.weighted_variance - term * term * variance) / others.powi(2),
+                        (all.weighted_variance - all.pulls.get(i).unwrap_or(&0.0)) / others.powi(2),
                     )
                 };
                 let deviation = (variance + rest.max(0.0)).sqrt();
@@ -154,7 +154,8 @@ struct Exponentials {
     max: f64,
     terms: Vec<f64>,
     sum: f64,
-    /// The variance that the sum inherits.
+    /// The variance that the sum inherits from each term, and from all.
+    pulls: Vec<f64>,
     weighted_variance: f64,
 }
 
@@ -164,7 +165,18 @@ impl Exponentials {
         let values = || line.value.iter().enumerate().map(kept);
         let max = values().fold(f64::NEG_INFINITY, |max, x| max.binary(Binary::Maximum, x));
         let terms: Vec<f64> = values().map(|x| exp(x - max)).collect();
-        let weighted_variance = terms.iter().zip(line.variance).map(|(e, v)| e * e * v).sum();
-        Self { max, sum: terms.iter().sum(), weighted_variance, terms }
+        let sum: f64 = terms.iter().sum();
+        let pull = |((x, term), &variance): ((f64, &f64), &f64)| {
+            let linear = term * term * variance;
+            if variance < 1e-4 || x == f64::NEG_INFINITY {
+                return linear;
+            }
+            // A term that is too small to matter may still rise to matter within its error.
+            let risen = x - max + PROBE * variance.sqrt() - log(sum);
+            let moved = if risen > 30.0 { risen } else { log1p(exp(risen) - term / sum) };
+            linear.max((sum * moved / PROBE).powi(2))
+        };
+        let pulls: Vec<f64> = values().zip(&terms).zip(line.variance).map(pull).collect();
+        Self { max, sum, weighted_variance: pulls.iter().sum(), pulls, terms }
     }
 }

@@ -49,10 +49,13 @@ pub(super) struct Rounding {
 
 impl Rounding {
     fn new(dtype: DType, subnormals: Subnormals) -> Self {
-        let format = Format::of(dtype);
+        let mut format = Format::of(dtype);
+        if subnormals == Subnormals::Lossless {
+            format.min_normal = f64::MIN_POSITIVE;
+        }
         // In f64 the exact run rounds as much as the implementation does.
         let runs = if dtype == DType::F64 { 2.0 } else { 1.0 };
-        let step = if subnormals == Subnormals::Lossless { 0.0 } else { format.quantum() };
+        let step = format.quantum();
         Self {
             format,
             relative: runs * format.unit * format.unit / 3.0,
@@ -74,10 +77,20 @@ impl Rounding {
         if value.abs() < self.flushed_below { value } else { 0.0 }
     }
 
+    /// The size of the error of rounding this very value.
+    #[inline]
+    pub fn error(&self, value: f64) -> f64 {
+        let ulp = self.format.ulp(value);
+        // There are at most 2^53 steps. The cast truncates without the call that `fract` may need.
+        let steps = value.abs() / ulp;
+        let fraction = steps - (steps as i64) as f64;
+        (fraction.min(1.0 - fraction).max(0.0) * ulp).max(self.flushed(value).abs())
+    }
+
     /// Whether the format holds `value` as it is.
     #[inline]
     pub fn holds(&self, value: f64) -> bool {
-        self.flushed(value) == 0.0 && (value / self.format.ulp(value)).fract() == 0.0
+        self.error(value) == 0.0
     }
 }
 
@@ -152,7 +165,7 @@ impl Precision {
 
     /// The error of a constant that an implementation may have rounded.
     pub fn constant_error(&self, value: f64) -> f64 {
-        let is_narrow = self.store.format != self.work.format;
+        let is_narrow = self.store.format.unit > self.work.format.unit;
         let error = |dtype| (float::round(value, dtype) - value).abs();
         let errors =
             [error(dtype::working(self.dtype)), if is_narrow { error(self.dtype) } else { 0.0 }];

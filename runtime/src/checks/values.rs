@@ -6,6 +6,7 @@ use super::{Finding, Run, range};
 use crate::Verdict;
 use crate::config::Numeric;
 use crate::report::number::{counted, index};
+use tensor_parity_kernels::measure::holds_nan;
 use tensor_parity_kernels::{HostTensor, Result, marker};
 
 inventory::submit!(Check::built_in(Turn::Values, check));
@@ -14,7 +15,7 @@ fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
     let (trial, case) = (run.trial, run.case());
     for (at, (output, measured)) in run.outputs.iter().zip(run.measured).enumerate() {
         let label = case.output_label(at);
-        if let Some(finding) = unwritten(output, measured, &label) {
+        if let Some(finding) = unwritten(run, output, measured, &label) {
             findings.push(finding.about(at));
         } else if let Some(finding) =
             trial.is_eager().then(|| range::check(case, at, measured)).transpose()?.flatten()
@@ -40,9 +41,20 @@ fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
 }
 
 /// Whatever the rule says of NaN, the marker is no result.
-fn unwritten(output: &HostTensor, measured: &Measured, label: &str) -> Option<Finding> {
+fn unwritten(
+    run: &Run<'_>,
+    output: &HostTensor,
+    measured: &Measured,
+    label: &str,
+) -> Option<Finding> {
     let is_suspect = measured.tally.nonfinite.count > 0 || !measured.is_within();
-    let positions = is_suspect.then(|| marker::positions(output))?;
+    let mut positions = is_suspect.then(|| marker::positions(output))?;
+    // An input's own NaN may have the marker's bits, and be passed on.
+    if !positions.is_empty()
+        && run.inputs().tensors().iter().any(|input| holds_nan(input).contains(&true))
+    {
+        positions.retain(|&flat| !measured.gauge.reference(flat).is_nan());
+    }
     let (count, first) =
         (counted(positions.len(), "element"), index(*positions.first()?, output.shape()));
     Some(

@@ -1,0 +1,123 @@
+//! What the emulator refuses, and how it survives a kernel that breaks down.
+
+use std::time::Duration;
+use tensor_parity::prelude::*;
+use tensor_parity_kernels::cuda::emulator::{self, Order};
+use tensor_parity_kernels::cuda::{Argument, Buffer, Job, Launch};
+
+/// The error of a kernel with this body, which gets `float *y` and `int zero`.
+fn error_of(head: &str, body: &str, change: impl FnOnce(&mut Launch)) -> Error {
+    let arguments = vec![Argument::Buffer(0), Argument::Integer(vec![0; 4])];
+    let mut launch = Launch {
+        source: 0,
+        kernel: "k".into(),
+        grid: [1; 3],
+        block: [64, 1, 1],
+        shared_bytes: 0,
+        arguments,
+    };
+    change(&mut launch);
+    let job = Job {
+        sources: vec![format!("{head}\n__global__ void k(float *y, int zero) {{\n{body}\n}}")],
+        is_generated: false,
+        buffers: vec![Buffer::output("output 0".into(), &[64], DType::F32)],
+        launches: vec![launch],
+        results: vec![0],
+    };
+    let mut toolchain = tensor_parity::__private::toolchain().unwrap().clone();
+    toolchain.timeout = Duration::from_secs(30);
+    emulator::run(&job, Order::Forward, &toolchain).err().expect("an error")
+}
+
+#[track_caller]
+fn assert_error(error: Error, is_memory_fault: bool, words: &str) {
+    assert!(
+        error.is_memory_fault() == is_memory_fault && error.to_string().contains(words),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_hang_a_crash_and_a_trap_are_errors_and_no_verdicts() {
+    assert_error(
+        error_of("", "while (*(volatile float *)y != 1) {}", |_| {}),
+        false,
+        "the kernel hangs",
+    );
+    assert_error(error_of("", "((void (*)())(long)zero)();", |_| {}), false, "the kernel crashed");
+    assert_error(
+        error_of("", "assert(threadIdx.x != 40);", |_| {}),
+        false,
+        "failed, in thread (40, 0, 0)",
+    );
+}
+
+#[test]
+fn stray_accesses_are_memory_faults() {
+    assert_error(error_of("", "y[zero - 1] = 0;", |_| {}), true, "element -1 of output 0");
+    assert_error(
+        error_of("", "y[(1 << 30) + zero] = 0;", |_| {}),
+        true,
+        "element 1073741824 of output 0",
+    );
+    assert_error(error_of("", "*(float *)(long)(zero + 64) = 0;", |_| {}), true, "is in no buffer");
+    let two_arrays = "__shared__ float a[32], b[32]; a[threadIdx.x] = b[threadIdx.x % 32] = 1; y[0] = a[zero] + b[zero];";
+    assert_error(error_of("", two_arrays, |_| {}), true, "byte 128 of shared `a`, which has 128");
+}
+
+#[test]
+fn barriers_and_shuffles_must_be_reached_together() {
+    let two_barriers = "if (threadIdx.x < 32) { __syncthreads(); }\nelse { __syncthreads(); }";
+    assert_error(
+        error_of("", two_barriers, |_| {}),
+        true,
+        "the barrier on line 3: one waits at another",
+    );
+    let half_a_warp =
+        "if (threadIdx.x % 2) y[0] = __shfl_xor_sync(~0u, 1.0f, 2);\n__syncthreads();";
+    assert_error(error_of("", half_a_warp, |_| {}), true, "not all lanes of the mask 0xffffffff");
+}
+
+#[test]
+fn a_launch_that_a_device_would_refuse_is_refused() {
+    let refused =
+        |change: fn(&mut Launch), words| assert_error(error_of("", "", change), false, words);
+    refused(|launch| launch.block = [64, 32, 1], "2048 threads in a block");
+    refused(|launch| launch.block = [1, 1, 65], "a block of [1, 1, 65]");
+    refused(|launch| launch.grid = [1, 65536, 1], "a grid of [1, 65536, 1]");
+    refused(|launch| launch.grid = [0, 1, 1], "a grid of [0, 1, 1]");
+    refused(|launch| launch.shared_bytes = 1 << 20, "1048576 bytes of shared memory");
+    refused(|launch| launch.kernel = "k); evil(".into(), "is not the name of a kernel");
+    let large = "__shared__ float a[13000]; a[threadIdx.x] = 1;";
+    assert_error(error_of("", large, |_| {}), false, "52000 bytes of static shared memory");
+}
+
+#[test]
+fn arguments_must_match_the_parameters() {
+    let refused =
+        |change: fn(&mut Launch), words| assert_error(error_of("", "", change), false, words);
+    refused(|launch| launch.arguments.truncate(1), "has 2 parameters, but the launch gives 1");
+    refused(
+        |launch| launch.arguments[1] = Argument::Integer(vec![0; 8]),
+        "has 4 bytes, but its argument has 8",
+    );
+    refused(
+        |launch| launch.arguments[1] = Argument::Float(vec![0; 4]),
+        "is an integer, but its argument is a float",
+    );
+}
+
+#[test]
+fn what_only_a_gpu_can_run_is_refused_by_name() {
+    assert_error(
+        error_of("", r#"asm volatile("bar.sync 0;");"#, |_| {}),
+        false,
+        "cannot run inline PTX (line 3",
+    );
+    assert_error(
+        error_of("#include <mma.h>", "", |_| {}),
+        false,
+        "cannot run tensor cores (line 1",
+    );
+    assert_error(error_of("", "y[0] = undeclared;", |_| {}), false, "kernel.cu:3:");
+}

@@ -1,0 +1,236 @@
+//! What is fused, what must not be, and that neither threads nor looking change a result.
+
+use crate::{assert_says, case};
+use tensor_parity::prelude::*;
+use tensor_parity::{Fused, Pass};
+use tensor_parity_kernels::fuse::{self, Passes};
+use tensor_parity_kernels::{InstructionSet, Toolchain, cpu};
+
+/// The number of kernels of a result that passes.
+#[track_caller]
+fn kernels_with(fused: Fused, graph: fn(&Graph) -> Vec<Expr>) -> usize {
+    let report = case(DType::BF16, graph).run(&fused, &rule!());
+    assert!(report.passed(), "{report}");
+    report.kernels().unwrap()
+}
+
+#[track_caller]
+fn kernels(graph: fn(&Graph) -> Vec<Expr>) -> usize {
+    kernels_with(Fused::cpu(), graph)
+}
+
+fn xwb(g: &Graph) -> (Expr, Expr, Expr) {
+    (g.randn("x", [9, 40]), g.randn("w", [40, 40]), g.randn("b", [40]))
+}
+
+fn rope(g: &Graph) -> Vec<Expr> {
+    let (q, cos, sin) =
+        (g.randn("q", [2, 3, 5, 8]), g.randn("cos", [2, 5, 8]), g.randn("sin", [2, 5, 8]));
+    vec![
+        q * cos.unsqueeze(1)
+            + Expr::cat(&[-q.narrow(-1, 4, 4), q.narrow(-1, 0, 4)], -1) * sin.unsqueeze(1),
+    ]
+}
+
+fn layer_norm(g: &Graph) -> Vec<Expr> {
+    let (x, _, b) = xwb(g);
+    vec![(x + b).layer_norm(b, b, 1e-5).gelu()]
+}
+
+fn linear(g: &Graph) -> Vec<Expr> {
+    let (x, w, b) = xwb(g);
+    vec![(x.matmul(w) + b).relu()]
+}
+
+fn projections(g: &Graph) -> Vec<Expr> {
+    let x = g.randn("x", [2, 5, 40]);
+    [("k", 24), ("v", 70)]
+        .map(|(name, n)| x.matmul(g.randn(name, [n, 40]).transpose(0, 1)) + 1.0)
+        .to_vec()
+}
+
+#[test]
+fn rope_a_norm_a_linear_layer_and_sibling_projections_are_one_kernel_each() {
+    assert_eq!([rope, layer_norm, linear, projections].map(kernels), [1; 4]);
+}
+
+#[test]
+fn the_bias_may_stand_on_the_left() {
+    assert_eq!(
+        kernels(|g| {
+            let (x, w, b) = xwb(g);
+            vec![(b + x.matmul(w)).relu()]
+        }),
+        1
+    );
+}
+
+#[test]
+fn a_norm_and_a_softmax_written_out_are_one_kernel() {
+    let count = kernels(|g| {
+        let x = xwb(g).0;
+        let centered = x - x.mean_keepdim(-1);
+        let y = centered / (centered.sqr().mean_keepdim(-1) + 1e-5).sqrt();
+        let e = (y - y.max_keepdim(-1)).exp();
+        vec![(e / e.sum_keepdim(-1)).flatten(0)]
+    });
+    assert_eq!(count, 1);
+}
+
+#[test]
+fn a_convolution_takes_its_bias_and_activation_and_leaves_the_pool() {
+    let count = kernels(|g| {
+        let y = g.randn("x", [2, 3, 8, 8]).conv2d(
+            g.randn("w", [4, 3, 3, 3]),
+            g.randn("b", [4]),
+            Conv::new(),
+        );
+        vec![y.gelu().max_pool2d(2)]
+    });
+    assert_eq!(count, 2);
+}
+
+#[test]
+fn each_pass_is_what_fuses_its_pattern() {
+    let without = |pass, graph| kernels_with(Fused::cpu().with(pass, false), graph);
+    assert_eq!(without(Pass::Elementwise, rope), 5);
+    assert_eq!(without(Pass::Addmm, linear), 2);
+    assert_eq!(without(Pass::Horizontal, projections), 2);
+    assert!(without(Pass::Reduction, layer_norm) >= 4);
+}
+
+#[test]
+fn what_waits_for_a_whole_result_is_not_fused() {
+    assert_eq!(
+        kernels(|g| {
+            let (x, w, _) = xwb(g);
+            vec![x.matmul(w).matmul(w)]
+        }),
+        2
+    );
+    assert_eq!(
+        kernels(|g| {
+            let (x, w, _) = xwb(g);
+            vec![x.matmul(w).softmax(-1)]
+        }),
+        2
+    );
+    assert_eq!(
+        kernels(|g| {
+            let (x, w, _) = xwb(g);
+            vec![x.tanh().matmul(w)]
+        }),
+        2
+    );
+    assert_eq!(kernels(|g| vec![xwb(g).0.softmax(0).softmax(1)]), 3);
+}
+
+#[test]
+fn a_product_is_not_merged_with_one_that_needs_it() {
+    assert_eq!(
+        kernels(|g| {
+            let (_, w, b) = xwb(g);
+            vec![w.matmul(w.matmul(b.broadcast_as([40, 40])))]
+        }),
+        2
+    );
+}
+
+#[test]
+fn a_costly_value_with_two_readers_is_computed_once() {
+    assert_eq!(
+        kernels(|g| {
+            let y = xwb(g).0.erf();
+            vec![y.sum(0), y.sum(1)]
+        }),
+        3
+    );
+}
+
+#[test]
+fn without_fusion_every_operation_rounds_as_eager_does() {
+    let unfused = Fused::cpu().with(Pass::Elementwise, false);
+    assert_says(&case(DType::BF16, rope).run(&unfused, &rule!(ulp = 0)), Verdict::Pass, &[]);
+}
+
+#[test]
+fn fma_is_a_pass_and_is_blamed_by_name() {
+    let case = case(DType::F32, |g| g.randn("a", [64]) * g.randn("b", [64]) + g.randn("c", [64]));
+    assert_says(&case.run(&Fused::gpu_emulated(), &rule!(ulp = 0)), Verdict::Rounding, &["`fma`"]);
+    assert!(case.run(&Fused::gpu_emulated().with(Pass::Fma, false), &rule!(ulp = 0)).passed());
+}
+
+#[test]
+fn tf32_fails_until_it_is_declared() {
+    let (case, fused) = (case(DType::F32, linear), Fused::cpu().with(Pass::Tf32, true));
+    assert_says(
+        &case.run(&fused, &rule!()),
+        Verdict::Wrong,
+        &["pass `tf32`", "`matmul` (tests/api/fusion.rs:"],
+    );
+    assert!(case.run(&fused, &rule!(matmul = tf32)).passed());
+}
+
+fn mixed(g: &Graph) -> Vec<Expr> {
+    let y = (g.randn("x", [300, 200]).matmul(g.randn("w", [200, 290])) * 0.1).gelu();
+    vec![
+        y.softmax(-1),
+        y.sum(0),
+        y.layer_norm(None, None, 1e-5).exp().to_dtype(DType::F16),
+        y.tanh().erf().abs().log().to_dtype(DType::BF16),
+    ]
+}
+
+fn run_on(case: &Case, plan: &fuse::Plan, change: impl Fn(&mut Toolchain)) -> Vec<HostTensor> {
+    let mut toolchain = tensor_parity::__private::toolchain().unwrap().clone();
+    change(&mut toolchain);
+    let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
+    cpu::Executable::new(plan, &toolchain).unwrap().run(&inputs).unwrap()
+}
+
+#[test]
+fn results_do_not_depend_on_the_thread_count() {
+    let case = case(DType::F32, mixed);
+    let plan = fuse::plan(case.program(), Passes::default()).unwrap();
+    let [one, two, seven] =
+        [1, 2, 7].map(|threads| run_on(&case, &plan, |toolchain| toolchain.threads = threads));
+    assert!(one == two && one == seven);
+}
+
+#[test]
+fn every_vector_width_is_sound() {
+    for dtype in [DType::F16, DType::F32, DType::F64] {
+        let case = case(dtype, mixed);
+        let plan = fuse::plan(case.program(), Passes::default()).unwrap();
+        for instructions in [InstructionSet::Avx2, InstructionSet::Baseline] {
+            assert_says(
+                &case.judge(&run_on(&case, &plan, |toolchain| {
+                    toolchain.instructions = instructions
+                })),
+                Verdict::Pass,
+                &[],
+            );
+        }
+    }
+}
+
+#[test]
+fn looking_inside_changes_neither_the_kernels_nor_the_results() {
+    let case = case(DType::BF16, mixed);
+    let [plain, tapped] = [fuse::plan, fuse::plan_with_taps]
+        .map(|plan| plan(case.program(), Passes::default()).unwrap());
+    assert_eq!(plain.groups(), tapped.groups());
+    assert_eq!(run_on(&case, &plain, |_| {}), run_on(&case, &tapped, |_| {})[..4]);
+}
+
+#[parity_test]
+fn ten_thousand_operations(g: &Graph) -> Expr {
+    (0..2500).fold(g.randn("x", [50]), |x, _| x * 0.75 + x.tanh() * 0.5)
+}
+
+#[parity_test(ulp = 0)]
+fn a_thousand_views(g: &Graph) -> Expr {
+    (0..250).fold(g.randn("x", [6, 35]), |x, _| {
+        x.transpose(0, 1).reshape([10, 21]).transpose(0, 1).reshape([6, 35])
+    })
+}

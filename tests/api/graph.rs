@@ -1,0 +1,225 @@
+//! The meaning of each operation, on values worked out by hand, and the errors of a graph function.
+
+use crate::{assert_says, case, given, panic_of};
+use tensor_parity::Eager;
+use tensor_parity::prelude::*;
+
+const NAN: f64 = f64::NAN;
+const INF: f64 = f64::INFINITY;
+
+#[track_caller]
+fn gives(graph: impl FnOnce(&Graph) -> Expr, shape: &[usize], expected: &[f64]) {
+    let case = case(DType::F64, graph);
+    for output in [&case.eager()[0], &case.exact()[0]] {
+        assert_eq!(output.shape(), shape);
+        assert_parity!(output.to_f64_vec(), expected, rtol = 1e-6, allow_inconclusive);
+    }
+}
+
+/// 1, 2, 3 and so on.
+fn counting(g: &Graph, name: &str, shape: &[usize]) -> Expr {
+    g.sample(
+        name,
+        shape,
+        Fill::values((1..=shape.iter().product::<usize>()).map(|x| x as f64).collect::<Vec<_>>()),
+    )
+}
+
+#[test]
+fn functions_have_pytorchs_values() {
+    gives(|g| given(g, "x", &[0.5, 1.5, 2.5, -0.5]).round(), &[4], &[0.0, 2.0, 2.0, 0.0]);
+    gives(|g| given(g, "x", &[1.0, -1.0, INF]).gelu(), &[3], &[0.8413447, -0.1586553, INF]);
+    gives(|g| given(g, "x", &[1.0, -1.0]).gelu_tanh(), &[2], &[0.841192, -0.158808]);
+    gives(|g| given(g, "x", &[1.0, -INF]).silu(), &[2], &[0.7310586, NAN]);
+    gives(|g| given(g, "x", &[NAN, -1.0, 5.0]).clamp(0.0, 2.0), &[3], &[NAN, 0.0, 2.0]);
+    gives(
+        |g| given(g, "x", &[-2.0, -2.0, 0.0]).powf(given(g, "y", &[3.0, 0.5, 0.0])),
+        &[3],
+        &[-8.0, NAN, 1.0],
+    );
+    gives(|g| given(g, "x", &[-2.7, 2.7, NAN]).to_dtype(DType::I64), &[3], &[-2.0, 2.0, 0.0]);
+    gives(|g| given(g, "x", &[1.0, NAN]).ne(1.0).where_cond(5.0, 6.0), &[2], &[6.0, 5.0]);
+}
+
+#[test]
+fn reductions_have_pytorchs_values() {
+    gives(|g| counting(g, "x", &[2, 3]).sum(0), &[3], &[5.0, 7.0, 9.0]);
+    gives(|g| counting(g, "x", &[2, 3]).var_keepdim(-1, 1), &[2, 1], &[1.0, 1.0]);
+    gives(|g| counting(g, "x", &[2, 2]).cumsum(0), &[2, 2], &[1.0, 2.0, 4.0, 6.0]);
+    gives(|g| given(g, "x", &[1.0, NAN, 2.0]).max(0), &[], &[NAN]);
+    gives(|g| given(g, "x", &[1.0, 7.0, 7.0]).argmax(0), &[], &[1.0]);
+    gives(|g| given(g, "x", &[9.0, NAN, NAN]).argmax(0), &[], &[1.0]);
+}
+
+#[test]
+fn layers_have_pytorchs_values() {
+    gives(|g| given(g, "x", &[0.0, 3f64.ln(), -INF]).softmax(0), &[3], &[0.25, 0.75, 0.0]);
+    gives(|g| given(g, "x", &[-INF, -INF]).log_softmax(0), &[2], &[NAN, NAN]);
+    gives(
+        |g| {
+            given(g, "x", &[1.0, 3.0]).layer_norm(
+                given(g, "w", &[2.0, 4.0]),
+                given(g, "b", &[0.5, 0.5]),
+                3.0,
+            )
+        },
+        &[2],
+        &[-0.5, 2.5],
+    );
+    gives(|g| given(g, "x", &[1.0, 7.0]).rms_norm(None, 0.0), &[2], &[0.2, 1.4]);
+    gives(|g| counting(g, "a", &[2, 2]).matmul(counting(g, "b", &[2])), &[2], &[5.0, 11.0]);
+    let conv = |g: &Graph| {
+        counting(g, "x", &[1, 1, 2, 2]).conv2d(
+            counting(g, "w", &[1, 1, 2, 2]),
+            None,
+            Conv::new().padding(1).stride(2),
+        )
+    };
+    gives(conv, &[1, 1, 2, 2], &[4.0, 6.0, 6.0, 4.0]);
+    gives(
+        |g| counting(g, "x", &[2, 2]).avg_pool2d(Pool::new(2).padding(1)),
+        &[2, 2],
+        &[0.25, 0.5, 0.75, 1.0],
+    );
+    gives(
+        |g| (-counting(g, "x", &[2, 2])).max_pool2d(Pool::new(2).padding(1)),
+        &[2, 2],
+        &[-1.0, -2.0, -3.0, -4.0],
+    );
+}
+
+#[test]
+fn shapes_move_elements_as_in_pytorch() {
+    gives(
+        |g| counting(g, "x", &[1, 2, 3]).permute([2, 0, 1]).flatten(1),
+        &[3, 2],
+        &[1.0, 4.0, 2.0, 5.0, 3.0, 6.0],
+    );
+    gives(
+        |g| counting(g, "x", &[2, 3]).narrow(1, 1, 1).pad(-1, 0, 1, 9.0),
+        &[2, 2],
+        &[2.0, 9.0, 5.0, 9.0],
+    );
+    let ids = |g: &Graph| g.input("ids", HostTensor::from_vec(vec![2i64, 0], [2]));
+    gives(|g| counting(g, "x", &[2, 3]).index_select(ids(g), 1), &[2, 2], &[3.0, 1.0, 6.0, 4.0]);
+}
+
+#[test]
+fn dtypes_promote_as_in_pytorch() {
+    use DType::{BF16, Bool, F16, F32, F64, I64};
+    let _ = case(F16, |g| {
+        let x = g.randn("x", [2]);
+        let [bf16, f64, ids, mask] = [BF16, F64, I64, Bool].map(|dtype| x.to_dtype(dtype));
+        let results = [
+            x * 0.1,
+            x + bf16,
+            x + f64,
+            x + f64.sum(0),
+            x * ids,
+            x * mask,
+            ids + 1.0,
+            ids / ids,
+            mask.sum(0),
+            x.argmax(0),
+        ];
+        assert_eq!(results.map(Expr::dtype), [F16, F32, F64, F16, F16, F16, I64, F16, I64, I64]);
+        x
+    });
+}
+
+#[test]
+fn eager_rounds_after_each_operation_and_exact_does_not() {
+    let case = case(DType::BF16, |g| given(g, "x", &[1.0]) + 256.0 - 256.0);
+    assert_eq!(
+        (case.eager()[0].to_f64_vec(), case.exact()[0].to_f64_vec()),
+        (vec![0.0], vec![1.0])
+    );
+}
+
+#[test]
+fn a_shape_error_names_both_shapes() {
+    type Misfit = fn(Expr, Expr) -> Expr;
+    let misfits: [Misfit; 6] = [
+        |a, b| a + b,
+        |a, b| a.matmul(b),
+        |a, b| Expr::cat(&[a, b], 0),
+        |a, b| a.rms_norm(b, 0.0),
+        |a, b| a.reshape(b.shape()),
+        |a, b| a.broadcast_as(b.shape()),
+    ];
+    for misfit in misfits {
+        let message =
+            panic_of(|| case(DType::F32, |g| misfit(g.randn("a", [2, 3]), g.randn("b", [4, 5]))));
+        assert!(message.contains("[2, 3]") && message.contains("[4, 5]"), "{message}");
+    }
+}
+
+#[test]
+fn two_inputs_of_one_name_give_both_places() {
+    let line = line!();
+    let first = |g: &Graph| g.randn("x", [1]);
+    let message = panic_of(|| case(DType::F32, |g| first(g) + g.randn("x", [1])));
+    assert!(
+        [1, 2].iter().all(|below| message.contains(&format!("graph.rs:{}:", line + below))),
+        "{message}"
+    );
+}
+
+#[test]
+fn an_expr_cannot_leave_its_graph() {
+    let mut kept = None;
+    let _ = case(DType::F32, |g| *kept.insert(g.randn("x", [1])));
+    assert!(panic_of(|| kept.unwrap().exp()).contains("inside its own graph function"));
+    assert!(
+        panic_of(|| case(DType::F32, |g| g.randn("x", [1]) + kept.unwrap()))
+            .contains("inside its own graph function")
+    );
+}
+
+#[test]
+fn an_impossible_shape_is_refused_before_any_memory_is_taken() {
+    assert!(
+        panic_of(|| case(DType::F32, |g| g.randn("x", [usize::MAX, 2])))
+            .contains("beyond the limit")
+    );
+    assert!(
+        panic_of(|| case(DType::F32, |g| g.randn("x", [1]).broadcast_as([1 << 39])))
+            .contains("GiB of memory")
+    );
+}
+
+#[test]
+fn an_index_out_of_range_is_an_error() {
+    let case = case(DType::F32, |g| {
+        g.randn("x", [3]).index_select(g.input("ids", HostTensor::from_vec(vec![3i64], [1])), 0)
+    });
+    assert_says(
+        &case.run(&Eager, &rule!()),
+        Verdict::Error,
+        &["index 3 is outside an axis of size 3"],
+    );
+}
+
+#[test]
+fn a_closure_is_a_reference_for_kernels_and_is_never_compiled() {
+    let product = |operands: &[HostTensor]| {
+        operands[0].as_slice::<f64>().chunks(50).map(|row| row.iter().product()).collect()
+    };
+    let case = case(DType::F32, |g| {
+        Expr::custom("prod", &[g.sample("x", [8, 50], Fill::uniform(0.5, 1.5))], [8], product)
+    });
+    let first = |count| {
+        case.inputs()
+            .slice::<f32>("x")
+            .chunks(50)
+            .map(|row| row[..count].iter().product())
+            .collect()
+    };
+    assert_says(&case.judge(&[HostTensor::from_vec::<f32>(first(50), [8])]), Verdict::Pass, &[]);
+    assert_says(&case.judge(&[HostTensor::from_vec::<f32>(first(49), [8])]), Verdict::Wrong, &[]);
+    assert_says(
+        &case.run(&tensor_parity::Fused::cpu(), &rule!()),
+        Verdict::Error,
+        &["`prod`", "`variants(eager)`"],
+    );
+}
