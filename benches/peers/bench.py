@@ -70,7 +70,9 @@ def memory_bound(suffix: str, scale: int) -> dict[str, Workload]:
 
 CONVS: list[tuple[int, ...]] = [(4, 3, 32, 32), (32, 3, 3, 3), (32,), (64, 32, 1, 1), (64,), (128, 64, 1, 1), (128,)]
 STANDARD = memory_bound("", 1) | {
-    "addmm_cnn": Workload(addmm_cnn, torch.float32, [*CONVS, (2048, 512), (512,), (512, 256), (256,), (256, 10), (10,)]),
+    "addmm_cnn": Workload(
+        addmm_cnn, torch.float32, [*CONVS, (2048, 512), (512,), (512, 256), (256,), (256, 10), (10,)]
+    ),
     "kv_attention": Workload(
         kv_attention, torch.float16, [(2, 128, 1024), (1024, 1024), (1024,), (1024, 1024), (1024,), (2, 1, 16, 64)]
     ),

@@ -15,6 +15,10 @@ pub(crate) struct Env {
     /// Where failures and the index are written.
     pub output: Option<PathBuf>,
     /// The architecture that emulated kernels are also built for with NVRTC.
+    #[cfg_attr(
+        not(feature = "cuda-emulator"),
+        expect(dead_code, reason = "only the emulator asks")
+    )]
     pub cubin: Option<String>,
     pub has_color: bool,
     pub toolchain: Toolchain,

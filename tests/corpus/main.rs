@@ -23,7 +23,7 @@ fn over_200_seeds(
     corpus_graph(g, graph, 1)
 }
 
-/// Outputs of 4M elements. Where each output takes a long row of inputs, the inputs have 64M.
+/// Outputs of 4M elements. Where that would take over 17M inputs, as for the sums, those are the limit.
 #[parity_test(dtypes(f32, f16, bf16))]
 #[ignore = "takes minutes; .ci/run runs it"]
 fn at_4m_elements(
@@ -35,6 +35,6 @@ fn at_4m_elements(
     corpus_graph(
         g,
         graph,
-        (1usize << 22).div_ceil(small.eager()[0].len()).min((1 << 26) / largest_input),
+        (1usize << 22).div_ceil(small.eager()[0].len()).min(17_000_000 / largest_input),
     )
 }

@@ -1,6 +1,7 @@
 //! A crate outside the repository under real `cargo test`: test names, output, replay lines, files,
 //! and a machine that lacks or breaks what a test needs. Its sources are in `fixture/`.
 
+mod cuda;
 mod project;
 mod toolchain;
 

@@ -43,6 +43,21 @@ pub fn project() -> &'static Project {
 }
 
 impl Project {
+    /// A copy of the crate with these further dependencies, which is built when a command needs it.
+    pub fn with(name: &str, dependencies: &str) -> Self {
+        let copy = project().root.with_file_name(name);
+        for path in ["Cargo.toml", "Cargo.lock", "src/lib.rs"] {
+            let text = fs::read_to_string(project().root.join(path)).unwrap();
+            fs::create_dir_all(copy.join("src")).unwrap();
+            fs::write(
+                copy.join(path),
+                if path == "Cargo.toml" { text + dependencies } else { text },
+            )
+            .unwrap();
+        }
+        Self { root: copy, tests: PathBuf::new() }
+    }
+
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         for (name, _) in std::env::vars()

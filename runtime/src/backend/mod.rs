@@ -84,6 +84,10 @@ pub struct Request<'a> {
     program: &'a Program,
     inputs: &'a Inputs,
     /// Whether this run is to be compared with an earlier one.
+    #[cfg_attr(
+        not(feature = "cuda-emulator"),
+        expect(dead_code, reason = "only the emulator asks")
+    )]
     is_rerun: bool,
     pub(crate) notes: Notes,
 }

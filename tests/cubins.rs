@@ -1,0 +1,69 @@
+//! The benchmark kernels as NVRTC builds them, which needs no GPU.
+
+#[path = "../benches/workloads/graphs.rs"]
+#[allow(dead_code, reason = "only the graphs are needed here")]
+mod graphs;
+
+use tensor_parity::prelude::*;
+use tensor_parity_kernels::cuda::{self, nvrtc};
+use tensor_parity_kernels::fuse::{self, Passes};
+
+fn built(workload: &graphs::Workload, architecture: &str) -> nvrtc::Module {
+    let case = Case::new(workload.dtype, workload.graph);
+    let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
+    let plan = fuse::plan(case.program(), Passes::default()).unwrap();
+    let job = cuda::job(&plan, &inputs, architecture != "sm_75").unwrap();
+    let module =
+        nvrtc::build(&job, 0, architecture, tensor_parity::__private::toolchain().unwrap())
+            .unwrap();
+    assert!(module.cubin.starts_with(b"\x7fELF"));
+    for launch in &job.launches {
+        let symbol = &module.symbols[job.kernels(0).binary_search(&&*launch.kernel).unwrap()];
+        launch.check_arguments(&module.parameter_sizes(symbol).unwrap()).unwrap();
+    }
+    module
+}
+
+#[test]
+#[ignore = "needs NVRTC; .ci/run installs it"]
+fn nothing_spills() {
+    for workload in graphs::STANDARD.iter().chain(graphs::CPU_MATMULS).chain(&graphs::LARGE[4..]) {
+        let log = built(workload, "sm_90").log;
+        let frames: Vec<&str> = log.lines().filter(|line| line.contains("stack frame")).collect();
+        let is_clean = |line: &&str| {
+            line.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
+        };
+        assert!(!frames.is_empty() && frames.iter().all(is_clean), "{}: {log}", workload.name);
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC; .ci/run installs it"]
+fn memory_bound_kernels_move_16_bytes_at_a_time() {
+    for workload in &graphs::STANDARD[..4] {
+        let ptx = built(workload, "sm_90").ptx;
+        let accesses: Vec<&str> = ptx
+            .lines()
+            .filter(|line| line.contains("ld.global") || line.contains("st.global"))
+            .collect();
+        let is_wide = |line: &&str| {
+            [".v4.u32", ".v4.f32", ".v4.b32", ".v2.u64", ".v2.b64"]
+                .iter()
+                .any(|wide| line.contains(wide))
+        };
+        assert!(
+            !accesses.is_empty() && accesses.iter().all(is_wide),
+            "{}: {accesses:#?}",
+            workload.name
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC; .ci/run installs it"]
+fn half_precision_products_use_tensor_cores_where_there_are_any() {
+    for workload in &graphs::LARGE[4..] {
+        assert!(built(workload, "sm_80").ptx.contains("mma.sync"));
+        assert!(!built(workload, "sm_75").ptx.contains("mma.sync"));
+    }
+}
