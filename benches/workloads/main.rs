@@ -15,6 +15,8 @@ use timing::median_ms;
 /// The median time of a plan, and its outputs.
 type Timed = Result<(f64, Vec<HostTensor>), Error>;
 
+type Timer = fn(&Plan, &[HostTensor], &Toolchain) -> Timed;
+
 fn main() -> Result<(), Error> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
@@ -29,7 +31,7 @@ fn main() -> Result<(), Error> {
     }
 
     let toolchain = tensor_parity::__private::toolchain()?;
-    let (time, more): (fn(&Plan, &[HostTensor], &Toolchain) -> Timed, _) =
+    let (time, more): (Timer, _) =
         if has("--gpu") { (on_gpu, graphs::LARGE) } else { (on_cpu, graphs::CPU_MATMULS) };
     let workloads = graphs::STANDARD
         .iter()

@@ -2,25 +2,63 @@
 
 use super::index::{Atom, Guard, Index, Substitution, Var};
 use crate::DType;
-use crate::graph::named;
 
-named! {
-    /// Arithmetic on registers. Each prelude defines `NAME_f32` and `NAME_f64`, named for the type of
-    /// the operands. Masks are 0 or 1 in that same type.
-    Function {
-        Neg "neg" "", Abs "abs" "", Sqrt "sqrt" "", Exp "exp" "", Log "log" "", Sin "sin" "", Cos "cos" "",
-        Tanh "tanh" "", Erf "erf" "", Floor "floor" "", Ceil "ceil" "", Round "round" "Ties go to even.",
-        Add "add" "", Sub "sub" "", Mul "mul" "", Div "div" "", Pow "pow" "",
-        Max "max" "Keeps NaN.", Min "min" "Keeps NaN.", Fma "fma" "`a * b + c`, rounded once.",
-        Eq "eq" "", Ne "ne" "", Lt "lt" "", Le "le" "", Select "select" "`mask, a, b`",
-        ToF32 "demote" "From `f64`.", ToF64 "promote" "From `f32`.",
-        ToOdd "demote_odd" "From `f64`, such that a further rounding is as good as a direct one.",
-        RoundF16 "through_f16" "", RoundBf16 "through_bf16" "",
-        ToInteger "integer" "Truncates and saturates. NaN gives 0.",
-    }
+/// Arithmetic on registers. Masks are 0 or 1 in the type of the other operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Function {
+    Neg,
+    Abs,
+    Sqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tanh,
+    Erf,
+    Floor,
+    Ceil,
+    /// Ties go to even.
+    Round,
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+    /// Keeps NaN, as `Min` does.
+    Max,
+    Min,
+    /// `a * b + c`, rounded once.
+    Fma,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    /// Operands `mask, a, b`.
+    Select,
+    /// From `f64` to `f32`.
+    Demote,
+    /// The same, such that a further rounding is as good as a direct one.
+    DemoteOdd,
+    /// From `f32` to `f64`.
+    Promote,
+    /// To `f16` and back.
+    ThroughF16,
+    ThroughBf16,
+    /// Truncates and saturates. NaN gives 0.
+    Integer,
 }
 
 impl Function {
+    /// Each prelude defines this with `_f32` and `_f64`, for the type of the operands.
+    pub(crate) fn name(self) -> String {
+        match self {
+            Self::DemoteOdd => "demote_odd".to_owned(),
+            Self::ThroughF16 => "through_f16".to_owned(),
+            Self::ThroughBf16 => "through_bf16".to_owned(),
+            one_word => format!("{one_word:?}").to_lowercase(),
+        }
+    }
+
     /// The value that a reduction with this function starts from.
     pub(crate) fn identity(self) -> f64 {
         match self {

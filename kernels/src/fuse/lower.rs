@@ -195,9 +195,9 @@ fn cast(g: &mut Graph, x: usize, to: DType, passes: Passes) -> usize {
         DType::F16 | DType::BF16 if passes.has(Pass::DropCasts) => {
             g.push(Kind::Reshape, &[x], &g.shape(x), DType::F32)
         }
-        DType::F16 => g.map(F::RoundF16, &[x]),
-        DType::BF16 => g.map(F::RoundBf16, &[x]),
-        DType::I64 => g.map(F::ToInteger, &[x]),
+        DType::F16 => g.map(F::ThroughF16, &[x]),
+        DType::BF16 => g.map(F::ThroughBf16, &[x]),
+        DType::I64 => g.map(F::Integer, &[x]),
         _ => x,
     }
 }

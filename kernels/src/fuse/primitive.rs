@@ -110,9 +110,9 @@ impl Graph {
         let (from, to) = (self.working(x), dtype::working(dtype));
         let function = match dtype {
             _ if from == to => return x,
-            DType::F16 | DType::BF16 => Function::ToOdd,
-            _ if to == DType::F32 => Function::ToF32,
-            _ => Function::ToF64,
+            DType::F16 | DType::BF16 => Function::DemoteOdd,
+            _ if to == DType::F32 => Function::Demote,
+            _ => Function::Promote,
         };
         self.push(Kind::Map(function), &[x], &self.shape(x), to)
     }

@@ -120,7 +120,6 @@ macro_rules! named {
 
         impl $enum {
             /// Every variant.
-            #[allow(dead_code, reason = "not each of these enums is listed")]
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The name in lower case, as in reports.
