@@ -112,7 +112,8 @@ pub use tensor_parity_macros::rule;
 ///
 /// It takes `ulp`, `rtol`, `atol`, `nonfinite`, `signed_zero`, `flush_subnormals` and
 /// `allow_inconclusive`. With no graph there is no budget, so without a rule here or in a
-/// [`tolerance!`] the values must be equal. The expected ones may have a wider float type.
+/// [`tolerance!`] the values must be equal. The expected ones may have a wider float type, and stand
+/// for the inputs under `no_new_nan`.
 ///
 /// ```
 /// # use tensor_parity::prelude::*;
@@ -136,3 +137,11 @@ pub mod prelude {
         parity_check, parity_test, rule, tolerance,
     };
 }
+
+/// The examples in the repository's manual are compiled as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/options.md")]
+#[doc = include_str!("../../docs/own-kernels.md")]
+#[doc = include_str!("../../docs/tolerances.md")]
+mod manual {}

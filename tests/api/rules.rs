@@ -183,3 +183,19 @@ fn samples_are_followed_through_views(g: &Graph) -> (Expr, Expr) {
     let (x, w) = (g.randn("x", [3, 4, 16]), g.randn("w", [16, 5]));
     (x.reshape([12, 16]).matmul(w).transpose(0, 1), w.tanh())
 }
+
+#[parity_test(atol = 0.02, variants(), kernels(zeros_when_long), should_fail = inconclusive)]
+fn a_sweep_whose_large_sizes_cannot_fail_is_inconclusive(
+    g: &Graph,
+    #[dim(1..=257)] n: usize,
+) -> Expr {
+    g.randn("x", [n]) / n as f64
+}
+
+fn zeros_when_long(inputs: &Inputs) -> HostTensor {
+    let x = inputs.slice::<f32>("x");
+    HostTensor::from_vec(
+        x.iter().map(|value| if x.len() > 200 { 0.0 } else { value / x.len() as f32 }).collect(),
+        [x.len()],
+    )
+}

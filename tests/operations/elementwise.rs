@@ -32,6 +32,30 @@ fn powers(g: &Graph) -> Vec<Expr> {
     ]
 }
 
+/// Each function of an operand that has an error of its own.
+#[parity_test(dtypes(f16, bf16, f32, f64), stress, variants(eager, fused_cpu))]
+fn of_a_product(
+    g: &Graph,
+    #[values(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12)] function: usize,
+) -> Expr {
+    let functions: [fn(Expr) -> Expr; 13] = [
+        Expr::sin,
+        Expr::cos,
+        Expr::tanh,
+        Expr::erf,
+        Expr::exp,
+        Expr::sigmoid,
+        Expr::silu,
+        Expr::gelu,
+        Expr::round,
+        |x| x.abs().sqrt(),
+        |x| x.abs().log(),
+        Expr::recip,
+        |x| x.abs().powf(0.3),
+    ];
+    functions[function](g.randn("x", [4, 64]) * g.randn("y", [4, 64]))
+}
+
 #[parity_test(dtypes(f16, bf16, f32, f64), stress, layouts)]
 fn arithmetic(g: &Graph) -> Vec<Expr> {
     let (a, b) = (g.randn("a", [3, 1, 40]), positive(g, "b", [4, 40]));
@@ -95,7 +119,42 @@ fn integers(g: &Graph) -> Vec<Expr> {
 }
 
 #[parity_test(dtypes(bf16, f32))]
-fn sizes(g: &Graph, #[dim(0..=65)] n: usize) -> (Expr, Expr) {
-    let (x, y) = (g.randn("x", [3, n]), g.randn("y", [n]));
-    (x.tanh() * y, x.gt(y))
+fn sizes(g: &Graph, #[dim(0..=65)] n: usize) -> (Expr, Expr, Expr) {
+    let (x, y) = (g.randn("x", [3, n]), positive(g, "y", [1, n]));
+    let of_x = [
+        -x,
+        x.abs(),
+        x.sqr(),
+        x.sin(),
+        x.cos(),
+        x.tanh(),
+        x.erf(),
+        x.sigmoid(),
+        x.relu(),
+        x.silu(),
+        x.gelu(),
+    ];
+    let of_y = [
+        y.sqrt(),
+        y.rsqrt(),
+        y.recip(),
+        y.exp(),
+        y.log(),
+        y.gelu_tanh(),
+        y.floor(),
+        y.ceil(),
+        y.round(),
+    ];
+    let of_both = [
+        x * y,
+        x / y,
+        x.maximum(y),
+        x.minimum(y),
+        y.powf(x),
+        x.clamp(-1.0, 1.0),
+        x.le(y).where_cond(x, y),
+    ];
+    // One sum of them all keeps each size to a few kernels.
+    let sum = of_x.into_iter().chain(of_y).chain(of_both).fold(x - y, |sum, term| sum + term);
+    (sum, x.gt(y) * x.ne(0.0) + x.eq(y) + x.lt(-1.0) * x.ge(-2.0), x.to_dtype(DType::F16))
 }

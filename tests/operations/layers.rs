@@ -107,6 +107,8 @@ fn sizes(g: &Graph, #[dim(1..=65)] n: usize) -> Vec<Expr> {
     let gram = x.transpose(2, 3).matmul(x);
     vec![
         x.softmax(-1),
+        x.log_softmax(-1) + x.rms_norm(w, 1e-5),
+        x.avg_pool2d(Pool::new(3).padding(1)),
         (x * 0.7).layer_norm(w, w, 1e-5),
         x.matmul(w),
         gram,

@@ -34,5 +34,6 @@ fn sizes(g: &Graph, #[dim(0..=33)] n: usize) -> Vec<Expr> {
         x.pad(1, 2, 1, 0.5),
         x.narrow(1, n / 2, n - n / 2),
         x.index_select(ids, 0),
+        x.unsqueeze(1).broadcast_as([5, 2, n]).permute([1, 0, 2]).flatten(1),
     ]
 }

@@ -34,7 +34,14 @@ fn with_work_on_both_sides(g: &Graph) -> Expr {
 #[parity_test(dtypes(bf16, f32))]
 fn sizes(g: &Graph, #[dim(1..=129)] n: usize) -> Vec<Expr> {
     let x = g.sample("x", [9, n], Fill::normal(1.0, 1.0));
-    vec![x.sum(-1), x.min(-1), x.argmax(-1), x.var(-1, 0), x.cumsum(-1), x.transpose(0, 1).mean(0)]
+    vec![
+        x.sum(-1),
+        x.max(-1) - x.min(-1),
+        x.argmax(-1),
+        x.var(-1, 0),
+        x.cumsum(-1),
+        x.transpose(0, 1).mean(0),
+    ]
 }
 
 #[parity_test]

@@ -22,10 +22,9 @@ pub(super) fn apply(
 ) -> Result<Estimate> {
     if let Function::OfElement(function) = &custom.0 {
         return Ok(map([operands[0]], precision, |[x], _| {
-            let local = smooth::probe(&**function, x, f64::NEG_INFINITY, f64::INFINITY);
+            let local = smooth::probe(&**function, x, f64::NEG_INFINITY);
             let nearby = Point { variance: precision.noise(2.0 * x.value), ..x };
-            let slope =
-                smooth::probe(&**function, nearby, f64::NEG_INFINITY, f64::INFINITY).slopes[0];
+            let slope = smooth::probe(&**function, nearby, f64::NEG_INFINITY).slopes[0];
             let inner = if x.value.is_finite() { slope * slope * nearby.variance } else { 0.0 };
             local.plus(inner + precision.noise(4.0 * local.value)).stored(precision)
         }));

@@ -9,14 +9,9 @@ use crate::real::Real;
 pub(super) const PROBE: f64 = 4.0;
 
 /// A function's value at `x`, with the slope that accounts for its worst move within the error.
-/// `x` is never below `floor`, and a step beyond `max_step` tells nothing more.
+/// `x` is never below `floor`.
 #[inline]
-pub(super) fn probe(
-    function: impl Fn(f64) -> f64,
-    x: Point,
-    floor: f64,
-    max_step: f64,
-) -> Local<1> {
+pub(super) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Local<1> {
     let value = function(x.value);
     if x.variance == 0.0 || !x.value.is_finite() && x.variance.is_finite() {
         return Local::new(value, [0.0]);
@@ -27,7 +22,7 @@ pub(super) fn probe(
         (function(x.value + step) - value, function(below) - value)
     };
     // A step of a few units in the last place would drown in the rounding of `f64` itself.
-    let step = (PROBE * deviation).max(x.value.abs() / (1u64 << 30) as f64).min(max_step);
+    let step = (PROBE * deviation).max(x.value.abs() / (1u64 << 30) as f64);
     let (up, down) = moves(step);
     if !(up.is_finite() && down.is_finite() && deviation.is_finite()) {
         let stays = !value.is_finite()
@@ -39,11 +34,23 @@ pub(super) fn probe(
     let mut slope = up.abs().max(down.abs()) / step.max(PROBE * deviation);
     if deviation * 64.0 > 1.0 || (up + down).abs() * 8.0 > up.abs() {
         // A function that levels off moves as far in one deviation as in four.
-        let (up, down) = moves(deviation.min(max_step));
+        let (up, down) = moves(deviation);
         slope = slope.max(up.abs().max(down.abs()) / deviation);
     }
     let curvature = (up + down) / 2.0 * (deviation / step).min(1.0).powi(2);
     Local::new(value, [slope.copysign(up - down)]).biased(curvature)
+}
+
+/// A sine or cosine with this value and slope. Probing would miss whole periods, and at large
+/// arguments would not move at all. However uncertain the argument is, it stays within ±1.
+#[inline]
+fn wave(value: f64, slope: f64, variance: f64) -> Local<1> {
+    if variance == f64::INFINITY {
+        return Local::unbounded(value);
+    }
+    let deviation = variance.sqrt();
+    let steepest = (slope.abs() + PROBE / 2.0 * deviation).min(1.0).min(1.25 / deviation);
+    Local::new(value, [steepest.copysign(slope)]).biased(-value * (variance / 2.0).min(1.0))
 }
 
 /// A curved function of one element.
@@ -57,8 +64,11 @@ pub(super) fn unary(function: Unary, x: Point, floor: f64, precision: &Precision
     if has_pole && x.reaches(0.0) {
         return Local::unbounded(x.value.unary(function));
     }
-    let max_step = if matches!(function, Unary::Sin | Unary::Cos) { 1.5 } else { f64::INFINITY };
-    let local = probe(|x| x.unary(function), x, floor, max_step);
+    let local = match function {
+        Unary::Sin => wave(x.value.unary(function), x.value.unary(Unary::Cos), x.variance),
+        Unary::Cos => wave(x.value.unary(function), -x.value.unary(Unary::Sin), x.variance),
+        _ => probe(|x| x.unary(function), x, floor),
+    };
     if !x.value.is_finite() && local.value.is_finite() {
         // A limit, such as exp(-inf) or tanh(inf). Approximations come within a rounding of it.
         return local.plus(precision.noise(3.0 * local.value)).stored(precision);
@@ -88,14 +98,14 @@ fn accuracy(function: Unary, x: f64, y: f64) -> f64 {
 #[inline]
 pub(super) fn power([base, exponent]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
     let pow = |a: f64, b| a.binary(Binary::Pow, b);
-    let by_base = probe(|a| pow(a, exponent.value), base, floor, f64::INFINITY);
+    let by_base = probe(|a| pow(a, exponent.value), base, floor);
     let value = by_base.value;
     let has_pole =
         exponent.value < 0.0 && floor <= 0.0 || exponent.value.fract() != 0.0 && floor < 0.0;
     if has_pole && base.reaches(0.0) {
         return Local::unbounded(value);
     }
-    let by_exponent = probe(|b| pow(base.value, b), exponent, f64::NEG_INFINITY, f64::INFINITY);
+    let by_exponent = probe(|b| pow(base.value, b), exponent, f64::NEG_INFINITY);
     // Through `exp2(b * log2(a))`, whose argument is the logarithm of the result.
     let size = if value == 0.0 { 0.0 } else { value * (3.0 + 2.0 * libm::log(value.abs()).abs()) };
     if by_base.variance + by_exponent.variance > 0.0 {

@@ -28,7 +28,12 @@ pub(super) fn kernel(graph: &Graph, group: &Group, is_tapped: &dyn Fn(usize) -> 
             body: assembler.body,
         }),
     };
-    let mut origins: Vec<usize> = group.members.iter().map(|&id| graph.nodes[id].origin).collect();
+    let mut origins: Vec<usize> = group
+        .members
+        .iter()
+        .filter(|&&id| !graph.only_reshapes(id))
+        .map(|&id| graph.nodes[id].origin)
+        .collect();
     origins.dedup();
     Kernel { work, origins }
 }

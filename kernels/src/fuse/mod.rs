@@ -48,12 +48,8 @@ fn compile(program: &Program, passes: Passes, has_taps: bool) -> Result<Plan> {
     let groups = group::group(&graph, passes);
     let tapped = |id: usize| {
         let primitive = &graph.nodes[id];
-        let is_reshaped_result = matches!(primitive.kind, primitive::Kind::Reshape)
-            && graph.nodes[primitive.operands[0]].origin == primitive.origin;
-        has_taps
-            && primitive.is_result
-            && !is_reshaped_result
-            && crate::graph::is_arithmetic(program.nodes()[primitive.origin].op())
+        let is_computed = crate::graph::is_arithmetic(program.nodes()[primitive.origin].op());
+        has_taps && is_computed && primitive.is_result && !graph.only_reshapes(id)
     };
     let mut kernels: Vec<_> =
         groups.iter().map(|group| assemble::kernel(&graph, group, &tapped)).collect();

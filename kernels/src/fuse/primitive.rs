@@ -70,6 +70,12 @@ impl Graph {
         self.nodes[id].shape.clone()
     }
 
+    /// Whether a primitive just gives its shape to what the rest of its node computed.
+    pub fn only_reshapes(&self, id: usize) -> bool {
+        let node = &self.nodes[id];
+        matches!(node.kind, Kind::Reshape) && self.nodes[node.operands[0]].origin == node.origin
+    }
+
     /// The type of a primitive in a register.
     pub fn working(&self, id: usize) -> DType {
         dtype::working(self.nodes[id].dtype)

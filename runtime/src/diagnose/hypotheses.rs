@@ -126,7 +126,10 @@ fn lower_precision(
             || again.rms_share(&again.tally) >= least_share
                 && is_widespread(measured, rms, worst, result.len());
         if again.is_within() && is_like_rounding && (least_share > 0.0 || fits(&again)) {
-            return Ok(Some(format!("it would pass with `{option}`")));
+            let has_layers = has(|op| matches!(op, Op::Softmax { .. } | Op::Norm { .. }));
+            let hint = "; if it instead rounds other values inside a softmax or a norm, write that layer out step by step";
+            let hint = if has_layers && option.starts_with("accumulate") { hint } else { "" };
+            return Ok(Some(format!("it would pass with `{option}`{hint}")));
         }
     }
     Ok(None)

@@ -81,20 +81,25 @@ impl<'a> Explorer<'a> {
         let is_stressed = rule.is_on(dtype, |options| options.stress);
         let layouts = rule.get(dtype, |options| options.layouts).unwrap_or_default();
         let is_many = seeds > 1 || !test.dims.is_empty() || is_stressed || !layouts.is_empty();
-        let mut inconclusive = None;
+        let (mut inconclusive, mut unjudged, mut is_judged) = (None, 0, false);
         for sizes in sizes::combinations(test.dims) {
+            is_judged = false;
             for seed in (0..seeds).map(|step| first_seed.wrapping_add(step)) {
                 match explorer.consider(Scenario::plain(seed, sizes.clone())) {
                     Some(attempt) if attempt.fails() => {
                         return Ok(explorer.failure(attempt, is_many));
                     }
-                    attempt => inconclusive = attempt.or(inconclusive),
+                    Some(attempt) => (inconclusive, unjudged) = (Some(attempt), unjudged + 1),
+                    None => is_judged = true,
                 }
             }
         }
-        // Some runs of a sweep may be unable to fail, but not all of them.
-        if let (None, Some(attempt)) = (&explorer.tightest, inconclusive) {
-            explorer.left_out.clear();
+        // By chance a few runs may be unable to fail, as when a single sum comes out near zero. More
+        // than that, or the largest size, would leave a part of the range untested.
+        if let Some(attempt) = inconclusive.filter(|_| !is_judged || 4 * unjudged > explorer.runs) {
+            if !is_many {
+                explorer.left_out.clear();
+            }
             return Ok(explorer.outcome(attempt, is_many));
         }
         for sizes in sizes::representatives(test.dims) {

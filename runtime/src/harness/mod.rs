@@ -97,13 +97,13 @@ impl Test<'_> {
         print(&outcome.report, is_ok);
         match (is_ok, expected, outcome.report.verdict()) {
             (true, ..) => {}
+            (_, None, found) => panic!("the verdict is `{found}`"),
             (_, Some((expected, _)), Verdict::Pass) => {
-                panic!("{name} passed, but should fail with `{expected}`")
+                panic!("it passed, but should fail with `{expected}`")
             }
             (_, Some((expected, _)), found) => {
-                panic!("{name} should fail with `{expected}`, but its verdict is `{found}`")
+                panic!("it should fail with `{expected}`, but its verdict is `{found}`")
             }
-            _ => panic!("{name}: {}", outcome.report.headline.replace(char::is_control, " ")),
         }
     }
 
@@ -153,15 +153,8 @@ impl Test<'_> {
                 replay: &self.replay(outcome),
             };
             let row = match folder.save(&outcome.report, &evidence) {
-                Ok(page) => {
-                    let here = std::env::current_dir().unwrap_or_default();
-                    Row::new(
-                        "files",
-                        Body::Unbroken(
-                            page.strip_prefix(here).unwrap_or(&page).display().to_string(),
-                        ),
-                    )
-                }
+                // The index links to the page, and is named instead if the page's path is too long.
+                Ok(page) => Row::path("files", &[page, root.join("index.html")]),
                 Err(error) => Row::text(
                     "files",
                     format!("could not be written to {}: {error}", root.display()),

@@ -10,6 +10,7 @@ mod text;
 use crate::Verdict;
 use picture::Picture;
 use std::fmt;
+use std::path::PathBuf;
 
 /// The verdict on one variant of one case, with its evidence. `Display` gives the full text.
 #[derive(Clone)]
@@ -40,7 +41,7 @@ pub(crate) enum Body {
     Table(Vec<Vec<String>>),
     /// Lines of someone else's text, which are only broken if they must be.
     Verbatim(String),
-    /// A command or a path, which has to stay whole to be copied.
+    /// A command, which has to stay whole to be copied.
     Unbroken(String),
     /// The small map of the terminal report.
     Map(Vec<String>),
@@ -57,6 +58,16 @@ impl Row {
 
     pub fn verbatim(label: &str, text: &str) -> Self {
         Self::new(label, Body::Verbatim(text.to_owned()))
+    }
+
+    /// The first of these paths that fits on a line, relative to the working folder if it is below it.
+    pub fn path(label: &str, paths: &[PathBuf]) -> Self {
+        let here = std::env::current_dir().unwrap_or_default();
+        let shown: Vec<String> = paths
+            .iter()
+            .map(|path| path.strip_prefix(&here).unwrap_or(path).display().to_string())
+            .collect();
+        Self::verbatim(label, shown.iter().find(|path| text::fits(path)).unwrap_or(&shown[0]))
     }
 
     pub fn table(

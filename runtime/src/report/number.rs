@@ -1,6 +1,6 @@
 //! Numbers, positions and operations as reports spell them.
 
-use tensor_parity_kernels::graph::Node;
+use tensor_parity_kernels::graph::{Node, Op};
 use tensor_parity_kernels::{DType, shape};
 
 /// `x` to this many significant digits, without trailing zeros. Only very large and small numbers
@@ -59,7 +59,11 @@ pub(crate) fn line(node: &Node) -> String {
 
 /// A node's operation, and its name if it has one.
 pub(crate) fn label(node: &Node) -> String {
-    node.name().map_or(node.op().name().to_owned(), |name| format!("{} {name}", node.op().name()))
+    match (node.op(), node.name()) {
+        (Op::Scalar(value), _) => format!("scalar {}", short(*value)),
+        (op, Some(name)) => format!("{} {name}", op.name()),
+        (op, None) => op.name().to_owned(),
+    }
 }
 
 /// A node for use in a sentence.

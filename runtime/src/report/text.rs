@@ -53,6 +53,11 @@ pub(super) fn render(report: &Report, has_color: bool) -> String {
     lines.join("\n")
 }
 
+/// Whether a row's body fits on one line.
+pub(super) fn fits(text: &str) -> bool {
+    len(text) <= WIDTH - MARGIN
+}
+
 fn len(text: &str) -> usize {
     text.chars().count()
 }
