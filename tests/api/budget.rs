@@ -194,3 +194,24 @@ fn a_narrow_accumulator_passes_once_it_is_declared() {
     assert_says(&case.judge(&sums), Verdict::Wrong, &["would pass with `accumulate = f16`"]);
     assert_says(&case.judge_by(&sums, &rule!(accumulate = f16)), Verdict::Pass, &[]);
 }
+
+#[test]
+fn an_infinite_result_of_a_function_is_judged_like_any_other() {
+    let functions: [fn(Expr) -> Expr; 6] =
+        [Expr::exp, Expr::silu, Expr::gelu, Expr::log, Expr::sqrt, |x| x.powf(3.0)];
+    for function in functions {
+        let case = case(DType::F32, |g| function(given(g, "x", &[f64::INFINITY, 1.5, 2.0])));
+        for wrong in [0.0, f64::NAN] {
+            assert_eq!(case.judge(&spoiled(&case, |y| y[0] = wrong)).verdict(), Verdict::NonFinite);
+        }
+    }
+}
+
+#[test]
+fn an_element_that_may_be_anything_stays_so_through_later_functions() {
+    let case = case(DType::F32, |g| {
+        let variance = g.sample("x", [7, 70], Fill::constant(0.3)).var(-1, 1);
+        (variance / variance).tanh().cos()
+    });
+    assert_says(&case.run(&Eager, &rule!()), Verdict::Inconclusive, &[]);
+}

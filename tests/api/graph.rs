@@ -223,3 +223,14 @@ fn a_closure_is_a_reference_for_kernels_and_is_never_compiled() {
         &["`prod`", "`variants(eager)`"],
     );
 }
+
+#[test]
+fn an_integer_beyond_2_to_the_53_is_an_error() {
+    let case =
+        case(DType::F32, |g| g.input("x", HostTensor::from_vec(vec![1i64 << 30], [1])).sqr());
+    assert_says(
+        &case.run(&Eager, &rule!()),
+        Verdict::Error,
+        &["sqr (tests/api/graph.rs:", "beyond 2^53"],
+    );
+}

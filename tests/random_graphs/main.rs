@@ -23,10 +23,12 @@ fn with_random_passes(fused: Fused, seed: u64) -> Fused {
         .fold(fused, |fused, pass| fused.with(pass, seed.is_multiple_of(2) || random.below(3) > 0))
 }
 
-/// A graph in which eager overflows has no one right answer, so it says nothing of a variant.
+/// A graph in which eager overflows, or an integer does, has no one right answer, so it says nothing of a variant.
 fn judge(case: &Case, backend: &dyn Backend) -> Option<Report> {
     let rule = rule!(allow_inconclusive);
-    (case.run(&Eager, &rule).verdict() != Verdict::Overflow).then(|| case.run(backend, &rule))
+    let is_in_range =
+        case.outputs_of(&Eager).is_ok() && case.run(&Eager, &rule).verdict() != Verdict::Overflow;
+    is_in_range.then(|| case.run(backend, &rule))
 }
 
 /// Drops steps while the graph still fails, and describes what is left.

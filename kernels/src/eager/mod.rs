@@ -8,6 +8,7 @@ mod windows;
 pub use nan_flow::inherited_nans;
 pub(crate) use windows::ConvShapes;
 
+use crate::float::MAX_INTEGER;
 use crate::graph::{Binary, Node, Op, Program, shape_ops};
 use crate::real::{self, Real};
 use crate::tensor::raw;
@@ -94,6 +95,13 @@ fn compute<T: Real>(node: &Node, operands: &[&HostTensor]) -> Result<HostTensor>
         Op::AvgPool2d(ref window) => windows::avg_pool(x, window, to),
         ref op @ shape_ops!() => movement::apply(op, &all, to, T::from_f64(padding(op))),
     };
+    let is_inexact = |x: &T| x.to_f64().abs() > MAX_INTEGER;
+    ensure!(
+        node.dtype() != DType::I64 || *node.op() == Op::Cast || !out.iter().any(is_inexact),
+        "{} ({}) gives an integer beyond 2^53, which a graph cannot compute with exactly",
+        node.op().name(),
+        node.location()
+    );
     Ok(T::write(out, to, node.dtype()))
 }
 

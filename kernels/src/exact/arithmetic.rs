@@ -22,9 +22,12 @@ pub(super) fn unary(function: Unary, x: &Estimate, precision: &Precision) -> Est
         }),
         Unary::Sqr => map([x], precision, |[x], _| {
             let square = multiply([x, x], precision);
-            Local::new(square.value, [2.0 * x.value])
-                .plus(square.variance + 2.0 * x.variance * x.variance)
-                .biased(square.bias + x.variance)
+            Local {
+                is_open: x.variance == f64::INFINITY,
+                ..Local::new(square.value, [2.0 * x.value])
+            }
+            .plus(square.variance + 2.0 * x.variance * x.variance)
+            .biased(square.bias + x.variance)
         }),
         _ => map([x], precision, |[x], _| smooth::unary(function, x, floor, precision)),
     }

@@ -32,19 +32,21 @@ pub(super) struct Local<const N: usize> {
     pub variance: f64,
     /// The part of the added error that has a known direction.
     pub bias: f64,
+    /// Whether a sound result may be anything.
+    pub is_open: bool,
 }
 
 impl<const N: usize> Local<N> {
     /// A result that adds no error.
     #[inline]
     pub fn new(value: f64, slopes: [f64; N]) -> Self {
-        Self { value, slopes, variance: 0.0, bias: 0.0 }
+        Self { value, slopes, variance: 0.0, bias: 0.0, is_open: false }
     }
 
     /// A result that may be anything, because an operand is within its error of a pole.
     #[inline]
     pub fn unbounded(value: f64) -> Self {
-        Self::new(value, [0.0; N]).plus(f64::INFINITY)
+        Self { is_open: true, ..Self::new(value, [0.0; N]) }
     }
 
     #[inline]
@@ -117,8 +119,8 @@ pub(super) fn map<const N: usize>(
         if N == 2 && (is_related || points[0].value == points[N - 1].value) {
             variance += 2.0 * parts[0].sqrt() * parts[N - 1].sqrt();
         }
-        if !(variance.is_finite() && local.value.is_finite()) {
-            let is_open = local.variance == f64::INFINITY && local.slopes == [0.0; N]
+        if local.is_open || !(variance.is_finite() && local.value.is_finite()) {
+            let is_open = local.is_open
                 || points
                     .iter()
                     .zip(local.slopes)

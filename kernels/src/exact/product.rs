@@ -12,6 +12,9 @@ use crate::{real, shape};
 /// The unit roundoff of tf32. Hardware may truncate to it, which errs by up to twice as much.
 const TF32_UNIT: f64 = 1.0 / 2048.0;
 
+/// Beyond this depth, the share of the error that a line has in common is not worth following.
+const FEW_TERMS: usize = 8;
+
 /// A row of the left operand, or a column of the right one.
 struct Factor {
     profile: Profile,
@@ -109,6 +112,10 @@ pub(super) fn matmul([a, b]: [&Estimate; 2], precision: &Precision) -> Estimate 
 
     let mut out = Estimate::new(&[&batch[..], &[m, n]].concat(), times(&a.value, &b.value), vec![]);
     let mut inherited = Vec::with_capacity(out.value.len());
+    // In `x @ x^T` both operands carry the same errors, which then add in full.
+    let [left_size, right_size] = [&left, &right]
+        .map(|side| side.factors.iter().map(|factor| factor.profile.squares).sum::<f64>());
+    let is_gram = (left_size - right_size).abs() <= 1e-12 * left_size;
     let cells = real::batch_pairs(&a.shape, &b.shape).into_iter().flat_map(|(i, j)| {
         (i * m..(i + 1) * m)
             .flat_map(move |row| (j * n..(j + 1) * n).map(move |column| (row, column)))
@@ -136,7 +143,9 @@ pub(super) fn matmul([a, b]: [&Estimate; 2], precision: &Precision) -> Estimate 
                 (p.squares * q.squares).sqrt(),
                 accumulator,
             );
-        let summing = parts[0] + parts[1] + terms.variance(accumulator) + 2.0 * cut * value * value;
+        let cross = if is_gram { 2.0 * parts[0].sqrt() * parts[1].sqrt() } else { 0.0 };
+        let summing =
+            parts[0] + parts[1] + cross + terms.variance(accumulator) + 2.0 * cut * value * value;
         let variance = match (is_lossless, is_lossless && precision.store.holds(value)) {
             (_, true) => 0.0,
             (true, _) => precision.store.variance(value),
@@ -183,6 +192,14 @@ pub(super) fn matmul([a, b]: [&Estimate; 2], precision: &Precision) -> Estimate 
             out.share(|flat| inherited[flat][i]) * side.spread().max(likeness / lines.sqrt());
         if precision.summed && likeness > 0.0 {
             let common = inherited.iter().map(|parts| (likeness * parts[i]).sqrt());
+            out.shared.merge(Field::along(axis, common.collect()));
+        }
+        // A few terms hand their errors on to a whole line, which then errs much as by one factor.
+        if precision.summed && (1..=FEW_TERMS).contains(&k) {
+            let common = inherited
+                .iter()
+                .zip(&out.value)
+                .map(|(parts, value)| (parts[i] / k as f64).sqrt().copysign(*value));
             out.shared.merge(Field::along(axis, common.collect()));
         }
     }

@@ -13,7 +13,10 @@ pub(super) const PROBE: f64 = 4.0;
 #[inline]
 pub(super) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Local<1> {
     let value = function(x.value);
-    if x.variance == 0.0 || !x.value.is_finite() && x.variance.is_finite() {
+    if x.variance == f64::INFINITY {
+        return Local::unbounded(value);
+    }
+    if x.variance == 0.0 || !x.value.is_finite() {
         return Local::new(value, [0.0]);
     }
     let deviation = x.variance.sqrt();
@@ -24,7 +27,7 @@ pub(super) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
     // A step of a few units in the last place would drown in the rounding of `f64` itself.
     let step = (PROBE * deviation).max(x.value.abs() / (1u64 << 30) as f64);
     let (up, down) = moves(step);
-    if !(up.is_finite() && down.is_finite() && deviation.is_finite()) {
+    if !(up.is_finite() && down.is_finite()) {
         let stays = !value.is_finite()
             && [step, -step]
                 .into_iter()
@@ -108,7 +111,7 @@ pub(super) fn power([base, exponent]: [Point; 2], floor: f64, precision: &Precis
     let by_exponent = probe(|b| pow(base.value, b), exponent, f64::NEG_INFINITY);
     // Through `exp2(b * log2(a))`, whose argument is the logarithm of the result.
     let size = if value == 0.0 { 0.0 } else { value * (3.0 + 2.0 * libm::log(value.abs()).abs()) };
-    if by_base.variance + by_exponent.variance > 0.0 {
+    if by_base.is_open || by_exponent.is_open {
         return Local::unbounded(value);
     }
     Local::new(value, [by_base.slopes[0], by_exponent.slopes[0]])

@@ -184,7 +184,7 @@ impl<'a> Explorer<'a> {
             let excuse = match eager.verdict() {
                 Verdict::Overflow => Some("eager overflows or underflows"),
                 Verdict::Error if trial.case.try_eager().is_err() => {
-                    Some("an index is out of range")
+                    Some("an index or integer is out of range")
                 }
                 Verdict::Check => Some("eager fails your check"),
                 Verdict::NonFinite
