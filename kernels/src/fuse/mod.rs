@@ -1,11 +1,11 @@
 //! The fusing compiler: from a program to a plan of kernels.
 //!
-//! 1. [`lower`] writes each operation in a few primitives. `drop_casts`, `one_pass_variance` and
+//! 1. `lower` writes each operation in a few primitives. `drop_casts`, `one_pass_variance` and
 //!    `tf32` change how.
-//! 2. [`group`] decides which primitives share a kernel: `elementwise`, `reduction` and `addmm`.
-//! 3. [`assemble`] turns each group into the kernel IR of [`ir`].
-//! 4. [`horizontal`] and [`fma`] rewrite those kernels.
-//! 5. [`memory`] gives each stored value a buffer, and [`verify`] checks the result.
+//! 2. `group` decides which primitives share a kernel: `elementwise`, `reduction` and `addmm`.
+//! 3. `assemble` turns each group into the kernel IR of `ir`.
+//! 4. `horizontal` and `fma` rewrite those kernels.
+//! 5. `memory` gives each stored value a buffer, and `verify` checks the result.
 
 mod assemble;
 mod fma;
