@@ -11,10 +11,10 @@ use std::fmt;
 pub enum Verdict {
     /// Every check passed.
     Pass,
-    /// The result breaks an explicit rule, and is within the rounding budget.
-    Rounding,
     /// The test could not have failed.
     Inconclusive,
+    /// The result breaks an explicit rule, and is within the rounding budget.
+    Rounding,
     /// A `#[parity_check]` failed.
     Check,
     /// The result is further from exact than rounding explains.

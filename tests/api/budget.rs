@@ -215,3 +215,50 @@ fn an_element_that_may_be_anything_stays_so_through_later_functions() {
     });
     assert_says(&case.run(&Eager, &rule!()), Verdict::Inconclusive, &[]);
 }
+
+#[test]
+fn one_operation_on_special_values_leaves_no_element_unjudged() {
+    let operations: [fn(Expr) -> Expr; 24] = [
+        Expr::exp,
+        Expr::log,
+        Expr::sqrt,
+        Expr::rsqrt,
+        Expr::recip,
+        Expr::sqr,
+        Expr::sin,
+        Expr::tanh,
+        Expr::erf,
+        Expr::sigmoid,
+        Expr::silu,
+        Expr::gelu,
+        Expr::gelu_tanh,
+        Expr::round,
+        |x| x.powf(x.transpose(0, 1)),
+        |x| x / x.transpose(0, 1),
+        |x| x * x.transpose(0, 1),
+        |x| x.softmax(-1),
+        |x| x.log_softmax(-1),
+        |x| x.rms_norm(None, 1e-5),
+        |x| x.layer_norm(None, None, 1e-5),
+        |x| x.var(-1, 0),
+        |x| x.cumsum(-1),
+        |x| x.matmul(x),
+    ];
+    let inf = f64::INFINITY;
+    let rows = [
+        [1.0, inf, 2.0, 0.0],
+        [-inf, 0.5, -0.0, 3.0],
+        [f64::NAN, -1.0, 1e-42, 1e4],
+        [0.0, 0.0, 0.0, 0.0],
+    ];
+    for operation in operations {
+        let case =
+            case(DType::F32, |g| operation(given(g, "x", rows.as_flattened()).reshape([4, 4])));
+        let report = case.judge_by(case.eager(), &rule!(allow_inconclusive));
+        assert!(
+            report.passed() && !report.to_string().contains("pole"),
+            "{:?}: {report}",
+            case.program().nodes().last()
+        );
+    }
+}

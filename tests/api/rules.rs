@@ -199,3 +199,20 @@ fn zeros_when_long(inputs: &Inputs) -> HostTensor {
         [x.len()],
     )
 }
+
+#[test]
+fn an_inconclusive_output_does_not_hide_anothers_failure() {
+    let case = case(DType::BF16, |g| {
+        (g.randn("x", [64]) * 1e-6, g.randn("a", [64]) * g.randn("b", [64]) + 1.0)
+    });
+    assert_says(
+        &case.run(&tensor_parity::Fused::cpu(), &rule!(atol = 1e-4)),
+        Verdict::Rounding,
+        &["also inconclusive"],
+    );
+}
+
+#[parity_test(variants(eager), batch_invariant(x))]
+fn a_sweep_of_the_batch_may_start_at_one_sample(g: &Graph, #[dim(1..=3)] batch: usize) -> Expr {
+    g.randn("x", [batch, 8]).softmax(-1)
+}

@@ -11,6 +11,7 @@ use crate::real::Real;
 use libm::{exp, log, log1p};
 
 /// The result for one element of a line.
+#[derive(Default)]
 struct Element {
     value: f64,
     /// How much of the element's own incoming error arrives.
@@ -65,6 +66,11 @@ pub(super) fn normalize(x: &Estimate, centered: bool, eps: f64, precision: &Prec
         let (n, c) = (lines.len as f64, f64::from(centered));
         let r = 1.0 / (stats.squares / n + eps).sqrt();
         let y_of = |x: f64| (x - stats.center) * r;
+        if r == 0.0 {
+            // An infinite element makes all the others exactly zero.
+            let exactly = |&x: &f64| Element { value: y_of(x), ..Element::default() };
+            return line.value.iter().map(exactly).for_each(emit);
+        }
         let moments = line.value.iter().zip(line.variance).fold([0.0; 3], |[a, b, c], (&x, v)| {
             [a + v, b + y_of(x) * v, c + y_of(x) * y_of(x) * v]
         });

@@ -94,9 +94,11 @@ impl<'a> Explorer<'a> {
                 }
             }
         }
-        // By chance a few runs may be unable to fail, as when a single sum comes out near zero. More
+        // A few runs may be unable to fail, as when a single sum comes out near zero, or a batch has one sample. More
         // than that, or the largest size, would leave a part of the range untested.
-        if let Some(attempt) = inconclusive.filter(|_| !is_judged || 4 * unjudged > explorer.runs) {
+        if let Some(attempt) =
+            inconclusive.filter(|_| !is_judged || unjudged > seeds.max(explorer.runs as u64 / 4))
+        {
             if !is_many {
                 explorer.left_out.clear();
             }

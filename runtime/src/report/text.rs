@@ -15,7 +15,7 @@ pub(super) fn render(report: &Report, has_color: bool) -> String {
     let mut lines = match report.verdict() {
         Verdict::Pass => vec![paint("32", &title)],
         verdict => {
-            let color = if verdict <= Verdict::Inconclusive { "1;33" } else { "1;31" };
+            let color = if verdict <= Verdict::Rounding { "1;33" } else { "1;31" };
             let indented = |(at, line): (usize, String)| {
                 paint(color, &format!("{}{line}", if at == 0 { "" } else { "    " }))
             };
