@@ -133,6 +133,11 @@ fn an_overflow_inside_the_graph_fails_eager_and_is_named() {
         Verdict::Overflow,
         &["`sqr` (tests/api/budget.rs:", "overflows"],
     );
+    assert_says(
+        &case.judge(case.eager()),
+        Verdict::Wrong,
+        &["a kernel that rounds as eager does", "`sqr`"],
+    );
     assert_says(&case.run(&Fused::cpu(), &rule!()), Verdict::Pass, &[]);
 }
 

@@ -136,7 +136,15 @@ fn add_up(line: Line<'_>, covered: [bool; 2], partners: &Partners, value: f64) -
         }
         squares.sqrt()
     });
-    let cross = partners.echo(line.value, line.variance).max(cross);
+    // What equal values have in common through a field is counted above, with its sign.
+    let mut own = Cow::Borrowed(line.variance);
+    for field in (0..2).filter(|&i| covered[i]).map(|i| line.fields[i]) {
+        own.to_mut()
+            .iter_mut()
+            .zip(field)
+            .for_each(|(variance, x)| *variance = (*variance - x * x).max(0.0));
+    }
+    let cross = cross + partners.echo(line.value, &own);
     Reduced { value, inherited: line.variance.iter().sum::<f64>() + cross, own: 0.0, fields }
 }
 

@@ -3,7 +3,7 @@
 mod batch;
 pub(crate) mod measured;
 pub(crate) mod nonfinite;
-mod range;
+pub(crate) mod range;
 mod registry;
 mod repeat;
 pub(crate) mod values;

@@ -14,7 +14,7 @@ use tensor_parity_kernels::{Result, dtype, eager};
 
 /// The budget allows for underflow, and may then allow anything. So a gross error is looked at again
 /// under a budget that does not, and followed back to where it starts.
-pub(super) fn check(case: &Case, output: usize, measured: &Measured) -> Result<Option<Finding>> {
+pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<Option<Finding>> {
     let (program, result) = (case.program(), &case.try_eager()?[output]);
     let failing = measured.tally.worst.iter().filter(|worst| worst.0 > 1.0).map(|worst| worst.1);
     let mut suspects: Vec<usize> =

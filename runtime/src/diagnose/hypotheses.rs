@@ -1,6 +1,7 @@
 //! Likely causes of a wrong result, each tried by judging it again as if that cause were allowed.
 
 use crate::checks::measured::Measured;
+use crate::checks::range;
 use crate::config::Criteria;
 use crate::report::Row;
 use crate::{Case, DType, HostTensor};
@@ -15,6 +16,19 @@ pub(super) fn explain(
     result: &HostTensor,
     measured: &Measured,
 ) -> Result<Option<Row>> {
+    let eager = Measured::new(
+        case,
+        output,
+        &case.try_eager()?[output],
+        measured.criteria.under(Contract::default()),
+        false,
+    )?;
+    if let Some(finding) = range::check(case, output, &eager)? {
+        return Ok(Some(Row::text(
+            "cause",
+            format!("a kernel that rounds as eager does must fail here: {}", finding.headline),
+        )));
+    }
     let found = match other_operation(case, output, result, measured.criteria)? {
         None => lower_precision(case, output, result, measured)?,
         found => found,
