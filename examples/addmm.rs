@@ -18,7 +18,7 @@ fn stage(g: &Graph, name: &str, x: Expr, channels: usize, size: usize) -> Expr {
 
 /// Every variant is within the budget.
 #[parity_test]
-fn addmm(g: &Graph) -> Expr {
+pub fn addmm(g: &Graph) -> Expr {
     let x = g.randn("x", [4, 3, 32, 32]);
     let x = stage(g, "conv1", x, 32, 3);
     let x = stage(g, "conv2", x, 64, 1);

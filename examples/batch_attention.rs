@@ -25,7 +25,7 @@ fn attend(input: impl Fn(&str) -> Expr) -> (Expr, Expr) {
 /// The built-in variants give both samples the same bits. The planted fault is caught, and the report
 /// names `v` as the first output affected.
 #[parity_test(dtypes(f16), batch_invariant(x, q), kernels(wrong_batch_stride(should_fail = batch)))]
-fn batch_attention(g: &Graph) -> (Expr, Expr) {
+pub fn batch_attention(g: &Graph) -> (Expr, Expr) {
     attend(|name| match name {
         "x" => g.sample(name, [2, TOKENS, WIDTH], Fill::normal(0.0, 1.0).same_samples()),
         "q" => g.sample(name, [2, 1, HEADS, WIDTH / HEADS], Fill::constant(0.0)),

@@ -19,7 +19,7 @@ fn normalize(g: &Graph, x: Expr) -> Expr {
 
 /// In f32 there is no Inf or NaN at all.
 #[parity_test(nonfinite = forbid)]
-fn in_f32(g: &Graph) -> Expr {
+pub fn in_f32(g: &Graph) -> Expr {
     normalize(g, input(g))
 }
 
@@ -37,7 +37,7 @@ fn no_new_nan(g: &Graph) -> Expr {
 
 /// With the conversion inside the graph, the variants still agree.
 #[parity_test]
-fn cast_inside(g: &Graph) -> Expr {
+pub fn cast_inside(g: &Graph) -> Expr {
     normalize(g, input(g).to_dtype(DType::F16))
 }
 
@@ -49,7 +49,7 @@ fn cast_dropped(g: &Graph) -> Expr {
 
 /// Rows with a large mean pass with the default, stable variance.
 #[parity_test]
-fn large_mean(g: &Graph) -> Expr {
+pub fn large_mean(g: &Graph) -> Expr {
     normalize(g, g.sample("x", [4, 768], Fill::normal(1000.0, 1.0)))
 }
 

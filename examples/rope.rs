@@ -7,7 +7,7 @@ use tensor_parity::prelude::*;
 
 /// Every variant is within the budget, and the fused ones are exact, correctly rounded.
 #[parity_test(dtypes(bf16), rounding = once)]
-fn rope(g: &Graph) -> Expr {
+pub fn rope(g: &Graph) -> Expr {
     let q = g.randn("q", [2, 3, 5, 8]);
     let cos = g.randn("cos", [2, 5, 8]);
     let sin = g.randn("sin", [2, 5, 8]);

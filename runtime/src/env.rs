@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 use tensor_parity_kernels::{Error, InstructionSet, Result, Toolchain, bail};
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
 pub(crate) struct Env {
     pub seed: Option<u64>,
     /// The one scenario of a sweep to run.
@@ -33,6 +35,11 @@ pub(crate) fn env() -> Result<&'static Env> {
 /// The threads to measure with. A wrong variable is reported elsewhere.
 pub(crate) fn threads() -> usize {
     env().map_or(1, |env| env.toolchain.threads)
+}
+
+/// The limit on a compiler or an engine. A wrong variable is reported elsewhere.
+pub(crate) fn timeout() -> Duration {
+    env().map_or(DEFAULT_TIMEOUT, |env| env.toolchain.timeout)
 }
 
 fn read() -> Result<Env> {
@@ -73,7 +80,7 @@ fn read() -> Result<Env> {
             .unwrap_or(cores),
             nvrtc: path("PARITY_NVRTC"),
             cuda_roots: roots.chain(["/usr/local/cuda".into()]).collect(),
-            timeout: Duration::from_secs_f64(seconds.unwrap_or(120.0)),
+            timeout: seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs_f64),
         },
     })
 }

@@ -1,8 +1,9 @@
-//! Catching a panic in the user's code, so that it becomes part of a report.
+//! Catching a panic or a hang in the user's code, so that it becomes part of a report.
 
 use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
+use std::sync::{Once, mpsc};
+use std::time::Duration;
 use tensor_parity_kernels::{Error, Result};
 
 thread_local! {
@@ -41,4 +42,25 @@ pub(crate) fn caught<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<
             message.unwrap_or("(no message)")
         )))
     })
+}
+
+/// As [`caught`], on another thread, which is left behind if it takes longer than `timeout`.
+pub(crate) fn watched<T: Send + 'static>(
+    what: &str,
+    timeout: Duration,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    /// That of a main thread, which engines are written for.
+    const STACK_BYTES: usize = 8 << 20;
+    let ((sender, receiver), name) = (mpsc::channel(), what.to_owned());
+    std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(move || _ = sender.send(caught(&name, work)))
+        .map_err(|error| Error::new(format_args!("cannot start a thread for {what}: {error}")))?;
+    receiver.recv_timeout(timeout).map_err(|_| {
+        Error::new(format_args!(
+            "{what} did not finish in {} s (PARITY_TIMEOUT sets that limit)",
+            timeout.as_secs_f64()
+        ))
+    })?
 }

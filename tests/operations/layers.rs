@@ -116,3 +116,17 @@ fn sizes(g: &Graph, #[dim(1..=65)] n: usize) -> Vec<Expr> {
         x.max_pool2d(Pool::new(2).padding(1)),
     ]
 }
+
+/// The largest element's result is minus the sum of the others' tiny probabilities, and not 0.
+#[parity_test(dtypes(f32, f64), ulp = 8, reference = exact, variants(fused_cpu, fused_gpu, fused_gpu_emulated))]
+fn log_softmax_of_a_peak(g: &Graph) -> Expr {
+    g.sample("x", [3], Fill::values([-40.0, 0.0, -40.0])).log_softmax(0)
+}
+
+#[test]
+fn both_references_keep_a_peaks_tiny_log_probability() {
+    let case = Case::new(DType::F64, log_softmax_of_a_peak);
+    for output in [&case.eager()[0], &case.exact()[0]] {
+        assert_parity!([output.to_f64_vec()[1]], [-2.0 * (-40f64).exp()], ulp = 2);
+    }
+}

@@ -40,7 +40,14 @@ pub(super) fn softmax<T: Real>(x: Operand<'_, T>, axis: usize, log: bool) -> Vec
     transform(x, axis, |line| {
         let max = extreme(line, Binary::Maximum);
         if log {
-            let log_sum = sum(line, |x| (x - max).unary(Unary::Exp)).unary(Unary::Log);
+            // The largest term is 1. It is kept apart, so that a rest below its rounding still counts.
+            let ties = line.iter().filter(|&&x| x - max == T::ZERO).count();
+            let others =
+                sum(
+                    line,
+                    |x| if x - max == T::ZERO { T::ZERO } else { (x - max).unary(Unary::Exp) },
+                );
+            let log_sum = T::from_f64(libm::log1p(others.to_f64() + (ties as f64 - 1.0)));
             line.iter_mut().for_each(|x| *x = *x - max - log_sum);
         } else {
             line.iter_mut().for_each(|x| *x = (*x - max).unary(Unary::Exp));

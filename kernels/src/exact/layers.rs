@@ -106,7 +106,10 @@ pub(super) fn softmax(x: &Estimate, axis: usize, is_log: bool, precision: &Preci
     by_line(x, axis, precision, |line, lines, emit| {
         let all = Exponentials::of(line, None);
         let profile = Profile::of(&all.terms, &lines.partners, &precision.accumulator);
-        let log_sum = log(all.sum);
+        let top = line.value.iter().position(|&x| x == all.max);
+        let rest =
+            || all.terms.iter().enumerate().filter(|&(i, _)| Some(i) != top).map(|x| x.1).sum();
+        let log_sum = if is_log && all.sum < 2.0 { log1p(rest()) } else { log(all.sum) };
         // The relative error of the denominator. Online softmax rescales it as it goes.
         let mut summing =
             profile.variance(&precision.accumulator) / (all.sum * all.sum) + precision.noise(4.0);
@@ -116,7 +119,6 @@ pub(super) fn softmax(x: &Estimate, axis: usize, is_log: bool, precision: &Preci
                 precision.store.relative * (1.0 + log_sum * log_sum) + precision.noise(all.max);
         }
         let pulled = all.weighted_variance / (all.sum * all.sum);
-        let top = line.value.iter().position(|&x| x == all.max);
         for (i, (&x, &term)) in line.value.iter().zip(&all.terms).enumerate() {
             let (shift, p) = (x - all.max, term / all.sum);
             let value = if is_log { shift - log_sum } else { p };

@@ -266,13 +266,31 @@ fn softmax(g: &mut Graph, x: usize, axis: usize, log: bool) -> usize {
     let max = g.reduce(F::Max, x, axis);
     let shifted = g.map(F::Sub, &[x, max]);
     let exp = g.map(F::Exp, &[shifted]);
-    let sum = g.reduce(F::Add, exp, axis);
     if log {
-        let log_sum = g.map(F::Log, &[sum]);
+        let log_sum = log_of_sum(g, shifted, exp, axis);
         return g.map(F::Sub, &[shifted, log_sum]);
     }
+    let sum = g.reduce(F::Add, exp, axis);
     let scale = g.reciprocal(sum);
     g.map(F::Mul, &[exp, scale])
+}
+
+/// The largest term is 1. It is kept apart, so that a rest below its rounding still counts.
+fn log_of_sum(g: &mut Graph, shifted: usize, terms: usize, axis: usize) -> usize {
+    let is_largest = g.map_with(F::Eq, shifted, 0.0);
+    let (zero, one) = (g.constant(0.0, terms), g.constant(1.0, terms));
+    let [others, ties] = [[zero, terms], [one, zero]].map(|[largest, other]| {
+        let part = g.map(F::Select, &[is_largest, largest, other]);
+        g.reduce(F::Add, part, axis)
+    });
+    let further_ties = g.map_with(F::Sub, ties, 1.0);
+    let rest = g.map(F::Add, &[others, further_ties]);
+    // log(1 + rest), with what the addition lost put back to first order.
+    let sum = g.map_with(F::Add, rest, 1.0);
+    let kept = g.map_with(F::Sub, sum, 1.0);
+    let lost = g.map(F::Sub, &[rest, kept]);
+    let (log, correction) = (g.map(F::Log, &[sum]), g.map(F::Div, &[lost, sum]));
+    g.map(F::Add, &[log, correction])
 }
 
 fn matmul(g: &mut Graph, a: usize, b: usize, to: &[usize], factors: Factors) -> usize {

@@ -78,9 +78,9 @@ impl Program {
         &self.outputs
     }
 
-    /// Computes a value for each node in turn and returns those of the outputs. A value is dropped
-    /// once nothing needs it.
-    pub(crate) fn evaluate<V: Clone>(
+    /// Computes a value for each node in turn, from its position and its operands' values, and returns
+    /// those of the outputs. A value is dropped once nothing needs it.
+    pub fn evaluate<V: Clone>(
         &self,
         mut compute: impl FnMut(usize, &[&V]) -> Result<V>,
     ) -> Result<Vec<V>> {

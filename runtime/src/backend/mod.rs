@@ -13,6 +13,7 @@ pub use kernel::KernelOutputs;
 pub(crate) use kernel::{Given, Kernel};
 
 use crate::Inputs;
+use std::time::Duration;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{HostTensor, Result};
 
@@ -117,6 +118,22 @@ impl<'a> Request<'a> {
     /// Its inputs. They are strided only in a test with `layouts`.
     pub fn inputs(&self) -> &'a Inputs {
         self.inputs
+    }
+
+    /// How long an engine may take before it counts as hung: `PARITY_TIMEOUT`.
+    pub fn timeout(&self) -> Duration {
+        crate::env::timeout()
+    }
+
+    /// Runs an engine that lives in this process on a thread of its own, and gives up on it after
+    /// [`timeout`](Self::timeout). The error for a hang or a panic calls it `engine`.
+    pub fn watch<T: Send + 'static>(
+        &self,
+        engine: &str,
+        work: impl FnOnce(&Program, &Inputs) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (program, inputs) = (self.program.clone(), self.inputs.clone());
+        crate::unwind::watched(engine, self.timeout(), move || work(&program, &inputs))
     }
 
     /// Adds a few words to the report, such as the engine's version.

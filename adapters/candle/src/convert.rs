@@ -1,0 +1,103 @@
+//! Tensors from and to candle.
+
+use candle_core::{DType as CandleType, Device, Result, Tensor, WithDType, bail};
+use std::cmp::Reverse;
+use tensor_parity::half::{bf16, f16};
+use tensor_parity::{DType, Element, HostTensor};
+
+/// The same values on `device`, as a view with the same strides and offset. A mask becomes `u8`.
+///
+/// # Errors
+/// If candle cannot put the tensor on the device.
+pub fn to_candle(tensor: &HostTensor, device: &Device) -> Result<Tensor> {
+    fn flat<T: WithDType>(storage: &[T], device: &Device) -> Result<Tensor> {
+        Tensor::from_slice(storage, storage.len(), device)
+    }
+    let storage = match tensor.dtype() {
+        DType::F16 => flat(tensor.storage::<f16>(), device),
+        DType::BF16 => flat(tensor.storage::<bf16>(), device),
+        DType::F32 => flat(tensor.storage::<f32>(), device),
+        DType::F64 => flat(tensor.storage::<f64>(), device),
+        DType::I64 => flat(tensor.storage::<i64>(), device),
+        DType::Bool => {
+            Tensor::from_iter(tensor.storage::<bool>().iter().map(|&x| u8::from(x)), device)
+        }
+        other => bail!("candle has no {other}"),
+    }?;
+    if tensor.is_contiguous() {
+        return storage.narrow(0, tensor.offset(), tensor.len())?.reshape(tensor.shape());
+    }
+    strided(&storage, tensor)
+}
+
+/// candle has no `as_strided`. So the storage is shaped as a dense tensor with the wanted strides,
+/// which is then narrowed, permuted and broadcast. None of these copies.
+fn strided(storage: &Tensor, like: &HostTensor) -> Result<Tensor> {
+    let (shape, strides) = (like.shape(), like.strides());
+    let (mut axes, repeated): (Vec<usize>, Vec<usize>) =
+        (0..shape.len()).partition(|&axis| shape[axis] > 1 && strides[axis] > 0);
+    axes.sort_by_key(|&axis| Reverse(strides[axis]));
+
+    let len = axes.first().map_or(1, |&axis| shape[axis] * strides[axis]);
+    let (mut dense, mut outer) = (vec![], len);
+    for &axis in &axes {
+        if !outer.is_multiple_of(strides[axis]) {
+            bail!("candle cannot view shape {shape:?} with strides {strides:?}");
+        }
+        dense.push(outer / strides[axis]);
+        outer = strides[axis];
+    }
+    dense.push(outer);
+
+    let missing = (like.offset() + len).saturating_sub(storage.elem_count());
+    let storage = storage.pad_with_zeros(0, 0, missing)?.narrow(0, like.offset(), len)?;
+    let mut view = storage.reshape(dense)?.narrow(axes.len(), 0, 1)?.squeeze(axes.len())?;
+    for (position, &axis) in axes.iter().enumerate() {
+        view = view.narrow(position, 0, shape[axis])?;
+    }
+    for axis in repeated {
+        view = view.unsqueeze(axes.len())?;
+        axes.push(axis);
+    }
+    let mut order: Vec<usize> = (0..axes.len()).collect();
+    order.sort_by_key(|&position| axes[position]);
+    view.permute(order)?.broadcast_as(shape)
+}
+
+/// The same values on the host. `u8` becomes a mask, as candle's comparisons give it, and the other
+/// integers become `i64`.
+///
+/// # Errors
+/// If the dtype is a float of under 16 bits, or a `u8` tensor holds more than 0 and 1.
+pub fn from_candle(tensor: &Tensor) -> Result<HostTensor> {
+    fn host<T: WithDType + Element>(tensor: &Tensor) -> Result<HostTensor> {
+        Ok(HostTensor::from_vec(tensor.flatten_all()?.to_vec1::<T>()?, tensor.dims()))
+    }
+    match tensor.dtype() {
+        CandleType::F16 => host::<f16>(tensor),
+        CandleType::BF16 => host::<bf16>(tensor),
+        CandleType::F32 => host::<f32>(tensor),
+        CandleType::F64 => host::<f64>(tensor),
+        CandleType::U8 => {
+            let bytes = tensor.flatten_all()?.to_vec1::<u8>()?;
+            if let Some(byte) = bytes.iter().find(|&&byte| byte > 1) {
+                bail!("a u8 tensor is taken as a mask, but holds {byte}; convert it to i64");
+            }
+            Ok(HostTensor::from_vec(bytes.iter().map(|&byte| byte == 1).collect(), tensor.dims()))
+        }
+        dtype if dtype.is_int() => host::<i64>(&tensor.to_dtype(CandleType::I64)?),
+        other => bail!("a HostTensor cannot hold {other:?}"),
+    }
+}
+
+pub(crate) fn candle_type(dtype: DType) -> Result<CandleType> {
+    Ok(match dtype {
+        DType::F16 => CandleType::F16,
+        DType::BF16 => CandleType::BF16,
+        DType::F32 => CandleType::F32,
+        DType::F64 => CandleType::F64,
+        DType::I64 => CandleType::I64,
+        DType::Bool => CandleType::U8,
+        other => bail!("candle has no {other}"),
+    })
+}

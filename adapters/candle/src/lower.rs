@@ -1,0 +1,202 @@
+//! Each operation as someone who uses candle would write it.
+
+use crate::convert::{candle_type, from_candle, to_candle};
+use candle_core::{Device, Result, Tensor, bail};
+use candle_nn::ops;
+use tensor_parity::graph::{Binary, Compare, Node, Op, Program, Reduction, Unary, Window};
+use tensor_parity::{DType, Error, HostTensor, Inputs};
+
+pub(crate) fn run(
+    program: &Program,
+    inputs: &Inputs,
+    device: &Device,
+) -> std::result::Result<Vec<HostTensor>, Error> {
+    let outputs = program.evaluate(|id, operands| {
+        let node = &program.nodes()[id];
+        step(program, node, operands, inputs, device).map_err(|error| {
+            let (name, dtype, location) = (node.op().name(), node.dtype(), node.location());
+            Error::new(format!("candle cannot run `{name}` in {dtype} ({location}):\n{error}"))
+        })
+    })?;
+    outputs.iter().map(|output| from_candle(output).map_err(Error::new)).collect()
+}
+
+fn step(
+    program: &Program,
+    node: &Node,
+    operands: &[&Tensor],
+    inputs: &Inputs,
+    device: &Device,
+) -> Result<Tensor> {
+    let (shape, dtype) = (node.shape(), candle_type(node.dtype())?);
+    let spread = |position: usize| operands[position].broadcast_as(shape);
+    let x = match *node.op() {
+        Op::Input(_) => return to_candle(&inputs[node.name().unwrap_or_default()], device),
+        Op::Scalar(value) => return Tensor::new(value, device)?.to_dtype(dtype),
+        _ => operands[0],
+    };
+    match *node.op() {
+        Op::Unary(function) => unary(function, x),
+        Op::Binary(function) => match (function, program.nodes()[node.operands()[1]].op()) {
+            (Binary::Pow, &Op::Scalar(exponent)) => x.powf(exponent),
+            _ => binary(function, &spread(0)?, &spread(1)?),
+        },
+        Op::Compare(relation) => compare(relation, &spread(0)?, &spread(1)?),
+        Op::Where => spread(0)?.where_cond(&spread(1)?, &spread(2)?),
+        Op::Cast if node.dtype() == DType::Bool => x.ne(0.0),
+        Op::Cast => x.to_dtype(dtype),
+        Op::IndexSelect { axis } => x.contiguous()?.index_select(&operands[1].contiguous()?, axis),
+        Op::Reduce { kind, axis } => reduce(kind, x, axis)?.to_dtype(dtype),
+        Op::Cumsum { axis } => x.cumsum(axis),
+        Op::Softmax { axis, log: true } => ops::log_softmax(x, axis),
+        Op::Softmax { axis, .. } if axis + 1 == x.rank() => ops::softmax_last_dim(&x.contiguous()?),
+        Op::Softmax { axis, .. } => ops::softmax(x, axis),
+        Op::Norm { centered, eps, weight, bias } => {
+            let given_or = |is_given: bool, position: usize, neutral| match is_given {
+                true => operands[position].contiguous(),
+                false => full(x, &shape[shape.len() - 1..], neutral),
+            };
+            let (x, weight) = (x.contiguous()?, given_or(weight, 1, 1.0)?);
+            match centered {
+                true => {
+                    let bias = given_or(bias, operands.len() - 1, 0.0)?;
+                    ops::layer_norm(&x, &weight, &bias, eps as f32)
+                }
+                false => ops::rms_norm(&x, &weight, eps as f32),
+            }
+        }
+        // candle's matmul takes some layouts and refuses others.
+        Op::Matmul => x
+            .broadcast_matmul(operands[1])
+            .or_else(|_| x.contiguous()?.broadcast_matmul(&operands[1].contiguous()?)),
+        Op::Conv2d { ref window, groups } => conv(operands, window, groups),
+        Op::MaxPool2d(ref window) => planes(x, window, f64::NEG_INFINITY)?
+            .max_pool2d_with_stride(pair(window.size), pair(window.stride))?
+            .reshape(shape),
+        Op::AvgPool2d(ref window) => planes(x, window, 0.0)?
+            .avg_pool2d_with_stride(pair(window.size), pair(window.stride))?
+            .reshape(shape),
+        Op::Reshape => x.reshape(shape),
+        Op::Broadcast => spread(0),
+        Op::Permute { ref order } => x.permute(&order[..]),
+        Op::Narrow { axis, start } => x.narrow(axis, start, shape[axis]),
+        Op::Pad { axis, before, value } => {
+            pad(x, axis, [before, shape[axis] - before - x.dim(axis)?], value)
+        }
+        Op::Cat { axis } => Tensor::cat(operands, axis),
+        _ => bail!("it has no such operation"),
+    }
+}
+
+fn unary(function: Unary, x: &Tensor) -> Result<Tensor> {
+    match function {
+        Unary::Neg => x.neg(),
+        Unary::Abs => x.abs(),
+        Unary::Sqr => x.sqr(),
+        Unary::Sqrt => x.sqrt(),
+        Unary::Rsqrt => x.sqrt()?.recip(),
+        Unary::Recip => x.recip(),
+        Unary::Exp => x.exp(),
+        Unary::Log => x.log(),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Tanh => x.tanh(),
+        Unary::Erf => x.erf(),
+        Unary::Sigmoid => ops::sigmoid(x),
+        Unary::Relu => x.relu(),
+        Unary::Silu => x.silu(),
+        Unary::Gelu => x.gelu_erf(),
+        Unary::GeluTanh => x.gelu(),
+        Unary::Floor => x.floor(),
+        Unary::Ceil => x.ceil(),
+        Unary::Round => x.round(),
+        _ => bail!("it has no such function"),
+    }
+}
+
+fn binary(function: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    match function {
+        Binary::Add => a.add(b),
+        Binary::Sub => a.sub(b),
+        Binary::Mul => a.mul(b),
+        Binary::Div => a.div(b),
+        Binary::Maximum => a.maximum(b),
+        Binary::Minimum => a.minimum(b),
+        Binary::Pow => a.pow(b),
+        _ => bail!("it has no such function"),
+    }
+}
+
+fn compare(relation: Compare, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    match relation {
+        Compare::Eq => a.eq(b),
+        Compare::Ne => a.ne(b),
+        Compare::Lt => a.lt(b),
+        Compare::Le => a.le(b),
+        Compare::Gt => a.gt(b),
+        Compare::Ge => a.ge(b),
+        _ => bail!("it has no such comparison"),
+    }
+}
+
+fn reduce(kind: Reduction, x: &Tensor, axis: usize) -> Result<Tensor> {
+    match kind {
+        Reduction::Sum => x.sum_keepdim(axis),
+        Reduction::Mean => x.mean_keepdim(axis),
+        Reduction::Max => x.max_keepdim(axis),
+        Reduction::Min => x.min_keepdim(axis),
+        Reduction::Argmax => x.argmax_keepdim(axis),
+        Reduction::Var { correction: 1 } => x.var_keepdim(axis),
+        Reduction::Var { correction } => {
+            let squares = x.broadcast_sub(&x.mean_keepdim(axis)?)?.sqr()?;
+            squares.sum_keepdim(axis)? / x.dim(axis)?.saturating_sub(correction) as f64
+        }
+        _ => bail!("it has no such reduction"),
+    }
+}
+
+fn conv(operands: &[&Tensor], window: &Window, groups: usize) -> Result<Tensor> {
+    let Window { stride, padding, dilation, .. } = *window;
+    if stride[0] != stride[1] || dilation[0] != dilation[1] {
+        bail!("it has one stride and one dilation for both axes, not {stride:?} and {dilation:?}");
+    }
+    let shared = padding[0].min(padding[1]);
+    let x = pad_plane(operands[0], padding.map(|side| side - shared), 0.0)?;
+    let y = x.conv2d(operands[1], shared, stride[0], dilation[0], groups)?;
+    match operands.get(2) {
+        Some(bias) => y.broadcast_add(&bias.unsqueeze(1)?.unsqueeze(2)?),
+        None => Ok(y),
+    }
+}
+
+/// What candle's pools take: four axes, already padded.
+fn planes(x: &Tensor, window: &Window, fill: f64) -> Result<Tensor> {
+    let (stack, plane) = x.dims().split_at(x.rank() - 2);
+    let x = match stack.len() {
+        2 => x.clone(),
+        _ => x.reshape((1, stack.iter().product::<usize>(), plane[0], plane[1]))?,
+    };
+    pad_plane(&x, window.padding, fill)
+}
+
+fn pad_plane(x: &Tensor, [rows, columns]: [usize; 2], value: f64) -> Result<Tensor> {
+    pad(&pad(x, 2, [rows; 2], value)?, 3, [columns; 2], value)
+}
+
+fn pad(x: &Tensor, axis: usize, [before, after]: [usize; 2], value: f64) -> Result<Tensor> {
+    let border = |len: usize| {
+        let mut shape = x.dims().to_vec();
+        shape[axis] = len;
+        (len > 0).then(|| full(x, &shape, value))
+    };
+    let parts = [border(before), Some(Ok(x.clone())), border(after)];
+    Tensor::cat(&parts.into_iter().flatten().collect::<Result<Vec<_>>>()?, axis)
+}
+
+fn full(like: &Tensor, shape: &[usize], value: f64) -> Result<Tensor> {
+    Tensor::new(value, like.device())?.to_dtype(like.dtype())?.broadcast_as(shape)?.contiguous()
+}
+
+fn pair(sides: [usize; 2]) -> (usize, usize) {
+    sides.into()
+}

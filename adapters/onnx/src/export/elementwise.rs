@@ -1,0 +1,119 @@
+//! Elementwise operations as operators.
+
+use super::{Value, Writer, working};
+use crate::proto::Attribute;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use tensor_parity::graph::{Binary, Compare, Unary};
+use tensor_parity::{DType, Error};
+
+impl Writer {
+    pub(super) fn unary(&mut self, function: Unary, x: &Value) -> Result<Value, Error> {
+        let operator = match function {
+            Unary::Neg => "Neg",
+            Unary::Abs => "Abs",
+            Unary::Sqrt => "Sqrt",
+            Unary::Recip => "Reciprocal",
+            Unary::Exp => "Exp",
+            Unary::Log => "Log",
+            Unary::Sin => "Sin",
+            Unary::Cos => "Cos",
+            Unary::Tanh => "Tanh",
+            Unary::Erf => "Erf",
+            Unary::Sigmoid => "Sigmoid",
+            Unary::Relu => "Relu",
+            Unary::Floor => "Floor",
+            Unary::Ceil => "Ceil",
+            Unary::Round => "Round",
+            Unary::Sqr => return self.map("Mul", &[x, x]),
+            Unary::Gelu | Unary::GeluTanh => return self.gelu(x, function == Unary::GeluTanh),
+            Unary::Rsqrt => {
+                let wide = self.cast(x, working(x.dtype))?;
+                let root = self.map("Sqrt", &[&wide])?;
+                let y = self.map("Reciprocal", &[&root])?;
+                return self.cast(&y, x.dtype);
+            }
+            Unary::Silu => {
+                let wide = self.cast(x, working(x.dtype))?;
+                let gate = self.map("Sigmoid", &[&wide])?;
+                let y = self.map("Mul", &[&wide, &gate])?;
+                return self.cast(&y, x.dtype);
+            }
+            _ => bail!("ONNX has no such operator"),
+        };
+        self.map(operator, &[x])
+    }
+
+    /// The standard defines `Gelu` with f32 constants, so in f64 it is written out.
+    fn gelu(&mut self, x: &Value, is_tanh: bool) -> Result<Value, Error> {
+        if x.dtype != DType::F64 {
+            let form = Attribute::text("approximate", if is_tanh { "tanh" } else { "none" });
+            return self.node("Gelu", &[x], vec![form], (x.dtype, &x.shape));
+        }
+        let step = if is_tanh {
+            let square = self.map("Mul", &[x, x])?;
+            let cubic = self.with_scalar("Mul", &square, 0.044715)?;
+            let factor = self.with_scalar("Add", &cubic, 1.0)?;
+            let inner = self.map("Mul", &[x, &factor])?;
+            let scaled = self.with_scalar("Mul", &inner, FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?;
+            self.map("Tanh", &[&scaled])?
+        } else {
+            let scaled = self.with_scalar("Mul", x, FRAC_1_SQRT_2)?;
+            self.map("Erf", &[&scaled])?
+        };
+        let (gate, half) = (self.with_scalar("Add", &step, 1.0)?, self.with_scalar("Mul", x, 0.5)?);
+        self.map("Mul", &[&half, &gate])
+    }
+
+    pub(super) fn with_scalar(
+        &mut self,
+        operator: &str,
+        x: &Value,
+        scalar: f64,
+    ) -> Result<Value, Error> {
+        let scalar = self.scalar(scalar, x.dtype)?;
+        self.map(operator, &[x, &scalar])
+    }
+
+    pub(super) fn binary(
+        &mut self,
+        function: Binary,
+        [a, b]: [&Value; 2],
+        (dtype, shape): (DType, &[usize]),
+    ) -> Result<Value, Error> {
+        let operator = match (function, dtype) {
+            (Binary::Maximum, DType::Bool) => "Or",
+            (Binary::Minimum, DType::Bool) => "And",
+            (Binary::Add, _) => "Add",
+            (Binary::Sub, _) => "Sub",
+            (Binary::Mul, _) => "Mul",
+            (Binary::Div, _) => "Div",
+            (Binary::Maximum, _) => "Max",
+            (Binary::Minimum, _) => "Min",
+            (Binary::Pow, _) => "Pow",
+            _ => bail!("ONNX has no such operator"),
+        };
+        let common = if a.dtype == b.dtype { dtype } else { working(dtype) };
+        let (a, b) = (self.cast(a, common)?, self.cast(b, common)?);
+        let y = self.node(operator, &[&a, &b], vec![], (common, shape))?;
+        self.cast(&y, dtype)
+    }
+
+    pub(super) fn compare(
+        &mut self,
+        relation: Compare,
+        [a, b]: [&Value; 2],
+        shape: &[usize],
+    ) -> Result<Value, Error> {
+        let operator = match relation {
+            Compare::Eq | Compare::Ne => "Equal",
+            Compare::Lt => "Less",
+            Compare::Le => "LessOrEqual",
+            Compare::Gt => "Greater",
+            Compare::Ge => "GreaterOrEqual",
+            _ => bail!("ONNX has no such operator"),
+        };
+        let (a, b) = (self.number(a)?, self.number(b)?);
+        let mask = self.node(operator, &[&a, &b], vec![], (DType::Bool, shape))?;
+        if relation == Compare::Ne { self.map("Not", &[&mask]) } else { Ok(mask) }
+    }
+}

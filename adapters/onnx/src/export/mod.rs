@@ -1,0 +1,100 @@
+//! A graph as a model.
+//!
+//! An operation that takes several operators is computed in f32 or f64 and rounded once, so that the
+//! model is as accurate as the graph asks, and what is found is the engine's doing.
+
+mod elementwise;
+mod layers;
+mod writer;
+
+use crate::proto::{self, Attribute};
+use tensor_parity::graph::{Node, Op, Program};
+use tensor_parity::{DType, Error, HostTensor};
+use writer::{Value, Writer};
+
+pub(crate) fn model(program: &Program) -> Result<proto::Model, Error> {
+    let inputs = program.nodes().iter().filter(|node| matches!(node.op(), Op::Input(_)));
+    let mut writer = Writer::new(inputs.filter_map(Node::name));
+    let outputs = program.evaluate(|id, operands| {
+        let node = &program.nodes()[id];
+        writer.operation(node, operands).map_err(|error| {
+            let (name, location) = (node.op().name(), node.location());
+            Error::new(format!("cannot export `{name}` ({location}) to ONNX: {error}"))
+        })
+    })?;
+    writer.finish(&outputs)
+}
+
+/// The type in which arithmetic on `dtype` is done.
+fn working(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+impl Writer {
+    fn operation(&mut self, node: &Node, operands: &[&Value]) -> Result<Value, Error> {
+        let result @ (dtype, shape) = (node.dtype(), node.shape());
+        let x = match *node.op() {
+            Op::Input(_) => return self.input(node.name().unwrap_or_default(), dtype, shape),
+            // A scalar that the dtype cannot hold stays in f32, and so does the arithmetic with it.
+            Op::Scalar(value) => {
+                let rounded = HostTensor::from_f64(vec![value], [], dtype).to_f64_vec()[0];
+                let is_held = rounded == value || value.is_nan();
+                return self.scalar(value, if is_held { dtype } else { working(dtype) });
+            }
+            _ => operands[0],
+        };
+        let along = |axis| vec![Attribute::int("axis", axis)];
+        match *node.op() {
+            Op::Unary(function) => self.unary(function, x),
+            Op::Binary(function) => self.binary(function, [x, operands[1]], result),
+            Op::Compare(relation) => self.compare(relation, [x, operands[1]], shape),
+            Op::Where => self.node("Where", operands, vec![], result),
+            Op::Cast => self.cast(x, dtype),
+            Op::IndexSelect { axis } => self.node("Gather", operands, along(axis), result),
+            Op::Reduce { kind, axis } => self.reduce(kind, x, axis),
+            Op::Cumsum { axis } => {
+                let axis = self.scalar(axis as f64, DType::I64)?;
+                self.map("CumSum", &[x, &axis])
+            }
+            Op::Softmax { axis, log } => {
+                self.node(if log { "LogSoftmax" } else { "Softmax" }, operands, along(axis), result)
+            }
+            Op::Norm { centered, eps, weight, bias } => {
+                let bias = bias.then(|| operands[operands.len() - 1]);
+                self.norm(x, centered, eps, weight.then(|| operands[1]), bias)
+            }
+            Op::Matmul => self.node("MatMul", operands, vec![], result),
+            Op::Conv2d { ref window, groups } => self.conv(operands, window, groups, shape),
+            Op::MaxPool2d(ref window) => self.pool("MaxPool", x, window, shape),
+            Op::AvgPool2d(ref window) => self.pool("AveragePool", x, window, shape),
+            Op::Reshape => self.reshape(x, shape),
+            Op::Broadcast => {
+                let sizes = self.sizes(shape)?;
+                self.node("Expand", &[x, &sizes], vec![], result)
+            }
+            Op::Permute { ref order } if order.is_empty() => Ok(x.clone()),
+            Op::Permute { ref order } => {
+                self.node("Transpose", operands, vec![Attribute::ints("perm", order)], result)
+            }
+            Op::Narrow { axis, start } => {
+                let (starts, ends) = (self.sizes(&[start])?, self.sizes(&[start + shape[axis]])?);
+                let axes = self.sizes(&[axis])?;
+                self.node("Slice", &[x, &starts, &ends, &axes], vec![], result)
+            }
+            Op::Pad { axis, before, value } => {
+                let mut pads = vec![0; 2 * shape.len()];
+                pads[axis] = before;
+                pads[shape.len() + axis] = shape[axis] - x.shape[axis] - before;
+                let (pads, value) = (self.sizes(&pads)?, self.scalar(value, dtype)?);
+                self.node("Pad", &[x, &pads, &value], vec![], result)
+            }
+            Op::Cat { axis } => self.node("Concat", operands, along(axis), result),
+            _ => bail!("ONNX has no such operator"),
+        }
+    }
+
+    /// ONNX has no order on masks, so they are compared as integers.
+    fn number(&mut self, x: &Value) -> Result<Value, Error> {
+        self.cast(x, if x.dtype == DType::Bool { DType::I64 } else { x.dtype })
+    }
+}

@@ -1,0 +1,142 @@
+//! A model that is being written.
+
+use crate::proto::{self, Attribute};
+use crate::tensor;
+use std::collections::HashSet;
+use tensor_parity::{DType, Error, HostTensor};
+
+/// A tensor in the model.
+#[derive(Clone)]
+pub(super) struct Value {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+pub(super) struct Writer {
+    graph: proto::Graph,
+    opset: i64,
+    names: HashSet<String>,
+}
+
+impl Writer {
+    /// `names` are those of the inputs, which no other value gets.
+    pub fn new<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        let graph = proto::Graph { name: "graph".into(), ..Default::default() };
+        // In operator set 18, every reduction takes its axes as an input.
+        Self { graph, opset: 18, names: names.map(str::to_owned).collect() }
+    }
+
+    fn unused(&mut self, mut name: String) -> String {
+        while !self.names.insert(name.clone()) {
+            name.push('_');
+        }
+        name
+    }
+
+    pub fn input(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Value, Error> {
+        // To ONNX an empty name means that there is no value.
+        let name = if name.is_empty() { self.unused("input".into()) } else { name.to_owned() };
+        let value = Value { name, dtype, shape: shape.to_vec() };
+        self.graph.input.push(info(&value)?);
+        Ok(value)
+    }
+
+    pub fn constant(&mut self, values: &HostTensor) -> Result<Value, Error> {
+        let name = self.unused(format!("constant_{}", self.graph.initializer.len()));
+        self.graph.initializer.push(tensor::encode(&name, values)?);
+        Ok(Value { name, dtype: values.dtype(), shape: values.shape().to_vec() })
+    }
+
+    pub fn scalar(&mut self, value: f64, dtype: DType) -> Result<Value, Error> {
+        self.constant(&HostTensor::from_f64(vec![value], [], dtype))
+    }
+
+    pub fn sizes(&mut self, sizes: &[usize]) -> Result<Value, Error> {
+        let integers = sizes.iter().map(|&size| size as i64).collect();
+        self.constant(&HostTensor::from_vec(integers, [sizes.len()]))
+    }
+
+    /// Adds an operator whose result has this dtype and shape.
+    pub fn node(
+        &mut self,
+        operator: &str,
+        inputs: &[&Value],
+        attributes: Vec<Attribute>,
+        (dtype, shape): (DType, &[usize]),
+    ) -> Result<Value, Error> {
+        let name = self.unused(format!("{operator}_{}", self.graph.node.len()));
+        let value = Value { name, dtype, shape: shape.to_vec() };
+        self.graph.value_info.push(info(&value)?);
+        self.push(operator, inputs, attributes, &value);
+        Ok(value)
+    }
+
+    /// Adds an operator without attributes whose result has the dtype and shape of its first input.
+    pub fn map(&mut self, operator: &str, inputs: &[&Value]) -> Result<Value, Error> {
+        self.node(operator, inputs, vec![], (inputs[0].dtype, &inputs[0].shape))
+    }
+
+    pub fn cast(&mut self, x: &Value, dtype: DType) -> Result<Value, Error> {
+        if x.dtype == dtype {
+            return Ok(x.clone());
+        }
+        let to = Attribute::int("to", tensor::code(dtype)? as usize);
+        self.node("Cast", &[x], vec![to], (dtype, &x.shape))
+    }
+
+    pub fn reshape(&mut self, x: &Value, shape: &[usize]) -> Result<Value, Error> {
+        if x.shape == shape {
+            return Ok(x.clone());
+        }
+        let attributes = Vec::from_iter(shape.contains(&0).then(|| Attribute::int("allowzero", 1)));
+        let sizes = self.sizes(shape)?;
+        self.node("Reshape", &[x, &sizes], attributes, (x.dtype, shape))
+    }
+
+    fn push(&mut self, operator: &str, inputs: &[&Value], attribute: Vec<Attribute>, to: &Value) {
+        self.opset = self.opset.max(match (operator, to.dtype) {
+            ("RMSNormalization", _) => 23,
+            ("Conv" | "MaxPool" | "AveragePool" | "Sin" | "Cos" | "Round", DType::BF16) => 22,
+            ("Gelu", _) => 20,
+            _ => 0,
+        });
+        self.graph.node.push(proto::Node {
+            input: inputs.iter().map(|input| input.name.clone()).collect(),
+            output: vec![to.name.clone()],
+            name: to.name.clone(),
+            op_type: operator.to_owned(),
+            attribute,
+            domain: String::new(),
+        });
+    }
+
+    pub fn finish(mut self, outputs: &[Value]) -> Result<proto::Model, Error> {
+        for (position, value) in outputs.iter().enumerate() {
+            let output = Value { name: self.unused(format!("output_{position}")), ..value.clone() };
+            self.push("Identity", &[value], vec![], &output);
+            self.graph.output.push(info(&output)?);
+        }
+        Ok(proto::Model {
+            ir_version: match self.opset {
+                ..=18 => 8,
+                19..=20 => 9,
+                21..=22 => 10,
+                _ => 11,
+            },
+            producer_name: "tensor-parity".into(),
+            opset_import: vec![proto::OperatorSet { domain: String::new(), version: self.opset }],
+            graph: Some(self.graph),
+        })
+    }
+}
+
+fn info(value: &Value) -> Result<proto::ValueInfo, Error> {
+    let dimension = |&size: &usize| proto::Dimension { value: Some(size as i64), param: None };
+    let shape = proto::Shape { dim: value.shape.iter().map(dimension).collect() };
+    let tensor = proto::TensorType { elem_type: tensor::code(value.dtype)?, shape: Some(shape) };
+    Ok(proto::ValueInfo {
+        name: value.name.clone(),
+        kind: Some(proto::Type { tensor: Some(tensor) }),
+    })
+}

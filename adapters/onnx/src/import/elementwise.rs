@@ -1,0 +1,127 @@
+//! Elementwise operators.
+
+use super::Operator;
+use super::call::{Call, Value, float, one};
+use crate::tensor;
+use tensor_parity::{DType, Error, Expr, Operand};
+
+pub(super) fn find(name: &str) -> Option<Operator> {
+    Some(match name {
+        "Abs" => |call| one(call.x(0)?.abs()),
+        "Ceil" => |call| one(call.x(0)?.ceil()),
+        "Cos" => |call| one(call.x(0)?.cos()),
+        "Erf" => |call| one(float(call.x(0)?).erf().to_dtype(call.x(0)?.dtype())),
+        "Exp" => |call| one(call.x(0)?.exp()),
+        "Floor" => |call| one(call.x(0)?.floor()),
+        "Log" => |call| one(call.x(0)?.log()),
+        "Neg" => |call| one(-call.x(0)?),
+        "Reciprocal" => |call| one(call.x(0)?.recip()),
+        "Relu" => |call| one(call.x(0)?.relu()),
+        "Round" => |call| one(call.x(0)?.round()),
+        "Sigmoid" => |call| one(call.x(0)?.sigmoid()),
+        "Sin" => |call| one(call.x(0)?.sin()),
+        "Sqrt" => |call| one(call.x(0)?.sqrt()),
+        "Tanh" => |call| one(call.x(0)?.tanh()),
+        "Gelu" => |call| match &call.text("approximate", "none")[..] {
+            "none" => one(call.x(0)?.gelu()),
+            "tanh" => one(call.x(0)?.gelu_tanh()),
+            other => bail!("the approximation `{other}` is not supported"),
+        },
+        "Swish" => |call| match (call.x(0)?, call.float("alpha", 1.0)) {
+            (x, 1.0) => one(x.silu()),
+            (x, alpha) => one(x * (x * alpha).sigmoid()),
+        },
+        "LeakyRelu" => |call| {
+            let x = call.x(0)?;
+            one(x.lt(0.0).where_cond(x * call.float("alpha", 0.01), x))
+        },
+        "Clip" => clip,
+
+        "Add" => |call| arithmetic(call, |a, b| a + b, |a, b| a + b),
+        "Sub" => |call| arithmetic(call, |a, b| a - b, |a, b| a - b),
+        "Mul" => |call| arithmetic(call, |a, b| a * b, |a, b| a * b),
+        "Div" => |call| arithmetic(call, |a, b| (float(a) / b).to_dtype(a.dtype()), |a, b| a / b),
+        "Pow" => pow,
+        "Max" => |call| one(fold(call, Expr::maximum)?),
+        "Min" => |call| one(fold(call, Expr::minimum)?),
+        "Sum" => |call| one(fold(call, |a, b| a + b)?),
+        "Mean" => |call| one(fold(call, |a, b| a + b)? / call.all()?.len() as f64),
+
+        "Equal" => |call| one(call.x(0)?.eq(call.operand(1)?)),
+        "Less" => |call| one(call.x(0)?.lt(call.operand(1)?)),
+        "LessOrEqual" => |call| one(call.x(0)?.le(call.operand(1)?)),
+        "Greater" => |call| one(call.x(0)?.gt(call.operand(1)?)),
+        "GreaterOrEqual" => |call| one(call.x(0)?.ge(call.operand(1)?)),
+        "IsNaN" => |call| one(call.x(0)?.ne(call.x(0)?)),
+        "Not" => |call| one(call.x(0)?.eq(0.0)),
+        "And" => |call| one(fold(call, Expr::minimum)?),
+        "Or" => |call| one(fold(call, Expr::maximum)?),
+        "Xor" => |call| one(fold(call, Expr::ne)?),
+        "Where" => |call| match call.scalar(2)? {
+            Some(scalar) => one(call.x(0)?.where_cond(call.x(1)?, scalar)),
+            None => one(call.x(0)?.where_cond(call.operand(1)?, call.x(2)?)),
+        },
+
+        "Cast" => |call| cast(call, tensor::dtype(call.int("to", 0) as i32)?),
+        "CastLike" => |call| cast(call, call.value(1)?.dtype()),
+        "Identity" => |call| Ok(vec![call.value(0)?]),
+        "Dropout" => dropout,
+        _ => return None,
+    })
+}
+
+fn arithmetic(
+    call: &Call<'_>,
+    of_tensor: fn(Expr, Operand) -> Expr,
+    of_scalar: fn(f64, Expr) -> Expr,
+) -> Result<Vec<Value>, Error> {
+    match call.scalar(0)? {
+        Some(scalar) => one(of_scalar(scalar, call.x(1)?)),
+        None => one(of_tensor(call.x(0)?, call.operand(1)?)),
+    }
+}
+
+fn fold(call: &Call<'_>, combine: fn(Expr, Expr) -> Expr) -> Result<Expr, Error> {
+    Ok(call.all()?.into_iter().reduce(combine).expect("`all` gives at least one"))
+}
+
+/// The exponent may have another type than the base, whose type the result has.
+fn pow(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let x = call.x(0)?;
+    let power = match call.scalar(1)? {
+        Some(exponent) => float(x).powf(exponent),
+        None if call.x(1)?.dtype() == x.dtype() => float(x).powf(call.x(1)?),
+        None => x.to_dtype(DType::F64).powf(call.x(1)?.to_dtype(DType::F64)),
+    };
+    one(power.to_dtype(x.dtype()))
+}
+
+fn clip(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let bound = |position, name| match call.has(position) {
+        true => call.operand(position).map(Some),
+        false => Ok(call.attribute(name).map(|_| call.float(name, 0.0).into())),
+    };
+    let x = call.x(0)?;
+    let x = bound(1, "min")?.map_or(x, |low| x.maximum(low));
+    one(bound(2, "max")?.map_or(x, |high| x.minimum(high)))
+}
+
+fn cast(call: &Call<'_>, to: DType) -> Result<Vec<Value>, Error> {
+    call.ignore(&["saturate", "round_mode"]);
+    match call.value(0)? {
+        same if same.dtype() == to => Ok(vec![same]),
+        _ => one(call.x(0)?.to_dtype(to)),
+    }
+}
+
+fn dropout(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    call.ignore(&["ratio", "seed"]);
+    ensure!(
+        call.is_test() && (!call.has(2) || call.number(2)? == 0.0),
+        "`training_mode` is not supported"
+    );
+    let x = call.value(0)?;
+    let kept = vec![true; x.shape().iter().product()];
+    let mask = Value::Constant(tensor_parity::HostTensor::from_vec(kept, x.shape()));
+    Ok(vec![x, mask])
+}

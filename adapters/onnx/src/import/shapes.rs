@@ -1,0 +1,239 @@
+//! Operators that make constants or move elements.
+
+use super::Operator;
+use super::call::{Call, Value, one, position, positions};
+use crate::tensor::sizes;
+use tensor_parity::{DType, Error, Expr, HostTensor};
+
+/// The most elements that an operator may make from a few numbers, which a damaged file may hold.
+const MAX_MADE: usize = 1 << 28;
+
+pub(super) fn find(name: &str) -> Option<Operator> {
+    Some(match name {
+        "Constant" => constant,
+        "ConstantOfShape" => constant_of_shape,
+        "Range" => range,
+        "Shape" => shape,
+        "Reshape" => reshape,
+        "Flatten" => flatten,
+        "Squeeze" => squeeze,
+        "Unsqueeze" => unsqueeze,
+        "Transpose" => |call| {
+            let x = call.x(0)?;
+            let order = call.ints("perm").unwrap_or((0..x.shape().len() as i64).rev().collect());
+            one(x.permute(Vec::from_iter(order.into_iter().map(|axis| axis as isize))))
+        },
+        "Expand" => expand,
+        "Concat" => |call| one(Expr::cat(&call.all()?, call.int("axis", 1) as isize)),
+        "Split" => split,
+        "Slice" => slice,
+        "Gather" => gather,
+        "Pad" => pad,
+        "Trilu" => trilu,
+        _ => return None,
+    })
+}
+
+fn known(values: HostTensor) -> Result<Vec<Value>, Error> {
+    Ok(vec![Value::Constant(values)])
+}
+
+fn made(shape: &[usize]) -> Result<usize, Error> {
+    let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+    let count = count.filter(|&count| count <= MAX_MADE);
+    count.ok_or_else(|| Error::new(format!("shape {shape:?} has over {MAX_MADE} elements")))
+}
+
+fn constant(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let forms = ["value", "value_float", "value_floats", "value_int", "value_ints"];
+    let Some(value) = forms.iter().find_map(|name| call.attribute(name)) else {
+        call.refuse_unread_attributes()?;
+        bail!("it has no value");
+    };
+    known(match (&value.name[..], &value.t) {
+        ("value_float", _) => HostTensor::from_vec(vec![value.f.unwrap_or(0.0)], []),
+        ("value_floats", _) => HostTensor::from_vec(value.floats.clone(), [value.floats.len()]),
+        ("value_int", _) => HostTensor::from_vec(vec![value.i.unwrap_or(0)], []),
+        ("value_ints", _) => HostTensor::from_vec(value.ints.clone(), [value.ints.len()]),
+        (_, Some(stored)) => call.scope.model.tensor(stored)?,
+        (_, None) => bail!("it has no value"),
+    })
+}
+
+fn constant_of_shape(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let shape = sizes(&call.required(0, "shape")?)?;
+    let value = match call.attribute("value").and_then(|value| value.t.as_ref()) {
+        Some(stored) => call.scope.model.tensor(stored)?,
+        None => HostTensor::from_vec(vec![0f32], [1]),
+    };
+    known(HostTensor::from_f64(value.to_f64_vec().repeat(made(&shape)?), shape, value.dtype()))
+}
+
+fn range(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    call.ignore(&["stash_type"]);
+    let (start, limit, step) = (call.number(0)?, call.number(1)?, call.number(2)?);
+    let len = made(&[((limit - start) / step).ceil() as usize])?;
+    let values = (0..len).map(|i| start + i as f64 * step).collect();
+    known(HostTensor::from_f64(values, [len], call.value(0)?.dtype()))
+}
+
+/// A position that may be counted from the end, held between `low` and `high`.
+fn clamped(position: i64, len: usize, low: i64, high: i64) -> i64 {
+    let position = if position < 0 { position.saturating_add(len as i64) } else { position };
+    position.min(high).max(low)
+}
+
+fn shape(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let shape = call.value(0)?.shape();
+    let end = |name, default| clamped(call.int(name, default), shape.len(), 0, shape.len() as i64);
+    let sizes: Vec<i64> =
+        (end("start", 0)..end("end", i64::MAX)).map(|axis| shape[axis as usize] as i64).collect();
+    known(HostTensor::from_vec(sizes.clone(), [sizes.len()]))
+}
+
+fn reshape(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, mut to, keeps_zero) = (call.x(0)?, call.required(1, "shape")?, call.flag("allowzero"));
+    for (size, from) in to.iter_mut().zip(x.shape()).filter(|(size, _)| **size == 0 && !keeps_zero)
+    {
+        *size = from as i64;
+    }
+    if let Some(open) = to.iter().position(|&size| size == -1) {
+        to[open] = 1;
+        let (count, others) = (x.shape().iter().product::<usize>(), sizes(&to)?);
+        let others = others.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+        to[open] = count.checked_div(others).unwrap_or(0) as i64;
+    }
+    one(x.reshape(sizes(&to)?))
+}
+
+fn flatten(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, axis) = (call.x(0)?, call.int("axis", 1));
+    let shape = x.shape();
+    let axis = position(axis, shape.len() + usize::from(axis >= 0))?;
+    one(x.reshape([shape[..axis].iter().product(), shape[axis..].iter().product::<usize>()]))
+}
+
+fn squeeze(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let x = call.x(0)?;
+    let shape = x.shape();
+    let axes = call.integers(1, "axes")?.map(|axes| positions(&axes, shape.len())).transpose()?;
+    let stays = |axis: &usize| axes.as_ref().map_or(shape[*axis] != 1, |axes| !axes.contains(axis));
+    one(x.reshape(Vec::from_iter((0..shape.len()).filter(stays).map(|axis| shape[axis]))))
+}
+
+fn unsqueeze(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, axes) = (call.x(0)?, call.required(1, "axes")?);
+    let mut axes = positions(&axes, x.shape().len() + axes.len())?;
+    axes.sort_unstable();
+    one(axes.into_iter().fold(x, |x, axis| x.unsqueeze(axis as isize)))
+}
+
+/// The tensor and the shape broadcast against each other.
+fn expand(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, wanted) = (call.x(0)?, sizes(&call.required(1, "shape")?)?);
+    let mut to = [vec![1; x.shape().len().saturating_sub(wanted.len())], wanted].concat();
+    for (size, own) in to.iter_mut().rev().zip(x.shape().into_iter().rev()) {
+        *size = if *size == 1 { own } else { *size };
+    }
+    one(x.broadcast_as(to))
+}
+
+fn split(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    call.ignore(&["num_outputs"]);
+    let (x, axis, parts) = (call.x(0)?, call.int("axis", 0) as isize, call.output_count());
+    let (len, mut start) = (x.dim(axis), 0);
+    let lens = match call.integers(1, "split")? {
+        Some(lens) => sizes(&lens)?,
+        None => {
+            let each = len.div_ceil(parts.max(1));
+            (0..parts).map(|part| each.min(len.saturating_sub(part * each))).collect()
+        }
+    };
+    let part = |len| {
+        let part = x.narrow(axis, start, len);
+        start += len;
+        Value::Traced(part)
+    };
+    Ok(lens.into_iter().map(part).collect())
+}
+
+fn slice(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (mut x, starts, ends) =
+        (call.x(0)?, call.required(1, "starts")?, call.required(2, "ends")?);
+    let axes = call.integers(3, "axes")?.unwrap_or((0..starts.len() as i64).collect());
+    let steps = call.integers(4, "steps")?.unwrap_or(vec![1; starts.len()]);
+    ensure!(
+        [&ends, &axes, &steps].iter().all(|list| list.len() == starts.len()) && !steps.contains(&0),
+        "starts {starts:?}, ends {ends:?}, axes {axes:?} and steps {steps:?} do not fit"
+    );
+    for (i, axis) in positions(&axes, x.shape().len())?.into_iter().enumerate() {
+        let (len, step) = (x.shape()[axis], steps[i].unsigned_abs() as usize);
+        let last = len as i64 - 1;
+        x = if steps[i] > 0 {
+            let [start, end] =
+                [starts[i], ends[i]].map(|at| clamped(at, len, 0, last + 1) as usize);
+            call.take(x, axis, (start..end).step_by(step))
+        } else {
+            let (start, end) =
+                (clamped(starts[i], len, 0, last).min(last), clamped(ends[i], len, -1, last));
+            call.take(x, axis, ((end + 1) as usize..(start + 1) as usize).rev().step_by(step))
+        };
+    }
+    one(x)
+}
+
+fn gather(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, ids, axis) = (call.x(0)?, call.x(1)?, call.int("axis", 0) as isize);
+    let selected = x.index_select(ids.lt(0.0).where_cond(ids + x.dim(axis) as f64, ids), axis);
+    one(if ids.shape().is_empty() { selected.squeeze(axis) } else { selected })
+}
+
+fn pad(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (mut x, pads, mode) =
+        (call.x(0)?, call.required(1, "pads")?, call.text("mode", "constant"));
+    let value = if call.has(2) { call.number(2)? } else { call.float("value", 0.0) };
+    let rank = x.shape().len();
+    let axes = positions(&call.integers(3, "axes")?.unwrap_or((0..rank as i64).collect()), rank)?;
+    ensure!(pads.len() == 2 * axes.len(), "pads {pads:?} do not fit axes {axes:?}");
+    for (i, &axis) in axes.iter().enumerate() {
+        let (sides, len) = ([pads[i], pads[axes.len() + i]], x.shape()[axis] as i64);
+        let Ok(padded) =
+            usize::try_from(sides.iter().fold(len, |len, &side| len.saturating_add(side)))
+        else {
+            bail!("pads {pads:?} remove more than shape {:?} has", x.shape());
+        };
+        // Negative pads remove elements, which the other side's padding then does not repeat.
+        let first = (-sides[0]).max(0);
+        let kept = len.saturating_add(sides[1].min(0)).saturating_sub(first);
+        let source: fn(i64, i64) -> i64 = match &mode[..] {
+            _ if sides == [0, 0] => continue,
+            "constant" => {
+                let [before, after] = sides.map(|side| side.max(0) as usize);
+                x = x.pad(axis as isize, before, after, value);
+                x = if kept < len { x.narrow(axis as isize, first as usize, padded) } else { x };
+                continue;
+            }
+            _ if kept <= 0 => bail!("there is nothing to pad with"),
+            "edge" => |at, len| at.clamp(0, len - 1),
+            "wrap" => i64::rem_euclid,
+            "reflect" => {
+                |at, len| len - 1 - (at.rem_euclid((2 * len - 2).max(1)) - (len - 1)).abs()
+            }
+            other => bail!("the mode `{other}` is not supported"),
+        };
+        let position = |at| (first + source(at - sides[0].max(0), kept)) as usize;
+        x = call.take(x, axis, (0..made(&[padded])? as i64).map(position));
+    }
+    one(x)
+}
+
+fn trilu(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, diagonal) = (call.x(0)?, if call.has(1) { call.number(1)? } else { 0.0 });
+    let count = |axis| call.scope.integers(&Vec::from_iter(0..x.dim(axis) as i64));
+    let distance = count(-1) - count(-2).unsqueeze(1);
+    let is_kept = match call.int("upper", 1) {
+        0 => distance.le(diagonal),
+        _ => distance.ge(diagonal),
+    };
+    one(if x.dtype() == DType::Bool { x.minimum(is_kept) } else { is_kept.where_cond(x, 0.0) })
+}

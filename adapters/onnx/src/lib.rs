@@ -1,0 +1,44 @@
+//! ONNX for tensor-parity: any graph as a model, a model file as a graph, and backends that run models.
+//!
+//! ```
+//! use tensor_parity::prelude::*;
+//! use tensor_parity_onnx::{Command, Model};
+//!
+//! #[parity_test(backends(mine = Command::new("./run-my-engine")))]
+//! fn classifier(g: &Graph) -> Result<Vec<Expr>, Error> {
+//!     Model::load("classifier.onnx")?.import(g)
+//! }
+//! ```
+//!
+//! The feature `tract` adds the backend `Tract`.
+
+/// Returns early with a formatted error.
+macro_rules! bail {
+    ($($message:tt)*) => {
+        return Err(tensor_parity::Error::new(format_args!($($message)*)))
+    };
+}
+
+/// Returns early with a formatted error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            bail!($($message)*);
+        }
+    };
+}
+
+mod command;
+mod export;
+mod import;
+mod model;
+mod proto;
+mod tensor;
+#[cfg(feature = "tract")]
+mod tract;
+
+pub use command::Command;
+pub use model::Model;
+#[cfg(feature = "tract")]
+pub use tract::Tract;

@@ -1,0 +1,149 @@
+//! A model, as read from a file or made from a graph.
+
+use crate::{export, import, proto, tensor};
+use prost::Message;
+use prost::bytes::Bytes;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use tensor_parity::graph::Program;
+use tensor_parity::{Error, Expr, Graph, HostTensor};
+
+/// An ONNX model.
+///
+/// ```
+/// use tensor_parity::prelude::*;
+/// use tensor_parity_onnx::Model;
+///
+/// let case = Case::new(DType::F16, |g| g.randn("x", [4, 33]).softmax(-1));
+/// let bytes = Model::export(case.program())?.to_bytes();
+///
+/// let model = Model::from_bytes(&bytes)?;
+/// assert_eq!(Case::new(DType::F16, |g| model.import(g)).eager(), case.eager());
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Model {
+    /// The file as it was read, with the parts that `graph` leaves out.
+    bytes: Bytes,
+    pub(crate) graph: proto::Graph,
+    pub(crate) opset: i64,
+    /// Where weights that are kept in other files lie.
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) constants: Vec<(String, HostTensor)>,
+}
+
+impl Model {
+    /// A graph as a model of standard operators, with a type and a shape for every value, in the lowest
+    /// operator set that has them. It has no weights: each of the graph's inputs is one of the model's.
+    ///
+    /// # Errors
+    /// If the graph has a custom operation.
+    pub fn export(program: &Program) -> Result<Self, Error> {
+        Self::decode(export::model(program)?.encode_to_vec().into())
+    }
+
+    /// Reads a model file.
+    ///
+    /// # Errors
+    /// If the file cannot be read or holds no model. The message names the file and the cause.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let read = std::fs::read(path).map_err(Error::new);
+        match read.and_then(|bytes| Self::decode(bytes.into())) {
+            Ok(model) => Ok(Self { folder: path.parent().map(Path::to_owned), ..model }),
+            Err(error) => bail!("cannot load {}: {error}", path.display()),
+        }
+    }
+
+    /// Reads the contents of a model file.
+    ///
+    /// # Errors
+    /// If they are no model.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        Self::decode(Bytes::copy_from_slice(bytes))
+    }
+
+    fn decode(bytes: Bytes) -> Result<Self, Error> {
+        ensure!(!bytes.is_empty(), "the file is empty");
+        ensure!(
+            !bytes.starts_with(b"version https://git-lfs"),
+            "it is a Git LFS pointer; fetch the file with `git lfs pull`"
+        );
+        let model = proto::Model::decode(bytes.clone()).map_err(|error| {
+            Error::new(format!("it is no ONNX model, or it is truncated: {error}"))
+        })?;
+        let standard = model.opset_import.iter().find(|set| import::is_standard(&set.domain));
+        let Some(graph) = model.graph.filter(|_| !model.opset_import.is_empty()) else {
+            bail!("it is no ONNX model, or it is truncated: it lacks a graph or an operator set");
+        };
+        let opset = standard.map_or(0, |set| set.version);
+        Ok(Self { bytes, graph, opset, folder: None, constants: vec![] })
+    }
+
+    /// The contents of the model's file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.bytes.to_vec()
+    }
+
+    /// Writes the model's file.
+    ///
+    /// # Errors
+    /// If it cannot be written.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        std::fs::write(path, &self.bytes)
+            .map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))
+    }
+
+    /// The names of the inputs. An exported model has the graph's, in their order.
+    pub fn inputs(&self) -> impl Iterator<Item = &str> {
+        self.graph.input.iter().map(|input| &*input.name)
+    }
+
+    /// The names of the outputs. An exported model calls them `output_0`, `output_1` and so on.
+    pub fn outputs(&self) -> impl Iterator<Item = &str> {
+        self.graph.output.iter().map(|output| &*output.name)
+    }
+
+    /// Gives an input these very values on import. An input that holds a shape or axes needs this.
+    #[must_use]
+    pub fn with_input(mut self, name: &str, values: HostTensor) -> Self {
+        self.constants.push((name.to_owned(), values));
+        self
+    }
+
+    /// Adds the model to a graph and returns its outputs. Its weights keep their values. Its float
+    /// inputs are standard normal and its masks random, in the model's own types and shapes.
+    ///
+    /// # Errors
+    /// If the model has an operator, an attribute or a type that is not supported, each of which is
+    /// named. Or if an input holds integers or has no fixed shape: see [`import_with`](Self::import_with).
+    #[track_caller]
+    pub fn import(&self, g: &Graph) -> Result<Vec<Expr>, Error> {
+        self.import_with(g, &[])
+    }
+
+    /// As [`import`](Self::import), with these expressions for the inputs of these names.
+    ///
+    /// # Errors
+    /// Also if the model has no such input, or wants another dtype or shape.
+    #[track_caller]
+    pub fn import_with(&self, g: &Graph, inputs: &[(&str, Expr)]) -> Result<Vec<Expr>, Error> {
+        import::outputs(self, g, inputs)
+    }
+
+    pub(crate) fn tensor(&self, stored: &proto::Tensor) -> Result<HostTensor, Error> {
+        tensor::decode(stored, self.folder.as_deref())
+            .map_err(|error| Error::new(format!("tensor {:?}: {error}", stored.name)))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("opset", &self.opset)
+            .field("inputs", &self.inputs().collect::<Vec<_>>())
+            .field("outputs", &self.outputs().collect::<Vec<_>>())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,43 @@
+"""Writes models as other tools make them, with their inputs and PyTorch's outputs."""
+
+import sys
+from pathlib import Path
+
+import onnx
+import torch
+from onnx.parser import parse_model
+from safetensors.torch import save_file
+
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3, 2), torch.nn.SiLU(), torch.nn.MaxPool2d(2))
+        self.norm, self.qkv = torch.nn.LayerNorm(16), torch.nn.Linear(16, 48)
+
+    def forward(self, image):
+        x = self.stem(image).flatten(2).transpose(1, 2)
+        q, k, v = self.qkv(self.norm(x)).view(x.shape[0], -1, 3, 2, 8).permute(2, 0, 3, 1, 4)
+        y = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return torch.nn.functional.gelu(y[:, :, 1:]).mean(2)
+
+
+folder = Path(sys.argv[1])
+torch.manual_seed(0)
+network, image, path = Network().eval(), torch.randn(3, 3, 17, 17), folder / "network.onnx"
+names = {"input_names": ["image"], "dynamic_axes": {"image": {0: "batch"}}}
+torch.onnx.export(network, (image[:1],), path, dynamo=False, **names)
+onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights")
+save_file({"image": image, "y": network(image).detach()}, folder / "tensors.safetensors")
+
+for name, opset, graph in [
+    ("operators", 18, "(float[2] x) => (float[2] y) { t = Tan(x) y = com.example.Relu(t) }"),
+    ("attribute", 18, "(float[2] x) => (float[2] y) { y = Relu<leak = 0.5>(x) }"),
+    ("bytes", 18, "(uint8[2] x) => (uint8[2] y) { y = Abs(x) }"),
+    ("integers", 18, "(int64[2] x) => (int64[2] y) { y = Abs(x) }"),
+    ("misfit", 18, "(float[2] x, float[3] z) => (float[2] y) { y = Add(x, z) }"),
+    ("mistyped", 18, "(float[2] x) => (double[2] y) { y = Abs(x) }"),
+    ("future", 99, "(float[2] x) => (float[2] y) { y = Abs(x) }"),
+    ("old_softmax", 11, "(float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }"),
+]:
+    onnx.save(parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> g {graph}'), folder / f"{name}.onnx")

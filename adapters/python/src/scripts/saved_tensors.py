@@ -1,0 +1,57 @@
+"""What every script has: safetensors files without a package for them, and its closing comparison."""
+
+import json
+import math
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Saved(NamedTuple):
+    """A tensor as a safetensors file holds it."""
+
+    dtype: str
+    shape: list[int]
+    data: bytes
+
+    def numbers(self) -> tuple[float, ...]:
+        if self.dtype == "BF16":
+            wide = bytearray(2 * len(self.data))
+            wide[2::4], wide[3::4] = self.data[0::2], self.data[1::2]
+            return Saved("F32", self.shape, bytes(wide)).numbers()
+        code = {"F16": "e", "F32": "f", "F64": "d", "I64": "q", "BOOL": "?"}[self.dtype]
+        return struct.unpack(f"<{math.prod(self.shape)}{code}", self.data)
+
+
+def load(path: Path) -> dict[str, Saved]:
+    contents = path.read_bytes()
+    start = 8 + int.from_bytes(contents[:8], "little")
+    tensors = {}
+    for name, entry in json.loads(contents[8:start]).items():
+        first, end = entry["data_offsets"]
+        tensors[name] = Saved(entry["dtype"], entry["shape"], contents[start + first : start + end])
+    return tensors
+
+
+def save(path: Path, results: list[Saved]) -> None:
+    entries, end = {}, 0
+    for position, (dtype, shape, data) in enumerate(results):
+        entries[f"result.{position}"] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + len(data)]}
+        end += len(data)
+    header = json.dumps(entries).encode()
+    path.write_bytes(b"".join([len(header).to_bytes(8, "little"), header, *(result.data for result in results)]))
+
+
+def compare(label: str, results: list[Saved], folder: Path) -> None:
+    """Prints how far results are from the graph in float64, which outputs.safetensors holds."""
+    saved = load(folder / "outputs.safetensors")
+    for position, result in enumerate(results):
+        pairs = list(zip(result.numbers(), saved[f"exact.{position}"].numbers(), strict=True))
+        finite = [(abs(a - b), at) for at, (a, b) in enumerate(pairs) if math.isfinite(a) and math.isfinite(b)]
+        special = [at for at, (a, b) in enumerate(pairs) if not (math.isfinite(a - b) or str(a) == str(b))]
+        is_same = result == saved.get(f"result.{position}")
+        print(f"{label}, output {position}" + (" (the result that failed the test)" if is_same else ""))
+        for error, at in sorted(finite)[-1:]:
+            print(f"  worst error {error:.3g}, at element {at}: {pairs[at][0]} for {pairs[at][1]}")
+        for at in special[:1]:
+            print(f"  {len(special)} differ in NaN or Inf, first element {at}: {pairs[at][0]} for {pairs[at][1]}")

@@ -1,0 +1,68 @@
+//! Our references against engines that share no code with them.
+
+use crate::catalogue::{self, FLOATS, OPERATIONS};
+use tensor_parity::prelude::*;
+use tensor_parity_python::{OnnxRuntime, Torch};
+
+/// The operations that have one right result, down to the sign of a zero.
+const EXACT: &str = "neg abs sqr recip floor ceil round add sub mul div scalar_mul scalar_sub eq ne lt le gt ge \
+    where_cond to_f16 to_bf16 to_f32 to_f64 to_bool to_i64 index_select max min argmax max_pool2d permute \
+    broadcast_as narrow pad cat integer_arithmetic integer_sums integer_to_float mask_logic";
+
+/// On the CPU, PyTorch's f32 and bf16 GELU makes NaN of +Inf, where its f16 and f64 one gives +Inf.
+fn mend_gelu(theirs: &HostTensor, ours: &HostTensor) -> HostTensor {
+    let pairs = theirs.to_f64_vec().into_iter().zip(ours.to_f64_vec());
+    let values = pairs.map(|(a, b)| if a.is_nan() && b == f64::INFINITY { b } else { a });
+    HostTensor::from_f64(values.collect(), theirs.shape(), theirs.dtype())
+}
+
+#[test]
+#[ignore = "needs Python with torch"]
+fn our_eager_agrees_with_pytorchs_on_every_operation_and_dtype() {
+    let mut failures = vec![];
+    for (operation @ &(name, _), dtype) in
+        OPERATIONS.iter().flat_map(|op| FLOATS.map(|dtype| (op, dtype)))
+    {
+        let case = catalogue::case(operation, dtype, true);
+        let mut theirs = case.outputs_of(&Torch::eager()).unwrap();
+        if name == "gelu" {
+            theirs[0] = mend_gelu(&theirs[0], &case.eager()[0]);
+        }
+        // Otherwise the two may round differently inside, in the type that they compute in.
+        let noise = match (dtype, name) {
+            (DType::F64, _) => 2e-14,
+            // PyTorch keeps this one's sum in the dtype.
+            (DType::F16, "log_softmax") => 2f64.powi(-11),
+            (DType::BF16, "log_softmax") => 2f64.powi(-8),
+            _ => 1e-5,
+        };
+        let against_eager = match EXACT.split_whitespace().any(|exact| exact == name) {
+            true => rule!(ulp = 0, signed_zero),
+            false => rule!(ulp = 2, rtol = noise, atol = noise),
+        };
+        let reports = [against_eager, rule!()].map(|rule| case.judge_by(&theirs, &rule));
+        failures.extend(
+            reports
+                .iter()
+                .filter(|report| !report.passed())
+                .map(|report| format!("{name}, {dtype}: {report}")),
+        );
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+#[test]
+#[ignore = "needs Python with onnxruntime"]
+fn onnx_runtime_agrees_on_every_exported_operation() {
+    for dtype in [DType::F32, DType::F16] {
+        catalogue::assert_accurate(&OnnxRuntime::cpu(), dtype, "");
+    }
+}
+
+#[ignore = "needs Python with torch and onnxruntime"]
+#[parity_test(layouts, variants(), backends(torch = Torch::eager(), ort = OnnxRuntime::cpu()))]
+fn strided_empty_and_oddly_named_inputs(g: &Graph) -> Vec<Expr> {
+    let x = g.randn("x\"); raise SystemExit #\n\\ é {0}", [3, 4, 5]);
+    let (mask, scale) = (g.sample("", [4, 5], Fill::mask(0.5)), g.randn("graph", []));
+    vec![mask.where_cond(x, 0.0) * scale, g.randn("empty", [0, 2]), x]
+}

@@ -1,0 +1,195 @@
+//! Each operation by itself, for putting an outside engine through all of them.
+
+#![allow(dead_code, reason = "each adapter's tests use a part")]
+
+use tensor_parity::Rule;
+use tensor_parity::prelude::*;
+
+pub const FLOATS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
+
+const INF: f64 = f64::INFINITY;
+const SPECIAL: [f64; 14] =
+    [f64::NAN, INF, -INF, 0.0, -0.0, 0.5, 1.5, 2.5, -0.5, 1.0, -1.0, -2.0, 100.0, -100.0];
+
+/// Gives an operation its operands.
+pub struct Data<'a> {
+    g: &'a Graph,
+    has_special_values: bool,
+}
+
+impl Data<'_> {
+    /// If special values are wanted, each of the first rows has one, at its start, middle or end.
+    fn sample(&self, name: &str, shape: [usize; 2], fill: Fill) -> Expr {
+        let plant = |fill: Fill, (row, &value): (usize, &f64)| {
+            fill.set([row, row % 3 * (shape[1] - 1) / 2], value)
+        };
+        let planted = if self.has_special_values { &SPECIAL[..] } else { &[] };
+        self.g.sample(name, shape, planted.iter().enumerate().fold(fill, plant))
+    }
+
+    fn x(&self) -> Expr {
+        self.sample("x", [24, 40], Fill::normal(0.0, 2.0))
+    }
+
+    fn positive(&self) -> Expr {
+        self.sample("x", [24, 40], Fill::uniform(0.1, 4.0))
+    }
+
+    /// A second operand. Each of its special values meets each of the first's.
+    fn y(&self) -> Expr {
+        let plant = |fill: Fill, (at, &value): (usize, &f64)| fill.set([at, 0, 0], value);
+        let planted = if self.has_special_values { &SPECIAL[..] } else { &[] };
+        let fill = planted.iter().enumerate().fold(Fill::normal(0.0, 1.0), plant);
+        self.g.sample("y", [16, 1, 1], fill)
+    }
+
+    fn image(&self) -> Expr {
+        self.sample("x", [48, 20], Fill::normal(0.0, 1.0)).reshape([2, 4, 6, 20])
+    }
+
+    fn weight(&self, name: &str, shape: impl AsRef<[usize]>) -> Expr {
+        self.g.randn(name, shape)
+    }
+
+    fn integers(&self, name: &str) -> Expr {
+        self.g.sample(name, [5, 9], Fill::indices(24))
+    }
+
+    fn mask(&self, name: &str) -> Expr {
+        self.g.sample(name, [24, 40], Fill::mask(0.5))
+    }
+}
+
+pub type Operation = (&'static str, fn(&Data<'_>) -> Expr);
+
+pub const OPERATIONS: &[Operation] = &[
+    ("neg", |d| -d.x()),
+    ("abs", |d| d.x().abs()),
+    ("sqr", |d| d.x().sqr()),
+    ("sqrt", |d| d.positive().sqrt()),
+    ("rsqrt", |d| d.positive().rsqrt()),
+    ("recip", |d| d.positive().recip()),
+    ("exp", |d| d.x().exp()),
+    ("log", |d| d.positive().log()),
+    ("sin", |d| d.x().sin()),
+    ("cos", |d| d.x().cos()),
+    ("tanh", |d| d.x().tanh()),
+    ("erf", |d| d.x().erf()),
+    ("sigmoid", |d| d.x().sigmoid()),
+    ("relu", |d| d.x().relu()),
+    ("silu", |d| d.x().silu()),
+    ("gelu", |d| d.x().gelu()),
+    ("gelu_tanh", |d| d.x().gelu_tanh()),
+    ("floor", |d| d.x().floor()),
+    ("ceil", |d| d.x().ceil()),
+    ("round", |d| d.x().round()),
+    ("add", |d| d.x() + d.y()),
+    ("sub", |d| d.x() - d.y()),
+    ("mul", |d| d.x() * d.y()),
+    ("div", |d| d.y() / d.positive()),
+    ("scalar_mul", |d| d.x() * 0.1),
+    ("scalar_sub", |d| 1.0 - d.x()),
+    ("scalar_div", |d| 3.0 / d.positive()),
+    ("maximum", |d| d.x().maximum(d.y())),
+    ("minimum", |d| d.x().minimum(d.y())),
+    ("clamp", |d| d.x().clamp(-1.0, 0.3)),
+    ("powf", |d| d.positive().powf(d.y())),
+    ("scalar_powf", |d| d.positive().powf(-0.25)),
+    ("eq", |d| d.x().eq(d.y())),
+    ("ne", |d| d.x().ne(d.y())),
+    ("lt", |d| d.x().lt(d.y())),
+    ("le", |d| d.x().le(0.5)),
+    ("gt", |d| d.x().gt(d.y())),
+    ("ge", |d| d.x().ge(d.y())),
+    ("where_cond", |d| d.mask("mask").where_cond(d.x(), -1.5)),
+    ("to_f16", |d| d.x().to_dtype(DType::F16)),
+    ("to_bf16", |d| d.x().to_dtype(DType::BF16)),
+    ("to_f32", |d| d.x().to_dtype(DType::F32)),
+    ("to_f64", |d| d.x().to_dtype(DType::F64)),
+    ("to_bool", |d| d.x().to_dtype(DType::Bool)),
+    ("to_i64", |d| d.weight("w", [99]).to_dtype(DType::I64)),
+    ("index_select", |d| d.x().index_select(d.integers("ids"), 0)),
+    ("sum", |d| d.x().sum(-1)),
+    ("mean", |d| d.x().mean(0)),
+    ("max", |d| d.x().max(-1)),
+    ("min", |d| d.x().min_keepdim(-1)),
+    ("argmax", |d| d.x().argmax(-1)),
+    ("var", |d| d.x().var(-1, 1)),
+    ("population_var", |d| d.x().var_keepdim(-1, 0)),
+    ("cumsum", |d| d.x().cumsum(-1)),
+    ("softmax", |d| d.x().softmax(-1)),
+    ("inner_softmax", |d| d.x().softmax(0)),
+    ("log_softmax", |d| d.x().log_softmax(-1)),
+    ("layer_norm", |d| d.x().layer_norm(d.weight("w", [40]), d.weight("b", [40]), 1e-5)),
+    ("plain_layer_norm", |d| d.x().layer_norm(None, None, 1e-5)),
+    ("rms_norm", |d| d.x().rms_norm(d.weight("w", [40]), 1e-5)),
+    ("matmul", |d| d.x().matmul(d.weight("w", [40, 9]))),
+    ("batched_matmul", |d| d.x().reshape([2, 1, 12, 40]).matmul(d.weight("w", [3, 40, 9]))),
+    ("conv2d", |d| {
+        d.image().conv2d(d.weight("w", [5, 4, 3, 3]), d.weight("b", [5]), Conv::new().padding(1))
+    }),
+    ("grouped_conv2d", |d| {
+        let options = Conv::new().stride(2).padding([1, 2]).dilation(2).groups(2);
+        d.image().conv2d(d.weight("w", [6, 2, 2, 3]), None, options)
+    }),
+    ("max_pool2d", |d| d.image().max_pool2d(Pool::new(3).stride(2).padding(1))),
+    ("avg_pool2d", |d| d.x().avg_pool2d(Pool::new([2, 3]).padding([0, 1]))),
+    ("permute", |d| d.image().permute([2, 0, 3, 1]).flatten(1)),
+    ("broadcast_as", |d| d.y().broadcast_as([2, 16, 3, 1])),
+    ("narrow", |d| d.x().narrow(1, 19, 21)),
+    ("pad", |d| d.image().pad(1, 2, 1, 0.5)),
+    ("cat", |d| Expr::cat(&[d.x(), d.weight("w", [24, 3])], 1)),
+    ("integer_arithmetic", |d| (d.integers("a") * d.integers("b") - 7.0).maximum(40.0)),
+    ("integer_sums", |d| d.integers("a").cumsum(1).sum(0)),
+    ("integer_to_float", |d| d.integers("a") / 4.0),
+    ("mask_logic", |d| (d.mask("a") * d.mask("b") + d.mask("c")).sum(1)),
+];
+
+pub fn case((_, graph): &Operation, dtype: DType, has_special_values: bool) -> Case {
+    Case::with_seed(dtype, 0, |g| graph(&Data { g, has_special_values }))
+}
+
+/// The report of each operation that fails.
+pub fn failures(
+    backend: &dyn Backend,
+    dtype: DType,
+    has_special_values: bool,
+    rule: &Rule,
+) -> Vec<(&'static str, Report)> {
+    let judge = |operation: &Operation| {
+        (operation.0, case(operation, dtype, has_special_values).run(backend, rule))
+    };
+    OPERATIONS.iter().map(judge).filter(|(_, report)| !report.passed()).collect()
+}
+
+/// Asserts that on ordinary values every operation is within the budget, but for those in `spared`.
+#[track_caller]
+pub fn assert_accurate(backend: &dyn Backend, dtype: DType, spared: &str) {
+    let mut failures = failures(backend, dtype, false, &rule!(allow_inconclusive));
+    failures.retain(|(name, _)| !spared.split_whitespace().any(|spared| spared == *name));
+    assert!(failures.is_empty(), "in {dtype}: {failures:#?}");
+}
+
+/// Prints what docs/engines.md says of an engine, with the reports behind it.
+pub fn survey(backend: &dyn Backend) {
+    let mut rows = vec![];
+    for dtype in FLOATS {
+        let [plain, special] = [false, true]
+            .map(|special| failures(backend, dtype, special, &rule!(allow_inconclusive)));
+        let is_new = |(name, _): &(&str, Report)| plain.iter().all(|other| other.0 != *name);
+        let special: Vec<_> = special.into_iter().filter(is_new).collect();
+        let (lacking, wrong): (Vec<_>, Vec<_>) =
+            plain.into_iter().partition(|(_, report)| report.verdict() == Verdict::Error);
+        let passed = OPERATIONS.len() - lacking.len() - wrong.len() - special.len();
+        let cells = [lacking, wrong, special].map(|failures| {
+            failures.iter().for_each(|(name, report)| println!("{name} in {dtype}, {report}\n"));
+            Vec::from_iter(failures.iter().map(|failure| failure.0)).join(", ")
+        });
+        rows.push(format!("| {dtype} | {passed} | {} |", cells.join(" | ")));
+    }
+    println!(
+        "| dtype | Pass, of {} | Cannot run | Fail | Fail on special values |",
+        OPERATIONS.len()
+    );
+    println!("{}", rows.join("\n"));
+}
