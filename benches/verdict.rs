@@ -45,9 +45,9 @@ fn verdict(case: impl Fn() -> Case) -> (f64, f64) {
 }
 
 fn main() {
-    println!(
-        "| Workload | Eager, ms | Exact, ms | Exact over eager | Peak memory over live f32 tensors |\n|---|---|---|---|---|"
-    );
+    let threads = tensor_parity::__private::toolchain().expect("a valid environment").threads;
+    println!("| Workload | Eager, ms | Exact, ms | Over eager | On one thread | Peak memory |");
+    println!("|---|---|---|---|---|---|");
     for workload in graphs::STANDARD {
         let case = || Case::new(workload.dtype, workload.graph);
         let (program, inputs) = (
@@ -55,12 +55,15 @@ fn main() {
             case().inputs().iter().map(|(_, input)| input.clone()).collect::<Vec<_>>(),
         );
         let eager = median_ms(|| eager::run(&program, &inputs));
-        let exact = median_ms(|| exact::run(&program, &inputs, Default::default()));
+        let [exact, alone] = [threads, 1].map(|threads| {
+            median_ms(|| exact::run(&program, &inputs, Default::default(), threads))
+        });
         let memory = verdict(case).1 / (4 * live_elements(&program)) as f64;
         println!(
-            "| {} | {eager:.1} | {exact:.1} | {:.1}x | {memory:.1}x |",
+            "| {} | {eager:.1} | {exact:.1} | {:.1}x | {:.1}x | {memory:.1}x |",
             workload.name,
-            exact / eager
+            exact / eager,
+            alone / eager
         );
     }
     let chain = |rows: usize, steps: usize| {

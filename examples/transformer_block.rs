@@ -111,9 +111,10 @@ fn width_of_the_budget() {
     for dtype in [DType::F32, DType::F16, DType::BF16] {
         let case = Case::new(dtype, distilgpt2);
         let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
-        let exact = tensor_parity_kernels::exact::run(case.program(), &inputs, Default::default())
-            .unwrap()
-            .remove(0);
+        let exact =
+            tensor_parity_kernels::exact::run(case.program(), &inputs, Default::default(), 1)
+                .unwrap()
+                .remove(0);
         for (name, backend) in [("eager", &Eager as &dyn Backend), ("fused_cpu", &Fused::cpu())] {
             let values = case.outputs_of(backend).unwrap()[0].to_f64_vec();
             let squares: f64 = (0..values.len())

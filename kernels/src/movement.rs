@@ -1,7 +1,7 @@
 //! Moving row-major elements around. No arithmetic happens here, so eager and exact share it.
 
 use crate::graph::{Op, Window};
-use crate::shape;
+use crate::{pages, shape};
 use std::borrow::Cow;
 
 /// Row-major elements with their shape.
@@ -15,15 +15,31 @@ pub fn strided<T: Copy>(data: &[T], shape: &[usize], strides: &[usize]) -> Vec<T
             (&[size], [0]) => out.resize(out.len() + size, data[0]),
             (&[size], [1]) => out.extend_from_slice(&data[..size]),
             (&[size], &[stride]) => out.extend((0..size).map(|i| data[i * stride])),
+            (&[rows, columns], &[1, stride]) => transpose(out, data, [rows, columns], stride),
             _ => (0..shape[0])
                 .for_each(|i| append(out, &data[i * strides[0]..], &shape[1..], &strides[1..])),
         }
     }
-    let mut out = Vec::with_capacity(shape::count(shape));
+    let mut out = pages::with_capacity(shape::count(shape));
     if !shape.contains(&0) {
         append(&mut out, data, shape, strides);
     }
     out
+}
+
+/// Appends a matrix whose columns lie `stride` apart, a few rows at a time, so that each cache line
+/// is fetched once.
+fn transpose<T: Copy>(out: &mut Vec<T>, data: &[T], [rows, columns]: [usize; 2], stride: usize) {
+    const BAND: usize = 8;
+    for first in (0..rows).step_by(BAND) {
+        let (start, band) = (out.len(), BAND.min(rows - first));
+        out.resize(start + band * columns, data[0]);
+        for column in 0..columns {
+            for (row, &value) in data[column * stride + first..][..band].iter().enumerate() {
+                out[start + row * columns + column] = value;
+            }
+        }
+    }
 }
 
 /// Broadcasts from one shape to another.
@@ -59,7 +75,7 @@ pub fn from_lines<T: Copy>(lines: Vec<T>, shape: &[usize], axis: usize) -> Vec<T
 /// The slices along `axis` at `positions`.
 pub fn select<T: Copy>(data: &[T], shape: &[usize], axis: usize, positions: &[usize]) -> Vec<T> {
     let (outer, len, inner) = shape::around(shape, axis);
-    let mut out = Vec::with_capacity(outer * positions.len() * inner);
+    let mut out = pages::with_capacity(outer * positions.len() * inner);
     for block in 0..outer {
         for position in positions {
             out.extend_from_slice(&data[(block * len + position) * inner..][..inner]);
@@ -89,7 +105,7 @@ pub fn apply<T: Copy>(op: &Op, operands: &[Operand<'_, T>], to: &[usize], fill: 
         }
         Op::Cat { axis } => {
             let (outer, _, inner) = shape::around(to, axis);
-            let mut out = Vec::with_capacity(shape::count(to));
+            let mut out = pages::with_capacity(shape::count(to));
             for block in 0..outer {
                 for (data, from) in operands {
                     out.extend_from_slice(
@@ -108,7 +124,7 @@ pub fn apply<T: Copy>(op: &Op, operands: &[Operand<'_, T>], to: &[usize], fill: 
 pub fn unfold<T: Copy>(data: &[T], shape: &[usize], window: &Window, fill: T) -> Vec<T> {
     let (stack, height, width) = shape::matrices(shape);
     let [rows, columns] = window.positions([height, width]).expect("the graph checked the window");
-    let mut out = Vec::with_capacity(shape::count(stack) * window.taps() * rows * columns);
+    let mut out = pages::with_capacity(shape::count(stack) * window.taps() * rows * columns);
     let source = |axis: usize, position: usize, tap: usize, size: usize| {
         let padded = position * window.stride[axis] + tap * window.dilation[axis];
         padded.checked_sub(window.padding[axis]).filter(|&at| at < size)

@@ -1,7 +1,7 @@
 //! Sharing work out among threads.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, Mutex, OnceLock};
 
 /// Helpers for the calling thread. The pool is our own, so that it never waits for a user's work.
 static POOL: LazyLock<Option<rayon_core::ThreadPool>> = LazyLock::new(|| {
@@ -13,15 +13,34 @@ static POOL: LazyLock<Option<rayon_core::ThreadPool>> = LazyLock::new(|| {
         .ok()
 });
 
+fn pool(threads: usize) -> Option<&'static rayon_core::ThreadPool> {
+    if threads > 1 { POOL.as_ref() } else { None }
+}
+
 /// Runs `work` on up to `threads` threads at once, the caller's among them.
 fn on_threads(threads: usize, work: impl Fn() + Sync) {
-    match (threads > 1).then(|| POOL.as_ref()).flatten() {
+    match pool(threads) {
         Some(pool) => pool.in_place_scope(|scope| {
             (1..threads).for_each(|_| scope.spawn(|_| work()));
             work();
         }),
         None => work(),
     }
+}
+
+/// The results of two functions, which run side by side if there are two threads.
+pub(crate) fn join<A: Send, B>(
+    threads: usize,
+    a: impl FnOnce() -> A + Send,
+    b: impl FnOnce() -> B,
+) -> (A, B) {
+    let Some(pool) = pool(threads) else { return (a(), b()) };
+    let mut first = None;
+    let second = pool.in_place_scope(|scope| {
+        scope.spawn(|_| first = Some(a()));
+        b()
+    });
+    (first.expect("the scope waits for it"), second)
 }
 
 /// Runs the pieces of each phase in any order, and a phase only after the one before it.
@@ -65,4 +84,22 @@ pub(crate) fn map<T: Send + Sync>(
         }
     });
     results.into_iter().map(|result| result.into_inner().expect("each was taken")).collect()
+}
+
+/// Cuts arrays of one length into pieces of `len` elements, and returns what `work` gives for each
+/// start and its pieces, in order. An array may also be empty, and then so are its pieces.
+pub(crate) fn in_pieces<const N: usize, T: Send + Sync>(
+    threads: usize,
+    arrays: &mut [Vec<f64>; N],
+    len: usize,
+    work: impl Fn(usize, [&mut [f64]; N]) -> T + Sync,
+) -> Vec<T> {
+    let count = arrays.iter().map(|array| array.len().div_ceil(len)).max().unwrap_or(0);
+    let mut chunks = arrays.each_mut().map(|array| array.chunks_mut(len));
+    let next = |_| Mutex::new(chunks.each_mut().map(|chunks| chunks.next().unwrap_or_default()));
+    let pieces: Vec<_> = (0..count).map(next).collect();
+    map(threads, count, |at| {
+        let mut piece = pieces[at].lock().expect("each is taken once");
+        work(at * len, piece.each_mut().map(|array| &mut **array))
+    })
 }

@@ -155,7 +155,8 @@ impl Case {
         if let Some((_, estimates)) = known.iter().find(|(other, _)| *other == contract) {
             return Ok(estimates.clone());
         }
-        let estimates = exact::run(&self.program, self.inputs.tensors(), contract)?;
+        let estimates =
+            exact::run(&self.program, self.inputs.tensors(), contract, crate::env::threads())?;
         known.push((contract, estimates.clone()));
         Ok(estimates)
     }

@@ -267,3 +267,28 @@ fn one_operation_on_special_values_leaves_no_element_unjudged() {
         );
     }
 }
+
+#[test]
+fn the_budget_does_not_depend_on_the_number_of_threads() {
+    let case = Case::new(DType::F16, |g| {
+        let x = (g.randn("x", [3, 70, 130]) * 0.3 + g.randn("row", [70, 1]).exp())
+            .layer_norm(None, None, 1e-5);
+        x.matmul(g.randn("w", [130, 90]).tanh()).softmax(1).sum(-1)
+    });
+    let inputs: Vec<HostTensor> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
+    let [one, many] = [1, 5].map(|threads| {
+        let exact = &tensor_parity_kernels::exact::run(
+            case.program(),
+            &inputs,
+            Default::default(),
+            threads,
+        )
+        .unwrap()[0];
+        (
+            exact.values().to_vec(),
+            Vec::from_iter((0..210).map(|flat| exact.variance(flat))),
+            exact.spread(),
+        )
+    });
+    assert_eq!(one, many);
+}

@@ -11,39 +11,97 @@ use crate::{DType, float};
 pub(super) fn unary(function: Unary, x: &Estimate, precision: &Precision) -> Estimate {
     let floor = x.floor.unwrap_or(f64::NEG_INFINITY);
     match function {
-        Unary::Neg if precision.dtype.is_float() => {
-            map([x], precision, |[x], _| Local::new(-x.value, [-1.0]))
-        }
-        Unary::Neg => map([x], precision, |[x], _| Local::new(0.0 - x.value, [-1.0])),
-        Unary::Abs => map([x], precision, |[x], _| Local::new(x.value.abs(), [x.value.signum()])),
-        Unary::Relu => map([x], precision, |[x], _| {
-            let larger = extreme(Binary::Maximum, [x, Point { value: 0.0, variance: 0.0 }]);
-            Local::new(larger.value, [larger.slopes[0]])
-        }),
-        Unary::Sqr => map([x], precision, |[x], _| {
-            let square = multiply([x, x], precision);
-            Local {
-                is_open: x.variance == f64::INFINITY,
-                ..Local::new(square.value, [2.0 * x.value])
-            }
-            .plus(square.variance + 2.0 * x.variance * x.variance)
-            .biased(square.bias + x.variance)
-        }),
-        _ => map([x], precision, |[x], _| smooth::unary(function, x, floor, precision)),
+        Unary::Neg if precision.dtype.is_float() => map(
+            [x],
+            precision,
+            #[inline(always)]
+            move |[x], _| Local::new(-x.value, [-1.0]),
+        ),
+        Unary::Neg => map(
+            [x],
+            precision,
+            #[inline(always)]
+            move |[x], _| Local::new(0.0 - x.value, [-1.0]),
+        ),
+        Unary::Abs => map(
+            [x],
+            precision,
+            #[inline(always)]
+            move |[x], _| Local::new(x.value.abs(), [x.value.signum()]),
+        ),
+        Unary::Relu => map(
+            [x],
+            precision,
+            #[inline(always)]
+            move |[x], _| {
+                let larger = extreme(Binary::Maximum, [x, Point { value: 0.0, variance: 0.0 }]);
+                Local::new(larger.value, [larger.slopes[0]])
+            },
+        ),
+        Unary::Sqr => map(
+            [x],
+            precision,
+            #[inline(always)]
+            move |[x], precision| {
+                let square = multiply([x, x], precision);
+                Local {
+                    is_open: x.variance == f64::INFINITY,
+                    ..Local::new(square.value, [2.0 * x.value])
+                }
+                .plus(square.variance + 2.0 * x.variance * x.variance)
+                .biased(square.bias + x.variance)
+            },
+        ),
+        _ => map(
+            [x],
+            precision,
+            #[inline(always)]
+            move |[x], precision| smooth::unary(function, x, floor, precision),
+        ),
     }
 }
 
 pub(super) fn binary(function: Binary, [a, b]: [&Estimate; 2], precision: &Precision) -> Estimate {
-    let floor = |x: &Estimate| x.floor.unwrap_or(f64::NEG_INFINITY);
+    let floors = [a, b].map(|x| x.floor.unwrap_or(f64::NEG_INFINITY));
     let terms = [a.terms as f64, b.terms as f64];
     match function {
-        Binary::Add => map([a, b], precision, |x, _| add(x, 1.0, terms, precision)),
-        Binary::Sub => map([a, b], precision, |x, _| add(x, -1.0, terms, precision)),
+        Binary::Add => map(
+            [a, b],
+            precision,
+            #[inline(always)]
+            move |x, precision| add(x, 1.0, terms, precision),
+        ),
+        Binary::Sub => map(
+            [a, b],
+            precision,
+            #[inline(always)]
+            move |x, precision| add(x, -1.0, terms, precision),
+        ),
         Binary::Mul if std::ptr::eq(a, b) => unary(Unary::Sqr, a, precision),
-        Binary::Mul => map([a, b], precision, |x, _| multiply(x, precision)),
-        Binary::Div => map([a, b], precision, |x, _| divide(x, floor(b), precision)),
-        Binary::Maximum | Binary::Minimum => map([a, b], precision, |x, _| extreme(function, x)),
-        Binary::Pow => map([a, b], precision, |x, _| smooth::power(x, floor(a), precision)),
+        Binary::Mul => map(
+            [a, b],
+            precision,
+            #[inline(always)]
+            move |x, precision| multiply(x, precision),
+        ),
+        Binary::Div => map(
+            [a, b],
+            precision,
+            #[inline(always)]
+            move |x, precision| divide(x, floors[1], precision),
+        ),
+        Binary::Maximum | Binary::Minimum => map(
+            [a, b],
+            precision,
+            #[inline(always)]
+            move |x, _| extreme(function, x),
+        ),
+        Binary::Pow => map(
+            [a, b],
+            precision,
+            #[inline(always)]
+            move |x, precision| smooth::power(x, floors[0], precision),
+        ),
     }
 }
 
@@ -51,10 +109,15 @@ pub(super) fn binary(function: Binary, [a, b]: [&Estimate; 2], precision: &Preci
 pub(super) fn divide_by_scalar([a, b]: [&Estimate; 2], precision: &Precision) -> Estimate {
     let relative = precision.constant_error(1.0 / b.value[0]) * b.value[0].abs();
     let relative = if relative < 1.0 { relative } else { 0.0 };
-    map([a, b], precision, |x, _| {
-        let quotient = divide(x, f64::NEG_INFINITY, precision);
-        quotient.plus((relative * quotient.value).powi(2)).biased(relative * quotient.value)
-    })
+    map(
+        [a, b],
+        precision,
+        #[inline(always)]
+        move |x, precision| {
+            let quotient = divide(x, f64::NEG_INFINITY, precision);
+            quotient.plus((relative * quotient.value).powi(2)).biased(relative * quotient.value)
+        },
+    )
 }
 
 /// A conversion overflows in exact too. Its rounding enters the variance and not the value.
@@ -64,19 +127,25 @@ pub(super) fn cast(x: &Estimate, dtype: DType, precision: &Precision) -> Estimat
     match dtype {
         DType::I64 => jumps::to_integer(x, |x| float::round(x, dtype)),
         DType::Bool => jumps::is_nonzero(x, precision),
-        _ => map([x], precision, |[x], _| {
-            let value = if format.overflows(x.value) { x.value * f64::INFINITY } else { x.value };
-            if edge.is_finite() && x.reaches(edge.copysign(x.value)) {
-                return Local::unbounded(value);
-            }
-            rounded(Local::new(value, [1.0]), x.variance == 0.0, precision)
-        }),
+        _ => map(
+            [x],
+            precision,
+            #[inline(always)]
+            move |[x], precision| {
+                let value =
+                    if format.overflows(x.value) { x.value * f64::INFINITY } else { x.value };
+                if edge.is_finite() && x.reaches(edge.copysign(x.value)) {
+                    return Local::unbounded(value);
+                }
+                rounded(Local::new(value, [1.0]), x.variance == 0.0, precision)
+            },
+        ),
     }
 }
 
 /// Rounds a result, unless it is free of error so far and the format holds it. Then every sound
 /// implementation gives exactly that, and a jump that it stands on has only one right side.
-#[inline]
+#[inline(always)]
 fn rounded<const N: usize>(local: Local<N>, is_exact: bool, precision: &Precision) -> Local<N> {
     if !precision.dtype.is_float() {
         return Local { value: local.value + 0.0, ..local };
@@ -95,7 +164,7 @@ fn rounded<const N: usize>(local: Local<N>, is_exact: bool, precision: &Precisio
 
 /// `a + sign * b`. An operand that is a sum of `terms` terms may have been accumulated on top of
 /// the other, as a matmul is on its bias, and each of those additions rounds at the larger size.
-#[inline]
+#[inline(always)]
 fn add([a, b]: [Point; 2], sign: f64, terms: [f64; 2], precision: &Precision) -> Local<2> {
     let (x, y) = (a.value, sign * b.value);
     let sum = x + y;
@@ -108,7 +177,7 @@ fn add([a, b]: [Point; 2], sign: f64, terms: [f64; 2], precision: &Precision) ->
     rounded(local, is_exact, precision)
 }
 
-#[inline]
+#[inline(always)]
 fn multiply([a, b]: [Point; 2], precision: &Precision) -> Local<2> {
     let product = a.value * b.value;
     if !product.is_finite()
@@ -123,7 +192,7 @@ fn multiply([a, b]: [Point; 2], precision: &Precision) -> Local<2> {
     rounded(Local::new(product, [b.value, a.value]).plus(both), is_exact, precision)
 }
 
-#[inline]
+#[inline(always)]
 fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
     let quotient = a.value / b.value;
     if floor <= 0.0 && b.reaches(0.0) || b.value == 0.0 && a.reaches(0.0) {
@@ -144,7 +213,7 @@ fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
 }
 
 /// The larger or smaller operand. The other one's error counts as far as it reaches past it.
-#[inline]
+#[inline(always)]
 fn extreme(function: Binary, [a, b]: [Point; 2]) -> Local<2> {
     let value = a.value.binary(function, b.value);
     let deviation = |x: Point| match (x.value - value).abs() {

@@ -21,7 +21,9 @@ pub(super) fn apply(
     precision: &Precision,
 ) -> Result<Estimate> {
     if let Function::OfElement(function) = &custom.0 {
-        return Ok(map([operands[0]], precision, |[x], _| {
+        // The user's closure stays on the test's thread, where its panic is reported.
+        let precision = &Precision { threads: 1, ..*precision };
+        return Ok(map([operands[0]], precision, |[x], precision| {
             let local = smooth::probe(&**function, x, f64::NEG_INFINITY);
             let nearby = Point { variance: precision.noise(2.0 * x.value), ..x };
             let slope = smooth::probe(&**function, nearby, f64::NEG_INFINITY).slopes[0];

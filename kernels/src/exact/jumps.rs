@@ -1,6 +1,7 @@
 //! Operations that jump. Within an operand's error of a jump, either side is right.
 
 use super::REACH;
+use super::blocks::Blocks;
 use super::estimate::{Alternative, Estimate};
 use super::pointwise::{Local, Point, map};
 use super::precision::Precision;
@@ -57,25 +58,27 @@ fn mask<const N: usize>(is_set: bool, is_open: bool) -> Local<N> {
 }
 
 pub(super) fn select(operands: [&Estimate; 3], precision: &Precision) -> Estimate {
-    let mut alternatives: Vec<Alternative> = vec![];
-    let mut out = map(operands, precision, |[mask, a, b], flat| {
+    let mut out = map(operands, precision, |[mask, a, b], _| {
         let value = if mask.value != 0.0 { a.value } else { b.value };
         if mask.variance == 0.0 {
             return Local::new(value, [0.0, mask.value, 1.0 - mask.value]);
-        }
-        if alternatives.last().is_none_or(|last| last.flat < flat) {
-            alternatives.extend([a, b].map(|Point { value, variance }| Alternative {
-                flat,
-                value,
-                variance,
-            }));
         }
         match a.value - b.value {
             jump if jump.is_finite() => Local::new(value, [0.0, 1.0, 1.0]).plus(either(jump)),
             _ => Local::unbounded(value),
         }
     });
-    out.alternatives = alternatives;
+    let [mask, a, b] = operands
+        .map(|x| [&x.value, &x.variance].map(|array| Blocks::new(array, &x.shape, &out.shape)));
+    let doubtful = if operands[0].is_exact() { 0 } else { out.value.len() };
+    for flat in (0..doubtful).filter(|&flat| mask[1].at(flat) != 0.0) {
+        let side = |[value, variance]: &[Blocks<'_>; 2]| Alternative {
+            flat,
+            value: value.at(flat),
+            variance: variance.at(flat),
+        };
+        out.alternatives.extend([side(&a), side(&b)]);
+    }
     out
 }
 

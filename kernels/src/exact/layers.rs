@@ -1,13 +1,15 @@
 //! The error of softmax and of the norms, in which a whole line shares a denominator.
 
+use super::blocks::PIECE;
 use super::estimate::{Estimate, Field, combine};
+use super::lines::{Line, Lines};
 use super::precision::Precision;
-use super::reduce::{Centered, Line, Lines, checked};
+use super::reduce::{Centered, checked};
 use super::smooth::PROBE;
 use super::summation::Profile;
 use crate::graph::Binary;
-use crate::movement;
 use crate::real::Real;
+use crate::{movement, pages, threads};
 use libm::{exp, log, log1p};
 
 /// The result for one element of a line.
@@ -23,30 +25,50 @@ struct Element {
     common: f64,
 }
 
-/// Applies `rule` to each line along `axis`. It gives the elements' results to its second argument.
+/// Applies `rule` to each line along `axis`. It appends the elements' results to its last argument.
 fn by_line(
     x: &Estimate,
     axis: usize,
     precision: &Precision,
-    rule: impl Fn(Line<'_>, &Lines<'_>, &mut dyn FnMut(Element)),
+    rule: impl Fn(Line<'_>, &Lines<'_>, &mut Vec<Element>) + Sync,
 ) -> Estimate {
-    let lines = Lines::new(x, axis);
-    let mut arrays: [Vec<f64>; 5] = std::array::from_fn(|_| Vec::with_capacity(x.value.len()));
-    for line in lines.iter() {
-        let is_open = line.is_open();
-        rule(line, &lines, &mut |element| {
-            let variance =
-                element.inherited + element.own + precision.store.variance(element.value);
-            let variance = checked(element.value, variance, is_open);
-            let row = [element.value, variance, element.slope, element.inherited, element.common];
-            arrays.iter_mut().zip(row).for_each(|(array, x)| array.push(x));
-        });
-    }
-    let [value, variance, slopes, inherited, common] =
-        arrays.map(|lines| movement::from_lines(lines, &x.shape, axis));
+    let (lines, count) = (Lines::new(x, axis), x.value.len());
+    let followed = if precision.summed { count } else { 0 };
+    let mut arrays = [count, count, followed, followed].map(pages::zeros);
+    let of_piece = |first: usize, [value, variance, slopes, common]: [&mut [f64]; 4]| {
+        let (mut elements, mut shares) = (Vec::with_capacity(lines.len), [0.0; 3]);
+        for start in (0..value.len()).step_by(lines.len) {
+            let line = lines.get((first + start) / lines.len);
+            elements.clear();
+            rule(line, &lines, &mut elements);
+            let is_open = line.is_open();
+            for (at, element) in (start..).zip(&elements) {
+                let total =
+                    element.inherited + element.own + precision.store.variance(element.value);
+                (value[at], variance[at]) = (element.value, checked(element.value, total, is_open));
+                if precision.summed {
+                    (slopes[at], common[at]) = (element.slope, element.common);
+                }
+                let parts = [element.inherited, element.common * element.common, variance[at]];
+                let weight = 1.0 / variance[at];
+                if parts.iter().all(|part| (part * weight).is_finite()) {
+                    shares = std::array::from_fn(|i| shares[i] + (parts[i] * weight).min(1.0));
+                }
+            }
+        }
+        shares
+    };
+    let piece = PIECE.next_multiple_of(lines.len.max(1));
+    let shares = threads::in_pieces(precision.threads, &mut arrays, piece, of_piece);
+    let [inherited, shared, whole] =
+        [0, 1, 2].map(|i| shares.iter().map(|piece| piece[i]).sum::<f64>());
+    let in_order = |lines: Vec<f64>| {
+        if lines.is_empty() { lines } else { movement::from_lines(lines, &x.shape, axis) }
+    };
+    let [value, variance, slopes, common] = arrays.map(in_order);
     let mut out = Estimate::new(&x.shape, value, variance);
-    out.spread = x.spread * out.share(|flat| inherited[flat])
-        + out.share(|flat| common[flat] * common[flat]) / (lines.count.max(1) as f64).sqrt();
+    out.spread =
+        (x.spread * inherited + shared / (lines.count.max(1) as f64).sqrt()) / whole.max(1.0);
     out.spread = out.spread.min(1.0);
     if precision.summed {
         for (field, incoming) in out.fields_mut().into_iter().zip(x.fields()) {
@@ -61,7 +83,7 @@ fn by_line(
 /// `y = (x - mean) * r` with `r = 1 / sqrt(mean square + eps)`. To first order an error `e` in `x`
 /// gives `r * (e - mean(e) - y * mean(y * e))`.
 pub(super) fn normalize(x: &Estimate, centered: bool, eps: f64, precision: &Precision) -> Estimate {
-    by_line(x, x.shape.len() - 1, precision, |line, lines, emit| {
+    by_line(x, x.shape.len() - 1, precision, |line, lines, elements| {
         let stats = Centered::of(line.value, centered, &lines.partners, precision);
         let (n, c) = (lines.len as f64, f64::from(centered));
         let r = 1.0 / (stats.squares / n + eps).sqrt();
@@ -69,7 +91,7 @@ pub(super) fn normalize(x: &Estimate, centered: bool, eps: f64, precision: &Prec
         if r == 0.0 {
             // An infinite element makes all the others exactly zero.
             let exactly = |&x: &f64| Element { value: y_of(x), ..Element::default() };
-            return line.value.iter().map(exactly).for_each(emit);
+            return elements.extend(line.value.iter().map(exactly));
         }
         let moments = line.value.iter().zip(line.variance).fold([0.0; 3], |[a, b, c], (&x, v)| {
             [a + v, b + y_of(x) * v, c + y_of(x) * y_of(x) * v]
@@ -81,19 +103,20 @@ pub(super) fn normalize(x: &Estimate, centered: bool, eps: f64, precision: &Prec
         let factor = stats.squares_variance * (r * r / (2.0 * n)).powi(2)
             + (precision.inner().constant_error(eps) * r * r / 2.0).powi(2)
             + precision.noise(3.0);
-        for (i, &x) in line.value.iter().enumerate() {
+        let [of_center, of_size] =
+            [c * of_mean + offset, of_scale + inflation * inflation + factor].map(f64::sqrt);
+        elements.extend(line.value.iter().enumerate().map(|(i, &x)| {
             let y = y_of(x);
             let others = c * (of_mean + 2.0 * y * mixed) + y * y * of_scale;
-            let direct = r * r * line.variance(i) * (1.0 - 2.0 * (c + y * y) / n);
-            let scale = y * (of_scale + inflation * inflation + factor).sqrt();
-            emit(Element {
+            let direct = r * r * line.variance(i) * (1.0 - (c + y * y) * (2.0 / n));
+            Element {
                 value: y,
                 slope: r,
                 inherited: (direct + others).max(0.0) + (y * inflation).powi(2),
                 own: offset + y * y * factor + precision.noise(y),
-                common: combine((c * of_mean + offset).sqrt(), scale),
-            });
-        }
+                common: combine(of_center, y * of_size),
+            }
+        }));
     })
 }
 
@@ -103,7 +126,7 @@ pub(super) fn softmax(x: &Estimate, axis: usize, is_log: bool, precision: &Preci
         true => logit.min(0.0) - log1p(exp(-logit.abs())),
         false => 1.0 / (1.0 + exp(-logit)),
     };
-    by_line(x, axis, precision, |line, lines, emit| {
+    by_line(x, axis, precision, |line, lines, elements| {
         let all = Exponentials::of(line, None);
         let profile = Profile::of(&all.terms, &lines.partners, &precision.accumulator);
         let top = line.value.iter().position(|&x| x == all.max);
@@ -146,7 +169,7 @@ pub(super) fn softmax(x: &Estimate, axis: usize, is_log: bool, precision: &Preci
             }
             // The subtraction rounds, and so does the product with log2(e).
             let exponent = if shift.is_finite() { precision.noise(3.0 - 2.0 * shift) } else { 0.0 };
-            emit(Element {
+            elements.push(Element {
                 value,
                 slope,
                 inherited,

@@ -3,10 +3,12 @@
 
 mod alike;
 mod arithmetic;
+mod blocks;
 mod custom;
 mod estimate;
 mod jumps;
 mod layers;
+mod lines;
 mod pointwise;
 mod precision;
 mod product;
@@ -26,13 +28,14 @@ use std::sync::Arc;
 /// How many deviations an error can reach, when asking whether it may cross a jump or a pole.
 const REACH: f64 = 6.0;
 
-/// The program's outputs.
+/// The program's outputs. They do not depend on the number of threads.
 pub fn run(
     program: &Program,
     inputs: &[HostTensor],
     contract: Contract,
+    threads: usize,
 ) -> Result<Vec<Arc<Estimate>>> {
-    observe(program, inputs, contract, &mut |_, _| {})
+    observe(program, inputs, contract, threads, &mut |_, _| {})
 }
 
 /// As [`run`], and shows each node's result to `visit`.
@@ -40,12 +43,13 @@ pub fn observe(
     program: &Program,
     inputs: &[HostTensor],
     contract: Contract,
+    threads: usize,
     visit: &mut dyn FnMut(usize, &Arc<Estimate>),
 ) -> Result<Vec<Arc<Estimate>>> {
     let uses = Uses::of(program);
     program.evaluate(|id, operands: &[&Arc<Estimate>]| {
         let operands: Vec<&Estimate> = operands.iter().map(|&operand| &**operand).collect();
-        let precision = Precision::new(&program.nodes()[id], contract, uses[id]);
+        let precision = Precision::new(&program.nodes()[id], contract, uses[id], threads);
         let mut result = step(program, id, &operands, inputs, &precision)?;
         result.settle(id, &program.nodes()[id], &operands, uses[id].summed);
         let result = Arc::new(result);

@@ -80,11 +80,10 @@ impl Rounding {
     /// The size of the error of rounding this very value.
     #[inline]
     pub fn error(&self, value: f64) -> f64 {
-        let ulp = self.format.ulp(value);
-        // There are at most 2^53 steps. The cast truncates without the call that `fract` may need.
-        let steps = value.abs() / ulp;
-        let fraction = steps - (steps as i64) as f64;
-        (fraction.min(1.0 - fraction).max(0.0) * ulp).max(self.flushed(value).abs())
+        // From this size on, `f64` has the format's spacing at `value`, so adding to it rounds.
+        let (size, pivot) = (value.abs(), self.format.ulp(value) * (1u64 << 52) as f64);
+        let error = if size < pivot { (size + pivot - pivot - size).abs() } else { 0.0 };
+        error.max(self.flushed(value).abs())
     }
 
     /// Whether the format holds `value` as it is.
@@ -108,10 +107,12 @@ pub(super) struct Precision {
     pub tf32: bool,
     /// Whether errors with a common cause need to be followed.
     pub summed: bool,
+    /// The threads that work out its budget.
+    pub threads: usize,
 }
 
 impl Precision {
-    pub fn new(node: &Node, contract: Contract, uses: Uses) -> Self {
+    pub fn new(node: &Node, contract: Contract, uses: Uses, threads: usize) -> Self {
         let (dtype, work) = (node.dtype(), dtype::working(node.dtype()));
         let is_narrow = match node.op() {
             Op::Input(_) => true,
@@ -130,6 +131,7 @@ impl Precision {
             store: Rounding::new(if is_narrow { dtype } else { work }, subnormals),
             tf32: contract.tf32 && work == DType::F32,
             summed: uses.summed,
+            threads,
         }
     }
 

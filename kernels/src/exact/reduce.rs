@@ -4,64 +4,13 @@ use super::REACH;
 use super::alike::Partners;
 use super::estimate::{Alternative, Estimate, Field};
 use super::jumps::either;
+use super::lines::{Line, Lines};
 use super::precision::Precision;
 use super::summation::{self, Profile};
 use crate::graph::{Binary, Reduction};
 use crate::real::Real;
 use crate::{movement, shape};
 use std::borrow::Cow;
-
-/// A tensor taken apart into its lines along an axis.
-pub(super) struct Lines<'a> {
-    pub count: usize,
-    pub len: usize,
-    pub partners: Partners,
-    arrays: [Cow<'a, [f64]>; 4],
-}
-
-/// One line. The arrays after `value` are empty where the tensor's are.
-#[derive(Clone, Copy)]
-pub(super) struct Line<'a> {
-    pub value: &'a [f64],
-    pub variance: &'a [f64],
-    pub fields: [&'a [f64]; 2],
-}
-
-impl<'a> Lines<'a> {
-    pub fn new(x: &'a Estimate, axis: usize) -> Self {
-        let (outer, len, inner) = shape::around(&x.shape, axis);
-        let arrays = [&x.value, &x.variance, &x.bias.deviation, &x.shared.deviation].map(|array| {
-            if array.is_empty() {
-                Cow::Borrowed(&[][..])
-            } else {
-                movement::to_lines(array, &x.shape, axis)
-            }
-        });
-        Self { count: outer * inner, len, partners: Partners::new(len), arrays }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = Line<'_>> {
-        (0..self.count).map(|line| {
-            let [value, variance, bias, shared] = self
-                .arrays
-                .each_ref()
-                .map(|array| array.get(line * self.len..(line + 1) * self.len).unwrap_or_default());
-            Line { value, variance, fields: [bias, shared] }
-        })
-    }
-}
-
-impl Line<'_> {
-    #[inline]
-    pub fn variance(&self, i: usize) -> f64 {
-        self.variance.get(i).copied().unwrap_or(0.0)
-    }
-
-    /// Whether some element may be anything.
-    pub fn is_open(&self) -> bool {
-        self.variance.contains(&f64::INFINITY)
-    }
-}
 
 /// A variance as it is kept. Inf and NaN have no error, but a number with no variance may be anything.
 #[inline]

@@ -44,6 +44,19 @@ pub(super) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
     Local::new(value, [slope.copysign(up - down)]).biased(curvature)
 }
 
+/// As [`probe`] with one step, if the error is so small that a function without kinks is straight
+/// across it: its curvature then adds under a hundredth of an f32 rounding.
+#[inline]
+fn tangent(function: impl Fn(f64) -> f64, x: Point) -> Option<Local<1>> {
+    let step = (PROBE * x.variance.sqrt()).max(x.value.abs() / (1u64 << 30) as f64);
+    if !(x.variance > 0.0 && step * (1u64 << 16) as f64 <= x.value.abs().min(1.0)) {
+        return None;
+    }
+    let value = function(x.value);
+    let slope = (function(x.value + step) - value) / step;
+    slope.is_finite().then(|| Local::new(value, [slope]))
+}
+
 /// A sine or cosine with this value and slope. Probing would miss whole periods, and at large
 /// arguments would not move at all. However uncertain the argument is, it stays within ±1.
 #[inline]
@@ -70,7 +83,8 @@ pub(super) fn unary(function: Unary, x: Point, floor: f64, precision: &Precision
     let local = match function {
         Unary::Sin => wave(x.value.unary(function), x.value.unary(Unary::Cos), x.variance),
         Unary::Cos => wave(x.value.unary(function), -x.value.unary(Unary::Sin), x.variance),
-        _ => probe(|x| x.unary(function), x, floor),
+        _ => tangent(|x| x.unary(function), x)
+            .unwrap_or_else(|| probe(|x| x.unary(function), x, floor)),
     };
     if !x.value.is_finite() && local.value.is_finite() {
         // A limit, such as exp(-inf) or tanh(inf). Approximations come within a rounding of it.

@@ -43,10 +43,6 @@ impl Profile {
         }
     }
 
-    pub fn mean(&self) -> f64 {
-        self.sum / self.len.max(1.0)
-    }
-
     /// The variance of the sum's error.
     #[inline]
     pub fn variance(&self, accumulator: &Rounding) -> f64 {

@@ -10,7 +10,7 @@ pub use element::Element;
 pub(crate) use element::with_element;
 pub(crate) use storage::{Storage, Uninit};
 
-use crate::{DType, movement, shape};
+use crate::{DType, movement, pages, shape};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use std::borrow::Cow;
@@ -162,7 +162,9 @@ impl HostTensor {
     }
 
     fn converted<T: Element, U>(&self, convert: impl Fn(T) -> U) -> Vec<U> {
-        self.ordered::<T>().iter().map(|&x| convert(x)).collect()
+        let mut converted = pages::with_capacity(self.len());
+        converted.extend(self.ordered::<T>().iter().map(|&x| convert(x)));
+        converted
     }
 
     #[track_caller]

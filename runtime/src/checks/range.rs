@@ -32,13 +32,19 @@ pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<O
     let mut gauges = vec![];
     let contract = Contract { subnormals: Subnormals::Lossless, ..Contract::default() };
     let criteria = crate::Rule::default().criteria(case.dtype());
-    exact::observe(program, case.inputs().tensors(), contract, &mut |id, estimate| {
-        gauges.push(measured::gauge(
-            measured::budget(Arc::clone(estimate), false, None),
-            program.nodes()[id].dtype(),
-            criteria,
-        ));
-    })?;
+    exact::observe(
+        program,
+        case.inputs().tensors(),
+        contract,
+        crate::env::threads(),
+        &mut |id, estimate| {
+            gauges.push(measured::gauge(
+                measured::budget(Arc::clone(estimate), false, None),
+                program.nodes()[id].dtype(),
+                criteria,
+            ));
+        },
+    )?;
     let badness = |(id, flat): (usize, usize)| {
         let (value, wanted) = (element(&values[id], flat), gauges[id].reference(flat));
         match gauges[id].read(flat, value) {

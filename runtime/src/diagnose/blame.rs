@@ -165,22 +165,29 @@ fn growth(trial: &Trial<'_>, fused: Fused) -> Result<Vec<Growth>> {
     let taps = inner_values(trial, fused, &eager)?;
     let criteria = trial.criteria(0).under(Contract::default());
     let mut growth = vec![];
-    exact::observe(program, inputs, criteria.contract(), &mut |node, estimate| {
-        let Some(tap) = taps.get(&node) else { return };
-        let (dtype, own, other) = (eager[node].dtype(), tap.to_f64_vec(), eager[node].to_f64_vec());
-        let standard = measured::budget(Arc::clone(estimate), false, Some(eager[node].clone()));
-        // A value that is not stored cannot overflow its dtype.
-        let measured = Measured::against(standard, tap.dtype(), tap, criteria);
-        growth.push(Growth {
-            node,
-            from_eager: distance(&own, &other, Format::of(dtype)),
-            from_exact: distance(&own, estimate.values(), Format::of(dtype)),
-            eager_from_exact: distance(&other, estimate.values(), Format::of(dtype)),
-            differs: differences(&HostTensor::from_f64(own, tap.shape(), dtype), &eager[node])
-                .count
-                > 0,
-            is_wrong: !measured.is_within(),
-        });
-    })?;
+    exact::observe(
+        program,
+        inputs,
+        criteria.contract(),
+        crate::env::threads(),
+        &mut |node, estimate| {
+            let Some(tap) = taps.get(&node) else { return };
+            let (dtype, own, other) =
+                (eager[node].dtype(), tap.to_f64_vec(), eager[node].to_f64_vec());
+            let standard = measured::budget(Arc::clone(estimate), false, Some(eager[node].clone()));
+            // A value that is not stored cannot overflow its dtype.
+            let measured = Measured::against(standard, tap.dtype(), tap, criteria);
+            growth.push(Growth {
+                node,
+                from_eager: distance(&own, &other, Format::of(dtype)),
+                from_exact: distance(&own, estimate.values(), Format::of(dtype)),
+                eager_from_exact: distance(&other, estimate.values(), Format::of(dtype)),
+                differs: differences(&HostTensor::from_f64(own, tap.shape(), dtype), &eager[node])
+                    .count
+                    > 0,
+                is_wrong: !measured.is_within(),
+            });
+        },
+    )?;
     Ok(growth)
 }

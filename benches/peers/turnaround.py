@@ -1,0 +1,85 @@
+"""Times what a user waits for, beside PyTorch and candle: python turnaround.py
+
+It makes crates in a temporary folder, and needs cargo, torch 2.11 and a C++ compiler.
+"""
+
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+OURS = f"tensor-parity = {{ path = '{HERE.parent.parent / 'runtime'}' }}"
+OVERRIDE = """
+[profile.dev.package]
+tensor-parity-kernels.opt-level = 3
+libm.opt-level = 3
+matrixmultiply.opt-level = 3
+"""
+ROPE = """
+use tensor_parity::prelude::*;
+
+#[parity_test(dtypes(bf16))]
+fn rope(g: &Graph) -> Expr {
+    let q = g.randn("q", [2, 3, 5, 8]);
+    let [cos, sin] = ["cos", "sin"].map(|name| g.randn(name, [2, 5, 8]).unsqueeze(1));
+    (q * cos + Expr::cat(&[-q.narrow(-1, 4, 4), q.narrow(-1, 0, 4)], -1) * sin) * SCALE
+}
+"""
+
+
+def run(command: list[str], folder: Path) -> str:
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
+
+
+def seconds(command: list[str], folder: Path, runs: int, before: Callable[[], object] = lambda: None) -> float:
+    times = []
+    for _ in range(runs):
+        before()
+        start = time.perf_counter()
+        run(command, folder)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def crate(folder: Path, dependency: str) -> Path:
+    (folder / "tests").mkdir(parents=True)
+    (folder / "tests/user.rs").touch()
+    (folder / "Cargo.toml").write_text(f'[package]\nname = "user"\nedition = "2024"\n[dependencies]\n{dependency}\n')
+    run(["cargo", "fetch"], folder)
+    return folder
+
+
+def main(root: Path) -> None:
+    build = ["cargo", "test", "--no-run"]
+    plain, tuned = crate(root / "plain", OURS), crate(root / "tuned", OURS + OVERRIDE)
+    candle = seconds(build, crate(root / "candle", 'candle-core = "0.11"'), 1)
+    rows = [("Clean debug build", seconds(build, plain, 1), "candle-core", candle)]
+    rows.append(("Clean debug build with the override", seconds(build, tuned, 1), "candle-core", candle))
+
+    def edit() -> None:
+        """A new constant makes a kernel that is in no cache."""
+        (tuned / "tests/user.rs").write_text(ROPE.replace("SCALE", str(random.uniform(1, 2))))
+
+    script = [sys.executable, "time_to_verdict.py"]
+    run(script, HERE)
+    torch = seconds(script, HERE, 5)
+    rows.append(
+        ("Edit the RoPE graph, then `cargo test`", seconds(["cargo", "test"], tuned, 7, edit), "PyTorch", torch)
+    )
+    binary = re.findall(r"\((target/.*)\)", run(build, tuned))
+    rows.append(("The built RoPE test binary", seconds(binary, tuned, 21), "PyTorch", torch))
+
+    print("| Wait | Ours, s | Peer | Peer, s | Sooner by |\n|---|---|---|---|---|")
+    for name, ours, peer, theirs in rows:
+        print(f"| {name} | {ours:.3g} | {peer} | {theirs:.3g} | {theirs / ours:.1f}x |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))
