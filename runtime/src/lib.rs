@@ -137,11 +137,3 @@ pub mod prelude {
         parity_check, parity_test, rule, tolerance,
     };
 }
-
-/// The examples in the repository's manual are compiled as doctests.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/options.md")]
-#[doc = include_str!("../../docs/own-kernels.md")]
-#[doc = include_str!("../../docs/tolerances.md")]
-mod manual {}

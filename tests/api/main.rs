@@ -1,59 +1,14 @@
 //! The library's behaviour, as far as it can be seen from inside a test process.
 
-mod assert;
 mod budget;
+#[path = "../support/cases.rs"]
+mod cases;
 mod emulator;
 mod files;
 mod fusion;
 mod graph;
 mod inputs;
-mod modules;
+mod large;
 mod reports;
-mod rules;
 
-use tensor_parity::prelude::*;
-
-/// A case whose inputs do not change with `PARITY_SEED`.
-fn case<O: tensor_parity::GraphOutputs>(dtype: DType, graph: impl FnOnce(&Graph) -> O) -> Case {
-    Case::with_seed(dtype, 0, graph)
-}
-
-/// An input with these values.
-fn given(g: &Graph, name: &str, values: &[f64]) -> Expr {
-    g.sample(name, [values.len()], Fill::values(values))
-}
-
-/// Eager's first output after a change to its values.
-fn spoiled(case: &Case, change: impl FnOnce(&mut [f64])) -> [HostTensor; 1] {
-    let (output, mut values) = (&case.eager()[0], case.eager()[0].to_f64_vec());
-    change(&mut values);
-    [HostTensor::from_f64(values, output.shape(), output.dtype())]
-}
-
-/// Asserts a report's verdict, and that it has these words wherever its lines break.
-#[track_caller]
-fn assert_says(report: &Report, verdict: Verdict, words: &[&str]) {
-    let text = report.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
-    assert_eq!(report.verdict(), verdict, "{report}");
-    assert!(words.iter().all(|words| text.contains(words)), "{words:?} are not all in:\n{report}");
-}
-
-/// The message that `work` panics with.
-fn panic_of<T>(work: impl FnOnce() -> T) -> String {
-    let payload =
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).err().expect("a panic");
-    payload
-        .downcast_ref::<String>()
-        .cloned()
-        .or(payload.downcast_ref::<&str>().map(|&text| text.into()))
-        .unwrap()
-}
-
-/// A function of the inputs as a backend.
-struct Kernel<F>(F);
-
-impl<F: Fn(&Inputs) -> Vec<HostTensor>> Backend for Kernel<F> {
-    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-        Ok((self.0)(request.inputs()))
-    }
-}
+use cases::*;

@@ -2,6 +2,7 @@
 //! and a machine that lacks or breaks what a test needs. Its sources are in `fixture/`.
 
 mod cuda;
+mod install;
 mod project;
 mod toolchain;
 
@@ -126,6 +127,21 @@ fn a_failure_to_write_changes_no_verdict() {
     let unwritable = [("PARITY_OUTPUT", "/dev/null/parity")];
     test(&unwritable, "saved::bf16::fused_cpu").has("this is rounding").has("could not be written");
     test(&unwritable, "named::f32::n_1::shift_1::eager").succeeded();
+}
+
+#[test]
+fn a_full_disk_gives_the_right_verdict_or_a_clear_error() {
+    // With this limit no file can grow, and a write fails as it does on a full disk.
+    let on_full_disk = |test: &str| {
+        let (folder, binary) =
+            (tempfile::tempdir().unwrap(), project().tests(&[]).get_program().to_owned());
+        let variables = format!("PARITY_OUTPUT={0:?} PARITY_CACHE={0:?}", folder.path());
+        project()
+            .cargo(&format!("trap '' XFSZ; ulimit -f 0; {variables} {binary:?} {test} --exact"))
+    };
+    on_full_disk("named::f32::n_1::shift_1::eager").has("1 passed");
+    on_full_disk("swept::fails_on_nan_at_odd_sizes").has("`nan_start`").has("could not be written");
+    on_full_disk("named::f32::n_1::shift_1::fused_cpu").has("cannot write").has("File too large");
 }
 
 #[test]

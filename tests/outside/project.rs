@@ -58,6 +58,11 @@ impl Project {
         Self { root: copy, tests: PathBuf::new() }
     }
 
+    /// A crate that is no more than this folder.
+    pub fn at(root: &Path) -> Self {
+        Self { root: root.to_owned(), tests: PathBuf::new() }
+    }
+
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         for (name, _) in std::env::vars()

@@ -1,36 +1,52 @@
 //! The bytes behind a tensor.
 
 use super::Element;
-use std::mem::MaybeUninit;
+use std::alloc::{self, Layout};
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::ptr::NonNull;
 
 /// A cache line. Vector loads from memory that starts on one never straddle two.
-#[repr(C, align(64))]
-struct Line([u8; 64]);
+const LINE: usize = 64;
 
-/// Memory that starts on a cache line and has yet to be written.
+/// Memory that starts on a cache line and has yet to be written. It has no slack at its end, where a
+/// sanitizer would miss a stray access.
 pub(crate) struct Uninit {
-    lines: Vec<MaybeUninit<Line>>,
+    start: NonNull<u8>,
     bytes: usize,
 }
 
+// SAFETY: it owns its memory, as a `Box` does, and gives access only through `&mut self`.
+unsafe impl Send for Uninit {}
+// SAFETY: as above.
+unsafe impl Sync for Uninit {}
+
 impl Uninit {
     pub(crate) fn new(bytes: usize) -> Self {
-        Self { lines: Box::new_uninit_slice(bytes.div_ceil(size_of::<Line>())).into_vec(), bytes }
+        let layout = Self::layout(bytes);
+        // SAFETY: the layout's size is not zero.
+        let start = NonNull::new(unsafe { alloc::alloc(layout) });
+        Self { start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)), bytes }
+    }
+
+    fn layout(bytes: usize) -> Layout {
+        Layout::from_size_align(bytes.max(1), LINE).expect("shapes are limited")
     }
 
     pub(crate) fn as_mut_ptr(&mut self) -> *mut u8 {
-        self.lines.as_mut_ptr().cast()
+        self.start.as_ptr()
     }
 
     /// # Safety
     /// Every byte must have been written.
     pub(crate) unsafe fn assume_init(self) -> Storage {
-        Storage {
-            start: self.lines.as_ptr().cast(),
-            bytes: self.bytes,
-            _owner: Box::new(self.lines),
-        }
+        Storage { start: self.start.as_ptr(), bytes: self.bytes, _owner: Box::new(self) }
+    }
+}
+
+impl Drop for Uninit {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), Self::layout(self.bytes)) }
     }
 }
 

@@ -155,7 +155,7 @@ fn a_kernel_that_breaks_down_gets_a_report() {
     let says = |kernel: fn(&Inputs) -> Vec<HostTensor>, words| {
         assert_says(&case.run(&Kernel(kernel), &rule!()), Verdict::Error, words)
     };
-    says(|_| panic!("out of tiles"), &["panicked at tests/api/rules.rs:", "out of tiles"]);
+    says(|_| panic!("out of tiles"), &["panicked at tests/judge/rules.rs:", "out of tiles"]);
     says(|_| vec![], &["gave 0 outputs, but the graph has 1"]);
     says(
         |inputs| vec![HostTensor::from_vec(inputs["x"].to_f32_vec(), [6])],

@@ -1,0 +1,51 @@
+//! Positions beyond 2^31. No reference could be held in memory there, so the values are known instead.
+
+use std::panic::Location;
+use tensor_parity::prelude::*;
+use tensor_parity_kernels::fuse::{self, Passes, Plan};
+use tensor_parity_kernels::graph::{Builder, Op};
+use tensor_parity_kernels::{cpu, cuda};
+
+const ROW: usize = 1 << 30;
+const EXPECTED: [f32; 5] = [1.0, 0.0, 0.0, 1.0, 0.0];
+
+/// The last five of three rows of masks, as numbers. Memory that stays zero takes no room.
+fn far_end() -> (Plan, [HostTensor; 1]) {
+    let mut builder = Builder::default();
+    let steps = [
+        (Op::Input(0), [3, ROW], DType::Bool),
+        (Op::Narrow { axis: 0, start: 2 }, [1, ROW], DType::Bool),
+        (Op::Narrow { axis: 1, start: ROW - 5 }, [1, 5], DType::Bool),
+        (Op::Cast, [1, 5], DType::F32),
+    ];
+    let last = steps.into_iter().fold(None, |operand, (op, shape, dtype)| {
+        builder.push(op, Vec::from_iter(operand), (shape.to_vec(), dtype), Location::caller()).ok()
+    });
+    let mut masks = vec![false; 3 * ROW];
+    (masks[3 * ROW - 5], masks[3 * ROW - 2]) = (true, true);
+    let plan = fuse::plan(&builder.finish(&[last.unwrap()]), Passes::default()).unwrap();
+    (plan, [HostTensor::from_vec(masks, [3, ROW])])
+}
+
+#[test]
+fn generated_c_reaches_the_far_end() {
+    let ((plan, inputs), toolchain) = (far_end(), tensor_parity::__private::toolchain().unwrap());
+    let outputs = cpu::Executable::new(&plan, toolchain).unwrap().run(&inputs).unwrap();
+    assert_eq!(outputs[0].to_f32_vec(), EXPECTED);
+}
+
+#[test]
+fn generated_cuda_has_64_bit_indices_there() {
+    let (plan, inputs) = far_end();
+    assert!(cuda::job(&plan, &inputs, false).unwrap().sources[0].contains("index_t long long"));
+}
+
+#[cfg(feature = "cuda")]
+tensor_parity::__with_gpu! {
+    #[test]
+    fn fused_gpu_reaches_the_far_end() {
+        let ((plan, inputs), toolchain) = (far_end(), tensor_parity::__private::toolchain().unwrap());
+        let job = cuda::job(&plan, &inputs, false).unwrap();
+        assert_eq!(cuda::device::device().unwrap().run(&job, toolchain).unwrap()[0].to_f32_vec(), EXPECTED);
+    }
+}

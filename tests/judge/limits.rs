@@ -1,0 +1,285 @@
+//! Each limit from both sides: just within it passes, and just beyond it fails.
+
+use crate::{assert_says, case, given};
+use tensor_parity::Rule;
+use tensor_parity::prelude::*;
+use tensor_parity_kernels::exact;
+use tensor_parity_kernels::random::Stream;
+
+const INF: f64 = f64::INFINITY;
+/// More than the elements that one thread measures at a time.
+const LONG: usize = 17_000;
+
+fn judge(case: &Case, values: &[f64], rule: &Rule) -> Report {
+    let like = &case.eager()[0];
+    case.judge_by(&[HostTensor::from_f64(values.to_vec(), like.shape(), like.dtype())], rule)
+}
+
+#[track_caller]
+fn assert_headroom(report: &Report, expected: f64) {
+    assert_eq!(report.passed(), expected >= 1.0, "{report}");
+    let headroom = report.headroom().filter(|_| report.passed()).unwrap_or(expected);
+    assert!((headroom / expected - 1.0).abs() < 2e-3, "{headroom} for {expected}");
+}
+
+/// A case whose f64 output has the errors of a rounding to f32, and so can be moved finely. With it come
+/// its exact values, their deviations, and the share of its errors that do not average out.
+fn rounded(fill: Fill, len: usize) -> (Case, Vec<(f64, f64)>, f64) {
+    let case = case(DType::F64, |g| {
+        g.sample("x", [len], fill).exp().to_dtype(DType::F32).to_dtype(DType::F64)
+    });
+    let inputs = [case.inputs()["x"].clone()];
+    let exact = exact::run(case.program(), &inputs, Default::default(), 1).unwrap().remove(0);
+    let points = (0..len).map(|flat| (exact.values()[flat], exact.variance(flat).sqrt())).collect();
+    (case, points, exact.spread())
+}
+
+#[test]
+fn one_element_may_be_off_by_the_documented_deviations() {
+    for (len, limit) in [(100, 6.183), (LONG, 6.964)] {
+        let (case, points, _) = rounded(Fill::normal(0.0, 1.0), len);
+        for (at, share) in [(0, 0.99), (0, -1.01), (len - 1, -0.5), (len - 1, 1.01)] {
+            let mut values = Vec::from_iter(points.iter().map(|point| point.0));
+            values[at] += share * limit * points[at].1;
+            assert_headroom(&judge(&case, &values, &rule!()), 1.0 / share.abs());
+        }
+    }
+}
+
+#[test]
+fn all_elements_may_be_off_by_the_documented_root_mean_square() {
+    for (fill, len) in
+        [(Fill::normal(0.0, 1.0), 100), (Fill::normal(0.0, 1.0), LONG), (Fill::constant(0.3), 100)]
+    {
+        let (case, points, spread) = rounded(fill, len);
+        for share in [0.99, 1.01] {
+            let moved = points
+                .iter()
+                .map(|(value, deviation)| value + share * (1.3 + 4.0 * spread) * deviation);
+            assert_headroom(&judge(&case, &Vec::from_iter(moved), &rule!()), 1.0 / share);
+        }
+    }
+}
+
+#[test]
+fn elements_without_error_do_not_dilute_the_root_mean_square() {
+    let case = case(DType::F32, |g| g.randn("x", [400]).exp().pad(0, 0, 4000, 1.0));
+    let moved = |x: f64| if x == 1.0 { x } else { x * (1.0 + 5e-7) };
+    let report = judge(
+        &case,
+        &Vec::from_iter(case.exact()[0].to_f64_vec().into_iter().map(moved)),
+        &rule!(),
+    );
+    assert_says(&report, Verdict::Wrong, &["RMS"]);
+}
+
+#[test]
+fn an_explicit_rule_is_its_formula_also_on_the_quick_path_for_f32() {
+    let mut random = Stream::new(0, "formula");
+    let sizes = [1e-44, 1e-38, 1e-31, 1e-3, 1.0, 1e31, 3e38];
+    for _ in 0..3000 {
+        let mut pick = |choices: &[f64]| choices[random.below(choices.len())];
+        let wanted = (pick(&sizes) * pick(&[1.0, -1.0, 0.7, 0.0])) as f32;
+        let (ulp, rtol) =
+            (pick(&[0.0, 0.0, 1.0, 3.0, 1e9, 4e9]) as u64, pick(&[0.0, 0.0, 1e-7, 0.1, 2.5]));
+        let atol = pick(&[0.0, 0.0, 0.25, 3.0]) * pick(&sizes);
+        let stepped = f32::from_bits(wanted.to_bits() + pick(&[0.0, 1.0, 2.0, 3.0, 4.0]) as u32);
+        let got = (f64::from(stepped) * pick(&[1.0, 1.0, 1.0, -1.0, 0.95, 0.5])
+            + atol * pick(&[0.0, 0.0, 0.9, 1.1])) as f32;
+        let ordinal = |x: f32| i64::from(x.abs().to_bits()) * x.signum() as i64;
+        let (error, steps) =
+            ((f64::from(got) - f64::from(wanted)).abs(), ordinal(got).abs_diff(ordinal(wanted)));
+        let ratio =
+            f64::min(steps as f64 / ulp as f64, error / (atol + rtol * f64::from(wanted).abs()));
+
+        let case = case(DType::F32, |g| given(g, "x", &[wanted.into()]));
+        let report = judge(
+            &case,
+            &[got.into()],
+            &rule!(ulp = ulp, rtol = rtol, atol = atol, allow_inconclusive),
+        );
+        let passes = got.is_finite() && (error == 0.0 || ratio <= 1.0);
+        assert_eq!(report.passed(), passes, "{got:e} for {wanted:e}: {report}");
+        // The quick path may understate the headroom, and never overstates it.
+        if passes && ratio > 1e-30 {
+            let headroom = report.headroom().unwrap() * ratio;
+            let is_plain = wanted.abs() > 1e-20 && got * wanted > 0.0 && rtol < 1.0 && atol < 1e20;
+            assert!(
+                headroom < 1.001 && (!is_plain || headroom > 0.999),
+                "{got:e} for {wanted:e}: {report}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_kind_of_finding_is_counted_across_a_long_tensor() {
+    let case = case(DType::F64, |g| given(g, "x", &[0.0, 1.0, INF, 2.0].repeat(LONG / 4)));
+    let with = |changes: &[(usize, f64)], rule| {
+        let mut values = case.eager()[0].to_f64_vec();
+        changes.iter().for_each(|&(at, value)| values[at] = value);
+        judge(&case, &values, &rule)
+    };
+    let last = LONG - 4;
+    assert_says(
+        &with(&[(1, 1.5), (last + 1, 1.5)], rule!(ulp = 1)),
+        Verdict::Wrong,
+        &["2 of 17000"],
+    );
+    assert_says(&with(&[(2, 0.0), (last + 2, 0.0)], rule!()), Verdict::NonFinite, &["2 of 17000"]);
+    assert_says(&with(&[(last, -0.0)], rule!(signed_zero)), Verdict::Wrong, &["wrong sign"]);
+    assert_says(
+        &with(&[], rule!(nonfinite = forbid)),
+        Verdict::NonFinite,
+        &["4250 elements", "first at [2]"],
+    );
+    assert_says(&with(&[], rule!(nonfinite = ignore)), Verdict::Pass, &["4250 elements ignored"]);
+}
+
+#[test]
+fn rounding_once_allows_the_nearest_value_and_both_at_a_tie() {
+    let passes = |exact: f64, got: f64| {
+        let sum = |g: &Graph| {
+            given(g, "a", &[exact.round()]) * 3.0 / 3.0 + given(g, "b", &[exact - exact.round()])
+        };
+        judge(&case(DType::BF16, sum), &[got], &rule!(rounding = once)).passed()
+    };
+    // Above 256 the spacing is 2, and below it 1.
+    for (exact, right, wrong) in
+        [(256.375, 256.0, 258.0), (255.75, 256.0, 255.0), (255.375, 255.0, 256.0)]
+    {
+        assert!(passes(exact, right) && passes(-exact, -right), "{exact}");
+        assert!(!passes(exact, wrong) && !passes(-exact, -wrong), "{exact}");
+    }
+    assert!(passes(255.5, 255.0) && passes(255.5, 256.0) && !passes(255.5, 254.0));
+}
+
+#[test]
+fn at_the_edge_of_overflow_both_sides_are_right_and_beyond_it_one() {
+    let passes = |[a, b]: [f64; 2], got: f64| {
+        let case = case(DType::F16, |g| given(g, "a", &[a, 1.0]) * 1.5 + given(g, "b", &[b, 1.0]));
+        [1.0, -1.0].map(|sign| judge(&case, &[sign * got, 2.5], &rule!()).passed())
+    };
+    for near in [[40032.0, 5464.0], [40032.0, 5480.0]] {
+        assert_eq!(
+            [65504.0, INF, 60000.0].map(|got| passes(near, got)),
+            [[true, false], [true, false], [false; 2]]
+        );
+    }
+    assert_eq!(
+        [65504.0, INF].map(|got| passes([40032.0, 9000.0], got)),
+        [[false; 2], [true, false]]
+    );
+    assert_eq!(passes([40032.0, 4000.0], INF), [false; 2]);
+}
+
+#[test]
+fn where_eager_overflows_its_class_is_right_too() {
+    // Eager's square is Inf, so it has Inf in the first element and 2 in the second. Exact has neither.
+    let case = case(DType::F16, |g| {
+        let square = given(g, "x", &[300.0]).sqr();
+        Expr::cat(&[square.sqrt(), 2.0 + square.recip() * 6e4 * 6e4 * 2.0], 0)
+    });
+    let passes = |values: [f64; 2]| judge(&case, &values, &rule!(allow_inconclusive)).passed();
+    assert!(passes([INF, 2.0]) && passes([300.0, INF]) && passes([300.0, 2.005]));
+    assert!(!passes([f64::NAN, 2.0]) && !passes([300.0, 2.02]) && !passes([300.0, -INF]));
+}
+
+#[test]
+fn a_zero_may_have_the_sign_of_eagers_or_of_exacts() {
+    // Just below zero, exact's ceiling is -0. Eager has lost the difference by then, and has +0.
+    let case = case(DType::F16, |g| (given(g, "x", &[1.0, 0.5]) - 1e-4 - 1.0).ceil());
+    let passes =
+        |values: [f64; 2]| judge(&case, &values, &rule!(signed_zero, allow_inconclusive)).passed();
+    assert!(passes([0.0, -0.0]) && passes([-0.0, -0.0]) && !passes([0.0, 0.0]));
+}
+
+#[test]
+fn signs_count_only_between_two_zeros() {
+    let plain = crate::case(DType::F32, |g| given(g, "x", &[0.0, 2.0]));
+    assert!(!judge(&plain, &[0.0, 0.0], &rule!(signed_zero, ulp = 1)).passed());
+    assert!(judge(&plain, &[-1e-45, 2.0], &rule!(signed_zero, ulp = 1)).passed());
+    assert!(
+        judge(
+            &crate::case(DType::F32, |g| given(g, "x", &[1e-45, 2.0])),
+            &[-0.0, 2.0],
+            &rule!(signed_zero, ulp = 1)
+        )
+        .passed()
+    );
+}
+
+#[test]
+fn flushing_allows_zero_for_a_subnormal_and_nothing_else() {
+    let tiny = 2f64.powi(-14);
+    for rule in [rule!(flush_subnormals), rule!(ulp = 0, flush_subnormals)] {
+        let passes = |wanted: f64, got: f64| {
+            judge(&case(DType::F16, |g| given(g, "x", &[wanted, 1.0])), &[got, 1.0], &rule).passed()
+        };
+        assert!(passes(0.99 * tiny, 0.0) && !passes(1.01 * tiny, 0.0));
+        assert!(!passes(0.01 * tiny, 0.5 * tiny) && !passes(0.5 * tiny, 1.0));
+    }
+    let case = case(DType::F16, |g| given(g, "x", &[0.0, 1.0]));
+    assert!(judge(&case, &[0.5 * tiny, 1.0], &rule!(ulp = 0, flush_subnormals)).passed());
+    let all_tiny = crate::case(DType::F16, |g| given(g, "x", &[0.5 * tiny]));
+    assert!(judge(&all_tiny, &[0.0], &rule!(flush_subnormals)).passed());
+    assert_eq!(judge(&all_tiny, &[0.0], &rule!(atol = 1.0)).verdict(), Verdict::Inconclusive);
+}
+
+#[test]
+fn near_a_jump_the_nearer_side_counts() {
+    let case = case(DType::F16, |g| {
+        let x = given(g, "x", &[9.0, 1.0, 1.0, 1.0]) * 0.1;
+        x.lt(0.1).where_cond(x + 5.0, -x)
+    });
+    let passes = |values: [f64; 4]| judge(&case, &values, &rule!()).passed();
+    assert!(passes([-0.9, 5.1, -0.1, 5.1]));
+    assert!(
+        !passes([-0.9, 5.1, 2.0, 5.1])
+            && !passes([5.9, 5.1, -0.1, 5.1])
+            && !passes([-0.9, 5.1, -0.1, INF])
+    );
+}
+
+#[test]
+fn integers_must_be_equal_under_any_rule() {
+    let case = case(DType::F32, |g| given(g, "x", &[3.0, 100.0]).to_dtype(DType::I64));
+    assert!(judge(&case, &[3.0, 100.0], &rule!(atol = 5.0)).passed());
+    assert!(!judge(&case, &[3.0, 101.0], &rule!(atol = 5.0)).passed());
+}
+
+#[test]
+fn an_output_is_inconclusive_only_if_over_half_of_what_counts_is_open() {
+    let verdict = |open: usize, infinite: usize, sure: usize| {
+        let case = case(DType::F16, |g| {
+            let near_pole = (g.sample("x", [open], Fill::constant(1.0)) * 0.1 - 0.1).recip();
+            Expr::cat(
+                &[near_pole, given(g, "y", &[vec![INF; infinite], vec![3.0; sure]].concat())],
+                0,
+            )
+        });
+        case.judge_by(case.eager(), &rule!(nonfinite = ignore)).verdict()
+    };
+    assert_eq!([verdict(5, 3, 5), verdict(6, 3, 5)], [Verdict::Pass, Verdict::Inconclusive]);
+    assert_eq!(
+        [verdict(LONG / 2, 0, LONG / 2 + 1), verdict(LONG, 1, LONG - 1)],
+        [Verdict::Pass, Verdict::Inconclusive]
+    );
+}
+
+#[test]
+fn one_element_that_zeros_would_miss_makes_a_test_conclusive() {
+    let verdict = |last: f64, rule| {
+        let case = case(DType::F32, |g| given(g, "x", &[vec![1e-3; 599], vec![last]].concat()));
+        case.judge_by(case.eager(), &rule).verdict()
+    };
+    assert_eq!(
+        [1.0, INF, 0.0].map(|last| verdict(last, rule!(atol = 0.1))),
+        [Verdict::Pass, Verdict::Pass, Verdict::Inconclusive]
+    );
+    let zeros = case(DType::F32, |g| given(g, "x", &[0.0, INF]));
+    assert!(zeros.judge_by(zeros.eager(), &rule!(nonfinite = ignore)).passed());
+    // Exact's own rounding does not make a zero into a value that zeros would hide.
+    let cancelled = case(DType::F32, |g| g.randn("x", [50]).layer_norm(None, None, 1e-5).sum(0));
+    assert!(cancelled.judge(cancelled.eager()).passed());
+}

@@ -1,0 +1,23 @@
+//! The code that decides pass or fail. These tests are quick, since `cargo mutants` runs them for each
+//! change that it makes to that code.
+
+mod assert;
+#[path = "../support/cases.rs"]
+mod cases;
+mod invariants;
+mod limits;
+mod modules;
+mod rules;
+mod sweeps;
+
+use cases::*;
+use tensor_parity::prelude::*;
+
+/// A function of the inputs as a backend.
+struct Kernel<F>(F);
+
+impl<F: Fn(&Inputs) -> Vec<HostTensor>> Backend for Kernel<F> {
+    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+        Ok((self.0)(request.inputs()))
+    }
+}

@@ -1,0 +1,92 @@
+//! The README's example as a stranger gets it, in a folder outside the repository.
+
+use crate::project::Project;
+use std::fs;
+use std::path::Path;
+
+const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+
+/// The README's first block in a language.
+fn block(language: &str) -> String {
+    let readme = fs::read_to_string(Path::new(REPOSITORY).join("README.md")).unwrap();
+    readme
+        .split_once(&format!("```{language}\n"))
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap()
+        .0
+        .to_owned()
+}
+
+/// Runs the example with tensor-parity from `source`, and asserts each line that the README shows.
+fn example(folder: &Path, source: &str, more: &str) -> Project {
+    let dependencies = block("toml").replace("path = \"../tensor-parity/runtime\"", source);
+    assert!(dependencies.contains(source));
+    fs::create_dir_all(folder.join("tests")).unwrap();
+    let manifest =
+        format!("[package]\nname = \"my-crate\"\nedition = \"2024\"\n\n{dependencies}{more}");
+    fs::write(folder.join("Cargo.toml"), manifest).unwrap();
+    fs::write(folder.join("tests/norm.rs"), block("rust")).unwrap();
+    let project = Project::at(folder);
+    let output = project.cargo("CARGO_NET_OFFLINE=false cargo test");
+    for line in block("text").lines().filter(|line| line.trim() != "...") {
+        output.has(&line.split_whitespace().collect::<Vec<_>>().join(" "));
+    }
+    output.lacks("warning");
+    project
+}
+
+#[test]
+#[ignore = "builds everything again; .ci/run runs it"]
+fn from_packages() {
+    let folder = tempfile::Builder::new().prefix("déjà vu ").tempdir().unwrap();
+    let unpack = format!(
+        "cargo package --manifest-path '{REPOSITORY}/Cargo.toml' --workspace --exclude tensor-parity-suite \
+         --allow-dirty --no-verify --target-dir . && for crate in package/*.crate; do tar -xf $crate; done"
+    );
+    Project::at(folder.path())
+        .cargo(&format!("export CARGO_NET_OFFLINE=false; {unpack}"))
+        .succeeded();
+    let version = env!("CARGO_PKG_VERSION");
+    let unpacked = |part: &str| folder.path().join(format!("tensor-parity{part}-{version}"));
+    for part in ["", "-kernels", "-macros", "-candle", "-onnx", "-python"] {
+        assert!(
+            ["LICENSE-MIT", "LICENSE-APACHE", "README.md"]
+                .iter()
+                .all(|file| unpacked(part).join(file).is_file())
+        );
+    }
+    let patch = |part| format!("tensor-parity{part} = {{ path = {:?} }}\n", unpacked(part));
+    let patches =
+        format!("\n[patch.crates-io]\n{}", ["", "-kernels", "-macros"].map(patch).concat());
+    example(&folder.path().join("my-crate"), &format!("version = {version:?}"), &patches);
+}
+
+#[test]
+#[ignore = "needs git and cargo-nextest; .ci/run runs it"]
+fn from_a_git_url_and_then_from_a_nextest_archive_in_parts() {
+    let folder = tempfile::tempdir().unwrap();
+    let [here, there] = ["here", "there"].map(|name| folder.path().join(name));
+    let built = example(&here, &format!("git = \"file://{REPOSITORY}\""), "");
+    built.cargo("cargo nextest archive --archive-file tests.tar.zst && mkdir ../there && mv tests.tar.zst Cargo.toml ../there").succeeded();
+    fs::remove_dir_all(here).unwrap();
+
+    let part = |number: usize| {
+        let arguments =
+            format!("--archive-file tests.tar.zst --workspace-remap . --partition hash:{number}/2");
+        Project::at(&there)
+            .cargo(&format!(
+                "PARITY_OUTPUT=parity cargo-nextest nextest run --no-fail-fast {arguments}"
+            ))
+            .text
+    };
+    let parts = [1, 2].map(part);
+    assert!(parts.iter().all(|text| text.contains("PASS")), "{parts:#?}");
+    assert_eq!(parts.concat().matches("PASS [").count(), 4, "{parts:#?}");
+    assert!(
+        fs::read_to_string(there.join("parity/index.html"))
+            .unwrap()
+            .contains("6 tests, of which 2 failed")
+    );
+}
