@@ -166,7 +166,8 @@ impl Job {
             );
             ensure!(
                 *shared_bytes <= MAX_SHARED_BYTES,
-                "a device refuses to launch `{kernel}` with {shared_bytes} bytes of shared memory: the limit is {MAX_SHARED_BYTES}"
+                "a device refuses to launch `{kernel}` with {shared_bytes} bytes of shared memory: \
+                 the limit is {MAX_SHARED_BYTES}"
             );
         }
         Ok(())

@@ -213,7 +213,8 @@ impl Nvrtc {
             for kernel in kernels {
                 call!(self.library, nvrtcAddNameExpression(program => Program, kernel.as_ptr() => *const c_char));
             }
-            let status = call!(self.library, nvrtcCompileProgram(program => Program, options.len() as c_int => c_int, options.as_ptr() => Strings));
+            let (count, options) = (options.len() as c_int, options.as_ptr());
+            let status = call!(self.library, nvrtcCompileProgram(program => Program, count => c_int, options => Strings));
             let log = text(read!(nvrtcGetProgramLogSize, nvrtcGetProgramLog));
             if status != 0 {
                 let lacks_headers = self.includes.is_empty() && log.contains("cuda_");

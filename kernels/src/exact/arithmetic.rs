@@ -1,7 +1,8 @@
 //! The error of each elementwise operation.
 
 use super::estimate::Estimate;
-use super::pointwise::{Local, Point, map};
+use super::local::{Local, Point};
+use super::pointwise::map;
 use super::precision::Precision;
 use super::{REACH, jumps, smooth};
 use crate::graph::{Binary, Unary};

@@ -1,7 +1,8 @@
 //! The error of an operation that is known only as a closure, found by trying it on nearby operands.
 
 use super::estimate::Estimate;
-use super::pointwise::{Point, map};
+use super::local::Point;
+use super::pointwise::map;
 use super::precision::Precision;
 use super::reduce::checked;
 use super::smooth;

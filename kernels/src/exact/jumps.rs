@@ -3,7 +3,8 @@
 use super::REACH;
 use super::blocks::Blocks;
 use super::estimate::{Alternative, Estimate};
-use super::pointwise::{Local, Point, map};
+use super::local::{Local, Point};
+use super::pointwise::map;
 use super::precision::Precision;
 use crate::graph::{Compare, Node};
 use crate::real::Real;

@@ -1,10 +1,11 @@
 //! The error of softmax and of the norms, in which a whole line shares a denominator.
 
 use super::blocks::PIECE;
+use super::centered::Centered;
 use super::estimate::{Estimate, Field, combine};
 use super::lines::{Line, Lines};
 use super::precision::Precision;
-use super::reduce::{Centered, checked};
+use super::reduce::checked;
 use super::smooth::PROBE;
 use super::summation::Profile;
 use crate::graph::Binary;

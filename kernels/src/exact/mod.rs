@@ -4,15 +4,20 @@
 mod alike;
 mod arithmetic;
 mod blocks;
+mod centered;
 mod custom;
 mod estimate;
+mod floor;
 mod jumps;
 mod layers;
 mod lines;
+mod local;
+mod moves;
 mod pointwise;
 mod precision;
 mod product;
 mod reduce;
+mod scan;
 mod smooth;
 mod summation;
 mod windows;
@@ -116,7 +121,7 @@ fn step(
         Op::Cast => arithmetic::cast(x(), node.dtype(), precision),
         Op::IndexSelect { axis } => jumps::index_select(node, pair(), axis)?,
         Op::Reduce { kind, axis } => reduce::reduce(kind, x(), axis, precision),
-        Op::Cumsum { axis } => reduce::cumsum(x(), axis, precision),
+        Op::Cumsum { axis } => scan::cumsum(x(), axis, precision),
         Op::Softmax { axis, log } => layers::softmax(x(), axis, log, precision),
         Op::Norm { centered, eps, weight, bias } => {
             let mut y = layers::normalize(x(), centered, eps, precision);

@@ -3,68 +3,9 @@
 use super::alike;
 use super::blocks::{BLOCK, Block, Blocks, PIECE};
 use super::estimate::{Estimate, Field, combine};
+use super::local::{Local, Point};
 use super::precision::Precision;
 use crate::{pages, shape, simd, threads};
-
-/// One element of an operand.
-#[derive(Clone, Copy)]
-pub(super) struct Point {
-    pub value: f64,
-    pub variance: f64,
-}
-
-impl Point {
-    /// Whether a sound implementation might have `x` here.
-    #[inline]
-    pub fn reaches(self, x: f64) -> bool {
-        let gap = self.value - x;
-        self.variance > 0.0 && gap * gap <= super::REACH * super::REACH * self.variance
-    }
-}
-
-/// What an operation does at one element.
-#[derive(Clone, Copy)]
-pub(super) struct Local<const N: usize> {
-    pub value: f64,
-    /// How much of each operand's error arrives.
-    pub slopes: [f64; N],
-    /// The variance that the operation adds.
-    pub variance: f64,
-    /// The part of the added error that has a known direction.
-    pub bias: f64,
-    /// Whether a sound result may be anything.
-    pub is_open: bool,
-}
-
-impl<const N: usize> Local<N> {
-    /// A result that adds no error.
-    #[inline]
-    pub fn new(value: f64, slopes: [f64; N]) -> Self {
-        Self { value, slopes, variance: 0.0, bias: 0.0, is_open: false }
-    }
-
-    /// A result that may be anything, because an operand is within its error of a pole.
-    #[inline]
-    pub fn unbounded(value: f64) -> Self {
-        Self { is_open: true, ..Self::new(value, [0.0; N]) }
-    }
-
-    #[inline]
-    pub fn plus(self, variance: f64) -> Self {
-        Self { variance: self.variance + variance, ..self }
-    }
-
-    #[inline]
-    pub fn biased(self, bias: f64) -> Self {
-        Self { bias: self.bias + bias, ..self }
-    }
-
-    /// Adds the rounding of the result.
-    #[inline]
-    pub fn stored(self, precision: &Precision) -> Self {
-        self.plus(precision.store.variance(self.value)).biased(-precision.store.flushed(self.value))
-    }
-}
 
 /// A block of operands and results.
 struct Work<const N: usize> {

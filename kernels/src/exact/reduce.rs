@@ -1,15 +1,16 @@
-//! The error of reductions and running sums.
+//! The error of reductions.
 
 use super::REACH;
 use super::alike::Partners;
-use super::estimate::{Alternative, Estimate, Field};
+use super::centered::Centered;
+use super::estimate::{Alternative, Estimate};
 use super::jumps::either;
 use super::lines::{Line, Lines};
 use super::precision::Precision;
 use super::summation::{self, Profile};
 use crate::graph::{Binary, Reduction};
 use crate::real::Real;
-use crate::{movement, shape};
+use crate::shape;
 use std::borrow::Cow;
 
 /// A variance as it is kept. Inf and NaN have no error, but a number with no variance may be anything.
@@ -124,45 +125,6 @@ fn mean(line: Line<'_>, covered: [bool; 2], partners: &Partners, precision: &Pre
     }
 }
 
-/// A line less its mean, as a variance and a norm both need it.
-pub(super) struct Centered {
-    pub center: f64,
-    /// The variance of the error that computing the mean adds to every element.
-    pub center_variance: f64,
-    /// The sum of the squared distances from the mean.
-    pub squares: f64,
-    /// The variance of the error that computing that sum adds.
-    pub squares_variance: f64,
-}
-
-impl Centered {
-    /// With `is_centered` false the center is zero.
-    pub fn of(line: &[f64], is_centered: bool, partners: &Partners, precision: &Precision) -> Self {
-        let (n, accumulator) = (line.len() as f64, &precision.accumulator);
-        let (mut center, mut center_variance) = (0.0, 0.0);
-        if is_centered {
-            let profile = Profile::of(line, partners, accumulator);
-            center = profile.sum / n;
-            center_variance = profile.variance(accumulator) / (n * n)
-                + precision.noise(2.0 * center)
-                + n * precision.work.absolute;
-        }
-        let squares: Vec<f64> = line.iter().map(|x| (x - center) * (x - center)).collect();
-        let profile = Profile::of(&squares, partners, accumulator);
-        // Welford's running mean is off by a rounding at each step, which enters the sum at once.
-        let running = 4.0 * precision.noise(center) * profile.sum * n;
-        Self {
-            center,
-            center_variance,
-            squares: profile.sum,
-            squares_variance: profile.variance(accumulator)
-                + precision.noise(2.0 * profile.sum)
-                + running
-                + 3.0 * (n * center_variance).powi(2),
-        }
-    }
-}
-
 fn variance(
     line: Line<'_>,
     correction: usize,
@@ -239,57 +201,4 @@ fn argmax(line: Line<'_>, flat: usize, alternatives: &mut Vec<Alternative>) -> R
         }));
     }
     Reduced { value: best as f64, inherited: either(jump as f64), ..Reduced::default() }
-}
-
-pub(super) fn cumsum(x: &Estimate, axis: usize, precision: &Precision) -> Estimate {
-    let lines = Lines::new(x, axis);
-    let covered = x.fields().map(|field| field.covers(axis));
-    let accumulator = &precision.accumulator;
-    let (mut values, mut variances, mut carried) = (vec![], vec![], vec![]);
-    for line in lines.iter() {
-        let finite = line.value.iter().take_while(|x| x.is_finite()).count();
-        let alike = Profile::of(&line.value[..finite], &Partners::new(finite), accumulator).alike;
-        let echo = lines.partners.echo(line.value, line.variance);
-        let echo = echo
-            / line.variance.iter().map(|x| x.sqrt()).sum::<f64>().powi(2).max(f64::MIN_POSITIVE);
-        let mut prefix = Profile { alike, ..Profile::default() };
-        let (mut inherited, mut deviations, mut fields) = (0.0, 0.0, [0.0; 2]);
-        let mut grid = f64::INFINITY;
-        for (i, &term) in line.value.iter().enumerate() {
-            prefix.len += 1.0;
-            prefix.sum += term;
-            prefix.squares += term * term;
-            prefix.partials += prefix.sum * prefix.sum;
-            prefix.absorbed +=
-                if term.abs() <= accumulator.format.ulp(prefix.sum) / 2.0 { term } else { 0.0 };
-            grid = grid.min(summation::grid(&[term]));
-            inherited += line.variance(i);
-            deviations += line.variance(i).sqrt();
-            (0..2).filter(|&f| covered[f]).for_each(|f| fields[f] += line.fields[f][i]);
-            let cross =
-                (echo * deviations * deviations).max(fields[0] * fields[0] + fields[1] * fields[1]);
-            let is_lossless = !precision.dtype.is_float()
-                || inherited == 0.0
-                    && summation::is_lossless(
-                        grid,
-                        (prefix.len * prefix.squares).sqrt(),
-                        accumulator,
-                    );
-            let running =
-                inherited + cross + if is_lossless { 0.0 } else { prefix.variance(accumulator) };
-            let is_held = is_lossless && precision.store.holds(prefix.sum);
-            let stored = if is_held { 0.0 } else { precision.store.variance(prefix.sum) };
-            values.push(prefix.sum);
-            variances.push(checked(prefix.sum, running + stored, inherited == f64::INFINITY));
-            carried.push(running.sqrt());
-        }
-    }
-    let [values, variances, carried] =
-        [values, variances, carried].map(|lines| movement::from_lines(lines, &x.shape, axis));
-    let mut out = Estimate::new(&x.shape, values, variances);
-    // Each sum carries the errors of all before it, so a line has about one error of its own.
-    let share = out.share(|flat| carried[flat] * carried[flat]);
-    out.spread = share * x.spread.max(1.0 / (lines.count.max(1) as f64).sqrt());
-    out.shared = Field { axes: 1 << axis | x.shared.axes, deviation: carried };
-    out
 }

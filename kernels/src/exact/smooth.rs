@@ -1,6 +1,6 @@
 //! Errors through curved functions, found by probing the function on both sides.
 
-use super::pointwise::{Local, Point};
+use super::local::{Local, Point};
 use super::precision::Precision;
 use crate::graph::{Binary, Unary};
 use crate::real::Real;

@@ -6,6 +6,8 @@ use super::custom::Custom;
 ///
 /// Axes are counted from the front. The operands of an arithmetic operation have one dtype, since
 /// promotion appears in the graph as [`Op::Cast`]. Elementwise operands broadcast as in NumPy.
+///
+/// A variant never gains a field, which a backend could overlook. A new meaning is a new variant.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Op {

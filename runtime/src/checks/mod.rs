@@ -162,7 +162,8 @@ impl Trial<'_> {
             if judgement.measured.iter().all(Measured::is_within)
                 && !measured.iter().all(Measured::is_within)
             {
-                let race = "memory error: a race, such as a missing barrier: the result is wrong with the threads in another order";
+                let race = "memory error: a race, such as a missing barrier: \
+                 the result is wrong with the threads in another order";
                 judgement.findings.push(Finding::new(Verdict::Memory, race));
                 (judgement.outputs, judgement.measured) = (rival, measured);
             }

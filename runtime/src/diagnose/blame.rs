@@ -128,7 +128,9 @@ fn guilty_passes(trial: &Trial<'_>, fused: Fused) -> Result<String> {
         }
     }
     if enabled.is_empty() || !passes_with(Passes::NONE)? {
-        return Ok("no fusion pass: it fails with all of them off too. What then differs is the order of sums and the math functions".to_owned());
+        return Ok("no fusion pass: it fails with all of them off too. \
+                 What then differs is the order of sums and the math functions"
+            .to_owned());
     }
     let (mut kept, mut guilty) = (Passes::NONE, vec![]);
     for pass in enabled {

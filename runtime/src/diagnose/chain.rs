@@ -88,7 +88,12 @@ fn steps(case: &Case, values: &[HostTensor], root: (usize, usize)) -> Vec<String
                 }
             }
             (op, Some(from)) if own.is_nan() && !from.is_nan() => {
-                let subtracts = matches!(op, Op::Norm { centered: true, .. } | Op::Softmax { .. } | Op::Reduce { kind: Reduction::Var { .. }, .. });
+                let subtracts = matches!(
+                    op,
+                    Op::Norm { centered: true, .. }
+                        | Op::Softmax { .. }
+                        | Op::Reduce { kind: Reduction::Var { .. }, .. }
+                );
                 let how = if subtracts { ": Inf - Inf".to_owned() } else { format!(", from {given}") };
                 format!("{name} turns {} into NaN at {place}{how}", short(from))
             }

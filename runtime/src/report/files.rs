@@ -113,7 +113,10 @@ fn json(report: &Report, Evidence { case, judgement, seed, replay }: &Evidence<'
         Body::Map(_) => None,
     };
     let tensor = |tensor: &HostTensor| json!({ "dtype": tensor.dtype().to_string(), "shape": tensor.shape() });
-    let input = |(name, input): (&str, &HostTensor)| json!({ "name": name, "tensor": tensor(input), "strides": input.strides(), "offset": input.offset() });
+    let input = |(name, input): (&str, &HostTensor)| {
+        let (strides, offset) = (input.strides(), input.offset());
+        json!({ "name": name, "tensor": tensor(input), "strides": strides, "offset": offset })
+    };
     let outputs = judgement.outputs.iter().zip(&judgement.measured).map(|(output, measured)| {
         json!({
             "tensor": tensor(output),

@@ -121,7 +121,8 @@ fn figures(picture: &Picture) -> String {
         )
     };
     format!(
-        "<h2>Errors of {title}</h2>\n<figure><svg class=\"map\" role=\"img\" aria-label=\"heat map\" viewBox=\"0 0 {width} {height}\" \
+        "<h2>Errors of {title}</h2>\n\
+                 <figure><svg class=\"map\" role=\"img\" aria-label=\"heat map\" viewBox=\"0 0 {width} {height}\" \
          height=\"{pixels}\" preserveAspectRatio=\"none\">{cells}</svg>\n\
          <figcaption>Heat map of {rows} by {columns}, with the last axis across. A cell shows its worst element, in the \
          colours below: blue is within what is allowed, and orange to red is outside.</figcaption></figure>\n\

@@ -56,7 +56,8 @@ pub(super) fn record(root: &Path, folder: &str, report: &Report, is_ok: bool) ->
     rows.insert(start + peers.partition_point(|row| *row < line.as_str()), &line);
     let page = format!(
         "{}<p class=\"note\">The latest result of {} tests, of which {} failed. Headroom is the factor by which the errors \
-         could grow and still pass.</p>\n<table><tr><th>target</th><th>test</th><th>result</th><th>headroom</th></tr>\n{}\n</table>\n</html>\n",
+         could grow and still pass.</p>\n\
+                 <table><tr><th>target</th><th>test</th><th>result</th><th>headroom</th></tr>\n{}\n</table>\n</html>\n",
         head("Parity tests"),
         rows.len(),
         failed + usize::from(!is_ok),

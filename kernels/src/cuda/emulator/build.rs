@@ -50,7 +50,8 @@ pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result
         job.kernels(source).iter().map(|kernel| format!("    PARITY_ENTRY({kernel}),\n")).collect();
     let no_ptx = if job.is_generated { "" } else { "#pragma GCC poison asm __asm __asm__\n" };
     let text = format!(
-        "{includes}{no_ptx}#line 1 \"kernel.cu\"\n{}\n#line 1 \"launch\"\nextern const parity::Entry parity::entries[] = {{\n{entries}}};\n",
+        "{includes}{no_ptx}#line 1 \"kernel.cu\"\n{}\n#line 1 \"launch\"\n\
+                 extern const parity::Entry parity::entries[] = {{\n{entries}}};\n",
         translate(&job.sources[source])
     );
     let key = format!("{runner_key}\n{KERNEL_FLAGS} {checks}\n{headers:?}\n{PROVIDED}\n{text}");

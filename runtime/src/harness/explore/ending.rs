@@ -1,0 +1,105 @@
+//! How a test ends: the run that its report is about, shrunk if it failed.
+
+use super::{Attempt, Explorer, Outcome};
+use crate::harness::scenario::{Scenario, Twist};
+use crate::harness::sizes;
+use crate::report::Row;
+use crate::report::number::counted;
+use crate::{Verdict, diagnose};
+use std::collections::HashMap;
+use std::time::Duration;
+
+/// A run that broke down only after this long is not repeated at other sizes: it may hang.
+const TOO_SLOW_TO_SHRINK: Duration = Duration::from_secs(5);
+
+impl Explorer<'_> {
+    pub(super) fn success(mut self, is_many: bool) -> Outcome {
+        let (_, attempt) = self.tightest.take().expect("a run passed");
+        let mut outcome = self.outcome(attempt, false);
+        if is_many {
+            outcome.report.headline += &format!(", the least in {}", counted(self.runs, "run"));
+        }
+        outcome
+    }
+
+    /// The outcome at the smallest sizes that fail in the same way.
+    pub(super) fn failure(mut self, attempt: Attempt, is_many: bool) -> Outcome {
+        let (dims, verdict, found) =
+            (self.test.dims, attempt.judgement.verdict(), attempt.scenario.clone());
+        if dims.is_empty() || verdict == Verdict::Error && attempt.took > TOO_SLOW_TO_SHRINK {
+            return self.outcome(attempt, is_many);
+        }
+        let mut known = HashMap::from([(found.sizes.clone(), Some(verdict))]);
+        let mut verdict_at = |sizes: &[usize]| {
+            *known.entry(sizes.to_vec()).or_insert_with(|| {
+                let other = self.attempt(Scenario { sizes: sizes.to_vec(), ..found.clone() });
+                other.excuse.is_none().then(|| other.judgement.verdict())
+            })
+        };
+        let smallest = sizes::shrink(dims, found.sizes.clone(), &mut |sizes| {
+            verdict_at(sizes) == Some(verdict)
+        });
+        let mut rows = vec![];
+        for (at, dim) in dims.iter().enumerate() {
+            let mut tried = dim.sizes.clone();
+            tried.extend([smallest[at].saturating_sub(1).max(dim.sizes[0]), smallest[at]]);
+            tried.sort_unstable();
+            tried.dedup();
+            let verdicts: Vec<_> = tried
+                .iter()
+                .map(|&size| verdict_at(&[&smallest[..at], &[size], &smallest[at + 1..]].concat()))
+                .collect();
+            for (label, passes) in [("fails at", false), ("passes at", true)] {
+                let matching = tried.iter().zip(&verdicts).filter(|(_, found)| {
+                    found.is_some_and(|found| (found == Verdict::Pass) == passes)
+                });
+                let list: Vec<String> = matching.map(|(size, _)| size.to_string()).collect();
+                let list = if list.is_empty() {
+                    "no size that was tried".to_owned()
+                } else {
+                    list.join(", ")
+                };
+                rows.push(Row::text(label, format!("{} = {list}", dim.name)));
+            }
+        }
+        // An unrepeatable failure may not come again.
+        let shrunk = Some(self.attempt(Scenario { sizes: smallest, ..found }))
+            .filter(Attempt::fails)
+            .unwrap_or(attempt);
+        let mut outcome = self.outcome(shrunk, true);
+        outcome.report.rows.splice(1..1, rows);
+        outcome
+    }
+
+    pub(super) fn outcome(&self, attempt: Attempt, is_one_of_many: bool) -> Outcome {
+        let Attempt { scenario, case, judgement, .. } = attempt;
+        let mut report = match &case {
+            Some(prepared) => diagnose::report(&self.trial(prepared), &judgement, &self.name),
+            None => diagnose::undiagnosed(&judgement, &self.name),
+        };
+        if is_one_of_many && !report.passed() {
+            let sizes = self
+                .test
+                .dims
+                .iter()
+                .zip(&scenario.sizes)
+                .map(|(dim, size)| format!("{} = {size}", dim.name));
+            let twist = match (scenario.twist, &case) {
+                (Twist::Stress(stress), Some((case, _))) => {
+                    Some(format!("stress family {}", stress.describe(case.inputs())))
+                }
+                (Twist::Layout(layout), _) => Some(format!("layout `{layout}`")),
+                _ => None,
+            };
+            let words: Vec<String> =
+                sizes.chain(twist).chain([format!("seed {}", scenario.seed)]).collect();
+            report.rows.insert(0, Row::text("case", words.join(", ")));
+        }
+        let left_out = self
+            .left_out
+            .iter()
+            .map(|(excuse, what)| Row::text("left out", format!("{}: {excuse}", what.join(", "))));
+        report.rows.extend(left_out);
+        Outcome { report, judgement, case, scenario, is_one_of_many }
+    }
+}
