@@ -3,7 +3,7 @@
 use crate::backend::{Backend, Given, Request};
 use crate::checks::Trial;
 use crate::trace::{self, Overflowed, Traced};
-use crate::{Graph, GraphOutputs, Inputs, Report, Rule, diagnose};
+use crate::{Expr, Graph, GraphOutputs, Inputs, Report, Rule, diagnose};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use tensor_parity_kernels::exact::{self, Contract, Estimate};
 use tensor_parity_kernels::graph::Program;
@@ -49,16 +49,15 @@ impl Case {
         seed: u64,
         graph: impl FnOnce(&Graph) -> O,
     ) -> Self {
-        or_panic(Self::trace(dtype, seed, graph))
+        or_panic(Self::trace(dtype, seed, |g| graph(g).into_outputs()))
     }
 
-    pub(crate) fn trace<O: GraphOutputs>(
+    pub(crate) fn trace(
         dtype: DType,
         seed: u64,
-        graph: impl FnOnce(&Graph) -> O,
+        graph: impl FnOnce(&Graph) -> Result<Vec<Expr>>,
     ) -> Result<Self> {
-        let Traced { program, inputs, overflowed } =
-            trace::trace(dtype, seed, |g| graph(g).into_outputs())?;
+        let Traced { program, inputs, overflowed } = trace::trace(dtype, seed, graph)?;
         let (eager, exact) = Default::default();
         Ok(Self { program: Arc::new(program), inputs, dtype, seed, overflowed, eager, exact })
     }

@@ -43,7 +43,7 @@ fn generated_cuda_has_64_bit_indices_there() {
 #[cfg(feature = "cuda")]
 tensor_parity::__with_gpu! {
     #[test]
-    fn fused_gpu_reaches_the_far_end() {
+    fn generated_cuda_reaches_the_far_end_on_a_gpu() {
         let ((plan, inputs), toolchain) = (far_end(), tensor_parity::__private::toolchain().unwrap());
         let job = cuda::job(&plan, &inputs, false).unwrap();
         assert_eq!(cuda::device::device().unwrap().run(&job, toolchain).unwrap()[0].to_f32_vec(), EXPECTED);

@@ -283,3 +283,33 @@ fn one_element_that_zeros_would_miss_makes_a_test_conclusive() {
     let cancelled = case(DType::F32, |g| g.randn("x", [50]).layer_norm(None, None, 1e-5).sum(0));
     assert!(cancelled.judge(cancelled.eager()).passed());
 }
+
+#[test]
+fn integers_that_are_one_f64_still_differ() {
+    let case = case(DType::F64, |g| given(g, "x", &[2f64.powi(53), 3.0]).to_dtype(DType::I64));
+    for rule in [rule!(), rule!(ulp = 4), rule!(ulp = 4, reference = exact)] {
+        let passes =
+            |x: i64| case.judge_by(&[HostTensor::from_vec(vec![x, 3], [2])], &rule).passed();
+        assert!(passes(1 << 53) && !passes((1 << 53) + 1));
+    }
+    assert_parity!([i64::MAX - 100, 3], [i64::MAX - 100, 3]);
+    assert!(
+        crate::panic_of(|| assert_parity!([i64::MAX - 100, 3], [i64::MAX, 3])).contains("1 of 2")
+    );
+    let [a, b] = [0, 1].map(|more| HostTensor::from_vec(vec![(1i64 << 60) + more], [1]));
+    assert!(
+        tensor_parity::approx::abs_diff_ne!(a, b)
+            && tensor_parity::approx::abs_diff_eq!(a, b, epsilon = 1.0)
+    );
+}
+
+#[test]
+fn what_processors_and_libraries_differ_on_is_not_judged() {
+    let cast =
+        case(DType::F32, |g| given(g, "x", &[f64::NAN, 1e17, 2.5, -3.5, 7.0]).to_dtype(DType::I64));
+    assert!(judge(&cast, &[-9e15, 5.0, 2.0, -3.0, 7.0], &rule!()).passed());
+    assert!(!judge(&cast, &[0.0, 0.0, 2.0, -4.0, 7.0], &rule!()).passed());
+    let root = case(DType::F32, |g| given(g, "x", &[-INF, -0.0, 0.0, INF, 4.0]).powf(-0.5));
+    assert!(judge(&root, &[f64::NAN, -INF, INF, 0.0, 0.5], &rule!()).passed());
+    assert!(!judge(&root, &[0.0, INF, -INF, 0.0, 0.5], &rule!()).passed());
+}

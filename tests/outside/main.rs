@@ -50,7 +50,7 @@ fn each_failure_has_a_report_and_the_other_tests_go_on() {
     output
         .has("the graph function panicked at tests/my-kernels.rs:")
         .has("shapes [2, 3] and [4] do not broadcast");
-    output.has("the graph function returned an error: cannot load missing.npy");
+    output.has("could not run: the graph function returned an error: cannot load missing.npy");
     output.has("two `tolerance!` in module `my_kernels::broken::conflict` conflict");
     output
         .has("passed, but should fail with `wrong`")

@@ -64,7 +64,10 @@ impl Command {
     /// Starts the program, with all that it prints going to the file `log`.
     fn spawn(&self, paths: [&Path; 3], log: &Path) -> io::Result<Child> {
         let log = File::create(log)?;
-        process::Command::new(&self.program)
+        let mut command = process::Command::new(&self.program);
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        command
             .args(&self.arguments)
             .args(paths)
             .envs(self.variables.iter().cloned())
@@ -118,6 +121,12 @@ fn wait(mut child: Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
     let start = Instant::now();
     while child.try_wait()?.is_none() {
         if start.elapsed() > timeout {
+            // The program may be a script around the engine, so its whole group goes.
+            #[cfg(unix)]
+            rustix::process::kill_process_group(
+                rustix::process::Pid::from_child(&child),
+                rustix::process::Signal::KILL,
+            )?;
             return child.kill().and_then(|()| child.wait()).map(|_| None);
         }
         std::thread::sleep(Duration::from_millis(2));

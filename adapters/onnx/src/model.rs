@@ -30,6 +30,7 @@ pub struct Model {
     /// Where weights that are kept in other files lie.
     pub(crate) folder: Option<PathBuf>,
     pub(crate) constants: Vec<(String, HostTensor)>,
+    pub(crate) prefix: String,
 }
 
 impl Model {
@@ -77,7 +78,7 @@ impl Model {
             bail!("it is no ONNX model, or it is truncated: it lacks a graph or an operator set");
         };
         let opset = standard.map_or(0, |set| set.version);
-        Ok(Self { bytes, graph, opset, folder: None, constants: vec![] })
+        Ok(Self { bytes, graph, opset, folder: None, constants: vec![], prefix: String::new() })
     }
 
     /// The contents of the model's file.
@@ -112,7 +113,14 @@ impl Model {
         self
     }
 
-    /// Adds the model to a graph and returns its outputs. Its weights keep their values. Its float
+    /// Puts this before the name of each input and weight that import adds to a graph, so that one graph
+    /// can hold several models.
+    #[must_use]
+    pub fn with_prefix(self, prefix: &str) -> Self {
+        Self { prefix: prefix.to_owned(), ..self }
+    }
+
+    /// Adds the model to a graph and returns its outputs. Its weights become inputs. Its other float
     /// inputs are standard normal and its masks random, in the model's own types and shapes.
     ///
     /// # Errors

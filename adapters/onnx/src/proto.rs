@@ -71,7 +71,7 @@ pub(crate) struct Attribute {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
     pub ints: Vec<i64>,
-    /// Which of the fields above holds the value.
+    /// The [`Kind`] of its value.
     #[prost(int32, tag = "20")]
     pub kind: i32,
 }
@@ -144,24 +144,38 @@ pub(crate) struct Dimension {
     pub param: Option<String>,
 }
 
+/// The kinds of attribute.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Float = 1,
+    Int = 2,
+    Text = 3,
+    Tensor = 4,
+    Floats = 6,
+    Ints = 7,
+}
+
 impl Attribute {
     pub fn float(name: &str, value: f64) -> Self {
-        Self { f: Some(value as f32), ..Self::of_kind(name, 1) }
+        Self { f: Some(value as f32), ..Self::of_kind(name, Kind::Float) }
     }
 
     pub fn int(name: &str, value: usize) -> Self {
-        Self { i: Some(value as i64), ..Self::of_kind(name, 2) }
+        Self { i: Some(value as i64), ..Self::of_kind(name, Kind::Int) }
     }
 
     pub fn text(name: &str, value: &str) -> Self {
-        Self { s: Some(value.into()), ..Self::of_kind(name, 3) }
+        Self { s: Some(value.into()), ..Self::of_kind(name, Kind::Text) }
     }
 
     pub fn ints(name: &str, values: &[usize]) -> Self {
-        Self { ints: values.iter().map(|&value| value as i64).collect(), ..Self::of_kind(name, 7) }
+        Self {
+            ints: values.iter().map(|&value| value as i64).collect(),
+            ..Self::of_kind(name, Kind::Ints)
+        }
     }
 
-    fn of_kind(name: &str, kind: i32) -> Self {
-        Self { name: name.to_owned(), kind, ..Self::default() }
+    fn of_kind(name: &str, kind: Kind) -> Self {
+        Self { name: name.to_owned(), kind: kind as i32, ..Self::default() }
     }
 }

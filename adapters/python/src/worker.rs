@@ -27,7 +27,7 @@ pub(crate) fn run(folder: &Path, timeout: Duration) -> Result<String, Error> {
     let mut worker = alive.map_or_else(Worker::start, Ok)?;
     let mut printed = vec![];
     let reply = worker.ask(folder, timeout, &mut printed);
-    // After an error the engine may be unusable, as CUDA is after a fault, and then it says so.
+    // A worker whose CUDA has faulted is of no more use, and says so.
     *idle = reply.as_ref().is_ok_and(|reply| reply["spent"] != true).then_some(worker);
     let cause = match reply {
         Ok(reply) => match reply["engine"].as_str() {
@@ -46,6 +46,13 @@ fn abridged(mut lines: Vec<String>) -> Vec<String> {
         lines.splice(KEPT..lines.len() - KEPT, ["...".to_owned()]);
     }
     lines
+}
+
+/// ONNX Runtime colours its log even in a pipe.
+fn without_colors(line: &str) -> String {
+    let mut parts = line.split("\x1b[");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| text + part.split_once('m').map_or(part, |(_, rest)| rest))
 }
 
 struct Worker {
@@ -106,7 +113,7 @@ impl Worker {
                 (Ok(line), _) => match line.strip_prefix(REPLY) {
                     Some(reply) => return serde_json::from_str(reply).map_err(|e| e.to_string()),
                     None if line.trim().is_empty() => {}
-                    None => printed.push(line),
+                    None => printed.push(without_colors(&line)),
                 },
                 (Err(_), Some(status)) => return Err(format!("{name} crashed ({status})")),
                 (Err(_), None) => std::thread::sleep(POLL / 10),

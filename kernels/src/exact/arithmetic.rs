@@ -126,7 +126,7 @@ pub(super) fn cast(x: &Estimate, dtype: DType, precision: &Precision) -> Estimat
     let format = float::Format::of(dtype);
     let edge = format.max + format.ulp(format.max) / 2.0;
     match dtype {
-        DType::I64 => jumps::to_integer(x, |x| float::round(x, dtype)),
+        DType::I64 => jumps::truncate(x),
         DType::Bool => jumps::is_nonzero(x, precision),
         _ => map(
             [x],

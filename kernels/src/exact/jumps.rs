@@ -8,7 +8,7 @@ use super::pointwise::map;
 use super::precision::Precision;
 use crate::graph::{Compare, Node};
 use crate::real::Real;
-use crate::{Result, eager, movement, shape};
+use crate::{DType, Result, eager, float, movement, shape};
 
 /// The variance that stands for "may be off by this jump" in later operations. It is that of a
 /// rounding error with the same bound.
@@ -34,6 +34,19 @@ pub(super) fn to_integer(x: &Estimate, function: impl Fn(f64) -> f64) -> Estimat
         }
     }
     out.spread = x.spread;
+    out
+}
+
+/// Conversion to `i64`. Processors differ on NaN and Inf, and a graph holds no integer beyond 2^53, so
+/// there the result may be anything.
+pub(super) fn truncate(x: &Estimate) -> Estimate {
+    let mut out = to_integer(x, |x| float::round(x, DType::I64));
+    let is_beyond = |x: f64| x.is_nan() || x.abs() > float::MAX_INTEGER;
+    for flat in (0..x.value.len()).filter(|&flat| is_beyond(x.value[flat])) {
+        out.variance.resize(x.value.len(), 0.0);
+        out.variance[flat] = f64::INFINITY;
+    }
+    out.alternatives.retain(|other| !is_beyond(x.value[other.flat]));
     out
 }
 

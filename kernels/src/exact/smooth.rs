@@ -119,7 +119,10 @@ pub(super) fn power([base, exponent]: [Point; 2], floor: f64, precision: &Precis
     let value = by_base.value;
     let has_pole =
         exponent.value < 0.0 && floor <= 0.0 || exponent.value.fract() != 0.0 && floor < 0.0;
-    if has_pole && base.reaches(0.0) {
+    // PyTorch takes a root for these, which differs from C's `pow` at -Inf and -0.
+    let is_disputed = exponent.value.abs() == 0.5 && base.value == f64::NEG_INFINITY
+        || exponent.value == -0.5 && base.value == 0.0 && base.value.is_sign_negative();
+    if has_pole && base.reaches(0.0) || is_disputed {
         return Local::unbounded(value);
     }
     let by_exponent = probe(|b| pow(base.value, b), exponent, f64::NEG_INFINITY);

@@ -4,6 +4,7 @@ use crate::exact::Estimate;
 use crate::float::{self, Class, Format};
 use crate::tensor::raw;
 use crate::{DType, HostTensor};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A reference, and how far from it an element may be.
@@ -112,6 +113,28 @@ impl Gauge {
             Standard::Fixed(reference, _) => raw::element(reference, flat),
             Standard::Budget(budget) => budget.estimate.values()[flat],
         }
+    }
+
+    /// A range of a contiguous tensor's elements. An integer that differs from the reference's still does
+    /// so as an `f64`, however large it is.
+    pub(super) fn values(&self, tensor: &HostTensor, range: Range<usize>) -> Vec<f64> {
+        let mut values = vec![];
+        raw::read(tensor, range.clone(), &mut values);
+        if tensor.dtype() == DType::I64 {
+            let wanted = |flat| match &self.standard {
+                Standard::Fixed(reference, _) if reference.dtype() == DType::I64 => {
+                    reference.as_slice()[flat]
+                }
+                _ => self.reference(flat) as i64,
+            };
+            for (flat, value) in range.zip(&mut values) {
+                if tensor.as_slice::<i64>()[flat] != wanted(flat) && *value == self.reference(flat)
+                {
+                    *value = value.next_up();
+                }
+            }
+        }
+        values
     }
 
     /// Whether the reference's element is zero, but for the rounding of `f64` itself.

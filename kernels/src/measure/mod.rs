@@ -125,8 +125,7 @@ impl Gauge {
             if let Some(max_ratio) = screen::clearly_within(self, &tensor, range.clone()) {
                 return Tally { max_ratio, ..Tally::default() };
             }
-            let (mut tally, mut values) = (Tally::default(), vec![]);
-            raw::read(&tensor, range.clone(), &mut values);
+            let (mut tally, values) = (Tally::default(), self.values(&tensor, range.clone()));
             self.read_all(range.start, &values, |flat, value, reading| {
                 tally.add(flat, value, reading)
             });
@@ -140,7 +139,8 @@ impl Gauge {
     /// The reading of each element.
     pub fn readings(&self, tensor: &HostTensor) -> Vec<Reading> {
         let mut readings = Vec::with_capacity(tensor.len());
-        self.read_all(0, &tensor.to_f64_vec(), |_, _, reading| readings.push(reading));
+        let values = self.values(&raw::dense(tensor), 0..tensor.len());
+        self.read_all(0, &values, |_, _, reading| readings.push(reading));
         readings
     }
 

@@ -3,12 +3,21 @@
 //! As with plain floats, NaN is close to nothing. The default epsilon is `f32`'s, since a default
 //! cannot know the dtype.
 
-use crate::{HostTensor, float};
+use crate::{DType, HostTensor, float};
 use approx::{AbsDiffEq, RelativeEq, UlpsEq};
 
 fn all_pairs(a: &HostTensor, b: &HostTensor, is_close: impl Fn(f64, f64) -> bool) -> bool {
-    (a.dtype(), a.shape()) == (b.dtype(), b.shape())
-        && a.to_f64_vec().into_iter().zip(b.to_f64_vec()).all(|(a, b)| is_close(a, b))
+    if (a.dtype(), a.shape()) != (b.dtype(), b.shape()) {
+        return false;
+    }
+    if a.dtype() != DType::I64 {
+        return a.to_f64_vec().into_iter().zip(b.to_f64_vec()).all(|(a, b)| is_close(a, b));
+    }
+    // Two large integers may be one `f64`. Then their distance is tested, and else they are.
+    a.to_vec::<i64>().into_iter().zip(b.to_vec::<i64>()).all(|(a, b)| match (a as f64, b as f64) {
+        (x, y) if x == y => is_close(a.abs_diff(b) as f64, 0.0),
+        (x, y) => is_close(x, y),
+    })
 }
 
 impl AbsDiffEq for HostTensor {

@@ -34,6 +34,7 @@ pub(crate) fn at_least(x: f64) -> String {
 pub(crate) fn value(x: f64, dtype: DType) -> String {
     match dtype {
         DType::Bool => (x != 0.0).to_string(),
+        DType::I64 if x.fract() == 0.0 => format!("{x:.0}"),
         DType::I64 => x.to_string(),
         DType::BF16 => significant(x, 4),
         DType::F16 => significant(x, 5),

@@ -86,7 +86,8 @@ impl Expr {
         self.binary(Binary::Minimum, [self.into(), other.into()])
     }
 
-    /// Each element to a power.
+    /// Each element to a power, as C's `pow` gives it. For ±0.5 the budget also allows a square root's
+    /// other results at -Inf and -0.
     #[track_caller]
     pub fn powf(self, exponent: impl Into<Operand>) -> Self {
         self.binary(Binary::Pow, [self.into(), exponent.into()])
@@ -113,7 +114,8 @@ impl Expr {
     }
 
     /// The elements converted to `dtype`. Floats round to nearest and may overflow, in exact too.
-    /// Integers truncate, and masks test for zero.
+    /// Masks test for zero. Integers truncate, and the budget does not judge one that comes from NaN
+    /// or from beyond ±2^53.
     #[track_caller]
     pub fn to_dtype(self, dtype: DType) -> Self {
         if self.dtype() == dtype { self } else { self.push(Op::Cast, &[self], self.shape(), dtype) }

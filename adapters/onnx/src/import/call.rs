@@ -1,89 +1,10 @@
 //! What an operator is given: its node's inputs and attributes.
 
-use crate::{Model, proto};
-use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
-use tensor_parity::{DType, Error, Expr, Graph, HostTensor, Operand};
-
-#[derive(Clone)]
-pub(super) enum Value {
-    /// A weight, or what follows from weights and shapes alone.
-    Constant(HostTensor),
-    /// An input whose values are known.
-    Given(HostTensor),
-    Traced(Expr),
-}
-
-impl Value {
-    pub fn shape(&self) -> Vec<usize> {
-        match self {
-            Self::Constant(x) | Self::Given(x) => x.shape().to_vec(),
-            Self::Traced(x) => x.shape(),
-        }
-    }
-
-    pub fn dtype(&self) -> DType {
-        match self {
-            Self::Constant(x) | Self::Given(x) => x.dtype(),
-            Self::Traced(x) => x.dtype(),
-        }
-    }
-
-    pub fn traced(&self) -> Option<Expr> {
-        if let Self::Traced(x) = self { Some(*x) } else { None }
-    }
-
-    /// Whether it may be part of arithmetic on shapes. Arithmetic on weights is left to the graph.
-    pub fn is_foldable(&self) -> bool {
-        matches!(self, Self::Constant(x) if !x.dtype().is_float() || x.len() <= 1)
-    }
-}
-
-/// The model's values by name.
-pub(super) struct Scope<'a> {
-    g: &'a Graph,
-    pub model: &'a Model,
-    values: RefCell<HashMap<String, Value>>,
-    /// The known values that have become inputs of the graph.
-    inputs: RefCell<HashMap<String, Expr>>,
-    helpers: Cell<usize>,
-}
-
-impl<'a> Scope<'a> {
-    pub fn new(g: &'a Graph, model: &'a Model) -> Self {
-        let (values, inputs, helpers) = Default::default();
-        Self { g, model, values, inputs, helpers }
-    }
-
-    pub fn define(&self, name: &str, value: Value) {
-        self.values.borrow_mut().insert(name.to_owned(), value);
-    }
-
-    pub fn get(&self, name: &str) -> Result<Value, Error> {
-        let value = self.values.borrow().get(name).cloned();
-        value.ok_or_else(|| Error::new(format!("nothing before it defines {name:?}")))
-    }
-
-    pub fn expr(&self, name: &str) -> Result<Expr, Error> {
-        Ok(match self.get(name)? {
-            Value::Traced(x) => x,
-            Value::Constant(values) | Value::Given(values) => {
-                ensure!(
-                    is_computable(&values),
-                    "{name:?} holds an integer beyond 2^53, with which computing is not supported"
-                );
-                let mut inputs = self.inputs.borrow_mut();
-                *inputs.entry(name.to_owned()).or_insert_with(|| self.g.input(name, values))
-            }
-        })
-    }
-
-    /// An input that the model does not have, for an operator that is composed of several operations.
-    pub fn integers(&self, values: &[i64]) -> Expr {
-        let name = format!("(integers {})", self.helpers.replace(self.helpers.get() + 1));
-        self.g.input(&name, HostTensor::from_vec(values.to_vec(), [values.len()]))
-    }
-}
+use super::scope::{Scope, Value};
+use crate::proto::{self, Kind};
+use std::cell::RefCell;
+use std::collections::HashSet;
+use tensor_parity::{DType, Error, Expr, HostTensor, Operand};
 
 pub(super) struct Call<'a> {
     pub scope: &'a Scope<'a>,
@@ -127,7 +48,18 @@ impl<'a> Call<'a> {
         self.has(position).then(|| self.x(position)).transpose()
     }
 
+    /// Fails unless the inputs have one dtype, as most operators ask.
+    pub fn refuse_mixed_types(&self) -> Result<(), Error> {
+        let dtypes = (0..self.node.input.len()).map(|position| Ok(self.value(position)?.dtype()));
+        let dtypes = dtypes.collect::<Result<Vec<_>, Error>>()?;
+        match dtypes.iter().find(|&&dtype| dtype != dtypes[0]) {
+            Some(other) => bail!("its inputs are {} and {other}", dtypes[0]),
+            None => Ok(()),
+        }
+    }
+
     pub fn all(&self) -> Result<Vec<Expr>, Error> {
+        self.refuse_mixed_types()?;
         (0..self.node.input.len().max(1)).map(|position| self.x(position)).collect()
     }
 
@@ -150,9 +82,9 @@ impl<'a> Call<'a> {
 
     /// An input that must be known now, since a shape depends on it.
     pub fn known(&self, position: usize) -> Result<HostTensor, Error> {
-        match self.value(position)? {
-            Value::Constant(x) | Value::Given(x) => Ok(x),
-            Value::Traced(_) => bail!(
+        match self.value(position)?.known() {
+            Ok(x) => Ok(x.clone()),
+            Err(_) => bail!(
                 "its input {:?} is not a constant; `with_input` can make an input of the model one",
                 self.node.input[position]
             ),
@@ -181,14 +113,17 @@ impl<'a> Call<'a> {
         self.integers(position, name)?.ok_or_else(|| Error::new(format!("it lacks its {name}")))
     }
 
-    pub fn attribute(&self, name: &str) -> Option<&'a proto::Attribute> {
-        let attribute = self.node.attribute.iter().find(|attribute| attribute.name == name)?;
+    /// An attribute of another kind stays unread, and so is refused.
+    pub fn attribute(&self, name: &str, kind: Kind) -> Option<&'a proto::Attribute> {
+        let is_wanted =
+            |attribute: &&proto::Attribute| attribute.name == name && attribute.kind == kind as i32;
+        let attribute = self.node.attribute.iter().find(is_wanted)?;
         self.read.borrow_mut().insert(&attribute.name);
         Some(attribute)
     }
 
     pub fn int(&self, name: &str, default: i64) -> i64 {
-        self.attribute(name).map_or(default, |attribute| attribute.i.unwrap_or(0))
+        self.attribute(name, Kind::Int).map_or(default, |attribute| attribute.i.unwrap_or(0))
     }
 
     pub fn flag(&self, name: &str) -> bool {
@@ -196,28 +131,32 @@ impl<'a> Call<'a> {
     }
 
     pub fn float(&self, name: &str, default: f32) -> f64 {
-        self.attribute(name).map_or(default, |attribute| attribute.f.unwrap_or(0.0)).into()
+        self.attribute(name, Kind::Float)
+            .map_or(default, |attribute| attribute.f.unwrap_or(0.0))
+            .into()
     }
 
     pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
-        Some(self.attribute(name)?.ints.clone())
+        Some(self.attribute(name, Kind::Ints)?.ints.clone())
     }
 
     pub fn text(&self, name: &str, default: &str) -> String {
-        let text = self.attribute(name).and_then(|attribute| attribute.s.as_deref());
+        let text = self.attribute(name, Kind::Text).and_then(|attribute| attribute.s.as_deref());
         text.map_or(default.into(), |text| String::from_utf8_lossy(text).into())
     }
 
     /// Accepts attributes that have no bearing on the result for the supported types.
-    pub fn ignore(&self, names: &[&str]) {
-        names.iter().for_each(|name| _ = self.attribute(name));
+    pub fn ignore(&self, names: &[&'a str]) {
+        self.read.borrow_mut().extend(names);
     }
 
     /// An attribute that nothing read might have changed the result.
     pub fn refuse_unread_attributes(&self) -> Result<(), Error> {
         let read = self.read.borrow();
         match self.node.attribute.iter().find(|attribute| !read.contains(&attribute.name[..])) {
-            Some(attribute) => bail!("its attribute `{}` is not supported", attribute.name),
+            Some(attribute) => {
+                bail!("its attribute `{}` is not supported, or has the wrong type", attribute.name)
+            }
             None => Ok(()),
         }
     }
@@ -235,12 +174,6 @@ impl<'a> Call<'a> {
     pub fn flip(&self, x: Expr, axis: usize) -> Expr {
         self.take(x, axis, (0..x.shape()[axis]).rev())
     }
-}
-
-/// Whether a graph can take the tensor as an input.
-fn is_computable(tensor: &HostTensor) -> bool {
-    tensor.dtype() != DType::I64
-        || tensor.to_vec::<i64>().iter().all(|x| x.unsigned_abs() <= 1 << 53)
 }
 
 /// The position of an axis that may be counted from the end.
@@ -262,4 +195,9 @@ pub(super) fn one(x: Expr) -> Result<Vec<Value>, Error> {
 /// `x`, with integers as `f64`, for an operation that only floats have.
 pub(super) fn float(x: Expr) -> Expr {
     if x.dtype().is_float() { x } else { x.to_dtype(DType::F64) }
+}
+
+/// `x` in the type that it is computed in, for an operator of several steps that rounds once.
+pub(super) fn wide(x: Expr) -> Expr {
+    if x.dtype().size() == 2 { x.to_dtype(DType::F32) } else { float(x) }
 }

@@ -1,7 +1,8 @@
 //! Elementwise operators.
 
 use super::Operator;
-use super::call::{Call, Value, float, one};
+use super::call::{Call, float, one, wide};
+use super::scope::Value;
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr, Operand};
 
@@ -45,7 +46,11 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "Max" => |call| one(fold(call, Expr::maximum)?),
         "Min" => |call| one(fold(call, Expr::minimum)?),
         "Sum" => |call| one(fold(call, |a, b| a + b)?),
-        "Mean" => |call| one(fold(call, |a, b| a + b)? / call.all()?.len() as f64),
+        "Mean" => |call| {
+            let mean = wide(fold(call, |a, b| wide(a) + wide(b))?) / call.all()?.len() as f64;
+            one(mean.to_dtype(call.x(0)?.dtype()))
+        },
+        "Mod" => modulo,
 
         "Equal" => |call| one(call.x(0)?.eq(call.operand(1)?)),
         "Less" => |call| one(call.x(0)?.lt(call.operand(1)?)),
@@ -75,6 +80,8 @@ fn arithmetic(
     of_tensor: fn(Expr, Operand) -> Expr,
     of_scalar: fn(f64, Expr) -> Expr,
 ) -> Result<Vec<Value>, Error> {
+    call.refuse_mixed_types()?;
+    ensure!(!call.has(2), "it has more than two inputs");
     match call.scalar(0)? {
         Some(scalar) => one(of_scalar(scalar, call.x(1)?)),
         None => one(of_tensor(call.x(0)?, call.operand(1)?)),
@@ -83,6 +90,13 @@ fn arithmetic(
 
 fn fold(call: &Call<'_>, combine: fn(Expr, Expr) -> Expr) -> Result<Expr, Error> {
     Ok(call.all()?.into_iter().reduce(combine).expect("`all` gives at least one"))
+}
+
+fn modulo(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (a, b) = (call.x(0)?, call.x(1)?);
+    ensure!(a.dtype() == DType::I64, "the remainder of {} is not supported", a.dtype());
+    let quotient = if call.flag("fmod") { float(a) / b } else { (float(a) / b).floor() };
+    one(a - quotient.to_dtype(DType::I64) * b)
 }
 
 /// The exponent may have another type than the base, whose type the result has.
@@ -97,13 +111,14 @@ fn pow(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 fn clip(call: &Call<'_>) -> Result<Vec<Value>, Error> {
-    let bound = |position, name| match call.has(position) {
-        true => call.operand(position).map(Some),
-        false => Ok(call.attribute(name).map(|_| call.float(name, 0.0).into())),
+    // Before operator set 11 the bounds were attributes, with finite defaults.
+    let bound = |position, name, default| match call.opset() {
+        11.. => call.has(position).then(|| call.operand(position)).transpose(),
+        _ => Ok(Some(call.float(name, default).into())),
     };
     let x = call.x(0)?;
-    let x = bound(1, "min")?.map_or(x, |low| x.maximum(low));
-    one(bound(2, "max")?.map_or(x, |high| x.minimum(high)))
+    let x = bound(1, "min", f32::MIN)?.map_or(x, |low| x.maximum(low));
+    one(bound(2, "max", f32::MAX)?.map_or(x, |high| x.minimum(high)))
 }
 
 fn cast(call: &Call<'_>, to: DType) -> Result<Vec<Value>, Error> {

@@ -1,7 +1,8 @@
 //! Reductions, norms and matrix products.
 
 use super::Operator;
-use super::call::{Call, Value, float, one, position, positions};
+use super::call::{Call, float, one, position, positions, wide};
+use super::scope::Value;
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr};
 
@@ -13,6 +14,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
             |call| reduce(call, |x, axis| or_empty(x, axis, f64::NEG_INFINITY).max(axis))
         }
         "ReduceMin" => |call| reduce(call, |x, axis| or_empty(x, axis, f64::INFINITY).min(axis)),
+        "ReduceProd" => |call| reduce(call, product),
         "ArgMax" => |call| argmax(call, call.x(0)?),
         "ArgMin" => |call| argmax(call, -call.x(0)?),
         "CumSum" => cumsum,
@@ -50,6 +52,17 @@ fn reduce(call: &Call<'_>, of_line: fn(Expr, isize) -> Expr) -> Result<Vec<Value
     };
     let with_ones = (0..shape.len()).map(|axis| if is_reduced(&axis) { 1 } else { shape[axis] });
     one(if keeps == 0 { y } else { y.reshape(Vec::from_iter(with_ones)) })
+}
+
+/// A product along an axis, which is halved until one element is left.
+fn product(x: Expr, axis: isize) -> Expr {
+    let mut rest = if x.dtype().is_float() { wide(x) } else { x };
+    while rest.dim(axis) != 1 {
+        let half = rest.dim(axis).div_ceil(2).max(1);
+        let even = rest.pad(axis, 0, 2 * half - rest.dim(axis), 1.0);
+        rest = even.narrow(axis, 0, half) * even.narrow(axis, half, half);
+    }
+    rest.squeeze(axis).to_dtype(x.dtype())
 }
 
 /// ONNX defines the extremes of nothing.
@@ -118,23 +131,24 @@ fn batch_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     ensure!(call.int("spatial", 1) == 1, "`spatial = 0` is not supported");
     let x = call.x(0)?;
     let by_channel = |position| {
-        let values = call.x(position)?;
+        let values = wide(call.x(position)?);
         Ok((2..x.shape().len()).fold(values, |values, _| values.unsqueeze(-1)))
     };
     let [scale, bias, mean, variance]: [Result<Expr, Error>; 4] = [1, 2, 3, 4].map(by_channel);
-    let y = (x - mean?) * (variance? + call.float("epsilon", 1e-5)).rsqrt() * scale? + bias?;
+    let y = (wide(x) - mean?) * (variance? + call.float("epsilon", 1e-5)).rsqrt() * scale? + bias?;
     one(y.to_dtype(x.dtype()))
 }
 
 fn gemm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
+    // A product that is scaled afterwards may be beyond 16 bits.
+    let widen = if alpha == 1.0 { float } else { wide };
     let matrix = |position, name| {
-        let x = float(call.x(position)?);
+        let x = widen(call.x(position)?);
         Ok::<_, Error>(if call.flag(name) && x.shape().len() > 1 { x.transpose(-2, -1) } else { x })
     };
     let scaled = |x: Expr, factor: f64| if factor == 1.0 { x } else { x * factor };
-    let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
     let product = scaled(matrix(0, "transA")?.matmul(matrix(1, "transB")?), alpha);
     let c = if beta == 0.0 { None } else { call.optional(2)? };
-    let y = c.map_or(product, |c| product + scaled(float(c), beta));
-    one(y.to_dtype(call.x(0)?.dtype()))
+    one(c.map_or(product, |c| product + scaled(widen(c), beta)).to_dtype(call.x(0)?.dtype()))
 }

@@ -2,15 +2,20 @@
 
 mod call;
 mod elementwise;
+mod fold;
 mod layers;
+mod scope;
 mod shapes;
+mod types;
 mod windows;
 
-use crate::{Model, proto, tensor};
-use call::{Call, Scope, Value};
+use crate::{Model, proto};
+use call::Call;
+use scope::{Scope, Value};
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use tensor_parity::{Case, DType, Error, Expr, Fill, Graph};
+use tensor_parity::{Error, Expr, Graph};
+use types::{check_type, random_input};
 
 /// A later one may give an operator a meaning that is not known here.
 const NEWEST_OPSET: i64 = 29;
@@ -49,13 +54,19 @@ pub(crate) fn outputs(
     }
     for input in model.graph.input.iter().filter(|input| scope.get(&input.name).is_err()) {
         let (fill, shape) = random_input(input).map_err(about("input", &input.name))?;
-        scope.define(&input.name, Value::Traced(g.sample(&input.name, shape, fill)));
+        scope.define(
+            &input.name,
+            Value::Traced(g.sample(&scope.input_name(&input.name), shape, fill)),
+        );
     }
-    for node in &model.graph.node {
+    for (position, node) in model.graph.node.iter().enumerate() {
         let name = [&node.name].into_iter().chain(&node.output).find(|name| !name.is_empty());
         let values =
-            evaluate(&scope, node).map_err(about(&node.op_type, name.unwrap_or(&node.name)))?;
-        node.output.iter().zip(values).for_each(|(name, value)| scope.define(name, value));
+            evaluate(&scope, position).map_err(about(&node.op_type, name.unwrap_or(&node.name)))?;
+        for (name, value) in node.output.iter().zip(values).filter(|(name, _)| !name.is_empty()) {
+            ensure!(scope.get(name).is_err(), "the model defines {name:?} twice");
+            scope.define(name, value);
+        }
     }
     let output = |output: &proto::ValueInfo| {
         let x = scope.expr(&output.name)?;
@@ -90,32 +101,20 @@ fn refuse_unknown_operators(model: &Model) -> Result<(), Error> {
     Ok(())
 }
 
-/// A node's outputs. Arithmetic on shapes is done at once, since later nodes need its results as numbers.
-fn evaluate(scope: &Scope<'_>, node: &proto::Node) -> Result<Vec<Value>, Error> {
-    let names = || node.input.iter().filter(|name| !name.is_empty());
-    let operands = names().map(|name| scope.get(name)).collect::<Result<Vec<_>, _>>()?;
-    if !operands.iter().all(Value::is_foldable) {
-        let name = |(value, name): (Value, &String)| match value {
-            Value::Traced(x) => Value::Traced(x.named(name)),
-            known => known,
-        };
-        return Ok(apply(scope, node)?.into_iter().zip(&node.output).map(name).collect());
+/// The outputs of the node at a position.
+fn evaluate(scope: &Scope<'_>, position: usize) -> Result<Vec<Value>, Error> {
+    let node = scope.node(position);
+    let names = node.input.iter().filter(|name| !name.is_empty());
+    let operands =
+        names.map(|name| Ok((&name[..], scope.get(name)?))).collect::<Result<Vec<_>, Error>>()?;
+    if operands.iter().all(|(_, value)| value.is_foldable()) {
+        return fold::outputs(scope, position, &operands);
     }
-    let mut results = Ok(vec![]);
-    let case = Case::with_seed(DType::F32, 0, |g| {
-        let inner = Scope::new(g, scope.model);
-        names().zip(operands).for_each(|(name, value)| inner.define(name, value));
-        results = apply(&inner, node);
-        let traced = results.iter().flatten().filter_map(Value::traced);
-        // A graph needs an output, also when the operator gave only constants.
-        Vec::from_iter(traced.chain([inner.integers(&[])]))
-    });
-    let mut computed = case.outputs_of(&tensor_parity::Eager)?.into_iter();
-    let fold = |value| match value {
-        Value::Traced(_) => Value::Constant(computed.next().expect("an output for each")),
+    let name = |(value, name): (Value, &String)| match value {
+        Value::Traced(x) => Value::Traced(x.named(name)),
         known => known,
     };
-    Ok(results?.into_iter().map(fold).collect())
+    Ok(apply(scope, node)?.into_iter().zip(&node.output).map(name).collect())
 }
 
 fn apply(scope: &Scope<'_>, node: &proto::Node) -> Result<Vec<Value>, Error> {
@@ -129,49 +128,4 @@ fn apply(scope: &Scope<'_>, node: &proto::Node) -> Result<Vec<Value>, Error> {
         bail!("its output {name:?} is not supported");
     }
     Ok(values)
-}
-
-fn declared(info: &proto::ValueInfo) -> Result<(DType, Option<&[proto::Dimension]>), Error> {
-    let Some(kind) = info.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) else {
-        bail!("a value that is no tensor is not supported");
-    };
-    Ok((tensor::dtype(kind.elem_type)?, kind.shape.as_ref().map(|shape| &shape.dim[..])))
-}
-
-fn fixed_size(dimension: &proto::Dimension) -> Option<usize> {
-    usize::try_from(dimension.value?).ok()
-}
-
-fn describe(dimensions: &[proto::Dimension]) -> String {
-    let size = |dimension: &proto::Dimension| match fixed_size(dimension) {
-        Some(size) => size.to_string(),
-        None => dimension.param.clone().unwrap_or("?".into()),
-    };
-    format!("[{}]", dimensions.iter().map(size).collect::<Vec<_>>().join(", "))
-}
-
-fn check_type(info: &proto::ValueInfo, value: &Value) -> Result<(), Error> {
-    let ((dtype, dimensions), shape) = (declared(info)?, value.shape());
-    ensure!(value.dtype() == dtype, "it is {}, but the model says {dtype}", value.dtype());
-    let Some(dimensions) = dimensions else { return Ok(()) };
-    let fits = |(&size, dimension)| fixed_size(dimension).is_none_or(|fixed| fixed == size);
-    ensure!(
-        shape.len() == dimensions.len() && shape.iter().zip(dimensions).all(fits),
-        "it has shape {shape:?}, but the model says {}",
-        describe(dimensions)
-    );
-    Ok(())
-}
-
-fn random_input(info: &proto::ValueInfo) -> Result<(Fill, Vec<usize>), Error> {
-    const ADVICE: &str = "give it with `import_with` or `with_input`";
-    let (dtype, Some(dimensions)) = declared(info)? else { bail!("it has no shape; {ADVICE}") };
-    let Some(shape) = dimensions.iter().map(fixed_size).collect() else {
-        bail!("its shape {} is not fixed; {ADVICE}", describe(dimensions));
-    };
-    match dtype {
-        DType::Bool => Ok((Fill::mask(0.5), shape)),
-        DType::I64 => bail!("it holds integers, whose range the model does not tell; {ADVICE}"),
-        _ => Ok((Fill::normal(0.0, 1.0).dtype(dtype), shape)),
-    }
 }

@@ -1,7 +1,9 @@
 //! Operators that make constants or move elements.
 
 use super::Operator;
-use super::call::{Call, Value, one, position, positions};
+use super::call::{Call, one, position, positions};
+use super::scope::Value;
+use crate::proto::Kind;
 use crate::tensor::sizes;
 use tensor_parity::{DType, Error, Expr, HostTensor};
 
@@ -45,8 +47,14 @@ fn made(shape: &[usize]) -> Result<usize, Error> {
 }
 
 fn constant(call: &Call<'_>) -> Result<Vec<Value>, Error> {
-    let forms = ["value", "value_float", "value_floats", "value_int", "value_ints"];
-    let Some(value) = forms.iter().find_map(|name| call.attribute(name)) else {
+    let forms = [
+        ("value", Kind::Tensor),
+        ("value_float", Kind::Float),
+        ("value_floats", Kind::Floats),
+        ("value_int", Kind::Int),
+        ("value_ints", Kind::Ints),
+    ];
+    let Some(value) = forms.into_iter().find_map(|(name, kind)| call.attribute(name, kind)) else {
         call.refuse_unread_attributes()?;
         bail!("it has no value");
     };
@@ -62,7 +70,7 @@ fn constant(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 
 fn constant_of_shape(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     let shape = sizes(&call.required(0, "shape")?)?;
-    let value = match call.attribute("value").and_then(|value| value.t.as_ref()) {
+    let value = match call.attribute("value", Kind::Tensor).and_then(|value| value.t.as_ref()) {
         Some(stored) => call.scope.model.tensor(stored)?,
         None => HostTensor::from_vec(vec![0f32], [1]),
     };
@@ -73,6 +81,13 @@ fn range(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     call.ignore(&["stash_type"]);
     let (start, limit, step) = (call.number(0)?, call.number(1)?, call.number(2)?);
     let len = made(&[((limit - start) / step).ceil() as usize])?;
+    if len > 0 && call.value(0)?.dtype().is_float() && (start.fract() != 0.0 || step.fract() != 0.0)
+    {
+        // An engine may multiply or keep adding, and a running sum's budget allows for both.
+        let (start, steps) =
+            (call.x(0)?.reshape([1]), call.x(2)?.reshape([1]).broadcast_as([len - 1]));
+        return one(Expr::cat(&[start, steps], 0).cumsum(0));
+    }
     let values = (0..len).map(|i| start + i as f64 * step).collect();
     known(HostTensor::from_f64(values, [len], call.value(0)?.dtype()))
 }
@@ -139,7 +154,6 @@ fn expand(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 fn split(call: &Call<'_>) -> Result<Vec<Value>, Error> {
-    call.ignore(&["num_outputs"]);
     let (x, axis, parts) = (call.x(0)?, call.int("axis", 0) as isize, call.output_count());
     let (len, mut start) = (x.dim(axis), 0);
     let lens = match call.integers(1, "split")? {
@@ -149,6 +163,12 @@ fn split(call: &Call<'_>) -> Result<Vec<Value>, Error> {
             (0..parts).map(|part| each.min(len.saturating_sub(part * each))).collect()
         }
     };
+    ensure!(
+        lens.len() == parts
+            && call.int("num_outputs", parts as i64) == parts as i64
+            && lens.iter().try_fold(0usize, |sum, &len| sum.checked_add(len)) == Some(len),
+        "it does not split {len} positions into its {parts} outputs"
+    );
     let part = |len| {
         let part = x.narrow(axis, start, len);
         start += len;

@@ -1,9 +1,10 @@
 //! Convolution and pooling.
 
 use super::Operator;
-use super::call::{Call, Value, one};
+use super::call::{Call, one, wide};
+use super::scope::Value;
 use crate::tensor::sizes;
-use tensor_parity::{Conv, DType, Error, Expr, Pool};
+use tensor_parity::{Conv, Error, Expr, Pool};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(match name {
@@ -93,9 +94,15 @@ impl Slide {
 }
 
 fn conv(call: &Call<'_>) -> Result<Vec<Value>, Error> {
-    call.ignore(&["kernel_shape"]);
     let (mut x, weight, bias) = (call.x(0)?, call.x(1)?, call.optional(2)?);
-    let slides = Slide::all(call, x, weight.shape().into_iter().skip(2).collect())?;
+    let kernel: Vec<usize> = weight.shape().into_iter().skip(2).collect();
+    if let Some(stated) = call.ints("kernel_shape") {
+        ensure!(
+            sizes(&stated)? == kernel,
+            "its kernel_shape is {stated:?}, but its weight's {kernel:?}"
+        );
+    }
+    let slides = Slide::all(call, x, kernel)?;
     for (axis, slide) in (2..).zip(&slides).filter(|(_, slide)| slide.before != slide.after) {
         let shared = slide.before.min(slide.after);
         x = x.pad(axis, slide.before - shared, slide.after - shared, 0.0);
@@ -151,9 +158,7 @@ fn average_pool(call: &Call<'_>) -> Result<Vec<Value>, Error> {
         let counts = (axis + 1..x.shape().len()).fold(counts, |counts, _| counts.unsqueeze(-1));
         slide.windows(call, x, axis, 0.0).sum(axis as isize + 1) / counts
     };
-    // One rounding, as for any other pool.
-    let wide = x.to_dtype(if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 });
-    one((2..).zip(&slides).fold(wide, along).to_dtype(x.dtype()))
+    one((2..).zip(&slides).fold(wide(x), along).to_dtype(x.dtype()))
 }
 
 fn global(x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Vec<Value>, Error> {

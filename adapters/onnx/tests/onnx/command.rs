@@ -34,9 +34,14 @@ fn a_program_that_fails_is_reported_with_its_output() {
 #[test]
 fn a_program_that_hangs_is_stopped() {
     if std::env::var_os("PARITY_TIMEOUT").is_some_and(|seconds| seconds == "0.3") {
-        return assert_says(
-            report(shell("echo waiting; exec sleep 60")),
-            &["did not finish in 0.3 s", "waiting"],
+        let folder = tempfile::tempdir().unwrap();
+        let wrapper = shell("echo waiting; (sleep 1; touch \"$LATE\"); true")
+            .env("LATE", folder.path().join("late"));
+        assert_says(report(wrapper), &["did not finish in 0.3 s", "waiting"]);
+        std::thread::sleep(std::time::Duration::from_millis(1500));
+        return assert!(
+            !folder.path().join("late").exists(),
+            "the engine behind the script lived on"
         );
     }
     let mut again = std::process::Command::new(std::env::current_exe().unwrap());

@@ -48,10 +48,27 @@ fn models_from_other_tools_import_or_are_refused_with_the_cause() {
         ("integers", "it holds integers"),
         ("misfit", "Add \"y\": add: shapes [2] and [3] do not broadcast"),
         ("mistyped", "it is f32, but the model says f64"),
+        ("slip", "`alpha` is not supported, or has the wrong type"),
+        ("mixed", "its inputs are f32 and f16"),
+        ("short", "does not split 4 positions"),
+        ("twice", "defines \"y\" twice"),
         ("future", "operator set 99"),
     ] {
         assert_says(refusal(|g| load(name).import(g)), &[words]);
     }
+
+    // A constant that takes a rounding is computed in the graph, and so has an error in the budget.
+    let twice = Case::new(DType::F32, |g| {
+        ["a.", "b."].map(|prefix| load("scaled").with_prefix(prefix).import(g))
+    });
+    assert_eq!(
+        Vec::from_iter(twice.inputs().iter().map(|input| input.0)),
+        ["a.x", "a.t", "b.x", "b.t"]
+    );
+    assert_eq!(
+        twice.exact()[0].to_f64_vec()[0],
+        twice.inputs()["a.x"].to_f64_vec()[0] * -f64::from(0.7f32).exp()
+    );
 
     let flat =
         Case::new(DType::F32, |g| g.randn("x", [2, 3, 4]).flatten(1).softmax(1).reshape([2, 3, 4]));

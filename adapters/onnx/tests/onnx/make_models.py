@@ -13,10 +13,11 @@ class Network(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3, 2), torch.nn.SiLU(), torch.nn.MaxPool2d(2))
+        self.encoder = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
         self.norm, self.qkv = torch.nn.LayerNorm(16), torch.nn.Linear(16, 48)
 
     def forward(self, image):
-        x = self.stem(image).flatten(2).transpose(1, 2)
+        x = self.encoder(self.stem(image).flatten(2).transpose(1, 2))
         q, k, v = self.qkv(self.norm(x)).view(x.shape[0], -1, 3, 2, 8).permute(2, 0, 3, 1, 4)
         y = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         return torch.nn.functional.gelu(y[:, :, 1:]).mean(2)
@@ -26,7 +27,7 @@ folder = Path(sys.argv[1])
 torch.manual_seed(0)
 network, image, path = Network().eval(), torch.randn(3, 3, 17, 17), folder / "network.onnx"
 names = {"input_names": ["image"], "dynamic_axes": {"image": {0: "batch"}}}
-torch.onnx.export(network, (image[:1],), path, dynamo=False, **names)
+torch.onnx.export(network, (image[:1],), path, dynamo=False, do_constant_folding=False, **names)
 onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights")
 save_file({"image": image, "y": network(image).detach()}, folder / "tensors.safetensors")
 
@@ -37,6 +38,11 @@ for name, opset, graph in [
     ("integers", 18, "(int64[2] x) => (int64[2] y) { y = Abs(x) }"),
     ("misfit", 18, "(float[2] x, float[3] z) => (float[2] y) { y = Add(x, z) }"),
     ("mistyped", 18, "(float[2] x) => (double[2] y) { y = Abs(x) }"),
+    ("slip", 18, "(float[2] x) => (float[2] y) { y = LeakyRelu<alpha = 2>(x) }"),
+    ("mixed", 18, "(float[2] x, float16[2] z) => (float[2] y) { y = Add(x, z) }"),
+    ("short", 11, "(float[4] x) => (float[1] y, float[2] z) { y, z = Split<split = [1, 2]>(x) }"),
+    ("twice", 18, "(float[2] x) => (float[2] y) { y = Abs(x) y = Neg(y) }"),
+    ("scaled", 18, "(float[64] x) => (float[64] y) <float t = {0.7}> { e = Exp(t) f = Neg(e) y = Mul(x, f) }"),
     ("future", 99, "(float[2] x) => (float[2] y) { y = Abs(x) }"),
     ("old_softmax", 11, "(float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }"),
 ]:

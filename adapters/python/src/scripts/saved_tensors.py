@@ -50,7 +50,7 @@ def compare(label: str, results: list[Saved], folder: Path) -> None:
         finite = [(abs(a - b), at) for at, (a, b) in enumerate(pairs) if math.isfinite(a) and math.isfinite(b)]
         special = [at for at, (a, b) in enumerate(pairs) if not (math.isfinite(a - b) or str(a) == str(b))]
         is_same = result == saved.get(f"result.{position}")
-        print(f"{label}, output {position}" + (" (the result that failed the test)" if is_same else ""))
+        print(f"{label}, output {position}" + (" (the same bits as in the test)" if is_same else ""))
         for error, at in sorted(finite)[-1:]:
             print(f"  worst error {error:.3g}, at element {at}: {pairs[at][0]} for {pairs[at][1]}")
         for at in special[:1]:

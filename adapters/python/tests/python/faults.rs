@@ -129,6 +129,6 @@ fn a_failure_leaves_a_script_that_reproduces_it() {
             .output()
             .unwrap();
         let text = words(&[ran.stdout, ran.stderr].concat());
-        assert!(text.contains("output 0 (the result that failed the test) worst error"), "{text}");
+        assert!(text.contains("output 0 (the same bits as in the test) worst error"), "{text}");
     }
 }

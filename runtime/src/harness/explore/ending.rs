@@ -95,11 +95,14 @@ impl Explorer<'_> {
                 sizes.chain(twist).chain([format!("seed {}", scenario.seed)]).collect();
             report.rows.insert(0, Row::text("case", words.join(", ")));
         }
-        let left_out = self
-            .left_out
-            .iter()
-            .map(|(excuse, what)| Row::text("left out", format!("{}: {excuse}", what.join(", "))));
-        report.rows.extend(left_out);
+        let extent = |what: &String| match self.passed_families.contains(&what[..]) {
+            true => format!("part of {what}"),
+            false => what.clone(),
+        };
+        for (excuse, what) in &self.left_out {
+            let what: Vec<String> = what.iter().map(extent).collect();
+            report.rows.push(Row::text("left out", format!("{}: {excuse}", what.join(", "))));
+        }
         Outcome { report, judgement, case, scenario, is_one_of_many }
     }
 }

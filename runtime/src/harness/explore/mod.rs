@@ -11,7 +11,7 @@ use crate::harness::stress::Stress;
 use crate::harness::{Test, cases, layouts, sizes};
 use crate::report::Report;
 use crate::{Case, Eager, Inputs, Rule, Verdict, unwind};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tensor_parity_kernels::tensor::raw;
@@ -56,6 +56,8 @@ pub(super) struct Explorer<'a> {
     tightest: Option<(f64, Attempt)>,
     /// What was left out, by its excuse.
     left_out: BTreeMap<&'static str, Vec<String>>,
+    /// The stress families of which some run passed.
+    passed_families: HashSet<&'static str>,
 }
 
 impl<'a> Explorer<'a> {
@@ -68,8 +70,17 @@ impl<'a> Explorer<'a> {
         let backend =
             unwind::caught("making the backend", || Ok((test.subject.make)(rule.passes(dtype))))?;
         let (name, progress, left_out) = (test.name(), Progress::new(), BTreeMap::new());
-        let mut explorer =
-            Self { test, rule, backend, name, progress, runs: 0, tightest: None, left_out };
+        let mut explorer = Self {
+            test,
+            rule,
+            backend,
+            name,
+            progress,
+            runs: 0,
+            tightest: None,
+            left_out,
+            passed_families: HashSet::new(),
+        };
         if let Some(text) = &env.case {
             let attempt = explorer.attempt(Scenario::parse(text, first_seed, test.dims)?);
             return Ok(explorer.outcome(attempt, true));
@@ -218,6 +229,9 @@ impl<'a> Explorer<'a> {
         }
         if attempt.judgement.verdict() != Verdict::Pass {
             return Some(attempt);
+        }
+        if let Twist::Stress(stress) = attempt.scenario.twist {
+            self.passed_families.insert(stress.family());
         }
         let headroom = attempt
             .judgement

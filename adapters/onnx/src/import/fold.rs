@@ -1,0 +1,55 @@
+//! Arithmetic on shapes, which is done at once, since later nodes need its results as numbers.
+
+use super::scope::{MAX_INTEGER, Scope, Value, has_huge_integer};
+use tensor_parity::{Case, DType, Eager, Error, HostTensor};
+
+/// The outputs of the node at `position`, whose operands are known.
+pub(super) fn outputs(
+    scope: &Scope<'_>,
+    position: usize,
+    operands: &[(&str, Value)],
+) -> Result<Vec<Value>, Error> {
+    let node = scope.node(position);
+    let known = || operands.iter().filter_map(|(name, value)| Some((*name, value.known().ok()?)));
+    // `i64::MAX` stands for the end of a slice. It passes through as the largest integer of a graph.
+    let moves_an_end = matches!(&node.op_type[..], "Unsqueeze" | "Squeeze" | "Concat")
+        && known().any(|(_, x)| has_huge_integer(x));
+    let with_ends = |x: &HostTensor, end: i64| match moves_an_end {
+        true => {
+            let at_most =
+                |x: i64| if x.saturating_abs() >= MAX_INTEGER { x.signum() * end } else { x };
+            HostTensor::from_vec(
+                x.to_f64_vec().into_iter().map(|x| at_most(x as i64)).collect(),
+                x.shape(),
+            )
+        }
+        false => x.clone(),
+    };
+
+    let mut results = Ok(vec![]);
+    let case = Case::with_seed(DType::F32, 0, |g| {
+        let inner = Scope::new(g, scope.model);
+        known()
+            .for_each(|(name, x)| inner.define(name, Value::Constant(with_ends(x, MAX_INTEGER))));
+        results = super::apply(&inner, node);
+        let traced = results.iter().flatten().filter_map(|value| value.known().err());
+        // A graph needs an output, also when the operator gave only constants.
+        Vec::from_iter(traced.chain([inner.integers(&[])]))
+    });
+    let mut computed = case.outputs_of(&Eager)?.into_iter().zip(case.exact());
+    let was_rounded = operands.iter().any(|(_, value)| matches!(value, Value::Rounded(..)));
+    let fold = |(output, value): (usize, Value)| {
+        let (x, is_exact) = match value.known() {
+            Ok(x) => (x.clone(), true),
+            Err(_) => {
+                let (x, exact) = computed.next().expect("an output for each");
+                (with_ends(&x, i64::MAX), x.to_f64_vec() == exact.to_f64_vec())
+            }
+        };
+        match x.dtype().is_float() && (was_rounded || !is_exact) {
+            true => Value::Rounded(x, position, output),
+            false => Value::Constant(x),
+        }
+    };
+    Ok(results?.into_iter().enumerate().map(fold).collect())
+}

@@ -1,0 +1,114 @@
+//! The model's values, known or traced.
+
+use crate::{Model, proto};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use tensor_parity::{DType, Error, Expr, Graph, HostTensor};
+
+/// The largest integer that a graph computes with.
+pub(super) const MAX_INTEGER: i64 = 1 << 53;
+
+#[derive(Clone)]
+pub(super) enum Value {
+    /// A weight, or what follows exactly from weights and shapes alone.
+    Constant(HostTensor),
+    /// What follows from them with a rounding, as this output of the node at this position. A shape
+    /// may depend on its value, but the graph computes it anew, so that the budget knows its error.
+    Rounded(HostTensor, usize, usize),
+    /// An input whose values are known.
+    Given(HostTensor),
+    Traced(Expr),
+}
+
+impl Value {
+    /// Its values if they are known, and else its expression.
+    pub fn known(&self) -> Result<&HostTensor, Expr> {
+        match self {
+            Self::Constant(x) | Self::Rounded(x, ..) | Self::Given(x) => Ok(x),
+            Self::Traced(x) => Err(*x),
+        }
+    }
+
+    pub fn shape(&self) -> Vec<usize> {
+        self.known().map_or_else(Expr::shape, |x| x.shape().to_vec())
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.known().map_or_else(Expr::dtype, HostTensor::dtype)
+    }
+
+    /// Whether it may be part of arithmetic on shapes. Arithmetic on weights is left to the graph.
+    pub fn is_foldable(&self) -> bool {
+        matches!(self, Self::Constant(x) | Self::Rounded(x, ..) if !x.dtype().is_float() || x.len() <= 1)
+    }
+}
+
+pub(super) struct Scope<'a> {
+    g: &'a Graph,
+    pub model: &'a Model,
+    values: RefCell<HashMap<String, Value>>,
+    /// The known values that have entered the graph.
+    entered: RefCell<HashMap<String, Expr>>,
+    helpers: Cell<usize>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(g: &'a Graph, model: &'a Model) -> Self {
+        let (values, entered, helpers) = Default::default();
+        Self { g, model, values, entered, helpers }
+    }
+
+    pub fn node(&self, position: usize) -> &'a proto::Node {
+        &self.model.graph.node[position]
+    }
+
+    /// What the graph calls an input of this name.
+    pub fn input_name(&self, name: &str) -> String {
+        format!("{}{name}", self.model.prefix)
+    }
+
+    pub fn define(&self, name: &str, value: Value) {
+        self.values.borrow_mut().insert(name.to_owned(), value);
+    }
+
+    pub fn get(&self, name: &str) -> Result<Value, Error> {
+        let value = self.values.borrow().get(name).cloned();
+        value.ok_or_else(|| Error::new(format!("nothing before it defines {name:?}")))
+    }
+
+    pub fn expr(&self, name: &str) -> Result<Expr, Error> {
+        if let Some(&x) = self.entered.borrow().get(name) {
+            return Ok(x);
+        }
+        let x = self.enter(name, self.get(name)?)?;
+        self.entered.borrow_mut().insert(name.to_owned(), x);
+        Ok(x)
+    }
+
+    fn enter(&self, name: &str, value: Value) -> Result<Expr, Error> {
+        match value {
+            Value::Traced(x) => Ok(x),
+            Value::Rounded(_, node, output) => {
+                self.enter(name, super::apply(self, self.node(node))?.swap_remove(output))
+            }
+            Value::Constant(values) | Value::Given(values) => {
+                ensure!(
+                    !has_huge_integer(&values),
+                    "{name:?} holds an integer beyond 2^53, with which computing is not supported"
+                );
+                Ok(self.g.input(&self.input_name(name), values))
+            }
+        }
+    }
+
+    /// An input that the model does not have, for an operator that is composed of several operations.
+    pub fn integers(&self, values: &[i64]) -> Expr {
+        let name = format!("(integers {})", self.helpers.replace(self.helpers.get() + 1));
+        self.g.input(&self.input_name(&name), HostTensor::from_vec(values.to_vec(), [values.len()]))
+    }
+}
+
+pub(super) fn has_huge_integer(tensor: &HostTensor) -> bool {
+    tensor.dtype() == DType::I64
+        && tensor.to_vec::<i64>().iter().any(|x| !(-MAX_INTEGER..=MAX_INTEGER).contains(x))
+}

@@ -1,0 +1,50 @@
+//! The types and shapes that a model declares for its inputs and outputs.
+
+use super::scope::Value;
+use crate::{proto, tensor};
+use tensor_parity::{DType, Error, Fill};
+
+fn declared(info: &proto::ValueInfo) -> Result<(DType, Option<&[proto::Dimension]>), Error> {
+    let Some(kind) = info.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) else {
+        bail!("a value that is no tensor is not supported");
+    };
+    Ok((tensor::dtype(kind.elem_type)?, kind.shape.as_ref().map(|shape| &shape.dim[..])))
+}
+
+fn fixed_size(dimension: &proto::Dimension) -> Option<usize> {
+    usize::try_from(dimension.value?).ok()
+}
+
+fn describe(dimensions: &[proto::Dimension]) -> String {
+    let size = |dimension: &proto::Dimension| match fixed_size(dimension) {
+        Some(size) => size.to_string(),
+        None => dimension.param.clone().unwrap_or("?".into()),
+    };
+    format!("[{}]", dimensions.iter().map(size).collect::<Vec<_>>().join(", "))
+}
+
+pub(super) fn check_type(info: &proto::ValueInfo, value: &Value) -> Result<(), Error> {
+    let ((dtype, dimensions), shape) = (declared(info)?, value.shape());
+    ensure!(value.dtype() == dtype, "it is {}, but the model says {dtype}", value.dtype());
+    let Some(dimensions) = dimensions else { return Ok(()) };
+    let fits = |(&size, dimension)| fixed_size(dimension).is_none_or(|fixed| fixed == size);
+    ensure!(
+        shape.len() == dimensions.len() && shape.iter().zip(dimensions).all(fits),
+        "it has shape {shape:?}, but the model says {}",
+        describe(dimensions)
+    );
+    Ok(())
+}
+
+pub(super) fn random_input(info: &proto::ValueInfo) -> Result<(Fill, Vec<usize>), Error> {
+    const ADVICE: &str = "give it with `import_with` or `with_input`";
+    let (dtype, Some(dimensions)) = declared(info)? else { bail!("it has no shape; {ADVICE}") };
+    let Some(shape) = dimensions.iter().map(fixed_size).collect() else {
+        bail!("its shape {} is not fixed; {ADVICE}", describe(dimensions));
+    };
+    match dtype {
+        DType::Bool => Ok((Fill::mask(0.5), shape)),
+        DType::I64 => bail!("it holds integers, whose range the model does not tell; {ADVICE}"),
+        _ => Ok((Fill::normal(0.0, 1.0).dtype(dtype), shape)),
+    }
+}
