@@ -31,6 +31,10 @@ fn what_cannot_be_compared_is_refused() {
         panic_of(|| assert_parity!([1.0f64], [1.0f32]))
             .contains("actual is f64, but expected is f32")
     );
+    let (brain, half) = ([bf16::ONE], [tensor_parity::half::f16::ONE]);
+    assert!(
+        panic_of(|| assert_parity!(brain, half)).contains("actual is bf16, but expected is f16")
+    );
     let negative = -1.0;
     assert!(
         panic_of(|| assert_parity!([1.0f32], [1.0f32], atol = negative)).contains("`atol` must be")
@@ -65,4 +69,13 @@ fn tensors_have_the_traits_of_approx() {
     assert!(abs_diff_eq!(a, b, epsilon = 0.016) && !abs_diff_eq!(a, b, epsilon = 0.015));
     assert!(relative_eq!(a, b, max_relative = 0.016) && !relative_eq!(a, b));
     assert!(!relative_eq!(tensor(f32::NAN), tensor(f32::NAN)) && a != b);
+}
+
+#[test]
+fn inf_may_be_forbidden() {
+    assert_parity!([1.0f32], [1.0f32], nonfinite = forbid);
+    let infinite = [1.0, f32::INFINITY];
+    assert!(
+        panic_of(|| assert_parity!(infinite, infinite, nonfinite = forbid)).contains("forbidden")
+    );
 }

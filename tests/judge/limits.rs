@@ -313,3 +313,36 @@ fn what_processors_and_libraries_differ_on_is_not_judged() {
     assert!(judge(&root, &[f64::NAN, -INF, INF, 0.0, 0.5], &rule!()).passed());
     assert!(!judge(&root, &[0.0, INF, -INF, 0.0, 0.5], &rule!()).passed());
 }
+
+#[test]
+fn each_declaration_widens_the_budget() {
+    let product = case(DType::F32, |g| g.randn("a", [8, 64]).matmul(g.randn("b", [64, 8])));
+    let rough = Vec::from_iter(product.exact()[0].to_f64_vec().iter().map(|x| x + 1e-3));
+    assert!(
+        !judge(&product, &rough, &rule!()).passed()
+            && !judge(&product, &rough, &rule!(matmul = f32)).passed()
+    );
+    assert!(judge(&product, &rough, &rule!(matmul = tf32)).passed());
+    assert!(judge(&product, &rough, &rule!(accumulate = f16)).passed());
+
+    let scaled = case(DType::F32, |g| given(g, "x", &[1e-39, 1e-20]) * 1e30);
+    assert!(judge(&scaled, &[0.0, 1e10], &rule!(flush_subnormals)).passed());
+    assert!(!judge(&scaled, &[0.0, 1e10], &rule!()).passed());
+}
+
+#[test]
+fn a_wrong_sign_of_zero_is_not_offered_a_cause_that_would_not_mend_it() {
+    let case = case(DType::F32, |g| given(g, "x", &[0.0, 1.0]));
+    let report = judge(&case, &[-0.0, 1.0], &rule!(signed_zero));
+    assert_says(&report, Verdict::Wrong, &["1 of 2", "wrong sign"]);
+    assert!(!report.to_string().contains("would pass"), "{report}");
+}
+
+#[test]
+fn an_unwritten_index_is_a_memory_error() {
+    let lazy = crate::Kernel(|inputs: &Inputs| vec![inputs.output::<i64>(0).into()]);
+    assert_eq!(
+        case(DType::F32, |g| g.randn("x", [3, 4]).argmax(1)).run(&lazy, &rule!()).verdict(),
+        Verdict::Memory
+    );
+}

@@ -4,6 +4,7 @@
 mod assert;
 #[path = "../support/cases.rs"]
 mod cases;
+mod endings;
 mod invariants;
 mod limits;
 mod modules;

@@ -140,8 +140,8 @@ fn a_test_that_cannot_fail_is_inconclusive() {
             &[reason, "`allow_inconclusive`"],
         );
     };
-    inconclusive(|g| g.randn("x", [64]) * 1e-4, rule!(atol = 1e-2), "zeros would pass");
-    inconclusive(|g| g.randn("x", [64]) + 1e4 - 1e4, rule!(), "zeros would pass");
+    inconclusive(|g| g.randn("x", [64]) * 1e-4, rule!(atol = 1e-2), "tighten the rule");
+    inconclusive(|g| g.randn("x", [64]) + 1e4 - 1e4, rule!(), "as large as the values");
     inconclusive(|g| (-g.randn("x", [64]).abs()).sqrt(), rule!(), "NaN throughout");
     inconclusive(|g| g.randn("x", [64]) / 0.0, rule!(nonfinite = ignore), "left out");
     inconclusive(|g| (g.randn("x", [64]) + 1e4 - 1e4).recip(), rule!(), "could be anything");

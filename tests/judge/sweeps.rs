@@ -4,20 +4,16 @@ use std::cell::Cell;
 use tensor_parity::prelude::*;
 
 /// Copies `x`, but doubles it if `is_wrong` says so.
-fn copy_unless(inputs: &Inputs, is_wrong: impl Fn(&HostTensor) -> bool) -> HostTensor {
+pub fn copy_unless(inputs: &Inputs, is_wrong: impl Fn(&HostTensor) -> bool) -> HostTensor {
     let (x, factor) = (&inputs["x"], if is_wrong(&inputs["x"]) { 2.0 } else { 1.0 });
     HostTensor::from_f32(x.to_f32_vec().iter().map(|x| x * factor).collect(), x.shape(), x.dtype())
 }
 
-fn right(inputs: &Inputs) -> HostTensor {
+pub fn right(inputs: &Inputs) -> HostTensor {
     copy_unless(inputs, |_| false)
 }
 
-fn wrong(inputs: &Inputs) -> HostTensor {
-    copy_unless(inputs, |_| true)
-}
-
-fn wrong_if_strided(inputs: &Inputs) -> HostTensor {
+pub fn wrong_if_strided(inputs: &Inputs) -> HostTensor {
     copy_unless(inputs, |x| !x.is_contiguous())
 }
 
@@ -25,7 +21,7 @@ fn wrong_if_repeated(inputs: &Inputs) -> HostTensor {
     copy_unless(inputs, |x| x.strides().contains(&0))
 }
 
-fn wrong_beside_nan(inputs: &Inputs) -> HostTensor {
+pub fn wrong_beside_nan(inputs: &Inputs) -> HostTensor {
     copy_unless(inputs, |x| x.to_f32_vec().iter().any(|x| x.is_nan()))
 }
 
@@ -121,10 +117,6 @@ fn nor_the_largest_size(g: &Graph, #[dim(1..=9)] n: usize) -> Expr {
     partly_blind(g, 10 - n, 1)
 }
 
-fn panics(_: &Inputs) -> HostTensor {
-    panic!("no result")
-}
-
 fn wrong_and_unrepeatable(inputs: &Inputs) -> HostTensor {
     thread_local!(static IS_FIRST: Cell<bool> = const { Cell::new(true) });
     let is_first = IS_FIRST.replace(false);
@@ -136,21 +128,7 @@ fn any_finding_may_be_expected(g: &Graph) -> Expr {
     g.randn("x", [5])
 }
 
-#[ignore = "these fail, which the test below asserts"]
-#[parity_test(variants(), kernels(wrong, wrong_if_strided(should_fail = wrong), right(should_fail = inconclusive), panics(should_fail = wrong)))]
-fn failing(g: &Graph) -> Expr {
-    g.randn("x", [5])
-}
-
-#[test]
-fn a_test_fails_unless_it_gets_the_verdict_that_it_asks_for() {
-    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-    let folder = tempfile::tempdir().unwrap();
-    let output = again
-        .args(["sweeps::failing", "--ignored"])
-        .env("PARITY_OUTPUT", folder.path())
-        .output()
-        .unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
-    assert!(text.contains("0 passed; 4 failed"), "{text}");
+#[parity_test(variants(fused_cpu), fusion(drop_casts = true), should_fail = nonfinite)]
+fn passes_reach_the_variant(g: &Graph) -> Expr {
+    (g.sample("x", [2], Fill::values([1e5, 1.0])).to_dtype(DType::F16) * 0.5).to_dtype(DType::F32)
 }
