@@ -41,6 +41,10 @@ pub struct Toolchain {
     pub timeout: Duration,
 }
 
+/// gcc can give two arrays one stack slot while both are in use, if one's address is taken ahead of its
+/// scope. clang has neither that fault nor this flag.
+const NO_STACK_REUSE: &str = "-fstack-reuse=none";
+
 /// A compiler that was found.
 pub(crate) struct Compiler<'a> {
     command: &'a [String],
@@ -74,8 +78,12 @@ impl Toolchain {
                 "no {language} compiler `{program}` was found: install {choices}, or name one in {variable}"
             );
         };
-        let identity =
-            format!("{path:?} {:?} {} {:?}", &command[1..], file.len(), file.modified().ok());
+        let identity = format!(
+            "{path:?} {:?} {} {:?} {NO_STACK_REUSE}",
+            &command[1..],
+            file.len(),
+            file.modified().ok()
+        );
         Ok(Compiler { command, timeout: self.timeout, identity })
     }
 }
@@ -97,10 +105,30 @@ impl Compiler<'_> {
         folder: &Path,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<()> {
+        let arguments: Vec<_> = arguments.into_iter().collect();
+        match self.run_with(folder, Some(NO_STACK_REUSE), &arguments) {
+            Err(error) if error.to_string().contains(NO_STACK_REUSE) => {
+                self.run_with(folder, None, &arguments)
+            }
+            result => result,
+        }
+    }
+
+    fn run_with(
+        &self,
+        folder: &Path,
+        flag: Option<&str>,
+        arguments: &[impl AsRef<OsStr>],
+    ) -> Result<()> {
         let name = &self.command[0];
         let program = find_program(name).and_then(|path| std::path::absolute(path).ok());
         let mut command = Command::new(program.unwrap_or_else(|| name.into()));
-        command.args(&self.command[1..]).args(arguments).current_dir(folder).env("TMPDIR", folder);
+        command
+            .args(&self.command[1..])
+            .args(flag)
+            .args(arguments)
+            .current_dir(folder)
+            .env("TMPDIR", folder);
         match process::run(&mut command, &[], self.timeout) {
             Ok(Outcome { status: Some(status), .. }) if status.success() => Ok(()),
             Ok(outcome) => {

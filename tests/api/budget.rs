@@ -123,35 +123,6 @@ fn within_rounding_of_overflow_either_side_is_right() {
 }
 
 #[test]
-fn an_overflow_inside_the_graph_fails_eager_and_is_named() {
-    let case = case(DType::F16, |g| {
-        let x = g.sample("x", [4, 64], Fill::normal(0.0, 300.0));
-        x / x.sqr().mean_keepdim(-1).sqrt()
-    });
-    assert_says(
-        &case.run(&Eager, &rule!()),
-        Verdict::Overflow,
-        &["`sqr` (tests/api/budget.rs:", "overflows"],
-    );
-    assert_says(
-        &case.judge(case.eager()),
-        Verdict::Wrong,
-        &["a kernel that rounds as eager does", "`sqr`"],
-    );
-    assert_says(&case.run(&Fused::cpu(), &rule!()), Verdict::Pass, &[]);
-}
-
-#[test]
-fn an_underflow_fails_eager_only_if_it_matters() {
-    let lost = case(DType::F16, |g| g.sample("x", [64], Fill::normal(0.0, 1e-4)).sqr().sqrt());
-    assert_says(&lost.run(&Eager, &rule!()), Verdict::Overflow, &["`sqr`", "underflows"]);
-    let harmless = case(DType::F16, |g| {
-        g.sample("x", [8, 64], Fill::normal(0.0, 8.0)).softmax(-1).matmul(g.randn("v", [64, 8]))
-    });
-    assert_says(&harmless.run(&Eager, &rule!()), Verdict::Pass, &[]);
-}
-
-#[test]
 fn a_slight_fault_everywhere_is_found_by_the_rms() {
     let case = case(DType::BF16, |g| g.randn("x", [4096]).tanh());
     let scaled = case.exact()[0].to_f64_vec().iter().map(|x| x * 1.005).collect();

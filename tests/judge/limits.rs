@@ -171,6 +171,8 @@ fn at_the_edge_of_overflow_both_sides_are_right_and_beyond_it_one() {
         [[false; 2], [true, false]]
     );
     assert_eq!(passes([40032.0, 4000.0], INF), [false; 2]);
+    // Exact is over the edge and eager is too, but a sound result may still be below it.
+    assert_eq!(passes([40032.0, 5500.0], 65504.0), [true, false]);
 }
 
 #[test]
@@ -344,5 +346,66 @@ fn an_unwritten_index_is_a_memory_error() {
     assert_eq!(
         case(DType::F32, |g| g.randn("x", [3, 4]).argmax(1)).run(&lazy, &rule!()).verdict(),
         Verdict::Memory
+    );
+}
+
+#[test]
+fn both_sides_of_a_jump_are_right_all_along_a_long_tensor() {
+    let case = case(DType::F16, |g| (given(g, "x", &[5.0, 1.0].repeat(LONG / 2)) * 0.1).round());
+    assert!(judge(&case, &[1.0, 0.0].repeat(LONG / 2), &rule!(allow_inconclusive)).passed());
+    let everywhere =
+        crate::case(DType::F16, |g| (g.sample("x", [LONG], Fill::constant(5.0)) * 0.1).round());
+    let mut values = vec![1.0; LONG];
+    assert!(judge(&everywhere, &values, &rule!(allow_inconclusive)).passed());
+    values[1 << 14] = 2.0;
+    assert!(!judge(&everywhere, &values, &rule!(allow_inconclusive)).passed());
+}
+
+#[test]
+fn an_element_that_may_be_anything_is_not_taken_for_a_zero() {
+    let case =
+        case(DType::F16, |g| (given(g, "x", &[1.0]) * 0.1 - 0.10001).recip().pad(0, 0, 3, 0.0));
+    assert_says(&case.judge(case.eager()), Verdict::Inconclusive, &["zeros would pass"]);
+}
+
+#[test]
+fn a_result_within_its_error_of_the_subnormals_may_be_flushed() {
+    let passes = |share: f64| {
+        let case = case(DType::F16, |g| {
+            given(g, "x", &[share * 2f64.powi(-4), 10.0]) * 0.1 * (10.0 / 1024.0)
+        });
+        judge(&case, &[0.0, 10.0 / 1024.0], &rule!(flush_subnormals)).passed()
+    };
+    assert!(passes(1.001) && !passes(1.02));
+}
+
+#[test]
+fn a_rounding_on_top_is_allowed_only_under_once_and_in_16_bits() {
+    let step = |dtype, got: f64, rule| {
+        let case = case(dtype, |g| given(g, "x", &[3.0; 9]) * 0.1);
+        judge(&case, &[got; 9], &rule).headroom().unwrap_or(0.0)
+    };
+    // The nearest bf16 is off by 0.4 of its last place. Under `once` that is no error at all.
+    assert_eq!(step(DType::BF16, 0.3, rule!(rounding = once)), INF);
+    assert!(
+        step(DType::BF16, 0.3, rule!()) < 20.0
+            && step(DType::F32, 0.3, rule!(rounding = once)) < 20.0
+    );
+}
+
+#[test]
+fn near_a_jump_the_side_that_fits_best_gives_the_headroom() {
+    let case = case(DType::F16, |g| {
+        let x = given(g, "x", &[1.0]) * 0.1;
+        x.lt(0.1).where_cond(x + 0.9, x + 0.901)
+    });
+    for side in [1.0, 1.001] {
+        assert!(judge(&case, &[side], &rule!()).headroom() > Some(20.0), "{side}");
+    }
+    assert_eq!(judge(&case, &[INF], &rule!()).verdict(), Verdict::NonFinite);
+    assert_says(
+        &judge(&case, &[INF], &rule!(nonfinite = ignore)),
+        Verdict::Inconclusive,
+        &["left out"],
     );
 }

@@ -8,6 +8,7 @@ mod endings;
 mod invariants;
 mod limits;
 mod modules;
+mod range;
 mod rules;
 mod sweeps;
 

@@ -55,3 +55,10 @@ fn over_nothing(g: &Graph) -> Vec<Expr> {
         empty.cumsum(1),
     ]
 }
+
+/// A line is kept on the stack while partial vectors pass through it, and the two must not share a slot.
+#[parity_test(dtypes(f32, f64))]
+fn kept_lines_beside_partial_loads(g: &Graph, #[values(5, 9)] rows: usize) -> Expr {
+    let x = g.sample("x", [8, rows, 3], Fill::normal(0.0, 1.0).set([0, rows - 1, 1], 9.0));
+    (x + g.randn("bias", [rows, 1])).argmax(0)
+}
