@@ -79,12 +79,7 @@ pub(super) fn binary(function: Binary, [a, b]: [&Estimate; 2], precision: &Preci
             move |x, precision| add(x, -1.0, terms, precision),
         ),
         Binary::Mul if std::ptr::eq(a, b) => unary(Unary::Sqr, a, precision),
-        Binary::Mul => map(
-            [a, b],
-            precision,
-            #[inline(always)]
-            move |x, precision| multiply(x, precision),
-        ),
+        Binary::Mul => map([a, b], precision, multiply),
         Binary::Div => map(
             [a, b],
             precision,
