@@ -108,3 +108,32 @@ fn a_broken_rule_is_rounding_only_within_a_budget_that_can_tell() {
     says(|g| given(g, "x", &[3.0]) * 0.1, 0.4, Verdict::Wrong, "more than rounding explains");
     says(|g| given(g, "x", &[3.0]) + 1e4 - 1e4, 5.0, Verdict::Wrong, "too wide");
 }
+
+/// With atomics each order of threads may give its own result, and every one of them is judged.
+#[parity_test(variants(), nondeterministic, cuda_kernels(summed, summed_in_a_race(should_fail = memory)))]
+fn orders_of_threads(g: &Graph) -> Expr {
+    g.randn("x", [64]).sum_keepdim(0)
+}
+
+fn summed(_: &Inputs) -> CudaLaunch {
+    atomic_sum("__syncthreads();")
+}
+
+/// In forward order the last thread finds the whole sum without waiting.
+fn summed_in_a_race(_: &Inputs) -> CudaLaunch {
+    atomic_sum("")
+}
+
+fn atomic_sum(barrier: &str) -> CudaLaunch {
+    let source = format!(
+        "__global__ void sum(const float *x, float *y) {{
+            __shared__ float total;
+            if (threadIdx.x == 0) total = 0;
+            __syncthreads();
+            atomicAdd(&total, x[threadIdx.x]);
+            {barrier}
+            if (threadIdx.x == 63) y[0] = total;
+        }}"
+    );
+    CudaLaunch::new(&source, "sum").grid([1, 1, 1]).block([64, 1, 1]).input("x").output(0)
+}
