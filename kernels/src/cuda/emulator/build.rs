@@ -49,9 +49,11 @@ pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result
     let entries: String =
         job.kernels(source).iter().map(|kernel| format!("    PARITY_ENTRY({kernel}),\n")).collect();
     let no_ptx = if job.is_generated { "" } else { "#pragma GCC poison asm __asm __asm__\n" };
+    // The kernels are named outside our namespace, where its functions would hide those of their name.
     let text = format!(
         "{includes}{no_ptx}#line 1 \"kernel.cu\"\n{}\n#line 1 \"launch\"\n\
-                 extern const parity::Entry parity::entries[] = {{\n{entries}}};\n",
+         static const parity::Entry parity_entries[] = {{\n{entries}}};\n\
+         const parity::Entry *const parity::entries = parity_entries;\n",
         translate(&job.sources[source])
     );
     let key = format!("{runner_key}\n{KERNEL_FLAGS} {checks}\n{headers:?}\n{PROVIDED}\n{text}");

@@ -13,7 +13,7 @@ struct Entry {
     const Parameter *parameters;
     unsigned count;
 };
-extern const Entry entries[];
+extern const Entry *const entries;
 
 // Each variable in shared memory starts on such a boundary. That is how the runner tells them from
 // other variables, and it leaves a gap after each in which an overrun is caught.
