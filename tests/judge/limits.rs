@@ -395,11 +395,10 @@ fn a_rounding_on_top_is_allowed_only_under_once_and_in_16_bits() {
 
 #[test]
 fn near_a_jump_one_side_may_be_infinite() {
-    for is_first in [true, false] {
-        let case = case(DType::F16, |g| {
-            let x = given(g, "x", &[1.0]) * 0.1;
-            if is_first { x.lt(0.1).where_cond(-INF, x) } else { x.lt(0.1).where_cond(x, -INF) }
-        });
+    let choices: [fn(Expr) -> Expr; 2] =
+        [|x| x.lt(0.1).where_cond(-INF, x), |x| x.ge(0.1).where_cond(x, -INF)];
+    for choose in choices {
+        let case = case(DType::F16, |g| choose(given(g, "x", &[1.0]) * 0.1));
         let passes = |got: f64| judge(&case, &[got], &rule!(allow_inconclusive)).passed();
         assert_eq!([0.1, -INF, 0.2, INF].map(passes), [true, true, false, false]);
     }
