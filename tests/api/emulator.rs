@@ -121,3 +121,26 @@ fn what_only_a_gpu_can_run_is_refused_by_name() {
     );
     assert_error(error_of("", "y[0] = undeclared;", |_| {}), false, "kernel.cu:3:");
 }
+
+#[parity_test(variants(), cuda_kernels(beside_shared_arrays))]
+fn other_static_variables_are_not_taken_for_shared_memory(
+    g: &Graph,
+    #[values(0, 1, 2)] first: usize,
+) -> Expr {
+    g.scalar("first", first as f64);
+    g.randn("x", [32])
+}
+
+/// Any of three kinds of static variable comes first in the source.
+fn beside_shared_arrays(inputs: &Inputs) -> CudaLaunch {
+    let mut parts = [
+        "__device__ float fixed(float x) { __shared__ float a[32]; a[threadIdx.x] = x; return a[threadIdx.x]; }",
+        "__device__ float sized(float x) { extern __shared__ float b[]; b[threadIdx.x] = x; return b[threadIdx.x]; }",
+        "__device__ float zero;",
+    ];
+    parts.rotate_left(inputs.scalar("first") as usize);
+    let kernel = "__global__ void k(const float *x, float *y) { y[threadIdx.x] = sized(fixed(x[threadIdx.x])) + zero; }";
+    let launch =
+        CudaLaunch::new(&(parts.join("\n") + kernel), "k").grid([1, 1, 1]).block([32, 1, 1]);
+    launch.shared_memory(128).input("x").output(0)
+}

@@ -31,7 +31,9 @@ const REFUSAL: &str = "the emulator cannot run";
 
 const FLAGS: &str = "-std=c++17 -O2 -w -fno-pie -fno-exceptions -fno-rtti -fno-strict-aliasing -ffp-contract=off -I.";
 /// The sanitizers' runtimes are never linked. Their instrumentation calls the runner's own checks.
-const KERNEL_FLAGS: &str = "-g1 -fsanitize=thread -fno-math-errno -fno-threadsafe-statics -fno-stack-protector -U_FORTIFY_SOURCE";
+/// It knows a shared array by its alignment, which another variable would inherit in a common section.
+const KERNEL_FLAGS: &str = "-g1 -fsanitize=thread -fno-math-errno -fno-threadsafe-statics \
+                            -fno-stack-protector -U_FORTIFY_SOURCE -fdata-sections";
 
 /// The program that runs the kernels of one of a job's sources.
 pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result<Entry> {
