@@ -68,7 +68,13 @@ fn from_packages() {
 fn from_a_git_url_and_then_from_a_nextest_archive_in_parts() {
     let folder = tempfile::tempdir().unwrap();
     let [here, there] = ["here", "there"].map(|name| folder.path().join(name));
-    let built = example(&here, &format!("git = \"file://{REPOSITORY}\""), "");
+    // A repository of the files as they are now, committed or not.
+    let publish = format!(
+        "mkdir origin && cd origin && tar -C '{REPOSITORY}' --exclude ./target --exclude './.*' -c . | tar -x && \
+         git init -q && git add . && git -c user.name=test -c user.email=test commit -qm test"
+    );
+    Project::at(folder.path()).cargo(&publish).succeeded();
+    let built = example(&here, &format!("git = \"file://{}/origin\"", folder.path().display()), "");
     built.cargo("cargo nextest archive --archive-file tests.tar.zst && mkdir ../there && mv tests.tar.zst Cargo.toml ../there").succeeded();
     fs::remove_dir_all(here).unwrap();
 
