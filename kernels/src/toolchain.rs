@@ -60,7 +60,7 @@ impl Toolchain {
 
     #[cfg(feature = "cuda-emulator")]
     pub(crate) fn cxx_compiler(&self) -> Result<Compiler<'_>> {
-        self.compiler(&self.cxx, "C++", "g++ or clang++", "CXX")
+        self.compiler(&self.cxx, "C++", "g++", "CXX")
     }
 
     fn compiler<'a>(

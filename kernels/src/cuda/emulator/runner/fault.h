@@ -8,7 +8,7 @@ enum Ending { MEMORY_FAULT = 3, EXPLAINED = 4 };
 
 static const char *kernel_name = "";
 
-__attribute__((format(printf, 2, 3))) [[noreturn]] static void end(Ending ending, const char *format, ...) {
+[[noreturn]] __attribute__((format(printf, 2, 3))) static void end(Ending ending, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     fflush(stdout);
@@ -17,7 +17,7 @@ __attribute__((format(printf, 2, 3))) [[noreturn]] static void end(Ending ending
 }
 
 // Blames the running thread. The Rust side turns `code` into a line of the source.
-__attribute__((format(printf, 3, 4))) [[noreturn]] static void blame(Ending ending, void *code, const char *format, ...) {
+[[noreturn]] __attribute__((format(printf, 3, 4))) static void blame(Ending ending, void *code, const char *format, ...) {
     char what[512];
     va_list arguments;
     va_start(arguments, format);
