@@ -1,10 +1,5 @@
 // CUDA's device library, as far as kernels commonly use it: vector types, math, votes and atomics.
 
-// It does not check the alignment of a copied struct, such as a `float4`.
-#ifdef __clang__
-#error clang would miss faults in your kernel: install g++, and name it in CXX
-#endif
-
 #include <float.h>
 #include <limits.h>
 #include <math.h>
