@@ -41,6 +41,11 @@ pub(crate) fn dtype(code: i32) -> Result<DType, Error> {
     }
 }
 
+/// The type in which arithmetic on `dtype` is done.
+pub(crate) fn working(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
 pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::Tensor, Error> {
     fn bytes<T: Element, const N: usize>(tensor: &HostTensor, of: fn(T) -> [u8; N]) -> Vec<u8> {
         tensor.to_vec().into_iter().flat_map(of).collect()

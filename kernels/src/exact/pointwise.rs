@@ -1,6 +1,5 @@
 //! Carrying errors through an elementwise operation, given its rule for one element.
 
-use super::alike;
 use super::blocks::{BLOCK, Block, Blocks, PIECE};
 use super::estimate::{Estimate, Field, combine};
 use super::local::{Local, Point};
@@ -122,11 +121,8 @@ pub(super) fn map<const N: usize>(
         })
     };
     for (i, x) in operands.iter().enumerate().filter(|(_, x)| x.spread > 0.0) {
-        let share =
-            |flat| inherited(&points(flat), &rule(points(flat), precision))[i] / out.variance[flat];
-        let shares = alike::sample(count).map(share).filter(|share| share.is_finite());
-        let (total, taken) = shares.fold((0.0, 0.0), |(total, n), share| (total + share, n + 1.0));
-        out.spread += x.spread * total / f64::max(taken, 1.0);
+        let part = |flat| inherited(&points(flat), &rule(points(flat), precision))[i];
+        out.spread += x.spread * out.share(part);
     }
     out
 }

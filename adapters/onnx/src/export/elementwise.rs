@@ -1,7 +1,8 @@
 //! Elementwise operations as operators.
 
-use super::{Value, Writer, working};
+use super::{Value, Writer};
 use crate::proto::Attribute;
+use crate::tensor::working;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use tensor_parity::graph::{Binary, Compare, Unary};
 use tensor_parity::{DType, Error};

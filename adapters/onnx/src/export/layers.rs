@@ -1,7 +1,8 @@
 //! Reductions, norms, convolution and pooling as operators.
 
-use super::{Value, Writer, working};
+use super::{Value, Writer};
 use crate::proto::Attribute;
+use crate::tensor::working;
 use tensor_parity::graph::{Reduction, Window};
 use tensor_parity::{DType, Error, HostTensor};
 

@@ -8,6 +8,7 @@ mod layers;
 mod writer;
 
 use crate::proto::{self, Attribute};
+use crate::tensor::working;
 use tensor_parity::graph::{Node, Op, Program};
 use tensor_parity::{DType, Error, HostTensor};
 use writer::{Value, Writer};
@@ -23,11 +24,6 @@ pub(crate) fn model(program: &Program) -> Result<proto::Model, Error> {
         })
     })?;
     writer.finish(&outputs)
-}
-
-/// The type in which arithmetic on `dtype` is done.
-fn working(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
 
 impl Writer {

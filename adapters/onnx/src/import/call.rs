@@ -2,6 +2,7 @@
 
 use super::scope::{Scope, Value};
 use crate::proto::{self, Kind};
+use crate::tensor::working;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use tensor_parity::{DType, Error, Expr, HostTensor, Operand};
@@ -199,5 +200,5 @@ pub(super) fn float(x: Expr) -> Expr {
 
 /// `x` in the type that it is computed in, for an operator of several steps that rounds once.
 pub(super) fn wide(x: Expr) -> Expr {
-    if x.dtype().size() == 2 { x.to_dtype(DType::F32) } else { float(x) }
+    float(x.to_dtype(working(x.dtype())))
 }

@@ -31,7 +31,7 @@ const REFUSAL: &str = "the emulator cannot run";
 
 const FLAGS: &str = "-std=c++17 -O2 -w -fno-pie -fno-exceptions -fno-rtti -fno-strict-aliasing -ffp-contract=off -I.";
 /// The sanitizers' runtimes are never linked. Their instrumentation calls the runner's own checks.
-/// It knows a shared array by its alignment, which another variable would inherit in a common section.
+/// The runner knows a shared array by its alignment, which a variable in the same section could share.
 const KERNEL_FLAGS: &str = "-g1 -fsanitize=thread -fno-math-errno -fno-threadsafe-statics \
                             -fno-stack-protector -U_FORTIFY_SOURCE -fdata-sections";
 
