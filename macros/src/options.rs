@@ -143,6 +143,7 @@ const OPTIONS: &[(&str, Scope, Form)] = &[
     ("rounding", Scope::Rule, Form::Choice("Rounding", &["per_op", "once"])),
     ("accumulate", Scope::Rule, Form::Choice("Accumulate", &["f16", "bf16", "f32"])),
     ("matmul", Scope::Rule, Form::Choice("Matmul", &["tf32", "f32"])),
+    ("fast_math", Scope::Rule, Form::Switch),
     ("nondeterministic", Scope::Rule, Form::Switch),
     ("batch_invariant", Scope::Rule, Form::InputNames),
     ("batch_size_invariant", Scope::Rule, Form::InputNames),

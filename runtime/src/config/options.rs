@@ -58,6 +58,8 @@ options! {
     accumulate: Accumulate,
     /// The precision of the operands of the kernel's matrix products.
     matmul: Matmul,
+    /// Allows the errors of CUDA's fast intrinsics.
+    fast_math: bool,
     /// Where Inf and NaN may stand: `must_match`, `no_new_nan`, `forbid` or `ignore`.
     nonfinite: NonFinite,
     /// Tells -0 from +0.
