@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tensor_parity::Fused;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::graph::live_elements;
-use tensor_parity_kernels::{eager, exact};
+use tensor_parity_kernels::{budget, eager};
 use timing::median_ms;
 
 /// The system's allocator, counting the bytes in use and their peak.
@@ -56,7 +56,7 @@ fn main() {
         );
         let eager = median_ms(|| eager::run(&program, &inputs));
         let [exact, alone] = [threads, 1].map(|threads| {
-            median_ms(|| exact::run(&program, &inputs, Default::default(), threads))
+            median_ms(|| budget::run(&program, &inputs, Default::default(), threads))
         });
         let memory = verdict(case).1 / (4 * live_elements(&program)) as f64;
         println!(

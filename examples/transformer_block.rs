@@ -112,7 +112,7 @@ fn width_of_the_budget() {
         let case = Case::new(dtype, distilgpt2);
         let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
         let exact =
-            tensor_parity_kernels::exact::run(case.program(), &inputs, Default::default(), 1)
+            tensor_parity_kernels::budget::run(case.program(), &inputs, Default::default(), 1)
                 .unwrap()
                 .remove(0);
         for (name, backend) in [("eager", &Eager as &dyn Backend), ("fused_cpu", &Fused::cpu())] {

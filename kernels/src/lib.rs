@@ -3,6 +3,7 @@
 //!
 //! This crate is internal and its interface may change in any release. Use `tensor-parity`.
 
+pub mod budget;
 mod cache;
 mod codegen;
 pub mod cpu;
@@ -10,12 +11,10 @@ pub mod cuda;
 pub mod dtype;
 pub mod eager;
 mod error;
-pub mod exact;
 pub mod float;
 pub mod fuse;
 pub mod graph;
 pub mod marker;
-pub mod measure;
 mod movement;
 mod pages;
 pub mod process;

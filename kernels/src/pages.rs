@@ -6,8 +6,8 @@ pub(crate) fn with_capacity<T>(capacity: usize) -> Vec<T> {
 }
 
 /// As [`with_capacity`], filled with zeros. Fresh pages are not touched, since they hold zeros already.
-pub(crate) fn zeros(len: usize) -> Vec<f64> {
-    advised(vec![0.0; len])
+pub(crate) fn zeros<T: Clone + Default>(len: usize) -> Vec<T> {
+    advised(vec![T::default(); len])
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -28,21 +28,6 @@ fn on_threads(threads: usize, work: impl Fn() + Sync) {
     }
 }
 
-/// The results of two functions, which run side by side if there are two threads.
-pub(crate) fn join<A: Send, B>(
-    threads: usize,
-    a: impl FnOnce() -> A + Send,
-    b: impl FnOnce() -> B,
-) -> (A, B) {
-    let Some(pool) = pool(threads) else { return (a(), b()) };
-    let mut first = None;
-    let second = pool.in_place_scope(|scope| {
-        scope.spawn(|_| first = Some(a()));
-        b()
-    });
-    (first.expect("the scope waits for it"), second)
-}
-
 /// Runs the pieces of each phase in any order, and a phase only after the one before it.
 ///
 /// `worker` makes the function that a thread calls with each `(phase, piece)` that it takes; that
@@ -86,20 +71,13 @@ pub(crate) fn map<T: Send + Sync>(
     results.into_iter().map(|result| result.into_inner().expect("each was taken")).collect()
 }
 
-/// Cuts arrays of one length into pieces of `len` elements, and returns what `work` gives for each
-/// start and its pieces, in order. An array may also be empty, and then so are its pieces.
-pub(crate) fn in_pieces<const N: usize, T: Send + Sync>(
+/// The results of `work` for each of `tasks`, in order.
+pub(crate) fn map_owned<T: Send, R: Send + Sync>(
     threads: usize,
-    arrays: &mut [Vec<f64>; N],
-    len: usize,
-    work: impl Fn(usize, [&mut [f64]; N]) -> T + Sync,
-) -> Vec<T> {
-    let count = arrays.iter().map(|array| array.len().div_ceil(len)).max().unwrap_or(0);
-    let mut chunks = arrays.each_mut().map(|array| array.chunks_mut(len));
-    let next = |_| Mutex::new(chunks.each_mut().map(|chunks| chunks.next().unwrap_or_default()));
-    let pieces: Vec<_> = (0..count).map(next).collect();
-    map(threads, count, |at| {
-        let mut piece = pieces[at].lock().expect("each is taken once");
-        work(at * len, piece.each_mut().map(|array| &mut **array))
-    })
+    tasks: Vec<T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let tasks: Vec<_> = tasks.into_iter().map(|task| Mutex::new(Some(task))).collect();
+    let take = |at: usize| tasks[at].lock().ok().and_then(|mut task| task.take());
+    map(threads, tasks.len(), |at| work(take(at).expect("each is taken once")))
 }

@@ -8,7 +8,7 @@ use crate::config::{self, Numeric};
 use crate::diagnose::{self, elements::Comparison, pattern};
 use crate::report::{Report, Row};
 use crate::{Output, Rule, Verdict};
-use tensor_parity_kernels::measure::{Allowance, Standard};
+use tensor_parity_kernels::budget::measure::{Allowance, Standard};
 use tensor_parity_kernels::tensor::raw;
 use tensor_parity_kernels::{Element, HostTensor, Result, ensure};
 

@@ -5,11 +5,11 @@ use crate::checks::Trial;
 use crate::trace::{self, Overflowed, Traced};
 use crate::{Expr, Graph, GraphOutputs, Inputs, Report, Rule, diagnose};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use tensor_parity_kernels::exact::{self, Contract, Estimate};
+use tensor_parity_kernels::budget::{self, Contract, Estimate};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{DType, HostTensor, Result, eager};
 
-type Estimates = Vec<Arc<Estimate>>;
+type Estimates = Arc<[Arc<Estimate>]>;
 
 /// A graph with its inputs, for judging outputs without `#[parity_test]`.
 ///
@@ -154,8 +154,8 @@ impl Case {
         if let Some((_, estimates)) = known.iter().find(|(other, _)| *other == contract) {
             return Ok(estimates.clone());
         }
-        let estimates =
-            exact::run(&self.program, self.inputs.tensors(), contract, crate::env::threads())?;
+        let estimates: Estimates =
+            budget::run(&self.program, self.inputs.tensors(), contract, crate::env::threads())?.into();
         known.push((contract, estimates.clone()));
         Ok(estimates)
     }

@@ -248,7 +248,7 @@ fn the_budget_does_not_depend_on_the_number_of_threads() {
     });
     let inputs: Vec<HostTensor> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
     let [one, many] = [1, 5].map(|threads| {
-        let exact = &tensor_parity_kernels::exact::run(
+        let exact = &tensor_parity_kernels::budget::run(
             case.program(),
             &inputs,
             Default::default(),

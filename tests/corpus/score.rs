@@ -1,84 +1,160 @@
-//! Scores the default verdict on a corpus of labelled outputs.
+//! Scores the default verdict, and the causes that it names, on a corpus of labelled outputs.
 //!
-//! `cargo run --example score_corpus -- FOLDER`, where FOLDER or its `data` holds `labels.tsv` and a
-//! `GRAPH.DTYPE.safetensors` for each graph. It fails on any false alarm or missed fault.
+//! `cargo run --example score_corpus -- FOLDER`, where FOLDER or its `data` holds `labels.tsv`, a
+//! `GRAPH.DTYPE.safetensors` for each graph, and a `GRAPH.graph` for any that graphs.rs lacks. It fails
+//! unless the scores are those that docs/budget.md promises.
 
 mod graphs;
+mod listing;
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use tensor_parity::prelude::*;
 
-fn main() -> Result<ExitCode, Error> {
-    let folder = PathBuf::from(
-        std::env::args_os().nth(1).ok_or_else(|| Error::new("give the corpus folder"))?,
-    );
-    let folder = if folder.join("data").is_dir() { folder.join("data") } else { folder };
-    let labels = folder.join("labels.tsv");
-    let labels = std::fs::read_to_string(&labels)
-        .map_err(|error| Error::new(format!("{}: {error}", labels.display())))?;
+/// A fault's size is its RMS error over that of the worst sound output. From this size on all are caught.
+const CLEAR: f64 = 3.0;
+/// The share of the smaller faults that may be missed.
+const SLIGHT_MISSED: f64 = 0.25;
+/// Where faults have sizes, the sound output nearest to its limit has less headroom than this.
+const WIDEST: f64 = 3.0;
+/// The share of the named causes that may be false.
+const FALSE_CAUSES: f64 = 0.02;
 
-    let (mut sound, mut faulty) = (vec![], vec![]);
-    for line in labels.lines().skip(1) {
-        let [graph, dtype, candidate, label @ ("sound" | "fault")] =
-            line.split('\t').collect::<Vec<_>>()[..]
-        else {
+/// For each planted fault, words that are in the true cause. Any cause is false for the others.
+const CAUSES: &[(&str, &str)] = &[
+    ("narrow_accumulator", "running sums kept in"),
+    ("narrow_square", "squares rounded"),
+    ("tf32", "tf32"),
+    ("one_pass_variance", "one-pass variance"),
+    ("eps_outside_root", "epsilon outside"),
+    ("eps=", "an epsilon of"),
+    ("tanh_gelu", "`gelu_tanh` in place"),
+    ("dropped_tail", "the last term"),
+    ("keys=", "the last"),
+    ("used=", "the last"),
+    ("unbiased_variance", "n - 1"),
+    ("unshifted_softmax", "maximum"),
+    ("gain=", "a wrong scale"),
+];
+
+/// One line of `labels.tsv`.
+struct Label<'a> {
+    candidate: &'a str,
+    is_sound: bool,
+    size: Option<f64>,
+}
+
+/// How many of a kind of output were judged wrongly, and how many there are.
+#[derive(Default)]
+struct Count(usize, usize);
+
+impl Count {
+    fn add(&mut self, is_mistake: bool) {
+        (self.0, self.1) = (self.0 + usize::from(is_mistake), self.1 + 1);
+    }
+
+    fn is_within(&self, share: f64) -> bool {
+        self.0 as f64 <= share * self.1 as f64
+    }
+}
+
+impl std::fmt::Display for Count {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} of {}", self.0, self.1)
+    }
+}
+
+#[derive(Default)]
+struct Score {
+    sound: Count,
+    slight: Count,
+    clear: Count,
+    causes: Count,
+}
+
+impl Score {
+    /// Counts one report, and returns what is wrong with it.
+    fn add(&mut self, label: &Label<'_>, report: &Report) -> Option<String> {
+        let headroom = report.headroom().unwrap_or(0.0);
+        let verdict = format!("{} is {} at {headroom:.2}", label.candidate, report.verdict());
+        if label.is_sound {
+            self.sound.add(!report.passed());
+            return (!report.passed()).then_some(verdict);
+        }
+        // A fault is caught only if it is called one.
+        let is_missed = !matches!(report.verdict(), Verdict::Wrong | Verdict::NonFinite);
+        match label.size {
+            Some(size) if size < CLEAR => self.slight.add(is_missed),
+            _ => self.clear.add(is_missed),
+        }
+        if is_missed {
+            return Some(format!("{verdict}, size {:?}", label.size.unwrap_or(f64::INFINITY)));
+        }
+        let cause = cause(report)?;
+        let is_true = |&(fault, words): &(&str, &str)| label.candidate.starts_with(fault) && cause.contains(words);
+        self.causes.add(!CAUSES.iter().any(is_true));
+        (!CAUSES.iter().any(is_true)).then(|| format!("{} is put down to: {cause}", label.candidate))
+    }
+}
+
+/// The report's `cause` row as one line.
+fn cause(report: &Report) -> Option<String> {
+    let text = report.to_string();
+    let mut lines = text.split_once("\n  cause ")?.1.lines();
+    let row = lines.next().into_iter().chain(lines.take_while(|line| line.starts_with("   ")));
+    Some(row.map(str::trim).collect::<Vec<_>>().join(" "))
+}
+
+fn read(path: &Path) -> Result<String, Error> {
+    std::fs::read_to_string(path).map_err(|error| Error::new(format!("{}: {error}", path.display())))
+}
+
+fn case(folder: &Path, graph: &str, file: &Path, dtype: DType) -> Case {
+    Case::new(dtype, |g| {
+        let stored = |name: &str| g.input(name, HostTensor::load_named(file, &format!("in.{name}")).unwrap());
+        match graphs::graph(graph, &|name, _, _| stored(name), 1, 0) {
+            Some(output) => Ok(output),
+            None => listing::build(&read(&folder.join(format!("{graph}.graph")))?, &stored),
+        }
+    })
+}
+
+fn main() -> Result<ExitCode, Error> {
+    let folder = std::env::args_os().nth(1).ok_or_else(|| Error::new("give the corpus folder"))?;
+    let folder = Some(Path::new(&folder).join("data")).filter(|data| data.is_dir()).unwrap_or(PathBuf::from(folder));
+    let text = read(&folder.join("labels.tsv"))?;
+    let mut groups: BTreeMap<_, Vec<Label<'_>>> = BTreeMap::new();
+    for line in text.lines().skip(1) {
+        let [graph, dtype, candidate, label @ ("sound" | "fault"), ref rest @ ..] = line.split('\t').collect::<Vec<_>>()[..] else {
             return Err(Error::new(format!("labels.tsv has the line {line:?}")));
         };
-        let file = folder.join(format!("{graph}.{dtype}.safetensors"));
-        let output = HostTensor::load_named(&file, &format!("out.{candidate}"))?;
-        let case = Case::new(output.dtype(), |g| {
-            let stored = |name: &str, _: &[usize], _| {
-                g.input(name, HostTensor::load_named(&file, &format!("in.{name}")).unwrap())
-            };
-            graphs::graph(graph, &stored, 1, 0)
-                .ok_or(format!("there is no graph {graph:?}, only {:?}", graphs::NAMES))
-        });
-        let report = case.judge(&[output]);
-        // A fault is caught only if it is called one.
-        let is_right = if label == "sound" {
-            report.passed()
-        } else {
-            matches!(report.verdict(), Verdict::Wrong | Verdict::NonFinite)
-        };
-        if !is_right {
-            println!("{line}\n{report}\n");
-        }
-        let margin = if report.verdict() == Verdict::NonFinite {
-            0.0
-        } else {
-            report.headroom().unwrap_or(0.0)
-        };
-        if label == "sound" { &mut sound } else { &mut faulty }.push((
-            is_right,
-            margin,
-            line.replace('\t', " "),
-        ));
+        let size = rest.first().and_then(|size| size.parse().ok());
+        groups.entry((graph, dtype)).or_default().push(Label { candidate, is_sound: label == "sound", size });
     }
 
-    let mistakes = |scored: &[(bool, f64, String)]| scored.iter().filter(|score| !score.0).count();
-    println!(
-        "{} false alarms of {}, {} missed faults of {}",
-        mistakes(&sound),
-        sound.len(),
-        mistakes(&faulty),
-        faulty.len()
-    );
-    let by_margin = |a: &&(bool, f64, String), b: &&(bool, f64, String)| a.1.total_cmp(&b.1);
-    if let (Some(nearest), Some(slightest)) =
-        (sound.iter().min_by(by_margin), faulty.iter().max_by(by_margin))
-    {
-        println!(
-            "least headroom: {:.2}x ({}); slightest fault: {:.2}x its limit ({})",
-            nearest.1,
-            nearest.2,
-            1.0 / slightest.1,
-            slightest.2
-        );
+    let (mut score, mut headrooms) = (Score::default(), vec![]);
+    for ((graph, dtype), labels) in &groups {
+        let file = folder.join(format!("{graph}.{dtype}.safetensors"));
+        let output = |label: &Label<'_>| HostTensor::load_named(&file, &format!("out.{}", label.candidate));
+        let case = case(&folder, graph, &file, output(&labels[0])?.dtype());
+        let (mut least, mut mistakes) = (f64::INFINITY, String::new());
+        for label in labels {
+            let report = case.judge(&[output(label)?]);
+            least = least.min(report.headroom().filter(|_| label.is_sound).unwrap_or(least));
+            mistakes.extend(score.add(label, &report).map(|mistake| format!("\n    {mistake}")));
+        }
+        println!("{graph:24} {dtype:5} least headroom {least:5.2}{mistakes}");
+        headrooms.extend(labels[0].size.map(|_| least));
     }
-    Ok(if mistakes(&sound) + mistakes(&faulty) == 0 {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+
+    let Score { sound, slight, clear, causes } = &score;
+    println!("false alarms: {sound}; missed faults: {clear}, and {slight} below size {CLEAR}");
+    println!("false causes: {causes} named, for {} faults", slight.1 + clear.1);
+    let is_good = sound.1 > 0
+        && sound.0 + clear.0 == 0
+        && slight.is_within(SLIGHT_MISSED)
+        && causes.is_within(FALSE_CAUSES)
+        && headrooms.iter().all(|&least| least < WIDEST);
+    Ok(if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

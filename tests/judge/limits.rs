@@ -3,7 +3,7 @@
 use crate::{assert_says, case, given};
 use tensor_parity::Rule;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::exact;
+use tensor_parity_kernels::budget;
 use tensor_parity_kernels::random::Stream;
 
 const INF: f64 = f64::INFINITY;
@@ -29,7 +29,7 @@ fn rounded(fill: Fill, len: usize) -> (Case, Vec<(f64, f64)>, f64) {
         g.sample("x", [len], fill).exp().to_dtype(DType::F32).to_dtype(DType::F64)
     });
     let inputs = [case.inputs()["x"].clone()];
-    let exact = exact::run(case.program(), &inputs, Default::default(), 1).unwrap().remove(0);
+    let exact = budget::run(case.program(), &inputs, Default::default(), 1).unwrap().remove(0);
     let points = (0..len).map(|flat| (exact.values()[flat], exact.variance(flat).sqrt())).collect();
     (case, points, exact.spread())
 }

@@ -3,7 +3,7 @@
 use crate::{assert_says, case};
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused};
-use tensor_parity_kernels::measure::gross_errors;
+use tensor_parity_kernels::budget::measure::gross_errors;
 
 #[test]
 fn an_overflow_inside_the_graph_fails_eager_and_is_named() {

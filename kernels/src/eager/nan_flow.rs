@@ -2,7 +2,7 @@
 
 use super::step;
 use crate::graph::{Op, Program};
-use crate::measure::holds_nan;
+use crate::budget::measure::holds_nan;
 use crate::{HostTensor, Result};
 
 /// For each output, which elements are computed from a NaN that the graph was given.

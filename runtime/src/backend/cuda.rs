@@ -63,7 +63,7 @@ mod emulator {
     use super::{HostTensor, Job, Request, Result};
     use tensor_parity_kernels::cuda::emulator::{self, Order};
     use tensor_parity_kernels::cuda::nvrtc;
-    use tensor_parity_kernels::{Error, measure, shape};
+    use tensor_parity_kernels::{Error, budget::measure, shape};
 
     /// A rerun takes the threads in reverse, as a device may. A user's kernel also gets all three
     /// orders the first time, so that a race is reported as one.

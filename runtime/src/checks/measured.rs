@@ -5,8 +5,8 @@ use crate::config::options::{NonFinite, Reference};
 use crate::config::{Criteria, Numeric};
 use crate::env::threads;
 use std::sync::Arc;
-use tensor_parity_kernels::exact::Estimate;
-use tensor_parity_kernels::measure::{Budget, Gauge, Standard, Tally};
+use tensor_parity_kernels::budget::{Estimate, Scatter};
+use tensor_parity_kernels::budget::measure::{Budget, Gauge, Standard, Tally};
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
 /// The chance that a sound tensor has an element beyond the limit, if its errors were normal and as
@@ -37,11 +37,12 @@ pub(crate) enum Vacuity {
     ZerosPass,
     AllNan,
     AllSkipped,
+    MostlySkipped,
     MostlyOpen,
 }
 
 impl Measured {
-    /// Measures a case's output. With `trusts_eager`, eager's Inf and NaN are right under the budget.
+    /// Measures a case's output. With `trusts_eager`, eager's Inf and NaN are not wrong under the budget.
     pub fn new(
         case: &Case,
         output: usize,
@@ -51,7 +52,7 @@ impl Measured {
     ) -> Result<Self> {
         let eager = &case.try_eager()?[output];
         let estimate =
-            || case.estimates(criteria.contract()).map(|mut all| all.swap_remove(output));
+            || case.estimates(criteria.contract()).map(|all| Arc::clone(&all[output]));
         let standard = match criteria.numeric {
             Numeric::Explicit(allowance, Reference::Eager) => {
                 Standard::Fixed(eager.clone(), allowance)
@@ -73,7 +74,7 @@ impl Measured {
         tensor: &HostTensor,
         criteria: Criteria,
     ) -> Self {
-        let gauge = gauge(standard, dtype, criteria);
+        let gauge = gauge(standard, dtype, criteria).on_sides_of(tensor);
         Self { criteria, tally: gauge.tally(tensor, threads()), gauge, len: tensor.len() }
     }
 
@@ -100,8 +101,8 @@ impl Measured {
     pub fn rms_share(&self, tally: &Tally) -> f64 {
         match &self.gauge.standard {
             Standard::Budget(budget) => {
-                tally.rms_ratio() * budget.deviations
-                    / (RMS_LIMIT + RMS_SLACK * budget.estimate.spread())
+                let Scatter { typical, spread } = budget.estimate.scatter();
+                tally.rms_ratio() * budget.deviations / (typical * (RMS_LIMIT + RMS_SLACK * spread))
             }
             Standard::Fixed(..) => 0.0,
         }
@@ -113,15 +114,15 @@ impl Measured {
     }
 
     pub fn vacuity(&self) -> Option<Vacuity> {
-        let Tally { open, skipped, .. } = self.tally;
+        let Tally { open, skipped, hidden, .. } = self.tally;
         if self.len == 0 {
             None
         } else if skipped == self.len {
             Some(Vacuity::AllSkipped)
         } else if (0..self.len).all(|flat| self.gauge.reference(flat).is_nan()) {
             Some(Vacuity::AllNan)
-        } else if 2 * open > self.len - skipped {
-            Some(Vacuity::MostlyOpen)
+        } else if 2 * (open + hidden) > self.len - (skipped - hidden) {
+            Some(if hidden > open { Vacuity::MostlySkipped } else { Vacuity::MostlyOpen })
         } else {
             self.gauge
                 .tally_of_zeros()

@@ -1,6 +1,7 @@
 //! Running a backend on a case, and everything that is asserted of its outputs.
 
 mod batch;
+mod lost;
 pub(crate) mod measured;
 pub(crate) mod nonfinite;
 pub(crate) mod range;
@@ -16,7 +17,7 @@ use crate::report::Row;
 use crate::report::number::counted;
 use crate::{Case, Inputs, Rule, Verdict, unwind};
 use measured::Measured;
-use tensor_parity_kernels::exact::Contract;
+use tensor_parity_kernels::budget::Contract;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{Error, HostTensor, Result, ensure};
 

@@ -6,7 +6,7 @@ use super::{Finding, Run};
 use crate::config::options::NonFinite;
 use crate::report::number::{counted, index};
 use crate::{Case, HostTensor, Verdict};
-use tensor_parity_kernels::measure::{Examples, holds_nan};
+use tensor_parity_kernels::budget::measure::{Examples, holds_nan};
 use tensor_parity_kernels::{Result, eager};
 
 inventory::submit!(Check::built_in(Turn::NonFinite, check));

@@ -2,15 +2,38 @@
 
 use super::Finding;
 use super::measured::{self, Measured};
-use crate::report::number::{index, operation, short};
+use crate::config::Criteria;
+use crate::report::number::{counted, index, operation, short};
 use crate::{Case, Verdict};
-use std::sync::Arc;
-use tensor_parity_kernels::exact::{self, Contract, Subnormals};
+use tensor_parity_kernels::budget::{self, Contract, Subnormals};
 use tensor_parity_kernels::float::Format;
 use tensor_parity_kernels::graph::{Op, Reduction, sources};
-use tensor_parity_kernels::measure::{Reading, gross_errors};
+use tensor_parity_kernels::budget::measure::{Reading, gross_errors};
 use tensor_parity_kernels::tensor::raw::element;
 use tensor_parity_kernels::{Result, dtype, eager};
+
+/// The finding for a result that is only within the budget because eager overflows to the same.
+pub(super) fn excused(case: &Case, output: usize, measured: &Measured) -> Result<Option<Finding>> {
+    let Some(&first) = measured.tally.as_eager.first.first() else { return Ok(None) };
+    let headline = format!(
+        "inconclusive: {} of {} are as eager's and not as exact's, the first at {}",
+        counted(measured.tally.as_eager.count, "element"),
+        case.output_label(output),
+        index(first, &case.inputs().outputs()[output].0)
+    );
+    let mut finding = Finding::new(Verdict::Inconclusive, headline);
+    if let Some(overflow) = of_eager(case, output, measured.criteria)? {
+        finding = finding.with("cause", overflow.headline);
+        finding.rows.extend(overflow.rows.into_iter().filter(|row| row.label == "next"));
+    }
+    Ok(Some(finding))
+}
+
+/// As [`check`], for eager's own output.
+pub(crate) fn of_eager(case: &Case, output: usize, criteria: Criteria) -> Result<Option<Finding>> {
+    let (eager, criteria) = (&case.try_eager()?[output], criteria.under(Contract::default()));
+    check(case, output, &Measured::new(case, output, eager, criteria, false)?)
+}
 
 /// The budget allows for underflow, and may then allow anything. So a gross error is looked at again
 /// under a budget that does not, and followed back to where it starts.
@@ -29,25 +52,25 @@ pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<O
     }
 
     let values = eager::trace(program, case.inputs().tensors())?;
-    let mut gauges = vec![];
+    let mut gauges = std::collections::HashMap::new();
     let contract = Contract { subnormals: Subnormals::Lossless, ..Contract::default() };
     let criteria = crate::Rule::default().criteria(case.dtype());
-    exact::observe(
+    budget::observe(
         program,
         case.inputs().tensors(),
         contract,
         crate::env::threads(),
         &mut |id, estimate| {
-            gauges.push(measured::gauge(
-                measured::budget(Arc::clone(estimate), false, None),
+            gauges.insert(id, measured::gauge(
+                measured::budget(estimate, false, None),
                 program.nodes()[id].dtype(),
                 criteria,
             ));
         },
     )?;
     let badness = |(id, flat): (usize, usize)| {
-        let (value, wanted) = (element(&values[id], flat), gauges[id].reference(flat));
-        match gauges[id].read(flat, value) {
+        let (value, wanted) = (element(&values[id], flat), gauges[&id].reference(flat));
+        match gauges[&id].read(flat, value) {
             Reading::Number { ratio, .. } => ratio,
             Reading::WrongClass => f64::INFINITY,
             Reading::SameClass if wanted.is_finite() => f64::INFINITY,
@@ -73,7 +96,7 @@ pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<O
 
     let node = &program.nodes()[at.0];
     let (value, wanted, own) =
-        (element(&values[at.0], at.1), gauges[at.0].reference(at.1), node.dtype());
+        (element(&values[at.0], at.1), gauges[&at.0].reference(at.1), node.dtype());
     let (format, working) = (Format::of(own), dtype::working(own));
     let squares: f64 = operands.iter().map(|&(id, flat)| element(&values[id], flat).powi(2)).sum();
     let sums_squares =

@@ -2,42 +2,49 @@
 
 use super::measured::{Measured, Vacuity};
 use super::registry::{Check, Turn};
-use super::{Finding, Run, range};
-use crate::Verdict;
+use super::{Finding, Run, lost, range};
+use crate::{Case, Verdict};
 use crate::config::Numeric;
 use crate::report::number::{counted, index};
-use tensor_parity_kernels::measure::holds_nan;
+use tensor_parity_kernels::budget::measure::holds_nan;
 use tensor_parity_kernels::{HostTensor, Result, marker};
+
+/// Finding where digits are lost runs the graph again. With this many findings the test has failed anyway.
+const MAX_TRACED: usize = 8;
 
 inventory::submit!(Check::built_in(Turn::Values, check));
 
 fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
-    let (trial, case) = (run.trial, run.case());
     for (at, (output, measured)) in run.outputs.iter().zip(run.measured).enumerate() {
-        let label = case.output_label(at);
+        let label = run.case().output_label(at);
         if let Some(finding) = unwritten(run, output, measured, &label) {
             findings.push(finding.about(at));
         } else if let Some(finding) =
-            trial.is_eager().then(|| range::check(case, at, measured)).transpose()?.flatten()
+            run.trial.is_eager().then(|| range::check(run.case(), at, measured)).transpose()?.flatten()
         {
             findings.push(finding.about(at));
-        } else {
-            let is_rounding = || {
-                let budget = Measured::new(
-                    case,
-                    at,
-                    output,
-                    measured.criteria.under(Default::default()),
-                    true,
-                )?;
-                Ok(budget.are_numbers_within().then(|| budget.vacuity().is_none()))
-            };
-            let found = compare(measured, is_rounding)?;
-            findings.extend(found.iter().map(|finding| finding.clone().about(at)));
-            findings.extend(inconclusive(measured, &label).filter(|_| found.is_empty()));
+        } else if !measured.is_within() {
+            findings.extend(mismatches(run, at)?.into_iter().map(|finding| finding.about(at)));
+        } else if !measured.criteria.allow_inconclusive && findings.len() < MAX_TRACED {
+            findings.extend(doubt(run.case(), at, output, measured)?);
         }
     }
     Ok(())
+}
+
+/// Why an output that is within its criteria has not been shown to be right.
+fn doubt(case: &Case, at: usize, output: &HostTensor, measured: &Measured) -> Result<Option<Finding>> {
+    if let Some(finding) = range::excused(case, at, measured)? {
+        return Ok(Some(finding));
+    }
+    let (vacuous, lost) = (inconclusive(measured, &case.output_label(at)), lost::check(case, at, output, measured)?);
+    Ok(match (vacuous, lost) {
+        (Some(mut vacuous), Some(lost)) => {
+            vacuous.rows.splice(..0, lost.rows.into_iter().filter(|row| row.label == "cause"));
+            Some(vacuous)
+        }
+        (vacuous, lost) => vacuous.or(lost),
+    })
 }
 
 /// Whatever the rule says of NaN, the marker is no result.
@@ -63,13 +70,9 @@ fn unwritten(
     )
 }
 
-/// What is wrong with the values. `is_rounding` is asked if an explicit rule is broken: `None` if
-/// they are beyond the budget too, and else whether the budget is narrow enough to tell.
-pub(crate) fn compare(
-    measured: &Measured,
-    is_rounding: impl FnOnce() -> Result<Option<bool>>,
-) -> Result<Vec<Finding>> {
-    let mut findings = vec![];
+/// What is wrong with an output that is outside its criteria.
+fn mismatches(run: &Run<'_>, at: usize) -> Result<Vec<Finding>> {
+    let (measured, mut findings) = (&run.measured[at], vec![]);
     if measured.tally.wrong_class.count > 0 {
         findings.push(Finding::new(
             Verdict::NonFinite,
@@ -84,23 +87,32 @@ pub(crate) fn compare(
             Numeric::Budget(_) => {
                 Finding::new(Verdict::Wrong, "wrong: further from exact than rounding explains")
             }
-            Numeric::Explicit(..) => match is_rounding()? {
-                Some(true) => Finding::new(
-                    Verdict::Rounding,
-                    "outside your tolerance, but this is rounding, not a bug",
-                ),
-                Some(false) => Finding::new(
-                    Verdict::Wrong,
-                    "outside your tolerance; the budget is too wide here to tell why",
-                ),
-                None => Finding::new(
-                    Verdict::Wrong,
-                    "wrong: outside your tolerance, and more than rounding explains",
-                ),
-            },
+            Numeric::Explicit(..) => outside_tolerance(run, at)?,
         });
     }
     Ok(findings)
+}
+
+/// What the budget says of an output that breaks an explicit rule.
+fn outside_tolerance(run: &Run<'_>, at: usize) -> Result<Finding> {
+    let (case, output) = (run.case(), &run.outputs[at]);
+    let criteria = run.measured[at].criteria.under(Default::default());
+    let budget = Measured::new(case, at, output, criteria, true)?;
+    if !budget.are_numbers_within() {
+        let headline = "wrong: outside your tolerance, and more than rounding explains";
+        return Ok(Finding::new(Verdict::Wrong, headline));
+    }
+    Ok(match (lost::check(case, at, output, &budget)?, budget.vacuity()) {
+        (Some(lost), _) => Finding { headline: format!("outside your tolerance, and {}", lost.headline), ..lost },
+        (None, Some(_)) => Finding::new(
+            Verdict::Wrong,
+            "outside your tolerance; the budget is too wide here to tell why",
+        ),
+        (None, None) => Finding::new(
+            Verdict::Rounding,
+            "outside your tolerance, but this is rounding, not a bug",
+        ),
+    })
 }
 
 /// A test that cannot fail, fails.
@@ -122,6 +134,10 @@ pub(crate) fn inconclusive(measured: &Measured, label: &str) -> Option<Finding> 
         Vacuity::AllSkipped => (
             "every element is left out as Inf or NaN",
             "choose inputs for which some of it is a number",
+        ),
+        Vacuity::MostlySkipped => (
+            "most numbers are left out, since the result has Inf or NaN in their place",
+            "find out why it has, with `nonfinite = must_match`",
         ),
         Vacuity::MostlyOpen => (
             "most elements could be anything",

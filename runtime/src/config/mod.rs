@@ -6,9 +6,9 @@ pub(crate) mod options;
 use crate::report::number::short;
 use options::{Accumulate, Matmul, NonFinite, Options, Place, Reference, Rounding};
 use std::fmt;
-use tensor_parity_kernels::exact::{Contract, Subnormals};
+use tensor_parity_kernels::budget::{Contract, Subnormals};
 use tensor_parity_kernels::fuse::Passes;
-use tensor_parity_kernels::measure::Allowance;
+use tensor_parity_kernels::budget::measure::Allowance;
 use tensor_parity_kernels::{DType, Result};
 
 #[derive(Clone, Debug)]
@@ -107,6 +107,7 @@ impl Rule {
             nonfinite: self.nearest(dtype, |options| options.nonfinite),
             signed_zero: self.is_on(dtype, |options| options.signed_zero),
             flush_subnormals: self.is_on(dtype, |options| options.flush_subnormals),
+            fast_math: self.is_on(dtype, |options| options.fast_math),
             allow_inconclusive: self.is_on(dtype, |options| options.allow_inconclusive),
         }
     }
@@ -139,7 +140,7 @@ impl Numeric {
                 Accumulate::F32 => None,
             }),
             tf32: matmul == Some(Matmul::Tf32),
-            subnormals: Subnormals::Gradual,
+            ..Contract::default()
         };
         (budget.is_some() || rounding.is_some() || accumulate.is_some() || matmul.is_some())
             .then_some(Self::Budget(contract))
@@ -188,6 +189,7 @@ pub(crate) struct Criteria {
     pub nonfinite: Option<(NonFinite, Place)>,
     pub signed_zero: bool,
     pub flush_subnormals: bool,
+    pub fast_math: bool,
     pub allow_inconclusive: bool,
 }
 
@@ -208,11 +210,8 @@ impl Criteria {
         } else {
             Contract::default()
         };
-        if self.flush_subnormals {
-            Contract { subnormals: Subnormals::Flushed, ..contract }
-        } else {
-            contract
-        }
+        let subnormals = if self.flush_subnormals { Subnormals::Flushed } else { Subnormals::Gradual };
+        Contract { subnormals, fast_math: self.fast_math, ..contract }
     }
 
     /// The rule with where it was set, and whatever else differs from the default.
@@ -222,6 +221,7 @@ impl Criteria {
             self.nonfinite.map(|(policy, place)| format!("nonfinite = {policy} ({place})")),
             self.signed_zero.then(|| "signed_zero".to_owned()),
             self.flush_subnormals.then(|| "flush_subnormals".to_owned()),
+            self.fast_math.then(|| "fast_math".to_owned()),
         ];
         [format!("{numeric} ({place})")]
             .into_iter()

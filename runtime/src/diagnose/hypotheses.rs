@@ -6,7 +6,7 @@ use crate::config::Criteria;
 use crate::report::Row;
 use crate::{Case, DType, HostTensor};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::exact::Contract;
+use tensor_parity_kernels::budget::Contract;
 use tensor_parity_kernels::graph::{Op, Reduction, Unary, with_ops, without_tails};
 
 /// The first hypothesis that fits, from the narrowest to the widest.

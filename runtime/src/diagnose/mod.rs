@@ -180,7 +180,7 @@ fn look_into(
         }
         _ => {}
     }
-    if let Some(smallest) = comparison.smallest_rule() {
+    if let Some(smallest) = comparison.smallest_rule().filter(|_| verdict != Some(Verdict::Inconclusive)) {
         rows.push(Row::text(
             "next",
             match verdict {

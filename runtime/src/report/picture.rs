@@ -1,7 +1,7 @@
 //! Where in an output the errors are, and how large.
 
 use super::{Body, Row};
-use tensor_parity_kernels::measure::Reading;
+use tensor_parity_kernels::budget::measure::Reading;
 
 /// The upper ends of the histogram's bins, as ratios of error to what is allowed.
 pub(super) const BINS: [f64; 10] =

@@ -1,0 +1,175 @@
+//! A tensor of exact values, and what is known of their errors.
+
+use super::rules::distinct_share;
+use super::samples::{Energies, Sample};
+
+/// Exact values, with the size of a sound implementation's error in each.
+#[derive(Clone, Default)]
+pub struct Estimate {
+    pub(super) shape: Vec<usize>,
+    pub(super) value: Vec<f64>,
+    /// Empty when no element has any error.
+    pub(super) deviation: Vec<Deviation>,
+    /// For each sample, each element's error in units of its deviation. Empty when there is no error,
+    /// or nothing reads it.
+    pub(super) samples: Vec<Vec<Sample>>,
+    /// What is kept of samples that nothing reads.
+    pub(super) energies: Energies,
+    pub(super) scatter: Scatter,
+    pub(super) alternatives: Vec<Alternative>,
+    pub(super) traits: Traits,
+}
+
+/// What later operations need to know of how a tensor was made.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traits {
+    /// No sound implementation gives an element below this.
+    pub floor: Option<f64>,
+    /// The length of the sums that gave these values, if sums did.
+    pub terms: usize,
+    /// Whether the values are indices or a mask.
+    pub is_integer: bool,
+    /// Whether an implementation holds the values in 16 bits.
+    pub is_narrow: bool,
+    /// The variance by which several readers may disagree on a value of size 1.
+    pub disagreement: f64,
+}
+
+/// A standard deviation as the upper half of an `f64`, which has all of its range and six digits.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Deviation(u32);
+
+impl Deviation {
+    pub const ZERO: Self = Self(0);
+
+    #[inline]
+    pub fn new(deviation: f64) -> Self {
+        Self((deviation.to_bits() >> 32) as u32)
+    }
+
+    #[inline]
+    pub fn get(self) -> f64 {
+        f64::from_bits(u64::from(self.0) << 32)
+    }
+}
+
+/// How large a sound tensor's errors are as a whole: their root mean square, in deviations.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Scatter {
+    /// Its usual size. It is below 1 where the elements' deviations are on the safe side.
+    pub typical: f64,
+    /// One over the root of the number of independent errors: 1 if all elements err together.
+    pub spread: f64,
+}
+
+/// An element's value on one side of a tie: a jump that rounding may cross.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Alternative {
+    /// The tie. All of its elements must be on the same side.
+    pub tie: usize,
+    /// Which of its sides this is.
+    pub side: usize,
+    /// The element's row-major position.
+    pub flat: usize,
+    /// The exact value there.
+    pub value: f64,
+    /// The deviation of its error.
+    pub deviation: f64,
+}
+
+impl Estimate {
+    /// Values without any error.
+    pub(super) fn exact(shape: &[usize], value: Vec<f64>) -> Self {
+        Self { shape: shape.to_vec(), value, ..Self::default() }
+    }
+
+    /// The exact values, in row-major order.
+    pub fn values(&self) -> &[f64] {
+        &self.value
+    }
+
+    /// The standard deviation of an element's error. Infinity means that a sound result may be anything.
+    #[inline]
+    pub fn deviation(&self, flat: usize) -> f64 {
+        self.deviation.get(flat).map_or(0.0, |deviation| deviation.get())
+    }
+
+    /// How large the errors are as a whole.
+    pub fn scatter(&self) -> Scatter {
+        self.scatter
+    }
+
+    /// The results that are right near ties, in order of tie and side.
+    pub fn alternatives(&self) -> &[Alternative] {
+        &self.alternatives
+    }
+
+    /// The estimate with these sides of its ties taken.
+    pub fn on_sides<'a>(&self, sides: impl IntoIterator<Item = &'a Alternative>) -> Self {
+        let mut taken = self.bare();
+        sides.into_iter().for_each(|side| taken.take(side));
+        taken
+    }
+
+    /// The same errors around other values.
+    pub fn around(&self, value: Vec<f64>) -> Self {
+        assert_eq!(value.len(), self.value.len());
+        Self { value, ..self.bare() }
+    }
+
+    /// A copy without the samples and the alternatives.
+    fn bare(&self) -> Self {
+        Self {
+            deviation: self.deviation.clone(),
+            scatter: self.scatter,
+            ..Self::exact(&self.shape, self.value.clone())
+        }
+    }
+
+    /// Puts an element on one side of its tie.
+    pub(super) fn take(&mut self, side: &Alternative) {
+        if side.deviation > 0.0 {
+            self.deviation.resize(self.value.len(), Deviation::ZERO);
+        }
+        self.value[side.flat] = side.value;
+        if let Some(deviation) = self.deviation.get_mut(side.flat) {
+            *deviation = Deviation::new(side.deviation);
+        }
+    }
+
+    pub(super) fn is_exact(&self) -> bool {
+        self.deviation.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn variance(&self, flat: usize) -> f64 {
+        self.deviation(flat).powi(2)
+    }
+
+    /// Drops the errors if they are all zero.
+    pub(super) fn tidy(&mut self) {
+        if self.deviation.iter().all(|&deviation| deviation == Deviation::ZERO) {
+            (self.deviation, self.samples) = (vec![], vec![]);
+        }
+    }
+
+    /// The estimate as a result is judged by it, with its samples summed up.
+    pub(super) fn concluded(self) -> Self {
+        let scatter = self.measure_scatter();
+        Self { scatter, samples: vec![], ..self }
+    }
+
+    /// As [`concluded`](Self::concluded), for an estimate that is still needed.
+    pub(super) fn conclusion(&self) -> Self {
+        let (scatter, alternatives) = (self.measure_scatter(), self.alternatives.clone());
+        Self { scatter, alternatives, ..self.bare() }
+    }
+
+    fn measure_scatter(&self) -> Scatter {
+        let least_spread = distinct_share(self).sqrt();
+        match self.samples.is_empty() {
+            true => self.energies.scatter(least_spread),
+            false => Energies::of(self).scatter(least_spread),
+        }
+    }
+}

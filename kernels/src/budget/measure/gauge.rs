@@ -1,0 +1,276 @@
+//! Measuring one element.
+
+use crate::budget::Estimate;
+use crate::float::{self, Class, Format};
+use crate::tensor::raw;
+use crate::{DType, HostTensor};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A reference, and how far from it an element may be.
+#[derive(Clone)]
+pub struct Gauge {
+    /// What is allowed.
+    pub standard: Standard,
+    /// The dtype of what is measured.
+    pub dtype: DType,
+    /// Whether -0 differs from +0.
+    pub signed_zero: bool,
+    /// Whether a subnormal may become zero.
+    pub flush_subnormals: bool,
+    /// Whether to leave out elements that are Inf or NaN on either side.
+    pub skip_nonfinite: bool,
+}
+
+/// The two ways to say what is allowed.
+#[derive(Clone)]
+pub enum Standard {
+    /// A fixed distance from a contiguous tensor.
+    Fixed(HostTensor, Allowance),
+    /// Some deviations from exact.
+    Budget(Budget),
+}
+
+/// An element passes within `ulp` values of the reference, or within `atol + rtol * |reference|`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[allow(missing_docs, reason = "the formula above defines them")]
+pub struct Allowance {
+    pub ulp: u64,
+    pub rtol: f64,
+    pub atol: f64,
+}
+
+/// Exact values with their deviations.
+#[derive(Clone)]
+pub struct Budget {
+    /// The values and their deviations.
+    pub estimate: Arc<Estimate>,
+    /// How many deviations are allowed.
+    pub deviations: f64,
+    /// Whether one rounding to nearest comes on top of those.
+    pub rounds_once: bool,
+    /// Eager's output. Its signs of zero are right too. Its Inf and NaN are not wrong, unless `rounds_once`.
+    pub witness: Option<HostTensor>,
+}
+
+/// What one element is found to be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    /// A number where one should be.
+    Number {
+        /// Its error over what is allowed. It is outside above 1.
+        ratio: f64,
+        /// The error that is allowed.
+        allowed: f64,
+    },
+    /// The right one of +Inf, -Inf and NaN.
+    SameClass,
+    /// Of another class than the reference.
+    WrongClass,
+    /// A zero of the wrong sign.
+    WrongSign,
+    /// Far from exact, and where eager is after an overflow inside the graph.
+    AsEager,
+    /// The reference may be anything.
+    Open,
+    /// Left out for being Inf or NaN on either side.
+    Skipped,
+}
+
+impl Reading {
+    /// Whether the element fails.
+    pub fn is_outside(self) -> bool {
+        match self {
+            Self::Number { ratio, .. } => ratio > 1.0,
+            Self::WrongClass | Self::WrongSign => true,
+            Self::SameClass | Self::AsEager | Self::Open | Self::Skipped => false,
+        }
+    }
+}
+
+fn number(error: f64, allowed: f64) -> Reading {
+    Reading::Number { ratio: if error == 0.0 { 0.0 } else { ratio(error, allowed) }, allowed }
+}
+
+/// A quotient that is above 1 exactly when `error` is above `allowed`, whatever it rounds to.
+fn ratio(error: f64, allowed: f64) -> f64 {
+    if error <= allowed {
+        (error / allowed).min(1.0)
+    } else {
+        (error / allowed).max(1f64.next_up())
+    }
+}
+
+impl Gauge {
+    pub(super) fn len(&self) -> usize {
+        match &self.standard {
+            Standard::Fixed(reference, _) => reference.len(),
+            Standard::Budget(budget) => budget.estimate.values().len(),
+        }
+    }
+
+    /// The reference's element.
+    pub fn reference(&self, flat: usize) -> f64 {
+        match &self.standard {
+            Standard::Fixed(reference, _) => raw::element(reference, flat),
+            Standard::Budget(budget) => budget.estimate.values()[flat],
+        }
+    }
+
+    /// A range of a contiguous tensor's elements. An integer that differs from the reference's still does
+    /// so as an `f64`, however large it is.
+    pub(super) fn values(&self, tensor: &HostTensor, range: Range<usize>) -> Vec<f64> {
+        let mut values = vec![];
+        raw::read(tensor, range.clone(), &mut values);
+        if tensor.dtype() == DType::I64 {
+            let wanted = |flat| match &self.standard {
+                Standard::Fixed(reference, _) if reference.dtype() == DType::I64 => {
+                    reference.as_slice()[flat]
+                }
+                _ => self.reference(flat) as i64,
+            };
+            for (flat, value) in range.zip(&mut values) {
+                if tensor.as_slice::<i64>()[flat] != wanted(flat) && *value == self.reference(flat)
+                {
+                    *value = value.next_up();
+                }
+            }
+        }
+        values
+    }
+
+    /// Whether the reference's element is zero, but for the rounding of `f64` itself.
+    pub(super) fn is_zero(&self, flat: usize) -> bool {
+        let deviation = match &self.standard {
+            Standard::Budget(budget) => budget.estimate.deviation(flat),
+            Standard::Fixed(..) => 0.0,
+        };
+        let size = self.reference(flat).abs();
+        super::is_zero_within(size, deviation)
+            || self.flush_subnormals && Format::of(self.dtype).is_subnormal(size)
+    }
+
+    /// The reading of one element, if it has this value.
+    pub fn read(&self, flat: usize, value: f64) -> Reading {
+        let mut found = Reading::Open;
+        self.read_all(flat, &[value], |_, _, reading| found = reading);
+        found
+    }
+
+    /// Gives `visit` the position, value and reading of each element from `start` on.
+    #[inline]
+    pub(super) fn read_all(
+        &self,
+        start: usize,
+        values: &[f64],
+        mut visit: impl FnMut(usize, f64, Reading),
+    ) {
+        let (format, range) = (Format::of(self.dtype), start..start + values.len());
+        match &self.standard {
+            Standard::Fixed(reference, allowance) => {
+                let mut wanted = vec![];
+                raw::read(reference, range.clone(), &mut wanted);
+                for (flat, (&value, wanted)) in range.zip(values.iter().zip(wanted)) {
+                    visit(flat, value, self.fixed(value, wanted, allowance, format));
+                }
+            }
+            Standard::Budget(budget) => {
+                for (flat, &value) in range.zip(values) {
+                    let wanted = (budget.estimate.values()[flat], budget.estimate.deviation(flat));
+                    visit(flat, value, self.budgeted(budget, flat, value, wanted));
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn fixed(&self, value: f64, wanted: f64, allowance: &Allowance, format: Format) -> Reading {
+        let rounded = float::round(wanted, self.dtype);
+        if !(value.is_finite() && rounded.is_finite()) {
+            return self.by_class(Class::of(value) == Class::of(rounded));
+        }
+        if !self.dtype.is_float() {
+            return number((value - wanted).abs(), 0.0);
+        }
+        if self.signed_zero
+            && value == 0.0
+            && rounded == 0.0
+            && value.to_bits() != rounded.to_bits()
+        {
+            return Reading::WrongSign;
+        }
+        let by_size = allowance.atol + allowance.rtol * wanted.abs();
+        let allowed = by_size.max(allowance.ulp as f64 * format.ulp(rounded));
+        let is_flushed = |zero: f64, tiny: f64| {
+            self.flush_subnormals && zero == 0.0 && format.is_subnormal(tiny)
+        };
+        if value == rounded || is_flushed(value, rounded) || is_flushed(rounded, value) {
+            return Reading::Number { ratio: 0.0, allowed };
+        }
+        let steps = float::ulp_distance(value, rounded, self.dtype);
+        let by_steps = ratio(steps as f64, allowance.ulp as f64);
+        Reading::Number { ratio: by_steps.min(ratio((value - wanted).abs(), by_size)), allowed }
+    }
+
+    fn by_class(&self, is_same: bool) -> Reading {
+        match is_same {
+            _ if self.skip_nonfinite => Reading::Skipped,
+            true => Reading::SameClass,
+            false => Reading::WrongClass,
+        }
+    }
+
+    #[inline]
+    pub(super) fn budgeted(
+        &self,
+        budget: &Budget,
+        flat: usize,
+        value: f64,
+        (wanted, deviation): (f64, f64),
+    ) -> Reading {
+        if deviation == f64::INFINITY {
+            return Reading::Open;
+        }
+        let (format, allowed) = (Format::of(self.dtype), budget.deviations * deviation);
+        let witness = || budget.witness.as_ref().map(|witness| raw::element(witness, flat));
+        if !value.is_finite() || !wanted.is_finite() || format.overflows(wanted) {
+            let is_class_of = |x: f64| Class::of(value) == Class::of(float::round(x, self.dtype));
+            // Within its error of overflow a number may fall on either side.
+            let is_right = is_class_of(wanted - allowed) || is_class_of(wanted + allowed);
+            let is_as_eager = |eager: f64| match value.is_finite() {
+                true => (value - eager).abs() <= budget.deviations * format.ulp(eager),
+                false => is_class_of(eager),
+            };
+            if self.skip_nonfinite || !value.is_finite() && is_right {
+                return self.by_class(true);
+            } else if !is_right {
+                let is_excused = !budget.rounds_once && witness().is_some_and(is_as_eager);
+                return if is_excused { Reading::AsEager } else { Reading::WrongClass };
+            }
+        }
+        if self.signed_zero && value == 0.0 && wanted == 0.0 {
+            let has_sign = |zero: f64| zero.to_bits() == value.to_bits();
+            if !has_sign(wanted) && !witness().is_some_and(has_sign) {
+                return Reading::WrongSign;
+            }
+        }
+        let error = (value - wanted).abs();
+        if self.flush_subnormals && value == 0.0 && error < format.min_normal + allowed {
+            return Reading::Number { ratio: 0.0, allowed: format.min_normal };
+        }
+        if !(budget.rounds_once && self.dtype.size() == 2) {
+            return number(error, allowed);
+        }
+        // How far exact is from the numbers that round to `value`. They end closer on the side of zero
+        // when `value` is a power of two.
+        let reach =
+            format.ulp(if wanted.abs() < value.abs() { value.abs().next_down() } else { value })
+                / 2.0;
+        match number((error - reach).max(0.0), allowed) {
+            Reading::Number { ratio, .. } if allowed > 0.0 || ratio > 0.0 => {
+                Reading::Number { ratio, allowed: allowed + reach }
+            }
+            exact => exact,
+        }
+    }
+}

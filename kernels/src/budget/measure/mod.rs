@@ -1,0 +1,236 @@
+//! Measures a tensor against a reference. The caller says what is allowed and decides what the
+//! numbers mean; the loops are here because users build this crate optimised.
+
+mod bits;
+mod gauge;
+mod lost;
+mod screen;
+mod sides;
+
+pub use bits::{differences, holds_nan};
+pub use gauge::{Allowance, Budget, Gauge, Reading, Standard};
+pub use lost::Sizes;
+
+use crate::float::{Class, Format};
+use crate::tensor::raw;
+use crate::{HostTensor, threads};
+
+/// The elements that are measured in one go, on one thread.
+const CHUNK: usize = 1 << 14;
+/// How many positions of each kind are remembered.
+const EXAMPLES: usize = 5;
+
+/// A count of elements, and the first few of them.
+#[derive(Clone, Debug, Default)]
+pub struct Examples {
+    /// How many there are.
+    pub count: usize,
+    /// The first row-major positions.
+    pub first: Vec<usize>,
+}
+
+impl Examples {
+    /// Counts one more.
+    pub fn push(&mut self, flat: usize) {
+        self.count += 1;
+        if self.first.len() < EXAMPLES {
+            self.first.push(flat);
+        }
+    }
+
+    fn merge(&mut self, later: Self) {
+        self.count += later.count;
+        self.first.extend(later.first);
+        self.first.truncate(EXAMPLES);
+    }
+}
+
+/// The readings of a whole tensor.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    /// How many numbers are further off than allowed.
+    pub outside: usize,
+    /// The largest ratios of error to what is allowed, each with its position, largest first.
+    pub worst: Vec<(f64, usize)>,
+    /// The largest such ratio, or 0.
+    pub max_ratio: f64,
+    /// Numbers where the reference has Inf or NaN, or the other way round.
+    pub wrong_class: Examples,
+    /// Zeros with the wrong sign, if signs count.
+    pub wrong_sign: Examples,
+    /// Inf and NaN, right or wrong.
+    pub nonfinite: Examples,
+    /// How many elements may be anything.
+    pub open: usize,
+    /// How many were left out for being Inf or NaN on either side.
+    pub skipped: usize,
+    /// How many of those are finite in the reference.
+    pub hidden: usize,
+    /// Elements that are as eager's are after an overflow.
+    pub as_eager: Examples,
+    squares: f64,
+    uncertain: usize,
+}
+
+impl Tally {
+    /// The root mean square of the ratios, over the elements that may have an error.
+    pub fn rms_ratio(&self) -> f64 {
+        (self.squares / self.uncertain.max(1) as f64).sqrt()
+    }
+
+    fn add(&mut self, flat: usize, value: f64, reading: Reading) {
+        if !value.is_finite() {
+            self.nonfinite.push(flat);
+        }
+        match reading {
+            Reading::Number { ratio, allowed } => {
+                self.outside += usize::from(ratio > 1.0);
+                self.max_ratio = self.max_ratio.max(ratio);
+                if allowed > 0.0 {
+                    self.squares += ratio * ratio;
+                    self.uncertain += 1;
+                }
+                if ratio > self.worst.get(EXAMPLES - 1).map_or(0.0, |last| last.0) {
+                    self.rank([(ratio, flat)]);
+                }
+            }
+            Reading::SameClass => {}
+            Reading::WrongClass => self.wrong_class.push(flat),
+            Reading::WrongSign => self.wrong_sign.push(flat),
+            Reading::AsEager => self.as_eager.push(flat),
+            Reading::Open => self.open += 1,
+            Reading::Skipped => self.skipped += 1,
+        }
+    }
+
+    fn rank(&mut self, more: impl IntoIterator<Item = (f64, usize)>) {
+        self.worst.extend(more);
+        self.worst.sort_by(|a, b| b.0.total_cmp(&a.0));
+        self.worst.truncate(EXAMPLES);
+    }
+
+    fn merge(mut self, later: Self) -> Self {
+        self.outside += later.outside;
+        self.max_ratio = self.max_ratio.max(later.max_ratio);
+        self.rank(later.worst);
+        self.wrong_class.merge(later.wrong_class);
+        self.wrong_sign.merge(later.wrong_sign);
+        self.nonfinite.merge(later.nonfinite);
+        self.open += later.open;
+        self.skipped += later.skipped;
+        self.hidden += later.hidden;
+        self.as_eager.merge(later.as_eager);
+        self.squares += later.squares;
+        self.uncertain += later.uncertain;
+        self
+    }
+}
+
+impl Gauge {
+    /// Measures every element of `tensor`, which has the reference's shape.
+    pub fn tally(&self, tensor: &HostTensor, threads: usize) -> Tally {
+        let tensor = raw::dense(tensor);
+        let of_chunk = |chunk: usize| {
+            let range = chunk * CHUNK..tensor.len().min((chunk + 1) * CHUNK);
+            if let Some(max_ratio) = screen::clearly_within(self, &tensor, range.clone()) {
+                return Tally { max_ratio, ..Tally::default() };
+            }
+            let (mut tally, values) = (Tally::default(), self.values(&tensor, range.clone()));
+            self.read_all(range.start, &values, |flat, value, reading| {
+                tally.add(flat, value, reading);
+                tally.hidden += usize::from(reading == Reading::Skipped && self.is_number(flat));
+            });
+            tally
+        };
+        threads::map(threads, tensor.len().div_ceil(CHUNK), of_chunk)
+            .into_iter()
+            .fold(Tally::default(), Tally::merge)
+    }
+
+    /// Whether the reference's element is a number that the dtype holds.
+    fn is_number(&self, flat: usize) -> bool {
+        crate::float::round(self.reference(flat), self.dtype).is_finite()
+    }
+
+    /// The reading of each element.
+    pub fn readings(&self, tensor: &HostTensor) -> Vec<Reading> {
+        let mut readings = Vec::with_capacity(tensor.len());
+        let values = self.values(&raw::dense(tensor), 0..tensor.len());
+        self.read_all(0, &values, |_, _, reading| readings.push(reading));
+        readings
+    }
+
+    /// The tally of a tensor of zeros, unless some element of it is plainly wrong or the reference
+    /// itself is zero.
+    pub fn tally_of_zeros(&self) -> Option<Tally> {
+        const STEP: usize = 256;
+        let (mut tally, mut is_zero) = (Tally::default(), true);
+        for start in (0..self.len()).step_by(STEP) {
+            let zeros = &[0.0; STEP][..STEP.min(self.len() - start)];
+            self.read_all(start, zeros, |flat, value, reading| {
+                is_zero = is_zero && (reading == Reading::Skipped || self.is_zero(flat));
+                tally.add(flat, value, reading);
+            });
+            if tally.outside + tally.wrong_class.count > 0 {
+                return None;
+            }
+        }
+        (!is_zero).then_some(tally)
+    }
+}
+
+/// Whether an exact value of this size is zero, but for the rounding of `f64` itself.
+fn is_zero_within(size: f64, deviation: f64) -> bool {
+    /// Exact's own error is far below this share of a narrower type's.
+    const OWN_ERROR: f64 = 1.0 / (1 << 20) as f64;
+    size <= if deviation.is_finite() { OWN_ERROR * deviation } else { 0.0 }
+}
+
+/// How far one tensor is from another, over the elements that are finite in both.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Distance {
+    /// The largest difference.
+    pub max: f64,
+    /// The root mean square of the differences.
+    pub rms: f64,
+    /// The largest difference in units of the last place of the second tensor's element.
+    pub max_ulp: f64,
+    /// The mean of the differences in those units, counted away from zero.
+    pub mean_ulp: f64,
+    /// How many elements go from each class in the second tensor to each class in the first.
+    pub classes: [[usize; 4]; 4],
+}
+
+/// The distance of `values` from `reference`, with the last places of `format`.
+pub fn distance(values: &[f64], reference: &[f64], format: Format) -> Distance {
+    let mut distance = Distance::default();
+    for (&value, &wanted) in values.iter().zip(reference) {
+        distance.classes[Class::of(wanted) as usize][Class::of(value) as usize] += 1;
+        if value.is_finite() && wanted.is_finite() {
+            let (gap, ulp) = (value - wanted, format.ulp(wanted));
+            distance.max = distance.max.max(gap.abs());
+            distance.max_ulp = distance.max_ulp.max(gap.abs() / ulp);
+            distance.rms += gap * gap;
+            distance.mean_ulp += gap * wanted.signum() / ulp;
+        }
+    }
+    let count = distance.classes[0][0].max(1) as f64;
+    Distance { rms: (distance.rms / count).sqrt(), mean_ulp: distance.mean_ulp / count, ..distance }
+}
+
+/// The finite elements of `exact` that `tensor` misses by over a quarter of their size, or of the
+/// tensor's typical size if that is more.
+pub fn gross_errors(tensor: &HostTensor, exact: &[f64]) -> Vec<usize> {
+    let format = Format::of(tensor.dtype());
+    let is_number = |x: &f64| x.is_finite() && !format.overflows(*x);
+    let typical =
+        exact.iter().filter(|x| is_number(x)).map(|x| x.abs()).sum::<f64>() / exact.len() as f64;
+    let is_near = |value: f64, wanted: f64| {
+        (value - wanted).abs() <= (wanted.abs().max(typical) / 4.0).max(format.quantum())
+    };
+    let pairs = tensor.to_f64_vec().into_iter().zip(exact).enumerate();
+    pairs
+        .filter(|&(_, (value, wanted))| is_number(wanted) && !is_near(value, *wanted))
+        .map(|(flat, _)| flat)
+        .collect()
+}

@@ -1,0 +1,73 @@
+//! What has to be known of the whole graph before its budget is worked out node by node.
+
+use super::rules::{RowTerm, Scalars, is_softmax_rebuilt};
+use super::samples;
+use crate::graph::{Op, Program, is_arithmetic};
+use crate::shape;
+
+pub(super) struct Plan {
+    pub roles: Vec<Role>,
+    pub scalars: Scalars,
+    /// How many samples of the errors are taken.
+    pub samples: usize,
+}
+
+/// A node's part in the graph.
+#[derive(Clone, Default)]
+pub(super) struct Role {
+    /// The nodes that its rule reads: its operands, and then those of its `row_term`.
+    pub reads: Vec<usize>,
+    /// How often later nodes read it.
+    pub readers: usize,
+    /// Whether several operations read its values, perhaps through shape operations.
+    pub is_shared: bool,
+    /// Whether some arithmetic reads it, perhaps through shape operations.
+    pub is_computed_with: bool,
+    /// Whether it is the row term of attention's backward pass.
+    pub is_row_term: bool,
+    /// Whether it is a softmax that a backward pass may rebuild from its log-sum-exp.
+    pub is_rebuilt: bool,
+}
+
+impl Plan {
+    pub fn of(program: &Program) -> Self {
+        let nodes = program.nodes();
+        let mut roles = vec![Role::default(); nodes.len()];
+        for (id, node) in nodes.iter().enumerate().rev() {
+            let is_computing = is_arithmetic(node.op()) || roles[id].is_computed_with;
+            for &operand in node.operands() {
+                roles[operand].readers += 1;
+                roles[operand].is_computed_with |= is_computing;
+            }
+        }
+        for (id, node) in nodes.iter().enumerate() {
+            let moves_shared_values = !is_arithmetic(node.op())
+                && node.operands().iter().any(|&operand| roles[operand].is_shared);
+            roles[id].is_shared = roles[id].readers > 1 || moves_shared_values;
+            roles[id].reads = node.operands().to_vec();
+        }
+        for id in 0..nodes.len() {
+            if let Some(term) = RowTerm::at(program, id) {
+                roles[id].is_row_term = true;
+                roles[term.weights].is_rebuilt = true;
+                for read in term.reads() {
+                    roles[id].reads.push(read);
+                    roles[read].readers += 1;
+                }
+            }
+            if let Some(softmax) = is_softmax_rebuilt(program, id) {
+                roles[softmax].is_rebuilt = true;
+            }
+        }
+        Self { roles, scalars: Scalars::of(program), samples: sample_count(program) }
+    }
+}
+
+fn sample_count(program: &Program) -> usize {
+    let computed = || program.nodes().iter().filter(|node| is_arithmetic(node.op()));
+    let largest = computed().map(|node| shape::count(node.shape())).max().unwrap_or(0);
+    let is_elementwise = computed().all(|node| {
+        matches!(node.op(), Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Where | Op::Cast)
+    });
+    samples::count(largest, is_elementwise)
+}

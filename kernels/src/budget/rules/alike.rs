@@ -1,0 +1,80 @@
+//! Finding equal and nearly equal values. They round the same way, so their errors add up like
+//! `n` instead of `sqrt(n)`.
+
+use crate::budget::Estimate;
+use crate::random::scramble;
+
+/// A position in `0..len` that follows no pattern in `key`.
+#[inline]
+fn pick(key: usize, len: usize) -> usize {
+    ((u128::from(scramble(key as u64)) * len as u128) >> 64) as usize
+}
+
+/// `count` positions in `0..len`, or all if there are no more.
+fn positions(count: usize, len: usize) -> impl Iterator<Item = usize> {
+    (0..len.min(count)).map(move |i| if len <= count { i } else { pick(!i, len) })
+}
+
+/// Pairs of positions in a line, whose elements are compared.
+pub(super) struct Partners {
+    pairs: Vec<[usize; 2]>,
+    /// The share of the line's elements that have a partner.
+    coverage: f64,
+}
+
+impl Partners {
+    /// A partner for each position.
+    pub fn new(len: usize) -> Self {
+        Self::at_most(len, len)
+    }
+
+    pub fn at_most(count: usize, len: usize) -> Self {
+        let count = if len < 2 { 0 } else { count };
+        let pair = |(key, i)| [i, (i + 1 + pick(key, len - 1)) % len];
+        let pairs: Vec<_> = positions(count, len).enumerate().map(pair).collect();
+        Self { coverage: pairs.len() as f64 / len.max(1) as f64, pairs }
+    }
+
+    /// The mean correlation of two terms' errors when they are rounded to a grid of `step`, counting only
+    /// those that `count`.
+    ///
+    /// Two values a fraction `f` of a step apart have errors that correlate by `1 - 6 f (1 - f)`.
+    /// That averages to nothing over scattered values, so what chance explains is taken off.
+    #[inline]
+    pub fn alike(&self, line: &[f64], step: f64, counts: impl Fn(f64) -> bool) -> f64 {
+        let (mut equal, mut near, mut squares, mut near_count) = (0.0, 0.0, 0.0, 0.0);
+        for &[i, j] in &self.pairs {
+            let gap = (line[i] - line[j]).abs();
+            if !(gap < step && counts(line[i]) && counts(line[j])) {
+                continue;
+            }
+            if gap == 0.0 {
+                equal += 1.0;
+            } else {
+                let correlation = 1.0 - 6.0 * gap / step * (1.0 - gap / step);
+                near += correlation;
+                squares += correlation * correlation;
+                near_count += 1.0;
+            }
+        }
+        let pairs = self.pairs.len().max(1) as f64;
+        let chance = 2.0 * f64::sqrt(squares * (1.0 - near_count / pairs));
+        // One equal pair among a few would stand for many that are not there.
+        (f64::max(equal - (1.0 - self.coverage), 0.0) + f64::max(near - chance, 0.0)) / pairs
+    }
+}
+
+/// One over the number of distinct values among those that have an error.
+pub(in crate::budget) fn distinct_share(x: &Estimate) -> f64 {
+    const LOOKED_AT: usize = 512;
+    let len = x.value.len();
+    let errs = |flat: &usize| (f64::MIN_POSITIVE..f64::MAX).contains(&x.deviation(*flat));
+    let mut drawn: Vec<(u64, usize)> =
+        positions(LOOKED_AT, len).filter(errs).map(|flat| (x.value[flat].abs().to_bits(), flat)).collect();
+    let erring = len as f64 * drawn.len() as f64 / len.clamp(1, LOOKED_AT) as f64;
+    drawn.sort_unstable();
+    drawn.dedup();
+    let pairs = |count: usize| (count * count.saturating_sub(1)) as f64;
+    let equal: f64 = drawn.chunk_by(|a, b| a.0 == b.0).map(|group| pairs(group.len())).sum();
+    (equal / pairs(drawn.len()).max(1.0) + 1.0 / erring.max(1.0)).min(1.0)
+}

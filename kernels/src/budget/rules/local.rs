@@ -1,0 +1,66 @@
+//! What an elementwise operation does at one element.
+
+use crate::budget::REACH;
+use crate::budget::precision::Precision;
+
+/// One element of an operand.
+#[derive(Clone, Copy)]
+pub(in crate::budget) struct Point {
+    pub value: f64,
+    pub variance: f64,
+}
+
+impl Point {
+    /// Whether a sound implementation might have `x` here.
+    #[inline]
+    pub fn reaches(self, x: f64) -> bool {
+        let gap = self.value - x;
+        self.variance > 0.0 && gap * gap <= REACH * REACH * self.variance
+    }
+}
+
+/// What an operation does at one element.
+#[derive(Clone, Copy)]
+pub(in crate::budget) struct Local<const N: usize> {
+    pub value: f64,
+    /// How much of each operand's error arrives.
+    pub slopes: [f64; N],
+    /// The variance that the operation adds.
+    pub variance: f64,
+    /// The deviation of an added error that pulls all elements at once, with its direction here.
+    pub drift: f64,
+    /// If the rounding is that of adding this to a stored value, and else NaN.
+    pub addend: f64,
+    /// Whether a sound result may be anything.
+    pub is_open: bool,
+}
+
+impl<const N: usize> Local<N> {
+    /// A result that adds no error.
+    #[inline]
+    pub fn new(value: f64, slopes: [f64; N]) -> Self {
+        Self { value, slopes, variance: 0.0, drift: 0.0, addend: f64::NAN, is_open: false }
+    }
+
+    /// A result that may be anything, because an operand is within its error of a pole.
+    #[inline]
+    pub fn unbounded(value: f64) -> Self {
+        Self { is_open: true, ..Self::new(value, [0.0; N]) }
+    }
+
+    #[inline]
+    pub fn plus(self, variance: f64) -> Self {
+        Self { variance: self.variance + variance, ..self }
+    }
+
+    #[inline]
+    pub fn drifting(self, drift: f64) -> Self {
+        Self { drift: self.drift + drift, ..self }
+    }
+
+    /// Adds the rounding of the result.
+    #[inline]
+    pub fn stored(self, precision: &Precision) -> Self {
+        self.plus(precision.store.variance(self.value)).drifting(-precision.store.flushed(self.value))
+    }
+}

@@ -1,0 +1,328 @@
+//! The error of a matrix product.
+//!
+//! What is linear in the operands' squares comes from further products, and so do the samples. The rest
+//! is estimated from a profile of each row and each column.
+
+use super::alike::Partners;
+use super::summation::{self, Profile};
+use super::tensor_cores;
+use crate::budget::estimate::Estimate;
+use crate::budget::precision::Precision;
+use crate::budget::samples::{Entry, PIECE, Piece, SAMPLE_STEP, Sheet, fill};
+use crate::real::{self, Real};
+use crate::{DType, dtype, movement, pages, shape, simd, threads};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// The unit roundoff of tf32. Hardware may truncate to it, which errs by up to twice as much.
+const TF32_UNIT: f64 = 1.0 / 2048.0;
+
+/// Samples are multiplied in `f32`, with each line scaled to length 1. What is smaller than this counts
+/// as zero there, so that no product is subnormal.
+const SMALLEST: f64 = 1e-18;
+/// So the samples do not show an error below this share of its lines' lengths.
+const SMALLEST_SHOWN: f64 = 1e-14;
+
+/// The pairs of a line's elements that are compared to find equal terms. These only matter where both
+/// factors have many.
+const PAIRS: usize = 128;
+
+/// A row of the left operand, or a column of the right one.
+struct Factor {
+    profile: Profile,
+    mean: f64,
+    /// The share of its elements that are positive, less that of the negative ones.
+    balance: f64,
+    /// The root of its summed squares.
+    length: f64,
+    /// The same of its deviations. It is infinite if some element may be anything.
+    error_length: f64,
+    grid: f64,
+}
+
+fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<Factor> {
+    let (outer, len, inner) = shape::around(&x.shape, axis);
+    let (partners, accumulator) = (Partners::at_most(PAIRS, len), &precision.accumulator);
+    let factor = |line: &[f64], variance: f64| {
+        let profile = Profile::of(line, &partners, accumulator);
+        let length = profile.squares.sqrt();
+        // Below this, only a product with zeros is lossless, so the rest of the line need not be read.
+        let too_fine = length * accumulator.format.unit;
+        let coarsest = |grid: f64, part| if grid < too_fine { grid } else { grid.min(summation::grid(part)) };
+        let signs: i64 = line.iter().map(|&x| i64::from(x > 0.0) - i64::from(x < 0.0)).sum();
+        Factor {
+            profile,
+            mean: profile.sum / profile.len.max(1.0),
+            balance: signs as f64 / profile.len.max(1.0),
+            length,
+            error_length: variance.sqrt(),
+            grid: if x.is_exact() { line.chunks(16).fold(f64::INFINITY, coarsest) } else { 0.0 },
+        }
+    };
+    // Columns are taken out a band at a time, which then stays in the cache.
+    let band = if inner == 1 { 1 } else { 16 };
+    let (bands, at_once) = (outer * inner.div_ceil(band), PIECE.div_ceil(band * len.max(1)));
+    let of_band = |number: usize| {
+        let (block, first) = (number / inner.div_ceil(band), number % inner.div_ceil(band) * band);
+        let (start, count) = ((block * len * inner + first).min(x.value.len()), band.min(inner - first));
+        let lines = movement::strided(&x.value[start..], &[count, len], &[1, inner]);
+        let variance = move |line: usize| match x.is_exact() {
+            true => 0.0,
+            false => (0..len).map(|i| x.variance(start + line + i * inner)).sum(),
+        };
+        (0..count).map(move |line| factor(&lines[line * len..][..len], variance(line)))
+    };
+    let of_piece = |piece: usize| -> Vec<Factor> {
+        (piece * at_once..bands.min((piece + 1) * at_once)).flat_map(of_band).collect()
+    };
+    threads::map(precision.sampler.threads, bands.div_ceil(at_once), of_piece).into_iter().flatten().collect()
+}
+
+pub(super) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
+    let ((a_batch, m, k), (b_batch, _, n)) = (shape::matrices(&a.shape), shape::matrices(&b.shape));
+    let batch = shape::broadcast(a_batch, b_batch).expect("the graph checked the shapes");
+    let columns = factors(&b, b.shape.len() - 2, precision);
+    let mut right_squares = pages::with_capacity(b.value.len());
+    right_squares.extend(b.value.iter().map(|x| x * x));
+    let mut right_scaled = vec![];
+    if !a.is_exact() {
+        right_scaled = pages::with_capacity(b.value.len());
+        for (matrix, columns) in b.value.chunks((k * n).max(1)).zip(columns.chunks(n.max(1))) {
+            let scales: Vec<f64> = columns.iter().map(|column| reciprocal(column.length)).collect();
+            for row in matrix.chunks(n) {
+                right_scaled.extend(row.iter().zip(&scales).map(|(x, scale)| narrowed(x * scale)));
+            }
+        }
+    }
+    let takes_tensor_cores = dtype::working(precision.dtype) == DType::F32
+        && (precision.tf32 || tensor_cores::can_take(&a) && tensor_cores::can_take(&b));
+    let product = Product {
+        operands: [&a, &b],
+        sizes: if b_batch.is_empty() { [shape::count(a_batch) * m, k, n] } else { [m, k, n] },
+        pairs: if b_batch.is_empty() { vec![(0, 0)] } else { real::batch_pairs(&a.shape, &b.shape) },
+        rows: factors(&a, a.shape.len() - 1, precision),
+        columns,
+        right_squares,
+        right_scaled,
+        takes_tensor_cores,
+        precision,
+    };
+    // Enough rows to be worth packing the right operand for, and no more than a few megabytes hold.
+    let rows = ((1 << 18) / n.max(1)).clamp(16, 128).max(PIECE / n.max(1));
+    let to = [&batch[..], &[m, n]].concat();
+    let mut out = fill(&to, precision, rows * n, None, |piece| product.write(piece));
+    out.traits.terms = k;
+    out
+}
+
+#[inline(always)]
+fn reciprocal(length: f64) -> f64 {
+    if length.is_normal() { 1.0 / length } else { 0.0 }
+}
+
+#[inline(always)]
+fn narrowed(x: f64) -> f32 {
+    if x.abs() > SMALLEST { x as f32 } else { 0.0 }
+}
+
+struct Product<'a> {
+    operands: [&'a Estimate; 2],
+    /// Of one matrix product: rows, depth and columns.
+    sizes: [usize; 3],
+    /// For each matrix of the result, the two that it is the product of.
+    pairs: Vec<(usize, usize)>,
+    rows: Vec<Factor>,
+    columns: Vec<Factor>,
+    right_squares: Vec<f64>,
+    /// The right operand with columns of length 1, if the left one has samples.
+    right_scaled: Vec<f32>,
+    takes_tensor_cores: bool,
+    precision: &'a Precision,
+}
+
+/// Some rows of one matrix of the result. The arrays after `squares` are empty if that operand is exact.
+struct Band<'a> {
+    rows: &'a [Factor],
+    columns: &'a [Factor],
+    value: Vec<f64>,
+    /// The summed squares of each element's terms.
+    squares: Vec<f64>,
+    /// The variance from each operand's errors, if those were unrelated.
+    carried: [Vec<f64>; 2],
+    /// What arrives of each operand's samples, over the lengths of the lines that it comes from.
+    samples: [Vec<f32>; 2],
+}
+
+impl Product<'_> {
+    fn write(&self, piece: &mut Piece<'_>) {
+        let [m, _, n] = self.sizes;
+        let (mut at, mut sheet) = (0, Sheet::default());
+        while at < piece.len() {
+            let row = (piece.first + at) / n;
+            let count = (m - row % m).min((piece.len() - at) / n);
+            let (left, right) = self.pairs[row / m];
+            let band = self.band(left * m + row % m..left * m + row % m + count, right);
+            let at_once = (PIECE / 16).div_ceil(n);
+            for first in (0..count).step_by(at_once) {
+                simd::widest(
+                    #[inline(always)]
+                    || self.describe(&band, first..count.min(first + at_once), &mut sheet),
+                );
+                piece.commit(at + first * n, &mut sheet);
+            }
+            at += count * n;
+        }
+    }
+
+    /// The products of these rows of the left operand with one matrix of the right.
+    fn band(&self, rows: Range<usize>, matrix: usize) -> Band<'_> {
+        let ([a, b], [_, k, n]) = (self.operands, self.sizes);
+        let (left, right) = (rows.start * k..rows.end * k, matrix * k * n..(matrix + 1) * k * n);
+        let times = |x: &[f64], y: &[f64]| {
+            let mut out = vec![0.0; rows.len() * n];
+            f64::gemm(x, y, [rows.len(), k, n], &mut out);
+            out
+        };
+        let variances = |x: &Estimate, range: &Range<usize>| -> Vec<f64> {
+            x.deviation.get(range.clone()).unwrap_or_default().iter().map(|x| x.get().powi(2)).collect()
+        };
+        let mut squares: Vec<f64> = a.value[left.clone()].iter().map(|x| x * x).collect();
+        let mut band = Band {
+            rows: &self.rows[rows.clone()],
+            columns: &self.columns[matrix * n..][..n],
+            value: times(&a.value[left.clone()], &b.value[right.clone()]),
+            squares: times(&squares, &self.right_squares[right.clone()]),
+            carried: Default::default(),
+            samples: Default::default(),
+        };
+        let left_variances = variances(a, &left);
+        if !a.is_exact() {
+            band.carried[0] = times(&left_variances, &self.right_squares[right.clone()]);
+            band.samples[0] = self.left_samples(&band, left.clone(), right.clone());
+        }
+        if !b.is_exact() {
+            squares.iter_mut().zip(left_variances).for_each(|(square, variance)| *square += variance);
+            band.carried[1] = times(&squares, &variances(b, &right));
+            band.samples[1] = self.right_samples(&band, left, right);
+        }
+        band
+    }
+
+    /// The left operand's errors times the right one's values, all samples in one product.
+    fn left_samples(&self, band: &Band<'_>, left: Range<usize>, right: Range<usize>) -> Vec<f32> {
+        let (a, [_, k, n]) = (self.operands[0], self.sizes);
+        let steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * reciprocal(row.error_length));
+        let mut errors = Vec::with_capacity(a.samples.len() * left.len());
+        for sample in &a.samples {
+            errors.extend(steps.iter().zip(&sample[left.clone()]).map(|(step, &x)| step * SAMPLE_STEP * f32::from(x)));
+        }
+        let rows = a.samples.len() * band.rows.len();
+        let mut out = vec![0.0; rows * n];
+        f32::gemm(&errors, &self.right_scaled[right], [rows, k, n], &mut out);
+        out
+    }
+
+    /// The left operand, with its errors, times the right one's errors.
+    fn right_samples(&self, band: &Band<'_>, left: Range<usize>, right: Range<usize>) -> Vec<f32> {
+        let ([a, b], [_, k, n]) = (self.operands, self.sizes);
+        let scale = |row: &Factor| reciprocal(row.length + row.error_length);
+        let values = scaled(band.rows, k, |row, at| a.value[left.start + at] * scale(row));
+        let left_steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * scale(row));
+        let scales: Vec<f64> = band.columns.iter().map(|column| reciprocal(column.error_length)).collect();
+        let mut steps = Vec::with_capacity(right.len());
+        for row in b.deviation[right.clone()].chunks(n) {
+            steps.extend(row.iter().zip(&scales).map(|(x, scale)| narrowed(x.get() * scale) * SAMPLE_STEP));
+        }
+
+        let (len, mut shaken, mut errors) = (band.value.len(), values.clone(), steps.clone());
+        let mut out = vec![0.0; b.samples.len() * len];
+        for (at, (sample, out)) in b.samples.iter().zip(out.chunks_mut(len)).enumerate() {
+            for (i, &x) in a.samples.get(at).map_or(&[][..], |all| &all[left.clone()]).iter().enumerate() {
+                shaken[i] = values[i] + left_steps[i] * SAMPLE_STEP * f32::from(x);
+            }
+            for ((error, step), &x) in errors.iter_mut().zip(&steps).zip(&sample[right.clone()]) {
+                *error = step * f32::from(x);
+            }
+            f32::gemm(&shaken, &errors, [band.rows.len(), k, n], out);
+        }
+        out
+    }
+
+    /// Puts some of a band's rows on the sheet.
+    #[inline(always)]
+    fn describe(&self, band: &Band<'_>, rows: Range<usize>, sheet: &mut Sheet) {
+        let n = band.columns.len();
+        let (start, len) = (rows.start * n, rows.len() * n);
+        let all_lines = || band.rows[rows.clone()].iter().flat_map(|row| band.columns.iter().map(move |column| [row, column]));
+        let mut lines = all_lines();
+        sheet.write(len, |at| (self.entry(band, start + at, lines.next().expect("one for each")), f64::NAN));
+        for (side, samples) in band.samples.iter().enumerate().filter(|side| !side.1.is_empty()) {
+            let (weights, errors) = sheet.errors(self.precision.sampler.count);
+            let factor = |(lines, weight): (_, &f64)| Some((error_scale(side, lines) * weight) as f32).filter(|x| x.is_finite()).unwrap_or(0.0);
+            let factors: Vec<f32> = all_lines().zip(weights).map(factor).collect();
+            for (errors, sample) in errors.zip(samples.chunks(band.value.len())) {
+                for ((error, factor), x) in errors.iter_mut().zip(&factors).zip(&sample[start..]) {
+                    *error += factor * x;
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn entry(&self, band: &Band<'_>, at: usize, lines @ [row, column]: [&Factor; 2]) -> Entry {
+        let Precision { accumulator, store, tf32, .. } = self.precision;
+        let (value, squares) = (band.value[at], band.squares[at]);
+        let mut entry = Entry { value, own: store.variance(value), ..Entry::default() };
+        if !tf32 && summation::is_lossless(row.grid * column.grid, row.length * column.length, accumulator) {
+            return if store.holds(value) { Entry { own: 0.0, ..entry } } else { entry };
+        }
+
+        let (p, q) = (&row.profile, &column.profile);
+        let absorbed = (p.absorbed * column.mean).abs().max((q.absorbed * row.mean).abs());
+        let terms = Profile {
+            len: p.len,
+            sum: value,
+            squares,
+            partials: (p.partials * column.mean * column.mean).max(q.partials * row.mean * row.mean),
+            alike: p.alike * q.alike,
+            absorbed: absorbed.copysign(value),
+        };
+        entry = terms.added_to(entry, 1.0, accumulator);
+        if *tf32 {
+            // Both operands are cut, by up to a step: half of one on average, and the rest at random.
+            entry.own += TF32_UNIT * TF32_UNIT * (2.0 * squares / 3.0 + value * value);
+            entry.drift -= TF32_UNIT * value;
+        }
+        if self.takes_tensor_cores {
+            let (len, partials, balance) = (terms.len, terms.partials, row.balance * column.balance);
+            let terms = tensor_cores::Terms { len, sum: value, squares, partials, balance };
+            entry.own += terms.variance();
+            entry.drift += terms.drift();
+        }
+        for (side, carried) in band.carried.iter().enumerate().filter(|side| !side.1.is_empty()) {
+            let least = SMALLEST_SHOWN * error_scale(side, lines);
+            let is_shown = least > 0.0 && carried[at] > least * least;
+            *(if is_shown { &mut entry.carried } else { &mut entry.own }) += carried[at];
+        }
+        entry.checked(row.error_length + column.error_length == f64::INFINITY)
+    }
+}
+
+/// What the samples that arrive from the left or the right operand were divided by.
+#[inline(always)]
+fn error_scale(side: usize, [row, column]: [&Factor; 2]) -> f64 {
+    match side {
+        0 => row.error_length * column.length,
+        _ => (row.length + row.error_length) * column.error_length,
+    }
+}
+
+/// For rows of `len` elements, what `element` gives for each row and position, as an `f32`.
+#[inline(always)]
+fn scaled(rows: &[Factor], len: usize, element: impl Fn(&Factor, usize) -> f64) -> Vec<f32> {
+    let mut out = Vec::with_capacity(rows.len() * len);
+    for (number, row) in rows.iter().enumerate() {
+        out.extend((number * len..(number + 1) * len).map(|at| narrowed(element(row, at))));
+    }
+    out
+}

@@ -1,0 +1,114 @@
+//! The error of reductions.
+
+use super::alike::Partners;
+use super::centered::Centered;
+use super::jumps;
+use super::summation::{self, Profile};
+use crate::budget::REACH;
+use crate::budget::estimate::Estimate;
+use crate::budget::precision::Precision;
+use crate::budget::samples::Entry;
+use crate::budget::samples::lines::{self, Line};
+use crate::graph::{Binary, Reduction};
+use crate::real::Real;
+use std::sync::Arc;
+
+pub(super) fn reduce(kind: Reduction, x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
+    /// A rule gives a line's result, and how much of each element's error that gets.
+    type Rule<'a> = &'a (dyn Fn(Line<'_>, &mut Vec<f64>) -> Entry + Sync);
+    let len = x.shape[axis];
+    let partners = Partners::new(len);
+    let rule: Rule<'_> = match kind {
+        Reduction::Sum => &|line, weights| sum(line, weights, &partners, precision),
+        Reduction::Mean => &|line, weights| mean(line, weights, &partners, precision),
+        Reduction::Max => &|line, weights| extreme(line, weights, Binary::Maximum),
+        Reduction::Min => &|line, weights| extreme(line, weights, Binary::Minimum),
+        Reduction::Var { ref correction } => {
+            &(|line, weights| variance(line, weights, *correction, &partners, precision))
+        }
+        Reduction::Argmax => return jumps::argmax(x, axis, precision),
+    };
+    let mut out = lines::map(x, (axis, 1), precision, &|line, response| {
+        let result = &mut response.statistics[0];
+        let entry = rule(line, &mut result.weights);
+        let weighted = line.variances().zip(&result.weights).filter(|(_, weight)| **weight != 0.0);
+        let carried = weighted.map(|(variance, weight)| variance * weight * weight).sum();
+        result.effects.push(1.0);
+        response.entries.push(Entry { carried, ..entry }.checked(line.is_open()));
+    });
+    out.traits.terms = if kind == Reduction::Sum { len } else { 0 };
+    out
+}
+
+/// A result with the rounding of its store.
+fn stored(value: f64, precision: &Precision) -> Entry {
+    Entry { value, own: precision.store.variance(value), ..Entry::default() }
+}
+
+fn sum(line: Line<'_>, weights: &mut Vec<f64>, partners: &Partners, precision: &Precision) -> Entry {
+    weights.resize(line.deviation.len(), 1.0);
+    let profile = Profile::of(line.value, partners, &precision.accumulator);
+    let bound = (profile.len * profile.squares).sqrt();
+    let is_lossless = line.variances().all(|variance| variance == 0.0)
+        && summation::is_lossless(summation::grid(line.value), bound, &precision.accumulator);
+    let total = stored(profile.sum, precision);
+    if !precision.dtype.is_float() || is_lossless && precision.store.holds(total.value) {
+        Entry { own: 0.0, ..total }
+    } else if is_lossless {
+        total
+    } else {
+        profile.added_to(total, 1.0, &precision.accumulator)
+    }
+}
+
+/// No mean is taken to be lossless, since each term may be scaled before it is added.
+fn mean(line: Line<'_>, weights: &mut Vec<f64>, partners: &Partners, precision: &Precision) -> Entry {
+    let profile = Profile::of(line.value, partners, &precision.accumulator);
+    let n = profile.len;
+    weights.resize(line.deviation.len(), 1.0 / n);
+    let mut mean = stored(profile.sum / n, precision);
+    mean.own += precision.noise(mean.value) + precision.division(mean.value) + n * precision.work.absolute;
+    profile.added_to(mean, 1.0 / n, &precision.accumulator)
+}
+
+fn variance(
+    line: Line<'_>,
+    weights: &mut Vec<f64>,
+    correction: usize,
+    partners: &Partners,
+    precision: &Precision,
+) -> Entry {
+    let centered = Centered::of(line.value, true, partners, precision);
+    let (n, divisor) = (line.value.len() as f64, line.value.len().saturating_sub(correction) as f64);
+    weights.extend(line.value.iter().map(|x| 2.0 * (x - centered.center) / divisor));
+    // Noise has a variance of its own, which adds to the result whatever its sign.
+    let inflation = line.variances().sum::<f64>() * (1.0 - 1.0 / n) / divisor;
+    let result = stored(centered.squares / divisor, precision);
+    let summing = centered.squares_variance / (divisor * divisor) + precision.division(result.value);
+    Entry { own: result.own + summing + inflation * inflation * 8.0 / n, drift: inflation, ..result }
+}
+
+/// The position of the first extreme element.
+pub(super) fn winner(line: &[f64], pick: Binary) -> usize {
+    let best = line.iter().fold(line[0], |best, &x| best.binary(pick, x));
+    line.iter().position(|&x| x == best || x.is_nan()).expect("it is one of the elements")
+}
+
+/// Any element that can reach past the winner may pass on its error instead, and many such pull one way.
+fn extreme(line: Line<'_>, weights: &mut Vec<f64>, pick: Binary) -> Entry {
+    let best = winner(line.value, pick);
+    let value = line.value[best];
+    weights.resize(line.deviation.len(), 0.0);
+    weights.get_mut(best).into_iter().for_each(|weight| *weight = 1.0);
+    let (mut rival, mut contenders) = (0.0f64, 1.0f64);
+    for (i, (x, variance)) in line.value.iter().zip(line.variances()).enumerate() {
+        let (gap, both) = ((x - value).abs(), variance + line.variance(best));
+        if i != best && gap * gap < REACH * REACH * both {
+            rival = rival.max(both.sqrt() - gap / REACH);
+            contenders += f64::from(gap > 0.0 && gap * gap < variance);
+        }
+    }
+    let own = (rival * rival - line.variance(best)).max(0.0);
+    let pull = if contenders > 1.0 { rival * libm::log(contenders).sqrt() } else { 0.0 };
+    Entry { value, carried: 0.0, own, drift: if pick == Binary::Maximum { pull } else { -pull } }
+}

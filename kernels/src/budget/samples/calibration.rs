@@ -1,0 +1,104 @@
+//! Correcting the variances of a block of elements by what their samples show.
+//!
+//! All variances here are in units of the element's expected one: what it would have if its operands'
+//! errors were unrelated.
+
+/// How many standard errors a mean over the samples may be too low by.
+pub(super) const DOUBT: f64 = 4.0;
+
+/// How far a block's variances may stay above what its samples show. That covers the elements in it
+/// whose errors cancel less than their neighbours'.
+const MARGIN: f32 = 2.0;
+
+/// The chance that one element's samples all come out so small that its variance is lowered wrongly.
+const BAD_LUCK: f64 = 1e-6;
+
+pub(super) struct Calibration {
+    /// The variance that the block as a whole has.
+    pooled: f32,
+    /// How many times its sampled variance an element may have.
+    most: f32,
+}
+
+impl Calibration {
+    /// `sampled` has each element's variance over the samples, and `energies` each sample's mean
+    /// square over the `count` elements that have an error.
+    #[inline(always)]
+    pub fn new(sampled: &[f32], energies: &[f32], count: f32) -> Self {
+        let samples = energies.len() as f32;
+        let mean = sum(sampled, |x| x) / count;
+        // Weighted by itself, it is not pulled down by a majority whose errors cancel altogether.
+        let weighted = sum(sampled, |x| x * x) / (mean * count) / (1.0 + 2.0 / samples);
+        let center = sum(energies, |x| x) / samples;
+        let scatter = sum(energies, |x| (x - center) * (x - center)) / (samples - 1.0);
+        let at_most = weighted.max(mean + DOUBT as f32 * (scatter / samples).sqrt());
+        Self { pooled: (MARGIN * at_most).min(1.0).max(mean), most: most(energies.len()) }
+    }
+
+    /// The variance of an element whose samples have this one.
+    #[inline(always)]
+    pub fn variance(&self, sampled: f32) -> f32 {
+        let capped = if self.pooled < self.most * sampled { self.pooled } else { self.most * sampled };
+        if capped > sampled { capped } else { sampled }
+    }
+}
+
+/// By Chernoff's bound, the mean square of `n` normal values falls below `x` of their variance with a
+/// chance under `(e x)^(n / 2)`.
+fn most(samples: usize) -> f32 {
+    let root = (0..(samples / 2).ilog2()).fold(BAD_LUCK, |root, _| root.sqrt());
+    (std::f64::consts::E / root) as f32
+}
+
+/// A sum in a fixed order that vectorises.
+#[inline(always)]
+pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let (chunks, rest) = values.as_chunks::<16>();
+    let mut lanes = [0.0; 16];
+    for chunk in chunks {
+        (0..16).for_each(|lane| lanes[lane] += term(chunk[lane]));
+    }
+    for width in [8, 4, 2, 1] {
+        (0..width).for_each(|lane| lanes[lane] += lanes[lane + width]);
+    }
+    rest.iter().fold(lanes[0], |total, &x| total + term(x))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn variances(sampled: &[f32]) -> Vec<f32> {
+        let mean = sampled.iter().sum::<f32>() / sampled.len() as f32;
+        let calibration = Calibration::new(sampled, &[mean; 8], sampled.len() as f32);
+        sampled.iter().map(|&sampled| calibration.variance(sampled)).collect()
+    }
+
+    #[test]
+    fn samples_that_agree_with_the_expected_variance_leave_it() {
+        assert_eq!(variances(&[0.3, 0.9, 1.0, 0.6]), [1.0; 4]);
+    }
+
+    #[test]
+    fn errors_that_add_up_raise_the_whole_block_and_an_element_never_gets_less_than_it_shows() {
+        assert_eq!(variances(&[2.0, 4.0, 9.0]), [5.0, 5.0, 9.0]);
+    }
+
+    #[test]
+    fn errors_that_cancel_lower_the_block_but_for_the_margin() {
+        assert_eq!(variances(&[0.125; 4]), [0.25; 4]);
+    }
+
+    #[test]
+    fn a_majority_that_cancels_does_not_lower_the_rest() {
+        let found = variances(&[[1e-6; 98].as_slice(), &[0.2, 1.0]].concat());
+        assert_eq!(found[98..], [1.0, 1.0]);
+        assert!((80e-6..90e-6).contains(&found[0]), "{}", found[0]);
+    }
+
+    #[test]
+    fn a_mean_that_the_samples_disagree_on_lowers_nothing() {
+        let calibration = Calibration::new(&[0.2], &[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.6], 1.0);
+        assert_eq!(calibration.variance(0.2), 1.0);
+    }
+}

@@ -1,0 +1,143 @@
+//! Which ties act together: those whose effects meet in some element.
+
+use super::Tie;
+use crate::graph::custom::{Custom, Function};
+use crate::graph::{Node, Op, Program, shape_ops};
+use crate::{movement, shape};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+/// The number of a tie that an element depends on.
+type Tag = u32;
+const UNTAGGED: Tag = Tag::MAX;
+
+pub(super) struct Groups {
+    /// The tags of the outputs, and of the nodes that can have ties.
+    tags: HashMap<usize, Rc<Vec<Tag>>>,
+    /// The group of each tag.
+    groups: Vec<usize>,
+    count: usize,
+}
+
+impl Groups {
+    /// `ties` are in the order of their nodes.
+    pub fn of(program: &Program, ties: &[Tie]) -> Self {
+        let mut sets = Sets((0..ties.len() as Tag).collect());
+        let mut numbered = ties.iter().zip(0..).peekable();
+        let mut tags = HashMap::new();
+        let outputs = program.evaluate(|id, operands: &[&Rc<Vec<Tag>>]| {
+            let node = &program.nodes()[id];
+            let mut own = sets.spread(program, node, operands);
+            while let Some((tie, tag)) = numbered.next_if(|(tie, _)| tie.node == id) {
+                own.resize(shape::count(node.shape()), UNTAGGED);
+                own[tie.flat] = sets.join(own[tie.flat], tag);
+            }
+            let own = Rc::new(own);
+            if crate::budget::rules::can_tie(node) {
+                tags.insert(id, Rc::clone(&own));
+            }
+            Ok(own)
+        });
+        tags.extend(program.outputs().iter().copied().zip(outputs.expect("no step fails")));
+
+        let mut numbers = HashMap::new();
+        let number = |tag| {
+            let next = numbers.len();
+            *numbers.entry(sets.root(tag)).or_insert(next)
+        };
+        let groups = (0..ties.len() as Tag).map(number).collect();
+        Self { tags, groups, count: numbers.len() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The group that an element depends on.
+    pub fn at(&self, node: usize, flat: usize) -> Option<usize> {
+        self.groups.get(*self.tags.get(&node)?.get(flat)? as usize).copied()
+    }
+
+    /// The position and the group of each of an output's elements that depends on one.
+    pub fn members(&self, node: usize) -> impl Iterator<Item = (usize, usize)> {
+        let tags = self.tags[&node].iter().enumerate();
+        tags.filter_map(|(flat, &tag)| Some((flat, *self.groups.get(tag as usize)?)))
+    }
+}
+
+/// Disjoint sets of tags, each as a tree of parents.
+struct Sets(Vec<Tag>);
+
+impl Sets {
+    fn root(&mut self, mut tag: Tag) -> Tag {
+        while self.0[tag as usize] != tag {
+            let grandparent = self.0[self.0[tag as usize] as usize];
+            self.0[tag as usize] = grandparent;
+            tag = grandparent;
+        }
+        tag
+    }
+
+    /// The tag of an element that depends on both.
+    fn join(&mut self, a: Tag, b: Tag) -> Tag {
+        if a == b || a == UNTAGGED || b == UNTAGGED {
+            return a.min(b);
+        }
+        let (a, b) = (self.root(a), self.root(b));
+        self.0[a.max(b) as usize] = a.min(b);
+        a.min(b)
+    }
+
+    /// A node's tags from its operands'. They are empty where no tie arrives.
+    fn spread(&mut self, program: &Program, node: &Node, operands: &[&Rc<Vec<Tag>>]) -> Vec<Tag> {
+        if operands.iter().all(|tags| tags.is_empty()) {
+            return vec![];
+        }
+        let shape_of = |slot: usize| program.nodes()[node.operands()[slot]].shape();
+        let filled = |slot: usize| {
+            let mut tags = operands[slot].to_vec();
+            tags.resize(shape::count(shape_of(slot)), UNTAGGED);
+            tags
+        };
+        if let op @ shape_ops!() = node.op() {
+            let all: Vec<_> = (0..operands.len()).map(filled).collect();
+            let all: Vec<_> = (0..all.len()).map(|slot| (&all[slot][..], shape_of(slot))).collect();
+            return movement::apply(op, &all, node.shape(), UNTAGGED);
+        }
+        let mut own = vec![UNTAGGED; shape::count(node.shape())];
+        for slot in (0..operands.len()).filter(|&slot| !operands[slot].is_empty()) {
+            let (mut tags, mut from) = (filled(slot), shape_of(slot).to_vec());
+            for axis in mixed_axes(node.op(), slot, from.len()) {
+                let lines = movement::to_lines(&tags, &from, axis);
+                let join = |line: &[Tag]| line.iter().fold(UNTAGGED, |a, &b| self.join(a, b));
+                tags = lines.chunks(from[axis]).map(join).collect();
+                from[axis] = 1;
+            }
+            match *node.op() {
+                _ if tags.len() == 1 => from.clear(),
+                Op::IndexSelect { axis } if slot == 1 => from.resize(node.shape().len() - axis, 1),
+                _ => {}
+            }
+            for (own, &tag) in own.iter_mut().zip(&*movement::expand(&tags, &from, node.shape())) {
+                *own = self.join(*own, tag);
+            }
+        }
+        own
+    }
+}
+
+/// The axes of an operand along which one result may read every element.
+fn mixed_axes(op: &Op, slot: usize, rank: usize) -> std::ops::Range<usize> {
+    match (op, slot) {
+        (Op::Input(_) | Op::Scalar(_) | Op::Unary(_) | Op::Binary(_) | Op::Compare(_), _)
+        | (Op::Where | Op::Cast | Op::Custom(Custom(Function::OfElement(_))) | shape_ops!(), _)
+        | (Op::Norm { .. } | Op::IndexSelect { .. }, 1..) => 0..0,
+        (&Op::Reduce { axis, .. } | &Op::Cumsum { axis } | &Op::Softmax { axis, .. }, _)
+        | (&Op::IndexSelect { axis }, 0) => axis..axis + 1,
+        (Op::Norm { .. } | Op::Matmul, 0) => rank - 1..rank,
+        (Op::Matmul, _) => rank - 2..rank - 1,
+        (Op::MaxPool2d(_) | Op::AvgPool2d(_), _) => rank - 2..rank,
+        (Op::Conv2d { .. }, 0) => 1..rank,
+        (Op::Conv2d { .. } | Op::Custom(_), _) => 0..rank,
+    }
+}

@@ -1,0 +1,114 @@
+//! One pass over the graph, applying each node's rule.
+
+use super::estimate::{Alternative, Estimate};
+use super::plan::Plan;
+use super::precision::{Contract, Precision};
+use super::rules::{self, Step};
+use super::samples::Sampler;
+use super::ties::Choose;
+use crate::graph::{Op, Program};
+use crate::{HostTensor, Result};
+use std::sync::Arc;
+
+pub(super) struct Walk<'a> {
+    program: &'a Program,
+    inputs: &'a [HostTensor],
+    contract: Contract,
+    threads: usize,
+    plan: Plan,
+}
+
+/// The results that later nodes still need. The last reader gets a result for its own, and may
+/// reuse its memory.
+struct Live {
+    results: Vec<Option<Arc<Estimate>>>,
+    readers: Vec<usize>,
+}
+
+impl Live {
+    fn read(&mut self, id: usize) -> Arc<Estimate> {
+        self.readers[id] -= 1;
+        let result =
+            if self.readers[id] == 0 { self.results[id].take() } else { self.results[id].clone() };
+        result.expect("it is kept until its last reader")
+    }
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(
+        program: &'a Program,
+        inputs: &'a [HostTensor],
+        contract: Contract,
+        threads: usize,
+    ) -> Self {
+        Self { program, inputs, contract, threads, plan: Plan::of(program) }
+    }
+
+    /// The outputs, with the sides of ties that `choose` takes.
+    pub fn outputs(&self, choose: &mut Choose<'_>) -> Result<Vec<Estimate>> {
+        let mut live = self.run(choose, &mut |_, _| {})?;
+        let conclude = |&id: &usize| match Arc::try_unwrap(live.read(id)) {
+            Ok(last) => last.concluded(),
+            Err(shared) => shared.conclusion(),
+        };
+        Ok(self.program.outputs().iter().map(conclude).collect())
+    }
+
+    pub fn observe(&self, visit: &mut dyn FnMut(usize, Arc<Estimate>)) -> Result<()> {
+        let mut conclude = |id, result: &Estimate| visit(id, Arc::new(result.conclusion()));
+        self.run(&mut |_, _| None, &mut conclude).map(drop)
+    }
+
+    fn run(&self, choose: &mut Choose<'_>, visit: &mut dyn FnMut(usize, &Estimate)) -> Result<Live> {
+        let mut readers: Vec<usize> = self.plan.roles.iter().map(|role| role.readers).collect();
+        self.program.outputs().iter().for_each(|&id| readers[id] += 1);
+        let mut live = Live { results: vec![None; readers.len()], readers };
+        for id in self.order() {
+            let operands = self.plan.roles[id].reads.iter().map(|&read| live.read(read)).collect();
+            let mut result = self.apply(id, operands)?;
+            decide_ties(&mut result, |sides| choose(id, sides));
+            result.tidy();
+            visit(id, &result);
+            live.results[id] = Some(Arc::new(result));
+        }
+        Ok(live)
+    }
+
+    /// The nodes that the outputs need. An input comes just before its first reader, so that a model's
+    /// weights are never all in `f64` at once.
+    fn order(&self) -> Vec<usize> {
+        let nodes = self.program.nodes();
+        let is_input = |id: usize| matches!(nodes[id].op(), Op::Input(_));
+        let with_reads = |id: usize| self.plan.roles[id].reads.iter().copied().chain([id]);
+        let needed = (0..nodes.len()).filter(|&id| !is_input(id)).flat_map(with_reads);
+        let mut is_listed = vec![false; nodes.len()];
+        let is_new = |&id: &usize| !std::mem::replace(&mut is_listed[id], true);
+        needed.chain(self.program.outputs().iter().copied()).filter(is_new).collect()
+    }
+
+    fn apply(&self, id: usize, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let (node, role) = (&self.program.nodes()[id], &self.plan.roles[id]);
+        let sampler = Sampler::new(id, self.plan.samples, role.readers > 0, self.threads);
+        let step = Step {
+            program: self.program,
+            node,
+            role,
+            inputs: self.inputs,
+            scalars: &self.plan.scalars,
+            precision: Precision::new(node, role, self.contract, sampler),
+        };
+        rules::apply(&step, operands)
+    }
+}
+
+/// Puts each element of a jump's result on the side that `choose` takes. Where it takes none, the
+/// element keeps the error of its jump, and its alternatives.
+fn decide_ties(result: &mut Estimate, mut choose: impl FnMut(&[Alternative]) -> Option<usize>) {
+    let all = std::mem::take(&mut result.alternatives);
+    for sides in all.chunk_by(|a, b| a.tie == b.tie) {
+        match choose(sides) {
+            Some(side) => result.take(&sides[side]),
+            None => result.alternatives.extend(sides),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Whether rounding has destroyed an output's digits, and in which operation.
+
+use super::Finding;
+use super::measured::Measured;
+use crate::report::number::{counted, index, operation, short};
+use crate::{Case, DType, HostTensor, Verdict};
+use tensor_parity_kernels::budget::measure::{Sizes, Standard};
+use tensor_parity_kernels::budget::{self, Contract};
+use tensor_parity_kernels::float::Format;
+use tensor_parity_kernels::graph::{Binary, Node, Op, Reduction, Unary, is_arithmetic, sources};
+use tensor_parity_kernels::{Result, eager};
+
+/// A result that is off by this share of its size is never called right, however sound it may be.
+const FAR_OFF: f64 = 1.0 / 16.0;
+/// An operand is to blame for a result's uncertainty if it has this share of it already.
+const INHERITED: f64 = 0.25;
+
+/// The finding for an output that is within the budget, if that says nothing of some of its elements.
+pub(super) fn check(
+    case: &Case,
+    output: usize,
+    result: &HostTensor,
+    measured: &Measured,
+) -> Result<Option<Finding>> {
+    let Standard::Budget(budget) = &measured.gauge.standard else { return Ok(None) };
+    if !result.dtype().is_float() {
+        return Ok(None);
+    }
+    let contract = measured.criteria.contract();
+    let lost = Sizes::of(&budget.estimate).lost(result, far_off(case, contract));
+    let Some(&first) = lost.first.first() else { return Ok(None) };
+    let Some(cause) = cause(case, contract, (case.program().outputs()[output], first))? else {
+        return Ok(None);
+    };
+    let headline = format!(
+        "inconclusive: rounding may destroy the digits of {} of {}, such as {}",
+        counted(lost.count, "element"),
+        case.output_label(output),
+        index(first, result.shape())
+    );
+    let next = "do that step in a wider type with `to_dtype`, or choose inputs that it can resolve";
+    Ok(Some(Finding::new(Verdict::Inconclusive, headline).with("cause", cause).with("next", next)))
+}
+
+/// In a narrow format sound results are further off: up to where a quarter of its digits are left.
+fn far_off(case: &Case, contract: Contract) -> f64 {
+    let declared = contract.accumulate.into_iter().chain(contract.tf32.then_some(DType::F16));
+    let used = case.program().nodes().iter().map(Node::dtype).filter(|dtype| dtype.is_float());
+    used.chain(declared).map(|dtype| Format::of(dtype).unit.sqrt().sqrt()).fold(FAR_OFF, f64::max)
+}
+
+/// Follows an element's uncertainty back to where it arises, and words that. A jump or a pole is no such
+/// cause: any graph that has one meets it now and then.
+fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Option<String>> {
+    let (program, inputs) = (case.program(), case.inputs().tensors());
+    let values = eager::trace(program, inputs)?;
+    let mut estimates = vec![None; program.nodes().len()];
+    budget::observe(program, inputs, contract, crate::env::threads(), &mut |id, estimate| {
+        estimates[id] = Some(estimate);
+    })?;
+    let sizes: Vec<_> = estimates.iter().map(|estimate| estimate.as_deref().map(Sizes::of)).collect();
+    let uncertainty = |(id, flat): (usize, usize)| sizes[id].as_ref().map_or(0.0, |x| x.uncertainty(flat));
+    let deviation = |(id, flat): (usize, usize)| estimates[id].as_ref().map_or(0.0, |x| x.deviation(flat));
+    let worst_source = |(id, flat): (usize, usize)| {
+        let all = sources(program, &values, id, flat).into_iter();
+        all.max_by(|&a, &b| uncertainty(a).total_cmp(&uncertainty(b))).filter(|&x| uncertainty(x) > 0.0)
+    };
+
+    let (mut at, least) = (root, INHERITED * uncertainty(root).min(1.0));
+    while let Some(source) = worst_source(at).filter(|&source| uncertainty(source) >= least) {
+        at = source;
+    }
+    let node = &program.nodes()[at.0];
+    if is_jump_or_pole(node) {
+        return Ok(None);
+    }
+    let is_computed = |&(id, _): &(usize, usize)| is_arithmetic(program.nodes()[id].op());
+    let operand = std::iter::successors(worst_source(at), |&at| worst_source(at)).find(is_computed);
+    let own = format!("{} loses them: it may be off by about {}", operation(node), short(deviation(at)));
+    Ok(Some(match operand {
+        None => own,
+        Some(operand) => format!(
+            "{own}, since {} gives it {} only to about ±{}",
+            operation(&program.nodes()[operand.0]),
+            short(estimates[operand.0].as_ref().map_or(0.0, |x| x.values()[operand.1])),
+            short(deviation(operand))
+        ),
+    }))
+}
+
+fn is_jump_or_pole(node: &Node) -> bool {
+    use Unary::{Ceil, Floor, Log, Recip, Round, Rsqrt};
+    !node.dtype().is_float()
+        || matches!(
+            node.op(),
+            Op::Unary(Floor | Ceil | Round | Recip | Rsqrt | Log)
+                | Op::Binary(Binary::Div | Binary::Pow)
+                | Op::Where
+                | Op::IndexSelect { .. }
+                | Op::Reduce { kind: Reduction::Argmax, .. }
+        )
+}
