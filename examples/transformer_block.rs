@@ -118,7 +118,7 @@ fn width_of_the_budget() {
         for (name, backend) in [("eager", &Eager as &dyn Backend), ("fused_cpu", &Fused::cpu())] {
             let values = case.outputs_of(backend).unwrap()[0].to_f64_vec();
             let squares: f64 = (0..values.len())
-                .map(|at| (values[at] - exact.values()[at]).powi(2) / exact.variance(at))
+                .map(|at| (values[at] - exact.values()[at]).powi(2) / exact.deviation(at).powi(2))
                 .sum();
             let width = (values.len() as f64 / squares).sqrt();
             println!("{dtype} {name}: {width:.1} times as wide as the real error");

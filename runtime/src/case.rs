@@ -155,7 +155,8 @@ impl Case {
             return Ok(estimates.clone());
         }
         let estimates: Estimates =
-            budget::run(&self.program, self.inputs.tensors(), contract, crate::env::threads())?.into();
+            budget::run(&self.program, self.inputs.tensors(), contract, crate::env::threads())?
+                .into();
         known.push((contract, estimates.clone()));
         Ok(estimates)
     }

@@ -257,8 +257,8 @@ fn the_budget_does_not_depend_on_the_number_of_threads() {
         .unwrap()[0];
         (
             exact.values().to_vec(),
-            Vec::from_iter((0..210).map(|flat| exact.variance(flat))),
-            exact.spread(),
+            Vec::from_iter((0..210).map(|flat| exact.deviation(flat))),
+            exact.rms_limits(),
         )
     });
     assert_eq!(one, many);

@@ -49,7 +49,8 @@ impl Line<'_> {
             "matmul" => x?.matmul(self.tensor(2)?),
             "narrow" => x?.narrow(self.number(2)?, self.number(3)?, self.number(4)?),
             "cat" => {
-                let parts: Option<Vec<Expr>> = (1..self.words.len()).map(|at| self.tensor(at)).collect();
+                let parts: Option<Vec<Expr>> =
+                    (1..self.words.len()).map(|at| self.tensor(at)).collect();
                 Expr::cat(&parts?, -1)
             }
             "sum" => x?.sum_keepdim(-1),

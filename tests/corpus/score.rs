@@ -4,6 +4,7 @@
 //! `GRAPH.DTYPE.safetensors` for each graph, and a `GRAPH.graph` for any that graphs.rs lacks. It fails
 //! unless the scores are those that docs/budget.md promises.
 
+#[allow(dead_code, reason = "the list of names is for the tests")]
 mod graphs;
 mod listing;
 
@@ -92,9 +93,12 @@ impl Score {
             return Some(format!("{verdict}, size {:?}", label.size.unwrap_or(f64::INFINITY)));
         }
         let cause = cause(report)?;
-        let is_true = |&(fault, words): &(&str, &str)| label.candidate.starts_with(fault) && cause.contains(words);
+        let is_true = |&(fault, words): &(&str, &str)| {
+            label.candidate.starts_with(fault) && cause.contains(words)
+        };
         self.causes.add(!CAUSES.iter().any(is_true));
-        (!CAUSES.iter().any(is_true)).then(|| format!("{} is put down to: {cause}", label.candidate))
+        (!CAUSES.iter().any(is_true))
+            .then(|| format!("{} is put down to: {cause}", label.candidate))
     }
 }
 
@@ -107,12 +111,15 @@ fn cause(report: &Report) -> Option<String> {
 }
 
 fn read(path: &Path) -> Result<String, Error> {
-    std::fs::read_to_string(path).map_err(|error| Error::new(format!("{}: {error}", path.display())))
+    std::fs::read_to_string(path)
+        .map_err(|error| Error::new(format!("{}: {error}", path.display())))
 }
 
 fn case(folder: &Path, graph: &str, file: &Path, dtype: DType) -> Case {
     Case::new(dtype, |g| {
-        let stored = |name: &str| g.input(name, HostTensor::load_named(file, &format!("in.{name}")).unwrap());
+        let stored = |name: &str| {
+            g.input(name, HostTensor::load_named(file, &format!("in.{name}")).unwrap())
+        };
         match graphs::graph(graph, &|name, _, _| stored(name), 1, 0) {
             Some(output) => Ok(output),
             None => listing::build(&read(&folder.join(format!("{graph}.graph")))?, &stored),
@@ -122,21 +129,30 @@ fn case(folder: &Path, graph: &str, file: &Path, dtype: DType) -> Case {
 
 fn main() -> Result<ExitCode, Error> {
     let folder = std::env::args_os().nth(1).ok_or_else(|| Error::new("give the corpus folder"))?;
-    let folder = Some(Path::new(&folder).join("data")).filter(|data| data.is_dir()).unwrap_or(PathBuf::from(folder));
+    let folder = Some(Path::new(&folder).join("data"))
+        .filter(|data| data.is_dir())
+        .unwrap_or(PathBuf::from(folder));
     let text = read(&folder.join("labels.tsv"))?;
     let mut groups: BTreeMap<_, Vec<Label<'_>>> = BTreeMap::new();
     for line in text.lines().skip(1) {
-        let [graph, dtype, candidate, label @ ("sound" | "fault"), ref rest @ ..] = line.split('\t').collect::<Vec<_>>()[..] else {
+        let [graph, dtype, candidate, label @ ("sound" | "fault"), ref rest @ ..] =
+            line.split('\t').collect::<Vec<_>>()[..]
+        else {
             return Err(Error::new(format!("labels.tsv has the line {line:?}")));
         };
         let size = rest.first().and_then(|size| size.parse().ok());
-        groups.entry((graph, dtype)).or_default().push(Label { candidate, is_sound: label == "sound", size });
+        groups.entry((graph, dtype)).or_default().push(Label {
+            candidate,
+            is_sound: label == "sound",
+            size,
+        });
     }
 
     let (mut score, mut headrooms) = (Score::default(), vec![]);
     for ((graph, dtype), labels) in &groups {
         let file = folder.join(format!("{graph}.{dtype}.safetensors"));
-        let output = |label: &Label<'_>| HostTensor::load_named(&file, &format!("out.{}", label.candidate));
+        let output =
+            |label: &Label<'_>| HostTensor::load_named(&file, &format!("out.{}", label.candidate));
         let case = case(&folder, graph, &file, output(&labels[0])?.dtype());
         let (mut least, mut mistakes) = (f64::INFINITY, String::new());
         for label in labels {

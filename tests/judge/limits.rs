@@ -23,15 +23,15 @@ fn assert_headroom(report: &Report, expected: f64) {
 }
 
 /// A case whose f64 output has the errors of a rounding to f32, and so can be moved finely. With it come
-/// its exact values, their deviations, and the share of its errors that do not average out.
+/// its exact values, their deviations, and the limit of the errors' root mean square.
 fn rounded(fill: Fill, len: usize) -> (Case, Vec<(f64, f64)>, f64) {
     let case = case(DType::F64, |g| {
         g.sample("x", [len], fill).exp().to_dtype(DType::F32).to_dtype(DType::F64)
     });
     let inputs = [case.inputs()["x"].clone()];
     let exact = budget::run(case.program(), &inputs, Default::default(), 1).unwrap().remove(0);
-    let points = (0..len).map(|flat| (exact.values()[flat], exact.variance(flat).sqrt())).collect();
-    (case, points, exact.spread())
+    let points = (0..len).map(|flat| (exact.values()[flat], exact.deviation(flat))).collect();
+    (case, points, exact.rms_limits().even.min(exact.rms_limits().plain))
 }
 
 #[test]
@@ -51,11 +51,9 @@ fn all_elements_may_be_off_by_the_documented_root_mean_square() {
     for (fill, len) in
         [(Fill::normal(0.0, 1.0), 100), (Fill::normal(0.0, 1.0), LONG), (Fill::constant(0.3), 100)]
     {
-        let (case, points, spread) = rounded(fill, len);
+        let (case, points, limit) = rounded(fill, len);
         for share in [0.99, 1.01] {
-            let moved = points
-                .iter()
-                .map(|(value, deviation)| value + share * (1.3 + 4.0 * spread) * deviation);
+            let moved = points.iter().map(|(value, deviation)| value + share * limit * deviation);
             assert_headroom(&judge(&case, &Vec::from_iter(moved), &rule!()), 1.0 / share);
         }
     }

@@ -1,6 +1,8 @@
 //! A tensor of exact values, and what is known of their errors.
 
-use super::rules::distinct_share;
+use super::limits::Averages;
+use super::precision::rounded_square;
+use super::rules::{equal_share, looked_at};
 use super::samples::{Energies, Sample};
 
 /// Exact values, with the size of a sound implementation's error in each.
@@ -15,7 +17,7 @@ pub struct Estimate {
     pub(super) samples: Vec<Vec<Sample>>,
     /// What is kept of samples that nothing reads.
     pub(super) energies: Energies,
-    pub(super) scatter: Scatter,
+    pub(super) rms_limits: Averages<f64>,
     pub(super) alternatives: Vec<Alternative>,
     pub(super) traits: Traits,
 }
@@ -31,8 +33,10 @@ pub(super) struct Traits {
     pub is_integer: bool,
     /// Whether an implementation holds the values in 16 bits.
     pub is_narrow: bool,
-    /// The variance by which several readers may disagree on a value of size 1.
-    pub disagreement: f64,
+    /// The variance of storing a value of size 1.
+    pub rounding: f64,
+    /// Whether several operations read the values.
+    pub is_shared: bool,
 }
 
 /// A standard deviation as the upper half of an `f64`, which has all of its range and six digits.
@@ -51,15 +55,6 @@ impl Deviation {
     pub fn get(self) -> f64 {
         f64::from_bits(u64::from(self.0) << 32)
     }
-}
-
-/// How large a sound tensor's errors are as a whole: their root mean square, in deviations.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Scatter {
-    /// Its usual size. It is below 1 where the elements' deviations are on the safe side.
-    pub typical: f64,
-    /// One over the root of the number of independent errors: 1 if all elements err together.
-    pub spread: f64,
 }
 
 /// An element's value on one side of a tie: a jump that rounding may cross.
@@ -94,9 +89,9 @@ impl Estimate {
         self.deviation.get(flat).map_or(0.0, |deviation| deviation.get())
     }
 
-    /// How large the errors are as a whole.
-    pub fn scatter(&self) -> Scatter {
-        self.scatter
+    /// The limits of the root mean square error, in deviations.
+    pub fn rms_limits(&self) -> Averages<f64> {
+        self.rms_limits
     }
 
     /// The results that are right near ties, in order of tie and side.
@@ -121,7 +116,7 @@ impl Estimate {
     fn bare(&self) -> Self {
         Self {
             deviation: self.deviation.clone(),
-            scatter: self.scatter,
+            rms_limits: self.rms_limits,
             ..Self::exact(&self.shape, self.value.clone())
         }
     }
@@ -155,21 +150,28 @@ impl Estimate {
 
     /// The estimate as a result is judged by it, with its samples summed up.
     pub(super) fn concluded(self) -> Self {
-        let scatter = self.measure_scatter();
-        Self { scatter, samples: vec![], ..self }
+        Self { rms_limits: self.measure_limits(), samples: vec![], ..self }
     }
 
     /// As [`concluded`](Self::concluded), for an estimate that is still needed.
     pub(super) fn conclusion(&self) -> Self {
-        let (scatter, alternatives) = (self.measure_scatter(), self.alternatives.clone());
-        Self { scatter, alternatives, ..self.bare() }
+        let (rms_limits, alternatives) = (self.measure_limits(), self.alternatives.clone());
+        Self { rms_limits, alternatives, ..self.bare() }
     }
 
-    fn measure_scatter(&self) -> Scatter {
-        let least_spread = distinct_share(self).sqrt();
-        match self.samples.is_empty() {
-            true => self.energies.scatter(least_spread),
-            false => Energies::of(self).scatter(least_spread),
-        }
+    /// Whether an element has an error, and yet cannot be just anything.
+    pub(super) fn errs(&self, flat: usize) -> bool {
+        (f64::MIN_POSITIVE..f64::INFINITY).contains(&self.deviation(flat))
+    }
+
+    fn measure_limits(&self) -> Averages<f64> {
+        let share = |flat: usize| {
+            (self.traits.rounding * rounded_square(self.value[flat]) / self.variance(flat)).min(1.0)
+        };
+        let shares: Vec<f64> = looked_at(self).map(share).collect();
+        let last_rounding = shares.iter().sum::<f64>() / shares.len().max(1) as f64;
+        let energies = if self.samples.is_empty() { &self.energies } else { &Energies::of(self) };
+        let Averages { even, plain } = energies.scatters(equal_share(self));
+        Averages { even: even.limit(last_rounding), plain: plain.limit(last_rounding) }
     }
 }

@@ -5,6 +5,7 @@
 //! jump that rounding may cross. docs/budget.md explains all three.
 
 mod estimate;
+pub mod limits;
 pub mod measure;
 mod plan;
 mod precision;
@@ -13,7 +14,7 @@ mod samples;
 mod ties;
 mod walk;
 
-pub use estimate::{Alternative, Estimate, Scatter};
+pub use estimate::{Alternative, Estimate};
 pub use precision::{Contract, Subnormals};
 
 use crate::graph::Program;

@@ -67,11 +67,11 @@ impl Rounding {
         }
     }
 
-    /// The variance of rounding `value`: its error is uniform within one unit roundoff.
+    /// The variance of rounding `value`.
     #[inline]
     pub fn variance(&self, value: f64) -> f64 {
         let flushed = self.flushed(value);
-        self.relative * value * value + self.absolute + flushed * flushed
+        self.relative * rounded_square(value) + self.absolute + flushed * flushed
     }
 
     /// Whether subnormal values may become zero.
@@ -170,6 +170,15 @@ impl Precision {
         let stored = if is_narrow { error_in(self.dtype, value) } else { 0.0 };
         larger(self.working_error(value), stored)
     }
+}
+
+/// The square of the size that a rounding of `value` is relative to. Its error is uniform within a unit
+/// roundoff of the power of two below it. A kernel that orders its steps otherwise rounds another value,
+/// which may be a power of two itself. This lies between those cases.
+#[inline]
+pub(super) fn rounded_square(value: f64) -> f64 {
+    const EXPONENT: u64 = 0x7ff << 52;
+    value.abs() * f64::from_bits(value.to_bits() & EXPONENT)
 }
 
 /// What rounding to `dtype` adds to a value that it can hold.

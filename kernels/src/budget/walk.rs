@@ -59,7 +59,11 @@ impl<'a> Walk<'a> {
         self.run(&mut |_, _| None, &mut conclude).map(drop)
     }
 
-    fn run(&self, choose: &mut Choose<'_>, visit: &mut dyn FnMut(usize, &Estimate)) -> Result<Live> {
+    fn run(
+        &self,
+        choose: &mut Choose<'_>,
+        visit: &mut dyn FnMut(usize, &Estimate),
+    ) -> Result<Live> {
         let mut readers: Vec<usize> = self.plan.roles.iter().map(|role| role.readers).collect();
         self.program.outputs().iter().for_each(|&id| readers[id] += 1);
         let mut live = Live { results: vec![None; readers.len()], readers };

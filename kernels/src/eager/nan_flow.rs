@@ -1,8 +1,8 @@
 //! Which outputs a NaN in the inputs reaches.
 
 use super::step;
-use crate::graph::{Op, Program};
 use crate::budget::measure::holds_nan;
+use crate::graph::{Op, Program};
 use crate::{HostTensor, Result};
 
 /// For each output, which elements are computed from a NaN that the graph was given.

@@ -58,12 +58,16 @@ fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Option
     budget::observe(program, inputs, contract, crate::env::threads(), &mut |id, estimate| {
         estimates[id] = Some(estimate);
     })?;
-    let sizes: Vec<_> = estimates.iter().map(|estimate| estimate.as_deref().map(Sizes::of)).collect();
-    let uncertainty = |(id, flat): (usize, usize)| sizes[id].as_ref().map_or(0.0, |x| x.uncertainty(flat));
-    let deviation = |(id, flat): (usize, usize)| estimates[id].as_ref().map_or(0.0, |x| x.deviation(flat));
+    let sizes: Vec<_> =
+        estimates.iter().map(|estimate| estimate.as_deref().map(Sizes::of)).collect();
+    let uncertainty =
+        |(id, flat): (usize, usize)| sizes[id].as_ref().map_or(0.0, |x| x.uncertainty(flat));
+    let deviation =
+        |(id, flat): (usize, usize)| estimates[id].as_ref().map_or(0.0, |x| x.deviation(flat));
     let worst_source = |(id, flat): (usize, usize)| {
         let all = sources(program, &values, id, flat).into_iter();
-        all.max_by(|&a, &b| uncertainty(a).total_cmp(&uncertainty(b))).filter(|&x| uncertainty(x) > 0.0)
+        all.max_by(|&a, &b| uncertainty(a).total_cmp(&uncertainty(b)))
+            .filter(|&x| uncertainty(x) > 0.0)
     };
 
     let (mut at, least) = (root, INHERITED * uncertainty(root).min(1.0));
@@ -76,7 +80,8 @@ fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Option
     }
     let is_computed = |&(id, _): &(usize, usize)| is_arithmetic(program.nodes()[id].op());
     let operand = std::iter::successors(worst_source(at), |&at| worst_source(at)).find(is_computed);
-    let own = format!("{} loses them: it may be off by about {}", operation(node), short(deviation(at)));
+    let own =
+        format!("{} loses them: it may be off by about {}", operation(node), short(deviation(at)));
     Ok(Some(match operand {
         None => own,
         Some(operand) => format!(

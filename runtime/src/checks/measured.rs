@@ -5,24 +5,9 @@ use crate::config::options::{NonFinite, Reference};
 use crate::config::{Criteria, Numeric};
 use crate::env::threads;
 use std::sync::Arc;
-use tensor_parity_kernels::budget::{Estimate, Scatter};
 use tensor_parity_kernels::budget::measure::{Budget, Gauge, Standard, Tally};
+use tensor_parity_kernels::budget::{Estimate, limits};
 use tensor_parity_kernels::{DType, HostTensor, Result};
-
-/// The chance that a sound tensor has an element beyond the limit, if its errors were normal and as
-/// large as the budget allows.
-const FALSE_ALARM: f64 = 1e-6;
-/// The limit of the root mean square error, in deviations, for many independent errors. It leaves
-/// room for two more roundings than the budget counts.
-const RMS_LIMIT: f64 = 1.3;
-/// What is added to that limit when all elements err together.
-const RMS_SLACK: f64 = 4.0;
-
-/// How many deviations one of `count` elements may be off. It grows slowly, from 5.4 for one element
-/// to 7.7 for four million.
-fn deviations(count: usize) -> f64 {
-    (2.0 * (2.0 * count.max(1) as f64 / FALSE_ALARM).ln()).sqrt()
-}
 
 #[derive(Clone)]
 pub(crate) struct Measured {
@@ -51,8 +36,7 @@ impl Measured {
         trusts_eager: bool,
     ) -> Result<Self> {
         let eager = &case.try_eager()?[output];
-        let estimate =
-            || case.estimates(criteria.contract()).map(|all| Arc::clone(&all[output]));
+        let estimate = || case.estimates(criteria.contract()).map(|all| Arc::clone(&all[output]));
         let standard = match criteria.numeric {
             Numeric::Explicit(allowance, Reference::Eager) => {
                 Standard::Fixed(eager.clone(), allowance)
@@ -101,8 +85,8 @@ impl Measured {
     pub fn rms_share(&self, tally: &Tally) -> f64 {
         match &self.gauge.standard {
             Standard::Budget(budget) => {
-                let Scatter { typical, spread } = budget.estimate.scatter();
-                tally.rms_ratio() * budget.deviations / (typical * (RMS_LIMIT + RMS_SLACK * spread))
+                let (ratios, limits) = (tally.rms_ratios(), budget.estimate.rms_limits());
+                budget.deviations * f64::max(ratios.even / limits.even, ratios.plain / limits.plain)
             }
             Standard::Fixed(..) => 0.0,
         }
@@ -138,7 +122,7 @@ pub(crate) fn budget(
     witness: Option<HostTensor>,
 ) -> Standard {
     Standard::Budget(Budget {
-        deviations: deviations(estimate.values().len()),
+        deviations: limits::of_element(estimate.values().len()),
         estimate,
         rounds_once,
         witness,

@@ -5,10 +5,10 @@ use super::measured::{self, Measured};
 use crate::config::Criteria;
 use crate::report::number::{counted, index, operation, short};
 use crate::{Case, Verdict};
+use tensor_parity_kernels::budget::measure::{Reading, gross_errors};
 use tensor_parity_kernels::budget::{self, Contract, Subnormals};
 use tensor_parity_kernels::float::Format;
 use tensor_parity_kernels::graph::{Op, Reduction, sources};
-use tensor_parity_kernels::budget::measure::{Reading, gross_errors};
 use tensor_parity_kernels::tensor::raw::element;
 use tensor_parity_kernels::{Result, dtype, eager};
 
@@ -61,11 +61,14 @@ pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<O
         contract,
         crate::env::threads(),
         &mut |id, estimate| {
-            gauges.insert(id, measured::gauge(
-                measured::budget(estimate, false, None),
-                program.nodes()[id].dtype(),
-                criteria,
-            ));
+            gauges.insert(
+                id,
+                measured::gauge(
+                    measured::budget(estimate, false, None),
+                    program.nodes()[id].dtype(),
+                    criteria,
+                ),
+            );
         },
     )?;
     let badness = |(id, flat): (usize, usize)| {

@@ -3,9 +3,9 @@
 use super::measured::{Measured, Vacuity};
 use super::registry::{Check, Turn};
 use super::{Finding, Run, lost, range};
-use crate::{Case, Verdict};
 use crate::config::Numeric;
 use crate::report::number::{counted, index};
+use crate::{Case, Verdict};
 use tensor_parity_kernels::budget::measure::holds_nan;
 use tensor_parity_kernels::{HostTensor, Result, marker};
 
@@ -19,8 +19,12 @@ fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
         let label = run.case().output_label(at);
         if let Some(finding) = unwritten(run, output, measured, &label) {
             findings.push(finding.about(at));
-        } else if let Some(finding) =
-            run.trial.is_eager().then(|| range::check(run.case(), at, measured)).transpose()?.flatten()
+        } else if let Some(finding) = run
+            .trial
+            .is_eager()
+            .then(|| range::check(run.case(), at, measured))
+            .transpose()?
+            .flatten()
         {
             findings.push(finding.about(at));
         } else if !measured.is_within() {
@@ -33,11 +37,17 @@ fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
 }
 
 /// Why an output that is within its criteria has not been shown to be right.
-fn doubt(case: &Case, at: usize, output: &HostTensor, measured: &Measured) -> Result<Option<Finding>> {
+fn doubt(
+    case: &Case,
+    at: usize,
+    output: &HostTensor,
+    measured: &Measured,
+) -> Result<Option<Finding>> {
     if let Some(finding) = range::excused(case, at, measured)? {
         return Ok(Some(finding));
     }
-    let (vacuous, lost) = (inconclusive(measured, &case.output_label(at)), lost::check(case, at, output, measured)?);
+    let (vacuous, lost) =
+        (inconclusive(measured, &case.output_label(at)), lost::check(case, at, output, measured)?);
     Ok(match (vacuous, lost) {
         (Some(mut vacuous), Some(lost)) => {
             vacuous.rows.splice(..0, lost.rows.into_iter().filter(|row| row.label == "cause"));
@@ -103,7 +113,9 @@ fn outside_tolerance(run: &Run<'_>, at: usize) -> Result<Finding> {
         return Ok(Finding::new(Verdict::Wrong, headline));
     }
     Ok(match (lost::check(case, at, output, &budget)?, budget.vacuity()) {
-        (Some(lost), _) => Finding { headline: format!("outside your tolerance, and {}", lost.headline), ..lost },
+        (Some(lost), _) => {
+            Finding { headline: format!("outside your tolerance, and {}", lost.headline), ..lost }
+        }
         (None, Some(_)) => Finding::new(
             Verdict::Wrong,
             "outside your tolerance; the budget is too wide here to tell why",

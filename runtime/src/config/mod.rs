@@ -6,9 +6,9 @@ pub(crate) mod options;
 use crate::report::number::short;
 use options::{Accumulate, Matmul, NonFinite, Options, Place, Reference, Rounding};
 use std::fmt;
+use tensor_parity_kernels::budget::measure::Allowance;
 use tensor_parity_kernels::budget::{Contract, Subnormals};
 use tensor_parity_kernels::fuse::Passes;
-use tensor_parity_kernels::budget::measure::Allowance;
 use tensor_parity_kernels::{DType, Result};
 
 #[derive(Clone, Debug)]
@@ -210,7 +210,8 @@ impl Criteria {
         } else {
             Contract::default()
         };
-        let subnormals = if self.flush_subnormals { Subnormals::Flushed } else { Subnormals::Gradual };
+        let subnormals =
+            if self.flush_subnormals { Subnormals::Flushed } else { Subnormals::Gradual };
         Contract { subnormals, fast_math: self.fast_math, ..contract }
     }
 

@@ -7,11 +7,11 @@ use crate::report::Row;
 use crate::report::number::{label, line, operation, short};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use tensor_parity_kernels::budget::measure::{Distance, differences, distance};
 use tensor_parity_kernels::budget::{self, Contract};
 use tensor_parity_kernels::float::Format;
 use tensor_parity_kernels::fuse::{self, Pass, Passes};
 use tensor_parity_kernels::graph::Op;
-use tensor_parity_kernels::budget::measure::{Distance, differences, distance};
 use tensor_parity_kernels::{HostTensor, Result, eager, marker, shape};
 
 /// Holding every value of a larger graph at once would take too long, or too much memory.
@@ -176,7 +176,8 @@ fn growth(trial: &Trial<'_>, fused: Fused) -> Result<Vec<Growth>> {
             let Some(tap) = taps.get(&node) else { return };
             let (dtype, own, other) =
                 (eager[node].dtype(), tap.to_f64_vec(), eager[node].to_f64_vec());
-            let standard = measured::budget(Arc::clone(&estimate), false, Some(eager[node].clone()));
+            let standard =
+                measured::budget(Arc::clone(&estimate), false, Some(eager[node].clone()));
             // A value that is not stored cannot overflow its dtype.
             let measured = Measured::against(standard, tap.dtype(), tap, criteria);
             growth.push(Growth {

@@ -135,7 +135,7 @@ fn lower_precision(
     }
     for (option, criteria, least_share) in candidates {
         let again = Measured::new(case, output, result, criteria, true)?;
-        let (rms, worst) = (again.tally.rms_ratio(), again.tally.max_ratio);
+        let (rms, worst) = (again.tally.rms_ratios().even, again.tally.max_ratio);
         let is_like_rounding = least_share == 0.0
             || again.rms_share(&again.tally) >= least_share
                 && is_widespread(measured, rms, worst, result.len());

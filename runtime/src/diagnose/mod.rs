@@ -180,7 +180,9 @@ fn look_into(
         }
         _ => {}
     }
-    if let Some(smallest) = comparison.smallest_rule().filter(|_| verdict != Some(Verdict::Inconclusive)) {
+    if let Some(smallest) =
+        comparison.smallest_rule().filter(|_| verdict != Some(Verdict::Inconclusive))
+    {
         rows.push(Row::text(
             "next",
             match verdict {

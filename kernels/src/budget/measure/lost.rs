@@ -23,7 +23,8 @@ impl<'a> Sizes<'a> {
     /// The sizes of an estimate's elements.
     pub fn of(estimate: &'a Estimate) -> Self {
         let finite = estimate.values().iter().filter(|value| value.is_finite());
-        let (sum, count) = finite.fold((0.0, 0.0), |(sum, count), value| (sum + value.abs(), count + 1.0));
+        let (sum, count) =
+            finite.fold((0.0, 0.0), |(sum, count), value| (sum + value.abs(), count + 1.0));
         Self { estimate, typical: sum / f64::max(count, 1.0) }
     }
 
@@ -54,7 +55,8 @@ impl<'a> Sizes<'a> {
             let is_lost = |&flat: &usize| {
                 let (deviation, size) = (estimate.deviation(flat), self.size(flat));
                 let error = (values[flat - start] - estimate.values()[flat]).abs();
-                let is_far = (deviation > ALL_DIGITS * size) | (error > share * size) & (error < f64::INFINITY);
+                let is_far = (deviation > ALL_DIGITS * size)
+                    | (error > share * size) & (error < f64::INFINITY);
                 is_far && deviation < f64::INFINITY && !super::is_zero_within(size, deviation)
             };
             let count = range.clone().filter(is_lost).count();

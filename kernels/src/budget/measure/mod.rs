@@ -11,6 +11,7 @@ pub use bits::{differences, holds_nan};
 pub use gauge::{Allowance, Budget, Gauge, Reading, Standard};
 pub use lost::Sizes;
 
+use super::limits::Averages;
 use crate::float::{Class, Format};
 use crate::tensor::raw;
 use crate::{HostTensor, threads};
@@ -68,14 +69,23 @@ pub struct Tally {
     pub hidden: usize,
     /// Elements that are as eager's are after an overflow.
     pub as_eager: Examples,
-    squares: f64,
-    uncertain: usize,
+    /// The weighted sum of the squared ratios, and the sum of the weights.
+    squares: Averages<[f64; 2]>,
 }
 
 impl Tally {
-    /// The root mean square of the ratios, over the elements that may have an error.
-    pub fn rms_ratio(&self) -> f64 {
-        (self.squares / self.uncertain.max(1) as f64).sqrt()
+    /// The root mean squares of the ratios, over the elements that may have an error.
+    pub fn rms_ratios(&self) -> Averages<f64> {
+        let rms =
+            |[sum, weights]: [f64; 2]| if weights > 0.0 { (sum / weights).sqrt() } else { 0.0 };
+        Averages { even: rms(self.squares.even), plain: rms(self.squares.plain) }
+    }
+
+    fn add_squares(&mut self, more: Averages<[f64; 2]>) {
+        for at in 0..2 {
+            self.squares.even[at] += more.even[at];
+            self.squares.plain[at] += more.plain[at];
+        }
     }
 
     fn add(&mut self, flat: usize, value: f64, reading: Reading) {
@@ -87,8 +97,8 @@ impl Tally {
                 self.outside += usize::from(ratio > 1.0);
                 self.max_ratio = self.max_ratio.max(ratio);
                 if allowed > 0.0 {
-                    self.squares += ratio * ratio;
-                    self.uncertain += 1;
+                    let plain = [(ratio * allowed).powi(2), allowed * allowed];
+                    self.add_squares(Averages { even: [ratio * ratio, 1.0], plain });
                 }
                 if ratio > self.worst.get(EXAMPLES - 1).map_or(0.0, |last| last.0) {
                     self.rank([(ratio, flat)]);
@@ -120,8 +130,7 @@ impl Tally {
         self.skipped += later.skipped;
         self.hidden += later.hidden;
         self.as_eager.merge(later.as_eager);
-        self.squares += later.squares;
-        self.uncertain += later.uncertain;
+        self.add_squares(later.squares);
         self
     }
 }

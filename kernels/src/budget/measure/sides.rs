@@ -15,12 +15,16 @@ impl Gauge {
         }
         let values = raw::dense(tensor).to_f64_vec();
         let misfit = |side: &&[Alternative]| {
-            let reading = |x: &Alternative| self.budgeted(budget, x.flat, values[x.flat], (x.value, x.deviation));
+            let reading = |x: &Alternative| {
+                self.budgeted(budget, x.flat, values[x.flat], (x.value, x.deviation))
+            };
             side.iter().map(reading).map(Misfit::of).fold(Misfit::default(), Misfit::and)
         };
         let best = budget.estimate.alternatives().chunk_by(|a, b| a.tie == b.tie).flat_map(|tie| {
             let sides = tie.chunk_by(|a, b| a.side == b.side).map(|side| (misfit(&side), side));
-            sides.reduce(|best, next| if next.0 < best.0 { next } else { best }).map_or(&[][..], |best| best.1)
+            sides
+                .reduce(|best, next| if next.0 < best.0 { next } else { best })
+                .map_or(&[][..], |best| best.1)
         });
         let estimate = Arc::new(budget.estimate.on_sides(best));
         if let Standard::Budget(budget) = &mut self.standard {

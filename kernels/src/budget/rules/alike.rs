@@ -64,17 +64,21 @@ impl Partners {
     }
 }
 
-/// One over the number of distinct values among those that have an error.
-pub(in crate::budget) fn distinct_share(x: &Estimate) -> f64 {
-    const LOOKED_AT: usize = 512;
-    let len = x.value.len();
-    let errs = |flat: &usize| (f64::MIN_POSITIVE..f64::MAX).contains(&x.deviation(*flat));
+/// The elements of a tensor that stand for all.
+const LOOKED_AT: usize = 512;
+
+/// Those of the elements that are looked at which have an error.
+pub(in crate::budget) fn looked_at(x: &Estimate) -> impl Iterator<Item = usize> {
+    positions(LOOKED_AT, x.value.len()).filter(|&flat| x.errs(flat))
+}
+
+/// The chance that two elements which have an error have the same size.
+pub(in crate::budget) fn equal_share(x: &Estimate) -> f64 {
     let mut drawn: Vec<(u64, usize)> =
-        positions(LOOKED_AT, len).filter(errs).map(|flat| (x.value[flat].abs().to_bits(), flat)).collect();
-    let erring = len as f64 * drawn.len() as f64 / len.clamp(1, LOOKED_AT) as f64;
+        looked_at(x).map(|flat| (x.value[flat].abs().to_bits(), flat)).collect();
     drawn.sort_unstable();
     drawn.dedup();
     let pairs = |count: usize| (count * count.saturating_sub(1)) as f64;
     let equal: f64 = drawn.chunk_by(|a, b| a.0 == b.0).map(|group| pairs(group.len())).sum();
-    (equal / pairs(drawn.len()).max(1.0) + 1.0 / erring.max(1.0)).min(1.0)
+    equal / pairs(drawn.len()).max(1.0)
 }

@@ -66,10 +66,11 @@ pub(super) fn unary(function: Unary, x: Arc<Estimate>, precision: &Precision) ->
             #[inline(always)]
             move |[x], precision| {
                 let is_exact = x.variance == 0.0 && is_held(x.value, x.value, precision);
-                let square = rounded(Local::new(x.value * x.value, [2.0 * x.value]), is_exact, precision);
+                let square =
+                    rounded(Local::new(x.value * x.value, [2.0 * x.value]), is_exact, precision);
                 Local { is_open: x.variance == f64::INFINITY, ..square }
-                .plus(2.0 * x.variance * x.variance)
-                .drifting(x.variance)
+                    .plus(2.0 * x.variance * x.variance)
+                    .drifting(x.variance)
             },
         ),
         _ => map(
@@ -81,11 +82,16 @@ pub(super) fn unary(function: Unary, x: Arc<Estimate>, precision: &Precision) ->
     }
 }
 
-pub(super) fn binary(function: Binary, [a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
+pub(super) fn binary(
+    function: Binary,
+    [a, b]: [Arc<Estimate>; 2],
+    precision: &Precision,
+) -> Estimate {
     let floors = [&a, &b].map(|x| x.traits.floor.unwrap_or(f64::NEG_INFINITY));
     // Only a bias or another input is at hand before the sum that it is added to.
     let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.value.len() < sum.value.len();
-    let terms = [(&a, &b), (&b, &a)].map(|(sum, x)| if can_start(x, sum) { sum.traits.terms as f64 } else { 0.0 });
+    let terms = [(&a, &b), (&b, &a)]
+        .map(|(sum, x)| if can_start(x, sum) { sum.traits.terms as f64 } else { 0.0 });
     match function {
         Binary::Add => map(
             [a, b],
@@ -100,9 +106,9 @@ pub(super) fn binary(function: Binary, [a, b]: [Arc<Estimate>; 2], precision: &P
             move |x, precision| add(x, -1.0, terms, precision),
         ),
         Binary::Mul if Arc::ptr_eq(&a, &b) => {
-drop(b);
-unary(Unary::Sqr, a, precision)
-}
+            drop(b);
+            unary(Unary::Sqr, a, precision)
+        }
         Binary::Mul => map([a, b], precision, multiply),
         Binary::Div => map(
             [a, b],
@@ -181,7 +187,26 @@ fn add([a, b]: [Point; 2], sign: f64, terms: [f64; 2], precision: &Precision) ->
         let sizes = terms[0] * y * y + terms[1] * x * x + terms[0].max(terms[1]) * (x * y).abs();
         local = local.plus(precision.accumulator.relative * sizes);
     }
-    rounded(local, is_exact, precision)
+    let adds_nothing =
+        (a.value == 0.0) & (a.variance == 0.0) | (b.value == 0.0) & (b.variance == 0.0);
+    if adds_nothing && precision.dtype.is_float() {
+        Local::new(sum, [1.0, sign])
+    } else {
+        rounded(local, is_exact, precision)
+    }
+}
+
+/// Whether an operand only changes the exponent of what it multiplies or divides.
+#[inline(always)]
+fn is_power_of_two(x: Point) -> bool {
+    (x.variance == 0.0) & (x.value.to_bits() << 12 == 0) & (x.value != 0.0)
+}
+
+/// As [`rounded`], for a result with the digits of an operand. Only the subnormal range can round it.
+#[inline(always)]
+fn scaled<const N: usize>(local: Local<N>, is_exact: bool, precision: &Precision) -> Local<N> {
+    let is_normal = local.value.abs() >= 2.0 * precision.store.format.min_normal;
+    if is_normal && !is_exact { local } else { rounded(local, is_exact, precision) }
 }
 
 #[inline(always)]
@@ -197,10 +222,18 @@ fn multiply([a, b]: [Point; 2], precision: &Precision) -> Local<2> {
     // Where both operands are all error, they may be the same error, whose square is never negative.
     let is_all_error = (a.value * a.value < a.variance) & (b.value * b.value < b.variance);
     let drift = if is_all_error { both.sqrt() } else { 0.0 };
-    let moved = |x: f64, by: f64| if (by - 1.0).abs() < NEAR_ONE { x * (by - 1.0) } else { f64::NAN };
-    let addend = if (a.value - 1.0).abs() < (b.value - 1.0).abs() { moved(b.value, a.value) } else { moved(a.value, b.value) };
+    let moved =
+        |x: f64, by: f64| if (by - 1.0).abs() < NEAR_ONE { x * (by - 1.0) } else { f64::NAN };
+    let addend = if (a.value - 1.0).abs() < (b.value - 1.0).abs() {
+        moved(b.value, a.value)
+    } else {
+        moved(a.value, b.value)
+    };
     let local = Local { addend, ..Local::new(product, [b.value, a.value]) };
-    rounded(local.plus(both).drifting(drift), is_exact, precision)
+    match is_power_of_two(a) | is_power_of_two(b) {
+        true => scaled(local, is_exact, precision),
+        false => rounded(local.plus(both).drifting(drift), is_exact, precision),
+    }
 }
 
 /// Whether an `f64` holds the product. That of two narrower values it always does.
@@ -222,12 +255,12 @@ fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
     let nearest = (b.value.abs() - smooth::PROBE * b.variance.sqrt()).max(floor);
     let local = Local::new(quotient, [1.0 / b.value, -quotient / nearest.copysign(b.value)]);
     if precision.fast_math {
-        let share = if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };
+        let share =
+            if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };
         return local.approximated(share * quotient.abs()).stored(precision);
     }
-    let is_power_of_two = b.value.to_bits() << 12 == 0;
-    if a.variance + b.variance == 0.0 && is_power_of_two {
-        return rounded(local, true, precision);
+    if is_power_of_two(b) {
+        return scaled(local, a.variance == 0.0, precision);
     }
     // It may be a product with an approximate reciprocal.
     local.plus(precision.noise(2.0 * quotient)).stored(precision)
@@ -243,7 +276,9 @@ fn extreme(function: Binary, [a, b]: [Point; 2]) -> Local<2> {
     let overlap = overlap(gap, deviation);
     let pull = if function == Binary::Maximum { overlap } else { -overlap };
     let beyond = (overlap * overlap - if is_first { a.variance } else { b.variance }).max(0.0);
-    Local { is_open: deviation == f64::INFINITY, ..local }.plus(beyond).drifting(CLIPPED_MEAN * pull)
+    Local { is_open: deviation == f64::INFINITY, ..local }
+        .plus(beyond)
+        .drifting(CLIPPED_MEAN * pull)
 }
 
 /// How far an error of this deviation reaches beyond a gap, in the sense of a deviation.

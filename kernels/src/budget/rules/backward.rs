@@ -36,14 +36,19 @@ impl RowTerm {
             return None;
         }
         [[0, 1], [1, 0]].into_iter().find_map(|slots| {
-            let [(weights, of_weights), (_, product)] = slots.map(|slot| uncast(program, terms.operands()[slot]));
+            let [(weights, of_weights), (_, product)] =
+                slots.map(|slot| uncast(program, terms.operands()[slot]));
             let are_weights = matches!(
                 of_weights.op(),
                 Op::Softmax { log: false, .. } | Op::Unary(Unary::Exp) | Op::Binary(Binary::Div)
             );
-            let is_whole = [of_weights, product].iter().all(|factor| factor.shape() == terms.shape());
-            (are_weights && is_whole && *product.op() == Op::Matmul)
-                .then(|| Self { weights, left: product.operands()[0], right: product.operands()[1] })
+            let is_whole =
+                [of_weights, product].iter().all(|factor| factor.shape() == terms.shape());
+            (are_weights && is_whole && *product.op() == Op::Matmul).then(|| Self {
+                weights,
+                left: product.operands()[0],
+                right: product.operands()[1],
+            })
         })
     }
 
@@ -59,21 +64,29 @@ pub(in crate::budget) fn is_softmax_rebuilt(program: &Program, id: usize) -> Opt
     let (_, left) = uncast(program, node.operands()[0]);
     let Op::Permute { order } = left.op() else { return None };
     let (softmax, weights) = uncast(program, left.operands()[0]);
-    matches!(*weights.op(), Op::Softmax { axis, log: false } if order.last() != Some(&axis)).then_some(softmax)
+    matches!(*weights.op(), Op::Softmax { axis, log: false } if order.last() != Some(&axis))
+        .then_some(softmax)
 }
 
 /// The sum, with the errors of its other form too. Those do not cancel against the product's when one
 /// weight is nearly 1.
-pub(super) fn row_term([terms, weights, left, right]: [Arc<Estimate>; 4], precision: &Precision) -> Estimate {
+pub(super) fn row_term(
+    [terms, weights, left, right]: [Arc<Estimate>; 4],
+    precision: &Precision,
+) -> Estimate {
     let rank = right.shape.len();
     let mut order: Vec<usize> = (0..rank).collect();
     order.swap(rank - 2, rank - 1);
     let (batch, width, keys) = shape::matrices(&right.shape);
     let values = movement::permute(&right.value, &right.shape, &order);
-    let out = real::matmul((&weights.value, &weights.shape), (&values, &[batch, &[keys, width]].concat()));
+    let out = real::matmul(
+        (&weights.value, &weights.shape),
+        (&values, &[batch, &[keys, width]].concat()),
+    );
 
     let last = terms.shape.len() - 1;
-    let left = movement::expand(&left.value, &left.shape, &shape::with_size(&terms.shape, last, width));
+    let left =
+        movement::expand(&left.value, &left.shape, &shape::with_size(&terms.shape, last, width));
     // The output is stored, and each product may be. Both forms have a sum of their own, as `out` has.
     let summing = 2.0 * summation::scatter(width as f64) + summation::scatter(keys as f64);
     let relative = 2.0 * precision.store.relative + summing * precision.accumulator.relative;

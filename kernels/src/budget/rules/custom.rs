@@ -48,8 +48,12 @@ fn of_tensors(
     let mut run = |sample: Option<usize>| {
         let mut shaken = |x: &Estimate, flat: usize| match (x.value[flat], sample) {
             (value, Some(sample)) if value.is_finite() && !x.traits.is_integer => {
-                let steps = x.samples.get(sample).map_or(0.0, |errors| f32::from(errors[flat]) * SAMPLE_STEP);
-                let rounding = precision.noise(roundings * value).sqrt().copysign(signs.unit() - 0.5);
+                let steps = x
+                    .samples
+                    .get(sample)
+                    .map_or(0.0, |errors| f32::from(errors[flat]) * SAMPLE_STEP);
+                let rounding =
+                    precision.noise(roundings * value).sqrt().copysign(signs.unit() - 0.5);
                 value + x.deviation(flat) * f64::from(steps) + rounding
             }
             (value, _) => value,
@@ -60,7 +64,8 @@ fn of_tensors(
         custom.apply(&operands.iter().map(tensor).collect::<Vec<_>>(), to)
     };
     let value = run(None)?;
-    let samples = (0..precision.sampler.count).map(|sample| run(Some(sample))).collect::<Result<Vec<_>>>()?;
+    let samples =
+        (0..precision.sampler.count).map(|sample| run(Some(sample))).collect::<Result<Vec<_>>>()?;
 
     // Nothing but the samples tells an element's error, and so few may find half of it.
     const CAUTION: f64 = 2.0;
@@ -68,14 +73,18 @@ fn of_tensors(
     let entry = |flat: usize| {
         let squares: f64 = samples.iter().map(|sample| error(sample, flat).powi(2)).sum();
         let own = precision.noise(roundings * value[flat]) + precision.store.variance(value[flat]);
-        Entry { value: value[flat], carried: squares / samples.len() as f64, own, drift: 0.0 }.checked(false)
+        Entry { value: value[flat], carried: squares / samples.len() as f64, own, drift: 0.0 }
+            .checked(false)
     };
     Ok(fill(to, precision, value.len(), None, |piece| {
         let mut sheet = Sheet::default();
         sheet.write(value.len(), |flat| (entry(flat), f64::NAN));
         let (weights, errors) = sheet.errors(samples.len());
         for (errors, sample) in errors.zip(&samples) {
-            errors.iter_mut().enumerate().for_each(|(flat, to)| *to = (error(sample, flat) * weights[flat]) as f32);
+            errors
+                .iter_mut()
+                .enumerate()
+                .for_each(|(flat, to)| *to = (error(sample, flat) * weights[flat]) as f32);
         }
         piece.commit(0, &mut sheet);
     }))

@@ -1,8 +1,8 @@
 //! Bounds from below that no rounding crosses.
 
 use crate::budget::estimate::Estimate;
-use std::sync::Arc;
 use crate::graph::{Binary, Node, Op, Reduction, Unary, shape_ops};
+use std::sync::Arc;
 
 /// A bound from below that holds under any rounding, so that `sqrt(x * x + eps)` is not taken to
 /// be near a pole however uncertain `x` is.

@@ -50,7 +50,10 @@ impl Jumps {
     /// An element may have one of these other values.
     fn tie(&mut self, flat: usize, others: impl Iterator<Item = f64> + Clone) {
         let own = self.value[flat];
-        self.doubt(flat, others.clone().map(|other| other - own).fold(0.0, crate::budget::precision::larger));
+        self.doubt(
+            flat,
+            others.clone().map(|other| other - own).fold(0.0, crate::budget::precision::larger),
+        );
         let side = |(side, value)| Alternative { tie: flat, side, flat, value, deviation: 0.0 };
         self.alternatives.extend([own].into_iter().chain(others).enumerate().map(side));
     }
@@ -74,7 +77,11 @@ fn with_jumps(x: Estimate, jumps: Vec<f64>, precision: &Precision) -> Estimate {
 }
 
 /// A function that steps from one integer to the next.
-pub(super) fn to_integer(x: Arc<Estimate>, function: &dyn Fn(f64) -> f64, precision: &Precision) -> Estimate {
+pub(super) fn to_integer(
+    x: Arc<Estimate>,
+    function: &dyn Fn(f64) -> f64,
+    precision: &Precision,
+) -> Estimate {
     steps(x, function, |_| false, precision)
 }
 
@@ -112,7 +119,8 @@ fn steps(
     }
     // An error that spans several steps is passed on, with that of one step.
     let mut stepped = out.finish(&x.shape, &precision.earlier());
-    let (alternatives, slopes) = (std::mem::take(&mut stepped.alternatives), Estimate::exact(&x.shape, slopes));
+    let (alternatives, slopes) =
+        (std::mem::take(&mut stepped.alternatives), Estimate::exact(&x.shape, slopes));
     let blurred = map([Arc::new(stepped), x, Arc::new(slopes)], precision, |[y, _, slope], _| {
         let passed = Local::new(y.value, [1.0, slope.value, 0.0]);
         passed.plus(either(slope.value)).drifting(CROSSING * slope.value)
@@ -125,7 +133,8 @@ pub(super) fn compare(relation: Compare, [a, b]: [Arc<Estimate>; 2], step: &Step
     let lines = [(left, right, &a), (right, left, &b)]
         .into_iter()
         .find_map(|(x, extreme, estimate)| Some((extreme_of(step.program, x, extreme)?, estimate)));
-    let is_sure_winner = lines.map(|((pick, axis), x)| sure_winners(x, pick, axis)).unwrap_or_default();
+    let is_sure_winner =
+        lines.map(|((pick, axis), x)| sure_winners(x, pick, axis)).unwrap_or_default();
 
     let [in_a, in_b] = [&a, &b].map(|x| Broadcast::new(&x.shape, to));
     let point = |x: &Estimate, at: usize| Point { value: x.value[at], variance: x.variance(at) };
@@ -146,9 +155,15 @@ pub(super) fn compare(relation: Compare, [a, b]: [Arc<Estimate>; 2], step: &Step
 fn extreme_of(program: &Program, x: usize, extreme: usize) -> Option<(Binary, usize)> {
     let node = &program.nodes()[extreme];
     match *node.op() {
-        Op::Reduce { kind: Reduction::Max, axis } if node.operands() == [x] => Some((Binary::Maximum, axis)),
-        Op::Reduce { kind: Reduction::Min, axis } if node.operands() == [x] => Some((Binary::Minimum, axis)),
-        Op::Broadcast if node.shape() == program.nodes()[x].shape() => extreme_of(program, x, node.operands()[0]),
+        Op::Reduce { kind: Reduction::Max, axis } if node.operands() == [x] => {
+            Some((Binary::Maximum, axis))
+        }
+        Op::Reduce { kind: Reduction::Min, axis } if node.operands() == [x] => {
+            Some((Binary::Minimum, axis))
+        }
+        Op::Broadcast if node.shape() == program.nodes()[x].shape() => {
+            extreme_of(program, x, node.operands()[0])
+        }
         _ => None,
     }
 }
@@ -168,7 +183,10 @@ fn sure_winners(x: &Arc<Estimate>, pick: Binary, axis: usize) -> Vec<bool> {
 /// The other positions of a line whose elements may come out beyond the best.
 fn rivals(line: Line<'_>, best: usize) -> impl Iterator<Item = usize> + Clone {
     (0..line.deviation.len()).filter(move |&i| {
-        let gap = Point { value: line.value[best] - line.value[i], variance: line.variance(best) + line.variance(i) };
+        let gap = Point {
+            value: line.value[best] - line.value[i],
+            variance: line.variance(best) + line.variance(i),
+        };
         i != best && (gap.reaches(0.0) || gap.variance == f64::INFINITY)
     })
 }
@@ -199,7 +217,11 @@ pub(super) fn is_nonzero(x: &Estimate, precision: &Precision) -> Estimate {
     out.finish(&x.shape, precision)
 }
 
-pub(super) fn select(operands: [Arc<Estimate>; 3], to: &[usize], precision: &Precision) -> Estimate {
+pub(super) fn select(
+    operands: [Arc<Estimate>; 3],
+    to: &[usize],
+    precision: &Precision,
+) -> Estimate {
     let [mask, a, b] = operands.each_ref().map(|x| (x, Broadcast::new(&x.shape, to)));
     let mut alternatives = vec![];
     let doubtful = if mask.0.is_exact() { 0 } else { shape::count(to) };
@@ -232,19 +254,27 @@ pub(super) fn index_select(
 ) -> Result<Estimate> {
     let (outer, len, inner) = shape::around(&x.shape, axis);
     let positions = eager::positions(node, &ids.value, len)?;
-    let out = Estimate::rearranged(&[&x], &Move::Select { axis, positions: &positions }, node.shape(), 0.0);
+    let out = Estimate::rearranged(
+        &[&x],
+        &Move::Select { axis, positions: &positions },
+        node.shape(),
+        0.0,
+    );
     if ids.is_exact() {
         return Ok(out);
     }
     let mut jumps = vec![0.0; out.value.len()];
-    for (slot, &position) in positions.iter().enumerate().filter(|&(slot, _)| ids.deviation(slot) > 0.0) {
+    for (slot, &position) in
+        positions.iter().enumerate().filter(|&(slot, _)| ids.deviation(slot) > 0.0)
+    {
         let reach = REACH * ids.deviation(slot);
         let rivals = || (0..len).filter(|&other| other.abs_diff(position) as f64 <= reach);
         for (block, i) in (0..outer).flat_map(|block| (0..inner).map(move |i| (block, i))) {
             let flat = (block * positions.len() + slot) * inner + i;
             let jump = |rival: usize| {
                 let other = (block * len + rival) * inner + i;
-                let jump = (x.value[other] - out.value[flat]).abs() + REACH / 2.0 * x.deviation(other);
+                let jump =
+                    (x.value[other] - out.value[flat]).abs() + REACH / 2.0 * x.deviation(other);
                 if jump.is_nan() { f64::INFINITY } else { jump }
             };
             jumps[flat] = rivals().map(jump).fold(0.0, f64::max);

@@ -12,10 +12,14 @@ use crate::budget::samples::lines::{self, Line};
 use crate::graph::Binary;
 use crate::real::Real;
 use libm::{exp, log, log1p};
+use std::f64::consts::LOG2_E;
 use std::sync::Arc;
 
 /// Below this variance of its argument, an exponential is straight across the error.
 const STRAIGHT: f64 = 1e-4;
+
+/// log2(e) is off by 0.22 unit roundoffs in `f32`, which is the deviation of a uniform error of this size.
+const LOG2_E_ERROR: f64 = 0.4;
 
 /// A norm of its first operand. A kernel may store it narrow before its weight, and before its bias.
 pub(super) fn norm(
@@ -50,9 +54,10 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) 
             let exactly = |value| Entry { value, ..Entry::default() }.checked(is_open);
             return response.entries.extend(normalized().map(exactly));
         }
-        let moments = normalized().zip(line.variances()).fold([0.0; 3], |[a, b, c], (y, variance)| {
-            [a + variance, b + y * variance, c + y * y * variance]
-        });
+        let moments =
+            normalized().zip(line.variances()).fold([0.0; 3], |[a, b, c], (y, variance)| {
+                [a + variance, b + y * variance, c + y * y * variance]
+            });
         let [of_mean, mixed, of_scale] = moments.map(|moment| r * r * moment / (n * n));
         // Noise adds to the mean square. In a short line it can turn the whole line around.
         let inflation = of_mean * (n - c) * (0.5 + 2.0 / n);
@@ -64,6 +69,8 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) 
             + precision.noise(3.0)
             + 2.0 * precision.division(1.0)
             + inflation * inflation;
+        let (of_center, of_size) =
+            (-stats.center_drift * r, -stats.squares_drift * r * r / (2.0 * n));
         center.effects.resize(if centered { len } else { 0 }, -1.0);
         scale.effects.extend(normalized().map(|y| -y));
         if !line.deviation.is_empty() {
@@ -76,7 +83,16 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) 
             let direct = r * r * line.variance(i) * (1.0 - (c + y * y) * (2.0 / n));
             let carried = (direct + others).max(0.0) + center.noise + y * y * scale.noise;
             let own = precision.noise(y) + precision.store.variance(y);
-            Entry { value: y, carried, own, drift: 0.0 }.checked(is_open)
+            Entry {
+                value: y,
+                carried,
+                own,
+                drift: libm::copysign(
+                    (of_center * of_center + (y * of_size).powi(2)).sqrt(),
+                    of_center + y * of_size,
+                ),
+            }
+            .checked(is_open)
         }));
     })
 }
@@ -84,7 +100,13 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) 
 /// Element `i` is `sigmoid(x_i - logsumexp(the others))`, so its error is that of this one logit.
 ///
 /// With `is_rebuilt` it may also be `exp(x - log_sum_exp)`, from a log-sum-exp in the working type.
-pub(super) fn softmax(x: Arc<Estimate>, axis: usize, is_log: bool, is_rebuilt: bool, precision: &Precision) -> Estimate {
+pub(super) fn softmax(
+    x: Arc<Estimate>,
+    axis: usize,
+    is_log: bool,
+    is_rebuilt: bool,
+    precision: &Precision,
+) -> Estimate {
     let of_logit = |logit: f64| match is_log {
         true => logit.min(0.0) - log1p(exp(-logit.abs())),
         false => 1.0 / (1.0 + exp(-logit)),
@@ -99,8 +121,8 @@ pub(super) fn softmax(x: Arc<Estimate>, axis: usize, is_log: bool, is_rebuilt: b
             || all.terms.iter().enumerate().filter(|&(i, _)| Some(i) != top).map(|x| x.1).sum();
         let log_sum = if is_log && all.sum < 2.0 { log1p(rest()) } else { log(all.sum) };
         // The relative error of the denominator. Online softmax rescales it as it goes.
-        let mut summing =
-            profile.variance(&precision.accumulator) / (all.sum * all.sum) + precision.noise(4.0);
+        let errors = profile.errors(&precision.accumulator).times(1.0 / all.sum);
+        let mut summing = errors.variance + precision.noise(3.0);
         if is_log {
             // The sum and its logarithm may be stored narrow, and `max + log_sum` taken first.
             summing +=
@@ -115,7 +137,8 @@ pub(super) fn softmax(x: Arc<Estimate>, axis: usize, is_log: bool, is_rebuilt: b
         }
         let denominator = &mut response.statistics[0];
         (denominator.value, denominator.noise) = (all.sum, summing);
-        let linear = all.terms.iter().zip(line.variances()).map(|(term, variance)| term * term * variance);
+        let linear =
+            all.terms.iter().zip(line.variances()).map(|(term, variance)| term * term * variance);
         let linear_pull = linear.sum::<f64>() / (all.sum * all.sum);
         let pulled = all.weighted_variance / (all.sum * all.sum);
         for (i, (&x, &term)) in line.value.iter().zip(&all.terms).enumerate() {
@@ -144,8 +167,7 @@ pub(super) fn softmax(x: Arc<Estimate>, axis: usize, is_log: bool, is_rebuilt: b
                 let moves = [1.0, -1.0, PROBE, -PROBE].map(|by| moved(by).powi(2));
                 inherited = moves.into_iter().fold(inherited, f64::max);
             }
-            // The subtraction rounds, and so does the product with log2(e).
-            let mut exponent = precision.noise(3.0 - 2.0 * shift);
+            let mut exponent = precision.noise(3.0) + of_shift(shift, precision);
             if is_rebuilt {
                 exponent += precision.noise(2.0 * x);
             }
@@ -154,13 +176,27 @@ pub(super) fn softmax(x: Arc<Estimate>, axis: usize, is_log: bool, is_rebuilt: b
             }
             let exponent = if shift.is_finite() { slope * slope * exponent } else { 0.0 };
             let own = inherited - linear + exponent + precision.store.variance(value);
-            let entry = Entry { value, carried: linear + slope * slope * summing, own, drift: 0.0 };
+            let entry = Entry {
+                value,
+                carried: linear + slope * slope * (summing + errors.caution),
+                own,
+                drift: -slope * errors.drift,
+            };
             response.entries.push(entry.checked(is_open));
             response.slopes.push(slope);
             denominator.weights.push(p);
             denominator.effects.push(-slope);
         }
     })
+}
+
+/// The variance of an exponent `shift`. Its subtraction rounds, and so do log2(e) and the product with it.
+#[inline]
+fn of_shift(shift: f64, precision: &Precision) -> f64 {
+    let format = precision.work.format;
+    let [subtracted, scaled] = [format.ulp(shift), format.ulp(shift * LOG2_E) / LOG2_E]
+        .map(|step| step / 2.0 / format.unit);
+    precision.noise(subtracted) + precision.noise(scaled) + precision.noise(LOG2_E_ERROR * shift)
 }
 
 /// The exponentials of a line less its maximum.

@@ -61,6 +61,7 @@ impl<const N: usize> Local<N> {
     /// Adds the rounding of the result.
     #[inline]
     pub fn stored(self, precision: &Precision) -> Self {
-        self.plus(precision.store.variance(self.value)).drifting(-precision.store.flushed(self.value))
+        self.plus(precision.store.variance(self.value))
+            .drifting(-precision.store.flushed(self.value))
     }
 }

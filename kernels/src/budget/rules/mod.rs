@@ -20,7 +20,7 @@ mod summation;
 mod tensor_cores;
 mod windows;
 
-pub(super) use alike::distinct_share;
+pub(super) use alike::{equal_share, looked_at};
 pub(super) use backward::{RowTerm, is_softmax_rebuilt};
 pub(super) use fast_math::DIVISION as FAST_DIVISION;
 pub(super) use local::{Local, Point};
@@ -44,10 +44,6 @@ pub(super) struct Step<'a> {
     pub precision: Precision,
 }
 
-/// One reader of a value may get it as it was stored, and another as it was before that, as under FMA.
-/// So each adds this share of a rounding's variance, which nothing cancels.
-const DISAGREEMENT: f64 = 0.25;
-
 /// The node's result, from those of the nodes that its role reads.
 pub(super) fn apply(step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
     let Step { node, role, precision, .. } = step;
@@ -56,13 +52,13 @@ pub(super) fn apply(step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Est
         || only_moves && operands.first().is_some() && operands.iter().all(|x| x.traits.is_narrow);
     let floor = floor::floor(node, &operands);
     let mut result = rule(step, operands)?;
-    let is_disputed = role.is_shared && node.dtype().is_float();
     result.traits = Traits {
         floor,
         terms: result.traits.terms,
         is_integer: !node.dtype().is_float(),
         is_narrow,
-        disagreement: if is_disputed { DISAGREEMENT * precision.store.relative } else { 0.0 },
+        rounding: if node.dtype().is_float() { precision.store.relative } else { 0.0 },
+        is_shared: role.is_shared,
     };
     Ok(result)
 }

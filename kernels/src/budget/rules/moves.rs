@@ -29,7 +29,12 @@ impl Move<'_> {
     }
 
     /// Moves one array of each operand. An empty one stands for `fill` throughout.
-    fn apply_to<T: Copy>(&self, operands: &[&Estimate], pick: impl Fn(&Estimate) -> &[T], fill: T) -> Vec<T> {
+    fn apply_to<T: Copy>(
+        &self,
+        operands: &[&Estimate],
+        pick: impl Fn(&Estimate) -> &[T],
+        fill: T,
+    ) -> Vec<T> {
         let whole = |x| match pick(x) {
             [] => Cow::Owned(vec![fill; x.value.len()]),
             array => Cow::Borrowed(array),
@@ -48,7 +53,8 @@ impl Estimate {
             out.deviation = how.apply_to(operands, |x| &x.deviation, Deviation::ZERO);
         }
         let samples = operands.iter().map(|x| x.samples.len()).max().unwrap_or(0);
-        let sample = |at| how.apply_to(operands, |x| x.samples.get(at).map_or(&[], Vec::as_slice), 0);
+        let sample =
+            |at| how.apply_to(operands, |x| x.samples.get(at).map_or(&[], Vec::as_slice), 0);
         out.samples = (0..samples).map(sample).collect();
         out.traits.is_narrow = operands.iter().all(|x| x.traits.is_narrow);
         out
@@ -72,9 +78,12 @@ impl Estimate {
     pub(in crate::budget) fn to_lines(x: Arc<Self>, axis: usize) -> Arc<Self> {
         match shape::around(&x.shape, axis) {
             (_, 1, _) | (_, _, 1) => x,
-            (outer, len, inner) => {
-                Arc::new(Self::rearranged(&[&x], &Move::ToLines { axis }, &[outer, inner, len], 0.0))
-            }
+            (outer, len, inner) => Arc::new(Self::rearranged(
+                &[&x],
+                &Move::ToLines { axis },
+                &[outer, inner, len],
+                0.0,
+            )),
         }
     }
 

@@ -48,7 +48,8 @@ fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<Factor> {
         let length = profile.squares.sqrt();
         // Below this, only a product with zeros is lossless, so the rest of the line need not be read.
         let too_fine = length * accumulator.format.unit;
-        let coarsest = |grid: f64, part| if grid < too_fine { grid } else { grid.min(summation::grid(part)) };
+        let coarsest =
+            |grid: f64, part| if grid < too_fine { grid } else { grid.min(summation::grid(part)) };
         let signs: i64 = line.iter().map(|&x| i64::from(x > 0.0) - i64::from(x < 0.0)).sum();
         Factor {
             profile,
@@ -64,7 +65,8 @@ fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<Factor> {
     let (bands, at_once) = (outer * inner.div_ceil(band), PIECE.div_ceil(band * len.max(1)));
     let of_band = |number: usize| {
         let (block, first) = (number / inner.div_ceil(band), number % inner.div_ceil(band) * band);
-        let (start, count) = ((block * len * inner + first).min(x.value.len()), band.min(inner - first));
+        let (start, count) =
+            ((block * len * inner + first).min(x.value.len()), band.min(inner - first));
         let lines = movement::strided(&x.value[start..], &[count, len], &[1, inner]);
         let variance = move |line: usize| match x.is_exact() {
             true => 0.0,
@@ -75,7 +77,10 @@ fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<Factor> {
     let of_piece = |piece: usize| -> Vec<Factor> {
         (piece * at_once..bands.min((piece + 1) * at_once)).flat_map(of_band).collect()
     };
-    threads::map(precision.sampler.threads, bands.div_ceil(at_once), of_piece).into_iter().flatten().collect()
+    threads::map(precision.sampler.threads, bands.div_ceil(at_once), of_piece)
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 pub(super) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
@@ -99,7 +104,11 @@ pub(super) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estim
     let product = Product {
         operands: [&a, &b],
         sizes: if b_batch.is_empty() { [shape::count(a_batch) * m, k, n] } else { [m, k, n] },
-        pairs: if b_batch.is_empty() { vec![(0, 0)] } else { real::batch_pairs(&a.shape, &b.shape) },
+        pairs: if b_batch.is_empty() {
+            vec![(0, 0)]
+        } else {
+            real::batch_pairs(&a.shape, &b.shape)
+        },
         rows: factors(&a, a.shape.len() - 1, precision),
         columns,
         right_squares,
@@ -184,7 +193,12 @@ impl Product<'_> {
             out
         };
         let variances = |x: &Estimate, range: &Range<usize>| -> Vec<f64> {
-            x.deviation.get(range.clone()).unwrap_or_default().iter().map(|x| x.get().powi(2)).collect()
+            x.deviation
+                .get(range.clone())
+                .unwrap_or_default()
+                .iter()
+                .map(|x| x.get().powi(2))
+                .collect()
         };
         let mut squares: Vec<f64> = a.value[left.clone()].iter().map(|x| x * x).collect();
         let mut band = Band {
@@ -201,7 +215,10 @@ impl Product<'_> {
             band.samples[0] = self.left_samples(&band, left.clone(), right.clone());
         }
         if !b.is_exact() {
-            squares.iter_mut().zip(left_variances).for_each(|(square, variance)| *square += variance);
+            squares
+                .iter_mut()
+                .zip(left_variances)
+                .for_each(|(square, variance)| *square += variance);
             band.carried[1] = times(&squares, &variances(b, &right));
             band.samples[1] = self.right_samples(&band, left, right);
         }
@@ -211,10 +228,17 @@ impl Product<'_> {
     /// The left operand's errors times the right one's values, all samples in one product.
     fn left_samples(&self, band: &Band<'_>, left: Range<usize>, right: Range<usize>) -> Vec<f32> {
         let (a, [_, k, n]) = (self.operands[0], self.sizes);
-        let steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * reciprocal(row.error_length));
+        let steps = scaled(band.rows, k, |row, at| {
+            a.deviation(left.start + at) * reciprocal(row.error_length)
+        });
         let mut errors = Vec::with_capacity(a.samples.len() * left.len());
         for sample in &a.samples {
-            errors.extend(steps.iter().zip(&sample[left.clone()]).map(|(step, &x)| step * SAMPLE_STEP * f32::from(x)));
+            errors.extend(
+                steps
+                    .iter()
+                    .zip(&sample[left.clone()])
+                    .map(|(step, &x)| step * SAMPLE_STEP * f32::from(x)),
+            );
         }
         let rows = a.samples.len() * band.rows.len();
         let mut out = vec![0.0; rows * n];
@@ -228,16 +252,21 @@ impl Product<'_> {
         let scale = |row: &Factor| reciprocal(row.length + row.error_length);
         let values = scaled(band.rows, k, |row, at| a.value[left.start + at] * scale(row));
         let left_steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * scale(row));
-        let scales: Vec<f64> = band.columns.iter().map(|column| reciprocal(column.error_length)).collect();
+        let scales: Vec<f64> =
+            band.columns.iter().map(|column| reciprocal(column.error_length)).collect();
         let mut steps = Vec::with_capacity(right.len());
         for row in b.deviation[right.clone()].chunks(n) {
-            steps.extend(row.iter().zip(&scales).map(|(x, scale)| narrowed(x.get() * scale) * SAMPLE_STEP));
+            steps.extend(
+                row.iter().zip(&scales).map(|(x, scale)| narrowed(x.get() * scale) * SAMPLE_STEP),
+            );
         }
 
         let (len, mut shaken, mut errors) = (band.value.len(), values.clone(), steps.clone());
         let mut out = vec![0.0; b.samples.len() * len];
         for (at, (sample, out)) in b.samples.iter().zip(out.chunks_mut(len)).enumerate() {
-            for (i, &x) in a.samples.get(at).map_or(&[][..], |all| &all[left.clone()]).iter().enumerate() {
+            for (i, &x) in
+                a.samples.get(at).map_or(&[][..], |all| &all[left.clone()]).iter().enumerate()
+            {
                 shaken[i] = values[i] + left_steps[i] * SAMPLE_STEP * f32::from(x);
             }
             for ((error, step), &x) in errors.iter_mut().zip(&steps).zip(&sample[right.clone()]) {
@@ -253,12 +282,22 @@ impl Product<'_> {
     fn describe(&self, band: &Band<'_>, rows: Range<usize>, sheet: &mut Sheet) {
         let n = band.columns.len();
         let (start, len) = (rows.start * n, rows.len() * n);
-        let all_lines = || band.rows[rows.clone()].iter().flat_map(|row| band.columns.iter().map(move |column| [row, column]));
+        let all_lines = || {
+            band.rows[rows.clone()]
+                .iter()
+                .flat_map(|row| band.columns.iter().map(move |column| [row, column]))
+        };
         let mut lines = all_lines();
-        sheet.write(len, |at| (self.entry(band, start + at, lines.next().expect("one for each")), f64::NAN));
+        sheet.write(len, |at| {
+            (self.entry(band, start + at, lines.next().expect("one for each")), f64::NAN)
+        });
         for (side, samples) in band.samples.iter().enumerate().filter(|side| !side.1.is_empty()) {
             let (weights, errors) = sheet.errors(self.precision.sampler.count);
-            let factor = |(lines, weight): (_, &f64)| Some((error_scale(side, lines) * weight) as f32).filter(|x| x.is_finite()).unwrap_or(0.0);
+            let factor = |(lines, weight): (_, &f64)| {
+                Some((error_scale(side, lines) * weight) as f32)
+                    .filter(|x| x.is_finite())
+                    .unwrap_or(0.0)
+            };
             let factors: Vec<f32> = all_lines().zip(weights).map(factor).collect();
             for (errors, sample) in errors.zip(samples.chunks(band.value.len())) {
                 for ((error, factor), x) in errors.iter_mut().zip(&factors).zip(&sample[start..]) {
@@ -273,7 +312,13 @@ impl Product<'_> {
         let Precision { accumulator, store, tf32, .. } = self.precision;
         let (value, squares) = (band.value[at], band.squares[at]);
         let mut entry = Entry { value, own: store.variance(value), ..Entry::default() };
-        if !tf32 && summation::is_lossless(row.grid * column.grid, row.length * column.length, accumulator) {
+        if !tf32
+            && summation::is_lossless(
+                row.grid * column.grid,
+                row.length * column.length,
+                accumulator,
+            )
+        {
             return if store.holds(value) { Entry { own: 0.0, ..entry } } else { entry };
         }
 
@@ -283,18 +328,20 @@ impl Product<'_> {
             len: p.len,
             sum: value,
             squares,
-            partials: (p.partials * column.mean * column.mean).max(q.partials * row.mean * row.mean),
+            partials: (p.partials * column.mean * column.mean)
+                .max(q.partials * row.mean * row.mean),
             alike: p.alike * q.alike,
             absorbed: absorbed.copysign(value),
         };
-        entry = terms.added_to(entry, 1.0, accumulator);
+        entry = terms.errors(accumulator).added_to(entry);
         if *tf32 {
             // Both operands are cut, by up to a step: half of one on average, and the rest at random.
             entry.own += TF32_UNIT * TF32_UNIT * (2.0 * squares / 3.0 + value * value);
             entry.drift -= TF32_UNIT * value;
         }
         if self.takes_tensor_cores {
-            let (len, partials, balance) = (terms.len, terms.partials, row.balance * column.balance);
+            let (len, partials, balance) =
+                (terms.len, terms.partials, row.balance * column.balance);
             let terms = tensor_cores::Terms { len, sum: value, squares, partials, balance };
             entry.own += terms.variance();
             entry.drift += terms.drift();

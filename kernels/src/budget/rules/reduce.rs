@@ -13,7 +13,12 @@ use crate::graph::{Binary, Reduction};
 use crate::real::Real;
 use std::sync::Arc;
 
-pub(super) fn reduce(kind: Reduction, x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
+pub(super) fn reduce(
+    kind: Reduction,
+    x: Arc<Estimate>,
+    axis: usize,
+    precision: &Precision,
+) -> Estimate {
     /// A rule gives a line's result, and how much of each element's error that gets.
     type Rule<'a> = &'a (dyn Fn(Line<'_>, &mut Vec<f64>) -> Entry + Sync);
     let len = x.shape[axis];
@@ -32,9 +37,11 @@ pub(super) fn reduce(kind: Reduction, x: Arc<Estimate>, axis: usize, precision: 
         let result = &mut response.statistics[0];
         let entry = rule(line, &mut result.weights);
         let weighted = line.variances().zip(&result.weights).filter(|(_, weight)| **weight != 0.0);
-        let carried = weighted.map(|(variance, weight)| variance * weight * weight).sum();
+        let inherited: f64 = weighted.map(|(variance, weight)| variance * weight * weight).sum();
         result.effects.push(1.0);
-        response.entries.push(Entry { carried, ..entry }.checked(line.is_open()));
+        response
+            .entries
+            .push(Entry { carried: entry.carried + inherited, ..entry }.checked(line.is_open()));
     });
     out.traits.terms = if kind == Reduction::Sum { len } else { 0 };
     out
@@ -45,7 +52,12 @@ fn stored(value: f64, precision: &Precision) -> Entry {
     Entry { value, own: precision.store.variance(value), ..Entry::default() }
 }
 
-fn sum(line: Line<'_>, weights: &mut Vec<f64>, partners: &Partners, precision: &Precision) -> Entry {
+fn sum(
+    line: Line<'_>,
+    weights: &mut Vec<f64>,
+    partners: &Partners,
+    precision: &Precision,
+) -> Entry {
     weights.resize(line.deviation.len(), 1.0);
     let profile = Profile::of(line.value, partners, &precision.accumulator);
     let bound = (profile.len * profile.squares).sqrt();
@@ -57,18 +69,24 @@ fn sum(line: Line<'_>, weights: &mut Vec<f64>, partners: &Partners, precision: &
     } else if is_lossless {
         total
     } else {
-        profile.added_to(total, 1.0, &precision.accumulator)
+        profile.errors(&precision.accumulator).added_to(total)
     }
 }
 
 /// No mean is taken to be lossless, since each term may be scaled before it is added.
-fn mean(line: Line<'_>, weights: &mut Vec<f64>, partners: &Partners, precision: &Precision) -> Entry {
+fn mean(
+    line: Line<'_>,
+    weights: &mut Vec<f64>,
+    partners: &Partners,
+    precision: &Precision,
+) -> Entry {
     let profile = Profile::of(line.value, partners, &precision.accumulator);
     let n = profile.len;
     weights.resize(line.deviation.len(), 1.0 / n);
     let mut mean = stored(profile.sum / n, precision);
-    mean.own += precision.noise(mean.value) + precision.division(mean.value) + n * precision.work.absolute;
-    profile.added_to(mean, 1.0 / n, &precision.accumulator)
+    mean.own +=
+        precision.noise(mean.value) + precision.division(mean.value) + n * precision.work.absolute;
+    profile.errors(&precision.accumulator).times(1.0 / n).added_to(mean)
 }
 
 fn variance(
@@ -79,13 +97,19 @@ fn variance(
     precision: &Precision,
 ) -> Entry {
     let centered = Centered::of(line.value, true, partners, precision);
-    let (n, divisor) = (line.value.len() as f64, line.value.len().saturating_sub(correction) as f64);
+    let (n, divisor) =
+        (line.value.len() as f64, line.value.len().saturating_sub(correction) as f64);
     weights.extend(line.value.iter().map(|x| 2.0 * (x - centered.center) / divisor));
     // Noise has a variance of its own, which adds to the result whatever its sign.
     let inflation = line.variances().sum::<f64>() * (1.0 - 1.0 / n) / divisor;
     let result = stored(centered.squares / divisor, precision);
-    let summing = centered.squares_variance / (divisor * divisor) + precision.division(result.value);
-    Entry { own: result.own + summing + inflation * inflation * 8.0 / n, drift: inflation, ..result }
+    let summing =
+        centered.squares_variance / (divisor * divisor) + precision.division(result.value);
+    Entry {
+        own: result.own + summing + inflation * inflation * 8.0 / n,
+        drift: inflation + centered.squares_drift.abs() / divisor,
+        ..result
+    }
 }
 
 /// The position of the first extreme element.

@@ -76,7 +76,8 @@ fn rate_of(complement: f64, given: &HashSet<u64>) -> Option<f64> {
     let short = |x: f64| (x * DECIMALS).round() / DECIMALS;
     let rate = short(1.0 - complement);
     let is_subtracted = 1.0 - rate == complement && short(complement) != complement;
-    let is_paired = (1.0 - rate - complement).abs() < f64::EPSILON && given.contains(&rate.to_bits());
+    let is_paired =
+        (1.0 - rate - complement).abs() < f64::EPSILON && given.contains(&rate.to_bits());
     ((0.5..1.0).contains(&rate) && (is_subtracted || is_paired)).then_some(rate)
 }
 

@@ -36,10 +36,10 @@ pub(super) fn cumsum(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Es
                 || inherited == 0.0 && summation::is_lossless(grid, bound, accumulator);
             let mut entry = Entry { value: prefix.sum, ..Entry::default() };
             if !is_lossless {
-                entry = prefix.added_to(entry, 1.0, accumulator);
+                entry = prefix.errors(accumulator).added_to(entry);
             }
             let shared = COMMON_SHARE * entry.own;
-            (entry.carried, entry.own) = (inherited + shared, entry.own - shared);
+            (entry.carried, entry.own) = (entry.carried + inherited + shared, entry.own - shared);
             if !(is_lossless && precision.store.holds(prefix.sum)) {
                 entry.own += precision.store.variance(prefix.sum);
             }

@@ -1,7 +1,7 @@
 //! Errors through curved functions, found by probing the function on both sides.
 
-use super::local::{Local, Point};
 use super::fast_math;
+use super::local::{Local, Point};
 use crate::budget::precision::Precision;
 use crate::graph::{Binary, Unary};
 use crate::real::Real;
@@ -138,7 +138,11 @@ pub(super) fn power([base, exponent]: [Point; 2], floor: f64, precision: &Precis
     }
     Local::new(value, [by_base.slopes[0], by_exponent.slopes[0]])
         .drifting(by_base.drift)
-.approximated(if precision.fast_math { fast_math::of_power(base.value, exponent.value, value) } else { 0.0 })
+        .approximated(if precision.fast_math {
+            fast_math::of_power(base.value, exponent.value, value)
+        } else {
+            0.0
+        })
         .plus(precision.noise(size))
         .stored(precision)
 }

@@ -1,7 +1,7 @@
 //! The rounding error of adding up a line of terms, in any order.
 
 use super::alike::Partners;
-use crate::budget::precision::{Rounding, larger};
+use crate::budget::precision::{Rounding, larger, rounded_square};
 use crate::budget::samples::Entry;
 
 /// An error that is no matter of chance has a bound, which counts as this many deviations.
@@ -13,6 +13,10 @@ const COMMON_SHARE: f64 = 0.75;
 const WORST_CASE: f64 = 0.65;
 /// The deviation of the error of equal terms, as a share of that worst case.
 const EQUAL_TERMS: f64 = 0.5;
+/// How much of the summed squares of the terms is in the mean square of the partial sums, besides what
+/// the total explains: on average, and at most in all but a few sums.
+const USUAL_STRAYING: f64 = 1.0 / 6.0;
+const STRAYING: f64 = 0.5;
 /// A sum in several lanes has smaller partial sums, and so finer steps. This many are tried.
 const STEP_SIZES: i32 = 4;
 
@@ -55,7 +59,8 @@ impl Profile {
         };
         if profile.absorbed.powi(2) > profile.random_variance(accumulator) {
             // Terms just above half a step are rounded up, which may make good what is lost below it.
-            let lost = |step: f64| total(line, |term| term - (term / step).round_ties_even() * step);
+            let lost =
+                |step: f64| total(line, |term| term - (term / step).round_ties_even() * step);
             let losses = (0..STEP_SIZES).map(|halvings| lost(step / f64::from(1 << halvings)));
             profile.absorbed = losses.fold(0.0, larger);
             profile.alike = profile.alike.min(partners.alike(line, step, |_| true));
@@ -68,10 +73,13 @@ impl Profile {
         self.partials.max(self.len * self.sum * self.sum / 3.0)
     }
 
-    /// The variance of the errors that fall at random.
+    /// The variance of the errors that fall at random, in a usual sum like this one.
     #[inline]
     fn random_variance(&self, accumulator: &Rounding) -> f64 {
-        accumulator.relative * (self.partial_squares() + scatter(self.len) * self.squares)
+        // NaN, for a total of zero, gives way in `min`.
+        let rounded = rounded_square(self.sum) / (self.sum * self.sum);
+        let of_terms = (1.0 + USUAL_STRAYING * self.len) * self.squares;
+        accumulator.relative * (self.partial_squares() * rounded.min(1.0) + of_terms)
             + self.len * accumulator.absolute
     }
 
@@ -79,23 +87,54 @@ impl Profile {
     #[inline]
     fn steady_variance(&self, accumulator: &Rounding) -> f64 {
         let bounded = 1.0 / (BOUND_IN_DEVIATIONS * BOUND_IN_DEVIATIONS);
-        let worst = WORST_CASE * WORST_CASE * 3.0 * accumulator.relative * self.len * self.partial_squares();
-        worst * (EQUAL_TERMS * EQUAL_TERMS * self.alike).min(bounded) + bounded * self.absorbed * self.absorbed
+        let worst = WORST_CASE
+            * WORST_CASE
+            * 3.0
+            * accumulator.relative
+            * self.len
+            * self.partial_squares();
+        worst * (EQUAL_TERMS * EQUAL_TERMS * self.alike).min(bounded)
+            + bounded * self.absorbed * self.absorbed
     }
 
-    /// The variance of the sum's error, where it is one part of an operation's among others.
     #[inline]
-    pub fn variance(&self, accumulator: &Rounding) -> f64 {
-        self.random_variance(accumulator) + self.steady_variance(accumulator) / COMMON_SHARE.powi(2)
-    }
-
-    /// `entry` with the error of `scale` times this sum.
-    #[inline]
-    pub fn added_to(&self, entry: Entry, scale: f64, accumulator: &Rounding) -> Entry {
+    pub fn errors(&self, accumulator: &Rounding) -> Errors {
         let steady = self.steady_variance(accumulator);
-        let own = self.random_variance(accumulator) + (1.0 - COMMON_SHARE) * steady;
-        let drift = -scale * (COMMON_SHARE * steady).sqrt().copysign(self.sum);
-        Entry { own: entry.own + scale * scale * own, drift: entry.drift + drift, ..entry }
+        Errors {
+            variance: self.random_variance(accumulator) + (1.0 - COMMON_SHARE) * steady,
+            caution: accumulator.relative * (STRAYING - USUAL_STRAYING) * self.len * self.squares,
+            drift: -(COMMON_SHARE * steady).sqrt().copysign(self.sum),
+        }
+    }
+}
+
+/// The error of a sum.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Errors {
+    /// The variance of the sum's own error.
+    pub variance: f64,
+    /// What a sum that strays far on its way has on top. Any one element may, but the samples need not.
+    pub caution: f64,
+    /// The deviation of the error that all sums may share.
+    pub drift: f64,
+}
+
+impl Errors {
+    /// The errors of `scale` times the sum.
+    #[inline]
+    pub fn times(self, scale: f64) -> Self {
+        let Self { variance, caution, drift } = self;
+        Self {
+            variance: scale * scale * variance,
+            caution: scale * scale * caution,
+            drift: scale * drift,
+        }
+    }
+
+    #[inline]
+    pub fn added_to(self, entry: Entry) -> Entry {
+        let (carried, own) = (entry.carried + self.caution, entry.own + self.variance);
+        Entry { carried, own, drift: entry.drift + self.drift, ..entry }
     }
 }
 
@@ -114,7 +153,7 @@ fn total(line: &[f64], function: impl Fn(f64) -> f64) -> f64 {
 /// rounding, and in half of the partial sums.
 #[inline]
 pub(super) fn scatter(len: f64) -> f64 {
-    1.0 + len / 2.0
+    1.0 + STRAYING * len
 }
 
 /// The largest power of two that divides every value.

@@ -20,7 +20,8 @@ const DEVIATIONS: f64 = 1.5;
 
 /// Whether an operand can be given to a tensor core without loss.
 pub(super) fn can_take(x: &Estimate) -> bool {
-    let fits = |dtype| x.value.iter().all(|&value| float::round(value, dtype) == value || value.is_nan());
+    let fits =
+        |dtype| x.value.iter().all(|&value| float::round(value, dtype) == value || value.is_nan());
     x.traits.is_narrow || x.is_exact() && (fits(DType::F16) || fits(DType::BF16))
 }
 

@@ -31,7 +31,8 @@ impl Broadcast {
 
     /// The position of the result's element `flat`.
     pub fn at(&self, flat: usize) -> usize {
-        let (mut rest, mut at) = (flat / self.run, if self.is_repeated { 0 } else { flat % self.run });
+        let (mut rest, mut at) =
+            (flat / self.run, if self.is_repeated { 0 } else { flat % self.run });
         for &(size, stride) in &self.outer {
             at += rest % size * stride;
             rest /= size;
@@ -61,7 +62,12 @@ impl Broadcast {
 impl Positions {
     /// The `len` elements of `data` at these positions, in `buffer` unless they lie together.
     #[inline(always)]
-    pub fn read<'a, T: Copy>(&self, data: &'a [T], len: usize, buffer: &'a mut [T; BLOCK]) -> &'a [T] {
+    pub fn read<'a, T: Copy>(
+        &self,
+        data: &'a [T],
+        len: usize,
+        buffer: &'a mut [T; BLOCK],
+    ) -> &'a [T] {
         match self {
             &Self::From(at) => return &data[at..][..len],
             &Self::AllAt(at) => buffer[..len].fill(data[at]),

@@ -38,7 +38,8 @@ impl Calibration {
     /// The variance of an element whose samples have this one.
     #[inline(always)]
     pub fn variance(&self, sampled: f32) -> f32 {
-        let capped = if self.pooled < self.most * sampled { self.pooled } else { self.most * sampled };
+        let capped =
+            if self.pooled < self.most * sampled { self.pooled } else { self.most * sampled };
         if capped > sampled { capped } else { sampled }
     }
 }
@@ -62,6 +63,21 @@ pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
         (0..width).for_each(|lane| lanes[lane] += lanes[lane + width]);
     }
     rest.iter().fold(lanes[0], |total, &x| total + term(x))
+}
+
+/// The same of each term times its weight.
+#[inline(always)]
+pub(super) fn dot(weights: &[f32], values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let ((weights, last_weights), (chunks, rest)) =
+        (weights.as_chunks::<16>(), values.as_chunks::<16>());
+    let mut lanes = [0.0; 16];
+    for (weights, chunk) in weights.iter().zip(chunks) {
+        (0..16).for_each(|lane| lanes[lane] += weights[lane] * term(chunk[lane]));
+    }
+    last_weights
+        .iter()
+        .zip(rest)
+        .fold(sum(&lanes, |x| x), |total, (weight, &x)| total + weight * term(x))
 }
 
 #[cfg(test)]

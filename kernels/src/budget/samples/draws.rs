@@ -81,7 +81,8 @@ impl Sampler {
         const FIXED_POINT: f64 = (3u64 << (51 - PHASE_BITS)) as f64;
         /// Whole multiples of this many steps do not change a phase.
         const PERIOD: f64 = (1u64 << (32 - PHASE_BITS)) as f64;
-        let size = steps.abs();
+        let own_grid = f64::from_bits(1f64.to_bits() | self.key >> 12);
+        let size = if is_addend { steps.abs() } else { steps.abs() * own_grid };
         let phase = (size - (size / PERIOD).floor() * PERIOD + FIXED_POINT).to_bits() as u32;
         let phase = if is_addend { phase } else { phase.wrapping_add(self.key as u32) };
         Keys {
@@ -163,15 +164,18 @@ mod tests {
     #[test]
     fn equal_values_err_alike_in_half_of_the_samples_and_opposite_ones_oppositely() {
         for sign in [1.0, -1.0] {
-            let pair = |at, x| [sampler(0).keys(at, x, false), sampler(0).keys(at + 1, sign * x, false)];
+            let pair =
+                |at, x| [sampler(0).keys(at, x, false), sampler(0).keys(at + 1, sign * x, false)];
             assert_near(&correlations(pair), [sign, 0.0]);
         }
     }
 
     #[test]
-    fn an_addend_errs_alike_in_every_node() {
-        let pair = |at, x| [0, 1].map(|node| sampler(node).keys(at, x, true));
-        assert_near(&correlations(pair), [1.0, 0.0]);
+    fn only_an_addend_errs_alike_in_every_node() {
+        for (is_addend, alike) in [(true, 1.0), (false, 0.0)] {
+            let pair = |at, x| [0, 1].map(|node| sampler(node).keys(at, x, is_addend));
+            assert_near(&correlations(pair), [alike, 0.0]);
+        }
     }
 
     #[test]

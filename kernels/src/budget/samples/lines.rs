@@ -86,23 +86,24 @@ pub(in crate::budget) fn map(
     let to = shape::with_size(&x.shape, axis, results);
     let x = Estimate::to_lines(x, axis);
     let lines_in_piece = PIECE.div_ceil(len.max(1));
-    let lines = fill(&[outer, inner, results], precision, lines_in_piece * results, None, |piece| {
-        let (first, count) = (piece.first / results, piece.len() / results);
-        let mut batch = Batch::default();
-        for start in (0..count).step_by(BLOCK.div_ceil(results)) {
-            let numbers = first + start..first + count.min(start + BLOCK.div_ceil(results));
-            batch.responses.resize_with(numbers.len(), Response::default);
-            for (response, number) in batch.responses.iter_mut().zip(numbers.clone()) {
-                response.clear();
-                rule(Line::of(&x, len, number), response);
+    let lines =
+        fill(&[outer, inner, results], precision, lines_in_piece * results, None, |piece| {
+            let (first, count) = (piece.first / results, piece.len() / results);
+            let mut batch = Batch::default();
+            for start in (0..count).step_by(BLOCK.div_ceil(results)) {
+                let numbers = first + start..first + count.min(start + BLOCK.div_ceil(results));
+                batch.responses.resize_with(numbers.len(), Response::default);
+                for (response, number) in batch.responses.iter_mut().zip(numbers.clone()) {
+                    response.clear();
+                    rule(Line::of(&x, len, number), response);
+                }
+                simd::widest(
+                    #[inline(always)]
+                    || batch.carry(&x, numbers.start, [len, results], precision),
+                );
+                piece.commit(start * results, &mut batch.sheet);
             }
-            simd::widest(
-                #[inline(always)]
-                || batch.carry(&x, numbers.start, [len, results], precision),
-            );
-            piece.commit(start * results, &mut batch.sheet);
-        }
-    });
+        });
     Estimate::from_lines(lines, &to, axis)
 }
 
@@ -118,10 +119,18 @@ struct Batch {
 
 impl Batch {
     #[inline(always)]
-    fn carry(&mut self, x: &Estimate, first: usize, [len, results]: [usize; 2], precision: &Precision) {
+    fn carry(
+        &mut self,
+        x: &Estimate,
+        first: usize,
+        [len, results]: [usize; 2],
+        precision: &Precision,
+    ) {
         let Self { responses, sheet, incoming, outgoing } = self;
         let mut entries = responses.iter().flat_map(|response| &response.entries);
-        sheet.write(responses.len() * results, |_| (*entries.next().expect("one for each result"), f64::NAN));
+        sheet.write(responses.len() * results, |_| {
+            (*entries.next().expect("one for each result"), f64::NAN)
+        });
         let is_noisy = |response: &Response| response.statistics.iter().any(|x| x.noise > 0.0);
         if x.is_exact() && !responses.iter().any(is_noisy) {
             return;
@@ -173,7 +182,10 @@ impl Response {
             if statistic.noise > 0.0 {
                 error += statistic.noise.sqrt() * f64::from(noise(which, statistic.value));
             }
-            outgoing.iter_mut().zip(&statistic.effects).for_each(|(to, effect)| *to += effect * error);
+            outgoing
+                .iter_mut()
+                .zip(&statistic.effects)
+                .for_each(|(to, effect)| *to += effect * error);
         }
     }
 }

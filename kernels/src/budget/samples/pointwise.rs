@@ -10,6 +10,10 @@ use std::sync::Arc;
 
 type Block = [f64; BLOCK];
 
+/// One reader of a value may get it as it was stored, and another as it was before that, as under FMA.
+/// So each adds this share of a rounding's variance, which nothing cancels.
+const DISAGREEMENT: f64 = 0.25;
+
 /// Applies `rule` to each element of the broadcast operands. A rule should own what it captures, which
 /// then stays in registers.
 #[inline]
@@ -18,7 +22,9 @@ pub(in crate::budget) fn map<const N: usize>(
     precision: &Precision,
     rule: impl Fn([Point; N], &Precision) -> Local<N> + Copy + Sync,
 ) -> Estimate {
-    let disagreements = operands.each_ref().map(|x| x.traits.disagreement);
+    let disagreements = operands
+        .each_ref()
+        .map(|x| if x.traits.is_shared { DISAGREEMENT * x.traits.rounding } else { 0.0 });
     run(operands, precision, &|work, sheet| {
         simd::widest(
             #[inline(always)]
@@ -59,7 +65,9 @@ fn run<const N: usize>(
 enum Source {
     Own(Arc<Estimate>, Broadcast),
     /// The result takes its place, block by block.
-    Overwritten { has_errors: bool },
+    Overwritten {
+        has_errors: bool,
+    },
 }
 
 /// A block of an operand.
@@ -72,9 +80,13 @@ struct Operand<'a> {
 
 impl Source {
     /// The sources, and the operand whose memory the result can take, if there is one.
-    fn all<const N: usize>(operands: [Arc<Estimate>; N], to: &[usize]) -> ([Self; N], Option<Estimate>) {
+    fn all<const N: usize>(
+        operands: [Arc<Estimate>; N],
+        to: &[usize],
+    ) -> ([Self; N], Option<Estimate>) {
         let is_spare = |x: &Arc<Estimate>| x.shape == to && Arc::strong_count(x) == 1;
-        let spare = (0..N).filter(|&i| is_spare(&operands[i])).max_by_key(|&i| operands[i].samples.len());
+        let spare =
+            (0..N).filter(|&i| is_spare(&operands[i])).max_by_key(|&i| operands[i].samples.len());
         let (mut slots, mut reused) = (0.., None);
         let sources = operands.map(|x| {
             if slots.next() != spare {
@@ -125,7 +137,11 @@ impl<const N: usize> Work<N> {
     fn load(&mut self, operands: &[Operand<'_>; N]) {
         let (len, mut values, mut deviations) = (self.len, [0.0; BLOCK], [Deviation::ZERO; BLOCK]);
         for (i, operand) in operands.iter().enumerate() {
-            self.values[i][..len].copy_from_slice(operand.positions.read(operand.value, len, &mut values));
+            self.values[i][..len].copy_from_slice(operand.positions.read(
+                operand.value,
+                len,
+                &mut values,
+            ));
             if !operand.deviation.is_empty() {
                 let read = operand.positions.read(operand.deviation, len, &mut deviations);
                 self.deviations[i].iter_mut().zip(read).for_each(|(to, from)| *to = from.get());
@@ -146,7 +162,10 @@ impl<const N: usize> Work<N> {
             self.len.min(BLOCK),
             #[inline(always)]
             |at| {
-                let point = |i: usize| Point { value: self.values[i][at], variance: self.deviations[i][at].powi(2) };
+                let point = |i: usize| Point {
+                    value: self.values[i][at],
+                    variance: self.deviations[i][at].powi(2),
+                };
                 let points: [Point; N] = std::array::from_fn(point);
                 let local = rule(points, &precision);
                 let (mut carried, mut own, mut is_open) = (0.0, local.variance, local.is_open);
@@ -157,7 +176,8 @@ impl<const N: usize> Work<N> {
                     let disputed = disagreements[i] * (slope * points[i].value).powi(2);
                     self.arriving[i][at] = arriving;
                     carried += arriving * arriving;
-                    own += if disputed < arriving * arriving { disputed } else { arriving * arriving };
+                    own +=
+                        if disputed < arriving * arriving { disputed } else { arriving * arriving };
                     is_open |= arrives & (deviation == f64::INFINITY);
                 }
                 let carried = match (is_open, local.value.is_finite()) {

@@ -64,7 +64,8 @@ impl Sheet {
             // Inf and NaN have no error, but a number whose error is no number may be anything.
             let is_settled = !entry.value.is_finite() && entry.carried != f64::INFINITY;
             let total = if total.is_nan() { f64::INFINITY } else { total };
-            (value[at], addend[at], own[at], drift[at]) = (entry.value, added, entry.own, entry.drift);
+            (value[at], addend[at], own[at], drift[at]) =
+                (entry.value, added, entry.own, entry.drift);
             variance[at] = if is_settled { 0.0 } else { total };
         }
         for (weight, &variance) in weight.iter_mut().zip(&*variance) {
@@ -182,15 +183,17 @@ impl Piece<'_> {
             *deviation = Deviation::new(expected.sqrt() * f64::from(factor));
             scales[i] = fresh.errs[i] / factor;
         }
-        self.energies.count += f64::from(count);
-        self.energies.sums.resize(sampler.count, 0.0);
         for (sample, errors) in sheet.errors.chunks_mut(sheet.value.len()).enumerate() {
             let errors = &mut errors[block.start..][..len];
             errors.iter_mut().zip(&scales).for_each(|(error, scale)| *error *= scale);
-            match self.samples.get_mut(sample) {
-                Some(kept) => kept[at..][..len].iter_mut().zip(errors).for_each(|(to, x)| *to = keep(*x)),
-                None => self.energies.sums[sample] += f64::from(sum(errors, |error| error * error)),
+            if let Some(kept) = self.samples.get_mut(sample) {
+                kept[at..][..len].iter_mut().zip(errors).for_each(|(to, error)| *to = keep(*error));
             }
+        }
+        if self.samples.is_empty() {
+            let samples =
+                sheet.errors.chunks(sheet.value.len()).map(|errors| &errors[block.clone()]);
+            self.energies.add(&self.deviation[at..][..len], samples);
         }
     }
 }
@@ -224,13 +227,20 @@ impl Fresh {
     #[inline(always)]
     fn new(sheet: &Sheet, block: Range<usize>, first: usize, precision: &Precision) -> Self {
         let (floats, keys, len) = ([0.0; BLOCK], [0; BLOCK], block.len().min(BLOCK));
-        let mut fresh = Self { errs: floats, own: floats, drift: floats, phases: keys, places: keys };
+        let mut fresh =
+            Self { errs: floats, own: floats, drift: floats, phases: keys, places: keys };
         let [value, addend, own, drift, weight] =
             [&sheet.value, &sheet.addend, &sheet.own, &sheet.drift, &sheet.weight]
                 .map(|array| &array[block.start..][..len]);
         let (format, sampler) = (precision.store.format, precision.sampler);
         for i in 0..len {
-            let share = |x: f64| if x.abs() > f64::from(Self::NEGLIGIBLE) && weight[i] > 0.0 { x as f32 } else { 0.0 };
+            let share = |x: f64| {
+                if x.abs() > f64::from(Self::NEGLIGIBLE) && weight[i] > 0.0 {
+                    x as f32
+                } else {
+                    0.0
+                }
+            };
             fresh.errs[i] = if weight[i] > 0.0 { 1.0 } else { 0.0 };
             fresh.own[i] = share(own[i] * weight[i] * weight[i]).sqrt();
             fresh.drift[i] = share(drift[i] * weight[i]);
@@ -248,8 +258,10 @@ impl Fresh {
     fn add_to(&self, errors: &mut [f32], sample: usize, drift: f32, squares: &mut [f32; BLOCK]) {
         let keys = if follows_values(sample) { &self.phases } else { &self.places };
         for (i, error) in errors.iter_mut().take(BLOCK).enumerate() {
-            let carried = if error.abs() > Self::NEGLIGIBLE && self.errs[i] > 0.0 { *error } else { 0.0 };
-            let (earlier, own) = (carried + drift * self.drift[i], self.own[i] * uniform(keys[i], sample));
+            let carried =
+                if error.abs() > Self::NEGLIGIBLE && self.errs[i] > 0.0 { *error } else { 0.0 };
+            let (earlier, own) =
+                (carried + drift * self.drift[i], self.own[i] * uniform(keys[i], sample));
             squares[i] += earlier * (earlier + 2.0 * own);
             *error = earlier + own;
         }
@@ -264,7 +276,8 @@ impl Fresh {
             let earlier = (*square * per_sample).max(SAMPLE_STEP * SAMPLE_STEP);
             *square = self.errs[i] * earlier + self.own[i] * self.own[i];
         }
-        let (calibration, mut variances) = (Calibration::new(squares, energies, count), [1.0; BLOCK]);
+        let (calibration, mut variances) =
+            (Calibration::new(squares, energies, count), [1.0; BLOCK]);
         for ((variance, &sampled), &errs) in variances.iter_mut().zip(&*squares).zip(&self.errs) {
             *variance = if errs > 0.0 { calibration.variance(sampled) } else { 1.0 };
         }
