@@ -1,6 +1,7 @@
 //! The library's behaviour, as far as it can be seen from inside a test process.
 
 mod budget;
+mod cache;
 #[path = "../support/cases.rs"]
 mod cases;
 mod emulator;

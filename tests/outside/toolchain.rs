@@ -123,3 +123,25 @@ fn a_bad_variable_is_refused_by_name() {
         test(&[(&name, "-banana")], FUSED).has("1 failed").has(&name).has("-banana");
     }
 }
+
+#[test]
+fn a_program_that_is_no_compiler_is_named() {
+    test(&[("CC", "true")], FUSED).has("`true` reported success but wrote no file").has("`CC`");
+}
+
+#[test]
+fn a_variable_that_steers_the_compiler_is_part_of_the_key() {
+    let ((_cache, cache), (_sound, sound), (_broken, broken)) = (folder(), folder(), folder());
+    fs::write(format!("{sound}/forced.h"), "").unwrap();
+    fs::write(format!("{broken}/forced.h"), "#error the other header").unwrap();
+    for variable in ["CPATH", "C_INCLUDE_PATH"] {
+        let with = |headers| {
+            test(
+                &[("CC", "cc -include forced.h"), ("PARITY_CACHE", &cache), (variable, headers)],
+                FUSED,
+            )
+        };
+        with(&sound).succeeded();
+        with(&broken).has("the other header");
+    }
+}

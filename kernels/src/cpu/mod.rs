@@ -139,12 +139,11 @@ fn load(source: &str, machine: &machine::Machine, toolchain: &Toolchain) -> Resu
     const FLAGS: &str = "-std=gnu11 -O2 -shared -fPIC -pipe -w -Wno-psabi -fno-strict-aliasing \
                          -ffp-contract=off -fno-math-errno -fno-trapping-math";
     let compiler = toolchain.c_compiler()?;
-    let flags = format!("{FLAGS} {}", machine.flags);
+    let flags = format!("{FLAGS} {} -lm", machine.flags);
     let key = format!("{}\n{flags}\n{}\n{source}", compiler.identity, machine.identity);
     let entry = cache::fetch(toolchain, &key, |folder| {
         cache::write(folder, "kernel.c", source)?;
-        compiler
-            .run(folder, flags.split_whitespace().chain(["kernel.c", "-o", cache::PRODUCT, "-lm"]))
+        compiler.compile(folder, &flags, "kernel.c", cache::PRODUCT)
     })?;
     // SAFETY: the library was built from our own source, which runs nothing when it is loaded.
     unsafe { Library::new(&entry.path) }.map_err(|error| {

@@ -4,7 +4,8 @@
 //! that it was built for, which a user's own dependency may choose, and panics if they are absent.
 
 use super::Job;
-use crate::{Error, Result, Toolchain, bail, cache, ensure};
+use crate::cache::{self, Reads};
+use crate::{Error, Result, Toolchain, bail, ensure};
 use libloading::{Library, Symbol};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
@@ -65,15 +66,26 @@ pub fn build(
         );
     }
     let (kernels, text) = (job.kernels(source), &job.sources[source]);
-    let key =
-        format!("nvrtc {:?}\n{options:?}\n{kernels:?}\n{STANDARD_HEADER}\n{text}", nvrtc.version);
+    // NVRTC takes the source to lie in the working folder, and looks for headers there too.
+    let here = if job.is_generated {
+        PathBuf::new()
+    } else {
+        std::env::current_dir().map_err(Error::new)?
+    };
+    let key = format!(
+        "{}\n{here:?}\n{options:?}\n{kernels:?}\n{STANDARD_NAMES:?}\n{STANDARD_HEADER}\n{text}",
+        nvrtc.identity
+    );
     let entry = cache::fetch(toolchain, &key, |folder| {
+        let search: Vec<_> = nvrtc.includes.iter().map(|folder| here.join(folder)).collect();
+        let reads = Reads::reachable(&with_prelude(text), &here, &search);
         let Module { cubin, ptx, log, symbols } = nvrtc.compile(text, &options, &kernels)?;
         cache::write(
             folder,
             cache::PRODUCT,
             [symbols.join(" ").into_bytes(), log.into(), ptx.into(), cubin].join(&0),
-        )
+        )?;
+        Ok(reads)
     })?;
     let product = std::fs::read(&entry.path).map_err(Error::new)?;
     let mut parts = product.splitn(4, |&byte| byte == 0);
@@ -99,12 +111,18 @@ const STANDARD_NAMES: [&CStr; 12] = [
 ];
 const STANDARD_HEADER: &str = include_str!("standard.cuh");
 
+/// nvcc includes this header unasked.
+fn with_prelude(source: &str) -> String {
+    format!("#include <cuda_runtime.h>\n#line 1\n{source}")
+}
+
 type Program = *mut c_void;
 type Strings = *const *const c_char;
 
 struct Nvrtc {
     library: Library,
-    version: [c_int; 2],
+    /// Tells apart two builds of the library, also those of one version.
+    identity: String,
     /// The folders that have `cuda_fp16.h`.
     includes: Vec<PathBuf>,
     _builtins: Vec<Library>,
@@ -148,6 +166,7 @@ impl Nvrtc {
                 None => bail!("NVRTC was not found: {INSTALL}"),
             }
         };
+        let loaded = file_of(&library).unwrap_or_else(|| path.clone());
         // NVRTC opens its builtins by name, which fails outside the loader's path unless they are open.
         let folder = path.parent().unwrap_or(path);
         let builtins = files(folder, "libnvrtc-builtins.so").iter().filter_map(open).collect();
@@ -159,17 +178,18 @@ impl Nvrtc {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the signature is nvrtc.h's, and both pointers are valid.
         unsafe { call!(library, nvrtcVersion(&mut major => *mut c_int, &mut minor => *mut c_int)) };
-        Ok(Self { library, version: [major, minor], includes, _builtins: builtins })
+        let parts = files(loaded.parent().unwrap_or(folder), "libnvrtc-builtins.so");
+        let parts: Vec<_> =
+            parts.iter().chain([&loaded]).map(|file| cache::fingerprint(file)).collect();
+        let identity = format!("nvrtc {major}.{minor} {loaded:?} {parts:?}");
+        Ok(Self { library, identity, includes, _builtins: builtins })
     }
 
     fn compile(&self, source: &str, options: &[String], kernels: &[&str]) -> Result<Module> {
         let c_string = |text: &str| {
             CString::new(text).map_err(|_| Error::new("the CUDA source has a NUL byte"))
         };
-        let (source, header) = (
-            c_string(&format!("#include <cuda_runtime.h>\n#line 1\n{source}"))?,
-            c_string(STANDARD_HEADER)?,
-        );
+        let (source, header) = (c_string(&with_prelude(source))?, c_string(STANDARD_HEADER)?);
         let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
         let kernels = kernels.iter().map(|kernel| c_string(kernel)).collect::<Result<Vec<_>>>()?;
         let (names, headers) =
@@ -238,6 +258,24 @@ impl Nvrtc {
             Ok(Module { cubin: read!(nvrtcGetCUBINSize, nvrtcGetCUBIN), ptx, log, symbols })
         }
     }
+}
+
+/// The file that the loader chose, for a library that may have been opened by name.
+#[cfg(target_os = "linux")]
+fn file_of(library: &Library) -> Option<PathBuf> {
+    // SAFETY: the symbol is only used as an address. `Dl_info` is pointers, which may be null, and on
+    // success its name is a string that lives as long as the library.
+    unsafe {
+        let address = *library.get::<*const c_void>("nvrtcVersion").ok()?;
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0).then_some(())?;
+        Some(CStr::from_ptr(info.dli_fname).to_str().ok()?.into())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn file_of(_: &Library) -> Option<PathBuf> {
+    None
 }
 
 /// The files in a folder whose names start with `prefix`.

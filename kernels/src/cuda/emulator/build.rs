@@ -29,7 +29,7 @@ const REFUSED: &[(&str, &str)] = &[
 ];
 const REFUSAL: &str = "the emulator cannot run";
 
-const FLAGS: &str = "-std=c++17 -O2 -w -fno-pie -fno-exceptions -fno-rtti -fno-strict-aliasing -ffp-contract=off -I.";
+const FLAGS: &str = "-c -std=c++17 -O2 -w -fno-pie -fno-exceptions -fno-rtti -fno-strict-aliasing -ffp-contract=off -I.";
 /// The sanitizers' runtimes are never linked. Their instrumentation calls the runner's own checks.
 /// The runner knows a shared array by its alignment, which a variable in the same section could share.
 const KERNEL_FLAGS: &str = "-g1 -fsanitize=thread -fno-math-errno -fno-threadsafe-statics \
@@ -58,36 +58,26 @@ pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result
          const parity::Entry *const parity::entries = parity_entries;\n",
         translate(&job.sources[source])
     );
-    let key = format!("{runner_key}\n{KERNEL_FLAGS} {checks}\n{headers:?}\n{PROVIDED}\n{text}");
+    let key = format!(
+        "{runner_key}\n{KERNEL_FLAGS} {checks}\n{headers:?}\n{PROVIDED}\n{REFUSED:?}\n{text}"
+    );
     cache::fetch(toolchain, &key, |folder| {
         let runner = cache::fetch(toolchain, &runner_key, |folder| {
             write(folder, INTERFACE).and(write(folder, RUNNER))?;
-            compiler.run(
-                folder,
-                flags.split_whitespace().chain(["-c", "main.cpp", "-o", cache::PRODUCT]),
-            )
+            compiler.compile(folder, &flags, "main.cpp", cache::PRODUCT)
         })?;
         write(folder, headers).and(cache::write(folder, "kernel.cpp", &text))?;
-        let all_flags = [&flags, KERNEL_FLAGS, checks].into_iter().flat_map(str::split_whitespace);
         PROVIDED.split_whitespace().try_for_each(|name| cache::write(folder, name, ""))?;
         for (name, feature) in REFUSED {
             cache::write(folder, name, format!("#error {REFUSAL} {feature}\n"))?;
         }
-        compiler
-            .run(folder, all_flags.chain(["-Wfatal-errors", "-c", "kernel.cpp"]))
-            .map_err(refusal)?;
-        compiler.run(
-            folder,
-            [
-                "-no-pie".as_ref(),
-                runner.path.as_os_str(),
-                "kernel.o".as_ref(),
-                "-o".as_ref(),
-                cache::PRODUCT.as_ref(),
-            ],
-        )?;
+        let all_flags = format!("{flags} {KERNEL_FLAGS} {checks} -Wfatal-errors");
+        let reads =
+            compiler.compile(folder, &all_flags, "kernel.cpp", "kernel.o").map_err(refusal)?;
+        let objects = ["-no-pie".as_ref(), runner.path.as_os_str(), "kernel.o".as_ref()];
+        compiler.make(folder, &objects, cache::PRODUCT)?;
         _ = std::fs::remove_file(folder.join("kernel.o"));
-        Ok(())
+        Ok(reads.and(runner.reads))
     })
 }
 

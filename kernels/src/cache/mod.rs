@@ -3,6 +3,15 @@
 //! An entry is a folder. It is built under a temporary name and then renamed, so other processes
 //! see all of it or nothing, and need no lock. Its seal holds the whole key and a checksum of the
 //! product, so neither a hash collision nor a damaged file gets loaded.
+//!
+//! A key holds what is known before a build. An entry also records the files that its build read, and
+//! is used only while they are unchanged. Its name follows from both, since the loader would take a new
+//! library at an old path for the one that it has open. A pointer file names each key's latest entry.
+
+mod includes;
+mod reads;
+
+pub(crate) use reads::{Reads, fingerprint};
 
 use crate::{Error, Result, Toolchain};
 use std::fs;
@@ -14,6 +23,8 @@ use tempfile::TempDir;
 /// The file that `build` must leave in its folder.
 pub(crate) const PRODUCT: &str = "product";
 const SEAL: &str = "seal";
+const RECORD: &str = "reads";
+const POINTER: &str = "latest-";
 const BUILDING: &str = "building-";
 /// What was touched more recently than this may be in use by another process.
 const IN_USE: Duration = Duration::from_secs(600);
@@ -21,17 +32,26 @@ const IN_USE: Duration = Duration::from_secs(600);
 /// A built product.
 pub(crate) struct Entry {
     pub path: PathBuf,
+    /// What went into it, and so into whatever is built from it.
+    #[cfg_attr(
+        not(feature = "cuda-emulator"),
+        expect(dead_code, reason = "only the emulator links")
+    )]
+    pub reads: Reads,
     /// Holds the product when the cache could not take it.
     _temporary: Option<TempDir>,
 }
 
-/// The product for `key`, built first if the cache has no sound one.
-pub(crate) fn fetch(
-    toolchain: &Toolchain,
-    key: &str,
-    build: impl Fn(&Path) -> Result<()>,
-) -> Result<Entry> {
-    let build_in = |parent: &Path| -> Result<TempDir> {
+/// A finished build that is not in the cache yet.
+struct Built {
+    folder: TempDir,
+    reads: Reads,
+    /// The name of its entry, unless it is good for this once only.
+    name: Option<String>,
+}
+
+impl Built {
+    fn new(parent: &Path, key: &str, build: impl Fn(&Path) -> Result<Reads>) -> Result<Self> {
         let cannot = |error| {
             Error::new(format_args!("cannot build a kernel in {}: {error}", parent.display()))
         };
@@ -40,36 +60,71 @@ pub(crate) fn fetch(
             .permissions(private()?)
             .tempdir_in(parent)
             .map_err(cannot)?;
-        build(folder.path())?;
-        seal(folder.path(), key)
-            .and_then(|seal| fs::write(folder.path().join(SEAL), seal))
-            .map_err(cannot)?;
-        Ok(folder)
-    };
-    let temporary =
-        |folder: TempDir| Entry { path: folder.path().join(PRODUCT), _temporary: Some(folder) };
+        let path = folder.path();
+        // Files are stamped by a clock that lags behind `SystemTime::now`.
+        let start = path.metadata().and_then(|folder| folder.modified()).map_err(cannot)?;
+        let reads = build(path)?.outside(path);
+        let Some(record) = reads.record(start) else {
+            return Ok(Self { folder, reads, name: None });
+        };
+        write(path, RECORD, &record)?;
+        write(path, SEAL, seal(path, key, &record).map_err(cannot)?)?;
+        let name = format!("{:016x}", hash(format!("{key}{record}").as_bytes()));
+        Ok(Self { folder, reads, name: Some(name) })
+    }
+
+    fn into_temporary(self) -> Entry {
+        let Self { folder, reads, .. } = self;
+        Entry { path: folder.path().join(PRODUCT), reads, _temporary: Some(folder) }
+    }
+}
+
+/// The product for `key`, built first if the cache has no sound one. `build` tells what it read.
+pub(crate) fn fetch(
+    toolchain: &Toolchain,
+    key: &str,
+    build: impl Fn(&Path) -> Result<Reads>,
+) -> Result<Entry> {
+    let uncached = || Built::new(&std::env::temp_dir(), key, &build).map(Built::into_temporary);
     let Some(root) =
         toolchain.cache.as_deref().and_then(|cache| open(cache).transpose()).transpose()?
     else {
-        return build_in(&std::env::temp_dir()).map(temporary);
+        return uncached();
     };
-    let home = root.join(format!("{:016x}", hash(key.as_bytes())));
-    let cached = Entry { path: home.join(PRODUCT), _temporary: None };
-    if is_sound(&home, key) {
-        _ = fs::File::open(&home).and_then(|folder| folder.set_modified(SystemTime::now()));
-        return Ok(cached);
+    let pointer = root.join(format!("{POINTER}{:016x}", hash(key.as_bytes())));
+    if let Some(entry) = target(&pointer).and_then(|home| reuse(&home, key)) {
+        return Ok(entry);
     }
-    let folder = match build_in(&root) {
-        Ok(folder) => folder,
-        Err(_) if !has_room(&root) => return build_in(&std::env::temp_dir()).map(temporary),
+    let built = match Built::new(&root, key, &build) {
+        Ok(built) => built,
+        Err(_) if !has_room(&root) => return uncached(),
         Err(error) => return Err(error),
     };
     trim(&root, toolchain.cache_bytes);
-    if home.exists() && !is_sound(&home, key) {
+    let Some(name) = &built.name else { return Ok(built.into_temporary()) };
+    let home = root.join(name);
+    if home.exists() && sealed_record(&home, key).is_none() {
         _ = fs::remove_dir_all(&home);
     }
-    // The rename fails if another process got there first.
-    Ok(if fs::rename(folder.path(), &home).is_ok() { cached } else { temporary(folder) })
+    // The rename fails if another process got there first, or if an edit was undone.
+    let is_moved = fs::rename(built.folder.path(), &home).is_ok();
+    _ = fs::write(pointer, name);
+    if !is_moved {
+        return Ok(built.into_temporary());
+    }
+    Ok(Entry { path: home.join(PRODUCT), reads: built.reads, _temporary: None })
+}
+
+/// The folder that a pointer file names.
+fn target(pointer: &Path) -> Option<PathBuf> {
+    Some(pointer.with_file_name(fs::read_to_string(pointer).ok()?))
+}
+
+/// The entry in this folder, if a build would give the same now.
+fn reuse(home: &Path, key: &str) -> Option<Entry> {
+    let reads = Reads::if_unchanged(&sealed_record(home, key)?)?;
+    _ = fs::File::open(home).and_then(|folder| folder.set_modified(SystemTime::now()));
+    Some(Entry { path: home.join(PRODUCT), reads, _temporary: None })
 }
 
 /// Writes a source file into the folder of a build.
@@ -129,12 +184,16 @@ fn hash(bytes: &[u8]) -> u64 {
     hasher.finish()
 }
 
-fn seal(folder: &Path, key: &str) -> std::io::Result<String> {
-    Ok(format!("{:016x}\n{key}", hash(&fs::read(folder.join(PRODUCT))?)))
+fn seal(folder: &Path, key: &str, record: &str) -> std::io::Result<String> {
+    let product = fs::read(folder.join(PRODUCT))?;
+    Ok(format!("{:016x} {:016x}\n{key}", hash(&product), hash(record.as_bytes())))
 }
 
-fn is_sound(folder: &Path, key: &str) -> bool {
-    matches!((seal(folder, key), fs::read(folder.join(SEAL))), (Ok(wanted), Ok(found)) if wanted.as_bytes() == found)
+/// An entry's record of what was read, if the entry is whole and is for this key.
+fn sealed_record(folder: &Path, key: &str) -> Option<String> {
+    let record = fs::read_to_string(folder.join(RECORD)).ok()?;
+    let found = fs::read_to_string(folder.join(SEAL)).ok()?;
+    (seal(folder, key, &record).ok()? == found).then_some(record)
 }
 
 /// Removes the entries that were used longest ago until the rest fit, and what killed builds left.
@@ -164,6 +223,12 @@ fn trim(root: &Path, limit: u64) {
         let is_stale = if is_building { age > 6 * IN_USE } else { total > limit && age > IN_USE };
         if is_stale {
             _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    for file in fs::read_dir(root).into_iter().flatten().flatten() {
+        let is_pointer = file.file_name().to_string_lossy().starts_with(POINTER);
+        if is_pointer && target(&file.path()).is_some_and(|home| !home.exists()) {
+            _ = fs::remove_file(file.path());
         }
     }
 }

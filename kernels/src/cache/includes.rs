@@ -1,0 +1,75 @@
+//! The headers that a C or C++ text may ask for.
+//!
+//! Conditions and comments are not understood, so this finds too many, and never too few.
+
+/// One `#include` or `__has_include`.
+#[derive(Debug, PartialEq)]
+pub(super) enum Mention {
+    /// `"name"`, which is first looked for beside the file that asks.
+    Quoted(String),
+    /// `<name>`
+    Angled(String),
+    /// `#include MACRO`
+    IncludedByMacro,
+    /// `__has_include(MACRO)`
+    TestedByMacro,
+}
+
+pub(super) fn mentions(text: &str) -> Vec<Mention> {
+    let text = text.trim_start_matches('\u{feff}').replace("\\\r\n", "").replace("\\\n", "");
+    let mention = |(at, word): (usize, &str)| {
+        let (before, after) = (&text[..at], &text[at + word.len()..]);
+        let after = skip_blanks(after.strip_prefix("_next").unwrap_or(after));
+        if before.ends_with("__has_") {
+            let operand = skip_blanks(after.strip_prefix('(')?);
+            return Some(header(operand).unwrap_or(Mention::TestedByMacro));
+        }
+        opens_directive(before).then(|| header(after).unwrap_or(Mention::IncludedByMacro))
+    };
+    text.match_indices("include").filter_map(mention).collect()
+}
+
+/// Whether a word that follows this text may be the name of a directive.
+fn opens_directive(text: &str) -> bool {
+    let line = text.rsplit(['\n', '\r']).next().unwrap_or(text).trim_end();
+    match line.strip_suffix('#').or(line.strip_suffix("%:")).map(str::trim_end) {
+        Some(indent) => indent.is_empty() || indent.ends_with("*/"),
+        None => line.ends_with("*/"),
+    }
+}
+
+fn skip_blanks(text: &str) -> &str {
+    let text = text.trim_start();
+    let comment = text.strip_prefix("/*").and_then(|rest| rest.split_once("*/"));
+    comment.map_or(text, |(_, rest)| skip_blanks(rest))
+}
+
+/// The header that this text starts with.
+fn header(text: &str) -> Option<Mention> {
+    let between = |open, close| Some(text.strip_prefix(open)?.split_once(close)?.0.to_owned());
+    between('"', '"').map(Mention::Quoted).or_else(|| between('<', '>').map(Mention::Angled))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Mention::*;
+    use super::mentions;
+
+    #[test]
+    fn every_spelling_of_an_include_is_found() {
+        for text in [
+            "#include \"a.h\"",
+            "\u{feff}#include\"a.h\"",
+            "int x;\r\n  #  include_next \"a.h\" // why",
+            "/* a */ # /* b */ include /* c */ \"a.h\"",
+            "#inc\\\nlude \\\n \"a.h\"",
+            "#if defined(__has_include) && __has_include ( \"a.h\" )",
+        ] {
+            assert_eq!(mentions(text), [Quoted("a.h".into())], "{text}");
+        }
+        assert_eq!(
+            mentions("#include <a/b>\n#include NAME\n#if __has_include(NAME)\n// #include it"),
+            [Angled("a/b".into()), IncludedByMacro, TestedByMacro]
+        );
+    }
+}

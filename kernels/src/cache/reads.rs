@@ -1,0 +1,178 @@
+//! The files that a build depends on, which are known only once it has run.
+
+use super::hash;
+use super::includes::{Mention, mentions};
+use std::collections::BTreeSet;
+use std::fs::{self, Metadata};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+/// A file up to this size is known by its contents. Larger ones are mostly compilers and libraries,
+/// which would take longer to read than a kernel takes to build.
+const MAX_HASHED_BYTES: u64 = 1 << 20;
+
+/// What a build read, and where it would have read a file if there had been one.
+#[derive(Clone, Default)]
+pub(crate) struct Reads {
+    found: BTreeSet<PathBuf>,
+    missing: BTreeSet<PathBuf>,
+    /// The build may have read more than is listed, so its product must not be kept.
+    is_incomplete: bool,
+}
+
+/// Each path with its [`fingerprint`].
+type Record = Vec<(PathBuf, Option<String>)>;
+
+impl Reads {
+    /// For a build that does not tell what it read.
+    pub fn unknown() -> Self {
+        Self { is_incomplete: true, ..Self::default() }
+    }
+
+    /// For a compiler that read these `files`, and looks for headers in the folders of `search`.
+    pub fn of_files(files: &[PathBuf], search: &[PathBuf]) -> Self {
+        let below_search =
+            |file| search.iter().filter_map(move |folder| Path::strip_prefix(file, folder).ok());
+        // These are also the names that a macro or the command line gave.
+        let names: Vec<&Path> = files.iter().flat_map(|file| below_search(file)).collect();
+        let mut wanted: BTreeSet<PathBuf> = names.iter().map(PathBuf::from).collect();
+        let mut reads = Self { found: files.iter().cloned().collect(), ..Self::default() };
+        for file in files {
+            let beside = file.parent().unwrap_or(file);
+            for mention in mentions(&text_of(file)) {
+                match mention {
+                    Mention::Quoted(name) => {
+                        reads.look_at(beside.join(&name));
+                        wanted.insert(name.into());
+                    }
+                    Mention::Angled(name) => _ = wanted.insert(name.into()),
+                    Mention::IncludedByMacro => {
+                        names.iter().for_each(|name| _ = reads.look_at(beside.join(name)));
+                    }
+                    Mention::TestedByMacro => reads.is_incomplete = true,
+                }
+            }
+        }
+        for folder in search {
+            wanted.iter().for_each(|name| _ = reads.look_at(folder.join(name)));
+        }
+        reads
+    }
+
+    /// For a compiler that does not list its files: all that a `source` in `folder` could reach.
+    pub fn reachable(source: &str, folder: &Path, search: &[PathBuf]) -> Self {
+        let (mut reads, mut followed) = (Self::default(), BTreeSet::new());
+        let mut pending = vec![(source.to_owned(), folder.to_owned())];
+        while let Some((text, beside)) = pending.pop() {
+            for mention in mentions(&text) {
+                let (Mention::Quoted(name) | Mention::Angled(name)) = mention else {
+                    return Self::unknown();
+                };
+                let folders = search.iter().map(PathBuf::as_path).chain([&beside, folder]);
+                for file in folders.map(|folder| folder.join(&name)) {
+                    let parent = file.parent().unwrap_or(&file).to_owned();
+                    // Headers that include each other through `..` have ever longer paths.
+                    let place = (parent.canonicalize().ok(), file.file_name().map(PathBuf::from));
+                    if reads.look_at(file.clone()) && followed.insert(place) {
+                        pending.push((text_of(&file), parent));
+                    }
+                }
+            }
+        }
+        reads
+    }
+
+    /// Notes a place where the build may have looked, and tells whether a file is there.
+    pub fn look_at(&mut self, path: PathBuf) -> bool {
+        if path.is_file() {
+            self.found.insert(path);
+            return true;
+        }
+        // One missing folder stands for all that was looked for in it.
+        let outermost = path.ancestors().take_while(|part| !part.exists()).last();
+        self.missing.extend(outermost.map(Path::to_owned));
+        false
+    }
+
+    /// What either of two steps read.
+    #[cfg(feature = "cuda-emulator")]
+    pub fn and(mut self, other: Self) -> Self {
+        self.found.extend(other.found);
+        self.missing.extend(other.missing);
+        Self { is_incomplete: self.is_incomplete || other.is_incomplete, ..self }
+    }
+
+    /// Leaves out the build's own folder, whose files follow from its key, and which is about to move.
+    pub(super) fn outside(self, folder: &Path) -> Self {
+        let outside = |path: PathBuf| {
+            let Ok(within) = path.strip_prefix(folder) else { return Some(path) };
+            Some(folder.parent()?.join(within.strip_prefix("..").ok()?))
+        };
+        let [found, missing] =
+            [self.found, self.missing].map(|paths| paths.into_iter().filter_map(outside).collect());
+        Self { found, missing, ..self }
+    }
+
+    /// The state of the files as text, unless it may not be what a build that began at `start` saw.
+    pub(super) fn record(&self, start: SystemTime) -> Option<String> {
+        if self.is_incomplete {
+            return None;
+        }
+        let mut record: Record = vec![];
+        for file in &self.found {
+            record.push((file.clone(), Some(fingerprint(file)?)));
+            // Asked second, so that an edit in between is noticed too.
+            is_older(file, start).then_some(())?;
+        }
+        record.extend(self.missing.iter().map(|path| (path.clone(), None)));
+        serde_json::to_string(&record).ok()
+    }
+
+    /// The reads in a [`record`](Self::record), if every file is still as it says.
+    pub(super) fn if_unchanged(record: &str) -> Option<Self> {
+        let mut reads = Self::default();
+        for (path, recorded) in serde_json::from_str::<Record>(record).ok()? {
+            (fingerprint(&path) == recorded).then_some(())?;
+            if recorded.is_some() { &mut reads.found } else { &mut reads.missing }.insert(path);
+        }
+        Some(reads)
+    }
+}
+
+fn text_of(file: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()
+}
+
+/// Changes when the file does. `None` if nothing is there.
+pub(crate) fn fingerprint(path: &Path) -> Option<String> {
+    let file = path.metadata().ok()?;
+    let is_hashed = file.is_file() && file.len() <= MAX_HASHED_BYTES;
+    Some(match is_hashed.then(|| fs::read(path)) {
+        Some(Ok(contents)) => format!("{:016x}", hash(&contents)),
+        _ => format!("{} {:?} {:?}", file.len(), file.modified().ok(), changed(&file)),
+    })
+}
+
+/// Whether the file, and each link on the way to it, was last changed before `time`.
+fn is_older(file: &Path, time: SystemTime) -> bool {
+    let links = file.ancestors().filter(|part| part.is_symlink()).map(Path::symlink_metadata);
+    let mut parts = links.chain([file.metadata()]);
+    parts.all(|part| part.ok().and_then(|part| changed(&part)).is_some_and(|last| last < time))
+}
+
+/// The latest that a file can have been changed. Unlike its time of modification, no tool sets this back.
+#[cfg(unix)]
+fn changed(file: &Metadata) -> Option<SystemTime> {
+    use std::os::unix::fs::MetadataExt;
+    use std::time::Duration;
+    /// The step of the coarsest clock among file systems that keep no fractions of a second.
+    const COARSE_STEP: Duration = Duration::from_secs(2);
+    let stamp = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+    let doubt = if stamp.subsec_nanos() == 0 { COARSE_STEP } else { Duration::ZERO };
+    Some(SystemTime::UNIX_EPOCH + stamp + doubt)
+}
+
+#[cfg(not(unix))]
+fn changed(file: &Metadata) -> Option<SystemTime> {
+    file.modified().ok()
+}

@@ -1,0 +1,39 @@
+//! What gcc and clang tell of the files that they use.
+
+/// The files that the first rule of a dependency file names, which is in the syntax of `make`.
+pub(super) fn prerequisites(rules: &str) -> Option<Vec<String>> {
+    let rules = rules.replace("\\\n", " ");
+    let (_, list) = rules.lines().next()?.split_once(": ")?;
+    // No path has a NUL, so it can stand for an escaped space while the list is split.
+    let list = list.replace("\\ ", "\0").replace("\\#", "#").replace("$$", "$");
+    Some(list.split_ascii_whitespace().map(|path| path.replace('\0', " ")).collect())
+}
+
+/// The folders that the output of `-v` says are searched for headers, or would be if they existed.
+pub(super) fn search_folders(log: &str) -> Option<Vec<&str>> {
+    let (_, rest) = log.split_once("search starts here:")?;
+    let (list, _) = rest.split_once("End of search list.")?;
+    let searched = list.lines().filter_map(|line| line.strip_prefix(' '));
+    let absent = log.lines().filter_map(|line| {
+        line.strip_prefix("ignoring nonexistent directory \"")?.strip_suffix('"')
+    });
+    Some(searched.chain(absent).collect())
+}
+
+/// The programs that the output of `-v` says ran, whatever wrapper started them.
+pub(super) fn programs(log: &str) -> impl Iterator<Item = &str> {
+    log.lines().filter_map(|line| match line.strip_prefix(" \"") {
+        Some(quoted) => quoted.split('"').next(),
+        None if line.contains(" -E ") => line.split_whitespace().next(),
+        None => line.strip_prefix("COLLECT_GCC="),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn paths_in_a_rule_are_unescaped() {
+        let rules = "product: kernel.c /a\\ b/c\\#.h \\\n /$$d.h\n/$$d.h:\n";
+        assert_eq!(super::prerequisites(rules).unwrap(), ["kernel.c", "/a b/c#.h", "/$d.h"]);
+    }
+}
