@@ -166,5 +166,6 @@ fn nvrtc_sees_each_edit_of_a_header() {
         assert!(ptx[0] != ptx[1] && ptx[0] == ptx[2]);
     }
     let entries = fs::read_dir(bench.path("cache/kernels")).unwrap().flatten();
-    assert_eq!(entries.filter(|entry| entry.path().is_dir()).count(), 2, "each value is kept once");
+    let kept = entries.filter(|entry| entry.path().is_dir()).count();
+    assert_eq!(kept, 3, "a build whose header a macro names is not kept, and the others are");
 }

@@ -20,8 +20,8 @@ pub(crate) struct Reads {
     is_incomplete: bool,
 }
 
-/// Each path with its [`fingerprint`].
-type Record = Vec<(PathBuf, Option<String>)>;
+/// Each path, with its [`stamp`] and its [`fingerprint`] if a file is there.
+type Record = Vec<(PathBuf, Option<(String, String)>)>;
 
 impl Reads {
     /// For a build that does not tell what it read.
@@ -120,7 +120,7 @@ impl Reads {
         }
         let mut record: Record = vec![];
         for file in &self.found {
-            record.push((file.clone(), Some(fingerprint(file)?)));
+            record.push((file.clone(), Some((stamp(&file.metadata().ok()?), fingerprint(file)?))));
             // Asked second, so that an edit in between is noticed too.
             is_older(file, start).then_some(())?;
         }
@@ -132,8 +132,13 @@ impl Reads {
     pub(super) fn if_unchanged(record: &str) -> Option<Self> {
         let mut reads = Self::default();
         for (path, recorded) in serde_json::from_str::<Record>(record).ok()? {
-            (fingerprint(&path) == recorded).then_some(())?;
-            if recorded.is_some() { &mut reads.found } else { &mut reads.missing }.insert(path);
+            match (recorded, path.metadata()) {
+                (None, Err(_)) => reads.missing.insert(path),
+                // The file was older than the build, so any edit since has given it a later stamp.
+                (Some((old, _)), Ok(file)) if old == stamp(&file) => reads.found.insert(path),
+                (Some((_, old)), Ok(_)) if old == fingerprint(&path)? => reads.found.insert(path),
+                _ => return None,
+            };
         }
         Some(reads)
     }
@@ -149,8 +154,19 @@ pub(crate) fn fingerprint(path: &Path) -> Option<String> {
     let is_hashed = file.is_file() && file.len() <= MAX_HASHED_BYTES;
     Some(match is_hashed.then(|| fs::read(path)) {
         Some(Ok(contents)) => format!("{:016x}", hash(&contents)),
-        _ => format!("{} {:?} {:?}", file.len(), file.modified().ok(), changed(&file)),
+        _ => stamp(&file),
     })
+}
+
+/// What the file system tells of a file without reading it.
+fn stamp(file: &Metadata) -> String {
+    let since_1970 = |time: Option<SystemTime>| time?.duration_since(SystemTime::UNIX_EPOCH).ok();
+    let times = [file.modified().ok(), changed(file)].map(since_1970);
+    #[cfg(unix)]
+    let inode = std::os::unix::fs::MetadataExt::ino(file);
+    #[cfg(not(unix))]
+    let inode = 0;
+    format!("{inode} {} {times:?}", file.len())
 }
 
 /// Whether the file, and each link on the way to it, was last changed before `time`.
