@@ -113,3 +113,15 @@ fn damaged_files_never_panic_and_cut_ones_never_load() {
         }
     }
 }
+
+#[test]
+fn a_name_that_a_file_cannot_hold_is_an_error() {
+    let (folder, x) = (tempfile::tempdir().unwrap(), HostTensor::from_vec(vec![1f32], [1]));
+    let path = folder.path().join("x.safetensors");
+    let error = |names: [&str; 2]| {
+        HostTensor::save_named(&path, names.map(|name| (name, &x))).unwrap_err().to_string()
+    };
+    assert!(error(["x", "x"]).contains("two tensors are named \"x\""));
+    assert!(error(["x", "__metadata__"]).contains("safetensors keeps for itself"));
+    assert!(!path.exists());
+}

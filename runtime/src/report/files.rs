@@ -58,10 +58,12 @@ impl Folder {
         index::record(&self.root, &self.relative, report, is_ok)
     }
 
-    /// Writes a failure, and returns the path of its page.
+    /// Writes a failure, and returns the path of its page. Tensors that cannot be saved are an error,
+    /// but the other files are still written.
     pub fn save(&self, report: &Report, evidence: &Evidence<'_>) -> io::Result<PathBuf> {
         let mut files: Vec<(String, Vec<u8>)> =
             vec![("report.json".into(), format!("{:#}\n", json(report, evidence)).into())];
+        let mut refusal = None;
         if let Some((case, inputs)) = evidence.case {
             let numbered = |prefix: &str, tensors: &[HostTensor]| -> Vec<_> {
                 tensors
@@ -80,7 +82,10 @@ impl Folder {
             for (name, tensors) in
                 [("inputs.safetensors", inputs), ("outputs.safetensors", outputs)]
             {
-                files.push((name.into(), to_safetensors(&tensors).map_err(io::Error::other)?));
+                match to_safetensors(&tensors) {
+                    Ok(contents) => files.push((name.into(), contents)),
+                    Err(error) => refusal = Some(io::Error::other(format!("{name}: {error}"))),
+                }
             }
         }
         for (name, contents) in &evidence.judgement.notes.files {
@@ -100,7 +105,7 @@ impl Folder {
         files
             .iter()
             .try_for_each(|(name, contents)| fs::write(self.path().join(name), contents))?;
-        Ok(self.path().join("report.html"))
+        refusal.map_or(Ok(self.path().join("report.html")), Err)
     }
 }
 

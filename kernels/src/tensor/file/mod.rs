@@ -35,7 +35,7 @@ impl HostTensor {
     /// Writes tensors with their names to a safetensors file.
     ///
     /// # Errors
-    /// If the file cannot be written.
+    /// If the file cannot be written, or a name is given twice or is `__metadata__`, which the format reserves.
     pub fn save_named<'a>(
         path: impl AsRef<Path>,
         tensors: impl IntoIterator<Item = (&'a str, &'a Self)>,

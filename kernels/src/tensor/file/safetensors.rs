@@ -6,7 +6,11 @@ use crate::tensor::raw;
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
+use std::collections::HashSet;
 use std::io::{Read, Seek, SeekFrom};
+
+/// The key of a header's free text.
+const RESERVED: &str = "__metadata__";
 
 const NATIVE: [(DType, Dtype); 6] = [
     (DType::F16, Dtype::F16),
@@ -49,6 +53,14 @@ pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<Hos
 
 /// The contents of a file with these tensors.
 pub fn to_safetensors(tensors: &[(String, HostTensor)]) -> Result<Vec<u8>> {
+    let mut names = HashSet::new();
+    for (name, _) in tensors {
+        ensure!(
+            name != RESERVED,
+            "no tensor can be named {name:?}, which safetensors keeps for itself"
+        );
+        ensure!(names.insert(name), "two tensors are named {name:?}");
+    }
     let dense: Vec<HostTensor> = tensors.iter().map(|(_, tensor)| raw::dense(tensor)).collect();
     let views = dense.iter().map(|tensor| {
         let (_, dtype) =
