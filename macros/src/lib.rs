@@ -6,6 +6,7 @@ mod naming;
 mod options;
 mod rule;
 mod signature;
+mod stress;
 mod suggest;
 mod target;
 mod test_plan;

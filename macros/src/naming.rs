@@ -9,9 +9,20 @@ pub fn of_value(value: &Expr) -> String {
     let mut words = vec![];
     collect(value.to_token_stream(), &mut words);
     let text = words.join(" ").replace('-', " neg ");
+    let text: String = text.chars().map(spelt).collect();
     let words: Vec<&str> =
-        text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
     if words.is_empty() { "empty".to_owned() } else { words.join("_") }
+}
+
+/// A character in a form that the compiler takes in a name without a warning, which it has for many
+/// letters beyond Latin-1.
+fn spelt(character: char) -> String {
+    match character {
+        '\0'..='\x7f' => character.to_string(),
+        'À'..='ÿ' if character.is_alphabetic() => character.to_string(),
+        _ => format!(" u{:x} ", u32::from(character)),
+    }
 }
 
 fn collect(tokens: TokenStream, words: &mut Vec<String>) {
@@ -61,6 +72,9 @@ mod tests {
             ("DType::BF16", "bf16"),
             ("f64::NEG_INFINITY", "neg_infinity"),
             ("\"Channels-last\"", "channels_last"),
+            ("\"Été\"", "été"),
+            ("'é'", "é"),
+            ("\"x²→α\"", "x_ub2_u2192_u3b1"),
             ("Some(true)", "some_true"),
         ] {
             assert_eq!(super::of_value(&syn::parse_str(value).unwrap()), name);

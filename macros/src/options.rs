@@ -59,6 +59,17 @@ impl Item {
         }
     }
 
+    /// The same, if it is not empty.
+    pub fn filled_list<T: Parse>(&self, example: &str) -> Result<Vec<T>> {
+        let list = self.list(example)?;
+        if list.is_empty() { Err(self.misspelt(&format!("({example})"))) } else { Ok(list) }
+    }
+
+    /// The list in its parentheses, as names of inputs.
+    pub fn input_names(&self) -> Result<Vec<String>> {
+        self.filled_list("x, y")?.iter().map(input_name).collect()
+    }
+
     fn value(&self, example: &str) -> Result<&Expr> {
         self.value
             .as_ref()
@@ -71,7 +82,7 @@ impl Item {
     }
 
     /// Its truth as a switch, which is on when it stands alone.
-    fn switch(&self) -> Result<bool> {
+    pub fn switch(&self) -> Result<bool> {
         match (&self.arguments, self.value.as_ref().map(ungrouped)) {
             (None, None) => Ok(true),
             (None, Some(Expr::Lit(syn::ExprLit { lit: Lit::Bool(value), .. }))) => Ok(value.value),
@@ -102,6 +113,7 @@ enum Form {
     Choices(&'static str, &'static [&'static str]),
     InputNames,
     Passes,
+    Stress,
 }
 
 const VERDICTS: &[&str] = &[
@@ -149,7 +161,7 @@ const OPTIONS: &[(&str, Scope, Form)] = &[
     ("batch_size_invariant", Scope::Rule, Form::InputNames),
     ("seed", Scope::Test, Form::Count(0)),
     ("seeds", Scope::Test, Form::Count(1)),
-    ("stress", Scope::Test, Form::Switch),
+    ("stress", Scope::Test, Form::Stress),
     ("layouts", Scope::Test, Form::Choices("Layout", &["transposed", "sliced", "broadcast"])),
     ("fusion", Scope::Test, Form::Passes),
     ("should_fail", Scope::Test, Form::Choice("Verdict", VERDICTS)),
@@ -270,11 +282,8 @@ fn value(item: &Item, form: &Form, checked: Checked) -> Result<TokenStream> {
                 .collect::<Result<Vec<_>>>()?;
             Ok(quote!(&[#(#variants),*]))
         }
-        Form::InputNames => {
-            let names =
-                item.list::<Expr>("x, y")?.iter().map(input_name).collect::<Result<Vec<_>>>()?;
-            if names.is_empty() { Err(item.misspelt("(x, y)")) } else { Ok(quote!(&[#(#names),*])) }
-        }
+        Form::InputNames => item.input_names().map(|names| quote!(&[#(#names),*])),
+        Form::Stress => crate::stress::expand(item),
         Form::Passes => {
             let switches: Vec<Item> = item.list("fma = false")?;
             distinct(switches.iter().map(|switch| &switch.name))?;

@@ -1,6 +1,6 @@
 //! What a replay line needs to know of the build.
 //!
-//! Cargo tells a crate neither which of its features are on nor its target's real name. Both are on
+//! Cargo tells a crate neither its features, its profile, its platform nor its target's real name. All are on
 //! the command line of the compiler, which is the process that a macro runs in.
 
 use std::path::Path;
@@ -23,7 +23,27 @@ pub fn cargo_arguments() -> String {
         )
     }));
     words.extend(features(&arguments));
+    words.extend(value_of("--out-dir", &arguments).and_then(|folder| profile(Path::new(folder))));
+    words.extend(value_of("--target", &arguments).map(|triple| format!("--target {triple}")));
     words.join(" ")
+}
+
+/// What follows `flag` as `flag value` or `flag=value`.
+fn value_of<'a>(flag: &str, arguments: &'a [String]) -> Option<&'a str> {
+    let after = arguments.iter().skip_while(|argument| *argument != flag).nth(1);
+    let joined =
+        || arguments.iter().find_map(|argument| argument.strip_prefix(flag)?.strip_prefix('='));
+    after.map(String::as_str).or_else(joined)
+}
+
+/// The flag for the profile whose programs go to this folder, such as `target/release/deps`.
+fn profile(folder: &Path) -> Option<String> {
+    let is_known = folder.ends_with("deps") || folder.ends_with("examples");
+    match folder.parent().filter(|_| is_known)?.file_name()?.to_str()? {
+        "debug" => None,
+        "release" => Some("--release".to_owned()),
+        custom => Some(format!("--profile {custom}")),
+    }
 }
 
 fn target(name: &str, root: &Path, binary: Option<String>, is_integration: bool) -> String {

@@ -5,13 +5,14 @@ pub use crate::assert::assert_parity;
 pub use crate::checks::{Check, CheckResult};
 pub use crate::config::modules::ModuleRule;
 pub use crate::config::options::{
-    Accumulate, Layout, Matmul, NonFinite, Options, Reference, Rounding,
+    Accumulate, Layout, Matmul, NonFinite, Options, Reference, Rounding, StressChoice,
 };
 pub use crate::harness::{Dim, Identity, Subject, Test};
 pub use inventory;
 pub use tensor_parity_kernels::fuse::Pass;
 
-use crate::{Error, Expr, GraphOutputs, Rule};
+use crate::inputs::Origin;
+use crate::{Error, Expr, Graph, GraphOutputs, HostTensor, Rule};
 
 /// A graph function's result as a list. A wrong return type is reported here.
 pub fn graph_outputs<O: GraphOutputs>(outputs: O) -> Result<Vec<Expr>, Error> {
@@ -21,6 +22,12 @@ pub fn graph_outputs<O: GraphOutputs>(outputs: O) -> Result<Vec<Expr>, Error> {
 /// These options, and then those of the module.
 pub fn rule(module: &'static str, options: Options) -> Rule {
     Rule::new(module, &[options])
+}
+
+/// An input whose values no run of a test changes, for the adapters that import a model.
+#[track_caller]
+pub fn weight(g: &Graph, name: &str, values: HostTensor) -> Expr {
+    g.input_from(Origin::Weight, name, values)
 }
 
 /// How tests build and run generated code, for this repository's benchmarks.

@@ -52,7 +52,12 @@ fn read() -> Result<Env> {
         ("baseline", InstructionSet::Baseline),
     ];
     let is_architecture = |text: &String| {
-        text.strip_prefix("sm_").is_some_and(|rest| rest.chars().all(char::is_alphanumeric))
+        // A letter at the end, as in `sm_90a`, adds the features of that one chip or family.
+        let number =
+            text.strip_prefix("sm_").map(|rest| rest.strip_suffix(['a', 'f']).unwrap_or(rest));
+        number.is_some_and(|number| {
+            number.len() >= 2 && number.bytes().all(|digit| digit.is_ascii_digit())
+        })
     };
     let seconds = parsed("PARITY_TIMEOUT", "a number of seconds above 0", |&seconds: &f64| {
         seconds > 0.0 && seconds < 1e9
@@ -139,19 +144,4 @@ fn target_folder() -> Option<PathBuf> {
             path("CARGO_TARGET_DIR").or_else(|| Some(std::env::current_dir().ok()?.join("target")))
         }
     }
-}
-
-/// The machine's memory in bytes, where the system tells.
-pub(crate) fn memory() -> Option<usize> {
-    static MEMORY: OnceLock<Option<usize>> = OnceLock::new();
-    *MEMORY.get_or_init(|| {
-        let first_number = |file| {
-            std::fs::read_to_string(file)
-                .ok()?
-                .split_whitespace()
-                .find_map(|word| word.parse::<usize>().ok())
-        };
-        let installed = first_number("/proc/meminfo").map(|kilobytes| kilobytes << 10);
-        installed.into_iter().chain(first_number("/sys/fs/cgroup/memory.max")).min()
-    })
 }

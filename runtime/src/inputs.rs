@@ -1,9 +1,10 @@
 //! What a kernel is given, and the buffers that it fills.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::{Add, Deref, DerefMut, Div, Index, Mul, Neg, Sub};
 use tensor_parity_kernels::graph::Program;
-use tensor_parity_kernels::{DType, Element, HostTensor, Result, ensure, marker};
+use tensor_parity_kernels::{DType, Element, HostTensor, Result, bail, ensure, marker};
 
 /// A graph's inputs by name, as in `&inputs["x"]`, and the shapes of its outputs.
 ///
@@ -12,8 +13,27 @@ use tensor_parity_kernels::{DType, Element, HostTensor, Result, ensure, marker};
 pub struct Inputs {
     names: Vec<String>,
     tensors: Vec<HostTensor>,
-    scalars: Vec<(String, f64)>,
+    origins: Vec<Origin>,
+    positions: BTreeMap<String, usize>,
+    scalars: BTreeMap<String, f64>,
     outputs: Vec<(Vec<usize>, DType)>,
+}
+
+/// Where an input's values come from, which tells what others it could have had.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Origin {
+    /// A normal fill.
+    Unbounded,
+    /// A uniform fill between these ends.
+    Uniform(f64, f64),
+    /// A fill of listed values, or of a constant.
+    Listed,
+    /// A fill of indices or of a mask, in whatever dtype.
+    Discrete,
+    /// A tensor of the user's.
+    Given,
+    /// An imported model.
+    Weight,
 }
 
 impl Inputs {
@@ -36,10 +56,10 @@ impl Inputs {
     /// The value that the graph function gave to [`Graph::scalar`](crate::Graph::scalar).
     #[track_caller]
     pub fn scalar(&self, name: &str) -> f64 {
-        match self.scalars.iter().find(|scalar| scalar.0 == name) {
-            Some(scalar) => scalar.1,
+        match self.scalars.get(name) {
+            Some(&value) => value,
             None => {
-                let names: Vec<&String> = self.scalars.iter().map(|scalar| &scalar.0).collect();
+                let names: Vec<&String> = self.scalars.keys().collect();
                 panic!("the graph has no scalar {name:?}; it has {names:?}")
             }
         }
@@ -67,17 +87,19 @@ impl Inputs {
     }
 
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
-        self.names.iter().position(|other| other == name)
+        self.positions.get(name).copied()
     }
 
     /// The position of an input that must exist.
     pub(crate) fn require(&self, name: &str) -> Result<usize> {
-        ensure!(
-            self.position(name).is_some(),
-            "the graph has no input {name:?}; it has {:?}",
-            self.names
-        );
-        Ok(self.position(name).unwrap_or_default())
+        match self.position(name) {
+            Some(position) => Ok(position),
+            None => bail!("the graph has no input {name:?}; it has {:?}", self.names),
+        }
+    }
+
+    pub(crate) fn origin(&self, position: usize) -> Origin {
+        self.origins[position]
     }
 
     pub(crate) fn tensors(&self) -> &[HostTensor] {
@@ -88,19 +110,19 @@ impl Inputs {
         &self.outputs
     }
 
-    pub(crate) fn push(&mut self, name: &str, tensor: HostTensor) {
+    pub(crate) fn push(&mut self, name: &str, tensor: HostTensor, origin: Origin) {
+        self.positions.insert(name.to_owned(), self.len());
+        self.origins.push(origin);
         self.names.push(name.to_owned());
         self.tensors.push(tensor);
     }
 
     pub(crate) fn push_scalar(&mut self, name: &str, value: f64) -> Result<()> {
-        if let Some((_, earlier)) = self.scalars.iter().find(|scalar| scalar.0 == name) {
-            ensure!(
-                earlier.to_bits() == value.to_bits(),
-                "the scalar {name:?} is both {earlier} and {value}"
-            );
-        }
-        self.scalars.push((name.to_owned(), value));
+        let earlier = *self.scalars.entry(name.to_owned()).or_insert(value);
+        ensure!(
+            earlier.to_bits() == value.to_bits(),
+            "the scalar {name:?} is both {earlier} and {value}"
+        );
         Ok(())
     }
 

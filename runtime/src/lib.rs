@@ -38,6 +38,7 @@ mod diagnose;
 mod env;
 mod harness;
 mod inputs;
+mod memory;
 mod report;
 mod trace;
 mod unwind;

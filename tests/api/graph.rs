@@ -1,8 +1,8 @@
 //! The meaning of each operation, on values worked out by hand, and the errors of a graph function.
 
 use crate::{assert_says, case, given, panic_of};
-use tensor_parity::Eager;
 use tensor_parity::prelude::*;
+use tensor_parity::{Eager, Fused};
 
 const NAN: f64 = f64::NAN;
 const INF: f64 = f64::INFINITY;
@@ -122,9 +122,100 @@ fn dtypes_promote_as_in_pytorch() {
             mask.sum(0),
             x.argmax(0),
         ];
-        assert_eq!(results.map(Expr::dtype), [F16, F32, F64, F16, F16, F16, I64, F16, I64, I64]);
+        assert_eq!(results.map(Expr::dtype), [F16, F32, F64, F16, F16, F16, I64, F32, I64, I64]);
         x
     });
+}
+
+/// Asserts what each built-in variant that needs no GPU gives, and that it passes.
+#[track_caller]
+fn assert_gives(case: &Case, expected: &[(DType, &[f64])]) {
+    for backend in [&Eager as &dyn Backend, &Fused::cpu(), &Fused::gpu_emulated()] {
+        let outputs = case.outputs_of(backend).unwrap();
+        assert_eq!(outputs.len(), expected.len());
+        for (output, &(dtype, values)) in outputs.iter().zip(expected) {
+            assert_eq!((output.dtype(), &output.to_f64_vec()[..]), (dtype, values));
+        }
+        assert_says(&case.run(backend, &rule!()), Verdict::Pass, &[]);
+    }
+}
+
+fn integers(g: &Graph, name: &str, values: &[i64]) -> Expr {
+    g.input(name, HostTensor::from_vec(values.to_vec(), [values.len()]))
+}
+
+#[test]
+fn a_factor_or_divisor_with_no_axes_keeps_its_range() {
+    let case = case(DType::F16, |g| {
+        let x = given(g, "x", &[40000.0, 40000.0]);
+        let (sum, count) = (x.to_dtype(DType::F32).sum(0), integers(g, "n", &[80000]).sum(0));
+        [x / sum, x / count, given(g, "y", &[0.25, 0.5]) * sum]
+    });
+    let halves = (DType::F16, &[0.5, 0.5][..]);
+    assert_gives(&case, &[halves, halves, (DType::F16, &[20000.0, 40000.0])]);
+}
+
+#[test]
+fn fractions_of_integers_are_f32_in_every_test() {
+    for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
+        let case = case(dtype, |g| {
+            let ids = integers(g, "ids", &[4097, -3]);
+            [ids * 0.5, ids / 2.0, ids / integers(g, "two", &[2]), (ids * ids).sqrt()]
+        });
+        let halves = (DType::F32, &[2048.5, -1.5][..]);
+        assert_gives(&case, &[halves, halves, halves, (DType::F32, &[4097.0, 3.0])]);
+    }
+}
+
+#[test]
+fn powers_of_integers_are_exact_integers() {
+    let case = case(DType::F16, |g| {
+        let base = integers(g, "base", &[3, -2, 1, -1, -1, 0, 0, 5, 3, -1]);
+        let exponent = integers(g, "exponent", &[2, 3, -1, -3, -2, 0, -1, -1, 33, 1001]);
+        let few = base.narrow(0, 0, 2);
+        [base.powf(exponent), few.powf(5.0), few.powf(0.0)]
+    });
+    let powers = [9.0, -8.0, 1.0, -1.0, 1.0, 1.0, 0.0, 0.0, 5559060566555523.0, -1.0];
+    assert_gives(
+        &case,
+        &[(DType::I64, &powers), (DType::I64, &[243.0, -32.0]), (DType::I64, &[1.0, 1.0])],
+    );
+    let mut off_by_one = case.eager().to_vec();
+    off_by_one[0] =
+        HostTensor::from_f64(powers.map(|x| x + f64::from(x > 1e15)).to_vec(), [10], DType::I64);
+    assert_says(&case.judge(&off_by_one), Verdict::Wrong, &[]);
+
+    let beyond = crate::case(DType::F32, |g| integers(g, "a", &[2]).powf(integers(g, "b", &[64])));
+    assert_says(&beyond.run(&Eager, &rule!()), Verdict::Error, &["beyond 2^53"]);
+}
+
+#[test]
+fn one_axis_too_many_is_named_as_the_cause() {
+    let message =
+        |change: fn(Expr) -> Expr| panic_of(|| case(DType::F32, |g| change(g.randn("x", [1; 16]))));
+    assert!(message(|x| x.unsqueeze(0)).contains("would have more than 16 axes"));
+    assert!(message(|x| x.reshape([1; 17])).contains("has more than 16 axes"));
+}
+
+#[test]
+fn tracing_and_finding_inputs_takes_time_in_step_with_their_number() {
+    let seconds = |count: usize| {
+        let names: Vec<String> = (0..count).map(|at| format!("x{at}")).collect();
+        let start = std::time::Instant::now();
+        let case = case(DType::F32, |g| {
+            let input = |name: &String| (g.randn(name, [1]) * g.scalar(name, 2.0)).named("y");
+            names.iter().map(input).collect::<Vec<_>>()
+        });
+        assert!(
+            names
+                .iter()
+                .all(|name| case.inputs()[name].len() == 1 && case.inputs().scalar(name) == 2.0)
+        );
+        start.elapsed().as_secs_f64()
+    };
+    // Thirty times as many would take 900 times as long if each were compared with all others.
+    let (few, many) = (seconds(1000), seconds(30_000));
+    assert!(many < 200.0 * few, "{few} s and {many} s");
 }
 
 #[test]

@@ -55,4 +55,19 @@ fn graph_11(g: &Graph) -> Expr {
     g.randn("x", [1])
 }
 
+#[parity_test(stress(except(nonfinit)))]
+fn graph_12(g: &Graph) -> Expr {
+    g.randn("x", [1])
+}
+
+#[parity_test(stress(exept(huge)))]
+fn graph_13(g: &Graph) -> Expr {
+    g.randn("x", [1])
+}
+
+#[parity_test(stress(only()))]
+fn graph_14(g: &Graph) -> Expr {
+    g.randn("x", [1])
+}
+
 fn main() {}

@@ -5,12 +5,12 @@ use tensor_parity::prelude::*;
 
 /// Asserts that the ignored tests under `name` print all of `words`, and returns what they print.
 #[track_caller]
-fn says(name: &str, words: &[&str]) -> String {
+pub fn says(name: &str, words: &[&str]) -> String {
     let (mut again, folder) = (
         std::process::Command::new(std::env::current_exe().unwrap()),
         tempfile::tempdir().unwrap(),
     );
-    again.args([&format!("endings::{name}::"), "--ignored", "--show-output"]);
+    again.args([&format!("{name}::"), "--ignored", "--show-output"]);
     let output =
         again.env("PARITY_OUTPUT", folder.path()).env_remove("PARITY_SEED").output().unwrap();
     let text =
@@ -40,7 +40,7 @@ fn unexpected(g: &Graph) -> Expr {
 
 #[test]
 fn a_test_fails_unless_it_gets_the_verdict_that_it_asks_for() {
-    let text = says("unexpected", &["0 passed; 4 failed"]);
+    let text = says("endings::unexpected", &["0 passed; 4 failed"]);
     assert_eq!(text.matches("replay PARITY_SEED=0 cargo test").count(), 4, "{text}");
 }
 
@@ -90,7 +90,7 @@ mod unusable {
 #[test]
 fn a_test_that_cannot_run_fails() {
     says(
-        "unusable",
+        "endings::unusable",
         &["0 passed; 3 failed", "do not broadcast", "conflict on the rule", "in right"],
     );
 }
@@ -120,7 +120,7 @@ mod swept {
 
 #[test]
 fn a_failure_in_a_sweep_is_shrunk_and_its_replay_line_names_it() {
-    let text = says("swept", &["0 passed; 4 failed", "fails at m =", "passes at n ="]);
+    let text = says("endings::swept", &["0 passed; 4 failed", "fails at m =", "passes at n ="]);
     assert_eq!(text.matches("PARITY_CASE=").count(), 4, "{text}");
 }
 
@@ -139,6 +139,64 @@ fn passing(g: &Graph) -> Expr {
 #[test]
 fn a_pass_gives_its_least_headroom_and_no_replay_line() {
     assert!(
-        !says("passing", &["1 passed", "2x headroom", "the least in 3 runs"]).contains("replay")
+        !says("endings::passing", &["1 passed", "2x headroom", "the least in 3 runs"])
+            .contains("replay")
     );
+}
+
+fn wrong_at_one(inputs: &Inputs) -> HostTensor {
+    assert!(inputs["x"].len() < 10_000, "a large size was run");
+    copy_unless(inputs, |x| x.len() == 1)
+}
+
+mod long {
+    use super::*;
+
+    #[ignore = "run by the test below"]
+    #[parity_test(variants(), kernels(wrong_at_one))]
+    fn failing_early(g: &Graph, #[dim(1..=1 << 24)] n: usize) -> Expr {
+        g.randn("x", [n])
+    }
+
+    #[ignore = "run by the test below"]
+    #[parity_test(variants(eager))]
+    fn beyond_the_limit(g: &Graph, #[dim(1..=1 << 41)] n: usize) -> Expr {
+        g.randn("x", [n])
+    }
+
+    #[ignore = "run by the test below"]
+    #[parity_test(variants(eager))]
+    fn beyond_memory(g: &Graph, #[dim(1..=1 << 39)] n: usize) -> Expr {
+        g.randn("x", [n])
+    }
+
+    #[ignore = "run by the test below"]
+    #[parity_test(variants(eager))]
+    fn of_no_tensors_size(g: &Graph, #[dim(1..=1 << 39)] offset: usize) -> Expr {
+        g.randn("x", [4]) * offset as f64
+    }
+}
+
+#[test]
+fn a_long_sweep_is_refused_at_once_or_searched_near_its_failure() {
+    says(
+        "endings::long",
+        &[
+            "1 passed; 3 failed",
+            "fails at n = 1 passes at n = 2,",
+            "the range of `n` ends at 2199023255552, beyond the limit",
+            "the sweep cannot reach n=549755813888",
+        ],
+    );
+}
+
+#[ignore = "run by the test below"]
+#[parity_test(variants(), kernels(wrong))]
+fn reserved_name(g: &Graph) -> Expr {
+    g.randn("x", [5]) + g.randn("__metadata__", [5])
+}
+
+#[test]
+fn an_input_that_cannot_be_saved_is_named() {
+    says("endings::reserved_name", &["wrong:", "no tensor can be named \"__metadata__\""]);
 }

@@ -10,6 +10,7 @@ mod limits;
 mod modules;
 mod range;
 mod rules;
+mod stress;
 mod sweeps;
 
 use cases::*;

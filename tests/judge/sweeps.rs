@@ -69,13 +69,15 @@ mod excused {
 
     #[parity_test(dtypes(f16), variants(), stress, kernels(nothing_if_large))]
     fn by_an_overflow(g: &Graph) -> Expr {
-        g.sample("x", [5], Fill::uniform(1.0, 2.0)).sqr().sqrt()
+        g.randn("x", [5]).sqr().sqrt()
     }
 
     #[parity_test(variants(eager), stress)]
     fn by_an_index_out_of_range(g: &Graph) -> Expr {
-        g.randn("table", [3])
-            .index_select(g.sample("x", [5], Fill::uniform(0.0, 2.5)).to_dtype(DType::I64), 0)
+        g.randn("table", [3]).index_select(
+            g.input("x", HostTensor::from_vec(vec![0.5f32, 2.5], [2])).to_dtype(DType::I64),
+            0,
+        )
     }
 
     mod by_a_check {

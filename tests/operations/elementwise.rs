@@ -1,7 +1,8 @@
 use tensor_parity::prelude::*;
 
+/// A normal fill leaves stress free to make them huge or negative.
 fn positive(g: &Graph, name: &str, shape: [usize; 2]) -> Expr {
-    g.sample(name, shape, Fill::uniform(0.1, 4.0))
+    g.sample(name, shape, Fill::normal(2.0, 0.6))
 }
 
 #[parity_test(dtypes(f16, bf16, f32, f64), stress, layouts)]

@@ -21,7 +21,7 @@ fn variance(g: &Graph) -> (Expr, Expr) {
 
 #[parity_test(dtypes(f16, f32), stress)]
 fn long_lines(g: &Graph, #[values(4099, 40_000)] n: usize) -> (Expr, Expr, Expr) {
-    let x = g.sample("x", [3, n], Fill::uniform(0.0, 1.0));
+    let x = g.sample("x", [3, n], Fill::normal(0.5, 0.3));
     (x.mean(-1), x.max(-1), x.softmax(-1))
 }
 

@@ -6,7 +6,7 @@ mod install;
 mod project;
 mod toolchain;
 
-use project::{project, run, test};
+use project::{Project, project, run, test};
 use serde_json::Value;
 use tensor_parity::prelude::*;
 
@@ -68,6 +68,46 @@ fn a_replay_line_reruns_just_the_failing_case() {
     let line = first.text.lines().find_map(|line| line.strip_prefix("  replay    ")).unwrap();
     let again = project().cargo(line);
     again.has("0 passed; 1 failed").has(line).lacks("passes at");
+}
+
+#[test]
+fn a_replay_line_builds_the_same_binary() {
+    let version = project().cargo("rustc -vV");
+    let host = version.text.lines().find_map(|line| line.strip_prefix("host: ")).unwrap();
+    let copy = Project::with("replayed", "[profile.quick]\ninherits = \"dev\"\n");
+    copy.cargo("mkdir -p tests && cp src/lib.rs tests/cuda_norm.rs").succeeded();
+    let flags = format!("--profile quick --target {host} --features tensor-parity/cuda-emulator");
+    let failing = |command: &str| copy.cargo(&format!("export PARITY_THREADS=0; {command}"));
+    let first = failing(&format!("cargo test --test cuda_norm {flags} inside::fused_gpu_emulated"));
+    let line = first.text.lines().find_map(|line| line.strip_prefix("  replay    ")).unwrap();
+    first.has(&format!("{flags} inside::fused_gpu_emulated"));
+    failing(line).has("0 passed; 1 failed").has(line).lacks("Compiling");
+}
+
+#[test]
+fn a_case_that_the_test_does_not_have_is_refused_and_one_that_it_has_is_announced() {
+    let with = |case| test(&[("PARITY_CASE", case)], "swept::fails_on_nan_at_odd_sizes");
+    with("n=42").has("1 failed").has("this test sweeps `n` over 1..=40");
+    with("n=3,stress=nan_start.1").has("1 failed").has("has no such input");
+    with("n=3,layout=sliced").has("1 failed").has("which this test does not run");
+    with("n=20").succeeded().has("narrowed PARITY_CASE=n=20 is set");
+    test(&[("PARITY_CASE", "stress=huge.0")], "named::f32::n_1::shift_1::eager")
+        .has("`huge`, which this test does not run");
+}
+
+#[test]
+fn a_limit_on_the_process_counts_as_too_little_memory() {
+    let binary = project().tests(&[]).get_program().to_owned();
+    for limit in ["-v", "-d"] {
+        project()
+            .cargo(&format!("ulimit {limit} 1048576; {binary:?} enormous --ignored"))
+            .has("takes over 14.9 GiB of memory, and this process may use 1.0");
+    }
+}
+
+#[test]
+fn values_beyond_ascii_name_their_tests() {
+    run(&[], &["accented"]).has("s_é::eager ... ok").has("s_è::eager").has("s_u3b1::eager");
 }
 
 #[test]

@@ -145,3 +145,11 @@ fn a_variable_that_steers_the_compiler_is_part_of_the_key() {
         with(&broken).has("the other header");
     }
 }
+
+#[test]
+fn an_architecture_needs_its_number() {
+    for text in ["sm_", "sm_a", "sm_9", "sm_9x0"] {
+        test(&[("PARITY_CUBIN", text)], FUSED).has("must be an architecture such as sm_90");
+    }
+    test(&[("PARITY_CUBIN", "sm_90a")], FUSED).succeeded();
+}

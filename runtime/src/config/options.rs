@@ -79,13 +79,45 @@ options! {
     /// How many seeds to run.
     seeds: u64,
     /// Also runs on hard input values.
-    stress: bool,
+    stress: StressChoice,
     /// Also runs on strided inputs.
     layouts: &'static [Layout],
     /// Switches fusion passes by name.
     fusion: &'static [(Pass, bool)],
     /// The test passes only on this verdict.
     should_fail: crate::Verdict,
+}
+
+/// What `stress` says.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct StressChoice {
+    /// Whether any family runs.
+    pub is_on: bool,
+    /// The families to run, or none for all.
+    pub only: &'static [&'static str],
+    /// The families not to run.
+    pub except: &'static [&'static str],
+    /// The inputs that keep their values.
+    pub fixed: &'static [&'static str],
+}
+
+impl StressChoice {
+    /// The parts that were given.
+    fn parts(self) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
+        let parts = [("only", self.only), ("except", self.except), ("fixed", self.fixed)];
+        parts.into_iter().filter(|(_, names)| !names.is_empty())
+    }
+
+    pub(crate) fn is_narrowed(self) -> bool {
+        self.parts().next().is_some()
+    }
+}
+
+impl fmt::Display for StressChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = self.parts().map(|(part, names)| format!("{part}({})", names.join(", ")));
+        write!(f, "stress({})", parts.collect::<Vec<_>>().join(", "))
+    }
 }
 
 macro_rules! choices {

@@ -32,7 +32,7 @@ pub(super) fn shared(key: String, make: impl FnOnce() -> Result<Case>) -> Result
         }
     };
     let case = slot.get_or_init(|| make().map(Arc::new)).clone()?;
-    let limit = MAX_BYTES.min(crate::env::memory().map_or(MAX_BYTES, |memory| memory / 16));
+    let limit = MAX_BYTES.min(crate::memory::limit().map_or(MAX_BYTES, |memory| memory / 16));
     let (mut total, mut cases) = (0, lock());
     cases.truncate(MAX_CASES);
     cases.retain_mut(|entry| {

@@ -16,7 +16,7 @@ use crate::checks::Judgement;
 use crate::config::options::Options;
 use crate::env::env;
 use crate::report::files::{Evidence, Folder};
-use crate::report::{Body, Report, Row};
+use crate::report::{Body, Row};
 use crate::{DType, Error, Expr, Graph, Rule, Verdict, diagnose};
 use explore::{Explorer, Outcome};
 use scenario::Scenario;
@@ -77,6 +77,7 @@ impl Test<'_> {
                 case: None,
                 scenario: Scenario::plain(first_seed, vec![]),
                 is_one_of_many: false,
+                is_narrowed: false,
             }
         });
 
@@ -94,7 +95,7 @@ impl Test<'_> {
             outcome.report.rows.push(Row::new("replay", Body::Unbroken(self.replay(&outcome))));
         }
         self.keep(&mut outcome, is_ok);
-        print(&outcome.report, is_ok);
+        print(&outcome, is_ok);
         match (is_ok, expected, outcome.report.verdict()) {
             (true, ..) => {}
             (_, None, found) => panic!("the verdict is `{found}`"),
@@ -123,16 +124,13 @@ impl Test<'_> {
             Some(format!("PARITY_SEED={}", scenario.seed)),
             is_one_of_many.then(|| format!("PARITY_CASE={}", scenario.spell(self.dims))),
             Some("cargo test".to_owned()),
-            Some(self.cargo.to_owned()).filter(|arguments| !arguments.is_empty()),
-            self.subject
-                .feature
-                .filter(|_| !self.cargo.contains("cuda"))
-                .map(|feature| format!("--features tensor-parity/{feature}")),
+            Some(self.cargo.to_owned()),
+            Some(feature_flags(self.subject.feature)),
             Some(self.name().replace('#', "\\#")),
             Some("-- --exact".to_owned()),
             self.identity.is_ignored.then(|| "--include-ignored".to_owned()),
         ];
-        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+        words.into_iter().flatten().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
     }
 
     /// Writes the files. Whether that works has no bearing on the verdict.
@@ -166,9 +164,19 @@ impl Test<'_> {
     }
 }
 
-fn print(report: &Report, is_ok: bool) {
-    let text = report.render(env().is_ok_and(|env| env.has_color));
-    if is_ok && env().is_ok_and(|env| env.always_report) {
+/// The flags for this crate's features that are on, and last for the one that a test needs.
+fn feature_flags(needed: Option<&str>) -> String {
+    let ours =
+        [("cuda", cfg!(feature = "cuda")), ("cuda-emulator", cfg!(feature = "cuda-emulator"))];
+    let others = ours.into_iter().filter(|&(name, is_on)| is_on && Some(name) != needed);
+    let names = others.map(|(name, _)| name).chain(needed);
+    names.map(|name| format!("--features tensor-parity/{name}")).collect::<Vec<_>>().join(" ")
+}
+
+/// libtest hides what a passing test prints, and a narrowed one must not look like a whole one.
+fn print(outcome: &Outcome, is_ok: bool) {
+    let text = outcome.report.render(env().is_ok_and(|env| env.has_color));
+    if is_ok && (outcome.is_narrowed || env().is_ok_and(|env| env.always_report)) {
         // libtest captures only the printing macros.
         _ = std::io::stdout().write_all(format!("{text}\n").as_bytes());
     } else {

@@ -3,7 +3,7 @@
 use super::Dim;
 use super::stress::Stress;
 use crate::config::options::Layout;
-use tensor_parity_kernels::{Result, bail};
+use tensor_parity_kernels::{Result, bail, ensure};
 
 pub(super) const LAYOUTS: [Layout; 3] = [Layout::Transposed, Layout::Sliced, Layout::Broadcast];
 
@@ -44,6 +44,16 @@ impl Scenario {
         parts.join(",")
     }
 
+    /// What a list in a report calls it: its family, its layout, or else its sizes or its seed.
+    pub fn name(&self, dims: &[Dim]) -> String {
+        match (self.twist, dims) {
+            (Twist::Stress(stress), _) => stress.family().to_owned(),
+            (Twist::Layout(layout), _) => layout.to_string(),
+            (Twist::None, []) => format!("seed {}", self.seed),
+            (Twist::None, dims) => self.spell(dims),
+        }
+    }
+
     /// The inverse of [`spell`](Self::spell).
     pub fn parse(text: &str, seed: u64, dims: &[Dim]) -> Result<Self> {
         let (mut sizes, mut twist) = (vec![None; dims.len()], Twist::None);
@@ -56,7 +66,14 @@ impl Scenario {
                 Stress::parse(value),
                 layout,
             ) {
-                (Some(at), Ok(size), ..) => sizes[at] = Some(size),
+                (Some(at), Ok(size), ..) => {
+                    let range = dims[at].range();
+                    ensure!(
+                        range.contains(&size),
+                        "PARITY_CASE has {part:?}, but this test sweeps `{key}` over {range:?}"
+                    );
+                    sizes[at] = Some(size);
+                }
                 (_, _, Some(stress), _) if key == "stress" => twist = Twist::Stress(stress),
                 (.., Some(layout)) if key == "layout" => twist = Twist::Layout(layout),
                 _ => bail!(

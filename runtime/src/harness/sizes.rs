@@ -1,7 +1,7 @@
 //! The sizes that `#[dim]` sweeps, and the search for the smallest that fail.
 
 use std::collections::BTreeSet;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, RangeBounds, RangeInclusive};
 use tensor_parity_kernels::random::Stream;
 
 /// The most combinations that several dims are run at.
@@ -31,6 +31,11 @@ impl Dim {
         let sizes: BTreeSet<usize> =
             (0..8).chain(near).filter(|size| range.contains(size)).collect();
         Self { name, sizes: sizes.into_iter().collect() }
+    }
+
+    /// From its least size to its greatest. It must not be empty.
+    pub(super) fn range(&self) -> RangeInclusive<usize> {
+        self.sizes[0]..=self.sizes[self.sizes.len() - 1]
     }
 }
 

@@ -6,6 +6,10 @@ use tensor_parity_kernels::float::{self, MAX_INTEGER};
 use tensor_parity_kernels::graph::{Binary, Compare, Op, Unary};
 use tensor_parity_kernels::{DType, dtype, shape};
 
+/// What integers become where a result has fractions: PyTorch's default dtype. A 16-bit type would
+/// lose positions beyond 256 or 2048.
+const FLOAT_OF_INTEGERS: DType = DType::F32;
+
 /// An [`Expr`] or an `f64`.
 #[derive(Clone, Copy, Debug)]
 pub struct Operand(Kind);
@@ -88,9 +92,21 @@ impl Expr {
 
     /// Each element to a power, as C's `pow` gives it. For ±0.5 the budget also allows a square root's
     /// other results at -Inf and -0.
+    ///
+    /// Integers give integers, truncated toward zero, unless the exponent is a negative or fractional scalar.
     #[track_caller]
     pub fn powf(self, exponent: impl Into<Operand>) -> Self {
-        self.binary(Binary::Pow, [self.into(), exponent.into()])
+        let operands = [self.into(), exponent.into()];
+        match (self.common_dtype(operands), operands[1].0) {
+            (DType::I64, Kind::Tensor(exponent)) => {
+                broadcast("powf", &[self, exponent]);
+                self.to_number().integer_power(exponent.to_number())
+            }
+            (DType::I64, Kind::Scalar(exponent)) if exponent >= 0.0 => {
+                self.repeated_product(exponent as u64)
+            }
+            _ => self.binary(Binary::Pow, operands),
+        }
     }
 
     /// `self.maximum(low).minimum(high)`
@@ -138,6 +154,7 @@ impl Expr {
         let x = match function {
             Unary::Floor | Unary::Ceil | Unary::Round if !self.dtype().is_float() => return self,
             Unary::Neg | Unary::Abs | Unary::Sqr | Unary::Relu => self.to_number(),
+            _ if self.dtype() == DType::I64 => self.to_dtype(FLOAT_OF_INTEGERS),
             _ => self.to_float(),
         };
         x.apply(Op::Unary(function), &[], x.shape())
@@ -146,14 +163,25 @@ impl Expr {
     #[track_caller]
     fn binary(self, function: Binary, operands: [Operand; 2]) -> Self {
         let (function, dtype) = match (function, self.common_dtype(operands)) {
-            (Binary::Div | Binary::Pow, dtype) if !dtype.is_float() => {
-                (function, self.default_float())
-            }
+            (Binary::Div | Binary::Pow, DType::I64) => (function, FLOAT_OF_INTEGERS),
+            (Binary::Div | Binary::Pow, DType::Bool) => (function, self.default_float()),
             (Binary::Add, DType::Bool) => (Binary::Maximum, DType::Bool),
             (Binary::Mul, DType::Bool) => (Binary::Minimum, DType::Bool),
             (Binary::Sub, DType::Bool) => (function, DType::I64),
             other => other,
         };
+        // As on PyTorch's CPU, a factor or divisor with no axes is not rounded to 16 bits first.
+        let working = dtype::working(dtype);
+        if let (Binary::Mul | Binary::Div, [Kind::Tensor(x), Kind::Tensor(by)]) =
+            (function, operands.map(|operand| operand.0))
+            && working != dtype
+            && dtype.is_float()
+            && by.shape().is_empty()
+            && ![dtype, DType::Bool].contains(&by.dtype())
+        {
+            let wide = [x.to_dtype(dtype).to_dtype(working).into(), by.to_dtype(working).into()];
+            return self.binary(function, wide).to_dtype(dtype);
+        }
         let operands = match function {
             Binary::Maximum | Binary::Minimum => {
                 [self.rounded(operands[0], dtype), self.rounded(operands[1], dtype)]
@@ -185,6 +213,7 @@ impl Expr {
             [Kind::Tensor(x), Kind::Scalar(value)] | [Kind::Scalar(value), Kind::Tensor(x)] => {
                 match x.dtype() {
                     DType::I64 if value.fract() == 0.0 && value.abs() <= MAX_INTEGER => DType::I64,
+                    DType::I64 => FLOAT_OF_INTEGERS,
                     dtype if dtype.is_float() => dtype,
                     _ => self.default_float(),
                 }

@@ -8,7 +8,8 @@ use tensor_parity_kernels::{DType, ensure};
 /// A tensor in a graph. Its operations have PyTorch's semantics and broadcast as in NumPy.
 ///
 /// An axis is counted from the front, or from the end if negative. A scalar takes its tensor's
-/// dtype, and two dtypes promote as in PyTorch, with the test's dtype as the default float type.
+/// dtype, and two dtypes promote as in PyTorch. Where a result has fractions, elementwise operations
+/// turn integers into `f32`, and masks into the test's dtype. A whole scalar counts as an integer.
 ///
 /// # Panics
 /// Every method panics at the caller's line if shapes do not fit, and names them. An `Expr` can only
@@ -42,7 +43,8 @@ impl Expr {
     /// The same tensor, which reports now call by this name.
     #[track_caller]
     pub fn named(self, name: &str) -> Self {
-        let is_input = with_trace(self.graph, |trace| Ok(trace.input_nodes.contains(&self.node)));
+        let is_input =
+            with_trace(self.graph, |trace| Ok(trace.input_nodes.binary_search(&self.node).is_ok()));
         // An input keeps the name that kernels know it by.
         let named = if is_input { self.apply(Op::Reshape, &[], self.shape()) } else { self };
         with_trace(self.graph, |trace| {

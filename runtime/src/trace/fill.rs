@@ -1,11 +1,15 @@
 //! How an input's values are made.
 
+use crate::inputs::Origin;
 use tensor_parity_kernels::random::Stream;
 use tensor_parity_kernels::{DType, Result, ensure, shape};
 
 /// How an input's values are made, for [`Graph::sample`](crate::Graph::sample).
 ///
 /// Values are drawn in `f64` and rounded once, so every dtype sees the same ones.
+///
+/// `stress` keeps the sign of a fill's values, and makes none larger than the fill could. Only
+/// [`normal`](Self::normal) leaves it free.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fill {
@@ -78,6 +82,15 @@ impl Fill {
 
     pub(super) fn dtype_or(&self, default: DType) -> DType {
         self.dtype.unwrap_or(default)
+    }
+
+    pub(super) fn origin(&self) -> Origin {
+        match self.source {
+            Source::Normal(..) => Origin::Unbounded,
+            Source::Uniform(low, high) => Origin::Uniform(low, high),
+            Source::Values(_) => Origin::Listed,
+            Source::Indices(_) | Source::Mask(_) => Origin::Discrete,
+        }
     }
 
     pub(super) fn draw(&self, shape: &[usize], mut stream: Stream) -> Result<Vec<f64>> {

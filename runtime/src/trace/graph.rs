@@ -1,6 +1,7 @@
 //! The handle that a graph function gets its inputs from.
 
 use super::{Expr, Fill, Overflowed, with_trace};
+use crate::inputs::Origin;
 use std::panic::Location;
 use tensor_parity_kernels::float::{self, MAX_INTEGER};
 use tensor_parity_kernels::graph::Op;
@@ -51,7 +52,8 @@ impl Graph {
             Err(error) => panic!("input {name:?}: {error}"),
         };
         let overflowed = float::overflowing(&values, dtype);
-        let input = self.input(name, HostTensor::from_f64(values, shape, dtype));
+        let input =
+            self.input_from(fill.origin(), name, HostTensor::from_f64(values, shape, dtype));
         with_trace(self.id, |trace| {
             let input = trace.inputs.len() - 1;
             trace.overflowed.extend(overflowed.into_iter().map(|(flat, from)| Overflowed {
@@ -67,6 +69,11 @@ impl Graph {
     /// An input with these very values. It keeps its own dtype.
     #[track_caller]
     pub fn input(&self, name: &str, values: HostTensor) -> Expr {
+        self.input_from(Origin::Given, name, values)
+    }
+
+    #[track_caller]
+    pub(crate) fn input_from(&self, origin: Origin, name: &str, values: HostTensor) -> Expr {
         let location = Location::caller();
         let node = with_trace(self.id, |trace| {
             if let Some(earlier) = trace.inputs.position(name) {
@@ -82,7 +89,7 @@ impl Graph {
             let node =
                 trace.builder.push(Op::Input(trace.inputs.len()), vec![], result, location)?;
             trace.builder.name(node, name);
-            trace.inputs.push(name, raw::aligned(&values));
+            trace.inputs.push(name, raw::aligned(&values), origin);
             trace.input_nodes.push(node);
             Ok(node)
         });

@@ -11,6 +11,7 @@ mod graph;
 mod layers;
 mod movement;
 mod outputs;
+mod powers;
 mod reduce;
 mod windows;
 
@@ -48,7 +49,7 @@ struct Trace {
     dtype: DType,
     builder: Builder,
     inputs: Inputs,
-    /// The node of each input.
+    /// The node of each input, in ascending order.
     input_nodes: Vec<usize>,
     overflowed: Vec<Overflowed>,
 }
@@ -104,17 +105,19 @@ fn with_trace<T>(id: u64, work: impl FnOnce(&mut Trace) -> Result<T>) -> T {
     }
 }
 
-/// Refuses a tensor that could not be judged in this machine's memory, before any is allocated.
-fn check_size(shape: &[usize]) -> Result<usize> {
+/// Refuses a tensor that could not be judged in this process's memory, before any is allocated.
+pub(crate) fn check_size(shape: &[usize]) -> Result<usize> {
     /// An exact value and its variance.
     const BYTES_PER_ELEMENT: usize = 16;
+    const GIB: f64 = (1u64 << 30) as f64;
     let count = tensor_parity_kernels::shape::checked_count(shape)?;
-    let (needed, memory) = (count * BYTES_PER_ELEMENT, crate::env::memory().unwrap_or(usize::MAX));
+    let (needed, memory) =
+        (count * BYTES_PER_ELEMENT, crate::memory::limit().unwrap_or(usize::MAX));
     ensure!(
         needed <= memory,
-        "judging shape {shape:?} takes over {} GiB of memory, and this machine has {}",
-        needed >> 30,
-        memory >> 30
+        "judging shape {shape:?} takes over {:.1} GiB of memory, and this process may use {:.1}",
+        needed as f64 / GIB,
+        memory as f64 / GIB
     );
     Ok(count)
 }

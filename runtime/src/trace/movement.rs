@@ -10,7 +10,10 @@ impl Expr {
     #[track_caller]
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Self {
         let (from, to) = (self.shape(), shape.as_ref());
-        let fits = shape::checked_count(to).is_ok_and(|count| count == shape::count(&from));
+        let fits = match shape::checked_count(to) {
+            Ok(count) => count == shape::count(&from),
+            Err(error) => panic!("reshape: {error}"),
+        };
         assert!(fits, "reshape: shapes {from:?} and {to:?} have different numbers of elements");
         if from == to { self } else { self.apply(Op::Reshape, &[], to.to_vec()) }
     }
@@ -37,6 +40,11 @@ impl Expr {
         let Some(at) = position(axis, shape.len() + 1) else {
             panic!("unsqueeze: shape {shape:?} cannot get an axis {axis}")
         };
+        assert!(
+            shape.len() < shape::MAX_RANK,
+            "unsqueeze: shape {shape:?} would have more than {} axes",
+            shape::MAX_RANK
+        );
         shape.insert(at, 1);
         self.reshape(shape)
     }

@@ -7,10 +7,13 @@ use crate::report::Row;
 use crate::report::number::counted;
 use crate::{Verdict, diagnose};
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// A run that broke down only after this long is not repeated at other sizes: it may hang.
-const TOO_SLOW_TO_SHRINK: Duration = Duration::from_secs(5);
+/// No run is started after this long in the search for smaller sizes that fail.
+const SEARCH_TIME: Duration = Duration::from_secs(30);
+/// Sizes up to this one are quick, and enough to show a pattern. Above it, only those up to twice the
+/// smallest failing size are tried.
+const QUICK_SIZE: usize = 4097;
 
 impl Explorer<'_> {
     pub(super) fn success(mut self, is_many: bool) -> Outcome {
@@ -26,12 +29,16 @@ impl Explorer<'_> {
     pub(super) fn failure(mut self, attempt: Attempt, is_many: bool) -> Outcome {
         let (dims, verdict, found) =
             (self.test.dims, attempt.judgement.verdict(), attempt.scenario.clone());
-        if dims.is_empty() || verdict == Verdict::Error && attempt.took > TOO_SLOW_TO_SHRINK {
+        if dims.is_empty() || attempt.may_hang() {
             return self.outcome(attempt, is_many);
         }
         let mut known = HashMap::from([(found.sizes.clone(), Some(verdict))]);
+        let start = Instant::now();
         let mut verdict_at = |sizes: &[usize]| {
             *known.entry(sizes.to_vec()).or_insert_with(|| {
+                if start.elapsed() > SEARCH_TIME {
+                    return None;
+                }
                 let other = self.attempt(Scenario { sizes: sizes.to_vec(), ..found.clone() });
                 other.excuse.is_none().then(|| other.judgement.verdict())
             })
@@ -42,6 +49,7 @@ impl Explorer<'_> {
         let mut rows = vec![];
         for (at, dim) in dims.iter().enumerate() {
             let mut tried = dim.sizes.clone();
+            tried.retain(|&size| size <= QUICK_SIZE.max(2 * smallest[at]));
             tried.extend([smallest[at].saturating_sub(1).max(dim.sizes[0]), smallest[at]]);
             tried.sort_unstable();
             tried.dedup();
@@ -61,6 +69,10 @@ impl Explorer<'_> {
                 };
                 rows.push(Row::text(label, format!("{} = {list}", dim.name)));
             }
+        }
+        if known.values().any(Option::is_none) && start.elapsed() > SEARCH_TIME {
+            let seconds = SEARCH_TIME.as_secs();
+            rows.push(Row::text("", format!("the search for other sizes ended after {seconds} s")));
         }
         // An unrepeatable failure may not come again.
         let shrunk = Some(self.attempt(Scenario { sizes: smallest, ..found }))
@@ -103,6 +115,6 @@ impl Explorer<'_> {
             let what: Vec<String> = what.iter().map(extent).collect();
             report.rows.push(Row::text("left out", format!("{}: {excuse}", what.join(", "))));
         }
-        Outcome { report, judgement, case, scenario, is_one_of_many }
+        Outcome { report, judgement, case, scenario, is_one_of_many, is_narrowed: false }
     }
 }

@@ -1,21 +1,27 @@
 //! Running a test's scenarios until one fails.
 
 mod ending;
+mod guards;
+mod twists;
 
 use crate::backend::Backend;
 use crate::checks::{Judgement, Trial};
-use crate::config::options::Layout;
+use crate::config::options::{Layout, StressChoice};
 use crate::harness::progress::Progress;
 use crate::harness::scenario::{Scenario, Twist};
-use crate::harness::stress::Stress;
+use crate::harness::stress::Targets;
 use crate::harness::{Test, cases, layouts, sizes};
-use crate::report::Report;
+use crate::inputs::Origin;
+use crate::report::{Report, Row};
 use crate::{Case, Eager, Inputs, Rule, Verdict, unwind};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tensor_parity_kernels::Result;
 use tensor_parity_kernels::tensor::raw;
-use tensor_parity_kernels::{Result, ensure};
+
+/// A run that broke down only after this long is not repeated in other forms.
+const SIGN_OF_A_HANG: Duration = Duration::from_secs(5);
 
 /// A case, and its inputs in another layout if the variant gets one.
 type Prepared = (Arc<Case>, Option<Inputs>);
@@ -27,6 +33,8 @@ pub(super) struct Outcome {
     pub case: Option<Prepared>,
     pub scenario: Scenario,
     pub is_one_of_many: bool,
+    /// Whether `PARITY_CASE` kept the test's other runs from being made.
+    pub is_narrowed: bool,
 }
 
 /// One scenario, run.
@@ -43,12 +51,18 @@ impl Attempt {
     fn fails(&self) -> bool {
         self.excuse.is_none() && self.judgement.verdict() != Verdict::Pass
     }
+
+    fn may_hang(&self) -> bool {
+        self.judgement.verdict() == Verdict::Error && self.took > SIGN_OF_A_HANG
+    }
 }
 
 pub(super) struct Explorer<'a> {
     test: &'a Test<'a>,
     rule: &'a Rule,
     backend: Box<dyn Backend>,
+    stress: StressChoice,
+    layouts: &'static [Layout],
     name: String,
     progress: Progress,
     runs: usize,
@@ -64,9 +78,6 @@ impl<'a> Explorer<'a> {
     pub fn run(test: &'a Test<'a>, rule: &'a Rule, first_seed: u64) -> Result<Outcome> {
         let (env, dtype) = (crate::env::env()?, test.identity.dtype);
         rule.validate()?;
-        for dim in test.dims {
-            ensure!(!dim.sizes.is_empty(), "the range of `{}` is empty", dim.name);
-        }
         let backend =
             unwind::caught("making the backend", || Ok((test.subject.make)(rule.passes(dtype))))?;
         let (name, progress, left_out) = (test.name(), Progress::new(), BTreeMap::new());
@@ -74,6 +85,8 @@ impl<'a> Explorer<'a> {
             test,
             rule,
             backend,
+            stress: rule.get(dtype, |options| options.stress).unwrap_or_default(),
+            layouts: rule.get(dtype, |options| options.layouts).unwrap_or_default(),
             name,
             progress,
             runs: 0,
@@ -81,15 +94,18 @@ impl<'a> Explorer<'a> {
             left_out,
             passed_families: HashSet::new(),
         };
+        explorer.check_ranges(first_seed)?;
+        let seeds = rule.get(dtype, |options| options.seeds).unwrap_or(1);
+        let has_twists = explorer.stress.is_on || !explorer.layouts.is_empty();
+        let is_many = seeds > 1 || !test.dims.is_empty() || has_twists;
         if let Some(text) = &env.case {
-            let attempt = explorer.attempt(Scenario::parse(text, first_seed, test.dims)?);
-            return Ok(explorer.outcome(attempt, true));
+            let attempt = explorer.attempt(explorer.chosen_scenario(text, first_seed)?);
+            let mut outcome = Outcome { is_narrowed: is_many, ..explorer.outcome(attempt, true) };
+            let note = format!("PARITY_CASE={text} is set, so the test's other runs were not made");
+            outcome.report.rows.extend(is_many.then(|| Row::text("narrowed", note)));
+            return Ok(outcome);
         }
 
-        let seeds = rule.get(dtype, |options| options.seeds).unwrap_or(1);
-        let is_stressed = rule.is_on(dtype, |options| options.stress);
-        let layouts = rule.get(dtype, |options| options.layouts).unwrap_or_default();
-        let is_many = seeds > 1 || !test.dims.is_empty() || is_stressed || !layouts.is_empty();
         let (mut inconclusive, mut unjudged, mut is_judged) = (None, 0, false);
         for sizes in sizes::combinations(test.dims) {
             is_judged = false;
@@ -113,44 +129,33 @@ impl<'a> Explorer<'a> {
             }
             return Ok(explorer.outcome(attempt, is_many));
         }
-        for sizes in sizes::representatives(test.dims) {
-            let plain = Scenario::plain(first_seed, sizes);
-            let stresses = if is_stressed {
-                Stress::all(explorer.prepare(&plain)?.0.inputs())
-            } else {
-                vec![]
-            };
-            for twist in layouts
-                .iter()
-                .map(|&layout| Twist::Layout(layout))
-                .chain(stresses.into_iter().map(Twist::Stress))
-            {
-                if let Some(attempt) =
-                    explorer.consider(Scenario { twist, ..plain.clone() }).filter(Attempt::fails)
-                {
-                    return Ok(explorer.failure(attempt, true));
-                }
-            }
-        }
-        Ok(explorer.success(is_many))
+        explorer.finish_with_twists(first_seed, is_many)
     }
 
     fn prepare(&self, scenario: &Scenario) -> Result<Prepared> {
         let Scenario { seed, sizes, twist } = scenario;
-        let key =
-            |twist: Twist| format!("{} {seed} {sizes:?} {twist:?}", self.test.identity.module);
+        let key = format!("{} {seed} {sizes:?}", self.test.identity.module);
         let trace =
             || Case::trace(self.test.identity.dtype, *seed, |g| (self.test.graph)(g, sizes));
-        let plain =
-            cases::shared(key(Twist::None), || unwind::caught("the graph function", trace))?;
+        let plain = cases::shared(key.clone(), || unwind::caught("the graph function", trace))?;
         let derived = |inputs: &dyn Fn() -> Inputs| {
-            cases::shared(key(*twist), || Ok(plain.derived(None, inputs())))
+            // Variants of one test may hold different inputs fixed.
+            cases::shared(format!("{key} {twist:?} {:?}", self.stress.fixed), || {
+                Ok(plain.derived(None, inputs()))
+            })
         };
         match *twist {
             Twist::None => Ok((plain, None)),
-            Twist::Stress(stress) => Ok((derived(&|| stress.apply(plain.inputs(), *seed))?, None)),
+            Twist::Stress(stress) => {
+                let targets = Targets::new(plain.inputs(), self.stress)?;
+                Ok((derived(&|| stress.apply(plain.inputs(), &targets, *seed))?, None))
+            }
             Twist::Layout(layout) => {
-                let strided = plain.inputs().map(|_, tensor| layouts::apply(layout, tensor));
+                let strided =
+                    plain.inputs().map(|at, tensor| match (layout, plain.inputs().origin(at)) {
+                        (Layout::Broadcast, Origin::Weight) => tensor.clone(),
+                        _ => layouts::apply(layout, tensor),
+                    });
                 let case = if layout == Layout::Broadcast {
                     derived(&|| strided.map(|_, tensor| raw::dense(tensor)))?
                 } else {
@@ -218,12 +223,7 @@ impl<'a> Explorer<'a> {
     fn consider(&mut self, scenario: Scenario) -> Option<Attempt> {
         let attempt = self.attempt(scenario);
         if let Some(excuse) = attempt.excuse {
-            let what = match (attempt.scenario.twist, self.test.dims) {
-                (Twist::Stress(stress), _) => stress.family().to_owned(),
-                (Twist::Layout(layout), _) => layout.to_string(),
-                (Twist::None, []) => format!("seed {}", attempt.scenario.seed),
-                (Twist::None, dims) => attempt.scenario.spell(dims),
-            };
+            let what = attempt.scenario.name(self.test.dims);
             let listed = self.left_out.entry(excuse).or_default();
             listed.extend((!listed.contains(&what)).then_some(what));
         }

@@ -1,0 +1,104 @@
+//! The runs on hard input values that `stress` adds.
+
+mod families;
+mod span;
+mod targets;
+
+pub(super) use targets::Targets;
+
+use crate::config::options::StressChoice;
+use crate::{HostTensor, Inputs};
+use families::{Change, FAMILIES};
+use tensor_parity_kernels::random::Stream;
+
+/// Beyond this many float inputs, the others only take part in the families for all at once.
+const MAX_INPUTS: usize = 8;
+
+/// One family, on one float input or on all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Stress {
+    family: usize,
+    input: Option<usize>,
+}
+
+impl Stress {
+    /// Each chosen family on each input in turn, and those that redraw values on all inputs at once.
+    pub fn all(targets: &Targets, choice: StressChoice) -> Vec<Self> {
+        let of_family = |family: usize| {
+            let change = FAMILIES[family].1;
+            let suited = targets.iter().filter(|&(_, span)| change.suits(span)).count();
+            let alone = targets.iter().take(MAX_INPUTS).map(|(at, _)| Some(at));
+            let together = (change.goes_on_all() && suited > 1).then_some(None);
+            alone.chain(together).map(move |input| Self { family, input })
+        };
+        let runs = (0..FAMILIES.len()).flat_map(of_family);
+        runs.filter(|run| run.is_chosen(choice) && run.has_effect(targets)).collect()
+    }
+
+    pub fn is_chosen(self, choice: StressChoice) -> bool {
+        let is_among = |names: &[&str]| {
+            names.contains(&self.family())
+                || self.change().is_nonfinite() && names.contains(&"nonfinite")
+        };
+        choice.is_on
+            && (choice.only.is_empty() || is_among(choice.only))
+            && !is_among(choice.except)
+    }
+
+    /// Whether there are inputs that it can be run on.
+    pub fn has_effect(self, targets: &Targets) -> bool {
+        let mut suited = targets.iter().filter(|&(_, span)| self.change().suits(span));
+        let has_others = || targets.iter().nth(1).is_some();
+        match (self.change(), self.input) {
+            (Change::Oppose, None) => false,
+            (Change::Oppose, Some(input)) => suited.any(|(at, _)| at == input) && has_others(),
+            (_, Some(input)) => suited.any(|(at, _)| at == input),
+            (_, None) => suited.next().is_some(),
+        }
+    }
+
+    pub fn family(self) -> &'static str {
+        FAMILIES[self.family].0
+    }
+
+    fn change(self) -> Change {
+        FAMILIES[self.family].1
+    }
+
+    /// Such as "`large_mean` in input `x`".
+    pub fn describe(self, inputs: &Inputs) -> String {
+        let name = self
+            .input
+            .and_then(|at| inputs.iter().nth(at))
+            .map(|(name, _)| format!("input `{name}`"));
+        format!("`{}` in {}", self.family(), name.as_deref().unwrap_or("all inputs"))
+    }
+
+    /// The input goes by its position, which needs no quoting in a shell.
+    pub fn spell(self) -> String {
+        self.input.map_or(self.family().to_owned(), |at| format!("{}.{at}", self.family()))
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (name, input) =
+            text.split_once('.').map_or((text, None), |(name, at)| (name, Some(at)));
+        Some(Self {
+            family: FAMILIES.iter().position(|family| family.0 == name)?,
+            input: input.map(str::parse).transpose().ok()?,
+        })
+    }
+
+    pub fn apply(self, inputs: &Inputs, targets: &Targets, seed: u64) -> Inputs {
+        inputs.map(|at, tensor| {
+            let Some(span) = targets.span(at) else { return tensor.clone() };
+            let is_aimed_at = self.input.is_none_or(|input| input == at);
+            let change = match is_aimed_at {
+                true => Some(self.change()).filter(|change| change.suits(span)),
+                false => self.change().of_others(),
+            };
+            let Some(change) = change else { return tensor.clone() };
+            let stream = Stream::new(seed, &format!("{} {at}", self.family()));
+            HostTensor::from_f64(change.apply(tensor, span, stream), tensor.shape(), tensor.dtype())
+        })
+    }
+}

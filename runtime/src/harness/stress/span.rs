@@ -1,0 +1,83 @@
+//! The values that stress may give an input.
+
+use crate::inputs::Origin;
+use crate::report::number::short;
+use crate::{DType, HostTensor};
+use std::fmt;
+use tensor_parity_kernels::float::Format;
+
+/// An interval that reaches zero, or comes as near to it as the dtype does.
+///
+/// Positive decays of at most 1 stay just that, and may still become tiny, where kernels break.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Span {
+    pub low: f64,
+    pub high: f64,
+    pub has_zero: bool,
+}
+
+impl Span {
+    pub const ALL: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY, has_zero: true };
+
+    /// The span of an input, unless it keeps its values.
+    pub fn of(tensor: &HostTensor, origin: Origin) -> Option<Self> {
+        if !tensor.dtype().is_float() || tensor.is_empty() {
+            return None;
+        }
+        match origin {
+            Origin::Discrete | Origin::Weight => None,
+            Origin::Unbounded => Some(Self::ALL),
+            Origin::Uniform(low, high) => {
+                // A uniform fill stops short of its upper end.
+                let short_of_high = high * (1.0 - Format::of(tensor.dtype()).unit);
+                Some(Self::around(low, high.min(short_of_high).max(low)))
+            }
+            Origin::Listed => Some(Self::of_values(tensor)),
+            // Data shows a sign, but it is a sample, and its extremes are no bounds.
+            Origin::Given => Some(match Self::of_values(tensor) {
+                span if span.low == span.high => Self::ALL,
+                span if span.low == 0.0 => Self { high: f64::INFINITY, ..span },
+                span if span.high == 0.0 => Self { low: f64::NEG_INFINITY, ..span },
+                _ => Self::ALL,
+            }),
+        }
+    }
+
+    fn around(least: f64, most: f64) -> Self {
+        Self { low: least.min(0.0), high: most.max(0.0), has_zero: (least..=most).contains(&0.0) }
+    }
+
+    fn of_values(tensor: &HostTensor) -> Self {
+        let numbers = tensor.to_f64_vec().into_iter().filter(|x| !x.is_nan());
+        let ends = numbers.map(|x| (x, x)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        ends.map_or(Self::ALL, |(least, most)| Self::around(least, most))
+    }
+
+    pub fn has_positive(self) -> bool {
+        self.high > 0.0
+    }
+
+    pub fn has_negative(self) -> bool {
+        self.low < 0.0
+    }
+
+    /// `x` with a sign that the span has, and no further out than its ends, also once it is rounded.
+    pub fn confine(self, x: f64, dtype: DType) -> f64 {
+        let least = if self.has_zero { 0.0 } else { Format::of(dtype).quantum() };
+        match (self.has_negative(), self.has_positive()) {
+            (true, true) => x.clamp(self.low, self.high),
+            (true, false) => (-x.abs().max(least)).max(self.low),
+            (false, _) => x.abs().max(least).min(self.high),
+        }
+    }
+}
+
+/// Such as `(0, 1]`.
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_reached = |end: f64| end.is_finite() && (end != 0.0 || self.has_zero);
+        let open = if is_reached(self.low) { '[' } else { '(' };
+        let close = if is_reached(self.high) { ']' } else { ')' };
+        write!(f, "{open}{}, {}{close}", short(self.low), short(self.high))
+    }
+}

@@ -1,0 +1,48 @@
+//! The inputs of a case that stress may change.
+
+use super::span::Span;
+use crate::Inputs;
+use crate::config::options::StressChoice;
+use tensor_parity_kernels::{Error, Result};
+
+/// A report names the spans of no more inputs than this.
+const MAX_NAMED: usize = 8;
+
+/// The span of each input, or `None` for one that keeps its values.
+pub(in crate::harness) struct Targets(Vec<Option<Span>>);
+
+impl Targets {
+    pub fn new(inputs: &Inputs, choice: StressChoice) -> Result<Self> {
+        let span = |(at, tensor)| Span::of(tensor, inputs.origin(at));
+        let mut spans: Vec<_> = inputs.tensors().iter().enumerate().map(span).collect();
+        for name in choice.fixed {
+            let unknown = |error| Error::new(format_args!("`stress(fixed({name}))`: {error}"));
+            spans[inputs.require(name).map_err(unknown)?] = None;
+        }
+        Ok(Self(spans))
+    }
+
+    pub(super) fn span(&self, input: usize) -> Option<Span> {
+        *self.0.get(input)?
+    }
+
+    /// Each with its position among the inputs.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, Span)> {
+        self.0.iter().enumerate().filter_map(|(at, span)| Some((at, (*span)?)))
+    }
+
+    /// Such as "`a` within (0, 1]", if any input is confined.
+    pub fn describe_limits(&self, inputs: &Inputs) -> Option<String> {
+        let limit = |((name, _), span): ((&str, _), &Option<Span>)| {
+            span.filter(|&span| span != Span::ALL).map(|span| format!("`{name}` within {span}"))
+        };
+        let limits: Vec<String> = inputs.iter().zip(&self.0).filter_map(limit).collect();
+        match limits.len() {
+            0 => None,
+            1..=MAX_NAMED => Some(limits.join(", ")),
+            count => {
+                Some(format!("{} and {} more", limits[..MAX_NAMED].join(", "), count - MAX_NAMED))
+            }
+        }
+    }
+}

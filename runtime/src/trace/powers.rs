@@ -1,0 +1,42 @@
+//! Powers of integers, made of products, since `pow` need not be exact.
+
+use super::Expr;
+use tensor_parity_kernels::DType;
+
+/// With an exponent of more bits than these, any base but 0 and ±1 is far beyond 2^53.
+const EXPONENT_BITS: u32 = 6;
+
+impl Expr {
+    /// These integers to a power that is known now.
+    #[track_caller]
+    pub(super) fn repeated_product(self, exponent: u64) -> Self {
+        match exponent {
+            0 => self.eq(self).to_number(),
+            1 => self,
+            _ if exponent.is_multiple_of(2) => (self * self).repeated_product(exponent / 2),
+            _ => self.repeated_product(exponent - 1) * self,
+        }
+    }
+
+    /// These integers to integer powers, by squaring. No step is larger than the result.
+    #[track_caller]
+    pub(super) fn integer_power(self, exponent: Self) -> Self {
+        // A negative power truncates to 0, unless the base is ±1 and so is its own reciprocal.
+        let base = (exponent.lt(0.0) * self.abs().ne(1.0)).where_cond(0.0, self);
+
+        // Of a larger exponent, only whether it is odd still matters.
+        let largest_even = f64::from((1 << EXPONENT_BITS) - 2);
+        let size = exponent.abs();
+        let parity = size - (size.to_dtype(DType::F64) * 0.5).to_dtype(DType::I64) * 2.0;
+        let mut rest = size.minimum(parity + largest_even);
+
+        let mut power = base.repeated_product(0);
+        for bit in (0..EXPONENT_BITS).rev() {
+            let weight = f64::from(1 << bit);
+            let is_set = rest.ge(weight);
+            power = power * power * is_set.where_cond(base, 1.0);
+            rest = is_set.where_cond(rest - weight, rest);
+        }
+        power
+    }
+}
