@@ -72,7 +72,7 @@ pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::Tensor, E
 pub(crate) fn decode(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<HostTensor, Error> {
     let external = match (&tensor.external_data[..], folder) {
         ([], _) => None,
-        (entries, Some(folder)) => Some(read_external(entries, folder)?),
+        (entries, Some(folder)) => Some(read_external(entries, folder, byte_count(tensor)?)?),
         (_, None) => bail!("its data is in another file, which only `Model::load` can find"),
     };
     let stored = Stored { tensor, raw: external.as_deref().or(tensor.raw_data.as_deref()) };
@@ -123,7 +123,15 @@ pub(crate) fn sizes(dims: &[i64]) -> Result<Vec<usize>, Error> {
     sizes.collect::<Result<_, _>>().map_err(|_| Error::new(format!("{dims:?} has a negative size")))
 }
 
-fn read_external(entries: &[proto::Entry], folder: &Path) -> Result<Vec<u8>, Error> {
+/// The bytes that a tensor's shape and type call for.
+fn byte_count(tensor: &proto::Tensor) -> Result<u64, Error> {
+    let element =
+        if tensor.data_type == INT32 { size_of::<i32>() } else { dtype(tensor.data_type)?.size() };
+    Ok(sizes(&tensor.dims)?.into_iter().fold(element, usize::saturating_mul) as u64)
+}
+
+/// With no length among the entries, the data takes the `needed` bytes, whatever follows it.
+fn read_external(entries: &[proto::Entry], folder: &Path, needed: u64) -> Result<Vec<u8>, Error> {
     let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
     let number = |key: &str| {
         let number = entry(key).map(|text| text.parse::<u64>()).transpose();
@@ -135,17 +143,14 @@ fn read_external(entries: &[proto::Entry], folder: &Path) -> Result<Vec<u8>, Err
         "its data is in {}, outside the model's folder",
         location.display()
     );
-    let (path, offset, length) = (folder.join(location), number("offset")?, number("length")?);
+    let (offset, length) = (number("offset")?.unwrap_or(0), number("length")?.unwrap_or(needed));
+    let path = folder.join(location);
     let mut bytes = vec![];
     let read = File::open(&path).and_then(|mut file| {
-        file.seek(SeekFrom::Start(offset.unwrap_or(0)))?;
-        file.take(length.unwrap_or(u64::MAX)).read_to_end(&mut bytes)
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(length).read_to_end(&mut bytes)
     });
     read.map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
-    ensure!(
-        length.is_none_or(|length| length == bytes.len() as u64),
-        "{} is truncated",
-        path.display()
-    );
+    ensure!(length == bytes.len() as u64, "{} is truncated", path.display());
     Ok(bytes)
 }

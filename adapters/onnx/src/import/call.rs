@@ -64,7 +64,7 @@ impl<'a> Call<'a> {
         (0..self.node.input.len().max(1)).map(|position| self.x(position)).collect()
     }
 
-    /// The input if it is one constant float. As a scalar it stays the same under `stress`.
+    /// The input if it is one constant float.
     pub fn scalar(&self, position: usize) -> Result<Option<f64>, Error> {
         Ok(match self.value(position)? {
             Value::Constant(x) if x.shape().is_empty() && x.dtype().is_float() => {

@@ -4,7 +4,7 @@ use super::Operator;
 use super::call::{Call, float, one, wide};
 use super::scope::Value;
 use crate::tensor;
-use tensor_parity::{DType, Error, Expr, Operand};
+use tensor_parity::{DType, Error, Expr, HostTensor, Operand};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(match name {
@@ -136,7 +136,9 @@ fn dropout(call: &Call<'_>) -> Result<Vec<Value>, Error> {
         "`training_mode` is not supported"
     );
     let x = call.value(0)?;
-    let kept = vec![true; x.shape().iter().product()];
-    let mask = Value::Constant(tensor_parity::HostTensor::from_vec(kept, x.shape()));
+    // Before operator set 10 the mask had the input's type.
+    let dtype = if call.opset() < 10 { x.dtype() } else { DType::Bool };
+    let kept = vec![1.0; x.shape().iter().product()];
+    let mask = Value::Constant(HostTensor::from_f64(kept, x.shape(), dtype));
     Ok(vec![x, mask])
 }

@@ -3,6 +3,7 @@
 use crate::{Model, proto};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use tensor_parity::__private::weight;
 use tensor_parity::{DType, Error, Expr, Graph, HostTensor};
 
 /// The largest integer that a graph computes with.
@@ -91,12 +92,14 @@ impl<'a> Scope<'a> {
             Value::Rounded(_, node, output) => {
                 self.enter(name, super::apply(self, self.node(node))?.swap_remove(output))
             }
-            Value::Constant(values) | Value::Given(values) => {
+            Value::Constant(ref values) | Value::Given(ref values) => {
                 ensure!(
-                    !has_huge_integer(&values),
+                    !has_huge_integer(values),
                     "{name:?} holds an integer beyond 2^53, with which computing is not supported"
                 );
-                Ok(self.g.input(&self.input_name(name), values))
+                let is_weight = matches!(value, Value::Constant(_));
+                let enter = if is_weight { weight } else { Graph::input };
+                Ok(enter(self.g, &self.input_name(name), values.clone()))
             }
         }
     }
@@ -104,7 +107,11 @@ impl<'a> Scope<'a> {
     /// An input that the model does not have, for an operator that is composed of several operations.
     pub fn integers(&self, values: &[i64]) -> Expr {
         let name = format!("(integers {})", self.helpers.replace(self.helpers.get() + 1));
-        self.g.input(&self.input_name(&name), HostTensor::from_vec(values.to_vec(), [values.len()]))
+        weight(
+            self.g,
+            &self.input_name(&name),
+            HostTensor::from_vec(values.to_vec(), [values.len()]),
+        )
     }
 }
 

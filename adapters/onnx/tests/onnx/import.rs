@@ -70,9 +70,29 @@ fn models_from_other_tools_import_or_are_refused_with_the_cause() {
         twice.inputs()["a.x"].to_f64_vec()[0] * -f64::from(0.7f32).exp()
     );
 
+    let outputs = |name| Case::new(DType::F32, |g| load(name).import(g)).eager().to_vec();
+    assert_eq!(outputs("old_dropout")[1], HostTensor::from_vec(vec![1f32; 2], [2]));
+    assert_eq!(outputs("dropout")[1], HostTensor::from_vec(vec![true; 2], [2]));
+    assert_eq!(outputs("last")[0].to_f32_vec(), [4.0, 5.0]);
+    assert_eq!(outputs("inner")[0].to_f32_vec(), [2.0, 3.0]);
+    assert_says(refusal(|g| load("cut").import(g)), &["counting is truncated"]);
+
     let flat =
         Case::new(DType::F32, |g| g.randn("x", [2, 3, 4]).flatten(1).softmax(1).reshape([2, 3, 4]));
     assert_eq!(Case::new(DType::F32, |g| load("old_softmax").import(g)).eager(), flat.eager());
+}
+
+/// `x + w`, where the weight `w` is `[[1, 2], [3, 4]]`.
+const WITH_A_WEIGHT: &[u8] = include_bytes!("with_a_weight.onnx");
+
+fn with_the_files_weight(inputs: &Inputs) -> HostTensor {
+    let sums = inputs["x"].to_f32_vec().into_iter().zip([1.0, 2.0, 3.0, 4.0]).map(|(x, w)| x + w);
+    HostTensor::from_vec(sums.collect(), [2, 2])
+}
+
+#[parity_test(variants(), stress, layouts, kernels(with_the_files_weight))]
+fn a_models_weights_keep_their_values(g: &Graph) -> Result<Vec<Expr>, Error> {
+    Model::from_bytes(WITH_A_WEIGHT)?.import(g)
 }
 
 fn small_model() -> Vec<u8> {

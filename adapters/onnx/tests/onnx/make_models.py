@@ -44,6 +44,18 @@ for name, opset, graph in [
     ("twice", 18, "(float[2] x) => (float[2] y) { y = Abs(x) y = Neg(y) }"),
     ("scaled", 18, "(float[64] x) => (float[64] y) <float t = {0.7}> { e = Exp(t) f = Neg(e) y = Mul(x, f) }"),
     ("future", 99, "(float[2] x) => (float[2] y) { y = Abs(x) }"),
+    ("old_dropout", 7, "(float[2] x) => (float[2] y, float[2] mask) { y, mask = Dropout(x) }"),
+    ("dropout", 10, "(float[2] x) => (float[2] y, bool[2] mask) { y, mask = Dropout(x) }"),
     ("old_softmax", 11, "(float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }"),
 ]:
     onnx.save(parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> g {graph}'), folder / f"{name}.onnx")
+
+# Weights with an offset and no length: at the end of their file, and before others.
+(folder / "counting").write_bytes(torch.arange(6.0).numpy().tobytes())
+for name, offset in [("last", 16), ("inner", 8), ("cut", 20)]:
+    model = parse_model('<ir_version: 8, opset_import: ["": 18]> g () => (float[2] y) { y = Abs(w) }')
+    weight = model.graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[2])
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="counting")
+    weight.external_data.add(key="offset", value=str(offset))
+    (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
