@@ -66,3 +66,18 @@ fn strided_empty_and_oddly_named_inputs(g: &Graph) -> Vec<Expr> {
     let (mask, scale) = (g.sample("", [4, 5], Fill::mask(0.5)), g.randn("graph", []));
     vec![mask.where_cond(x, 0.0) * scale, g.randn("empty", [0, 2]), x]
 }
+
+#[ignore = "needs Python with torch and onnxruntime"]
+#[parity_test(dtypes(f16), variants(), backends(torch = Torch::eager(), ort = OnnxRuntime::cpu()))]
+fn promoted_operands(g: &Graph) -> Vec<Expr> {
+    let x = g.sample("x", [2], Fill::constant(40000.0));
+    let [base, exponent] =
+        ["base", "exponent"].map(|name| g.sample(name, [64], Fill::indices(9)) - 3.0);
+    vec![
+        x / x.to_dtype(DType::F32).sum(0),
+        base * 0.5,
+        base / 2.0,
+        base.powf(exponent),
+        base.powf(3.0),
+    ]
+}
