@@ -27,7 +27,12 @@ pub(super) fn check(
         return Ok(None);
     }
     let contract = measured.criteria.contract();
-    let lost = Sizes::of(&budget.estimate).lost(result, far_off(case, contract));
+    let least = if measured.criteria.flush_subnormals {
+        Format::of(result.dtype()).min_normal
+    } else {
+        0.0
+    };
+    let lost = Sizes::of(&budget.estimate).lost(result, far_off(case, contract), least);
     let Some(&first) = lost.first.first() else { return Ok(None) };
     let Some(cause) = cause(case, contract, (case.program().outputs()[output], first))? else {
         return Ok(None);

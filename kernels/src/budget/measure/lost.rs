@@ -45,7 +45,8 @@ impl<'a> Sizes<'a> {
 
     /// The elements that a sound result may have all wrong, and those that `result` misses by over `share`
     /// of their size. There are none if they are only scattered, and the first are from a stretch of them.
-    pub fn lost(&self, result: &HostTensor, share: f64) -> Examples {
+    /// Sizes below `least` count as zero.
+    pub fn lost(&self, result: &HostTensor, share: f64, least: f64) -> Examples {
         let (result, estimate) = (raw::dense(result), self.estimate);
         let stretch = result.shape().last().map_or(1, |&row| row).clamp(STRETCH[0], STRETCH[1]);
         let (mut lost, mut values) = (Examples::default(), vec![]);
@@ -57,7 +58,10 @@ impl<'a> Sizes<'a> {
                 let error = (values[flat - start] - estimate.values()[flat]).abs();
                 let is_far = (deviation > ALL_DIGITS * size)
                     | (error > share * size) & (error < f64::INFINITY);
-                is_far && deviation < f64::INFINITY && !super::is_zero_within(size, deviation)
+                is_far
+                    && size >= least
+                    && deviation < f64::INFINITY
+                    && !super::is_zero_within(size, deviation)
             };
             let count = range.clone().filter(is_lost).count();
             if count * SCATTERED >= stretch.min(result.len()) {

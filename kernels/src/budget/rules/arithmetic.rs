@@ -132,9 +132,11 @@ pub(super) fn binary(
 }
 
 /// A conversion overflows in exact too. Its rounding enters the variance and not the value.
-pub(super) fn cast(x: Arc<Estimate>, precision: &Precision) -> Estimate {
+/// With `ends_scaling` a factor of all elements may have been converted too.
+pub(super) fn cast(x: Arc<Estimate>, ends_scaling: bool, precision: &Precision) -> Estimate {
     let dtype = precision.dtype;
     let format = float::Format::of(dtype);
+    let of_factor = if ends_scaling { precision.store.relative.sqrt() } else { 0.0 };
     let edge = format.max + format.ulp(format.max) / 2.0;
     match dtype {
         DType::I64 => jumps::truncate(x, precision),
@@ -149,7 +151,12 @@ pub(super) fn cast(x: Arc<Estimate>, precision: &Precision) -> Estimate {
                 if edge.is_finite() && x.reaches(edge.copysign(x.value)) {
                     return Local::unbounded(value);
                 }
-                rounded(Local::new(value, [1.0]), x.variance == 0.0, precision)
+                let local = Local::new(value, [1.0]).drifting(if value.is_finite() {
+                    of_factor * value
+                } else {
+                    0.0
+                });
+                rounded(local, x.variance == 0.0, precision)
             },
         ),
     }

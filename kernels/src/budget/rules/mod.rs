@@ -87,7 +87,9 @@ fn rule(step: &Step<'_>, all: Vec<Arc<Estimate>>) -> Result<Estimate> {
         Op::Binary(function) => arithmetic::binary(function, array(all), precision),
         Op::Compare(relation) => jumps::compare(relation, array(all), step),
         Op::Where => jumps::select(array(all), node.shape(), precision),
-        Op::Cast => arithmetic::cast(one(all), precision),
+        Op::Cast => {
+            arithmetic::cast(one(all), scalars::ends_scaling(step.program, node), precision)
+        }
         Op::IndexSelect { axis } => jumps::index_select(node, array(all), axis, precision)?,
         Op::Reduce { .. } if step.role.is_row_term => backward::row_term(array(all), precision),
         Op::Reduce { kind, axis } => reduce::reduce(kind, one(all), axis, precision),

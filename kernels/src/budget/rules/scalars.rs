@@ -3,7 +3,7 @@
 use crate::budget::estimate::{Deviation, Estimate};
 use crate::budget::precision::{Precision, larger};
 use crate::budget::samples::{SAMPLE_STEP, Sample};
-use crate::graph::{Binary, Op, Program};
+use crate::graph::{Binary, Node, Op, Program};
 use crate::{DType, float};
 use std::collections::{HashMap, HashSet};
 
@@ -67,6 +67,21 @@ impl Scalars {
         let derived = |&rate: &f64| derived_error(value, rate, precision);
         self.rates.iter().filter_map(derived).fold(error, larger)
     }
+}
+
+/// Whether a cast ends the scaling of a 16-bit tensor by a wider one with no axes. PyTorch keeps that
+/// factor wide on the CPU, and rounds it first on a GPU.
+pub(super) fn ends_scaling(program: &Program, cast: &Node) -> bool {
+    let operand = |node: &Node, slot: usize| &program.nodes()[node.operands()[slot]];
+    let scaling = operand(cast, 0);
+    if !matches!(scaling.op(), Op::Binary(Binary::Mul | Binary::Div)) {
+        return false;
+    }
+    let (widened, factor) = (operand(scaling, 0), operand(scaling, 1));
+    *widened.op() == Op::Cast
+        && operand(widened, 0).dtype() == cast.dtype()
+        && factor.shape().is_empty()
+        && !matches!(factor.op(), Op::Scalar(_))
 }
 
 /// The rate that `complement` was formed from by `1 - rate`. Either the graph has that rate too, or the

@@ -77,10 +77,11 @@ impl Profile {
     #[inline]
     fn random_variance(&self, accumulator: &Rounding) -> f64 {
         // NaN, for a total of zero, gives way in `min`.
-        let rounded = rounded_square(self.sum) / (self.sum * self.sum);
-        let of_terms = (1.0 + USUAL_STRAYING * self.len) * self.squares;
-        accumulator.relative * (self.partial_squares() * rounded.min(1.0) + of_terms)
-            + self.len * accumulator.absolute
+        let rounded = (rounded_square(self.sum) / (self.sum * self.sum)).min(1.0);
+        let shuffled =
+            self.len * (self.sum * self.sum / 3.0 * rounded + USUAL_STRAYING * self.squares);
+        let squares = shuffled.max(self.partials * rounded) + self.squares;
+        accumulator.relative * squares + self.len * accumulator.absolute
     }
 
     /// The variance of the errors that all fall one way: those of equal terms, and of absorbed ones.

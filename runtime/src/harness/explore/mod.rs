@@ -215,7 +215,10 @@ impl<'a> Explorer<'a> {
             }
         }
         let judgement = trial.judge();
-        let excuse = (judgement.verdict() == Verdict::Inconclusive).then_some("inconclusive");
+        // A broken explicit rule is a failure, whatever the budget makes of it.
+        let is_within = judgement.measured.iter().all(|measured| measured.is_within());
+        let excuse =
+            (judgement.verdict() == Verdict::Inconclusive && is_within).then_some("inconclusive");
         (judgement, excuse)
     }
 
