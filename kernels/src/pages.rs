@@ -10,6 +10,13 @@ pub(crate) fn zeros<T: Clone + Default>(len: usize) -> Vec<T> {
     advised(vec![T::default(); len])
 }
 
+/// As [`with_capacity`], filled with a copy.
+pub(crate) fn copied<T: Copy>(elements: &[T]) -> Vec<T> {
+    let mut copy = with_capacity(elements.len());
+    copy.extend_from_slice(elements);
+    copy
+}
+
 #[cfg(not(target_os = "linux"))]
 fn advised<T>(vector: Vec<T>) -> Vec<T> {
     vector

@@ -4,9 +4,11 @@ use super::limits::Averages;
 use super::precision::rounded_square;
 use super::rules::{equal_share, looked_at};
 use super::samples::{Energies, Sample};
+use crate::pages;
+use std::sync::Arc;
 
 /// Exact values, with the size of a sound implementation's error in each.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Estimate {
     pub(super) shape: Vec<usize>,
     pub(super) value: Vec<f64>,
@@ -40,7 +42,7 @@ pub(super) struct Traits {
 }
 
 /// A standard deviation as the upper half of an `f64`, which has all of its range and six digits.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Deviation(u32);
 
 impl Deviation {
@@ -49,6 +51,12 @@ impl Deviation {
     #[inline]
     pub fn new(deviation: f64) -> Self {
         Self((deviation.to_bits() >> 32) as u32)
+    }
+
+    /// Itself, or zero for an element that may be anything.
+    #[inline]
+    pub fn if_finite(self) -> Self {
+        if self < Self::new(f64::INFINITY) { self } else { Self::ZERO }
     }
 
     #[inline]
@@ -76,6 +84,15 @@ impl Estimate {
     /// Values without any error.
     pub(super) fn exact(shape: &[usize], value: Vec<f64>) -> Self {
         Self { shape: shape.to_vec(), value, ..Self::default() }
+    }
+
+    /// An operand to be changed in place, which is copied if others still need it.
+    pub(super) fn owned(operand: Arc<Self>) -> Self {
+        Arc::try_unwrap(operand).unwrap_or_else(|shared| Self {
+            samples: shared.samples.iter().map(|sample| pages::copied(sample)).collect(),
+            traits: shared.traits,
+            ..shared.bare()
+        })
     }
 
     /// The exact values, in row-major order.
@@ -115,9 +132,9 @@ impl Estimate {
     /// A copy without the samples and the alternatives.
     fn bare(&self) -> Self {
         Self {
-            deviation: self.deviation.clone(),
+            deviation: pages::copied(&self.deviation),
             rms_limits: self.rms_limits,
-            ..Self::exact(&self.shape, self.value.clone())
+            ..Self::exact(&self.shape, pages::copied(&self.value))
         }
     }
 

@@ -64,10 +64,19 @@ impl Plan {
 }
 
 fn sample_count(program: &Program) -> usize {
-    let computed = || program.nodes().iter().filter(|node| is_arithmetic(node.op()));
-    let largest = computed().map(|node| shape::count(node.shape())).max().unwrap_or(0);
-    let is_elementwise = computed().all(|node| {
-        matches!(node.op(), Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Where | Op::Cast)
-    });
-    samples::count(largest, is_elementwise)
+    let (mut largest, mut combines_errors) = (0, false);
+    let mut is_computed: Vec<bool> = vec![];
+    for node in program.nodes() {
+        let reads_computed = node.operands().iter().any(|&operand| is_computed[operand]);
+        is_computed.push(reads_computed || is_arithmetic(node.op()));
+        if is_arithmetic(node.op()) {
+            let is_elementwise = matches!(
+                node.op(),
+                Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Where | Op::Cast
+            );
+            combines_errors |= reads_computed && !is_elementwise;
+            largest = largest.max(shape::count(node.shape()));
+        }
+    }
+    samples::count(largest, combines_errors)
 }

@@ -15,6 +15,21 @@ fn positions(count: usize, len: usize) -> impl Iterator<Item = usize> {
     (0..len.min(count)).map(move |i| if len <= count { i } else { pick(!i, len) })
 }
 
+/// A row or a column.
+#[derive(Clone, Copy)]
+pub(super) struct Strided<'a> {
+    pub data: &'a [f64],
+    pub len: usize,
+    pub stride: usize,
+}
+
+impl Strided<'_> {
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = f64> {
+        (0..self.len).map(move |at| self.data[at * self.stride])
+    }
+}
+
 /// Pairs of positions in a line, whose elements are compared.
 pub(super) struct Partners {
     pairs: Vec<[usize; 2]>,
@@ -41,11 +56,12 @@ impl Partners {
     /// Two values a fraction `f` of a step apart have errors that correlate by `1 - 6 f (1 - f)`.
     /// That averages to nothing over scattered values, so what chance explains is taken off.
     #[inline]
-    pub fn alike(&self, line: &[f64], step: f64, counts: impl Fn(f64) -> bool) -> f64 {
+    pub fn alike(&self, line: Strided<'_>, step: f64, counts: impl Fn(f64) -> bool) -> f64 {
         let (mut equal, mut near, mut squares, mut near_count) = (0.0, 0.0, 0.0, 0.0);
         for &[i, j] in &self.pairs {
-            let gap = (line[i] - line[j]).abs();
-            if !(gap < step && counts(line[i]) && counts(line[j])) {
+            let [a, b] = [i, j].map(|at| line.data[at * line.stride]);
+            let gap = (a - b).abs();
+            if !(gap < step && counts(a) && counts(b)) {
                 continue;
             }
             if gap == 0.0 {

@@ -1,9 +1,9 @@
 //! The error of each elementwise operation.
 
-use super::local::{Local, Point};
+use super::local::{Local, Point, Store};
 use super::{fast_math, jumps, smooth};
 use crate::budget::REACH;
-use crate::budget::estimate::Estimate;
+use crate::budget::estimate::{Deviation, Estimate};
 use crate::budget::precision::Precision;
 use crate::budget::samples::pointwise::map;
 use crate::graph::{Binary, Unary};
@@ -32,17 +32,11 @@ pub(super) fn input(tensor: &HostTensor, precision: &Precision) -> Estimate {
 pub(super) fn unary(function: Unary, x: Arc<Estimate>, precision: &Precision) -> Estimate {
     let floor = x.traits.floor.unwrap_or(f64::NEG_INFINITY);
     match function {
-        Unary::Neg if precision.dtype.is_float() => map(
-            [x],
-            precision,
-            #[inline(always)]
-            move |[x], _| Local::new(-x.value, [-1.0]),
-        ),
         Unary::Neg => map(
             [x],
             precision,
             #[inline(always)]
-            move |[x], _| Local::new(0.0 - x.value, [-1.0]),
+            move |[x], _| Local::new(-x.value, [-1.0]),
         ),
         Unary::Abs => map(
             [x],
@@ -56,21 +50,20 @@ pub(super) fn unary(function: Unary, x: Arc<Estimate>, precision: &Precision) ->
             #[inline(always)]
             move |[x], _| {
                 let larger = extreme(Binary::Maximum, [x, Point { value: 0.0, variance: 0.0 }]);
-                let Local { value, slopes: [slope, _], variance, drift, addend, is_open } = larger;
-                Local { value, slopes: [slope], variance, drift, addend, is_open }
+                let Local { value, slopes: [slope, _], variance, drift, addend, store, is_open } =
+                    larger;
+                Local { value, slopes: [slope], variance, drift, addend, store, is_open }
             },
         ),
         Unary::Sqr => map(
             [x],
             precision,
             #[inline(always)]
-            move |[x], precision| {
-                let is_exact = x.variance == 0.0 && is_held(x.value, x.value, precision);
-                let square =
-                    rounded(Local::new(x.value * x.value, [2.0 * x.value]), is_exact, precision);
-                Local { is_open: x.variance == f64::INFINITY, ..square }
-                    .plus(2.0 * x.variance * x.variance)
-                    .drifting(x.variance)
+            move |[x], _| {
+                let Local { value, store, .. } = multiply([x, x]);
+                let is_open = x.variance == f64::INFINITY;
+                let square = Local { store, is_open, ..Local::new(value, [2.0 * x.value]) };
+                square.plus(2.0 * x.variance * x.variance).drifting(x.variance)
             },
         ),
         _ => map(
@@ -92,24 +85,32 @@ pub(super) fn binary(
     let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.value.len() < sum.value.len();
     let terms = [(&a, &b), (&b, &a)]
         .map(|(sum, x)| if can_start(x, sum) { sum.traits.terms as f64 } else { 0.0 });
+    let sign = if function == Binary::Sub { -1.0 } else { 1.0 };
     match function {
-        Binary::Add => map(
+        Binary::Add | Binary::Sub if terms == [0.0; 2] || !precision.dtype.is_float() => map(
             [a, b],
             precision,
             #[inline(always)]
-            move |x, precision| add(x, 1.0, terms, precision),
+            move |x, _| add(x, sign),
         ),
-        Binary::Sub => map(
+        Binary::Add | Binary::Sub => map(
             [a, b],
             precision,
             #[inline(always)]
-            move |x, precision| add(x, -1.0, terms, precision),
+            move |x, precision| add_to_sum(x, sign, terms, precision),
         ),
         Binary::Mul if Arc::ptr_eq(&a, &b) => {
             drop(b);
             unary(Unary::Sqr, a, precision)
         }
-        Binary::Mul => map([a, b], precision, multiply),
+        Binary::Mul if only_scales(&a, &b, precision) => scaled(b, a.value[0]),
+        Binary::Mul if only_scales(&b, &a, precision) => scaled(a, b.value[0]),
+        Binary::Mul => map(
+            [a, b],
+            precision,
+            #[inline(always)]
+            |x, _| multiply(x),
+        ),
         Binary::Div => map(
             [a, b],
             precision,
@@ -131,6 +132,49 @@ pub(super) fn binary(
     }
 }
 
+/// Whether `factor` is one positive power of two that takes none of `x` out of the normal range. Then
+/// nothing is rounded, and the samples stay as they are.
+fn only_scales(factor: &Estimate, x: &Estimate, precision: &Precision) -> bool {
+    if !(factor.shape.is_empty() && precision.dtype.is_float()) {
+        return false;
+    }
+    let factor = Point { value: factor.value[0], variance: factor.variance(0) };
+    let (least, most) =
+        (2.0 * precision.store.format.min_normal / factor.value, f64::MAX / factor.value);
+    let strays = |value: &&f64| (value.abs() < least) | (value.abs() > most);
+    is_power_of_two(factor) && factor.value > 0.0 && x.value.iter().filter(strays).count() == 0
+}
+
+fn scaled(x: Arc<Estimate>, factor: f64) -> Estimate {
+    let mut x = Estimate::owned(x);
+    x.value.iter_mut().for_each(|value| *value *= factor);
+    x.deviation
+        .iter_mut()
+        .for_each(|deviation| *deviation = Deviation::new(deviation.get() * factor));
+    x
+}
+
+/// `x * weight + bias`, with both roundings.
+pub(super) fn scale_and_shift(operands: [Arc<Estimate>; 3], precision: &Precision) -> Estimate {
+    map(
+        operands,
+        precision,
+        #[inline(always)]
+        |[x, weight, bias], precision| {
+            let product = multiply([x, weight]);
+            let local = Local::new(product.value + bias.value, [weight.value, x.value, 1.0]);
+            let local = Local { is_open: product.is_open, ..local }.drifting(product.drift);
+            let is_exact = x.variance + weight.variance + product.value.abs() == 0.0;
+            match is_exact {
+                true => local,
+                false => {
+                    local.plus(product.variance + precision.store.variance(product.value)).stored()
+                }
+            }
+        },
+    )
+}
+
 /// A conversion overflows in exact too. Its rounding enters the variance and not the value.
 /// With `ends_scaling` a factor of all elements may have been converted too.
 pub(super) fn cast(x: Arc<Estimate>, ends_scaling: bool, precision: &Precision) -> Estimate {
@@ -145,7 +189,7 @@ pub(super) fn cast(x: Arc<Estimate>, ends_scaling: bool, precision: &Precision) 
             [x],
             precision,
             #[inline(always)]
-            move |[x], precision| {
+            move |[x], _| {
                 let value =
                     if format.overflows(x.value) { x.value * f64::INFINITY } else { x.value };
                 if edge.is_finite() && x.reaches(edge.copysign(x.value)) {
@@ -156,97 +200,69 @@ pub(super) fn cast(x: Arc<Estimate>, ends_scaling: bool, precision: &Precision) 
                 } else {
                     0.0
                 });
-                rounded(local, x.variance == 0.0, precision)
+                rounded(local, Store::Rounded, x.variance == 0.0)
             },
         ),
     }
 }
 
-/// Rounds a result, unless it is free of error so far and the format holds it. Then every sound
-/// implementation gives exactly that, and a jump that it stands on has only one right side.
+/// A result that is rounded as `store` says, unless it has no error so far.
 #[inline(always)]
-fn rounded<const N: usize>(local: Local<N>, is_exact: bool, precision: &Precision) -> Local<N> {
-    if !precision.dtype.is_float() {
-        return Local { value: local.value + 0.0, ..local };
-    }
-    if !is_exact {
-        return local.stored(precision);
-    }
-    // The error is then known. Sums of short numbers often land on ties, where it is at its largest.
-    match precision.store.error(local.value) {
-        0.0 => local,
-        error => local
-            .stored(precision)
-            .plus((error * error - precision.store.variance(local.value)).max(0.0)),
-    }
+fn rounded<const N: usize>(local: Local<N>, store: Store, is_exact: bool) -> Local<N> {
+    Local { store: if is_exact { Store::FromExact } else { store }, ..local }
 }
 
-/// `a + sign * b`. An operand that is a sum of `terms` terms may have been accumulated on top of
-/// the other, as a matmul is on its bias, and each of those additions rounds at the larger size.
+/// `a + sign * b`.
 #[inline(always)]
-fn add([a, b]: [Point; 2], sign: f64, terms: [f64; 2], precision: &Precision) -> Local<2> {
+fn add([a, b]: [Point; 2], sign: f64) -> Local<2> {
     let (x, y) = (a.value, sign * b.value);
-    let sum = x + y;
-    let addend = if x.abs() < y.abs() { x } else { y };
-    let mut local = Local { addend, ..Local::new(sum, [1.0, sign]) };
-    let is_exact = a.variance + b.variance == 0.0 && sum - x == y && sum - y == x;
-    if terms != [0.0; 2] && !is_exact && precision.dtype.is_float() {
-        let sizes = terms[0] * y * y + terms[1] * x * x + terms[0].max(terms[1]) * (x * y).abs();
-        local = local.plus(precision.accumulator.relative * sizes);
-    }
-    let adds_nothing =
-        (a.value == 0.0) & (a.variance == 0.0) | (b.value == 0.0) & (b.variance == 0.0);
-    if adds_nothing && precision.dtype.is_float() {
-        Local::new(sum, [1.0, sign])
+    let (sum, (larger, addend)) = (x + y, if x.abs() < y.abs() { (y, x) } else { (x, y) });
+    let is_exact = (a.variance + b.variance == 0.0) & (sum - larger == addend);
+    let adds_nothing = (x.abs() + a.variance == 0.0) | (y.abs() + b.variance == 0.0);
+    let store = if adds_nothing { Store::Unchanged } else { Store::Rounded };
+    rounded(Local { addend, ..Local::new(sum, [1.0, sign]) }, store, is_exact)
+}
+
+/// As [`add`], where an operand is a sum of `terms` terms. That may have been accumulated on top of the
+/// other, as a matmul is on its bias, and each of those additions rounds at the larger size.
+#[inline(always)]
+fn add_to_sum([a, b]: [Point; 2], sign: f64, terms: [f64; 2], precision: &Precision) -> Local<2> {
+    let (local, x, y) = (add([a, b], sign), a.value, b.value);
+    let sizes = terms[0] * y * y + terms[1] * x * x + (terms[0] + terms[1]) * (x * y).abs();
+    local.plus(if local.store == Store::FromExact {
+        0.0
     } else {
-        rounded(local, is_exact, precision)
-    }
+        precision.accumulator.relative * sizes
+    })
 }
 
 /// Whether an operand only changes the exponent of what it multiplies or divides.
 #[inline(always)]
 fn is_power_of_two(x: Point) -> bool {
-    (x.variance == 0.0) & (x.value.to_bits() << 12 == 0) & (x.value != 0.0)
-}
-
-/// As [`rounded`], for a result with the digits of an operand. Only the subnormal range can round it.
-#[inline(always)]
-fn scaled<const N: usize>(local: Local<N>, is_exact: bool, precision: &Precision) -> Local<N> {
-    let is_normal = local.value.abs() >= 2.0 * precision.store.format.min_normal;
-    if is_normal && !is_exact { local } else { rounded(local, is_exact, precision) }
+    (x.variance == 0.0) & (x.value.to_bits() << 12 == 0)
 }
 
 #[inline(always)]
-fn multiply([a, b]: [Point; 2], precision: &Precision) -> Local<2> {
+fn multiply([a, b]: [Point; 2]) -> Local<2> {
     let product = a.value * b.value;
-    if !product.is_finite()
-        && (a.value.is_infinite() && b.reaches(0.0) || b.value.is_infinite() && a.reaches(0.0))
-    {
-        return Local::unbounded(product);
-    }
-    let is_exact = a.variance + b.variance == 0.0 && is_held(a.value, b.value, precision);
-    let both = if a.variance == 0.0 || b.variance == 0.0 { 0.0 } else { a.variance * b.variance };
+    let is_exact = (a.variance + b.variance == 0.0) & (a.value.mul_add(b.value, -product) == 0.0);
+    let store =
+        if is_power_of_two(a) | is_power_of_two(b) { Store::Scaled } else { Store::Rounded };
+    let (from_a, from_b) = (a.value - 1.0, b.value - 1.0);
+    let (moved, by) =
+        if from_a.abs() < from_b.abs() { (b.value, from_a) } else { (a.value, from_b) };
+    let addend = if by.abs() < NEAR_ONE { moved * by } else { f64::NAN };
+    let is_open = a.value.is_infinite() & b.reaches(0.0) | b.value.is_infinite() & a.reaches(0.0);
+    let both =
+        if (a.variance == 0.0) | (b.variance == 0.0) { 0.0 } else { a.variance * b.variance };
     // Where both operands are all error, they may be the same error, whose square is never negative.
     let is_all_error = (a.value * a.value < a.variance) & (b.value * b.value < b.variance);
-    let drift = if is_all_error { both.sqrt() } else { 0.0 };
-    let moved =
-        |x: f64, by: f64| if (by - 1.0).abs() < NEAR_ONE { x * (by - 1.0) } else { f64::NAN };
-    let addend = if (a.value - 1.0).abs() < (b.value - 1.0).abs() {
-        moved(b.value, a.value)
-    } else {
-        moved(a.value, b.value)
-    };
-    let local = Local { addend, ..Local::new(product, [b.value, a.value]) };
-    match is_power_of_two(a) | is_power_of_two(b) {
-        true => scaled(local, is_exact, precision),
-        false => rounded(local.plus(both).drifting(drift), is_exact, precision),
-    }
-}
-
-/// Whether an `f64` holds the product. That of two narrower values it always does.
-#[inline(always)]
-fn is_held(a: f64, b: f64, precision: &Precision) -> bool {
-    precision.dtype != DType::F64 || a.mul_add(b, -(a * b)) == 0.0
+    let local = Local { addend, is_open, ..Local::new(product, [b.value, a.value]) };
+    rounded(
+        local.plus(both).drifting(if is_all_error { both } else { 0.0 }.sqrt()),
+        store,
+        is_exact,
+    )
 }
 
 #[inline(always)]
@@ -264,13 +280,13 @@ fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
     if precision.fast_math {
         let share =
             if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };
-        return local.approximated(share * quotient.abs()).stored(precision);
+        return local.approximated(share * quotient.abs()).stored();
     }
-    if is_power_of_two(b) {
-        return scaled(local, a.variance == 0.0, precision);
+    if is_power_of_two(b) && b.value != 0.0 {
+        return rounded(local, Store::Scaled, a.variance == 0.0);
     }
     // It may be a product with an approximate reciprocal.
-    local.plus(precision.noise(2.0 * quotient)).stored(precision)
+    local.plus(precision.noise(2.0 * quotient)).stored()
 }
 
 /// The larger or smaller operand, with its error. The other one's counts as far as it reaches past it.

@@ -4,7 +4,7 @@ use super::local::{Local, Point};
 use super::smooth;
 use crate::budget::estimate::Estimate;
 use crate::budget::precision::Precision;
-use crate::budget::samples::{Entry, SAMPLE_STEP, Sheet, fill, pointwise};
+use crate::budget::samples::{Entry, SAMPLE_STEP, Sheet, fill, narrowed, pointwise};
 use crate::graph::custom::{Custom, Function};
 use crate::random::Stream;
 use crate::{HostTensor, Result, shape};
@@ -28,7 +28,7 @@ pub(super) fn apply(
         let nearby = Point { variance: precision.noise(2.0 * x.value), ..x };
         let slope = smooth::probe(&**function, nearby, f64::NEG_INFINITY).slopes[0];
         let inner = if x.value.is_finite() { slope * slope * nearby.variance } else { 0.0 };
-        local.plus(inner + precision.noise(4.0 * local.value)).stored(precision)
+        local.plus(inner + precision.noise(4.0 * local.value)).stored()
     }))
 }
 
@@ -78,13 +78,13 @@ fn of_tensors(
     };
     Ok(fill(to, precision, value.len(), None, |piece| {
         let mut sheet = Sheet::default();
-        sheet.write(value.len(), |flat| (entry(flat), f64::NAN));
+        sheet.write(value.len(), precision, |flat| (entry(flat), f64::NAN));
         let (weights, errors) = sheet.errors(samples.len());
         for (errors, sample) in errors.zip(&samples) {
             errors
                 .iter_mut()
                 .enumerate()
-                .for_each(|(flat, to)| *to = (error(sample, flat) * weights[flat]) as f32);
+                .for_each(|(flat, to)| *to = narrowed(error(sample, flat) * weights[flat]));
         }
         piece.commit(0, &mut sheet);
     }))

@@ -4,9 +4,9 @@
 //! size, which stands if the sides are too many to follow.
 
 use super::Step;
+use super::extreme::winner;
 use super::local::{Local, Point};
 use super::moves::Move;
-use super::reduce::winner;
 use crate::budget::REACH;
 use crate::budget::estimate::{Alternative, Estimate};
 use crate::budget::precision::Precision;
@@ -174,7 +174,7 @@ fn sure_winners(x: &Arc<Estimate>, pick: Binary, axis: usize) -> Vec<bool> {
     let mut is_sure = vec![false; x.value.len()];
     for (number, flags) in is_sure.chunks_mut(len.max(1)).enumerate() {
         let line = Line::of(&lines, len, number);
-        let best = winner(line.value, pick);
+        let best = winner(line.value.iter().copied(), pick);
         flags[best] = rivals(line, best).next().is_none();
     }
     crate::movement::from_lines(is_sure, &x.shape, axis)
@@ -197,7 +197,7 @@ pub(super) fn argmax(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Es
     let mut out = Jumps::new(vec![0.0; shape::count(&to)]);
     for flat in 0..out.value.len() {
         let line = Line::of(&lines, len, flat);
-        let best = winner(line.value, Binary::Maximum);
+        let best = winner(line.value.iter().copied(), Binary::Maximum);
         out.value[flat] = best as f64;
         if rivals(line, best).next().is_some() {
             out.tie(flat, rivals(line, best).map(|rival| rival as f64));

@@ -29,14 +29,20 @@ pub(super) fn norm(
     has_weight: bool,
     precision: &Precision,
 ) -> Estimate {
-    let last = operands.pop().expect("it has an operand");
-    let function = match operands.len() {
-        0 => return normalize(last, centered, eps, precision),
-        1 if has_weight => Binary::Mul,
-        _ => Binary::Add,
-    };
-    let before = norm(operands, centered, eps, has_weight, &precision.earlier());
-    arithmetic::binary(function, [Arc::new(before), last], precision)
+    let x = operands.remove(0);
+    if operands.is_empty() {
+        return normalize(x, centered, eps, precision);
+    }
+    let y = Arc::new(normalize(x, centered, eps, &precision.earlier()));
+    let last = operands.pop().expect("it has a weight or a bias");
+    match operands.pop() {
+        Some(weight) => arithmetic::scale_and_shift([y, weight, last], precision),
+        None => arithmetic::binary(
+            if has_weight { Binary::Mul } else { Binary::Add },
+            [y, last],
+            precision,
+        ),
+    }
 }
 
 /// `y = (x - mean) * r` with `r = 1 / sqrt(mean square + eps)`. To first order an error `e` in `x`
@@ -83,16 +89,9 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) 
             let direct = r * r * line.variance(i) * (1.0 - (c + y * y) * (2.0 / n));
             let carried = (direct + others).max(0.0) + center.noise + y * y * scale.noise;
             let own = precision.noise(y) + precision.store.variance(y);
-            Entry {
-                value: y,
-                carried,
-                own,
-                drift: libm::copysign(
-                    (of_center * of_center + (y * of_size).powi(2)).sqrt(),
-                    of_center + y * of_size,
-                ),
-            }
-            .checked(is_open)
+            let drift = of_center.abs().max((y * of_size).abs());
+            Entry { value: y, carried, own, drift: drift.copysign(of_center + y * of_size) }
+                .checked(is_open)
         }));
     })
 }

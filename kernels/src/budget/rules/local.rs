@@ -1,7 +1,6 @@
 //! What an elementwise operation does at one element.
 
 use crate::budget::REACH;
-use crate::budget::precision::Precision;
 
 /// One element of an operand.
 #[derive(Clone, Copy)]
@@ -15,8 +14,22 @@ impl Point {
     #[inline]
     pub fn reaches(self, x: f64) -> bool {
         let gap = self.value - x;
-        self.variance > 0.0 && gap * gap <= REACH * REACH * self.variance
+        (self.variance > 0.0) & (gap * gap <= REACH * REACH * self.variance)
     }
+}
+
+/// Whether a result is rounded when it is stored. It is as wide as a value, so that rules vectorise.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u64)]
+pub(in crate::budget) enum Store {
+    /// It is one of the operands' values, or an integer.
+    Unchanged,
+    /// It has the digits of an operand, so only the subnormal range can round it.
+    Scaled,
+    Rounded,
+    /// It is free of error so far. If the format holds it, every sound implementation gives exactly that,
+    /// and a jump that it stands on has only one right side.
+    FromExact,
 }
 
 /// What an operation does at one element.
@@ -31,6 +44,8 @@ pub(in crate::budget) struct Local<const N: usize> {
     pub drift: f64,
     /// If the rounding is that of adding this to a stored value, and else NaN.
     pub addend: f64,
+    /// How the result itself is rounded, on top of that.
+    pub store: Store,
     /// Whether a sound result may be anything.
     pub is_open: bool,
 }
@@ -39,7 +54,15 @@ impl<const N: usize> Local<N> {
     /// A result that adds no error.
     #[inline]
     pub fn new(value: f64, slopes: [f64; N]) -> Self {
-        Self { value, slopes, variance: 0.0, drift: 0.0, addend: f64::NAN, is_open: false }
+        Self {
+            value,
+            slopes,
+            variance: 0.0,
+            drift: 0.0,
+            addend: f64::NAN,
+            store: Store::Unchanged,
+            is_open: false,
+        }
     }
 
     /// A result that may be anything, because an operand is within its error of a pole.
@@ -60,8 +83,7 @@ impl<const N: usize> Local<N> {
 
     /// Adds the rounding of the result.
     #[inline]
-    pub fn stored(self, precision: &Precision) -> Self {
-        self.plus(precision.store.variance(self.value))
-            .drifting(-precision.store.flushed(self.value))
+    pub fn stored(self) -> Self {
+        Self { store: Store::Rounded, ..self }
     }
 }

@@ -5,6 +5,8 @@ mod arithmetic;
 mod backward;
 mod centered;
 mod custom;
+mod extreme;
+mod factors;
 mod fast_math;
 mod floor;
 mod jumps;
@@ -23,7 +25,7 @@ mod windows;
 pub(super) use alike::{equal_share, looked_at};
 pub(super) use backward::{RowTerm, is_softmax_rebuilt};
 pub(super) use fast_math::DIVISION as FAST_DIVISION;
-pub(super) use local::{Local, Point};
+pub(super) use local::{Local, Point, Store};
 pub(super) use scalars::Scalars;
 
 use super::estimate::{Estimate, Traits};
@@ -105,12 +107,8 @@ fn rule(step: &Step<'_>, all: Vec<Arc<Estimate>>) -> Result<Estimate> {
         Op::Conv2d { ref window, groups } => {
             windows::conv(all, window, groups, node.shape(), precision)
         }
-        Op::MaxPool2d(ref window) => {
-            windows::pool(Reduction::Max, &one(all), window, node.shape(), precision)
-        }
-        Op::AvgPool2d(ref window) => {
-            windows::pool(Reduction::Mean, &one(all), window, node.shape(), precision)
-        }
+        Op::MaxPool2d(ref window) => extreme::max_pool(&one(all), window, node.shape(), precision),
+        Op::AvgPool2d(ref window) => windows::avg_pool(&one(all), window, node.shape(), precision),
         ref op @ shape_ops!() => Estimate::moved(op, all, node.shape()),
     })
 }

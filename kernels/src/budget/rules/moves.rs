@@ -10,10 +10,20 @@ use std::sync::Arc;
 /// A way to move elements, which is the same for values and for their errors.
 pub(super) enum Move<'a> {
     Shape(&'a Op, &'a [usize]),
-    Select { axis: usize, positions: &'a [usize] },
+    Select {
+        axis: usize,
+        positions: &'a [usize],
+    },
+    /// The elements at these row-major positions.
+    Gather(&'a [usize]),
     Unfold(&'a Window),
-    ToLines { axis: usize },
-    FromLines { to: &'a [usize], axis: usize },
+    ToLines {
+        axis: usize,
+    },
+    FromLines {
+        to: &'a [usize],
+        axis: usize,
+    },
 }
 
 impl Move<'_> {
@@ -22,6 +32,7 @@ impl Move<'_> {
         match *self {
             Self::Shape(op, to) => movement::apply(op, operands, to, fill),
             Self::Select { axis, positions } => movement::select(data, from, axis, positions),
+            Self::Gather(positions) => positions.iter().map(|&at| data[at]).collect(),
             Self::Unfold(window) => movement::unfold(data, from, window, fill),
             Self::ToLines { axis } => movement::to_lines(data, from, axis).into_owned(),
             Self::FromLines { to, axis } => movement::from_lines(data.to_vec(), to, axis),
@@ -63,7 +74,7 @@ impl Estimate {
     /// The result of a shape operation.
     pub(super) fn moved(op: &Op, operands: Vec<Arc<Self>>, to: &[usize]) -> Self {
         if *op == Op::Reshape {
-            return Arc::unwrap_or_clone(super::one(operands)).reshaped(to);
+            return Self::owned(super::one(operands)).reshaped(to);
         }
         let operands: Vec<&Self> = operands.iter().map(|x| &**x).collect();
         Self::rearranged(&operands, &Move::Shape(op, to), to, eager::padding(op))

@@ -3,85 +3,23 @@
 //! What is linear in the operands' squares comes from further products, and so do the samples. The rest
 //! is estimated from a profile of each row and each column.
 
-use super::alike::Partners;
+use super::factors::{Factor, factors};
 use super::summation::{self, Profile};
 use super::tensor_cores;
 use crate::budget::estimate::Estimate;
 use crate::budget::precision::Precision;
-use crate::budget::samples::{Entry, PIECE, Piece, SAMPLE_STEP, Sheet, fill};
+use crate::budget::samples::{Entry, PIECE, Piece, SAMPLE_STEP, Sheet, fill, narrowed};
 use crate::real::{self, Real};
-use crate::{DType, dtype, movement, pages, shape, simd, threads};
+use crate::{DType, dtype, pages, shape, simd};
 use std::ops::Range;
 use std::sync::Arc;
 
 /// The unit roundoff of tf32. Hardware may truncate to it, which errs by up to twice as much.
 const TF32_UNIT: f64 = 1.0 / 2048.0;
 
-/// Samples are multiplied in `f32`, with each line scaled to length 1. What is smaller than this counts
-/// as zero there, so that no product is subnormal.
-const SMALLEST: f64 = 1e-18;
-/// So the samples do not show an error below this share of its lines' lengths.
+/// Samples are multiplied in `f32`, with each line scaled to length 1. So they do not show an error below
+/// this share of its lines' lengths.
 const SMALLEST_SHOWN: f64 = 1e-14;
-
-/// The pairs of a line's elements that are compared to find equal terms. These only matter where both
-/// factors have many.
-const PAIRS: usize = 128;
-
-/// A row of the left operand, or a column of the right one.
-struct Factor {
-    profile: Profile,
-    mean: f64,
-    /// The share of its elements that are positive, less that of the negative ones.
-    balance: f64,
-    /// The root of its summed squares.
-    length: f64,
-    /// The same of its deviations. It is infinite if some element may be anything.
-    error_length: f64,
-    grid: f64,
-}
-
-fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<Factor> {
-    let (outer, len, inner) = shape::around(&x.shape, axis);
-    let (partners, accumulator) = (Partners::at_most(PAIRS, len), &precision.accumulator);
-    let factor = |line: &[f64], variance: f64| {
-        let profile = Profile::of(line, &partners, accumulator);
-        let length = profile.squares.sqrt();
-        // Below this, only a product with zeros is lossless, so the rest of the line need not be read.
-        let too_fine = length * accumulator.format.unit;
-        let coarsest =
-            |grid: f64, part| if grid < too_fine { grid } else { grid.min(summation::grid(part)) };
-        let signs: i64 = line.iter().map(|&x| i64::from(x > 0.0) - i64::from(x < 0.0)).sum();
-        Factor {
-            profile,
-            mean: profile.sum / profile.len.max(1.0),
-            balance: signs as f64 / profile.len.max(1.0),
-            length,
-            error_length: variance.sqrt(),
-            grid: if x.is_exact() { line.chunks(16).fold(f64::INFINITY, coarsest) } else { 0.0 },
-        }
-    };
-    // Columns are taken out a band at a time, which then stays in the cache.
-    let band = if inner == 1 { 1 } else { 16 };
-    let (bands, at_once) = (outer * inner.div_ceil(band), PIECE.div_ceil(band * len.max(1)));
-    let of_band = |number: usize| {
-        let (block, first) = (number / inner.div_ceil(band), number % inner.div_ceil(band) * band);
-        let (start, count) =
-            ((block * len * inner + first).min(x.value.len()), band.min(inner - first));
-        let lines = movement::strided(&x.value[start..], &[count, len], &[1, inner]);
-        let variance = move |line: usize| match x.is_exact() {
-            true => 0.0,
-            false => (0..len).map(|i| x.variance(start + line + i * inner)).sum(),
-        };
-        (0..count).map(move |line| factor(&lines[line * len..][..len], variance(line)))
-    };
-    let of_piece = |piece: usize| -> Vec<Factor> {
-        (piece * at_once..bands.min((piece + 1) * at_once)).flat_map(of_band).collect()
-    };
-    threads::map(precision.sampler.threads, bands.div_ceil(at_once), of_piece)
-        .into_iter()
-        .flatten()
-        .collect()
-}
 
 pub(super) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
     let ((a_batch, m, k), (b_batch, _, n)) = (shape::matrices(&a.shape), shape::matrices(&b.shape));
@@ -117,7 +55,11 @@ pub(super) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estim
         precision,
     };
     // Enough rows to be worth packing the right operand for, and no more than a few megabytes hold.
-    let rows = ((1 << 18) / n.max(1)).clamp(16, 128).max(PIECE / n.max(1));
+    let rows = ((1 << 16) / n.max(1))
+        .clamp(64, 128)
+        .min((1 << 20) / n.max(1))
+        .max(16)
+        .max(PIECE / n.max(1));
     let to = [&batch[..], &[m, n]].concat();
     let mut out = fill(&to, precision, rows * n, None, |piece| product.write(piece));
     out.traits.terms = k;
@@ -127,11 +69,6 @@ pub(super) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estim
 #[inline(always)]
 fn reciprocal(length: f64) -> f64 {
     if length.is_normal() { 1.0 / length } else { 0.0 }
-}
-
-#[inline(always)]
-fn narrowed(x: f64) -> f32 {
-    if x.abs() > SMALLEST { x as f32 } else { 0.0 }
 }
 
 struct Product<'a> {
@@ -166,6 +103,7 @@ impl Product<'_> {
     fn write(&self, piece: &mut Piece<'_>) {
         let [m, _, n] = self.sizes;
         let (mut at, mut sheet) = (0, Sheet::default());
+        sheet.may_relate = self.operands.iter().any(|x| !x.is_exact());
         while at < piece.len() {
             let row = (piece.first + at) / n;
             let count = (m - row % m).min((piece.len() - at) / n);
@@ -187,9 +125,9 @@ impl Product<'_> {
     fn band(&self, rows: Range<usize>, matrix: usize) -> Band<'_> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let (left, right) = (rows.start * k..rows.end * k, matrix * k * n..(matrix + 1) * k * n);
-        let times = |x: &[f64], y: &[f64]| {
-            let mut out = vec![0.0; rows.len() * n];
-            f64::gemm(x, y, [rows.len(), k, n], &mut out);
+        let times = |stacked: usize, x: &[f64], y: &[f64]| {
+            let mut out = vec![0.0; stacked * rows.len() * n];
+            f64::gemm(x, y, [stacked * rows.len(), k, n], &mut out);
             out
         };
         let variances = |x: &Estimate, range: &Range<usize>| -> Vec<f64> {
@@ -201,17 +139,22 @@ impl Product<'_> {
                 .collect()
         };
         let mut squares: Vec<f64> = a.value[left.clone()].iter().map(|x| x * x).collect();
+        squares.extend(variances(a, &left));
         let mut band = Band {
             rows: &self.rows[rows.clone()],
             columns: &self.columns[matrix * n..][..n],
-            value: times(&a.value[left.clone()], &b.value[right.clone()]),
-            squares: times(&squares, &self.right_squares[right.clone()]),
+            value: times(1, &a.value[left.clone()], &b.value[right.clone()]),
+            squares: times(
+                if a.is_exact() { 1 } else { 2 },
+                &squares,
+                &self.right_squares[right.clone()],
+            ),
             carried: Default::default(),
             samples: Default::default(),
         };
-        let left_variances = variances(a, &left);
+        let left_variances = squares.split_off(left.len());
         if !a.is_exact() {
-            band.carried[0] = times(&left_variances, &self.right_squares[right.clone()]);
+            band.carried[0] = band.squares.split_off(band.value.len());
             band.samples[0] = self.left_samples(&band, left.clone(), right.clone());
         }
         if !b.is_exact() {
@@ -219,7 +162,7 @@ impl Product<'_> {
                 .iter_mut()
                 .zip(left_variances)
                 .for_each(|(square, variance)| *square += variance);
-            band.carried[1] = times(&squares, &variances(b, &right));
+            band.carried[1] = times(1, &squares, &variances(b, &right));
             band.samples[1] = self.right_samples(&band, left, right);
         }
         band
@@ -282,23 +225,27 @@ impl Product<'_> {
     fn describe(&self, band: &Band<'_>, rows: Range<usize>, sheet: &mut Sheet) {
         let n = band.columns.len();
         let (start, len) = (rows.start * n, rows.len() * n);
-        let all_lines = || {
-            band.rows[rows.clone()]
-                .iter()
-                .flat_map(|row| band.columns.iter().map(move |column| [row, column]))
-        };
-        let mut lines = all_lines();
-        sheet.write(len, |at| {
-            (self.entry(band, start + at, lines.next().expect("one for each")), f64::NAN)
-        });
+        let (mut row, mut column) = (rows.start, 0);
+        sheet.write(
+            len,
+            self.precision,
+            #[inline(always)]
+            |at| {
+                let entry = self.entry(band, start + at, [&band.rows[row], &band.columns[column]]);
+                (row, column) = if column + 1 == n { (row + 1, 0) } else { (row, column + 1) };
+                (entry, f64::NAN)
+            },
+        );
         for (side, samples) in band.samples.iter().enumerate().filter(|side| !side.1.is_empty()) {
             let (weights, errors) = sheet.errors(self.precision.sampler.count);
-            let factor = |(lines, weight): (_, &f64)| {
-                Some((error_scale(side, lines) * weight) as f32)
-                    .filter(|x| x.is_finite())
-                    .unwrap_or(0.0)
-            };
-            let factors: Vec<f32> = all_lines().zip(weights).map(factor).collect();
+            let mut factors = Vec::with_capacity(len);
+            for (row, weights) in band.rows[rows.clone()].iter().zip(weights.chunks(n)) {
+                factors.extend(
+                    band.columns.iter().zip(weights).map(|(column, weight)| {
+                        narrowed(error_scale(side, [row, column]) * weight)
+                    }),
+                );
+            }
             for (errors, sample) in errors.zip(samples.chunks(band.value.len())) {
                 for ((error, factor), x) in errors.iter_mut().zip(&factors).zip(&sample[start..]) {
                     *error += factor * x;

@@ -2,15 +2,13 @@
 
 use super::alike::Partners;
 use super::centered::Centered;
-use super::jumps;
 use super::summation::{self, Profile};
-use crate::budget::REACH;
+use super::{extreme, jumps};
 use crate::budget::estimate::Estimate;
 use crate::budget::precision::Precision;
 use crate::budget::samples::Entry;
 use crate::budget::samples::lines::{self, Line};
 use crate::graph::{Binary, Reduction};
-use crate::real::Real;
 use std::sync::Arc;
 
 pub(super) fn reduce(
@@ -26,8 +24,8 @@ pub(super) fn reduce(
     let rule: Rule<'_> = match kind {
         Reduction::Sum => &|line, weights| sum(line, weights, &partners, precision),
         Reduction::Mean => &|line, weights| mean(line, weights, &partners, precision),
-        Reduction::Max => &|line, weights| extreme(line, weights, Binary::Maximum),
-        Reduction::Min => &|line, weights| extreme(line, weights, Binary::Minimum),
+        Reduction::Max => return extreme::along(&x, axis, Binary::Maximum, precision),
+        Reduction::Min => return extreme::along(&x, axis, Binary::Minimum, precision),
         Reduction::Var { ref correction } => {
             &(|line, weights| variance(line, weights, *correction, &partners, precision))
         }
@@ -62,7 +60,11 @@ fn sum(
     let profile = Profile::of(line.value, partners, &precision.accumulator);
     let bound = (profile.len * profile.squares).sqrt();
     let is_lossless = line.variances().all(|variance| variance == 0.0)
-        && summation::is_lossless(summation::grid(line.value), bound, &precision.accumulator);
+        && summation::is_lossless(
+            summation::grid(line.value.iter().copied(), bound * precision.accumulator.format.unit),
+            bound,
+            &precision.accumulator,
+        );
     let total = stored(profile.sum, precision);
     if !precision.dtype.is_float() || is_lossless && precision.store.holds(total.value) {
         Entry { own: 0.0, ..total }
@@ -110,29 +112,4 @@ fn variance(
         drift: inflation + centered.squares_drift.abs() / divisor,
         ..result
     }
-}
-
-/// The position of the first extreme element.
-pub(super) fn winner(line: &[f64], pick: Binary) -> usize {
-    let best = line.iter().fold(line[0], |best, &x| best.binary(pick, x));
-    line.iter().position(|&x| x == best || x.is_nan()).expect("it is one of the elements")
-}
-
-/// Any element that can reach past the winner may pass on its error instead, and many such pull one way.
-fn extreme(line: Line<'_>, weights: &mut Vec<f64>, pick: Binary) -> Entry {
-    let best = winner(line.value, pick);
-    let value = line.value[best];
-    weights.resize(line.deviation.len(), 0.0);
-    weights.get_mut(best).into_iter().for_each(|weight| *weight = 1.0);
-    let (mut rival, mut contenders) = (0.0f64, 1.0f64);
-    for (i, (x, variance)) in line.value.iter().zip(line.variances()).enumerate() {
-        let (gap, both) = ((x - value).abs(), variance + line.variance(best));
-        if i != best && gap * gap < REACH * REACH * both {
-            rival = rival.max(both.sqrt() - gap / REACH);
-            contenders += f64::from(gap > 0.0 && gap * gap < variance);
-        }
-    }
-    let own = (rival * rival - line.variance(best)).max(0.0);
-    let pull = if contenders > 1.0 { rival * libm::log(contenders).sqrt() } else { 0.0 };
-    Entry { value, carried: 0.0, own, drift: if pick == Binary::Maximum { pull } else { -pull } }
 }

@@ -28,7 +28,7 @@ pub(super) fn cumsum(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Es
             if term.abs() <= accumulator.format.ulp(prefix.sum) / 2.0 {
                 prefix.absorbed += term;
             }
-            grid = grid.min(summation::grid(&[term]));
+            grid = grid.min(summation::grid([term], 0.0));
             inherited += line.variance(i);
 
             let bound = (prefix.len * prefix.squares).sqrt();
@@ -46,7 +46,6 @@ pub(super) fn cumsum(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Es
             common.effects.push(shared.sqrt());
             response.entries.push(entry.checked(inherited == f64::INFINITY));
         }
-        response.slopes.resize(len, 1.0);
         response.is_running = true;
     })
 }

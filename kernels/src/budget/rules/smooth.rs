@@ -5,6 +5,7 @@ use super::local::{Local, Point};
 use crate::budget::precision::Precision;
 use crate::graph::{Binary, Unary};
 use crate::real::Real;
+use std::f64::consts::FRAC_2_SQRT_PI;
 
 /// How many deviations away a function is probed.
 pub(super) const PROBE: f64 = 4.0;
@@ -45,17 +46,32 @@ pub(super) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
     Local::new(value, [slope.copysign(up - down)]).drifting(curvature)
 }
 
-/// As [`probe`] with one step, if the error is so small that a function without kinks is straight
-/// across it: its curvature then adds under a hundredth of an f32 rounding.
+/// As [`probe`], if the error is so small that the function is straight across it: its curvature then
+/// adds under a hundredth of an f32 rounding.
 #[inline]
-fn tangent(function: impl Fn(f64) -> f64, x: Point) -> Option<Local<1>> {
-    let step = (PROBE * x.variance.sqrt()).max(x.value.abs() / (1u64 << 30) as f64);
-    if !(x.variance > 0.0 && step * (1u64 << 16) as f64 <= x.value.abs().min(1.0)) {
+fn tangent(function: Unary, x: Point) -> Option<Local<1>> {
+    const STRAIGHT: f64 = 1.0 / (1 << 16) as f64;
+    let reach = STRAIGHT * x.value.abs().min(1.0);
+    if !(x.variance > 0.0 && PROBE * PROBE * x.variance <= reach * reach) {
         return None;
     }
-    let value = function(x.value);
-    let slope = (function(x.value + step) - value) / step;
-    slope.is_finite().then(|| Local::new(value, [slope]))
+    let (x, y) = (x.value, x.value.unary(function));
+    let slope = match function {
+        Unary::Exp => y,
+        Unary::Log => 1.0 / x,
+        Unary::Tanh => 1.0 - y * y,
+        Unary::Sigmoid => y * (1.0 - y),
+        Unary::Erf => FRAC_2_SQRT_PI * bell(x),
+        _ => ((x + reach).unary(function) - y) / reach,
+    };
+    (slope.is_finite() && y.is_finite() && x + reach != x).then(|| Local::new(y, [slope]))
+}
+
+/// `exp(-x^2)` to two digits where it matters, and never less.
+#[inline]
+fn bell(x: f64) -> f64 {
+    let t = x * x / 16.0;
+    (1.0 + t + t * t / 2.0).powi(-16)
 }
 
 /// A sine or cosine with this value and slope. Probing would miss whole periods, and at large
@@ -84,20 +100,17 @@ pub(super) fn unary(function: Unary, x: Point, floor: f64, precision: &Precision
     let local = match function {
         Unary::Sin => wave(x.value.unary(function), x.value.unary(Unary::Cos), x.variance),
         Unary::Cos => wave(x.value.unary(function), -x.value.unary(Unary::Sin), x.variance),
-        _ => tangent(|x| x.unary(function), x)
-            .unwrap_or_else(|| probe(|x| x.unary(function), x, floor)),
+        _ => tangent(function, x).unwrap_or_else(|| probe(|x| x.unary(function), x, floor)),
     };
     if !x.value.is_finite() && local.value.is_finite() {
         // A limit, such as exp(-inf) or tanh(inf). Approximations come within a rounding of it.
-        return local.plus(precision.noise(3.0 * local.value)).stored(precision);
+        return local.plus(precision.noise(3.0 * local.value)).stored();
     }
     let local = match precision.fast_math {
         true => local.approximated(fast_math::of_unary(function, x.value, local.value)),
         false => local,
     };
-    local
-        .plus(precision.noise(accuracy(function, x.value.abs(), local.value.abs())))
-        .stored(precision)
+    local.plus(precision.noise(accuracy(function, x.value.abs(), local.value.abs()))).stored()
 }
 
 /// The error that a good implementation of a function may have, in unit roundoffs, for an argument
@@ -144,5 +157,5 @@ pub(super) fn power([base, exponent]: [Point; 2], floor: f64, precision: &Precis
             0.0
         })
         .plus(precision.noise(size))
-        .stored(precision)
+        .stored()
 }

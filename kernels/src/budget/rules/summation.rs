@@ -1,6 +1,6 @@
 //! The rounding error of adding up a line of terms, in any order.
 
-use super::alike::Partners;
+use super::alike::{Partners, Strided};
 use crate::budget::precision::{Rounding, larger, rounded_square};
 use crate::budget::samples::Entry;
 
@@ -35,37 +35,89 @@ pub(super) struct Profile {
     pub absorbed: f64,
 }
 
-impl Profile {
-    pub fn of(line: &[f64], partners: &Partners, accumulator: &Rounding) -> Self {
-        let (mut even, mut odd, mut squares) = (0.0, 0.0, 0.0);
-        let (mut partials, mut strided, mut largest) = (0.0, 0.0, 0.0f64);
-        for &term in line {
-            (even, odd) = (odd, even + term);
-            let sum = even + odd;
-            squares += term * term;
-            partials += sum * sum;
-            strided += odd * odd;
-            largest = if sum.abs() > largest { sum.abs() } else { largest };
-        }
-        let (len, step) = (line.len() as f64, accumulator.format.ulp(largest));
-        let is_absorbed = |term: f64| term.abs() <= step / 2.0;
-        let mut profile = Self {
-            len,
-            sum: even + odd,
-            squares,
-            partials: f64::max(partials, strided),
-            alike: partners.alike(line, step, |term| !is_absorbed(term)),
-            absorbed: total(line, |term| if is_absorbed(term) { term } else { 0.0 }),
+/// `N` sums that run side by side, from left to right.
+pub(super) struct Running<const N: usize> {
+    /// Of the terms in every other place, with the latest one in the second.
+    alternate: [[f64; N]; 2],
+    squares: [f64; N],
+    partials: [f64; N],
+    strided: [f64; N],
+    largest: [f64; N],
+    /// The size of the smallest term that is not zero.
+    smallest: [f64; N],
+    /// The number of positive terms less that of the negative ones.
+    pub signs: [f64; N],
+}
+
+impl<const N: usize> Running<N> {
+    #[inline(always)]
+    pub fn over(terms: impl Iterator<Item = [f64; N]>) -> Self {
+        let zeros = [0.0; N];
+        let mut sums = Self {
+            alternate: [zeros; 2],
+            squares: zeros,
+            partials: zeros,
+            strided: zeros,
+            largest: zeros,
+            smallest: [f64::INFINITY; N],
+            signs: zeros,
         };
+        for terms in terms {
+            for (i, term) in terms.into_iter().enumerate() {
+                let (other, own) = (sums.alternate[1][i], sums.alternate[0][i] + term);
+                let (sum, size) = (other + own, term.abs());
+                (sums.alternate[0][i], sums.alternate[1][i]) = (other, own);
+                sums.squares[i] += term * term;
+                sums.partials[i] += sum * sum;
+                sums.strided[i] += own * own;
+                sums.largest[i] =
+                    if sum.abs() > sums.largest[i] { sum.abs() } else { sums.largest[i] };
+                let size = if size > 0.0 { size } else { f64::INFINITY };
+                sums.smallest[i] = if size < sums.smallest[i] { size } else { sums.smallest[i] };
+                sums.signs[i] += if term == 0.0 { 0.0 } else { 1f64.copysign(term) };
+            }
+        }
+        sums
+    }
+
+    /// The profile of sum `i`, whose terms are `line`.
+    pub fn profile(
+        &self,
+        i: usize,
+        line: Strided<'_>,
+        partners: &Partners,
+        accumulator: &Rounding,
+    ) -> Profile {
+        let step = accumulator.format.ulp(self.largest[i]);
+        let is_absorbed = |term: f64| term.abs() <= step / 2.0;
+        let mut profile = Profile {
+            len: line.len as f64,
+            sum: self.alternate[0][i] + self.alternate[1][i],
+            squares: self.squares[i],
+            partials: self.partials[i].max(self.strided[i]),
+            alike: partners.alike(line, step, |term| !is_absorbed(term)),
+            absorbed: 0.0,
+        };
+        if is_absorbed(self.smallest[i]) {
+            profile.absorbed = line.iter().filter(|&term| is_absorbed(term)).sum();
+        }
         if profile.absorbed.powi(2) > profile.random_variance(accumulator) {
             // Terms just above half a step are rounded up, which may make good what is lost below it.
-            let lost =
-                |step: f64| total(line, |term| term - (term / step).round_ties_even() * step);
+            let lost = |step: f64| {
+                line.iter().map(|term| term - (term / step).round_ties_even() * step).sum()
+            };
             let losses = (0..STEP_SIZES).map(|halvings| lost(step / f64::from(1 << halvings)));
             profile.absorbed = losses.fold(0.0, larger);
             profile.alike = profile.alike.min(partners.alike(line, step, |_| true));
         }
         profile
+    }
+}
+
+impl Profile {
+    pub fn of(line: &[f64], partners: &Partners, accumulator: &Rounding) -> Self {
+        let sums = Running::over(line.iter().map(|&term| [term]));
+        sums.profile(0, Strided { data: line, len: line.len(), stride: 1 }, partners, accumulator)
     }
 
     #[inline]
@@ -139,17 +191,6 @@ impl Errors {
     }
 }
 
-/// The sum of a function of each term, in a fixed order that vectorises.
-#[inline]
-fn total(line: &[f64], function: impl Fn(f64) -> f64) -> f64 {
-    let (chunks, rest) = line.as_chunks::<8>();
-    let mut lanes = [0.0; 8];
-    for chunk in chunks {
-        (0..8).for_each(|lane| lanes[lane] += function(chunk[lane]));
-    }
-    rest.iter().fold(lanes.iter().sum(), |total, &term| total + function(term))
-}
-
 /// How often each term's square counts in the summed squares of the partial sums: once for its own
 /// rounding, and in half of the partial sums.
 #[inline]
@@ -158,13 +199,18 @@ pub(super) fn scatter(len: f64) -> f64 {
 }
 
 /// The largest power of two that divides every value.
-pub(super) fn grid(line: &[f64]) -> f64 {
-    let lowest_bit = |x: f64| {
-        let bits = x.abs().to_bits();
+/// It stops at one below `enough`.
+pub(super) fn grid(values: impl IntoIterator<Item = f64>, enough: f64) -> f64 {
+    let mut grid = f64::INFINITY;
+    for value in values.into_iter().filter(|&value| value != 0.0) {
+        let bits = value.abs().to_bits();
         let rest = if bits << 12 == 0 { 0 } else { bits & (bits - 1) };
-        if x == 0.0 { f64::INFINITY } else { x.abs() - f64::from_bits(rest) }
-    };
-    line.iter().map(|&x| lowest_bit(x)).fold(f64::INFINITY, |a, b| if b < a { b } else { a })
+        grid = grid.min(value.abs() - f64::from_bits(rest));
+        if grid < enough {
+            break;
+        }
+    }
+    grid
 }
 
 /// Whether multiples of `grid` whose sizes add up to `bound` sum without error in any order.

@@ -17,27 +17,28 @@ pub(super) fn conv(
     to: &[usize],
     precision: &Precision,
 ) -> Estimate {
-    let reshaped = |x: Arc<Estimate>, to: &[usize]| Arc::new(Arc::unwrap_or_clone(x).reshaped(to));
+    let reshaped = |x: Arc<Estimate>, to: &[usize]| Arc::new(Estimate::owned(x).reshaped(to));
     let bias = operands.split_off(2).pop();
     let [x, weight] = super::array(operands);
     let shapes = ConvShapes::new(&x.shape, &weight.shape, window, groups);
-    let patches = Estimate::rearranged(&[&x], &Move::Unfold(window), &shapes.patches, 0.0);
-    let factors = [reshaped(weight, &shapes.filters), Arc::new(patches)];
+    let patches = match (window.size, window.stride, window.padding) {
+        ([1, 1], [1, 1], [0, 0]) => reshaped(x, &shapes.patches),
+        _ => Arc::new(Estimate::rearranged(&[&x], &Move::Unfold(window), &shapes.patches, 0.0)),
+    };
+    let factors = [reshaped(weight, &shapes.filters), patches];
     let Some(bias) = bias else { return product::matmul(factors, precision).reshaped(to) };
     let sums = product::matmul(factors, &precision.earlier()).reshaped(to);
     arithmetic::binary(Binary::Add, [Arc::new(sums), reshaped(bias, &[to[1], 1, 1])], precision)
 }
 
-pub(super) fn pool(
-    kind: Reduction,
+pub(super) fn avg_pool(
     x: &Estimate,
     window: &Window,
     to: &[usize],
     precision: &Precision,
 ) -> Estimate {
-    let fill = if kind == Reduction::Max { f64::NEG_INFINITY } else { 0.0 };
     let (stack, rows, columns) = shape::matrices(to);
     let unfolded = [shape::count(stack), window.taps(), rows * columns];
-    let windows = Estimate::rearranged(&[x], &Move::Unfold(window), &unfolded, fill);
-    reduce::reduce(kind, Arc::new(windows), 1, precision).reshaped(to)
+    let windows = Estimate::rearranged(&[x], &Move::Unfold(window), &unfolded, 0.0);
+    reduce::reduce(Reduction::Mean, Arc::new(windows), 1, precision).reshaped(to)
 }

@@ -1,6 +1,5 @@
 //! Reading a broadcast array a block at a time, so that it is never expanded as a whole.
 
-use super::BLOCK;
 use crate::shape;
 
 /// Where the elements of a result lie in an operand that is broadcast to it.
@@ -60,19 +59,25 @@ impl Broadcast {
 }
 
 impl Positions {
-    /// The `len` elements of `data` at these positions, in `buffer` unless they lie together.
+    /// Gives `visit` each of a block's results with its element of `data`.
     #[inline(always)]
-    pub fn read<'a, T: Copy>(
+    pub fn for_each<T: Copy, R>(
         &self,
-        data: &'a [T],
-        len: usize,
-        buffer: &'a mut [T; BLOCK],
-    ) -> &'a [T] {
-        match self {
-            &Self::From(at) => return &data[at..][..len],
-            &Self::AllAt(at) => buffer[..len].fill(data[at]),
-            Self::Each(each) => buffer.iter_mut().zip(each).for_each(|(to, &at)| *to = data[at]),
+        data: &[T],
+        results: impl Iterator<Item = R>,
+        visit: impl Fn(R, T),
+    ) {
+        match *self {
+            Self::From(first) => {
+                results.zip(&data[first..]).for_each(|(result, &x)| visit(result, x))
+            }
+            Self::AllAt(only) => {
+                let element = data[only];
+                results.for_each(|result| visit(result, element));
+            }
+            Self::Each(ref each) => {
+                results.zip(each).for_each(|(result, &at)| visit(result, data[at]))
+            }
         }
-        &buffer[..len]
     }
 }

@@ -59,25 +59,28 @@ pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     for chunk in chunks {
         (0..16).for_each(|lane| lanes[lane] += term(chunk[lane]));
     }
-    for width in [8, 4, 2, 1] {
-        (0..width).for_each(|lane| lanes[lane] += lanes[lane + width]);
-    }
-    rest.iter().fold(lanes[0], |total, &x| total + term(x))
+    rest.iter()
+        .fold(if chunks.is_empty() { 0.0 } else { total(&lanes) }, |total, &x| total + term(x))
+}
+
+/// Inlined, this would make the compiler narrow the loop before it.
+#[inline(never)]
+fn total(lanes: &[f32; 16]) -> f32 {
+    let quarter = |at: usize| (lanes[at] + lanes[at + 8]) + (lanes[at + 4] + lanes[at + 12]);
+    (quarter(0) + quarter(2)) + (quarter(1) + quarter(3))
 }
 
 /// The same of each term times its weight.
 #[inline(always)]
-pub(super) fn dot(weights: &[f32], values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+pub(super) fn dot<T: Copy>(weights: &[f32], values: &[T], term: impl Fn(T) -> f32) -> f32 {
     let ((weights, last_weights), (chunks, rest)) =
         (weights.as_chunks::<16>(), values.as_chunks::<16>());
     let mut lanes = [0.0; 16];
     for (weights, chunk) in weights.iter().zip(chunks) {
         (0..16).for_each(|lane| lanes[lane] += weights[lane] * term(chunk[lane]));
     }
-    last_weights
-        .iter()
-        .zip(rest)
-        .fold(sum(&lanes, |x| x), |total, (weight, &x)| total + weight * term(x))
+    let whole = if chunks.is_empty() { 0.0 } else { total(&lanes) };
+    last_weights.iter().zip(rest).fold(whole, |total, (weight, &x)| total + weight * term(x))
 }
 
 #[cfg(test)]

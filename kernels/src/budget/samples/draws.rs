@@ -6,7 +6,8 @@
 //! So the even samples follow the values, and the odd ones take every rounding as unrelated.
 
 use super::MAX_SAMPLES;
-use crate::random::{Stream, scramble};
+use crate::random::scramble;
+use std::sync::LazyLock;
 
 /// Where one step of one node gets its random errors from.
 #[derive(Clone, Copy)]
@@ -20,15 +21,7 @@ pub(in crate::budget) struct Sampler {
     pub threads: usize,
 }
 
-/// What decides one rounding's error.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Keys {
-    /// Where the value lies among those of its format, with [`PHASE_BITS`] for each step of those.
-    pub phase: u32,
-    /// A random number for the element's position.
-    pub place: u32,
-}
-
+/// The bits of a phase that lie within one step of a format.
 const PHASE_BITS: u32 = 16;
 
 /// For each sample, the factor that turns a key into an error. The error is the product's lowest 32
@@ -46,7 +39,7 @@ const FACTORS: [u32; MAX_SAMPLES] = {
     factors
 };
 
-/// A uniform error of variance 1, from one of an element's [`Keys`].
+/// A uniform error of variance 1, from an element's phase or its place.
 #[inline(always)]
 pub(super) fn uniform(key: u32, sample: usize) -> f32 {
     const UNIT: f32 = 1.732_050_8 / (1u32 << 31) as f32;
@@ -73,50 +66,52 @@ impl Sampler {
         Self { threads: 1, ..self }
     }
 
-    /// The keys of the element at `flat`, which lies `steps` steps of its format from zero, or with
-    /// `is_addend` from the stored value that it was added to. Only an addend errs alike in all nodes.
+    /// Where a value lies among those of its format, which are `step` apart there. If it is a stored value
+    /// plus an `addend`, that alone decides, and in the same way in all nodes.
     #[inline(always)]
-    pub(super) fn keys(&self, flat: usize, steps: f64, is_addend: bool) -> Keys {
+    pub(super) fn phase(&self, value: f64, addend: f64, step: f64) -> u32 {
         /// Adding this leaves a number's fixed-point form in the lowest bits.
         const FIXED_POINT: f64 = (3u64 << (51 - PHASE_BITS)) as f64;
-        /// Whole multiples of this many steps do not change a phase.
-        const PERIOD: f64 = (1u64 << (32 - PHASE_BITS)) as f64;
+        // The step is a power of two, so its reciprocal only has the other exponent.
+        let per_step = f64::from_bits((2 * 1f64.to_bits()).wrapping_sub(step.to_bits()));
         let own_grid = f64::from_bits(1f64.to_bits() | self.key >> 12);
-        let size = if is_addend { steps.abs() } else { steps.abs() * own_grid };
-        let phase = (size - (size / PERIOD).floor() * PERIOD + FIXED_POINT).to_bits() as u32;
-        let phase = if is_addend { phase } else { phase.wrapping_add(self.key as u32) };
-        Keys {
-            phase: if steps < 0.0 { phase.wrapping_neg() } else { phase },
-            place: mix(flat as u32 ^ (self.key >> 32) as u32),
-        }
+        let moved = if addend.is_nan() { value * own_grid } else { addend };
+        (moved * per_step + FIXED_POINT).to_bits() as u32
     }
 
-    /// The errors of a value that all elements of a line depend on, such as their mean. They have
-    /// variance 1, and those that follow values are the same for equal lines.
-    pub(super) fn of_line(&self, line: usize, which: usize, value: f64) -> impl Fn(usize) -> f32 {
-        let key = scramble(self.key ^ which as u64);
-        let [alike, apart] = [value.to_bits(), !(line as u64)].map(|x| scramble(key ^ x) as u32);
-        move |sample| uniform(if follows_values(sample) { alike } else { apart }, sample)
+    /// A random number for an element's position.
+    #[inline(always)]
+    pub(super) fn place(&self, flat: u32) -> u32 {
+        mix(flat ^ (self.key >> 32) as u32)
     }
 
-    /// The errors that pull all of a result's elements one way: evenly spaced quantiles of a normal
-    /// distribution, in a random order.
-    pub(super) fn drifts(&self) -> [f32; MAX_SAMPLES] {
-        /// Tukey's lambda distribution is nearly normal at this value.
-        const LAMBDA: f64 = 0.14;
-        let quantile = |sample: usize| {
-            let below = (sample as f64 + 0.5) / self.count as f64;
-            libm::pow(below, LAMBDA) - libm::pow(1.0 - below, LAMBDA)
-        };
-        let quantiles: Vec<f64> = (0..self.count).map(quantile).collect();
-        let deviation = (quantiles.iter().map(|x| x * x).sum::<f64>() / self.count as f64).sqrt();
-        let (mut drifts, mut random) = ([0.0; MAX_SAMPLES], Stream::new(self.key, "drift"));
-        for (sample, quantile) in quantiles.into_iter().enumerate() {
-            drifts[sample] = (quantile / deviation) as f32;
-            drifts.swap(sample, random.below(sample + 1));
+    /// Errors that many elements share have only the samples to show their size. So they take evenly spaced
+    /// quantiles of a normal distribution, in an order that `cause` decides.
+    pub(super) fn shared(&self, cause: u64) -> [f32; MAX_SAMPLES] {
+        static QUANTILES: LazyLock<Vec<[f32; MAX_SAMPLES]>> = LazyLock::new(|| {
+            (0..=MAX_SAMPLES.ilog2()).map(|power| quantiles(1 << power)).collect()
+        });
+        let (mut errors, key) =
+            (QUANTILES[self.count.ilog2() as usize], scramble(self.key ^ scramble(cause)));
+        for sample in 1..self.count {
+            let random = u64::from(mix((key as u32).wrapping_add(sample as u32)));
+            errors.swap(sample, ((random * (sample as u64 + 1)) >> 32) as usize);
         }
-        drifts
+        errors
     }
+}
+
+/// `count` nearly normal values with a mean of 0 and a mean square of 1, and then zeros.
+fn quantiles(count: usize) -> [f32; MAX_SAMPLES] {
+    /// Tukey's lambda distribution is nearly normal at this value.
+    const LAMBDA: f64 = 0.14;
+    let quantile = |sample: usize| {
+        let below = (sample as f64 + 0.5) / count as f64;
+        if below < 1.0 { libm::pow(below, LAMBDA) - libm::pow(1.0 - below, LAMBDA) } else { 0.0 }
+    };
+    let all: [f64; MAX_SAMPLES] = std::array::from_fn(quantile);
+    let deviation = (all.iter().map(|x| x * x).sum::<f64>() / count as f64).sqrt();
+    all.map(|quantile| (quantile / deviation) as f32)
 }
 
 /// Makes nearby numbers unrelated, in operations that vectorise. The constants are MurmurHash3's.
@@ -130,16 +125,16 @@ fn mix(x: u32) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::random::Stream;
 
     /// The mean product of two elements' errors in each sample, over many such pairs.
-    fn correlations(pair: impl Fn(usize, f64) -> [Keys; 2]) -> Vec<f64> {
-        let steps = Stream::new(0, "steps").uniform(20_000, 128.0, 1e6);
+    fn correlations(pair: impl Fn(u32, f64) -> [[u32; 2]; 2]) -> Vec<f64> {
+        let values = Stream::new(0, "values").uniform(20_000, 128.0, 1e6);
         let of_sample = |sample| {
-            let error = |keys: Keys| {
-                uniform(if follows_values(sample) { keys.phase } else { keys.place }, sample)
-            };
-            let products = steps.iter().enumerate().map(|(at, &steps)| pair(at, steps).map(error));
-            products.map(|[a, b]| f64::from(a * b)).sum::<f64>() / steps.len() as f64
+            let error =
+                |keys: [u32; 2]| uniform(keys[usize::from(!follows_values(sample))], sample);
+            let products = values.iter().zip(0..).map(|(&value, at)| pair(at, value).map(error));
+            products.map(|[a, b]| f64::from(a * b)).sum::<f64>() / values.len() as f64
         };
         (0..MAX_SAMPLES).map(of_sample).collect()
     }
@@ -152,20 +147,21 @@ mod tests {
         }
     }
 
-    fn sampler(node: usize) -> Sampler {
-        Sampler::new(node, MAX_SAMPLES, true, 1)
+    /// The phase and the place of an element that is rounded to an integer.
+    fn keys(node: usize, flat: u32, value: f64, is_addend: bool) -> [u32; 2] {
+        let sampler = Sampler::new(node, MAX_SAMPLES, true, 1);
+        [sampler.phase(value, if is_addend { value } else { f64::NAN }, 1.0), sampler.place(flat)]
     }
 
     #[test]
     fn an_error_has_variance_one() {
-        assert_near(&correlations(|at, x| [sampler(0).keys(at, x, false); 2]), [1.0, 1.0]);
+        assert_near(&correlations(|at, x| [keys(0, at, x, false); 2]), [1.0, 1.0]);
     }
 
     #[test]
     fn equal_values_err_alike_in_half_of_the_samples_and_opposite_ones_oppositely() {
         for sign in [1.0, -1.0] {
-            let pair =
-                |at, x| [sampler(0).keys(at, x, false), sampler(0).keys(at + 1, sign * x, false)];
+            let pair = |at, x| [keys(0, at, x, false), keys(0, at + 1, sign * x, false)];
             assert_near(&correlations(pair), [sign, 0.0]);
         }
     }
@@ -173,15 +169,15 @@ mod tests {
     #[test]
     fn only_an_addend_errs_alike_in_every_node() {
         for (is_addend, alike) in [(true, 1.0), (false, 0.0)] {
-            let pair = |at, x| [0, 1].map(|node| sampler(node).keys(at, x, is_addend));
+            let pair = |at, x| [0, 1].map(|node| keys(node, at, x, is_addend));
             assert_near(&correlations(pair), [alike, 0.0]);
         }
     }
 
     #[test]
-    fn drifts_are_centred_and_have_variance_one() {
+    fn shared_errors_are_centred_and_have_variance_one() {
         for count in [4, 8, MAX_SAMPLES] {
-            let drifts = Sampler::new(3, count, true, 1).drifts();
+            let drifts = Sampler::new(3, count, true, 1).shared(7);
             assert!(drifts.iter().sum::<f32>().abs() < 1e-4);
             assert!((drifts.iter().map(|x| x * x).sum::<f32>() - count as f32).abs() < 1e-3);
         }

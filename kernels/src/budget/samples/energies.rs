@@ -4,6 +4,7 @@ use super::calibration::{DOUBT, dot, sum};
 use super::{BLOCK, MAX_SAMPLES, SAMPLE_STEP};
 use crate::budget::estimate::{Deviation, Estimate};
 use crate::budget::limits::{Averages, Scatter};
+use crate::simd;
 
 pub(in crate::budget) type Energies = Averages<Energy>;
 
@@ -25,7 +26,10 @@ impl Energies {
                 let block = &sample[number * BLOCK..][..deviations.len()];
                 errors.extend(block.iter().map(|&error| f32::from(error) * SAMPLE_STEP));
             }
-            energies.add(deviations, errors.chunks(deviations.len()));
+            simd::widest(
+                #[inline(always)]
+                || energies.add(deviations, errors.chunks(deviations.len())),
+            );
         }
         energies
     }
@@ -39,11 +43,9 @@ impl Energies {
     ) {
         /// A weight below this share of the largest counts for nothing.
         const SMALLEST: f64 = 1e-6;
-        let finite = |deviation: &Deviation| {
-            if deviation.get() < f64::INFINITY { deviation.get() } else { 0.0 }
-        };
+        let finite = |deviation: &Deviation| deviation.if_finite().get();
         let largest =
-            deviations.iter().map(|x| finite(x).to_bits()).max().map_or(0.0, f64::from_bits);
+            deviations.iter().map(|x| x.if_finite()).fold(Deviation::ZERO, Ord::max).get();
         if largest == 0.0 {
             return;
         }

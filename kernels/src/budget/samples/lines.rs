@@ -1,6 +1,7 @@
 //! Carrying errors through an operation on each line along an axis, given its rule for one line.
 
-use super::{BLOCK, Entry, PIECE, SAMPLE_STEP, Sample, Sheet, fill};
+use super::calibration::dot;
+use super::{BLOCK, Entry, MAX_SAMPLES, PIECE, SAMPLE_STEP, Sample, Sheet, fill, narrowed};
 use crate::budget::estimate::{Deviation, Estimate};
 use crate::budget::precision::Precision;
 use crate::{shape, simd};
@@ -33,6 +34,12 @@ impl<'a> Line<'a> {
         self.deviation.iter().map(|deviation| deviation.get().powi(2))
     }
 
+    /// What one step of each element's samples stands for. One that may be anything has no samples.
+    #[inline(always)]
+    fn steps(&self) -> impl Iterator<Item = f64> {
+        self.deviation.iter().map(|deviation| deviation.if_finite().get() * f64::from(SAMPLE_STEP))
+    }
+
     /// Whether some element may be anything.
     pub fn is_open(&self) -> bool {
         self.deviation.contains(&Deviation::new(f64::INFINITY))
@@ -42,6 +49,7 @@ impl<'a> Line<'a> {
 /// A number that is computed from a whole line and that its results depend on, such as a mean.
 #[derive(Default)]
 pub(in crate::budget) struct Statistic {
+    /// Lines in which it is the same get the same error in it.
     pub value: f64,
     /// How much of each element's error it gets. It may be empty where the line has none.
     pub weights: Vec<f64>,
@@ -58,7 +66,7 @@ pub(in crate::budget) struct Response {
     pub entries: Vec<Entry>,
     /// Empty if no error arrives but through the statistics.
     pub slopes: Vec<f64>,
-    /// Whether what arrives by the slopes is summed along the line.
+    /// Whether each result gets the errors of all elements up to its place.
     pub is_running: bool,
     pub statistics: [Statistic; 2],
 }
@@ -112,9 +120,17 @@ pub(in crate::budget) fn map(
 struct Batch {
     responses: Vec<Response>,
     sheet: Sheet,
-    /// One line's errors in one sample, before and after.
-    incoming: Vec<f64>,
-    outgoing: Vec<f64>,
+    /// How much of an element's sample arrives at its result.
+    slopes: Vec<f32>,
+    statistics: [Scaled; 2],
+}
+
+/// A statistic in units of its own deviation, from samples to weighted results.
+#[derive(Default)]
+struct Scaled {
+    weights: Vec<f32>,
+    effects: Vec<f32>,
+    noise: f32,
 }
 
 impl Batch {
@@ -126,79 +142,101 @@ impl Batch {
         [len, results]: [usize; 2],
         precision: &Precision,
     ) {
-        let Self { responses, sheet, incoming, outgoing } = self;
-        let mut entries = responses.iter().flat_map(|response| &response.entries);
-        sheet.write(responses.len() * results, |_| {
-            (*entries.next().expect("one for each result"), f64::NAN)
-        });
+        let Self { responses, sheet, slopes, statistics } = self;
+        match &responses[..] {
+            [only] => sheet.write(
+                results,
+                precision,
+                #[inline(always)]
+                |at| (only.entries[at], f64::NAN),
+            ),
+            all => sheet.write(all.len() * results, precision, |at| {
+                (all[at / results].entries[at % results], f64::NAN)
+            }),
+        }
+        sheet.may_relate = !x.is_exact();
         let is_noisy = |response: &Response| response.statistics.iter().any(|x| x.noise > 0.0);
         if x.is_exact() && !responses.iter().any(is_noisy) {
             return;
         }
-        let (weights, errors) = sheet.errors(precision.sampler.count);
-        outgoing.resize(results, 0.0);
-        for (sample, errors) in errors.enumerate() {
-            let lines = errors.chunks_mut(results).zip(weights.chunks(results));
-            for (number, ((errors, weights), response)) in (first..).zip(lines.zip(&*responses)) {
-                let line = Line::of(x, len, number);
-                let kept = x.samples.get(sample).map_or(&[][..], |all| &all[number * len..]);
-                read(line, kept, incoming);
-                let noise = |which, value| precision.sampler.of_line(number, which, value)(sample);
-                response.apply(incoming, noise, outgoing);
-                for ((error, outgoing), weight) in errors.iter_mut().zip(&*outgoing).zip(weights) {
-                    *error = (outgoing * weight) as f32;
+        for (at, response) in responses.iter().enumerate() {
+            let (number, (weights, errors)) = (first + at, sheet.errors(precision.sampler.count));
+            let (line, weights) = (Line::of(x, len, number), &weights[at * results..][..results]);
+            slopes.clear();
+            slopes.extend(
+                response
+                    .slopes
+                    .iter()
+                    .zip(line.steps())
+                    .zip(weights)
+                    .map(|((slope, step), weight)| narrowed(slope * step * weight)),
+            );
+            statistics
+                .iter_mut()
+                .zip(&response.statistics)
+                .for_each(|(to, from)| to.scale(from, line, weights));
+            let noises = [0, 1].map(|which| match response.statistics[which].noise {
+                0.0 => [0.0; MAX_SAMPLES],
+                _ => precision
+                    .sampler
+                    .shared(!response.statistics[which].value.to_bits() ^ which as u64),
+            });
+
+            for (sample, errors) in errors.enumerate() {
+                let errors = &mut errors[at * results..][..results];
+                let incoming =
+                    x.samples.get(sample).map_or(&[][..], |all| &all[number * len..][..len]);
+                if response.is_running {
+                    run_along(line, incoming, weights, errors);
+                }
+                for ((error, slope), &x) in errors.iter_mut().zip(&*slopes).zip(incoming) {
+                    *error += slope * f32::from(x);
+                }
+                for (statistic, noise) in
+                    statistics.iter().zip(&noises).filter(|x| !x.0.effects.is_empty())
+                {
+                    let own = dot(&statistic.weights, incoming, f32::from)
+                        + statistic.noise * noise[sample];
+                    errors
+                        .iter_mut()
+                        .zip(&statistic.effects)
+                        .for_each(|(error, effect)| *error += effect * own);
                 }
             }
         }
     }
 }
 
-/// A line's errors in one sample. That of an element which may be anything is left out.
-#[inline(always)]
-fn read(line: Line<'_>, samples: &[Sample], errors: &mut Vec<f64>) {
-    errors.clear();
-    errors.extend(line.deviation.iter().zip(samples).map(|(deviation, &sample)| {
-        let step = deviation.get() * f64::from(SAMPLE_STEP);
-        if step < f64::INFINITY { step * f64::from(sample) } else { 0.0 }
-    }));
-}
-
-impl Response {
-    /// The results' errors, given the line's and the statistics' own.
+impl Scaled {
     #[inline(always)]
-    fn apply(&self, incoming: &[f64], noise: impl Fn(usize, f64) -> f32, outgoing: &mut [f64]) {
-        outgoing.fill(0.0);
-        for ((outgoing, slope), incoming) in outgoing.iter_mut().zip(&self.slopes).zip(incoming) {
-            *outgoing = slope * incoming;
-        }
-        if self.is_running {
-            (1..outgoing.len()).for_each(|i| outgoing[i] += outgoing[i - 1]);
-        }
-        for (which, statistic) in self.statistics.iter().enumerate() {
-            if statistic.effects.is_empty() {
-                continue;
-            }
-            let mut error = dot(&statistic.weights, incoming);
-            if statistic.noise > 0.0 {
-                error += statistic.noise.sqrt() * f64::from(noise(which, statistic.value));
-            }
-            outgoing
-                .iter_mut()
-                .zip(&statistic.effects)
-                .for_each(|(to, effect)| *to += effect * error);
-        }
+    fn scale(&mut self, statistic: &Statistic, line: Line<'_>, weights: &[f64]) {
+        let arriving =
+            || statistic.weights.iter().zip(line.steps()).map(|(weight, step)| weight * step);
+        let largest =
+            arriving().map(|x| Deviation::new(x.abs()).if_finite()).fold(Deviation::ZERO, Ord::max);
+        let unit = (largest.get() / f64::from(SAMPLE_STEP)).max(statistic.noise.sqrt());
+        let per_unit = if unit.is_normal() { 1.0 / unit } else { 0.0 };
+        self.weights.clear();
+        self.weights.extend(arriving().map(|x| narrowed(x * per_unit)));
+        self.effects.clear();
+        self.effects.extend(
+            statistic
+                .effects
+                .iter()
+                .zip(weights)
+                .map(|(effect, weight)| narrowed(effect * unit * weight)),
+        );
+        self.noise = narrowed(statistic.noise.sqrt() * per_unit);
     }
 }
 
-/// In a fixed order that vectorises.
-#[inline(always)]
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    let len = a.len().min(b.len());
-    let ((a, a_rest), (b, b_rest)) = (a[..len].as_chunks::<8>(), b[..len].as_chunks::<8>());
-    let mut lanes = [0.0; 8];
-    for (a, b) in a.iter().zip(b) {
-        (0..8).for_each(|lane| lanes[lane] += a[lane] * b[lane]);
+/// The running sums of a line's errors in one sample, times their weights.
+fn run_along(line: Line<'_>, incoming: &[Sample], weights: &[f64], errors: &mut [f32]) {
+    let mut total = 0.0;
+    for (((error, weight), step), &x) in
+        errors.iter_mut().zip(weights).zip(line.steps()).zip(incoming)
+    {
+        total += step * f64::from(x);
+        *error = narrowed(total * weight);
     }
-    let whole: f64 = if a.is_empty() { 0.0 } else { lanes.iter().sum() };
-    a_rest.iter().zip(b_rest).fold(whole, |total, (a, b)| total + a * b)
 }

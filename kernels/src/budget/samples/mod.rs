@@ -9,6 +9,7 @@ mod broadcast;
 mod calibration;
 mod draws;
 mod energies;
+mod fresh;
 pub(super) mod lines;
 pub(super) mod pointwise;
 mod sheet;
@@ -33,12 +34,21 @@ const BLOCK: usize = 256;
 /// The elements that a thread takes at once.
 pub(super) const PIECE: usize = 32 * BLOCK;
 
+/// A factor of samples as an `f32`. One that is no number, or so small that its products would be
+/// subnormal, counts as zero.
+#[inline(always)]
+pub(super) fn narrowed(x: f64) -> f32 {
+    const LIMIT: f32 = 1e18;
+    let x = x as f32;
+    if (x.abs() > 1.0 / LIMIT) & (x.abs() < LIMIT) { x } else { 0.0 }
+}
+
 /// How many samples to take of a graph whose largest result has this many elements. It is a power of
 /// two. A large tensor needs few, since its elements vouch for one another.
-pub(super) fn count(largest: usize, is_elementwise: bool) -> usize {
+pub(super) fn count(largest: usize, combines_errors: bool) -> usize {
     /// The sampled errors of the largest result, unless that leaves too few samples.
     const ERRORS: usize = 1 << 20;
-    // A sum may turn many elements into one, which then has only the samples to go by.
-    let fewest = if is_elementwise { 4 } else { 8 };
+    // A sum may combine many errors into one, which then has only the samples to go by.
+    let fewest = if combines_errors { 8 } else { 4 };
     (ERRORS / largest.next_power_of_two()).clamp(fewest, MAX_SAMPLES)
 }

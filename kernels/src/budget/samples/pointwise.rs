@@ -1,10 +1,10 @@
 //! Carrying errors through an elementwise operation, given its rule for one element.
 
 use super::broadcast::{Broadcast, Positions};
-use super::{BLOCK, Entry, PIECE, Piece, SAMPLE_STEP, Sample, Sheet, fill};
+use super::{BLOCK, Entry, PIECE, Piece, SAMPLE_STEP, Sample, Sheet, fill, narrowed};
 use crate::budget::estimate::{Deviation, Estimate};
 use crate::budget::precision::Precision;
-use crate::budget::rules::{Local, Point};
+use crate::budget::rules::{Local, Point, Store};
 use crate::{shape, simd};
 use std::sync::Arc;
 
@@ -22,13 +22,10 @@ pub(in crate::budget) fn map<const N: usize>(
     precision: &Precision,
     rule: impl Fn([Point; N], &Precision) -> Local<N> + Copy + Sync,
 ) -> Estimate {
-    let disagreements = operands
-        .each_ref()
-        .map(|x| if x.traits.is_shared { DISAGREEMENT * x.traits.rounding } else { 0.0 });
-    run(operands, precision, &|work, sheet| {
+    run(operands, precision, &|work| {
         simd::widest(
             #[inline(always)]
-            || work.apply(sheet, rule, *precision, disagreements),
+            || work.apply(rule, *precision),
         )
     })
 }
@@ -37,10 +34,13 @@ pub(in crate::budget) fn map<const N: usize>(
 fn run<const N: usize>(
     operands: [Arc<Estimate>; N],
     precision: &Precision,
-    rule: &(dyn Fn(&mut Work<N>, &mut Sheet) + Sync),
+    rule: &(dyn Fn(&mut Work<N>) + Sync),
 ) -> Estimate {
     let to = operands.iter().try_fold(vec![], |to, x| shape::broadcast(&to, &x.shape));
     let to = to.expect("the graph checked the shapes");
+    let disagreements = operands
+        .each_ref()
+        .map(|x| if x.traits.is_shared { DISAGREEMENT * x.traits.rounding } else { 0.0 });
     let (sources, reused) = Source::all(operands, &to);
     fill(&to, precision, PIECE, reused, |piece| {
         let (mut work, mut sheet) = (Work::new(), Sheet::default());
@@ -51,10 +51,14 @@ fn run<const N: usize>(
                 #[inline(always)]
                 || work.load(&blocks),
             );
-            rule(&mut work, &mut sheet);
+            rule(&mut work);
             simd::widest(
                 #[inline(always)]
-                || work.carry(&blocks, &mut sheet, precision.sampler.count),
+                || {
+                    work.store(precision);
+                    work.describe(&mut sheet, &blocks, disagreements, precision);
+                    work.carry(&blocks, &mut sheet, precision.sampler.count);
+                },
             );
             piece.commit(at, &mut sheet);
         }
@@ -118,94 +122,170 @@ impl Source {
     }
 }
 
-/// A block of operands, and how much of their errors arrives.
+/// A block of operands, and what the rule says of it. Each loop here does one simple thing, so that it
+/// vectorises.
 struct Work<const N: usize> {
     len: usize,
     values: [Block; N],
     deviations: [Block; N],
-    /// Each operand's deviation times its slope.
-    arriving: [Block; N],
+    /// The slopes, and then each times its operand's deviation.
+    slopes: [Block; N],
+    value: Block,
+    /// Infinite where the result may be anything.
+    carried: Block,
+    own: Block,
+    drift: Block,
+    addend: Block,
+    store: [Store; BLOCK],
 }
 
 impl<const N: usize> Work<N> {
     fn new() -> Self {
-        let each = [[0.0; BLOCK]; N];
-        Self { len: 0, values: each, deviations: each, arriving: each }
+        let (one, each) = ([0.0; BLOCK], [[0.0; BLOCK]; N]);
+        let store = [Store::Unchanged; BLOCK];
+        Self {
+            len: 0,
+            values: each,
+            deviations: each,
+            slopes: each,
+            value: one,
+            carried: one,
+            own: one,
+            drift: one,
+            addend: one,
+            store,
+        }
     }
 
     #[inline(always)]
     fn load(&mut self, operands: &[Operand<'_>; N]) {
-        let (len, mut values, mut deviations) = (self.len, [0.0; BLOCK], [Deviation::ZERO; BLOCK]);
-        for (i, operand) in operands.iter().enumerate() {
-            self.values[i][..len].copy_from_slice(operand.positions.read(
-                operand.value,
-                len,
-                &mut values,
-            ));
-            if !operand.deviation.is_empty() {
-                let read = operand.positions.read(operand.deviation, len, &mut deviations);
-                self.deviations[i].iter_mut().zip(read).for_each(|(to, from)| *to = from.get());
+        for (i, Operand { positions, value, deviation, .. }) in operands.iter().enumerate() {
+            positions
+                .for_each(value, self.values[i][..self.len].iter_mut(), |to, value| *to = value);
+            if !deviation.is_empty() {
+                positions.for_each(
+                    deviation,
+                    self.deviations[i][..self.len].iter_mut(),
+                    |to, from| *to = from.get(),
+                );
             }
         }
     }
 
     /// This loop vectorises if the rule is inlined and has no call in it.
     #[inline(always)]
-    fn apply(
+    fn apply(&mut self, rule: impl Fn([Point; N], &Precision) -> Local<N>, precision: Precision) {
+        for at in 0..self.len.min(BLOCK) {
+            let point = |i: usize| Point {
+                value: self.values[i][at],
+                variance: self.deviations[i][at].powi(2),
+            };
+            let local = rule(std::array::from_fn(point), &precision);
+            (self.value[at], self.own[at], self.drift[at]) =
+                (local.value, local.variance, local.drift);
+            (self.addend[at], self.store[at]) = (local.addend, local.store);
+            self.carried[at] = if local.is_open { f64::INFINITY } else { 0.0 };
+            (0..N).for_each(|i| self.slopes[i][at] = local.slopes[i]);
+        }
+    }
+
+    /// Adds the rounding of the results.
+    #[inline(always)]
+    fn store(&mut self, precision: &Precision) {
+        let (len, rounding) = (self.len.min(BLOCK), precision.store);
+        if !precision.dtype.is_float() {
+            // An integer has no negative zero.
+            return self.value[..len].iter_mut().for_each(|value| *value += 0.0);
+        }
+        let (least_scaled, mut from_exact) = (2.0 * rounding.format.min_normal, 0);
+        for at in 0..len {
+            let (value, store) = (self.value[at], self.store[at]);
+            let is_rounded =
+                (store == Store::Rounded) | (store == Store::Scaled) & (value.abs() < least_scaled);
+            self.own[at] += if is_rounded { rounding.variance(value) } else { 0.0 };
+            from_exact += u64::from(store == Store::FromExact);
+        }
+        for at in 0..if from_exact > 0 { len } else { 0 } {
+            // The error is then known. Sums of short numbers often land on ties, where it is at its largest.
+            let (known, usual) =
+                (rounding.error(self.value[at]).powi(2), rounding.variance(self.value[at]));
+            let is_rounded =
+                (self.store[at] == Store::FromExact) & (rounding.error(self.value[at]) > 0.0);
+            self.own[at] +=
+                if is_rounded { if known > usual { known } else { usual } } else { 0.0 };
+        }
+        for at in (0..len).filter(|_| rounding.flushes()) {
+            self.drift[at] -= if self.store[at] == Store::Unchanged {
+                0.0
+            } else {
+                rounding.flushed(self.value[at])
+            };
+        }
+    }
+
+    /// Adds what arrives from the operands, and puts the block on the sheet.
+    #[inline(always)]
+    fn describe(
         &mut self,
         sheet: &mut Sheet,
-        rule: impl Fn([Point; N], &Precision) -> Local<N>,
-        precision: Precision,
+        operands: &[Operand<'_>; N],
         disagreements: [f64; N],
+        precision: &Precision,
     ) {
+        let len = self.len.min(BLOCK);
+        for i in (0..N).filter(|&i| !operands[i].deviation.is_empty()) {
+            for at in 0..len {
+                let (slope, deviation) = (self.slopes[i][at], self.deviations[i][at]);
+                let arriving =
+                    if (slope != 0.0) & (deviation != 0.0) { slope * deviation } else { 0.0 };
+                let (variance, disputed) =
+                    (arriving * arriving, disagreements[i] * (slope * self.values[i][at]).powi(2));
+                // Inf and NaN have no error, unless an operand may be anything.
+                let counts = self.value[at].is_finite() | (deviation == f64::INFINITY);
+                self.slopes[i][at] = arriving;
+                self.carried[at] += if !counts {
+                    0.0
+                } else if variance < f64::INFINITY {
+                    variance
+                } else {
+                    f64::INFINITY
+                };
+                self.own[at] += if disputed < variance { disputed } else { variance };
+            }
+        }
+        let erring = operands.iter().filter(|operand| !operand.deviation.is_empty()).count();
+        sheet.may_relate =
+            erring > 1 || erring == 1 && self.addend[..len].iter().any(|x| !x.is_nan());
+        let entry = |at: usize| Entry {
+            value: self.value[at],
+            carried: self.carried[at],
+            own: self.own[at],
+            drift: self.drift[at],
+        };
         sheet.write(
-            self.len.min(BLOCK),
+            len,
+            precision,
             #[inline(always)]
-            |at| {
-                let point = |i: usize| Point {
-                    value: self.values[i][at],
-                    variance: self.deviations[i][at].powi(2),
-                };
-                let points: [Point; N] = std::array::from_fn(point);
-                let local = rule(points, &precision);
-                let (mut carried, mut own, mut is_open) = (0.0, local.variance, local.is_open);
-                for i in 0..N {
-                    let (slope, deviation) = (local.slopes[i], self.deviations[i][at]);
-                    let arrives = (slope != 0.0) & (deviation != 0.0);
-                    let arriving = if arrives { slope * deviation } else { 0.0 };
-                    let disputed = disagreements[i] * (slope * points[i].value).powi(2);
-                    self.arriving[i][at] = arriving;
-                    carried += arriving * arriving;
-                    own +=
-                        if disputed < arriving * arriving { disputed } else { arriving * arriving };
-                    is_open |= arrives & (deviation == f64::INFINITY);
-                }
-                let carried = match (is_open, local.value.is_finite()) {
-                    (true, _) => f64::INFINITY,
-                    (false, true) => carried,
-                    (false, false) => 0.0,
-                };
-                (Entry { value: local.value, carried, own, drift: local.drift }, local.addend)
-            },
+            |at| (entry(at), self.addend[at]),
         );
     }
 
     #[inline(always)]
     fn carry(&self, operands: &[Operand<'_>; N], sheet: &mut Sheet, samples: usize) {
-        let (len, mut factors, mut buffer) = (self.len, [0.0; BLOCK], [0; BLOCK]);
-        for (operand, arriving) in operands.iter().zip(&self.arriving) {
+        let mut factors = [0.0; BLOCK];
+        for (operand, arriving) in operands.iter().zip(&self.slopes) {
             if operand.samples.is_empty() {
                 continue;
             }
             let (weights, errors) = sheet.errors(samples);
             for ((factor, weight), arriving) in factors.iter_mut().zip(weights).zip(arriving) {
-                *factor = (arriving * weight) as f32 * SAMPLE_STEP;
+                *factor = narrowed(arriving * weight) * SAMPLE_STEP;
             }
             for (errors, sample) in errors.zip(&operand.samples) {
-                let sample = operand.positions.read(sample, len, &mut buffer);
-                for ((error, factor), &sample) in errors.iter_mut().zip(&factors).zip(sample) {
-                    *error += factor * f32::from(sample);
-                }
+                let results = errors.iter_mut().zip(&factors);
+                operand.positions.for_each(sample, results, |(error, factor), x| {
+                    *error += factor * f32::from(x)
+                });
             }
         }
     }
