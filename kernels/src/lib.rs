@@ -11,6 +11,7 @@ pub mod cuda;
 pub mod dtype;
 pub mod eager;
 mod error;
+pub mod faults;
 pub mod float;
 pub mod fuse;
 pub mod graph;

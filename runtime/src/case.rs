@@ -62,11 +62,10 @@ impl Case {
         Ok(Self { program: Arc::new(program), inputs, dtype, seed, overflowed, eager, exact })
     }
 
-    /// The same test with another program or other inputs, and so with references of its own.
-    pub(crate) fn derived(&self, program: Option<Program>, inputs: Inputs) -> Self {
-        let program = program.map_or_else(|| self.program.clone(), Arc::new);
+    /// The same test with other inputs, and so with references of its own.
+    pub(crate) fn derived(&self, inputs: Inputs) -> Self {
         let (overflowed, eager, exact) = Default::default();
-        Self { inputs: inputs.for_program(&program), program, overflowed, eager, exact, ..*self }
+        Self { inputs, program: self.program.clone(), overflowed, eager, exact, ..*self }
     }
 
     /// The inputs, as rounded to their dtypes.

@@ -123,12 +123,6 @@ impl Estimate {
         taken
     }
 
-    /// The same errors around other values.
-    pub fn around(&self, value: Vec<f64>) -> Self {
-        assert_eq!(value.len(), self.value.len());
-        Self { value, ..self.bare() }
-    }
-
     /// A copy without the samples and the alternatives.
     fn bare(&self) -> Self {
         Self {

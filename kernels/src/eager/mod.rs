@@ -28,7 +28,11 @@ pub fn trace(program: &Program, inputs: &[HostTensor]) -> Result<Vec<HostTensor>
     Ok(values)
 }
 
-fn step(node: &Node, operands: &[&HostTensor], inputs: &[HostTensor]) -> Result<HostTensor> {
+pub(crate) fn step(
+    node: &Node,
+    operands: &[&HostTensor],
+    inputs: &[HostTensor],
+) -> Result<HostTensor> {
     let is_wide = |dtype| dtype::working(dtype) == DType::F64;
     match *node.op() {
         Op::Input(position) => Ok(raw::dense(&inputs[position])),

@@ -1,15 +1,16 @@
 //! The graph that every variant runs.
 
+mod batch;
 mod builder;
 pub mod custom;
 mod op;
-mod rewrite;
+
 mod sources;
 
+pub use batch::{batch_axes, single_sample};
 pub use builder::Builder;
 pub use op::{Binary, Compare, Op, Reduction, Unary, Window, is_arithmetic};
 pub(crate) use op::{named, shape_ops};
-pub use rewrite::{batch_axes, single_sample, with_ops, without_tails};
 pub use sources::sources;
 
 use crate::{DType, Result};
@@ -50,6 +51,11 @@ impl Node {
     /// An input's name, or the one given with `named`.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
+    }
+
+    /// The same operation with a result of another dtype.
+    pub(crate) fn with_dtype(&self, dtype: DType) -> Self {
+        Self { dtype, ..self.clone() }
     }
 
     /// The line of the graph function that made it.

@@ -2,9 +2,9 @@
 //! verdict.
 
 mod blame;
+mod causes;
 mod chain;
 pub(crate) mod elements;
-mod hypotheses;
 pub(crate) mod pattern;
 
 use crate::Verdict;
@@ -176,7 +176,7 @@ fn look_into(
         }
         Some(BuiltIn::Eager | BuiltIn::Fused(_)) => {}
         _ if matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite)) => {
-            rows.extend(hypotheses::explain(case, output, result, measured)?)
+            rows.extend(causes::explain(case, output, result, measured)?)
         }
         _ => {}
     }

@@ -141,7 +141,7 @@ impl<'a> Explorer<'a> {
         let derived = |inputs: &dyn Fn() -> Inputs| {
             // Variants of one test may hold different inputs fixed.
             cases::shared(format!("{key} {twist:?} {:?}", self.stress.fixed), || {
-                Ok(plain.derived(None, inputs()))
+                Ok(plain.derived(inputs()))
             })
         };
         match *twist {

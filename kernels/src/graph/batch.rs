@@ -1,53 +1,7 @@
-//! Programs that differ from a given one in one respect.
+//! The axes along which a batch's samples lie, and the program for one of them.
 
-use super::{Node, Op, Program, Reduction};
+use super::{Node, Op, Program};
 use crate::{Result, bail, shape};
-
-/// The program with each operation replaced by what `replace` gives for it, if that changes any.
-/// A replacement must take the same operands and give the same shape.
-pub fn with_ops(program: &Program, replace: impl Fn(&Op) -> Option<Op>) -> Option<Program> {
-    let mut changed = program.clone();
-    for node in &mut changed.nodes {
-        node.op = replace(&node.op).unwrap_or(node.op.clone());
-    }
-    program.nodes.iter().any(|node| replace(&node.op).is_some()).then_some(changed)
-}
-
-/// The program whose sums, means and matrix products leave out their last `tail(len)` terms, if that
-/// changes any.
-pub fn without_tails(program: &Program, tail: impl Fn(usize) -> usize) -> Option<Program> {
-    let (mut nodes, mut moved_to): (Vec<Node>, Vec<usize>) = (vec![], vec![]);
-    for node in &program.nodes {
-        let mut node = Node {
-            operands: node.operands.iter().map(|&id| moved_to[id]).collect(),
-            ..node.clone()
-        };
-        let axis = match node.op {
-            Op::Reduce { kind: Reduction::Sum | Reduction::Mean, axis } => Some(axis),
-            Op::Matmul => Some(nodes[node.operands[0]].shape.len() - 1),
-            _ => None,
-        };
-        if let Some(axis) = axis {
-            let terms = nodes[node.operands[0]].clone();
-            let kept = terms.shape[axis].saturating_sub(tail(terms.shape[axis]));
-            if (1..terms.shape[axis]).contains(&kept) {
-                let (op, shape) =
-                    (Op::Narrow { axis, start: 0 }, shape::with_size(&terms.shape, axis, kept));
-                nodes.push(Node { op, operands: vec![node.operands[0]], shape, ..terms.clone() });
-                nodes.push(Node {
-                    op: Op::Pad { axis, before: 0, value: 0.0 },
-                    operands: vec![nodes.len() - 1],
-                    ..terms
-                });
-                node.operands[0] = nodes.len() - 1;
-            }
-        }
-        moved_to.push(nodes.len());
-        nodes.push(node);
-    }
-    let outputs = program.outputs.iter().map(|&id| moved_to[id]).collect();
-    (nodes.len() > program.nodes.len()).then_some(Program { nodes, outputs })
-}
 
 /// For each node, the axis along which the samples of the `batched` inputs lie, if it depends on
 /// them. A sample may take several positions of that axis. Fails where the graph mixes samples.

@@ -1,0 +1,74 @@
+//! How far a kernel's output is from what the graph gives with a fault.
+
+use crate::DType;
+use crate::HostTensor;
+use crate::budget::Estimate;
+use crate::float::{self, Class, Format};
+
+/// A kernel's output, with the weight of each element.
+pub struct Observed {
+    values: Vec<f64>,
+    /// One over each element's deviation, or 0 if it may be anything.
+    weights: Vec<f64>,
+    dtype: DType,
+}
+
+/// What a candidate leaves unexplained.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub struct Misfit {
+    /// The elements that are not of one class, such as NaN, in both.
+    pub classes: usize,
+    /// The mean square of the other differences, in deviations.
+    pub squares: f64,
+}
+
+impl Observed {
+    /// An output and its budget.
+    pub fn new(output: &HostTensor, estimate: &Estimate) -> Self {
+        /// The deviation of one rounding, in steps of the format.
+        const ROUNDING: f64 = 0.29;
+        let (values, dtype) = (output.to_f64_vec(), output.dtype());
+        // A result that had to be exact need not be so with a fault, and a larger one rounds more.
+        let weight = |flat: usize| {
+            let size = values[flat].abs().max(estimate.values()[flat].abs());
+            1.0 / estimate.deviation(flat).max(ROUNDING * Format::of(dtype).ulp(size))
+        };
+        Self { weights: (0..values.len()).map(weight).collect(), values, dtype }
+    }
+
+    /// How far the output is from `candidate`.
+    pub fn misfit(&self, candidate: &[f64]) -> Misfit {
+        let mut misfit = Misfit::default();
+        for ((&value, &wanted), &weight) in self.values.iter().zip(candidate).zip(&self.weights) {
+            if value.is_finite() && wanted.is_finite() {
+                misfit.squares += ((value - wanted) * weight).powi(2);
+            } else if weight > 0.0 {
+                misfit.classes +=
+                    usize::from(Class::of(value) != Class::of(float::round(wanted, self.dtype)));
+            }
+        }
+        Misfit { squares: misfit.squares / self.values.len().max(1) as f64, ..misfit }
+    }
+
+    /// How many times the way from `from` to `to` leads nearest to the output, and the share of the
+    /// squared distance that it leaves.
+    pub fn step(&self, from: &[f64], to: &[f64]) -> (f64, f64) {
+        let (mut along, mut way, mut distance) = (0.0, 0.0, 0.0);
+        for (((value, from), to), weight) in self.values.iter().zip(from).zip(to).zip(&self.weights)
+        {
+            let (gap, step) = ((value - from) * weight, (to - from) * weight);
+            if gap.is_finite() && step.is_finite() {
+                (along, way, distance) =
+                    (along + gap * step, way + step * step, distance + gap * gap);
+            }
+        }
+        (along / way, 1.0 - along / way * along / distance)
+    }
+
+    /// The number of distinct numbers in the output, up to `most`.
+    pub fn distinct(&self, most: usize) -> usize {
+        let mut seen = std::collections::HashSet::new();
+        let numbers = self.values.iter().filter(|value| value.is_finite());
+        numbers.filter(|value| seen.insert(value.abs().to_bits())).take(most).count()
+    }
+}

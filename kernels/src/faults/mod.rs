@@ -1,0 +1,169 @@
+//! The graph with a known fault planted in it, to see whether that reproduces a kernel's error.
+
+mod lines;
+mod misfit;
+mod plant;
+mod sums;
+
+pub use misfit::{Misfit, Observed};
+pub use sums::{Order, Part};
+
+use crate::graph::{Op, Program, is_arithmetic};
+use crate::{DType, HostTensor, Result, shape};
+use std::sync::OnceLock;
+
+/// A way in which a kernel may get one operation wrong.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// Its result is this many times too large.
+    Scale(f64),
+    /// A norm, or the addition beside a root, has this epsilon.
+    Epsilon(f64),
+    /// The epsilon is on the other side of the root.
+    MisplacedEpsilon,
+    /// GELU has its other form.
+    OtherGelu,
+    /// A layer norm is an RMS norm, or the reverse.
+    OtherNorm,
+    /// A variance is divided by `n - 1` in place of `n`, or the reverse.
+    OtherDivisor,
+    /// A variance is the mean square less the squared mean, from sums in this order.
+    OnePassVariance(Order),
+    /// A softmax does not subtract the maximum.
+    Unshifted,
+    /// A sum leaves out some of its terms.
+    Dropped(Part),
+    /// A softmax takes some of its elements for masked.
+    Masked(Part),
+    /// A sum is kept in this type. With the flag, so is each of its products.
+    NarrowSums(DType, Order, bool),
+    /// The squares in a norm are rounded to its dtype.
+    NarrowSquares,
+    /// The operands of a product are rounded to 11 bits, or with the flag cut to them.
+    Tf32(bool),
+    /// The result is rounded toward zero.
+    Truncated,
+    /// One edge of a mask is off by one: each element becomes the larger of itself and its neighbour on this
+    /// side, or with the flag the smaller.
+    MaskEdge(isize, bool),
+    /// The halves of the result are exchanged, or it is the other half of its operand.
+    SwappedHalves,
+}
+
+impl Fault {
+    /// Whether it changes how values round, so that it can only be reproduced on the values that a kernel
+    /// really holds. Eager's come nearest to those.
+    pub fn is_of_rounding(self) -> bool {
+        matches!(
+            self,
+            Self::OnePassVariance(_)
+                | Self::NarrowSums(..)
+                | Self::NarrowSquares
+                | Self::Tf32(_)
+                | Self::Unshifted
+        )
+    }
+}
+
+/// A graph that is run again and again, each time with one fault.
+pub struct Rerun<'a> {
+    program: &'a Program,
+    inputs: &'a [HostTensor],
+    /// Every node's result without a fault: in `f64`, and as eager has it.
+    sound: [OnceLock<Result<Vec<HostTensor>>>; 2],
+}
+
+impl<'a> Rerun<'a> {
+    /// A graph on these inputs.
+    pub fn new(program: &'a Program, inputs: &'a [HostTensor]) -> Self {
+        Self { program, inputs, sound: Default::default() }
+    }
+
+    /// A node's result in `f64`, without any fault.
+    pub fn sound(&self, id: usize) -> Result<&HostTensor> {
+        Ok(&self.all_sound(false)?[id])
+    }
+
+    fn all_sound(&self, as_eager: bool) -> Result<&[HostTensor]> {
+        let trace = || {
+            let mut values: Vec<HostTensor> = vec![];
+            for node in self.program.nodes() {
+                let operands: Vec<_> = node.operands().iter().map(|&id| &values[id]).collect();
+                values.push(plant::sound(node, &operands, self.inputs, as_eager)?);
+            }
+            Ok(values)
+        };
+        self.sound[usize::from(as_eager)].get_or_init(trace).as_deref().map_err(Clone::clone)
+    }
+
+    /// For each node, whether a fault at `sites` reaches it and it leads to node `output`.
+    fn affected(&self, sites: &[usize], output: usize) -> Vec<bool> {
+        let nodes = &self.program.nodes()[..=output];
+        let (mut is_reached, mut is_needed) = (vec![false; nodes.len()], vec![false; nodes.len()]);
+        sites.iter().filter(|&&site| site <= output).for_each(|&site| is_reached[site] = true);
+        for (id, node) in nodes.iter().enumerate() {
+            is_reached[id] |= node.operands().iter().any(|&operand| is_reached[operand]);
+        }
+        is_needed[output] = true;
+        for (id, node) in nodes.iter().enumerate().rev() {
+            node.operands().iter().for_each(|&operand| is_needed[operand] |= is_needed[id]);
+        }
+        is_reached
+            .into_iter()
+            .zip(is_needed)
+            .map(|(is_reached, is_needed)| is_reached && is_needed)
+            .collect()
+    }
+
+    /// The work of [`with`](Self::with), in elementwise operations on one element. It is 0 if the fault
+    /// does not reach the output.
+    pub fn work(&self, fault: Fault, sites: &[usize], output: usize) -> usize {
+        /// A library's product takes this many terms in the time of one such operation.
+        const TERMS: usize = 16;
+        /// The work of setting up any operation.
+        const OVERHEAD: usize = 200;
+        let nodes = self.program.nodes();
+        let of_node = |id: usize| {
+            let (node, read) = (
+                &nodes[id],
+                nodes[id].operands().iter().map(|&id| shape::count(nodes[id].shape())),
+            );
+            let depth = match node.op() {
+                Op::Matmul => shape::matrices(nodes[node.operands()[0]].shape()).2,
+                Op::Conv2d { .. } => shape::count(&nodes[node.operands()[1]].shape()[1..]),
+                _ => 0,
+            };
+            let is_by_hand = matches!(fault, Fault::NarrowSums(..)) && is_arithmetic(node.op());
+            OVERHEAD
+                + read.sum::<usize>()
+                + shape::count(node.shape()) * depth / if is_by_hand { 1 } else { TERMS }
+        };
+        let affected = self.affected(sites, output);
+        (0..affected.len()).filter(|&id| affected[id]).map(of_node).sum()
+    }
+
+    /// The elements of node `output` with the fault at each of `sites`, which are in order.
+    pub fn with(&self, fault: Fault, sites: &[usize], output: usize) -> Result<Vec<f64>> {
+        let (affected, as_eager) = (self.affected(sites, output), fault.is_of_rounding());
+        let sound = self.all_sound(as_eager)?;
+        let mut changed: Vec<Option<HostTensor>> = vec![None; affected.len()];
+        for id in (0..affected.len()).filter(|&id| affected[id]) {
+            let node = &self.program.nodes()[id];
+            let operands: Vec<_> = node
+                .operands()
+                .iter()
+                .map(|&id| changed[id].as_ref().unwrap_or(&sound[id]))
+                .collect();
+            changed[id] = Some(match sites.binary_search(&id) {
+                Ok(_) => plant::faulty(fault, self.program, node, &operands, self.inputs)?,
+                Err(_) => plant::sound(node, &operands, self.inputs, as_eager)?,
+            });
+        }
+        Ok(changed[output].as_ref().unwrap_or(&sound[output]).to_f64_vec())
+    }
+}
+
+/// If node `id` adds a small scalar beside a root, or is the root of such a sum: that epsilon.
+pub fn spelled_epsilon(program: &Program, id: usize) -> Option<f64> {
+    plant::spelled_epsilon(program, &program.nodes()[id])
+}

@@ -1,0 +1,92 @@
+//! Sums as faulty kernels take them.
+
+use crate::{DType, float};
+use std::ops::Range;
+
+/// An order of additions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    /// This many sums, of every so-manyth term, which are then added from left to right. One is a plain loop.
+    Lanes(usize),
+    /// As `Lanes`, with the last step by halves, as a warp's shuffles do it.
+    Warp(usize),
+    /// Groups of this many terms, each added to the total in one step.
+    Tiles(usize),
+    /// Each half on its own.
+    Pairwise,
+}
+
+impl Order {
+    /// The sum of `terms`, with each addition rounded to `dtype`.
+    pub(super) fn total(self, terms: &[f64], dtype: DType) -> f64 {
+        let add = |a: f64, b: f64| float::round(a + b, dtype);
+        let lane = |lanes: usize, first: usize| {
+            terms.iter().skip(first).step_by(lanes).copied().fold(0.0, add)
+        };
+        match self {
+            Self::Lanes(lanes) => (0..lanes).map(|first| lane(lanes, first)).fold(0.0, add),
+            Self::Warp(lanes) => {
+                let mut sums: Vec<f64> = (0..lanes).map(|first| lane(lanes, first)).collect();
+                while sums.len() > 1 {
+                    let upper = sums.split_off(sums.len() / 2);
+                    sums.iter_mut().zip(upper).for_each(|(sum, other)| *sum = add(*sum, other));
+                }
+                sums[0]
+            }
+            Self::Tiles(size) => terms.chunks(size).map(|tile| tile.iter().sum()).fold(0.0, add),
+            Self::Pairwise if terms.len() <= 1 => lane(1, 0),
+            Self::Pairwise => {
+                let (left, right) = terms.split_at(terms.len() / 2);
+                add(self.total(left, dtype), self.total(right, dtype))
+            }
+        }
+    }
+}
+
+/// Some of the terms of a sum.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    /// The first so many.
+    First(usize),
+    /// The last so many.
+    Last(usize),
+    /// Those after the last whole tile of this size.
+    Remainder(usize),
+}
+
+impl Part {
+    /// Its positions among `len` terms. It is empty where it would be all of them.
+    pub fn of(self, len: usize) -> Range<usize> {
+        let part = match self {
+            Self::First(count) => 0..count,
+            Self::Last(count) => len.saturating_sub(count)..len,
+            Self::Remainder(size) => len - len % size..len,
+        };
+        if part.len() < len { part } else { 0..0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_order_stalls_where_its_own_sums_do() {
+        let orders =
+            [Order::Lanes(1), Order::Lanes(2), Order::Warp(2), Order::Tiles(4), Order::Pairwise];
+        let totals = orders.map(|order| order.total(&[1.0; 2048], DType::BF16));
+        assert_eq!(totals, [256.0, 512.0, 512.0, 1024.0, 2048.0]);
+    }
+
+    #[test]
+    fn a_part_is_never_the_whole() {
+        let parts = [
+            Part::First(2),
+            Part::Last(3),
+            Part::Remainder(4),
+            Part::Last(10),
+            Part::Remainder(16),
+        ];
+        assert_eq!(parts.map(|part| part.of(10)), [0..2, 7..10, 8..10, 0..0, 0..0]);
+    }
+}

@@ -1,0 +1,121 @@
+//! Why a kernel's result is wrong. A cause is named only if the graph, run with that fault, reproduces most
+//! of the error. That a wider budget would cover the error says nothing of its cause.
+
+mod search;
+mod suspects;
+
+use crate::checks::measured::Measured;
+use crate::checks::range;
+use crate::config::{Criteria, Numeric};
+use crate::report::Row;
+use crate::{Case, HostTensor};
+use search::{Search, explains};
+use suspects::Suspect;
+use tensor_parity_kernels::Result;
+use tensor_parity_kernels::budget::Contract;
+use tensor_parity_kernels::faults::{Fault, Observed, Rerun};
+
+/// The errors of rounding are spread over a tensor: the worst is within this many times their RMS.
+const WIDESPREAD: f64 = 8.0;
+
+/// The rows `cause` and `next`, as far as anything is known.
+pub(super) fn explain(
+    case: &Case,
+    output: usize,
+    result: &HostTensor,
+    measured: &Measured,
+) -> Result<Vec<Row>> {
+    let (program, criteria) = (case.program(), measured.criteria);
+    let estimate = &case.estimates(criteria.contract())?[output];
+    let observed = Observed::new(result, estimate);
+    let eager = observed.misfit(&case.try_eager()?[output].to_f64_vec());
+    if explains(eager, observed.misfit(estimate.values()))
+        && let Some(overflow) = range::of_eager(case, output, criteria)?
+    {
+        let cause =
+            format!("a kernel that rounds as eager does must fail here: {}", overflow.headline);
+        return Ok(vec![Row::text("cause", cause)]);
+    }
+
+    let (rerun, node) = (Rerun::new(program, case.inputs().tensors()), program.outputs()[output]);
+    let search = Search {
+        program,
+        rerun,
+        output: node,
+        observed: &observed,
+        exact: estimate.values(),
+        eager,
+    };
+    let passes = |criteria| -> Result<Option<Measured>> {
+        let again = Measured::new(case, output, result, criteria, true)?;
+        Ok(Some(again).filter(|again| again.is_within() && again.vacuity().is_none()))
+    };
+    Ok(match &search.run()?[..] {
+        [] => undeclared(criteria, &passes)?.into_iter().collect(),
+        [only] => {
+            let mut cause = format!("it matches the graph with {}", only.describe(program));
+            if let Some((option, declared)) = declaration(only, criteria)
+                && passes(declared)?.is_some()
+            {
+                cause += &format!("; if that is meant, it would pass with `{option}`");
+            }
+            vec![Row::text("cause", cause)]
+        }
+        several => {
+            let each: Vec<String> =
+                several.iter().map(|suspect| suspect.describe(program)).collect();
+            let next = format!("these inputs cannot tell which it has: {}", each.join("; or "));
+            vec![Row::text("next", next)]
+        }
+    })
+}
+
+/// The option that declares a fault as the kernel's precision, and the criteria with it.
+fn declaration(suspect: &Suspect, criteria: Criteria) -> Option<(String, Criteria)> {
+    let contract = criteria.contract();
+    let (option, contract) = match suspect.fault {
+        Fault::NarrowSums(dtype, ..) => {
+            (format!("accumulate = {dtype}"), Contract { accumulate: Some(dtype), ..contract })
+        }
+        Fault::Tf32(_) => ("matmul = tf32".to_owned(), Contract { tf32: true, ..contract }),
+        _ => return None,
+    };
+    Some((option, criteria.under(contract)))
+}
+
+/// An option for a habit whose errors no run can reproduce, if the result passes with it.
+fn undeclared(
+    criteria: Criteria,
+    passes: &dyn Fn(Criteria) -> Result<Option<Measured>>,
+) -> Result<Option<Row>> {
+    let Numeric::Budget(contract) = criteria.numeric else { return Ok(None) };
+    let options = [
+        (
+            !criteria.flush_subnormals,
+            "flush_subnormals",
+            "flushes subnormals to zero",
+            Criteria { flush_subnormals: true, ..criteria },
+        ),
+        (
+            contract.once,
+            "rounding = per_op",
+            "stores values between its steps",
+            criteria.under(Contract { once: false, ..contract }),
+        ),
+        (
+            !criteria.fast_math,
+            "fast_math",
+            "uses fast intrinsics such as `__expf`",
+            Criteria { fast_math: true, ..criteria },
+        ),
+    ];
+    for (_, option, habit, declared) in options.into_iter().filter(|option| option.0) {
+        let Some(Measured { tally, .. }) = passes(declared)? else { continue };
+        if option == "flush_subnormals" || tally.max_ratio <= WIDESPREAD * tally.rms_ratios().even {
+            let next =
+                format!("if the kernel {habit} on purpose, say so: it would pass with `{option}`");
+            return Ok(Some(Row::text("next", next)));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,163 @@
+//! Trying each suspect, and choosing among those that reproduce the error.
+
+use super::suspects::{self, Suspect};
+use tensor_parity_kernels::Result;
+use tensor_parity_kernels::faults::{Fault, Misfit, Observed, Rerun};
+use tensor_parity_kernels::graph::Program;
+
+/// The search may do the work of this many runs of the graph, or else this much: about half a second.
+const MAX_RUNS: usize = 40;
+const MAX_WORK: usize = 1 << 27;
+
+/// A cause leaves at most this share of the error's squares.
+const LEFT: f64 = 0.5;
+/// A wrong formula leaves only rounding, whose mean square in deviations is about 1. With a fault a kernel
+/// rounds other values than the budget is for.
+const ROUNDING: f64 = 4.0;
+/// A number can be fitted to any few values.
+const FEWEST_VALUES: usize = 8;
+/// The fits that are refined, and the steps that each takes at most.
+const REFINED: usize = 4;
+const STEPS: usize = 8;
+/// By how much two misfits must differ to be told apart: this share, and this over the number of elements.
+const MARGIN: [f64; 2] = [0.02, 8.0];
+
+pub(super) struct Search<'a> {
+    pub program: &'a Program,
+    pub rerun: Rerun<'a>,
+    /// The node whose result was observed.
+    pub output: usize,
+    pub observed: &'a Observed,
+    pub exact: &'a [f64],
+    pub eager: Misfit,
+}
+
+/// A suspect that has been run.
+#[derive(Clone)]
+struct Tried {
+    suspect: Suspect,
+    misfit: Misfit,
+}
+
+/// Whether `misfit` leaves little of `whole`.
+pub(super) fn explains(misfit: Misfit, whole: Misfit) -> bool {
+    match whole.classes {
+        0 => misfit.classes == 0 && misfit.squares < LEFT * whole.squares,
+        classes => 4 * misfit.classes <= classes,
+    }
+}
+
+impl Search<'_> {
+    /// The best suspect of each kind that reproduces the error about as well as any, the best first.
+    pub fn run(&self) -> Result<Vec<Suspect>> {
+        let everything: Vec<usize> = (0..=self.output).collect();
+        let mut work =
+            MAX_WORK.max(MAX_RUNS * self.rerun.work(Fault::Truncated, &everything, self.output));
+        let can_fit = self.observed.distinct(FEWEST_VALUES) == FEWEST_VALUES;
+        let (mut tried, mut to_fit) = (vec![], vec![]);
+        for suspect in suspects::all(self.program, &self.rerun, self.output)? {
+            let needed = self.rerun.work(suspect.fault, &suspect.sites, self.output);
+            let Some(left) = work.checked_sub(needed).filter(|_| needed > 0) else { continue };
+            work = left;
+            match number(suspect.fault) {
+                None => tried.extend(self.try_out(suspect).map(|(tried, _)| tried)),
+                Some(_) if can_fit => to_fit.extend(self.first_step(suspect)),
+                Some(_) => {}
+            }
+        }
+        to_fit.sort_by(|a, b| a.0.total_cmp(&b.0));
+        for kind in
+            [Fault::Scale(0.0), Fault::Epsilon(0.0)].map(|fault| std::mem::discriminant(&fault))
+        {
+            let of_kind = to_fit.iter().filter(|fit| std::mem::discriminant(&fit.1.fault) == kind);
+            tried.extend(
+                of_kind.take(REFINED).filter_map(|(_, suspect, guess)| self.fit(suspect, *guess)),
+            );
+        }
+        Ok(self.choose(tried))
+    }
+
+    /// A graph that cannot run with the fault, as when an index leaves its range, is not the kernel's.
+    fn try_out(&self, suspect: Suspect) -> Option<(Tried, Vec<f64>)> {
+        let values = self.rerun.with(suspect.fault, &suspect.sites, self.output).ok()?;
+        Some((Tried { suspect, misfit: self.observed.misfit(&values) }, values))
+    }
+
+    /// What a slight change of the suspect's number says: the share of the error that would be left if its
+    /// effect were linear, and the number for that.
+    fn first_step(&self, suspect: Suspect) -> Option<(f64, Suspect, f64)> {
+        let own = number(suspect.fault)?;
+        let change = if own == 0.0 { 1e-9 } else { own / 1024.0 };
+        let (_, values) = self.try_out(with_number(&suspect, own + change))?;
+        let (steps, left) = self.observed.step(self.exact, &values);
+        left.is_finite().then_some((left, suspect, own + steps * change))
+    }
+
+    /// The number that fits best, by the secant method from `guess`, and from the usual slips in a scale.
+    fn fit(&self, suspect: &Suspect, guess: f64) -> Option<Tried> {
+        let at = |number: f64| self.try_out(with_number(suspect, number));
+        let factor = suspects::factor(self.program, &self.program.nodes()[suspect.sites[0]]);
+        let slips = factor
+            .into_iter()
+            .flat_map(|factor| [1.0 / factor, factor, factor.abs().sqrt() / factor]);
+        let mut best = [guess]
+            .into_iter()
+            .chain(slips)
+            .filter_map(at)
+            .reduce(|a, b| if b.0.misfit < a.0.misfit { b } else { a })?;
+        let mut other = (number(suspect.fault)?, self.exact.to_vec());
+        for _ in 0..STEPS {
+            let present = number(best.0.suspect.fault)?;
+            let (steps, left) = self.observed.step(&best.1, &other.1);
+            if !(left < 1.0 - MARGIN[0] / 4.0) {
+                break;
+            }
+            let mut next = at(present + steps * (other.0 - present))?;
+            if next.0.misfit < best.0.misfit {
+                std::mem::swap(&mut best, &mut next);
+            }
+            other = (number(next.0.suspect.fault)?, next.1);
+        }
+        Some(best.0)
+    }
+
+    fn choose(&self, mut tried: Vec<Tried>) -> Vec<Suspect> {
+        let whole = self.observed.misfit(self.exact);
+        let margin = MARGIN[0] + MARGIN[1] / self.exact.len() as f64;
+        tried.retain(|Tried { suspect, misfit }| {
+            // Eager's own roundings explain a part of any kernel that rounds as it does.
+            let is_complete = match suspect.fault.is_of_rounding() {
+                true => explains(*misfit, self.eager),
+                false => misfit.squares <= ROUNDING,
+            };
+            explains(*misfit, whole) && is_complete
+        });
+        // A fitted number has to do clearly better than a fault that has none.
+        let score = |Tried { suspect, misfit }: &Tried| {
+            let handicap = if number(suspect.fault).is_some() { 1.0 + 2.0 * margin } else { 1.0 };
+            Misfit { squares: handicap * misfit.squares, ..*misfit }
+        };
+        tried.sort_by(|a, b| score(a).partial_cmp(&score(b)).expect("it explains the error"));
+        let Some(best) = tried.first().map(score) else { return vec![] };
+        let bar = Misfit { squares: (1.0 + margin) * best.squares, ..best };
+        let mut chosen: Vec<Suspect> = vec![];
+        for Tried { suspect, .. } in tried.iter().filter(|tried| score(tried) <= bar) {
+            if chosen.iter().all(|earlier| earlier.kind() != suspect.kind()) {
+                chosen.push(suspect.clone());
+            }
+        }
+        chosen
+    }
+}
+
+fn number(fault: Fault) -> Option<f64> {
+    if let Fault::Scale(number) | Fault::Epsilon(number) = fault { Some(number) } else { None }
+}
+
+fn with_number(suspect: &Suspect, number: f64) -> Suspect {
+    let fault = match suspect.fault {
+        Fault::Epsilon(_) => Fault::Epsilon(number.max(0.0)),
+        _ => Fault::Scale(number),
+    };
+    Suspect { fault, sites: suspect.sites.clone() }
+}
