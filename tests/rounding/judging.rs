@@ -1,0 +1,155 @@
+//! Asserting that a budget is wide enough, and no wider.
+
+use tensor_parity::prelude::*;
+use tensor_parity::{Fused, Rule};
+
+/// An error of this many times the worst sound one is a fault.
+pub const FAULT: f64 = 3.0;
+
+/// The same for a whole graph, or for few elements. One run of those shows less of what a sound one may do.
+pub const LARGE_FAULT: f64 = 5.0;
+
+/// The dtypes that kernels compute in `f32`.
+pub const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+
+/// The seeds of a test whose verdict might depend on luck.
+pub fn seeds() -> std::ops::Range<u64> {
+    0..2
+}
+
+pub type Outputs = Vec<HostTensor>;
+
+/// Makes a test of each row.
+macro_rules! table {
+    ($($(#[$attribute:meta])* $name:ident: $check:expr;)*) => {$(
+        #[test]
+        $(#[$attribute])*
+        fn $name() {
+            $check
+        }
+    )*};
+}
+pub(crate) use table;
+
+/// Makes a module of tests for each operation, from a function of a dtype and a fault's factor.
+///
+/// An attribute goes on the test in `f32`. A wider limit then keeps watch in its place.
+macro_rules! operations {
+    ($($(#[$attribute:meta])? $name:ident: $check:expr;)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn is_tight_in_16_bits() {
+                [DType::F16, DType::BF16].into_iter().for_each(|dtype| $check(dtype, FAULT));
+            }
+
+            $(
+                #[test]
+                fn is_within_eight_times_in_f32() {
+                    $check(DType::F32, 8.0);
+                }
+
+                #[$attribute]
+            )?
+            #[test]
+            fn is_tight_in_f32() {
+                $check(DType::F32, FAULT);
+            }
+        }
+    )*};
+}
+pub(crate) use operations;
+
+/// An input's values.
+pub fn input(case: &Case, name: &str) -> Vec<f32> {
+    case.inputs()[name].to_f32_vec()
+}
+
+/// `value` as `dtype` holds it.
+pub fn stored(value: f32, dtype: DType) -> f32 {
+    use tensor_parity::half::{bf16, f16};
+    match dtype {
+        DType::F16 => f16::from_f32(value).to_f32(),
+        DType::BF16 => bf16::from_f32(value).to_f32(),
+        _ => value,
+    }
+}
+
+/// Values rounded to the dtype of a case's only output, in its shape.
+pub fn output<T: Into<f64>>(case: &Case, values: impl IntoIterator<Item = T>) -> Outputs {
+    outputs(case, [values.into_iter().collect()])
+}
+
+/// As [`output`], for each of several.
+pub fn outputs<T: Into<f64>>(case: &Case, all: impl IntoIterator<Item = Vec<T>>) -> Outputs {
+    let tensor = |(values, like): (Vec<T>, &HostTensor)| {
+        let values = values.into_iter().map(T::into).collect();
+        HostTensor::from_f64(values, like.shape(), like.dtype())
+    };
+    all.into_iter().zip(case.eager()).map(tensor).collect()
+}
+
+/// The outputs of the generated CPU code.
+pub fn fused(case: &Case) -> Outputs {
+    case.outputs_of(&Fused::cpu()).unwrap()
+}
+
+/// Outputs whose every error is `factor` times that of `sound`.
+pub fn magnified(case: &Case, sound: &[HostTensor], factor: f64) -> Outputs {
+    let magnify = |(sound, exact): (&HostTensor, HostTensor)| {
+        let pairs = sound.to_f64_vec().into_iter().zip(exact.to_f64_vec());
+        pairs.map(|(sound, exact)| exact + factor * (sound - exact)).collect()
+    };
+    outputs(case, sound.iter().zip(case.exact()).map(magnify))
+}
+
+/// Asserts the verdict on some outputs under the default rule.
+#[track_caller]
+pub fn assert_verdict(case: &Case, outputs: &[HostTensor], verdict: Verdict) {
+    let report = case.judge(outputs);
+    assert_eq!(report.verdict(), verdict, "{}, seed {}: {report}", case.dtype(), case.seed());
+}
+
+/// Asserts that eager and these outputs pass, and that [`FAULT`] times the worst error is wrong.
+#[track_caller]
+pub fn assert_tight(case: &Case, sound: impl IntoIterator<Item = Outputs>) {
+    assert_tight_by(case, sound, &rule!(), FAULT);
+}
+
+/// As [`assert_tight`], for a [`LARGE_FAULT`].
+#[track_caller]
+pub fn assert_snug(case: &Case, sound: impl IntoIterator<Item = Outputs>) {
+    assert_tight_by(case, sound, &rule!(), LARGE_FAULT);
+}
+
+/// As [`assert_tight`], under another rule or for another factor.
+#[track_caller]
+pub fn assert_tight_by(
+    case: &Case,
+    sound: impl IntoIterator<Item = Outputs>,
+    rule: &Rule,
+    fault: f64,
+) {
+    let which = format!("{}, seed {}", case.dtype(), case.seed());
+    let mut passed = vec![];
+    for (kernel, outputs) in sound.into_iter().chain([case.eager().to_vec()]).enumerate() {
+        let report = case.judge_by(&outputs, rule);
+        assert_eq!(report.verdict(), Verdict::Pass, "{which}, kernel {kernel}: {report}");
+        passed.push((report.headroom().unwrap(), outputs));
+    }
+    let (headroom, worst) = passed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+    let verdict = case.judge_by(&magnified(case, &worst, fault), rule).verdict();
+    assert_eq!(verdict, Verdict::Wrong, "{which}: the least headroom is {headroom:.2}");
+}
+
+/// As [`assert_snug`], for a graph's generated CPU code on several seeds.
+#[track_caller]
+pub fn assert_graph_is_snug(graph: fn(&Graph) -> Expr) {
+    for dtype in DTYPES {
+        for seed in seeds() {
+            let case = Case::with_seed(dtype, seed, graph);
+            assert_snug(&case, [fused(&case)]);
+        }
+    }
+}
