@@ -156,12 +156,11 @@ fn an_operation_that_cannot_round_may_not_miss_by_one_step() {
         |x| x.max_pool2d(2),
         |x| x.to_dtype(DType::F64).to_dtype(x.dtype()),
     ];
-    let steps = [(DType::F64, 52), (DType::F32, 23), (DType::F16, 10), (DType::BF16, 7)];
-    for (dtype, fraction_bits) in steps {
+    for dtype in DTYPES.into_iter().chain([DType::F64]) {
         for operation in operations {
             let case =
                 case(dtype, |g| operation(g.sample("x", [1, 2, 8, 8], Fill::uniform(1.0, 9.0))));
-            let nudged = spoiled(&case, |y| y[3] *= 1.0 + 0.5f64.powi(fraction_bits));
+            let nudged = spoiled(&case, |y| y[3] *= 1.0 + epsilon(dtype));
             assert_verdict(&case, case.eager(), Verdict::Pass);
             assert_verdict(&case, &nudged, Verdict::Wrong);
         }

@@ -1,5 +1,6 @@
 //! Asserting that a budget is wide enough, and no wider.
 
+use tensor_parity::half::{bf16, f16};
 use tensor_parity::prelude::*;
 use tensor_parity::{Fused, Rule};
 
@@ -66,9 +67,18 @@ pub fn input(case: &Case, name: &str) -> Vec<f32> {
     case.inputs()[name].to_f32_vec()
 }
 
+/// The spacing of a float dtype's values just above 1.
+pub fn epsilon(dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => f16::EPSILON.into(),
+        DType::BF16 => bf16::EPSILON.into(),
+        DType::F32 => f32::EPSILON.into(),
+        _ => f64::EPSILON,
+    }
+}
+
 /// `value` as `dtype` holds it.
 pub fn stored(value: f32, dtype: DType) -> f32 {
-    use tensor_parity::half::{bf16, f16};
     match dtype {
         DType::F16 => f16::from_f32(value).to_f32(),
         DType::BF16 => bf16::from_f32(value).to_f32(),

@@ -109,7 +109,7 @@ operations! {
     ]);
     softmax: of_rows(|x| x.softmax(-1), &[
         |row, sum| softmax(row, denominator(row, sum)),
-        |row, _| softmax(row, online_denominator(row)),
+        |row, _| online_softmax(row),
     ]);
     log_softmax: of_rows(|x| x.log_softmax(-1), &[
         |row, sum| log_softmax(row, denominator(row, sum)),
@@ -151,4 +151,68 @@ fn sum_is_tight_in_f64() {
     let case = case(DType::F64, |g| g.randn("x", [ROWS, WIDTH]).sum(-1));
     let rows = case.inputs().slice::<f64>("x").chunks(WIDTH);
     assert_tight(&case, [output(&case, rows.map(|row| row.iter().rev().sum::<f64>()))]);
+}
+
+struct Ramp {
+    start: f64,
+    step: f64,
+    len: usize,
+}
+
+/// Asserts that a kernel passes on one row in `f32` that rises evenly.
+#[track_caller]
+fn passes_on_a_ramp(ramp: Ramp, operation: fn(Expr) -> Expr, kernel: fn(&[f32]) -> Vec<f32>) {
+    let values = Vec::from_iter((0..ramp.len).map(|at| ramp.start + at as f64 * ramp.step));
+    let case = case(DType::F32, |g| operation(given(g, "x", &values)));
+    assert_verdict(&case, &output(&case, kernel(&input(&case, "x"))), Verdict::Pass);
+}
+
+/// The bias that ALiBi's flattest head adds to a row of logits.
+const ALIBI: Ramp = Ramp { start: -16.0, step: 1.0 / 256.0, len: 4096 };
+const GENTLE: Ramp = Ramp { start: 0.0, step: 1e-3, len: 8000 };
+const TENTHS: Ramp = Ramp { start: 0.0, step: 0.1, len: 20_000 };
+const FAR_FROM_ZERO: Ramp = Ramp { start: 100.0, step: 0.013, len: 4096 };
+
+fn online_softmax(row: &[f32]) -> Vec<f32> {
+    softmax(row, online_denominator(row))
+}
+
+table! {
+    #[ignore = "FIXME"]
+    an_online_softmax_may_rescale_at_each_step_of_alibi:
+        passes_on_a_ramp(ALIBI, |x| x.softmax(0), online_softmax);
+    #[ignore = "FIXME"]
+    an_online_softmax_may_rescale_at_each_step_of_a_gentle_ramp:
+        passes_on_a_ramp(GENTLE, |x| x.softmax(0), online_softmax);
+    #[ignore = "FIXME"]
+    a_plain_loop_may_sum_a_ramp: passes_on_a_ramp(TENTHS, |x| x.sum(0), |row| vec![forward(row)]);
+    #[ignore = "FIXME"]
+    welford_may_take_the_variance_of_a_ramp:
+        passes_on_a_ramp(FAR_FROM_ZERO, |x| x.var(0, 0), |x| vec![welford(x).1 / x.len() as f32]);
+}
+
+#[test]
+fn an_online_softmax_over_a_vocabulary_is_tight() {
+    const VOCABULARY: usize = 50_000;
+    let case =
+        case(DType::F32, |g| g.sample("x", [2, VOCABULARY], Fill::normal(0.0, 3.0)).softmax(-1));
+    let x = input(&case, "x");
+    assert_snug(&case, [output(&case, x.chunks(VOCABULARY).flat_map(online_softmax))]);
+}
+
+#[test]
+fn a_variance_from_the_mean_square_is_wrong_only_under_a_large_mean() {
+    let in_one_pass = |row: &[f32]| {
+        let mean = pairwise(row) / WIDTH as f32;
+        layer_norm(row, (mean, pairwise(&products(row, row)) - mean * pairwise(row)))
+    };
+    for (mean, verdict) in [(0.0, Verdict::Pass), (100.0, Verdict::Wrong)] {
+        let case = case(DType::F32, |g| {
+            g.sample("x", [ROWS, WIDTH], Fill::normal(mean, 1.0)).layer_norm(None, None, EPS.into())
+        });
+        let x = input(&case, "x");
+        let by_welford = x.chunks(WIDTH).flat_map(|row| layer_norm(row, welford(row)));
+        assert_verdict(&case, &output(&case, by_welford), Verdict::Pass);
+        assert_verdict(&case, &output(&case, x.chunks(WIDTH).flat_map(in_one_pass)), verdict);
+    }
 }

@@ -101,3 +101,14 @@ table! {
         row.iter_mut().for_each(|x| *x = stored(*x, DType::F16));
     });
 }
+
+#[test]
+#[ignore = "FIXME"]
+fn gates_that_saturate_may_all_round_one_way() {
+    for seed in 0..6 {
+        let case = Case::with_seed(DType::BF16, seed, |g| {
+            (1.0 - g.sample("x", [8, 512], Fill::normal(6.0, 1.0)).sigmoid()).sum(-1)
+        });
+        assert_verdict(&case, case.eager(), Verdict::Pass);
+    }
+}

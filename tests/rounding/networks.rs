@@ -48,6 +48,13 @@ fn convolutional_network(g: &Graph) -> Expr {
     (0..8).fold(g.randn("x", [2, 6, 8, 8]), block).max_pool2d(2)
 }
 
+/// A weight's gradient behind a ReLU, whose mask has ties wherever a sum is near zero.
+fn gradient_behind_a_relu(g: &Graph) -> Expr {
+    let hidden = tokens(g).matmul(weights(g, "w", 0, &[WIDTH, WIDTH])).relu();
+    let is_active = hidden.matmul(weights(g, "w", 1, &[WIDTH, WIDTH])).gt(0.0);
+    hidden.transpose(0, 1).matmul(is_active.where_cond(g.randn("dy", [TOKENS, WIDTH]), 0.0))
+}
+
 /// Activations on a grid of 255 steps for each token, in a product.
 fn quantised_product(g: &Graph) -> Expr {
     let x = g.randn("x", [TOKENS, 256]);
@@ -56,12 +63,14 @@ fn quantised_product(g: &Graph) -> Expr {
 }
 
 table! {
-    a_residual_network_of_24_layers_is_tight: assert_graph_is_snug(|g| residual_network(g, None));
+    a_residual_network_of_24_layers_is_tight:
+        assert_graph_is_snug(|g| residual_network(g, None));
     a_network_with_a_norm_after_each_layer_is_tight: assert_graph_is_snug(post_norm_network);
     a_transformer_is_tight: assert_graph_is_snug(|g| transformer(g, tokens(g), 6));
     a_transformer_with_an_outlier_channel_is_tight:
         assert_graph_is_snug(|g| transformer(g, tokens(g) + outlier_channel(g), 3));
     a_convolutional_network_is_tight: assert_graph_is_snug(convolutional_network);
+    a_gradient_behind_a_relu_is_tight: assert_graph_is_snug(gradient_behind_a_relu);
     a_product_of_quantised_activations_is_tight: assert_graph_is_snug(quantised_product);
 }
 
@@ -77,10 +86,10 @@ fn one_layer_of_24_that_is_slightly_off_is_wrong() {
 /// Asserts that the first element may not be off by more steps of its own than rounding explains.
 fn small_element_is_watched(graph: fn(&Graph) -> Expr) {
     // In f32 that is twice the bound of a sum of `WIDTH` terms. In 16 bits only a few stores round.
-    let faults = [(DType::F32, 23, WIDTH as f64), (DType::F16, 10, 8.0), (DType::BF16, 7, 8.0)];
-    for (dtype, fraction_bits, steps) in faults {
+    let faults = [(DType::F32, WIDTH as f64), (DType::F16, 8.0), (DType::BF16, 8.0)];
+    for (dtype, steps) in faults {
         let case = case(dtype, graph);
-        let faulty = spoiled(&case, |y| y[0] *= 1.0 + steps * 0.5f64.powi(fraction_bits));
+        let faulty = spoiled(&case, |y| y[0] *= 1.0 + steps * epsilon(dtype));
         assert_verdict(&case, case.eager(), Verdict::Pass);
         assert_verdict(&case, &faulty, Verdict::Wrong);
     }

@@ -86,10 +86,13 @@ fn each_step_is_tight(betas: [f64; 2], weights: f64, update: Update) {
 table! {
     a_step_is_tight: each_step_is_tight(USUAL_BETAS, 0.02, as_in_the_paper);
     a_step_with_other_betas_is_tight: each_step_is_tight([0.95, 0.98], 0.02, as_in_the_paper);
+    a_step_with_a_slow_first_moment_is_tight:
+        each_step_is_tight([0.99, 0.95], 0.0, as_in_the_paper);
     a_step_from_zero_weights_is_tight: each_step_is_tight(USUAL_BETAS, 0.0, as_in_the_paper);
     a_step_in_pytorchs_form_is_tight: each_step_is_tight(USUAL_BETAS, 0.0, as_in_pytorch);
     #[ignore = "FIXME"]
-    a_step_in_pytorchs_form_with_other_betas_is_tight: each_step_is_tight([0.99, 0.95], 0.0, as_in_pytorch);
+    a_step_in_pytorchs_form_with_a_slow_first_moment_is_tight:
+        each_step_is_tight([0.99, 0.95], 0.0, as_in_pytorch);
     the_first_twenty_steps_are_tight: Training::usual(1..=20).is_tight();
     twenty_later_steps_are_tight: Training::usual(501..=520).is_tight();
 }

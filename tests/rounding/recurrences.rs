@@ -210,3 +210,15 @@ table! {
     a_moving_average_with_an_exact_rate_is_tight:
         moving_average_is_tight(&[DType::F32, DType::F16], 63.0 / 64.0, 1500);
 }
+
+#[test]
+#[ignore = "FIXME"]
+fn gradient_descent_may_stall_short_of_the_minimum() {
+    for dtype in DTYPES {
+        let case = case(dtype, |g| {
+            let minimum = g.randn("minimum", [LEN]);
+            (0..150).fold(g.randn("x", [LEN]), |x, _| x - (x - minimum) / 16.0)
+        });
+        assert_verdict(&case, case.eager(), Verdict::Pass);
+    }
+}

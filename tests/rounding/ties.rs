@@ -76,19 +76,37 @@ fn every_second_tied(tied: usize) -> Vec<f64> {
     [2.0, 0.0].repeat(tied)
 }
 
-fn any_of_the_tied_is_the_best(tied: usize, argmax: fn(Expr, isize) -> Expr) {
-    let case = case(DType::BF16, |g| argmax(given(g, "x", &every_second_tied(tied)).softmax(0), 0));
-    let chosen = |id: i64| [HostTensor::from_vec(vec![id], case.eager()[0].shape())];
-    assert_verdict(&case, &chosen(4), Verdict::Pass);
-    assert_verdict(&case, &chosen(3), Verdict::Wrong);
+fn among_tied(g: &Graph, tied: usize) -> Expr {
+    given(g, "x", &every_second_tied(tied)).softmax(0)
+}
+
+#[test]
+fn any_of_many_tied_is_the_best_and_no_loser_is() {
+    for tied in [3, 8, 40] {
+        let case = case(DType::BF16, |g| among_tied(g, tied).argmax(0));
+        let chosen = |id: i64| [HostTensor::from_vec(vec![id], [])];
+        assert_verdict(&case, &chosen(4), Verdict::Pass);
+        assert_verdict(&case, &chosen(3), Verdict::Wrong);
+    }
+}
+
+/// With too many to follow the verdict may be inconclusive, but a sound choice is never wrong.
+fn any_of_the_tied_may_pick_a_row(tied: usize, argmax: fn(Expr, isize) -> Expr) {
+    const WIDTH: usize = 8;
+    let case = case(DType::BF16, |g| {
+        g.randn("rows", [2 * tied, WIDTH]).index_select(argmax(among_tied(g, tied), 0), 0)
+    });
+    let rows = input(&case, "rows");
+    let report = case.judge(&output(&case, rows.chunks(WIDTH).nth(4).unwrap().to_vec()));
+    assert!(matches!(report.verdict(), Verdict::Pass | Verdict::Inconclusive), "{report}");
 }
 
 table! {
-    any_of_eight_tied_is_the_best: any_of_the_tied_is_the_best(8, Expr::argmax);
+    any_of_sixteen_tied_may_pick_a_row: any_of_the_tied_may_pick_a_row(16, Expr::argmax);
     #[ignore = "FIXME"]
-    any_of_forty_tied_is_the_best: any_of_the_tied_is_the_best(40, Expr::argmax);
-    any_of_forty_tied_is_the_best_if_the_axis_is_kept:
-        any_of_the_tied_is_the_best(40, Expr::argmax_keepdim);
+    any_of_seventeen_tied_may_pick_a_row: any_of_the_tied_may_pick_a_row(17, Expr::argmax);
+    any_of_seventeen_tied_may_pick_a_row_if_the_axis_is_kept:
+        any_of_the_tied_may_pick_a_row(17, Expr::argmax_keepdim);
 }
 
 fn of_pair_among(tied: usize, pair: [i64; 2]) -> Verdict {
