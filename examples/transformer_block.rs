@@ -108,21 +108,14 @@ fn dropped_tail(inputs: &Inputs) -> Vec<HostTensor> {
 #[ignore = "needs distilgpt2's weights in the folder DISTILGPT2"]
 fn width_of_the_budget() {
     use tensor_parity::{Eager, Fused};
+    /// Both sum in a better order than the worst that the budget allows for.
+    const MOST_HEADROOM: f64 = 8.0;
     for dtype in [DType::F32, DType::F16, DType::BF16] {
         let case = Case::new(dtype, distilgpt2);
-        let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
-        let exact =
-            tensor_parity_kernels::budget::run(case.program(), &inputs, Default::default(), 1)
-                .unwrap()
-                .remove(0);
         for (name, backend) in [("eager", &Eager as &dyn Backend), ("fused_cpu", &Fused::cpu())] {
-            let values = case.outputs_of(backend).unwrap()[0].to_f64_vec();
-            let squares: f64 = (0..values.len())
-                .map(|at| (values[at] - exact.values()[at]).powi(2) / exact.deviation(at).powi(2))
-                .sum();
-            let width = (values.len() as f64 / squares).sqrt();
-            println!("{dtype} {name}: {width:.1} times as wide as the real error");
-            assert!(width > 1.0);
+            let report = case.run(backend, &rule!());
+            println!("{dtype} {name}: {report}");
+            assert!(report.passed() && report.headroom() < Some(MOST_HEADROOM), "{report}");
         }
     }
 }

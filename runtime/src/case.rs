@@ -5,11 +5,9 @@ use crate::checks::Trial;
 use crate::trace::{self, Overflowed, Traced};
 use crate::{Expr, Graph, GraphOutputs, Inputs, Report, Rule, diagnose};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use tensor_parity_kernels::budget::{self, Contract, Estimate};
+use tensor_parity_kernels::budget::{self, Contract, Exact};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{DType, HostTensor, Result, eager};
-
-type Estimates = Arc<[Arc<Estimate>]>;
 
 /// A graph with its inputs, for judging outputs without `#[parity_test]`.
 ///
@@ -29,7 +27,7 @@ pub struct Case {
     seed: u64,
     pub(crate) overflowed: Vec<Overflowed>,
     eager: OnceLock<Result<Vec<HostTensor>>>,
-    exact: Mutex<Vec<(Contract, Estimates)>>,
+    exact: Mutex<Vec<(Contract, Arc<Exact>)>>,
 }
 
 impl Case {
@@ -140,24 +138,27 @@ impl Case {
     }
 
     pub(crate) fn try_exact(&self) -> Result<Vec<HostTensor>> {
-        let estimates = self.estimates(Contract::default())?;
-        let outputs = estimates.iter().zip(self.inputs.outputs());
+        let exact = self.budgets(Contract::default())?;
+        let outputs = exact.outputs().iter().zip(self.inputs.outputs());
         Ok(outputs
             .map(|(estimate, (shape, _))| HostTensor::from_vec(estimate.values().to_vec(), shape))
             .collect())
     }
 
     /// The exact outputs with their budgets. Other threads that want them wait for this one.
-    pub(crate) fn estimates(&self, contract: Contract) -> Result<Estimates> {
+    pub(crate) fn budgets(&self, contract: Contract) -> Result<Arc<Exact>> {
         let mut known = self.exact.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, estimates)) = known.iter().find(|(other, _)| *other == contract) {
-            return Ok(estimates.clone());
+        if let Some((_, exact)) = known.iter().find(|(other, _)| *other == contract) {
+            return Ok(Arc::clone(exact));
         }
-        let estimates: Estimates =
-            budget::run(&self.program, self.inputs.tensors(), contract, crate::env::threads())?
-                .into();
-        known.push((contract, estimates.clone()));
-        Ok(estimates)
+        let exact = Arc::new(budget::run(
+            &self.program,
+            self.inputs.tensors(),
+            contract,
+            crate::env::threads(),
+        )?);
+        known.push((contract, Arc::clone(&exact)));
+        Ok(exact)
     }
 
     /// "output 1", with its name if it has one.

@@ -248,13 +248,14 @@ fn the_budget_does_not_depend_on_the_number_of_threads() {
     });
     let inputs: Vec<HostTensor> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
     let [one, many] = [1, 5].map(|threads| {
-        let exact = &tensor_parity_kernels::budget::run(
+        let exact = tensor_parity_kernels::budget::run(
             case.program(),
             &inputs,
             Default::default(),
             threads,
         )
-        .unwrap()[0];
+        .unwrap();
+        let exact = &exact.outputs()[0];
         (
             exact.values().to_vec(),
             Vec::from_iter((0..210).map(|flat| exact.deviation(flat))),

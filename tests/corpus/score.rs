@@ -25,6 +25,7 @@ const FALSE_CAUSES: f64 = 0.02;
 /// For each planted fault, words that are in the true cause. Any cause is false for the others.
 const CAUSES: &[(&str, &str)] = &[
     ("narrow_accumulator", "running sums kept in"),
+    ("narrow_carry", "running sums kept in"),
     ("narrow_square", "squares rounded"),
     ("tf32", "tf32"),
     ("one_pass_variance", "one-pass variance"),

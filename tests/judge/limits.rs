@@ -29,7 +29,8 @@ fn rounded(fill: Fill, len: usize) -> (Case, Vec<(f64, f64)>, f64) {
         g.sample("x", [len], fill).exp().to_dtype(DType::F32).to_dtype(DType::F64)
     });
     let inputs = [case.inputs()["x"].clone()];
-    let exact = budget::run(case.program(), &inputs, Default::default(), 1).unwrap().remove(0);
+    let exact =
+        budget::run(case.program(), &inputs, Default::default(), 1).unwrap().outputs()[0].clone();
     let points = (0..len).map(|flat| (exact.values()[flat], exact.deviation(flat))).collect();
     (case, points, exact.rms_limits().even.min(exact.rms_limits().plain))
 }

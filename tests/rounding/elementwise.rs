@@ -58,13 +58,9 @@ operations! {
         unary(positive(), Expr::rsqrt, &[|x| x.sqrt().recip(), |x| x.recip().sqrt(), rsqrt_by_newton]);
     recip: unary(positive(), Expr::recip, &[f32::recip, recip_by_newton]);
     exp: unary(signed(), Expr::exp, &[f32::exp, exp_by_exp2, exp_by_polynomial]);
-    #[ignore = "FIXME"]
     log: unary(positive(), Expr::log, &[f32::ln, |x| x.log2() * LN_2]);
-    #[ignore = "FIXME"]
     sin: unary(signed(), Expr::sin, &[f32::sin, sin_by_polynomial]);
-    #[ignore = "FIXME"]
     cos: unary(signed(), Expr::cos, &[f32::cos, cos_by_polynomial]);
-    #[ignore = "FIXME"]
     tanh: unary(signed(), Expr::tanh, &[
         f32::tanh,
         tanh_by_exp,
@@ -72,13 +68,11 @@ operations! {
         |x| 2.0 * sigmoid(2.0 * x) - 1.0,
     ]);
     erf: unary(signed(), Expr::erf, &[erf_by_polynomial]);
-    #[ignore = "FIXME"]
     sigmoid: unary(signed(), Expr::sigmoid, &[
         sigmoid,
         sigmoid_by_tanh,
         |x| recip_by_newton(1.0 + exp_by_polynomial(-x)),
     ]);
-    #[ignore = "FIXME"]
     silu: unary(signed(), Expr::silu, &[
         |x| x / (1.0 + exp_by_polynomial(-x)),
         |x| x * sigmoid_by_tanh(x),
@@ -86,13 +80,11 @@ operations! {
     ]);
     gelu:
         unary(signed(), Expr::gelu, &[|x| 0.5 * x * (1.0 + erf_by_polynomial(x * FRAC_1_SQRT_2))]);
-    #[ignore = "FIXME"]
     gelu_tanh: unary(signed(), Expr::gelu_tanh, &[
         |x| 0.5 * x * (1.0 + tanh_by_quotient(gelu_argument(x))),
         |x| 0.5 * x * (1.0 + tanh_by_exp(gelu_argument(x))),
         |x| x * sigmoid(2.0 * gelu_argument(x)),
     ]);
-    #[ignore = "FIXME"]
     a_closure: unary(signed(), softplus, &[
         |x| exp_by_polynomial(x).ln_1p(),
         |x| x.max(0.0) + exp_by_exp2(-x.abs()).ln_1p(),
@@ -174,9 +166,7 @@ fn in_f64(operation: fn(Expr) -> Expr, kernel: fn(f64) -> f64) {
 }
 
 table! {
-    #[ignore = "FIXME"]
     exp_is_tight_in_f64: in_f64(Expr::exp, |x| (x * std::f64::consts::LOG2_E).exp2());
-    #[ignore = "FIXME"]
     pow_is_tight_in_f64: in_f64(|x| x.powf(x), |x| (x * x.log2()).exp2());
     a_scalar_divisor_is_tight_in_f64: in_f64(|x| x / 7.0, |x| x * (1.0 / 7.0));
 }

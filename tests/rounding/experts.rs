@@ -96,17 +96,12 @@ table! {
     one_layer_of_top_one_is_tight: alone(top_one, 1).is_tight();
     one_layer_of_top_two_is_tight: alone(top_two, 1).is_tight();
     four_layers_of_top_one_are_tight: alone(top_one, 4).is_tight();
-    #[ignore = "FIXME"]
     four_layers_of_top_two_are_tight: alone(top_two, 4).is_tight();
     one_layer_of_top_two_by_threshold_is_tight: alone(top_two_by_threshold, 1).is_tight();
-    #[ignore = "FIXME"]
     four_layers_of_top_two_by_threshold_are_tight: alone(top_two_by_threshold, 4).is_tight();
     top_one_after_attention_is_tight: with_attention(top_one, 1).is_tight();
-    #[ignore = "FIXME"]
     two_layers_of_top_one_with_attention_are_tight: with_attention(top_one, 2).is_tight();
-    #[ignore = "FIXME"]
     two_layers_of_top_two_with_attention_are_tight: with_attention(top_two, 2).is_tight();
-    #[ignore = "FIXME"]
     four_layers_of_top_one_with_attention_are_tight: with_attention(top_one, 4).is_tight();
 }
 
@@ -144,10 +139,8 @@ fn the_second_expert_may_not_be_dropped(routing: Routing, logits: [f64; 4]) {
 table! {
     top_two_needs_its_second_expert:
         the_second_expert_may_not_be_dropped(top_two, [2.0, 1.5, 0.5, 0.0]);
-    #[ignore = "FIXME"]
     top_two_needs_its_second_expert_at_a_tie_for_the_lead:
         the_second_expert_may_not_be_dropped(top_two, [1.008, 1.0, 0.5, 0.0]);
-    #[ignore = "FIXME"]
     top_two_by_threshold_needs_its_second_expert:
         the_second_expert_may_not_be_dropped(top_two_by_threshold, [2.0, 1.5, 0.5, 0.0]);
 }

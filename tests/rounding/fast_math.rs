@@ -102,7 +102,6 @@ fn summed(operation: fn(Expr) -> Expr, intrinsic: Intrinsic, [low, high]: [f64; 
 
 table! {
     errors_may_add_up_in_a_sum_of_one_sign: summed(Expr::tanh, TANH, [0.0, 2.0]);
-    #[ignore = "FIXME"]
     errors_may_add_up_in_a_sum_of_logarithms_of_both_signs: summed(Expr::log, LOG, [0.9, 1.1]);
 }
 

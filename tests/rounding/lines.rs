@@ -123,7 +123,6 @@ operations! {
         let scale = rsqrt_by_newton(mean_square(row, sum));
         each(row, |x| x * scale)
     }]);
-    #[ignore = "FIXME"]
     a_closure_of_tensors:
         of_rows(euclidean_norm, &[|row, sum| vec![sum(&products(row, row)).sqrt()]]);
 }
@@ -178,15 +177,11 @@ fn online_softmax(row: &[f32]) -> Vec<f32> {
 }
 
 table! {
-    #[ignore = "FIXME"]
     an_online_softmax_may_rescale_at_each_step_of_alibi:
         passes_on_a_ramp(ALIBI, |x| x.softmax(0), online_softmax);
-    #[ignore = "FIXME"]
     an_online_softmax_may_rescale_at_each_step_of_a_gentle_ramp:
         passes_on_a_ramp(GENTLE, |x| x.softmax(0), online_softmax);
-    #[ignore = "FIXME"]
     a_plain_loop_may_sum_a_ramp: passes_on_a_ramp(TENTHS, |x| x.sum(0), |row| vec![forward(row)]);
-    #[ignore = "FIXME"]
     welford_may_take_the_variance_of_a_ramp:
         passes_on_a_ramp(FAR_FROM_ZERO, |x| x.var(0, 0), |x| vec![welford(x).1 / x.len() as f32]);
 }

@@ -103,7 +103,6 @@ table! {
 }
 
 #[test]
-#[ignore = "FIXME"]
 fn gates_that_saturate_may_all_round_one_way() {
     for seed in 0..6 {
         let case = Case::with_seed(DType::BF16, seed, |g| {

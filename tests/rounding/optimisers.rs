@@ -90,7 +90,6 @@ table! {
         each_step_is_tight([0.99, 0.95], 0.0, as_in_the_paper);
     a_step_from_zero_weights_is_tight: each_step_is_tight(USUAL_BETAS, 0.0, as_in_the_paper);
     a_step_in_pytorchs_form_is_tight: each_step_is_tight(USUAL_BETAS, 0.0, as_in_pytorch);
-    #[ignore = "FIXME"]
     a_step_in_pytorchs_form_with_a_slow_first_moment_is_tight:
         each_step_is_tight([0.99, 0.95], 0.0, as_in_pytorch);
     the_first_twenty_steps_are_tight: Training::usual(1..=20).is_tight();

@@ -166,14 +166,11 @@ table! {
     a_recurrence_that_forgets_is_tight: gated_recurrence_is_tight(Fill::uniform(0.0, 1.0), in_turn);
     a_recurrence_that_remembers_is_tight:
         gated_recurrence_is_tight(Fill::uniform(0.97, 1.0), in_turn);
-    #[ignore = "FIXME"]
     a_recurrence_with_one_decay_is_tight: gated_recurrence_is_tight(Fill::constant(0.99), in_turn);
-    #[ignore = "FIXME"]
     a_parallel_scan_that_forgets_is_tight:
         gated_recurrence_is_tight(Fill::uniform(0.0, 1.0), as_tree);
     a_parallel_scan_that_remembers_is_tight:
         gated_recurrence_is_tight(Fill::uniform(0.97, 1.0), as_tree);
-    #[ignore = "FIXME"]
     a_parallel_scan_with_one_decay_is_tight:
         gated_recurrence_is_tight(Fill::constant(0.99), as_tree);
 }
@@ -201,18 +198,14 @@ fn moving_average_is_tight(dtypes: &[DType], rate: f64, count: usize) {
 }
 
 table! {
-    #[ignore = "FIXME"]
     a_fast_moving_average_is_tight: moving_average_is_tight(&DTYPES, 0.9, 200);
     a_slow_moving_average_is_tight: moving_average_is_tight(&[DType::F32, DType::F16], 0.99, 200);
-    #[ignore = "FIXME"]
     a_moving_average_that_has_settled_is_tight: moving_average_is_tight(&[DType::F32], 0.99, 2000);
-    #[ignore = "FIXME"]
     a_moving_average_with_an_exact_rate_is_tight:
         moving_average_is_tight(&[DType::F32, DType::F16], 63.0 / 64.0, 1500);
 }
 
 #[test]
-#[ignore = "FIXME"]
 fn gradient_descent_may_stall_short_of_the_minimum() {
     for dtype in DTYPES {
         let case = case(dtype, |g| {

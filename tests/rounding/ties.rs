@@ -53,7 +53,6 @@ fn only_the_tied_may_swap(untied: usize, is_one_output: bool) {
 table! {
     only_the_tied_may_swap_in_a_row_alone: only_the_tied_may_swap(0, true);
     only_the_tied_may_swap_beside_rows_without_a_tie: only_the_tied_may_swap(7, true);
-    #[ignore = "FIXME"]
     two_outputs_must_take_the_same_side_of_a_tie: only_the_tied_may_swap(7, false);
 }
 
@@ -103,7 +102,6 @@ fn any_of_the_tied_may_pick_a_row(tied: usize, argmax: fn(Expr, isize) -> Expr) 
 
 table! {
     any_of_sixteen_tied_may_pick_a_row: any_of_the_tied_may_pick_a_row(16, Expr::argmax);
-    #[ignore = "FIXME"]
     any_of_seventeen_tied_may_pick_a_row: any_of_the_tied_may_pick_a_row(17, Expr::argmax);
     any_of_seventeen_tied_may_pick_a_row_if_the_axis_is_kept:
         any_of_the_tied_may_pick_a_row(17, Expr::argmax_keepdim);
@@ -121,12 +119,10 @@ fn the_pair_must_be_two_of_the_tied(tied: usize) {
 
 table! {
     the_pair_must_be_two_of_four_tied: the_pair_must_be_two_of_the_tied(4);
-    #[ignore = "FIXME"]
     the_pair_must_be_two_of_five_tied: the_pair_must_be_two_of_the_tied(5);
 }
 
 #[test]
-#[ignore = "FIXME"]
 fn a_mask_of_the_maximum_cannot_be_empty() {
     let case = case(DType::BF16, |g| {
         let p = g

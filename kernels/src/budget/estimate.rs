@@ -91,6 +91,7 @@ impl Estimate {
         Arc::try_unwrap(operand).unwrap_or_else(|shared| Self {
             samples: shared.samples.iter().map(|sample| pages::copied(sample)).collect(),
             traits: shared.traits,
+            alternatives: shared.alternatives.clone(),
             ..shared.bare()
         })
     }

@@ -1,6 +1,6 @@
 //! What has to be known of the whole graph before its budget is worked out node by node.
 
-use super::rules::{RowTerm, Scalars, is_softmax_rebuilt};
+use super::rules::{Extreme, RowTerm, Scalars, is_softmax_rebuilt};
 use super::samples;
 use crate::graph::{Op, Program, is_arithmetic};
 use crate::shape;
@@ -15,7 +15,7 @@ pub(super) struct Plan {
 /// A node's part in the graph.
 #[derive(Clone, Default)]
 pub(super) struct Role {
-    /// The nodes that its rule reads: its operands, and then those of its `row_term`.
+    /// The nodes that its rule reads: its operands, and then any that a pattern around it adds.
     pub reads: Vec<usize>,
     /// How often later nodes read it.
     pub readers: usize,
@@ -25,6 +25,8 @@ pub(super) struct Role {
     pub is_computed_with: bool,
     /// Whether it is the row term of attention's backward pass.
     pub is_row_term: bool,
+    /// If it compares a tensor with the extremes of some lines: those.
+    pub extreme: Option<Extreme>,
     /// Whether it is a softmax that a backward pass may rebuild from its log-sum-exp.
     pub is_rebuilt: bool,
 }
@@ -47,13 +49,17 @@ impl Plan {
             roles[id].reads = node.operands().to_vec();
         }
         for id in 0..nodes.len() {
+            let mut further = vec![];
             if let Some(term) = RowTerm::at(program, id) {
                 roles[id].is_row_term = true;
                 roles[term.weights].is_rebuilt = true;
-                for read in term.reads() {
-                    roles[id].reads.push(read);
-                    roles[read].readers += 1;
-                }
+                further.extend(term.reads());
+            }
+            roles[id].extreme = Extreme::compared_at(program, id);
+            further.extend(roles[id].extreme.map(|extreme| extreme.lines));
+            for read in further {
+                roles[id].reads.push(read);
+                roles[read].readers += 1;
             }
             if let Some(softmax) = is_softmax_rebuilt(program, id) {
                 roles[softmax].is_rebuilt = true;

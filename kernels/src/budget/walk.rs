@@ -1,17 +1,17 @@
 //! One pass over the graph, applying each node's rule.
 
-use super::estimate::{Alternative, Estimate};
+use super::estimate::Estimate;
 use super::plan::Plan;
 use super::precision::{Contract, Precision};
 use super::rules::{self, Step};
 use super::samples::Sampler;
-use super::ties::Choose;
+use super::ties::{Choose, Tie};
 use crate::graph::{Op, Program};
-use crate::{HostTensor, Result};
+use crate::{HostTensor, Result, shape};
 use std::sync::Arc;
 
 pub(super) struct Walk<'a> {
-    program: &'a Program,
+    pub program: &'a Program,
     inputs: &'a [HostTensor],
     contract: Contract,
     threads: usize,
@@ -70,7 +70,9 @@ impl<'a> Walk<'a> {
         for id in self.order() {
             let operands = self.plan.roles[id].reads.iter().map(|&read| live.read(read)).collect();
             let mut result = self.apply(id, operands)?;
-            decide_ties(&mut result, |sides| choose(id, sides));
+            if rules::can_tie(&self.program.nodes()[id]) {
+                self.decide_ties(id, &mut result, choose);
+            }
             result.tidy();
             visit(id, &result);
             live.results[id] = Some(Arc::new(result));
@@ -92,7 +94,8 @@ impl<'a> Walk<'a> {
 
     fn apply(&self, id: usize, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (node, role) = (&self.program.nodes()[id], &self.plan.roles[id]);
-        let sampler = Sampler::new(id, self.plan.samples, role.readers > 0, self.threads);
+        let sampler =
+            Sampler::new(id, node.op().name(), self.plan.samples, role.readers > 0, self.threads);
         let step = Step {
             program: self.program,
             node,
@@ -103,16 +106,35 @@ impl<'a> Walk<'a> {
         };
         rules::apply(&step, operands)
     }
-}
 
-/// Puts each element of a jump's result on the side that `choose` takes. Where it takes none, the
-/// element keeps the error of its jump, and its alternatives.
-fn decide_ties(result: &mut Estimate, mut choose: impl FnMut(&[Alternative]) -> Option<usize>) {
-    let all = std::mem::take(&mut result.alternatives);
-    for sides in all.chunk_by(|a, b| a.tie == b.tie) {
-        match choose(sides) {
-            Some(side) => result.take(&sides[side]),
-            None => result.alternatives.extend(sides),
+    /// Puts each of a jump's ties on the side that `choose` takes. Where it takes none, the elements keep
+    /// the error of their jump, and their alternatives.
+    fn decide_ties(&self, id: usize, result: &mut Estimate, choose: &mut Choose<'_>) {
+        let is_argmax = matches!(self.program.nodes()[id].op(), Op::Reduce { .. });
+        let is_choice = is_argmax || self.plan.roles[id].extreme.is_some();
+        for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.tie == b.tie) {
+            let side = |side: usize| all.iter().filter(move |x| x.side == side);
+            let tie = Tie {
+                key: (id, all[0].tie),
+                flat: all[0].flat,
+                sides: all[all.len() - 1].side + 1,
+                is_choice,
+            };
+            match choose(tie, &mut side(0).map(|x| x.flat)) {
+                Some(chosen) => side(chosen).for_each(|x| result.take(x)),
+                None => result.alternatives.extend(all),
+            }
         }
+    }
+
+    /// How often the graph may be run to find a kernel's sides of its ties: for some seconds, or else for
+    /// as long as a few ties need.
+    pub fn affordable_runs(&self) -> usize {
+        /// In samples of one element. A node costs some more for being set up.
+        const WORK: usize = 1 << 33;
+        const OVERHEAD: usize = 200;
+        let elements: usize =
+            self.program.nodes().iter().map(|node| shape::count(node.shape()) + OVERHEAD).sum();
+        (WORK / (elements * self.plan.samples)).clamp(40, 4000)
     }
 }

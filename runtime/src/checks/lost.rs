@@ -34,9 +34,10 @@ pub(super) fn check(
     };
     let lost = Sizes::of(&budget.estimate).lost(result, far_off(case, contract), least);
     let Some(&first) = lost.first.first() else { return Ok(None) };
-    let Some(cause) = cause(case, contract, (case.program().outputs()[output], first))? else {
+    let (cause, is_incidental) = cause(case, contract, (case.program().outputs()[output], first))?;
+    if is_incidental && 2 * lost.count <= result.len() {
         return Ok(None);
-    };
+    }
     let headline = format!(
         "inconclusive: rounding may destroy the digits of {} of {}, such as {}",
         counted(lost.count, "element"),
@@ -54,9 +55,9 @@ fn far_off(case: &Case, contract: Contract) -> f64 {
     used.chain(declared).map(|dtype| Format::of(dtype).unit.sqrt().sqrt()).fold(FAR_OFF, f64::max)
 }
 
-/// Follows an element's uncertainty back to where it arises, and words that. A jump or a pole is no such
-/// cause: any graph that has one meets it now and then.
-fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Option<String>> {
+/// Follows an element's uncertainty back to where it arises, and words that. With that comes
+/// whether it is a jump or a pole, which any graph that has one meets now and then.
+fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<(String, bool)> {
     let (program, inputs) = (case.program(), case.inputs().tensors());
     let values = eager::trace(program, inputs)?;
     let mut estimates = vec![None; program.nodes().len()];
@@ -80,14 +81,11 @@ fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Option
         at = source;
     }
     let node = &program.nodes()[at.0];
-    if is_jump_or_pole(node) {
-        return Ok(None);
-    }
     let is_computed = |&(id, _): &(usize, usize)| is_arithmetic(program.nodes()[id].op());
     let operand = std::iter::successors(worst_source(at), |&at| worst_source(at)).find(is_computed);
     let own =
         format!("{} loses them: it may be off by about {}", operation(node), short(deviation(at)));
-    Ok(Some(match operand {
+    let words = match operand {
         None => own,
         Some(operand) => format!(
             "{own}, since {} gives it {} only to about ±{}",
@@ -95,7 +93,8 @@ fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Option
             short(estimates[operand.0].as_ref().map_or(0.0, |x| x.values()[operand.1])),
             short(deviation(operand))
         ),
-    }))
+    };
+    Ok((words, is_jump_or_pole(node)))
 }
 
 fn is_jump_or_pole(node: &Node) -> bool {

@@ -4,9 +4,10 @@ use crate::Case;
 use crate::config::options::{NonFinite, Reference};
 use crate::config::{Criteria, Numeric};
 use crate::env::threads;
+use std::cell::RefCell;
 use std::sync::Arc;
 use tensor_parity_kernels::budget::measure::{Budget, Gauge, Standard, Tally};
-use tensor_parity_kernels::budget::{Estimate, limits};
+use tensor_parity_kernels::budget::{Contract, Estimate, limits};
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
 #[derive(Clone)]
@@ -26,32 +27,59 @@ pub(crate) enum Vacuity {
     MostlyOpen,
 }
 
-impl Measured {
-    /// Measures a case's output. With `trusts_eager`, eager's Inf and NaN are not wrong under the budget.
-    pub fn new(
-        case: &Case,
-        output: usize,
-        tensor: &HostTensor,
-        criteria: Criteria,
-        trusts_eager: bool,
-    ) -> Result<Self> {
-        let eager = &case.try_eager()?[output];
-        let estimate = || case.estimates(criteria.contract()).map(|all| Arc::clone(&all[output]));
+/// A backend's outputs for a case, to be measured by any criteria.
+pub(crate) struct Results<'a> {
+    pub case: &'a Case,
+    pub outputs: &'a [HostTensor],
+    /// Whether eager's Inf and NaN are not wrong under the budget.
+    trusts_eager: bool,
+    /// For each contract so far, the budgets with their ties on the sides that the outputs have taken.
+    budgets: RefCell<Vec<(Contract, Estimates)>>,
+}
+
+type Estimates = Arc<[Arc<Estimate>]>;
+
+impl<'a> Results<'a> {
+    pub fn new(case: &'a Case, outputs: &'a [HostTensor], trusts_eager: bool) -> Self {
+        Self { case, outputs, trusts_eager, budgets: RefCell::default() }
+    }
+
+    pub fn estimate(&self, output: usize, contract: Contract) -> Result<Arc<Estimate>> {
+        let (case, mut known) = (self.case, self.budgets.borrow_mut());
+        if let Some((_, estimates)) = known.iter().find(|(other, _)| *other == contract) {
+            return Ok(Arc::clone(&estimates[output]));
+        }
+        let estimates = case.budgets(contract)?.outputs_for(
+            self.outputs,
+            case.program(),
+            case.inputs().tensors(),
+            threads(),
+        )?;
+        known.push((contract, Arc::clone(&estimates)));
+        Ok(Arc::clone(&estimates[output]))
+    }
+
+    pub fn measure(&self, output: usize, criteria: Criteria) -> Result<Measured> {
+        let (eager, tensor) = (&self.case.try_eager()?[output], &self.outputs[output]);
         let standard = match criteria.numeric {
             Numeric::Explicit(allowance, Reference::Eager) => {
                 Standard::Fixed(eager.clone(), allowance)
             }
-            Numeric::Explicit(allowance, Reference::Exact) => Standard::Fixed(
-                HostTensor::from_vec(estimate()?.values().to_vec(), tensor.shape()),
-                allowance,
-            ),
+            Numeric::Explicit(allowance, Reference::Exact) => {
+                let exact =
+                    self.case.budgets(criteria.contract())?.outputs()[output].values().to_vec();
+                Standard::Fixed(HostTensor::from_vec(exact, tensor.shape()), allowance)
+            }
             Numeric::Budget(contract) => {
-                budget(estimate()?, contract.once, trusts_eager.then(|| eager.clone()))
+                let witness = self.trusts_eager.then(|| eager.clone());
+                budget(self.estimate(output, criteria.contract())?, contract.once, witness)
             }
         };
-        Ok(Self::against(standard, eager.dtype(), tensor, criteria))
+        Ok(Measured::against(standard, eager.dtype(), tensor, criteria))
     }
+}
 
+impl Measured {
     pub fn against(
         standard: Standard,
         dtype: DType,

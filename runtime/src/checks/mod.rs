@@ -16,7 +16,7 @@ use crate::config::Criteria;
 use crate::report::Row;
 use crate::report::number::counted;
 use crate::{Case, Inputs, Rule, Verdict, unwind};
-use measured::Measured;
+use measured::{Measured, Results};
 use tensor_parity_kernels::budget::Contract;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{Error, HostTensor, Result, ensure};
@@ -176,10 +176,8 @@ impl Trial<'_> {
     }
 
     pub fn measure(&self, outputs: &[HostTensor]) -> Result<Vec<Measured>> {
-        let measure = |(at, output)| {
-            Measured::new(self.case, at, output, self.criteria(at), !self.is_eager())
-        };
-        outputs.iter().enumerate().map(measure).collect()
+        let results = Results::new(self.case, outputs, !self.is_eager());
+        (0..outputs.len()).map(|at| results.measure(at, self.criteria(at))).collect()
     }
 
     /// The backend's outputs on a later run.

@@ -1,7 +1,7 @@
 //! Whether eager's output is wrong because something inside the graph overflowed or underflowed.
 
 use super::Finding;
-use super::measured::{self, Measured};
+use super::measured::{self, Measured, Results};
 use crate::config::Criteria;
 use crate::report::number::{counted, index, operation, short};
 use crate::{Case, Verdict};
@@ -31,8 +31,8 @@ pub(super) fn excused(case: &Case, output: usize, measured: &Measured) -> Result
 
 /// As [`check`], for eager's own output.
 pub(crate) fn of_eager(case: &Case, output: usize, criteria: Criteria) -> Result<Option<Finding>> {
-    let (eager, criteria) = (&case.try_eager()?[output], criteria.under(Contract::default()));
-    check(case, output, &Measured::new(case, output, eager, criteria, false)?)
+    let eager = Results::new(case, case.try_eager()?, false);
+    check(case, output, &eager.measure(output, criteria.under(Contract::default()))?)
 }
 
 /// The budget allows for underflow, and may then allow anything. So a gross error is looked at again
@@ -44,7 +44,7 @@ pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<O
         measured.tally.wrong_class.first.iter().copied().chain(failing).collect();
     suspects.extend(gross_errors(
         result,
-        case.estimates(measured.criteria.contract())?[output].values(),
+        case.budgets(measured.criteria.contract())?.outputs()[output].values(),
     ));
     suspects.retain(|&flat| measured.gauge.read(flat, element(result, flat)) != Reading::Skipped);
     if suspects.is_empty() {

@@ -1,6 +1,6 @@
 //! The check of each output's values against its reference.
 
-use super::measured::{Measured, Vacuity};
+use super::measured::{Measured, Results, Vacuity};
 use super::registry::{Check, Turn};
 use super::{Finding, Run, lost, range};
 use crate::config::Numeric;
@@ -9,26 +9,29 @@ use crate::{Case, Verdict};
 use tensor_parity_kernels::budget::measure::holds_nan;
 use tensor_parity_kernels::{HostTensor, Result, marker};
 
-/// Finding where digits are lost runs the graph again. With this many findings the test has failed anyway.
+/// Finding where digits are lost or overflow runs the graph again. With this many findings the test has failed anyway.
 const MAX_TRACED: usize = 8;
 
 inventory::submit!(Check::built_in(Turn::Values, check));
 
 fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
+    let results = Results::new(run.case(), run.outputs, true);
     for (at, (output, measured)) in run.outputs.iter().zip(run.measured).enumerate() {
         let label = run.case().output_label(at);
         if let Some(finding) = unwritten(run, output, measured, &label) {
             findings.push(finding.about(at));
-        } else if let Some(finding) = run
-            .trial
-            .is_eager()
+        } else if let Some(finding) = (run.trial.is_eager() && findings.len() < MAX_TRACED)
             .then(|| range::check(run.case(), at, measured))
             .transpose()?
             .flatten()
         {
             findings.push(finding.about(at));
         } else if !measured.is_within() {
-            findings.extend(mismatches(run, at)?.into_iter().map(|finding| finding.about(at)));
+            findings.extend(
+                mismatches(&results, at, measured, findings.len() < MAX_TRACED)?
+                    .into_iter()
+                    .map(|finding| finding.about(at)),
+            );
         } else if !measured.criteria.allow_inconclusive && findings.len() < MAX_TRACED {
             findings.extend(doubt(run.case(), at, output, measured)?);
         }
@@ -81,8 +84,13 @@ fn unwritten(
 }
 
 /// What is wrong with an output that is outside its criteria.
-fn mismatches(run: &Run<'_>, at: usize) -> Result<Vec<Finding>> {
-    let (measured, mut findings) = (&run.measured[at], vec![]);
+fn mismatches(
+    results: &Results<'_>,
+    at: usize,
+    measured: &Measured,
+    may_trace: bool,
+) -> Result<Vec<Finding>> {
+    let mut findings = vec![];
     if measured.tally.wrong_class.count > 0 {
         findings.push(Finding::new(
             Verdict::NonFinite,
@@ -97,22 +105,27 @@ fn mismatches(run: &Run<'_>, at: usize) -> Result<Vec<Finding>> {
             Numeric::Budget(_) => {
                 Finding::new(Verdict::Wrong, "wrong: further from exact than rounding explains")
             }
-            Numeric::Explicit(..) => outside_tolerance(run, at)?,
+            Numeric::Explicit(..) => {
+                let budget = results.measure(at, measured.criteria.under(Default::default()))?;
+                let lost = if may_trace && budget.are_numbers_within() {
+                    lost::check(results.case, at, &results.outputs[at], &budget)?
+                } else {
+                    None
+                };
+                outside_tolerance(&budget, lost)
+            }
         });
     }
     Ok(findings)
 }
 
 /// What the budget says of an output that breaks an explicit rule.
-fn outside_tolerance(run: &Run<'_>, at: usize) -> Result<Finding> {
-    let (case, output) = (run.case(), &run.outputs[at]);
-    let criteria = run.measured[at].criteria.under(Default::default());
-    let budget = Measured::new(case, at, output, criteria, true)?;
+fn outside_tolerance(budget: &Measured, lost: Option<Finding>) -> Finding {
     if !budget.are_numbers_within() {
         let headline = "wrong: outside your tolerance, and more than rounding explains";
-        return Ok(Finding::new(Verdict::Wrong, headline));
+        return Finding::new(Verdict::Wrong, headline);
     }
-    Ok(match (lost::check(case, at, output, &budget)?, budget.vacuity()) {
+    match (lost, budget.vacuity()) {
         (Some(lost), _) => {
             Finding { headline: format!("outside your tolerance, and {}", lost.headline), ..lost }
         }
@@ -124,7 +137,7 @@ fn outside_tolerance(run: &Run<'_>, at: usize) -> Result<Finding> {
             Verdict::Rounding,
             "outside your tolerance, but this is rounding, not a bug",
         ),
-    })
+    }
 }
 
 /// A test that cannot fail, fails.

@@ -9,13 +9,14 @@ pub(crate) mod pattern;
 
 use crate::Verdict;
 use crate::backend::BuiltIn;
-use crate::checks::measured::Measured;
+use crate::checks::measured::{Measured, Results};
 use crate::checks::{Finding, Judgement, Trial, nonfinite};
 use crate::config::Numeric;
 use crate::report::number::{counted, short};
 use crate::report::picture::Picture;
 use crate::report::{Report, Row};
 use elements::Comparison;
+use std::collections::HashSet;
 use tensor_parity_kernels::Result;
 
 /// The outputs whose elements are shown.
@@ -90,14 +91,10 @@ pub(crate) fn undiagnosed(judgement: &Judgement, name: &str) -> Report {
 }
 
 fn also(first: &Finding, others: &[Finding]) -> Vec<Row> {
-    let mut said = vec![&first.headline];
-    let mut rows = vec![];
-    for finding in others {
-        if !said.contains(&&finding.headline) {
-            said.push(&finding.headline);
-            rows.push(Row::text("also", &finding.headline));
-            rows.extend(finding.rows.iter().map(|row| Row { label: String::new(), ..row.clone() }));
-        }
+    let (mut said, mut rows) = (HashSet::from([&first.headline]), vec![]);
+    for finding in others.iter().filter(|finding| said.insert(&finding.headline)) {
+        rows.push(Row::text("also", &finding.headline));
+        rows.extend(finding.rows.iter().map(|row| Row { label: String::new(), ..row.clone() }));
     }
     rows
 }
@@ -176,7 +173,11 @@ fn look_into(
         }
         Some(BuiltIn::Eager | BuiltIn::Fused(_)) => {}
         _ if matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite)) => {
-            rows.extend(causes::explain(case, output, result, measured)?)
+            rows.extend(causes::explain(
+                &Results::new(case, &judgement.outputs, true),
+                output,
+                measured.criteria,
+            )?)
         }
         _ => {}
     }

@@ -30,6 +30,21 @@ impl Strided<'_> {
     }
 }
 
+/// Whether a line rises or falls in nearly equal steps, as positions do. Those round alike too.
+pub(super) fn is_ramp(line: Strided<'_>) -> bool {
+    /// The stretches that are looked at, of which most must be straight, and their length.
+    const STRETCHES: usize = 4;
+    const LEN: usize = 16;
+    let is_straight = |stretch: &usize| {
+        let at =
+            |i: usize| line.data[((line.len - LEN - 1) * stretch / STRETCHES + i) * line.stride];
+        let (rise, middle) = (at(LEN) - at(0), (at(0) + at(LEN)) / 2.0);
+        let is_between = |i: usize| (at(i + 1) - at(i)) * rise >= 0.0;
+        rise != 0.0 && (at(LEN / 2) - middle).abs() <= rise.abs() / 4.0 && (0..LEN).all(is_between)
+    };
+    line.len > STRETCHES * LEN && 2 * (0..STRETCHES).filter(is_straight).count() > STRETCHES
+}
+
 /// Pairs of positions in a line, whose elements are compared.
 pub(super) struct Partners {
     pairs: Vec<[usize; 2]>,

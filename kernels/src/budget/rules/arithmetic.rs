@@ -147,6 +147,7 @@ fn only_scales(factor: &Estimate, x: &Estimate, precision: &Precision) -> bool {
 
 fn scaled(x: Arc<Estimate>, factor: f64) -> Estimate {
     let mut x = Estimate::owned(x);
+    x.alternatives.clear();
     x.value.iter_mut().for_each(|value| *value *= factor);
     x.deviation
         .iter_mut()
@@ -280,7 +281,7 @@ fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
     if precision.fast_math {
         let share =
             if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };
-        return local.approximated(share * quotient.abs()).stored();
+        return local.approximated(share * quotient).stored();
     }
     if is_power_of_two(b) && b.value != 0.0 {
         return rounded(local, Store::Scaled, a.variance == 0.0);

@@ -1,8 +1,8 @@
 //! The errors of a mean, and of the squared distances from it.
 
-use super::alike::Partners;
-use super::summation::Profile;
-use crate::budget::precision::Precision;
+use super::alike::{Partners, Strided, is_ramp};
+use super::summation::{BOUND_IN_DEVIATIONS, Profile};
+use crate::budget::precision::{Precision, larger};
 
 /// A line less its mean, as a variance and a norm both need it.
 pub(super) struct Centered {
@@ -38,12 +38,20 @@ impl Centered {
         let errors = profile.errors(accumulator);
         // Welford's running mean is off by a rounding at each step, which enters the sum at once.
         let running = 4.0 * precision.noise(center) * profile.sum * n;
+        // On a ramp those roundings are all alike, and the mean falls behind by up to half a step each time.
+        let is_ramp = is_centered && is_ramp(Strided { data: line, len: line.len(), stride: 1 });
+        let size = center.abs().max((profile.sum / n).sqrt());
+        let lag = if is_ramp {
+            n * accumulator.format.unit * size / 2.0 / BOUND_IN_DEVIATIONS
+        } else {
+            0.0
+        };
         Self {
             center,
             center_variance,
             squares: profile.sum,
-            center_drift,
-            squares_drift: errors.drift,
+            center_drift: larger(center_drift, lag),
+            squares_drift: larger(errors.drift, 2.0 * lag * (n * profile.sum).sqrt()),
             squares_variance: errors.variance
                 + errors.caution
                 + precision.noise(2.0 * profile.sum)

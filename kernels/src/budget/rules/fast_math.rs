@@ -2,7 +2,7 @@
 
 use super::local::Local;
 use crate::graph::Unary;
-use std::f64::consts::{LN_2, PI};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, PI};
 
 /// The largest relative size of one unit in the last place of an `f32`.
 const ULP: f64 = f32::EPSILON as f64;
@@ -32,7 +32,7 @@ pub(super) fn of_log(y: f64) -> f64 {
     LOG.max(3.0 * ULP * y.abs())
 }
 
-/// The absolute error of a function that gives `y` for `x`.
+/// The error of a function that gives `y` for `x`. One that is relative has the sign of `y`.
 #[inline]
 pub(super) fn of_unary(function: Unary, x: f64, y: f64) -> f64 {
     match function {
@@ -40,11 +40,11 @@ pub(super) fn of_unary(function: Unary, x: f64, y: f64) -> f64 {
         Unary::Log => of_log(y),
         // Beyond ±π the rounded argument's error takes over.
         Unary::Sin | Unary::Cos => WAVE * (x.abs() / PI).max(1.0),
-        Unary::Tanh => TANH * y.abs(),
+        Unary::Tanh => TANH * y,
         // These are `(1 + tanh(..)) / 2`, alone or times `x`.
         Unary::Sigmoid => TANH * (y - 0.5).abs(),
         Unary::Silu | Unary::GeluTanh => TANH * (y - x / 2.0).abs(),
-        Unary::Sqrt | Unary::Rsqrt | Unary::Recip => DIVISION * y.abs(),
+        Unary::Sqrt | Unary::Rsqrt | Unary::Recip => DIVISION * y,
         Unary::Exp | Unary::Erf | Unary::Gelu => 0.0,
         Unary::Neg | Unary::Abs | Unary::Sqr | Unary::Relu => 0.0,
         Unary::Floor | Unary::Ceil | Unary::Round => 0.0,
@@ -54,7 +54,7 @@ pub(super) fn of_unary(function: Unary, x: f64, y: f64) -> f64 {
 /// The absolute error of `__powf`, which is `exp2f(exponent * __log2f(base))`, where it gives `y`.
 pub(super) fn of_power(base: f64, exponent: f64, y: f64) -> f64 {
     let of_log2 = LOG2.max(2.0 * ULP * libm::log2(base.abs()).abs());
-    if y == 0.0 { 0.0 } else { (LN_2 * exponent.abs() * of_log2 + 2.0 * ULP) * y.abs() }
+    if y == 0.0 { 0.0 } else { (LN_2 * exponent.abs() * of_log2 + 2.0 * ULP) * y }
 }
 
 impl<const N: usize> Local<N> {
@@ -64,6 +64,6 @@ impl<const N: usize> Local<N> {
     pub(super) fn approximated(self, bound: f64) -> Self {
         let bound = if bound.is_finite() { bound } else { 0.0 };
         let half = bound * bound / 2.0;
-        self.plus(half).drifting(half.sqrt().copysign(self.value))
+        self.plus(half).drifting(bound * FRAC_1_SQRT_2)
     }
 }

@@ -3,17 +3,13 @@
 //! Such an element gets its sides as alternatives, exact's own first. It also gets an error of the jump's
 //! size, which stands if the sides are too many to follow.
 
-use super::Step;
-use super::extreme::winner;
 use super::local::{Local, Point};
 use super::moves::Move;
 use crate::budget::REACH;
 use crate::budget::estimate::{Alternative, Estimate};
-use crate::budget::precision::Precision;
-use crate::budget::samples::lines::Line;
+use crate::budget::precision::{Precision, larger};
 use crate::budget::samples::{Broadcast, pointwise::map};
-use crate::graph::{Binary, Compare, Node, Op, Program, Reduction};
-use crate::real::Real;
+use crate::graph::Node;
 use crate::{DType, Result, eager, float, shape};
 use std::sync::Arc;
 
@@ -29,15 +25,15 @@ fn either(jump: f64) -> f64 {
 const CROSSING: f64 = 0.25;
 
 /// A result in the making.
-struct Jumps {
-    value: Vec<f64>,
+pub(super) struct Jumps {
+    pub value: Vec<f64>,
     /// For each element, how far its other sides may be, or nothing yet.
     jump: Vec<f64>,
     alternatives: Vec<Alternative>,
 }
 
 impl Jumps {
-    fn new(value: Vec<f64>) -> Self {
+    pub fn new(value: Vec<f64>) -> Self {
         Self { value, jump: vec![], alternatives: vec![] }
     }
 
@@ -48,17 +44,24 @@ impl Jumps {
     }
 
     /// An element may have one of these other values.
-    fn tie(&mut self, flat: usize, others: impl Iterator<Item = f64> + Clone) {
+    pub fn tie(&mut self, flat: usize, others: impl Iterator<Item = f64> + Clone) {
         let own = self.value[flat];
-        self.doubt(
-            flat,
-            others.clone().map(|other| other - own).fold(0.0, crate::budget::precision::larger),
-        );
+        self.doubt(flat, others.clone().map(|other| other - own).fold(0.0, larger));
         let side = |(side, value)| Alternative { tie: flat, side, flat, value, deviation: 0.0 };
         self.alternatives.extend([own].into_iter().chain(others).enumerate().map(side));
     }
 
-    fn finish(self, to: &[usize], precision: &Precision) -> Estimate {
+    /// Some elements of a mask fall together, in one of these ways. The first is exact's own.
+    pub fn tie_together(&mut self, flats: &[usize], ways: &[Vec<f64>]) {
+        flats.iter().for_each(|&flat| self.doubt(flat, 1.0 - 2.0 * self.value[flat]));
+        for (side, values) in ways.iter().enumerate() {
+            let each =
+                |(&flat, &value)| Alternative { tie: flats[0], side, flat, value, deviation: 0.0 };
+            self.alternatives.extend(flats.iter().zip(values).map(each));
+        }
+    }
+
+    pub fn finish(self, to: &[usize], precision: &Precision) -> Estimate {
         let values = Estimate::exact(to, self.value);
         if self.jump.is_empty() {
             return values;
@@ -126,84 +129,6 @@ fn steps(
         passed.plus(either(slope.value)).drifting(CROSSING * slope.value)
     });
     Estimate { alternatives, ..blurred }
-}
-
-pub(super) fn compare(relation: Compare, [a, b]: [Arc<Estimate>; 2], step: &Step<'_>) -> Estimate {
-    let (to, &[left, right]) = (step.node.shape(), step.node.operands()) else { unreachable!() };
-    let lines = [(left, right, &a), (right, left, &b)]
-        .into_iter()
-        .find_map(|(x, extreme, estimate)| Some((extreme_of(step.program, x, extreme)?, estimate)));
-    let is_sure_winner =
-        lines.map(|((pick, axis), x)| sure_winners(x, pick, axis)).unwrap_or_default();
-
-    let [in_a, in_b] = [&a, &b].map(|x| Broadcast::new(&x.shape, to));
-    let point = |x: &Estimate, at: usize| Point { value: x.value[at], variance: x.variance(at) };
-    let mut out = Jumps::new(vec![0.0; shape::count(to)]);
-    for flat in 0..out.value.len() {
-        let (x, y) = (point(&a, in_a.at(flat)), point(&b, in_b.at(flat)));
-        let gap = Point { value: x.value - y.value, variance: x.variance + y.variance };
-        let is_itself = left == right || is_sure_winner.get(flat) == Some(&true);
-        out.value[flat] = x.value.compare(relation, y.value).into();
-        if !is_itself && gap.reaches(0.0) || gap.variance == f64::INFINITY {
-            out.tie(flat, [1.0 - out.value[flat]].into_iter());
-        }
-    }
-    out.finish(to, &step.precision)
-}
-
-/// If node `extreme` is the maximum or minimum of node `x` along an axis that it keeps: which, and that axis.
-fn extreme_of(program: &Program, x: usize, extreme: usize) -> Option<(Binary, usize)> {
-    let node = &program.nodes()[extreme];
-    match *node.op() {
-        Op::Reduce { kind: Reduction::Max, axis } if node.operands() == [x] => {
-            Some((Binary::Maximum, axis))
-        }
-        Op::Reduce { kind: Reduction::Min, axis } if node.operands() == [x] => {
-            Some((Binary::Minimum, axis))
-        }
-        Op::Broadcast if node.shape() == program.nodes()[x].shape() => {
-            extreme_of(program, x, node.operands()[0])
-        }
-        _ => None,
-    }
-}
-
-/// The elements that are their line's extreme under any rounding, and so are equal to it.
-fn sure_winners(x: &Arc<Estimate>, pick: Binary, axis: usize) -> Vec<bool> {
-    let (len, lines) = (x.shape[axis], Estimate::to_lines(Arc::clone(x), axis));
-    let mut is_sure = vec![false; x.value.len()];
-    for (number, flags) in is_sure.chunks_mut(len.max(1)).enumerate() {
-        let line = Line::of(&lines, len, number);
-        let best = winner(line.value.iter().copied(), pick);
-        flags[best] = rivals(line, best).next().is_none();
-    }
-    crate::movement::from_lines(is_sure, &x.shape, axis)
-}
-
-/// The other positions of a line whose elements may come out beyond the best.
-fn rivals(line: Line<'_>, best: usize) -> impl Iterator<Item = usize> + Clone {
-    (0..line.deviation.len()).filter(move |&i| {
-        let gap = Point {
-            value: line.value[best] - line.value[i],
-            variance: line.variance(best) + line.variance(i),
-        };
-        i != best && (gap.reaches(0.0) || gap.variance == f64::INFINITY)
-    })
-}
-
-pub(super) fn argmax(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
-    let (len, to) = (x.shape[axis], shape::with_size(&x.shape, axis, 1));
-    let lines = Estimate::to_lines(x, axis);
-    let mut out = Jumps::new(vec![0.0; shape::count(&to)]);
-    for flat in 0..out.value.len() {
-        let line = Line::of(&lines, len, flat);
-        let best = winner(line.value.iter().copied(), Binary::Maximum);
-        out.value[flat] = best as f64;
-        if rivals(line, best).next().is_some() {
-            out.tie(flat, rivals(line, best).map(|rival| rival as f64));
-        }
-    }
-    out.finish(&to, precision)
 }
 
 pub(super) fn is_nonzero(x: &Estimate, precision: &Precision) -> Estimate {

@@ -3,10 +3,10 @@
 use super::alike::Partners;
 use super::centered::Centered;
 use super::smooth::PROBE;
-use super::summation::Profile;
+use super::summation::{BOUND_IN_DEVIATIONS, Profile};
 use super::{arithmetic, fast_math};
 use crate::budget::estimate::Estimate;
-use crate::budget::precision::Precision;
+use crate::budget::precision::{Precision, larger};
 use crate::budget::samples::Entry;
 use crate::budget::samples::lines::{self, Line};
 use crate::graph::Binary;
@@ -20,6 +20,9 @@ const STRAIGHT: f64 = 1e-4;
 
 /// log2(e) is off by 0.22 unit roundoffs in `f32`, which is the deviation of a uniform error of this size.
 const LOG2_E_ERROR: f64 = 0.4;
+
+/// The error of the factor that rescales a sum, in unit roundoffs.
+const RESCALING: f64 = 2.0;
 
 /// A norm of its first operand. A kernel may store it narrow before its weight, and before its bias.
 pub(super) fn norm(
@@ -122,6 +125,10 @@ pub(super) fn softmax(
         // The relative error of the denominator. Online softmax rescales it as it goes.
         let errors = profile.errors(&precision.accumulator).times(1.0 / all.sum);
         let mut summing = errors.variance + precision.noise(3.0);
+        let drift = larger(
+            errors.drift,
+            all.rescalings() * precision.work.format.unit / BOUND_IN_DEVIATIONS * RESCALING,
+        );
         if is_log {
             // The sum and its logarithm may be stored narrow, and `max + log_sum` taken first.
             summing +=
@@ -179,7 +186,7 @@ pub(super) fn softmax(
                 value,
                 carried: linear + slope * slope * (summing + errors.caution),
                 own,
-                drift: -slope * errors.drift,
+                drift: -slope * drift,
             };
             response.entries.push(entry.checked(is_open));
             response.slopes.push(slope);
@@ -209,6 +216,20 @@ struct Exponentials {
 }
 
 impl Exponentials {
+    /// An online softmax rescales its sum at each new maximum. This is how often that happens to the average
+    /// term, beyond the few times that any line has. On a ramp each of those errs alike.
+    fn rescalings(&self) -> f64 {
+        const USUAL: f64 = 4.0;
+        let (mut highest, mut before, mut rescaled) = (0.0, 0.0, 0.0);
+        for &term in &self.terms {
+            if term > highest {
+                (highest, rescaled) = (term, rescaled + before);
+            }
+            before += term;
+        }
+        (rescaled / self.sum - USUAL).max(0.0)
+    }
+
     fn of(line: Line<'_>, without: Option<usize>) -> Self {
         let kept = |(i, &x): (usize, &f64)| if Some(i) == without { f64::NEG_INFINITY } else { x };
         let values = || line.value.iter().enumerate().map(kept);

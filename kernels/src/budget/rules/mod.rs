@@ -4,6 +4,7 @@ mod alike;
 mod arithmetic;
 mod backward;
 mod centered;
+mod comparisons;
 mod custom;
 mod extreme;
 mod factors;
@@ -14,6 +15,7 @@ mod layers;
 mod local;
 mod moves;
 mod product;
+mod rates;
 mod reduce;
 mod scalars;
 mod scan;
@@ -24,6 +26,7 @@ mod windows;
 
 pub(super) use alike::{equal_share, looked_at};
 pub(super) use backward::{RowTerm, is_softmax_rebuilt};
+pub(super) use comparisons::Extreme;
 pub(super) use fast_math::DIVISION as FAST_DIVISION;
 pub(super) use local::{Local, Point, Store};
 pub(super) use scalars::Scalars;
@@ -51,7 +54,7 @@ pub(super) fn apply(step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Est
     let Step { node, role, precision, .. } = step;
     let only_moves = !is_arithmetic(node.op()) || *node.op() == Op::Cast;
     let is_narrow = matches!(node.dtype(), DType::F16 | DType::BF16)
-        || only_moves && operands.first().is_some() && operands.iter().all(|x| x.traits.is_narrow);
+        || only_moves && !operands.is_empty() && operands.iter().all(|x| x.traits.is_narrow);
     let floor = floor::floor(node, &operands);
     let mut result = rule(step, operands)?;
     result.traits = Traits {
@@ -87,7 +90,7 @@ fn rule(step: &Step<'_>, all: Vec<Arc<Estimate>>) -> Result<Estimate> {
         }
         Op::Unary(function) => arithmetic::unary(function, one(all), precision),
         Op::Binary(function) => arithmetic::binary(function, array(all), precision),
-        Op::Compare(relation) => jumps::compare(relation, array(all), step),
+        Op::Compare(relation) => comparisons::compare(relation, &all, step),
         Op::Where => jumps::select(array(all), node.shape(), precision),
         Op::Cast => {
             arithmetic::cast(one(all), scalars::ends_scaling(step.program, node), precision)

@@ -3,7 +3,7 @@
 use super::alike::Partners;
 use super::centered::Centered;
 use super::summation::{self, Profile};
-use super::{extreme, jumps};
+use super::{comparisons, extreme};
 use crate::budget::estimate::Estimate;
 use crate::budget::precision::Precision;
 use crate::budget::samples::Entry;
@@ -29,7 +29,7 @@ pub(super) fn reduce(
         Reduction::Var { ref correction } => {
             &(|line, weights| variance(line, weights, *correction, &partners, precision))
         }
-        Reduction::Argmax => return jumps::argmax(x, axis, precision),
+        Reduction::Argmax => return comparisons::argmax(x, axis, precision),
     };
     let mut out = lines::map(x, (axis, 1), precision, &|line, response| {
         let result = &mut response.statistics[0];

@@ -1,5 +1,6 @@
 //! The error of a scalar, which is rounded once for all the elements that it meets.
 
+use super::rates;
 use crate::budget::estimate::{Deviation, Estimate};
 use crate::budget::precision::{Precision, larger};
 use crate::budget::samples::{SAMPLE_STEP, Sample};
@@ -14,8 +15,8 @@ pub(in crate::budget) struct Scalars {
     numbers: HashMap<u64, usize>,
     /// The bits of the scalars that something is divided by.
     divisors: HashSet<u64>,
-    /// Rates such as an optimiser's 0.999, whose complements are scalars of the graph.
-    rates: Vec<f64>,
+    /// By its bits, the relative error of a scalar that a kernel may form from a rounded rate.
+    derived: HashMap<u64, f64>,
 }
 
 impl Scalars {
@@ -35,11 +36,7 @@ impl Scalars {
                 values.push(value);
             }
         }
-        let given: HashSet<u64> = values.iter().map(|value| value.to_bits()).collect();
-        let rates = values.iter().filter_map(|&value| rate_of(value, &given));
-        scalars.rates = rates.collect();
-        scalars.rates.sort_by(f64::total_cmp);
-        scalars.rates.dedup();
+        scalars.derived = rates::derived_errors(&values);
         scalars
     }
 
@@ -64,8 +61,8 @@ impl Scalars {
         if self.divisors.contains(&value.to_bits()) && of_reciprocal.abs() < value.abs() {
             error = larger(error, of_reciprocal);
         }
-        let derived = |&rate: &f64| derived_error(value, rate, precision);
-        self.rates.iter().filter_map(derived).fold(error, larger)
+        let derived = self.derived.get(&value.to_bits()).filter(|_| precision.dtype != DType::F64);
+        larger(error, derived.map_or(0.0, |relative| relative * value))
     }
 }
 
@@ -82,35 +79,4 @@ pub(super) fn ends_scaling(program: &Program, cast: &Node) -> bool {
         && operand(widened, 0).dtype() == cast.dtype()
         && factor.shape().is_empty()
         && !matches!(factor.op(), Op::Scalar(_))
-}
-
-/// The rate that `complement` was formed from by `1 - rate`. Either the graph has that rate too, or the
-/// subtraction shows: the rate is a short decimal, and the complement is not.
-fn rate_of(complement: f64, given: &HashSet<u64>) -> Option<f64> {
-    const DECIMALS: f64 = 1e6;
-    let short = |x: f64| (x * DECIMALS).round() / DECIMALS;
-    let rate = short(1.0 - complement);
-    let is_subtracted = 1.0 - rate == complement && short(complement) != complement;
-    let is_paired =
-        (1.0 - rate - complement).abs() < f64::EPSILON && given.contains(&rate.to_bits());
-    ((0.5..1.0).contains(&rate) && (is_subtracted || is_paired)).then_some(rate)
-}
-
-/// The error of `value` if it is `1 - rate^steps`, its root, or the reciprocal of either, and a kernel
-/// forms it from the rounded rate. The subtraction makes that error far larger than its own rounding.
-fn derived_error(value: f64, rate: f64, precision: &Precision) -> Option<f64> {
-    /// How near to a whole number the steps must come out, which a chance value hardly does.
-    const WHOLE: f64 = 1e-6;
-    if precision.dtype == DType::F64 {
-        return None;
-    }
-    [1.0, -1.0, 0.5, -0.5].into_iter().find_map(|exponent: f64| {
-        let complement = libm::pow(value.abs(), 1.0 / exponent);
-        let steps = libm::log1p(-complement) / libm::log(rate);
-        let (whole, power) = (steps.round(), 1.0 - complement);
-        let of_rate = whole * power / rate * precision.working_error(rate).abs();
-        let of_power = if whole > 1.0 { precision.work.format.ulp(power) } else { 0.0 };
-        (whole >= 1.0 && (steps - whole).abs() < WHOLE)
-            .then(|| value * exponent * (of_rate + of_power) / complement)
-    })
 }

@@ -1,11 +1,11 @@
 //! The rounding error of adding up a line of terms, in any order.
 
-use super::alike::{Partners, Strided};
+use super::alike::{Partners, Strided, is_ramp};
 use crate::budget::precision::{Rounding, larger, rounded_square};
 use crate::budget::samples::Entry;
 
 /// An error that is no matter of chance has a bound, which counts as this many deviations.
-const BOUND_IN_DEVIATIONS: f64 = 3.0;
+pub(super) const BOUND_IN_DEVIATIONS: f64 = 3.0;
 /// The share of such an error's variance that all sums of a tensor may have in common.
 const COMMON_SHARE: f64 = 0.75;
 /// The worst error of a sum, over the unit roundoff and the root of `len * partials`. It is half a step
@@ -101,8 +101,9 @@ impl<const N: usize> Running<N> {
         if is_absorbed(self.smallest[i]) {
             profile.absorbed = line.iter().filter(|&term| is_absorbed(term)).sum();
         }
-        if profile.absorbed.powi(2) > profile.random_variance(accumulator) {
-            // Terms just above half a step are rounded up, which may make good what is lost below it.
+        if is_ramp(line) || profile.absorbed.powi(2) > profile.random_variance(accumulator) {
+            // Terms just above half a step are rounded up, which may make good what is lost below it. And a
+            // ramp may keep in step with the grid. So the loss is measured.
             let lost = |step: f64| {
                 line.iter().map(|term| term - (term / step).round_ties_even() * step).sum()
             };

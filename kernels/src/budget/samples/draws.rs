@@ -13,6 +13,8 @@ use std::sync::LazyLock;
 #[derive(Clone, Copy)]
 pub(in crate::budget) struct Sampler {
     key: u64,
+    /// The same for all nodes of one operation.
+    grid_key: u64,
     /// The number of samples.
     pub count: usize,
     /// Whether a later step reads the samples.
@@ -53,13 +55,14 @@ pub(super) fn follows_values(sample: usize) -> bool {
 }
 
 impl Sampler {
-    pub fn new(node: usize, count: usize, are_read: bool, threads: usize) -> Self {
-        Self { key: scramble(node as u64), count, are_read, threads }
+    pub fn new(node: usize, operation: &str, count: usize, are_read: bool, threads: usize) -> Self {
+        let grid_key = operation.bytes().fold(0, |key, byte| scramble(key ^ u64::from(byte)));
+        Self { key: scramble(node as u64), grid_key, count, are_read, threads }
     }
 
     /// The sampler of the step before this one in the same node.
     pub fn earlier(self) -> Self {
-        Self { key: scramble(self.key), are_read: true, ..self }
+        Self { key: scramble(self.key), grid_key: scramble(self.grid_key), are_read: true, ..self }
     }
 
     pub fn on_one_thread(self) -> Self {
@@ -67,14 +70,15 @@ impl Sampler {
     }
 
     /// Where a value lies among those of its format, which are `step` apart there. If it is a stored value
-    /// plus an `addend`, that alone decides, and in the same way in all nodes.
+    /// plus an `addend`, that alone decides. Otherwise only one operation rounds equal values alike, as it
+    /// does in an iteration that has settled.
     #[inline(always)]
     pub(super) fn phase(&self, value: f64, addend: f64, step: f64) -> u32 {
         /// Adding this leaves a number's fixed-point form in the lowest bits.
         const FIXED_POINT: f64 = (3u64 << (51 - PHASE_BITS)) as f64;
         // The step is a power of two, so its reciprocal only has the other exponent.
         let per_step = f64::from_bits((2 * 1f64.to_bits()).wrapping_sub(step.to_bits()));
-        let own_grid = f64::from_bits(1f64.to_bits() | self.key >> 12);
+        let own_grid = f64::from_bits(1f64.to_bits() | self.grid_key >> 12);
         let moved = if addend.is_nan() { value * own_grid } else { addend };
         (moved * per_step + FIXED_POINT).to_bits() as u32
     }
@@ -149,7 +153,7 @@ mod tests {
 
     /// The phase and the place of an element that is rounded to an integer.
     fn keys(node: usize, flat: u32, value: f64, is_addend: bool) -> [u32; 2] {
-        let sampler = Sampler::new(node, MAX_SAMPLES, true, 1);
+        let sampler = Sampler::new(node, ["exp", "mul"][node], MAX_SAMPLES, true, 1);
         [sampler.phase(value, if is_addend { value } else { f64::NAN }, 1.0), sampler.place(flat)]
     }
 
@@ -167,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn only_an_addend_errs_alike_in_every_node() {
+    fn only_an_addend_errs_alike_in_every_operation() {
         for (is_addend, alike) in [(true, 1.0), (false, 0.0)] {
             let pair = |at, x| [0, 1].map(|node| keys(node, at, x, is_addend));
             assert_near(&correlations(pair), [alike, 0.0]);
@@ -177,7 +181,7 @@ mod tests {
     #[test]
     fn shared_errors_are_centred_and_have_variance_one() {
         for count in [4, 8, MAX_SAMPLES] {
-            let drifts = Sampler::new(3, count, true, 1).shared(7);
+            let drifts = Sampler::new(3, "exp", count, true, 1).shared(7);
             assert!(drifts.iter().sum::<f32>().abs() < 1e-4);
             assert!((drifts.iter().map(|x| x * x).sum::<f32>() - count as f32).abs() < 1e-3);
         }

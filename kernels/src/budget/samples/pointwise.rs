@@ -1,6 +1,7 @@
 //! Carrying errors through an elementwise operation, given its rule for one element.
 
 use super::broadcast::{Broadcast, Positions};
+use super::draws::follows_values;
 use super::{BLOCK, Entry, PIECE, Piece, SAMPLE_STEP, Sample, Sheet, fill, narrowed};
 use crate::budget::estimate::{Deviation, Estimate};
 use crate::budget::precision::Precision;
@@ -57,7 +58,7 @@ fn run<const N: usize>(
                 || {
                     work.store(precision);
                     work.describe(&mut sheet, &blocks, disagreements, precision);
-                    work.carry(&blocks, &mut sheet, precision.sampler.count);
+                    work.carry(&blocks, &mut sheet, precision);
                 },
             );
             piece.commit(at, &mut sheet);
@@ -137,6 +138,7 @@ struct Work<const N: usize> {
     drift: Block,
     addend: Block,
     store: [Store; BLOCK],
+    has_addends: bool,
 }
 
 impl<const N: usize> Work<N> {
@@ -154,6 +156,7 @@ impl<const N: usize> Work<N> {
             drift: one,
             addend: one,
             store,
+            has_addends: false,
         }
     }
 
@@ -254,8 +257,9 @@ impl<const N: usize> Work<N> {
             }
         }
         let erring = operands.iter().filter(|operand| !operand.deviation.is_empty()).count();
-        sheet.may_relate =
-            erring > 1 || erring == 1 && self.addend[..len].iter().any(|x| !x.is_nan());
+        self.has_addends =
+            self.addend[..len].iter().map(|x| u64::from(!x.is_nan())).sum::<u64>() > 0;
+        sheet.may_relate = erring > 1 || erring == 1 && self.has_addends;
         let entry = |at: usize| Entry {
             value: self.value[at],
             carried: self.carried[at],
@@ -271,22 +275,47 @@ impl<const N: usize> Work<N> {
     }
 
     #[inline(always)]
-    fn carry(&self, operands: &[Operand<'_>; N], sheet: &mut Sheet, samples: usize) {
-        let mut factors = [0.0; BLOCK];
-        for (operand, arriving) in operands.iter().zip(&self.slopes) {
-            if operand.samples.is_empty() {
-                continue;
-            }
-            let (weights, errors) = sheet.errors(samples);
-            for ((factor, weight), arriving) in factors.iter_mut().zip(weights).zip(arriving) {
+    fn carry(&self, operands: &[Operand<'_>; N], sheet: &mut Sheet, precision: &Precision) {
+        let mut factors = [[0.0; BLOCK]; 2];
+        for (i, operand) in operands.iter().enumerate().filter(|(_, x)| !x.samples.is_empty()) {
+            let (weights, errors) = sheet.errors(precision.sampler.count);
+            let [plain, stalled] = &mut factors;
+            for ((factor, weight), arriving) in plain.iter_mut().zip(weights).zip(&self.slopes[i]) {
                 *factor = narrowed(arriving * weight) * SAMPLE_STEP;
             }
-            for (errors, sample) in errors.zip(&operand.samples) {
-                let results = errors.iter_mut().zip(&factors);
+            let may_stall = self.has_addends && self.stall(i, precision, plain, stalled);
+            for (number, (errors, sample)) in errors.zip(&operand.samples).enumerate() {
+                let results = errors
+                    .iter_mut()
+                    .zip(&factors[usize::from(may_stall && follows_values(number))]);
                 operand.positions.for_each(sample, results, |(error, factor), x| {
                     *error += factor * f32::from(x)
                 });
             }
         }
+    }
+
+    /// An addend below half a step is lost, and its error with it. So an iteration stalls short of its goal
+    /// where it would otherwise correct itself. If that happens to operand `i`, this gives its factors then.
+    #[inline(always)]
+    fn stall(
+        &self,
+        i: usize,
+        precision: &Precision,
+        plain: &[f32; BLOCK],
+        stalled: &mut [f32; BLOCK],
+    ) -> bool {
+        let (len, format) = (self.len.min(BLOCK), precision.store.format);
+        let is_lost = |at: usize| {
+            let (size, half_step) = (self.values[i][at].abs(), format.ulp(self.value[at]) / 2.0);
+            (size == self.addend[at].abs())
+                & (size < half_step)
+                & (self.deviations[i][at] < half_step)
+        };
+        let is_any = (0..len).map(|at| u64::from(is_lost(at))).sum::<u64>() > 0;
+        for at in 0..if is_any { len } else { 0 } {
+            stalled[at] = if is_lost(at) { 0.0 } else { plain[at] };
+        }
+        is_any
     }
 }

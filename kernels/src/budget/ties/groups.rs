@@ -1,11 +1,10 @@
 //! Which ties act together: those whose effects meet in some element.
 
-use super::Tie;
 use crate::graph::custom::{Custom, Function};
 use crate::graph::{Node, Op, Program, shape_ops};
 use crate::{movement, shape};
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// The number of a tie that an element depends on.
 type Tag = u32;
@@ -13,28 +12,29 @@ const UNTAGGED: Tag = Tag::MAX;
 
 pub(super) struct Groups {
     /// The tags of the outputs, and of the nodes that can have ties.
-    tags: HashMap<usize, Rc<Vec<Tag>>>,
+    tags: HashMap<usize, Arc<Vec<Tag>>>,
     /// The group of each tag.
     groups: Vec<usize>,
     count: usize,
 }
 
 impl Groups {
-    /// `ties` are in the order of their nodes.
-    pub fn of(program: &Program, ties: &[Tie]) -> Self {
-        let mut sets = Sets((0..ties.len() as Tag).collect());
-        let mut numbered = ties.iter().zip(0..).peekable();
+    /// `elements` has the node, the position and the number of each element of `count` ties, in the order of
+    /// their nodes.
+    pub fn of(program: &Program, elements: &[(usize, usize, usize)], count: usize) -> Self {
+        let mut sets = Sets((0..count as Tag).collect());
+        let mut elements = elements.iter().peekable();
         let mut tags = HashMap::new();
-        let outputs = program.evaluate(|id, operands: &[&Rc<Vec<Tag>>]| {
+        let outputs = program.evaluate(|id, operands: &[&Arc<Vec<Tag>>]| {
             let node = &program.nodes()[id];
             let mut own = sets.spread(program, node, operands);
-            while let Some((tie, tag)) = numbered.next_if(|(tie, _)| tie.node == id) {
+            while let Some(&(_, flat, tag)) = elements.next_if(|element| element.0 == id) {
                 own.resize(shape::count(node.shape()), UNTAGGED);
-                own[tie.flat] = sets.join(own[tie.flat], tag);
+                own[flat] = sets.join(own[flat], tag as Tag);
             }
-            let own = Rc::new(own);
+            let own = Arc::new(own);
             if crate::budget::rules::can_tie(node) {
-                tags.insert(id, Rc::clone(&own));
+                tags.insert(id, Arc::clone(&own));
             }
             Ok(own)
         });
@@ -45,7 +45,7 @@ impl Groups {
             let next = numbers.len();
             *numbers.entry(sets.root(tag)).or_insert(next)
         };
-        let groups = (0..ties.len() as Tag).map(number).collect();
+        let groups = (0..count as Tag).map(number).collect();
         Self { tags, groups, count: numbers.len() }
     }
 
@@ -89,7 +89,7 @@ impl Sets {
     }
 
     /// A node's tags from its operands'. They are empty where no tie arrives.
-    fn spread(&mut self, program: &Program, node: &Node, operands: &[&Rc<Vec<Tag>>]) -> Vec<Tag> {
+    fn spread(&mut self, program: &Program, node: &Node, operands: &[&Arc<Vec<Tag>>]) -> Vec<Tag> {
         if operands.iter().all(|tags| tags.is_empty()) {
             return vec![];
         }

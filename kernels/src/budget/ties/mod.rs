@@ -1,140 +1,134 @@
-//! Following each side of the jumps that rounding may cross.
+//! Following the sides that a kernel has taken at the jumps that rounding may cross.
 //!
-//! The graph is run once for each way in which its ties may fall. Ties whose effects never meet, such
-//! as two tokens' choices of an expert, are in different groups and share those runs.
+//! The graph is run in other ways until one fits the kernel's outputs, which are then held to the budget of
+//! that way. Ties whose effects never meet, such as two tokens' choices of an expert, are in different
+//! groups and share those runs.
 
 mod groups;
+mod search;
 
-use super::estimate::{Alternative, Estimate};
-use crate::Result;
-use crate::graph::Program;
+use super::estimate::Estimate;
+use super::walk::Walk;
+use crate::float::{self, Class, Format};
+use crate::{HostTensor, Result};
 use groups::Groups;
+use search::{Misfit, Search};
+use std::sync::Arc;
 
-/// The most ways that one group is followed in. Beyond that its jumps count as errors of their size,
-/// which is also what many of them, as in a sum of rounded values, amount to.
-const MAX_WAYS: usize = 16;
+/// A node, and the number of a tie among that node's.
+type Key = (usize, usize);
 
-/// Given a node and the sides of one of its elements, exact's own first: the side to take, if any.
-pub(super) type Choose<'a> = dyn FnMut(usize, &[Alternative]) -> Option<usize> + 'a;
-
-/// An element near a jump.
+/// One or more elements near a jump.
 #[derive(Clone, Copy)]
-struct Tie {
-    node: usize,
-    flat: usize,
-    sides: usize,
+pub(super) struct Tie {
+    pub key: Key,
+    /// The position of its first element.
+    pub flat: usize,
+    pub sides: usize,
+    /// Whether it is about which element of a line is the largest, or the smallest.
+    pub is_choice: bool,
 }
 
-/// The search through one group's ties, depth first: a later tie may exist on only one side of an
-/// earlier one.
-#[derive(Clone, Default)]
-struct Search {
-    /// For each tie that a run meets, the side to take and the number of sides.
-    path: Vec<(usize, usize)>,
-    /// How many of them the present run has met.
-    met: usize,
-    state: State,
+/// Given a tie and all of its elements' positions: the side to take, if any. Exact's own is side 0.
+pub(super) type Choose<'a> = dyn FnMut(Tie, &mut dyn Iterator<Item = usize>) -> Option<usize> + 'a;
+
+/// The ties of a graph on exact's own way.
+pub(super) struct Ties {
+    groups: Groups,
+    searches: Vec<Search>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum State {
-    #[default]
-    Searching,
-    Finished,
-    TooMany,
-}
-
-impl Search {
-    fn choose(&mut self, sides: usize) -> Option<usize> {
-        match self.state {
-            State::TooMany => None,
-            State::Finished => Some(0),
-            State::Searching => {
-                if self.met == self.path.len() {
-                    self.path.push((0, sides));
-                }
-                self.met += 1;
-                Some(self.path[self.met - 1].0.min(sides - 1))
-            }
+impl Ties {
+    /// The outputs on exact's own way, and the ties that it meets.
+    pub fn find(walk: &Walk<'_>) -> Result<(Vec<Estimate>, Option<Self>)> {
+        let (mut met, mut elements) = (vec![], vec![]);
+        let outputs = walk.outputs(&mut |tie, flats| {
+            elements.extend(flats.map(|flat| (tie.key.0, flat, met.len())));
+            met.push(tie);
+            Some(0)
+        })?;
+        if met.is_empty() {
+            return Ok((outputs, None));
         }
+        let groups = Groups::of(walk.program, &elements, met.len());
+        let mut members = vec![vec![]; groups.count()];
+        for tie in met {
+            members[groups.at(tie.key.0, tie.flat).expect("a tie is in a group")].push(tie);
+        }
+        let ties = Self { groups, searches: members.into_iter().map(Search::new).collect() };
+        if ties.searches.iter().any(Search::is_blurred) {
+            drop(outputs);
+            return Ok((ties.run(walk, &mut ties.searches.clone())?, Some(ties)));
+        }
+        Ok((outputs, Some(ties)))
     }
 
-    /// Moves on to the next way, after `runs` of them.
-    fn advance(&mut self, runs: usize) {
-        if self.state != State::Searching {
-            return;
-        }
-        let ways = self.path.iter().fold(1usize, |ways, tie| ways.saturating_mul(tie.1));
-        while self.path.pop_if(|(side, sides)| *side + 1 >= *sides).is_some() {}
-        self.met = 0;
-        match self.path.last_mut() {
-            None => self.state = State::Finished,
-            Some(_) if ways > MAX_WAYS || runs == MAX_WAYS => self.state = State::TooMany,
-            Some((side, _)) => *side += 1,
-        }
-    }
-}
-
-/// The outputs that `run` gives on exact's own sides, with the other ways as their alternatives.
-pub(super) fn explore(
-    program: &Program,
-    run: impl Fn(&mut Choose<'_>) -> Result<Vec<Estimate>>,
-) -> Result<Vec<Estimate>> {
-    let mut ties = vec![];
-    let mut outputs = run(&mut |node, sides| {
-        ties.push(Tie { node, flat: sides[0].flat, sides: sides.len() });
-        Some(0)
-    })?;
-    if ties.is_empty() {
-        return Ok(outputs);
-    }
-    let groups = Groups::of(program, &ties);
-    let mut searches = vec![Search::default(); groups.count()];
-    for tie in ties {
-        searches[groups.at(tie.node, tie.flat).expect("a tie is in a group")].choose(tie.sides);
-    }
-    let search = |searches: &mut [Search]| {
-        run(&mut |node, sides| match groups.at(node, sides[0].flat) {
-            Some(group) => searches[group].choose(sides.len()),
+    fn run(&self, walk: &Walk<'_>, searches: &mut [Search]) -> Result<Vec<Estimate>> {
+        walk.outputs(&mut |tie, _| match self.groups.at(tie.key.0, tie.flat) {
+            Some(group) => searches[group].choose(tie),
             None => Some(0),
         })
-    };
-
-    let mut found = vec![vec![]; outputs.len()];
-    let note = |found: &mut [Vec<Alternative>], outputs: &[Estimate], searches: &[Search], side| {
-        for ((found, output), &node) in found.iter_mut().zip(outputs).zip(program.outputs()) {
-            let is_news = |&(_, group): &(usize, usize)| searches[group].state == State::Searching;
-            found.extend(groups.members(node).filter(is_news).map(|(flat, tie)| Alternative {
-                tie,
-                side,
-                flat,
-                value: output.value[flat],
-                deviation: output.deviation(flat),
-            }));
-        }
-    };
-    for runs in 1.. {
-        searches.iter_mut().for_each(|search| search.advance(runs));
-        if searches.iter().all(|search| search.state != State::Searching) {
-            break;
-        }
-        if runs == 1 {
-            note(&mut found, &outputs, &searches, 0);
-        }
-        // An index that is out of range on one side is no result of a sound kernel.
-        if let Ok(other) = search(&mut searches) {
-            note(&mut found, &other, &searches, runs);
-        }
     }
 
-    if searches.iter().any(|search| search.state == State::TooMany) {
-        outputs = search(&mut searches)?;
+    /// The outputs on the way that fits `results` best, unless those are `own`, which are on exact's.
+    pub fn follow(
+        &self,
+        walk: &Walk<'_>,
+        own: &[Arc<Estimate>],
+        results: &[HostTensor],
+    ) -> Result<Option<Vec<Estimate>>> {
+        let values: Vec<Vec<f64>> = results.iter().map(HostTensor::to_f64_vec).collect();
+        let misfits = |outputs: &mut dyn Iterator<Item = &Estimate>| {
+            let mut misfits = vec![Misfit::default(); self.searches.len()];
+            for ((output, &node), (result, values)) in
+                outputs.zip(walk.program.outputs()).zip(results.iter().zip(&values))
+            {
+                for (flat, group) in self.groups.members(node) {
+                    misfits[group].add(squared_misfit(values[flat], result, output, flat));
+                }
+            }
+            misfits
+        };
+        let (mut searches, mut latest) =
+            (self.searches.clone(), misfits(&mut own.iter().map(|x| &**x)));
+        for _ in 0..walk.affordable_runs() {
+            searches.iter_mut().zip(&latest).for_each(|(search, &misfit)| search.advance(misfit));
+            if !searches.iter().any(Search::is_active) {
+                break;
+            }
+            match self.run(walk, &mut searches) {
+                Ok(outputs) => latest = misfits(&mut outputs.iter()),
+                // An index is out of range in some group, which no kernel's result came from.
+                Err(_) => latest.iter_mut().for_each(|misfit| misfit.add(f64::INFINITY)),
+            }
+        }
+        searches.iter_mut().for_each(Search::give_up);
+        let is_same = |(now, before): (&Search, &Search)| now.is_unmoved() || before.is_blurred();
+        if searches.iter().zip(&self.searches).all(is_same) {
+            return Ok(None);
+        }
+        self.run(walk, &mut searches).map(Some)
     }
-    for (output, mut found) in outputs.iter_mut().zip(found) {
-        found.retain(|side| searches[side.tie].state == State::Finished);
-        found.sort_by_key(|side| side.tie);
-        output.alternatives.iter_mut().for_each(|side| side.tie += groups.count());
-        output.alternatives.splice(..0, found);
+}
+
+/// The square of an element's error, in deviations and allowing for its last rounding.
+fn squared_misfit(value: f64, result: &HostTensor, estimate: &Estimate, flat: usize) -> f64 {
+    /// Beyond this one error is as bad as another, and sums of them still tell one element from two.
+    const WRONG: f64 = 1e12;
+    /// The deviation of one rounding, in steps of the format.
+    const ROUNDING: f64 = 0.29;
+    let (wanted, deviation, dtype) =
+        (estimate.values()[flat], estimate.deviation(flat), result.dtype());
+    if deviation == f64::INFINITY {
+        return 1.0;
     }
-    Ok(outputs)
+    if !(value.is_finite() && float::round(wanted, dtype).is_finite()) {
+        return if Class::of(value) == Class::of(float::round(wanted, dtype)) {
+            0.0
+        } else {
+            WRONG
+        };
+    }
+    let least = if dtype.is_float() { ROUNDING * Format::of(dtype).ulp(wanted) } else { 0.0 };
+    if value == wanted { 0.0 } else { ((value - wanted) / deviation.max(least)).powi(2).min(WRONG) }
 }

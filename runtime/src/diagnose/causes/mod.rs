@@ -4,11 +4,10 @@
 mod search;
 mod suspects;
 
-use crate::checks::measured::Measured;
+use crate::checks::measured::{Measured, Results};
 use crate::checks::range;
 use crate::config::{Criteria, Numeric};
 use crate::report::Row;
-use crate::{Case, HostTensor};
 use search::{Search, explains};
 use suspects::Suspect;
 use tensor_parity_kernels::Result;
@@ -20,13 +19,13 @@ const WIDESPREAD: f64 = 8.0;
 
 /// The rows `cause` and `next`, as far as anything is known.
 pub(super) fn explain(
-    case: &Case,
+    results: &Results<'_>,
     output: usize,
-    result: &HostTensor,
-    measured: &Measured,
+    criteria: Criteria,
 ) -> Result<Vec<Row>> {
-    let (program, criteria) = (case.program(), measured.criteria);
-    let estimate = &case.estimates(criteria.contract())?[output];
+    let (case, program, result) = (results.case, results.case.program(), &results.outputs[output]);
+    let exact = case.budgets(criteria.contract())?;
+    let estimate = &exact.outputs()[output];
     let observed = Observed::new(result, estimate);
     let eager = observed.misfit(&case.try_eager()?[output].to_f64_vec());
     if explains(eager, observed.misfit(estimate.values()))
@@ -47,7 +46,7 @@ pub(super) fn explain(
         eager,
     };
     let passes = |criteria| -> Result<Option<Measured>> {
-        let again = Measured::new(case, output, result, criteria, true)?;
+        let again = results.measure(output, criteria)?;
         Ok(Some(again).filter(|again| again.is_within() && again.vacuity().is_none()))
     };
     Ok(match &search.run()?[..] {

@@ -7,13 +7,16 @@ use tensor_parity_kernels::graph::Program;
 
 /// The search may do the work of this many runs of the graph, or else this much: about half a second.
 const MAX_RUNS: usize = 40;
-const MAX_WORK: usize = 1 << 27;
+const MAX_WORK: usize = 1 << 26;
 
 /// A cause leaves at most this share of the error's squares.
 const LEFT: f64 = 0.5;
 /// A wrong formula leaves only rounding, whose mean square in deviations is about 1. With a fault a kernel
 /// rounds other values than the budget is for.
 const ROUNDING: f64 = 4.0;
+/// A fault of rounding is reproduced only roughly where its operands differ by a last place. Then it leaves
+/// at most this share.
+const ROUGHLY_LEFT: f64 = 0.05;
 /// A number can be fitted to any few values.
 const FEWEST_VALUES: usize = 8;
 /// The fits that are refined, and the steps that each takes at most.
@@ -51,14 +54,37 @@ impl Search<'_> {
     /// The best suspect of each kind that reproduces the error about as well as any, the best first.
     pub fn run(&self) -> Result<Vec<Suspect>> {
         let everything: Vec<usize> = (0..=self.output).collect();
-        let mut work =
+        let work =
             MAX_WORK.max(MAX_RUNS * self.rerun.work(Fault::Truncated, &everything, self.output));
+        let suspects = suspects::all(self.program, &self.rerun, self.output)?.into_iter();
+        // Sums by hand are slow, and a formula that leaves only rounding leaves nothing for them to explain.
+        let (slow, quick): (Vec<_>, Vec<_>) =
+            suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
+        let chosen = self.choose(self.try_all(self.affordable(quick, work)));
+        if !chosen.is_empty() {
+            return Ok(chosen);
+        }
+        let tried = self.affordable(slow, work).filter_map(|suspect| self.try_out(suspect));
+        Ok(tried
+            .map(|(tried, _)| self.choose(vec![tried]))
+            .find(|chosen| !chosen.is_empty())
+            .unwrap_or_default())
+    }
+
+    /// Those that reach the output, as far as they fit into so much `work`.
+    fn affordable(&self, suspects: Vec<Suspect>, mut work: usize) -> impl Iterator<Item = Suspect> {
+        suspects.into_iter().filter(move |suspect| {
+            let needed = self.rerun.work(suspect.fault, &suspect.sites, self.output);
+            let is_affordable = (1..=work).contains(&needed);
+            work -= if is_affordable { needed } else { 0 };
+            is_affordable
+        })
+    }
+
+    fn try_all(&self, suspects: impl Iterator<Item = Suspect>) -> Vec<Tried> {
         let can_fit = self.observed.distinct(FEWEST_VALUES) == FEWEST_VALUES;
         let (mut tried, mut to_fit) = (vec![], vec![]);
-        for suspect in suspects::all(self.program, &self.rerun, self.output)? {
-            let needed = self.rerun.work(suspect.fault, &suspect.sites, self.output);
-            let Some(left) = work.checked_sub(needed).filter(|_| needed > 0) else { continue };
-            work = left;
+        for suspect in suspects {
             match number(suspect.fault) {
                 None => tried.extend(self.try_out(suspect).map(|(tried, _)| tried)),
                 Some(_) if can_fit => to_fit.extend(self.first_step(suspect)),
@@ -66,15 +92,11 @@ impl Search<'_> {
             }
         }
         to_fit.sort_by(|a, b| a.0.total_cmp(&b.0));
-        for kind in
-            [Fault::Scale(0.0), Fault::Epsilon(0.0)].map(|fault| std::mem::discriminant(&fault))
-        {
-            let of_kind = to_fit.iter().filter(|fit| std::mem::discriminant(&fit.1.fault) == kind);
-            tried.extend(
-                of_kind.take(REFINED).filter_map(|(_, suspect, guess)| self.fit(suspect, *guess)),
-            );
-        }
-        Ok(self.choose(tried))
+        let (scales, epsilons): (Vec<_>, Vec<_>) =
+            to_fit.into_iter().partition(|fit| matches!(fit.1.fault, Fault::Scale(_)));
+        let promising = scales.iter().take(REFINED).chain(epsilons.iter().take(REFINED));
+        tried.extend(promising.filter_map(|(_, suspect, guess)| self.fit(suspect, *guess)));
+        tried
     }
 
     /// A graph that cannot run with the fault, as when an index leaves its range, is not the kernel's.
@@ -127,7 +149,11 @@ impl Search<'_> {
         tried.retain(|Tried { suspect, misfit }| {
             // Eager's own roundings explain a part of any kernel that rounds as it does.
             let is_complete = match suspect.fault.is_of_rounding() {
-                true => explains(*misfit, self.eager),
+                true => {
+                    explains(*misfit, self.eager)
+                        && (misfit.squares <= ROUNDING
+                            || misfit.squares <= ROUGHLY_LEFT * whole.squares)
+                }
                 false => misfit.squares <= ROUNDING,
             };
             explains(*misfit, whole) && is_complete

@@ -1,0 +1,267 @@
+//! Looking for the way in which one group's ties fell in a kernel.
+
+use super::{Key, Tie};
+
+/// The most ways that are all tried.
+const FEW_WAYS: usize = 32;
+/// The most other sides that a group of choices may have, if they are tried one at a time.
+const MAX_MOVES: usize = 400;
+/// A move counts if it takes this share off the misfit.
+const GAIN: f64 = 0.01;
+
+/// The ties that do not fall as in exact, each with its side.
+type Way = Vec<(Key, usize)>;
+type Move = (Key, usize);
+
+/// How far the group's elements are from the kernel's, in squared deviations.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Misfit {
+    sum: f64,
+    worst: f64,
+    count: f64,
+}
+
+impl Misfit {
+    pub fn add(&mut self, square: f64) {
+        *self =
+            Self { sum: self.sum + square, worst: self.worst.max(square), count: self.count + 1.0 };
+    }
+
+    /// Whether no other way need be looked for.
+    fn is_rounding(self) -> bool {
+        const WORST: f64 = 4.5 * 4.5;
+        self.sum <= self.count && self.worst <= WORST
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Search {
+    stage: Stage,
+    /// The way of the next run, and the ties that it has met.
+    way: Way,
+    met: Vec<Tie>,
+    best: Option<Found>,
+}
+
+#[derive(Clone)]
+struct Found {
+    way: Way,
+    met: Vec<Tie>,
+    misfit: Misfit,
+}
+
+#[derive(Clone)]
+enum Stage {
+    /// Every way in turn, depth first: a later tie may exist on only one side of an earlier one.
+    All {
+        runs: usize,
+    },
+    /// Each single move away from the best way, noting those that fit better.
+    Survey {
+        untried: Vec<Move>,
+        gains: Vec<(f64, Move)>,
+    },
+    /// Those moves on top of one another, the most promising last.
+    Climb {
+        untried: Vec<Move>,
+    },
+    Settled,
+    /// The sides are too many to follow, so each jump counts as an error of its size. That is also what many
+    /// of them, as in a sum of rounded values, amount to.
+    Blurred,
+}
+
+impl Search {
+    /// For a group that has these ties on exact's own way.
+    pub fn new(met: Vec<Tie>) -> Self {
+        let ways = met.iter().fold(1usize, |ways, tie| ways.saturating_mul(tie.sides));
+        let stage = if ways <= FEW_WAYS { Stage::All { runs: 0 } } else { Self::survey(&met, &[]) };
+        let met = if matches!(stage, Stage::Blurred) { vec![] } else { met };
+        Self { stage, way: vec![], met, best: None }
+    }
+
+    /// Single moves find their way only where each has a large effect of its own, as a choice has.
+    fn survey(met: &[Tie], way: &[Move]) -> Stage {
+        if !met.iter().any(|tie| tie.is_choice)
+            || met.iter().map(|tie| tie.sides - 1).sum::<usize>() > MAX_MOVES
+        {
+            return Stage::Blurred;
+        }
+        let moves = met.iter().flat_map(|tie| (0..tie.sides).map(|side| (tie.key, side)));
+        Stage::Survey {
+            untried: moves.filter(|&(key, side)| side != side_in(way, key)).collect(),
+            gains: vec![],
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        !matches!(self.stage, Stage::Settled | Stage::Blurred)
+    }
+
+    pub fn is_blurred(&self) -> bool {
+        matches!(self.stage, Stage::Blurred)
+    }
+
+    /// Whether it has ended on exact's own way.
+    pub fn is_unmoved(&self) -> bool {
+        matches!(self.stage, Stage::Settled) && self.way.iter().all(|&(_, side)| side == 0)
+    }
+
+    pub fn give_up(&mut self) {
+        if self.is_active() {
+            self.stage = Stage::Blurred;
+        }
+    }
+
+    /// The side that the present run takes.
+    pub fn choose(&mut self, tie: Tie) -> Option<usize> {
+        if self.is_active() {
+            self.met.push(tie);
+        }
+        (!self.is_blurred()).then(|| side_in(&self.way, tie.key).min(tie.sides - 1))
+    }
+
+    /// Takes in how well the present run fits, and sets up the next.
+    pub fn advance(&mut self, misfit: Misfit) {
+        if !self.is_active() {
+            return;
+        }
+        let present = Found {
+            way: std::mem::take(&mut self.way),
+            met: std::mem::take(&mut self.met),
+            misfit,
+        };
+        let best = self.best.take().unwrap_or_else(|| present.clone());
+        let is_gain = misfit.sum < (1.0 - GAIN) * best.misfit.sum;
+        let next = match &mut self.stage {
+            _ if misfit.is_rounding() => return self.settle(present),
+            Stage::All { runs } => {
+                *runs += 1;
+                next_way(&present).map(|way| (way, *runs < FEW_WAYS))
+            }
+            Stage::Survey { gains, .. } => {
+                gains
+                    .extend(present.way.last().filter(|_| is_gain).map(|&last| (misfit.sum, last)));
+                return self.make_move(best);
+            }
+            Stage::Climb { .. } => return self.make_move(if is_gain { present } else { best }),
+            Stage::Settled | Stage::Blurred => unreachable!("it is active"),
+        };
+        let best = if misfit.sum < best.misfit.sum { present } else { best };
+        match next {
+            None => self.settle(best),
+            Some((way, true)) => (self.way, self.best) = (way, Some(best)),
+            Some((_, false)) => {
+                self.stage = Self::survey(&best.met, &best.way);
+                self.make_move(best);
+            }
+        }
+    }
+
+    /// Sets up the next single move from `best`, if any is left.
+    fn make_move(&mut self, best: Found) {
+        loop {
+            self.stage = match &mut self.stage {
+                Stage::Survey { untried, .. } | Stage::Climb { untried } if !untried.is_empty() => {
+                    let next = untried.pop().expect("it is not empty");
+                    self.way = best
+                        .way
+                        .iter()
+                        .copied()
+                        .filter(|other| other.0 != next.0)
+                        .chain([next])
+                        .collect();
+                    self.best = Some(best);
+                    return;
+                }
+                Stage::Survey { gains, .. } if !gains.is_empty() => {
+                    gains.sort_by(|a, b| b.0.total_cmp(&a.0));
+                    Stage::Climb { untried: gains.iter().map(|gain| gain.1).collect() }
+                }
+                Stage::Survey { .. } if best.met.iter().all(|tie| tie.is_choice) => {
+                    return self.settle(best);
+                }
+                Stage::Survey { .. } => Stage::Blurred,
+                Stage::Climb { .. } => Self::survey(&best.met, &best.way),
+                Stage::All { .. } | Stage::Settled | Stage::Blurred => return,
+            };
+        }
+    }
+
+    fn settle(&mut self, found: Found) {
+        (self.stage, self.way) = (Stage::Settled, found.way);
+    }
+}
+
+fn side_in(way: &[Move], key: Key) -> usize {
+    way.iter().find(|other| other.0 == key).map_or(0, |other| other.1)
+}
+
+/// The way after this one: its last tie that has a further side takes that, and later ones start again.
+fn next_way(Found { way, met, .. }: &Found) -> Option<Way> {
+    let last = met.iter().rposition(|tie| side_in(way, tie.key) + 1 < tie.sides)?;
+    let mut next: Way = met[..=last].iter().map(|tie| (tie.key, side_in(way, tie.key))).collect();
+    next[last].1 += 1;
+    Some(next)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Searches `count` ties of two sides for the kernel's. Gives the sides found, and the runs that took.
+    fn search(
+        count: usize,
+        is_choice: bool,
+        misfit: impl Fn(&[usize]) -> f64,
+    ) -> (Option<Vec<usize>>, usize) {
+        let ties = || (0..count).map(move |at| Tie { key: (0, at), flat: at, sides: 2, is_choice });
+        let (mut search, mut sides, mut runs) = (Search::new(ties().collect()), vec![0; count], 0);
+        while search.is_active() {
+            let mut found = Misfit::default();
+            found.add(misfit(&sides));
+            search.advance(found);
+            let Some(next) = ties().map(|tie| search.choose(tie)).collect() else {
+                return (None, runs);
+            };
+            (sides, runs) = (next, runs + 1);
+        }
+        ((!search.is_blurred()).then_some(sides), runs)
+    }
+
+    fn differences(a: &[usize], b: &[usize]) -> f64 {
+        a.iter().zip(b).map(|(a, b)| 100.0 * a.abs_diff(*b) as f64).sum()
+    }
+
+    #[test]
+    fn a_result_that_fits_exacts_way_needs_no_other_run() {
+        assert_eq!(search(3, false, |_| 1.0), (Some(vec![0; 3]), 1));
+    }
+
+    #[test]
+    fn few_ways_are_all_tried_even_where_no_single_move_helps() {
+        let misfit = |sides: &[usize]| if sides == [1, 0, 1, 1, 1] { 0.0 } else { 100.0 };
+        assert_eq!(search(5, false, misfit).0, Some(vec![1, 0, 1, 1, 1]));
+    }
+
+    #[test]
+    fn the_best_way_stands_where_none_fits() {
+        assert_eq!(
+            search(2, false, |sides| 50.0 + differences(sides, &[1, 0])),
+            (Some(vec![1, 0]), 4)
+        );
+    }
+
+    #[test]
+    fn many_choices_are_found_one_at_a_time() {
+        let taken: Vec<usize> = (0..30).map(|at| usize::from(at % 7 == 3)).collect();
+        assert_eq!(search(30, true, |sides| differences(sides, &taken)), (Some(taken.clone()), 35));
+        assert_eq!(search(30, true, |sides| 50.0 + differences(sides, &taken)).0, Some(taken));
+    }
+
+    #[test]
+    fn many_other_jumps_and_too_many_choices_count_as_errors() {
+        assert_eq!(search(6, false, |_| 100.0).0, None);
+        assert_eq!(search(MAX_MOVES + 1, true, |_| 100.0).0, None);
+    }
+}
