@@ -14,6 +14,12 @@ fn case(seed: u64, steps: &[u64]) -> Case {
     Case::with_seed(dtype, seed, |g| generator::graph(g, steps))
 }
 
+/// Most graphs have up to 15 steps, and every tenth has 40 to 99.
+fn length(seed: u64) -> u64 {
+    let lengths = if seed / 5 % 10 == 9 { 40..100 } else { 2..16 };
+    (lengths.start + Stream::new(seed, "length").below(lengths.len())) as u64
+}
+
 /// Half of the graphs get the default passes, and the others some of them.
 fn with_random_passes(fused: Fused, seed: u64) -> Fused {
     let mut random = Stream::new(seed, "passes");
@@ -67,9 +73,7 @@ fn run<B: Backend>(default_count: u64, backend: impl Fn(u64) -> B) {
     });
     let (mut counts, mut failures) = (BTreeMap::<String, usize>::new(), vec![]);
     for seed in range.unwrap_or(0..default_count) {
-        let steps: Vec<u64> = (0..2 + Stream::new(seed, "length").below(14) as u64)
-            .map(|step| seed * 100 + step)
-            .collect();
+        let steps: Vec<u64> = (0..length(seed)).map(|step| seed * 100 + step).collect();
         let verdict = judge(&case(seed, &steps), &backend(seed)).map(|report| report.verdict());
         *counts
             .entry(verdict.map_or("eager overflows".to_owned(), |verdict| verdict.to_string()))

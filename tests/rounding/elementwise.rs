@@ -47,6 +47,20 @@ fn gelu_argument(x: f32) -> f32 {
     SQRT_2_OVER_PI * (x + CUBIC * x * x * x)
 }
 
+/// A library function that uses all of the error that CUDA documents for it: any `f32` within `ulps`.
+fn at_worst(function: fn(f64) -> f64, ulps: f64, x: f32) -> f32 {
+    let exact = function(x.into());
+    let step = f64::from((exact as f32).abs().next_up() - (exact as f32).abs());
+    let neighbours = (-3..=3).map(|steps| (exact + f64::from(steps) * step) as f32);
+    let allowed: Vec<f32> =
+        neighbours.filter(|&y| (f64::from(y) - exact).abs() <= ulps * step).collect();
+    allowed[(x.to_bits().wrapping_mul(0x9e37_79b9) >> 16) as usize % allowed.len()]
+}
+
+fn sigmoid_at_worst(x: f32) -> f32 {
+    0.5 + 0.5 * at_worst(f64::tanh, 2.0, 0.5 * x)
+}
+
 fn softplus(x: Expr) -> Expr {
     x.map("softplus", |x| x.exp().ln_1p())
 }
@@ -58,11 +72,12 @@ operations! {
         unary(positive(), Expr::rsqrt, &[|x| x.sqrt().recip(), |x| x.recip().sqrt(), rsqrt_by_newton]);
     recip: unary(positive(), Expr::recip, &[f32::recip, recip_by_newton]);
     exp: unary(signed(), Expr::exp, &[f32::exp, exp_by_exp2, exp_by_polynomial]);
-    log: unary(positive(), Expr::log, &[f32::ln, |x| x.log2() * LN_2]);
-    sin: unary(signed(), Expr::sin, &[f32::sin, sin_by_polynomial]);
-    cos: unary(signed(), Expr::cos, &[f32::cos, cos_by_polynomial]);
+    log: unary(positive(), Expr::log, &[f32::ln, |x| at_worst(f64::ln, 1.0, x), |x| at_worst(f64::log2, 1.0, x) * LN_2]);
+    sin: unary(signed(), Expr::sin, &[f32::sin, sin_by_polynomial, |x| at_worst(f64::sin, 2.0, x)]);
+    cos: unary(signed(), Expr::cos, &[f32::cos, cos_by_polynomial, |x| at_worst(f64::cos, 2.0, x)]);
     tanh: unary(signed(), Expr::tanh, &[
         f32::tanh,
+        |x| at_worst(f64::tanh, 2.0, x),
         tanh_by_exp,
         tanh_by_quotient,
         |x| 2.0 * sigmoid(2.0 * x) - 1.0,
@@ -71,11 +86,13 @@ operations! {
     sigmoid: unary(signed(), Expr::sigmoid, &[
         sigmoid,
         sigmoid_by_tanh,
+        sigmoid_at_worst,
         |x| recip_by_newton(1.0 + exp_by_polynomial(-x)),
     ]);
     silu: unary(signed(), Expr::silu, &[
         |x| x / (1.0 + exp_by_polynomial(-x)),
         |x| x * sigmoid_by_tanh(x),
+        |x| x * sigmoid_at_worst(x),
         |x| x * recip_by_newton(1.0 + exp_by_exp2(-x)),
     ]);
     gelu:
@@ -83,10 +100,12 @@ operations! {
     gelu_tanh: unary(signed(), Expr::gelu_tanh, &[
         |x| 0.5 * x * (1.0 + tanh_by_quotient(gelu_argument(x))),
         |x| 0.5 * x * (1.0 + tanh_by_exp(gelu_argument(x))),
+        |x| x * sigmoid_at_worst(2.0 * gelu_argument(x)),
         |x| x * sigmoid(2.0 * gelu_argument(x)),
     ]);
     a_closure: unary(signed(), softplus, &[
         |x| exp_by_polynomial(x).ln_1p(),
+        |x| at_worst(f64::ln_1p, 1.0, at_worst(f64::exp, 2.0, x)),
         |x| x.max(0.0) + exp_by_exp2(-x.abs()).ln_1p(),
     ]);
 
@@ -165,8 +184,13 @@ fn in_f64(operation: fn(Expr) -> Expr, kernel: fn(f64) -> f64) {
     assert_tight(&case, [output(&case, x.into_iter().map(kernel))]);
 }
 
+/// A function's result in `f64`, off by the one last place that CUDA documents, either way.
+fn off_by_one(y: f64) -> f64 {
+    [y.next_down(), y, y.next_up()][(y.to_bits() % 3) as usize]
+}
+
 table! {
-    exp_is_tight_in_f64: in_f64(Expr::exp, |x| (x * std::f64::consts::LOG2_E).exp2());
-    pow_is_tight_in_f64: in_f64(|x| x.powf(x), |x| (x * x.log2()).exp2());
+    exp_is_tight_in_f64: in_f64(Expr::exp, |x| off_by_one((x * std::f64::consts::LOG2_E).exp2()));
+    pow_is_tight_in_f64: in_f64(|x| x.powf(x), |x| off_by_one((x * off_by_one(x.log2())).exp2()));
     a_scalar_divisor_is_tight_in_f64: in_f64(|x| x / 7.0, |x| x * (1.0 / 7.0));
 }

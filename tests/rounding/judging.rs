@@ -22,9 +22,8 @@ pub type Outputs = Vec<HostTensor>;
 
 /// Makes a test of each row.
 macro_rules! table {
-    ($($(#[$attribute:meta])* $name:ident: $check:expr;)*) => {$(
+    ($($name:ident: $check:expr;)*) => {$(
         #[test]
-        $(#[$attribute])*
         fn $name() {
             $check
         }
@@ -33,10 +32,8 @@ macro_rules! table {
 pub(crate) use table;
 
 /// Makes a module of tests for each operation, from a function of a dtype and a fault's factor.
-///
-/// An attribute goes on the test in `f32`. A wider limit then keeps watch in its place.
 macro_rules! operations {
-    ($($(#[$attribute:meta])? $name:ident: $check:expr;)*) => {$(
+    ($($name:ident: $check:expr;)*) => {$(
         mod $name {
             use super::*;
 
@@ -45,14 +42,6 @@ macro_rules! operations {
                 [DType::F16, DType::BF16].into_iter().for_each(|dtype| $check(dtype, FAULT));
             }
 
-            $(
-                #[test]
-                fn is_within_eight_times_in_f32() {
-                    $check(DType::F32, 8.0);
-                }
-
-                #[$attribute]
-            )?
             #[test]
             fn is_tight_in_f32() {
                 $check(DType::F32, FAULT);

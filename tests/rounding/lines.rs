@@ -84,10 +84,10 @@ fn mean_square(row: &[f32], sum: Sum) -> f32 {
     sum(&products(row, row)) / WIDTH as f32 + EPS
 }
 
-fn euclidean_norm(x: Expr) -> Expr {
-    Expr::custom("norm", &[x], [ROWS], |operands| {
-        let norm = |row: &[f64]| row.iter().map(|x| x * x).sum::<f64>().sqrt();
-        operands[0].as_slice::<f64>().chunks(WIDTH).map(norm).collect()
+fn sum_of_squares(x: Expr) -> Expr {
+    Expr::custom("squares", &[x], [ROWS], |operands| {
+        let squares = |row: &[f64]| row.iter().map(|x| x * x).sum::<f64>();
+        operands[0].as_slice::<f64>().chunks(WIDTH).map(squares).collect()
     })
 }
 
@@ -124,7 +124,7 @@ operations! {
         each(row, |x| x * scale)
     }]);
     a_closure_of_tensors:
-        of_rows(euclidean_norm, &[|row, sum| vec![sum(&products(row, row)).sqrt()]]);
+        of_rows(sum_of_squares, &[|row, sum| vec![sum(&products(row, row))]]);
 }
 
 #[test]

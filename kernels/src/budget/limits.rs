@@ -26,13 +26,16 @@ pub(super) struct Scatter {
     pub typical: f64,
     /// One over the root of the number of independent errors: 1 if all elements err together.
     pub spread: f64,
+    /// Its size in the sample that rounds as the format does, which shows errors that are no matter of chance.
+    pub as_rounded: f64,
 }
 
 impl Scatter {
     /// The limit of that root mean square, if the last rounding has this share of the variance.
     pub fn limit(self, last_rounding: f64) -> f64 {
         let by_chance = self.spread * (PER_SPREAD[0] + PER_SPREAD[1] * self.spread);
-        self.typical * (MANY_ERRORS + ONE_ROUNDING * last_rounding + by_chance)
+        let limit = self.typical * (MANY_ERRORS + ONE_ROUNDING * last_rounding + by_chance);
+        limit.max(MANY_ERRORS * self.as_rounded)
     }
 }
 
@@ -53,11 +56,14 @@ mod tests {
     fn the_limits_are_the_documented_ones() {
         let rounded = |x: f64| (x * 100.0).round() / 100.0;
         assert_eq!([0, 1, 100, 4_000_000].map(of_element).map(rounded), [5.39, 5.39, 6.18, 7.71]);
-        let limit = |typical, spread, last| rounded(Scatter { typical, spread }.limit(last));
+        let limit = |typical, spread, last| {
+            rounded(Scatter { typical, spread, as_rounded: 0.0 }.limit(last))
+        };
         assert_eq!(
             [limit(1.0, 0.0, 0.0), limit(1.0, 0.0, 1.0), limit(2.0, 0.0, 1.0)],
             [1.15, 1.5, 3.0]
         );
         assert_eq!([limit(1.0, 0.2, 0.0), limit(1.0, 1.0, 0.0)], [1.56, 5.35]);
+        assert_eq!(rounded(Scatter { typical: 1.0, spread: 0.0, as_rounded: 2.0 }.limit(1.0)), 2.3);
     }
 }

@@ -50,6 +50,11 @@ impl Exact {
         &self.outputs
     }
 
+    /// Whether rounding may cross a jump anywhere.
+    pub fn has_ties(&self) -> bool {
+        self.ties.is_some()
+    }
+
     /// The outputs with each tie on the side that a kernel's `results` have taken. The program and the
     /// inputs are those that this was made from.
     pub fn outputs_for(

@@ -2,8 +2,9 @@
 
 use super::rules::{Extreme, RowTerm, Scalars, is_softmax_rebuilt};
 use super::samples;
-use crate::graph::{Op, Program, is_arithmetic};
+use crate::graph::{Binary, Op, Program, is_arithmetic};
 use crate::shape;
+use std::collections::HashMap;
 
 pub(super) struct Plan {
     pub roles: Vec<Role>,
@@ -23,6 +24,10 @@ pub(super) struct Role {
     pub is_shared: bool,
     /// Whether some arithmetic reads it, perhaps through shape operations.
     pub is_computed_with: bool,
+    /// The first node that computes the same, which a kernel then computes in the same way.
+    pub original: usize,
+    /// Whether it is in a step `h = a * h + x` after another. A parallel scan regroups those.
+    pub is_recurrent: bool,
     /// Whether it is the row term of attention's backward pass.
     pub is_row_term: bool,
     /// If it compares a tensor with the extremes of some lines: those.
@@ -49,6 +54,12 @@ impl Plan {
             roles[id].reads = node.operands().to_vec();
         }
         for id in 0..nodes.len() {
+            let step = recurrence_step(program, id);
+            if let Some(product) = step.filter(|&product| {
+                nodes[product].operands().iter().any(|&h| recurrence_step(program, h).is_some())
+            }) {
+                (roles[id].is_recurrent, roles[product].is_recurrent) = (true, true);
+            }
             let mut further = vec![];
             if let Some(term) = RowTerm::at(program, id) {
                 roles[id].is_row_term = true;
@@ -65,8 +76,38 @@ impl Plan {
                 roles[softmax].is_rebuilt = true;
             }
         }
+        roles
+            .iter_mut()
+            .zip(originals(program))
+            .for_each(|(role, original)| role.original = original);
         Self { roles, scalars: Scalars::of(program), samples: sample_count(program) }
     }
+}
+
+/// The product in node `id`, if that has the form `a * h + x`.
+fn recurrence_step(program: &Program, id: usize) -> Option<usize> {
+    let (nodes, node) = (program.nodes(), &program.nodes()[id]);
+    let is_product = |&&operand: &&usize| *nodes[operand].op() == Op::Binary(Binary::Mul);
+    let is_step = |&&product: &&usize| {
+        nodes[product].operands().iter().any(|&h| *nodes[h].op() == Op::Binary(Binary::Add))
+    };
+    let mut products =
+        node.operands().iter().filter(is_product).filter(|_| *node.op() == Op::Binary(Binary::Add));
+    products.clone().find(is_step).or(products.next()).copied()
+}
+
+/// For each node, the first one with the same operation on the same values.
+fn originals(program: &Program) -> Vec<usize> {
+    let (mut originals, mut first) = (Vec::<usize>::new(), HashMap::new());
+    for (id, node) in program.nodes().iter().enumerate() {
+        let operands: Vec<usize> =
+            node.operands().iter().map(|&operand| originals[operand]).collect();
+        let original = *first
+            .entry((format!("{:?}", node.op()), operands, node.shape(), node.dtype()))
+            .or_insert(id);
+        originals.push(if program.nodes()[original].op() == node.op() { original } else { id });
+    }
+    originals
 }
 
 fn sample_count(program: &Program) -> usize {

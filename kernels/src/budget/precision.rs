@@ -131,11 +131,16 @@ impl Precision {
             other => other,
         };
         let accumulator = contract.accumulate.filter(|_| dtype.is_float()).unwrap_or(work);
+        let mut store = Rounding::new(if is_narrow { dtype } else { work }, subnormals);
+        if role.is_recurrent {
+            // A parallel scan has about twice the roundings, in the working type.
+            store.relative += Rounding::new(work, subnormals).relative;
+        }
         Self {
             dtype,
             work: Rounding::new(work, contract.subnormals),
             accumulator: Rounding::new(accumulator, contract.subnormals),
-            store: Rounding::new(if is_narrow { dtype } else { work }, subnormals),
+            store,
             tf32: contract.tf32 && work == DType::F32,
             fast_math: contract.fast_math && work == DType::F32,
             sampler,

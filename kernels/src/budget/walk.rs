@@ -115,7 +115,8 @@ impl<'a> Walk<'a> {
         for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.tie == b.tie) {
             let side = |side: usize| all.iter().filter(move |x| x.side == side);
             let tie = Tie {
-                key: (id, all[0].tie),
+                key: (self.plan.roles[id].original, all[0].tie),
+                node: id,
                 flat: all[0].flat,
                 sides: all[all.len() - 1].side + 1,
                 is_choice,

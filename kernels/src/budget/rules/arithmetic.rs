@@ -286,8 +286,9 @@ fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
     if is_power_of_two(b) && b.value != 0.0 {
         return rounded(local, Store::Scaled, a.variance == 0.0);
     }
+    let addend = if (b.value - 1.0).abs() < NEAR_ONE { quotient - a.value } else { f64::NAN };
     // It may be a product with an approximate reciprocal.
-    local.plus(precision.noise(2.0 * quotient)).stored()
+    Local { addend, ..local }.plus(precision.noise(2.0 * quotient)).stored()
 }
 
 /// The larger or smaller operand, with its error. The other one's counts as far as it reaches past it.

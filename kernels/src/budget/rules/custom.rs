@@ -43,7 +43,7 @@ fn of_tensors(
     let longest = |x: &Arc<Estimate>| {
         x.shape.iter().copied().fold(x.value.len() / shape::count(to).max(1), usize::max)
     };
-    let roundings = (4.0 + operands.iter().map(longest).max().unwrap_or(0) as f64).sqrt();
+    let roundings = (4.0 + operands.iter().map(longest).max().unwrap_or(0) as f64 / 3.0).sqrt();
     let mut signs = Stream::new(0, "custom");
     let mut run = |sample: Option<usize>| {
         let mut shaken = |x: &Estimate, flat: usize| match (x.value[flat], sample) {

@@ -117,15 +117,21 @@ pub(super) fn unary(function: Unary, x: Point, floor: f64, precision: &Precision
 /// and a result of these sizes.
 #[inline]
 fn accuracy(function: Unary, x: f64, y: f64) -> f64 {
+    /// A good function's relative error, and the absolute error of one that is built from pieces near 1.
+    const RELATIVE: f64 = 3.0;
+    const ABSOLUTE: f64 = 2.0;
+    let both = |absolute: f64| (RELATIVE * RELATIVE * y * y + absolute * absolute).sqrt();
     match function {
         // Through `exp2`, whose argument is a rounded product.
-        Unary::Exp if y > 0.0 => (3.0 + x) * y,
-        // Bounded functions are built from pieces near 1, and so have an absolute error.
-        Unary::Tanh | Unary::Sigmoid | Unary::Sin | Unary::Cos => 3.0 * y + 2.0,
-        Unary::Erf => 3.0 * y + 4.0,
+        Unary::Exp if y > 0.0 => (RELATIVE + x) * y,
+        Unary::Tanh | Unary::Sin | Unary::Cos => RELATIVE * y + ABSOLUTE,
+        Unary::Sigmoid => both(ABSOLUTE),
+        // The usual polynomial for it is twice as far off.
+        Unary::Erf => RELATIVE * y + 2.0 * ABSOLUTE,
         // The argument times such a function.
-        Unary::Silu | Unary::Gelu | Unary::GeluTanh => 3.0 * y + 3.0 * x,
-        _ => 3.0 * y,
+        Unary::Silu | Unary::GeluTanh => both(ABSOLUTE * x),
+        Unary::Gelu => RELATIVE * (y + x),
+        _ => RELATIVE * y,
     }
 }
 

@@ -101,12 +101,12 @@ impl<const N: usize> Running<N> {
         if is_absorbed(self.smallest[i]) {
             profile.absorbed = line.iter().filter(|&term| is_absorbed(term)).sum();
         }
-        if is_ramp(line) || profile.absorbed.powi(2) > profile.random_variance(accumulator) {
+        let is_ramp = is_ramp(line);
+        if is_ramp || profile.absorbed.powi(2) > profile.random_variance(accumulator) {
             // Terms just above half a step are rounded up, which may make good what is lost below it. And a
-            // ramp may keep in step with the grid. So the loss is measured.
-            let lost = |step: f64| {
-                line.iter().map(|term| term - (term / step).round_ties_even() * step).sum()
-            };
+            // ramp may keep in step with the grid, even in how its ties fall. So the loss is measured.
+            let round = if is_ramp { f64::round } else { f64::round_ties_even };
+            let lost = |step: f64| line.iter().map(|term| term - round(term / step) * step).sum();
             let losses = (0..STEP_SIZES).map(|halvings| lost(step / f64::from(1 << halvings)));
             profile.absorbed = losses.fold(0.0, larger);
             profile.alike = profile.alike.min(partners.alike(line, step, |_| true));

@@ -26,26 +26,23 @@ pub(in crate::budget) struct Sampler {
 /// The bits of a phase that lie within one step of a format.
 const PHASE_BITS: u32 = 16;
 
-/// For each sample, the factor that turns a key into an error. The error is the product's lowest 32
-/// bits, as a signed number. For a phase that is the error of rounding to a grid which is up to twice
-/// as fine as the format's, so that near values err alike, and yet each sample in its own way.
-const FACTORS: [u32; MAX_SAMPLES] = {
-    let mut factors = [0; MAX_SAMPLES];
-    let mut sample = 0;
-    while sample < MAX_SAMPLES {
-        let random = scramble(sample as u64) as u32 | 1;
-        let fine_grid = 1 << (32 - PHASE_BITS) | random & (u32::MAX >> PHASE_BITS);
-        factors[sample] = if sample % 2 == 0 { fine_grid } else { random };
-        sample += 1;
-    }
-    factors
-};
-
-/// A uniform error of variance 1, from an element's phase or its place.
+/// Where a value lies among those of its format, which are `step` apart there. If it is a stored value plus
+/// an `addend`, that alone decides.
 #[inline(always)]
-pub(super) fn uniform(key: u32, sample: usize) -> f32 {
-    const UNIT: f32 = 1.732_050_8 / (1u32 << 31) as f32;
-    key.wrapping_mul(FACTORS[sample]) as i32 as f32 * UNIT
+pub(super) fn phase(value: f64, addend: f64, step: f64) -> u32 {
+    /// Adding this leaves a number's fixed-point form in the lowest bits.
+    const FIXED_POINT: f64 = (3u64 << (51 - PHASE_BITS)) as f64;
+    // The step is a power of two, so its reciprocal only has the other exponent.
+    let per_step = f64::from_bits((2 * 1f64.to_bits()).wrapping_sub(step.to_bits()));
+    let moved = if addend.is_nan() { value } else { addend };
+    (moved * per_step + FIXED_POINT).to_bits() as u32
+}
+
+/// A uniform error of variance 1, from an element's phase or its place and a sample's factor.
+#[inline(always)]
+pub(super) fn uniform(key: u32, factor: u32) -> f32 {
+    const UNIT: f32 = -1.732_050_8 / (1u32 << 31) as f32;
+    key.wrapping_mul(factor) as i32 as f32 * UNIT
 }
 
 /// Whether a sample's errors follow the phases, or else the places.
@@ -56,6 +53,7 @@ pub(super) fn follows_values(sample: usize) -> bool {
 
 impl Sampler {
     pub fn new(node: usize, operation: &str, count: usize, are_read: bool, threads: usize) -> Self {
+        let operation = if operation == "sub" { "add" } else { operation };
         let grid_key = operation.bytes().fold(0, |key, byte| scramble(key ^ u64::from(byte)));
         Self { key: scramble(node as u64), grid_key, count, are_read, threads }
     }
@@ -69,18 +67,19 @@ impl Sampler {
         Self { threads: 1, ..self }
     }
 
-    /// Where a value lies among those of its format, which are `step` apart there. If it is a stored value
-    /// plus an `addend`, that alone decides. Otherwise only one operation rounds equal values alike, as it
-    /// does in an iteration that has settled.
-    #[inline(always)]
-    pub(super) fn phase(&self, value: f64, addend: f64, step: f64) -> u32 {
-        /// Adding this leaves a number's fixed-point form in the lowest bits.
-        const FIXED_POINT: f64 = (3u64 << (51 - PHASE_BITS)) as f64;
-        // The step is a power of two, so its reciprocal only has the other exponent.
-        let per_step = f64::from_bits((2 * 1f64.to_bits()).wrapping_sub(step.to_bits()));
-        let own_grid = f64::from_bits(1f64.to_bits() | self.grid_key >> 12);
-        let moved = if addend.is_nan() { value * own_grid } else { addend };
-        (moved * per_step + FIXED_POINT).to_bits() as u32
+    /// The factor that turns a sample's keys into errors, as the product's lowest 32 bits.
+    ///
+    /// For a phase that is the error of rounding to a grid. The first sample has the format's own. The others
+    /// have one up to twice as fine, so that near values err alike, and yet in each sample in another way.
+    /// All nodes of one operation have the same grids, as the steps of an iteration do.
+    pub(super) fn factor(&self, sample: usize) -> u32 {
+        const OWN_GRID: u32 = 1 << (32 - PHASE_BITS);
+        let random = scramble(self.grid_key ^ sample as u64) as u32 | 1;
+        match sample {
+            0 => OWN_GRID,
+            _ if follows_values(sample) => OWN_GRID | (random % OWN_GRID),
+            _ => random,
+        }
     }
 
     /// A random number for an element's position.
@@ -131,51 +130,55 @@ mod tests {
     use super::*;
     use crate::random::Stream;
 
-    /// The mean product of two elements' errors in each sample, over many such pairs.
-    fn correlations(pair: impl Fn(u32, f64) -> [[u32; 2]; 2]) -> Vec<f64> {
-        let values = Stream::new(0, "values").uniform(20_000, 128.0, 1e6);
-        let of_sample = |sample| {
-            let error =
-                |keys: [u32; 2]| uniform(keys[usize::from(!follows_values(sample))], sample);
-            let products = values.iter().zip(0..).map(|(&value, at)| pair(at, value).map(error));
-            products.map(|[a, b]| f64::from(a * b)).sum::<f64>() / values.len() as f64
-        };
-        (0..MAX_SAMPLES).map(of_sample).collect()
+    /// An element: its node, that node's operation, its position and its value.
+    type Element = (usize, &'static str, u32, f64);
+
+    /// The error of rounding it to an integer.
+    fn error((node, operation, flat, value): Element, sample: usize) -> f64 {
+        let sampler = Sampler::new(node, operation, MAX_SAMPLES, true, 1);
+        let key =
+            if follows_values(sample) { phase(value, f64::NAN, 1.0) } else { sampler.place(flat) };
+        uniform(key, sampler.factor(sample)).into()
     }
 
+    /// Asserts the mean product of pairs of errors: in the first sample, the others that follow values, and
+    /// the rest.
     #[track_caller]
-    fn assert_near(correlations: &[f64], [following, unrelated]: [f64; 2]) {
-        for (sample, found) in correlations.iter().enumerate() {
-            let expected = if follows_values(sample) { following } else { unrelated };
-            assert!((found - expected).abs() < 0.04, "sample {sample} of {correlations:?}");
+    fn assert_correlate(pair: fn(u32, f64) -> [Element; 2], expected: [f64; 3]) {
+        let values = Stream::new(0, "values").uniform(20_000, 128.0, 1e6);
+        for sample in 0..MAX_SAMPLES {
+            let errors =
+                values.iter().zip(0..).map(|(&x, at)| pair(at, x).map(|x| error(x, sample)));
+            let found = errors.map(|[a, b]| a * b).sum::<f64>() / values.len() as f64;
+            let kind = usize::from(sample > 0) + usize::from(!follows_values(sample));
+            assert!((found - expected[kind]).abs() < 0.04, "sample {sample}: {found}");
         }
-    }
-
-    /// The phase and the place of an element that is rounded to an integer.
-    fn keys(node: usize, flat: u32, value: f64, is_addend: bool) -> [u32; 2] {
-        let sampler = Sampler::new(node, ["exp", "mul"][node], MAX_SAMPLES, true, 1);
-        [sampler.phase(value, if is_addend { value } else { f64::NAN }, 1.0), sampler.place(flat)]
     }
 
     #[test]
     fn an_error_has_variance_one() {
-        assert_near(&correlations(|at, x| [keys(0, at, x, false); 2]), [1.0, 1.0]);
+        assert_correlate(|at, x| [(0, "exp", at, x); 2], [1.0; 3]);
+    }
+
+    #[test]
+    fn the_first_sample_rounds_as_the_format_does() {
+        for (value, rounded) in [(7.25, 7.0), (7.6, 8.0), (-3.125, -3.0)] {
+            assert!(
+                (error((0, "exp", 0, value), 0) / 12f64.sqrt() - (rounded - value)).abs() < 1e-4
+            );
+        }
     }
 
     #[test]
     fn equal_values_err_alike_in_half_of_the_samples_and_opposite_ones_oppositely() {
-        for sign in [1.0, -1.0] {
-            let pair = |at, x| [keys(0, at, x, false), keys(0, at + 1, sign * x, false)];
-            assert_near(&correlations(pair), [sign, 0.0]);
-        }
+        assert_correlate(|at, x| [(0, "exp", at, x), (0, "exp", at + 1, x)], [1.0, 1.0, 0.0]);
+        assert_correlate(|at, x| [(0, "exp", at, x), (0, "exp", at + 1, -x)], [-1.0, -1.0, 0.0]);
     }
 
     #[test]
-    fn only_an_addend_errs_alike_in_every_operation() {
-        for (is_addend, alike) in [(true, 1.0), (false, 0.0)] {
-            let pair = |at, x| [0, 1].map(|node| keys(node, at, x, is_addend));
-            assert_near(&correlations(pair), [alike, 0.0]);
-        }
+    fn they_do_so_in_all_nodes_of_one_operation() {
+        assert_correlate(|at, x| [(0, "add", at, x), (1, "sub", at, x)], [1.0, 1.0, 0.0]);
+        assert_correlate(|at, x| [(0, "add", at, x), (1, "mul", at, x)], [1.0, 0.0, 0.0]);
     }
 
     #[test]

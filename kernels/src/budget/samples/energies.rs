@@ -1,6 +1,7 @@
 //! How large each sample's errors are over a whole tensor.
 
 use super::calibration::{DOUBT, dot, sum};
+use super::draws::follows_values;
 use super::{BLOCK, MAX_SAMPLES, SAMPLE_STEP};
 use crate::budget::estimate::{Deviation, Estimate};
 use crate::budget::limits::{Averages, Scatter};
@@ -98,21 +99,41 @@ impl Energy {
         }
     }
 
+    /// Each sample's root mean square. That those which follow values find less, as where an addend is too
+    /// small to round anything, does not bind a kernel. So they are raised to the others' level.
+    fn sizes(&self) -> Vec<f64> {
+        let mut sizes: Vec<f64> = self.sums.iter().map(|sum| (sum / self.weights).sqrt()).collect();
+        let signed =
+            |(sample, size): (usize, &f64)| if follows_values(sample) { -size } else { *size };
+        let shortfall =
+            sizes.iter().enumerate().map(signed).sum::<f64>() / (sizes.len() / 2) as f64;
+        for (_, size) in sizes.iter_mut().enumerate().filter(|&(sample, _)| follows_values(sample))
+        {
+            *size += shortfall.max(0.0);
+        }
+        sizes
+    }
+
     /// The samples themselves show how far a sound root mean square scatters, however its errors are
     /// related. With `n` independent errors it has a relative deviation of `1 / sqrt(2 n)`.
     fn scatter(&self, equal: f64) -> Scatter {
         let samples = self.sums.len() as f64;
-        let sizes = || self.sums.iter().map(|sum| (sum / self.weights).sqrt());
+        let sizes = self.sizes();
+        let sizes = || sizes.iter().copied();
         let mean_square = sizes().map(|size| size * size).sum::<f64>() / samples;
         if !(mean_square > 0.0 && mean_square.is_finite()) {
-            return Scatter { typical: 1.0, spread: 1.0 };
+            return Scatter { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
         }
         let mean = sizes().sum::<f64>() / samples;
         let variance = sizes().map(|size| (size - mean).powi(2)).sum::<f64>() / (samples - 1.0);
         let least = equal + (self.length / self.weights).powi(2);
         let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
         let at_most = mean_square.sqrt() * (1.0 + DOUBT * spread / (2.0 * samples).sqrt());
-        Scatter { typical: at_most.min(1.0).max(mean_square.sqrt()), spread }
+        Scatter {
+            typical: at_most.min(1.0).max(mean_square.sqrt()),
+            spread,
+            as_rounded: sizes().next().unwrap_or(0.0),
+        }
     }
 }
 
@@ -155,9 +176,14 @@ mod tests {
     fn a_size_that_few_errors_decide_is_taken_on_the_safe_side() {
         assert_near(scatters(|_| 1.0, |_, _| 0.5, 15.0 / 64.0).even, [0.75, 0.5]);
         assert_near(
-            scatters(|_| 1.0, |sample, _| [0.4, 0.8][sample % 2], 0.0).even,
+            scatters(|_| 1.0, |sample, _| [0.8, 0.4][sample % 2], 0.0).even,
             [0.935, 0.478],
         );
+    }
+
+    #[test]
+    fn samples_that_follow_values_never_lower_the_size() {
+        assert_near(scatters(|_| 1.0, |sample, _| [0.0, 2.0][sample % 2], 0.0).even, [2.0, 0.125]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! Each loop here does one simple thing, so that it vectorises.
 
 use super::calibration::{Calibration, sum};
-use super::draws::{follows_values, uniform};
+use super::draws::{follows_values, phase, uniform};
 use super::{BLOCK, Entry, MAX_SAMPLES, SAMPLE_STEP, Sampler};
 use crate::budget::precision::Precision;
 
@@ -61,8 +61,7 @@ impl Fresh {
     /// Works out the expected deviations, one over each as `weights`, and the fresh errors' shares of them.
     #[inline(always)]
     pub fn weigh(&mut self, weights: &mut [f64], precision: &Precision) {
-        let (len, format, sampler) =
-            (weights.len().min(BLOCK), precision.store.format, precision.sampler);
+        let (len, format) = (weights.len().min(BLOCK), precision.store.format);
         for (at, weight) in weights[..len].iter_mut().enumerate() {
             let (variance, root) = (self.variance[at], reciprocal_root(self.variance[at]));
             let errs = (variance > 0.0) & (variance < f64::INFINITY);
@@ -82,7 +81,7 @@ impl Fresh {
         }
         for at in 0..len {
             let (value, addend) = (self.value[at], self.addend[at]);
-            self.phases[at] = sampler.phase(value, addend, format.ulp(value));
+            self.phases[at] = phase(value, addend, format.ulp(value));
         }
     }
 
@@ -111,10 +110,12 @@ impl Fresh {
         for (sample, errors) in samples.iter_mut().enumerate() {
             let keys = if follows_values(sample) { &self.phases } else { &places };
             if may_relate {
-                self.add(errors, keys, sample, drifts[sample], |at, square| squares[at] += square);
+                self.add(errors, keys, sampler.factor(sample), drifts[sample], |at, square| {
+                    squares[at] += square
+                });
                 energies[sample] = sum(errors, |error| error * error) / count;
             } else {
-                self.add(errors, keys, sample, drifts[sample], |_, _| {});
+                self.add(errors, keys, sampler.factor(sample), drifts[sample], |_, _| {});
             }
         }
         if may_relate {
@@ -131,7 +132,7 @@ impl Fresh {
         &self,
         errors: &mut [f32],
         keys: &[u32; BLOCK],
-        sample: usize,
+        factor: u32,
         drift: f32,
         mut note: impl FnMut(usize, f32),
     ) {
@@ -139,7 +140,7 @@ impl Fresh {
         for (at, error) in errors[..len].iter_mut().enumerate() {
             let carried = if error.abs() > NEGLIGIBLE { *error } else { 0.0 };
             let (earlier, own) =
-                (carried + drift * self.drift[at], self.own[at] * uniform(keys[at], sample));
+                (carried + drift * self.drift[at], self.own[at] * uniform(keys[at], factor));
             *error = earlier + own;
             note(at, earlier * (*error + own));
         }

@@ -13,16 +13,18 @@ use crate::float::{self, Class, Format};
 use crate::{HostTensor, Result};
 use groups::Groups;
 use search::{Misfit, Search};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-/// A node, and the number of a tie among that node's.
+/// A node, and the number of a tie among that node's. Nodes that compute the same share their ties.
 type Key = (usize, usize);
 
 /// One or more elements near a jump.
 #[derive(Clone, Copy)]
 pub(super) struct Tie {
     pub key: Key,
-    /// The position of its first element.
+    /// The node and the position of its first element.
+    pub node: usize,
     pub flat: usize,
     pub sides: usize,
     /// Whether it is about which element of a line is the largest, or the smallest.
@@ -41,10 +43,11 @@ pub(super) struct Ties {
 impl Ties {
     /// The outputs on exact's own way, and the ties that it meets.
     pub fn find(walk: &Walk<'_>) -> Result<(Vec<Estimate>, Option<Self>)> {
-        let (mut met, mut elements) = (vec![], vec![]);
+        let (mut met, mut numbers, mut elements) = (vec![], HashMap::new(), vec![]);
         let outputs = walk.outputs(&mut |tie, flats| {
-            elements.extend(flats.map(|flat| (tie.key.0, flat, met.len())));
-            met.push(tie);
+            let number = *numbers.entry(tie.key).or_insert(met.len());
+            met.extend((number == met.len()).then_some(tie));
+            elements.extend(flats.map(|flat| (tie.node, flat, number)));
             Some(0)
         })?;
         if met.is_empty() {
@@ -53,7 +56,7 @@ impl Ties {
         let groups = Groups::of(walk.program, &elements, met.len());
         let mut members = vec![vec![]; groups.count()];
         for tie in met {
-            members[groups.at(tie.key.0, tie.flat).expect("a tie is in a group")].push(tie);
+            members[groups.at(tie.node, tie.flat).expect("a tie is in a group")].push(tie);
         }
         let ties = Self { groups, searches: members.into_iter().map(Search::new).collect() };
         if ties.searches.iter().any(Search::is_blurred) {
@@ -64,7 +67,7 @@ impl Ties {
     }
 
     fn run(&self, walk: &Walk<'_>, searches: &mut [Search]) -> Result<Vec<Estimate>> {
-        walk.outputs(&mut |tie, _| match self.groups.at(tie.key.0, tie.flat) {
+        walk.outputs(&mut |tie, _| match self.groups.at(tie.node, tie.flat) {
             Some(group) => searches[group].choose(tie),
             None => Some(0),
         })

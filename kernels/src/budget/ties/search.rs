@@ -115,7 +115,7 @@ impl Search {
 
     /// The side that the present run takes.
     pub fn choose(&mut self, tie: Tie) -> Option<usize> {
-        if self.is_active() {
+        if self.is_active() && self.met.iter().all(|other| other.key != tie.key) {
             self.met.push(tie);
         }
         (!self.is_blurred()).then(|| side_in(&self.way, tie.key).min(tie.sides - 1))
@@ -215,7 +215,9 @@ mod tests {
         is_choice: bool,
         misfit: impl Fn(&[usize]) -> f64,
     ) -> (Option<Vec<usize>>, usize) {
-        let ties = || (0..count).map(move |at| Tie { key: (0, at), flat: at, sides: 2, is_choice });
+        let ties = || {
+            (0..count).map(move |at| Tie { key: (0, at), node: 0, flat: at, sides: 2, is_choice })
+        };
         let (mut search, mut sides, mut runs) = (Search::new(ties().collect()), vec![0; count], 0);
         while search.is_active() {
             let mut found = Misfit::default();

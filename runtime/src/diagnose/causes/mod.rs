@@ -44,6 +44,7 @@ pub(super) fn explain(
         observed: &observed,
         exact: estimate.values(),
         eager,
+        has_ties: exact.has_ties(),
     };
     let passes = |criteria| -> Result<Option<Measured>> {
         let again = results.measure(output, criteria)?;

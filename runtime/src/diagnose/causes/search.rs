@@ -33,6 +33,8 @@ pub(super) struct Search<'a> {
     pub observed: &'a Observed,
     pub exact: &'a [f64],
     pub eager: Misfit,
+    /// Then any change may happen to flip the tie that the kernel flipped, and so seem to explain much.
+    pub has_ties: bool,
 }
 
 /// A suspect that has been run.
@@ -152,7 +154,7 @@ impl Search<'_> {
                 true => {
                     explains(*misfit, self.eager)
                         && (misfit.squares <= ROUNDING
-                            || misfit.squares <= ROUGHLY_LEFT * whole.squares)
+                            || !self.has_ties && misfit.squares <= ROUGHLY_LEFT * whole.squares)
                 }
                 false => misfit.squares <= ROUNDING,
             };
