@@ -6,6 +6,9 @@ use half::{bf16, f16};
 /// Integers up to this size are exact in the `f64` that graphs compute them in.
 pub const MAX_INTEGER: f64 = (1u64 << 53) as f64;
 
+/// The standard deviation of one rounding, in steps of its format: that of a uniform error.
+pub const ROUNDING_IN_STEPS: f64 = 0.2887;
+
 /// The precision and range of a floating-point format.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Format {
@@ -42,6 +45,15 @@ impl Format {
         const EXPONENT: u64 = 0x7ff << 52;
         let power_of_two = f64::from_bits(x.abs().min(self.max).to_bits() & EXPONENT);
         power_of_two.max(self.min_normal) * (2.0 * self.unit)
+    }
+
+    /// The nearest value, ties to even. It is quicker than [`round`].
+    #[inline]
+    pub fn nearest(self, x: f64) -> f64 {
+        // From this size on, `f64` has the format's spacing at `x`, so adding to it rounds.
+        let pivot = self.ulp(x) * (1u64 << 52) as f64;
+        let size = if x.abs() < pivot { x.abs() + pivot - pivot } else { x.abs() };
+        if size > self.max { f64::INFINITY } else { size }.copysign(x)
     }
 
     /// Whether a finite `x` rounds to infinity.
@@ -177,6 +189,7 @@ mod tests {
                 let (low, high) = (decode(bits), decode(bits + 1));
                 let tie = (low + high) / 2.0;
                 assert_eq!(round(tie, dtype), if bits % 2 == 0 { low } else { high });
+                assert_eq!(Format::of(dtype).nearest(-tie), round(-tie, dtype));
                 assert_eq!(round(tie.next_down(), dtype), low);
                 assert_eq!(round(-tie.next_up(), dtype), -high);
             }

@@ -4,6 +4,7 @@ mod budget;
 mod cache;
 #[path = "../support/cases.rs"]
 mod cases;
+mod causes;
 mod emulator;
 mod files;
 mod fusion;

@@ -101,10 +101,8 @@ fn the_shape_of_an_error_is_put_in_words() {
             Verdict::Wrong,
             &[&format!("pattern {words}")],
         );
-        assert!(
-            !case.judge(&spoiled(&case, spoil)).to_string().contains("cause"),
-            "no hypothesis fits {words}"
-        );
+        let has_cause = case.judge(&spoiled(&case, spoil)).to_string().contains("cause");
+        assert_eq!(has_cause, words == "a constant factor of 1.5", "{words}");
     }
 }
 

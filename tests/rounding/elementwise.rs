@@ -61,6 +61,12 @@ fn sigmoid_at_worst(x: f32) -> f32 {
     0.5 + 0.5 * at_worst(f64::tanh, 2.0, 0.5 * x)
 }
 
+/// Whichever of two sound ways is the worse: that by `tanh` for a negative argument, and else a quotient.
+fn sigmoid_by_either(x: f32) -> f32 {
+    let quotient = at_worst(f64::recip, 2.0, 1.0 + at_worst(f64::exp, 2.0, -x));
+    if x < 0.0 { sigmoid_at_worst(x) } else { quotient }
+}
+
 fn softplus(x: Expr) -> Expr {
     x.map("softplus", |x| x.exp().ln_1p())
 }
@@ -87,12 +93,13 @@ operations! {
         sigmoid,
         sigmoid_by_tanh,
         sigmoid_at_worst,
+        sigmoid_by_either,
         |x| recip_by_newton(1.0 + exp_by_polynomial(-x)),
     ]);
     silu: unary(signed(), Expr::silu, &[
         |x| x / (1.0 + exp_by_polynomial(-x)),
         |x| x * sigmoid_by_tanh(x),
-        |x| x * sigmoid_at_worst(x),
+        |x| x * sigmoid_by_either(x),
         |x| x * recip_by_newton(1.0 + exp_by_exp2(-x)),
     ]);
     gelu:

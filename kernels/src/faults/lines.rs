@@ -1,6 +1,7 @@
 //! The operations that sum along a line, with a fault in them.
 
 use super::Fault;
+use crate::float::Format;
 use crate::graph::{Node, Op, Reduction};
 use crate::movement::{self, Operand};
 use crate::{DType, dtype, float, real, shape};
@@ -58,7 +59,8 @@ impl Faulty {
     /// A product, or a square, as it is added to its sum.
     fn term(self, product: f64) -> f64 {
         match self.0 {
-            Fault::NarrowSums(dtype, _, true) => float::round(product, dtype),
+            Fault::NarrowSums(dtype, _, true) => Format::of(dtype).nearest(product),
+            Fault::NarrowSums(..) => product,
             Fault::NarrowSquares => float::round(product, self.1),
             _ => self.working(product),
         }

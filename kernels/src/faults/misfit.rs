@@ -25,13 +25,13 @@ pub struct Misfit {
 impl Observed {
     /// An output and its budget.
     pub fn new(output: &HostTensor, estimate: &Estimate) -> Self {
-        /// The deviation of one rounding, in steps of the format.
-        const ROUNDING: f64 = 0.29;
         let (values, dtype) = (output.to_f64_vec(), output.dtype());
         // A result that had to be exact need not be so with a fault, and a larger one rounds more.
         let weight = |flat: usize| {
             let size = values[flat].abs().max(estimate.values()[flat].abs());
-            1.0 / estimate.deviation(flat).max(ROUNDING * Format::of(dtype).ulp(size))
+            1.0 / estimate
+                .deviation(flat)
+                .max(float::ROUNDING_IN_STEPS * Format::of(dtype).ulp(size))
         };
         Self { weights: (0..values.len()).map(weight).collect(), values, dtype }
     }

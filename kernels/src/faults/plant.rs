@@ -129,10 +129,18 @@ fn to_tf32(value: f64, truncates: bool) -> f64 {
 }
 
 fn move_edge(mask: &[f64], shape: &[usize], side: isize, is_smaller: bool) -> Vec<f64> {
-    let (width, pick) =
-        (shape.last().copied().unwrap_or(1), if is_smaller { f64::min } else { f64::max });
+    let size = |back: usize| shape.len().checked_sub(back).map_or(1, |axis| shape[axis]);
+    let (height, width, pick) = (size(2), size(1), if is_smaller { f64::min } else { f64::max });
     let neighbour = |flat: usize| {
-        flat - flat % width + (flat % width).saturating_add_signed(side).min(width - 1)
+        let has = |at: usize, step: isize, len: usize| {
+            at.checked_add_signed(step).is_some_and(|at| at < len)
+        };
+        // Beyond its last column a mask goes on along its diagonals.
+        match (has(flat % width, side, width), has(flat / width % height, -side, height)) {
+            (true, _) => flat.wrapping_add_signed(side),
+            (false, true) => flat.wrapping_add_signed(-side * width as isize),
+            (false, false) => flat,
+        }
     };
     (0..shape::count(shape)).map(|flat| pick(mask[flat], mask[neighbour(flat)])).collect()
 }

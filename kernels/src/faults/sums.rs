@@ -1,6 +1,7 @@
 //! Sums as faulty kernels take them.
 
-use crate::{DType, float};
+use crate::DType;
+use crate::float::Format;
 use std::ops::Range;
 
 /// An order of additions.
@@ -19,7 +20,8 @@ pub enum Order {
 impl Order {
     /// The sum of `terms`, with each addition rounded to `dtype`.
     pub(super) fn total(self, terms: &[f64], dtype: DType) -> f64 {
-        let add = |a: f64, b: f64| float::round(a + b, dtype);
+        let format = Format::of(dtype);
+        let add = |a: f64, b: f64| format.nearest(a + b);
         let lane = |lanes: usize, first: usize| {
             terms.iter().skip(first).step_by(lanes).copied().fold(0.0, add)
         };

@@ -3,7 +3,7 @@
 use super::elements::Comparison;
 use crate::report::number::{counted, index, short, value};
 use std::collections::BTreeSet;
-use tensor_parity_kernels::budget::measure::distance;
+use tensor_parity_kernels::budget::measure::{Reading, distance};
 use tensor_parity_kernels::float::Format;
 use tensor_parity_kernels::{DType, HostTensor};
 
@@ -141,21 +141,30 @@ fn misplaced_rows(
     columns: usize,
 ) -> Option<String> {
     const MAX_ROWS: usize = 16;
+    /// An element tells rows apart if it is this many times what it may be off by.
+    const TELLING: f64 = 8.0;
+    const FEWEST_VALUES: usize = 4;
     let height = comparison.values.len() / columns.max(1);
+    // A row that is all one value, or that may be far off, would fit many.
     let fits = |row: usize, other: usize| {
-        let read = |i| {
-            comparison
-                .measured
-                .gauge
-                .read(other * columns + i, comparison.values[row * columns + i])
-        };
-        (0..columns).all(|i| !read(i).is_outside())
+        let (values, mut telling) =
+            (&comparison.values[row * columns..][..columns], BTreeSet::new());
+        for (flat, &value) in (other * columns..).zip(values) {
+            match comparison.measured.gauge.read(flat, value) {
+                reading if reading.is_outside() => return false,
+                Reading::Number { allowed, .. } if TELLING * allowed < value.abs() => {
+                    telling.insert(value.to_bits())
+                }
+                _ => false,
+            };
+        }
+        telling.len() >= FEWEST_VALUES
     };
     let owner = |&row: &usize| {
         Some((row, rows.iter().copied().chain(0..height).find(|&other| fits(row, other))?))
     };
     let moves: Vec<(usize, usize)> =
-        rows.iter().filter(|_| columns >= 4).take(MAX_ROWS).map(owner).collect::<Option<_>>()?;
+        rows.iter().take(MAX_ROWS).map(owner).collect::<Option<_>>()?;
     match moves[..] {
         [] => None,
         [(a, b), (c, d)] if (a, b) == (d, c) => Some(format!("rows {a} and {b} are swapped")),

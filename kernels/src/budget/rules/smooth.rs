@@ -124,8 +124,8 @@ fn accuracy(function: Unary, x: f64, y: f64) -> f64 {
     match function {
         // Through `exp2`, whose argument is a rounded product.
         Unary::Exp if y > 0.0 => (RELATIVE + x) * y,
-        Unary::Tanh | Unary::Sin | Unary::Cos => RELATIVE * y + ABSOLUTE,
-        Unary::Sigmoid => both(ABSOLUTE),
+        Unary::Sin | Unary::Cos => RELATIVE * y + ABSOLUTE,
+        Unary::Tanh | Unary::Sigmoid => both(ABSOLUTE),
         // The usual polynomial for it is twice as far off.
         Unary::Erf => RELATIVE * y + 2.0 * ABSOLUTE,
         // The argument times such a function.

@@ -5,14 +5,15 @@
 //! groups and share those runs.
 
 mod groups;
+mod misfit;
 mod search;
 
 use super::estimate::Estimate;
 use super::walk::Walk;
-use crate::float::{self, Class, Format};
 use crate::{HostTensor, Result};
 use groups::Groups;
-use search::{Misfit, Search};
+use misfit::{Element, Misfit};
+use search::Search;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -83,11 +84,15 @@ impl Ties {
         let values: Vec<Vec<f64>> = results.iter().map(HostTensor::to_f64_vec).collect();
         let misfits = |outputs: &mut dyn Iterator<Item = &Estimate>| {
             let mut misfits = vec![Misfit::default(); self.searches.len()];
-            for ((output, &node), (result, values)) in
-                outputs.zip(walk.program.outputs()).zip(results.iter().zip(&values))
-            {
-                for (flat, group) in self.groups.members(node) {
-                    misfits[group].add(squared_misfit(values[flat], result, output, flat));
+            for (at, output) in outputs.enumerate() {
+                for (flat, group) in self.groups.members(walk.program.outputs()[at]) {
+                    let point = |x: &Estimate| (x.values()[flat], x.deviation(flat));
+                    let element = Element {
+                        result: values[at][flat],
+                        dtype: results[at].dtype(),
+                        own: point(&own[at]),
+                    };
+                    misfits[group].add(element.misfit(point(output)));
                 }
             }
             misfits
@@ -102,7 +107,7 @@ impl Ties {
             match self.run(walk, &mut searches) {
                 Ok(outputs) => latest = misfits(&mut outputs.iter()),
                 // An index is out of range in some group, which no kernel's result came from.
-                Err(_) => latest.iter_mut().for_each(|misfit| misfit.add(f64::INFINITY)),
+                Err(_) => latest.iter_mut().for_each(|misfit| misfit.add(Misfit::HOPELESS)),
             }
         }
         searches.iter_mut().for_each(Search::give_up);
@@ -112,26 +117,4 @@ impl Ties {
         }
         self.run(walk, &mut searches).map(Some)
     }
-}
-
-/// The square of an element's error, in deviations and allowing for its last rounding.
-fn squared_misfit(value: f64, result: &HostTensor, estimate: &Estimate, flat: usize) -> f64 {
-    /// Beyond this one error is as bad as another, and sums of them still tell one element from two.
-    const WRONG: f64 = 1e12;
-    /// The deviation of one rounding, in steps of the format.
-    const ROUNDING: f64 = 0.29;
-    let (wanted, deviation, dtype) =
-        (estimate.values()[flat], estimate.deviation(flat), result.dtype());
-    if deviation == f64::INFINITY {
-        return 1.0;
-    }
-    if !(value.is_finite() && float::round(wanted, dtype).is_finite()) {
-        return if Class::of(value) == Class::of(float::round(wanted, dtype)) {
-            0.0
-        } else {
-            WRONG
-        };
-    }
-    let least = if dtype.is_float() { ROUNDING * Format::of(dtype).ulp(wanted) } else { 0.0 };
-    if value == wanted { 0.0 } else { ((value - wanted) / deviation.max(least)).powi(2).min(WRONG) }
 }

@@ -1,9 +1,11 @@
 //! Looking for the way in which one group's ties fell in a kernel.
 
+use super::misfit::Misfit;
 use super::{Key, Tie};
 
-/// The most ways that are all tried.
+/// The most ways that are all tried: at once, and after single moves have led nowhere.
 const FEW_WAYS: usize = 32;
+const MANY_WAYS: usize = 512;
 /// The most other sides that a group of choices may have, if they are tried one at a time.
 const MAX_MOVES: usize = 400;
 /// A move counts if it takes this share off the misfit.
@@ -13,27 +15,6 @@ const GAIN: f64 = 0.01;
 type Way = Vec<(Key, usize)>;
 type Move = (Key, usize);
 
-/// How far the group's elements are from the kernel's, in squared deviations.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Misfit {
-    sum: f64,
-    worst: f64,
-    count: f64,
-}
-
-impl Misfit {
-    pub fn add(&mut self, square: f64) {
-        *self =
-            Self { sum: self.sum + square, worst: self.worst.max(square), count: self.count + 1.0 };
-    }
-
-    /// Whether no other way need be looked for.
-    fn is_rounding(self) -> bool {
-        const WORST: f64 = 4.5 * 4.5;
-        self.sum <= self.count && self.worst <= WORST
-    }
-}
-
 #[derive(Clone)]
 pub(super) struct Search {
     stage: Stage,
@@ -41,6 +22,9 @@ pub(super) struct Search {
     way: Way,
     met: Vec<Tie>,
     best: Option<Found>,
+    /// Whether some tie alone moves most elements. Then their effects overlap, and single moves may miss
+    /// the way even where none of them helps.
+    overlaps: bool,
 }
 
 #[derive(Clone)]
@@ -56,6 +40,8 @@ enum Stage {
     All {
         runs: usize,
     },
+    /// The same after single moves, which may undo one another where their effects overlap.
+    LastResort,
     /// Each single move away from the best way, noting those that fit better.
     Survey {
         untried: Vec<Move>,
@@ -74,10 +60,10 @@ enum Stage {
 impl Search {
     /// For a group that has these ties on exact's own way.
     pub fn new(met: Vec<Tie>) -> Self {
-        let ways = met.iter().fold(1usize, |ways, tie| ways.saturating_mul(tie.sides));
-        let stage = if ways <= FEW_WAYS { Stage::All { runs: 0 } } else { Self::survey(&met, &[]) };
+        let stage =
+            if ways(&met) <= FEW_WAYS { Stage::All { runs: 0 } } else { Self::survey(&met, &[]) };
         let met = if matches!(stage, Stage::Blurred) { vec![] } else { met };
-        Self { stage, way: vec![], met, best: None }
+        Self { stage, way: vec![], met, best: None, overlaps: false }
     }
 
     /// Single moves find their way only where each has a large effect of its own, as a choice has.
@@ -108,8 +94,10 @@ impl Search {
     }
 
     pub fn give_up(&mut self) {
-        if self.is_active() {
-            self.stage = Stage::Blurred;
+        match (&self.stage, self.best.take()) {
+            (Stage::Settled, _) => {}
+            (Stage::LastResort, Some(best)) => self.settle(best),
+            _ => self.stage = Stage::Blurred,
         }
     }
 
@@ -131,6 +119,7 @@ impl Search {
             met: std::mem::take(&mut self.met),
             misfit,
         };
+        self.overlaps |= present.way.len() == 1 && misfit.moves_most();
         let best = self.best.take().unwrap_or_else(|| present.clone());
         let is_gain = misfit.sum < (1.0 - GAIN) * best.misfit.sum;
         let next = match &mut self.stage {
@@ -139,6 +128,7 @@ impl Search {
                 *runs += 1;
                 next_way(&present).map(|way| (way, *runs < FEW_WAYS))
             }
+            Stage::LastResort => next_way(&present).map(|way| (way, true)),
             Stage::Survey { gains, .. } => {
                 gains
                     .extend(present.way.last().filter(|_| is_gain).map(|&last| (misfit.sum, last)));
@@ -178,12 +168,17 @@ impl Search {
                     gains.sort_by(|a, b| b.0.total_cmp(&a.0));
                     Stage::Climb { untried: gains.iter().map(|gain| gain.1).collect() }
                 }
-                Stage::Survey { .. } if best.met.iter().all(|tie| tie.is_choice) => {
-                    return self.settle(best);
+                Stage::Survey { .. } if !best.met.iter().all(|tie| tie.is_choice) => Stage::Blurred,
+                Stage::Survey { .. } if ways(&best.met) > MANY_WAYS && self.overlaps => {
+                    Stage::Blurred
                 }
-                Stage::Survey { .. } => Stage::Blurred,
+                Stage::Survey { .. } if ways(&best.met) > MANY_WAYS => return self.settle(best),
+                Stage::Survey { .. } => {
+                    (self.stage, self.best) = (Stage::LastResort, Some(best));
+                    return;
+                }
                 Stage::Climb { .. } => Self::survey(&best.met, &best.way),
-                Stage::All { .. } | Stage::Settled | Stage::Blurred => return,
+                Stage::All { .. } | Stage::LastResort | Stage::Settled | Stage::Blurred => return,
             };
         }
     }
@@ -191,6 +186,10 @@ impl Search {
     fn settle(&mut self, found: Found) {
         (self.stage, self.way) = (Stage::Settled, found.way);
     }
+}
+
+fn ways(met: &[Tie]) -> usize {
+    met.iter().fold(1, |ways, tie| ways.saturating_mul(tie.sides))
 }
 
 fn side_in(way: &[Move], key: Key) -> usize {
@@ -209,6 +208,9 @@ fn next_way(Found { way, met, .. }: &Found) -> Option<Way> {
 mod tests {
     use super::*;
 
+    /// The misfit of a way that moves all elements.
+    const OVERLAPPING: f64 = 12345.0;
+
     /// Searches `count` ties of two sides for the kernel's. Gives the sides found, and the runs that took.
     fn search(
         count: usize,
@@ -220,9 +222,8 @@ mod tests {
         };
         let (mut search, mut sides, mut runs) = (Search::new(ties().collect()), vec![0; count], 0);
         while search.is_active() {
-            let mut found = Misfit::default();
-            found.add(misfit(&sides));
-            search.advance(found);
+            let square = misfit(&sides);
+            search.advance(Misfit::of(square, square, square == OVERLAPPING));
             let Some(next) = ties().map(|tie| search.choose(tie)).collect() else {
                 return (None, runs);
             };
@@ -244,6 +245,7 @@ mod tests {
     fn few_ways_are_all_tried_even_where_no_single_move_helps() {
         let misfit = |sides: &[usize]| if sides == [1, 0, 1, 1, 1] { 0.0 } else { 100.0 };
         assert_eq!(search(5, false, misfit).0, Some(vec![1, 0, 1, 1, 1]));
+        assert_eq!(search(9, true, |sides| misfit(&sides[4..])).0.unwrap()[4..], [1, 0, 1, 1, 1]);
     }
 
     #[test]
@@ -264,6 +266,7 @@ mod tests {
     #[test]
     fn many_other_jumps_and_too_many_choices_count_as_errors() {
         assert_eq!(search(6, false, |_| 100.0).0, None);
+        assert_eq!(search(30, true, |_| OVERLAPPING).0, None);
         assert_eq!(search(MAX_MOVES + 1, true, |_| 100.0).0, None);
     }
 }
