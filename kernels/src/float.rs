@@ -43,8 +43,10 @@ impl Format {
     #[inline]
     pub fn ulp(self, x: f64) -> f64 {
         const EXPONENT: u64 = 0x7ff << 52;
-        let power_of_two = f64::from_bits(x.abs().min(self.max).to_bits() & EXPONENT);
-        power_of_two.max(self.min_normal) * (2.0 * self.unit)
+        // Comparisons, since `min` and `max` take three instructions for the sake of NaN.
+        let size = if x.abs() < self.max { x.abs() } else { self.max };
+        let power = f64::from_bits(size.to_bits() & EXPONENT);
+        (if power > self.min_normal { power } else { self.min_normal }) * (2.0 * self.unit)
     }
 
     /// The nearest value, ties to even. It is quicker than [`round`].

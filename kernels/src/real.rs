@@ -124,6 +124,46 @@ macro_rules! real {
 real!(f32, to_f32_vec, from_f32, sgemm);
 real!(f64, to_f64_vec, from_f64, dgemm);
 
+/// The product of `a` and a function of each element of `b`, which is never held whole.
+pub(crate) fn times_each<T: Copy>(
+    a: &[f64],
+    b: &[T],
+    function: impl Fn(T) -> f64,
+    [m, k, n]: [usize; 3],
+) -> Vec<f64> {
+    /// The rows of `b` that are taken at once.
+    const SLAB: usize = 128;
+    assert!(a.len() == m * k && b.len() == k * n);
+    let (mut out, mut slab) = (vec![0.0; m * n], vec![]);
+    for first in (0..k).step_by(SLAB).filter(|_| m > 0) {
+        let depth = SLAB.min(k - first);
+        slab.clear();
+        slab.extend(b[first * n..][..depth * n].iter().map(|&x| function(x)));
+        let (left, a_row, row) = (a[first..].as_ptr(), k as isize, n as isize);
+        // SAFETY: `a` has `m` rows of `k`, of which `depth` columns from `first` on are read. The slab and `out`
+        // are row-major, with `depth` and `m` rows of `n`.
+        unsafe {
+            matrixmultiply::dgemm(
+                m,
+                depth,
+                n,
+                1.0,
+                left,
+                a_row,
+                1,
+                slab.as_ptr(),
+                row,
+                1,
+                1.0,
+                out.as_mut_ptr(),
+                row,
+                1,
+            )
+        }
+    }
+    out
+}
+
 /// For each matrix of a batched product, the positions of the two matrices that it multiplies.
 pub(crate) fn batch_pairs(a: &[usize], b: &[usize]) -> Vec<(usize, usize)> {
     let (a, b) = (shape::matrices(a).0, shape::matrices(b).0);

@@ -91,7 +91,7 @@ impl Rounding {
         // From this size on, `f64` has the format's spacing at `value`, so adding to it rounds.
         let (size, pivot) = (value.abs(), self.format.ulp(value) * (1u64 << 52) as f64);
         let error = if size < pivot { (size + pivot - pivot - size).abs() } else { 0.0 };
-        error.max(self.flushed(value).abs())
+        if value.abs() < self.flushed_below { size } else { error }
     }
 
     /// Whether the format holds `value` as it is.

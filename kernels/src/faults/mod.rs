@@ -120,6 +120,8 @@ impl<'a> Rerun<'a> {
     pub fn work(&self, fault: Fault, sites: &[usize], output: usize) -> usize {
         /// A library's product takes this many terms in the time of one such operation.
         const TERMS: usize = 16;
+        /// A term that is rounded by hand takes this many.
+        const BY_HAND: usize = 2;
         /// The work of setting up any operation.
         const OVERHEAD: usize = 200;
         let nodes = self.program.nodes();
@@ -133,10 +135,11 @@ impl<'a> Rerun<'a> {
                 Op::Conv2d { .. } => shape::count(&nodes[node.operands()[1]].shape()[1..]),
                 _ => 0,
             };
+            let terms = shape::count(node.shape()) * depth;
             let is_by_hand = matches!(fault, Fault::NarrowSums(..)) && is_arithmetic(node.op());
             OVERHEAD
                 + read.sum::<usize>()
-                + shape::count(node.shape()) * depth / if is_by_hand { 1 } else { TERMS }
+                + if is_by_hand { BY_HAND * terms } else { terms / TERMS }
         };
         let affected = self.affected(sites, output);
         (0..affected.len()).filter(|&id| affected[id]).map(of_node).sum()

@@ -46,7 +46,7 @@ pub(super) fn shared(key: String, make: impl FnOnce() -> Result<Case>) -> Result
     Ok(case)
 }
 
-/// The inputs, and for each output eager's value, the exact one and its variance.
+/// The inputs, and for each output eager's value, the exact one and its deviation.
 fn bytes(case: &Case) -> usize {
     let inputs = case.inputs().tensors().iter().map(|input| input.len() * input.dtype().size());
     inputs

@@ -53,9 +53,10 @@ pub(super) struct Partners {
 }
 
 impl Partners {
-    /// A partner for each position.
+    /// Enough to notice where each term is equal to a few others.
     pub fn new(len: usize) -> Self {
-        Self::at_most(len, len)
+        const FEWEST: usize = 64;
+        Self::at_most(FEWEST.max(len / 8), len)
     }
 
     pub fn at_most(count: usize, len: usize) -> Self {

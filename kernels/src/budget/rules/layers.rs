@@ -87,15 +87,20 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) 
             center.weights.resize(len, r / n);
             scale.weights.extend(normalized().map(|y| y * r / n));
         }
-        response.entries.extend(normalized().enumerate().map(|(i, y)| {
+        let (noises, precision) = ([center.noise, scale.noise], *precision);
+        let entry = move |y: f64, variance: f64| {
             let others = c * (of_mean + 2.0 * y * mixed) + y * y * of_scale;
-            let direct = r * r * line.variance(i) * (1.0 - (c + y * y) * (2.0 / n));
-            let carried = (direct + others).max(0.0) + center.noise + y * y * scale.noise;
+            let direct = r * r * variance * (1.0 - (c + y * y) * (2.0 / n));
+            let carried = (direct + others).max(0.0) + noises[0] + y * y * noises[1];
             let own = precision.noise(y) + precision.store.variance(y);
-            let drift = of_center.abs().max((y * of_size).abs());
-            Entry { value: y, carried, own, drift: drift.copysign(of_center + y * of_size) }
-                .checked(is_open)
-        }));
+            let drift = larger(of_center, y * of_size);
+            Entry { value: y, carried, own, drift }.checked(is_open)
+        };
+        response.set(
+            line,
+            #[inline(always)]
+            move |x, variance| entry((x - stats.center) * r, variance),
+        );
     })
 }
 

@@ -25,8 +25,6 @@ pub(super) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estim
     let ((a_batch, m, k), (b_batch, _, n)) = (shape::matrices(&a.shape), shape::matrices(&b.shape));
     let batch = shape::broadcast(a_batch, b_batch).expect("the graph checked the shapes");
     let columns = factors(&b, b.shape.len() - 2, precision);
-    let mut right_squares = pages::with_capacity(b.value.len());
-    right_squares.extend(b.value.iter().map(|x| x * x));
     let mut right_scaled = vec![];
     if !a.is_exact() {
         right_scaled = pages::with_capacity(b.value.len());
@@ -49,7 +47,6 @@ pub(super) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estim
         },
         rows: factors(&a, a.shape.len() - 1, precision),
         columns,
-        right_squares,
         right_scaled,
         takes_tensor_cores,
         precision,
@@ -79,7 +76,6 @@ struct Product<'a> {
     pairs: Vec<(usize, usize)>,
     rows: Vec<Factor>,
     columns: Vec<Factor>,
-    right_squares: Vec<f64>,
     /// The right operand with columns of length 1, if the left one has samples.
     right_scaled: Vec<f32>,
     takes_tensor_cores: bool,
@@ -125,29 +121,21 @@ impl Product<'_> {
     fn band(&self, rows: Range<usize>, matrix: usize) -> Band<'_> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let (left, right) = (rows.start * k..rows.end * k, matrix * k * n..(matrix + 1) * k * n);
-        let times = |stacked: usize, x: &[f64], y: &[f64]| {
-            let mut out = vec![0.0; stacked * rows.len() * n];
-            f64::gemm(x, y, [stacked * rows.len(), k, n], &mut out);
-            out
-        };
-        let variances = |x: &Estimate, range: &Range<usize>| -> Vec<f64> {
-            x.deviation
-                .get(range.clone())
-                .unwrap_or_default()
-                .iter()
-                .map(|x| x.get().powi(2))
-                .collect()
-        };
+        let mut value = vec![0.0; rows.len() * n];
+        f64::gemm(&a.value[left.clone()], &b.value[right.clone()], [rows.len(), k, n], &mut value);
         let mut squares: Vec<f64> = a.value[left.clone()].iter().map(|x| x * x).collect();
-        squares.extend(variances(a, &left));
+        squares.extend(
+            a.deviation.get(left.clone()).unwrap_or_default().iter().map(|x| x.get().powi(2)),
+        );
         let mut band = Band {
             rows: &self.rows[rows.clone()],
             columns: &self.columns[matrix * n..][..n],
-            value: times(1, &a.value[left.clone()], &b.value[right.clone()]),
-            squares: times(
-                if a.is_exact() { 1 } else { 2 },
+            value,
+            squares: real::times_each(
                 &squares,
-                &self.right_squares[right.clone()],
+                &b.value[right.clone()],
+                |x| x * x,
+                [if a.is_exact() { 1 } else { 2 } * rows.len(), k, n],
             ),
             carried: Default::default(),
             samples: Default::default(),
@@ -162,7 +150,12 @@ impl Product<'_> {
                 .iter_mut()
                 .zip(left_variances)
                 .for_each(|(square, variance)| *square += variance);
-            band.carried[1] = times(1, &squares, &variances(b, &right));
+            band.carried[1] = real::times_each(
+                &squares,
+                &b.deviation[right.clone()],
+                |x| x.get().powi(2),
+                [rows.len(), k, n],
+            );
             band.samples[1] = self.right_samples(&band, left, right);
         }
         band

@@ -48,7 +48,7 @@ pub(super) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
 
 /// As [`probe`], if the error is so small that the function is straight across it: its curvature then
 /// adds under a hundredth of an f32 rounding.
-#[inline]
+#[inline(always)]
 fn tangent(function: Unary, x: Point) -> Option<Local<1>> {
     const STRAIGHT: f64 = 1.0 / (1 << 16) as f64;
     let reach = STRAIGHT * x.value.abs().min(1.0);
@@ -71,7 +71,7 @@ fn tangent(function: Unary, x: Point) -> Option<Local<1>> {
 #[inline]
 fn bell(x: f64) -> f64 {
     let t = x * x / 16.0;
-    (1.0 + t + t * t / 2.0).powi(-16)
+    1.0 / (0..4).fold(1.0 + t + t * t / 2.0, |power, _| power * power)
 }
 
 /// A sine or cosine with this value and slope. Probing would miss whole periods, and at large
@@ -87,7 +87,7 @@ fn wave(value: f64, slope: f64, variance: f64) -> Local<1> {
 }
 
 /// A curved function of one element.
-#[inline]
+#[inline(always)]
 pub(super) fn unary(function: Unary, x: Point, floor: f64, precision: &Precision) -> Local<1> {
     let has_pole = match function {
         Unary::Recip | Unary::Rsqrt | Unary::Log => floor <= 0.0,
@@ -115,7 +115,7 @@ pub(super) fn unary(function: Unary, x: Point, floor: f64, precision: &Precision
 
 /// The error that a good implementation of a function may have, in unit roundoffs, for an argument
 /// and a result of these sizes.
-#[inline]
+#[inline(always)]
 fn accuracy(function: Unary, x: f64, y: f64) -> f64 {
     /// A good function's relative error, and the absolute error of one that is built from pieces near 1.
     const RELATIVE: f64 = 3.0;

@@ -157,7 +157,11 @@ impl Profile {
         Errors {
             variance: self.random_variance(accumulator) + (1.0 - COMMON_SHARE) * steady,
             caution: accumulator.relative * (STRAYING - USUAL_STRAYING) * self.len * self.squares,
-            drift: -(COMMON_SHARE * steady).sqrt().copysign(self.sum),
+            drift: if steady > 0.0 {
+                -(COMMON_SHARE * steady).sqrt().copysign(self.sum)
+            } else {
+                0.0
+            },
         }
     }
 }

@@ -6,6 +6,7 @@
 //! So the even samples follow the values, and the odd ones take every rounding as unrelated.
 
 use super::MAX_SAMPLES;
+use crate::float::Format;
 use crate::random::scramble;
 use std::sync::LazyLock;
 
@@ -26,14 +27,18 @@ pub(in crate::budget) struct Sampler {
 /// The bits of a phase that lie within one step of a format.
 const PHASE_BITS: u32 = 16;
 
-/// Where a value lies among those of its format, which are `step` apart there. If it is a stored value plus
+/// Where a value lies among those of its format. If it is a stored value plus
 /// an `addend`, that alone decides.
 #[inline(always)]
-pub(super) fn phase(value: f64, addend: f64, step: f64) -> u32 {
+pub(super) fn phase(value: f64, addend: f64, format: Format) -> u32 {
     /// Adding this leaves a number's fixed-point form in the lowest bits.
     const FIXED_POINT: f64 = (3u64 << (51 - PHASE_BITS)) as f64;
-    // The step is a power of two, so its reciprocal only has the other exponent.
-    let per_step = f64::from_bits((2 * 1f64.to_bits()).wrapping_sub(step.to_bits()));
+    const EXPONENT: u64 = 0x7ff << 52;
+    // The reciprocal of a power of two only has the other exponent.
+    let power = f64::from_bits(value.to_bits() & EXPONENT);
+    let power = if power > format.min_normal { power } else { format.min_normal };
+    let per_step =
+        f64::from_bits((2 * 1f64.to_bits()).wrapping_sub(power.to_bits())) * (0.5 / format.unit);
     let moved = if addend.is_nan() { value } else { addend };
     (moved * per_step + FIXED_POINT).to_bits() as u32
 }
@@ -130,14 +135,21 @@ mod tests {
     use super::*;
     use crate::random::Stream;
 
+    /// A format whose values are the integers, as far as they are used here.
+    const INTEGERS: Format =
+        Format { unit: 0.5 / 16_777_216.0, min_normal: 16_777_216.0, max: f64::MAX };
+
     /// An element: its node, that node's operation, its position and its value.
     type Element = (usize, &'static str, u32, f64);
 
     /// The error of rounding it to an integer.
     fn error((node, operation, flat, value): Element, sample: usize) -> f64 {
         let sampler = Sampler::new(node, operation, MAX_SAMPLES, true, 1);
-        let key =
-            if follows_values(sample) { phase(value, f64::NAN, 1.0) } else { sampler.place(flat) };
+        let key = if follows_values(sample) {
+            phase(value, f64::NAN, INTEGERS)
+        } else {
+            sampler.place(flat)
+        };
         uniform(key, sampler.factor(sample)).into()
     }
 

@@ -10,6 +10,8 @@ use crate::budget::precision::Precision;
 /// A share of the deviation below this changes nothing, and its square would be slow to compute with.
 const NEGLIGIBLE: f32 = 1e-12;
 
+/// Its arrays start on cache lines, so that no vector straddles two.
+#[repr(C, align(64))]
 pub(super) struct Fresh {
     pub value: [f64; BLOCK],
     /// What each element is expected to have, until its samples have corrected that.
@@ -80,8 +82,7 @@ impl Fresh {
             (self.own[at], self.drift[at]) = (kept(self.own[at]).sqrt(), kept(self.drift[at]));
         }
         for at in 0..len {
-            let (value, addend) = (self.value[at], self.addend[at]);
-            self.phases[at] = phase(value, addend, format.ulp(value));
+            self.phases[at] = phase(self.value[at], self.addend[at], format);
         }
     }
 
@@ -151,7 +152,8 @@ impl Fresh {
         let (len, per_sample) = (squares.len().min(BLOCK), 1.0 / energies.len() as f32);
         for (at, square) in squares[..len].iter_mut().enumerate() {
             // No error cancels further than the samples' own steps can show.
-            let earlier = (*square * per_sample).max(SAMPLE_STEP * SAMPLE_STEP);
+            let (earlier, least) = (*square * per_sample, SAMPLE_STEP * SAMPLE_STEP);
+            let earlier = if earlier > least { earlier } else { least };
             *square = self.errs[at] * earlier + self.own[at] * self.own[at];
         }
         let (calibration, mut scales) = (Calibration::new(squares, energies, count), [0.0; BLOCK]);
@@ -170,7 +172,8 @@ impl Fresh {
 #[inline(always)]
 fn reciprocal_root(x: f64) -> f64 {
     const GUESS: u64 = 0x5fe6_eb50_c7b5_37a9;
-    let step = |y: f64| y * (1.5 - (0.5 * x * y) * y);
+    let half = 0.5 * x;
+    let step = |y: f64| y * (1.5 - half * y * y);
     step(step(f64::from_bits(GUESS.wrapping_sub(x.to_bits() >> 1))))
 }
 

@@ -125,8 +125,8 @@ impl Source {
 
 /// A block of operands, and what the rule says of it. Each loop here does one simple thing, so that it
 /// vectorises.
+#[repr(C, align(64))]
 struct Work<const N: usize> {
-    len: usize,
     values: [Block; N],
     deviations: [Block; N],
     /// The slopes, and then each times its operand's deviation.
@@ -138,6 +138,7 @@ struct Work<const N: usize> {
     drift: Block,
     addend: Block,
     store: [Store; BLOCK],
+    len: usize,
     has_addends: bool,
 }
 
@@ -312,7 +313,11 @@ impl<const N: usize> Work<N> {
                 & (size < half_step)
                 & (self.deviations[i][at] < half_step)
         };
-        let is_any = (0..len).map(|at| u64::from(is_lost(at))).sum::<u64>() > 0;
+        // A step is at most twice the unit roundoff, which rules out most blocks at less cost.
+        let may_be_lost = |at: usize| {
+            self.addend[at].abs() < format.unit * self.value[at].abs() + format.min_normal
+        };
+        let is_any = (0..len).map(|at| u64::from(may_be_lost(at))).sum::<u64>() > 0;
         for at in 0..if is_any { len } else { 0 } {
             stalled[at] = if is_lost(at) { 0.0 } else { plain[at] };
         }

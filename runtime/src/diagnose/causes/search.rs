@@ -6,7 +6,7 @@ use tensor_parity_kernels::faults::{Fault, Misfit, Observed, Rerun};
 use tensor_parity_kernels::graph::Program;
 
 /// The search may do the work of this many runs of the graph, or else this much: about half a second.
-const MAX_RUNS: usize = 40;
+const MAX_RUNS: usize = 16;
 const MAX_WORK: usize = 1 << 26;
 
 /// A cause leaves at most this share of the error's squares.
@@ -19,6 +19,8 @@ const ROUNDING: f64 = 4.0;
 const ROUGHLY_LEFT: f64 = 0.05;
 /// A number can be fitted to any few values.
 const FEWEST_VALUES: usize = 8;
+/// A number is fitted if a first, linear guess leaves less than this share.
+const PROMISING: f64 = 0.9;
 /// The fits that are refined, and the steps that each takes at most.
 const REFINED: usize = 4;
 const STEPS: usize = 8;
@@ -93,6 +95,7 @@ impl Search<'_> {
                 Some(_) => {}
             }
         }
+        to_fit.retain(|fit| fit.0 < PROMISING);
         to_fit.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (scales, epsilons): (Vec<_>, Vec<_>) =
             to_fit.into_iter().partition(|fit| matches!(fit.1.fault, Fault::Scale(_)));
