@@ -136,7 +136,7 @@ impl Search<'_> {
         for _ in 0..STEPS {
             let present = number(best.0.suspect.fault)?;
             let (steps, left) = self.observed.step(&best.1, &other.1);
-            if !(left < 1.0 - MARGIN[0] / 4.0) {
+            if left.is_nan() || left > 1.0 - MARGIN[0] / 4.0 {
                 break;
             }
             let mut next = at(present + steps * (other.0 - present))?;
