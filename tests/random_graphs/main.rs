@@ -15,9 +15,10 @@ fn case(seed: u64, steps: &[u64]) -> Case {
 }
 
 /// Most graphs have up to 15 steps, and every tenth has 40 to 99.
-fn length(seed: u64) -> u64 {
+fn steps(seed: u64) -> Vec<u64> {
     let lengths = if seed / 5 % 10 == 9 { 40..100 } else { 2..16 };
-    (lengths.start + Stream::new(seed, "length").below(lengths.len())) as u64
+    let length = lengths.start + Stream::new(seed, "length").below(lengths.len());
+    (0..length as u64).map(|step| seed * 100 + step).collect()
 }
 
 /// Half of the graphs get the default passes, and the others some of them.
@@ -73,7 +74,7 @@ fn run<B: Backend>(default_count: u64, backend: impl Fn(u64) -> B) {
     });
     let (mut counts, mut failures) = (BTreeMap::<String, usize>::new(), vec![]);
     for seed in range.unwrap_or(0..default_count) {
-        let steps: Vec<u64> = (0..length(seed)).map(|step| seed * 100 + step).collect();
+        let steps = steps(seed);
         let verdict = judge(&case(seed, &steps), &backend(seed)).map(|report| report.verdict());
         *counts
             .entry(verdict.map_or("eager overflows".to_owned(), |verdict| verdict.to_string()))
@@ -94,6 +95,15 @@ fn run<B: Backend>(default_count: u64, backend: impl Fn(u64) -> B) {
 #[test]
 fn eager() {
     run(2000, |_| Eager);
+}
+
+/// Ties whose nearer side allows less than the farther one, and a quotient whose operands' errors almost cancel.
+#[test]
+fn eager_on_rare_graphs() {
+    for seed in [2147, 2335, 11775, 20537, 21637, 38158, 39095, 66597] {
+        let report = judge(&case(seed, &steps(seed)), &Eager).expect("eager is in range");
+        assert_eq!(report.verdict(), Verdict::Pass, "graph {seed}: {report}");
+    }
 }
 
 #[test]

@@ -275,9 +275,12 @@ fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
     if b.value.is_infinite() {
         return Local::new(quotient, [0.0, if b.variance == 0.0 { 0.0 } else { 1.0 }]);
     }
-    // The slope is steeper on the side of the pole.
+    // Both slopes are steeper on the side of the pole, by one factor, so errors cancel as far as they really do.
+    // A slight excess fades, or it would compound over a deep graph.
     let nearest = (b.value.abs() - smooth::PROBE * b.variance.sqrt()).max(floor);
-    let local = Local::new(quotient, [1.0 / b.value, -quotient / nearest.copysign(b.value)]);
+    let excess = (b.value.abs() / nearest - 1.0).max(0.0);
+    let slope = (1.0 + excess * (8.0 * excess).min(1.0)) / b.value;
+    let local = Local::new(quotient, [slope, -quotient * slope]);
     if precision.fast_math {
         let share =
             if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };

@@ -49,6 +49,12 @@ impl Misfit {
         self.own_sum <= self.count && self.worst <= WORST * WORST
     }
 
+    /// Whether it fits better than `other`. The nearer of two ways may allow less, and so explain less.
+    pub fn beats(self, other: Self) -> bool {
+        let rank = |x: Self| (x.worst > WORST * WORST, x.sum, x.own_sum);
+        rank(self) < rank(other)
+    }
+
     /// Whether the way moves most of the group's elements.
     pub fn moves_most(self) -> bool {
         2.0 * self.moved > self.count
@@ -69,7 +75,9 @@ impl Element {
         let (unit, own_unit) = (self.unit((value, deviation)), self.unit(self.own));
         let comparable = if unit.is_finite() && own_unit.is_finite() { own_unit } else { unit };
         let has_moved = (value - self.own.0).abs() > MOVED * comparable;
-        Misfit::of(self.square(value, comparable), self.square(value, unit), has_moved)
+        let is_ruled_out = deviation == 0.0 && self.result != float::round(value, self.dtype);
+        let own_square = self.square(value, if is_ruled_out { 0.0 } else { unit });
+        Misfit::of(self.square(value, comparable), own_square, has_moved)
     }
 
     /// The deviation, but no less than that of the result's last rounding.

@@ -137,7 +137,7 @@ impl Search {
             Stage::Climb { .. } => return self.make_move(if is_gain { present } else { best }),
             Stage::Settled | Stage::Blurred => unreachable!("it is active"),
         };
-        let best = if misfit.sum < best.misfit.sum { present } else { best };
+        let best = if misfit.beats(best.misfit) { present } else { best };
         match next {
             None => self.settle(best),
             Some((way, true)) => (self.way, self.best) = (way, Some(best)),
