@@ -97,13 +97,19 @@ fn eager() {
     run(2000, |_| Eager);
 }
 
-/// Ties whose nearer side allows less than the farther one, and a quotient whose operands' errors almost cancel.
+/// Ties whose nearer side allows less than the farther one, and errors that would seem to cancel: a quotient's, a
+/// scalar's in two uses, and one through a bend.
 #[test]
 fn eager_on_rare_graphs() {
-    for seed in [2147, 2335, 11775, 20537, 21637, 38158, 39095, 66597] {
+    for seed in [2147, 2335, 11775, 20537, 21637, 38158, 39095, 66597, 91276, 97699] {
         let report = judge(&case(seed, &steps(seed)), &Eager).expect("eager is in range");
         assert_eq!(report.verdict(), Verdict::Pass, "graph {seed}: {report}");
     }
+}
+
+#[test]
+fn an_overflow_behind_a_tie_is_named_as_one() {
+    assert_eq!(case(95296, &steps(95296)).run(&Eager, &rule!()).verdict(), Verdict::Overflow);
 }
 
 #[test]

@@ -78,3 +78,14 @@ fn avg_pool2d_is_tight() {
         }
     }
 }
+
+#[test]
+fn operands_that_are_padded_alike_give_equal_terms() {
+    for pad in [0.3, 0.53, 0.7, 0.9] {
+        let case = case(DType::F32, |g| {
+            let padded = |name| g.randn(name, [ROWS, 768]).abs().pad(-1, 0, 256, pad);
+            padded("a").matmul(padded("b").transpose(0, 1))
+        });
+        assert_verdict(&case, case.eager(), Verdict::Pass);
+    }
+}

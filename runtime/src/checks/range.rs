@@ -71,12 +71,17 @@ pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<O
             );
         },
     )?;
+    let has_wrong_class = measured.tally.wrong_class.count > 0;
     let badness = |(id, flat): (usize, usize)| {
         let (value, wanted) = (element(&values[id], flat), gauges[&id].reference(flat));
         match gauges[&id].read(flat, value) {
             Reading::Number { ratio, .. } => ratio,
             Reading::WrongClass => f64::INFINITY,
             Reading::SameClass if wanted.is_finite() => f64::INFINITY,
+            // These gauges follow no tie, so what lies behind one may be open here and not in `measured`.
+            Reading::Open if has_wrong_class && wanted.is_finite() && !value.is_finite() => {
+                f64::INFINITY
+            }
             _ => 0.0,
         }
     };
@@ -108,6 +113,7 @@ pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<O
         _ if format.overflows(wanted) => {
             ("overflows", format!("is {}, beyond {own}'s {}", short(wanted), short(format.max)))
         }
+        _ if gauges[&at.0].read(at.1, value) == Reading::Open => return Ok(None),
         _ if format.is_subnormal(wanted) => {
             ("underflows", format!("is {}, which {own} holds as {}", short(wanted), short(value)))
         }

@@ -107,7 +107,7 @@ fn with_trace<T>(id: u64, work: impl FnOnce(&mut Trace) -> Result<T>) -> T {
 
 /// Refuses a tensor that could not be judged in this process's memory, before any is allocated.
 pub(crate) fn check_size(shape: &[usize]) -> Result<usize> {
-    /// An exact value and its variance.
+    /// An exact value, its deviation and some samples of its error.
     const BYTES_PER_ELEMENT: usize = 16;
     const GIB: f64 = (1u64 << 30) as f64;
     let count = tensor_parity_kernels::shape::checked_count(shape)?;

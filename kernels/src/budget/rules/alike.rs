@@ -96,6 +96,14 @@ impl Partners {
     }
 }
 
+/// The chance that two products are alike, from that chance for each line of factors. A few equal factors
+/// meet by luck. Many are taken to stand at the same places, as padding does.
+#[inline]
+pub(super) fn in_both(a: f64, b: f64) -> f64 {
+    const MANY: f64 = 1.0 / 16.0;
+    a.min(b) * (a.max(b) / MANY).min(1.0)
+}
+
 /// The elements of a tensor that stand for all.
 const LOOKED_AT: usize = 512;
 

@@ -86,18 +86,24 @@ pub(super) fn binary(
     let terms = [(&a, &b), (&b, &a)]
         .map(|(sum, x)| if can_start(x, sum) { sum.traits.terms as f64 } else { 0.0 });
     let sign = if function == Binary::Sub { -1.0 } else { 1.0 };
+    // A scalar may have more digits than the dtype. Then even `1 * s` and `0 + s` round.
+    let has_scalar = [&a, &b].iter().any(|x| x.shape.is_empty() && !x.is_exact());
+    let stored = move |local: Local<2>| {
+        let rounds = has_scalar & (local.store != Store::FromExact) & (local.value != 0.0);
+        if rounds { local.stored() } else { local }
+    };
     match function {
         Binary::Add | Binary::Sub if terms == [0.0; 2] || !precision.dtype.is_float() => map(
             [a, b],
             precision,
             #[inline(always)]
-            move |x, _| add(x, sign),
+            move |x, _| stored(add(x, sign)),
         ),
         Binary::Add | Binary::Sub => map(
             [a, b],
             precision,
             #[inline(always)]
-            move |x, precision| add_to_sum(x, sign, terms, precision),
+            move |x, precision| stored(add_to_sum(x, sign, terms, precision)),
         ),
         Binary::Mul if Arc::ptr_eq(&a, &b) => {
             drop(b);
@@ -109,7 +115,7 @@ pub(super) fn binary(
             [a, b],
             precision,
             #[inline(always)]
-            |x, _| multiply(x),
+            move |x, _| stored(multiply(x)),
         ),
         Binary::Div => map(
             [a, b],

@@ -3,6 +3,7 @@
 //! What is linear in the operands' squares comes from further products, and so do the samples. The rest
 //! is estimated from a profile of each row and each column.
 
+use super::alike::in_both;
 use super::factors::{Factor, factors};
 use super::summation::{self, Profile};
 use super::tensor_cores;
@@ -270,7 +271,7 @@ impl Product<'_> {
             squares,
             partials: (p.partials * column.mean * column.mean)
                 .max(q.partials * row.mean * row.mean),
-            alike: p.alike * q.alike,
+            alike: in_both(p.alike, q.alike),
             absorbed: absorbed.copysign(value),
         };
         entry = terms.errors(accumulator).added_to(entry);

@@ -43,7 +43,11 @@ pub(super) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
         slope = slope.max(up.abs().max(down.abs()) / deviation);
     }
     let curvature = (up + down) / 2.0 * (deviation / step).min(1.0).powi(2);
-    Local::new(value, [slope.copysign(up - down)]).drifting(curvature)
+    // What the slope has over the mean one is no tangent, so it cannot be counted on to cancel another error.
+    let bend = slope - (up - down).abs() / 2.0 / step.max(PROBE * deviation);
+    Local::new(value, [slope.copysign(up - down)])
+        .plus(bend * bend * x.variance / 4.0)
+        .drifting(curvature)
 }
 
 /// As [`probe`], if the error is so small that the function is straight across it: its curvature then
