@@ -1,7 +1,7 @@
 //! The graph in `f64`, with the error that a sound implementation may have in each element.
 //!
-//! [`rules`] say how each operation may round. [`samples`] carry random errors of those sizes
-//! through the graph, where they add up or cancel as real ones do. [`ties`] follow each side of a
+//! `rules` say how each operation may round. `samples` carry random errors of those sizes
+//! through the graph, where they add up or cancel as real ones do. `ties` follow each side of a
 //! jump that rounding may cross. docs/budget.md explains all three.
 
 mod estimate;

@@ -259,7 +259,10 @@ fn multiply([a, b]: [Point; 2]) -> Local<2> {
     let (moved, by) =
         if from_a.abs() < from_b.abs() { (b.value, from_a) } else { (a.value, from_b) };
     let addend = if by.abs() < NEAR_ONE { moved * by } else { f64::NAN };
-    let is_open = a.value.is_infinite() & b.reaches(0.0) | b.value.is_infinite() & a.reaches(0.0);
+    // What may be anything may be Inf or NaN, which a factor of zero does not undo.
+    let is_open = a.value.is_infinite() & b.reaches(0.0)
+        | b.value.is_infinite() & a.reaches(0.0)
+        | (a.variance + b.variance == f64::INFINITY);
     let both =
         if (a.variance == 0.0) | (b.variance == 0.0) { 0.0 } else { a.variance * b.variance };
     // Where both operands are all error, they may be the same error, whose square is never negative.
