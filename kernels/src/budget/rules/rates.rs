@@ -103,7 +103,7 @@ mod tests {
     #[test]
     fn a_correction_is_found_under_a_learning_rate() {
         let correction = 1.0 - 0.999f64.powi(10);
-        assert_eq!(error_of_last(&[1.0 - 0.999, 3e-4 / correction]), Some(316.0));
+        assert_eq!(error_of_last(&[1.0 - 0.999, 3e-4 / correction]), Some(315.0));
         assert_eq!(error_of_last(&[1.0 - 0.999, correction.sqrt()]), Some(158.0));
     }
 

@@ -129,7 +129,9 @@ fn accuracy(function: Unary, x: f64, y: f64) -> f64 {
         // Through `exp2`, whose argument is a rounded product.
         Unary::Exp if y > 0.0 => (RELATIVE + x) * y,
         Unary::Sin | Unary::Cos => RELATIVE * y + ABSOLUTE,
-        Unary::Tanh | Unary::Sigmoid => both(ABSOLUTE),
+        Unary::Tanh => both(ABSOLUTE),
+        // It comes from `exp` or from `tanh`, and has the error of only one.
+        Unary::Sigmoid => (RELATIVE * y).max(ABSOLUTE),
         // The usual polynomial for it is twice as far off.
         Unary::Erf => RELATIVE * y + 2.0 * ABSOLUTE,
         // The argument times such a function.

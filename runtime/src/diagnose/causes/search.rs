@@ -62,17 +62,15 @@ impl Search<'_> {
             MAX_WORK.max(MAX_RUNS * self.rerun.work(Fault::Truncated, &everything, self.output));
         let suspects = suspects::all(self.program, &self.rerun, self.output)?.into_iter();
         // Sums by hand are slow, and a formula that leaves only rounding leaves nothing for them to explain.
+        // A fitted number does: an accumulator that stalls looks like a wrong scale.
         let (slow, quick): (Vec<_>, Vec<_>) =
             suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
-        let chosen = self.choose(self.try_all(self.affordable(quick, work)));
-        if !chosen.is_empty() {
-            return Ok(chosen);
+        let mut tried = self.try_all(self.affordable(quick, work));
+        let is_formula = |x: &Suspect| !x.fault.is_of_rounding() && number(x.fault).is_none();
+        if !self.choose(tried.clone()).first().is_some_and(is_formula) {
+            tried.extend(self.try_all(self.affordable(slow, work)));
         }
-        let tried = self.affordable(slow, work).filter_map(|suspect| self.try_out(suspect));
-        Ok(tried
-            .map(|(tried, _)| self.choose(vec![tried]))
-            .find(|chosen| !chosen.is_empty())
-            .unwrap_or_default())
+        Ok(self.choose(tried))
     }
 
     /// Those that reach the output, as far as they fit into so much `work`.
