@@ -98,10 +98,10 @@ fn eager() {
 }
 
 /// Ties whose nearer side allows less than the farther one, and errors that would seem to cancel: a quotient's, a
-/// scalar's in two uses, and one through a bend.
+/// scalar's in two uses, and one through a bend. Also padding, whose errors all outputs share.
 #[test]
 fn eager_on_rare_graphs() {
-    for seed in [2147, 2335, 11775, 20537, 21637, 38158, 39095, 66597, 91276, 97699] {
+    for seed in [2147, 2335, 11775, 20537, 21637, 38158, 39095, 66597, 79613, 80581, 91276, 97699] {
         let report = judge(&case(seed, &steps(seed)), &Eager).expect("eager is in range");
         assert_eq!(report.verdict(), Verdict::Pass, "graph {seed}: {report}");
     }

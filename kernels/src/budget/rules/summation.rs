@@ -11,8 +11,9 @@ const COMMON_SHARE: f64 = 0.75;
 /// The worst error of a sum, over the unit roundoff and the root of `len * partials`. It is half a step
 /// at each addition, for partial sums that grow evenly.
 const WORST_CASE: f64 = 0.65;
-/// The deviation of the error of equal terms, as a share of that worst case.
-const EQUAL_TERMS: f64 = 0.5;
+/// The deviation of the error of equal terms, over that worst case and their share of the terms. As padding they
+/// stand at the end, where the partial sums are twice their mean.
+const EQUAL_TERMS: f64 = 2.0 / BOUND_IN_DEVIATIONS;
 /// How much of the summed squares of the terms is in the mean square of the partial sums, besides what
 /// the total explains: on average, and at most in all but a few sums.
 const USUAL_STRAYING: f64 = 1.0 / 6.0;

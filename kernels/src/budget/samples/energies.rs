@@ -124,8 +124,9 @@ impl Energy {
         if !(mean_square > 0.0 && mean_square.is_finite()) {
             return Scatter { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
         }
-        let mean = sizes().sum::<f64>() / samples;
-        let variance = sizes().map(|size| (size - mean).powi(2)).sum::<f64>() / (samples - 1.0);
+        // Most kernels round equal values alike, so the steadier samples that do not must not hide what that does.
+        let following = sizes().enumerate().filter(|&(sample, _)| follows_values(sample));
+        let variance = variance(sizes()).max(variance(following.map(|(_, size)| size)));
         let least = equal + (self.length / self.weights).powi(2);
         let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
         let at_most = mean_square.sqrt() * (1.0 + DOUBT * spread / (2.0 * samples).sqrt());
@@ -135,6 +136,12 @@ impl Energy {
             as_rounded: sizes().next().unwrap_or(0.0),
         }
     }
+}
+
+fn variance(values: impl Iterator<Item = f64> + Clone) -> f64 {
+    let count = values.clone().count() as f64;
+    let mean = values.clone().sum::<f64>() / count;
+    values.map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)
 }
 
 #[cfg(test)]
