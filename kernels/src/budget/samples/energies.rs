@@ -118,15 +118,13 @@ impl Energy {
     /// related. With `n` independent errors it has a relative deviation of `1 / sqrt(2 n)`.
     fn scatter(&self, equal: f64) -> Scatter {
         let samples = self.sums.len() as f64;
-        let sizes = self.sizes();
-        let sizes = || sizes.iter().copied();
+        let all = self.sizes();
+        let sizes = || all.iter().copied();
         let mean_square = sizes().map(|size| size * size).sum::<f64>() / samples;
         if !(mean_square > 0.0 && mean_square.is_finite()) {
             return Scatter { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
         }
-        // Most kernels round equal values alike, so the steadier samples that do not must not hide what that does.
-        let following = sizes().enumerate().filter(|&(sample, _)| follows_values(sample));
-        let variance = variance(sizes()).max(variance(following.map(|(_, size)| size)));
+        let variance = variance_of_sizes(&all);
         let least = equal + (self.length / self.weights).powi(2);
         let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
         let at_most = mean_square.sqrt() * (1.0 + DOUBT * spread / (2.0 * samples).sqrt());
@@ -136,6 +134,20 @@ impl Energy {
             as_rounded: sizes().next().unwrap_or(0.0),
         }
     }
+}
+
+/// Most kernels round equal values alike. If the samples that do so scatter more than chance explains, the
+/// steadier ones must not hide that.
+fn variance_of_sizes(sizes: &[f64]) -> f64 {
+    /// In deviations of the logarithm of a ratio of two variances, each of `n` values: `2 / sqrt(n - 1)`.
+    const BY_CHANCE: f64 = 3.0;
+    let [following, others] = [true, false].map(|follows| {
+        let samples = (0..sizes.len()).filter(move |&sample| follows_values(sample) == follows);
+        variance(samples.map(|sample| sizes[sample]))
+    });
+    let likely_ratio = libm::exp(BY_CHANCE * 2.0 / (sizes.len() as f64 / 2.0 - 1.0).sqrt());
+    let pooled = variance(sizes.iter().copied());
+    if following > likely_ratio * others { following.max(pooled) } else { pooled }
 }
 
 fn variance(values: impl Iterator<Item = f64> + Clone) -> f64 {
