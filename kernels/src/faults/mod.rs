@@ -6,6 +6,7 @@ mod plant;
 mod sums;
 
 pub use misfit::{Misfit, Observed};
+pub use plant::is_half;
 pub use sums::{Order, Part};
 
 use crate::graph::{Op, Program, is_arithmetic};

@@ -74,7 +74,7 @@ pub(super) fn faulty(
         (Fault::MaskEdge(side, is_smaller), ..) => {
             move_edge(&unchanged()?, node.shape(), side, is_smaller)
         }
-        (Fault::SwappedHalves, &Op::Narrow { axis, start }, _) => {
+        (Fault::SwappedHalves, &Op::Narrow { axis, start }, _) if is_half(program, node) => {
             let other = Op::Narrow { axis, start: node.shape()[axis] - start };
             movement::apply(&other, &shaped, node.shape(), 0.0)
         }
@@ -92,6 +92,13 @@ pub(super) fn faulty(
         node.shape(),
         if keeps_dtype { node.dtype() } else { DType::F64 },
     ))
+}
+
+/// Whether a node takes the first or the second half of its operand.
+pub fn is_half(program: &Program, node: &Node) -> bool {
+    let Op::Narrow { axis, start } = *node.op() else { return false };
+    let (whole, half) = (program.nodes()[node.operands()[0]].shape()[axis], node.shape()[axis]);
+    whole == 2 * half && (start == 0 || start == half)
 }
 
 fn scalar(program: &Program, id: usize) -> Option<f64> {

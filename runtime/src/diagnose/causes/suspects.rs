@@ -4,7 +4,7 @@ use crate::DType;
 use crate::report::number::{operation, short, value};
 use std::collections::BTreeMap;
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::{Fault, Order, Part, Rerun, spelled_epsilon};
+use tensor_parity_kernels::faults::{Fault, Order, Part, Rerun, is_half, spelled_epsilon};
 use tensor_parity_kernels::graph::{Binary, Node, Op, Program, Reduction, Unary, is_arithmetic};
 
 /// The widths of vectors and tiles.
@@ -143,13 +143,6 @@ impl Graph<'_> {
             std::collections::BTreeSet::from_iter(lists.concat()).into_iter().collect()
         };
         let [under_roots, after_roots] = self.epsilons();
-        let is_half = |node: &Node| match *node.op() {
-            Op::Narrow { axis, start } => {
-                let half = node.shape()[axis];
-                self.operand(node, 0).shape()[axis] == 2 * half && (start == 0 || start == half)
-            }
-            _ => false,
-        };
         let is_of_halves = |node: &Node| {
             matches!(node.op(), Op::Cat { .. })
                 && node.operands().len() == 2
@@ -172,7 +165,7 @@ impl Graph<'_> {
                     matches!(node.op(), Op::Norm { .. }) && node.dtype().size() < 4
                 }),
             ),
-            (Fault::SwappedHalves, self.find(|_, node| is_half(node))),
+            (Fault::SwappedHalves, self.find(|_, node| is_half(self.0, node))),
             (Fault::SwappedHalves, self.find(|_, node| is_of_halves(node))),
             (
                 Fault::SwappedHalves,
