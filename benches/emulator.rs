@@ -3,8 +3,8 @@
 mod timing;
 
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::cuda::emulator::{self, Order};
-use tensor_parity_kernels::cuda::{Argument, Buffer, Job, Launch};
+use tensor_parity_kernels::run::cuda::emulator::{self, Order};
+use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch};
 use timing::median_ms;
 
 const M: usize = 256;

@@ -9,8 +9,8 @@ mod timing;
 
 use std::hint::black_box;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::cpu::Executable;
-use tensor_parity_kernels::fuse::{self, Passes};
+use tensor_parity_kernels::compile::{self, Passes};
+use tensor_parity_kernels::run::cpu::Executable;
 use timing::median_ms;
 
 fn main() -> Result<(), Error> {
@@ -24,7 +24,7 @@ fn main() -> Result<(), Error> {
         let case = Case::new(workload.dtype, workload.graph);
         let inputs = ["a", "b"].map(|name| case.inputs()[name].clone());
         let executable =
-            Executable::new(&fuse::plan(case.program(), Passes::default())?, toolchain)?;
+            Executable::new(&compile::plan(case.program(), Passes::default())?, toolchain)?;
         let rate = |run: &dyn Fn() -> Result<Vec<HostTensor>, Error>| {
             assert!(case.judge(&run()?).passed());
             Ok::<_, Error>(workload.flops.unwrap_or_default() / median_ms(run) / 1e6)

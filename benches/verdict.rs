@@ -6,11 +6,13 @@ mod graphs;
 mod timing;
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use tensor_parity::Fused;
 use tensor_parity::prelude::*;
+use tensor_parity_kernels::budget;
 use tensor_parity_kernels::graph::live_elements;
-use tensor_parity_kernels::{budget, eager};
+use tensor_parity_kernels::reference::eager;
 use timing::median_ms;
 
 /// The system's allocator, counting the bytes in use and their peak.

@@ -1,9 +1,10 @@
 //! The accuracy of generated functions and conversions, on every 16-bit value and across f32.
 
+use tensor_parity::Fused;
+use tensor_parity::graph::Unary;
 use tensor_parity::half::{bf16, f16};
 use tensor_parity::prelude::*;
-use tensor_parity::{Fused, graph::Unary};
-use tensor_parity_kernels::float::Format;
+use tensor_parity_kernels::tensor::float::Format;
 
 /// All 65,536 values of the test's dtype.
 fn every_value(g: &Graph) -> Expr {

@@ -5,13 +5,13 @@
 mod graphs;
 
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::cuda::{self, nvrtc};
-use tensor_parity_kernels::fuse::{self, Passes};
+use tensor_parity_kernels::compile::{self, Passes};
+use tensor_parity_kernels::run::cuda::{self, nvrtc};
 
 fn built(workload: &graphs::Workload, architecture: &str) -> nvrtc::Module {
     let case = Case::new(workload.dtype, workload.graph);
     let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
-    let plan = fuse::plan(case.program(), Passes::default()).unwrap();
+    let plan = compile::plan(case.program(), Passes::default()).unwrap();
     let job = cuda::job(&plan, &inputs, architecture != "sm_75").unwrap();
     let module =
         nvrtc::build(&job, 0, architecture, tensor_parity::__private::toolchain().unwrap())

@@ -8,8 +8,8 @@ mod timing;
 
 use graphs::Workload;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::fuse::{self, Passes, Plan};
-use tensor_parity_kernels::{Toolchain, cpu};
+use tensor_parity_kernels::compile::{self, Passes, Plan};
+use tensor_parity_kernels::run::{Toolchain, cpu};
 use timing::median_ms;
 
 /// The median time of a plan, and its outputs.
@@ -43,7 +43,7 @@ fn main() -> Result<(), Error> {
         let inputs: Vec<HostTensor> =
             case.inputs().iter().map(|(_, input)| input.clone()).collect();
         let (ms, outputs) =
-            time(&fuse::plan(case.program(), Passes::default())?, &inputs, toolchain)?;
+            time(&compile::plan(case.program(), Passes::default())?, &inputs, toolchain)?;
         let report = case.judge(&outputs);
         assert!(report.passed(), "{name}: {report}");
         let bytes: usize =
@@ -79,7 +79,7 @@ fn on_cpu(plan: &Plan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
 /// Each run launches all kernels and waits for them, with the buffers on the device.
 #[cfg(feature = "cuda")]
 fn on_gpu(plan: &Plan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
-    use tensor_parity_kernels::cuda::{self, device::device};
+    use tensor_parity_kernels::run::cuda::{self, device::device};
     let job = cuda::job(plan, inputs, device()?.has_tensor_cores())?;
     let mut loaded = device()?.load(&job, toolchain)?;
     loaded.launch()?;

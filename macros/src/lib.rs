@@ -6,7 +6,7 @@ mod naming;
 mod options;
 mod rule;
 mod signature;
-mod stress;
+
 mod suggest;
 mod target;
 mod test_plan;
@@ -41,4 +41,16 @@ pub fn rule(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn assert_parity(input: TokenStream) -> TokenStream {
     rule::assert_parity(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// The runtime's side of the table of options.
+#[proc_macro]
+pub fn declare_options(_: TokenStream) -> TokenStream {
+    options::declarations().into()
+}
+
+/// The table of options as a string of Markdown.
+#[proc_macro]
+pub fn options_table(_: TokenStream) -> TokenStream {
+    quote::ToTokens::into_token_stream(options::markdown()).into()
 }

@@ -21,7 +21,7 @@ pub fn tolerance(input: TokenStream) -> Result<TokenStream> {
         let options = options::expand(items, Scope::Rule, Checked::AtCompileTime, others, site)?;
         Ok(quote! {
             ::tensor_parity::__private::inventory::submit! {
-                ::tensor_parity::__private::ModuleRule { module: ::core::module_path!(), dtype: #dtype, options: #options }
+                ::tensor_parity::__private::ModuleRule { module: ::core::module_path!(), dtype: #dtype, options: || #options }
             }
         })
     };

@@ -7,8 +7,6 @@ use quote::format_ident;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Expr, Ident, Path, Result};
 
-/// The options that decide which tests exist.
-pub const OPTIONS: &[&str] = &["dtypes", "variants", "kernels", "cuda_kernels", "backends"];
 const BUILT_IN: &[&str] = &["eager", "fused_cpu", "fused_gpu", "fused_gpu_emulated"];
 
 pub struct TestPlan {
@@ -56,10 +54,16 @@ impl Parse for Kernel {
 pub fn parse(tokens: TokenStream) -> Result<TestPlan> {
     let items: Vec<Item> = options::list(tokens)?;
     options::distinct(items.iter().map(|item| &item.name))?;
+    let own_names = options::names_in(Scope::Attribute);
     let (own, shared): (Vec<_>, Vec<_>) =
-        items.into_iter().partition(|item| OPTIONS.iter().any(|name| item.name == name));
-    let options =
-        options::expand(&shared, Scope::Test, Checked::AtCompileTime, OPTIONS, Span::call_site())?;
+        items.into_iter().partition(|item| own_names.iter().any(|name| item.name == name));
+    let options = options::expand(
+        &shared,
+        Scope::Test,
+        Checked::AtCompileTime,
+        &own_names,
+        Span::call_site(),
+    )?;
     let find = |name: &str| own.iter().find(|item| item.name == name);
 
     let mut variants = built_in(find("variants"))?;

@@ -1,17 +1,18 @@
-//! What the macros' expansions use. Nothing here is public API.
+//! What the macros' expansions and this project's adapters use. Nothing here is public API.
 
 pub use crate::Verdict;
-pub use crate::assert::assert_parity;
+
 pub use crate::checks::{Check, CheckResult};
 pub use crate::config::modules::ModuleRule;
 pub use crate::config::options::{
-    Accumulate, Layout, Matmul, NonFinite, Options, Reference, Rounding, StressChoice,
+    Accumulate, Layout, Matmul, NonFinite, Options, Reference, Rounding, StressChoice, names,
 };
-pub use crate::harness::{Dim, Identity, Subject, Test};
+pub use crate::harness::{Dim, Identity, Subject, Test, assert_parity};
 pub use inventory;
-pub use tensor_parity_kernels::fuse::Pass;
+pub use tensor_parity_kernels::run::process;
+pub use tensor_parity_macros::options_table;
 
-use crate::inputs::Origin;
+use crate::trace::inputs::Origin;
 use crate::{Error, Expr, Graph, GraphOutputs, HostTensor, Rule};
 
 /// A graph function's result as a list. A wrong return type is reported here.
@@ -21,7 +22,7 @@ pub fn graph_outputs<O: GraphOutputs>(outputs: O) -> Result<Vec<Expr>, Error> {
 
 /// These options, and then those of the module.
 pub fn rule(module: &'static str, options: Options) -> Rule {
-    Rule::new(module, &[options])
+    Rule::in_module(module, &[options])
 }
 
 /// An input whose values no run of a test changes, for the adapters that import a model.
@@ -31,8 +32,8 @@ pub fn weight(g: &Graph, name: &str, values: HostTensor) -> Expr {
 }
 
 /// How tests build and run generated code, for this repository's benchmarks.
-pub fn toolchain() -> Result<&'static tensor_parity_kernels::Toolchain, Error> {
-    Ok(&crate::env::env()?.toolchain)
+pub fn toolchain() -> Result<&'static tensor_parity_kernels::run::Toolchain, Error> {
+    Ok(&crate::host::env::env()?.toolchain)
 }
 
 // A `#[cfg]` in an expansion would test the user's features. These macros test ours.

@@ -1,13 +1,14 @@
 //! A graph with its inputs, and its references.
 
-use crate::backend::{Backend, Given, Request};
-use crate::checks::Trial;
+use crate::host::unwind::or_panic;
 use crate::trace::{self, Overflowed, Traced};
-use crate::{Expr, Graph, GraphOutputs, Inputs, Report, Rule, diagnose};
+use crate::{Expr, Graph, GraphOutputs, Inputs};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use tensor_parity_kernels::budget::{self, Contract, Exact};
+use tensor_parity_kernels::budget::{self, Exact};
 use tensor_parity_kernels::graph::Program;
-use tensor_parity_kernels::{DType, HostTensor, Result, eager};
+use tensor_parity_kernels::reference::eager;
+use tensor_parity_kernels::rounding::Contract;
+use tensor_parity_kernels::{DType, HostTensor, Result};
 
 /// A graph with its inputs, for judging outputs without `#[parity_test]`.
 ///
@@ -37,7 +38,7 @@ impl Case {
     /// If the function returns an error or makes a shape error.
     #[track_caller]
     pub fn new<O: GraphOutputs>(dtype: DType, graph: impl FnOnce(&Graph) -> O) -> Self {
-        Self::with_seed(dtype, or_panic(crate::env::env()).seed.unwrap_or(0), graph)
+        Self::with_seed(dtype, or_panic(crate::host::env::env()).seed.unwrap_or(0), graph)
     }
 
     /// As [`new`](Self::new), with this seed whatever the environment says.
@@ -104,32 +105,6 @@ impl Case {
         or_panic(self.try_exact())
     }
 
-    /// Judges outputs that were computed anywhere, by the rounding budget.
-    pub fn judge(&self, outputs: &[HostTensor]) -> Report {
-        self.judge_by(outputs, &Rule::default())
-    }
-
-    /// Judges outputs by a [`rule!`](crate::rule).
-    pub fn judge_by(&self, outputs: &[HostTensor], rule: &Rule) -> Report {
-        self.report("result", &Given(outputs), rule)
-    }
-
-    /// Runs a backend and judges it with all the checks that `#[parity_test]` makes on one case.
-    pub fn run(&self, backend: &dyn Backend, rule: &Rule) -> Report {
-        self.report(backend.built_in().map_or("backend", |built_in| built_in.name()), backend, rule)
-    }
-
-    /// A backend's outputs, without judging them.
-    pub fn outputs_of(&self, backend: &dyn Backend) -> Result<Vec<HostTensor>> {
-        self.try_eager()?;
-        backend.run(&mut Request::new(&self.program, &self.inputs, false))
-    }
-
-    fn report(&self, variant: &str, backend: &dyn Backend, rule: &Rule) -> Report {
-        let trial = Trial { case: self, inputs: &self.inputs, variant, backend, rule };
-        diagnose::report(&trial, &trial.judge(), variant)
-    }
-
     pub(crate) fn try_eager(&self) -> Result<&[HostTensor]> {
         self.eager
             .get_or_init(|| eager::run(&self.program, self.inputs.tensors()))
@@ -155,7 +130,7 @@ impl Case {
             &self.program,
             self.inputs.tensors(),
             contract,
-            crate::env::threads(),
+            crate::host::env::threads(),
         )?);
         known.push((contract, Arc::clone(&exact)));
         Ok(exact)
@@ -177,13 +152,5 @@ impl std::fmt::Debug for Case {
             .field("seed", &self.seed)
             .field("inputs", &self.inputs)
             .finish_non_exhaustive()
-    }
-}
-
-#[track_caller]
-pub(crate) fn or_panic<T>(result: Result<T>) -> T {
-    match result {
-        Ok(value) => value,
-        Err(error) => panic!("{error}"),
     }
 }

@@ -29,31 +29,27 @@
 
 #[doc(hidden)]
 pub mod __private;
-mod assert;
 mod backend;
 mod case;
 mod checks;
 mod config;
 mod diagnose;
-mod env;
 mod harness;
-mod inputs;
-mod memory;
-mod report;
+mod host;
+pub mod report;
 mod trace;
-mod unwind;
-mod verdict;
+mod variants;
 
-pub use backend::{Backend, CudaLaunch, CudaScalar, Eager, Fused, KernelOutputs, Request};
+pub use backend::{Backend, Eager, KernelOutputs, Request, Switch};
 pub use case::Case;
 pub use checks::Run;
 pub use config::Rule;
-pub use inputs::{Float, Inputs, Output};
-pub use report::Report;
-pub use tensor_parity_kernels::fuse::Pass;
+pub use report::{Report, Verdict};
+pub use tensor_parity_kernels::compile::Pass;
 pub use tensor_parity_kernels::{DType, Element, Error, HostTensor};
+pub use trace::inputs::{Float, Inputs, Output};
 pub use trace::{Conv, Expr, Fill, Graph, GraphOutputs, Operand, Pool, Sides};
-pub use verdict::Verdict;
+pub use variants::{CudaLaunch, CudaScalar, Fused};
 pub use {approx, half};
 
 /// Expands a graph function into a test for each dtype, value and variant.
@@ -70,7 +66,9 @@ pub use {approx, half};
 /// }
 /// ```
 ///
-#[doc = include_str!("options.md")]
+/// ## Options
+///
+#[doc = tensor_parity_macros::options_table!()]
 pub use tensor_parity_macros::parity_test;
 
 /// Makes a function an assertion of every test in its module and the modules below.
@@ -124,10 +122,14 @@ pub use tensor_parity_macros::assert_parity;
 
 /// A traced graph, for a [`Backend`] to walk.
 pub mod graph {
-    pub use tensor_parity_kernels::graph::custom::Custom;
-    pub use tensor_parity_kernels::graph::{
-        Binary, Compare, Node, Op, Program, Reduction, Unary, Window,
-    };
+    pub use tensor_parity_kernels::graph::{Node, Program};
+    pub use tensor_parity_kernels::ops::custom::Custom;
+    pub use tensor_parity_kernels::ops::{Binary, Compare, Op, Reduction, Unary, Window};
+}
+
+/// The values that the methods of [`Rule`] take.
+pub mod options {
+    pub use crate::config::options::{Accumulate, Matmul, NonFinite, Reference, Rounding};
 }
 
 /// The macros, and the types that tests and kernels use.

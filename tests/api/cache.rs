@@ -4,10 +4,10 @@ use crate::case;
 use std::fs;
 use std::path::PathBuf;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::cuda::emulator::{self, Order};
-use tensor_parity_kernels::cuda::{Argument, Buffer, Job, Launch, nvrtc};
-use tensor_parity_kernels::fuse::{self, Passes};
-use tensor_parity_kernels::{Toolchain, cpu};
+use tensor_parity_kernels::compile::{self, Passes};
+use tensor_parity_kernels::run::cuda::emulator::{self, Order};
+use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, nvrtc};
+use tensor_parity_kernels::run::{Toolchain, cpu};
 
 /// A folder of headers, and a toolchain with a cache of its own.
 struct Bench {
@@ -51,7 +51,7 @@ impl Bench {
 
     fn built_for_cpu(&self) -> Result<cpu::Executable, Error> {
         let case = case(DType::F32, |g| -g.randn("x", [4]));
-        cpu::Executable::new(&fuse::plan(case.program(), Passes::default())?, &self.toolchain)
+        cpu::Executable::new(&compile::plan(case.program(), Passes::default())?, &self.toolchain)
     }
 }
 

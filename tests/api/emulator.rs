@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::cuda::emulator::{self, Order};
-use tensor_parity_kernels::cuda::{Argument, Buffer, Job, Launch};
+use tensor_parity_kernels::run::cuda::emulator::{self, Order};
+use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch};
 
 /// The error of a kernel with this body, which gets `float *y` and `int zero`.
 fn error_of(head: &str, body: &str, change: impl FnOnce(&mut Launch)) -> Error {

@@ -2,8 +2,8 @@
 
 use std::io::Cursor;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::random::Stream;
 use tensor_parity_kernels::tensor::file::{read, to_safetensors};
+use tensor_parity_kernels::tensor::random::Stream;
 
 fn npy(version: u8, code: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': '{code}', 'fortran_order': {order}, 'shape': {shape}, }}\n");

@@ -3,8 +3,8 @@
 use crate::{assert_says, case};
 use tensor_parity::prelude::*;
 use tensor_parity::{Fused, Pass};
-use tensor_parity_kernels::fuse::{self, Passes};
-use tensor_parity_kernels::{InstructionSet, Toolchain, cpu};
+use tensor_parity_kernels::compile::{self, Passes};
+use tensor_parity_kernels::run::{InstructionSet, Toolchain, cpu};
 
 /// The number of kernels of a result that passes.
 #[track_caller]
@@ -181,7 +181,7 @@ fn mixed(g: &Graph) -> Vec<Expr> {
     ]
 }
 
-fn run_on(case: &Case, plan: &fuse::Plan, change: impl Fn(&mut Toolchain)) -> Vec<HostTensor> {
+fn run_on(case: &Case, plan: &compile::Plan, change: impl Fn(&mut Toolchain)) -> Vec<HostTensor> {
     let mut toolchain = tensor_parity::__private::toolchain().unwrap().clone();
     change(&mut toolchain);
     let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
@@ -191,7 +191,7 @@ fn run_on(case: &Case, plan: &fuse::Plan, change: impl Fn(&mut Toolchain)) -> Ve
 #[test]
 fn results_do_not_depend_on_the_thread_count() {
     let case = case(DType::F32, mixed);
-    let plan = fuse::plan(case.program(), Passes::default()).unwrap();
+    let plan = compile::plan(case.program(), Passes::default()).unwrap();
     let [one, two, seven] =
         [1, 2, 7].map(|threads| run_on(&case, &plan, |toolchain| toolchain.threads = threads));
     assert!(one == two && one == seven);
@@ -201,7 +201,7 @@ fn results_do_not_depend_on_the_thread_count() {
 fn every_vector_width_is_sound() {
     for dtype in [DType::F16, DType::F32, DType::F64] {
         let case = case(dtype, mixed);
-        let plan = fuse::plan(case.program(), Passes::default()).unwrap();
+        let plan = compile::plan(case.program(), Passes::default()).unwrap();
         for instructions in [InstructionSet::Avx2, InstructionSet::Baseline] {
             assert_says(
                 &case.judge(&run_on(&case, &plan, |toolchain| {
@@ -217,7 +217,7 @@ fn every_vector_width_is_sound() {
 #[test]
 fn looking_inside_changes_neither_the_kernels_nor_the_results() {
     let case = case(DType::BF16, mixed);
-    let [plain, tapped] = [fuse::plan, fuse::plan_with_taps]
+    let [plain, tapped] = [compile::plan, compile::plan_with_taps]
         .map(|plan| plan(case.program(), Passes::default()).unwrap());
     assert_eq!(plain.groups(), tapped.groups());
     assert_eq!(run_on(&case, &plain, |_| {}), run_on(&case, &tapped, |_| {})[..4]);

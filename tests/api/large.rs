@@ -2,9 +2,10 @@
 
 use std::panic::Location;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::fuse::{self, Passes, Plan};
-use tensor_parity_kernels::graph::{Builder, Op};
-use tensor_parity_kernels::{cpu, cuda};
+use tensor_parity_kernels::compile::{self, Passes, Plan};
+use tensor_parity_kernels::graph::Builder;
+use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::run::{cpu, cuda};
 
 const ROW: usize = 1 << 30;
 const EXPECTED: [f32; 5] = [1.0, 0.0, 0.0, 1.0, 0.0];
@@ -23,7 +24,7 @@ fn far_end() -> (Plan, [HostTensor; 1]) {
     });
     let mut masks = vec![false; 3 * ROW];
     (masks[3 * ROW - 5], masks[3 * ROW - 2]) = (true, true);
-    let plan = fuse::plan(&builder.finish(&[last.unwrap()]), Passes::default()).unwrap();
+    let plan = compile::plan(&builder.finish(&[last.unwrap()]), Passes::default()).unwrap();
     (plan, [HostTensor::from_vec(masks, [3, ROW])])
 }
 

@@ -1,16 +1,20 @@
 //! The library's behaviour, as far as it can be seen from inside a test process.
 
+mod blame;
 mod budget;
+mod builder;
 mod cache;
 #[path = "../support/cases.rs"]
 mod cases;
 mod causes;
+mod data;
 mod emulator;
 mod files;
 mod fusion;
 mod graph;
 mod inputs;
 mod large;
+mod layers;
 mod reports;
 
 use cases::*;

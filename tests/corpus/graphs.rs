@@ -1,7 +1,7 @@
 //! The 17 graphs of the verdict corpus.
 
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::random::Stream;
+use tensor_parity_kernels::tensor::random::Stream;
 
 /// Gives an input, from its name and from the shape and fill that the corpus drew it with.
 pub type Source<'a> = &'a dyn Fn(&str, &[usize], Fill) -> Expr;

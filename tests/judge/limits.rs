@@ -4,7 +4,7 @@ use crate::{assert_says, case, given};
 use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::budget;
-use tensor_parity_kernels::random::Stream;
+use tensor_parity_kernels::tensor::random::Stream;
 
 const INF: f64 = f64::INFINITY;
 /// More than the elements that one thread measures at a time.

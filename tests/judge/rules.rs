@@ -4,7 +4,7 @@ use crate::{Kernel, assert_says, case, given, spoiled};
 use tensor_parity::Eager;
 use tensor_parity::approx::{abs_diff_eq, relative_eq, ulps_eq};
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::random::Stream;
+use tensor_parity_kernels::tensor::random::Stream;
 
 const NAN: f64 = f64::NAN;
 const INF: f64 = f64::INFINITY;

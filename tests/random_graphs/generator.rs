@@ -4,7 +4,7 @@
 //! what earlier steps made, so any sublist is a graph too, and that is how a failure is shrunk.
 
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::random::Stream;
+use tensor_parity_kernels::tensor::random::Stream;
 
 const MAX_ELEMENTS: usize = 6000;
 const SIZES: [usize; 16] = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 70];

@@ -7,7 +7,7 @@ mod generator;
 use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
-use tensor_parity_kernels::random::Stream;
+use tensor_parity_kernels::tensor::random::Stream;
 
 fn case(seed: u64, steps: &[u64]) -> Case {
     let dtype = [DType::F32, DType::F16, DType::BF16, DType::F32, DType::F64][seed as usize % 5];

@@ -2,11 +2,8 @@
 
 use crate::Model;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io;
 use std::path::Path;
-use std::process::{self, Child, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use tensor_parity::__private::process::{self, Outcome, Role};
 use tensor_parity::{Backend, Error, HostTensor, Request};
 
 /// Runs a program on the exported graph, for an engine that has no adapter.
@@ -61,20 +58,10 @@ impl Command {
         self
     }
 
-    /// Starts the program, with all that it prints going to the file `log`.
-    fn spawn(&self, paths: [&Path; 3], log: &Path) -> io::Result<Child> {
-        let log = File::create(log)?;
-        let mut command = process::Command::new(&self.program);
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    fn with_paths(&self, paths: [&Path; 3]) -> std::process::Command {
+        let mut command = std::process::Command::new(&self.program);
+        command.args(&self.arguments).args(paths).envs(self.variables.iter().cloned());
         command
-            .args(&self.arguments)
-            .args(paths)
-            .envs(self.variables.iter().cloned())
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log)
-            .spawn()
     }
 }
 
@@ -84,58 +71,33 @@ impl Backend for Command {
         request.attach("model.onnx", model.to_bytes());
         let folder = tempfile::tempdir()
             .map_err(|error| Error::new(format!("cannot make a temporary folder: {error}")))?;
-        let [model_file, inputs, outputs, log] =
-            ["model.onnx", "inputs.safetensors", "outputs.safetensors", "log"]
+        let [model_file, inputs, outputs] =
+            ["model.onnx", "inputs.safetensors", "outputs.safetensors"]
                 .map(|name| folder.path().join(name));
         model.save(&model_file)?;
         HostTensor::save_named(&inputs, model.inputs().zip(request.inputs().iter().map(|x| x.1)))?;
 
-        let (name, timeout) = (self.program.display(), request.timeout());
-        let status = self
-            .spawn([&model_file, &inputs, &outputs], &log)
-            .and_then(|child| wait(child, timeout))
-            .map_err(|error| Error::new(format!("cannot run `{name}`: {error}")))?;
-        let printed = fs::read(log).unwrap_or_default();
-        let ending = ending(&printed);
-        request.attach("engine.log", printed);
-        match status {
-            None => bail!(
-                "`{name}` did not finish in {} s and was stopped (PARITY_TIMEOUT sets that limit){ending}",
-                timeout.as_secs_f64()
-            ),
-            Some(status) if !status.success() => bail!("`{name}` failed ({status}){ending}"),
-            Some(_) if !outputs.exists() => bail!("`{name}` wrote no outputs file{ending}"),
-            Some(_) => model
-                .outputs()
-                .map(|output| HostTensor::load_named(&outputs, output))
-                .collect::<Result<_, _>>()
-                .map_err(|error| {
-                    Error::new(format!("`{name}` wrote bad outputs: {error}{ending}"))
-                }),
+        let (name, command) =
+            (self.program.display(), self.with_paths([&model_file, &inputs, &outputs]));
+        let Outcome { ending, stdout, .. } =
+            process::run(command, Role::Engine, &[], request.timeout())
+                .map_err(|error| Error::new(format!("cannot run `{name}`: {error}")))?;
+        let printed = last_lines(&stdout);
+        request.attach("engine.log", stdout);
+        if ending.code() != Some(0) {
+            bail!("`{name}` {ending}{printed}");
         }
-    }
-}
-
-/// How a program ended, or `None` if it had to be killed.
-fn wait(mut child: Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
-    let start = Instant::now();
-    while child.try_wait()?.is_none() {
-        if start.elapsed() > timeout {
-            // The program may be a script around the engine, so its whole group goes.
-            #[cfg(unix)]
-            rustix::process::kill_process_group(
-                rustix::process::Pid::from_child(&child),
-                rustix::process::Signal::KILL,
-            )?;
-            return child.kill().and_then(|()| child.wait()).map(|_| None);
+        if !outputs.exists() {
+            bail!("`{name}` wrote no outputs file{printed}");
         }
-        std::thread::sleep(Duration::from_millis(2));
+        let loaded: Result<_, _> =
+            model.outputs().map(|output| HostTensor::load_named(&outputs, output)).collect();
+        loaded.map_err(|error| Error::new(format!("`{name}` wrote bad outputs: {error}{printed}")))
     }
-    child.wait().map(Some)
 }
 
 /// The last lines that a program printed, where it says why it failed.
-fn ending(printed: &[u8]) -> String {
+fn last_lines(printed: &[u8]) -> String {
     const LINES: usize = 30;
     let text = String::from_utf8_lossy(printed);
     let skipped = text.lines().count().saturating_sub(LINES);

@@ -2,12 +2,11 @@
 
 use serde_json::{Value, json};
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Child, ChildStdin, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
+use std::process::Command;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tensor_parity::__private::process::{Ending, Outcome, Process, Role};
 use tensor_parity::Error;
 
 /// Its first line keeps a file in the current folder from hiding a package of the same name.
@@ -17,13 +16,12 @@ const SOURCE: &str = concat!(
 );
 /// Starts a line that is a reply. Every other line is the engine's own output.
 const REPLY: &str = "tensor-parity reply ";
-const POLL: Duration = Duration::from_millis(100);
 
 /// Runs the `reproduce.py` in a folder, and returns the name and version of its engine.
 pub(crate) fn run(folder: &Path, timeout: Duration) -> Result<String, Error> {
     static WORKER: Mutex<Option<Worker>> = Mutex::new(None);
     let mut idle = WORKER.lock().unwrap_or_else(PoisonError::into_inner);
-    let alive = idle.take_if(|worker| matches!(worker.child.try_wait(), Ok(None)));
+    let alive = idle.take_if(|worker| worker.process.is_running());
     let mut worker = alive.map_or_else(Worker::start, Ok)?;
     let mut printed = vec![];
     let reply = worker.ask(folder, timeout, &mut printed);
@@ -57,38 +55,23 @@ fn without_colors(line: &str) -> String {
 
 struct Worker {
     python: OsString,
-    child: Child,
-    /// When this closes, as it does when our process ends, the worker ends too.
-    requests: ChildStdin,
-    lines: Receiver<String>,
+    /// When its input closes, as it does when our process ends, it ends too.
+    process: Process,
 }
 
 impl Worker {
     fn start() -> Result<Self, Error> {
         let python = std::env::var_os("PARITY_PYTHON").filter(|path| !path.is_empty());
         let python = python.unwrap_or("python3".into());
-        Self::spawn(python.clone()).map_err(|error| {
-            Error::new(format!(
+        let mut command = Command::new(&python);
+        command.args(["-u", "-c", SOURCE, REPLY]);
+        match Process::start(command, Role::Engine) {
+            Ok(process) => Ok(Self { python, process }),
+            Err(error) => Err(Error::new(format!(
                 "cannot run `{}`: {error}; install Python 3, or name it in PARITY_PYTHON",
                 python.display()
-            ))
-        })
-    }
-
-    fn spawn(python: OsString) -> io::Result<Self> {
-        let (reader, writer) = io::pipe()?;
-        let mut child = Command::new(&python)
-            .args(["-u", "-c", SOURCE, REPLY])
-            .stdin(Stdio::piped())
-            .stdout(writer.try_clone()?)
-            .stderr(writer)
-            .spawn()?;
-        let (sender, lines) = mpsc::channel();
-        std::thread::spawn(move || {
-            let mut lines = BufReader::new(reader).split(b'\n').map_while(Result::ok);
-            lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
-        });
-        Ok(Self { python, requests: child.stdin.take().expect("piped"), child, lines })
+            ))),
+        }
     }
 
     /// The reply to one request, or why there is none.
@@ -98,37 +81,27 @@ impl Worker {
         timeout: Duration,
         printed: &mut Vec<String>,
     ) -> Result<Value, String> {
-        let (name, start) = (format!("Python (`{}`)", self.python.display()), Instant::now());
         let folder = folder.as_os_str().as_encoded_bytes();
-        // If the worker has ended, that shows below.
-        _ = writeln!(
-            self.requests,
-            "{}",
-            json!({ "folder": folder, "seconds": timeout.as_secs_f64() })
-        );
-        while start.elapsed() < timeout {
-            // A compiler that the engine started may hold the pipe open after the worker's end.
-            let ended = self.child.try_wait().map_err(|error| error.to_string())?;
-            match (self.lines.recv_timeout(POLL), ended) {
-                (Ok(line), _) => match line.strip_prefix(REPLY) {
-                    Some(reply) => return serde_json::from_str(reply).map_err(|e| e.to_string()),
-                    None if line.trim().is_empty() => {}
-                    None => printed.push(without_colors(&line)),
-                },
-                (Err(_), Some(status)) => return Err(format!("{name} crashed ({status})")),
-                (Err(_), None) => std::thread::sleep(POLL / 10),
-            }
+        let request = json!({ "folder": folder, "seconds": timeout.as_secs_f64() });
+        self.process.send(format!("{request}\n").as_bytes());
+        let Outcome { ending, stdout, .. } = self
+            .process
+            .wait(timeout, |bytes| reply_in(bytes).is_some())
+            .map_err(|error| error.to_string())?;
+        let text = String::from_utf8_lossy(&stdout);
+        let is_of_engine = |line: &&str| !line.starts_with(REPLY) && !line.trim().is_empty();
+        printed.extend(text.lines().filter(is_of_engine).map(without_colors));
+        let name = format!("Python (`{}`)", self.python.display());
+        match (reply_in(&stdout), ending) {
+            (Some(reply), _) => serde_json::from_slice(reply).map_err(|error| error.to_string()),
+            (None, Ending::Exited(status)) => Err(format!("{name} crashed ({status})")),
+            (None, ending) => Err(format!("{name} {ending}")),
         }
-        Err(format!(
-            "{name} did not finish in {} s and was stopped (PARITY_TIMEOUT sets that limit)",
-            timeout.as_secs_f64()
-        ))
     }
 }
 
-impl Drop for Worker {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
-    }
+/// The reply among what the worker printed, once its line is whole.
+fn reply_in(printed: &[u8]) -> Option<&[u8]> {
+    let mut lines = printed.split_inclusive(|&byte| byte == b'\n');
+    lines.find_map(|line| line.strip_prefix(REPLY.as_bytes())?.strip_suffix(b"\n"))
 }

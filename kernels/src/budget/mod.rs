@@ -1,30 +1,16 @@
-//! The graph in `f64`, with the error that a sound implementation may have in each element.
+//! The error that a sound implementation may have in each output, and how a kernel's output measures up to it.
 //!
-//! `rules` say how each operation may round. `samples` carry random errors of those sizes
-//! through the graph, where they add up or cancel as real ones do. `ties` follow each side of a
-//! jump that rounding may cross. docs/budget.md explains all three.
+//! `ties` follow each side of a jump that rounding may cross. docs/budget.md explains the method.
 
-mod estimate;
-pub mod limits;
 pub mod measure;
-mod plan;
-mod precision;
-mod rules;
-mod samples;
 mod ties;
-mod walk;
-
-pub use estimate::{Alternative, Estimate};
-pub use precision::{Contract, Subnormals};
 
 use crate::graph::Program;
+use crate::reference::exact::Walk;
+use crate::rounding::{Contract, Estimate};
 use crate::{HostTensor, Result};
 use std::sync::Arc;
 use ties::Ties;
-use walk::Walk;
-
-/// How many deviations an error can reach, when asking whether it may cross a jump or a pole.
-const REACH: f64 = 6.0;
 
 /// A program's outputs with their budgets. They do not depend on the number of threads.
 pub struct Exact {

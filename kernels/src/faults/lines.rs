@@ -1,10 +1,13 @@
 //! The operations that sum along a line, with a fault in them.
 
 use super::Fault;
-use crate::float::Format;
-use crate::graph::{Node, Op, Reduction};
-use crate::movement::{self, Operand};
-use crate::{DType, dtype, float, real, shape};
+use crate::DType;
+use crate::graph::Node;
+use crate::ops::products::dense;
+use crate::ops::{Op, Reduction};
+use crate::tensor::float::{self, Format};
+use crate::tensor::movement::{self, Operand};
+use crate::tensor::{dtype, shape};
 
 /// A fault in an operation of this dtype.
 #[derive(Clone, Copy)]
@@ -131,12 +134,12 @@ impl Faulty {
             Fault::Dropped(part) => {
                 let mut kept = a.0.to_vec();
                 kept.chunks_mut(k).for_each(|row| row[part.of(k)].fill(0.0));
-                Some(real::matmul((&kept, a.1), b))
+                Some(dense::matmul((&kept, a.1), b))
             }
             Fault::NarrowSums(..) => {
                 let (columns, mut terms, mut out) =
                     (movement::to_lines(b.0, b.1, b.1.len() - 2), vec![], vec![]);
-                for (i, j) in real::batch_pairs(a.1, b.1) {
+                for (i, j) in dense::batch_pairs(a.1, b.1) {
                     for row in a.0[i * m * k..][..m * k].chunks(k) {
                         for column in columns[j * k * n..][..k * n].chunks(k) {
                             terms.clear();

@@ -1,9 +1,8 @@
 //! How far a kernel's output is from what the graph gives with a fault.
 
-use crate::DType;
-use crate::HostTensor;
-use crate::budget::Estimate;
-use crate::float::{self, Class, Format};
+use crate::rounding::Estimate;
+use crate::tensor::float::{self, Class, Format};
+use crate::{DType, HostTensor};
 
 /// A kernel's output, with the weight of each element.
 pub struct Observed {

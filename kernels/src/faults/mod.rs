@@ -9,8 +9,10 @@ pub use misfit::{Misfit, Observed};
 pub use plant::is_half;
 pub use sums::{Order, Part};
 
-use crate::graph::{Op, Program, is_arithmetic};
-use crate::{DType, HostTensor, Result, shape};
+use crate::graph::Program;
+use crate::ops::{Op, is_arithmetic};
+use crate::tensor::shape;
+use crate::{DType, HostTensor, Result};
 use std::sync::OnceLock;
 
 /// A way in which a kernel may get one operation wrong.

@@ -1,10 +1,14 @@
 //! One operation, with or without a fault.
 
 use super::{Fault, lines};
-use crate::float::{self, Format};
-use crate::graph::{Binary, Node, Op, Program, Unary};
-use crate::real::Real;
-use crate::{DType, HostTensor, Result, eager, movement, shape};
+use crate::graph::{Node, Program};
+use crate::ops::moves::Narrow;
+use crate::ops::{Binary, Op, Unary};
+use crate::reference::eager;
+use crate::tensor::float::{self, Format};
+use crate::tensor::movement::{self, Move};
+use crate::tensor::{dtype, shape};
+use crate::{DType, HostTensor, Result};
 
 /// A larger scalar beside a root is taken for part of the formula, and no epsilon.
 const LARGEST_EPSILON: f64 = 0.01;
@@ -19,7 +23,7 @@ pub(super) fn sound(
     if as_eager || !node.dtype().is_float() {
         return eager::step(node, operands, inputs);
     }
-    eager::step(&node.with_dtype(DType::F64), operands, inputs)
+    eager::step_as(DType::F64, node, operands, inputs)
 }
 
 pub(super) fn faulty(
@@ -50,7 +54,7 @@ pub(super) fn faulty(
         (Fault::Truncated, ..) => each(unchanged()?, &|y| toward_zero(y, node.dtype())),
         (Fault::OtherGelu, &Op::Unary(own), _) => {
             let other = if own == Unary::Gelu { Unary::GeluTanh } else { Unary::Gelu };
-            each(values[0].clone(), &|x| x.unary(other))
+            each(values[0].clone(), &|x| other.of(x))
         }
         (Fault::Epsilon(eps), Op::Binary(_), _) => each(under_root(), &|x| x + eps),
         (Fault::MisplacedEpsilon, Op::Binary(_), Some(eps)) => {
@@ -75,8 +79,7 @@ pub(super) fn faulty(
             move_edge(&unchanged()?, node.shape(), side, is_smaller)
         }
         (Fault::SwappedHalves, &Op::Narrow { axis, start }, _) if is_half(program, node) => {
-            let other = Op::Narrow { axis, start: node.shape()[axis] - start };
-            movement::apply(&other, &shaped, node.shape(), 0.0)
+            Narrow { axis, start: node.shape()[axis] - start }.apply(&shaped, node.shape(), 0.0)
         }
         (Fault::SwappedHalves, op, _) => {
             let axis = if let Op::Cat { axis } = *op { axis } else { node.shape().len() - 1 };
@@ -124,7 +127,7 @@ pub(super) fn spelled_epsilon(program: &Program, node: &Node) -> Option<f64> {
 
 /// A kernel cuts its `f32` result.
 fn toward_zero(value: f64, dtype: DType) -> f64 {
-    let value = float::round(value, if dtype.size() < 4 { DType::F32 } else { DType::F64 });
+    let value = float::round(value, if dtype::is_narrow(dtype) { DType::F32 } else { DType::F64 });
     let step = Format::of(dtype).ulp(value);
     if value.is_finite() { (value / step).trunc() * step } else { value }
 }

@@ -1,7 +1,7 @@
 //! Sums as faulty kernels take them.
 
 use crate::DType;
-use crate::float::Format;
+use crate::tensor::float::Format;
 use std::ops::Range;
 
 /// An order of additions.

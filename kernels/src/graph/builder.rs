@@ -1,20 +1,34 @@
 //! Collecting nodes into a program.
 
-use super::{Node, Op, Program};
-use crate::{DType, Result, ensure, shape};
+use super::{Node, Program};
+use crate::ops::typing::Typing;
+use crate::ops::{Op, Type};
+use crate::tensor::shape;
+use crate::{DType, Error, Result, bail, ensure};
 use std::panic::Location;
 
 /// The most operations that a graph may have.
 const MAX_NODES: usize = 1_000_000;
 
-/// A program under construction. The caller checks shapes and dtypes, as [`Op`] documents them.
+/// A program under construction. It takes only nodes that keep their operation's shape rule.
 #[derive(Default)]
 pub struct Builder {
     nodes: Vec<Node>,
+    inputs: usize,
 }
 
 impl Builder {
-    /// Adds a node and returns its position.
+    /// Adds a node whose type follows from its operands, and returns its position.
+    pub fn apply(
+        &mut self,
+        op: Op,
+        operands: Vec<usize>,
+        location: &'static Location<'static>,
+    ) -> Result<usize> {
+        self.add(op, operands, None, location)
+    }
+
+    /// Adds a node of this shape and dtype, and returns its position.
     pub fn push(
         &mut self,
         op: Op,
@@ -22,10 +36,48 @@ impl Builder {
         (shape, dtype): (Vec<usize>, DType),
         location: &'static Location<'static>,
     ) -> Result<usize> {
-        shape::checked_count(&shape)?;
-        ensure!(self.nodes.len() < MAX_NODES, "the graph has more than {MAX_NODES} operations");
-        self.nodes.push(Node { op, operands, shape, dtype, name: None, location });
+        self.add(op, operands, Some(Type { shape, dtype }), location)
+    }
+
+    fn add(
+        &mut self,
+        op: Op,
+        operands: Vec<usize>,
+        stated: Option<Type>,
+        location: &'static Location<'static>,
+    ) -> Result<usize> {
+        let result = self
+            .check(&op, &operands, stated.as_ref())
+            .map_err(|error| Error::new(format_args!("{}: {error}", op.name())))?;
+        self.inputs += usize::from(matches!(op, Op::Input(_)));
+        self.nodes.push(Node { op, operands, result, name: None, location });
         Ok(self.nodes.len() - 1)
+    }
+
+    /// The type of a node that may join the graph.
+    fn check(&self, op: &Op, operands: &[usize], stated: Option<&Type>) -> Result<Type> {
+        ensure!(self.nodes.len() < MAX_NODES, "the graph has more than {MAX_NODES} operations");
+        if let Op::Input(position) = *op {
+            ensure!(
+                position == self.inputs,
+                "its position is {position}, but the next is {}",
+                self.inputs
+            );
+        }
+        if let Some(stated) = stated {
+            shape::checked_count(&stated.shape)?;
+        }
+        let type_of = |&id: &usize| match self.nodes.get(id) {
+            Some(operand) => Ok(&operand.result),
+            None => bail!("its operand {id} is no earlier node"),
+        };
+        let operands = operands.iter().map(type_of).collect::<Result<Vec<_>>>()?;
+        let result = op.operation().result(&Typing { operands: &operands, stated })?;
+        shape::checked_count(&result.shape)?;
+        if let Some(Type { shape, dtype }) = stated.filter(|&stated| *stated != result) {
+            bail!("it gives {} {:?}, not {dtype} {shape:?}", result.dtype, result.shape);
+        }
+        Ok(result)
     }
 
     /// The node at a position.

@@ -1,19 +1,16 @@
-//! The graph that every variant runs.
+//! The graph that every variant runs. Only a [`Builder`] makes one, and that checks each node.
 
 mod batch;
 mod builder;
-pub mod custom;
-mod op;
-
 mod sources;
 
 pub use batch::{batch_axes, single_sample};
 pub use builder::Builder;
-pub use op::{Binary, Compare, Op, Reduction, Unary, Window, is_arithmetic};
-pub(crate) use op::{named, shape_ops};
 pub use sources::sources;
 
-use crate::{DType, Result};
+use crate::ops::{Op, Type};
+use crate::tensor::shape;
+use crate::{DType, Error, Result};
 use std::panic::Location;
 
 /// One operation of a [`Program`], and the tensor that it gives.
@@ -21,8 +18,7 @@ use std::panic::Location;
 pub struct Node {
     op: Op,
     operands: Vec<usize>,
-    shape: Vec<usize>,
-    dtype: DType,
+    result: Type,
     name: Option<String>,
     location: &'static Location<'static>,
 }
@@ -40,12 +36,12 @@ impl Node {
 
     /// The shape of its result.
     pub fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.result.shape
     }
 
     /// The dtype of its result.
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.result.dtype
     }
 
     /// An input's name, or the one given with `named`.
@@ -53,14 +49,19 @@ impl Node {
         self.name.as_deref()
     }
 
-    /// The same operation with a result of another dtype.
-    pub(crate) fn with_dtype(&self, dtype: DType) -> Self {
-        Self { dtype, ..self.clone() }
-    }
-
     /// The line of the graph function that made it.
     pub fn location(&self) -> &'static Location<'static> {
         self.location
+    }
+
+    pub(crate) fn result(&self) -> &Type {
+        &self.result
+    }
+
+    /// An error of this node's operation, with its name and its line in front.
+    pub(crate) fn failed(&self, error: Error) -> Error {
+        let (file, line) = (self.location.file(), self.location.line());
+        Error::new(format_args!("{} ({file}:{line}): {error}", self.op.name()))
     }
 }
 
@@ -121,7 +122,7 @@ pub fn live_elements(program: &Program) -> usize {
     let mut freed_after = vec![0; program.nodes.len()];
     let (mut live, mut peak) = (0usize, 0);
     for (id, node) in program.nodes.iter().enumerate() {
-        let count = crate::shape::count(&node.shape);
+        let count = shape::count(node.shape());
         if !matches!(node.op, Op::Input(_)) && last_use[id] != usize::MAX {
             freed_after[last_use[id]] += count;
         }

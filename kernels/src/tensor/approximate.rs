@@ -3,7 +3,8 @@
 //! As with plain floats, NaN is close to nothing. The default epsilon is `f32`'s, since a default
 //! cannot know the dtype.
 
-use crate::{DType, HostTensor, float};
+use super::float;
+use crate::{DType, HostTensor};
 use approx::{AbsDiffEq, RelativeEq, UlpsEq};
 
 fn all_pairs(a: &HostTensor, b: &HostTensor, is_close: impl Fn(f64, f64) -> bool) -> bool {

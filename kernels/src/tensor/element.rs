@@ -1,6 +1,7 @@
 //! The Rust types of elements.
 
-use crate::{DType, float};
+use super::float;
+use crate::DType;
 use half::{bf16, f16};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 

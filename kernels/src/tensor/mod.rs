@@ -1,16 +1,24 @@
-//! Tensors in host memory.
+//! Values: number formats, shapes, tensors in host memory, and their files.
 
 mod approximate;
+pub mod dtype;
 mod element;
 pub mod file;
+pub mod float;
+pub mod marker;
+pub(crate) mod movement;
+pub mod random;
 pub mod raw;
+pub(crate) mod real;
+pub mod shape;
 mod storage;
 
 pub use element::Element;
 pub(crate) use element::with_element;
-pub(crate) use storage::{Storage, Uninit};
+pub(crate) use storage::{Block, Storage};
 
-use crate::{DType, movement, pages, shape};
+use crate::DType;
+use crate::host::pages;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use std::borrow::Cow;
@@ -185,7 +193,9 @@ fn narrow_f32(values: Vec<f32>, dtype: DType) -> Storage {
             Storage::adopt(narrow)
         }
         DType::BF16 => Storage::adopt(values.iter().map(|&x| bf16::from_f32(x)).collect()),
-        _ => narrow_f64(values.into_iter().map(f64::from).collect(), dtype),
+        DType::F64 | DType::Bool | DType::I64 => {
+            narrow_f64(values.into_iter().map(f64::from).collect(), dtype)
+        }
     }
 }
 

@@ -1,23 +1,25 @@
 //! Access to a tensor's bytes and layout. These are functions, not methods, so that they stay out
 //! of the public `HostTensor`.
 
-use super::{Element, HostTensor, Storage, Uninit, with_element};
-use crate::{DType, shape};
+use super::{Block, Element, HostTensor, Storage, shape, with_element};
+use crate::DType;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A tensor of row-major elements in the machine's byte order.
 pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> HostTensor {
-    match dtype {
-        DType::Bool => HostTensor::from_vec(bytes.iter().map(|&byte| byte != 0).collect(), shape),
-        _ => HostTensor::row_major(Storage::copy(bytes), shape, dtype),
+    if dtype == DType::Bool {
+        return HostTensor::from_vec(bytes.iter().map(|&byte| byte != 0).collect(), shape);
     }
+    HostTensor::row_major(Storage::copy(bytes), shape, dtype)
 }
 
-/// # Safety
-/// Every element of `memory` must have been written with a valid value of `dtype`.
-pub(crate) unsafe fn from_written(memory: Uninit, shape: &[usize], dtype: DType) -> HostTensor {
-    // SAFETY: the caller's promise.
-    HostTensor::row_major(unsafe { memory.assume_init() }, shape, dtype)
+/// As [`from_bytes`], without a copy. Masks get one, since not every byte is a `bool`.
+pub(crate) fn from_block(block: &Arc<Block>, shape: &[usize], dtype: DType) -> HostTensor {
+    if dtype == DType::Bool {
+        return from_bytes(block.bytes(), shape, dtype);
+    }
+    HostTensor::row_major(Storage::share(Arc::clone(block)), shape, dtype)
 }
 
 /// All the memory behind the tensor.
@@ -73,7 +75,7 @@ pub fn read(tensor: &HostTensor, range: Range<usize>, into: &mut Vec<f64>) {
 pub fn take_samples(tensor: &HostTensor, order: &[usize]) -> HostTensor {
     let shape = shape::with_size(&tensor.shape, 0, order.len());
     with_element!(tensor.dtype, T => {
-        let taken = crate::movement::select(&tensor.ordered::<T>(), &tensor.shape, 0, order);
+        let taken = crate::tensor::movement::select(&tensor.ordered::<T>(), &tensor.shape, 0, order);
         HostTensor::from_vec(taken, shape)
     })
 }

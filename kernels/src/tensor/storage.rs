@@ -2,51 +2,66 @@
 
 use super::Element;
 use std::alloc::{self, Layout};
+use std::mem::MaybeUninit;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
+use std::slice;
+use std::sync::Arc;
 
 /// A cache line. Vector loads from memory that starts on one never straddle two.
 const LINE: usize = 64;
 
-/// Memory that starts on a cache line and has yet to be written. It has no slack at its end, where a
+/// Memory that starts on a cache line, and is initialised throughout. It has no slack at its end, where a
 /// sanitizer would miss a stray access.
-pub(crate) struct Uninit {
+pub(crate) struct Block {
     start: NonNull<u8>,
-    bytes: usize,
+    len: usize,
 }
 
-// SAFETY: it owns its memory, as a `Box` does, and gives access only through `&mut self`.
-unsafe impl Send for Uninit {}
+// SAFETY: it owns its memory, as a `Box` does, and lets that be changed only through `&mut self`.
+unsafe impl Send for Block {}
 // SAFETY: as above.
-unsafe impl Sync for Uninit {}
+unsafe impl Sync for Block {}
 
-impl Uninit {
-    pub(crate) fn new(bytes: usize) -> Self {
-        let layout = Self::layout(bytes);
+impl Block {
+    /// `count` copies of `pattern`.
+    pub(crate) fn repeating(pattern: &[u8], count: usize) -> Self {
+        let len = pattern.len().checked_mul(count).expect("shapes are limited");
+        let layout = Self::layout(len);
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) });
-        Self { start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)), bytes }
+        let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        // SAFETY: these are the bytes just allocated, and nothing else refers to them.
+        let fresh =
+            unsafe { slice::from_raw_parts_mut(start.as_ptr().cast::<MaybeUninit<u8>>(), len) };
+        let mut written = pattern.len().min(len);
+        fresh[..written].write_copy_of_slice(&pattern[..written]);
+        while written < len {
+            let more = written.min(len - written);
+            fresh.copy_within(..more, written);
+            written += more;
+        }
+        Self { start, len }
     }
 
-    fn layout(bytes: usize) -> Layout {
-        Layout::from_size_align(bytes.max(1), LINE).expect("shapes are limited")
+    fn layout(len: usize) -> Layout {
+        Layout::from_size_align(len.max(1), LINE).expect("shapes are limited")
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: `repeating` wrote all `len` bytes.
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 
     pub(crate) fn as_mut_ptr(&mut self) -> *mut u8 {
         self.start.as_ptr()
     }
-
-    /// # Safety
-    /// Every byte must have been written.
-    pub(crate) unsafe fn assume_init(self) -> Storage {
-        Storage { start: self.start.as_ptr(), bytes: self.bytes, _owner: Box::new(self) }
-    }
 }
 
-impl Drop for Uninit {
+impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), Self::layout(self.bytes)) }
+        // SAFETY: `repeating` allocated it with this layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), Self::layout(self.len)) }
     }
 }
 
@@ -74,23 +89,23 @@ impl Storage {
 
     /// Copies bytes to the start of a cache line.
     pub(crate) fn copy(bytes: &[u8]) -> Self {
-        let mut memory = Uninit::new(bytes.len());
-        // SAFETY: the fresh memory is as long as `bytes`, and the copy writes all of it.
-        unsafe {
-            memory.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            memory.assume_init()
-        }
+        Self::share(Arc::new(Block::repeating(bytes, 1)))
+    }
+
+    /// Shares a block, which nobody can change while this lives.
+    pub(crate) fn share(block: Arc<Block>) -> Self {
+        Self { start: block.start.as_ptr(), bytes: block.len, _owner: Box::new(block) }
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: both constructors give `bytes` written bytes, and no element type has padding.
-        unsafe { std::slice::from_raw_parts(self.start, self.bytes) }
+        // SAFETY: each constructor gives `bytes` written bytes, and no element type has padding.
+        unsafe { slice::from_raw_parts(self.start, self.bytes) }
     }
 
     /// # Safety
     /// The storage must have been made for `T`, and hold valid values of it.
     pub(crate) unsafe fn elements<T: Element>(&self) -> &[T] {
         // SAFETY: by the caller's promise the memory is aligned for `T` and holds `T`s.
-        unsafe { std::slice::from_raw_parts(self.start.cast(), self.bytes / size_of::<T>()) }
+        unsafe { slice::from_raw_parts(self.start.cast(), self.bytes / size_of::<T>()) }
     }
 }

@@ -1,20 +1,16 @@
 //! What runs a graph. Every variant is a [`Backend`], the built-in ones too.
 
-mod built_in;
-mod cuda;
-mod cuda_launch;
+mod eager;
 mod kernel;
+mod request;
 
-pub(crate) use built_in::BuiltIn;
-pub use built_in::{Eager, Fused};
-pub(crate) use cuda_launch::CudaKernel;
-pub use cuda_launch::{CudaLaunch, CudaScalar};
+pub use eager::Eager;
 pub use kernel::KernelOutputs;
 pub(crate) use kernel::{Given, Kernel};
+pub(crate) use request::Notes;
+pub use request::Request;
 
-use crate::Inputs;
-use std::time::Duration;
-use tensor_parity_kernels::graph::Program;
+use std::collections::BTreeMap;
 use tensor_parity_kernels::{HostTensor, Result};
 
 /// Something that runs a whole graph, such as an inference engine.
@@ -54,96 +50,91 @@ pub trait Backend {
     /// The program's outputs, in order. A test calls this several times, with other inputs too.
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>>;
 
+    /// What it does that [`Request::is_off`] can switch off. When its outputs are wrong it is run again without
+    /// these, singly and then together, and the report names those that the failure needs.
+    fn switches(&self) -> Vec<Switch> {
+        vec![]
+    }
+
+    /// The results of as many nodes as it can show, by their positions in [`Program::nodes`], from a run that
+    /// computes what [`run`](Self::run) does. A report then names the first operation that goes wrong.
+    ///
+    /// Each has its node's shape, and the dtype that the backend holds it in.
+    ///
+    /// [`Program::nodes`]: crate::graph::Program::nodes
+    fn inner_values(&self, _request: &mut Request<'_>) -> Result<BTreeMap<usize, HostTensor>> {
+        Ok(BTreeMap::new())
+    }
+
     #[doc(hidden)]
     fn built_in(&self) -> Option<BuiltIn> {
         None
     }
 }
 
-impl<B: Backend + ?Sized> Backend for &B {
-    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
-        B::run(self, request)
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<B: Backend + ?Sized> Backend for $pointer {
+            fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+                B::run(self, request)
+            }
+
+            fn switches(&self) -> Vec<Switch> {
+                B::switches(self)
+            }
+
+            fn inner_values(&self, request: &mut Request<'_>) -> Result<BTreeMap<usize, HostTensor>> {
+                B::inner_values(self, request)
+            }
+
+            fn built_in(&self) -> Option<BuiltIn> {
+                B::built_in(self)
+            }
+        }
+    )*};
+}
+
+pointers!(&B, Box<B>);
+
+/// Something that a backend does and could leave undone, such as an optimisation. Reports call it a pass.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Switch {
+    pub(crate) name: String,
+    pub(crate) rank: usize,
+}
+
+impl Switch {
+    /// The one that [`Request::is_off`] is asked about by this name.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), rank: 0 }
     }
 
-    fn built_in(&self) -> Option<BuiltIn> {
-        B::built_in(self)
+    /// It is only blamed if none of a lower rank cures the failure alone. The default is 0. Give a higher rank
+    /// to one that others depend on, since switching it off also stops them.
+    #[must_use]
+    pub fn rank(self, rank: usize) -> Self {
+        Self { rank, ..self }
     }
 }
 
-impl<B: Backend + ?Sized> Backend for Box<B> {
-    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
-        B::run(self, request)
-    }
-
-    fn built_in(&self) -> Option<BuiltIn> {
-        B::built_in(self)
-    }
+/// What the judge has to know of the backends that are part of this crate.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BuiltIn {
+    /// It is a reference too, so no contract narrows its budget.
+    Eager,
+    /// Outputs that were computed beforehand, and cannot be computed again.
+    Given,
+    /// A fused variant of this name. It has the graph's own formulas.
+    Variant(&'static str),
 }
 
-/// One run that a [`Backend`] is asked for.
-pub struct Request<'a> {
-    program: &'a Program,
-    inputs: &'a Inputs,
-    /// Whether this run is to be compared with an earlier one.
-    #[cfg_attr(
-        not(feature = "cuda-emulator"),
-        expect(dead_code, reason = "only the emulator asks")
-    )]
-    is_rerun: bool,
-    pub(crate) notes: Notes,
-}
-
-/// What a backend says besides its outputs.
-#[derive(Default)]
-pub(crate) struct Notes {
-    /// Such as the number of kernels, or the engine's version.
-    pub remarks: Vec<String>,
-    pub files: Vec<(String, Vec<u8>)>,
-    /// The nodes of each fused kernel.
-    pub groups: Vec<Vec<usize>>,
-    /// Other outputs that the same run might have given. They must pass too.
-    pub rivals: Vec<Vec<HostTensor>>,
-}
-
-impl<'a> Request<'a> {
-    pub(crate) fn new(program: &'a Program, inputs: &'a Inputs, is_rerun: bool) -> Self {
-        Self { program, inputs, is_rerun, notes: Notes::default() }
-    }
-
-    /// The graph to run.
-    pub fn program(&self) -> &'a Program {
-        self.program
-    }
-
-    /// Its inputs. They are strided only in a test with `layouts`.
-    pub fn inputs(&self) -> &'a Inputs {
-        self.inputs
-    }
-
-    /// How long an engine may take before it counts as hung: `PARITY_TIMEOUT`.
-    pub fn timeout(&self) -> Duration {
-        crate::env::timeout()
-    }
-
-    /// Runs an engine that lives in this process on a thread of its own, and gives up on it after
-    /// [`timeout`](Self::timeout). The error for a hang or a panic calls it `engine`.
-    pub fn watch<T: Send + 'static>(
-        &self,
-        engine: &str,
-        work: impl FnOnce(&Program, &Inputs) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (program, inputs) = (self.program.clone(), self.inputs.clone());
-        crate::unwind::watched(engine, self.timeout(), move || work(&program, &inputs))
-    }
-
-    /// Adds a few words to the report, such as the engine's version.
-    pub fn remark(&mut self, remark: impl Into<String>) {
-        self.notes.remarks.push(remark.into());
-    }
-
-    /// Gives a file to save beside `inputs.safetensors` and `outputs.safetensors` if the test fails,
-    /// such as generated source.
-    pub fn attach(&mut self, name: &str, contents: impl Into<Vec<u8>>) {
-        self.notes.files.push((name.to_owned(), contents.into()));
+impl BuiltIn {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Eager => "eager",
+            Self::Given => "result",
+            Self::Variant(name) => name,
+        }
     }
 }

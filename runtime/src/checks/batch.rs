@@ -3,10 +3,11 @@
 use super::registry::{Check, Turn};
 use super::repeat::difference;
 use super::{Finding, Run};
+use crate::report::Cause;
 use crate::{Inputs, Verdict};
 use tensor_parity_kernels::graph::{batch_axes, single_sample};
-use tensor_parity_kernels::tensor::raw;
-use tensor_parity_kernels::{HostTensor, Result, bail, ensure, shape};
+use tensor_parity_kernels::tensor::{raw, shape};
+use tensor_parity_kernels::{HostTensor, Result, bail, ensure};
 
 inventory::submit!(Check::built_in(Turn::Batch, check));
 
@@ -21,15 +22,11 @@ fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
         return Ok(());
     }
     type Test = fn(&Batch<'_>) -> Result<Option<Finding>>;
+    let by_position = trial.rule.get(dtype, |options| options.batch_invariant.as_deref());
+    let by_size = trial.rule.get(dtype, |options| options.batch_size_invariant.as_deref());
     let checks: [(&str, _, Test); 2] = [
-        ("batch_invariant", trial.rule.get(dtype, |options| options.batch_invariant), |batch| {
-            batch.by_position()
-        }),
-        (
-            "batch_size_invariant",
-            trial.rule.get(dtype, |options| options.batch_size_invariant),
-            |batch| batch.by_size(),
-        ),
+        ("batch_invariant", by_position, |batch| batch.by_position()),
+        ("batch_size_invariant", by_size, |batch| batch.by_size()),
     ];
     for (option, names, test) in checks {
         let Some(names) = names else { continue };
@@ -59,7 +56,7 @@ struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    fn new(run: &'a Run<'a>, option: &str, names: &[&str]) -> Result<Self> {
+    fn new(run: &'a Run<'a>, option: &str, names: &[String]) -> Result<Self> {
         let inputs =
             names.iter().map(|name| run.inputs().require(name)).collect::<Result<Vec<_>>>()?;
         let shapes: Vec<&[usize]> =
@@ -129,9 +126,11 @@ impl<'a> Batch<'a> {
                 .with("samples", describe(sample, position))
                 .with(&format!("output {output}"), format!("in that sample, {how}"));
                 Some(match &self.axes {
-                    Err(mixing) => {
-                        finding.with("cause", format!("the graph itself is not: {mixing}"))
-                    }
+                    Err(mixing) => finding.because(Cause::new(
+                        "mixed_samples",
+                        &[],
+                        format!("the graph itself is not: {mixing}"),
+                    )),
                     Ok(_) => finding,
                 })
             })
@@ -170,7 +169,7 @@ impl<'a> Batch<'a> {
                 )));
             }
         };
-        let program = single_sample(self.run.case().program(), axes, self.size);
+        let program = single_sample(self.run.case().program(), axes, self.size)?;
         for sample in [0, self.size - 1] {
             let outputs =
                 self.run.trial.rerun(&program, &self.arranged(&[sample]).for_program(&program))?;

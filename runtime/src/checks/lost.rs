@@ -2,13 +2,16 @@
 
 use super::Finding;
 use super::measured::Measured;
+use crate::report::Cause;
 use crate::report::number::{counted, index, operation, short};
 use crate::{Case, DType, HostTensor, Verdict};
 use tensor_parity_kernels::budget::measure::{Sizes, Standard};
-use tensor_parity_kernels::budget::{self, Contract};
-use tensor_parity_kernels::float::Format;
-use tensor_parity_kernels::graph::{Binary, Node, Op, Reduction, Unary, is_arithmetic, sources};
-use tensor_parity_kernels::{Result, eager};
+use tensor_parity_kernels::graph::{Node, sources};
+use tensor_parity_kernels::ops::{self, Class, Edge, is_arithmetic};
+use tensor_parity_kernels::reference::eager;
+use tensor_parity_kernels::rounding::Contract;
+use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::{Result, budget};
 
 /// A result that is off by this share of its size is never called right, however sound it may be.
 const FAR_OFF: f64 = 1.0 / 16.0;
@@ -34,8 +37,8 @@ pub(super) fn check(
     };
     let lost = Sizes::of(&budget.estimate).lost(result, far_off(case, contract), least);
     let Some(&first) = lost.first.first() else { return Ok(None) };
-    let (cause, is_incidental) = cause(case, contract, (case.program().outputs()[output], first))?;
-    if is_incidental && 2 * lost.count <= result.len() {
+    let cause = cause(case, contract, (case.program().outputs()[output], first))?;
+    if is_jump_or_pole(&case.program().nodes()[cause.nodes[0]]) && 2 * lost.count <= result.len() {
         return Ok(None);
     }
     let headline = format!(
@@ -45,7 +48,7 @@ pub(super) fn check(
         index(first, result.shape())
     );
     let next = "do that step in a wider type with `to_dtype`, or choose inputs that it can resolve";
-    Ok(Some(Finding::new(Verdict::Inconclusive, headline).with("cause", cause).with("next", next)))
+    Ok(Some(Finding::new(Verdict::Inconclusive, headline).because(cause).with("next", next)))
 }
 
 /// In a narrow format sound results are further off: up to where a quarter of its digits are left.
@@ -55,15 +58,20 @@ fn far_off(case: &Case, contract: Contract) -> f64 {
     used.chain(declared).map(|dtype| Format::of(dtype).unit.sqrt().sqrt()).fold(FAR_OFF, f64::max)
 }
 
-/// Follows an element's uncertainty back to where it arises, and words that. With that comes
-/// whether it is a jump or a pole, which any graph that has one meets now and then.
-fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<(String, bool)> {
+/// Follows an element's uncertainty back to where it arises.
+fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Cause> {
     let (program, inputs) = (case.program(), case.inputs().tensors());
     let values = eager::trace(program, inputs)?;
     let mut estimates = vec![None; program.nodes().len()];
-    budget::observe(program, inputs, contract, crate::env::threads(), &mut |id, estimate| {
-        estimates[id] = Some(estimate);
-    })?;
+    budget::observe(
+        program,
+        inputs,
+        contract,
+        crate::host::env::threads(),
+        &mut |id, estimate| {
+            estimates[id] = Some(estimate);
+        },
+    )?;
     let sizes: Vec<_> =
         estimates.iter().map(|estimate| estimate.as_deref().map(Sizes::of)).collect();
     let uncertainty =
@@ -94,18 +102,11 @@ fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<(Strin
             short(deviation(operand))
         ),
     };
-    Ok((words, is_jump_or_pole(node)))
+    Ok(Cause::new("lost_digits", &[at.0], words))
 }
 
+/// Any graph that has one meets it now and then. A conversion to a float type only rounds.
 fn is_jump_or_pole(node: &Node) -> bool {
-    use Unary::{Ceil, Floor, Log, Recip, Round, Rsqrt};
-    !node.dtype().is_float()
-        || matches!(
-            node.op(),
-            Op::Unary(Floor | Ceil | Round | Recip | Rsqrt | Log)
-                | Op::Binary(Binary::Div | Binary::Pow)
-                | Op::Where
-                | Op::IndexSelect { .. }
-                | Op::Reduce { kind: Reduction::Argmax, .. }
-        )
+    let is_conversion = ops::class(node.op()) == Class::Conversion;
+    !node.dtype().is_float() || !is_conversion && ops::edge(node.op()) != Edge::Smooth
 }

@@ -3,11 +3,13 @@
 use crate::Case;
 use crate::config::options::{NonFinite, Reference};
 use crate::config::{Criteria, Numeric};
-use crate::env::threads;
+use crate::host::env::threads;
+use crate::report::{Figures, WorstElement};
 use std::cell::RefCell;
 use std::sync::Arc;
-use tensor_parity_kernels::budget::measure::{Budget, Gauge, Standard, Tally};
-use tensor_parity_kernels::budget::{Contract, Estimate, limits};
+use tensor_parity_kernels::budget::measure::{Budget, Gauge, Reading, Standard, Tally};
+use tensor_parity_kernels::rounding::{Contract, Estimate, limits};
+use tensor_parity_kernels::tensor::{raw, shape};
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
 #[derive(Clone)]
@@ -123,6 +125,33 @@ impl Measured {
     /// By what factor the errors could grow and still pass.
     pub fn headroom(&self) -> f64 {
         1.0 / self.tally.max_ratio.max(self.rms_share(&self.tally))
+    }
+
+    /// The figures of the `tensor` that was measured.
+    pub fn figures(&self, tensor: &HostTensor) -> Figures {
+        let (tally, is_budget) = (&self.tally, matches!(self.gauge.standard, Standard::Budget(_)));
+        let element = |&flat: &usize| {
+            let value = raw::element(tensor, flat);
+            let allowed = match self.gauge.read(flat, value) {
+                Reading::Number { allowed, .. } => Some(allowed),
+                _ => None,
+            };
+            WorstElement {
+                index: shape::unravel(flat, tensor.shape()),
+                value,
+                reference: self.gauge.reference(flat),
+                allowed,
+            }
+        };
+        let misplaced = tally.wrong_class.first.iter().chain(&tally.wrong_sign.first);
+        Figures {
+            headroom: self.headroom(),
+            rms_share: is_budget.then(|| self.rms_share(tally)),
+            outside: tally.outside + tally.wrong_sign.count,
+            wrong_nonfinite: tally.wrong_class.count,
+            not_judged: tally.open + tally.skipped,
+            worst: misplaced.chain(tally.worst.iter().map(|(_, flat)| flat)).map(element).collect(),
+        }
     }
 
     pub fn vacuity(&self) -> Option<Vacuity> {

@@ -13,12 +13,14 @@ pub use registry::{Check, CheckResult};
 
 use crate::backend::{Backend, BuiltIn, Notes, Request};
 use crate::config::Criteria;
-use crate::report::Row;
+use crate::host::unwind;
 use crate::report::number::counted;
-use crate::{Case, Inputs, Rule, Verdict, unwind};
+use crate::report::{Cause, Row};
+use crate::{Case, Inputs, Rule, Verdict};
 use measured::{Measured, Results};
-use tensor_parity_kernels::budget::Contract;
+use std::collections::BTreeMap;
 use tensor_parity_kernels::graph::Program;
+use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::{Error, HostTensor, Result, ensure};
 
 /// One backend on one case.
@@ -94,6 +96,11 @@ impl Finding {
         self.rows.push(Row::text(label, text));
         self
     }
+
+    pub fn because(mut self, cause: Cause) -> Self {
+        self.rows.push(Row::cause(cause));
+        self
+    }
 }
 
 impl From<Error> for Finding {
@@ -149,7 +156,7 @@ impl Trial<'_> {
     }
 
     fn fill(&self, judgement: &mut Judgement) -> Result<()> {
-        crate::env::env()?;
+        crate::host::env::env()?;
         self.rule.validate()?;
         // An index out of range must stop the test before any kernel follows it.
         unwind::caught("the reference", || self.case.try_eager())?;
@@ -183,6 +190,29 @@ impl Trial<'_> {
     /// The backend's outputs on a later run.
     pub fn rerun(&self, program: &Program, inputs: &Inputs) -> Result<Vec<HostTensor>> {
         self.execute(&mut Request::new(program, inputs, true))
+    }
+
+    /// Whether the outputs are within their criteria with these switches off.
+    pub fn passes_without(&self, off: &[&str]) -> Result<bool> {
+        let mut request = Request::new(self.case.program(), self.inputs, true);
+        request.off = off;
+        Ok(self.measure(&self.execute(&mut request)?)?.iter().all(Measured::is_within))
+    }
+
+    /// What the backend shows of its nodes' results, if those have their nodes' shapes.
+    pub fn inner_values(&self) -> Result<BTreeMap<usize, HostTensor>> {
+        let (name, program) = (format!("`{}`", self.variant), self.case.program());
+        let request = &mut Request::new(program, self.inputs, true);
+        let values = unwind::caught(&name, || self.backend.inner_values(request))?;
+        for (id, value) in &values {
+            let fits = program.nodes().get(*id).is_some_and(|node| node.shape() == value.shape());
+            ensure!(
+                fits,
+                "{name} gave an inner value for node {id}, but the graph has no such node of shape {:?}",
+                value.shape()
+            );
+        }
+        Ok(values)
     }
 
     /// The backend's outputs, if they are as many as the graph's and have its shapes and dtypes.

@@ -6,8 +6,9 @@ use super::{Finding, Run};
 use crate::config::options::NonFinite;
 use crate::report::number::{counted, index};
 use crate::{Case, HostTensor, Verdict};
+use tensor_parity_kernels::Result;
 use tensor_parity_kernels::budget::measure::{Examples, holds_nan};
-use tensor_parity_kernels::{Result, eager};
+use tensor_parity_kernels::reference::inherited_nans;
 
 inventory::submit!(Check::built_in(Turn::NonFinite, check));
 
@@ -37,7 +38,7 @@ pub(crate) fn offenders(
         NonFinite::Forbid => Ok((measured.tally.nonfinite.clone(), "Inf or NaN is forbidden")),
         NonFinite::NoNewNan if measured.tally.nonfinite.count > 0 => {
             let inherited =
-                eager::inherited_nans(case.program(), case.inputs().tensors())?.swap_remove(output);
+                inherited_nans(case.program(), case.inputs().tensors())?.swap_remove(output);
             let mut new = Examples::default();
             let flags = holds_nan(tensor).into_iter().zip(inherited).enumerate();
             flags

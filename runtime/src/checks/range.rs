@@ -3,14 +3,20 @@
 use super::Finding;
 use super::measured::{self, Measured, Results};
 use crate::config::Criteria;
+use crate::host::env::threads;
+use crate::report::Cause;
 use crate::report::number::{counted, index, operation, short};
-use crate::{Case, Verdict};
-use tensor_parity_kernels::budget::measure::{Reading, gross_errors};
-use tensor_parity_kernels::budget::{self, Contract, Subnormals};
-use tensor_parity_kernels::float::Format;
-use tensor_parity_kernels::graph::{Op, Reduction, sources};
+use crate::{Case, HostTensor, Rule, Verdict};
+use std::collections::HashMap;
+use tensor_parity_kernels::budget::measure::{Gauge, Reading, gross_errors};
+use tensor_parity_kernels::graph::{Program, sources};
+use tensor_parity_kernels::ops::{Op, Reduction};
+use tensor_parity_kernels::reference::eager;
+use tensor_parity_kernels::rounding::{Contract, Subnormals};
+use tensor_parity_kernels::tensor::dtype;
+use tensor_parity_kernels::tensor::float::Format;
 use tensor_parity_kernels::tensor::raw::element;
-use tensor_parity_kernels::{Result, dtype, eager};
+use tensor_parity_kernels::{Result, budget};
 
 /// The finding for a result that is only within the budget because eager overflows to the same.
 pub(super) fn excused(case: &Case, output: usize, measured: &Measured) -> Result<Option<Finding>> {
@@ -23,10 +29,16 @@ pub(super) fn excused(case: &Case, output: usize, measured: &Measured) -> Result
     );
     let mut finding = Finding::new(Verdict::Inconclusive, headline);
     if let Some(overflow) = of_eager(case, output, measured.criteria)? {
-        finding = finding.with("cause", overflow.headline);
+        finding = finding.because(as_cause(&overflow, ""));
         finding.rows.extend(overflow.rows.into_iter().filter(|row| row.label == "next"));
     }
     Ok(Some(finding))
+}
+
+/// A finding of [`check`] as the cause of another, after some words.
+pub(crate) fn as_cause(finding: &Finding, words: &str) -> Cause {
+    let own = finding.rows.iter().find_map(|row| row.cause.clone()).expect("each has a cause");
+    Cause { text: format!("{words}{}", finding.headline), ..own }
 }
 
 /// As [`check`], for eager's own output.
@@ -38,101 +50,129 @@ pub(crate) fn of_eager(case: &Case, output: usize, criteria: Criteria) -> Result
 /// The budget allows for underflow, and may then allow anything. So a gross error is looked at again
 /// under a budget that does not, and followed back to where it starts.
 pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<Option<Finding>> {
-    let (program, result) = (case.program(), &case.try_eager()?[output]);
-    let failing = measured.tally.worst.iter().filter(|worst| worst.0 > 1.0).map(|worst| worst.1);
-    let mut suspects: Vec<usize> =
-        measured.tally.wrong_class.first.iter().copied().chain(failing).collect();
-    suspects.extend(gross_errors(
-        result,
-        case.budgets(measured.criteria.contract())?.outputs()[output].values(),
-    ));
-    suspects.retain(|&flat| measured.gauge.read(flat, element(result, flat)) != Reading::Skipped);
+    let suspects = suspects(case, output, measured)?;
     if suspects.is_empty() {
         return Ok(None);
     }
+    let inside = Inside::of(case, measured.tally.wrong_class.count > 0)?;
+    let mut in_output = suspects.into_iter().map(|flat| (case.program().outputs()[output], flat));
+    let Some(first) = in_output.find(|&element| inside.badness(element) > 1.0) else {
+        return Ok(None);
+    };
+    let origin @ (id, flat) = inside.origin(first);
+    let Some((kind, what)) = inside.explain(origin) else { return Ok(None) };
 
-    let values = eager::trace(program, case.inputs().tensors())?;
-    let mut gauges = std::collections::HashMap::new();
-    let contract = Contract { subnormals: Subnormals::Lossless, ..Contract::default() };
-    let criteria = crate::Rule::default().criteria(case.dtype());
-    budget::observe(
-        program,
-        case.inputs().tensors(),
-        contract,
-        crate::env::threads(),
-        &mut |id, estimate| {
-            gauges.insert(
-                id,
-                measured::gauge(
-                    measured::budget(estimate, false, None),
-                    program.nodes()[id].dtype(),
-                    criteria,
-                ),
-            );
-        },
-    )?;
-    let has_wrong_class = measured.tally.wrong_class.count > 0;
-    let badness = |(id, flat): (usize, usize)| {
-        let (value, wanted) = (element(&values[id], flat), gauges[&id].reference(flat));
-        match gauges[&id].read(flat, value) {
+    let node = &case.program().nodes()[id];
+    let headline = format!("{} {kind}s, and eager's output is wrong for it", operation(node));
+    let cause =
+        Cause::new(kind, &[id], format!("its element {} {what}", index(flat, node.shape())));
+    let next = "scale the inputs, or do this step in a wider type with `to_dtype`";
+    Ok(Some(Finding::new(Verdict::Overflow, headline).because(cause).with("next", next)))
+}
+
+/// The elements of eager's output that fail, or are grossly wrong.
+fn suspects(case: &Case, output: usize, measured: &Measured) -> Result<Vec<usize>> {
+    let (result, tally) = (&case.try_eager()?[output], &measured.tally);
+    let exact = case.budgets(measured.criteria.contract())?;
+    let mut suspects = tally.wrong_class.first.clone();
+    suspects.extend(tally.worst.iter().filter(|(ratio, _)| *ratio > 1.0).map(|(_, flat)| flat));
+    suspects.extend(gross_errors(result, exact.outputs()[output].values()));
+    suspects.retain(|&flat| measured.gauge.read(flat, element(result, flat)) != Reading::Skipped);
+    Ok(suspects)
+}
+
+/// A node, and a row-major position in its result.
+type Spot = (usize, usize);
+
+/// Eager's result at each node, with a budget that allows no underflow.
+struct Inside<'a> {
+    program: &'a Program,
+    values: Vec<HostTensor>,
+    gauges: HashMap<usize, Gauge>,
+    /// Whether the output has an Inf or NaN that it must not have.
+    has_wrong_class: bool,
+}
+
+impl<'a> Inside<'a> {
+    fn of(case: &'a Case, has_wrong_class: bool) -> Result<Self> {
+        let (program, inputs) = (case.program(), case.inputs().tensors());
+        let contract = Contract { subnormals: Subnormals::Lossless, ..Contract::default() };
+        let criteria = Rule::default().criteria(case.dtype());
+        let mut gauges = HashMap::new();
+        budget::observe(program, inputs, contract, threads(), &mut |id, estimate| {
+            let standard = measured::budget(estimate, false, None);
+            gauges.insert(id, measured::gauge(standard, program.nodes()[id].dtype(), criteria));
+        })?;
+        Ok(Self { program, values: eager::trace(program, inputs)?, gauges, has_wrong_class })
+    }
+
+    fn value(&self, (id, flat): Spot) -> f64 {
+        element(&self.values[id], flat)
+    }
+
+    /// Exact's value, and what eager's is found to be.
+    fn read(&self, spot @ (id, flat): Spot) -> (f64, Reading) {
+        let gauge = &self.gauges[&id];
+        (gauge.reference(flat), gauge.read(flat, self.value(spot)))
+    }
+
+    /// Its error over what is allowed.
+    fn badness(&self, spot: Spot) -> f64 {
+        let (wanted, reading) = self.read(spot);
+        let left_the_range = wanted.is_finite() && !self.value(spot).is_finite();
+        match reading {
             Reading::Number { ratio, .. } => ratio,
             Reading::WrongClass => f64::INFINITY,
             Reading::SameClass if wanted.is_finite() => f64::INFINITY,
-            // These gauges follow no tie, so what lies behind one may be open here and not in `measured`.
-            Reading::Open if has_wrong_class && wanted.is_finite() && !value.is_finite() => {
-                f64::INFINITY
-            }
+            // These gauges follow no tie, so what lies behind one may be open here and not at the output.
+            Reading::Open if self.has_wrong_class && left_the_range => f64::INFINITY,
             _ => 0.0,
         }
-    };
-    let root = program.outputs()[output];
-    let Some(first) = suspects.into_iter().find(|&flat| badness((root, flat)) > 1.0) else {
-        return Ok(None);
-    };
-    let mut at = (root, first);
-    let operands = loop {
-        let operands = sources(program, &values, at.0, at.1);
-        match operands
-            .iter()
-            .map(|&source| (badness(source), source))
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-        {
-            Some((badness, source)) if badness > 1.0 => at = source,
-            _ => break operands,
-        }
-    };
+    }
 
-    let node = &program.nodes()[at.0];
-    let (value, wanted, own) =
-        (element(&values[at.0], at.1), gauges[&at.0].reference(at.1), node.dtype());
-    let (format, working) = (Format::of(own), dtype::working(own));
-    let squares: f64 = operands.iter().map(|&(id, flat)| element(&values[id], flat).powi(2)).sum();
-    let sums_squares =
-        matches!(node.op(), Op::Norm { .. } | Op::Reduce { kind: Reduction::Var { .. }, .. });
-    let (verb, what) = match () {
-        _ if format.overflows(wanted) => {
-            ("overflows", format!("is {}, beyond {own}'s {}", short(wanted), short(format.max)))
+    fn sources(&self, (id, flat): Spot) -> Vec<Spot> {
+        sources(self.program, &self.values, id, flat)
+    }
+
+    /// Follows a bad element back to one whose sources are all good.
+    fn origin(&self, mut spot: Spot) -> Spot {
+        loop {
+            let rated = self.sources(spot).into_iter().map(|source| (self.badness(source), source));
+            match rated.max_by(|a, b| a.0.total_cmp(&b.0)) {
+                Some((badness, source)) if badness > 1.0 => spot = source,
+                _ => return spot,
+            }
         }
-        _ if gauges[&at.0].read(at.1, value) == Reading::Open => return Ok(None),
-        _ if format.is_subnormal(wanted) => {
-            ("underflows", format!("is {}, which {own} holds as {}", short(wanted), short(value)))
+    }
+
+    /// Whether that is an overflow or an underflow, and the words after "its element".
+    fn explain(&self, spot: Spot) -> Option<(&'static str, String)> {
+        let (node, value, (exact, reading)) =
+            (&self.program.nodes()[spot.0], self.value(spot), self.read(spot));
+        let (own, working, wanted) = (node.dtype(), dtype::working(node.dtype()), short(exact));
+        let format = Format::of(own);
+        let squares: f64 =
+            self.sources(spot).into_iter().map(|source| self.value(source).powi(2)).sum();
+        let sums_squares =
+            matches!(node.op(), Op::Norm { .. } | Op::Reduce { kind: Reduction::Var { .. }, .. });
+        if format.overflows(exact) {
+            Some(("overflow", format!("is {wanted}, beyond {own}'s {}", short(format.max))))
+        } else if reading == Reading::Open {
+            None
+        } else if format.is_subnormal(exact) {
+            Some(("underflow", format!("is {wanted}, which {own} holds as {}", short(value))))
+        } else if !value.is_finite() || sums_squares && squares > Format::of(working).max {
+            Some((
+                "overflow",
+                format!("should be {wanted}, but a sum inside it is beyond {working}"),
+            ))
+        } else if sums_squares {
+            Some((
+                "underflow",
+                format!("should be {wanted}, but the squares inside it vanish in {working}"),
+            ))
+        } else {
+            None
         }
-        _ if !value.is_finite() || sums_squares && squares > Format::of(working).max => (
-            "overflows",
-            format!("should be {}, but a sum inside it is beyond {working}", short(wanted)),
-        ),
-        _ if sums_squares => (
-            "underflows",
-            format!("should be {}, but the squares inside it vanish in {working}", short(wanted)),
-        ),
-        _ => return Ok(None),
-    };
-    Ok(Some(
-        Finding::new(
-            Verdict::Overflow,
-            format!("{} {verb}, and eager's output is wrong for it", operation(node)),
-        )
-        .with("cause", format!("its element {} {what}", index(at.1, node.shape())))
-        .with("next", "scale the inputs, or do this step in a wider type with `to_dtype`"),
-    ))
+    }
 }

@@ -1,14 +1,15 @@
 //! The assertions, ours and the user's, as `inventory` collects them.
 
 use super::{Finding, Run};
+use crate::Verdict;
 use crate::config::modules::is_within;
 use crate::config::options::Place;
+use crate::host::unwind;
 use crate::report::Row;
-use crate::{Verdict, unwind};
 use tensor_parity_kernels::{Result, ensure};
 
 type BuiltInCheck = fn(&Run<'_>, &mut Vec<Finding>) -> Result<()>;
-type UserCheck = fn(&Run<'_>) -> std::result::Result<(), String>;
+type UserFunction = fn(&Run<'_>) -> std::result::Result<(), String>;
 
 /// An assertion on a run.
 pub struct Check(Kind);
@@ -16,12 +17,21 @@ pub struct Check(Kind);
 enum Kind {
     /// With its turn among the built-in ones. A later one sees what earlier ones found.
     BuiltIn(Turn, BuiltInCheck),
-    User {
-        name: &'static str,
-        module: &'static str,
-        place: Place,
-        function: UserCheck,
-    },
+    User(UserCheck),
+}
+
+struct UserCheck {
+    name: &'static str,
+    module: &'static str,
+    place: Place,
+    function: UserFunction,
+}
+
+/// Ours run first, and then the user's as they stand in the source.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Order {
+    BuiltIn(Turn),
+    User(Place),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +40,10 @@ pub(super) enum Turn {
     NonFinite,
     Repeat,
     Batch,
+}
+
+impl Turn {
+    const COUNT: usize = Self::Batch as usize + 1;
 }
 
 inventory::collect!(Check);
@@ -45,46 +59,61 @@ impl Check {
         module: &'static str,
         file: &'static str,
         line: u32,
-        function: UserCheck,
+        function: UserFunction,
     ) -> Self {
-        Self(Kind::User { name, module, place: Place { file, line }, function })
+        Self(Kind::User(UserCheck { name, module, place: Place { file, line }, function }))
     }
 
     pub(super) fn run(&self, run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
         match self.0 {
             Kind::BuiltIn(_, function) => function(run, findings),
-            Kind::User { name, place, function, .. } => {
-                if let Err(message) =
-                    unwind::caught(&format!("the check `{name}`"), || Ok(function(run)))?
-                {
-                    let mut finding = Finding::new(
-                        Verdict::Check,
-                        format!("the check `{name}` ({place}) failed"),
-                    );
-                    finding.rows.push(Row::verbatim("message", &message));
-                    findings.push(finding);
-                }
+            Kind::User(ref check) => {
+                findings.extend(check.failure(run)?);
                 Ok(())
             }
         }
+    }
+
+    fn is_built_in(&self) -> bool {
+        matches!(self.0, Kind::BuiltIn(..))
+    }
+
+    fn holds_in(&self, module: Option<&str>) -> bool {
+        match &self.0 {
+            Kind::BuiltIn(..) => true,
+            Kind::User(check) => module.is_some_and(|module| is_within(module, check.module)),
+        }
+    }
+
+    fn order(&self) -> Order {
+        match &self.0 {
+            Kind::BuiltIn(turn, _) => Order::BuiltIn(*turn),
+            Kind::User(check) => Order::User(check.place),
+        }
+    }
+}
+
+impl UserCheck {
+    fn failure(&self, run: &Run<'_>) -> Result<Option<Finding>> {
+        let name = format!("the check `{}`", self.name);
+        let Err(message) = unwind::caught(&name, || Ok((self.function)(run)))? else {
+            return Ok(None);
+        };
+        let mut finding = Finding::new(Verdict::Check, format!("{name} ({}) failed", self.place));
+        finding.rows.push(Row::verbatim("message", &message));
+        Ok(Some(finding))
     }
 }
 
 /// The checks that hold in a module, in the order that they run.
 pub(super) fn checks(module: Option<&str>) -> Result<Vec<&'static Check>> {
-    let holds = |check: &&Check| match check.0 {
-        Kind::BuiltIn(..) => true,
-        Kind::User { module: own, .. } => module.is_some_and(|module| is_within(module, own)),
-    };
-    let mut checks: Vec<&Check> = inventory::iter::<Check>().filter(holds).collect();
-    checks.sort_by_key(|check| match check.0 {
-        Kind::BuiltIn(turn, _) => Ok(turn),
-        Kind::User { place, .. } => Err(place),
-    });
+    let mut checks: Vec<&Check> =
+        inventory::iter::<Check>().filter(|check| check.holds_in(module)).collect();
+    checks.sort_by_key(|check| check.order());
     // Where `inventory` does not work it collects nothing, and every test would pass.
-    let built_in = checks.iter().filter(|check| matches!(check.0, Kind::BuiltIn(..))).count();
+    let built_in = checks.iter().filter(|check| check.is_built_in()).count();
     ensure!(
-        built_in == Turn::Batch as usize + 1,
+        built_in == Turn::COUNT,
         "the built-in checks did not register: `inventory` does not support this target"
     );
     Ok(checks)

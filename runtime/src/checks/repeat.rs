@@ -5,7 +5,7 @@ use super::{Finding, Run};
 use crate::Verdict;
 use crate::report::number::{index, short, value};
 use tensor_parity_kernels::budget::measure::{differences, distance};
-use tensor_parity_kernels::float::Format;
+use tensor_parity_kernels::tensor::float::Format;
 use tensor_parity_kernels::tensor::raw::element;
 use tensor_parity_kernels::{HostTensor, Result};
 

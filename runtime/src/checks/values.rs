@@ -4,10 +4,12 @@ use super::measured::{Measured, Results, Vacuity};
 use super::registry::{Check, Turn};
 use super::{Finding, Run, lost, range};
 use crate::config::Numeric;
+use crate::report::Cause;
 use crate::report::number::{counted, index};
 use crate::{Case, Verdict};
 use tensor_parity_kernels::budget::measure::holds_nan;
-use tensor_parity_kernels::{HostTensor, Result, marker};
+use tensor_parity_kernels::tensor::marker;
+use tensor_parity_kernels::{HostTensor, Result};
 
 /// Finding where digits are lost or overflow runs the graph again. With this many findings the test has failed anyway.
 const MAX_TRACED: usize = 8;
@@ -16,27 +18,36 @@ inventory::submit!(Check::built_in(Turn::Values, check));
 
 fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
     let results = Results::new(run.case(), run.outputs, true);
-    for (at, (output, measured)) in run.outputs.iter().zip(run.measured).enumerate() {
-        let label = run.case().output_label(at);
-        if let Some(finding) = unwritten(run, output, measured, &label) {
-            findings.push(finding.about(at));
-        } else if let Some(finding) = (run.trial.is_eager() && findings.len() < MAX_TRACED)
-            .then(|| range::check(run.case(), at, measured))
-            .transpose()?
-            .flatten()
-        {
-            findings.push(finding.about(at));
-        } else if !measured.is_within() {
-            findings.extend(
-                mismatches(&results, at, measured, findings.len() < MAX_TRACED)?
-                    .into_iter()
-                    .map(|finding| finding.about(at)),
-            );
-        } else if !measured.criteria.allow_inconclusive && findings.len() < MAX_TRACED {
+    for at in 0..run.outputs.len() {
+        let (output, measured) = (&run.outputs[at], &run.measured[at]);
+        let may_trace = findings.len() < MAX_TRACED;
+        let faults = faults(run, &results, at, may_trace)?;
+        if faults.is_empty() && may_trace && !measured.criteria.allow_inconclusive {
             findings.extend(doubt(run.case(), at, output, measured)?);
         }
+        findings.extend(faults.into_iter().map(|finding| finding.about(at)));
     }
     Ok(())
+}
+
+/// What is wrong with one output. An unwritten element or an overflow in eager explains all the rest.
+fn faults(
+    run: &Run<'_>,
+    results: &Results<'_>,
+    at: usize,
+    may_trace: bool,
+) -> Result<Vec<Finding>> {
+    let measured = &run.measured[at];
+    if let Some(finding) = unwritten(run, at) {
+        return Ok(vec![finding]);
+    }
+    if may_trace
+        && run.trial.is_eager()
+        && let Some(finding) = range::check(run.case(), at, measured)?
+    {
+        return Ok(vec![finding]);
+    }
+    mismatches(results, at, measured, may_trace)
 }
 
 /// Why an output that is within its criteria has not been shown to be right.
@@ -49,8 +60,8 @@ fn doubt(
     if let Some(finding) = range::excused(case, at, measured)? {
         return Ok(Some(finding));
     }
-    let (vacuous, lost) =
-        (inconclusive(measured, &case.output_label(at)), lost::check(case, at, output, measured)?);
+    let vacuous = inconclusive(measured, &case.output_label(at));
+    let lost = lost::check(case, at, output, measured)?;
     Ok(match (vacuous, lost) {
         (Some(mut vacuous), Some(lost)) => {
             vacuous.rows.splice(..0, lost.rows.into_iter().filter(|row| row.label == "cause"));
@@ -61,29 +72,26 @@ fn doubt(
 }
 
 /// Whatever the rule says of NaN, the marker is no result.
-fn unwritten(
-    run: &Run<'_>,
-    output: &HostTensor,
-    measured: &Measured,
-    label: &str,
-) -> Option<Finding> {
-    let is_suspect = measured.tally.nonfinite.count > 0 || !measured.is_within();
-    let mut positions = is_suspect.then(|| marker::positions(output))?;
+fn unwritten(run: &Run<'_>, at: usize) -> Option<Finding> {
+    let (output, measured) = (&run.outputs[at], &run.measured[at]);
+    if measured.tally.nonfinite.count == 0 && measured.is_within() {
+        return None;
+    }
+    let mut positions = marker::positions(output);
     // An input's own NaN may have the marker's bits, and be passed on.
-    if !positions.is_empty()
-        && run.inputs().tensors().iter().any(|input| holds_nan(input).contains(&true))
-    {
+    let has_nan = |input: &HostTensor| holds_nan(input).contains(&true);
+    if !positions.is_empty() && run.inputs().tensors().iter().any(has_nan) {
         positions.retain(|&flat| !measured.gauge.reference(flat).is_nan());
     }
-    let (count, first) =
-        (counted(positions.len(), "element"), index(*positions.first()?, output.shape()));
-    Some(
-        Finding::new(Verdict::Memory, format!("memory error: {count} of {label} never written, the first at {first}"))
-            .with("cause", "they hold the marker NaN that the buffer started with, or were computed from memory that did"),
-    )
+    let first = index(*positions.first()?, output.shape());
+    let (count, label) = (counted(positions.len(), "element"), run.case().output_label(at));
+    let headline = format!("memory error: {count} of {label} never written, the first at {first}");
+    let cause = "they hold the marker NaN that the buffer started with, \
+                 or were computed from memory that did";
+    Some(Finding::new(Verdict::Memory, headline).because(Cause::new("unwritten", &[], cause)))
 }
 
-/// What is wrong with an output that is outside its criteria.
+/// The ways in which an output is outside its criteria.
 fn mismatches(
     results: &Results<'_>,
     at: usize,
@@ -143,9 +151,10 @@ fn outside_tolerance(budget: &Measured, lost: Option<Finding>) -> Finding {
 /// A test that cannot fail, fails.
 pub(crate) fn inconclusive(measured: &Measured, label: &str) -> Option<Finding> {
     let is_explicit = matches!(measured.criteria.numeric, Numeric::Explicit(..));
-    let (reason, remedy) = match (!measured.criteria.allow_inconclusive)
-        .then(|| measured.vacuity())??
-    {
+    if measured.criteria.allow_inconclusive {
+        return None;
+    }
+    let (reason, remedy) = match measured.vacuity()? {
         Vacuity::ZerosPass if is_explicit => {
             ("zeros would pass too", "tighten the rule, or scale the inputs up")
         }
@@ -169,8 +178,7 @@ pub(crate) fn inconclusive(measured: &Measured, label: &str) -> Option<Finding> 
             "a divisor, or the argument of a root or logarithm, is within its rounding error of zero: keep it away from there",
         ),
     };
-    Some(Finding::new(Verdict::Inconclusive, format!("inconclusive: for {label}, {reason}")).with(
-        "next",
-        format!("{remedy}; if this is what you meant to test, add `allow_inconclusive`"),
-    ))
+    let headline = format!("inconclusive: for {label}, {reason}");
+    let next = format!("{remedy}; if this is what you meant to test, add `allow_inconclusive`");
+    Some(Finding::new(Verdict::Inconclusive, headline).with("next", next))
 }

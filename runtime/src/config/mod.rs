@@ -1,14 +1,14 @@
 //! From the options in all places to the settings of one test. The nearest place wins.
 
+mod criteria;
 pub(crate) mod modules;
 pub(crate) mod options;
 
-use crate::report::number::short;
-use options::{Accumulate, Matmul, NonFinite, Options, Place, Reference, Rounding};
-use std::fmt;
-use tensor_parity_kernels::budget::measure::Allowance;
-use tensor_parity_kernels::budget::{Contract, Subnormals};
-use tensor_parity_kernels::fuse::Passes;
+pub(crate) use criteria::{Criteria, Numeric, describe};
+
+use options::{Options, Place, Reference};
+use std::panic::Location;
+use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::{DType, Result};
 
 #[derive(Clone, Debug)]
@@ -17,12 +17,26 @@ struct Layer {
     options: Options,
 }
 
-/// What outputs are held to outside of `#[parity_test]`. [`rule!`](crate::rule) makes one.
+/// What outputs are held to outside of `#[parity_test]`. The default is the rounding budget.
 ///
-/// The default is the rounding budget.
+/// It has a method for each option of [`rule!`](crate::rule). Only a rule from that macro has its module's
+/// settings and checks behind it.
+///
+/// ```
+/// use tensor_parity::prelude::*;
+/// use tensor_parity::{Rule, options::Reference};
+///
+/// let case = Case::new(DType::F32, |g| g.randn("x", [64]).exp());
+/// let rule = Rule::new().ulp(1).reference(Reference::Exact);
+/// assert!(case.judge_by(case.eager(), &rule).passed());
+/// ```
+///
+/// # Panics
+/// A method panics if its value is out of range, or if the rule would have parts of both a budget and an
+/// explicit rule.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    /// Nearest first.
+    /// Nearest first. The first is the rule's own.
     layers: Result<Vec<Layer>>,
     /// The module whose checks apply.
     pub(crate) module: Option<&'static str>,
@@ -30,18 +44,38 @@ pub struct Rule {
 
 impl Default for Rule {
     fn default() -> Self {
-        Self { layers: Ok(vec![]), module: None }
+        Self::new()
     }
 }
 
 impl Rule {
+    /// The rounding budget, with no option set.
+    pub fn new() -> Self {
+        let own = Layer { dtype: None, options: Options::at(file!(), line!()) };
+        Self { layers: Ok(vec![own]), module: None }
+    }
+
     /// These options, nearest first, and then those of the modules around them.
-    pub(crate) fn new(module: &'static str, own: &[Options]) -> Self {
-        let own = own.iter().map(|&options| Layer { dtype: None, options });
+    pub(crate) fn in_module(module: &'static str, own: &[Options]) -> Self {
+        let own = own.iter().map(|options| Layer { dtype: None, options: options.clone() });
         Self {
             layers: modules::layers(module).map(|outer| own.chain(outer).collect()),
             module: Some(module),
         }
+    }
+
+    /// Changes its own options, which then count as given at the caller's line.
+    #[track_caller]
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        if let Ok([Layer { options, .. }, ..]) = self.layers.as_deref_mut() {
+            change(options);
+            let caller = Location::caller();
+            options.place = Place { file: caller.file(), line: caller.line() };
+            if let Some(conflict) = options.conflict() {
+                panic!("{conflict}");
+            }
+        }
+        self
     }
 
     /// Fails if the modules' options conflict.
@@ -58,15 +92,19 @@ impl Rule {
     }
 
     /// The nearest value of one option, and where it was given.
-    pub(crate) fn nearest<T>(
-        &self,
+    pub(crate) fn nearest<'a, T>(
+        &'a self,
         dtype: DType,
-        option: impl Fn(&Options) -> Option<T>,
+        option: impl Fn(&'a Options) -> Option<T>,
     ) -> Option<(T, Place)> {
         self.options(dtype).find_map(|options| Some((option(options)?, options.place)))
     }
 
-    pub(crate) fn get<T>(&self, dtype: DType, option: impl Fn(&Options) -> Option<T>) -> Option<T> {
+    pub(crate) fn get<'a, T>(
+        &'a self,
+        dtype: DType,
+        option: impl Fn(&'a Options) -> Option<T>,
+    ) -> Option<T> {
         self.nearest(dtype, option).map(|(value, _)| value)
     }
 
@@ -74,12 +112,12 @@ impl Rule {
         self.get(dtype, switch).unwrap_or(false)
     }
 
-    pub(crate) fn passes(&self, dtype: DType) -> Passes {
-        let nearest_first: Vec<_> =
-            self.options(dtype).filter_map(|options| options.fusion).flatten().collect();
-        nearest_first
-            .into_iter()
-            .rfold(Passes::default(), |passes, &(pass, is_on)| passes.with(pass, is_on))
+    /// What `fusion` says of each pass. The nearest comes last.
+    pub(crate) fn fusion(&self, dtype: DType) -> Vec<(&'static str, bool)> {
+        let mut all: Vec<_> =
+            self.options(dtype).filter_map(|options| options.fusion).flatten().copied().collect();
+        all.reverse();
+        all
     }
 
     /// What an output of this dtype is held to.
@@ -110,124 +148,5 @@ impl Rule {
             fast_math: self.is_on(dtype, |options| options.fast_math),
             allow_inconclusive: self.is_on(dtype, |options| options.allow_inconclusive),
         }
-    }
-}
-
-/// How far off a number may be.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Numeric {
-    Budget(Contract),
-    Explicit(Allowance, Reference),
-}
-
-impl Numeric {
-    /// The rule that these options set, taken whole.
-    fn given(options: &Options) -> Option<Self> {
-        let Options { ulp, rtol, atol, budget, rounding, accumulate, matmul, .. } = *options;
-        if ulp.is_some() || rtol.is_some() || atol.is_some() {
-            let allowance = Allowance {
-                ulp: ulp.unwrap_or(0),
-                rtol: rtol.unwrap_or(0.0),
-                atol: atol.unwrap_or(0.0),
-            };
-            return Some(Self::Explicit(allowance, options.reference.unwrap_or(Reference::Eager)));
-        }
-        let contract = Contract {
-            once: rounding == Some(Rounding::Once),
-            accumulate: accumulate.and_then(|accumulate| match accumulate {
-                Accumulate::F16 => Some(DType::F16),
-                Accumulate::Bf16 => Some(DType::BF16),
-                Accumulate::F32 => None,
-            }),
-            tf32: matmul == Some(Matmul::Tf32),
-            ..Contract::default()
-        };
-        (budget.is_some() || rounding.is_some() || accumulate.is_some() || matmul.is_some())
-            .then_some(Self::Budget(contract))
-    }
-}
-
-/// An allowance as its options would be written.
-pub(crate) fn describe(allowance: Allowance) -> String {
-    let Allowance { ulp, rtol, atol } = allowance;
-    let parts = [
-        (ulp > 0 || allowance == Allowance::default()).then(|| format!("ulp {ulp}")),
-        (rtol > 0.0).then(|| format!("rtol {}", short(rtol))),
-        (atol > 0.0).then(|| format!("atol {}", short(atol))),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
-
-impl fmt::Display for Numeric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Explicit(allowance, reference) => {
-                write!(f, "{} against {reference}", describe(allowance))
-            }
-            Self::Budget(contract) => {
-                write!(
-                    f,
-                    "rounding budget, {}",
-                    if contract.once { Rounding::Once } else { Rounding::PerOp }
-                )?;
-                contract
-                    .accumulate
-                    .iter()
-                    .try_for_each(|dtype| write!(f, ", accumulate = {dtype}"))?;
-                if contract.tf32 { write!(f, ", matmul = tf32") } else { Ok(()) }
-            }
-        }
-    }
-}
-
-/// Everything that one output is held to.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Criteria {
-    pub numeric: Numeric,
-    /// Where `numeric` was set, unless it is the default.
-    pub place: Option<Place>,
-    pub nonfinite: Option<(NonFinite, Place)>,
-    pub signed_zero: bool,
-    pub flush_subnormals: bool,
-    pub fast_math: bool,
-    pub allow_inconclusive: bool,
-}
-
-impl Criteria {
-    pub fn nonfinite(&self) -> NonFinite {
-        self.nonfinite.map_or(NonFinite::MustMatch, |(policy, _)| policy)
-    }
-
-    /// The same criteria under the budget of this contract.
-    pub fn under(self, contract: Contract) -> Self {
-        Self { numeric: Numeric::Budget(contract), place: None, ..self }
-    }
-
-    /// The contract that the budget is computed for, which is the default one under an explicit rule.
-    pub fn contract(&self) -> Contract {
-        let contract = if let Numeric::Budget(contract) = self.numeric {
-            contract
-        } else {
-            Contract::default()
-        };
-        let subnormals =
-            if self.flush_subnormals { Subnormals::Flushed } else { Subnormals::Gradual };
-        Contract { subnormals, fast_math: self.fast_math, ..contract }
-    }
-
-    /// The rule with where it was set, and whatever else differs from the default.
-    pub fn describe(&self, numeric: &str) -> String {
-        let place = self.place.map_or("the default".to_owned(), |place| place.to_string());
-        let others = [
-            self.nonfinite.map(|(policy, place)| format!("nonfinite = {policy} ({place})")),
-            self.signed_zero.then(|| "signed_zero".to_owned()),
-            self.flush_subnormals.then(|| "flush_subnormals".to_owned()),
-            self.fast_math.then(|| "fast_math".to_owned()),
-        ];
-        [format!("{numeric} ({place})")]
-            .into_iter()
-            .chain(others.into_iter().flatten())
-            .collect::<Vec<_>>()
-            .join(", ")
     }
 }

@@ -1,6 +1,7 @@
 //! What `tolerance!` registers.
 
-use super::{Layer, Options};
+use super::{Layer, Numeric, Options};
+use std::cmp::Reverse;
 use tensor_parity_kernels::{DType, Result, bail};
 
 /// Options for a module and those below it, for one dtype or for all.
@@ -10,7 +11,7 @@ pub struct ModuleRule {
     /// The dtype that the options are for.
     pub dtype: Option<DType>,
     /// The options.
-    pub options: Options,
+    pub options: fn() -> Options,
 }
 
 inventory::collect!(ModuleRule);
@@ -22,26 +23,32 @@ pub(crate) fn is_within(module: &str, outer: &str) -> bool {
 
 /// The options that hold in `module`, nearest first. In one module a dtype's own come first.
 pub(super) fn layers(module: &str) -> Result<Vec<Layer>> {
-    let mut rules: Vec<&ModuleRule> =
-        inventory::iter::<ModuleRule>().filter(|rule| is_within(module, rule.module)).collect();
-    rules.sort_by_key(|rule| {
-        (std::cmp::Reverse(rule.module.len()), rule.dtype.is_none(), rule.options.place)
+    let holding = inventory::iter::<ModuleRule>().filter(|rule| is_within(module, rule.module));
+    let mut rules: Vec<_> = holding.map(|rule| (rule, (rule.options)())).collect();
+    rules.sort_by_key(|(rule, options)| {
+        (Reverse(rule.module.len()), rule.dtype.is_none(), options.place)
     });
-    for (at, a) in rules.iter().enumerate() {
-        for b in rules[at + 1..].iter().filter(|b| (a.module, a.dtype) == (b.module, b.dtype)) {
-            let numeric = super::Numeric::given(&a.options).zip(super::Numeric::given(&b.options));
-            let conflict = a.options.disagreement(&b.options).map(|option| format!("`{option}`"));
-            if let Some(what) =
-                conflict.or(numeric.filter(|(a, b)| a != b).map(|_| "the rule".to_owned()))
-            {
-                let dtype = a.dtype.map(|dtype| format!(" for {dtype}")).unwrap_or_default();
-                let (first, second) = (a.options.place, b.options.place);
-                bail!(
-                    "two `tolerance!` in module `{}` conflict on {what}{dtype}: {first} and {second}",
-                    a.module
-                );
-            }
+    for (at, (rule, first)) in rules.iter().enumerate() {
+        let is_beside =
+            |other: &ModuleRule| (other.module, other.dtype) == (rule.module, rule.dtype);
+        for (_, second) in rules[at + 1..].iter().filter(|(other, _)| is_beside(other)) {
+            let Some(what) = conflict(first, second) else { continue };
+            let dtype = rule.dtype.map(|dtype| format!(" for {dtype}")).unwrap_or_default();
+            bail!(
+                "two `tolerance!` in module `{}` conflict on {what}{dtype}: {} and {}",
+                rule.module,
+                first.place,
+                second.place
+            );
         }
     }
-    Ok(rules.into_iter().map(|rule| Layer { dtype: rule.dtype, options: rule.options }).collect())
+    Ok(rules.into_iter().map(|(rule, options)| Layer { dtype: rule.dtype, options }).collect())
+}
+
+/// What two sets of options for one module and dtype disagree on.
+fn conflict(a: &Options, b: &Options) -> Option<String> {
+    if let Some(option) = a.disagreement(b) {
+        return Some(format!("`{option}`"));
+    }
+    (Numeric::given(a)? != Numeric::given(b)?).then(|| "the rule".to_owned())
 }

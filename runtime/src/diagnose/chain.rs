@@ -1,15 +1,16 @@
 //! Where an Inf or NaN was born, and its way to the output.
 
-use super::blame;
-use crate::backend::BuiltIn;
 use crate::checks::Trial;
 use crate::report::Row;
 use crate::report::number::{index, operation, short};
 use crate::{Case, HostTensor};
-use tensor_parity_kernels::float::Format;
-use tensor_parity_kernels::graph::{Op, Reduction, sources};
+use std::collections::BTreeMap;
+use tensor_parity_kernels::Result;
+use tensor_parity_kernels::graph::{Node, sources};
+use tensor_parity_kernels::ops::{Op, Reduction};
+use tensor_parity_kernels::reference::eager;
+use tensor_parity_kernels::tensor::float::{Class, Format};
 use tensor_parity_kernels::tensor::raw::element;
-use tensor_parity_kernels::{Result, eager};
 
 /// The story of one element that is Inf or NaN in the result, in eager, or in both.
 pub(super) fn explain(
@@ -21,92 +22,132 @@ pub(super) fn explain(
     let (case, variant) = (trial.case, trial.variant);
     let (own, reference) = (element(result, flat), element(&case.try_eager()?[output], flat));
     let root = (case.program().outputs()[output], flat);
-    let mut values = eager::trace(case.program(), case.inputs().tensors())?;
-    let lines = match trial.backend.built_in() {
-        _ if !reference.is_finite() => {
-            let mut lines = steps(case, &values, root);
-            if own.to_string() != reference.to_string() {
-                lines.push(format!("{variant} has {} there instead", short(own)));
-            }
-            lines
+    let trace = |given| eager::trace_from(case.program(), case.inputs().tensors(), given);
+    let story = |lines: Vec<String>| Ok(Row::verbatim("chain", &lines.join("\n")));
+    if !reference.is_finite() {
+        let mut lines = steps(case, &trace(BTreeMap::new())?, root);
+        if Class::of(own) != Class::of(reference) {
+            lines.push(format!("{variant} has {} there instead", short(own)));
         }
-        Some(BuiltIn::Fused(fused)) if !own.is_finite() => {
-            blame::inner_values(trial, fused, &values)?
-                .into_iter()
-                .for_each(|(id, tap)| values[id] = tap);
-            steps(case, &values, root)
-        }
-        _ if own.is_finite() => vec![format!(
-            "exact is not finite at {}, and {variant} has {}",
-            index(flat, result.shape()),
-            short(own)
-        )],
-        _ => vec![format!(
-            "the {} was born inside {variant}: eager has {} there",
-            short(own),
-            short(reference)
-        )],
-    };
-    Ok(Row::verbatim("chain", &lines.join("\n")))
+        return story(lines);
+    }
+    let (own_words, place) = (short(own), index(flat, result.shape()));
+    if own.is_finite() {
+        return story(vec![format!(
+            "exact is not finite at {place}, and {variant} has {own_words}"
+        )]);
+    }
+    let values = trace(trial.inner_values()?)?;
+    if element(&values[root.0], flat).is_finite() {
+        let reference = short(reference);
+        return story(vec![format!(
+            "the {own_words} was born inside {variant}: eager has {reference} there"
+        )]);
+    }
+
+    story(steps(case, &values, root))
 }
 
 /// The operations at which a value that is not finite arose or changed, from the first to the last.
 fn steps(case: &Case, values: &[HostTensor], root: (usize, usize)) -> Vec<String> {
-    let (program, value) =
-        (case.program(), |(id, flat): (usize, usize)| element(&values[id], flat));
-    let mut lines = vec![];
-    let mut next = Some(root);
-    while let Some(at) = next {
-        let (node, own) = (&program.nodes()[at.0], value(at));
-        let operands = sources(program, values, at.0, at.1);
-        let first =
-            |is_it: fn(f64) -> bool| operands.iter().copied().find(|&source| is_it(value(source)));
-        next = first(f64::is_nan).or(first(f64::is_infinite));
-        let (name, place) = (operation(node), index(at.1, node.shape()));
-        let given = match operands[..] {
-            [_] | [_, _] => operands
-                .iter()
-                .map(|&source| short(value(source)))
-                .collect::<Vec<_>>()
-                .join(" and "),
-            _ => format!(
-                "values up to {}",
-                short(operands.iter().map(|&source| value(source).abs()).fold(0.0, f64::max))
-            ),
+    let (mut lines, mut next) = (vec![], Some(root));
+    while let Some((id, flat)) = next {
+        let sources = sources(case.program(), values, id, flat);
+        let operands: Vec<f64> =
+            sources.iter().map(|&(id, flat)| element(&values[id], flat)).collect();
+        let from = operands
+            .iter()
+            .position(|x| x.is_nan())
+            .or(operands.iter().position(|x| x.is_infinite()));
+        next = from.map(|at| sources[at]);
+        let step = Step {
+            node: &case.program().nodes()[id],
+            flat,
+            value: element(&values[id], flat),
+            operands,
         };
-        lines.push(match (node.op(), next.map(value)) {
-            (&Op::Input(input), _) => {
-                let (name, dtype) = (node.name().unwrap_or_default(), node.dtype());
-                match case.overflowed.iter().find(|element| (element.input, element.flat) == (input, at.1)) {
-                    Some(element) => format!(
-                        "input `{name}` {place} is {}, and overflows to {} as {dtype}, whose largest value is {}",
-                        short(element.from),
-                        short(own),
-                        short(Format::of(dtype).max)
-                    ),
-                    None => format!("input `{name}` {place} is {}", short(own)),
-                }
+        lines.extend(match (step.node.op(), from.map(|at| step.operands[at])) {
+            (&Op::Input(input), _) => Some(step.in_input(case, input)),
+            (_, None) => Some(step.born()),
+            (_, Some(from)) if step.value.is_nan() && !from.is_nan() => {
+                Some(step.turned_into_nan(from))
             }
-            (op, Some(from)) if own.is_nan() && !from.is_nan() => {
-                let subtracts = matches!(
-                    op,
-                    Op::Norm { centered: true, .. }
-                        | Op::Softmax { .. }
-                        | Op::Reduce { kind: Reduction::Var { .. }, .. }
-                );
-                let how = if subtracts { ": Inf - Inf".to_owned() } else { format!(", from {given}") };
-                format!("{name} turns {} into NaN at {place}{how}", short(from))
-            }
-            (_, Some(_)) if at == root => format!("{name} passes {} on to the output at {place}", short(own)),
-            (_, Some(_)) => continue,
-            (_, None) if operands.is_empty() => format!("{name} is {}", short(own)),
-            (_, None) if own.is_nan() => format!("{name} is invalid at {place}: it gives NaN from {given}"),
-            (_, None) if operands.len() <= 2 && operands.iter().any(|&source| value(source) == 0.0) => {
-                format!("{name} has a pole at {place}: it gives {} from {given}", short(own))
-            }
-            (_, None) => format!("{name} overflows {} at {place}: it gives {} from {given}", node.dtype(), short(own)),
+            (_, Some(_)) => ((id, flat) == root).then(|| step.passed_on()),
         });
     }
     lines.reverse();
     lines
+}
+
+/// An element that is not finite, with the values that it is computed from.
+struct Step<'a> {
+    node: &'a Node,
+    flat: usize,
+    value: f64,
+    operands: Vec<f64>,
+}
+
+impl Step<'_> {
+    /// The operation, the element's coordinates and its value.
+    fn words(&self) -> [String; 3] {
+        [operation(self.node), index(self.flat, self.node.shape()), short(self.value)]
+    }
+
+    fn given(&self) -> String {
+        match self.operands[..] {
+            [x] => short(x),
+            [a, b] => format!("{} and {}", short(a), short(b)),
+            _ => format!(
+                "values up to {}",
+                short(self.operands.iter().map(|x| x.abs()).fold(0.0, f64::max))
+            ),
+        }
+    }
+
+    fn in_input(&self, case: &Case, input: usize) -> String {
+        let ([_, place, value], dtype) = (self.words(), self.node.dtype());
+        let subject = format!("input `{}` {place}", self.node.name().unwrap_or_default());
+        match case.overflowed.iter().find(|x| (x.input, x.flat) == (input, self.flat)) {
+            Some(overflowed) => format!(
+                "{subject} is {}, and overflows to {value} as {dtype}, whose largest value is {}",
+                short(overflowed.from),
+                short(Format::of(dtype).max)
+            ),
+            None => format!("{subject} is {value}"),
+        }
+    }
+
+    fn born(&self) -> String {
+        let ([name, place, value], given) = (self.words(), self.given());
+        if self.operands.is_empty() {
+            format!("{name} is {value}")
+        } else if self.value.is_nan() {
+            format!("{name} is invalid at {place}: it gives NaN from {given}")
+        } else if self.operands.len() <= 2 && self.operands.contains(&0.0) {
+            format!("{name} has a pole at {place}: it gives {value} from {given}")
+        } else {
+            format!(
+                "{name} overflows {} at {place}: it gives {value} from {given}",
+                self.node.dtype()
+            )
+        }
+    }
+
+    fn turned_into_nan(&self, from: f64) -> String {
+        let [name, place, _] = self.words();
+        let subtracts = matches!(
+            self.node.op(),
+            Op::Norm { centered: true, .. }
+                | Op::Softmax { .. }
+                | Op::Reduce { kind: Reduction::Var { .. }, .. }
+        );
+        let how =
+            if subtracts { ": Inf - Inf".to_owned() } else { format!(", from {}", self.given()) };
+        format!("{name} turns {} into NaN at {place}{how}", short(from))
+    }
+
+    fn passed_on(&self) -> String {
+        let [name, place, value] = self.words();
+        format!("{name} passes {value} on to the output at {place}")
+    }
 }

@@ -6,7 +6,7 @@ use crate::report::number::{at_least, index, short, value};
 use crate::report::picture::Picture;
 use tensor_parity_kernels::HostTensor;
 use tensor_parity_kernels::budget::measure::{Reading, Standard, distance};
-use tensor_parity_kernels::float::{self, Class, Format};
+use tensor_parity_kernels::tensor::float::{self, Class, Format};
 use tensor_parity_kernels::tensor::raw::element;
 
 /// The most rows of the element table.

@@ -5,6 +5,7 @@ mod blame;
 mod causes;
 mod chain;
 pub(crate) mod elements;
+mod growth;
 pub(crate) mod pattern;
 
 use crate::Verdict;
@@ -12,10 +13,12 @@ use crate::backend::BuiltIn;
 use crate::checks::measured::{Measured, Results};
 use crate::checks::{Finding, Judgement, Trial, nonfinite};
 use crate::config::Numeric;
+use crate::host::unwind;
 use crate::report::number::{counted, short};
 use crate::report::picture::Picture;
-use crate::report::{Report, Row};
+use crate::report::{Cause, Report, Row};
 use elements::Comparison;
+use growth::Growth;
 use std::collections::HashSet;
 use tensor_parity_kernels::Result;
 
@@ -46,19 +49,13 @@ pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Re
         rows.append(&mut report.rows);
     }
     for &output in outputs.iter().take(MAX_OUTPUTS) {
-        let looked = look_into(
-            trial,
-            judgement,
-            output,
-            Some(output) == first,
-            &mut rows,
-            &mut report.pictures,
-        );
-        rows.extend(
-            looked
-                .err()
-                .map(|error| Row::verbatim("note", &format!("the diagnosis stopped: {error}"))),
-        );
+        let (is_first, pictures) = (Some(output) == first, &mut report.pictures);
+        let looked = unwind::caught("it", || {
+            look_into(trial, judgement, output, is_first, &mut rows, pictures)
+        });
+        if let Err(error) = looked {
+            rows.push(Row::verbatim("note", &format!("the diagnosis stopped: {error}")));
+        }
     }
     rows.append(&mut report.rows);
     // Evidence comes first, then causes, then what to do.
@@ -87,7 +84,9 @@ pub(crate) fn undiagnosed(judgement: &Judgement, name: &str) -> Report {
         headline,
         rows,
     );
-    Report { headroom, kernels: (kernels > 0).then_some(kernels), ..report }
+    let measured = judgement.measured.iter().zip(&judgement.outputs);
+    let outputs = measured.map(|(measured, output)| measured.figures(output)).collect();
+    Report { headroom, outputs, kernels: (kernels > 0).then_some(kernels), ..report }
 }
 
 fn also(first: &Finding, others: &[Finding]) -> Vec<Row> {
@@ -167,19 +166,13 @@ fn look_into(
         rows.push(comparison.classes());
         rows.push(chain::explain(trial, output, flat, result)?);
     }
-    match trial.backend.built_in() {
-        Some(BuiltIn::Fused(fused)) if !measured.is_within() => {
-            rows.extend(blame::explain(trial, fused, verdict == Some(Verdict::Rounding))?)
-        }
-        Some(BuiltIn::Eager | BuiltIn::Fused(_)) => {}
-        _ if matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite)) => {
-            rows.extend(causes::explain(
-                &Results::new(case, &judgement.outputs, true),
-                output,
-                measured.criteria,
-            )?)
-        }
-        _ => {}
+    let has_own_formulas = matches!(trial.backend.built_in(), None | Some(BuiltIn::Given));
+    if has_own_formulas && matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite)) {
+        let results = Results::new(case, &judgement.outputs, true);
+        rows.extend(causes::explain(&results, output, measured.criteria)?);
+    }
+    if !measured.is_within() {
+        rows.extend(look_inside(trial, verdict == Some(Verdict::Rounding))?);
     }
     if let Some(smallest) =
         comparison.smallest_rule().filter(|_| verdict != Some(Verdict::Inconclusive))
@@ -195,4 +188,31 @@ fn look_into(
         ));
     }
     Ok(())
+}
+
+/// What the backend's switches and inner values show, if it has any.
+fn look_inside(trial: &Trial<'_>, is_rounding: bool) -> Result<Vec<Row>> {
+    let (switches, mut rows) = (trial.backend.switches(), vec![]);
+    let mut blamed = blame::guilty_switches(trial, &switches)?;
+    if blamed.is_none() && matches!(trial.backend.built_in(), Some(BuiltIn::Variant(_))) {
+        let text = "no fusion pass: it fails with all of them off too. \
+                    What then differs is the order of sums and the math functions";
+        blamed = Some(Cause::new("divergence", &[], text));
+    } else if blamed.is_none() && !switches.is_empty() {
+        let names: Vec<&str> = switches.iter().map(|switch| &*switch.name).collect();
+        rows.push(Row::text(
+            "passes",
+            format!("it also fails without {}", blame::quoted(&names, ", ")),
+        ));
+    }
+    let growth = Growth::of(trial, is_rounding)?;
+    rows.extend(growth.iter().flat_map(Growth::rows));
+    let cause = match (blamed, growth.and_then(|growth| growth.cause())) {
+        (Some(blamed), Some(Cause { nodes, text, .. })) => {
+            Some(Cause { nodes, text: format!("{}; {text}", blamed.text), ..blamed })
+        }
+        (blamed, divergence) => blamed.or(divergence),
+    };
+    rows.extend(cause.map(Row::cause));
+    Ok(rows)
 }

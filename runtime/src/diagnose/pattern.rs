@@ -4,7 +4,7 @@ use super::elements::Comparison;
 use crate::report::number::{counted, index, short, value};
 use std::collections::BTreeSet;
 use tensor_parity_kernels::budget::measure::{Reading, distance};
-use tensor_parity_kernels::float::Format;
+use tensor_parity_kernels::tensor::float::Format;
 use tensor_parity_kernels::{DType, HostTensor};
 
 /// Where the failing elements lie, and what they have in common.

@@ -4,7 +4,8 @@
 use crate::Case;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use tensor_parity_kernels::{Result, shape};
+use tensor_parity_kernels::Result;
+use tensor_parity_kernels::tensor::shape;
 
 /// The most that is kept for later tests, in bytes and in cases.
 const MAX_BYTES: usize = 1 << 30;
@@ -32,7 +33,7 @@ pub(super) fn shared(key: String, make: impl FnOnce() -> Result<Case>) -> Result
         }
     };
     let case = slot.get_or_init(|| make().map(Arc::new)).clone()?;
-    let limit = MAX_BYTES.min(crate::memory::limit().map_or(MAX_BYTES, |memory| memory / 16));
+    let limit = MAX_BYTES.min(crate::host::memory::limit().map_or(MAX_BYTES, |memory| memory / 16));
     let (mut total, mut cases) = (0, lock());
     cases.truncate(MAX_CASES);
     cases.retain_mut(|entry| {

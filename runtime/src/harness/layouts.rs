@@ -1,9 +1,8 @@
 //! The strided inputs that `layouts` runs.
 
+use crate::HostTensor;
 use crate::config::options::Layout;
-use crate::{DType, HostTensor};
-use tensor_parity_kernels::shape;
-use tensor_parity_kernels::tensor::raw;
+use tensor_parity_kernels::tensor::{dtype, raw, shape};
 
 /// How far into its storage a sliced tensor starts, and by how much its rows are longer. Both are
 /// odd, so that a kernel that counts on alignment shows it.
@@ -41,7 +40,7 @@ pub(super) fn apply(layout: Layout, tensor: &HostTensor) -> HostTensor {
 /// that a kernel that reads them gives a wrong result and does not crash.
 fn scatter(tensor: &HostTensor, strides: &[usize], offset: usize, len: usize) -> HostTensor {
     let (dtype, shape) = (tensor.dtype(), tensor.shape());
-    let mut storage = vec![if dtype == DType::I64 { 0.0 } else { f64::NAN }; len];
+    let mut storage = vec![if dtype::is_integer(dtype) { 0.0 } else { f64::NAN }; len];
     let (width, step) = (shape.last().copied().unwrap_or(1), strides.last().copied().unwrap_or(1));
     for (row, values) in tensor.to_f64_vec().chunks(width).enumerate() {
         let start = offset + shape::ravel(&shape::unravel(row * width, shape), strides);

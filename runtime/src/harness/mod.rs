@@ -1,7 +1,10 @@
 //! One `#[test]`: what the macro hands over, and how the test ends.
 
+mod assert;
 mod cases;
+mod direct;
 mod explore;
+mod files;
 mod layouts;
 mod progress;
 mod scenario;
@@ -9,16 +12,17 @@ mod sizes;
 mod stress;
 mod subject;
 
+pub use assert::assert_parity;
 pub use sizes::Dim;
 pub use subject::Subject;
 
 use crate::checks::Judgement;
 use crate::config::options::Options;
-use crate::env::env;
-use crate::report::files::{Evidence, Folder};
+use crate::host::env::env;
 use crate::report::{Body, Row};
 use crate::{DType, Error, Expr, Graph, Rule, Verdict, diagnose};
 use explore::{Explorer, Outcome};
+use files::{Evidence, Folder};
 use scenario::Scenario;
 use std::io::Write;
 
@@ -62,7 +66,7 @@ impl Test<'_> {
     #[track_caller]
     pub fn run(self) {
         let (name, dtype) = (self.name(), self.identity.dtype);
-        let rule = Rule::new(self.module, &self.options);
+        let rule = Rule::in_module(self.module, &self.options);
         let first_seed = env()
             .ok()
             .and_then(|env| env.seed)

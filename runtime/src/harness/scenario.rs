@@ -5,8 +5,6 @@ use super::stress::Stress;
 use crate::config::options::Layout;
 use tensor_parity_kernels::{Result, bail, ensure};
 
-pub(super) const LAYOUTS: [Layout; 3] = [Layout::Transposed, Layout::Sliced, Layout::Broadcast];
-
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Scenario {
     pub seed: u64,
@@ -59,7 +57,7 @@ impl Scenario {
         let (mut sizes, mut twist) = (vec![None; dims.len()], Twist::None);
         for part in text.split(',').filter(|&part| part != "plain") {
             let (key, value) = part.split_once('=').unwrap_or((part, ""));
-            let layout = LAYOUTS.into_iter().find(|layout| layout.to_string() == value);
+            let layout = Layout::ALL.iter().copied().find(|layout| layout.word() == value);
             match (
                 dims.iter().position(|dim| dim.name == key),
                 value.parse(),

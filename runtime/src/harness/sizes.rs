@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::{Bound, RangeBounds, RangeInclusive};
-use tensor_parity_kernels::random::Stream;
+use tensor_parity_kernels::tensor::random::Stream;
 
 /// The most combinations that several dims are run at.
 const MAX_RUNS: usize = 128;
@@ -45,7 +45,7 @@ pub(super) fn combinations(dims: &[Dim]) -> Vec<Vec<usize>> {
     let mut runs: Vec<Vec<usize>> = if count <= MAX_RUNS || dims.len() == 1 {
         let lens: Vec<usize> = dims.iter().map(|dim| dim.sizes.len()).collect();
         let run = |flat| {
-            tensor_parity_kernels::shape::unravel(flat, &lens)
+            tensor_parity_kernels::tensor::shape::unravel(flat, &lens)
                 .into_iter()
                 .zip(dims)
                 .map(|(at, dim)| dim.sizes[at])

@@ -1,10 +1,12 @@
 //! What a test runs.
 
-use crate::backend::{Backend, CudaKernel, Kernel};
+use crate::backend::{Backend, Kernel};
+use crate::variants::CudaKernel;
 use crate::{CudaLaunch, Eager, Fused, Inputs, KernelOutputs};
-use tensor_parity_kernels::fuse::Passes;
 
-type Make = Box<dyn Fn(Passes) -> Box<dyn Backend>>;
+/// What the option `fusion` says, in order.
+type Fusion = [(&'static str, bool)];
+type Make = Box<dyn Fn(&Fusion) -> Box<dyn Backend>>;
 
 /// Makes a test's backend. That is left until the test runs, so that a panic in it is reported.
 pub struct Subject {
@@ -17,7 +19,7 @@ pub struct Subject {
 impl Subject {
     fn new<B: Backend + 'static>(
         feature: Option<&'static str>,
-        make: impl Fn(Passes) -> B + 'static,
+        make: impl Fn(&Fusion) -> B + 'static,
     ) -> Self {
         Self { make: Box::new(move |passes| Box::new(make(passes))), feature }
     }
@@ -27,15 +29,15 @@ impl Subject {
     }
 
     pub fn fused_cpu() -> Self {
-        Self::new(None, |passes| Fused::cpu().with_passes(passes))
+        Self::new(None, |passes| Fused::cpu().with_named(passes))
     }
 
     pub fn fused_gpu() -> Self {
-        Self::new(Some("cuda"), |passes| Fused::gpu().with_passes(passes))
+        Self::new(Some("cuda"), |passes| Fused::gpu().with_named(passes))
     }
 
     pub fn fused_gpu_emulated() -> Self {
-        Self::new(Some("cuda-emulator"), |passes| Fused::gpu_emulated().with_passes(passes))
+        Self::new(Some("cuda-emulator"), |passes| Fused::gpu_emulated().with_named(passes))
     }
 
     pub fn kernel<O: KernelOutputs + 'static>(function: fn(&Inputs) -> O) -> Self {

@@ -41,7 +41,7 @@ pub(super) fn tone(verdict: Verdict) -> &'static str {
     }
 }
 
-pub(super) fn page(
+pub(crate) fn page(
     report: &Report,
     program: Option<&Program>,
     groups: &[Vec<usize>],

@@ -13,7 +13,7 @@ use std::path::Path;
 const ROW: &str = "<tr id=\"";
 
 /// Records a test's result. `folder` is the test's own, below `root`.
-pub(super) fn record(root: &Path, folder: &str, report: &Report, is_ok: bool) -> io::Result<()> {
+pub(crate) fn record(root: &Path, folder: &str, report: &Report, is_ok: bool) -> io::Result<()> {
     let (key, name) = (format!("{ROW}{}\"", escape(folder)), escape(&report.name));
     let (place, _) = folder.rsplit_once('/').unwrap_or_default();
     let test = if report.passed() {

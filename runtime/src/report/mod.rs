@@ -1,13 +1,16 @@
-//! What a test has to say, and the forms that it is written in.
+//! What a test has to say, as text and as data.
 
-pub(crate) mod files;
-mod html;
-mod index;
+mod data;
+pub(crate) mod html;
+pub(crate) mod index;
 pub(crate) mod number;
 pub(crate) mod picture;
 mod text;
+mod verdict;
 
-use crate::Verdict;
+pub use data::{Cause, Figures, WorstElement};
+pub use verdict::Verdict;
+
 use picture::Picture;
 use std::fmt;
 use std::path::PathBuf;
@@ -23,6 +26,7 @@ pub struct Report {
     pub(crate) rows: Vec<Row>,
     pub(crate) headroom: Option<f64>,
     pub(crate) kernels: Option<usize>,
+    pub(crate) outputs: Vec<Figures>,
     pub(crate) pictures: Vec<Picture>,
 }
 
@@ -31,6 +35,8 @@ pub struct Report {
 pub(crate) struct Row {
     pub label: String,
     pub body: Body,
+    /// What it says, if it names a cause.
+    pub cause: Option<Cause>,
 }
 
 #[derive(Clone)]
@@ -49,7 +55,12 @@ pub(crate) enum Body {
 
 impl Row {
     pub fn new(label: &str, body: Body) -> Self {
-        Self { label: label.to_owned(), body }
+        Self { label: label.to_owned(), body, cause: None }
+    }
+
+    pub fn cause(cause: Cause) -> Self {
+        let row = Self::text("cause", &cause.text);
+        Self { cause: Some(cause), ..row }
     }
 
     pub fn text(label: &str, text: impl Into<String>) -> Self {
@@ -94,6 +105,7 @@ impl Report {
             rows,
             headroom: None,
             kernels: None,
+            outputs: vec![],
             pictures: vec![],
         }
     }
@@ -112,6 +124,21 @@ impl Report {
     /// infinite if there are none. `None` if there was no result to measure.
     pub fn headroom(&self) -> Option<f64> {
         self.headroom
+    }
+
+    /// What was found, in one line.
+    pub fn headline(&self) -> &str {
+        &self.headline
+    }
+
+    /// The figures of each output. There are none if there was no result to measure.
+    pub fn outputs(&self) -> &[Figures] {
+        &self.outputs
+    }
+
+    /// The causes that the report names. A failure need not have any.
+    pub fn causes(&self) -> impl Iterator<Item = &Cause> {
+        self.rows.iter().filter_map(|row| row.cause.as_ref())
     }
 
     /// How many kernels a fused variant ran.

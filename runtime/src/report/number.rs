@@ -1,7 +1,10 @@
 //! Numbers, positions and operations as reports spell them.
 
-use tensor_parity_kernels::graph::{Node, Op};
-use tensor_parity_kernels::{DType, shape};
+use tensor_parity_kernels::DType;
+use tensor_parity_kernels::graph::Node;
+use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::tensor::dtype::{self, Kind};
+use tensor_parity_kernels::tensor::shape;
 
 /// `x` to this many significant digits, without trailing zeros. Only very large and small numbers
 /// get an exponent.
@@ -32,14 +35,11 @@ pub(crate) fn at_least(x: f64) -> String {
 
 /// An element, with enough digits to tell it from its neighbours in `dtype`.
 pub(crate) fn value(x: f64, dtype: DType) -> String {
-    match dtype {
-        DType::Bool => (x != 0.0).to_string(),
-        DType::I64 if x.fract() == 0.0 => format!("{x:.0}"),
-        DType::I64 => x.to_string(),
-        DType::BF16 => significant(x, 4),
-        DType::F16 => significant(x, 5),
-        DType::F32 => significant(x, 9),
-        _ => significant(x, 17),
+    match dtype::facts(dtype).kind {
+        Kind::Mask => (x != 0.0).to_string(),
+        Kind::Integer { .. } if x.fract() == 0.0 => format!("{x:.0}"),
+        Kind::Integer { .. } => x.to_string(),
+        Kind::Float(format) => significant(x, format.decimal_digits()),
     }
 }
 

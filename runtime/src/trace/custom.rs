@@ -1,8 +1,9 @@
 //! Operations that `Expr` lacks, defined by a reference in `f64`.
 
 use super::Expr;
-use tensor_parity_kernels::graph::{Op, custom};
-use tensor_parity_kernels::{HostTensor, dtype};
+use tensor_parity_kernels::HostTensor;
+use tensor_parity_kernels::ops::{Op, custom};
+use tensor_parity_kernels::tensor::dtype;
 
 impl Expr {
     /// A function of each element, for an operation that `Expr` lacks.
@@ -12,9 +13,7 @@ impl Expr {
     /// `variants(eager)`.
     #[track_caller]
     pub fn map(self, name: &str, reference: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Self {
-        self.to_float()
-            .apply(Op::Custom(custom::of_element(reference)), &[], self.shape())
-            .named(name)
+        self.to_float().apply(Op::Custom(custom::of_element(reference)), &[]).named(name)
     }
 
     /// As [`map`](Self::map), for a function of whole tensors. `reference` gets the operands as `f64`
@@ -35,8 +34,7 @@ impl Expr {
             .push(
                 Op::Custom(custom::of_tensors(reference)),
                 operands,
-                shape.as_ref().to_vec(),
-                dtype,
+                Some((shape.as_ref().to_vec(), dtype)),
             )
             .named(name)
     }

@@ -2,9 +2,10 @@
 
 use super::Expr;
 use std::ops::{Add, Div, Mul, Neg, Sub};
-use tensor_parity_kernels::float::{self, MAX_INTEGER};
-use tensor_parity_kernels::graph::{Binary, Compare, Op, Unary};
-use tensor_parity_kernels::{DType, dtype, shape};
+use tensor_parity_kernels::DType;
+use tensor_parity_kernels::ops::{Binary, Compare, Op, Unary};
+use tensor_parity_kernels::tensor::float::{self, MAX_INTEGER};
+use tensor_parity_kernels::tensor::{dtype, shape};
 
 /// What integers become where a result has fractions: PyTorch's default dtype. A 16-bit type would
 /// lose positions beyond 256 or 2048.
@@ -99,7 +100,12 @@ impl Expr {
         let operands = [self.into(), exponent.into()];
         match (self.common_dtype(operands), operands[1].0) {
             (DType::I64, Kind::Tensor(exponent)) => {
-                broadcast("powf", &[self, exponent]);
+                let (a, b) = (self.shape(), exponent.shape());
+                // It is made of other operations, whose names would mean nothing to the caller.
+                assert!(
+                    shape::broadcast(&a, &b).is_some(),
+                    "powf: shapes {a:?} and {b:?} do not broadcast"
+                );
                 self.to_number().integer_power(exponent.to_number())
             }
             (DType::I64, Kind::Scalar(exponent)) if exponent >= 0.0 => {
@@ -118,15 +124,9 @@ impl Expr {
     /// `a` where this mask is set, and `b` elsewhere.
     #[track_caller]
     pub fn where_cond(self, a: impl Into<Operand>, b: impl Into<Operand>) -> Self {
-        assert!(
-            self.dtype() == DType::Bool,
-            "where_cond: the mask is {}, not bool; `ne(0.0)` makes one",
-            self.dtype()
-        );
         let operands = [a.into(), b.into()];
         let dtype = self.common_dtype(operands);
-        let operands = [self, self.rounded(operands[0], dtype), self.rounded(operands[1], dtype)];
-        self.push(Op::Where, &operands, broadcast("where_cond", &operands), dtype)
+        self.apply(Op::Where, &[self.rounded(operands[0], dtype), self.rounded(operands[1], dtype)])
     }
 
     /// The elements converted to `dtype`. Floats round to nearest and may overflow, in exact too.
@@ -134,7 +134,11 @@ impl Expr {
     /// or from beyond ±2^53.
     #[track_caller]
     pub fn to_dtype(self, dtype: DType) -> Self {
-        if self.dtype() == dtype { self } else { self.push(Op::Cast, &[self], self.shape(), dtype) }
+        if self.dtype() == dtype {
+            self
+        } else {
+            self.push(Op::Cast, &[self], Some((self.shape(), dtype)))
+        }
     }
 
     /// The tensor itself if it holds floats, and else in the test's dtype.
@@ -154,10 +158,10 @@ impl Expr {
         let x = match function {
             Unary::Floor | Unary::Ceil | Unary::Round if !self.dtype().is_float() => return self,
             Unary::Neg | Unary::Abs | Unary::Sqr | Unary::Relu => self.to_number(),
-            _ if self.dtype() == DType::I64 => self.to_dtype(FLOAT_OF_INTEGERS),
+            _ if dtype::is_integer(self.dtype()) => self.to_dtype(FLOAT_OF_INTEGERS),
             _ => self.to_float(),
         };
-        x.apply(Op::Unary(function), &[], x.shape())
+        x.apply(Op::Unary(function), &[])
     }
 
     #[track_caller]
@@ -174,8 +178,7 @@ impl Expr {
         let working = dtype::working(dtype);
         if let (Binary::Mul | Binary::Div, [Kind::Tensor(x), Kind::Tensor(by)]) =
             (function, operands.map(|operand| operand.0))
-            && working != dtype
-            && dtype.is_float()
+            && dtype::is_narrow(dtype)
             && by.shape().is_empty()
             && ![dtype, DType::Bool].contains(&by.dtype())
         {
@@ -188,7 +191,7 @@ impl Expr {
             }
             _ => [self.tensor(operands[0], dtype), self.tensor(operands[1], dtype)],
         };
-        self.push(Op::Binary(function), &operands, broadcast(function.name(), &operands), dtype)
+        self.push(Op::Binary(function), &operands, None)
     }
 
     #[track_caller]
@@ -197,13 +200,7 @@ impl Expr {
             (dtype, Kind::Scalar(_)) if dtype.is_float() && !self.dtype().is_float() => DType::F64,
             (dtype, _) => dtype,
         };
-        let operands = [self.to_dtype(dtype), self.rounded(other, dtype)];
-        self.push(
-            Op::Compare(relation),
-            &operands,
-            broadcast(relation.name(), &operands),
-            DType::Bool,
-        )
+        self.to_dtype(dtype).apply(Op::Compare(relation), &[self.rounded(other, dtype)])
     }
 
     #[track_caller]
@@ -236,7 +233,7 @@ impl Expr {
     fn tensor(self, operand: Operand, dtype: DType) -> Self {
         match operand.0 {
             Kind::Tensor(x) => x.to_dtype(dtype),
-            Kind::Scalar(value) => self.push(Op::Scalar(value), &[], vec![], dtype),
+            Kind::Scalar(value) => self.push(Op::Scalar(value), &[], Some((vec![], dtype))),
         }
     }
 
@@ -250,19 +247,6 @@ impl Expr {
         };
         self.tensor(operand, dtype)
     }
-}
-
-#[track_caller]
-fn broadcast(name: &str, operands: &[Expr]) -> Vec<usize> {
-    let mut to = vec![];
-    for operand in operands {
-        let shape = operand.shape();
-        let Some(both) = shape::broadcast(&to, &shape) else {
-            panic!("{name}: shapes {to:?} and {shape:?} do not broadcast")
-        };
-        to = both;
-    }
-    to
 }
 
 macro_rules! operators {

@@ -1,8 +1,8 @@
 //! The handle of a tensor in a graph.
 
-use super::with_trace;
+use super::{Trace, with_trace};
 use std::panic::Location;
-use tensor_parity_kernels::graph::Op;
+use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::{DType, ensure};
 
 /// A tensor in a graph. Its operations have PyTorch's semantics and broadcast as in NumPy.
@@ -46,7 +46,7 @@ impl Expr {
         let is_input =
             with_trace(self.graph, |trace| Ok(trace.input_nodes.binary_search(&self.node).is_ok()));
         // An input keeps the name that kernels know it by.
-        let named = if is_input { self.apply(Op::Reshape, &[], self.shape()) } else { self };
+        let named = if is_input { self.resized(Op::Reshape, self.shape()) } else { self };
         with_trace(self.graph, |trace| {
             trace.builder.name(named.node, name);
             Ok(named)
@@ -69,29 +69,40 @@ impl Expr {
         with_trace(self.graph, |trace| Ok(trace.dtype))
     }
 
-    /// Adds an operation on this tensor and `others`, whose result has this tensor's dtype.
+    /// Adds an operation on this tensor and `others`, whose result follows from them.
     #[track_caller]
-    pub(super) fn apply(self, op: Op, others: &[Self], shape: Vec<usize>) -> Self {
-        self.push(op, &[&[self], others].concat(), shape, self.dtype())
+    pub(super) fn apply(self, op: Op, others: &[Self]) -> Self {
+        self.push(op, &[&[self], others].concat(), None)
     }
 
-    /// Adds an operation to this tensor's graph.
+    /// Adds an operation that gives this tensor's elements another shape.
     #[track_caller]
-    pub(super) fn push(self, op: Op, operands: &[Self], shape: Vec<usize>, dtype: DType) -> Self {
+    pub(super) fn resized(self, op: Op, shape: Vec<usize>) -> Self {
+        self.push(op, &[self], Some((shape, self.dtype())))
+    }
+
+    /// Adds an operation to this tensor's graph, which checks it.
+    #[track_caller]
+    pub(super) fn push(
+        self,
+        op: Op,
+        operands: &[Self],
+        result: Option<(Vec<usize>, DType)>,
+    ) -> Self {
         let location = Location::caller();
-        let node = with_trace(self.graph, |trace| {
+        let node = with_trace(self.graph, |Trace { builder, .. }| {
             ensure!(
                 operands.iter().all(|x| x.graph == self.graph),
                 "{}: the operands belong to different graphs",
                 op.name()
             );
-            super::check_size(&shape)?;
-            trace.builder.push(
-                op,
-                operands.iter().map(|x| x.node).collect(),
-                (shape, dtype),
-                location,
-            )
+            let operands = operands.iter().map(|x| x.node).collect();
+            let node = match result {
+                Some(result) => builder.push(op, operands, result, location)?,
+                None => builder.apply(op, operands, location)?,
+            };
+            super::check_size(builder.node(node).shape())?;
+            Ok(node)
         });
         Self { node, ..self }
     }

@@ -1,8 +1,9 @@
 //! How an input's values are made.
 
-use crate::inputs::Origin;
-use tensor_parity_kernels::random::Stream;
-use tensor_parity_kernels::{DType, Result, ensure, shape};
+use crate::trace::inputs::Origin;
+use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::shape;
+use tensor_parity_kernels::{DType, Result, ensure};
 
 /// How an input's values are made, for [`Graph::sample`](crate::Graph::sample).
 ///

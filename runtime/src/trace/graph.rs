@@ -1,11 +1,11 @@
 //! The handle that a graph function gets its inputs from.
 
 use super::{Expr, Fill, Overflowed, with_trace};
-use crate::inputs::Origin;
+use crate::trace::inputs::Origin;
 use std::panic::Location;
-use tensor_parity_kernels::float::{self, MAX_INTEGER};
-use tensor_parity_kernels::graph::Op;
-use tensor_parity_kernels::random::Stream;
+use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::tensor::float::{self, MAX_INTEGER};
+use tensor_parity_kernels::tensor::random::Stream;
 use tensor_parity_kernels::tensor::raw;
 use tensor_parity_kernels::{DType, HostTensor, bail, ensure};
 

@@ -1,28 +1,20 @@
 //! Softmax, norms and matrix products.
 
 use super::Expr;
-use tensor_parity_kernels::graph::Op;
-use tensor_parity_kernels::{dtype, shape};
+use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::tensor::dtype;
 
 impl Expr {
     /// `exp(x) / sum(exp(x))` along an axis. A line that is -Inf throughout gives NaN.
     #[track_caller]
     pub fn softmax(self, axis: isize) -> Self {
-        self.to_float().apply(
-            Op::Softmax { axis: self.axis("softmax", axis), log: false },
-            &[],
-            self.shape(),
-        )
+        self.to_float().apply(Op::Softmax { axis: self.axis("softmax", axis), log: false }, &[])
     }
 
     /// The logarithm of [`softmax`](Self::softmax), computed without underflow.
     #[track_caller]
     pub fn log_softmax(self, axis: isize) -> Self {
-        self.to_float().apply(
-            Op::Softmax { axis: self.axis("log_softmax", axis), log: true },
-            &[],
-            self.shape(),
-        )
+        self.to_float().apply(Op::Softmax { axis: self.axis("log_softmax", axis), log: true }, &[])
     }
 
     /// `(x - mean) / sqrt(variance + eps) * weight + bias` over the last axis, with the population
@@ -46,22 +38,8 @@ impl Expr {
     #[track_caller]
     fn norm(self, centered: bool, weight: Option<Self>, bias: Option<Self>, eps: f64) -> Self {
         let op = Op::Norm { centered, eps, weight: weight.is_some(), bias: bias.is_some() };
-        let (name, shape) = (op.name(), self.shape());
-        let last = [shape[self.axis(name, -1)]];
-        assert!(
-            eps >= 0.0 && eps.is_finite(),
-            "{name}: eps is {eps}, but must be finite and 0 or more"
-        );
-        for (what, operand) in [("weight", weight), ("bias", bias)] {
-            let Some(operand) = operand else { continue };
-            let own = operand.shape();
-            assert!(
-                own == last,
-                "{name}: the {what} has shape {own:?}, but an input of shape {shape:?} needs {last:?}"
-            );
-        }
         let operands = floats([Some(self), weight, bias]);
-        operands[0].apply(op, &operands[1..], shape)
+        operands[0].apply(op, &operands[1..])
     }
 
     /// The matrix product over the last two axes, with the leading ones broadcast. A vector counts
@@ -69,23 +47,19 @@ impl Expr {
     #[track_caller]
     pub fn matmul(self, other: Self) -> Self {
         let (a, b) = (self.shape(), other.shape());
-        let inner = (a.last(), b.get(b.len().saturating_sub(2)));
+        if a.len() >= 2 && b.len() >= 2 {
+            let operands = floats([Some(self), Some(other)]);
+            return operands[0].apply(Op::Matmul, &operands[1..]);
+        }
+        // The graph would name the shapes that a vector gets below.
         assert!(
-            inner.0.is_some() && inner.0 == inner.1,
+            !a.is_empty() && a.last() == b.get(b.len().saturating_sub(2)),
             "matmul: shapes {a:?} and {b:?} do not agree on the axis to sum over"
         );
-        if b.len() == 1 {
-            return self.matmul(other.unsqueeze(1)).squeeze(-1);
+        match b.len() {
+            1 => self.matmul(other.unsqueeze(1)).squeeze(-1),
+            _ => self.unsqueeze(0).matmul(other).squeeze(-2),
         }
-        if a.len() == 1 {
-            return self.unsqueeze(0).matmul(other).squeeze(-2);
-        }
-        let ((a_batch, m, _), (b_batch, _, n)) = (shape::matrices(&a), shape::matrices(&b));
-        let Some(batch) = shape::broadcast(a_batch, b_batch) else {
-            panic!("matmul: the leading axes of shapes {a:?} and {b:?} do not broadcast");
-        };
-        let operands = floats([Some(self), Some(other)]);
-        operands[0].apply(Op::Matmul, &operands[1..], [&batch[..], &[m, n]].concat())
     }
 }
 

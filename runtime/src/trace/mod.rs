@@ -8,6 +8,7 @@ mod elementwise;
 mod expr;
 mod fill;
 mod graph;
+pub(crate) mod inputs;
 mod layers;
 mod movement;
 mod outputs;
@@ -110,9 +111,9 @@ pub(crate) fn check_size(shape: &[usize]) -> Result<usize> {
     /// An exact value, its deviation and some samples of its error.
     const BYTES_PER_ELEMENT: usize = 16;
     const GIB: f64 = (1u64 << 30) as f64;
-    let count = tensor_parity_kernels::shape::checked_count(shape)?;
+    let count = tensor_parity_kernels::tensor::shape::checked_count(shape)?;
     let (needed, memory) =
-        (count * BYTES_PER_ELEMENT, crate::memory::limit().unwrap_or(usize::MAX));
+        (count * BYTES_PER_ELEMENT, crate::host::memory::limit().unwrap_or(usize::MAX));
     ensure!(
         needed <= memory,
         "judging shape {shape:?} takes over {:.1} GiB of memory, and this process may use {:.1}",

@@ -2,20 +2,15 @@
 
 use super::Expr;
 use super::expr::position;
-use tensor_parity_kernels::graph::Op;
-use tensor_parity_kernels::{DType, dtype, float, shape};
+use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::tensor::{dtype, float, shape};
 
 impl Expr {
     /// The same elements in row-major order, in another shape.
     #[track_caller]
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Self {
-        let (from, to) = (self.shape(), shape.as_ref());
-        let fits = match shape::checked_count(to) {
-            Ok(count) => count == shape::count(&from),
-            Err(error) => panic!("reshape: {error}"),
-        };
-        assert!(fits, "reshape: shapes {from:?} and {to:?} have different numbers of elements");
-        if from == to { self } else { self.apply(Op::Reshape, &[], to.to_vec()) }
+        let to = shape.as_ref();
+        if self.shape() == to { self } else { self.resized(Op::Reshape, to.to_vec()) }
     }
 
     /// Joins all axes from `from` on into one.
@@ -60,37 +55,24 @@ impl Expr {
     /// Reorders the axes: axis `i` of the result is axis `order[i]` of this tensor.
     #[track_caller]
     pub fn permute(self, order: impl AsRef<[isize]>) -> Self {
-        let (shape, given) = (self.shape(), order.as_ref());
-        let order: Vec<usize> =
-            given.iter().filter_map(|&axis| position(axis, shape.len())).collect();
-        let is_complete =
-            given.len() == shape.len() && (0..shape.len()).all(|axis| order.contains(&axis));
-        assert!(is_complete, "permute: {given:?} does not name each axis of shape {shape:?} once");
-        let to = order.iter().map(|&axis| shape[axis]).collect();
-        self.apply(Op::Permute { order }, &[], to)
+        let mut axes = vec![];
+        for &axis in order.as_ref() {
+            axes.push(self.axis("permute", axis));
+        }
+        self.apply(Op::Permute { order: axes }, &[])
     }
 
     /// Repeats the tensor up to a shape that it broadcasts to.
     #[track_caller]
     pub fn broadcast_as(self, shape: impl AsRef<[usize]>) -> Self {
-        let (from, to) = (self.shape(), shape.as_ref());
-        assert!(
-            shape::broadcast(&from, to).as_deref() == Some(to),
-            "broadcast_as: shape {from:?} does not broadcast to {to:?}"
-        );
-        self.apply(Op::Broadcast, &[], to.to_vec())
+        self.resized(Op::Broadcast, shape.as_ref().to_vec())
     }
 
     /// The `len` positions from `start` along an axis.
     #[track_caller]
     pub fn narrow(self, axis: isize, start: usize, len: usize) -> Self {
         let (shape, axis) = (self.shape(), self.axis("narrow", axis));
-        let fits = start.checked_add(len).is_some_and(|end| end <= shape[axis]);
-        assert!(
-            fits,
-            "narrow: {len} positions from {start} are beyond axis {axis} of shape {shape:?}"
-        );
-        self.apply(Op::Narrow { axis, start }, &[], shape::with_size(&shape, axis, len))
+        self.resized(Op::Narrow { axis, start }, shape::with_size(&shape, axis, len))
     }
 
     /// Adds positions with `value` before and after an axis.
@@ -102,47 +84,27 @@ impl Expr {
             axis,
             shape[axis].saturating_add(before).saturating_add(after),
         );
-        self.apply(Op::Pad { axis, before, value: float::round(value, self.dtype()) }, &[], to)
+        self.resized(Op::Pad { axis, before, value: float::round(value, self.dtype()) }, to)
     }
 
     /// Joins tensors along an axis. Their other axes must agree.
     #[track_caller]
     pub fn cat(parts: &[Self], axis: isize) -> Self {
         let Some(&first) = parts.first() else { panic!("cat: there is nothing to join") };
-        let (shape, axis) = (first.shape(), first.axis("cat", axis));
-        let dtype =
-            parts.iter().fold(first.dtype(), |dtype, part| dtype::promote(dtype, part.dtype()));
-        let (mut operands, mut len) = (vec![], 0);
+        let dtype = parts.iter().map(|part| part.dtype()).fold(first.dtype(), dtype::promote);
+        let mut operands = vec![];
         for part in parts {
-            let own = part.shape();
-            let fits =
-                own.len() == shape.len() && shape::with_size(&own, axis, shape[axis]) == shape;
-            assert!(fits, "cat: shapes {shape:?} and {own:?} differ in more than axis {axis}");
             operands.push(part.to_dtype(dtype));
-            len += own[axis];
         }
-        first.push(Op::Cat { axis }, &operands, shape::with_size(&shape, axis, len), dtype)
+        first.push(Op::Cat { axis: first.axis("cat", axis) }, &operands, None)
     }
 
     /// The slices along an axis at the `i64` positions `ids`, whose shape takes that axis's place.
     /// A position outside the axis fails the test.
     #[track_caller]
     pub fn index_select(self, ids: Self, axis: isize) -> Self {
-        assert!(
-            ids.dtype() == DType::I64,
-            "index_select: the indices are {}, not i64; `Fill::indices` makes some",
-            ids.dtype()
-        );
-        let (shape, axis, flat) = (self.shape(), self.axis("index_select", axis), ids.flatten(0));
-        assert!(
-            shape[axis] > 0 || flat.dim(0) == 0,
-            "index_select: axis {axis} of shape {shape:?} has nothing to select"
-        );
-        let selected = self.apply(
-            Op::IndexSelect { axis },
-            &[flat],
-            shape::with_size(&shape, axis, flat.dim(0)),
-        );
+        let (shape, axis) = (self.shape(), self.axis("index_select", axis));
+        let selected = self.apply(Op::IndexSelect { axis }, &[ids.flatten(0)]);
         match ids.shape() {
             own if own.len() > 1 => {
                 selected.reshape([&shape[..axis], &own, &shape[axis + 1..]].concat())

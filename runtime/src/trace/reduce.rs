@@ -1,8 +1,7 @@
 //! Reductions.
 
 use super::Expr;
-use tensor_parity_kernels::graph::{Op, Reduction};
-use tensor_parity_kernels::{DType, shape};
+use tensor_parity_kernels::ops::{Op, Reduction};
 
 macro_rules! reductions {
     ($($method:ident $keepdim:ident $kind:ident $doc:literal)*) => {$(
@@ -44,22 +43,17 @@ impl Expr {
     /// The running sums along an axis.
     #[track_caller]
     pub fn cumsum(self, axis: isize) -> Self {
-        self.to_number().apply(Op::Cumsum { axis: self.axis("cumsum", axis) }, &[], self.shape())
+        self.to_number().apply(Op::Cumsum { axis: self.axis("cumsum", axis) }, &[])
     }
 
     #[track_caller]
     fn reduce(self, kind: Reduction, axis: isize) -> Self {
-        let name = Op::Reduce { kind, axis: 0 }.name();
-        let (shape, axis) = (self.shape(), self.axis(name, axis));
+        let axis = self.axis(Op::Reduce { kind, axis: 0 }.name(), axis);
         let x = match kind {
             Reduction::Sum => self.to_number(),
             Reduction::Mean | Reduction::Var { .. } => self.to_float(),
-            _ if shape[axis] == 0 => {
-                panic!("{name}: axis {axis} of shape {shape:?} has no elements")
-            }
             _ => self,
         };
-        let dtype = if kind == Reduction::Argmax { DType::I64 } else { x.dtype() };
-        x.push(Op::Reduce { kind, axis }, &[x], shape::with_size(&shape, axis, 1), dtype)
+        x.apply(Op::Reduce { kind, axis }, &[])
     }
 }

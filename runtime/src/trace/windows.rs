@@ -2,8 +2,7 @@
 
 use super::Expr;
 use super::layers::floats;
-use tensor_parity_kernels::graph::{Op, Window};
-use tensor_parity_kernels::shape;
+use tensor_parity_kernels::ops::{Op, Window};
 
 /// A size for both axes of an image, or `[vertical, horizontal]`.
 #[derive(Clone, Copy, Debug)]
@@ -102,71 +101,24 @@ impl Expr {
     /// `[out, channels / groups, height, width]`, and adds a bias of `[out]` if there is one.
     #[track_caller]
     pub fn conv2d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
-        let (image, filter, bias, groups) =
-            (self.shape(), weight.shape(), bias.into(), options.groups);
-        if image.len() == 3 {
+        if self.shape().len() == 3 {
             return self.unsqueeze(0).conv2d(weight, bias, options).squeeze(0);
         }
-        let fits = image.len() == 4
-            && filter.len() == 4
-            && groups > 0
-            && Some(image[1]) == filter[1].checked_mul(groups)
-            && filter[0].is_multiple_of(groups);
-        assert!(
-            fits,
-            "conv2d: an input of shape {image:?} and a weight of shape {filter:?} do not fit with groups = {groups}"
-        );
-        if let Some(bias) = bias {
-            let own = bias.shape();
-            assert!(
-                own == filter[..1],
-                "conv2d: a bias of shape {own:?} does not fit a weight of shape {filter:?}"
-            );
-        }
-        let window = Window { size: [filter[2], filter[3]], ..options.window };
-        let to = shape::with_size(&slide("conv2d", &image, &window), 1, filter[0]);
-        let operands = floats([Some(self), Some(weight), bias]);
-        operands[0].apply(Op::Conv2d { window, groups }, &operands[1..], to)
+        let size = weight.shape().last_chunk().copied().unwrap_or_default();
+        let (window, groups) = (Window { size, ..options.window }, options.groups);
+        let operands = floats([Some(self), Some(weight), bias.into()]);
+        operands[0].apply(Op::Conv2d { window, groups }, &operands[1..])
     }
 
     /// The maximum of each window over the last two axes.
     #[track_caller]
     pub fn max_pool2d(self, pool: impl Into<Pool>) -> Self {
-        self.pool(pool.into().0, Op::MaxPool2d)
+        self.to_float().apply(Op::MaxPool2d(pool.into().0), &[])
     }
 
     /// The mean of each window over the last two axes. Padding counts as zeros.
     #[track_caller]
     pub fn avg_pool2d(self, pool: impl Into<Pool>) -> Self {
-        self.pool(pool.into().0, Op::AvgPool2d)
+        self.to_float().apply(Op::AvgPool2d(pool.into().0), &[])
     }
-
-    #[track_caller]
-    fn pool(self, window: Window, op: fn(Window) -> Op) -> Self {
-        let (name, image, Window { size, padding, .. }) = (op(window).name(), self.shape(), window);
-        assert!(
-            image.len() >= 2 && !image[image.len() - 2..].contains(&0),
-            "{name}: shape {image:?} has no plane to pool"
-        );
-        assert!(
-            (0..2).all(|i| padding[i] <= size[i] / 2),
-            "{name}: padding {padding:?} is over half of size {size:?}"
-        );
-        self.to_float().apply(op(window), &[], slide(name, &image, &window))
-    }
-}
-
-/// The image's shape with the window's positions as its last two axes.
-#[track_caller]
-fn slide(name: &str, image: &[usize], window: &Window) -> Vec<usize> {
-    let (stack, height, width) = shape::matrices(image);
-    let Window { size, stride, padding, dilation } = window;
-    let Some(positions) = window.positions([height, width]).filter(|_| !dilation.contains(&0))
-    else {
-        panic!(
-            "{name}: a window of {size:?} with stride {stride:?}, padding {padding:?} and dilation {dilation:?} \
-             does not fit shape {image:?}"
-        );
-    };
-    [stack, &positions].concat()
 }

@@ -9,6 +9,7 @@ from saved_tensors import Path, Saved, compare, load, save  # noqa: F401
 
 # Generated:
 INPUTS: list[str] = []
+LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
 # End of generated.
 
 ENGINE = f"ONNX Runtime {ort.__version__} on the CPU"
@@ -30,7 +31,9 @@ def to_saved(value: ort.OrtValue) -> Saved:
 
 
 def run(folder: Path) -> list[Saved]:
-    session = ort.InferenceSession((folder / "model.onnx").read_bytes(), providers=["CPUExecutionProvider"])
+    options = ort.SessionOptions()
+    options.graph_optimization_level = LEVEL
+    session = ort.InferenceSession((folder / "model.onnx").read_bytes(), options, providers=["CPUExecutionProvider"])
     saved = load(folder / "inputs.safetensors")
     inputs = {entry.name: to_value(saved[name]) for entry, name in zip(session.get_inputs(), INPUTS, strict=True)}
     return [to_saved(output) for output in session.run_with_ort_values(None, inputs)]

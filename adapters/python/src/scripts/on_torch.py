@@ -12,6 +12,7 @@ from saved_tensors import Path, Saved, compare, load, save  # noqa: F401
 # Generated:
 DEVICE = "cpu"
 IS_COMPILED = False
+OPTIONS: dict[str, bool | int] = {}
 INPUTS: list[tuple[str, list[int], int]] = []
 
 
@@ -40,7 +41,7 @@ def compiled_graph(*inputs: torch.Tensor) -> list[torch.Tensor]:
 
 @functools.cache
 def compiled() -> Callable[..., list[torch.Tensor]]:
-    return torch.compile(compiled_graph, fullgraph=True, dynamic=False)
+    return torch.compile(compiled_graph, fullgraph=True, dynamic=False, options=dict(OPTIONS))
 
 
 def laid_out(saved: Saved, strides: list[int], offset: int) -> torch.Tensor:

@@ -1,8 +1,8 @@
 //! Measuring one element.
 
-use crate::budget::Estimate;
-use crate::float::{self, Class, Format};
-use crate::tensor::raw;
+use crate::rounding::Estimate;
+use crate::tensor::float::{self, Class, Format};
+use crate::tensor::{dtype, raw};
 use crate::{DType, HostTensor};
 use std::ops::Range;
 use std::sync::Arc;
@@ -258,7 +258,7 @@ impl Gauge {
         if self.flush_subnormals && value == 0.0 && error < format.min_normal + allowed {
             return Reading::Number { ratio: 0.0, allowed: format.min_normal };
         }
-        if !(budget.rounds_once && self.dtype.size() == 2) {
+        if !(budget.rounds_once && dtype::is_narrow(self.dtype)) {
             return number(error, allowed);
         }
         // How far exact is from the numbers that round to `value`. They end closer on the side of zero

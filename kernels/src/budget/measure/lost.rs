@@ -2,7 +2,7 @@
 
 use super::Examples;
 use crate::HostTensor;
-use crate::budget::Estimate;
+use crate::rounding::Estimate;
 use crate::tensor::raw;
 
 /// A deviation of this share of an element's size leaves none of its digits.

@@ -11,10 +11,11 @@ pub use bits::{differences, holds_nan};
 pub use gauge::{Allowance, Budget, Gauge, Reading, Standard};
 pub use lost::Sizes;
 
-use super::limits::Averages;
-use crate::float::{Class, Format};
+use crate::HostTensor;
+use crate::host::threads;
+use crate::rounding::limits::Averages;
+use crate::tensor::float::{Class, Format};
 use crate::tensor::raw;
-use crate::{HostTensor, threads};
 
 /// The elements that are measured in one go, on one thread.
 const CHUNK: usize = 1 << 14;
@@ -158,7 +159,7 @@ impl Gauge {
 
     /// Whether the reference's element is a number that the dtype holds.
     fn is_number(&self, flat: usize) -> bool {
-        crate::float::round(self.reference(flat), self.dtype).is_finite()
+        crate::tensor::float::round(self.reference(flat), self.dtype).is_finite()
     }
 
     /// The reading of each element.

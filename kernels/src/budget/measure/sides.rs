@@ -2,7 +2,7 @@
 
 use super::{Gauge, Reading, Standard};
 use crate::HostTensor;
-use crate::budget::Alternative;
+use crate::rounding::Alternative;
 use crate::tensor::raw;
 use std::sync::Arc;
 

@@ -1,9 +1,11 @@
 //! Which ties act together: those whose effects meet in some element.
 
-use crate::graph::custom::{Custom, Function};
-use crate::graph::{Node, Op, Program, shape_ops};
-use crate::{movement, shape};
+use crate::graph::{Node, Program};
+use crate::ops::reads::Mixing;
+use crate::reference::exact::can_tie;
+use crate::tensor::{movement, shape};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The number of a tie that an element depends on.
@@ -33,7 +35,7 @@ impl Groups {
                 own[flat] = sets.join(own[flat], tag as Tag);
             }
             let own = Arc::new(own);
-            if crate::budget::rules::can_tie(node) {
+            if can_tie(node) {
                 tags.insert(id, Arc::clone(&own));
             }
             Ok(own)
@@ -99,45 +101,44 @@ impl Sets {
             tags.resize(shape::count(shape_of(slot)), UNTAGGED);
             tags
         };
-        if let op @ shape_ops!() = node.op() {
-            let all: Vec<_> = (0..operands.len()).map(filled).collect();
-            let all: Vec<_> = (0..all.len()).map(|slot| (&all[slot][..], shape_of(slot))).collect();
-            return movement::apply(op, &all, node.shape(), UNTAGGED);
-        }
-        let mut own = vec![UNTAGGED; shape::count(node.shape())];
+        let (operation, to) = (node.op().operation(), node.shape());
+        let reads = operation.reads(node.result());
+        let mut own = vec![UNTAGGED; shape::count(to)];
         for slot in (0..operands.len()).filter(|&slot| !operands[slot].is_empty()) {
-            let (mut tags, mut from) = (filled(slot), shape_of(slot).to_vec());
-            for axis in mixed_axes(node.op(), slot, from.len()) {
-                let lines = movement::to_lines(&tags, &from, axis);
-                let join = |line: &[Tag]| line.iter().fold(UNTAGGED, |a, &b| self.join(a, b));
-                tags = lines.chunks(from[axis]).map(join).collect();
-                from[axis] = 1;
-            }
-            match *node.op() {
-                _ if tags.len() == 1 => from.clear(),
-                Op::IndexSelect { axis } if slot == 1 => from.resize(node.shape().len() - axis, 1),
-                _ => {}
-            }
-            for (own, &tag) in own.iter_mut().zip(&*movement::expand(&tags, &from, node.shape())) {
+            let (tags, from) = match reads.mixing(slot, shape_of(slot).len()) {
+                Mixing::Axes(axes) => self.join_lines(filled(slot), shape_of(slot), axes),
+                Mixing::Slices(axis) => {
+                    (filled(slot), shape::with_size(&vec![1; to.len()], axis, to[axis]))
+                }
+                Mixing::Moved(apply) => {
+                    let all: Vec<_> = (0..operands.len()).map(filled).collect();
+                    let all: Vec<_> =
+                        (0..all.len()).map(|slot| (&all[slot][..], shape_of(slot))).collect();
+                    return apply(&all, to, UNTAGGED);
+                }
+            };
+            let from = if tags.len() == 1 { &[] } else { &from[..] };
+            for (own, &tag) in own.iter_mut().zip(&*movement::expand(&tags, from, to)) {
                 *own = self.join(*own, tag);
             }
         }
         own
     }
-}
 
-/// The axes of an operand along which one result may read every element.
-fn mixed_axes(op: &Op, slot: usize, rank: usize) -> std::ops::Range<usize> {
-    match (op, slot) {
-        (Op::Input(_) | Op::Scalar(_) | Op::Unary(_) | Op::Binary(_) | Op::Compare(_), _)
-        | (Op::Where | Op::Cast | Op::Custom(Custom(Function::OfElement(_))) | shape_ops!(), _)
-        | (Op::Norm { .. } | Op::IndexSelect { .. }, 1..) => 0..0,
-        (&Op::Reduce { axis, .. } | &Op::Cumsum { axis } | &Op::Softmax { axis, .. }, _)
-        | (&Op::IndexSelect { axis }, 0) => axis..axis + 1,
-        (Op::Norm { .. } | Op::Matmul, 0) => rank - 1..rank,
-        (Op::Matmul, _) => rank - 2..rank - 1,
-        (Op::MaxPool2d(_) | Op::AvgPool2d(_), _) => rank - 2..rank,
-        (Op::Conv2d { .. }, 0) => 1..rank,
-        (Op::Conv2d { .. } | Op::Custom(_), _) => 0..rank,
+    /// One tag for all the elements along `axes`, and the shape that this leaves.
+    fn join_lines(
+        &mut self,
+        mut tags: Vec<Tag>,
+        shape: &[usize],
+        axes: Range<usize>,
+    ) -> (Vec<Tag>, Vec<usize>) {
+        let mut shape = shape.to_vec();
+        for axis in axes {
+            let lines = movement::to_lines(&tags, &shape, axis);
+            let join = |line: &[Tag]| line.iter().fold(UNTAGGED, |a, &b| self.join(a, b));
+            tags = lines.chunks(shape[axis]).map(join).collect();
+            shape[axis] = 1;
+        }
+        (tags, shape)
     }
 }

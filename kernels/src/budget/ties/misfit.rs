@@ -1,7 +1,7 @@
 //! How well one way of a group's ties fits a kernel's result.
 
 use crate::DType;
-use crate::float::{self, Class, Format};
+use crate::tensor::float::{self, Class, Format};
 
 /// Beyond this one square is as bad as another, and sums of them still tell one element from two.
 const WRONG: f64 = 1e12;

@@ -8,32 +8,14 @@ mod groups;
 mod misfit;
 mod search;
 
-use super::estimate::Estimate;
-use super::walk::Walk;
+use crate::reference::exact::{Key, Tie, Walk};
+use crate::rounding::Estimate;
 use crate::{HostTensor, Result};
 use groups::Groups;
 use misfit::{Element, Misfit};
 use search::Search;
 use std::collections::HashMap;
 use std::sync::Arc;
-
-/// A node, and the number of a tie among that node's. Nodes that compute the same share their ties.
-type Key = (usize, usize);
-
-/// One or more elements near a jump.
-#[derive(Clone, Copy)]
-pub(super) struct Tie {
-    pub key: Key,
-    /// The node and the position of its first element.
-    pub node: usize,
-    pub flat: usize,
-    pub sides: usize,
-    /// Whether it is about which element of a line is the largest, or the smallest.
-    pub is_choice: bool,
-}
-
-/// Given a tie and all of its elements' positions: the side to take, if any. Exact's own is side 0.
-pub(super) type Choose<'a> = dyn FnMut(Tie, &mut dyn Iterator<Item = usize>) -> Option<usize> + 'a;
 
 /// The ties of a graph on exact's own way.
 pub(super) struct Ties {

@@ -2,8 +2,8 @@
 
 use super::PICKLED;
 use super::stored::{Stored, read_exactly};
-use crate::tensor::raw;
-use crate::{DType, Error, HostTensor, Result, bail, ensure, shape};
+use crate::tensor::{raw, shape};
+use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use std::io::Read;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";

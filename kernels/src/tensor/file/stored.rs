@@ -1,7 +1,7 @@
 //! Elements as files hold them.
 
-use crate::tensor::raw;
-use crate::{DType, Error, HostTensor, Result, bail, ensure, shape};
+use crate::tensor::{raw, shape};
+use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use std::io::Read;
 
 /// An element type in a file.

@@ -7,12 +7,12 @@ mod suspects;
 use crate::checks::measured::{Measured, Results};
 use crate::checks::range;
 use crate::config::{Criteria, Numeric};
-use crate::report::Row;
+use crate::report::{Cause, Row};
 use search::{Search, explains};
 use suspects::Suspect;
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::budget::Contract;
 use tensor_parity_kernels::faults::{Fault, Observed, Rerun};
+use tensor_parity_kernels::rounding::Contract;
 
 /// The errors of rounding are spread over a tensor: the worst is within this many times their RMS.
 const WIDESPREAD: f64 = 8.0;
@@ -31,9 +31,8 @@ pub(super) fn explain(
     if explains(eager, observed.misfit(estimate.values()))
         && let Some(overflow) = range::of_eager(case, output, criteria)?
     {
-        let cause =
-            format!("a kernel that rounds as eager does must fail here: {}", overflow.headline);
-        return Ok(vec![Row::text("cause", cause)]);
+        let words = "a kernel that rounds as eager does must fail here: ";
+        return Ok(vec![Row::cause(range::as_cause(&overflow, words))]);
     }
 
     let (rerun, node) = (Rerun::new(program, case.inputs().tensors()), program.outputs()[output]);
@@ -59,7 +58,7 @@ pub(super) fn explain(
             {
                 cause += &format!("; if that is meant, it would pass with `{option}`");
             }
-            vec![Row::text("cause", cause)]
+            vec![Row::cause(Cause::new(only.kind(), &only.sites, cause))]
         }
         several => {
             let each: Vec<String> =

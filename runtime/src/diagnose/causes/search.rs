@@ -11,6 +11,8 @@ const MAX_WORK: usize = 1 << 26;
 
 /// A cause leaves at most this share of the error's squares.
 const LEFT: f64 = 0.5;
+/// Or at most this share of the misplaced Inf and NaN, which are all or nothing and so show a cause more sharply.
+const CLASSES_LEFT: f64 = 0.25;
 /// A wrong formula leaves only rounding, whose mean square in deviations is about 1. With a fault a kernel
 /// rounds other values than the budget is for.
 const ROUNDING: f64 = 4.0;
@@ -21,6 +23,10 @@ const ROUGHLY_LEFT: f64 = 0.05;
 const FEWEST_VALUES: usize = 8;
 /// A number is fitted if a first, linear guess leaves less than this share.
 const PROMISING: f64 = 0.9;
+/// A first guess changes a number by this share, over which its effect is linear. An epsilon of zero becomes one
+/// that is smaller than any in use.
+const NUDGE: f64 = 1.0 / 1024.0;
+const NUDGE_OF_ZERO: f64 = 1e-9;
 /// The fits that are refined, and the steps that each takes at most.
 const REFINED: usize = 4;
 const STEPS: usize = 8;
@@ -40,7 +46,6 @@ pub(super) struct Search<'a> {
 }
 
 /// A suspect that has been run.
-#[derive(Clone)]
 struct Tried {
     suspect: Suspect,
     misfit: Misfit,
@@ -50,7 +55,7 @@ struct Tried {
 pub(super) fn explains(misfit: Misfit, whole: Misfit) -> bool {
     match whole.classes {
         0 => misfit.classes == 0 && misfit.squares < LEFT * whole.squares,
-        classes => 4 * misfit.classes <= classes,
+        classes => misfit.classes as f64 <= CLASSES_LEFT * classes as f64,
     }
 }
 
@@ -67,10 +72,12 @@ impl Search<'_> {
             suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
         let mut tried = self.try_all(self.affordable(quick, work));
         let is_formula = |x: &Suspect| !x.fault.is_of_rounding() && number(x.fault).is_none();
-        if !self.choose(tried.clone()).first().is_some_and(is_formula) {
-            tried.extend(self.try_all(self.affordable(slow, work)));
+        let chosen = self.choose(&tried);
+        if chosen.first().is_some_and(is_formula) {
+            return Ok(chosen);
         }
-        Ok(self.choose(tried))
+        tried.extend(self.try_all(self.affordable(slow, work)));
+        Ok(self.choose(&tried))
     }
 
     /// Those that reach the output, as far as they fit into so much `work`.
@@ -112,7 +119,7 @@ impl Search<'_> {
     /// effect were linear, and the number for that.
     fn first_step(&self, suspect: Suspect) -> Option<(f64, Suspect, f64)> {
         let own = number(suspect.fault)?;
-        let change = if own == 0.0 { 1e-9 } else { own / 1024.0 };
+        let change = if own == 0.0 { NUDGE_OF_ZERO } else { own * NUDGE };
         let (_, values) = self.try_out(with_number(&suspect, own + change))?;
         let (steps, left) = self.observed.step(self.exact, &values);
         left.is_finite().then_some((left, suspect, own + steps * change))
@@ -146,23 +153,26 @@ impl Search<'_> {
         Some(best.0)
     }
 
-    fn choose(&self, mut tried: Vec<Tried>) -> Vec<Suspect> {
+    /// Whether a suspect accounts for nearly all of the error, which is `whole`.
+    fn reproduces(&self, &Tried { ref suspect, misfit }: &Tried, whole: Misfit) -> bool {
+        let leaves_rounding = misfit.squares <= ROUNDING;
+        if !suspect.fault.is_of_rounding() {
+            return explains(misfit, whole) && leaves_rounding;
+        }
+        let is_roughly_right = !self.has_ties && misfit.squares <= ROUGHLY_LEFT * whole.squares;
+        // Eager's own roundings explain a part of any kernel that rounds as it does.
+        explains(misfit, whole)
+            && explains(misfit, self.eager)
+            && (leaves_rounding || is_roughly_right)
+    }
+
+    fn choose(&self, tried: &[Tried]) -> Vec<Suspect> {
         let whole = self.observed.misfit(self.exact);
         let margin = MARGIN[0] + MARGIN[1] / self.exact.len() as f64;
-        tried.retain(|Tried { suspect, misfit }| {
-            // Eager's own roundings explain a part of any kernel that rounds as it does.
-            let is_complete = match suspect.fault.is_of_rounding() {
-                true => {
-                    explains(*misfit, self.eager)
-                        && (misfit.squares <= ROUNDING
-                            || !self.has_ties && misfit.squares <= ROUGHLY_LEFT * whole.squares)
-                }
-                false => misfit.squares <= ROUNDING,
-            };
-            explains(*misfit, whole) && is_complete
-        });
+        let mut tried: Vec<&Tried> =
+            tried.iter().filter(|tried| self.reproduces(tried, whole)).collect();
         // A fitted number has to do clearly better than a fault that has none.
-        let score = |Tried { suspect, misfit }: &Tried| {
+        let score = |Tried { suspect, misfit }: &&Tried| {
             let handicap = if number(suspect.fault).is_some() { 1.0 + 2.0 * margin } else { 1.0 };
             Misfit { squares: handicap * misfit.squares, ..*misfit }
         };

@@ -5,7 +5,9 @@ use crate::report::number::{operation, short, value};
 use std::collections::BTreeMap;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::faults::{Fault, Order, Part, Rerun, is_half, spelled_epsilon};
-use tensor_parity_kernels::graph::{Binary, Node, Op, Program, Reduction, Unary, is_arithmetic};
+use tensor_parity_kernels::graph::{Node, Program};
+use tensor_parity_kernels::ops::{Binary, Op, Reduction, Unary, is_arithmetic};
+use tensor_parity_kernels::tensor::dtype;
 
 /// The widths of vectors and tiles.
 const TILES: [usize; 6] = [4, 8, 16, 32, 64, 128];
@@ -162,7 +164,7 @@ impl Graph<'_> {
             (
                 Fault::NarrowSquares,
                 self.find(|_, node| {
-                    matches!(node.op(), Op::Norm { .. }) && node.dtype().size() < 4
+                    matches!(node.op(), Op::Norm { .. }) && dtype::is_narrow(node.dtype())
                 }),
             ),
             (Fault::SwappedHalves, self.find(|_, node| is_half(self.0, node))),
@@ -276,27 +278,25 @@ fn terms(program: &Program, id: usize) -> usize {
 }
 
 impl Suspect {
-    /// Suspects of one kind are mended by much the same change.
+    /// Its kind as a `Cause`. Suspects of one kind are mended by much the same change.
     pub fn kind(&self) -> &'static str {
         match self.fault {
-            Fault::Scale(_) => "a wrong scale",
-            Fault::Epsilon(_) => "a wrong epsilon",
-            Fault::MisplacedEpsilon => "a misplaced epsilon",
-            Fault::OtherGelu => "the other GELU",
-            Fault::OtherNorm => "the other norm",
-            Fault::OtherDivisor => "the other divisor of a variance",
-            Fault::OnePassVariance(_) => "a one-pass variance",
-            Fault::Unshifted => "a softmax that keeps its maximum",
-            Fault::Dropped(Part::First(_)) | Fault::Masked(Part::First(_)) => {
-                "a sum that starts late"
-            }
-            Fault::Dropped(_) | Fault::Masked(_) => "a sum that stops short",
-            Fault::NarrowSums(..) => "a narrow accumulator",
-            Fault::NarrowSquares => "narrow squares",
-            Fault::Tf32(_) => "narrow operands",
+            Fault::Scale(_) => "scale",
+            Fault::Epsilon(_) => "epsilon",
+            Fault::MisplacedEpsilon => "misplaced_epsilon",
+            Fault::OtherGelu => "other_gelu",
+            Fault::OtherNorm => "other_norm",
+            Fault::OtherDivisor => "other_divisor",
+            Fault::OnePassVariance(_) => "one_pass_variance",
+            Fault::Unshifted => "unshifted_softmax",
+            Fault::Dropped(Part::First(_)) | Fault::Masked(Part::First(_)) => "first_terms_dropped",
+            Fault::Dropped(_) | Fault::Masked(_) => "last_terms_dropped",
+            Fault::NarrowSums(..) => "narrow_accumulator",
+            Fault::NarrowSquares => "narrow_squares",
+            Fault::Tf32(_) => "tf32",
             Fault::Truncated => "truncation",
-            Fault::MaskEdge(..) => "a mask off by one",
-            Fault::SwappedHalves => "swapped halves",
+            Fault::MaskEdge(..) => "mask_edge",
+            Fault::SwappedHalves => "swapped_halves",
         }
     }
 

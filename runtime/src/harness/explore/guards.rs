@@ -4,7 +4,7 @@ use super::Explorer;
 use crate::harness::scenario::{Scenario, Twist};
 use crate::harness::stress::Targets;
 use crate::trace::check_size;
-use tensor_parity_kernels::shape::MAX_ELEMENTS;
+use tensor_parity_kernels::tensor::shape::MAX_ELEMENTS;
 use tensor_parity_kernels::{Error, Result, ensure};
 
 impl Explorer<'_> {

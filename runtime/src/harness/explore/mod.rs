@@ -4,16 +4,17 @@ mod ending;
 mod guards;
 mod twists;
 
+use super::progress::Progress;
+use super::scenario::{Scenario, Twist};
+use super::stress::Targets;
+use super::{Test, cases, layouts, sizes};
 use crate::backend::Backend;
 use crate::checks::{Judgement, Trial};
 use crate::config::options::{Layout, StressChoice};
-use crate::harness::progress::Progress;
-use crate::harness::scenario::{Scenario, Twist};
-use crate::harness::stress::Targets;
-use crate::harness::{Test, cases, layouts, sizes};
-use crate::inputs::Origin;
+use crate::host::unwind;
 use crate::report::{Report, Row};
-use crate::{Case, Eager, Inputs, Rule, Verdict, unwind};
+use crate::trace::inputs::Origin;
+use crate::{Case, Eager, Inputs, Rule, Verdict};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -76,10 +77,10 @@ pub(super) struct Explorer<'a> {
 
 impl<'a> Explorer<'a> {
     pub fn run(test: &'a Test<'a>, rule: &'a Rule, first_seed: u64) -> Result<Outcome> {
-        let (env, dtype) = (crate::env::env()?, test.identity.dtype);
+        let (env, dtype) = (crate::host::env::env()?, test.identity.dtype);
         rule.validate()?;
         let backend =
-            unwind::caught("making the backend", || Ok((test.subject.make)(rule.passes(dtype))))?;
+            unwind::caught("making the backend", || Ok((test.subject.make)(&rule.fusion(dtype))))?;
         let (name, progress, left_out) = (test.name(), Progress::new(), BTreeMap::new());
         let mut explorer = Self {
             test,

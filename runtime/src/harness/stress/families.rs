@@ -1,9 +1,11 @@
 //! The families of hard input values that `stress` runs.
 
 use super::span::Span;
+use crate::config::options::Family;
 use crate::{DType, HostTensor};
-use tensor_parity_kernels::float::Format;
-use tensor_parity_kernels::random::Stream;
+use tensor_parity_kernels::tensor::dtype::{self, HardSizes};
+use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::random::Stream;
 
 /// How a family changes a tensor, whose last axis it takes as rows.
 #[derive(Clone, Copy)]
@@ -31,56 +33,54 @@ const INF: f64 = f64::INFINITY;
 /// take for -Inf. As a power of two it leaves them exact.
 const OPPOSED: f64 = 128.0;
 
-/// A name is the key of its family's random values, and `macros/src/stress.rs` lists it too.
-pub(super) const FAMILIES: &[(&str, Change)] = &[
-    ("large_mean", Change::Shift(1.0)),
-    ("negative_mean", Change::Shift(-1.0)),
-    ("large", Change::Draw(|z, _| z * 300.0)),
-    ("huge", Change::Draw(|z, dtype| z * extreme(dtype))),
-    ("small", Change::Draw(|z, _| z * 2e-3)),
-    ("tiny", Change::Draw(|z, dtype| z / extreme(dtype))),
-    ("subnormal", Change::Draw(|z, dtype| z * Format::of(dtype).min_normal / 8.0)),
-    ("constant", Change::Draw(|_, _| 0.7)),
-    ("large_constant", Change::Draw(|_, _| 300.3)),
-    ("zeros", Change::Zeros),
-    ("halves", Change::Draw(|z, _| (z * 2.0).floor() + 0.5)),
-    ("negative_zero", Change::NegativeZeros),
-    ("tail_spike", Change::Spike),
-    ("nan_start", Change::Plant(0.0, f64::NAN)),
-    ("nan_middle", Change::Plant(0.5, f64::NAN)),
-    ("nan_end", Change::Plant(1.0, f64::NAN)),
-    ("inf_start", Change::Plant(0.0, INF)),
-    ("inf_middle", Change::Plant(0.5, INF)),
-    ("inf_end", Change::Plant(1.0, INF)),
-    ("neg_inf_start", Change::Plant(0.0, -INF)),
-    ("neg_inf_middle", Change::Plant(0.5, -INF)),
-    ("neg_inf_end", Change::Plant(1.0, -INF)),
-    ("masked_first_half", Change::Mask(0.0, 0.5)),
-    ("masked_second_half", Change::Mask(0.5, 1.0)),
-    ("masked_row", Change::Mask(0.0, 1.0)),
-    ("opposite_signs", Change::Oppose),
-];
+/// The square of this overflows `f16`, and its exponential overflows `f32`.
+const LARGE: f64 = 300.0;
+/// The square of this is near a usual epsilon.
+const SMALL: f64 = 2e-3;
+/// Normal values over this are nearly all below 1.
+const BELOW_NORMAL: f64 = 8.0;
+/// No format holds these, so that their sums round.
+const CONSTANT: f64 = 0.7;
+const LARGE_CONSTANT: f64 = 300.3;
 
-/// A mean beside which the dtype still resolves a spread of 1.
-fn large_mean(dtype: DType) -> f64 {
-    match dtype {
-        DType::BF16 => 100.0,
-        DType::F16 => 1000.0,
-        DType::F32 => 1e4,
-        _ => 1e8,
-    }
-}
-
-/// A size whose square still fits the type that the dtype is computed in.
-fn extreme(dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => 8e3,
-        DType::F64 => 1e50,
-        _ => 1e15,
-    }
+fn hard(dtype: DType) -> HardSizes {
+    dtype::hard_sizes(dtype).expect("only floats are changed")
 }
 
 impl Change {
+    pub fn of(family: Family) -> Self {
+        match family {
+            Family::LargeMean => Self::Shift(1.0),
+            Family::NegativeMean => Self::Shift(-1.0),
+            Family::Large => Self::Draw(|z, _| z * LARGE),
+            Family::Huge => Self::Draw(|z, dtype| z * hard(dtype).extreme),
+            Family::Small => Self::Draw(|z, _| z * SMALL),
+            Family::Tiny => Self::Draw(|z, dtype| z / hard(dtype).extreme),
+            Family::Subnormal => {
+                Self::Draw(|z, dtype| z * Format::of(dtype).min_normal / BELOW_NORMAL)
+            }
+            Family::Constant => Self::Draw(|_, _| CONSTANT),
+            Family::LargeConstant => Self::Draw(|_, _| LARGE_CONSTANT),
+            Family::Zeros => Self::Zeros,
+            Family::Halves => Self::Draw(|z, _| (z * 2.0).floor() + 0.5),
+            Family::NegativeZero => Self::NegativeZeros,
+            Family::TailSpike => Self::Spike,
+            Family::NanStart => Self::Plant(0.0, f64::NAN),
+            Family::NanMiddle => Self::Plant(0.5, f64::NAN),
+            Family::NanEnd => Self::Plant(1.0, f64::NAN),
+            Family::InfStart => Self::Plant(0.0, INF),
+            Family::InfMiddle => Self::Plant(0.5, INF),
+            Family::InfEnd => Self::Plant(1.0, INF),
+            Family::NegInfStart => Self::Plant(0.0, -INF),
+            Family::NegInfMiddle => Self::Plant(0.5, -INF),
+            Family::NegInfEnd => Self::Plant(1.0, -INF),
+            Family::MaskedFirstHalf => Self::Mask(0.0, 0.5),
+            Family::MaskedSecondHalf => Self::Mask(0.5, 1.0),
+            Family::MaskedRow => Self::Mask(0.0, 1.0),
+            Family::OppositeSigns => Self::Oppose,
+        }
+    }
+
     /// Whether it makes sense for an input of this span. Inf keeps a span's sign, though not its ends.
     pub fn suits(self, span: Span) -> bool {
         let has_sign_of = |x: f64| if x < 0.0 { span.has_negative() } else { span.has_positive() };
@@ -89,8 +89,9 @@ impl Change {
             Self::Shift(sign) => has_sign_of(sign),
             Self::Zeros => span.has_zero,
             Self::NegativeZeros => span.has_zero && span.has_negative(),
-            Self::Plant(_, value) => value.is_nan() || has_sign_of(value),
-            Self::Mask(..) | Self::Oppose => span.has_negative(),
+            Self::Plant(_, value) => value.is_nan() || span.has_infinity && has_sign_of(value),
+            Self::Mask(..) => span.has_infinity && span.has_negative(),
+            Self::Oppose => span.has_negative(),
         }
     }
 
@@ -118,7 +119,7 @@ impl Change {
         };
         match self {
             Self::Draw(value) => values = draw(&|z| value(z, dtype)),
-            Self::Shift(sign) => values = draw(&|z| z + sign * large_mean(dtype)),
+            Self::Shift(sign) => values = draw(&|z| z + sign * hard(dtype).large_mean),
             Self::Zeros => values.fill(0.0),
             Self::NegativeZeros => values.iter_mut().step_by(2).for_each(|x| *x = -0.0),
             Self::Oppose => values.fill(span.confine(-OPPOSED, dtype)),

@@ -6,10 +6,10 @@ mod targets;
 
 pub(super) use targets::Targets;
 
-use crate::config::options::StressChoice;
+use crate::config::options::{Family, StressChoice};
 use crate::{HostTensor, Inputs};
-use families::{Change, FAMILIES};
-use tensor_parity_kernels::random::Stream;
+use families::Change;
+use tensor_parity_kernels::tensor::random::Stream;
 
 /// Beyond this many float inputs, the others only take part in the families for all at once.
 const MAX_INPUTS: usize = 8;
@@ -17,21 +17,21 @@ const MAX_INPUTS: usize = 8;
 /// One family, on one float input or on all.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Stress {
-    family: usize,
+    family: Family,
     input: Option<usize>,
 }
 
 impl Stress {
     /// Each chosen family on each input in turn, and those that redraw values on all inputs at once.
     pub fn all(targets: &Targets, choice: StressChoice) -> Vec<Self> {
-        let of_family = |family: usize| {
-            let change = FAMILIES[family].1;
+        let of_family = |&family: &Family| {
+            let change = Change::of(family);
             let suited = targets.iter().filter(|&(_, span)| change.suits(span)).count();
             let alone = targets.iter().take(MAX_INPUTS).map(|(at, _)| Some(at));
             let together = (change.goes_on_all() && suited > 1).then_some(None);
             alone.chain(together).map(move |input| Self { family, input })
         };
-        let runs = (0..FAMILIES.len()).flat_map(of_family);
+        let runs = Family::ALL.iter().flat_map(of_family);
         runs.filter(|run| run.is_chosen(choice) && run.has_effect(targets)).collect()
     }
 
@@ -58,11 +58,11 @@ impl Stress {
     }
 
     pub fn family(self) -> &'static str {
-        FAMILIES[self.family].0
+        self.family.word()
     }
 
     fn change(self) -> Change {
-        FAMILIES[self.family].1
+        Change::of(self.family)
     }
 
     /// Such as "`large_mean` in input `x`".
@@ -83,7 +83,7 @@ impl Stress {
         let (name, input) =
             text.split_once('.').map_or((text, None), |(name, at)| (name, Some(at)));
         Some(Self {
-            family: FAMILIES.iter().position(|family| family.0 == name)?,
+            family: *Family::ALL.iter().find(|family| family.word() == name)?,
             input: input.map(str::parse).transpose().ok()?,
         })
     }

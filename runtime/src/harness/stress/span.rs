@@ -1,10 +1,10 @@
 //! The values that stress may give an input.
 
-use crate::inputs::Origin;
 use crate::report::number::short;
+use crate::trace::inputs::Origin;
 use crate::{DType, HostTensor};
 use std::fmt;
-use tensor_parity_kernels::float::Format;
+use tensor_parity_kernels::tensor::float::Format;
 
 /// An interval that reaches zero, or comes as near to it as the dtype does.
 ///
@@ -14,16 +14,24 @@ pub(super) struct Span {
     pub low: f64,
     pub high: f64,
     pub has_zero: bool,
+    /// Whether the dtype has Inf.
+    pub has_infinity: bool,
 }
 
 impl Span {
-    pub const ALL: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY, has_zero: true };
+    const ALL: Self =
+        Self { low: f64::NEG_INFINITY, high: f64::INFINITY, has_zero: true, has_infinity: true };
 
     /// The span of an input, unless it keeps its values.
     pub fn of(tensor: &HostTensor, origin: Origin) -> Option<Self> {
         if !tensor.dtype().is_float() || tensor.is_empty() {
             return None;
         }
+        let has_infinity = Format::of(tensor.dtype()).has_infinity;
+        Self::of_origin(tensor, origin).map(|span| Self { has_infinity, ..span })
+    }
+
+    fn of_origin(tensor: &HostTensor, origin: Origin) -> Option<Self> {
         match origin {
             Origin::Discrete | Origin::Weight => None,
             Origin::Unbounded => Some(Self::ALL),
@@ -44,13 +52,18 @@ impl Span {
     }
 
     fn around(least: f64, most: f64) -> Self {
-        Self { low: least.min(0.0), high: most.max(0.0), has_zero: (least..=most).contains(&0.0) }
+        let has_zero = (least..=most).contains(&0.0);
+        Self { low: least.min(0.0), high: most.max(0.0), has_zero, ..Self::ALL }
     }
 
     fn of_values(tensor: &HostTensor) -> Self {
         let numbers = tensor.to_f64_vec().into_iter().filter(|x| !x.is_nan());
         let ends = numbers.map(|x| (x, x)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         ends.map_or(Self::ALL, |(least, most)| Self::around(least, most))
+    }
+
+    pub fn is_confined(self) -> bool {
+        self.low.is_finite() || self.high.is_finite()
     }
 
     pub fn has_positive(self) -> bool {

@@ -34,7 +34,7 @@ impl Targets {
     /// Such as "`a` within (0, 1]", if any input is confined.
     pub fn describe_limits(&self, inputs: &Inputs) -> Option<String> {
         let limit = |((name, _), span): ((&str, _), &Option<Span>)| {
-            span.filter(|&span| span != Span::ALL).map(|span| format!("`{name}` within {span}"))
+            span.filter(|span| span.is_confined()).map(|span| format!("`{name}` within {span}"))
         };
         let limits: Vec<String> = inputs.iter().zip(&self.0).filter_map(limit).collect();
         match limits.len() {

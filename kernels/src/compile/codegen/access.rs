@@ -1,0 +1,118 @@
+//! Loads and stores, each in the cheapest form that its index allows.
+
+use super::renderer::{Dialect, Renderer};
+use crate::compile::ir::Access;
+use crate::primitives::index::{Guard, Var};
+
+/// How the lanes of a vector lie in memory.
+enum Pattern {
+    /// All on one element.
+    Single,
+    /// Side by side, and either all inside the guards or none.
+    Whole,
+    /// Side by side, with the guards cutting off lanes at the ends.
+    Partial,
+    Scattered,
+}
+
+impl Renderer {
+    fn pattern(&self, access: &Access) -> Pattern {
+        let strides: Option<Vec<i64>> =
+            access.guards.iter().map(|guard| guard.index.stride(Var::Lane)).collect();
+        let guard_stride = strides.map(|strides| strides.into_iter().max().unwrap_or(0));
+        let is_aligned = || access.offset.without(Var::Lane).is_multiple_of(self.lanes as i64);
+        match (access.offset.stride(Var::Lane), guard_stride, self.dialect) {
+            (Some(0), Some(0), _) => Pattern::Single,
+            (Some(1), Some(0), Dialect::C) => Pattern::Whole,
+            (Some(1), Some(0), Dialect::Cuda) if is_aligned() => Pattern::Whole,
+            (Some(1), Some(1), Dialect::C) => Pattern::Partial,
+            _ => Pattern::Scattered,
+        }
+    }
+
+    /// `first, end` of the lanes in which the guards hold, if those are sure to be one range.
+    pub fn lane_range(&mut self, guards: &[Guard]) -> Option<String> {
+        let (mut first, mut end) = ("0".to_owned(), "LANES".to_owned());
+        for guard in guards {
+            let start = guard.index.without(Var::Lane);
+            match guard.index.stride(Var::Lane)? {
+                0 => end = format!("({} ? {end} : 0)", self.condition([guard])?),
+                1 => {
+                    if start.constant < 0 {
+                        first = format!("LARGER({first}, -({}))", self.index(&start));
+                    }
+                    end = format!("SMALLER({end}, {} - ({}))", guard.size, self.index(&start));
+                }
+                _ => return None,
+            }
+        }
+        Some(format!("{first}, {end}"))
+    }
+
+    /// The address of a whole vector and the condition on it, if the access is to one.
+    pub fn whole(&mut self, access: &Access) -> Option<(String, Option<String>)> {
+        matches!(self.pattern(access), Pattern::Whole).then(|| {
+            let start = self.index(&access.offset.without(Var::Lane));
+            (format!("{} + ({start})", self.pointer(access.buffer)), self.condition(&access.guards))
+        })
+    }
+
+    /// The arguments `buffer, start, first, end` of a partial load or store.
+    fn partial(&mut self, access: &Access) -> String {
+        let start = self.index(&access.offset.without(Var::Lane));
+        let range = self.lane_range(&access.guards).expect("the pattern is partial");
+        format!("{}, {start}, {range}", self.pointer(access.buffer))
+    }
+
+    fn element(&mut self, access: &Access) -> (String, Option<String>) {
+        let offset = self.index(&access.offset);
+        (format!("{}[{offset}]", self.pointer(access.buffer)), self.condition(&access.guards))
+    }
+
+    /// A vector in the buffer's own dtype.
+    pub fn load_raw(&mut self, from: &Access) -> String {
+        let dtype = from.dtype;
+        let or = |holds: Option<String>, value: String, zero: &str| match holds {
+            Some(holds) => format!("{holds} ? {value} : {zero}"),
+            None => value,
+        };
+        if let Some((address, holds)) = self.whole(from) {
+            return or(holds, format!("load_{dtype}({address})"), &format!("fill_{dtype}(0)"));
+        }
+        if let Pattern::Partial = self.pattern(from) {
+            return format!("load_part_{dtype}({})", self.partial(from));
+        }
+        let (element, holds) = self.element(from);
+        match self.pattern(from) {
+            Pattern::Single => format!("fill_{dtype}({})", or(holds, element, "0")),
+            _ => self.by_lane(dtype, &or(holds, element, "0")),
+        }
+    }
+
+    /// A vector in the working type.
+    pub fn load(&mut self, from: &Access) -> String {
+        format!("widen_{}({})", from.dtype, self.load_raw(from))
+    }
+
+    pub fn store(&mut self, to: &Access, value: usize) {
+        let (dtype, raw) = (to.dtype, self.temporary());
+        let when =
+            |holds: Option<String>| holds.map(|holds| format!("if ({holds}) ")).unwrap_or_default();
+        self.line(format!("const {dtype}_v {raw} = narrow_{dtype}(v{value});"));
+        let statement = match (self.whole(to), self.pattern(to)) {
+            (Some((address, holds)), _) => {
+                format!("{}store_{dtype}({address}, {raw});", when(holds))
+            }
+            (_, Pattern::Partial) => format!("store_part_{dtype}({}, {raw});", self.partial(to)),
+            (_, pattern) => match (self.element(to), pattern) {
+                ((element, holds), Pattern::Single) => {
+                    format!("{}{element} = {raw}[0];", when(holds))
+                }
+                ((element, holds), _) => {
+                    format!("FOR_LANES {}{element} = {raw}[lane];", when(holds))
+                }
+            },
+        };
+        self.line(statement);
+    }
+}

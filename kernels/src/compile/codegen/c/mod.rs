@@ -1,0 +1,109 @@
+//! The C dialect. A kernel is a function that runs a range of items, and threads share those out.
+
+mod tiling;
+
+use super::Module;
+use super::loops::{Layout, Schedule, Split};
+use super::renderer::{Dialect, Renderer, list};
+use crate::compile::Plan;
+use crate::compile::ir::{Buffer, Loops, Work};
+
+/// The stack that a kernel may use to keep values between passes.
+const ROOM_BYTES: usize = 128 << 10;
+
+/// What the generated code needs to know of the machine.
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    pub vector_bytes: usize,
+    pub registers: usize,
+    pub threads: usize,
+}
+
+/// How to run one kernel.
+pub(crate) struct Call {
+    /// The position of its source.
+    pub module: usize,
+    pub name: String,
+    pub buffers: Vec<Buffer>,
+    pub size: Size,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub items: usize,
+    /// The memory that each thread needs.
+    pub scratch_bytes: usize,
+    /// Roughly how many vector instructions all items take.
+    pub cost: usize,
+}
+
+/// The source files of a plan, and a call for each of its kernels. Kernels with `f64` values have
+/// half as many lanes, and so a file of their own.
+pub(crate) fn generate(plan: &Plan, target: Target) -> (Vec<String>, Vec<Call>) {
+    let mut modules: Vec<(usize, Module)> = vec![];
+    let mut calls = vec![];
+    for kernel in &plan.kernels {
+        let lanes = target.vector_bytes / if kernel.is_wide() { 8 } else { 4 };
+        let mut out = Renderer::new(Dialect::C, lanes, kernel);
+        let size = match &kernel.work {
+            Work::Loops(loops) => render_loops(&mut out, loops, target),
+            Work::Matmul(matmul) => tiling::render(&mut out, matmul, target),
+        };
+        let buffers: Vec<Buffer> = out.buffers.iter().map(|buffer| buffer.0).collect();
+        out.block(
+            "void KERNEL(run)(void *const *buffers, index_t first, index_t end, void *scratch)",
+            |out| {
+                let arguments = list((0..buffers.len()).map(|i| format!("buffers[{i}]")));
+                out.line(format!("KERNEL(items)({arguments}, first, end, scratch);"));
+            },
+        );
+        let module = modules.iter().position(|module| module.0 == lanes).unwrap_or_else(|| {
+            modules.push((lanes, Module::new(prelude(lanes))));
+            modules.len() - 1
+        });
+        calls.push(Call {
+            module,
+            name: modules[module].1.add(out.finish()) + "_run",
+            buffers,
+            size,
+        });
+    }
+    (modules.into_iter().map(|module| module.1.source).collect(), calls)
+}
+
+fn prelude(lanes: usize) -> String {
+    let headers = [
+        include_str!("../common.h"),
+        include_str!("vector.h"),
+        include_str!("convert.h"),
+        include_str!("math.h"),
+    ];
+    format!("#define LANES {lanes}\n\n{}", headers.join("\n"))
+}
+
+fn render_loops(out: &mut Renderer, loops: &Loops, target: Target) -> Size {
+    const MAX_STEPS: usize = 256;
+    let split = Split::new(loops, out.lanes / 2 + 1);
+    let vectors = split.len.div_ceil(out.lanes);
+    let depth = loops.line.map_or(1, |line| loops.shape[line.axis]);
+    let most = (MAX_STEPS / depth).max(1);
+    let steps = match (most.div_ceil(8)..=most).rev().find(|steps| vectors.is_multiple_of(*steps)) {
+        _ if split.is_along_line => vectors,
+        Some(divisor) => divisor,
+        None => vectors.div_ceil(vectors.div_ceil(most)),
+    };
+    let layout = Layout { workers: 1, steps, room: ROOM_BYTES / target.vector_bytes };
+    let schedule = Schedule::new(loops, &split, out.lanes, &layout);
+    out.block(
+        "INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)",
+        |out| {
+            out.block("for (index_t item = first; item < end; item++)", |out| schedule.render(out));
+        },
+    );
+    let vectors = schedule.items * steps * if split.is_along_line { 1 } else { depth };
+    Size {
+        items: schedule.items,
+        scratch_bytes: 0,
+        cost: vectors * (4 + 2 * loops.body.values.len()),
+    }
+}

@@ -1,0 +1,72 @@
+//! Tile sizes for the driver in `matmul.h`.
+
+use super::{Size, Target};
+use crate::compile::codegen::matmul::{self, Delivery, Tile};
+use crate::compile::codegen::renderer::Renderer;
+use crate::compile::ir::Matmul;
+
+/// The bytes of a packed panel of the right operand, which every tile of rows reads again.
+const PANEL_BYTES: usize = 32 << 10;
+/// The most rows of a block, and the most bytes in one of its rows of sums.
+const BLOCK_ROWS: usize = 256;
+const BLOCK_ROW_BYTES: usize = 2 << 10;
+
+pub(super) fn render(out: &mut Renderer, matmul: &Matmul, target: Target) -> Size {
+    let lanes = out.lanes;
+    let widest = matmul.parts.iter().map(|part| part.columns).max().expect("a product has parts");
+    // Three quarters of the registers hold sums, and the rest the operands.
+    let vectors = least_padding(widest.div_ceil(lanes), target.registers / 8);
+    let rows = least_padding(matmul.rows, (target.registers * 3 / 4 / vectors).min(12));
+    let tile = Tile { rows, columns: vectors * lanes, depth: lanes };
+    let (row_tiles, panels) = (matmul.rows.div_ceil(rows), matmul::panels(matmul, tile.columns));
+
+    // With one tile of rows, each element of the right operand is used once: packing it is waste.
+    let is_direct = row_tiles == 1 && !matmul::is_transposed(matmul);
+    let panel_row_bytes = vectors * target.vector_bytes;
+    let max_depth = if is_direct { 16 } else { (PANEL_BYTES / panel_row_bytes).min(256) };
+    let block_depth = even_share(matmul.depth.div_ceil(lanes), (max_depth / lanes).max(1)) * lanes;
+    let mut block_tiles = even_share(row_tiles, BLOCK_ROWS.div_ceil(rows));
+    let mut block_panels = even_share(panels, BLOCK_ROW_BYTES / panel_row_bytes);
+    let items = |tiles, block_panels| {
+        matmul.batch * row_tiles.div_ceil(tiles) * panels.div_ceil(block_panels)
+    };
+    while items(block_tiles, block_panels) < target.threads && block_tiles * block_panels > 1 {
+        if block_panels > 1 && block_panels * tile.columns >= block_tiles * rows || block_tiles == 1
+        {
+            block_panels = block_panels.div_ceil(2);
+        } else {
+            block_tiles = block_tiles.div_ceil(2);
+        }
+    }
+
+    out.define("TILE_ROWS", rows);
+    out.define("TILE_VECTORS", vectors);
+    out.define("BLOCK_ROWS", block_tiles * rows);
+    out.define("BLOCK_PANELS", block_panels);
+    out.define("BLOCK_DEPTH", block_depth);
+    out.define("RIGHT_IS_DIRECT", u8::from(is_direct));
+    matmul::functions(out, matmul, tile, Delivery::Returned);
+    out.paste(include_str!("matmul.h"));
+
+    let scratch =
+        block_tiles * rows * (block_depth / lanes + block_panels * vectors) + block_depth * vectors;
+    Size {
+        items: items(block_tiles, block_panels),
+        scratch_bytes: scratch * target.vector_bytes,
+        cost: matmul.batch * (matmul.rows + 4) * panels * vectors * (matmul.depth + 16),
+    }
+}
+
+/// The size of the fewest equal pieces of `total` that are no larger than `max`.
+fn even_share(total: usize, max: usize) -> usize {
+    total.div_ceil(total.div_ceil(max))
+}
+
+/// The tile size up to `max` that covers `total` at the least cost. Each tile costs a little
+/// beyond its size, so small ones win only if they save much padding.
+fn least_padding(total: usize, max: usize) -> usize {
+    (1..=max)
+        .rev()
+        .min_by_key(|&size| total.div_ceil(size) * (2 * size + 1))
+        .expect("max is not zero")
+}

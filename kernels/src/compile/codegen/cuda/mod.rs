@@ -1,0 +1,146 @@
+//! The CUDA dialect. A thread takes one vector, or a share of a line with the rest of its warp or
+//! block.
+
+use super::Module;
+use super::loops::{Layout, Schedule, Split};
+use super::matmul::{self, Delivery, Tile};
+use super::renderer::{Dialect, Renderer};
+use crate::DType;
+use crate::compile::Plan;
+use crate::compile::ir::{Buffer, Kernel, Loops, Matmul, Work};
+use crate::primitives::Factors;
+use crate::tensor::shape;
+
+/// The widest load that a thread can make.
+const LOAD_BYTES: usize = 16;
+/// The elements of a line that a thread holds, if the block has threads enough.
+const ELEMENTS_PER_WORKER: usize = 32;
+const MAX_WORKERS: usize = 512;
+/// The elements that a thread may keep in registers between passes.
+const ROOM: usize = 64;
+/// With fewer blocks than this, a large GPU has idle multiprocessors.
+const FULL_GRID: usize = 128;
+
+/// How to launch one kernel.
+pub(crate) struct Call {
+    pub name: String,
+    pub buffers: Vec<Buffer>,
+    pub size: Size,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub blocks: usize,
+    pub threads: usize,
+    pub shared_bytes: usize,
+}
+
+/// The source of a plan, and a call for each of its kernels. Tensor cores need sm_80.
+pub(crate) fn generate(plan: &Plan, has_tensor_cores: bool) -> (String, Vec<Call>) {
+    let headers =
+        [include_str!("../common.h"), include_str!("instructions.cuh"), include_str!("vector.cuh")];
+    let mut module = Module::new(headers.join("\n"));
+    let call = |kernel: &Kernel| {
+        let mut out = Renderer::new(Dialect::Cuda, 0, kernel);
+        out.line("namespace KERNEL(scope) {");
+        let size = match &kernel.work {
+            Work::Loops(loops) => render_loops(&mut out, loops),
+            Work::Matmul(matmul) if has_tensor_cores && suits_tensor_cores(matmul) => {
+                render_mma(&mut out, matmul)
+            }
+            Work::Matmul(matmul) => render_matmul(&mut out, matmul),
+        };
+        out.line("}");
+        // 32-bit arithmetic is much the faster on a GPU. Half its range leaves room for padding.
+        let is_large = out.max_index.max((size.blocks * size.threads) as i64) >= 1 << 30;
+        let index = if is_large { "long long" } else { "int" };
+        out.define("index_t", index);
+        out.define("unsigned_index_t", format!("unsigned {index}"));
+        out.define("LANES", out.lanes);
+        out.define("THREADS", size.threads);
+        let buffers = out.buffers.iter().map(|buffer| buffer.0).collect();
+        let prefix = module.add(out.finish());
+        Call { name: format!("{prefix}_scope::{prefix}_run"), buffers, size }
+    };
+    let calls = plan.kernels.iter().map(call).collect();
+    (module.source, calls)
+}
+
+fn render_loops(out: &mut Renderer, loops: &Loops) -> Size {
+    let split = Split::new(loops, 2);
+    // Vectors must be aligned, so their length has to divide the row's.
+    let narrowest =
+        loops.body.accesses().map(|access| access.dtype.size().max(2)).min().unwrap_or(4);
+    out.lanes = (LOAD_BYTES / narrowest).min(1 << split.len.trailing_zeros());
+    if let Some(line) = loops.line.filter(|line| !line.is_vectorised)
+        && shape::count(&loops.shape) / loops.shape[line.axis] < FULL_GRID * 1024
+    {
+        // Few lines are done sooner with a thread for each.
+        out.lanes = 1;
+    }
+    let vectors = split.len / out.lanes;
+    let workers = match split.len.div_ceil(ELEMENTS_PER_WORKER).max(vectors.min(32)) {
+        wanted if split.is_along_line => wanted.next_power_of_two().min(MAX_WORKERS),
+        _ => 1,
+    };
+    let steps = if split.is_along_line { vectors.div_ceil(workers) } else { 1 };
+    let schedule =
+        Schedule::new(loops, &split, out.lanes, &Layout { workers, steps, room: ROOM / out.lanes });
+    // Workers beyond one warp meet at a barrier, so they get a block to themselves.
+    let threads = if workers > 32 { workers } else { 128 };
+    out.define("WORKERS", workers);
+    out.block(r#"extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(run)(PARAMETERS)"#, |out| {
+        out.line("const index_t item = (index_t)blockIdx.x * (THREADS / WORKERS) + threadIdx.x / WORKERS;");
+        out.line("const index_t worker = threadIdx.x % WORKERS;");
+        out.line(format!("if (item >= {}) return;", schedule.items));
+        schedule.render(out);
+    });
+    Size { blocks: schedule.items.div_ceil(threads / workers), threads, shared_bytes: 0 }
+}
+
+fn blocks(matmul: &Matmul, tile: Tile) -> usize {
+    matmul.batch * matmul.rows.div_ceil(tile.rows) * matmul::panels(matmul, tile.columns)
+}
+
+fn define_tile(out: &mut Renderer, tile: Tile) {
+    out.define("TILE_ROWS", tile.rows);
+    out.define("TILE_COLUMNS", tile.columns);
+    out.define("TILE_DEPTH", tile.depth);
+}
+
+fn render_matmul(out: &mut Renderer, matmul: &Matmul) -> Size {
+    let large = Tile { rows: 128, columns: 128, depth: 16 };
+    let tile = match matmul.register {
+        DType::F32 if matmul.rows > 64 && blocks(matmul, large) >= FULL_GRID => large,
+        _ if matmul.rows <= 16 => Tile { rows: 16, columns: 64, depth: 64 },
+        _ => Tile { rows: 64, columns: 64, depth: 16 },
+    };
+    out.lanes = 4;
+    define_tile(out, tile);
+    matmul::functions(out, matmul, tile, Delivery::Returned);
+    out.paste(include_str!("matmul.cuh"));
+    Size { blocks: blocks(matmul, tile), threads: 256, shared_bytes: 0 }
+}
+
+/// Sizes play no part here, so that a sample's result does not depend on the size of its batch.
+fn suits_tensor_cores(matmul: &Matmul) -> bool {
+    let dtype = matmul.left.dtype;
+    matmul.factors == Factors::Half
+        && matches!(dtype, DType::F16 | DType::BF16)
+        && matmul.parts.iter().all(|part| part.right.dtype == dtype)
+}
+
+fn render_mma(out: &mut Renderer, matmul: &Matmul) -> Size {
+    const STAGES: usize = 3;
+    let large = Tile { rows: 128, columns: 128, depth: 64 };
+    let is_large = matmul.rows > 64 && blocks(matmul, large) >= FULL_GRID;
+    let tile = if is_large { large } else { Tile { rows: 64, columns: 64, depth: 64 } };
+    out.lanes = 8;
+    define_tile(out, tile);
+    out.define("STAGES", STAGES);
+    out.define("MMA", format!("mma_{}", matmul.left.dtype));
+    matmul::functions(out, matmul, tile, Delivery::Staged);
+    out.paste(include_str!("mma.cuh"));
+    let shared_bytes = STAGES * (tile.rows + tile.columns) * tile.depth * 2;
+    Size { blocks: blocks(matmul, tile), threads: 128, shared_bytes }
+}

@@ -1,0 +1,229 @@
+//! Loop kernels: how their points are dealt out to items, workers and lanes, and their passes.
+
+use super::renderer::{Dialect, Renderer, constant};
+use super::stages::{Stage, stages};
+use crate::compile::ir::{Body, Instruction, Loops};
+use crate::primitives::index::{Guard, Index, Var};
+use crate::tensor::shape;
+use std::collections::BTreeSet;
+
+/// The axes that a vector's lanes run along, and the others.
+pub(super) struct Split {
+    outer: Vec<usize>,
+    inner: Vec<usize>,
+    /// The number of points on the inner axes.
+    pub len: usize,
+    /// Whether the inner axis is the line.
+    pub is_along_line: bool,
+}
+
+impl Split {
+    /// Joins as many trailing axes as every access walks through evenly, and more if that leaves
+    /// fewer than `min_len` points.
+    pub fn new(loops: &Loops, min_len: usize) -> Self {
+        let line = loops.line.map(|line| line.axis);
+        let axes: Vec<usize> = (0..loops.shape.len()).filter(|&axis| Some(axis) != line).collect();
+        if let Some(line) = loops.line.filter(|line| line.is_vectorised) {
+            return Self {
+                outer: axes,
+                inner: vec![line.axis],
+                len: loops.shape[line.axis],
+                is_along_line: true,
+            };
+        }
+        let at = |first: usize| {
+            let (outer, inner) = (axes[..first].to_vec(), axes[first..].to_vec());
+            Self { outer, len: shape::count(&sizes(loops, &inner)), inner, is_along_line: false }
+        };
+        let uneven = |split: &Self| {
+            let position = Index::var(Var::Lane, split.len).unravel(&sizes(loops, &split.inner));
+            let replace = |var| coordinate(var, &split.inner, &position);
+            loops
+                .body
+                .indices()
+                .filter(|index| index.substitute(&replace).stride(Var::Lane).is_none())
+                .count()
+        };
+        let mut best = at(axes.len());
+        for wider in (0..axes.len()).rev().map(at) {
+            if best.len >= min_len && uneven(&wider) > uneven(&best) {
+                break;
+            }
+            best = wider;
+        }
+        best
+    }
+}
+
+fn sizes(loops: &Loops, axes: &[usize]) -> Vec<usize> {
+    axes.iter().map(|&axis| loops.shape[axis]).collect()
+}
+
+fn coordinate(var: Var, axes: &[usize], coordinates: &[Index]) -> Option<Index> {
+    axes.iter().position(|&axis| Var::Axis(axis) == var).map(|at| coordinates[at].clone())
+}
+
+/// How a dialect deals out the inner axes.
+pub(super) struct Layout {
+    /// The threads that share a line.
+    pub workers: usize,
+    /// The vectors that a worker takes in one item.
+    pub steps: usize,
+    /// How many vectors may be kept from one pass for the next.
+    pub room: usize,
+}
+
+/// A loop kernel in the variables of a layout.
+pub(super) struct Schedule {
+    pub items: usize,
+    body: Body,
+    stages: Vec<Stage>,
+    kept: BTreeSet<usize>,
+    /// Holds in the lanes that are not past the end of the inner axes.
+    tail: Vec<Guard>,
+    steps: usize,
+    /// The length of a line that each lane walks on its own.
+    depth: Option<usize>,
+    is_along_line: bool,
+}
+
+impl Schedule {
+    pub fn new(loops: &Loops, split: &Split, lanes: usize, layout: &Layout) -> Self {
+        let per_item = layout.steps * layout.workers * lanes;
+        let (rows, pieces) =
+            (shape::count(&sizes(loops, &split.outer)), split.len.div_ceil(per_item));
+        let item = Index::var(Var::Item, rows * pieces);
+        let within = [(Var::Step, layout.steps), (Var::Worker, layout.workers), (Var::Lane, lanes)];
+        let position = item.rem(pieces as i64) * per_item as i64
+            + Index::ravel(
+                &within.map(|(var, size)| Index::var(var, size)),
+                &within.map(|(_, size)| size),
+            );
+        let outer = item.div(pieces as i64).unravel(&sizes(loops, &split.outer));
+        let inner = position.unravel(&sizes(loops, &split.inner));
+        let line = loops.line.map(|line| Var::Axis(line.axis));
+        let depth = loops.line.filter(|_| !split.is_along_line).map(|line| loops.shape[line.axis]);
+        let replace = |var| {
+            let on_line = || Some(Index::var(Var::Depth, depth?));
+            coordinate(var, &split.outer, &outer)
+                .or(coordinate(var, &split.inner, &inner))
+                .or_else(on_line)
+        };
+        let tail = Guard::needed([Guard::new(position, split.len)]);
+        let is_inner = |access: &crate::compile::ir::Access| {
+            !split.is_along_line || split.inner.iter().any(|&axis| access.uses(Var::Axis(axis)))
+        };
+
+        let kept = |stages: &[Stage]| {
+            stages.iter().flat_map(|stage| stage.restored.clone()).collect::<BTreeSet<_>>()
+        };
+        let mut order = stages(&loops.body, line, true);
+        if kept(&order).len() * depth.unwrap_or(layout.steps) > layout.room {
+            order = stages(&loops.body, line, false);
+        }
+        Self {
+            items: rows * pieces,
+            body: loops.body.substitute(&replace, &tail, is_inner),
+            kept: kept(&order),
+            stages: order,
+            tail,
+            steps: layout.steps,
+            depth,
+            is_along_line: split.is_along_line,
+        }
+    }
+
+    /// Writes the work of one item.
+    pub fn render(&self, out: &mut Renderer) {
+        if self.is_along_line {
+            return self.passes(out, "step", self.steps);
+        }
+        out.block(format!("for (index_t step = 0; step < {}; step++)", self.steps), |out| {
+            self.passes(out, "depth", self.depth.unwrap_or(0));
+        });
+    }
+
+    fn passes(&self, out: &mut Renderer, counter: &str, len: usize) {
+        let register = |id: usize| self.body.values[id].register;
+        for &id in &self.kept {
+            out.line(format!("{}_v kept{id}[{len}];", register(id)));
+        }
+        for stage in &self.stages {
+            stage.before.iter().for_each(|&id| out.value(&self.body, id));
+            if self.is_along_line && out.dialect == Dialect::Cuda && !stage.stores_before.is_empty()
+            {
+                out.block("if (worker == 0)", |out| self.stores(out, &stage.stores_before));
+            } else {
+                self.stores(out, &stage.stores_before);
+            }
+            if !(stage.reductions.is_empty() && stage.stores_inside.is_empty()) {
+                self.pass(out, stage, counter, len);
+            }
+        }
+    }
+
+    fn pass(&self, out: &mut Renderer, stage: &Stage, counter: &str, len: usize) {
+        let register = |id: usize| self.body.values[id].register;
+        let reductions =
+            stage.reductions.iter().filter_map(|&id| match self.body.values[id].instruction {
+                Instruction::Reduce(function, term) => {
+                    let start = constant(function.identity(), register(id));
+                    Some((id, format!("{}_{}", function.name(), register(id)), term, start))
+                }
+                _ => None,
+            });
+        let reductions: Vec<_> = reductions.collect();
+        for (id, _, _, start) in &reductions {
+            out.line(format!("accumulator_{0} a{id} = start_{0}({start});", register(*id)));
+        }
+        for &id in stage
+            .inside
+            .iter()
+            .filter(|&&id| matches!(self.body.values[id].instruction, Instruction::Scan(_)))
+        {
+            out.line(format!("{}_v a{id} = {};", register(id), constant(0.0, register(id))));
+        }
+        // A GPU holds an array in registers only if its indices are constants.
+        if len <= 4 || out.dialect == Dialect::Cuda && !self.kept.is_empty() {
+            out.line("UNROLL");
+        }
+        out.block(format!("for (index_t {counter} = 0; {counter} < {len}; {counter}++)"), |out| {
+            for &id in &stage.restored {
+                out.line(format!("const {}_v v{id} = kept{id}[{counter}];", register(id)));
+            }
+            for &id in &stage.inside {
+                out.value(&self.body, id);
+                if self.kept.contains(&id) {
+                    out.line(format!("kept{id}[{counter}] = v{id};"));
+                }
+            }
+            self.stores(out, &stage.stores_inside);
+            for (id, function, term, start) in &reductions {
+                let tail = if self.is_along_line { &self.tail[..] } else { &[] };
+                let term = out.choose(tail, register(*id), &format!("v{term}"), start);
+                out.line(format!("accumulate_{function}(&a{id}, {term});"));
+            }
+        });
+        for (id, function, ..) in &reductions {
+            let total = format!("total_{function}(a{id})");
+            let total =
+                if self.is_along_line { format!("across_{function}({total})") } else { total };
+            out.line(format!("const {}_v v{id} = {total};", register(*id)));
+        }
+    }
+
+    fn stores(&self, out: &mut Renderer, stores: &[usize]) {
+        stores
+            .iter()
+            .map(|&at| &self.body.stores[at])
+            .for_each(|(to, value)| out.store(to, *value));
+    }
+}
+
+/// Writes a body that has no line.
+pub(super) fn straight(out: &mut Renderer, body: &Body) {
+    for stage in stages(body, None, false) {
+        stage.before.iter().for_each(|&id| out.value(body, id));
+    }
+    body.stores.iter().for_each(|(to, value)| out.store(to, *value));
+}

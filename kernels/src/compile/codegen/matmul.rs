@@ -1,0 +1,158 @@
+//! The parts of a matrix product that depend on the graph: reading a vector of each operand, and
+//! finishing a vector of the result. A driver in each dialect calls them from its tiled loops.
+//!
+//! The drivers see one matrix, padded with zeros to whole tiles, in which the parts stand side by side.
+
+use super::loops;
+use super::renderer::Renderer;
+use crate::compile::ir::{Access, Matmul};
+use crate::primitives::Factors;
+use crate::primitives::index::{Guard, Index, Var};
+
+/// The sizes that a driver rounds each axis up to.
+#[derive(Clone, Copy)]
+pub(super) struct Tile {
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+}
+
+/// What a driver wants done with an operand's vector.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Delivery {
+    /// Returned in the working type.
+    Returned,
+    /// Copied as it is to the shared memory at `to`.
+    Staged,
+}
+
+/// The number of column tiles, over all parts.
+pub(super) fn panels(matmul: &Matmul, columns: usize) -> usize {
+    matmul.parts.iter().map(|part| part.columns.div_ceil(columns)).sum()
+}
+
+/// Whether the right operand is contiguous along the depth, and so is best read that way.
+pub(super) fn is_transposed(matmul: &Matmul) -> bool {
+    let offset = &matmul.parts[0].right.offset;
+    offset.stride(Var::Depth) == Some(1) && offset.stride(Var::Column) != Some(1)
+}
+
+/// One variable counted singly and one in vectors, each with its true and its padded size.
+struct Frame {
+    single: (Var, usize, usize),
+    vector: (Var, usize, usize),
+    lanes: usize,
+}
+
+impl Frame {
+    fn position(&self, var: Var) -> Option<Index> {
+        let steps = Index::var(Var::Step, self.vector.2 / self.lanes);
+        match var {
+            _ if var == self.single.0 => Some(Index::var(var, self.single.2)),
+            _ if var == self.vector.0 => {
+                Some(steps * self.lanes as i64 + Index::var(Var::Lane, self.lanes))
+            }
+            _ => None,
+        }
+    }
+
+    fn guard(&self, (var, size, _): (Var, usize, usize)) -> Guard {
+        Guard::new(self.position(var).expect("one of the two"), size)
+    }
+
+    fn access(&self, access: &Access) -> Access {
+        access.substitute(
+            &|var| self.position(var),
+            &[self.guard(self.single), self.guard(self.vector)],
+        )
+    }
+}
+
+/// Writes `KERNEL(left)`, `KERNEL(right)` and `KERNEL(finish)`, and the macros that all drivers use.
+pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, delivery: Delivery) {
+    let (register, lanes, is_transposed) = (matmul.register, out.lanes, is_transposed(matmul));
+    out.define("BATCH", matmul.batch);
+    out.define("ROWS", matmul.rows);
+    out.define("DEPTH", matmul.depth);
+    out.define("PANELS", panels(matmul, tile.columns));
+    out.define("RIGHT_IS_TRANSPOSED", u8::from(is_transposed));
+    out.define("REAL(name)", format!("name##_{register}"));
+    out.define("SCALAR", format!("{register}_t"));
+    out.define("VECTOR", format!("{register}_v"));
+
+    let rows = (Var::Row, matmul.rows, matmul.rows.next_multiple_of(tile.rows));
+    let depth = (Var::Depth, matmul.depth, matmul.depth.next_multiple_of(tile.depth));
+    let columns = |len: usize| (Var::Column, len, len.next_multiple_of(tile.columns));
+    let head = |name: &str, single: &str| {
+        let parameters = format!("PARAMETERS, index_t batch, index_t {single}, index_t step");
+        match delivery {
+            Delivery::Returned => format!("INLINE {register}_v KERNEL({name})({parameters})"),
+            Delivery::Staged => format!("INLINE void KERNEL({name})({parameters}, f16_v *to)"),
+        }
+    };
+    let deliver = |out: &mut Renderer, from: &Access| {
+        let statement = match (delivery, matmul.factors, out.whole(from)) {
+            (Delivery::Returned, Factors::Tf32, _) => {
+                format!("return through_tf32({});", out.load(from))
+            }
+            (Delivery::Returned, ..) => format!("return {};", out.load(from)),
+            (Delivery::Staged, _, Some((address, holds))) => {
+                format!("copy_async(to, {address}, {});", holds.as_deref().unwrap_or("true"))
+            }
+            (Delivery::Staged, ..) => format!("*to = {};", out.load_raw(from)),
+        };
+        out.line(statement);
+    };
+    // Runs `inside` for the part that `counter` is in, with `counter` counted from the part's start.
+    let by_part =
+        |out: &mut Renderer, counter: &str, unit: usize, inside: &dyn Fn(&mut Renderer, usize)| {
+            let mut start = 0;
+            for (at, part) in matmul.parts.iter().enumerate() {
+                let end = start + columns(part.columns).2 / unit;
+                let otherwise = if at > 0 { "else " } else { "" };
+                let test = if at + 1 < matmul.parts.len() {
+                    format!("if ({counter} < {end})")
+                } else {
+                    String::new()
+                };
+                out.block(format!("{otherwise}{test}").trim_end(), |out| {
+                    if start > 0 {
+                        out.line(format!("{counter} -= {start};"));
+                    }
+                    inside(out, at);
+                });
+                start = end;
+            }
+        };
+
+    out.block(head("left", "row"), |out| {
+        deliver(out, &Frame { single: rows, vector: depth, lanes }.access(&matmul.left))
+    });
+    out.block(head("right", if is_transposed { "column" } else { "depth" }), |out| {
+        let (counter, unit) = if is_transposed { ("column", 1) } else { ("step", lanes) };
+        by_part(out, counter, unit, &|out, at| {
+            let columns = columns(matmul.parts[at].columns);
+            let (single, vector) = if is_transposed { (columns, depth) } else { (depth, columns) };
+            deliver(out, &Frame { single, vector, lanes }.access(&matmul.parts[at].right));
+        });
+    });
+    let finish =
+        format!("PARAMETERS, index_t batch, index_t row, index_t step, {register}_v product");
+    out.block(format!("INLINE void KERNEL(finish)({finish})"), |out| {
+        out.line("if (row >= ROWS) return;");
+        by_part(out, "step", lanes, &|out, at| {
+            let part = &matmul.parts[at];
+            let frame = Frame {
+                single: (Var::Row, matmul.rows, matmul.rows),
+                vector: columns(part.columns),
+                lanes,
+            };
+            let body = part.epilogue.substitute(
+                &|var| frame.position(var),
+                &[frame.guard(frame.vector)],
+                |_| true,
+            );
+            loops::straight(out, &body);
+        });
+    });
+}

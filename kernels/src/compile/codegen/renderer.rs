@@ -1,0 +1,224 @@
+//! The text of one kernel, and of its indices and arithmetic.
+
+use crate::DType;
+use crate::compile::ir::{Body, Buffer, Instruction, Kernel};
+use crate::primitives::Function;
+use crate::primitives::index::{Atom, Guard, Index, Var};
+use std::fmt::Display;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    C,
+    Cuda,
+}
+
+pub(super) struct Renderer {
+    pub dialect: Dialect,
+    pub lanes: usize,
+    /// The kernel's parameters `b0`, `b1`, .., of which the first `reads` are read.
+    pub buffers: Vec<(Buffer, DType)>,
+    reads: usize,
+    text: String,
+    depth: usize,
+    macros: Vec<(&'static str, String)>,
+    temporaries: usize,
+    /// The largest size that any integer expression so far can have.
+    pub max_index: i64,
+}
+
+impl Renderer {
+    pub fn new(dialect: Dialect, lanes: usize, kernel: &Kernel) -> Self {
+        let mut buffers = kernel.reads();
+        let reads = buffers.len();
+        buffers.extend(kernel.writes());
+        Self {
+            dialect,
+            lanes,
+            buffers,
+            reads,
+            text: String::new(),
+            depth: 0,
+            macros: vec![],
+            temporaries: 0,
+            max_index: 0,
+        }
+    }
+
+    /// The text, with its macros defined before it and withdrawn after it.
+    pub fn finish(mut self) -> String {
+        let parameter = |(i, (_, dtype)): (usize, &(Buffer, DType))| {
+            format!("{}{dtype}_t *__restrict__ b{i}", if i < self.reads { "const " } else { "" })
+        };
+        self.define("PARAMETERS", list(self.buffers.iter().enumerate().map(parameter)));
+        self.define("ARGUMENTS", list((0..self.buffers.len()).map(|i| format!("b{i}"))));
+        let defined = self.macros.iter().map(|(name, value)| format!("#define {name} {value}\n"));
+        let withdrawn = self
+            .macros
+            .iter()
+            .map(|(name, _)| format!("#undef {}\n", name.trim_end_matches("(name)")));
+        defined.chain([self.text]).chain(withdrawn).collect()
+    }
+
+    pub fn define(&mut self, name: &'static str, value: impl Display) {
+        self.macros.push((name, value.to_string()));
+    }
+
+    pub fn line(&mut self, line: impl Display) {
+        self.text += &format!("{:indent$}{line}\n", "", indent = 4 * self.depth);
+    }
+
+    pub fn paste(&mut self, text: &str) {
+        self.text += text;
+    }
+
+    /// Writes `head { .. }`.
+    pub fn block(&mut self, head: impl Display, inside: impl FnOnce(&mut Self)) {
+        self.line(format!("{head} {{").trim_start());
+        self.depth += 1;
+        inside(self);
+        self.depth -= 1;
+        self.line("}");
+    }
+
+    /// Declares a vector of `dtype` whose lanes each have this value, and returns its name.
+    pub fn by_lane(&mut self, dtype: DType, value: &str) -> String {
+        let name = self.temporary();
+        self.line(format!("{dtype}_v {name};"));
+        self.line(format!("FOR_LANES {name}[lane] = {value};"));
+        name
+    }
+
+    pub fn temporary(&mut self) -> String {
+        self.temporaries += 1;
+        format!("t{}", self.temporaries)
+    }
+
+    pub fn pointer(&self, buffer: Buffer) -> String {
+        let at = self.buffers.iter().position(|other| other.0 == buffer);
+        format!("b{}", at.expect("the kernel lists its buffers"))
+    }
+
+    pub fn index(&mut self, index: &Index) -> String {
+        self.max_index = self
+            .max_index
+            .max((index.max_value() - index.constant).saturating_add(index.constant.abs()));
+        let term = |(atom, by): &(Atom, i64)| match (self.atom(atom), by) {
+            (atom, 1) => atom,
+            (atom, by) => format!("{atom} * {by}"),
+        };
+        let sum = index.terms.iter().map(term).collect::<Vec<_>>().join(" + ");
+        match index.constant {
+            constant if sum.is_empty() => constant.to_string(),
+            0 => sum,
+            constant @ 1.. => format!("{sum} + {constant}"),
+            constant => format!("{sum} - {}", -constant),
+        }
+    }
+
+    fn atom(&mut self, atom: &Atom) -> String {
+        match atom {
+            Atom::Var(var, _) => name(*var).to_owned(),
+            Atom::Div(inner, by) => format!("DIV({}, {by})", self.index(inner)),
+            Atom::Mod(inner, by) => format!("MOD({}, {by})", self.index(inner)),
+            Atom::Lookup { source, at, len, bound } => {
+                format!(
+                    "LOOKUP({}, {}, {len}, {bound})",
+                    self.pointer(Buffer::Value(*source)),
+                    self.index(at)
+                )
+            }
+        }
+    }
+
+    /// The guards as one condition, if there are any.
+    pub fn condition<'a>(&mut self, guards: impl IntoIterator<Item = &'a Guard>) -> Option<String> {
+        let test = |guard: &Guard| format!("BELOW({}, {})", self.index(&guard.index), guard.size);
+        let tests: Vec<String> = guards.into_iter().map(test).collect();
+        (!tests.is_empty()).then(|| tests.join(" && "))
+    }
+
+    /// `a` in the lanes where the guards hold, and `b` in the others.
+    pub fn choose(&mut self, guards: &[Guard], register: DType, a: &str, b: &str) -> String {
+        if guards.iter().any(|guard| guard.index.uses(Var::Lane)) {
+            return format!("select_{register}({}, {a}, {b})", self.mask(guards, register));
+        }
+        self.condition(guards).map_or_else(|| a.to_owned(), |holds| format!("{holds} ? {a} : {b}"))
+    }
+
+    fn mask(&mut self, guards: &[Guard], register: DType) -> String {
+        match self.lane_range(guards) {
+            Some(range) => format!("between_{register}({range})"),
+            None => {
+                let holds = self.condition(guards).expect("no guards would be a range");
+                self.by_lane(register, &holds)
+            }
+        }
+    }
+
+    /// Declares value `id` of a body, whose operands have been declared.
+    pub fn value(&mut self, body: &Body, id: usize) {
+        let register = body.values[id].register;
+        let expression = match &body.values[id].instruction {
+            Instruction::Constant(bits) => constant(f64::from_bits(*bits), register),
+            Instruction::Load(from) => self.load(from),
+            Instruction::Position(index) => {
+                let position = self.index(index);
+                self.by_lane(register, &position)
+            }
+            Instruction::Inside(guards) => self.mask(guards, register),
+            Instruction::Apply(function, operands) => {
+                match (function, &body.values[operands[0]].instruction) {
+                    (Function::Select, Instruction::Inside(guards)) => self.choose(
+                        guards,
+                        register,
+                        &format!("v{}", operands[1]),
+                        &format!("v{}", operands[2]),
+                    ),
+                    _ => {
+                        let arguments = list(operands.iter().map(|operand| format!("v{operand}")));
+                        format!(
+                            "{}_{}({arguments})",
+                            function.name(),
+                            body.values[operands[0]].register
+                        )
+                    }
+                }
+            }
+            Instruction::Scan(term) => format!("a{id} = add_{register}(a{id}, v{term})"),
+            Instruction::Product => "product".to_owned(),
+            Instruction::Reduce(..) => unreachable!("a reduction is declared after its loop"),
+        };
+        self.line(format!("const {register}_v v{id} = {expression};"));
+    }
+}
+
+fn name(var: Var) -> &'static str {
+    match var {
+        Var::Axis(_) => unreachable!("axes are replaced by the variables of a layout"),
+        Var::Batch => "batch",
+        Var::Row => "row",
+        Var::Column => "column",
+        Var::Depth => "depth",
+        Var::Item => "item",
+        Var::Worker => "worker",
+        Var::Step => "step",
+        Var::Lane => "lane",
+    }
+}
+
+/// A vector with this value in every lane.
+pub(super) fn constant(value: f64, register: DType) -> String {
+    let value = crate::tensor::float::round(value, register);
+    let literal = match value {
+        f64::INFINITY => "PLUS_INFINITY".to_owned(),
+        f64::NEG_INFINITY => "-PLUS_INFINITY".to_owned(),
+        _ if value.is_nan() => "NOT_A_NUMBER".to_owned(),
+        _ if register == DType::F32 => format!("{:?}f", value as f32),
+        _ => format!("{value:?}"),
+    };
+    format!("fill_{register}({literal})")
+}
+
+pub(super) fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}

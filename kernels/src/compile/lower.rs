@@ -1,0 +1,47 @@
+//! Writes each operation of a program in primitives.
+
+use crate::graph::{Node, Program};
+use crate::ops::{self, Class};
+use crate::primitives::{Graph, Kind, Passes};
+use crate::tensor::dtype;
+use crate::{Error, Result};
+
+pub(super) fn lower(program: &Program, passes: Passes) -> Result<Graph> {
+    let mut g = Graph { passes, ..Graph::default() };
+    let mut lowered: Vec<usize> = vec![];
+    for (id, node) in program.nodes().iter().enumerate() {
+        g.origin = id;
+        let operands: Vec<usize> =
+            node.operands().iter().map(|&operand| lowered[operand]).collect();
+        let result = operation(&mut g, node, &operands)?;
+        if g.nodes[result].origin == id {
+            // What only a reshape separates from the result is stored as the result is.
+            let mut stored = result;
+            while g.nodes[stored].origin == id {
+                (g.nodes[stored].is_result, g.nodes[stored].dtype) = (true, node.dtype());
+                let Kind::Reshape = g.nodes[stored].kind else { break };
+                stored = g.nodes[stored].operands[0];
+            }
+        }
+        lowered.push(result);
+    }
+    for &id in program.outputs() {
+        let (node, mut output) = (&program.nodes()[id], lowered[id]);
+        if g.nodes[output].dtype != node.dtype() {
+            g.origin = id;
+            output = g.push(Kind::Reshape, &[output], node.shape(), node.dtype());
+        }
+        g.outputs.push(output);
+    }
+    Ok(g)
+}
+
+fn operation(g: &mut Graph, node: &Node, operands: &[usize]) -> Result<usize> {
+    if node.shape().contains(&0) && ops::class(node.op()) != Class::Input {
+        return Ok(g.push(Kind::Constant(0.0), &[], node.shape(), dtype::working(node.dtype())));
+    }
+    node.op().operation().lower(g, operands, node.result()).map_err(|error| {
+        let name = node.name().unwrap_or(node.op().name());
+        Error::new(format_args!("`{name}` ({}) {error}", node.location()))
+    })
+}

@@ -1,0 +1,51 @@
+//! Checks a plan before it becomes native code, in which a mistake would corrupt memory.
+
+use super::ir::{Access, Buffer};
+use super::memory::{Plan, Slot};
+use crate::primitives::index::Atom;
+use crate::{Result, ensure};
+use std::collections::HashMap;
+
+pub(super) fn verify(plan: &Plan) -> Result<()> {
+    const BUG: &str = "this is a bug in tensor-parity's compiler";
+    let is_input = |slot: usize| matches!(plan.slots[slot], Slot::Input(..));
+    // Which buffer each slot holds at this point.
+    let mut held: HashMap<usize, Buffer> = HashMap::new();
+    for (at, kernel) in plan.kernels.iter().enumerate() {
+        for (buffer, _) in kernel.writes() {
+            ensure!(!is_input(plan.buffers[&buffer].0), "kernel {at} writes to an input; {BUG}");
+            held.remove(&plan.buffers[&buffer].0);
+        }
+        for (buffer, _) in kernel.reads() {
+            let is_ready =
+                |&(slot, _): &(usize, usize)| is_input(slot) || held.get(&slot) == Some(&buffer);
+            ensure!(
+                plan.buffers.get(&buffer).is_some_and(is_ready),
+                "kernel {at} reads {buffer:?} before it is written; {BUG}"
+            );
+        }
+        for access in kernel.loads().into_iter().chain(kernel.stores()) {
+            ensure!(
+                is_in_bounds(access, plan.buffers[&access.buffer].1),
+                "kernel {at} reaches beyond {:?}; {BUG}",
+                access.buffer
+            );
+        }
+        held.extend(
+            kernel.writes().into_iter().map(|(buffer, _)| (plan.buffers[&buffer].0, buffer)),
+        );
+    }
+    for (slot, kind) in plan.slots.iter().enumerate() {
+        let is_owed = matches!(kind, Slot::Output(1.., _));
+        ensure!(!is_owed || held.contains_key(&slot), "no kernel writes an output; {BUG}");
+    }
+    Ok(())
+}
+
+/// Ranges are only tight for plain strided accesses, so others are given the benefit of the doubt.
+fn is_in_bounds(access: &Access, len: usize) -> bool {
+    let offset = &access.offset;
+    let is_plain =
+        access.guards.is_empty() && offset.terms.iter().all(|term| matches!(term.0, Atom::Var(..)));
+    !is_plain || offset.constant >= 0 && offset.max_value() < len as i64
+}

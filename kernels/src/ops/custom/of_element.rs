@@ -1,0 +1,61 @@
+//! A closure of each element.
+
+use super::{ABOUT, refusal};
+use crate::ops::Type;
+use crate::ops::operation::{About, Call, Operation, Step, array};
+use crate::ops::reads::{Aligned, Reads};
+use crate::ops::typing::Typing;
+use crate::primitives::Graph;
+use crate::rounding::curves::probe;
+use crate::rounding::local::Point;
+use crate::rounding::samples::pointwise::map;
+use crate::rounding::{Estimate, Precision};
+use crate::{HostTensor, Result};
+use std::sync::Arc;
+
+/// The errors of the argument and of the result, in unit roundoffs.
+const OF_ARGUMENT: f64 = 2.0;
+const OF_RESULT: f64 = 4.0;
+
+#[derive(Clone)]
+pub(super) struct OfElement(pub Arc<dyn Fn(f64) -> f64 + Send + Sync>);
+
+impl Operation for OfElement {
+    fn about(&self) -> About {
+        ABOUT
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [x] = typing.exactly()?;
+        x.float().cloned()
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Aligned)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        let values = call.operands[0].to_f64_vec().into_iter().map(&*self.0).collect();
+        Ok(HostTensor::from_f64(values, &call.to.shape, call.to.dtype))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        // The user's closure stays on the test's thread, where its panic is reported.
+        let sampler = step.precision.sampler.on_one_thread();
+        Ok(map(array(operands), &Precision { sampler, ..*step.precision }, |[x], precision| {
+            let local = probe(&*self.0, x, f64::NEG_INFINITY);
+            let nearby = Point { variance: precision.noise(OF_ARGUMENT * x.value), ..x };
+            let [slope] = probe(&*self.0, nearby, f64::NEG_INFINITY).slopes;
+            let inner = if x.value.is_finite() { slope * slope * nearby.variance } else { 0.0 };
+            local.plus(inner + precision.noise(OF_RESULT * local.value)).stored()
+        }))
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        None
+    }
+
+    fn lower(&self, _: &mut Graph, _: &[usize], _: &Type) -> Result<usize> {
+        refusal()
+    }
+}

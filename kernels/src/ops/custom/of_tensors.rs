@@ -1,0 +1,142 @@
+//! A closure of whole tensors.
+
+use super::{ABOUT, refusal};
+use crate::ops::Type;
+use crate::ops::operation::{About, Call, Operation, Step};
+use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
+use crate::ops::typing::Typing;
+use crate::primitives::Graph;
+use crate::rounding::Estimate;
+use crate::rounding::samples::{Entry, SAMPLE_STEP, Sheet, fill, narrowed};
+use crate::tensor::random::Stream;
+use crate::tensor::shape;
+use crate::{HostTensor, Result, ensure};
+use std::sync::Arc;
+
+/// The roundings of a closure that sums nothing.
+const FEW_ROUNDINGS: f64 = 4.0;
+/// Nothing but the samples tells an element's error, and so few may find half of it.
+const CAUTION: f64 = 2.0;
+
+type Closure = dyn Fn(&[HostTensor]) -> Vec<f64> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) struct OfTensors(pub Arc<Closure>);
+
+impl Operation for OfTensors {
+    fn about(&self) -> About {
+        ABOUT
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        ensure!(!typing.operands.is_empty(), "it has no operand");
+        typing.stated()?.float().cloned()
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(self.clone())
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        let widened = |x: &&HostTensor| HostTensor::from_vec(x.to_f64_vec(), x.shape());
+        let values = self.call(call.operands.iter().map(widened).collect(), &call.to.shape)?;
+        Ok(HostTensor::from_f64(values, &call.to.shape, call.to.dtype))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let (to, precision) = (&step.to.shape, step.precision);
+        let roundings = roundings(&operands, to);
+        let exact = |x: &Arc<Estimate>| HostTensor::from_vec(x.value.clone(), &x.shape);
+        let value = self.call(operands.iter().map(exact).collect(), to)?;
+
+        // Each sample is the closure's result for the operands with their errors in that sample.
+        let mut signs = Stream::new(0, "custom");
+        let mut rounding =
+            |x: f64| precision.noise(roundings * x).sqrt().copysign(signs.unit() - 0.5);
+        let mut samples = vec![];
+        for sample in 0..precision.sampler.count {
+            let shaken = operands.iter().map(|x| shaken(x, sample, &mut rounding));
+            samples.push(self.call(shaken.collect(), to)?);
+        }
+
+        let error = |sample: &[f64], flat: usize| CAUTION * (sample[flat] - value[flat]);
+        let entry = |flat: usize| {
+            let squares: f64 = samples.iter().map(|sample| error(sample, flat).powi(2)).sum();
+            let (value, carried) = (value[flat], squares / samples.len() as f64);
+            let own = precision.noise(roundings * value) + precision.store.variance(value);
+            Entry { value, carried, own, drift: 0.0 }.checked(false)
+        };
+        Ok(fill(to, precision, value.len(), None, |piece| {
+            let mut sheet = Sheet::default();
+            sheet.write(value.len(), precision, |flat| (entry(flat), f64::NAN));
+            let (weights, errors) = sheet.errors(samples.len());
+            for (errors, sample) in errors.zip(&samples) {
+                for (flat, weighted) in errors.iter_mut().enumerate() {
+                    *weighted = narrowed(error(sample, flat) * weights[flat]);
+                }
+            }
+            piece.commit(0, &mut sheet);
+        }))
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        None
+    }
+
+    fn lower(&self, _: &mut Graph, _: &[usize], _: &Type) -> Result<usize> {
+        refusal()
+    }
+}
+
+impl Reads for OfTensors {
+    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+        let operands = element.operands.iter().enumerate();
+        operands.flat_map(|(slot, x)| (0..x.len()).map(move |flat| (slot, flat))).collect()
+    }
+
+    fn mixing(&self, _: usize, rank: usize) -> Mixing<'_> {
+        Mixing::Axes(0..rank)
+    }
+
+    /// The closure is trusted to keep the samples apart, and eager's own check shows whether it does.
+    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+        let (from, own) = batch.operands[0];
+        own.filter(|&axis| batch.to.get(axis) == Some(&from[axis]))
+    }
+}
+
+impl OfTensors {
+    /// The elements of a result of shape `to`, from `f64` operands.
+    fn call(&self, operands: Vec<HostTensor>, to: &[usize]) -> Result<Vec<f64>> {
+        let values = self.0(&operands);
+        ensure!(
+            values.len() == shape::count(to),
+            "a custom operation gave {} values for shape {to:?}",
+            values.len()
+        );
+        Ok(values)
+    }
+}
+
+/// The error of an operand or a result, in unit roundoffs. The closure may sum along any axis, or over as many
+/// elements as it has for each result, and partial sums have a third of the total's square on average.
+fn roundings(operands: &[Arc<Estimate>], to: &[usize]) -> f64 {
+    let longest = |x: &Arc<Estimate>| {
+        x.shape.iter().copied().fold(x.value.len() / shape::count(to).max(1), usize::max)
+    };
+    let terms = operands.iter().map(longest).max().unwrap_or(0);
+    (FEW_ROUNDINGS + terms as f64 / 3.0).sqrt()
+}
+
+/// An operand with its errors in one sample, and a further `rounding` of each element.
+fn shaken(x: &Estimate, sample: usize, rounding: &mut impl FnMut(f64) -> f64) -> HostTensor {
+    let errors = x.samples.get(sample);
+    let element = |(flat, &value): (usize, &f64)| {
+        if !value.is_finite() || x.traits.is_integer {
+            return value;
+        }
+        let deviations = errors.map_or(0.0, |errors| f32::from(errors[flat]) * SAMPLE_STEP);
+        value + x.deviation(flat) * f64::from(deviations) + rounding(value)
+    };
+    HostTensor::from_vec(x.value.iter().enumerate().map(element).collect(), &x.shape)
+}

@@ -1,0 +1,199 @@
+//! How the arithmetic of one or two elements may round.
+
+use crate::ops::Binary;
+use crate::rounding::curves::{PROBE, probe};
+use crate::rounding::local::{Local, Point, Store};
+use crate::rounding::samples::pointwise::map;
+use crate::rounding::{Estimate, Precision, REACH, fast_math};
+use crate::tensor::float;
+use std::sync::Arc;
+
+/// A factor this near 1 moves a value by little, and so rounds it as a small addend does.
+const NEAR_ONE: f64 = 0.125;
+
+/// The mean of an error whose one side is cut off, in deviations: 0.4 at the cut, and less away from it.
+const CLIPPED_MEAN: f64 = 0.2;
+
+/// The error of an approximate reciprocal, which a division may multiply by, in unit roundoffs.
+const RECIPROCAL: f64 = 2.0;
+
+/// Where a quotient's slope is steeper on one side by less than this share, the excess fades out. Otherwise it
+/// would compound over a deep graph.
+const SLIGHT_EXCESS: f64 = 0.125;
+
+/// The error of a good `exp2`, in unit roundoffs, and what a logarithm and a product add for each unit of its
+/// argument.
+const EXP2: f64 = 3.0;
+const PER_ARGUMENT: f64 = 2.0;
+
+/// `a + sign * b`.
+#[inline(always)]
+pub(super) fn add([a, b]: [Point; 2], sign: f64) -> Local<2> {
+    let (x, y) = (a.value, sign * b.value);
+    let (sum, (larger, addend)) = (x + y, if x.abs() < y.abs() { (y, x) } else { (x, y) });
+    let is_exact = (a.variance + b.variance == 0.0) & (sum - larger == addend);
+    let adds_nothing = (x.abs() + a.variance == 0.0) | (y.abs() + b.variance == 0.0);
+    let store = if adds_nothing { Store::Unchanged } else { Store::Rounded };
+    Local { addend, ..Local::new(sum, [1.0, sign]) }.rounded(store, is_exact)
+}
+
+/// As [`add`], where an operand is a sum of `terms` terms. That may have been accumulated on top of the
+/// other, as a matmul is on its bias, and each of those additions rounds at the larger size.
+#[inline(always)]
+pub(super) fn add_to_sum(
+    [a, b]: [Point; 2],
+    sign: f64,
+    terms: [f64; 2],
+    precision: &Precision,
+) -> Local<2> {
+    let (local, x, y) = (add([a, b], sign), a.value, b.value);
+    let sizes = terms[0] * y * y + terms[1] * x * x + (terms[0] + terms[1]) * (x * y).abs();
+    let is_exact = local.store == Store::FromExact;
+    local.plus(if is_exact { 0.0 } else { precision.accumulator.relative * sizes })
+}
+
+/// Whether an operand only changes the exponent of what it multiplies or divides.
+#[inline(always)]
+pub(super) fn is_power_of_two(x: Point) -> bool {
+    (x.variance == 0.0) & float::is_power_of_two(x.value)
+}
+
+#[inline(always)]
+pub(super) fn multiply([a, b]: [Point; 2]) -> Local<2> {
+    let product = a.value * b.value;
+    let is_exact = (a.variance + b.variance == 0.0) & (a.value.mul_add(b.value, -product) == 0.0);
+    let store =
+        if is_power_of_two(a) | is_power_of_two(b) { Store::Scaled } else { Store::Rounded };
+    let (from_a, from_b) = (a.value - 1.0, b.value - 1.0);
+    let (moved, by) =
+        if from_a.abs() < from_b.abs() { (b.value, from_a) } else { (a.value, from_b) };
+    let addend = if by.abs() < NEAR_ONE { moved * by } else { f64::NAN };
+    // What may be anything may be Inf or NaN, which a factor of zero does not undo.
+    let is_open = a.value.is_infinite() & b.reaches(0.0)
+        | b.value.is_infinite() & a.reaches(0.0)
+        | (a.variance + b.variance == f64::INFINITY);
+    let both =
+        if (a.variance == 0.0) | (b.variance == 0.0) { 0.0 } else { a.variance * b.variance };
+    // Where both operands are all error, they may be the same error, whose square is never negative.
+    let is_all_error = (a.value * a.value < a.variance) & (b.value * b.value < b.variance);
+    let local = Local { addend, is_open, ..Local::new(product, [b.value, a.value]) };
+    let drift = if is_all_error { both } else { 0.0 }.sqrt();
+    local.plus(both).drifting(drift).rounded(store, is_exact)
+}
+
+/// The square of an error has that error's variance as its mean, and twice the square of that as its variance.
+#[inline(always)]
+pub(super) fn square(x: Point) -> Local<1> {
+    let Local { value, store, is_open, .. } = multiply([x, x]);
+    let square = Local { store, is_open, ..Local::new(value, [2.0 * x.value]) };
+    square.plus(2.0 * x.variance * x.variance).drifting(x.variance)
+}
+
+#[inline(always)]
+pub(super) fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
+    let quotient = a.value / b.value;
+    if floor <= 0.0 && b.reaches(0.0) || b.value == 0.0 && a.reaches(0.0) {
+        return Local::unbounded(quotient);
+    }
+    if b.value.is_infinite() {
+        return Local::new(quotient, [0.0, if b.variance == 0.0 { 0.0 } else { 1.0 }]);
+    }
+    // Both slopes are steeper on the side of the pole, by one factor, so errors cancel as far as they really do.
+    let nearest = (b.value.abs() - PROBE * b.variance.sqrt()).max(floor);
+    let excess = (b.value.abs() / nearest - 1.0).max(0.0);
+    let slope = (1.0 + excess * (excess / SLIGHT_EXCESS).min(1.0)) / b.value;
+    let local = Local::new(quotient, [slope, -quotient * slope]);
+    if precision.fast_math {
+        let share =
+            if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };
+        return local.approximated(share * quotient).stored();
+    }
+    if is_power_of_two(b) && b.value != 0.0 {
+        return local.rounded(Store::Scaled, a.variance == 0.0);
+    }
+    let addend = if (b.value - 1.0).abs() < NEAR_ONE { quotient - a.value } else { f64::NAN };
+    Local { addend, ..local }.plus(precision.noise(RECIPROCAL * quotient)).stored()
+}
+
+/// The larger or smaller operand, with its error. The other one's counts as far as it reaches past it.
+#[inline(always)]
+pub(super) fn extreme(function: Binary, [a, b]: [Point; 2]) -> Local<2> {
+    let value = function.of(a.value, b.value);
+    let (gap, deviation) = ((a.value - b.value).abs(), (a.variance + b.variance).sqrt());
+    let is_first = value == a.value || a.value.is_nan();
+    let local = Local::new(value, if is_first { [1.0, 0.0] } else { [0.0, 1.0] });
+    let overlap = overlap(gap, deviation);
+    let pull = if function == Binary::Maximum { overlap } else { -overlap };
+    let beyond = (overlap * overlap - if is_first { a.variance } else { b.variance }).max(0.0);
+    Local { is_open: deviation == f64::INFINITY, ..local }
+        .plus(beyond)
+        .drifting(CLIPPED_MEAN * pull)
+}
+
+/// The larger of `x` and zero.
+#[inline(always)]
+pub(super) fn positive_part(x: Point) -> Local<1> {
+    let larger = extreme(Binary::Maximum, [x, Point { value: 0.0, variance: 0.0 }]);
+    let Local { value, slopes: [slope, _], variance, drift, addend, store, is_open } = larger;
+    Local { value, slopes: [slope], variance, drift, addend, store, is_open }
+}
+
+/// How far an error of this deviation reaches beyond a gap, in the sense of a deviation.
+#[inline(always)]
+fn overlap(gap: f64, deviation: f64) -> f64 {
+    let overlap = deviation - gap / REACH;
+    if overlap > 0.0 { overlap } else { 0.0 }
+}
+
+/// `base` to the power `exponent`.
+#[inline]
+pub(super) fn power([base, exponent]: [Point; 2], floor: f64, precision: &Precision) -> Local<2> {
+    let pow = libm::pow;
+    let by_base = probe(|a| pow(a, exponent.value), base, floor);
+    let value = by_base.value;
+    let has_pole =
+        exponent.value < 0.0 && floor <= 0.0 || exponent.value.fract() != 0.0 && floor < 0.0;
+    // PyTorch takes a root for these, which differs from C's `pow` at -Inf and -0.
+    let is_disputed = exponent.value.abs() == 0.5 && base.value == f64::NEG_INFINITY
+        || exponent.value == -0.5 && base.value == 0.0 && base.value.is_sign_negative();
+    if has_pole && base.reaches(0.0) || is_disputed {
+        return Local::unbounded(value);
+    }
+    let by_exponent = probe(|b| pow(base.value, b), exponent, f64::NEG_INFINITY);
+    // Through `exp2(b * log2(a))`, whose argument is the logarithm of the result.
+    let size = if value == 0.0 {
+        0.0
+    } else {
+        value * (EXP2 + PER_ARGUMENT * libm::log(value.abs()).abs())
+    };
+    if by_base.is_open || by_exponent.is_open {
+        return Local::unbounded(value);
+    }
+    let fast = precision.fast_math.then(|| fast_math::of_power(base.value, exponent.value, value));
+    Local::new(value, [by_base.slopes[0], by_exponent.slopes[0]])
+        .drifting(by_base.drift)
+        .approximated(fast.unwrap_or(0.0))
+        .plus(precision.noise(size))
+        .stored()
+}
+
+/// `x * weight + bias`, with both roundings.
+pub(crate) fn scale_and_shift(operands: [Arc<Estimate>; 3], precision: &Precision) -> Estimate {
+    map(
+        operands,
+        precision,
+        #[inline(always)]
+        |[x, weight, bias], precision| {
+            let product = multiply([x, weight]);
+            let local = Local::new(product.value + bias.value, [weight.value, x.value, 1.0]);
+            let local = Local { is_open: product.is_open, ..local }.drifting(product.drift);
+            let is_exact = x.variance + weight.variance + product.value.abs() == 0.0;
+            match is_exact {
+                true => local,
+                false => {
+                    local.plus(product.variance + precision.store.variance(product.value)).stored()
+                }
+            }
+        },
+    )
+}

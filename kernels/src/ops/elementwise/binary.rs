@@ -1,0 +1,199 @@
+//! Functions of two elements.
+
+use super::arithmetic::{add, add_to_sum, divide, extreme, is_power_of_two, multiply, power};
+use super::zip;
+use crate::named::named;
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::reads::{Aligned, Reads};
+use crate::ops::typing::{Typing, broadcast, same_dtype};
+use crate::ops::{Class, Edge, Type, Unary};
+use crate::primitives::{Function, Graph, Kind};
+use crate::rounding::estimate::Deviation;
+use crate::rounding::local::{Local, Store};
+use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::movement::Operand;
+use crate::tensor::real::Real;
+use crate::{HostTensor, Result};
+use std::sync::Arc;
+
+named! {
+    /// A function of two elements.
+    Binary {
+        Add "add" "`a + b`",
+        Sub "sub" "`a - b`",
+        Mul "mul" "`a * b`",
+        Div "div" "`a / b`",
+        Maximum "maximum" "The larger one, or NaN if either is.",
+        Minimum "minimum" "The smaller one, or NaN if either is.",
+        Pow "powf" "`a` to the power `b`, as in C.",
+    }
+}
+
+impl Operation for Binary {
+    fn about(&self) -> About {
+        let edge = match self {
+            Self::Div | Self::Pow => Edge::Pole,
+            Self::Add | Self::Sub | Self::Mul | Self::Maximum | Self::Minimum => Edge::Smooth,
+        };
+        About { name: self.name(), class: Class::Elementwise, edge }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [a, b] = typing.exactly()?;
+        same_dtype(&[a, b])?;
+        let a = match self {
+            Self::Div | Self::Pow => a.float()?,
+            Self::Add | Self::Sub | Self::Mul => a.number()?,
+            Self::Maximum | Self::Minimum => a,
+        };
+        Ok(a.with_shape(broadcast(&[a, b])?))
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Aligned)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        computed!(call, |x| self.of_each([x[0], x[1]], &call.to.shape))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        Ok(self.errors(array(operands), step.precision))
+    }
+
+    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        let (a, b) = (&operands[0], &operands[1]);
+        let floors = [a.traits.floor, b.traits.floor].into_iter();
+        match self {
+            Self::Add => floors.sum(),
+            Self::Sub => None,
+            Self::Mul if Arc::ptr_eq(a, b) => Some(0.0),
+            Self::Mul | Self::Div => a.positive_floor().and(b.positive_floor()).and(Some(0.0)),
+            Self::Maximum => floors.flatten().reduce(f64::max),
+            Self::Minimum => Some(a.traits.floor?.min(b.traits.floor?)),
+            Self::Pow => b.value.iter().all(|power| power % 2.0 == 0.0).then_some(0.0),
+        }
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        Ok(match self {
+            Self::Add => g.map(Function::Add, operands),
+            Self::Sub => g.map(Function::Sub, operands),
+            Self::Mul => {
+                let product = g.map(Function::Mul, operands);
+                g.without_negative_zero(product, to.dtype)
+            }
+            Self::Div => g.map(Function::Div, operands),
+            Self::Maximum => g.map(Function::Max, operands),
+            Self::Minimum => g.map(Function::Min, operands),
+            Self::Pow if matches!(g.nodes[operands[1]].kind, Kind::Constant(2.0)) => {
+                let x = g.broadcast(operands[0], &to.shape);
+                g.map(Function::Mul, &[x, x])
+            }
+            Self::Pow => g.map(Function::Pow, operands),
+        })
+    }
+}
+
+impl Binary {
+    #[inline(always)]
+    pub(crate) fn of<T: Real>(self, a: T, b: T) -> T {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Div => a / b,
+            Self::Maximum => a.larger(b),
+            Self::Minimum => a.smaller(b),
+            Self::Pow => a.pow(b),
+        }
+    }
+
+    pub(crate) fn of_each<T: Real>(self, operands: [Operand<'_, T>; 2], to: &[usize]) -> Vec<T> {
+        zip(operands, to, |a, b| self.of(a, b))
+    }
+
+    pub(crate) fn errors(self, [a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
+        let floors = [a.lowest(), b.lowest()];
+        match self {
+            Self::Add => sum([a, b], 1.0, precision),
+            Self::Sub => sum([a, b], -1.0, precision),
+            Self::Mul => product([a, b], precision),
+            Self::Div => {
+                pointwise!([a, b], precision, |x, precision| divide(x, floors[1], precision))
+            }
+            Self::Maximum | Self::Minimum => pointwise!([a, b], precision, |x, _| extreme(self, x)),
+            Self::Pow => {
+                pointwise!([a, b], precision, |x, precision| power(x, floors[0], precision))
+            }
+        }
+    }
+}
+
+/// `a + sign * b`.
+fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &Precision) -> Estimate {
+    // Only a bias or another input is at hand before the sum that it is added to.
+    let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.value.len() < sum.value.len();
+    let terms = [(&a, &b), (&b, &a)]
+        .map(|(sum, x)| if can_start(x, sum) { sum.traits.terms as f64 } else { 0.0 });
+    let scalar = LongScalar::among([&a, &b]);
+    if terms == [0.0; 2] || !precision.dtype.is_float() {
+        return pointwise!([a, b], precision, |x, _| scalar.store(add(x, sign)));
+    }
+    pointwise!([a, b], precision, |x, precision| scalar
+        .store(add_to_sum(x, sign, terms, precision)))
+}
+
+fn product([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
+    if Arc::ptr_eq(&a, &b) {
+        drop(b);
+        Unary::Sqr.errors(a, precision)
+    } else if only_scales(&a, &b, precision) {
+        scaled(b, a.value[0])
+    } else if only_scales(&b, &a, precision) {
+        scaled(a, b.value[0])
+    } else {
+        let scalar = LongScalar::among([&a, &b]);
+        pointwise!([a, b], precision, |x, _| scalar.store(multiply(x)))
+    }
+}
+
+/// Whether an operand is a scalar that may have more digits than the dtype. Then even `1 * s` and `0 + s` round.
+#[derive(Clone, Copy)]
+struct LongScalar(bool);
+
+impl LongScalar {
+    fn among(operands: [&Estimate; 2]) -> Self {
+        Self(operands.iter().any(|x| x.shape.is_empty() && !x.is_exact()))
+    }
+
+    #[inline(always)]
+    fn store(self, local: Local<2>) -> Local<2> {
+        let rounds = self.0 & (local.store != Store::FromExact) & (local.value != 0.0);
+        if rounds { local.stored() } else { local }
+    }
+}
+
+/// Whether `factor` is one positive power of two that takes none of `x` out of the normal range. Then
+/// nothing is rounded, and the samples stay as they are.
+fn only_scales(factor: &Estimate, x: &Estimate, precision: &Precision) -> bool {
+    if !(factor.shape.is_empty() && precision.dtype.is_float()) {
+        return false;
+    }
+    let factor = factor.point(0);
+    let (least, most) =
+        (2.0 * precision.store.format.min_normal / factor.value, f64::MAX / factor.value);
+    let strays = |value: &&f64| (value.abs() < least) | (value.abs() > most);
+    is_power_of_two(factor) && factor.value > 0.0 && x.value.iter().filter(strays).count() == 0
+}
+
+fn scaled(x: Arc<Estimate>, factor: f64) -> Estimate {
+    let mut x = Estimate::owned(x);
+    x.alternatives.clear();
+    x.value.iter_mut().for_each(|value| *value *= factor);
+    x.deviation
+        .iter_mut()
+        .for_each(|deviation| *deviation = Deviation::new(deviation.get() * factor));
+    x
+}

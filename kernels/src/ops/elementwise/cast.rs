@@ -1,0 +1,102 @@
+//! Conversion to another dtype.
+
+use crate::ops::operation::{About, Call, Operation, Step, array};
+use crate::ops::reads::{Aligned, Reads};
+use crate::ops::typing::Typing;
+use crate::ops::{Class, Edge, Type};
+use crate::primitives::{Function, Graph, Kind, Pass};
+use crate::rounding::jumps::{self, Jumps};
+use crate::rounding::local::{Local, Store};
+use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::dtype;
+use crate::tensor::float::{self, Format};
+use crate::{DType, HostTensor, Result};
+use std::sync::Arc;
+
+pub(crate) struct Cast;
+
+impl Operation for Cast {
+    fn about(&self) -> About {
+        About { name: "to_dtype", class: Class::Conversion, edge: Edge::Jump }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [x] = typing.exactly()?;
+        Ok(typing.stated()?.with_shape(x.shape.clone()))
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Aligned)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        let (x, Type { shape, dtype }) = (call.operands[0], call.to);
+        Ok(match call.is_wide() {
+            true => HostTensor::from_f64(x.to_f64_vec(), shape, *dtype),
+            false => HostTensor::from_f32(x.to_f32_vec(), shape, *dtype),
+        })
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let ([x], dtype) = (array(operands), step.to.dtype);
+        Ok(match dtype::facts(dtype).kind {
+            dtype::Kind::Mask => is_nonzero(&x, step.precision),
+            dtype::Kind::Integer { least, most } => {
+                // Processors differ on NaN and on what is out of range.
+                let is_open = |x: f64| !(least..=most).contains(&x);
+                jumps::steps(x, &|x| float::round(x, dtype), is_open, step.precision)
+            }
+            dtype::Kind::Float(format) => to_float(x, format, step),
+        })
+    }
+
+    fn floor(&self, operands: &[Arc<Estimate>], to: &Type) -> Option<f64> {
+        operands[0].positive_floor().map(|floor| float::round(floor, to.dtype).min(floor))
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        let mut x = operands[0];
+        if to.dtype == DType::Bool {
+            x = g.map_with(Function::Ne, x, 0.0);
+        }
+        let x = g.convert(x, to.dtype);
+        if dtype::is_narrow(to.dtype) && g.passes.has(Pass::DropCasts) {
+            return Ok(g.push(Kind::Reshape, &[x], &to.shape, dtype::working(to.dtype)));
+        }
+        Ok(match to.dtype {
+            DType::F16 => g.map(Function::ThroughF16, &[x]),
+            DType::BF16 => g.map(Function::ThroughBf16, &[x]),
+            DType::I64 => g.map(Function::Integer, &[x]),
+            DType::F32 | DType::F64 | DType::Bool => x,
+        })
+    }
+}
+
+/// A conversion overflows in exact too. Its rounding enters the variance and not the value.
+fn to_float(x: Arc<Estimate>, format: Format, step: &Step<'_>) -> Estimate {
+    // PyTorch keeps a factor with no axes wide on the CPU, and rounds it first on a GPU.
+    let of_factor =
+        if step.setting.ends_scaling { step.precision.store.relative.sqrt() } else { 0.0 };
+    let edge = format.max + format.ulp(format.max) / 2.0;
+    pointwise!([x], step.precision, |[x], _| {
+        let is_too_large = format.overflows(x.value) || x.value.is_infinite();
+        let value = if is_too_large { format.overflowed(x.value) } else { x.value };
+        if edge.is_finite() && x.reaches(edge.copysign(x.value)) {
+            return Local::unbounded(value);
+        }
+        let drift = if value.is_finite() { of_factor * value } else { 0.0 };
+        Local::new(value, [1.0]).drifting(drift).rounded(Store::Rounded, x.variance == 0.0)
+    })
+}
+
+fn is_nonzero(x: &Estimate, precision: &Precision) -> Estimate {
+    let mut out = Jumps::new(x.value.iter().map(|&x| f64::from(x != 0.0)).collect());
+    for flat in 0..x.deviation.len() {
+        let point = x.point(flat);
+        if point.reaches(0.0) || point.variance == f64::INFINITY {
+            out.tie(flat, [1.0 - out.value[flat]].into_iter());
+        }
+    }
+    out.finish(&x.shape, precision)
+}

@@ -1,0 +1,24 @@
+//! Operations that compute each element from one of each operand.
+
+mod arithmetic;
+mod binary;
+mod cast;
+mod compare;
+mod select;
+mod unary;
+
+pub(super) use arithmetic::scale_and_shift;
+pub use binary::Binary;
+pub(super) use cast::Cast;
+pub use compare::Compare;
+pub(crate) use compare::Extreme;
+pub(super) use select::Select;
+pub use unary::Unary;
+
+use crate::tensor::movement::{self, Operand};
+
+/// A function of each pair of elements, of operands that broadcast to `to`.
+fn zip<T: Copy>([a, b]: [Operand<'_, T>; 2], to: &[usize], function: impl Fn(T, T) -> T) -> Vec<T> {
+    let (a, b) = (movement::expand(a.0, a.1, to), movement::expand(b.0, b.1, to));
+    a.iter().zip(b.iter()).map(|(&a, &b)| function(a, b)).collect()
+}

@@ -1,0 +1,104 @@
+//! `where_cond`: one of two elements, as a mask says.
+
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
+use crate::ops::typing::{Typing, broadcast, same_dtype};
+use crate::ops::{Class, Edge, Type};
+use crate::primitives::{Function, Graph};
+use crate::rounding::local::Local;
+use crate::rounding::samples::Broadcast;
+use crate::rounding::samples::pointwise::map;
+use crate::rounding::{Alternative, Estimate};
+use crate::tensor::movement::{self, Operand};
+use crate::tensor::real::Real;
+use crate::tensor::{dtype, shape};
+use crate::{DType, HostTensor, Result, ensure};
+use std::sync::Arc;
+
+pub(crate) struct Select;
+
+impl Operation for Select {
+    fn about(&self) -> About {
+        About { name: "where_cond", class: Class::Elementwise, edge: Edge::Jump }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [mask, a, b] = typing.exactly()?;
+        ensure!(
+            mask.dtype == DType::Bool,
+            "the mask is {}, not bool; `ne(0.0)` makes one",
+            mask.dtype
+        );
+        same_dtype(&[a, b])?;
+        Ok(a.with_shape(broadcast(&[mask, a, b])?))
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Self)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        computed!(call, |x| select([x[0], x[1], x[2]], &call.to.shape))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let (operands, to) = (array::<3>(operands), &step.to.shape);
+        let [mask, a, b] = operands.each_ref().map(|x| (x, Broadcast::new(&x.shape, to)));
+        let mut alternatives = vec![];
+        let doubtful = if mask.0.is_exact() { 0 } else { shape::count(to) };
+        for flat in (0..doubtful).filter(|&flat| mask.0.deviation(mask.1.at(flat)) != 0.0) {
+            let sides = if mask.0.value[mask.1.at(flat)] != 0.0 { [&a, &b] } else { [&b, &a] };
+            alternatives.extend(sides.into_iter().enumerate().map(|(side, (x, places))| {
+                let at = places.at(flat);
+                Alternative {
+                    tie: flat,
+                    side,
+                    flat,
+                    value: x.value[at],
+                    deviation: x.deviation(at),
+                }
+            }));
+        }
+        let out = map(operands, step.precision, |[mask, a, b], _| {
+            let value = if mask.value != 0.0 { a.value } else { b.value };
+            match a.value - b.value {
+                _ if mask.variance == 0.0 => Local::new(value, [0.0, mask.value, 1.0 - mask.value]),
+                jump if jump.is_finite() && mask.variance.is_finite() => {
+                    let other = if mask.value != 0.0 { b } else { a };
+                    Local::new(value, [jump, mask.value, 1.0 - mask.value]).plus(other.variance)
+                }
+                _ => Local::unbounded(value),
+            }
+        });
+        Ok(Estimate { alternatives, ..out })
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        None
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        let mask = g.convert(operands[0], dtype::working(to.dtype));
+        Ok(g.map(Function::Select, &[mask, operands[1], operands[2]]))
+    }
+}
+
+impl Reads for Select {
+    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+        let is_set = element.value(element.at(0, &element.index)) != 0.0;
+        vec![element.at(if is_set { 1 } else { 2 }, &element.index)]
+    }
+
+    fn mixing(&self, _: usize, _: usize) -> Mixing<'_> {
+        Mixing::NONE
+    }
+
+    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+        batch.aligned()
+    }
+}
+
+fn select<T: Real>(operands: [Operand<'_, T>; 3], to: &[usize]) -> Vec<T> {
+    let [mask, a, b] = operands.map(|(values, from)| movement::expand(values, from, to));
+    (0..mask.len()).map(|i| if mask[i] != T::ZERO { a[i] } else { b[i] }).collect()
+}

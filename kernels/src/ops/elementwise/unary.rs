@@ -1,0 +1,331 @@
+//! Functions of one element.
+
+use super::arithmetic::{positive_part, square};
+use crate::named::named;
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::reads::{Aligned, Reads};
+use crate::ops::typing::Typing;
+use crate::ops::{Class, Edge, Type};
+use crate::primitives::{Function, Graph};
+use crate::rounding::curves::{PROBE, probe, wave};
+use crate::rounding::local::{Local, Point};
+use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::{Estimate, Precision, fast_math, jumps};
+use crate::tensor::real::Real;
+use crate::{HostTensor, Result};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::sync::Arc;
+
+named! {
+    /// A function of one element.
+    Unary {
+        Neg "neg" "`-x`",
+        Abs "abs" "`|x|`",
+        Sqr "sqr" "`x * x`",
+        Sqrt "sqrt" "The square root.",
+        Rsqrt "rsqrt" "`1 / sqrt(x)`",
+        Recip "recip" "`1 / x`",
+        Exp "exp" "`e^x`",
+        Log "log" "The natural logarithm.",
+        Sin "sin" "The sine.",
+        Cos "cos" "The cosine.",
+        Tanh "tanh" "The hyperbolic tangent.",
+        Erf "erf" "The error function.",
+        Sigmoid "sigmoid" "`1 / (1 + exp(-x))`",
+        Relu "relu" "`max(x, 0)`, keeping NaN.",
+        Silu "silu" "`x * sigmoid(x)`",
+        Gelu "gelu" "`x / 2 * (1 + erf(x / sqrt(2)))`",
+        GeluTanh "gelu_tanh" "`x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))`",
+        Floor "floor" "Rounds down.",
+        Ceil "ceil" "Rounds up.",
+        Round "round" "Rounds to the nearest integer, ties to even.",
+    }
+}
+
+/// The constants of [`Unary::GeluTanh`].
+const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+const GELU_CUBIC: f64 = 0.044715;
+
+/// In unit roundoffs: a good function's relative error, and the absolute error of one that is built from pieces
+/// near 1.
+const RELATIVE: f64 = 3.0;
+const ABSOLUTE: f64 = 2.0;
+
+/// The pattern of the functions that no implementation approximates.
+macro_rules! no_curves {
+    () => {
+        Self::Neg | Self::Abs | Self::Sqr | Self::Relu | Self::Floor | Self::Ceil | Self::Round
+    };
+}
+
+/// How a function passes an error on.
+#[derive(Clone, Copy)]
+enum Form {
+    /// It has a rule of its own, and also takes integers.
+    Arithmetic(fn(Arc<Estimate>, &Precision) -> Estimate),
+    /// It steps from one integer to the next.
+    Steps,
+    /// It is a smooth approximation.
+    Curve,
+    /// So it is, but for a pole at zero.
+    Pole,
+}
+
+impl Operation for Unary {
+    fn about(&self) -> About {
+        let edge = match self.form() {
+            Form::Arithmetic(_) | Form::Curve => Edge::Smooth,
+            Form::Steps => Edge::Jump,
+            Form::Pole => Edge::Pole,
+        };
+        About { name: self.name(), class: Class::Elementwise, edge }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [x] = typing.exactly()?;
+        match self.form() {
+            Form::Arithmetic(_) => x.number().cloned(),
+            Form::Steps | Form::Curve | Form::Pole => x.float().cloned(),
+        }
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Aligned)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        computed!(call, |x| x[0].0.iter().map(|&x| self.of(x)).collect())
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let [x] = array(operands);
+        Ok(self.errors(x, step.precision))
+    }
+
+    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        match self {
+            Self::Abs | Self::Sqr | Self::Relu | Self::Exp | Self::Sigmoid => Some(0.0),
+            Self::Sqrt => Some(operands[0].positive_floor().map_or(0.0, f64::sqrt)),
+            Self::Neg | Self::Rsqrt | Self::Recip | Self::Log | Self::Sin | Self::Cos => None,
+            Self::Tanh | Self::Erf | Self::Silu | Self::Gelu | Self::GeluTanh => None,
+            Self::Floor | Self::Ceil | Self::Round => None,
+        }
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        let y = self.in_primitives(g, operands[0]);
+        Ok(if *self == Self::Neg { g.without_negative_zero(y, to.dtype) } else { y })
+    }
+}
+
+impl Unary {
+    #[inline(always)]
+    pub(crate) fn of<T: Real>(self, x: T) -> T {
+        let number = T::from_f64;
+        match self {
+            Self::Neg => -x,
+            Self::Abs => x.abs(),
+            Self::Sqr => x * x,
+            Self::Sqrt => x.sqrt(),
+            Self::Rsqrt => T::ONE / x.sqrt(),
+            Self::Recip => T::ONE / x,
+            Self::Exp => x.exp(),
+            Self::Log => x.log(),
+            Self::Sin => x.sin(),
+            Self::Cos => x.cos(),
+            Self::Tanh => x.tanh(),
+            Self::Erf => x.erf(),
+            Self::Sigmoid => T::ONE / (T::ONE + (-x).exp()),
+            Self::Relu => x.larger(T::ZERO),
+            Self::Silu => x / (T::ONE + (-x).exp()),
+            Self::Gelu => number(0.5) * x * (-x * number(FRAC_1_SQRT_2)).erfc(),
+            Self::GeluTanh => {
+                let cubic = x + number(GELU_CUBIC) * x * x * x;
+                x / (T::ONE + (number(-2.0 * GELU_SCALE) * cubic).exp())
+            }
+            Self::Floor => x.floor(),
+            Self::Ceil => x.ceil(),
+            Self::Round => x.round_ties_even(),
+        }
+    }
+
+    fn form(self) -> Form {
+        macro_rules! rule {
+            (|$x:ident| $local:expr) => {
+                Form::Arithmetic(|x, precision| pointwise!([x], precision, |[$x], _| $local))
+            };
+        }
+        match self {
+            Self::Neg => rule!(|x| Local::new(-x.value, [-1.0])),
+            Self::Abs => rule!(|x| Local::new(x.value.abs(), [x.value.signum()])),
+            Self::Sqr => rule!(|x| square(x)),
+            Self::Relu => rule!(|x| positive_part(x)),
+            Self::Floor | Self::Ceil | Self::Round => Form::Steps,
+            Self::Rsqrt | Self::Recip | Self::Log => Form::Pole,
+            Self::Sqrt | Self::Exp | Self::Sin | Self::Cos | Self::Tanh | Self::Erf => Form::Curve,
+            Self::Sigmoid | Self::Silu | Self::Gelu | Self::GeluTanh => Form::Curve,
+        }
+    }
+
+    pub(super) fn errors(self, x: Arc<Estimate>, precision: &Precision) -> Estimate {
+        let floor = x.lowest();
+        let is_open_at_zero = match self.form() {
+            Form::Arithmetic(rule) => return rule(x, precision),
+            Form::Steps => return jumps::steps(x, &|x| self.of(x), |_| false, precision),
+            Form::Curve => self == Self::Sqrt && floor < 0.0,
+            Form::Pole => floor <= 0.0,
+        };
+        pointwise!([x], precision, |[x], precision| match is_open_at_zero && x.reaches(0.0) {
+            true => Local::unbounded(self.of(x.value)),
+            false => self.curve(x, floor, precision),
+        })
+    }
+
+    #[inline(always)]
+    fn curve(self, x: Point, floor: f64, precision: &Precision) -> Local<1> {
+        let local = if self == Self::Sin {
+            wave(libm::sin(x.value), libm::cos(x.value), x.variance)
+        } else if self == Self::Cos {
+            wave(libm::cos(x.value), -libm::sin(x.value), x.variance)
+        } else {
+            self.tangent(x).unwrap_or_else(|| probe(|x| self.of(x), x, floor))
+        };
+        if !x.value.is_finite() && local.value.is_finite() {
+            // A limit, such as exp(-inf) or tanh(inf). Approximations come within a rounding of it.
+            return local.plus(precision.noise(RELATIVE * local.value)).stored();
+        }
+        let local = match precision.fast_math {
+            true => local.approximated(self.fast_error(x.value, local.value)),
+            false => local,
+        };
+        local.plus(precision.noise(self.accuracy(x.value.abs(), local.value.abs()))).stored()
+    }
+
+    /// As [`probe`], if the error is so small that the function is straight across it.
+    #[inline(always)]
+    fn tangent(self, x: Point) -> Option<Local<1>> {
+        /// Over this share of the argument, curvature adds under a hundredth of an f32 rounding.
+        const STRAIGHT: f64 = 1.0 / (1 << 16) as f64;
+        let reach = STRAIGHT * x.value.abs().min(1.0);
+        if !(x.variance > 0.0 && PROBE * PROBE * x.variance <= reach * reach) {
+            return None;
+        }
+        let (x, y) = (x.value, self.of(x.value));
+        let slope = self.quick_slope(x, y).unwrap_or_else(|| (self.of(x + reach) - y) / reach);
+        (slope.is_finite() && y.is_finite() && x + reach != x).then(|| Local::new(y, [slope]))
+    }
+
+    /// The slope where it gives `y` for `x`, if that is quicker to find than a second value.
+    #[inline(always)]
+    fn quick_slope(self, x: f64, y: f64) -> Option<f64> {
+        match self {
+            Self::Exp => Some(y),
+            Self::Log => Some(1.0 / x),
+            Self::Tanh => Some(1.0 - y * y),
+            Self::Sigmoid => Some(y * (1.0 - y)),
+            Self::Erf => Some(FRAC_2_SQRT_PI * bell(x)),
+            Self::Sqrt | Self::Rsqrt | Self::Recip | Self::Sin | Self::Cos => None,
+            Self::Silu | Self::Gelu | Self::GeluTanh => None,
+            no_curves!() => None,
+        }
+    }
+
+    /// The error that a good implementation may have, in unit roundoffs, for an argument and a result of these
+    /// sizes.
+    #[inline(always)]
+    fn accuracy(self, x: f64, y: f64) -> f64 {
+        let both = |absolute: f64| (RELATIVE * RELATIVE * y * y + absolute * absolute).sqrt();
+        match self {
+            // Through `exp2`, whose argument is a rounded product.
+            Self::Exp if y > 0.0 => (RELATIVE + x) * y,
+            Self::Exp | Self::Log | Self::Sqrt | Self::Rsqrt | Self::Recip => RELATIVE * y,
+            Self::Sin | Self::Cos => RELATIVE * y + ABSOLUTE,
+            Self::Tanh => both(ABSOLUTE),
+            // It comes from `exp` or from `tanh`, and has the error of only one.
+            Self::Sigmoid => (RELATIVE * y).max(ABSOLUTE),
+            // The usual polynomial for it is twice as far off.
+            Self::Erf => RELATIVE * y + 2.0 * ABSOLUTE,
+            // The argument times such a function.
+            Self::Silu | Self::GeluTanh => both(ABSOLUTE * x),
+            Self::Gelu => RELATIVE * (y + x),
+            no_curves!() => 0.0,
+        }
+    }
+
+    /// What `fast_math` adds where it gives `y` for `x`. An error that is relative has the sign of `y`.
+    #[inline]
+    fn fast_error(self, x: f64, y: f64) -> f64 {
+        match self {
+            Self::Exp if y > 0.0 => fast_math::of_exp(x) * y,
+            Self::Log => fast_math::of_log(y),
+            Self::Sin | Self::Cos => fast_math::of_wave(x),
+            Self::Tanh => fast_math::TANH * y,
+            // These are `(1 + tanh(..)) / 2`, alone or times `x`.
+            Self::Sigmoid => fast_math::TANH * (y - 0.5).abs(),
+            Self::Silu | Self::GeluTanh => fast_math::TANH * (y - x / 2.0).abs(),
+            Self::Sqrt | Self::Rsqrt | Self::Recip => fast_math::DIVISION * y,
+            Self::Exp | Self::Erf | Self::Gelu | no_curves!() => 0.0,
+        }
+    }
+
+    pub(crate) fn in_primitives(self, g: &mut Graph, x: usize) -> usize {
+        let one_plus_exp = |g: &mut Graph, x, scale| {
+            let scaled = g.map_with(Function::Mul, x, scale);
+            let exp = g.map(Function::Exp, &[scaled]);
+            g.map_with(Function::Add, exp, 1.0)
+        };
+        match self {
+            Self::Neg => g.map(Function::Neg, &[x]),
+            Self::Abs => g.map(Function::Abs, &[x]),
+            Self::Sqrt => g.map(Function::Sqrt, &[x]),
+            Self::Exp => g.map(Function::Exp, &[x]),
+            Self::Log => g.map(Function::Log, &[x]),
+            Self::Sin => g.map(Function::Sin, &[x]),
+            Self::Cos => g.map(Function::Cos, &[x]),
+            Self::Tanh => g.map(Function::Tanh, &[x]),
+            Self::Erf => g.map(Function::Erf, &[x]),
+            Self::Floor => g.map(Function::Floor, &[x]),
+            Self::Ceil => g.map(Function::Ceil, &[x]),
+            Self::Round => g.map(Function::Round, &[x]),
+            Self::Sqr => g.map(Function::Mul, &[x, x]),
+            Self::Recip => g.reciprocal(x),
+            Self::Relu => g.map_with(Function::Max, x, 0.0),
+            Self::Rsqrt => {
+                let root = g.map(Function::Sqrt, &[x]);
+                g.reciprocal(root)
+            }
+            Self::Sigmoid => {
+                let denominator = one_plus_exp(g, x, -1.0);
+                g.reciprocal(denominator)
+            }
+            Self::Silu => {
+                let denominator = one_plus_exp(g, x, -1.0);
+                g.map(Function::Div, &[x, denominator])
+            }
+            Self::Gelu => {
+                let scaled = g.map_with(Function::Mul, x, FRAC_1_SQRT_2);
+                let erf = g.map(Function::Erf, &[scaled]);
+                let (gate, half) =
+                    (g.map_with(Function::Add, erf, 1.0), g.map_with(Function::Mul, x, 0.5));
+                g.map(Function::Mul, &[half, gate])
+            }
+            Self::GeluTanh => {
+                // (1 + tanh(u)) / 2 is sigmoid(2u).
+                let square = g.map(Function::Mul, &[x, x]);
+                let cubic = g.map_with(Function::Mul, square, GELU_CUBIC);
+                let factor = g.map_with(Function::Add, cubic, 1.0);
+                let u = g.map(Function::Mul, &[x, factor]);
+                let denominator = one_plus_exp(g, u, -2.0 * GELU_SCALE);
+                g.map(Function::Div, &[x, denominator])
+            }
+        }
+    }
+}
+
+/// `exp(-x^2)` to two digits where it matters, and never less: the 16th power of a short series.
+#[inline]
+fn bell(x: f64) -> f64 {
+    const SQUARINGS: u32 = 4;
+    let t = x * x / f64::from(1 << SQUARINGS);
+    1.0 / (0..SQUARINGS).fold(1.0 + t + t * t / 2.0, |power, _| power * power)
+}

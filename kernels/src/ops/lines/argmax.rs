@@ -1,0 +1,93 @@
+//! The position of each line's largest element.
+
+use super::extreme::{extreme_of, winner};
+use super::{picked, reduce};
+use crate::ops::operation::{About, Call, Operation, Step, computed};
+use crate::ops::reads::{Along, Reads};
+use crate::ops::typing::Typing;
+use crate::ops::{Binary, Class, Edge, Type};
+use crate::primitives::{Function, Graph, Kind};
+use crate::rounding::Estimate;
+use crate::rounding::jumps::Jumps;
+use crate::tensor::real::Real;
+use crate::tensor::shape;
+use crate::{DType, HostTensor, Result};
+use std::sync::Arc;
+
+pub(super) struct Argmax {
+    pub axis: usize,
+}
+
+impl Operation for Argmax {
+    fn about(&self) -> About {
+        About { name: "argmax", class: Class::Combination, edge: Edge::Choice }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [x] = typing.exactly()?;
+        Ok(Type { dtype: DType::I64, ..picked(x, self.axis)? })
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Along(self.axis))
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        computed!(call, |x| reduce(x[0], self.axis, first_largest))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let (x, to) = (&operands[0], &step.to.shape);
+        let mut out = Jumps::new(vec![0.0; shape::count(to)]);
+        for (flat, line) in positions_along(&x.shape, self.axis).enumerate() {
+            let places = contenders(x, &line, Binary::Maximum);
+            out.value[flat] = places[0] as f64;
+            if places.len() > 1 {
+                out.tie(flat, places[1..].iter().map(|&place| place as f64));
+            }
+        }
+        Ok(out.finish(to, step.precision))
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        None
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
+        let (x, axis) = (operands[0], self.axis);
+        let len = g.nodes[x].shape[axis];
+        let max = g.reduce(Function::Max, x, axis);
+        let (is_max, is_nan) = (g.map(Function::Eq, &[x, max]), g.map(Function::Ne, &[x, x]));
+        let mut wins = g.map(Function::Add, &[is_max, is_nan]);
+        if len > 1 << f32::MANTISSA_DIGITS {
+            wins = g.convert(wins, DType::F64);
+        }
+        let position = g.leaf(Kind::Position(axis), wins);
+        let last = g.constant((len - 1) as f64, wins);
+        let candidates = g.map(Function::Select, &[wins, position, last]);
+        let first = g.reduce(Function::Min, candidates, axis);
+        Ok(g.convert(first, DType::I64))
+    }
+}
+
+fn first_largest<T: Real>(line: &[T]) -> T {
+    let max = extreme_of(line, Binary::Maximum);
+    let first = line.iter().position(|&x| x == max || x.is_nan());
+    T::from_f64(first.expect("the maximum is one of the elements") as f64)
+}
+
+/// The row-major positions of each line along `axis`.
+pub(crate) fn positions_along(shape: &[usize], axis: usize) -> impl Iterator<Item = Vec<usize>> {
+    let (outer, len, inner) = shape::around(shape, axis);
+    (0..outer * inner).map(move |line| {
+        (0..len).map(|at| (line / inner * len + at) * inner + line % inner).collect()
+    })
+}
+
+/// The places in a line of the elements that may be its extreme, exact's first.
+pub(crate) fn contenders(x: &Estimate, line: &[usize], pick: Binary) -> Vec<usize> {
+    let best = winner(line.iter().map(|&at| x.value[at]), pick);
+    let is_rival =
+        |&place: &usize| place != best && x.point(line[best]).is_tied_with(x.point(line[place]));
+    [best].into_iter().chain((0..line.len()).filter(is_rival)).collect()
+}

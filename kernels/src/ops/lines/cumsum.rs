@@ -1,0 +1,122 @@
+//! Running sums.
+
+use super::transform;
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::reads::{Along, Batch, Mixing, Reads, Source, Spot};
+use crate::ops::typing::Typing;
+use crate::ops::{Class, Edge, Type};
+use crate::primitives::{Function, Graph, Kind};
+use crate::rounding::alike::Partners;
+use crate::rounding::samples::{Entry, lines};
+use crate::rounding::summation::{self, Profile};
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::dtype;
+use crate::tensor::real::Real;
+use crate::{HostTensor, Result};
+use std::sync::Arc;
+
+/// A plain loop hands each error on to the later sums, and a parallel scan rounds each sum anew. So this
+/// share of a sum's own variance is taken to be common to its line.
+const COMMON_SHARE: f64 = 0.5;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cumsum {
+    pub axis: usize,
+}
+
+impl Operation for Cumsum {
+    fn about(&self) -> About {
+        About { name: "cumsum", class: Class::Combination, edge: Edge::Smooth }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [x] = typing.exactly()?;
+        x.size(self.axis)?;
+        x.number().cloned()
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(*self)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        computed!(call, |x| transform(x[0], self.axis, accumulate))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let [x] = array(operands);
+        Ok(errors(x, self.axis, step.precision))
+    }
+
+    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        operands[0].positive_floor()
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        Ok(match to.shape[self.axis] {
+            1 => g.map_with(Function::Add, operands[0], 0.0),
+            _ => g.push(Kind::Scan(self.axis), operands, &to.shape, dtype::working(to.dtype)),
+        })
+    }
+}
+
+impl Reads for Cumsum {
+    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+        element.line(0, self.axis, element.index[self.axis] + 1).collect()
+    }
+
+    fn mixing(&self, _: usize, _: usize) -> Mixing<'_> {
+        Mixing::Axes(self.axis..self.axis + 1)
+    }
+
+    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+        Along(self.axis).batch_axis(batch)
+    }
+}
+
+fn accumulate<T: Real>(line: &mut [T]) {
+    let mut total = T::ZERO;
+    for x in line {
+        total = total + *x;
+        *x = total;
+    }
+}
+
+fn errors(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
+    let (len, accumulator) = (x.shape[axis], &precision.accumulator);
+    lines::map(x, (axis, len), precision, &|line, response| {
+        let finite = line.value.iter().take_while(|x| x.is_finite()).count();
+        let whole = Profile::of(&line.value[..finite], &Partners::new(finite), accumulator);
+        let mut prefix = Profile { alike: whole.alike, ..Profile::default() };
+        let (mut inherited, mut grid) = (0.0, f64::INFINITY);
+        let common = &mut response.statistics[0];
+        (common.value, common.noise) = (whole.sum, 1.0);
+        for (i, &term) in line.value.iter().enumerate() {
+            prefix.len += 1.0;
+            prefix.sum += term;
+            prefix.squares += term * term;
+            prefix.partials += prefix.sum * prefix.sum;
+            if term.abs() <= accumulator.format.ulp(prefix.sum) / 2.0 {
+                prefix.absorbed += term;
+            }
+            grid = grid.min(summation::grid([term], 0.0));
+            inherited += line.variance(i);
+
+            let bound = (prefix.len * prefix.squares).sqrt();
+            let is_lossless = !precision.dtype.is_float()
+                || inherited == 0.0 && summation::is_lossless(grid, bound, accumulator);
+            let mut entry = Entry { value: prefix.sum, ..Entry::default() };
+            if !is_lossless {
+                entry = prefix.errors(accumulator).added_to(entry);
+            }
+            let shared = COMMON_SHARE * entry.own;
+            (entry.carried, entry.own) = (entry.carried + inherited + shared, entry.own - shared);
+            if !(is_lossless && precision.store.holds(prefix.sum)) {
+                entry.own += precision.store.variance(prefix.sum);
+            }
+            common.effects.push(shared.sqrt());
+            response.entries.push(entry.checked(inherited == f64::INFINITY));
+        }
+        response.is_running = true;
+    })
+}

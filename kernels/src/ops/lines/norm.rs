@@ -1,0 +1,173 @@
+//! Layer norm and RMS norm.
+
+use super::centered::{Centered, mean_square, moments};
+use super::sum::mean_of;
+use super::transform;
+use crate::ops::elementwise::scale_and_shift;
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::reads::{Along, Reads};
+use crate::ops::typing::{Typing, same_dtype};
+use crate::ops::{Binary, Class, Edge, Type, Unary};
+use crate::primitives::{Function, Graph};
+use crate::rounding::alike::Partners;
+use crate::rounding::precision::larger;
+use crate::rounding::samples::{Entry, lines};
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::movement::Operand;
+use crate::tensor::real::Real;
+use crate::{HostTensor, Result, bail, ensure};
+use std::sync::Arc;
+
+/// The error of adding the epsilon and taking the reciprocal root, in unit roundoffs.
+const RECIPROCAL_ROOT: f64 = 3.0;
+/// Under `fast_math` a root and a division may each be approximate.
+const FAST_STEPS: f64 = 2.0;
+/// Noise shrinks the scale by half of its share in the mean square. In a short line it can also turn the whole
+/// line around, for which this over the length is added.
+const SHORT_LINE: f64 = 2.0;
+
+pub(crate) struct Norm {
+    pub centered: bool,
+    pub eps: f64,
+    pub weight: bool,
+    pub bias: bool,
+}
+
+impl Operation for Norm {
+    fn about(&self) -> About {
+        let name = if self.centered { "layer_norm" } else { "rms_norm" };
+        About { name, class: Class::Combination, edge: Edge::Smooth }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let (given, eps) = (typing.operands.len(), self.eps);
+        let wanted = 1 + self.affine().count();
+        ensure!(given == wanted, "its number of operands is {given}, not {wanted}");
+        ensure!(eps >= 0.0 && eps.is_finite(), "eps is {eps}, but must be finite and 0 or more");
+        let x = typing.operands[0].float()?;
+        let Some(&len) = x.shape.last() else { bail!("shape [] has no axis -1") };
+        for ((what, _), Type { shape: own, .. }) in self.affine().zip(&typing.operands[1..]) {
+            ensure!(
+                *own == [len],
+                "the {what} has shape {own:?}, but an input of shape {:?} needs [{len}]",
+                x.shape
+            );
+        }
+        same_dtype(typing.operands)?;
+        Ok(x.clone())
+    }
+
+    fn reads(&self, to: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Along(to.shape.len() - 1))
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        computed!(call, |x| self.of(x))
+    }
+
+    fn rounding(&self, step: &Step<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let (x, precision) = (operands.remove(0), step.precision);
+        let Some((_, function)) = self.affine().next() else {
+            return Ok(normalize(x, self.centered, self.eps, precision));
+        };
+        // A kernel may store it narrow before its weight, and before its bias.
+        let y = normalize(x, self.centered, self.eps, &precision.earlier());
+        operands.insert(0, Arc::new(y));
+        Ok(match self.weight && self.bias {
+            true => scale_and_shift(array(operands), precision),
+            false => function.errors(array(operands), precision),
+        })
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        None
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        let (x, axis) = (operands[0], to.shape.len() - 1);
+        let (x, variance) =
+            if self.centered { moments(g, x, axis) } else { (x, mean_square(g, x, axis)) };
+        let padded = g.map_with(Function::Add, variance, self.eps);
+        let scale = Unary::Rsqrt.in_primitives(g, padded);
+        let y = g.map(Function::Mul, &[x, scale]);
+        let mut steps = self.affine().zip(&operands[1..]);
+        steps.try_fold(y, |y, ((_, function), &by)| function.lower(g, &[y, by], to))
+    }
+}
+
+impl Norm {
+    /// The operands after the first, and how each is applied.
+    fn affine(&self) -> impl Iterator<Item = (&'static str, Binary)> {
+        let weight = self.weight.then_some(("weight", Binary::Mul));
+        weight.into_iter().chain(self.bias.then_some(("bias", Binary::Add)))
+    }
+
+    fn of<T: Real>(&self, operands: &[Operand<'_, T>]) -> Vec<T> {
+        let (to, eps) = (operands[0].1, T::from_f64(self.eps));
+        let y = transform(operands[0], to.len() - 1, |line| {
+            if self.centered {
+                let center = mean_of(line, |x| x);
+                line.iter_mut().for_each(|x| *x = *x - center);
+            }
+            let scale = Unary::Rsqrt.of(mean_of(line, |x| x * x) + eps);
+            line.iter_mut().for_each(|x| *x = *x * scale);
+        });
+        let steps = self.affine().zip(&operands[1..]);
+        steps.fold(y, |y, ((_, function), &by)| function.of_each([(&y, to), by], to))
+    }
+}
+
+/// `y = (x - mean) * r` with `r = 1 / sqrt(mean square + eps)`. To first order an error `e` in `x`
+/// gives `r * (e - mean(e) - y * mean(y * e))`.
+fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) -> Estimate {
+    let (axis, len) = (x.shape.len() - 1, x.shape[x.shape.len() - 1]);
+    let partners = Partners::new(len);
+    lines::map(x, (axis, len), precision, &|line, response| {
+        let stats = Centered::of(line.value, centered, &partners, precision);
+        let (n, c, is_open) = (len as f64, f64::from(centered), line.is_open());
+        let r = 1.0 / (stats.squares / n + eps).sqrt();
+        let normalized = || line.value.iter().map(|x| (x - stats.center) * r);
+        if r == 0.0 {
+            // An infinite element makes all the others exactly zero.
+            let exactly = |value| Entry { value, ..Entry::default() }.checked(is_open);
+            return response.entries.extend(normalized().map(exactly));
+        }
+        let moments =
+            normalized().zip(line.variances()).fold([0.0; 3], |[a, b, c], (y, variance)| {
+                [a + variance, b + y * variance, c + y * y * variance]
+            });
+        let [of_mean, mixed, of_scale] = moments.map(|moment| r * r * moment / (n * n));
+        let inflation = of_mean * (n - c) * (0.5 + SHORT_LINE / n);
+        let [center, scale] = &mut response.statistics;
+        (center.value, center.noise) = (stats.center, stats.center_variance * r * r);
+        scale.value = stats.squares;
+        scale.noise = stats.squares_variance * (r * r / (2.0 * n)).powi(2)
+            + (precision.working_error(eps) * r * r / 2.0).powi(2)
+            + precision.noise(RECIPROCAL_ROOT)
+            + FAST_STEPS * precision.division(1.0)
+            + inflation * inflation;
+        let (of_center, of_size) =
+            (-stats.center_drift * r, -stats.squares_drift * r * r / (2.0 * n));
+        center.effects.resize(if centered { len } else { 0 }, -1.0);
+        scale.effects.extend(normalized().map(|y| -y));
+        if !line.deviation.is_empty() {
+            response.slopes.resize(len, r);
+            center.weights.resize(len, r / n);
+            scale.weights.extend(normalized().map(|y| y * r / n));
+        }
+        let (noises, precision) = ([center.noise, scale.noise], *precision);
+        let entry = move |y: f64, variance: f64| {
+            let others = c * (of_mean + 2.0 * y * mixed) + y * y * of_scale;
+            let direct = r * r * variance * (1.0 - (c + y * y) * (2.0 / n));
+            let carried = (direct + others).max(0.0) + noises[0] + y * y * noises[1];
+            let own = precision.noise(y) + precision.store.variance(y);
+            let drift = larger(of_center, y * of_size);
+            Entry { value: y, carried, own, drift }.checked(is_open)
+        };
+        response.set(
+            line,
+            #[inline(always)]
+            move |x, variance| entry((x - stats.center) * r, variance),
+        );
+    })
+}

@@ -1,0 +1,278 @@
+//! Softmax and its logarithm.
+
+use super::extreme::extreme_of;
+use super::sum::sum_of;
+use super::transform;
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::reads::{Along, Reads};
+use crate::ops::typing::Typing;
+use crate::ops::{Binary, Class, Edge, Type};
+use crate::primitives::{Function, Graph};
+use crate::rounding::alike::Partners;
+use crate::rounding::curves::PROBE;
+use crate::rounding::precision::larger;
+use crate::rounding::samples::Entry;
+use crate::rounding::samples::lines::{self, Line};
+use crate::rounding::summation::{BOUND_IN_DEVIATIONS, Profile};
+use crate::rounding::{Estimate, Precision, fast_math};
+use crate::tensor::real::Real;
+use crate::{HostTensor, Result};
+use libm::{exp, log, log1p};
+use std::f64::consts::LOG2_E;
+use std::sync::Arc;
+
+/// Below this variance of its argument, an exponential is straight across the error.
+const STRAIGHT: f64 = 1e-4;
+
+/// log2(e) is off by 0.22 unit roundoffs in `f32`, which is the deviation of a uniform error of this size.
+const LOG2_E_ERROR: f64 = 0.4;
+
+/// The error of the factor that rescales a sum, in unit roundoffs.
+const RESCALING: f64 = 2.0;
+
+/// The error of an exponential, or of a division by the sum, in unit roundoffs.
+const FUNCTION: f64 = 3.0;
+
+/// A rebuilt softmax rounds a logit or a log-sum-exp twice at its full size: when it is scaled, and when it is stored.
+const REBUILDING: f64 = 2.0;
+
+/// Beyond this, `log(1 + exp(x))` is `x` to 13 digits.
+const DOMINANT: f64 = 30.0;
+
+pub(crate) struct Softmax {
+    pub axis: usize,
+    pub log: bool,
+}
+
+impl Operation for Softmax {
+    fn about(&self) -> About {
+        let name = if self.log { "log_softmax" } else { "softmax" };
+        About { name, class: Class::Combination, edge: Edge::Smooth }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [x] = typing.exactly()?;
+        x.size(self.axis)?;
+        x.float().cloned()
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Along(self.axis))
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        computed!(call, |x| transform(x[0], self.axis, |line| self.of_line(line)))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let [x] = array(operands);
+        Ok(errors(x, self.axis, self.log, step.setting.is_rebuilt, step.precision))
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        (!self.log).then_some(0.0)
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
+        let (x, axis) = (operands[0], self.axis);
+        let max = g.reduce(Function::Max, x, axis);
+        let shifted = g.map(Function::Sub, &[x, max]);
+        let terms = g.map(Function::Exp, &[shifted]);
+        if self.log {
+            let log_sum = log_of_sum(g, shifted, terms, axis);
+            return Ok(g.map(Function::Sub, &[shifted, log_sum]));
+        }
+        let sum = g.reduce(Function::Add, terms, axis);
+        let scale = g.reciprocal(sum);
+        Ok(g.map(Function::Mul, &[terms, scale]))
+    }
+}
+
+impl Softmax {
+    fn of_line<T: Real>(&self, line: &mut [T]) {
+        let max = extreme_of(line, Binary::Maximum);
+        if self.log {
+            // The largest term is 1. It is kept apart, so that a rest below its rounding still counts.
+            let is_largest = |x: T| x - max == T::ZERO;
+            let ties = line.iter().filter(|&&x| is_largest(x)).count();
+            let others = sum_of(line, |x| if is_largest(x) { T::ZERO } else { (x - max).exp() });
+            let log_sum = T::from_f64(log1p(others.to_f64() + (ties as f64 - 1.0)));
+            line.iter_mut().for_each(|x| *x = *x - max - log_sum);
+        } else {
+            line.iter_mut().for_each(|x| *x = (*x - max).exp());
+            let total = sum_of(line, |x| x);
+            line.iter_mut().for_each(|x| *x = *x / total);
+        }
+    }
+}
+
+/// The largest term is 1. It is kept apart, so that a rest below its rounding still counts.
+fn log_of_sum(g: &mut Graph, shifted: usize, terms: usize, axis: usize) -> usize {
+    let is_largest = g.map_with(Function::Eq, shifted, 0.0);
+    let (zero, one) = (g.constant(0.0, terms), g.constant(1.0, terms));
+    let [others, ties] = [[zero, terms], [one, zero]].map(|[largest, other]| {
+        let part = g.map(Function::Select, &[is_largest, largest, other]);
+        g.reduce(Function::Add, part, axis)
+    });
+    let further_ties = g.map_with(Function::Sub, ties, 1.0);
+    let rest = g.map(Function::Add, &[others, further_ties]);
+    // log(1 + rest), with what the addition lost put back to first order.
+    let sum = g.map_with(Function::Add, rest, 1.0);
+    let kept = g.map_with(Function::Sub, sum, 1.0);
+    let lost = g.map(Function::Sub, &[rest, kept]);
+    let (log, correction) = (g.map(Function::Log, &[sum]), g.map(Function::Div, &[lost, sum]));
+    g.map(Function::Add, &[log, correction])
+}
+
+/// Element `i` is `sigmoid(x_i - logsumexp(the others))`, so its error is that of this one logit.
+///
+/// With `is_rebuilt` it may also be `exp(x - log_sum_exp)`, from a log-sum-exp in the working type.
+fn errors(
+    x: Arc<Estimate>,
+    axis: usize,
+    is_log: bool,
+    is_rebuilt: bool,
+    precision: &Precision,
+) -> Estimate {
+    let of_logit = |logit: f64| match is_log {
+        true => logit.min(0.0) - log1p(exp(-logit.abs())),
+        false => 1.0 / (1.0 + exp(-logit)),
+    };
+    let (len, partners) = (x.shape[axis], Partners::new(x.shape[axis]));
+    lines::map(x, (axis, len), precision, &|line, response| {
+        let is_open = line.is_open();
+        let all = Exponentials::of(line, None);
+        let profile = Profile::of(&all.terms, &partners, &precision.accumulator);
+        let top = line.value.iter().position(|&x| x == all.max);
+        let rest =
+            || all.terms.iter().enumerate().filter(|&(i, _)| Some(i) != top).map(|x| x.1).sum();
+        let log_sum = if is_log && all.sum < 2.0 { log1p(rest()) } else { log(all.sum) };
+        // The relative error of the denominator. Online softmax rescales it as it goes.
+        let errors = profile.errors(&precision.accumulator).times(1.0 / all.sum);
+        let mut summing = errors.variance + precision.noise(FUNCTION);
+        let drift = larger(
+            errors.drift,
+            all.rescalings() * precision.work.format.unit / BOUND_IN_DEVIATIONS * RESCALING,
+        );
+        if is_log {
+            // The sum and its logarithm may be stored narrow, and `max + log_sum` taken first.
+            summing +=
+                precision.store.relative * (1.0 + log_sum * log_sum) + precision.noise(all.max);
+        }
+        if is_rebuilt {
+            summing += precision.noise(REBUILDING * (all.max.abs() + log_sum));
+        }
+        if precision.fast_math {
+            let logarithm = if is_log { fast_math::of_log(log_sum) } else { fast_math::DIVISION };
+            summing += logarithm.powi(2) + fast_math::of_exp(log_sum).powi(2);
+        }
+        let denominator = &mut response.statistics[0];
+        (denominator.value, denominator.noise) = (all.sum, summing);
+        let linear =
+            all.terms.iter().zip(line.variances()).map(|(term, variance)| term * term * variance);
+        let linear_pull = linear.sum::<f64>() / (all.sum * all.sum);
+        let pulled = all.weighted_variance / (all.sum * all.sum);
+        for (i, (&x, &term)) in line.value.iter().zip(&all.terms).enumerate() {
+            let (shift, p) = (x - all.max, term / all.sum);
+            let value = if is_log { shift - log_sum } else { p };
+            let slope = if is_log { 1.0 } else { p };
+            let variance = line.variance(i);
+            let linear = slope * slope * (variance * (1.0 - 2.0 * p) + linear_pull).max(0.0);
+            let mut inherited = linear;
+            if variance + pulled > STRAIGHT && shift.is_finite() {
+                let (logit, rest) = if Some(i) == top {
+                    let others = Exponentials::of(line, top);
+                    (
+                        x - others.max - log(others.sum),
+                        others.weighted_variance / others.sum.powi(2),
+                    )
+                } else {
+                    let others = all.sum - term;
+                    (
+                        shift - log(others),
+                        (all.weighted_variance - all.pulls.get(i).unwrap_or(&0.0)) / others.powi(2),
+                    )
+                };
+                let deviation = (variance + rest.max(0.0)).sqrt();
+                let moved = |by: f64| (of_logit(logit + by * deviation) - value) / by;
+                let moves = [1.0, -1.0, PROBE, -PROBE].map(|by| moved(by).powi(2));
+                inherited = moves.into_iter().fold(inherited, f64::max);
+            }
+            let mut exponent = precision.noise(FUNCTION) + of_shift(shift, precision);
+            if is_rebuilt {
+                exponent += precision.noise(REBUILDING * x);
+            }
+            if precision.fast_math && !is_log {
+                exponent += fast_math::of_exp(shift).powi(2);
+            }
+            let exponent = if shift.is_finite() { slope * slope * exponent } else { 0.0 };
+            let own = inherited - linear + exponent + precision.store.variance(value);
+            let entry = Entry {
+                value,
+                carried: linear + slope * slope * (summing + errors.caution),
+                own,
+                drift: -slope * drift,
+            };
+            response.entries.push(entry.checked(is_open));
+            response.slopes.push(slope);
+            denominator.weights.push(p);
+            denominator.effects.push(-slope);
+        }
+    })
+}
+
+/// The variance of an exponent `shift`. Its subtraction rounds, and so do log2(e) and the product with it.
+#[inline]
+fn of_shift(shift: f64, precision: &Precision) -> f64 {
+    let format = precision.work.format;
+    let [subtracted, scaled] = [format.ulp(shift), format.ulp(shift * LOG2_E) / LOG2_E]
+        .map(|step| step / 2.0 / format.unit);
+    precision.noise(subtracted) + precision.noise(scaled) + precision.noise(LOG2_E_ERROR * shift)
+}
+
+/// The exponentials of a line less its maximum.
+struct Exponentials {
+    max: f64,
+    terms: Vec<f64>,
+    sum: f64,
+    /// The variance that the sum inherits from each term, and from all.
+    pulls: Vec<f64>,
+    weighted_variance: f64,
+}
+
+impl Exponentials {
+    /// An online softmax rescales its sum at each new maximum. This is how often that happens to the average
+    /// term, beyond the few times that any line has. On a ramp each of those errs alike.
+    fn rescalings(&self) -> f64 {
+        /// A random line has a few new maxima, whose errors are in the rule for its sum.
+        const USUAL: f64 = 4.0;
+        let (mut highest, mut before, mut rescaled) = (0.0, 0.0, 0.0);
+        for &term in &self.terms {
+            if term > highest {
+                (highest, rescaled) = (term, rescaled + before);
+            }
+            before += term;
+        }
+        (rescaled / self.sum - USUAL).max(0.0)
+    }
+
+    fn of(line: Line<'_>, without: Option<usize>) -> Self {
+        let kept = |(i, &x): (usize, &f64)| if Some(i) == without { f64::NEG_INFINITY } else { x };
+        let values = || line.value.iter().enumerate().map(kept);
+        let max = values().fold(f64::NEG_INFINITY, Real::larger);
+        let terms: Vec<f64> = values().map(|x| exp(x - max)).collect();
+        let sum: f64 = terms.iter().sum();
+        let pull = |((x, term), variance): ((f64, &f64), f64)| {
+            let linear = term * term * variance;
+            if variance < STRAIGHT || x == f64::NEG_INFINITY {
+                return linear;
+            }
+            // A term that is too small to matter may still rise to matter within its error.
+            let risen = x - max + PROBE * variance.sqrt() - log(sum);
+            let moved = if risen > DOMINANT { risen } else { log1p(exp(risen) - term / sum) };
+            linear.max((sum * moved / PROBE).powi(2))
+        };
+        let pulls: Vec<f64> = values().zip(&terms).zip(line.variances()).map(pull).collect();
+        Self { max, sum, weighted_variance: pulls.iter().sum(), pulls, terms }
+    }
+}

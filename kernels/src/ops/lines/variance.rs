@@ -1,0 +1,83 @@
+//! The variance of each line.
+
+use super::centered::{Centered, moments};
+use super::sum::{mean_of, sum_of};
+use super::{reduce, reduce_errors, reduced, stored};
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::reads::{Along, Reads};
+use crate::ops::typing::Typing;
+use crate::ops::{Class, Edge, Type};
+use crate::primitives::{Function, Graph};
+use crate::rounding::Estimate;
+use crate::rounding::samples::Entry;
+use crate::tensor::real::Real;
+use crate::{HostTensor, Result};
+use std::sync::Arc;
+
+/// The mean square of `n` normal errors has a relative variance of `2 / n`. This is four times that, since the
+/// errors differ in size and so count as fewer.
+const SCATTER_OF_NOISE: f64 = 8.0;
+
+pub(super) struct Variance {
+    pub axis: usize,
+    pub correction: usize,
+}
+
+impl Operation for Variance {
+    fn about(&self) -> About {
+        About { name: "var", class: Class::Combination, edge: Edge::Smooth }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [x] = typing.exactly()?;
+        reduced(x.float()?, self.axis)
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Along(self.axis))
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        computed!(call, |x| reduce(x[0], self.axis, |line| self.of_line(line)))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let ([x], precision) = (array(operands), step.precision);
+        Ok(reduce_errors(x, self.axis, precision, &|line, weights, partners| {
+            let centered = Centered::of(line.value, true, partners, precision);
+            let (n, divisor) = (line.value.len() as f64, self.divisor(line.value.len()));
+            weights.extend(line.value.iter().map(|x| 2.0 * (x - centered.center) / divisor));
+            // Noise has a variance of its own, which adds to the result whatever its sign.
+            let inflation = line.variances().sum::<f64>() * (1.0 - 1.0 / n) / divisor;
+            let result = stored(centered.squares / divisor, precision);
+            let summing =
+                centered.squares_variance / (divisor * divisor) + precision.division(result.value);
+            Entry {
+                own: result.own + summing + inflation * inflation * SCATTER_OF_NOISE / n,
+                drift: inflation + centered.squares_drift.abs() / divisor,
+                ..result
+            }
+        }))
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        Some(0.0)
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
+        let len = g.nodes[operands[0]].shape[self.axis];
+        let (_, variance) = moments(g, operands[0], self.axis);
+        Ok(g.map_with(Function::Mul, variance, len as f64 / self.divisor(len)))
+    }
+}
+
+impl Variance {
+    fn divisor(&self, len: usize) -> f64 {
+        len.saturating_sub(self.correction) as f64
+    }
+
+    fn of_line<T: Real>(&self, line: &[T]) -> T {
+        let center = mean_of(line, |x| x);
+        sum_of(line, |x| (x - center) * (x - center)) / T::from_f64(self.divisor(line.len()))
+    }
+}

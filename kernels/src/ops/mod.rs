@@ -1,0 +1,24 @@
+//! The operations, in a folder for each family.
+//!
+//! Each is a type with everything that `Operation` asks for: its shape rule, its value, how it may round, and
+//! how it is written in primitives. [`Op`] names it in a graph.
+
+pub mod custom;
+mod elementwise;
+pub(crate) mod lines;
+pub(crate) mod moves;
+mod op;
+pub(crate) mod operation;
+pub(crate) mod products;
+pub(crate) mod reads;
+pub(crate) mod sources;
+pub(crate) mod typing;
+mod windows;
+
+pub(crate) use elementwise::Extreme;
+pub use elementwise::{Binary, Compare, Unary};
+pub use lines::Reduction;
+pub use op::{Op, class, edge, is_arithmetic};
+pub use operation::{Class, Edge};
+pub use typing::Type;
+pub use windows::Window;

@@ -1,0 +1,146 @@
+//! The slices of a tensor at positions that another one gives.
+
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::reads::{Along, Batch, Mixing, Reads, Source, Spot};
+use crate::ops::typing::Typing;
+use crate::ops::{Class, Edge, Type};
+use crate::primitives::index::{Atom, Index};
+use crate::primitives::{Graph, Kind};
+use crate::rounding::jumps::with_jumps;
+use crate::rounding::{Estimate, REACH};
+use crate::tensor::movement::{self, Move, Operand};
+use crate::tensor::real::Real;
+use crate::tensor::shape;
+use crate::{DType, HostTensor, Result, bail, ensure};
+use std::rc::Rc;
+use std::sync::Arc;
+
+#[derive(Clone, Copy)]
+pub(crate) struct IndexSelect {
+    pub axis: usize,
+}
+
+impl Operation for IndexSelect {
+    fn about(&self) -> About {
+        About { name: "index_select", class: Class::Move, edge: Edge::Jump }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let ([x, ids], axis) = (typing.exactly()?, self.axis);
+        ensure!(
+            ids.dtype == DType::I64,
+            "the indices are {}, not i64; `Fill::indices` makes some",
+            ids.dtype
+        );
+        let [count] = ids.shape[..] else {
+            bail!("the indices have shape {:?}, not one axis", ids.shape)
+        };
+        ensure!(
+            x.size(axis)? > 0 || count == 0,
+            "axis {axis} of shape {:?} has nothing to select",
+            x.shape
+        );
+        Ok(x.with_shape(shape::with_size(&x.shape, axis, count)))
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(*self)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        let slices = self.slices(&call.operands[1].to_f64_vec(), call.operands[0].shape())?;
+        computed!(call, |x| slices.apply(x, &call.to.shape, Real::ZERO))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let [x, ids] = array(operands);
+        let slices = self.slices(&ids.value, &x.shape)?;
+        let out = Estimate::rearranged(&[&x], &slices, &step.to.shape, 0.0);
+        if ids.is_exact() {
+            return Ok(out);
+        }
+        let jumps = slices.jumps(&x, &ids, &out);
+        Ok(with_jumps(out, jumps, step.precision))
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        None
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        let (x, source, axis) = (operands[0], operands[1], self.axis);
+        let (len, bound) = (to.shape[axis] as i64, g.nodes[x].shape[axis] as i64);
+        let mut index = Index::axes(&to.shape);
+        let at = Rc::new(index[axis].clone());
+        index[axis] = Atom::Lookup { source, at, len, bound }.into();
+        Ok(g.push(Kind::View { index, guards: vec![] }, operands, &to.shape, g.nodes[x].dtype))
+    }
+}
+
+impl Reads for IndexSelect {
+    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+        let position = element.value((1, element.index[self.axis])) as usize;
+        vec![element.at(0, &shape::with_size(&element.index, self.axis, position))]
+    }
+
+    fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {
+        if slot == 0 { Mixing::Axes(self.axis..self.axis + 1) } else { Mixing::Slices(self.axis) }
+    }
+
+    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+        match batch.operands[0].1 {
+            None => Some(self.axis),
+            Some(_) => Along(self.axis).batch_axis(batch),
+        }
+    }
+}
+
+impl IndexSelect {
+    fn slices(&self, ids: &[f64], from: &[usize]) -> Result<Slices> {
+        let len = from[self.axis];
+        let position = |&id: &f64| {
+            ensure!((0.0..len as f64).contains(&id), "index {id} is outside an axis of size {len}");
+            Ok(id as usize)
+        };
+        Ok(Slices { axis: self.axis, positions: ids.iter().map(position).collect::<Result<_>>()? })
+    }
+}
+
+/// The move that some indices stand for.
+struct Slices {
+    axis: usize,
+    positions: Vec<usize>,
+}
+
+impl Move for Slices {
+    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], _: &[usize], _: T) -> Vec<T> {
+        let (data, from) = operands[0];
+        movement::select(data, from, self.axis, &self.positions)
+    }
+}
+
+impl Slices {
+    /// How far each element of `out` is from that of any slice that its index may reach.
+    fn jumps(&self, x: &Estimate, ids: &Estimate, out: &Estimate) -> Vec<f64> {
+        let ((outer, len, inner), positions) =
+            (shape::around(&x.shape, self.axis), &self.positions);
+        let mut jumps = vec![0.0; out.value.len()];
+        for (slot, &position) in
+            positions.iter().enumerate().filter(|&(slot, _)| ids.deviation(slot) > 0.0)
+        {
+            let reach = REACH * ids.deviation(slot);
+            let rivals = || (0..len).filter(|&other| other.abs_diff(position) as f64 <= reach);
+            for (block, i) in (0..outer).flat_map(|block| (0..inner).map(move |i| (block, i))) {
+                let flat = (block * positions.len() + slot) * inner + i;
+                let jump = |rival: usize| {
+                    let other = (block * len + rival) * inner + i;
+                    let jump =
+                        (x.value[other] - out.value[flat]).abs() + REACH / 2.0 * x.deviation(other);
+                    if jump.is_nan() { f64::INFINITY } else { jump }
+                };
+                jumps[flat] = rivals().map(jump).fold(0.0, f64::max);
+            }
+        }
+        jumps
+    }
+}

@@ -1,0 +1,60 @@
+//! Constant padding along an axis.
+
+use super::View;
+use crate::ops::Type;
+use crate::ops::reads::{Along, Batch, Reads};
+use crate::ops::typing::Typing;
+use crate::primitives::{Graph, Kind};
+use crate::tensor::movement::{Move, Operand};
+use crate::tensor::{dtype, shape};
+use crate::{Result, ensure};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pad {
+    pub axis: usize,
+    pub before: usize,
+    pub value: f64,
+}
+
+impl Move for Pad {
+    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], to: &[usize], fill: T) -> Vec<T> {
+        let (data, from) = operands[0];
+        let (outer, len, inner) = shape::around(from, self.axis);
+        let mut out = vec![fill; shape::count(to)];
+        for block in 0..outer {
+            let start = (block * to[self.axis] + self.before) * inner;
+            out[start..][..len * inner]
+                .copy_from_slice(&data[block * len * inner..][..len * inner]);
+        }
+        out
+    }
+}
+
+impl View for Pad {
+    const NAME: &'static str = "pad";
+
+    fn shape(&self, typing: &Typing<'_>) -> Result<Vec<usize>> {
+        let ([x], Self { axis, before, .. }) = (typing.exactly()?, *self);
+        let (size, len) = (x.size(axis)?, typing.stated()?.size(axis)?);
+        let fits = before.checked_add(size).is_some_and(|end| end <= len);
+        ensure!(
+            fits,
+            "{before} positions and axis {axis} of shape {:?} do not fit into {len}",
+            x.shape
+        );
+        Ok(shape::with_size(&x.shape, axis, len))
+    }
+
+    fn samples_along(&self, batch: &Batch<'_>) -> Option<usize> {
+        Along(self.axis).batch_axis(batch)
+    }
+
+    fn in_primitives(&self, g: &mut Graph, operands: &[usize], to: &Type) -> usize {
+        let fill = g.push(Kind::Constant(self.value), &[], &to.shape, dtype::working(to.dtype));
+        g.overlay(operands[0], self.axis, self.before, fill)
+    }
+
+    fn padding(&self) -> Option<f64> {
+        Some(self.value)
+    }
+}

@@ -1,0 +1,174 @@
+//! The list of operations, as a graph and its backends know them.
+
+use super::custom::Custom;
+use super::operation::Operation;
+use super::{
+    Binary, Class, Compare, Edge, Reduction, Unary, Window, elementwise, lines, moves, products,
+    sources, windows,
+};
+
+/// What a node computes. Its semantics are PyTorch's.
+///
+/// Axes are counted from the front. The operands of an arithmetic operation have one dtype, since
+/// promotion appears in the graph as [`Op::Cast`]. Elementwise operands broadcast as in NumPy.
+///
+/// A variant never gains a field, which a backend could overlook. A new meaning is a new variant.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Op {
+    /// The input at this position.
+    Input(usize),
+    /// A number with no axes. It has the dtype of the tensor it meets, but as in PyTorch it takes
+    /// part in `f16` and `bf16` arithmetic at `f32` precision.
+    Scalar(f64),
+    /// A function of each element.
+    Unary(Unary),
+    /// A function of each pair of elements.
+    Binary(Binary),
+    /// A comparison of each pair of elements, giving a mask.
+    Compare(Compare),
+    /// Operands `mask, a, b`: `a` where the mask is set, else `b`.
+    Where,
+    /// Conversion to the node's dtype.
+    Cast,
+    /// Operands `x, ids`: the slices of `x` at the one-dimensional `ids`.
+    IndexSelect {
+        /// The axis that `ids` index.
+        axis: usize,
+    },
+    /// One value for each line along an axis, which stays with size 1.
+    Reduce {
+        /// What is taken of each line.
+        kind: Reduction,
+        /// The axis of the lines.
+        axis: usize,
+    },
+    /// Running sums.
+    Cumsum {
+        /// The axis to sum along.
+        axis: usize,
+    },
+    /// `exp(x) / sum(exp(x))`.
+    Softmax {
+        /// The axis to sum along.
+        axis: usize,
+        /// Whether the result is the logarithm of that.
+        log: bool,
+    },
+    /// Layer norm or RMS norm over the last axis. Operands `x`, then the weight and the bias if
+    /// there are any.
+    Norm {
+        /// Whether the mean is removed first, as in layer norm.
+        centered: bool,
+        /// Added to the mean square, under the root.
+        eps: f64,
+        /// Whether a weight is among the operands.
+        weight: bool,
+        /// Whether a bias is among the operands.
+        bias: bool,
+    },
+    /// `[.., m, k]` times `[.., k, n]`. The leading axes broadcast.
+    Matmul,
+    /// Operands `x` as `[batch, channels, height, width]`, the weight as
+    /// `[out, channels / groups, height, width]`, and perhaps a bias.
+    Conv2d {
+        /// Where the weight is applied.
+        window: Window,
+        /// The number of separate groups of channels.
+        groups: usize,
+    },
+    /// The maximum of each window over the last two axes.
+    MaxPool2d(Window),
+    /// The mean of each window over the last two axes. Padding counts as zeros.
+    AvgPool2d(Window),
+    /// An operation that the user's closure defines. The node has its name.
+    Custom(Custom),
+    /// The same elements in the node's shape.
+    Reshape,
+    /// Repetition up to the node's shape.
+    Broadcast,
+    /// Reordered axes.
+    Permute {
+        /// Axis `i` of the result is axis `order[i]` of the operand.
+        order: Vec<usize>,
+    },
+    /// A range along an axis, as long as the node's shape says.
+    Narrow {
+        /// The axis to cut.
+        axis: usize,
+        /// The first position that is kept.
+        start: usize,
+    },
+    /// Constant padding along an axis, up to the node's shape.
+    Pad {
+        /// The axis to extend.
+        axis: usize,
+        /// The number of positions added in front.
+        before: usize,
+        /// The value of the added elements.
+        value: f64,
+    },
+    /// The operands joined along an axis.
+    Cat {
+        /// The axis to join along.
+        axis: usize,
+    },
+}
+
+impl Op {
+    /// The name of the `Expr` method that makes this operation.
+    pub fn name(&self) -> &'static str {
+        self.operation().about().name
+    }
+
+    /// The type that implements it.
+    pub(crate) fn operation(&self) -> Box<dyn Operation + '_> {
+        match *self {
+            Self::Input(position) => Box::new(sources::Input(position)),
+            Self::Scalar(value) => Box::new(sources::Scalar(value)),
+            Self::Unary(function) => Box::new(function),
+            Self::Binary(function) => Box::new(function),
+            Self::Compare(relation) => Box::new(relation),
+            Self::Where => Box::new(elementwise::Select),
+            Self::Cast => Box::new(elementwise::Cast),
+            Self::IndexSelect { axis } => Box::new(moves::IndexSelect { axis }),
+            Self::Reduce { kind, axis } => kind.along(axis),
+            Self::Cumsum { axis } => Box::new(lines::Cumsum { axis }),
+            Self::Softmax { axis, log } => Box::new(lines::Softmax { axis, log }),
+            Self::Norm { centered, eps, weight, bias } => {
+                Box::new(lines::Norm { centered, eps, weight, bias })
+            }
+            Self::Matmul => Box::new(products::Matmul),
+            Self::Conv2d { window, groups } => Box::new(windows::Conv { window, groups }),
+            Self::MaxPool2d(window) => Box::new(windows::MaxPool(window)),
+            Self::AvgPool2d(window) => Box::new(windows::AvgPool(window)),
+            Self::Custom(ref custom) => custom.operation(),
+            Self::Reshape => Box::new(moves::Reshape),
+            Self::Broadcast => Box::new(moves::Broadcast),
+            Self::Permute { ref order } => Box::new(moves::Permute { order }),
+            Self::Narrow { axis, start } => Box::new(moves::Narrow { axis, start }),
+            Self::Pad { axis, before, value } => Box::new(moves::Pad { axis, before, value }),
+            Self::Cat { axis } => Box::new(moves::Cat { axis }),
+        }
+    }
+}
+
+// These are functions, so that they stay out of the public `Op`.
+
+/// What `op` does with elements.
+pub fn class(op: &Op) -> Class {
+    op.operation().about().class
+}
+
+/// Where `op` may turn a small error into a large one.
+pub fn edge(op: &Op) -> Edge {
+    op.operation().about().edge
+}
+
+/// Whether `op` computes new values, rather than supplying or moving them.
+pub fn is_arithmetic(op: &Op) -> bool {
+    match class(op) {
+        Class::Input | Class::Constant | Class::Move => false,
+        Class::Conversion | Class::Elementwise | Class::Combination => true,
+    }
+}

@@ -1,0 +1,147 @@
+//! What every operation has to say of itself. No method has a default, so the compiler names what a new one lacks.
+
+use super::reads::Reads;
+use super::sources::Scalars;
+use super::typing::Typing;
+use super::{Extreme, Type};
+use crate::primitives::Graph;
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::dtype;
+use crate::tensor::float::MAX_INTEGER;
+use crate::tensor::movement::Operand;
+use crate::tensor::real::Real;
+use crate::{DType, HostTensor, Result, ensure};
+use std::sync::Arc;
+
+pub(crate) trait Operation {
+    fn about(&self) -> About;
+
+    /// The shape rule: the type of the result, or what is wrong with the operands. The other methods are only
+    /// asked about operands that passed it.
+    fn result(&self, typing: &Typing<'_>) -> Result<Type>;
+
+    /// Which elements a result of this type is computed from.
+    fn reads(&self, to: &Type) -> Box<dyn Reads + '_>;
+
+    /// Eager's result. It shares no arithmetic with [`lower`](Self::lower).
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor>;
+
+    /// The exact result, with the errors that a sound implementation may have.
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate>;
+
+    /// A bound from below that holds under any rounding, so that `sqrt(x * x + eps)` is not taken to be near a
+    /// pole however uncertain `x` is. `None` is always safe.
+    fn floor(&self, operands: &[Arc<Estimate>], to: &Type) -> Option<f64>;
+
+    /// Writes it in primitives, and returns the one that is its result. That has at least one element.
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize>;
+}
+
+pub(crate) struct About {
+    /// That of the `Expr` method which makes it.
+    pub name: &'static str,
+    pub class: Class,
+    pub edge: Edge,
+}
+
+/// What an operation does with elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// It is an input of the graph, which is stored in its dtype.
+    Input,
+    /// It is a number that the graph itself has.
+    Constant,
+    /// It copies elements.
+    Move,
+    /// It gives each element another dtype.
+    Conversion,
+    /// It computes each element from one of each operand.
+    Elementwise,
+    /// It computes an element from many, whose errors may add up or cancel.
+    Combination,
+}
+
+/// Where a small error in an operand may make a large one in the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edge {
+    /// Nowhere.
+    Smooth,
+    /// Near a pole.
+    Pole,
+    /// Near a jump. Its rule may give alternatives, for the ties there.
+    Jump,
+    /// Near a jump that is about which element of a line is the largest.
+    Choice,
+}
+
+/// One operation of eager's run.
+pub(crate) struct Call<'a> {
+    pub operands: &'a [&'a HostTensor],
+    pub to: &'a Type,
+    /// The graph's inputs.
+    pub inputs: &'a [HostTensor],
+}
+
+/// The result of a [`Call`], from an expression that gives its elements. That is compiled for both working
+/// types, and sees the operands in the one that suits.
+macro_rules! computed {
+    ($call:expr, |$operands:ident| $elements:expr) => {
+        match $call.is_wide() {
+            true => $call.compute::<f64>(|$operands| $elements),
+            false => $call.compute::<f32>(|$operands| $elements),
+        }
+    };
+}
+pub(crate) use computed;
+
+impl Call<'_> {
+    /// Whether it is computed in `f64`.
+    pub fn is_wide(&self) -> bool {
+        [self.to.dtype, self.operands[0].dtype()].map(dtype::working).contains(&DType::F64)
+    }
+
+    pub fn compute<T: Real>(
+        &self,
+        elements: impl FnOnce(&[Operand<'_, T>]) -> Vec<T>,
+    ) -> Result<HostTensor> {
+        let values: Vec<_> = self.operands.iter().map(|tensor| T::read(tensor)).collect();
+        let shapes = self.operands.iter().map(|tensor| tensor.shape());
+        let operands: Vec<_> = values.iter().map(|values| &values[..]).zip(shapes).collect();
+        let out = elements(&operands);
+        let is_inexact = |x: &T| x.to_f64().abs() > MAX_INTEGER;
+        ensure!(
+            !(dtype::is_integer(self.to.dtype) && out.iter().any(is_inexact)),
+            "it gives an integer beyond 2^53, which a graph cannot compute with exactly"
+        );
+        Ok(T::write(out, &self.to.shape, self.to.dtype))
+    }
+}
+
+/// One operation of exact's run.
+pub(crate) struct Step<'a> {
+    pub to: &'a Type,
+    pub precision: &'a Precision,
+    pub setting: &'a Setting,
+    /// The graph's inputs.
+    pub inputs: &'a [HostTensor],
+    pub scalars: &'a Scalars,
+}
+
+/// What the graph around an operation says of the ways in which a sound kernel may compute it.
+#[derive(Clone, Default)]
+pub(crate) struct Setting {
+    /// Of a sum: it is the row term of attention's backward pass. Its rule then gets three more operands: the
+    /// weights, and the factors of the product that they multiply.
+    pub is_row_term: bool,
+    /// Of a softmax: a backward pass may rebuild it from its log-sum-exp.
+    pub is_rebuilt: bool,
+    /// Of a cast: it ends the scaling of a 16-bit tensor by a wider one with no axes.
+    pub ends_scaling: bool,
+    /// Of a comparison: one operand is the extreme of each line of a tensor. Its rule then gets that too.
+    pub extreme: Option<Extreme>,
+}
+
+/// The operands of a rule that has this many.
+pub(crate) fn array<const N: usize>(operands: Vec<Arc<Estimate>>) -> [Arc<Estimate>; N] {
+    operands.try_into().ok().expect("the graph checked the number of operands")
+}

@@ -1,0 +1,73 @@
+//! Products of plain row-major matrices.
+
+use crate::tensor::real::Real;
+use crate::tensor::{movement, shape};
+
+/// The product of `a` and a function of each element of `b`, which is never held whole.
+pub(crate) fn times_each<T: Copy>(
+    a: &[f64],
+    b: &[T],
+    function: impl Fn(T) -> f64,
+    [m, k, n]: [usize; 3],
+) -> Vec<f64> {
+    /// The rows of `b` that are taken at once.
+    const SLAB: usize = 128;
+    assert!(a.len() == m * k && b.len() == k * n);
+    let (mut out, mut slab) = (vec![0.0; m * n], vec![]);
+    for first in (0..k).step_by(SLAB).filter(|_| m > 0) {
+        let depth = SLAB.min(k - first);
+        slab.clear();
+        slab.extend(b[first * n..][..depth * n].iter().map(|&x| function(x)));
+        let (left, a_row, row) = (a[first..].as_ptr(), k as isize, n as isize);
+        // SAFETY: `a` has `m` rows of `k`, of which `depth` columns from `first` on are read. The slab and `out`
+        // are row-major, with `depth` and `m` rows of `n`.
+        unsafe {
+            matrixmultiply::dgemm(
+                m,
+                depth,
+                n,
+                1.0,
+                left,
+                a_row,
+                1,
+                slab.as_ptr(),
+                row,
+                1,
+                1.0,
+                out.as_mut_ptr(),
+                row,
+                1,
+            )
+        }
+    }
+    out
+}
+
+/// For each matrix of a batched product, the positions of the two matrices that it multiplies.
+pub(crate) fn batch_pairs(a: &[usize], b: &[usize]) -> Vec<(usize, usize)> {
+    let (a, b) = (shape::matrices(a).0, shape::matrices(b).0);
+    let batch = shape::broadcast(a, b).expect("the graph checked the shapes");
+    let spread = |own: &[usize]| {
+        movement::expand(&(0..shape::count(own)).collect::<Vec<_>>(), own, &batch).into_owned()
+    };
+    spread(a).into_iter().zip(spread(b)).collect()
+}
+
+/// The batched product of row-major tensors.
+pub(crate) fn matmul<T: Real>(
+    (a, a_shape): movement::Operand<'_, T>,
+    (b, b_shape): movement::Operand<'_, T>,
+) -> Vec<T> {
+    let ((_, m, k), (_, _, n)) = (shape::matrices(a_shape), shape::matrices(b_shape));
+    let pairs = batch_pairs(a_shape, b_shape);
+    let mut out = vec![T::ZERO; pairs.len() * m * n];
+    if b_shape.len() == 2 {
+        T::gemm(a, b, [pairs.len() * m, k, n], &mut out);
+        return out;
+    }
+    for (batch, (i, j)) in pairs.into_iter().enumerate() {
+        let (a, b) = (&a[i * m * k..][..m * k], &b[j * k * n..][..k * n]);
+        T::gemm(a, b, [m, k, n], &mut out[batch * m * n..][..m * n]);
+    }
+    out
+}

@@ -1,0 +1,328 @@
+//! The error of a matrix product.
+//!
+//! What is linear in the operands' squares comes from further products, and so do the samples. The rest
+//! is estimated from a profile of each row and each column.
+
+use super::factors::{Factor, factors};
+use super::{dense, tensor_cores};
+use crate::DType;
+use crate::host::{pages, simd};
+use crate::rounding::alike::in_both;
+use crate::rounding::samples::{Entry, PIECE, Piece, SAMPLE_STEP, Sheet, fill, narrowed};
+use crate::rounding::summation::{self, Profile};
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::real::Real;
+use crate::tensor::{dtype, shape};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// The unit roundoff of tf32. Hardware may truncate to it, which errs by up to twice as much.
+const TF32_UNIT: f64 = 1.0 / 2048.0;
+
+/// Samples are multiplied in `f32`, with each line scaled to length 1. So they do not show an error below
+/// this share of its lines' lengths.
+const SMALLEST_SHOWN: f64 = 1e-14;
+
+/// The elements that are described at once, whose samples then stay in the cache.
+const SHEET: usize = 512;
+
+pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
+    let ((a_batch, m, k), (b_batch, _, n)) = (shape::matrices(&a.shape), shape::matrices(&b.shape));
+    let batch = shape::broadcast(a_batch, b_batch).expect("the graph checked the shapes");
+    let columns = factors(&b, b.shape.len() - 2, precision);
+    let mut right_scaled = vec![];
+    if !a.is_exact() {
+        right_scaled = pages::with_capacity(b.value.len());
+        for (matrix, columns) in b.value.chunks((k * n).max(1)).zip(columns.chunks(n.max(1))) {
+            let scales: Vec<f64> = columns.iter().map(|column| reciprocal(column.length)).collect();
+            for row in matrix.chunks(n) {
+                right_scaled.extend(row.iter().zip(&scales).map(|(x, scale)| narrowed(x * scale)));
+            }
+        }
+    }
+    let takes_tensor_cores = dtype::working(precision.dtype) == DType::F32
+        && (precision.tf32 || tensor_cores::can_take(&a) && tensor_cores::can_take(&b));
+    let product = Product {
+        operands: [&a, &b],
+        sizes: if b_batch.is_empty() { [shape::count(a_batch) * m, k, n] } else { [m, k, n] },
+        pairs: if b_batch.is_empty() {
+            vec![(0, 0)]
+        } else {
+            dense::batch_pairs(&a.shape, &b.shape)
+        },
+        rows: factors(&a, a.shape.len() - 1, precision),
+        columns,
+        right_scaled,
+        takes_tensor_cores,
+        precision,
+    };
+    let rows = rows_at_once(n);
+    let to = [&batch[..], &[m, n]].concat();
+    let mut out = fill(&to, precision, rows * n, None, |piece| product.write(piece));
+    out.traits.terms = k;
+    out
+}
+
+/// The rows of a result with `columns` that are worked on together.
+fn rows_at_once(columns: usize) -> usize {
+    /// So many rows are worth packing the right operand for. More are taken while the band stays in the
+    /// second-level cache, and fewer if it would take many megabytes.
+    const WORTHWHILE: [usize; 2] = [64, 128];
+    const CACHED: usize = 1 << 16;
+    const MOST_ELEMENTS: usize = 1 << 20;
+    const FEWEST: usize = 16;
+    let rows_of = |elements: usize| elements / columns.max(1);
+    let rows = rows_of(CACHED).clamp(WORTHWHILE[0], WORTHWHILE[1]).min(rows_of(MOST_ELEMENTS));
+    rows.max(FEWEST).max(rows_of(PIECE))
+}
+
+#[inline(always)]
+fn reciprocal(length: f64) -> f64 {
+    if length.is_normal() { 1.0 / length } else { 0.0 }
+}
+
+struct Product<'a> {
+    operands: [&'a Estimate; 2],
+    /// Of one matrix product: rows, depth and columns.
+    sizes: [usize; 3],
+    /// For each matrix of the result, the two that it is the product of.
+    pairs: Vec<(usize, usize)>,
+    rows: Vec<Factor>,
+    columns: Vec<Factor>,
+    /// The right operand with columns of length 1, if the left one has samples.
+    right_scaled: Vec<f32>,
+    takes_tensor_cores: bool,
+    precision: &'a Precision,
+}
+
+/// Some rows of one matrix of the result. The arrays after `squares` are empty if that operand is exact.
+struct Band<'a> {
+    rows: &'a [Factor],
+    columns: &'a [Factor],
+    value: Vec<f64>,
+    /// The summed squares of each element's terms.
+    squares: Vec<f64>,
+    /// The variance from each operand's errors, if those were unrelated.
+    carried: [Vec<f64>; 2],
+    /// What arrives of each operand's samples, over the lengths of the lines that it comes from.
+    samples: [Vec<f32>; 2],
+}
+
+impl Product<'_> {
+    fn write(&self, piece: &mut Piece<'_>) {
+        let [m, _, n] = self.sizes;
+        let (mut at, mut sheet) = (0, Sheet::default());
+        sheet.may_relate = self.operands.iter().any(|x| !x.is_exact());
+        while at < piece.len() {
+            let row = (piece.first + at) / n;
+            let count = (m - row % m).min((piece.len() - at) / n);
+            let (left, right) = self.pairs[row / m];
+            let band = self.band(left * m + row % m..left * m + row % m + count, right);
+            let at_once = SHEET.div_ceil(n);
+            for first in (0..count).step_by(at_once) {
+                simd::widest(
+                    #[inline(always)]
+                    || self.describe(&band, first..count.min(first + at_once), &mut sheet),
+                );
+                piece.commit(at + first * n, &mut sheet);
+            }
+            at += count * n;
+        }
+    }
+
+    /// The products of these rows of the left operand with one matrix of the right.
+    fn band(&self, rows: Range<usize>, matrix: usize) -> Band<'_> {
+        let ([a, b], [_, k, n]) = (self.operands, self.sizes);
+        let (left, right) = (rows.start * k..rows.end * k, matrix * k * n..(matrix + 1) * k * n);
+        let mut value = vec![0.0; rows.len() * n];
+        f64::gemm(&a.value[left.clone()], &b.value[right.clone()], [rows.len(), k, n], &mut value);
+        let mut squares: Vec<f64> = a.value[left.clone()].iter().map(|x| x * x).collect();
+        squares.extend(
+            a.deviation.get(left.clone()).unwrap_or_default().iter().map(|x| x.get().powi(2)),
+        );
+        let mut band = Band {
+            rows: &self.rows[rows.clone()],
+            columns: &self.columns[matrix * n..][..n],
+            value,
+            squares: dense::times_each(
+                &squares,
+                &b.value[right.clone()],
+                |x| x * x,
+                [if a.is_exact() { 1 } else { 2 } * rows.len(), k, n],
+            ),
+            carried: Default::default(),
+            samples: Default::default(),
+        };
+        let left_variances = squares.split_off(left.len());
+        if !a.is_exact() {
+            band.carried[0] = band.squares.split_off(band.value.len());
+            band.samples[0] = self.left_samples(&band, left.clone(), right.clone());
+        }
+        if !b.is_exact() {
+            squares
+                .iter_mut()
+                .zip(left_variances)
+                .for_each(|(square, variance)| *square += variance);
+            band.carried[1] = dense::times_each(
+                &squares,
+                &b.deviation[right.clone()],
+                |x| x.get().powi(2),
+                [rows.len(), k, n],
+            );
+            band.samples[1] = self.right_samples(&band, left, right);
+        }
+        band
+    }
+
+    /// The left operand's errors times the right one's values, all samples in one product.
+    fn left_samples(&self, band: &Band<'_>, left: Range<usize>, right: Range<usize>) -> Vec<f32> {
+        let (a, [_, k, n]) = (self.operands[0], self.sizes);
+        let steps = scaled(band.rows, k, |row, at| {
+            a.deviation(left.start + at) * reciprocal(row.error_length)
+        });
+        let mut errors = Vec::with_capacity(a.samples.len() * left.len());
+        for sample in &a.samples {
+            errors.extend(
+                steps
+                    .iter()
+                    .zip(&sample[left.clone()])
+                    .map(|(step, &x)| step * SAMPLE_STEP * f32::from(x)),
+            );
+        }
+        let rows = a.samples.len() * band.rows.len();
+        let mut out = vec![0.0; rows * n];
+        f32::gemm(&errors, &self.right_scaled[right], [rows, k, n], &mut out);
+        out
+    }
+
+    /// The left operand, with its errors, times the right one's errors.
+    fn right_samples(&self, band: &Band<'_>, left: Range<usize>, right: Range<usize>) -> Vec<f32> {
+        let ([a, b], [_, k, n]) = (self.operands, self.sizes);
+        let scale = |row: &Factor| reciprocal(row.length + row.error_length);
+        let values = scaled(band.rows, k, |row, at| a.value[left.start + at] * scale(row));
+        let left_steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * scale(row));
+        let scales: Vec<f64> =
+            band.columns.iter().map(|column| reciprocal(column.error_length)).collect();
+        let mut steps = Vec::with_capacity(right.len());
+        for row in b.deviation[right.clone()].chunks(n) {
+            steps.extend(
+                row.iter().zip(&scales).map(|(x, scale)| narrowed(x.get() * scale) * SAMPLE_STEP),
+            );
+        }
+
+        let (len, mut shaken, mut errors) = (band.value.len(), values.clone(), steps.clone());
+        let mut out = vec![0.0; b.samples.len() * len];
+        for (at, (sample, out)) in b.samples.iter().zip(out.chunks_mut(len)).enumerate() {
+            for (i, &x) in
+                a.samples.get(at).map_or(&[][..], |all| &all[left.clone()]).iter().enumerate()
+            {
+                shaken[i] = values[i] + left_steps[i] * SAMPLE_STEP * f32::from(x);
+            }
+            for ((error, step), &x) in errors.iter_mut().zip(&steps).zip(&sample[right.clone()]) {
+                *error = step * f32::from(x);
+            }
+            f32::gemm(&shaken, &errors, [band.rows.len(), k, n], out);
+        }
+        out
+    }
+
+    /// Puts some of a band's rows on the sheet.
+    #[inline(always)]
+    fn describe(&self, band: &Band<'_>, rows: Range<usize>, sheet: &mut Sheet) {
+        let n = band.columns.len();
+        let (start, len) = (rows.start * n, rows.len() * n);
+        let (mut row, mut column) = (rows.start, 0);
+        sheet.write(
+            len,
+            self.precision,
+            #[inline(always)]
+            |at| {
+                let entry = self.entry(band, start + at, [&band.rows[row], &band.columns[column]]);
+                (row, column) = if column + 1 == n { (row + 1, 0) } else { (row, column + 1) };
+                (entry, f64::NAN)
+            },
+        );
+        for (side, samples) in band.samples.iter().enumerate().filter(|side| !side.1.is_empty()) {
+            let (weights, errors) = sheet.errors(self.precision.sampler.count);
+            let mut factors = Vec::with_capacity(len);
+            for (row, weights) in band.rows[rows.clone()].iter().zip(weights.chunks(n)) {
+                factors.extend(
+                    band.columns.iter().zip(weights).map(|(column, weight)| {
+                        narrowed(error_scale(side, [row, column]) * weight)
+                    }),
+                );
+            }
+            for (errors, sample) in errors.zip(samples.chunks(band.value.len())) {
+                for ((error, factor), x) in errors.iter_mut().zip(&factors).zip(&sample[start..]) {
+                    *error += factor * x;
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn entry(&self, band: &Band<'_>, at: usize, lines @ [row, column]: [&Factor; 2]) -> Entry {
+        let Precision { accumulator, store, tf32, .. } = self.precision;
+        let (value, squares) = (band.value[at], band.squares[at]);
+        let mut entry = Entry { value, own: store.variance(value), ..Entry::default() };
+        if !tf32
+            && summation::is_lossless(
+                row.grid * column.grid,
+                row.length * column.length,
+                accumulator,
+            )
+        {
+            return if store.holds(value) { Entry { own: 0.0, ..entry } } else { entry };
+        }
+
+        let (p, q) = (&row.profile, &column.profile);
+        let absorbed = (p.absorbed * column.mean).abs().max((q.absorbed * row.mean).abs());
+        let terms = Profile {
+            len: p.len,
+            sum: value,
+            squares,
+            partials: (p.partials * column.mean * column.mean)
+                .max(q.partials * row.mean * row.mean),
+            alike: in_both(p.alike, q.alike),
+            absorbed: absorbed.copysign(value),
+        };
+        entry = terms.errors(accumulator).added_to(entry);
+        if *tf32 {
+            // Both operands are cut, by up to a step: half of one on average, and the rest at random.
+            entry.own += TF32_UNIT * TF32_UNIT * (2.0 * squares / 3.0 + value * value);
+            entry.drift -= TF32_UNIT * value;
+        }
+        if self.takes_tensor_cores {
+            let (len, partials, balance) =
+                (terms.len, terms.partials, row.balance * column.balance);
+            let terms = tensor_cores::Terms { len, sum: value, squares, partials, balance };
+            entry.own += terms.variance();
+            entry.drift += terms.drift();
+        }
+        for (side, carried) in band.carried.iter().enumerate().filter(|side| !side.1.is_empty()) {
+            let least = SMALLEST_SHOWN * error_scale(side, lines);
+            let is_shown = least > 0.0 && carried[at] > least * least;
+            *(if is_shown { &mut entry.carried } else { &mut entry.own }) += carried[at];
+        }
+        entry.checked(row.error_length + column.error_length == f64::INFINITY)
+    }
+}
+
+/// What the samples that arrive from the left or the right operand were divided by.
+#[inline(always)]
+fn error_scale(side: usize, [row, column]: [&Factor; 2]) -> f64 {
+    match side {
+        0 => row.error_length * column.length,
+        _ => (row.length + row.error_length) * column.error_length,
+    }
+}
+
+/// For rows of `len` elements, what `element` gives for each row and position, as an `f32`.
+#[inline(always)]
+fn scaled(rows: &[Factor], len: usize, element: impl Fn(&Factor, usize) -> f64) -> Vec<f32> {
+    let mut out = Vec::with_capacity(rows.len() * len);
+    for (number, row) in rows.iter().enumerate() {
+        out.extend((number * len..(number + 1) * len).map(|at| narrowed(element(row, at))));
+    }
+    out
+}

@@ -1,0 +1,80 @@
+//! What the error of a matrix product needs to know of each row and each column of its operands.
+
+use crate::host::{simd, threads};
+use crate::rounding::alike::{Partners, Strided};
+use crate::rounding::samples::PIECE;
+use crate::rounding::summation::{self, Profile, Running};
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::shape;
+
+/// The pairs of a line's elements that are compared to find equal terms. These only matter where both
+/// factors have many.
+const PAIRS: usize = 64;
+
+/// The lines that are summed side by side.
+const BAND: usize = 8;
+
+/// A row of the left operand, or a column of the right one.
+pub(super) struct Factor {
+    pub profile: Profile,
+    pub mean: f64,
+    /// The share of its elements that are positive, less that of the negative ones.
+    pub balance: f64,
+    /// The root of its summed squares.
+    pub length: f64,
+    /// The same of its deviations. It is infinite if some element may be anything.
+    pub error_length: f64,
+    /// A power of two that divides all of its elements, or 0.
+    pub grid: f64,
+}
+
+/// The lines along `axis`, in row-major order of the other axes.
+pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<Factor> {
+    let (outer, len, stride) = shape::around(&x.shape, axis);
+    let (count, partners) = (outer * stride, Partners::at_most(PAIRS, len));
+    let of_band = |band: usize| {
+        // The last band repeats its last line.
+        let start = |line: usize| line / stride * len * stride + line % stride;
+        let starts: [usize; BAND] =
+            std::array::from_fn(|i| start((band * BAND + i).min(count - 1)));
+        let is_adjacent = (0..BAND).all(|i| starts[i] == starts[0] + i);
+        let terms = |at: usize| match x.value[starts[0] + at * stride..].first_chunk() {
+            Some(&terms) if is_adjacent => terms,
+            _ => starts.map(|start| x.value[start + at * stride]),
+        };
+        let sums = simd::widest(
+            #[inline(always)]
+            || Running::over((0..len).map(terms)),
+        );
+        let lines = starts.into_iter().enumerate().take(count - band * BAND);
+        let partners = &partners;
+        lines.map(move |(i, start)| {
+            let line = Strided { data: x.value.get(start..).unwrap_or_default(), len, stride };
+            let profile = sums.profile(i, line, partners, &precision.accumulator);
+            let length = profile.squares.sqrt();
+            // Below this, only a product with zeros is lossless.
+            let too_fine = length * precision.accumulator.format.unit;
+            let erring = if x.is_exact() { 0 } else { len };
+            Factor {
+                profile,
+                mean: profile.sum / profile.len.max(1.0),
+                balance: sums.signs[i] / profile.len.max(1.0),
+                length,
+                error_length: (0..erring)
+                    .map(|at| x.variance(start + at * stride))
+                    .sum::<f64>()
+                    .abs()
+                    .sqrt(),
+                grid: if x.is_exact() { summation::grid(line.iter(), too_fine) } else { 0.0 },
+            }
+        })
+    };
+    let (bands, at_once) = (count.div_ceil(BAND), PIECE.div_ceil(BAND * len.max(1)));
+    let of_piece = |piece: usize| -> Vec<Factor> {
+        (piece * at_once..bands.min((piece + 1) * at_once)).flat_map(of_band).collect()
+    };
+    threads::map(precision.sampler.threads, bands.div_ceil(at_once), of_piece)
+        .into_iter()
+        .flatten()
+        .collect()
+}

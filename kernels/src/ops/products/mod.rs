@@ -1,0 +1,9 @@
+//! Matrix products.
+
+pub(crate) mod dense;
+pub(super) mod errors;
+mod factors;
+mod matmul;
+mod tensor_cores;
+
+pub(super) use matmul::{Matmul, in_primitives};

@@ -1,0 +1,134 @@
+//! Which elements of its operands an operation reads. Reports follow a value back by this, ties are grouped by
+//! it, and it tells whether the samples of a batch stay apart.
+
+use crate::HostTensor;
+use crate::tensor::movement::Operand;
+use crate::tensor::{raw, shape};
+use std::ops::Range;
+
+pub(crate) trait Reads {
+    /// The elements that one element of the result is computed from.
+    fn sources(&self, element: &Spot<'_>) -> Vec<Source>;
+
+    /// How the elements of the operand in `slot`, which has `rank` axes, reach the result.
+    fn mixing(&self, slot: usize, rank: usize) -> Mixing<'_>;
+
+    /// The axis of the result that the samples lie along, or `None` if it mixes them.
+    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize>;
+}
+
+/// An operand's slot, and a row-major position in it.
+pub(crate) type Source = (usize, usize);
+
+/// One element of a result.
+pub(crate) struct Spot<'a> {
+    pub index: Vec<usize>,
+    pub to: &'a [usize],
+    /// Their values matter too, since masks and indices decide what is read.
+    pub operands: Vec<&'a HostTensor>,
+}
+
+impl Spot<'_> {
+    /// The element of an operand that broadcasts to `index`.
+    pub fn at(&self, slot: usize, index: &[usize]) -> Source {
+        let strides = shape::broadcast_strides(self.operands[slot].shape(), index);
+        (slot, shape::ravel(index, &strides))
+    }
+
+    /// The elements that stand where this one does, in the operands from slot `first` on.
+    pub fn aligned(&self, first: usize) -> impl Iterator<Item = Source> {
+        (first..self.operands.len()).map(|slot| self.at(slot, &self.index))
+    }
+
+    /// The first `len` elements of an operand's line through this one.
+    pub fn line(&self, slot: usize, axis: usize, len: usize) -> impl Iterator<Item = Source> {
+        (0..len).map(move |at| self.at(slot, &shape::with_size(&self.index, axis, at)))
+    }
+
+    pub fn value(&self, (slot, flat): Source) -> f64 {
+        raw::element(self.operands[slot], flat)
+    }
+}
+
+/// Moves a label of each element to a shape, with a label for padding.
+type MoveLabels<'a> = dyn Fn(&[Operand<'_, u32>], &[usize], u32) -> Vec<u32> + 'a;
+
+pub(crate) enum Mixing<'a> {
+    /// One result may read every element along these axes of the operand, and otherwise the operand broadcasts.
+    Axes(Range<usize>),
+    /// The operand has one element for each position along this axis of the result.
+    Slices(usize),
+    /// All operands are only moved, in this way.
+    Moved(Box<MoveLabels<'a>>),
+}
+
+impl Mixing<'_> {
+    /// A result reads one element of the operand.
+    pub const NONE: Self = Self::Axes(0..0);
+}
+
+/// An operation of which some operand depends on the samples of a batch.
+pub(crate) struct Batch<'a> {
+    /// The number of samples.
+    pub size: usize,
+    pub to: &'a [usize],
+    /// The shape of each, and the axis that its samples lie along.
+    pub operands: Vec<(&'a [usize], Option<usize>)>,
+}
+
+impl Batch<'_> {
+    /// The first operand's axis, if no other operand has one.
+    pub fn only_first(&self) -> Option<usize> {
+        let others_are_plain = self.operands[1..].iter().all(|(_, axis)| axis.is_none());
+        self.operands[0].1.filter(|_| others_are_plain)
+    }
+
+    /// The axis of operands that broadcast. They must agree on it, and the others must be constant along it.
+    pub fn aligned(&self) -> Option<usize> {
+        let rank = self.to.len();
+        let in_result = |&(shape, own): &(&[usize], Option<usize>)| Some(own? + rank - shape.len());
+        let axis = self.operands.iter().find_map(in_result)?;
+        let agrees = |&(shape, own): &(&[usize], Option<usize>)| match (axis + shape.len())
+            .checked_sub(rank)
+        {
+            Some(at) if own.is_none() => shape[at] == 1,
+            at => at == own,
+        };
+        self.operands.iter().all(agrees).then_some(axis)
+    }
+}
+
+/// Each result reads the elements that broadcast to it.
+pub(crate) struct Aligned;
+
+impl Reads for Aligned {
+    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+        element.aligned(0).collect()
+    }
+
+    fn mixing(&self, _: usize, _: usize) -> Mixing<'_> {
+        Mixing::NONE
+    }
+
+    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+        batch.aligned()
+    }
+}
+
+/// Each result reads its whole line of the first operand along this axis. Further operands are aligned.
+pub(crate) struct Along(pub usize);
+
+impl Reads for Along {
+    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+        let len = element.operands[0].shape()[self.0];
+        element.line(0, self.0, len).chain(element.aligned(1)).collect()
+    }
+
+    fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {
+        if slot == 0 { Mixing::Axes(self.0..self.0 + 1) } else { Mixing::NONE }
+    }
+
+    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+        batch.only_first().filter(|&axis| axis != self.0)
+    }
+}

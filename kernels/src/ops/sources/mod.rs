@@ -1,0 +1,9 @@
+//! Operations with no operands.
+
+mod input;
+mod rates;
+mod scalar;
+
+pub(super) use input::Input;
+pub(super) use scalar::Scalar;
+pub(crate) use scalar::Scalars;

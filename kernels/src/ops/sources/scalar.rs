@@ -1,0 +1,102 @@
+//! A scalar, which is rounded once for all the elements that it meets.
+
+use super::rates;
+use crate::ops::operation::{About, Call, Operation, Step};
+use crate::ops::reads::{Aligned, Reads};
+use crate::ops::typing::Typing;
+use crate::ops::{Class, Edge, Type};
+use crate::primitives::{Graph, Kind};
+use crate::rounding::estimate::Deviation;
+use crate::rounding::precision::larger;
+use crate::rounding::samples::{SAMPLE_STEP, Sample};
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::{dtype, float};
+use crate::{DType, HostTensor, Result};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+pub(crate) struct Scalar(pub f64);
+
+impl Operation for Scalar {
+    fn about(&self) -> About {
+        About { name: "scalar", class: Class::Constant, edge: Edge::Smooth }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [] = typing.exactly()?;
+        Ok(typing.stated()?.with_shape(vec![]))
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Aligned)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        Ok(HostTensor::from_f64(vec![self.0], [], dtype::working(call.to.dtype)))
+    }
+
+    fn rounding(&self, step: &Step<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        Ok(step.scalars.estimate(self.0, step.precision))
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], to: &Type) -> Option<f64> {
+        Some(float::round(self.0, to.dtype).min(self.0))
+    }
+
+    fn lower(&self, g: &mut Graph, _: &[usize], to: &Type) -> Result<usize> {
+        Ok(g.push(Kind::Constant(self.0), &[], &[], dtype::working(to.dtype)))
+    }
+}
+
+/// What a graph's scalars have to do with one another.
+pub(crate) struct Scalars {
+    /// By its bits, a number for each size of scalar that its dtype does not hold.
+    numbers: HashMap<u64, usize>,
+    /// The bits of the scalars that something is divided by.
+    divisors: HashSet<u64>,
+    /// By its bits, the relative error of a scalar that a kernel may form from a rounded rate.
+    derived: HashMap<u64, f64>,
+}
+
+impl Scalars {
+    /// From each of a graph's scalars with its dtype, and from those that it divides by.
+    pub fn new(
+        all: impl Iterator<Item = (f64, DType)>,
+        divisors: impl Iterator<Item = f64>,
+    ) -> Self {
+        let inexact = all.filter(|&(value, dtype)| float::round(value, dtype) != value);
+        let values: Vec<f64> = inexact.map(|(value, _)| value).collect();
+        let mut numbers = HashMap::new();
+        for value in &values {
+            let next = numbers.len() + 1;
+            numbers.entry(value.abs().to_bits()).or_insert(next);
+        }
+        let divisors = divisors.map(f64::to_bits).collect();
+        Self { numbers, divisors, derived: rates::derived_errors(&values) }
+    }
+
+    /// A kernel may round any of its scalars, or not. So the samples give each one's error both signs,
+    /// by the rows of a Hadamard matrix, which no two scalars can cancel throughout.
+    fn estimate(&self, value: f64, precision: &Precision) -> Estimate {
+        let (mut scalar, error) = (Estimate::exact(&[], vec![value]), self.error(value, precision));
+        let row = self.numbers.get(&value.abs().to_bits()).copied().unwrap_or(0);
+        let sample = |sample: usize| {
+            let sign = if (row & sample).count_ones().is_multiple_of(2) { error } else { -error };
+            vec![(1.0 / SAMPLE_STEP).copysign(sign as f32) as Sample]
+        };
+        scalar.deviation = vec![Deviation::new(error.abs())];
+        scalar.samples = (0..precision.sampler.count).map(sample).collect();
+        scalar
+    }
+
+    fn error(&self, value: f64, precision: &Precision) -> f64 {
+        let mut error = precision.constant_error(value);
+        // A division may be a product with the rounded reciprocal.
+        let of_reciprocal = -precision.constant_error(1.0 / value) * value * value;
+        if self.divisors.contains(&value.to_bits()) && of_reciprocal.abs() < value.abs() {
+            error = larger(error, of_reciprocal);
+        }
+        let derived = self.derived.get(&value.to_bits()).filter(|_| precision.dtype != DType::F64);
+        larger(error, derived.map_or(0.0, |relative| relative * value))
+    }
+}

@@ -1,0 +1,76 @@
+//! What shape rules are written with.
+
+use crate::tensor::shape;
+use crate::{DType, Error, Result, bail, ensure};
+
+/// The shape and the dtype of a tensor.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Type {
+    /// The size of each axis.
+    pub shape: Vec<usize>,
+    /// The type of the elements.
+    pub dtype: DType,
+}
+
+impl Type {
+    /// The same dtype in another shape.
+    pub(crate) fn with_shape(&self, shape: Vec<usize>) -> Self {
+        Self { shape, dtype: self.dtype }
+    }
+
+    /// The size of an axis that has to exist.
+    pub(crate) fn size(&self, axis: usize) -> Result<usize> {
+        ensure!(axis < self.shape.len(), "shape {:?} has no axis {axis}", self.shape);
+        Ok(self.shape[axis])
+    }
+
+    /// Itself, if it holds floats.
+    pub(crate) fn float(&self) -> Result<&Self> {
+        ensure!(self.dtype.is_float(), "it takes floats, not {}", self.dtype);
+        Ok(self)
+    }
+
+    /// Itself, unless it is a mask.
+    pub(crate) fn number(&self) -> Result<&Self> {
+        ensure!(self.dtype != DType::Bool, "it takes numbers, not a mask");
+        Ok(self)
+    }
+}
+
+/// An operation that is about to join a graph.
+pub(crate) struct Typing<'a> {
+    pub operands: &'a [&'a Type],
+    /// The type that its maker says the result has.
+    pub stated: Option<&'a Type>,
+}
+
+impl<'a> Typing<'a> {
+    /// The operands, if there are this many.
+    pub fn exactly<const N: usize>(&self) -> Result<[&'a Type; N]> {
+        let given = self.operands.len();
+        let wrong = |_| Error::new(format_args!("its number of operands is {given}, not {N}"));
+        self.operands.try_into().map_err(wrong)
+    }
+
+    /// The result's type, for an operation whose operands do not decide that.
+    pub fn stated(&self) -> Result<&'a Type> {
+        self.stated.ok_or_else(|| Error::new("the type of its result has to be stated"))
+    }
+}
+
+/// Promotion is a cast of its own, so the operands of arithmetic have one dtype.
+pub(crate) fn same_dtype(operands: &[&Type]) -> Result<()> {
+    for pair in operands.windows(2) {
+        let (a, b) = (pair[0].dtype, pair[1].dtype);
+        ensure!(a == b, "its operands are {a} and {b}, but must have one dtype");
+    }
+    Ok(())
+}
+
+/// The shape that all of these broadcast to.
+pub(crate) fn broadcast(operands: &[&Type]) -> Result<Vec<usize>> {
+    operands.iter().try_fold(vec![], |to, Type { shape, .. }| match shape::broadcast(&to, shape) {
+        Some(both) => Ok(both),
+        None => bail!("shapes {to:?} and {shape:?} do not broadcast"),
+    })
+}

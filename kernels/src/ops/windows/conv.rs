@@ -1,0 +1,157 @@
+//! Convolution, as the batched product of filters and patches.
+
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::products::{self, dense, errors};
+use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
+use crate::ops::typing::{Typing, same_dtype};
+use crate::ops::{Binary, Class, Edge, Type, Window};
+use crate::primitives::index::Index;
+use crate::primitives::{Function, Graph, Kind};
+use crate::rounding::Estimate;
+use crate::tensor::movement::Operand;
+use crate::tensor::real::Real;
+use crate::tensor::shape;
+use crate::{HostTensor, Result, bail, ensure};
+use std::sync::Arc;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Conv {
+    pub window: Window,
+    pub groups: usize,
+}
+
+impl Operation for Conv {
+    fn about(&self) -> About {
+        About { name: "conv2d", class: Class::Combination, edge: Edge::Smooth }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let (&[x, weight] | &[x, weight, _]) = typing.operands else {
+            bail!("its number of operands is {}, not 2 or 3", typing.operands.len());
+        };
+        let (image, filter, groups) = (&x.shape, &weight.shape, self.groups);
+        let fits = image.len() == 4
+            && filter.len() == 4
+            && filter[2..] == self.window.size
+            && groups > 0
+            && Some(image[1]) == filter[1].checked_mul(groups)
+            && filter[0].is_multiple_of(groups);
+        ensure!(
+            fits,
+            "an input of shape {image:?} and a weight of shape {filter:?} do not fit with groups = {groups}"
+        );
+        if let Some(Type { shape: own, .. }) = typing.operands.get(2) {
+            ensure!(
+                *own == filter[..1],
+                "a bias of shape {own:?} does not fit a weight of shape {filter:?}"
+            );
+        }
+        same_dtype(typing.operands)?;
+        Ok(x.float()?.with_shape(shape::with_size(&self.window.slide(image)?, 1, filter[0])))
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(*self)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        computed!(call, |x| self.of(x, &call.to.shape))
+    }
+
+    fn rounding(&self, step: &Step<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let reshaped = |x: Arc<Estimate>, to: &[usize]| Arc::new(Estimate::owned(x).reshaped(to));
+        let (to, precision, window) = (&step.to.shape, step.precision, &self.window);
+        let bias = operands.split_off(2).pop();
+        let [x, weight] = array(operands);
+        let shapes = self.shapes(&weight.shape, to);
+        let patches = match (window.size, window.stride, window.padding) {
+            ([1, 1], [1, 1], [0, 0]) => reshaped(x, &shapes.patches),
+            _ => Arc::new(Estimate::rearranged(&[&x], window, &shapes.patches, 0.0)),
+        };
+        let factors = [reshaped(weight, &shapes.filters), patches];
+        let Some(bias) = bias else { return Ok(errors::matmul(factors, precision).reshaped(to)) };
+        // The result may be stored narrow before the bias is added, as cuDNN's is.
+        let sums = errors::matmul(factors, &precision.earlier()).reshaped(to);
+        Ok(Binary::Add.errors([Arc::new(sums), reshaped(bias, &[to[1], 1, 1])], precision))
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        None
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        let y = self.product_in_primitives(g, [operands[0], operands[1]], to);
+        let Some(&bias) = operands.get(2) else { return Ok(y) };
+        let bias = g.reshape(bias, &[to.shape[1], 1, 1]);
+        Ok(g.map(Function::Add, &[y, bias]))
+    }
+}
+
+impl Reads for Conv {
+    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+        let (image, filter) = (element.operands[0].shape(), element.operands[1].shape());
+        let (out, depth) = (element.index[1], shape::count(&filter[1..]));
+        let first = out / (element.to[1] / self.groups) * filter[1];
+        let pixels = (first..first + filter[1]).flat_map(|channel| {
+            self.window.covered(image, shape::with_size(&element.index, 1, channel))
+        });
+        let weights = (0..depth).map(|i| (1, out * depth + i));
+        let bias = element.operands.get(2).map(|_| (2, out));
+        pixels.map(|pixel| element.at(0, &pixel)).chain(weights).chain(bias).collect()
+    }
+
+    fn mixing(&self, slot: usize, rank: usize) -> Mixing<'_> {
+        Mixing::Axes(if slot == 0 { 1..rank } else { 0..rank })
+    }
+
+    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+        batch.only_first().filter(|&axis| axis == 0)
+    }
+}
+
+/// The shapes of the product's operands.
+struct Shapes {
+    /// `[groups, out channels of a group, depth]`
+    filters: [usize; 3],
+    /// `[batch, groups, depth, positions]`
+    patches: [usize; 4],
+}
+
+impl Conv {
+    fn shapes(&self, filter: &[usize], to: &[usize]) -> Shapes {
+        let (groups, depth) = (self.groups, shape::count(&filter[1..]));
+        Shapes {
+            filters: [groups, to[1] / groups, depth],
+            patches: [to[0], groups, depth, to[2] * to[3]],
+        }
+    }
+
+    fn of<T: Real>(&self, operands: &[Operand<'_, T>], to: &[usize]) -> Vec<T> {
+        let (weight, shapes) = (operands[1].0, self.shapes(operands[1].1, to));
+        let patches = self.window.unfold(operands[0], T::ZERO);
+        let y = dense::matmul((weight, &shapes.filters), (&patches, &shapes.patches));
+        match operands.get(2) {
+            Some(&(bias, _)) => Binary::Add.of_each([(&y, to), (bias, &[to[1], 1, 1])], to),
+            None => y,
+        }
+    }
+
+    /// The patches are a view of the image.
+    fn product_in_primitives(&self, g: &mut Graph, [x, weight]: [usize; 2], to: &Type) -> usize {
+        let (image, filter) = (g.shape(x), g.shape(weight));
+        if image.contains(&0) {
+            return g.push(Kind::Constant(0.0), &[], &to.shape, g.working(x));
+        }
+        let shapes = self.shapes(&filter, &to.shape);
+        let i = Index::axes(&shapes.patches);
+        let (within, position) = (i[2].unravel(&filter[1..]), i[3].unravel(&to.shape[2..]));
+        let (pixel, guards) = self.window.tap(&image[2..], &within[1..], &position);
+        let channel = i[1].clone() * filter[1] as i64 + within[0].clone();
+        let index = [vec![i[0].clone(), channel], pixel].concat();
+        let patches = g.view(x, &shapes.patches, index, guards);
+        let filters = g.reshape(weight, &shapes.filters);
+        let grouped = shape::with_size(&shapes.patches, 2, shapes.filters[1]);
+        let product = products::in_primitives(g, [filters, patches], &grouped, to.dtype);
+        g.reshape(product, &to.shape)
+    }
+}

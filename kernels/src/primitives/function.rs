@@ -1,0 +1,78 @@
+//! The arithmetic that generated code can do.
+
+/// Arithmetic on registers. Masks are 0 or 1 in the type of the other operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Function {
+    Neg,
+    Abs,
+    Sqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tanh,
+    Erf,
+    Floor,
+    Ceil,
+    /// Ties go to even.
+    Round,
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+    /// Keeps NaN, as `Min` does.
+    Max,
+    Min,
+    /// `a * b + c`, rounded once.
+    Fma,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    /// Operands `mask, a, b`.
+    Select,
+    /// From `f64` to `f32`.
+    Demote,
+    /// The same, such that a further rounding is as good as a direct one.
+    DemoteOdd,
+    /// From `f32` to `f64`.
+    Promote,
+    /// To `f16` and back.
+    ThroughF16,
+    ThroughBf16,
+    /// Truncates and saturates. NaN gives 0.
+    Integer,
+}
+
+impl Function {
+    /// Each prelude defines this with `_f32` and `_f64`, for the type of the operands.
+    pub(crate) fn name(self) -> String {
+        match self {
+            Self::DemoteOdd => "demote_odd".to_owned(),
+            Self::ThroughF16 => "through_f16".to_owned(),
+            Self::ThroughBf16 => "through_bf16".to_owned(),
+            one_word => format!("{one_word:?}").to_lowercase(),
+        }
+    }
+
+    /// The value that a reduction with this function starts from.
+    pub(crate) fn identity(self) -> f64 {
+        match self {
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+            _ => 0.0,
+        }
+    }
+}
+
+/// The precision of a matrix product's operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Factors {
+    /// That of the registers.
+    Full,
+    /// They are to be rounded to 11 significant bits.
+    Tf32,
+    /// The graph has them in 16 bits, so tensor cores are accurate enough.
+    Half,
+}

@@ -1,0 +1,385 @@
+//! Integer expressions over loop variables. Every view of a tensor becomes one of these, and
+//! simplifying them is what lets a kernel see that its loads are contiguous.
+
+use crate::tensor::shape;
+use std::ops::{Add, Mul};
+use std::rc::Rc;
+
+/// A loop variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Var {
+    Axis(usize),
+    Batch,
+    Row,
+    Column,
+    Depth,
+    /// A piece of work that can run on any thread.
+    Item,
+    /// One of the GPU threads that share an item.
+    Worker,
+    /// Counts whole vectors along the vectorised variable.
+    Step,
+    /// The position within a vector.
+    Lane,
+}
+
+/// A term's factor. No atom is ever negative, so C's division agrees with flooring.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Atom {
+    /// A variable and the number of its values.
+    Var(Var, i64),
+    Div(Rc<Index>, i64),
+    Mod(Rc<Index>, i64),
+    /// Element `at` of the `len` integers of a stored primitive, kept below `bound`.
+    Lookup {
+        source: usize,
+        at: Rc<Index>,
+        len: i64,
+        bound: i64,
+    },
+}
+
+/// A constant plus positive multiples of atoms, in a canonical order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Index {
+    pub constant: i64,
+    pub terms: Vec<(Atom, i64)>,
+}
+
+/// The condition `0 <= index < size`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Guard {
+    pub index: Index,
+    pub size: i64,
+}
+
+/// Replaces variables: `None` keeps one.
+pub(crate) type Substitution<'a> = &'a dyn Fn(Var) -> Option<Index>;
+
+impl Atom {
+    fn max_value(&self) -> i64 {
+        match self {
+            Self::Var(_, size) | Self::Mod(_, size) | Self::Lookup { bound: size, .. } => size - 1,
+            Self::Div(inner, by) => inner.max_value() / by,
+        }
+    }
+
+    fn inner(&self) -> Option<&Index> {
+        match self {
+            Self::Var(..) => None,
+            Self::Div(inner, _) | Self::Mod(inner, _) | Self::Lookup { at: inner, .. } => {
+                Some(inner)
+            }
+        }
+    }
+}
+
+impl From<i64> for Index {
+    fn from(constant: i64) -> Self {
+        Self { constant, terms: vec![] }
+    }
+}
+
+impl From<Atom> for Index {
+    fn from(atom: Atom) -> Self {
+        Self { constant: 0, terms: if atom.max_value() > 0 { vec![(atom, 1)] } else { vec![] } }
+    }
+}
+
+impl Index {
+    pub fn var(var: Var, size: usize) -> Self {
+        Atom::Var(var, size as i64).into()
+    }
+
+    /// The variable of each axis of `shape`.
+    pub fn axes(shape: &[usize]) -> Vec<Self> {
+        shape.iter().enumerate().map(|(axis, &size)| Self::var(Var::Axis(axis), size)).collect()
+    }
+
+    /// The row-major position of `index` in `shape`.
+    pub fn ravel(index: &[Self], shape: &[usize]) -> Self {
+        let terms = index.iter().zip(shape::strides(shape)).map(|(i, by)| i.clone() * by as i64);
+        terms.fold(Self::default(), Add::add)
+    }
+
+    /// The coordinates of this row-major position in `shape`.
+    pub fn unravel(&self, shape: &[usize]) -> Vec<Self> {
+        let coordinate = |(&size, stride): (&usize, usize)| {
+            let above = self.div(stride as i64);
+            if size > 1 && size * stride == shape::count(shape) {
+                above
+            } else {
+                above.rem(size as i64)
+            }
+        };
+        shape.iter().zip(shape::strides(shape)).map(coordinate).collect()
+    }
+
+    /// The largest value. The smallest is not below `constant`.
+    pub fn max_value(&self) -> i64 {
+        self.terms.iter().fold(self.constant, |max, (atom, by)| {
+            max.saturating_add(atom.max_value().saturating_mul(*by))
+        })
+    }
+
+    /// Calls `visit` on every atom, at any depth.
+    pub fn visit(&self, visit: &mut dyn FnMut(&Atom)) {
+        for (atom, _) in &self.terms {
+            visit(atom);
+            atom.inner().inspect(|inner| inner.visit(visit));
+        }
+    }
+
+    pub fn complexity(&self) -> usize {
+        let mut atoms = 0;
+        self.visit(&mut |_| atoms += 1);
+        atoms
+    }
+
+    pub fn uses(&self, var: Var) -> bool {
+        let mut is_used = false;
+        self.visit(&mut |atom| is_used |= matches!(atom, Atom::Var(other, _) if *other == var));
+        is_used
+    }
+
+    /// The step for each step of `var`, if it is always the same.
+    pub fn stride(&self, var: Var) -> Option<i64> {
+        self.terms.iter().try_fold(0, |stride, (atom, by)| match atom {
+            Atom::Var(other, _) if *other == var => Some(*by),
+            _ if atom.inner().is_some_and(|inner| inner.uses(var)) => None,
+            _ => Some(stride),
+        })
+    }
+
+    /// The value where `var` is zero.
+    pub fn without(&self, var: Var) -> Self {
+        self.substitute(&|other| (other == var).then(Self::default))
+    }
+
+    pub fn is_multiple_of(&self, factor: i64) -> bool {
+        self.constant % factor == 0 && self.terms.iter().all(|(_, by)| by % factor == 0)
+    }
+
+    pub fn substitute(&self, replace: Substitution<'_>) -> Self {
+        self.terms.iter().fold(self.constant.into(), |sum: Self, (atom, by)| {
+            let replaced = match *atom {
+                Atom::Var(var, _) => replace(var).unwrap_or_else(|| atom.clone().into()),
+                Atom::Div(ref inner, by) => inner.substitute(replace).div(by),
+                Atom::Mod(ref inner, by) => inner.substitute(replace).rem(by),
+                Atom::Lookup { source, ref at, len, bound } => {
+                    Atom::Lookup { source, at: Rc::new(at.substitute(replace)), len, bound }.into()
+                }
+            };
+            sum + replaced * *by
+        })
+    }
+
+    /// `(quotient, rest)` with `self = by * quotient + rest`, and `rest` never negative.
+    fn split(&self, by: i64) -> (Self, Self) {
+        let (whole, rest): (Vec<_>, _) = self.terms.iter().cloned().partition(|(_, k)| k % by == 0);
+        let terms = whole.into_iter().map(|(atom, k)| (atom, k / by)).collect();
+        (
+            Self { constant: self.constant.div_euclid(by), terms },
+            Self { constant: self.constant.rem_euclid(by), terms: rest },
+        )
+    }
+
+    /// `(factor, quotient, rest)` for the largest factor of `by` that leaves a rest below it.
+    fn common_factor(&self, by: i64) -> Option<(i64, Self, Self)> {
+        let factors = self.terms.iter().map(|&(_, k)| gcd(k, by)).filter(|&factor| factor > 1);
+        let splits = factors.map(|factor| (factor, self.split(factor)));
+        let (factor, (quotient, rest)) =
+            splits.filter(|(factor, (_, rest))| rest.max_value() < *factor).max_by_key(|x| x.0)?;
+        Some((factor, quotient, rest))
+    }
+
+    fn as_atom(&self) -> Option<&Atom> {
+        match &self.terms[..] {
+            [(atom, 1)] if self.constant == 0 => Some(atom),
+            _ => None,
+        }
+    }
+
+    /// Division that rounds down.
+    pub fn div(&self, by: i64) -> Self {
+        let (quotient, rest) = self.split(by);
+        if rest.max_value() < by {
+            return quotient;
+        }
+        quotient
+            + match (rest.common_factor(by), rest.as_atom()) {
+                (Some((factor, reduced, _)), _) => reduced.div(by / factor),
+                (_, Some(Atom::Div(inner, first))) => inner.div(first * by),
+                (_, Some(Atom::Mod(inner, size))) if size % by == 0 => inner.div(by).rem(size / by),
+                _ => Atom::Div(Rc::new(rest), by).into(),
+            }
+    }
+
+    /// The remainder of [`div`](Self::div).
+    pub fn rem(&self, by: i64) -> Self {
+        let (_, rest) = self.split(by);
+        if rest.max_value() < by {
+            return rest;
+        }
+        match (rest.common_factor(by), rest.as_atom()) {
+            (Some((factor, reduced, small)), _) => reduced.rem(by / factor) * factor + small,
+            (_, Some(Atom::Mod(inner, size))) if size % by == 0 => inner.rem(by),
+            _ => Atom::Mod(Rc::new(rest), by).into(),
+        }
+    }
+
+    /// Puts a quotient and its remainder back together, as a reshape and its inverse leave them.
+    fn rejoined(&self) -> Option<Self> {
+        self.terms.iter().enumerate().find_map(|(low, (atom, by))| {
+            let Atom::Mod(whole, size) = atom else { return None };
+            let candidates = self.terms.iter().enumerate().filter(|(_, term)| term.1 == by * size);
+            candidates.into_iter().find_map(|(high, (other, _))| {
+                let quotient = whole.div(*size);
+                let joined = match other {
+                    _ if quotient.as_atom() == Some(other) => (**whole).clone(),
+                    Atom::Mod(inner, above) if **inner == quotient => {
+                        Atom::Mod(whole.clone(), size * above).into()
+                    }
+                    _ => return None,
+                };
+                let others = self.terms.iter().enumerate().filter(|&(i, _)| i != low && i != high);
+                let terms = others.map(|(_, term)| term.clone()).collect();
+                Some(Self { constant: self.constant, terms } + joined * *by)
+            })
+        })
+    }
+}
+
+impl Add for Index {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        self.constant += other.constant;
+        for (atom, by) in other.terms {
+            match self.terms.binary_search_by(|term| term.0.cmp(&atom)) {
+                Ok(at) => self.terms[at].1 += by,
+                Err(at) => self.terms.insert(at, (atom, by)),
+            }
+        }
+        self.rejoined().unwrap_or(self)
+    }
+}
+
+impl Add<i64> for Index {
+    type Output = Self;
+
+    fn add(self, constant: i64) -> Self {
+        Self { constant: self.constant + constant, ..self }
+    }
+}
+
+impl Mul<i64> for Index {
+    type Output = Self;
+
+    fn mul(mut self, factor: i64) -> Self {
+        assert!(factor > 0, "coefficients stay positive");
+        self.constant *= factor;
+        self.terms.iter_mut().for_each(|term| term.1 *= factor);
+        self
+    }
+}
+
+impl Guard {
+    pub fn new(index: Index, size: usize) -> Self {
+        Self { index, size: size as i64 }
+    }
+
+    /// The guards after a substitution, less those that always hold.
+    pub fn substitute<'a>(
+        guards: impl IntoIterator<Item = &'a Self>,
+        replace: Substitution<'_>,
+    ) -> Vec<Self> {
+        Self::needed(
+            guards
+                .into_iter()
+                .map(|guard| Self { index: guard.index.substitute(replace), ..*guard }),
+        )
+    }
+
+    /// The guards that can fail, each once and in its simplest form.
+    pub fn needed(guards: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let can_fail =
+            |guard: &Self| guard.index.constant < 0 || guard.index.max_value() >= guard.size;
+        let reduced = |guard: Self| match guard.index.common_factor(guard.size) {
+            Some((factor, index, _)) => Self { index, size: guard.size / factor },
+            None => guard,
+        };
+        let mut needed: Vec<Self> = guards.into_iter().filter(can_fail).map(reduced).collect();
+        needed.sort();
+        needed.dedup();
+        needed
+    }
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::random::Stream;
+
+    fn at(index: &Index, point: &[usize]) -> i64 {
+        let replace = |var| match var {
+            Var::Axis(axis) => Some((point[axis] as i64).into()),
+            _ => None,
+        };
+        index.substitute(&replace).constant
+    }
+
+    #[test]
+    fn a_reshape_and_its_inverse_cancel() {
+        let flat = Index::ravel(&Index::axes(&[6, 35]), &[6, 35]);
+        for shape in [&[5, 7, 2, 3][..], &[210], &[1, 14, 1, 15], &[2, 3, 35]] {
+            assert_eq!(Index::ravel(&flat.unravel(shape), shape), flat, "{shape:?}");
+        }
+    }
+
+    #[test]
+    fn a_vector_within_a_row_is_contiguous() {
+        let position = Index::var(Var::Step, 64) * 16 + Index::var(Var::Lane, 16);
+        let [row, column] = [position.div(32), position.rem(32)];
+        assert_eq!((row.stride(Var::Lane), column.stride(Var::Lane)), (Some(0), Some(1)));
+        assert_eq!(position.rem(24).stride(Var::Lane), None);
+    }
+
+    #[test]
+    fn simplifying_never_changes_a_value() {
+        const SHAPE: [usize; 3] = [4, 6, 5];
+        let points: Vec<_> = (0..120).map(|flat| shape::unravel(flat, &SHAPE)).collect();
+        let mut random = Stream::new(0, "indices");
+        for _ in 0..200 {
+            let values = |index: &Index| points.iter().map(|point| at(index, point)).collect();
+            let mut pool: Vec<(Index, Vec<i64>)> = Index::axes(&SHAPE)
+                .into_iter()
+                .map(|index| (index.clone(), values(&index)))
+                .collect();
+            for _ in 0..14 {
+                let [(a, x), (b, y)] = [0, 0].map(|_| pool[random.below(pool.len())].clone());
+                let k = [2, 3, 4, 5, 6, 12, 30][random.below(7)];
+                let each = |f: &dyn Fn(i64, i64) -> i64| {
+                    x.iter().zip(&y).map(|(&x, &y)| f(x, y)).collect()
+                };
+                let (index, expected): (Index, Vec<i64>) = match random.below(5) {
+                    0 => (a * k + b, each(&|x, y| x * k + y)),
+                    1 => (a.div(k), each(&|x, _| x.div_euclid(k))),
+                    2 => (a.rem(k), each(&|x, _| x.rem_euclid(k))),
+                    3 => (
+                        a.div(k) * k + b.rem(k),
+                        each(&|x, y| x.div_euclid(k) * k + y.rem_euclid(k)),
+                    ),
+                    _ => (a + -k, each(&|x, _| x - k)),
+                };
+                assert_eq!(values(&index), expected, "{index:?}");
+                assert!(expected.iter().all(|x| (index.constant..=index.max_value()).contains(x)));
+                pool.push((index, expected));
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The named passes, and sets of them.
+
+use crate::named::named;
+
+named! {
+    /// A step of the fusing compiler that can be switched by name.
+    Pass {
+        Elementwise "elementwise" "Computes chains of elementwise operations without storing, and so without rounding, in between.",
+        Reduction "reduction" "Joins reductions with the operations before and after them, so that a softmax or a norm is one kernel.",
+        Addmm "addmm" "Applies elementwise operations to a matmul's or convolution's result before it is stored.",
+        Horizontal "horizontal" "Joins matmuls that have the same left operand.",
+        Fma "fma" "Computes `a * b + c` with one rounding.",
+        DropCasts "drop_casts" "Ignores conversions to `f16` and `bf16` inside the graph. Off by default.",
+        OnePassVariance "one_pass_variance" "Computes a variance as `mean(x^2) - mean(x)^2`. Off by default.",
+        Tf32 "tf32" "Rounds the `f32` operands of matrix products to 11 significant bits. Off by default.",
+    }
+}
+
+/// The passes that are switched on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Passes(u32);
+
+impl Passes {
+    /// No pass: a kernel for each operation or more, with every result stored.
+    pub const NONE: Self = Self(0);
+
+    /// Whether `pass` is on.
+    pub const fn has(self, pass: Pass) -> bool {
+        self.0 >> pass as u32 & 1 == 1
+    }
+
+    /// The same passes, with `pass` switched on or off.
+    #[must_use]
+    pub const fn with(self, pass: Pass, is_on: bool) -> Self {
+        Self(self.0 & !(1 << pass as u32) | (is_on as u32) << pass as u32)
+    }
+}
+
+/// The passes that only change rounding.
+impl Default for Passes {
+    fn default() -> Self {
+        [Pass::Elementwise, Pass::Reduction, Pass::Addmm, Pass::Horizontal, Pass::Fma]
+            .into_iter()
+            .fold(Self::NONE, |passes, pass| passes.with(pass, true))
+    }
+}

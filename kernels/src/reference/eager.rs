@@ -1,0 +1,52 @@
+//! The eager reference: one operation at a time, computed in `f32` (`f64` for `f64`) and rounded
+//! to the dtype after each.
+
+use crate::graph::{Node, Program};
+use crate::ops::Type;
+use crate::ops::operation::Call;
+use crate::{DType, HostTensor, Result};
+use std::collections::BTreeMap;
+
+/// The program's outputs.
+pub fn run(program: &Program, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
+    program.evaluate(|id, operands| step(&program.nodes()[id], operands, inputs))
+}
+
+/// The result of every node.
+pub fn trace(program: &Program, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
+    trace_from(program, inputs, BTreeMap::new())
+}
+
+/// The same, with some nodes' results given. Later nodes are computed from those.
+pub fn trace_from(
+    program: &Program,
+    inputs: &[HostTensor],
+    mut given: BTreeMap<usize, HostTensor>,
+) -> Result<Vec<HostTensor>> {
+    let mut values: Vec<HostTensor> = vec![];
+    for (id, node) in program.nodes().iter().enumerate() {
+        let operands: Vec<_> = node.operands().iter().map(|&operand| &values[operand]).collect();
+        values.push(given.remove(&id).map_or_else(|| step(node, &operands, inputs), Ok)?);
+    }
+    Ok(values)
+}
+
+/// The result of one node.
+pub(crate) fn step(
+    node: &Node,
+    operands: &[&HostTensor],
+    inputs: &[HostTensor],
+) -> Result<HostTensor> {
+    step_as(node.dtype(), node, operands, inputs)
+}
+
+/// The result of a node if it had this dtype.
+pub(crate) fn step_as(
+    dtype: DType,
+    node: &Node,
+    operands: &[&HostTensor],
+    inputs: &[HostTensor],
+) -> Result<HostTensor> {
+    let to = &Type { shape: node.shape().to_vec(), dtype };
+    node.op().operation().value(&Call { operands, to, inputs }).map_err(|error| node.failed(error))
+}

@@ -1,0 +1,7 @@
+//! The two runs of a graph that kernels are compared with. Neither shares arithmetic with generated code.
+
+pub mod eager;
+pub(crate) mod exact;
+mod nan_flow;
+
+pub use nan_flow::inherited_nans;

@@ -1,0 +1,102 @@
+//! What an elementwise operation does at one element.
+
+use super::REACH;
+
+/// One element of an operand.
+#[derive(Clone, Copy)]
+pub(crate) struct Point {
+    pub value: f64,
+    pub variance: f64,
+}
+
+impl Point {
+    /// Whether a sound implementation might have `x` here.
+    #[inline]
+    pub fn reaches(self, x: f64) -> bool {
+        let gap = self.value - x;
+        (self.variance > 0.0) & (gap * gap <= REACH * REACH * self.variance)
+    }
+
+    /// Whether rounding may put either above the other.
+    pub fn is_tied_with(self, other: Self) -> bool {
+        let gap =
+            Self { value: self.value - other.value, variance: self.variance + other.variance };
+        gap.reaches(0.0) || gap.variance == f64::INFINITY
+    }
+}
+
+/// Whether a result is rounded when it is stored. It is as wide as a value, so that rules vectorise.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u64)]
+pub(crate) enum Store {
+    /// It is one of the operands' values, or an integer.
+    Unchanged,
+    /// It has the digits of an operand, so only the subnormal range can round it.
+    Scaled,
+    Rounded,
+    /// It is free of error so far. If the format holds it, every sound implementation gives exactly that,
+    /// and a jump that it stands on has only one right side.
+    FromExact,
+}
+
+/// What an operation does at one element.
+#[derive(Clone, Copy)]
+pub(crate) struct Local<const N: usize> {
+    pub value: f64,
+    /// How much of each operand's error arrives.
+    pub slopes: [f64; N],
+    /// The variance that the operation adds.
+    pub variance: f64,
+    /// The deviation of an added error that pulls all elements at once, with its direction here.
+    pub drift: f64,
+    /// If the rounding is that of adding this to a stored value, and else NaN.
+    pub addend: f64,
+    /// How the result itself is rounded, on top of that.
+    pub store: Store,
+    /// Whether a sound result may be anything.
+    pub is_open: bool,
+}
+
+impl<const N: usize> Local<N> {
+    /// A result that adds no error.
+    #[inline]
+    pub fn new(value: f64, slopes: [f64; N]) -> Self {
+        Self {
+            value,
+            slopes,
+            variance: 0.0,
+            drift: 0.0,
+            addend: f64::NAN,
+            store: Store::Unchanged,
+            is_open: false,
+        }
+    }
+
+    /// A result that may be anything, because an operand is within its error of a pole.
+    #[inline]
+    pub fn unbounded(value: f64) -> Self {
+        Self { is_open: true, ..Self::new(value, [0.0; N]) }
+    }
+
+    #[inline]
+    pub fn plus(self, variance: f64) -> Self {
+        Self { variance: self.variance + variance, ..self }
+    }
+
+    #[inline]
+    pub fn drifting(self, drift: f64) -> Self {
+        Self { drift: self.drift + drift, ..self }
+    }
+
+    /// A result that is rounded as `store` says, unless it `is_exact` so far.
+    #[inline(always)]
+    pub fn rounded(self, store: Store, is_exact: bool) -> Self {
+        Self { store: if is_exact { Store::FromExact } else { store }, ..self }
+    }
+
+    /// Adds the rounding of the result.
+    #[inline]
+    pub fn stored(self) -> Self {
+        Self { store: Store::Rounded, ..self }
+    }
+}

@@ -1,0 +1,24 @@
+//! How errors of rounding are described and carried on. Each operation's rule is written in these terms.
+//!
+//! An [`Estimate`] has exact values with the errors that a sound implementation may have. `samples` carry
+//! random errors of those sizes through the graph, where they add up or cancel as real ones do.
+//! docs/budget.md explains the method.
+
+pub(crate) mod alike;
+pub(crate) mod curves;
+pub(crate) mod estimate;
+pub(crate) mod fast_math;
+pub(crate) mod jumps;
+pub mod limits;
+pub(crate) mod local;
+mod moves;
+pub(crate) mod precision;
+pub(crate) mod samples;
+pub(crate) mod summation;
+
+pub use estimate::{Alternative, Estimate};
+pub(crate) use precision::Precision;
+pub use precision::{Contract, Subnormals};
+
+/// How many deviations an error can reach, when asking whether it may cross a jump or a pole.
+pub(crate) const REACH: f64 = 6.0;

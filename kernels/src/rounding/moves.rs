@@ -1,0 +1,83 @@
+//! Carrying errors through operations that move elements.
+
+use super::Estimate;
+use super::estimate::{Deviation, Traits};
+use crate::tensor::movement::{self, Move, Operand};
+use crate::tensor::shape;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+/// To lines along an axis that are contiguous.
+struct ToLines(usize);
+
+impl Move for ToLines {
+    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], _: &[usize], _: T) -> Vec<T> {
+        let (data, from) = operands[0];
+        movement::to_lines(data, from, self.0).into_owned()
+    }
+}
+
+/// Back from such lines.
+struct FromLines(usize);
+
+impl Move for FromLines {
+    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], to: &[usize], _: T) -> Vec<T> {
+        movement::from_lines(operands[0].0.to_vec(), to, self.0)
+    }
+}
+
+/// Moves one array of each operand. An empty one stands for `fill` throughout.
+fn moved<T: Copy>(
+    operands: &[&Estimate],
+    (how, to): (&impl Move, &[usize]),
+    pick: impl Fn(&Estimate) -> &[T],
+    fill: T,
+) -> Vec<T> {
+    let whole = |x| match pick(x) {
+        [] => Cow::Owned(vec![fill; x.value.len()]),
+        array => Cow::Borrowed(array),
+    };
+    let arrays: Vec<_> = operands.iter().map(|&x| whole(x)).collect();
+    let shaped = arrays.iter().zip(operands).map(|(array, x)| (&array[..], &x.shape[..]));
+    how.apply(&shaped.collect::<Vec<_>>(), to, fill)
+}
+
+impl Estimate {
+    /// The result of moving elements. Padding has the value `fill` and no error.
+    pub(crate) fn rearranged(operands: &[&Self], how: &impl Move, to: &[usize], fill: f64) -> Self {
+        let mut out = Self::exact(to, moved(operands, (how, to), |x| &x.value, fill));
+        if !operands.iter().all(|x| x.is_exact()) {
+            out.deviation = moved(operands, (how, to), |x| &x.deviation, Deviation::ZERO);
+        }
+        let samples = operands.iter().map(|x| x.samples.len()).max().unwrap_or(0);
+        let sample =
+            |at| moved(operands, (how, to), |x| x.samples.get(at).map_or(&[], Vec::as_slice), 0);
+        out.samples = (0..samples).map(sample).collect();
+        out.traits.is_narrow = operands.iter().all(|x| x.traits.is_narrow);
+        out
+    }
+
+    /// The same elements in another shape.
+    pub(crate) fn reshaped(self, to: &[usize]) -> Self {
+        Self { shape: to.to_vec(), ..self }
+    }
+
+    /// The tensor with each line along `axis` contiguous.
+    pub(crate) fn to_lines(x: Arc<Self>, axis: usize) -> Arc<Self> {
+        let (outer, len, inner) = shape::around(&x.shape, axis);
+        if len == 1 || inner == 1 {
+            return x;
+        }
+        Arc::new(Self::rearranged(&[&x], &ToLines(axis), &[outer, inner, len], 0.0))
+    }
+
+    /// Undoes [`to_lines`](Self::to_lines).
+    pub(crate) fn from_lines(lines: Self, to: &[usize], axis: usize) -> Self {
+        let (_, len, inner) = shape::around(to, axis);
+        if len == 1 || inner == 1 {
+            return lines.reshaped(to);
+        }
+        let moved = Self::rearranged(&[&lines], &FromLines(axis), to, 0.0);
+        Self { energies: lines.energies, traits: Traits::default(), ..moved }
+    }
+}

@@ -1,0 +1,228 @@
+//! How large each sample's errors are over a whole tensor.
+
+use super::calibration::{DOUBT, dot, sum};
+use super::draws::follows_values;
+use super::{BLOCK, MAX_SAMPLES, SAMPLE_STEP};
+use crate::host::simd;
+use crate::rounding::Estimate;
+use crate::rounding::estimate::Deviation;
+use crate::rounding::limits::{Averages, Scatter};
+
+pub(crate) type Energies = Averages<Energy>;
+
+/// A weighted sum of each sample's squared errors, in deviations.
+#[derive(Clone, Default)]
+pub(crate) struct Energy {
+    sums: Vec<f64>,
+    weights: f64,
+    /// The root of the summed squares of the weights.
+    length: f64,
+}
+
+impl Energies {
+    pub(crate) fn of(estimate: &Estimate) -> Self {
+        let (mut energies, mut errors) = (Self::default(), vec![]);
+        for (number, deviations) in estimate.deviation.chunks(BLOCK).enumerate() {
+            errors.clear();
+            for sample in &estimate.samples {
+                let block = &sample[number * BLOCK..][..deviations.len()];
+                errors.extend(block.iter().map(|&error| f32::from(error) * SAMPLE_STEP));
+            }
+            simd::widest(
+                #[inline(always)]
+                || energies.add(deviations, errors.chunks(deviations.len())),
+            );
+        }
+        energies
+    }
+
+    /// Takes in a block of elements, with each sample's errors in deviations.
+    #[inline(always)]
+    pub(super) fn add<'a>(
+        &mut self,
+        deviations: &[Deviation],
+        samples: impl Iterator<Item = &'a [f32]>,
+    ) {
+        /// A weight below this share of the largest counts for nothing.
+        const SMALLEST: f64 = 1e-6;
+        let finite = |deviation: &Deviation| deviation.if_finite().get();
+        let largest =
+            deviations.iter().map(|x| x.if_finite()).fold(Deviation::ZERO, Ord::max).get();
+        if largest == 0.0 {
+            return;
+        }
+        let (len, mut even, mut plain) = (deviations.len(), [0.0; BLOCK], [0.0; BLOCK]);
+        for ((even, plain), deviation) in even.iter_mut().zip(&mut plain).zip(deviations) {
+            let share = finite(deviation) * (1.0 / largest);
+            *even = if finite(deviation) > 0.0 { 1.0 } else { 0.0 };
+            *plain = if share > SMALLEST { (share * share) as f32 } else { 0.0 };
+        }
+        let (even, plain, mut sums, mut count) =
+            (&even[..len], &plain[..len], [[0.0; MAX_SAMPLES]; 2], 0);
+        for errors in samples {
+            (sums[0][count], sums[1][count]) =
+                (dot(even, errors, |x| x * x), dot(plain, errors, |x| x * x));
+            count += 1;
+        }
+        self.even.add(&sums[0][..count], even, 1.0);
+        self.plain.add(&sums[1][..count], plain, largest * largest);
+    }
+
+    pub(super) fn merge(self, other: Self) -> Self {
+        Self { even: self.even.merge(other.even), plain: self.plain.merge(other.plain) }
+    }
+
+    /// `equal` is the chance that two elements have one value, and so perhaps one error.
+    pub(crate) fn scatters(&self, equal: f64) -> Averages<Scatter> {
+        Averages { even: self.even.scatter(equal), plain: self.plain.scatter(equal) }
+    }
+}
+
+impl Energy {
+    #[inline(always)]
+    fn add(&mut self, sums: &[f32], weights: &[f32], scale: f64) {
+        self.sums.resize(sums.len(), 0.0);
+        self.sums.iter_mut().zip(sums).for_each(|(total, &sum)| *total += scale * f64::from(sum));
+        self.weights += scale * f64::from(sum(weights, |weight| weight));
+        self.length = libm::hypot(
+            self.length,
+            scale * f64::from(sum(weights, |weight| weight * weight).sqrt()),
+        );
+    }
+
+    fn merge(mut self, other: Self) -> Self {
+        self.sums.resize(self.sums.len().max(other.sums.len()), 0.0);
+        self.sums.iter_mut().zip(other.sums).for_each(|(sum, more)| *sum += more);
+        Self {
+            weights: self.weights + other.weights,
+            length: libm::hypot(self.length, other.length),
+            ..self
+        }
+    }
+
+    /// Each sample's root mean square. That those which follow values find less, as where an addend is too
+    /// small to round anything, does not bind a kernel. So they are raised to the others' level.
+    fn sizes(&self) -> Vec<f64> {
+        let mut sizes: Vec<f64> = self.sums.iter().map(|sum| (sum / self.weights).sqrt()).collect();
+        let signed =
+            |(sample, size): (usize, &f64)| if follows_values(sample) { -size } else { *size };
+        let shortfall =
+            sizes.iter().enumerate().map(signed).sum::<f64>() / (sizes.len() / 2) as f64;
+        for (_, size) in sizes.iter_mut().enumerate().filter(|&(sample, _)| follows_values(sample))
+        {
+            *size += shortfall.max(0.0);
+        }
+        sizes
+    }
+
+    /// The samples themselves show how far a sound root mean square scatters, however its errors are
+    /// related. With `n` independent errors it has a relative deviation of `1 / sqrt(2 n)`.
+    fn scatter(&self, equal: f64) -> Scatter {
+        let samples = self.sums.len() as f64;
+        let all = self.sizes();
+        let sizes = || all.iter().copied();
+        let mean_square = sizes().map(|size| size * size).sum::<f64>() / samples;
+        if !(mean_square > 0.0 && mean_square.is_finite()) {
+            return Scatter { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
+        }
+        let variance = variance_of_sizes(&all);
+        let least = equal + (self.length / self.weights).powi(2);
+        let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
+        let at_most = mean_square.sqrt() * (1.0 + DOUBT * spread / (2.0 * samples).sqrt());
+        Scatter {
+            typical: at_most.min(1.0).max(mean_square.sqrt()),
+            spread,
+            as_rounded: sizes().next().unwrap_or(0.0),
+        }
+    }
+}
+
+/// Most kernels round equal values alike. If the samples that do so scatter more than chance explains, the
+/// steadier ones must not hide that.
+fn variance_of_sizes(sizes: &[f64]) -> f64 {
+    /// In deviations of the logarithm of a ratio of two variances, each of `n` values: `2 / sqrt(n - 1)`.
+    const BY_CHANCE: f64 = 3.0;
+    let [following, others] = [true, false].map(|follows| {
+        let samples = (0..sizes.len()).filter(move |&sample| follows_values(sample) == follows);
+        variance(samples.map(|sample| sizes[sample]))
+    });
+    let likely_ratio = libm::exp(BY_CHANCE * 2.0 / (sizes.len() as f64 / 2.0 - 1.0).sqrt());
+    let pooled = variance(sizes.iter().copied());
+    if following > likely_ratio * others { following.max(pooled) } else { pooled }
+}
+
+fn variance(values: impl Iterator<Item = f64> + Clone) -> f64 {
+    let count = values.clone().count() as f64;
+    let mean = values.clone().sum::<f64>() / count;
+    values.map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of 64 elements in 8 samples. `error` gives a sample's error at an element.
+    fn scatters(
+        deviation: fn(usize) -> f64,
+        error: fn(usize, usize) -> f32,
+        equal: f64,
+    ) -> Averages<Scatter> {
+        let part = |first: usize| {
+            let deviations: Vec<_> =
+                (first..first + 32).map(deviation).map(Deviation::new).collect();
+            let errors: Vec<f32> = (0..8 * 32).map(|at| error(at / 32, first + at % 32)).collect();
+            let mut energies = Energies::default();
+            energies.add(&deviations, errors.chunks(32));
+            energies
+        };
+        part(0).merge(part(32)).scatters(equal)
+    }
+
+    #[track_caller]
+    fn assert_near(found: Scatter, [typical, spread]: [f64; 2]) {
+        assert!(
+            (found.typical - typical).abs() + (found.spread - spread).abs() < 2e-3,
+            "{found:?}"
+        );
+    }
+
+    #[test]
+    fn samples_of_one_size_give_that_size_and_the_spread_of_independent_errors() {
+        assert_near(scatters(|_| 3.0, |_, _| 2.0, 0.0).even, [2.0, 0.125]);
+        assert_near(scatters(|_| 3.0, |_, _| 2.0, 0.0).plain, [2.0, 0.125]);
+    }
+
+    #[test]
+    fn a_size_that_few_errors_decide_is_taken_on_the_safe_side() {
+        assert_near(scatters(|_| 1.0, |_, _| 0.5, 15.0 / 64.0).even, [0.75, 0.5]);
+        assert_near(
+            scatters(|_| 1.0, |sample, _| [0.8, 0.4][sample % 2], 0.0).even,
+            [0.935, 0.478],
+        );
+    }
+
+    #[test]
+    fn samples_that_follow_values_never_lower_the_size() {
+        assert_near(scatters(|_| 1.0, |sample, _| [0.0, 2.0][sample % 2], 0.0).even, [2.0, 0.125]);
+    }
+
+    #[test]
+    fn the_plain_average_goes_by_the_elements_with_large_deviations() {
+        let found = scatters(
+            |at| if at == 40 { 1e9 } else { 1.0 },
+            |_, at| if at == 40 { 3.0 } else { 1.0 },
+            0.0,
+        );
+        assert_near(found.plain, [3.0, 1.0]);
+        assert_near(found.even, [1.061, 0.125]);
+    }
+
+    #[test]
+    fn elements_without_error_and_those_that_may_be_anything_do_not_count() {
+        let deviation = |at| [0.0, f64::INFINITY, 1.0, 1.0][at % 4];
+        let found = scatters(deviation, |_, at| [7.0, 7.0, 2.0, 2.0][at % 4], 0.0);
+        assert_near(found.even, [2.0, 0.177]);
+        assert_near(found.plain, [2.0, 0.177]);
+        assert_near(scatters(|_| 0.0, |_, _| 0.0, 0.0).even, [1.0, 1.0]);
+    }
+}

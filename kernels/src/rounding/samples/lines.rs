@@ -1,0 +1,259 @@
+//! Carrying errors through an operation on each line along an axis, given its rule for one line.
+
+use super::calibration::dot;
+use super::{BLOCK, Entry, MAX_SAMPLES, PIECE, SAMPLE_STEP, Sample, Sheet, fill, narrowed};
+use crate::host::simd;
+use crate::rounding::estimate::Deviation;
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::shape;
+use std::sync::Arc;
+
+/// One line of an operand.
+#[derive(Clone, Copy)]
+pub(crate) struct Line<'a> {
+    pub value: &'a [f64],
+    /// Empty where the tensor has no error.
+    pub deviation: &'a [Deviation],
+}
+
+impl<'a> Line<'a> {
+    /// One of a tensor's contiguous lines of `len` elements.
+    pub fn of(x: &'a Estimate, len: usize, number: usize) -> Self {
+        let range = number * len..(number + 1) * len;
+        let deviation = x.deviation.get(range.clone()).unwrap_or_default();
+        Self { value: &x.value[range], deviation }
+    }
+
+    #[inline]
+    pub fn variance(&self, i: usize) -> f64 {
+        self.deviation.get(i).map_or(0.0, |deviation| deviation.get().powi(2))
+    }
+
+    /// The variances, or none if the tensor has no error.
+    #[inline]
+    pub fn variances(&self) -> impl Iterator<Item = f64> + Clone {
+        self.deviation.iter().map(|deviation| deviation.get().powi(2))
+    }
+
+    /// What one step of each element's samples stands for. One that may be anything has no samples.
+    #[inline(always)]
+    fn steps(&self) -> impl Iterator<Item = f64> {
+        self.deviation.iter().map(|deviation| deviation.if_finite().get() * f64::from(SAMPLE_STEP))
+    }
+
+    /// Whether some element may be anything.
+    pub fn is_open(&self) -> bool {
+        self.deviation.contains(&Deviation::new(f64::INFINITY))
+    }
+}
+
+/// A number that is computed from a whole line and that its results depend on, such as a mean.
+#[derive(Default)]
+pub(crate) struct Statistic {
+    /// Lines in which it is the same get the same error in it.
+    pub value: f64,
+    /// How much of each element's error it gets. It may be empty where the line has none.
+    pub weights: Vec<f64>,
+    /// The variance of the error that computing it adds.
+    pub noise: f64,
+    /// How much of its error each result gets. Empty if the operation has no such number.
+    pub effects: Vec<f64>,
+}
+
+/// What an operation makes of one line. A result's error is its slope times the error of the element
+/// in its place, and the effects of the statistics' errors.
+#[derive(Default)]
+pub(crate) struct Response {
+    pub entries: Vec<Entry>,
+    /// Empty if no error arrives but through the statistics.
+    pub slopes: Vec<f64>,
+    /// Whether each result gets the errors of all elements up to its place.
+    pub is_running: bool,
+    pub statistics: [Statistic; 2],
+}
+
+impl Response {
+    /// Gives each of a line's elements the entry for its value and its variance, in a loop that vectorises.
+    #[inline(always)]
+    pub fn set(&mut self, line: Line<'_>, entry: impl Fn(f64, f64) -> Entry) {
+        self.entries.resize(line.value.len(), Entry::default());
+        let each = self.entries.iter_mut().zip(line.value);
+        simd::widest(
+            #[inline(always)]
+            || match line.deviation {
+                [] => each.for_each(|(to, &x)| *to = entry(x, 0.0)),
+                deviations => each
+                    .zip(deviations)
+                    .for_each(|((to, &x), deviation)| *to = entry(x, deviation.get().powi(2))),
+            },
+        );
+    }
+
+    fn clear(&mut self) {
+        self.entries.clear();
+        self.slopes.clear();
+        for statistic in &mut self.statistics {
+            statistic.weights.clear();
+            statistic.effects.clear();
+            statistic.noise = 0.0;
+        }
+    }
+}
+
+/// Applies `rule` to each line along `axis`, which gives `results` results.
+pub(crate) fn map(
+    x: Arc<Estimate>,
+    (axis, results): (usize, usize),
+    precision: &Precision,
+    rule: &(dyn Fn(Line<'_>, &mut Response) + Sync),
+) -> Estimate {
+    let (outer, len, inner) = shape::around(&x.shape, axis);
+    let to = shape::with_size(&x.shape, axis, results);
+    let x = Estimate::to_lines(x, axis);
+    let lines_in_piece = PIECE.div_ceil(len.max(1));
+    let lines =
+        fill(&[outer, inner, results], precision, lines_in_piece * results, None, |piece| {
+            let (first, count) = (piece.first / results, piece.len() / results);
+            let mut batch = Batch::default();
+            for start in (0..count).step_by(BLOCK.div_ceil(results)) {
+                let numbers = first + start..first + count.min(start + BLOCK.div_ceil(results));
+                batch.responses.resize_with(numbers.len(), Response::default);
+                for (response, number) in batch.responses.iter_mut().zip(numbers.clone()) {
+                    response.clear();
+                    rule(Line::of(&x, len, number), response);
+                }
+                simd::widest(
+                    #[inline(always)]
+                    || batch.carry(&x, numbers.start, [len, results], precision),
+                );
+                piece.commit(start * results, &mut batch.sheet);
+            }
+        });
+    Estimate::from_lines(lines, &to, axis)
+}
+
+/// Enough lines to fill a block.
+#[derive(Default)]
+struct Batch {
+    responses: Vec<Response>,
+    sheet: Sheet,
+    /// How much of an element's sample arrives at its result.
+    slopes: Vec<f32>,
+    statistics: [Scaled; 2],
+}
+
+/// A statistic in units of its own deviation, from samples to weighted results.
+#[derive(Default)]
+struct Scaled {
+    weights: Vec<f32>,
+    effects: Vec<f32>,
+    noise: f32,
+}
+
+impl Batch {
+    #[inline(always)]
+    fn carry(
+        &mut self,
+        x: &Estimate,
+        first: usize,
+        [len, results]: [usize; 2],
+        precision: &Precision,
+    ) {
+        let Self { responses, sheet, slopes, statistics } = self;
+        match &responses[..] {
+            [only] => sheet.write(
+                results,
+                precision,
+                #[inline(always)]
+                |at| (only.entries[at], f64::NAN),
+            ),
+            all => sheet.write(all.len() * results, precision, |at| {
+                (all[at / results].entries[at % results], f64::NAN)
+            }),
+        }
+        sheet.may_relate = !x.is_exact();
+        let is_noisy = |response: &Response| response.statistics.iter().any(|x| x.noise > 0.0);
+        if x.is_exact() && !responses.iter().any(is_noisy) {
+            return;
+        }
+        for (at, response) in responses.iter().enumerate() {
+            let (number, (weights, errors)) = (first + at, sheet.errors(precision.sampler.count));
+            let (line, weights) = (Line::of(x, len, number), &weights[at * results..][..results]);
+            slopes.clear();
+            slopes.extend(
+                response
+                    .slopes
+                    .iter()
+                    .zip(line.steps())
+                    .zip(weights)
+                    .map(|((slope, step), weight)| narrowed(slope * step * weight)),
+            );
+            statistics
+                .iter_mut()
+                .zip(&response.statistics)
+                .for_each(|(to, from)| to.scale(from, line, weights));
+            let noises = [0, 1].map(|which| match response.statistics[which].noise {
+                0.0 => [0.0; MAX_SAMPLES],
+                _ => precision
+                    .sampler
+                    .shared(!response.statistics[which].value.to_bits() ^ which as u64),
+            });
+
+            for (sample, errors) in errors.enumerate() {
+                let errors = &mut errors[at * results..][..results];
+                let incoming =
+                    x.samples.get(sample).map_or(&[][..], |all| &all[number * len..][..len]);
+                if response.is_running {
+                    run_along(line, incoming, weights, errors);
+                }
+                for ((error, slope), &x) in errors.iter_mut().zip(&*slopes).zip(incoming) {
+                    *error += slope * f32::from(x);
+                }
+                for (statistic, noise) in
+                    statistics.iter().zip(&noises).filter(|x| !x.0.effects.is_empty())
+                {
+                    let own = dot(&statistic.weights, incoming, f32::from)
+                        + statistic.noise * noise[sample];
+                    errors
+                        .iter_mut()
+                        .zip(&statistic.effects)
+                        .for_each(|(error, effect)| *error += effect * own);
+                }
+            }
+        }
+    }
+}
+
+impl Scaled {
+    #[inline(always)]
+    fn scale(&mut self, statistic: &Statistic, line: Line<'_>, weights: &[f64]) {
+        let arriving =
+            || statistic.weights.iter().zip(line.steps()).map(|(weight, step)| weight * step);
+        let largest =
+            arriving().map(|x| Deviation::new(x.abs()).if_finite()).fold(Deviation::ZERO, Ord::max);
+        let unit = (largest.get() / f64::from(SAMPLE_STEP)).max(statistic.noise.sqrt());
+        let per_unit = if unit.is_normal() { 1.0 / unit } else { 0.0 };
+        self.weights.clear();
+        self.weights.extend(arriving().map(|x| narrowed(x * per_unit)));
+        self.effects.clear();
+        self.effects.extend(
+            statistic
+                .effects
+                .iter()
+                .zip(weights)
+                .map(|(effect, weight)| narrowed(effect * unit * weight)),
+        );
+        self.noise = narrowed(statistic.noise.sqrt() * per_unit);
+    }
+}
+
+/// The running sums of a line's errors in one sample, times their weights.
+fn run_along(line: Line<'_>, incoming: &[Sample], weights: &[f64], errors: &mut [f32]) {
+    let mut total = 0.0;
+    for (((error, weight), step), &x) in
+        errors.iter_mut().zip(weights).zip(line.steps()).zip(incoming)
+    {
+        total += step * f64::from(x);
+        *error = narrowed(total * weight);
+    }
+}

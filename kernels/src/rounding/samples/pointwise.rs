@@ -1,0 +1,340 @@
+//! Carrying errors through an elementwise operation, given its rule for one element.
+
+use super::broadcast::{Broadcast, Positions};
+use super::draws::follows_values;
+use super::{BLOCK, Entry, PIECE, Piece, SAMPLE_STEP, Sample, Sheet, fill, narrowed};
+use crate::host::simd;
+use crate::rounding::estimate::Deviation;
+use crate::rounding::local::{Local, Point, Store};
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::shape;
+use std::sync::Arc;
+
+type Block = [f64; BLOCK];
+
+/// One reader of a value may get it as it was stored, and another as it was before that, as under FMA.
+/// So each adds this share of a rounding's variance, which nothing cancels.
+const DISAGREEMENT: f64 = 0.25;
+
+/// Applies `rule` to each element of the broadcast operands. A rule should own what it captures, which
+/// then stays in registers.
+#[inline]
+pub(crate) fn map<const N: usize>(
+    operands: [Arc<Estimate>; N],
+    precision: &Precision,
+    rule: impl Fn([Point; N], &Precision) -> Local<N> + Copy + Sync,
+) -> Estimate {
+    run(operands, precision, &|work| {
+        simd::widest(
+            #[inline(always)]
+            || work.apply(rule, *precision),
+        )
+    })
+}
+
+/// As [`map`], with the rule inlined into the loop, which can then be vectorised.
+macro_rules! pointwise {
+    ($operands:expr, $precision:expr, |$points:pat_param, $own:pat_param| $local:expr) => {
+        $crate::rounding::samples::pointwise::map(
+            $operands,
+            $precision,
+            #[inline(always)]
+            move |$points, $own| $local,
+        )
+    };
+}
+pub(crate) use pointwise;
+
+/// Everything but the rule, so that it is compiled once.
+fn run<const N: usize>(
+    operands: [Arc<Estimate>; N],
+    precision: &Precision,
+    rule: &(dyn Fn(&mut Work<N>) + Sync),
+) -> Estimate {
+    let to = operands.iter().try_fold(vec![], |to, x| shape::broadcast(&to, &x.shape));
+    let to = to.expect("the graph checked the shapes");
+    let disagreements = operands
+        .each_ref()
+        .map(|x| if x.traits.is_shared { DISAGREEMENT * x.traits.rounding } else { 0.0 });
+    let (sources, reused) = Source::all(operands, &to);
+    fill(&to, precision, PIECE, reused, |piece| {
+        let (mut work, mut sheet) = (Work::new(), Sheet::default());
+        for at in (0..piece.len()).step_by(BLOCK) {
+            work.len = BLOCK.min(piece.len() - at);
+            let blocks = sources.each_ref().map(|source| source.block(piece, at, work.len));
+            simd::widest(
+                #[inline(always)]
+                || work.load(&blocks),
+            );
+            rule(&mut work);
+            simd::widest(
+                #[inline(always)]
+                || {
+                    work.store(precision);
+                    work.describe(&mut sheet, &blocks, disagreements, precision);
+                    work.carry(&blocks, &mut sheet, precision);
+                },
+            );
+            piece.commit(at, &mut sheet);
+        }
+    })
+}
+
+/// Where an operand is read from.
+enum Source {
+    Own(Arc<Estimate>, Broadcast),
+    /// The result takes its place, block by block.
+    Overwritten {
+        has_errors: bool,
+    },
+}
+
+/// A block of an operand.
+struct Operand<'a> {
+    positions: Positions,
+    value: &'a [f64],
+    deviation: &'a [Deviation],
+    samples: Vec<&'a [Sample]>,
+}
+
+impl Source {
+    /// The sources, and the operand whose memory the result can take, if there is one.
+    fn all<const N: usize>(
+        operands: [Arc<Estimate>; N],
+        to: &[usize],
+    ) -> ([Self; N], Option<Estimate>) {
+        let is_spare = |x: &Arc<Estimate>| x.shape == to && Arc::strong_count(x) == 1;
+        let spare =
+            (0..N).filter(|&i| is_spare(&operands[i])).max_by_key(|&i| operands[i].samples.len());
+        let (mut slots, mut reused) = (0.., None);
+        let sources = operands.map(|x| {
+            if slots.next() != spare {
+                let broadcast = Broadcast::new(&x.shape, to);
+                return Self::Own(x, broadcast);
+            }
+            let has_errors = !x.is_exact();
+            reused = Arc::into_inner(x);
+            Self::Overwritten { has_errors }
+        });
+        (sources, reused)
+    }
+
+    fn block<'a>(&'a self, piece: &'a Piece<'_>, at: usize, len: usize) -> Operand<'a> {
+        match *self {
+            Self::Own(ref x, ref broadcast) => Operand {
+                positions: broadcast.block(piece.first + at, len),
+                value: &x.value,
+                deviation: &x.deviation,
+                samples: x.samples.iter().map(Vec::as_slice).collect(),
+            },
+            Self::Overwritten { has_errors } => Operand {
+                positions: Positions::From(at),
+                value: piece.value,
+                deviation: if has_errors { piece.deviation } else { &[] },
+                samples: piece.samples.iter().filter(|_| has_errors).map(|x| &**x).collect(),
+            },
+        }
+    }
+}
+
+/// A block of operands, and what the rule says of it. Each loop here does one simple thing, so that it
+/// vectorises.
+#[repr(C, align(64))]
+struct Work<const N: usize> {
+    values: [Block; N],
+    deviations: [Block; N],
+    /// The slopes, and then each times its operand's deviation.
+    slopes: [Block; N],
+    value: Block,
+    /// Infinite where the result may be anything.
+    carried: Block,
+    own: Block,
+    drift: Block,
+    addend: Block,
+    store: [Store; BLOCK],
+    len: usize,
+    has_addends: bool,
+}
+
+impl<const N: usize> Work<N> {
+    fn new() -> Self {
+        let (one, each) = ([0.0; BLOCK], [[0.0; BLOCK]; N]);
+        let store = [Store::Unchanged; BLOCK];
+        Self {
+            len: 0,
+            values: each,
+            deviations: each,
+            slopes: each,
+            value: one,
+            carried: one,
+            own: one,
+            drift: one,
+            addend: one,
+            store,
+            has_addends: false,
+        }
+    }
+
+    #[inline(always)]
+    fn load(&mut self, operands: &[Operand<'_>; N]) {
+        for (i, Operand { positions, value, deviation, .. }) in operands.iter().enumerate() {
+            positions
+                .for_each(value, self.values[i][..self.len].iter_mut(), |to, value| *to = value);
+            if !deviation.is_empty() {
+                positions.for_each(
+                    deviation,
+                    self.deviations[i][..self.len].iter_mut(),
+                    |to, from| *to = from.get(),
+                );
+            }
+        }
+    }
+
+    /// This loop vectorises if the rule is inlined and has no call in it.
+    #[inline(always)]
+    fn apply(&mut self, rule: impl Fn([Point; N], &Precision) -> Local<N>, precision: Precision) {
+        for at in 0..self.len.min(BLOCK) {
+            let point = |i: usize| Point {
+                value: self.values[i][at],
+                variance: self.deviations[i][at].powi(2),
+            };
+            let local = rule(std::array::from_fn(point), &precision);
+            (self.value[at], self.own[at], self.drift[at]) =
+                (local.value, local.variance, local.drift);
+            (self.addend[at], self.store[at]) = (local.addend, local.store);
+            self.carried[at] = if local.is_open { f64::INFINITY } else { 0.0 };
+            (0..N).for_each(|i| self.slopes[i][at] = local.slopes[i]);
+        }
+    }
+
+    /// Adds the rounding of the results.
+    #[inline(always)]
+    fn store(&mut self, precision: &Precision) {
+        let (len, rounding) = (self.len.min(BLOCK), precision.store);
+        if !precision.dtype.is_float() {
+            // An integer has no negative zero.
+            return self.value[..len].iter_mut().for_each(|value| *value += 0.0);
+        }
+        let (least_scaled, mut from_exact) = (2.0 * rounding.format.min_normal, 0);
+        for at in 0..len {
+            let (value, store) = (self.value[at], self.store[at]);
+            let is_rounded =
+                (store == Store::Rounded) | (store == Store::Scaled) & (value.abs() < least_scaled);
+            self.own[at] += if is_rounded { rounding.variance(value) } else { 0.0 };
+            from_exact += u64::from(store == Store::FromExact);
+        }
+        for at in 0..if from_exact > 0 { len } else { 0 } {
+            // The error is then known. Sums of short numbers often land on ties, where it is at its largest.
+            let (known, usual) =
+                (rounding.error(self.value[at]).powi(2), rounding.variance(self.value[at]));
+            let is_rounded =
+                (self.store[at] == Store::FromExact) & (rounding.error(self.value[at]) > 0.0);
+            self.own[at] +=
+                if is_rounded { if known > usual { known } else { usual } } else { 0.0 };
+        }
+        for at in (0..len).filter(|_| rounding.flushes()) {
+            self.drift[at] -= if self.store[at] == Store::Unchanged {
+                0.0
+            } else {
+                rounding.flushed(self.value[at])
+            };
+        }
+    }
+
+    /// Adds what arrives from the operands, and puts the block on the sheet.
+    #[inline(always)]
+    fn describe(
+        &mut self,
+        sheet: &mut Sheet,
+        operands: &[Operand<'_>; N],
+        disagreements: [f64; N],
+        precision: &Precision,
+    ) {
+        let len = self.len.min(BLOCK);
+        for i in (0..N).filter(|&i| !operands[i].deviation.is_empty()) {
+            for at in 0..len {
+                let (slope, deviation) = (self.slopes[i][at], self.deviations[i][at]);
+                let arriving =
+                    if (slope != 0.0) & (deviation != 0.0) { slope * deviation } else { 0.0 };
+                let (variance, disputed) =
+                    (arriving * arriving, disagreements[i] * (slope * self.values[i][at]).powi(2));
+                // Inf and NaN have no error, unless an operand may be anything.
+                let counts = self.value[at].is_finite() | (deviation == f64::INFINITY);
+                self.slopes[i][at] = arriving;
+                self.carried[at] += if !counts {
+                    0.0
+                } else if variance < f64::INFINITY {
+                    variance
+                } else {
+                    f64::INFINITY
+                };
+                self.own[at] += if disputed < variance { disputed } else { variance };
+            }
+        }
+        let erring = operands.iter().filter(|operand| !operand.deviation.is_empty()).count();
+        self.has_addends =
+            self.addend[..len].iter().map(|x| u64::from(!x.is_nan())).sum::<u64>() > 0;
+        sheet.may_relate = erring > 1 || erring == 1 && self.has_addends;
+        let entry = |at: usize| Entry {
+            value: self.value[at],
+            carried: self.carried[at],
+            own: self.own[at],
+            drift: self.drift[at],
+        };
+        sheet.write(
+            len,
+            precision,
+            #[inline(always)]
+            |at| (entry(at), self.addend[at]),
+        );
+    }
+
+    #[inline(always)]
+    fn carry(&self, operands: &[Operand<'_>; N], sheet: &mut Sheet, precision: &Precision) {
+        let mut factors = [[0.0; BLOCK]; 2];
+        for (i, operand) in operands.iter().enumerate().filter(|(_, x)| !x.samples.is_empty()) {
+            let (weights, errors) = sheet.errors(precision.sampler.count);
+            let [plain, stalled] = &mut factors;
+            for ((factor, weight), arriving) in plain.iter_mut().zip(weights).zip(&self.slopes[i]) {
+                *factor = narrowed(arriving * weight) * SAMPLE_STEP;
+            }
+            let may_stall = self.has_addends && self.stall(i, precision, plain, stalled);
+            for (number, (errors, sample)) in errors.zip(&operand.samples).enumerate() {
+                let results = errors
+                    .iter_mut()
+                    .zip(&factors[usize::from(may_stall && follows_values(number))]);
+                operand.positions.for_each(sample, results, |(error, factor), x| {
+                    *error += factor * f32::from(x)
+                });
+            }
+        }
+    }
+
+    /// An addend below half a step is lost, and its error with it. So an iteration stalls short of its goal
+    /// where it would otherwise correct itself. If that happens to operand `i`, this gives its factors then.
+    #[inline(always)]
+    fn stall(
+        &self,
+        i: usize,
+        precision: &Precision,
+        plain: &[f32; BLOCK],
+        stalled: &mut [f32; BLOCK],
+    ) -> bool {
+        let (len, format) = (self.len.min(BLOCK), precision.store.format);
+        let is_lost = |at: usize| {
+            let (size, half_step) = (self.values[i][at].abs(), format.ulp(self.value[at]) / 2.0);
+            (size == self.addend[at].abs())
+                & (size < half_step)
+                & (self.deviations[i][at] < half_step)
+        };
+        // A step is at most twice the unit roundoff, which rules out most blocks at less cost.
+        let may_be_lost = |at: usize| {
+            self.addend[at].abs() < format.unit * self.value[at].abs() + format.min_normal
+        };
+        let is_any = (0..len).map(|at| u64::from(may_be_lost(at))).sum::<u64>() > 0;
+        for at in 0..if is_any { len } else { 0 } {
+            stalled[at] = if is_lost(at) { 0.0 } else { plain[at] };
+        }
+        is_any
+    }
+}

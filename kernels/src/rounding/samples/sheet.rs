@@ -1,0 +1,205 @@
+//! From what an operation says of its result to that result's deviations and samples.
+
+use super::fresh::Fresh;
+use super::{BLOCK, Energies, MAX_SAMPLES, SAMPLE_STEP, Sample};
+use crate::host::{pages, simd, threads};
+use crate::rounding::estimate::Deviation;
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::shape;
+
+/// What an operation says of one element of its result.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Entry {
+    pub value: f64,
+    /// The variance of the error that the operation's samples carry here, if all its sources were
+    /// unrelated. Infinity means that a sound result may be anything.
+    pub carried: f64,
+    /// The variance of the element's own roundings.
+    pub own: f64,
+    /// The deviation of an error that pulls all elements at once, with its direction here.
+    pub drift: f64,
+}
+
+impl Entry {
+    /// The entry, given whether one of the elements that it is computed from may be anything.
+    #[inline]
+    pub fn checked(self, is_open: bool) -> Self {
+        let carried = if self.value.is_finite() { self.carried } else { 0.0 };
+        Self { carried: if is_open { f64::INFINITY } else { carried }, ..self }
+    }
+}
+
+/// Consecutive entries of a result, and the samples that the operation carries to them.
+#[derive(Default)]
+pub(crate) struct Sheet {
+    len: usize,
+    blocks: Vec<Fresh>,
+    /// One over each expected deviation, or 0 for an element that has no sample.
+    weights: Vec<f64>,
+    /// Sample after sample, each error times its element's weight. Empty if none is carried.
+    errors: Vec<f32>,
+    /// Whether errors meet here that may have a common cause, so that the expected variances may be wrong.
+    pub may_relate: bool,
+}
+
+impl Sheet {
+    /// Starts again with `len` entries. With each comes what was added to a stored value, if its rounding
+    /// is that of such an addition, and else NaN.
+    #[inline(always)]
+    pub fn write(
+        &mut self,
+        len: usize,
+        precision: &Precision,
+        mut entry: impl FnMut(usize) -> (Entry, f64),
+    ) {
+        self.len = len;
+        self.errors.clear();
+        self.weights.resize(len, 0.0);
+        if self.blocks.len() < len.div_ceil(BLOCK) {
+            self.blocks.resize_with(len.div_ceil(BLOCK), Fresh::new);
+        }
+        if let ([block], 1..=BLOCK) = (&mut self.blocks[..], len) {
+            // With no offset to its positions, the loop needs no checks of bounds.
+            block.fill(len, entry);
+            return block.weigh(&mut self.weights, precision);
+        }
+        for (number, (block, weights)) in
+            self.blocks.iter_mut().zip(self.weights.chunks_mut(BLOCK)).enumerate()
+        {
+            block.fill(
+                weights.len(),
+                #[inline(always)]
+                |at| entry(number * BLOCK + at),
+            );
+            block.weigh(weights, precision);
+        }
+    }
+
+    /// The weights, and for each sample the errors to be filled in, which start as zeros.
+    #[inline(always)]
+    pub fn errors(&mut self, samples: usize) -> (&[f64], impl Iterator<Item = &mut [f32]>) {
+        self.errors.resize(samples * self.len, 0.0);
+        (&self.weights, self.errors.chunks_mut(self.len.max(1)))
+    }
+}
+
+/// The part of a result that one thread writes.
+pub(crate) struct Piece<'a> {
+    /// The row-major position of its first element.
+    pub first: usize,
+    pub value: &'a mut [f64],
+    pub deviation: &'a mut [Deviation],
+    pub samples: Vec<&'a mut [Sample]>,
+    precision: &'a Precision,
+    /// Each sample's error that pulls all elements at once.
+    drifts: [f32; MAX_SAMPLES],
+    energies: Energies,
+}
+
+/// A result that `work` writes in pieces of `len` elements. Its memory is that of `reused` as far as
+/// that has any, and until an element is committed it holds what it did.
+pub(crate) fn fill(
+    to: &[usize],
+    precision: &Precision,
+    len: usize,
+    reused: Option<Estimate>,
+    work: impl Fn(&mut Piece<'_>) + Sync,
+) -> Estimate {
+    let (count, sampler) = (shape::count(to), precision.sampler);
+    let Estimate { mut value, mut deviation, mut samples, .. } = reused.unwrap_or_default();
+    if value.is_empty() {
+        value = pages::zeros(count);
+    }
+    if deviation.is_empty() {
+        deviation = pages::zeros(count);
+    }
+    if sampler.are_read {
+        samples.resize_with(sampler.count, || pages::zeros(count));
+    }
+
+    let (drifts, len) = (sampler.shared(0), len.max(1));
+    let mut of_samples: Vec<_> = samples.iter_mut().map(|errors| errors.chunks_mut(len)).collect();
+    let parts = value.chunks_mut(len).zip(deviation.chunks_mut(len)).enumerate();
+    let pieces = parts.map(|(at, (value, deviation))| Piece {
+        first: at * len,
+        value,
+        deviation,
+        samples: of_samples.iter_mut().flat_map(Iterator::next).collect(),
+        precision,
+        drifts,
+        energies: Energies::default(),
+    });
+    let energies = threads::map_owned(sampler.threads, pieces.collect(), |mut piece| {
+        work(&mut piece);
+        piece.energies
+    });
+    let energies = energies.into_iter().fold(Energies::default(), Energies::merge);
+    let samples = if sampler.are_read { samples } else { vec![] };
+    Estimate { deviation, samples, energies, ..Estimate::exact(to, value) }
+}
+
+impl Piece<'_> {
+    pub fn len(&self) -> usize {
+        self.value.len()
+    }
+
+    /// Writes a sheet's entries, from the piece's element `at` on.
+    pub fn commit(&mut self, at: usize, sheet: &mut Sheet) {
+        let may_relate = sheet.may_relate;
+        sheet.errors.resize(self.precision.sampler.count * sheet.len, 0.0);
+        for (fresh, start) in sheet.blocks.iter_mut().zip((0..sheet.len).step_by(BLOCK)) {
+            let block = start..sheet.len.min(start + BLOCK);
+            let mut samples: [&mut [f32]; MAX_SAMPLES] = Default::default();
+            for (sample, errors) in samples.iter_mut().zip(sheet.errors.chunks_mut(sheet.len)) {
+                *sample = &mut errors[block.clone()];
+            }
+            let samples = &mut samples[..self.precision.sampler.count];
+            simd::widest(
+                #[inline(always)]
+                || self.commit_block(at + start, fresh, samples, may_relate),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn commit_block(
+        &mut self,
+        at: usize,
+        fresh: &mut Fresh,
+        samples: &mut [&mut [f32]],
+        may_relate: bool,
+    ) {
+        let (len, sampler) = (samples[0].len(), self.precision.sampler);
+        self.value[at..][..len].copy_from_slice(&fresh.value[..len]);
+        let scales = fresh.sample(samples, sampler, self.first + at, &self.drifts, may_relate);
+        let deviations = &mut self.deviation[at..][..len];
+        deviations
+            .iter_mut()
+            .zip(&fresh.deviation)
+            .for_each(|(to, &from)| *to = Deviation::new(from));
+        if sampler.are_read {
+            for (kept, errors) in self.samples.iter_mut().zip(&*samples) {
+                for ((kept, error), scale) in kept[at..].iter_mut().zip(&**errors).zip(&scales) {
+                    *kept = keep(error * scale);
+                }
+            }
+        } else {
+            for errors in &mut *samples {
+                errors.iter_mut().zip(&scales).for_each(|(error, scale)| *error *= scale);
+            }
+            self.energies.add(deviations, samples.iter().map(|errors| &**errors));
+        }
+    }
+}
+
+/// The nearest sample to an error in deviations.
+#[inline(always)]
+fn keep(error: f32) -> Sample {
+    /// Adding this leaves the nearest integer in the lowest bits.
+    const INTEGER: f32 = (3 << 22) as f32;
+    const MOST: f32 = Sample::MAX as f32;
+    let steps = error / SAMPLE_STEP;
+    let steps = if steps > -MOST { steps } else { -MOST };
+    let steps = if steps < MOST { steps } else { MOST };
+    (steps + INTEGER).to_bits() as Sample
+}

@@ -1,0 +1,235 @@
+//! Built kernels on disk.
+//!
+//! An entry is a folder. It is built under a temporary name and then renamed, so other processes
+//! see all of it or nothing, and need no lock. Its seal holds the whole key and a checksum of the
+//! product, so neither a hash collision nor a damaged file gets loaded.
+//!
+//! A key holds what is known before a build. An entry also records the files that its build read, and
+//! is used only while they are unchanged. Its name follows from both, since the loader would take a new
+//! library at an old path for the one that it has open. A pointer file names each key's latest entry.
+
+mod includes;
+mod reads;
+
+pub(crate) use reads::{Reads, fingerprint};
+
+use crate::run::Toolchain;
+use crate::{Error, Result};
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use tempfile::TempDir;
+
+/// The file that `build` must leave in its folder.
+pub(crate) const PRODUCT: &str = "product";
+const SEAL: &str = "seal";
+const RECORD: &str = "reads";
+const POINTER: &str = "latest-";
+const BUILDING: &str = "building-";
+/// What was touched more recently than this may be in use by another process.
+const IN_USE: Duration = Duration::from_secs(600);
+
+/// A built product.
+pub(crate) struct Entry {
+    pub path: PathBuf,
+    /// What went into it, and so into whatever is built from it.
+    #[cfg_attr(
+        not(feature = "cuda-emulator"),
+        expect(dead_code, reason = "only the emulator links")
+    )]
+    pub reads: Reads,
+    /// Holds the product when the cache could not take it.
+    _temporary: Option<TempDir>,
+}
+
+/// A finished build that is not in the cache yet.
+struct Built {
+    folder: TempDir,
+    reads: Reads,
+    /// The name of its entry, unless it is good for this once only.
+    name: Option<String>,
+}
+
+impl Built {
+    fn new(parent: &Path, key: &str, build: impl Fn(&Path) -> Result<Reads>) -> Result<Self> {
+        let cannot = |error| {
+            Error::new(format_args!("cannot build a kernel in {}: {error}", parent.display()))
+        };
+        let folder = tempfile::Builder::new()
+            .prefix(BUILDING)
+            .permissions(private()?)
+            .tempdir_in(parent)
+            .map_err(cannot)?;
+        let path = folder.path();
+        // Files are stamped by a clock that lags behind `SystemTime::now`.
+        let start = path.metadata().and_then(|folder| folder.modified()).map_err(cannot)?;
+        let reads = build(path)?.outside(path);
+        let Some(record) = reads.record(start) else {
+            return Ok(Self { folder, reads, name: None });
+        };
+        write(path, RECORD, &record)?;
+        write(path, SEAL, seal(path, key, &record).map_err(cannot)?)?;
+        let name = format!("{:016x}", hash(format!("{key}{record}").as_bytes()));
+        Ok(Self { folder, reads, name: Some(name) })
+    }
+
+    fn into_temporary(self) -> Entry {
+        let Self { folder, reads, .. } = self;
+        Entry { path: folder.path().join(PRODUCT), reads, _temporary: Some(folder) }
+    }
+}
+
+/// The product for `key`, built first if the cache has no sound one. `build` tells what it read.
+pub(crate) fn fetch(
+    toolchain: &Toolchain,
+    key: &str,
+    build: impl Fn(&Path) -> Result<Reads>,
+) -> Result<Entry> {
+    let uncached = || Built::new(&std::env::temp_dir(), key, &build).map(Built::into_temporary);
+    let Some(root) =
+        toolchain.cache.as_deref().and_then(|cache| open(cache).transpose()).transpose()?
+    else {
+        return uncached();
+    };
+    let pointer = root.join(format!("{POINTER}{:016x}", hash(key.as_bytes())));
+    if let Some(entry) = target(&pointer).and_then(|home| reuse(&home, key)) {
+        return Ok(entry);
+    }
+    let built = match Built::new(&root, key, &build) {
+        Ok(built) => built,
+        Err(_) if !has_room(&root) => return uncached(),
+        Err(error) => return Err(error),
+    };
+    trim(&root, toolchain.cache_bytes);
+    let Some(name) = &built.name else { return Ok(built.into_temporary()) };
+    let home = root.join(name);
+    if home.exists() && sealed_record(&home, key).is_none() {
+        _ = fs::remove_dir_all(&home);
+    }
+    // The rename fails if another process got there first, or if an edit was undone.
+    let is_moved = fs::rename(built.folder.path(), &home).is_ok();
+    _ = fs::write(pointer, name);
+    if !is_moved {
+        return Ok(built.into_temporary());
+    }
+    Ok(Entry { path: home.join(PRODUCT), reads: built.reads, _temporary: None })
+}
+
+/// The folder that a pointer file names.
+fn target(pointer: &Path) -> Option<PathBuf> {
+    Some(pointer.with_file_name(fs::read_to_string(pointer).ok()?))
+}
+
+/// The entry in this folder, if a build would give the same now.
+fn reuse(home: &Path, key: &str) -> Option<Entry> {
+    let reads = Reads::if_unchanged(&sealed_record(home, key)?)?;
+    _ = fs::File::open(home).and_then(|folder| folder.set_modified(SystemTime::now()));
+    Some(Entry { path: home.join(PRODUCT), reads, _temporary: None })
+}
+
+/// Writes a source file into the folder of a build.
+pub(crate) fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+    let path = folder.join(name);
+    fs::write(&path, contents)
+        .map_err(|error| Error::new(format_args!("cannot write {}: {error}", path.display())))
+}
+
+#[cfg(unix)]
+fn private() -> Result<fs::Permissions> {
+    Ok(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+}
+
+#[cfg(not(unix))]
+fn private() -> Result<fs::Permissions> {
+    Err(Error::new("generated kernels can only be built on Unix; on Windows, use WSL"))
+}
+
+/// The folder of entries within `cache`, or `None` if it cannot be written. Code is loaded from it,
+/// so it must be this user's alone.
+fn open(cache: &Path) -> Result<Option<PathBuf>> {
+    let root = cache.join("kernels");
+    let is_new = fs::create_dir_all(cache).and_then(|()| fs::create_dir(&root)).is_ok();
+    let Ok(probe) = tempfile::tempfile_in(&root).and_then(|file| file.metadata()) else {
+        return Ok(None);
+    };
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let Ok(folder) = root.metadata() else { return Ok(None) };
+        let is_open_to_others = folder.mode() & 0o022 != 0
+            && !is_new
+            && fs::read_dir(&root).is_ok_and(|mut entries| entries.next().is_some());
+        crate::ensure!(
+            folder.uid() == probe.uid() && !is_open_to_others,
+            "the kernel cache {} can be written by other users, so no code is loaded from it: \
+             remove it, or name a private folder in PARITY_CACHE",
+            root.display()
+        );
+        if folder.mode() & 0o077 != 0 && fs::set_permissions(&root, private()?).is_err() {
+            return Ok(None);
+        }
+    }
+    Ok(std::path::absolute(root).ok())
+}
+
+/// Whether a build could have failed for lack of space.
+fn has_room(root: &Path) -> bool {
+    use std::io::Write;
+    tempfile::tempfile_in(root).and_then(|mut file| file.write_all(&vec![0; 4 << 20])).is_ok()
+}
+
+fn hash(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    bytes.hash(&mut hasher);
+    hasher.finish()
+}
+
+fn seal(folder: &Path, key: &str, record: &str) -> std::io::Result<String> {
+    let product = fs::read(folder.join(PRODUCT))?;
+    Ok(format!("{:016x} {:016x}\n{key}", hash(&product), hash(record.as_bytes())))
+}
+
+/// An entry's record of what was read, if the entry is whole and is for this key.
+fn sealed_record(folder: &Path, key: &str) -> Option<String> {
+    let record = fs::read_to_string(folder.join(RECORD)).ok()?;
+    let found = fs::read_to_string(folder.join(SEAL)).ok()?;
+    (seal(folder, key, &record).ok()? == found).then_some(record)
+}
+
+/// Removes the entries that were used longest ago until the rest fit, and what killed builds left.
+fn trim(root: &Path, limit: u64) {
+    let describe = |entry: fs::DirEntry| {
+        let age = entry.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
+        let files = fs::read_dir(entry.path()).ok()?.flatten();
+        Some((age, files.filter_map(|file| Some(file.metadata().ok()?.len())).sum::<u64>(), entry))
+    };
+    // Measuring a large cache takes longer than a compile, so it is done once in a while.
+    let stamp = root.join("trimmed");
+    let since = stamp
+        .metadata()
+        .and_then(|stamp| stamp.modified())
+        .map(|time| time.elapsed().unwrap_or_default());
+    if since.is_ok_and(|since| since < Duration::from_secs(60)) || fs::write(&stamp, "\n").is_err()
+    {
+        return;
+    }
+    let mut entries: Vec<_> =
+        fs::read_dir(root).into_iter().flatten().flatten().filter_map(describe).collect();
+    entries.sort_by_key(|entry| entry.0);
+    let mut total = 0;
+    for (age, bytes, entry) in entries {
+        let is_building = entry.file_name().to_string_lossy().starts_with(BUILDING);
+        total += bytes;
+        let is_stale = if is_building { age > 6 * IN_USE } else { total > limit && age > IN_USE };
+        if is_stale {
+            _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    for file in fs::read_dir(root).into_iter().flatten().flatten() {
+        let is_pointer = file.file_name().to_string_lossy().starts_with(POINTER);
+        if is_pointer && target(&file.path()).is_some_and(|home| !home.exists()) {
+            _ = fs::remove_file(file.path());
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The memory that kernels work in. All of it is initialised, whatever the kernels do.
+
+use crate::compile::Slot;
+use crate::tensor::{Block, marker};
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Things that are costly to make, kept from one run for the next.
+pub(super) struct Spares<T>(Mutex<Vec<T>>);
+
+impl<T> Spares<T> {
+    pub fn new() -> Self {
+        Self(Mutex::new(vec![]))
+    }
+
+    pub fn take(&self) -> Option<T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).pop()
+    }
+
+    pub fn keep(&self, spare: T) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(spare);
+    }
+}
+
+/// A block for each slot, which nothing else refers to. A fresh one holds the marker, so that an element
+/// which no kernel writes is found in the first run. Later runs reuse those of `spare` that no result holds.
+pub(super) fn blocks(slots: &[Slot], spare: Vec<Arc<Block>>) -> Vec<Arc<Block>> {
+    let mut spare = spare.into_iter();
+    let block = |slot: &Slot| {
+        let is_free = |block: &Arc<Block>| Arc::strong_count(block) == 1;
+        let is_tap = matches!(slot, Slot::Tap(..));
+        spare.next().filter(|block| is_free(block) && !is_tap).unwrap_or_else(|| {
+            let (count, dtype) = slot.own_elements();
+            Arc::new(Block::repeating(&marker::unwritten(dtype), count))
+        })
+    };
+    slots.iter().map(block).collect()
+}
+
+/// A thread's own memory for one run.
+pub(super) struct Scratch<'a> {
+    block: Option<Block>,
+    spares: &'a Spares<Block>,
+}
+
+impl<'a> Scratch<'a> {
+    /// All of `spares` have this many bytes.
+    pub fn new(bytes: usize, spares: &'a Spares<Block>) -> Self {
+        Self { block: Some(spares.take().unwrap_or_else(|| Block::repeating(&[0], bytes))), spares }
+    }
+
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.block.as_mut().expect("it is only taken on drop").as_mut_ptr()
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        if let Some(block) = self.block.take() {
+            self.spares.keep(block);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DType;
+    use crate::tensor::raw;
+
+    const SLOTS: [Slot; 1] = [Slot::Output(3, DType::F32)];
+
+    #[test]
+    fn what_no_kernel_writes_holds_the_marker() {
+        let output = raw::from_block(&blocks(&SLOTS, vec![])[0], &[3], DType::F32);
+        assert_eq!(marker::positions(&output), [0, 1, 2]);
+    }
+
+    #[test]
+    fn a_block_is_reused_only_once_its_result_is_gone() {
+        let first = blocks(&SLOTS, vec![]);
+        let result = raw::from_block(&first[0], &[3], DType::F32);
+        let second = blocks(&SLOTS, first);
+        let address = second[0].bytes().as_ptr();
+        assert_ne!(address, raw::bytes(&result).as_ptr());
+        assert_eq!(blocks(&SLOTS, second)[0].bytes().as_ptr(), address);
+    }
+}

@@ -1,0 +1,158 @@
+//! Runs a plan on the CPU: generated C, built by the system's compiler and loaded into the process.
+
+mod machine;
+mod memory;
+
+use super::cache;
+use crate::compile::codegen::c::{self, Size};
+use crate::compile::{Plan, Slot, Tensor};
+use crate::host::threads;
+use crate::run::Toolchain;
+use crate::tensor::{Block, marker, raw};
+use crate::{Error, HostTensor, Result};
+use libloading::Library;
+use memory::{Scratch, Spares};
+use std::sync::Arc;
+
+/// `(buffers, first item, end of items, scratch)`
+type Entry = unsafe extern "C" fn(*const *mut u8, i64, i64, *mut u8);
+
+/// A piece of work is about this many vector instructions: enough to outweigh taking it.
+const PIECE_COST: usize = 20_000;
+
+/// With this many pieces for each thread, one that falls behind delays the others little.
+const PIECES_PER_THREAD: usize = 32;
+
+struct Kernel {
+    entry: Entry,
+    slots: Vec<usize>,
+    size: Size,
+    pieces: usize,
+}
+
+/// A plan that is ready to run.
+pub struct Executable {
+    kernels: Vec<Kernel>,
+    slots: Vec<Slot>,
+    results: Vec<Tensor>,
+    threads: usize,
+    sources: Vec<String>,
+    spare_blocks: Spares<Vec<Arc<Block>>>,
+    spare_scratch: Spares<Block>,
+    /// Keeps each `entry` valid.
+    _libraries: Vec<Library>,
+}
+
+impl Executable {
+    /// Builds a plan, or finds it in the cache.
+    pub fn new(plan: &Plan, toolchain: &Toolchain) -> Result<Self> {
+        let machine = machine::Machine::new(toolchain);
+        let (sources, calls) = c::generate(plan, machine.target);
+        let libraries = sources
+            .iter()
+            .map(|source| load(source, &machine, toolchain))
+            .collect::<Result<Vec<_>>>()?;
+        let kernel = |call: c::Call| {
+            // SAFETY: every generated kernel has the signature of `Entry`.
+            let entry =
+                *unsafe { libraries[call.module].get::<Entry>(&*call.name) }.map_err(Error::new)?;
+            let slots = call.buffers.iter().map(|buffer| plan.buffers[buffer].0).collect();
+            let pieces = (call.size.cost / PIECE_COST)
+                .clamp(1, call.size.items.min(PIECES_PER_THREAD * toolchain.threads));
+            Ok(Kernel { entry, slots, size: call.size, pieces })
+        };
+        Ok(Self {
+            kernels: calls.into_iter().map(kernel).collect::<Result<_>>()?,
+            slots: plan.slots.clone(),
+            results: plan.results.clone(),
+            threads: toolchain.threads,
+            sources,
+            spare_blocks: Spares::new(),
+            spare_scratch: Spares::new(),
+            _libraries: libraries,
+        })
+    }
+
+    /// The C source, one string for each file.
+    pub fn sources(&self) -> &[String] {
+        &self.sources
+    }
+
+    /// The plan's results.
+    pub fn run(&self, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
+        let inputs = Slot::dense_inputs(&self.slots, inputs)?;
+        let mut blocks = memory::blocks(&self.slots, self.spare_blocks.take().unwrap_or_default());
+        let address = |(slot, block): (&Slot, &mut Arc<Block>)| match *slot {
+            Slot::Input(position, ..) => raw::bytes(&inputs[position]).as_ptr().cast_mut(),
+            Slot::Output(..) | Slot::Tap(..) | Slot::Scratch(_) => {
+                Arc::get_mut(block).expect("nothing else refers to it").as_mut_ptr()
+            }
+        };
+        self.launch(&Addresses(self.slots.iter().zip(&mut blocks).map(address).collect()));
+
+        let result = |(at, Tensor { slot, shape, dtype }): (usize, &Tensor)| {
+            match self.slots[*slot] {
+                Slot::Input(position, ..) => return Ok(inputs[position].clone()),
+                Slot::Output(..) => {
+                    marker::check_masks(blocks[*slot].bytes(), *dtype, &format!("output {at}"))?
+                }
+                Slot::Tap(..) | Slot::Scratch(_) => {}
+            }
+            Ok(raw::from_block(&blocks[*slot], shape, *dtype))
+        };
+        let results = self.results.iter().enumerate().map(result).collect();
+        self.spare_blocks.keep(blocks);
+        results
+    }
+
+    fn launch(&self, addresses: &Addresses) {
+        let pieces: Vec<usize> = self.kernels.iter().map(|kernel| kernel.pieces).collect();
+        let scratch_bytes =
+            self.kernels.iter().map(|kernel| kernel.size.scratch_bytes).max().unwrap_or(0);
+        threads::in_phases(self.threads, &pieces, || {
+            let (mut scratch, mut buffers) =
+                (Scratch::new(scratch_bytes, &self.spare_scratch), vec![]);
+            move |kernel: usize, piece: usize| {
+                let Kernel { entry, slots, size, pieces } = &self.kernels[kernel];
+                let [first, end] =
+                    [piece, piece + 1].map(|piece| (piece * size.items / pieces) as i64);
+                buffers.clear();
+                buffers.extend(slots.iter().map(|&slot| addresses.of(slot)));
+                // SAFETY: the buffers have the sizes that the verified plan was made for, and earlier
+                // phases have written those that this kernel reads. Inputs are only read. Items write
+                // separate elements, but for taps, where they may write the same value.
+                unsafe { entry(buffers.as_ptr(), first, end, scratch.as_mut_ptr()) };
+            }
+        });
+    }
+}
+
+/// The start of each slot's memory.
+struct Addresses(Vec<*mut u8>);
+
+// SAFETY: the pointers are only handed to kernels, whose accesses `launch` argues for.
+unsafe impl Sync for Addresses {}
+
+impl Addresses {
+    fn of(&self, slot: usize) -> *mut u8 {
+        self.0[slot]
+    }
+}
+
+fn load(source: &str, machine: &machine::Machine, toolchain: &Toolchain) -> Result<Library> {
+    const FLAGS: &str = "-std=gnu11 -O2 -shared -fPIC -pipe -w -Wno-psabi -fno-strict-aliasing \
+                         -ffp-contract=off -fno-math-errno -fno-trapping-math";
+    let compiler = toolchain.c_compiler()?;
+    let flags = format!("{FLAGS} {} -lm", machine.flags);
+    let key = format!("{}\n{flags}\n{}\n{source}", compiler.identity, machine.identity);
+    let entry = cache::fetch(toolchain, &key, |folder| {
+        cache::write(folder, "kernel.c", source)?;
+        compiler.compile(folder, &flags, "kernel.c", cache::PRODUCT)
+    })?;
+    // SAFETY: the library was built from our own source, which runs nothing when it is loaded.
+    unsafe { Library::new(&entry.path) }.map_err(|error| {
+        let cause =
+            std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+        Error::new(format_args!("cannot load the built kernel: {cause}"))
+    })
+}

@@ -1,0 +1,219 @@
+//! Runs a job on a GPU, through cudarc.
+
+use super::{Argument, Buffer, Job, Launch, Role, nvrtc};
+use crate::run::Toolchain;
+use crate::{Error, HostTensor, Result, bail};
+use cudarc::driver::sys::{CUfunction_attribute, CUresult};
+use cudarc::driver::{
+    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError, LaunchConfig,
+    PushKernelArg,
+};
+use cudarc::nvrtc::Ptx;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+/// The marker bytes on each side of every buffer. A stray read gives NaN, and a stray write shows.
+const GUARD: usize = 16 << 10;
+
+/// The first GPU.
+pub struct Device {
+    context: Arc<CudaContext>,
+    /// The card's name.
+    pub name: String,
+    /// Its compute capability.
+    pub capability: (i32, i32),
+    /// A fault ends all work in a context, so jobs take turns. Holds the first fault.
+    turn: Mutex<Option<String>>,
+}
+
+/// The first GPU, or what is missing.
+pub fn device() -> Result<&'static Device> {
+    static DEVICE: OnceLock<Result<Device>> = OnceLock::new();
+    DEVICE.get_or_init(open).as_ref().map_err(Error::clone)
+}
+
+fn open() -> Result<Device> {
+    const OR_SKIP: &str = "or build with PARITY_GPU=off to have GPU tests ignored";
+    // cudarc panics if it finds no driver.
+    // SAFETY: this is NVIDIA's library, which is made to be loaded this way.
+    let is_present = |name: &&str| unsafe { libloading::Library::new(*name) }.is_ok();
+    if !["libcuda.so.1", "libcuda.so"].iter().any(is_present) {
+        bail!("no NVIDIA driver (libcuda) was found: install one, {OR_SKIP}");
+    }
+    let context = CudaContext::new(0).map_err(|error| {
+        Error::new(format_args!(
+            "the NVIDIA driver has no usable GPU ({:?}): attach one, {OR_SKIP}",
+            error.0
+        ))
+    })?;
+    let (name, capability) =
+        (context.name().map_err(failed)?, context.compute_capability().map_err(failed)?);
+    Ok(Device { context, name, capability, turn: Mutex::new(None) })
+}
+
+fn failed(error: DriverError) -> Error {
+    match error.0 {
+        CUresult::CUDA_ERROR_ILLEGAL_ADDRESS | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS => {
+            Error::memory_fault(format_args!(
+                "the GPU reported {:?}; the emulator can tell which access it was",
+                error.0
+            ))
+        }
+        other => Error::new(format_args!("the GPU reported {other:?}")),
+    }
+}
+
+impl Device {
+    /// Whether it has the tensor core instructions that generated code uses.
+    pub fn has_tensor_cores(&self) -> bool {
+        self.capability.0 >= 8
+    }
+
+    /// The job's results.
+    pub fn run(&self, job: &Job, toolchain: &Toolchain) -> Result<Vec<HostTensor>> {
+        let mut loaded = self.load(job, toolchain)?;
+        loaded.launch()?;
+        loaded.results()
+    }
+
+    /// Builds a job and copies its buffers to the device. No other job runs until it is dropped.
+    pub fn load<'a>(&'a self, job: &'a Job, toolchain: &Toolchain) -> Result<Loaded<'a>> {
+        job.check()?;
+        let architecture = format!("sm_{}{}", self.capability.0, self.capability.1);
+        let built = (0..job.sources.len())
+            .map(|source| nvrtc::build(job, source, &architecture, toolchain));
+        let built = built.collect::<Result<Vec<_>>>()?;
+        let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(fault) = &*turn {
+            bail!(
+                "the GPU is unusable in this process since {fault}; run this test alone, or under cargo-nextest"
+            );
+        }
+        let modules = built
+            .iter()
+            .map(|module| self.context.load_module(Ptx::from_binary(module.cubin.clone())));
+        let modules = modules.collect::<std::result::Result<Vec<_>, _>>().map_err(failed)?;
+        let function = |launch: &Launch| {
+            let at =
+                job.kernels(launch.source).binary_search(&&*launch.kernel).expect("it is launched");
+            let symbol = &built[launch.source].symbols[at];
+            let Some(sizes) = built[launch.source].parameter_sizes(symbol) else {
+                bail!("`{}` is no __global__ function", launch.kernel)
+            };
+            launch.check_arguments(&sizes)?;
+            let function = modules[launch.source].load_function(symbol).map_err(failed)?;
+            let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let most = job
+                .launches
+                .iter()
+                .filter(|other| other.kernel == launch.kernel)
+                .map(|other| other.shared_bytes)
+                .max();
+            function.set_attribute(limit, most.unwrap_or(0) as i32).map_err(|_| {
+                Error::new(format_args!(
+                    "{} has too little shared memory for `{}`",
+                    self.name, launch.kernel
+                ))
+            })?;
+            Ok(function)
+        };
+        let functions = job.launches.iter().map(function).collect::<Result<_>>()?;
+        let stream = self.context.default_stream();
+
+        let upload = |buffer: &Buffer| {
+            let guard = buffer.unwritten(GUARD);
+            stream.clone_htod(&[&guard[..], &buffer.initial(), &guard].concat()).map_err(failed)
+        };
+        let memory: Vec<CudaSlice<u8>> = job.buffers.iter().map(upload).collect::<Result<_>>()?;
+        let pointer = |(memory, buffer): (&CudaSlice<u8>, &Buffer)| {
+            memory.device_ptr(&stream).0 + (GUARD + buffer.start()) as u64
+        };
+        let pointers: Vec<u64> = memory.iter().zip(&job.buffers).map(pointer).collect();
+        let word = |argument: &Argument| match argument {
+            Argument::Buffer(buffer) => pointers[*buffer],
+            Argument::Integer(bytes) | Argument::Float(bytes) => {
+                bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+            }
+        };
+        let arguments =
+            job.launches.iter().map(|launch| launch.arguments.iter().map(word).collect()).collect();
+        Ok(Loaded { job, stream, functions, arguments, memory, turn })
+    }
+}
+
+/// A job on the device.
+pub struct Loaded<'a> {
+    job: &'a Job,
+    stream: Arc<CudaStream>,
+    functions: Vec<CudaFunction>,
+    /// Each launch's arguments. The driver reads as many low bytes of each as the parameter has.
+    arguments: Vec<Vec<u64>>,
+    memory: Vec<CudaSlice<u8>>,
+    turn: MutexGuard<'a, Option<String>>,
+}
+
+impl Loaded<'_> {
+    /// Runs all launches and waits for them.
+    pub fn launch(&mut self) -> Result<()> {
+        for ((launch, function), arguments) in
+            self.job.launches.iter().zip(&self.functions).zip(&self.arguments)
+        {
+            let mut builder = self.stream.launch_builder(function);
+            arguments.iter().for_each(|argument| _ = builder.arg(argument));
+            let [grid_dim, block_dim] =
+                [launch.grid, launch.block].map(|sizes| sizes.map(|size| size as u32).into());
+            // SAFETY: the arguments match the kernel's parameters in number and size. What the kernel
+            // does with them cannot touch host memory.
+            unsafe {
+                builder.launch(LaunchConfig {
+                    grid_dim,
+                    block_dim,
+                    shared_mem_bytes: launch.shared_bytes as u32,
+                })
+            }
+            .map_err(|error| {
+                Error::new(format_args!(
+                    "the GPU refused to launch `{}`: {:?}",
+                    launch.kernel, error.0
+                ))
+            })?;
+        }
+        self.stream.synchronize().map_err(|error| {
+            *self.turn = Some(format!("an earlier test's kernel failed with {:?}", error.0));
+            failed(error)
+        })
+    }
+
+    /// Copies the results back, after checking that the kernels wrote nowhere else.
+    pub fn results(&self) -> Result<Vec<HostTensor>> {
+        let mut contents = vec![];
+        for (buffer, memory) in self.job.buffers.iter().zip(&self.memory) {
+            let bytes = self.stream.clone_dtoh(memory).map_err(failed)?;
+            let inside = &bytes[GUARD..][..buffer.bytes];
+            let wanted = if let Role::Input(tensor) = &buffer.role {
+                crate::tensor::raw::bytes(tensor)
+            } else {
+                inside
+            };
+            let guard = buffer.unwritten(GUARD);
+            let expected = guard.iter().chain(wanted).chain(&guard);
+            if let Some(at) =
+                bytes.iter().zip(expected).position(|(found, expected)| found != expected)
+            {
+                let (size, name) = (buffer.dtype.size() as i64, &buffer.name);
+                let (element, len) =
+                    ((at as i64 - GUARD as i64).div_euclid(size), buffer.bytes as i64 / size);
+                return Err(Error::memory_fault(match (0..len).contains(&element) {
+                    true => format!("a kernel changed element {element} of {name}"),
+                    false => format!(
+                        "a kernel wrote out of bounds: element {element} of {name}, which has {len}"
+                    ),
+                }));
+            }
+            contents.push(bytes);
+        }
+        let result = |&at: &usize| {
+            self.job.buffers[at].result(&contents[at][GUARD..][..self.job.buffers[at].bytes])
+        };
+        self.job.results.iter().map(result).collect()
+    }
+}

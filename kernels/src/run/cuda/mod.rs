@@ -1,0 +1,50 @@
+//! Runs CUDA source, ours or a user's, on a device or in the emulator.
+
+#[cfg(feature = "cuda")]
+pub mod device;
+#[cfg(feature = "cuda-emulator")]
+pub mod emulator;
+mod job;
+pub mod nvrtc;
+
+pub use job::{Argument, Buffer, Job, Launch, Role};
+
+use crate::compile::{Plan, Slot, codegen};
+use crate::{HostTensor, Result};
+
+/// The job that runs a plan on these inputs. Tensor cores need sm_80.
+pub fn job(plan: &Plan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result<Job> {
+    let inputs = Slot::dense_inputs(&plan.slots, inputs)?;
+    let (source, calls) = codegen::cuda::generate(plan, has_tensor_cores);
+    let buffer = |(at, slot): (usize, &Slot)| match *slot {
+        Slot::Input(position, ..) => Buffer::input(format!("input {position}"), &inputs[position]),
+        _ => match plan.results.iter().position(|result| result.slot == at) {
+            Some(i) => {
+                Buffer::output(format!("output {i}"), &plan.results[i].shape, plan.results[i].dtype)
+            }
+            None => {
+                let (count, dtype) = slot.own_elements();
+                Buffer::scratch(format!("scratch {at}"), count, dtype)
+            }
+        },
+    };
+    let launch = |call: codegen::cuda::Call| Launch {
+        source: 0,
+        kernel: call.name,
+        grid: [call.size.blocks, 1, 1],
+        block: [call.size.threads, 1, 1],
+        shared_bytes: call.size.shared_bytes,
+        arguments: call
+            .buffers
+            .iter()
+            .map(|buffer| Argument::Buffer(plan.buffers[buffer].0))
+            .collect(),
+    };
+    Ok(Job {
+        sources: vec![source],
+        is_generated: true,
+        buffers: plan.slots.iter().enumerate().map(buffer).collect(),
+        launches: calls.into_iter().map(launch).collect(),
+        results: plan.results.iter().map(|result| result.slot).collect(),
+    })
+}

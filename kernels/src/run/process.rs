@@ -1,0 +1,203 @@
+//! Running another program, with a limit on its time.
+
+use std::io::{self, Read, Write};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+/// The pause between two looks at a program starts short, for one that ends at once, and doubles.
+const PAUSES: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)];
+
+/// How long to wait for the last output of a program that has ended, since its children may keep its pipes
+/// open. A tool's output is its result, so that is given far longer than a log is.
+const WAIT_FOR_RESULT: Duration = Duration::from_secs(5);
+const WAIT_FOR_LOG: Duration = Duration::from_millis(200);
+
+/// What kind of program it is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// A compiler, or a runner of ours. Its standard error is kept apart.
+    Tool,
+    /// An outside engine. All that it prints counts as standard output, in order. It may be a script around the
+    /// real thing, so it gets a process group of its own, which is stopped as a whole.
+    Engine,
+}
+
+/// How a wait for a program ended. It is shown as what follows the program's name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// The program ended.
+    Exited(ExitStatus),
+    /// It was stopped after this time.
+    TimedOut(Duration),
+    /// It printed what was waited for, and runs on.
+    Answered,
+}
+
+impl Ending {
+    /// The exit code, if the program gave one.
+    pub fn code(self) -> Option<i32> {
+        if let Self::Exited(status) = self { status.code() } else { None }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => write!(f, "failed ({status})"),
+            Self::TimedOut(limit) => write!(
+                f,
+                "did not finish in {} s and was stopped (PARITY_TIMEOUT sets that limit)",
+                limit.as_secs_f64()
+            ),
+            Self::Answered => f.write_str("answered"),
+        }
+    }
+}
+
+/// How a wait ended, and what the program printed meanwhile.
+pub struct Outcome {
+    /// Why it ended.
+    pub ending: Ending,
+    /// The standard output.
+    pub stdout: Vec<u8>,
+    /// The standard error.
+    pub stderr: String,
+}
+
+impl Outcome {
+    /// What went wrong with a tool, to follow its name.
+    pub fn describe(&self) -> String {
+        const MAX_LINES: usize = 30;
+        let lines: Vec<&str> = self.stderr.lines().take(MAX_LINES).collect();
+        let colon = if lines.is_empty() { "" } else { ":\n" };
+        format!("{}{colon}{}", self.ending, lines.join("\n"))
+    }
+}
+
+/// Runs a program to its end, with `input` on its standard input.
+pub fn run(command: Command, role: Role, input: &[u8], timeout: Duration) -> io::Result<Outcome> {
+    let mut process = Process::start(command, role)?;
+    process.send(input);
+    process.input = None;
+    process.wait(timeout, |_| false)
+}
+
+/// The number of a stream, 0 for standard output and 1 for standard error, and some bytes of it.
+type Piece = (usize, Vec<u8>);
+
+/// A running program, which is stopped when this is dropped.
+pub struct Process {
+    child: Child,
+    role: Role,
+    input: Option<Sender<Vec<u8>>>,
+    output: Receiver<Piece>,
+}
+
+impl Process {
+    /// Starts it. The threads at its pipes are never joined, since its children may keep those open.
+    pub fn start(mut command: Command, role: Role) -> io::Result<Self> {
+        let (pieces, output) = mpsc::channel();
+        let stdout = pipe_to(0, pieces.clone())?;
+        let stderr = if role == Role::Engine { stdout.try_clone()? } else { pipe_to(1, pieces)? };
+        #[cfg(unix)]
+        if role == Role::Engine {
+            std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        }
+        let mut child = command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn()?;
+        let (input, to_write) = mpsc::channel::<Vec<u8>>();
+        let mut stdin = child.stdin.take().expect("it is piped");
+        thread::spawn(move || to_write.iter().try_for_each(|bytes| stdin.write_all(&bytes)));
+        Ok(Self { child, role, input: Some(input), output })
+    }
+
+    /// Writes to its standard input. If it has ended, the next wait shows that.
+    pub fn send(&self, bytes: &[u8]) {
+        if let Some(input) = &self.input {
+            _ = input.send(bytes.to_vec());
+        }
+    }
+
+    /// Whether it has yet to end.
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// Waits until it ends, or its new standard output `has_answer`, or its time is up.
+    pub fn wait(
+        &mut self,
+        timeout: Duration,
+        has_answer: impl Fn(&[u8]) -> bool,
+    ) -> io::Result<Outcome> {
+        let (start, mut pause, mut printed) = (Instant::now(), PAUSES[0], [vec![], vec![]]);
+        let ending = loop {
+            if self.gather(&mut printed, Duration::ZERO) && has_answer(&printed[0]) {
+                break Ending::Answered;
+            }
+            if let Some(status) = self.child.try_wait()? {
+                let is_tool = self.role == Role::Tool;
+                self.gather(&mut printed, if is_tool { WAIT_FOR_RESULT } else { WAIT_FOR_LOG });
+                break if has_answer(&printed[0]) {
+                    Ending::Answered
+                } else {
+                    Ending::Exited(status)
+                };
+            }
+            if start.elapsed() >= timeout {
+                self.stop()?;
+                self.gather(&mut printed, WAIT_FOR_LOG);
+                break Ending::TimedOut(timeout);
+            }
+            thread::sleep(pause);
+            pause = (2 * pause).min(PAUSES[1]);
+        };
+        let [stdout, stderr] = printed;
+        Ok(Outcome { ending, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
+    }
+
+    /// Adds what arrives until the pipes close or `patience` runs out, and returns whether anything did.
+    fn gather(&self, printed: &mut [Vec<u8>; 2], patience: Duration) -> bool {
+        let (start, mut has_news) = (Instant::now(), false);
+        while let Ok((stream, bytes)) =
+            self.output.recv_timeout(patience.saturating_sub(start.elapsed()))
+        {
+            printed[stream].extend(bytes);
+            has_news = true;
+            // A program that prints without end must still run out of time.
+            if start.elapsed() > patience + WAIT_FOR_LOG {
+                break;
+            }
+        }
+        has_news
+    }
+
+    fn stop(&mut self) -> io::Result<()> {
+        #[cfg(unix)]
+        if self.role == Role::Engine && self.is_running() {
+            // SAFETY: it takes no pointers. The child has not been reaped, so the group is still its own.
+            unsafe { libc::killpg(self.child.id() as libc::pid_t, libc::SIGKILL) };
+        }
+        self.child.kill()?;
+        self.child.wait().map(drop)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.stop();
+    }
+}
+
+/// A pipe whose bytes are sent on as pieces of `stream`. It is read for as long as anything can write to it.
+fn pipe_to(stream: usize, pieces: Sender<Piece>) -> io::Result<io::PipeWriter> {
+    const PIPE_CAPACITY: usize = 1 << 16;
+    let (mut reader, writer) = io::pipe()?;
+    thread::spawn(move || {
+        let mut buffer = vec![0; PIPE_CAPACITY];
+        while let Ok(len @ 1..) = reader.read(&mut buffer) {
+            _ = pieces.send((stream, buffer[..len].to_vec()));
+        }
+    });
+    Ok(writer)
+}

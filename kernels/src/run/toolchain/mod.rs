@@ -1,0 +1,190 @@
+//! The tools and folders that generated code is built with.
+
+mod listing;
+
+use super::cache::{Reads, fingerprint};
+use super::process::{self, Outcome};
+use crate::{Result, bail, ensure};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+/// Which of the processor's vector instructions generated C may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum InstructionSet {
+    /// All that it has.
+    Native,
+    /// No more than AVX2, FMA and F16C.
+    Avx2,
+    /// What every processor of its architecture has.
+    Baseline,
+}
+
+/// How generated code is built and run.
+#[derive(Clone, Debug)]
+pub struct Toolchain {
+    /// The folder of built kernels. Without one, they last as long as the process.
+    pub cache: Option<PathBuf>,
+    /// The size that the cache is trimmed to.
+    pub cache_bytes: u64,
+    /// The C compiler, and any arguments that it always takes.
+    pub cc: Vec<String>,
+    /// The C++ compiler, likewise.
+    pub cxx: Vec<String>,
+    /// The instructions that generated C may use.
+    pub instructions: InstructionSet,
+    /// The threads that run a CPU kernel.
+    pub threads: usize,
+    /// The NVRTC library or its folder, if the usual places do not have it.
+    pub nvrtc: Option<PathBuf>,
+    /// CUDA toolkit folders to search.
+    pub cuda_roots: Vec<PathBuf>,
+    /// How long another process may run.
+    pub timeout: Duration,
+}
+
+/// gcc can give two arrays one stack slot while both are in use, if one's address is taken ahead of its
+/// scope. clang has neither that fault nor this flag.
+const NO_STACK_REUSE: &str = "-fstack-reuse=none";
+
+/// The variables that change what gcc or clang reads, runs or makes.
+const STEERING_VARIABLES: [&str; 13] = [
+    "PATH",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "LD_RUN_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "SOURCE_DATE_EPOCH",
+    "CCC_OVERRIDE_OPTIONS",
+    "SDKROOT",
+    "NIX_CFLAGS_COMPILE",
+    "NIX_LDFLAGS",
+];
+
+/// Where the compiler lists the files that it read.
+const DEPENDENCIES: &str = "dependencies";
+
+/// A compiler that was found.
+pub(crate) struct Compiler<'a> {
+    command: &'a [String],
+    /// The environment variable that names it.
+    variable: &'static str,
+    timeout: Duration,
+    /// Changes when the compiler, its arguments or its environment do. Asking it for its version would cost a process.
+    pub identity: String,
+}
+
+impl Toolchain {
+    pub(crate) fn c_compiler(&self) -> Result<Compiler<'_>> {
+        self.compiler(&self.cc, "C", "gcc or clang", "CC")
+    }
+
+    #[cfg(feature = "cuda-emulator")]
+    pub(crate) fn cxx_compiler(&self) -> Result<Compiler<'_>> {
+        self.compiler(&self.cxx, "C++", "g++", "CXX")
+    }
+
+    fn compiler<'a>(
+        &self,
+        command: &'a [String],
+        language: &str,
+        choices: &str,
+        variable: &'static str,
+    ) -> Result<Compiler<'a>> {
+        let program = &command[0];
+        let Some(path) = find_program(program).and_then(|path| path.canonicalize().ok()) else {
+            bail!(
+                "no {language} compiler `{program}` was found: install {choices}, or name one in {variable}"
+            );
+        };
+        let files: Vec<_> = command.iter().map(|word| fingerprint(&named_file(word)?)).collect();
+        let variables = STEERING_VARIABLES.map(std::env::var_os);
+        let identity = format!("{path:?} {command:?} {files:?} {variables:?} {NO_STACK_REUSE}");
+        Ok(Compiler { command, variable, timeout: self.timeout, identity })
+    }
+}
+
+/// The file that a word of a command stands for, as in `ccache gcc`, `@flags` or `-specs=/a/file`.
+fn named_file(word: &str) -> Option<PathBuf> {
+    let last_part = word.rsplit(['@', '=', ',']).next()?;
+    find_program(word).or_else(|| find_program(last_part))
+}
+
+fn find_program(name: &str) -> Option<PathBuf> {
+    places_of_program(name).into_iter().find(|path| path.is_file())
+}
+
+fn places_of_program(name: &str) -> Vec<PathBuf> {
+    if name.contains(std::path::is_separator) {
+        return vec![name.into()];
+    }
+    let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
+    let folders = std::env::var_os("PATH");
+    folders.iter().flat_map(std::env::split_paths).map(|folder| folder.join(&file)).collect()
+}
+
+impl Compiler<'_> {
+    /// Builds the file `source` of `folder` into the file `output`, and tells what that read.
+    pub fn compile(&self, folder: &Path, flags: &str, source: &str, output: &str) -> Result<Reads> {
+        let words =
+            [source, "-MD", "-MF", DEPENDENCIES].into_iter().chain(flags.split_whitespace());
+        self.make(folder, &words.map(OsStr::new).collect::<Vec<_>>(), output)?;
+        Ok(self.reads(folder, flags, source).unwrap_or_else(Reads::unknown))
+    }
+
+    /// Runs the compiler in `folder` for the file `output`.
+    pub fn make(&self, folder: &Path, arguments: &[&OsStr], output: &str) -> Result<()> {
+        let plain = [arguments, &["-o".as_ref(), output.as_ref()]].concat();
+        match self.run(folder, &[&[NO_STACK_REUSE.as_ref()], &plain[..]].concat()) {
+            Err(error) if error.to_string().contains(NO_STACK_REUSE) => self.run(folder, &plain)?,
+            result => result?,
+        };
+        ensure!(
+            folder.join(output).is_file(),
+            "the compiler `{}` reported success but wrote no file: is `{}` set to a compiler?",
+            self.command.join(" "),
+            self.variable
+        );
+        Ok(())
+    }
+
+    /// What the compile of `source` read, if this compiler tells.
+    fn reads(&self, folder: &Path, flags: &str, source: &str) -> Option<Reads> {
+        let rules = std::fs::read_to_string(folder.join(DEPENDENCIES)).ok()?;
+        let files: Vec<_> =
+            listing::prerequisites(&rules)?.iter().map(|file| folder.join(file)).collect();
+
+        // With `-v` on the compile itself, its errors would be buried.
+        let empty = format!("empty-{source}");
+        std::fs::write(folder.join(&empty), "").ok()?;
+        let words = flags.split_whitespace().chain(["-E", "-v", &empty]);
+        let log = self.run(folder, &words.map(OsStr::new).collect::<Vec<_>>()).ok()?.stderr;
+        let search: Vec<_> =
+            listing::search_folders(&log)?.iter().map(|path| folder.join(path)).collect();
+
+        let mut reads = Reads::of_files(&files, &search);
+        for place in listing::programs(&log).chain(["as", "ld"]).flat_map(places_of_program) {
+            reads.look_at(folder.join(place));
+        }
+        Some(reads)
+    }
+
+    /// `folder` also takes the temporary files.
+    fn run(&self, folder: &Path, arguments: &[&OsStr]) -> Result<Outcome> {
+        let name = &self.command[0];
+        let program = find_program(name).and_then(|path| std::path::absolute(path).ok());
+        let mut command = Command::new(program.unwrap_or_else(|| name.into()));
+        command.args(&self.command[1..]).args(arguments).current_dir(folder).env("TMPDIR", folder);
+        // Its output is read in English. ccache would overlook a new header that hides an old one.
+        command.env("LANGUAGE", "C").env("CCACHE_DISABLE", "1");
+        match process::run(command, process::Role::Tool, &[], self.timeout) {
+            Ok(outcome) if outcome.ending.code() == Some(0) => Ok(outcome),
+            Ok(outcome) => bail!("the compiler `{name}` {}", outcome.describe()),
+            Err(error) => bail!("the compiler `{name}` could not be started: {error}"),
+        }
+    }
+}

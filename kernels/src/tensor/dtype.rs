@@ -1,0 +1,230 @@
+//! Element types, and the one table of what each is.
+
+use super::float::{Format, MAX_INTEGER};
+use std::fmt;
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DType {
+    /// IEEE half precision: 11 significant bits, up to 65504.
+    F16,
+    /// bfloat16: 8 significant bits and the range of `f32`.
+    BF16,
+    /// IEEE single precision.
+    F32,
+    /// IEEE double precision.
+    F64,
+    /// Masks, one byte each.
+    Bool,
+    /// Indices and counts. A graph computes with them exactly up to ±2^53.
+    I64,
+}
+
+/// What a type's values are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// Set or not.
+    Mask,
+    /// Whole numbers, to which conversion truncates.
+    Integer {
+        /// The least that a graph computes with.
+        least: f64,
+        /// The greatest.
+        most: f64,
+    },
+    /// Numbers of this format, to which conversion rounds to nearest, ties to even.
+    Float(Format),
+}
+
+/// A row of the table.
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    /// The name in Rust, in options and in reports.
+    pub name: &'static str,
+    /// The name in CUDA.
+    pub cuda_name: &'static str,
+    /// The size of an element.
+    pub bits: usize,
+    /// Its values.
+    pub kind: Kind,
+    /// The type in which arithmetic on it is done, which holds all of its values.
+    pub working: DType,
+    /// The bits that stand in an element that a kernel has yet to write. No result may have them, so a
+    /// type whose every pattern is a likely value has none.
+    pub marker: Option<u64>,
+}
+
+/// The table.
+pub const fn facts(dtype: DType) -> Facts {
+    match dtype {
+        DType::F16 => Facts {
+            name: "f16",
+            cuda_name: "__half",
+            bits: 16,
+            kind: Kind::Float(Format::ieee(5, 11)),
+            working: DType::F32,
+            marker: Some(0xfff5),
+        },
+        DType::BF16 => Facts {
+            name: "bf16",
+            cuda_name: "__nv_bfloat16",
+            bits: 16,
+            kind: Kind::Float(Format::ieee(8, 8)),
+            working: DType::F32,
+            marker: Some(0xfff5),
+        },
+        DType::F32 => Facts {
+            name: "f32",
+            cuda_name: "float",
+            bits: 32,
+            kind: Kind::Float(Format::ieee(8, 24)),
+            working: DType::F32,
+            marker: Some(0xfff5_fff5),
+        },
+        DType::F64 => Facts {
+            name: "f64",
+            cuda_name: "double",
+            bits: 64,
+            kind: Kind::Float(Format::ieee(11, 53)),
+            working: DType::F64,
+            marker: Some(0xfff5_fff5_fff5_fff5),
+        },
+        DType::Bool => Facts {
+            name: "bool",
+            cuda_name: "bool",
+            bits: 8,
+            kind: Kind::Mask,
+            working: DType::F32,
+            marker: Some(0xf5),
+        },
+        DType::I64 => Facts {
+            name: "i64",
+            cuda_name: "long long",
+            bits: 64,
+            kind: Kind::Integer { least: -MAX_INTEGER, most: MAX_INTEGER },
+            working: DType::F64,
+            marker: Some(0xfff5_fff5_fff5_fff5),
+        },
+    }
+}
+
+/// Every type.
+pub const ALL: [DType; 6] =
+    [DType::F16, DType::BF16, DType::F32, DType::F64, DType::Bool, DType::I64];
+
+impl DType {
+    /// The size of one element in bytes.
+    pub const fn size(self) -> usize {
+        facts(self).bits / 8
+    }
+
+    /// Whether this is one of the floating-point types.
+    pub const fn is_float(self) -> bool {
+        matches!(facts(self).kind, Kind::Float(_))
+    }
+}
+
+/// The Rust name: `f16`, `bf16`, `f32`, `f64`, `bool` or `i64`.
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(facts(*self).name)
+    }
+}
+
+/// The type in which arithmetic on `dtype` is done.
+pub const fn working(dtype: DType) -> DType {
+    facts(dtype).working
+}
+
+/// Whether it holds whole numbers. A mask does not.
+pub const fn is_integer(dtype: DType) -> bool {
+    matches!(facts(dtype).kind, Kind::Integer { .. })
+}
+
+/// Whether it is a float type that only stores values, which are computed in a wider one.
+#[inline]
+pub fn is_narrow(dtype: DType) -> bool {
+    dtype.is_float() && working(dtype) != dtype
+}
+
+/// Whether `wide` is of the same kind as `other`, and has every value of it.
+pub fn holds(wide: DType, other: DType) -> bool {
+    match (facts(wide).kind, facts(other).kind) {
+        (Kind::Mask, Kind::Mask) => true,
+        (Kind::Integer { least, most }, Kind::Integer { least: low, most: high }) => {
+            least <= low && high <= most
+        }
+        (Kind::Float(wide), Kind::Float(other)) => wide.holds(other),
+        (Kind::Mask | Kind::Integer { .. } | Kind::Float(_), _) => false,
+    }
+}
+
+/// The type of an operation on `a` and `b`, by PyTorch's rules.
+pub fn promote(a: DType, b: DType) -> DType {
+    match (facts(a).kind, facts(b).kind) {
+        (Kind::Mask, _) | (Kind::Integer { .. }, Kind::Float(_)) => b,
+        (_, Kind::Mask) | (Kind::Float(_), Kind::Integer { .. }) => a,
+        _ if holds(a, b) => a,
+        _ if holds(b, a) => b,
+        (Kind::Integer { .. }, Kind::Integer { .. }) => DType::I64,
+        (Kind::Float(_), Kind::Float(_)) => DType::F32,
+    }
+}
+
+/// The sizes at which a float type is hard to compute in. Users keep seeds, so they never change.
+#[derive(Clone, Copy, Debug)]
+pub struct HardSizes {
+    /// A mean beside which the type still resolves a spread of 1.
+    pub large_mean: f64,
+    /// A size whose square still fits the working type.
+    pub extreme: f64,
+}
+
+/// The sizes for `stress`, which changes only floats.
+pub const fn hard_sizes(dtype: DType) -> Option<HardSizes> {
+    let (large_mean, extreme) = match dtype {
+        DType::F16 => (1000.0, 8e3),
+        DType::BF16 => (100.0, 1e15),
+        DType::F32 => (1e4, 1e15),
+        DType::F64 => (1e8, 1e50),
+        DType::Bool | DType::I64 => return None,
+    };
+    Some(HardSizes { large_mean, extreme })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::with_element;
+    use half::{bf16, f16};
+
+    #[test]
+    fn each_size_is_that_of_the_rust_type() {
+        for dtype in ALL {
+            assert_eq!(dtype.size(), with_element!(dtype, T => size_of::<T>()), "{dtype}");
+        }
+    }
+
+    #[test]
+    fn each_format_has_the_limits_of_the_rust_type() {
+        let limits = |dtype| {
+            let format = Format::of(dtype);
+            [2.0 * format.unit, format.min_normal, format.max]
+        };
+        assert_eq!(limits(DType::F16), [f16::EPSILON, f16::MIN_POSITIVE, f16::MAX].map(f64::from));
+        assert_eq!(
+            limits(DType::BF16),
+            [bf16::EPSILON, bf16::MIN_POSITIVE, bf16::MAX].map(f64::from)
+        );
+        assert_eq!(limits(DType::F32), [f32::EPSILON, f32::MIN_POSITIVE, f32::MAX].map(f64::from));
+        assert_eq!(limits(DType::F64), [f64::EPSILON, f64::MIN_POSITIVE, f64::MAX]);
+    }
+
+    #[test]
+    fn a_working_type_has_every_value_of_its_floats() {
+        for dtype in ALL.into_iter().filter(|dtype| dtype.is_float()) {
+            assert!(holds(working(dtype), dtype), "{dtype}");
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Number formats: their limits, rounding into them, and distance in representable values.
+
+use super::dtype::{self, Kind};
+use super::{Element, with_element};
+use crate::DType;
+use half::{bf16, f16};
+
+/// Integers up to this size are exact in the `f64` that graphs compute them in.
+pub const MAX_INTEGER: f64 = (1u64 << 53) as f64;
+
+/// The standard deviation of one rounding, in steps of its format: that of a uniform error.
+pub const ROUNDING_IN_STEPS: f64 = 0.2887;
+
+/// The bits of an `f64` that hold its exponent.
+pub(crate) const EXPONENT: u64 = 0x7ff << 52;
+
+/// From this many steps on, `f64` itself has a spacing of one step, so that adding to such a number rounds.
+pub(crate) const STEPS_OF_F64: f64 = (1u64 << 52) as f64;
+
+/// The precision and range of a floating-point format.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Format {
+    /// The unit roundoff: the largest relative error of rounding to nearest.
+    pub unit: f64,
+    /// The smallest positive normal value. Subnormal values go on below it, with its spacing.
+    pub min_normal: f64,
+    /// The largest finite value.
+    pub max: f64,
+    /// Whether there is an Inf. Where there is none, what is too large becomes NaN.
+    pub has_infinity: bool,
+}
+
+/// Whether `x` has no bits below its leading one. Zero and Inf have none.
+#[inline(always)]
+pub(crate) fn is_power_of_two(x: f64) -> bool {
+    x.abs().to_bits() & !EXPONENT == 0
+}
+
+const fn power_of_two(exponent: i64) -> f64 {
+    f64::from_bits(((f64::MAX_EXP as i64 - 1 + exponent) as u64) << (f64::MANTISSA_DIGITS - 1))
+}
+
+impl Format {
+    /// A format as IEEE 754 lays them out. The significant bits include the hidden one.
+    pub(super) const fn ieee(exponent_bits: u32, significant_bits: u32) -> Self {
+        let largest_exponent = (1 << (exponent_bits - 1)) - 1;
+        let unit = power_of_two(-(significant_bits as i64));
+        Self {
+            unit,
+            min_normal: power_of_two(1 - largest_exponent),
+            max: power_of_two(largest_exponent) * (2.0 - 2.0 * unit),
+            has_infinity: true,
+        }
+    }
+
+    /// The format of `dtype`. Masks and integers get that of their working type.
+    #[inline]
+    pub fn of(dtype: DType) -> Self {
+        let facts = dtype::facts(dtype);
+        match facts.kind {
+            Kind::Float(format) => format,
+            Kind::Mask | Kind::Integer { .. } => Self::of(facts.working),
+        }
+    }
+
+    /// Whether it has every value of `other`.
+    pub(super) fn holds(self, other: Self) -> bool {
+        let has_range = self.max >= other.max && self.quantum() <= other.quantum();
+        self.unit <= other.unit && has_range && (self.has_infinity || !other.has_infinity)
+    }
+
+    /// How many decimal digits tell each value from its neighbours.
+    pub fn decimal_digits(self) -> usize {
+        (-self.unit.log10()).ceil() as usize + 1
+    }
+
+    /// What a value with the sign of `x` becomes if it is too large.
+    #[inline]
+    pub fn overflowed(self, x: f64) -> f64 {
+        if self.has_infinity { f64::INFINITY.copysign(x) } else { f64::NAN }
+    }
+
+    /// The spacing of subnormal values.
+    pub fn quantum(self) -> f64 {
+        self.min_normal * (2.0 * self.unit)
+    }
+
+    /// The spacing of values of the size of `x`.
+    #[inline]
+    pub fn ulp(self, x: f64) -> f64 {
+        // Comparisons, since `min` and `max` take three instructions for the sake of NaN.
+        let size = if x.abs() < self.max { x.abs() } else { self.max };
+        let power = f64::from_bits(size.to_bits() & EXPONENT);
+        (if power > self.min_normal { power } else { self.min_normal }) * (2.0 * self.unit)
+    }
+
+    /// The nearest value, ties to even. It is quicker than [`round`].
+    #[inline]
+    pub fn nearest(self, x: f64) -> f64 {
+        let size = self.nearest_size(x);
+        if size > self.max { self.overflowed(x) } else { size.copysign(x) }
+    }
+
+    /// The size of the nearest value, if the format went on beyond its largest.
+    #[inline]
+    fn nearest_size(self, x: f64) -> f64 {
+        let pivot = self.ulp(x) * STEPS_OF_F64;
+        if x.abs() < pivot { x.abs() + pivot - pivot } else { x.abs() }
+    }
+
+    /// Whether a finite `x` rounds to no finite value.
+    #[inline]
+    pub fn overflows(self, x: f64) -> bool {
+        x.abs() > self.max && x.is_finite() && self.nearest_size(x) > self.max
+    }
+
+    /// Whether `x` is not zero and yet below the normal range.
+    #[inline]
+    pub fn is_subnormal(self, x: f64) -> bool {
+        x != 0.0 && x.abs() < self.min_normal
+    }
+}
+
+/// Rounds to the `f32` with an odd last bit unless `x` is exact. A second rounding to a narrower
+/// format then gives what one direct rounding would, which `half`'s own `from_f64` does not.
+#[inline]
+fn to_f32_odd(x: f64) -> f32 {
+    let nearest = x as f32;
+    if f64::from(nearest) == x || x.is_nan() {
+        return nearest;
+    }
+    let toward_zero = nearest.to_bits() - u32::from(f64::from(nearest).abs() > x.abs());
+    f32::from_bits(toward_zero | 1)
+}
+
+/// The nearest `f16`, ties to even.
+#[inline]
+pub fn to_f16(x: f64) -> f16 {
+    f16::from_f32(to_f32_odd(x))
+}
+
+/// The nearest `bf16`, ties to even.
+#[inline]
+pub fn to_bf16(x: f64) -> bf16 {
+    bf16::from_f32(to_f32_odd(x))
+}
+
+/// Truncates, saturating at ±2^53. NaN gives 0.
+#[inline]
+pub fn to_i64(x: f64) -> i64 {
+    x.clamp(-MAX_INTEGER, MAX_INTEGER) as i64
+}
+
+/// The value that `x` has after conversion to `dtype`.
+#[inline]
+pub fn round(x: f64, dtype: DType) -> f64 {
+    with_element!(dtype, T => Element::to_f64(<T as Element>::from_f64(x)))
+}
+
+/// The positions and values of the finite `values` that overflow `dtype`.
+pub fn overflowing(values: &[f64], dtype: DType) -> Vec<(usize, f64)> {
+    let format = Format::of(dtype);
+    values
+        .iter()
+        .copied()
+        .enumerate()
+        .filter(|&(_, x)| dtype.is_float() && format.overflows(x))
+        .collect()
+}
+
+/// The position of `x`, once converted, among the values of `dtype`. Both zeros are at 0.
+#[inline]
+pub fn ordinal(x: f64, dtype: DType) -> i64 {
+    let magnitude = match dtype {
+        DType::F16 => to_f16(x.abs()).to_bits().into(),
+        DType::BF16 => to_bf16(x.abs()).to_bits().into(),
+        DType::F32 => (x.abs() as f32).to_bits().into(),
+        DType::F64 => x.abs().to_bits() as i64,
+        DType::Bool | DType::I64 => x.abs() as i64,
+    };
+    if x < 0.0 { -magnitude } else { magnitude }
+}
+
+/// How many steps between neighbouring values of `dtype` lead from `a` to `b`.
+#[inline]
+pub fn ulp_distance(a: f64, b: f64, dtype: DType) -> u64 {
+    ordinal(a, dtype).abs_diff(ordinal(b, dtype))
+}
+
+/// The four kinds of floating-point value that a comparison tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Any number.
+    Finite,
+    /// +Inf.
+    PositiveInfinity,
+    /// -Inf.
+    NegativeInfinity,
+    /// NaN, whatever its sign and payload.
+    NaN,
+}
+
+impl Class {
+    /// All classes, in the order of their discriminants.
+    pub const ALL: [Self; 4] =
+        [Self::Finite, Self::PositiveInfinity, Self::NegativeInfinity, Self::NaN];
+
+    /// The class of `x`.
+    #[inline]
+    pub fn of(x: f64) -> Self {
+        match x {
+            _ if x.is_finite() => Self::Finite,
+            f64::INFINITY => Self::PositiveInfinity,
+            f64::NEG_INFINITY => Self::NegativeInfinity,
+            _ => Self::NaN,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Decode = fn(u16) -> f64;
+    const HALVES: [(DType, Decode); 2] = [
+        (DType::F16, |bits| f16::from_bits(bits).to_f64()),
+        (DType::BF16, |bits| bf16::from_bits(bits).to_f64()),
+    ];
+
+    #[test]
+    fn every_tie_goes_to_even_and_every_near_tie_to_the_nearer_side() {
+        for (dtype, decode) in HALVES {
+            for bits in (0..0x7fff).take_while(|&bits| decode(bits + 1).is_finite()) {
+                let (low, high) = (decode(bits), decode(bits + 1));
+                let tie = (low + high) / 2.0;
+                assert_eq!(round(tie, dtype), if bits % 2 == 0 { low } else { high });
+                assert_eq!(Format::of(dtype).nearest(-tie), round(-tie, dtype));
+                assert_eq!(round(tie.next_down(), dtype), low);
+                assert_eq!(round(-tie.next_up(), dtype), -high);
+            }
+        }
+    }
+
+    #[test]
+    fn neighbours_are_one_step_and_one_ulp_apart() {
+        for (dtype, decode) in HALVES {
+            for bits in (0..0x7fff).take_while(|&bits| decode(bits + 1).is_finite()) {
+                let (low, high) = (decode(bits), decode(bits + 1));
+                assert_eq!(ulp_distance(low, high, dtype), 1);
+                assert_eq!(ulp_distance(-low, high, dtype), 2 * u64::from(bits) + 1);
+                assert_eq!(Format::of(dtype).ulp(-low), high - low);
+            }
+        }
+    }
+
+    #[test]
+    fn overflow_starts_half_a_step_above_the_largest_value() {
+        let half = Format::of(DType::F16);
+        assert_eq!((round(65519.9, DType::F16), half.overflows(65519.9)), (65504.0, false));
+        assert_eq!((round(65520.0, DType::F16), half.overflows(65520.0)), (f64::INFINITY, true));
+        assert_eq!(round(-1e300, DType::BF16), f64::NEG_INFINITY);
+        assert!(!Format::of(DType::F64).overflows(f64::MAX));
+    }
+
+    #[test]
+    fn a_format_without_infinity_overflows_to_nan() {
+        let e4m3 = Format { unit: 0.0625, min_normal: 0.015625, max: 448.0, has_infinity: false };
+        assert_eq!((e4m3.nearest(-464.0), e4m3.overflows(-464.0)), (-448.0, false));
+        assert!(e4m3.nearest(464.1).is_nan() && e4m3.overflows(464.1));
+        assert!(e4m3.nearest(f64::INFINITY).is_nan());
+        assert!(Format::of(DType::F16).holds(e4m3) && !e4m3.holds(Format::ieee(3, 2)));
+    }
+
+    #[test]
+    fn the_whole_f64_range_has_a_distance() {
+        assert_eq!(ulp_distance(f64::MIN, f64::MAX, DType::F64), 2 * f64::MAX.to_bits());
+        assert_eq!(ulp_distance(-0.0, 0.0, DType::F64), 0);
+    }
+}

@@ -1,0 +1,80 @@
+//! The value that stands in memory that a kernel has yet to write. In a float type it is a NaN that no
+//! arithmetic makes.
+
+use super::{dtype, raw, shape};
+use crate::{DType, Error, HostTensor, Result};
+
+/// The bytes of one element that holds the marker, if `dtype` has one.
+fn element(dtype: DType) -> Option<Vec<u8>> {
+    let mut bytes = dtype::facts(dtype).marker?.to_le_bytes()[..dtype.size()].to_vec();
+    if cfg!(target_endian = "big") {
+        bytes.reverse();
+    }
+    Some(bytes)
+}
+
+/// The bytes of one unwritten element. A type without a marker gets its highest bits set, which is at least
+/// an unusual value.
+pub(crate) fn unwritten(dtype: DType) -> Vec<u8> {
+    element(dtype).unwrap_or_else(|| vec![0xf5; dtype.size()])
+}
+
+/// The bytes of `count` unwritten elements.
+pub fn bytes(dtype: DType, count: usize) -> Vec<u8> {
+    unwritten(dtype).repeat(count)
+}
+
+/// A tensor that is unwritten throughout. A mask cannot hold its marker, and is all set.
+pub fn tensor(shape: &[usize], dtype: DType) -> HostTensor {
+    raw::from_bytes(&bytes(dtype, shape::count(shape)), shape, dtype)
+}
+
+fn find(bytes: &[u8], dtype: DType) -> impl Iterator<Item = usize> {
+    let marker = element(dtype);
+    let elements = bytes.chunks(dtype.size()).enumerate();
+    elements.filter(move |(_, bytes)| Some(*bytes) == marker.as_deref()).map(|(flat, _)| flat)
+}
+
+/// The row-major positions at which a tensor holds the marker.
+pub fn positions(tensor: &HostTensor) -> Vec<usize> {
+    find(raw::bytes(&raw::dense(tensor)), tensor.dtype()).collect()
+}
+
+/// A tensor of masks cannot hold their marker, so that has to be looked for in the bytes of the buffer `name`.
+pub(crate) fn check_masks(bytes: &[u8], dtype: DType, name: &str) -> Result<()> {
+    if dtype == DType::Bool
+        && let Some(flat) = find(bytes, dtype).next()
+    {
+        let message = format!("element {flat} of {name} was never written");
+        return Err(Error::memory_fault(message));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::dtype::Kind;
+
+    #[test]
+    fn no_marker_is_a_likely_value() {
+        for dtype in dtype::ALL {
+            let Some(bytes) = element(dtype) else { continue };
+            let value = raw::element(&tensor(&[], dtype), 0);
+            let is_unlikely = match dtype::facts(dtype).kind {
+                Kind::Float(_) => value.is_nan(),
+                Kind::Integer { .. } => value.abs() > f64::from(u32::MAX),
+                Kind::Mask => bytes[0] > 1,
+            };
+            assert!(is_unlikely, "{dtype}");
+        }
+    }
+
+    #[test]
+    fn an_unwritten_mask_is_found_in_its_bytes() {
+        let bytes = [&[0, 1], &bytes(DType::Bool, 1)[..]].concat();
+        let error = check_masks(&bytes, DType::Bool, "output 0").unwrap_err();
+        assert_eq!(error.to_string(), "element 2 of output 0 was never written");
+        assert!(check_masks(&bytes[..2], DType::Bool, "output 0").is_ok());
+    }
+}

@@ -1,0 +1,107 @@
+//! The two types that the references compute in, with their functions.
+//!
+//! The functions come from the `libm` crate. Generated code has its own, or the platform's.
+
+use crate::{DType, Element, HostTensor};
+use std::borrow::Cow;
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+/// `f32` or `f64`.
+pub(crate) trait Real:
+    Element
+    + PartialOrd
+    + Neg<Output = Self>
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+{
+    const ZERO: Self;
+    const ONE: Self;
+
+    fn abs(self) -> Self;
+    fn sqrt(self) -> Self;
+    fn floor(self) -> Self;
+    fn ceil(self) -> Self;
+    fn round_ties_even(self) -> Self;
+    fn exp(self) -> Self;
+    fn log(self) -> Self;
+    fn sin(self) -> Self;
+    fn cos(self) -> Self;
+    fn tanh(self) -> Self;
+    fn erf(self) -> Self;
+    fn erfc(self) -> Self;
+    fn pow(self, exponent: Self) -> Self;
+
+    fn read(tensor: &HostTensor) -> Cow<'_, [Self]>;
+    fn write(values: Vec<Self>, shape: &[usize], dtype: DType) -> HostTensor;
+    /// Writes the product of two row-major matrices.
+    fn gemm(a: &[Self], b: &[Self], sizes: [usize; 3], out: &mut [Self]);
+
+    fn is_nan(self) -> bool {
+        self.to_f64().is_nan()
+    }
+
+    /// The larger one, or NaN if either is.
+    #[inline(always)]
+    fn larger(self, other: Self) -> Self {
+        if self >= other || self.is_nan() { self } else { other }
+    }
+
+    /// The smaller one, or NaN if either is.
+    #[inline(always)]
+    fn smaller(self, other: Self) -> Self {
+        if self <= other || self.is_nan() { self } else { other }
+    }
+}
+
+/// Implements methods by the functions of the same names in `$owner`.
+macro_rules! from {
+    ($owner:ty: $($name:ident)*) => {$(
+        #[inline(always)]
+        fn $name(self) -> Self {
+            <$owner>::$name(self)
+        }
+    )*};
+}
+
+macro_rules! real {
+    ($type:ty, $to_vec:ident, $from_vec:ident, $gemm:ident) => {
+        impl Real for $type {
+            const ZERO: Self = 0.0;
+            const ONE: Self = 1.0;
+
+            from!($type: abs sqrt floor ceil round_ties_even);
+            from!(libm::Libm<$type>: exp log sin cos tanh erf erfc);
+
+            #[inline(always)]
+            fn pow(self, exponent: Self) -> Self {
+                libm::Libm::<$type>::pow(self, exponent)
+            }
+
+            fn read(tensor: &HostTensor) -> Cow<'_, [Self]> {
+                if tensor.dtype() == Self::DTYPE {
+                    return tensor.ordered();
+                }
+                Cow::Owned(tensor.$to_vec())
+            }
+
+            fn write(values: Vec<Self>, shape: &[usize], dtype: DType) -> HostTensor {
+                HostTensor::$from_vec(values, shape, dtype)
+            }
+
+            fn gemm(a: &[Self], b: &[Self], [m, k, n]: [usize; 3], out: &mut [Self]) {
+                assert!(a.len() == m * k && b.len() == k * n && out.len() == m * n);
+                let (a, b, out) = (a.as_ptr(), b.as_ptr(), out.as_mut_ptr());
+                let (a_row, row) = (k as isize, n as isize);
+                // SAFETY: the three matrices are row-major and have the sizes asserted above.
+                unsafe {
+                    matrixmultiply::$gemm(m, k, n, 1.0, a, a_row, 1, b, row, 1, 0.0, out, row, 1)
+                }
+            }
+        }
+    };
+}
+
+real!(f32, to_f32_vec, from_f32, sgemm);
+real!(f64, to_f64_vec, from_f64, dgemm);

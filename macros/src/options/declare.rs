@@ -1,0 +1,165 @@
+//! What the runtime and the docs get from the table of options.
+
+use super::table::{self, Choices, Declared, ENUMS, Form, OPTIONS, Scope, Selects};
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+
+/// The struct `Options`, the enums of its values, and the methods of `Rule` that set them.
+pub fn declarations() -> TokenStream {
+    let stored = || OPTIONS.iter().filter_map(|option| Some((option, value_type(&option.form)?)));
+    let fields: Vec<_> = stored().map(|(option, _)| format_ident!("{}", option.name)).collect();
+    let (docs, types): (Vec<_>, Vec<_>) = stored().map(|(option, ty)| (option.meaning, ty)).unzip();
+    let methods = stored().filter(|(option, _)| option.scope <= Scope::Rule).map(method);
+    let enums = ENUMS.iter().map(enumeration);
+    let [explicit, budget] = [Selects::Explicit, Selects::Budget].map(first_given);
+    let conflict = table::conflict("{}", "{}");
+    quote! {
+        /// The options that were given in one place.
+        #[derive(Clone, Debug)]
+        pub struct Options {
+            /// Where they stand.
+            pub place: Place,
+            #(#[doc = #docs] pub #fields: Option<#types>,)*
+        }
+
+        impl Options {
+            /// No options, at this place.
+            pub fn at(file: &'static str, line: u32) -> Self {
+                Self { place: Place { file, line }, #(#fields: None,)* }
+            }
+
+            /// An option that both give, with different values.
+            pub(crate) fn disagreement(&self, other: &Self) -> Option<&'static str> {
+                #(if self.#fields.as_ref().zip(other.#fields.as_ref()).is_some_and(|(a, b)| a != b) {
+                    return Some(stringify!(#fields));
+                })*
+                None
+            }
+
+            /// Whether they set a budget.
+            pub(crate) fn selects_budget(&self) -> bool {
+                #budget.is_some()
+            }
+
+            /// The error, if they have parts of both a budget and an explicit rule.
+            pub(crate) fn conflict(&self) -> Option<String> {
+                Some(format!(#conflict, #budget?, #explicit?))
+            }
+        }
+
+        impl Rule {
+            #(#methods)*
+        }
+
+        #(#enums)*
+    }
+}
+
+fn value_type(form: &Form) -> Option<TokenStream> {
+    let name = |choices: &Choices| format_ident!("{}", choices.enumeration);
+    Some(match form {
+        Form::Switch | Form::Budget => quote!(bool),
+        Form::Count(_) => quote!(u64),
+        Form::Tolerance => quote!(f64),
+        Form::Choice(choices) => quote::ToTokens::into_token_stream(name(choices)),
+        Form::Layouts(choices) => {
+            let name = name(choices);
+            quote!(&'static [#name])
+        }
+        Form::InputNames => quote!(Vec<String>),
+        Form::Passes => quote!(&'static [(&'static str, bool)]),
+        Form::Stress => quote!(StressChoice),
+        Form::Tests => return None,
+    })
+}
+
+/// An expression for the name of the first option of one kind of rule that `self` has.
+fn first_given(rule: Selects) -> TokenStream {
+    let options = OPTIONS.iter().filter(|option| option.selects == rule);
+    let fields = options.map(|option| format_ident!("{}", option.name));
+    quote!(None #(.or(self.#fields.map(|_| stringify!(#fields))))*)
+}
+
+fn method((option, ty): (&Declared, TokenStream)) -> TokenStream {
+    let (name, doc) = (format_ident!("{}", option.name), option.meaning);
+    let message = option.form.requirement(option.name);
+    let (parameter, preparation) = match option.form {
+        Form::Budget => (quote!(), quote!(let value = true;)),
+        Form::Tolerance => {
+            (quote!(value: f64), quote!(assert!(value >= 0.0 && value.is_finite(), #message);))
+        }
+        Form::InputNames => (
+            quote!(inputs: impl IntoIterator<Item: Into<String>>),
+            quote!(let value = names(inputs); assert!(!value.is_empty(), #message);),
+        ),
+        _ => (quote!(value: #ty), quote!()),
+    };
+    quote! {
+        #[doc = #doc]
+        #[must_use]
+        #[track_caller]
+        pub fn #name(self, #parameter) -> Self {
+            #preparation
+            self.with(|options| options.#name = Some(value))
+        }
+    }
+}
+
+fn enumeration(Choices { enumeration, words }: &Choices) -> TokenStream {
+    let name = format_ident!("{enumeration}");
+    let variants: Vec<_> =
+        words.iter().map(|word| format_ident!("{}", table::variant(word))).collect();
+    let docs = words.iter().map(|word| format!("`{word}`"));
+    quote! {
+        /// The values of one option.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum #name {
+            #(#[doc = #docs] #variants,)*
+        }
+
+        #[allow(dead_code, reason = "only some are listed")]
+        impl #name {
+            pub(crate) const ALL: &[Self] = &[#(Self::#variants),*];
+
+            pub(crate) fn word(self) -> &'static str {
+                match self {
+                    #(Self::#variants => #words,)*
+                }
+            }
+        }
+
+        impl std::fmt::Display for #name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.word())
+            }
+        }
+    }
+}
+
+/// A table for each scope.
+pub fn markdown() -> String {
+    let scopes = [
+        (Scope::Attribute, "These decide which tests exist."),
+        (
+            Scope::Test,
+            "These also go on one variant, kernel or backend, as in\n\
+             `variants(eager, fused_cpu(ulp = 0, should_fail = rounding))`.",
+        ),
+        (
+            Scope::Rule,
+            "These also go in `tolerance!` and `rule!`, and are methods of `Rule`. A switch is turned off\n\
+             again with `= false`.",
+        ),
+        (
+            Scope::Assertion,
+            "These also go in `assert_parity!`. In an attribute or `tolerance!` the numbers are constants.",
+        ),
+    ];
+    let row = |option: &Declared| format!("| {} | {} |\n", option.usage, option.meaning);
+    let table = |(scope, introduction): (Scope, &str)| {
+        let rows: String = OPTIONS.iter().filter(|option| option.scope == scope).map(row).collect();
+        format!("{introduction}\n\n| Option | Meaning |\n|---|---|\n{rows}")
+    };
+    scopes.map(table).join("\n")
+}

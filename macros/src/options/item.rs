@@ -1,0 +1,103 @@
+//! The syntax of an option.
+
+use proc_macro2::TokenStream;
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream, Parser};
+use syn::punctuated::Punctuated;
+use syn::{Error, Expr, Ident, Lit, Result, Token};
+
+/// `name`, `name = value` or `name(arguments)`, not yet understood.
+pub struct Item {
+    pub name: Ident,
+    pub arguments: Option<TokenStream>,
+    pub value: Option<Expr>,
+}
+
+impl Parse for Item {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        Ok(Self {
+            name: input.call(Ident::parse_any)?,
+            arguments: parenthesized(input)?,
+            value: input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?,
+        })
+    }
+}
+
+/// What is in the parentheses that come next, if any do.
+pub fn parenthesized(input: ParseStream<'_>) -> Result<Option<TokenStream>> {
+    if !input.peek(syn::token::Paren) {
+        return Ok(None);
+    }
+    let inside;
+    syn::parenthesized!(inside in input);
+    inside.parse().map(Some)
+}
+
+/// Things with commas between them.
+pub fn list<T: Parse>(tokens: TokenStream) -> Result<Vec<T>> {
+    Ok(Punctuated::<T, Token![,]>::parse_terminated.parse2(tokens)?.into_iter().collect())
+}
+
+/// Fails on the second of two equal names.
+pub fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>) -> Result<()> {
+    let names: Vec<&Ident> = names.into_iter().collect();
+    match (0..names.len()).find(|&at| names[..at].contains(&names[at])) {
+        Some(at) => Err(Error::new(names[at].span(), format!("`{}` is given twice", names[at]))),
+        None => Ok(()),
+    }
+}
+
+impl Item {
+    /// The list in its parentheses.
+    pub fn list<T: Parse>(&self, example: &str) -> Result<Vec<T>> {
+        match (&self.arguments, &self.value) {
+            (Some(arguments), None) => list(arguments.clone()),
+            _ => Err(self.misspelt(&format!("({example})"))),
+        }
+    }
+
+    /// The same, if it is not empty.
+    pub fn filled_list<T: Parse>(&self, example: &str) -> Result<Vec<T>> {
+        let list = self.list(example)?;
+        if list.is_empty() { Err(self.misspelt(&format!("({example})"))) } else { Ok(list) }
+    }
+
+    /// The list in its parentheses, as names of inputs.
+    pub fn input_names(&self) -> Result<Vec<String>> {
+        self.filled_list("x, y")?.iter().map(input_name).collect()
+    }
+
+    /// What follows its `=`.
+    pub fn value(&self, example: &str) -> Result<&Expr> {
+        self.value
+            .as_ref()
+            .filter(|_| self.arguments.is_none())
+            .ok_or_else(|| self.misspelt(&format!(" = {example}")))
+    }
+
+    fn misspelt(&self, rest: &str) -> Error {
+        Error::new(self.name.span(), format!("write it as `{}{rest}`", self.name))
+    }
+
+    /// Its truth as a switch, which is on when it stands alone.
+    pub fn switch(&self) -> Result<bool> {
+        match (&self.arguments, self.value.as_ref().map(ungrouped)) {
+            (None, None) => Ok(true),
+            (None, Some(Expr::Lit(syn::ExprLit { lit: Lit::Bool(value), .. }))) => Ok(value.value),
+            _ => Err(self.misspelt(&format!("` or `{} = false", self.name))),
+        }
+    }
+}
+
+/// An expression without the invisible group that `macro_rules!` puts around it.
+pub fn ungrouped(value: &Expr) -> &Expr {
+    if let Expr::Group(group) = value { ungrouped(&group.expr) } else { value }
+}
+
+fn input_name(name: &Expr) -> Result<String> {
+    match ungrouped(name) {
+        Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. }) => Ok(text.value()),
+        Expr::Path(path) => path.path.require_ident().map(|ident| ident.unraw().to_string()),
+        other => Err(Error::new_spanned(other, "expected the name of an input")),
+    }
+}

@@ -1,0 +1,189 @@
+//! The options that all the macros share, and their translation to the runtime's `Options`.
+
+mod declare;
+mod item;
+mod stress;
+mod table;
+
+pub use declare::{declarations, markdown};
+pub use item::{Item, distinct, list, parenthesized};
+pub use table::{Scope, names_in};
+
+use crate::suggest;
+use item::ungrouped;
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, Expr, Ident, Lit, Result, UnOp};
+use table::{Choices, Form, OPTIONS, PASSES, Selects};
+
+/// When a number is checked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Checked {
+    /// It must be a constant.
+    AtCompileTime,
+    /// Only a literal is checked here.
+    AtRunTime,
+}
+
+/// An expression of type `Options`. `others` are the names that the caller has taken out already.
+pub fn expand(
+    items: &[Item],
+    scope: Scope,
+    checked: Checked,
+    others: &[&str],
+    site: Span,
+) -> Result<TokenStream> {
+    distinct(items.iter().map(|item| &item.name))?;
+    let first_of = |rule: Selects| {
+        let selects = |name: &&Ident| {
+            OPTIONS.iter().any(|option| *name == option.name && option.selects == rule)
+        };
+        items.iter().map(|item| &item.name).find(selects)
+    };
+    let (explicit, budget) = (first_of(Selects::Explicit), first_of(Selects::Budget));
+    if let (Some(explicit), Some(budget)) = (explicit, budget) {
+        return Err(Error::new(budget.span(), table::conflict(budget, explicit)));
+    }
+    let allowed: Vec<_> = OPTIONS.iter().filter(|option| option.scope <= scope).collect();
+    let names: Vec<&str> =
+        allowed.iter().map(|option| option.name).chain(others.iter().copied()).collect();
+    let field = |item: &Item| {
+        let name = &item.name;
+        if OPTIONS.iter().any(|option| name == option.name && option.scope > scope) {
+            let message =
+                format!("`{name}` cannot be set here; it is an option of `#[parity_test]`");
+            return Err(Error::new(name.span(), message));
+        }
+        let value = value(item, &allowed[suggest::find(name, "option", &names)?].form, checked)?;
+        Ok(quote!(#name: ::core::option::Option::Some(#value),))
+    };
+    let fields = items.iter().map(field).collect::<Result<TokenStream>>()?;
+    let site =
+        explicit.or(budget).or(items.first().map(|item| &item.name)).map_or(site, Ident::span);
+    let place = quote_spanned!(site=> ::core::file!(), ::core::line!());
+    Ok(
+        quote!(::tensor_parity::__private::Options { #fields ..::tensor_parity::__private::Options::at(#place) }),
+    )
+}
+
+fn value(item: &Item, form: &Form, checked: Checked) -> Result<TokenStream> {
+    let (name, message) = (&item.name, form.requirement(&item.name.to_string()));
+    match *form {
+        Form::Budget if !item.switch()? => {
+            Err(Error::new(item.name.span(), "to leave the budget, give `ulp`, `rtol` or `atol`"))
+        }
+        Form::Switch | Form::Budget => item.switch().map(|is_on| quote!(#is_on)),
+        Form::Count(least) => {
+            let value = item.value("2")?;
+            let is_valid =
+                quote_spanned!(value.span()=> value >= #least as f64 && value % 1.0 == 0.0);
+            let number = number(
+                value,
+                |x| x >= least as f64 && x.fract() == 0.0,
+                &is_valid,
+                &message,
+                checked,
+            )?;
+            // A large seed would lose bits on its way through `f64`.
+            Ok(quote!({ let _ = #number; (#value) as u64 }))
+        }
+        Form::Tolerance => {
+            let value = item.value("1e-5")?;
+            let is_valid = quote_spanned!(value.span()=> value >= 0.0 && value.is_finite());
+            number(value, |x| x >= 0.0 && x.is_finite(), &is_valid, &message, checked)
+        }
+        Form::Choice(choices) => match ungrouped(item.value(choices.words[0])?) {
+            Expr::Path(path) if path.path.get_ident().is_some() => {
+                variant(choices, &path.path.segments[0].ident, &format!("`{name}` value"))
+            }
+            other => Err(Error::new_spanned(
+                other,
+                format!("expected one of: {}", choices.words.join(", ")),
+            )),
+        },
+        Form::Layouts(choices) => {
+            let words: Vec<Ident> = match (&item.arguments, &item.value) {
+                (None, None) => {
+                    choices.words.iter().map(|word| Ident::new(word, name.span())).collect()
+                }
+                _ => item.list(choices.words[0])?,
+            };
+            distinct(&words)?;
+            let variants = words
+                .iter()
+                .map(|word| variant(choices, word, "layout"))
+                .collect::<Result<Vec<_>>>()?;
+            Ok(quote!(&[#(#variants),*]))
+        }
+        Form::InputNames => {
+            let names = item.input_names()?;
+            Ok(quote!(::tensor_parity::__private::names([#(#names),*])))
+        }
+        Form::Stress => stress::expand(item),
+        Form::Passes => {
+            let switches: Vec<Item> = item.list("fma = false")?;
+            distinct(switches.iter().map(|switch| &switch.name))?;
+            let pair = |switch: &Item| {
+                let (pass, is_on) =
+                    (PASSES[suggest::find(&switch.name, "pass", PASSES)?], switch.switch()?);
+                Ok(quote!((#pass, #is_on),))
+            };
+            let pairs = switches.iter().map(pair).collect::<Result<TokenStream>>()?;
+            Ok(quote!(&[#pairs]))
+        }
+        Form::Tests => unreachable!("the attribute takes these out"),
+    }
+}
+
+/// An expression for `value` as an `f64`, which fails with `message` unless `is_valid` holds.
+fn number(
+    value: &Expr,
+    accepts: impl Fn(f64) -> bool,
+    is_valid: &TokenStream,
+    message: &str,
+    checked: Checked,
+) -> Result<TokenStream> {
+    let number = quote!((#value) as f64);
+    match literal(value) {
+        Some(literal) if accepts(literal) => Ok(quote!(#literal)),
+        Some(_) => Err(Error::new_spanned(value, message)),
+        None => {
+            let block = quote_spanned!(value.span()=> { let value = #number; ::core::assert!(#is_valid, #message); value });
+            Ok(if checked == Checked::AtCompileTime {
+                quote!({ const VALUE: f64 = #block; VALUE })
+            } else {
+                block
+            })
+        }
+    }
+}
+
+/// The value of a literal. One that is no number counts as NaN.
+fn literal(value: &Expr) -> Option<f64> {
+    match ungrouped(value) {
+        Expr::Unary(syn::ExprUnary { op: UnOp::Neg(_), expr, .. }) => literal(expr).map(|x| -x),
+        Expr::Lit(syn::ExprLit { lit: Lit::Int(x), .. }) => x.base10_parse().ok(),
+        Expr::Lit(syn::ExprLit { lit: Lit::Float(x), .. }) => x.base10_parse().ok(),
+        Expr::Lit(_) => Some(f64::NAN),
+        Expr::Path(path) if path.path.segments.last()?.ident == "NAN" => Some(f64::NAN),
+        _ => None,
+    }
+}
+
+/// The runtime's enum variant for a word such as `must_match`.
+fn variant(choices: &Choices, word: &Ident, what: &str) -> Result<TokenStream> {
+    let name = table::variant(choices.words[suggest::find(word, what, choices.words)?]);
+    let (enumeration, name) =
+        (format_ident!("{}", choices.enumeration), Ident::new(&name, word.span()));
+    Ok(quote!(::tensor_parity::__private::#enumeration::#name))
+}
+
+/// The dtypes that tests can have.
+pub const DTYPES: &[&str] = &["f16", "bf16", "f32", "f64"];
+
+/// The runtime's `DType` for one of [`DTYPES`].
+pub fn dtype(name: &Ident) -> TokenStream {
+    let variant = Ident::new(&name.to_string().to_uppercase(), name.span());
+    quote!(::tensor_parity::DType::#variant)
+}

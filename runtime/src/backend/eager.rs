@@ -1,0 +1,23 @@
+//! The eager reference as a backend.
+
+use super::{Backend, BuiltIn, Request};
+use crate::report::number::counted;
+use tensor_parity_kernels::reference::eager;
+use tensor_parity_kernels::{HostTensor, Result};
+
+/// The `eager` variant: one operation at a time, each rounded to the dtype.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Eager;
+
+impl Backend for Eager {
+    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        let operations =
+            request.program().nodes().iter().filter(|node| !node.operands().is_empty());
+        request.remark(counted(operations.count(), "operation"));
+        eager::run(request.program(), request.inputs().tensors())
+    }
+
+    fn built_in(&self) -> Option<BuiltIn> {
+        Some(BuiltIn::Eager)
+    }
+}

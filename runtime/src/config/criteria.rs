@@ -1,0 +1,126 @@
+//! What one output is held to.
+
+use super::options::{Accumulate, Matmul, NonFinite, Options, Place, Reference, Rounding};
+use crate::report::number::short;
+use std::fmt;
+use tensor_parity_kernels::DType;
+use tensor_parity_kernels::budget::measure::Allowance;
+use tensor_parity_kernels::rounding::{Contract, Subnormals};
+
+/// How far off a number may be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Numeric {
+    Budget(Contract),
+    Explicit(Allowance, Reference),
+}
+
+impl Numeric {
+    /// The rule that these options set, taken whole.
+    pub(super) fn given(options: &Options) -> Option<Self> {
+        let Options { ulp, rtol, atol, rounding, accumulate, matmul, .. } = *options;
+        if ulp.is_some() || rtol.is_some() || atol.is_some() {
+            let allowance = Allowance {
+                ulp: ulp.unwrap_or(0),
+                rtol: rtol.unwrap_or(0.0),
+                atol: atol.unwrap_or(0.0),
+            };
+            return Some(Self::Explicit(allowance, options.reference.unwrap_or(Reference::Eager)));
+        }
+        let contract = Contract {
+            once: rounding == Some(Rounding::Once),
+            accumulate: accumulate.and_then(|accumulate| match accumulate {
+                Accumulate::F16 => Some(DType::F16),
+                Accumulate::Bf16 => Some(DType::BF16),
+                Accumulate::F32 => None,
+            }),
+            tf32: matmul == Some(Matmul::Tf32),
+            ..Contract::default()
+        };
+        options.selects_budget().then_some(Self::Budget(contract))
+    }
+}
+
+/// An allowance as its options would be written.
+pub(crate) fn describe(allowance: Allowance) -> String {
+    let Allowance { ulp, rtol, atol } = allowance;
+    let parts = [
+        (ulp > 0 || allowance == Allowance::default()).then(|| format!("ulp {ulp}")),
+        (rtol > 0.0).then(|| format!("rtol {}", short(rtol))),
+        (atol > 0.0).then(|| format!("atol {}", short(atol))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+impl fmt::Display for Numeric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Explicit(allowance, reference) => {
+                write!(f, "{} against {reference}", describe(allowance))
+            }
+            Self::Budget(contract) => {
+                write!(
+                    f,
+                    "rounding budget, {}",
+                    if contract.once { Rounding::Once } else { Rounding::PerOp }
+                )?;
+                contract
+                    .accumulate
+                    .iter()
+                    .try_for_each(|dtype| write!(f, ", accumulate = {dtype}"))?;
+                if contract.tf32 { write!(f, ", matmul = tf32") } else { Ok(()) }
+            }
+        }
+    }
+}
+
+/// Everything that one output is held to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Criteria {
+    pub numeric: Numeric,
+    /// Where `numeric` was set, unless it is the default.
+    pub place: Option<Place>,
+    pub nonfinite: Option<(NonFinite, Place)>,
+    pub signed_zero: bool,
+    pub flush_subnormals: bool,
+    pub fast_math: bool,
+    pub allow_inconclusive: bool,
+}
+
+impl Criteria {
+    pub fn nonfinite(&self) -> NonFinite {
+        self.nonfinite.map_or(NonFinite::MustMatch, |(policy, _)| policy)
+    }
+
+    /// The same criteria under the budget of this contract.
+    pub fn under(self, contract: Contract) -> Self {
+        Self { numeric: Numeric::Budget(contract), place: None, ..self }
+    }
+
+    /// The contract that the budget is computed for, which is the default one under an explicit rule.
+    pub fn contract(&self) -> Contract {
+        let contract = if let Numeric::Budget(contract) = self.numeric {
+            contract
+        } else {
+            Contract::default()
+        };
+        let subnormals =
+            if self.flush_subnormals { Subnormals::Flushed } else { Subnormals::Gradual };
+        Contract { subnormals, fast_math: self.fast_math, ..contract }
+    }
+
+    /// The rule with where it was set, and whatever else differs from the default.
+    pub fn describe(&self, numeric: &str) -> String {
+        let place = self.place.map_or("the default".to_owned(), |place| place.to_string());
+        let others = [
+            self.nonfinite.map(|(policy, place)| format!("nonfinite = {policy} ({place})")),
+            self.signed_zero.then(|| "signed_zero".to_owned()),
+            self.flush_subnormals.then(|| "flush_subnormals".to_owned()),
+            self.fast_math.then(|| "fast_math".to_owned()),
+        ];
+        [format!("{numeric} ({place})")]
+            .into_iter()
+            .chain(others.into_iter().flatten())
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}

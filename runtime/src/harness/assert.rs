@@ -1,0 +1,143 @@
+//! `assert_parity!`: two tensors and an explicit rule, with no graph.
+
+use crate::checks::measured::Measured;
+use crate::checks::{Finding, Judgement, values};
+use crate::config::options::{NonFinite, Reference};
+use crate::config::{self, Numeric};
+use crate::diagnose::elements::Comparison;
+use crate::diagnose::{self, pattern};
+use crate::host::unwind::or_panic;
+use crate::report::{Report, Row};
+use crate::{Output, Rule, Verdict};
+use tensor_parity_kernels::budget::measure::{Allowance, Standard};
+use tensor_parity_kernels::tensor::{dtype, raw};
+use tensor_parity_kernels::{Element, HostTensor, Result, ensure};
+
+/// What `assert_parity!` can compare.
+#[diagnostic::on_unimplemented(
+    message = "`assert_parity!` cannot compare `{Self}`",
+    label = "expected a slice, `Vec` or `HostTensor`"
+)]
+pub trait Values {
+    /// The values, and whether their shape means anything.
+    fn tensor(&self) -> (HostTensor, bool);
+}
+
+impl Values for HostTensor {
+    fn tensor(&self) -> (HostTensor, bool) {
+        (raw::dense(self), true)
+    }
+}
+
+impl<T: Element> Values for [T] {
+    fn tensor(&self) -> (HostTensor, bool) {
+        (HostTensor::from_vec(self.to_vec(), [self.len()]), false)
+    }
+}
+
+macro_rules! as_slice {
+    ($([$($generics:tt)*] $type:ty,)*) => {$(
+        impl<$($generics)*> Values for $type {
+            fn tensor(&self) -> (HostTensor, bool) {
+                self[..].tensor()
+            }
+        }
+    )*};
+}
+
+as_slice!([T: Element] Vec<T>, [T: Element] Box<[T]>, [T: Element] Output<T>, [T: Element, const N: usize] [T; N],);
+
+impl<V: Values + ?Sized> Values for &V {
+    fn tensor(&self) -> (HostTensor, bool) {
+        V::tensor(self)
+    }
+}
+
+impl<V: Values + ?Sized> Values for &mut V {
+    fn tensor(&self) -> (HostTensor, bool) {
+        V::tensor(self)
+    }
+}
+
+/// Panics with a report unless `actual` is within the rule of `expected`.
+#[track_caller]
+pub fn assert_parity(
+    actual: &(impl Values + ?Sized),
+    expected: &(impl Values + ?Sized),
+    rule: &Rule,
+) {
+    let report = or_panic(judge(actual.tensor(), expected.tensor(), rule));
+    assert!(report.passed(), "{report}");
+}
+
+fn judge(
+    (actual, has_shape): (HostTensor, bool),
+    (expected, wants_shape): (HostTensor, bool),
+    rule: &Rule,
+) -> Result<Report> {
+    rule.validate()?;
+    let (own, wanted, dtype) = (actual.shape(), expected.shape(), actual.dtype());
+    let fits =
+        if has_shape && wants_shape { own == wanted } else { actual.len() == expected.len() };
+    ensure!(fits, "assert_parity!: actual has shape {own:?}, but expected has {wanted:?}");
+    // A wider reference is welcome. It is rounded for `ulp`, as exact is.
+    let is_wider = dtype.is_float() && dtype::holds(expected.dtype(), dtype);
+    ensure!(
+        dtype == expected.dtype() || is_wider,
+        "assert_parity!: actual is {dtype}, but expected is {}",
+        expected.dtype()
+    );
+    let shape = if has_shape { own } else { wanted };
+    let (actual, expected) = (raw::reshape(&actual, shape), raw::reshape(&expected, shape));
+
+    let mut criteria = rule.criteria(dtype);
+    let allowance = if let Numeric::Explicit(allowance, _) = criteria.numeric {
+        allowance
+    } else {
+        Allowance::default()
+    };
+    criteria.place = criteria.place.filter(|_| matches!(criteria.numeric, Numeric::Explicit(..)));
+    criteria.numeric = Numeric::Explicit(allowance, Reference::Eager);
+    let measured =
+        Measured::against(Standard::Fixed(expected.clone(), allowance), dtype, &actual, criteria);
+
+    let is_forbidden =
+        criteria.nonfinite() == NonFinite::Forbid && measured.tally.nonfinite.count > 0;
+    let finding = match () {
+        _ if measured.tally.wrong_class.count > 0 => {
+            Finding::new(Verdict::NonFinite, "Inf and NaN do not stand where they are expected")
+        }
+        _ if is_forbidden => Finding::new(Verdict::NonFinite, "Inf or NaN is forbidden"),
+        _ if !measured.is_within() => Finding::new(Verdict::Wrong, "outside your tolerance"),
+        _ => match values::inconclusive(&measured, "these values") {
+            Some(finding) => finding,
+            None => return Ok(diagnose::undiagnosed(&Judgement::default(), "assert_parity!")),
+        },
+    };
+    let mut rows = vec![Row::text("rule", criteria.describe(&config::describe(allowance)))];
+    if finding.verdict != Verdict::Inconclusive {
+        let beside = [("expected", &expected)];
+        let comparison = Comparison::new("actual", &actual, &measured, &beside);
+        rows.extend(comparison.evidence(
+            "values",
+            None,
+            if is_forbidden { &measured.tally.nonfinite.first } else { &[] },
+        ));
+        if !measured.is_within() {
+            rows.push(comparison.picture(String::new()).map());
+            rows.extend(pattern::describe(&comparison).map(|words| Row::text("pattern", words)));
+        }
+        rows.extend((finding.verdict == Verdict::NonFinite).then(|| comparison.classes()));
+        rows.extend(
+            comparison.smallest_rule().map(|smallest| {
+                Row::text("next", format!("the numbers would pass with {smallest}"))
+            }),
+        );
+    }
+    Ok(Report::new(
+        "assert_parity!",
+        vec![finding.verdict],
+        finding.headline,
+        [rows, finding.rows].concat(),
+    ))
+}

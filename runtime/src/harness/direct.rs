@@ -1,0 +1,34 @@
+//! Judging a case without `#[parity_test]`.
+
+use crate::backend::{Backend, BuiltIn, Given, Request};
+use crate::checks::Trial;
+use crate::{Case, Report, Rule, diagnose};
+use tensor_parity_kernels::{HostTensor, Result};
+
+impl Case {
+    /// Judges outputs that were computed anywhere, by the rounding budget.
+    pub fn judge(&self, outputs: &[HostTensor]) -> Report {
+        self.judge_by(outputs, &Rule::default())
+    }
+
+    /// Judges outputs by a [`Rule`].
+    pub fn judge_by(&self, outputs: &[HostTensor], rule: &Rule) -> Report {
+        self.report("result", &Given(outputs), rule)
+    }
+
+    /// Runs a backend and judges it with all the checks that `#[parity_test]` makes on one case.
+    pub fn run(&self, backend: &dyn Backend, rule: &Rule) -> Report {
+        self.report(backend.built_in().map_or("backend", BuiltIn::name), backend, rule)
+    }
+
+    /// A backend's outputs, without judging them.
+    pub fn outputs_of(&self, backend: &dyn Backend) -> Result<Vec<HostTensor>> {
+        self.try_eager()?;
+        backend.run(&mut Request::new(self.program(), self.inputs(), false))
+    }
+
+    fn report(&self, variant: &str, backend: &dyn Backend, rule: &Rule) -> Report {
+        let trial = Trial { case: self, inputs: self.inputs(), variant, backend, rule };
+        diagnose::report(&trial, &trial.judge(), variant)
+    }
+}

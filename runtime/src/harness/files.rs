@@ -1,0 +1,148 @@
+//! What a test leaves on disk. docs/reports.md describes the formats, which users keep.
+
+use crate::checks::Judgement;
+use crate::report::{Body, Report, Row, html, index};
+use crate::{Case, HostTensor, Inputs};
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+use tensor_parity_kernels::tensor::file::to_safetensors;
+
+/// The version of `report.json` and of the names in the tensor files.
+const FORMAT: u32 = 1;
+
+/// A test's place below the output folder.
+pub(crate) struct Folder {
+    root: PathBuf,
+    relative: String,
+}
+
+/// What a failure is saved with.
+pub(crate) struct Evidence<'a> {
+    /// The case and the inputs as the variant got them, unless the graph function failed.
+    pub case: Option<(&'a Case, &'a Inputs)>,
+    pub judgement: &'a Judgement,
+    pub seed: u64,
+    pub replay: &'a str,
+}
+
+/// A name as one safe part of a path.
+fn file_name(name: &str) -> String {
+    const MAX_BYTES: usize = 200;
+    let mut safe =
+        name.replace("::", ".").replace(|c: char| !c.is_alphanumeric() && !"._-".contains(c), "_");
+    if safe.len() > MAX_BYTES {
+        let sum =
+            name.bytes().fold(0u32, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+        safe = format!("{}-{sum:08x}", &safe[..safe.floor_char_boundary(MAX_BYTES)]);
+    }
+    if safe.starts_with('.') || safe.is_empty() { format!("_{safe}") } else { safe }
+}
+
+impl Folder {
+    pub fn new(root: &Path, package: &str, target: &str, test: &str) -> Self {
+        Self { root: root.to_owned(), relative: [package, target, test].map(file_name).join("/") }
+    }
+
+    fn path(&self) -> PathBuf {
+        self.root.join(&self.relative)
+    }
+
+    /// Removes what an earlier run left.
+    pub fn clear(&self) {
+        _ = fs::remove_dir_all(self.path());
+    }
+
+    pub fn record(&self, report: &Report, is_ok: bool) -> io::Result<()> {
+        index::record(&self.root, &self.relative, report, is_ok)
+    }
+
+    /// Writes a failure, and returns the path of its page. Tensors that cannot be saved are an error,
+    /// but the other files are still written.
+    pub fn save(&self, report: &Report, evidence: &Evidence<'_>) -> io::Result<PathBuf> {
+        let mut files: Vec<(String, Vec<u8>)> =
+            vec![("report.json".into(), format!("{:#}\n", json(report, evidence)).into())];
+        let mut refusal = None;
+        if let Some((case, inputs)) = evidence.case {
+            let numbered = |prefix: &str, tensors: &[HostTensor]| -> Vec<_> {
+                tensors
+                    .iter()
+                    .enumerate()
+                    .map(|(at, tensor)| (format!("{prefix}.{at}"), tensor.clone()))
+                    .collect()
+            };
+            let mut outputs = numbered("result", &evidence.judgement.outputs);
+            if let Ok(eager) = case.try_eager() {
+                outputs.extend(numbered("eager", eager));
+                outputs.extend(numbered("exact", &case.try_exact().unwrap_or_default()));
+            }
+            let inputs =
+                inputs.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
+            for (name, tensors) in
+                [("inputs.safetensors", inputs), ("outputs.safetensors", outputs)]
+            {
+                match to_safetensors(&tensors) {
+                    Ok(contents) => files.push((name.into(), contents)),
+                    Err(error) => refusal = Some(io::Error::other(format!("{name}: {error}"))),
+                }
+            }
+        }
+        for (name, contents) in &evidence.judgement.notes.files {
+            let is_taken =
+                |name: &String| name == "report.html" || files.iter().any(|file| file.0 == *name);
+            let mut names =
+                std::iter::successors(Some(file_name(name)), |name| Some(format!("_{name}")));
+            files.push((names.find(|name| !is_taken(name)).unwrap_or_default(), contents.clone()));
+        }
+        let names: Vec<String> = files.iter().map(|file| file.0.clone()).collect();
+        let program = evidence.case.map(|(case, _)| case.program());
+        files.push((
+            "report.html".into(),
+            html::page(report, program, &evidence.judgement.notes.groups, &names).into(),
+        ));
+        fs::create_dir_all(self.path())?;
+        files
+            .iter()
+            .try_for_each(|(name, contents)| fs::write(self.path().join(name), contents))?;
+        refusal.map_or(Ok(self.path().join("report.html")), Err)
+    }
+}
+
+fn json(report: &Report, Evidence { case, judgement, seed, replay }: &Evidence<'_>) -> Value {
+    let row = |Row { label, body, .. }: &Row| match body {
+        Body::Text(text) | Body::Verbatim(text) | Body::Unbroken(text) => {
+            Some(json!({ "label": label, "text": text }))
+        }
+        Body::Table(cells) => Some(json!({ "label": label, "table": cells })),
+        Body::Map(_) => None,
+    };
+    let tensor = |tensor: &HostTensor| json!({ "dtype": tensor.dtype().to_string(), "shape": tensor.shape() });
+    let input = |(name, input): (&str, &HostTensor)| {
+        let (strides, offset) = (input.strides(), input.offset());
+        json!({ "name": name, "tensor": tensor(input), "strides": strides, "offset": offset })
+    };
+    let measured = judgement.outputs.iter().zip(&judgement.measured);
+    let outputs = measured.zip(&report.outputs).map(|((output, measured), figures)| {
+        json!({
+            "tensor": tensor(output),
+            "rule": measured.criteria.numeric.to_string(),
+            "outside": figures.outside,
+            "wrong_nonfinite": figures.wrong_nonfinite,
+            "not_judged": figures.not_judged,
+        })
+    });
+    json!({
+        "version": FORMAT,
+        "test": report.name,
+        "verdict": report.verdict().to_string(),
+        "findings": report.verdicts.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "headline": report.headline,
+        "headroom": report.headroom,
+        "kernels": report.kernels,
+        "seed": seed.to_string(),
+        "replay": replay,
+        "inputs": case.iter().flat_map(|(_, inputs)| inputs.iter()).map(input).collect::<Vec<_>>(),
+        "outputs": outputs.collect::<Vec<_>>(),
+        "rows": report.rows.iter().filter_map(row).collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,148 @@
+//! Everything that is read from the environment. docs/options.md lists it.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::OnceLock;
+use std::time::Duration;
+use tensor_parity_kernels::run::{InstructionSet, Toolchain};
+use tensor_parity_kernels::{Error, Result, bail};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(crate) struct Env {
+    pub seed: Option<u64>,
+    /// The one scenario of a sweep to run.
+    pub case: Option<String>,
+    /// Whether a pass is printed even when the test's output is captured.
+    pub always_report: bool,
+    /// Where failures and the index are written.
+    pub output: Option<PathBuf>,
+    /// The architecture that emulated kernels are also built for with NVRTC.
+    #[cfg_attr(
+        not(feature = "cuda-emulator"),
+        expect(dead_code, reason = "only the emulator asks")
+    )]
+    pub cubin: Option<String>,
+    pub has_color: bool,
+    pub toolchain: Toolchain,
+}
+
+/// The environment, or which variable is wrong.
+pub(crate) fn env() -> Result<&'static Env> {
+    static ENV: OnceLock<Result<Env>> = OnceLock::new();
+    ENV.get_or_init(read).as_ref().map_err(Error::clone)
+}
+
+/// The threads to measure with. A wrong variable is reported elsewhere.
+pub(crate) fn threads() -> usize {
+    env().map_or(1, |env| env.toolchain.threads)
+}
+
+/// The limit on a compiler or an engine. A wrong variable is reported elsewhere.
+pub(crate) fn timeout() -> Duration {
+    env().map_or(DEFAULT_TIMEOUT, |env| env.toolchain.timeout)
+}
+
+fn read() -> Result<Env> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let home_cache = || path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
+    let roots = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"].into_iter().filter_map(path);
+    let instructions = [
+        ("native", InstructionSet::Native),
+        ("avx2", InstructionSet::Avx2),
+        ("baseline", InstructionSet::Baseline),
+    ];
+    let is_architecture = |text: &String| {
+        // A letter at the end, as in `sm_90a`, adds the features of that one chip or family.
+        let number =
+            text.strip_prefix("sm_").map(|rest| rest.strip_suffix(['a', 'f']).unwrap_or(rest));
+        number.is_some_and(|number| {
+            number.len() >= 2 && number.bytes().all(|digit| digit.is_ascii_digit())
+        })
+    };
+    let seconds = parsed("PARITY_TIMEOUT", "a number of seconds above 0", |&seconds: &f64| {
+        seconds > 0.0 && seconds < 1e9
+    })?;
+    let megabytes =
+        parsed("PARITY_CACHE_MB", "a whole number", |&megabytes: &u64| megabytes < 1 << 40)?;
+    choice("PARITY_GPU", &[("on", ()), ("off", ())])?;
+    Ok(Env {
+        seed: parsed("PARITY_SEED", "a whole number from 0 to 2^64 - 1", |_| true)?,
+        case: parsed("PARITY_CASE", "text", |_| true)?,
+        always_report: choice("PARITY_REPORT", &[("1", true), ("0", false)])?.unwrap_or(false),
+        output: path("PARITY_OUTPUT").or_else(|| Some(target_folder()?.join("parity"))),
+        cubin: parsed("PARITY_CUBIN", "an architecture such as sm_90", is_architecture)?,
+        has_color: path("NO_COLOR").is_none()
+            && std::io::IsTerminal::is_terminal(&std::io::stdout()),
+        toolchain: Toolchain {
+            cache: path("PARITY_CACHE").or_else(|| Some(home_cache()?.join("tensor-parity"))),
+            cache_bytes: megabytes.unwrap_or(1024) << 20,
+            cc: command("CC", "cc"),
+            cxx: command("CXX", "c++"),
+            instructions: choice("PARITY_CPU", &instructions)?.unwrap_or(InstructionSet::Native),
+            threads: parsed("PARITY_THREADS", "a whole number from 1 to 1024", |n| {
+                (1..=1024).contains(n)
+            })?
+            .unwrap_or(cores),
+            nvrtc: path("PARITY_NVRTC"),
+            cuda_roots: roots.chain(["/usr/local/cuda".into()]).collect(),
+            timeout: seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs_f64),
+        },
+    })
+}
+
+/// An empty variable counts as unset.
+fn path(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn parsed<T: FromStr>(
+    name: &str,
+    expected: &str,
+    is_valid: impl Fn(&T) -> bool,
+) -> Result<Option<T>> {
+    let Some(text) = path(name) else { return Ok(None) };
+    match text.to_str().and_then(|text| text.trim().parse().ok()).filter(is_valid) {
+        None => bail!("{name} is {text:?}, but must be {expected}"),
+        value => Ok(value),
+    }
+}
+
+fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+    let find =
+        |text: &String| choices.iter().find(|choice| choice.0 == text).map(|choice| choice.1);
+    let names: Vec<&str> = choices.iter().map(|choice| choice.0).collect();
+    Ok(parsed(name, &names.join(" or "), |text| find(text).is_some())?.as_ref().and_then(find))
+}
+
+/// A program and its arguments, as in `CC="ccache gcc"`. The path of a file is taken whole.
+fn command(name: &str, default: &str) -> Vec<String> {
+    let text = path(name).unwrap_or_default();
+    match text.to_string_lossy() {
+        whole if text.is_file() => vec![whole.into_owned()],
+        words if words.trim().is_empty() => vec![default.to_owned()],
+        words => words.split_whitespace().map(str::to_owned).collect(),
+    }
+}
+
+/// Cargo's target folder. A test binary lies in `target/[triple/]profile/deps`.
+fn target_folder() -> Option<PathBuf> {
+    let program = std::env::current_exe().ok()?;
+    let is_built_here = program
+        .parent()
+        .is_some_and(|folder| folder.ends_with("deps") || folder.ends_with("examples"));
+    let mut above = program.ancestors().skip(3).take(2).filter(|_| is_built_here);
+    match (above.next(), above.next()) {
+        (Some(triple), Some(target))
+            if target.join(".rustc_info.json").exists()
+                && triple.join("CACHEDIR.TAG").exists()
+                && !triple.join(".rustc_info.json").exists() =>
+        {
+            Some(target.into())
+        }
+        (Some(target), _) => Some(target.into()),
+        _ => {
+            path("CARGO_TARGET_DIR").or_else(|| Some(std::env::current_dir().ok()?.join("target")))
+        }
+    }
+}

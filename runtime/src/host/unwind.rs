@@ -1,0 +1,75 @@
+//! Catching a panic or a hang in the user's code, so that it becomes part of a report.
+
+use std::cell::{Cell, RefCell};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Once, mpsc};
+use std::time::Duration;
+use tensor_parity_kernels::{Error, Result};
+
+thread_local! {
+    static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
+    static LOCATION: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Runs `work`. If it panics, the error says that `what` did, where, and with what message.
+pub(crate) fn caught<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // Only a hook learns where a panic was. Ours leaves all other panics to the one before it.
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let previous = panic::take_hook();
+        let wants_backtrace = std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value != "0");
+        panic::set_hook(Box::new(move |info| {
+            if IS_CATCHING.get() {
+                LOCATION.set(info.location().map(ToString::to_string));
+            }
+            if !IS_CATCHING.get() || wants_backtrace {
+                previous(info);
+            }
+        }));
+    });
+    let was_catching = IS_CATCHING.replace(true);
+    LOCATION.take();
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_CATCHING.set(was_catching);
+    result.unwrap_or_else(|payload| {
+        let message = payload
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(payload.downcast_ref::<&str>().copied());
+        let place = LOCATION.take().map(|location| format!(" at {location}")).unwrap_or_default();
+        Err(Error::new(format_args!(
+            "{what} panicked{place}:\n{}",
+            message.unwrap_or("(no message)")
+        )))
+    })
+}
+
+/// As [`caught`], on another thread, which is left behind if it takes longer than `timeout`.
+pub(crate) fn watched<T: Send + 'static>(
+    what: &str,
+    timeout: Duration,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    /// That of a main thread, which engines are written for.
+    const STACK_BYTES: usize = 8 << 20;
+    let ((sender, receiver), name) = (mpsc::channel(), what.to_owned());
+    std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(move || _ = sender.send(caught(&name, work)))
+        .map_err(|error| Error::new(format_args!("cannot start a thread for {what}: {error}")))?;
+    receiver.recv_timeout(timeout).map_err(|_| {
+        Error::new(format_args!(
+            "{what} did not finish in {} s (PARITY_TIMEOUT sets that limit)",
+            timeout.as_secs_f64()
+        ))
+    })?
+}
+
+/// The value, or a panic with the error at the caller's line.
+#[track_caller]
+pub(crate) fn or_panic<T>(result: Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}

@@ -1,0 +1,207 @@
+//! What a kernel is given, and the buffers that it fills.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::ops::{Add, Deref, DerefMut, Div, Index, Mul, Neg, Sub};
+use tensor_parity_kernels::graph::Program;
+use tensor_parity_kernels::tensor::marker;
+use tensor_parity_kernels::{DType, Element, HostTensor, Result, bail, ensure};
+
+/// A graph's inputs by name, as in `&inputs["x"]`, and the shapes of its outputs.
+///
+/// Asking for a name that the graph does not have panics, and lists those that it has.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    names: Vec<String>,
+    tensors: Vec<HostTensor>,
+    origins: Vec<Origin>,
+    positions: BTreeMap<String, usize>,
+    scalars: BTreeMap<String, f64>,
+    outputs: Vec<(Vec<usize>, DType)>,
+}
+
+/// Where an input's values come from, which tells what others it could have had.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Origin {
+    /// A normal fill.
+    Unbounded,
+    /// A uniform fill between these ends.
+    Uniform(f64, f64),
+    /// A fill of listed values, or of a constant.
+    Listed,
+    /// A fill of indices or of a mask, in whatever dtype.
+    Discrete,
+    /// A tensor of the user's.
+    Given,
+    /// An imported model.
+    Weight,
+}
+
+impl Inputs {
+    /// The input of this name, if there is one.
+    pub fn get(&self, name: &str) -> Option<&HostTensor> {
+        Some(&self.tensors[self.position(name)?])
+    }
+
+    /// Each input with its name, in the order that the graph function made them.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &HostTensor)> {
+        self.names.iter().map(String::as_str).zip(&self.tensors)
+    }
+
+    /// The elements of a contiguous input: `inputs[name].as_slice()`.
+    #[track_caller]
+    pub fn slice<T: Element>(&self, name: &str) -> &[T] {
+        self[name].as_slice()
+    }
+
+    /// The value that the graph function gave to [`Graph::scalar`](crate::Graph::scalar).
+    #[track_caller]
+    pub fn scalar(&self, name: &str) -> f64 {
+        match self.scalars.get(name) {
+            Some(&value) => value,
+            None => {
+                let names: Vec<&String> = self.scalars.keys().collect();
+                panic!("the graph has no scalar {name:?}; it has {names:?}")
+            }
+        }
+    }
+
+    /// A buffer for the graph's output at this position, for a kernel to fill and return.
+    ///
+    /// A float buffer starts out as a marker NaN, so an element that is never written is reported
+    /// as just that.
+    #[track_caller]
+    pub fn output<T: Element>(&self, position: usize) -> Output<T> {
+        let Some((shape, dtype)) = self.outputs.get(position) else {
+            panic!("the graph has no output {position}; it has {}", self.outputs.len());
+        };
+        assert!(
+            *dtype == T::DTYPE,
+            "output {position} is {dtype}, but a buffer of {} was asked for",
+            T::DTYPE
+        );
+        Output { values: marker::tensor(shape, *dtype).to_vec(), shape: shape.clone() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.tensors.len()
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
+    }
+
+    /// The position of an input that must exist.
+    pub(crate) fn require(&self, name: &str) -> Result<usize> {
+        match self.position(name) {
+            Some(position) => Ok(position),
+            None => bail!("the graph has no input {name:?}; it has {:?}", self.names),
+        }
+    }
+
+    pub(crate) fn origin(&self, position: usize) -> Origin {
+        self.origins[position]
+    }
+
+    pub(crate) fn tensors(&self) -> &[HostTensor] {
+        &self.tensors
+    }
+
+    pub(crate) fn outputs(&self) -> &[(Vec<usize>, DType)] {
+        &self.outputs
+    }
+
+    pub(crate) fn push(&mut self, name: &str, tensor: HostTensor, origin: Origin) {
+        self.positions.insert(name.to_owned(), self.len());
+        self.origins.push(origin);
+        self.names.push(name.to_owned());
+        self.tensors.push(tensor);
+    }
+
+    pub(crate) fn push_scalar(&mut self, name: &str, value: f64) -> Result<()> {
+        let earlier = *self.scalars.entry(name.to_owned()).or_insert(value);
+        ensure!(
+            earlier.to_bits() == value.to_bits(),
+            "the scalar {name:?} is both {earlier} and {value}"
+        );
+        Ok(())
+    }
+
+    /// The same inputs, with the output shapes of `program`.
+    pub(crate) fn for_program(self, program: &Program) -> Self {
+        let nodes = program.outputs().iter().map(|&id| &program.nodes()[id]);
+        Self { outputs: nodes.map(|node| (node.shape().to_vec(), node.dtype())).collect(), ..self }
+    }
+
+    /// The inputs with each tensor replaced, given its position.
+    pub(crate) fn map(&self, mut replace: impl FnMut(usize, &HostTensor) -> HostTensor) -> Self {
+        Self {
+            tensors: self
+                .tensors
+                .iter()
+                .enumerate()
+                .map(|(at, tensor)| replace(at, tensor))
+                .collect(),
+            ..self.clone()
+        }
+    }
+}
+
+impl Index<&str> for Inputs {
+    type Output = HostTensor;
+
+    #[track_caller]
+    fn index(&self, name: &str) -> &HostTensor {
+        match self.require(name) {
+            Ok(position) => &self.tensors[position],
+            Err(error) => panic!("{error}"),
+        }
+    }
+}
+
+/// An output's elements in row-major order, from [`Inputs::output`]. It is used as a slice.
+#[derive(Clone, Debug)]
+pub struct Output<T> {
+    values: Vec<T>,
+    shape: Vec<usize>,
+}
+
+impl<T> Deref for Output<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.values
+    }
+}
+
+impl<T> DerefMut for Output<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.values
+    }
+}
+
+impl<T: Element> From<Output<T>> for HostTensor {
+    fn from(output: Output<T>) -> Self {
+        Self::from_vec(output.values, output.shape)
+    }
+}
+
+/// `f16`, `bf16`, `f32` or `f64`, for a kernel that is generic over them.
+///
+/// List such a kernel as `kernels(my_kernel<T>)`, and each test gives it its own type.
+pub trait Float:
+    Element
+    + Debug
+    + PartialOrd
+    + Neg<Output = Self>
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+{
+}
+
+impl Float for half::f16 {}
+impl Float for half::bf16 {}
+impl Float for f32 {}
+impl Float for f64 {}

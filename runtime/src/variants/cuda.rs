@@ -1,0 +1,121 @@
+//! Running a CUDA job on a GPU or in the emulator, as far as the features allow.
+
+use crate::backend::Request;
+use tensor_parity_kernels::run::cuda::Job;
+use tensor_parity_kernels::{HostTensor, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Processor {
+    Device,
+    Emulator,
+}
+
+impl Processor {
+    pub fn has_tensor_cores(self) -> Result<bool> {
+        match self {
+            Self::Device => device::has_tensor_cores(),
+            Self::Emulator => Ok(true),
+        }
+    }
+
+    pub fn run(self, job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        for (at, source) in job.sources.iter().enumerate() {
+            let number = if at == 0 { String::new() } else { format!("_{}", at + 1) };
+            request.attach(&format!("kernels{number}.cu"), source.as_str());
+        }
+        match self {
+            Self::Device => device::run(job, request),
+            Self::Emulator => emulator::run(job, request),
+        }
+    }
+}
+
+#[cfg(feature = "cuda")]
+mod device {
+    use super::{HostTensor, Job, Request, Result};
+    use tensor_parity_kernels::run::cuda::device::device;
+
+    pub fn has_tensor_cores() -> Result<bool> {
+        Ok(device()?.has_tensor_cores())
+    }
+
+    pub fn run(job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        request.remark(format!("on {}", device()?.name));
+        device()?.run(job, &crate::host::env::env()?.toolchain)
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+mod device {
+    use super::{HostTensor, Job, Request, Result};
+
+    pub fn has_tensor_cores() -> Result<bool> {
+        tensor_parity_kernels::bail!("running on a GPU needs tensor-parity's `cuda` feature")
+    }
+
+    pub fn run(_: &Job, _: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        has_tensor_cores().map(|_| vec![])
+    }
+}
+
+#[cfg(feature = "cuda-emulator")]
+mod emulator {
+    use super::{HostTensor, Job, Request, Result};
+    use tensor_parity_kernels::run::cuda::emulator::{self, Order};
+    use tensor_parity_kernels::run::cuda::nvrtc;
+    use tensor_parity_kernels::{Error, budget::measure, tensor::shape};
+
+    /// A rerun takes the threads in reverse, as a device may. A user's kernel also gets all three
+    /// orders the first time, so that a race is reported as one.
+    pub fn run(job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        let env = crate::host::env::env()?;
+        request.remark("emulated");
+        let first = emulator::run(
+            job,
+            if request.is_rerun { Order::Reverse } else { Order::Forward },
+            &env.toolchain,
+        )?;
+        if request.is_rerun {
+            return Ok(first.results);
+        }
+        if let Some(architecture) = &env.cubin {
+            (0..job.sources.len()).try_for_each(|source| {
+                nvrtc::build(job, source, architecture, &env.toolchain).map(drop)
+            })?;
+            request.remark(format!("built for {architecture}"));
+        }
+        for (order, words) in [(Order::Reverse, "in reverse"), (Order::Shuffled, "shuffled")]
+            .into_iter()
+            .filter(|_| !job.is_generated)
+        {
+            let other = emulator::run(job, order, &env.toolchain)?.results;
+            let differences =
+                first.results.iter().zip(&other).map(|(a, b)| measure::differences(a, b));
+            let Some((output, differences)) =
+                differences.enumerate().find(|(_, found)| found.count > 0)
+            else {
+                continue;
+            };
+            if first.used_atomics {
+                request.notes.rivals.push(other);
+                continue;
+            }
+            return Err(Error::memory_fault(format_args!(
+                "a race, such as a missing barrier: with the threads run {words}, {} elements of output {output} change, \
+                 the first at {:?}",
+                differences.count,
+                shape::unravel(differences.first[0], other[output].shape())
+            )));
+        }
+        Ok(first.results)
+    }
+}
+
+#[cfg(not(feature = "cuda-emulator"))]
+mod emulator {
+    use super::{HostTensor, Job, Request, Result};
+
+    pub fn run(_: &Job, _: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        tensor_parity_kernels::bail!("emulating CUDA needs tensor-parity's `cuda-emulator` feature")
+    }
+}

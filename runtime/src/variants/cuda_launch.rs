@@ -1,0 +1,239 @@
+//! A user's CUDA kernel as a backend.
+
+use super::cuda::Processor;
+use crate::Inputs;
+use crate::backend::{Backend, Request};
+use crate::report::number::counted;
+use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch};
+use tensor_parity_kernels::tensor::{dtype, shape};
+use tensor_parity_kernels::{DType, HostTensor, Result, ensure};
+
+/// How to launch a CUDA kernel on a graph's inputs, for `cuda_kernels`.
+///
+/// Arguments are given in the order of the kernel's parameters. Outputs have the graph's shapes and
+/// dtypes, are row-major, and start out as a marker NaN.
+///
+/// ```
+/// # use tensor_parity::prelude::*;
+/// # const SOURCE: &str = "";
+/// fn softmax(inputs: &Inputs) -> CudaLaunch {
+///     let [rows, columns] = inputs["x"].shape() else { panic!("x is a matrix") };
+///     CudaLaunch::new(SOURCE, "softmax")
+///         .grid([*rows, 1, 1])
+///         .block([256, 1, 1])
+///         .input("x")
+///         .output(0)
+///         .scalar(*columns as i32)
+/// }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CudaLaunch {
+    steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+struct Step {
+    source: String,
+    kernel: String,
+    grid: [usize; 3],
+    block: [usize; 3],
+    shared_bytes: usize,
+    arguments: Vec<Given>,
+}
+
+#[derive(Clone, Debug)]
+enum Given {
+    Input(String),
+    Output { position: usize, is_zeroed: bool },
+    Scratch { name: String, len: usize, dtype: DType, is_zeroed: bool },
+    Scalar(Argument),
+}
+
+/// A value that a kernel takes by value: an integer, a float or a `bool`.
+#[derive(Clone, Debug)]
+pub struct CudaScalar(Argument);
+
+macro_rules! scalars {
+    ($($kind:ident: $($type:ty),*;)*) => {$($(
+        impl From<$type> for CudaScalar {
+            fn from(value: $type) -> Self {
+                Self(Argument::$kind(value.to_le_bytes().to_vec()))
+            }
+        }
+    )*)*};
+}
+
+scalars! {
+    Integer: i8, i16, i32, i64, isize, u8, u16, u32, u64, usize;
+    Float: half::f16, half::bf16, f32, f64;
+}
+
+impl From<bool> for CudaScalar {
+    fn from(value: bool) -> Self {
+        u8::from(value).into()
+    }
+}
+
+impl CudaLaunch {
+    /// A launch of the `__global__` function `kernel` in `source`, on one thread until told otherwise.
+    /// A template is named with its arguments, as in `"softmax<__half, 256>"`.
+    pub fn new(source: &str, kernel: &str) -> Self {
+        let (source, kernel) = (source.to_owned(), kernel.to_owned());
+        Self {
+            steps: vec![Step {
+                source,
+                kernel,
+                grid: [1; 3],
+                block: [1; 3],
+                shared_bytes: 0,
+                arguments: vec![],
+            }],
+        }
+    }
+
+    /// The name of a dtype in CUDA, such as `float` or `__nv_bfloat16`, for a template argument.
+    pub fn type_name(dtype: DType) -> &'static str {
+        dtype::facts(dtype).cuda_name
+    }
+
+    /// The number of blocks.
+    pub fn grid(self, blocks: [usize; 3]) -> Self {
+        self.change(|step| step.grid = blocks)
+    }
+
+    /// The number of threads in a block.
+    pub fn block(self, threads: [usize; 3]) -> Self {
+        self.change(|step| step.block = threads)
+    }
+
+    /// The bytes of `extern __shared__` memory.
+    pub fn shared_memory(self, bytes: usize) -> Self {
+        self.change(|step| step.shared_bytes = bytes)
+    }
+
+    /// Passes a pointer to an input's first element. Its offset is applied already, and its strides
+    /// are those of `inputs[name]`. The kernel must not write to it.
+    pub fn input(self, name: &str) -> Self {
+        self.argument(Given::Input(name.to_owned()))
+    }
+
+    /// Passes a pointer to the graph's output at this position.
+    pub fn output(self, position: usize) -> Self {
+        self.argument(Given::Output { position, is_zeroed: false })
+    }
+
+    /// As [`output`](Self::output), for a kernel that adds into it: it starts out as zeros.
+    pub fn zeroed_output(self, position: usize) -> Self {
+        self.argument(Given::Output { position, is_zeroed: true })
+    }
+
+    /// Passes a pointer to `len` elements that start out as the marker. Launches that use the same
+    /// name share them.
+    pub fn scratch(self, name: &str, len: usize, dtype: DType) -> Self {
+        self.argument(Given::Scratch { name: name.to_owned(), len, dtype, is_zeroed: false })
+    }
+
+    /// As [`scratch`](Self::scratch), starting out as zeros.
+    pub fn zeroed_scratch(self, name: &str, len: usize, dtype: DType) -> Self {
+        self.argument(Given::Scratch { name: name.to_owned(), len, dtype, is_zeroed: true })
+    }
+
+    /// Passes a value. Its Rust type must match the parameter's: `i32` for `int`, `f32` for `float`.
+    pub fn scalar(self, value: impl Into<CudaScalar>) -> Self {
+        self.argument(Given::Scalar(value.into().0))
+    }
+
+    /// This launch, and then another.
+    pub fn then(mut self, next: Self) -> Self {
+        self.steps.extend(next.steps);
+        self
+    }
+
+    fn argument(self, argument: Given) -> Self {
+        self.change(|step| step.arguments.push(argument))
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Step)) -> Self {
+        change(self.steps.last_mut().expect("there is always a step"));
+        self
+    }
+
+    fn job(self, inputs: &Inputs) -> Result<Job> {
+        let output = |(at, (shape, dtype)): (usize, &(Vec<usize>, DType))| {
+            Buffer::output(format!("output {at}"), shape, *dtype)
+        };
+        let buffers: Vec<Buffer> = inputs.outputs().iter().enumerate().map(output).collect();
+        let mut job = Job {
+            sources: vec![],
+            is_generated: false,
+            results: (0..buffers.len()).collect(),
+            buffers,
+            launches: vec![],
+        };
+        for Step { source, kernel, grid, block, shared_bytes, arguments } in self.steps {
+            let arguments = arguments
+                .into_iter()
+                .map(|given| given.place(&mut job, inputs))
+                .collect::<Result<_>>()?;
+            let known = job.sources.iter().position(|other| *other == source);
+            let launch = Launch {
+                source: known.unwrap_or(job.sources.len()),
+                kernel,
+                grid,
+                block,
+                shared_bytes,
+                arguments,
+            };
+            job.sources.extend(known.is_none().then_some(source));
+            job.launches.push(launch);
+        }
+        Ok(job)
+    }
+}
+
+impl Given {
+    /// The argument, whose buffer is added to the job unless it is there.
+    fn place(self, job: &mut Job, inputs: &Inputs) -> Result<Argument> {
+        let (buffer, is_zeroed) = match self {
+            Self::Scalar(argument) => return Ok(argument),
+            Self::Input(name) => (
+                Buffer::input(format!("input `{name}`"), &inputs.tensors()[inputs.require(&name)?]),
+                false,
+            ),
+            Self::Output { position, is_zeroed } => {
+                ensure!(
+                    position < job.results.len(),
+                    "the graph has no output {position}; it has {}",
+                    job.results.len()
+                );
+                (job.buffers[position].clone(), is_zeroed)
+            }
+            Self::Scratch { name, len, dtype, is_zeroed } => (
+                Buffer::scratch(format!("scratch `{name}`"), shape::checked_count(&[len])?, dtype),
+                is_zeroed,
+            ),
+        };
+        let at =
+            job.buffers.iter().position(|other| other.name == buffer.name).unwrap_or_else(|| {
+                job.buffers.push(buffer.clone());
+                job.buffers.len() - 1
+            });
+        ensure!(job.buffers[at].bytes == buffer.bytes, "{} is given with two sizes", buffer.name);
+        job.buffers[at].is_zeroed |= is_zeroed;
+        Ok(Argument::Buffer(at))
+    }
+}
+
+pub(crate) struct CudaKernel<F> {
+    pub launch: F,
+    pub is_emulated: bool,
+}
+
+impl<F: Fn(&Inputs) -> CudaLaunch> Backend for CudaKernel<F> {
+    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        let job = (self.launch)(request.inputs()).job(request.inputs())?;
+        request.remark(counted(job.launches.len(), "kernel"));
+        if self.is_emulated { Processor::Emulator } else { Processor::Device }.run(&job, request)
+    }
+}

@@ -1,0 +1,111 @@
+//! The fusing compiler as a backend.
+
+use super::cuda::Processor;
+use crate::backend::{Backend, BuiltIn, Request, Switch};
+use crate::host::env::env;
+use crate::report::number::counted;
+use std::collections::BTreeMap;
+use tensor_parity_kernels::compile::{self, Pass, Passes, Plan};
+use tensor_parity_kernels::reference::eager;
+use tensor_parity_kernels::run::{cpu, cuda};
+use tensor_parity_kernels::tensor::marker;
+use tensor_parity_kernels::{HostTensor, Result};
+
+/// The fused variants: fusion passes, and then generated code.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Fused {
+    /// `None` is the CPU.
+    processor: Option<Processor>,
+    passes: Passes,
+}
+
+impl Fused {
+    /// `fused_cpu`, which needs a C compiler.
+    pub fn cpu() -> Self {
+        Self { processor: None, passes: Passes::default() }
+    }
+
+    /// `fused_gpu`, which needs the `cuda` feature and a GPU.
+    pub fn gpu() -> Self {
+        Self { processor: Some(Processor::Device), ..Self::cpu() }
+    }
+
+    /// `fused_gpu_emulated`, which needs the `cuda-emulator` feature and a C++ compiler.
+    pub fn gpu_emulated() -> Self {
+        Self { processor: Some(Processor::Emulator), ..Self::cpu() }
+    }
+
+    /// The same variant with a pass switched on or off.
+    pub fn with(self, pass: Pass, is_on: bool) -> Self {
+        Self { passes: self.passes.with(pass, is_on), ..self }
+    }
+
+    /// The same for each of these, by name.
+    pub(crate) fn with_named(self, switches: &[(&str, bool)]) -> Self {
+        switches.iter().fold(self, |fused, &(name, is_on)| {
+            let pass = Pass::ALL.iter().find(|pass| pass.name() == name);
+            fused.with(*pass.expect("the macros know only real passes"), is_on)
+        })
+    }
+
+    fn passes_for(&self, request: &Request<'_>) -> Passes {
+        let off = Pass::ALL.iter().filter(|pass| request.is_off(pass.name()));
+        off.fold(self.passes, |passes, &pass| passes.with(pass, false))
+    }
+
+    /// The results of a plan, taps included.
+    fn execute(&self, plan: &Plan, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        let (toolchain, inputs) = (&env()?.toolchain, request.inputs().tensors());
+        let Some(processor) = self.processor else {
+            let executable = cpu::Executable::new(plan, toolchain)?;
+            for (at, source) in executable.sources().iter().enumerate() {
+                request.attach(
+                    &format!("kernels{}.c", if at == 0 { "" } else { "_2" }),
+                    source.as_str(),
+                );
+            }
+            return executable.run(inputs);
+        };
+        processor.run(&cuda::job(plan, inputs, processor.has_tensor_cores()?)?, request)
+    }
+}
+
+impl Backend for Fused {
+    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+        let plan = compile::plan(request.program(), self.passes_for(request))?;
+        request.notes.groups = plan.groups().into_iter().map(<[_]>::to_vec).collect();
+        request.remark(counted(plan.groups().len(), "kernel"));
+        self.execute(&plan, request)
+    }
+
+    /// A pass that is off by default is the likelier cause, though it may need the others to do harm.
+    fn switches(&self) -> Vec<Switch> {
+        let switch =
+            |&pass: &Pass| Switch::new(pass.name()).rank(Passes::default().has(pass).into());
+        Pass::ALL.iter().filter(|&&pass| self.passes.has(pass)).map(switch).collect()
+    }
+
+    /// An element that the kernels never compute is eager's.
+    fn inner_values(&self, request: &mut Request<'_>) -> Result<BTreeMap<usize, HostTensor>> {
+        let program = request.program();
+        let eager = eager::trace(program, request.inputs().tensors())?;
+        let plan = compile::plan_with_taps(program, self.passes_for(request))?;
+        let taps = self.execute(&plan, request)?.split_off(program.outputs().len());
+        let complete = |(&id, tap): (&usize, HostTensor)| {
+            let (mut values, fallback) = (tap.to_f64_vec(), eager[id].to_f64_vec());
+            marker::positions(&tap).into_iter().for_each(|flat| values[flat] = fallback[flat]);
+            let dtype = if plan.stores(id) { eager[id].dtype() } else { tap.dtype() };
+            (id, HostTensor::from_f64(values, eager[id].shape(), dtype))
+        };
+        Ok(plan.taps().iter().zip(taps).map(complete).collect())
+    }
+
+    fn built_in(&self) -> Option<BuiltIn> {
+        Some(BuiltIn::Variant(match self.processor {
+            None => "fused_cpu",
+            Some(Processor::Device) => "fused_gpu",
+            Some(Processor::Emulator) => "fused_gpu_emulated",
+        }))
+    }
+}
