@@ -4,22 +4,36 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Expr, Lit};
 
-/// A value as part of an identifier: `33`, `0_5`, `neg_1`, `2_3` for `[2, 3]`, `fast` for `Mode::Fast`.
-pub fn of_value(value: &Expr) -> String {
+/// Each value as part of an identifier: `33`, `0_5`, `neg_1`, `2_3` for `[2, 3]`, `fast` for `Mode::Fast`.
+///
+/// Users keep test names, so characters beyond ASCII stay left out wherever the rest tells the value.
+pub fn of_values(values: &[Expr]) -> Vec<String> {
+    let plain: Vec<String> = values.iter().map(|value| name(value, |_| " ".to_owned())).collect();
+    let is_telling =
+        |own: &str| own != EMPTY && plain.iter().filter(|other| *other == own).count() == 1;
+    let choose = |(value, own): (&Expr, &String)| {
+        if is_telling(own) { own.clone() } else { name(value, spelt) }
+    };
+    values.iter().zip(&plain).map(choose).collect()
+}
+
+const EMPTY: &str = "empty";
+
+fn name(value: &Expr, beyond_ascii: fn(char) -> String) -> String {
     let mut words = vec![];
     collect(value.to_token_stream(), &mut words);
     let text = words.join(" ").replace('-', " neg ");
-    let text: String = text.chars().map(spelt).collect();
+    let text: String =
+        text.chars().map(|c| if c.is_ascii() { c.into() } else { beyond_ascii(c) }).collect();
     let words: Vec<&str> =
         text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    if words.is_empty() { "empty".to_owned() } else { words.join("_") }
+    if words.is_empty() { EMPTY.to_owned() } else { words.join("_") }
 }
 
 /// A character in a form that the compiler takes in a name without a warning, which it has for many
 /// letters beyond Latin-1.
 fn spelt(character: char) -> String {
     match character {
-        '\0'..='\x7f' => character.to_string(),
         'À'..='ÿ' if character.is_alphabetic() => character.to_string(),
         _ => format!(" u{:x} ", u32::from(character)),
     }
@@ -72,12 +86,18 @@ mod tests {
             ("DType::BF16", "bf16"),
             ("f64::NEG_INFINITY", "neg_infinity"),
             ("\"Channels-last\"", "channels_last"),
-            ("\"Été\"", "été"),
+            ("\"größe\"", "gr_e"),
             ("'é'", "é"),
-            ("\"x²→α\"", "x_ub2_u2192_u3b1"),
+            ("\"²→α\"", "ub2_u2192_u3b1"),
             ("Some(true)", "some_true"),
         ] {
-            assert_eq!(super::of_value(&syn::parse_str(value).unwrap()), name);
+            assert_eq!(super::of_values(&[syn::parse_str(value).unwrap()]), [name]);
         }
+    }
+
+    #[test]
+    fn values_that_differ_only_beyond_ascii_are_spelt_out() {
+        let values = ["\"α1\"", "\"β1\"", "\"γ2\""].map(|value| syn::parse_str(value).unwrap());
+        assert_eq!(super::of_values(&values), ["u3b1_1", "u3b2_1", "2"]);
     }
 }

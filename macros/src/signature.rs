@@ -131,8 +131,9 @@ fn parameter(parameter: &PatType) -> Result<Parameter> {
 
 fn values(name: &str, attribute: &Attribute) -> Result<Vec<(Ident, Expr)>> {
     let mut named: Vec<(Ident, Expr)> = vec![];
-    for value in options::list::<Expr>(attribute.meta.require_list()?.tokens.clone())? {
-        let module = quote::format_ident!("{name}_{}", naming::of_value(&value));
+    let values = options::list::<Expr>(attribute.meta.require_list()?.tokens.clone())?;
+    for (word, value) in naming::of_values(&values).into_iter().zip(values) {
+        let module = quote::format_ident!("{name}_{word}");
         if named.iter().any(|other| other.0 == module) {
             return Err(Error::new_spanned(
                 value,
