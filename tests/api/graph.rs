@@ -168,7 +168,7 @@ fn fractions_of_integers_are_f32_in_every_test() {
 }
 
 #[test]
-fn powers_of_integers_are_exact_integers() {
+fn powers_of_two_integer_tensors_are_exact_integers() {
     let case = case(DType::F16, |g| {
         let base = integers(g, "base", &[3, -2, 1, -1, -1, 0, 0, 5, 3, -1]);
         let exponent = integers(g, "exponent", &[2, 3, -1, -3, -2, 0, -1, -1, 33, 1001]);
@@ -178,7 +178,7 @@ fn powers_of_integers_are_exact_integers() {
     let powers = [9.0, -8.0, 1.0, -1.0, 1.0, 1.0, 0.0, 0.0, 5559060566555523.0, -1.0];
     assert_gives(
         &case,
-        &[(DType::I64, &powers), (DType::I64, &[243.0, -32.0]), (DType::I64, &[1.0, 1.0])],
+        &[(DType::I64, &powers), (DType::F32, &[243.0, -32.0]), (DType::F32, &[1.0, 1.0])],
     );
     let mut off_by_one = case.eager().to_vec();
     off_by_one[0] =

@@ -94,7 +94,7 @@ impl Expr {
     /// Each element to a power, as C's `pow` gives it. For ±0.5 the budget also allows a square root's
     /// other results at -Inf and -0.
     ///
-    /// Integers give integers, truncated toward zero, unless the exponent is a negative or fractional scalar.
+    /// Two tensors of integers give integers, truncated toward zero. With a scalar exponent they give `f32`.
     #[track_caller]
     pub fn powf(self, exponent: impl Into<Operand>) -> Self {
         let operands = [self.into(), exponent.into()];
@@ -107,9 +107,6 @@ impl Expr {
                     "powf: shapes {a:?} and {b:?} do not broadcast"
                 );
                 self.to_number().integer_power(exponent.to_number())
-            }
-            (DType::I64, Kind::Scalar(exponent)) if exponent >= 0.0 => {
-                self.repeated_product(exponent as u64)
             }
             _ => self.binary(Binary::Pow, operands),
         }

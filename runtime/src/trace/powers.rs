@@ -7,17 +7,6 @@ use tensor_parity_kernels::DType;
 const EXPONENT_BITS: u32 = 6;
 
 impl Expr {
-    /// These integers to a power that is known now.
-    #[track_caller]
-    pub(super) fn repeated_product(self, exponent: u64) -> Self {
-        match exponent {
-            0 => self.eq(self).to_number(),
-            1 => self,
-            _ if exponent.is_multiple_of(2) => (self * self).repeated_product(exponent / 2),
-            _ => self.repeated_product(exponent - 1) * self,
-        }
-    }
-
     /// These integers to integer powers, by squaring. No step is larger than the result.
     #[track_caller]
     pub(super) fn integer_power(self, exponent: Self) -> Self {
@@ -30,7 +19,7 @@ impl Expr {
         let parity = size - (size.to_dtype(DType::F64) * 0.5).to_dtype(DType::I64) * 2.0;
         let mut rest = size.minimum(parity + largest_even);
 
-        let mut power = base.repeated_product(0);
+        let mut power = base.eq(base).to_number();
         for bit in (0..EXPONENT_BITS).rev() {
             let weight = f64::from(1 << bit);
             let is_set = rest.ge(weight);
