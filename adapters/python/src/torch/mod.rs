@@ -3,18 +3,26 @@
 mod source;
 
 use crate::script::{Script, quoted};
+use tensor_parity::graph::Op;
 use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
 
-/// Inductor's switches, each with the options of `torch.compile` that turn it off, and its rank. Those that change
-/// all generated code are tried last.
-const SWITCHES: [(&str, &str, usize); 7] = [
-    ("drop_casts", r#""emulate_precision_casts": True"#, 0),
-    ("pattern_matcher", r#""pattern_matcher": False"#, 0),
-    ("constant_folding", r#""joint_graph_constant_folding": False"#, 0),
-    ("layout_optimization", r#""layout_optimization": False"#, 0),
-    ("split_reductions", r#""split_reductions": False"#, 0),
-    ("vectorization", r#""cpp.simdlen": 1"#, 1),
-    ("fusion", r#""max_fusion_size": 1, "epilogue_fusion": False"#, 1),
+/// How one of Inductor's optimisations is switched off.
+enum Off {
+    /// By this entry in the options of `torch.compile`.
+    Option(&'static str),
+    /// By having it store the results of these operations. None of its options does that on the CPU.
+    Storing(fn(&Op) -> bool),
+}
+
+/// Each with its rank. Those that change all generated code are tried last.
+const SWITCHES: [(&str, usize, Off); 7] = [
+    ("pattern_matcher", 0, Off::Option(r#""pattern_matcher": False"#)),
+    ("constant_folding", 0, Off::Option(r#""joint_graph_constant_folding": False"#)),
+    ("layout_optimization", 0, Off::Option(r#""layout_optimization": False"#)),
+    ("split_reductions", 0, Off::Option(r#""split_reductions": False"#)),
+    ("fused_casts", 1, Off::Storing(|op| *op == Op::Cast)),
+    ("vectorization", 2, Off::Option(r#""cpp.simdlen": 1"#)),
+    ("fusion", 2, Off::Storing(|op| !matches!(op, Op::Scalar(_)))),
 ];
 
 /// Runs a graph with PyTorch, under its default settings. Strided inputs stay views.
@@ -52,22 +60,29 @@ impl Backend for Torch {
         let layout = |(name, input): (&str, &HostTensor)| {
             format!("    ({}, {:?}, {}),\n", quoted(name), input.strides(), input.offset())
         };
-        let off = SWITCHES.iter().filter(|(name, ..)| request.is_off(name));
-        let options: Vec<&str> = off.map(|&(_, options, _)| options).collect();
+        let (mut options, mut storing) = (vec![], vec![]);
+        for (.., off) in SWITCHES.iter().filter(|(name, ..)| request.is_off(name)) {
+            match off {
+                Off::Option(entry) => options.push(*entry),
+                Off::Storing(is_stored) => storing.push(is_stored),
+            }
+        }
+        let barrier = if storing.is_empty() { "" } else { include_str!("../scripts/barrier.py") };
+        let is_stored = |op: &Op| storing.iter().any(|is_stored| is_stored(op));
         let generated = format!(
             "\nDEVICE = {}\nIS_COMPILED = {}\nOPTIONS = {{{}}}\n\
-             # The name, strides and offset of each input.\nINPUTS = [\n{}]\n\n\n{}\n",
+             # The name, strides and offset of each input.\nINPUTS = [\n{}]\n{barrier}\n\n{}\n",
             quoted(self.device),
             if self.is_compiled { "True" } else { "False" },
             options.join(", "),
             request.inputs().iter().map(layout).collect::<String>(),
-            source::function(request.program())?,
+            source::function(request.program(), &is_stored)?,
         );
         Script::new(include_str!("../scripts/on_torch.py"), &generated).run(request)
     }
 
     fn switches(&self) -> Vec<Switch> {
         let all = SWITCHES.iter().filter(|_| self.is_compiled);
-        all.map(|&(name, _, rank)| Switch::new(name).rank(rank)).collect()
+        all.map(|&(name, rank, _)| Switch::new(name).rank(rank)).collect()
     }
 }

@@ -4,7 +4,11 @@ use tensor_parity::graph::{Binary, Node, Op, Program, Reduction, Unary, Window};
 use tensor_parity::{DType, Error};
 
 /// The function `graph`. Its variables are numbered, so no name of the user's becomes code.
-pub(super) fn function(program: &Program) -> Result<String, Error> {
+/// The result of each operation that `is_stored` goes through the function `stored`.
+pub(super) fn function(
+    program: &Program,
+    is_stored: &dyn Fn(&Op) -> bool,
+) -> Result<String, Error> {
     let (mut parameters, mut body) = (vec![], String::new());
     for (id, node) in program.nodes().iter().enumerate() {
         match node.op() {
@@ -15,6 +19,8 @@ pub(super) fn function(program: &Program) -> Result<String, Error> {
                     let (name, location) = (op.name(), node.location());
                     return Err(Error::new(format!("PyTorch has no `{name}` ({location})")));
                 };
+                let expression =
+                    if is_stored(node.op()) { format!("stored({expression})") } else { expression };
                 body += &format!("    v{id} = {expression}\n");
             }
         }

@@ -14,7 +14,15 @@ fn inductor_is_blamed_for_a_dropped_cast() {
         (g.randn("x", [64]) * 3.0).to_dtype(DType::F16).to_dtype(DType::F32) + 1.0
     });
     let report = case.run(&Torch::inductor(), &rule!(ulp = 0));
-    assert_eq!(blamed(&report), ["drop_casts"], "{report}");
+    assert_eq!(blamed(&report), ["fused_casts"], "{report}");
+}
+
+#[test]
+#[ignore = "needs Python with torch"]
+fn inductor_is_blamed_for_keeping_values_wide() {
+    let case = Case::with_seed(DType::BF16, 0, |g| (g.randn("x", [64]) * 3.0).sqr() + 1.0);
+    let report = case.run(&Torch::inductor(), &rule!(ulp = 0));
+    assert_eq!(blamed(&report), ["fusion"], "{report}");
 }
 
 /// It moves the factor behind the product, which rounds otherwise.
