@@ -204,3 +204,12 @@ fn the_time_for_many_failing_outputs_grows_in_proportion() {
     let (few, many) = (seconds(1000), seconds(30_000));
     assert!(many < 200.0 * few, "{few} s and {many} s");
 }
+
+#[test]
+fn a_cast_that_does_not_overflow_is_not_taken_for_another_fault() {
+    let x = |g: &Graph| g.sample("x", [4, 64], Fill::normal(0.0, 1.0).set([1, 5], 70000.0));
+    let norm = |x: Expr| x.layer_norm(None, None, 1e-5).to_dtype(DType::F16);
+    let with_cast = crate::case(DType::F32, |g| norm(x(g).to_dtype(DType::F16)));
+    let report = with_cast.judge(crate::case(DType::F32, |g| norm(x(g))).eager());
+    assert_eq!((report.verdict(), report.causes().count()), (Verdict::NonFinite, 0), "{report}");
+}

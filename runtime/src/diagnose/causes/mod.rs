@@ -38,6 +38,7 @@ pub(super) fn explain(
     let (rerun, node) = (Rerun::new(program, case.inputs().tensors()), program.outputs()[output]);
     let search = Search {
         program,
+        faultless: observed.misfit(&rerun.sound(node)?.to_f64_vec()),
         rerun,
         output: node,
         observed: &observed,

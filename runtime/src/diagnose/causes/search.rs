@@ -41,6 +41,8 @@ pub(super) struct Search<'a> {
     pub observed: &'a Observed,
     pub exact: &'a [f64],
     pub eager: Misfit,
+    /// What the graph leaves when it is run as for a suspect, with no fault. No cast overflows in such a run.
+    pub faultless: Misfit,
     /// Then any change may happen to flip the tie that the kernel flipped, and so seem to explain much.
     pub has_ties: bool,
 }
@@ -157,7 +159,7 @@ impl Search<'_> {
     fn reproduces(&self, &Tried { ref suspect, misfit }: &Tried, whole: Misfit) -> bool {
         let leaves_rounding = misfit.squares <= ROUNDING;
         if !suspect.fault.is_of_rounding() {
-            return explains(misfit, whole) && leaves_rounding;
+            return explains(misfit, whole) && explains(misfit, self.faultless) && leaves_rounding;
         }
         let is_roughly_right = !self.has_ties && misfit.squares <= ROUGHLY_LEFT * whole.squares;
         // Eager's own roundings explain a part of any kernel that rounds as it does.
