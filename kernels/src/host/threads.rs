@@ -1,6 +1,6 @@
 //! Sharing work out among threads.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, OnceLock};
 
 /// Helpers for the calling thread. The pool is our own, so that it never waits for a user's work.
@@ -14,8 +14,16 @@ static POOL: LazyLock<Option<rayon_core::ThreadPool>> = LazyLock::new(|| {
         .ok()
 });
 
+static HAS_HELPERS: AtomicBool = AtomicBool::new(true);
+
+/// For a forked process, which has the pool but none of its threads.
+#[cfg(unix)]
+pub(crate) fn do_without_helpers() {
+    HAS_HELPERS.store(false, Ordering::Relaxed);
+}
+
 fn pool(threads: usize) -> Option<&'static rayon_core::ThreadPool> {
-    if threads > 1 { POOL.as_ref() } else { None }
+    if threads > 1 && HAS_HELPERS.load(Ordering::Relaxed) { POOL.as_ref() } else { None }
 }
 
 /// Runs `work` on up to `threads` threads at once, the caller's among them.

@@ -4,6 +4,7 @@
 mod cache;
 pub mod cpu;
 pub mod cuda;
+pub mod fork;
 pub mod process;
 mod toolchain;
 

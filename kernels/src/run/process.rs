@@ -70,7 +70,16 @@ impl Outcome {
     /// What went wrong with a tool, to follow its name.
     pub fn describe(&self) -> String {
         const MAX_LINES: usize = 30;
-        let lines: Vec<&str> = self.stderr.lines().take(MAX_LINES).collect();
+        self.with_lines(MAX_LINES)
+    }
+
+    /// The same with all that it printed, for a caller that picks from that.
+    pub fn describe_fully(&self) -> String {
+        self.with_lines(usize::MAX)
+    }
+
+    fn with_lines(&self, count: usize) -> String {
+        let lines: Vec<&str> = self.stderr.lines().take(count).collect();
         let colon = if lines.is_empty() { "" } else { ":\n" };
         format!("{}{colon}{}", self.ending, lines.join("\n"))
     }

@@ -3,6 +3,7 @@
 mod approximate;
 pub mod dtype;
 mod element;
+pub mod fenced;
 pub mod file;
 pub mod float;
 pub mod marker;

@@ -27,6 +27,22 @@ pub fn bytes(tensor: &HostTensor) -> &[u8] {
     tensor.storage.bytes()
 }
 
+/// The bytes of any value. Those of its padding are arbitrary.
+pub fn bytes_of_value<T>(value: &T) -> Vec<u8> {
+    let mut bytes = vec![0u8; size_of::<T>()];
+    // SAFETY: both places have this size. The copy leaves padding uninitialised, but the assembly after it may write
+    // to those bytes, so the compiler has to take whatever they hold as their values.
+    unsafe {
+        std::ptr::copy_nonoverlapping(
+            std::ptr::from_ref(value).cast(),
+            bytes.as_mut_ptr(),
+            bytes.len(),
+        );
+        std::arch::asm!("/* {} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags));
+    }
+    bytes
+}
+
 /// The same values in storage that holds just them, in row-major order.
 pub fn dense(tensor: &HostTensor) -> HostTensor {
     if tensor.is_contiguous() && bytes(tensor).len() == tensor.len() * tensor.dtype.size() {

@@ -72,7 +72,7 @@ pub(crate) struct Storage {
     _owner: Box<dyn Send + Sync + UnwindSafe + RefUnwindSafe>,
 }
 
-// SAFETY: `start` points into the heap memory of `_owner`, which is `Send` and never changes.
+// SAFETY: `start` points into static memory or that of `_owner`, which is `Send`. Neither ever changes.
 unsafe impl Send for Storage {}
 // SAFETY: as above, and `_owner` is `Sync`.
 unsafe impl Sync for Storage {}
@@ -90,6 +90,11 @@ impl Storage {
     /// Copies bytes to the start of a cache line.
     pub(crate) fn copy(bytes: &[u8]) -> Self {
         Self::share(Arc::new(Block::repeating(bytes, 1)))
+    }
+
+    /// Uses bytes that stay where they are for good.
+    pub(crate) fn borrow(bytes: &'static [u8]) -> Self {
+        Self { start: bytes.as_ptr(), bytes: bytes.len(), _owner: Box::new(()) }
     }
 
     /// Shares a block, which nobody can change while this lives.

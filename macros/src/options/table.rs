@@ -229,6 +229,15 @@ pub const OPTIONS: &[Declared] = &[
         meaning: "Also runs on strided inputs. Plain `layouts` is all three.",
     },
     Declared {
+        name: "isolate",
+        scope: Scope::Test,
+        form: Form::Switch,
+        selects: Selects::Neither,
+        usage: "`isolate`",
+        meaning: "Runs a Rust kernel or a backend in a child process, with guard pages. A crash, a hang, \
+                  or an access just past a buffer fails this test alone, with a report.",
+    },
+    Declared {
         name: "fusion",
         scope: Scope::Test,
         form: Form::Passes,

@@ -1,6 +1,8 @@
 //! What a backend is asked for, and what it may say besides its outputs.
 
 use crate::Inputs;
+use std::fmt::Display;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{HostTensor, Result};
@@ -10,10 +12,6 @@ pub struct Request<'a> {
     program: &'a Program,
     inputs: &'a Inputs,
     /// Whether this run is to be compared with an earlier one.
-    #[cfg_attr(
-        not(feature = "cuda-emulator"),
-        expect(dead_code, reason = "only the emulator asks")
-    )]
     pub(crate) is_rerun: bool,
     /// The names of the switches that are off.
     pub(crate) off: &'a [&'a str],
@@ -30,6 +28,8 @@ pub(crate) struct Notes {
     pub groups: Vec<Vec<usize>>,
     /// Other outputs that the same run might have given. They must pass too.
     pub rivals: Vec<Vec<HostTensor>>,
+    /// Where a kernel read what it had changed in place, which is worth telling only if it fails.
+    pub in_place: Option<Box<dyn Display + Send + Sync + UnwindSafe + RefUnwindSafe>>,
 }
 
 impl<'a> Request<'a> {

@@ -58,6 +58,9 @@ pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Re
         }
     }
     rows.append(&mut report.rows);
+    rows.extend(
+        judgement.notes.in_place.iter().map(|read| Row::text("in place", read.to_string())),
+    );
     // Evidence comes first, then causes, then what to do.
     rows.sort_by_key(|row| {
         is_lead.then(|| ["cause", "next"].iter().position(|label| row.label == *label))

@@ -1,5 +1,6 @@
 //! One `#[test]`: what the macro hands over, and how the test ends.
 
+mod alone;
 mod assert;
 mod cases;
 mod direct;
@@ -61,18 +62,55 @@ pub struct Test<'a> {
     pub subject: Subject,
 }
 
+/// How a test ends.
+struct Conclusion {
+    text: String,
+    /// Whether the text is shown even when libtest hides a passing test's output.
+    is_always_shown: bool,
+    /// What the test panics with.
+    failure: Option<String>,
+}
+
 impl Test<'_> {
     /// Runs the test, and panics if it fails.
     #[track_caller]
     pub fn run(self) {
-        let (name, dtype) = (self.name(), self.identity.dtype);
         let rule = Rule::in_module(self.module, &self.options);
+        let here = || self.conclude(&rule, |seed| Explorer::run(&self, &rule, seed));
+        let Conclusion { text, is_always_shown, failure } = match self.is_isolated(&rule) {
+            true => alone::conclusion(&self.name(), here)
+                .unwrap_or_else(|error| self.conclude(&rule, |_| Err(error))),
+            false => here(),
+        };
+        if is_always_shown {
+            // libtest captures only the printing macros.
+            _ = std::io::stdout().write_all(format!("{text}\n").as_bytes());
+        } else {
+            println!("{text}");
+        }
+        if let Some(failure) = failure {
+            panic!("{failure}");
+        }
+    }
+
+    fn is_isolated(&self, rule: &Rule) -> bool {
+        self.subject.can_crash
+            && rule.get(self.identity.dtype, |options| options.isolate) == Some(true)
+    }
+
+    /// Holds what `explore` finds from a first seed against what is expected, and writes the files.
+    fn conclude(
+        &self,
+        rule: &Rule,
+        explore: impl FnOnce(u64) -> Result<Outcome, Error>,
+    ) -> Conclusion {
+        let (name, dtype) = (self.name(), self.identity.dtype);
         let first_seed = env()
             .ok()
             .and_then(|env| env.seed)
             .or(rule.get(dtype, |options| options.seed))
             .unwrap_or(0);
-        let mut outcome = Explorer::run(&self, &rule, first_seed).unwrap_or_else(|error| {
+        let mut outcome = explore(first_seed).unwrap_or_else(|error| {
             let judgement = Judgement::from(error);
             let report = diagnose::undiagnosed(&judgement, &name);
             Outcome {
@@ -99,16 +137,23 @@ impl Test<'_> {
             outcome.report.rows.push(Row::new("replay", Body::Unbroken(self.replay(&outcome))));
         }
         self.keep(&mut outcome, is_ok);
-        print(&outcome, is_ok);
-        match (is_ok, expected, outcome.report.verdict()) {
-            (true, ..) => {}
-            (_, None, found) => panic!("the verdict is `{found}`"),
+        let failure = match (is_ok, expected, outcome.report.verdict()) {
+            (true, ..) => None,
+            (_, None, found) => Some(format!("the verdict is `{found}`")),
             (_, Some((expected, _)), Verdict::Pass) => {
-                panic!("it passed, but should fail with `{expected}`")
+                Some(format!("it passed, but should fail with `{expected}`"))
             }
             (_, Some((expected, _)), found) => {
-                panic!("it should fail with `{expected}`, but its verdict is `{found}`")
+                Some(format!("it should fail with `{expected}`, but its verdict is `{found}`"))
             }
+        };
+        // A narrowed test must not look like a whole one.
+        let is_always_shown =
+            is_ok && (outcome.is_narrowed || env().is_ok_and(|env| env.always_report));
+        Conclusion {
+            text: outcome.report.render(env().is_ok_and(|env| env.has_color)),
+            is_always_shown,
+            failure,
         }
     }
 
@@ -175,15 +220,4 @@ fn feature_flags(needed: Option<&str>) -> String {
     let others = ours.into_iter().filter(|&(name, is_on)| is_on && Some(name) != needed);
     let names = others.map(|(name, _)| name).chain(needed);
     names.map(|name| format!("--features tensor-parity/{name}")).collect::<Vec<_>>().join(" ")
-}
-
-/// libtest hides what a passing test prints, and a narrowed one must not look like a whole one.
-fn print(outcome: &Outcome, is_ok: bool) {
-    let text = outcome.report.render(env().is_ok_and(|env| env.has_color));
-    if is_ok && (outcome.is_narrowed || env().is_ok_and(|env| env.always_report)) {
-        // libtest captures only the printing macros.
-        _ = std::io::stdout().write_all(format!("{text}\n").as_bytes());
-    } else {
-        println!("{text}");
-    }
 }

@@ -10,7 +10,9 @@ type Make = Box<dyn Fn(&Fusion) -> Box<dyn Backend>>;
 
 /// Makes a test's backend. That is left until the test runs, so that a panic in it is reported.
 pub struct Subject {
-    pub(super) make: Make,
+    make: Make,
+    /// Whether it is a user's code that runs in the test's process.
+    pub(super) can_crash: bool,
     /// The feature of this crate that the test needs.
     pub(super) feature: Option<&'static str>,
 }
@@ -21,7 +23,11 @@ impl Subject {
         feature: Option<&'static str>,
         make: impl Fn(&Fusion) -> B + 'static,
     ) -> Self {
-        Self { make: Box::new(move |passes| Box::new(make(passes))), feature }
+        Self { make: Box::new(move |passes| Box::new(make(passes))), feature, can_crash: false }
+    }
+
+    pub(super) fn make(&self, passes: &Fusion) -> Box<dyn Backend> {
+        (self.make)(passes)
     }
 
     pub fn eager() -> Self {
@@ -41,7 +47,7 @@ impl Subject {
     }
 
     pub fn kernel<O: KernelOutputs + 'static>(function: fn(&Inputs) -> O) -> Self {
-        Self::new(None, move |_| Kernel(function))
+        Self { can_crash: true, ..Self::new(None, move |_| Kernel(function)) }
     }
 
     pub fn cuda_kernel(launch: fn(&Inputs) -> CudaLaunch, is_emulated: bool) -> Self {
@@ -52,6 +58,6 @@ impl Subject {
     }
 
     pub fn backend<B: Backend + 'static>(make: impl Fn() -> B + 'static) -> Self {
-        Self::new(None, move |_| make())
+        Self { can_crash: true, ..Self::new(None, move |_| make()) }
     }
 }

@@ -9,7 +9,12 @@ use tensor_parity_kernels::{Error, Result, bail};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// How a test with `isolate` tells the process that it starts for itself what that is for.
+pub(crate) const ALONE: &str = "PARITY_ISOLATED_TEST";
+
 pub(crate) struct Env {
+    /// The test that this process was started for.
+    pub alone: Option<String>,
     pub seed: Option<u64>,
     /// The one scenario of a sweep to run.
     pub case: Option<String>,
@@ -67,6 +72,7 @@ fn read() -> Result<Env> {
         parsed("PARITY_CACHE_MB", "a whole number", |&megabytes: &u64| megabytes < 1 << 40)?;
     choice("PARITY_GPU", &[("on", ()), ("off", ())])?;
     Ok(Env {
+        alone: parsed(ALONE, "text", |_| true)?,
         seed: parsed("PARITY_SEED", "a whole number from 0 to 2^64 - 1", |_| true)?,
         case: parsed("PARITY_CASE", "text", |_| true)?,
         always_report: choice("PARITY_REPORT", &[("1", true), ("0", false)])?.unwrap_or(false),

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::{Add, Deref, DerefMut, Div, Index, Mul, Neg, Sub};
 use tensor_parity_kernels::graph::Program;
-use tensor_parity_kernels::tensor::marker;
+use tensor_parity_kernels::tensor::fenced::{self, Elements};
+use tensor_parity_kernels::tensor::{marker, raw, shape};
 use tensor_parity_kernels::{DType, Element, HostTensor, Result, bail, ensure};
 
 /// A graph's inputs by name, as in `&inputs["x"]`, and the shapes of its outputs.
@@ -72,15 +73,52 @@ impl Inputs {
     /// as just that.
     #[track_caller]
     pub fn output<T: Element>(&self, position: usize) -> Output<T> {
-        let Some((shape, dtype)) = self.outputs.get(position) else {
-            panic!("the graph has no output {position}; it has {}", self.outputs.len());
+        let (shape, dtype) = match self.require_output(position) {
+            Ok(output) => output,
+            Err(error) => panic!("{error}"),
         };
         assert!(
             *dtype == T::DTYPE,
             "output {position} is {dtype}, but a buffer of {} was asked for",
             T::DTYPE
         );
-        Output { values: marker::tensor(shape, *dtype).to_vec(), shape: shape.clone() }
+        Output {
+            values: Elements::new(&marker::tensor(shape, *dtype), position),
+            shape: shape.clone(),
+        }
+    }
+
+    /// A buffer that starts as the input of this name, in row-major order, for a kernel to change into the output at
+    /// this position. One that reads an element after overwriting it gets the new value, as it does in production.
+    #[track_caller]
+    pub fn in_place<T: Element>(&self, name: &str, position: usize) -> Output<T> {
+        match self.start_of_output(name, position) {
+            Ok(start) => {
+                Output { values: Elements::new(&start, position), shape: start.shape().to_vec() }
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// The values of an input, in the shape of the output that takes its place.
+    pub(crate) fn start_of_output(&self, name: &str, position: usize) -> Result<HostTensor> {
+        let (input, (shape, dtype)) =
+            (&self.tensors[self.require(name)?], self.require_output(position)?);
+        ensure!(
+            input.dtype() == *dtype && input.len() == shape::count(shape),
+            "output {position} is {dtype} {shape:?}, so it cannot be in place of `{name}`, which is {} {:?}",
+            input.dtype(),
+            input.shape()
+        );
+        Ok(raw::reshape(input, shape))
+    }
+
+    /// The shape and dtype of an output that must exist.
+    pub(crate) fn require_output(&self, position: usize) -> Result<&(Vec<usize>, DType)> {
+        match self.outputs.get(position) {
+            Some(output) => Ok(output),
+            None => bail!("the graph has no output {position}; it has {}", self.outputs.len()),
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -133,6 +171,11 @@ impl Inputs {
         Self { outputs: nodes.map(|node| (node.shape().to_vec(), node.dtype())).collect(), ..self }
     }
 
+    /// The same between guard pages, in a process that has them.
+    pub(crate) fn fenced(&self) -> Self {
+        self.map(|at, tensor| fenced::input(tensor, &self.names[at]))
+    }
+
     /// The inputs with each tensor replaced, given its position.
     pub(crate) fn map(&self, mut replace: impl FnMut(usize, &HostTensor) -> HostTensor) -> Self {
         Self {
@@ -162,7 +205,7 @@ impl Index<&str> for Inputs {
 /// An output's elements in row-major order, from [`Inputs::output`]. It is used as a slice.
 #[derive(Clone, Debug)]
 pub struct Output<T> {
-    values: Vec<T>,
+    values: Elements<T>,
     shape: Vec<usize>,
 }
 
@@ -182,7 +225,7 @@ impl<T> DerefMut for Output<T> {
 
 impl<T: Element> From<Output<T>> for HostTensor {
     fn from(output: Output<T>) -> Self {
-        Self::from_vec(output.values, output.shape)
+        Self::from_vec(output.values.into_vec(), output.shape)
     }
 }
 

@@ -1,9 +1,12 @@
-//! The backends that compile: the fused variants, and a user's CUDA kernels. Only this folder knows the compiler.
+//! The backends that compile or start processes: the fused variants, a user's CUDA kernels, and `isolate`. Only this
+//! folder knows the compiler.
 
 mod cuda;
 mod cuda_launch;
 mod fused;
+mod isolated;
 
 pub(crate) use cuda_launch::CudaKernel;
 pub use cuda_launch::{CudaLaunch, CudaScalar};
 pub use fused::Fused;
+pub(crate) use isolated::Isolated;

@@ -14,6 +14,7 @@ use crate::config::options::{Layout, StressChoice};
 use crate::host::unwind;
 use crate::report::{Report, Row};
 use crate::trace::inputs::Origin;
+use crate::variants::Isolated;
 use crate::{Case, Eager, Inputs, Rule, Verdict};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -61,7 +62,7 @@ impl Attempt {
 pub(super) struct Explorer<'a> {
     test: &'a Test<'a>,
     rule: &'a Rule,
-    backend: Box<dyn Backend>,
+    backend: Box<dyn Backend + 'a>,
     stress: StressChoice,
     layouts: &'static [Layout],
     name: String,
@@ -79,8 +80,11 @@ impl<'a> Explorer<'a> {
     pub fn run(test: &'a Test<'a>, rule: &'a Rule, first_seed: u64) -> Result<Outcome> {
         let (env, dtype) = (crate::host::env::env()?, test.identity.dtype);
         rule.validate()?;
-        let backend =
-            unwind::caught("making the backend", || Ok((test.subject.make)(&rule.fusion(dtype))))?;
+        let make = move || test.subject.make(&rule.fusion(dtype));
+        let backend: Box<dyn Backend> = match test.is_isolated(rule) {
+            true => Box::new(Isolated { name: format!("`{}`", test.identity.variant), make }),
+            false => unwind::caught("making the backend", || Ok(make()))?,
+        };
         let (name, progress, left_out) = (test.name(), Progress::new(), BTreeMap::new());
         let mut explorer = Self {
             test,

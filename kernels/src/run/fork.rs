@@ -1,0 +1,162 @@
+//! Running a function in a copy of this process, so that its crash or hang ends nothing else.
+//!
+//! A copy has only the thread that made it. So no other thread may be at work then, or it could leave a lock held.
+
+use crate::Result;
+use crate::tensor::fenced::Side;
+use std::time::Duration;
+
+/// The bytes that `work` gives, with its buffers fenced on one side. An error calls it `who`.
+#[cfg(not(unix))]
+pub fn run(_: &str, _: Side, _: Duration, _: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
+    crate::bail!("`isolate` needs Unix; on Windows, use WSL")
+}
+
+#[cfg(unix)]
+pub use unix::run;
+
+#[cfg(unix)]
+mod unix {
+    use super::{Duration, Result, Side};
+    use crate::run::process::Ending;
+    use crate::tensor::fenced;
+    use crate::{Error, bail};
+    use libc::{SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, c_int};
+    use std::fs::File;
+    use std::io::{self, Read, Seek, Write};
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::ExitStatus;
+    use std::sync::{Mutex, OnceLock};
+
+    /// What the copy writes first: that its work is done, or that it has crashed, and whether through its memory.
+    const DONE: u8 = b'd';
+    const CRASH: u8 = b'c';
+    const MEMORY_FAULT: u8 = b'm';
+
+    static REPLY: OnceLock<File> = OnceLock::new();
+    /// The latest panic's message. One that cannot unwind ends in an abort.
+    static PANIC: Mutex<String> = Mutex::new(String::new());
+
+    /// The bytes that `work` gives, with its buffers fenced on one side. An error calls it `who`.
+    pub fn run(
+        who: &str,
+        side: Side,
+        timeout: Duration,
+        work: impl FnOnce() -> Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        let cannot =
+            |error| Error::new(format_args!("cannot run {who} in a process of its own: {error}"));
+        let (status, reply) = in_copy(side, timeout, work).map_err(cannot)?;
+        let words = || String::from_utf8_lossy(&reply[1..]);
+        match reply.first() {
+            Some(&DONE) if status.success() => Ok(reply[1..].to_vec()),
+            Some(&MEMORY_FAULT) => Err(Error::memory_fault(format_args!("{who} {}", words()))),
+            Some(&CRASH) => bail!("{who} {}", words()),
+            _ if status.signal() == Some(SIGALRM) => bail!("{who} {}", Ending::TimedOut(timeout)),
+            _ => bail!("{who} ended its process ({status})"),
+        }
+    }
+
+    fn in_copy(
+        side: Side,
+        timeout: Duration,
+        work: impl FnOnce() -> Vec<u8>,
+    ) -> io::Result<(ExitStatus, Vec<u8>)> {
+        let mut file = tempfile::tempfile()?;
+        io::stdout().flush()?;
+        // SAFETY: by this module's rule no other thread holds a lock. The copy never returns from here.
+        let copy = unsafe { libc::fork() };
+        if copy == 0 {
+            let mut file = REPLY.get_or_init(|| file);
+            crate::host::threads::do_without_helpers();
+            fenced::begin(side);
+            catch_crashes(timeout);
+            let reply = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            let is_done = reply
+                .is_ok_and(|reply| file.write_all(&[DONE]).and(file.write_all(&reply)).is_ok());
+            _ = io::stdout().flush();
+            // SAFETY: it takes no pointers.
+            unsafe { libc::_exit((!is_done).into()) };
+        }
+        let (mut status, mut reply) = (0, vec![]);
+        // SAFETY: the pointer is valid.
+        while copy < 0 || unsafe { libc::waitpid(copy, &mut status, 0) } < 0 {
+            let error = io::Error::last_os_error();
+            if copy < 0 || error.kind() != io::ErrorKind::Interrupted {
+                return Err(error);
+            }
+        }
+        file.rewind()?;
+        file.read_to_end(&mut reply)?;
+        Ok((ExitStatus::from_raw(status), reply))
+    }
+
+    fn catch_crashes(timeout: Duration) {
+        /// Naming the functions of a backtrace takes far more than a usual stack for signals has.
+        const STACK_BYTES: usize = 1 << 20;
+        let previous = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |info| {
+            _ = PANIC.lock().map(|mut latest| *latest = info.to_string());
+            previous(info);
+        }));
+        // SAFETY: zeros are a valid value of both structs, the stack is never freed, and the handler has the
+        // signature that `SA_SIGINFO` asks for.
+        unsafe {
+            let mut stack: libc::stack_t = std::mem::zeroed();
+            (stack.ss_sp, stack.ss_size) =
+                (vec![0u8; STACK_BYTES].leak().as_mut_ptr().cast(), STACK_BYTES);
+            libc::sigaltstack(&stack, std::ptr::null_mut());
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = on_crash as *const () as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESETHAND;
+            for signal in [SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGTRAP] {
+                libc::sigaction(signal, &action, std::ptr::null_mut());
+            }
+            libc::alarm(timeout.as_secs_f64().ceil() as u32);
+        }
+    }
+
+    /// Much of this is not safe in a handler. But the process is lost anyway, and each part of the reply is
+    /// written before the next is tried.
+    extern "C" fn on_crash(signal: c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        /// How long the rest may take, in case it waits for a lock that the crash left held.
+        const SECONDS: u32 = 10;
+        let Some(mut file) = REPLY.get() else { return };
+        // SAFETY: the system passes a valid pointer.
+        let address = unsafe { (libc::alarm(SECONDS), (*info).si_addr() as usize).1 };
+        let panic = PANIC.try_lock().ok();
+        let panic = panic.as_deref().map_or("", String::as_str);
+        let (kind, what) = match signal {
+            SIGSEGV | SIGBUS => (MEMORY_FAULT, "crashed with a segmentation fault"),
+            // A build with debug assertions checks `get_unchecked` and its kin.
+            SIGABRT if panic.contains("unsafe precondition") => {
+                (MEMORY_FAULT, "broke a rule of unsafe code")
+            }
+            SIGABRT => (CRASH, "aborted"),
+            SIGFPE => (CRASH, "crashed with an arithmetic fault"),
+            _ => (CRASH, "crashed with an illegal instruction"),
+        };
+        _ = file.write_all(&[kind]).and(file.write_all(what.as_bytes()));
+        if let Some(access) = fenced::explain(address).filter(|_| signal != SIGABRT) {
+            _ = write!(file, " from {access}");
+        }
+        if let Some(place) = users_place(&std::backtrace::Backtrace::force_capture().to_string()) {
+            _ = write!(file, ", at {place}");
+        }
+        if signal == SIGABRT && !panic.is_empty() {
+            _ = write!(file, "\n{panic}");
+        }
+        // SAFETY: it takes no pointers.
+        unsafe { libc::_exit(1) }
+    }
+
+    /// The innermost line of a backtrace that is neither in a standard library nor in this file.
+    fn users_place(backtrace: &str) -> Option<&str> {
+        let is_users = |place: &&str| {
+            place.contains(".rs:")
+                && !["/rustc/", "/rustlib/", "run/fork.rs"].iter().any(|part| place.contains(part))
+        };
+        let mut places = backtrace.lines().filter_map(|line| line.trim().strip_prefix("at "));
+        places.find(is_users).map(|place| place.trim_start_matches("./"))
+    }
+}
