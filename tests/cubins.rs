@@ -6,7 +6,7 @@ mod graphs;
 
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::compile::{self, Passes};
-use tensor_parity_kernels::run::cuda::{self, nvrtc};
+use tensor_parity_kernels::run::cuda::{self, nvrtc, signature};
 
 fn built(workload: &graphs::Workload, architecture: &str) -> nvrtc::Module {
     let case = Case::new(workload.dtype, workload.graph);
@@ -17,10 +17,7 @@ fn built(workload: &graphs::Workload, architecture: &str) -> nvrtc::Module {
         nvrtc::build(&job, 0, architecture, tensor_parity::__private::toolchain().unwrap())
             .unwrap();
     assert!(module.cubin.starts_with(b"\x7fELF"));
-    for launch in &job.launches {
-        let symbol = &module.symbols[job.kernels(0).binary_search(&&*launch.kernel).unwrap()];
-        launch.check_arguments(&module.parameter_sizes(symbol).unwrap()).unwrap();
-    }
+    signature::check(&job, 0, &module.cubin).unwrap();
     module
 }
 
@@ -66,4 +63,13 @@ fn half_precision_products_use_tensor_cores_where_there_are_any() {
         assert!(built(workload, "sm_80").ptx.contains("mma.sync"));
         assert!(!built(workload, "sm_75").ptx.contains("mma.sync"));
     }
+}
+
+#[test]
+#[ignore = "needs NVRTC; .ci/run installs it"]
+fn a_card_that_nvrtc_does_not_know_gets_an_earlier_architecture_or_an_error() {
+    let of = |card| nvrtc::architecture_for(card, tensor_parity::__private::toolchain().unwrap());
+    assert_eq!([of(90), of(91)], [Ok(90), Ok(90)]);
+    assert!(of(990).is_ok_and(|newest| (90..990).contains(&newest)));
+    assert!(of(20).is_err_and(|error| error.to_string().contains("as old as sm_20")));
 }

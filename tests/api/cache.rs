@@ -65,7 +65,7 @@ fn job(head: &str) -> Job {
         arguments: vec![Argument::Buffer(0)],
     };
     Job {
-        sources: vec![format!("{head}\n__global__ void k(float *y) {{ *y = VALUE; }}")],
+        sources: vec![format!("{head}\n__global__ void k(float *y) {{ *y = VALUE; }}").into()],
         is_generated: false,
         buffers: vec![Buffer::output("output 0".into(), &[1], DType::F32)],
         launches: vec![launch],

@@ -18,7 +18,9 @@ fn error_of(head: &str, body: &str, change: impl FnOnce(&mut Launch)) -> Error {
     };
     change(&mut launch);
     let job = Job {
-        sources: vec![format!("{head}\n__global__ void k(float *y, int zero) {{\n{body}\n}}")],
+        sources: vec![
+            format!("{head}\n__global__ void k(float *y, int zero) {{\n{body}\n}}").into(),
+        ],
         is_generated: false,
         buffers: vec![Buffer::output("output 0".into(), &[64], DType::F32)],
         launches: vec![launch],
@@ -71,8 +73,13 @@ fn barriers_and_shuffles_must_be_reached_together() {
     assert_error(
         error_of("", two_barriers, |_| {}),
         true,
-        "the barrier on line 3: one waits at another",
+        "the same barrier: one waits at another",
     );
+    let on_one_line = "if (threadIdx.x < 32) wait(); else wait();";
+    let helper = "__device__ void wait() { __syncthreads(); }";
+    assert_error(error_of(helper, on_one_line, |_| {}), true, "or came by another call");
+    assert_error(error_of("", "__syncwarp(zero);", |_| {}), true, "the mask 0 leaves out");
+    assert_error(error_of("", "__shfl_sync(~0u, 1, 0, 24);", |_| {}), true, "width of 24");
     let half_a_warp =
         "if (threadIdx.x % 2) y[0] = __shfl_xor_sync(~0u, 1.0f, 2);\n__syncthreads();";
     assert_error(error_of("", half_a_warp, |_| {}), true, "not all lanes of the mask 0xffffffff");
@@ -90,6 +97,13 @@ fn a_launch_that_a_device_would_refuse_is_refused() {
     refused(|launch| launch.kernel = "k); evil(".into(), "is not the name of a kernel");
     let large = "__shared__ float a[13000]; a[threadIdx.x] = 1;";
     assert_error(error_of("", large, |_| {}), false, "52000 bytes of static shared memory");
+    let both = error_of("", "__shared__ float a[9000]; a[threadIdx.x] = 1;", |launch| {
+        launch.shared_bytes = 200_000
+    });
+    assert_error(both, false, "36000 bytes of static and 200000 of dynamic");
+    let bounded = "__global__ void __launch_bounds__(32, 2) small(float *, int) {}";
+    let error = error_of(bounded, "", |launch| launch.kernel = "small".into());
+    assert_error(error, false, "64 threads in a block: its `__launch_bounds__` allow 32");
 }
 
 #[test]
@@ -103,23 +117,62 @@ fn arguments_must_match_the_parameters() {
     );
     refused(
         |launch| launch.arguments[1] = Argument::Float(vec![0; 4]),
-        "is an integer, but its argument is a float",
+        "parameter 1 (`zero`) of `k` is an integer, but its argument is a float",
     );
+    refused(
+        |launch| launch.arguments[0] = Argument::Value(vec![1; 8]),
+        "is a pointer, but its argument is a value",
+    );
+    for (pointee, words) in [("const half2", "f16"), ("double", "f64"), ("volatile int", "i32")] {
+        let other = format!("__global__ void other({pointee} *__restrict__ out, int) {{}}");
+        let error = error_of(&other, "", |launch| launch.kernel = "other".into());
+        assert_error(
+            error,
+            false,
+            &format!("(`out`) of `other` points to {words}, but output 0 is f32"),
+        );
+    }
 }
 
 #[test]
-fn what_only_a_gpu_can_run_is_refused_by_name() {
-    assert_error(
-        error_of("", r#"asm volatile("bar.sync 0;");"#, |_| {}),
-        false,
-        "cannot run inline PTX (line 3",
-    );
-    assert_error(
-        error_of("#include <mma.h>", "", |_| {}),
-        false,
-        "cannot run tensor cores (line 1",
-    );
-    assert_error(error_of("", "y[0] = undeclared;", |_| {}), false, "kernel.cu:3:");
+fn what_the_emulator_lacks_is_refused_by_name_and_line() {
+    for (head, body, words) in [
+        (
+            "",
+            r#"asm volatile("wgmma.fence.sync.aligned;");"#,
+            "lacks the PTX `wgmma.fence.sync.aligned`",
+        ),
+        (
+            "",
+            r#"asm("add.cc.u32 %0, %0, 1;" : "+r"(zero));"#,
+            "lacks the PTX `add.cc.u32 %0, %0, 1`",
+        ),
+        (
+            "#include <cooperative_groups.h>",
+            "cooperative_groups::this_grid().sync();",
+            "no barrier for a grid",
+        ),
+        ("", "y[0] = unsigned(zero - 2.0f);", "cannot cast -2 to 'unsigned int'"),
+    ] {
+        let error = error_of(head, body, |_| {}).to_string();
+        assert!(error.contains(words), "{error}");
+        assert!(error.contains("kernel.cu:3") || error.contains("line 3"), "{error}");
+    }
+}
+
+#[test]
+fn all_errors_of_a_source_are_listed() {
+    let error = error_of("", "y[0] = first;\ny[1] = second;", |_| {}).to_string();
+    assert!(error.contains("kernel.cu:3:") && error.contains("kernel.cu:4:"), "{error}");
+}
+
+#[test]
+fn what_a_kernel_never_uses_does_not_stop_it() {
+    let head = r#"#include <cuda_fp8.h>
+        #include <string>
+        __device__ void unused() { asm volatile("wgmma.fence.sync.aligned;"); }
+        __global__ void other() { unused(); }"#;
+    assert_error(error_of(head, "__trap();", |_| {}), false, "the kernel called __trap");
 }
 
 #[parity_test(variants(), cuda_kernels(beside_shared_arrays))]

@@ -38,7 +38,12 @@ fn generated_c_reaches_the_far_end() {
 #[test]
 fn generated_cuda_has_64_bit_indices_there() {
     let (plan, inputs) = far_end();
-    assert!(cuda::job(&plan, &inputs, false).unwrap().sources[0].contains("index_t long long"));
+    assert!(
+        cuda::job(&plan, &inputs, false).unwrap().sources[0]
+            .text()
+            .unwrap()
+            .contains("index_t long long")
+    );
 }
 
 #[cfg(feature = "cuda")]

@@ -7,6 +7,7 @@ mod cache;
 #[path = "../support/cases.rs"]
 mod cases;
 mod causes;
+mod cuda_files;
 mod data;
 mod emulator;
 mod files;

@@ -74,8 +74,40 @@ exhibit! {
     }
 }
 
+exhibit! {
+    /// In place, the second result is made from the first.
+    overwritten_operand() cuda_kernels fails with wrong, saying ["elements outside"];
+    graph(g: &Graph) {
+        let x = g.randn("x", [2, 100]);
+        let (a, b) = (x.narrow(0, 0, 1), x.narrow(0, 1, 1));
+        Expr::cat(&[a + b, a - b], 0)
+    }
+    kernel(inputs) -> CudaLaunch {
+        CudaLaunch::new(include_str!("faults.cu"), &format!("butterfly<{FAULTY}>")).block([64, 1, 1]).in_place("x", 0).scalar(100)
+    }
+}
+
 mod emulator_only {
     use super::*;
+
+    exhibit! {
+        /// In place, a thread may read what its neighbour has already replaced.
+        overwritten_neighbour() cuda_kernels fails with memory, saying ["a race", "(in place of `x`) was read after it had been overwritten"];
+        graph(g: &Graph) {
+            let x = g.randn("x", [64]);
+            Expr::cat(&[x.narrow(0, 1, 63), x.narrow(0, 0, 1)], 0)
+        }
+        kernel(inputs) -> CudaLaunch {
+            CudaLaunch::new(include_str!("faults.cu"), &format!("shift<{FAULTY}>")).block([64, 1, 1]).in_place("x", 0).scalar(64)
+        }
+    }
+
+    exhibit! {
+        /// The largest value is also taken from lanes that have exited.
+        exited_lanes() cuda_kernels fails with memory, saying ["depends on a shuffle's value from lane"];
+        graph(g: &Graph) { g.randn("x", [4, 20]).max(-1) }
+        kernel(inputs) -> CudaLaunch { per_row("lane_max", FAULTY, inputs) }
+    }
 
     exhibit! {
         /// The tree of sums has no barrier between its levels.
@@ -92,8 +124,8 @@ mod emulator_only {
     }
 
     exhibit! {
-        /// Threads beyond the row return before the barrier.
-        skipped_barrier() cuda_kernels fails with memory, saying ["not all threads reach the barrier on line"];
+        /// Each branch calls the helper that has the barrier.
+        divergent_barrier() cuda_kernels fails with memory, saying ["not all threads reach the same barrier", "called from line"];
         graph(g: &Graph) { g.randn("x", [2, 100]) * 2.0 }
         kernel(inputs) -> CudaLaunch { per_row("staged", FAULTY, inputs).shared_memory(512) }
     }

@@ -88,12 +88,41 @@ template <bool FAULTY> __global__ void slot_sum(const float *x, float *y, int n)
     y[blockIdx.x] = sum;
 }
 
+__device__ void put(float *stage, float value) {
+    stage[threadIdx.x] = value;
+    __syncthreads();
+}
+
 template <bool FAULTY> __global__ void staged(const float *x, float *y, int n) {
     extern __shared__ float stage[];
-    if (FAULTY && threadIdx.x >= n) return;
-    EACH(i, n) stage[i] = ROW(x)[i];
-    __syncthreads();
+    if (!FAULTY) put(stage, threadIdx.x < n ? ROW(x)[threadIdx.x] : 0);
+    else if (threadIdx.x < n) put(stage, ROW(x)[threadIdx.x]);
+    else put(stage, 0);
     EACH(i, n) ROW(y)[n - 1 - i] = 2 * stage[n - 1 - i];
+}
+
+template <bool FAULTY> __global__ void lane_max(const float *x, float *y, int n) {
+    if (threadIdx.x >= n) return;
+    float largest = ROW(x)[threadIdx.x];
+    for (int by = 16; by > 0; by /= 2) {
+        const float other = __shfl_down_sync(0xffffffff, largest, by);
+        if (FAULTY || threadIdx.x + by < n) largest = fmaxf(largest, other);
+    }
+    if (threadIdx.x == 0) y[blockIdx.x] = largest;
+}
+
+template <bool FAULTY> __global__ void butterfly(float *x, int n) {
+    EACH(i, n) {
+        const float first = x[i];
+        x[i] = first + x[n + i];
+        x[n + i] = (FAULTY ? x[i] : first) - x[n + i];
+    }
+}
+
+template <bool FAULTY> __global__ void shift(float *x, int n) {
+    const float next = x[(threadIdx.x + 1) % n];
+    if (!FAULTY) __syncthreads();
+    x[threadIdx.x] = next;
 }
 
 template <bool FAULTY> __global__ void prefetch(const volatile float *x, float *y, int n) {

@@ -26,9 +26,10 @@ template <class Join> __device__ __forceinline__ float over_block(float x, float
 template <typename T>
 __global__ void __launch_bounds__(96) softmax(const T *__restrict__ x, T *__restrict__ y, int n, size_t down, size_t across) {
     const auto at = [&](int64_t i) { return static_cast<float>(__ldg(x + blockIdx.x * down + i * across)); };
-    float largest = -INFINITY, sum = 0;
+    constexpr float lowest = -INFINITY;
+    float largest = lowest, sum = 0;
     for (int i = threadIdx.x; i < n; i += blockDim.x) largest = Max()(largest, at(i));
-    largest = over_block(largest, -INFINITY, Max());
+    largest = over_block(largest, lowest, Max());
     for (int i = threadIdx.x; i < n; i += blockDim.x) sum += __expf(at(i) - largest);
     sum = over_block(sum, 0, Sum());
     for (int i = threadIdx.x; i < n; i += blockDim.x) y[blockIdx.x * n + i] = T(__fdividef(expf(at(i) - largest), sum));

@@ -1,6 +1,7 @@
 //! Small kernels with the faults that real ones have. Each must be caught for the right reason, and
 //! its corrected twin must pass under the same options.
 
+mod conformance;
 mod crashes;
 mod cuda;
 mod cuda_language;

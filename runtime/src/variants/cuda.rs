@@ -21,7 +21,9 @@ impl Processor {
     pub fn run(self, job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         for (at, source) in job.sources.iter().enumerate() {
             let number = if at == 0 { String::new() } else { format!("_{}", at + 1) };
-            request.attach(&format!("kernels{number}.cu"), source.as_str());
+            if let Some(text) = source.text() {
+                request.attach(&format!("kernels{number}.cu"), text);
+            }
         }
         match self {
             Self::Device => device::run(job, request),
@@ -62,7 +64,7 @@ mod device {
 mod emulator {
     use super::{HostTensor, Job, Request, Result};
     use tensor_parity_kernels::run::cuda::emulator::{self, Order};
-    use tensor_parity_kernels::run::cuda::nvrtc;
+    use tensor_parity_kernels::run::cuda::{nvrtc, signature};
     use tensor_parity_kernels::{Error, budget::measure, tensor::shape};
 
     /// A rerun takes the threads in reverse, as a device may. A user's kernel also gets all three
@@ -78,17 +80,21 @@ mod emulator {
         if request.is_rerun {
             return Ok(first.results);
         }
+        request.notes.in_place = first.read_after_write.clone().map(|event| Box::new(event) as _);
         if let Some(architecture) = &env.cubin {
-            (0..job.sources.len()).try_for_each(|source| {
-                nvrtc::build(job, source, architecture, &env.toolchain).map(drop)
-            })?;
+            for source in 0..job.sources.len() {
+                let module = nvrtc::build(job, source, architecture, &env.toolchain)?;
+                signature::check(job, source, &module.cubin)?;
+            }
             request.remark(format!("built for {architecture}"));
         }
         for (order, words) in [(Order::Reverse, "in reverse"), (Order::Shuffled, "shuffled")]
             .into_iter()
             .filter(|_| !job.is_generated)
         {
-            let other = emulator::run(job, order, &env.toolchain)?.results;
+            let other = emulator::run(job, order, &env.toolchain)?;
+            let read_after_write = first.read_after_write.clone().or(other.read_after_write);
+            let other = other.results;
             let differences =
                 first.results.iter().zip(&other).map(|(a, b)| measure::differences(a, b));
             let Some((output, differences)) =
@@ -102,9 +108,10 @@ mod emulator {
             }
             return Err(Error::memory_fault(format_args!(
                 "a race, such as a missing barrier: with the threads run {words}, {} elements of output {output} change, \
-                 the first at {:?}",
+                 the first at {:?}{}",
                 differences.count,
-                shape::unravel(differences.first[0], other[output].shape())
+                shape::unravel(differences.first[0], other[output].shape()),
+                read_after_write.map(|event| format!("; {event}")).unwrap_or_default()
             )));
         }
         Ok(first.results)

@@ -4,8 +4,9 @@ use super::cuda::Processor;
 use crate::Inputs;
 use crate::backend::{Backend, Request};
 use crate::report::number::counted;
-use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch};
-use tensor_parity_kernels::tensor::{dtype, shape};
+use std::path::Path;
+use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, Role, Source};
+use tensor_parity_kernels::tensor::{dtype, raw, shape};
 use tensor_parity_kernels::{DType, HostTensor, Result, ensure};
 
 /// How to launch a CUDA kernel on a graph's inputs, for `cuda_kernels`.
@@ -34,7 +35,7 @@ pub struct CudaLaunch {
 
 #[derive(Clone, Debug)]
 struct Step {
-    source: String,
+    source: Source,
     kernel: String,
     grid: [usize; 3],
     block: [usize; 3],
@@ -47,6 +48,8 @@ enum Given {
     Input(String),
     Output { position: usize, is_zeroed: bool },
     Scratch { name: String, len: usize, dtype: DType, is_zeroed: bool },
+    InPlace { name: String, position: usize },
+    Bytes(Vec<u8>),
     Scalar(Argument),
 }
 
@@ -79,7 +82,25 @@ impl CudaLaunch {
     /// A launch of the `__global__` function `kernel` in `source`, on one thread until told otherwise.
     /// A template is named with its arguments, as in `"softmax<__half, 256>"`.
     pub fn new(source: &str, kernel: &str) -> Self {
-        let (source, kernel) = (source.to_owned(), kernel.to_owned());
+        Self::of(source.into(), kernel)
+    }
+
+    /// The same for a kernel in a file as it is, with its includes and its host code. The path is relative to the
+    /// package. Only the kernel and what it reaches have to build.
+    ///
+    /// ```
+    /// # use tensor_parity::prelude::*;
+    /// fn norm(_: &Inputs) -> CudaLaunch {
+    ///     let launch = CudaLaunch::file("src/norm.cu", "norm<float, 256>").include_dir("include").define("FAST", "1");
+    ///     launch.grid([4, 1, 1]).block([256, 1, 1]).in_place("x", 0).null()
+    /// }
+    /// ```
+    pub fn file(path: impl AsRef<Path>, kernel: &str) -> Self {
+        Self::of(Source::file(path.as_ref()), kernel)
+    }
+
+    fn of(source: Source, kernel: &str) -> Self {
+        let kernel = kernel.to_owned();
         Self {
             steps: vec![Step {
                 source,
@@ -95,6 +116,16 @@ impl CudaLaunch {
     /// The name of a dtype in CUDA, such as `float` or `__nv_bfloat16`, for a template argument.
     pub fn type_name(dtype: DType) -> &'static str {
         dtype::facts(dtype).cuda_name
+    }
+
+    /// Adds a folder to look for headers in, as `-I` does. It is relative to the package.
+    pub fn include_dir(self, folder: impl AsRef<Path>) -> Self {
+        self.change(|step| step.source.include_dir(folder.as_ref()))
+    }
+
+    /// Defines a macro, as `-D` does.
+    pub fn define(self, name: &str, value: &str) -> Self {
+        self.change(|step| step.source.define(name, value))
     }
 
     /// The number of blocks.
@@ -126,6 +157,30 @@ impl CudaLaunch {
     /// As [`output`](Self::output), for a kernel that adds into it: it starts out as zeros.
     pub fn zeroed_output(self, position: usize) -> Self {
         self.argument(Given::Output { position, is_zeroed: true })
+    }
+
+    /// Passes a pointer to one buffer that starts as the input of this name, in row-major order, and ends as the
+    /// output at this position. Any other pointer to that output is to the same buffer.
+    pub fn in_place(self, name: &str, position: usize) -> Self {
+        self.argument(Given::InPlace { name: name.to_owned(), position })
+    }
+
+    /// Passes a pointer to these bytes, such as a table or indices of a type that graphs lack. The kernel must not
+    /// write to them.
+    pub fn bytes(self, bytes: impl AsRef<[u8]>) -> Self {
+        self.argument(Given::Bytes(bytes.as_ref().to_vec()))
+    }
+
+    /// Passes a null pointer.
+    pub fn null(self) -> Self {
+        self.argument(Given::Scalar(Argument::Null))
+    }
+
+    /// Passes a `#[repr(C)]` struct of plain data, or an array for a type such as `uint3`. Only its size can be
+    /// checked against the parameter. A pointer in it would point into this process, and so is of no use.
+    pub fn by_value<T>(self, value: &T) -> Self {
+        const { assert!(!std::mem::needs_drop::<T>(), "`by_value` takes plain data") };
+        self.argument(Given::Scalar(Argument::Value(raw::bytes_of_value(value))))
     }
 
     /// Passes a pointer to `len` elements that start out as the marker. Launches that use the same
@@ -202,12 +257,23 @@ impl Given {
                 false,
             ),
             Self::Output { position, is_zeroed } => {
-                ensure!(
-                    position < job.results.len(),
-                    "the graph has no output {position}; it has {}",
-                    job.results.len()
-                );
-                (job.buffers[position].clone(), is_zeroed)
+                inputs.require_output(position)?;
+                job.buffers[position].is_zeroed |= is_zeroed;
+                return Ok(Argument::Buffer(position));
+            }
+            Self::InPlace { name, position } => {
+                let (start, buffer) =
+                    (inputs.start_of_output(&name, position)?, &mut job.buffers[position]);
+                let label = format!("output {position} (in place of `{name}`)");
+                let is_other = matches!(buffer.role, Role::InPlace(_)) && buffer.name != label;
+                ensure!(!is_other, "{} cannot also be in place of `{name}`", buffer.name);
+                (buffer.name, buffer.role) = (label, Role::InPlace(start));
+                return Ok(Argument::Buffer(position));
+            }
+            Self::Bytes(bytes) => {
+                let earlier =
+                    job.buffers.iter().filter(|buffer| matches!(buffer.role, Role::Bytes(_)));
+                (Buffer::raw(format!("buffer of bytes {}", earlier.count()), bytes), false)
             }
             Self::Scratch { name, len, dtype, is_zeroed } => (
                 Buffer::scratch(format!("scratch `{name}`"), shape::checked_count(&[len])?, dtype),

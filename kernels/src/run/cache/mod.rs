@@ -131,8 +131,17 @@ fn reuse(home: &Path, key: &str) -> Option<Entry> {
 /// Writes a source file into the folder of a build.
 pub(crate) fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
     let path = folder.join(name);
-    fs::write(&path, contents)
+    let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+    made.and_then(|()| fs::write(&path, contents))
         .map_err(|error| Error::new(format_args!("cannot write {}: {error}", path.display())))
+}
+
+/// Removes what a build no longer needs from its folder.
+pub(crate) fn keep_only_product(folder: &Path) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    for path in entries.map(|entry| entry.path()).filter(|path| !path.ends_with(PRODUCT)) {
+        _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
+    }
 }
 
 #[cfg(unix)]

@@ -95,7 +95,6 @@ impl Reads {
     }
 
     /// What either of two steps read.
-    #[cfg(feature = "cuda-emulator")]
     pub fn and(mut self, other: Self) -> Self {
         self.found.extend(other.found);
         self.missing.extend(other.missing);

@@ -147,7 +147,12 @@ fn load(source: &str, machine: &machine::Machine, toolchain: &Toolchain) -> Resu
     let key = format!("{}\n{flags}\n{}\n{source}", compiler.identity, machine.identity);
     let entry = cache::fetch(toolchain, &key, |folder| {
         cache::write(folder, "kernel.c", source)?;
-        compiler.compile(folder, &flags, "kernel.c", cache::PRODUCT)
+        compiler.compile(
+            folder,
+            &flags.split_whitespace().collect::<Vec<_>>(),
+            "kernel.c",
+            cache::PRODUCT,
+        )
     })?;
     // SAFETY: the library was built from our own source, which runs nothing when it is loaded.
     unsafe { Library::new(&entry.path) }.map_err(|error| {

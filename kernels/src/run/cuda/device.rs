@@ -1,6 +1,6 @@
 //! Runs a job on a GPU, through cudarc.
 
-use super::{Argument, Buffer, Job, Launch, Role, nvrtc};
+use super::{Argument, Buffer, Job, Launch, nvrtc, signature};
 use crate::run::Toolchain;
 use crate::{Error, HostTensor, Result, bail};
 use cudarc::driver::sys::{CUfunction_attribute, CUresult};
@@ -62,6 +62,22 @@ fn failed(error: DriverError) -> Error {
     }
 }
 
+/// The error of a driver that does not take what NVRTC built.
+fn refused(error: DriverError, toolchain: &Toolchain) -> Error {
+    let mut driver = 0;
+    // SAFETY: the pointer is valid.
+    unsafe { cudarc::driver::sys::cuDriverGetVersion(&mut driver) };
+    let driver = (driver / 1000, driver % 1000 / 10);
+    match nvrtc::version(toolchain) {
+        Ok(nvrtc) if nvrtc > driver => Error::new(format_args!(
+            "the driver is for CUDA {}.{}, and refused what NVRTC {}.{} built ({:?}): update it, or name an \
+             earlier NVRTC in PARITY_NVRTC",
+            driver.0, driver.1, nvrtc.0, nvrtc.1, error.0
+        )),
+        _ => failed(error),
+    }
+}
+
 impl Device {
     /// Whether it has the tensor core instructions that generated code uses.
     pub fn has_tensor_cores(&self) -> bool {
@@ -78,28 +94,35 @@ impl Device {
     /// Builds a job and copies its buffers to the device. No other job runs until it is dropped.
     pub fn load<'a>(&'a self, job: &'a Job, toolchain: &Toolchain) -> Result<Loaded<'a>> {
         job.check()?;
-        let architecture = format!("sm_{}{}", self.capability.0, self.capability.1);
+        let card = 10 * self.capability.0 + self.capability.1;
+        let known = nvrtc::architecture_for(card, toolchain)?;
+        let architecture = format!("sm_{known}");
         let built = (0..job.sources.len())
             .map(|source| nvrtc::build(job, source, &architecture, toolchain));
         let built = built.collect::<Result<Vec<_>>>()?;
+        built
+            .iter()
+            .enumerate()
+            .try_for_each(|(at, module)| signature::check(job, at, &module.cubin))?;
         let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(fault) = &*turn {
             bail!(
                 "the GPU is unusable in this process since {fault}; run this test alone, or under cargo-nextest"
             );
         }
-        let modules = built
-            .iter()
-            .map(|module| self.context.load_module(Ptx::from_binary(module.cubin.clone())));
-        let modules = modules.collect::<std::result::Result<Vec<_>, _>>().map_err(failed)?;
+        // For a card that is newer than NVRTC, the driver finishes the build.
+        let code = |module: &nvrtc::Module| match known == card {
+            true => Ptx::from_binary(module.cubin.clone()),
+            false => Ptx::from_src(&module.ptx),
+        };
+        let modules = built.iter().map(|module| self.context.load_module(code(module)));
+        let modules = modules
+            .collect::<std::result::Result<Vec<_>, _>>()
+            .map_err(|error| refused(error, toolchain))?;
         let function = |launch: &Launch| {
             let at =
                 job.kernels(launch.source).binary_search(&&*launch.kernel).expect("it is launched");
             let symbol = &built[launch.source].symbols[at];
-            let Some(sizes) = built[launch.source].parameter_sizes(symbol) else {
-                bail!("`{}` is no __global__ function", launch.kernel)
-            };
-            launch.check_arguments(&sizes)?;
             let function = modules[launch.source].load_function(symbol).map_err(failed)?;
             let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             let most = job
@@ -128,14 +151,17 @@ impl Device {
             memory.device_ptr(&stream).0 + (GUARD + buffer.start()) as u64
         };
         let pointers: Vec<u64> = memory.iter().zip(&job.buffers).map(pointer).collect();
-        let word = |argument: &Argument| match argument {
-            Argument::Buffer(buffer) => pointers[*buffer],
-            Argument::Integer(bytes) | Argument::Float(bytes) => {
+        let words = |argument: &Argument| {
+            let word = |bytes: &[u8]| {
                 bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
-            }
+            };
+            argument.bytes(|buffer| pointers[buffer]).chunks(size_of::<u64>()).map(word).collect()
         };
-        let arguments =
-            job.launches.iter().map(|launch| launch.arguments.iter().map(word).collect()).collect();
+        let arguments = job
+            .launches
+            .iter()
+            .map(|launch| launch.arguments.iter().map(words).collect())
+            .collect();
         Ok(Loaded { job, stream, functions, arguments, memory, turn })
     }
 }
@@ -145,8 +171,8 @@ pub struct Loaded<'a> {
     job: &'a Job,
     stream: Arc<CudaStream>,
     functions: Vec<CudaFunction>,
-    /// Each launch's arguments. The driver reads as many low bytes of each as the parameter has.
-    arguments: Vec<Vec<u64>>,
+    /// Each launch's arguments. The driver reads as many bytes from the start of each as the parameter has.
+    arguments: Vec<Vec<Vec<u64>>>,
     memory: Vec<CudaSlice<u8>>,
     turn: MutexGuard<'a, Option<String>>,
 }
@@ -158,7 +184,7 @@ impl Loaded<'_> {
             self.job.launches.iter().zip(&self.functions).zip(&self.arguments)
         {
             let mut builder = self.stream.launch_builder(function);
-            arguments.iter().for_each(|argument| _ = builder.arg(argument));
+            arguments.iter().for_each(|argument| _ = builder.arg(&argument[0]));
             let [grid_dim, block_dim] =
                 [launch.grid, launch.block].map(|sizes| sizes.map(|size| size as u32).into());
             // SAFETY: the arguments match the kernel's parameters in number and size. What the kernel
@@ -189,11 +215,8 @@ impl Loaded<'_> {
         for (buffer, memory) in self.job.buffers.iter().zip(&self.memory) {
             let bytes = self.stream.clone_dtoh(memory).map_err(failed)?;
             let inside = &bytes[GUARD..][..buffer.bytes];
-            let wanted = if let Role::Input(tensor) = &buffer.role {
-                crate::tensor::raw::bytes(tensor)
-            } else {
-                inside
-            };
+            let initial = (!buffer.is_writable()).then(|| buffer.initial());
+            let wanted = initial.as_deref().unwrap_or(inside);
             let guard = buffer.unwritten(GUARD);
             let expected = guard.iter().chain(wanted).chain(&guard);
             if let Some(at) =

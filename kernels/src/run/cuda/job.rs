@@ -1,5 +1,6 @@
 //! What to run: source, buffers and launches. A device and the emulator take the same job.
 
+use super::Source;
 use crate::tensor::{marker, raw, shape};
 use crate::{DType, HostTensor, Result, ensure};
 
@@ -7,7 +8,7 @@ use crate::{DType, HostTensor, Result, ensure};
 #[derive(Clone, Debug)]
 pub struct Job {
     /// CUDA C++ source files.
-    pub sources: Vec<String>,
+    pub sources: Vec<Source>,
     /// Whether the source is ours. It then spells out its FMAs and includes no header.
     pub is_generated: bool,
     /// The memory that the launches work in.
@@ -40,6 +41,10 @@ pub enum Role {
     Input(HostTensor),
     /// It becomes a tensor of this shape.
     Output(Vec<usize>),
+    /// It starts as this dense tensor, and becomes one of its shape.
+    InPlace(HostTensor),
+    /// It holds these bytes, and must not change.
+    Bytes(Vec<u8>),
     /// Nobody looks at it afterwards.
     Scratch,
 }
@@ -70,6 +75,21 @@ pub enum Argument {
     Integer(Vec<u8>),
     /// A float, as its bytes.
     Float(Vec<u8>),
+    /// Plain data, as its bytes.
+    Value(Vec<u8>),
+    /// A null pointer.
+    Null,
+}
+
+impl Argument {
+    /// What the kernel gets, given the address of each buffer.
+    pub fn bytes(&self, address: impl Fn(usize) -> u64) -> Vec<u8> {
+        match self {
+            Self::Buffer(buffer) => address(*buffer).to_ne_bytes().into(),
+            Self::Null => 0u64.to_ne_bytes().into(),
+            Self::Integer(bytes) | Self::Float(bytes) | Self::Value(bytes) => bytes.clone(),
+        }
+    }
 }
 
 impl Buffer {
@@ -100,10 +120,27 @@ impl Buffer {
         Self { name, dtype, bytes: len * dtype.size(), role: Role::Scratch, is_zeroed: false }
     }
 
+    /// A buffer of raw bytes. Messages count them one by one, as they do masks.
+    pub fn raw(name: String, bytes: Vec<u8>) -> Self {
+        Self {
+            name,
+            dtype: DType::Bool,
+            bytes: bytes.len(),
+            role: Role::Bytes(bytes),
+            is_zeroed: false,
+        }
+    }
+
+    /// Whether a kernel may change it.
+    pub fn is_writable(&self) -> bool {
+        !matches!(self.role, Role::Input(_) | Role::Bytes(_))
+    }
+
     /// Its bytes before the first launch.
     pub fn initial(&self) -> Vec<u8> {
         match &self.role {
-            Role::Input(tensor) => raw::bytes(tensor).to_vec(),
+            Role::Input(tensor) | Role::InPlace(tensor) => raw::bytes(tensor).to_vec(),
+            Role::Bytes(bytes) => bytes.clone(),
             _ if self.is_zeroed => vec![0; self.bytes],
             _ => self.unwritten(self.bytes),
         }
@@ -121,9 +158,11 @@ impl Buffer {
 
     /// The tensor that it holds, given its bytes after the last launch.
     pub fn result(&self, bytes: &[u8]) -> Result<HostTensor> {
-        let Role::Output(shape) = &self.role else {
-            let Role::Input(tensor) = &self.role else { unreachable!("scratch is no result") };
-            return Ok(tensor.clone());
+        let shape = match &self.role {
+            Role::Output(shape) => shape,
+            Role::InPlace(tensor) => tensor.shape(),
+            Role::Input(tensor) => return Ok(tensor.clone()),
+            Role::Scratch | Role::Bytes(_) => unreachable!("{} is no result", self.name),
         };
         marker::check_masks(bytes, self.dtype, &self.name)?;
         Ok(raw::from_bytes(bytes, shape, self.dtype))
@@ -145,8 +184,11 @@ impl Job {
         const MAX_SHARED_BYTES: usize = 227 << 10;
         for Launch { kernel, grid, block, shared_bytes, .. } in &self.launches {
             let is_name = |c: char| c.is_ascii_alphanumeric() || "_:<>,- ".contains(c);
+            let (name, arguments) = kernel.split_once('<').unwrap_or((kernel, ""));
             ensure!(
-                !kernel.is_empty() && kernel.chars().all(is_name),
+                !name.is_empty()
+                    && name.chars().all(is_name)
+                    && arguments.chars().all(|c| is_name(c) || "()*&+".contains(c)),
                 "{kernel:?} is not the name of a kernel"
             );
             for (what, sizes, limits) in
@@ -166,29 +208,6 @@ impl Job {
                 *shared_bytes <= MAX_SHARED_BYTES,
                 "a device refuses to launch `{kernel}` with {shared_bytes} bytes of shared memory: \
                  the limit is {MAX_SHARED_BYTES}"
-            );
-        }
-        Ok(())
-    }
-}
-
-impl Launch {
-    /// Checks the arguments against the sizes of the kernel's parameters.
-    pub fn check_arguments(&self, sizes: &[usize]) -> Result<()> {
-        let (kernel, given) = (&self.kernel, self.arguments.len());
-        ensure!(
-            sizes.len() == given,
-            "`{kernel}` has {} parameters, but the launch gives {given} arguments",
-            sizes.len()
-        );
-        for (at, (argument, size)) in self.arguments.iter().zip(sizes).enumerate() {
-            let given = match argument {
-                Argument::Buffer(_) => size_of::<u64>(),
-                Argument::Integer(bytes) | Argument::Float(bytes) => bytes.len(),
-            };
-            ensure!(
-                given == *size,
-                "parameter {at} of `{kernel}` has {size} bytes, but its argument has {given}"
             );
         }
         Ok(())

@@ -6,11 +6,17 @@ pub mod device;
 pub mod emulator;
 mod job;
 pub mod nvrtc;
+pub mod signature;
+mod source;
 
 pub use job::{Argument, Buffer, Job, Launch, Role};
+pub use source::Source;
 
 use crate::compile::{Plan, Slot, codegen};
 use crate::{HostTensor, Result};
+
+/// Changes with any file in this folder, and so with what becomes of a source on its way to a compiler.
+const SOURCES_DIGEST: &str = env!("CUDA_SOURCES_DIGEST");
 
 /// The job that runs a plan on these inputs. Tensor cores need sm_80.
 pub fn job(plan: &Plan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result<Job> {
@@ -41,7 +47,7 @@ pub fn job(plan: &Plan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result
             .collect(),
     };
     Ok(Job {
-        sources: vec![source],
+        sources: vec![source.into()],
         is_generated: true,
         buffers: plan.slots.iter().enumerate().map(buffer).collect(),
         launches: calls.into_iter().map(launch).collect(),

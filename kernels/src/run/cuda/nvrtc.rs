@@ -3,7 +3,8 @@
 //! The library is called directly. cudarc looks for it only under the names of the CUDA version
 //! that it was built for, which a user's own dependency may choose, and panics if they are absent.
 
-use super::Job;
+use super::source::{LAUNCH, Target, headers};
+use super::{Job, SOURCES_DIGEST, signature};
 use crate::run::Toolchain;
 use crate::run::cache::{self, Reads};
 use crate::{Error, Result, bail, ensure};
@@ -24,25 +25,23 @@ pub struct Module {
     pub symbols: Vec<String>,
 }
 
-impl Module {
-    /// The sizes of a kernel's parameters.
-    pub fn parameter_sizes(&self, symbol: &str) -> Option<Vec<usize>> {
-        let (_, rest) = self.ptx.split_once(&format!(".entry {symbol}("))?;
-        // Each is like `.param .u64 .ptr name` or `.param .align 2 .b8 name[4]`.
-        let size = |parameter: &str| {
-            let bits = |word: &str| {
-                word.strip_prefix('.')?.strip_prefix(['b', 'f', 's', 'u'])?.parse::<usize>().ok()
-            };
-            let count = parameter.split(['[', ']']).nth(1).map_or(Ok(1), str::parse).ok()?;
-            Some(parameter.split_whitespace().find_map(bits)? / 8 * count)
-        };
-        rest.split_once(')')?
-            .0
-            .split(',')
-            .filter(|parameter| !parameter.trim().is_empty())
-            .map(size)
-            .collect()
-    }
+fn loaded(toolchain: &Toolchain) -> Result<&'static Nvrtc> {
+    static LOADED: OnceLock<Result<Nvrtc>> = OnceLock::new();
+    LOADED.get_or_init(|| Nvrtc::load(toolchain)).as_ref().map_err(Error::clone)
+}
+
+/// NVRTC's major and minor version.
+pub fn version(toolchain: &Toolchain) -> Result<(i32, i32)> {
+    Ok(loaded(toolchain)?.version)
+}
+
+/// The newest architecture that NVRTC knows and that a card of this one can run, as 90 for `sm_90`.
+pub fn architecture_for(card: i32, toolchain: &Toolchain) -> Result<i32> {
+    let Nvrtc { architectures, version: (major, minor), .. } = loaded(toolchain)?;
+    let newest = architectures.iter().copied().filter(|&known| known <= card).max();
+    newest.ok_or_else(|| {
+        Error::new(format_args!("NVRTC {major}.{minor} cannot build for a card as old as sm_{card}: install an earlier version"))
+    })
 }
 
 /// Builds one of a job's sources for an architecture such as `sm_90`.
@@ -52,40 +51,40 @@ pub fn build(
     architecture: &str,
     toolchain: &Toolchain,
 ) -> Result<Module> {
-    static LOADED: OnceLock<Result<Nvrtc>> = OnceLock::new();
-    let nvrtc = LOADED.get_or_init(|| Nvrtc::load(toolchain)).as_ref().map_err(Error::clone)?;
-    let mut options = vec![
-        format!("--gpu-architecture={architecture}"),
-        "--std=c++17".into(),
-        "--ptxas-options=-v".into(),
-    ];
-    if job.is_generated {
-        options.push("--fmad=false".into());
-    } else {
-        options.extend(
-            nvrtc.includes.iter().map(|folder| format!("--include-path={}", folder.display())),
-        );
-    }
-    let (kernels, text) = (job.kernels(source), &job.sources[source]);
+    let nvrtc = loaded(toolchain)?;
+    let (kernels, source) = (job.kernels(source), &job.sources[source]);
+    let options = nvrtc.options(job, source.plain_text().is_none(), architecture);
     // NVRTC takes the source to lie in the working folder, and looks for headers there too.
     let here = if job.is_generated {
         PathBuf::new()
     } else {
         std::env::current_dir().map_err(Error::new)?
     };
+    let preprocessor = match source.plain_text() {
+        Some(_) => String::new(),
+        None => toolchain.cxx_compiler()?.identity,
+    };
     let key = format!(
-        "{}\n{here:?}\n{options:?}\n{kernels:?}\n{STANDARD_NAMES:?}\n{STANDARD_HEADER}\n{text}",
-        nvrtc.identity
+        "{}\n{preprocessor}\n{SOURCES_DIGEST}\n{here:?}\n{options:?}\n{kernels:?}\n{}",
+        nvrtc.identity,
+        source.key()
     );
+    let digits = architecture.trim_matches(|c: char| !c.is_ascii_digit());
+    let target = Target {
+        version: nvrtc.version,
+        architecture: digits.parse().unwrap_or(0),
+        is_emulated: false,
+    };
     let entry = cache::fetch(toolchain, &key, |folder| {
-        let search: Vec<_> = nvrtc.includes.iter().map(|folder| here.join(folder)).collect();
-        let reads = Reads::reachable(&with_prelude(text), &here, &search);
-        let Module { cubin, ptx, log, symbols } = nvrtc.compile(text, &options, &kernels)?;
-        cache::write(
-            folder,
-            cache::PRODUCT,
-            [symbols.join(" ").into_bytes(), log.into(), ptx.into(), cubin].join(&0),
-        )?;
+        let reads = source.build(&kernels, &target, (folder, toolchain), |text, kernels| {
+            let text = whole(text, kernels);
+            let Module { cubin, ptx, log, symbols } = nvrtc.compile(&text, &options, kernels)?;
+            let parts = [symbols.join(" ").into_bytes(), log.into(), ptx.into(), cubin];
+            cache::write(folder, cache::PRODUCT, parts.join(&0))?;
+            let search: Vec<_> = nvrtc.includes.iter().map(|folder| here.join(folder)).collect();
+            Ok(Reads::reachable(&text, &here, &search))
+        })?;
+        cache::keep_only_product(folder);
         Ok(reads)
     })?;
     let product = std::fs::read(&entry.path).map_err(Error::new)?;
@@ -95,26 +94,37 @@ pub fn build(
     Ok(Module { cubin: parts.next().unwrap_or_default().to_vec(), ptx, log, symbols })
 }
 
-/// NVRTC has no standard headers, and kernels written for nvcc include these.
-const STANDARD_NAMES: [&CStr; 12] = [
-    c"math.h",
-    c"cmath",
-    c"stdint.h",
-    c"cstdint",
-    c"float.h",
-    c"cfloat",
-    c"stddef.h",
-    c"cstddef",
-    c"limits.h",
-    c"climits",
-    c"stdio.h",
-    c"cuda_runtime.h",
-];
-const STANDARD_HEADER: &str = include_str!("standard.cuh");
+/// NVRTC has no headers of C or of CUDA's runtime, and kernels written for nvcc include these.
+const OF_C: &str = "assert.h cassert float.h cfloat limits.h climits math.h cmath stddef.h cstddef stdint.h cstdint \
+                    stdio.h cstdio stdlib.h cstdlib string.h cstring";
+/// The headers of C++ that CCCL has a counterpart of.
+const OF_CPP: &str = "algorithm array limits tuple type_traits utility";
 
-/// nvcc includes this header unasked.
-fn with_prelude(source: &str) -> String {
-    format!("#include <cuda_runtime.h>\n#line 1\n{source}")
+/// The headers that NVRTC is handed, by name. What C's have is in [`whole`].
+fn virtual_headers() -> Vec<(&'static str, String)> {
+    let empty = [OF_C, headers::OF_THE_RUNTIME].into_iter().flat_map(str::split_whitespace);
+    let forwarded = |name| {
+        let include =
+            format!("#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}");
+        (name, format!("#if __has_include(<cuda/std/{name}>)\n{include}\n#endif\n"))
+    };
+    empty.map(|name| (name, String::new())).chain(OF_CPP.split(' ').map(forwarded)).collect()
+}
+
+/// A source with what nvcc gives it unasked, and with the signatures of its kernels.
+fn whole(text: &str, kernels: &[&str]) -> String {
+    let before =
+        [headers::VERSION, headers::LIMITS, include_str!("source/standard.cuh"), signature::HEADER];
+    let after = signature::definitions(text, kernels, "__device__");
+    // `int64_t` is `long` for nvcc, but CCCL makes it `long long` for NVRTC.
+    let starts = ["cub/", "cuda/", "cooperative_groups", "cuda_pipeline.h"]
+        .into_iter()
+        .chain(OF_CPP.split(' '));
+    let has_cccl = starts
+        .flat_map(|start| ['<', '"'].map(|quote| format!("{quote}{start}")))
+        .any(|name| text.contains(&name));
+    let long = if has_cccl { "long long" } else { "long" };
+    format!("#define PARITY_LONG {long}\n{}{text}\n#line 1 \"{LAUNCH}\"\n{after}", before.concat())
 }
 
 type Program = *mut c_void;
@@ -124,7 +134,9 @@ struct Nvrtc {
     library: Library,
     /// Tells apart two builds of the library, also those of one version.
     identity: String,
-    /// The folders that have `cuda_fp16.h`.
+    version: (i32, i32),
+    architectures: Vec<c_int>,
+    /// The folders of CUDA's headers.
     includes: Vec<PathBuf>,
     _builtins: Vec<Library>,
 }
@@ -174,27 +186,65 @@ impl Nvrtc {
         let beside = [folder.join("../include"), folder.join("../../cuda_runtime/include")];
         let includes =
             beside.into_iter().chain(toolchain.cuda_roots.iter().map(|root| root.join("include")));
-        let includes =
-            includes.filter(|folder| folder.join("cuda_fp16.h").is_file()).take(1).collect();
+        let includes = includes.filter(|folder| folder.join("cuda_fp16.h").is_file()).take(1);
+        // CUDA 13 has CUB in a folder of its own, and the Python packages of CUDA 12 in another package.
+        let with_cccl =
+            |folder: PathBuf| [folder.join("cccl"), folder.join("../../cuda_cccl/include"), folder];
+        let includes = includes.flat_map(with_cccl).filter(|folder| folder.is_dir()).collect();
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the signature is nvrtc.h's, and both pointers are valid.
         unsafe { call!(library, nvrtcVersion(&mut major => *mut c_int, &mut minor => *mut c_int)) };
+        // SAFETY: the signatures are nvrtc.h's, and the list has the length that NVRTC asked for.
+        let architectures = unsafe {
+            let mut count = 0;
+            call!(library, nvrtcGetNumSupportedArchs(&mut count => *mut c_int));
+            let mut list = vec![0; count as usize];
+            call!(library, nvrtcGetSupportedArchs(list.as_mut_ptr() => *mut c_int));
+            list
+        };
         let parts = files(loaded.parent().unwrap_or(folder), "libnvrtc-builtins.so");
         let parts: Vec<_> =
             parts.iter().chain([&loaded]).map(|file| cache::fingerprint(file)).collect();
         let identity = format!("nvrtc {major}.{minor} {loaded:?} {parts:?}");
-        Ok(Self { library, identity, includes, _builtins: builtins })
+        Ok(Self {
+            library,
+            identity,
+            version: (major, minor),
+            architectures,
+            includes,
+            _builtins: builtins,
+        })
+    }
+
+    fn options(&self, job: &Job, is_sliced: bool, architecture: &str) -> Vec<String> {
+        let mut options = vec![
+            format!("--gpu-architecture={architecture}"),
+            "--std=c++17".into(),
+            "--ptxas-options=-v".into(),
+        ];
+        if job.is_generated {
+            options.push("--fmad=false".into());
+        } else {
+            options.extend(
+                self.includes.iter().map(|folder| format!("--include-path={}", folder.display())),
+            );
+        }
+        // A slice has no host code, but its `constexpr` functions need not say so.
+        options.extend(is_sliced.then(|| "--device-as-default-execution-space".into()));
+        options
     }
 
     fn compile(&self, source: &str, options: &[String], kernels: &[&str]) -> Result<Module> {
         let c_string = |text: &str| {
             CString::new(text).map_err(|_| Error::new("the CUDA source has a NUL byte"))
         };
-        let (source, header) = (c_string(&with_prelude(source))?, c_string(STANDARD_HEADER)?);
+        let source = c_string(source)?;
+        let header = |(name, text): &(&str, String)| Ok((c_string(name)?, c_string(text)?));
+        let virtual_headers = virtual_headers().iter().map(header).collect::<Result<Vec<_>>>()?;
         let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
         let kernels = kernels.iter().map(|kernel| c_string(kernel)).collect::<Result<Vec<_>>>()?;
-        let (names, headers) =
-            (STANDARD_NAMES.map(CStr::as_ptr), STANDARD_NAMES.map(|_| header.as_ptr()));
+        let (names, headers): (Vec<_>, Vec<_>) =
+            virtual_headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
         let mut program: Program = std::ptr::null_mut();
         // SAFETY: the signatures are nvrtc.h's. Every string outlives the program, which is destroyed
         // only after `finish` is done with it.
@@ -231,20 +281,18 @@ impl Nvrtc {
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         // SAFETY: the signatures are nvrtc.h's, and each buffer has the size that NVRTC asked for.
         unsafe {
-            for kernel in kernels {
-                call!(self.library, nvrtcAddNameExpression(program => Program, kernel.as_ptr() => *const c_char));
+            // A variable that nothing names would be left out.
+            let variable =
+                |at| CString::new(format!("&{}", signature::variable(at))).unwrap_or_default();
+            let variables: Vec<CString> = (0..kernels.len()).map(variable).collect();
+            for name in kernels.iter().chain(&variables) {
+                call!(self.library, nvrtcAddNameExpression(program => Program, name.as_ptr() => *const c_char));
             }
             let (count, options) = (options.len() as c_int, options.as_ptr());
             let status = call!(self.library, nvrtcCompileProgram(program => Program, count => c_int, options => Strings));
             let log = text(read!(nvrtcGetProgramLogSize, nvrtcGetProgramLog));
             if status != 0 {
-                let lacks_headers = self.includes.is_empty() && log.contains("cuda_");
-                let hint = "\nCUDA's headers were not found: install the Python package nvidia-cuda-runtime, or set CUDA_HOME";
-                bail!(
-                    "NVRTC could not build the kernel:\n{}{}",
-                    log.trim_end(),
-                    if lacks_headers { hint } else { "" }
-                );
+                bail!("NVRTC could not build the kernel:\n{}", log.trim_end());
             }
             let mut symbols = vec![];
             for kernel in kernels {

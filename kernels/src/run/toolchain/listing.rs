@@ -1,7 +1,7 @@
 //! What gcc and clang tell of the files that they use.
 
 /// The files that the first rule of a dependency file names, which is in the syntax of `make`.
-pub(super) fn prerequisites(rules: &str) -> Option<Vec<String>> {
+pub(crate) fn prerequisites(rules: &str) -> Option<Vec<String>> {
     let rules = rules.replace("\\\n", " ");
     let (_, list) = rules.lines().next()?.split_once(": ")?;
     // No path has a NUL, so it can stand for an escaped space while the list is split.

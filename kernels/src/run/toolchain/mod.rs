@@ -2,6 +2,8 @@
 
 mod listing;
 
+pub(crate) use listing::prerequisites;
+
 use super::cache::{Reads, fingerprint};
 use super::process::{self, Outcome};
 use crate::{Result, bail, ensure};
@@ -83,7 +85,6 @@ impl Toolchain {
         self.compiler(&self.cc, "C", "gcc or clang", "CC")
     }
 
-    #[cfg(feature = "cuda-emulator")]
     pub(crate) fn cxx_compiler(&self) -> Result<Compiler<'_>> {
         self.compiler(&self.cxx, "C++", "g++", "CXX")
     }
@@ -129,9 +130,14 @@ fn places_of_program(name: &str) -> Vec<PathBuf> {
 
 impl Compiler<'_> {
     /// Builds the file `source` of `folder` into the file `output`, and tells what that read.
-    pub fn compile(&self, folder: &Path, flags: &str, source: &str, output: &str) -> Result<Reads> {
-        let words =
-            [source, "-MD", "-MF", DEPENDENCIES].into_iter().chain(flags.split_whitespace());
+    pub fn compile(
+        &self,
+        folder: &Path,
+        flags: &[&str],
+        source: &str,
+        output: &str,
+    ) -> Result<Reads> {
+        let words = [source, "-MD", "-MF", DEPENDENCIES].into_iter().chain(flags.iter().copied());
         self.make(folder, &words.map(OsStr::new).collect::<Vec<_>>(), output)?;
         Ok(self.reads(folder, flags, source).unwrap_or_else(Reads::unknown))
     }
@@ -153,15 +159,14 @@ impl Compiler<'_> {
     }
 
     /// What the compile of `source` read, if this compiler tells.
-    fn reads(&self, folder: &Path, flags: &str, source: &str) -> Option<Reads> {
+    fn reads(&self, folder: &Path, flags: &[&str], source: &str) -> Option<Reads> {
         let rules = std::fs::read_to_string(folder.join(DEPENDENCIES)).ok()?;
-        let files: Vec<_> =
-            listing::prerequisites(&rules)?.iter().map(|file| folder.join(file)).collect();
+        let files: Vec<_> = prerequisites(&rules)?.iter().map(|file| folder.join(file)).collect();
 
         // With `-v` on the compile itself, its errors would be buried.
         let empty = format!("empty-{source}");
         std::fs::write(folder.join(&empty), "").ok()?;
-        let words = flags.split_whitespace().chain(["-E", "-v", &empty]);
+        let words = flags.iter().copied().chain(["-E", "-v", &empty]);
         let log = self.run(folder, &words.map(OsStr::new).collect::<Vec<_>>()).ok()?.stderr;
         let search: Vec<_> =
             listing::search_folders(&log)?.iter().map(|path| folder.join(path)).collect();
@@ -183,7 +188,7 @@ impl Compiler<'_> {
         command.env("LANGUAGE", "C").env("CCACHE_DISABLE", "1");
         match process::run(command, process::Role::Tool, &[], self.timeout) {
             Ok(outcome) if outcome.ending.code() == Some(0) => Ok(outcome),
-            Ok(outcome) => bail!("the compiler `{name}` {}", outcome.describe()),
+            Ok(outcome) => bail!("the compiler `{name}` {}", outcome.describe_fully()),
             Err(error) => bail!("the compiler `{name}` could not be started: {error}"),
         }
     }

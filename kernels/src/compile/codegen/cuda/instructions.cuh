@@ -1,8 +1,6 @@
-// The instructions that CUDA C has no header-free spelling for. The emulator has its own of each.
+// The instructions that CUDA C has no header-free spelling for.
 
 #define INLINE __device__ __forceinline__
-
-#ifndef PARITY_EMULATOR
 #define UNROLL _Pragma("unroll")
 #define KEEP_ROLLED _Pragma("unroll 1")
 
@@ -58,5 +56,4 @@ template <bool TRANSPOSE> INLINE void load_matrices(unsigned (&to)[4], const voi
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                      \
     }
 MMA_OF(f16) MMA_OF(bf16)
-#endif
 #endif

@@ -1,82 +1,171 @@
-//! The few changes that make CUDA source C++, where a macro cannot. Line numbers stay as they are.
+//! The changes that make preprocessed CUDA source C++, where a macro cannot. Every token keeps its file and line.
 
-use std::borrow::Cow;
+use super::ptx;
+use crate::run::cuda::source::complaints::tagged;
+use crate::run::cuda::source::tokens::{self, Token, after_group};
+use std::collections::HashSet;
+use std::ops::Range;
 
-/// Rewrites the declarations of shared memory.
-pub(super) fn translate(source: &str) -> String {
-    let tokens = tokenize(source);
-    let mut out: Vec<Cow<'_, str>> = tokens.iter().map(|&token| token.into()).collect();
-    let code: Vec<usize> = (0..tokens.len()).filter(|&at| !is_blank(tokens[at])).collect();
-    for statement in code.split(|&at| matches!(tokens[at], ";" | "{" | "}")) {
-        let find = |word: &str| statement.iter().copied().rfind(|&at| tokens[at] == word);
-        let Some(shared) = find("__shared__") else { continue };
-        // The macro for `__shared__` brings its own `static`.
-        if let Some(at) = find("static") {
-            out[at] = "".into();
+/// How the runner knows a variable in shared memory.
+const SHARED: &str = "static __attribute__((used, aligned(parity::SHARED_ALIGNMENT)))";
+
+pub(super) fn translate(text: &str) -> String {
+    let tokens = tokens::tokenize(text);
+    let mut edits = Edits { tokens: &tokens, list: vec![], dynamic_arrays: HashSet::new() };
+    // The position of the brace that opens each scope around the token.
+    let mut scopes = vec![];
+    for (at, token) in tokens.iter().enumerate() {
+        match token.text {
+            "{" => scopes.push(at),
+            "}" => _ = scopes.pop(),
+            "__shared__" => edits.shared(at, scopes.last().copied()),
+            "__launch_bounds__" => edits.launch_bounds(at),
+            "asm" | "__asm" | "__asm__" if !token.is_in_system_header => edits.assembly(at),
+            "else" if !token.is_in_system_header => edits.other_branch(at),
+            _ => {}
         }
-        // `extern __shared__ T name[]` becomes `static T (&name)[] = DynamicShared()`.
-        let name = statement.windows(3).find(|run| (tokens[run[1]], tokens[run[2]]) == ("[", "]"));
-        if let (Some(keyword), Some(&[name, ..]), Some(&last)) =
-            (find("extern"), name, statement.last())
+    }
+    edits.apply(text)
+}
+
+struct Edits<'t, 'a> {
+    tokens: &'t [Token<'a>],
+    /// Ranges of tokens, with what replaces each.
+    list: Vec<(Range<usize>, String)>,
+    /// The `extern __shared__` arrays that each scope has declared.
+    dynamic_arrays: HashSet<(Option<usize>, &'a str)>,
+}
+
+impl Edits<'_, '_> {
+    fn replace(&mut self, at: usize, text: impl Into<String>) {
+        self.list.push((at..at + 1, text.into()));
+    }
+
+    /// The position of the next of these tokens that is in no bracket.
+    fn next_of(&self, mut at: usize, wanted: &[&str]) -> Option<usize> {
+        while !wanted.contains(&self.tokens.get(at)?.text) {
+            at = after_group(self.tokens, at);
+        }
+        Some(at)
+    }
+
+    /// `__shared__ T x[4]` becomes a static variable, and `extern __shared__ T x[]` a reference to the runner's array.
+    fn shared(&mut self, keyword: usize, scope: Option<usize>) {
+        let is_border =
+            |token: &Token<'_>| matches!(token.text, ";" | "{" | "}") || token.is_directive();
+        let start = self.tokens[..keyword].iter().rposition(is_border).map_or(0, |at| at + 1);
+        let Some(end) = self.next_of(keyword, &[";", "{"]) else { return };
+        let is_dynamic = self.tokens[start..end].iter().any(|token| token.text == "extern");
+        let mut edits =
+            vec![(keyword..keyword + 1, if is_dynamic { "static" } else { SHARED }.into())];
+        for at in start..end {
+            let [token, next] = [at, at + 1].map(|at| self.tokens[at].text);
+            match token {
+                "static" | "extern" => edits.push((at..at + 1, String::new())),
+                // It may not stand among the other words, and `SHARED` asks for more.
+                "alignas" => edits.push((at..after_group(self.tokens, at + 1), String::new())),
+                name if is_dynamic && next == "[" && self.tokens[at + 2].text == "]" => {
+                    if !self.dynamic_arrays.insert((scope, name)) {
+                        return self.list.push((start..end, String::new()));
+                    }
+                    let last = self.next_of(at, &[",", ";"]).unwrap_or(end);
+                    edits.push((at..at + 1, format!("(&{name})")));
+                    edits.push((
+                        last..last + 1,
+                        format!("= parity::DynamicShared(){}", self.tokens[last].text),
+                    ));
+                }
+                _ => {}
+            }
+        }
+        self.list.extend(edits);
+    }
+
+    /// The bounds become a check at the start of the kernel.
+    fn launch_bounds(&mut self, at: usize) {
+        let end = after_group(self.tokens, at + 1);
+        self.list.push((at..end, String::new()));
+        if let Some(body) = self.next_of(end, &["{", ";"]).filter(|&at| self.tokens[at].text == "{")
         {
-            out[keyword] = "static".into();
-            out[shared] = "".into();
-            out[name] = format!("(&{})", tokens[name]).into();
-            out[last] += " = parity::DynamicShared()";
+            let bounds = tokens::spelled(&self.tokens[at + 1..end]);
+            self.replace(body, format!("{{ parity::launch_bounds{bounds};"));
         }
     }
-    out.concat()
-}
 
-/// Words, comments, strings and single other characters, which together make up the source.
-fn tokenize(mut source: &str) -> Vec<&str> {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let mut tokens = vec![];
-    while let Some(first) = source.chars().next() {
-        let through =
-            |end: &str, from: usize| source[from..].find(end).map(|at| from + at + end.len());
-        let len = match first {
-            '/' if source.starts_with("//") => source.find('\n'),
-            '/' if source.starts_with("/*") => through("*/", 2),
-            '"' => through("\"", 1),
-            _ if is_word(first) => source.find(|c| !is_word(c)),
-            _ => Some(first.len_utf8()),
-        };
-        let (token, rest) = source.split_at(len.unwrap_or(source.len()));
-        tokens.push(token);
-        source = rest;
+    fn assembly(&mut self, at: usize) {
+        let Some(open) = self.next_of(at, &["(", ";"]) else { return };
+        let end = after_group(self.tokens, open);
+        if let Some(inside) = self.tokens.get(open + 1..end - 1) {
+            self.list.push((at..end, ptx::statement(inside, at)));
+        }
     }
-    tokens
-}
 
-fn is_blank(token: &str) -> bool {
-    token.trim().is_empty() || token.starts_with("//") || token.starts_with("/*")
+    /// The runner tells barriers apart by their files and lines, so each branch on a line gets a file name of its own.
+    fn other_branch(&mut self, at: usize) {
+        let Token { file, line, .. } = self.tokens[at];
+        let on_line = self.tokens[..at].iter().rev().take_while(|token| token.line == line);
+        let branches = on_line.filter(|token| token.text == "if").count();
+        if branches > 0 {
+            self.replace(
+                at,
+                format!("else\n# {line} \"{}\"\n", tagged(file, format!("branch {branches}"))),
+            );
+        }
+    }
+
+    fn apply(mut self, text: &str) -> String {
+        self.list.sort_by_key(|(range, _)| range.start);
+        let (mut out, mut done) = (String::new(), 0);
+        for (range, replacement) in &self.list {
+            let (first, last) = (self.tokens[range.start], self.tokens[range.end - 1]);
+            let Some(before) = text.get(done..first.offset) else { continue };
+            out.extend([before, " ", replacement, " "]);
+            done = last.span().end;
+            if text[first.offset..done].contains('\n') {
+                out += &format!("\n# {} \"{}\"\n", last.line, last.file);
+            }
+        }
+        out + &text[done..]
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::translate;
+    use super::{SHARED, tokens, translate};
+
+    #[track_caller]
+    fn assert_becomes(source: &str, expected: &str) {
+        let words =
+            |text| tokens::tokenize(text).iter().map(|token| token.text).collect::<Vec<_>>();
+        assert_eq!(words(&translate(source)), words(expected));
+    }
 
     #[test]
-    fn dynamic_shared_memory_becomes_a_reference() {
-        assert_eq!(
-            translate("{ extern __shared__ float tile[][33]; }"),
-            "{ static  float (&tile)[][33] = parity::DynamicShared(); }"
+    fn dynamic_shared_memory_becomes_one_reference_in_a_scope() {
+        assert_becomes(
+            "{ extern __shared__ float tile[][33]; extern __shared__ float tile[][33]; }",
+            "{ static float (&tile)[][33] = parity::DynamicShared(); ; }",
         );
     }
 
     #[test]
-    fn static_shared_memory_loses_only_its_static() {
-        assert_eq!(
-            translate("static int n; static __shared__ T x[4];"),
-            "static int n;  __shared__ T x[4];"
+    fn static_shared_memory_is_static_once() {
+        assert_becomes(
+            "static int n; static __shared__ alignas(16) T x[4];",
+            &format!("static int n; {SHARED} T x[4];"),
         );
     }
 
     #[test]
-    fn comments_and_strings_stay() {
-        let source =
-            "// extern __shared__ float a[];\nputs(\"static __shared__\"); /* static __shared__ */";
+    fn strings_stay() {
+        let source = "puts(\"\\\" static __shared__\");";
         assert_eq!(translate(source), source);
+    }
+
+    #[test]
+    fn what_follows_a_statement_of_several_lines_keeps_its_line() {
+        let translated = translate("# 1 \"a.cu\"\nasm(\"mov.b32 %0, 1;\"\n: \"=r\"(x));\nnext");
+        let last = *tokens::tokenize(&translated).last().unwrap();
+        assert_eq!((last.text, last.file, last.line), ("next", "a.cu", 3));
     }
 }

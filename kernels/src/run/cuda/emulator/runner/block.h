@@ -8,8 +8,8 @@ struct Thread {
     Fiber fiber;
     uint3 index;
     Status status;
-    // What it waits for.
-    int line;
+    // Where it waits, and what for.
+    const Frame *frame;
     unsigned mask;
     void *own;
     void (*combine)(void *const *);
@@ -19,7 +19,7 @@ static Thread threads[MAX_THREADS], *running;
 static unsigned thread_count, votes, counted_votes;
 static Fiber scheduler;
 static Order order;
-static const parity::Entry *kernel;
+static parity::Entry kernel;
 static void **kernel_arguments;
 
 // The threads that take their turn next. Each hands over to the following one directly.
@@ -38,26 +38,41 @@ static void hand_over(Fiber *from) {
     parity_switch(from, running ? &running->fiber : &scheduler);
 }
 
-static void wait(Status status, int line) {
+static void wait(Status status) {
     running->status = status;
-    running->line = line;
+    running->frame = OWN_FRAME;
     hand_over(&running->fiber);
+    // This keeps the frame from being given up for a tail call.
+    asm volatile("");
 }
 
-int parity::barrier(int line, bool vote) {
+int parity::barrier(bool vote) {
     votes += vote;
-    wait(AT_BARRIER, line);
+    wait(AT_BARRIER);
     return counted_votes;
 }
 
-void parity::together(unsigned mask, int line, void *own, void (*combine)(void *const *)) {
-    if (mask != WHOEVER_COMES && !(mask >> (running - threads) % 32 & 1)) {
-        blame(MEMORY_FAULT, nullptr, "the mask %#x on line %d leaves out the lane that gives it", mask, line);
+void parity::launch_bounds(unsigned threads, unsigned, unsigned) {
+    if (thread_count > threads) {
+        end(EXPLAINED, "a device refuses to launch `%s` with %u threads in a block: its `__launch_bounds__` allow %u",
+            kernel_name, thread_count, threads);
     }
+}
+
+constexpr unsigned WHOEVER_COMES = 0;
+
+static void wait_in_warp(unsigned mask, void *own, void (*combine)(void *const *)) {
     running->mask = mask;
     running->own = own;
     running->combine = combine;
-    wait(IN_WARP, line);
+    wait(IN_WARP);
+}
+
+// Waits for the lanes in `mask`. Then `combine` runs once, and gets each of their `own`, with null for the lanes that
+// take no part.
+static void together(unsigned mask, void *own, void (*combine)(void *const *lanes)) {
+    if (!(mask >> (running - threads) % 32 & 1)) blame(MEMORY_FAULT, nullptr, "the mask %#x leaves out the lane that gives it", mask);
+    wait_in_warp(mask, own, combine);
 }
 
 // Releases each group of lanes that is complete. Finished lanes count as arrived.
@@ -68,8 +83,10 @@ static bool release_lanes(Thread *warp, unsigned count) {
         void *lanes[32] = {};
         bool is_complete = true;
         for (unsigned i = 0; i < count && is_complete; i++) {
-            const bool has_come = warp[i].status == IN_WARP && warp[i].mask == first->mask && warp[i].line == first->line;
-            if (first->mask == parity::WHOEVER_COMES ? !has_come : !(first->mask >> i & 1) || warp[i].status == FINISHED) continue;
+            const bool is_awaited = first->mask == WHOEVER_COMES
+                ? warp[i].status == IN_WARP && have_same_addresses(warp[i].frame, first->frame)
+                : first->mask >> i & 1 && warp[i].status != FINISHED;
+            if (!is_awaited) continue;
             is_complete = warp[i].status == IN_WARP && warp[i].mask == first->mask && warp[i].combine == first->combine;
             lanes[i] = warp[i].own;
         }
@@ -96,7 +113,7 @@ static void run_warp(Thread *warp, unsigned count) {
     } while (release_lanes(warp, count));
 }
 
-// Whether the block goes on. It does if all of its threads stand at the same barrier.
+// Whether the block goes on. It does if all of its threads that have not exited stand at the same barrier.
 static bool release_barrier() {
     const Thread *waiting = nullptr;
     for (const Thread *thread = threads + thread_count; thread-- > threads;) {
@@ -105,17 +122,16 @@ static bool release_barrier() {
     if (!waiting) return false;
     threadIdx = waiting->index;
     if (waiting->status == IN_WARP) {
-        blame(MEMORY_FAULT, nullptr, "not all lanes of the mask %#x reach the warp operation on line %d", waiting->mask, waiting->line);
+        blame(MEMORY_FAULT, waiting->frame, "not all lanes of the mask %#x reach a warp operation", waiting->mask);
     }
     for (Thread *thread = threads; thread < threads + thread_count; thread++) {
-        if (thread->status != AT_BARRIER || thread->line != waiting->line) {
-            const int line = waiting->line;
+        if (thread->status == FINISHED) continue;
+        if (!have_same_calls(thread->frame, waiting->frame)) {
             threadIdx = thread->index;
-            blame(MEMORY_FAULT, nullptr, "not all threads reach the barrier on line %d: %s", line,
-                  thread->status == FINISHED ? "one returns without it" : "one waits at another");
+            blame(MEMORY_FAULT, thread->frame, "not all threads reach the same barrier: one waits at another, or came by another call");
         }
+        thread->status = READY;
     }
-    for (Thread *thread = threads; thread < threads + thread_count; thread++) thread->status = READY;
     counted_votes = votes;
     votes = 0;
     return true;
@@ -128,8 +144,8 @@ static void run_block() {
         threads[i].status = READY;
         // Stacks whose tops were all aligned alike would fight over a few sets of the cache.
         prepare(&threads[i].fiber, stacks + i * STACK, STACK - i % 256 * 320, [] {
-            kernel->call(kernel_arguments);
-            wait(FINISHED, 0);
+            kernel(kernel_arguments);
+            wait(FINISHED);
         });
     }
     const unsigned warps = (thread_count + 31) / 32;

@@ -17,6 +17,8 @@ asm(".text\n"
 static void prepare(Fiber *fiber, char *stack, size_t bytes, void (*entry)()) {
     void **const top = (void **)(stack + bytes);
     top[-2] = (void *)entry;
+    // A null frame pointer ends the chain of calls.
+    top[-3] = nullptr;
     fiber->stack = top - 8;
 }
 #else

@@ -3,6 +3,8 @@
 #include <cxxabi.h>
 #include <elf.h>
 #include <fcntl.h>
+#include <fenv.h>
+#include <float.h>
 #include <math.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -15,14 +17,21 @@
 
 #include "interface.h"
 
-#include "fault.h"
-#include "memory.h"
-#include "fiber.h"
-#include "block.h"
-#include "matrices.h"
+using parity::Word;
 
 static bool used_atomics;
 void parity::note_atomic() { used_atomics = true; }
+
+#include "fault.h"
+#include "calls.h"
+#include "memory.h"
+#include "fiber.h"
+#include "block.h"
+#include "warp.h"
+#include "copies.h"
+#include "numbers.h"
+#include "instructions.h"
+#include "matrices.h"
 
 static void read_bytes(void *to, size_t count) {
     if (fread(to, 1, count, stdin) != count) end(EXPLAINED, "the emulator's input ended early");
@@ -34,11 +43,10 @@ static size_t read_word() {
     return word;
 }
 
-static char *read_string(size_t *len = nullptr) {
+static char *read_string() {
     const size_t count = read_word();
     char *const text = (char *)calloc(count + 1, 1);
     read_bytes(text, count);
-    if (len) *len = count;
     return text;
 }
 
@@ -52,33 +60,23 @@ static void read_buffers() {
         buffer.name = read_string();
         buffer.element = read_word();
         buffer.start = read_word();
-        buffer.is_input = read_word();
+        buffer.role = (Role)read_word();
         buffer.bytes = read_word();
         if (buffer.bytes >= WINDOW / 2) end(EXPLAINED, "%s is beyond the emulator's limit of 8 GiB", buffer.name);
         buffer.data = (char *)map((void *)(WINDOWS + i * WINDOW + WINDOW / 2), buffer.bytes);
         read_bytes(buffer.data, buffer.bytes);
+        if (buffer.role == IN_PLACE) buffer.is_overwritten = (bool *)map(nullptr, buffer.bytes);
     }
 }
 
+// Each is the position of a buffer, or the bytes of a value.
 static void read_arguments() {
-    const auto describe = [](char kind) { return kind == 'p' ? "a pointer" : kind == 'i' ? "an integer" : "a float"; };
     const size_t count = read_word();
-    if (count != kernel->count) {
-        end(EXPLAINED, "`%s` has %u parameters, but the launch gives %zu arguments", kernel_name, kernel->count, count);
-    }
     kernel_arguments = (void **)calloc(count + 1, sizeof(void *));
     for (size_t i = 0; i < count; i++) {
-        const parity::Parameter wanted = kernel->parameters[i];
-        const char kind = read_word();
-        size_t size;
-        kernel_arguments[i] = read_string(&size);
-        if (wanted.kind != '?' && wanted.kind != kind) {
-            end(EXPLAINED, "parameter %zu of `%s` is %s, but its argument is %s", i, kernel_name, describe(wanted.kind), describe(kind));
-        }
-        if (wanted.size != size) {
-            end(EXPLAINED, "parameter %zu of `%s` has %u bytes, but its argument has %zu", i, kernel_name, wanted.size, size);
-        }
-        if (kind == 'p') {
+        const bool is_buffer = read_word();
+        kernel_arguments[i] = read_string();
+        if (is_buffer) {
             const Buffer &buffer = buffers[*(size_t *)kernel_arguments[i]];
             *(char **)kernel_arguments[i] = buffer.data + buffer.start;
         }
@@ -87,7 +85,7 @@ static void read_arguments() {
 
 static void launch(size_t milliseconds_per_block) {
     kernel_name = read_string();
-    kernel = &parity::entries[read_word()];
+    kernel = parity::entries[read_word()];
     gridDim = read_sizes();
     blockDim = read_sizes();
     size_dynamic_shared(read_word());
@@ -100,6 +98,7 @@ static void launch(size_t milliseconds_per_block) {
         blockIdx = {unsigned(block % gridDim.x), unsigned(block / gridDim.x % gridDim.y), unsigned(block / gridDim.x / gridDim.y)};
         setitimer(ITIMER_VIRTUAL, &limit, nullptr);
         run_block();
+        forget_copies();
     }
 }
 
@@ -107,11 +106,12 @@ int main() {
     // What a kernel prints must not mix with the results.
     FILE *const results = fdopen(dup(STDOUT_FILENO), "wb");
     dup2(STDERR_FILENO, STDOUT_FILENO);
+    stacks = (char *)map(nullptr, ALL_STACKS);
     catch_signals();
     find_shared_variables();
-    stacks = (char *)map(nullptr, STACK * MAX_THREADS);
 
     order = (Order)read_word();
+    undefined_value = read_word();
     const size_t milliseconds_per_block = read_word();
     read_buffers();
     for (size_t launches = read_word(); launches > 0; launches--) launch(milliseconds_per_block);
@@ -119,8 +119,8 @@ int main() {
     const itimerval never = {};
     setitimer(ITIMER_VIRTUAL, &never, nullptr);
     for (size_t i = 0; i < buffer_count; i++) {
-        if (!buffers[i].is_input) fwrite(buffers[i].data, 1, buffers[i].bytes, results);
+        if (buffers[i].role != INPUT) fwrite(buffers[i].data, 1, buffers[i].bytes, results);
     }
-    fputc(used_atomics, results);
+    fprintf(results, "%s\n%s\n%s", used_atomics ? "atomics" : "", undefined_shuffle.text ?: "", read_after_write.text ?: "");
     return fclose(results);
 }

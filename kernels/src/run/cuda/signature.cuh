@@ -1,0 +1,40 @@
+// Leaves the types of a kernel's parameters in the built program, where signature.rs finds them.
+
+struct __half;
+struct __half2;
+struct __nv_bfloat16;
+struct __nv_bfloat162;
+
+namespace parity {
+
+// 'p'ointer, 'h'alf, 'b'float16, other 'f'loat, signed 'i'nteger, 'u'nsigned integer, or '?'.
+struct Shape { char kind, bytes; };
+
+template <class T> constexpr Shape shape_of = {'?'};
+template <class T> constexpr Shape shape_of<const T> = shape_of<T>;
+template <class T> constexpr Shape shape_of<volatile T> = shape_of<T>;
+template <class T> constexpr Shape shape_of<const volatile T> = shape_of<T>;
+template <class T> constexpr Shape shape_of<T *> = {'p'};
+#define PARITY_SHAPE(T, kind, bytes) template <> constexpr Shape shape_of<T> = {kind, bytes};
+PARITY_SHAPE(__half, 'h', 2) PARITY_SHAPE(__nv_bfloat16, 'b', 2) PARITY_SHAPE(float, 'f', 4) PARITY_SHAPE(double, 'f', 8)
+PARITY_SHAPE(int, 'i', 4) PARITY_SHAPE(long, 'i', 8) PARITY_SHAPE(long long, 'i', 8)
+PARITY_SHAPE(unsigned, 'u', 4) PARITY_SHAPE(unsigned long, 'u', 8) PARITY_SHAPE(unsigned long long, 'u', 8)
+
+template <class T> constexpr Shape pointee_of = {'?'};
+template <class T> constexpr Shape pointee_of<T *> = shape_of<T>;
+#define PARITY_PAIR(Pair, T)                                                                      \
+    template <> constexpr Shape pointee_of<Pair *> = shape_of<T>;                                 \
+    template <> constexpr Shape pointee_of<const Pair *> = shape_of<T>;
+PARITY_PAIR(__half2, __half) PARITY_PAIR(__nv_bfloat162, __nv_bfloat16)
+
+struct Parameter { unsigned short bytes; char kind, pointee, pointee_bytes, padding; };
+
+template <class Kernel> struct Signature;
+template <class... Ts> struct Signature<void(Ts...)> {
+    char mark[32];
+    char names[1024];
+    unsigned short count = sizeof...(Ts);
+    Parameter parameters[sizeof...(Ts) + 1] = {{sizeof(Ts), shape_of<Ts>.kind, pointee_of<Ts>.kind, pointee_of<Ts>.bytes}...};
+};
+
+}

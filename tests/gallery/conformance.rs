@@ -1,0 +1,91 @@
+//! CUDA's language as its manuals describe it, on a GPU and in the emulator alike.
+
+use crate::exhibit;
+use tensor_parity::prelude::*;
+
+/// A test for each of these kernels of `conformance.cu`. If one fails, its output is the line of the check.
+macro_rules! conforms {
+    ($($name:ident),*) => {$(
+        mod $name {
+            use super::*;
+
+            #[parity_test(variants(), cuda_kernels(checks))]
+            fn failed_line(g: &Graph) -> Expr {
+                g.input("none", HostTensor::from_vec(vec![0i64], [1]))
+            }
+
+            fn checks(_: &Inputs) -> CudaLaunch {
+                let launch = CudaLaunch::new(include_str!("conformance.cu"), stringify!($name));
+                launch.block([64, 1, 1]).shared_memory(1024).zeroed_output(0)
+            }
+        }
+    )*};
+}
+
+conforms!(standard_names, casts, floats, integers, halves, quarters, warps, groups, collectives);
+conforms!(instructions, copies, same_dynamic_array);
+
+fn product(a: Expr, b: Expr) -> Expr {
+    a.to_dtype(DType::F32).matmul(b.to_dtype(DType::F32).transpose(0, 1))
+}
+
+fn by_one_warp(kernel: &str, inputs: &Inputs) -> CudaLaunch {
+    let launch = CudaLaunch::new(include_str!("tensor_cores.cu"), kernel).block([32, 1, 1]);
+    launch.input("a").input("b").output(0).scalar(inputs["a"].shape()[1] as i32)
+}
+
+fn wmma(inputs: &Inputs) -> CudaLaunch {
+    by_one_warp(&format!("with_wmma<{}>", CudaLaunch::type_name(inputs["a"].dtype())), inputs)
+}
+
+fn ptx(inputs: &Inputs) -> CudaLaunch {
+    by_one_warp("with_ptx<true>", inputs)
+}
+
+fn bytes(inputs: &Inputs) -> CudaLaunch {
+    by_one_warp("with_bytes", inputs)
+}
+
+#[parity_test(dtypes(f16, bf16), variants(), cuda_kernels(wmma), stress)]
+fn products(g: &Graph) -> Expr {
+    product(g.randn("a", [16, 64]), g.randn("b", [16, 64]))
+}
+
+#[parity_test(dtypes(f16), variants(), cuda_kernels(wmma, ptx))]
+fn long_positive_products(g: &Graph) -> Expr {
+    let operand = |name| g.sample(name, [16, 4096], Fill::uniform(0.0, 1.0));
+    product(operand("a"), operand("b"))
+}
+
+#[parity_test(variants(), cuda_kernels(bytes), ulp = 0)]
+fn integer_products(g: &Graph) -> Expr {
+    let operand = |name| g.sample(name, [16, 64], Fill::indices(256)).to_dtype(DType::F32) - 128.0;
+    product(operand("a"), operand("b"))
+}
+
+/// 1 + 1.75 ulp, which rounds to 1 + 2 ulp and is cut to 1 + 1 ulp.
+#[parity_test(dtypes(f16), variants(), cuda_kernels(wmma, ptx), ulp = 0)]
+fn sums_are_cut_and_not_rounded(g: &Graph) -> Expr {
+    let rows = |second: f32| {
+        HostTensor::from_f32(
+            [&[1.0, second][..], &[0.0; 14]].concat().repeat(16),
+            [16, 16],
+            DType::F16,
+        )
+    };
+    _ = g.input("a", rows(1.75 / 4096.0));
+    _ = g.input("b", rows(1.0 / 2048.0));
+    g.sample("expected", [16, 16], Fill::constant(1.0)).to_dtype(DType::F32)
+        + f64::from(f32::EPSILON)
+}
+
+mod emulator_only {
+    use super::*;
+
+    exhibit! {
+        /// The tiles are read before their copies have been waited for.
+        missing_wait(dtypes(f16)) cuda_kernels fails with memory, saying ["before the wait for an asynchronous copy"];
+        graph(g: &Graph) { product(g.randn("a", [16, 32]), g.randn("b", [16, 32])) }
+        kernel(inputs) -> CudaLaunch { by_one_warp(&format!("with_ptx<{}>", !FAULTY), inputs) }
+    }
+}
