@@ -159,6 +159,33 @@ fn an_edit_of_the_file_a_header_or_a_define_is_seen() {
 }
 
 #[test]
+fn torchs_narrow_floats_have_their_limits() {
+    let project = Project::new(
+        "template <class T> __global__ void k(float *y) { *y = std::numeric_limits<T>::lowest(); }",
+    );
+    assert_eq!(project.run("k<at::Half>", |_| {}), Ok(-65504.0));
+    assert_eq!(project.run("k<c10::Float8_e4m3fn>", |_| {}), Ok(-448.0));
+}
+
+#[test]
+fn a_constant_function_that_does_not_build_matters_only_where_it_is_called() {
+    let project = Project::new(
+        "template <int N> struct S { static constexpr int n() { return N; } };\n\
+         template <> struct S<2> { static constexpr int n() { return absent; } };\n\
+         template <int N> __global__ void k(float *y) { constexpr int n = S<N>::n(); *y = n; }",
+    );
+    assert_eq!(project.run("k<1>", |_| {}), Ok(1.0));
+    assert_refused(project.run("k<2>", |_| {}), &["k.cu:2:", "absent"]);
+}
+
+#[test]
+fn a_macro_may_hold_a_pragma() {
+    let text = "#define SUM *y = 0; _Pragma(\"unroll\") for (int i = 0; i < 4; i++) *y += i;\n\
+                __global__ void k(float *y) { SUM }";
+    assert_eq!(Project::new(text).value(), Ok(6.0));
+}
+
+#[test]
 fn a_file_as_windows_saves_it_gives_the_same() {
     let text = b"\xef\xbb\xbf// caf\xe9\r\n#define f(x) \\\r\n 2\r\n__global__ void k(float *y) { *y = f(1); }";
     assert_eq!(Project::new(text).value(), Ok(2.0));
@@ -175,7 +202,7 @@ fn a_wrong_path_name_or_define_is_named() {
     assert_eq!(project.run("k<2>", |_| {}), Ok(2.0));
     assert_refused(
         project.run("k<2, 3>", |_| {}),
-        &["no single `__global__` function", "template <int N>"],
+        &["no single `__global__` function", "k<int N>"],
     );
     assert_refused(project.run("other", |_| {}), &["`other`", "no single `__global__` function"]);
     assert_refused(

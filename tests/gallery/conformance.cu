@@ -5,10 +5,12 @@
 #include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>
 #include <cooperative_groups/scan.h>
+#include <cub/block/block_radix_sort.cuh>
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
 #include <cub/warp/warp_reduce.cuh>
 #include <cuda.h>
+#include <cuda/std/limits>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
@@ -141,6 +143,29 @@ KERNEL(collectives) {
     auto start = [](int) { return 100; };
     Scan(storage.scan).InclusiveSum(items, items, start);
     CHECK(items[0] == 101 + 3 * own && items[1] == 103 + 3 * own);
+}
+
+KERNEL(sorting) {
+    typedef cub::BlockRadixSort<float, 64, 2, int> Sort;
+    __shared__ Sort::TempStorage storage;
+    const int own = threadIdx.x;
+    // Both zeros are equal, and so keep their order.
+    float keys[2] = {own % 2 ? -0.0f : 0.0f, -1.0f - own};
+    int values[2] = {own, 100 + own};
+    Sort(storage).SortDescendingBlockedToStriped(keys, values);
+    CHECK(keys[0] == 0 && values[0] == own && keys[1] == -1.0f - own && values[1] == 100 + own);
+    __syncthreads();
+    Sort(storage).Sort(keys);
+    CHECK(own < 32 ? keys[0] == 2 * own - 64 && keys[1] == 2 * own - 63 : keys[0] == 0);
+    CHECK(cub::Traits<float>::TwiddleIn(0xbf800000) == 0x407fffff && cub::Traits<int>::TwiddleOut(1) == 0x80000001);
+}
+
+KERNEL(narrow_limits) {
+    typedef cuda::std::numeric_limits<__half> Half;
+    CHECK(float(Half::lowest()) == -65504 && float(Half::epsilon()) == 0x1p-10f && float(Half::min()) == 0x1p-14f);
+    CHECK(__bfloat16_as_ushort(cuda::std::numeric_limits<__nv_bfloat16>::infinity()) == 0x7f80);
+    CHECK(float(cuda::std::numeric_limits<__nv_fp8_e4m3>::max()) == 448);
+    CHECK(float(cuda::std::numeric_limits<__nv_fp8_e5m2>::max()) == 57344);
 }
 
 KERNEL(instructions) {

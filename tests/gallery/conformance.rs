@@ -23,7 +23,7 @@ macro_rules! conforms {
 }
 
 conforms!(standard_names, casts, floats, integers, halves, quarters, warps, groups, collectives);
-conforms!(instructions, copies, same_dynamic_array);
+conforms!(sorting, narrow_limits, instructions, copies, same_dynamic_array);
 
 fn product(a: Expr, b: Expr) -> Expr {
     a.to_dtype(DType::F32).matmul(b.to_dtype(DType::F32).transpose(0, 1))

@@ -188,7 +188,7 @@ impl Job {
             ensure!(
                 !name.is_empty()
                     && name.chars().all(is_name)
-                    && arguments.chars().all(|c| is_name(c) || "()*&+".contains(c)),
+                    && arguments.chars().all(|c| is_name(c) || "()*&+.".contains(c)),
                 "{kernel:?} is not the name of a kernel"
             );
             for (what, sizes, limits) in

@@ -10,7 +10,7 @@ pub mod signature;
 mod source;
 
 pub use job::{Argument, Buffer, Job, Launch, Role};
-pub use source::Source;
+pub use source::{Defined, Source};
 
 use crate::compile::{Plan, Slot, codegen};
 use crate::{HostTensor, Result};

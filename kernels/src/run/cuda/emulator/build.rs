@@ -21,7 +21,7 @@ const RUNNER: Files = files!("runner": "main.cpp", "block.h", "calls.h", "copies
     "instructions.h", "matrices.h", "memory.h", "numbers.h", "warp.h");
 const FOR_ALL: Files = files!("include": "interface.h", "language.h", "generated.h");
 const FOR_USERS: Files = files!("include": "library.h", "accesses.h", "casts.h", "cub.h", "floats.h", "groups.h",
-    "halves.h", "integers.h", "pipeline.h", "quarters.h", "standard.h", "vectors.h", "votes.h", "wmma.h");
+    "halves.h", "integers.h", "pipeline.h", "quarters.h", "sort.h", "standard.h", "vectors.h", "votes.h", "wmma.h");
 
 /// Where a build has our headers. They are in a folder `parity` there, so that they hide none of a user's.
 pub(super) const HEADERS: &str = "parity-headers";
@@ -41,12 +41,13 @@ const PROVIDED: [(&str, &str); 8] = [
     (
         "cub.h",
         "cub/cub.cuh cub/warp/warp_reduce.cuh cub/warp/warp_scan.cuh cub/block/block_reduce.cuh \
-         cub/block/block_scan.cuh cub/block/block_load.cuh cub/block/block_store.cuh",
+         cub/block/block_scan.cuh cub/block/block_load.cuh cub/block/block_store.cuh \
+         cub/block/block_radix_sort.cuh",
     ),
 ];
 
 /// What the emulator passes for: CUDA 13.0 on Hopper.
-const TARGET: Target = Target { version: (13, 0), architecture: 90, is_emulated: true };
+pub(super) const TARGET: Target = Target { version: (13, 0), architecture: 90, is_emulated: true };
 
 /// The runner follows frame pointers to find the calls that a thread came by.
 const FLAGS: &str = "-std=c++17 -O2 -w -fno-pie -fno-exceptions -fno-rtti -fno-strict-aliasing -ffp-contract=off \
@@ -111,6 +112,7 @@ fn write_headers(folder: &Path, is_generated: bool) -> Result<()> {
             )?;
         }
     }
+    cache::write(folder, &format!("{ours}narrow_limits.h"), headers::NARROW_LIMITS)?;
     write(folder, &ours, FOR_USERS)
 }
 

@@ -10,7 +10,7 @@ mod translate;
 
 pub use places::Event;
 
-use super::{Argument, Job, Launch, Role, signature};
+use super::{Argument, Defined, Job, Launch, Role, Source, signature};
 use crate::run::cache::Entry;
 use crate::run::{Toolchain, process};
 use crate::tensor::raw;
@@ -64,6 +64,17 @@ pub fn run(job: &Job, order: Order, toolchain: &Toolchain) -> Result<Outcome> {
         }
     }
     Ok(outcome)
+}
+
+/// The kernels that a source defines, as the emulator's macros leave it.
+pub fn kernels(source: &Source, toolchain: &Toolchain) -> Result<Vec<Defined>> {
+    let folder = tempfile::tempdir().map_err(Error::new)?;
+    source.kernels(&build::TARGET, (folder.path(), toolchain))
+}
+
+/// Builds the kernels of a job's first source, and runs nothing.
+pub fn build(job: &Job, toolchain: &Toolchain) -> Result<()> {
+    build::program(job, 0, toolchain).map(drop)
 }
 
 fn run_once(job: &Job, chance: (Order, u64), toolchain: &Toolchain) -> Result<Outcome> {

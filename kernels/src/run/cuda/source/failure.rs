@@ -1,7 +1,7 @@
 //! Why kernels do not build, in a report's words.
 
-use super::declarations::{self, Declaration, Kind};
-use super::tokens::{self, Token};
+use super::listing::{self, Defined};
+use super::tokens::Token;
 use super::{LAUNCH, Target};
 use crate::Error;
 
@@ -49,23 +49,14 @@ impl Attempt<'_, '_> {
 
     /// The source's kernels, first those whose names were asked for.
     fn declared_kernels(&self) -> Vec<String> {
-        let is_kernel = |found: &Declaration<'_>| {
-            let mut head = self.tokens[found.tokens.start..found.signature.start].iter();
-            head.any(|token| token.text == "__global__")
-        };
-        let mut found = declarations::parse(self.tokens);
-        found.retain(|found| {
-            found.kind == Kind::Function && !found.names.is_empty() && is_kernel(found)
-        });
+        let mut found = listing::kernels(self.tokens);
         found.sort_by_key(|found| {
-            !self.kernels.iter().any(|kernel| kernel.contains(found.names[0]))
+            let name = found.name.rsplit(':').next().unwrap_or_default();
+            !self.kernels.iter().any(|kernel| kernel.contains(name))
         });
-        let describe = |found: &Declaration<'_>| {
-            let Token { file, line, text, .. } = self.tokens[found.signature.start];
-            format!(
-                "{file}:{line}: {text} {}",
-                tokens::spelled(&self.tokens[found.template.clone()])
-            )
+        let describe = |Defined { file, line, name, parameters }: &Defined| match &parameters[..] {
+            [] => format!("{file}:{line}: {name}"),
+            _ => format!("{file}:{line}: {name}<{}>", parameters.join(", ")),
         };
         found.iter().take(MAX_KERNELS).map(describe).collect()
     }

@@ -8,6 +8,8 @@ pub(crate) const VERSION: &str = include_str!("version.cuh");
 pub(crate) const LIMITS: &str = include_str!("limits.cuh");
 pub(super) const TORCH_MACROS: &str = include_str!("torch_macros.cuh");
 const TORCH_TYPES: &str = include_str!("torch_types.cuh");
+const TORCH_LIMITS: &str = include_str!("torch_limits.cuh");
+pub(crate) const NARROW_LIMITS: &str = include_str!("narrow_limits.cuh");
 
 /// The headers of CUDA's runtime, which every kernel has without asking.
 pub(crate) const OF_THE_RUNTIME: &str = "cuda.h cuda_runtime.h cuda_runtime_api.h cuda_device_runtime_api.h \
@@ -87,5 +89,9 @@ pub(super) fn prelude(tokens: &[Token<'_>]) -> String {
     let include = |name| format!("#if __has_include(<{name}>)\n#include <{name}>\n#endif\n");
     let includes: String = lists.flat_map(str::split_whitespace).map(include).collect();
     let has_torch = ["c10", "at", "torch"].iter().any(|space| is_named(space, ""));
-    includes + if has_torch { TORCH_TYPES } else { "" }
+    match (has_torch, is_named("std", "numeric_limits")) {
+        (true, true) => [&includes, TORCH_TYPES, NARROW_LIMITS, TORCH_LIMITS].concat(),
+        (true, false) => includes + TORCH_TYPES,
+        (false, _) => includes,
+    }
 }

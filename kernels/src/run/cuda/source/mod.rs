@@ -4,9 +4,12 @@ pub(crate) mod complaints;
 mod declarations;
 mod failure;
 pub(crate) mod headers;
+mod listing;
 mod preprocess;
 mod slice;
 pub(crate) mod tokens;
+
+pub use listing::Defined;
 
 use crate::Result;
 use crate::run::Toolchain;
@@ -102,6 +105,17 @@ impl Source {
         self.text().filter(|_| self.include_dirs.is_empty() && self.defines.is_empty())
     }
 
+    /// The kernels that it defines, given an empty folder to work in.
+    #[cfg(feature = "cuda-emulator")]
+    pub(crate) fn kernels(
+        &self,
+        target: &Target,
+        (folder, toolchain): (&Path, &Toolchain),
+    ) -> Result<Vec<Defined>> {
+        let whole = preprocess::preprocess(self, &[], target, folder, toolchain)?;
+        Ok(listing::kernels(&whole.tokens()))
+    }
+
     /// Has `compile` build the `kernels`, given a text and their names in it. It is asked again with less of a
     /// file for as long as its errors are in what the kernels may not need.
     pub(crate) fn build(
@@ -123,8 +137,7 @@ impl Source {
             });
         }
         let whole = preprocess::preprocess(self, kernels, target, folder, toolchain)?;
-        let mut all = tokens::tokenize(&whole.text);
-        all.retain(|token| !token.is_directive() || token.text.starts_with("#pragma"));
+        let all = whole.tokens();
         let (file, launches) = all.split_at(all.partition_point(|token| token.file != LAUNCH));
         let names: Vec<String> =
             tokens::split(launches, ";").into_iter().map(tokens::spelled).collect();

@@ -21,6 +21,15 @@ pub(super) struct Preprocessed {
     pub reads: Reads,
 }
 
+impl Preprocessed {
+    /// The tokens, with no directives but pragmas.
+    pub fn tokens(&self) -> Vec<Token<'_>> {
+        let mut all = tokenize(&self.text);
+        all.retain(|token| !token.is_directive() || token.text.starts_with("#pragma"));
+        all
+    }
+}
+
 pub(super) fn preprocess(
     source: &Source,
     kernels: &[&str],

@@ -155,12 +155,17 @@ impl<'t, 'a> Slice<'t, 'a> {
                         }
                     }
                 }
+                // g++ would refuse a hollow function that cannot be constant, even if nothing calls it.
+                Some((at, _)) if token.text == "constexpr" && self.fates[at] == Fate::Hollow => {
+                    continue;
+                }
                 // All that is left is device code, and NVRTC takes neither word on a lambda.
                 _ if token.text == "__host__" => continue,
                 Some((_, Part::Body)) if token.text == "__device__" => continue,
                 _ => token.text,
             };
-            if place != Some((token.file, owner)) || token.line != line {
+            // A directive has its line to itself, also one that `_Pragma` made within another.
+            if place != Some((token.file, owner)) || token.line != line || token.is_directive() {
                 let tag = |(at, part)| tagged(token.file, at * PARTS.len() + part as usize);
                 let file = owner.map_or_else(|| token.file.to_owned(), tag);
                 _ = write!(text, "\n#line {} \"{file}\"\n", token.line);
@@ -169,7 +174,6 @@ impl<'t, 'a> Slice<'t, 'a> {
                 text.push(' ');
             }
             text += spelling;
-            // A directive has its line to itself.
             place = place.filter(|_| !token.is_directive());
         }
         lacking + &text

@@ -6,3 +6,6 @@
 #define C10_RESTRICT __restrict__
 #define C10_WARP_SIZE 32
 #define CUDA_KERNEL_ASSERT(holds) assert(holds)
+// A kernel meets these only in `constexpr` functions.
+#define TORCH_CHECK(holds, ...) ((holds) ? (void)0 : __trap())
+#define STD_TORCH_CHECK TORCH_CHECK

@@ -50,6 +50,10 @@ PARITY_TORCH_QUARTER(Float8_e5m2, __NV_E5M2)
 // AMD's formats can be named, but not used.
 struct Float8_e4m3fnuz;
 struct Float8_e5m2fnuz;
+
+enum class ScalarType : signed char {
+    Byte, Char, Short, Int, Long, Half, Float, Double, Bool = 11, BFloat16 = 15, Float8_e5m2 = 23, Float8_e4m3fn
+};
 }
 namespace at { using namespace c10; }
 namespace torch {

@@ -215,3 +215,5 @@ PARITY_BLOCK_ITEMS(BlockStore, BLOCK_STORE_DIRECT, BLOCK_STORE_STRIPED,
     })
 
 }
+
+#include "sort.h"

@@ -1,0 +1,56 @@
+//! Short ways to write the long argument lists of real kernels.
+
+use crate::sources::Project;
+use tensor_parity::prelude::*;
+
+impl Project {
+    pub fn launch(&self, file: &str, kernel: &str) -> CudaLaunch {
+        let launch = CudaLaunch::file(self.folder().join(file), kernel);
+        let launch = self.include_dirs().fold(launch, CudaLaunch::include_dir);
+        self.defines.iter().fold(launch, |launch, (name, value)| launch.define(name, value))
+    }
+}
+
+pub trait Arguments {
+    /// A grid and a block with one axis each.
+    fn over(self, blocks: usize, threads: usize) -> Self;
+    fn inputs(self, names: &[&str]) -> Self;
+    fn ints(self, values: &[usize]) -> Self;
+    fn longs(self, values: &[usize]) -> Self;
+    fn floats(self, values: &[f32]) -> Self;
+    /// A pointer to an array of `int`.
+    fn int_table(self, values: impl IntoIterator<Item = usize>) -> Self;
+}
+
+impl Arguments for CudaLaunch {
+    fn over(self, blocks: usize, threads: usize) -> Self {
+        self.grid([blocks, 1, 1]).block([threads, 1, 1])
+    }
+
+    fn inputs(self, names: &[&str]) -> Self {
+        names.iter().copied().fold(self, Self::input)
+    }
+
+    fn ints(self, values: &[usize]) -> Self {
+        values.iter().map(|&value| value as i32).fold(self, Self::scalar)
+    }
+
+    fn longs(self, values: &[usize]) -> Self {
+        values.iter().copied().fold(self, Self::scalar)
+    }
+
+    fn floats(self, values: &[f32]) -> Self {
+        values.iter().copied().fold(self, Self::scalar)
+    }
+
+    fn int_table(self, values: impl IntoIterator<Item = usize>) -> Self {
+        let bytes = values.into_iter().flat_map(|value| (value as i32).to_ne_bytes());
+        self.bytes(bytes.collect::<Vec<_>>())
+    }
+}
+
+/// The rows and columns of the input `x`.
+pub fn matrix(inputs: &Inputs) -> (usize, usize) {
+    let columns = *inputs["x"].shape().last().unwrap();
+    (inputs["x"].len() / columns, columns)
+}

@@ -1,0 +1,37 @@
+//! Other projects' CUDA sources, where `scripts/fetch-cuda-projects` puts them.
+
+use std::path::{Path, PathBuf};
+
+/// What a project's own build tells nvcc.
+pub struct Project {
+    /// The folder of its `.cu` files.
+    folder: &'static str,
+    include_dirs: &'static [&'static str],
+    pub defines: &'static [(&'static str, &'static str)],
+}
+
+pub const CANDLE: Project = Project { folder: "candle", include_dirs: &["candle"], defines: &[] };
+
+pub const GGML: Project = Project {
+    folder: "ggml/src/ggml-cuda",
+    include_dirs: &["ggml/include", "ggml/src"],
+    defines: &[("GGML_CUDA_PEER_MAX_BATCH_SIZE", "128")],
+};
+
+pub const VLLM: Project = Project {
+    folder: "vllm",
+    include_dirs: &["vllm"],
+    defines: &[("ENABLE_FP8", "1"), ("USE_CUDA", "1")],
+};
+
+const FETCHED: &str = "target/cuda-projects";
+
+impl Project {
+    pub fn folder(&self) -> PathBuf {
+        Path::new(FETCHED).join(self.folder)
+    }
+
+    pub fn include_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        self.include_dirs.iter().map(|folder| Path::new(FETCHED).join(folder))
+    }
+}
