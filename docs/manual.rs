@@ -3,6 +3,7 @@
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("cheat-sheet.md")]
+#[doc = include_str!("cuda-projects.md")]
 #[doc = include_str!("options.md")]
 #[doc = include_str!("own-kernels.md")]
 #[doc = include_str!("tolerances.md")]
