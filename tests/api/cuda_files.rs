@@ -3,7 +3,7 @@
 use std::fs;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::run::cuda::emulator::{self, Order};
-use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, Source};
+use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, Source, nvrtc};
 
 #[repr(C)]
 struct Affine {
@@ -89,9 +89,13 @@ impl Project {
             }],
             results: vec![0],
         };
-        let outcome =
-            emulator::run(&job, Order::Forward, tensor_parity::__private::toolchain().unwrap());
-        outcome.map(|outcome| outcome.results[0].as_slice()[0]).map_err(|error| error.to_string())
+        let toolchain = tensor_parity::__private::toolchain().unwrap();
+        let outcome = emulator::run(&job, Order::Forward, toolchain);
+        let outcome = outcome.map_err(|error| error.to_string())?;
+        if let Ok(architecture) = std::env::var("PARITY_CUBIN") {
+            nvrtc::build(&job, 0, &architecture, toolchain).unwrap();
+        }
+        Ok(outcome.results[0].as_slice()[0])
     }
 
     fn value(&self) -> Result<f32, String> {
@@ -159,12 +163,36 @@ fn an_edit_of_the_file_a_header_or_a_define_is_seen() {
 }
 
 #[test]
+fn an_overload_is_chosen_by_the_types_of_its_parameters() {
+    let project = Project::new(
+        "__global__ void k(float *y) { *y = 1; }\n__global__ void k(float2 *y = nullptr) { y->x = 2; }\n\
+         template <int N> __global__ void t(float *y) { *y = N; }\n\
+         template <int N> __global__ void t(float *y, int) { *y = 0; }",
+    );
+    assert_refused(project.value(), &["k.cu:1: k(float *y)", "k.cu:2: k(float2 *y)"]);
+    assert_eq!(project.run("k(float *)", |_| {}), Ok(1.0));
+    assert_eq!(project.run("k(float2 *y)", |_| {}), Ok(2.0));
+    assert_eq!(project.run("t<(1 + 2)>(float *)", |_| {}), Ok(3.0));
+    assert_refused(project.run("k(int *)", |_| {}), &["no single `__global__` function"]);
+}
+
+#[test]
 fn torchs_narrow_floats_have_their_limits() {
     let project = Project::new(
         "template <class T> __global__ void k(float *y) { *y = std::numeric_limits<T>::lowest(); }",
     );
     assert_eq!(project.run("k<at::Half>", |_| {}), Ok(-65504.0));
     assert_eq!(project.run("k<c10::Float8_e4m3fn>", |_| {}), Ok(-448.0));
+}
+
+#[test]
+fn torchs_types_for_sums_and_the_standard_functions_of_c_are_there() {
+    let project = Project::new(
+        "template <class T> __global__ void k(float *y) { std::memset(y, 0, 4); \
+         *y += 10 * sizeof(at::acc_type<T, true>) + sizeof(at::opmath_type<T>); }",
+    );
+    assert_eq!(project.run("k<at::BFloat16>", |_| {}), Ok(44.0));
+    assert_eq!(project.run("k<std::int32_t>", |_| {}), Ok(84.0));
 }
 
 #[test]

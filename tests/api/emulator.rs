@@ -152,6 +152,11 @@ fn what_the_emulator_lacks_is_refused_by_name_and_line() {
             "cooperative_groups::this_grid().sync();",
             "no barrier for a grid",
         ),
+        (
+            "#include <cooperative_groups.h>",
+            "cooperative_groups::tiled_partition<64>(cooperative_groups::this_thread_block());",
+            "no tiles of several warps",
+        ),
         ("", "y[0] = unsigned(zero - 2.0f);", "cannot cast -2 to 'unsigned int'"),
     ] {
         let error = error_of(head, body, |_| {}).to_string();

@@ -66,6 +66,7 @@ KERNEL(floats) {
     CHECK(fmaxf(hidden(NAN), 1) == 1 && __saturatef(hidden(NAN)) == 0);
     CHECK(__fadd_ru(1, 1e-30f) == 1 + FLT_EPSILON && __fadd_rz(1, 1e-30f) == 1 && __fadd_rd(-1, -1e-30f) < -1);
     CHECK(__fmaf_rn(1 + FLT_EPSILON, 1 - FLT_EPSILON, -1) == -FLT_EPSILON * FLT_EPSILON);
+    CHECK(sinpif(hidden(3.0f)) == 0 && sinpif(hidden(1.5f)) == -1 && cospif(hidden(2.5f)) == 0 && cospi(hidden(-7.0)) == -1);
 }
 
 KERNEL(integers) {

@@ -118,7 +118,7 @@ impl Survey {
 
     fn instance(&self, place: &str, kernel: &Defined) -> Option<String> {
         if kernel.parameters.is_empty() {
-            return Some(kernel.name.clone());
+            return Some(format!("{}{}", kernel.name, kernel.overload));
         }
         let arguments = |line: &'static str| line.strip_prefix(place)?.strip_prefix('<');
         Some(format!("{}<{}", kernel.name, self.instances.lines().find_map(arguments)?))

@@ -122,7 +122,8 @@ fn gelu_new(inputs: &Inputs) -> CudaLaunch {
     typed(inputs, "activation_kernels.cu", kernel).over(3, 250).output(0).input("x").ints(&[250])
 }
 
-#[parity_test(stress, variants(), cuda_kernels(merge_attn_states))]
+/// It reads a sum of +Inf as that of no keys, on purpose.
+#[parity_test(stress(except(nonfinite)), variants(), cuda_kernels(merge_attn_states))]
 fn merged_attention(g: &Graph) -> Expr {
     let [x, y] = ["x", "y"].map(|name| g.randn(name, [TOKENS, HEADS, WIDTH]));
     let sums = ["x_sums", "y_sums"].map(|name| g.randn(name, [TOKENS, HEADS, 1]));
@@ -142,13 +143,14 @@ fn merge_attn_states(inputs: &Inputs) -> CudaLaunch {
         .null()
 }
 
+/// These kernels write 0 for NaN, on purpose.
 fn router(inputs: &Inputs, name: &str) -> CudaLaunch {
     let (rows, n) = matrix(inputs);
     let launch = typed(inputs, "moe/topk_softmax_kernels.cu", &format!("moe::{name}<256, $T>"));
     launch.over(rows, 256).input("x").null().output(0).ints(&[n]).longs(&[n])
 }
 
-#[parity_test(stress, variants(), cuda_kernels(moe_softmax))]
+#[parity_test(stress(except(nonfinite)), variants(), cuda_kernels(moe_softmax))]
 fn router_softmax(g: &Graph) -> Expr {
     g.randn("x", [4, 300]).softmax(-1)
 }
@@ -157,7 +159,7 @@ fn moe_softmax(inputs: &Inputs) -> CudaLaunch {
     router(inputs, "moeSoftmax")
 }
 
-#[parity_test(stress, fast_math, variants(), cuda_kernels(moe_sigmoid))]
+#[parity_test(stress(except(nonfinite)), fast_math, variants(), cuda_kernels(moe_sigmoid))]
 fn router_sigmoid(g: &Graph) -> Expr {
     g.randn("x", [4, 300]).sigmoid()
 }

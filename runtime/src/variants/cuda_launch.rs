@@ -80,7 +80,8 @@ impl From<bool> for CudaScalar {
 
 impl CudaLaunch {
     /// A launch of the `__global__` function `kernel` in `source`, on one thread until told otherwise.
-    /// A template is named with its arguments, as in `"softmax<__half, 256>"`.
+    /// A template is named with its arguments, as in `"softmax<__half, 256>"`, and one of several overloads
+    /// with its parameters' types, as in `"scale(float *, int)"`.
     pub fn new(source: &str, kernel: &str) -> Self {
         Self::of(source.into(), kernel)
     }

@@ -184,7 +184,7 @@ impl Job {
         const MAX_SHARED_BYTES: usize = 227 << 10;
         for Launch { kernel, grid, block, shared_bytes, .. } in &self.launches {
             let is_name = |c: char| c.is_ascii_alphanumeric() || "_:<>,- ".contains(c);
-            let (name, arguments) = kernel.split_once('<').unwrap_or((kernel, ""));
+            let (name, arguments) = kernel.split_once(['<', '(']).unwrap_or((kernel, ""));
             ensure!(
                 !name.is_empty()
                     && name.chars().all(is_name)

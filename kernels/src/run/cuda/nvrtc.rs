@@ -242,7 +242,8 @@ impl Nvrtc {
         let header = |(name, text): &(&str, String)| Ok((c_string(name)?, c_string(text)?));
         let virtual_headers = virtual_headers().iter().map(header).collect::<Result<Vec<_>>>()?;
         let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
-        let kernels = kernels.iter().map(|kernel| c_string(kernel)).collect::<Result<Vec<_>>>()?;
+        let address = |kernel: &&str| c_string(&signature::address(kernel));
+        let kernels = kernels.iter().map(address).collect::<Result<Vec<_>>>()?;
         let (names, headers): (Vec<_>, Vec<_>) =
             virtual_headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
         let mut program: Program = std::ptr::null_mut();

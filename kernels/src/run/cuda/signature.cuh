@@ -30,7 +30,7 @@ PARITY_PAIR(__half2, __half) PARITY_PAIR(__nv_bfloat162, __nv_bfloat16)
 struct Parameter { unsigned short bytes; char kind, pointee, pointee_bytes, padding; };
 
 template <class Kernel> struct Signature;
-template <class... Ts> struct Signature<void(Ts...)> {
+template <class... Ts> struct Signature<void (*)(Ts...)> {
     char mark[32];
     char names[1024];
     unsigned short count = sizeof...(Ts);

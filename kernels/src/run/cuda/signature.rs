@@ -23,24 +23,37 @@ fn mark(kernel: usize) -> String {
     format!("{:\0<MARK_BYTES$}", format!("parity:signature:{kernel}"))
 }
 
+/// A kernel's address in C++. The types of its parameters may follow its name, to choose among overloads.
+pub(super) fn address(kernel: &str) -> String {
+    let tokens = tokens::tokenize(kernel);
+    match tokens::last_brackets(&tokens) {
+        Some(open) => {
+            let (name, parameters) = kernel.split_at(tokens[open].span().start);
+            format!("static_cast<void (*){parameters}>(&{name})")
+        }
+        None => format!("&{kernel}"),
+    }
+}
+
 /// The variables for the `kernels` of a text, each with this `attribute`.
 pub(super) fn definitions(text: &str, kernels: &[&str], attribute: &str) -> String {
     let (tokens, mut out) = (tokens::tokenize(text), String::new());
     for (at, kernel) in kernels.iter().enumerate() {
         let mut names = parameter_names(&tokens, kernel).unwrap_or_default().join(" ");
         names.truncate(names.floor_char_boundary(NAMES_BYTES - 1));
-        let (variable, mark) = (variable(at), mark(at).replace('\0', ""));
+        let (variable, mark, address) = (variable(at), mark(at).replace('\0', ""), address(kernel));
         _ = writeln!(
             out,
-            "{attribute} parity::Signature<decltype({kernel})> {variable} = {{\"{mark}\", \"{names}\"}};"
+            "{attribute} parity::Signature<decltype({address})> {variable} = {{\"{mark}\", \"{names}\"}};"
         );
     }
     out
 }
 
-/// The names of a kernel's parameters, unless a macro hides them.
+/// The names of a kernel's parameters, unless a macro hides them or it is one of several overloads.
 fn parameter_names<'a>(tokens: &[Token<'a>], kernel: &str) -> Option<Vec<&'a str>> {
-    let name = kernel.split('<').next()?.rsplit("::").next()?.trim();
+    let name = kernel.split('<').next().filter(|_| !kernel.trim_end().ends_with(')'))?;
+    let name = name.rsplit("::").next()?.trim();
     let is_head = |token: &&Token<'_>| !matches!(token.text, ";" | "{" | "}");
     let open = (1..tokens.len()).rfind(|&at| {
         (tokens[at - 1].text, tokens[at].text) == (name, "(")

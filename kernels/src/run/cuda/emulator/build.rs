@@ -159,8 +159,8 @@ impl Build<'_> {
         let includes = ["interface.h", "language.h", library]
             .map(|name| format!("#include <parity/{name}>\n"))
             .concat();
-        let entries: String =
-            kernels.iter().map(|kernel| format!("PARITY_ENTRY({kernel}), ")).collect();
+        let entry = |kernel: &&str| format!("PARITY_ENTRY({}), ", signature::address(kernel));
+        let entries: String = kernels.iter().map(entry).collect();
         format!(
             "{macros}{}{includes}{}{text}\n#line 1 \"{}\"\n{}\
              static const parity::Entry parity_entries[] = {{{entries}}};\n\

@@ -1,5 +1,7 @@
 //! The errors in a log of g++, its linker, or NVRTC.
 
+const ASKED: &str = "required from here";
+
 /// One error.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Complaint<'a> {
@@ -7,6 +9,17 @@ pub(crate) struct Complaint<'a> {
     pub text: &'a str,
     /// The line that names the place to blame. For an error in a template that is where it was first asked for.
     pub origin: &'a str,
+}
+
+impl Complaint<'_> {
+    /// As a user gets it. An error within a template also has the place in the user's source that asked for that.
+    pub fn told(&self) -> String {
+        let asker =
+            self.origin.strip_suffix(ASKED).filter(|place| !place.starts_with(super::LAUNCH));
+        let asker =
+            asker.map(|place| format!(" (needed at {})", place.trim_end_matches([' ', ':'])));
+        untagged(&(self.text.to_owned() + &asker.unwrap_or_default()))
+    }
 }
 
 pub(crate) fn complaints(log: &str) -> Vec<Complaint<'_>> {
@@ -20,7 +33,7 @@ pub(crate) fn complaints(log: &str) -> Vec<Complaint<'_>> {
             is_in_error = true;
         } else if line.contains(": In ") || line.contains(": At ") {
             asked_for = None;
-        } else if line.ends_with("required from here") {
+        } else if line.ends_with(ASKED) {
             // g++ says so ahead of the errors, and NVRTC after each.
             asked_for = Some(line);
         } else if line.contains("): warning") || line.contains("): remark") {

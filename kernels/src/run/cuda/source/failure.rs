@@ -54,10 +54,11 @@ impl Attempt<'_, '_> {
             let name = found.name.rsplit(':').next().unwrap_or_default();
             !self.kernels.iter().any(|kernel| kernel.contains(name))
         });
-        let describe = |Defined { file, line, name, parameters }: &Defined| match &parameters[..] {
-            [] => format!("{file}:{line}: {name}"),
-            _ => format!("{file}:{line}: {name}<{}>", parameters.join(", ")),
-        };
+        let describe =
+            |Defined { file, line, name, parameters, overload }: &Defined| match &parameters[..] {
+                [] => format!("{file}:{line}: {name}{overload}"),
+                _ => format!("{file}:{line}: {name}<{}>{overload}", parameters.join(", ")),
+            };
         found.iter().take(MAX_KERNELS).map(describe).collect()
     }
 }

@@ -35,7 +35,7 @@ const BY_WORD: [(&str, &str); 9] = [
 
 /// The headers that a namespace calls for, with the start of a name in it.
 const BY_NAME: [(&str, &str, &str); 17] = [
-    ("std", "", "cmath type_traits limits utility"),
+    ("std", "", "cmath cstddef cstdint cstdio cstdlib cstring type_traits limits utility"),
     ("std", "min", "algorithm"),
     ("std", "max", "algorithm"),
     ("std", "clamp", "algorithm"),

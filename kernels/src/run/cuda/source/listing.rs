@@ -14,6 +14,8 @@ pub struct Defined {
     pub name: String,
     /// Its template's parameters as they are declared, such as `int N = 32`.
     pub parameters: Vec<String>,
+    /// Its own parameters in brackets, if another kernel has its name, and otherwise nothing.
+    pub overload: String,
 }
 
 pub(super) fn kernels(tokens: &[Token<'_>]) -> Vec<Defined> {
@@ -33,9 +35,30 @@ pub(super) fn kernels(tokens: &[Token<'_>]) -> Vec<Defined> {
             line,
             name: open_namespaces(&tokens[..found.tokens.start]) + text,
             parameters: parameters.into_iter().map(tokens::spelled).collect(),
+            overload: parameter_list(&tokens[found.signature]),
         }
     };
-    declarations::parse(tokens).into_iter().filter(is_kernel).map(describe).collect()
+    let mut all: Vec<Defined> =
+        declarations::parse(tokens).into_iter().filter(is_kernel).map(describe).collect();
+    let names: Vec<String> = all.iter().map(|kernel| kernel.name.clone()).collect();
+    for kernel in &mut all {
+        if names.iter().filter(|name| **name == kernel.name).count() == 1 {
+            kernel.overload.clear();
+        }
+    }
+    all
+}
+
+/// The bracket that ends a function's signature, without default values.
+fn parameter_list(signature: &[Token<'_>]) -> String {
+    let list =
+        tokens::last_brackets(signature).map(|open| &signature[open + 1..signature.len() - 1]);
+    let declared = |parameter: &[Token<'_>]| {
+        tokens::spelled(tokens::split(parameter, "=").first().copied().unwrap_or_default())
+    };
+    let parameters: Vec<String> =
+        tokens::split(list.unwrap_or_default(), ",").into_iter().map(declared).collect();
+    format!("({})", parameters.join(", "))
 }
 
 /// The named namespaces that are open after these tokens, each followed by `::`.

@@ -14,6 +14,7 @@ pub use listing::Defined;
 use crate::Result;
 use crate::run::Toolchain;
 use crate::run::cache::Reads;
+use complaints::Complaint;
 use failure::Attempt;
 use slice::Slice;
 use std::path::{Path, PathBuf};
@@ -129,8 +130,7 @@ impl Source {
             let text = numbered(text);
             return compile(&text, kernels).map_err(|error| {
                 let log = error.to_string();
-                let errors = complaints::complaints(&log).into_iter();
-                let errors = errors.map(|error| complaints::untagged(error.text)).collect();
+                let errors = complaints::complaints(&log).iter().map(Complaint::told).collect();
                 Attempt { kernels, target, tokens: &tokens::tokenize(&text), strays: &[] }
                     .failure(errors)
                     .unwrap_or(error)

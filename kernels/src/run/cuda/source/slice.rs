@@ -3,7 +3,7 @@
 //! Declarations are chosen by name, which takes too many. Those that then do not compile are given up, in such a
 //! way that a kernel which needs one fails to build, and never gets a namesake in its place.
 
-use super::complaints::{self, Complaint, tagged, untagged};
+use super::complaints::{self, Complaint, tagged};
 use super::declarations::{self, Declaration, Kind};
 use super::tokens::{Token, is_in_word};
 use std::collections::{HashMap, HashSet};
@@ -187,12 +187,15 @@ impl<'t, 'a> Slice<'t, 'a> {
     /// Gives up what a compiler has complained of. If a kernel cannot do without that, it tells why.
     pub fn give_up(&mut self, complaints: &[Complaint<'_>]) -> Result<(), Vec<String>> {
         let (mut blamed, mut fatal, mut mentioned) = (HashMap::new(), vec![], HashSet::new());
-        for Complaint { text, origin } in complaints {
-            let tag = complaints::tag(origin).and_then(|tag| tag.parse::<usize>().ok());
+        let place = |line: &str| {
+            let tag: usize = complaints::tag(line)?.parse().ok()?;
+            Some((tag / PARTS.len(), PARTS[tag % PARTS.len()]))
+        };
+        for complaint @ Complaint { text, origin } in complaints {
             let is_final = text.contains(LACKING)
                 || !text.contains("error")
                 || CLASHES.iter().any(|clash| text.contains(clash));
-            match tag.map(|tag| (tag / PARTS.len(), PARTS[tag % PARTS.len()])) {
+            match place(origin) {
                 Some((at, part)) if !is_final && !self.says(at, "__global__") => {
                     // An unknown word ahead of a name is reported at the name.
                     let is_ahead = part == Part::Signature
@@ -202,13 +205,14 @@ impl<'t, 'a> Slice<'t, 'a> {
                     let part = if is_ahead { Part::Rest } else { part };
                     let first = blamed.entry(at).or_insert(part);
                     *first = part.min(*first);
-                    self.reasons[at].push(untagged(text));
+                    self.reasons[at].push(complaint.told());
                 }
-                place => {
-                    fatal.push(untagged(text));
-                    let place = place.filter(|_| !text.contains(LACKING));
-                    mentioned
-                        .extend(place.into_iter().flat_map(|(at, _)| self.words_near(at, text)));
+                _ => {
+                    fatal.push(complaint.told());
+                    for line in [text, origin].into_iter().filter(|_| !text.contains(LACKING)) {
+                        let near = place(line).map(|(at, _)| self.words_near(at, line));
+                        mentioned.extend(near.unwrap_or_default());
+                    }
                 }
             }
         }
@@ -216,7 +220,7 @@ impl<'t, 'a> Slice<'t, 'a> {
         blamed.into_iter().for_each(|(at, part)| self.give_up_part(at, part));
         match fatal.is_empty() {
             true if self.fates != before => Ok(()),
-            true => Err(complaints.iter().map(|complaint| untagged(complaint.text)).collect()),
+            true => Err(complaints.iter().map(Complaint::told).collect()),
             false => Err(self.with_reasons(fatal, &mentioned)),
         }
     }

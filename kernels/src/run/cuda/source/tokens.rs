@@ -98,6 +98,13 @@ pub(crate) fn after_angles(tokens: &[Token<'_>], open: usize) -> Option<usize> {
     }
 }
 
+/// The position of the round bracket that the last token closes.
+pub(crate) fn last_brackets(tokens: &[Token<'_>]) -> Option<usize> {
+    let is_closed = tokens.last()?.text == ")";
+    (0..tokens.len())
+        .find(|&at| is_closed && tokens[at].text == "(" && after_group(tokens, at) == tokens.len())
+}
+
 /// The parts between the separators that are in no bracket.
 pub(crate) fn split<'t, 'a>(tokens: &'t [Token<'a>], separator: &str) -> Vec<&'t [Token<'a>]> {
     let (mut parts, mut start, mut at) = (vec![], 0, 0);

@@ -55,7 +55,19 @@ enum class ScalarType : signed char {
     Byte, Char, Short, Int, Long, Half, Float, Double, Bool = 11, BFloat16 = 15, Float8_e5m2 = 23, Float8_e4m3fn
 };
 }
-namespace at { using namespace c10; }
+namespace at {
+using namespace c10;
+
+// The types to compute in, and to add up in on a device.
+template <class T> struct OpMathType { using type = T; };
+template <class T> using opmath_type = typename OpMathType<T>::type;
+template <class T, bool IS_CUDA> struct AccumulateType;
+template <class T, bool IS_CUDA> using acc_type = typename AccumulateType<T, IS_CUDA>::type;
+#define PARITY_TORCH_SUM(T, Sum) template <> struct AccumulateType<T, true> { using type = Sum; };
+#define PARITY_TORCH_NARROW(T) template <> struct OpMathType<T> { using type = float; }; PARITY_TORCH_SUM(T, float)
+PARITY_TORCH_NARROW(Half) PARITY_TORCH_NARROW(BFloat16) PARITY_TORCH_NARROW(Float8_e4m3fn) PARITY_TORCH_NARROW(Float8_e5m2)
+PARITY_TORCH_SUM(float, float) PARITY_TORCH_SUM(double, double) PARITY_TORCH_SUM(int, int64_t) PARITY_TORCH_SUM(int64_t, int64_t)
+}
 namespace torch {
 using namespace c10;
 namespace headeronly { using namespace c10; }

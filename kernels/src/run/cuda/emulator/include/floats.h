@@ -19,6 +19,14 @@ PARITY_FUNCTION_OF_X(rsqrt, 1 / sqrt(x))
 PARITY_FUNCTION_OF_X(rcbrt, 1 / cbrt(x))
 PARITY_FUNCTION_OF_X(normcdf, erfc(-x * M_SQRT1_2) / 2)
 
+// Whole half turns come off exactly, so the zeros are exact. Newer C libraries have these names themselves.
+#define sinpi parity_sinpi
+#define sinpif parity_sinpif
+#define cospi parity_cospi
+#define cospif parity_cospif
+PARITY_FUNCTION_OF_X(parity_sinpi, x == rint(x) ? x * 0 : sin(M_PI * (x - rint(x))) * (fmod(rint(x), 2) ? -1 : 1))
+PARITY_FUNCTION_OF_X(parity_cospi, sinpi(0.5 - fabs(remainder(x, 2))) + 0.0)
+
 // glibc declares these names for itself.
 #define __expf expf
 #define __exp10f exp10f

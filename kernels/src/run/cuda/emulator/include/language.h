@@ -73,7 +73,7 @@ template <class T> __attribute__((no_sanitize("thread"))) T argument(void *const
 template <auto KERNEL, class... Ts> constexpr Entry entry(void (*)(Ts...)) {
     return [](void *const *next) { Call<Ts...>{KERNEL, argument<Ts>(next)...}; };
 }
-#define PARITY_ENTRY(...) parity::entry<&__VA_ARGS__>(&__VA_ARGS__)
+#define PARITY_ENTRY(...) parity::entry<__VA_ARGS__>(__VA_ARGS__)
 
 }
 
