@@ -156,7 +156,7 @@ KERNEL(sorting) {
     Sort(storage).SortDescendingBlockedToStriped(keys, values);
     CHECK(keys[0] == 0 && values[0] == own && keys[1] == -1.0f - own && values[1] == 100 + own);
     __syncthreads();
-    Sort(storage).Sort(keys);
+    Sort(storage).Sort(keys, values);
     CHECK(own < 32 ? keys[0] == 2 * own - 64 && keys[1] == 2 * own - 63 : keys[0] == 0);
     CHECK(cub::Traits<float>::TwiddleIn(0xbf800000) == 0x407fffff && cub::Traits<int>::TwiddleOut(1) == 0x80000001);
 }
