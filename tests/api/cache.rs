@@ -153,6 +153,18 @@ fn no_compiler_runs_while_nothing_changes() {
 }
 
 #[test]
+fn clang_is_refused_though_gcc_has_built_the_kernel() {
+    let (mut bench, job) = (Bench::new(), job("#define VALUE 1"));
+    emulator::build(&job, &bench.toolchain).unwrap();
+    bench.toolchain.cxx.push("-D__clang__".into());
+    let built = emulator::build(&job, &bench.toolchain);
+    let read = emulator::kernels(&job.sources[0], &bench.toolchain).map(drop);
+    for refusal in [built, read].map(|result| result.unwrap_err().to_string()) {
+        assert!(refusal.contains("is clang") && refusal.contains("install g++"), "{refusal}");
+    }
+}
+
+#[test]
 #[ignore = "needs NVRTC; .ci/run installs it"]
 fn nvrtc_sees_each_edit_of_a_header() {
     let bench = Bench::new();

@@ -129,6 +129,19 @@ fn places_of_program(name: &str) -> Vec<PathBuf> {
 }
 
 impl Compiler<'_> {
+    /// Refuses clang with the `reason`, before it can stumble over one of gcc's flags.
+    pub fn refuse_clang(&self, folder: &Path, reason: &str) -> Result<()> {
+        let words = ["-dM", "-E", "-x", "c++", "/dev/null"].map(OsStr::new);
+        let macros = self.run(folder, &words)?.stdout;
+        ensure!(
+            !String::from_utf8_lossy(&macros).contains("#define __clang__ "),
+            "`{}` is clang, {reason}: install g++, and name it in {}",
+            self.command.join(" "),
+            self.variable
+        );
+        Ok(())
+    }
+
     /// Builds the file `source` of `folder` into the file `output`, and tells what that read.
     pub fn compile(
         &self,

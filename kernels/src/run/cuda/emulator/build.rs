@@ -69,6 +69,8 @@ pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result
     let key = format!("{runner_key}\n{}\n{kernels:?}\n{}", job.is_generated, source.key());
     cache::fetch(toolchain, &key, |folder| {
         let runner = cache::fetch(toolchain, &runner_key, |folder| {
+            // Its sanitizers do not instrument the copy of a struct, such as a `float4`.
+            compiler.refuse_clang(folder, "with which the emulator would miss faults")?;
             [FOR_ALL, RUNNER].iter().try_for_each(|files| write(folder, "", files))?;
             let flags = [FLAGS, machine_flags(), "-c"].map(str::split_whitespace);
             compiler.compile(

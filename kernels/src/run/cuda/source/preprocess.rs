@@ -38,6 +38,7 @@ pub(super) fn preprocess(
     toolchain: &Toolchain,
 ) -> Result<Preprocessed> {
     let (compiler, flags) = (toolchain.cxx_compiler()?, flags(source, target)?);
+    compiler.refuse_clang(folder, "whose preprocessor cannot tell which macros a file lacks")?;
     let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
     let contents = match &source.origin {
         Origin::Text(text) => super::numbered(text),
