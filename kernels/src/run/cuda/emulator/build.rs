@@ -9,6 +9,7 @@ use crate::run::toolchain::Compiler;
 use crate::{Error, Result};
 use std::ffi::OsStr;
 use std::path::Path;
+use std::sync::OnceLock;
 
 macro_rules! files {
     ($folder:literal: $($name:literal),*) => {
@@ -68,31 +69,33 @@ pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result
     let runner_key = format!("{}\n{SOURCES_DIGEST}\n{}", compiler.identity, machine_flags());
     let key = format!("{runner_key}\n{}\n{kernels:?}\n{}", job.is_generated, source.key());
     cache::fetch(toolchain, &key, |folder| {
-        let runner = cache::fetch(toolchain, &runner_key, |folder| {
-            // Its sanitizers do not instrument the copy of a struct, such as a `float4`.
-            compiler.refuse_clang(folder, "with which the emulator would miss faults")?;
-            [FOR_ALL, RUNNER].iter().try_for_each(|files| write(folder, "", files))?;
-            let flags = [FLAGS, machine_flags(), "-c"].map(str::split_whitespace);
-            compiler.compile(
-                folder,
-                &flags.into_iter().flatten().collect::<Vec<_>>(),
-                "main.cpp",
-                cache::PRODUCT,
-            )
-        })?;
+        // Its sanitizers do not instrument the copy of a struct, such as a `float4`.
+        compiler.refuse_clang(folder, "with which the emulator would miss faults")?;
         write_headers(folder, job.is_generated)?;
-        let build = Build {
-            compiler: &compiler,
-            folder,
-            runner: &runner.path,
-            is_generated: job.is_generated,
-        };
-        let reads = source.build(&kernels, &TARGET, (folder, toolchain), |text, kernels| {
-            build.run(text, kernels)
-        })?;
+
+        // The first build on a machine makes the runner too, which only the link has to wait for.
+        let fetched = OnceLock::new();
+        let fetch =
+            || cache::fetch(toolchain, &runner_key, |folder| build_runner(&compiler, folder));
+        let runner = || fetched.get_or_init(fetch).as_ref().map_err(Error::clone);
+        let build =
+            Build { compiler: &compiler, folder, runner: &runner, is_generated: job.is_generated };
+        let reads = std::thread::scope(|scope| {
+            scope.spawn(runner);
+            source.build(&kernels, &TARGET, (folder, toolchain), |text, kernels| {
+                build.run(text, kernels)
+            })
+        });
+        let runner = runner()?;
         cache::keep_only_product(folder);
-        Ok(reads.and(runner.reads))
+        Ok(reads?.and(runner.reads.clone()))
     })
+}
+
+fn build_runner(compiler: &Compiler<'_>, folder: &Path) -> Result<Reads> {
+    [FOR_ALL, RUNNER].iter().try_for_each(|files| write(folder, "", files))?;
+    let flags = [FLAGS, machine_flags(), "-c"].into_iter().flat_map(str::split_whitespace);
+    compiler.compile(folder, &flags.collect::<Vec<_>>(), "main.cpp", cache::PRODUCT)
 }
 
 fn write(folder: &Path, within: &str, files: Files) -> Result<()> {
@@ -121,7 +124,7 @@ fn write_headers(folder: &Path, is_generated: bool) -> Result<()> {
 struct Build<'a> {
     compiler: &'a Compiler<'a>,
     folder: &'a Path,
-    runner: &'a Path,
+    runner: &'a dyn Fn() -> Result<&'a Entry>,
     is_generated: bool,
 }
 
@@ -146,7 +149,7 @@ impl Build<'_> {
         compiler.make(folder, &compile.map(OsStr::new).collect::<Vec<_>>(), "kernel.o")?;
         compiler.make(
             folder,
-            &["-no-pie".as_ref(), self.runner.as_os_str(), "kernel.o".as_ref()],
+            &["-no-pie".as_ref(), (self.runner)()?.path.as_os_str(), "kernel.o".as_ref()],
             cache::PRODUCT,
         )?;
         Ok(reads)
