@@ -1,5 +1,8 @@
 // Reads buffers and launches from standard input, runs them, and writes the buffers back.
 
+// Keeps Bessel's functions and their kin out of `math.h`. They would add a sixth to the time of this build.
+#define _GLIBCXX_BITS_SPECFUN_H
+
 #include <cxxabi.h>
 #include <elf.h>
 #include <fcntl.h>
