@@ -6,7 +6,7 @@ use crate::{Expr, Graph, GraphOutputs, Inputs};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use tensor_parity_kernels::budget::{self, Exact};
 use tensor_parity_kernels::graph::Program;
-use tensor_parity_kernels::reference::eager;
+use tensor_parity_kernels::reference::{self, eager};
 use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
@@ -28,6 +28,7 @@ pub struct Case {
     seed: u64,
     pub(crate) overflowed: Vec<Overflowed>,
     eager: OnceLock<Result<Vec<HostTensor>>>,
+    padding: OnceLock<Result<Vec<Option<HostTensor>>>>,
     exact: Mutex<Vec<(Contract, Arc<Exact>)>>,
 }
 
@@ -57,14 +58,23 @@ impl Case {
         graph: impl FnOnce(&Graph) -> Result<Vec<Expr>>,
     ) -> Result<Self> {
         let Traced { program, inputs, overflowed } = trace::trace(dtype, seed, graph)?;
-        let (eager, exact) = Default::default();
-        Ok(Self { program: Arc::new(program), inputs, dtype, seed, overflowed, eager, exact })
+        let (eager, padding, exact) = Default::default();
+        Ok(Self {
+            program: Arc::new(program),
+            inputs,
+            dtype,
+            seed,
+            overflowed,
+            eager,
+            padding,
+            exact,
+        })
     }
 
     /// The same test with other inputs, and so with references of its own.
     pub(crate) fn derived(&self, inputs: Inputs) -> Self {
-        let (overflowed, eager, exact) = Default::default();
-        Self { inputs, program: self.program.clone(), overflowed, eager, exact, ..*self }
+        let (overflowed, eager, padding, exact) = Default::default();
+        Self { inputs, program: self.program.clone(), overflowed, eager, padding, exact, ..*self }
     }
 
     /// The inputs, as rounded to their dtypes.
@@ -110,6 +120,12 @@ impl Case {
             .get_or_init(|| eager::run(&self.program, self.inputs.tensors()))
             .as_deref()
             .map_err(Clone::clone)
+    }
+
+    /// For each output that has padding, a mask of it.
+    pub(crate) fn padding(&self) -> Result<&[Option<HostTensor>]> {
+        let find = || reference::padding(&self.program, self.inputs.tensors());
+        self.padding.get_or_init(find).as_deref().map_err(Clone::clone)
     }
 
     pub(crate) fn try_exact(&self) -> Result<Vec<HostTensor>> {

@@ -26,6 +26,7 @@
 //! |---|---|
 //! | `cuda` | Runs the GPU tests, which are otherwise ignored. No toolkit is needed to build. |
 //! | `cuda-emulator` | Adds tests that run the same CUDA source on the host, with a C++ compiler. |
+//! | `gguf` | Adds `Packed::load`, which reads quantised weights from a GGUF file. |
 
 #[doc(hidden)]
 pub mod __private;
@@ -46,9 +47,10 @@ pub use checks::Run;
 pub use config::Rule;
 pub use report::{Report, Verdict};
 pub use tensor_parity_kernels::compile::Pass;
+pub use tensor_parity_kernels::tensor::quant::{Packed, Quant};
 pub use tensor_parity_kernels::{DType, Element, Error, HostTensor};
 pub use trace::inputs::{Float, Inputs, Output};
-pub use trace::{Conv, Expr, Fill, Graph, GraphOutputs, Operand, Pool, Sides};
+pub use trace::{Attention, Conv, Expr, Fill, Graph, GraphOutputs, Operand, Pool, Sides};
 pub use variants::{CudaLaunch, CudaScalar, Fused};
 pub use {approx, half};
 
@@ -124,7 +126,9 @@ pub use tensor_parity_macros::assert_parity;
 pub mod graph {
     pub use tensor_parity_kernels::graph::{Node, Program};
     pub use tensor_parity_kernels::ops::custom::Custom;
-    pub use tensor_parity_kernels::ops::{Binary, Compare, Op, Reduction, Unary, Window};
+    pub use tensor_parity_kernels::ops::{
+        AttentionForm, Binary, Bitwise, Compare, Composite, Op, Reduction, Unary, Window,
+    };
 }
 
 /// The values that the methods of [`Rule`] take.
@@ -135,8 +139,8 @@ pub mod options {
 /// The macros, and the types that tests and kernels use.
 pub mod prelude {
     pub use crate::{
-        Backend, Case, Conv, CudaLaunch, DType, Element, Error, Expr, Fill, Float, Graph,
-        HostTensor, Inputs, Output, Pool, Report, Request, Run, Verdict, assert_parity,
-        parity_check, parity_test, rule, tolerance,
+        Attention, Backend, Case, Conv, CudaLaunch, DType, Element, Error, Expr, Fill, Float,
+        Graph, HostTensor, Inputs, Output, Packed, Pool, Quant, Report, Request, Run, Verdict,
+        assert_parity, parity_check, parity_test, rule, tolerance,
     };
 }

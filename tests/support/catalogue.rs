@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each adapter's tests use a part")]
 
+use std::cell::RefCell;
 use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 
@@ -15,16 +16,29 @@ const SPECIAL: [f64; 14] =
 pub struct Data<'a> {
     g: &'a Graph,
     has_special_values: bool,
+    /// How far each float operand is moved, in a random direction.
+    shift: f64,
+    /// Each float operand so far, with that direction.
+    operands: RefCell<Vec<[Expr; 2]>>,
 }
 
 impl Data<'_> {
+    fn float(&self, name: &str, shape: &[usize], fill: Fill) -> Expr {
+        let x = self.g.sample(name, shape, fill);
+        let direction =
+            if self.shift == 0.0 { x } else { self.g.randn(&format!("{name}'"), shape) };
+        let x = if self.shift == 0.0 { x } else { x + direction * self.shift };
+        self.operands.borrow_mut().push([x, direction]);
+        x
+    }
+
     /// If special values are wanted, each of the first rows has one, at its start, middle or end.
     fn sample(&self, name: &str, shape: [usize; 2], fill: Fill) -> Expr {
         let plant = |fill: Fill, (row, &value): (usize, &f64)| {
             fill.set([row, row % 3 * (shape[1] - 1) / 2], value)
         };
         let planted = if self.has_special_values { &SPECIAL[..] } else { &[] };
-        self.g.sample(name, shape, planted.iter().enumerate().fold(fill, plant))
+        self.float(name, &shape, planted.iter().enumerate().fold(fill, plant))
     }
 
     fn x(&self) -> Expr {
@@ -40,7 +54,7 @@ impl Data<'_> {
         let plant = |fill: Fill, (at, &value): (usize, &f64)| fill.set([at, 0, 0], value);
         let planted = if self.has_special_values { &SPECIAL[..] } else { &[] };
         let fill = planted.iter().enumerate().fold(Fill::normal(0.0, 1.0), plant);
-        self.g.sample("y", [16, 1, 1], fill)
+        self.float("y", &[16, 1, 1], fill)
     }
 
     fn image(&self) -> Expr {
@@ -48,11 +62,26 @@ impl Data<'_> {
     }
 
     fn weight(&self, name: &str, shape: impl AsRef<[usize]>) -> Expr {
-        self.g.randn(name, shape)
+        self.float(name, shape.as_ref(), Fill::normal(0.0, 1.0))
     }
 
     fn integers(&self, name: &str) -> Expr {
         self.g.sample(name, [5, 9], Fill::indices(24))
+    }
+
+    /// Integers from all of a type's range.
+    fn words(&self, name: &str, dtype: DType) -> Expr {
+        self.g.sample(name, [5, 9], Fill::indices(1 << 32).dtype(dtype))
+    }
+
+    fn ids(&self, shape: impl AsRef<[usize]>, bound: usize) -> Expr {
+        self.g.sample("ids", shape, Fill::indices(bound))
+    }
+
+    /// Four heads of 12 queries, on two heads of 19 keys.
+    fn attend(&self, options: Attention) -> Expr {
+        let (k, v) = (self.weight("k", [2, 2, 19, 8]), self.weight("v", [2, 2, 19, 8]));
+        self.weight("q", [2, 4, 12, 8]).attention(k, v, options)
     }
 
     fn mask(&self, name: &str) -> Expr {
@@ -143,10 +172,87 @@ pub const OPERATIONS: &[Operation] = &[
     ("integer_sums", |d| d.integers("a").cumsum(1).sum(0)),
     ("integer_to_float", |d| d.integers("a") / 4.0),
     ("mask_logic", |d| (d.mask("a") * d.mask("b") + d.mask("c")).sum(1)),
+    ("to_i8", |d| (d.weight("w", [99]) * 20.0).to_dtype(DType::I8)),
+    ("to_f8e4m3", |d| (d.x() * 5.0).to_dtype(DType::F8E4M3).to_dtype(DType::F32)),
+    ("to_f8e5m2", |d| d.x().to_dtype(DType::F8E5M2).to_dtype(DType::F32)),
+    ("wrapping_bytes", |d| d.words("a", DType::U8) * d.words("b", DType::U8) - 200),
+    ("wrapping_words", |d| d.words("a", DType::I32) * d.words("b", DType::I32) + 7),
+    ("bit_logic", |d| {
+        d.words("a", DType::I32) & d.words("b", DType::I32) ^ d.words("c", DType::I32) | 5
+    }),
+    ("shl", |d| d.words("a", DType::I32) << (d.integers("b") * 2 - 4).to_dtype(DType::I32)),
+    ("shr", |d| d.words("a", DType::I8) >> (d.integers("b") - 4).to_dtype(DType::I8)),
+    ("arange", |d| d.x() + d.g.arange(40)),
+    ("gather", |d| d.x().gather(d.ids([20, 55], 40), 1)),
+    ("scatter", |d| {
+        let ids = (d.g.arange(7) * 3).unsqueeze(1) + d.ids([7, 40], 3);
+        d.x().scatter(ids, d.weight("src", [7, 40]), 0)
+    }),
+    ("scatter_add", |d| d.x().scatter_add(d.ids([24, 70], 40), d.weight("src", [24, 70]), 1)),
+    ("index_add", |d| d.x().index_add(d.ids([50], 24), d.weight("src", [50, 40]), 0)),
+    ("tril", |d| d.x().tril(3)),
+    ("triu", |d| d.image().triu(-1)),
+    ("topk", |d| d.x().topk(5, -1).0),
+    ("topk_ids", |d| d.x().topk(5, 0).1),
+    ("sort", |d| d.x().sort(0).0),
+    ("sort_ids", |d| d.x().sort(-1).1),
+    ("logsumexp", |d| d.x().logsumexp(-1)),
+    ("cross_entropy", |d| {
+        d.x().cross_entropy(d.g.sample("ids", [24], Fill::indices(40).set([20], -100.0)))
+    }),
+    ("soft_cross_entropy", |d| d.x().cross_entropy(d.weight("p", [24, 40]).softmax(-1))),
+    ("group_norm", |d| d.image().group_norm(2, d.weight("w", [4]), d.weight("b", [4]), 1e-5)),
+    ("conv1d", |d| {
+        d.x().conv1d(d.weight("w", [6, 8, 4]), d.weight("b", [6]), Conv::new().padding(3).groups(3))
+    }),
+    ("attention", |d| d.attend(Attention::new())),
+    ("causal_attention", |d| d.attend(Attention::new().causal().scale(0.5))),
+    ("windowed_attention", |d| d.attend(Attention::new().causal().first_position(7).window(5))),
+    ("masked_attention", |d| {
+        d.attend(Attention::new().mask(d.g.sample("mask", [12, 19], Fill::mask(0.1))))
+    }),
+    ("biased_attention", |d| {
+        d.attend(Attention::new().causal().mask(d.weight("bias", [4, 1, 19])))
+    }),
+    ("capped_attention", |d| d.attend(Attention::new().softcap(2.0))),
+    ("dequantize", |d| {
+        d.words("a", DType::I32).unpack(4, 0).dequantize(d.weight("scale", [4, 9]), 8)
+    }),
+    ("quantize", |d| {
+        d.weight("w", [24, 40]).quantize(
+            d.weight("scale", [24, 1]).abs() * 0.1 + 0.01,
+            3,
+            DType::I8,
+        )
+    }),
+    ("fake_quant", |d| d.weight("w", [3, 64]).fake_quant(Quant::Q8_0)),
+    ("quantized", |d| d.g.quantized("w", [3, 256], Quant::Q4_K)),
 ];
 
 pub fn case((_, graph): &Operation, dtype: DType, has_special_values: bool) -> Case {
-    Case::with_seed(dtype, 0, |g| graph(&Data { g, has_special_values }))
+    Case::with_seed(dtype, 0, |g| {
+        graph(&Data { g, has_special_values, shift: 0.0, operands: RefCell::default() })
+    })
+}
+
+/// Whether an operation gives floats that are computed from float operands.
+pub fn has_gradient(operation: &Operation) -> bool {
+    let takes_floats = !["integer_to_float", "quantized"].contains(&operation.0);
+    takes_floats && case(operation, DType::F32, false).eager()[0].dtype().is_float()
+}
+
+/// An operation's result and its float operands, each with the direction in which it has been moved by `shift`.
+pub fn moved((_, graph): &Operation, g: &Graph, shift: f64) -> (Expr, Vec<[Expr; 2]>) {
+    let data = Data { g, has_special_values: false, shift, operands: RefCell::default() };
+    (graph(&data), data.operands.take())
+}
+
+/// The gradients of all float operands.
+pub fn gradients(operation: &Operation, dtype: DType) -> Case {
+    Case::with_seed(dtype, 0, |g| {
+        let (y, operands) = moved(operation, g, 0.0);
+        y.grads(&Vec::from_iter(operands.iter().map(|[x, _]| *x)), g.randn("dy", y.shape()))
+    })
 }
 
 /// The report of each operation that fails.

@@ -19,6 +19,18 @@ pub fn to_candle(tensor: &HostTensor, device: &Device) -> Result<Tensor> {
         DType::F32 => flat(tensor.storage::<f32>(), device),
         DType::F64 => flat(tensor.storage::<f64>(), device),
         DType::I64 => flat(tensor.storage::<i64>(), device),
+        DType::U8 => flat(tensor.storage::<u8>(), device),
+        DType::I32 => flat(tensor.storage::<i32>(), device),
+        DType::U32 => flat(tensor.storage::<u32>(), device),
+        DType::F8E4M3 => {
+            let bytes = tensor.reinterpret(DType::U8);
+            return Tensor::from_raw_buffer(
+                bytes.as_slice(),
+                CandleType::F8E4M3,
+                tensor.shape(),
+                device,
+            );
+        }
         DType::Bool => {
             Tensor::from_iter(tensor.storage::<bool>().iter().map(|&x| u8::from(x)), device)
         }
@@ -65,29 +77,47 @@ fn strided(storage: &Tensor, like: &HostTensor) -> Result<Tensor> {
 }
 
 /// The same values on the host. `u8` becomes a mask, as candle's comparisons give it, and the other
-/// integers become `i64`.
+/// integers become `i64`. [`from_candle_as`] keeps them as they are.
 ///
 /// # Errors
-/// If the dtype is a float of under 16 bits, or a `u8` tensor holds more than 0 and 1.
+/// If the dtype is a float of under 8 bits, or a `u8` tensor holds more than 0 and 1.
 pub fn from_candle(tensor: &Tensor) -> Result<HostTensor> {
-    fn host<T: WithDType + Element>(tensor: &Tensor) -> Result<HostTensor> {
-        Ok(HostTensor::from_vec(tensor.flatten_all()?.to_vec1::<T>()?, tensor.dims()))
-    }
     match tensor.dtype() {
         CandleType::F16 => host::<f16>(tensor),
         CandleType::BF16 => host::<bf16>(tensor),
         CandleType::F32 => host::<f32>(tensor),
         CandleType::F64 => host::<f64>(tensor),
+        CandleType::F8E4M3 => {
+            Ok(host::<f32>(&tensor.to_dtype(CandleType::F32)?)?.to_dtype(DType::F8E4M3))
+        }
         CandleType::U8 => {
             let bytes = tensor.flatten_all()?.to_vec1::<u8>()?;
             if let Some(byte) = bytes.iter().find(|&&byte| byte > 1) {
-                bail!("a u8 tensor is taken as a mask, but holds {byte}; convert it to i64");
+                bail!("a u8 tensor is taken as a mask, but holds {byte}; use `from_candle_as`");
             }
             Ok(HostTensor::from_vec(bytes.iter().map(|&byte| byte == 1).collect(), tensor.dims()))
         }
         dtype if dtype.is_int() => host::<i64>(&tensor.to_dtype(CandleType::I64)?),
         other => bail!("a HostTensor cannot hold {other:?}"),
     }
+}
+
+/// The same values on the host, in this dtype.
+///
+/// # Errors
+/// If the tensor's own dtype is not the one that [`to_candle`] gives for `dtype`.
+pub fn from_candle_as(tensor: &Tensor, dtype: DType) -> Result<HostTensor> {
+    match dtype {
+        _ if candle_type(dtype)? != tensor.dtype() => {
+            bail!("the tensor is {:?}, not {dtype}", tensor.dtype())
+        }
+        DType::U8 => host::<u8>(tensor),
+        _ => Ok(from_candle(tensor)?.to_dtype(dtype)),
+    }
+}
+
+fn host<T: WithDType + Element>(tensor: &Tensor) -> Result<HostTensor> {
+    Ok(HostTensor::from_vec(tensor.flatten_all()?.to_vec1::<T>()?, tensor.dims()))
 }
 
 pub(crate) fn candle_type(dtype: DType) -> Result<CandleType> {
@@ -97,7 +127,10 @@ pub(crate) fn candle_type(dtype: DType) -> Result<CandleType> {
         DType::F32 => CandleType::F32,
         DType::F64 => CandleType::F64,
         DType::I64 => CandleType::I64,
-        DType::Bool => CandleType::U8,
+        DType::Bool | DType::U8 => CandleType::U8,
+        DType::I32 => CandleType::I32,
+        DType::U32 => CandleType::U32,
+        DType::F8E4M3 => CandleType::F8E4M3,
         other => bail!("candle has no {other}"),
     })
 }

@@ -20,14 +20,16 @@
 
 mod convert;
 mod lower;
+mod quantized;
 
 pub use candle_core;
-pub use convert::{from_candle, to_candle};
+pub use convert::{from_candle, from_candle_as, to_candle};
+pub use quantized::to_qtensor;
 
 use candle_core::Device;
 use tensor_parity::{Backend, Error, HostTensor, Request};
 
-/// Runs a graph with candle, using its fused softmax, sigmoid and norms.
+/// Runs a graph with candle, using its fused softmax, sigmoid and norms, and its quantised matmul.
 ///
 /// Strided inputs stay views, and are copied only for an operation that candle has no strided form of.
 #[derive(Clone, Copy, Debug)]

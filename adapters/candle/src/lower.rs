@@ -1,9 +1,14 @@
 //! Each operation as someone who uses candle would write it.
 
-use crate::convert::{candle_type, from_candle, to_candle};
+use crate::convert::{candle_type, from_candle_as, to_candle};
+use crate::quantized::{self, ggml_type};
+use candle_core::quantized::QTensor;
 use candle_core::{Device, Result, Tensor, bail};
 use candle_nn::ops;
-use tensor_parity::graph::{Binary, Compare, Node, Op, Program, Reduction, Unary, Window};
+use std::collections::HashMap;
+use tensor_parity::graph::{
+    Binary, Compare, Composite, Node, Op, Program, Reduction, Unary, Window,
+};
 use tensor_parity::{DType, Error, HostTensor, Inputs};
 
 pub(crate) fn run(
@@ -11,14 +16,39 @@ pub(crate) fn run(
     inputs: &Inputs,
     device: &Device,
 ) -> std::result::Result<Vec<HostTensor>, Error> {
-    let outputs = program.evaluate(|id, operands| {
+    let (needed, mut unquantised) = (program.needed(is_own), HashMap::new());
+    let outputs = program.evaluate(|id, operands: &[&Option<Tensor>]| {
         let node = &program.nodes()[id];
-        step(program, node, operands, inputs, device).map_err(|error| {
+        let operands: Vec<&Tensor> =
+            operands.iter().copied().skip(is_own(node).into()).flatten().collect();
+        if let (Op::Composite(Composite::FakeQuant(_)), [x]) = (node.op(), &operands[..]) {
+            unquantised.insert(id, (*x).clone());
+        }
+        let compute = || {
+            let x = node.operands().first().and_then(|first| unquantised.get(first));
+            quantized::product(program, node, x, inputs)
+                .unwrap_or_else(|| step(program, node, &operands, inputs, device))
+        };
+        needed[id].then(compute).transpose().map_err(|error| {
             let (name, dtype, location) = (node.op().name(), node.dtype(), node.location());
             Error::new(format!("candle cannot run `{name}` in {dtype} ({location}):\n{error}"))
         })
     })?;
-    outputs.iter().map(|output| from_candle(output).map_err(Error::new)).collect()
+    let to_host = |(output, &id): (&Tensor, &usize)| {
+        from_candle_as(output, program.nodes()[id].dtype()).map_err(Error::new)
+    };
+    outputs.iter().flatten().zip(program.outputs()).map(to_host).collect()
+}
+
+/// Whether candle has an operation for a composite.
+fn is_own(node: &Node) -> bool {
+    match *node.op() {
+        Op::Composite(Composite::Quantized(quant) | Composite::FakeQuant(quant)) => {
+            ggml_type(quant).is_some()
+        }
+        Op::Composite(Composite::Logsumexp(_) | Composite::IndexAdd(_)) => true,
+        _ => false,
+    }
 }
 
 fn step(
@@ -33,6 +63,7 @@ fn step(
     let x = match *node.op() {
         Op::Input(_) => return to_candle(&inputs[node.name().unwrap_or_default()], device),
         Op::Scalar(value) => return Tensor::new(value, device)?.to_dtype(dtype),
+        Op::Arange => return Tensor::arange(0, shape[0] as i64, device),
         _ => operands[0],
     };
     match *node.op() {
@@ -46,6 +77,33 @@ fn step(
         Op::Cast if node.dtype() == DType::Bool => x.ne(0.0),
         Op::Cast => x.to_dtype(dtype),
         Op::IndexSelect { axis } => x.contiguous()?.index_select(&operands[1].contiguous()?, axis),
+        Op::Gather { axis } => x.contiguous()?.gather(&operands[1].contiguous()?, axis),
+        Op::Scatter { axis, adds } => {
+            let scatter = if adds { Tensor::scatter_add } else { Tensor::scatter };
+            scatter(&x.contiguous()?, &operands[1].contiguous()?, &operands[2].contiguous()?, axis)
+        }
+        Op::Sort { axis, descending, ids } => {
+            let (values, positions) =
+                x.transpose(axis, x.rank() - 1)?.contiguous()?.sort_last_dim(!descending)?;
+            let sorted = if ids { positions.to_dtype(dtype)? } else { values };
+            sorted.transpose(axis, x.rank() - 1)?.narrow(axis, 0, shape[axis])
+        }
+        Op::Composite(composite) => match (composite, is_own(node)) {
+            (Composite::Quantized(quant), true) => {
+                quantized::of_node(program, node, quant, inputs, device)?.dequantize(device)
+            }
+            (Composite::FakeQuant(quant), true) => {
+                let format = ggml_type(quant).expect("it is candle's own");
+                QTensor::quantize(x, format)?.dequantize(device)?.to_dtype(dtype)
+            }
+            (Composite::Logsumexp(axis), _) => x.log_sum_exp(axis)?.reshape(shape),
+            (Composite::IndexAdd(axis), _) => x.contiguous()?.index_add(
+                &operands[1].contiguous()?,
+                &operands[2].contiguous()?,
+                axis,
+            ),
+            _ => Ok(x.clone()),
+        },
         Op::Reduce { kind, axis } => reduce(kind, x, axis)?.to_dtype(dtype),
         Op::Cumsum { axis } => x.cumsum(axis),
         Op::Softmax { axis, log: true } => ops::log_softmax(x, axis),

@@ -4,7 +4,7 @@ use crate::Model;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use tensor_parity::__private::process::{self, Outcome, Role};
-use tensor_parity::{Backend, Error, HostTensor, Request};
+use tensor_parity::{Backend, DType, Error, HostTensor, Request};
 
 /// Runs a program on the exported graph, for an engine that has no adapter.
 ///
@@ -90,10 +90,20 @@ impl Backend for Command {
         if !outputs.exists() {
             bail!("`{name}` wrote no outputs file{printed}");
         }
-        let loaded: Result<_, _> =
-            model.outputs().map(|output| HostTensor::load_named(&outputs, output)).collect();
+        let program = request.program();
+        let load = |(name, &id): (&str, &usize)| {
+            Ok(as_wanted(HostTensor::load_named(&outputs, name)?, program.nodes()[id].dtype()))
+        };
+        let loaded: Result<_, Error> = model.outputs().zip(program.outputs()).map(load).collect();
         loaded.map_err(|error| Error::new(format!("`{name}` wrote bad outputs: {error}{printed}")))
     }
+}
+
+/// A file's integers load as `i64`, and become the graph's own type if that holds them.
+fn as_wanted(loaded: HostTensor, dtype: DType) -> HostTensor {
+    let is_short = matches!(dtype, DType::I8 | DType::U8 | DType::I32 | DType::U32);
+    let short = is_short.then(|| loaded.to_dtype(dtype));
+    short.filter(|short| short.to_dtype(DType::I64) == loaded).unwrap_or(loaded)
 }
 
 /// The last lines that a program printed, where it says why it failed.

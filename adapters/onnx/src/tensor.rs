@@ -14,14 +14,21 @@ const NAMES: &str = "undefined float uint8 int8 uint16 int16 int32 int64 string 
     uint32 uint64 complex64 complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 \
     float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2";
 
-const CODES: [(DType, i32); 7] = [
+/// Of two dtypes with one code, a model's tensors get the first.
+const CODES: [(DType, i32); 13] = [
     (DType::F32, 1),
+    (DType::U8, 2),
+    (DType::I8, 3),
     (DType::I64, 7),
     (DType::I64, INT32),
+    (DType::I32, INT32),
     (DType::Bool, 9),
     (DType::F16, 10),
     (DType::F64, 11),
+    (DType::U32, 12),
     (DType::BF16, 16),
+    (DType::F8E4M3, 17),
+    (DType::F8E5M2, 19),
 ];
 
 pub(crate) fn code(dtype: DType) -> Result<i32, Error> {
@@ -46,6 +53,10 @@ pub(crate) fn working(dtype: DType) -> DType {
     if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
 
+pub(crate) fn is_fp8(dtype: DType) -> bool {
+    dtype.is_float() && dtype.size() == 1
+}
+
 pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::Tensor, Error> {
     fn bytes<T: Element, const N: usize>(tensor: &HostTensor, of: fn(T) -> [u8; N]) -> Vec<u8> {
         tensor.to_vec().into_iter().flat_map(of).collect()
@@ -57,6 +68,11 @@ pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::Tensor, E
         DType::F64 => bytes(tensor, f64::to_le_bytes),
         DType::I64 => bytes(tensor, i64::to_le_bytes),
         DType::Bool => bytes(tensor, |flag: bool| [flag.into()]),
+        DType::I32 => bytes(tensor, i32::to_le_bytes),
+        DType::U32 => bytes(tensor, u32::to_le_bytes),
+        DType::I8 | DType::U8 | DType::F8E4M3 | DType::F8E5M2 => {
+            tensor.reinterpret(DType::U8).to_vec()
+        }
         other => bail!("ONNX has no {other}"),
     };
     Ok(proto::Tensor {
@@ -85,6 +101,10 @@ pub(crate) fn decode(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<Ho
         DType::F32 => stored.read(f32::from_le_bytes, tensor.float_data.iter().copied()),
         DType::F64 => stored.read(f64::from_le_bytes, tensor.double_data.iter().copied()),
         DType::Bool => stored.read(|[byte]| byte != 0, narrow().map(|x| x != 0)),
+        DType::U32 => stored.read(u32::from_le_bytes, tensor.uint64_data.iter().map(|&x| x as u32)),
+        dtype if dtype.size() == 1 => {
+            Ok(stored.read(|[byte]| byte, narrow().map(|x| x as u8))?.reinterpret(dtype))
+        }
         _ if tensor.data_type == INT32 => {
             stored.read(|bytes| i32::from_le_bytes(bytes).into(), narrow().map(i64::from))
         }

@@ -60,6 +60,10 @@ fn to_tract(tensor: &HostTensor) -> TractResult<Tensor> {
         DType::F32 => Tensor::from_shape(shape, &tensor.to_vec::<f32>()),
         DType::F64 => Tensor::from_shape(shape, &tensor.to_vec::<f64>()),
         DType::I64 => Tensor::from_shape(shape, &tensor.to_vec::<i64>()),
+        DType::I8 => Tensor::from_shape(shape, &tensor.to_vec::<i8>()),
+        DType::U8 => Tensor::from_shape(shape, &tensor.to_vec::<u8>()),
+        DType::I32 => Tensor::from_shape(shape, &tensor.to_vec::<i32>()),
+        DType::U32 => Tensor::from_shape(shape, &tensor.to_vec::<u32>()),
         DType::Bool => Tensor::from_shape(shape, &tensor.to_vec::<bool>()),
         other => Err(TractError::msg(format!("it has no {other}"))),
     }
@@ -76,6 +80,10 @@ fn from_tract(tensor: &Tensor) -> TractResult<HostTensor> {
         DatumType::F64 => host::<f64>(tensor),
         // tract casts to its type for sizes where a model says int64.
         DatumType::I64 | DatumType::TDim => host::<i64>(tensor),
+        DatumType::I8 => host::<i8>(tensor),
+        DatumType::U8 => host::<u8>(tensor),
+        DatumType::I32 => host::<i32>(tensor),
+        DatumType::U32 => host::<u32>(tensor),
         DatumType::Bool => host::<bool>(tensor),
         other => Err(TractError::msg(format!("it gave an output of {other:?}"))),
     }

@@ -17,6 +17,8 @@ pub struct Exact {
     outputs: Arc<[Arc<Estimate>]>,
     contract: Contract,
     ties: Option<Ties>,
+    /// Whether a kernel may take another way that is not searched for: an order that it shows, or its sums of blocks.
+    has_ways: bool,
 }
 
 /// Works out the outputs' budgets.
@@ -26,8 +28,7 @@ pub fn run(
     contract: Contract,
     threads: usize,
 ) -> Result<Exact> {
-    let (outputs, ties) = Ties::find(&Walk::new(program, inputs, contract, threads))?;
-    Ok(Exact { outputs: outputs.into_iter().map(Arc::new).collect(), contract, ties })
+    Exact::on(&Walk::new(program, inputs, contract, threads), contract)
 }
 
 impl Exact {
@@ -50,13 +51,56 @@ impl Exact {
         inputs: &[HostTensor],
         threads: usize,
     ) -> Result<Arc<[Arc<Estimate>]>> {
+        if self.ties.is_none() && !self.has_ways {
+            return Ok(Arc::clone(&self.outputs));
+        }
+        let mut walk = Walk::new(program, inputs, self.contract, threads);
+        let mut other_way = None;
+        let differs = |at: usize| results[at].to_f64_vec() != self.outputs[at].values();
+        if walk.shown_outputs().any(differs) {
+            walk.shown = results.iter().map(HostTensor::to_f64_vec).collect();
+            other_way = Some(Self::on(&walk, self.contract)?);
+        }
+        let outputs = other_way.as_ref().unwrap_or(self).followed(&walk, results)?;
+        if !walk.has_block_sums() || mean_square(&outputs, results) <= 1.0 {
+            return Ok(outputs);
+        }
+        walk.has_unrounded_sums = true;
+        let others = Self::on(&walk, self.contract)?.followed(&walk, results)?;
+        Ok(if mean_square(&others, results) < mean_square(&outputs, results) {
+            others
+        } else {
+            outputs
+        })
+    }
+
+    fn on(walk: &Walk<'_>, contract: Contract) -> Result<Self> {
+        let (outputs, ties) = Ties::find(walk)?;
+        let has_ways = walk.shown_outputs().next().is_some() || walk.has_block_sums();
+        Ok(Self { outputs: outputs.into_iter().map(Arc::new).collect(), contract, ties, has_ways })
+    }
+
+    fn followed(&self, walk: &Walk<'_>, results: &[HostTensor]) -> Result<Arc<[Arc<Estimate>]>> {
         let Some(ties) = &self.ties else { return Ok(Arc::clone(&self.outputs)) };
-        let walk = Walk::new(program, inputs, self.contract, threads);
-        Ok(match ties.follow(&walk, &self.outputs, results)? {
+        Ok(match ties.follow(walk, &self.outputs, results)? {
             Some(outputs) => outputs.into_iter().map(Arc::new).collect(),
             None => Arc::clone(&self.outputs),
         })
     }
+}
+
+/// That of the errors of `results` in deviations, where both are numbers.
+fn mean_square(outputs: &[Arc<Estimate>], results: &[HostTensor]) -> f64 {
+    let (mut sum, mut count) = (0.0, 1.0f64);
+    for (output, result) in outputs.iter().zip(results) {
+        for (flat, value) in result.to_f64_vec().into_iter().enumerate() {
+            let square = ((value - output.values()[flat]) / output.deviation(flat)).powi(2);
+            if square.is_finite() {
+                (sum, count) = (sum + square, count + 1.0);
+            }
+        }
+    }
+    sum / count
 }
 
 /// Shows each node's result to `visit`. A jump that rounding may cross counts as an error of its size.

@@ -1,9 +1,11 @@
 //! Turns a group of primitives into a kernel.
 
 use super::group::{Element, Group};
-use super::ir::{Access, Body, Buffer, Instruction, Kernel, Loops, Matmul, Part, Value, Work};
+use super::ir::{
+    Access, Attention, Body, Buffer, Instruction, Kernel, Loops, Matmul, Part, Value, Work,
+};
 use crate::primitives::index::{Guard, Index, Var};
-use crate::primitives::{Graph, Kind};
+use crate::primitives::{Graph, Kind, Logits};
 use crate::tensor::shape;
 use std::collections::HashMap;
 
@@ -20,9 +22,10 @@ pub(super) fn kernel(graph: &Graph, group: &Group, is_tapped: &dyn Fn(usize) -> 
     let root = assembler.value(&group.root);
     let store = Access { offset: assembler.flat_position(), ..access(graph, &group.root) };
     assembler.body.stores.push((store, root));
-    let work = match group.product {
-        Some(product) => Work::Matmul(assembler.matmul(product)),
-        None => Work::Loops(Loops {
+    let work = match (group.product, &graph.nodes[group.root.node].kind) {
+        (Some(product), _) => Work::Matmul(assembler.matmul(product)),
+        (None, &Kind::Attention(logits)) => Work::Attention(Box::new(assembler.attention(logits))),
+        (None, _) => Work::Loops(Loops {
             shape: group.shape.clone(),
             line: group.line,
             body: assembler.body,
@@ -125,7 +128,7 @@ impl Assembler<'_> {
             Kind::Map(function) => Instruction::Apply(function, operands()),
             Kind::Reduce(function, _) => Instruction::Reduce(function, operands()[0]),
             Kind::Scan(_) => Instruction::Scan(operands()[0]),
-            Kind::Matmul(_) => Instruction::Product,
+            Kind::Matmul(_) | Kind::Attention(_) => Instruction::Product,
         };
         self.emit(Value { instruction, register: self.graph.working(element.node) })
     }
@@ -135,6 +138,34 @@ impl Assembler<'_> {
             self.body.values.push(value.clone());
             self.body.values.len() - 1
         })
+    }
+
+    /// The kernel as attention, with the body as its epilogue.
+    fn attention(&self, logits: Logits) -> Attention {
+        let root = &self.group.root;
+        let node = &self.graph.nodes[root.node];
+        let (batch, queries, values) = shape::matrices(&node.shape);
+        let (_, keys, width) = shape::matrices(&self.graph.nodes[node.operands[1]].shape);
+        let heads = Index::var(Var::Batch, shape::count(batch)).unravel(batch);
+        let index =
+            [heads, vec![Index::var(Var::Row, queries), Index::var(Var::Depth, values)]].concat();
+        let cell = Element { index, ..root.clone() };
+        let operands = self.group.operands(self.graph, root);
+        let read =
+            |operand: &Element| access(self.graph, &self.behind_views(operand.clone(), &|_| false));
+        Attention {
+            batch: shape::count(batch),
+            queries,
+            keys,
+            widths: [width, values],
+            register: self.graph.working(root.node),
+            logits,
+            query: read(&operands[0]),
+            key: read(&operands[1]),
+            value: read(&operands[2]),
+            mask: operands.get(3).map(read),
+            epilogue: self.body.substitute(&|var| cell.coordinate(var), &[], |_| false),
+        }
     }
 
     /// The kernel as a product, with the body as its epilogue.

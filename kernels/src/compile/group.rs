@@ -78,7 +78,7 @@ pub(super) fn group(graph: &Graph, passes: Passes) -> Vec<Group> {
             group.members.insert(id);
             group.values += usize::from(!matches!(node.kind, Kind::View { .. } | Kind::Reshape));
             let role = match node.kind {
-                Kind::Matmul(_) => Role::Factor,
+                Kind::Matmul(_) | Kind::Attention(_) => Role::Factor,
                 Kind::Reduce(..) | Kind::Scan(_) => Role::Prologue,
                 _ => role,
             };
@@ -115,7 +115,7 @@ fn joins(
         && places.iter().all(|place| place.0 == *at)
         && groups[*at].values < MAX_VALUES;
     match node.kind {
-        Kind::Input(_) => false,
+        Kind::Input(_) | Kind::Attention(_) => false,
         Kind::View { .. } | Kind::Reshape => {
             let complexity = |element: &Element| {
                 let guards = element.guards.iter().map(|guard| &guard.index);
@@ -233,6 +233,19 @@ impl Group {
                 index[reduced] = Index::var(Var::Axis(axis), self.shape[axis]);
                 vec![of(0, index, guards)]
             }
+            Kind::Attention(_) => {
+                let (batch, ..) = shape::matrices(&node.shape);
+                let batch = Index::var(Var::Batch, shape::count(batch)).unravel(batch);
+                let keyed = [Var::Column, Var::Depth];
+                let vars = [[Var::Row, Var::Depth], keyed, keyed, [Var::Row, Var::Column]];
+                let of_slot = |slot: usize| {
+                    let (_, rows, columns) =
+                        shape::matrices(&graph.nodes[node.operands[slot]].shape);
+                    let own = [Index::var(vars[slot][0], rows), Index::var(vars[slot][1], columns)];
+                    of(slot, [&batch[..], &own].concat(), vec![])
+                };
+                (0..node.operands.len()).map(of_slot).collect()
+            }
             Kind::Matmul(_) => {
                 let (batch, m, n) = shape::matrices(&node.shape);
                 let (_, _, k) = shape::matrices(&graph.nodes[node.operands[0]].shape);
@@ -255,10 +268,10 @@ impl Element {
     }
 }
 
-/// The primitives that are stored whoever wants them: looked-up indices, and the end of each matrix
+/// The primitives that are stored whoever wants them: those that say so, looked-up indices, and the end of each matrix
 /// product's epilogue, which would otherwise go to the kernel after it.
 fn must_store(graph: &Graph, passes: Passes) -> Vec<bool> {
-    let mut must_store = vec![false; graph.nodes.len()];
+    let mut must_store: Vec<bool> = graph.nodes.iter().map(|node| node.must_store).collect();
     let mut readers = vec![BTreeSet::new(); graph.nodes.len()];
     for (id, node) in graph.nodes.iter().enumerate() {
         node.operands.iter().for_each(|&operand| _ = readers[operand].insert(id));

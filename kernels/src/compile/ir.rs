@@ -2,7 +2,7 @@
 
 use crate::DType;
 use crate::primitives::index::{Atom, Guard, Index, Substitution, Var};
-use crate::primitives::{Factors, Function};
+use crate::primitives::{Factors, Function, Logits};
 
 /// A stored tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,7 +35,7 @@ pub(crate) enum Instruction {
     Reduce(Function, usize),
     /// The sum of a value along the line so far.
     Scan(usize),
-    /// The matrix product's element, in an epilogue.
+    /// The element of a matrix product or of attention, in an epilogue.
     Product,
 }
 
@@ -93,8 +93,30 @@ pub(crate) struct Part {
     pub epilogue: Body,
 }
 
+/// Attention for each of a batch of heads. Every access is also in `Var::Batch`.
+#[derive(Clone, Debug)]
+pub(crate) struct Attention {
+    pub batch: usize,
+    pub queries: usize,
+    pub keys: usize,
+    /// That of queries and keys, and that of values.
+    pub widths: [usize; 2],
+    pub register: DType,
+    pub logits: Logits,
+    /// In `Var::Row` and `Var::Depth`.
+    pub query: Access,
+    /// In `Var::Column` and `Var::Depth`, as `value` is.
+    pub key: Access,
+    pub value: Access,
+    /// In `Var::Row` and `Var::Column`.
+    pub mask: Option<Access>,
+    /// In `Var::Row` and `Var::Depth`.
+    pub epilogue: Body,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Work {
+    Attention(Box<Attention>),
     Loops(Loops),
     Matmul(Matmul),
 }
@@ -191,6 +213,7 @@ impl Kernel {
     pub fn bodies(&self) -> Vec<&Body> {
         match &self.work {
             Work::Loops(loops) => vec![&loops.body],
+            Work::Attention(attention) => vec![&attention.epilogue],
             Work::Matmul(matmul) => matmul.parts.iter().map(|part| &part.epilogue).collect(),
         }
     }
@@ -198,6 +221,7 @@ impl Kernel {
     pub fn bodies_mut(&mut self) -> Vec<&mut Body> {
         match &mut self.work {
             Work::Loops(loops) => vec![&mut loops.body],
+            Work::Attention(attention) => vec![&mut attention.epilogue],
             Work::Matmul(matmul) => {
                 matmul.parts.iter_mut().map(|part| &mut part.epilogue).collect()
             }
@@ -207,6 +231,9 @@ impl Kernel {
     pub fn loads(&self) -> Vec<&Access> {
         let mut loads = match &self.work {
             Work::Loops(_) => vec![],
+            Work::Attention(own) => {
+                [&own.query, &own.key, &own.value].into_iter().chain(&own.mask).collect()
+            }
             Work::Matmul(matmul) => [&matmul.left]
                 .into_iter()
                 .chain(matmul.parts.iter().map(|part| &part.right))

@@ -49,6 +49,13 @@ impl Observed {
         Misfit { squares: misfit.squares / self.values.len().max(1) as f64, ..misfit }
     }
 
+    /// The mean square of the differences between two candidates, in deviations.
+    pub fn distance(&self, a: &[f64], b: &[f64]) -> f64 {
+        let squares =
+            a.iter().zip(b).zip(&self.weights).map(|((a, b), weight)| ((a - b) * weight).powi(2));
+        squares.filter(|square| square.is_finite()).sum::<f64>() / self.values.len().max(1) as f64
+    }
+
     /// How many times the way from `from` to `to` leads nearest to the output, and the share of the
     /// squared distance that it leaves.
     pub fn step(&self, from: &[f64], to: &[f64]) -> (f64, f64) {

@@ -11,8 +11,10 @@ pub use sums::{Order, Part};
 
 use crate::graph::Program;
 use crate::ops::{Op, is_arithmetic};
+use crate::reference::exact::patterns::rounded_scales;
 use crate::tensor::shape;
 use crate::{DType, HostTensor, Result};
+use std::collections::HashSet;
 use std::sync::OnceLock;
 
 /// A way in which a kernel may get one operation wrong.
@@ -74,12 +76,16 @@ pub struct Rerun<'a> {
     inputs: &'a [HostTensor],
     /// Every node's result without a fault: in `f64`, and as eager has it.
     sound: [OnceLock<Result<Vec<HostTensor>>>; 2],
+    /// The casts that are a part of the formula, and so round in `f64` too.
+    quantisers: HashSet<usize>,
 }
 
 impl<'a> Rerun<'a> {
     /// A graph on these inputs.
     pub fn new(program: &'a Program, inputs: &'a [HostTensor]) -> Self {
-        Self { program, inputs, sound: Default::default() }
+        let quantisers =
+            (0..program.nodes().len()).flat_map(|id| rounded_scales(program, id)).collect();
+        Self { program, inputs, sound: Default::default(), quantisers }
     }
 
     /// A node's result in `f64`, without any fault.
@@ -87,12 +93,18 @@ impl<'a> Rerun<'a> {
         Ok(&self.all_sound(false)?[id])
     }
 
+    /// A node's result on these operands, without any fault.
+    pub fn step(&self, id: usize, operands: &[&HostTensor], as_eager: bool) -> Result<HostTensor> {
+        let as_eager = as_eager || self.quantisers.contains(&id);
+        plant::sound(&self.program.nodes()[id], operands, self.inputs, as_eager)
+    }
+
     fn all_sound(&self, as_eager: bool) -> Result<&[HostTensor]> {
         let trace = || {
             let mut values: Vec<HostTensor> = vec![];
-            for node in self.program.nodes() {
+            for (id, node) in self.program.nodes().iter().enumerate() {
                 let operands: Vec<_> = node.operands().iter().map(|&id| &values[id]).collect();
-                values.push(plant::sound(node, &operands, self.inputs, as_eager)?);
+                values.push(self.step(id, &operands, as_eager)?);
             }
             Ok(values)
         };
@@ -150,7 +162,20 @@ impl<'a> Rerun<'a> {
 
     /// The elements of node `output` with the fault at each of `sites`, which are in order.
     pub fn with(&self, fault: Fault, sites: &[usize], output: usize) -> Result<Vec<f64>> {
-        let (affected, as_eager) = (self.affected(sites, output), fault.is_of_rounding());
+        self.changed(sites, output, fault.is_of_rounding(), &|id, operands| {
+            plant::faulty(fault, self.program, &self.program.nodes()[id], operands, self.inputs)
+        })
+    }
+
+    /// The same, with the result of each site given by its position and its operands.
+    pub fn changed(
+        &self,
+        sites: &[usize],
+        output: usize,
+        as_eager: bool,
+        change: &dyn Fn(usize, &[&HostTensor]) -> Result<HostTensor>,
+    ) -> Result<Vec<f64>> {
+        let affected = self.affected(sites, output);
         let sound = self.all_sound(as_eager)?;
         let mut changed: Vec<Option<HostTensor>> = vec![None; affected.len()];
         for id in (0..affected.len()).filter(|&id| affected[id]) {
@@ -161,8 +186,8 @@ impl<'a> Rerun<'a> {
                 .map(|&id| changed[id].as_ref().unwrap_or(&sound[id]))
                 .collect();
             changed[id] = Some(match sites.binary_search(&id) {
-                Ok(_) => plant::faulty(fault, self.program, node, &operands, self.inputs)?,
-                Err(_) => plant::sound(node, &operands, self.inputs, as_eager)?,
+                Ok(_) => change(id, &operands)?,
+                Err(_) => self.step(id, &operands, as_eager)?,
             });
         }
         Ok(changed[output].as_ref().unwrap_or(&sound[output]).to_f64_vec())

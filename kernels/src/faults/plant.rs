@@ -20,7 +20,7 @@ pub(super) fn sound(
     inputs: &[HostTensor],
     as_eager: bool,
 ) -> Result<HostTensor> {
-    if as_eager || !node.dtype().is_float() {
+    if as_eager || !node.dtype().is_float() || dtype::is_fp8(node.dtype()) {
         return eager::step(node, operands, inputs);
     }
     eager::step_as(DType::F64, node, operands, inputs)

@@ -11,7 +11,7 @@ use std::panic::Location;
 const MAX_NODES: usize = 1_000_000;
 
 /// A program under construction. It takes only nodes that keep their operation's shape rule.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Builder {
     nodes: Vec<Node>,
     inputs: usize,

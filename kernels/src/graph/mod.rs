@@ -85,6 +85,24 @@ impl Program {
         &self.outputs
     }
 
+    /// For each node, whether a backend has to compute it. `is_own` says which [`Op::Composite`] nodes it has an
+    /// operation for, so that it needs their operands and not what spells them out.
+    pub fn needed(&self, is_own: impl Fn(&Node) -> bool) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        self.outputs.iter().for_each(|&id| needed[id] = true);
+        for (id, node) in self.nodes.iter().enumerate().rev() {
+            needed[id] |= matches!(node.op, Op::Input(_));
+            let operands = match node.op {
+                _ if !needed[id] => &[],
+                Op::Composite(_) if is_own(node) => &node.operands[1..],
+                Op::Composite(_) => &node.operands[..1],
+                _ => &node.operands[..],
+            };
+            operands.iter().for_each(|&operand| needed[operand] = true);
+        }
+        needed
+    }
+
     /// Computes a value for each node in turn, from its position and its operands' values, and returns
     /// those of the outputs. A value is dropped once nothing needs it.
     pub fn evaluate<V: Clone>(

@@ -3,8 +3,8 @@
 use super::custom::Custom;
 use super::operation::Operation;
 use super::{
-    Binary, Class, Compare, Edge, Reduction, Unary, Window, elementwise, lines, moves, products,
-    sources, windows,
+    Binary, Bitwise, Class, Compare, Composite, Edge, Reduction, Unary, Window, elementwise,
+    indexing, lines, moves, order, products, sources, windows,
 };
 
 /// What a node computes. Its semantics are PyTorch's.
@@ -21,10 +21,14 @@ pub enum Op {
     /// A number with no axes. It has the dtype of the tensor it meets, but as in PyTorch it takes
     /// part in `f16` and `bf16` arithmetic at `f32` precision.
     Scalar(f64),
+    /// The `i64` numbers from 0 on, as many as the node's shape says.
+    Arange,
     /// A function of each element.
     Unary(Unary),
     /// A function of each pair of elements.
     Binary(Binary),
+    /// A function of the bits of each pair of integers.
+    Bitwise(Bitwise),
     /// A comparison of each pair of elements, giving a mask.
     Compare(Compare),
     /// Operands `mask, a, b`: `a` where the mask is set, else `b`.
@@ -35,6 +39,29 @@ pub enum Op {
     IndexSelect {
         /// The axis that `ids` index.
         axis: usize,
+    },
+    /// Operands `x, ids`: for each of `ids`, the element of `x` at that position along the axis. On the other
+    /// axes both have one size.
+    Gather {
+        /// The axis that `ids` index.
+        axis: usize,
+    },
+    /// Operands `x, ids, src`: `x` with each element of `src` put at the position along the axis that `ids` has
+    /// in its place. `ids` and `src` have one shape, which on the other axes is that of `x`.
+    Scatter {
+        /// The axis that `ids` index.
+        axis: usize,
+        /// Whether the elements are added to what is there. Otherwise any one of those for a position stays.
+        adds: bool,
+    },
+    /// The first elements of each line in sorted order, as many as the node's shape says. NaN counts as largest.
+    Sort {
+        /// The axis of the lines.
+        axis: usize,
+        /// Whether the largest comes first.
+        descending: bool,
+        /// Whether the result has the elements' `i64` positions in place of their values.
+        ids: bool,
     },
     /// One value for each line along an axis, which stays with size 1.
     Reduce {
@@ -83,6 +110,9 @@ pub enum Op {
     AvgPool2d(Window),
     /// An operation that the user's closure defines. The node has its name.
     Custom(Custom),
+    /// An operation that other nodes spell out. Their result is its first operand, so a backend may just pass
+    /// that on. One that has the operation finds its operands after that.
+    Composite(Composite),
     /// The same elements in the node's shape.
     Reshape,
     /// Repetition up to the node's shape.
@@ -126,12 +156,24 @@ impl Op {
         match *self {
             Self::Input(position) => Box::new(sources::Input(position)),
             Self::Scalar(value) => Box::new(sources::Scalar(value)),
+            Self::Arange => Box::new(sources::Arange),
             Self::Unary(function) => Box::new(function),
             Self::Binary(function) => Box::new(function),
+            Self::Bitwise(function) => Box::new(elementwise::OfIntegers::Bitwise(function)),
             Self::Compare(relation) => Box::new(relation),
             Self::Where => Box::new(elementwise::Select),
             Self::Cast => Box::new(elementwise::Cast),
-            Self::IndexSelect { axis } => Box::new(moves::IndexSelect { axis }),
+            Self::IndexSelect { axis } => Box::new(indexing::IndexSelect { axis }),
+            Self::Gather { axis } => Box::new(indexing::Gather { axis }),
+            Self::Scatter { axis, adds: false } => Box::new(indexing::Scatter { axis }),
+            Self::Scatter { axis, adds: true } => Box::new(indexing::ScatterAdd { axis }),
+            Self::Sort { axis, descending, ids: false } => {
+                Box::new(order::Sort(order::Order { axis, descending }))
+            }
+            Self::Sort { axis, descending, ids: true } => {
+                Box::new(order::Argsort(order::Order { axis, descending }))
+            }
+            Self::Composite(composite) => Box::new(composite),
             Self::Reduce { kind, axis } => kind.along(axis),
             Self::Cumsum { axis } => Box::new(lines::Cumsum { axis }),
             Self::Softmax { axis, log } => Box::new(lines::Softmax { axis, log }),

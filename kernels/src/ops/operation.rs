@@ -125,6 +125,12 @@ pub(crate) struct Step<'a> {
     /// The graph's inputs.
     pub inputs: &'a [HostTensor],
     pub scalars: &'a Scalars,
+    /// For ties whose sides depend on one another: given the elements of one and its number of sides, the side
+    /// to take. `None` if the sides are too many to follow.
+    pub choose: &'a dyn Fn(&[usize], usize) -> Option<usize>,
+    /// If the result is an output, which so shows the sides that a kernel has taken: its elements, or none
+    /// before there is a kernel.
+    pub shown: Option<&'a [f64]>,
 }
 
 /// What the graph around an operation says of the ways in which a sound kernel may compute it.
@@ -137,6 +143,8 @@ pub(crate) struct Setting {
     pub is_rebuilt: bool,
     /// Of a cast: it ends the scaling of a 16-bit tensor by a wider one with no axes.
     pub ends_scaling: bool,
+    /// Of a cast: it rounds a quantiser's scale, as every sound kernel does.
+    pub quantises: bool,
     /// Of a comparison: one operand is the extreme of each line of a tensor. Its rule then gets that too.
     pub extreme: Option<Extreme>,
 }

@@ -58,6 +58,8 @@ pub(crate) enum Mixing<'a> {
     Axes(Range<usize>),
     /// The operand has one element for each position along this axis of the result.
     Slices(usize),
+    /// The operand does not reach it.
+    Unread,
     /// All operands are only moved, in this way.
     Moved(Box<MoveLabels<'a>>),
 }

@@ -1,6 +1,6 @@
 //! What shape rules are written with.
 
-use crate::tensor::shape;
+use crate::tensor::{dtype, shape};
 use crate::{DType, Error, Result, bail, ensure};
 
 /// The shape and the dtype of a tensor.
@@ -27,12 +27,29 @@ impl Type {
     /// Itself, if it holds floats.
     pub(crate) fn float(&self) -> Result<&Self> {
         ensure!(self.dtype.is_float(), "it takes floats, not {}", self.dtype);
+        self.number()
+    }
+
+    /// Itself, if it holds floats or `i64`, whose arithmetic does not wrap around.
+    pub(crate) fn unwrapped(&self) -> Result<&Self> {
+        ensure!(!dtype::wraps(self.dtype), "it takes floats or i64, not {}", self.dtype);
+        self.number()
+    }
+
+    /// Itself, if it holds indices.
+    pub(crate) fn indices(&self) -> Result<&Self> {
+        let dtype = self.dtype;
+        ensure!(
+            dtype == DType::I64,
+            "the indices are {dtype}, not i64; `Fill::indices` makes some"
+        );
         Ok(self)
     }
 
-    /// Itself, unless it is a mask.
+    /// Itself, if there is arithmetic in its dtype.
     pub(crate) fn number(&self) -> Result<&Self> {
         ensure!(self.dtype != DType::Bool, "it takes numbers, not a mask");
+        ensure!(!dtype::is_fp8(self.dtype), "nothing computes in {}", self.dtype);
         Ok(self)
     }
 }

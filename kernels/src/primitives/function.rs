@@ -41,19 +41,32 @@ pub(crate) enum Function {
     /// To `f16` and back.
     ThroughF16,
     ThroughBf16,
+    ThroughF8e4m3,
+    ThroughF8e5m2,
     /// Truncates and saturates. NaN gives 0.
     Integer,
+    /// This and the next ones take whole numbers in `f64`, as 64 bits of two's complement.
+    And,
+    Or,
+    Xor,
+    /// By 0 to 63 places, as `Shr` is.
+    Shl,
+    Shr,
+    /// The low 32 bits of a product.
+    LowProduct,
+    /// The `f32` with these bits.
+    FloatOfBits,
 }
 
 impl Function {
     /// Each prelude defines this with `_f32` and `_f64`, for the type of the operands.
     pub(crate) fn name(self) -> String {
-        match self {
-            Self::DemoteOdd => "demote_odd".to_owned(),
-            Self::ThroughF16 => "through_f16".to_owned(),
-            Self::ThroughBf16 => "through_bf16".to_owned(),
-            one_word => format!("{one_word:?}").to_lowercase(),
+        let mut name = String::new();
+        for letter in format!("{self:?}").chars() {
+            name.extend((letter.is_uppercase() && !name.is_empty()).then_some('_'));
+            name.push(letter.to_ascii_lowercase());
         }
+        name
     }
 
     /// The value that a reduction with this function starts from.
@@ -75,4 +88,13 @@ pub(crate) enum Factors {
     Tf32,
     /// The graph has them in 16 bits, so tensor cores are accurate enough.
     Half,
+}
+
+/// How attention makes its logits from the products of queries and keys.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Logits {
+    pub scale: f64,
+    pub softcap: Option<f64>,
+    /// The least and the most by which the position of a key that a query sees is above its own.
+    pub band: [i64; 2],
 }

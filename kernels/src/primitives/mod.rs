@@ -4,7 +4,7 @@ mod function;
 pub(crate) mod index;
 mod passes;
 
-pub(crate) use function::{Factors, Function};
+pub(crate) use function::{Factors, Function, Logits};
 pub use passes::{Pass, Passes};
 
 use crate::DType;
@@ -35,6 +35,9 @@ pub(crate) enum Kind {
     Scan(usize),
     /// Both operands have the result's leading axes.
     Matmul(Factors),
+    /// Operands `q, k, v` and perhaps a mask, which all have the result's leading axes. The mask is added to the
+    /// logits, or if it is stored as `bool` hides some of them.
+    Attention(Logits),
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +51,8 @@ pub(crate) struct Primitive {
     pub origin: usize,
     /// Whether it is that node's result.
     pub is_result: bool,
+    /// Whether it is stored whoever reads it.
+    pub must_store: bool,
 }
 
 /// A lowered program. Each primitive comes after its operands.
@@ -71,6 +76,7 @@ impl Graph {
             dtype,
             origin: self.origin,
             is_result: false,
+            must_store: false,
         });
         self.nodes.len() - 1
     }
@@ -125,6 +131,17 @@ impl Graph {
         if dtype::is_integer(dtype) { self.map_with(Function::Add, x, 0.0) } else { x }
     }
 
+    /// A whole number as an integer of `dtype` has it.
+    pub fn wrapped(&mut self, x: usize, dtype: DType) -> usize {
+        let dtype::Kind::Integer { least, most } = dtype::facts(dtype).kind else { return x };
+        if !dtype::wraps(dtype) {
+            return x;
+        }
+        let low_bits = self.map_with(Function::And, x, most - least);
+        let from_least = self.map_with(Function::Xor, low_bits, least.abs());
+        self.map_with(Function::Add, from_least, least)
+    }
+
     /// `x` in the working type of `dtype`.
     pub fn convert(&mut self, x: usize, dtype: DType) -> usize {
         let (from, to) = (self.working(x), dtype::working(dtype));
@@ -133,7 +150,7 @@ impl Graph {
             DType::F32 if dtype::is_narrow(dtype) => Function::DemoteOdd,
             DType::F32 => Function::Demote,
             DType::F64 => Function::Promote,
-            DType::F16 | DType::BF16 | DType::Bool | DType::I64 => unreachable!("no working type"),
+            other => unreachable!("{other} is no working type"),
         };
         self.push(Kind::Map(function), &[x], &self.shape(x), to)
     }
@@ -195,6 +212,16 @@ impl Graph {
         let index =
             axes.into_iter().zip(&from).map(|(i, &size)| if size == 1 { 0.into() } else { i });
         self.view(x, to, index.collect(), vec![])
+    }
+
+    /// `x` with a new axis of this size before `axis`. It is stored, and not computed once for each repeat.
+    pub fn repeated(&mut self, x: usize, axis: usize, size: usize) -> usize {
+        self.nodes[x].must_store |= !matches!(self.nodes[x].kind, Kind::View { .. });
+        let mut to = self.shape(x);
+        to.insert(axis, size);
+        let mut index = Index::axes(&to);
+        index.remove(axis);
+        self.view(x, &to, index, vec![])
     }
 
     /// Folds lines with `Add`, `Max` or `Min`.

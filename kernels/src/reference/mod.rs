@@ -3,5 +3,7 @@
 pub mod eager;
 pub(crate) mod exact;
 mod nan_flow;
+mod padding;
 
 pub use nan_flow::inherited_nans;
+pub use padding::{padding, without_padding};

@@ -7,6 +7,7 @@ use super::local::Local;
 use super::precision::larger;
 use super::samples::pointwise::map;
 use super::{Alternative, Estimate, Precision, REACH};
+use crate::tensor::float::Format;
 use std::sync::Arc;
 
 /// The variance that stands for "may be off by this jump". It is that of a rounding error with the same
@@ -34,7 +35,7 @@ impl Jumps {
     }
 
     /// An element may be off by up to `jump`, or be anything if that is no number.
-    fn doubt(&mut self, flat: usize, jump: f64) {
+    pub fn doubt(&mut self, flat: usize, jump: f64) {
         self.jump.resize(self.value.len(), 0.0);
         self.jump[flat] = if jump.is_nan() { f64::INFINITY } else { jump };
     }
@@ -82,32 +83,50 @@ pub(crate) fn steps(
     is_open: impl Fn(f64) -> bool,
     precision: &Precision,
 ) -> Estimate {
+    staircase(x, function, &|_| 1.0, &is_open, precision)
+}
+
+/// Rounding to a format as a step of the formula, which every sound kernel takes.
+pub(crate) fn quantised(x: Arc<Estimate>, format: Format, precision: &Precision) -> Estimate {
+    staircase(x, &|x| format.nearest(x), &|x| format.ulp(x), &|_| false, precision)
+}
+
+/// A rising function whose step away from zero at each value has this `height`.
+fn staircase(
+    x: Arc<Estimate>,
+    function: &dyn Fn(f64) -> f64,
+    height: &dyn Fn(f64) -> f64,
+    is_open: &dyn Fn(f64) -> bool,
+    precision: &Precision,
+) -> Estimate {
     let mut out = Jumps::new(x.value.iter().map(|&x| function(x)).collect());
-    let mut slopes = vec![];
+    let mut heights = vec![];
     for (flat, &value) in x.value.iter().enumerate() {
         let reach = REACH * x.deviation(flat);
         if is_open(value) || reach == f64::INFINITY {
             out.doubt(flat, f64::INFINITY);
         } else if reach > 0.0 {
             let (low, high) = (function(value - reach), function(value + reach));
-            if high - low == 1.0 {
+            if low.is_finite() != high.is_finite() {
+                out.doubt(flat, f64::INFINITY);
+            } else if high - low == height(low.abs().min(high.abs())) {
                 out.tie(flat, [if out.value[flat] == low { high } else { low }].into_iter());
             } else if high > low {
-                slopes.resize(x.value.len(), 0.0);
-                slopes[flat] = 1.0;
+                heights.resize(x.value.len(), 0.0);
+                heights[flat] = height(value);
             }
         }
     }
-    if slopes.is_empty() {
+    if heights.is_empty() {
         return out.finish(&x.shape, precision);
     }
     // An error that spans several steps is passed on, with that of one step.
     let mut stepped = out.finish(&x.shape, &precision.earlier());
-    let (alternatives, slopes) =
-        (std::mem::take(&mut stepped.alternatives), Estimate::exact(&x.shape, slopes));
-    let blurred = map([Arc::new(stepped), x, Arc::new(slopes)], precision, |[y, _, slope], _| {
-        let passed = Local::new(y.value, [1.0, slope.value, 0.0]);
-        passed.plus(either(slope.value)).drifting(CROSSING * slope.value)
+    let (alternatives, heights) =
+        (std::mem::take(&mut stepped.alternatives), Estimate::exact(&x.shape, heights));
+    let blurred = map([Arc::new(stepped), x, Arc::new(heights)], precision, |[y, _, height], _| {
+        let passed = Local::new(y.value, [1.0, f64::from(height.value > 0.0), 0.0]);
+        passed.plus(either(height.value)).drifting(CROSSING * height.value)
     });
     Estimate { alternatives, ..blurred }
 }

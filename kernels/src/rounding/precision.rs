@@ -113,6 +113,8 @@ pub(crate) struct Precision {
     pub store: Rounding,
     pub tf32: bool,
     pub fast_math: bool,
+    /// Whether nothing is rounded to 16 bits on the way.
+    pub once: bool,
     /// Where the node's random errors come from.
     pub sampler: Sampler,
 }
@@ -150,6 +152,7 @@ impl Precision {
             store,
             tf32: contract.tf32 && work == DType::F32,
             fast_math: contract.fast_math && work == DType::F32,
+            once: contract.once,
             sampler,
         }
     }

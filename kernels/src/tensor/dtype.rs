@@ -19,6 +19,18 @@ pub enum DType {
     Bool,
     /// Indices and counts. A graph computes with them exactly up to ±2^53.
     I64,
+    /// Signed bytes. Like the next three, they wrap around.
+    I8,
+    /// Unsigned bytes.
+    U8,
+    /// Signed 32-bit integers.
+    I32,
+    /// Unsigned 32-bit integers.
+    U32,
+    /// PyTorch's `float8_e4m3fn`: 4 significant bits, up to 448. It has no Inf, and overflows to NaN.
+    F8E4M3,
+    /// PyTorch's `float8_e5m2`: 3 significant bits, up to 57344.
+    F8E5M2,
 }
 
 /// What a type's values are.
@@ -106,12 +118,44 @@ pub const fn facts(dtype: DType) -> Facts {
             working: DType::F64,
             marker: Some(0xfff5_fff5_fff5_fff5),
         },
+        DType::I8 => short_integer("i8", "signed char", i8::MIN as f64, 8),
+        DType::U8 => short_integer("u8", "unsigned char", 0.0, 8),
+        DType::I32 => short_integer("i32", "int", i32::MIN as f64, 32),
+        DType::U32 => short_integer("u32", "unsigned", 0.0, 32),
+        DType::F8E4M3 => Facts {
+            name: "f8e4m3",
+            cuda_name: "__nv_fp8_e4m3",
+            bits: 8,
+            kind: Kind::Float(Format { max: 448.0, has_infinity: false, ..Format::ieee(4, 4) }),
+            working: DType::F32,
+            marker: None,
+        },
+        DType::F8E5M2 => Facts {
+            name: "f8e5m2",
+            cuda_name: "__nv_fp8_e5m2",
+            bits: 8,
+            kind: Kind::Float(Format::ieee(5, 3)),
+            working: DType::F32,
+            marker: Some(0xfd),
+        },
     }
 }
 
+const fn short_integer(
+    name: &'static str,
+    cuda_name: &'static str,
+    least: f64,
+    bits: usize,
+) -> Facts {
+    let kind = Kind::Integer { least, most: least + ((1u64 << bits) - 1) as f64 };
+    Facts { name, cuda_name, bits, kind, working: DType::F64, marker: None }
+}
+
 /// Every type.
-pub const ALL: [DType; 6] =
-    [DType::F16, DType::BF16, DType::F32, DType::F64, DType::Bool, DType::I64];
+pub const ALL: [DType; 12] = {
+    use DType::*;
+    [F16, BF16, F32, F64, Bool, I64, I8, U8, I32, U32, F8E4M3, F8E5M2]
+};
 
 impl DType {
     /// The size of one element in bytes.
@@ -125,7 +169,7 @@ impl DType {
     }
 }
 
-/// The Rust name: `f16`, `bf16`, `f32`, `f64`, `bool` or `i64`.
+/// The name in lower case, as in Rust: `bf16`, `bool`, `i32` or `f8e4m3`.
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(facts(*self).name)
@@ -140,6 +184,22 @@ pub const fn working(dtype: DType) -> DType {
 /// Whether it holds whole numbers. A mask does not.
 pub const fn is_integer(dtype: DType) -> bool {
     matches!(facts(dtype).kind, Kind::Integer { .. })
+}
+
+/// Whether it is an integer type whose arithmetic wraps around. That of `i64` never gets so far.
+pub const fn wraps(dtype: DType) -> bool {
+    is_integer(dtype) && facts(dtype).bits < 64
+}
+
+/// Whether it is a float type of one byte. Those are for quantised values: nothing computes in them, and
+/// converting to one is a step of the formula and no accident of storage.
+pub const fn is_fp8(dtype: DType) -> bool {
+    dtype.is_float() && facts(dtype).bits == 8
+}
+
+/// The type that values of `dtype` take part in arithmetic as.
+pub const fn computable(dtype: DType) -> DType {
+    if is_fp8(dtype) { working(dtype) } else { dtype }
 }
 
 /// Whether it is a float type that only stores values, which are computed in a wider one.
@@ -160,13 +220,15 @@ pub fn holds(wide: DType, other: DType) -> bool {
     }
 }
 
-/// The type of an operation on `a` and `b`, by PyTorch's rules.
+/// The type of an operation on `a` and `b`, by PyTorch's rules. Where that has none, or `int16`, it is the least
+/// that holds both.
 pub fn promote(a: DType, b: DType) -> DType {
     match (facts(a).kind, facts(b).kind) {
         (Kind::Mask, _) | (Kind::Integer { .. }, Kind::Float(_)) => b,
         (_, Kind::Mask) | (Kind::Float(_), Kind::Integer { .. }) => a,
         _ if holds(a, b) => a,
         _ if holds(b, a) => b,
+        _ if holds(DType::I32, a) && holds(DType::I32, b) => DType::I32,
         (Kind::Integer { .. }, Kind::Integer { .. }) => DType::I64,
         (Kind::Float(_), Kind::Float(_)) => DType::F32,
     }
@@ -188,7 +250,9 @@ pub const fn hard_sizes(dtype: DType) -> Option<HardSizes> {
         DType::BF16 => (100.0, 1e15),
         DType::F32 => (1e4, 1e15),
         DType::F64 => (1e8, 1e50),
-        DType::Bool | DType::I64 => return None,
+        DType::F8E4M3 => (8.0, 64.0),
+        DType::F8E5M2 => (4.0, 8e3),
+        DType::Bool | DType::I64 | DType::I8 | DType::U8 | DType::I32 | DType::U32 => return None,
     };
     Some(HardSizes { large_mean, extreme })
 }

@@ -1,6 +1,7 @@
 //! The Rust types of elements.
 
 use super::float;
+use super::fp8::{E4M3, E5M2};
 use crate::DType;
 use half::{bf16, f16};
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -10,14 +11,14 @@ mod sealed {
 }
 
 /// A Rust type that a [`HostTensor`](crate::HostTensor) can hold: `f16`, `bf16`, `f32`, `f64`,
-/// `bool` or `i64`.
+/// `bool`, `i8`, `u8`, `i32`, `u32` or `i64`.
 pub trait Element:
     sealed::Sealed + Copy + Default + Send + Sync + UnwindSafe + RefUnwindSafe + 'static
 {
     /// The matching dtype.
     const DTYPE: DType;
 
-    /// Converts with one rounding to nearest. Integers truncate, and masks test for zero.
+    /// Converts with one rounding to nearest. Integers truncate, those under 64 bits wrap around, and masks test for zero.
     fn from_f64(value: f64) -> Self;
 
     /// Widens to `f64`.
@@ -63,13 +64,20 @@ elements! {
     f64: F64, |x| x, |x| x;
     bool: Bool, |x| x != 0.0, f64::from;
     i64: I64, float::to_i64, |x| x as f64;
+    i8: I8, |x| x as i64 as i8, f64::from;
+    u8: U8, |x| x as i64 as u8, f64::from;
+    i32: I32, |x| x as i64 as i32, f64::from;
+    u32: U32, |x| x as i64 as u32, f64::from;
+    E4M3: F8E4M3, E4M3::nearest, E4M3::value;
+    E5M2: F8E5M2, E5M2::nearest, E5M2::value;
 }
 
 /// Evaluates `$body` with `$T` standing for the Rust type of `$dtype`.
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::tensor::with_element!(@match $dtype, $T, $body,
-            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64, Bool bool, I64 i64)
+            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64, Bool bool, I64 i64, I8 i8, U8 u8, I32 i32, U32 u32,
+            F8E4M3 $crate::tensor::fp8::E4M3, F8E5M2 $crate::tensor::fp8::E5M2)
     };
     (@match $dtype:expr, $T:ident, $body:expr, $($name:ident $type:ty),*) => {
         match $dtype {$(

@@ -176,7 +176,10 @@ pub fn ordinal(x: f64, dtype: DType) -> i64 {
         DType::BF16 => to_bf16(x.abs()).to_bits().into(),
         DType::F32 => (x.abs() as f32).to_bits().into(),
         DType::F64 => x.abs().to_bits() as i64,
-        DType::Bool | DType::I64 => x.abs() as i64,
+        DType::F8E4M3 | DType::F8E5M2 => super::fp8::encode(x.abs(), Format::of(dtype)).into(),
+        DType::Bool | DType::I64 | DType::I8 | DType::U8 | DType::I32 | DType::U32 => {
+            x.abs() as i64
+        }
     };
     if x < 0.0 { -magnitude } else { magnitude }
 }
@@ -264,7 +267,7 @@ mod tests {
 
     #[test]
     fn a_format_without_infinity_overflows_to_nan() {
-        let e4m3 = Format { unit: 0.0625, min_normal: 0.015625, max: 448.0, has_infinity: false };
+        let e4m3 = Format::of(DType::F8E4M3);
         assert_eq!((e4m3.nearest(-464.0), e4m3.overflows(-464.0)), (-448.0, false));
         assert!(e4m3.nearest(464.1).is_nan() && e4m3.overflows(464.1));
         assert!(e4m3.nearest(f64::INFINITY).is_nan());

@@ -6,8 +6,10 @@ mod element;
 pub mod fenced;
 pub mod file;
 pub mod float;
+pub(crate) mod fp8;
 pub mod marker;
 pub(crate) mod movement;
+pub mod quant;
 pub mod random;
 pub mod raw;
 pub(crate) mod real;
@@ -170,6 +172,28 @@ impl HostTensor {
         }
     }
 
+    /// The same values in another dtype, converted as [`from_f64`](Self::from_f64) does.
+    #[must_use]
+    pub fn to_dtype(&self, dtype: DType) -> Self {
+        if dtype == self.dtype {
+            return self.clone();
+        }
+        Self::from_f64(self.to_f64_vec(), &self.shape, dtype)
+    }
+
+    /// The same bits as another dtype, as PyTorch's `view(dtype)` gives them. Rust has no fp8, so a kernel reads
+    /// and writes that as `u8`.
+    ///
+    /// # Panics
+    /// If the two dtypes differ in size.
+    #[must_use]
+    #[track_caller]
+    pub fn reinterpret(&self, dtype: DType) -> Self {
+        let own = self.dtype;
+        assert!(dtype.size() == own.size(), "reinterpret: {own} and {dtype} differ in size");
+        raw::from_bytes(raw::bytes(&raw::dense(self)), &self.shape, dtype)
+    }
+
     fn converted<T: Element, U>(&self, convert: impl Fn(T) -> U) -> Vec<U> {
         let mut converted = pages::with_capacity(self.len());
         converted.extend(self.ordered::<T>().iter().map(|&x| convert(x)));
@@ -194,9 +218,9 @@ fn narrow_f32(values: Vec<f32>, dtype: DType) -> Storage {
             Storage::adopt(narrow)
         }
         DType::BF16 => Storage::adopt(values.iter().map(|&x| bf16::from_f32(x)).collect()),
-        DType::F64 | DType::Bool | DType::I64 => {
-            narrow_f64(values.into_iter().map(f64::from).collect(), dtype)
-        }
+        dtype => with_element!(dtype, T => {
+            Storage::adopt(values.iter().map(|&x| <T as Element>::from_f32(x)).collect())
+        }),
     }
 }
 

@@ -5,7 +5,7 @@ use super::repeat::difference;
 use super::{Finding, Run};
 use crate::report::Cause;
 use crate::{Inputs, Verdict};
-use tensor_parity_kernels::graph::{batch_axes, single_sample};
+use tensor_parity_kernels::graph::{Program, batch_axes, single_sample};
 use tensor_parity_kernels::tensor::{raw, shape};
 use tensor_parity_kernels::{HostTensor, Result, bail, ensure};
 
@@ -57,8 +57,11 @@ struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     fn new(run: &'a Run<'a>, option: &str, names: &[String]) -> Result<Self> {
-        let inputs =
+        let mut inputs =
             names.iter().map(|name| run.inputs().require(name)).collect::<Result<Vec<_>>>()?;
+        let quantised =
+            inputs.iter().zip(names).filter(|(_, name)| run.inputs().blocks(name).is_some());
+        inputs.extend(quantised.map(|(at, _)| at + 1).collect::<Vec<_>>());
         let shapes: Vec<&[usize]> =
             inputs.iter().map(|&input| run.inputs().tensors()[input].shape()).collect();
         let Some(&size) = shapes[0].first() else {
@@ -171,8 +174,11 @@ impl<'a> Batch<'a> {
         };
         let program = single_sample(self.run.case().program(), axes, self.size)?;
         for sample in [0, self.size - 1] {
-            let outputs =
-                self.run.trial.rerun(&program, &self.arranged(&[sample]).for_program(&program))?;
+            let alone = |saved: &Program| {
+                single_sample(saved, &batch_axes(saved, &self.inputs, self.size)?, self.size)
+            };
+            let inputs = self.arranged(&[sample]).for_program(&program).with_saved(alone)?;
+            let outputs = self.run.trial.rerun(&program, &inputs)?;
             let describe = |_, _| {
                 format!(
                     "sample {sample} gives different outputs in a batch of {} and alone",

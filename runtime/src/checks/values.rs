@@ -60,6 +60,16 @@ fn doubt(
     if let Some(finding) = range::excused(case, at, measured)? {
         return Ok(Some(finding));
     }
+    if case.padding()?[at]
+        .as_ref()
+        .is_some_and(|padding| !padding.is_empty() && !padding.as_slice().contains(&false))
+    {
+        let headline = format!("inconclusive: all of {} is padding", case.output_label(at));
+        return Ok(Some(
+            Finding::new(Verdict::Inconclusive, headline)
+                .with("next", "set some of the mask of `only_where`"),
+        ));
+    }
     let vacuous = inconclusive(measured, &case.output_label(at));
     let lost = lost::check(case, at, output, measured)?;
     Ok(match (vacuous, lost) {

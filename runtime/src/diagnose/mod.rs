@@ -172,7 +172,7 @@ fn look_into(
     let has_own_formulas = matches!(trial.backend.built_in(), None | Some(BuiltIn::Given));
     if has_own_formulas && matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite)) {
         let results = Results::new(case, &judgement.outputs, true);
-        rows.extend(causes::explain(&results, output, measured.criteria)?);
+        rows.extend(causes::explain(&results, output, measured)?);
     }
     if !measured.is_within() {
         rows.extend(look_inside(trial, verdict == Some(Verdict::Rounding))?);

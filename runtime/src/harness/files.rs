@@ -76,8 +76,12 @@ impl Folder {
                 outputs.extend(numbered("eager", eager));
                 outputs.extend(numbered("exact", &case.try_exact().unwrap_or_default()));
             }
-            let inputs =
-                inputs.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
+            let saved = inputs.saved_names().filter_map(|name| Some((name, inputs.get(name)?)));
+            let inputs = inputs
+                .iter()
+                .chain(saved)
+                .map(|(name, tensor)| (name.to_owned(), tensor.clone()))
+                .collect();
             for (name, tensors) in
                 [("inputs.safetensors", inputs), ("outputs.safetensors", outputs)]
             {

@@ -1,6 +1,7 @@
 //! Elementwise operations, and the promotion of their operands.
 
 use super::Expr;
+use std::mem::discriminant;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 use tensor_parity_kernels::DType;
 use tensor_parity_kernels::ops::{Binary, Compare, Op, Unary};
@@ -11,7 +12,7 @@ use tensor_parity_kernels::tensor::{dtype, shape};
 /// lose positions beyond 256 or 2048.
 const FLOAT_OF_INTEGERS: DType = DType::F32;
 
-/// An [`Expr`] or an `f64`.
+/// An [`Expr`] or a number.
 #[derive(Clone, Copy, Debug)]
 pub struct Operand(Kind);
 
@@ -30,6 +31,25 @@ impl From<Expr> for Operand {
 impl From<f64> for Operand {
     fn from(scalar: f64) -> Self {
         Self(Kind::Scalar(scalar))
+    }
+}
+
+macro_rules! whole_scalars {
+    ($($type:ty),*) => {$(
+        impl From<$type> for Operand {
+            fn from(scalar: $type) -> Self {
+                f64::from(scalar).into()
+            }
+        }
+    )*};
+}
+
+whole_scalars!(i32, u32);
+
+impl Operand {
+    /// The tensor, unless it is a number.
+    pub(super) fn tensor(self) -> Option<Expr> {
+        if let Kind::Tensor(tensor) = self.0 { Some(tensor) } else { None }
     }
 }
 
@@ -99,14 +119,14 @@ impl Expr {
     pub fn powf(self, exponent: impl Into<Operand>) -> Self {
         let operands = [self.into(), exponent.into()];
         match (self.common_dtype(operands), operands[1].0) {
-            (DType::I64, Kind::Tensor(exponent)) => {
+            (dtype, Kind::Tensor(exponent)) if dtype::is_integer(dtype) => {
                 let (a, b) = (self.shape(), exponent.shape());
                 // It is made of other operations, whose names would mean nothing to the caller.
                 assert!(
                     shape::broadcast(&a, &b).is_some(),
                     "powf: shapes {a:?} and {b:?} do not broadcast"
                 );
-                self.to_number().integer_power(exponent.to_number())
+                self.to_number().integer_power(exponent.to_number()).to_dtype(dtype)
             }
             _ => self.binary(Binary::Pow, operands),
         }
@@ -127,8 +147,10 @@ impl Expr {
     }
 
     /// The elements converted to `dtype`. Floats round to nearest and may overflow, in exact too.
-    /// Masks test for zero. Integers truncate, and the budget does not judge one that comes from NaN
-    /// or from beyond ±2^53.
+    /// Masks test for zero. An integer wraps around into a shorter one. A float truncates to an integer, which the
+    /// budget does not judge if that is NaN or out of range.
+    ///
+    /// A kernel may skip a rounding to 16 bits. One to fp8 is a quantiser, which it has to follow.
     #[track_caller]
     pub fn to_dtype(self, dtype: DType) -> Self {
         if self.dtype() == dtype {
@@ -141,19 +163,39 @@ impl Expr {
     /// The tensor itself if it holds floats, and else in the test's dtype.
     #[track_caller]
     pub(super) fn to_float(self) -> Self {
-        if self.dtype().is_float() { self } else { self.to_dtype(self.default_float()) }
+        self.to_dtype(if self.dtype().is_float() {
+            dtype::computable(self.dtype())
+        } else {
+            self.default_float()
+        })
     }
 
-    /// The tensor itself, unless it is a mask, which becomes integers.
+    /// The tensor in the type that arithmetic on it is done in.
+    #[track_caller]
+    pub(super) fn to_working(self) -> Self {
+        self.to_dtype(dtype::working(self.dtype()))
+    }
+
+    /// The tensor after a kernel has perhaps stored it in `dtype`.
+    #[track_caller]
+    pub(super) fn through(self, dtype: DType) -> Self {
+        self.to_dtype(dtype).to_dtype(self.dtype())
+    }
+
+    /// The tensor as floats, or else as `i64`.
     #[track_caller]
     pub(super) fn to_number(self) -> Self {
-        if self.dtype() == DType::Bool { self.to_dtype(DType::I64) } else { self }
+        if self.dtype().is_float() { self.to_float() } else { self.to_dtype(DType::I64) }
     }
 
     #[track_caller]
     fn unary(self, function: Unary) -> Self {
         let x = match function {
             Unary::Floor | Unary::Ceil | Unary::Round if !self.dtype().is_float() => return self,
+            Unary::Sqr if dtype::wraps(self.dtype()) => return self * self,
+            Unary::Neg | Unary::Abs | Unary::Relu if dtype::wraps(self.dtype()) => {
+                return self.to_number().unary(function).to_dtype(self.dtype());
+            }
             Unary::Neg | Unary::Abs | Unary::Sqr | Unary::Relu => self.to_number(),
             _ if dtype::is_integer(self.dtype()) => self.to_dtype(FLOAT_OF_INTEGERS),
             _ => self.to_float(),
@@ -164,7 +206,9 @@ impl Expr {
     #[track_caller]
     fn binary(self, function: Binary, operands: [Operand; 2]) -> Self {
         let (function, dtype) = match (function, self.common_dtype(operands)) {
-            (Binary::Div | Binary::Pow, DType::I64) => (function, FLOAT_OF_INTEGERS),
+            (Binary::Div | Binary::Pow, dtype) if dtype::is_integer(dtype) => {
+                (function, FLOAT_OF_INTEGERS)
+            }
             (Binary::Div | Binary::Pow, DType::Bool) => (function, self.default_float()),
             (Binary::Add, DType::Bool) => (Binary::Maximum, DType::Bool),
             (Binary::Mul, DType::Bool) => (Binary::Minimum, DType::Bool),
@@ -201,21 +245,23 @@ impl Expr {
     }
 
     #[track_caller]
-    fn common_dtype(self, operands: [Operand; 2]) -> DType {
-        match operands.map(|operand| operand.0) {
+    pub(super) fn common_dtype(self, operands: [Operand; 2]) -> DType {
+        dtype::computable(match operands.map(|operand| operand.0) {
             [Kind::Scalar(_), Kind::Scalar(_)] => self.default_float(),
             [Kind::Tensor(x), Kind::Scalar(value)] | [Kind::Scalar(value), Kind::Tensor(x)] => {
                 match x.dtype() {
-                    DType::I64 if value.fract() == 0.0 && value.abs() <= MAX_INTEGER => DType::I64,
-                    DType::I64 => FLOAT_OF_INTEGERS,
+                    DType::Bool => self.default_float(),
                     dtype if dtype.is_float() => dtype,
-                    _ => self.default_float(),
+                    dtype if value.fract() == 0.0 && value.abs() <= MAX_INTEGER => dtype,
+                    _ => FLOAT_OF_INTEGERS,
                 }
             }
             // A tensor with no axes gives way to one that has some, as a scalar does.
             [Kind::Tensor(a), Kind::Tensor(b)] => {
                 match (a.shape().is_empty(), b.shape().is_empty()) {
-                    _ if !(a.dtype().is_float() && b.dtype().is_float()) => {
+                    _ if discriminant(&dtype::facts(a.dtype()).kind)
+                        != discriminant(&dtype::facts(b.dtype()).kind) =>
+                    {
                         dtype::promote(a.dtype(), b.dtype())
                     }
                     (false, true) => a.dtype(),
@@ -223,20 +269,35 @@ impl Expr {
                     _ => dtype::promote(a.dtype(), b.dtype()),
                 }
             }
-        }
+        })
     }
 
     #[track_caller]
-    fn tensor(self, operand: Operand, dtype: DType) -> Self {
+    pub(super) fn tensor(self, operand: Operand, dtype: DType) -> Self {
         match operand.0 {
             Kind::Tensor(x) => x.to_dtype(dtype),
-            Kind::Scalar(value) => self.push(Op::Scalar(value), &[], Some((vec![], dtype))),
+            Kind::Scalar(value) => {
+                let value = if dtype::wraps(dtype) { float::round(value, dtype) } else { value };
+                self.push(Op::Scalar(value), &[], Some((vec![], dtype)))
+            }
         }
+    }
+
+    /// A tensor of this shape and of this one's dtype, with one value throughout.
+    #[track_caller]
+    pub(super) fn filled(self, shape: &[usize], value: f64) -> Self {
+        self.rounded(value.into(), self.dtype()).broadcast_as(shape)
+    }
+
+    /// This tensor where the mask is set, and zeros of its dtype elsewhere.
+    #[track_caller]
+    pub(super) fn masked(self, mask: Self) -> Self {
+        mask.apply(Op::Where, &[self, self.tensor(0.0.into(), self.dtype())])
     }
 
     /// An operand that is only compared or picked. A scalar is then a value of the dtype.
     #[track_caller]
-    fn rounded(self, operand: Operand, dtype: DType) -> Self {
+    pub(super) fn rounded(self, operand: Operand, dtype: DType) -> Self {
         let operand = if let Kind::Scalar(value) = operand.0 {
             float::round(value, dtype).into()
         } else {

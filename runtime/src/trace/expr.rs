@@ -2,7 +2,8 @@
 
 use super::{Trace, with_trace};
 use std::panic::Location;
-use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::graph::Node;
+use tensor_parity_kernels::ops::{Composite, Op, Type};
 use tensor_parity_kernels::{DType, ensure};
 
 /// A tensor in a graph. Its operations have PyTorch's semantics and broadcast as in NumPy.
@@ -10,6 +11,7 @@ use tensor_parity_kernels::{DType, ensure};
 /// An axis is counted from the front, or from the end if negative. A scalar takes its tensor's
 /// dtype, and two dtypes promote as in PyTorch. Where a result has fractions, elementwise operations
 /// turn integers into `f32`, and masks into the test's dtype. A whole scalar counts as an integer.
+/// Arithmetic on fp8 is done in `f32`, or in the other operand's wider float.
 ///
 /// # Panics
 /// Every method panics at the caller's line if shapes do not fit, and names them. An `Expr` can only
@@ -75,6 +77,34 @@ impl Expr {
         self.push(op, &[&[self], others].concat(), None)
     }
 
+    /// The node that gives this tensor.
+    pub(super) fn definition(self) -> Node {
+        with_trace(self.graph, |trace| Ok(trace.builder.node(self.node).clone()))
+    }
+
+    #[track_caller]
+    pub(super) fn result_type(self) -> Type {
+        Type { shape: self.shape(), dtype: self.dtype() }
+    }
+
+    /// Gives the caller's line to all that `spell` adds, also from closures. Its operands must have been checked,
+    /// since a panic in there would name neither that line nor the user's operation.
+    #[track_caller]
+    pub(super) fn at_callers_line<T>(self, spell: impl FnOnce() -> T) -> T {
+        let caller = Location::caller();
+        let outer =
+            with_trace(self.graph, |trace| Ok(trace.line.replace(trace.line.unwrap_or(caller))));
+        let result = spell();
+        with_trace(self.graph, |trace| Ok(std::mem::replace(&mut trace.line, outer)));
+        result
+    }
+
+    /// This tensor, as the result of an operation on `operands` that it spells out.
+    #[track_caller]
+    pub(super) fn spells(self, composite: Composite, operands: &[Self]) -> Self {
+        self.apply(Op::Composite(composite), operands)
+    }
+
     /// Adds an operation that gives this tensor's elements another shape.
     #[track_caller]
     pub(super) fn resized(self, op: Op, shape: Vec<usize>) -> Self {
@@ -90,7 +120,8 @@ impl Expr {
         result: Option<(Vec<usize>, DType)>,
     ) -> Self {
         let location = Location::caller();
-        let node = with_trace(self.graph, |Trace { builder, .. }| {
+        let node = with_trace(self.graph, |Trace { builder, line, .. }| {
+            let location = line.unwrap_or(location);
             ensure!(
                 operands.iter().all(|x| x.graph == self.graph),
                 "{}: the operands belong to different graphs",

@@ -80,6 +80,10 @@ impl Graph {
                 let first = trace.builder.node(trace.input_nodes[earlier]).location();
                 bail!("two inputs are named {name:?}: at {first} and at {location}");
             }
+            ensure!(
+                trace.inputs.saved_names().all(|saved| saved != name),
+                "a saved value is already named {name:?}"
+            );
             let is_exact = |integer: &i64| integer.unsigned_abs() <= MAX_INTEGER as u64;
             ensure!(
                 values.dtype() != DType::I64 || values.to_vec::<i64>().iter().all(is_exact),
@@ -94,6 +98,12 @@ impl Graph {
             Ok(node)
         });
         Expr { graph: self.id, node }
+    }
+
+    /// The `i64` numbers from 0 up to `len`. They are no input.
+    #[track_caller]
+    pub fn arange(&self, len: usize) -> Expr {
+        Expr { graph: self.id, node: 0 }.positions(len, 0)
     }
 
     /// Returns `value`, and lets kernels read it as [`Inputs::scalar`](crate::Inputs::scalar), so

@@ -1,10 +1,12 @@
 //! What a kernel is given, and the buffers that it fills.
 
-use std::collections::BTreeMap;
+use super::saved::Saved;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::ops::{Add, Deref, DerefMut, Div, Index, Mul, Neg, Sub};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::tensor::fenced::{self, Elements};
+use tensor_parity_kernels::tensor::quant::Quant;
 use tensor_parity_kernels::tensor::{marker, raw, shape};
 use tensor_parity_kernels::{DType, Element, HostTensor, Result, bail, ensure};
 
@@ -17,6 +19,9 @@ pub struct Inputs {
     tensors: Vec<HostTensor>,
     origins: Vec<Origin>,
     positions: BTreeMap<String, usize>,
+    /// The positions of the inputs that are attention's masks.
+    masks: BTreeSet<usize>,
+    saved: Vec<Saved>,
     scalars: BTreeMap<String, f64>,
     outputs: Vec<(Vec<usize>, DType)>,
 }
@@ -36,12 +41,21 @@ pub(crate) enum Origin {
     Given,
     /// An imported model.
     Weight,
+    /// The blocks in the next input.
+    Unpacked { quant: Quant, is_random: bool },
+    /// Those blocks.
+    Blocks,
+}
+
+/// The name of the input that holds the blocks of a quantised one.
+pub(super) fn blocks_of(name: &str) -> String {
+    format!("{name}.blocks")
 }
 
 impl Inputs {
-    /// The input of this name, if there is one.
+    /// The input or the saved value of this name, if there is one.
     pub fn get(&self, name: &str) -> Option<&HostTensor> {
-        Some(&self.tensors[self.position(name)?])
+        self.tensor(name).ok()
     }
 
     /// Each input with its name, in the order that the graph function made them.
@@ -53,6 +67,20 @@ impl Inputs {
     #[track_caller]
     pub fn slice<T: Element>(&self, name: &str) -> &[T] {
         self[name].as_slice()
+    }
+
+    /// The blocks of a [quantised](crate::Graph::quantized) input. Of any other contiguous input, such as one in fp8,
+    /// these are the bytes of its elements.
+    #[track_caller]
+    pub fn packed(&self, name: &str) -> &[u8] {
+        let tensor = self.blocks(name).unwrap_or(&self[name]);
+        assert!(
+            tensor.is_contiguous(),
+            "input {name:?} has strides {:?}, so its bytes are not packed",
+            tensor.strides()
+        );
+        let size = tensor.dtype().size();
+        &raw::bytes(tensor)[tensor.offset() * size..][..tensor.len() * size]
     }
 
     /// The value that the graph function gave to [`Graph::scalar`](crate::Graph::scalar).
@@ -102,8 +130,7 @@ impl Inputs {
 
     /// The values of an input, in the shape of the output that takes its place.
     pub(crate) fn start_of_output(&self, name: &str, position: usize) -> Result<HostTensor> {
-        let (input, (shape, dtype)) =
-            (&self.tensors[self.require(name)?], self.require_output(position)?);
+        let (input, (shape, dtype)) = (self.tensor(name)?, self.require_output(position)?);
         ensure!(
             input.dtype() == *dtype && input.len() == shape::count(shape),
             "output {position} is {dtype} {shape:?}, so it cannot be in place of `{name}`, which is {} {:?}",
@@ -133,8 +160,58 @@ impl Inputs {
     pub(crate) fn require(&self, name: &str) -> Result<usize> {
         match self.position(name) {
             Some(position) => Ok(position),
-            None => bail!("the graph has no input {name:?}; it has {:?}", self.names),
+            None => bail!(
+                "the graph has no input {name:?}; it has {:?}",
+                Vec::from_iter(self.names.iter().map(String::as_str).chain(self.saved_names()))
+            ),
         }
+    }
+
+    /// An input or a saved value that must exist.
+    pub(crate) fn tensor(&self, name: &str) -> Result<&HostTensor> {
+        match self.saved.iter().find(|saved| saved.name == name) {
+            Some(saved) => saved.value(&self.tensors),
+            None => Ok(&self.tensors[self.require(name)?]),
+        }
+    }
+
+    /// The blocks of an input, if it is a quantised one.
+    pub(crate) fn blocks(&self, name: &str) -> Option<&HostTensor> {
+        self.position(name)
+            .filter(|&at| matches!(self.origins[at], Origin::Unpacked { .. }))
+            .map(|at| &self.tensors[at + 1])
+    }
+
+    pub(crate) fn saved_names(&self) -> impl Iterator<Item = &str> {
+        self.saved.iter().map(|saved| &*saved.name)
+    }
+
+    pub(super) fn push_saved(&mut self, saved: Saved) -> Result<()> {
+        let name = &saved.name;
+        let is_taken =
+            self.position(name).is_some() || self.saved_names().any(|other| other == name);
+        ensure!(!is_taken, "save_as: an input or a saved value is already named {name:?}");
+        self.saved.push(saved);
+        Ok(())
+    }
+
+    /// The same, with the program of each saved value replaced.
+    pub(crate) fn with_saved(
+        mut self,
+        replace: impl Fn(&Program) -> Result<Program>,
+    ) -> Result<Self> {
+        for saved in &mut self.saved {
+            *saved = Saved::new(&saved.name, replace(&saved.program)?);
+        }
+        Ok(self)
+    }
+
+    pub(super) fn mark_as_mask(&mut self, position: usize) {
+        self.masks.insert(position);
+    }
+
+    pub(crate) fn is_mask(&self, position: usize) -> bool {
+        self.masks.contains(&position)
     }
 
     pub(crate) fn origin(&self, position: usize) -> Origin {
@@ -185,6 +262,11 @@ impl Inputs {
                 .enumerate()
                 .map(|(at, tensor)| replace(at, tensor))
                 .collect(),
+            saved: self
+                .saved
+                .iter()
+                .map(|saved| Saved::new(&saved.name, saved.program.clone()))
+                .collect(),
             ..self.clone()
         }
     }
@@ -195,8 +277,8 @@ impl Index<&str> for Inputs {
 
     #[track_caller]
     fn index(&self, name: &str) -> &HostTensor {
-        match self.require(name) {
-            Ok(position) => &self.tensors[position],
+        match self.tensor(name) {
+            Ok(tensor) => tensor,
             Err(error) => panic!("{error}"),
         }
     }

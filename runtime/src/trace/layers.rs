@@ -1,8 +1,12 @@
 //! Softmax, norms and matrix products.
 
 use super::Expr;
-use tensor_parity_kernels::ops::Op;
-use tensor_parity_kernels::tensor::dtype;
+use tensor_parity_kernels::DType;
+use tensor_parity_kernels::ops::{Composite, Op};
+use tensor_parity_kernels::tensor::{dtype, shape};
+
+/// The target of a row that has no loss, as in PyTorch.
+const IGNORED: f64 = -100.0;
 
 impl Expr {
     /// `exp(x) / sum(exp(x))` along an axis. A line that is -Inf throughout gives NaN.
@@ -15,6 +19,91 @@ impl Expr {
     #[track_caller]
     pub fn log_softmax(self, axis: isize) -> Self {
         self.to_float().apply(Op::Softmax { axis: self.axis("log_softmax", axis), log: true }, &[])
+    }
+
+    /// `log(sum(exp(x)))` along an axis, computed without overflow.
+    #[track_caller]
+    pub fn logsumexp(self, axis: isize) -> Self {
+        self.logsumexp_keepdim(axis).squeeze(axis)
+    }
+
+    /// As [`logsumexp`](Self::logsumexp), and the axis stays with size 1.
+    #[track_caller]
+    pub fn logsumexp_keepdim(self, axis: isize) -> Self {
+        let (x, at) = (self.to_float(), self.axis("logsumexp", axis));
+        let wide = x.to_working();
+        let max = if x.dim(axis) == 0 { wide.sum_keepdim(axis) } else { wide.max_keepdim(axis) };
+        let shift = max.masked(max.abs().ne(f64::INFINITY));
+        let log =
+            (wide - shift).exp().sum_keepdim(axis).through(x.dtype()).log().through(x.dtype());
+        (log + shift).to_dtype(x.dtype()).spells(Composite::Logsumexp(at), &[x])
+    }
+
+    /// The loss of each line of logits along the last axis, as with PyTorch's `reduction="none"`.
+    ///
+    /// `targets` has an integer for each line, of which -100 stands for no loss. Or it has the logits' own shape,
+    /// and holds probabilities.
+    #[track_caller]
+    pub fn cross_entropy(self, targets: Self) -> Self {
+        let (shape, last, own) = (self.shape(), self.axis("cross_entropy", -1), targets.shape());
+        let wanted = if targets.dtype().is_float() { &shape[..] } else { &shape[..last] };
+        assert!(
+            own == wanted && targets.dtype() != DType::Bool,
+            "cross_entropy: the targets are {} {own:?}, but logits of shape {shape:?} need integers of shape {:?}, \
+             or floats of their own",
+            targets.dtype(),
+            &shape[..last]
+        );
+        if targets.dtype().is_float() {
+            let [x, targets] = floats([Some(self), Some(targets)])[..] else {
+                unreachable!("two are given")
+            };
+            return (-(x.log_softmax(-1) * targets).sum(-1))
+                .spells(Composite::CrossEntropy, &[x, targets]);
+        }
+        let (x, targets) = (self.to_float(), targets.to_indices());
+        let counts = targets.ne(IGNORED);
+        let chosen = x.log_softmax(-1).gather(targets.masked(counts).unsqueeze(-1), -1).squeeze(-1);
+        (-chosen).masked(counts).spells(Composite::CrossEntropy, &[x, targets])
+    }
+
+    /// Normalises each of `groups` groups of the channels of `[batch, channels, ..]`, and then applies a weight
+    /// and a bias for each channel, which may be `None`.
+    #[track_caller]
+    pub fn group_norm(
+        self,
+        groups: usize,
+        weight: impl Into<Option<Self>>,
+        bias: impl Into<Option<Self>>,
+        eps: f64,
+    ) -> Self {
+        let (shape, weight, bias) = (self.shape(), weight.into(), bias.into());
+        assert!(
+            shape.len() >= 2 && groups > 0 && shape[1].is_multiple_of(groups),
+            "group_norm: axis 1 of shape {shape:?} does not split into {groups} groups"
+        );
+        assert!(
+            eps >= 0.0 && eps.is_finite(),
+            "group_norm: eps is {eps}, but must be finite and 0 or more"
+        );
+        let operands = floats([Some(self), weight, bias]);
+        let lines = operands[0].reshape([shape[0], groups, shape::count(&shape[1..]) / groups]);
+        let mut y = lines.layer_norm(None, None, eps).reshape(&shape);
+        for (slot, by) in operands[1..].iter().enumerate() {
+            let (own, is_weight) = (by.shape(), slot == 0 && weight.is_some());
+            let what = if is_weight { "weight" } else { "bias" };
+            assert!(
+                own == shape[1..2],
+                "group_norm: the {what} has shape {own:?}, but there are {} channels",
+                shape[1]
+            );
+            let by = by.reshape([own, vec![1; shape.len() - 2]].concat());
+            y = if is_weight { y * by } else { y + by };
+        }
+        y.spells(
+            Composite::GroupNorm { groups, eps, weight: weight.is_some(), bias: bias.is_some() },
+            &operands,
+        )
     }
 
     /// `(x - mean) / sqrt(variance + eps) * weight + bias` over the last axis, with the population
@@ -67,8 +156,12 @@ impl Expr {
 #[track_caller]
 pub(super) fn floats(operands: impl IntoIterator<Item = Option<Expr>>) -> Vec<Expr> {
     let mut operands: Vec<Expr> = operands.into_iter().flatten().collect();
-    let dtype =
-        operands.iter().map(|x| x.dtype()).reduce(dtype::promote).filter(|dtype| dtype.is_float());
+    let dtype = operands
+        .iter()
+        .map(|x| x.dtype())
+        .reduce(dtype::promote)
+        .filter(|dtype| dtype.is_float())
+        .map(dtype::computable);
     let dtype = dtype.unwrap_or(operands[0].default_float());
     for operand in &mut operands {
         *operand = operand.to_dtype(dtype);

@@ -3,19 +3,27 @@
 //! An [`Expr`] is `Copy` and has no lifetime, so it cannot point at its graph. It holds the graph's
 //! number instead, and the graphs that are being traced stand in a list of the thread's own.
 
+mod attention;
+mod bitwise;
+mod blocks;
 mod custom;
 mod elementwise;
 mod expr;
 mod fill;
+mod gradient;
 mod graph;
+mod indexing;
 pub(crate) mod inputs;
 mod layers;
 mod movement;
 mod outputs;
 mod powers;
 mod reduce;
+pub(crate) mod saved;
+mod scales;
 mod windows;
 
+pub use attention::Attention;
 pub use elementwise::Operand;
 pub use expr::Expr;
 pub use fill::Fill;
@@ -26,8 +34,10 @@ pub use windows::{Conv, Pool, Sides};
 
 use crate::Inputs;
 use std::cell::RefCell;
+use std::panic::Location;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tensor_parity_kernels::graph::{Builder, Program};
+use tensor_parity_kernels::tensor::dtype;
 use tensor_parity_kernels::{DType, Error, Result, ensure};
 
 /// An input's element that was finite until it was converted to the input's dtype.
@@ -53,6 +63,8 @@ struct Trace {
     /// The node of each input, in ascending order.
     input_nodes: Vec<usize>,
     overflowed: Vec<Overflowed>,
+    /// The user's line, while an operation is being spelled out.
+    line: Option<&'static Location<'static>>,
 }
 
 thread_local! {
@@ -76,10 +88,21 @@ pub(crate) fn trace(
 ) -> Result<Traced> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     ensure!(dtype.is_float(), "a graph's dtype must be a float type, not {dtype}");
+    ensure!(
+        !dtype::is_fp8(dtype),
+        "nothing computes in {dtype}; give it to single inputs with `Fill::dtype`"
+    );
     let open = Open(NEXT.fetch_add(1, Ordering::Relaxed));
     let (builder, inputs) = (Builder::default(), Inputs::default());
-    let fresh =
-        Trace { id: open.0, dtype, builder, inputs, input_nodes: vec![], overflowed: vec![] };
+    let fresh = Trace {
+        id: open.0,
+        dtype,
+        builder,
+        inputs,
+        input_nodes: vec![],
+        overflowed: vec![],
+        line: None,
+    };
     TRACES.with_borrow_mut(|traces| traces.push(fresh));
     let outputs = function(&Graph::new(open.0, dtype, seed))?;
     ensure!(!outputs.is_empty(), "the graph function returned no output");

@@ -98,18 +98,4 @@ impl Expr {
         }
         first.push(Op::Cat { axis: first.axis("cat", axis) }, &operands, None)
     }
-
-    /// The slices along an axis at the `i64` positions `ids`, whose shape takes that axis's place.
-    /// A position outside the axis fails the test.
-    #[track_caller]
-    pub fn index_select(self, ids: Self, axis: isize) -> Self {
-        let (shape, axis) = (self.shape(), self.axis("index_select", axis));
-        let selected = self.apply(Op::IndexSelect { axis }, &[ids.flatten(0)]);
-        match ids.shape() {
-            own if own.len() > 1 => {
-                selected.reshape([&shape[..axis], &own, &shape[axis + 1..]].concat())
-            }
-            _ => selected,
-        }
-    }
 }

@@ -20,7 +20,7 @@ impl From<[usize; 2]> for Sides {
     }
 }
 
-/// The options of [`Expr::conv2d`].
+/// The options of [`Expr::conv2d`] and [`Expr::conv1d`].
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Conv {
@@ -108,6 +108,21 @@ impl Expr {
         let (window, groups) = (Window { size, ..options.window }, options.groups);
         let operands = floats([Some(self), Some(weight), bias.into()]);
         operands[0].apply(Op::Conv2d { window, groups }, &operands[1..])
+    }
+
+    /// Convolves `[batch, channels, length]` with a weight of `[out, channels / groups, length]`, and adds a
+    /// bias of `[out]` if there is one.
+    #[track_caller]
+    pub fn conv1d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
+        let (own, filter, Window { stride, padding, dilation, .. }) =
+            (self.shape(), weight.shape(), options.window);
+        assert!(
+            matches!((&own[..], &filter[..]), ([_, _] | [_, _, _], [_, _, _])),
+            "conv1d: an input of shape {own:?} and a weight of shape {filter:?} do not both have channels and a length"
+        );
+        let options =
+            options.stride([1, stride[1]]).padding([0, padding[1]]).dilation([1, dilation[1]]);
+        self.unsqueeze(-2).conv2d(weight.unsqueeze(-2), bias, options).squeeze(-2)
     }
 
     /// The maximum of each window over the last two axes.

@@ -145,7 +145,7 @@ impl CudaLaunch {
     }
 
     /// Passes a pointer to an input's first element. Its offset is applied already, and its strides
-    /// are those of `inputs[name]`. The kernel must not write to it.
+    /// are those of `inputs[name]`. The kernel must not write to it. Of a quantised input it gets the blocks.
     pub fn input(self, name: &str) -> Self {
         self.argument(Given::Input(name.to_owned()))
     }
@@ -253,10 +253,10 @@ impl Given {
     fn place(self, job: &mut Job, inputs: &Inputs) -> Result<Argument> {
         let (buffer, is_zeroed) = match self {
             Self::Scalar(argument) => return Ok(argument),
-            Self::Input(name) => (
-                Buffer::input(format!("input `{name}`"), &inputs.tensors()[inputs.require(&name)?]),
-                false,
-            ),
+            Self::Input(name) => match (format!("input `{name}`"), inputs.blocks(&name)) {
+                (label, Some(blocks)) => (Buffer::raw(label, blocks.to_vec()), false),
+                (label, None) => (Buffer::input(label, inputs.tensor(&name)?), false),
+            },
             Self::Output { position, is_zeroed } => {
                 inputs.require_output(position)?;
                 job.buffers[position].is_zeroed |= is_zeroed;

@@ -4,7 +4,7 @@ use super::{Value, Writer};
 use crate::proto::Attribute;
 use crate::tensor::working;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-use tensor_parity::graph::{Binary, Compare, Unary};
+use tensor_parity::graph::{Binary, Bitwise, Compare, Unary};
 use tensor_parity::{DType, Error};
 
 impl Writer {
@@ -96,6 +96,66 @@ impl Writer {
         let common = if a.dtype == b.dtype { dtype } else { working(dtype) };
         let (a, b) = (self.cast(a, common)?, self.cast(b, common)?);
         let y = self.node(operator, &[&a, &b], vec![], (common, shape))?;
+        self.cast(&y, dtype)
+    }
+
+    pub(super) fn bitwise(
+        &mut self,
+        function: Bitwise,
+        [a, b]: [&Value; 2],
+        shape: &[usize],
+    ) -> Result<Value, Error> {
+        let operator = match function {
+            Bitwise::And => "BitwiseAnd",
+            Bitwise::Or => "BitwiseOr",
+            Bitwise::Xor => "BitwiseXor",
+            Bitwise::Shl | Bitwise::Shr => {
+                return self.shift(function == Bitwise::Shl, [a, b], shape);
+            }
+            _ => bail!("ONNX has no such operator"),
+        };
+        self.node(operator, &[a, b], vec![], (a.dtype, shape))
+    }
+
+    /// `BitShift` takes no signed type, and leaves large shifts undefined. So this scales by a power of two.
+    fn shift(
+        &mut self,
+        is_left: bool,
+        [a, b]: [&Value; 2],
+        shape: &[usize],
+    ) -> Result<Value, Error> {
+        let (wide, places) = (self.cast(a, DType::F64)?, self.cast(b, DType::F64)?);
+        let (zero, two) = (self.scalar(0.0, DType::F64)?, self.scalar(2.0, DType::F64)?);
+        let bits = self.scalar(8.0 * a.dtype.size() as f64, DType::F64)?;
+        let [is_negative, is_inside] =
+            [&zero, &bits].map(|bound| self.compare(Compare::Lt, [&places, bound], &b.shape));
+        let (of_places, is_inside) = ((DType::F64, &b.shape[..]), is_inside?);
+        let places = self.node("Where", &[&is_inside, &places, &bits], vec![], of_places)?;
+        let places = self.node("Where", &[&is_negative?, &bits, &places], vec![], of_places)?;
+        let mut power = self.node("Pow", &[&two, &places], vec![], of_places)?;
+        if is_left {
+            let is_kept = self.compare(Compare::Lt, [&places, &bits], &b.shape)?;
+            power = self.node("Where", &[&is_kept, &power, &zero], vec![], of_places)?;
+        }
+        let scaled = self.node(
+            if is_left { "Mul" } else { "Div" },
+            &[&wide, &power],
+            vec![],
+            (DType::F64, shape),
+        )?;
+        let whole = self.map("Floor", &[&scaled])?;
+        let whole = self.cast(&whole, DType::I64)?;
+        self.cast(&whole, a.dtype)
+    }
+
+    /// `Where` takes no fp8, and engines lack it for other types of one byte.
+    pub(super) fn select_bytes(
+        &mut self,
+        operands: &[&Value],
+        (dtype, shape): (DType, &[usize]),
+    ) -> Result<Value, Error> {
+        let (a, b) = (self.cast(operands[1], DType::F32)?, self.cast(operands[2], DType::F32)?);
+        let y = self.node("Where", &[operands[0], &a, &b], vec![], (DType::F32, shape))?;
         self.cast(&y, dtype)
     }
 

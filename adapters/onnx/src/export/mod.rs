@@ -4,26 +4,41 @@
 //! model is as accurate as the graph asks, and what is found is the engine's doing.
 
 mod elementwise;
+mod indexing;
 mod layers;
 mod writer;
 
 use crate::proto::{self, Attribute};
 use crate::tensor::working;
-use tensor_parity::graph::{Node, Op, Program};
+use tensor_parity::graph::{Composite, Node, Op, Program};
 use tensor_parity::{DType, Error, HostTensor};
 use writer::{Value, Writer};
 
 pub(crate) fn model(program: &Program) -> Result<proto::Model, Error> {
     let inputs = program.nodes().iter().filter(|node| matches!(node.op(), Op::Input(_)));
     let mut writer = Writer::new(inputs.filter_map(Node::name));
-    let outputs = program.evaluate(|id, operands| {
+    let needed = program.needed(is_own);
+    let outputs = program.evaluate(|id, operands: &[&Option<Value>]| {
         let node = &program.nodes()[id];
-        writer.operation(node, operands).map_err(|error| {
+        let operands: Vec<&Value> =
+            operands.iter().copied().skip(is_own(node).into()).flatten().collect();
+        needed[id].then(|| writer.operation(node, &operands)).transpose().map_err(|error| {
             let (name, location) = (node.op().name(), node.location());
             Error::new(format!("cannot export `{name}` ({location}) to ONNX: {error}"))
         })
     })?;
-    writer.finish(&outputs)
+    writer.finish(&outputs.into_iter().flatten().collect::<Vec<_>>())
+}
+
+/// Whether a composite has an operator. `Attention` has an `f32` scale, and leaves a row with no key undefined.
+fn is_own(node: &Node) -> bool {
+    let Op::Composite(Composite::Attention(form)) = node.op() else { return false };
+    let is_plain =
+        node.operands().len() == 4 && form.softcap.is_none() && form.least_offset.is_none();
+    is_plain
+        && matches!(form.most_offset, None | Some(0))
+        && form.scale > 0.0
+        && node.dtype() != DType::F64
 }
 
 impl Writer {
@@ -37,6 +52,9 @@ impl Writer {
                 let is_held = rounded == value || value.is_nan();
                 return self.scalar(value, if is_held { dtype } else { working(dtype) });
             }
+            Op::Arange => {
+                return self.constant(&HostTensor::from_vec((0..shape[0] as i64).collect(), shape));
+            }
             _ => operands[0],
         };
         let along = |axis| vec![Attribute::int("axis", axis)];
@@ -44,6 +62,21 @@ impl Writer {
             Op::Unary(function) => self.unary(function, x),
             Op::Binary(function) => self.binary(function, [x, operands[1]], result),
             Op::Compare(relation) => self.compare(relation, [x, operands[1]], shape),
+            Op::Bitwise(function) => self.bitwise(function, [x, operands[1]], shape),
+            Op::Gather { axis } => self.node("GatherElements", operands, along(axis), result),
+            Op::Scatter { axis, adds } => self.scatter(operands, axis, adds),
+            Op::Sort { axis, descending, ids } => self.top(x, axis, descending, ids, shape),
+            Op::Composite(Composite::Attention(form)) if is_own(node) => {
+                let is_causal = Attribute::int("is_causal", form.most_offset.is_some().into());
+                self.node(
+                    "Attention",
+                    operands,
+                    vec![Attribute::float("scale", form.scale), is_causal],
+                    result,
+                )
+            }
+            Op::Composite(_) => Ok(x.clone()),
+            Op::Where if dtype.size() == 1 => self.select_bytes(operands, result),
             Op::Where => self.node("Where", operands, vec![], result),
             Op::Cast => self.cast(x, dtype),
             Op::IndexSelect { axis } => self.node("Gather", operands, along(axis), result),

@@ -72,6 +72,15 @@ impl Writer {
         Ok(value)
     }
 
+    /// Gives the last operator one more result.
+    pub fn further_output(&mut self, dtype: DType, shape: &[usize]) -> Result<Value, Error> {
+        let name = self.unused(format!("result_{}", self.graph.value_info.len()));
+        self.graph.node.last_mut().expect("an operator was added").output.push(name.clone());
+        let value = Value { name, dtype, shape: shape.to_vec() };
+        self.graph.value_info.push(info(&value)?);
+        Ok(value)
+    }
+
     /// Adds an operator without attributes whose result has the dtype and shape of its first input.
     pub fn map(&mut self, operator: &str, inputs: &[&Value]) -> Result<Value, Error> {
         self.node(operator, inputs, vec![], (inputs[0].dtype, &inputs[0].shape))
@@ -81,8 +90,9 @@ impl Writer {
         if x.dtype == dtype {
             return Ok(x.clone());
         }
-        let to = Attribute::int("to", tensor::code(dtype)? as usize);
-        self.node("Cast", &[x], vec![to], (dtype, &x.shape))
+        let mut attributes = vec![Attribute::int("to", tensor::code(dtype)? as usize)];
+        attributes.extend(tensor::is_fp8(dtype).then(|| Attribute::int("saturate", 0)));
+        self.node("Cast", &[x], attributes, (dtype, &x.shape))
     }
 
     pub fn reshape(&mut self, x: &Value, shape: &[usize]) -> Result<Value, Error> {
@@ -96,8 +106,9 @@ impl Writer {
 
     fn push(&mut self, operator: &str, inputs: &[&Value], attribute: Vec<Attribute>, to: &Value) {
         self.opset = self.opset.max(match (operator, to.dtype) {
-            ("RMSNormalization", _) => 23,
+            ("RMSNormalization" | "Attention", _) => 23,
             ("Conv" | "MaxPool" | "AveragePool" | "Sin" | "Cos" | "Round", DType::BF16) => 22,
+            _ if inputs.iter().copied().chain([to]).any(|value| tensor::is_fp8(value.dtype)) => 21,
             ("Gelu", _) => 20,
             _ => 0,
         });

@@ -94,9 +94,9 @@ fn fold(call: &Call<'_>, combine: fn(Expr, Expr) -> Expr) -> Result<Expr, Error>
 
 fn modulo(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     let (a, b) = (call.x(0)?, call.x(1)?);
-    ensure!(a.dtype() == DType::I64, "the remainder of {} is not supported", a.dtype());
+    ensure!(!a.dtype().is_float(), "the remainder of {} is not supported", a.dtype());
     let quotient = if call.flag("fmod") { float(a) / b } else { (float(a) / b).floor() };
-    one(a - quotient.to_dtype(DType::I64) * b)
+    one(a - quotient.to_dtype(a.dtype()) * b)
 }
 
 /// The exponent may have another type than the base, whose type the result has.
@@ -122,9 +122,14 @@ fn clip(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 fn cast(call: &Call<'_>, to: DType) -> Result<Vec<Value>, Error> {
-    call.ignore(&["saturate", "round_mode"]);
+    call.ignore(&["round_mode"]);
+    let saturates = call.int("saturate", 1) != 0;
     match call.value(0)? {
         same if same.dtype() == to => Ok(vec![same]),
+        _ if saturates && tensor::is_fp8(to) => {
+            let largest = if to == DType::F8E4M3 { 448.0 } else { 57344.0 };
+            one(float(call.x(0)?).clamp(-largest, largest).to_dtype(to))
+        }
         _ => one(call.x(0)?.to_dtype(to)),
     }
 }

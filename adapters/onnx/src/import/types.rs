@@ -25,7 +25,12 @@ fn describe(dimensions: &[proto::Dimension]) -> String {
 
 pub(super) fn check_type(info: &proto::ValueInfo, value: &Value) -> Result<(), Error> {
     let ((dtype, dimensions), shape) = (declared(info)?, value.shape());
-    ensure!(value.dtype() == dtype, "it is {}, but the model says {dtype}", value.dtype());
+    let is_widened = (value.dtype(), dtype) == (DType::I32, DType::I64);
+    ensure!(
+        value.dtype() == dtype || is_widened,
+        "it is {}, but the model says {dtype}",
+        value.dtype()
+    );
     let Some(dimensions) = dimensions else { return Ok(()) };
     let fits = |(&size, dimension)| fixed_size(dimension).is_none_or(|fixed| fixed == size);
     ensure!(
@@ -44,7 +49,9 @@ pub(super) fn random_input(info: &proto::ValueInfo) -> Result<(Fill, Vec<usize>)
     };
     match dtype {
         DType::Bool => Ok((Fill::mask(0.5), shape)),
-        DType::I64 => bail!("it holds integers, whose range the model does not tell; {ADVICE}"),
+        _ if !dtype.is_float() => {
+            bail!("it holds integers, whose range the model does not tell; {ADVICE}")
+        }
         _ => Ok((Fill::normal(0.0, 1.0).dtype(dtype), shape)),
     }
 }

@@ -15,6 +15,7 @@ LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
 ENGINE = f"ONNX Runtime {ort.__version__} on the CPU"
 # Each type's code in ONNX, and its size. NumPy has no bfloat16, so tensors pass as bytes.
 TYPES = {"F32": (1, 4), "I64": (7, 8), "BOOL": (9, 1), "F16": (10, 2), "F64": (11, 8), "BF16": (16, 2)}
+TYPES |= {"U8": (2, 1), "I8": (3, 1), "I32": (6, 4), "U32": (12, 4), "F8_E4M3": (17, 1), "F8_E5M2": (19, 1)}
 
 
 def to_value(saved: Saved) -> ort.OrtValue:

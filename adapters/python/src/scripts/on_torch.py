@@ -30,6 +30,12 @@ DTYPES = {
     "F64": torch.float64,
     "I64": torch.int64,
     "BOOL": torch.bool,
+    "I8": torch.int8,
+    "U8": torch.uint8,
+    "I32": torch.int32,
+    "U32": torch.uint32,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
 }
 
 

@@ -6,6 +6,8 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
+CODES = {"F16": "e", "F32": "f", "F64": "d", "BOOL": "?", "I8": "b", "U8": "B", "I32": "i", "U32": "I", "I64": "q"}
+
 
 class Saved(NamedTuple):
     """A tensor as a safetensors file holds it."""
@@ -19,22 +21,30 @@ class Saved(NamedTuple):
             wide = bytearray(2 * len(self.data))
             wide[2::4], wide[3::4] = self.data[0::2], self.data[1::2]
             return Saved("F32", self.shape, bytes(wide)).numbers()
-        code = {"F16": "e", "F32": "f", "F64": "d", "I64": "q", "BOOL": "?"}[self.dtype]
-        return struct.unpack(f"<{math.prod(self.shape)}{code}", self.data)
+        if self.dtype == "F8_E5M2":
+            return Saved("F16", self.shape, b"".join(bytes([0, byte]) for byte in self.data)).numbers()
+        if self.dtype == "F8_E4M3":
+            # In the bits of a float16, it is off by the difference of the two biases.
+            halves = b"".join(struct.pack("<H", (byte & 0x80) << 8 | (byte & 0x7F) << 7) for byte in self.data)
+            return tuple(256 * x if abs(256 * x) <= 448 else math.nan for x in Saved("F16", self.shape, halves).numbers())
+        return struct.unpack(f"<{math.prod(self.shape)}{CODES[self.dtype]}", self.data)
 
 
 def load(path: Path) -> dict[str, Saved]:
     contents = path.read_bytes()
     start = 8 + int.from_bytes(contents[:8], "little")
     tensors = {}
-    for name, entry in json.loads(contents[8:start]).items():
+    entries = json.loads(contents[8:start])
+    entries.pop("__metadata__", None)
+    for name, entry in entries.items():
         first, end = entry["data_offsets"]
         tensors[name] = Saved(entry["dtype"], entry["shape"], contents[start + first : start + end])
     return tensors
 
 
 def save(path: Path, results: list[Saved]) -> None:
-    entries, end = {}, 0
+    entries: dict[str, object] = {"__metadata__": {"tensor_parity.integers": "as_stored"}}
+    end = 0
     for position, (dtype, shape, data) in enumerate(results):
         entries[f"result.{position}"] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + len(data)]}
         end += len(data)

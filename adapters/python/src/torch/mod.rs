@@ -1,5 +1,6 @@
 //! PyTorch, eager and compiled.
 
+mod expression;
 mod source;
 
 use crate::script::{Script, quoted};

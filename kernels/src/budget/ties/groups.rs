@@ -110,6 +110,7 @@ impl Sets {
                 Mixing::Slices(axis) => {
                     (filled(slot), shape::with_size(&vec![1; to.len()], axis, to[axis]))
                 }
+                Mixing::Unread => continue,
                 Mixing::Moved(apply) => {
                     let all: Vec<_> = (0..operands.len()).map(filled).collect();
                     let all: Vec<_> =

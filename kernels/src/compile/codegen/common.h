@@ -3,7 +3,10 @@
 typedef unsigned short f16_t, bf16_t;
 typedef float f32_t;
 typedef double f64_t;
-typedef unsigned char bool_t;
+typedef unsigned char bool_t, u8_t, f8e4m3_t, f8e5m2_t;
+typedef signed char i8_t;
+typedef int i32_t;
+typedef unsigned u32_t;
 typedef long long i64_t;
 
 #define FOR_LANES UNROLL for (int lane = 0; lane < LANES; lane++)

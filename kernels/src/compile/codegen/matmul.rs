@@ -3,11 +3,12 @@
 //!
 //! The drivers see one matrix, padded with zeros to whole tiles, in which the parts stand side by side.
 
+use super::frame::Frame;
 use super::loops;
 use super::renderer::Renderer;
 use crate::compile::ir::{Access, Matmul};
 use crate::primitives::Factors;
-use crate::primitives::index::{Guard, Index, Var};
+use crate::primitives::index::Var;
 
 /// The sizes that a driver rounds each axis up to.
 #[derive(Clone, Copy)]
@@ -35,37 +36,6 @@ pub(super) fn panels(matmul: &Matmul, columns: usize) -> usize {
 pub(super) fn is_transposed(matmul: &Matmul) -> bool {
     let offset = &matmul.parts[0].right.offset;
     offset.stride(Var::Depth) == Some(1) && offset.stride(Var::Column) != Some(1)
-}
-
-/// One variable counted singly and one in vectors, each with its true and its padded size.
-struct Frame {
-    single: (Var, usize, usize),
-    vector: (Var, usize, usize),
-    lanes: usize,
-}
-
-impl Frame {
-    fn position(&self, var: Var) -> Option<Index> {
-        let steps = Index::var(Var::Step, self.vector.2 / self.lanes);
-        match var {
-            _ if var == self.single.0 => Some(Index::var(var, self.single.2)),
-            _ if var == self.vector.0 => {
-                Some(steps * self.lanes as i64 + Index::var(Var::Lane, self.lanes))
-            }
-            _ => None,
-        }
-    }
-
-    fn guard(&self, (var, size, _): (Var, usize, usize)) -> Guard {
-        Guard::new(self.position(var).expect("one of the two"), size)
-    }
-
-    fn access(&self, access: &Access) -> Access {
-        access.substitute(
-            &|var| self.position(var),
-            &[self.guard(self.single), self.guard(self.vector)],
-        )
-    }
 }
 
 /// Writes `KERNEL(left)`, `KERNEL(right)` and `KERNEL(finish)`, and the macros that all drivers use.
@@ -147,12 +117,7 @@ pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, deliver
                 vector: columns(part.columns),
                 lanes,
             };
-            let body = part.epilogue.substitute(
-                &|var| frame.position(var),
-                &[frame.guard(frame.vector)],
-                |_| true,
-            );
-            loops::straight(out, &body);
+            loops::straight(out, &frame.body(&part.epilogue));
         });
     });
 }

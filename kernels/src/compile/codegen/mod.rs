@@ -5,8 +5,10 @@
 //! both, and only the loops around it differ.
 
 mod access;
+mod attention;
 pub(crate) mod c;
 pub(crate) mod cuda;
+mod frame;
 mod loops;
 mod matmul;
 mod renderer;

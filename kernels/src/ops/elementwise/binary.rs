@@ -1,7 +1,7 @@
 //! Functions of two elements.
 
 use super::arithmetic::{add, add_to_sum, divide, extreme, is_power_of_two, multiply, power};
-use super::zip;
+use super::{OfIntegers, zip};
 use crate::named::named;
 use crate::ops::operation::{About, Call, Operation, Step, array, computed};
 use crate::ops::reads::{Aligned, Reads};
@@ -12,6 +12,7 @@ use crate::rounding::estimate::Deviation;
 use crate::rounding::local::{Local, Store};
 use crate::rounding::samples::pointwise::pointwise;
 use crate::rounding::{Estimate, Precision};
+use crate::tensor::dtype;
 use crate::tensor::movement::Operand;
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
@@ -55,17 +56,24 @@ impl Operation for Binary {
     }
 
     fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        if let Some(wrapping) = OfIntegers::wrapping(*self, call.to.dtype) {
+            return wrapping.value(call);
+        }
         computed!(call, |x| self.of_each([x[0], x[1]], &call.to.shape))
     }
 
     fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        Ok(self.errors(array(operands), step.precision))
+        match OfIntegers::wrapping(*self, step.to.dtype) {
+            Some(wrapping) => wrapping.rounding(step, operands),
+            None => Ok(self.errors(array(operands), step.precision)),
+        }
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], to: &Type) -> Option<f64> {
         let (a, b) = (&operands[0], &operands[1]);
         let floors = [a.traits.floor, b.traits.floor].into_iter();
         match self {
+            _ if dtype::wraps(to.dtype) => None,
             Self::Add => floors.sum(),
             Self::Sub => None,
             Self::Mul if Arc::ptr_eq(a, b) => Some(0.0),
@@ -77,6 +85,9 @@ impl Operation for Binary {
     }
 
     fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        if let Some(wrapping) = OfIntegers::wrapping(*self, to.dtype) {
+            return wrapping.lower(g, operands, to);
+        }
         Ok(match self {
             Self::Add => g.map(Function::Add, operands),
             Self::Sub => g.map(Function::Sub, operands),

@@ -43,16 +43,21 @@ impl Operation for Cast {
         Ok(match dtype::facts(dtype).kind {
             dtype::Kind::Mask => is_nonzero(&x, step.precision),
             dtype::Kind::Integer { least, most } => {
-                // Processors differ on NaN and on what is out of range.
-                let is_open = |x: f64| !(least..=most).contains(&x);
+                // Processors differ on NaN and on a float that is out of range.
+                let wraps = x.traits.is_integer && x.is_exact();
+                let is_open = |x: f64| !(wraps || (least..=most).contains(&x.trunc()));
                 jumps::steps(x, &|x| float::round(x, dtype), is_open, step.precision)
+            }
+            dtype::Kind::Float(format) if dtype::is_fp8(dtype) || step.setting.quantises => {
+                jumps::quantised(x, format, step.precision)
             }
             dtype::Kind::Float(format) => to_float(x, format, step),
         })
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], to: &Type) -> Option<f64> {
-        operands[0].positive_floor().map(|floor| float::round(floor, to.dtype).min(floor))
+        let floor = operands[0].positive_floor().filter(|_| !dtype::wraps(to.dtype));
+        floor.map(|floor| float::round(floor, to.dtype).min(floor))
     }
 
     fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
@@ -61,13 +66,18 @@ impl Operation for Cast {
             x = g.map_with(Function::Ne, x, 0.0);
         }
         let x = g.convert(x, to.dtype);
-        if dtype::is_narrow(to.dtype) && g.passes.has(Pass::DropCasts) {
+        if dtype::is_narrow(dtype::computable(to.dtype)) && g.passes.has(Pass::DropCasts) {
             return Ok(g.push(Kind::Reshape, &[x], &to.shape, dtype::working(to.dtype)));
         }
         Ok(match to.dtype {
             DType::F16 => g.map(Function::ThroughF16, &[x]),
             DType::BF16 => g.map(Function::ThroughBf16, &[x]),
-            DType::I64 => g.map(Function::Integer, &[x]),
+            DType::F8E4M3 => g.map(Function::ThroughF8e4m3, &[x]),
+            DType::F8E5M2 => g.map(Function::ThroughF8e5m2, &[x]),
+            DType::I64 | DType::I8 | DType::U8 | DType::I32 | DType::U32 => {
+                let whole = g.map(Function::Integer, &[x]);
+                g.wrapped(whole, to.dtype)
+            }
             DType::F32 | DType::F64 | DType::Bool => x,
         })
     }

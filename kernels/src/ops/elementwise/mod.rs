@@ -4,6 +4,7 @@ mod arithmetic;
 mod binary;
 mod cast;
 mod compare;
+mod integers;
 mod select;
 mod unary;
 
@@ -12,6 +13,8 @@ pub use binary::Binary;
 pub(super) use cast::Cast;
 pub use compare::Compare;
 pub(crate) use compare::Extreme;
+pub use integers::Bitwise;
+pub(super) use integers::OfIntegers;
 pub(super) use select::Select;
 pub use unary::Unary;
 

@@ -84,7 +84,7 @@ impl Operation for Unary {
     fn result(&self, typing: &Typing<'_>) -> Result<Type> {
         let [x] = typing.exactly()?;
         match self.form() {
-            Form::Arithmetic(_) => x.number().cloned(),
+            Form::Arithmetic(_) => x.unwrapped().cloned(),
             Form::Steps | Form::Curve | Form::Pole => x.float().cloned(),
         }
     }

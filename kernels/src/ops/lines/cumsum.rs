@@ -32,7 +32,7 @@ impl Operation for Cumsum {
     fn result(&self, typing: &Typing<'_>) -> Result<Type> {
         let [x] = typing.exactly()?;
         x.size(self.axis)?;
-        x.number().cloned()
+        x.unwrapped().cloned()
     }
 
     fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {

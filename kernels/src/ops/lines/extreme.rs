@@ -1,6 +1,7 @@
 //! The maximum or the minimum of each line.
 
 use super::{picked, reduce};
+use crate::ops::indexing::Picks;
 use crate::ops::operation::{About, Call, Operation, Step, computed};
 use crate::ops::reads::{Along, Reads};
 use crate::ops::typing::Typing;
@@ -9,7 +10,6 @@ use crate::primitives::{Function, Graph};
 use crate::rounding::local::Local;
 use crate::rounding::samples::pointwise::pointwise;
 use crate::rounding::{Estimate, Precision, REACH};
-use crate::tensor::movement::{Move, Operand};
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{HostTensor, Result};
@@ -63,15 +63,6 @@ pub(crate) fn extreme_of<T: Real>(line: &[T], pick: Binary) -> T {
     line.iter().fold(line[0], |best, &x| pick.of(best, x))
 }
 
-/// The elements at these row-major positions.
-struct Gather<'a>(&'a [usize]);
-
-impl Move for Gather<'_> {
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], _: &[usize], _: T) -> Vec<T> {
-        self.0.iter().map(|&at| operands[0].0[at]).collect()
-    }
-}
-
 /// The position of the first extreme element. NaN counts as extreme.
 #[inline]
 pub(super) fn winner(line: impl Iterator<Item = f64>, pick: Binary) -> usize {
@@ -115,7 +106,7 @@ pub(crate) fn among<I: Iterator<Item = usize>>(
         variances.push((rival * rival - x.variance(best)).max(0.0));
         pulls.push(if contenders > 1.0 { rival * libm::log(contenders).sqrt() } else { 0.0 });
     }
-    let picked = Estimate::rearranged(&[x], &Gather(&winners), to, 0.0);
+    let picked = Estimate::rearranged(&[x], &Picks(&winners), to, 0.0);
     if x.is_exact() {
         return picked;
     }

@@ -15,7 +15,7 @@ pub(super) use cumsum::Cumsum;
 pub(super) use extreme::{among, extreme_of};
 pub(super) use norm::Norm;
 pub(super) use softmax::Softmax;
-pub(super) use sum::{mean_errors, mean_of};
+pub(super) use sum::{mean_errors, mean_of, sum_errors};
 
 use super::operation::Operation;
 use super::{Binary, Type};

@@ -28,7 +28,7 @@ impl Operation for Sum {
 
     fn result(&self, typing: &Typing<'_>) -> Result<Type> {
         let [x] = typing.exactly()?;
-        reduced(x.number()?, self.axis)
+        reduced(x.unwrapped()?, self.axis)
     }
 
     fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
@@ -105,7 +105,7 @@ pub(crate) fn mean_of<T: Real>(line: &[T], term: impl Fn(T) -> T + Copy) -> T {
     sum_of(line, term) / T::from_f64(line.len() as f64)
 }
 
-pub(super) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
+pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
     let (terms, accumulator) = (x.shape[axis], &precision.accumulator);
     let mut out = reduce_errors(x, axis, precision, &|line, weights, partners| {
         weights.resize(line.deviation.len(), 1.0);

@@ -2,7 +2,6 @@
 
 mod broadcast;
 mod cat;
-mod index_select;
 mod narrow;
 mod pad;
 mod permute;
@@ -10,7 +9,6 @@ mod reshape;
 
 pub(super) use broadcast::Broadcast;
 pub(super) use cat::Cat;
-pub(super) use index_select::IndexSelect;
 pub(crate) use narrow::Narrow;
 pub(super) use pad::Pad;
 pub(super) use permute::Permute;

@@ -7,7 +7,7 @@ use crate::ops::typing::{Typing, same_dtype};
 use crate::ops::{Class, Edge, Type};
 use crate::primitives::{Factors, Graph, Kind, Pass};
 use crate::rounding::Estimate;
-use crate::tensor::shape;
+use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result, bail, ensure};
 use std::sync::Arc;
 
@@ -87,10 +87,12 @@ pub(crate) fn in_primitives(
     if a_shape.contains(&0) || b_shape.contains(&0) {
         return g.push(Kind::Constant(0.0), &[], to, working);
     }
-    let kind = Kind::Matmul(match dtype {
-        DType::F16 | DType::BF16 => Factors::Half,
-        DType::F32 if g.passes.has(Pass::Tf32) => Factors::Tf32,
-        DType::F32 | DType::F64 | DType::Bool | DType::I64 => Factors::Full,
+    let kind = Kind::Matmul(if dtype::is_narrow(dtype) {
+        Factors::Half
+    } else if dtype == DType::F32 && g.passes.has(Pass::Tf32) {
+        Factors::Tf32
+    } else {
+        Factors::Full
     });
     if shape::count(&b_shape) == k * n {
         // One right operand for the whole batch: its matrices are just more rows.

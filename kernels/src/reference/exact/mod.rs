@@ -1,10 +1,11 @@
 //! The exact reference: one pass over the graph in `f64`, applying each node's rule of rounding.
 
-mod patterns;
+mod block_sums;
+pub(crate) mod patterns;
 mod plan;
 
 use crate::graph::{Node, Program};
-use crate::ops::operation::Step;
+use crate::ops::operation::{Step, array};
 use crate::ops::{self, Class, Edge, Op};
 use crate::rounding::estimate::Traits;
 use crate::rounding::precision::Storing;
@@ -13,6 +14,7 @@ use crate::rounding::{Contract, Estimate, Precision};
 use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result};
 use plan::{Plan, Role};
+use std::cell::RefCell;
 use std::sync::Arc;
 
 /// A node, and the number of a tie among that node's. Nodes that compute the same share their ties.
@@ -44,6 +46,10 @@ pub(crate) struct Walk<'a> {
     contract: Contract,
     threads: usize,
     plan: Plan,
+    /// The elements of a kernel's outputs, if it takes that kernel's order among the ties which those show.
+    pub shown: Vec<Vec<f64>>,
+    /// Whether the sums in blocks of activations are of their values before quantising.
+    pub has_unrounded_sums: bool,
 }
 
 /// The results that later nodes still need. The last reader gets a result for its own, and may
@@ -69,7 +75,24 @@ impl<'a> Walk<'a> {
         contract: Contract,
         threads: usize,
     ) -> Self {
-        Self { program, inputs, contract, threads, plan: Plan::of(program) }
+        Self {
+            program,
+            inputs,
+            contract,
+            threads,
+            plan: Plan::of(program),
+            shown: vec![],
+            has_unrounded_sums: false,
+        }
+    }
+
+    /// The positions of the outputs that hold the ids of an order.
+    pub fn shown_outputs(&self) -> impl Iterator<Item = usize> {
+        self.plan.shown.values().copied()
+    }
+
+    pub fn has_block_sums(&self) -> bool {
+        self.plan.roles.iter().any(|role| role.block_sums.is_some())
     }
 
     /// The outputs, with the sides of ties that `choose` takes.
@@ -97,7 +120,7 @@ impl<'a> Walk<'a> {
         let mut live = Live { results: vec![None; readers.len()], readers };
         for id in self.order() {
             let operands = self.plan.roles[id].reads.iter().map(|&read| live.read(read)).collect();
-            let mut result = self.apply(id, operands)?;
+            let mut result = self.apply(id, operands, choose)?;
             if can_tie(&self.program.nodes()[id]) {
                 self.decide_ties(id, &mut result, choose);
             }
@@ -120,7 +143,12 @@ impl<'a> Walk<'a> {
         needed.chain(self.program.outputs().iter().copied()).filter(is_new).collect()
     }
 
-    fn apply(&self, id: usize, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn apply(
+        &self,
+        id: usize,
+        mut operands: Vec<Arc<Estimate>>,
+        choose: &mut Choose<'_>,
+    ) -> Result<Estimate> {
         let (node, role) = (&self.program.nodes()[id], &self.plan.roles[id]);
         let sampler =
             Sampler::new(id, node.op().name(), self.plan.samples, role.readers > 0, self.threads);
@@ -134,21 +162,58 @@ impl<'a> Walk<'a> {
             is_integer: !dtype.is_float(),
             is_narrow: dtype::is_narrow(dtype)
                 || passes_on && operands.iter().all(|x| x.traits.is_narrow),
-            rounding: if dtype.is_float() { precision.store.relative } else { 0.0 },
+            rounding: if dtype.is_float() && !dtype::is_fp8(dtype) {
+                precision.store.relative
+            } else {
+                0.0
+            },
             is_shared: role.is_shared,
         };
         let (setting, inputs, scalars) = (&role.setting, self.inputs, &self.plan.scalars);
-        let step = Step { to, precision, setting, inputs, scalars };
-        let mut result = operation.rounding(&step, operands).map_err(|error| node.failed(error))?;
+        let choose = RefCell::new(choose);
+        let choose = &|flats: &[usize], sides| {
+            let tie = Tie {
+                key: (role.original, flats[0]),
+                node: id,
+                flat: flats[0],
+                sides,
+                is_choice: true,
+            };
+            choose.borrow_mut()(tie, &mut flats.iter().copied())
+        };
+        let shown = self
+            .plan
+            .shown
+            .get(&role.original)
+            .map(|&at| self.shown.get(at).map_or(&[][..], Vec::as_slice));
+        let step = Step { to, precision, setting, inputs, scalars, choose, shown };
+        let mut result = match &role.block_sums {
+            None => operation.rounding(&step, operands),
+            Some(sums) => {
+                let (reads, earlier) = (array(operands.split_off(2)), precision.earlier());
+                operation.rounding(&Step { precision: &earlier, ..step }, operands).and_then(
+                    |product| {
+                        sums.applied(
+                            self.program,
+                            product,
+                            reads,
+                            self.has_unrounded_sums,
+                            precision,
+                        )
+                    },
+                )
+            }
+        }
+        .map_err(|error| node.failed(error))?;
         result.traits = Traits { terms: result.traits.terms, ..traits };
         Ok(result)
     }
 
     fn storing(&self, class: Class, dtype: DType, role: &Role) -> Storing {
-        let Role { is_computed_with, is_recurrent, .. } = *role;
+        let Role { is_computed_with, is_recurrent, is_optional, .. } = *role;
         let is_narrow = match class {
             Class::Input => true,
-            Class::Conversion => !self.contract.once || is_computed_with,
+            Class::Conversion => !self.contract.once || is_computed_with && !is_optional,
             Class::Constant | Class::Move | Class::Elementwise | Class::Combination => {
                 !self.contract.once
             }

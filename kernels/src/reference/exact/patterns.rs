@@ -2,7 +2,9 @@
 //! ends in node `id`. What matches none is just held to its own rule.
 
 use crate::graph::{Node, Program};
-use crate::ops::{Binary, Extreme, Op, Reduction, Unary};
+use crate::ops::{Binary, Composite, Extreme, Op, Reduction, Unary};
+use crate::tensor::dtype;
+use std::collections::BTreeSet;
 
 /// The node that `id` is a cast of, or itself.
 fn uncast(program: &Program, mut id: usize) -> (usize, &Node) {
@@ -97,4 +99,44 @@ pub(super) fn ends_scaling(program: &Program, id: usize) -> bool {
         && operand(widened, 0).dtype() == cast.dtype()
         && factor.shape().is_empty()
         && !matches!(factor.op(), Op::Scalar(_))
+}
+
+/// The `sort` or `topk` whose ids node `id` holds.
+pub(super) fn shown_order(program: &Program, mut id: usize) -> Option<usize> {
+    loop {
+        let node = &program.nodes()[id];
+        match node.op() {
+            Op::Sort { ids: true, .. } => return Some(id),
+            Op::Reshape => id = node.operands()[0],
+            Op::Cast if node.dtype().size() >= size_of::<f32>() => id = node.operands()[0],
+            _ => return None,
+        }
+    }
+}
+
+/// The casts to 16 bits among the nodes that spell out a quantiser, attention or a log-sum-exp.
+pub(super) fn casts_inside(program: &Program, id: usize) -> Vec<usize> {
+    let (nodes, node) = (program.nodes(), &program.nodes()[id]);
+    let Op::Composite(Composite::FakeQuant(_) | Composite::Attention(_) | Composite::Logsumexp(_)) =
+        node.op()
+    else {
+        return vec![];
+    };
+    let first = node.operands()[1..].iter().max().map_or(0, |last| last + 1);
+    let (mut pending, mut casts) = (BTreeSet::from([node.operands()[0]]), vec![]);
+    while let Some(inner) = pending.pop_last().filter(|&inner| inner >= first) {
+        pending.extend(nodes[inner].operands());
+        casts.extend(
+            (*nodes[inner].op() == Op::Cast && dtype::is_narrow(nodes[inner].dtype()))
+                .then_some(inner),
+        );
+    }
+    casts
+}
+
+/// If node `id` is a quantiser, the casts that round its scales.
+pub(crate) fn rounded_scales(program: &Program, id: usize) -> Vec<usize> {
+    let node = &program.nodes()[id];
+    let Op::Composite(Composite::FakeQuant(_)) = node.op() else { return vec![] };
+    casts_inside(program, id).into_iter().filter(|&cast| cast != node.operands()[0]).collect()
 }

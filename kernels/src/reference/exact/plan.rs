@@ -1,5 +1,6 @@
 //! What has to be known of the whole graph before its budget is worked out node by node.
 
+use super::block_sums::BlockSums;
 use super::patterns;
 use crate::graph::{Node, Program};
 use crate::ops::operation::Setting;
@@ -14,6 +15,8 @@ pub(super) struct Plan {
     pub scalars: Scalars,
     /// How many samples of the errors are taken.
     pub samples: usize,
+    /// Each order of which an output has the ids: the first node that computes it, and that output's position.
+    pub shown: HashMap<usize, usize>,
 }
 
 /// A node's part in the graph.
@@ -31,7 +34,10 @@ pub(super) struct Role {
     pub original: usize,
     /// Whether it is in a step `h = a * h + x` after another. A parallel scan regroups those.
     pub is_recurrent: bool,
+    /// Whether it is a cast that stands for a rounding which a kernel may make, and that the user did not ask for.
+    pub is_optional: bool,
     pub setting: Setting,
+    pub block_sums: Option<BlockSums>,
 }
 
 impl Plan {
@@ -40,7 +46,10 @@ impl Plan {
         for id in 0..roles.len() {
             mark_patterns(program, id, &mut roles);
         }
-        Self { roles, scalars: scalars(program), samples: sample_count(program) }
+        let orders = program.outputs().iter().map(|&id| patterns::shown_order(program, id));
+        let shown =
+            orders.enumerate().filter_map(|(at, id)| Some((roles[id?].original, at))).collect();
+        Self { roles, shown, scalars: scalars(program), samples: sample_count(program) }
     }
 }
 
@@ -48,24 +57,31 @@ impl Plan {
 fn roles(program: &Program) -> Vec<Role> {
     let nodes = program.nodes();
     let role = |(node, original): (&Node, usize)| Role {
-        reads: node.operands().to_vec(),
+        reads: read_operands(node).to_vec(),
         original,
         ..Role::default()
     };
     let mut roles: Vec<Role> = nodes.iter().zip(originals(program)).map(role).collect();
     for (id, node) in nodes.iter().enumerate().rev() {
         let is_computing = is_arithmetic(node.op()) || roles[id].is_computed_with;
-        for &operand in node.operands() {
+        for &operand in read_operands(node) {
             roles[operand].readers += 1;
             roles[operand].is_computed_with |= is_computing;
         }
     }
     for (id, node) in nodes.iter().enumerate() {
         let moves_shared_values = !is_arithmetic(node.op())
-            && node.operands().iter().any(|&operand| roles[operand].is_shared);
+            && read_operands(node).iter().any(|&operand| roles[operand].is_shared);
         roles[id].is_shared = roles[id].readers > 1 || moves_shared_values;
     }
     roles
+}
+
+fn read_operands(node: &Node) -> &[usize] {
+    match node.op() {
+        Op::Composite(composite) if !composite.has_own_rule() => &node.operands()[..1],
+        _ => node.operands(),
+    }
 }
 
 /// Notes the patterns that end in node `id`.
@@ -85,6 +101,16 @@ fn mark_patterns(program: &Program, id: usize, roles: &mut [Role]) {
     if let Some((extreme, lines)) = patterns::compared_extreme(program, id) {
         roles[id].setting.extreme = Some(extreme);
         further_reads.push(lines);
+    }
+    if let Some(sums) = BlockSums::of(program, id) {
+        further_reads.extend(sums.reads(program));
+        roles[id].block_sums = Some(sums);
+    }
+    for cast in patterns::casts_inside(program, id) {
+        roles[cast].is_optional = true;
+    }
+    for cast in patterns::rounded_scales(program, id) {
+        roles[cast].setting.quantises = true;
     }
     roles[id].setting.ends_scaling = patterns::ends_scaling(program, id);
     for read in further_reads {

@@ -162,7 +162,7 @@ fn pointee_misfit(pointee: (u8, u8), buffer: &Buffer) -> Option<String> {
         (b'b', _) => ("bf16".into(), *dtype == DType::BF16),
         (b'f', bytes) => (format!("f{}", bytes * 8), has_size && !is_integer),
         (b'i', bytes) => (format!("i{}", bytes * 8), has_size && is_integer),
-        (b'u', bytes) => (format!("u{}", bytes * 8), has_size || !is_integer),
+        (b'u', bytes) => (format!("u{}", bytes * 8), has_size || !is_integer || dtype.size() == 1),
         _ => return None,
     };
     (!fits).then(|| format!("points to {wanted}, but {name} is {dtype}"))

@@ -1,5 +1,7 @@
 //! Tensors in files: `.npy`, `.npz` and safetensors. The format is told from the contents.
 
+#[cfg(feature = "gguf")]
+mod gguf;
 mod npy;
 mod npz;
 mod safetensors;
@@ -15,7 +17,8 @@ use std::path::Path;
 impl HostTensor {
     /// Reads the one tensor in a `.npy`, `.npz` or safetensors file.
     ///
-    /// Floats and masks keep their dtype, and every integer type becomes `i64`.
+    /// Floats and masks keep their dtype. Integers become `i64`, which [`to_dtype`](Self::to_dtype) undoes, unless
+    /// this library saved them.
     ///
     /// # Errors
     /// If the file cannot be read, is damaged or pickled, or holds several tensors. The message names
@@ -71,6 +74,9 @@ pub fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor
             npy::read(file)
         }
         [b'P', b'K', ..] => npz::read(file, name),
+        [b'G', b'G', b'U', b'F', ..] => {
+            bail!("it is a GGUF file; use `Packed::load`, with the feature `gguf`")
+        }
         [0x80, 2..=5, 1..=255, ..] => bail!("{PICKLED}"),
         _ if start.starts_with(b"version https://git-lfs") => {
             bail!("it is a Git LFS pointer; fetch the file with `git lfs pull`")

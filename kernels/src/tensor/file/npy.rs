@@ -81,6 +81,11 @@ fn element_type(code: &str) -> Result<(Stored, bool)> {
         b"V2" => bail!(
             "it holds two-byte elements of no stated type; if they are bfloat16, save them with safetensors"
         ),
+        b"V1" => bail!(
+            "it holds one-byte elements of no stated type; if they are fp8, save them with safetensors"
+        ),
+        // `ml_dtypes` gives this code to one of its types alone.
+        b"f1" => Stored::Native(DType::F8E5M2),
         b"f12" | b"f16" => bail!(
             "it holds long doubles, whose layout differs between machines; save them as float64"
         ),

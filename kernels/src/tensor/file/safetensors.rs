@@ -2,7 +2,7 @@
 
 use super::choose;
 use super::stored::{Stored, read_exactly};
-use crate::tensor::raw;
+use crate::tensor::{dtype, raw};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
@@ -12,13 +12,23 @@ use std::io::{Read, Seek, SeekFrom};
 /// The key of a header's free text.
 const RESERVED: &str = "__metadata__";
 
-const NATIVE: [(DType, Dtype); 6] = [
+/// The entry of that text which marks a file whose short integers load as what they are. Those of other files
+/// become `i64`, which programs count on.
+const KEEPS_INTEGERS: (&str, &str) = ("tensor_parity.integers", "as_stored");
+
+const NATIVE: [(DType, Dtype); dtype::ALL.len()] = [
     (DType::F16, Dtype::F16),
     (DType::BF16, Dtype::BF16),
     (DType::F32, Dtype::F32),
     (DType::F64, Dtype::F64),
     (DType::Bool, Dtype::BOOL),
     (DType::I64, Dtype::I64),
+    (DType::I8, Dtype::I8),
+    (DType::U8, Dtype::U8),
+    (DType::I32, Dtype::I32),
+    (DType::U32, Dtype::U32),
+    (DType::F8E4M3, Dtype::F8_E4M3),
+    (DType::F8E5M2, Dtype::F8_E5M2),
 ];
 
 /// Reads only the header and the one tensor, since a model's file may be very large.
@@ -39,8 +49,11 @@ pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<Hos
 
     let tensors = metadata.tensors();
     let info = tensors[choose(tensors.keys().map(String::as_str).collect(), name)?];
+    let (key, value) = KEEPS_INTEGERS;
+    let keeps_integers =
+        metadata.metadata().iter().any(|text| text.get(key).is_some_and(|own| own == value));
     let stored = match (NATIVE.iter().find(|pair| pair.1 == info.dtype), info.dtype) {
-        (Some(&(dtype, _)), _) => Stored::Native(dtype),
+        (Some(&(dtype, _)), _) if keeps_integers || !dtype::wraps(dtype) => Stored::Native(dtype),
         (_, Dtype::I8 | Dtype::I16 | Dtype::I32) => Stored::Signed(info.dtype.bitsize() / 8),
         (_, Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64) => {
             Stored::Unsigned(info.dtype.bitsize() / 8)
@@ -68,6 +81,9 @@ pub fn to_safetensors(tensors: &[(String, HostTensor)]) -> Result<Vec<u8>> {
         TensorView::new(*dtype, tensor.shape().to_vec(), raw::bytes(tensor))
     });
     let views = views.collect::<std::result::Result<Vec<_>, _>>().map_err(Error::new)?;
-    safetensors::serialize(tensors.iter().map(|(name, _)| name).zip(views), None)
+    let has_short_integers = dense.iter().any(|tensor| dtype::wraps(tensor.dtype()));
+    let text =
+        has_short_integers.then(|| [(KEEPS_INTEGERS.0.into(), KEEPS_INTEGERS.1.into())].into());
+    safetensors::serialize(tensors.iter().map(|(name, _)| name).zip(views), text)
         .map_err(Error::new)
 }

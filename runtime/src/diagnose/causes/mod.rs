@@ -1,6 +1,8 @@
 //! Why a kernel's result is wrong. A cause is named only if the graph, run with that fault, reproduces most
 //! of the error. That a wider budget would cover the error says nothing of its cause.
 
+mod blocks;
+mod quantised;
 mod search;
 mod suspects;
 
@@ -17,12 +19,13 @@ use tensor_parity_kernels::rounding::Contract;
 /// The errors of rounding are spread over a tensor: the worst is within this many times their RMS.
 const WIDESPREAD: f64 = 8.0;
 
-/// The rows `cause` and `next`, as far as anything is known.
+/// The rows `blocks`, `cause` and `next`, as far as anything is known.
 pub(super) fn explain(
     results: &Results<'_>,
     output: usize,
-    criteria: Criteria,
+    measured: &Measured,
 ) -> Result<Vec<Row>> {
+    let criteria = measured.criteria;
     let (case, program, result) = (results.case, results.case.program(), &results.outputs[output]);
     let exact = case.budgets(criteria.contract())?;
     let estimate = &exact.outputs()[output];
@@ -50,8 +53,16 @@ pub(super) fn explain(
         let again = results.measure(output, criteria)?;
         Ok(Some(again).filter(|again| again.is_within() && again.vacuity().is_none()))
     };
-    Ok(match &search.run()?[..] {
-        [] => undeclared(criteria, &passes)?.into_iter().collect(),
+    let mut rows = Vec::from_iter(
+        blocks::describe(&search, result, measured)?.map(|words| Row::text("blocks", words)),
+    );
+    let of_quantising = quantised::explain(&search)?;
+    if of_quantising.as_ref().is_some_and(|row| row.cause.is_some()) {
+        rows.extend(of_quantising);
+        return Ok(rows);
+    }
+    rows.extend(match &search.run()?[..] {
+        [] => undeclared(criteria, &passes)?.or(of_quantising),
         [only] => {
             let mut cause = format!("it matches the graph with {}", only.describe(program));
             if let Some((option, declared)) = declaration(only, criteria)
@@ -59,15 +70,16 @@ pub(super) fn explain(
             {
                 cause += &format!("; if that is meant, it would pass with `{option}`");
             }
-            vec![Row::cause(Cause::new(only.kind(), &only.sites, cause))]
+            Some(Row::cause(Cause::new(only.kind(), &only.sites, cause)))
         }
         several => {
             let each: Vec<String> =
                 several.iter().map(|suspect| suspect.describe(program)).collect();
             let next = format!("these inputs cannot tell which it has: {}", each.join("; or "));
-            vec![Row::text("next", next)]
+            Some(Row::text("next", next))
         }
-    })
+    });
+    Ok(rows)
 }
 
 /// The option that declares a fault as the kernel's precision, and the criteria with it.

@@ -158,7 +158,8 @@ impl<'a> Explorer<'a> {
             Twist::Layout(layout) => {
                 let strided =
                     plain.inputs().map(|at, tensor| match (layout, plain.inputs().origin(at)) {
-                        (Layout::Broadcast, Origin::Weight) => tensor.clone(),
+                        (Layout::Broadcast, Origin::Weight)
+                        | (_, Origin::Unpacked { .. } | Origin::Blocks) => tensor.clone(),
                         _ => layouts::apply(layout, tensor),
                     });
                 let case = if layout == Layout::Broadcast {

@@ -1,10 +1,11 @@
 //! The families of hard input values that `stress` runs.
 
-use super::span::Span;
+use super::span::{Holds, Span};
 use crate::config::options::Family;
 use crate::{DType, HostTensor};
 use tensor_parity_kernels::tensor::dtype::{self, HardSizes};
 use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::quant::Scales;
 use tensor_parity_kernels::tensor::random::Stream;
 
 /// How a family changes a tensor, whose last axis it takes as rows.
@@ -47,6 +48,27 @@ fn hard(dtype: DType) -> HardSizes {
     dtype::hard_sizes(dtype).expect("only floats are changed")
 }
 
+/// Whether a family makes sense for an input of this span.
+pub(super) fn suits(family: Family, span: Span) -> bool {
+    match (Change::of(family), span.holds) {
+        (_, Holds::Blocks(_)) => scales(family).is_some(),
+        (Change::Mask(..), Holds::Biases | Holds::Flags) => span.has_infinity,
+        (_, Holds::Flags) => false,
+        (change, Holds::Numbers | Holds::Biases) => change.suits(span),
+    }
+}
+
+/// The scales that a family gives to random blocks, if it has any.
+pub(super) fn scales(family: Family) -> Option<Scales> {
+    [
+        (Family::Huge, Scales::Largest),
+        (Family::Subnormal, Scales::Subnormal),
+        (Family::Zeros, Scales::Zero),
+    ]
+    .into_iter()
+    .find_map(|(own, scales)| (own == family).then_some(scales))
+}
+
 impl Change {
     pub fn of(family: Family) -> Self {
         match family {
@@ -82,7 +104,7 @@ impl Change {
     }
 
     /// Whether it makes sense for an input of this span. Inf keeps a span's sign, though not its ends.
-    pub fn suits(self, span: Span) -> bool {
+    fn suits(self, span: Span) -> bool {
         let has_sign_of = |x: f64| if x < 0.0 { span.has_negative() } else { span.has_positive() };
         match self {
             Self::Draw(_) | Self::Spike => span.has_positive() || span.has_negative(),
@@ -130,10 +152,13 @@ impl Change {
                     [part(share, rows).min(rows - 1) * width + part(share, width).min(width - 1)] =
                     value;
             }
-            Self::Mask(from, to) => values
-                .chunks_mut(width)
-                .step_by(2)
-                .for_each(|row| row[part(from, width)..part(to, width)].fill(-INF)),
+            Self::Mask(from, to) => {
+                let hidden = if span.holds == Holds::Flags { 0.0 } else { -INF };
+                values
+                    .chunks_mut(width)
+                    .step_by(2)
+                    .for_each(|row| row[part(from, width)..part(to, width)].fill(hidden));
+            }
         }
         values
     }

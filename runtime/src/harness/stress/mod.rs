@@ -8,7 +8,9 @@ pub(super) use targets::Targets;
 
 use crate::config::options::{Family, StressChoice};
 use crate::{HostTensor, Inputs};
-use families::Change;
+use families::{Change, scales, suits};
+use span::Holds;
+use tensor_parity_kernels::tensor::quant;
 use tensor_parity_kernels::tensor::random::Stream;
 
 /// Beyond this many float inputs, the others only take part in the families for all at once.
@@ -26,7 +28,7 @@ impl Stress {
     pub fn all(targets: &Targets, choice: StressChoice) -> Vec<Self> {
         let of_family = |&family: &Family| {
             let change = Change::of(family);
-            let suited = targets.iter().filter(|&(_, span)| change.suits(span)).count();
+            let suited = targets.iter().filter(|&(_, span)| suits(family, span)).count();
             let alone = targets.iter().take(MAX_INPUTS).map(|(at, _)| Some(at));
             let together = (change.goes_on_all() && suited > 1).then_some(None);
             alone.chain(together).map(move |input| Self { family, input })
@@ -47,7 +49,7 @@ impl Stress {
 
     /// Whether there are inputs that it can be run on.
     pub fn has_effect(self, targets: &Targets) -> bool {
-        let mut suited = targets.iter().filter(|&(_, span)| self.change().suits(span));
+        let mut suited = targets.iter().filter(|&(_, span)| suits(self.family, span));
         let has_others = || targets.iter().nth(1).is_some();
         match (self.change(), self.input) {
             (Change::Oppose, None) => false,
@@ -89,15 +91,25 @@ impl Stress {
     }
 
     pub fn apply(self, inputs: &Inputs, targets: &Targets, seed: u64) -> Inputs {
+        // The blocks of a quantised input come after its values.
+        let mut blocks = None;
         inputs.map(|at, tensor| {
-            let Some(span) = targets.span(at) else { return tensor.clone() };
+            let Some(span) = targets.span(at) else {
+                return blocks.take().unwrap_or_else(|| tensor.clone());
+            };
             let is_aimed_at = self.input.is_none_or(|input| input == at);
             let change = match is_aimed_at {
-                true => Some(self.change()).filter(|change| change.suits(span)),
-                false => self.change().of_others(),
+                true => suits(self.family, span).then(|| self.change()),
+                false => self.change().of_others().filter(|_| matches!(span.holds, Holds::Numbers)),
             };
             let Some(change) = change else { return tensor.clone() };
             let stream = Stream::new(seed, &format!("{} {at}", self.family()));
+            if let (Holds::Blocks(quant), Some(scales)) = (span.holds, scales(self.family)) {
+                let packed = quant::random(quant, tensor.shape(), scales, stream)
+                    .expect("the shape had blocks before");
+                blocks = Some(packed.blocks().clone());
+                return packed.values();
+            }
             HostTensor::from_f64(change.apply(tensor, span, stream), tensor.shape(), tensor.dtype())
         })
     }

@@ -2,7 +2,7 @@
 
 use crate::report::number::short;
 use crate::trace::inputs::Origin;
-use crate::{DType, HostTensor};
+use crate::{DType, HostTensor, Quant};
 use std::fmt;
 use tensor_parity_kernels::tensor::float::Format;
 
@@ -16,24 +16,56 @@ pub(super) struct Span {
     pub has_zero: bool,
     /// Whether the dtype has Inf.
     pub has_infinity: bool,
+    pub holds: Holds,
+}
+
+/// What an input holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Holds {
+    Numbers,
+    /// Numbers that attention adds to its logits, so that -Inf suits them whatever they are.
+    Biases,
+    /// A `bool` mask of attention.
+    Flags,
+    /// The values of random blocks.
+    Blocks(Quant),
 }
 
 impl Span {
-    const ALL: Self =
-        Self { low: f64::NEG_INFINITY, high: f64::INFINITY, has_zero: true, has_infinity: true };
+    const ALL: Self = Self {
+        low: f64::NEG_INFINITY,
+        high: f64::INFINITY,
+        has_zero: true,
+        has_infinity: true,
+        holds: Holds::Numbers,
+    };
 
     /// The span of an input, unless it keeps its values.
-    pub fn of(tensor: &HostTensor, origin: Origin) -> Option<Self> {
+    pub fn of(tensor: &HostTensor, origin: Origin, is_mask: bool) -> Option<Self> {
+        if is_mask
+            && tensor.dtype() == DType::Bool
+            && !tensor.is_empty()
+            && origin != Origin::Weight
+        {
+            return Some(Self { holds: Holds::Flags, ..Self::ALL });
+        }
         if !tensor.dtype().is_float() || tensor.is_empty() {
             return None;
         }
         let has_infinity = Format::of(tensor.dtype()).has_infinity;
-        Self::of_origin(tensor, origin).map(|span| Self { has_infinity, ..span })
+        Self::of_origin(tensor, origin).map(|span| Self {
+            has_infinity,
+            holds: if is_mask { Holds::Biases } else { span.holds },
+            ..span
+        })
     }
 
     fn of_origin(tensor: &HostTensor, origin: Origin) -> Option<Self> {
         match origin {
-            Origin::Discrete | Origin::Weight => None,
+            Origin::Discrete | Origin::Weight | Origin::Blocks => None,
+            Origin::Unpacked { quant, is_random } => {
+                is_random.then_some(Self { holds: Holds::Blocks(quant), ..Self::ALL })
+            }
             Origin::Unbounded => Some(Self::ALL),
             Origin::Uniform(low, high) => {
                 // A uniform fill stops short of its upper end.

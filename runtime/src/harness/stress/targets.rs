@@ -13,7 +13,7 @@ pub(in crate::harness) struct Targets(Vec<Option<Span>>);
 
 impl Targets {
     pub fn new(inputs: &Inputs, choice: StressChoice) -> Result<Self> {
-        let span = |(at, tensor)| Span::of(tensor, inputs.origin(at));
+        let span = |(at, tensor)| Span::of(tensor, inputs.origin(at), inputs.is_mask(at));
         let mut spans: Vec<_> = inputs.tensors().iter().enumerate().map(span).collect();
         for name in choice.fixed {
             let unknown = |error| Error::new(format_args!("`stress(fixed({name}))`: {error}"));

@@ -2,11 +2,11 @@
 
 mod tiling;
 
-use super::Module;
 use super::loops::{Layout, Schedule, Split};
 use super::renderer::{Dialect, Renderer, list};
+use super::{Module, attention};
 use crate::compile::Plan;
-use crate::compile::ir::{Buffer, Loops, Work};
+use crate::compile::ir::{Attention, Buffer, Loops, Work};
 
 /// The stack that a kernel may use to keep values between passes.
 const ROOM_BYTES: usize = 128 << 10;
@@ -47,6 +47,7 @@ pub(crate) fn generate(plan: &Plan, target: Target) -> (Vec<String>, Vec<Call>) 
         let mut out = Renderer::new(Dialect::C, lanes, kernel);
         let size = match &kernel.work {
             Work::Loops(loops) => render_loops(&mut out, loops, target),
+            Work::Attention(attention) => render_attention(&mut out, attention, target),
             Work::Matmul(matmul) => tiling::render(&mut out, matmul, target),
         };
         let buffers: Vec<Buffer> = out.buffers.iter().map(|buffer| buffer.0).collect();
@@ -77,6 +78,7 @@ fn prelude(lanes: usize) -> String {
         include_str!("vector.h"),
         include_str!("convert.h"),
         include_str!("math.h"),
+        include_str!("../bits.h"),
     ];
     format!("#define LANES {lanes}\n\n{}", headers.join("\n"))
 }
@@ -105,5 +107,25 @@ fn render_loops(out: &mut Renderer, loops: &Loops, target: Target) -> Size {
         items: schedule.items,
         scratch_bytes: 0,
         cost: vectors * (4 + 2 * loops.body.values.len()),
+    }
+}
+
+fn render_attention(out: &mut Renderer, work: &Attention, target: Target) -> Size {
+    /// The keys whose logits are kept at once.
+    const BLOCK: usize = 64;
+    let lanes = out.lanes;
+    // Half of the registers hold sums.
+    let vectors = work.queries.div_ceil(lanes).min(target.registers / 8);
+    out.define("TILE_VECTORS", vectors);
+    out.define("BLOCK", BLOCK);
+    attention::functions(out, work, [vectors * lanes, BLOCK]);
+    out.paste(include_str!("attention.h"));
+    let [width, values] = work.widths.map(|width| width.next_multiple_of(lanes));
+    let scratch = vectors * (width + values + 2 * BLOCK) + BLOCK * width.max(values) / lanes;
+    let items = work.batch * work.queries.div_ceil(vectors * lanes);
+    Size {
+        items,
+        scratch_bytes: scratch * target.vector_bytes,
+        cost: items * vectors * work.keys * (width + values),
     }
 }

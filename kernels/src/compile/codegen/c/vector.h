@@ -3,8 +3,6 @@
 
 typedef long long index_t;
 typedef unsigned long long unsigned_index_t;
-typedef int i32_t;
-typedef unsigned u32_t;
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -39,7 +37,20 @@ typedef unsigned u32_t;
 
 // `bool` is not a keyword in the C11 that this is compiled as.
 VECTOR_OF(f16) VECTOR_OF(bf16) VECTOR_OF(f32) VECTOR_OF(f64) VECTOR_OF(bool) VECTOR_OF(i64)
-VECTOR_OF(i32) VECTOR_OF(u32)
+VECTOR_OF(i8) VECTOR_OF(u8) VECTOR_OF(i32) VECTOR_OF(u32) VECTOR_OF(f8e4m3) VECTOR_OF(f8e5m2)
+
+// Functions of vectors, from their `result` for one lane.
+#define UNARY(name, From, To, result)                                                             \
+    INLINE To##_v name(From##_v xs) {                                                             \
+        To##_v y;                                                                                 \
+        FOR_LANES { const From##_t x = xs[lane]; y[lane] = result; }                              \
+        return y;                                                                                 \
+    }
+#define BINARY(name, T, result)                                                                   \
+    INLINE T##_v name(T##_v as, T##_v bs) {                                                       \
+        FOR_LANES { const T##_t a = as[lane], b = bs[lane]; as[lane] = result; }                  \
+        return as;                                                                                \
+    }
 
 // Lane numbers: all of them, and those that interleave the low or the high halves of two vectors.
 #if LANES == 2

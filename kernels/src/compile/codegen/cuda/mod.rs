@@ -1,15 +1,15 @@
 //! The CUDA dialect. A thread takes one vector, or a share of a line with the rest of its warp or
 //! block.
 
-use super::Module;
 use super::loops::{Layout, Schedule, Split};
 use super::matmul::{self, Delivery, Tile};
 use super::renderer::{Dialect, Renderer};
+use super::{Module, attention};
 use crate::DType;
 use crate::compile::Plan;
-use crate::compile::ir::{Buffer, Kernel, Loops, Matmul, Work};
+use crate::compile::ir::{Attention, Buffer, Kernel, Loops, Matmul, Work};
 use crate::primitives::Factors;
-use crate::tensor::shape;
+use crate::tensor::{dtype, shape};
 
 /// The widest load that a thread can make.
 const LOAD_BYTES: usize = 16;
@@ -37,14 +37,19 @@ pub(crate) struct Size {
 
 /// The source of a plan, and a call for each of its kernels. Tensor cores need sm_80.
 pub(crate) fn generate(plan: &Plan, has_tensor_cores: bool) -> (String, Vec<Call>) {
-    let headers =
-        [include_str!("../common.h"), include_str!("instructions.cuh"), include_str!("vector.cuh")];
-    let mut module = Module::new(headers.join("\n"));
+    let headers = [
+        include_str!("../common.h"),
+        include_str!("instructions.cuh"),
+        include_str!("vector.cuh"),
+        include_str!("../bits.h"),
+    ];
+    let mut module = Module::new(headers.join("\n") + &dtype::ALL.map(vector_names).concat());
     let call = |kernel: &Kernel| {
         let mut out = Renderer::new(Dialect::Cuda, 0, kernel);
         out.line("namespace KERNEL(scope) {");
         let size = match &kernel.work {
             Work::Loops(loops) => render_loops(&mut out, loops),
+            Work::Attention(attention) => render_attention(&mut out, attention),
             Work::Matmul(matmul) if has_tensor_cores && suits_tensor_cores(matmul) => {
                 render_mma(&mut out, matmul)
             }
@@ -64,6 +69,16 @@ pub(crate) fn generate(plan: &Plan, has_tensor_cores: bool) -> (String, Vec<Call
     };
     let calls = plan.kernels.iter().map(call).collect();
     (module.source, calls)
+}
+
+/// The macros for a kernel's vectors of one dtype.
+fn vector_names(dtype: DType) -> String {
+    format!(
+        "#define {dtype}_v Vector<{dtype}_t, LANES>\n\
+         #define fill_{dtype} filled<{dtype}_t, LANES>\n\
+         #define load_{dtype} loaded<{dtype}_t, LANES>\n\
+         #define store_{dtype} store\n"
+    )
 }
 
 fn render_loops(out: &mut Renderer, loops: &Loops) -> Size {
@@ -96,6 +111,19 @@ fn render_loops(out: &mut Renderer, loops: &Loops) -> Size {
         schedule.render(out);
     });
     Size { blocks: schedule.items.div_ceil(threads / workers), threads, shared_bytes: 0 }
+}
+
+fn render_attention(out: &mut Renderer, work: &Attention) -> Size {
+    const WARPS: usize = 4;
+    out.lanes = 1;
+    out.define("WORKERS", 32);
+    attention::functions(out, work, [1, 1]);
+    out.paste(include_str!("attention.cuh"));
+    Size {
+        blocks: (work.batch * work.queries).div_ceil(WARPS),
+        threads: 32 * WARPS,
+        shared_bytes: 0,
+    }
 }
 
 fn blocks(matmul: &Matmul, tile: Tile) -> usize {

@@ -42,30 +42,6 @@ template <class T, int N> INLINE void store(T *to, Vector<T, N> x) {
     *(Words<sizeof x> *)to = words;
 }
 
-#define f16_v Vector<f16_t, LANES>
-#define bf16_v Vector<bf16_t, LANES>
-#define f32_v Vector<f32_t, LANES>
-#define f64_v Vector<f64_t, LANES>
-#define bool_v Vector<bool_t, LANES>
-#define i64_v Vector<i64_t, LANES>
-#define fill_f16 filled<f16_t, LANES>
-#define fill_bf16 filled<bf16_t, LANES>
-#define fill_f32 filled<f32_t, LANES>
-#define fill_f64 filled<f64_t, LANES>
-#define fill_bool filled<bool_t, LANES>
-#define fill_i64 filled<i64_t, LANES>
-#define load_f16 loaded<f16_t, LANES>
-#define load_bf16 loaded<bf16_t, LANES>
-#define load_f32 loaded<f32_t, LANES>
-#define load_f64 loaded<f64_t, LANES>
-#define load_bool loaded<bool_t, LANES>
-#define load_i64 loaded<i64_t, LANES>
-#define store_f16 store
-#define store_bf16 store
-#define store_f32 store
-#define store_f64 store
-#define store_bool store
-#define store_i64 store
 #define between_f32 between<f32_t, LANES>
 #define between_f64 between<f64_t, LANES>
 
@@ -76,7 +52,7 @@ template <class T, int N> INLINE void store(T *to, Vector<T, N> x) {
         return y;                                                                                 \
     }
 #define BINARY(name, T, result)                                                                   \
-    template <int N> INLINE Vector<T##_t, N> name##_##T(Vector<T##_t, N> as, Vector<T##_t, N> bs) { \
+    template <int N> INLINE Vector<T##_t, N> name(Vector<T##_t, N> as, Vector<T##_t, N> bs) {     \
         EACH { const T##_t a = as[i], b = bs[i]; as[i] = result; }                                \
         return as;                                                                                \
     }
@@ -145,10 +121,10 @@ UNARY(through_tf32, f32, f32, round_bits(x, 13)) UNARY(integer_f64, f64, f64, to
     FUNCTION(log, T, log##f) FUNCTION(sin, T, sin##f) FUNCTION(cos, T, cos##f)                    \
     FUNCTION(tanh, T, tanh##f) FUNCTION(erf, T, erf##f) FUNCTION(floor, T, floor##f)              \
     FUNCTION(ceil, T, ceil##f) FUNCTION(round, T, rint##f)                                        \
-    BINARY(add, T, a + b) BINARY(sub, T, a - b) BINARY(mul, T, a * b) BINARY(div, T, a / b)       \
-    BINARY(max, T, a >= b || a != a ? a : b) BINARY(min, T, a <= b || a != a ? a : b)             \
-    BINARY(eq, T, a == b) BINARY(ne, T, a != b) BINARY(lt, T, a < b) BINARY(le, T, a <= b)        \
-    BINARY(pow, T, pow##f(a, b)) TERNARY(fma, T, fma##f(a, b, c)) TERNARY(select, T, a != 0 ? b : c) \
+    BINARY(add_##T, T, a + b) BINARY(sub_##T, T, a - b) BINARY(mul_##T, T, a * b) BINARY(div_##T, T, a / b)       \
+    BINARY(max_##T, T, a >= b || a != a ? a : b) BINARY(min_##T, T, a <= b || a != a ? a : b)             \
+    BINARY(eq_##T, T, a == b) BINARY(ne_##T, T, a != b) BINARY(lt_##T, T, a < b) BINARY(le_##T, T, a <= b)        \
+    BINARY(pow_##T, T, pow##f(a, b)) TERNARY(fma, T, fma##f(a, b, c)) TERNARY(select, T, a != 0 ? b : c) \
     REDUCTION(add, T) REDUCTION(max, T) REDUCTION(min, T)
 ARITHMETIC(f32, f) ARITHMETIC(f64, )
 

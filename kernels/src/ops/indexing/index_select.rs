@@ -1,17 +1,18 @@
 //! The slices of a tensor at positions that another one gives.
 
+use super::{jump_to, position, reached};
 use crate::ops::operation::{About, Call, Operation, Step, array, computed};
 use crate::ops::reads::{Along, Batch, Mixing, Reads, Source, Spot};
 use crate::ops::typing::Typing;
 use crate::ops::{Class, Edge, Type};
 use crate::primitives::index::{Atom, Index};
 use crate::primitives::{Graph, Kind};
+use crate::rounding::Estimate;
 use crate::rounding::jumps::with_jumps;
-use crate::rounding::{Estimate, REACH};
 use crate::tensor::movement::{self, Move, Operand};
 use crate::tensor::real::Real;
 use crate::tensor::shape;
-use crate::{DType, HostTensor, Result, bail, ensure};
+use crate::{HostTensor, Result, bail, ensure};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -27,12 +28,7 @@ impl Operation for IndexSelect {
 
     fn result(&self, typing: &Typing<'_>) -> Result<Type> {
         let ([x, ids], axis) = (typing.exactly()?, self.axis);
-        ensure!(
-            ids.dtype == DType::I64,
-            "the indices are {}, not i64; `Fill::indices` makes some",
-            ids.dtype
-        );
-        let [count] = ids.shape[..] else {
+        let [count] = ids.indices()?.shape[..] else {
             bail!("the indices have shape {:?}, not one axis", ids.shape)
         };
         ensure!(
@@ -97,12 +93,8 @@ impl Reads for IndexSelect {
 
 impl IndexSelect {
     fn slices(&self, ids: &[f64], from: &[usize]) -> Result<Slices> {
-        let len = from[self.axis];
-        let position = |&id: &f64| {
-            ensure!((0.0..len as f64).contains(&id), "index {id} is outside an axis of size {len}");
-            Ok(id as usize)
-        };
-        Ok(Slices { axis: self.axis, positions: ids.iter().map(position).collect::<Result<_>>()? })
+        let positions = ids.iter().map(|&id| position(id, from[self.axis]));
+        Ok(Slices { axis: self.axis, positions: positions.collect::<Result<_>>()? })
     }
 }
 
@@ -125,20 +117,12 @@ impl Slices {
         let ((outer, len, inner), positions) =
             (shape::around(&x.shape, self.axis), &self.positions);
         let mut jumps = vec![0.0; out.value.len()];
-        for (slot, &position) in
-            positions.iter().enumerate().filter(|&(slot, _)| ids.deviation(slot) > 0.0)
-        {
-            let reach = REACH * ids.deviation(slot);
-            let rivals = || (0..len).filter(|&other| other.abs_diff(position) as f64 <= reach);
+        for slot in (0..positions.len()).filter(|&slot| ids.deviation(slot) > 0.0) {
             for (block, i) in (0..outer).flat_map(|block| (0..inner).map(move |i| (block, i))) {
                 let flat = (block * positions.len() + slot) * inner + i;
-                let jump = |rival: usize| {
-                    let other = (block * len + rival) * inner + i;
-                    let jump =
-                        (x.value[other] - out.value[flat]).abs() + REACH / 2.0 * x.deviation(other);
-                    if jump.is_nan() { f64::INFINITY } else { jump }
-                };
-                jumps[flat] = rivals().map(jump).fold(0.0, f64::max);
+                let jump =
+                    |rival: usize| jump_to(x, (block * len + rival) * inner + i, out.value[flat]);
+                jumps[flat] = reached(ids, slot, len).map(jump).fold(0.0, f64::max);
             }
         }
         jumps

@@ -1,0 +1,95 @@
+//! candle's quantised tensors and their product.
+
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor, ggml_file};
+use candle_core::{Device, Module, Result, Tensor, bail};
+use std::sync::Arc;
+use tensor_parity::graph::{Composite, Node, Op, Program};
+use tensor_parity::{DType, Inputs, Quant};
+
+/// The blocks of a tensor of this shape on `device`, such as those of `inputs.packed(name)`.
+///
+/// # Errors
+/// If candle lacks the format, or the blocks do not fit the shape.
+pub fn to_qtensor(
+    blocks: &[u8],
+    shape: &[usize],
+    quant: Quant,
+    device: &Device,
+) -> Result<QTensor> {
+    let Some(dtype) = ggml_type(quant) else { bail!("candle has no {quant}") };
+    let packed =
+        tensor_parity::Packed::new(quant, shape, blocks).map_err(candle_core::Error::msg)?;
+    match quant {
+        // candle reads neither format of activations from a file.
+        Quant::Q8_1 | Quant::Q8_K => {
+            let bytes = std::borrow::Cow::Borrowed(packed.blocks().as_slice());
+            QTensor::new(candle_core::quantized::QStorage::from_data(bytes, device, dtype)?, shape)
+        }
+        _ => {
+            ggml_file::qtensor_from_ggml(dtype, packed.blocks().as_slice(), shape.to_vec(), device)
+        }
+    }
+}
+
+pub(crate) fn ggml_type(quant: Quant) -> Option<GgmlDType> {
+    Some(match quant {
+        Quant::Q4_0 => GgmlDType::Q4_0,
+        Quant::Q4_1 => GgmlDType::Q4_1,
+        Quant::Q5_0 => GgmlDType::Q5_0,
+        Quant::Q5_1 => GgmlDType::Q5_1,
+        Quant::Q8_0 => GgmlDType::Q8_0,
+        Quant::Q8_1 => GgmlDType::Q8_1,
+        Quant::Q2_K => GgmlDType::Q2K,
+        Quant::Q3_K => GgmlDType::Q3K,
+        Quant::Q4_K => GgmlDType::Q4K,
+        Quant::Q5_K => GgmlDType::Q5K,
+        Quant::Q6_K => GgmlDType::Q6K,
+        Quant::Q8_K => GgmlDType::Q8K,
+        _ => return None,
+    })
+}
+
+/// The format that candle's product quantises activations to, for weights in this one.
+fn of_activations(weights: Quant, device: &Device) -> Quant {
+    match weights {
+        _ if device.is_cuda() => Quant::Q8_1,
+        Quant::Q4_0 | Quant::Q5_0 | Quant::Q8_0 => Quant::Q8_0,
+        Quant::Q4_1 | Quant::Q5_1 | Quant::Q8_1 => Quant::Q8_1,
+        _ => Quant::Q8_K,
+    }
+}
+
+/// The tensor that a node of `Composite::Quantized` stands for.
+pub(crate) fn of_node(
+    program: &Program,
+    node: &Node,
+    quant: Quant,
+    inputs: &Inputs,
+    device: &Device,
+) -> Result<QTensor> {
+    let name = program.nodes()[node.operands()[1]].name().unwrap_or_default();
+    to_qtensor(inputs.packed(name), node.shape(), quant, device)
+}
+
+/// `x.fake_quant(..).matmul(w.transpose(0, 1))` by `QMatMul`, if `node` is that in the formats which it uses. It
+/// quantises `x` itself, which `unquantised` gives for the node that does so in the graph.
+pub(crate) fn product(
+    program: &Program,
+    node: &Node,
+    unquantised: Option<&Tensor>,
+    inputs: &Inputs,
+) -> Option<Result<Tensor>> {
+    let operand = |node: &Node, slot: usize| Some(&program.nodes()[*node.operands().get(slot)?]);
+    let (x, transposed) = (unquantised?, operand(node, 1)?);
+    let weights =
+        operand(transposed, 0).filter(|_| *transposed.op() == Op::Permute { order: vec![1, 0] })?;
+    let &Op::Composite(Composite::Quantized(quant)) = weights.op() else { return None };
+    let quantiser = Op::Composite(Composite::FakeQuant(of_activations(quant, x.device())));
+    let is_candles = *node.op() == Op::Matmul
+        && node.dtype() == DType::F32
+        && *operand(node, 0)?.op() == quantiser;
+    (is_candles && ggml_type(quant).is_some()).then(|| {
+        QMatMul::QTensor(Arc::new(of_node(program, weights, quant, inputs, x.device())?))
+            .forward(&x.contiguous()?)
+    })
+}

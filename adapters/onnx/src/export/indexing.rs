@@ -1,0 +1,35 @@
+//! Writing at positions, and sorting, as operators.
+
+use super::{Value, Writer};
+use crate::proto::Attribute;
+use tensor_parity::{DType, Error};
+
+impl Writer {
+    pub(super) fn scatter(
+        &mut self,
+        operands: &[&Value],
+        axis: usize,
+        adds: bool,
+    ) -> Result<Value, Error> {
+        let mut attributes = vec![Attribute::int("axis", axis)];
+        attributes.extend(adds.then(|| Attribute::text("reduction", "add")));
+        self.node("ScatterElements", operands, attributes, (operands[0].dtype, &operands[0].shape))
+    }
+
+    /// The values or the `ids` of `TopK`.
+    pub(super) fn top(
+        &mut self,
+        x: &Value,
+        axis: usize,
+        is_largest: bool,
+        ids: bool,
+        shape: &[usize],
+    ) -> Result<Value, Error> {
+        let (number, k) = (self.number(x)?, self.sizes(&[shape[axis]])?);
+        let attributes =
+            vec![Attribute::int("axis", axis), Attribute::int("largest", is_largest.into())];
+        let values = self.node("TopK", &[&number, &k], attributes, (number.dtype, shape))?;
+        let positions = self.further_output(DType::I64, shape)?;
+        if ids { Ok(positions) } else { self.cast(&values, x.dtype) }
+    }
+}

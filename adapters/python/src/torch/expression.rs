@@ -1,0 +1,297 @@
+//! One operation as a Python expression.
+
+use tensor_parity::DType;
+use tensor_parity::graph::{
+    AttentionForm, Binary, Bitwise, Composite, Node, Op, Program, Reduction, Unary, Window,
+};
+
+/// Whether PyTorch has an operation for a composite.
+pub(super) fn is_own(node: &Node) -> bool {
+    use Composite::*;
+    match node.op() {
+        Op::Composite(Attention(form)) => form.softcap.is_none(),
+        op => matches!(
+            op,
+            Op::Composite(
+                Logsumexp(_)
+                    | CrossEntropy
+                    | GroupNorm { .. }
+                    | IndexAdd(_)
+                    | Tril(_)
+                    | Triu(_)
+                    | Gradient
+            )
+        ),
+    }
+}
+
+pub(super) struct Writer<'a> {
+    pub program: &'a Program,
+    pub node: &'a Node,
+}
+
+impl Writer<'_> {
+    pub fn expression(&self) -> Option<String> {
+        let shape = self.node.shape();
+        if *self.node.op() == Op::Arange {
+            return Some(format!("torch.arange({}, device=DEVICE)", shape[0]));
+        }
+        let x = self.tensor(0)?;
+        let last = self.node.operands().len() - 1;
+        let optional =
+            |is_given, position| if is_given { self.tensor(position) } else { Some("None".into()) };
+        Some(match *self.node.op() {
+            Op::Unary(function) => unary(function, &x)?,
+            Op::Binary(function) => self.binary(function)?,
+            Op::Bitwise(function) => format!("{x} {} {}", bitwise(function)?, self.tensor(1)?),
+            Op::Gather { axis } => format!("{x}.gather({axis}, {})", self.tensor(1)?),
+            Op::Scatter { axis, adds } => {
+                let method = if adds { "scatter_add" } else { "scatter" };
+                format!("{x}.{method}({axis}, {}, {})", self.tensor(1)?, self.tensor(2)?)
+            }
+            Op::Sort { axis, descending: true, ids } => {
+                format!("{x}.topk({}, {axis})[{}]", shape[axis], u8::from(ids))
+            }
+            Op::Sort { axis, ids, .. } => format!("{x}.sort({axis})[{}]", u8::from(ids)),
+            Op::Composite(composite) if is_own(self.node) => self.composite(composite)?,
+            // The gradient passes straight through, and the value stays as it is.
+            Op::Composite(Composite::FakeQuant(_)) => {
+                format!("{x}.detach() + ({0} - {0}.detach()).nan_to_num()", self.tensor(1)?)
+            }
+            Op::Composite(_) => x,
+            Op::Compare(relation) => format!("{x}.{}({})", relation.name(), self.number(1)?),
+            Op::Where => format!("torch.where({x}, {}, {})", self.tensor(1)?, self.tensor(2)?),
+            Op::Cast => format!("{x}.to({})", dtype(self.node.dtype())?),
+            Op::IndexSelect { axis } => format!("{x}.index_select({axis}, {})", self.tensor(1)?),
+            Op::Reduce { kind, axis } => reduce(kind, &x, axis)?,
+            Op::Cumsum { axis } => format!("{x}.cumsum({axis})"),
+            Op::Softmax { axis, .. } => format!("{x}.{}({axis})", self.node.op().name()),
+            Op::Norm { centered, eps, weight, bias } => {
+                let (width, weight) = (shape.last()?, optional(weight, 1)?);
+                match centered {
+                    true => format!(
+                        "F.layer_norm({x}, [{width}], {weight}, {}, {eps:?})",
+                        optional(bias, last)?
+                    ),
+                    false => format!("F.rms_norm({x}, [{width}], {weight}, {eps:?})"),
+                }
+            }
+            Op::Matmul => format!("{x} @ {}", self.tensor(1)?),
+            Op::Conv2d { window: Window { stride, padding, dilation, .. }, groups } => format!(
+                "F.conv2d({x}, {}, {}, {stride:?}, {padding:?}, {dilation:?}, {groups})",
+                self.tensor(1)?,
+                optional(last == 2, 2)?
+            ),
+            Op::MaxPool2d(ref window) | Op::AvgPool2d(ref window) => self.pool(&x, window),
+            Op::Reshape => format!("{x}.reshape({shape:?})"),
+            Op::Broadcast => format!("{x}.expand({shape:?})"),
+            Op::Permute { ref order } => format!("{x}.permute({order:?})"),
+            Op::Narrow { axis, start } => format!("{x}.narrow({axis}, {start}, {})", shape[axis]),
+            Op::Pad { axis, before, value } => {
+                let mut sides = vec![0; 2 * (shape.len() - 1 - axis)];
+                sides.extend([before, shape[axis] - before - self.operand(0).shape()[axis]]);
+                format!("F.pad({x}, {sides:?}, value={})", literal(value, self.node.dtype()))
+            }
+            Op::Cat { axis } => {
+                let parts = (0..=last).map(|position| self.tensor(position));
+                format!("torch.cat([{}], {axis})", parts.collect::<Option<Vec<_>>>()?.join(", "))
+            }
+            _ => return None,
+        })
+    }
+
+    fn operand(&self, position: usize) -> &Node {
+        &self.program.nodes()[self.node.operands()[position]]
+    }
+
+    /// An operand where PyTorch takes a Python number too.
+    fn number(&self, position: usize) -> Option<String> {
+        let id = self.node.operands().get(position)?;
+        Some(match self.operand(position).op() {
+            &Op::Scalar(value) => literal(value, self.operand(position).dtype()),
+            _ => format!("v{id}"),
+        })
+    }
+
+    fn tensor(&self, position: usize) -> Option<String> {
+        let text = self.number(position)?;
+        Some(match (self.operand(position).op(), dtype(self.operand(position).dtype())?) {
+            (Op::Scalar(_), dtype) => {
+                format!("torch.full([], {text}, dtype={dtype}, device=DEVICE)")
+            }
+            _ => text,
+        })
+    }
+
+    fn binary(&self, function: Binary) -> Option<String> {
+        let (a, b) = (self.number(0)?, self.number(1)?);
+        Some(match function {
+            Binary::Add => format!("{a} + {b}"),
+            Binary::Sub => format!("{a} - {b}"),
+            Binary::Mul => format!("{a} * {b}"),
+            // `number / tensor` would be a reciprocal and a product.
+            Binary::Div => format!("torch.div({a}, {b})"),
+            Binary::Pow => format!("torch.pow({a}, {b})"),
+            Binary::Maximum | Binary::Minimum if matches!(self.operand(1).op(), Op::Scalar(bound) if !bound.is_nan()) =>
+            {
+                format!(
+                    "{}.clamp_{}({b})",
+                    self.tensor(0)?,
+                    if function == Binary::Maximum { "min" } else { "max" }
+                )
+            }
+            Binary::Maximum | Binary::Minimum => {
+                format!("torch.{}({}, {})", function.name(), self.tensor(0)?, self.tensor(1)?)
+            }
+            _ => return None,
+        })
+    }
+
+    fn composite(&self, composite: Composite) -> Option<String> {
+        let (x, last) = (self.tensor(1)?, self.node.operands().len() - 1);
+        Some(match composite {
+            Composite::Attention(form) => self.attention(form)?,
+            Composite::Logsumexp(axis) => format!("{x}.logsumexp({axis}, keepdim=True)"),
+            Composite::CrossEntropy => {
+                let (classes, shape) = (self.operand(1).shape().last()?, self.node.shape());
+                let rows: usize = shape.iter().product();
+                let targets = if self.operand(2).dtype().is_float() {
+                    vec![rows, *classes]
+                } else {
+                    vec![rows]
+                };
+                let operands = format!(
+                    "{x}.reshape({rows}, {classes}), {}.reshape({targets:?})",
+                    self.tensor(2)?
+                );
+                format!("F.cross_entropy({operands}, reduction=\"none\").reshape({shape:?})")
+            }
+            Composite::GroupNorm { groups, eps, weight, bias } => {
+                let optional = |is_given, position| {
+                    if is_given { self.tensor(position) } else { Some("None".into()) }
+                };
+                format!(
+                    "F.group_norm({x}, {groups}, {}, {}, {eps:?})",
+                    optional(weight, 2)?,
+                    optional(bias, last)?
+                )
+            }
+            Composite::IndexAdd(axis) => {
+                format!("{x}.index_add({axis}, {}, {})", self.tensor(2)?, self.tensor(3)?)
+            }
+            Composite::Tril(diagonal) | Composite::Triu(diagonal) => {
+                format!("{x}.{}({diagonal})", self.node.op().name())
+            }
+            _ => return None,
+        })
+    }
+
+    /// A band of keys other than the causal one becomes a part of the mask.
+    fn attention(&self, form: AttentionForm) -> Option<String> {
+        let [q, k, v] = [self.tensor(1)?, self.tensor(2)?, self.tensor(3)?];
+        let (queries, keys) = (self.operand(1).shape(), self.operand(2).shape());
+        let logits = [queries[0], queries[1], queries[2], keys[2]];
+        let given = self
+            .tensor(4)
+            .map(|mask| (format!("{mask}.expand({logits:?})"), self.operand(4).dtype()));
+        let mut band = format!("torch.ones({:?}, dtype=torch.bool, device=DEVICE)", &logits[2..]);
+        band.extend(form.least_offset.map(|least| format!(".triu({least})")));
+        band.extend(form.most_offset.map(|most| format!(".tril({most})")));
+        let mask = match (form.least_offset, form.most_offset, given) {
+            (None, None, given) => {
+                format!("attn_mask={}", given.map_or("None".to_owned(), |given| given.0))
+            }
+            (None, Some(0), None) => "is_causal=True".to_owned(),
+            (.., None) => format!("attn_mask={band}"),
+            (.., Some((mask, DType::Bool))) => format!("attn_mask={band} & {mask}"),
+            (.., Some((mask, _))) => format!("attn_mask={mask}.masked_fill(~{band}, -torch.inf)"),
+        };
+        let shared = if keys[1] == queries[1] { "" } else { ", enable_gqa=True" };
+        Some(format!(
+            "F.scaled_dot_product_attention({q}, {k}, {v}, {mask}, scale={:?}{shared})",
+            form.scale
+        ))
+    }
+
+    /// PyTorch's pools take three or four axes.
+    fn pool(&self, x: &str, Window { size, stride, padding, .. }: &Window) -> String {
+        let (name, from) = (self.node.op().name(), self.operand(0).shape());
+        let pool = |x: &str| format!("F.{name}({x}, {size:?}, {stride:?}, {padding:?})");
+        match from.split_at(from.len() - 2) {
+            ([_, _], _) => pool(x),
+            (stack, plane) => {
+                let images = [stack.iter().product(), 1, plane[0], plane[1]];
+                let pooled = pool(&format!("{x}.reshape({images:?})"));
+                format!("{pooled}.reshape({:?})", self.node.shape())
+            }
+        }
+    }
+}
+
+fn unary(function: Unary, x: &str) -> Option<String> {
+    use Unary::*;
+    Some(match function {
+        Neg | Abs | Sqrt | Rsqrt | Exp | Log | Sin | Cos | Tanh | Erf | Sigmoid | Relu | Floor
+        | Ceil | Round => format!("{x}.{}()", function.name()),
+        Sqr => format!("{x}.square()"),
+        Recip => format!("{x}.reciprocal()"),
+        Silu => format!("F.silu({x})"),
+        Gelu => format!("F.gelu({x})"),
+        GeluTanh => format!("F.gelu({x}, approximate=\"tanh\")"),
+        _ => return None,
+    })
+}
+
+fn bitwise(function: Bitwise) -> Option<&'static str> {
+    Some(match function {
+        Bitwise::And => "&",
+        Bitwise::Or => "|",
+        Bitwise::Xor => "^",
+        Bitwise::Shl => "<<",
+        Bitwise::Shr => ">>",
+        _ => return None,
+    })
+}
+
+fn reduce(kind: Reduction, x: &str, axis: usize) -> Option<String> {
+    let method = match kind {
+        Reduction::Sum => "sum",
+        Reduction::Mean => "mean",
+        Reduction::Max => "amax",
+        Reduction::Min => "amin",
+        Reduction::Argmax => "argmax",
+        Reduction::Var { correction } => {
+            return Some(format!("{x}.var({axis}, correction={correction}, keepdim=True)"));
+        }
+        _ => return None,
+    };
+    Some(format!("{x}.{method}({axis}, keepdim=True)"))
+}
+
+fn dtype(dtype: DType) -> Option<&'static str> {
+    Some(match dtype {
+        DType::F16 => "torch.float16",
+        DType::BF16 => "torch.bfloat16",
+        DType::F32 => "torch.float32",
+        DType::F64 => "torch.float64",
+        DType::I64 => "torch.int64",
+        DType::Bool => "torch.bool",
+        DType::I8 => "torch.int8",
+        DType::U8 => "torch.uint8",
+        DType::I32 => "torch.int32",
+        DType::U32 => "torch.uint32",
+        DType::F8E4M3 => "torch.float8_e4m3fn",
+        DType::F8E5M2 => "torch.float8_e5m2",
+        _ => return None,
+    })
+}
+
+fn literal(value: f64, dtype: DType) -> String {
+    match value {
+        _ if !dtype.is_float() => (value as i64).to_string(),
+        f64::INFINITY => "torch.inf".into(),
+        f64::NEG_INFINITY => "-torch.inf".into(),
+        _ if value.is_nan() => "torch.nan".into(),
+        _ => format!("{value:?}"),
+    }
+}

@@ -1,0 +1,70 @@
+//! The parts of attention that depend on the graph: reading a vector of each operand, making a logit, and finishing
+//! a vector of the result. A driver in each dialect calls them as it walks through the keys.
+
+use super::frame::Frame;
+use super::loops;
+use super::renderer::{Renderer, constant};
+use crate::DType;
+use crate::compile::ir::{Access, Attention};
+use crate::primitives::index::Var;
+
+/// Writes those functions, and the macros that all drivers use. A driver rounds the queries and the keys up to
+/// these multiples, and reads zeros beyond their ends.
+pub(super) fn functions(
+    out: &mut Renderer,
+    attention: &Attention,
+    [query_tile, key_tile]: [usize; 2],
+) {
+    let Attention { register, queries, keys, widths, logits, .. } = *attention;
+    let lanes = out.lanes;
+    out.define("BATCH", attention.batch);
+    out.define("QUERIES", queries);
+    out.define("KEYS", keys);
+    out.define("WIDTH", widths[0]);
+    out.define("VALUE_WIDTH", widths[1]);
+    out.define("LEAST_OFFSET", format!("({})", logits.band[0]));
+    out.define("MOST_OFFSET", format!("({})", logits.band[1]));
+    out.define("HAS_MASK", u8::from(attention.mask.is_some()));
+    out.define("REAL(name)", format!("name##_{register}"));
+    out.define("SCALAR", format!("{register}_t"));
+    out.define("VECTOR", format!("{register}_v"));
+
+    let rows = (Var::Row, queries, queries.next_multiple_of(query_tile));
+    let columns = (Var::Column, keys, keys.next_multiple_of(key_tile));
+    let [width, value_width] = widths.map(|len| (Var::Depth, len, len.next_multiple_of(lanes)));
+    let mut reader = |name: &str, counter: &str, (single, vector), from: &Access| {
+        let parameters = format!("PARAMETERS, index_t batch, index_t {counter}, index_t step");
+        out.block(format!("INLINE {register}_v KERNEL({name})({parameters})"), |out| {
+            let mut loaded = out.load(&Frame { single, vector, lanes }.access(from));
+            if from.dtype == DType::Bool {
+                let widened =
+                    if register == DType::F64 { format!("promote_f32({loaded})") } else { loaded };
+                let [seen, hidden] =
+                    [0.0, f64::NEG_INFINITY].map(|value| constant(value, register));
+                loaded = format!("select_{register}({widened}, {seen}, {hidden})");
+            }
+            out.line(format!("return {loaded};"));
+        });
+    };
+    reader("query", "row", (rows, width), &attention.query);
+    reader("key", "column", (columns, width), &attention.key);
+    reader("value", "column", (columns, value_width), &attention.value);
+    attention.mask.iter().for_each(|mask| reader("mask", "row", (rows, columns), mask));
+
+    out.block(format!("INLINE {register}_v KERNEL(logit)({register}_v product)"), |out| {
+        let scaled = format!("mul_{register}(product, {})", constant(logits.scale, register));
+        out.line(match logits.softcap.map(|cap| constant(cap, register)) {
+            Some(cap) => format!(
+                "return mul_{register}({cap}, tanh_{register}(div_{register}({scaled}, {cap})));"
+            ),
+            None => format!("return {scaled};"),
+        });
+    });
+    let parameters =
+        format!("PARAMETERS, index_t batch, index_t row, index_t step, {register}_v product");
+    out.block(format!("INLINE void KERNEL(finish)({parameters})"), |out| {
+        out.line("if (row >= QUERIES) return;");
+        let frame = Frame { single: (Var::Row, queries, queries), vector: value_width, lanes };
+        loops::straight(out, &frame.body(&attention.epilogue));
+    });
+}

@@ -1,0 +1,151 @@
+//! Operations that other nodes spell out.
+//!
+//! Such a node passes on the result of those, so its value, its budget and its code follow from theirs. It
+//! tells an engine what it may use its own operation for, and has rules only where the whole differs from its parts.
+
+mod attention;
+mod dequantize;
+
+pub use attention::AttentionForm;
+
+use crate::ops::operation::{About, Call, Operation, Step, array};
+use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
+use crate::ops::typing::Typing;
+use crate::ops::{Class, Edge, Type};
+use crate::primitives::Graph;
+use crate::rounding::Estimate;
+use crate::tensor::quant::{self, Quant};
+use crate::{DType, HostTensor, Result, bail, ensure};
+use std::sync::Arc;
+
+/// What an [`Op::Composite`](crate::ops::Op::Composite) stands for. The operands named here follow its first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Composite {
+    /// Operands `q, k, v`, and perhaps a mask that broadcasts to the logits.
+    Attention(AttentionForm),
+    /// Operands `q, k`: their scaled products, inside attention or its gradient.
+    Logits(AttentionForm),
+    /// Operand `x`: `log(sum(exp(x)))` along this axis, which stays with size 1.
+    Logsumexp(usize),
+    /// Operands `logits, targets`: one loss for each line along the last axis.
+    CrossEntropy,
+    /// Operands `x, weight, bias`, of which the last two are there as the flags say.
+    GroupNorm {
+        /// The number of groups that axis 1 is split into.
+        groups: usize,
+        /// Added to the variance.
+        eps: f64,
+        /// Whether a weight is among the operands.
+        weight: bool,
+        /// Whether a bias is among the operands.
+        bias: bool,
+    },
+    /// Operands `x, ids, src`: the slices of `src` added to those of `x` along this axis.
+    IndexAdd(usize),
+    /// Operand `x`, with zeros above this diagonal.
+    Tril(isize),
+    /// Operand `x`, with zeros below this diagonal.
+    Triu(isize),
+    /// Operand `blocks`: the values that those bytes stand for.
+    Quantized(Quant),
+    /// Operand `x`, rounded to the format and back.
+    FakeQuant(Quant),
+    /// Operands `codes, scale, zero`: `(codes - zero) * scale`, with each of those for a block.
+    Dequantize,
+    /// Operand `mask`: where that is not set, the elements are padding.
+    OnlyWhere,
+    /// Operands `y, x, dy`: the gradient of `x`, given that of `y`.
+    Gradient,
+}
+
+impl Composite {
+    /// Whether its rule of rounding reads more than the first operand.
+    pub(crate) fn has_own_rule(self) -> bool {
+        matches!(self, Self::Attention(_) | Self::Logits(_))
+    }
+}
+
+impl Operation for Composite {
+    fn about(&self) -> About {
+        let name = match self {
+            Self::Attention(_) | Self::Logits(_) => "attention",
+            Self::Logsumexp(_) => "logsumexp",
+            Self::CrossEntropy => "cross_entropy",
+            Self::GroupNorm { .. } => "group_norm",
+            Self::IndexAdd(_) => "index_add",
+            Self::Tril(_) => "tril",
+            Self::Triu(_) => "triu",
+            Self::Quantized(_) => "quantized",
+            Self::FakeQuant(_) => "fake_quant",
+            Self::Dequantize => "dequantize",
+            Self::OnlyWhere => "only_where",
+            Self::Gradient => "grad",
+        };
+        About { name, class: Class::Move, edge: Edge::Smooth }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let &[result, ref own @ ..] = typing.operands else { bail!("it has no operand") };
+        match (*self, own) {
+            (Self::Attention(form), [q, k, v, mask @ ..]) if mask.len() <= 1 => {
+                ensure!(
+                    form.result([q, k, v], mask.first().copied())? == *result,
+                    "its result does not fit"
+                );
+            }
+            (Self::Quantized(quant), [blocks]) => {
+                let shape = quant::shape_of_bytes(quant, &result.shape)?;
+                ensure!(**blocks == Type { shape, dtype: DType::U8 }, "its blocks do not fit");
+            }
+            (Self::Attention(_) | Self::Quantized(_), _) | (_, []) => bail!("it lacks operands"),
+            _ => {}
+        }
+        Ok(result.clone())
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(*self)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        Ok(call.operands[0].clone())
+    }
+
+    fn rounding(&self, step: &Step<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let result = operands.remove(0);
+        Ok(match self {
+            Self::Attention(form) => form.with_doubts(result, &operands, step.precision),
+            Self::Logits(form) => form.logit_errors(result, array(operands), step.precision),
+            _ => Estimate::owned(result),
+        })
+    }
+
+    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        operands[0].traits.floor
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        Ok(match *self {
+            Self::Attention(form) => {
+                form.in_primitives(g, &operands[1..], to).unwrap_or(operands[0])
+            }
+            Self::Quantized(quant) => dequantize::in_primitives(g, quant, operands[1], &to.shape),
+            _ => operands[0],
+        })
+    }
+}
+
+impl Reads for Composite {
+    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+        vec![element.at(0, &element.index)]
+    }
+
+    fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {
+        if slot == 0 { Mixing::NONE } else { Mixing::Unread }
+    }
+
+    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+        batch.operands[0].1
+    }
+}

@@ -1,0 +1,154 @@
+//! Arithmetic on the bits of integers: the bitwise functions, and sums and products that wrap around.
+
+use super::arithmetic::{add, multiply};
+use super::zip;
+use crate::named::named;
+use crate::ops::operation::{About, Call, Operation, Step, array};
+use crate::ops::reads::{Aligned, Reads};
+use crate::ops::typing::{Typing, broadcast, same_dtype};
+use crate::ops::{Binary, Class, Edge, Type};
+use crate::primitives::{Function, Graph};
+use crate::rounding::local::{Local, Point};
+use crate::rounding::samples::pointwise::map;
+use crate::rounding::{Estimate, REACH};
+use crate::tensor::dtype;
+use crate::tensor::float;
+use crate::{DType, HostTensor, Result, ensure};
+use std::sync::Arc;
+
+named! {
+    /// A function of the bits of two integers. A shift by a negative number, or by all the bits or more, shifts
+    /// every bit out.
+    Bitwise {
+        And "bitand" "`a & b`",
+        Or "bitor" "`a | b`",
+        Xor "bitxor" "`a ^ b`",
+        Shl "shl" "`a << b`",
+        Shr "shr" "`a >> b`, which keeps the sign of a signed type.",
+    }
+}
+
+/// An operation on two integers.
+#[derive(Clone, Copy)]
+pub(crate) enum OfIntegers {
+    Bitwise(Bitwise),
+    Add,
+    Sub,
+    Mul,
+}
+
+impl OfIntegers {
+    /// What stands for `function` in `dtype`, if it wraps around there.
+    pub(super) fn wrapping(function: Binary, dtype: DType) -> Option<Self> {
+        let own = match function {
+            Binary::Add => Self::Add,
+            Binary::Sub => Self::Sub,
+            Binary::Mul => Self::Mul,
+            Binary::Div | Binary::Pow | Binary::Maximum | Binary::Minimum => return None,
+        };
+        dtype::wraps(dtype).then_some(own)
+    }
+
+    fn of(self, a: f64, b: f64, dtype: DType) -> f64 {
+        let (a, b, bits) = (a as i128, b as i128, dtype::facts(dtype).bits as i128);
+        let whole = match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Bitwise(Bitwise::And) => a & b,
+            Self::Bitwise(Bitwise::Or) => a | b,
+            Self::Bitwise(Bitwise::Xor) => a ^ b,
+            Self::Bitwise(Bitwise::Shl) if (0..bits).contains(&b) => a << b,
+            Self::Bitwise(Bitwise::Shl) => 0,
+            Self::Bitwise(Bitwise::Shr) => a >> if (0..bits).contains(&b) { b } else { bits },
+        };
+        match dtype::wraps(dtype) {
+            true => float::round((whole as u32).into(), dtype),
+            false => whole as f64,
+        }
+    }
+
+    /// An operand's error passes only through arithmetic that stays clear of wrapping.
+    fn local(self, [a, b]: [Point; 2], dtype: DType) -> Local<2> {
+        let value = self.of(a.value, b.value, dtype);
+        let plain = match self {
+            _ if a.variance + b.variance == 0.0 => return Local::new(value, [0.0; 2]),
+            Self::Add => add([a, b], 1.0),
+            Self::Sub => add([a, b], -1.0),
+            Self::Mul => multiply([a, b]),
+            Self::Bitwise(_) => return Local::unbounded(value),
+        };
+        let variance = plain.slopes[0].powi(2) * a.variance + plain.slopes[1].powi(2) * b.variance;
+        let reach = (REACH * (variance + plain.variance).sqrt()).ceil();
+        let is_held = |x: f64| float::round(x, dtype) == x;
+        if is_held(plain.value - reach) && is_held(plain.value + reach) {
+            plain
+        } else {
+            Local::unbounded(value)
+        }
+    }
+}
+
+impl Operation for OfIntegers {
+    fn about(&self) -> About {
+        let name = match self {
+            Self::Bitwise(function) => function.name(),
+            Self::Add => Binary::Add.name(),
+            Self::Sub => Binary::Sub.name(),
+            Self::Mul => Binary::Mul.name(),
+        };
+        About { name, class: Class::Elementwise, edge: Edge::Jump }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        let [a, b] = typing.exactly()?;
+        same_dtype(&[a, b])?;
+        ensure!(dtype::is_integer(a.dtype), "it takes integers, not {}", a.dtype);
+        Ok(a.with_shape(broadcast(&[a, b])?))
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(Aligned)
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        call.compute(|x| zip([x[0], x[1]], &call.to.shape, |a, b| self.of(a, b, call.to.dtype)))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let (function, dtype) = (*self, step.to.dtype);
+        Ok(map(array(operands), step.precision, move |x, _| function.local(x, dtype)))
+    }
+
+    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        None
+    }
+
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        // Any number of places that is out of range becomes one that leaves nothing.
+        let shift = |g: &mut Graph, function| {
+            let (places, all) = (operands[1], dtype::facts(to.dtype).bits.min(63) as f64);
+            let (is_negative, most) =
+                (g.map_with(Function::Lt, places, 0.0), g.constant(all, places));
+            let places = g.map(Function::Select, &[is_negative, most, places]);
+            let places = g.map(Function::Min, &[places, most]);
+            (g.map(function, &[operands[0], places]), places, all)
+        };
+        let whole = match self {
+            Self::Add => g.map(Function::Add, operands),
+            Self::Sub => g.map(Function::Sub, operands),
+            Self::Mul => g.map(Function::LowProduct, operands),
+            Self::Bitwise(Bitwise::And) => return Ok(g.map(Function::And, operands)),
+            Self::Bitwise(Bitwise::Or) => return Ok(g.map(Function::Or, operands)),
+            Self::Bitwise(Bitwise::Xor) => return Ok(g.map(Function::Xor, operands)),
+            Self::Bitwise(Bitwise::Shr) => return Ok(shift(g, Function::Shr).0),
+            Self::Bitwise(Bitwise::Shl) => {
+                let (shifted, places, all) = shift(g, Function::Shl);
+                let (is_kept, zero) =
+                    (g.map_with(Function::Lt, places, all), g.constant(0.0, shifted));
+                g.map(Function::Select, &[is_kept, shifted, zero])
+            }
+        };
+        Ok(g.wrapped(whole, to.dtype))
+    }
+}

@@ -1,0 +1,129 @@
+//! Elements added at the positions that indices give.
+
+use super::{Picks, Scatter, jump_to, places};
+use crate::ops::lines::sum_errors;
+use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::reads::Reads;
+use crate::ops::typing::Typing;
+use crate::ops::{Class, Edge, Type};
+use crate::primitives::{Function, Graph};
+use crate::rounding::jumps::with_jumps;
+use crate::rounding::{Estimate, Precision};
+use crate::tensor::movement::{Move, Operand};
+use crate::tensor::real::Real;
+use crate::{HostTensor, Result};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Clone, Copy)]
+pub(crate) struct ScatterAdd {
+    pub axis: usize,
+}
+
+impl ScatterAdd {
+    fn scatter(self) -> Scatter {
+        Scatter { axis: self.axis }
+    }
+}
+
+impl Operation for ScatterAdd {
+    fn about(&self) -> About {
+        About { name: "scatter_add", class: Class::Combination, edge: Edge::Jump }
+    }
+
+    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+        self.scatter().result(typing)?.unwrapped().cloned()
+    }
+
+    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+        Box::new(self.scatter())
+    }
+
+    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+        let ids = call.operands[1];
+        let places = places(&ids.to_f64_vec(), ids.shape(), &call.to.shape, self.axis)?;
+        computed!(call, |x| added(x[0].0, &places, x[2].0))
+    }
+
+    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        let ([x, ids, src], to) = (array(operands), &step.to.shape);
+        let places = places(&ids.value, &ids.shape, to, self.axis)?;
+        let out = sums(&x, &places, &src, step.precision);
+        if ids.is_exact() {
+            return Ok(out);
+        }
+        let mut jumps = vec![0.0; out.value.len()];
+        for (term, place) in self.scatter().strays(&ids, &places, to) {
+            jumps[place] = jump_to(&src, term, 0.0).hypot(jumps[place]);
+        }
+        Ok(with_jumps(out, jumps, step.precision))
+    }
+
+    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        operands[2].positive_floor().and(operands[0].positive_floor())
+    }
+
+    /// Each position sums its own terms, so that their order is fixed.
+    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+        let (&[x, ids, src], axis) = (operands, self.axis) else {
+            unreachable!("it has three operands")
+        };
+        if g.nodes[ids].shape[axis] == 0 {
+            return Ok(x);
+        }
+        let writes = self.scatter().writes(g, ids, &to.shape);
+        let (writes, terms) =
+            (g.convert(writes, g.working(x)), g.repeated(src, axis, to.shape[axis]));
+        let zero = g.constant(0.0, terms);
+        let own = g.map(Function::Select, &[writes, terms, zero]);
+        let sum = g.reduce(Function::Add, own, axis + 1);
+        let sum = g.reshape(sum, &to.shape);
+        Ok(g.map(Function::Add, &[x, sum]))
+    }
+}
+
+fn added<T: Real>(x: &[T], places: &[usize], terms: &[T]) -> Vec<T> {
+    let mut sums = x.to_vec();
+    places.iter().zip(terms).for_each(|(&place, &term)| sums[place] = sums[place] + term);
+    sums
+}
+
+/// Each element is the sum of its own line of terms. Atomic additions keep that sum in the dtype.
+fn sums(x: &Estimate, places: &[usize], src: &Estimate, precision: &Precision) -> Estimate {
+    let mut terms: Vec<usize> = (0..places.len()).collect();
+    terms.sort_by_key(|&term| places[term]);
+    // By their length, the places of the lines and their terms.
+    let mut lines = BTreeMap::<usize, (Vec<usize>, Vec<usize>)>::new();
+    for own in terms.chunk_by(|&a, &b| places[a] == places[b]) {
+        let (all_places, picks) = lines.entry(1 + own.len()).or_default();
+        all_places.push(places[own[0]]);
+        picks.push(places[own[0]]);
+        picks.extend(own.iter().map(|term| x.value.len() + term));
+    }
+    let mut precision = Precision { accumulator: precision.store, ..*precision };
+    let mut parts = vec![];
+    for (&len, (places, picks)) in &lines {
+        precision = precision.earlier();
+        let terms = Estimate::rearranged(&[x, src], &Picks(picks), &[places.len(), len], 0.0);
+        parts.push(sum_errors(Arc::new(terms), 1, &precision));
+    }
+    let places: Vec<usize> = lines.into_values().flat_map(|(places, _)| places).collect();
+    Estimate::rearranged(
+        &Vec::from_iter([x].into_iter().chain(&parts)),
+        &Overwrite(&places),
+        &x.shape,
+        0.0,
+    )
+}
+
+/// The first operand, with the elements of the others at these places.
+struct Overwrite<'a>(&'a [usize]);
+
+impl Move for Overwrite<'_> {
+    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], _: &[usize], _: T) -> Vec<T> {
+        let mut out = operands[0].0.to_vec();
+        let elements = operands[1..].iter().flat_map(|operand| operand.0);
+        self.0.iter().zip(elements).for_each(|(&place, &element)| out[place] = element);
+        out
+    }
+}

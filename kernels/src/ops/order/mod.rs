@@ -1,0 +1,92 @@
+//! Lines in sorted order: their values, and the positions that those come from.
+
+mod argsort;
+mod sort;
+
+pub(super) use argsort::Argsort;
+pub(super) use sort::Sort;
+
+use super::Type;
+use super::lines::positions_along;
+use super::typing::Typing;
+use crate::primitives::{Function, Graph, Kind};
+use crate::tensor::{movement, shape};
+use crate::{DType, Result, ensure};
+use std::cmp::Ordering;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Order {
+    pub axis: usize,
+    pub descending: bool,
+}
+
+impl Order {
+    fn name(self) -> &'static str {
+        if self.descending { "topk" } else { "sort" }
+    }
+
+    /// The type of the values that are kept.
+    fn kept(self, typing: &Typing<'_>) -> Result<Type> {
+        let ([x], axis) = (typing.exactly()?, self.axis);
+        let (len, kept) = (x.size(axis)?, typing.stated()?.size(axis)?);
+        ensure!(
+            kept <= len,
+            "k is {kept}, but axis {axis} of shape {:?} has only {len} elements",
+            x.shape
+        );
+        Ok(x.with_shape(shape::with_size(&x.shape, axis, kept)))
+    }
+
+    /// NaN is the largest, and the two zeros are equal.
+    fn compare(self, a: f64, b: f64) -> Ordering {
+        let rising = a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
+        if self.descending { rising.reverse() } else { rising }
+    }
+
+    /// The row-major positions of each line's elements in sorted order. Equal ones stay in theirs.
+    fn lines(self, values: &[f64], from: &[usize]) -> impl Iterator<Item = Vec<usize>> {
+        positions_along(from, self.axis).map(move |mut line| {
+            line.sort_by(|&a, &b| self.compare(values[a], values[b]));
+            line
+        })
+    }
+
+    /// The row-major position that each element of a result of shape `to` comes from.
+    fn picks(self, values: &[f64], from: &[usize], to: &[usize]) -> Vec<usize> {
+        let kept = self.lines(values, from).flat_map(|line| line.into_iter().take(to[self.axis]));
+        movement::from_lines(kept.collect(), to, self.axis)
+    }
+
+    /// The position along the axis of a row-major one.
+    fn position(self, flat: usize, from: &[usize]) -> usize {
+        let (_, len, inner) = shape::around(from, self.axis);
+        flat / inner % len
+    }
+
+    /// The positions in primitives. Each element counts those before it, and each rank looks for its element.
+    fn in_primitives(self, g: &mut Graph, x: usize, to: &[usize]) -> usize {
+        let (from, axis) = (g.shape(x), self.axis);
+        let (own, other) = (g.repeated(x, axis + 1, from[axis]), g.repeated(x, axis, from[axis]));
+        let (low, high) = if self.descending { (own, other) } else { (other, own) };
+        // `a <= b`, with NaN as the largest.
+        let at_most = |g: &mut Graph, a, b| {
+            let (is_below, is_nan) = (g.map(Function::Le, &[a, b]), g.map(Function::Ne, &[b, b]));
+            g.map(Function::Add, &[is_below, is_nan])
+        };
+        let (is_no_later, is_no_earlier) = (at_most(g, low, high), at_most(g, high, low));
+        let is_earlier = g.map_with(Function::Eq, is_no_earlier, 0.0);
+        let positions = [axis + 1, axis].map(|axis| g.leaf(Kind::Position(axis), own));
+        let stands_first = g.map(Function::Lt, &positions);
+        let is_before = g.map(Function::Select, &[stands_first, is_no_later, is_earlier]);
+        let ranks = g.reduce(Function::Add, is_before, axis + 1);
+        let ranks = g.reshape(ranks, &from);
+
+        let ranks = g.repeated(ranks, axis, to[axis]);
+        let [rank, position] = [axis, axis + 1].map(|axis| g.leaf(Kind::Position(axis), ranks));
+        let has_rank = g.map(Function::Eq, &[ranks, rank]);
+        let found = g.map(Function::Mul, &[has_rank, position]);
+        let ids = g.reduce(Function::Add, found, axis + 1);
+        let ids = g.convert(ids, DType::I64);
+        g.push(Kind::Reshape, &[ids], to, DType::I64)
+    }
+}

@@ -1,0 +1,59 @@
+//! Which elements of the outputs are padding, which `only_where` leaves out of the verdict.
+
+use super::eager::{step, step_as};
+use crate::graph::Program;
+use crate::ops::{self, Class, Composite, Op};
+use crate::tensor::{Element, movement, with_element};
+use crate::{DType, HostTensor, Result};
+
+/// For each output that has padding, a mask of it. Padding stays that through views and casts.
+pub fn padding(program: &Program, inputs: &[HostTensor]) -> Result<Vec<Option<HostTensor>>> {
+    if program.nodes().iter().all(|node| *node.op() != Op::Composite(Composite::OnlyWhere)) {
+        return Ok(vec![None; program.outputs().len()]);
+    }
+    let outputs = program.evaluate(|id, operands: &[&(HostTensor, Option<HostTensor>)]| {
+        let node = &program.nodes()[id];
+        let value = step(node, &operands.iter().map(|x| &x.0).collect::<Vec<_>>(), inputs)?;
+        let flags = |(value, padding): &(HostTensor, Option<HostTensor>)| {
+            padding
+                .clone()
+                .unwrap_or_else(|| HostTensor::from_vec(vec![false; value.len()], value.shape()))
+        };
+        let padding = match (node.op(), ops::class(node.op())) {
+            (Op::Composite(Composite::OnlyWhere), _) => {
+                let mask = &operands[1].0;
+                let is_kept = movement::expand(mask.as_slice::<bool>(), mask.shape(), node.shape());
+                Some(HostTensor::from_vec(
+                    is_kept.iter().map(|is_kept| !is_kept).collect(),
+                    node.shape(),
+                ))
+            }
+            _ if operands.iter().all(|x| x.1.is_none()) => None,
+            (Op::Composite(_), _) | (_, Class::Conversion) => operands[0].1.clone(),
+            // A pad's own value would be taken for a flag, and indices have to stay indices.
+            (
+                Op::Pad { .. } | Op::IndexSelect { .. } | Op::Gather { .. } | Op::Scatter { .. },
+                _,
+            ) => None,
+            (_, Class::Move) => {
+                let flags: Vec<_> = operands.iter().map(|x| flags(x)).collect();
+                Some(step_as(DType::Bool, node, &flags.iter().collect::<Vec<_>>(), inputs)?)
+            }
+            _ => None,
+        };
+        Ok((value, padding))
+    })?;
+    Ok(outputs.into_iter().map(|(_, padding)| padding).collect())
+}
+
+/// An output with zeros for its padding, as the references have.
+pub fn without_padding(output: &HostTensor, padding: &HostTensor) -> HostTensor {
+    fn cleared<T: Element>(output: &HostTensor, padding: &[bool]) -> HostTensor {
+        let kept = |(x, &is_padding): (T, &bool)| if is_padding { T::default() } else { x };
+        HostTensor::from_vec(
+            output.to_vec().into_iter().zip(padding).map(kept).collect(),
+            output.shape(),
+        )
+    }
+    with_element!(output.dtype(), T => cleared::<T>(output, padding.as_slice()))
+}

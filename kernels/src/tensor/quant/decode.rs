@@ -1,0 +1,203 @@
+//! The values that blocks stand for, and those that a faulty kernel takes them for.
+
+use super::layout::{self, DOUBLED_FP4, Float, Layout, Meaning, Numbers};
+use super::{Packed, Quant};
+use half::f16;
+
+/// The numbers of a tensor's blocks.
+struct Parts {
+    codes: Vec<i16>,
+    /// Those of each group, with its block's applied. There are no minimums in a format without.
+    scales: Vec<f32>,
+    minimums: Vec<f32>,
+    group: usize,
+}
+
+impl Parts {
+    fn of(layout: Layout, bytes: &[u8]) -> Self {
+        let groups = layout.len / layout.group;
+        let of_groups = |float: Float, sign: f32, numbers: Option<Numbers>| -> Vec<f32> {
+            let own = match numbers {
+                Some(numbers) => numbers.read(groups, layout, bytes),
+                None => vec![1; bytes.len() / layout.bytes * groups],
+            };
+            let blocks = bytes.chunks(layout.bytes).zip(own.chunks(groups));
+            blocks
+                .flat_map(|(block, own)| {
+                    own.iter().map(move |&own| sign * (float.read(block) * f32::from(own)))
+                })
+                .collect()
+        };
+        let minimums =
+            layout.minimum.map(|(float, sign)| of_groups(float, sign, layout.group_minimums));
+        Self {
+            codes: layout.codes.read(layout.len, layout, bytes),
+            scales: of_groups(layout.scale, 1.0, layout.group_scales),
+            minimums: minimums.unwrap_or_default(),
+            group: layout.group,
+        }
+    }
+
+    fn values(&self) -> Vec<f32> {
+        let mut values = Vec::with_capacity(self.codes.len());
+        for (at, codes) in self.codes.chunks(self.group).enumerate() {
+            let (scale, minimum) =
+                (self.scales[at], self.minimums.get(at).copied().unwrap_or(-0.0));
+            values.extend(codes.iter().map(|&code| scale * f32::from(code) + minimum));
+        }
+        values
+    }
+}
+
+impl Float {
+    pub(super) fn read(self, block: &[u8]) -> f32 {
+        match self {
+            Self::Half(at) => f16::from_le_bytes([block[at], block[at + 1]]).to_f32(),
+            Self::Single(at) => f32::from_le_bytes(std::array::from_fn(|i| block[at + i])),
+            Self::Exponent(at) => libm::ldexpf(1.0, i32::from(block[at]) - 128),
+        }
+    }
+}
+
+impl Numbers {
+    /// `count` numbers from each block.
+    pub(super) fn read(self, count: usize, layout: Layout, bytes: &[u8]) -> Vec<i16> {
+        let share = count / self.parts.len();
+        // For each piece of a number: that number, a byte, the place of its bits there, their mask, and their place here.
+        let mut pieces = vec![];
+        for number in 0..count {
+            let (i, mut place) = (number % share, 0);
+            for field in self.parts[number / share] {
+                let byte =
+                    field.start + i / (field.run * field.per_byte()) * field.run + i % field.run;
+                let shift = field.skipped + i / field.run % field.per_byte() * field.width;
+                pieces.push((number, byte, shift, (1 << field.width) - 1, place));
+                place += field.width;
+            }
+        }
+        let mut numbers = vec![0i16; bytes.len() / layout.bytes * count];
+        for (block, numbers) in bytes.chunks(layout.bytes).zip(numbers.chunks_mut(count)) {
+            for &(number, byte, shift, mask, place) in &pieces {
+                numbers[number] |= (i16::from(block[byte]) >> shift & mask) << place;
+            }
+        }
+        numbers.iter_mut().for_each(|bits| *bits = self.meaning.of(*bits as u8));
+        numbers
+    }
+}
+
+impl Meaning {
+    fn of(self, bits: u8) -> i16 {
+        match self {
+            Self::Less(zero) => i16::from(bits) - i16::from(zero),
+            Self::SignedByte => (bits as i8).into(),
+            Self::Fp4 => {
+                i16::from(DOUBLED_FP4[usize::from(bits & 7)]) * if bits < 8 { 1 } else { -1 }
+            }
+        }
+    }
+}
+
+pub(super) fn values(quant: Quant, bytes: &[u8]) -> Vec<f32> {
+    Parts::of(layout::of(quant), bytes).values()
+}
+
+/// For each value, what a code of no set bits stands for in its group. Kernels take that out of their dot
+/// products, and multiply it by the sum of a block of activations. `None` if they have no use for that sum.
+pub(crate) fn offsets(quant: Quant, bytes: &[u8]) -> Option<Vec<f32>> {
+    let layout = layout::of(quant);
+    let Meaning::Less(zero) = layout.codes.meaning else { return None };
+    if layout.group != Quant::Q8_1.block_len() {
+        return None;
+    }
+    let mut parts = Parts::of(layout, bytes);
+    parts.codes.fill(-i16::from(zero));
+    Some(parts.values())
+}
+
+/// A way to get blocks wrong.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Misreading {
+    /// The two halves of each byte of codes are exchanged.
+    SwappedNibbles,
+    /// The two halves of a byte are taken for neighbours.
+    InterleavedNibbles,
+    /// Each block has the scale of the one so many further on.
+    BlockScale(isize),
+    /// Each group has the scale of the one so many further on in its block.
+    GroupScale(isize),
+    /// The zero point is this much too large.
+    ZeroPoint(i16),
+    /// The minimums are this many times what they should be.
+    Minimums(f32),
+}
+
+impl Misreading {
+    /// Those that a format allows.
+    pub fn all(quant: Quant) -> Vec<Self> {
+        let layout = layout::of(quant);
+        let mut all = vec![
+            Self::BlockScale(1),
+            Self::BlockScale(-1),
+            Self::ZeroPoint(1),
+            Self::ZeroPoint(-1),
+        ];
+        if layout.codes.parts[0][0].width == 4 {
+            all.extend([Self::SwappedNibbles, Self::InterleavedNibbles]);
+        }
+        if layout.group < layout.len {
+            all.extend([Self::GroupScale(1), Self::GroupScale(-1)]);
+        }
+        match (layout.codes.meaning, layout.minimum) {
+            (_, Some(_)) => {
+                let middle = 1 << (layout.codes.width() - 1);
+                all.extend([Self::Minimums(0.0), Self::Minimums(-1.0), Self::ZeroPoint(middle)]);
+            }
+            (Meaning::Less(zero), None) => all.push(Self::ZeroPoint(-i16::from(zero))),
+            (Meaning::SignedByte | Meaning::Fp4, None) => {}
+        }
+        all
+    }
+}
+
+/// The values that a kernel with this fault takes the blocks for.
+pub fn misread(packed: &Packed, fault: Misreading) -> Vec<f32> {
+    let (layout, mut bytes) = (layout::of(packed.quant), packed.bytes.to_vec::<u8>());
+    let low = layout.codes.parts[0][0];
+    match fault {
+        Misreading::SwappedNibbles => {
+            let codes = bytes
+                .chunks_mut(layout.bytes)
+                .flat_map(|block| &mut block[low.start..][..layout.len / 2]);
+            codes.for_each(|byte| *byte = byte.rotate_left(4));
+        }
+        Misreading::BlockScale(step) => {
+            let (own, range) = (packed.bytes.as_slice::<u8>(), layout.scale.range());
+            for (at, block) in bytes.chunks_mut(layout.bytes).enumerate() {
+                let other = at
+                    .checked_add_signed(step)
+                    .and_then(|other| own.chunks(layout.bytes).nth(other));
+                other.inspect(|other| block[range.clone()].copy_from_slice(&other[range.clone()]));
+            }
+        }
+        _ => {}
+    }
+    let mut parts = Parts::of(layout, &bytes);
+    match fault {
+        Misreading::SwappedNibbles | Misreading::BlockScale(_) => {}
+        Misreading::InterleavedNibbles => parts.codes.chunks_mut(2 * low.run).for_each(|run| {
+            let own = run.to_vec();
+            run.iter_mut().enumerate().for_each(|(i, code)| *code = own[i % 2 * low.run + i / 2]);
+        }),
+        Misreading::GroupScale(step) => {
+            let groups = layout.len / layout.group;
+            let step = step.rem_euclid(groups as isize) as usize;
+            parts.scales.chunks_mut(groups).for_each(|block| block.rotate_left(step));
+        }
+        Misreading::ZeroPoint(excess) => parts.codes.iter_mut().for_each(|code| *code -= excess),
+        Misreading::Minimums(factor) => {
+            parts.minimums.iter_mut().for_each(|minimum| *minimum *= factor)
+        }
+    }
+    parts.values()
+}

@@ -1,0 +1,162 @@
+//! The one table of where each format keeps its numbers.
+//!
+//! A value is `scale * group's scale * code + minimum * group's minimum`, less the parts that a format lacks.
+
+use super::Quant;
+use std::ops::Range;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    /// The values in a block, and its size.
+    pub len: usize,
+    pub bytes: usize,
+    pub scale: Float,
+    /// It comes with the sign that it is applied with.
+    pub minimum: Option<(Float, f32)>,
+    pub codes: Numbers,
+    /// The values that share a group's scale and minimum.
+    pub group: usize,
+    pub group_scales: Option<Numbers>,
+    pub group_minimums: Option<Numbers>,
+}
+
+/// A float at this byte of a block.
+#[derive(Clone, Copy)]
+pub(crate) enum Float {
+    Half(usize),
+    Single(usize),
+    /// One byte `e` for `2^(e - 128)`, which is half of what it stands for, since its codes are doubled.
+    Exponent(usize),
+}
+
+impl Float {
+    pub fn range(self) -> Range<usize> {
+        match self {
+            Self::Half(at) => at..at + 2,
+            Self::Single(at) => at..at + 4,
+            Self::Exponent(at) => at..at + 1,
+        }
+    }
+}
+
+/// A list of small integers.
+#[derive(Clone, Copy)]
+pub(crate) struct Numbers {
+    /// Equal shares of the list, each with the fields of its numbers' bits, the lowest first.
+    pub parts: &'static [&'static [Field]],
+    pub meaning: Meaning,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Meaning {
+    /// The bits less this zero point.
+    Less(u8),
+    SignedByte,
+    /// A sign, and the position in [`DOUBLED_FP4`].
+    Fp4,
+}
+
+/// Twice the sizes of a float with two bits of exponent and one of fraction.
+pub(crate) const DOUBLED_FP4: [u8; 8] = [0, 1, 2, 3, 4, 6, 8, 12];
+
+/// `width` bits of each number. From `start` on, `run` bytes hold as many numbers in their lowest bits, then as
+/// many in the bits above, and so on until they are full. Then the next `run` bytes follow.
+#[derive(Clone, Copy)]
+pub(crate) struct Field {
+    pub start: usize,
+    pub width: usize,
+    pub run: usize,
+    /// The bits at the bottom of a byte that belong to another field.
+    pub skipped: usize,
+}
+
+impl Numbers {
+    /// The bits of each.
+    pub fn width(self) -> usize {
+        self.parts[0].iter().map(|field| field.width).sum()
+    }
+}
+
+impl Field {
+    pub const fn per_byte(self) -> usize {
+        8 / self.width
+    }
+
+    const fn above(self, skipped: usize) -> Self {
+        Self { skipped, ..self }
+    }
+}
+
+const fn bits(start: usize, width: usize, run: usize) -> Field {
+    Field { start, width, run, skipped: 0 }
+}
+
+macro_rules! numbers {
+    ($meaning:expr; $($($field:expr),+);+) => {
+        const { Numbers { parts: &[$(&[$($field),+]),+], meaning: $meaning } }
+    };
+}
+
+pub(crate) fn of(quant: Quant) -> Layout {
+    use Float::{Exponent, Half, Single};
+    use Meaning::{Fp4, Less, SignedByte};
+    let plain = |len, bytes, scale, codes| Layout {
+        len,
+        bytes,
+        scale,
+        codes,
+        minimum: None,
+        group: len,
+        group_scales: None,
+        group_minimums: None,
+    };
+    let with_minimum =
+        |bytes, codes| Layout { minimum: Some((Half(2), 1.0)), ..plain(32, bytes, Half(0), codes) };
+    let in_sixteens = |bytes, scale, codes, scales| Layout {
+        group: 16,
+        group_scales: Some(scales),
+        ..plain(256, bytes, Half(scale), codes)
+    };
+    // Eight scales and eight minimums of 6 bits share 12 bytes.
+    let in_eight_groups = |bytes, codes| Layout {
+        minimum: Some((Half(2), -1.0)),
+        group: 32,
+        group_scales: Some(
+            numbers!(Less(0); bits(4, 6, 4); bits(12, 4, 4), bits(4, 2, 4).above(6)),
+        ),
+        group_minimums: Some(
+            numbers!(Less(0); bits(8, 6, 4); bits(12, 4, 4).above(4), bits(8, 2, 4).above(6)),
+        ),
+        ..plain(256, bytes, Half(0), codes)
+    };
+    match quant {
+        Quant::Q4_0 => plain(32, 18, Half(0), numbers!(Less(8); bits(2, 4, 16))),
+        Quant::Q4_1 => with_minimum(20, numbers!(Less(0); bits(4, 4, 16))),
+        Quant::Q5_0 => plain(32, 22, Half(0), numbers!(Less(16); bits(6, 4, 16), bits(2, 1, 1))),
+        Quant::Q5_1 => with_minimum(24, numbers!(Less(0); bits(8, 4, 16), bits(4, 1, 1))),
+        Quant::Q8_0 => plain(32, 34, Half(0), numbers!(SignedByte; bits(2, 8, 32))),
+        Quant::Q8_1 => plain(32, 36, Half(0), numbers!(SignedByte; bits(4, 8, 32))),
+        Quant::Q2_K => Layout {
+            minimum: Some((Half(82), -1.0)),
+            group_minimums: Some(numbers!(Less(0); bits(0, 4, 16).above(4))),
+            ..in_sixteens(
+                84,
+                80,
+                numbers!(Less(0); bits(16, 2, 32)),
+                numbers!(Less(0); bits(0, 4, 16)),
+            )
+        },
+        Quant::Q3_K => {
+            let codes = numbers!(Less(4); bits(32, 2, 32), bits(0, 1, 32));
+            in_sixteens(110, 108, codes, numbers!(Less(32); bits(96, 4, 8), bits(104, 2, 4)))
+        }
+        Quant::Q4_K => in_eight_groups(144, numbers!(Less(0); bits(16, 4, 32))),
+        Quant::Q5_K => in_eight_groups(176, numbers!(Less(0); bits(48, 4, 32), bits(16, 1, 32))),
+        Quant::Q6_K => {
+            let codes = numbers!(Less(32); bits(0, 4, 64), bits(128, 2, 32));
+            in_sixteens(210, 208, codes, numbers!(SignedByte; bits(192, 8, 16)))
+        }
+        Quant::Q8_K => plain(256, 292, Single(0), numbers!(SignedByte; bits(4, 8, 256))),
+        Quant::MXFP4 => plain(32, 17, Exponent(0), numbers!(Fp4; bits(1, 4, 16))),
+    }
+}

@@ -1,0 +1,94 @@
+//! Random blocks. Users keep seeds, so nothing here may change its results.
+
+use super::layout::{self, Float, Layout, Meaning, Numbers};
+use super::{Packed, Quant, shape_of_bytes};
+use crate::tensor::float::{Format, to_f16};
+use crate::tensor::random::Stream;
+use crate::tensor::shape;
+use crate::{DType, Result};
+
+/// Of each eight rows one has large scales and one subnormal ones. They get whole rows, since a sum would show
+/// nothing of a small block beside a large one.
+const ROWS: usize = 8;
+/// The values of a large row reach this. More would overflow the next layer's `f16` scales.
+const LARGE: f64 = 256.0;
+/// One block in this many has a scale of zero. As a prime it keeps those from standing in one column.
+const BLOCKS: usize = 17;
+
+/// The sizes of the scales of random blocks. They have either sign.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scales {
+    /// Mostly such that values reach 1, with large, subnormal and zero ones among them.
+    Mixed,
+    /// Up to the largest `f16`, or what keeps the sums of a block finite.
+    Largest,
+    /// Subnormal in `f16`.
+    Subnormal,
+    /// Zero.
+    Zero,
+}
+
+/// Blocks of random bits, with such scales.
+pub fn random(quant: Quant, shape: &[usize], scales: Scales, mut stream: Stream) -> Result<Packed> {
+    let (layout, half) = (layout::of(quant), Format::of(DType::F16));
+    let of_bytes = shape_of_bytes(quant, shape)?;
+    let mut bytes: Vec<u8> =
+        (0..shape::count(&of_bytes)).map(|_| stream.below(256) as u8).collect();
+    let in_row = (shape[shape.len() - 1] / layout.len).max(1);
+    let usual = 1.0 / (largest(layout.codes) * layout.group_scales.map_or(1.0, largest));
+    // A minimum is of the size of half of the codes' range.
+    let to_minimum = 0.5 / usual / layout.group_minimums.map_or(1.0, largest);
+    for (at, block) in bytes.chunks_mut(layout.bytes).enumerate() {
+        let size = match (scales, at / in_row % ROWS) {
+            (Scales::Zero, _) => 0.0,
+            (Scales::Mixed, _) if at % BLOCKS == 3 => 0.0,
+            (Scales::Mixed, 1) => LARGE * usual,
+            (Scales::Subnormal, _) | (Scales::Mixed, 2) => half.min_normal / 16.0,
+            (Scales::Mixed, _) => usual,
+            (Scales::Largest, _) if quant == Quant::Q8_1 => half.max * usual / layout.len as f64,
+            (Scales::Largest, _) => half.max,
+        };
+        let mut draw = |size: f64| {
+            let size = size.min(half.max) * (1.0 - 0.75 * stream.unit());
+            if stream.below(4) == 0 { -size } else { size }
+        };
+        layout.scale.write(draw(size), block);
+        layout.minimum.inspect(|(minimum, _)| minimum.write(draw(size * to_minimum), block));
+        write_sums(quant, layout, block);
+    }
+    Packed::new(quant, shape, &bytes)
+}
+
+/// About the largest size among such numbers.
+fn largest(numbers: Numbers) -> f64 {
+    let is_signed = numbers.meaning != Meaning::Less(0);
+    (1 << (numbers.width() - usize::from(is_signed))) as f64
+}
+
+impl Float {
+    fn write(self, value: f64, block: &mut [u8]) {
+        let to = &mut block[self.range()];
+        match self {
+            Self::Half(_) => to.copy_from_slice(&to_f16(value).to_le_bytes()),
+            Self::Single(_) => to.copy_from_slice(&(value as f32).to_le_bytes()),
+            // It has neither a sign nor a zero, for which its least value stands.
+            Self::Exponent(_) => to[0] = libm::ilogb(value).saturating_add(128).clamp(0, 254) as u8,
+        }
+    }
+}
+
+/// Two formats also hold sums of their codes, which have to be right.
+fn write_sums(quant: Quant, layout: Layout, block: &mut [u8]) {
+    const SUMMED: usize = 16;
+    let codes = layout.codes.parts[0][0].start;
+    let sum = |codes: &[u8]| codes.iter().map(|&code| i16::from(code as i8)).sum::<i16>();
+    if quant == Quant::Q8_1 {
+        Float::Half(2)
+            .write(f64::from(layout.scale.read(block)) * f64::from(sum(&block[codes..])), block);
+    } else if quant == Quant::Q8_K {
+        let (codes, sums) = block[codes..].split_at_mut(layout.len);
+        for (codes, to) in codes.chunks(SUMMED).zip(sums.chunks_mut(2)) {
+            to.copy_from_slice(&sum(codes).to_le_bytes());
+        }
+    }
+}

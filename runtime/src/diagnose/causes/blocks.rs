@@ -1,0 +1,93 @@
+//! Which blocks of a quantised tensor an error lies in.
+
+use super::search::Search;
+use crate::HostTensor;
+use crate::checks::measured::Measured;
+use crate::report::number::{counted, index};
+use std::collections::BTreeSet;
+use tensor_parity_kernels::Result;
+use tensor_parity_kernels::ops::{Composite, Op};
+use tensor_parity_kernels::tensor::shape;
+
+/// Each block of a row takes a run of the graph to look into.
+const MAX_BLOCKS: usize = 32;
+/// One block has the error if it explains all but this share of its squares.
+const LEFT: f64 = 0.25;
+const LISTED: usize = 6;
+
+/// The words of the row `blocks`, for the last tensor whose rows are in blocks.
+pub(super) fn describe(
+    search: &Search<'_>,
+    result: &HostTensor,
+    measured: &Measured,
+) -> Result<Option<String>> {
+    let nodes = &search.program.nodes()[..=search.output];
+    let blocked = |id: usize| {
+        let width = *nodes[id].shape().last()?;
+        let len = match *nodes[id].op() {
+            Op::Composite(Composite::Quantized(quant) | Composite::FakeQuant(quant)) => {
+                quant.block_len()
+            }
+            Op::Composite(Composite::Dequantize) => {
+                width.checked_div(*nodes[nodes[id].operands()[2]].shape().last()?)?
+            }
+            _ => return None,
+        };
+        (len > 1).then_some((id, width, len))
+    };
+    let Some((id, width, len)) = (0..nodes.len()).rev().find_map(blocked) else { return Ok(None) };
+    if result.shape() == nodes[id].shape() {
+        return Ok(of_elements(result, measured, len));
+    }
+    let (values, count) = (search.rerun.sound(id)?.to_f64_vec(), width / len);
+    for block in (0..count).filter(|_| (2..=MAX_BLOCKS).contains(&count)) {
+        let without = values
+            .iter()
+            .enumerate()
+            .map(|(flat, &x)| if flat % width / len == block { 0.0 } else { x });
+        let without = HostTensor::from_vec(without.collect(), nodes[id].shape());
+        let Ok(changed) =
+            search.rerun.changed(&[id], search.output, false, &|_, _| Ok(without.clone()))
+        else {
+            continue;
+        };
+        let (lost, left) = search.observed.step(search.exact, &changed);
+        if left <= LEFT && search.observed.distinct(2 * count) == 2 * count {
+            return Ok(Some(format!(
+                "block {block} of the {count} in each row counts {:.2} times, and not once",
+                1.0 - lost
+            )));
+        }
+    }
+    Ok(None)
+}
+
+/// For a result that is itself in blocks of `len`.
+fn of_elements(result: &HostTensor, measured: &Measured, len: usize) -> Option<String> {
+    let values = result.to_f64_vec().into_iter().enumerate();
+    let wrong: Vec<usize> = values
+        .filter(|&(flat, x)| measured.gauge.read(flat, x).is_outside())
+        .map(|(flat, _)| flat)
+        .collect();
+    let [blocks, places] =
+        [|flat, len| flat / len, |flat, len| flat % len].map(|part: fn(usize, usize) -> usize| {
+            BTreeSet::from_iter(wrong.iter().map(|&flat| part(flat, len)))
+        });
+    let (&first, &last) = (places.first()?, places.last()?);
+    let of_blocks =
+        shape::with_size(result.shape(), result.shape().len() - 1, result.shape().last()? / len);
+    let listed = Vec::from_iter(blocks.iter().take(LISTED).map(|&block| index(block, &of_blocks)))
+        .join(", ");
+    let within = match places.len() {
+        count if count == len => "every position".to_owned(),
+        1 => format!("position {first}"),
+        count if count == last - first + 1 => format!("positions {first} to {last}"),
+        count => format!("{} from {first} to {last}", counted(count, "position")),
+    };
+    let more = if blocks.len() > LISTED { " and more" } else { "" };
+    Some(format!(
+        "{} of {} blocks of {len} are wrong, at {within}: {listed}{more}",
+        blocks.len(),
+        result.len() / len
+    ))
+}

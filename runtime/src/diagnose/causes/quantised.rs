@@ -1,0 +1,248 @@
+//! The faults of quantised kernels: blocks and scales that are read wrongly, and activations that are quantised
+//! though the graph does not say so.
+
+use super::search::{Search, explains};
+use crate::report::number::operation;
+use crate::report::{Cause, Row};
+use crate::{Case, DType, Expr, HostTensor, Packed, Quant};
+use tensor_parity_kernels::Result;
+use tensor_parity_kernels::faults::Misfit;
+use tensor_parity_kernels::graph::Program;
+use tensor_parity_kernels::ops::{self, Class, Composite, Op};
+use tensor_parity_kernels::tensor::quant::{Misreading, misread};
+use tensor_parity_kernels::tensor::{dtype, raw, shape};
+
+/// A fault leaves at most this share of the error's squares. It is no less, since the kernel may also round its
+/// sums of blocks, or fall on other sides of ties.
+const LEFT: f64 = 0.05;
+/// An error is of the size of a quantiser's if their squares are within this factor.
+const ALIKE: f64 = 8.0;
+/// Each fault runs the graph once, so only the last few quantised tensors are tried.
+const MAX_SITES: usize = 4;
+
+type Quantiser = fn(Expr) -> Expr;
+
+/// The usual ways to quantise activations, each as a graph says it.
+const QUANTISERS: [(&str, Quantiser); 5] = [
+    ("`x.fake_quant(Quant::Q8_1)`, or `Q8_0` if it keeps no sums", |x| x.fake_quant(Quant::Q8_1)),
+    ("`x.fake_quant(Quant::Q8_K)`", |x| x.fake_quant(Quant::Q8_K)),
+    (
+        "`x.quantize(s, 0, DType::I8).dequantize(s, 0)`, with `s` each row's largest size over 127",
+        |x| scaled(x, x.abs().max_keepdim(-1) / 127.0, DType::I8),
+    ),
+    (
+        "`x.quantize(s, 0, DType::F8E4M3).dequantize(s, 0)`, with `s` each row's largest size over 448",
+        |x| scaled(x, x.abs().max_keepdim(-1) / 448.0, DType::F8E4M3),
+    ),
+    (
+        "`x.quantize(s, 0, DType::F8E4M3).dequantize(s, 0)`, with `s` the largest size over 448",
+        |x| scaled(x, x.abs().flatten(0).max(0) / 448.0, DType::F8E4M3),
+    ),
+];
+
+fn scaled(x: Expr, scale: Expr, dtype: DType) -> Expr {
+    x.quantize(scale, 0, dtype).dequantize(scale, 0)
+}
+
+/// A fault that has been run.
+struct Tried {
+    kind: &'static str,
+    words: String,
+    sites: Vec<usize>,
+    misfit: Misfit,
+}
+
+/// The row `cause` if one of these faults reproduces the error, or else perhaps a hint.
+pub(super) fn explain(search: &Search<'_>) -> Result<Option<Row>> {
+    let (nodes, whole) =
+        (&search.program.nodes()[..=search.output], search.observed.misfit(search.exact));
+    let mut tried = vec![];
+    for id in
+        (0..nodes.len()).rev().filter(|&id| is_dequantised(search.program, id)).take(MAX_SITES)
+    {
+        let operand = |slot: usize| search.rerun.sound(nodes[id].operands()[slot]);
+        let faults = match *nodes[id].op() {
+            Op::Composite(Composite::Quantized(quant)) => {
+                of_blocks(&Packed::new(quant, nodes[id].shape(), operand(1)?.as_slice())?)
+            }
+            _ => of_scales([operand(1)?, operand(2)?, operand(3)?]),
+        };
+        let place = match nodes[nodes[id].operands()[0]].name() {
+            Some(name) => format!("`{name}`"),
+            None => operation(&nodes[id]),
+        };
+        for (kind, words, values) in faults {
+            let values = search.rerun.changed(&[id], search.output, false, &|_, _| {
+                Ok(HostTensor::from_vec(values(), nodes[id].shape()))
+            });
+            let words = format!("it matches the graph with {words} of {place}");
+            tried.extend(values.ok().map(|values| Tried {
+                kind,
+                words,
+                sites: vec![id],
+                misfit: search.observed.misfit(&values),
+            }));
+        }
+    }
+    let (sites, mut hint) = (plain_activations(search.program, search.output), None);
+    for (spelling, quantiser) in QUANTISERS.into_iter().filter(|_| !sites.is_empty()) {
+        let quantised = |id: usize, operands: &[&HostTensor]| {
+            let x = search.rerun.step(id, operands, false)?.to_dtype(DType::F32);
+            let graph = || Case::trace(DType::F32, 0, |g| Ok(vec![quantiser(g.input("x", x))]));
+            Ok(crate::host::unwind::caught("the quantiser", graph)?.try_eager()?[0]
+                .to_dtype(DType::F64))
+        };
+        let Ok(values) = search.rerun.changed(&sites, search.output, false, &quantised) else {
+            continue;
+        };
+        let place = operation(&nodes[sites[0]]);
+        let words = format!(
+            "it matches the graph with {place} quantised; if that is meant, say so with {spelling}"
+        );
+        let misfit = search.observed.misfit(&values);
+        if misfit.squares <= 2.0 * whole.squares
+            && whole.squares <= ALIKE * search.observed.distance(search.exact, &values)
+        {
+            hint.get_or_insert(format!("the error is of the size that quantising {place} gives; if the kernel does that, say so, as with {spelling}"));
+        }
+        tried.push(Tried { kind: "quantised_activations", words, sites: sites.clone(), misfit });
+    }
+    tried.retain(|tried| {
+        explains(tried.misfit, whole) && tried.misfit.squares <= LEFT * whole.squares
+    });
+    Ok(
+        match tried
+            .into_iter()
+            .reduce(|best, next| if next.misfit < best.misfit { next } else { best })
+        {
+            Some(Tried { kind, words, sites, .. }) => {
+                Some(Row::cause(Cause::new(kind, &sites, words)))
+            }
+            None => hint.map(|hint| Row::text("next", hint)),
+        },
+    )
+}
+
+fn is_dequantised(program: &Program, id: usize) -> bool {
+    matches!(
+        program.nodes()[id].op(),
+        Op::Composite(Composite::Quantized(_) | Composite::Dequantize)
+    )
+}
+
+/// The left operands of products with quantised weights that are not quantised themselves.
+fn plain_activations(program: &Program, output: usize) -> Vec<usize> {
+    let nodes = program.nodes();
+    let is_quantised = |mut id: usize| loop {
+        let node = &nodes[id];
+        let is_quantiser = matches!(node.op(), Op::Composite(Composite::FakeQuant(_)))
+            || dtype::is_fp8(node.dtype());
+        if is_quantiser || is_dequantised(program, id) {
+            return true;
+        }
+        match ops::class(node.op()) {
+            Class::Move | Class::Conversion => id = node.operands()[0],
+            _ => return false,
+        }
+    };
+    let products =
+        nodes[..=output].iter().filter(|node| *node.op() == Op::Matmul).map(|node| node.operands());
+    let plain = products.filter(|factors| !is_quantised(factors[0]) && is_quantised(factors[1]));
+    std::collections::BTreeSet::from_iter(plain.map(|factors| factors[0])).into_iter().collect()
+}
+
+/// Its kind, its words, and the values that it gives.
+type Fault<'a> = (&'static str, String, Box<dyn Fn() -> Vec<f64> + 'a>);
+
+fn neighbour(step: isize) -> &'static str {
+    if step > 0 { "next" } else { "previous" }
+}
+
+fn off_by(excess: f64) -> String {
+    format!(
+        "a zero point that is {} too {}",
+        excess.abs(),
+        if excess > 0.0 { "large" } else { "small" }
+    )
+}
+
+fn of_blocks(packed: &Packed) -> Vec<Fault<'static>> {
+    let fault = |fault: Misreading| -> Fault<'static> {
+        let (kind, words) = match fault {
+            Misreading::SwappedNibbles => {
+                ("swapped_nibbles", "the two nibbles of each byte swapped".to_owned())
+            }
+            Misreading::InterleavedNibbles => {
+                ("swapped_nibbles", "the two nibbles of each byte taken for neighbours".to_owned())
+            }
+            Misreading::BlockScale(step) => {
+                ("neighbours_scale", format!("the scale of the {} block", neighbour(step)))
+            }
+            Misreading::GroupScale(step) => (
+                "neighbours_scale",
+                format!("each group's scale taken from the {} group", neighbour(step)),
+            ),
+            Misreading::ZeroPoint(excess) => ("zero_point", off_by(excess.into())),
+            Misreading::Minimums(0.0) => ("zero_point", "the minimums left out".to_owned()),
+            Misreading::Minimums(_) => ("zero_point", "the wrong sign for the minimums".to_owned()),
+        };
+        let (packed, words) =
+            (packed.clone(), format!("{words}, in every {} block", packed.quant()));
+        (
+            kind,
+            words,
+            Box::new(move || misread(&packed, fault).into_iter().map(f64::from).collect()),
+        )
+    };
+    Misreading::all(packed.quant()).into_iter().map(fault).collect()
+}
+
+fn of_scales([codes, scale, zero]: [&HostTensor; 3]) -> Vec<Fault<'_>> {
+    /// Moves the coordinates of a code and of its scale, and changes its zero point.
+    type Slip = Box<dyn Fn(&mut [usize], &mut [usize], &mut f64)>;
+    let (to, mut slips) = (codes.shape(), Vec::<(&str, String, Slip)>::new());
+    for excess in [1.0, -1.0] {
+        slips.push(("zero_point", off_by(excess), Box::new(move |_, _, zero| *zero += excess)));
+    }
+    slips.push(("zero_point", "no zero point".to_owned(), Box::new(|_, _, zero| *zero = 0.0)));
+    for axis in (0..to.len()).filter(|&axis| to[axis] % 2 == 0) {
+        let words = format!("each two codes along axis {axis} swapped, as nibbles may be");
+        slips.push(("swapped_nibbles", words, Box::new(move |code, _, _| code[axis] ^= 1)));
+    }
+    for (axis, &len) in scale.shape().iter().enumerate().filter(|(_, len)| **len > 1) {
+        for step in [1, -1] {
+            let words = format!("the {} scale along axis {axis}", neighbour(step));
+            let moved = move |at: usize| (at + len).wrapping_add_signed(step) % len;
+            slips.push((
+                "neighbours_scale",
+                words,
+                Box::new(move |_, block, _| block[axis] = moved(block[axis])),
+            ));
+        }
+    }
+    let block_of = move |index: &[usize], own: &[usize]| -> Vec<usize> {
+        let skipped = to.len() - own.len();
+        own.iter()
+            .enumerate()
+            .map(|(axis, len)| index[skipped + axis] / (to[skipped + axis] / len))
+            .collect()
+    };
+    let at = |tensor: &HostTensor, index: &[usize]| {
+        raw::element(tensor, shape::ravel(index, &shape::strides(tensor.shape())))
+    };
+    let fault = |(kind, words, slip): (&'static str, String, Slip)| -> Fault<'_> {
+        let value = move |flat: usize| {
+            let mut code = shape::unravel(flat, to);
+            let (mut block, mut zero) =
+                (block_of(&code, scale.shape()), at(zero, &block_of(&code, zero.shape())));
+            slip(&mut code, &mut block, &mut zero);
+            (at(codes, &code) - zero) * at(scale, &block)
+        };
+        (
+            kind,
+            format!("{words}, in every block"),
+            Box::new(move || (0..codes.len()).map(&value).collect()),
+        )
+    };
+    slips.into_iter().map(fault).collect()
+}

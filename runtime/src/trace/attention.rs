@@ -1,0 +1,181 @@
+//! Attention, spelled out as sound kernels compute it: logits and softmax in the working type, and weights that may
+//! be rounded to the dtype before they meet the values.
+
+use super::layers::floats;
+use super::{Expr, with_trace};
+use tensor_parity_kernels::DType;
+use tensor_parity_kernels::ops::{self, AttentionForm, Class, Composite, Op};
+
+/// The options of [`Expr::attention`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Attention {
+    is_causal: bool,
+    first_position: isize,
+    scale: Option<f64>,
+    mask: Option<Expr>,
+    window: Option<usize>,
+    softcap: Option<f64>,
+}
+
+impl Attention {
+    /// Each query sees every key, and the scale is `1 / sqrt(width)`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A query sees no key after its own position. As in PyTorch, the first query stands at the first key, unless
+    /// [`first_position`](Self::first_position) moves it.
+    pub fn causal(self) -> Self {
+        Self { is_causal: true, ..self }
+    }
+
+    /// The position among the keys of the first query. With a cache that is the number of keys less that of queries.
+    pub fn first_position(self, position: isize) -> Self {
+        Self { first_position: position, ..self }
+    }
+
+    /// What the products of queries and keys are multiplied by.
+    pub fn scale(self, scale: f64) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// A mask that broadcasts to `[batch, heads, queries, keys]`. A `bool` one is set where a query sees a key, and
+    /// floats are added to the logits.
+    pub fn mask(self, mask: Expr) -> Self {
+        Self { mask: Some(mask), ..self }
+    }
+
+    /// A query sees only keys that are less than `len` positions from its own. With `causal` those are the last
+    /// `len`, its own among them.
+    pub fn window(self, len: usize) -> Self {
+        Self { window: Some(len), ..self }
+    }
+
+    /// Each logit `s` becomes `cap * tanh(s / cap)`, before the mask.
+    pub fn softcap(self, cap: f64) -> Self {
+        Self { softcap: Some(cap), ..self }
+    }
+
+    fn form(self, width: usize) -> AttentionForm {
+        /// No tensor has so many positions.
+        const FAR: i64 = 1 << 41;
+        let own = (self.first_position as i64).clamp(-FAR, FAR);
+        let reach = self.window.map(|len| len.min(2 * FAR as usize) as i64 - 1);
+        let ahead = if self.is_causal { Some(0) } else { reach };
+        let scale = self.scale.unwrap_or(1.0 / (width.max(1) as f64).sqrt());
+        AttentionForm::new(
+            scale,
+            self.softcap,
+            [reach.map(|reach| own - reach), ahead.map(|ahead| own + ahead)],
+        )
+    }
+}
+
+impl Expr {
+    /// `softmax(q @ k^T * scale) @ v`, for `[batch, heads, positions, width]`. `k` and `v` may have fewer heads,
+    /// each of which then serves some neighbours among those of `q`. A query that sees no key gives zeros.
+    ///
+    /// A kernel has to keep its logits and sums in `f32`. It may work in tiles, and round the scaled queries and the
+    /// weights to the dtype. What a NaN or Inf in a hidden key or value may reach is not judged.
+    #[track_caller]
+    pub fn attention(self, k: Self, v: Self, options: Attention) -> Self {
+        let [q, k, v] = floats([self, k, v].map(Some))[..] else { unreachable!("three are given") };
+        assert!(options.window != Some(0), "attention: a window of 0 positions holds no key");
+        let (form, mask) = (options.form(q.shape().last().copied().unwrap_or(1)), options.mask);
+        let types = [q.result_type(), k.result_type(), v.result_type()];
+        if let Err(error) = form.result(types.each_ref(), mask.map(Self::result_type).as_ref()) {
+            panic!("attention: {error}");
+        }
+        mask.inspect(|mask| mask.mark_as_mask());
+        self.at_callers_line(|| {
+            let own = Spelling { form, q, k, mask };
+            let weights = own.weights().through(q.dtype());
+            let y = own.grouped(weights).matmul(v.to_working()).reshape([
+                q.dim(0),
+                q.dim(1),
+                q.dim(2),
+                v.dim(3),
+            ]);
+            y.to_dtype(q.dtype()).spells(
+                Composite::Attention(form),
+                &Vec::from_iter([q, k, v].into_iter().chain(mask)),
+            )
+        })
+    }
+
+    /// If this is a view of an input, has `stress` mask whole rows of that.
+    fn mark_as_mask(self) {
+        with_trace(self.graph, |trace| {
+            let mut node = trace.builder.node(self.node);
+            while matches!(ops::class(node.op()), Class::Move | Class::Conversion)
+                && node.operands().len() == 1
+            {
+                node = trace.builder.node(node.operands()[0]);
+            }
+            if let Op::Input(position) = *node.op() {
+                trace.inputs.mark_as_mask(position);
+            }
+            Ok(())
+        });
+    }
+}
+
+/// The steps that attention and its gradient share. All are in the working type.
+#[derive(Clone, Copy)]
+pub(super) struct Spelling {
+    pub form: AttentionForm,
+    pub q: Expr,
+    pub k: Expr,
+    pub mask: Option<Expr>,
+}
+
+impl Spelling {
+    /// With the heads that share a key as more rows of one.
+    pub fn grouped(self, x: Expr) -> Expr {
+        let shared = self.k.dim(1);
+        x.reshape([x.dim(0), shared, x.dim(1) / shared * x.dim(2), x.dim(3)])
+    }
+
+    /// The products of each row of `rows` with each key's row of `of_keys`.
+    pub fn products(self, rows: Expr, of_keys: Expr) -> Expr {
+        let products = self.grouped(rows.to_working()).matmul(of_keys.to_working().transpose(2, 3));
+        products.reshape([rows.dim(0), rows.dim(1), rows.dim(2), of_keys.dim(2)])
+    }
+
+    /// The logits before the mask.
+    pub fn capped(self) -> Expr {
+        let logits = (self.products(self.q, self.k) * self.form.scale)
+            .spells(Composite::Logits(self.form), &[self.q, self.k]);
+        self.form.softcap.map_or(logits, |cap| (logits / cap).tanh() * cap)
+    }
+
+    /// Which keys each query sees, unless that is all.
+    pub fn seen(self, logits: Expr) -> Option<Expr> {
+        let offsets = logits.diagonals("attention");
+        let unmasked = self.mask.map(|mask| {
+            if mask.dtype() == DType::Bool { mask } else { mask.ne(f64::NEG_INFINITY) }
+        });
+        let band = [
+            self.form.least_offset.map(|least| offsets.ge(least as f64)),
+            self.form.most_offset.map(|most| offsets.le(most as f64)),
+        ];
+        band.into_iter().chain([unmasked]).flatten().reduce(|a, b| a & b)
+    }
+
+    /// With -Inf for the keys that are not `seen`. A row of nothing else has zeros, so that no NaN arises.
+    pub fn masked(self, logits: Expr, seen: Option<Expr>) -> Expr {
+        let bias = self.mask.filter(|mask| mask.dtype().is_float());
+        let logits = bias.map_or(logits, |bias| logits + bias.to_dtype(logits.dtype()));
+        let Some(seen) = seen.filter(|_| logits.dim(3) > 0) else { return logits };
+        let sees_any = if seen.shape().is_empty() { seen } else { seen.max_keepdim(-1) };
+        seen.where_cond(logits, logits.filled(&[], f64::NEG_INFINITY).masked(sees_any))
+    }
+
+    fn weights(self) -> Expr {
+        let logits = self.capped();
+        let seen = self.seen(logits);
+        let weights = self.masked(logits, seen).softmax(-1);
+        seen.map_or(weights, |seen| weights.masked(seen))
+    }
+}

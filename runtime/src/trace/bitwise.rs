@@ -1,0 +1,66 @@
+//! The operators on the bits of integers, and on masks.
+
+use super::{Expr, Operand};
+use std::ops::{BitAnd, BitOr, BitXor, Not, Shl, Shr};
+use tensor_parity_kernels::DType;
+use tensor_parity_kernels::ops::{Bitwise, Op};
+use tensor_parity_kernels::tensor::{dtype, float};
+
+impl Expr {
+    #[track_caller]
+    fn bitwise(self, function: Bitwise, other: Operand) -> Self {
+        match (function, self.common_dtype([self.into(), other])) {
+            (Bitwise::And, DType::Bool) => self.minimum(other),
+            (Bitwise::Or, DType::Bool) => self.maximum(other),
+            (Bitwise::Xor, DType::Bool) => self.ne(other),
+            (_, dtype) => {
+                self.to_dtype(dtype).apply(Op::Bitwise(function), &[self.tensor(other, dtype)])
+            }
+        }
+    }
+
+    /// The codes of `bits` bits in each of these integers, the lowest first, side by side along an axis. So GPTQ's
+    /// `[k / 8, n]` of `i32` gives `[k, n]` with `unpack(4, 0)`.
+    #[track_caller]
+    pub fn unpack(self, bits: usize, axis: isize) -> Self {
+        let (mut shape, at, dtype) = (self.shape(), self.axis("unpack", axis), self.dtype());
+        assert!(dtype::wraps(dtype), "unpack: it takes integers of 8 or 32 bits, not {dtype}");
+        let word = dtype::facts(dtype).bits;
+        assert!(
+            bits < word && word.is_multiple_of(bits),
+            "unpack: {dtype} does not split into codes of {bits} bits"
+        );
+        let places =
+            (self.positions(word / bits, shape.len() - 1 - at) * bits as f64).to_dtype(dtype);
+        shape[at] *= word / bits;
+        ((self.unsqueeze(at as isize + 1) >> places) & ((1u64 << bits) - 1) as f64).reshape(shape)
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $function:ident)*) => {$(
+        impl<T: Into<Operand>> $trait<T> for Expr {
+            type Output = Self;
+
+            #[track_caller]
+            fn $method(self, other: T) -> Self {
+                self.bitwise(Bitwise::$function, other.into())
+            }
+        }
+    )*};
+}
+
+operators!(BitAnd bitand And BitOr bitor Or BitXor bitxor Xor Shl shl Shl Shr shr Shr);
+
+/// PyTorch's `~`.
+impl Not for Expr {
+    type Output = Self;
+
+    #[track_caller]
+    fn not(self) -> Self {
+        match self.dtype() {
+            DType::Bool => self.eq(self.tensor(0.0.into(), DType::Bool)),
+            dtype => self ^ float::round(-1.0, dtype),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Gradients, as more nodes of the same graph.
+//!
+//! Each rule is written as sound backward kernels compute it, from the values that those save and with the
+//! roundings that they may make. The budget of those nodes then admits them.
+
+mod elementwise;
+mod layers;
+mod rules;
+mod windows;
+
+use super::{Expr, Operand};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use tensor_parity_kernels::graph::Node;
+use tensor_parity_kernels::ops::{Composite, Op};
+use tensor_parity_kernels::{Result, bail, ensure};
+
+impl Expr {
+    /// The gradient of `x`, given that `dy` is the one of this tensor: what PyTorch's
+    /// `torch.autograd.grad(y, x, dy)` gives. `x` may be any float tensor that this one is computed from, and `dy`
+    /// may be a number.
+    ///
+    /// # Panics
+    /// If there is no such gradient, or the way to `x` leads through a closure.
+    #[track_caller]
+    pub fn grad(self, x: Self, dy: impl Into<Operand>) -> Self {
+        self.grads(&[x], dy)[0]
+    }
+
+    /// As [`grad`](Self::grad), for each of `xs`. They share the backward pass.
+    #[track_caller]
+    pub fn grads(self, xs: &[Self], dy: impl Into<Operand>) -> Vec<Self> {
+        match self.at_callers_line(|| self.backward(xs, dy.into())) {
+            Ok(gradients) => gradients,
+            Err(error) => panic!("grad: {error}"),
+        }
+    }
+
+    fn backward(self, xs: &[Self], dy: Operand) -> Result<Vec<Self>> {
+        let all = xs.iter().chain(dy.tensor().as_ref()).all(|x| x.graph == self.graph);
+        ensure!(all, "the operands belong to different graphs");
+        for x in xs.iter().chain([&self]) {
+            ensure!(
+                x.dtype().is_float(),
+                "{} is {}, and only floats have gradients",
+                x.label(),
+                x.dtype()
+            );
+        }
+        let (shape, own) = (self.shape(), dy.tensor().map(Self::shape));
+        let dy = match own {
+            None => self.rounded(dy, self.dtype()).broadcast_as(&shape),
+            Some(own) if own == shape => self.tensor(dy, self.dtype()),
+            Some(own) => bail!(
+                "dy has shape {own:?}, but the tensor that it is the gradient of has {shape:?}"
+            ),
+        };
+        let (path, mut gradients) = (self.paths_from(xs), BTreeMap::from([(self.node, dy)]));
+        for (&id, node) in path.iter().rev() {
+            let Some(&dy) = gradients.get(&id) else { continue };
+            let operands: Vec<Self> =
+                node.operands().iter().map(|&node| Self { node, ..self }).collect();
+            let mut step = Step { y: Self { node: id, ..self }, dy, operands, shared: vec![] };
+            for slot in passing(node).filter(|&slot| path.contains_key(&node.operands()[slot])) {
+                let Some(part) = step.gradient(node.op(), slot) else {
+                    bail!("{} has no gradient", step.y.label())
+                };
+                let sum = |sum: &mut Self| *sum = (*sum + part).to_dtype(part.dtype());
+                gradients.entry(node.operands()[slot]).and_modify(sum).or_insert(part);
+            }
+        }
+        let gradient = |&x: &Self| match gradients.get(&x.node) {
+            Some(gradient) => Ok(gradient.spells(Composite::Gradient, &[self, x, dy])),
+            None => bail!(
+                "{} is not computed from {}, or only through integers and masks",
+                self.label(),
+                x.label()
+            ),
+        };
+        xs.iter().map(gradient).collect()
+    }
+
+    /// The nodes up to this one that change with some of `xs`.
+    fn paths_from(self, xs: &[Self]) -> BTreeMap<usize, Node> {
+        let mut path = BTreeMap::new();
+        for id in xs.iter().map(|x| x.node).min().unwrap_or(self.node)..=self.node {
+            let node = Self { node: id, ..self }.definition();
+            let is_reached = passing(&node).any(|slot| path.contains_key(&node.operands()[slot]));
+            if is_reached && node.dtype().is_float() || xs.iter().any(|x| x.node == id) {
+                path.insert(id, node);
+            }
+        }
+        path
+    }
+
+    /// Its name, or its operation, with its line.
+    fn label(self) -> String {
+        let node = self.definition();
+        format!(
+            "`{}` ({}:{})",
+            node.name().unwrap_or(node.op().name()),
+            node.location().file(),
+            node.location().line()
+        )
+    }
+}
+
+/// The slots that a node's gradient goes to. That of most composites goes through the nodes that spell them out.
+fn passing(node: &Node) -> Range<usize> {
+    match node.op() {
+        Op::Composite(
+            Composite::Attention(_) | Composite::Logsumexp(_) | Composite::FakeQuant(_),
+        ) => 1..node.operands().len(),
+        Op::Composite(_) => 0..1,
+        _ => 0..node.operands().len(),
+    }
+}
+
+/// One node on the way back.
+struct Step {
+    y: Expr,
+    dy: Expr,
+    operands: Vec<Expr>,
+    /// The gradients of all operands, for a rule that finds them together.
+    shared: Vec<Expr>,
+}
+
+/// The sum of `x` over the axes that a tensor of shape `to` was broadcast along. It is one sum, as a kernel's is.
+fn summed_to(x: Expr, to: &[usize]) -> Expr {
+    let from = x.shape();
+    let own = [vec![1; from.len() - to.len()], to.to_vec()].concat();
+    let (summed, kept): (Vec<usize>, Vec<usize>) =
+        (0..from.len()).partition(|&axis| own[axis] != from[axis]);
+    match summed[..] {
+        [] => x.reshape(to),
+        [axis] => x.sum_keepdim(axis as isize).reshape(to),
+        _ => {
+            let order: Vec<isize> = kept.iter().chain(&summed).map(|&axis| axis as isize).collect();
+            x.permute(order).flatten(kept.len() as isize).sum(-1).reshape(to)
+        }
+    }
+    .to_dtype(x.dtype())
+}
+
+/// `x` in reverse order along an axis.
+fn flipped(x: Expr, axis: isize) -> Expr {
+    let len = x.dim(axis);
+    x.index_select(len as f64 - 1.0 - x.positions(len, 0), axis)
+}

@@ -1,0 +1,64 @@
+//! Quantising with scales and zero points that are tensors of their own, as fp8, GPTQ and AWQ kernels have them.
+
+use super::{Expr, Operand};
+use tensor_parity_kernels::DType;
+use tensor_parity_kernels::ops::Composite;
+use tensor_parity_kernels::tensor::dtype::{self, Kind};
+
+impl Expr {
+    /// `(codes - zero) * scale`, in the dtype of `scale`.
+    ///
+    /// The shape of `scale`, and of `zero` unless that is a number, says what shares one. Each axis is split into as
+    /// many equal blocks as it has there. For codes of `[n, k]`, `[]` is per tensor, `[n, 1]` per channel,
+    /// `[n, k / 128]` per group, and `[n / 128, k / 128]` per tile.
+    #[track_caller]
+    pub fn dequantize(self, scale: Self, zero: impl Into<Operand>) -> Self {
+        let (scale, zero, shape) = (scale.to_float(), zero.into(), self.shape());
+        let zero = zero.tensor().unwrap_or(self.tensor(zero, scale.dtype()));
+        let steps = self.to_dtype(scale.dtype())
+            - zero.to_dtype(scale.dtype()).per_block("dequantize", &shape);
+        (steps * scale.per_block("dequantize", &shape))
+            .spells(Composite::Dequantize, &[self, scale, zero])
+    }
+
+    /// `round(x / scale) + zero` as integers of this dtype, or `x / scale + zero` in fp8. Both saturate. The shapes
+    /// are as in [`dequantize`](Self::dequantize).
+    ///
+    /// A kernel has to round the same way. Only within rounding of a tie is either neighbour right.
+    #[track_caller]
+    pub fn quantize(self, scale: Self, zero: impl Into<Operand>, dtype: DType) -> Self {
+        let (x, shape) = (self.to_float().to_working(), self.shape());
+        let steps = x / scale.to_dtype(x.dtype()).per_block("quantize", &shape);
+        let zero = self.tensor(zero.into(), x.dtype()).per_block("quantize", &shape);
+        match dtype::facts(dtype).kind {
+            Kind::Integer { least, most } => {
+                (steps.round() + zero).clamp(least, most).to_dtype(dtype)
+            }
+            Kind::Float(format) if dtype::is_fp8(dtype) => {
+                (steps + zero).clamp(-format.max, format.max).to_dtype(dtype)
+            }
+            _ => panic!("quantize: the codes must be integers or fp8, not {dtype}"),
+        }
+    }
+
+    /// Each element repeated over its block, in a shape that broadcasts to `to`.
+    #[track_caller]
+    fn per_block(mut self, name: &str, to: &[usize]) -> Self {
+        let own = self.shape();
+        let fits = own.len() <= to.len()
+            && own.iter().rev().zip(to.iter().rev()).all(|(&own, to)| to.is_multiple_of(own));
+        assert!(
+            fits,
+            "{name}: a scale or zero point of shape {own:?} does not split shape {to:?} into equal blocks"
+        );
+        for (axis, &size) in to[to.len() - own.len()..].iter().enumerate() {
+            if ![1, size].contains(&own[axis]) {
+                let (mut repeated, mut joined) = (self.shape(), self.shape());
+                repeated.insert(axis + 1, size / own[axis]);
+                joined[axis] = size;
+                self = self.unsqueeze(axis as isize + 1).broadcast_as(repeated).reshape(joined);
+            }
+        }
+        self
+    }
+}

@@ -1,0 +1,39 @@
+use tensor_parity::prelude::*;
+
+#[parity_test(ulp = 0, signed_zero, stress, layouts)]
+fn every_format_is_read_bit_for_bit(g: &Graph) -> Vec<Expr> {
+    Quant::ALL.iter().map(|&quant| g.quantized(&quant.to_string(), [4, 256], quant)).collect()
+}
+
+#[parity_test(dtypes(bf16, f32), stress(except(nonfinite)))]
+fn quantisers(g: &Graph) -> Vec<Expr> {
+    use Quant::*;
+    let x = g.randn("x", [3, 256]);
+    [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q8_K, MXFP4].map(|quant| x.fake_quant(quant)).into()
+}
+
+#[parity_test(dtypes(f16, f32), seeds = 4)]
+fn two_quantised_layers(g: &Graph) -> Expr {
+    let up = g.quantized("up", [256, 512], Quant::Q4_K).transpose(0, 1);
+    let down = g.quantized("down", [9, 256], Quant::Q6_K).transpose(0, 1);
+    let x = g.randn("x", [3, 512]).rms_norm(None, 1e-5);
+    x.fake_quant(Quant::Q8_1).matmul(up).tanh().fake_quant(Quant::Q8_K).matmul(down)
+}
+
+#[parity_test(dtypes(f16, f32), stress(except(nonfinite)))]
+fn scales_and_zero_points(g: &Graph) -> Vec<Expr> {
+    let words =
+        |name, shape: [usize; 2]| g.sample(name, shape, Fill::indices(1 << 32).dtype(DType::I32));
+    let scales = g.sample("scales", [2, 16], Fill::uniform(0.01, 0.02));
+    let w =
+        words("w", [8, 16]).unpack(4, 0).dequantize(scales, words("zeros", [2, 2]).unpack(4, 1));
+    let x = g.randn("x", [4, 64]);
+    let of_rows = x.abs().max_keepdim(-1).to_dtype(DType::F32).maximum(1e-6) / 448.0;
+    let codes = x.quantize(of_rows, 0, DType::F8E4M3);
+    vec![
+        x.matmul(w),
+        codes,
+        codes.dequantize(of_rows, 0).matmul(w),
+        x.quantize(scales, 128, DType::U8),
+    ]
+}
