@@ -38,8 +38,8 @@ fn run(inputs: &Inputs, has_bug: bool) -> [Output<f32>; 3] {
         }
         m[i] = beta1 * m[i] + (1.0 - beta1) * dw;
         v[i] = beta2 * v[i] + (1.0 - beta2) * dw * dw;
-        w[i] -= rate / (1.0 - beta1.powi(STEP)) * m[i]
-            / ((v[i] / (1.0 - beta2.powi(STEP))).sqrt() + eps);
+        let (mean, square) = (m[i] / (1.0 - beta1.powi(STEP)), v[i] / (1.0 - beta2.powi(STEP)));
+        w[i] -= rate * (mean / (square.sqrt() + eps));
     }
     [w, m, v]
 }

@@ -1,5 +1,6 @@
 //! The library's behaviour, as far as it can be seen from inside a test process.
 
+mod attention;
 mod blame;
 mod budget;
 mod builder;
@@ -12,10 +13,14 @@ mod data;
 mod emulator;
 mod files;
 mod fusion;
+mod gradients;
 mod graph;
 mod inputs;
 mod large;
 mod layers;
+mod orders;
+mod padding;
+mod quantised;
 mod reports;
 
 use cases::*;

@@ -1,4 +1,4 @@
-use crate::launching::{Arguments, matrix};
+use crate::launching::{Arguments, divisor, matrix};
 use crate::rotate_halves;
 use crate::sources::GGML;
 use tensor_parity::prelude::*;
@@ -18,12 +18,6 @@ fn of_rows(inputs: &Inputs, name: &str) -> CudaLaunch {
 fn with_strides(inputs: &Inputs, name: &str) -> CudaLaunch {
     let (_, n) = matrix(inputs);
     of_rows(inputs, name).input("x").output(0).ints(&[n]).longs(&[n, 0, 0]).scalar(EPS)
-}
-
-/// A divisor as ggml passes it: a multiplier, a shift, and itself.
-fn divisor(value: usize) -> [u32; 3] {
-    let power = value.next_power_of_two();
-    [(((power - value) << 32) / value + 1) as u32, power.ilog2(), value as u32]
 }
 
 #[parity_test(stress(except(large_mean, negative_mean)), variants(), cuda_kernels(norm))]

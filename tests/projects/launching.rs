@@ -54,3 +54,9 @@ pub fn matrix(inputs: &Inputs) -> (usize, usize) {
     let columns = *inputs["x"].shape().last().unwrap();
     (inputs["x"].len() / columns, columns)
 }
+
+/// A divisor as ggml passes it: a multiplier, a shift, and itself.
+pub fn divisor(value: usize) -> [u32; 3] {
+    let power = value.next_power_of_two();
+    [(((power - value) << 32) / value + 1) as u32, power.ilog2(), value as u32]
+}

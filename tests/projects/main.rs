@@ -5,6 +5,7 @@
 mod candle;
 mod ggml;
 mod launching;
+mod quantised;
 mod sources;
 mod vllm;
 

@@ -1,9 +1,11 @@
 //! Random graphs under random passes. No built-in variant may be wrong, or be called wrong.
 //!
-//! `RANDOM_GRAPHS=0..10000 cargo test --test random_graphs -- --nocapture` runs other graphs.
+//! `RANDOM_GRAPHS=0..10000 cargo test --test random_graphs -- --nocapture` runs other graphs. Those from
+//! 1000000 on have every operation and type.
 
 mod generator;
 
+use generator::{BEYOND_DENSE, MAX_STEPS};
 use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
@@ -18,7 +20,7 @@ fn case(seed: u64, steps: &[u64]) -> Case {
 fn steps(seed: u64) -> Vec<u64> {
     let lengths = if seed / 5 % 10 == 9 { 40..100 } else { 2..16 };
     let length = lengths.start + Stream::new(seed, "length").below(lengths.len());
-    (0..length as u64).map(|step| seed * 100 + step).collect()
+    (0..length as u64).map(|step| seed * MAX_STEPS + step).collect()
 }
 
 /// Half of the graphs get the default passes, and the others some of them.
@@ -73,7 +75,8 @@ fn run<B: Backend>(default_count: u64, backend: impl Fn(u64) -> B) {
         first.parse().unwrap()..end.parse().unwrap()
     });
     let (mut counts, mut failures) = (BTreeMap::<String, usize>::new(), vec![]);
-    for seed in range.unwrap_or(0..default_count) {
+    let by_default = [0, BEYOND_DENSE].map(|first| first..first + default_count / 2).into();
+    for seed in range.map_or(by_default, |range| vec![range]).into_iter().flatten() {
         let steps = steps(seed);
         let verdict = judge(&case(seed, &steps), &backend(seed)).map(|report| report.verdict());
         *counts
@@ -127,4 +130,42 @@ tensor_parity::__with_gpu! {
     fn fused_gpu() {
         run(200, |seed| with_random_passes(Fused::gpu(), seed));
     }
+}
+
+/// A chain is left out if it rounds to a shorter type, or has a kink or a pole where it is tried.
+#[test]
+fn gradients_agree_with_finite_differences() {
+    const STEP: f64 = 1e-6;
+    const CHAINS: u64 = 400;
+    let mut smooth = 0;
+    for seed in 0..CHAINS {
+        let cases = [-STEP, 0.0, STEP].map(|shift| {
+            Case::with_seed(DType::F64, seed, |g| {
+                let direction = g.randn("direction", [2, 3, 4, 5]);
+                let x = g.randn("x", direction.shape()) + direction * shift;
+                let y = generator::chain(g, seed, x);
+                let dy = g.randn("dy", y.shape());
+                [y * dy, y.grad(x, dy) * direction].map(|terms| terms.flatten(0).sum(0))
+            })
+        });
+        let [below, here, above] =
+            cases.each_ref().map(|case| [0, 1].map(|at| case.eager()[at].to_f64_vec()[0]));
+        let [left, right] = [here[0] - below[0], above[0] - here[0]].map(|rise| rise / STEP);
+        let nodes = cases[1].program().nodes();
+        let is_wide =
+            nodes.iter().all(|node| !node.dtype().is_float() || node.dtype() == DType::F64);
+        let has_ties = nodes
+            .iter()
+            .any(|node| matches!(node.op(), tensor_parity::graph::Op::Scatter { adds: false, .. }));
+        let allowed = 1e-4 * (1.0 + left.abs());
+        if is_wide && !has_ties && (left - right).abs() <= allowed && here[1].is_finite() {
+            assert!(
+                (here[1] - (left + right) / 2.0).abs() <= allowed,
+                "chain {seed}: {} for {left}",
+                here[1]
+            );
+            smooth += 1;
+        }
+    }
+    assert!(2 * smooth > CHAINS, "only {smooth} chains are smooth");
 }

@@ -220,7 +220,7 @@ pub const OPERATIONS: &[Operation] = &[
     }),
     ("quantize", |d| {
         d.weight("w", [24, 40]).quantize(
-            d.weight("scale", [24, 1]).abs() * 0.1 + 0.01,
+            d.float("scale", &[24, 1], Fill::uniform(0.01, 0.1)),
             3,
             DType::I8,
         )

@@ -6,7 +6,7 @@ pub mod measure;
 mod ties;
 
 use crate::graph::Program;
-use crate::reference::exact::Walk;
+use crate::reference::exact::{Walk, patterns};
 use crate::rounding::{Contract, Estimate};
 use crate::{HostTensor, Result};
 use std::sync::Arc;
@@ -112,4 +112,9 @@ pub fn observe(
     visit: &mut dyn FnMut(usize, Arc<Estimate>),
 ) -> Result<()> {
     Walk::new(program, inputs, contract, threads).observe(visit)
+}
+
+/// Whether an output holds the ids of an order. Among ties those have no one reference to be compared with.
+pub fn holds_order(program: &Program, output: usize) -> bool {
+    patterns::shown_order(program, program.outputs()[output]).is_some()
 }

@@ -67,8 +67,13 @@ impl Partners {
     }
 
     pub fn at_most(count: usize, len: usize) -> Self {
+        Self::within(len.saturating_sub(1), count, len)
+    }
+
+    /// Each partner is up to `reach` positions further on.
+    pub fn within(reach: usize, count: usize, len: usize) -> Self {
         let count = if len < 2 { 0 } else { count };
-        let pair = |(key, i)| [i, (i + 1 + pick(key, len - 1)) % len];
+        let pair = |(key, i)| [i, (i + 1 + pick(key, reach.min(len - 1))) % len];
         let pairs: Vec<_> = positions(count, len).enumerate().map(pair).collect();
         Self { coverage: pairs.len() as f64 / len.max(1) as f64, pairs }
     }

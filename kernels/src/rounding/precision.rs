@@ -162,6 +162,13 @@ impl Precision {
         Self { sampler: self.sampler.earlier(), ..*self }
     }
 
+    /// The same node, if it stored its result in this dtype.
+    pub fn storing_in(&self, dtype: DType) -> Self {
+        let subnormals =
+            if self.store.flushes() { Subnormals::Flushed } else { Subnormals::Gradual };
+        Self { store: Rounding::new(dtype, subnormals), ..*self }
+    }
+
     /// The variance of an error that is uniform within `size` unit roundoffs of the working type.
     #[inline]
     pub fn noise(&self, size: f64) -> f64 {

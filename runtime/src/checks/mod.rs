@@ -12,7 +12,7 @@ pub(crate) mod values;
 pub use registry::{Check, CheckResult};
 
 use crate::backend::{Backend, BuiltIn, Notes, Request};
-use crate::config::Criteria;
+use crate::config::{Criteria, Numeric};
 use crate::host::unwind;
 use crate::report::number::counted;
 use crate::report::{Cause, Row};
@@ -21,7 +21,7 @@ use measured::{Measured, Results};
 use std::collections::BTreeMap;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::rounding::Contract;
-use tensor_parity_kernels::{Error, HostTensor, Result, ensure, reference};
+use tensor_parity_kernels::{Error, HostTensor, Result, budget, ensure, reference};
 
 /// One backend on one case.
 #[derive(Clone, Copy)]
@@ -138,11 +138,18 @@ impl Trial<'_> {
         !matches!(self.backend.built_in(), Some(BuiltIn::Given))
     }
 
-    /// What an output is held to. Masks and integers go by the rule of the test's dtype.
+    /// What an output is held to. Masks and integers go by the rule of the test's dtype, and the ids of an order by
+    /// the budget.
     pub fn criteria(&self, output: usize) -> Criteria {
         let dtype = self.inputs.outputs()[output].1;
         let criteria = self.rule.criteria(if dtype.is_float() { dtype } else { self.case.dtype() });
-        if self.is_eager() { criteria.under(Contract::default()) } else { criteria }
+        if self.is_eager()
+            || budget::holds_order(self.case.program(), output)
+                && !matches!(criteria.numeric, Numeric::Budget(_))
+        {
+            return criteria.under(Contract::default());
+        }
+        criteria
     }
 
     /// Runs the backend and makes every check.

@@ -90,7 +90,7 @@ impl Expr {
         mask.inspect(|mask| mask.mark_as_mask());
         self.at_callers_line(|| {
             let own = Spelling { form, q, k, mask };
-            let weights = own.weights().through(q.dtype());
+            let weights = own.weights().storable_in(q.dtype());
             let y = own.grouped(weights).matmul(v.to_working()).reshape([
                 q.dim(0),
                 q.dim(1),

@@ -104,7 +104,7 @@ fn around_zero(x: Expr, zero: f64) -> Expr {
     let furthest = furthest(x);
     let scale = furthest / -zero;
     let codes = (x * inverse(scale, furthest) + (zero + 0.5)).floor().minimum(2.0 * zero - 1.0);
-    (codes - zero) * scale.through(DType::F16)
+    (codes - zero) * scale.to_dtype(DType::F16)
 }
 
 fn above_minimum(x: Expr, steps: f64) -> Expr {
@@ -112,13 +112,13 @@ fn above_minimum(x: Expr, steps: f64) -> Expr {
     let range = x.max_keepdim(-1) - least;
     let scale = range / steps;
     let codes = ((x - least) * inverse(scale, range) + 0.5).floor().minimum(steps);
-    codes * scale.through(DType::F16) + least.through(DType::F16)
+    codes * scale.to_dtype(DType::F16) + least.to_dtype(DType::F16)
 }
 
 fn bytes(x: Expr) -> Expr {
     let largest = x.abs().max_keepdim(-1);
     let scale = largest / f64::from(i8::MAX);
-    round_away(x * inverse(scale, largest)) * scale.through(DType::F16)
+    round_away(x * inverse(scale, largest)) * scale.to_dtype(DType::F16)
 }
 
 /// GGML gives the scale the sign that makes the furthest code negative, which changes no value.

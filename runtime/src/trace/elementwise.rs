@@ -4,7 +4,7 @@ use super::Expr;
 use std::mem::discriminant;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 use tensor_parity_kernels::DType;
-use tensor_parity_kernels::ops::{Binary, Compare, Op, Unary};
+use tensor_parity_kernels::ops::{Binary, Compare, Composite, Op, Unary};
 use tensor_parity_kernels::tensor::float::{self, MAX_INTEGER};
 use tensor_parity_kernels::tensor::{dtype, shape};
 
@@ -176,10 +176,10 @@ impl Expr {
         self.to_dtype(dtype::working(self.dtype()))
     }
 
-    /// The tensor after a kernel has perhaps stored it in `dtype`.
+    /// The same values, which a kernel may store in `dtype` on its way.
     #[track_caller]
-    pub(super) fn through(self, dtype: DType) -> Self {
-        self.to_dtype(dtype).to_dtype(self.dtype())
+    pub(super) fn storable_in(self, dtype: DType) -> Self {
+        if self.dtype() == dtype { self } else { self.spells(Composite::Storable(dtype), &[]) }
     }
 
     /// The tensor as floats, or else as `i64`.

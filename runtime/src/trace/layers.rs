@@ -34,8 +34,12 @@ impl Expr {
         let wide = x.to_working();
         let max = if x.dim(axis) == 0 { wide.sum_keepdim(axis) } else { wide.max_keepdim(axis) };
         let shift = max.masked(max.abs().ne(f64::INFINITY));
-        let log =
-            (wide - shift).exp().sum_keepdim(axis).through(x.dtype()).log().through(x.dtype());
+        let log = (wide - shift)
+            .exp()
+            .sum_keepdim(axis)
+            .storable_in(x.dtype())
+            .log()
+            .storable_in(x.dtype());
         (log + shift).to_dtype(x.dtype()).spells(Composite::Logsumexp(at), &[x])
     }
 
@@ -87,7 +91,12 @@ impl Expr {
             "group_norm: eps is {eps}, but must be finite and 0 or more"
         );
         let operands = floats([Some(self), weight, bias]);
-        let lines = operands[0].reshape([shape[0], groups, shape::count(&shape[1..]) / groups]);
+        let dtype = operands[0].dtype();
+        let lines = operands[0].to_working().reshape([
+            shape[0],
+            groups,
+            shape::count(&shape[1..]) / groups,
+        ]);
         let mut y = lines.layer_norm(None, None, eps).reshape(&shape);
         for (slot, by) in operands[1..].iter().enumerate() {
             let (own, is_weight) = (by.shape(), slot == 0 && weight.is_some());
@@ -98,9 +107,9 @@ impl Expr {
                 shape[1]
             );
             let by = by.reshape([own, vec![1; shape.len() - 2]].concat());
-            y = if is_weight { y * by } else { y + by };
+            y = if is_weight { y.storable_in(dtype) * by } else { y.storable_in(dtype) + by };
         }
-        y.spells(
+        y.to_dtype(dtype).spells(
             Composite::GroupNorm { groups, eps, weight: weight.is_some(), bias: bias.is_some() },
             &operands,
         )

@@ -144,7 +144,10 @@ impl Writer {
             (DType::F64, shape),
         )?;
         let whole = self.map("Floor", &[&scaled])?;
-        let whole = self.cast(&whole, DType::I64)?;
+        let mut whole = self.cast(&whole, DType::I64)?;
+        if a.dtype != DType::I64 {
+            whole = self.with_scalar("BitwiseAnd", &whole, u32::MAX.into())?;
+        }
         self.cast(&whole, a.dtype)
     }
 

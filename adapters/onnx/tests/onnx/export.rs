@@ -12,7 +12,9 @@ fn cases() -> impl Iterator<Item = (String, Case)> {
         catalogue::OPERATIONS.iter().map(case)
     });
     let random = (0..1000u64).map(|seed| {
-        let steps = Vec::from_iter((0..2 + seed % 10).map(|step| seed * 100 + step));
+        let seed = seed + seed / 500 * generator::BEYOND_DENSE;
+        let steps =
+            Vec::from_iter((0..2 + seed % 10).map(|step| seed * generator::MAX_STEPS + step));
         let dtype = catalogue::FLOATS[seed as usize % 4];
         (format!("random_{seed}"), Case::with_seed(dtype, seed, |g| generator::graph(g, &steps)))
     });

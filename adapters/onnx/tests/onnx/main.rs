@@ -4,7 +4,9 @@
 mod catalogue;
 mod command;
 mod export;
-#[path = "../../../../tests/random_graphs/generator.rs"]
+#[path = "../../../../tests/random_graphs/generator/mod.rs"]
+#[allow(unused_imports, reason = "its chains are not used")]
+#[allow(dead_code, reason = "as above")]
 mod generator;
 mod import;
 mod node_tests;

@@ -4,5 +4,10 @@ mod blame;
 #[path = "../../../../tests/support/catalogue.rs"]
 mod catalogue;
 mod faults;
+mod formats;
 mod founding;
+#[path = "../../../../tests/random_graphs/generator/mod.rs"]
+#[allow(dead_code, reason = "only its chains are used")]
+mod generator;
+mod gradients;
 mod reference;

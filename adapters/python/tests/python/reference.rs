@@ -7,7 +7,8 @@ use tensor_parity_python::{OnnxRuntime, Torch};
 /// The operations that have one right result, down to the sign of a zero.
 const EXACT: &str = "neg abs sqr recip floor ceil round add sub mul div scalar_mul scalar_sub eq ne lt le gt ge \
     where_cond to_f16 to_bf16 to_f32 to_f64 to_bool to_i64 index_select max min argmax max_pool2d permute \
-    broadcast_as narrow pad cat integer_arithmetic integer_sums integer_to_float mask_logic";
+    broadcast_as narrow pad cat integer_arithmetic integer_sums integer_to_float mask_logic to_i8 to_f8e4m3 \
+    to_f8e5m2 gather scatter topk dequantize quantize fake_quant quantized";
 
 /// On the CPU, PyTorch's f32 and bf16 GELU makes NaN of +Inf, where its f16 and f64 one gives +Inf.
 fn mend_gelu(theirs: &HostTensor, ours: &HostTensor) -> HostTensor {
@@ -34,6 +35,9 @@ fn our_eager_agrees_with_pytorchs_on_every_operation_and_dtype() {
             // PyTorch keeps this one's sum in the dtype.
             (DType::F16, "log_softmax") => 2f64.powi(-11),
             (DType::BF16, "log_softmax") => 2f64.powi(-8),
+            // It rounds the weights to the dtype.
+            (DType::F16, _) if name.ends_with("attention") => 2f64.powi(-10),
+            (DType::BF16, _) if name.ends_with("attention") => 2f64.powi(-7),
             _ => 1e-5,
         };
         let against_eager = match EXACT.split_whitespace().any(|exact| exact == name) {

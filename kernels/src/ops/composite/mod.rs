@@ -14,6 +14,8 @@ use crate::ops::typing::Typing;
 use crate::ops::{Class, Edge, Type};
 use crate::primitives::Graph;
 use crate::rounding::Estimate;
+use crate::rounding::local::{Local, Store};
+use crate::rounding::samples::pointwise::pointwise;
 use crate::tensor::quant::{self, Quant};
 use crate::{DType, HostTensor, Result, bail, ensure};
 use std::sync::Arc;
@@ -53,6 +55,8 @@ pub enum Composite {
     FakeQuant(Quant),
     /// Operands `codes, scale, zero`: `(codes - zero) * scale`, with each of those for a block.
     Dequantize,
+    /// No further operand: a kernel may store the values in this narrower dtype, and need not.
+    Storable(DType),
     /// Operand `mask`: where that is not set, the elements are padding.
     OnlyWhere,
     /// Operands `y, x, dy`: the gradient of `x`, given that of `y`.
@@ -79,6 +83,7 @@ impl Operation for Composite {
             Self::Quantized(_) => "quantized",
             Self::FakeQuant(_) => "fake_quant",
             Self::Dequantize => "dequantize",
+            Self::Storable(_) => "to_dtype",
             Self::OnlyWhere => "only_where",
             Self::Gradient => "grad",
         };
@@ -98,6 +103,7 @@ impl Operation for Composite {
                 let shape = quant::shape_of_bytes(quant, &result.shape)?;
                 ensure!(**blocks == Type { shape, dtype: DType::U8 }, "its blocks do not fit");
             }
+            (Self::Storable(_), []) => {}
             (Self::Attention(_) | Self::Quantized(_), _) | (_, []) => bail!("it lacks operands"),
             _ => {}
         }
@@ -117,12 +123,17 @@ impl Operation for Composite {
         Ok(match self {
             Self::Attention(form) => form.with_doubts(result, &operands, step.precision),
             Self::Logits(form) => form.logit_errors(result, array(operands), step.precision),
+            &Self::Storable(dtype) if !step.precision.once => {
+                pointwise!([result], &step.precision.storing_in(dtype), |[x], _| {
+                    Local::new(x.value, [1.0]).rounded(Store::Rounded, x.variance == 0.0)
+                })
+            }
             _ => Estimate::owned(result),
         })
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
-        operands[0].traits.floor
+        operands[0].traits.floor.filter(|&floor| floor == 0.0 || !matches!(self, Self::Storable(_)))
     }
 
     fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {

@@ -11,6 +11,10 @@ use crate::tensor::shape;
 /// factors have many.
 const PAIRS: usize = 64;
 
+/// A block of quantised weights has few values, so each is equal to some within this many positions of it. Pairs
+/// from all of a long line would miss those.
+const NEARBY: usize = 16;
+
 /// The lines that are summed side by side.
 const BAND: usize = 8;
 
@@ -32,6 +36,7 @@ pub(super) struct Factor {
 pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<Factor> {
     let (outer, len, stride) = shape::around(&x.shape, axis);
     let (count, partners) = (outer * stride, Partners::at_most(PAIRS, len));
+    let neighbours = Partners::within(NEARBY, PAIRS, len);
     let of_band = |band: usize| {
         // The last band repeats its last line.
         let start = |line: usize| line / stride * len * stride + line % stride;
@@ -47,10 +52,12 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<F
             || Running::over((0..len).map(terms)),
         );
         let lines = starts.into_iter().enumerate().take(count - band * BAND);
-        let partners = &partners;
+        let (partners, neighbours) = (&partners, &neighbours);
         lines.map(move |(i, start)| {
             let line = Strided { data: x.value.get(start..).unwrap_or_default(), len, stride };
-            let profile = sums.profile(i, line, partners, &precision.accumulator);
+            let mut profile = sums.profile(i, line, partners, &precision.accumulator);
+            let nearby = neighbours.alike(line, f64::MIN_POSITIVE, |x| x != 0.0);
+            profile.alike = profile.alike.max(nearby * (2.0 * NEARBY as f64 / len as f64).min(1.0));
             let length = profile.squares.sqrt();
             // Below this, only a product with zeros is lossless.
             let too_fine = length * precision.accumulator.format.unit;

@@ -10,9 +10,10 @@ use crate::reference::eager;
 use crate::rounding::local::Local;
 use crate::rounding::samples::pointwise::map;
 use crate::rounding::{Estimate, Precision};
-use crate::tensor::float::Format;
+use crate::tensor::float::{Format, ROUNDING_IN_STEPS};
 use crate::tensor::quant::{self, Quant};
 use crate::{DType, HostTensor, Result};
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 /// The roundings to `f16` in such a term: of the sum, of the scale that it was made with, and of a product.
@@ -112,18 +113,31 @@ impl BlockSums {
             };
         let (len, half) = (Quant::Q8_1.block_len(), Format::of(DType::F16));
         let summed = if is_unrounded { &before } else { &rounded };
-        let of_block = |block: &[f64]| {
-            let step = half.ulp(block.iter().sum());
-            std::iter::repeat_n(ROUNDINGS * step * step / 12.0 / len as f64, len)
+        let sums: Vec<f64> = summed.value.chunks(len).map(|block| block.iter().sum()).collect();
+        // Each element of a block gets its share of what is known of the block's sum.
+        let shared = |of_sum: &dyn Fn(f64) -> f64| {
+            sums.iter().flat_map(|&sum| repeat_n(of_sum(sum) / len as f64, len)).collect()
         };
-        let variances = times(&|x| x * x, summed.value.chunks(len).flat_map(of_block).collect())?;
+        let deviation = |sum: f64| ROUNDINGS.sqrt() * ROUNDING_IN_STEPS * half.ulp(sum);
+        let variances = times(&|x| x * x, shared(&|sum| deviation(sum).powi(2)))?;
+        // Equal sums round alike.
+        let equal =
+            sums.windows(2).filter(|pair| pair[0] == pair[1]).count() as f64 / sums.len() as f64;
+        let drifts = times(&|x| x, shared(&|sum| equal.sqrt() * deviation(sum)))?;
         let shifts =
             times(&|x| x, summed.value.iter().zip(&rounded.value).map(|(a, b)| a - b).collect())?;
-        Ok(map([Arc::new(product), shifts, variances], precision, |[y, shift, variance], _| {
-            match (shift.value + variance.value).is_finite() {
-                true => Local::new(y.value + shift.value, [1.0, 0.0, 0.0]).plus(variance.value),
-                false => Local::new(y.value, [1.0, 0.0, 0.0]),
-            }
-        }))
+        Ok(map(
+            [Arc::new(product), shifts, variances, drifts],
+            precision,
+            |[y, shift, variance, drift], _| {
+                let local = Local::new(y.value, [1.0, 0.0, 0.0, 0.0]);
+                match (shift.value + variance.value).is_finite() {
+                    true => Local { value: y.value + shift.value, ..local }
+                        .plus(variance.value)
+                        .drifting(drift.value),
+                    false => local,
+                }
+            },
+        ))
     }
 }

@@ -6,7 +6,7 @@ mod plan;
 
 use crate::graph::{Node, Program};
 use crate::ops::operation::{Step, array};
-use crate::ops::{self, Class, Edge, Op};
+use crate::ops::{self, Class, Composite, Edge, Op};
 use crate::rounding::estimate::Traits;
 use crate::rounding::precision::Storing;
 use crate::rounding::samples::Sampler;
@@ -161,6 +161,7 @@ impl<'a> Walk<'a> {
             terms: 0,
             is_integer: !dtype.is_float(),
             is_narrow: dtype::is_narrow(dtype)
+                || matches!(node.op(), Op::Composite(Composite::Storable(_)))
                 || passes_on && operands.iter().all(|x| x.traits.is_narrow),
             rounding: if dtype.is_float() && !dtype::is_fp8(dtype) {
                 precision.store.relative
@@ -210,10 +211,10 @@ impl<'a> Walk<'a> {
     }
 
     fn storing(&self, class: Class, dtype: DType, role: &Role) -> Storing {
-        let Role { is_computed_with, is_recurrent, is_optional, .. } = *role;
+        let Role { is_computed_with, is_recurrent, .. } = *role;
         let is_narrow = match class {
             Class::Input => true,
-            Class::Conversion => !self.contract.once || is_computed_with && !is_optional,
+            Class::Conversion => !self.contract.once || is_computed_with,
             Class::Constant | Class::Move | Class::Elementwise | Class::Combination => {
                 !self.contract.once
             }

@@ -102,7 +102,7 @@ pub(super) fn ends_scaling(program: &Program, id: usize) -> bool {
 }
 
 /// The `sort` or `topk` whose ids node `id` holds.
-pub(super) fn shown_order(program: &Program, mut id: usize) -> Option<usize> {
+pub(crate) fn shown_order(program: &Program, mut id: usize) -> Option<usize> {
     loop {
         let node = &program.nodes()[id];
         match node.op() {
@@ -114,17 +114,17 @@ pub(super) fn shown_order(program: &Program, mut id: usize) -> Option<usize> {
     }
 }
 
-/// The casts to 16 bits among the nodes that spell out a quantiser, attention or a log-sum-exp.
-pub(super) fn casts_inside(program: &Program, id: usize) -> Vec<usize> {
-    let (nodes, node) = (program.nodes(), &program.nodes()[id]);
-    let Op::Composite(Composite::FakeQuant(_) | Composite::Attention(_) | Composite::Logsumexp(_)) =
-        node.op()
+/// If node `id` is a quantiser, the casts that round its scales.
+pub(crate) fn rounded_scales(program: &Program, id: usize) -> Vec<usize> {
+    let nodes = program.nodes();
+    let (Op::Composite(Composite::FakeQuant(_)), &[result, x]) =
+        (nodes[id].op(), nodes[id].operands())
     else {
         return vec![];
     };
-    let first = node.operands()[1..].iter().max().map_or(0, |last| last + 1);
-    let (mut pending, mut casts) = (BTreeSet::from([node.operands()[0]]), vec![]);
-    while let Some(inner) = pending.pop_last().filter(|&inner| inner >= first) {
+    let (mut pending, mut casts) =
+        (BTreeSet::from_iter(nodes[result].operands().iter().copied()), vec![]);
+    while let Some(inner) = pending.pop_last().filter(|&inner| inner > x) {
         pending.extend(nodes[inner].operands());
         casts.extend(
             (*nodes[inner].op() == Op::Cast && dtype::is_narrow(nodes[inner].dtype()))
@@ -132,11 +132,4 @@ pub(super) fn casts_inside(program: &Program, id: usize) -> Vec<usize> {
         );
     }
     casts
-}
-
-/// If node `id` is a quantiser, the casts that round its scales.
-pub(crate) fn rounded_scales(program: &Program, id: usize) -> Vec<usize> {
-    let node = &program.nodes()[id];
-    let Op::Composite(Composite::FakeQuant(_)) = node.op() else { return vec![] };
-    casts_inside(program, id).into_iter().filter(|&cast| cast != node.operands()[0]).collect()
 }

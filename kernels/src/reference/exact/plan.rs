@@ -34,8 +34,6 @@ pub(super) struct Role {
     pub original: usize,
     /// Whether it is in a step `h = a * h + x` after another. A parallel scan regroups those.
     pub is_recurrent: bool,
-    /// Whether it is a cast that stands for a rounding which a kernel may make, and that the user did not ask for.
-    pub is_optional: bool,
     pub setting: Setting,
     pub block_sums: Option<BlockSums>,
 }
@@ -105,9 +103,6 @@ fn mark_patterns(program: &Program, id: usize, roles: &mut [Role]) {
     if let Some(sums) = BlockSums::of(program, id) {
         further_reads.extend(sums.reads(program));
         roles[id].block_sums = Some(sums);
-    }
-    for cast in patterns::casts_inside(program, id) {
-        roles[cast].is_optional = true;
     }
     for cast in patterns::rounded_scales(program, id) {
         roles[cast].setting.quantises = true;

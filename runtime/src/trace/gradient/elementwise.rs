@@ -9,8 +9,9 @@ const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 const GELU_CUBIC: f64 = 0.044715;
 
 pub(super) fn unary(function: Unary, x: Expr, y: Expr, dy: Expr) -> Option<Expr> {
-    // A slope of several steps is rounded once.
-    let sloped = |slope: fn(Expr) -> Expr| dy * slope(x.to_working()).to_dtype(x.dtype());
+    // A slope of several steps is computed in the working type.
+    let sloped =
+        |slope: fn(Expr) -> Expr| dy.to_working() * slope(x.to_working()).storable_in(x.dtype());
     Some(match function {
         Unary::Neg => -dy,
         Unary::Abs => x.gt(0.0).where_cond(dy, (-dy).masked(x.lt(0.0))),

@@ -10,12 +10,12 @@ pub(super) fn norm(x: Expr, weight: Option<Expr>, dy: Expr, centered: bool, eps:
     let (dtype, row) = (x.dtype(), [x.dim(-1)]);
     let (x, wide_dy) = (x.to_working(), dy.to_working());
     let (distance, variance) = match centered {
-        true => (x - x.mean_keepdim(-1).through(dtype), x.var_keepdim(-1, 0)),
+        true => (x - x.mean_keepdim(-1).storable_in(dtype), x.var_keepdim(-1, 0)),
         false => (x, x.sqr().mean_keepdim(-1)),
     };
-    let rstd = (variance + eps).rsqrt().through(dtype);
-    let unit = (distance * rstd).through(dtype);
-    let of_unit = weight.map_or(dy, |weight| dy * weight).to_working();
+    let rstd = (variance + eps).rsqrt().storable_in(dtype);
+    let unit = (distance * rstd).storable_in(dtype);
+    let of_unit = weight.map_or(wide_dy, |weight| (wide_dy * weight).storable_in(dtype));
     let across = of_unit - unit * (of_unit * unit).mean_keepdim(-1);
     let of_x = if centered { across - of_unit.mean_keepdim(-1) } else { across } * rstd;
     let of_weight = weight.map(|_| summed_to(wide_dy * unit, &row));
@@ -36,7 +36,7 @@ pub(super) fn attention(own: Spelling, v: Expr, y: Expr, dy: Expr) -> Vec<Expr> 
     let of_logits = weights * (own.products(dy, v) - row_term);
     let of_products =
         form.softcap.map_or(of_logits, |cap| of_logits * (1.0 - (logits / cap).sqr()));
-    let [weights, of_products] = [weights, of_products].map(|x| own.grouped(x.through(dtype)));
+    let [weights, of_products] = [weights, of_products].map(|x| own.grouped(x.storable_in(dtype)));
 
     let of_q = of_products.matmul(k.to_working()).reshape(q.shape()) * form.scale;
     let of_k = of_products.transpose(2, 3).matmul(own.grouped(q.to_working())) * form.scale;

@@ -109,7 +109,7 @@ fn reduction(kind: Reduction, axis: isize, x: Expr, y: Expr, dy: Expr) -> Option
         // Equal extremes share it, as under `amax`.
         Reduction::Max | Reduction::Min => {
             let is_extreme = x.eq(y);
-            (dy / is_extreme.sum_keepdim(axis)).masked(is_extreme)
+            dy / is_extreme.sum_keepdim(axis) * is_extreme
         }
         Reduction::Var { correction } => {
             (x - x.mean_keepdim(axis)) * (dy * (2.0 / len.saturating_sub(correction) as f64))

@@ -3,6 +3,9 @@
 //! A graph is a list of seeds, one for each step. A step picks an operation and its operands from
 //! what earlier steps made, so any sublist is a graph too, and that is how a failure is shrunk.
 
+mod beyond_dense;
+
+pub use beyond_dense::chain;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::tensor::random::Stream;
 
@@ -11,6 +14,11 @@ const SIZES: [usize; 16] = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 70]
 const DTYPES: [DType; 6] =
     [DType::F16, DType::BF16, DType::F32, DType::F64, DType::I64, DType::Bool];
 
+/// Graphs from this seed on have every operation and type. Those before it keep to dense forward passes.
+pub const BEYOND_DENSE: u64 = 1_000_000;
+/// The steps of graph `seed` have the seeds from `seed` times this on.
+pub const MAX_STEPS: u64 = 100;
+
 /// The outputs: the last step's result, and some earlier ones.
 pub fn graph(g: &Graph, steps: &[u64]) -> Vec<Expr> {
     let (mut pool, mut outputs) = (vec![], vec![]);
@@ -18,7 +26,12 @@ pub fn graph(g: &Graph, steps: &[u64]) -> Vec<Expr> {
         let mut step =
             Step { g, random: Stream::new(seed, "step"), pool: &pool, name: format!("{seed}.") };
         let is_output = step.chance(6);
-        let result = step.operation();
+        let x = step.operand();
+        let result = if seed >= BEYOND_DENSE * MAX_STEPS && step.chance(3) {
+            step.beyond_dense(x)
+        } else {
+            step.operation(x)
+        };
         if result.shape().iter().product::<usize>() <= MAX_ELEMENTS && result.shape().len() <= 5 {
             pool.push(result);
         }
@@ -109,10 +122,14 @@ impl Step<'_> {
         self.pick(&[0.0, 0.5, 1.0, 2.0, -1.0, 0.1, -0.3, 3.0, 7.7])
     }
 
-    fn operation(&mut self) -> Expr {
-        let x = self.operand();
-        let with_axis = if x.shape().is_empty() { x.unsqueeze(0) } else { x };
-        let axis = if self.chance(2) { -1 } else { self.below(with_axis.shape().len()) as isize };
+    /// `x` with at least one axis, and one of those.
+    fn axis_of(&mut self, x: Expr) -> (Expr, isize) {
+        let x = if x.shape().is_empty() { x.unsqueeze(0) } else { x };
+        (x, if self.chance(2) { -1 } else { self.below(x.shape().len()) as isize })
+    }
+
+    fn operation(&mut self, x: Expr) -> Expr {
+        let (with_axis, axis) = self.axis_of(x);
         match self.below(20) {
             0..=2 => self.unary(x),
             3..=7 => self.binary(x),

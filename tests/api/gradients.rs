@@ -1,0 +1,72 @@
+//! Gradients that do not exist, and values that a backward kernel is handed.
+
+use crate::cases::{case, panic_of};
+use tensor_parity::prelude::*;
+
+#[test]
+fn a_gradient_that_does_not_exist_is_refused_with_the_reason() {
+    let error = |graph: fn(&Graph, Expr) -> Expr| {
+        panic_of(|| case(DType::F32, |g| graph(g, g.randn("x", [4]))))
+    };
+    assert!(
+        error(|g, x| g.randn("y", [4]).grad(x, 1.0))
+            .contains("is not computed from `x` (tests/api/gradients.rs")
+    );
+    assert!(
+        error(|_, x| x.gt(0).to_dtype(DType::F32).grad(x, 1.0))
+            .contains("only through integers and masks")
+    );
+    assert!(
+        error(|_, x| x.argmax(0).grad(x, 1.0)).contains("is i64, and only floats have gradients")
+    );
+    assert!(
+        error(|_, x| x.map("cbrt", f64::cbrt).exp().grad(x, 1.0))
+            .contains("grad: `cbrt` (tests/api/gradients.rs")
+    );
+    assert!(error(|g, x| x.exp().grad(x, g.randn("dy", [1]))).contains("dy has shape [1]"));
+}
+
+#[test]
+fn a_closure_beside_the_way_is_no_obstacle_and_the_nodes_have_the_users_line() {
+    let case = case(DType::F32, |g| {
+        let (x, w) = (g.randn("x", [4]), g.randn("w", [4]).map("cbrt", f64::cbrt));
+        ((x.silu() * w).layer_norm(None, None, 1e-5).grad(x, w), (x * w).grad(x, 1.0), w)
+    });
+    assert_eq!(case.eager()[1], case.eager()[2]);
+    assert!(case.program().nodes().iter().all(|node| node.location().file() == file!()));
+}
+
+fn from_saved_output(inputs: &Inputs) -> HostTensor {
+    let (y, dy) = (&inputs["y"], inputs["dy"].to_f32_vec());
+    HostTensor::from_f32(
+        y.to_f32_vec().iter().zip(dy).map(|(y, dy)| dy * (1.0 - y * y)).collect(),
+        y.shape(),
+        y.dtype(),
+    )
+}
+
+#[parity_test(
+    dtypes(bf16, f32),
+    stress,
+    layouts,
+    batch_size_invariant(x, dy),
+    variants(),
+    kernels(from_saved_output)
+)]
+fn a_saved_value_follows_the_inputs(g: &Graph) -> Expr {
+    let x = g.randn("x", [3, 50]);
+    x.tanh().save_as("y");
+    x.tanh().grad(x, g.randn("dy", [3, 50]))
+}
+
+#[test]
+fn a_saved_value_needs_a_name_of_its_own() {
+    let error = panic_of(|| {
+        case(DType::F32, |g| {
+            let x = g.randn("x", [4]);
+            x.exp().save_as("x");
+            x
+        })
+    });
+    assert!(error.contains("already named \"x\""), "{error}");
+}
