@@ -4,8 +4,10 @@
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("cheat-sheet.md")]
 #[doc = include_str!("cuda-projects.md")]
+#[doc = include_str!("layers.md")]
 #[doc = include_str!("options.md")]
 #[doc = include_str!("own-kernels.md")]
+#[doc = include_str!("quantised.md")]
 #[doc = include_str!("tolerances.md")]
 mod manual {}
 

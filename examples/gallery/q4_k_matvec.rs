@@ -33,9 +33,9 @@ fn run(inputs: &Inputs, has_bug: bool) -> Output<f32> {
             [0, 2].map(|at| f16::from_le_bytes([block[at], block[at + 1]]).to_f32());
         let (mut products, mut offsets) = (0, 0);
         for (group, activations) in activations.chunks(GROUP).enumerate() {
-            let shift = 4 * (group % 2 ^ usize::from(has_bug));
+            let shift = 4 * ((group % 2) ^ usize::from(has_bug));
             let codes =
-                block[16 + group / 2 * GROUP..].iter().map(|byte| i32::from(byte >> shift & 15));
+                block[16 + group / 2 * GROUP..].iter().map(|byte| i32::from((byte >> shift) & 15));
             let [own_scale, own_minimum] = of_group(&block[4..16], group);
             products += own_scale * codes.zip(activations).map(|(w, x)| w * x).sum::<i32>();
             offsets += own_minimum * activations.iter().sum::<i32>();
@@ -56,7 +56,7 @@ fn of_group(bytes: &[u8], group: usize) -> [i32; 2] {
     [0, 4]
         .map(|at| match group.checked_sub(4) {
             None => bytes[at + group] & 63,
-            Some(group) => bytes[8 + group] >> at & 15 | bytes[at + group] >> 6 << 4,
+            Some(group) => ((bytes[8 + group] >> at) & 15) | (bytes[at + group] >> 6 << 4),
         })
         .map(i32::from)
 }

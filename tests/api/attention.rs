@@ -76,7 +76,7 @@ fn divides_by_zero(inputs: &Inputs) -> HostTensor {
         sound,
         scales_queries_first(stress(except(subnormal, tiny))),
         starts_at_minus_5e4(should_fail = wrong),
-        subtracts_no_maximum(should_fail),
+        subtracts_no_maximum(should_fail = nonfinite),
         divides_by_zero(should_fail = nonfinite)
     )
 )]

@@ -106,6 +106,19 @@ impl Partners {
         // One equal pair among a few would stand for many that are not there.
         (f64::max(equal - (1.0 - self.coverage), 0.0) + f64::max(near - chance, 0.0)) / pairs
     }
+
+    /// The share of pairs that are equal. If there are any, the line may be quantised. Its values then lie on a grid
+    /// that starts at an offset, so those that are whole steps apart count too.
+    pub fn on_one_grid(&self, line: Strided<'_>, step: f64) -> f64 {
+        let pairs = self.pairs.iter().map(|pair| pair.map(|at| line.data[at * line.stride]));
+        let equal = pairs.clone().filter(|&[a, b]| a == b && a != 0.0).count();
+        if equal == 0 {
+            return 0.0;
+        }
+        let is_whole = |x: f64| (x / step).fract() == 0.0;
+        let apart = pairs.filter(|&[a, b]| a != b && is_whole(a - b) && !is_whole(a)).count();
+        ((equal + apart) as f64 - (1.0 - self.coverage)) / self.pairs.len() as f64
+    }
 }
 
 /// The chance that two products are alike, from that chance for each line of factors. A few equal factors

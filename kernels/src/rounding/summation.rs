@@ -45,7 +45,7 @@ pub(crate) struct Running<const N: usize> {
     squares: [f64; N],
     partials: [f64; N],
     strided: [f64; N],
-    largest: [f64; N],
+    pub largest: [f64; N],
     /// The size of the smallest term that is not zero.
     smallest: [f64; N],
     /// The number of positive terms less that of the negative ones.

@@ -55,7 +55,8 @@ pub(super) fn describe(
         if left <= LEFT && search.observed.distinct(2 * count) == 2 * count {
             return Ok(Some(format!(
                 "block {block} of the {count} in each row counts {:.2} times, and not once",
-                1.0 - lost
+                // Adding zero makes 0 of -0.
+                (100.0 * (1.0 - lost)).round() / 100.0 + 0.0
             )));
         }
     }
