@@ -5,15 +5,21 @@ pub use crate::Verdict;
 pub use crate::checks::{Check, CheckResult};
 pub use crate::config::modules::ModuleRule;
 pub use crate::config::options::{
-    Accumulate, Layout, Matmul, NonFinite, Options, Reference, Rounding, StressChoice, names,
+    Accumulate, Layout, Matmul, NonFinite, Options, Precision, Reference, Rounding, StressChoice,
+    names,
 };
+pub use crate::diagnose::layers::Judge;
 pub use crate::harness::{Dim, Identity, Subject, Test, assert_parity};
+pub use crate::host::ticker::during;
+pub use crate::report::layers::Layers;
+pub use crate::trace::imported::{Imported, fixed_value, input_position, mark_imported, weight};
 pub use inventory;
+pub use tensor_parity_kernels::budget::measure::conversion::{damage, lowest_alike};
 pub use tensor_parity_kernels::run::process;
+pub use tensor_parity_kernels::tensor::raw;
 pub use tensor_parity_macros::options_table;
 
-use crate::trace::inputs::Origin;
-use crate::{Error, Expr, Graph, GraphOutputs, HostTensor, Rule};
+use crate::{Case, DType, Error, Expr, Graph, GraphOutputs, Inputs, Rule};
 
 /// A graph function's result as a list. A wrong return type is reported here.
 pub fn graph_outputs<O: GraphOutputs>(outputs: O) -> Result<Vec<Expr>, Error> {
@@ -25,10 +31,19 @@ pub fn rule(module: &'static str, options: Options) -> Rule {
     Rule::in_module(module, &[options])
 }
 
-/// An input whose values no run of a test changes, for the adapters that import a model.
-#[track_caller]
-pub fn weight(g: &Graph, name: &str, values: HostTensor) -> Expr {
-    g.input_from(Origin::Weight, name, values)
+/// The model that a graph is, if it is one.
+pub fn imported(inputs: &Inputs) -> Option<&Imported> {
+    inputs.imported.as_ref()
+}
+
+/// As [`Case::new`], with an error in the place of a panic.
+pub fn trace(graph: impl FnOnce(&Graph) -> Result<Vec<Expr>, Error>) -> Result<Case, Error> {
+    Case::trace(DType::F32, 0, graph)
+}
+
+/// The bytes that this process may use, if the system tells.
+pub fn memory_limit() -> Option<usize> {
+    crate::host::memory::limit()
 }
 
 /// How tests build and run generated code, for this repository's benchmarks.

@@ -117,7 +117,10 @@ impl Case {
 
     pub(crate) fn try_eager(&self) -> Result<&[HostTensor]> {
         self.eager
-            .get_or_init(|| eager::run(&self.program, self.inputs.tensors()))
+            .get_or_init(|| {
+                self.inputs
+                    .showing("running eager", || eager::run(&self.program, self.inputs.tensors()))
+            })
             .as_deref()
             .map_err(Clone::clone)
     }
@@ -142,12 +145,10 @@ impl Case {
         if let Some((_, exact)) = known.iter().find(|(other, _)| *other == contract) {
             return Ok(Arc::clone(exact));
         }
-        let exact = Arc::new(budget::run(
-            &self.program,
-            self.inputs.tensors(),
-            contract,
-            crate::host::env::threads(),
-        )?);
+        let run = || {
+            budget::run(&self.program, self.inputs.tensors(), contract, crate::host::env::threads())
+        };
+        let exact = Arc::new(self.inputs.showing("working out the budget", run)?);
         known.push((contract, Arc::clone(&exact)));
         Ok(exact)
     }

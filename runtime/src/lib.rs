@@ -133,7 +133,9 @@ pub mod graph {
 
 /// The values that the methods of [`Rule`] take.
 pub mod options {
-    pub use crate::config::options::{Accumulate, Matmul, NonFinite, Reference, Rounding};
+    pub use crate::config::options::{
+        Accumulate, Matmul, NonFinite, Precision, Reference, Rounding,
+    };
 }
 
 /// The macros, and the types that tests and kernels use.

@@ -1,11 +1,13 @@
-"""A program for `Command` that runs the model with ONNX Runtime."""
+"""A program for `Command` that runs the model with ONNX Runtime. A first argument may name its level of optimisation."""
 
 import sys
 
 import onnxruntime
 from safetensors.numpy import load_file, save_file
 
-model, inputs, outputs = sys.argv[1:]
-session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+*level, model, inputs, outputs = sys.argv[1:]
+options = onnxruntime.SessionOptions()
+options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level[0] if level else "ORT_ENABLE_ALL")
+session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 names = [output.name for output in session.get_outputs()]
 save_file(dict(zip(names, session.run(names, load_file(inputs)), strict=True)), outputs)

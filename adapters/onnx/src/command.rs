@@ -1,16 +1,18 @@
 //! Any engine, behind a program of the user's.
 
-use crate::Model;
+use crate::engine::{self, Engine, Job};
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use tensor_parity::__private::process::{self, Outcome, Role};
-use tensor_parity::{Backend, DType, Error, HostTensor, Request};
+use tensor_parity::__private::{Judge, Layers};
+use tensor_parity::{Backend, Error, HostTensor, Request};
 
-/// Runs a program on the exported graph, for an engine that has no adapter.
+/// Runs a program on an ONNX model, for an engine that has no adapter.
 ///
 /// The program is started without a shell. After its own arguments it gets three paths:
 ///
-/// 1. `model.onnx`.
+/// 1. The model: the original file if the graph is just an imported one, and else the graph's export. To find a
+///    wrong layer, it is run on copies that have further outputs, whose types are not declared.
 /// 2. A safetensors file with a dense tensor for each of the model's inputs, by name.
 /// 3. The file to write, with a tensor for each of the model's outputs, by name. It may hold
 ///    safetensors or `.npz`.
@@ -33,12 +35,18 @@ pub struct Command {
     program: OsString,
     arguments: Vec<OsString>,
     variables: Vec<(OsString, OsString)>,
+    model: Option<PathBuf>,
 }
 
 impl Command {
     /// The program of this name on `PATH`, or at this path. `cargo test` runs in the package's folder.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self { program: program.as_ref().to_owned(), arguments: vec![], variables: vec![] }
+        Self {
+            program: program.as_ref().to_owned(),
+            arguments: vec![],
+            variables: vec![],
+            model: None,
+        }
     }
 
     /// Adds an argument before the three paths.
@@ -58,6 +66,11 @@ impl Command {
         self
     }
 
+    /// Gives the program this converted or optimised file, whose results are judged against the graph.
+    pub fn model(self, path: impl AsRef<Path>) -> Self {
+        Self { model: Some(path.as_ref().to_owned()), ..self }
+    }
+
     fn with_paths(&self, paths: [&Path; 3]) -> std::process::Command {
         let mut command = std::process::Command::new(&self.program);
         command.args(&self.arguments).args(paths).envs(self.variables.iter().cloned());
@@ -67,18 +80,23 @@ impl Command {
 
 impl Backend for Command {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-        let model = Model::export(request.program())?;
-        request.attach("model.onnx", model.to_bytes());
-        let folder = tempfile::tempdir()
-            .map_err(|error| Error::new(format!("cannot make a temporary folder: {error}")))?;
-        let [model_file, inputs, outputs] =
-            ["model.onnx", "inputs.safetensors", "outputs.safetensors"]
-                .map(|name| folder.path().join(name));
-        model.save(&model_file)?;
-        HostTensor::save_named(&inputs, model.inputs().zip(request.inputs().iter().map(|x| x.1)))?;
+        engine::run(self, request)
+    }
+
+    fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>, Error> {
+        engine::layers::layers(self, request, judge)
+    }
+}
+
+impl Engine for Command {
+    fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+        let folder = engine::temporary()?;
+        let [inputs, outputs] =
+            ["inputs.safetensors", "outputs.safetensors"].map(|name| folder.path().join(name));
+        HostTensor::save_named(&inputs, job.inputs.iter().map(|(name, x)| (&**name, x)))?;
 
         let (name, command) =
-            (self.program.display(), self.with_paths([&model_file, &inputs, &outputs]));
+            (self.program.display(), self.with_paths([job.path, &inputs, &outputs]));
         let Outcome { ending, stdout, .. } =
             process::run(command, Role::Engine, &[], request.timeout())
                 .map_err(|error| Error::new(format!("cannot run `{name}`: {error}")))?;
@@ -90,20 +108,14 @@ impl Backend for Command {
         if !outputs.exists() {
             bail!("`{name}` wrote no outputs file{printed}");
         }
-        let program = request.program();
-        let load = |(name, &id): (&str, &usize)| {
-            Ok(as_wanted(HostTensor::load_named(&outputs, name)?, program.nodes()[id].dtype()))
-        };
-        let loaded: Result<_, Error> = model.outputs().zip(program.outputs()).map(load).collect();
+        let loaded: Result<_, Error> =
+            job.outputs.iter().map(|name| HostTensor::load_named(&outputs, name)).collect();
         loaded.map_err(|error| Error::new(format!("`{name}` wrote bad outputs: {error}{printed}")))
     }
-}
 
-/// A file's integers load as `i64`, and become the graph's own type if that holds them.
-fn as_wanted(loaded: HostTensor, dtype: DType) -> HostTensor {
-    let is_short = matches!(dtype, DType::I8 | DType::U8 | DType::I32 | DType::U32);
-    let short = is_short.then(|| loaded.to_dtype(dtype));
-    short.filter(|short| short.to_dtype(DType::I64) == loaded).unwrap_or(loaded)
+    fn converted(&self) -> Option<&Path> {
+        self.model.as_deref()
+    }
 }
 
 /// The last lines that a program printed, where it says why it failed.

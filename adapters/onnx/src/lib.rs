@@ -21,22 +21,30 @@ macro_rules! bail {
 
 /// Returns early with a formatted error unless the condition holds.
 macro_rules! ensure {
-    ($condition:expr, $($message:tt)*) => {
+    ($condition:expr, $($message:tt)*) => {{
         let holds: bool = $condition;
         if !holds {
             bail!($($message)*);
         }
-    };
+    }};
 }
 
 mod command;
+mod engine;
 mod export;
 mod import;
 mod model;
+mod order;
 mod proto;
 mod tensor;
 #[cfg(feature = "tract")]
 mod tract;
+
+/// What this project's other adapters use. Nothing here is public API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::engine::{Engine, Job, kept, layers::layers, run};
+}
 
 pub use command::Command;
 pub use model::Model;

@@ -1,10 +1,13 @@
 //! A model, as read from a file or made from a graph.
 
+use crate::engine::original::Original;
 use crate::{export, import, proto, tensor};
 use prost::Message;
 use prost::bytes::Bytes;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use tensor_parity::__private::memory_limit;
 use tensor_parity::graph::Program;
 use tensor_parity::{Error, Expr, Graph, HostTensor};
 
@@ -24,11 +27,14 @@ use tensor_parity::{Error, Expr, Graph, HostTensor};
 #[derive(Clone)]
 pub struct Model {
     /// The file as it was read, with the parts that `graph` leaves out.
-    bytes: Bytes,
+    pub(crate) bytes: Bytes,
     pub(crate) graph: proto::Graph,
     pub(crate) opset: i64,
-    /// Where weights that are kept in other files lie.
-    pub(crate) folder: Option<PathBuf>,
+    pub(crate) functions: Vec<proto::Function>,
+    pub(crate) ir_version: i64,
+    pub(crate) opset_import: Vec<proto::OperatorSet>,
+    /// Its file, beside which lie the weights that are kept in other files.
+    pub(crate) path: Option<PathBuf>,
     pub(crate) constants: Vec<(String, HostTensor)>,
     pub(crate) prefix: String,
 }
@@ -49,11 +55,13 @@ impl Model {
     /// If the file cannot be read or holds no model. The message names the file and the cause.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let read = std::fs::read(path).map_err(Error::new);
-        match read.and_then(|bytes| Self::decode(bytes.into())) {
-            Ok(model) => Ok(Self { folder: path.parent().map(Path::to_owned), ..model }),
-            Err(error) => bail!("cannot load {}: {error}", path.display()),
-        }
+        let load = || {
+            refuse_beyond_memory(std::fs::metadata(path).map_err(Error::new)?.len())?;
+            let model = Self::decode(std::fs::read(path).map_err(Error::new)?.into())?;
+            Ok(Self { path: Some(std::path::absolute(path).map_err(Error::new)?), ..model })
+        };
+        load()
+            .map_err(|error: Error| Error::new(format!("cannot load {}: {error}", path.display())))
     }
 
     /// Reads the contents of a model file.
@@ -78,7 +86,18 @@ impl Model {
             bail!("it is no ONNX model, or it is truncated: it lacks a graph or an operator set");
         };
         let opset = standard.map_or(0, |set| set.version);
-        Ok(Self { bytes, graph, opset, folder: None, constants: vec![], prefix: String::new() })
+        let proto::Model { ir_version, opset_import, functions, .. } = model;
+        Ok(Self {
+            bytes,
+            graph,
+            opset,
+            functions,
+            ir_version,
+            opset_import,
+            path: None,
+            constants: vec![],
+            prefix: String::new(),
+        })
     }
 
     /// The contents of the model's file.
@@ -123,6 +142,8 @@ impl Model {
     /// Adds the model to a graph and returns its outputs. Its weights become inputs. Its other float
     /// inputs are standard normal and its masks random, in the model's own types and shapes.
     ///
+    /// If the graph function returns just these outputs, or some of them, an engine gets the model's own file.
+    ///
     /// # Errors
     /// If the model has an operator, an attribute or a type that is not supported, each of which is
     /// named. Or if an input holds integers or has no fixed shape: see [`import_with`](Self::import_with).
@@ -137,13 +158,73 @@ impl Model {
     /// Also if the model has no such input, or wants another dtype or shape.
     #[track_caller]
     pub fn import_with(&self, g: &Graph, inputs: &[(&str, Expr)]) -> Result<Vec<Expr>, Error> {
-        import::outputs(self, g, inputs)
+        let scope = import::values(self, g, inputs)?;
+        let outputs = import::outputs(&scope)?;
+        Original::note(&scope, &outputs);
+        Ok(outputs)
+    }
+
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.path.as_deref()?.parent()
+    }
+
+    pub(crate) fn function(&self, node: &proto::Node) -> Option<&proto::Function> {
+        let is_called = |function: &&proto::Function| {
+            (&function.domain, &function.name, &function.overload)
+                == (&node.domain, &node.op_type, &node.overload)
+        };
+        self.functions.iter().find(is_called)
+    }
+
+    pub(crate) fn is_nibbles(&self, name: &str) -> bool {
+        self.graph
+            .initializer
+            .iter()
+            .any(|stored| stored.name == name && tensor::is_nibbles(stored.data_type))
+    }
+
+    /// The other files that hold its weights, as paths from its folder. They all exist, and lie in that folder.
+    pub(crate) fn data_files(&self) -> Result<BTreeSet<&Path>, Error> {
+        fn stored(graph: &proto::Graph) -> Vec<&proto::Tensor> {
+            let attributes = graph.node.iter().flat_map(|node| &node.attribute);
+            let inside = attributes.flat_map(|attribute| {
+                attribute.t.iter().chain(attribute.g.iter().flat_map(stored))
+            });
+            graph.initializer.iter().chain(inside).collect()
+        }
+        let Some(folder) = self.folder() else { return Ok(BTreeSet::new()) };
+        let file =
+            |stored| tensor::external_file(stored, folder).map_err(about(stored)).transpose();
+        stored(&self.graph).into_iter().filter_map(file).collect()
+    }
+
+    pub(crate) fn refuse_too_large(&self) -> Result<(), Error> {
+        let external =
+            self.graph.initializer.iter().filter(|stored| !stored.external_data.is_empty());
+        let sizes = external.map(|stored| tensor::byte_count(stored).unwrap_or(0));
+        refuse_beyond_memory(sizes.fold(self.bytes.len() as u64, u64::saturating_add))
     }
 
     pub(crate) fn tensor(&self, stored: &proto::Tensor) -> Result<HostTensor, Error> {
-        tensor::decode(stored, self.folder.as_deref())
-            .map_err(|error| Error::new(format!("tensor {:?}: {error}", stored.name)))
+        tensor::decode(stored, self.folder()).map_err(about(stored))
     }
+}
+
+fn about(stored: &proto::Tensor) -> impl FnOnce(Error) -> Error {
+    move |error| Error::new(format!("tensor {:?}: {error}", stored.name))
+}
+
+fn refuse_beyond_memory(bytes: u64) -> Result<(), Error> {
+    /// What judging a model takes, in sizes of its weights.
+    const TIMES: f64 = 4.0;
+    const GIB: f64 = (1u64 << 30) as f64;
+    let (size, memory) =
+        (bytes as f64 / GIB, memory_limit().map_or(f64::INFINITY, |memory| memory as f64 / GIB));
+    ensure!(
+        TIMES * size <= memory,
+        "judging a model of {size:.1} GiB takes about {TIMES} times that in memory, and this process may use {memory:.1} GiB"
+    );
+    Ok(())
 }
 
 impl fmt::Debug for Model {

@@ -13,6 +13,31 @@ pub(crate) struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSet>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub output: Vec<String>,
+    #[prost(string, repeated, tag = "6")]
+    pub attribute: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub node: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<OperatorSet>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    /// The attributes that have a default.
+    #[prost(message, repeated, tag = "11")]
+    pub attribute_proto: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -53,6 +78,8 @@ pub(crate) struct Node {
     pub attribute: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -67,13 +94,20 @@ pub(crate) struct Attribute {
     pub s: Option<Vec<u8>>,
     #[prost(message, optional, tag = "5")]
     pub t: Option<Tensor>,
+    #[prost(message, optional, tag = "6")]
+    pub g: Option<Graph>,
     #[prost(float, repeated, packed = "false", tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "vec", repeated, tag = "9")]
+    pub strings: Vec<Vec<u8>>,
     /// The [`Kind`] of its value.
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// Inside a function: the attribute of the call that it stands for.
+    #[prost(string, tag = "21")]
+    pub ref_attr_name: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -99,6 +133,8 @@ pub(crate) struct Tensor {
     pub uint64_data: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<Entry>,
+    #[prost(int32, tag = "14")]
+    pub data_location: i32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -153,8 +189,58 @@ pub(crate) enum Kind {
     Int = 2,
     Text = 3,
     Tensor = 4,
+    Graph = 5,
     Floats = 6,
     Ints = 7,
+}
+
+impl Node {
+    /// The values that it reads, also from inside its branches.
+    pub fn reads(&self) -> Vec<&str> {
+        let inside = self.branches().flat_map(|branch| {
+            let outputs = branch.output.iter().map(|output| &*output.name);
+            branch.node.iter().flat_map(Self::reads).chain(outputs)
+        });
+        self.input
+            .iter()
+            .map(String::as_str)
+            .chain(inside)
+            .filter(|name| !name.is_empty())
+            .collect()
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &str> {
+        self.output.iter().map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    pub fn branches(&self) -> impl Iterator<Item = &Graph> {
+        self.attribute.iter().filter_map(|attribute| attribute.g.as_ref())
+    }
+
+    /// Its name, or else that of its first output.
+    pub fn label(&self) -> &str {
+        self.writes().next().filter(|_| self.name.is_empty()).unwrap_or(&self.name)
+    }
+}
+
+impl ValueInfo {
+    /// A value whose type is left to the engine.
+    pub fn untyped(name: &str) -> Self {
+        Self { name: name.to_owned(), kind: None }
+    }
+
+    pub fn new(name: &str, elem_type: i32, shape: &[usize]) -> Self {
+        let dimension = |&size: &usize| Dimension { value: Some(size as i64), param: None };
+        let shape = Some(Shape { dim: shape.iter().map(dimension).collect() });
+        Self {
+            name: name.to_owned(),
+            kind: Some(Type { tensor: Some(TensorType { elem_type, shape }) }),
+        }
+    }
+
+    pub fn elem_type(&self) -> Option<i32> {
+        Some(self.kind.as_ref()?.tensor.as_ref()?.elem_type)
+    }
 }
 
 impl Attribute {

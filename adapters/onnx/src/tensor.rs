@@ -1,13 +1,16 @@
 //! Tensors and element types as ONNX stores them.
 
 use crate::proto;
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path};
-use tensor_parity::half::{bf16, f16};
-use tensor_parity::{DType, Element, Error, HostTensor};
+use tensor_parity::__private::raw;
+use tensor_parity::{DType, Error, HostTensor};
 
 const INT32: i32 = 6;
+const UINT4: i32 = 21;
+const INT4: i32 = 22;
 
 /// ONNX's element types, each at the position of its code.
 const NAMES: &str = "undefined float uint8 int8 uint16 int16 int32 int64 string bool float16 double \
@@ -53,28 +56,17 @@ pub(crate) fn working(dtype: DType) -> DType {
     if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
 
+/// Whether a type has two integers to a byte. A weight of such a type is read as bytes.
+pub(crate) fn is_nibbles(code: i32) -> bool {
+    matches!(code, UINT4 | INT4)
+}
+
 pub(crate) fn is_fp8(dtype: DType) -> bool {
     dtype.is_float() && dtype.size() == 1
 }
 
 pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::Tensor, Error> {
-    fn bytes<T: Element, const N: usize>(tensor: &HostTensor, of: fn(T) -> [u8; N]) -> Vec<u8> {
-        tensor.to_vec().into_iter().flat_map(of).collect()
-    }
-    let data = match tensor.dtype() {
-        DType::F16 => bytes(tensor, f16::to_le_bytes),
-        DType::BF16 => bytes(tensor, bf16::to_le_bytes),
-        DType::F32 => bytes(tensor, f32::to_le_bytes),
-        DType::F64 => bytes(tensor, f64::to_le_bytes),
-        DType::I64 => bytes(tensor, i64::to_le_bytes),
-        DType::Bool => bytes(tensor, |flag: bool| [flag.into()]),
-        DType::I32 => bytes(tensor, i32::to_le_bytes),
-        DType::U32 => bytes(tensor, u32::to_le_bytes),
-        DType::I8 | DType::U8 | DType::F8E4M3 | DType::F8E5M2 => {
-            tensor.reinterpret(DType::U8).to_vec()
-        }
-        other => bail!("ONNX has no {other}"),
-    };
+    let data = raw::bytes(&raw::aligned(tensor)).to_vec();
     Ok(proto::Tensor {
         name: name.to_owned(),
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
@@ -86,55 +78,38 @@ pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::Tensor, E
 
 /// A tensor's values. Those in another file are looked for in the model's `folder`.
 pub(crate) fn decode(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<HostTensor, Error> {
-    let external = match (&tensor.external_data[..], folder) {
-        ([], _) => None,
-        (entries, Some(folder)) => Some(read_external(entries, folder, byte_count(tensor)?)?),
-        (_, None) => bail!("its data is in another file, which only `Model::load` can find"),
-    };
-    let stored = Stored { tensor, raw: external.as_deref().or(tensor.raw_data.as_deref()) };
-    let narrow = || tensor.int32_data.iter().copied();
-    match dtype(tensor.data_type)? {
-        DType::F16 => stored.read(f16::from_le_bytes, narrow().map(|x| f16::from_bits(x as u16))),
-        DType::BF16 => {
-            stored.read(bf16::from_le_bytes, narrow().map(|x| bf16::from_bits(x as u16)))
-        }
-        DType::F32 => stored.read(f32::from_le_bytes, tensor.float_data.iter().copied()),
-        DType::F64 => stored.read(f64::from_le_bytes, tensor.double_data.iter().copied()),
-        DType::Bool => stored.read(|[byte]| byte != 0, narrow().map(|x| x != 0)),
-        DType::U32 => stored.read(u32::from_le_bytes, tensor.uint64_data.iter().map(|&x| x as u32)),
-        dtype if dtype.size() == 1 => {
-            Ok(stored.read(|[byte]| byte, narrow().map(|x| x as u8))?.reinterpret(dtype))
-        }
-        _ if tensor.data_type == INT32 => {
-            stored.read(|bytes| i32::from_le_bytes(bytes).into(), narrow().map(i64::from))
-        }
-        _ => stored.read(i64::from_le_bytes, tensor.int64_data.iter().copied()),
+    let external = read_external(tensor, folder)?;
+    let (data, shape) = (external.as_deref().or(tensor.raw_data.as_deref()), sizes(&tensor.dims)?);
+    let data = data.map_or_else(|| Cow::Owned(typed_data(tensor)), Cow::Borrowed);
+    ensure!(
+        byte_count(tensor)? == data.len() as u64,
+        "it has shape {:?} and {} bytes of data",
+        tensor.dims,
+        data.len()
+    );
+    if is_nibbles(tensor.data_type) {
+        let high = data.iter().flat_map(|&byte| [byte << 4, byte]).take(shape.iter().product());
+        return Ok(match tensor.data_type {
+            UINT4 => HostTensor::from_vec(high.map(|byte| byte >> 4).collect(), shape),
+            _ => HostTensor::from_vec(high.map(|byte| byte as i8 >> 4).collect(), shape),
+        });
     }
+    let stored = raw::from_bytes(&data, &shape, stored_as(tensor.data_type)?);
+    Ok(if tensor.data_type == INT32 { stored.to_dtype(DType::I64) } else { stored })
 }
 
-struct Stored<'a> {
-    tensor: &'a proto::Tensor,
-    raw: Option<&'a [u8]>,
-}
-
-impl Stored<'_> {
-    /// The elements in the raw bytes if there are any, and else those of a typed field.
-    fn read<T: Element, const N: usize>(
-        &self,
-        from_bytes: fn([u8; N]) -> T,
-        typed: impl Iterator<Item = T>,
-    ) -> Result<HostTensor, Error> {
-        let values: Vec<T> = match self.raw.map(<[u8]>::as_chunks::<N>) {
-            Some((elements, [])) => elements.iter().copied().map(from_bytes).collect(),
-            Some(_) => bail!("its data ends within an element"),
-            None => typed.collect(),
-        };
-        let dims = &self.tensor.dims;
-        let shape = sizes(dims)?;
-        let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
-        ensure!(count == Some(values.len()), "it has shape {dims:?} and {} values", values.len());
-        Ok(HostTensor::from_vec(values, shape))
-    }
+/// The bytes of the elements in a tensor's typed fields, which hold narrow types in wide ones.
+fn typed_data(tensor: &proto::Tensor) -> Vec<u8> {
+    let size = stored_as(tensor.data_type).map_or(1, DType::size);
+    let narrow =
+        tensor.int32_data.iter().map(|&x| x as u64).chain(tensor.uint64_data.iter().copied());
+    let floats = tensor
+        .float_data
+        .iter()
+        .map(|x| x.to_bits().into())
+        .chain(tensor.double_data.iter().map(|x| x.to_bits()));
+    let all = narrow.chain(floats).chain(tensor.int64_data.iter().map(|&x| x as u64));
+    all.flat_map(|bits| bits.to_le_bytes().into_iter().take(size)).collect()
 }
 
 /// ONNX's signed sizes as a shape.
@@ -144,26 +119,67 @@ pub(crate) fn sizes(dims: &[i64]) -> Result<Vec<usize>, Error> {
 }
 
 /// The bytes that a tensor's shape and type call for.
-fn byte_count(tensor: &proto::Tensor) -> Result<u64, Error> {
-    let element =
-        if tensor.data_type == INT32 { size_of::<i32>() } else { dtype(tensor.data_type)?.size() };
-    Ok(sizes(&tensor.dims)?.into_iter().fold(element, usize::saturating_mul) as u64)
+pub(crate) fn byte_count(tensor: &proto::Tensor) -> Result<u64, Error> {
+    let count = sizes(&tensor.dims)?.into_iter().fold(1, usize::saturating_mul);
+    Ok(match tensor.data_type {
+        UINT4 | INT4 => count.div_ceil(2),
+        code => count.saturating_mul(stored_as(code)?.size()),
+    } as u64)
 }
 
-/// With no length among the entries, the data takes the `needed` bytes, whatever follows it.
-fn read_external(entries: &[proto::Entry], folder: &Path, needed: u64) -> Result<Vec<u8>, Error> {
-    let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
-    let number = |key: &str| {
-        let number = entry(key).map(|text| text.parse::<u64>()).transpose();
-        number.map_err(|_| Error::new(format!("the {key} of its data is no number")))
-    };
-    let location = Path::new(entry("location").map_or("", String::as_str));
+/// The dtype that an engine holds a type in.
+pub(crate) fn stored_as(code: i32) -> Result<DType, Error> {
+    if code == INT32 { Ok(DType::I32) } else { dtype(code) }
+}
+
+/// The file that holds a tensor's data, as a path from the model's `folder`, if that is not the model's own.
+pub(crate) fn external_file<'a>(
+    tensor: &'a proto::Tensor,
+    folder: &Path,
+) -> Result<Option<&'a Path>, Error> {
+    if tensor.external_data.is_empty() {
+        return Ok(None);
+    }
+    let entry = tensor.external_data.iter().find(|entry| entry.key == "location");
+    let location = Path::new(entry.map_or("", |entry| &entry.value));
     ensure!(
         location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
         "its data is in {}, outside the model's folder",
         location.display()
     );
-    let (offset, length) = (number("offset")?.unwrap_or(0), number("length")?.unwrap_or(needed));
+    let path = folder.join(location);
+    let found = path
+        .metadata()
+        .map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
+    ensure!(found.is_file(), "cannot read {}: it is no file", path.display());
+    Ok(Some(location))
+}
+
+/// A tensor with its data in itself.
+pub(crate) fn inlined(
+    tensor: &proto::Tensor,
+    folder: Option<&Path>,
+) -> Result<proto::Tensor, Error> {
+    let raw_data = read_external(tensor, folder)?.map(Into::into).or(tensor.raw_data.clone());
+    Ok(proto::Tensor { raw_data, external_data: vec![], data_location: 0, ..tensor.clone() })
+}
+
+/// With no length among the entries, the data takes the bytes that it needs, whatever follows it.
+fn read_external(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<Option<Vec<u8>>, Error> {
+    let entries = &tensor.external_data;
+    ensure!(
+        entries.is_empty() || folder.is_some(),
+        "its data is in another file, which only `Model::load` can find"
+    );
+    let folder = folder.unwrap_or(Path::new(""));
+    let Some(location) = external_file(tensor, folder)? else { return Ok(None) };
+    let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+    let number = |key: &str| {
+        let number = entry(key).map(|text| text.parse::<u64>()).transpose();
+        number.map_err(|_| Error::new(format!("the {key} of its data is no number")))
+    };
+    let (offset, length) =
+        (number("offset")?.unwrap_or(0), number("length")?.unwrap_or(byte_count(tensor)?));
     let path = folder.join(location);
     let mut bytes = vec![];
     let read = File::open(&path).and_then(|mut file| {
@@ -172,5 +188,5 @@ fn read_external(entries: &[proto::Entry], folder: &Path, needed: u64) -> Result
     });
     read.map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
     ensure!(length == bytes.len() as u64, "{} is truncated", path.display());
-    Ok(bytes)
+    Ok(Some(bytes))
 }

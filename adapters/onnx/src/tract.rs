@@ -1,11 +1,13 @@
 //! The tract engine.
 
-use crate::Model;
+use crate::engine::{self, Engine, Job};
+use std::path::Path;
+use tensor_parity::__private::{Judge, Layers};
 use tensor_parity::half::f16;
 use tensor_parity::{Backend, DType, Element, Error, HostTensor, Request};
 use tract_onnx::prelude::*;
 
-/// Exports a graph and runs it with [tract](https://github.com/sonos/tract), optimised.
+/// Runs an imported model, or the export of another graph, with [tract](https://github.com/sonos/tract), optimised.
 ///
 /// tract has no bf16, and takes no strided inputs, so it gets copies of them.
 ///
@@ -20,12 +22,20 @@ use tract_onnx::prelude::*;
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct Tract {}
+pub struct Tract {
+    model: Option<&'static Path>,
+}
 
 impl Tract {
     /// tract on the CPU.
     pub fn new() -> Self {
-        Self {}
+        Self::default()
+    }
+
+    /// Runs this converted or optimised file, whose results are judged against the graph.
+    #[must_use]
+    pub fn model(self, path: impl AsRef<Path>) -> Self {
+        Self { model: Some(engine::kept(path.as_ref())) }
     }
 }
 
@@ -34,23 +44,44 @@ impl Backend for Tract {
         if let Some(node) = request.program().nodes().iter().find(|x| x.dtype() == DType::BF16) {
             bail!("tract has no bf16, the dtype of `{}` ({})", node.op().name(), node.location());
         }
-        let bytes = Model::export(request.program())?.to_bytes();
-        request.attach("model.onnx", bytes.clone());
-        request.remark("tract");
-        request.watch("tract", move |_, inputs| {
-            let inputs = inputs.iter().map(|(_, input)| input);
-            run(&bytes, inputs).map_err(|error| Error::new(format!("tract failed:\n{error:#}")))
-        })
+        engine::run(self, request)
+    }
+
+    fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>, Error> {
+        engine::layers::layers(self, request, judge)
     }
 }
 
-fn run<'a>(
-    mut model: &[u8],
-    inputs: impl Iterator<Item = &'a HostTensor>,
-) -> TractResult<Vec<HostTensor>> {
-    let plan = tract_onnx::onnx().model_for_read(&mut model)?.into_optimized()?.into_runnable()?;
-    let inputs = inputs.map(|input| Ok(to_tract(input)?.into())).collect::<TractResult<_>>()?;
-    plan.run(inputs)?.iter().map(|output| from_tract(output)).collect()
+impl Engine for Tract {
+    fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+        let (path, inputs) = (job.path.to_owned(), job.inputs.to_vec());
+        request.remark("tract");
+        request.watch("tract", move |_, _| {
+            run(&path, &inputs).map_err(|error| Error::new(format!("tract failed:\n{error:#}")))
+        })
+    }
+
+    fn converted(&self) -> Option<&Path> {
+        self.model
+    }
+}
+
+/// The inputs' shapes take the place of the sizes that the file names.
+fn run(path: &Path, inputs: &[(String, HostTensor)]) -> TractResult<Vec<HostTensor>> {
+    let inputs =
+        inputs.iter().map(|(_, input)| to_tract(input)).collect::<TractResult<Vec<_>>>()?;
+    let mut model = tract_onnx::onnx()
+        .with_ignore_output_shapes(true)
+        .with_ignore_value_info(true)
+        .model_for_path(path)?;
+    for (at, input) in inputs.iter().enumerate() {
+        model.set_input_fact(at, InferenceFact::dt_shape(input.datum_type(), input.shape()))?;
+    }
+    let outputs = model
+        .into_optimized()?
+        .into_runnable()?
+        .run(inputs.into_iter().map(Into::into).collect())?;
+    outputs.iter().map(|output| from_tract(output)).collect()
 }
 
 fn to_tract(tensor: &HostTensor) -> TractResult<Tensor> {

@@ -1,14 +1,20 @@
 //! ONNX Runtime.
 
 use crate::script::{Script, quoted};
+use std::fs;
+use std::path::Path;
+use tensor_parity::__private::{Judge, Layers};
 use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
-use tensor_parity_onnx::Model;
+use tensor_parity_onnx::__private::{Engine, Job, kept, layers, run};
+
+/// The inputs under the model's names, and in its types.
+const FEEDS: &str = "feeds.safetensors";
 
 /// The levels of optimisation. Each includes those before it.
 const LEVELS: [&str; 4] =
     ["ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"];
 
-/// Exports a graph and runs it with ONNX Runtime, with its default optimisations.
+/// Runs an imported model, or the export of another graph, with ONNX Runtime's default optimisations.
 ///
 /// It needs the Python package `onnxruntime`. That takes no strided inputs, so it gets copies of them.
 ///
@@ -16,35 +22,62 @@ const LEVELS: [&str; 4] =
 /// failure comes with.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct OnnxRuntime {}
+pub struct OnnxRuntime {
+    model: Option<&'static Path>,
+}
 
 impl OnnxRuntime {
     /// The CPU execution provider.
     pub fn cpu() -> Self {
-        Self {}
+        Self { model: None }
+    }
+
+    /// Runs this converted or optimised file, whose results are judged against the graph.
+    #[must_use]
+    pub fn model(self, path: impl AsRef<Path>) -> Self {
+        Self { model: Some(kept(path.as_ref())) }
     }
 }
 
 impl Backend for OnnxRuntime {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-        let model = Model::export(request.program())?;
-        let names: Vec<String> = request.inputs().iter().map(|(name, _)| quoted(name)).collect();
-        let level = LEVELS
-            .into_iter()
-            .take_while(|level| !request.is_off(level))
-            .last()
-            .unwrap_or(LEVELS[0]);
-        let generated = format!(
-            "INPUTS = [{}]\nLEVEL = ort.GraphOptimizationLevel.{level}\n",
-            names.join(", ")
-        );
-        Script::new(include_str!("scripts/on_onnx_runtime.py"), &generated)
-            .with_file("model.onnx", model.to_bytes())
-            .run(request)
+        run(self, request)
     }
 
     fn switches(&self) -> Vec<Switch> {
         let highest_first = LEVELS[1..].iter().rev().enumerate();
         highest_first.map(|(rank, &level)| Switch::new(level).rank(rank)).collect()
+    }
+
+    fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>, Error> {
+        layers(self, request, judge)
+    }
+}
+
+impl Engine for OnnxRuntime {
+    fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+        let level = LEVELS
+            .into_iter()
+            .take_while(|level| !request.is_off(level))
+            .last()
+            .unwrap_or(LEVELS[0]);
+        let (path, feeds) =
+            (quoted(&job.path.to_string_lossy()), job.inputs.iter().map(|(name, x)| (&**name, x)));
+        // A failure saves a temporary file beside the script.
+        let model = if job.is_temporary { quoted("model.onnx") } else { path };
+        let generated = format!("MODEL = {model}\nLEVEL = ort.GraphOptimizationLevel.{level}\n");
+        let script = Script::new(include_str!("scripts/on_onnx_runtime.py"), &generated);
+        let prepare = |folder: &Path| {
+            if job.is_temporary {
+                fs::copy(job.path, folder.join("model.onnx")).map_err(Error::new)?;
+            }
+            HostTensor::save_named(folder.join(FEEDS), feeds)?;
+            Ok(vec![(FEEDS, fs::read(folder.join(FEEDS)).map_err(Error::new)?)])
+        };
+        script.run_after(prepare, job.outputs.len(), request)
+    }
+
+    fn converted(&self) -> Option<&Path> {
+        self.model
     }
 }

@@ -3,6 +3,7 @@
 use crate::worker;
 use std::fmt::Write;
 use std::fs;
+use std::path::Path;
 use tensor_parity::{Error, HostTensor, Request};
 
 /// A script is a template with this file in the place of its import.
@@ -10,8 +11,6 @@ const SHARED: &str = include_str!("scripts/saved_tensors.py");
 
 pub(crate) struct Script {
     source: String,
-    /// What it reads besides its inputs.
-    files: Vec<(&'static str, Vec<u8>)>,
 }
 
 impl Script {
@@ -22,29 +21,39 @@ impl Script {
         let (_, middle) = middle.split_once('\n').expect("a line");
         let (_, tail) = rest.split_once("# End of generated.\n").expect("a second mark");
         let (_, shared) = SHARED.split_once("\n\n").expect("a docstring");
-        Self { source: format!("{head}{shared}\n{middle}{generated}{tail}"), files: vec![] }
+        Self { source: format!("{head}{shared}\n{middle}{generated}{tail}") }
     }
 
-    pub fn with_file(mut self, name: &'static str, contents: Vec<u8>) -> Self {
-        self.files.push((name, contents));
-        self
+    /// Has the worker run the script on a request's inputs, in a folder laid out like that of a failure.
+    pub fn run(self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+        let inputs = request.inputs();
+        let prepare = |folder: &Path| {
+            HostTensor::save_named(folder.join("inputs.safetensors"), inputs.iter())
+                .map(|()| vec![])
+        };
+        self.run_after(prepare, request.program().outputs().len(), request)
     }
 
-    /// Has the worker run the script in a folder laid out like that of a failure.
-    pub fn run(mut self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+    /// The script's `count` results. `prepare` fills its folder, and gives the files that a failure has to save besides.
+    pub fn run_after(
+        self,
+        prepare: impl FnOnce(&Path) -> Result<Vec<(&'static str, Vec<u8>)>, Error>,
+        count: usize,
+        request: &mut Request<'_>,
+    ) -> Result<Vec<HostTensor>, Error> {
         let unwritable = |error| Error::new(format!("cannot write to a temporary folder: {error}"));
         let folder = tempfile::tempdir().map_err(unwritable)?;
-        self.files.push(("reproduce.py", self.source.into()));
-        for (name, contents) in self.files {
-            fs::write(folder.path().join(name), &contents).map_err(unwritable)?;
-            request.attach(name, contents);
-        }
-        HostTensor::save_named(folder.path().join("inputs.safetensors"), request.inputs().iter())?;
+        fs::write(folder.path().join("reproduce.py"), &self.source).map_err(unwritable)?;
+        request.attach("reproduce.py", self.source);
+        prepare(folder.path())?
+            .into_iter()
+            .for_each(|(name, contents)| request.attach(name, contents));
         let engine = worker::run(folder.path(), request.timeout())?;
         request.remark(engine);
         let results = folder.path().join("results.safetensors");
-        let result = |position| HostTensor::load_named(&results, &format!("result.{position}"));
-        (0..request.program().outputs().len()).map(result).collect()
+        (0..count)
+            .map(|position| HostTensor::load_named(&results, &format!("result.{position}")))
+            .collect()
     }
 }
 

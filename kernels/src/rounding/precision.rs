@@ -14,6 +14,8 @@ pub struct Contract {
     pub once: bool,
     /// It keeps running sums in this narrow type.
     pub accumulate: Option<DType>,
+    /// It stores in this narrow type what the graph has in `f32`, the inputs too.
+    pub precision: Option<DType>,
     /// It cuts the operands of matrix products to 11 significant bits.
     pub tf32: bool,
     /// Its functions, divisions and roots are CUDA's fast intrinsics.

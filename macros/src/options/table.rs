@@ -158,6 +158,15 @@ pub const OPTIONS: &[Declared] = &[
         meaning: "The precision of the operands of matrix products. It implies `budget`.",
     },
     Declared {
+        name: "precision",
+        scope: Scope::Rule,
+        form: Form::Choice(&PRECISION),
+        selects: Selects::Budget,
+        usage: "`precision = f16`, `bf16` or `f32`",
+        meaning: "The graph's f32 inputs, weights and results may be stored in this type, as in a \
+                  converted model. It implies `budget`.",
+    },
+    Declared {
         name: "fast_math",
         scope: Scope::Rule,
         form: Form::Switch,
@@ -301,13 +310,14 @@ pub const OPTIONS: &[Declared] = &[
 
 /// The enums that are generated.
 pub const ENUMS: &[Choices] =
-    &[NONFINITE, REFERENCE, ROUNDING, ACCUMULATE, MATMUL, LAYOUTS, FAMILIES];
+    &[NONFINITE, REFERENCE, ROUNDING, ACCUMULATE, MATMUL, PRECISION, LAYOUTS, FAMILIES];
 
 const NONFINITE: Choices =
     Choices { enumeration: "NonFinite", words: &["must_match", "no_new_nan", "forbid", "ignore"] };
 const REFERENCE: Choices = Choices { enumeration: "Reference", words: &["eager", "exact"] };
 const ROUNDING: Choices = Choices { enumeration: "Rounding", words: &["per_op", "once"] };
 const ACCUMULATE: Choices = Choices { enumeration: "Accumulate", words: &["f16", "bf16", "f32"] };
+const PRECISION: Choices = Choices { enumeration: "Precision", words: &["f16", "bf16", "f32"] };
 const MATMUL: Choices = Choices { enumeration: "Matmul", words: &["tf32", "f32"] };
 const LAYOUTS: Choices =
     Choices { enumeration: "Layout", words: &["transposed", "sliced", "broadcast"] };

@@ -10,6 +10,7 @@ pub(crate) use kernel::{Given, Kernel};
 pub(crate) use request::Notes;
 pub use request::Request;
 
+use crate::__private::{Judge, Layers};
 use std::collections::BTreeMap;
 use tensor_parity_kernels::{HostTensor, Result};
 
@@ -66,6 +67,12 @@ pub trait Backend {
         Ok(BTreeMap::new())
     }
 
+    /// What the layers of an imported model show, for this project's adapters.
+    #[doc(hidden)]
+    fn layers(&self, _request: &mut Request<'_>, _judge: &Judge) -> Result<Option<Layers>> {
+        Ok(None)
+    }
+
     #[doc(hidden)]
     fn built_in(&self) -> Option<BuiltIn> {
         None
@@ -86,6 +93,10 @@ macro_rules! pointers {
 
             fn inner_values(&self, request: &mut Request<'_>) -> Result<BTreeMap<usize, HostTensor>> {
                 B::inner_values(self, request)
+            }
+
+            fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>> {
+                B::layers(self, request, judge)
             }
 
             fn built_in(&self) -> Option<BuiltIn> {

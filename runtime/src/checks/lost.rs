@@ -53,7 +53,11 @@ pub(super) fn check(
 
 /// In a narrow format sound results are further off: up to where a quarter of its digits are left.
 fn far_off(case: &Case, contract: Contract) -> f64 {
-    let declared = contract.accumulate.into_iter().chain(contract.tf32.then_some(DType::F16));
+    let declared = contract
+        .accumulate
+        .into_iter()
+        .chain(contract.precision)
+        .chain(contract.tf32.then_some(DType::F16));
     let used = case.program().nodes().iter().map(Node::dtype).filter(|dtype| dtype.is_float());
     used.chain(declared).map(|dtype| Format::of(dtype).unit.sqrt().sqrt()).fold(FAR_OFF, f64::max)
 }

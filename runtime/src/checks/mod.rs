@@ -226,7 +226,8 @@ impl Trial<'_> {
     /// The backend's outputs, if they are as many as the graph's and have its shapes and dtypes.
     fn execute(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let (name, wanted) = (format!("`{}`", self.variant), request.inputs().outputs());
-        let outputs = unwind::caught(&name, || self.backend.run(request))?;
+        let run = || unwind::caught(&name, || self.backend.run(request));
+        let outputs = self.inputs.showing("running the backend", run)?;
         ensure!(
             outputs.len() == wanted.len(),
             "{name} gave {}, but the graph has {}",

@@ -1,6 +1,8 @@
 //! What one output is held to.
 
-use super::options::{Accumulate, Matmul, NonFinite, Options, Place, Reference, Rounding};
+use super::options::{
+    Accumulate, Matmul, NonFinite, Options, Place, Precision, Reference, Rounding,
+};
 use crate::report::number::short;
 use std::fmt;
 use tensor_parity_kernels::DType;
@@ -17,7 +19,7 @@ pub(crate) enum Numeric {
 impl Numeric {
     /// The rule that these options set, taken whole.
     pub(super) fn given(options: &Options) -> Option<Self> {
-        let Options { ulp, rtol, atol, rounding, accumulate, matmul, .. } = *options;
+        let Options { ulp, rtol, atol, rounding, accumulate, matmul, precision, .. } = *options;
         if ulp.is_some() || rtol.is_some() || atol.is_some() {
             let allowance = Allowance {
                 ulp: ulp.unwrap_or(0),
@@ -32,6 +34,11 @@ impl Numeric {
                 Accumulate::F16 => Some(DType::F16),
                 Accumulate::Bf16 => Some(DType::BF16),
                 Accumulate::F32 => None,
+            }),
+            precision: precision.and_then(|precision| match precision {
+                Precision::F16 => Some(DType::F16),
+                Precision::Bf16 => Some(DType::BF16),
+                Precision::F32 => None,
             }),
             tf32: matmul == Some(Matmul::Tf32),
             ..Contract::default()
@@ -67,6 +74,10 @@ impl fmt::Display for Numeric {
                     .accumulate
                     .iter()
                     .try_for_each(|dtype| write!(f, ", accumulate = {dtype}"))?;
+                contract
+                    .precision
+                    .iter()
+                    .try_for_each(|dtype| write!(f, ", precision = {dtype}"))?;
                 if contract.tf32 { write!(f, ", matmul = tf32") } else { Ok(()) }
             }
         }

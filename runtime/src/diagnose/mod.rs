@@ -6,6 +6,7 @@ mod causes;
 mod chain;
 pub(crate) mod elements;
 mod growth;
+pub(crate) mod layers;
 pub(crate) mod pattern;
 
 use crate::Verdict;
@@ -24,6 +25,15 @@ use tensor_parity_kernels::Result;
 
 /// The outputs whose elements are shown.
 const MAX_OUTPUTS: usize = 3;
+
+/// How far an output is looked into.
+#[derive(Clone, Copy, PartialEq)]
+enum Depth {
+    Elements,
+    /// The inside of the graph has been looked into layer by layer.
+    Outside,
+    Inside,
+}
 
 pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Report {
     let mut report = undiagnosed(judgement, name);
@@ -48,15 +58,23 @@ pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Re
     if !is_lead {
         rows.append(&mut report.rows);
     }
+    let layers = is_about_rule.then(|| layers::of(trial, first.unwrap_or(0))).flatten();
     for &output in outputs.iter().take(MAX_OUTPUTS) {
-        let (is_first, pictures) = (Some(output) == first, &mut report.pictures);
+        let pictures = &mut report.pictures;
+        let depth = match (Some(output) == first, &layers) {
+            (false, _) => Depth::Elements,
+            (true, Some(_)) => Depth::Outside,
+            (true, None) => Depth::Inside,
+        };
         let looked = unwind::caught("it", || {
-            look_into(trial, judgement, output, is_first, &mut rows, pictures)
+            look_into(trial, judgement, output, depth, &mut rows, pictures)
         });
         if let Err(error) = looked {
             rows.push(Row::verbatim("note", &format!("the diagnosis stopped: {error}")));
         }
     }
+    report.layers = layers.unwrap_or_default();
+    rows.append(&mut report.layers.rows);
     rows.append(&mut report.rows);
     rows.extend(
         judgement.notes.in_place.iter().map(|read| Row::text("in place", read.to_string())),
@@ -133,7 +151,7 @@ fn look_into(
     trial: &Trial<'_>,
     judgement: &Judgement,
     output: usize,
-    is_first: bool,
+    depth: Depth,
     rows: &mut Vec<Row>,
     pictures: &mut Vec<Picture>,
 ) -> Result<()> {
@@ -147,7 +165,7 @@ fn look_into(
     let name = case.program().nodes()[case.program().outputs()[output]].name();
     rows.extend(comparison.evidence(&format!("output {output}"), name, &forbidden.first));
     pictures.push(comparison.picture(case.output_label(output)));
-    if !is_first {
+    if depth == Depth::Elements {
         return Ok(());
     }
 
@@ -163,14 +181,17 @@ fn look_into(
     if !measured.are_numbers_within() && !trial.is_eager() && result.dtype().is_float() {
         rows.push(elements::accuracy(trial.variant, result, eager, exact));
     }
-    if let (Some(Verdict::NonFinite), Some(&flat)) =
-        (verdict, measured.tally.wrong_class.first.first().or(forbidden.first.first()))
+    if let (Depth::Inside, Some(Verdict::NonFinite), Some(&flat)) =
+        (depth, verdict, measured.tally.wrong_class.first.first().or(forbidden.first.first()))
     {
         rows.push(comparison.classes());
         rows.push(chain::explain(trial, output, flat, result)?);
     }
     let has_own_formulas = matches!(trial.backend.built_in(), None | Some(BuiltIn::Given));
-    if has_own_formulas && matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite)) {
+    if depth == Depth::Inside
+        && has_own_formulas
+        && matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite))
+    {
         let results = Results::new(case, &judgement.outputs, true);
         rows.extend(causes::explain(&results, output, measured)?);
     }

@@ -76,12 +76,8 @@ impl Folder {
                 outputs.extend(numbered("eager", eager));
                 outputs.extend(numbered("exact", &case.try_exact().unwrap_or_default()));
             }
-            let saved = inputs.saved_names().filter_map(|name| Some((name, inputs.get(name)?)));
-            let inputs = inputs
-                .iter()
-                .chain(saved)
-                .map(|(name, tensor)| (name.to_owned(), tensor.clone()))
-                .collect();
+            let inputs =
+                inputs.to_save().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
             for (name, tensors) in
                 [("inputs.safetensors", inputs), ("outputs.safetensors", outputs)]
             {
@@ -91,7 +87,7 @@ impl Folder {
                 }
             }
         }
-        for (name, contents) in &evidence.judgement.notes.files {
+        for (name, contents) in evidence.judgement.notes.files.iter().chain(&report.layers.files) {
             let is_taken =
                 |name: &String| name == "report.html" || files.iter().any(|file| file.0 == *name);
             let mut names =

@@ -215,8 +215,11 @@ impl Test<'_> {
 
 /// The flags for this crate's features that are on, and last for the one that a test needs.
 fn feature_flags(needed: Option<&str>) -> String {
-    let ours =
-        [("cuda", cfg!(feature = "cuda")), ("cuda-emulator", cfg!(feature = "cuda-emulator")), ("gguf", cfg!(feature = "gguf"))];
+    let ours = [
+        ("cuda", cfg!(feature = "cuda")),
+        ("cuda-emulator", cfg!(feature = "cuda-emulator")),
+        ("gguf", cfg!(feature = "gguf")),
+    ];
     let others = ours.into_iter().filter(|&(name, is_on)| is_on && Some(name) != needed);
     let names = others.map(|(name, _)| name).chain(needed);
     names.map(|name| format!("--features tensor-parity/{name}")).collect::<Vec<_>>().join(" ")

@@ -2,4 +2,5 @@
 
 pub(crate) mod env;
 pub(crate) mod memory;
+pub(crate) mod ticker;
 pub(crate) mod unwind;

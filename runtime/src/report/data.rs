@@ -33,7 +33,7 @@ pub struct WorstElement {
     pub allowed: Option<f64>,
 }
 
-/// Why a test failed: one `cause` row.
+/// Why a test failed: one `cause` row, or a model's `layer` or `keep f32`.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Cause {

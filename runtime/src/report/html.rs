@@ -63,6 +63,7 @@ pub(crate) fn page(
         page += &format!("<dt>{}</dt><dd>{body}</dd>\n", escape(&row.label));
     }
     page += "</dl>\n";
+    page.extend(report.layers.plot());
     page.extend(report.pictures.iter().map(figures));
     page.extend(program.map(|program| graph(program, groups)));
     let link = |file: &String| format!("<a href=\"./{0}\">{0}</a>", escape(file));

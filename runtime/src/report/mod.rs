@@ -3,6 +3,7 @@
 mod data;
 pub(crate) mod html;
 pub(crate) mod index;
+pub(crate) mod layers;
 pub(crate) mod number;
 pub(crate) mod picture;
 mod text;
@@ -28,6 +29,7 @@ pub struct Report {
     pub(crate) kernels: Option<usize>,
     pub(crate) outputs: Vec<Figures>,
     pub(crate) pictures: Vec<Picture>,
+    pub(crate) layers: layers::Layers,
 }
 
 /// A labelled piece of a report. One with no label continues the piece before it.
@@ -107,6 +109,7 @@ impl Report {
             kernels: None,
             outputs: vec![],
             pictures: vec![],
+            layers: Default::default(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! What a kernel is given, and the buffers that it fills.
 
+use super::imported::Imported;
 use super::saved::Saved;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -24,6 +25,7 @@ pub struct Inputs {
     saved: Vec<Saved>,
     scalars: BTreeMap<String, f64>,
     outputs: Vec<(Vec<usize>, DType)>,
+    pub(crate) imported: Option<Imported>,
 }
 
 /// Where an input's values come from, which tells what others it could have had.
@@ -216,6 +218,23 @@ impl Inputs {
 
     pub(crate) fn origin(&self, position: usize) -> Origin {
         self.origins[position]
+    }
+
+    /// Does work that takes long on a large graph, and then says `what` it is now and then.
+    pub(crate) fn showing<T>(&self, what: &str, work: impl FnOnce() -> T) -> T {
+        const LARGE: usize = 1 << 22;
+        let is_large = self.tensors.iter().map(HostTensor::len).sum::<usize>() > LARGE;
+        if is_large { crate::host::ticker::during(|| what.to_owned(), work) } else { work() }
+    }
+
+    /// Those that a failure saves. A model's weights are in its file.
+    pub(crate) fn to_save(&self) -> impl Iterator<Item = (&str, &HostTensor)> {
+        let is_wanted = |origin: &Origin| self.imported.is_none() || *origin != Origin::Weight;
+        let own = self
+            .iter()
+            .zip(&self.origins)
+            .filter_map(move |(input, origin)| is_wanted(origin).then_some(input));
+        own.chain(self.saved_names().filter_map(|name| Some((name, self.get(name)?))))
     }
 
     pub(crate) fn tensors(&self) -> &[HostTensor] {

@@ -12,6 +12,7 @@ mod expr;
 mod fill;
 mod gradient;
 mod graph;
+pub(crate) mod imported;
 mod indexing;
 pub(crate) mod inputs;
 mod layers;
@@ -63,6 +64,7 @@ struct Trace {
     /// The node of each input, in ascending order.
     input_nodes: Vec<usize>,
     overflowed: Vec<Overflowed>,
+    imported: Vec<imported::Imported>,
     /// The user's line, while an operation is being spelled out.
     line: Option<&'static Location<'static>>,
 }
@@ -101,6 +103,7 @@ pub(crate) fn trace(
         inputs,
         input_nodes: vec![],
         overflowed: vec![],
+        imported: vec![],
         line: None,
     };
     TRACES.with_borrow_mut(|traces| traces.push(fresh));
@@ -110,9 +113,11 @@ pub(crate) fn trace(
         outputs.iter().all(|output| output.graph == open.0),
         "the graph function returned an `Expr` of another graph"
     );
-    let Trace { builder, inputs, overflowed, .. } =
+    let Trace { builder, mut inputs, overflowed, imported, .. } =
         TRACES.with_borrow_mut(Vec::pop).expect("inner traces have ended");
-    let program = builder.finish(&outputs.iter().map(|output| output.node).collect::<Vec<_>>());
+    let outputs = Vec::from_iter(outputs.iter().map(|output| output.node));
+    inputs.imported = imported.into_iter().find_map(|model| model.with_outputs(&outputs));
+    let program = builder.finish(&outputs);
     Ok(Traced { inputs: inputs.for_program(&program), program, overflowed })
 }
 

@@ -118,7 +118,7 @@ impl Writer {
             name: to.name.clone(),
             op_type: operator.to_owned(),
             attribute,
-            domain: String::new(),
+            ..Default::default()
         });
     }
 
@@ -138,16 +138,11 @@ impl Writer {
             producer_name: "tensor-parity".into(),
             opset_import: vec![proto::OperatorSet { domain: String::new(), version: self.opset }],
             graph: Some(self.graph),
+            functions: vec![],
         })
     }
 }
 
 fn info(value: &Value) -> Result<proto::ValueInfo, Error> {
-    let dimension = |&size: &usize| proto::Dimension { value: Some(size as i64), param: None };
-    let shape = proto::Shape { dim: value.shape.iter().map(dimension).collect() };
-    let tensor = proto::TensorType { elem_type: tensor::code(value.dtype)?, shape: Some(shape) };
-    Ok(proto::ValueInfo {
-        name: value.name.clone(),
-        kind: Some(proto::Type { tensor: Some(tensor) }),
-    })
+    Ok(proto::ValueInfo::new(&value.name, tensor::code(value.dtype)?, &value.shape))
 }

@@ -35,6 +35,10 @@ impl<'a> Call<'a> {
         self.node.input.get(position).is_some_and(|name| !name.is_empty())
     }
 
+    pub fn name(&self, position: usize) -> &str {
+        &self.node.input[position]
+    }
+
     pub fn value(&self, position: usize) -> Result<Value, Error> {
         ensure!(self.has(position), "it lacks input {position}");
         self.scope.get(&self.node.input[position])
@@ -64,6 +68,16 @@ impl<'a> Call<'a> {
         (0..self.node.input.len().max(1)).map(|position| self.x(position)).collect()
     }
 
+    /// A formula of the first input that is computed in the working type and rounded once.
+    pub fn formula(&self, of: impl FnOnce(Expr) -> Expr) -> Result<Vec<Value>, Error> {
+        let x = self.x(0)?;
+        one(of(wide(x)).to_dtype(x.dtype()))
+    }
+
+    pub fn axis(&self, default: i64, x: Expr) -> Result<usize, Error> {
+        position(self.int("axis", default), x.shape().len())
+    }
+
     /// The input if it is one constant float.
     pub fn scalar(&self, position: usize) -> Result<Option<f64>, Error> {
         Ok(match self.value(position)? {
@@ -83,9 +97,9 @@ impl<'a> Call<'a> {
 
     /// An input that must be known now, since a shape depends on it.
     pub fn known(&self, position: usize) -> Result<HostTensor, Error> {
-        match self.value(position)?.known() {
-            Ok(x) => Ok(x.clone()),
-            Err(_) => bail!(
+        match self.scope.fixed(&self.value(position)?)? {
+            Some(x) => Ok(x),
+            None => bail!(
                 "its input {:?} is not a constant; `with_input` can make an input of the model one",
                 self.node.input[position]
             ),
@@ -172,6 +186,12 @@ impl<'a> Call<'a> {
         x.index_select(self.scope.integers(&positions), axis as isize)
     }
 
+    /// The positions along an axis, in a shape that broadcasts to that of `x`.
+    pub fn positions_along(&self, x: Expr, axis: usize) -> Expr {
+        let len = x.shape()[axis];
+        along(self.scope.g.arange(len), axis, x.shape().len())
+    }
+
     pub fn flip(&self, x: Expr, axis: usize) -> Expr {
         self.take(x, axis, (0..x.shape()[axis]).rev())
     }
@@ -186,6 +206,21 @@ pub(super) fn position(axis: i64, rank: usize) -> Result<usize, Error> {
 
 pub(super) fn positions(axes: &[i64], rank: usize) -> Result<Vec<usize>, Error> {
     axes.iter().map(|&axis| position(axis, rank)).collect()
+}
+
+/// A line as the `axis` of a tensor of this rank.
+pub(super) fn along(line: Expr, axis: usize, rank: usize) -> Expr {
+    (axis + 1..rank).fold(line, |line, _| line.unsqueeze(-1))
+}
+
+/// Positions among `len`, of which negative ones are counted from the end.
+pub(super) fn from_start(ids: Expr, len: usize) -> Expr {
+    let ids = ids.to_dtype(DType::I64);
+    ids.lt(0.0).where_cond(ids + len as f64, ids)
+}
+
+pub(super) fn several(outputs: impl IntoIterator<Item = Expr>) -> Result<Vec<Value>, Error> {
+    Ok(outputs.into_iter().map(Value::Traced).collect())
 }
 
 /// The outputs of an operator that has one.

@@ -23,18 +23,9 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "Sin" => |call| one(call.x(0)?.sin()),
         "Sqrt" => |call| one(call.x(0)?.sqrt()),
         "Tanh" => |call| one(call.x(0)?.tanh()),
-        "Gelu" => |call| match &call.text("approximate", "none")[..] {
-            "none" => one(call.x(0)?.gelu()),
-            "tanh" => one(call.x(0)?.gelu_tanh()),
-            other => bail!("the approximation `{other}` is not supported"),
-        },
-        "Swish" => |call| match (call.x(0)?, call.float("alpha", 1.0)) {
-            (x, 1.0) => one(x.silu()),
-            (x, alpha) => one(x * (x * alpha).sigmoid()),
-        },
-        "LeakyRelu" => |call| {
+        "Sign" => |call| {
             let x = call.x(0)?;
-            one(x.lt(0.0).where_cond(x * call.float("alpha", 0.01), x))
+            one(x.gt(0.0).where_cond(1.0, x.lt(0.0).where_cond(-1.0, x)))
         },
         "Clip" => clip,
 
@@ -58,6 +49,22 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "Greater" => |call| one(call.x(0)?.gt(call.operand(1)?)),
         "GreaterOrEqual" => |call| one(call.x(0)?.ge(call.operand(1)?)),
         "IsNaN" => |call| one(call.x(0)?.ne(call.x(0)?)),
+        "IsInf" => |call| {
+            let x = float(call.x(0)?);
+            let is = |attribute, infinity| {
+                x.eq(if call.int(attribute, 1) == 0 { f64::NAN } else { infinity })
+            };
+            one(is("detect_positive", f64::INFINITY) | is("detect_negative", f64::NEG_INFINITY))
+        },
+        "BitwiseAnd" => |call| one(fold(call, |a, b| a & b)?),
+        "BitwiseOr" => |call| one(fold(call, |a, b| a | b)?),
+        "BitwiseXor" => |call| one(fold(call, |a, b| a ^ b)?),
+        "BitwiseNot" => |call| one(!call.x(0)?),
+        "BitShift" => |call| match &call.text("direction", "")[..] {
+            "LEFT" => one(fold(call, |a, b| a << b)?),
+            "RIGHT" => one(fold(call, |a, b| a >> b)?),
+            other => bail!("the direction `{other}` is not supported"),
+        },
         "Not" => |call| one(call.x(0)?.eq(0.0)),
         "And" => |call| one(fold(call, Expr::minimum)?),
         "Or" => |call| one(fold(call, Expr::maximum)?),

@@ -1,19 +1,22 @@
 //! Arithmetic on shapes, which is done at once, since later nodes need its results as numbers.
 
 use super::scope::{MAX_INTEGER, Scope, Value, has_huge_integer};
+use crate::proto;
+use std::rc::Rc;
 use tensor_parity::{Case, DType, Eager, Error, HostTensor};
 
-/// The outputs of the node at `position`, whose operands are known.
+/// The outputs of a node whose operands are known.
 pub(super) fn outputs(
     scope: &Scope<'_>,
-    position: usize,
+    node: &proto::Node,
     operands: &[(&str, Value)],
 ) -> Result<Vec<Value>, Error> {
-    let node = scope.node(position);
     let known = || operands.iter().filter_map(|(name, value)| Some((*name, value.known().ok()?)));
     // `i64::MAX` stands for the end of a slice. It passes through as the largest integer of a graph.
-    let moves_an_end = matches!(&node.op_type[..], "Unsqueeze" | "Squeeze" | "Concat")
-        && known().any(|(_, x)| has_huge_integer(x));
+    let moves_an_end = matches!(
+        &node.op_type[..],
+        "Unsqueeze" | "Squeeze" | "Concat" | "Reshape" | "Gather" | "Slice"
+    ) && known().any(|(_, x)| has_huge_integer(x));
     let with_ends = |x: &HostTensor, end: i64| match moves_an_end {
         true => {
             let at_most =
@@ -47,7 +50,7 @@ pub(super) fn outputs(
             }
         };
         match x.dtype().is_float() && (was_rounded || !is_exact) {
-            true => Value::Rounded(x, position, output),
+            true => Value::Rounded(x, Rc::new(node.clone()), output),
             false => Value::Constant(x),
         }
     };

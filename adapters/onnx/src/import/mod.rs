@@ -1,24 +1,36 @@
 //! A model as a graph.
 
+mod activations;
+mod attention;
+mod bodies;
 mod call;
 mod elementwise;
 mod fold;
-mod layers;
+mod indexing;
+mod losses;
+mod missing;
+mod norms;
+mod products;
+mod quantised;
+mod reductions;
+mod resize;
 mod scope;
 mod shapes;
 mod types;
 mod windows;
 
-use crate::{Model, proto};
+pub(crate) use scope::{Scope, Value};
+
+use crate::{Model, order, proto};
 use call::Call;
-use scope::{Scope, Value};
-use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use tensor_parity::{Error, Expr, Graph};
 use types::{check_type, random_input};
 
-/// A later one may give an operator a meaning that is not known here.
-const NEWEST_OPSET: i64 = 29;
+/// How deep functions and branches may lie in each other. One that calls itself ends here.
+const MAX_DEPTH: usize = 32;
+/// The most reasons that a refusal lists.
+const MAX_REASONS: usize = 20;
 
 /// Gives the outputs of one node.
 type Operator = fn(&Call<'_>) -> Result<Vec<Value>, Error>;
@@ -28,52 +40,81 @@ pub(crate) fn is_standard(domain: &str) -> bool {
 }
 
 fn operator(node: &proto::Node) -> Option<Operator> {
-    let groups = [elementwise::find, layers::find, shapes::find, windows::find];
+    let groups = [
+        activations::find,
+        attention::find,
+        elementwise::find,
+        indexing::find,
+        losses::find,
+        norms::find,
+        products::find,
+        quantised::find,
+        reductions::find,
+        resize::find,
+        shapes::find,
+        windows::find,
+    ];
     groups.iter().find_map(|find| find(&node.op_type)).filter(|_| is_standard(&node.domain))
 }
 
+/// Every value of the model. It goes on after a failure, with all that does not depend on that, and lists them all.
 #[track_caller]
-pub(crate) fn outputs(
-    model: &Model,
-    g: &Graph,
+pub(crate) fn values<'a>(
+    model: &'a Model,
+    g: &'a Graph,
     given: &[(&str, Expr)],
-) -> Result<Vec<Expr>, Error> {
-    refuse_unknown_operators(model)?;
-    let scope = Scope::new(g, model);
+) -> Result<Scope<'a>, Error> {
+    let nodes = order::sorted(&model.graph)?;
+    model.data_files()?;
+    model.refuse_too_large()?;
+    let (scope, mut reasons) = (Scope::new(g, model), missing::of(model));
+    let is_whole = reasons.is_empty();
+    let mut note = |result: Result<(), Error>| {
+        let reason = result.err().map(|error| error.to_string());
+        reasons
+            .extend(reason.filter(|reason| !reasons.iter().any(|known| reason.ends_with(known))));
+    };
     for stored in &model.graph.initializer {
-        scope.define(&stored.name, Value::Constant(model.tensor(stored)?));
+        note(model.tensor(stored).map(|x| scope.define(&stored.name, Value::Constant(x))));
     }
     let supplied = given.iter().map(|&(name, x)| (name, Value::Traced(x)));
     let fixed = model.constants.iter().map(|(name, x)| (&name[..], Value::Given(x.clone())));
+    let mut bound = Vec::from_iter(model.graph.initializer.iter().map(|stored| &*stored.name));
     for (name, value) in supplied.chain(fixed) {
-        let Some(input) = model.graph.input.iter().find(|input| input.name == name) else {
-            bail!("the model has no input {name:?}; it has {:?}", Vec::from_iter(model.inputs()));
-        };
-        check_type(input, &value).map_err(about("input", name))?;
-        scope.define(name, value);
+        bound.push(name);
+        note(bind(&scope, name, value));
     }
-    for input in model.graph.input.iter().filter(|input| scope.get(&input.name).is_err()) {
-        let (fill, shape) = random_input(input).map_err(about("input", &input.name))?;
-        scope.define(
-            &input.name,
-            Value::Traced(g.sample(&scope.input_name(&input.name), shape, fill)),
-        );
-    }
-    for (position, node) in model.graph.node.iter().enumerate() {
-        let name = [&node.name].into_iter().chain(&node.output).find(|name| !name.is_empty());
-        let values =
-            evaluate(&scope, position).map_err(about(&node.op_type, name.unwrap_or(&node.name)))?;
-        for (name, value) in node.output.iter().zip(values).filter(|(name, _)| !name.is_empty()) {
-            ensure!(scope.get(name).is_err(), "the model defines {name:?} twice");
-            scope.define(name, value);
+    for input in model.graph.input.iter().filter(|input| !bound.contains(&&*input.name)) {
+        match random_input(input).map_err(about("input", &input.name)) {
+            Ok((fill, shape)) => scope.bind(
+                &input.name,
+                Value::Traced(g.sample(&scope.input_name(&input.name), shape, fill)),
+            ),
+            Err(error) => note(Err(error)),
         }
     }
+    let is_lacking = |name: &String| !name.is_empty() && scope.get(name).is_err();
+    for node in nodes.into_iter().filter(|node| missing::is_known(model, node)) {
+        if !node.input.iter().any(is_lacking) && (is_whole || model.function(node).is_none()) {
+            note(add(&scope, node));
+        }
+    }
+    if reasons.len() > MAX_REASONS {
+        let more = reasons.split_off(MAX_REASONS).len();
+        reasons.push(format!("and {more} more"));
+    }
+    ensure!(reasons.is_empty(), "{}", reasons.join("\n"));
+    Ok(scope)
+}
+
+pub(crate) fn outputs(scope: &Scope<'_>) -> Result<Vec<Expr>, Error> {
     let output = |output: &proto::ValueInfo| {
         let x = scope.expr(&output.name)?;
         check_type(output, &Value::Traced(x))?;
         Ok(x.named(&output.name))
     };
-    model
+    scope
+        .model
         .graph
         .output
         .iter()
@@ -81,34 +122,47 @@ pub(crate) fn outputs(
         .collect()
 }
 
+fn bind(scope: &Scope<'_>, name: &str, value: Value) -> Result<(), Error> {
+    let Some(input) = scope.model.graph.input.iter().find(|input| input.name == name) else {
+        bail!("the model has no input {name:?}; it has {:?}", Vec::from_iter(scope.model.inputs()));
+    };
+    check_type(input, &value).map_err(about("input", name))?;
+    scope.bind(name, value);
+    Ok(())
+}
+
 fn about<'a>(kind: &'a str, name: &'a str) -> impl FnOnce(Error) -> Error + 'a {
     move |error| Error::new(format!("cannot import {kind} {name:?}: {error}"))
 }
 
-fn refuse_unknown_operators(model: &Model) -> Result<(), Error> {
-    let name = |node: &proto::Node| match is_standard(&node.domain) {
-        true => node.op_type.clone(),
-        false => format!("{}.{}", node.domain, node.op_type),
-    };
-    let unknown = model.graph.node.iter().filter(|node| operator(node).is_none()).map(name);
-    let unknown = Vec::from_iter(BTreeSet::from_iter(unknown));
-    ensure!(unknown.is_empty(), "these operators are not supported: {}", unknown.join(", "));
+/// Defines the outputs of a node whose inputs are defined.
+pub(crate) fn add(scope: &Scope<'_>, node: &proto::Node) -> Result<(), Error> {
+    add_within(scope, node, 0).map_err(about(&node.op_type, node.label()))
+}
+
+fn add_within(scope: &Scope<'_>, node: &proto::Node, depth: usize) -> Result<(), Error> {
     ensure!(
-        (1..=NEWEST_OPSET).contains(&model.opset),
-        "operator set {} is not supported, only 1 to {NEWEST_OPSET}",
-        model.opset
+        depth < MAX_DEPTH,
+        "its functions call each other in a cycle, or over {MAX_DEPTH} deep"
     );
+    if let Some(body) = bodies::expanded(scope, node)? {
+        return body.iter().try_for_each(|inner| add_within(scope, inner, depth + 1));
+    }
+    for (name, value) in
+        node.output.iter().zip(evaluate(scope, node)?).filter(|(name, _)| !name.is_empty())
+    {
+        ensure!(scope.get(name).is_err(), "the model defines {name:?} twice");
+        scope.define(name, value);
+    }
     Ok(())
 }
 
-/// The outputs of the node at a position.
-fn evaluate(scope: &Scope<'_>, position: usize) -> Result<Vec<Value>, Error> {
-    let node = scope.node(position);
+fn evaluate(scope: &Scope<'_>, node: &proto::Node) -> Result<Vec<Value>, Error> {
     let names = node.input.iter().filter(|name| !name.is_empty());
     let operands =
         names.map(|name| Ok((&name[..], scope.get(name)?))).collect::<Result<Vec<_>, Error>>()?;
     if operands.iter().all(|(_, value)| value.is_foldable()) {
-        return fold::outputs(scope, position, &operands);
+        return fold::outputs(scope, node, &operands);
     }
     let name = |(value, name): (Value, &String)| match value {
         Value::Traced(x) => Value::Traced(x.named(name)),
@@ -118,7 +172,9 @@ fn evaluate(scope: &Scope<'_>, position: usize) -> Result<Vec<Value>, Error> {
 }
 
 fn apply(scope: &Scope<'_>, node: &proto::Node) -> Result<Vec<Value>, Error> {
-    let (call, operator) = (Call::new(scope, node), operator(node).expect("all were looked up"));
+    let (call, Some(operator)) = (Call::new(scope, node), operator(node)) else {
+        bail!("the operator {} is not supported", node.op_type);
+    };
     // `Expr` panics on shapes that do not fit, which here is the model's fault.
     let values = catch_unwind(AssertUnwindSafe(|| operator(&call))).unwrap_or_else(|panic| {
         Err(Error::new(panic.downcast_ref::<String>().map_or("it is malformed", String::as_str)))

@@ -3,19 +3,20 @@
 use crate::{Model, proto};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use tensor_parity::__private::weight;
+use std::rc::Rc;
+use tensor_parity::__private::{fixed_value, weight};
 use tensor_parity::{DType, Error, Expr, Graph, HostTensor};
 
 /// The largest integer that a graph computes with.
 pub(super) const MAX_INTEGER: i64 = 1 << 53;
 
 #[derive(Clone)]
-pub(super) enum Value {
+pub(crate) enum Value {
     /// A weight, or what follows exactly from weights and shapes alone.
     Constant(HostTensor),
-    /// What follows from them with a rounding, as this output of the node at this position. A shape
+    /// What follows from them with a rounding, as this output of this node. A shape
     /// may depend on its value, but the graph computes it anew, so that the budget knows its error.
-    Rounded(HostTensor, usize, usize),
+    Rounded(HostTensor, Rc<proto::Node>, usize),
     /// An input whose values are known.
     Given(HostTensor),
     Traced(Expr),
@@ -38,29 +39,47 @@ impl Value {
         self.known().map_or_else(Expr::dtype, HostTensor::dtype)
     }
 
+    /// With `i32` as `i64`, which is what a model's `int32` becomes.
+    fn widened(self) -> Self {
+        match self {
+            _ if self.dtype() != DType::I32 => self,
+            Self::Traced(x) => Self::Traced(x.to_dtype(DType::I64)),
+            Self::Given(x) => Self::Given(x.to_dtype(DType::I64)),
+            other => other,
+        }
+    }
+
     /// Whether it may be part of arithmetic on shapes. Arithmetic on weights is left to the graph.
     pub fn is_foldable(&self) -> bool {
-        matches!(self, Self::Constant(x) | Self::Rounded(x, ..) if !x.dtype().is_float() || x.len() <= 1)
+        matches!(self, Self::Constant(x) | Self::Rounded(x, ..) if matches!(x.dtype(), DType::I64 | DType::Bool) || x.len() <= 1)
     }
 }
 
-pub(super) struct Scope<'a> {
-    g: &'a Graph,
+pub(crate) struct Scope<'a> {
+    pub g: &'a Graph,
     pub model: &'a Model,
     values: RefCell<HashMap<String, Value>>,
     /// The known values that have entered the graph.
     entered: RefCell<HashMap<String, Expr>>,
     helpers: Cell<usize>,
+    /// The model's inputs as they were given.
+    pub bound: RefCell<Vec<(String, Value)>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(g: &'a Graph, model: &'a Model) -> Self {
-        let (values, entered, helpers) = Default::default();
-        Self { g, model, values, entered, helpers }
+        let (values, entered, helpers, bound) = Default::default();
+        Self { g, model, values, entered, helpers, bound }
     }
 
-    pub fn node(&self, position: usize) -> &'a proto::Node {
-        &self.model.graph.node[position]
+    /// The values of something that follows from constants and given inputs alone.
+    pub fn fixed(&self, value: &Value) -> Result<Option<HostTensor>, Error> {
+        let (values, entered) = (self.values.borrow(), self.entered.borrow());
+        let given = entered.iter().filter(|(name, _)| matches!(values[*name], Value::Given(_)));
+        value.known().map_or_else(
+            |x| fixed_value(x, &Vec::from_iter(given.map(|(_, &x)| x))),
+            |x| Ok(Some(x.clone())),
+        )
     }
 
     /// What the graph calls an input of this name.
@@ -70,6 +89,11 @@ impl<'a> Scope<'a> {
 
     pub fn define(&self, name: &str, value: Value) {
         self.values.borrow_mut().insert(name.to_owned(), value);
+    }
+
+    pub fn bind(&self, input: &str, value: Value) {
+        self.bound.borrow_mut().push((input.to_owned(), value.clone()));
+        self.define(input, value.widened());
     }
 
     pub fn get(&self, name: &str) -> Result<Value, Error> {
@@ -90,7 +114,7 @@ impl<'a> Scope<'a> {
         match value {
             Value::Traced(x) => Ok(x),
             Value::Rounded(_, node, output) => {
-                self.enter(name, super::apply(self, self.node(node))?.swap_remove(output))
+                self.enter(name, super::apply(self, &node)?.swap_remove(output))
             }
             Value::Constant(ref values) | Value::Given(ref values) => {
                 ensure!(
@@ -106,12 +130,12 @@ impl<'a> Scope<'a> {
 
     /// An input that the model does not have, for an operator that is composed of several operations.
     pub fn integers(&self, values: &[i64]) -> Expr {
+        self.helper(HostTensor::from_vec(values.to_vec(), [values.len()]))
+    }
+
+    pub fn helper(&self, values: HostTensor) -> Expr {
         let name = format!("(integers {})", self.helpers.replace(self.helpers.get() + 1));
-        weight(
-            self.g,
-            &self.input_name(&name),
-            HostTensor::from_vec(values.to_vec(), [values.len()]),
-        )
+        weight(self.g, &self.input_name(&name), values)
     }
 }
 

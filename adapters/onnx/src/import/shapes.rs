@@ -4,8 +4,8 @@ use super::Operator;
 use super::call::{Call, one, position, positions};
 use super::scope::Value;
 use crate::proto::Kind;
-use crate::tensor::sizes;
-use tensor_parity::{DType, Error, Expr, HostTensor};
+use crate::tensor::{self, sizes};
+use tensor_parity::{Error, Expr, HostTensor};
 
 /// The most elements that an operator may make from a few numbers, which a damaged file may hold.
 const MAX_MADE: usize = 1 << 28;
@@ -29,7 +29,16 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "Concat" => |call| one(Expr::cat(&call.all()?, call.int("axis", 1) as isize)),
         "Split" => split,
         "Slice" => slice,
-        "Gather" => gather,
+        "Size" => |call| {
+            known(HostTensor::from_vec(
+                vec![call.value(0)?.shape().iter().product::<usize>() as i64],
+                [],
+            ))
+        },
+        "Tile" => tile,
+        "EyeLike" => eye_like,
+        "DepthToSpace" => |call| shuffle(call, true),
+        "SpaceToDepth" => |call| shuffle(call, false),
         "Pad" => pad,
         "Trilu" => trilu,
         _ => return None,
@@ -40,7 +49,7 @@ fn known(values: HostTensor) -> Result<Vec<Value>, Error> {
     Ok(vec![Value::Constant(values)])
 }
 
-fn made(shape: &[usize]) -> Result<usize, Error> {
+pub(super) fn made(shape: &[usize]) -> Result<usize, Error> {
     let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
     let count = count.filter(|&count| count <= MAX_MADE);
     count.ok_or_else(|| Error::new(format!("shape {shape:?} has over {MAX_MADE} elements")))
@@ -202,12 +211,6 @@ fn slice(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(x)
 }
 
-fn gather(call: &Call<'_>) -> Result<Vec<Value>, Error> {
-    let (x, ids, axis) = (call.x(0)?, call.x(1)?, call.int("axis", 0) as isize);
-    let selected = x.index_select(ids.lt(0.0).where_cond(ids + x.dim(axis) as f64, ids), axis);
-    one(if ids.shape().is_empty() { selected.squeeze(axis) } else { selected })
-}
-
 fn pad(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     let (mut x, pads, mode) =
         (call.x(0)?, call.required(1, "pads")?, call.text("mode", "constant"));
@@ -249,11 +252,50 @@ fn pad(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 
 fn trilu(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     let (x, diagonal) = (call.x(0)?, if call.has(1) { call.number(1)? } else { 0.0 });
-    let count = |axis| call.scope.integers(&Vec::from_iter(0..x.dim(axis) as i64));
-    let distance = count(-1) - count(-2).unsqueeze(1);
-    let is_kept = match call.int("upper", 1) {
-        0 => distance.le(diagonal),
-        _ => distance.ge(diagonal),
+    let diagonal = diagonal as isize;
+    one(if call.int("upper", 1) == 0 { x.tril(diagonal) } else { x.triu(diagonal) })
+}
+
+fn tile(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, repeats) = (call.x(0)?, sizes(&call.required(1, "repeats")?)?);
+    let shape = x.shape();
+    ensure!(repeats.len() == shape.len(), "repeats {repeats:?} do not fit shape {shape:?}");
+    let repeat = |x: Expr, (axis, &times): (usize, &usize)| {
+        let (mut repeated, mut joined) = (x.shape(), x.shape());
+        repeated.insert(axis, times);
+        joined[axis] = joined[axis].saturating_mul(times);
+        x.unsqueeze(axis as isize).broadcast_as(repeated).reshape(joined)
     };
-    one(if x.dtype() == DType::Bool { x.minimum(is_kept) } else { is_kept.where_cond(x, 0.0) })
+    one(repeats.iter().enumerate().filter(|(_, times)| **times != 1).fold(x, repeat))
+}
+
+fn eye_like(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (like, diagonal) = (call.value(0)?, call.int("k", 0));
+    let [rows, columns] = like.shape()[..] else { bail!("its input is no matrix") };
+    let dtype = tensor::dtype(call.int("dtype", tensor::code(like.dtype())?.into()) as i32)?;
+    let is_set =
+        |flat: usize| f64::from((flat % columns) as i64 - (flat / columns) as i64 == diagonal);
+    known(HostTensor::from_f64((0..rows * columns).map(is_set).collect(), [rows, columns], dtype))
+}
+
+/// Moves the pixels of each square between the image and its channels.
+fn shuffle(call: &Call<'_>, to_space: bool) -> Result<Vec<Value>, Error> {
+    let (x, side) = (call.x(0)?, sizes(&[call.int("blocksize", 1).max(1)])?[0]);
+    let [n, c, h, w] = x.shape()[..] else { bail!("its input has no four axes") };
+    let (square, is_by_channel) = (side.saturating_mul(side), call.text("mode", "DCR") == "CRD");
+    one(match (to_space, is_by_channel) {
+        (true, true) => x.reshape([n, c / square, side, side, h, w]).permute([0, 1, 4, 2, 5, 3]),
+        (true, false) => x.reshape([n, side, side, c / square, h, w]).permute([0, 3, 4, 1, 5, 2]),
+        (false, true) => {
+            x.reshape([n, c, h / side, side, w / side, side]).permute([0, 1, 3, 5, 2, 4])
+        }
+        (false, false) => {
+            x.reshape([n, c, h / side, side, w / side, side]).permute([0, 3, 5, 1, 2, 4])
+        }
+    }
+    .reshape(if to_space {
+        [n, c / square, h * side, w * side]
+    } else {
+        [n, c * square, h / side, w / side]
+    }))
 }

@@ -8,7 +8,8 @@ use tensor_parity::{Conv, Error, Expr, Pool};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(match name {
-        "Conv" => conv,
+        "Conv" => |call| one(convolved(call, call.x(0)?, call.x(1)?, call.optional(2)?)?),
+        "ConvTranspose" => conv_transpose,
         "MaxPool" => max_pool,
         "AveragePool" => average_pool,
         "GlobalMaxPool" => |call| global(call.x(0)?, Expr::max),
@@ -35,12 +36,7 @@ impl Slide {
     fn all(call: &Call<'_>, x: Expr, kernel: Vec<usize>) -> Result<Vec<Self>, Error> {
         let (shape, rank) = (x.shape(), kernel.len());
         ensure!(shape.len() == rank + 2, "a window of {kernel:?} does not fit shape {shape:?}");
-        let list = |name, len, default| {
-            let list = call.ints(name).map_or(Ok(vec![default; len]), |list| sizes(&list))?;
-            let fits = |&value: &usize| (default..1 << 31).contains(&value);
-            ensure!(list.len() == len && list.iter().all(fits), "its {name} are {list:?}");
-            Ok(list)
-        };
+        let list = |name, len, default| list(call, name, len, default);
         let (strides, dilations) = (list("strides", rank, 1)?, list("dilations", rank, 1)?);
         let (pads, auto_pad) = (list("pads", 2 * rank, 0)?, call.text("auto_pad", "NOTSET"));
         let rounds_up = call.flag("ceil_mode") && auto_pad == "NOTSET";
@@ -93,8 +89,7 @@ impl Slide {
     }
 }
 
-fn conv(call: &Call<'_>) -> Result<Vec<Value>, Error> {
-    let (mut x, weight, bias) = (call.x(0)?, call.x(1)?, call.optional(2)?);
+fn kernel(call: &Call<'_>, weight: Expr) -> Result<Vec<usize>, Error> {
     let kernel: Vec<usize> = weight.shape().into_iter().skip(2).collect();
     if let Some(stated) = call.ints("kernel_shape") {
         ensure!(
@@ -102,27 +97,125 @@ fn conv(call: &Call<'_>) -> Result<Vec<Value>, Error> {
             "its kernel_shape is {stated:?}, but its weight's {kernel:?}"
         );
     }
-    let slides = Slide::all(call, x, kernel)?;
-    for (axis, slide) in (2..).zip(&slides).filter(|(_, slide)| slide.before != slide.after) {
+    Ok(kernel)
+}
+
+fn groups(call: &Call<'_>) -> usize {
+    call.int("group", 1).try_into().unwrap_or(0)
+}
+
+pub(super) fn convolved(
+    call: &Call<'_>,
+    x: Expr,
+    weight: Expr,
+    bias: Option<Expr>,
+) -> Result<Expr, Error> {
+    slid(call, x, weight, bias, &Slide::all(call, x, kernel(call, weight)?)?)
+}
+
+fn slid(
+    call: &Call<'_>,
+    mut x: Expr,
+    weight: Expr,
+    bias: Option<Expr>,
+    slides: &[Slide],
+) -> Result<Expr, Error> {
+    let [first, rest @ ..] = slides else { bail!("its window has no axis") };
+    if rest.len() > 1 {
+        // The taps of the first axis become channels, and its places samples.
+        let (shape, kernel) = (x.shape(), weight.shape());
+        let order = Vec::from_iter([0, 2, 1].into_iter().chain(3..=shape.len() as isize));
+        let planes = first
+            .windows(call, x, 2, 0.0)
+            .permute(&order)
+            .reshape([&[shape[0] * first.places, shape[1] * first.size], &shape[3..]].concat());
+        let y = slid(
+            call,
+            planes,
+            weight.reshape([&[kernel[0], kernel[1] * kernel[2]], &kernel[3..]].concat()),
+            bias,
+            rest,
+        )?;
+        return Ok(y
+            .reshape([&[shape[0], first.places], &y.shape()[1..]].concat())
+            .transpose(1, 2));
+    }
+    for (axis, slide) in (2..).zip(slides).filter(|(_, slide)| slide.before != slide.after) {
         let shared = slide.before.min(slide.after);
         x = x.pad(axis, slide.before - shared, slide.after - shared, 0.0);
     }
-    let sides =
-        |of: fn(&Slide) -> usize, neutral| [of(&slides[0]), slides.get(1).map_or(neutral, of)];
-    ensure!(
-        matches!(slides.len(), 1 | 2),
-        "a convolution over {} axes is not supported",
-        slides.len()
-    );
+    let sides = |of: fn(&Slide) -> usize, neutral| [of(first), rest.first().map_or(neutral, of)];
     let options = Conv::new()
         .stride(sides(|slide| slide.stride, 1))
         .dilation(sides(|slide| slide.dilation, 1))
         .padding(sides(|slide| slide.before.min(slide.after), 0))
-        .groups(call.int("group", 1).try_into().unwrap_or(0));
-    one(match slides.len() {
-        1 => x.unsqueeze(-1).conv2d(weight.unsqueeze(-1), bias, options).squeeze(-1),
+        .groups(groups(call));
+    Ok(match rest {
+        [] => x.unsqueeze(-1).conv2d(weight.unsqueeze(-1), bias, options).squeeze(-1),
         _ => x.conv2d(weight, bias, options),
     })
+}
+
+/// A convolution with the mirrored weight, of the input with zeros between its elements.
+fn conv_transpose(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (mut x, mut weight) = (call.x(0)?, call.x(1)?);
+    let (kernel, auto_pad, groups) =
+        (kernel(call, weight)?, call.text("auto_pad", "NOTSET"), groups(call).max(1));
+    let rank = kernel.len();
+    let (strides, dilations) = (list(call, "strides", rank, 1)?, list(call, "dilations", rank, 1)?);
+    let (pads, extra) = (list(call, "pads", 2 * rank, 0)?, list(call, "output_padding", rank, 0)?);
+    let (stated, mut slides) = (call.ints("output_shape"), vec![]);
+    for (at, &size) in kernel.iter().enumerate() {
+        let (axis, stride, dilation) = (at + 2, strides[at], dilations[at]);
+        let (len, reach) = (x.dim(axis as isize), size.saturating_sub(1) * dilation);
+        let full = (len.saturating_sub(1) * stride + reach + 1 + extra[at]) as i64;
+        let wanted =
+            stated.as_ref().and_then(|shape| shape.iter().rev().nth(rank - 1 - at).copied());
+        let (cut, places) =
+            match wanted.or(auto_pad.starts_with("SAME").then_some((len * stride) as i64)) {
+                Some(places) => {
+                    (((full - places).max(0) + i64::from(auto_pad != "SAME_UPPER")) / 2, places)
+                }
+                None => (pads[at] as i64, full - (pads[at] + pads[rank + at]) as i64),
+            };
+        let (cut, places) = (cut as usize, sizes(&[places])?[0]);
+        let mut shape = x.shape();
+        shape[axis] *= stride;
+        let spread = x
+            .unsqueeze(axis as isize + 1)
+            .pad(axis as isize + 1, 0, stride - 1, 0.0)
+            .reshape(shape);
+        let after = (cut + places).saturating_sub(len * stride);
+        x = spread.pad(axis as isize, reach, after, 0.0).narrow(axis as isize, cut, places + reach);
+        weight = call.flip(weight, axis);
+        slides.push(Slide {
+            len: places + reach,
+            size,
+            stride: 1,
+            dilation,
+            before: 0,
+            after: 0,
+            places,
+        });
+    }
+    let (inputs, outputs) = (weight.dim(0) / groups, weight.dim(1));
+    let swapped =
+        weight.reshape([&[groups, inputs, outputs][..], &kernel].concat()).transpose(1, 2);
+    one(slid(
+        call,
+        x,
+        swapped.reshape([&[groups * outputs, inputs][..], &kernel].concat()),
+        call.optional(2)?,
+        &slides,
+    )?)
+}
+
+/// An attribute of `len` sizes, none of them below its default.
+fn list(call: &Call<'_>, name: &str, len: usize, default: usize) -> Result<Vec<usize>, Error> {
+    let list = call.ints(name).map_or(Ok(vec![default; len]), |list| sizes(&list))?;
+    let fits = |&value: &usize| (default..1 << 31).contains(&value);
+    ensure!(list.len() == len && list.iter().all(fits), "its {name} are {list:?}");
+    Ok(list)
 }
 
 fn pool_slides(call: &Call<'_>, x: Expr) -> Result<Vec<Slide>, Error> {

@@ -1,4 +1,4 @@
-"""Runs model.onnx with ONNX Runtime on the tensors beside this file, and compares it with the result in float64."""
+"""Runs a model with ONNX Runtime on the tensors beside this file, and compares it with the result in float64."""
 
 import ctypes
 import math
@@ -8,7 +8,7 @@ import onnxruntime as ort
 from saved_tensors import Path, Saved, compare, load, save  # noqa: F401
 
 # Generated:
-INPUTS: list[str] = []
+MODEL = "model.onnx"
 LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
 # End of generated.
 
@@ -34,9 +34,8 @@ def to_saved(value: ort.OrtValue) -> Saved:
 def run(folder: Path) -> list[Saved]:
     options = ort.SessionOptions()
     options.graph_optimization_level = LEVEL
-    session = ort.InferenceSession((folder / "model.onnx").read_bytes(), options, providers=["CPUExecutionProvider"])
-    saved = load(folder / "inputs.safetensors")
-    inputs = {entry.name: to_value(saved[name]) for entry, name in zip(session.get_inputs(), INPUTS, strict=True)}
+    session = ort.InferenceSession(folder / MODEL, options, providers=["CPUExecutionProvider"])
+    inputs = {name: to_value(saved) for name, saved in load(folder / "feeds.safetensors").items()}
     return [to_saved(output) for output in session.run_with_ort_values(None, inputs)]
 
 

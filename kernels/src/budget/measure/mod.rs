@@ -2,6 +2,7 @@
 //! numbers mean; the loops are here because users build this crate optimised.
 
 mod bits;
+pub mod conversion;
 mod gauge;
 mod lost;
 mod screen;

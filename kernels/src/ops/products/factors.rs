@@ -56,7 +56,8 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<F
         lines.map(move |(i, start)| {
             let line = Strided { data: x.value.get(start..).unwrap_or_default(), len, stride };
             let mut profile = sums.profile(i, line, partners, &precision.accumulator);
-            let nearby = neighbours.on_one_grid(line, precision.accumulator.format.ulp(sums.largest[i]));
+            let nearby =
+                neighbours.on_one_grid(line, precision.accumulator.format.ulp(sums.largest[i]));
             profile.alike = profile.alike.max(nearby * (2.0 * NEARBY as f64 / len as f64).min(1.0));
             let length = profile.squares.sqrt();
             // Below this, only a product with zeros is lossless.

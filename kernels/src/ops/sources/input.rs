@@ -36,6 +36,18 @@ impl Operation for Input {
     fn rounding(&self, step: &Step<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let tensor = &step.inputs[self.0];
         let input = Estimate::exact(tensor.shape(), tensor.to_f64_vec());
+        // Whole numbers are masks or counts, which a narrower type holds too.
+        let is_held = |&x: &f64| x.fract() == 0.0 && step.precision.store.holds(x);
+        if step.precision.dtype != tensor.dtype() && !input.value.iter().all(is_held) {
+            return Ok(map([Arc::new(input)], step.precision, |[x], precision| {
+                let is_kept = x.value == 0.0 || !x.value.is_finite();
+                Local::new(x.value, [0.0]).plus(if is_kept {
+                    0.0
+                } else {
+                    precision.store.variance(x.value)
+                })
+            }));
+        }
         if !step.precision.store.flushes() {
             return Ok(input);
         }

@@ -152,7 +152,8 @@ impl<'a> Walk<'a> {
         let (node, role) = (&self.program.nodes()[id], &self.plan.roles[id]);
         let sampler =
             Sampler::new(id, node.op().name(), self.plan.samples, role.readers > 0, self.threads);
-        let (class, dtype) = (ops::class(node.op()), node.dtype());
+        let narrowed = self.contract.precision.filter(|_| node.dtype() == DType::F32);
+        let (class, dtype) = (ops::class(node.op()), narrowed.unwrap_or(node.dtype()));
         let precision = &Precision::new(self.storing(class, dtype, role), self.contract, sampler);
         let (to, operation) = (node.result(), node.op().operation());
         let passes_on = matches!(class, Class::Move | Class::Conversion);

@@ -1,0 +1,78 @@
+//! A wrong part of the engine's file as a model of its own, for a bug report.
+
+use super::layers::Culprit;
+use super::probe::Probe;
+use super::{converted, temporary};
+use crate::order::Flow;
+use crate::{proto, tensor};
+use prost::Message;
+use tensor_parity::{Error, HostTensor};
+
+/// The part's model, its inputs, and the engine's result beside the exact one.
+pub(super) fn files(
+    probe: &Probe<'_>,
+    culprit: &Culprit<'_>,
+) -> Result<Vec<(String, Vec<u8>)>, Error> {
+    let (model, value) = (probe.model, culprit.value);
+    let part = Flow::of(&model.graph)?.part(&[value], |name| culprit.shown.contains_key(name));
+    let declared = |name: &str, x: &HostTensor| {
+        let mut infos =
+            model.graph.value_info.iter().chain(&model.graph.input).chain(&model.graph.output);
+        let code = infos.find(|info| info.name == name).and_then(proto::ValueInfo::elem_type);
+        let x = converted(x, code.map_or(Ok(x.dtype()), tensor::stored_as)?);
+        Ok::<_, Error>((proto::ValueInfo::new(name, tensor::code(x.dtype())?, x.shape()), x))
+    };
+    let mut graph = proto::Graph {
+        name: "layer".into(),
+        output: vec![declared(value, &culprit.shown[value])?.0],
+        ..Default::default()
+    };
+    let mut inputs = vec![];
+    for &name in &part.reads {
+        let given = probe.inputs.iter().find(|input| input.0 == name).map(|input| &input.1);
+        if let Some(x) = culprit.shown.get(name).or(given) {
+            let (info, x) = declared(name, x)?;
+            graph.input.push(info);
+            inputs.push((name, x));
+        } else if let Some(stored) =
+            model.graph.initializer.iter().find(|stored| stored.name == name)
+        {
+            graph.initializer.push(tensor::inlined(stored, model.folder())?);
+        }
+    }
+    graph.node = part.nodes.into_iter().cloned().collect();
+    for stored in graph
+        .node
+        .iter_mut()
+        .flat_map(|node| &mut node.attribute)
+        .filter_map(|attribute| attribute.t.as_mut())
+    {
+        *stored = tensor::inlined(stored, model.folder())?;
+    }
+    let excerpt = proto::Model {
+        // Before version 4, weights had to be inputs too.
+        ir_version: model.ir_version.max(4),
+        producer_name: "tensor-parity".into(),
+        graph: Some(graph),
+        opset_import: model.opset_import.clone(),
+        functions: model.functions.clone(),
+    };
+    let (result, exact) = (&culprit.shown[value], culprit.trial.case.exact());
+    Ok(vec![
+        ("layer.onnx".into(), excerpt.encode_to_vec()),
+        ("layer.safetensors".into(), saved(inputs.iter().map(|(name, x)| (*name, x)))?),
+        (
+            "layer.outputs.safetensors".into(),
+            saved([("result.0", result), ("exact.0", &exact[0])])?,
+        ),
+    ])
+}
+
+fn saved<'a>(
+    tensors: impl IntoIterator<Item = (&'a str, &'a HostTensor)>,
+) -> Result<Vec<u8>, Error> {
+    let folder = temporary()?;
+    let path = folder.path().join("tensors");
+    HostTensor::save_named(&path, tensors)?;
+    std::fs::read(path).map_err(Error::new)
+}

@@ -1,0 +1,68 @@
+//! What a graph remembers of the model that it is.
+
+use crate::Model;
+use crate::import::{Scope, Value};
+use std::any::Any;
+use std::path::PathBuf;
+use tensor_parity::__private::{imported, input_position, mark_imported};
+use tensor_parity::{Error, Expr, HostTensor, Request};
+
+pub(crate) struct Original {
+    /// Its path, or else its contents. A file is read again, so that a test does not hold the weights twice.
+    file: Result<PathBuf, Vec<u8>>,
+    inputs: Vec<(String, Source)>,
+    pub(super) outputs: Vec<String>,
+}
+
+enum Source {
+    /// The graph's input at this position, which had this shape.
+    Input(usize, Vec<usize>),
+    Given(HostTensor),
+}
+
+impl Original {
+    /// Has the graph remember an import, unless it computes an input of the model.
+    pub fn note(scope: &Scope<'_>, outputs: &[Expr]) {
+        let source = |(name, value): &(String, Value)| {
+            let source = match value.known() {
+                Ok(x) => Source::Given(x.clone()),
+                Err(x) => Source::Input(input_position(x)?, x.shape()),
+            };
+            Some((name.clone(), source))
+        };
+        if let Some(inputs) = scope.bound.borrow().iter().map(source).collect() {
+            let file = scope.model.path.clone().ok_or_else(|| scope.model.to_bytes());
+            mark_imported(
+                Self { file, inputs, outputs: scope.model.outputs().map(str::to_owned).collect() },
+                outputs,
+            );
+        }
+    }
+
+    /// The model that a request's graph is, and the position among its outputs of each of the graph's.
+    pub(super) fn of<'a>(request: &Request<'a>) -> Option<(&'a Self, &'a [usize])> {
+        let imported = imported(request.inputs())?;
+        let model: &dyn Any = &*imported.model;
+        Some((model.downcast_ref()?, &imported.outputs))
+    }
+
+    /// Whether the inputs still have their shapes. The check of a batch runs one sample of it.
+    pub(super) fn fits(&self, request: &Request<'_>) -> bool {
+        let fits = |((_, source), (_, x)): (&(String, Source), &(String, HostTensor))| !matches!(source, Source::Input(_, shape) if shape != x.shape());
+        self.inputs.iter().zip(&self.inputs(request)).all(fits)
+    }
+
+    pub(super) fn model(&self) -> Result<Model, Error> {
+        self.file.as_ref().map_or_else(|bytes| Model::from_bytes(bytes), Model::load)
+    }
+
+    /// A request's inputs, under the model's names.
+    pub(super) fn inputs(&self, request: &Request<'_>) -> Vec<(String, HostTensor)> {
+        let all = Vec::from_iter(request.inputs().iter());
+        let values = |source: &Source| match source {
+            Source::Input(position, _) => all[*position].1.clone(),
+            Source::Given(x) => x.clone(),
+        };
+        self.inputs.iter().map(|(name, source)| (name.clone(), values(source))).collect()
+    }
+}

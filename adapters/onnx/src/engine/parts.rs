@@ -1,0 +1,121 @@
+//! Parts of the original model as graphs of their own, whose inputs are values from elsewhere.
+
+use crate::Model;
+use crate::import::{self, Scope, Value};
+use crate::order::{Flow, Part};
+use std::collections::{HashMap, HashSet};
+use tensor_parity::__private::{Judge, lowest_alike, trace};
+use tensor_parity::{Case, DType, Error, HostTensor};
+
+/// Some of a model's values, by name.
+pub(super) type Values<'a> = HashMap<&'a str, HostTensor>;
+
+/// A larger value that follows from weights alone is left to the engine to fold.
+const MAX_FOLDED: usize = 1 << 16;
+
+pub(super) struct Parts<'a> {
+    pub model: &'a Model,
+    pub flow: Flow<'a>,
+    /// The weights, and what follows exactly from them and from shapes.
+    pub constants: Values<'a>,
+    pub inputs: Values<'a>,
+    /// The values that the model computes, in order.
+    pub computed: Vec<&'a str>,
+    pub types: HashMap<&'a str, (DType, Vec<usize>)>,
+}
+
+impl<'a> Parts<'a> {
+    pub fn new(model: &'a Model, inputs: &'a [(String, HostTensor)]) -> Result<Self, Error> {
+        let (flow, (constants, computed, types)) = (Flow::of(&model.graph)?, Default::default());
+        let inputs = inputs.iter().map(|(name, x)| (&**name, x.clone())).collect();
+        let mut parts = Self { model, flow, constants, inputs, computed, types };
+        trace(|g| parts.learn(&import::values(model, g, &[])?).map(|()| vec![g.arange(1)]))?;
+        Ok(parts)
+    }
+
+    fn learn(&mut self, scope: &Scope<'_>) -> Result<(), Error> {
+        let mut varying: HashSet<&str> = self.inputs.keys().copied().collect();
+        for &node in &self.flow.nodes {
+            let varies = node.reads().iter().any(|name| varying.contains(name));
+            for name in node.reads() {
+                if let Ok(Value::Constant(x)) = scope.get(name) {
+                    self.constants.insert(name, x);
+                }
+            }
+            for name in node.writes() {
+                let value @ Value::Traced(_) = scope.get(name)? else { continue };
+                varying.extend(varies.then_some(name));
+                self.computed.extend(
+                    (varies || value.shape().iter().product::<usize>() <= MAX_FOLDED)
+                        .then_some(name),
+                );
+                self.types.insert(name, (value.dtype(), value.shape()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The nodes that compute `outputs` from the nearest values that `is_known`.
+    pub fn part(&self, outputs: &[&str], is_known: impl Fn(&str) -> bool) -> Part<'a> {
+        self.flow.part(outputs, |name| self.constants.contains_key(name) || is_known(name))
+    }
+
+    /// The graph of a part. What it reads comes from `values`, or else is the model's own.
+    pub fn case(
+        &self,
+        part: &Part<'_>,
+        outputs: &[&str],
+        values: &Values<'_>,
+    ) -> Result<Case, Error> {
+        trace(|g| {
+            let scope = Scope::new(g, self.model);
+            for &name in &part.reads {
+                let own = self.inputs.get(name).or(self.constants.get(name));
+                match values.get(name).or(own) {
+                    Some(x) if self.constants.contains_key(name) => {
+                        scope.define(name, Value::Constant(x.clone()))
+                    }
+                    Some(x) => scope.bind(name, Value::Given(x.clone())),
+                    None => {}
+                }
+            }
+            part.nodes.iter().try_for_each(|node| import::add(&scope, node))?;
+            outputs.iter().map(|name| scope.expr(name)).collect()
+        })
+    }
+
+    /// An engine's `outputs` beside the part that computes them from its own values that are `trusted`.
+    pub fn trial(
+        &self,
+        outputs: &[&'a str],
+        shown: &Values<'a>,
+        trusted: impl Fn(&str) -> bool,
+        judge: &Judge,
+    ) -> Result<Trial<'a>, Error> {
+        let part = self.part(outputs, |name| shown.contains_key(name) && trusted(name));
+        let case = self.case(&part, outputs, shown)?;
+        let mut results = Vec::from_iter(outputs.iter().map(|name| shown[name].clone()));
+        if judge.precision().is_some() {
+            let eager = case.outputs_of(&tensor_parity::Eager)?;
+            results = results
+                .iter()
+                .zip(&eager)
+                .map(|(result, eager)| lowest_alike(result, eager))
+                .collect();
+        }
+        Ok(Trial { shares: judge.shares(&case, &results)?, part, case, results })
+    }
+
+    /// The node that writes a value.
+    pub fn writer(&self, value: &str) -> &'a crate::proto::Node {
+        self.flow.nodes[self.flow.writers[value]]
+    }
+}
+
+pub(super) struct Trial<'a> {
+    pub part: Part<'a>,
+    pub case: Case,
+    pub results: Vec<HostTensor>,
+    /// Each result's error over its budget.
+    pub shares: Vec<f64>,
+}

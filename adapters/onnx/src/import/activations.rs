@@ -1,0 +1,89 @@
+//! Activations, and other functions that are formulas of our operations.
+
+use super::Operator;
+use super::call::one;
+use tensor_parity::{DType, Expr};
+
+pub(super) fn find(name: &str) -> Option<Operator> {
+    Some(match name {
+        "Gelu" => |call| match &call.text("approximate", "none")[..] {
+            "none" => one(call.x(0)?.gelu()),
+            "tanh" => one(call.x(0)?.gelu_tanh()),
+            other => bail!("the approximation `{other}` is not supported"),
+        },
+        "Swish" => |call| match (call.x(0)?, call.float("alpha", 1.0)) {
+            (x, 1.0) => one(x.silu()),
+            (x, alpha) => one(x * (x * alpha).sigmoid()),
+        },
+        "LeakyRelu" => |call| {
+            let x = call.x(0)?;
+            one(x.lt(0.0).where_cond(x * call.float("alpha", 0.01), x))
+        },
+        "PRelu" => |call| {
+            let x = call.x(0)?;
+            one(x.lt(0.0).where_cond(x * call.x(1)?, x))
+        },
+        "ThresholdedRelu" => {
+            |call| call.formula(|x| x.gt(call.float("alpha", 1.0)).where_cond(x, 0.0))
+        }
+        "Elu" => |call| call.formula(|x| elu(x, call.float("alpha", 1.0), 1.0)),
+        "Celu" => {
+            |call| call.formula(|x| elu(x, call.float("alpha", 1.0), call.float("alpha", 1.0)))
+        }
+        "Selu" => |call| {
+            call.formula(|x| {
+                elu(x, call.float("alpha", 1.673_263_2), 1.0) * call.float("gamma", 1.050_701)
+            })
+        },
+        "HardSigmoid" => |call| {
+            call.formula(|x| {
+                (x * call.float("alpha", 0.2) + call.float("beta", 0.5)).clamp(0.0, 1.0)
+            })
+        },
+        "HardSwish" => |call| call.formula(|x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
+        "Softplus" => |call| call.formula(softplus),
+        "Softsign" => |call| call.formula(|x| x / (x.abs() + 1.0)),
+        "Mish" => |call| call.formula(|x| x * softplus(x).tanh()),
+        "Shrink" => |call| {
+            let (edge, bias) = (call.float("lambd", 0.5), call.float("bias", 0.0));
+            call.formula(|x| x.lt(-edge).where_cond(x + bias, x.gt(edge).where_cond(x - bias, 0.0)))
+        },
+        "Log1p" => |call| call.formula(log1p),
+        "Expm1" => |call| call.formula(expm1),
+        "Tan" => |call| call.formula(|x| x.sin() / x.cos()),
+        "Sinh" => |call| call.formula(|x| (expm1(x) - expm1(-x)) * 0.5),
+        "Cosh" => |call| call.formula(|x| (x.exp() + (-x).exp()) * 0.5),
+        "Atanh" => |call| call.formula(|x| (log1p(x) - log1p(-x)) * 0.5),
+        _ => return None,
+    })
+}
+
+fn elu(x: Expr, alpha: f64, width: f64) -> Expr {
+    x.gt(0.0).where_cond(x, ((x.minimum(0.0) / width).exp() - 1.0) * alpha)
+}
+
+fn softplus(x: Expr) -> Expr {
+    x.relu() + ((-x.abs()).exp() + 1.0).log()
+}
+
+/// A function that is 0 at 0, where its `plain` form loses digits. There it is a series with these coefficients.
+fn near_zero(x: Expr, series: impl Fn(i32) -> f64, plain: impl Fn(Expr) -> Expr) -> Expr {
+    const REACH: f64 = 0.25;
+    let terms = if x.dtype() == DType::F64 { 26 } else { 12 };
+    let small = x.clamp(-2.0 * REACH, 2.0 * REACH);
+    let sum =
+        (1..terms).rev().fold(small * series(terms), |sum, power| (sum + series(power)) * small);
+    x.abs().lt(REACH).where_cond(sum, plain(x))
+}
+
+fn log1p(x: Expr) -> Expr {
+    near_zero(x, |power| -(-1f64).powi(power) / f64::from(power), |x| (x + 1.0).log())
+}
+
+fn expm1(x: Expr) -> Expr {
+    near_zero(
+        x,
+        |power| (1..=power).map(|factor| f64::from(factor).recip()).product(),
+        |x| x.exp() - 1.0,
+    )
+}

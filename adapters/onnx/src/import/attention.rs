@@ -1,0 +1,110 @@
+//! Attention and rotary embeddings.
+
+use super::Operator;
+use super::call::{Call, along, one, several, wide};
+use super::scope::Value;
+use tensor_parity::{Attention, DType, Error, Expr};
+
+pub(super) fn find(name: &str) -> Option<Operator> {
+    Some(match name {
+        "Attention" => attention,
+        "RotaryEmbedding" => rotary,
+        _ => return None,
+    })
+}
+
+/// `[batch, heads, positions, width]`, also of a tensor whose last axis holds all heads.
+fn by_head(call: &Call<'_>, position: usize, attribute: &str) -> Result<Expr, Error> {
+    let (x, heads) = (call.x(position)?, call.int(attribute, 0));
+    let [batch, len, all] = x.shape()[..] else { return Ok(x) };
+    ensure!(heads > 0, "an input of three axes needs `{attribute}`");
+    Ok(x.reshape([batch, len, heads as usize, all / heads as usize]).transpose(1, 2))
+}
+
+/// The way back to the form of the first input.
+fn as_given(call: &Call<'_>, y: Expr) -> Result<Expr, Error> {
+    Ok(if call.x(0)?.shape().len() == 3 { y.transpose(1, 2).flatten(2) } else { y })
+}
+
+fn attention(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    call.ignore(&["softmax_precision"]);
+    let with_past = |position| {
+        let (new, past) = (by_head(call, position, "kv_num_heads")?, call.optional(position + 3)?);
+        Ok::<_, Error>(past.map_or(new, |past| Expr::cat(&[past, new], 2)))
+    };
+    let (q, k, v) = (by_head(call, 0, "q_num_heads")?, with_past(1)?, with_past(2)?);
+    let scale = Some(call.float("scale", f32::NAN))
+        .filter(|scale| !scale.is_nan())
+        .unwrap_or((q.dim(3) as f64).sqrt().recip());
+    let (cap, mode, mask) =
+        (call.float("softcap", 0.0), call.int("qk_matmul_output_mode", 0), mask(call, q, k)?);
+    let mut options = mask.into_iter().fold(Attention::new().scale(scale), Attention::mask);
+    if cap > 0.0 {
+        options = options.softcap(cap);
+    }
+    let outputs = [as_given(call, q.attention(k, v, options))?, k, v];
+    if call.output_count() < 4 {
+        return several(outputs);
+    }
+
+    let keys = call.take(wide(k), 1, (0..q.dim(1)).map(|head| head * k.dim(1) / q.dim(1)));
+    let plain = wide(q).matmul(keys.transpose(2, 3)) * scale;
+    let capped = if cap > 0.0 { (plain / cap).tanh() * cap } else { plain };
+    let masked = mask.map_or(capped, |mask| match mask.dtype() {
+        DType::Bool => mask.where_cond(capped, f64::NEG_INFINITY),
+        _ => capped + wide(mask),
+    });
+    let is_empty = masked.max_keepdim(-1).eq(f64::NEG_INFINITY);
+    let weights = is_empty.where_cond(0.0, is_empty.where_cond(0.0, masked).softmax(-1));
+    let Some(shown) = [plain, capped, masked, weights].get(mode as usize).copied() else {
+        bail!("`qk_matmul_output_mode = {mode}` is not supported");
+    };
+    several(outputs.into_iter().chain([shown.to_dtype(q.dtype())]))
+}
+
+/// One mask for all that hides keys: the node's own, causality, a window, and each sample's length.
+fn mask(call: &Call<'_>, q: Expr, k: Expr) -> Result<Option<Expr>, Error> {
+    let (queries, keys) = (call.positions_along(q, 2), call.scope.g.arange(k.dim(2)));
+    let lens = call.optional(6)?.map(|lens| along(lens, 0, 4));
+    let queries = match (call.optional(4)?, lens) {
+        (Some(past), _) => queries + past.dim(2) as f64,
+        (_, Some(lens)) => queries + lens - q.dim(2) as f64,
+        _ => queries,
+    };
+    let [left, right] =
+        ["left_window_size", "right_window_size"].map(|name| call.int(name, -1) as f64);
+    let limits = [
+        call.flag("is_causal").then(|| keys.le(queries)),
+        (left >= 0.0).then(|| keys.ge(queries - left)),
+        (right >= 0.0).then(|| keys.le(queries + right)),
+        lens.map(|lens| keys.lt(lens)),
+    ];
+    let seen = limits.into_iter().flatten().reduce(|a, b| a & b);
+    let Some(own) = call.optional(3)? else { return Ok(seen) };
+    let missing = k.dim(2).saturating_sub(own.dim(-1));
+    Ok(Some(match own.dtype() {
+        DType::Bool => seen.into_iter().fold(own.pad(-1, 0, missing, 0.0), |own, seen| own & seen),
+        _ => {
+            let own = own.to_dtype(q.dtype()).pad(-1, 0, missing, f64::NEG_INFINITY);
+            seen.map_or(own, |seen| seen.where_cond(own, f64::NEG_INFINITY))
+        }
+    }))
+}
+
+fn rotary(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, ids) = (by_head(call, 0, "num_heads")?, call.optional(3)?);
+    let width = usize::try_from(call.int("rotary_embedding_dim", 0))
+        .ok()
+        .filter(|&width| width > 0)
+        .unwrap_or(x.dim(3));
+    let [cos, sin] = [call.x(1)?, call.x(2)?].map(|table| {
+        ids.map_or(table, |ids| table.index_select(ids, 0)).narrow(-1, 0, width / 2).unsqueeze(1)
+    });
+    let (pairs, axis) =
+        if call.flag("interleaved") { ([width / 2, 2], 4) } else { ([2, width / 2], 3) };
+    let turning = x.narrow(3, 0, width).reshape([&x.shape()[..3], &pairs].concat());
+    let [a, b] = [0, 1].map(|at| turning.narrow(axis, at, 1).squeeze(axis));
+    let turned =
+        Expr::cat(&[a * cos - b * sin, a * sin + b * cos].map(|half| half.unsqueeze(axis)), axis);
+    one(as_given(call, Expr::cat(&[turned.flatten(3), x.narrow(3, width, x.dim(3) - width)], 3))?)
+}

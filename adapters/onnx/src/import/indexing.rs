@@ -1,0 +1,111 @@
+//! Reading and writing at positions that a tensor holds.
+
+use super::Operator;
+use super::call::{Call, along, from_start, one, position};
+use super::scope::Value;
+use super::shapes::made;
+use tensor_parity::{DType, Error, Expr, HostTensor};
+
+pub(super) fn find(name: &str) -> Option<Operator> {
+    Some(match name {
+        "Gather" => |call| {
+            let (x, ids, axis) = (call.x(0)?, call.x(1)?, call.int("axis", 0) as isize);
+            let selected = x.index_select(from_start(ids, x.dim(axis)), axis);
+            one(if ids.shape().is_empty() { selected.squeeze(axis) } else { selected })
+        },
+        "GatherElements" => |call| {
+            let (x, axis) = (call.x(0)?, call.int("axis", 0) as isize);
+            one(x.gather(from_start(call.x(1)?, x.dim(axis)), axis))
+        },
+        "GatherND" => gather_slices,
+        "Scatter" | "ScatterElements" => |call| {
+            let (x, axis) = (call.x(0)?, call.int("axis", 0) as isize);
+            one(scatter(call, x, from_start(call.x(1)?, x.dim(axis)), call.x(2)?, axis)?)
+        },
+        "ScatterND" => scatter_slices,
+        "OneHot" => one_hot,
+        "NonZero" => non_zero,
+        _ => return None,
+    })
+}
+
+/// The row-major position of each line of coordinates among these sizes.
+fn flat(coordinates: Expr, sizes: &[usize]) -> Expr {
+    let (len, mut flat) = (sizes.iter().product::<usize>(), None);
+    for (at, &size) in sizes.iter().enumerate() {
+        let own = from_start(coordinates.narrow(-1, at, 1).squeeze(-1), size);
+        // One that is out of range must not stand for another line's element.
+        let own = (own.lt(0.0) | own.ge(size as f64)).where_cond(len as f64, own);
+        flat = Some(flat.map_or(own, |flat: Expr| flat * size as f64 + own));
+    }
+    flat.expect("there is a coordinate")
+}
+
+fn gather_slices(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, coordinates) = (call.x(0)?, call.x(1)?);
+    let (shape, batch) = (x.shape(), position(call.int("batch_dims", 0), x.shape().len())?);
+    let Some(sizes) =
+        shape.get(batch..batch + coordinates.dim(-1)).filter(|sizes| !sizes.is_empty())
+    else {
+        bail!("coordinates of shape {:?} do not fit shape {shape:?}", coordinates.shape());
+    };
+    let (ids, rest) = (flat(coordinates, sizes), &shape[batch + sizes.len()..]);
+    let [samples, len, width] =
+        [&shape[..batch], sizes, rest].map(|sizes| sizes.iter().product::<usize>());
+    let each = ids.shape()[batch..].iter().product();
+    let in_rows = ids.reshape([samples, each, 1]).broadcast_as([samples, each, width]);
+    one(x.reshape([samples, len, width]).gather(in_rows, 1).reshape([&ids.shape(), rest].concat()))
+}
+
+fn scatter(call: &Call<'_>, x: Expr, ids: Expr, src: Expr, axis: isize) -> Result<Expr, Error> {
+    match &call.text("reduction", "none")[..] {
+        "none" => Ok(x.scatter(ids, src, axis)),
+        "add" => Ok(x.scatter_add(ids, src, axis)),
+        other => bail!("the reduction `{other}` is not supported"),
+    }
+}
+
+fn scatter_slices(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (x, coordinates) = (call.x(0)?, call.x(1)?);
+    let shape = x.shape();
+    let Some((sizes, rest)) =
+        shape.split_at_checked(coordinates.dim(-1)).filter(|(sizes, _)| !sizes.is_empty())
+    else {
+        bail!("coordinates of shape {:?} do not fit shape {shape:?}", coordinates.shape());
+    };
+    let ids = flat(coordinates, sizes);
+    let [len, count, width] =
+        [sizes, &ids.shape(), rest].map(|sizes| sizes.iter().product::<usize>());
+    let in_rows = ids.reshape([count, 1]).broadcast_as([count, width]);
+    one(scatter(call, x.reshape([len, width]), in_rows, call.x(2)?.reshape([count, width]), 0)?
+        .reshape(shape))
+}
+
+fn one_hot(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (ids, depth, values) = (call.x(0)?, made(&[call.number(1)? as usize])?, call.x(2)?);
+    let rank = ids.shape().len() + 1;
+    let axis = position(call.int("axis", -1), rank)?;
+    let is_set = from_start(ids, depth).unsqueeze(axis as isize).eq(along(
+        call.scope.g.arange(depth),
+        axis,
+        rank,
+    ));
+    one(is_set.where_cond(values.narrow(0, 1, 1), values.narrow(0, 0, 1)))
+}
+
+/// Its shape depends on its input, which therefore must be known.
+fn non_zero(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let x = call.known(0)?;
+    let set: Vec<usize> = (0..)
+        .zip(x.to_dtype(DType::Bool).to_vec())
+        .filter_map(|(flat, is_set): (_, bool)| is_set.then_some(flat))
+        .collect();
+    let coordinates = x.shape().iter().enumerate().flat_map(|(axis, size)| {
+        let stride: usize = x.shape()[axis + 1..].iter().product();
+        set.iter().map(move |flat| (flat / stride % size) as i64)
+    });
+    Ok(vec![Value::Constant(HostTensor::from_vec(
+        coordinates.collect(),
+        [x.shape().len(), set.len()],
+    ))])
+}

@@ -1,0 +1,71 @@
+//! What a model needs and import lacks, as far as that shows before any shape is known.
+
+use super::{bodies, is_standard, operator};
+use crate::{Model, proto, tensor};
+use std::collections::BTreeSet;
+
+/// A later one may give an operator a meaning that is not known here.
+const NEWEST_OPSET: i64 = 29;
+
+#[derive(Default)]
+struct Missing {
+    operators: BTreeSet<String>,
+    types: BTreeSet<String>,
+}
+
+/// A sentence for each kind of thing that is missing.
+pub(super) fn of(model: &Model) -> Vec<String> {
+    let mut missing = Missing::default();
+    missing.in_graph(model, &model.graph);
+    model
+        .functions
+        .iter()
+        .flat_map(|function| &function.node)
+        .for_each(|node| missing.in_node(model, node));
+    let operators = Vec::from_iter(missing.operators);
+    let opset = format!("operator set {} is not supported, only 1 to {NEWEST_OPSET}", model.opset);
+    let operators = (!operators.is_empty())
+        .then(|| format!("these operators are not supported: {}", operators.join(", ")));
+    operators
+        .into_iter()
+        .chain(missing.types)
+        .chain((!(1..=NEWEST_OPSET).contains(&model.opset)).then_some(opset))
+        .collect()
+}
+
+pub(super) fn is_known(model: &Model, node: &proto::Node) -> bool {
+    operator(node).is_some() || bodies::is_branch(node) || model.function(node).is_some()
+}
+
+impl Missing {
+    fn in_graph(&mut self, model: &Model, graph: &proto::Graph) {
+        let declared =
+            graph.input.iter().chain(&graph.output).filter_map(proto::ValueInfo::elem_type);
+        let stored = graph
+            .initializer
+            .iter()
+            .map(|stored| stored.data_type)
+            .filter(|&code| !tensor::is_nibbles(code));
+        declared.chain(stored).filter(|&code| code != 0).for_each(|code| self.in_type(code));
+        graph.node.iter().for_each(|node| self.in_node(model, node));
+    }
+
+    fn in_node(&mut self, model: &Model, node: &proto::Node) {
+        if !is_known(model, node) {
+            self.operators.insert(match is_standard(&node.domain) {
+                true => node.op_type.clone(),
+                false => format!("{}.{}", node.domain, node.op_type),
+            });
+        }
+        let casts = node
+            .attribute
+            .iter()
+            .filter(|attribute| node.op_type == "Cast" && attribute.name == "to");
+        casts.filter_map(|to| to.i).for_each(|code| self.in_type(code as i32));
+        node.branches().for_each(|branch| self.in_graph(model, branch));
+    }
+
+    fn in_type(&mut self, code: i32) {
+        self.types.extend(tensor::dtype(code).err().map(|error| error.to_string()));
+    }
+}

@@ -1,0 +1,159 @@
+//! Matrix products.
+
+use super::Operator;
+use super::call::{Call, float, one, wide};
+use super::scope::Value;
+use tensor_parity::{Error, Expr};
+
+pub(super) fn find(name: &str) -> Option<Operator> {
+    Some(match name {
+        "MatMul" => |call| {
+            let (a, b) = (call.x(0)?, call.x(1)?);
+            one(float(a).matmul(float(b)).to_dtype(a.dtype()))
+        },
+        "Gemm" => gemm,
+        "Einsum" => einsum,
+        _ => return None,
+    })
+}
+
+fn gemm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
+    // A product that is scaled afterwards may be beyond 16 bits.
+    let widen = if alpha == 1.0 { float } else { wide };
+    let matrix = |position, name| {
+        let x = widen(call.x(position)?);
+        Ok::<_, Error>(if call.flag(name) && x.shape().len() > 1 { x.transpose(-2, -1) } else { x })
+    };
+    let scaled = |x: Expr, factor: f64| if factor == 1.0 { x } else { x * factor };
+    let product = scaled(matrix(0, "transA")?.matmul(matrix(1, "transB")?), alpha);
+    let c = if beta == 0.0 { None } else { call.optional(2)? };
+    one(c.map_or(product, |c| product + scaled(widen(c), beta)).to_dtype(call.x(0)?.dtype()))
+}
+
+/// A tensor with a label for each axis. Those under an ellipsis have small numbers, counted from its end.
+#[derive(Clone)]
+struct Term {
+    x: Expr,
+    labels: Vec<u8>,
+}
+
+fn labels(text: &str, unnamed: usize) -> Vec<u8> {
+    match text.split_once("...") {
+        Some((before, after)) => {
+            before.bytes().chain((0..unnamed as u8).rev()).chain(after.bytes()).collect()
+        }
+        None => text.into(),
+    }
+}
+
+impl Term {
+    fn new(call: &Call<'_>, text: &str, x: Expr) -> Result<Self, Error> {
+        let rank = x.shape().len();
+        let labels = labels(text, rank.saturating_sub(labels(text, 0).len()));
+        ensure!(labels.len() == rank, "`{text}` does not fit shape {:?}", x.shape());
+        let mut term = Self { x, labels };
+        while let Some(twice) =
+            term.labels.iter().copied().find(|label| term.axes(&[*label]).len() > 1)
+        {
+            term = term.diagonal(call, twice);
+        }
+        Ok(term)
+    }
+
+    fn axes(&self, labels: &[u8]) -> Vec<isize> {
+        let all = |label| {
+            (0..).zip(&self.labels).filter(move |(_, own)| *own == label).map(|(axis, _)| axis)
+        };
+        labels.iter().flat_map(all).collect()
+    }
+
+    fn those(&self, is_wanted: impl Fn(&u8) -> bool) -> Vec<u8> {
+        self.labels.iter().copied().filter(is_wanted).collect()
+    }
+
+    fn sizes(&self, labels: &[u8]) -> Vec<usize> {
+        self.axes(labels).into_iter().map(|axis| self.x.dim(axis)).collect()
+    }
+
+    fn diagonal(&self, call: &Call<'_>, label: u8) -> Self {
+        let (others, sizes) = (self.those(|&other| other != label), self.sizes(&[label]));
+        let mut seen = std::collections::HashSet::new();
+        let order: Vec<isize> = self
+            .axes(&[&others[..], &[label]].concat())
+            .into_iter()
+            .filter(|&axis| seen.insert(axis))
+            .collect();
+        let labels =
+            order[..=others.len()].iter().map(|&axis| self.labels[axis as usize]).collect();
+        let step = sizes[1..].iter().fold(1, |step, size| step * size + 1);
+        let lines = self.x.permute(order).flatten(others.len() as isize);
+        Self { x: call.take(lines, others.len(), (0..sizes[0]).map(|at| at * step)), labels }
+    }
+
+    /// With the axes that have none of these labels summed.
+    fn keeping(mut self, kept: &[u8]) -> Self {
+        while let Some(axis) = self.labels.iter().rposition(|label| !kept.contains(label)) {
+            self.x = self.x.sum(axis as isize);
+            self.labels.remove(axis);
+        }
+        self
+    }
+
+    /// As a batch of matrices.
+    fn matrices(&self, batch: &[u8], rows: &[u8], columns: &[u8]) -> Expr {
+        let [m, n] = [rows, columns].map(|labels| self.sizes(labels).iter().product::<usize>());
+        self.x
+            .permute(self.axes(&[batch, rows, columns].concat()))
+            .reshape([self.sizes(batch), vec![m, n]].concat())
+    }
+
+    /// The product with another, summed over the labels that are not `needed` later.
+    fn times(self, other: Self, needed: &[u8]) -> Self {
+        let a = self.keeping(&[needed, &other.labels].concat());
+        let b = other.keeping(&[needed, &a.labels].concat());
+        let (batch, summed): (Vec<u8>, Vec<u8>) = a
+            .those(|label| b.labels.contains(label))
+            .iter()
+            .partition(|label| needed.contains(label));
+        let (rows, columns) = (
+            a.those(|label| !b.labels.contains(label)),
+            b.those(|label| !a.labels.contains(label)),
+        );
+        let product =
+            a.matrices(&batch, &rows, &summed).matmul(b.matrices(&batch, &summed, &columns));
+        let shape = [&product.shape()[..batch.len()], &a.sizes(&rows), &b.sizes(&columns)].concat();
+        Self { x: product.reshape(shape), labels: [batch, rows, columns].concat() }
+    }
+}
+
+fn einsum(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let (equation, operands) = (call.text("equation", "").replace(' ', ""), call.all()?);
+    let (left, right) =
+        equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
+    ensure!(
+        left.split(',').count() == operands.len(),
+        "`{equation}` does not fit its {} inputs",
+        operands.len()
+    );
+    let terms = left.split(',').zip(&operands).map(|(text, &x)| Term::new(call, text, float(x)));
+    let mut terms = terms.collect::<Result<Vec<_>, Error>>()?;
+    let unnamed = terms
+        .iter()
+        .map(|term| term.those(|label| !label.is_ascii_alphabetic()).len())
+        .max()
+        .unwrap_or(0);
+    let once = ('A'..='z').filter(|&letter| left.matches(letter).count() == 1);
+    let wanted = labels(
+        &right.map_or_else(|| format!("...{}", String::from_iter(once)), str::to_owned),
+        unnamed,
+    );
+    let mut result = terms.remove(0);
+    for (at, term) in terms.iter().enumerate() {
+        let later = terms[at + 1..].iter().flat_map(|term| &term.labels);
+        result = result.times(term.clone(), &Vec::from_iter(later.chain(&wanted).copied()));
+    }
+    let result = result.keeping(&wanted);
+    ensure!(result.labels.len() == wanted.len(), "`{equation}` asks for an axis that no input has");
+    one(result.x.permute(result.axes(&wanted)).to_dtype(operands[0].dtype()))
+}

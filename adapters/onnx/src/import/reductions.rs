@@ -1,0 +1,149 @@
+//! Operators along an axis: reductions, scans, softmax and orders.
+
+use super::Operator;
+use super::call::{Call, float, one, position, positions, several, wide};
+use super::scope::Value;
+use tensor_parity::{DType, Error, Expr};
+
+pub(super) fn find(name: &str) -> Option<Operator> {
+    Some(match name {
+        "ReduceSum" => |call| reduce(call, Expr::sum),
+        "ReduceMean" => |call| reduce(call, |x, axis| float(x).mean(axis).to_dtype(x.dtype())),
+        "ReduceMax" => {
+            |call| reduce(call, |x, axis| or_empty(x, axis, f64::NEG_INFINITY).max(axis))
+        }
+        "ReduceMin" => |call| reduce(call, |x, axis| or_empty(x, axis, f64::INFINITY).min(axis)),
+        "ReduceProd" => |call| reduce(call, product),
+        "ArgMax" => |call| argmax(call, call.x(0)?),
+        "ArgMin" => |call| argmax(call, reversed(call.x(0)?)),
+        "CumSum" => cumsum,
+        "Softmax" => |call| softmax(call, Expr::softmax),
+        "LogSoftmax" => |call| softmax(call, Expr::log_softmax),
+        "ReduceL1" => |call| reduce_each(call, Expr::abs, |x| x),
+        "ReduceL2" => |call| reduce_each(call, |x| wide(x).sqr(), Expr::sqrt),
+        "ReduceSumSquare" => |call| reduce_each(call, Expr::sqr, |x| x),
+        "ReduceLogSum" => |call| reduce_each(call, wide, Expr::log),
+        "ReduceLogSumExp" => |call| {
+            reduce(call, |x, axis| float(or_empty(x, axis, f64::NEG_INFINITY)).logsumexp(axis))
+        },
+        "Hardmax" => |call| {
+            let leads = |x: Expr, axis| {
+                let ids = call.positions_along(
+                    x,
+                    position(axis as i64, x.shape().len()).expect("it has the axis"),
+                );
+                x.argmax_keepdim(axis).eq(ids).to_dtype(x.dtype())
+            };
+            softmax(call, leads)
+        },
+        "TopK" => top,
+        _ => return None,
+    })
+}
+
+fn reduce(call: &Call<'_>, of_line: fn(Expr, isize) -> Expr) -> Result<Vec<Value>, Error> {
+    let x = call.x(0)?;
+    one(reduced(call, x, of_line)?.to_dtype(x.dtype()))
+}
+
+/// The sum of a function of each element, and then a function of that.
+fn reduce_each(
+    call: &Call<'_>,
+    before: fn(Expr) -> Expr,
+    after: fn(Expr) -> Expr,
+) -> Result<Vec<Value>, Error> {
+    let x = call.x(0)?;
+    one(after(reduced(call, before(x), Expr::sum)?).to_dtype(x.dtype()))
+}
+
+fn reduced(call: &Call<'_>, x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Expr, Error> {
+    let (keeps, spares) = (call.int("keepdims", 1), call.flag("noop_with_empty_axes"));
+    let shape = x.shape();
+    let axes = positions(&call.integers(1, "axes")?.unwrap_or_default(), shape.len())?;
+    if axes.is_empty() && spares {
+        return Ok(x);
+    }
+    let is_reduced = |axis: &usize| axes.is_empty() || axes.contains(axis);
+    let (reduced, kept): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(is_reduced);
+    let y = match reduced[..] {
+        [] => x,
+        [axis] => of_line(x, axis as isize),
+        _ => {
+            let order = Vec::from_iter(kept.iter().chain(&reduced).map(|&axis| axis as isize));
+            of_line(x.permute(order).flatten(kept.len() as isize), -1)
+        }
+    };
+    let with_ones = (0..shape.len()).map(|axis| if is_reduced(&axis) { 1 } else { shape[axis] });
+    Ok(if keeps == 0 { y } else { y.reshape(Vec::from_iter(with_ones)) })
+}
+
+/// A product along an axis, which is halved until one element is left.
+fn product(x: Expr, axis: isize) -> Expr {
+    let mut rest = if x.dtype().is_float() { wide(x) } else { x };
+    while rest.dim(axis) != 1 {
+        let half = rest.dim(axis).div_ceil(2).max(1);
+        let even = rest.pad(axis, 0, 2 * half - rest.dim(axis), 1.0);
+        rest = even.narrow(axis, 0, half) * even.narrow(axis, half, half);
+    }
+    rest.squeeze(axis).to_dtype(x.dtype())
+}
+
+/// ONNX defines the extremes of nothing.
+fn or_empty(x: Expr, axis: isize, extreme: f64) -> Expr {
+    let extreme = if x.dtype() == DType::Bool { extreme.clamp(0.0, 1.0) } else { extreme };
+    if x.dim(axis) == 0 { x.pad(axis, 0, 1, extreme) } else { x }
+}
+
+/// Values in the opposite order.
+fn reversed(x: Expr) -> Expr {
+    if x.dtype().is_float() { -x } else { -x.to_dtype(DType::I64) }
+}
+
+fn top(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    ensure!(
+        call.int("sorted", 1) == 1,
+        "`sorted = 0` is not supported, since it leaves the order open"
+    );
+    let x = call.x(0)?;
+    let (axis, k) = (
+        call.axis(-1, x)? as isize,
+        if call.has(1) { call.number(1)? } else { call.int("k", 0) as f64 },
+    );
+    let (values, ids) = match call.int("largest", 1) {
+        0 => {
+            let (values, ids) = x.sort(axis);
+            (values.narrow(axis, 0, k as usize), ids.narrow(axis, 0, k as usize))
+        }
+        _ => x.topk(k as usize, axis),
+    };
+    several([values, ids])
+}
+
+fn argmax(call: &Call<'_>, x: Expr) -> Result<Vec<Value>, Error> {
+    let axis = position(call.int("axis", 0), x.shape().len())?;
+    let y = match call.flag("select_last_index") {
+        true => (x.shape()[axis] as f64 - 1.0) - call.flip(x, axis).argmax_keepdim(axis as isize),
+        false => x.argmax_keepdim(axis as isize),
+    };
+    one(if call.int("keepdims", 1) == 0 { y.squeeze(axis as isize) } else { y })
+}
+
+fn cumsum(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+    let x = call.x(0)?;
+    let axis = position(call.number(1)? as i64, x.shape().len())?;
+    let turn = |x| if call.flag("reverse") { call.flip(x, axis) } else { x };
+    let (x, along) = (turn(x), axis as isize);
+    let x = match call.flag("exclusive") {
+        true => x.pad(along, 1, 0, 0.0).narrow(along, 0, x.dim(along)),
+        false => x,
+    };
+    one(turn(x.cumsum(along)).to_dtype(x.dtype()))
+}
+
+fn softmax(call: &Call<'_>, along: impl Fn(Expr, isize) -> Expr) -> Result<Vec<Value>, Error> {
+    let x = call.x(0)?;
+    match call.opset() {
+        13.. => one(along(x, call.int("axis", -1) as isize)),
+        _ => one(along(x.flatten(call.int("axis", 1) as isize), -1).reshape(x.shape())),
+    }
+}

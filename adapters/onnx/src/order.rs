@@ -1,0 +1,102 @@
+//! The order of a graph's nodes, and which of them a value comes from.
+
+use crate::proto;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, HashSet};
+use tensor_parity::Error;
+
+/// The nodes, each after those that it reads, and else as the file has them. Converters do not always sort them.
+pub(crate) fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>, Error> {
+    let nodes = Vec::from_iter(&graph.node);
+    let (writers, mut readers, mut waiting) =
+        (writers(&nodes), vec![vec![]; nodes.len()], vec![0; nodes.len()]);
+    let given = graph.input.iter().map(|input| &*input.name);
+    let given: HashSet<&str> =
+        given.chain(graph.initializer.iter().map(|stored| &*stored.name)).collect();
+    for (at, node) in nodes.iter().enumerate() {
+        let is_defined = |name: &&String| {
+            name.is_empty() || given.contains(&***name) || writers.contains_key(&***name)
+        };
+        if let Some(name) = node.input.iter().find(|name| !is_defined(name)) {
+            bail!("{} {:?} reads {name:?}, which nothing defines", node.op_type, node.label());
+        }
+        for &writer in node
+            .reads()
+            .into_iter()
+            .filter(|name| !given.contains(name))
+            .filter_map(|name| writers.get(name))
+        {
+            // A branch may use the name of its node's output for a value of its own.
+            if writer != at || node.branches().next().is_none() {
+                readers[writer].push(at);
+                waiting[at] += 1;
+            }
+        }
+    }
+    let mut ready: BinaryHeap<_> =
+        (0..nodes.len()).filter(|&at| waiting[at] == 0).map(Reverse).collect();
+    let mut sorted = vec![];
+    while let Some(Reverse(at)) = ready.pop() {
+        sorted.push(nodes[at]);
+        for &reader in &readers[at] {
+            waiting[reader] -= 1;
+            ready.extend((waiting[reader] == 0).then_some(Reverse(reader)));
+        }
+    }
+    match waiting.iter().position(|&count| count > 0) {
+        Some(at) => bail!(
+            "the model has a cycle, on which {} {:?} depends",
+            nodes[at].op_type,
+            nodes[at].label()
+        ),
+        None => Ok(sorted),
+    }
+}
+
+/// For each value, the position of the node that writes it.
+pub(crate) fn writers<'a>(nodes: &[&'a proto::Node]) -> HashMap<&'a str, usize> {
+    nodes
+        .iter()
+        .enumerate()
+        .flat_map(|(at, node)| node.writes().map(move |name| (name, at)))
+        .collect()
+}
+
+/// Sorted nodes, to be walked backward.
+pub(crate) struct Flow<'a> {
+    pub nodes: Vec<&'a proto::Node>,
+    pub writers: HashMap<&'a str, usize>,
+}
+
+/// Some of a model's nodes.
+pub(crate) struct Part<'a> {
+    pub nodes: Vec<&'a proto::Node>,
+    /// What they read and do not write.
+    pub reads: Vec<&'a str>,
+}
+
+impl<'a> Flow<'a> {
+    pub fn of(graph: &'a proto::Graph) -> Result<Self, Error> {
+        let nodes = sorted(graph)?;
+        Ok(Self { writers: writers(&nodes), nodes })
+    }
+
+    /// The nodes that compute `outputs`, from the nearest values that are known.
+    pub fn part(&self, outputs: &[&str], is_known: impl Fn(&str) -> bool) -> Part<'a> {
+        let mut next: Vec<usize> =
+            outputs.iter().filter_map(|name| self.writers.get(name).copied()).collect();
+        let (mut taken, mut reads) = (std::collections::BTreeSet::new(), vec![]);
+        while let Some(at) = next.pop() {
+            for name in if taken.insert(at) { self.nodes[at].reads() } else { vec![] } {
+                match self.writers.get(name) {
+                    Some(&writer) if !is_known(name) => next.push(writer),
+                    _ => reads.push(name),
+                }
+            }
+        }
+        reads.retain(|name| self.writers.get(name).is_none_or(|writer| !taken.contains(writer)));
+        reads.sort_unstable();
+        reads.dedup();
+        Part { nodes: taken.into_iter().map(|at| self.nodes[at]).collect(), reads }
+    }
+}
