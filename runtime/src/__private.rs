@@ -2,13 +2,13 @@
 
 pub use crate::Verdict;
 
+pub use crate::backend::Judge;
 pub use crate::checks::{Check, CheckResult};
 pub use crate::config::modules::ModuleRule;
 pub use crate::config::options::{
     Accumulate, Layout, Matmul, NonFinite, Options, Precision, Reference, Rounding, StressChoice,
     names,
 };
-pub use crate::diagnose::layers::Judge;
 pub use crate::harness::{Dim, Identity, Subject, Test, assert_parity};
 pub use crate::host::ticker::during;
 pub use crate::report::layers::Layers;

@@ -1,4 +1,4 @@
-"""A program for `Command` that runs the model with ONNX Runtime. A first argument may name its level of optimisation."""
+"""A program for `Command` that runs the model with ONNX Runtime. A first argument may name its optimisations."""
 
 import sys
 

@@ -14,6 +14,9 @@ pub(crate) fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>, Error> {
     let given: HashSet<&str> =
         given.chain(graph.initializer.iter().map(|stored| &*stored.name)).collect();
     for (at, node) in nodes.iter().enumerate() {
+        if let Some(name) = node.writes().find(|name| writers[name] != at) {
+            bail!("the model defines {name:?} twice");
+        }
         let is_defined = |name: &&String| {
             name.is_empty() || given.contains(&***name) || writers.contains_key(&***name)
         };

@@ -8,7 +8,7 @@ use std::path::{Component, Path};
 use tensor_parity::__private::raw;
 use tensor_parity::{DType, Error, HostTensor};
 
-const INT32: i32 = 6;
+pub(crate) const INT32: i32 = 6;
 const UINT4: i32 = 21;
 const INT4: i32 = 22;
 

@@ -10,7 +10,8 @@ pub(crate) use kernel::{Given, Kernel};
 pub(crate) use request::Notes;
 pub use request::Request;
 
-use crate::__private::{Judge, Layers};
+use crate::config::Criteria;
+use crate::report::layers::Layers;
 use std::collections::BTreeMap;
 use tensor_parity_kernels::{HostTensor, Result};
 
@@ -127,6 +128,13 @@ impl Switch {
     pub fn rank(self, rank: usize) -> Self {
         Self { rank, ..self }
     }
+}
+
+/// Holds a part of a model to the budget that the whole has.
+pub struct Judge {
+    pub(crate) criteria: Criteria,
+    /// Whether it decides a test. Otherwise it explains a failure.
+    pub is_check: bool,
 }
 
 /// What the judge has to know of the backends that are part of this crate.

@@ -1,6 +1,7 @@
 //! Running a backend on a case, and everything that is asserted of its outputs.
 
 mod batch;
+mod layers;
 mod lost;
 pub(crate) mod measured;
 pub(crate) mod nonfinite;

@@ -38,6 +38,7 @@ enum Order {
 pub(super) enum Turn {
     Values,
     NonFinite,
+    Layers,
     Repeat,
     Batch,
 }

@@ -6,7 +6,7 @@ mod causes;
 mod chain;
 pub(crate) mod elements;
 mod growth;
-pub(crate) mod layers;
+mod layers;
 pub(crate) mod pattern;
 
 use crate::Verdict;

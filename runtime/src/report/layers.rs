@@ -9,6 +9,8 @@ use super::{Cause, Row};
 #[derive(Clone, Default)]
 pub struct Layers {
     pub(crate) rows: Vec<Row>,
+    /// Whether a layer is wrong.
+    pub has_culprit: bool,
     /// For each layer in order, its name and its error over its budget.
     pub shares: Vec<(String, f64)>,
     /// What a failure saves besides.

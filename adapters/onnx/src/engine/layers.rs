@@ -69,6 +69,10 @@ impl<'a> Search<'a> {
         let visible =
             Vec::from_iter(self.parts.computed.iter().copied().filter(|name| self.probe.has(name)));
         let (mut culprit, mut is_hidden) = (self.each(&visible, &mut layers, request)?, false);
+        layers.has_culprit = culprit.is_some();
+        if self.judge.is_check {
+            return Ok(layers);
+        }
         if culprit.is_none() {
             (culprit, is_hidden) = (bisect::culprit(self, &visible, request)?, true);
         }
@@ -121,14 +125,19 @@ impl<'a> Search<'a> {
             let (window, later) = rest.split_at(fitting);
             let before = self.parts.part(window, |name| visible.contains(&name)).reads;
             self.now("asking the engine for inner values".into());
-            let shown = self.probe.show(&[window, &before].concat(), self.parts, request)?;
-            for &value in window.iter().filter(|name| shown.contains_key(*name)) {
+            let mut shown = self.probe.show(&[window, &before].concat(), self.parts, request)?;
+            for value in
+                Vec::from_iter(window.iter().copied().filter(|name| shown.contains_key(name)))
+            {
                 self.now(format!("judging layer {} of {}", layers.shares.len() + 1, visible.len()));
                 let trial = self.parts.trial(&[value], &shown, |_| true, self.judge)?;
-                layers.shares.push((self.parts.writer(value).label().to_owned(), trial.shares[0]));
-                if culprit.is_none() && trial.shares[0] > 1.0 && !self.is_misnamed(value, &shown)? {
-                    culprit = Some(Culprit::new(value, trial, &shown));
+                let is_first = culprit.is_none() && trial.shares[0] > self.judge.limit();
+                if is_first && self.is_misnamed(value, &shown)? {
+                    shown.remove(value);
+                    continue;
                 }
+                layers.shares.push((self.parts.writer(value).label().to_owned(), trial.shares[0]));
+                culprit = culprit.or_else(|| is_first.then(|| Culprit::new(value, trial, &shown)));
             }
             rest = later;
         }
@@ -162,6 +171,7 @@ impl<'a> Search<'a> {
         request: &Request<'_>,
     ) -> Result<(), Error> {
         let Culprit { value, trial, .. } = culprit;
+self.now("looking for the cause".into());
         let (node, nodes) = (self.parts.writer(value), self.positions(&trial.part.nodes, request));
         let mut text = format!(
             "`{}` ({}) {}, given the engine's own inputs to it",

@@ -143,7 +143,14 @@ impl Writer {
             vec![],
             (DType::F64, shape),
         )?;
-        let whole = self.map("Floor", &[&scaled])?;
+        let mut whole = self.map("Floor", &[&scaled])?;
+        if is_left && a.dtype != DType::I64 {
+            // The bits above the low 32 go at once, so that every integer stays within 2^53.
+            let high = self.with_scalar("Div", &whole, 2f64.powi(32))?;
+            let high = self.map("Floor", &[&high])?;
+            let high = self.with_scalar("Mul", &high, 2f64.powi(32))?;
+            whole = self.map("Sub", &[&whole, &high])?;
+        }
         let mut whole = self.cast(&whole, DType::I64)?;
         if a.dtype != DType::I64 {
             whole = self.with_scalar("BitwiseAnd", &whole, u32::MAX.into())?;

@@ -25,7 +25,10 @@ impl Writer {
         ids: bool,
         shape: &[usize],
     ) -> Result<Value, Error> {
-        let (number, k) = (self.number(x)?, self.sizes(&[shape[axis]])?);
+        // `TopK` takes few of the narrow floats.
+        let is_wide = x.dtype == DType::F64 || x.dtype == DType::F16 || !x.dtype.is_float();
+        let number = if is_wide { self.number(x)? } else { self.cast(x, DType::F32)? };
+        let k = self.sizes(&[shape[axis]])?;
         let attributes =
             vec![Attribute::int("axis", axis), Attribute::int("largest", is_largest.into())];
         let values = self.node("TopK", &[&number, &k], attributes, (number.dtype, shape))?;

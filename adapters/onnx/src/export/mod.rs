@@ -9,7 +9,7 @@ mod layers;
 mod writer;
 
 use crate::proto::{self, Attribute};
-use crate::tensor::working;
+use crate::tensor::{is_fp8, working};
 use tensor_parity::graph::{Composite, Node, Op, Program};
 use tensor_parity::{DType, Error, HostTensor};
 use writer::{Value, Writer};
@@ -43,7 +43,36 @@ fn is_own(node: &Node) -> bool {
 
 impl Writer {
     fn operation(&mut self, node: &Node, operands: &[&Value]) -> Result<Value, Error> {
-        let result @ (dtype, shape) = (node.dtype(), node.shape());
+        let takes_fp8 = matches!(
+            node.op(),
+            Op::Input(_)
+                | Op::Scalar(_)
+                | Op::Cast
+                | Op::Reshape
+                | Op::Permute { .. }
+                | Op::Composite(_)
+        );
+        if takes_fp8 || !operands.iter().any(|x| is_fp8(x.dtype)) {
+            return self.operation_in(node.dtype(), node, operands);
+        }
+        // Few operators take fp8, and f32 holds its values.
+        let widen = |x: &&Value| self.cast(x, if is_fp8(x.dtype) { DType::F32 } else { x.dtype });
+        let wide = operands.iter().map(widen).collect::<Result<Vec<_>, _>>()?;
+        let result = self.operation_in(
+            if is_fp8(node.dtype()) { DType::F32 } else { node.dtype() },
+            node,
+            &Vec::from_iter(&wide),
+        )?;
+        self.cast(&result, node.dtype())
+    }
+
+    fn operation_in(
+        &mut self,
+        dtype: DType,
+        node: &Node,
+        operands: &[&Value],
+    ) -> Result<Value, Error> {
+        let result @ (_, shape) = (dtype, node.shape());
         let x = match *node.op() {
             Op::Input(_) => return self.input(node.name().unwrap_or_default(), dtype, shape),
             // A scalar that the dtype cannot hold stays in f32, and so does the arithmetic with it.

@@ -35,6 +35,17 @@ impl<'a> Call<'a> {
         self.node.input.get(position).is_some_and(|name| !name.is_empty())
     }
 
+    /// An operation of integers that wraps as the model's type does.
+    pub fn wrapping(&self, of: impl FnOnce(Expr, Expr) -> Expr) -> Result<Option<Expr>, Error> {
+        let is_int32 = self.value(0)?.dtype() == DType::I64
+            && self.scope.int32.borrow().contains(self.name(0));
+        if !is_int32 {
+            return Ok(None);
+        }
+        let [a, b] = [self.x(0)?, self.x(1)?].map(|x| x.to_dtype(DType::I32));
+        Ok(Some(of(a, b).to_dtype(DType::I64)))
+    }
+
     pub fn name(&self, position: usize) -> &str {
         &self.node.input[position]
     }

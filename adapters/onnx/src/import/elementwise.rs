@@ -61,7 +61,9 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "BitwiseXor" => |call| one(fold(call, |a, b| a ^ b)?),
         "BitwiseNot" => |call| one(!call.x(0)?),
         "BitShift" => |call| match &call.text("direction", "")[..] {
-            "LEFT" => one(fold(call, |a, b| a << b)?),
+            "LEFT" => {
+                one(call.wrapping(|a, b| a << b)?.map_or_else(|| fold(call, |a, b| a << b), Ok)?)
+            }
             "RIGHT" => one(fold(call, |a, b| a >> b)?),
             other => bail!("the direction `{other}` is not supported"),
         },
@@ -89,6 +91,9 @@ fn arithmetic(
 ) -> Result<Vec<Value>, Error> {
     call.refuse_mixed_types()?;
     ensure!(!call.has(2), "it has more than two inputs");
+    if let Some(wrapped) = call.wrapping(|a, b| of_tensor(a, b.into()))? {
+        return one(wrapped);
+    }
     match call.scalar(0)? {
         Some(scalar) => one(of_scalar(scalar, call.x(1)?)),
         None => one(of_tensor(call.x(0)?, call.operand(1)?)),
@@ -132,6 +137,9 @@ fn cast(call: &Call<'_>, to: DType) -> Result<Vec<Value>, Error> {
     call.ignore(&["round_mode"]);
     let saturates = call.int("saturate", 1) != 0;
     match call.value(0)? {
+        Value::Traced(x) if call.int("to", 0) == i64::from(tensor::INT32) => {
+            one(x.to_dtype(DType::I32).to_dtype(to))
+        }
         same if same.dtype() == to => Ok(vec![same]),
         _ if saturates && tensor::is_fp8(to) => {
             let largest = if to == DType::F8E4M3 { 448.0 } else { 57344.0 };

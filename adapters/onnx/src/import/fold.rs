@@ -34,6 +34,10 @@ pub(super) fn outputs(
         let inner = Scope::new(g, scope.model);
         known()
             .for_each(|(name, x)| inner.define(name, Value::Constant(with_ends(x, MAX_INTEGER))));
+        inner
+            .int32
+            .borrow_mut()
+            .extend(node.input.iter().filter(|name| scope.int32.borrow().contains(*name)).cloned());
         results = super::apply(&inner, node);
         let traced = results.iter().flatten().filter_map(|value| value.known().err());
         // A graph needs an output, also when the operator gave only constants.

@@ -21,6 +21,7 @@ mod windows;
 
 pub(crate) use scope::{Scope, Value};
 
+use crate::tensor::INT32;
 use crate::{Model, order, proto};
 use call::Call;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -68,6 +69,15 @@ pub(crate) fn values<'a>(
     model.data_files()?;
     model.refuse_too_large()?;
     let (scope, mut reasons) = (Scope::new(g, model), missing::of(model));
+    let declared = model.graph.input.iter().map(|input| (&input.name, input.elem_type()));
+    let stored =
+        model.graph.initializer.iter().map(|stored| (&stored.name, Some(stored.data_type)));
+    scope.int32.borrow_mut().extend(
+        declared
+            .chain(stored)
+            .filter(|(_, code)| *code == Some(INT32))
+            .map(|(name, _)| name.clone()),
+    );
     let is_whole = reasons.is_empty();
     let mut note = |result: Result<(), Error>| {
         let reason = result.err().map(|error| error.to_string());
@@ -153,6 +163,9 @@ fn add_within(scope: &Scope<'_>, node: &proto::Node, depth: usize) -> Result<(),
     {
         ensure!(scope.get(name).is_err(), "the model defines {name:?} twice");
         scope.define(name, value);
+    }
+    if types::gives_int32(scope, node) {
+        scope.int32.borrow_mut().extend(node.output.first().cloned());
     }
     Ok(())
 }

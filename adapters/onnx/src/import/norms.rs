@@ -85,12 +85,11 @@ fn lp_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 fn mean_variance_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
-    const EPSILON: f64 = 1e-9;
     let axes = positions(&call.ints("axes").unwrap_or(vec![0, 2, 3]), call.x(0)?.shape().len())?;
     let mean = |x: Expr| axes.iter().fold(x, |x, &axis| x.mean_keepdim(axis as isize));
     call.formula(|x| {
         let middle = mean(x);
-        (x - middle) / ((mean(x.sqr()) - middle.sqr()).sqrt() + EPSILON)
+        (x - middle) / ((mean(x.sqr()) - middle.sqr()).sqrt() + call.float("epsilon", 1e-9))
     })
 }
 

@@ -138,7 +138,7 @@ impl Stretch {
             }
             "tf_half_pixel_for_nn" => Source { after: 0.0, ..centres },
             "asymmetric" => Source { times, over, ..fixed(0.0) },
-            "align_corners" => Source { times: last, over: wide - 1.0, ..fixed(0.0) },
+            "align_corners" => Source { times: last, over: self.to as f64 - 1.0, ..fixed(0.0) },
             "tf_crop_and_resize" if self.to == 1 => fixed((start + end) / 2.0 * last),
             "tf_crop_and_resize" => {
                 Source { times: (end - start) * last, over: wide - 1.0, ..fixed(start * last) }

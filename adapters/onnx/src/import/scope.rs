@@ -2,7 +2,7 @@
 
 use crate::{Model, proto};
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use tensor_parity::__private::{fixed_value, weight};
 use tensor_parity::{DType, Error, Expr, Graph, HostTensor};
@@ -62,14 +62,16 @@ pub(crate) struct Scope<'a> {
     /// The known values that have entered the graph.
     entered: RefCell<HashMap<String, Expr>>,
     helpers: Cell<usize>,
+    /// The values that are `int32` in the model, and so wrap at 32 bits.
+    pub int32: RefCell<HashSet<String>>,
     /// The model's inputs as they were given.
     pub bound: RefCell<Vec<(String, Value)>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(g: &'a Graph, model: &'a Model) -> Self {
-        let (values, entered, helpers, bound) = Default::default();
-        Self { g, model, values, entered, helpers, bound }
+        let (values, entered, helpers, bound, int32) = Default::default();
+        Self { g, model, values, entered, helpers, bound, int32 }
     }
 
     /// The values of something that follows from constants and given inputs alone.

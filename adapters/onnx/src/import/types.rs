@@ -1,6 +1,7 @@
 //! The types and shapes that a model declares for its inputs and outputs.
 
-use super::scope::Value;
+use super::scope::{Scope, Value};
+use crate::tensor::INT32;
 use crate::{proto, tensor};
 use tensor_parity::{DType, Error, Fill};
 
@@ -53,5 +54,24 @@ pub(super) fn random_input(info: &proto::ValueInfo) -> Result<(Fill, Vec<usize>)
             bail!("it holds integers, whose range the model does not tell; {ADVICE}")
         }
         _ => Ok((Fill::normal(0.0, 1.0).dtype(dtype), shape)),
+    }
+}
+
+/// Whether a node's first output is `int32`, if it is an integer.
+pub(super) fn gives_int32(scope: &Scope<'_>, node: &proto::Node) -> bool {
+    let like = |position: usize| {
+        node.input.get(position).is_some_and(|name| scope.int32.borrow().contains(name))
+    };
+    let mut attributes = node.attribute.iter();
+    match &node.op_type[..] {
+        "Cast" => attributes.any(|to| to.name == "to" && to.i == Some(INT32.into())),
+        "Constant" | "ConstantOfShape" => {
+            attributes.filter_map(|value| value.t.as_ref()).any(|stored| stored.data_type == INT32)
+        }
+        "MatMulInteger" | "ConvInteger" => true,
+        "Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "EyeLike" => false,
+        "Where" | "CastLike" => like(1),
+        "OneHot" => like(2),
+        _ => like(0),
     }
 }

@@ -1,7 +1,7 @@
 //! Convolution and pooling.
 
 use super::Operator;
-use super::call::{Call, one, wide};
+use super::call::{Call, float, one, wide};
 use super::scope::Value;
 use crate::tensor::sizes;
 use tensor_parity::{Conv, Error, Expr, Pool};
@@ -230,7 +230,8 @@ fn max_pool(call: &Call<'_>) -> Result<Vec<Value>, Error> {
         slide.windows(call, x, axis, f64::NEG_INFINITY).max(axis as isize + 1)
     };
     one(Slide::pool(&slides)
-        .map_or_else(|| (2..).zip(&slides).fold(x, along), |pool| x.max_pool2d(pool)))
+        .map_or_else(|| (2..).zip(&slides).fold(float(x), along), |pool| x.max_pool2d(pool))
+        .to_dtype(x.dtype()))
 }
 
 fn average_pool(call: &Call<'_>) -> Result<Vec<Value>, Error> {

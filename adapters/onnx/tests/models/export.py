@@ -1,6 +1,7 @@
 """Fetches or exports real models into FOLDER/NAME/model.onnx, each with its inputs in inputs.safetensors.
 
-Usage: export.py FOLDER [NAME...]. A name ends in its exporter, `.script` or `.dynamo`. One that is there already is kept.
+Usage: export.py FOLDER [NAME...]. A name ends in its exporter, `.script` or `.dynamo`.
+A model that is there already is kept.
 """
 
 import shutil
@@ -16,8 +17,9 @@ from safetensors.torch import save_file
 TOKENS = 32
 CACHED = 8
 TEXT = (
-    "The keeper of the lighthouse climbed the stairs each evening, trimmed the wick, and wrote the weather into a book that "
-    "nobody else had read in forty years, though the ships still steered by his lamp and the town still set its clocks by it."
+    "The keeper of the lighthouse climbed the stairs each evening, trimmed the wick, and wrote the weather "
+    "into a book that nobody else had read in forty years, though the ships still steered by his lamp "
+    "and the town still set its clocks by it."
 )
 
 
@@ -33,7 +35,11 @@ class Call(torch.nn.Module):
 
 
 def tokens(repository, count):
-    return transformers.AutoTokenizer.from_pretrained(repository)(TEXT, return_tensors="pt").input_ids[:, :count].contiguous()
+    return (
+        transformers.AutoTokenizer.from_pretrained(repository)(TEXT, return_tensors="pt")
+        .input_ids[:, :count]
+        .contiguous()
+    )
 
 
 def encoder_inputs(repository):
@@ -63,7 +69,9 @@ def decoder(repository):
 
 
 def text_encoder(repository):
-    return Call(transformers.AutoModel.from_pretrained(repository), lambda model, *inputs: model(*inputs)[0]), encoder_inputs(repository)
+    return Call(
+        transformers.AutoModel.from_pretrained(repository), lambda model, *inputs: model(*inputs)[0]
+    ), encoder_inputs(repository)
 
 
 def of_images(model):
@@ -87,7 +95,9 @@ def whisper():
 EXPORTED = {
     "distilgpt2": lambda: with_cache("distilbert/distilgpt2"),
     "resnet18": resnet,
-    "vit": lambda: of_images(transformers.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")),
+    "vit": lambda: of_images(
+        transformers.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    ),
     "whisper": whisper,
     "smollm2": lambda: decoder("HuggingFaceTB/SmolLM2-135M-Instruct"),
     "dinov2": lambda: of_images(transformers.AutoModel.from_pretrained("facebook/dinov2-small")),
@@ -102,16 +112,25 @@ def make(name, folder):
         return inputs | {"token_type_ids": torch.zeros_like(inputs["input_ids"])}
     model, exporter = name.split(".")
     module, inputs = EXPORTED[model]()
-    options = {"dynamo": True} if exporter == "dynamo" else {"dynamo": False, "dynamic_axes": {name: {0: "batch"} for name in inputs}}
+    options = (
+        {"dynamo": True}
+        if exporter == "dynamo"
+        else {"dynamo": False, "dynamic_axes": {name: {0: "batch"} for name in inputs}}
+    )
     torch.onnx.export(module.eval(), tuple(inputs.values()), folder / "model.onnx", input_names=list(inputs), **options)
     return inputs
 
 
 warnings.simplefilter("ignore")
-for name in sys.argv[2:] or ["minilm", *(f"{model}.{exporter}" for model in EXPORTED for exporter in ["script", "dynamo"])]:
+for name in sys.argv[2:] or [
+    "minilm",
+    *(f"{model}.{exporter}" for model in EXPORTED for exporter in ["script", "dynamo"]),
+]:
     folder = Path(sys.argv[1]) / name
     if not (folder / "inputs.safetensors").exists():
         folder.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)
         with torch.no_grad():
-            save_file({name: x.contiguous().clone() for name, x in make(name, folder).items()}, folder / "inputs.safetensors")
+            save_file(
+                {name: x.contiguous().clone() for name, x in make(name, folder).items()}, folder / "inputs.safetensors"
+            )

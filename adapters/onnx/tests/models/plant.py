@@ -73,13 +73,21 @@ def epsilon(model, node, plant):
         own = next((attribute.f for attribute in node.attribute if attribute.name == "epsilon"), 1e-5)
         return not plant or set_attribute(node, "epsilon", max(100 * own, 1e-5))
     at, value = model.scalar(node)
-    return node.op_type == "Add" and 0 < value < 1e-4 and (not plant or model.change(node, at, lambda x: np.maximum(100 * x, 1e-5)))
+    return (
+        node.op_type == "Add"
+        and 0 < value < 1e-4
+        and (not plant or model.change(node, at, lambda x: np.maximum(100 * x, 1e-5)))
+    )
 
 
 def scale(model, node, plant):
     at, value = model.scalar(node)
     factor = 1 + 10 ** random.uniform(-4.5, -2)
-    return node.op_type in ("Mul", "Div") and 0 < abs(value) < 100 and (not plant or model.change(node, at, lambda x: x * factor))
+    return (
+        node.op_type in ("Mul", "Div")
+        and 0 < abs(value) < 100
+        and (not plant or model.change(node, at, lambda x: x * factor))
+    )
 
 
 def transposed(model, node, plant):
@@ -103,7 +111,12 @@ def gelu(model, node, plant):
     if node.op_type == "Erf" and plant:
         # With u = x / sqrt(2), the other GELU has tanh(a u + b u^3) for erf(u).
         u, (a, b) = node.input[0], np.float32([1.1283792, 0.1009109])
-        steps = [("Mul", u, u), ("Mul", "p0", model.constant("b", b)), ("Add", "p1", model.constant("a", a)), ("Mul", "p2", u)]
+        steps = [
+            ("Mul", u, u),
+            ("Mul", "p0", model.constant("b", b)),
+            ("Add", "p1", model.constant("a", a)),
+            ("Mul", "p2", u),
+        ]
         node.op_type, node.input[0] = "Tanh", "p3"
         model.insert(node, [helper.make_node(op, inputs, [f"p{at}"]) for at, (op, *inputs) in enumerate(steps)])
     return node.op_type == "Erf"

@@ -6,9 +6,12 @@ from pathlib import Path
 import onnx
 
 paths = sorted(Path(sys.argv[1]).iterdir())
+failures = []
 for path in paths:
     try:
         onnx.checker.check_model(onnx.load_model_from_string(path.read_bytes()), full_check=True)
     except Exception as error:
-        sys.exit(f"{path.name}: {error}")
+        failures.append(f"{path.name}: {error}")
+if failures:
+    sys.exit("".join(failures))
 print(len(paths), "checked")

@@ -46,7 +46,11 @@ fn an_exported_model_imports_as_a_sound_implementation() {
             .fold(exported, |model, (name, x)| model.with_input(name, x.clone()));
         let imported =
             Case::new(DType::F32, |g| model.import(g).map_err(|error| format!("{name}: {error}")));
-        let report = case.judge_by(imported.eager(), &rule);
+        // A model's `int32` is widened.
+        let outputs = imported.eager().iter().zip(case.eager()).map(|(x, own)| {
+            if own.dtype() == DType::I32 { x.to_dtype(DType::I32) } else { x.clone() }
+        });
+        let report = case.judge_by(&Vec::from_iter(outputs), &rule);
         assert!(report.passed(), "{name}: {report}");
     }
 }

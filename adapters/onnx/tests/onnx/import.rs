@@ -42,9 +42,14 @@ fn models_from_other_tools_import_or_are_refused_with_the_cause() {
     assert_says(refusal(|g| network.import(g)), &["weights is truncated"]);
 
     for (name, words) in [
-        ("operators", "not supported: Tan, com.example.Relu"),
+        ("operators", "not supported: Atan, com.example.Relu"),
+        ("cycle", "the model has a cycle"),
+        ("dangling", "reads \"t\", which nothing defines"),
+        ("absent", "nowhere: No such file"),
+        ("outside", "outside the model's folder"),
+        ("functions", "\"flag\" is not a constant"),
         ("attribute", "Relu \"y\": its attribute `leak` is not supported"),
-        ("bytes", "uint8 is not supported"),
+        ("bytes", "int16 is not supported"),
         ("integers", "it holds integers"),
         ("misfit", "Add \"y\": add: shapes [2] and [3] do not broadcast"),
         ("mistyped", "it is f32, but the model says f64"),
@@ -56,6 +61,24 @@ fn models_from_other_tools_import_or_are_refused_with_the_cause() {
     ] {
         assert_says(refusal(|g| load(name).import(g)), &[words]);
     }
+
+    assert_says(
+        refusal(|g| load("several").import(g)),
+        &["not supported: Det", "int16 is not supported", "`leak` is not supported"],
+    );
+    let with_flag =
+        |name, flag: bool| load(name).with_input("flag", HostTensor::from_vec(vec![flag], []));
+    for (flag, expected) in [(true, [4.0, -1.0]), (false, [0.25, -1.0])] {
+        assert_eq!(
+            Case::new(DType::F32, |g| with_flag("functions", flag).import(g)).eager()[0]
+                .to_f32_vec(),
+            expected
+        );
+    }
+    assert_says(
+        refusal(|g| with_flag("recursive", false).import(g)),
+        &["call each other in a cycle"],
+    );
 
     // A constant that takes a rounding is computed in the graph, and so has an error in the budget.
     let twice = Case::new(DType::F32, |g| {
@@ -73,6 +96,8 @@ fn models_from_other_tools_import_or_are_refused_with_the_cause() {
     let outputs = |name| Case::new(DType::F32, |g| load(name).import(g)).eager().to_vec();
     assert_eq!(outputs("old_dropout")[1], HostTensor::from_vec(vec![1f32; 2], [2]));
     assert_eq!(outputs("dropout")[1], HostTensor::from_vec(vec![true; 2], [2]));
+    assert_eq!(outputs("unsorted")[0].to_f32_vec(), [-1.0, -2.0]);
+    assert_eq!(outputs("wraps")[0].to_f32_vec(), [0.0]);
     assert_eq!(outputs("last")[0].to_f32_vec(), [4.0, 5.0]);
     assert_eq!(outputs("inner")[0].to_f32_vec(), [2.0, 3.0]);
     assert_says(refusal(|g| load("cut").import(g)), &["counting is truncated"]);
@@ -129,4 +154,14 @@ fn a_damaged_model_is_imported_or_refused_without_a_panic() {
     let models = damaged.filter_map(|bytes| Model::from_bytes(&bytes).ok());
     let refused = models.filter(|model| refusal(|g| model.import(g)) != "none").count();
     assert!(refused > whole.len() / 2, "only {refused} were refused");
+}
+
+#[test]
+fn a_model_beyond_the_memory_is_refused_before_it_is_read() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(1 << 40).unwrap();
+    assert_says(
+        Model::load(file.path()).unwrap_err(),
+        &["a model of 1024.0 GiB", "this process may use"],
+    );
 }

@@ -9,6 +9,7 @@ mod export;
 #[allow(dead_code, reason = "as above")]
 mod generator;
 mod import;
+mod layers;
 mod node_tests;
 #[cfg(feature = "tract")]
 mod tract;

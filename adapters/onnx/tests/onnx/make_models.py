@@ -32,9 +32,14 @@ onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights")
 save_file({"image": image, "y": network(image).detach()}, folder / "tensors.safetensors")
 
 for name, opset, graph in [
-    ("operators", 18, "(float[2] x) => (float[2] y) { t = Tan(x) y = com.example.Relu(t) }"),
+    ("operators", 18, "(float[2] x) => (float[2] y) { t = Atan(x) y = com.example.Relu(t) }"),
+    ("several", 18, "(int16[2] x, float[2] z) => (float[2] y) { s = Det(z) t = Relu<leak = 0.5>(z) y = Add(s, t) }"),
+    ("cycle", 18, "(float[2] x) => (float[2] y) { t = Add(x, y) y = Neg(t) }"),
+    ("dangling", 18, "(float[2] x) => (float[2] y) { y = Add(x, t) }"),
+    ("unsorted", 18, "() => (float[2] y) <float[2] w = {1, -2}> { y = Neg(t) t = Abs(w) }"),
+    ("wraps", 18, "() => (int32[1] y) <int32[1] w = {65536}> { y = Mul(w, w) }"),
     ("attribute", 18, "(float[2] x) => (float[2] y) { y = Relu<leak = 0.5>(x) }"),
-    ("bytes", 18, "(uint8[2] x) => (uint8[2] y) { y = Abs(x) }"),
+    ("bytes", 18, "(int16[2] x) => (int16[2] y) { y = Abs(x) }"),
     ("integers", 18, "(int64[2] x) => (int64[2] y) { y = Abs(x) }"),
     ("misfit", 18, "(float[2] x, float[3] z) => (float[2] y) { y = Add(x, z) }"),
     ("mistyped", 18, "(float[2] x) => (double[2] y) { y = Abs(x) }"),
@@ -50,12 +55,22 @@ for name, opset, graph in [
 ]:
     onnx.save(parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> g {graph}'), folder / f"{name}.onnx")
 
+FUNCTIONS = """<ir_version: 10, opset_import: ["": 18, "own": 1]>
+g (bool flag) => (float[2] y) <float[2] w = {1, -2}> { t = own.Twice<slope = 0.5>(w, flag) y = own.Twice(t, flag) }
+<domain: "own", opset_import: ["": 18]> Twice <slope: float = 0.25> (x, flag) => (y) {
+    t = LeakyRelu<alpha: float = @slope>(x)
+    y = If(flag) <then_branch = a () => (float[2] u) { u = Add(t, t) }, else_branch = b () => (float[2] u) { u = %s }>
+}"""
+onnx.save(parse_model(FUNCTIONS % "Neg(t)"), folder / "functions.onnx")
+onnx.save(parse_model(FUNCTIONS % "own.Twice(t, flag)"), folder / "recursive.onnx")
+
 # Weights with an offset and no length: at the end of their file, and before others.
 (folder / "counting").write_bytes(torch.arange(6.0).numpy().tobytes())
-for name, offset in [("last", 16), ("inner", 8), ("cut", 20)]:
+places = [("last", "counting", 16), ("inner", "counting", 8), ("cut", "counting", 20)]
+for name, location, offset in [*places, ("absent", "nowhere", 0), ("outside", "../counting", 0)]:
     model = parse_model('<ir_version: 8, opset_import: ["": 18]> g () => (float[2] y) { y = Abs(w) }')
     weight = model.graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[2])
     weight.data_location = onnx.TensorProto.EXTERNAL
-    weight.external_data.add(key="location", value="counting")
+    weight.external_data.add(key="location", value=location)
     weight.external_data.add(key="offset", value=str(offset))
     (folder / f"{name}.onnx").write_bytes(model.SerializeToString())

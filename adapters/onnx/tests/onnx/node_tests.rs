@@ -110,6 +110,9 @@ fn each_passes_on_eager_and_fused_cpu_or_is_refused_by_name() {
     }
     println!("passed and refused: {counts:?}");
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    let [passed, refused] = [0, 1].map(|at| counts.values().map(|count| count[at]).sum::<usize>());
+    println!("in all {passed} pass, and {refused} are refused");
+    assert!(passed >= 1500, "{passed}");
 
     // The manual lists each claimed operator with the number of its tests that pass.
     let manual = std::fs::read_to_string("../../docs/onnx.md").unwrap();

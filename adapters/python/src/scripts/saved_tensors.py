@@ -26,7 +26,9 @@ class Saved(NamedTuple):
         if self.dtype == "F8_E4M3":
             # In the bits of a float16, it is off by the difference of the two biases.
             halves = b"".join(struct.pack("<H", (byte & 0x80) << 8 | (byte & 0x7F) << 7) for byte in self.data)
-            return tuple(256 * x if abs(256 * x) <= 448 else math.nan for x in Saved("F16", self.shape, halves).numbers())
+            return tuple(
+                256 * x if abs(256 * x) <= 448 else math.nan for x in Saved("F16", self.shape, halves).numbers()
+            )
         return struct.unpack(f"<{math.prod(self.shape)}{CODES[self.dtype]}", self.data)
 
 

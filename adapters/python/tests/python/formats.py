@@ -30,7 +30,9 @@ for name, tensor in given.items():
         found[f"numpy {name}"] = torch.from_numpy(tensor.numpy().astype(of_numpy).astype(np.float64))
     elif task == "read":
         found[f"torch {name}"] = tensor.double()
-        found[f"numpy {name}"] = torch.from_numpy(tensor.view(torch.uint8).numpy().view(TYPES[kind][1]).astype(np.float64))
+        found[f"numpy {name}"] = torch.from_numpy(
+            tensor.view(torch.uint8).numpy().view(TYPES[kind][1]).astype(np.float64)
+        )
         found[f"copy {name}"] = tensor
     else:
         quant = gguf.GGMLQuantizationType[kind]

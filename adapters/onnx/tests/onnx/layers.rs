@@ -1,0 +1,164 @@
+//! The original file, converted files, and the first wrong layer.
+
+use crate::{assert_says, python, script};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use tensor_parity::Rule;
+use tensor_parity::prelude::*;
+use tensor_parity_onnx::{Command, Model};
+use tensor_parity_python::OnnxRuntime;
+
+fn path(name: &str) -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
+        script("make_layers.py", &folder);
+        folder
+    });
+    FOLDER.join(format!("{name}.onnx"))
+}
+
+fn graph(g: &Graph, name: &str) -> Result<Vec<Expr>, Error> {
+    Model::load(path(name))?.import_with(g, &[("x", g.randn("rows", [16, 64]))])
+}
+
+fn run(original: &str, engine: &dyn Backend, rule: &Rule) -> Report {
+    Case::new(DType::F32, |g| graph(g, original)).run(engine, rule)
+}
+
+fn ort(converted: &str) -> OnnxRuntime {
+    OnnxRuntime::cpu().model(path(converted))
+}
+
+fn odd(habit: &str) -> Command {
+    Command::new(python()).args(["tests/onnx/odd_engine.py", habit])
+}
+
+#[track_caller]
+fn cause(report: &Report, kind: &str) -> String {
+    report
+        .causes()
+        .find(|cause| cause.kind == kind)
+        .unwrap_or_else(|| panic!("{report}"))
+        .text
+        .clone()
+}
+
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn an_engine_gets_the_original_file_unless_the_graph_is_more() {
+    let says_its_file = Command::new("sh").args(["-c", "echo $1; exit 1", "sh"]);
+    assert_says(run("sound", &says_its_file, &rule!()), &["sound.onnx"]);
+    let more = Case::new(DType::F32, |g| graph(g, "sound").map(|outputs| outputs[0].relu()));
+    assert_says(more.run(&says_its_file, &rule!()), &["model.onnx"]);
+    assert!(more.run(&OnnxRuntime::cpu(), &rule!()).passed());
+    assert!(run("sound", &OnnxRuntime::cpu(), &rule!()).passed());
+    assert_says(run("sound", &ort("none"), &rule!()), &["cannot load", "none.onnx"]);
+}
+
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn every_engine_names_the_layer() {
+    let script = Command::new(python()).arg("examples/run_onnx_runtime.py").model(path("epsilon"));
+    #[cfg(feature = "tract")]
+    let tract = tensor_parity_onnx::Tract::new().model(path("epsilon"));
+    for engine in [
+        &ort("epsilon") as &dyn Backend,
+        &script,
+        #[cfg(feature = "tract")]
+        &tract,
+    ] {
+        let report = run("sound", engine, &rule!());
+        assert!(cause(&report, "layer").starts_with("`epsilon3` (Add) is off"), "{report}");
+    }
+}
+
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn values_that_an_optimiser_removed_or_changed_are_passed_over() {
+    assert_says(
+        cause(&run("sound", &ort("unnamed"), &rule!()), "layer"),
+        &["`root3` (Sqrt)", "together with `epsilon3`"],
+    );
+    assert_says(cause(&run("sound", &ort("misnamed"), &rule!()), "layer"), &["`epsilon3` (Add)"]);
+}
+
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn a_fault_that_inner_values_hide_is_found_by_bisection() {
+    let words =
+        ["`norm3` (Div)", "together with `variance3`, `epsilon3`, `root3`. The fault hides"];
+    assert_says(cause(&run("sound", &odd("bad_fusion"), &rule!()), "layer"), &words);
+}
+
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn a_conversion_passes_with_its_precision_and_a_fault_in_it_does_not() {
+    assert_says(run("sound", &ort("sound_f16"), &rule!()), &["wrong", "add `precision = f16`"]);
+    for engine in [&ort("sound_f16") as &dyn Backend, &odd("half")] {
+        let report = run("sound", engine, &rule!(precision = f16));
+        assert!(report.passed() && report.headroom() < Some(6.0), "{report}");
+    }
+    assert_says(
+        cause(&run("sound", &ort("epsilon_f16"), &rule!(precision = f16)), "layer"),
+        &["`epsilon3`"],
+    );
+}
+
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn the_nodes_that_must_stay_in_f32_are_named() {
+    let overflow = cause(&run("large", &odd("half"), &rule!(precision = f16)), "keep_f32");
+    assert!(
+        overflow.starts_with("`square0`, `variance0`, since `square0` is the first that overflows"),
+        "{overflow}"
+    );
+    let lost = cause(&run("shifted", &ort("shifted_f16"), &rule!(precision = f16)), "keep_f32");
+    assert!(
+        lost.starts_with("`shifted`, `mean0`, `centre0`, since `centre0` is the first that loses"),
+        "{lost}"
+    );
+}
+
+#[ignore = "`a_failure_saves_the_layer_and_no_weights` runs it"]
+#[parity_test(variants(), backends(faulty(should_fail = wrong) = ort("epsilon")))]
+fn saved(g: &Graph) -> Result<Vec<Expr>, Error> {
+    graph(g, "sound")
+}
+
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn a_failure_saves_the_layer_and_no_weights() {
+    let output = tempfile::tempdir().unwrap();
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    assert!(
+        again
+            .args(["--ignored", "saved::faulty"])
+            .env("PARITY_OUTPUT", output.path())
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let folder = output.path().join("tensor-parity-onnx/onnx/layers.saved.faulty");
+    assert_eq!(HostTensor::load(folder.join("inputs.safetensors")).unwrap().shape(), [16, 64]);
+    assert_says(
+        fs::read_to_string(folder.join("report.html")).unwrap(),
+        &["Error over budget by layer", "<title>epsilon3: "],
+    );
+
+    let python = |arguments: &[&Path]| {
+        std::process::Command::new(python()).args(arguments).output().unwrap().stdout
+    };
+    assert_says(
+        String::from_utf8_lossy(&python(&[&folder.join("reproduce.py")])),
+        &["the same bits as in the test"],
+    );
+    let [layer, inputs, again] =
+        ["layer.onnx", "layer.safetensors", "again"].map(|name| folder.join(name));
+    python(&["examples/run_onnx_runtime.py".as_ref(), &layer, &inputs, &again]);
+    assert_eq!(
+        HostTensor::load(again).unwrap(),
+        HostTensor::load_named(folder.join("layer.outputs.safetensors"), "result.0").unwrap()
+    );
+}
