@@ -171,7 +171,7 @@ impl<'a> Search<'a> {
         request: &Request<'_>,
     ) -> Result<(), Error> {
         let Culprit { value, trial, .. } = culprit;
-self.now("looking for the cause".into());
+        self.now("looking for the cause".into());
         let (node, nodes) = (self.parts.writer(value), self.positions(&trial.part.nodes, request));
         let mut text = format!(
             "`{}` ({}) {}, given the engine's own inputs to it",
@@ -189,8 +189,7 @@ self.now("looking for the cause".into());
             text += &format!(". It is judged together with {}", listed(&others));
         }
         if is_hidden {
-            text +=
-                ". The fault hides when all inner values are asked for, as one in a fusion does";
+            text += ". No layer alone is wrong when all inner values are asked for, so the fault is in a fusion, or is slight";
         }
         let wrong =
             layers.shares.iter().filter(|(name, share)| *share > 1.0 && name != node.label());

@@ -86,8 +86,10 @@ fn values_that_an_optimiser_removed_or_changed_are_passed_over() {
 #[test]
 #[ignore = "needs Python with onnx and onnxruntime"]
 fn a_fault_that_inner_values_hide_is_found_by_bisection() {
-    let words =
-        ["`norm3` (Div)", "together with `variance3`, `epsilon3`, `root3`. The fault hides"];
+    let words = [
+        "`norm3` (Div)",
+        "together with `variance3`, `epsilon3`, `root3`. No layer alone is wrong",
+    ];
     assert_says(cause(&run("sound", &odd("bad_fusion"), &rule!()), "layer"), &words);
 }
 

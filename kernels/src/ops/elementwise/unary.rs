@@ -198,7 +198,22 @@ impl Unary {
             true => local.approximated(self.fast_error(x.value, local.value)),
             false => local,
         };
-        local.plus(precision.noise(self.accuracy(x.value.abs(), local.value.abs()))).stored()
+        let shortfall = precision.noise(self.shortfall(x.value)).sqrt().copysign(x.value);
+        let noise = precision.noise(self.accuracy(x.value.abs(), local.value.abs()));
+        local.plus(noise).drifting(shortfall).stored()
+    }
+
+    /// In unit roundoffs, how far from its limit a rational approximation of `tanh` may stop. It clamps its argument
+    /// so as never to pass 1, and all elements beyond that share the error.
+    #[inline(always)]
+    fn shortfall(self, x: f64) -> f64 {
+        /// That of tract, the largest that we know.
+        const SHORTFALL: f64 = 10.0;
+        match self {
+            Self::Tanh if x.abs() > 7.5 => SHORTFALL,
+            Self::GeluTanh if x < -4.7 => SHORTFALL * x / 2.0,
+            _ => 0.0,
+        }
     }
 
     /// As [`probe`], if the error is so small that the function is straight across it.
