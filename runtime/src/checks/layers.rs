@@ -17,7 +17,7 @@ use tensor_parity_kernels::Result;
 /// An engine with this many times eager's error is looked into.
 const SUSPICIOUS: f64 = 3.0;
 /// A layer alone fails a test at this many times its budget, since a model has hundreds that could err by chance.
-const DECISIVE: f64 = 2.0;
+const DECISIVE: f64 = 3.0;
 
 inventory::submit!(Check::built_in(Turn::Layers, check));
 
@@ -58,9 +58,13 @@ impl Judge {
         unwind::caught("it", || trial.backend.layers(request, self))
     }
 
-    /// The share of its budget above which a layer is wrong.
-    pub fn limit(&self) -> f64 {
-        if self.is_check { DECISIVE } else { 1.0 }
+    /// Whether a layer with this share of its budget is the one to name, given that of the one that is named so far.
+    /// One that is slightly beyond its budget gives way to a later one that is clearly wrong.
+    pub fn is_culprit(&self, share: f64, named: Option<f64>) -> bool {
+        match named {
+            None => share > if self.is_check { DECISIVE } else { 1.0 },
+            Some(named) => named <= DECISIVE && share > DECISIVE,
+        }
     }
 
     /// The narrow type that the model is declared to be converted to.

@@ -131,13 +131,14 @@ impl<'a> Search<'a> {
             {
                 self.now(format!("judging layer {} of {}", layers.shares.len() + 1, visible.len()));
                 let trial = self.parts.trial(&[value], &shown, |_| true, self.judge)?;
-                let is_first = culprit.is_none() && trial.shares[0] > self.judge.limit();
+                let named = culprit.as_ref().map(|named: &Culprit<'_>| named.trial.shares[0]);
+                let is_first = self.judge.is_culprit(trial.shares[0], named);
                 if is_first && self.is_misnamed(value, &shown)? {
                     shown.remove(value);
                     continue;
                 }
                 layers.shares.push((self.parts.writer(value).label().to_owned(), trial.shares[0]));
-                culprit = culprit.or_else(|| is_first.then(|| Culprit::new(value, trial, &shown)));
+                culprit = is_first.then(|| Culprit::new(value, trial, &shown)).or(culprit);
             }
             rest = later;
         }

@@ -203,8 +203,8 @@ impl Unary {
         local.plus(noise).drifting(shortfall).stored()
     }
 
-    /// In unit roundoffs, how far from its limit a rational approximation of `tanh` may stop. It clamps its argument
-    /// so as never to pass 1, and all elements beyond that share the error.
+    /// In unit roundoffs, how far from its limit a rational approximation may stop. It clamps its argument
+    /// so as never to pass that, and all elements beyond that share the error.
     #[inline(always)]
     fn shortfall(self, x: f64) -> f64 {
         /// That of tract, the largest that we know.
@@ -212,6 +212,8 @@ impl Unary {
         match self {
             Self::Tanh if x.abs() > 7.5 => SHORTFALL,
             Self::GeluTanh if x < -4.7 => SHORTFALL * x / 2.0,
+            Self::Sigmoid if x.abs() > 14.5 => SHORTFALL,
+            Self::Silu if x < -14.5 => SHORTFALL * x,
             _ => 0.0,
         }
     }
