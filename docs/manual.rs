@@ -13,5 +13,6 @@ mod manual {}
 
 #[cfg(all(doctest, feature = "engines"))]
 #[doc = include_str!("engines.md")]
+#[doc = include_str!("models.md")]
 #[doc = include_str!("onnx.md")]
 mod engines {}

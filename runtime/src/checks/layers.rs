@@ -1,7 +1,8 @@
 //! Judging the parts of a model, for an adapter that knows what its layers are.
 //!
 //! A deep model's budget has room for the worst order of every sum, and so can hide a slight fault in one layer. An
-//! engine that is much less accurate than eager therefore has its layers judged too.
+//! engine that is much less accurate than eager therefore has its layers judged too. They also decide where
+//! the budget is too wide for some of the elements.
 
 use super::measured::{Measured, Results};
 use super::registry::{Check, Turn};
@@ -13,37 +14,67 @@ use crate::report::layers::Layers;
 use crate::report::number::short;
 use crate::{Case, DType, HostTensor, Verdict};
 use tensor_parity_kernels::Result;
+use tensor_parity_kernels::budget::measure::conversion::damage;
 
 /// An engine with this many times eager's error is looked into.
 const SUSPICIOUS: f64 = 3.0;
 /// A layer alone fails a test at this many times its budget, since a model has hundreds that could err by chance.
 const DECISIVE: f64 = 3.0;
+/// An output with this relative error has kept its digits.
+const CLOSE: f64 = 1.0 / 32.0;
 
 inventory::submit!(Check::built_in(Turn::Layers, check));
 
 fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
     let trial = run.trial;
-    if !findings.is_empty() || trial.inputs.imported.is_none() || trial.backend.built_in().is_some()
-    {
+    if trial.inputs.imported.is_none() || trial.backend.built_in().is_some() {
         return Ok(());
     }
-    let eager = trial.measure(run.case().try_eager()?)?;
+    // An engine that cannot show inner values keeps the verdict of its outputs.
+    let layers = |output| {
+        Judge::new(trial, output, true)
+            .layers(trial)
+            .ok()
+            .flatten()
+            .filter(|layers| !layers.shares.is_empty())
+    };
+    if findings.is_empty() {
+        if let Some(output) = suspicious(run)?
+            .filter(|&output| layers(output).is_some_and(|layers| layers.has_culprit))
+        {
+            let headline = "wrong: a layer is further from exact than rounding explains, though the outputs are within their budgets";
+            findings.push(Finding::new(Verdict::Wrong, headline).about(output));
+        }
+    } else if is_close_anyway(run, findings)?
+        && layers(0).is_some_and(|layers| layers.shares.iter().all(|layer| layer.1 <= 1.0))
+    {
+        findings.clear();
+    }
+    Ok(())
+}
+
+/// An output that has far more error than eager's.
+fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
+    let eager = run.trial.measure(run.case().try_eager()?)?;
     let is_suspicious = |(own, eager): (&Measured, &Measured)| {
         let is_plain = matches!(own.criteria.numeric, Numeric::Budget(contract) if contract.precision.is_none());
         is_plain && own.rms_share(&own.tally) > SUSPICIOUS * eager.rms_share(&eager.tally)
     };
-    let Some(output) = run.measured.iter().zip(&eager).position(is_suspicious) else {
-        return Ok(());
-    };
-    // An engine that cannot show inner values has passed all that can be asked of it.
-    if Judge::new(trial, output, true)
-        .layers(trial)
-        .is_ok_and(|layers| layers.is_some_and(|layers| layers.has_culprit))
+    Ok(run.measured.iter().zip(&eager).position(is_suspicious))
+}
+
+/// Whether the only doubt is that some elements may lose their digits, and the outputs as a whole have kept theirs.
+fn is_close_anyway(run: &Run<'_>, findings: &[Finding]) -> Result<bool> {
+    if findings.iter().any(|finding| finding.verdict != Verdict::Inconclusive)
+        || run.measured.iter().any(|output| output.vacuity().is_some())
     {
-        let headline = "wrong: a layer is further from exact than rounding explains, though the outputs are within their budgets";
-        findings.push(Finding::new(Verdict::Wrong, headline).about(output));
+        return Ok(false);
     }
-    Ok(())
+    Ok(run
+        .outputs
+        .iter()
+        .zip(&run.case().try_exact()?)
+        .all(|(output, exact)| damage(output, exact) <= CLOSE))
 }
 
 impl Judge {
@@ -91,7 +122,7 @@ impl Judge {
         if share.is_finite() {
             format!("is off by {} times its budget", short(share))
         } else {
-            "has an Inf, a NaN or a value that no rounding gives".into()
+            "has a value that no rounding gives".into()
         }
     }
 }
