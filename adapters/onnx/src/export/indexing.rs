@@ -2,6 +2,7 @@
 
 use super::{Value, Writer};
 use crate::proto::Attribute;
+use crate::tensor::working;
 use tensor_parity::{DType, Error};
 
 impl Writer {
@@ -13,7 +14,13 @@ impl Writer {
     ) -> Result<Value, Error> {
         let mut attributes = vec![Attribute::int("axis", axis)];
         attributes.extend(adds.then(|| Attribute::text("reduction", "add")));
-        self.node("ScatterElements", operands, attributes, (operands[0].dtype, &operands[0].shape))
+        let [x, ids, src] = [0, 1, 2].map(|at| operands[at]);
+        // Engines add in few of the narrow floats.
+        let dtype = if adds { working(x.dtype) } else { x.dtype };
+        let (wide, src) = (self.cast(x, dtype)?, self.cast(src, dtype)?);
+        let result =
+            self.node("ScatterElements", &[&wide, ids, &src], attributes, (dtype, &x.shape))?;
+        self.cast(&result, x.dtype)
     }
 
     /// The values or the `ids` of `TopK`.
