@@ -40,32 +40,39 @@ pub fn kept(path: &Path) -> &'static Path {
     Box::leak(path.into())
 }
 
+/// The model that an engine gets, and how the graph's inputs and outputs are found in it.
+struct Choice<'a> {
+    model: Model,
+    given: Vec<(String, HostTensor)>,
+    /// Each of the graph's outputs by its name in the model, and else by its position.
+    wanted: Vec<(&'a str, usize)>,
+}
+
+fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<Choice<'a>, Error> {
+    if let Some((original, positions)) = Original::of(request)
+        && (converted.is_some() || original.fits(request))
+    {
+        let wanted = positions.iter().map(|&at| (&*original.outputs[at], at)).collect();
+        let model = converted.map_or_else(|| original.model(), Model::load)?;
+        return Ok(Choice { model, given: original.inputs(request), wanted });
+    }
+    let model = converted.map_or_else(|| Model::export(request.program()), Model::load)?;
+    // An export has the graph's inputs in order, though not always under their names.
+    let mut exported = model.inputs().filter(|_| converted.is_none());
+    let given = request
+        .inputs()
+        .iter()
+        .map(|(name, x)| (exported.next().unwrap_or(name).to_owned(), x.clone()))
+        .collect();
+    let wanted = (0..request.program().outputs().len()).map(|at| ("", at)).collect();
+    drop(exported);
+    Ok(Choice { model, given, wanted })
+}
+
 /// The outputs of a request's graph.
 pub fn run(engine: &dyn Engine, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-    let (program, original) = (request.program(), Original::of(request));
-    let (model, given, wanted) = match original {
-        Some((original, wanted)) if original.fits(request) || engine.converted().is_some() => {
-            let model = engine.converted().map_or_else(|| original.model(), Model::load)?;
-            (
-                model,
-                original.inputs(request),
-                Vec::from_iter(wanted.iter().map(|&at| (&*original.outputs[at], at))),
-            )
-        }
-        _ => {
-            let model = engine.converted().map_or_else(|| Model::export(program), Model::load)?;
-            let mut given = Vec::from_iter(
-                request.inputs().iter().map(|(name, x)| (name.to_owned(), x.clone())),
-            );
-            if engine.converted().is_none() {
-                given
-                    .iter_mut()
-                    .zip(model.inputs())
-                    .for_each(|(given, name)| given.0 = name.to_owned());
-            }
-            (model, given, Vec::from_iter((0..program.outputs().len()).map(|at| ("", at))))
-        }
-    };
+    let (program, Choice { model, given, wanted }) =
+        (request.program(), choose(engine.converted(), request)?);
     model.data_files()?;
     let (inputs, names) =
         (feeds(&model, &given)?, Vec::from_iter(model.outputs().map(str::to_owned)));
@@ -75,14 +82,10 @@ pub fn run(engine: &dyn Engine, request: &mut Request<'_>) -> Result<Vec<HostTen
         model.save(&path)?;
         request.attach("model.onnx", model.to_bytes());
     } else {
-        request.remark(
-            path.strip_prefix(std::env::current_dir().unwrap_or_default())
-                .unwrap_or(&path)
-                .display()
-                .to_string(),
-        );
+        let here = std::env::current_dir().unwrap_or_default();
+        request.remark(path.strip_prefix(here).unwrap_or(&path).to_string_lossy());
     }
-    let is_exported = is_temporary && original.is_none();
+    let is_exported = is_temporary && Original::of(request).is_none();
     drop(model);
 
     let outputs = Vec::from_iter(names.iter().map(String::as_str));

@@ -122,6 +122,24 @@ fn the_nodes_that_must_stay_in_f32_are_named() {
     );
 }
 
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn a_fault_that_a_long_sums_budget_hides_fails_by_its_layer() {
+    assert!(run("long", &OnnxRuntime::cpu(), &rule!()).passed());
+    let report = run("long", &ort("long_scaled"), &rule!());
+    assert!(report.verdict() == Verdict::Wrong && report.headroom() > Some(1.0), "{report}");
+    assert_says(cause(&report, "layer"), &["`scaled` (Mul)"]);
+}
+
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn layers_settle_digits_that_may_be_lost_but_not_those_that_are() {
+    let (case, rule) = (Case::new(DType::F32, |g| graph(g, "one_far_row")), rule!(precision = f16));
+    assert_eq!(case.judge_by(case.eager(), &rule).verdict(), Verdict::Inconclusive);
+    assert!(case.run(&OnnxRuntime::cpu(), &rule).passed());
+    assert_eq!(case.run(&odd("half"), &rule).verdict(), Verdict::Inconclusive);
+}
+
 #[ignore = "`a_failure_saves_the_layer_and_no_weights` runs it"]
 #[parity_test(variants(), backends(faulty(should_fail = wrong) = ort("epsilon")))]
 fn saved(g: &Graph) -> Result<Vec<Expr>, Error> {

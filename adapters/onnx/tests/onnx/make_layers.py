@@ -32,7 +32,17 @@ def model(*, gain=1.0, shift=0.0, epsilon=1e-6, is_misnamed=False, is_unnamed=Fa
             f"[activation{at}] h{at + 1} = Tanh({'whole' if is_halved else f'p{at}'})",
         ]
         weights[f"w{at}"] /= 2 if is_halved else 1
-    graph = f"(float[n, {WIDTH}] x) => (float[n, {WIDTH}] h6) {{ {' '.join(lines)} }}"
+    return of_lines(" ".join(lines), "h6", weights)
+
+
+def long_sum(gain):
+    up, down = np.random.default_rng(0).normal(size=(2, WIDTH, 1 << 15))
+    lines = "[scaled] s = Mul(x, gain) h = MatMul(s, up) y = MatMul(h, down)"
+    return of_lines(lines, "y", {"gain": gain, "up": up, "down": down.T})
+
+
+def of_lines(lines, output, weights):
+    graph = f"(float[n, {WIDTH}] x) => (float[n, {WIDTH}] {output}) {{ {lines} }}"
     made = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 13]> g {graph}')
     made.graph.initializer.extend(
         onnx.numpy_helper.from_array(np.asarray(x, "f4"), name) for name, x in weights.items()
@@ -44,6 +54,9 @@ def save(made, name):
     onnx.save(made, Path(sys.argv[1]) / f"{name}.onnx", save_as_external_data=True, location=f"{name}.data")
 
 
+save(long_sum(1.1), "long")
+save(long_sum(1.1 * (1 + 2e-6)), "long_scaled")
+save(of_lines("s = Add(x, far) y = Sub(s, far)", "y", {"far": 3000 * np.eye(16, 1)}), "one_far_row")
 save(model(), "sound")
 save(model(epsilon=1e-3), "epsilon")
 save(model(epsilon=1e-3, is_unnamed=True), "unnamed")
