@@ -54,3 +54,9 @@ pub fn declare_options(_: TokenStream) -> TokenStream {
 pub fn options_table(_: TokenStream) -> TokenStream {
     quote::ToTokens::into_token_stream(options::markdown()).into()
 }
+
+/// The arguments that make `cargo test` build the calling target again.
+#[proc_macro]
+pub fn cargo_arguments(_: TokenStream) -> TokenStream {
+    quote::ToTokens::into_token_stream(target::cargo_arguments()).into()
+}

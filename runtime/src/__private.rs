@@ -3,23 +3,25 @@
 pub use crate::Verdict;
 
 pub use crate::backend::Judge;
+pub use crate::backend::shaders::ran_wgsl;
 pub use crate::checks::{Check, CheckResult};
 pub use crate::config::modules::ModuleRule;
 pub use crate::config::options::{
-    Accumulate, Layout, Matmul, NonFinite, Options, Precision, Reference, Rounding, StressChoice,
-    names,
+    Accumulate, Family, Layout, Matmul, NonFinite, Options, Precision, Reference, Rounding,
+    StressChoice, names,
 };
-pub use crate::harness::{Dim, Identity, Subject, Test, assert_parity};
+pub use crate::harness::{Dim, Ending, Identity, Subject, Test, assert_parity, verdict};
 pub use crate::host::ticker::during;
 pub use crate::report::layers::Layers;
 pub use crate::trace::imported::{Imported, fixed_value, input_position, mark_imported, weight};
 pub use inventory;
 pub use tensor_parity_kernels::budget::measure::conversion::{damage, lowest_alike};
 pub use tensor_parity_kernels::run::process;
-pub use tensor_parity_kernels::tensor::raw;
-pub use tensor_parity_macros::options_table;
+pub use tensor_parity_kernels::tensor::file::to_safetensors;
+pub use tensor_parity_kernels::tensor::{marker, random, raw};
+pub use tensor_parity_macros::{cargo_arguments, options_table};
 
-use crate::{Case, DType, Error, Expr, Graph, GraphOutputs, Inputs, Rule};
+use crate::{Case, DType, Error, Expr, Graph, GraphOutputs, HostTensor, Inputs, Rule};
 
 /// A graph function's result as a list. A wrong return type is reported here.
 pub fn graph_outputs<O: GraphOutputs>(outputs: O) -> Result<Vec<Expr>, Error> {
@@ -34,6 +36,28 @@ pub fn rule(module: &'static str, options: Options) -> Rule {
 /// The model that a graph is, if it is one.
 pub fn imported(inputs: &Inputs) -> Option<&Imported> {
     inputs.imported.as_ref()
+}
+
+/// An input as a kernel reads it: of a quantised one, the blocks.
+pub fn stored_input<'a>(inputs: &'a Inputs, name: &str) -> Result<&'a HostTensor, Error> {
+    inputs.blocks(name).map_or_else(|| inputs.tensor(name), Ok)
+}
+
+/// An output before a kernel runs: the marker, or the input that it takes the place of.
+pub fn start_of_output(
+    inputs: &Inputs,
+    input: Option<&str>,
+    position: usize,
+) -> Result<HostTensor, Error> {
+    match input {
+        Some(name) => inputs.start_of_output(name, position),
+        None => inputs.require_output(position).map(|(shape, dtype)| marker::tensor(shape, *dtype)),
+    }
+}
+
+/// `PARITY_TIMEOUT`.
+pub fn timeout() -> std::time::Duration {
+    crate::host::env::timeout()
 }
 
 /// As [`Case::new`], with an error in the place of a panic.

@@ -1,6 +1,6 @@
-use crate::catalogue::{self, OPERATIONS, Operation};
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused};
+use tensor_parity_conformance::__private::catalogue::{self, OPERATIONS, Operation};
 
 fn differentiable() -> impl Iterator<Item = &'static Operation> {
     OPERATIONS.iter().filter(|operation| catalogue::has_gradient(operation))

@@ -1,8 +1,6 @@
 //! Every operation on every built-in variant, in every dtype, on hard values and strided inputs.
 
 mod attention;
-#[path = "../support/catalogue.rs"]
-mod catalogue;
 mod elementwise;
 mod gradients;
 mod indexing;

@@ -1,27 +1,14 @@
 //! Random graphs under random passes. No built-in variant may be wrong, or be called wrong.
 //!
-//! `RANDOM_GRAPHS=0..10000 cargo test --test random_graphs -- --nocapture` runs other graphs. Those from
-//! 1000000 on have every operation and type.
+//! `PARITY_GRAPHS=0..10000 cargo test --test random_graphs -- --nocapture` runs other graphs.
 
-mod generator;
+mod printing;
 
-use generator::{BEYOND_DENSE, MAX_STEPS};
 use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
+use tensor_parity_conformance::__private::{RandomGraph, chain, seeds};
 use tensor_parity_kernels::tensor::random::Stream;
-
-fn case(seed: u64, steps: &[u64]) -> Case {
-    let dtype = [DType::F32, DType::F16, DType::BF16, DType::F32, DType::F64][seed as usize % 5];
-    Case::with_seed(dtype, seed, |g| generator::graph(g, steps))
-}
-
-/// Most graphs have up to 15 steps, and every tenth has 40 to 99.
-fn steps(seed: u64) -> Vec<u64> {
-    let lengths = if seed / 5 % 10 == 9 { 40..100 } else { 2..16 };
-    let length = lengths.start + Stream::new(seed, "length").below(lengths.len());
-    (0..length as u64).map(|step| seed * MAX_STEPS + step).collect()
-}
 
 /// Half of the graphs get the default passes, and the others some of them.
 fn with_random_passes(fused: Fused, seed: u64) -> Fused {
@@ -32,58 +19,22 @@ fn with_random_passes(fused: Fused, seed: u64) -> Fused {
         .fold(fused, |fused, pass| fused.with(pass, seed.is_multiple_of(2) || random.below(3) > 0))
 }
 
-/// A graph in which eager overflows, or an integer does, has no one right answer, so it says nothing of a variant.
-fn judge(case: &Case, backend: &dyn Backend) -> Option<Report> {
-    let rule = rule!(allow_inconclusive);
-    let is_in_range =
-        case.outputs_of(&Eager).is_ok() && case.run(&Eager, &rule).verdict() != Verdict::Overflow;
-    is_in_range.then(|| case.run(backend, &rule))
-}
-
-/// Drops steps while the graph still fails, and describes what is left.
-fn shrink(seed: u64, mut steps: Vec<u64>, backend: &dyn Backend) -> String {
-    let failure =
-        |steps: &[u64]| judge(&case(seed, steps), backend).filter(|report| !report.passed());
-    let without = |steps: &[u64], at: usize| [&steps[..at], &steps[at + 1..]].concat();
-    while let Some(at) = (0..steps.len())
-        .rev()
-        .find(|&at| steps.len() > 1 && failure(&without(&steps, at)).is_some())
-    {
-        steps.remove(at);
-    }
-    let line = |(id, node): (usize, &tensor_parity::graph::Node)| {
-        format!(
-            "%{id} = {:?} {:?}: {} {:?}\n",
-            node.op(),
-            node.operands(),
-            node.dtype(),
-            node.shape()
-        )
-    };
-    let smallest = case(seed, &steps);
-    let listing: String = smallest.program().nodes().iter().enumerate().map(line).collect();
-    format!(
-        "graph {seed}:\n{listing}outputs {:?}\n{:?}\n",
-        smallest.program().outputs(),
-        failure(&steps)
-    )
-}
-
-fn run<B: Backend>(default_count: u64, backend: impl Fn(u64) -> B) {
-    let range = std::env::var("RANDOM_GRAPHS").ok().map(|text| {
-        let (first, end) = text.split_once("..").expect("RANDOM_GRAPHS is like 0..100");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
+fn run<B: Backend>(usual_count: u64, backend: impl Fn(u64) -> B) {
     let (mut counts, mut failures) = (BTreeMap::<String, usize>::new(), vec![]);
-    let by_default = [0, BEYOND_DENSE].map(|first| first..first + default_count / 2).into();
-    for seed in range.map_or(by_default, |range| vec![range]).into_iter().flatten() {
-        let steps = steps(seed);
-        let verdict = judge(&case(seed, &steps), &backend(seed)).map(|report| report.verdict());
+    let rule = rule!(allow_inconclusive);
+    for seed in seeds(usual_count).unwrap() {
+        let (graph, backend) = (RandomGraph::new(seed), backend(seed));
+        let verdict = graph.verdict(&backend, &rule);
         *counts
             .entry(verdict.map_or("eager overflows".to_owned(), |verdict| verdict.to_string()))
             .or_default() += 1;
         if verdict.is_some_and(|verdict| verdict != Verdict::Pass) {
-            println!("{}", shrink(seed, steps, &backend(seed)));
+            let smallest = graph.shrunk(|other| other.verdict(&backend, &rule) == verdict);
+            println!(
+                "{}{}",
+                smallest.as_test("allow_inconclusive"),
+                smallest.case().run(&backend, &rule)
+            );
             failures.push(seed);
         }
     }
@@ -105,14 +56,14 @@ fn eager() {
 #[test]
 fn eager_on_rare_graphs() {
     for seed in [2147, 2335, 11775, 20537, 21637, 38158, 39095, 66597, 79613, 80581, 91276, 97699] {
-        let report = judge(&case(seed, &steps(seed)), &Eager).expect("eager is in range");
+        let report = RandomGraph::new(seed).case().run(&Eager, &rule!(allow_inconclusive));
         assert_eq!(report.verdict(), Verdict::Pass, "graph {seed}: {report}");
     }
 }
 
 #[test]
 fn an_overflow_behind_a_tie_is_named_as_one() {
-    assert_eq!(case(95296, &steps(95296)).run(&Eager, &rule!()).verdict(), Verdict::Overflow);
+    assert_eq!(RandomGraph::new(95296).case().run(&Eager, &rule!()).verdict(), Verdict::Overflow);
 }
 
 #[test]
@@ -143,7 +94,7 @@ fn gradients_agree_with_finite_differences() {
             Case::with_seed(DType::F64, seed, |g| {
                 let direction = g.randn("direction", [2, 3, 4, 5]);
                 let x = g.randn("x", direction.shape()) + direction * shift;
-                let y = generator::chain(g, seed, x);
+                let y = chain(g, seed, x);
                 let dy = g.randn("dy", y.shape());
                 [y * dy, y.grad(x, dy) * direction].map(|terms| terms.flatten(0).sum(0))
             })

@@ -1,22 +1,10 @@
 //! What candle gets right, what it lacks, and the conversions.
 
-#[path = "../../../tests/support/catalogue.rs"]
-mod catalogue;
-
 use tensor_parity::prelude::*;
 use tensor_parity_candle::candle_core::{Device, Tensor};
 use tensor_parity_candle::{Candle, from_candle, to_candle};
 
 type Outcome = Result<HostTensor, Box<dyn std::error::Error>>;
-
-#[test]
-fn every_operation_is_accurate_in_f32_and_f64() {
-    // It has no i8, no e5m2 and no operations on bits, and its integers panic on overflow when unoptimised.
-    let lacking = "integer_sums to_i8 to_f8e5m2 wrapping_bytes wrapping_words bit_logic shl shr dequantize quantize";
-    catalogue::assert_accurate(&Candle::cpu(), DType::F32, lacking);
-    let lacking = format!("{lacking} layer_norm plain_layer_norm rms_norm group_norm");
-    catalogue::assert_accurate(&Candle::cpu(), DType::F64, &lacking);
-}
 
 #[parity_test(dtypes(f16, bf16, f32), layouts, variants(), backends(candle = Candle::cpu()))]
 fn rms_norm(g: &Graph) -> Expr {

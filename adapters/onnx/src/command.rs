@@ -95,8 +95,10 @@ impl Engine for Command {
             ["inputs.safetensors", "outputs.safetensors"].map(|name| folder.path().join(name));
         HostTensor::save_named(&inputs, job.inputs.iter().map(|(name, x)| (&**name, x)))?;
 
-        let (name, command) =
-            (self.program.display(), self.with_paths([job.path, &inputs, &outputs]));
+        let (name, command) = (
+            self.program.display(),
+            self.with_paths([&job.file.path(folder.path())?, &inputs, &outputs]),
+        );
         let Outcome { ending, stdout, .. } =
             process::run(command, Role::Engine, &[], request.timeout())
                 .map_err(|error| Error::new(format!("cannot run `{name}`: {error}")))?;

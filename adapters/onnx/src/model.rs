@@ -160,7 +160,7 @@ impl Model {
     pub fn import_with(&self, g: &Graph, inputs: &[(&str, Expr)]) -> Result<Vec<Expr>, Error> {
         let scope = import::values(self, g, inputs)?;
         let outputs = import::outputs(&scope)?;
-        Original::note(&scope, &outputs);
+        Original::note(&scope, &outputs)?;
         Ok(outputs)
     }
 

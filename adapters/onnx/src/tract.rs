@@ -1,6 +1,6 @@
 //! The tract engine.
 
-use crate::engine::{self, Engine, Job};
+use crate::engine::{self, Engine, File, Job};
 use std::path::Path;
 use tensor_parity::__private::{Judge, Layers};
 use tensor_parity::half::f16;
@@ -54,10 +54,10 @@ impl Backend for Tract {
 
 impl Engine for Tract {
     fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-        let (path, inputs) = (job.path.to_owned(), job.inputs.to_vec());
+        let (file, inputs) = (job.file.clone(), job.inputs.to_vec());
         request.remark("tract");
         request.watch("tract", move |_, _| {
-            run(&path, &inputs).map_err(|error| Error::new(format!("tract failed:\n{error:#}")))
+            run(&file, &inputs).map_err(|error| Error::new(format!("tract failed:\n{error:#}")))
         })
     }
 
@@ -67,13 +67,14 @@ impl Engine for Tract {
 }
 
 /// The inputs' shapes take the place of the sizes that the file names.
-fn run(path: &Path, inputs: &[(String, HostTensor)]) -> TractResult<Vec<HostTensor>> {
+fn run(file: &File, inputs: &[(String, HostTensor)]) -> TractResult<Vec<HostTensor>> {
     let inputs =
         inputs.iter().map(|(_, input)| to_tract(input)).collect::<TractResult<Vec<_>>>()?;
-    let mut model = tract_onnx::onnx()
-        .with_ignore_output_shapes(true)
-        .with_ignore_value_info(true)
-        .model_for_path(path)?;
+    let reader = tract_onnx::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
+    let mut model = match file {
+        File::Stored(path) => reader.model_for_path(path)?,
+        File::Made(bytes) => reader.model_for_read(&mut &bytes[..])?,
+    };
     for (at, input) in inputs.iter().enumerate() {
         model.set_input_fact(at, InferenceFact::dt_shape(input.datum_type(), input.shape()))?;
     }

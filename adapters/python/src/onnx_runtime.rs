@@ -1,9 +1,8 @@
 //! ONNX Runtime.
 
-use crate::script::{Script, quoted};
-use std::fs;
+use crate::script::{self, Script, quoted};
 use std::path::Path;
-use tensor_parity::__private::{Judge, Layers};
+use tensor_parity::__private::{Judge, Layers, to_safetensors};
 use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
 use tensor_parity_onnx::__private::{Engine, Job, kept, layers, run};
 
@@ -61,20 +60,18 @@ impl Engine for OnnxRuntime {
             .take_while(|level| !request.is_off(level))
             .last()
             .unwrap_or(LEVELS[0]);
-        let (path, feeds) =
-            (quoted(&job.path.to_string_lossy()), job.inputs.iter().map(|(name, x)| (&**name, x)));
-        // A failure saves a temporary file beside the script.
-        let model = if job.is_temporary { quoted("model.onnx") } else { path };
+        let (folder, feeds) = (script::folder()?, to_safetensors(job.inputs)?);
+        script::write(folder.path(), FEEDS, &feeds)?;
+        request.attach(FEEDS, feeds);
+        // A failure saves a file that was made beside the script.
+        let path = job.file.path(folder.path())?;
+        let model = quoted(&path.strip_prefix(&folder).unwrap_or(&path).to_string_lossy());
         let generated = format!("MODEL = {model}\nLEVEL = ort.GraphOptimizationLevel.{level}\n");
-        let script = Script::new(include_str!("scripts/on_onnx_runtime.py"), &generated);
-        let prepare = |folder: &Path| {
-            if job.is_temporary {
-                fs::copy(job.path, folder.join("model.onnx")).map_err(Error::new)?;
-            }
-            HostTensor::save_named(folder.join(FEEDS), feeds)?;
-            Ok(vec![(FEEDS, fs::read(folder.join(FEEDS)).map_err(Error::new)?)])
-        };
-        script.run_after(prepare, job.outputs.len(), request)
+        Script::new(include_str!("scripts/on_onnx_runtime.py"), &generated).run_in(
+            folder.path(),
+            job.outputs.len(),
+            request,
+        )
     }
 
     fn converted(&self) -> Option<&Path> {

@@ -26,35 +26,39 @@ impl Script {
 
     /// Has the worker run the script on a request's inputs, in a folder laid out like that of a failure.
     pub fn run(self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-        let inputs = request.inputs();
-        let prepare = |folder: &Path| {
-            HostTensor::save_named(folder.join("inputs.safetensors"), inputs.iter())
-                .map(|()| vec![])
-        };
-        self.run_after(prepare, request.program().outputs().len(), request)
+        let folder = folder()?;
+        HostTensor::save_named(folder.path().join("inputs.safetensors"), request.inputs().iter())?;
+        self.run_in(folder.path(), request.program().outputs().len(), request)
     }
 
-    /// The script's `count` results. `prepare` fills its folder, and gives the files that a failure has to save besides.
-    pub fn run_after(
+    /// The script's `count` results, from a folder that has its inputs.
+    pub fn run_in(
         self,
-        prepare: impl FnOnce(&Path) -> Result<Vec<(&'static str, Vec<u8>)>, Error>,
+        folder: &Path,
         count: usize,
         request: &mut Request<'_>,
     ) -> Result<Vec<HostTensor>, Error> {
-        let unwritable = |error| Error::new(format!("cannot write to a temporary folder: {error}"));
-        let folder = tempfile::tempdir().map_err(unwritable)?;
-        fs::write(folder.path().join("reproduce.py"), &self.source).map_err(unwritable)?;
+        write(folder, "reproduce.py", self.source.as_bytes())?;
         request.attach("reproduce.py", self.source);
-        prepare(folder.path())?
-            .into_iter()
-            .for_each(|(name, contents)| request.attach(name, contents));
-        let engine = worker::run(folder.path(), request.timeout())?;
+        let engine = worker::run(folder, request.timeout())?;
         request.remark(engine);
-        let results = folder.path().join("results.safetensors");
+        let results = folder.join("results.safetensors");
         (0..count)
             .map(|position| HostTensor::load_named(&results, &format!("result.{position}")))
             .collect()
     }
+}
+
+fn unwritable(error: std::io::Error) -> Error {
+    Error::new(format!("cannot write to a temporary folder: {error}"))
+}
+
+pub(crate) fn folder() -> Result<tempfile::TempDir, Error> {
+    tempfile::tempdir().map_err(unwritable)
+}
+
+pub(crate) fn write(folder: &Path, name: &str, contents: &[u8]) -> Result<(), Error> {
+    fs::write(folder.join(name), contents).map_err(unwritable)
 }
 
 /// A Python string with this text. Whatever could end it or a line is escaped.

@@ -15,6 +15,7 @@ mod moves;
 pub(crate) mod precision;
 pub(crate) mod samples;
 pub(crate) mod summation;
+pub(crate) mod wgsl;
 
 pub use estimate::{Alternative, Estimate};
 pub(crate) use precision::Precision;

@@ -2,6 +2,7 @@
 
 use super::fast_math;
 use super::samples::Sampler;
+use super::wgsl::Wgsl;
 use crate::DType;
 use crate::tensor::dtype;
 use crate::tensor::float::{self, EXPONENT, Format, STEPS_OF_F64};
@@ -20,6 +21,8 @@ pub struct Contract {
     pub tf32: bool,
     /// Its functions, divisions and roots are CUDA's fast intrinsics.
     pub fast_math: bool,
+    /// They are WGSL's.
+    pub wgsl: bool,
     /// What it does with tiny values.
     pub subnormals: Subnormals,
 }
@@ -115,6 +118,7 @@ pub(crate) struct Precision {
     pub store: Rounding,
     pub tf32: bool,
     pub fast_math: bool,
+    pub wgsl: Option<&'static Wgsl>,
     /// Whether nothing is rounded to 16 bits on the way.
     pub once: bool,
     /// Where the node's random errors come from.
@@ -154,6 +158,11 @@ impl Precision {
             store,
             tf32: contract.tf32 && work == DType::F32,
             fast_math: contract.fast_math && work == DType::F32,
+            wgsl: match dtype {
+                _ if !contract.wgsl || work != DType::F32 => None,
+                DType::F16 if !contract.once => Some(&Wgsl::F16),
+                _ => Some(&Wgsl::F32),
+            },
             once: contract.once,
             sampler,
         }
@@ -177,10 +186,36 @@ impl Precision {
         self.work.relative * size * size
     }
 
-    /// The variance that `fast_math` adds to a division or a root with this result.
+    /// Whether functions and divisions may be approximate.
+    #[inline]
+    pub fn approximates(&self) -> bool {
+        self.fast_math || self.wgsl.is_some()
+    }
+
+    /// The bound on an approximation's error, given CUDA's and WGSL's. It is 0 if neither is declared.
+    #[inline(always)]
+    pub fn approximation(
+        &self,
+        of_cuda: impl FnOnce() -> f64,
+        of_wgsl: impl FnOnce(Wgsl) -> f64,
+    ) -> f64 {
+        larger(
+            if self.fast_math { of_cuda() } else { 0.0 },
+            self.wgsl.copied().map_or(0.0, of_wgsl),
+        )
+    }
+
+    /// The variance that an approximate division or root adds to this result.
     #[inline]
     pub fn division(&self, result: f64) -> f64 {
-        if self.fast_math { (fast_math::DIVISION * result).powi(2) } else { 0.0 }
+        self.approximation(|| fast_math::DIVISION * result, |wgsl| wgsl.of_division(1.0) * result)
+            .powi(2)
+    }
+
+    /// The relative variance that an approximate `exp(x)` has.
+    #[inline]
+    pub fn exponential(&self, x: f64) -> f64 {
+        self.approximation(|| fast_math::of_exp(x), |wgsl| wgsl.of_exp(x)).powi(2)
     }
 
     /// How far an implementation may have moved a constant by rounding it to the working type.

@@ -120,9 +120,11 @@ fn enumeration(Choices { enumeration, words }: &Choices) -> TokenStream {
 
         #[allow(dead_code, reason = "only some are listed")]
         impl #name {
-            pub(crate) const ALL: &[Self] = &[#(Self::#variants),*];
+            #[doc(hidden)]
+            pub const ALL: &[Self] = &[#(Self::#variants),*];
 
-            pub(crate) fn word(self) -> &'static str {
+            #[doc(hidden)]
+            pub fn word(self) -> &'static str {
                 match self {
                     #(Self::#variants => #words,)*
                 }

@@ -176,6 +176,15 @@ pub const OPTIONS: &[Declared] = &[
                   intrinsics, such as `__expf` and `__tanhf`, are documented to.",
     },
     Declared {
+        name: "wgsl",
+        scope: Scope::Rule,
+        form: Form::Switch,
+        selects: Selects::Neither,
+        usage: "`wgsl`",
+        meaning: "Functions and division may err as WGSL's specification permits, and subnormals \
+                  may be flushed. It is the default for what the adapters run on wgpu.",
+    },
+    Declared {
         name: "nondeterministic",
         scope: Scope::Rule,
         form: Form::Switch,

@@ -3,6 +3,7 @@
 mod eager;
 mod kernel;
 mod request;
+pub(crate) mod shaders;
 
 pub use eager::Eager;
 pub use kernel::KernelOutputs;

@@ -24,6 +24,8 @@ pub(crate) struct Notes {
     /// Such as the number of kernels, or the engine's version.
     pub remarks: Vec<String>,
     pub files: Vec<(String, Vec<u8>)>,
+    /// Whether the outputs come from WGSL.
+    pub ran_wgsl: bool,
     /// The nodes of each fused kernel.
     pub groups: Vec<Vec<usize>>,
     /// Other outputs that the same run might have given. They must pass too.

@@ -33,6 +33,8 @@ pub(crate) struct Trial<'a> {
     pub variant: &'a str,
     pub backend: &'a dyn Backend,
     pub rule: &'a Rule,
+    /// Whether the backend is known to run WGSL, which shows only once it has run.
+    pub runs_wgsl: bool,
 }
 
 /// One thing that is wrong.
@@ -143,7 +145,9 @@ impl Trial<'_> {
     /// the budget.
     pub fn criteria(&self, output: usize) -> Criteria {
         let dtype = self.inputs.outputs()[output].1;
-        let criteria = self.rule.criteria(if dtype.is_float() { dtype } else { self.case.dtype() });
+        let criteria = self
+            .rule
+            .criteria_for(if dtype.is_float() { dtype } else { self.case.dtype() }, self.runs_wgsl);
         if self.is_eager()
             || budget::holds_order(self.case.program(), output)
                 && !matches!(criteria.numeric, Numeric::Budget(_))
@@ -172,6 +176,15 @@ impl Trial<'_> {
         let outputs = self.execute(&mut request);
         judgement.notes = request.notes;
         judgement.outputs = outputs?;
+        self.after(judgement).check(judgement)
+    }
+
+    /// The same, with what a run has shown of the backend.
+    pub fn after(&self, judgement: &Judgement) -> Self {
+        Self { runs_wgsl: judgement.notes.ran_wgsl, ..*self }
+    }
+
+    fn check(&self, judgement: &mut Judgement) -> Result<()> {
         judgement.measured = self.measure(&judgement.outputs)?;
         for rival in std::mem::take(&mut judgement.notes.rivals) {
             let rival = without_padding(rival, self.case.padding()?);
@@ -227,7 +240,7 @@ impl Trial<'_> {
     /// The backend's outputs, if they are as many as the graph's and have its shapes and dtypes.
     fn execute(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let (name, wanted) = (format!("`{}`", self.variant), request.inputs().outputs());
-        let run = || unwind::caught(&name, || self.backend.run(request));
+        let run = || unwind::caught(&name, || request.run_on(self.backend));
         let outputs = self.inputs.showing("running the backend", run)?;
         ensure!(
             outputs.len() == wanted.len(),

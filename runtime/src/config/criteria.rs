@@ -94,6 +94,7 @@ pub(crate) struct Criteria {
     pub signed_zero: bool,
     pub flush_subnormals: bool,
     pub fast_math: bool,
+    pub wgsl: bool,
     pub allow_inconclusive: bool,
 }
 
@@ -116,7 +117,7 @@ impl Criteria {
         };
         let subnormals =
             if self.flush_subnormals { Subnormals::Flushed } else { Subnormals::Gradual };
-        Contract { subnormals, fast_math: self.fast_math, ..contract }
+        Contract { subnormals, fast_math: self.fast_math, wgsl: self.wgsl, ..contract }
     }
 
     /// The rule with where it was set, and whatever else differs from the default.
@@ -127,6 +128,7 @@ impl Criteria {
             self.signed_zero.then(|| "signed_zero".to_owned()),
             self.flush_subnormals.then(|| "flush_subnormals".to_owned()),
             self.fast_math.then(|| "fast_math".to_owned()),
+            self.wgsl.then(|| "wgsl".to_owned()),
         ];
         [format!("{numeric} ({place})")]
             .into_iter()

@@ -122,6 +122,12 @@ impl Rule {
 
     /// What an output of this dtype is held to.
     pub(crate) fn criteria(&self, dtype: DType) -> Criteria {
+        self.criteria_for(dtype, false)
+    }
+
+    /// The same, given whether WGSL has computed it.
+    pub(crate) fn criteria_for(&self, dtype: DType, ran_wgsl: bool) -> Criteria {
+        let wgsl = self.get(dtype, |options| options.wgsl).unwrap_or(ran_wgsl);
         let given = self.nearest(dtype, Numeric::given);
         let mut numeric =
             given.map_or(Numeric::Budget(Contract::default()), |(numeric, _)| numeric);
@@ -144,8 +150,9 @@ impl Rule {
             place: given.map(|(_, place)| place),
             nonfinite: self.nearest(dtype, |options| options.nonfinite),
             signed_zero: self.is_on(dtype, |options| options.signed_zero),
-            flush_subnormals: self.is_on(dtype, |options| options.flush_subnormals),
+            flush_subnormals: self.get(dtype, |options| options.flush_subnormals).unwrap_or(wgsl),
             fast_math: self.is_on(dtype, |options| options.fast_math),
+            wgsl,
             allow_inconclusive: self.is_on(dtype, |options| options.allow_inconclusive),
         }
     }

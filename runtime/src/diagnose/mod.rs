@@ -40,6 +40,7 @@ pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Re
     if judgement.findings.is_empty() {
         return report;
     }
+    let trial = &trial.after(judgement);
     let mut outputs: Vec<usize> =
         judgement.findings.iter().filter_map(|finding| finding.output).collect();
     let first = outputs.first().copied();

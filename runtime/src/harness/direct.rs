@@ -2,7 +2,7 @@
 
 use crate::backend::{Backend, BuiltIn, Given, Request};
 use crate::checks::Trial;
-use crate::{Case, Report, Rule, diagnose};
+use crate::{Case, Report, Rule, Verdict, diagnose};
 use tensor_parity_kernels::{HostTensor, Result};
 
 impl Case {
@@ -28,7 +28,21 @@ impl Case {
     }
 
     fn report(&self, variant: &str, backend: &dyn Backend, rule: &Rule) -> Report {
-        let trial = Trial { case: self, inputs: self.inputs(), variant, backend, rule };
+        let trial = self.trial(variant, backend, rule);
         diagnose::report(&trial, &trial.judge(), variant)
     }
+
+    fn trial<'a>(
+        &'a self,
+        variant: &'a str,
+        backend: &'a dyn Backend,
+        rule: &'a Rule,
+    ) -> Trial<'a> {
+        Trial { case: self, inputs: self.inputs(), variant, backend, rule, runs_wgsl: false }
+    }
+}
+
+/// The verdict of [`Case::run`], without the search for its cause.
+pub fn verdict(case: &Case, backend: &dyn Backend, rule: &Rule) -> Verdict {
+    case.trial("backend", backend, rule).judge().verdict()
 }

@@ -7,6 +7,7 @@ mod direct;
 mod explore;
 mod files;
 mod layouts;
+mod part;
 mod progress;
 mod scenario;
 mod sizes;
@@ -14,6 +15,8 @@ mod stress;
 mod subject;
 
 pub use assert::assert_parity;
+pub use direct::verdict;
+pub use part::Ending;
 pub use sizes::Dim;
 pub use subject::Subject;
 
@@ -98,6 +101,11 @@ impl Test<'_> {
             && rule.get(self.identity.dtype, |options| options.isolate) == Some(true)
     }
 
+    fn first_seed(&self, rule: &Rule) -> u64 {
+        let given = env().ok().and_then(|env| env.seed);
+        given.or(rule.get(self.identity.dtype, |options| options.seed)).unwrap_or(0)
+    }
+
     /// Holds what `explore` finds from a first seed against what is expected, and writes the files.
     fn conclude(
         &self,
@@ -105,11 +113,7 @@ impl Test<'_> {
         explore: impl FnOnce(u64) -> Result<Outcome, Error>,
     ) -> Conclusion {
         let (name, dtype) = (self.name(), self.identity.dtype);
-        let first_seed = env()
-            .ok()
-            .and_then(|env| env.seed)
-            .or(rule.get(dtype, |options| options.seed))
-            .unwrap_or(0);
+        let first_seed = self.first_seed(rule);
         let mut outcome = explore(first_seed).unwrap_or_else(|error| {
             let judgement = Judgement::from(error);
             let report = diagnose::undiagnosed(&judgement, &name);

@@ -182,6 +182,14 @@ impl Expr {
         if self.dtype() == dtype { self } else { self.spells(Composite::Storable(dtype), &[]) }
     }
 
+    /// The type that a kernel may store it in.
+    pub(super) fn storage(self) -> DType {
+        match self.definition().op() {
+            &Op::Composite(Composite::Storable(dtype)) => dtype,
+            _ => self.dtype(),
+        }
+    }
+
     /// The tensor as floats, or else as `i64`.
     #[track_caller]
     pub(super) fn to_number(self) -> Self {

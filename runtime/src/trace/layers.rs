@@ -93,7 +93,8 @@ impl Expr {
         let operands = floats([Some(self), weight, bias]);
         let dtype = operands[0].dtype();
         let lines = operands[0].reshape([shape[0], groups, shape::count(&shape[1..]) / groups]);
-        let mut y = lines.layer_norm(None, None, eps).reshape(&shape).to_working();
+        let mut y =
+            lines.to_working().storable_in(dtype).layer_norm(None, None, eps).reshape(&shape);
         for (slot, by) in operands[1..].iter().enumerate() {
             let (own, is_weight) = (by.shape(), slot == 0 && weight.is_some());
             let what = if is_weight { "weight" } else { "bias" };
@@ -103,7 +104,7 @@ impl Expr {
                 shape[1]
             );
             let by = by.reshape([own, vec![1; shape.len() - 2]].concat());
-            y = if is_weight { y * by } else { y.storable_in(dtype) + by };
+            y = if is_weight { y.storable_in(dtype) * by } else { y.storable_in(dtype) + by };
         }
         y.to_dtype(dtype).spells(
             Composite::GroupNorm { groups, eps, weight: weight.is_some(), bias: bias.is_some() },

@@ -45,7 +45,7 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
             if request.is_rerun {
                 backend.run(request)?;
             }
-            Ok(backend.run(request)?.into_iter().enumerate().collect())
+            Ok(request.run_on(backend)?.into_iter().enumerate().collect())
         };
         let outputs = self.ask(request, Side::End, work)?;
         if !request.is_rerun {
@@ -95,14 +95,21 @@ fn encode(result: &Result<Numbered>, notes: &Notes) -> Vec<u8> {
     let files: Value =
         notes.files.iter().map(|(name, contents)| json!([name, append(contents)])).collect();
     let error = result.as_ref().err().map(|error| (error.to_string(), error.is_memory_fault()));
-    [format!("{}\n", json!([tensors, files, notes.remarks, notes.groups, error])).into(), bytes]
-        .concat()
+    [
+        format!(
+            "{}\n",
+            json!([tensors, files, notes.remarks, notes.groups, notes.ran_wgsl, error])
+        )
+        .into(),
+        bytes,
+    ]
+    .concat()
 }
 
 fn decode(reply: &[u8], notes: &mut Notes) -> Option<Result<Numbered>> {
     let (line, mut bytes) = reply.split_at(reply.iter().position(|&byte| byte == b'\n')? + 1);
-    let [tensors, files, remarks, groups, error] =
-        serde_json::from_slice::<[Value; 5]>(line).ok()?;
+    let [tensors, files, remarks, groups, ran_wgsl, error] =
+        serde_json::from_slice::<[Value; 6]>(line).ok()?;
     let mut found = vec![];
     for (number, name, shape, len) in
         from_value::<Vec<(usize, String, Vec<usize>, usize)>>(tensors).ok()?
@@ -114,6 +121,7 @@ fn decode(reply: &[u8], notes: &mut Notes) -> Option<Result<Numbered>> {
         notes.files.push((name, bytes.split_off(..len)?.to_vec()));
     }
     (notes.remarks, notes.groups) = (from_value(remarks).ok()?, from_value(groups).ok()?);
+    notes.ran_wgsl = ran_wgsl.as_bool()?;
     Some(match from_value::<Option<(String, bool)>>(error).ok()? {
         Some((message, true)) => Err(Error::memory_fault(message)),
         Some((message, false)) => Err(Error::new(message)),

@@ -1,11 +1,12 @@
 //! A wrong part of the engine's file as a model of its own, for a bug report.
 
+use super::converted;
 use super::layers::Culprit;
 use super::probe::Probe;
-use super::{converted, temporary};
 use crate::order::Flow;
 use crate::{proto, tensor};
 use prost::Message;
+use tensor_parity::__private::to_safetensors;
 use tensor_parity::{Error, HostTensor};
 
 /// The part's model, its inputs, and the engine's result beside the exact one.
@@ -33,7 +34,7 @@ pub(super) fn files(
         if let Some(x) = culprit.shown.get(name).or(given) {
             let (info, x) = declared(name, x)?;
             graph.input.push(info);
-            inputs.push((name, x));
+            inputs.push((name.to_owned(), x));
         } else if let Some(stored) =
             model.graph.initializer.iter().find(|stored| stored.name == name)
         {
@@ -60,19 +61,13 @@ pub(super) fn files(
     let (result, exact) = (&culprit.shown[value], culprit.trial.case.exact());
     Ok(vec![
         ("layer.onnx".into(), excerpt.encode_to_vec()),
-        ("layer.safetensors".into(), saved(inputs.iter().map(|(name, x)| (*name, x)))?),
+        ("layer.safetensors".into(), to_safetensors(&inputs)?),
         (
             "layer.outputs.safetensors".into(),
-            saved([("result.0", result), ("exact.0", &exact[0])])?,
+            to_safetensors(&[
+                ("result.0".into(), result.clone()),
+                ("exact.0".into(), exact[0].clone()),
+            ])?,
         ),
     ])
-}
-
-fn saved<'a>(
-    tensors: impl IntoIterator<Item = (&'a str, &'a HostTensor)>,
-) -> Result<Vec<u8>, Error> {
-    let folder = temporary()?;
-    let path = folder.path().join("tensors");
-    HostTensor::save_named(&path, tensors)?;
-    std::fs::read(path).map_err(Error::new)
 }

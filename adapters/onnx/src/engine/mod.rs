@@ -3,12 +3,15 @@
 mod advice;
 mod bisect;
 mod excerpt;
+mod file;
 pub(crate) mod layers;
 pub(crate) mod original;
 mod parts;
 mod probe;
 
-use crate::{Model, tensor};
+use crate::Model;
+pub use file::File;
+use file::Interface;
 use original::Original;
 use std::path::Path;
 use tempfile::TempDir;
@@ -26,9 +29,7 @@ pub trait Engine {
 /// One run of a file.
 pub struct Job<'a> {
     /// The file.
-    pub path: &'a Path,
-    /// Whether the file is gone afterwards. A failure then saves it as `model.onnx`.
-    pub is_temporary: bool,
+    pub file: &'a File,
     /// The model's inputs in its own order and types.
     pub inputs: &'a [(String, HostTensor)],
     /// The names of all its outputs.
@@ -42,19 +43,24 @@ pub fn kept(path: &Path) -> &'static Path {
 
 /// The model that an engine gets, and how the graph's inputs and outputs are found in it.
 struct Choice<'a> {
-    model: Model,
+    file: File,
+    interface: Interface,
     given: Vec<(String, HostTensor)>,
     /// Each of the graph's outputs by its name in the model, and else by its position.
     wanted: Vec<(&'a str, usize)>,
 }
 
 fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<Choice<'a>, Error> {
+    let opened = |model: Model| Ok::<_, Error>((File::of(&model), Interface::of(&model)?));
     if let Some((original, positions)) = Original::of(request)
         && (converted.is_some() || original.fits(request))
     {
-        let wanted = positions.iter().map(|&at| (&*original.outputs[at], at)).collect();
-        let model = converted.map_or_else(|| original.model(), Model::load)?;
-        return Ok(Choice { model, given: original.inputs(request), wanted });
+        let (file, interface) = match converted {
+            Some(path) => opened(Model::load(path)?)?,
+            None => (original.file.clone(), original.interface.clone()),
+        };
+        let wanted = positions.iter().map(|&at| (&*original.interface.outputs[at], at)).collect();
+        return Ok(Choice { file, interface, given: original.inputs(request), wanted });
     }
     let model = converted.map_or_else(|| Model::export(request.program()), Model::load)?;
     // An export has the graph's inputs in order, though not always under their names.
@@ -66,36 +72,30 @@ fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<Choice<
         .collect();
     let wanted = (0..request.program().outputs().len()).map(|at| ("", at)).collect();
     drop(exported);
-    Ok(Choice { model, given, wanted })
+    opened(model).map(|(file, interface)| Choice { file, interface, given, wanted })
 }
 
 /// The outputs of a request's graph.
 pub fn run(engine: &dyn Engine, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-    let (program, Choice { model, given, wanted }) =
+    let (program, Choice { file, interface, given, wanted }) =
         (request.program(), choose(engine.converted(), request)?);
-    model.data_files()?;
-    let (inputs, names) =
-        (feeds(&model, &given)?, Vec::from_iter(model.outputs().map(str::to_owned)));
-    let (folder, is_temporary) = (temporary()?, model.path.is_none());
-    let path = model.path.clone().unwrap_or(folder.path().join("model.onnx"));
-    if is_temporary {
-        model.save(&path)?;
-        request.attach("model.onnx", model.to_bytes());
-    } else {
-        let here = std::env::current_dir().unwrap_or_default();
-        request.remark(path.strip_prefix(here).unwrap_or(&path).to_string_lossy());
+    let (inputs, outputs) =
+        (interface.feeds(&given)?, Vec::from_iter(interface.outputs.iter().map(String::as_str)));
+    match &file {
+        File::Made(bytes) => request.attach(File::NAME, bytes.to_vec()),
+        File::Stored(path) => {
+            let here = std::env::current_dir().unwrap_or_default();
+            request.remark(path.strip_prefix(here).unwrap_or(path).to_string_lossy());
+        }
     }
-    let is_exported = is_temporary && Original::of(request).is_none();
-    drop(model);
-
-    let outputs = Vec::from_iter(names.iter().map(String::as_str));
-    let results = engine
-        .execute(&Job { path: &path, is_temporary, inputs: &inputs, outputs: &outputs }, request)?;
+    let is_exported = matches!(file, File::Made(_)) && Original::of(request).is_none();
+    let results =
+        engine.execute(&Job { file: &file, inputs: &inputs, outputs: &outputs }, request)?;
     let result = |((name, position), &id): ((&str, usize), &usize)| {
         let Some(result) =
             results.get(outputs.iter().position(|own| *own == name).unwrap_or(position))
         else {
-            bail!("{} has no output {name:?}, nor one at position {position}", path.display());
+            bail!("the engine's model has no output {name:?}, nor one at position {position}");
         };
         let dtype = program.nodes()[id].dtype();
         Ok(if is_exported && dtype.is_float() { result.clone() } else { converted(result, dtype) })
@@ -106,29 +106,6 @@ pub fn run(engine: &dyn Engine, request: &mut Request<'_>) -> Result<Vec<HostTen
 pub(crate) fn temporary() -> Result<TempDir, Error> {
     tempfile::tempdir()
         .map_err(|error| Error::new(format!("cannot make a temporary folder: {error}")))
-}
-
-/// The inputs that a model wants, from among these, in the types that it declares.
-fn feeds(
-    model: &Model,
-    given: &[(String, HostTensor)],
-) -> Result<Vec<(String, HostTensor)>, Error> {
-    let mut feeds = vec![];
-    for input in &model.graph.input {
-        match given.iter().find(|(name, _)| *name == input.name) {
-            Some((name, x)) => feeds.push((
-                name.clone(),
-                converted(x, input.elem_type().map_or(Ok(x.dtype()), tensor::stored_as)?),
-            )),
-            None => ensure!(
-                model.graph.initializer.iter().any(|stored| stored.name == input.name),
-                "the engine's model has an input {:?}, but the graph has only {:?}",
-                input.name,
-                Vec::from_iter(given.iter().map(|given| &given.0))
-            ),
-        }
-    }
-    Ok(feeds)
 }
 
 /// Floats as other floats, and integers as other integers if those hold them. Anything else stays, to be refused.

@@ -1,17 +1,17 @@
 //! What a graph remembers of the model that it is.
 
+use super::file::{File, Interface};
 use crate::Model;
 use crate::import::{Scope, Value};
 use std::any::Any;
-use std::path::PathBuf;
 use tensor_parity::__private::{imported, input_position, mark_imported};
 use tensor_parity::{Error, Expr, HostTensor, Request};
 
 pub(crate) struct Original {
-    /// Its path, or else its contents. A file is read again, so that a test does not hold the weights twice.
-    file: Result<PathBuf, Vec<u8>>,
+    /// A stored one is read again for its layers, so that a test does not hold the weights twice.
+    pub(super) file: File,
     inputs: Vec<(String, Source)>,
-    pub(super) outputs: Vec<String>,
+    pub(super) interface: Interface,
 }
 
 enum Source {
@@ -22,7 +22,7 @@ enum Source {
 
 impl Original {
     /// Has the graph remember an import, unless it computes an input of the model.
-    pub fn note(scope: &Scope<'_>, outputs: &[Expr]) {
+    pub fn note(scope: &Scope<'_>, outputs: &[Expr]) -> Result<(), Error> {
         let source = |(name, value): &(String, Value)| {
             let source = match value.known() {
                 Ok(x) => Source::Given(x.clone()),
@@ -31,12 +31,10 @@ impl Original {
             Some((name.clone(), source))
         };
         if let Some(inputs) = scope.bound.borrow().iter().map(source).collect() {
-            let file = scope.model.path.clone().ok_or_else(|| scope.model.to_bytes());
-            mark_imported(
-                Self { file, inputs, outputs: scope.model.outputs().map(str::to_owned).collect() },
-                outputs,
-            );
+            let (file, interface) = (File::of(scope.model), Interface::of(scope.model)?);
+            mark_imported(Self { file, inputs, interface }, outputs);
         }
+        Ok(())
     }
 
     /// The model that a request's graph is, and the position among its outputs of each of the graph's.
@@ -53,7 +51,10 @@ impl Original {
     }
 
     pub(super) fn model(&self) -> Result<Model, Error> {
-        self.file.as_ref().map_or_else(|bytes| Model::from_bytes(bytes), Model::load)
+        match &self.file {
+            File::Stored(path) => Model::load(path),
+            File::Made(bytes) => Model::from_bytes(bytes),
+        }
     }
 
     /// A request's inputs, under the model's names.

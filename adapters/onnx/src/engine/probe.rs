@@ -1,7 +1,7 @@
 //! Asking an engine for a model's inner values.
 
 use super::parts::{Parts, Values};
-use super::{Engine, Job, converted, feeds, temporary};
+use super::{Engine, File, Interface, Job, converted, temporary};
 use crate::{Model, proto};
 use prost::Message;
 use std::collections::HashSet;
@@ -44,7 +44,7 @@ impl<'a> Probe<'a> {
                 .map_err(unwritable)?;
         }
         let names = model.graph.node.iter().flat_map(proto::Node::writes).collect();
-        Ok(Self { engine, model, inputs: feeds(model, inputs)?, names, folder })
+        Ok(Self { engine, model, inputs: Interface::of(model)?.feeds(inputs)?, names, folder })
     }
 
     pub fn has(&self, value: &str) -> bool {
@@ -81,7 +81,7 @@ impl<'a> Probe<'a> {
             .map_err(unwritable)?;
 
         let results = self.engine.execute(
-            &Job { path: &path, is_temporary: false, inputs: &self.inputs, outputs: &outputs },
+            &Job { file: &File::Stored(path), inputs: &self.inputs, outputs: &outputs },
             request,
         )?;
         let results: Values<'_> = outputs.into_iter().zip(results).collect();

@@ -1,6 +1,7 @@
-use crate::{assert_says, catalogue, generator, script};
+use crate::{assert_says, script};
 use tensor_parity::Eager;
 use tensor_parity::prelude::*;
+use tensor_parity_conformance::__private::{BEYOND_DENSE, RandomGraph, catalogue};
 use tensor_parity_onnx::Model;
 
 /// Each operation in each dtype, and random graphs.
@@ -12,11 +13,8 @@ fn cases() -> impl Iterator<Item = (String, Case)> {
         catalogue::OPERATIONS.iter().map(case)
     });
     let random = (0..1000u64).map(|seed| {
-        let seed = seed + seed / 500 * generator::BEYOND_DENSE;
-        let steps =
-            Vec::from_iter((0..2 + seed % 10).map(|step| seed * generator::MAX_STEPS + step));
-        let dtype = catalogue::FLOATS[seed as usize % 4];
-        (format!("random_{seed}"), Case::with_seed(dtype, seed, |g| generator::graph(g, &steps)))
+        let seed = seed + seed / 500 * BEYOND_DENSE;
+        (format!("random_{seed}"), RandomGraph::new(seed).case())
     });
     operations.chain(random)
 }

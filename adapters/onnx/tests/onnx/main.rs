@@ -1,13 +1,7 @@
 //! Export, import and the backends. The ignored tests need Python, and `.ci/run` runs them.
 
-#[path = "../../../../tests/support/catalogue.rs"]
-mod catalogue;
 mod command;
 mod export;
-#[path = "../../../../tests/random_graphs/generator/mod.rs"]
-#[allow(unused_imports, reason = "its chains are not used")]
-#[allow(dead_code, reason = "as above")]
-mod generator;
 mod import;
 mod layers;
 mod node_tests;

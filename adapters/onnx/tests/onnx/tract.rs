@@ -1,13 +1,6 @@
-use crate::{assert_says, catalogue};
+use crate::assert_says;
 use tensor_parity::prelude::*;
 use tensor_parity_onnx::Tract;
-
-#[test]
-fn every_operation_but_erf_is_accurate_in_f32() {
-    // It has no fp8, no logic on the bits of its `int64`, and its integers panic on overflow when unoptimised.
-    let lacking = "erf to_bf16 to_f8e4m3 to_f8e5m2 wrapping_bytes shl shr dequantize";
-    catalogue::assert_accurate(&Tract::new(), DType::F32, lacking);
-}
 
 #[parity_test(layouts, variants(), backends(tract = Tract::new()))]
 fn attention(g: &Graph) -> Expr {

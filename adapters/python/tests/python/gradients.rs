@@ -1,6 +1,6 @@
 //! Our gradients against PyTorch's autograd.
 
-use crate::catalogue::{self, OPERATIONS};
+use tensor_parity_conformance::__private::catalogue::{self, OPERATIONS};
 use tensor_parity::prelude::*;
 use tensor_parity_python::Torch;
 

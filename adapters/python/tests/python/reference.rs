@@ -1,6 +1,6 @@
 //! Our references against engines that share no code with them.
 
-use crate::catalogue::{self, FLOATS, OPERATIONS};
+use tensor_parity_conformance::__private::catalogue::{self, FLOATS, OPERATIONS};
 use tensor_parity::prelude::*;
 use tensor_parity_python::{OnnxRuntime, Torch};
 
@@ -53,14 +53,6 @@ fn our_eager_agrees_with_pytorchs_on_every_operation_and_dtype() {
         );
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
-}
-
-#[test]
-#[ignore = "needs Python with onnxruntime"]
-fn onnx_runtime_agrees_on_every_exported_operation() {
-    for dtype in [DType::F32, DType::F16] {
-        catalogue::assert_accurate(&OnnxRuntime::cpu(), dtype, "");
-    }
 }
 
 #[ignore = "needs Python with torch and onnxruntime"]

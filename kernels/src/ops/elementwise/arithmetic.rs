@@ -103,9 +103,10 @@ pub(super) fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> L
     let excess = (b.value.abs() / nearest - 1.0).max(0.0);
     let slope = (1.0 + excess * (excess / SLIGHT_EXCESS).min(1.0)) / b.value;
     let local = Local::new(quotient, [slope, -quotient * slope]);
-    if precision.fast_math {
-        let share =
-            if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };
+    if precision.approximates() {
+        let of_cuda =
+            || if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };
+        let share = precision.approximation(of_cuda, |wgsl| wgsl.of_division(b.value));
         return local.approximated(share * quotient).stored();
     }
     if is_power_of_two(b) && b.value != 0.0 {
@@ -169,10 +170,13 @@ pub(super) fn power([base, exponent]: [Point; 2], floor: f64, precision: &Precis
     if by_base.is_open || by_exponent.is_open {
         return Local::unbounded(value);
     }
-    let fast = precision.fast_math.then(|| fast_math::of_power(base.value, exponent.value, value));
+    let fast = precision.approximation(
+        || fast_math::of_power(base.value, exponent.value, value),
+        |wgsl| wgsl.of_power(base.value, exponent.value, value),
+    );
     Local::new(value, [by_base.slopes[0], by_exponent.slopes[0]])
         .drifting(by_base.drift)
-        .approximated(fast.unwrap_or(0.0))
+        .approximated(fast)
         .plus(precision.noise(size))
         .stored()
 }

@@ -10,6 +10,7 @@ use crate::primitives::{Function, Graph};
 use crate::rounding::curves::{PROBE, probe, wave};
 use crate::rounding::local::{Local, Point};
 use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::wgsl::Wgsl;
 use crate::rounding::{Estimate, Precision, fast_math, jumps};
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
@@ -194,8 +195,11 @@ impl Unary {
             // A limit, such as exp(-inf) or tanh(inf). Approximations come within a rounding of it.
             return local.plus(precision.noise(RELATIVE * local.value)).stored();
         }
-        let local = match precision.fast_math {
-            true => local.approximated(self.fast_error(x.value, local.value)),
+        let local = match precision.approximates() {
+            true => local.approximated(precision.approximation(
+                || self.fast_error(x.value, local.value),
+                |wgsl| self.wgsl_error(wgsl, x.value, local.value),
+            )),
             false => local,
         };
         let shortfall = precision.noise(self.shortfall(x.value)).sqrt().copysign(x.value);
@@ -282,6 +286,31 @@ impl Unary {
             Self::Silu | Self::GeluTanh => fast_math::TANH * (y - x / 2.0).abs(),
             Self::Sqrt | Self::Rsqrt | Self::Recip => fast_math::DIVISION * y,
             Self::Exp | Self::Erf | Self::Gelu | no_curves!() => 0.0,
+        }
+    }
+
+    /// The same for WGSL. A function that it lacks has the errors of those that shaders make it from.
+    #[inline]
+    fn wgsl_error(self, wgsl: Wgsl, x: f64, y: f64) -> f64 {
+        let division = wgsl.of_division(1.0);
+        // `1 / (1 + exp(-x))`, relative to its result.
+        let sigmoid = |share: f64| (1.0 - share) * wgsl.of_exp(x) + division;
+        // One less a rational function times `exp(-x * x)`.
+        let erf = |x: f64| (wgsl.of_exp(x * x) + division) * bell(x);
+        match self {
+            Self::Exp => wgsl.of_exp(x) * y,
+            Self::Log => wgsl.of_log(y),
+            Self::Sin | Self::Cos => wgsl.of_wave(x),
+            Self::Tanh => wgsl.of_tanh(x, y).copysign(y),
+            Self::Rsqrt => wgsl.of_inverse_root() * y,
+            Self::Sqrt => (wgsl.of_inverse_root() + division) * y,
+            Self::Recip => wgsl.of_division(x) * y,
+            Self::Sigmoid => sigmoid(y) * y,
+            Self::Silu => sigmoid(y / x) * y,
+            Self::GeluTanh => wgsl.of_tanh(x, 2.0 * y / x - 1.0) * x / 2.0,
+            Self::Erf => erf(x),
+            Self::Gelu => erf(x * std::f64::consts::FRAC_1_SQRT_2) * x / 2.0,
+            no_curves!() => 0.0,
         }
     }
 

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 /// The error of adding the epsilon and taking the reciprocal root, in unit roundoffs.
 const RECIPROCAL_ROOT: f64 = 3.0;
-/// Under `fast_math` a root and a division may each be approximate.
+/// Under `fast_math` or `wgsl` a root and a division may each be approximate.
 const FAST_STEPS: f64 = 2.0;
 /// Noise shrinks the scale by half of its share in the mean square. In a short line it can also turn the whole
 /// line around, for which this over the length is added.

@@ -162,10 +162,13 @@ fn errors(
         if is_rebuilt {
             summing += precision.noise(REBUILDING * (all.max.abs() + log_sum));
         }
-        if precision.fast_math {
-            let logarithm = if is_log { fast_math::of_log(log_sum) } else { fast_math::DIVISION };
-            summing += logarithm.powi(2) + fast_math::of_exp(log_sum).powi(2);
-        }
+        summing += precision.exponential(log_sum)
+            + match is_log {
+                true => precision
+                    .approximation(|| fast_math::of_log(log_sum), |wgsl| wgsl.of_log(log_sum))
+                    .powi(2),
+                false => precision.division(1.0),
+            };
         let denominator = &mut response.statistics[0];
         (denominator.value, denominator.noise) = (all.sum, summing);
         let linear =
@@ -202,8 +205,8 @@ fn errors(
             if is_rebuilt {
                 exponent += precision.noise(REBUILDING * x);
             }
-            if precision.fast_math && !is_log {
-                exponent += fast_math::of_exp(shift).powi(2);
+            if !is_log {
+                exponent += precision.exponential(shift);
             }
             let exponent = if shift.is_finite() { slope * slope * exponent } else { 0.0 };
             let own = inherited - linear + exponent + precision.store.variance(value);

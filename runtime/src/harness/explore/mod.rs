@@ -2,6 +2,7 @@
 
 mod ending;
 mod guards;
+mod part;
 mod twists;
 
 use super::progress::Progress;
@@ -77,8 +78,9 @@ pub(super) struct Explorer<'a> {
 }
 
 impl<'a> Explorer<'a> {
-    pub fn run(test: &'a Test<'a>, rule: &'a Rule, first_seed: u64) -> Result<Outcome> {
-        let (env, dtype) = (crate::host::env::env()?, test.identity.dtype);
+    pub fn new(test: &'a Test<'a>, rule: &'a Rule) -> Result<Self> {
+        let dtype = test.identity.dtype;
+        crate::host::env::env()?;
         rule.validate()?;
         let make = move || test.subject.make(&rule.fusion(dtype));
         let backend: Box<dyn Backend> = match test.is_isolated(rule) {
@@ -86,7 +88,7 @@ impl<'a> Explorer<'a> {
             false => unwind::caught("making the backend", || Ok(make()))?,
         };
         let (name, progress, left_out) = (test.name(), Progress::new(), BTreeMap::new());
-        let mut explorer = Self {
+        Ok(Self {
             test,
             rule,
             backend,
@@ -98,7 +100,12 @@ impl<'a> Explorer<'a> {
             tightest: None,
             left_out,
             passed_families: HashSet::new(),
-        };
+        })
+    }
+
+    pub fn run(test: &'a Test<'a>, rule: &'a Rule, first_seed: u64) -> Result<Outcome> {
+        let (env, dtype) = (crate::host::env::env()?, test.identity.dtype);
+        let mut explorer = Self::new(test, rule)?;
         explorer.check_ranges(first_seed)?;
         let seeds = rule.get(dtype, |options| options.seeds).unwrap_or(1);
         let has_twists = explorer.stress.is_on || !explorer.layouts.is_empty();
@@ -180,6 +187,7 @@ impl<'a> Explorer<'a> {
             variant: self.test.identity.variant,
             backend: &self.backend,
             rule: self.rule,
+            runs_wgsl: false,
         }
     }
 

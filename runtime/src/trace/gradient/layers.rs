@@ -7,7 +7,7 @@ use crate::trace::attention::Spelling;
 /// Those of `x`, of the weight if there is one, and of a bias. The mean and the reciprocal deviation may have been
 /// saved in the dtype.
 pub(super) fn norm(x: Expr, weight: Option<Expr>, dy: Expr, centered: bool, eps: f64) -> Vec<Expr> {
-    let (dtype, row) = (x.dtype(), [x.dim(-1)]);
+    let (dtype, row) = (x.storage(), [x.dim(-1)]);
     let (x, wide_dy) = (x.to_working(), dy.to_working());
     let (distance, variance) = match centered {
         true => (x - x.mean_keepdim(-1).storable_in(dtype), x.var_keepdim(-1, 0)),

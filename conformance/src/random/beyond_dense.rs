@@ -1,16 +1,16 @@
 //! Steps with short integers, fp8, blocks, indices, orders, attention and gradients.
 
-use super::{MAX_ELEMENTS, Step};
+use super::draw::Draw;
+use super::step::{MAX_ELEMENTS, Step};
+use tensor_parity::__private::random::Stream;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::tensor::random::Stream;
 
 const INTEGERS: [DType; 4] = [DType::I8, DType::U8, DType::I32, DType::U32];
 const FP8: [DType; 2] = [DType::F8E4M3, DType::F8E5M2];
 
 /// A few operations on `x` in a row, as far as they have gradients.
 pub fn chain(g: &Graph, seed: u64, x: Expr) -> Expr {
-    Step { g, random: Stream::new(seed, "chain"), pool: &[x], name: format!("chain {seed}.") }
-        .chain(x)
+    Step::new(g, Stream::new(seed, "chain"), &[x], format!("chain {seed}.")).chain(x)
 }
 
 fn count(x: Expr) -> usize {
@@ -46,7 +46,7 @@ impl Step<'_> {
         let a =
             if x.dtype().is_float() { (x.abs() * 9.0).minimum(99.0) } else { x }.to_dtype(dtype);
         let other = if self.chance(3) { self.pick(&INTEGERS) } else { dtype };
-        let b = self.sample(&x.shape(), Fill::indices(1 << 32).dtype(other));
+        let b = self.sample(&x.shape(), Draw::Words(other));
         match self.below(7) {
             0 => a & b,
             1 => a ^ !b,
@@ -63,7 +63,7 @@ impl Step<'_> {
         let x = x.unsqueeze(0).to_dtype(self.g.dtype());
         let quant = self.pick(&[Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q8_1, Q8_K, MXFP4]);
         let padded = |len: usize| x.pad(-1, 0, x.dim(-1).next_multiple_of(len) - x.dim(-1), 0.0);
-        let scale = self.sample(&[x.dim(-1).max(1)], Fill::uniform(0.01, 0.1));
+        let scale = self.sample(&[x.dim(-1).max(1)], Draw::Uniform(0.01, 0.1));
         match self.below(5) {
             _ if count(x) == 0 || count(x) / x.dim(-1) > 70 => x,
             0 => x.to_dtype(self.pick(&FP8)),
@@ -87,12 +87,12 @@ impl Step<'_> {
         let mut other = shape.clone();
         let at = axis.rem_euclid(shape.len() as isize) as usize;
         other[at] = self.size().min(MAX_ELEMENTS * len / count(x));
-        let ids = self.sample(&other, Fill::indices(len));
-        let rows = self.sample(&other[at..=at], Fill::indices(len));
+        let ids = self.sample(&other, Draw::Indices(len));
+        let rows = self.sample(&other[at..=at], Draw::Indices(len));
         match self.below(14) {
             0 => x.gather(ids, axis),
             1 => x.scatter(ids, self.input(&other), axis),
-            2 => self.input(&shape).scatter_add(self.sample(&shape, Fill::indices(len)), x, axis),
+            2 => self.input(&shape).scatter_add(self.sample(&shape, Draw::Indices(len)), x, axis),
             3 => x.index_add(rows, self.input(&other).abs(), axis),
             4 => x.unsqueeze(0).tril(self.below(5) as isize - 2).triu(-4),
             5 => x.topk(self.below(len.min(4)) + 1, axis).0,
@@ -102,7 +102,7 @@ impl Step<'_> {
                 if self.chance(2) { values } else { order }
             }
             8 => x.logsumexp_keepdim(axis),
-            9 => x.cross_entropy(self.sample(&shape[..shape.len() - 1], Fill::indices(x.dim(-1)))),
+            9 => x.cross_entropy(self.sample(&shape[..shape.len() - 1], Draw::Indices(x.dim(-1)))),
             10 => x.unsqueeze(0).group_norm(
                 self.pick(&[1, shape[0]]),
                 self.input(&shape[..1]),
@@ -134,7 +134,7 @@ impl Step<'_> {
         let v = if self.chance(4) { k } else { self.input(&[1, k.dim(1), k.dim(2), 5]) };
         let plain = if self.chance(2) { Attention::new().causal() } else { Attention::new() };
         let options = match self.below(6) {
-            0 => plain.mask(self.sample(&[queries, k.dim(2)], Fill::mask(0.5))),
+            0 => plain.mask(self.sample(&[queries, k.dim(2)], Draw::Mask(0.5))),
             1 => plain.mask(self.input(&[k.dim(2)])),
             2 => plain.window(3).first_position(self.below(4) as isize - 1),
             3 => plain.softcap(2.5).scale(0.3),

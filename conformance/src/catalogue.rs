@@ -1,9 +1,6 @@
 //! Each operation by itself, for putting an outside engine through all of them.
 
-#![allow(dead_code, reason = "each adapter's tests use a part")]
-
 use std::cell::RefCell;
-use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 
 pub const FLOATS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
@@ -16,13 +13,41 @@ const SPECIAL: [f64; 14] =
 pub struct Data<'a> {
     g: &'a Graph,
     has_special_values: bool,
+    /// The length of the axis that the operation works along, in the place of its usual one.
+    size: Option<usize>,
     /// How far each float operand is moved, in a random direction.
     shift: f64,
     /// Each float operand so far, with that direction.
     operands: RefCell<Vec<[Expr; 2]>>,
 }
 
-impl Data<'_> {
+impl<'a> Data<'a> {
+    pub fn new(g: &'a Graph) -> Self {
+        Self { g, has_special_values: false, size: None, shift: 0.0, operands: RefCell::default() }
+    }
+
+    pub fn with_special_values(self, has_special_values: bool) -> Self {
+        Self { has_special_values, ..self }
+    }
+
+    pub fn with_size(self, size: usize) -> Self {
+        Self { size: Some(size), ..self }
+    }
+
+    fn size_or(&self, usual: usize) -> usize {
+        self.size.unwrap_or(usual)
+    }
+
+    /// The width of `x`.
+    fn n(&self) -> usize {
+        self.size_or(40)
+    }
+
+    /// A second size that follows the first, as far as both together stay small.
+    fn side_or(&self, usual: usize) -> usize {
+        self.size_or(usual).min(257)
+    }
+
     fn float(&self, name: &str, shape: &[usize], fill: Fill) -> Expr {
         let x = self.g.sample(name, shape, fill);
         let direction =
@@ -42,11 +67,11 @@ impl Data<'_> {
     }
 
     fn x(&self) -> Expr {
-        self.sample("x", [24, 40], Fill::normal(0.0, 2.0))
+        self.sample("x", [24, self.n()], Fill::normal(0.0, 2.0))
     }
 
     fn positive(&self) -> Expr {
-        self.sample("x", [24, 40], Fill::uniform(0.1, 4.0))
+        self.sample("x", [24, self.n()], Fill::uniform(0.1, 4.0))
     }
 
     /// A second operand. Each of its special values meets each of the first's.
@@ -58,7 +83,8 @@ impl Data<'_> {
     }
 
     fn image(&self) -> Expr {
-        self.sample("x", [48, 20], Fill::normal(0.0, 1.0)).reshape([2, 4, 6, 20])
+        let width = self.size_or(20);
+        self.sample("x", [48, width], Fill::normal(0.0, 1.0)).reshape([2, 4, 6, width])
     }
 
     fn weight(&self, name: &str, shape: impl AsRef<[usize]>) -> Expr {
@@ -66,26 +92,30 @@ impl Data<'_> {
     }
 
     fn integers(&self, name: &str) -> Expr {
-        self.g.sample(name, [5, 9], Fill::indices(24))
+        self.g.sample(name, [5, self.size_or(9)], Fill::indices(24))
     }
 
     /// Integers from all of a type's range.
     fn words(&self, name: &str, dtype: DType) -> Expr {
-        self.g.sample(name, [5, 9], Fill::indices(1 << 32).dtype(dtype))
+        self.g.sample(name, [5, self.size_or(9)], Fill::indices(1 << 32).dtype(dtype))
     }
 
     fn ids(&self, shape: impl AsRef<[usize]>, bound: usize) -> Expr {
         self.g.sample("ids", shape, Fill::indices(bound))
     }
 
-    /// Four heads of 12 queries, on two heads of 19 keys.
+    fn keys(&self) -> usize {
+        self.size_or(19)
+    }
+
+    /// Four heads of 12 queries, on two heads of keys.
     fn attend(&self, options: Attention) -> Expr {
-        let (k, v) = (self.weight("k", [2, 2, 19, 8]), self.weight("v", [2, 2, 19, 8]));
+        let [k, v] = ["k", "v"].map(|name| self.weight(name, [2, 2, self.keys(), 8]));
         self.weight("q", [2, 4, 12, 8]).attention(k, v, options)
     }
 
     fn mask(&self, name: &str) -> Expr {
-        self.g.sample(name, [24, 40], Fill::mask(0.5))
+        self.g.sample(name, [24, self.n()], Fill::mask(0.5))
     }
 }
 
@@ -136,7 +166,7 @@ pub const OPERATIONS: &[Operation] = &[
     ("to_f32", |d| d.x().to_dtype(DType::F32)),
     ("to_f64", |d| d.x().to_dtype(DType::F64)),
     ("to_bool", |d| d.x().to_dtype(DType::Bool)),
-    ("to_i64", |d| d.weight("w", [99]).to_dtype(DType::I64)),
+    ("to_i64", |d| d.weight("w", [d.size_or(99)]).to_dtype(DType::I64)),
     ("index_select", |d| d.x().index_select(d.integers("ids"), 0)),
     ("sum", |d| d.x().sum(-1)),
     ("mean", |d| d.x().mean(0)),
@@ -149,11 +179,13 @@ pub const OPERATIONS: &[Operation] = &[
     ("softmax", |d| d.x().softmax(-1)),
     ("inner_softmax", |d| d.x().softmax(0)),
     ("log_softmax", |d| d.x().log_softmax(-1)),
-    ("layer_norm", |d| d.x().layer_norm(d.weight("w", [40]), d.weight("b", [40]), 1e-5)),
+    ("layer_norm", |d| d.x().layer_norm(d.weight("w", [d.n()]), d.weight("b", [d.n()]), 1e-5)),
     ("plain_layer_norm", |d| d.x().layer_norm(None, None, 1e-5)),
-    ("rms_norm", |d| d.x().rms_norm(d.weight("w", [40]), 1e-5)),
-    ("matmul", |d| d.x().matmul(d.weight("w", [40, 9]))),
-    ("batched_matmul", |d| d.x().reshape([2, 1, 12, 40]).matmul(d.weight("w", [3, 40, 9]))),
+    ("rms_norm", |d| d.x().rms_norm(d.weight("w", [d.n()]), 1e-5)),
+    ("matmul", |d| d.x().matmul(d.weight("w", [d.n(), d.side_or(9)]))),
+    ("batched_matmul", |d| {
+        d.x().reshape([2, 1, 12, d.n()]).matmul(d.weight("w", [3, d.n(), d.side_or(9)]))
+    }),
     ("conv2d", |d| {
         d.image().conv2d(d.weight("w", [5, 4, 3, 3]), d.weight("b", [5]), Conv::new().padding(1))
     }),
@@ -164,15 +196,15 @@ pub const OPERATIONS: &[Operation] = &[
     ("max_pool2d", |d| d.image().max_pool2d(Pool::new(3).stride(2).padding(1))),
     ("avg_pool2d", |d| d.x().avg_pool2d(Pool::new([2, 3]).padding([0, 1]))),
     ("permute", |d| d.image().permute([2, 0, 3, 1]).flatten(1)),
-    ("broadcast_as", |d| d.y().broadcast_as([2, 16, 3, 1])),
-    ("narrow", |d| d.x().narrow(1, 19, 21)),
+    ("broadcast_as", |d| d.y().broadcast_as([2, 16, d.size_or(3), 1])),
+    ("narrow", |d| d.x().narrow(1, (d.n() - 1) / 2, d.n() / 2 + 1)),
     ("pad", |d| d.image().pad(1, 2, 1, 0.5)),
     ("cat", |d| Expr::cat(&[d.x(), d.weight("w", [24, 3])], 1)),
     ("integer_arithmetic", |d| (d.integers("a") * d.integers("b") - 7.0).maximum(40.0)),
     ("integer_sums", |d| d.integers("a").cumsum(1).sum(0)),
     ("integer_to_float", |d| d.integers("a") / 4.0),
     ("mask_logic", |d| (d.mask("a") * d.mask("b") + d.mask("c")).sum(1)),
-    ("to_i8", |d| (d.weight("w", [99]) * 20.0).to_dtype(DType::I8)),
+    ("to_i8", |d| (d.weight("w", [d.size_or(99)]) * 20.0).to_dtype(DType::I8)),
     ("to_f8e4m3", |d| (d.x() * 5.0).to_dtype(DType::F8E4M3).to_dtype(DType::F32)),
     ("to_f8e5m2", |d| d.x().to_dtype(DType::F8E5M2).to_dtype(DType::F32)),
     ("wrapping_bytes", |d| d.words("a", DType::U8) * d.words("b", DType::U8) - 200),
@@ -182,25 +214,25 @@ pub const OPERATIONS: &[Operation] = &[
     }),
     ("shl", |d| d.words("a", DType::I32) << (d.integers("b") * 2 - 4).to_dtype(DType::I32)),
     ("shr", |d| d.words("a", DType::I8) >> (d.integers("b") - 4).to_dtype(DType::I8)),
-    ("arange", |d| d.x() + d.g.arange(40)),
-    ("gather", |d| d.x().gather(d.ids([20, 55], 40), 1)),
+    ("arange", |d| d.x() + d.g.arange(d.n())),
+    ("gather", |d| d.x().gather(d.ids([20, 55], d.n()), 1)),
     ("scatter", |d| {
-        let ids = (d.g.arange(7) * 3).unsqueeze(1) + d.ids([7, 40], 3);
-        d.x().scatter(ids, d.weight("src", [7, 40]), 0)
+        let ids = (d.g.arange(7) * 3).unsqueeze(1) + d.ids([7, d.n()], 3);
+        d.x().scatter(ids, d.weight("src", [7, d.n()]), 0)
     }),
-    ("scatter_add", |d| d.x().scatter_add(d.ids([24, 70], 40), d.weight("src", [24, 70]), 1)),
-    ("index_add", |d| d.x().index_add(d.ids([50], 24), d.weight("src", [50, 40]), 0)),
+    ("scatter_add", |d| d.x().scatter_add(d.ids([24, 70], d.n()), d.weight("src", [24, 70]), 1)),
+    ("index_add", |d| d.x().index_add(d.ids([50], 24), d.weight("src", [50, d.n()]), 0)),
     ("tril", |d| d.x().tril(3)),
     ("triu", |d| d.image().triu(-1)),
-    ("topk", |d| d.x().topk(5, -1).0),
+    ("topk", |d| d.x().topk(d.n().min(5), -1).0),
     ("topk_ids", |d| d.x().topk(5, 0).1),
     ("sort", |d| d.x().sort(0).0),
     ("sort_ids", |d| d.x().sort(-1).1),
     ("logsumexp", |d| d.x().logsumexp(-1)),
     ("cross_entropy", |d| {
-        d.x().cross_entropy(d.g.sample("ids", [24], Fill::indices(40).set([20], -100.0)))
+        d.x().cross_entropy(d.g.sample("ids", [24], Fill::indices(d.n()).set([20], -100.0)))
     }),
-    ("soft_cross_entropy", |d| d.x().cross_entropy(d.weight("p", [24, 40]).softmax(-1))),
+    ("soft_cross_entropy", |d| d.x().cross_entropy(d.weight("p", [24, d.n()]).softmax(-1))),
     ("group_norm", |d| d.image().group_norm(2, d.weight("w", [4]), d.weight("b", [4]), 1e-5)),
     ("conv1d", |d| {
         d.x().conv1d(d.weight("w", [6, 8, 4]), d.weight("b", [6]), Conv::new().padding(3).groups(3))
@@ -209,93 +241,49 @@ pub const OPERATIONS: &[Operation] = &[
     ("causal_attention", |d| d.attend(Attention::new().causal().scale(0.5))),
     ("windowed_attention", |d| d.attend(Attention::new().causal().first_position(7).window(5))),
     ("masked_attention", |d| {
-        d.attend(Attention::new().mask(d.g.sample("mask", [12, 19], Fill::mask(0.1))))
+        d.attend(Attention::new().mask(d.g.sample("mask", [12, d.keys()], Fill::mask(0.1))))
     }),
     ("biased_attention", |d| {
-        d.attend(Attention::new().causal().mask(d.weight("bias", [4, 1, 19])))
+        d.attend(Attention::new().causal().mask(d.weight("bias", [4, 1, d.keys()])))
     }),
     ("capped_attention", |d| d.attend(Attention::new().softcap(2.0))),
     ("dequantize", |d| {
-        d.words("a", DType::I32).unpack(4, 0).dequantize(d.weight("scale", [4, 9]), 8)
+        d.words("a", DType::I32).unpack(4, 0).dequantize(d.weight("scale", [4, d.size_or(9)]), 8)
     }),
     ("quantize", |d| {
-        d.weight("w", [24, 40]).quantize(
+        d.weight("w", [24, d.n()]).quantize(
             d.float("scale", &[24, 1], Fill::uniform(0.01, 0.1)),
             3,
             DType::I8,
         )
     }),
-    ("fake_quant", |d| d.weight("w", [3, 64]).fake_quant(Quant::Q8_0)),
-    ("quantized", |d| d.g.quantized("w", [3, 256], Quant::Q4_K)),
+    ("fake_quant", |d| d.weight("w", [d.size_or(3), 64]).fake_quant(Quant::Q8_0)),
+    ("quantized", |d| d.g.quantized("w", [d.size_or(3), 256], Quant::Q4_K)),
 ];
 
 pub fn case((_, graph): &Operation, dtype: DType, has_special_values: bool) -> Case {
-    Case::with_seed(dtype, 0, |g| {
-        graph(&Data { g, has_special_values, shift: 0.0, operands: RefCell::default() })
-    })
+    Case::with_seed(dtype, 0, |g| graph(&Data::new(g).with_special_values(has_special_values)))
 }
 
 /// Whether an operation gives floats that are computed from float operands.
 pub fn has_gradient(operation: &Operation) -> bool {
-    let takes_floats = !["integer_to_float", "quantized"].contains(&operation.0);
-    takes_floats && case(operation, DType::F32, false).eager()[0].dtype().is_float()
+    let case = case(operation, DType::F32, false);
+    let result = &case.program().nodes()[case.program().outputs()[0]];
+    result.dtype().is_float() && !["integer_to_float", "quantized"].contains(&operation.0)
 }
 
 /// An operation's result and its float operands, each with the direction in which it has been moved by `shift`.
 pub fn moved((_, graph): &Operation, g: &Graph, shift: f64) -> (Expr, Vec<[Expr; 2]>) {
-    let data = Data { g, has_special_values: false, shift, operands: RefCell::default() };
+    let data = Data { shift, ..Data::new(g) };
     (graph(&data), data.operands.take())
 }
 
 /// The gradients of all float operands.
+pub fn backward(operation: &Operation, g: &Graph) -> Vec<Expr> {
+    let (y, operands) = moved(operation, g, 0.0);
+    y.grads(&Vec::from_iter(operands.iter().map(|[x, _]| *x)), g.randn("dy", y.shape()))
+}
+
 pub fn gradients(operation: &Operation, dtype: DType) -> Case {
-    Case::with_seed(dtype, 0, |g| {
-        let (y, operands) = moved(operation, g, 0.0);
-        y.grads(&Vec::from_iter(operands.iter().map(|[x, _]| *x)), g.randn("dy", y.shape()))
-    })
-}
-
-/// The report of each operation that fails.
-pub fn failures(
-    backend: &dyn Backend,
-    dtype: DType,
-    has_special_values: bool,
-    rule: &Rule,
-) -> Vec<(&'static str, Report)> {
-    let judge = |operation: &Operation| {
-        (operation.0, case(operation, dtype, has_special_values).run(backend, rule))
-    };
-    OPERATIONS.iter().map(judge).filter(|(_, report)| !report.passed()).collect()
-}
-
-/// Asserts that on ordinary values every operation is within the budget, but for those in `spared`.
-#[track_caller]
-pub fn assert_accurate(backend: &dyn Backend, dtype: DType, spared: &str) {
-    let mut failures = failures(backend, dtype, false, &rule!(allow_inconclusive));
-    failures.retain(|(name, _)| !spared.split_whitespace().any(|spared| spared == *name));
-    assert!(failures.is_empty(), "in {dtype}: {failures:#?}");
-}
-
-/// Prints what docs/engines.md says of an engine, with the reports behind it.
-pub fn survey(backend: &dyn Backend) {
-    let mut rows = vec![];
-    for dtype in FLOATS {
-        let [plain, special] = [false, true]
-            .map(|special| failures(backend, dtype, special, &rule!(allow_inconclusive)));
-        let is_new = |(name, _): &(&str, Report)| plain.iter().all(|other| other.0 != *name);
-        let special: Vec<_> = special.into_iter().filter(is_new).collect();
-        let (lacking, wrong): (Vec<_>, Vec<_>) =
-            plain.into_iter().partition(|(_, report)| report.verdict() == Verdict::Error);
-        let passed = OPERATIONS.len() - lacking.len() - wrong.len() - special.len();
-        let cells = [lacking, wrong, special].map(|failures| {
-            failures.iter().for_each(|(name, report)| println!("{name} in {dtype}, {report}\n"));
-            Vec::from_iter(failures.iter().map(|failure| failure.0)).join(", ")
-        });
-        rows.push(format!("| {dtype} | {passed} | {} |", cells.join(" | ")));
-    }
-    println!(
-        "| dtype | Pass, of {} | Cannot run | Fail | Fail on special values |",
-        OPERATIONS.len()
-    );
-    println!("{}", rows.join("\n"));
+    Case::with_seed(dtype, 0, |g| backward(operation, g))
 }

@@ -1,87 +1,66 @@
-//! Random graphs over all operations.
-//!
-//! A graph is a list of seeds, one for each step. A step picks an operation and its operands from
-//! what earlier steps made, so any sublist is a graph too, and that is how a failure is shrunk.
+//! One step of a random graph: an operation, on what earlier steps made or on new inputs.
 
-mod beyond_dense;
-
-pub use beyond_dense::chain;
+use super::draw::Draw;
+use std::collections::BTreeMap;
+use tensor_parity::__private::random::Stream;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::tensor::random::Stream;
 
-const MAX_ELEMENTS: usize = 6000;
+pub(super) const MAX_ELEMENTS: usize = 6000;
 const SIZES: [usize; 16] = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 70];
 const DTYPES: [DType; 6] =
     [DType::F16, DType::BF16, DType::F32, DType::F64, DType::I64, DType::Bool];
 
-/// Graphs from this seed on have every operation and type. Those before it keep to dense forward passes.
-pub const BEYOND_DENSE: u64 = 1_000_000;
-/// The steps of graph `seed` have the seeds from `seed` times this on.
-pub const MAX_STEPS: u64 = 100;
+pub(super) struct Step<'a> {
+    pub g: &'a Graph,
+    pub random: Stream,
+    pub pool: &'a [Expr],
+    pub name: String,
+    /// The most that a new axis may be long.
+    pub largest: usize,
+    /// How each input that it has made was drawn, by name.
+    pub draws: BTreeMap<String, Draw>,
+}
 
-/// The outputs: the last step's result, and some earlier ones.
-pub fn graph(g: &Graph, steps: &[u64]) -> Vec<Expr> {
-    let (mut pool, mut outputs) = (vec![], vec![]);
-    for (at, &seed) in steps.iter().enumerate() {
-        let mut step =
-            Step { g, random: Stream::new(seed, "step"), pool: &pool, name: format!("{seed}.") };
-        let is_output = step.chance(6);
-        let x = step.operand();
-        let result = if seed >= BEYOND_DENSE * MAX_STEPS && step.chance(3) {
-            step.beyond_dense(x)
-        } else {
-            step.operation(x)
-        };
-        if result.shape().iter().product::<usize>() <= MAX_ELEMENTS && result.shape().len() <= 5 {
-            pool.push(result);
-        }
-        outputs.extend((is_output || at + 1 == steps.len()).then_some(result));
+impl<'a> Step<'a> {
+    pub fn new(g: &'a Graph, random: Stream, pool: &'a [Expr], name: String) -> Self {
+        Self { g, random, pool, name, largest: usize::MAX, draws: BTreeMap::new() }
     }
-    outputs
-}
 
-struct Step<'a> {
-    g: &'a Graph,
-    random: Stream,
-    pool: &'a [Expr],
-    name: String,
-}
-
-impl Step<'_> {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.random.below(bound)
     }
 
-    fn chance(&mut self, one_in: usize) -> bool {
+    pub fn chance(&mut self, one_in: usize) -> bool {
         self.below(one_in) == 0
     }
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())]
     }
 
-    fn size(&mut self) -> usize {
-        if self.chance(60) { 0 } else { self.pick(&SIZES) }
+    pub fn size(&mut self) -> usize {
+        if self.chance(60) { 0 } else { self.pick(&SIZES).min(self.largest) }
     }
 
-    fn sample(&mut self, shape: &[usize], fill: Fill) -> Expr {
+    pub fn sample(&mut self, shape: &[usize], draw: Draw) -> Expr {
         self.name.push('x');
-        self.g.sample(&self.name, shape, fill)
+        self.draws.insert(self.name.clone(), draw);
+        self.g.sample(&self.name, shape, draw.fill())
     }
 
-    fn input(&mut self, shape: &[usize]) -> Expr {
-        let fill = match self.below(12) {
-            0 => Fill::uniform(0.1, 2.0),
-            1 => Fill::normal(10.0, 1.0),
-            2 => Fill::constant(self.pick(&[0.0, 1.0, 0.3, -2.7])),
-            3 => Fill::normal(0.0, 0.05),
-            _ => Fill::normal(0.0, 1.0),
+    pub fn input(&mut self, shape: &[usize]) -> Expr {
+        let draw = match self.below(12) {
+            0 => Draw::Uniform(0.1, 2.0),
+            1 => Draw::Normal(10.0, 1.0),
+            2 => Draw::Constant(self.pick(&[0.0, 1.0, 0.3, -2.7])),
+            3 => Draw::Normal(0.0, 0.05),
+            _ => Draw::Normal(0.0, 1.0),
         };
-        self.sample(shape, fill)
+        self.sample(shape, draw)
     }
 
     /// Mostly a recent result, so that graphs grow deep, and sometimes an old one or a new input.
-    fn operand(&mut self) -> Expr {
+    pub fn operand(&mut self) -> Expr {
         let pool = self.pool;
         match pool {
             [.., last] if !self.chance(3) => *last,
@@ -123,12 +102,12 @@ impl Step<'_> {
     }
 
     /// `x` with at least one axis, and one of those.
-    fn axis_of(&mut self, x: Expr) -> (Expr, isize) {
+    pub fn axis_of(&mut self, x: Expr) -> (Expr, isize) {
         let x = if x.shape().is_empty() { x.unsqueeze(0) } else { x };
         (x, if self.chance(2) { -1 } else { self.below(x.shape().len()) as isize })
     }
 
-    fn operation(&mut self, x: Expr) -> Expr {
+    pub fn operation(&mut self, x: Expr) -> Expr {
         let (with_axis, axis) = self.axis_of(x);
         match self.below(20) {
             0..=2 => self.unary(x),
@@ -196,7 +175,7 @@ impl Step<'_> {
             3 => x.le(c),
             4 => x.gt(c),
             5 => x.ge(y),
-            _ => self.sample(&x.shape(), Fill::mask(0.7)),
+            _ => self.sample(&x.shape(), Draw::Mask(0.7)),
         };
         match self.below(4) {
             0 => mask,
@@ -288,7 +267,7 @@ impl Step<'_> {
             _ if len == 0 => x,
             _ => {
                 let count = self.size();
-                x.index_select(self.sample(&[count], Fill::indices(len)), axis)
+                x.index_select(self.sample(&[count], Draw::Indices(len)), axis)
             }
         }
     }

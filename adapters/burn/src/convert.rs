@@ -1,0 +1,140 @@
+//! Tensors from and to burn.
+
+use crate::adapter;
+use burn::tensor::kind::{Basic, Kind};
+use burn::tensor::{BoolStore, DType as BurnType, Device, Tensor, TensorData};
+use std::array::from_fn;
+use std::cmp::Reverse;
+use tensor_parity::__private::{ran_wgsl, raw};
+use tensor_parity::{DType, Error, HostTensor};
+
+const TYPES: [(DType, BurnType); 10] = [
+    (DType::F16, BurnType::F16),
+    (DType::BF16, BurnType::BF16),
+    (DType::F32, BurnType::F32),
+    (DType::F64, BurnType::F64),
+    (DType::I8, BurnType::I8),
+    (DType::U8, BurnType::U8),
+    (DType::I32, BurnType::I32),
+    (DType::U32, BurnType::U32),
+    (DType::I64, BurnType::I64),
+    (DType::Bool, BurnType::Bool(BoolStore::Native)),
+];
+
+/// The type that holds a dtype on a device. Indices and masks have the device's own, as they do in a user's program.
+pub(crate) fn burn_type(dtype: DType, device: &Device) -> Result<BurnType, Error> {
+    match TYPES.iter().find(|pair| pair.0 == dtype) {
+        Some((DType::I64, _)) => Ok(device.settings().int_dtype.into()),
+        Some((DType::Bool, _)) => Ok(device.settings().bool_dtype.into()),
+        Some(&(_, own)) if device.supports_dtype(own) => Ok(own),
+        _ => bail!("burn has no {dtype} on this device"),
+    }
+}
+
+pub(crate) fn kind(dtype: DType) -> Kind {
+    match dtype {
+        DType::Bool => Kind::Bool,
+        _ if dtype.is_float() => Kind::Float,
+        _ => Kind::Int,
+    }
+}
+
+/// The same values on `device`. A strided tensor becomes the slice, permutation and expansion of a dense one that has
+/// those strides. One with no axes gets one of size 1, and `i64` becomes the device's type of integer.
+///
+/// # Errors
+/// If the rank or the kind is not the tensor's, the device lacks its dtype, or an integer does not fit.
+pub fn to_burn<const D: usize, K: Basic>(
+    tensor: &HostTensor,
+    device: &Device,
+) -> Result<Tensor<D, K>, Error> {
+    let (dtype, rank) = (tensor.dtype(), tensor.shape().len());
+    if D != rank.max(1) || K::KIND != kind(dtype) {
+        bail!(
+            "a tensor of {dtype} {:?} is a `Tensor<{}, {:?}>` in burn, not a `Tensor<{D}, {:?}>`",
+            tensor.shape(),
+            rank.max(1),
+            kind(dtype),
+            K::KIND
+        );
+    }
+    adapter::of(device)?;
+    if rank == 0 || tensor.is_empty() || tensor.is_contiguous() && tensor.offset() == 0 {
+        return upload(tensor, device);
+    }
+    let (shape, strides): ([usize; D], _) =
+        (from_fn(|axis| tensor.shape()[axis]), tensor.strides());
+    let mut order: [usize; D] = from_fn(|axis| axis);
+    order.sort_by_key(|&axis| (strides[axis] > 0, Reverse(strides[axis])));
+    let [kept, steps] = [
+        order.map(|axis| if strides[axis] == 0 { 1 } else { shape[axis] }),
+        order.map(|axis| strides[axis]),
+    ];
+    // Each axis reaches to the next position of the one outside it.
+    let mut whole: [usize; D] = from_fn(|at| {
+        match at.checked_sub(1).and_then(|outer| steps[outer].checked_div(steps[at])) {
+            Some(room) => room.max(kept[at]),
+            None => kept[at],
+        }
+    });
+    let start = match (steps[D - 1], D) {
+        (1, 1) => tensor.offset(),
+        (1, _) => tensor.offset().min(whole[D - 1] - kept[D - 1]),
+        _ => 0,
+    };
+    whole[D - 1] = whole[D - 1].max(start + kept[D - 1]);
+
+    let (first, mut bytes) = (tensor.offset() - start, raw::bytes(tensor).to_vec());
+    let len = first + 1 + (0..D).map(|at| (whole[at] - 1) * steps[at]).sum::<usize>();
+    bytes.resize(len * dtype.size(), 0);
+    let mut view = upload::<D, K>(
+        &raw::view(&raw::from_bytes(&bytes, &[len], dtype), &whole, &steps, first),
+        device,
+    )?;
+    for at in (0..D).filter(|&at| whole[at] > kept[at]) {
+        view = view.narrow(at, if at == D - 1 { start } else { 0 }, kept[at]);
+    }
+    if !order.is_sorted() {
+        view = view.permute(from_fn::<_, D, _>(|axis| {
+            order.iter().position(|&own| own == axis).unwrap_or(axis)
+        }));
+    }
+    Ok(if view.dims() == shape { view } else { view.expand(shape) })
+}
+
+fn upload<const D: usize, K: Basic>(
+    tensor: &HostTensor,
+    device: &Device,
+) -> Result<Tensor<D, K>, Error> {
+    let (dtype, own) = (tensor.dtype(), burn_type(tensor.dtype(), device)?);
+    if own == BurnType::I32
+        && let Some(lost) = tensor.to_f64_vec().into_iter().find(|&x| f64::from(x as i32) != x)
+    {
+        bail!("burn's integers are i32 on this device, too short for {lost}");
+    }
+    let shape = if tensor.shape().is_empty() { vec![1] } else { tensor.shape().to_vec() };
+    let given = TYPES.iter().find(|pair| pair.0 == dtype).map_or(own, |pair| pair.1);
+    Ok(Tensor::from_data(
+        TensorData::from_bytes_vec(raw::bytes(&raw::dense(tensor)).to_vec(), shape, given),
+        (device, own),
+    ))
+}
+
+/// The same values on the host, in the tensor's own dtype. If they come from wgpu, the kernel that calls this is
+/// judged by WGSL's bounds.
+///
+/// # Errors
+/// If the device fails, or a `HostTensor` lacks the dtype.
+pub fn from_burn<const D: usize, K: Basic>(tensor: Tensor<D, K>) -> Result<HostTensor, Error> {
+    adapter::of(&tensor.device())?.inspect(|name| ran_wgsl(name));
+    let data =
+        tensor.try_into_data().map_err(|error| Error::new(format!("burn failed:\n{error}")))?;
+    let shape = data.shape().to_vec();
+    match TYPES.iter().find(|pair| pair.1 == data.dtype()) {
+        _ if data.dtype().is_bool() => {
+            Ok(HostTensor::from_vec(data.iter::<bool>().collect(), shape))
+        }
+        Some(&(dtype, _)) => Ok(raw::from_bytes(data.as_bytes(), &shape, dtype)),
+        None => bail!("a HostTensor cannot hold {:?}", data.dtype()),
+    }
+}

@@ -1,0 +1,141 @@
+//! Softmax, norms, products, windows and attention.
+
+use crate::convert::to_burn;
+use crate::lower::Step;
+use crate::value::Value;
+use burn::tensor::ops::{AttentionModuleOptions, AvgPoolOptions, ConvOptions, MaxPoolOptions};
+use burn::tensor::{Bool, Float, Tensor, activation, module};
+use tensor_parity::graph::{AttentionForm, Composite, Node, Op, Window};
+use tensor_parity::{DType, Error, HostTensor};
+
+/// Whether burn has an operation for a composite.
+pub(crate) fn is_own(node: &Node) -> bool {
+    match node.op() {
+        Op::Composite(Composite::Tril(_) | Composite::Triu(_)) => node.dtype() != DType::Bool,
+        Op::Composite(Composite::Attention(_) | Composite::IndexAdd(_) | Composite::Gradient) => {
+            true
+        }
+        _ => false,
+    }
+}
+
+impl Step<'_> {
+    pub fn layer<const D: usize>(&mut self) -> Result<Value, Error> {
+        let (node, last) = (self.node, self.operands.len() - 1);
+        let result: Tensor<D> = match *node.op() {
+            Op::Softmax { axis, log: false } => activation::softmax(self.take(0)?, axis),
+            Op::Softmax { axis, log: true } => activation::log_softmax(self.take(0)?, axis),
+            Op::Norm { centered, eps, weight, bias } => {
+                let x = self.take::<D, Float>(0)?;
+                let weight = weight.then(|| self.take::<1, Float>(1)).transpose()?;
+                if centered {
+                    let weight = weight.unwrap_or_else(|| {
+                        Tensor::ones([x.dims()[D - 1]], (self.device, x.dtype()))
+                    });
+                    module::layer_norm(x, weight, bias.then(|| self.take(last)).transpose()?, eps)
+                } else {
+                    // It is only a module in burn, which also takes the mean in a wide type.
+                    let wide = if node.dtype() == DType::F64 {
+                        x.dtype()
+                    } else {
+                        burn::tensor::DType::F32
+                    };
+                    let root = (x.clone().cast(wide).square().mean_dim(D - 1) + eps)
+                        .sqrt()
+                        .cast(x.dtype());
+                    weight.into_iter().fold(x / root, |unit, weight| unit * weight.unsqueeze())
+                }
+            }
+            Op::Matmul => self.take::<D, Float>(0)?.matmul(self.take(1)?),
+            Op::Conv2d { window: Window { stride, padding, dilation, .. }, groups } => {
+                let (x, weight, bias) =
+                    (self.take(0)?, self.take(1)?, (last == 2).then(|| self.take(2)).transpose()?);
+                return Ok(module::conv2d(
+                    x,
+                    weight,
+                    bias,
+                    ConvOptions::new(stride, padding, dilation, groups),
+                )
+                .into());
+            }
+            Op::MaxPool2d(ref window) | Op::AvgPool2d(ref window) => return self.pool::<D>(window),
+            Op::Composite(Composite::Attention(form)) => return self.attention(form),
+            _ => bail!("it has no such operation"),
+        };
+        Ok(result.into())
+    }
+
+    /// burn's pools take four axes.
+    fn pool<const D: usize>(
+        &mut self,
+        &Window { size, stride, padding, dilation }: &Window,
+    ) -> Result<Value, Error> {
+        let (stack, plane) = self.operands[0].shape().split_at(D - 2);
+        let x = match D {
+            4 => self.take(0)?,
+            _ => self.value::<Float>(0)?.reshaped(&[1, stack.iter().product(), plane[0], plane[1]]),
+        };
+        let padding = padding.map(|side| (side, side));
+        let y = Value::from(match self.node.op() {
+            Op::MaxPool2d(_) => module::max_pool2d(
+                x,
+                MaxPoolOptions { stride, padding, dilation, ..MaxPoolOptions::new(size) },
+            ),
+            _ => module::avg_pool2d(
+                x,
+                AvgPoolOptions {
+                    stride,
+                    padding,
+                    count_include_pad: true,
+                    ..AvgPoolOptions::new(size)
+                },
+            ),
+        });
+        Ok(if D == 4 { y } else { y.reshaped::<D, Float>(self.node.shape()).into() })
+    }
+
+    fn attention(&mut self, form: AttentionForm) -> Result<Value, Error> {
+        let (q, k, v) =
+            (self.take::<4, Float>(0)?, self.take::<4, Float>(1)?, self.take::<4, Float>(2)?);
+        let ([batch, heads, queries, _], keys) = (q.dims(), k.dims()[2]);
+        let for_each_head = |x: Tensor<4>| match x.dims() {
+            [_, shared, ..] if shared == heads => x,
+            [_, shared, _, width] => x
+                .unsqueeze_dim::<5>(2)
+                .expand([batch, shared, heads / shared, keys, width])
+                .reshape([batch, heads, keys, width]),
+        };
+        // burn's causal mask ends at the last key, and its masks are set where a key is hidden.
+        let is_causal =
+            (form.least_offset, form.most_offset) == (None, Some(keys as i64 - queries as i64));
+        let mut hidden = None;
+        if !is_causal && form.least_offset.or(form.most_offset).is_some() {
+            let seen = form.least_offset.unwrap_or(i64::MIN)..=form.most_offset.unwrap_or(i64::MAX);
+            let band = (0..queries * keys)
+                .map(|at| !seen.contains(&((at % keys) as i64 - (at / keys) as i64)));
+            hidden = Some(to_burn::<4, Bool>(
+                &HostTensor::from_vec(band.collect(), [1, 1, queries, keys]),
+                self.device,
+            )?);
+        }
+        let (logits, mut bias) = ([batch, heads, queries, keys], None);
+        let mut hidden = hidden.map(|band| band.expand(logits));
+        match self.operands.get(3).map(|mask| mask.dtype()) {
+            Some(DType::Bool) => {
+                hidden = hidden
+                    .into_iter()
+                    .chain([self.take::<4, Bool>(3)?.bool_not().expand(logits)])
+                    .reduce(Tensor::bool_or)
+            }
+            Some(_) => bias = Some(self.take::<4, Float>(3)?.cast(q.dtype()).expand(logits)),
+            None => {}
+        }
+        let is_usual = form.scale == 1.0 / (q.dims()[3] as f64).sqrt();
+        let options = AttentionModuleOptions {
+            scale: (!is_usual).then_some(form.scale),
+            softcap: form.softcap,
+            is_causal,
+        };
+        Ok(module::attention(q, for_each_head(k), for_each_head(v), hidden, bias, options).into())
+    }
+}

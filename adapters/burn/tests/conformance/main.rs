@@ -1,0 +1,8 @@
+//! The conformance suite. docs/engines.md explains the known failures.
+
+use tensor_parity_burn::Burn;
+
+tensor_parity_conformance::suite! {
+    flex(known_failures = "tests/conformance/flex.txt") = Burn::cpu(),
+    wgpu(known_failures = "tests/conformance/wgpu.txt") = Burn::wgpu(),
+}

@@ -1,0 +1,7 @@
+//! The conformance suite. docs/engines.md explains the known failures.
+
+use tensor_parity_candle::Candle;
+
+tensor_parity_conformance::suite! {
+    candle(known_failures = "tests/conformance/candle.txt") = Candle::cpu(),
+}

@@ -1,0 +1,111 @@
+//! Puts [rten](https://github.com/robertknight/rten) under tensor-parity's verdict.
+//!
+//! ```
+//! use tensor_parity::prelude::*;
+//! use tensor_parity_rten::Rten;
+//!
+//! #[parity_test(backends(rten = Rten::new()))]
+//! fn linear(g: &Graph) -> Expr {
+//!     g.randn("x", [8, 64]).matmul(g.randn("w", [64, 33])).gelu()
+//! }
+//! ```
+
+mod convert;
+
+use rten::ModelOptions;
+use std::path::Path;
+use tensor_parity::__private::{Judge, Layers, imported};
+use tensor_parity::{Backend, DType, Error, HostTensor, Request, Switch};
+use tensor_parity_onnx::__private::{Engine, File, Job, kept, layers, run};
+
+/// rten's fusions and folding of constants, as a switch.
+const OPTIMIZATION: &str = "optimization";
+
+/// Runs an imported model, or the export of another graph, with rten's default optimisations.
+///
+/// rten computes in `f32`, also a model in `f16`, and holds `i64` and masks as `i32`. It gets copies of strided
+/// inputs. If its outputs are wrong, the report says whether they are right without `optimization`.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Rten {
+    model: Option<&'static Path>,
+}
+
+impl Rten {
+    /// rten on the CPU.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs this converted or optimised ONNX file, whose results are judged against the graph.
+    #[must_use]
+    pub fn model(self, path: impl AsRef<Path>) -> Self {
+        Self { model: Some(kept(path.as_ref())) }
+    }
+}
+
+impl Backend for Rten {
+    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+        let program = request.program();
+        let wanted = program.outputs().iter().map(|&id| &program.nodes()[id]);
+        // rten would compute in f32, and seem to be wrong. A model's few steps in f64 are left to it, as in production.
+        let is_model = imported(request.inputs()).is_some();
+        if let Some(node) =
+            program.nodes().iter().find(|node| node.dtype() == DType::F64 && !is_model)
+        {
+            let (name, location) = (node.op().name(), node.location());
+            return Err(Error::new(format!("rten has no f64, the dtype of `{name}` ({location})")));
+        }
+        Ok(run(self, request)?
+            .into_iter()
+            .zip(wanted)
+            .map(|(x, node)| convert::declared(x, node.dtype()))
+            .collect())
+    }
+
+    fn switches(&self) -> Vec<Switch> {
+        vec![Switch::new(OPTIMIZATION)]
+    }
+
+    fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>, Error> {
+        layers(self, request, judge)
+    }
+}
+
+impl Engine for Rten {
+    fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+        let (file, inputs, optimises) =
+            (job.file.clone(), job.inputs.to_vec(), !request.is_off(OPTIMIZATION));
+        let outputs = Vec::from_iter(job.outputs.iter().map(|&name| name.to_owned()));
+        request.remark("rten");
+        request.watch("rten", move |_, _| {
+            evaluate(&file, optimises, &inputs, &outputs)
+                .map_err(|error| Error::new(format!("rten failed:\n{error}")))
+        })
+    }
+
+    fn converted(&self) -> Option<&Path> {
+        self.model
+    }
+}
+
+type Failure = Box<dyn std::error::Error>;
+
+fn evaluate(
+    file: &File,
+    optimises: bool,
+    inputs: &[(String, HostTensor)],
+    outputs: &[String],
+) -> Result<Vec<HostTensor>, Failure> {
+    let mut options = ModelOptions::with_all_ops();
+    options.enable_optimization(optimises);
+    let model = match file {
+        File::Stored(path) => options.load_file(path)?,
+        File::Made(bytes) => options.load(bytes.to_vec())?,
+    };
+    let input =
+        |(name, x): &(String, HostTensor)| Ok((model.node_id(name)?, convert::to_rten(x)?.into()));
+    let inputs = inputs.iter().map(input).collect::<Result<_, Failure>>()?;
+    let outputs = outputs.iter().map(|name| model.node_id(name)).collect::<Result<Vec<_>, _>>()?;
+    model.run(inputs, &outputs, None)?.into_iter().map(convert::from_rten).collect()
+}

@@ -1,0 +1,119 @@
+//! The device that the tests of a process share.
+
+use pollster::block_on;
+use std::sync::{Arc, OnceLock, mpsc};
+use tensor_parity::__private::timeout;
+use tensor_parity::Error;
+use wgpu::{Adapter, DeviceType, ErrorFilter};
+
+pub(crate) struct Gpu {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    /// The adapter, as reports name it.
+    pub name: String,
+    /// Why the device is lost, once it is.
+    loss: Arc<OnceLock<String>>,
+}
+
+impl Gpu {
+    pub fn shared() -> Result<&'static Self, Error> {
+        static GPU: OnceLock<Result<Gpu, Error>> = OnceLock::new();
+        GPU.get_or_init(Self::open).as_ref().map_err(Clone::clone)
+    }
+
+    /// With all the stable features and the limits that the adapter has.
+    fn open() -> Result<Self, Error> {
+        let adapter = adapter()?;
+        let info = adapter.get_info();
+        let software = if info.device_type == DeviceType::Cpu { ", software" } else { "" };
+        let name = format!("{} on {:?}{software}", info.name, info.backend);
+        let wanted = wgpu::DeviceDescriptor {
+            required_features: adapter.features() - wgpu::Features::all_experimental_mask(),
+            required_limits: adapter.limits(),
+            ..Default::default()
+        };
+        let (device, queue) = block_on(adapter.request_device(&wanted))
+            .map_err(|error| Error::new(format!("cannot open {name}: {error}")))?;
+        let loss = Arc::new(OnceLock::new());
+        let noted = Arc::clone(&loss);
+        device.set_device_lost_callback(move |_, message| _ = noted.set(message));
+        Ok(Self { device, queue, name, loss })
+    }
+
+    /// Does some work with the device. If wgpu objects, the error is `what` with wgpu's words.
+    pub fn checked<T>(&self, what: &str, work: impl FnOnce() -> T) -> Result<T, Error> {
+        self.ensure_alive()?;
+        let scopes = [ErrorFilter::Internal, ErrorFilter::OutOfMemory, ErrorFilter::Validation]
+            .map(|filter| self.device.push_error_scope(filter));
+        let result = work();
+        let errors =
+            Vec::from_iter(scopes.into_iter().rev().filter_map(|scope| block_on(scope.pop())));
+        match errors.first() {
+            Some(error) => bail!("{what} on {}:\n{}", self.name, error.to_string().trim_end()),
+            None => Ok(result),
+        }
+    }
+
+    /// Waits for the work before it, and gives the contents of a buffer that can be mapped.
+    pub fn read(&self, buffer: &wgpu::Buffer) -> Result<Vec<u8>, Error> {
+        let (sender, receiver) = mpsc::channel();
+        self.checked("cannot read a result", || {
+            buffer.map_async(wgpu::MapMode::Read, .., move |result| _ = sender.send(result))
+        })?;
+        let is_done = self
+            .device
+            .poll(wgpu::PollType::Wait { submission_index: None, timeout: Some(timeout()) })
+            .is_ok();
+        let Some(mapped) = is_done.then(|| receiver.recv_timeout(timeout()).ok()).flatten() else {
+            let seconds = timeout().as_secs_f64();
+            _ = self.loss.set("an earlier shader did not finish".into());
+            bail!(
+                "the shader did not finish in {seconds} s on {} (PARITY_TIMEOUT sets that limit)",
+                self.name
+            );
+        };
+        self.ensure_alive()?;
+        mapped.map_err(Error::new)?;
+        Ok(buffer.get_mapped_range(..).map_err(Error::new)?.to_vec())
+    }
+
+    fn ensure_alive(&self) -> Result<(), Error> {
+        match self.loss.get() {
+            Some(why) => bail!("the device of {} is lost: {why}", self.name),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The most capable one, among those that wgpu's variables of the environment allow.
+fn adapter() -> Result<Adapter, Error> {
+    let instance =
+        wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    let all = block_on(instance.enumerate_adapters(wgpu::Backends::all()));
+    let names = Vec::from_iter(all.iter().map(|adapter| adapter.get_info().name));
+    if all.is_empty() {
+        let chosen = std::env::var("WGPU_BACKEND").map(|name| format!(" with WGPU_BACKEND={name}"));
+        bail!(
+            "wgpu finds no adapter{}.\nWithout a GPU, install a software one: on Debian or Ubuntu, `apt install mesa-vulkan-drivers`.",
+            chosen.unwrap_or_default()
+        );
+    }
+    let wanted = std::env::var("WGPU_ADAPTER_NAME").unwrap_or_default();
+    let is_wanted =
+        |adapter: &Adapter| adapter.get_info().name.to_lowercase().contains(&wanted.to_lowercase());
+    let rank = |adapter: &Adapter| {
+        let info = adapter.get_info();
+        let kinds = [
+            DeviceType::DiscreteGpu,
+            DeviceType::IntegratedGpu,
+            DeviceType::VirtualGpu,
+            DeviceType::Other,
+            DeviceType::Cpu,
+        ];
+        (kinds.iter().position(|&kind| kind == info.device_type), info.backend == wgpu::Backend::Gl)
+    };
+    let best = all.into_iter().filter(is_wanted).min_by_key(rank);
+    best.ok_or_else(|| {
+        Error::new(format!("WGPU_ADAPTER_NAME is {wanted:?}, but wgpu finds only {names:?}"))
+    })
+}

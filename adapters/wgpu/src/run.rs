@@ -1,0 +1,229 @@
+//! From dispatches to outputs.
+
+use crate::buffers::Buffer;
+use crate::gpu::Gpu;
+use crate::guards::guarded;
+use crate::reflect::{self, Variable};
+use crate::shader::{Dispatch, Given};
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use tensor_parity::__private::{ran_wgsl, start_of_output};
+use tensor_parity::{Error, HostTensor, Inputs};
+use wgpu::BufferUsages;
+use wgpu::util::DeviceExt;
+
+/// The most pipelines that are kept for later runs.
+const MAX_PIPELINES: usize = 256;
+
+/// A dispatch that is ready to run.
+struct Step {
+    pipeline: wgpu::ComputePipeline,
+    workgroups: [u32; 3],
+    /// Each binding, with the position of its buffer.
+    bindings: Vec<(u32, usize)>,
+}
+
+/// A buffer, with the most bytes of it that some variable may use.
+type Used<'a> = (Buffer<'a>, usize);
+
+pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostTensor>, Error> {
+    let gpu = Gpu::shared()?;
+    ran_wgsl(&gpu.name);
+    let mut buffers = vec![];
+    let steps: Result<Vec<Step>, Error> =
+        dispatches.iter().map(|dispatch| prepare(gpu, dispatch, inputs, &mut buffers)).collect();
+    let (steps, outputs) = (steps?, outputs(&buffers, inputs)?);
+
+    let copies = gpu.checked("the dispatch is refused", || submit(gpu, &steps, &buffers))?;
+    let mut results = BTreeMap::new();
+    for (at, copy) in copies {
+        let (buffer, used) = &buffers[at];
+        results.insert(at, buffer.result(*used, &gpu.read(&copy)?)?);
+    }
+    for (position, at) in outputs.iter().enumerate() {
+        for (buffer, _) in &buffers {
+            if let Some(element) = buffer.guard_in(&results[at]) {
+                let label = buffer.given.label();
+                return Err(Error::memory_fault(format!(
+                    "the shader read outside {label}, for element {element} of output {position}"
+                )));
+            }
+        }
+    }
+    Ok(outputs.iter().map(|at| results[at].clone()).collect())
+}
+
+/// The position among the buffers of each of the graph's outputs.
+fn outputs(buffers: &[Used<'_>], inputs: &Inputs) -> Result<Vec<usize>, Error> {
+    let buffer = |wanted: usize| {
+        let is_it = |(buffer, _): &Used<'_>| matches!(buffer.given, Given::Output { position, .. } if *position == wanted);
+        match buffers.iter().position(is_it) {
+            Some(at) if buffers[at].0.is_written => Ok(at),
+            Some(_) => bail!(
+                "no dispatch writes the buffer that is given as output {wanted}: are the bindings in order?"
+            ),
+            None => bail!("no dispatch uses a buffer that is given as output {wanted}"),
+        }
+    };
+    (0..)
+        .take_while(|&position| start_of_output(inputs, None, position).is_ok())
+        .map(buffer)
+        .collect()
+}
+
+/// Checks a dispatch's bindings, adds the buffers that are new, and builds its pipeline.
+fn prepare<'a>(
+    gpu: &Gpu,
+    dispatch: &'a Dispatch,
+    inputs: &Inputs,
+    buffers: &mut Vec<Used<'a>>,
+) -> Result<Step, Error> {
+    let (module, variables) = reflect::reflect(dispatch)?;
+    let declared = Vec::from_iter(
+        module
+            .global_variables
+            .iter()
+            .filter_map(|(_, global)| global.binding)
+            .filter(|place| place.group == 0)
+            .map(|place| place.binding as usize),
+    );
+    if let Some(last) =
+        dispatch.bindings.last().filter(|_| !declared.contains(&(dispatch.bindings.len() - 1)))
+    {
+        bail!(
+            "binding {} is given {}, but the shader declares no such binding",
+            dispatch.bindings.len() - 1,
+            last.label()
+        );
+    }
+    let (mut bindings, mut bound) = (vec![], vec![]);
+    for variable in &variables {
+        let given = &dispatch.bindings[variable.binding];
+        let at =
+            buffers.iter().position(|(buffer, _)| buffer.given.is(given)).unwrap_or(buffers.len());
+        if at == buffers.len() {
+            buffers.push((Buffer::new(at, given, variable, inputs)?, 0));
+        }
+        let (buffer, used) = &mut buffers[at];
+        buffer.bind(given, variable)?;
+        *used = buffer.data_bytes(variable).max(*used);
+        bound.push((variable, buffer.data_bytes(variable)));
+        bindings.push((variable.binding as u32, at));
+    }
+    let (source, constants) =
+        (guarded(&dispatch.source, &module, &bound), reflect::constants(dispatch, &module)?);
+
+    static PIPELINES: Mutex<BTreeMap<String, wgpu::ComputePipeline>> = Mutex::new(BTreeMap::new());
+    let (key, known) = (format!("{:?} {constants:?} {source}", dispatch.entry), || {
+        PIPELINES.lock().unwrap_or_else(PoisonError::into_inner)
+    });
+    let earlier = known().get(&key).cloned();
+    let pipeline =
+        earlier.map_or_else(|| compile(gpu, dispatch, &source, &constants, &variables), Ok)?;
+    let mut known = known();
+    if known.len() >= MAX_PIPELINES {
+        known.clear();
+    }
+    known.insert(key, pipeline.clone());
+    Ok(Step { pipeline, workgroups: dispatch.workgroups.clone()?, bindings })
+}
+
+fn compile(
+    gpu: &Gpu,
+    dispatch: &Dispatch,
+    guarded: &str,
+    constants: &[(String, f64)],
+    variables: &[Variable],
+) -> Result<wgpu::ComputePipeline, Error> {
+    let device = &gpu.device;
+    let module = |source: &str| {
+        device.create_shader_module(wgpu::ShaderModuleDescriptor {
+            label: None,
+            source: wgpu::ShaderSource::Wgsl(source.into()),
+        })
+    };
+    // It is valid WGSL, so what is refused now is a feature. The user's own text makes the better message.
+    gpu.checked("the shader needs a feature that is missing", || module(&dispatch.source))?;
+    let entry = |variable: &Variable| wgpu::BindGroupLayoutEntry {
+        binding: variable.binding as u32,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty: variable.kind,
+            has_dynamic_offset: false,
+            min_binding_size: None,
+        },
+        count: None,
+    };
+    gpu.checked(&format!("`{}` does not build", dispatch.entry), || {
+        let entries = Vec::from_iter(variables.iter().map(entry));
+        let group = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+            label: None,
+            entries: &entries,
+        });
+        let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            bind_group_layouts: &[Some(&group)],
+            ..Default::default()
+        });
+        let constants = Vec::from_iter(constants.iter().map(|(key, value)| (&**key, *value)));
+        device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: Some(&dispatch.entry),
+            layout: Some(&layout),
+            module: &module(guarded),
+            entry_point: Some(&dispatch.entry),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &constants,
+                ..Default::default()
+            },
+            cache: None,
+        })
+    })
+}
+
+/// Starts the steps. For the position of each buffer that is written, it gives a copy that the host can read.
+fn submit(gpu: &Gpu, steps: &[Step], buffers: &[Used<'_>]) -> Vec<(usize, wgpu::Buffer)> {
+    let device = &gpu.device;
+    let upload = |(buffer, used): &Used<'_>| {
+        let usage = match buffer.given {
+            Given::Uniform(_) => BufferUsages::UNIFORM,
+            _ => BufferUsages::STORAGE | BufferUsages::COPY_SRC,
+        };
+        device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
+            label: Some(&buffer.given.label()),
+            contents: &buffer.contents(*used),
+            usage,
+        })
+    };
+    let (uploaded, mut encoder) = (
+        Vec::from_iter(buffers.iter().map(upload)),
+        device.create_command_encoder(&Default::default()),
+    );
+    for Step { pipeline, workgroups: [x, y, z], bindings } in steps {
+        let entries = Vec::from_iter(bindings.iter().map(|&(binding, at)| wgpu::BindGroupEntry {
+            binding,
+            resource: uploaded[at].as_entire_binding(),
+        }));
+        let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &pipeline.get_bind_group_layout(0),
+            entries: &entries,
+        });
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(pipeline);
+        pass.set_bind_group(0, &group, &[]);
+        pass.dispatch_workgroups(*x, *y, *z);
+    }
+    let copy = |at: usize| {
+        let (size, usage) = (uploaded[at].size(), BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+        let copy = device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size,
+            usage,
+            mapped_at_creation: false,
+        });
+        encoder.copy_buffer_to_buffer(&uploaded[at], 0, &copy, 0, size);
+        (at, copy)
+    };
+    let copies = (0..buffers.len()).filter(|&at| buffers[at].0.is_written).map(copy).collect();
+    gpu.queue.submit([encoder.finish()]);
+    copies
+}

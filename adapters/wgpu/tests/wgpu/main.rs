@@ -1,0 +1,51 @@
+//! Shaders on whatever adapter wgpu finds. CI has a software one.
+
+mod bounds;
+mod memory;
+mod refusals;
+mod sound;
+
+use tensor_parity::prelude::*;
+use tensor_parity_wgpu::Shader;
+
+/// A shader with 64 threads in a group, which runs `body` with its index as `i`.
+fn shader(declarations: &str, body: &str) -> Shader {
+    let main = "@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u)";
+    Shader::new(format!("{declarations}\n{main} {{ let i = id.x; {body} }}"), "main")
+}
+
+/// The buffers `x` and `y`, with elements of these types.
+fn x_and_y(x: &str, y: &str) -> String {
+    format!(
+        "enable f16;
+        @group(0) @binding(0) var<storage> x: array<{x}>;
+        @group(0) @binding(1) var<storage, read_write> y: array<{y}>;"
+    )
+}
+
+/// One from the input `x` to output 0, both in f32.
+fn of_floats(body: &str) -> Shader {
+    shader(&x_and_y("f32", "f32"), body).input("x").output(0)
+}
+
+struct AsBackend(Shader);
+
+impl Backend for AsBackend {
+    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+        self.0.run(request.inputs())
+    }
+}
+
+/// The report of a shader that should double 50 values.
+fn doubling(shader: Shader) -> Report {
+    Case::new(DType::F32, |g| g.randn("x", [50]) * 2.0).run(&AsBackend(shader), &rule!())
+}
+
+#[track_caller]
+fn assert_ends(report: &Report, verdict: Verdict, words: &str) {
+    let text = report.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(
+        report.verdict() == verdict && text.contains(words),
+        "no {verdict} with {words:?}: {report}"
+    );
+}

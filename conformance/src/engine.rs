@@ -1,0 +1,123 @@
+//! Running one test on one engine.
+
+use crate::item::{Item, Kind, Single};
+use crate::known::Entry;
+use crate::random::RandomGraph;
+use tensor_parity::__private::{Ending, Identity, Options, StressChoice, Subject, Test, rule};
+use tensor_parity::prelude::*;
+
+/// An engine, as `suite!` describes it.
+pub struct Engine {
+    pub name: &'static str,
+    pub make: fn() -> Box<dyn Backend>,
+    /// The expression that `make` evaluates.
+    pub source: &'static str,
+    /// The path and the text of its list of known failures.
+    pub known: Option<(&'static str, &'static str)>,
+    pub module: &'static str,
+    pub package: Option<&'static str>,
+    /// The arguments that select its target and features.
+    pub cargo: &'static str,
+}
+
+impl Engine {
+    /// A failure that `is_known` is only told apart from a pass.
+    pub(crate) fn run(&self, item: Item, known: &[Entry], is_known: bool) -> Ending {
+        match item {
+            Item::Single(single) => {
+                self.test(item, single.dtype, options(single), &|g| single.graph(g), is_known)
+            }
+            Item::Random(seed) => match avoiding(seed, known) {
+                Some(graph) => self.run_random(graph, known, is_known),
+                None => Ending::Unjudged("each of its steps uses something that is known to fail"),
+            },
+        }
+    }
+
+    fn run_random(&self, graph: RandomGraph, known: &[Entry], is_known: bool) -> Ending {
+        let (backend, rule) = ((self.make)(), rule(self.module, Options::at(file!(), line!())));
+        let verdict = match graph.verdict(&backend, &rule) {
+            None => return Ending::Unjudged("eager overflows or underflows"),
+            Some(Verdict::Pass) => return Ending::Passed,
+            Some(Verdict::Inconclusive) => return Ending::Unjudged("inconclusive"),
+            Some(verdict) if is_known => return Ending::Failed(verdict.to_string()),
+            Some(verdict) => verdict,
+        };
+        let is_new = |other: &RandomGraph| {
+            !known.iter().any(|entry| entry.is_used_by(other.case().program()))
+        };
+        let smallest =
+            graph.shrunk(|other| is_new(other) && other.verdict(&backend, &rule) == Some(verdict));
+        let mut options = Options::at(file!(), line!());
+        options.seed = Some(smallest.seed);
+        let report = match self.test(
+            Item::Random(smallest.seed),
+            smallest.dtype,
+            options,
+            &|g| smallest.graph(g),
+            false,
+        ) {
+            Ending::Failed(report) => report,
+            _ => format!("the verdict was `{verdict}`, but a later run did not repeat that"),
+        };
+        let subject = format!("variants(), backends({} = {})", self.name, self.source);
+        Ending::Failed(format!(
+            "{report}\n\nThe smallest graph that fails so, as a test:\n\n{}",
+            smallest.as_test(&subject)
+        ))
+    }
+
+    fn test(
+        &self,
+        item: Item,
+        dtype: DType,
+        options: Options,
+        graph: &dyn Fn(&Graph) -> Vec<Expr>,
+        is_known: bool,
+    ) -> Ending {
+        let root = self.module.split("::").next().unwrap_or_default();
+        let test = Test {
+            identity: Identity {
+                module: format!("{root}::{item}").leak(),
+                variant: self.name,
+                dtype,
+                is_ignored: false,
+            },
+            module: self.module,
+            package: self.package,
+            cargo: self.cargo,
+            options: [options, Options::at(file!(), line!())],
+            dims: &[],
+            graph: &|g, _| Ok(graph(g)),
+            subject: Subject::backend(self.make),
+        };
+        test.run_part(is_known)
+    }
+}
+
+fn options(single: Single) -> Options {
+    let mut options = Options::at(file!(), line!());
+    match single.kind {
+        Kind::Layout(layout) => options.layouts = Some(std::slice::from_ref(layout)),
+        Kind::Stress(family) => {
+            options.stress = Some(StressChoice {
+                is_on: true,
+                only: vec![family.word()].leak(),
+                ..Default::default()
+            })
+        }
+        Kind::Plain | Kind::SpecialValues | Kind::Gradient | Kind::Size(_) => {}
+    }
+    options
+}
+
+/// A seed's graph, in a dtype that the engine has and without the steps that are known to fail.
+pub(crate) fn avoiding(seed: u64, known: &[Entry]) -> Option<RandomGraph> {
+    let mut graph = RandomGraph::new(seed);
+    if !known.iter().any(Entry::is_about_graphs) {
+        return Some(graph);
+    }
+    let mut dtypes = [graph.dtype].into_iter().chain(RandomGraph::DTYPES);
+    graph.dtype = dtypes.find(|&dtype| !known.iter().any(|entry| entry.bans(dtype)))?;
+    graph.keeping(|program| !known.iter().any(|entry| entry.is_used_by(program)))
+}

@@ -1,0 +1,89 @@
+//! The tests that each engine gets.
+
+use crate::catalogue::{self, Data, FLOATS, OPERATIONS, Operation};
+use std::fmt;
+use tensor_parity::__private::{Family, Layout};
+use tensor_parity::prelude::*;
+
+/// Around the widths of vectors and tiles, and long enough to show a narrow sum.
+const SIZES: [usize; 21] =
+    [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 255, 257, 1025, 4097];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Item {
+    Single(Single),
+    Random(u64),
+}
+
+/// One operation.
+#[derive(Clone, Copy)]
+pub(crate) struct Single {
+    operation: &'static Operation,
+    pub dtype: DType,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Plain,
+    SpecialValues,
+    Gradient,
+    Size(usize),
+    Layout(&'static Layout),
+    Stress(Family),
+}
+
+pub(crate) fn singles() -> impl Iterator<Item = Single> {
+    let kinds = || {
+        [Kind::Plain, Kind::SpecialValues, Kind::Gradient]
+            .into_iter()
+            .chain(SIZES.map(Kind::Size))
+            .chain(Layout::ALL.iter().map(Kind::Layout))
+            .chain(Family::ALL.iter().copied().map(Kind::Stress))
+    };
+    let pairs = OPERATIONS.iter().flat_map(|operation| FLOATS.map(|dtype| (operation, dtype)));
+    pairs.flat_map(move |(operation, dtype)| {
+        kinds().map(move |kind| Single { operation, dtype, kind })
+    })
+}
+
+impl Single {
+    /// Whether there is such a test. It takes a trace, so ask only of those that are wanted.
+    pub fn exists(self) -> bool {
+        !matches!(self.kind, Kind::Gradient) || catalogue::has_gradient(self.operation)
+    }
+
+    /// A test with the same operations and dtypes, which many share.
+    pub fn representative(self) -> Self {
+        if matches!(self.kind, Kind::Gradient) { self } else { Self { kind: Kind::Plain, ..self } }
+    }
+
+    pub fn graph(self, g: &Graph) -> Vec<Expr> {
+        let data = match self.kind {
+            Kind::Gradient => return catalogue::backward(self.operation, g),
+            Kind::SpecialValues => Data::new(g).with_special_values(true),
+            Kind::Size(size) => Data::new(g).with_size(size),
+            Kind::Plain | Kind::Layout(_) | Kind::Stress(_) => Data::new(g),
+        };
+        vec![(self.operation.1)(&data)]
+    }
+}
+
+/// Its name, without the engine's.
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Single { operation: (name, _), dtype, kind } = match self {
+            Self::Random(seed) => return write!(f, "random::{seed}"),
+            Self::Single(single) => single,
+        };
+        write!(f, "{name}::{dtype}::")?;
+        match kind {
+            Kind::Plain => write!(f, "plain"),
+            Kind::SpecialValues => write!(f, "special_values"),
+            Kind::Gradient => write!(f, "gradient"),
+            Kind::Size(size) => write!(f, "size_{size}"),
+            Kind::Layout(layout) => write!(f, "layout_{layout}"),
+            Kind::Stress(family) => write!(f, "stress_{family}"),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The fills of a random graph's inputs, which can also be written as source.
+
+use std::fmt;
+use tensor_parity::{DType, Fill};
+
+#[derive(Clone, Copy)]
+pub(super) enum Draw {
+    Normal(f64, f64),
+    Uniform(f64, f64),
+    Constant(f64),
+    Indices(usize),
+    Mask(f64),
+    /// Integers from all of a type's range.
+    Words(DType),
+}
+
+impl Draw {
+    pub fn fill(self) -> Fill {
+        match self {
+            Self::Normal(mean, deviation) => Fill::normal(mean, deviation),
+            Self::Uniform(low, high) => Fill::uniform(low, high),
+            Self::Constant(value) => Fill::constant(value),
+            Self::Indices(bound) => Fill::indices(bound),
+            Self::Mask(probability) => Fill::mask(probability),
+            Self::Words(dtype) => Fill::indices(1 << 32).dtype(dtype),
+        }
+    }
+}
+
+impl fmt::Display for Draw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Normal(mean, deviation) => write!(f, "Fill::normal({mean:?}, {deviation:?})"),
+            Self::Uniform(low, high) => write!(f, "Fill::uniform({low:?}, {high:?})"),
+            Self::Constant(value) => write!(f, "Fill::constant({value:?})"),
+            Self::Indices(bound) => write!(f, "Fill::indices({bound})"),
+            Self::Mask(probability) => write!(f, "Fill::mask({probability:?})"),
+            Self::Words(dtype) => write!(f, "Fill::indices(1 << 32).dtype(DType::{dtype:?})"),
+        }
+    }
+}

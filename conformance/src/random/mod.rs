@@ -1,0 +1,188 @@
+//! Random graphs over all operations.
+//!
+//! A graph is a list of seeds, one for each step. A step picks an operation and its operands from
+//! what earlier steps made, so any sublist is a graph too, and that is how a failure is shrunk.
+
+mod beyond_dense;
+mod draw;
+mod source;
+mod step;
+
+pub use beyond_dense::chain;
+
+use draw::Draw;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+use step::{MAX_ELEMENTS, Step};
+use tensor_parity::__private::random::Stream;
+use tensor_parity::__private::verdict;
+use tensor_parity::graph::Program;
+use tensor_parity::prelude::*;
+use tensor_parity::{Eager, Rule};
+
+/// Graphs from this seed on have every operation and type. Those before it keep to dense forward passes.
+pub const BEYOND_DENSE: u64 = 1_000_000;
+/// The steps of graph `seed` have the seeds from `seed` times this on.
+const MAX_STEPS: u64 = 100;
+/// No smaller graph is tried after this long.
+const SHRINKING_TIME: Duration = Duration::from_secs(120);
+
+/// The graphs that `PARITY_GRAPHS` names, or else this many, half of them of each kind.
+pub fn seeds(usual: u64) -> Result<Vec<u64>, Error> {
+    const MOST: u64 = 1_000_000;
+    let Some(text) = std::env::var_os("PARITY_GRAPHS").filter(|text| !text.is_empty()) else {
+        return Ok([0, BEYOND_DENSE]
+            .into_iter()
+            .flat_map(|first| first..first + usual / 2)
+            .collect());
+    };
+    let range = |part: &str| {
+        let (first, end) = part.trim().split_once("..")?;
+        Some(u64::from(first.parse::<u32>().ok()?)..u64::from(end.parse::<u32>().ok()?))
+            .filter(|range| range.start <= range.end)
+    };
+    let ranges: Option<Vec<Range<u64>>> = text.to_string_lossy().split(',').map(range).collect();
+    match ranges
+        .filter(|ranges| ranges.iter().map(|range| range.end - range.start).sum::<u64>() <= MOST)
+    {
+        Some(ranges) => Ok(std::collections::BTreeSet::from_iter(ranges.into_iter().flatten())
+            .into_iter()
+            .collect()),
+        None => Err(Error::new(format!(
+            "PARITY_GRAPHS is {text:?}, but must be ranges such as 0..500,1000000..1000500, with at most {MOST} seeds"
+        ))),
+    }
+}
+
+#[derive(Clone)]
+pub struct RandomGraph {
+    pub seed: u64,
+    pub dtype: DType,
+    steps: Vec<u64>,
+    /// The most that a new axis may be long.
+    largest: usize,
+    /// The position of the one output that is kept, if the others are not.
+    only: Option<usize>,
+}
+
+impl RandomGraph {
+    pub const DTYPES: [DType; 5] = [DType::F32, DType::F16, DType::BF16, DType::F32, DType::F64];
+
+    /// Most graphs have up to 15 steps, and every tenth has 40 to 99.
+    pub fn new(seed: u64) -> Self {
+        let lengths = if seed / 5 % 10 == 9 { 40..MAX_STEPS as usize } else { 2..16 };
+        let length = lengths.start + Stream::new(seed, "length").below(lengths.len());
+        let steps = (0..length as u64).map(|step| seed * MAX_STEPS + step).collect();
+        Self {
+            seed,
+            dtype: Self::DTYPES[seed as usize % 5],
+            steps,
+            largest: usize::MAX,
+            only: None,
+        }
+    }
+
+    /// The same without the steps that would make `is_allowed` false, unless that leaves none.
+    pub fn keeping(&self, is_allowed: impl Fn(&Program) -> bool) -> Option<Self> {
+        let mut kept = Self { steps: vec![], ..self.clone() };
+        for &step in &self.steps {
+            kept.steps.push(step);
+            if !is_allowed(kept.case().program()) {
+                kept.steps.pop();
+            }
+        }
+        (!kept.steps.is_empty()).then_some(kept)
+    }
+
+    /// The outputs: the last step's result, and some earlier ones.
+    pub fn graph(&self, g: &Graph) -> Vec<Expr> {
+        self.trace(g, &mut BTreeMap::new())
+    }
+
+    fn trace(&self, g: &Graph, draws: &mut BTreeMap<String, Draw>) -> Vec<Expr> {
+        let (mut pool, mut outputs) = (vec![], vec![]);
+        for (at, &seed) in self.steps.iter().enumerate() {
+            let mut step = Step {
+                largest: self.largest,
+                ..Step::new(g, Stream::new(seed, "step"), &pool, format!("{seed}."))
+            };
+            let is_output = step.chance(6);
+            let x = step.operand();
+            let result = if self.seed >= BEYOND_DENSE && step.chance(3) {
+                step.beyond_dense(x)
+            } else {
+                step.operation(x)
+            };
+            draws.extend(step.draws);
+            if result.shape().iter().product::<usize>() <= MAX_ELEMENTS && result.shape().len() <= 5
+            {
+                pool.push(result);
+            }
+            outputs.extend((is_output || at + 1 == self.steps.len()).then_some(result));
+        }
+        self.only.map_or(outputs.clone(), |at| vec![outputs[at]])
+    }
+
+    pub fn case(&self) -> Case {
+        Case::with_seed(self.dtype, self.seed, |g| self.graph(g))
+    }
+
+    /// A graph in which eager overflows, or an integer does, has no one right answer, and so no verdict.
+    pub fn verdict(&self, backend: &dyn Backend, rule: &Rule) -> Option<Verdict> {
+        let case = self.case();
+        let is_in_range =
+            case.outputs_of(&Eager).is_ok() && verdict(&case, &Eager, rule) != Verdict::Overflow;
+        is_in_range.then(|| verdict(&case, backend, rule))
+    }
+
+    /// A graph with fewer steps, shorter axes and fewer outputs that still `fails`.
+    pub fn shrunk(mut self, fails: impl Fn(&Self) -> bool) -> Self {
+        let start = Instant::now();
+        let fails = |other: &Self| start.elapsed() < SHRINKING_TIME && fails(other);
+        self = self.with_fewer_steps(&fails);
+        let mut shorter =
+            [2, 3, 5, 9, 17, 33].into_iter().map(|largest| Self { largest, ..self.clone() });
+        self = shorter.find(fails).map_or(self.clone(), |shorter| shorter.with_fewer_steps(&fails));
+        let count = self.case().program().outputs().len();
+        let mut single =
+            (0..count).filter(|_| count > 1).map(|at| Self { only: Some(at), ..self.clone() });
+        single.find(fails).unwrap_or(self.clone())
+    }
+
+    /// Drops long stretches first, and in the end single steps until none can go.
+    fn with_fewer_steps(mut self, fails: &dyn Fn(&Self) -> bool) -> Self {
+        let mut stretch = self.steps.len().div_ceil(2);
+        loop {
+            let before = self.steps.len();
+            for start in (0..before).step_by(stretch).rev() {
+                let mut other = self.clone();
+                other.steps.drain(start..(start + stretch).min(self.steps.len()));
+                if !other.steps.is_empty() && fails(&other) {
+                    self = other;
+                }
+            }
+            if stretch == 1 && self.steps.len() == before {
+                return self;
+            }
+            stretch = stretch.div_ceil(2);
+        }
+    }
+
+    /// The source of a graph function that makes the same graph with the same inputs.
+    pub fn function(&self) -> String {
+        let mut draws = BTreeMap::new();
+        let case = Case::with_seed(self.dtype, self.seed, |g| self.trace(g, &mut draws));
+        source::function(&format!("graph_{}", self.seed), case.program(), &draws)
+    }
+
+    /// That function as a test, with these options to say what it runs.
+    pub fn as_test(&self, subject: &str) -> String {
+        format!(
+            "#[parity_test(dtypes({}), seed = {}, {subject})]\n{}",
+            self.dtype,
+            self.seed,
+            self.function()
+        )
+    }
+}

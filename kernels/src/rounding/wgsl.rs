@@ -1,0 +1,90 @@
+//! The errors that WGSL permits, from "Floating Point Accuracy" in its specification.
+
+use std::f64::consts::{LN_2, PI};
+
+/// The bounds for arithmetic in one type.
+#[derive(Clone, Copy)]
+pub(crate) struct Wgsl {
+    /// The largest relative size of one unit in the last place.
+    ulp: f64,
+    /// The error of `exp(0)`, in those units.
+    exp: f64,
+    /// The absolute error of a logarithm on `[0.5, 2]`.
+    log: f64,
+    /// The absolute error of `sin` and `cos` within ±π.
+    wave: f64,
+    /// Nothing is promised of a division by more than this.
+    largest_divisor: f64,
+}
+
+/// The absolute error that `tanh` may always have.
+const TANH: f64 = 1e-5;
+
+const fn two_to(power: i32) -> f64 {
+    f64::from_bits(((1023 + power) as u64) << 52)
+}
+
+impl Wgsl {
+    pub const F32: Self = Self {
+        ulp: two_to(-23),
+        exp: 3.0,
+        log: two_to(-21),
+        wave: two_to(-11),
+        largest_divisor: two_to(126),
+    };
+    pub const F16: Self = Self {
+        ulp: two_to(-10),
+        exp: 1.0,
+        log: two_to(-7),
+        wave: two_to(-7),
+        largest_divisor: two_to(14),
+    };
+
+    /// The relative error of a division by this.
+    #[inline]
+    pub fn of_division(self, divisor: f64) -> f64 {
+        if divisor.abs() > self.largest_divisor { 1.0 } else { 2.5 * self.ulp }
+    }
+
+    /// The relative error of `inverseSqrt`.
+    #[inline]
+    pub fn of_inverse_root(self) -> f64 {
+        2.0 * self.ulp
+    }
+
+    /// The relative error of `exp(x)` and `exp2(x)`.
+    #[inline]
+    pub fn of_exp(self, x: f64) -> f64 {
+        (self.exp + 2.0 * x.abs()) * self.ulp
+    }
+
+    /// The absolute error of a `log` that gives `y`.
+    #[inline]
+    pub fn of_log(self, y: f64) -> f64 {
+        if y.abs() <= LN_2 { self.log } else { 3.0 * self.ulp * y.abs() }
+    }
+
+    /// The absolute error of `sin(x)` and `cos(x)`. Beyond ±π, where nothing is promised, it is that of an argument
+    /// which is first brought into that range.
+    #[inline]
+    pub fn of_wave(self, x: f64) -> f64 {
+        self.wave + self.ulp * (x.abs() - PI).max(0.0)
+    }
+
+    /// The absolute error of a `tanh` that gives `y` for `x`. It may be `sinh(x) / cosh(x)`, from two `exp`.
+    #[inline]
+    pub fn of_tanh(self, x: f64, y: f64) -> f64 {
+        TANH.max(self.of_exp(x) * (1.0 - y * y) + self.of_division(1.0) * y.abs())
+    }
+
+    /// The absolute error of a `pow` that gives `y`. It may be `exp2(exponent * log2(base))`.
+    pub fn of_power(self, base: f64, exponent: f64, y: f64) -> f64 {
+        let log2 = libm::log2(base.abs());
+        let of_log2 = if log2.abs() <= 1.0 { self.log } else { 3.0 * self.ulp * log2.abs() };
+        if y == 0.0 {
+            0.0
+        } else {
+            (LN_2 * exponent.abs() * of_log2 + self.of_exp(exponent * log2)) * y
+        }
+    }
+}

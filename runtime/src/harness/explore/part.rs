@@ -1,0 +1,43 @@
+//! One kind of run by itself, for a suite that has a test for each.
+
+use super::{Explorer, Outcome};
+use crate::Verdict;
+use crate::harness::scenario::{Scenario, Twist};
+use crate::harness::stress::{Stress, Targets};
+use tensor_parity_kernels::Error;
+
+impl Explorer<'_> {
+    /// Runs the chosen layouts and stress families without the plain run, or that alone if none is chosen. The inner
+    /// error says why nothing could be judged.
+    pub fn part(
+        mut self,
+        seed: u64,
+        is_diagnosed: bool,
+    ) -> Result<Result<Outcome, &'static str>, Error> {
+        let plain = Scenario::plain(seed, vec![]);
+        let mut twists = Vec::from_iter(self.layouts.iter().copied().map(Twist::Layout));
+        if self.stress.is_on {
+            let targets = Targets::new(self.prepare(&plain)?.0.inputs(), self.stress)?;
+            twists.extend(Stress::all(&targets, self.stress).into_iter().map(Twist::Stress));
+        } else if twists.is_empty() {
+            twists.push(Twist::None);
+        }
+        let mut excuse = "it suits no input";
+        for twist in twists {
+            let Some(mut attempt) = self.consider(Scenario { twist, ..plain.clone() }) else {
+                continue;
+            };
+            let overflows = attempt.judgement.verdict() == Verdict::Overflow;
+            if let Some(why) =
+                attempt.excuse.or(overflows.then_some("eager overflows or underflows"))
+            {
+                excuse = why;
+                continue;
+            }
+            attempt.case = attempt.case.filter(|_| is_diagnosed);
+            // The test's name says which run it is, so its replay need not.
+            return Ok(Ok(Outcome { is_one_of_many: false, ..self.outcome(attempt, true) }));
+        }
+        Ok(if self.tightest.is_some() { Ok(self.success(false)) } else { Err(excuse) })
+    }
+}
