@@ -3,10 +3,14 @@
 use crate::item::{Item, Kind, Single};
 use crate::known::Entry;
 use crate::random::RandomGraph;
-use tensor_parity::__private::{Ending, Identity, Options, StressChoice, Subject, Test, rule};
+use tensor_parity::__private::{
+    Ending, Identity, Options, StressChoice, Subject, Test, isolated, rule,
+};
+use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 
 /// An engine, as `suite!` describes it.
+#[derive(Clone, Copy)]
 pub struct Engine {
     pub name: &'static str,
     pub make: fn() -> Box<dyn Backend>,
@@ -14,6 +18,7 @@ pub struct Engine {
     pub source: &'static str,
     /// The path and the text of its list of known failures.
     pub known: Option<(&'static str, &'static str)>,
+    pub is_isolated: bool,
     pub module: &'static str,
     pub package: Option<&'static str>,
     /// The arguments that select its target and features.
@@ -21,6 +26,15 @@ pub struct Engine {
 }
 
 impl Engine {
+    pub(crate) fn backend(&self) -> Box<dyn Backend> {
+        if self.is_isolated { Box::new(isolated(self.name, self.make)) } else { (self.make)() }
+    }
+
+    /// What the module's `tolerance!` says.
+    pub(crate) fn rule(&self) -> Rule {
+        rule(self.module, Options::at(file!(), line!()))
+    }
+
     /// A failure that `is_known` is only told apart from a pass.
     pub(crate) fn run(&self, item: Item, known: &[Entry], is_known: bool) -> Ending {
         match item {
@@ -35,7 +49,7 @@ impl Engine {
     }
 
     fn run_random(&self, graph: RandomGraph, known: &[Entry], is_known: bool) -> Ending {
-        let (backend, rule) = ((self.make)(), rule(self.module, Options::at(file!(), line!())));
+        let (backend, rule) = (self.backend(), self.rule());
         let verdict = match graph.verdict(&backend, &rule) {
             None => return Ending::Unjudged("eager overflows or underflows"),
             Some(Verdict::Pass) => return Ending::Passed,
@@ -60,7 +74,12 @@ impl Engine {
             Ending::Failed(report) => report,
             _ => format!("the verdict was `{verdict}`, but a later run did not repeat that"),
         };
-        let subject = format!("variants(), backends({} = {})", self.name, self.source);
+        let subject = format!(
+            "variants(), backends({}{} = {})",
+            self.name,
+            if self.is_isolated { "(isolate)" } else { "" },
+            self.source
+        );
         Ending::Failed(format!(
             "{report}\n\nThe smallest graph that fails so, as a test:\n\n{}",
             smallest.as_test(&subject)
@@ -75,7 +94,7 @@ impl Engine {
         graph: &dyn Fn(&Graph) -> Vec<Expr>,
         is_known: bool,
     ) -> Ending {
-        let root = self.module.split("::").next().unwrap_or_default();
+        let (root, engine) = (self.module.split("::").next().unwrap_or_default(), *self);
         let test = Test {
             identity: Identity {
                 module: format!("{root}::{item}").leak(),
@@ -89,7 +108,7 @@ impl Engine {
             options: [options, Options::at(file!(), line!())],
             dims: &[],
             graph: &|g, _| Ok(graph(g)),
-            subject: Subject::backend(self.make),
+            subject: Subject::backend(move || engine.backend()),
         };
         test.run_part(is_known)
     }

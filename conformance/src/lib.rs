@@ -29,24 +29,46 @@ pub mod __private {
 /// tensor_parity_conformance::suite!(mine = tensor_parity::Fused::cpu());
 /// ```
 ///
-/// It takes one or more backends with their names. `mine(known_failures = "tests/known.txt") = ..` gives one a list
-/// of the tests that are known to fail, relative to the package. A [`tolerance!`](tensor_parity::tolerance) beside
-/// it holds for all its tests.
+/// It takes one or more backends with their names. Each may have options, as in
+/// `mine(known_failures = "tests/known.txt", isolate) = ..`:
+///
+/// - `known_failures` is a list of the tests that are known to fail, relative to the package.
+/// - `isolate` runs the backend in a child process, so that a crash fails one test and can be shrunk. The tests then
+///   run one at a time, unless cargo-nextest gives each a process.
+///
+/// A [`tolerance!`](tensor_parity::tolerance) beside it holds for all its tests.
 #[macro_export]
 macro_rules! suite {
-    ($($name:ident $((known_failures = $path:literal))? = $backend:expr),+ $(,)?) => {
+    (@option $engine:ident isolate) => {
+        $crate::__private::Engine { is_isolated: true, ..$engine }
+    };
+    (@option $engine:ident known_failures $path:literal) => {
+        $crate::__private::Engine {
+            known: ::core::option::Option::Some((
+                $path,
+                ::core::include_str!(::core::concat!(::core::env!("CARGO_MANIFEST_DIR"), "/", $path)),
+            )),
+            ..$engine
+        }
+    };
+    (@option $($other:tt)*) => {
+        ::core::compile_error!("a backend's options here are `known_failures = \"path\"` and `isolate`; others go in `tolerance!`")
+    };
+    ($($name:ident $(($($option:ident $(= $value:literal)?),* $(,)?))? = $backend:expr),+ $(,)?) => {
         fn main() -> ::std::process::ExitCode {
-            $crate::__private::main(::std::vec![$($crate::__private::Engine {
-                name: ::core::stringify!($name),
-                make: || ::std::boxed::Box::new($backend),
-                source: ::core::stringify!($backend),
-                known: ::core::option::Option::None $(.or(::core::option::Option::Some((
-                    $path,
-                    ::core::include_str!(::core::concat!(::core::env!("CARGO_MANIFEST_DIR"), "/", $path)),
-                ))))?,
-                module: ::core::module_path!(),
-                package: ::core::option_env!("CARGO_PKG_NAME"),
-                cargo: $crate::__private::cargo_arguments!(),
+            $crate::__private::main(::std::vec![$({
+                let engine = $crate::__private::Engine {
+                    name: ::core::stringify!($name),
+                    make: || ::std::boxed::Box::new($backend),
+                    source: ::core::stringify!($backend),
+                    known: ::core::option::Option::None,
+                    is_isolated: false,
+                    module: ::core::module_path!(),
+                    package: ::core::option_env!("CARGO_PKG_NAME"),
+                    cargo: $crate::__private::cargo_arguments!(),
+                };
+                $($(let engine = $crate::suite!(@option engine $option $($value)?);)*)?
+                engine
             }),+])
         }
 

@@ -7,7 +7,7 @@ use crate::random::{self, RandomGraph};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use std::collections::HashMap;
 use std::process::ExitCode;
-use tensor_parity::__private::{Ending, Options, rule};
+use tensor_parity::__private::Ending;
 use tensor_parity::{Case, Error, Verdict};
 
 /// The random graphs that run unless `PARITY_GRAPHS` names others.
@@ -16,7 +16,11 @@ const USUAL_GRAPHS: u64 = 200;
 const SEARCHED_GRAPHS: u64 = 2000;
 
 pub fn main(engines: Vec<Engine>) -> ExitCode {
-    let arguments = Arguments::from_args();
+    let mut arguments = Arguments::from_args();
+    // A fork would copy any lock that another test holds.
+    if engines.iter().any(|engine| engine.is_isolated) {
+        arguments.test_threads = Some(1);
+    }
     let filter = arguments.filter.clone().unwrap_or_default();
     let all: Result<Vec<Vec<Trial>>, Error> =
         engines.leak().iter().map(|engine| trials(engine, &filter)).collect();
@@ -43,7 +47,8 @@ fn trials(engine: &'static Engine, filter: &str) -> Result<Vec<Trial>, Error> {
     seeds.extend(seed_in(filter).filter(|seed| !seeds.contains(seed)));
 
     let (mut trials, mut uses) = (vec![], HashMap::new());
-    for item in item::singles().map(Item::Single).chain(seeds.into_iter().map(Item::Random)) {
+    let singles = seed_in(filter).is_none().then(item::singles).into_iter().flatten();
+    for item in singles.map(Item::Single).chain(seeds.into_iter().map(Item::Random)) {
         let own = item.to_string();
         let name = format!("{own}::{}", engine.name);
         if !name.contains(filter) || matches!(item, Item::Single(single) if !single.exists()) {
@@ -97,7 +102,7 @@ fn still_fails(engine: &Engine, entry: &Entry, known: &[Entry]) -> Result<(), Fa
         }
     }
     if entry.is_about_graphs() {
-        let (backend, rule) = ((engine.make)(), rule(engine.module, Options::at(file!(), line!())));
+        let (backend, rule) = (engine.backend(), engine.rule());
         let others = |program: &_| {
             !known.iter().any(|other| other.text != entry.text && other.is_used_by(program))
         };

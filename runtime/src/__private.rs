@@ -21,7 +21,7 @@ pub use tensor_parity_kernels::tensor::file::to_safetensors;
 pub use tensor_parity_kernels::tensor::{marker, random, raw};
 pub use tensor_parity_macros::{cargo_arguments, options_table};
 
-use crate::{Case, DType, Error, Expr, Graph, GraphOutputs, HostTensor, Inputs, Rule};
+use crate::{Backend, Case, DType, Error, Expr, Graph, GraphOutputs, HostTensor, Inputs, Rule};
 
 /// A graph function's result as a list. A wrong return type is reported here.
 pub fn graph_outputs<O: GraphOutputs>(outputs: O) -> Result<Vec<Expr>, Error> {
@@ -53,6 +53,11 @@ pub fn start_of_output(
         Some(name) => inputs.start_of_output(name, position),
         None => inputs.require_output(position).map(|(shape, dtype)| marker::tensor(shape, *dtype)),
     }
+}
+
+/// A backend that is made and run in a fork of this process each time. No other thread may be at work.
+pub fn isolated(name: &str, make: fn() -> Box<dyn Backend>) -> impl Backend + use<> {
+    crate::variants::Isolated { name: format!("`{name}`"), make }
 }
 
 /// `PARITY_TIMEOUT`.

@@ -21,12 +21,12 @@ const TYPES: [(DType, BurnType); 10] = [
     (DType::Bool, BurnType::Bool(BoolStore::Native)),
 ];
 
-/// The type that holds a dtype on a device. Indices and masks have the device's own, as they do in a user's program.
+/// The type that holds a dtype on a device. A mask has the device's own, and so has `i64` where that is lacking.
 pub(crate) fn burn_type(dtype: DType, device: &Device) -> Result<BurnType, Error> {
     match TYPES.iter().find(|pair| pair.0 == dtype) {
-        Some((DType::I64, _)) => Ok(device.settings().int_dtype.into()),
         Some((DType::Bool, _)) => Ok(device.settings().bool_dtype.into()),
         Some(&(_, own)) if device.supports_dtype(own) => Ok(own),
+        Some((DType::I64, _)) => Ok(device.settings().int_dtype.into()),
         _ => bail!("burn has no {dtype} on this device"),
     }
 }
@@ -40,7 +40,7 @@ pub(crate) fn kind(dtype: DType) -> Kind {
 }
 
 /// The same values on `device`. A strided tensor becomes the slice, permutation and expansion of a dense one that has
-/// those strides. One with no axes gets one of size 1, and `i64` becomes the device's type of integer.
+/// those strides. One with no axes gets one of size 1, and `i64` becomes `i32` on a device that lacks it.
 ///
 /// # Errors
 /// If the rank or the kind is not the tensor's, the device lacks its dtype, or an integer does not fit.

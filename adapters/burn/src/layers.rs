@@ -8,13 +8,16 @@ use burn::tensor::{Bool, Float, Tensor, activation, module};
 use tensor_parity::graph::{AttentionForm, Composite, Node, Op, Window};
 use tensor_parity::{DType, Error, HostTensor};
 
-/// Whether burn has an operation for a composite.
+/// Whether a composite is left to burn, and not spelled out.
 pub(crate) fn is_own(node: &Node) -> bool {
     match node.op() {
         Op::Composite(Composite::Tril(_) | Composite::Triu(_)) => node.dtype() != DType::Bool,
-        Op::Composite(Composite::Attention(_) | Composite::IndexAdd(_) | Composite::Gradient) => {
-            true
-        }
+        Op::Composite(
+            Composite::Attention(_)
+            | Composite::Logsumexp(_)
+            | Composite::IndexAdd(_)
+            | Composite::Gradient,
+        ) => true,
         _ => false,
     }
 }
@@ -45,6 +48,13 @@ impl Step<'_> {
                         .cast(x.dtype());
                     weight.into_iter().fold(x / root, |unit, weight| unit * weight.unsqueeze())
                 }
+            }
+            // burn has none. No gradient is to flow through the shift.
+            Op::Composite(Composite::Logsumexp(axis)) => {
+                let x = self.take::<D, Float>(0)?;
+                let max = x.clone().detach().max_dim(axis);
+                let shift = max.clone().mask_fill(max.is_inf(), 0.0);
+                (x - shift.clone()).exp().sum_dim(axis).log() + shift
             }
             Op::Matmul => self.take::<D, Float>(0)?.matmul(self.take(1)?),
             Op::Conv2d { window: Window { stride, padding, dilation, .. }, groups } => {

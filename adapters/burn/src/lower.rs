@@ -51,25 +51,31 @@ impl<'a> Step<'a> {
     }
 
     /// An operand, which can be taken once.
-    pub fn value<K: Basic>(&mut self, slot: usize) -> Result<Value, Error> {
+    pub fn value<K: Basic + 'static>(&mut self, slot: usize) -> Result<Value, Error> {
         match self.values[slot].take() {
             Some(value) => Ok(value),
             None => self.constant::<K>(self.operands[slot]),
         }
     }
 
-    fn constant<K: Basic>(&self, node: &Node) -> Result<Value, Error> {
+    fn constant<K: Basic + 'static>(&self, node: &Node) -> Result<Value, Error> {
         let Op::Scalar(value) = *node.op() else { unreachable!("an operand is taken once") };
         Ok(Tensor::<1, K>::full([1], value, (self.device, burn_type(node.dtype(), self.device)?))
             .into())
     }
 
-    pub fn take<const D: usize, K: Basic>(&mut self, slot: usize) -> Result<Tensor<D, K>, Error> {
+    pub fn take<const D: usize, K: Basic + 'static>(
+        &mut self,
+        slot: usize,
+    ) -> Result<Tensor<D, K>, Error> {
         Ok(self.value::<K>(slot)?.tensor())
     }
 
     /// An operand in the result's shape, for an operation that does not broadcast.
-    fn spread<const D: usize, K: Basic>(&mut self, slot: usize) -> Result<Tensor<D, K>, Error> {
+    fn spread<const D: usize, K: Basic + 'static>(
+        &mut self,
+        slot: usize,
+    ) -> Result<Tensor<D, K>, Error> {
         let (x, shape) = (self.take::<D, K>(slot)?, dims(self.node.shape()));
         Ok(if x.shape() == shape { x } else { x.expand(shape) })
     }
@@ -81,7 +87,7 @@ impl<'a> Step<'a> {
             Op::Scalar(_) => {
                 with_kind!(dtype, K in [Float, Int, Bool] => self.constant::<K>(node)?)
             }
-            Op::Arange => Tensor::arange(0..node.shape()[0] as i64, self.device).into(),
+            Op::Arange => self.indices(Tensor::arange(0..node.shape()[0] as i64, self.device))?,
             Op::Unary(function) if dtype.is_float() => {
                 unary(function, self.take::<D, Float>(0)?)?.into()
             }
@@ -118,13 +124,15 @@ impl<'a> Step<'a> {
             | Op::Conv2d { .. }
             | Op::MaxPool2d(_)
             | Op::AvgPool2d(_)
-            | Op::Composite(Composite::Attention(_)) => self.layer::<D>()?,
+            | Op::Composite(Composite::Attention(_) | Composite::Logsumexp(_)) => {
+                self.layer::<D>()?
+            }
             _ => with_kind!(dtype, K in [Float, Int, Bool] => self.basic::<D, K>()?),
         })
     }
 
     /// What burn has for tensors of every kind.
-    fn basic<const D: usize, K: Basic>(&mut self) -> Result<Value, Error> {
+    fn basic<const D: usize, K: Basic + 'static>(&mut self) -> Result<Value, Error> {
         let (node, shape) = (self.node, self.node.shape());
         let update = |adds| if adds { IndexingUpdateOp::Add } else { IndexingUpdateOp::Assign };
         let result: Tensor<D, K> = match *node.op() {
@@ -185,7 +193,7 @@ impl<'a> Step<'a> {
     }
 
     /// What it has for floats and integers.
-    fn numeric<const D: usize, K: Ordered>(&mut self) -> Result<Value, Error> {
+    fn numeric<const D: usize, K: Ordered + 'static>(&mut self) -> Result<Value, Error> {
         let shape = self.node.shape();
         let result: Tensor<D, K> = match *self.node.op() {
             Op::Binary(function) => self.binary(function)?,
@@ -207,18 +215,18 @@ impl<'a> Step<'a> {
                 (&Op::Reduce { kind: Reduction::Max, axis }, x) => x.max_dim(axis),
                 (&Op::Reduce { kind: Reduction::Min, axis }, x) => x.min_dim(axis),
                 (&Op::Reduce { kind: Reduction::Argmax, axis }, x) => {
-                    return Ok(x.argmax(axis).into());
+                    return self.indices(x.argmax(axis));
                 }
                 (&Op::Cumsum { axis }, x) => x.cumsum(axis),
                 (&Op::Sort { axis, descending: true, ids: false }, x) => x.topk(shape[axis], axis),
                 (&Op::Sort { axis, descending: true, ids: true }, x) => {
-                    return Ok(x.topk_with_indices(shape[axis], axis).1.into());
+                    return self.indices(x.topk_with_indices(shape[axis], axis).1);
                 }
                 (&Op::Sort { axis, ids: false, .. }, x) => {
                     x.sort(axis).narrow(axis, 0, shape[axis])
                 }
                 (&Op::Sort { axis, ids: true, .. }, x) => {
-                    return Ok(x.argsort(axis).narrow(axis, 0, shape[axis]).into());
+                    return self.indices(x.argsort(axis).narrow(axis, 0, shape[axis]));
                 }
                 (&Op::Pad { axis, before, value }, x) => self.pad(x, axis, before, value),
                 (&Op::Composite(Composite::Tril(diagonal)), x) => x.tril(diagonal as i64),
@@ -229,7 +237,12 @@ impl<'a> Step<'a> {
         Ok(result.into())
     }
 
-    fn binary<const D: usize, K: Ordered>(
+    /// burn gives positions in the device's own type of integer.
+    fn indices<const D: usize>(&self, positions: Tensor<D, Int>) -> Result<Value, Error> {
+        Ok(positions.cast(IntDType::from(burn_type(self.node.dtype(), self.device)?)).into())
+    }
+
+    fn binary<const D: usize, K: Ordered + 'static>(
         &mut self,
         function: Binary,
     ) -> Result<Tensor<D, K>, Error> {
@@ -253,7 +266,7 @@ impl<'a> Step<'a> {
         })
     }
 
-    fn order<const D: usize, K: Ordered>(
+    fn order<const D: usize, K: Ordered + 'static>(
         &mut self,
         relation: Compare,
     ) -> Result<Tensor<D, Bool>, Error> {

@@ -50,19 +50,19 @@ pub(crate) struct Value {
     rank: usize,
 }
 
-impl<const D: usize, K: Basic> From<Tensor<D, K>> for Value {
+impl<const D: usize, K: Basic + 'static> From<Tensor<D, K>> for Value {
     fn from(tensor: Tensor<D, K>) -> Self {
         Self { tensor: Rc::new(tensor), rank: D }
     }
 }
 
 impl Value {
-    fn own<const D: usize, K: Basic>(self) -> Tensor<D, K> {
+    fn own<const D: usize, K: Basic + 'static>(self) -> Tensor<D, K> {
         Rc::unwrap_or_clone(self.tensor.downcast().expect("its kind is its node's"))
     }
 
     /// The tensor with this many axes, of which those that it lacks come first and have size 1.
-    pub fn tensor<const D: usize, K: Basic>(self) -> Tensor<D, K> {
+    pub fn tensor<const D: usize, K: Basic + 'static>(self) -> Tensor<D, K> {
         match self.rank == D {
             true => self.own(),
             false => with_rank!(self.rank, R => self.own::<R, K>().unsqueeze()),
@@ -70,7 +70,7 @@ impl Value {
     }
 
     /// The tensor in a shape with `D` axes, or with none.
-    pub fn reshaped<const D: usize, K: Basic>(self, shape: &[usize]) -> Tensor<D, K> {
+    pub fn reshaped<const D: usize, K: Basic + 'static>(self, shape: &[usize]) -> Tensor<D, K> {
         with_rank!(self.rank, R => self.own::<R, K>().reshape(dims(shape)))
     }
 }

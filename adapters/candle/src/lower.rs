@@ -46,7 +46,9 @@ fn is_own(node: &Node) -> bool {
         Op::Composite(Composite::Quantized(quant) | Composite::FakeQuant(quant)) => {
             ggml_type(quant).is_some()
         }
-        Op::Composite(Composite::Logsumexp(_) | Composite::IndexAdd(_)) => true,
+        Op::Composite(Composite::Logsumexp(_) | Composite::IndexAdd(_)) => {
+            node.dtype() != DType::Bool
+        }
         _ => false,
     }
 }

@@ -34,6 +34,7 @@ macro_rules! bail {
 mod buffers;
 mod gpu;
 mod guards;
+mod loops;
 mod reflect;
 mod run;
 mod shader;

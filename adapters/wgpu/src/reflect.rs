@@ -44,6 +44,21 @@ pub(crate) fn reflect(dispatch: &Dispatch) -> Result<(Module, Vec<Variable>), Er
             Vec::from_iter(computes.map(|(_, point)| &point.name))
         );
     };
+    let declares = |binding: usize| {
+        module
+            .global_variables
+            .iter()
+            .filter_map(|(_, global)| global.binding)
+            .any(|place| (place.group, place.binding as usize) == (0, binding))
+    };
+    if let Some((binding, given)) =
+        bindings.iter().enumerate().next_back().filter(|&(binding, _)| !declares(binding))
+    {
+        bail!(
+            "binding {binding} is given {}, but the shader declares no such binding",
+            given.label()
+        );
+    }
     let mut variables = vec![];
     for (handle, global) in module.global_variables.iter() {
         let (uses, name) =

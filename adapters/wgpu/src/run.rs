@@ -3,6 +3,7 @@
 use crate::buffers::Buffer;
 use crate::gpu::Gpu;
 use crate::guards::guarded;
+use crate::loops;
 use crate::reflect::{self, Variable};
 use crate::shader::{Dispatch, Given};
 use std::collections::BTreeMap;
@@ -29,7 +30,11 @@ type Used<'a> = (Buffer<'a>, usize);
 pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostTensor>, Error> {
     let gpu = Gpu::shared()?;
     ran_wgsl(&gpu.name);
-    let mut buffers = vec![];
+    let dispatches = dispatches.iter().map(|&dispatch| match loops::are_cut_short(&gpu.name) {
+        true => loops::counted(dispatch),
+        false => Ok(dispatch.clone()),
+    });
+    let (dispatches, mut buffers) = (dispatches.collect::<Result<Vec<_>, _>>()?, vec![]);
     let steps: Result<Vec<Step>, Error> =
         dispatches.iter().map(|dispatch| prepare(gpu, dispatch, inputs, &mut buffers)).collect();
     let (steps, outputs) = (steps?, outputs(&buffers, inputs)?);
@@ -38,7 +43,13 @@ pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostT
     let mut results = BTreeMap::new();
     for (at, copy) in copies {
         let (buffer, used) = &buffers[at];
-        results.insert(at, buffer.result(*used, &gpu.read(&copy)?)?);
+        let result = buffer.result(*used, &gpu.read(&copy)?)?;
+        if matches!(buffer.given, Given::Scratch { name, .. } if name == loops::FLAG)
+            && result.to_f64_vec() != [0.0]
+        {
+            ran_wgsl(&format!("{}, {}", gpu.name, loops::WARNING));
+        }
+        results.insert(at, result);
     }
     for (position, at) in outputs.iter().enumerate() {
         for (buffer, _) in &buffers {
@@ -79,23 +90,6 @@ fn prepare<'a>(
     buffers: &mut Vec<Used<'a>>,
 ) -> Result<Step, Error> {
     let (module, variables) = reflect::reflect(dispatch)?;
-    let declared = Vec::from_iter(
-        module
-            .global_variables
-            .iter()
-            .filter_map(|(_, global)| global.binding)
-            .filter(|place| place.group == 0)
-            .map(|place| place.binding as usize),
-    );
-    if let Some(last) =
-        dispatch.bindings.last().filter(|_| !declared.contains(&(dispatch.bindings.len() - 1)))
-    {
-        bail!(
-            "binding {} is given {}, but the shader declares no such binding",
-            dispatch.bindings.len() - 1,
-            last.label()
-        );
-    }
     let (mut bindings, mut bound) = (vec![], vec![]);
     for variable in &variables {
         let given = &dispatch.bindings[variable.binding];

@@ -85,6 +85,9 @@ impl RandomGraph {
 
     /// The same without the steps that would make `is_allowed` false, unless that leaves none.
     pub fn keeping(&self, is_allowed: impl Fn(&Program) -> bool) -> Option<Self> {
+        if is_allowed(self.case().program()) {
+            return Some(self.clone());
+        }
         let mut kept = Self { steps: vec![], ..self.clone() };
         for &step in &self.steps {
             kept.steps.push(step);

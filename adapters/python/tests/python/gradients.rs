@@ -1,7 +1,8 @@
 //! Our gradients against PyTorch's autograd.
 
-use tensor_parity_conformance::__private::catalogue::{self, OPERATIONS};
 use tensor_parity::prelude::*;
+use tensor_parity_conformance::__private::catalogue::{self, OPERATIONS};
+use tensor_parity_conformance::__private::chain;
 use tensor_parity_python::Torch;
 
 /// On the CPU, PyTorch keeps the sums of these backward passes in the dtype.
@@ -67,7 +68,7 @@ fn random_chains_agree_with_autograd() {
     for seed in 0..300 {
         let case = Case::with_seed(DType::F64, seed, |g| {
             let x = g.randn("x", [2, 3, 4, 5]);
-            let y = crate::generator::chain(g, seed, x);
+            let y = chain(g, seed, x);
             y.grad(x, g.randn("dy", y.shape()))
         });
         let report = case.run(&Torch::eager(), &rule!(allow_inconclusive));

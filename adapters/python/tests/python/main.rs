@@ -4,8 +4,5 @@ mod blame;
 mod faults;
 mod formats;
 mod founding;
-#[path = "../../../../tests/random_graphs/generator/mod.rs"]
-#[allow(dead_code, reason = "only its chains are used")]
-mod generator;
 mod gradients;
 mod reference;
