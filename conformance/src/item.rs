@@ -9,6 +9,14 @@ use tensor_parity::prelude::*;
 const SIZES: [usize; 21] =
     [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 255, 257, 1025, 4097];
 
+/// The random graphs that run unless `PARITY_GRAPHS` names others.
+pub(crate) const USUAL_GRAPHS: u64 = 200;
+
+/// The seed in a name such as `random::17`.
+pub(crate) fn seed_in(name: &str) -> Option<u64> {
+    name.strip_prefix("random::")?.split("::").next()?.parse::<u32>().ok().map(u64::from)
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Item {
     Single(Single),

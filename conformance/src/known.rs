@@ -1,7 +1,9 @@
 //! An engine's list of known failures.
 
+use crate::item::{Item, Single};
+use std::collections::HashMap;
 use tensor_parity::graph::{Node, Program};
-use tensor_parity::{DType, Error};
+use tensor_parity::{Case, DType, Error};
 use wildmatch::WildMatch;
 
 /// A line of the list.
@@ -61,6 +63,28 @@ impl Entry {
     /// Whether it lists all that has this dtype.
     pub fn bans(&self, dtype: DType) -> bool {
         matches!(&self.form, Form::Uses(words) if *words == [dtype.to_string()])
+    }
+}
+
+/// Which tests of single operations use something that some entries list. Most share their answer with others.
+pub(crate) struct Uses<'a> {
+    entries: &'a [Entry],
+    answers: HashMap<String, bool>,
+}
+
+impl<'a> Uses<'a> {
+    pub fn new(entries: &'a [Entry]) -> Self {
+        Self { entries, answers: HashMap::new() }
+    }
+
+    pub fn of(&mut self, single: Single) -> bool {
+        let (entries, single) = (self.entries, single.representative());
+        let trace = || {
+            let case = Case::with_seed(single.dtype, 0, |g| single.graph(g));
+            entries.iter().any(|entry| entry.is_used_by(case.program()))
+        };
+        entries.iter().any(Entry::is_about_graphs)
+            && *self.answers.entry(Item::Single(single).to_string()).or_insert_with(trace)
     }
 }
 

@@ -7,6 +7,7 @@ mod engine;
 mod item;
 mod known;
 mod random;
+mod stale;
 mod suite;
 
 /// What the macro's expansion and this project's own tests use. Nothing here is public API.

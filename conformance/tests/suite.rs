@@ -133,7 +133,7 @@ fn a_known_failure_that_passes_is_reported() {
 fn a_random_graph_shrinks_to_a_test() {
     let wanted = [
         "#[parity_test(dtypes(",
-        "backends(faulty = super::Faulty))] fn graph_",
+        "Faulty))] fn graph_",
         ".sqrt(); vec![",
         "!it has no bf16",
         "!let v9",

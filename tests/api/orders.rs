@@ -103,3 +103,23 @@ fn an_index_out_of_range_stops_the_test_at_its_line() {
         );
     }
 }
+
+#[test]
+fn any_few_of_many_tied_elements_may_be_taken() {
+    for (seed, k) in (0..60).zip([2, 3, 4].into_iter().cycle()) {
+        let case = Case::with_seed(DType::F32, seed, |g| {
+            let ids = g.sample("scores", [33], Fill::constant(1.0)).topk(k, 0).1;
+            g.sample("values", [33], Fill::indices(1 << 40)).gather(ids, 0)
+        });
+        let values = case.inputs()["values"].to_vec::<i64>();
+        let mut taken =
+            Vec::from_iter((0..k).map(|rank| values[(seed as usize * 5 + rank * 20) % 33]));
+        let report = case.judge(&[HostTensor::from_vec(taken.clone(), [k])]);
+        assert!(report.passed(), "seed {seed}: {report}");
+        taken[1] = taken[0];
+        assert!(
+            !case.judge(&[HostTensor::from_vec(taken, [k])]).passed(),
+            "seed {seed} takes one twice"
+        );
+    }
+}

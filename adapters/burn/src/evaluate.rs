@@ -153,6 +153,7 @@ impl Walk<'_> {
 /// The operands that burn gets. A composite's first spells it out, for when burn has no operation for it.
 pub(crate) fn arguments(node: &Node) -> &[usize] {
     match node.op() {
+        Op::Composite(Composite::FakeQuant(_)) => node.operands(),
         Op::Composite(_) if is_own(node) => &node.operands()[1..],
         Op::Composite(_) => &node.operands()[..1],
         _ => node.operands(),

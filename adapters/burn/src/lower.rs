@@ -102,6 +102,15 @@ impl<'a> Step<'a> {
             Op::Bitwise(function) => {
                 bitwise(function, self.spread::<D, Int>(0)?, self.spread(1)?)?.into()
             }
+            // Its gradient passes straight through.
+            Op::Composite(Composite::FakeQuant(_)) => {
+                match (self.take::<D, Float>(0)?, self.take::<D, Float>(1)?) {
+                    (rounded, x) if x.is_tracked() => {
+                        (rounded.detach() + (x.clone() - x.detach())).into()
+                    }
+                    (rounded, _) => rounded.into(),
+                }
+            }
             Op::Cast => self.cast::<D>()?,
             Op::Compare(Compare::Eq | Compare::Ne) => {
                 with_kind!(from, K in [Float, Int, Bool] => self.basic::<D, K>()?)

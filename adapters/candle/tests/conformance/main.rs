@@ -3,5 +3,5 @@
 use tensor_parity_candle::Candle;
 
 tensor_parity_conformance::suite! {
-    candle(known_failures = "tests/conformance/candle.txt") = Candle::cpu(),
+    candle(known_failures = "tests/conformance/candle.txt", isolate) = Candle::cpu(),
 }

@@ -4,9 +4,12 @@ use super::parts::{Parts, Values};
 use super::{Engine, File, Interface, Job, converted, temporary};
 use crate::{Model, proto};
 use prost::Message;
+use prost::encoding::{self, DecodeContext, WireType};
 use std::collections::HashSet;
 use std::fs;
-use std::io::Write;
+use std::io::{Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::Path;
 use tempfile::TempDir;
 use tensor_parity::{Error, HostTensor, Request};
 
@@ -18,6 +21,8 @@ pub(super) struct Probe<'a> {
     /// The values that the file has.
     names: HashSet<&'a str>,
     folder: TempDir,
+    /// Where the copy has its graph. That comes last, so that it can grow.
+    graph: Range<u64>,
 }
 
 /// No data file of a model is likely to have this name.
@@ -27,6 +32,40 @@ fn unwritable(error: std::io::Error) -> Error {
     Error::new(format!("cannot copy the model to a temporary folder: {error}"))
 }
 
+/// A length in five bytes, whatever its size, so that it can be changed in place.
+fn padded(len: u64) -> [u8; 5] {
+    [0, 1, 2, 3, 4].map(|at| (len >> (7 * at)) as u8 & 0x7f | if at < 4 { 0x80 } else { 0 })
+}
+
+/// Writes a model with its graph at the end, and tells where that is.
+fn copy(mut model: &[u8], to: &Path) -> Result<Range<u64>, Error> {
+    const GRAPH: u32 = 7;
+    let (mut head, mut graph) = (vec![], vec![]);
+    while !model.is_empty() {
+        let field = model;
+        let (tag, wire) = encoding::decode_key(&mut model).map_err(Error::new)?;
+        let mut value = model;
+        encoding::skip_field(wire, tag, &mut model, DecodeContext::default())
+            .map_err(Error::new)?;
+        if tag == GRAPH {
+            let len = encoding::decode_varint(&mut value).map_err(Error::new)?;
+            graph.push(&value[..len as usize]);
+        } else {
+            head.extend(&field[..field.len() - model.len()]);
+        }
+    }
+    let len = graph.iter().map(|part| part.len() as u64).sum();
+    encoding::encode_key(GRAPH, WireType::LengthDelimited, &mut head);
+    head.extend(padded(len));
+    let mut file = fs::File::create(to).map_err(unwritable)?;
+    [&head[..]]
+        .iter()
+        .chain(&graph)
+        .try_for_each(|part| file.write_all(part))
+        .map_err(unwritable)?;
+    Ok(head.len() as u64..head.len() as u64 + len)
+}
+
 impl<'a> Probe<'a> {
     pub fn new(
         engine: &'a dyn Engine,
@@ -34,7 +73,7 @@ impl<'a> Probe<'a> {
         inputs: &[(String, HostTensor)],
     ) -> Result<Self, Error> {
         let folder = temporary()?;
-        model.save(folder.path().join(NAME))?;
+        let graph = copy(&model.bytes, &folder.path().join(NAME))?;
         // Engines refuse a link to data outside the model's folder.
         for (file, home) in model.data_files()?.into_iter().zip(model.folder().into_iter().cycle())
         {
@@ -44,11 +83,30 @@ impl<'a> Probe<'a> {
                 .map_err(unwritable)?;
         }
         let names = model.graph.node.iter().flat_map(proto::Node::writes).collect();
-        Ok(Self { engine, model, inputs: Interface::of(model)?.feeds(inputs)?, names, folder })
+        Ok(Self {
+            engine,
+            model,
+            inputs: Interface::of(model)?.feeds(inputs)?,
+            names,
+            folder,
+            graph,
+        })
     }
 
     pub fn has(&self, value: &str) -> bool {
         self.names.contains(value)
+    }
+
+    /// Has the copy's graph end in these further fields, in the place of any earlier ones.
+    fn extend_graph(&self, path: &Path, fields: &[u8]) -> std::io::Result<()> {
+        let (Range { start, end }, mut file) =
+            (self.graph.clone(), fs::File::options().write(true).open(path)?);
+        let len = padded(end - start + fields.len() as u64);
+        file.set_len(end)?;
+        file.seek(SeekFrom::Start(start - len.len() as u64))?;
+        file.write_all(&len)?;
+        file.seek(SeekFrom::End(0))?;
+        file.write_all(fields)
     }
 
     /// The engine's values of these names, in the original's types. One of another shape is left out.
@@ -66,19 +124,12 @@ impl<'a> Probe<'a> {
             wanted.iter().copied().filter(|name| self.has(name) && seen.insert(name)),
         );
         outputs.extend(&added);
-        // A reader merges a message that follows another into it.
-        let graph = proto::Graph {
+        let more = proto::Graph {
             output: added.into_iter().map(proto::ValueInfo::untyped).collect(),
             ..Default::default()
         };
-        let (more, path) = (
-            proto::Model { graph: Some(graph), ..Default::default() },
-            self.folder.path().join(NAME),
-        );
-        let mut file = fs::File::options().append(true).open(&path).map_err(unwritable)?;
-        file.set_len(self.model.bytes.len() as u64)
-            .and_then(|()| file.write_all(&more.encode_to_vec()))
-            .map_err(unwritable)?;
+        let path = self.folder.path().join(NAME);
+        self.extend_graph(&path, &more.encode_to_vec()).map_err(unwritable)?;
 
         let results = self.engine.execute(
             &Job { file: &File::Stored(path), inputs: &self.inputs, outputs: &outputs },

@@ -171,7 +171,7 @@ impl Writer<'_> {
                     if is_given { self.tensor(position) } else { Some("None".into()) }
                 };
                 format!(
-                    "F.group_norm({x}, {groups}, {}, {}, {eps:?})",
+                    "torch.group_norm({x}, {groups}, {}, {}, {eps:?})",
                     optional(weight, 2)?,
                     optional(bias, last)?
                 )

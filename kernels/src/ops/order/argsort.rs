@@ -17,6 +17,9 @@ use std::sync::Arc;
 /// No search follows a tie of more sides than this, so the rest are not listed.
 const MAX_RIVALS: usize = 512;
 
+/// A search tries every order of this many rivals.
+const FEW_RIVALS: usize = 5;
+
 pub(crate) struct Argsort(pub Order);
 
 impl Operation for Argsort {
@@ -100,10 +103,29 @@ impl Line<'_> {
         }
     }
 
+    /// The place in `left` that each side of the next rank's tie stands for. Among many rivals a search moves one rank
+    /// at a time, so a side has to mean the same element whatever earlier ranks take: the first is the rank's own in
+    /// exact's order. That of a taken one means the first rival.
+    fn sides(&self, rivals: &[usize], left: &VecDeque<usize>, taken: &[usize]) -> Vec<usize> {
+        if rivals.len() <= FEW_RIVALS {
+            return rivals.to_vec();
+        }
+        let gone =
+            taken.iter().rev().take(MAX_RIVALS).filter(|&&flat| self.are_tied(left[0], flat));
+        let mut all = Vec::from_iter(
+            gone.map(|&flat| (flat, 0)).chain(rivals.iter().map(|&place| (left[place], place))),
+        );
+        let (own, value) = (self.sorted[taken.len()], |flat: usize| self.x.value[flat]);
+        all.sort_by(|&(a, _), &(b, _)| {
+            (a != own).cmp(&(b != own)).then(self.order.compare(value(a), value(b))).then(a.cmp(&b))
+        });
+        all.into_iter().map(|(_, place)| place).collect()
+    }
+
     /// In the order that a search asks for.
     fn as_chosen(&self, step: &Step<'_>, out: &mut Jumps) {
         let widest = self.sorted.iter().map(|&flat| self.x.deviation(flat)).fold(0.0, f64::max);
-        let mut left = VecDeque::from(self.sorted.clone());
+        let (mut left, mut taken) = (VecDeque::from(self.sorted.clone()), vec![]);
         // The ranks that earlier ties bear on, those of them that are in doubt, and the ids which these may have.
         let (mut tied_until, mut doubted_until, mut ids) = (0, 0, [usize::MAX, 0]);
         for (at, &rank) in self.ranks.iter().enumerate() {
@@ -116,12 +138,12 @@ impl Line<'_> {
             let rivals: Vec<usize> =
                 near.filter(|&place| self.are_tied(best, left[place])).collect();
             let end = self.ranks.len().min(at + 1 + rivals[rivals.len() - 1]);
-            let mut side = Some(0);
+            let (sides, mut side) = (self.sides(&rivals, &left, &taken), Some(0));
             if rivals.len() > 1 {
                 let moved = [rank]
                     .into_iter()
                     .chain(self.ranks[tied_until.clamp(at + 1, end)..end].iter().copied());
-                side = (step.choose)(&moved.collect::<Vec<_>>(), rivals.len());
+                side = (step.choose)(&moved.collect::<Vec<_>>(), sides.len());
                 tied_until = tied_until.max(end);
             }
             if side.is_none() {
@@ -134,7 +156,9 @@ impl Line<'_> {
                 ids = all.fold(start, |[low, high], id| [low.min(id), high.max(id)]);
                 doubted_until = doubted_until.max(end);
             }
-            let id = self.id(left.remove(rivals[side.unwrap_or(0)]).expect("a rival is left"));
+            let chosen = left.remove(sides[side.unwrap_or(0)]).expect("a rival is left");
+            let id = self.id(chosen);
+            taken.push(chosen);
             out.value[rank] = id as f64;
             if at < doubted_until {
                 out.doubt(rank, id.abs_diff(ids[0]).max(id.abs_diff(ids[1])) as f64);
