@@ -170,13 +170,29 @@ impl Trial<'_> {
     fn fill(&self, judgement: &mut Judgement) -> Result<()> {
         crate::host::env::env()?;
         self.rule.validate()?;
-        // An index out of range must stop the test before any kernel follows it.
-        unwind::caught("the reference", || self.case.try_eager())?;
         let mut request = Request::new(self.case.program(), self.inputs, false);
-        let outputs = self.execute(&mut request);
+        let outputs = self.beside_the_budget(|| {
+            // An index out of range must stop the test before any kernel follows it.
+            unwind::caught("the reference", || self.case.try_eager())?;
+            self.execute(&mut request)
+        });
         judgement.notes = request.notes;
         judgement.outputs = outputs?;
         self.after(judgement).check(judgement)
+    }
+
+    /// Works out a model's budget on another thread meanwhile, since eager and loading an engine use only one.
+    fn beside_the_budget<T>(&self, work: impl FnOnce() -> T) -> T {
+        let is_forked = self.rule.is_on(self.case.dtype(), |options| options.isolate);
+        if self.inputs.imported.is_none() || is_forked || crate::host::env::threads() == 1 {
+            return work();
+        }
+        let (case, contract) = (self.case, self.criteria(0).contract());
+        std::thread::scope(|scope| {
+            // Whoever needs the budget meets any error again.
+            scope.spawn(|| unwind::caught("the budget", || case.budgets(contract)).is_ok());
+            work()
+        })
     }
 
     /// The same, with what a run has shown of the backend.

@@ -25,6 +25,8 @@ pub(super) struct Search {
     /// Whether some tie alone moves most elements. Then their effects overlap, and single moves may miss
     /// the way even where none of them helps.
     overlaps: bool,
+    /// The moves of the present survey that change nothing in the fit, until they have been tried.
+    level: Option<Vec<Move>>,
 }
 
 #[derive(Clone)]
@@ -51,6 +53,11 @@ enum Stage {
     Climb {
         untried: Vec<Move>,
     },
+    /// The moves that fit no worse, once. A rank's wrong element may displace another's to the right one, and mending
+    /// the first then gains nothing by itself.
+    Level {
+        untried: Vec<Move>,
+    },
     Settled,
     /// The sides are too many to follow, so each jump counts as an error of its size. That is also what many
     /// of them, as in a sum of rounded values, amount to.
@@ -63,7 +70,7 @@ impl Search {
         let stage =
             if ways(&met) <= FEW_WAYS { Stage::All { runs: 0 } } else { Self::survey(&met, &[]) };
         let met = if matches!(stage, Stage::Blurred) { vec![] } else { met };
-        Self { stage, way: vec![], met, best: None, overlaps: false }
+        Self { stage, way: vec![], met, best: None, overlaps: false, level: Some(vec![]) }
     }
 
     /// Single moves find their way only where each has a large effect of its own, as a choice has.
@@ -130,11 +137,19 @@ impl Search {
             }
             Stage::LastResort => next_way(&present).map(|way| (way, true)),
             Stage::Survey { gains, .. } => {
+                if let Some(level) = &mut self.level
+                    && misfit.sum == best.misfit.sum
+                {
+                    level.extend(present.way.last());
+                }
                 gains
                     .extend(present.way.last().filter(|_| is_gain).map(|&last| (misfit.sum, last)));
                 return self.make_move(best);
             }
             Stage::Climb { .. } => return self.make_move(if is_gain { present } else { best }),
+            Stage::Level { .. } => {
+                return self.make_move(if misfit.sum <= best.misfit.sum { present } else { best });
+            }
             Stage::Settled | Stage::Blurred => unreachable!("it is active"),
         };
         let best = if misfit.beats(best.misfit) { present } else { best };
@@ -152,7 +167,11 @@ impl Search {
     fn make_move(&mut self, best: Found) {
         loop {
             self.stage = match &mut self.stage {
-                Stage::Survey { untried, .. } | Stage::Climb { untried } if !untried.is_empty() => {
+                Stage::Survey { untried, .. }
+                | Stage::Climb { untried }
+                | Stage::Level { untried }
+                    if !untried.is_empty() =>
+                {
                     let next = untried.pop().expect("it is not empty");
                     self.way = best
                         .way
@@ -165,10 +184,17 @@ impl Search {
                     return;
                 }
                 Stage::Survey { gains, .. } if !gains.is_empty() => {
+                    self.level.iter_mut().for_each(Vec::clear);
                     gains.sort_by(|a, b| b.0.total_cmp(&a.0));
                     Stage::Climb { untried: gains.iter().map(|gain| gain.1).collect() }
                 }
                 Stage::Survey { .. } if !best.met.iter().all(|tie| tie.is_choice) => Stage::Blurred,
+                Stage::Survey { .. }
+                    if ways(&best.met) > MANY_WAYS
+                        && self.level.as_ref().is_some_and(|level| !level.is_empty()) =>
+                {
+                    Stage::Level { untried: self.level.take().unwrap_or_default() }
+                }
                 Stage::Survey { .. } if ways(&best.met) > MANY_WAYS && self.overlaps => {
                     Stage::Blurred
                 }
@@ -177,7 +203,7 @@ impl Search {
                     (self.stage, self.best) = (Stage::LastResort, Some(best));
                     return;
                 }
-                Stage::Climb { .. } => Self::survey(&best.met, &best.way),
+                Stage::Climb { .. } | Stage::Level { .. } => Self::survey(&best.met, &best.way),
                 Stage::All { .. } | Stage::LastResort | Stage::Settled | Stage::Blurred => return,
             };
         }
