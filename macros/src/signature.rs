@@ -17,7 +17,7 @@ pub enum Source {
     /// Each value with the name of its module of tests.
     Values(Vec<(Ident, Expr)>),
     /// A range of sizes.
-    Dim(Expr),
+    Dim(Box<Expr>),
 }
 
 fn is_ours(attribute: &Attribute) -> bool {
@@ -121,7 +121,7 @@ fn parameter(parameter: &PatType) -> Result<Parameter> {
                     "the range needs both ends, as in `1..=4097`",
                 ));
             }
-            range => Source::Dim(range),
+            range => Source::Dim(Box::new(range)),
         }
     } else {
         Source::Values(values(&name, attribute)?)

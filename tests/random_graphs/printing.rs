@@ -1,6 +1,6 @@
 //! A graph that is printed as a test is the same graph.
 
-#![allow(clippy::approx_constant, reason = "a scale is printed as its digits")]
+#![allow(clippy::approx_constant, clippy::eq_op, reason = "the printed graphs are random")]
 
 use tensor_parity::prelude::*;
 use tensor_parity_conformance::__private::RandomGraph;

@@ -3,12 +3,14 @@
 use candle_core::{DType, Device, Result, Tensor};
 use std::panic::catch_unwind;
 
+type Case = fn() -> Result<Tensor>;
+
 fn ones(shape: &[usize], dtype: DType) -> Result<Tensor> {
     Tensor::ones(shape, dtype, &Device::Cpu)
 }
 
 fn main() {
-    let cases: [(&str, fn() -> Result<Tensor>); 5] = [
+    let cases: [(&str, Case); 5] = [
         ("matmul of dense tensors with five axes", || {
             ones(&[2; 5], DType::F32)?.matmul(&ones(&[2; 5], DType::F32)?)
         }),

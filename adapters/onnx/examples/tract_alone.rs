@@ -3,6 +3,8 @@
 use tensor_parity::{Case, Conv, DType, Expr, Graph};
 use tract_onnx::prelude::*;
 
+type Function = fn(&Graph) -> Expr;
+
 fn run(mut file: &[u8]) -> TractResult<TVec<TValue>> {
     let model = tract_onnx::onnx().model_for_read(&mut file)?.into_optimized()?;
     let ones = |at| {
@@ -14,7 +16,7 @@ fn run(mut file: &[u8]) -> TractResult<TVec<TValue>> {
 }
 
 fn main() -> Result<(), tensor_parity::Error> {
-    let models: [(&str, fn(&Graph) -> Expr); 6] = [
+    let models: [(&str, Function); 6] = [
         ("Expand, Concat, MatMul, which should give 6s", |g| {
             let (x, c) = (g.randn("x", [1, 2]), g.randn("c", [1, 1]).broadcast_as([1, 2]));
             Expr::cat(&[x, c, x], 1).matmul(g.randn("w", [6, 2]))

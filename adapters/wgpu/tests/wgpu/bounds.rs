@@ -4,7 +4,9 @@ use crate::{AsBackend, of_floats};
 use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 
-fn verdict(graph: fn(Expr) -> Expr, formula: &str, rule: &Rule) -> Verdict {
+type Function = fn(Expr) -> Expr;
+
+fn verdict(graph: Function, formula: &str, rule: &Rule) -> Verdict {
     let case = Case::new(DType::F32, |g| graph(g.sample("x", [640], Fill::uniform(0.5, 2.0))));
     let shader = of_floats(&format!("let v = x[i]; y[i] = {formula};")).workgroups([10, 1, 1]);
     case.run(&AsBackend(shader), rule).verdict()
@@ -12,7 +14,7 @@ fn verdict(graph: fn(Expr) -> Expr, formula: &str, rule: &Rule) -> Verdict {
 
 #[test]
 fn what_the_specification_permits_passes_and_ten_times_that_does_not() {
-    let cases: [(fn(Expr) -> Expr, &str); 7] = [
+    let cases: [(Function, &str); 7] = [
         (Expr::sin, "sin(v) + 4.8e-4 * TIMES"),
         (Expr::tanh, "tanh(v) - 0.98e-5 * TIMES"),
         (Expr::log, "log(v) + 4e-7 * TIMES"),
