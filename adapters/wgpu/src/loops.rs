@@ -12,6 +12,9 @@ pub(crate) const WARNING: &str = "which ends a thread's loops after 65,535 round
 /// Threads that run together share the adapter's count, so it may be ahead of each one's own.
 const NEAR: u32 = 50_000;
 
+/// The last that WebGPU promises.
+const MAX_BINDING: usize = 999;
+
 pub(crate) fn are_cut_short(adapter: &str) -> bool {
     adapter.contains("llvmpipe")
 }
@@ -33,12 +36,21 @@ pub(crate) fn counted(dispatch: &Dispatch) -> Result<Dispatch, Error> {
     );
     bodies.sort_unstable();
     bodies.into_iter().rev().for_each(|at| counted.source.insert_str(at, "tensor_parity_count();"));
+    // Another entry point may use bindings that this one is not given.
+    let declared = module
+        .global_variables
+        .iter()
+        .filter_map(|(_, global)| global.binding)
+        .filter(|place| place.group == 0);
+    let free =
+        declared.map(|place| place.binding as usize + 1).fold(dispatch.bindings.len(), usize::max);
+    counted.bindings.resize(free.min(MAX_BINDING), Given::Bytes(vec![]));
     counted.source += &format!(
         "
         @group(0) @binding({}) var<storage, read_write> tensor_parity_flag: u32;
         var<private> tensor_parity_rounds: u32;
         fn tensor_parity_count() {{ tensor_parity_rounds++; if tensor_parity_rounds == {NEAR} {{ tensor_parity_flag = 1; }} }}",
-        dispatch.bindings.len()
+        counted.bindings.len()
     );
     counted.bindings.push(Given::Scratch {
         name: FLAG.into(),

@@ -86,6 +86,12 @@ fn they_pass_on_tract() {
 
 #[test]
 #[ignore = "needs the models"]
+fn they_pass_on_rten() {
+    assert_all_pass(&[("rten", &tensor_parity_rten::Rten::new())]);
+}
+
+#[test]
+#[ignore = "needs the models"]
 fn what_onnx_runtime_makes_of_them_passes() {
     let mut failures = 0;
     for (folder, name, case) in models() {

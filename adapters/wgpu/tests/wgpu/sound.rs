@@ -80,6 +80,17 @@ fn in_two_dispatches(inputs: &Inputs) -> Outputs {
         .run(inputs)
 }
 
+#[test]
+fn another_entry_point_may_have_more_bindings() {
+    let other = "@group(0) @binding(2) var<uniform> n: u32; @compute @workgroup_size(1) fn other() { for (var k = 0u; k < n; k++) { y[k] = 0; } }";
+    let first = shader(
+        &(x_and_y("f32", "f32") + other),
+        "for (var k = i; k < 50; k += 64) { y[k] = x[k] * 2; }",
+    );
+    let report = crate::doubling(first.input("x").output(0));
+    assert!(report.passed(), "{report}");
+}
+
 #[parity_test(variants(), kernels(with_words))]
 fn indices_and_masks(g: &Graph) -> (Expr, Expr) {
     let (ids, mask) =
