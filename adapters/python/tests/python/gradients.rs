@@ -5,16 +5,9 @@ use tensor_parity_conformance::__private::catalogue::{self, OPERATIONS};
 use tensor_parity_conformance::__private::chain;
 use tensor_parity_python::Torch;
 
-/// On the CPU, PyTorch keeps the sums of these backward passes in the dtype.
-const NARROW_SUMS: [(&str, DType); 7] = [
-    ("layer_norm", DType::F16),
-    ("layer_norm", DType::BF16),
-    ("max_pool2d", DType::F16),
-    ("max_pool2d", DType::BF16),
-    ("conv1d", DType::F16),
-    ("conv2d", DType::F16),
-    ("grouped_conv2d", DType::F16),
-];
+/// On the CPU, PyTorch keeps the sums of these backward passes in the dtype. For a convolution it does so where
+/// oneDNN lacks that dtype on the processor.
+const NARROW_SUMS: [&str; 5] = ["layer_norm", "max_pool2d", "conv1d", "conv2d", "grouped_conv2d"];
 
 #[test]
 #[ignore = "needs Python with torch"]
@@ -26,7 +19,7 @@ fn every_rule_agrees_with_autograd_and_its_budget_admits_pytorchs_kernels() {
             let is_through_f32 = operation.0.starts_with("to_") || operation.0 == "fake_quant";
             let close =
                 (dtype == DType::F64 && !is_through_f32).then(|| rule!(rtol = 1e-12, atol = 1e-12));
-            let is_narrow = NARROW_SUMS.contains(&(operation.0, dtype));
+            let is_narrow = NARROW_SUMS.contains(&operation.0);
             let declared = match dtype {
                 DType::F16 if is_narrow => rule!(accumulate = f16),
                 DType::BF16 if is_narrow => rule!(accumulate = bf16),
