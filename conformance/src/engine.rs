@@ -19,6 +19,7 @@ pub struct Engine {
     /// The path and the text of its list of known failures.
     pub known: Option<(&'static str, &'static str)>,
     pub is_isolated: bool,
+    pub is_nondeterministic: bool,
     pub module: &'static str,
     pub package: Option<&'static str>,
     /// The arguments that select its target and features.
@@ -30,9 +31,15 @@ impl Engine {
         if self.is_isolated { Box::new(isolated(self.name, self.make)) } else { (self.make)() }
     }
 
-    /// What the module's `tolerance!` says.
+    /// What the module's `tolerance!` says, and the engine's own options.
     pub(crate) fn rule(&self) -> Rule {
-        rule(self.module, Options::at(file!(), line!()))
+        rule(self.module, self.own_options())
+    }
+
+    fn own_options(&self) -> Options {
+        let mut options = Options::at(file!(), line!());
+        options.nondeterministic = self.is_nondeterministic.then_some(true);
+        options
     }
 
     /// A failure that `is_known` is only told apart from a pass.
@@ -75,7 +82,8 @@ impl Engine {
             _ => format!("the verdict was `{verdict}`, but a later run did not repeat that"),
         };
         let subject = format!(
-            "variants(), backends({}{} = {})",
+            "{}variants(), backends({}{} = {})",
+            if self.is_nondeterministic { "nondeterministic, " } else { "" },
             self.name,
             if self.is_isolated { "(isolate)" } else { "" },
             self.source
@@ -105,7 +113,7 @@ impl Engine {
             module: self.module,
             package: self.package,
             cargo: self.cargo,
-            options: [options, Options::at(file!(), line!())],
+            options: [options, self.own_options()],
             dims: &[],
             graph: &|g, _| Ok(graph(g)),
             subject: Subject::backend(move || engine.backend()),

@@ -36,12 +36,16 @@ pub mod __private {
 /// - `known_failures` is a list of the tests that are known to fail, relative to the package.
 /// - `isolate` runs the backend in a child process, so that a crash fails one test and can be shrunk. The tests then
 ///   run one at a time, unless cargo-nextest gives each a process.
+/// - `nondeterministic` lets a second run give other bits, as atomic additions do.
 ///
 /// A [`tolerance!`](tensor_parity::tolerance) beside it holds for all its tests.
 #[macro_export]
 macro_rules! suite {
     (@option $engine:ident isolate) => {
         $crate::__private::Engine { is_isolated: true, ..$engine }
+    };
+    (@option $engine:ident nondeterministic) => {
+        $crate::__private::Engine { is_nondeterministic: true, ..$engine }
     };
     (@option $engine:ident known_failures $path:literal) => {
         $crate::__private::Engine {
@@ -53,7 +57,7 @@ macro_rules! suite {
         }
     };
     (@option $($other:tt)*) => {
-        ::core::compile_error!("a backend's options here are `known_failures = \"path\"` and `isolate`; others go in `tolerance!`")
+        ::core::compile_error!("a backend's options here are `known_failures = \"path\"`, `isolate` and `nondeterministic`; others go in `tolerance!`")
     };
     ($($name:ident $(($($option:ident $(= $value:literal)?),* $(,)?))? = $backend:expr),+ $(,)?) => {
         fn main() -> ::std::process::ExitCode {
@@ -64,6 +68,7 @@ macro_rules! suite {
                     source: ::core::stringify!($backend),
                     known: ::core::option::Option::None,
                     is_isolated: false,
+                    is_nondeterministic: false,
                     module: ::core::module_path!(),
                     package: ::core::option_env!("CARGO_PKG_NAME"),
                     cargo: $crate::__private::cargo_arguments!(),

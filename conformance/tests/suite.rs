@@ -2,11 +2,13 @@
 
 use libtest_mimic::{Arguments, Trial};
 use std::process::{Command, ExitCode};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use tensor_parity::Eager;
 use tensor_parity::graph::{Op, Unary};
 use tensor_parity::prelude::*;
 
-/// It has no bf16, its `sqrt` is wrong, its `tanh` is on more than 64 columns, and its `sin` may crash.
+/// It has no bf16, its `sqrt` is wrong, its `tanh` is on more than 64 columns, its `sin` may crash, and its `cos`
+/// may vary.
 struct Faulty;
 
 impl Backend for Faulty {
@@ -19,6 +21,10 @@ impl Backend for Faulty {
                 Op::Unary(Unary::Tanh) if node.shape().last() > Some(&64) => scale = 1.5,
                 Op::Unary(Unary::Sin) if std::env::var_os("CRASH").is_some() => {
                     std::process::abort()
+                }
+                Op::Unary(Unary::Cos) if std::env::var_os("VARY").is_some() => {
+                    static RUNS: AtomicU32 = AtomicU32::new(0);
+                    scale += f64::from(RUNS.fetch_add(1, Relaxed) % 2) * f64::from(f32::EPSILON);
                 }
                 _ => {}
             }
@@ -49,6 +55,7 @@ suites! {
     listed (known_failures = "tests/known.txt");
     garbled (known_failures = "tests/garbled.txt");
     isolated (isolate);
+    varying (nondeterministic);
 }
 
 /// Asserts what a suite prints for a command line. It may start with variables, and `!` starts what must not be there.
@@ -150,6 +157,12 @@ fn a_crash_fails_one_test() {
     );
 }
 
+fn an_engine_may_vary_only_if_that_is_declared() {
+    let line = "VARY=1 cos::f32::plain::faulty --exact";
+    assert_prints("listed", line, &["unrepeatable", "0 passed; 1 failed"]);
+    assert_prints("varying", line, &["1 passed; 0 failed"]);
+}
+
 fn bad_input_is_refused() {
     assert_prints(
         "garbled",
@@ -181,6 +194,7 @@ fn main() -> ExitCode {
         a_known_failure_that_passes_is_reported
         a_random_graph_shrinks_to_a_test
         a_crash_fails_one_test
+        an_engine_may_vary_only_if_that_is_declared
         bad_input_is_refused
     };
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
