@@ -33,6 +33,9 @@ pub(crate) fn still_fails(engine: &Engine, entry: &Entry, known: &[Entry]) -> Re
     }
     let Entry { place, text, .. } = entry;
     Err(match count {
+        0 if entry.is_about_graphs() => format!(
+            "{place}: `{text}` matches no test, and none of {SEARCHED_GRAPHS} random graphs that the other lines leave."
+        ),
         0 => format!("{place}: `{text}` matches no test. A name there leaves out the engine's, `::{}`.", engine.name),
         _ => format!("{place}: `{text}` no longer fails, in any of the {count} tests that it lists. Remove that line."),
     }
