@@ -1,41 +1,13 @@
 //! Sharing work out among threads.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, OnceLock};
+use super::pool::{on_threads, spin};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
-/// Helpers for the calling thread. The pool is our own, so that it never waits for a user's work.
-static POOL: LazyLock<Option<rayon_core::ThreadPool>> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let helpers = (cores - 1).max(1);
-    rayon_core::ThreadPoolBuilder::new()
-        .num_threads(helpers)
-        .thread_name(|i| format!("parity-{i}"))
-        .build()
-        .ok()
-});
-
-static HAS_HELPERS: AtomicBool = AtomicBool::new(true);
-
-/// For a forked process, which has the pool but none of its threads.
-#[cfg(unix)]
-pub(crate) fn do_without_helpers() {
-    HAS_HELPERS.store(false, Ordering::Relaxed);
-}
-
-fn pool(threads: usize) -> Option<&'static rayon_core::ThreadPool> {
-    if threads > 1 && HAS_HELPERS.load(Ordering::Relaxed) { POOL.as_ref() } else { None }
-}
-
-/// Runs `work` on up to `threads` threads at once, the caller's among them.
-fn on_threads(threads: usize, work: impl Fn() + Sync) {
-    match pool(threads) {
-        Some(pool) => pool.in_place_scope(|scope| {
-            (1..threads).for_each(|_| scope.spawn(|_| work()));
-            work();
-        }),
-        None => work(),
-    }
-}
+/// A piece that takes longer is likely on a thread that has lost its core. Yielding any sooner would give
+/// a whole time slice to another process, for a wait of microseconds.
+const PATIENCE: Duration = Duration::from_micros(300);
 
 /// Hands out `0..count`, each number to whichever thread asks first.
 struct Queue {
@@ -67,14 +39,16 @@ pub(crate) fn in_phases<F: FnMut(usize, usize)>(
     let phases: Vec<_> =
         pieces.iter().map(|&count| (Queue::new(count), AtomicUsize::new(0))).collect();
     let most_pieces = pieces.iter().copied().max().unwrap_or(0);
-    on_threads(threads.min(most_pieces), || {
+    on_threads(threads.min(most_pieces), &|| {
         let mut run = worker();
         for (phase, (queue, done)) in phases.iter().enumerate() {
             while let Some(piece) = queue.take() {
                 run(phase, piece);
                 done.fetch_add(1, Ordering::Release);
             }
-            while done.load(Ordering::Acquire) < queue.count {
+            let is_over = || done.load(Ordering::Acquire) == queue.count;
+            spin(PATIENCE, is_over);
+            while !is_over() {
                 std::thread::yield_now();
             }
         }
@@ -89,7 +63,7 @@ pub(crate) fn map<T: Send + Sync>(
 ) -> Vec<T> {
     let results: Vec<OnceLock<T>> = (0..count).map(|_| OnceLock::new()).collect();
     let queue = Queue::new(count);
-    on_threads(threads.min(count), || {
+    on_threads(threads.min(count), &|| {
         while let Some(at) = queue.take() {
             results[at].get_or_init(|| work(at));
         }

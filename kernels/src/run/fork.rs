@@ -68,7 +68,7 @@ mod unix {
         let copy = unsafe { libc::fork() };
         if copy == 0 {
             let mut file = REPLY.get_or_init(|| file);
-            crate::host::threads::do_without_helpers();
+            crate::host::pool::do_without_helpers();
             fenced::begin(side);
             catch_crashes(timeout);
             let reply = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));

@@ -1,0 +1,148 @@
+//! Threads that help whoever asks.
+//!
+//! On a busy machine a helper may not get a core for milliseconds. So help is only offered: the caller starts on the
+//! work itself, withdraws the offers that nobody took, and waits for no helper that has not begun.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+/// How long a helper looks out for more work before it sleeps. Waking it takes about as long.
+const WAKEFUL: Duration = Duration::from_micros(50);
+
+type Work<'a> = dyn Fn() + Sync + 'a;
+
+struct Job {
+    /// A helper holds the read lock while it works. The caller takes the work away before it returns.
+    work: RwLock<Option<&'static Work<'static>>>,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// Each is for one helper.
+static OFFERS: Mutex<VecDeque<Arc<Job>>> = Mutex::new(VecDeque::new());
+static OFFERED: Condvar = Condvar::new();
+/// A hint that needs no lock.
+static HAS_OFFERS: AtomicBool = AtomicBool::new(false);
+static HAS_HELPERS: AtomicBool = AtomicBool::new(true);
+
+/// For a forked process, which has none of the threads.
+#[cfg(unix)]
+pub(crate) fn do_without_helpers() {
+    HAS_HELPERS.store(false, Relaxed);
+}
+
+/// Runs `work` on the caller's thread, and on up to `threads - 1` others that are free meanwhile.
+pub(super) fn on_threads(threads: usize, work: &Work<'_>) {
+    if threads <= 1 || !HAS_HELPERS.load(Relaxed) {
+        return work();
+    }
+    start_helpers();
+    // SAFETY: helpers use the reference only under the read lock, and it is taken away under the write lock below.
+    // Nothing between here and there unwinds.
+    let lent = unsafe { std::mem::transmute::<&Work<'_>, &'static Work<'static>>(work) };
+    let job = Arc::new(Job { work: RwLock::new(Some(lent)), panic: Mutex::new(None) });
+    change_offers(|offers| offers.extend((1..threads).map(|_| Arc::clone(&job))));
+    (1..threads).for_each(|_| OFFERED.notify_one());
+    job.join_in();
+    change_offers(|offers| offers.retain(|offer| !Arc::ptr_eq(offer, &job)));
+    *job.work.write().unwrap_or_else(PoisonError::into_inner) = None;
+    if let Some(panic) = lock(&job.panic).take() {
+        resume_unwind(panic);
+    }
+}
+
+/// Spins until `is_ready`, or for at most `limit`.
+pub(super) fn spin(limit: Duration, is_ready: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_ready() && start.elapsed() < limit {
+        std::hint::spin_loop();
+    }
+}
+
+impl Job {
+    fn join_in(&self) {
+        if let Ok(work) = self.work.try_read()
+            && let Some(work) = *work
+            && let Err(panic) = catch_unwind(AssertUnwindSafe(work))
+        {
+            lock(&self.panic).get_or_insert(panic);
+        }
+    }
+}
+
+fn start_helpers() {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        for helper in 1..cores.max(2) {
+            // Without a helper, callers do all of their work.
+            _ = std::thread::Builder::new().name(format!("parity-{helper}")).spawn(help);
+        }
+    });
+}
+
+fn help() {
+    loop {
+        spin(WAKEFUL, || HAS_OFFERS.load(Relaxed));
+        drop(OFFERED.wait_while(lock(&OFFERS), |offers| offers.is_empty()));
+        if let Some(job) = change_offers(VecDeque::pop_front) {
+            job.join_in();
+        }
+    }
+}
+
+fn change_offers<T>(change: impl FnOnce(&mut VecDeque<Arc<Job>>) -> T) -> T {
+    let mut offers = lock(&OFFERS);
+    let result = change(&mut offers);
+    HAS_OFFERS.store(!offers.is_empty(), Relaxed);
+    result
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::Barrier;
+    use std::sync::atomic::AtomicUsize;
+    use std::thread;
+
+    #[test]
+    fn a_caller_does_not_wait_for_helpers_that_have_other_work() {
+        let (everyone, inside) =
+            (thread::available_parallelism().unwrap().get().max(2), AtomicUsize::new(0));
+        let hold = RwLock::new(());
+        let held = hold.write().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                on_threads(everyone, &|| {
+                    inside.fetch_add(1, Relaxed);
+                    drop(hold.read());
+                })
+            });
+            while inside.load(Relaxed) < everyone {
+                thread::yield_now();
+            }
+            let calls = AtomicUsize::new(0);
+            on_threads(4, &|| _ = calls.fetch_add(1, Relaxed));
+            drop(held);
+            assert_eq!(calls.into_inner(), 1);
+        });
+    }
+
+    #[test]
+    fn a_helpers_panic_reaches_the_caller() {
+        let (caller, both) = (thread::current().id(), Barrier::new(2));
+        let work = || {
+            both.wait();
+            assert!(thread::current().id() == caller, "in the helper");
+        };
+        let panic = catch_unwind(AssertUnwindSafe(|| on_threads(2, &work))).unwrap_err();
+        assert_eq!(panic.downcast_ref::<&str>(), Some(&"in the helper"));
+    }
+}
