@@ -20,7 +20,7 @@ macro_rules! files {
 type Files = &'static [(&'static str, &'static str)];
 const RUNNER: Files = files!("runner": "main.cpp", "block.h", "calls.h", "copies.h", "fault.h", "fiber.h",
     "instructions.h", "matrices.h", "memory.h", "numbers.h", "warp.h");
-const FOR_ALL: Files = files!("include": "interface.h", "language.h", "generated.h");
+const FOR_ALL: Files = files!("include": "interface.h", "checks.h", "language.h", "generated.h");
 const FOR_USERS: Files = files!("include": "library.h", "accesses.h", "casts.h", "cub.h", "floats.h", "groups.h",
     "halves.h", "integers.h", "pipeline.h", "quarters.h", "sort.h", "standard.h", "vectors.h", "votes.h", "wmma.h");
 
@@ -161,7 +161,7 @@ impl Build<'_> {
             |definition: &String| format!("#define {}\n", definition.replacen('=', " ", 1));
         let macros: String = TARGET.macros().iter().map(define).collect();
         let library = if self.is_generated { "generated.h" } else { "library.h" };
-        let includes = ["interface.h", "language.h", library]
+        let includes = ["interface.h", "checks.h", "language.h", library]
             .map(|name| format!("#include <parity/{name}>\n"))
             .concat();
         let entry = |kernel: &&str| format!("PARITY_ENTRY({}), ", signature::address(kernel));

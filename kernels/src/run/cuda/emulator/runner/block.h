@@ -22,6 +22,11 @@ static Order order;
 static parity::Entry kernel;
 static void **kernel_arguments;
 
+// What is known of the threads that wait, which spares most looks at all of them.
+static unsigned in_warps, at_barrier;
+static const Frame *first_at_barrier;
+static bool came_alike;
+
 // The threads that take their turn next. Each hands over to the following one directly.
 static Thread *queue[33], **queue_next;
 
@@ -41,6 +46,14 @@ static void hand_over(Fiber *from) {
 static void wait(Status status) {
     running->status = status;
     running->frame = OWN_FRAME;
+    in_warps += status == IN_WARP;
+    if (status == AT_BARRIER && at_barrier++ == 0) {
+        first_at_barrier = running->frame;
+        came_alike = true;
+    } else if (status == AT_BARRIER) {
+        // The thread's stack is in the cache now, and will not be when the last one arrives.
+        came_alike &= have_same_addresses(running->frame, first_at_barrier);
+    }
     hand_over(&running->fiber);
     // This keeps the frame from being given up for a tail call.
     asm volatile("");
@@ -93,7 +106,7 @@ static bool release_lanes(Thread *warp, unsigned count) {
         if (!is_complete) continue;
         if (first->combine) first->combine(lanes);
         for (unsigned i = 0; i < count; i++) {
-            if (lanes[i]) warp[i].status = READY;
+            if (lanes[i]) warp[i].status = READY, in_warps--;
         }
         any = true;
     }
@@ -110,30 +123,36 @@ static void run_warp(Thread *warp, unsigned count) {
         *queue_next = nullptr;
         queue_next = queue;
         if (*queue_next) hand_over(&scheduler);
-    } while (release_lanes(warp, count));
+    } while (in_warps > 0 && release_lanes(warp, count));
 }
 
-// Whether the block goes on. It does if all of its threads that have not exited stand at the same barrier.
-static bool release_barrier() {
+// Ends the run unless all threads that have not exited stand at the same barrier.
+static void check_barrier() {
     const Thread *waiting = nullptr;
     for (const Thread *thread = threads + thread_count; thread-- > threads;) {
         if (thread->status == IN_WARP || (thread->status == AT_BARRIER && !(waiting && waiting->status == IN_WARP))) waiting = thread;
     }
-    if (!waiting) return false;
     threadIdx = waiting->index;
     if (waiting->status == IN_WARP) {
         blame(MEMORY_FAULT, waiting->frame, "not all lanes of the mask %#x reach a warp operation", waiting->mask);
     }
-    for (Thread *thread = threads; thread < threads + thread_count; thread++) {
-        if (thread->status == FINISHED) continue;
-        if (!have_same_calls(thread->frame, waiting->frame)) {
+    for (const Thread *thread = threads; thread < threads + thread_count; thread++) {
+        if (thread->status != FINISHED && !have_same_calls(thread->frame, waiting->frame)) {
             threadIdx = thread->index;
             blame(MEMORY_FAULT, thread->frame, "not all threads reach the same barrier: one waits at another, or came by another call");
         }
-        thread->status = READY;
+    }
+}
+
+// Whether the block goes on.
+static bool release_barrier() {
+    if (in_warps + at_barrier == 0) return false;
+    if (in_warps > 0 || !came_alike) check_barrier();
+    for (Thread *thread = threads; thread < threads + thread_count; thread++) {
+        if (thread->status == AT_BARRIER) thread->status = READY;
     }
     counted_votes = votes;
-    votes = 0;
+    votes = at_barrier = 0;
     return true;
 }
 

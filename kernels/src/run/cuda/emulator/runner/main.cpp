@@ -68,6 +68,8 @@ static void read_buffers() {
         if (buffer.bytes >= WINDOW / 2) end(EXPLAINED, "%s is beyond the emulator's limit of 8 GiB", buffer.name);
         buffer.data = (char *)map((void *)(WINDOWS + i * WINDOW + WINDOW / 2), buffer.bytes);
         read_bytes(buffer.data, buffer.bytes);
+        buffer.plain_bytes[false] = buffer.role == IN_PLACE ? 0 : buffer.bytes;
+        buffer.plain_bytes[true] = buffer.role == OUTPUT ? buffer.bytes : 0;
         if (buffer.role == IN_PLACE) buffer.is_overwritten = (bool *)map(nullptr, buffer.bytes);
     }
 }

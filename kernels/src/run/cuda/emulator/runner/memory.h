@@ -12,23 +12,25 @@ struct Buffer {
     char *data;
     size_t bytes, element, start;
     Role role;
+    // Reads and writes that end within these many bytes need no further look.
+    size_t plain_bytes[2];
     // For a buffer that is changed in place, whether each byte has been.
     bool *is_overwritten;
 };
 static Buffer buffers[MAX_BUFFERS];
 static size_t buffer_count;
 
-// Shared memory is static variables. `states` has a byte for each byte of all static variables.
+// Shared memory is static variables. `states` has a byte for each address up to their end, which `checks.h` reads too.
 enum State : unsigned char { OUTSIDE = 0, UNWRITTEN = 1, IN_FLIGHT = 2, READABLE = 0xff };
 struct Variable { const char *name; char *data; size_t bytes; };
 static Variable shared[1024];
 static size_t shared_count, watched_from, watched_bytes;
-static State *states;
+State *states asm("parity_states");
 
 alignas(parity::SHARED_ALIGNMENT) char parity::dynamic_shared[MAX_SHARED + parity::SHARED_ALIGNMENT];
 extern "C" char __executable_start, __bss_start, _end;
 
-static State *state_of(const void *address) { return states + ((size_t)address - watched_from); }
+static State *state_of(const void *address) { return states + (size_t)address; }
 
 // Finds the variables in this program's own symbol table.
 static void find_shared_variables() {
@@ -37,7 +39,7 @@ static void find_shared_variables() {
     if (image == MAP_FAILED) end(EXPLAINED, "the emulator needs Linux's /proc");
     watched_from = (size_t)&__bss_start;
     watched_bytes = (size_t)&_end + parity::SHARED_ALIGNMENT - watched_from;
-    states = (State *)map(nullptr, watched_bytes + 64);
+    states = (State *)map(nullptr, watched_from + watched_bytes + 64);
     shared[shared_count++] = {"dynamic shared memory", parity::dynamic_shared, 0};
 
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)image;
@@ -141,7 +143,10 @@ __attribute__((noinline)) static void check_global(char *address, size_t size, b
 __attribute__((always_inline)) static inline void check(void *address, size_t size, bool is_write) {
     static const State ALL[16] = {READABLE, READABLE, READABLE, READABLE, READABLE, READABLE, READABLE, READABLE,
                                   READABLE, READABLE, READABLE, READABLE, READABLE, READABLE, READABLE, READABLE};
-    if ((size_t)address - watched_from < watched_bytes) {
+    if (const size_t window = ((size_t)address - WINDOWS) / WINDOW; window < buffer_count) {
+        const size_t offset = (char *)address - buffers[window].data, plain = buffers[window].plain_bytes[is_write];
+        if (offset >= plain || size > plain - offset) check_global((char *)address, size, is_write);
+    } else if ((size_t)address - watched_from < watched_bytes) {
         if (size > 16 || memcmp(state_of(address), ALL, size) != 0) check_shared((char *)address, size, is_write);
     } else if (!is_on_a_stack(address)) {
         check_global((char *)address, size, is_write);
