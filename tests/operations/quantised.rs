@@ -5,6 +5,21 @@ fn every_format_is_read_bit_for_bit(g: &Graph) -> Vec<Expr> {
     Quant::ALL.iter().map(|&quant| g.quantized(&quant.to_string(), [4, 256], quant)).collect()
 }
 
+/// Each row of the other operand picks one weight, so no sum hides a wrong bit.
+#[parity_test(variants(fused_cpu), ulp = 0)]
+fn a_product_reads_every_format_bit_for_bit(g: &Graph) -> Vec<Expr> {
+    let picks = g.arange(512).unsqueeze(1).eq(g.arange(512)).to_dtype(DType::F32);
+    let weights = |quant: &Quant| g.quantized(&quant.to_string(), [19, 512], *quant);
+    Quant::ALL.iter().map(|quant| picks.matmul(weights(quant).transpose(0, 1))).collect()
+}
+
+#[parity_test(variants(fused_cpu), batch_invariant(x), layouts)]
+fn blocks_on_either_side_of_a_product(g: &Graph, #[values(2, 7)] rows: usize) -> (Expr, Expr) {
+    let (x, w) = (g.randn("x", [rows, 256]), g.quantized("w", [33, 256], Quant::Q5_K));
+    let biased = x.unsqueeze(1).matmul(w.transpose(0, 1)) + g.randn("b", [33]);
+    (biased, w.matmul(x.transpose(0, 1)).transpose(0, 1))
+}
+
 #[parity_test(dtypes(bf16, f32), stress(except(nonfinite)))]
 fn quantisers(g: &Graph) -> Vec<Expr> {
     use Quant::*;

@@ -1,6 +1,7 @@
 //! The `horizontal` pass.
 
 use super::ir::{Kernel, Matmul, Work};
+use crate::primitives::Factors;
 
 /// More parts than this would only make the kernel's source long.
 const MAX_PARTS: usize = 4;
@@ -34,7 +35,8 @@ pub(super) fn merge(kernels: &mut Vec<Kernel>) {
 fn are_siblings(a: &Kernel, b: &Kernel) -> bool {
     let (Work::Matmul(a), Work::Matmul(b)) = (&a.work, &b.work) else { return false };
     let key = |m: &Matmul| (m.batch, m.rows, m.depth, m.factors, m.parts[0].right.dtype);
-    a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= MAX_PARTS
+    let most_parts = if matches!(a.factors, Factors::Blocks(_)) { 1 } else { MAX_PARTS };
+    a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= most_parts
 }
 
 /// Which of the kernels wait for the first, unless the last one does.

@@ -1,5 +1,7 @@
 //! The arithmetic that generated code can do.
 
+use crate::tensor::quant::Quant;
+
 /// Arithmetic on registers. Masks are 0 or 1 in the type of the other operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Function {
@@ -88,6 +90,8 @@ pub(crate) enum Factors {
     Tf32,
     /// The graph has them in 16 bits, so tensor cores are accurate enough.
     Half,
+    /// The right one is quantised along the depth. Its operand gives the first byte of each column's blocks.
+    Blocks(Quant),
 }
 
 /// How attention makes its logits from the products of queries and keys.

@@ -8,8 +8,10 @@ pub(crate) use function::{Factors, Function, Logits};
 pub use passes::{Pass, Passes};
 
 use crate::DType;
+use crate::tensor::quant::Quant;
 use crate::tensor::{dtype, shape};
 use index::{Guard, Index};
+use std::collections::HashMap;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Kind {
@@ -64,6 +66,8 @@ pub(crate) struct Graph {
     pub origin: usize,
     /// Some passes change how an operation is written.
     pub passes: Passes,
+    /// For each primitive that is the values of quantised blocks: their format, and the primitive with their bytes.
+    pub blocks: HashMap<usize, (Quant, usize)>,
 }
 
 impl Graph {

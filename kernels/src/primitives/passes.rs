@@ -18,21 +18,30 @@ named! {
 
 /// The passes that are switched on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Passes(u32);
+pub struct Passes {
+    bits: u32,
+    pub(crate) is_for_cpu: bool,
+}
 
 impl Passes {
     /// No pass: a kernel for each operation or more, with every result stored.
-    pub const NONE: Self = Self(0);
+    pub const NONE: Self = Self { bits: 0, is_for_cpu: false };
 
     /// Whether `pass` is on.
     pub const fn has(self, pass: Pass) -> bool {
-        self.0 >> pass as u32 & 1 == 1
+        self.bits >> pass as u32 & 1 == 1
     }
 
     /// The same passes, with `pass` switched on or off.
     #[must_use]
     pub const fn with(self, pass: Pass, is_on: bool) -> Self {
-        Self(self.0 & !(1 << pass as u32) | (is_on as u32) << pass as u32)
+        Self { bits: self.bits & !(1 << pass as u32) | (is_on as u32) << pass as u32, ..self }
+    }
+
+    /// The same passes, for a plan that runs only on the CPU. Its products may then read quantised blocks.
+    #[must_use]
+    pub const fn for_cpu(self) -> Self {
+        Self { is_for_cpu: true, ..self }
     }
 }
 

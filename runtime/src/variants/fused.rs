@@ -51,7 +51,8 @@ impl Fused {
 
     fn passes_for(&self, request: &Request<'_>) -> Passes {
         let off = Pass::ALL.iter().filter(|pass| request.is_off(pass.name()));
-        off.fold(self.passes, |passes, &pass| passes.with(pass, false))
+        let passes = if self.processor.is_none() { self.passes.for_cpu() } else { self.passes };
+        off.fold(passes, |passes, &pass| passes.with(pass, false))
     }
 
     /// The results of a plan, taps included.

@@ -38,7 +38,7 @@ pub(super) fn is_transposed(matmul: &Matmul) -> bool {
     offset.stride(Var::Depth) == Some(1) && offset.stride(Var::Column) != Some(1)
 }
 
-/// Writes `KERNEL(left)`, `KERNEL(right)` and `KERNEL(finish)`, and the macros that all drivers use.
+/// Writes `KERNEL(left)`, `KERNEL(finish)`, the macros that all drivers use, and `KERNEL(right)` unless that is in blocks.
 pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, delivery: Delivery) {
     let (register, lanes, is_transposed) = (matmul.register, out.lanes, is_transposed(matmul));
     out.define("BATCH", matmul.batch);
@@ -98,14 +98,17 @@ pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, deliver
     out.block(head("left", "row"), |out| {
         deliver(out, &Frame { single: rows, vector: depth, lanes }.access(&matmul.left))
     });
-    out.block(head("right", if is_transposed { "column" } else { "depth" }), |out| {
-        let (counter, unit) = if is_transposed { ("column", 1) } else { ("step", lanes) };
-        by_part(out, counter, unit, &|out, at| {
-            let columns = columns(matmul.parts[at].columns);
-            let (single, vector) = if is_transposed { (columns, depth) } else { (depth, columns) };
-            deliver(out, &Frame { single, vector, lanes }.access(&matmul.parts[at].right));
+    if !matches!(matmul.factors, Factors::Blocks(_)) {
+        out.block(head("right", if is_transposed { "column" } else { "depth" }), |out| {
+            let (counter, unit) = if is_transposed { ("column", 1) } else { ("step", lanes) };
+            by_part(out, counter, unit, &|out, at| {
+                let columns = columns(matmul.parts[at].columns);
+                let (single, vector) =
+                    if is_transposed { (columns, depth) } else { (depth, columns) };
+                deliver(out, &Frame { single, vector, lanes }.access(&matmul.parts[at].right));
+            });
         });
-    });
+    }
     let finish =
         format!("PARAMETERS, index_t batch, index_t row, index_t step, {register}_v product");
     out.block(format!("INLINE void KERNEL(finish)({finish})"), |out| {

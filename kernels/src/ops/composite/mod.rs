@@ -12,7 +12,7 @@ use crate::ops::operation::{About, Call, Operation, Step, array};
 use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
 use crate::ops::typing::Typing;
 use crate::ops::{Class, Edge, Type};
-use crate::primitives::Graph;
+use crate::primitives::{Graph, Kind};
 use crate::rounding::Estimate;
 use crate::rounding::local::{Local, Store};
 use crate::rounding::samples::pointwise::pointwise;
@@ -141,7 +141,13 @@ impl Operation for Composite {
             Self::Attention(form) => {
                 form.in_primitives(g, &operands[1..], to).unwrap_or(operands[0])
             }
-            Self::Quantized(quant) => dequantize::in_primitives(g, quant, operands[1], &to.shape),
+            Self::Quantized(quant) => {
+                let values = dequantize::in_primitives(g, quant, operands[1], &to.shape);
+                if matches!(g.nodes[operands[1]].kind, Kind::Input(_)) {
+                    g.blocks.insert(values, (quant, operands[1]));
+                }
+                values
+            }
             _ => operands[0],
         })
     }

@@ -1,6 +1,6 @@
 //! The batched matrix product.
 
-use super::{dense, errors};
+use super::{blocks, dense, errors};
 use crate::ops::operation::{About, Call, Operation, Step, array, computed};
 use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
 use crate::ops::typing::{Typing, same_dtype};
@@ -87,13 +87,20 @@ pub(crate) fn in_primitives(
     if a_shape.contains(&0) || b_shape.contains(&0) {
         return g.push(Kind::Constant(0.0), &[], to, working);
     }
-    let kind = Kind::Matmul(if dtype::is_narrow(dtype) {
+    let factors = if dtype::is_narrow(dtype) {
         Factors::Half
     } else if dtype == DType::F32 && g.passes.has(Pass::Tf32) {
         Factors::Tf32
     } else {
         Factors::Full
-    });
+    };
+    if factors == Factors::Full
+        && g.passes.is_for_cpu
+        && let Some(product) = blocks::in_primitives(g, [a, b], to)
+    {
+        return product;
+    }
+    let kind = Kind::Matmul(factors);
     if shape::count(&b_shape) == k * n {
         // One right operand for the whole batch: its matrices are just more rows.
         let rows = shape::count(batch) * m;

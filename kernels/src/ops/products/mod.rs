@@ -1,5 +1,6 @@
 //! Matrix products.
 
+mod blocks;
 pub(crate) mod dense;
 pub(super) mod errors;
 mod factors;

@@ -1,5 +1,6 @@
 //! The C dialect. A kernel is a function that runs a range of items, and threads share those out.
 
+mod blocks;
 mod tiling;
 
 use super::loops::{Layout, Schedule, Split};
@@ -7,6 +8,7 @@ use super::renderer::{Dialect, Renderer, list};
 use super::{Module, attention};
 use crate::compile::Plan;
 use crate::compile::ir::{Attention, Buffer, Loops, Work};
+use crate::primitives::Factors;
 
 /// The stack that a kernel may use to keep values between passes.
 const ROOM_BYTES: usize = 128 << 10;
@@ -48,7 +50,10 @@ pub(crate) fn generate(plan: &Plan, target: Target) -> (Vec<String>, Vec<Call>) 
         let size = match &kernel.work {
             Work::Loops(loops) => render_loops(&mut out, loops, target),
             Work::Attention(attention) => render_attention(&mut out, attention, target),
-            Work::Matmul(matmul) => tiling::render(&mut out, matmul, target),
+            Work::Matmul(matmul) => match matmul.factors {
+                Factors::Blocks(quant) => blocks::render(&mut out, matmul, quant),
+                _ => tiling::render(&mut out, matmul, target),
+            },
         };
         let buffers: Vec<Buffer> = out.buffers.iter().map(|buffer| buffer.0).collect();
         out.block(
@@ -79,6 +84,7 @@ fn prelude(lanes: usize) -> String {
         include_str!("convert.h"),
         include_str!("math.h"),
         include_str!("../bits.h"),
+        include_str!("unpack.h"),
     ];
     format!("#define LANES {lanes}\n\n{}", headers.join("\n"))
 }

@@ -1,0 +1,51 @@
+// What reading quantised blocks needs, beyond the code that is written for each format.
+
+// A byte in each lane. gcc would widen them in several steps.
+INLINE u32_v bytes_at(const u8_t *from) {
+#if LANES * 4 == REGISTER_BYTES
+    u32_v wide;
+    __asm__("vpmovzxbd %1, %0" : "=v"(wide) : "m"(*(const u8_unaligned *)from));
+    return wide;
+#else
+    return CONVERT(load_u8(from), u32);
+#endif
+}
+
+#ifdef __clang__
+#define PICK(x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
+#else
+#define PICK(x, ...) __builtin_shuffle(x, (i32_v){__VA_ARGS__})
+#endif
+
+INLINE f32_v half_at(const u8_t *from) {
+    f16_t bits;
+    __builtin_memcpy(&bits, from, sizeof bits);
+    return widen_f16(fill_f16(bits));
+}
+
+INLINE f32_v single_at(const u8_t *from) {
+    f32_t value;
+    __builtin_memcpy(&value, from, sizeof value);
+    return fill_f32(value);
+}
+
+// 2^(byte - 128), of which the two least are subnormal.
+INLINE f32_v power_at(const u8_t *from) { return (f32_v)fill_u32(*from < 2 ? 0x200000u << *from : (*from - 1u) << 23); }
+
+INLINE f32_v less(u32_v bits, int zero) { return CONVERT((i32_v)bits - zero, f32); }
+INLINE f32_v signed_byte(u32_v bits) { return CONVERT((i32_v)(bits << 24) >> 24, f32); }
+
+// The steps between the sizes are 1 up to 4, then 2 up to 8, and then 4.
+INLINE f32_v doubled_fp4(u32_v bits) {
+    const f32_v at = less(bits & 7, 0), size = larger_f32(at, larger_f32(2 * at - 4, 4 * at - 16));
+    return (f32_v)((u32_v)size | bits >> 3 << 31);
+}
+
+// A register of 16 lanes holds the value of every code of up to four bits, and one instruction looks them up.
+#if LANES == 16 && REGISTER_BYTES == 64
+#define ALL_CODES ((u32_v){LANE_NUMBERS})
+INLINE f32_v looked_up(f32_v table, u32_v codes) {
+    __asm__("vpermps %2, %1, %0" : "=v"(table) : "v"(codes), "v"(table));
+    return table;
+}
+#endif

@@ -1,0 +1,57 @@
+//! Products that read a quantised operand from its blocks, so that its values are never stored.
+
+use crate::DType;
+use crate::primitives::index::Index;
+use crate::primitives::{Factors, Graph, Kind};
+use crate::tensor::shape;
+
+/// The product of `a` and `b`, if one of them is a matrix whose blocks lie along the summed axis.
+pub(super) fn in_primitives(g: &mut Graph, [a, b]: [usize; 2], to: &[usize]) -> Option<usize> {
+    let (_, depth, columns) = shape::matrices(&g.nodes[b].shape);
+    if let Some(weights) = transposed_source(g, b).filter(|weights| g.blocks.contains_key(weights))
+    {
+        let rows = g.reshape(a, &[shape::count(to) / columns, depth]);
+        let product = times_transpose(g, rows, weights);
+        return Some(g.reshape(product, to));
+    }
+    let is_matrix = |x: usize| g.nodes[x].shape.len() == 2;
+    if !(g.blocks.contains_key(&a) && is_matrix(a) && is_matrix(b)) {
+        return None;
+    }
+    let rows = transpose(g, b);
+    let product = times_transpose(g, rows, a);
+    Some(transpose(g, product))
+}
+
+fn times_transpose(g: &mut Graph, rows: usize, weights: usize) -> usize {
+    let ((quant, bytes), [columns, depth]) = (g.blocks[&weights], sides(g, weights));
+    let index = vec![Index::axes(&[depth, columns]).remove(1), 0.into()];
+    let first_bytes = g.view(bytes, &[depth, columns], index, vec![]);
+    let to = [sides(g, rows)[0], columns];
+    g.push(Kind::Matmul(Factors::Blocks(quant)), &[rows, first_bytes], &to, DType::F32)
+}
+
+fn sides(g: &Graph, matrix: usize) -> [usize; 2] {
+    [0, 1].map(|axis| g.nodes[matrix].shape[axis])
+}
+
+fn swapped_axes(shape: &[usize]) -> Vec<Index> {
+    Index::axes(shape).into_iter().rev().collect()
+}
+
+fn transpose(g: &mut Graph, matrix: usize) -> usize {
+    let [rows, columns] = sides(g, matrix);
+    g.view(matrix, &[columns, rows], swapped_axes(&[columns, rows]), vec![])
+}
+
+/// The matrix that `x` is the transpose of.
+fn transposed_source(g: &Graph, x: usize) -> Option<usize> {
+    let node = &g.nodes[x];
+    let (Kind::View { index, guards }, &[source], &[rows, columns]) =
+        (&node.kind, &node.operands[..], &node.shape[..])
+    else {
+        return None;
+    };
+    let is_whole = guards.is_empty() && g.nodes[source].shape == [columns, rows];
+    (is_whole && *index == swapped_axes(&node.shape)).then_some(source)
+}
