@@ -1,14 +1,19 @@
-//! Timing as benches/peers/bench.py does it.
+//! Timing as benches/peers/timing.py does it.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 /// The median of at least seven calls and 1.5 seconds, without the first two calls.
 pub fn median_ms<T>(mut call: impl FnMut() -> T) -> f64 {
+    median_ms_on(|| (), |()| call())
+}
+
+/// The same, where each call gets something whose making is not timed.
+pub fn median_ms_on<S, T>(make: impl Fn() -> S, mut call: impl FnMut(&S) -> T) -> f64 {
     let (mut times, deadline) = (vec![], Instant::now() + Duration::from_millis(1500));
     while times.len() < 7 || Instant::now() < deadline {
-        let start = Instant::now();
-        black_box(call());
+        let (subject, start) = (make(), Instant::now());
+        black_box(call(&subject));
         times.push(start.elapsed());
     }
     times[2..].sort();

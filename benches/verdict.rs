@@ -1,8 +1,11 @@
-//! What a verdict costs: exact's time beside eager's, peak memory, and how both grow.
+//! What a verdict costs in time and memory, and how that grows. `benches/peers/verdict.py` puts PyTorch beside it.
+//!
+//! `cargo bench --bench verdict -- [NAME..]` prints a TSV.
 
 #[allow(dead_code, reason = "only the graphs are needed here")]
 #[path = "workloads/graphs.rs"]
 mod graphs;
+#[allow(dead_code, reason = "each call here needs a fresh case")]
 mod timing;
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -10,10 +13,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use tensor_parity::Fused;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::budget;
 use tensor_parity_kernels::graph::live_elements;
-use tensor_parity_kernels::reference::eager;
-use timing::median_ms;
+use timing::median_ms_on;
 
 /// The system's allocator, counting the bytes in use and their peak.
 struct Counting;
@@ -38,52 +39,46 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// The time and the peak bytes of a whole verdict on `fused_cpu`, from drawing the inputs on.
-fn verdict(case: impl Fn() -> Case) -> (f64, f64) {
-    let judge = || assert!(case().run(&Fused::cpu(), &rule!()).passed());
+/// The time of a whole verdict on `fused_cpu` once the inputs are drawn, and its peak bytes with them.
+fn passing(case: impl Fn() -> Case) -> (f64, f64) {
     let before = IN_USE.load(Relaxed);
     PEAK.store(before, Relaxed);
-    (median_ms(judge), (PEAK.load(Relaxed) - before) as f64)
+    let ms = median_ms_on(case, |case| assert!(case.run(&Fused::cpu(), &rule!()).passed()));
+    (ms, (PEAK.load(Relaxed) - before) as f64)
+}
+
+/// The time of a verdict and its diagnosis, on outputs whose every thousandth element is doubled.
+fn failing(case: impl Fn() -> Case) -> f64 {
+    let spoil = |output: HostTensor| {
+        let mut values = output.to_f32_vec();
+        values.iter_mut().step_by(1000).for_each(|x| *x *= 2.0);
+        HostTensor::from_f32(values, output.shape(), output.dtype())
+    };
+    let outputs = case().outputs_of(&Fused::cpu()).expect("it runs");
+    let outputs: Vec<HostTensor> = outputs.into_iter().map(spoil).collect();
+    median_ms_on(case, |case| assert_eq!(case.judge(&outputs).verdict(), Verdict::Wrong))
+}
+
+fn chain(rows: usize, steps: usize) -> Case {
+    Case::new(DType::F32, |g| {
+        let step = |x: Expr, _| (x * 0.75 + x.tanh()).rms_norm(None, 1e-5);
+        (0..steps).fold(g.randn("x", [rows, 1000]), step)
+    })
 }
 
 fn main() {
-    let threads = tensor_parity::__private::toolchain().expect("a valid environment").threads;
-    println!("| Workload | Eager, ms | Exact, ms | Over eager | On one thread | Peak memory |");
-    println!("|---|---|---|---|---|---|");
-    for workload in graphs::STANDARD {
-        let case = || Case::new(workload.dtype, workload.graph);
-        let (program, inputs) = (
-            case().program().clone(),
-            case().inputs().iter().map(|(_, input)| input.clone()).collect::<Vec<_>>(),
-        );
-        let eager = median_ms(|| eager::run(&program, &inputs));
-        let [exact, alone] = [threads, 1].map(|threads| {
-            median_ms(|| budget::run(&program, &inputs, Default::default(), threads))
-        });
-        let memory = verdict(case).1 / (4 * live_elements(&program)) as f64;
-        println!(
-            "| {} | {eager:.1} | {exact:.1} | {:.1}x | {:.1}x | {memory:.1}x |",
-            workload.name,
-            exact / eager,
-            alone / eager
-        );
-    }
-    let chain = |rows: usize, steps: usize| {
-        verdict(|| {
-            Case::new(DType::F32, |g| {
-                (0..steps).fold(g.randn("x", [rows, 1000]), |x, _| {
-                    (x * 0.75 + x.tanh()).rms_norm(None, 1e-5)
-                })
-            })
-        })
+    let names: Vec<String> = std::env::args().skip(1).filter(|name| name != "--bench").collect();
+    let row = |name: &str, case: &dyn Fn() -> Case| {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            let ((ms, peak), live) = (passing(case), 4 * live_elements(case().program()));
+            println!("{name}\t{ms:.2}\t{:.2}\t{peak}\t{live}", failing(case));
+        }
     };
-    for (what, small, large) in
-        [("elements", chain(200, 1), chain(2000, 1)), ("operations", chain(50, 2), chain(50, 20))]
-    {
-        println!(
-            "\nTen times the {what}: {:.1}x the time, {:.1}x the memory",
-            large.0 / small.0,
-            large.1 / small.1
-        );
+    println!("workload\tpass_ms\tfailure_ms\tpeak_bytes\tlive_bytes");
+    for workload in graphs::STANDARD {
+        row(workload.name, &|| Case::new(workload.dtype, workload.graph));
     }
+    row("chain", &|| chain(300, 2));
+    row("ten_times_the_size", &|| chain(3000, 2));
+    row("ten_times_the_depth", &|| chain(300, 20));
 }

@@ -1,34 +1,79 @@
-"""Runs our benchmark and PyTorch's, and prints the ratios: python compare.py [cpu|cuda] [OUR_BINARY]"""
+"""Times the fused variants beside PyTorch eager and Inductor, and a model beside ONNX Runtime.
 
+It needs torch 2.11 and a C++ compiler.
+"""
+
+import argparse
+import os
 import statistics
-import subprocess
-import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-STANDARD = ["rope", "layer_norm", "softmax", "bias_gelu", "addmm_cnn", "kv_attention"]
+import torch
+from graphs import LARGE, LAYERS, STANDARD, memory_bound
+from timing import cargo_bench, median_ms, print_head, print_row, table
+
+WORKLOADS = STANDARD | LAYERS | LARGE
 
 
-def table(command: list[str]) -> dict[str, list[float]]:
-    """The rows of the TSV that a command prints, by their names."""
-    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
-    return {name: [float(cell) for cell in cells] for name, *cells in (line.split("\t") for line in lines[1:])}
+def on_device(call: Callable[[], object], device: str) -> float:
+    return median_ms((lambda: (call(), torch.accelerator.synchronize())) if device == "cuda" else call)
 
 
-def main(device: str, binary: list[str]) -> None:
-    on_gpu = device == "cuda"
-    cargo = ["cargo", "bench", "--quiet", "--bench", "workloads", *(["--features", "cuda"] if on_gpu else []), "--"]
-    ours = table([*(binary or cargo), "--tsv", *(["--gpu", "--all"] if on_gpu else [])])
-    theirs = table([sys.executable, str(Path(__file__).with_name("bench.py")), device])
+def pytorch(name: str, device: str) -> dict[str, float]:
+    function, inputs = WORKLOADS[name].function, WORKLOADS[name].inputs(device)
+    calls = {"eager": function, "Inductor": torch.compile(function, dynamic=False)}
+    calls["Inductor"](*inputs)
+    return {peer: on_device(partial(call, *inputs), device) for peer, call in calls.items()}
 
-    print("| Workload | Ours, ms | Eager, ms | Inductor, ms | Speed over the faster | Share of copy bandwidth |")
-    print("|---|---|---|---|---|---|")
-    speeds = {name: min(theirs[name][:2]) / own for name, (own,) in ours.items()}
+
+def copy(name: str, device: str) -> float:
+    """The time of a copy of as many bytes as the workload must read and write."""
+    inputs = WORKLOADS[name].inputs(device)
+    source = torch.ones(sum(x.nbytes for x in [inputs[0], *inputs]) // 8, device=device)
+    return on_device(partial(torch.empty_like(source).copy_, source), device)
+
+
+def onnx_runtime(folder: Path) -> float:
+    import onnxruntime
+    from safetensors.numpy import load_file
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = os.cpu_count()
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    return median_ms(partial(session.run, None, load_file(folder / "inputs.safetensors")))
+
+
+def peers(name: str, device: str) -> dict[str, float]:
+    if name in WORKLOADS:
+        return pytorch(name, device)
+    if name == "assert_close_16M":
+        values = torch.randn(1 << 24)
+        return {"`assert_close`": median_ms(partial(torch.testing.assert_close, values, values.clone()))}
+    return {"ONNX Runtime": onnx_runtime(Path(name))}
+
+
+def main(device: str, binary: str | None, names: list[str]) -> None:
+    features = ["cuda"] * (device == "cuda") + ["engines"] * any(Path(name).is_dir() for name in names)
+    command = [binary] if binary else cargo_bench("workloads", *features)
+    ours = table([*command, "--tsv", *(["--gpu", "--all"] if device == "cuda" else []), *names])
+    print_head("Workload", "Ours, ms", "Peers, ms", "Speed over the fastest", "Share of copy bandwidth")
+    speeds = {}
     for name, (own,) in ours.items():
-        peers = [f"{ms:.3f}" for ms in theirs[name][:2]] + [""]
-        share = "".join(f"{copy / own:.0%}" for copy in theirs[name][2:])
-        print(f"| {name} | {own:.3f} | {peers[0]} | {peers[1]} | {speeds[name]:.2f}x | {share} |")
-    print(f"\nGeometric mean of the six: {statistics.geometric_mean(speeds[name] for name in STANDARD):.2f}x")
+        theirs = peers(name, device)
+        speeds[name] = min(theirs.values()) / own
+        share = f"{copy(name, device) / own:.0%}" if name.removesuffix("_large") in memory_bound("", 1) else ""
+        times = ", ".join(f"{peer} {ms:.3f}" for peer, ms in theirs.items())
+        print_row(Path(name).name, f"{own:.3f}", times, f"{speeds[name]:.2f}x", share)
+    if STANDARD.keys() <= speeds.keys():
+        print(f"\nGeometric mean of the first six: {statistics.geometric_mean(speeds[name] for name in STANDARD):.2f}x")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if len(sys.argv) > 1 else "cpu", sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--binary", help="the built `workloads` benchmark, on a machine without cargo")
+    parser.add_argument("names", nargs="*", help="workloads, or folders of models; by default all workloads")
+    torch.set_grad_enabled(False)
+    main(**vars(parser.parse_args()))

@@ -31,6 +31,14 @@ fn rope(g: &Graph) -> Expr {
     (q * cos + Expr::cat(&[-q.narrow(-1, 4, 4), q.narrow(-1, 0, 4)], -1) * sin) * SCALE
 }
 """
+SMALL_TESTS = f"""
+use tensor_parity::prelude::*;
+
+#[parity_test(variants(eager, fused_cpu))]
+fn small(g: &Graph, #[values({", ".join(map(str, range(1, 101)))})] rows: usize) -> Expr {{
+    (g.randn("x", [rows, 96]).matmul(g.randn("w", [96, 64])) + g.randn("b", [64])).gelu().softmax(-1)
+}}
+"""
 
 
 def run(command: list[str], folder: Path) -> str:
@@ -74,6 +82,12 @@ def main(root: Path) -> None:
     )
     binary = re.findall(r"\((target/.*)\)", run(build, tuned))
     rows.append(("The built RoPE test binary", seconds(binary, tuned, 21), "PyTorch", torch))
+
+    (tuned / "tests/user.rs").write_text(SMALL_TESTS)
+    binary = re.findall(r"\((target/.*)\)", run(build, tuned))
+    run(binary, tuned)
+    alone = seconds(["env", "PARITY_THREADS=1", *binary], tuned, 21)
+    rows.append(("200 small tests, their kernels cached", seconds(binary, tuned, 21), "`PARITY_THREADS=1`", alone))
 
     print("| Wait | Ours, s | Peer | Peer, s | Sooner by |\n|---|---|---|---|---|")
     for name, ours, peer, theirs in rows:

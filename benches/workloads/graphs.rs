@@ -1,4 +1,4 @@
-//! The graphs that are timed. benches/peers/bench.py has the same ones in PyTorch.
+//! The graphs that are timed. benches/peers/graphs.py has the same ones in PyTorch.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 use tensor_parity::prelude::*;
@@ -30,6 +30,12 @@ pub const STANDARD: &[Workload] = &[
     workload("bias_gelu", DType::F32, bias_gelu::<2048>),
     workload("addmm_cnn", DType::F32, addmm_cnn),
     workload("kv_attention", DType::F16, kv_attention),
+];
+
+/// These do not count toward the geometric mean.
+pub const LAYERS: &[Workload] = &[
+    workload("attention", DType::F32, attention),
+    workload("mlp_backward", DType::F32, mlp_backward),
 ];
 
 pub const CPU_MATMULS: &[Workload] = &[
@@ -95,4 +101,17 @@ fn kv_attention(g: &Graph) -> Vec<Expr> {
         * 0.125)
         .softmax(-1);
     vec![v, weights.matmul(v.transpose(1, 2)).transpose(1, 2).reshape([2, 1024])]
+}
+
+fn attention(g: &Graph) -> Vec<Expr> {
+    let [q, k, v] = ["q", "k", "v"].map(|name| small(g, name, [1, 12, 1024, 64]));
+    vec![q.attention(k, v, Attention::new().causal())]
+}
+
+/// The forward pass is a part of it.
+fn mlp_backward(g: &Graph) -> Vec<Expr> {
+    let (x, w, b) = (small(g, "x", [256, 512]), small(g, "w", [512]), small(g, "b", [512]));
+    let (up, down) = (small(g, "up", [512, 2048]), small(g, "down", [2048, 512]));
+    let y = x + x.layer_norm(w, b, 1e-5).matmul(up).gelu().matmul(down);
+    [vec![y], y.grads(&[x, w, b, up, down], small(g, "dy", [256, 512]))].concat()
 }

@@ -1,12 +1,15 @@
 //! Times the fused variants on the benchmark workloads, and checks each result's verdict.
 //!
 //! `cargo bench --bench workloads -- [--tsv] [--all] [--gpu] [NAME..]`
+//!
+//! With the feature `engines`, a name may be a folder that adapters/onnx/tests/models/export.py has written.
 
 mod graphs;
 #[path = "../timing.rs"]
 mod timing;
 
 use graphs::Workload;
+use std::path::Path;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::compile::{self, Passes, Plan};
 use tensor_parity_kernels::run::{Toolchain, cpu};
@@ -33,13 +36,15 @@ fn main() -> Result<(), Error> {
     let toolchain = tensor_parity::__private::toolchain()?;
     let (time, more): (Timer, _) =
         if has("--gpu") { (on_gpu, graphs::LARGE) } else { (on_cpu, graphs::CPU_MATMULS) };
-    let workloads = graphs::STANDARD
-        .iter()
+    let workloads = (graphs::STANDARD.iter().chain(graphs::LAYERS))
         .chain(more.iter().filter(|workload| has("--all") || has(workload.name)));
-    for Workload { name, dtype, graph, flops } in
-        workloads.filter(|workload| is_wanted(workload.name))
+    let cases = workloads
+        .filter(|workload| is_wanted(workload.name))
+        .map(|&Workload { name, dtype, graph, flops }| (name, Case::new(dtype, graph), flops));
+    let folders = arguments.iter().filter(|name| Path::new(name).join("model.onnx").is_file());
+    for (name, case, flops) in
+        cases.chain(folders.map(|name| (&**name, model(name.as_ref()), None)))
     {
-        let case = Case::new(*dtype, graph);
         let inputs: Vec<HostTensor> =
             case.inputs().iter().map(|(_, input)| input.clone()).collect();
         let (ms, outputs) =
@@ -68,6 +73,23 @@ fn main() -> Result<(), Error> {
         );
     }
     Ok(())
+}
+
+#[cfg(feature = "engines")]
+fn model(folder: &Path) -> Case {
+    Case::new(DType::F32, |g| {
+        let model = tensor_parity_onnx::Model::load(folder.join("model.onnx"))?;
+        let input = |name| {
+            let values = HostTensor::load_named(folder.join("inputs.safetensors"), name)?;
+            Ok((name, g.input(name, values)))
+        };
+        model.import_with(g, &model.inputs().map(input).collect::<Result<Vec<_>, Error>>()?)
+    })
+}
+
+#[cfg(not(feature = "engines"))]
+fn model(_: &Path) -> Case {
+    panic!("a model needs --features engines")
 }
 
 /// Each run allocates its outputs and packs its operands afresh, as it does in a test.

@@ -61,6 +61,10 @@ pub fn isolated(name: &str, make: fn() -> Box<dyn Backend>) -> impl Backend + us
 }
 
 /// `PARITY_TIMEOUT`.
+pub fn emulated(launch: fn(&Inputs) -> crate::CudaLaunch) -> impl Backend {
+    crate::variants::CudaKernel { launch, is_emulated: true }
+}
+
 pub fn timeout() -> std::time::Duration {
     crate::host::env::timeout()
 }

@@ -79,6 +79,25 @@ fn sums_are_cut_and_not_rounded(g: &Graph) -> Expr {
         + f64::from(f32::EPSILON)
 }
 
+/// The emulator's model of Hopper's sums, against a card's own. Older cards sum in other groups, and fail here.
+#[parity_test(dtypes(f16, bf16), variants(), cuda_kernels(wmma), ulp = 0)]
+fn products_have_the_emulators_bits(
+    g: &Graph,
+    #[values(0.0, 1.0)] mean: f64,
+    #[values(1.0, 1e-4)] scale: f64,
+) -> Result<Expr, Error> {
+    let operands = |g: &Graph| {
+        ["a", "b"].map(|name| g.sample(name, [16, 1024], Fill::normal(mean * scale, scale)))
+    };
+    let case = Case::with_seed(g.dtype(), g.seed(), |g| {
+        let [a, b] = operands(g);
+        product(a, b)
+    });
+    let emulated = case.outputs_of(&tensor_parity::__private::emulated(wmma))?.remove(0);
+    operands(g);
+    Ok(g.input("emulated", emulated))
+}
+
 mod emulator_only {
     use super::*;
 

@@ -45,13 +45,17 @@ def load(path: Path) -> dict[str, Saved]:
 
 
 def save(path: Path, results: list[Saved]) -> None:
+    save_named(path, {f"result.{position}": result for position, result in enumerate(results)})
+
+
+def save_named(path: Path, tensors: dict[str, Saved]) -> None:
     entries: dict[str, object] = {"__metadata__": {"tensor_parity.integers": "as_stored"}}
     end = 0
-    for position, (dtype, shape, data) in enumerate(results):
-        entries[f"result.{position}"] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + len(data)]}
+    for name, (dtype, shape, data) in tensors.items():
+        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + len(data)]}
         end += len(data)
     header = json.dumps(entries).encode()
-    path.write_bytes(b"".join([len(header).to_bytes(8, "little"), header, *(result.data for result in results)]))
+    path.write_bytes(b"".join([len(header).to_bytes(8, "little"), header, *(each.data for each in tensors.values())]))
 
 
 def compare(label: str, results: list[Saved], folder: Path) -> None:

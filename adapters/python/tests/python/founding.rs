@@ -91,6 +91,18 @@ mod on_cuda {
     }
 
     #[ignore = "needs Python with torch, and a GPU"]
+    #[parity_test(nonfinite = forbid, variants(), backends(torch = Torch::eager().cuda(), inductor = Torch::inductor().cuda()))]
+    fn layer_norm_is_finite_in_f32(g: &Graph) -> Expr {
+        layer_norm::in_f32(g)
+    }
+
+    #[ignore = "needs Python with torch, and a GPU"]
+    #[parity_test(dtypes(f16), variants(), backends(torch = Torch::eager().cuda(), inductor = Torch::inductor().cuda()))]
+    fn attention_is_rounding(g: &Graph) -> (Expr, Expr) {
+        batch_attention::batch_attention(g)
+    }
+
+    #[ignore = "needs Python with torch, and a GPU"]
     #[parity_test(variants(), backends(
         torch = Torch::eager().cuda(),
         inductor(should_fail = nonfinite) = Torch::inductor().cuda(),

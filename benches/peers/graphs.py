@@ -1,13 +1,6 @@
-"""Times PyTorch eager and Inductor on the benchmark workloads: python bench.py [cpu|cuda]
+"""The graphs of benches/workloads/graphs.rs, in PyTorch."""
 
-Prints a TSV of median milliseconds. Needs torch 2.11 and a C++ compiler.
-"""
-
-import statistics
-import sys
-import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -51,10 +44,26 @@ def kv_attention(x: Tensor, kw: Tensor, kb: Tensor, vw: Tensor, vb: Tensor, q: T
     return v, (weights @ v.transpose(1, 2)).transpose(1, 2).reshape(2, 1024)
 
 
+def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def mlp(x: Tensor, w: Tensor, b: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    return x + F.gelu(F.layer_norm(x, (512,), w, b) @ up) @ down
+
+
+def mlp_backward(*inputs: Tensor) -> tuple[Tensor, ...]:
+    y, backward, *_ = torch.func.vjp(mlp, *inputs[:-1])
+    return y, *backward(inputs[-1])
+
+
 class Workload(NamedTuple):
     function: Callable[..., Any]
     dtype: torch.dtype
     shapes: list[tuple[int, ...]]
+
+    def inputs(self, device: str) -> list[Tensor]:
+        return [(torch.randn(shape, device=device) * 0.1).to(self.dtype) for shape in self.shapes]
 
 
 def memory_bound(suffix: str, scale: int) -> dict[str, Workload]:
@@ -77,41 +86,14 @@ STANDARD = memory_bound("", 1) | {
         kv_attention, torch.float16, [(2, 128, 1024), (1024, 1024), (1024,), (1024, 1024), (1024,), (2, 1, 16, 64)]
     ),
 }
+LAYERS = {
+    "attention": Workload(attention, torch.float32, [(1, 12, 1024, 64)] * 3),
+    "mlp_backward": Workload(
+        mlp_backward, torch.float32, [(256, 512), (512,), (512,), (512, 2048), (2048, 512), (256, 512)]
+    ),
+}
 # Sizes beyond a GPU's L2 cache, and products that fill its tensor cores.
 LARGE = memory_bound("_large", 16) | {
     "matmul_f16": Workload(torch.matmul, torch.float16, [(4096, 4096), (4096, 4096)]),
     "matmul_bf16": Workload(torch.matmul, torch.bfloat16, [(4096, 4096), (4096, 4096)]),
 }
-
-
-def median_ms(call: Callable[[], object], device: str) -> float:
-    times: list[float] = []
-    deadline = time.perf_counter() + 1.5
-    while len(times) < 7 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times[2:])
-
-
-def main(device: str) -> None:
-    print("workload\teager_ms\tinductor_ms\tcopy_ms")
-    for name, (function, dtype, shapes) in (STANDARD | LARGE if device == "cuda" else STANDARD).items():
-        args = [(torch.randn(shape, device=device) * 0.1).to(dtype) for shape in shapes]
-        compiled = torch.compile(function, dynamic=False)
-        compiled(*args)
-        calls = [partial(function, *args), partial(compiled, *args)]
-        if name.removesuffix("_large") in memory_bound("", 1):
-            # A copy of as many bytes as the workload must read and write.
-            source = torch.ones(sum(arg.nbytes for arg in [args[0], *args]) // 8, device=device)
-            calls.append(partial(torch.empty_like(source).copy_, source))
-        print(name, *(f"{median_ms(call, device):.4f}" for call in calls), sep="\t", flush=True)
-    a = torch.randn(1 << 24)
-    print(f"assert_close_16M\t{median_ms(partial(torch.testing.assert_close, a, a.clone()), 'cpu'):.4f}")
-
-
-if __name__ == "__main__":
-    torch.set_grad_enabled(False)
-    main(sys.argv[1] if len(sys.argv) > 1 else "cpu")

@@ -1,0 +1,32 @@
+"""Times a whole verdict beside the check that it replaces: python verdict.py"""
+
+from functools import partial
+
+import torch
+from graphs import STANDARD, Workload
+from timing import cargo_bench, median_ms, print_head, print_row, table
+from torch import Tensor
+
+
+def check(workload: Workload, inputs: list[Tensor]) -> None:
+    """The tolerances are wide, since a failure would take longer."""
+    exact = workload.function(*(x.double() for x in inputs))
+    torch.testing.assert_close(workload.function(*inputs), exact, rtol=0.05, atol=0.05, check_dtype=False)
+
+
+def main() -> None:
+    ours = table(cargo_bench("verdict"))
+    print_head("Workload", "A pass, ms", "PyTorch's check, ms", "Ours over it", "A failure over a pass", "Peak memory")
+    for name, workload in STANDARD.items():
+        passing, failing, peak, live = ours[name]
+        theirs = median_ms(partial(check, workload, workload.inputs("cpu")))
+        ratios = (f"{ratio:.1f}x" for ratio in (passing / theirs, failing / passing, peak / live))
+        print_row(name, f"{passing:.1f}", f"{theirs:.1f}", *ratios)
+    for what in ("size", "depth"):
+        time, _, memory, _ = (a / b for a, b in zip(ours[f"ten_times_the_{what}"], ours["chain"], strict=True))
+        print(f"\nTen times the {what}: {time:.1f}x the time, {memory:.1f}x the memory")
+
+
+if __name__ == "__main__":
+    torch.set_grad_enabled(False)
+    main()
