@@ -6,7 +6,7 @@ use crate::{Expr, Graph, GraphOutputs, Inputs};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use tensor_parity_kernels::budget::{self, Exact};
 use tensor_parity_kernels::graph::Program;
-use tensor_parity_kernels::reference::{self, eager};
+use tensor_parity_kernels::reference::{self, eager::Deferred};
 use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
@@ -27,7 +27,7 @@ pub struct Case {
     dtype: DType,
     seed: u64,
     pub(crate) overflowed: Vec<Overflowed>,
-    eager: OnceLock<Result<Vec<HostTensor>>>,
+    pub(crate) eager: Arc<Deferred>,
     padding: OnceLock<Result<Vec<Option<HostTensor>>>>,
     exact: Mutex<Vec<(Contract, Arc<Exact>)>>,
 }
@@ -58,22 +58,15 @@ impl Case {
         graph: impl FnOnce(&Graph) -> Result<Vec<Expr>>,
     ) -> Result<Self> {
         let Traced { program, inputs, overflowed } = trace::trace(dtype, seed, graph)?;
-        let (eager, padding, exact) = Default::default();
-        Ok(Self {
-            program: Arc::new(program),
-            inputs,
-            dtype,
-            seed,
-            overflowed,
-            eager,
-            padding,
-            exact,
-        })
+        let (program, (padding, exact)) = (Arc::new(program), Default::default());
+        let eager = Deferred::new(&program, inputs.tensors());
+        Ok(Self { program, inputs, dtype, seed, overflowed, eager, padding, exact })
     }
 
     /// The same test with other inputs, and so with references of its own.
     pub(crate) fn derived(&self, inputs: Inputs) -> Self {
-        let (overflowed, eager, padding, exact) = Default::default();
+        let (overflowed, padding, exact) = Default::default();
+        let eager = Deferred::new(&self.program, inputs.tensors());
         Self { inputs, program: self.program.clone(), overflowed, eager, padding, exact, ..*self }
     }
 
@@ -116,13 +109,15 @@ impl Case {
     }
 
     pub(crate) fn try_eager(&self) -> Result<&[HostTensor]> {
-        self.eager
-            .get_or_init(|| {
-                self.inputs
-                    .showing("running eager", || eager::run(&self.program, self.inputs.tensors()))
-            })
-            .as_deref()
-            .map_err(Clone::clone)
+        self.inputs.showing("running eager", || self.eager.outputs())
+    }
+
+    /// An index out of range must stop the test before any kernel follows it.
+    pub(crate) fn validate(&self) -> Result<()> {
+        if reference::eager::can_fail(&self.program) {
+            self.try_eager()?;
+        }
+        Ok(())
     }
 
     /// For each output that has padding, a mask of it.

@@ -15,3 +15,14 @@ pub(crate) fn widest<T>(work: impl FnOnce() -> T) -> T {
     }
     work()
 }
+
+/// The sum of `term` for `0..len`, in a fixed order that vectorises.
+#[inline(always)]
+pub(crate) fn sum(len: usize, term: impl Fn(usize) -> f64) -> f64 {
+    const LANES: usize = 8;
+    let mut lanes = [0.0; LANES];
+    for first in (0..len / LANES).map(|group| group * LANES) {
+        lanes.iter_mut().enumerate().for_each(|(lane, sum)| *sum += term(first + lane));
+    }
+    lanes.into_iter().chain((len / LANES * LANES..len).map(term)).sum()
+}

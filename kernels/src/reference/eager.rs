@@ -2,10 +2,40 @@
 //! to the dtype after each.
 
 use crate::graph::{Node, Program};
-use crate::ops::Type;
 use crate::ops::operation::Call;
+use crate::ops::{Op, Type};
+use crate::tensor::dtype;
 use crate::{DType, HostTensor, Result};
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+/// A run that is put off until its outputs are needed. Most verdicts by the budget never need them.
+pub struct Deferred {
+    program: Arc<Program>,
+    inputs: Vec<HostTensor>,
+    outputs: OnceLock<Result<Vec<HostTensor>>>,
+}
+
+impl Deferred {
+    /// Runs nothing yet.
+    pub fn new(program: &Arc<Program>, inputs: &[HostTensor]) -> Arc<Self> {
+        let (program, inputs) = (Arc::clone(program), inputs.to_vec());
+        Arc::new(Self { program, inputs, outputs: OnceLock::new() })
+    }
+
+    /// The program's outputs. The first thread to ask works them out.
+    pub fn outputs(&self) -> Result<&[HostTensor]> {
+        let outputs = self.outputs.get_or_init(|| run(&self.program, &self.inputs));
+        outputs.as_deref().map_err(Clone::clone)
+    }
+}
+
+/// Whether some inputs are an error: an index may be out of range, an integer too large, and a closure may refuse.
+pub fn can_fail(program: &Program) -> bool {
+    let can_fail =
+        |node: &Node| dtype::is_integer(node.dtype()) || matches!(node.op(), Op::Custom(_));
+    program.nodes().iter().any(can_fail)
+}
 
 /// The program's outputs.
 pub fn run(program: &Program, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {

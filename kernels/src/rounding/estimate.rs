@@ -108,6 +108,13 @@ impl Estimate {
         self.deviation.get(flat).map_or(0.0, |deviation| deviation.get())
     }
 
+    /// Writes the deviations from `start` on over as many zeros as there are elements left.
+    #[inline(always)]
+    pub(crate) fn read_deviations(&self, start: usize, zeros: &mut [f64]) {
+        let deviations = self.deviation.get(start..).unwrap_or_default();
+        zeros.iter_mut().zip(deviations).for_each(|(to, deviation)| *to = deviation.get());
+    }
+
     /// The limits of the root mean square error, in deviations.
     pub fn rms_limits(&self) -> Averages<f64> {
         self.rms_limits

@@ -166,10 +166,7 @@ impl HostTensor {
 
     /// The elements in row-major order, converted to `f64`.
     pub fn to_f64_vec(&self) -> Vec<f64> {
-        match self.dtype {
-            DType::F16 => self.ordered::<f16>().to_f64_vec(),
-            dtype => with_element!(dtype, T => self.converted(<T as Element>::to_f64)),
-        }
+        raw::widened(self, 1)
     }
 
     /// The same values in another dtype, converted as [`from_f64`](Self::from_f64) does.

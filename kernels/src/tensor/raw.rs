@@ -3,7 +3,9 @@
 
 use super::{Block, Element, HostTensor, Storage, shape, with_element};
 use crate::DType;
-use std::ops::Range;
+use crate::host::{pages, threads};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use std::sync::Arc;
 
 /// A tensor of row-major elements in the machine's byte order.
@@ -79,12 +81,23 @@ pub fn element(tensor: &HostTensor, flat: usize) -> f64 {
     with_element!(tensor.dtype, T => Element::to_f64(tensor.storage::<T>()[at]))
 }
 
-/// Replaces the contents of `into` with a range of a contiguous tensor's elements.
-pub fn read(tensor: &HostTensor, range: Range<usize>, into: &mut Vec<f64>) {
-    into.clear();
-    with_element!(tensor.dtype, T => {
-        into.extend(tensor.as_slice::<T>()[range].iter().map(|&x| Element::to_f64(x)));
-    });
+/// Fills `into` with a contiguous tensor's elements from `start` on.
+pub(crate) fn read(tensor: &HostTensor, start: usize, into: &mut [f64]) {
+    let range = start..start + into.len();
+    match tensor.dtype {
+        DType::F16 => tensor.as_slice::<f16>()[range].convert_to_f64_slice(into),
+        dtype => with_element!(dtype, T => {
+            let elements = into.iter_mut().zip(&tensor.as_slice::<T>()[range]);
+            elements.for_each(|(to, &x)| *to = Element::to_f64(x));
+        }),
+    }
+}
+
+/// All elements in row-major order.
+pub(crate) fn widened(tensor: &HostTensor, threads: usize) -> Vec<f64> {
+    let (tensor, mut values) = (dense(tensor), pages::zeros(tensor.len()));
+    threads::for_parts(threads, &mut values, &|start, part| read(&tensor, start, part));
+    values
 }
 
 /// The slices along axis 0 in another order. A slice may be taken more than once.

@@ -2,6 +2,7 @@
 
 use super::Finding;
 use super::measured::Measured;
+use crate::host::env::threads;
 use crate::report::Cause;
 use crate::report::number::{counted, index, operation, short};
 use crate::{Case, DType, HostTensor, Verdict};
@@ -35,7 +36,7 @@ pub(super) fn check(
     } else {
         0.0
     };
-    let lost = Sizes::of(&budget.estimate).lost(result, far_off(case, contract), least);
+    let lost = Sizes::of(&budget.estimate).lost(result, far_off(case, contract), least, threads());
     let Some(&first) = lost.first.first() else { return Ok(None) };
     let cause = cause(case, contract, (case.program().outputs()[output], first))?;
     if is_jump_or_pole(&case.program().nodes()[cause.nodes[0]]) && 2 * lost.count <= result.len() {
@@ -71,7 +72,7 @@ fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Cause>
         program,
         inputs,
         contract,
-        crate::host::env::threads(),
+        threads(),
         &mut |id, estimate| {
             estimates[id] = Some(estimate);
         },

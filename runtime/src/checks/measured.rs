@@ -7,7 +7,7 @@ use crate::host::env::threads;
 use crate::report::{Figures, WorstElement};
 use std::cell::RefCell;
 use std::sync::Arc;
-use tensor_parity_kernels::budget::measure::{Budget, Gauge, Reading, Standard, Tally};
+use tensor_parity_kernels::budget::measure::{Budget, Gauge, Reading, Standard, Tally, Witness};
 use tensor_parity_kernels::rounding::{Contract, Estimate, limits};
 use tensor_parity_kernels::tensor::{raw, shape};
 use tensor_parity_kernels::{DType, HostTensor, Result};
@@ -62,10 +62,10 @@ impl<'a> Results<'a> {
     }
 
     pub fn measure(&self, output: usize, criteria: Criteria) -> Result<Measured> {
-        let (eager, tensor) = (&self.case.try_eager()?[output], &self.outputs[output]);
+        let (tensor, dtype) = (&self.outputs[output], self.case.inputs().outputs()[output].1);
         let standard = match criteria.numeric {
             Numeric::Explicit(allowance, Reference::Eager) => {
-                Standard::Fixed(eager.clone(), allowance)
+                Standard::Fixed(self.case.try_eager()?[output].clone(), allowance)
             }
             Numeric::Explicit(allowance, Reference::Exact) => {
                 let exact =
@@ -73,11 +73,11 @@ impl<'a> Results<'a> {
                 Standard::Fixed(HostTensor::from_vec(exact, tensor.shape()), allowance)
             }
             Numeric::Budget(contract) => {
-                let witness = self.trusts_eager.then(|| eager.clone());
+                let witness = self.trusts_eager.then(|| Witness::Output(Arc::clone(&self.case.eager), output));
                 budget(self.estimate(output, criteria.contract())?, contract.once, witness)
             }
         };
-        Ok(Measured::against(standard, eager.dtype(), tensor, criteria))
+        Ok(Measured::against(standard, dtype, tensor, criteria))
     }
 }
 
@@ -176,7 +176,7 @@ impl Measured {
 pub(crate) fn budget(
     estimate: Arc<Estimate>,
     rounds_once: bool,
-    witness: Option<HostTensor>,
+    witness: Option<Witness>,
 ) -> Standard {
     Standard::Budget(Budget {
         deviations: limits::of_element(estimate.values().len()),

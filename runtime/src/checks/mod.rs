@@ -172,8 +172,7 @@ impl Trial<'_> {
         self.rule.validate()?;
         let mut request = Request::new(self.case.program(), self.inputs, false);
         let outputs = self.beside_the_budget(|| {
-            // An index out of range must stop the test before any kernel follows it.
-            unwind::caught("the reference", || self.case.try_eager())?;
+            unwind::caught("the reference", || self.case.validate())?;
             self.execute(&mut request)
         });
         judgement.notes = request.notes;

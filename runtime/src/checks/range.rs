@@ -44,13 +44,19 @@ pub(crate) fn as_cause(finding: &Finding, words: &str) -> Cause {
 /// As [`check`], for eager's own output.
 pub(crate) fn of_eager(case: &Case, output: usize, criteria: Criteria) -> Result<Option<Finding>> {
     let eager = Results::new(case, case.try_eager()?, false);
-    check(case, output, &eager.measure(output, criteria.under(Contract::default()))?)
+    let measured = eager.measure(output, criteria.under(Contract::default()))?;
+    check(case, output, &eager.outputs[output], &measured)
 }
 
 /// The budget allows for underflow, and may then allow anything. So a gross error is looked at again
 /// under a budget that does not, and followed back to where it starts.
-pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<Option<Finding>> {
-    let suspects = suspects(case, output, measured)?;
+pub(crate) fn check(
+    case: &Case,
+    output: usize,
+    result: &HostTensor,
+    measured: &Measured,
+) -> Result<Option<Finding>> {
+    let suspects = suspects(case, output, result, measured)?;
     if suspects.is_empty() {
         return Ok(None);
     }
@@ -71,9 +77,13 @@ pub(crate) fn check(case: &Case, output: usize, measured: &Measured) -> Result<O
 }
 
 /// The elements of eager's output that fail, or are grossly wrong.
-fn suspects(case: &Case, output: usize, measured: &Measured) -> Result<Vec<usize>> {
-    let (result, tally) = (&case.try_eager()?[output], &measured.tally);
-    let exact = case.budgets(measured.criteria.contract())?;
+fn suspects(
+    case: &Case,
+    output: usize,
+    result: &HostTensor,
+    measured: &Measured,
+) -> Result<Vec<usize>> {
+    let (exact, tally) = (case.budgets(measured.criteria.contract())?, &measured.tally);
     let mut suspects = tally.wrong_class.first.clone();
     suspects.extend(tally.worst.iter().filter(|(ratio, _)| *ratio > 1.0).map(|(_, flat)| flat));
     suspects.extend(gross_errors(result, exact.outputs()[output].values()));

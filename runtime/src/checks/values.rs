@@ -43,7 +43,7 @@ fn faults(
     }
     if may_trace
         && run.trial.is_eager()
-        && let Some(finding) = range::check(run.case(), at, measured)?
+        && let Some(finding) = range::check(run.case(), at, &run.outputs[at], measured)?
     {
         return Ok(vec![finding]);
     }

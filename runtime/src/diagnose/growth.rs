@@ -7,6 +7,7 @@ use crate::report::number::{label, line, operation, short};
 use crate::report::{Cause, Row};
 use std::cmp::Reverse;
 use std::sync::Arc;
+use tensor_parity_kernels::budget::measure::Witness;
 use tensor_parity_kernels::budget::measure::{Distance, differences, distance};
 use tensor_parity_kernels::graph::Node;
 use tensor_parity_kernels::ops::{self, Class};
@@ -172,7 +173,7 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<Step>> {
         let (eager, exact) = (&eager[node], estimate.values());
         let (own, other, format) =
             (held.to_f64_vec(), eager.to_f64_vec(), Format::of(eager.dtype()));
-        let standard = measured::budget(Arc::clone(&estimate), false, Some(eager.clone()));
+        let standard = measured::budget(Arc::clone(&estimate), false, Some(Witness::Known(eager.clone())));
         steps.push(Step {
             node,
             held_in: held.dtype(),

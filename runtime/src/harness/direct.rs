@@ -23,7 +23,7 @@ impl Case {
 
     /// A backend's outputs, without judging them.
     pub fn outputs_of(&self, backend: &dyn Backend) -> Result<Vec<HostTensor>> {
-        self.try_eager()?;
+        self.validate()?;
         backend.run(&mut Request::new(self.program(), self.inputs(), false))
     }
 

@@ -1,5 +1,6 @@
 //! Measuring one element.
 
+use crate::reference::eager::Deferred;
 use crate::rounding::Estimate;
 use crate::tensor::float::{self, Class, Format};
 use crate::tensor::{dtype, raw};
@@ -50,7 +51,26 @@ pub struct Budget {
     /// Whether one rounding to nearest comes on top of those.
     pub rounds_once: bool,
     /// Eager's output. Its signs of zero are right too. Its Inf and NaN are not wrong, unless `rounds_once`.
-    pub witness: Option<HostTensor>,
+    pub witness: Option<Witness>,
+}
+
+/// A result of eager's.
+#[derive(Clone)]
+pub enum Witness {
+    /// One that is at hand.
+    Known(HostTensor),
+    /// The output at this position of a run that may not have been made yet.
+    Output(Arc<Deferred>, usize),
+}
+
+impl Witness {
+    fn element(&self, flat: usize) -> Option<f64> {
+        let tensor = match self {
+            Self::Known(tensor) => tensor,
+            Self::Output(eager, position) => &eager.outputs().ok()?[*position],
+        };
+        Some(raw::element(tensor, flat))
+    }
 }
 
 /// What one element is found to be.
@@ -93,12 +113,10 @@ fn number(error: f64, allowed: f64) -> Reading {
 }
 
 /// A quotient that is above 1 exactly when `error` is above `allowed`, whatever it rounds to.
+#[inline(always)]
 fn ratio(error: f64, allowed: f64) -> f64 {
-    if error <= allowed {
-        (error / allowed).min(1.0)
-    } else {
-        (error / allowed).max(1f64.next_up())
-    }
+    let quotient = error / allowed;
+    if error <= allowed { quotient.min(1.0) } else { quotient.max(1f64.next_up()) }
 }
 
 impl Gauge {
@@ -120,8 +138,8 @@ impl Gauge {
     /// A range of a contiguous tensor's elements. An integer that differs from the reference's still does
     /// so as an `f64`, however large it is.
     pub(super) fn values(&self, tensor: &HostTensor, range: Range<usize>) -> Vec<f64> {
-        let mut values = vec![];
-        raw::read(tensor, range.clone(), &mut values);
+        let mut values = vec![0.0; range.len()];
+        raw::read(tensor, range.start, &mut values);
         if tensor.dtype() == DType::I64 {
             let wanted = |flat| match &self.standard {
                 Standard::Fixed(reference, _) if reference.dtype() == DType::I64 => {
@@ -168,8 +186,8 @@ impl Gauge {
         let (format, range) = (Format::of(self.dtype), start..start + values.len());
         match &self.standard {
             Standard::Fixed(reference, allowance) => {
-                let mut wanted = vec![];
-                raw::read(reference, range.clone(), &mut wanted);
+                let mut wanted = vec![0.0; values.len()];
+                raw::read(reference, start, &mut wanted);
                 for (flat, (&value, wanted)) in range.zip(values.iter().zip(wanted)) {
                     visit(flat, value, self.fixed(value, wanted, allowance, format));
                 }
@@ -232,7 +250,7 @@ impl Gauge {
             return Reading::Open;
         }
         let (format, allowed) = (Format::of(self.dtype), budget.deviations * deviation);
-        let witness = || budget.witness.as_ref().map(|witness| raw::element(witness, flat));
+        let witness = || budget.witness.as_ref()?.element(flat);
         if !value.is_finite() || !wanted.is_finite() || format.overflows(wanted) {
             let is_class_of = |x: f64| Class::of(value) == Class::of(float::round(x, self.dtype));
             // Within its error of overflow a number may fall on either side.
@@ -254,23 +272,45 @@ impl Gauge {
                 return Reading::WrongSign;
             }
         }
-        let error = (value - wanted).abs();
-        if self.flush_subnormals && value == 0.0 && error < format.min_normal + allowed {
-            return Reading::Number { ratio: 0.0, allowed: format.min_normal };
+        let [ratio, allowed] = self.ruler(budget).read(value, wanted, deviation);
+        Reading::Number { ratio, allowed }
+    }
+
+    #[inline]
+    pub(super) fn ruler(&self, budget: &Budget) -> Ruler {
+        Ruler {
+            format: Format::of(self.dtype),
+            deviations: budget.deviations,
+            flushes: self.flush_subnormals,
+            rounds_once: budget.rounds_once && dtype::is_narrow(self.dtype),
         }
-        if !(budget.rounds_once && dtype::is_narrow(self.dtype)) {
-            return number(error, allowed);
-        }
-        // How far exact is from the numbers that round to `value`. They end closer on the side of zero
-        // when `value` is a power of two.
-        let reach =
-            format.ulp(if wanted.abs() < value.abs() { value.abs().next_down() } else { value })
-                / 2.0;
-        match number((error - reach).max(0.0), allowed) {
-            Reading::Number { ratio, .. } if allowed > 0.0 || ratio > 0.0 => {
-                Reading::Number { ratio, allowed: allowed + reach }
-            }
-            exact => exact,
+    }
+}
+
+/// Measures a number by a budget, in steps that vectorise.
+#[derive(Clone, Copy)]
+pub(super) struct Ruler {
+    pub format: Format,
+    deviations: f64,
+    flushes: bool,
+    rounds_once: bool,
+}
+
+impl Ruler {
+    /// The two parts of a [`Reading::Number`].
+    #[inline(always)]
+    pub fn read(self, value: f64, wanted: f64, deviation: f64) -> [f64; 2] {
+        let (error, allowed) = ((value - wanted).abs(), self.deviations * deviation);
+        // How far the numbers that round to `value` reach. They end closer on the side of zero when `value` is a
+        // power of two.
+        let inner = f64::from_bits(value.abs().to_bits() - u64::from(wanted.abs() < value.abs()));
+        let reach = if self.rounds_once { self.format.ulp(inner) / 2.0 } else { 0.0 };
+        let ratio = if error > reach { ratio(error - reach, allowed) } else { 0.0 };
+        let is_flushed =
+            self.flushes & (value == 0.0) & (error < self.format.min_normal + allowed);
+        match is_flushed {
+            true => [0.0, self.format.min_normal],
+            false => [ratio, if (allowed > 0.0) | (ratio > 0.0) { allowed + reach } else { 0.0 }],
         }
     }
 }

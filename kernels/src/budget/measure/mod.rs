@@ -9,7 +9,7 @@ mod screen;
 mod sides;
 
 pub use bits::{differences, holds_nan};
-pub use gauge::{Allowance, Budget, Gauge, Reading, Standard};
+pub use gauge::{Allowance, Budget, Gauge, Reading, Standard, Witness};
 pub use lost::Sizes;
 
 use crate::HostTensor;
@@ -96,14 +96,10 @@ impl Tally {
         }
         match reading {
             Reading::Number { ratio, allowed } => {
-                self.outside += usize::from(ratio > 1.0);
-                self.max_ratio = self.max_ratio.max(ratio);
+                self.add_ratio(flat, ratio);
                 if allowed > 0.0 {
                     let plain = [(ratio * allowed).powi(2), allowed * allowed];
                     self.add_squares(Averages { even: [ratio * ratio, 1.0], plain });
-                }
-                if ratio > self.worst.get(EXAMPLES - 1).map_or(0.0, |last| last.0) {
-                    self.rank([(ratio, flat)]);
                 }
             }
             Reading::SameClass => {}
@@ -113,6 +109,21 @@ impl Tally {
             Reading::Open => self.open += 1,
             Reading::Skipped => self.skipped += 1,
         }
+    }
+
+    #[inline]
+    fn add_ratio(&mut self, flat: usize, ratio: f64) {
+        self.outside += usize::from(ratio > 1.0);
+        if ratio > self.least_ranked() {
+            self.max_ratio = self.max_ratio.max(ratio);
+            self.rank([(ratio, flat)]);
+        }
+    }
+
+    /// What a ratio has to exceed to be among the worst.
+    #[inline]
+    fn least_ranked(&self) -> f64 {
+        self.worst.get(EXAMPLES - 1).map_or(0.0, |last| last.0)
     }
 
     fn rank(&mut self, more: impl IntoIterator<Item = (f64, usize)>) {
@@ -147,10 +158,16 @@ impl Gauge {
                 return Tally { max_ratio, ..Tally::default() };
             }
             let (mut tally, values) = (Tally::default(), self.values(&tensor, range.clone()));
-            self.read_all(range.start, &values, |flat, value, reading| {
-                tally.add(flat, value, reading);
-                tally.hidden += usize::from(reading == Reading::Skipped && self.is_number(flat));
-            });
+            for (start, block) in range.step_by(screen::BLOCK).zip(values.chunks(screen::BLOCK)) {
+                if screen::add_numbers(&mut tally, self, start, block) {
+                    continue;
+                }
+                self.read_all(start, block, |flat, value, reading| {
+                    tally.add(flat, value, reading);
+                    let is_hidden = reading == Reading::Skipped && self.is_number(flat);
+                    tally.hidden += usize::from(is_hidden);
+                });
+            }
             tally
         };
         threads::map(threads, tensor.len().div_ceil(CHUNK), of_chunk)
@@ -191,6 +208,7 @@ impl Gauge {
 }
 
 /// Whether an exact value of this size is zero, but for the rounding of `f64` itself.
+#[inline]
 fn is_zero_within(size: f64, deviation: f64) -> bool {
     /// Exact's own error is far below this share of a narrower type's.
     const OWN_ERROR: f64 = 1.0 / (1 << 20) as f64;

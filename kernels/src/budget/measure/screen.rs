@@ -1,10 +1,61 @@
-//! A quick look at `f32` elements under a fixed allowance, in a loop that vectorises.
+//! Quick looks at elements that are ordinary numbers, in loops that vectorise.
 
-use super::{Gauge, Standard};
+use super::{Gauge, Standard, Tally};
+use crate::host::simd;
+use crate::rounding::limits::Averages;
 use crate::{DType, HostTensor};
 use std::ops::Range;
 
-/// The largest ratio in the range, if all its elements are finite and surely within the allowance.
+/// The elements that [`add_numbers`] takes at once.
+pub(super) const BLOCK: usize = 256;
+
+/// Adds a block of elements to a tally by a budget, unless one of them needs a closer look. Tells which it was.
+pub(super) fn add_numbers(tally: &mut Tally, gauge: &Gauge, start: usize, values: &[f64]) -> bool {
+    let Standard::Budget(budget) = &gauge.standard else { return false };
+    let (ruler, signed_zero, mut deviations) = (gauge.ruler(budget), gauge.signed_zero, [0.0; BLOCK]);
+    let (mut ratios, mut allowances, mut unusual) = ([0.0; BLOCK], [0.0; BLOCK], 0);
+    let wanted = &budget.estimate.values()[start..][..values.len()];
+    simd::widest(
+        #[inline(always)]
+        || {
+            budget.estimate.read_deviations(start, &mut deviations);
+            for at in 0..values.len().min(BLOCK) {
+                let (value, wanted, deviation) = (values[at], wanted[at], deviations[at]);
+                let has_other_sign = (value == wanted) & (value.to_bits() != wanted.to_bits());
+                let are_finite = value.is_finite() & deviation.is_finite();
+                let is_usual = are_finite & (wanted.abs() <= ruler.format.max);
+                unusual += u64::from(!is_usual | signed_zero & has_other_sign);
+                [ratios[at], allowances[at]] = ruler.read(value, wanted, deviation);
+            }
+            if unusual == 0 {
+                add_ratios(tally, start, &ratios, &allowances);
+            }
+        },
+    );
+    unusual == 0
+}
+
+/// As [`Tally::add`] for each. Zeros add nothing.
+#[inline(always)]
+fn add_ratios(tally: &mut Tally, start: usize, ratios: &[f64; BLOCK], allowances: &[f64; BLOCK]) {
+    let terms = |at: usize| match (ratios[at], allowances[at]) {
+        (ratio, allowed) if allowed > 0.0 => [ratio, 1.0, ratio * allowed, allowed],
+        _ => [0.0; 4],
+    };
+    tally.add_squares(Averages {
+        even: [simd::sum(BLOCK, |at| terms(at)[0].powi(2)), simd::sum(BLOCK, |at| terms(at)[1])],
+        plain: [
+            simd::sum(BLOCK, |at| terms(at)[2].powi(2)),
+            simd::sum(BLOCK, |at| terms(at)[3].powi(2)),
+        ],
+    });
+    let least_ranked = tally.least_ranked().min(1.0);
+    if ratios.iter().map(|&ratio| u64::from(ratio > least_ranked)).sum::<u64>() > 0 {
+        (start..).zip(ratios).for_each(|(flat, &ratio)| tally.add_ratio(flat, ratio));
+    }
+}
+
+/// The largest ratio of `f32` elements under a fixed allowance, if all in the range are finite and surely within it.
 /// Otherwise they have to be read one by one.
 pub(super) fn clearly_within(
     gauge: &Gauge,

@@ -213,7 +213,7 @@ impl<'a> Explorer<'a> {
                     .judge();
             let excuse = match eager.verdict() {
                 Verdict::Overflow => Some("eager overflows or underflows"),
-                Verdict::Error if trial.case.try_eager().is_err() => {
+                Verdict::Error if trial.case.validate().is_err() => {
                     Some("an index or integer is out of range")
                 }
                 Verdict::Check => Some("eager fails your check"),
