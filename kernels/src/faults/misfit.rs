@@ -37,8 +37,14 @@ impl Observed {
 
     /// How far the output is from `candidate`.
     pub fn misfit(&self, candidate: &[f64]) -> Misfit {
-        let mut misfit = Misfit::default();
-        for ((&value, &wanted), &weight) in self.values.iter().zip(candidate).zip(&self.weights) {
+        self.misfit_from(0, candidate)
+    }
+
+    /// The same for the elements from `start` on that `candidate` has.
+    pub(super) fn misfit_from(&self, start: usize, candidate: &[f64]) -> Misfit {
+        let (mut misfit, values) = (Misfit::default(), &self.values[start..]);
+        for ((&value, &wanted), &weight) in values.iter().zip(candidate).zip(&self.weights[start..])
+        {
             if value.is_finite() && wanted.is_finite() {
                 misfit.squares += ((value - wanted) * weight).powi(2);
             } else if weight > 0.0 {
@@ -46,7 +52,12 @@ impl Observed {
                     usize::from(Class::of(value) != Class::of(float::round(wanted, self.dtype)));
             }
         }
-        Misfit { squares: misfit.squares / self.values.len().max(1) as f64, ..misfit }
+        Misfit { squares: misfit.squares / candidate.len().max(1) as f64, ..misfit }
+    }
+
+    /// The elements that `select` takes.
+    pub(super) fn part(&self, select: &dyn Fn(&[f64]) -> Vec<f64>) -> Self {
+        Self { values: select(&self.values), weights: select(&self.weights), dtype: self.dtype }
     }
 
     /// The mean square of the differences between two candidates, in deviations.

@@ -1,10 +1,12 @@
 //! The graph with a known fault planted in it, to see whether that reproduces a kernel's error.
 
+mod excerpt;
 mod lines;
 mod misfit;
 mod plant;
 mod sums;
 
+pub use excerpt::Excerpt;
 pub use misfit::{Misfit, Observed};
 pub use plant::is_half;
 pub use sums::{Order, Part};
@@ -95,8 +97,12 @@ impl<'a> Rerun<'a> {
 
     /// A node's result on these operands, without any fault.
     pub fn step(&self, id: usize, operands: &[&HostTensor], as_eager: bool) -> Result<HostTensor> {
-        let as_eager = as_eager || self.quantisers.contains(&id);
-        plant::sound(&self.program.nodes()[id], operands, self.inputs, as_eager)
+        plant::sound(&self.program.nodes()[id], operands, self.inputs, self.rounds(id, as_eager))
+    }
+
+    /// Whether a node's result is rounded to its dtype.
+    fn rounds(&self, id: usize, as_eager: bool) -> bool {
+        as_eager || self.quantisers.contains(&id)
     }
 
     fn all_sound(&self, as_eager: bool) -> Result<&[HostTensor]> {

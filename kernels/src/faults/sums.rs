@@ -22,13 +22,17 @@ impl Order {
     pub(super) fn total(self, terms: &[f64], dtype: DType) -> f64 {
         let format = Format::of(dtype);
         let add = |a: f64, b: f64| format.nearest(a + b);
-        let lane = |lanes: usize, first: usize| {
-            terms.iter().skip(first).step_by(lanes).copied().fold(0.0, add)
+        let in_lanes = |lanes: usize| {
+            let mut sums = vec![0.0; lanes];
+            for terms in terms.chunks(lanes) {
+                sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = add(*sum, term));
+            }
+            sums
         };
         match self {
-            Self::Lanes(lanes) => (0..lanes).map(|first| lane(lanes, first)).fold(0.0, add),
+            Self::Lanes(lanes) => in_lanes(lanes).into_iter().fold(0.0, add),
             Self::Warp(lanes) => {
-                let mut sums: Vec<f64> = (0..lanes).map(|first| lane(lanes, first)).collect();
+                let mut sums = in_lanes(lanes);
                 while sums.len() > 1 {
                     let upper = sums.split_off(sums.len() / 2);
                     sums.iter_mut().zip(upper).for_each(|(sum, other)| *sum = add(*sum, other));
@@ -36,7 +40,7 @@ impl Order {
                 sums[0]
             }
             Self::Tiles(size) => terms.chunks(size).map(|tile| tile.iter().sum()).fold(0.0, add),
-            Self::Pairwise if terms.len() <= 1 => lane(1, 0),
+            Self::Pairwise if terms.len() <= 1 => terms.iter().copied().fold(0.0, add),
             Self::Pairwise => {
                 let (left, right) = terms.split_at(terms.len() / 2);
                 add(self.total(left, dtype), self.total(right, dtype))

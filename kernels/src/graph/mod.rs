@@ -58,6 +58,11 @@ impl Node {
         &self.result
     }
 
+    /// The same operation on a part of its operands.
+    pub(crate) fn with_shape(&self, shape: Vec<usize>) -> Self {
+        Self { result: self.result.with_shape(shape), ..self.clone() }
+    }
+
     /// An error of this node's operation, with its name and its line in front.
     pub(crate) fn failed(&self, error: Error) -> Error {
         let (file, line) = (self.location.file(), self.location.line());

@@ -124,13 +124,11 @@ impl Format {
 /// Rounds to the `f32` with an odd last bit unless `x` is exact. A second rounding to a narrower
 /// format then gives what one direct rounding would, which `half`'s own `from_f64` does not.
 #[inline]
-fn to_f32_odd(x: f64) -> f32 {
+pub(super) fn to_f32_odd(x: f64) -> f32 {
     let nearest = x as f32;
-    if f64::from(nearest) == x || x.is_nan() {
-        return nearest;
-    }
-    let toward_zero = nearest.to_bits() - u32::from(f64::from(nearest).abs() > x.abs());
-    f32::from_bits(toward_zero | 1)
+    let (is_above, is_below) =
+        (f64::from(nearest).abs() > x.abs(), f64::from(nearest).abs() < x.abs());
+    f32::from_bits((nearest.to_bits() - u32::from(is_above)) | u32::from(is_above | is_below))
 }
 
 /// The nearest `f16`, ties to even.

@@ -222,12 +222,15 @@ fn narrow_f32(values: Vec<f32>, dtype: DType) -> Storage {
 }
 
 fn narrow_f64(values: Vec<f64>, dtype: DType) -> Storage {
-    if dtype == DType::F64 {
-        return Storage::adopt(values);
+    match dtype {
+        DType::F64 => Storage::adopt(values),
+        DType::F16 | DType::BF16 => {
+            narrow_f32(values.iter().map(|&x| float::to_f32_odd(x)).collect(), dtype)
+        }
+        dtype => with_element!(dtype, T => {
+            Storage::adopt(values.iter().map(|&x| <T as Element>::from_f64(x)).collect())
+        }),
     }
-    with_element!(dtype, T => {
-        Storage::adopt(values.iter().map(|&x| <T as Element>::from_f64(x)).collect())
-    })
 }
 
 /// Equal dtypes, shapes and values, whatever the strides. As with floats, NaN equals nothing.

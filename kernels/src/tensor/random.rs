@@ -3,6 +3,7 @@
 //! Users keep seeds, so nothing here may change its results. Only operations that IEEE 754 defines
 //! exactly are used, which rules out the platform's `ln`.
 
+use crate::host::{pages, simd};
 use rand_pcg::Pcg64;
 use rand_pcg::rand_core::Rng;
 
@@ -49,13 +50,23 @@ impl Stream {
 
     /// `count` normal values, by Marsaglia's polar method.
     pub fn normal(&mut self, count: usize, mean: f64, deviation: f64) -> Vec<f64> {
-        let mut values = Vec::with_capacity(count + 1);
-        while values.len() < count {
-            let (x, y) = (2.0 * self.unit() - 1.0, 2.0 * self.unit() - 1.0);
-            let square = x * x + y * y;
-            if square > 0.0 && square < 1.0 {
-                let scale = (-2.0 * ln(square) / square).sqrt();
-                values.extend([x, y].map(|z| mean + deviation * (z * scale)));
+        /// The points are drawn first, so that what follows vectorises.
+        const POINTS: usize = 256;
+        let mut values = pages::zeros(count.next_multiple_of(2));
+        for points in values.as_chunks_mut::<2>().0.chunks_mut(POINTS) {
+            let (mut scales, mut kept) = ([0.0; POINTS], 0);
+            while kept < points.len() {
+                let (x, y) = (2.0 * self.unit() - 1.0, 2.0 * self.unit() - 1.0);
+                let square = x * x + y * y;
+                (points[kept], scales[kept]) = ([x, y], square);
+                kept += usize::from((square > 0.0) & (square < 1.0));
+            }
+            simd::widest(
+                #[inline(always)]
+                || scales[..kept].iter_mut().for_each(|x| *x = (-2.0 * ln(*x) / *x).sqrt()),
+            );
+            for (point, scale) in points.iter_mut().zip(scales) {
+                *point = point.map(|z| mean + deviation * (z * scale));
             }
         }
         values.truncate(count);
@@ -72,13 +83,14 @@ pub(crate) const fn scramble(x: u64) -> u64 {
 }
 
 /// The logarithm of a positive normal number, from the series of `2 atanh((m - 1) / (m + 1))`.
+#[inline(always)]
 fn ln(x: f64) -> f64 {
     use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
     let exponent = (x.to_bits() as i64 - FRAC_1_SQRT_2.to_bits() as i64) >> 52;
     let mantissa = f64::from_bits((x.to_bits() as i64 - (exponent << 52)) as u64);
     let t = (mantissa - 1.0) / (mantissa + 1.0);
     let series = (0..11).rev().fold(0.0, |sum, k| sum * (t * t) + 1.0 / f64::from(2 * k + 1));
-    exponent as f64 * LN_2 + 2.0 * t * series
+    f64::from(exponent as i32) * LN_2 + 2.0 * t * series
 }
 
 #[cfg(test)]

@@ -68,15 +68,9 @@ fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Cause>
     let (program, inputs) = (case.program(), case.inputs().tensors());
     let values = eager::trace(program, inputs)?;
     let mut estimates = vec![None; program.nodes().len()];
-    budget::observe(
-        program,
-        inputs,
-        contract,
-        threads(),
-        &mut |id, estimate| {
-            estimates[id] = Some(estimate);
-        },
-    )?;
+    budget::observe(program, inputs, contract, threads(), &mut |id, estimate| {
+        estimates[id] = Some(estimate);
+    })?;
     let sizes: Vec<_> =
         estimates.iter().map(|estimate| estimate.as_deref().map(Sizes::of)).collect();
     let uncertainty =

@@ -73,7 +73,9 @@ impl<'a> Results<'a> {
                 Standard::Fixed(HostTensor::from_vec(exact, tensor.shape()), allowance)
             }
             Numeric::Budget(contract) => {
-                let witness = self.trusts_eager.then(|| Witness::Output(Arc::clone(&self.case.eager), output));
+                let witness = self
+                    .trusts_eager
+                    .then(|| Witness::Output(Arc::clone(&self.case.eager), output));
                 budget(self.estimate(output, criteria.contract())?, contract.once, witness)
             }
         };

@@ -5,7 +5,7 @@ use crate::report::Row;
 use crate::report::number::{at_least, index, short, value};
 use crate::report::picture::Picture;
 use tensor_parity_kernels::HostTensor;
-use tensor_parity_kernels::budget::measure::{Reading, Standard, distance};
+use tensor_parity_kernels::budget::measure::{Ratios, Reading, Standard, distance};
 use tensor_parity_kernels::tensor::float::{self, Class, Format};
 use tensor_parity_kernels::tensor::raw::element;
 
@@ -21,7 +21,8 @@ pub(crate) struct Comparison<'a> {
     beside: &'a [(&'a str, &'a HostTensor)],
     pub values: Vec<f64>,
     pub reference: Vec<f64>,
-    pub readings: Vec<Reading>,
+    readings: Vec<Reading>,
+    pub ratios: Ratios,
 }
 
 impl<'a> Comparison<'a> {
@@ -35,6 +36,7 @@ impl<'a> Comparison<'a> {
             Standard::Fixed(reference, _) => reference.to_f64_vec(),
             Standard::Budget(budget) => budget.estimate.values().to_vec(),
         };
+        let readings = measured.gauge.readings(result);
         Self {
             name,
             result,
@@ -42,12 +44,13 @@ impl<'a> Comparison<'a> {
             beside,
             values: result.to_f64_vec(),
             reference,
-            readings: measured.gauge.readings(result),
+            ratios: Ratios::of(&readings, result.shape()),
+            readings,
         }
     }
 
     pub fn picture(&self, title: String) -> Picture {
-        Picture::new(title, self.result.shape(), &self.readings)
+        Picture { title, ratios: self.ratios.clone() }
     }
 
     /// How many elements fail, and a table of the worst. `forbidden` are shown if no others fail.

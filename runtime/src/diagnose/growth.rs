@@ -173,7 +173,8 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<Step>> {
         let (eager, exact) = (&eager[node], estimate.values());
         let (own, other, format) =
             (held.to_f64_vec(), eager.to_f64_vec(), Format::of(eager.dtype()));
-        let standard = measured::budget(Arc::clone(&estimate), false, Some(Witness::Known(eager.clone())));
+        let standard =
+            measured::budget(Arc::clone(&estimate), false, Some(Witness::Known(eager.clone())));
         steps.push(Step {
             node,
             held_in: held.dtype(),

@@ -3,15 +3,14 @@
 use super::elements::Comparison;
 use crate::report::number::{counted, index, short, value};
 use std::collections::BTreeSet;
-use tensor_parity_kernels::budget::measure::{Reading, distance};
+use std::ops::Range;
+use tensor_parity_kernels::budget::measure::{Reading, Trend, distance};
 use tensor_parity_kernels::tensor::float::Format;
 use tensor_parity_kernels::{DType, HostTensor};
 
 /// Where the failing elements lie, and what they have in common.
 pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
-    let outside: Vec<usize> = (0..comparison.readings.len())
-        .filter(|&flat| comparison.readings[flat].is_outside())
-        .collect();
+    let outside = comparison.ratios.outside();
     let shape = comparison.result.shape();
     let columns = shape.last().copied().unwrap_or(1);
     let rows: BTreeSet<usize> = outside.iter().map(|flat| flat / columns).collect();
@@ -20,13 +19,15 @@ pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
     }
     let place = place(&outside, &rows, shape);
     // A slight fault shows in few elements, and is in all of them.
-    let all: Vec<usize> = (0..comparison.values.len()).collect();
-    let whole_rows: Vec<usize> =
-        rows.iter().flat_map(|row| row * columns..(row + 1) * columns).collect();
-    if let Some(kind) = kind(comparison, &all).filter(|_| place.is_none() || outside.len() > 1) {
+    let all = 0..comparison.values.len();
+    if (place.is_none() || outside.len() > 1)
+        && let Some(kind) = kind(comparison, std::slice::from_ref(&all))
+    {
         return Some(kind);
     }
-    let kind = kind(comparison, &whole_rows).or_else(|| kind(comparison, &outside));
+    let whole_rows = Vec::from_iter(rows.iter().map(|row| row * columns..(row + 1) * columns));
+    let each = || Vec::from_iter(outside.iter().map(|&flat| flat..flat + 1));
+    let kind = kind(comparison, &whole_rows).or_else(|| kind(comparison, &each()));
     let scattered =
         || if 2 * outside.len() > all.len() { "most elements" } else { "scattered" }.to_owned();
     let place = place
@@ -90,48 +91,40 @@ fn place(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<S
 }
 
 /// What is wrong with these elements, if one change would put the whole tensor right.
-fn kind(comparison: &Comparison<'_>, among: &[usize]) -> Option<String> {
+fn kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<String> {
     let Comparison { values, reference, measured, result, .. } = comparison;
-    let finite: Vec<usize> = among
-        .iter()
-        .copied()
-        .filter(|&flat| values[flat].is_finite() && reference[flat].is_finite())
-        .collect();
-    if finite.len() < 4 || !result.dtype().is_float() {
+    let trend = Trend::of(values, reference, among);
+    if trend.count < 4 || !result.dtype().is_float() {
         return None;
     }
-    if finite.iter().all(|&flat| values[flat] == 0.0) {
+    if trend.zeros == trend.count {
         return Some("all zero".to_owned());
     }
-    let sum = |term: &dyn Fn(f64, f64) -> f64| {
-        finite.iter().map(|&flat| term(values[flat], reference[flat])).sum::<f64>()
-    };
-    let (low, erring) = (sum(&|x, y| f64::from(x.abs() < y.abs())), sum(&|x, y| f64::from(x != y)));
-    let is_slight = distance(values, reference, Format::of(result.dtype())).max_ulp <= 1.5;
-    if erring >= 16.0 && low >= 0.9 * erring && is_slight {
+    let is_low = |share: f64| trend.erring >= 16 && trend.low as f64 >= share * trend.erring as f64;
+    if is_low(0.9) && distance(values, reference, Format::of(result.dtype())).max_ulp <= 1.5 {
         return Some(
             "a bias toward zero of up to 1 ulp, as truncation gives in place of rounding"
                 .to_owned(),
         );
     }
-    let explains = |undo: &dyn Fn(f64) -> f64| {
+    let passes = |undo: &dyn Fn(f64) -> f64| {
         let mut mended = values.clone();
-        finite.iter().for_each(|&flat| mended[flat] = undo(values[flat]));
-        let shrinks =
-            |by: f64| by * sum(&|x, y| (undo(x) - y).powi(2)) < sum(&|x, y| (x - y).powi(2));
-        shrinks(400.0)
-            || shrinks(3.0) && measured.accepts(&HostTensor::from_vec(mended, result.shape()))
+        let numbers = among.iter().cloned().flatten().filter(|&flat| reference[flat].is_finite());
+        numbers.for_each(|flat| mended[flat] = undo(values[flat]));
+        measured.accepts(&HostTensor::from_vec(mended, result.shape()))
     };
-    let factor = sum(&|x, y| x * y) / sum(&|_, y| y * y);
-    if explains(&|x| x / factor) {
+    let explains = |left: f64, undo: &dyn Fn(f64) -> f64| {
+        400.0 * left < 1.0 || 3.0 * left < 1.0 && passes(undo)
+    };
+    let ([factor, unscaled], [offset, unshifted]) = (trend.factor, trend.offset);
+    if explains(unscaled, &|x| x / factor) {
         let digits = if (factor - 1.0).abs() < 1e-3 { DType::F32 } else { DType::F16 };
         return Some(format!("a constant factor of {}", value(factor, digits)));
     }
-    let offset = sum(&|x, y| x - y) / finite.len() as f64;
-    if explains(&|x| x - offset) {
+    if explains(unshifted, &|x| x - offset) {
         return Some(format!("a constant offset of {}", short(offset)));
     }
-    (erring >= 16.0 && low >= 0.95 * erring).then(|| "a bias toward zero".to_owned())
+    is_low(0.95).then(|| "a bias toward zero".to_owned())
 }
 
 /// Whether each failing row holds what belongs in another.

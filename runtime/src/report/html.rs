@@ -95,7 +95,7 @@ fn table(cells: &[Vec<String>]) -> String {
 }
 
 fn figures(picture: &Picture) -> String {
-    let grid = picture.grid(64, 256);
+    let grid = picture.ratios.grid(64, 256);
     let mut cells = String::new();
     for (y, row) in grid.iter().enumerate() {
         let mut x = 0;
@@ -108,7 +108,7 @@ fn figures(picture: &Picture) -> String {
             x += run.len();
         }
     }
-    let counts = picture.histogram();
+    let counts = picture.ratios.histogram(&BINS);
     let most = counts.iter().copied().max().unwrap_or(0) as f64;
     let bar = |(at, count): (usize, &usize)| {
         let range = match at {
@@ -133,8 +133,8 @@ fn figures(picture: &Picture) -> String {
         width = grid.first().map_or(0, Vec::len),
         height = grid.len(),
         pixels = (grid.len() * 24).min(320),
-        rows = counted(picture.rows, "row"),
-        columns = counted(picture.columns, "column"),
+        rows = counted(picture.ratios.rows, "row"),
+        columns = counted(picture.ratios.columns, "column"),
         bars = counts.iter().enumerate().map(bar).collect::<String>(),
     )
 }

@@ -306,8 +306,7 @@ impl Ruler {
         let inner = f64::from_bits(value.abs().to_bits() - u64::from(wanted.abs() < value.abs()));
         let reach = if self.rounds_once { self.format.ulp(inner) / 2.0 } else { 0.0 };
         let ratio = if error > reach { ratio(error - reach, allowed) } else { 0.0 };
-        let is_flushed =
-            self.flushes & (value == 0.0) & (error < self.format.min_normal + allowed);
+        let is_flushed = self.flushes & (value == 0.0) & (error < self.format.min_normal + allowed);
         match is_flushed {
             true => [0.0, self.format.min_normal],
             false => [ratio, if (allowed > 0.0) | (ratio > 0.0) { allowed + reach } else { 0.0 }],

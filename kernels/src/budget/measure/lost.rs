@@ -25,9 +25,13 @@ impl<'a> Sizes<'a> {
     pub fn of(estimate: &'a Estimate) -> Self {
         let (mut sum, mut count) = (0.0, 0);
         for block in estimate.values().chunks(STRETCH[1]) {
-            sum += simd::sum(block.len(), |at| {
-                if block[at].is_finite() { block[at].abs() } else { 0.0 }
-            });
+            sum +=
+                simd::sum(
+                    block.len(),
+                    |at| {
+                        if block[at].is_finite() { block[at].abs() } else { 0.0 }
+                    },
+                );
             count += block.iter().filter(|value| value.is_finite()).count();
         }
         Self { estimate, typical: sum / count.max(1) as f64 }
@@ -74,7 +78,9 @@ impl<'a> Sizes<'a> {
             lost
         };
         let mut lost = Examples::default();
-        threads::map(threads, len.div_ceil(chunk), of_chunk).into_iter().for_each(|x| lost.merge(x));
+        threads::map(threads, len.div_ceil(chunk), of_chunk)
+            .into_iter()
+            .for_each(|x| lost.merge(x));
         if lost.first.is_empty() { Examples::default() } else { lost }
     }
 

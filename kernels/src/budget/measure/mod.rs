@@ -5,15 +5,19 @@ mod bits;
 pub mod conversion;
 mod gauge;
 mod lost;
+mod ratios;
 mod screen;
 mod sides;
+mod trend;
 
 pub use bits::{differences, holds_nan};
 pub use gauge::{Allowance, Budget, Gauge, Reading, Standard, Witness};
 pub use lost::Sizes;
+pub use ratios::Ratios;
+pub use trend::Trend;
 
 use crate::HostTensor;
-use crate::host::threads;
+use crate::host::{pages, threads};
 use crate::rounding::limits::Averages;
 use crate::tensor::float::{Class, Format};
 use crate::tensor::raw;
@@ -182,7 +186,7 @@ impl Gauge {
 
     /// The reading of each element.
     pub fn readings(&self, tensor: &HostTensor) -> Vec<Reading> {
-        let mut readings = Vec::with_capacity(tensor.len());
+        let mut readings = pages::with_capacity(tensor.len());
         let values = self.values(&raw::dense(tensor), 0..tensor.len());
         self.read_all(0, &values, |_, _, reading| readings.push(reading));
         readings

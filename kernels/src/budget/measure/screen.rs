@@ -12,13 +12,14 @@ pub(super) const BLOCK: usize = 256;
 /// Adds a block of elements to a tally by a budget, unless one of them needs a closer look. Tells which it was.
 pub(super) fn add_numbers(tally: &mut Tally, gauge: &Gauge, start: usize, values: &[f64]) -> bool {
     let Standard::Budget(budget) = &gauge.standard else { return false };
-    let (ruler, signed_zero, mut deviations) = (gauge.ruler(budget), gauge.signed_zero, [0.0; BLOCK]);
-    let (mut ratios, mut allowances, mut unusual) = ([0.0; BLOCK], [0.0; BLOCK], 0);
-    let wanted = &budget.estimate.values()[start..][..values.len()];
+    let (ruler, signed_zero, estimate) = (gauge.ruler(budget), gauge.signed_zero, &budget.estimate);
     simd::widest(
         #[inline(always)]
-        || {
-            budget.estimate.read_deviations(start, &mut deviations);
+        move || {
+            let ([mut deviations, mut ratios, mut allowances], mut unusual) =
+                ([[0.0; BLOCK]; 3], 0);
+            let wanted = &estimate.values()[start..][..values.len()];
+            estimate.read_deviations(start, &mut deviations);
             for at in 0..values.len().min(BLOCK) {
                 let (value, wanted, deviation) = (values[at], wanted[at], deviations[at]);
                 let has_other_sign = (value == wanted) & (value.to_bits() != wanted.to_bits());
@@ -30,9 +31,9 @@ pub(super) fn add_numbers(tally: &mut Tally, gauge: &Gauge, start: usize, values
             if unusual == 0 {
                 add_ratios(tally, start, &ratios, &allowances);
             }
+            unusual == 0
         },
-    );
-    unusual == 0
+    )
 }
 
 /// As [`Tally::add`] for each. Zeros add nothing.

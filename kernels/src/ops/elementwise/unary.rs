@@ -169,6 +169,11 @@ impl Unary {
     }
 
     pub(super) fn errors(self, x: Arc<Estimate>, precision: &Precision) -> Estimate {
+        if self == Self::Neg && x.is_exact() && precision.dtype.is_float() {
+            let Estimate { shape, mut value, .. } = Estimate::owned(x);
+            value.iter_mut().for_each(|value| *value = -*value);
+            return Estimate::exact(&shape, value);
+        }
         let floor = x.lowest();
         let is_open_at_zero = match self.form() {
             Form::Arithmetic(rule) => return rule(x, precision),

@@ -166,6 +166,7 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) 
         };
         response.set(
             line,
+            line.value.iter(),
             #[inline(always)]
             move |x, variance| entry((x - stats.center) * r, variance),
         );

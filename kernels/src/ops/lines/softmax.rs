@@ -171,65 +171,60 @@ fn errors(
             };
         let denominator = &mut response.statistics[0];
         (denominator.value, denominator.noise) = (all.sum, summing);
+        denominator.weights.extend(all.terms.iter().map(|term| term / all.sum));
+        response.slopes.extend(denominator.weights.iter().map(|&p| if is_log { 1.0 } else { p }));
+        denominator.effects.extend(response.slopes.iter().map(|slope| -slope));
         let linear =
             all.terms.iter().zip(line.variances()).map(|(term, variance)| term * term * variance);
         let linear_pull = linear.sum::<f64>() / (all.sum * all.sum);
+        // What an element inherits to first order, over its squared slope.
+        let linear =
+            move |p: f64, variance: f64| (variance * (1.0 - 2.0 * p) + linear_pull).max(0.0);
+        let (max, sum, own_precision) = (all.max, all.sum, *precision);
+        response.set(
+            line,
+            line.value.iter().zip(&all.terms),
+            #[inline(always)]
+            move |(&x, &term), variance| {
+                let (shift, p, precision) = (x - max, term / sum, &own_precision);
+                let (value, slope) = if is_log { (shift - log_sum, 1.0) } else { (p, p) };
+                let exponent = precision.noise(FUNCTION)
+                    + of_shift(shift, precision)
+                    + if is_rebuilt { precision.noise(REBUILDING * x) } else { 0.0 };
+                let exponent = if shift.is_finite() { slope * slope * exponent } else { 0.0 };
+                let carried = slope * slope * (linear(p, variance) + summing + errors.caution);
+                let own = exponent + precision.store.variance(value);
+                Entry { value, carried, own, drift: -slope * drift }.checked(is_open)
+            },
+        );
+
         let pulled = all.weighted_variance / (all.sum * all.sum);
-        for (i, (&x, &term)) in line.value.iter().zip(&all.terms).enumerate() {
-            let (shift, p) = (x - all.max, term / all.sum);
-            let value = if is_log { shift - log_sum } else { p };
-            let slope = if is_log { 1.0 } else { p };
-            let variance = line.variance(i);
-            let linear = slope * slope * (variance * (1.0 - 2.0 * p) + linear_pull).max(0.0);
-            let mut inherited = linear;
+        let is_approximate = !is_log && precision.approximates();
+        for i in (0..len).take_while(|_| is_approximate || !line.deviation.is_empty()) {
+            let (entry, slope) = (&mut response.entries[i], response.slopes[i]);
+            let (shift, variance) = (line.value[i] - max, line.variance(i));
+            if is_approximate && shift.is_finite() {
+                entry.own += slope * slope * precision.exponential(shift);
+            }
             if variance + pulled > STRAIGHT && shift.is_finite() {
-                let (logit, rest) = if Some(i) == top {
-                    let others = Exponentials::of(line, top);
-                    (
-                        x - others.max - log(others.sum),
-                        others.weighted_variance / others.sum.powi(2),
-                    )
-                } else {
-                    let others = all.sum - term;
-                    (
-                        shift - log(others),
-                        (all.weighted_variance - all.pulls.get(i).unwrap_or(&0.0)) / others.powi(2),
-                    )
-                };
+                let (logit, rest) = all.logit(line, i, top);
                 let deviation = (variance + rest.max(0.0)).sqrt();
-                let moved = |by: f64| (of_logit(logit + by * deviation) - value) / by;
+                let moved = |by: f64| (of_logit(logit + by * deviation) - entry.value) / by;
                 let moves = [1.0, -1.0, PROBE, -PROBE].map(|by| moved(by).powi(2));
-                inherited = moves.into_iter().fold(inherited, f64::max);
+                let linear = slope * slope * linear(all.terms[i] / sum, variance);
+                entry.own += moves.into_iter().fold(linear, f64::max) - linear;
             }
-            let mut exponent = precision.noise(FUNCTION) + of_shift(shift, precision);
-            if is_rebuilt {
-                exponent += precision.noise(REBUILDING * x);
-            }
-            if !is_log {
-                exponent += precision.exponential(shift);
-            }
-            let exponent = if shift.is_finite() { slope * slope * exponent } else { 0.0 };
-            let own = inherited - linear + exponent + precision.store.variance(value);
-            let entry = Entry {
-                value,
-                carried: linear + slope * slope * (summing + errors.caution),
-                own,
-                drift: -slope * drift,
-            };
-            response.entries.push(entry.checked(is_open));
-            response.slopes.push(slope);
-            denominator.weights.push(p);
-            denominator.effects.push(-slope);
         }
     })
 }
 
 /// The variance of an exponent `shift`. Its subtraction rounds, and so do log2(e) and the product with it.
-#[inline]
+#[inline(always)]
 fn of_shift(shift: f64, precision: &Precision) -> f64 {
     let format = precision.work.format;
-    let [subtracted, scaled] = [format.ulp(shift), format.ulp(shift * LOG2_E) / LOG2_E]
-        .map(|step| step / 2.0 / format.unit);
+    let per_step = 0.5 / format.unit;
+    let (subtracted, scaled) =
+        (format.ulp(shift) * per_step, format.ulp(shift * LOG2_E) * (per_step / LOG2_E));
     precision.noise(subtracted) + precision.noise(scaled) + precision.noise(LOG2_E_ERROR * shift)
 }
 
@@ -244,6 +239,18 @@ struct Exponentials {
 }
 
 impl Exponentials {
+    /// Element `i` less the log-sum-exp of the others, and the variance of the latter.
+    fn logit(&self, line: Line<'_>, i: usize, top: Option<usize>) -> (f64, f64) {
+        let (max, sum, variance) = if Some(i) == top {
+            let others = Self::of(line, top);
+            (others.max, others.sum, others.weighted_variance)
+        } else {
+            let pull = self.pulls.get(i).unwrap_or(&0.0);
+            (self.max, self.sum - self.terms[i], self.weighted_variance - pull)
+        };
+        (line.value[i] - max - log(sum), variance / sum.powi(2))
+    }
+
     /// An online softmax rescales its sum at each new maximum. This is how often that happens to the average
     /// term, beyond the few times that any line has. On a ramp each of those errs alike.
     fn rescalings(&self) -> f64 {

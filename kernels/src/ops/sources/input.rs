@@ -35,7 +35,8 @@ impl Operation for Input {
 
     fn rounding(&self, step: &Step<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let tensor = &step.inputs[self.0];
-        let input = Estimate::exact(tensor.shape(), raw::widened(tensor, step.precision.sampler.threads));
+        let input =
+            Estimate::exact(tensor.shape(), raw::widened(tensor, step.precision.sampler.threads));
         // Whole numbers are masks or counts, which a narrower type holds too.
         let is_held = |&x: &f64| x.fract() == 0.0 && step.precision.store.holds(x);
         if step.precision.dtype != tensor.dtype() && !input.value.iter().all(is_held) {

@@ -73,18 +73,23 @@ pub(crate) struct Response {
 }
 
 impl Response {
-    /// Gives each of a line's elements the entry for its value and its variance, in a loop that vectorises.
+    /// Gives each of a line's `elements` the entry for it and its variance, in a loop that vectorises.
     #[inline(always)]
-    pub fn set(&mut self, line: Line<'_>, entry: impl Fn(f64, f64) -> Entry) {
+    pub fn set<T>(
+        &mut self,
+        line: Line<'_>,
+        elements: impl Iterator<Item = T>,
+        entry: impl Fn(T, f64) -> Entry,
+    ) {
         self.entries.resize(line.value.len(), Entry::default());
-        let each = self.entries.iter_mut().zip(line.value);
+        let each = self.entries.iter_mut().zip(elements);
         simd::widest(
             #[inline(always)]
             || match line.deviation {
-                [] => each.for_each(|(to, &x)| *to = entry(x, 0.0)),
+                [] => each.for_each(|(to, x)| *to = entry(x, 0.0)),
                 deviations => each
                     .zip(deviations)
-                    .for_each(|((to, &x), deviation)| *to = entry(x, deviation.get().powi(2))),
+                    .for_each(|((to, x), deviation)| *to = entry(x, deviation.get().powi(2))),
             },
         );
     }

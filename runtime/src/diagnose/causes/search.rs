@@ -2,7 +2,7 @@
 
 use super::suspects::{self, Suspect};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::{Fault, Misfit, Observed, Rerun};
+use tensor_parity_kernels::faults::{Excerpt, Fault, Misfit, Observed, Rerun};
 use tensor_parity_kernels::graph::Program;
 
 /// The search may do the work of this many runs of the graph, or else this much: about half a second.
@@ -21,7 +21,8 @@ const ROUNDING: f64 = 4.0;
 const ROUGHLY_LEFT: f64 = 0.05;
 /// A number can be fitted to any few values.
 const FEWEST_VALUES: usize = 8;
-/// A number is fitted if a first, linear guess leaves less than this share.
+/// A suspect is followed up if a first look leaves less than this share: a linear guess of its number, or a run of
+/// the worst rows.
 const PROMISING: f64 = 0.9;
 /// A first guess changes a number by this share, over which its effect is linear. An epsilon of zero becomes one
 /// that is smaller than any in use.
@@ -72,13 +73,16 @@ impl Search<'_> {
         // A fitted number does: an accumulator that stalls looks like a wrong scale.
         let (slow, quick): (Vec<_>, Vec<_>) =
             suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
-        let mut tried = self.try_all(self.affordable(quick, work));
+        let width = self.program.nodes()[self.output].shape().last().map_or(1, |&width| width);
+        let excerpt = Excerpt::of(self.observed, self.exact, width);
+        let is_promising = |x: &Suspect| excerpt.as_ref().is_none_or(|rows| self.helps(rows, x));
+        let mut tried = self.try_all(self.affordable(quick, work).filter(is_promising));
         let is_formula = |x: &Suspect| !x.fault.is_of_rounding() && number(x.fault).is_none();
         let chosen = self.choose(&tried);
         if chosen.first().is_some_and(is_formula) {
             return Ok(chosen);
         }
-        tried.extend(self.try_all(self.affordable(slow, work)));
+        tried.extend(self.try_all(self.affordable(slow, work).filter(is_promising)));
         Ok(self.choose(&tried))
     }
 
@@ -90,6 +94,13 @@ impl Search<'_> {
             work -= if is_affordable { needed } else { 0 };
             is_affordable
         })
+    }
+
+    /// Whether a suspect may explain a part of the worst rows' error. One with a number has yet to be fitted.
+    fn helps(&self, rows: &Excerpt, Suspect { fault, sites }: &Suspect) -> bool {
+        let bar = Misfit { squares: PROMISING * rows.whole.squares, ..rows.whole };
+        number(*fault).is_some()
+            || rows.misfit(&self.rerun, *fault, sites, self.output).is_none_or(|left| left < bar)
     }
 
     fn try_all(&self, suspects: impl Iterator<Item = Suspect>) -> Vec<Tried> {

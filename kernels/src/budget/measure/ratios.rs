@@ -1,0 +1,65 @@
+//! Each element's error over what is allowed, for pictures of a tensor.
+
+use super::Reading;
+
+/// A tensor's ratios, as a matrix whose columns are its last axis. NaN stands for a wrong Inf or NaN.
+#[derive(Clone)]
+#[allow(missing_docs, reason = "they are the matrix's sizes")]
+pub struct Ratios {
+    pub rows: usize,
+    pub columns: usize,
+    ratios: Vec<f32>,
+}
+
+impl Ratios {
+    /// Those of the readings of a tensor of this shape.
+    pub fn of(readings: &[Reading], shape: &[usize]) -> Self {
+        let ratio = |reading: &Reading| match *reading {
+            Reading::Number { ratio, .. } if ratio > 1.0 => (ratio as f32).max(1f32.next_up()),
+            Reading::Number { ratio, .. } => ratio as f32,
+            Reading::WrongSign => f32::INFINITY,
+            Reading::WrongClass => f32::NAN,
+            _ => 0.0,
+        };
+        let columns = shape.last().copied().unwrap_or(1).max(1);
+        Self {
+            rows: readings.len() / columns,
+            columns,
+            ratios: readings.iter().map(ratio).collect(),
+        }
+    }
+
+    /// The row-major positions of the elements that fail.
+    pub fn outside(&self) -> Vec<usize> {
+        let fails = |&flat: &usize| self.ratios[flat] > 1.0 || self.ratios[flat].is_nan();
+        (0..self.ratios.len()).filter(fails).collect()
+    }
+
+    /// The worst ratio in each cell of a grid of at most this size.
+    pub fn grid(&self, max_rows: usize, max_columns: usize) -> Vec<Vec<f32>> {
+        let (rows, columns) = (self.rows.min(max_rows), self.columns.min(max_columns));
+        let places =
+            Vec::from_iter((0..self.columns).map(|column| column * columns / self.columns));
+        let mut grid = vec![vec![0f32; columns]; rows];
+        for (row, ratios) in self.ratios.chunks(self.columns).enumerate() {
+            let cells = &mut grid[row * rows / self.rows];
+            for (&place, &ratio) in places.iter().zip(ratios) {
+                let cell = &mut cells[place];
+                *cell = if ratio.is_nan() || ratio > *cell { ratio } else { *cell };
+            }
+        }
+        grid
+    }
+
+    /// How many ratios are in each [`bin`](Self::bin).
+    pub fn histogram(&self, ends: &[f64]) -> Vec<usize> {
+        let mut counts = vec![0; ends.len()];
+        self.ratios.iter().for_each(|&ratio| counts[Self::bin(ratio, ends)] += 1);
+        counts
+    }
+
+    /// The first of the bins with these upper ends that holds `ratio`. NaN is in the last.
+    pub fn bin(ratio: f32, ends: &[f64]) -> usize {
+        ends.iter().position(|&end| f64::from(ratio) <= end).unwrap_or(ends.len() - 1)
+    }
+}

@@ -1,0 +1,105 @@
+//! A first look at a fault, on only those rows of a large output that are the most wrong.
+
+use super::{Fault, Misfit, Observed, Rerun, plant};
+use crate::HostTensor;
+use crate::graph::Node;
+use crate::ops::{self, Class, Op};
+use crate::tensor::{movement, raw, shape};
+use std::collections::HashMap;
+
+/// The elements that are looked at, and how many times as many an output must have for that to pay.
+const ELEMENTS: usize = 1 << 15;
+const WORTHWHILE: usize = 8;
+
+/// Some rows of an output.
+pub struct Excerpt {
+    rows: Vec<usize>,
+    observed: Observed,
+    /// What exact leaves of their error.
+    pub whole: Misfit,
+}
+
+impl Excerpt {
+    /// The rows of this width that are furthest from `exact`, if they are a small part of the output.
+    pub fn of(observed: &Observed, exact: &[f64], width: usize) -> Option<Self> {
+        let (height, count) = (exact.len().checked_div(width)?, ELEMENTS.div_ceil(width));
+        if height < WORTHWHILE * count {
+            return None;
+        }
+        let misfit = |row: usize| observed.misfit_from(row * width, &exact[row * width..][..width]);
+        let mut rows: Vec<(Misfit, usize)> = (0..height).map(|row| (misfit(row), row)).collect();
+        rows.sort_by(|(a, _), (b, _)| {
+            b.classes.cmp(&a.classes).then(b.squares.total_cmp(&a.squares))
+        });
+        let rows: Vec<usize> = rows[..count].iter().map(|&(_, row)| row).collect();
+        let select = |all: &[f64]| movement::select(all, &[height, width], 0, &rows);
+        let observed = observed.part(&select);
+        Some(Self { whole: observed.misfit(&select(exact)), observed, rows })
+    }
+
+    /// What the fault leaves of their error. That is not known if these rows depend on others that it changes.
+    pub fn misfit(
+        &self,
+        rerun: &Rerun<'_>,
+        fault: Fault,
+        sites: &[usize],
+        output: usize,
+    ) -> Option<Misfit> {
+        let (nodes, as_eager) = (rerun.program.nodes(), fault.is_of_rounding());
+        let (leading, sound) = (leading(nodes[output].shape()), rerun.all_sound(as_eager).ok()?);
+        let mut changed: HashMap<usize, HostTensor> = HashMap::new();
+        for id in (0..).zip(rerun.affected(sites, output)).filter(|x| x.1).map(|x| x.0) {
+            let node = &nodes[id];
+            if self::leading(node.shape()) != leading || !goes_by_rows(node, fault) {
+                return None;
+            }
+            let operand = |(slot, id): (usize, &usize)| {
+                let (whole, is_weight) = (&sound[*id], *node.op() == Op::Matmul && slot == 1);
+                match (changed.get(id), self::leading(whole.shape())) {
+                    (None, [_]) if is_weight => Some(whole.clone()),
+                    _ if is_weight => None,
+                    (Some(rows), _) => Some(rows.clone()),
+                    (None, own) if own == leading => Some(self.rows_of(whole)),
+                    (None, own) => (shape::count(own) == 1).then(|| whole.clone()),
+                }
+            };
+            let operands: Vec<_> =
+                node.operands().iter().enumerate().map(operand).collect::<Option<_>>()?;
+            let (node, operands) =
+                (&node.with_shape(self.shape(node.shape())), &Vec::from_iter(&operands));
+            let result = match sites.binary_search(&id) {
+                Ok(_) => plant::faulty(fault, rerun.program, node, operands, rerun.inputs),
+                Err(_) => plant::sound(node, operands, rerun.inputs, rerun.rounds(id, as_eager)),
+            };
+            changed.insert(id, result.ok()?);
+        }
+        Some(self.observed.misfit(&changed.get(&output)?.to_f64_vec()))
+    }
+
+    /// The shape of these rows of a tensor, with as many axes.
+    fn shape(&self, whole: &[usize]) -> Vec<usize> {
+        [&vec![1; whole.len() - 2][..], &[self.rows.len(), whole[whole.len() - 1]]].concat()
+    }
+
+    fn rows_of(&self, whole: &HostTensor) -> HostTensor {
+        let to = self.shape(whole.shape());
+        let matrix = raw::reshape(whole, &[shape::count(leading(whole.shape())), to[to.len() - 1]]);
+        raw::reshape(&raw::take_samples(&matrix, &self.rows), &to)
+    }
+}
+
+/// All axes but the last.
+fn leading(shape: &[usize]) -> &[usize] {
+    &shape[..shape.len().saturating_sub(1)]
+}
+
+/// Whether each row of a node's result comes from the same row of its operands, also with the fault.
+fn goes_by_rows(node: &Node, fault: Fault) -> bool {
+    match *node.op() {
+        _ if matches!(fault, Fault::MaskEdge(..)) => false,
+        Op::Composite(_) => false,
+        Op::Matmul | Op::Norm { .. } => true,
+        Op::Softmax { axis, .. } | Op::Reduce { axis, .. } => axis + 1 == node.shape().len(),
+        ref op => matches!(ops::class(op), Class::Elementwise | Class::Conversion),
+    }
+}
