@@ -17,9 +17,9 @@ HERE = Path(__file__).resolve().parent
 OURS = f"tensor-parity = {{ path = '{HERE.parent.parent / 'runtime'}' }}"
 OVERRIDE = """
 [profile.dev.package]
-tensor-parity-kernels.opt-level = 3
-libm.opt-level = 3
-matrixmultiply.opt-level = 3
+tensor-parity-kernels = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false }
+matrixmultiply = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false }
+libm = { opt-level = 3, debug = false }
 """
 ROPE = """
 use tensor_parity::prelude::*;

@@ -91,6 +91,27 @@ fn dropped_terms_and_tiles_are_found() {
     assert_cause(graph, kept(0, 32), "a multiple of 32");
 }
 
+/// There each suspect is first run on the worst rows alone.
+#[test]
+fn causes_are_found_in_a_large_output() {
+    let x = |g: &Graph| g.randn("x", [4, 2048, 50]);
+    let w = |g: &Graph| g.randn("w", [50, 40]);
+    let graph = |g: &Graph| (x(g).matmul(w(g)) + g.randn("b", [40])).tanh();
+    let short = |g: &Graph| x(g).narrow(2, 0, 49).matmul(w(g).narrow(0, 0, 49));
+    assert_cause(graph, |g| (short(g) + g.randn("b", [40])).tanh(), "the last term");
+    for axis in [1, 2] {
+        assert_cause(
+            |g| x(g).gelu().softmax(axis),
+            |g| x(g).gelu_tanh().softmax(axis),
+            "`gelu_tanh` in",
+        );
+    }
+    assert_cause(|g| x(g).rms_norm(None, 1e-5), |g| x(g).layer_norm(None, None, 1e-5), "exchanged");
+    assert_no_cause(
+        &case(DType::F32, |g| x(g).gelu()).judge(case(DType::F32, |g| x(g).silu()).eager()),
+    );
+}
+
 #[test]
 fn swapped_halves_are_found() {
     let gated = |gate| {

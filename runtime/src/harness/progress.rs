@@ -12,9 +12,9 @@ tensor-parity: this test is slow because its references are built without optimi
 Add this to the Cargo.toml at the root of your workspace:
 
 [profile.dev.package]
-tensor-parity-kernels.opt-level = 3
-libm.opt-level = 3
-matrixmultiply.opt-level = 3
+tensor-parity-kernels = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false }
+matrixmultiply = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false }
+libm = { opt-level = 3, debug = false }
 
 ";
 

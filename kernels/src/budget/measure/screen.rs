@@ -88,3 +88,48 @@ pub(super) fn clearly_within(
     }
     Some(f64::from(f32::from_bits(worst as u32))).filter(|&ratio| ratio < 0.999)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budget::measure::Budget;
+    use crate::rounding::Estimate;
+    use crate::rounding::estimate::Deviation;
+    use crate::tensor::random::Stream;
+    use approx::assert_relative_eq;
+    use std::sync::Arc;
+
+    #[test]
+    fn blocks_give_the_tally_that_single_elements_do() {
+        const LEN: usize = 40 * BLOCK + 7;
+        let mut stream = Stream::new(0, "x");
+        let (mut wanted, errors) = (stream.normal(LEN, 0.0, 1.0), stream.normal(LEN, 0.0, 0.003));
+        let mut values = Vec::from_iter(wanted.iter().zip(errors).map(|(x, error)| x + error));
+        let mut deviation = vec![Deviation::new(0.001); LEN];
+        let odd = [(0.0, -0.0), (0.0, 1e-6), (f64::NAN, 1.0), (1.0, 1e9), (2.0, 2.0), (2.0, 3.0)];
+        for (at, pair) in (5..).step_by(3 * BLOCK).zip(odd) {
+            (values[at], wanted[at], deviation[at]) = (pair.0, pair.1, Deviation::ZERO);
+        }
+        deviation[LEN - 2 * BLOCK] = Deviation::new(f64::INFINITY);
+        let estimate = Arc::new(Estimate { deviation, ..Estimate::exact(&[LEN], wanted) });
+        let tensor = HostTensor::from_f64(values, [LEN], DType::F16);
+
+        for flags in 0..8 {
+            let [rounds_once, signed_zero, flush_subnormals] = [1, 2, 4].map(|bit| flags & bit > 0);
+            let budget =
+                Budget { estimate: estimate.clone(), deviations: 6.0, rounds_once, witness: None };
+            let (standard, dtype) = (Standard::Budget(budget), DType::F16);
+            let gauge =
+                Gauge { standard, dtype, signed_zero, flush_subnormals, skip_nonfinite: false };
+            let (in_blocks, mut singly) = (gauge.tally(&tensor, 1), Tally::default());
+            gauge
+                .read_all(0, &tensor.to_f64_vec(), |flat, x, reading| singly.add(flat, x, reading));
+
+            let counts = |x: &Tally| [x.outside, x.open, x.wrong_class.count, x.wrong_sign.count];
+            assert_eq!((counts(&in_blocks), &in_blocks.worst), (counts(&singly), &singly.worst));
+            assert_eq!(counts(&singly)[1..], [1, 2, usize::from(signed_zero)]);
+            let [a, b] = [in_blocks, singly].map(|tally| tally.rms_ratios());
+            assert_relative_eq!([a.even, a.plain][..], [b.even, b.plain][..], max_relative = 1e-12);
+        }
+    }
+}

@@ -5,7 +5,9 @@ pub mod device;
 #[cfg(feature = "cuda-emulator")]
 pub mod emulator;
 mod job;
+#[cfg(any(feature = "cuda", feature = "cuda-emulator"))]
 pub mod nvrtc;
+#[cfg(any(feature = "cuda", feature = "cuda-emulator"))]
 pub mod signature;
 mod source;
 
