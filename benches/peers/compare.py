@@ -35,6 +35,12 @@ def copy(name: str, device: str) -> float:
     return on_device(partial(torch.empty_like(source).copy_, source), device)
 
 
+def arithmetic(command: list[str], name: str) -> float:
+    """The time on all cores if memory were free, from that of one core on a 32nd which stays in its cache."""
+    ((ms,),) = table(["env", "PARITY_THREADS=1", *command, "--tsv", f"{name}_small"]).values()
+    return ms * 32 / (os.cpu_count() or 1)
+
+
 def onnx_runtime(folder: Path) -> float:
     import onnxruntime
     from safetensors.numpy import load_file
@@ -58,12 +64,17 @@ def main(device: str, binary: str | None, names: list[str]) -> None:
     features = ["cuda"] * (device == "cuda") + ["engines"] * any(Path(name).is_dir() for name in names)
     command = [binary] if binary else cargo_bench("workloads", *features)
     ours = table([*command, "--tsv", *(["--gpu", "--all"] if device == "cuda" else []), *names])
-    print_head("Workload", "Ours, ms", "Peers, ms", "Speed over the fastest", "Share of copy bandwidth")
+    print_head("Workload", "Ours, ms", "Peers, ms", "Speed over the fastest", "Share of the limit")
     speeds = {}
     for name, (own,) in ours.items():
         theirs = peers(name, device)
         speeds[name] = min(theirs.values()) / own
-        share = f"{copy(name, device) / own:.0%}" if name.removesuffix("_large") in memory_bound("", 1) else ""
+        limits = {}
+        if name.removesuffix("_large") in memory_bound("", 1):
+            limits["copy"] = copy(name, device)
+            if device == "cpu":
+                limits["arithmetic"] = arithmetic(command, name)
+        share = ", ".join(f"{limit} {ms / own:.0%}" for limit, ms in limits.items())
         times = ", ".join(f"{peer} {ms:.3f}" for peer, ms in theirs.items())
         print_row(Path(name).name, f"{own:.3f}", times, f"{speeds[name]:.2f}x", share)
     if STANDARD.keys() <= speeds.keys():

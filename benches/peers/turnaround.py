@@ -15,12 +15,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 OURS = f"tensor-parity = {{ path = '{HERE.parent.parent / 'runtime'}' }}"
-OVERRIDE = """
-[profile.dev.package]
-tensor-parity-kernels = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false }
-matrixmultiply = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false }
-libm = { opt-level = 3, debug = false }
-"""
+OVERRIDE = re.findall(r"\n\[profile\.dev\.package\][^`]*", (HERE.parent.parent / "README.md").read_text())[0]
 ROPE = """
 use tensor_parity::prelude::*;
 
@@ -68,7 +63,9 @@ def main(root: Path) -> None:
     plain, tuned = crate(root / "plain", OURS), crate(root / "tuned", OURS + OVERRIDE)
     candle = seconds(build, crate(root / "candle", 'candle-core = "0.11"'), 1)
     rows = [("Clean debug build", seconds(build, plain, 1), "candle-core", candle)]
-    rows.append(("Clean debug build with the override", seconds(build, tuned, 1), "candle-core", candle))
+    rows.append(("With the README's profile lines", seconds(build, tuned, 1), "candle-core", candle))
+    no_lto = crate(root / "no_lto", OURS + OVERRIDE + '[profile.dev]\nlto = "off"')
+    rows.append(('With those and `lto = "off"`', seconds(build, no_lto, 1), "candle-core", candle))
 
     def edit() -> None:
         """A new constant makes a kernel that is in no cache."""

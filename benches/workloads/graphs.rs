@@ -24,7 +24,7 @@ const fn product<const M: usize, const K: usize, const N: usize>(
 }
 
 pub const STANDARD: &[Workload] = &[
-    workload("rope", DType::BF16, rope::<2>),
+    workload("rope", DType::BF16, rope::<2, 512>),
     workload("layer_norm", DType::F16, layer_norm::<4096>),
     workload("softmax", DType::F32, softmax::<2048>),
     workload("bias_gelu", DType::F32, bias_gelu::<2048>),
@@ -38,6 +38,14 @@ pub const LAYERS: &[Workload] = &[
     workload("mlp_backward", DType::F32, mlp_backward),
 ];
 
+/// A 32nd of the standard sizes, which stays in one core's L2 cache.
+pub const SMALL: &[Workload] = &[
+    workload("rope_small", DType::BF16, rope::<2, 16>),
+    workload("layer_norm_small", DType::F16, layer_norm::<128>),
+    workload("softmax_small", DType::F32, softmax::<64>),
+    workload("bias_gelu_small", DType::F32, bias_gelu::<64>),
+];
+
 pub const CPU_MATMULS: &[Workload] = &[
     product::<1024, 1024, 1024>("matmul_1024", DType::F32),
     product::<1000, 777, 901>("matmul_ragged", DType::F32),
@@ -45,7 +53,7 @@ pub const CPU_MATMULS: &[Workload] = &[
 
 /// Sizes beyond a GPU's L2 cache, and products that fill its tensor cores.
 pub const LARGE: &[Workload] = &[
-    workload("rope_large", DType::BF16, rope::<32>),
+    workload("rope_large", DType::BF16, rope::<32, 512>),
     workload("layer_norm_large", DType::F16, layer_norm::<65536>),
     workload("softmax_large", DType::F32, softmax::<32768>),
     workload("bias_gelu_large", DType::F32, bias_gelu::<32768>),
@@ -61,9 +69,9 @@ fn gelu(x: Expr) -> Expr {
     0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).erf())
 }
 
-fn rope<const BATCH: usize>(g: &Graph) -> Vec<Expr> {
-    let q = small(g, "q", [BATCH, 32, 512, 128]);
-    let [cos, sin] = ["cos", "sin"].map(|name| small(g, name, [BATCH, 512, 128]).unsqueeze(1));
+fn rope<const BATCH: usize, const LEN: usize>(g: &Graph) -> Vec<Expr> {
+    let q = small(g, "q", [BATCH, 32, LEN, 128]);
+    let [cos, sin] = ["cos", "sin"].map(|name| small(g, name, [BATCH, LEN, 128]).unsqueeze(1));
     vec![q * cos + Expr::cat(&[-q.narrow(-1, 64, 64), q.narrow(-1, 0, 64)], -1) * sin]
 }
 

@@ -37,7 +37,8 @@ fn main() -> Result<(), Error> {
     let (time, more): (Timer, _) =
         if has("--gpu") { (on_gpu, graphs::LARGE) } else { (on_cpu, graphs::CPU_MATMULS) };
     let workloads = (graphs::STANDARD.iter().chain(graphs::LAYERS))
-        .chain(more.iter().filter(|workload| has("--all") || has(workload.name)));
+        .chain(more.iter().filter(|workload| has("--all") || has(workload.name)))
+        .chain(graphs::SMALL.iter().filter(|workload| has(workload.name)));
     let cases = workloads
         .filter(|workload| is_wanted(workload.name))
         .map(|&Workload { name, dtype, graph, flops }| (name, Case::new(dtype, graph), flops));

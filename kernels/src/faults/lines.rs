@@ -1,6 +1,6 @@
 //! The operations that sum along a line, with a fault in them.
 
-use super::Fault;
+use super::{Fault, Order};
 use crate::DType;
 use crate::graph::Node;
 use crate::ops::products::dense;
@@ -8,6 +8,7 @@ use crate::ops::{Op, Reduction};
 use crate::tensor::float::{self, Format};
 use crate::tensor::movement::{self, Operand};
 use crate::tensor::{dtype, shape};
+use std::array::from_fn;
 
 /// A fault in an operation of this dtype.
 #[derive(Clone, Copy)]
@@ -136,21 +137,41 @@ impl Faulty {
                 kept.chunks_mut(k).for_each(|row| row[part.of(k)].fill(0.0));
                 Some(dense::matmul((&kept, a.1), b))
             }
-            Fault::NarrowSums(..) => {
-                let (columns, mut terms, mut out) =
-                    (movement::to_lines(b.0, b.1, b.1.len() - 2), vec![], vec![]);
-                for (i, j) in dense::batch_pairs(a.1, b.1) {
-                    for row in a.0[i * m * k..][..m * k].chunks(k) {
-                        for column in columns[j * k * n..][..k * n].chunks(k) {
-                            terms.clear();
-                            terms.extend(row.iter().zip(column).map(|(x, y)| self.term(x * y)));
-                            out.push(self.total(&terms));
-                        }
-                    }
-                }
-                Some(out)
+            Fault::NarrowSums(dtype, order, also_products) => {
+                let (pairs, format) = (dense::batch_pairs(a.1, b.1), Format::of(dtype));
+                let product = |(i, j): (usize, usize)| {
+                    let (a, b) = (&a.0[i * m * k..][..m * k], &b.0[j * k * n..][..k * n]);
+                    narrow_product(a, b, k, (order, format, also_products))
+                };
+                Some(pairs.into_iter().flat_map(product).collect())
             }
             _ => None,
         }
     }
+}
+
+/// The product of two matrices with every addition rounded, and perhaps every term.
+fn narrow_product(
+    a: &[f64],
+    b: &[f64],
+    depth: usize,
+    (order, format, also_products): (Order, Format, bool),
+) -> Vec<f64> {
+    const COLUMNS: usize = 8;
+    let n = b.len() / depth;
+    let (mut out, mut terms) = (vec![0.0; a.len() / depth * n], vec![]);
+    for first in (0..n).step_by(COLUMNS) {
+        let count = COLUMNS.min(n - first);
+        let panel: Vec<[f64; COLUMNS]> =
+            b.chunks(n).map(|row| from_fn(|at| row[first + at.min(count - 1)])).collect();
+        for (row, out) in a.chunks(depth).zip(out.chunks_mut(n)) {
+            terms.clear();
+            terms.extend(row.iter().zip(&panel).map(|(x, ys)| ys.map(|y| x * y)));
+            if also_products {
+                terms.as_flattened_mut().iter_mut().for_each(|term| *term = format.nearest(*term));
+            }
+            out[first..][..count].copy_from_slice(&order.totals(&terms, format)[..count]);
+        }
+    }
+    out
 }

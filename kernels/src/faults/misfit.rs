@@ -25,12 +25,11 @@ impl Observed {
     /// An output and its budget.
     pub fn new(output: &HostTensor, estimate: &Estimate) -> Self {
         let (values, dtype) = (output.to_f64_vec(), output.dtype());
+        let format = Format::of(dtype);
         // A result that had to be exact need not be so with a fault, and a larger one rounds more.
         let weight = |flat: usize| {
             let size = values[flat].abs().max(estimate.values()[flat].abs());
-            1.0 / estimate
-                .deviation(flat)
-                .max(float::ROUNDING_IN_STEPS * Format::of(dtype).ulp(size))
+            1.0 / estimate.deviation(flat).max(float::ROUNDING_IN_STEPS * format.ulp(size))
         };
         Self { weights: (0..values.len()).map(weight).collect(), values, dtype }
     }

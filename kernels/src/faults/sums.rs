@@ -2,6 +2,7 @@
 
 use crate::DType;
 use crate::tensor::float::Format;
+use std::array::from_fn;
 use std::ops::Range;
 
 /// An order of additions.
@@ -20,17 +21,18 @@ pub enum Order {
 impl Order {
     /// The sum of `terms`, with each addition rounded to `dtype`.
     pub(super) fn total(self, terms: &[f64], dtype: DType) -> f64 {
-        let format = Format::of(dtype);
-        let add = |a: f64, b: f64| format.nearest(a + b);
+        self.totals::<1>(terms.as_chunks().0, Format::of(dtype))[0]
+    }
+
+    /// Several such sums side by side, so that none waits for its own last step.
+    pub(super) fn totals<const N: usize>(self, terms: &[[f64; N]], format: Format) -> [f64; N] {
+        let add = |a: [f64; N], b: [f64; N]| from_fn(|at| format.nearest(a[at] + b[at]));
         let in_lanes = |lanes: usize| {
-            let mut sums = vec![0.0; lanes];
-            for terms in terms.chunks(lanes) {
-                sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = add(*sum, term));
-            }
-            sums
+            let lane = |lane| terms.iter().copied().skip(lane).step_by(lanes).fold([0.0; N], add);
+            (0..lanes).map(lane).collect::<Vec<_>>()
         };
         match self {
-            Self::Lanes(lanes) => in_lanes(lanes).into_iter().fold(0.0, add),
+            Self::Lanes(lanes) => in_lanes(lanes).into_iter().fold([0.0; N], add),
             Self::Warp(lanes) => {
                 let mut sums = in_lanes(lanes);
                 while sums.len() > 1 {
@@ -39,11 +41,14 @@ impl Order {
                 }
                 sums[0]
             }
-            Self::Tiles(size) => terms.chunks(size).map(|tile| tile.iter().sum()).fold(0.0, add),
-            Self::Pairwise if terms.len() <= 1 => terms.iter().copied().fold(0.0, add),
+            Self::Tiles(size) => {
+                let exact = |tile: &[[f64; N]]| from_fn(|at| tile.iter().map(|x| x[at]).sum());
+                terms.chunks(size).map(exact).fold([0.0; N], add)
+            }
+            Self::Pairwise if terms.len() <= 1 => terms.iter().copied().fold([0.0; N], add),
             Self::Pairwise => {
                 let (left, right) = terms.split_at(terms.len() / 2);
-                add(self.total(left, dtype), self.total(right, dtype))
+                add(self.totals(left, format), self.totals(right, format))
             }
         }
     }

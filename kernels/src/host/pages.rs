@@ -17,20 +17,24 @@ pub(crate) fn copied<T: Copy>(elements: &[T]) -> Vec<T> {
     copy
 }
 
-#[cfg(not(target_os = "linux"))]
-fn advised<T>(vector: Vec<T>) -> Vec<T> {
+fn advised<T>(mut vector: Vec<T>) -> Vec<T> {
+    advise(vector.as_mut_ptr().cast(), vector.capacity() * size_of::<T>());
     vector
 }
 
+/// Asks for huge pages behind an allocation.
 #[cfg(target_os = "linux")]
-fn advised<T>(vector: Vec<T>) -> Vec<T> {
+pub(crate) fn advise(address: *mut u8, bytes: usize) {
     const HUGE_PAGE: usize = 2 << 20;
-    let (address, bytes) = (vector.as_ptr() as usize, vector.capacity() * size_of::<T>());
-    let (start, end) =
-        (address.next_multiple_of(HUGE_PAGE), (address + bytes) / HUGE_PAGE * HUGE_PAGE);
+    let (start, end) = (
+        address.addr().next_multiple_of(HUGE_PAGE),
+        (address.addr() + bytes) / HUGE_PAGE * HUGE_PAGE,
+    );
     if start < end {
-        // SAFETY: the range is within one allocation, and this advice changes none of its contents.
-        unsafe { libc::madvise(start as *mut libc::c_void, end - start, libc::MADV_HUGEPAGE) };
+        // SAFETY: this advice changes no contents.
+        unsafe { libc::madvise(address.with_addr(start).cast(), end - start, libc::MADV_HUGEPAGE) };
     }
-    vector
 }
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn advise(_: *mut u8, _: usize) {}

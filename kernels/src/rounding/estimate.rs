@@ -54,6 +54,11 @@ impl Deviation {
         Self((deviation.to_bits() >> 32) as u32)
     }
 
+    /// A vector whose pages are not touched, as they would be for a type that `vec!` does not know.
+    pub fn zeros(len: usize) -> Vec<Self> {
+        pages::zeros(len).into_iter().map(Self).collect()
+    }
+
     /// Itself, or zero for an element that may be anything.
     #[inline]
     pub fn if_finite(self) -> Self {

@@ -56,11 +56,11 @@ impl Format {
     /// The format of `dtype`. Masks and integers get that of their working type.
     #[inline]
     pub fn of(dtype: DType) -> Self {
-        let facts = dtype::facts(dtype);
-        match facts.kind {
-            Kind::Float(format) => format,
-            Kind::Mask | Kind::Integer { .. } => Self::of(facts.working),
-        }
+        let own = |dtype| match dtype::facts(dtype).kind {
+            Kind::Float(format) => Some(format),
+            Kind::Mask | Kind::Integer { .. } => None,
+        };
+        own(dtype).or_else(|| own(dtype::facts(dtype).working)).expect("a working type is a float")
     }
 
     /// Whether it has every value of `other`.

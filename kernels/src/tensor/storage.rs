@@ -1,6 +1,7 @@
 //! The bytes behind a tensor.
 
 use super::Element;
+use crate::host::pages;
 use std::alloc::{self, Layout};
 use std::mem::MaybeUninit;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -31,6 +32,7 @@ impl Block {
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) });
         let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        pages::advise(start.as_ptr(), len);
         // SAFETY: these are the bytes just allocated, and nothing else refers to them.
         let fresh =
             unsafe { slice::from_raw_parts_mut(start.as_ptr().cast::<MaybeUninit<u8>>(), len) };

@@ -1,7 +1,7 @@
 """Fetches or exports real models into FOLDER/NAME/model.onnx, each with its inputs in inputs.safetensors.
 
 Usage: export.py FOLDER [NAME...]. A name ends in its exporter, `.script` or `.dynamo`.
-A model that is there already is kept.
+A model that is there already is kept. The second exporter needs the package onnxscript.
 """
 
 import shutil

@@ -1,8 +1,9 @@
 //! Loop kernels: how their points are dealt out to items, workers and lanes, and their passes.
 
+use super::c::STREAM_BYTES;
 use super::renderer::{Dialect, Renderer, constant};
 use super::stages::{Stage, stages};
-use crate::compile::ir::{Body, Instruction, Loops};
+use crate::compile::ir::{Access, Body, Instruction, Loops};
 use crate::primitives::index::{Guard, Index, Var};
 use crate::tensor::shape;
 use std::collections::BTreeSet;
@@ -110,7 +111,7 @@ impl Schedule {
                 .or_else(on_line)
         };
         let tail = Guard::needed([Guard::new(position, split.len)]);
-        let is_inner = |access: &crate::compile::ir::Access| {
+        let is_inner = |access: &Access| {
             !split.is_along_line || split.inner.iter().any(|&axis| access.uses(Var::Axis(axis)))
         };
 
@@ -139,8 +140,31 @@ impl Schedule {
             return self.passes(out, "step", self.steps);
         }
         out.block(format!("for (index_t step = 0; step < {}; step++)", self.steps), |out| {
+            if self.depth.is_none() {
+                self.fetch_ahead(out);
+            }
             self.passes(out, "depth", self.depth.unwrap_or(0));
         });
+    }
+
+    /// Asks a CPU for what the next item will read and write, so that memory works while this one computes.
+    fn fetch_ahead(&self, out: &mut Renderer) {
+        if out.dialect != Dialect::C {
+            return;
+        }
+        let (lanes, mut fetched) = (out.lanes, vec![]);
+        for Access { buffer, dtype, offset, .. } in self.body.accesses() {
+            let strides = [Var::Item, Var::Step, Var::Lane].map(|var| offset.stride(var));
+            let [Some(per_item @ 1..), Some(per_step), Some(1)] = strides else { continue };
+            let bytes = per_item as usize * dtype.size();
+            let is_dense = per_step == lanes as i64 && per_item as usize <= self.steps * lanes;
+            if is_dense && bytes * self.items >= STREAM_BYTES && !fetched.contains(buffer) {
+                let ahead = bytes.clamp(2 << 10, 16 << 10) / dtype.size();
+                let at = out.index(&offset.without(Var::Lane));
+                out.line(format!("FETCH({}, {at} + {ahead}, 1);", out.pointer(*buffer)));
+                fetched.push(*buffer);
+            }
+        }
     }
 
     fn passes(&self, out: &mut Renderer, counter: &str, len: usize) {
@@ -188,6 +212,9 @@ impl Schedule {
             out.line("UNROLL");
         }
         out.block(format!("for (index_t {counter} = 0; {counter} < {len}; {counter}++)"), |out| {
+            if self.is_along_line && std::ptr::eq(stage, self.busiest()) {
+                self.fetch_ahead(out);
+            }
             for &id in &stage.restored {
                 out.line(format!("const {}_v v{id} = kept{id}[{counter}];", register(id)));
             }
@@ -210,6 +237,14 @@ impl Schedule {
                 if self.is_along_line { format!("across_{function}({total})") } else { total };
             out.line(format!("const {}_v v{id} = {total};", register(*id)));
         }
+    }
+
+    /// The pass that waits least for memory.
+    fn busiest(&self) -> &Stage {
+        let has_traffic =
+            |stage: &Stage| !stage.stores_inside.is_empty() || stage.restored.is_empty();
+        let by_work = |stage: &&Stage| (!has_traffic(stage), stage.inside.len());
+        self.stages.iter().max_by_key(by_work).expect("a kernel stores something")
     }
 
     fn stores(&self, out: &mut Renderer, stores: &[usize]) {

@@ -5,7 +5,7 @@
 
 use super::frame::Frame;
 use super::loops;
-use super::renderer::Renderer;
+use super::renderer::{Dialect, Renderer};
 use crate::compile::ir::{Access, Matmul};
 use crate::primitives::Factors;
 use crate::primitives::index::Var;
@@ -39,6 +39,7 @@ pub(super) fn is_transposed(matmul: &Matmul) -> bool {
 }
 
 /// Writes `KERNEL(left)`, `KERNEL(finish)`, the macros that all drivers use, and `KERNEL(right)` unless that is in blocks.
+/// In C that comes with `KERNEL(fetch)`, which only brings its vector into the cache.
 pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, delivery: Delivery) {
     let (register, lanes, is_transposed) = (matmul.register, out.lanes, is_transposed(matmul));
     out.define("BATCH", matmul.batch);
@@ -53,8 +54,10 @@ pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, deliver
     let rows = (Var::Row, matmul.rows, matmul.rows.next_multiple_of(tile.rows));
     let depth = (Var::Depth, matmul.depth, matmul.depth.next_multiple_of(tile.depth));
     let columns = |len: usize| (Var::Column, len, len.next_multiple_of(tile.columns));
+    let parameters =
+        |single: &str| format!("PARAMETERS, index_t batch, index_t {single}, index_t step");
     let head = |name: &str, single: &str| {
-        let parameters = format!("PARAMETERS, index_t batch, index_t {single}, index_t step");
+        let parameters = parameters(single);
         match delivery {
             Delivery::Returned => format!("INLINE {register}_v KERNEL({name})({parameters})"),
             Delivery::Staged => format!("INLINE void KERNEL({name})({parameters}, f16_v *to)"),
@@ -98,16 +101,25 @@ pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, deliver
     out.block(head("left", "row"), |out| {
         deliver(out, &Frame { single: rows, vector: depth, lanes }.access(&matmul.left))
     });
-    if !matches!(matmul.factors, Factors::Blocks(_)) {
-        out.block(head("right", if is_transposed { "column" } else { "depth" }), |out| {
-            let (counter, unit) = if is_transposed { ("column", 1) } else { ("step", lanes) };
-            by_part(out, counter, unit, &|out, at| {
-                let columns = columns(matmul.parts[at].columns);
-                let (single, vector) =
-                    if is_transposed { (columns, depth) } else { (depth, columns) };
-                deliver(out, &Frame { single, vector, lanes }.access(&matmul.parts[at].right));
-            });
+    let with_right = |out: &mut Renderer, inside: &dyn Fn(&mut Renderer, &Access)| {
+        let (counter, unit) = if is_transposed { ("column", 1) } else { ("step", lanes) };
+        by_part(out, counter, unit, &|out, at| {
+            let columns = columns(matmul.parts[at].columns);
+            let (single, vector) = if is_transposed { (columns, depth) } else { (depth, columns) };
+            inside(out, &Frame { single, vector, lanes }.access(&matmul.parts[at].right));
         });
+    };
+    if !matches!(matmul.factors, Factors::Blocks(_)) {
+        let single = if is_transposed { "column" } else { "depth" };
+        out.block(head("right", single), |out| with_right(out, &deliver));
+        if out.dialect == Dialect::C {
+            out.block(format!("INLINE void KERNEL(fetch)({})", parameters(single)), |out| {
+                with_right(out, &|out, from| {
+                    let at = out.index(&from.offset.without(Var::Lane));
+                    out.line(format!("FETCH({}, {at}, 2);", out.pointer(from.buffer)));
+                });
+            });
+        }
     }
     let finish =
         format!("PARAMETERS, index_t batch, index_t row, index_t step, {register}_v product");

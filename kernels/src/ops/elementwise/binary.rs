@@ -98,11 +98,13 @@ impl Operation for Binary {
             Self::Div => g.map(Function::Div, operands),
             Self::Maximum => g.map(Function::Max, operands),
             Self::Minimum => g.map(Function::Min, operands),
-            Self::Pow if matches!(g.nodes[operands[1]].kind, Kind::Constant(2.0)) => {
-                let x = g.broadcast(operands[0], &to.shape);
-                g.map(Function::Mul, &[x, x])
-            }
-            Self::Pow => g.map(Function::Pow, operands),
+            Self::Pow => match g.nodes[operands[1]].kind {
+                Kind::Constant(power @ (2.0 | 3.0)) => {
+                    let x = g.broadcast(operands[0], &to.shape);
+                    (1..power as usize).fold(x, |product, _| g.map(Function::Mul, &[product, x]))
+                }
+                _ => g.map(Function::Pow, operands),
+            },
         })
     }
 }

@@ -18,10 +18,13 @@ pub(super) use integers::OfIntegers;
 pub(super) use select::Select;
 pub use unary::Unary;
 
+use crate::host::pages;
 use crate::tensor::movement::{self, Operand};
 
 /// A function of each pair of elements, of operands that broadcast to `to`.
 fn zip<T: Copy>([a, b]: [Operand<'_, T>; 2], to: &[usize], function: impl Fn(T, T) -> T) -> Vec<T> {
     let (a, b) = (movement::expand(a.0, a.1, to), movement::expand(b.0, b.1, to));
-    a.iter().zip(b.iter()).map(|(&a, &b)| function(a, b)).collect()
+    let mut results = pages::with_capacity(a.len());
+    results.extend(a.iter().zip(b.iter()).map(|(&a, &b)| function(a, b)));
+    results
 }

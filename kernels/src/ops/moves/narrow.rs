@@ -19,8 +19,9 @@ pub(crate) struct Narrow {
 impl Move for Narrow {
     fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], to: &[usize], _: T) -> Vec<T> {
         let (data, from) = operands[0];
-        let positions: Vec<usize> = (self.start..self.start + to[self.axis]).collect();
-        movement::select(data, from, self.axis, &positions)
+        let strides = shape::strides(from);
+        let data = data.get(self.start * strides[self.axis]..).unwrap_or_default();
+        movement::strided(data, to, &strides)
     }
 }
 

@@ -111,7 +111,7 @@ pub(crate) fn fill(
         value = pages::zeros(count);
     }
     if deviation.is_empty() {
-        deviation = pages::zeros(count);
+        deviation = Deviation::zeros(count);
     }
     if sampler.are_read {
         samples.resize_with(sampler.count, || pages::zeros(count));

@@ -14,7 +14,7 @@ typedef VECTOR KERNEL(row_t)[TILE_VECTORS];
 INLINE void KERNEL(multiply)(KERNEL(row_t) *to, KERNEL(row_t) *rows, index_t depth,
                              const SCALAR *scalars, index_t per_depth, index_t per_row) {
     KERNEL(row_t) sums[GROUP] = {0};
-    KEEP_ROLLED for (index_t d = 0; d < depth; d++) {
+    _Pragma("GCC unroll 4") for (index_t d = 0; d < depth; d++) {
         FOR_GROUP FOR_TILE {
             sums[g][t] = REAL(fma)(REAL(fill)(scalars[d * per_depth + g * per_row]), rows[d][t], sums[g][t]);
         }

@@ -23,6 +23,33 @@ INLINE void KERNEL(pack_right)(PARAMETERS, index_t batch, index_t panel, index_t
 #endif
 }
 
+// Asks for as much of a panel as one packed row holds, so that memory works while the panel before it is multiplied.
+INLINE void KERNEL(fetch_row)(PARAMETERS, index_t batch, index_t panel, index_t start, index_t row) {
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+#if RIGHT_IS_TRANSPOSED
+        const index_t at = row * TILE_VECTORS + v, column = panel * TILE_VECTORS * LANES + DIV(at, BLOCK_DEPTH / LANES);
+        KERNEL(fetch)(ARGUMENTS, batch, column, DIV(start, LANES) + MOD(at, BLOCK_DEPTH / LANES));
+#else
+        KERNEL(fetch)(ARGUMENTS, batch, start + row, panel * TILE_VECTORS + v);
+#endif
+    }
+}
+
+// The tiles of a block share the fetching. Each asks for this many rows in `LANES` steps of the depth.
+#define FETCHED_ROWS ((LANES * TILE_ROWS + BLOCK_ROWS - 1) / BLOCK_ROWS)
+
+#define ADD_PRODUCTS(k) {                                                                         \
+    VECTOR b[TILE_VECTORS];                                                                       \
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) {                                               \
+        b[v] = RIGHT_IS_DIRECT ? KERNEL(right)(ARGUMENTS, batch, start + (k), panel * TILE_VECTORS + v) \
+                               : right[k][v];                                                     \
+    }                                                                                             \
+    UNROLL for (int r = 0; r < TILE_ROWS; r++) {                                                  \
+        const VECTOR a = REAL(fill)(((const SCALAR *)left[row + r])[k]);                          \
+        UNROLL for (int v = 0; v < TILE_VECTORS; v++) tile[r][v] = REAL(fma)(a, b[v], tile[r][v]); \
+    }                                                                                             \
+}
+
 INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch) {
     VECTOR (*const left)[BLOCK_DEPTH / LANES] = scratch;
     VECTOR (*const right)[TILE_VECTORS] = (void *)(left + BLOCK_ROWS);
@@ -48,6 +75,7 @@ INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)
             for (index_t p = 0; p < panels; p++) {
                 const index_t panel = first_panel + p;
                 if (!RIGHT_IS_DIRECT) KERNEL(pack_right)(ARGUMENTS, batch, panel, start, len, right);
+                index_t fetched = 0;
 
                 for (index_t row = 0; row < rows; row += TILE_ROWS) {
                     // A single slice needs no memory for its sums beyond the tile in hand.
@@ -58,20 +86,17 @@ INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)
                             tile[r][v] = start > 0 ? saved[r][v] : REAL(fill)(0);
                         }
                     }
-                    for (index_t k = 0; k < len; k++) {
-                        VECTOR b[TILE_VECTORS];
-                        UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-                            b[v] = RIGHT_IS_DIRECT
-                                ? KERNEL(right)(ARGUMENTS, batch, start + k, panel * TILE_VECTORS + v)
-                                : right[k][v];
+                    index_t k = 0;
+#if RIGHT_IS_FAR
+                    for (; k + LANES <= len; k += LANES) {
+                        for (int i = 0; i < FETCHED_ROWS && fetched < len; i++) {
+                            KERNEL(fetch_row)(ARGUMENTS, batch, first_panel + (p + 1) % panels,
+                                              p + 1 < panels ? start : start + len, fetched++);
                         }
-                        UNROLL for (int r = 0; r < TILE_ROWS; r++) {
-                            const VECTOR a = REAL(fill)(((const SCALAR *)left[row + r])[k]);
-                            UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-                                tile[r][v] = REAL(fma)(a, b[v], tile[r][v]);
-                            }
-                        }
+                        UNROLL for (int j = 0; j < LANES; j++) ADD_PRODUCTS(k + j)
                     }
+#endif
+                    for (; k < len; k++) ADD_PRODUCTS(k)
                     UNROLL for (int r = 0; r < TILE_ROWS; r++) {
                         UNROLL for (int v = 0; v < TILE_VECTORS; v++) saved[r][v] = tile[r][v];
                     }
@@ -85,3 +110,6 @@ INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)
         }
     }
 }
+
+#undef FETCHED_ROWS
+#undef ADD_PRODUCTS

@@ -13,6 +13,9 @@ use crate::primitives::Factors;
 /// The stack that a kernel may use to keep values between passes.
 const ROOM_BYTES: usize = 128 << 10;
 
+/// Less than this stays in a core's own cache, and more is worth fetching ahead.
+pub(super) const STREAM_BYTES: usize = 256 << 10;
+
 /// What the generated code needs to know of the machine.
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
@@ -120,8 +123,8 @@ fn render_attention(out: &mut Renderer, work: &Attention, target: Target) -> Siz
     /// The keys whose logits are kept at once.
     const BLOCK: usize = 64;
     let lanes = out.lanes;
-    // Half of the registers hold sums.
-    let vectors = work.queries.div_ceil(lanes).min(target.registers / 8);
+    // Four sums for each fill half of the registers, but fewer than twelve would wait for one another.
+    let vectors = work.queries.div_ceil(lanes).min((target.registers / 8).max(3));
     out.define("TILE_VECTORS", vectors);
     out.define("BLOCK", BLOCK);
     attention::functions(out, work, [vectors * lanes, BLOCK]);

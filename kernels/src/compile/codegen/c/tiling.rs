@@ -1,6 +1,6 @@
 //! Tile sizes for the driver in `matmul.h`.
 
-use super::{Size, Target};
+use super::{STREAM_BYTES, Size, Target};
 use crate::compile::codegen::matmul::{self, Delivery, Tile};
 use crate::compile::codegen::renderer::Renderer;
 use crate::compile::ir::Matmul;
@@ -17,6 +17,11 @@ pub(super) fn render(out: &mut Renderer, matmul: &Matmul, target: Target) -> Siz
     // Three quarters of the registers hold sums, and the rest the operands.
     let vectors = least_padding(widest.div_ceil(lanes), target.registers / 8);
     let rows = least_padding(matmul.rows, (target.registers * 3 / 4 / vectors).min(12));
+    // A low tile is made wider, since eight sums only just hide the latency of an FMA.
+    let vectors = match matmul.rows > rows && rows * vectors < 12 {
+        true => least_padding(widest.div_ceil(lanes), 12 / rows),
+        false => vectors,
+    };
     let tile = Tile { rows, columns: vectors * lanes, depth: lanes };
     let (row_tiles, panels) = (matmul.rows.div_ceil(rows), matmul::panels(matmul, tile.columns));
 
@@ -45,6 +50,8 @@ pub(super) fn render(out: &mut Renderer, matmul: &Matmul, target: Target) -> Siz
     out.define("BLOCK_PANELS", block_panels);
     out.define("BLOCK_DEPTH", block_depth);
     out.define("RIGHT_IS_DIRECT", u8::from(is_direct));
+    let right_bytes = matmul.depth * panels * panel_row_bytes;
+    out.define("RIGHT_IS_FAR", u8::from(!is_direct && right_bytes >= STREAM_BYTES));
     matmul::functions(out, matmul, tile, Delivery::Returned);
     out.paste(include_str!("matmul.h"));
 

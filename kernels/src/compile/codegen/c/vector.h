@@ -7,6 +7,8 @@ typedef unsigned long long unsigned_index_t;
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #define KEEP_ROLLED _Pragma("GCC unroll 1")
+// Asks for an element in the first or second level of cache. It may be beyond the buffer.
+#define FETCH(buffer, at, level) __builtin_prefetch((void *)((unsigned long)buffer + (at) * sizeof(*buffer)), 0, 4 - level)
 #define PLUS_INFINITY __builtin_inf()
 #define NOT_A_NUMBER __builtin_nan("")
 
