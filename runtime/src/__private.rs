@@ -60,11 +60,12 @@ pub fn isolated(name: &str, make: fn() -> Box<dyn Backend>) -> impl Backend + us
     crate::variants::Isolated { name: format!("`{name}`"), make }
 }
 
-/// `PARITY_TIMEOUT`.
+/// A CUDA kernel on the emulator.
 pub fn emulated(launch: fn(&Inputs) -> crate::CudaLaunch) -> impl Backend {
     crate::variants::CudaKernel { launch, is_emulated: true }
 }
 
+/// `PARITY_TIMEOUT`.
 pub fn timeout() -> std::time::Duration {
     crate::host::env::timeout()
 }

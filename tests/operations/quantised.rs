@@ -13,6 +13,37 @@ fn a_product_reads_every_format_bit_for_bit(g: &Graph) -> Vec<Expr> {
     Quant::ALL.iter().map(|quant| picks.matmul(weights(quant).transpose(0, 1))).collect()
 }
 
+/// Products with rows that were rounded to `Q8_K` are taken in integers.
+mod k_formats {
+    use super::*;
+
+    fn times_each(g: &Graph, product: impl Fn(Expr) -> Expr) -> Vec<Expr> {
+        use Quant::*;
+        let weights = |quant: Quant| g.quantized(&quant.to_string(), [19, 512], quant);
+        [Q2_K, Q3_K, Q4_K, Q5_K, Q6_K].map(weights).map(product).into()
+    }
+
+    #[parity_test(variants(fused_cpu), stress, batch_invariant(x))]
+    fn on_the_right(g: &Graph) -> Vec<Expr> {
+        let x = g.randn("x", [5, 512]).fake_quant(Quant::Q8_K);
+        times_each(g, |w| x.matmul(w.transpose(0, 1)))
+    }
+
+    #[parity_test(variants(fused_cpu))]
+    fn on_the_left(g: &Graph) -> Vec<Expr> {
+        let x = g.randn("x", [1, 512]).fake_quant(Quant::Q8_K);
+        times_each(g, |w| w.matmul(x.transpose(0, 1)))
+    }
+
+    /// Each row picks one weight, so no sum hides a wrong code.
+    #[parity_test(variants(fused_cpu), seeds = 3)]
+    fn one_weight_at_a_time(g: &Graph) -> Vec<Expr> {
+        let picks = g.arange(512).unsqueeze(1).eq(g.arange(512)).to_dtype(DType::F32);
+        let x = (picks * g.randn("sizes", [512])).fake_quant(Quant::Q8_K);
+        times_each(g, |w| x.matmul(w.transpose(0, 1)))
+    }
+}
+
 #[parity_test(variants(fused_cpu), batch_invariant(x), layouts)]
 fn blocks_on_either_side_of_a_product(g: &Graph, #[values(2, 7)] rows: usize) -> (Expr, Expr) {
     let (x, w) = (g.randn("x", [rows, 256]), g.quantized("w", [33, 256], Quant::Q5_K));

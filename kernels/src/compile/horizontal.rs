@@ -35,7 +35,7 @@ pub(super) fn merge(kernels: &mut Vec<Kernel>) {
 fn are_siblings(a: &Kernel, b: &Kernel) -> bool {
     let (Work::Matmul(a), Work::Matmul(b)) = (&a.work, &b.work) else { return false };
     let key = |m: &Matmul| (m.batch, m.rows, m.depth, m.factors, m.parts[0].right.dtype);
-    let most_parts = if matches!(a.factors, Factors::Blocks(_)) { 1 } else { MAX_PARTS };
+    let most_parts = if matches!(a.factors, Factors::Blocks { .. }) { 1 } else { MAX_PARTS };
     a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= most_parts
 }
 

@@ -91,7 +91,11 @@ pub(crate) enum Factors {
     /// The graph has them in 16 bits, so tensor cores are accurate enough.
     Half,
     /// The right one is quantised along the depth. Its operand gives the first byte of each column's blocks.
-    Blocks(Quant),
+    Blocks {
+        quant: Quant,
+        /// Whether the left one has been rounded to `Q8_K` along the depth.
+        left_is_q8_k: bool,
+    },
 }
 
 /// How attention makes its logits from the products of queries and keys.

@@ -11,7 +11,7 @@ use crate::DType;
 use crate::tensor::quant::Quant;
 use crate::tensor::{dtype, shape};
 use index::{Guard, Index};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Kind {
@@ -68,6 +68,8 @@ pub(crate) struct Graph {
     pub passes: Passes,
     /// For each primitive that is the values of quantised blocks: their format, and the primitive with their bytes.
     pub blocks: HashMap<usize, (Quant, usize)>,
+    /// The primitives that have been rounded to `Q8_K` along their last axis.
+    pub q8_k: HashSet<usize>,
 }
 
 impl Graph {

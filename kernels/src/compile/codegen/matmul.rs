@@ -109,7 +109,7 @@ pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, deliver
             inside(out, &Frame { single, vector, lanes }.access(&matmul.parts[at].right));
         });
     };
-    if !matches!(matmul.factors, Factors::Blocks(_)) {
+    if !matches!(matmul.factors, Factors::Blocks { .. }) {
         let single = if is_transposed { "column" } else { "depth" };
         out.block(head("right", single), |out| with_right(out, &deliver));
         if out.dialect == Dialect::C {

@@ -148,6 +148,10 @@ impl Operation for Composite {
                 }
                 values
             }
+            Self::FakeQuant(Quant::Q8_K) if to.dtype == DType::F32 => {
+                g.q8_k.insert(operands[0]);
+                operands[0]
+            }
             _ => operands[0],
         })
     }

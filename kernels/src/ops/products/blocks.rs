@@ -11,7 +11,7 @@ pub(super) fn in_primitives(g: &mut Graph, [a, b]: [usize; 2], to: &[usize]) -> 
     if let Some(weights) = transposed_source(g, b).filter(|weights| g.blocks.contains_key(weights))
     {
         let rows = g.reshape(a, &[shape::count(to) / columns, depth]);
-        let product = times_transpose(g, rows, weights);
+        let product = times_transpose(g, rows, weights, Some(a));
         return Some(g.reshape(product, to));
     }
     let is_matrix = |x: usize| g.nodes[x].shape.len() == 2;
@@ -19,16 +19,23 @@ pub(super) fn in_primitives(g: &mut Graph, [a, b]: [usize; 2], to: &[usize]) -> 
         return None;
     }
     let rows = transpose(g, b);
-    let product = times_transpose(g, rows, a);
+    let product = times_transpose(g, rows, a, transposed_source(g, b));
     Some(transpose(g, product))
 }
 
-fn times_transpose(g: &mut Graph, rows: usize, weights: usize) -> usize {
+/// `source` has the same elements as `rows`, in the same order.
+fn times_transpose(g: &mut Graph, rows: usize, weights: usize, source: Option<usize>) -> usize {
+    let left_is_q8_k = source.is_some_and(|source| g.q8_k.contains(&source));
     let ((quant, bytes), [columns, depth]) = (g.blocks[&weights], sides(g, weights));
     let index = vec![Index::axes(&[depth, columns]).remove(1), 0.into()];
     let first_bytes = g.view(bytes, &[depth, columns], index, vec![]);
     let to = [sides(g, rows)[0], columns];
-    g.push(Kind::Matmul(Factors::Blocks(quant)), &[rows, first_bytes], &to, DType::F32)
+    g.push(
+        Kind::Matmul(Factors::Blocks { quant, left_is_q8_k }),
+        &[rows, first_bytes],
+        &to,
+        DType::F32,
+    )
 }
 
 fn sides(g: &Graph, matrix: usize) -> [usize; 2] {

@@ -42,19 +42,23 @@ pub(crate) struct Size {
     pub cost: usize,
 }
 
-/// The source files of a plan, and a call for each of its kernels. Kernels with `f64` values have
-/// half as many lanes, and so a file of their own.
+/// The source files of a plan, and a call for each of its kernels. Kernels with fewer lanes, such as
+/// those with `f64` values, have a file of their own.
 pub(crate) fn generate(plan: &Plan, target: Target) -> (Vec<String>, Vec<Call>) {
     let mut modules: Vec<(usize, Module)> = vec![];
     let mut calls = vec![];
     for kernel in &plan.kernels {
-        let lanes = target.vector_bytes / if kernel.is_wide() { 8 } else { 4 };
+        let integer_lanes = blocks::integer_lanes(kernel, target);
+        let lanes =
+            integer_lanes.unwrap_or(target.vector_bytes / if kernel.is_wide() { 8 } else { 4 });
         let mut out = Renderer::new(Dialect::C, lanes, kernel);
         let size = match &kernel.work {
             Work::Loops(loops) => render_loops(&mut out, loops, target),
             Work::Attention(attention) => render_attention(&mut out, attention, target),
             Work::Matmul(matmul) => match matmul.factors {
-                Factors::Blocks(quant) => blocks::render(&mut out, matmul, quant),
+                Factors::Blocks { quant, .. } => {
+                    blocks::render(&mut out, matmul, quant, integer_lanes.is_some())
+                }
                 _ => tiling::render(&mut out, matmul, target),
             },
         };
@@ -87,7 +91,7 @@ fn prelude(lanes: usize) -> String {
         include_str!("convert.h"),
         include_str!("math.h"),
         include_str!("../bits.h"),
-        include_str!("unpack.h"),
+        include_str!("blocks/unpack.h"),
     ];
     format!("#define LANES {lanes}\n\n{}", headers.join("\n"))
 }

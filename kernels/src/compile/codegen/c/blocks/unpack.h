@@ -2,7 +2,7 @@
 
 // A byte in each lane. gcc would widen them in several steps.
 INLINE u32_v bytes_at(const u8_t *from) {
-#if LANES * 4 == REGISTER_BYTES
+#if LANES >= 8 && REGISTER_BYTES >= 32
     u32_v wide;
     __asm__("vpmovzxbd %1, %0" : "=v"(wide) : "m"(*(const u8_unaligned *)from));
     return wide;
@@ -47,5 +47,34 @@ INLINE f32_v doubled_fp4(u32_v bits) {
 INLINE f32_v looked_up(f32_v table, u32_v codes) {
     __asm__("vpermps %2, %1, %0" : "=v"(table) : "v"(codes), "v"(table));
     return table;
+}
+#endif
+
+// Integers of 8 and 16 bits, packed into the lanes. `dot` adds the products of neighbours, and `to` narrows.
+#if LANES == 8 && REGISTER_BYTES >= 32
+#define PACKED(name, instruction)                                                                 \
+    INLINE u32_v name(u32_v a, u32_v b) {                                                         \
+        u32_v result;                                                                             \
+        __asm__(instruction " %2, %1, %0" : "=x"(result) : "x"(a), "xm"(b));                      \
+        return result;                                                                            \
+    }
+PACKED(dot_bytes, "vpmaddubsw") PACKED(dot_halves, "vpmaddwd") PACKED(sub_halves, "vpsubw")
+PACKED(to_halves, "vpackssdw") PACKED(to_bytes, "vpacksswb") PACKED(picked, "vpshufb")
+#define HALF_OF_EACH 0, 1, 2, 3, 12, 13, 14, 15
+
+INLINE u32_v run_at(const u8_t *from) { return load_u32((const u32_t *)from); }
+INLINE f32_v finite_or_nan(f32_v x) { return fma_f32(x, fill_f32(0), x); }
+
+INLINE u32_v window_at(const u8_t *from) {
+    u32_v twice;
+    __asm__("vbroadcasti128 %1, %0" : "=x"(twice) : "m"(*(const u8_t(*)[16])from));
+    return twice;
+}
+
+// Eight of a window's bytes, from `first` on: one in each lane, or in both of its halves and less a zero point.
+INLINE u32_v in_lanes(u32_v window, int first) { return picked(window, (u32_v){LANE_NUMBERS} + first | 0x80808000); }
+INLINE f32_v in_halves(u32_v window, int first, int zero) {
+    const u32_v halves = picked(window, ((u32_v){LANE_NUMBERS} + first) * 0x10001 | 0x80008000);
+    return (f32_v)(zero == 0 ? halves : sub_halves(halves, fill_u32(zero * 0x10001)));
 }
 #endif

@@ -1,0 +1,39 @@
+// A product whose right operand is read from quantised blocks. An item is a tile of rows and one vector of columns.
+// Two sums take turns along the depth, however many rows there are, so that a row's bits do not depend on the others.
+
+#define BLOCKS (DEPTH / BLOCK_LEN)
+#define STEPS (BLOCK_LEN / LANES)
+
+_Static_assert(sizeof(KERNEL(stretch)) <= BLOCK_LEN * sizeof(f32_t), "scratch has room for a row's values");
+
+INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch) {
+    KERNEL(stretch) (*const left)[TILE_ROWS] = scratch;
+    f32_t (*const factors)[FACTORS] = (void *)(left + BLOCKS);
+    for (index_t item = first; item < end; item++) {
+        const index_t row = item / PANELS * TILE_ROWS, panel = item % PANELS;
+        if (item == first || panel == 0) {
+            for (index_t b = 0; b < BLOCKS; b++) KEEP_ROLLED for (int r = 0; r < TILE_ROWS; r++) {
+                f32_v values[STEPS];
+                for (int step = 0; step < STEPS; step++) values[step] = KERNEL(left)(ARGUMENTS, 0, row + r, b * STEPS + step);
+                KERNEL(prepare)(values, &left[b][r]);
+            }
+        }
+        f32_v products[TILE_ROWS][LANES] = {0};
+        KEEP_ROLLED for (index_t at = 0; at < SMALLER(LANES, COLUMNS - panel * LANES); at++) {
+            const u8_t *const blocks = KERNEL(blocks)(ARGUMENTS, panel * LANES + at);
+            KEEP_ROLLED for (index_t b = 0; b < BLOCKS; b++) KERNEL(factors)(blocks + b * BLOCK_BYTES, factors[b]);
+            f32_v sums[2][TILE_ROWS] = {0};
+            KEEP_ROLLED for (index_t b = 0; b < BLOCKS; b++) KERNEL(multiply)(blocks + b * BLOCK_BYTES, factors[b], left[b], sums);
+            FOR_ROWS products[r][at] = sums[0][r] + sums[1][r];
+        }
+        KEEP_ROLLED for (int r = 0; r < TILE_ROWS; r++) {
+            f32_v *const parts = products[r];
+            transpose_f32(parts);
+            UNROLL for (int i = LANES - 1; i > 0; i--) parts[(i - 1) / 2] += parts[i];
+            KERNEL(finish)(ARGUMENTS, 0, row + r, panel, parts[0]);
+        }
+    }
+}
+
+#undef BLOCKS
+#undef STEPS

@@ -1,0 +1,98 @@
+//! Products that turn each code into its value.
+
+use super::format::{self, Bits, groups, meant, places};
+use super::{FACTORS, MULTIPLY};
+use crate::compile::codegen::renderer::{Renderer, list};
+use crate::tensor::quant::layout::{Layout, Numbers};
+use std::ops::Range;
+
+/// The bits of a code that `looked_up` reads.
+const LOOKED_UP: usize = 4;
+
+pub(super) fn render(out: &mut Renderer, layout: Layout) {
+    let reader = Reader { layout, lanes: out.lanes };
+    out.paste(include_str!("floats.h"));
+    out.block(FACTORS, |out| reader.factors(out));
+    out.block(MULTIPLY, |out| reader.multiply(out));
+}
+
+struct Reader {
+    layout: Layout,
+    lanes: usize,
+}
+
+impl Reader {
+    /// Later stores overwrite what a vector has too much.
+    fn factors(&self, out: &mut Renderer) {
+        let (layout, groups) = (self.layout, groups(self.layout));
+        let scales = (format::scale(layout), layout.group_scales);
+        let minimums = format::minimum(layout).map(|common| (common, layout.group_minimums));
+        for (kind, (common, numbers)) in [scales].into_iter().chain(minimums).enumerate() {
+            for first in (0..groups).step_by(self.lanes) {
+                let own = numbers.map_or(String::new(), |numbers| {
+                    let wanted = first..groups.min(first + self.lanes);
+                    format!(
+                        " * {}",
+                        meant(numbers.meaning, &self.bits(numbers, groups, wanted, 32))
+                    )
+                });
+                out.line(format!("store_f32(to + {}, {common}{own});", kind * groups + first));
+            }
+        }
+    }
+
+    fn multiply(&self, out: &mut Renderer) {
+        let Layout { codes, len, group, minimum, .. } = self.layout;
+        let has_table = self.lanes == 1 << LOOKED_UP && codes.width() <= LOOKED_UP;
+        for (step, first) in (0..len).step_by(self.lanes).enumerate() {
+            let factor = |kind: usize| {
+                format!("fill_f32(factors[{}])", kind * groups(self.layout) + first / group)
+            };
+            let values = |bits: &str| match (meant(codes.meaning, bits), minimum) {
+                (codes, None) => format!("{codes} * {}", factor(0)),
+                (codes, _) => format!("fma_f32({codes}, {}, {})", factor(0), factor(1)),
+            };
+            let bits = |read| self.bits(codes, len, first..first + self.lanes, read);
+            let weights = match has_table {
+                true => format!("looked_up({}, {})", values("ALL_CODES"), bits(LOOKED_UP)),
+                false => values(&bits(32)),
+            };
+            let sum = format!("sums[{}][r]", step % 2);
+            out.line(format!(
+                "FOR_ROWS {sum} = fma_f32({weights}, left[r].values[{step}], {sum});"
+            ));
+        }
+    }
+
+    /// A vector with the bits of these of a block's `count` numbers. Only its lowest `read` bits must be right.
+    fn bits(&self, numbers: Numbers, count: usize, wanted: Range<usize>, read: usize) -> String {
+        let mut left: Vec<Vec<Bits>> = wanted.map(|at| places(numbers, count, at)).collect();
+        let mut terms = vec![];
+        // Each term takes one field of each number, as far as one load reaches them.
+        while let Some(least) = left.iter().filter_map(|fields| Some(fields.last()?.byte)).min() {
+            let start = least.min(self.layout.bytes - self.lanes);
+            let is_reached = |bits: &mut Bits| bits.byte < start + self.lanes;
+            let taken: Vec<_> = left.iter_mut().map(|fields| fields.pop_if(is_reached)).collect();
+            let each = |of: &dyn Fn(Bits) -> usize| {
+                list(
+                    (0..self.lanes)
+                        .map(|lane| taken.get(lane).copied().flatten().map_or(0, of).to_string()),
+                )
+            };
+            let bytes =
+                format!("PICK(bytes_at(block + {start}), {})", each(&|bits| bits.byte - start));
+            let is_alone = |bits: &Option<Bits>| {
+                bits.is_some_and(|bits| {
+                    bits.shift + bits.width == 8 || bits.place + bits.width >= read
+                })
+            };
+            let mask = match taken.iter().all(is_alone) {
+                true => String::new(),
+                false => format!(" & (u32_v){{{}}}", each(&|bits| (1 << bits.width) - 1)),
+            };
+            let (shifts, places) = (each(&|bits| bits.shift), each(&|bits| bits.place));
+            terms.push(format!("({bytes} >> (u32_v){{{shifts}}}{mask}) << (u32_v){{{places}}}"));
+        }
+        format!("({})", terms.join(" | "))
+    }
+}

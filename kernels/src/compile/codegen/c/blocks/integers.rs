@@ -1,0 +1,89 @@
+//! Products of a K format with values that were rounded to `Q8_K`. Both sides' codes are multiplied as integers.
+//!
+//! In those formats, 32 codes or 4 groups' numbers in a row have the same bits of neighbouring bytes.
+
+use super::format::{self, Bits, groups, meant, places};
+use super::{FACTORS, MULTIPLY};
+use crate::compile::codegen::renderer::{Renderer, list};
+use crate::tensor::quant::layout::{Layout, Meaning};
+
+/// The codes in a vector.
+pub(super) const RUN: usize = 32;
+/// The bytes that `picked` chooses from.
+const WINDOW: usize = 16;
+
+/// The zero point of the codes, if this is a K format.
+pub(super) fn zero_point(layout: Layout) -> Option<u8> {
+    match (layout.codes.meaning, layout.group_scales) {
+        (Meaning::Less(zero), Some(_)) => Some(zero),
+        _ => None,
+    }
+}
+
+pub(super) fn render(out: &mut Renderer, layout: Layout, zero: u8) {
+    out.define("GROUP_LEN", layout.group);
+    out.define("ZERO_POINT", zero);
+    out.define("HAS_MINIMUMS", u8::from(layout.minimum.is_some()));
+    out.paste(include_str!("integers.h"));
+    out.block(FACTORS, |out| factors(out, layout));
+    out.block(MULTIPLY, |out| {
+        out.line("u32_v totals[TILE_ROWS] = {0};");
+        for run in 0..layout.len / RUN {
+            let fields = places(layout.codes, layout.len, run * RUN).into_iter().map(|bits| {
+                let Bits { byte, shift, place, .. } = bits;
+                format!("(run_at(block + {byte}) >> {shift} & {:#x}) << {place}", mask(bits))
+            });
+            let codes = Vec::from_iter(fields).join(" | ");
+            out.line(format!(
+                "FOR_ROWS totals[r] += KERNEL(dot)({codes}, factors, left + r, {run});"
+            ));
+        }
+        out.line("FOR_ROWS KERNEL(add)(totals[r], factors, left + r, &sums[0][r], &sums[1][r]);");
+    });
+}
+
+/// Stores each group's scale as an integer in both halves of a lane, then the minimums, and then the block's scale.
+fn factors(out: &mut Renderer, layout: Layout) {
+    let groups = groups(layout);
+    let kinds = Vec::from_iter(layout.group_scales.into_iter().chain(layout.group_minimums));
+    let fours = (0..format::factors(layout)).step_by(4);
+    let fours = Vec::from_iter(fours.map(|at| places(kinds[at / groups], groups, at % groups)));
+    for at in (0..format::factors(layout)).step_by(out.lanes) {
+        let (bytes, first) = (sixteen(layout, &fours[at / WINDOW * 4..][..4]), at % WINDOW);
+        let factor = match (kinds[at / groups].meaning, format::minimum(layout)) {
+            (meaning, Some(common)) if at >= groups => {
+                format!("{common} * {}", meant(meaning, &format!("in_lanes({bytes}, {first})")))
+            }
+            (Meaning::Less(zero), _) => format!("in_halves({bytes}, {first}, {zero})"),
+            _ => format!("in_halves(({bytes}) ^ 0x80808080, {first}, 128)"),
+        };
+        out.line(format!("store_f32(to + {at}, {factor});"));
+    }
+    let (at, scale) = (format::factors(layout), format::scale(layout));
+    out.line(format!("to[{at}] = finite_or_nan({scale})[0];"));
+}
+
+/// A vector with sixteen numbers as bytes, in each of its halves. `fours` has the fields of every fourth.
+fn sixteen(layout: Layout, fours: &[Vec<Bits>]) -> String {
+    let start =
+        fours.iter().flatten().fold(layout.bytes - WINDOW, |least, bits| least.min(bits.byte));
+    let field = |field: usize| {
+        let each = |of: &dyn Fn(Bits) -> usize| {
+            let lanes =
+                fours.iter().chain(fours).map(|four| four.get(field).map_or(0, |&bits| of(bits)));
+            format!("(u32_v){{{}}}", list(lanes.map(|lane| format!("{lane:#x}"))))
+        };
+        let bytes = each(&|bits| (bits.byte - start) * 0x0101_0101 + 0x0302_0100);
+        let (shifts, places) = (each(&|bits| bits.shift), each(&|bits| bits.place));
+        format!(
+            "(picked(window_at(block + {start}), {bytes}) >> {shifts} & {}) << {places}",
+            each(&mask)
+        )
+    };
+    Vec::from_iter((0..fours.iter().map(Vec::len).fold(0, usize::max)).map(field)).join(" | ")
+}
+
+/// Keeps a field in each byte of a lane.
+fn mask(bits: Bits) -> usize {
+    ((1 << bits.width) - 1) * 0x0101_0101
+}

@@ -1,0 +1,60 @@
+//! Writes a product that reads quantised blocks: `driver.h`, and what it needs for the format.
+
+mod floats;
+mod format;
+mod integers;
+
+use super::{Size, Target};
+use crate::compile::codegen::matmul::{self, Delivery, Tile};
+use crate::compile::codegen::renderer::Renderer;
+use crate::compile::ir::{Kernel, Matmul, Work};
+use crate::primitives::Factors;
+use crate::tensor::quant::{Quant, layout};
+
+/// The rows that share one reading of the blocks. Each takes two registers.
+const TILE_ROWS: usize = 4;
+
+/// Stores what `MULTIPLY` needs of a block's scales and minimums.
+const FACTORS: &str = "INLINE void KERNEL(factors)(const u8_t *block, f32_t *to)";
+/// Adds one block's products to the sums.
+const MULTIPLY: &str = "INLINE void KERNEL(multiply)(const u8_t *block, const f32_t *factors, \
+                        const KERNEL(stretch) *left, f32_v (*sums)[TILE_ROWS])";
+
+/// The lanes of a kernel that multiplies integers, if this one can. Only x86 has vectors that are so wide.
+pub(super) fn integer_lanes(kernel: &Kernel, target: Target) -> Option<usize> {
+    let Work::Matmul(Matmul { factors: Factors::Blocks { quant, left_is_q8_k: true }, .. }) =
+        kernel.work
+    else {
+        return None;
+    };
+    integers::zero_point(layout::of(quant))?;
+    (target.vector_bytes >= integers::RUN && !kernel.is_wide()).then_some(integers::RUN / 4)
+}
+
+pub(super) fn render(out: &mut Renderer, matmul: &Matmul, quant: Quant, in_integers: bool) -> Size {
+    let (lanes, layout, part) = (out.lanes, layout::of(quant), &matmul.parts[0]);
+    let rows = matmul.rows.min(TILE_ROWS);
+    let factors = format::factors(layout) + usize::from(in_integers);
+    out.define("TILE_ROWS", rows);
+    out.define("FOR_ROWS", "UNROLL for (int r = 0; r < TILE_ROWS; r++)");
+    out.define("COLUMNS", part.columns);
+    out.define("BLOCK_LEN", layout.len);
+    out.define("BLOCK_BYTES", layout.bytes);
+    out.define("FACTORS", factors);
+    matmul::functions(out, matmul, Tile { rows, columns: lanes, depth: lanes }, Delivery::Returned);
+    out.block("INLINE const u8_t *KERNEL(blocks)(PARAMETERS, index_t column)", |out| {
+        let start = out.index(&part.right.offset);
+        out.line(format!("return {} + ({start});", out.pointer(part.right.buffer)));
+    });
+    match integers::zero_point(layout).filter(|_| in_integers) {
+        Some(zero) => integers::render(out, layout, zero),
+        None => floats::render(out, layout),
+    }
+    out.paste(include_str!("driver.h"));
+
+    let items = matmul.rows.div_ceil(rows) * part.columns.div_ceil(lanes);
+    let scratch = rows * matmul.depth + matmul.depth / layout.len * factors + lanes;
+    // Integers are counted low, which makes the pieces large: each prepares its rows anew.
+    let for_an_item = if in_integers { matmul.depth / 4 } else { matmul.depth * (rows + 3) };
+    Size { items, scratch_bytes: scratch * size_of::<f32>(), cost: items * for_an_item }
+}
