@@ -18,7 +18,11 @@ WORKLOADS = STANDARD | LAYERS | LARGE
 
 
 def on_device(call: Callable[[], object], device: str) -> float:
-    return median_ms((lambda: (call(), torch.accelerator.synchronize())) if device == "cuda" else call)
+    def call_and_wait() -> None:
+        call()
+        torch.accelerator.synchronize()
+
+    return median_ms(call_and_wait if device == "cuda" else call)
 
 
 def pytorch(name: str, device: str) -> dict[str, float]:
