@@ -94,7 +94,7 @@ fn products_have_the_emulators_bits(
         product(a, b)
     });
     let emulated = case.outputs_of(&tensor_parity::__private::emulated(wmma))?.remove(0);
-    operands(g);
+    _ = operands(g);
     Ok(g.input("emulated", emulated))
 }
 
