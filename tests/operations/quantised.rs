@@ -29,9 +29,10 @@ mod k_formats {
         times_each(g, |w| x.matmul(w.transpose(0, 1)))
     }
 
+    /// The transpose of a single row is a reshape, and so is multiplied in floats.
     #[parity_test(variants(fused_cpu))]
-    fn on_the_left(g: &Graph) -> Vec<Expr> {
-        let x = g.randn("x", [1, 512]).fake_quant(Quant::Q8_K);
+    fn on_the_left(g: &Graph, #[values(1, 3)] rows: usize) -> Vec<Expr> {
+        let x = g.randn("x", [rows, 512]).fake_quant(Quant::Q8_K);
         times_each(g, |w| w.matmul(x.transpose(0, 1)))
     }
 
