@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from timing import print_head, print_row
+
 HERE = Path(__file__).resolve().parent
 OURS = f"tensor-parity = {{ path = '{HERE.parent.parent / 'runtime'}' }}"
 OVERRIDE = re.findall(r"\n\[profile\.dev\.package\][^`]*", (HERE.parent.parent / "README.md").read_text())[0]
@@ -86,9 +88,9 @@ def main(root: Path) -> None:
     alone = seconds(["env", "PARITY_THREADS=1", *binary], tuned, 21)
     rows.append(("200 small tests, their kernels cached", seconds(binary, tuned, 21), "`PARITY_THREADS=1`", alone))
 
-    print("| Wait | Ours, s | Peer | Peer, s | Sooner by |\n|---|---|---|---|---|")
+    print_head("Wait", "Ours, s", "Peer", "Peer, s", "Sooner by")
     for name, ours, peer, theirs in rows:
-        print(f"| {name} | {ours:.3g} | {peer} | {theirs:.3g} | {theirs / ours:.1f}x |")
+        print_row(name, f"{ours:.3g}", peer, f"{theirs:.3g}", f"{theirs / ours:.1f}x")
 
 
 if __name__ == "__main__":

@@ -81,14 +81,3 @@ pub(crate) fn map_owned<T: Send, R: Send + Sync>(
     let take = |at: usize| tasks[at].lock().ok().and_then(|mut task| task.take());
     map(threads, tasks.len(), |at| work(take(at).expect("each is taken once")))
 }
-
-/// Gives `work` each part of an array, with the position of its first element.
-pub(crate) fn for_parts<T: Send>(
-    threads: usize,
-    all: &mut [T],
-    work: &(dyn Fn(usize, &mut [T]) + Sync),
-) {
-    const PART: usize = 1 << 15;
-    let parts = (0..).step_by(PART).zip(all.chunks_mut(PART)).collect();
-    map_owned(threads, parts, |(start, part)| work(start, part));
-}

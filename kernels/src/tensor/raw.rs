@@ -95,8 +95,10 @@ pub(crate) fn read(tensor: &HostTensor, start: usize, into: &mut [f64]) {
 
 /// All elements in row-major order.
 pub(crate) fn widened(tensor: &HostTensor, threads: usize) -> Vec<f64> {
+    const PART: usize = 1 << 15;
     let (tensor, mut values) = (dense(tensor), pages::zeros(tensor.len()));
-    threads::for_parts(threads, &mut values, &|start, part| read(&tensor, start, part));
+    let parts = (0..).step_by(PART).zip(values.chunks_mut(PART)).collect();
+    threads::map_owned(threads, parts, |(start, part)| read(&tensor, start, part));
     values
 }
 

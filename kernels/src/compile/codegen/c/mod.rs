@@ -9,6 +9,7 @@ use super::{Module, attention};
 use crate::compile::Plan;
 use crate::compile::ir::{Attention, Buffer, Loops, Work};
 use crate::primitives::Factors;
+use blocks::Integers;
 
 /// The stack that a kernel may use to keep values between passes.
 const ROOM_BYTES: usize = 128 << 10;
@@ -48,17 +49,17 @@ pub(crate) fn generate(plan: &Plan, target: Target) -> (Vec<String>, Vec<Call>) 
     let mut modules: Vec<(usize, Module)> = vec![];
     let mut calls = vec![];
     for kernel in &plan.kernels {
-        let integer_lanes = blocks::integer_lanes(kernel, target);
-        let lanes =
-            integer_lanes.unwrap_or(target.vector_bytes / if kernel.is_wide() { 8 } else { 4 });
+        let integers = Integers::of(kernel, target);
+        let lanes = match integers {
+            Some(_) => Integers::LANES,
+            None => target.vector_bytes / if kernel.is_wide() { 8 } else { 4 },
+        };
         let mut out = Renderer::new(Dialect::C, lanes, kernel);
         let size = match &kernel.work {
             Work::Loops(loops) => render_loops(&mut out, loops, target),
             Work::Attention(attention) => render_attention(&mut out, attention, target),
             Work::Matmul(matmul) => match matmul.factors {
-                Factors::Blocks { quant, .. } => {
-                    blocks::render(&mut out, matmul, quant, integer_lanes.is_some())
-                }
+                Factors::Blocks { quant, .. } => blocks::render(&mut out, matmul, quant, integers),
                 _ => tiling::render(&mut out, matmul, target),
             },
         };

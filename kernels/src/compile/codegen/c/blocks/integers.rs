@@ -4,42 +4,60 @@
 
 use super::format::{self, Bits, groups, meant, places};
 use super::{FACTORS, MULTIPLY};
+use crate::compile::codegen::c::Target;
 use crate::compile::codegen::renderer::{Renderer, list};
-use crate::tensor::quant::layout::{Layout, Meaning};
+use crate::compile::ir::{Kernel, Matmul, Work};
+use crate::primitives::Factors;
+use crate::tensor::quant::layout::{self, Layout, Meaning};
 
 /// The codes in a vector.
-pub(super) const RUN: usize = 32;
+const RUN: usize = 32;
 /// The bytes that `picked` chooses from.
 const WINDOW: usize = 16;
 
-/// The zero point of the codes, if this is a K format.
-pub(super) fn zero_point(layout: Layout) -> Option<u8> {
-    match (layout.codes.meaning, layout.group_scales) {
-        (Meaning::Less(zero), Some(_)) => Some(zero),
-        _ => None,
+/// A product that is taken in integers.
+#[derive(Clone, Copy)]
+pub(in crate::compile::codegen::c) struct Integers {
+    zero_point: u8,
+}
+
+impl Integers {
+    pub const LANES: usize = RUN / 4;
+
+    /// If this kernel can be one. Only K formats have scales for groups, and only x86 has vectors that are so wide.
+    pub fn of(kernel: &Kernel, target: Target) -> Option<Self> {
+        let Work::Matmul(Matmul { factors: Factors::Blocks { quant, left_is_q8_k: true }, .. }) =
+            kernel.work
+        else {
+            return None;
+        };
+        let Layout { codes, group_scales, .. } = layout::of(quant);
+        let Meaning::Less(zero_point) = codes.meaning else { return None };
+        let fits = group_scales.is_some() && target.vector_bytes >= RUN && !kernel.is_wide();
+        fits.then_some(Self { zero_point })
+    }
+
+    pub(super) fn render(self, out: &mut Renderer, layout: Layout) {
+        out.define("GROUP_LEN", layout.group);
+        out.define("ZERO_POINT", self.zero_point);
+        out.define("HAS_MINIMUMS", u8::from(layout.minimum.is_some()));
+        out.paste(include_str!("integers.h"));
+        out.block(FACTORS, |out| factors(out, layout));
+        out.block(MULTIPLY, |out| multiply(out, layout));
     }
 }
 
-pub(super) fn render(out: &mut Renderer, layout: Layout, zero: u8) {
-    out.define("GROUP_LEN", layout.group);
-    out.define("ZERO_POINT", zero);
-    out.define("HAS_MINIMUMS", u8::from(layout.minimum.is_some()));
-    out.paste(include_str!("integers.h"));
-    out.block(FACTORS, |out| factors(out, layout));
-    out.block(MULTIPLY, |out| {
-        out.line("u32_v totals[TILE_ROWS] = {0};");
-        for run in 0..layout.len / RUN {
-            let fields = places(layout.codes, layout.len, run * RUN).into_iter().map(|bits| {
-                let Bits { byte, shift, place, .. } = bits;
-                format!("(run_at(block + {byte}) >> {shift} & {:#x}) << {place}", mask(bits))
-            });
-            let codes = Vec::from_iter(fields).join(" | ");
-            out.line(format!(
-                "FOR_ROWS totals[r] += KERNEL(dot)({codes}, factors, left + r, {run});"
-            ));
-        }
-        out.line("FOR_ROWS KERNEL(add)(totals[r], factors, left + r, &sums[0][r], &sums[1][r]);");
-    });
+fn multiply(out: &mut Renderer, layout: Layout) {
+    out.line("u32_v totals[TILE_ROWS] = {0};");
+    for run in 0..layout.len / RUN {
+        let fields = places(layout.codes, layout.len, run * RUN).into_iter().map(|bits| {
+            let Bits { byte, shift, place, .. } = bits;
+            format!("(run_at(block + {byte}) >> {shift} & {:#x}) << {place}", mask(bits))
+        });
+        let codes = Vec::from_iter(fields).join(" | ");
+        out.line(format!("FOR_ROWS totals[r] += KERNEL(dot)({codes}, factors, left + r, {run});"));
+    }
+    out.line("FOR_ROWS KERNEL(add)(totals[r], factors, left + r, &sums[0][r], &sums[1][r]);");
 }
 
 /// Stores each group's scale as an integer in both halves of a lane, then the minimums, and then the block's scale.

@@ -4,11 +4,12 @@ mod floats;
 mod format;
 mod integers;
 
-use super::{Size, Target};
+pub(super) use integers::Integers;
+
+use super::Size;
 use crate::compile::codegen::matmul::{self, Delivery, Tile};
 use crate::compile::codegen::renderer::Renderer;
-use crate::compile::ir::{Kernel, Matmul, Work};
-use crate::primitives::Factors;
+use crate::compile::ir::Matmul;
 use crate::tensor::quant::{Quant, layout};
 
 /// The rows that share one reading of the blocks. Each takes two registers.
@@ -20,21 +21,15 @@ const FACTORS: &str = "INLINE void KERNEL(factors)(const u8_t *block, f32_t *to)
 const MULTIPLY: &str = "INLINE void KERNEL(multiply)(const u8_t *block, const f32_t *factors, \
                         const KERNEL(stretch) *left, f32_v (*sums)[TILE_ROWS])";
 
-/// The lanes of a kernel that multiplies integers, if this one can. Only x86 has vectors that are so wide.
-pub(super) fn integer_lanes(kernel: &Kernel, target: Target) -> Option<usize> {
-    let Work::Matmul(Matmul { factors: Factors::Blocks { quant, left_is_q8_k: true }, .. }) =
-        kernel.work
-    else {
-        return None;
-    };
-    integers::zero_point(layout::of(quant))?;
-    (target.vector_bytes >= integers::RUN && !kernel.is_wide()).then_some(integers::RUN / 4)
-}
-
-pub(super) fn render(out: &mut Renderer, matmul: &Matmul, quant: Quant, in_integers: bool) -> Size {
+pub(super) fn render(
+    out: &mut Renderer,
+    matmul: &Matmul,
+    quant: Quant,
+    integers: Option<Integers>,
+) -> Size {
     let (lanes, layout, part) = (out.lanes, layout::of(quant), &matmul.parts[0]);
     let rows = matmul.rows.min(TILE_ROWS);
-    let factors = format::factors(layout) + usize::from(in_integers);
+    let factors = format::factors(layout) + usize::from(integers.is_some());
     out.define("TILE_ROWS", rows);
     out.define("FOR_ROWS", "UNROLL for (int r = 0; r < TILE_ROWS; r++)");
     out.define("COLUMNS", part.columns);
@@ -46,8 +41,8 @@ pub(super) fn render(out: &mut Renderer, matmul: &Matmul, quant: Quant, in_integ
         let start = out.index(&part.right.offset);
         out.line(format!("return {} + ({start});", out.pointer(part.right.buffer)));
     });
-    match integers::zero_point(layout).filter(|_| in_integers) {
-        Some(zero) => integers::render(out, layout, zero),
+    match integers {
+        Some(integers) => integers.render(out, layout),
         None => floats::render(out, layout),
     }
     out.paste(include_str!("driver.h"));
@@ -55,6 +50,6 @@ pub(super) fn render(out: &mut Renderer, matmul: &Matmul, quant: Quant, in_integ
     let items = matmul.rows.div_ceil(rows) * part.columns.div_ceil(lanes);
     let scratch = rows * matmul.depth + matmul.depth / layout.len * factors + lanes;
     // Integers are counted low, which makes the pieces large: each prepares its rows anew.
-    let for_an_item = if in_integers { matmul.depth / 4 } else { matmul.depth * (rows + 3) };
+    let for_an_item = if integers.is_some() { matmul.depth / 4 } else { matmul.depth * (rows + 3) };
     Size { items, scratch_bytes: scratch * size_of::<f32>(), cost: items * for_an_item }
 }
