@@ -14,7 +14,7 @@ mod suite;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::engine::Engine;
-    pub use crate::random::{BEYOND_DENSE, RandomGraph, chain, seeds};
+    pub use crate::random::{BEYOND_DENSE, RandomGraph, WITH_TIES, chain, seeds};
     pub use crate::suite::main;
     pub use tensor_parity::__private::cargo_arguments;
 

@@ -7,8 +7,8 @@ pub use crate::backend::shaders::ran_wgsl;
 pub use crate::checks::{Check, CheckResult};
 pub use crate::config::modules::ModuleRule;
 pub use crate::config::options::{
-    Accumulate, Family, Layout, Matmul, NonFinite, Options, Precision, Reference, Rounding,
-    StressChoice, names,
+    Accumulate, Convolution, Family, Layout, Matmul, NonFinite, Options, Precision, Reference,
+    Rounding, StressChoice, names,
 };
 pub use crate::harness::{Dim, Ending, Identity, Subject, Test, assert_parity, verdict};
 pub use crate::host::ticker::during;

@@ -8,6 +8,7 @@ use tensor_parity_kernels::budget::{self, Exact};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::reference::{self, eager::Deferred};
 use tensor_parity_kernels::rounding::Contract;
+use tensor_parity_kernels::tensor::raw;
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
 /// A graph with its inputs, for judging outputs without `#[parity_test]`.
@@ -29,8 +30,10 @@ pub struct Case {
     pub(crate) overflowed: Vec<Overflowed>,
     pub(crate) eager: Arc<Deferred>,
     padding: OnceLock<Result<Vec<Option<HostTensor>>>>,
-    exact: Mutex<Vec<(Contract, Arc<Exact>)>>,
+    exact: Arc<Mutex<ByContract>>,
 }
+
+type ByContract = Vec<(Contract, Arc<Exact>)>;
 
 impl Case {
     /// Runs a graph function at once, with the seed in `PARITY_SEED`, or else 0.
@@ -68,6 +71,29 @@ impl Case {
         let (overflowed, padding, exact) = Default::default();
         let eager = Deferred::new(&self.program, inputs.tensors());
         Self { inputs, program: self.program.clone(), overflowed, eager, padding, exact, ..*self }
+    }
+
+    /// Whether the two have the same graph and the same input tensors, bit for bit, and so the same references.
+    pub(crate) fn has_references_of(&self, other: &Self) -> bool {
+        let (own, others) = (self.inputs.tensors(), other.inputs.tensors());
+        let is_same = |(a, b): (&HostTensor, &HostTensor)| {
+            (a.dtype(), a.shape(), a.strides(), a.offset())
+                == (b.dtype(), b.shape(), b.strides(), b.offset())
+                && raw::bytes(a) == raw::bytes(b)
+        };
+        own.len() == others.len()
+            && own.iter().zip(others).all(is_same)
+            && self.program == other.program
+    }
+
+    /// Itself, with the memory and the work of a case whose references it has.
+    pub(crate) fn sharing(self, other: &Self) -> Self {
+        Self {
+            inputs: self.inputs.map(|at, _| other.inputs.tensors()[at].clone()),
+            eager: Arc::clone(&other.eager),
+            exact: Arc::clone(&other.exact),
+            ..self
+        }
     }
 
     /// The inputs, as rounded to their dtypes.

@@ -134,7 +134,7 @@ pub mod graph {
 /// The values that the methods of [`Rule`] take.
 pub mod options {
     pub use crate::config::options::{
-        Accumulate, Matmul, NonFinite, Precision, Reference, Rounding,
+        Accumulate, Convolution, Matmul, NonFinite, Precision, Reference, Rounding,
     };
 }
 

@@ -4,14 +4,17 @@
 mod assert;
 #[path = "../support/cases.rs"]
 mod cases;
+mod coverage;
 mod endings;
 mod invariants;
 mod limits;
 mod modules;
 mod range;
 mod rules;
+mod search;
 mod stress;
 mod sweeps;
+mod ties;
 
 use cases::*;
 use tensor_parity::prelude::*;

@@ -2,13 +2,25 @@
 //!
 //! `PARITY_GRAPHS=0..10000 cargo test --test random_graphs -- --nocapture` runs other graphs.
 
+mod faults;
+mod planted;
 mod printing;
 
 use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
-use tensor_parity_conformance::__private::{RandomGraph, chain, seeds};
+use tensor_parity_conformance::__private::{RandomGraph, WITH_TIES, chain, seeds};
 use tensor_parity_kernels::tensor::random::Stream;
+
+/// The graphs that `PARITY_GRAPHS` names. Otherwise this many, of which a third have computed ties.
+fn graphs(usual_count: u64) -> Vec<u64> {
+    let with_ties = if std::env::var_os("PARITY_GRAPHS").is_some() { 0 } else { usual_count / 3 };
+    seeds(usual_count - with_ties)
+        .unwrap()
+        .into_iter()
+        .chain(WITH_TIES..WITH_TIES + with_ties)
+        .collect()
+}
 
 /// Half of the graphs get the default passes, and the others some of them.
 fn with_random_passes(fused: Fused, seed: u64) -> Fused {
@@ -21,29 +33,28 @@ fn with_random_passes(fused: Fused, seed: u64) -> Fused {
 
 fn run<B: Backend>(usual_count: u64, backend: impl Fn(u64) -> B) {
     let (mut counts, mut failures) = (BTreeMap::<String, usize>::new(), vec![]);
-    let rule = rule!(allow_inconclusive);
-    for seed in seeds(usual_count).unwrap() {
+    let rule = rule!();
+    for seed in graphs(usual_count) {
         let (graph, backend) = (RandomGraph::new(seed), backend(seed));
         let verdict = graph.verdict(&backend, &rule);
         *counts
             .entry(verdict.map_or("eager overflows".to_owned(), |verdict| verdict.to_string()))
             .or_default() += 1;
-        if verdict.is_some_and(|verdict| verdict != Verdict::Pass) {
+        if verdict.is_some_and(|verdict| verdict > Verdict::Inconclusive) {
             let smallest = graph.shrunk(|other| other.verdict(&backend, &rule) == verdict);
             println!(
                 "{}{}",
-                smallest.as_test("allow_inconclusive"),
+                smallest.as_test("variants(eager)"),
                 smallest.case().run(&backend, &rule)
             );
             failures.push(seed);
+        } else if verdict == Some(Verdict::Inconclusive) && std::env::var_os("WHY").is_some() {
+            println!("WHY {seed} {} {}", graph.dtype, graph.case().run(&backend, &rule).headline());
         }
     }
     println!("{counts:?}");
     assert!(failures.is_empty(), "these graphs fail: {failures:?}");
-    assert!(
-        counts["pass"] > 4 * counts.get("eager overflows").unwrap_or(&0),
-        "too few graphs were judged"
-    );
+    assert!(5 * counts["pass"] > 4 * counts.values().sum::<usize>(), "too few graphs were judged");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod beyond_dense;
 mod draw;
 mod source;
 mod step;
+mod ties;
 
 pub use beyond_dense::chain;
 
@@ -23,6 +24,8 @@ use tensor_parity::{Eager, Rule};
 
 /// Graphs from this seed on have every operation and type. Those before it keep to dense forward passes.
 pub const BEYOND_DENSE: u64 = 1_000_000;
+/// Graphs from this seed on also have computed ties: filters, ranks, histograms and quantisers with their own scales.
+pub const WITH_TIES: u64 = 1_000_000_000;
 /// The steps of graph `seed` have the seeds from `seed` times this on.
 const MAX_STEPS: u64 = 100;
 /// No smaller graph is tried after this long.
@@ -112,7 +115,9 @@ impl RandomGraph {
             };
             let is_output = step.chance(6);
             let x = step.operand();
-            let result = if self.seed >= BEYOND_DENSE && step.chance(3) {
+            let result = if self.seed >= WITH_TIES && step.chance(4) {
+                step.with_ties(x)
+            } else if self.seed >= BEYOND_DENSE && step.chance(3) {
                 step.beyond_dense(x)
             } else {
                 step.operation(x)

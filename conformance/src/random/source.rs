@@ -20,7 +20,7 @@ pub(super) fn function(name: &str, program: &Program, draws: &BTreeMap<String, D
         let operands = Vec::from_iter(arguments(node).iter().map(|&operand| &*words[operand]));
         let expression = expression(program, node, &operands, draws);
         words[id] = match node.op() {
-            Op::Scalar(_) => expression,
+            Op::Scalar(_) | Op::Composite(Composite::Storable(_)) => expression,
             _ => {
                 body += &format!("    let v{count} = {expression};\n");
                 count += 1;
@@ -36,6 +36,7 @@ pub(super) fn function(name: &str, program: &Program, draws: &BTreeMap<String, D
 fn arguments(node: &Node) -> &[usize] {
     match node.op() {
         Op::Composite(Composite::Quantized(_)) => &[],
+        Op::Composite(Composite::Storable(_)) => node.operands(),
         Op::Composite(_) => &node.operands()[1..],
         _ => node.operands(),
     }
@@ -146,6 +147,9 @@ fn expression(
             "g.quantized({:?}, {shape:?}, Quant::{quant:?})",
             first().name().unwrap_or_default()
         ),
+        Op::Composite(Composite::TopkUnsorted(axis)) => {
+            format!("{x}.topk_unsorted({}, {axis}).1", shape[axis])
+        }
         Op::Composite(Composite::FakeQuant(quant)) => format!("{x}.fake_quant(Quant::{quant:?})"),
         Op::Composite(Composite::CrossEntropy | Composite::Dequantize | Composite::Gradient) => {
             call(name, &[])

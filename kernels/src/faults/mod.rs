@@ -12,8 +12,8 @@ pub use plant::is_half;
 pub use sums::{Order, Part};
 
 use crate::graph::Program;
-use crate::ops::{Op, is_arithmetic};
-use crate::reference::exact::patterns::rounded_scales;
+use crate::ops::{Composite, Op, is_arithmetic};
+
 use crate::tensor::shape;
 use crate::{DType, HostTensor, Result};
 use std::collections::HashSet;
@@ -85,8 +85,9 @@ pub struct Rerun<'a> {
 impl<'a> Rerun<'a> {
     /// A graph on these inputs.
     pub fn new(program: &'a Program, inputs: &'a [HostTensor]) -> Self {
-        let quantisers =
-            (0..program.nodes().len()).flat_map(|id| rounded_scales(program, id)).collect();
+        let rounded =
+            program.nodes().iter().filter(|node| *node.op() == Op::Composite(Composite::Rounded));
+        let quantisers = rounded.map(|node| node.operands()[0]).collect();
         Self { program, inputs, sound: Default::default(), quantisers }
     }
 

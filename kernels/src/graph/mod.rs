@@ -2,6 +2,7 @@
 
 mod batch;
 mod builder;
+pub(crate) mod labels;
 mod sources;
 
 pub use batch::{batch_axes, single_sample};

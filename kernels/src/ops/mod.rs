@@ -19,10 +19,11 @@ pub(crate) mod typing;
 mod windows;
 
 pub use composite::{AttentionForm, Composite};
-pub(crate) use elementwise::Extreme;
 pub use elementwise::{Binary, Bitwise, Compare, Unary};
+pub(crate) use indexing::places;
 pub use lines::Reduction;
 pub use op::{Op, class, edge, is_arithmetic};
 pub use operation::{Class, Edge};
+pub(crate) use order::{Interchangeable, Ranking};
 pub use typing::Type;
 pub use windows::Window;

@@ -1,10 +1,11 @@
 //! What every operation has to say of itself. No method has a default, so the compiler names what a new one lacks.
 
+use super::Type;
 use super::reads::Reads;
 use super::sources::Scalars;
 use super::typing::Typing;
-use super::{Extreme, Type};
 use crate::primitives::Graph;
+use crate::rounding::identity::Contests;
 use crate::rounding::{Estimate, Precision};
 use crate::tensor::dtype;
 use crate::tensor::float::MAX_INTEGER;
@@ -117,6 +118,8 @@ impl Call<'_> {
     }
 }
 
+type Chooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
+
 /// One operation of exact's run.
 pub(crate) struct Step<'a> {
     pub to: &'a Type,
@@ -125,28 +128,30 @@ pub(crate) struct Step<'a> {
     /// The graph's inputs.
     pub inputs: &'a [HostTensor],
     pub scalars: &'a Scalars,
-    /// For ties whose sides depend on one another: given the elements of one and its number of sides, the side
+    /// For ties whose sides depend on one another: given the number of one, its elements and its number of sides, the side
     /// to take. `None` if the sides are too many to follow.
-    pub choose: &'a dyn Fn(&[usize], usize) -> Option<usize>,
-    /// If the result is an output, which so shows the sides that a kernel has taken: its elements, or none
-    /// before there is a kernel.
-    pub shown: Option<&'a [f64]>,
+    pub choose: &'a Chooser<'a>,
+    /// For each element of a choice, the position that a kernel is known to have chosen. It is empty if none is known.
+    pub shown: &'a [Option<f64>],
+    pub contests: &'a Contests,
+    /// If it is known which values the kernel stores in 16 bits: what becomes of the one after each inner step.
+    pub inner_store: Option<&'a dyn Fn(usize, Estimate) -> Arc<Estimate>>,
+    /// The position of the node in its graph.
+    pub node: usize,
 }
 
-/// What the graph around an operation says of the ways in which a sound kernel may compute it.
+/// What a rule has to know of the graph around its operation.
 #[derive(Clone, Default)]
 pub(crate) struct Setting {
-    /// Of a sum: it is the row term of attention's backward pass. Its rule then gets three more operands: the
-    /// weights, and the factors of the product that they multiply.
-    pub is_row_term: bool,
-    /// Of a softmax: a backward pass may rebuild it from its log-sum-exp.
-    pub is_rebuilt: bool,
-    /// Of a cast: it ends the scaling of a 16-bit tensor by a wider one with no axes.
-    pub ends_scaling: bool,
-    /// Of a cast: it rounds a quantiser's scale, as every sound kernel does.
-    pub quantises: bool,
-    /// Of a comparison: one operand is the extreme of each line of a tensor. Its rule then gets that too.
-    pub extreme: Option<Extreme>,
+    /// Several operations read the result. A kernel that cannot hold it may compute it anew for each.
+    pub is_shared: bool,
+    /// A comparison reads the result, or a copy of it.
+    pub is_compared: bool,
+    /// Both operands are views of one tensor.
+    pub meets_itself: bool,
+    /// It is a sum over a product with a matrix product, so the two sums may be exchanged. Its rule then gets
+    /// three more operands: the other factor, and those of the matrix product.
+    pub is_exchangeable: bool,
 }
 
 /// The operands of a rule that has this many.

@@ -23,6 +23,10 @@ pub struct Estimate {
     pub(crate) rms_limits: Averages<f64>,
     pub(crate) alternatives: Vec<Alternative>,
     pub(crate) traits: Traits,
+    /// How many of its elements have an error of the size of a jump, in place of a tie that can be followed.
+    pub(crate) blurred: usize,
+    /// How many are so far out in the tail of a bounded function that its absolute error leaves them no digit.
+    pub(crate) in_tails: usize,
 }
 
 /// What later operations need to know of how a tensor was made.
@@ -36,14 +40,17 @@ pub(crate) struct Traits {
     pub is_integer: bool,
     /// Whether an implementation holds the values in 16 bits.
     pub is_narrow: bool,
+    /// Whether they were computed in `f64`.
+    pub is_double: bool,
     /// The variance of storing a value of size 1.
     pub rounding: f64,
-    /// Whether several operations read the values.
-    pub is_shared: bool,
+    /// The variance that each reader adds to a value of size 1, if several operations read the values. One may get
+    /// them as they were stored, and another as they were before that, as under FMA.
+    pub disputed: f64,
 }
 
 /// A standard deviation as the upper half of an `f64`, which has all of its range and six digits.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Deviation(u32);
 
 impl Deviation {
@@ -74,10 +81,6 @@ impl Deviation {
 /// An element's value on one side of a tie: a jump that rounding may cross.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Alternative {
-    /// The tie. All of its elements must be on the same side.
-    pub tie: usize,
-    /// Which of its sides this is.
-    pub side: usize,
     /// The element's row-major position.
     pub flat: usize,
     /// The exact value there.
@@ -96,7 +99,6 @@ impl Estimate {
     pub(crate) fn owned(operand: Arc<Self>) -> Self {
         Arc::try_unwrap(operand).unwrap_or_else(|shared| Self {
             samples: shared.samples.iter().map(|sample| pages::copied(sample)).collect(),
-            traits: shared.traits,
             alternatives: shared.alternatives.clone(),
             ..shared.bare()
         })
@@ -125,7 +127,7 @@ impl Estimate {
         self.rms_limits
     }
 
-    /// The results that are right near ties, in order of tie and side.
+    /// The results that are right near ties, in order of their elements. Exact's own comes first.
     pub fn alternatives(&self) -> &[Alternative] {
         &self.alternatives
     }
@@ -137,11 +139,25 @@ impl Estimate {
         taken
     }
 
+    /// The estimate with no error allowed where `values` has an integer below any that a sound kernel gives, such as a
+    /// negative count. `None` if that changes nothing.
+    pub(crate) fn above_floor(&self, values: &[f64]) -> Option<Self> {
+        let floor = self.traits.floor.filter(|_| self.traits.is_integer && !self.is_exact())?;
+        values.iter().any(|&value| value < floor).then(|| {
+            let mut bounded = self.bare();
+            let each = bounded.deviation.iter_mut().zip(values);
+            each.filter(|(_, value)| **value < floor)
+                .for_each(|(deviation, _)| *deviation = Deviation::ZERO);
+            bounded
+        })
+    }
+
     /// A copy without the samples and the alternatives.
     fn bare(&self) -> Self {
         Self {
             deviation: pages::copied(&self.deviation),
             rms_limits: self.rms_limits,
+            traits: self.traits,
             ..Self::exact(&self.shape, pages::copied(&self.value))
         }
     }

@@ -44,18 +44,8 @@ impl Jumps {
     pub fn tie(&mut self, flat: usize, others: impl Iterator<Item = f64> + Clone) {
         let own = self.value[flat];
         self.doubt(flat, others.clone().map(|other| other - own).fold(0.0, larger));
-        let side = |(side, value)| Alternative { tie: flat, side, flat, value, deviation: 0.0 };
-        self.alternatives.extend([own].into_iter().chain(others).enumerate().map(side));
-    }
-
-    /// Some elements of a mask fall together, in one of these ways. The first is exact's own.
-    pub fn tie_together(&mut self, flats: &[usize], ways: &[Vec<f64>]) {
-        flats.iter().for_each(|&flat| self.doubt(flat, 1.0 - 2.0 * self.value[flat]));
-        for (side, values) in ways.iter().enumerate() {
-            let each =
-                |(&flat, &value)| Alternative { tie: flats[0], side, flat, value, deviation: 0.0 };
-            self.alternatives.extend(flats.iter().zip(values).map(each));
-        }
+        let side = |value| Alternative { flat, value, deviation: 0.0 };
+        self.alternatives.extend([own].into_iter().chain(others).map(side));
     }
 
     pub fn finish(self, to: &[usize], precision: &Precision) -> Estimate {
@@ -120,6 +110,7 @@ fn staircase(
     if heights.is_empty() {
         return out.finish(&x.shape, precision);
     }
+    let spanning = heights.iter().filter(|&&height| height > 0.0).count();
     // An error that spans several steps is passed on, with that of one step.
     let mut stepped = out.finish(&x.shape, &precision.earlier());
     let (alternatives, heights) =
@@ -128,5 +119,5 @@ fn staircase(
         let passed = Local::new(y.value, [1.0, f64::from(height.value > 0.0), 0.0]);
         passed.plus(either(height.value)).drifting(CROSSING * height.value)
     });
-    Estimate { alternatives, ..blurred }
+    Estimate { alternatives, blurred: spanning, ..blurred }
 }

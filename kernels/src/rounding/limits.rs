@@ -2,7 +2,7 @@
 
 /// The chance that a sound tensor has an element beyond the limit, if its errors were normal and as
 /// large as the budget allows.
-const FALSE_ALARM: f64 = 1e-6;
+pub(crate) const FALSE_ALARM: f64 = 1e-6;
 
 /// The limit of the root mean square of many independent errors, over the samples'. Real roundings have
 /// about 0.85 of the budget's deviation, and at the very worst 1.15.

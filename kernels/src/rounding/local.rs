@@ -16,13 +16,6 @@ impl Point {
         let gap = self.value - x;
         (self.variance > 0.0) & (gap * gap <= REACH * REACH * self.variance)
     }
-
-    /// Whether rounding may put either above the other.
-    pub fn is_tied_with(self, other: Self) -> bool {
-        let gap =
-            Self { value: self.value - other.value, variance: self.variance + other.variance };
-        gap.reaches(0.0) || gap.variance == f64::INFINITY
-    }
 }
 
 /// Whether a result is rounded when it is stored. It is as wide as a value, so that rules vectorise.

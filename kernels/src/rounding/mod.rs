@@ -4,10 +4,12 @@
 //! random errors of those sizes through the graph, where they add up or cancel as real ones do.
 //! docs/budget.md explains the method.
 
+pub(crate) mod accuracy;
 pub(crate) mod alike;
 pub(crate) mod curves;
 pub(crate) mod estimate;
 pub(crate) mod fast_math;
+pub(crate) mod identity;
 pub(crate) mod jumps;
 pub mod limits;
 pub(crate) mod local;
@@ -19,7 +21,7 @@ pub(crate) mod wgsl;
 
 pub use estimate::{Alternative, Estimate};
 pub(crate) use precision::Precision;
-pub use precision::{Contract, Subnormals};
+pub use precision::{Contract, Convolution, Subnormals};
 
 /// How many deviations an error can reach, when asking whether it may cross a jump or a pole.
 pub(crate) const REACH: f64 = 6.0;

@@ -23,8 +23,22 @@ pub struct Contract {
     pub fast_math: bool,
     /// They are WGSL's.
     pub wgsl: bool,
+    /// How it computes a convolution.
+    pub convolution: Convolution,
     /// What it does with tiny values.
     pub subnormals: Subnormals,
+}
+
+/// An algorithm for convolutions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Convolution {
+    /// Sums of the products that the formula has, in any order.
+    #[default]
+    Direct,
+    /// Winograd's minimal filtering, on tiles of up to 4 by 4 results.
+    Winograd,
+    /// Products of Fourier transforms.
+    Fft,
 }
 
 /// What an implementation does with values below the normal range.
@@ -40,7 +54,7 @@ pub enum Subnormals {
 }
 
 /// Below this, squares leave the range of `f64`. No rounded value gets a smaller variance.
-const MIN_VARIANCE: f64 = 1e-290;
+pub(crate) const MIN_VARIANCE: f64 = 1e-290;
 
 /// The error of rounding to one format.
 #[derive(Clone, Copy)]
@@ -117,10 +131,13 @@ pub(crate) struct Precision {
     /// Of the result.
     pub store: Rounding,
     pub tf32: bool,
+    pub convolution: Convolution,
     pub fast_math: bool,
     pub wgsl: Option<&'static Wgsl>,
     /// Whether nothing is rounded to 16 bits on the way.
     pub once: bool,
+    /// Whether nothing underflows.
+    is_lossless: bool,
     /// Where the node's random errors come from.
     pub sampler: Sampler,
 }
@@ -133,13 +150,13 @@ pub(crate) struct Storing {
     pub is_narrow: bool,
     /// Whether some arithmetic reads it.
     pub is_computed_with: bool,
-    /// Whether it is in a step of a recurrence, which a parallel scan regroups.
-    pub is_recurrent: bool,
+    /// Whether it is in a long chain of sums and products, which a kernel may regroup.
+    pub is_regrouped: bool,
 }
 
 impl Precision {
     pub fn new(storing: Storing, contract: Contract, sampler: Sampler) -> Self {
-        let Storing { dtype, is_narrow, is_computed_with, is_recurrent } = storing;
+        let Storing { dtype, is_narrow, is_computed_with, is_regrouped } = storing;
         let work = dtype::working(dtype);
         let subnormals = match contract.subnormals {
             Subnormals::Lossless if !is_computed_with => Subnormals::Gradual,
@@ -147,8 +164,8 @@ impl Precision {
         };
         let accumulator = contract.accumulate.filter(|_| dtype.is_float()).unwrap_or(work);
         let mut store = Rounding::new(if is_narrow { dtype } else { work }, subnormals);
-        if is_recurrent {
-            // A parallel scan has about twice the roundings, in the working type.
+        if is_regrouped {
+            // Regrouping a chain into a tree, as a parallel scan does, takes about twice the roundings, in the working type.
             store.relative += Rounding::new(work, subnormals).relative;
         }
         Self {
@@ -157,6 +174,7 @@ impl Precision {
             accumulator: Rounding::new(accumulator, contract.subnormals),
             store,
             tf32: contract.tf32 && work == DType::F32,
+            convolution: contract.convolution,
             fast_math: contract.fast_math && work == DType::F32,
             wgsl: match dtype {
                 _ if !contract.wgsl || work != DType::F32 => None,
@@ -164,6 +182,7 @@ impl Precision {
                 _ => Some(&Wgsl::F32),
             },
             once: contract.once,
+            is_lossless: contract.subnormals == Subnormals::Lossless,
             sampler,
         }
     }
@@ -171,6 +190,16 @@ impl Precision {
     /// The same node, for the step before this one.
     pub fn earlier(&self) -> Self {
         Self { sampler: self.sampler.earlier(), ..*self }
+    }
+
+    /// The same node, with these random errors.
+    pub fn with_sampler(&self, sampler: Sampler) -> Self {
+        Self { sampler, ..*self }
+    }
+
+    /// The same node, if it kept its running sums as it stores its results.
+    pub fn summing_in_store(&self) -> Self {
+        Self { accumulator: self.store, ..*self }
     }
 
     /// The same node, if it stored its result in this dtype.
@@ -184,6 +213,13 @@ impl Precision {
     #[inline]
     pub fn noise(&self, size: f64) -> f64 {
         self.work.relative * size * size
+    }
+
+    /// What an exponential that gives `result` may lose. Vector libraries and GPUs build its power of two from exponent
+    /// bits, and so give 0 below the normal range, or in its lowest binade.
+    #[inline]
+    pub fn flushed_exponential(&self, result: f64) -> f64 {
+        if result < 2.0 * self.work.format.min_normal && !self.is_lossless { result } else { 0.0 }
     }
 
     /// Whether functions and divisions may be approximate.

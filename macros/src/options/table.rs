@@ -158,6 +158,14 @@ pub const OPTIONS: &[Declared] = &[
         meaning: "The precision of the operands of matrix products. It implies `budget`.",
     },
     Declared {
+        name: "convolution",
+        scope: Scope::Rule,
+        form: Form::Choice(&CONVOLUTION),
+        selects: Selects::Budget,
+        usage: "`convolution = winograd`, `fft` or `direct`",
+        meaning: "The algorithm of convolutions. A transform widens the budget. It implies `budget`.",
+    },
+    Declared {
         name: "precision",
         scope: Scope::Rule,
         form: Form::Choice(&PRECISION),
@@ -318,8 +326,17 @@ pub const OPTIONS: &[Declared] = &[
 ];
 
 /// The enums that are generated.
-pub const ENUMS: &[Choices] =
-    &[NONFINITE, REFERENCE, ROUNDING, ACCUMULATE, MATMUL, PRECISION, LAYOUTS, FAMILIES];
+pub const ENUMS: &[Choices] = &[
+    NONFINITE,
+    REFERENCE,
+    ROUNDING,
+    ACCUMULATE,
+    MATMUL,
+    CONVOLUTION,
+    PRECISION,
+    LAYOUTS,
+    FAMILIES,
+];
 
 const NONFINITE: Choices =
     Choices { enumeration: "NonFinite", words: &["must_match", "no_new_nan", "forbid", "ignore"] };
@@ -328,6 +345,8 @@ const ROUNDING: Choices = Choices { enumeration: "Rounding", words: &["per_op", 
 const ACCUMULATE: Choices = Choices { enumeration: "Accumulate", words: &["f16", "bf16", "f32"] };
 const PRECISION: Choices = Choices { enumeration: "Precision", words: &["f16", "bf16", "f32"] };
 const MATMUL: Choices = Choices { enumeration: "Matmul", words: &["tf32", "f32"] };
+const CONVOLUTION: Choices =
+    Choices { enumeration: "Convolution", words: &["winograd", "fft", "direct"] };
 const LAYOUTS: Choices =
     Choices { enumeration: "Layout", words: &["transposed", "sliced", "broadcast"] };
 const VERDICTS: Choices = Choices {

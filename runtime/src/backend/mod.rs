@@ -84,6 +84,7 @@ pub trait Backend {
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
         #[diagnostic::do_not_recommend]
+        #[deny(clippy::missing_trait_methods, reason = "a method that is not passed on turns a check off")]
         impl<B: Backend + ?Sized> Backend for $pointer {
             fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
                 B::run(self, request)

@@ -2,8 +2,9 @@
 
 use super::registry::{Check, Turn};
 use super::repeat::difference;
+use super::verdict::{Checked, Gap};
 use super::{Finding, Run};
-use crate::report::Cause;
+use crate::report::{Cause, NotChecked};
 use crate::{Inputs, Verdict};
 use tensor_parity_kernels::graph::{Program, batch_axes, single_sample};
 use tensor_parity_kernels::tensor::{raw, shape};
@@ -11,16 +12,13 @@ use tensor_parity_kernels::{HostTensor, Result, bail, ensure};
 
 inventory::submit!(Check::built_in(Turn::Batch, check));
 
-fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
-    let (trial, dtype) = (run.trial, run.case().dtype());
+fn check(run: &Run<'_>, earlier: &Checked) -> Result<Checked> {
+    let (trial, dtype, mut checked) = (run.trial, run.case().dtype(), Checked::default());
+    if earlier.findings.iter().any(|finding| finding.verdict == Verdict::Unrepeatable) {
+        return Ok(checked);
+    }
     // Reruns get dense inputs, and a kernel may take another path for those than for strided ones.
     let is_strided = !std::ptr::eq(trial.inputs, run.case().inputs());
-    if !trial.can_rerun()
-        || is_strided
-        || findings.iter().any(|finding| finding.verdict == Verdict::Unrepeatable)
-    {
-        return Ok(());
-    }
     type Test = fn(&Batch<'_>) -> Result<Option<Finding>>;
     let by_position = trial.rule.get(dtype, |options| options.batch_invariant.as_deref());
     let by_size = trial.rule.get(dtype, |options| options.batch_size_invariant.as_deref());
@@ -30,21 +28,28 @@ fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
     ];
     for (option, names, test) in checks {
         let Some(names) = names else { continue };
+        let unchecked = |why: &str| {
+            Gap::new(NotChecked::new("batch", 1, "run", format!("without `{option}`, {why}")))
+        };
+        if is_strided || !trial.can_rerun() {
+            let why = if is_strided { "on strided inputs" } else { "since the outputs were given" };
+            checked.gaps.push(unchecked(why));
+            continue;
+        }
         let batch = Batch::new(run, option, names)?;
         if batch.size >= 2 {
-            findings.extend(test(&batch)?);
-        } else if !trial.rule.is_on(dtype, |options| options.allow_inconclusive) {
-            let headline = format!(
-                "inconclusive: `{option}` needs two samples or more, and the batch has {}",
-                batch.size
-            );
-            findings.push(
-                Finding::new(Verdict::Inconclusive, headline)
-                    .with("next", "make axis 0 longer, or add `allow_inconclusive`"),
-            );
+            checked.findings.extend(test(&batch)?);
+            continue;
         }
+        let headline = format!(
+            "inconclusive: `{option}` needs two samples or more, and the batch has {}",
+            batch.size
+        );
+        let doubt = Finding::new(Verdict::Inconclusive, headline)
+            .with("next", "make axis 0 longer, or add `allow_inconclusive`");
+        checked.gaps.push(unchecked("which needs two samples").doubting(doubt));
     }
-    Ok(())
+    Ok(checked)
 }
 
 struct Batch<'a> {

@@ -6,10 +6,12 @@
 
 use super::measured::{Measured, Results};
 use super::registry::{Check, Turn};
+use super::verdict::{Checked, Gap};
 use super::{Finding, Run, Trial};
 use crate::backend::{Judge, Request};
 use crate::config::Numeric;
 use crate::host::unwind;
+use crate::report::NotChecked;
 use crate::report::layers::Layers;
 use crate::report::number::short;
 use crate::{Case, DType, HostTensor, Verdict};
@@ -25,32 +27,28 @@ const CLOSE: f64 = 1.0 / 32.0;
 
 inventory::submit!(Check::built_in(Turn::Layers, check));
 
-fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
+fn check(run: &Run<'_>, earlier: &Checked) -> Result<Checked> {
     let trial = run.trial;
-    if trial.inputs.imported.is_none() || trial.backend.built_in().is_some() {
-        return Ok(());
+    let is_model = trial.inputs.imported.is_some() && trial.backend.built_in().is_none();
+    if !is_model || !earlier.findings.is_empty() {
+        return Ok(Checked::default());
     }
-    // An engine that cannot show inner values keeps the verdict of its outputs.
-    let layers = |output| {
-        Judge::new(trial, output, true)
-            .layers(trial)
-            .ok()
-            .flatten()
-            .filter(|layers| !layers.shares.is_empty())
+    let (suspect, may_settle) = (suspicious(run)?, is_close_anyway(run, earlier)?);
+    if suspect.is_none() && !may_settle {
+        return Ok(Checked::default());
+    }
+    let unchecked = |why: String| Gap::new(NotChecked::new("layers", 1, "model", why)).into();
+    let layers = match Judge::new(trial, suspect.unwrap_or(0), true).layers(trial) {
+        Ok(Some(layers)) if !layers.shares.is_empty() => layers,
+        Ok(_) => return Ok(unchecked("whose layers the backend does not show".to_owned())),
+        Err(error) => return Ok(unchecked(format!("whose layers could not be judged: {error}"))),
     };
-    if findings.is_empty() {
-        if let Some(output) = suspicious(run)?
-            .filter(|&output| layers(output).is_some_and(|layers| layers.has_culprit))
-        {
-            let headline = "wrong: a layer is further from exact than rounding explains, though the outputs are within their budgets";
-            findings.push(Finding::new(Verdict::Wrong, headline).about(output));
-        }
-    } else if is_close_anyway(run, findings)?
-        && layers(0).is_some_and(|layers| layers.shares.iter().all(|layer| layer.1 <= 1.0))
-    {
-        findings.clear();
+    if let Some(output) = suspect.filter(|_| layers.has_culprit) {
+        let headline = "wrong: a layer is further from exact than rounding explains, though the outputs are within their budgets";
+        return Ok(Finding::new(Verdict::Wrong, headline).about(output).into());
     }
-    Ok(())
+    let are_layers_right = may_settle && layers.shares.iter().all(|layer| layer.1 <= 1.0);
+    Ok(Checked { are_layers_right, ..Checked::default() })
 }
 
 /// An output that has far more error than eager's.
@@ -58,15 +56,16 @@ fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
     let eager = run.trial.measure(run.case().try_eager()?)?;
     let is_suspicious = |(own, eager): (&Measured, &Measured)| {
         let is_plain = matches!(own.criteria.numeric, Numeric::Budget(contract) if contract.precision.is_none());
-        is_plain && own.rms_share(&own.tally) > SUSPICIOUS * eager.rms_share(&eager.tally)
+        is_plain && own.rms_share() > SUSPICIOUS * eager.rms_share()
     };
     Ok(run.measured.iter().zip(&eager).position(is_suspicious))
 }
 
-/// Whether the only doubt is that some elements may lose their digits, and the outputs as a whole have kept theirs.
-fn is_close_anyway(run: &Run<'_>, findings: &[Finding]) -> Result<bool> {
-    if findings.iter().any(|finding| finding.verdict != Verdict::Inconclusive)
-        || run.measured.iter().any(|output| output.vacuity().is_some())
+/// Whether the budgets of the outputs are in doubt, though the outputs as a whole have kept their digits.
+fn is_close_anyway(run: &Run<'_>, earlier: &Checked) -> Result<bool> {
+    let is_vacuous = |(measured, output): (&Measured, _)| measured.vacuity(output).is_some();
+    if earlier.gaps.iter().all(|gap| gap.doubt.is_none())
+        || run.measured.iter().zip(run.outputs).any(is_vacuous)
     {
         return Ok(false);
     }

@@ -2,9 +2,11 @@
 
 use super::Finding;
 use super::measured::Measured;
+use super::verdict::Gap;
+use crate::diagnose::memory::Stage;
 use crate::host::env::threads;
-use crate::report::Cause;
 use crate::report::number::{counted, index, operation, short};
+use crate::report::{Cause, NotChecked};
 use crate::{Case, DType, HostTensor, Verdict};
 use tensor_parity_kernels::budget::measure::{Sizes, Standard};
 use tensor_parity_kernels::graph::{Node, sources};
@@ -19,13 +21,15 @@ const FAR_OFF: f64 = 1.0 / 16.0;
 /// An operand is to blame for a result's uncertainty if it has this share of it already.
 const INHERITED: f64 = 0.25;
 
-/// The finding for an output that is within the budget, if that says nothing of some of its elements.
-pub(super) fn check(
+/// The elements of an output that is within the budget, of which that says nothing. Unless it `may_trace`, the operation
+/// that loses their digits is not looked for.
+pub(super) fn gap(
     case: &Case,
     output: usize,
     result: &HostTensor,
     measured: &Measured,
-) -> Result<Option<Finding>> {
+    may_trace: bool,
+) -> Result<Option<Gap>> {
     let Standard::Budget(budget) = &measured.gauge.standard else { return Ok(None) };
     if !result.dtype().is_float() {
         return Ok(None);
@@ -37,10 +41,14 @@ pub(super) fn check(
         0.0
     };
     let lost = Sizes::of(&budget.estimate).lost(result, far_off(case, contract), least, threads());
-    let Some(&first) = lost.first.first() else { return Ok(None) };
-    let cause = cause(case, contract, (case.program().outputs()[output], first))?;
-    if is_jump_or_pole(&case.program().nodes()[cause.nodes[0]]) && 2 * lost.count <= result.len() {
-        return Ok(None);
+    let text = "whose digits rounding may destroy";
+    let gap = Gap::new(NotChecked::new("lost_digits", lost.count, "element", text));
+    let Some(&first) = lost.first.first() else { return Ok((lost.count > 0).then_some(gap)) };
+    let may_trace = may_trace && Stage::Inside.fits(case);
+    let cause = may_trace.then(|| cause(case, contract, (output, first))).transpose()?;
+    let is_edge = |cause: &Cause| is_jump_or_pole(&case.program().nodes()[cause.nodes[0]]);
+    if cause.as_ref().is_some_and(is_edge) && 2 * lost.count <= result.len() {
+        return Ok(Some(gap));
     }
     let headline = format!(
         "inconclusive: rounding may destroy the digits of {} of {}, such as {}",
@@ -49,22 +57,32 @@ pub(super) fn check(
         index(first, result.shape())
     );
     let next = "do that step in a wider type with `to_dtype`, or choose inputs that it can resolve";
-    Ok(Some(Finding::new(Verdict::Inconclusive, headline).because(cause).with("next", next)))
+    let doubt =
+        cause.into_iter().fold(Finding::new(Verdict::Inconclusive, headline), Finding::because);
+    Ok(Some(gap.doubting(doubt.with("next", next))))
 }
 
 /// In a narrow format sound results are further off: up to where a quarter of its digits are left.
 fn far_off(case: &Case, contract: Contract) -> f64 {
-    let declared = contract
-        .accumulate
-        .into_iter()
-        .chain(contract.precision)
-        .chain(contract.tf32.then_some(DType::F16));
-    let used = case.program().nodes().iter().map(Node::dtype).filter(|dtype| dtype.is_float());
-    used.chain(declared).map(|dtype| Format::of(dtype).unit.sqrt().sqrt()).fold(FAR_OFF, f64::max)
+    float_dtypes(case, contract)
+        .map(|dtype| Format::of(dtype).unit.sqrt().sqrt())
+        .fold(FAR_OFF, f64::max)
 }
 
-/// Follows an element's uncertainty back to where it arises.
-fn cause(case: &Case, contract: Contract, root: (usize, usize)) -> Result<Cause> {
+/// The float types that the graph has, and those that the contract lets a kernel round to.
+pub(super) fn float_dtypes(case: &Case, contract: Contract) -> impl Iterator<Item = DType> {
+    let declared = [contract.accumulate, contract.precision, contract.tf32.then_some(DType::F16)];
+    let used = case.program().nodes().iter().map(Node::dtype).filter(|dtype| dtype.is_float());
+    used.chain(declared.into_iter().flatten())
+}
+
+/// Follows the uncertainty of an output's element back to where it arises.
+pub(crate) fn cause(
+    case: &Case,
+    contract: Contract,
+    (output, flat): (usize, usize),
+) -> Result<Cause> {
+    let root = (case.program().outputs()[output], flat);
     let (program, inputs) = (case.program(), case.inputs().tensors());
     let values = eager::trace(program, inputs)?;
     let mut estimates = vec![None; program.nodes().len()];

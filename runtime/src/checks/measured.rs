@@ -1,4 +1,4 @@
-//! One output, measured by its criteria. This file decides whether numbers pass.
+//! One output, measured by its criteria.
 
 use crate::Case;
 use crate::config::options::{NonFinite, Reference};
@@ -6,9 +6,11 @@ use crate::config::{Criteria, Numeric};
 use crate::host::env::threads;
 use crate::report::{Figures, WorstElement};
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
-use tensor_parity_kernels::budget::measure::{Budget, Gauge, Reading, Standard, Tally, Witness};
-use tensor_parity_kernels::rounding::{Contract, Estimate, limits};
+use tensor_parity_kernels::budget::measure::{Gauge, Probes, Reading, Standard, Tally, Witness};
+use tensor_parity_kernels::budget::{Budgets, Leeway};
+use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::tensor::{raw, shape};
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
@@ -17,7 +19,10 @@ pub(crate) struct Measured {
     pub criteria: Criteria,
     pub gauge: Gauge,
     pub tally: Tally,
-    len: usize,
+    /// What the budget leaves unchecked inside the graph.
+    pub leeway: Leeway,
+    /// The smallest `e` for which the output times `1 + e` fails, if that was probed.
+    pub resolution: Option<f64>,
 }
 
 /// Why an output could not have failed.
@@ -36,33 +41,28 @@ pub(crate) struct Results<'a> {
     /// Whether eager's Inf and NaN are not wrong under the budget.
     trusts_eager: bool,
     /// For each contract so far, the budgets with their ties on the sides that the outputs have taken.
-    budgets: RefCell<Vec<(Contract, Estimates)>>,
+    budgets: RefCell<Vec<(Contract, Rc<Budgets>)>>,
 }
-
-type Estimates = Arc<[Arc<Estimate>]>;
 
 impl<'a> Results<'a> {
     pub fn new(case: &'a Case, outputs: &'a [HostTensor], trusts_eager: bool) -> Self {
         Self { case, outputs, trusts_eager, budgets: RefCell::default() }
     }
 
-    pub fn estimate(&self, output: usize, contract: Contract) -> Result<Arc<Estimate>> {
+    fn budgets(&self, contract: Contract) -> Result<Rc<Budgets>> {
         let (case, mut known) = (self.case, self.budgets.borrow_mut());
-        if let Some((_, estimates)) = known.iter().find(|(other, _)| *other == contract) {
-            return Ok(Arc::clone(&estimates[output]));
+        if let Some((_, budgets)) = known.iter().find(|(other, _)| *other == contract) {
+            return Ok(Rc::clone(budgets));
         }
-        let estimates = case.budgets(contract)?.outputs_for(
-            self.outputs,
-            case.program(),
-            case.inputs().tensors(),
-            threads(),
-        )?;
-        known.push((contract, Arc::clone(&estimates)));
-        Ok(Arc::clone(&estimates[output]))
+        let (exact, inputs) = (case.budgets(contract)?, case.inputs().tensors());
+        let budgets = Rc::new(exact.fitted(self.outputs, case.program(), inputs, threads())?);
+        known.push((contract, Rc::clone(&budgets)));
+        Ok(budgets)
     }
 
     pub fn measure(&self, output: usize, criteria: Criteria) -> Result<Measured> {
         let (tensor, dtype) = (&self.outputs[output], self.case.inputs().outputs()[output].1);
+        let mut leeway = Leeway::default();
         let standard = match criteria.numeric {
             Numeric::Explicit(allowance, Reference::Eager) => {
                 Standard::Fixed(self.case.try_eager()?[output].clone(), allowance)
@@ -76,10 +76,12 @@ impl<'a> Results<'a> {
                 let witness = self
                     .trusts_eager
                     .then(|| Witness::Output(Arc::clone(&self.case.eager), output));
-                budget(self.estimate(output, criteria.contract())?, contract.once, witness)
+                let budgets = self.budgets(criteria.contract())?;
+                leeway = budgets.leeway.clone();
+                Standard::budget(Arc::clone(&budgets.outputs[output]), contract.once, witness)
             }
         };
-        Ok(Measured::against(standard, dtype, tensor, criteria))
+        Ok(Measured { leeway, ..Measured::against(standard, dtype, tensor, criteria) })
     }
 }
 
@@ -91,42 +93,37 @@ impl Measured {
         criteria: Criteria,
     ) -> Self {
         let gauge = gauge(standard, dtype, criteria).on_sides_of(tensor);
-        Self { criteria, tally: gauge.tally(tensor, threads()), gauge, len: tensor.len() }
+        let tally = gauge.tally(tensor, threads());
+        Self { criteria, tally, gauge, leeway: Leeway::default(), resolution: None }
     }
 
     /// Whether `tensor` would be within the same criteria.
     pub fn accepts(&self, tensor: &HostTensor) -> bool {
-        self.is_tally_within(&self.gauge.tally(tensor, threads()))
+        self.gauge.is_within(&self.gauge.tally(tensor, threads()))
     }
 
     pub fn is_within(&self) -> bool {
-        self.is_tally_within(&self.tally)
+        self.gauge.is_within(&self.tally)
     }
 
     /// Whether the finite elements are within the criteria.
     pub fn are_numbers_within(&self) -> bool {
-        self.tally.outside == 0 && self.rms_share(&self.tally) <= 1.0
-    }
-
-    fn is_tally_within(&self, tally: &Tally) -> bool {
-        tally.outside + tally.wrong_class.count + tally.wrong_sign.count == 0
-            && self.rms_share(tally) <= 1.0
+        self.tally.outside == 0 && self.rms_share() <= 1.0
     }
 
     /// The root mean square error over its limit. An explicit rule has no such limit.
-    pub fn rms_share(&self, tally: &Tally) -> f64 {
-        match &self.gauge.standard {
-            Standard::Budget(budget) => {
-                let (ratios, limits) = (tally.rms_ratios(), budget.estimate.rms_limits());
-                budget.deviations * f64::max(ratios.even / limits.even, ratios.plain / limits.plain)
-            }
-            Standard::Fixed(..) => 0.0,
-        }
+    pub fn rms_share(&self) -> f64 {
+        self.gauge.rms_share(&self.tally)
+    }
+
+    /// Wrong outputs to try in the place of the `tensor` that was measured.
+    pub fn probes(&self, tensor: &HostTensor) -> Probes<'_> {
+        Probes::new(&self.gauge, tensor, self.is_within())
     }
 
     /// By what factor the errors could grow and still pass.
     pub fn headroom(&self) -> f64 {
-        1.0 / self.tally.max_ratio.max(self.rms_share(&self.tally))
+        1.0 / self.tally.max_ratio.max(self.rms_share())
     }
 
     /// The figures of the `tensor` that was measured.
@@ -148,7 +145,7 @@ impl Measured {
         let misplaced = tally.wrong_class.first.iter().chain(&tally.wrong_sign.first);
         Figures {
             headroom: self.headroom(),
-            rms_share: is_budget.then(|| self.rms_share(tally)),
+            rms_share: is_budget.then(|| self.rms_share()),
             outside: tally.outside + tally.wrong_sign.count,
             wrong_nonfinite: tally.wrong_class.count,
             not_judged: tally.open + tally.skipped,
@@ -156,36 +153,22 @@ impl Measured {
         }
     }
 
-    pub fn vacuity(&self) -> Option<Vacuity> {
-        let Tally { open, skipped, hidden, .. } = self.tally;
-        if self.len == 0 {
+    /// Why the `tensor` that was measured could not have failed.
+    pub fn vacuity(&self, tensor: &HostTensor) -> Option<Vacuity> {
+        let (Tally { open, skipped, hidden, .. }, len) = (&self.tally, tensor.len());
+        if len == 0 {
             None
-        } else if skipped == self.len {
+        } else if *skipped == len {
             Some(Vacuity::AllSkipped)
-        } else if (0..self.len).all(|flat| self.gauge.reference(flat).is_nan()) {
+        } else if (0..len).all(|flat| self.gauge.reference(flat).is_nan()) {
             Some(Vacuity::AllNan)
-        } else if 2 * (open + hidden) > self.len - (skipped - hidden) {
+        } else if 2 * (open + hidden) > len - (skipped - hidden) {
             Some(if hidden > open { Vacuity::MostlySkipped } else { Vacuity::MostlyOpen })
         } else {
-            self.gauge
-                .tally_of_zeros()
-                .filter(|zeros| self.is_tally_within(zeros))
-                .map(|_| Vacuity::ZerosPass)
+            let probes = self.probes(tensor);
+            (!probes.is_reference_zero() && probes.zeros_pass()).then_some(Vacuity::ZerosPass)
         }
     }
-}
-
-pub(crate) fn budget(
-    estimate: Arc<Estimate>,
-    rounds_once: bool,
-    witness: Option<Witness>,
-) -> Standard {
-    Standard::Budget(Budget {
-        deviations: limits::of_element(estimate.values().len()),
-        estimate,
-        rounds_once,
-        witness,
-    })
 }
 
 pub(crate) fn gauge(standard: Standard, dtype: DType, criteria: Criteria) -> Gauge {

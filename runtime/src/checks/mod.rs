@@ -1,14 +1,17 @@
 //! Running a backend on a case, and everything that is asserted of its outputs.
 
 mod batch;
+pub(crate) mod gaps;
 mod layers;
-mod lost;
+pub(crate) mod lost;
 pub(crate) mod measured;
 pub(crate) mod nonfinite;
+mod probes;
 pub(crate) mod range;
 mod registry;
 mod repeat;
-pub(crate) mod values;
+mod values;
+pub(crate) mod verdict;
 
 pub use registry::{Check, CheckResult};
 
@@ -16,13 +19,14 @@ use crate::backend::{Backend, BuiltIn, Notes, Request};
 use crate::config::{Criteria, Numeric};
 use crate::host::unwind;
 use crate::report::number::counted;
-use crate::report::{Cause, Row};
+use crate::report::{Cause, Coverage, Row};
 use crate::{Case, Inputs, Rule, Verdict};
 use measured::{Measured, Results};
 use std::collections::BTreeMap;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::{Error, HostTensor, Result, budget, ensure, reference};
+use verdict::{Checked, Gap};
 
 /// One backend on one case.
 #[derive(Clone, Copy)]
@@ -35,6 +39,8 @@ pub(crate) struct Trial<'a> {
     pub rule: &'a Rule,
     /// Whether the backend is known to run WGSL, which shows only once it has run.
     pub runs_wgsl: bool,
+    /// Whether to find out how slight a fault it could have caught. Made-up inputs are not held to that.
+    pub is_probed: bool,
 }
 
 /// One thing that is wrong.
@@ -44,6 +50,8 @@ pub(crate) struct Finding {
     pub headline: String,
     /// The output whose elements it is about, which diagnosis then looks into.
     pub output: Option<usize>,
+    /// An output and an element whose budget is too wide, for diagnosis to find the operation that widens it.
+    pub lost_at: Option<(usize, usize)>,
     pub rows: Vec<Row>,
 }
 
@@ -52,6 +60,7 @@ pub(crate) struct Finding {
 pub(crate) struct Judgement {
     /// The weightiest first.
     pub findings: Vec<Finding>,
+    pub gaps: Vec<Gap>,
     pub outputs: Vec<HostTensor>,
     pub measured: Vec<Measured>,
     pub notes: Notes,
@@ -88,7 +97,7 @@ impl Run<'_> {
 
 impl Finding {
     pub fn new(verdict: Verdict, headline: impl Into<String>) -> Self {
-        Self { verdict, headline: headline.into(), output: None, rows: vec![] }
+        Self { verdict, headline: headline.into(), output: None, lost_at: None, rows: vec![] }
     }
 
     pub fn about(self, output: usize) -> Self {
@@ -122,6 +131,23 @@ impl From<Error> for Finding {
 impl Judgement {
     pub fn verdict(&self) -> Verdict {
         self.findings.first().map_or(Verdict::Pass, |finding| finding.verdict)
+    }
+
+    /// By what factor the errors could grow and still pass, if anything was measured.
+    pub fn headroom(&self) -> Option<f64> {
+        self.measured.iter().map(Measured::headroom).reduce(f64::min)
+    }
+
+    pub fn is_within(&self) -> bool {
+        self.measured.iter().all(Measured::is_within)
+    }
+
+    /// What this one run has shown.
+    pub fn coverage(&self) -> Coverage {
+        let mut coverage = Coverage::default();
+        coverage.sharpen(self.measured.iter().map(|measured| measured.resolution));
+        self.gaps.iter().for_each(|gap| coverage.list(&gap.entry));
+        coverage
     }
 }
 
@@ -159,15 +185,19 @@ impl Trial<'_> {
 
     /// Runs the backend and makes every check.
     pub fn judge(&self) -> Judgement {
-        let mut judgement = Judgement::default();
-        if let Err(error) = self.fill(&mut judgement) {
-            judgement.findings.push(error.into());
+        let (mut judgement, mut checked) = (Judgement::default(), Checked::default());
+        if let Err(error) = self.fill(&mut judgement, &mut checked) {
+            checked.findings.push(error.into());
         }
-        judgement.findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
-        judgement
+        let is_allowed = |gap: &Gap| match gap.output {
+            Some(output) => judgement.measured[output].criteria.allow_inconclusive,
+            None => self.rule.is_on(self.case.dtype(), |options| options.allow_inconclusive),
+        };
+        let (findings, gaps) = checked.decide(is_allowed);
+        Judgement { findings, gaps, ..judgement }
     }
 
-    fn fill(&self, judgement: &mut Judgement) -> Result<()> {
+    fn fill(&self, judgement: &mut Judgement, checked: &mut Checked) -> Result<()> {
         crate::host::env::env()?;
         self.rule.validate()?;
         let mut request = Request::new(self.case.program(), self.inputs, false);
@@ -177,7 +207,7 @@ impl Trial<'_> {
         });
         judgement.notes = request.notes;
         judgement.outputs = outputs?;
-        self.after(judgement).check(judgement)
+        self.after(judgement).check(judgement, checked)
     }
 
     /// Works out a model's budget on another thread meanwhile, since eager and loading an engine use only one.
@@ -199,24 +229,29 @@ impl Trial<'_> {
         Self { runs_wgsl: judgement.notes.ran_wgsl, ..*self }
     }
 
-    fn check(&self, judgement: &mut Judgement) -> Result<()> {
+    fn check(&self, judgement: &mut Judgement, checked: &mut Checked) -> Result<()> {
         judgement.measured = self.measure(&judgement.outputs)?;
         for rival in std::mem::take(&mut judgement.notes.rivals) {
             let rival = without_padding(rival, self.case.padding()?);
             let measured = self.measure(&rival)?;
-            if judgement.measured.iter().all(Measured::is_within)
-                && !measured.iter().all(Measured::is_within)
-            {
+            if judgement.is_within() && !measured.iter().all(Measured::is_within) {
                 let race = "memory error: a race, such as a missing barrier: \
                  the result is wrong with the threads in another order";
-                judgement.findings.push(Finding::new(Verdict::Memory, race));
+                checked.findings.push(Finding::new(Verdict::Memory, race));
                 (judgement.outputs, judgement.measured) = (rival, measured);
             }
         }
+        if self.is_probed {
+            for (measured, output) in judgement.measured.iter_mut().zip(&judgement.outputs) {
+                measured.resolution = probes::resolution(self.case, output, measured);
+            }
+        }
         let run = Run { trial: self, outputs: &judgement.outputs, measured: &judgement.measured };
-        registry::checks(self.rule.module)?
-            .iter()
-            .try_for_each(|check| check.run(&run, &mut judgement.findings))
+        for check in registry::checks(self.rule.module)? {
+            let later = check.run(&run, checked)?;
+            checked.add(later);
+        }
+        Ok(())
     }
 
     pub fn measure(&self, outputs: &[HostTensor]) -> Result<Vec<Measured>> {

@@ -2,6 +2,7 @@
 
 use super::measured::Measured;
 use super::registry::{Check, Turn};
+use super::verdict::Checked;
 use super::{Finding, Run};
 use crate::config::options::NonFinite;
 use crate::report::number::{counted, index};
@@ -12,7 +13,8 @@ use tensor_parity_kernels::reference::inherited_nans;
 
 inventory::submit!(Check::built_in(Turn::NonFinite, check));
 
-fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
+fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
+    let mut findings = vec![];
     for (at, measured) in run.measured.iter().enumerate() {
         let (found, what) = offenders(run.case(), at, &run.outputs[at], measured)?;
         if let Some(&first) = found.first.first() {
@@ -24,7 +26,7 @@ fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
             findings.push(Finding::new(Verdict::NonFinite, headline).about(at));
         }
     }
-    Ok(())
+    Ok(Checked { findings, ..Checked::default() })
 }
 
 /// The elements of an output that its policy forbids, and what they are.

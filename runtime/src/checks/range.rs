@@ -2,13 +2,15 @@
 
 use super::Finding;
 use super::measured::{self, Measured, Results};
+use super::verdict::Gap;
 use crate::config::Criteria;
+use crate::diagnose::memory::Stage;
 use crate::host::env::threads;
-use crate::report::Cause;
 use crate::report::number::{counted, index, operation, short};
+use crate::report::{Cause, NotChecked};
 use crate::{Case, HostTensor, Rule, Verdict};
 use std::collections::HashMap;
-use tensor_parity_kernels::budget::measure::{Gauge, Reading, gross_errors};
+use tensor_parity_kernels::budget::measure::{Gauge, Reading, Standard, gross_errors};
 use tensor_parity_kernels::graph::{Program, sources};
 use tensor_parity_kernels::ops::{Op, Reduction};
 use tensor_parity_kernels::reference::eager;
@@ -18,8 +20,13 @@ use tensor_parity_kernels::tensor::float::Format;
 use tensor_parity_kernels::tensor::raw::element;
 use tensor_parity_kernels::{Result, budget};
 
-/// The finding for a result that is only within the budget because eager overflows to the same.
-pub(super) fn excused(case: &Case, output: usize, measured: &Measured) -> Result<Option<Finding>> {
+/// The elements of a result that are only within the budget because eager overflows to the same.
+pub(super) fn excused(
+    case: &Case,
+    output: usize,
+    measured: &Measured,
+    may_trace: bool,
+) -> Result<Option<Gap>> {
     let Some(&first) = measured.tally.as_eager.first.first() else { return Ok(None) };
     let headline = format!(
         "inconclusive: {} of {} are as eager's and not as exact's, the first at {}",
@@ -28,11 +35,12 @@ pub(super) fn excused(case: &Case, output: usize, measured: &Measured) -> Result
         index(first, &case.inputs().outputs()[output].0)
     );
     let mut finding = Finding::new(Verdict::Inconclusive, headline);
-    if let Some(overflow) = of_eager(case, output, measured.criteria)? {
+    if may_trace && let Some(overflow) = of_eager(case, output, measured.criteria)? {
         finding = finding.because(as_cause(&overflow, ""));
         finding.rows.extend(overflow.rows.into_iter().filter(|row| row.label == "next"));
     }
-    Ok(Some(finding))
+    let (count, text) = (measured.tally.as_eager.count, "overflowed as in eager");
+    Ok(Some(Gap::new(NotChecked::new("as_eager", count, "element", text)).doubting(finding)))
 }
 
 /// A finding of [`check`] as the cause of another, after some words.
@@ -57,7 +65,7 @@ pub(crate) fn check(
     measured: &Measured,
 ) -> Result<Option<Finding>> {
     let suspects = suspects(case, output, result, measured)?;
-    if suspects.is_empty() {
+    if suspects.is_empty() || !Stage::Inside.fits(case) {
         return Ok(None);
     }
     let inside = Inside::of(case, measured.tally.wrong_class.count > 0)?;
@@ -110,7 +118,7 @@ impl<'a> Inside<'a> {
         let criteria = Rule::default().criteria(case.dtype());
         let mut gauges = HashMap::new();
         budget::observe(program, inputs, contract, threads(), &mut |id, estimate| {
-            let standard = measured::budget(estimate, false, None);
+            let standard = Standard::budget(estimate, false, None);
             gauges.insert(id, measured::gauge(standard, program.nodes()[id].dtype(), criteria));
         })?;
         Ok(Self { program, values: eager::trace(program, inputs)?, gauges, has_wrong_class })

@@ -1,5 +1,6 @@
 //! The assertions, ours and the user's, as `inventory` collects them.
 
+use super::verdict::Checked;
 use super::{Finding, Run};
 use crate::Verdict;
 use crate::config::modules::is_within;
@@ -8,7 +9,8 @@ use crate::host::unwind;
 use crate::report::Row;
 use tensor_parity_kernels::{Result, ensure};
 
-type BuiltInCheck = fn(&Run<'_>, &mut Vec<Finding>) -> Result<()>;
+/// It gets the run, and what the earlier checks have made of it.
+type BuiltInCheck = fn(&Run<'_>, &Checked) -> Result<Checked>;
 type UserFunction = fn(&Run<'_>) -> std::result::Result<(), String>;
 
 /// An assertion on a run.
@@ -65,13 +67,10 @@ impl Check {
         Self(Kind::User(UserCheck { name, module, place: Place { file, line }, function }))
     }
 
-    pub(super) fn run(&self, run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
+    pub(super) fn run(&self, run: &Run<'_>, earlier: &Checked) -> Result<Checked> {
         match self.0 {
-            Kind::BuiltIn(_, function) => function(run, findings),
-            Kind::User(ref check) => {
-                findings.extend(check.failure(run)?);
-                Ok(())
-            }
+            Kind::BuiltIn(_, function) => function(run, earlier),
+            Kind::User(ref check) => Ok(check.failure(run)?.map(Checked::from).unwrap_or_default()),
         }
     }
 

@@ -1,8 +1,10 @@
 //! The check that a second run repeats the first bit for bit.
 
 use super::registry::{Check, Turn};
+use super::verdict::{Checked, Gap};
 use super::{Finding, Run};
 use crate::Verdict;
+use crate::report::NotChecked;
 use crate::report::number::{index, short, value};
 use tensor_parity_kernels::budget::measure::{differences, distance};
 use tensor_parity_kernels::tensor::float::Format;
@@ -11,23 +13,27 @@ use tensor_parity_kernels::{HostTensor, Result};
 
 inventory::submit!(Check::built_in(Turn::Repeat, check));
 
-fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
+fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
     let (trial, case) = (run.trial, run.case());
-    if !trial.can_rerun() || trial.rule.is_on(case.dtype(), |options| options.nondeterministic) {
-        return Ok(());
+    if !trial.can_rerun() {
+        return Ok(Checked::default());
+    } else if trial.rule.is_on(case.dtype(), |options| options.nondeterministic) {
+        let text = "not repeated, under `nondeterministic`";
+        return Ok(Gap::new(NotChecked::new("repeat", 1, "run", text)).into());
     }
     let again = trial.rerun(case.program(), trial.inputs)?;
     let mut pairs = run.outputs.iter().zip(&again).enumerate();
-    if let Some((at, how)) =
+    let Some((at, how)) =
         pairs.find_map(|(at, (first, second))| Some((at, difference(first, second)?)))
-    {
-        findings.push(
-            Finding::new(Verdict::Unrepeatable, "unrepeatable: a second run on the same inputs gave other bits")
-                .with(&format!("output {at}"), how)
-                .with("next", "look for a race or unset memory; if the order of additions may vary, add `nondeterministic`"),
-        );
-    }
-    Ok(())
+    else {
+        return Ok(Checked::default());
+    };
+    let headline = "unrepeatable: a second run on the same inputs gave other bits";
+    let next = "look for a race or unset memory; if the order of additions may vary, add `nondeterministic`";
+    Ok(Finding::new(Verdict::Unrepeatable, headline)
+        .with(&format!("output {at}"), how)
+        .with("next", next)
+        .into())
 }
 
 /// How two tensors differ, unless they are the same bit for bit.

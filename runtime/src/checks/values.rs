@@ -1,12 +1,13 @@
 //! The check of each output's values against its reference.
 
-use super::measured::{Measured, Results, Vacuity};
+use super::measured::{Measured, Results};
 use super::registry::{Check, Turn};
-use super::{Finding, Run, lost, range};
+use super::verdict::Checked;
+use super::{Finding, Run, gaps, lost, range};
+use crate::Verdict;
 use crate::config::Numeric;
 use crate::report::Cause;
 use crate::report::number::{counted, index};
-use crate::{Case, Verdict};
 use tensor_parity_kernels::budget::measure::holds_nan;
 use tensor_parity_kernels::tensor::marker;
 use tensor_parity_kernels::{HostTensor, Result};
@@ -16,18 +17,20 @@ const MAX_TRACED: usize = 8;
 
 inventory::submit!(Check::built_in(Turn::Values, check));
 
-fn check(run: &Run<'_>, findings: &mut Vec<Finding>) -> Result<()> {
+fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
     let results = Results::new(run.case(), run.outputs, true);
+    let mut checked = Checked::default();
     for at in 0..run.outputs.len() {
-        let (output, measured) = (&run.outputs[at], &run.measured[at]);
-        let may_trace = findings.len() < MAX_TRACED;
+        let doubts = checked.gaps.iter().filter(|gap| gap.doubt.is_some()).count();
+        let may_trace = checked.findings.len() + doubts < MAX_TRACED;
         let faults = faults(run, &results, at, may_trace)?;
-        if faults.is_empty() && may_trace && !measured.criteria.allow_inconclusive {
-            findings.extend(doubt(run.case(), at, output, measured)?);
+        if faults.is_empty() {
+            checked.gaps.extend(gaps::of_output(run, at, may_trace)?);
         }
-        findings.extend(faults.into_iter().map(|finding| finding.about(at)));
+        checked.findings.extend(faults.into_iter().map(|finding| finding.about(at)));
     }
-    Ok(())
+    checked.gaps.extend(gaps::inside(run));
+    Ok(checked)
 }
 
 /// What is wrong with one output. An unwritten element or an overflow in eager explains all the rest.
@@ -48,37 +51,6 @@ fn faults(
         return Ok(vec![finding]);
     }
     mismatches(results, at, measured, may_trace)
-}
-
-/// Why an output that is within its criteria has not been shown to be right.
-fn doubt(
-    case: &Case,
-    at: usize,
-    output: &HostTensor,
-    measured: &Measured,
-) -> Result<Option<Finding>> {
-    if let Some(finding) = range::excused(case, at, measured)? {
-        return Ok(Some(finding));
-    }
-    if case.padding()?[at]
-        .as_ref()
-        .is_some_and(|padding| !padding.is_empty() && !padding.as_slice().contains(&false))
-    {
-        let headline = format!("inconclusive: all of {} is padding", case.output_label(at));
-        return Ok(Some(
-            Finding::new(Verdict::Inconclusive, headline)
-                .with("next", "set some of the mask of `only_where`"),
-        ));
-    }
-    let vacuous = inconclusive(measured, &case.output_label(at));
-    let lost = lost::check(case, at, output, measured)?;
-    Ok(match (vacuous, lost) {
-        (Some(mut vacuous), Some(lost)) => {
-            vacuous.rows.splice(..0, lost.rows.into_iter().filter(|row| row.label == "cause"));
-            Some(vacuous)
-        }
-        (vacuous, lost) => vacuous.or(lost),
-    })
 }
 
 /// Whatever the rule says of NaN, the marker is no result.
@@ -125,12 +97,12 @@ fn mismatches(
             }
             Numeric::Explicit(..) => {
                 let budget = results.measure(at, measured.criteria.under(Default::default()))?;
-                let lost = if may_trace && budget.are_numbers_within() {
-                    lost::check(results.case, at, &results.outputs[at], &budget)?
-                } else {
-                    None
+                let output = &results.outputs[at];
+                let lost = match may_trace && budget.are_numbers_within() {
+                    true => lost::gap(results.case, at, output, &budget, true)?,
+                    false => None,
                 };
-                outside_tolerance(&budget, lost)
+                outside_tolerance(&budget, output, lost.and_then(|lost| lost.doubt))
             }
         });
     }
@@ -138,12 +110,12 @@ fn mismatches(
 }
 
 /// What the budget says of an output that breaks an explicit rule.
-fn outside_tolerance(budget: &Measured, lost: Option<Finding>) -> Finding {
+fn outside_tolerance(budget: &Measured, output: &HostTensor, lost: Option<Finding>) -> Finding {
     if !budget.are_numbers_within() {
         let headline = "wrong: outside your tolerance, and more than rounding explains";
         return Finding::new(Verdict::Wrong, headline);
     }
-    match (lost, budget.vacuity()) {
+    match (lost, budget.vacuity(output)) {
         (Some(lost), _) => {
             Finding { headline: format!("outside your tolerance, and {}", lost.headline), ..lost }
         }
@@ -156,39 +128,4 @@ fn outside_tolerance(budget: &Measured, lost: Option<Finding>) -> Finding {
             "outside your tolerance, but this is rounding, not a bug",
         ),
     }
-}
-
-/// A test that cannot fail, fails.
-pub(crate) fn inconclusive(measured: &Measured, label: &str) -> Option<Finding> {
-    let is_explicit = matches!(measured.criteria.numeric, Numeric::Explicit(..));
-    if measured.criteria.allow_inconclusive {
-        return None;
-    }
-    let (reason, remedy) = match measured.vacuity()? {
-        Vacuity::ZerosPass if is_explicit => {
-            ("zeros would pass too", "tighten the rule, or scale the inputs up")
-        }
-        Vacuity::ZerosPass => (
-            "zeros would pass too",
-            "rounding may be as large as the values: choose inputs that cancel or underflow less, or a wider dtype",
-        ),
-        Vacuity::AllNan => {
-            ("the reference is NaN throughout", "choose inputs for which some of it is a number")
-        }
-        Vacuity::AllSkipped => (
-            "every element is left out as Inf or NaN",
-            "choose inputs for which some of it is a number",
-        ),
-        Vacuity::MostlySkipped => (
-            "most numbers are left out, since the result has Inf or NaN in their place",
-            "find out why it has, with `nonfinite = must_match`",
-        ),
-        Vacuity::MostlyOpen => (
-            "most elements could be anything",
-            "a divisor, or the argument of a root or logarithm, is within its rounding error of zero: keep it away from there",
-        ),
-    };
-    let headline = format!("inconclusive: for {label}, {reason}");
-    let next = format!("{remedy}; if this is what you meant to test, add `allow_inconclusive`");
-    Some(Finding::new(Verdict::Inconclusive, headline).with("next", next))
 }

@@ -1,13 +1,13 @@
 //! What one output is held to.
 
 use super::options::{
-    Accumulate, Matmul, NonFinite, Options, Place, Precision, Reference, Rounding,
+    Accumulate, Convolution, Matmul, NonFinite, Options, Place, Precision, Reference, Rounding,
 };
 use crate::report::number::short;
 use std::fmt;
 use tensor_parity_kernels::DType;
 use tensor_parity_kernels::budget::measure::Allowance;
-use tensor_parity_kernels::rounding::{Contract, Subnormals};
+use tensor_parity_kernels::rounding::{self, Contract, Subnormals};
 
 /// How far off a number may be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +41,11 @@ impl Numeric {
                 Precision::F32 => None,
             }),
             tf32: matmul == Some(Matmul::Tf32),
+            convolution: match options.convolution {
+                Some(Convolution::Winograd) => rounding::Convolution::Winograd,
+                Some(Convolution::Fft) => rounding::Convolution::Fft,
+                Some(Convolution::Direct) | None => rounding::Convolution::Direct,
+            },
             ..Contract::default()
         };
         options.selects_budget().then_some(Self::Budget(contract))
@@ -78,7 +83,14 @@ impl fmt::Display for Numeric {
                     .precision
                     .iter()
                     .try_for_each(|dtype| write!(f, ", precision = {dtype}"))?;
-                if contract.tf32 { write!(f, ", matmul = tf32") } else { Ok(()) }
+                if contract.tf32 {
+                    write!(f, ", matmul = tf32")?;
+                }
+                match contract.convolution {
+                    rounding::Convolution::Direct => Ok(()),
+                    rounding::Convolution::Winograd => write!(f, ", convolution = winograd"),
+                    rounding::Convolution::Fft => write!(f, ", convolution = fft"),
+                }
             }
         }
     }

@@ -12,53 +12,31 @@ use tensor_parity_kernels::tensor::raw::element;
 /// The most rows of the element table.
 const SHOWN: usize = 5;
 
-/// A result beside its reference, element by element.
-pub(crate) struct Comparison<'a> {
+/// The worst elements of a result. It needs no memory that grows with the result.
+pub(crate) struct Evidence<'a> {
     name: &'a str,
-    pub result: &'a HostTensor,
-    pub measured: &'a Measured,
-    /// The tensors to show beside the result, with their names.
+    result: &'a HostTensor,
+    measured: &'a Measured,
+    /// The tensors to show beside the result, with their names. Without any, the reference is shown.
     beside: &'a [(&'a str, &'a HostTensor)],
-    pub values: Vec<f64>,
-    pub reference: Vec<f64>,
-    readings: Vec<Reading>,
-    pub ratios: Ratios,
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> Evidence<'a> {
     pub fn new(
         name: &'a str,
         result: &'a HostTensor,
         measured: &'a Measured,
         beside: &'a [(&'a str, &'a HostTensor)],
     ) -> Self {
-        let reference = match &measured.gauge.standard {
-            Standard::Fixed(reference, _) => reference.to_f64_vec(),
-            Standard::Budget(budget) => budget.estimate.values().to_vec(),
-        };
-        let readings = measured.gauge.readings(result);
-        Self {
-            name,
-            result,
-            measured,
-            beside,
-            values: result.to_f64_vec(),
-            reference,
-            ratios: Ratios::of(&readings, result.shape()),
-            readings,
-        }
-    }
-
-    pub fn picture(&self, title: String) -> Picture {
-        Picture { title, ratios: self.ratios.clone() }
+        Self { name, result, measured, beside }
     }
 
     /// How many elements fail, and a table of the worst. `forbidden` are shown if no others fail.
-    pub fn evidence(&self, label: &str, name: Option<&str>, forbidden: &[usize]) -> [Row; 2] {
+    pub fn rows(&self, label: &str, name: Option<&str>, forbidden: &[usize]) -> [Row; 2] {
         let (tally, result, dtype) = (&self.measured.tally, self.result, self.result.dtype());
         let (outside, rms) = (
             tally.outside + tally.wrong_class.count + tally.wrong_sign.count,
-            self.measured.rms_share(tally),
+            self.measured.rms_share(),
         );
         let mut summary = format!(
             "{}{dtype} {:?}: ",
@@ -97,10 +75,10 @@ impl<'a> Comparison<'a> {
             let tensors = [result].into_iter().chain(self.beside.iter().map(|other| other.1));
             let mut cells = vec![index(flat, result.shape())];
             cells.extend(tensors.map(|tensor| value(element(tensor, flat), dtype)));
-            cells.extend(match self.readings[flat] {
-                Reading::Number { allowed, .. } => {
-                    [short((self.values[flat] - self.reference[flat]).abs()), short(allowed)]
-                }
+            let (own, reference) = (element(result, flat), self.measured.gauge.reference(flat));
+            cells.extend(self.beside.is_empty().then(|| value(reference, dtype)));
+            cells.extend(match self.measured.gauge.read(flat, own) {
+                Reading::Number { allowed, .. } => [short((own - reference).abs()), short(allowed)],
                 _ => ["-".to_owned(), "-".to_owned()],
             });
             cells
@@ -108,12 +86,47 @@ impl<'a> Comparison<'a> {
         let headings: Vec<&str> = ["index", self.name]
             .into_iter()
             .chain(self.beside.iter().map(|other| other.0))
+            .chain(self.beside.is_empty().then_some("reference"))
             .chain(["error", "allowed"])
             .collect();
         [
             Row::text(label, summary),
             Row::table("", &headings, special.copied().chain(worst).take(SHOWN).map(line)),
         ]
+    }
+}
+
+/// A result beside its reference, element by element.
+pub(crate) struct Comparison<'a> {
+    name: &'a str,
+    pub result: &'a HostTensor,
+    pub measured: &'a Measured,
+    pub values: Vec<f64>,
+    pub reference: Vec<f64>,
+    readings: Vec<Reading>,
+    pub ratios: Ratios,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(name: &'a str, result: &'a HostTensor, measured: &'a Measured) -> Self {
+        let reference = match &measured.gauge.standard {
+            Standard::Fixed(reference, _) => reference.to_f64_vec(),
+            Standard::Budget(budget) => budget.estimate.values().to_vec(),
+        };
+        let readings = measured.gauge.readings(result);
+        Self {
+            name,
+            result,
+            measured,
+            values: result.to_f64_vec(),
+            reference,
+            ratios: Ratios::of(&readings, result.shape()),
+            readings,
+        }
+    }
+
+    pub fn picture(&self, title: String) -> Picture {
+        Picture { title, ratios: self.ratios.clone() }
     }
 
     /// How many elements go from each class in the reference to each in the result.

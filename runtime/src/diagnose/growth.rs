@@ -1,13 +1,13 @@
 //! How a backend's inner values drift from the references along the graph.
 
 use crate::checks::Trial;
-use crate::checks::measured::{self, Measured};
+use crate::checks::measured::Measured;
 use crate::host::env::threads;
 use crate::report::number::{label, line, operation, short};
 use crate::report::{Cause, Row};
 use std::cmp::Reverse;
 use std::sync::Arc;
-use tensor_parity_kernels::budget::measure::{Distance, Witness, differences, distance};
+use tensor_parity_kernels::budget::measure::{Distance, Standard, Witness, differences, distance};
 use tensor_parity_kernels::graph::Node;
 use tensor_parity_kernels::ops::{self, Class};
 use tensor_parity_kernels::reference::eager;
@@ -173,7 +173,7 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<Step>> {
         let (own, other, format) =
             (held.to_f64_vec(), eager.to_f64_vec(), Format::of(eager.dtype()));
         let standard =
-            measured::budget(Arc::clone(&estimate), false, Some(Witness::Known(eager.clone())));
+            Standard::budget(Arc::clone(&estimate), false, Some(Witness::Known(eager.clone())));
         steps.push(Step {
             node,
             held_in: held.dtype(),

@@ -7,21 +7,24 @@ mod chain;
 pub(crate) mod elements;
 mod growth;
 mod layers;
+pub(crate) mod memory;
 pub(crate) mod pattern;
 
 use crate::Verdict;
 use crate::backend::BuiltIn;
-use crate::checks::measured::{Measured, Results};
-use crate::checks::{Finding, Judgement, Trial, nonfinite};
+use crate::checks::measured::Results;
+use crate::checks::{Finding, Judgement, Trial, lost, nonfinite};
 use crate::config::Numeric;
 use crate::host::unwind;
-use crate::report::number::{counted, short};
+use crate::report::number::short;
 use crate::report::picture::Picture;
-use crate::report::{Cause, Report, Row};
-use elements::Comparison;
+use crate::report::{Cause, Coverage, Report, Row};
+use elements::{Comparison, Evidence};
 use growth::Growth;
+use memory::Stage;
 use std::collections::HashSet;
-use tensor_parity_kernels::Result;
+use tensor_parity_kernels::budget::measure::Standard;
+use tensor_parity_kernels::{HostTensor, Result};
 
 /// The outputs whose elements are shown.
 const MAX_OUTPUTS: usize = 3;
@@ -35,12 +38,17 @@ enum Depth {
     Inside,
 }
 
-pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Report {
-    let mut report = undiagnosed(judgement, name);
+pub(crate) fn report(
+    trial: &Trial<'_>,
+    judgement: &Judgement,
+    coverage: Coverage,
+    name: &str,
+) -> Report {
+    let mut report = undiagnosed(judgement, coverage, name);
     if judgement.findings.is_empty() {
         return report;
     }
-    let trial = &trial.after(judgement);
+    let (trial, _turn) = (&trial.after(judgement), memory::take_turn(trial.case));
     let mut outputs: Vec<usize> =
         judgement.findings.iter().filter_map(|finding| finding.output).collect();
     let first = outputs.first().copied();
@@ -57,6 +65,7 @@ pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Re
     }
     let is_lead = judgement.findings[0].output.is_some();
     if !is_lead {
+        rows.extend(judgement.findings[0].lost_at.map(|element| where_lost(trial, element)));
         rows.append(&mut report.rows);
     }
     let layers = is_about_rule.then(|| layers::of(trial, first.unwrap_or(0))).flatten();
@@ -70,9 +79,7 @@ pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Re
         let looked = unwind::caught("it", || {
             look_into(trial, judgement, output, depth, &mut rows, pictures)
         });
-        if let Err(error) = looked {
-            rows.push(Row::verbatim("note", &format!("the diagnosis stopped: {error}")));
-        }
+        rows.extend(looked.err().map(stopped));
     }
     report.layers = layers.unwrap_or_default();
     rows.append(&mut report.layers.rows);
@@ -91,10 +98,9 @@ pub(crate) fn report(trial: &Trial<'_>, judgement: &Judgement, name: &str) -> Re
 }
 
 /// The report with only what the checks themselves said.
-pub(crate) fn undiagnosed(judgement: &Judgement, name: &str) -> Report {
-    let headroom = judgement.measured.iter().map(Measured::headroom).reduce(f64::min);
+pub(crate) fn undiagnosed(judgement: &Judgement, coverage: Coverage, name: &str) -> Report {
     let (headline, rows) = match &judgement.findings[..] {
-        [] => (passed(judgement, headroom.unwrap_or(f64::INFINITY)), vec![]),
+        [] => (format!("{}{coverage}", passed(judgement)), vec![]),
         [first, others @ ..] => {
             (first.headline.clone(), [first.rows.clone(), also(first, others)].concat())
         }
@@ -108,7 +114,21 @@ pub(crate) fn undiagnosed(judgement: &Judgement, name: &str) -> Report {
     );
     let measured = judgement.measured.iter().zip(&judgement.outputs);
     let outputs = measured.map(|(measured, output)| measured.figures(output)).collect();
-    Report { headroom, outputs, kernels: (kernels > 0).then_some(kernels), ..report }
+    let (headroom, kernels) = (judgement.headroom(), (kernels > 0).then_some(kernels));
+    Report { headroom, coverage, outputs, kernels, ..report }
+}
+
+/// The operation that has made the budget of an output's element so wide.
+fn where_lost(trial: &Trial<'_>, element @ (output, _): (usize, usize)) -> Row {
+    if !Stage::Inside.fits(trial.case) {
+        return Stage::Inside.left_out(trial.case);
+    }
+    lost::cause(trial.case, trial.criteria(output).contract(), element)
+        .map_or_else(stopped, Row::cause)
+}
+
+fn stopped(error: crate::Error) -> Row {
+    Row::verbatim("note", &format!("the diagnosis stopped: {error}"))
 }
 
 fn also(first: &Finding, others: &[Finding]) -> Vec<Row> {
@@ -120,17 +140,11 @@ fn also(first: &Finding, others: &[Finding]) -> Vec<Row> {
     rows
 }
 
-/// The one line of a pass.
-pub(crate) fn passed(judgement: &Judgement, headroom: f64) -> String {
-    let count =
-        |of: fn(&Measured) -> usize, what: &str| match judgement.measured.iter().map(of).sum() {
-            0 => None,
-            count => Some(format!("{} {what}", counted(count, "element"))),
-        };
-    let headroom = if headroom.is_finite() {
-        format!("{}x headroom", short(headroom))
-    } else {
-        "full headroom".to_owned()
+/// The start of the one line of a pass.
+fn passed(judgement: &Judgement) -> String {
+    let headroom = match judgement.headroom().filter(|headroom| headroom.is_finite()) {
+        Some(headroom) => format!("{}x headroom", short(headroom)),
+        None => "full headroom".to_owned(),
     };
     let rule = judgement.measured.iter().find_map(|measured| match measured.criteria.numeric {
         Numeric::Explicit(..) => {
@@ -139,13 +153,8 @@ pub(crate) fn passed(judgement: &Judgement, headroom: f64) -> String {
         Numeric::Budget(contract) if contract == Default::default() => None,
         Numeric::Budget(_) => Some(format!("the {}", measured.criteria.numeric)),
     });
-    let parts =
-        [format!("passed with {headroom} under {}", rule.as_deref().unwrap_or("the budget"))]
-            .into_iter()
-            .chain(judgement.notes.remarks.iter().cloned())
-            .chain(count(|measured| measured.tally.skipped, "ignored as Inf or NaN"))
-            .chain(count(|measured| measured.tally.open, "too near a pole to judge"));
-    parts.collect::<Vec<_>>().join(", ")
+    let start = format!("passed with {headroom} under {}", rule.as_deref().unwrap_or("the budget"));
+    [&[start], &judgement.notes.remarks[..]].concat().join(", ")
 }
 
 fn look_into(
@@ -158,13 +167,29 @@ fn look_into(
 ) -> Result<()> {
     let (case, result, measured) =
         (trial.case, &judgement.outputs[output], &judgement.measured[output]);
-    let (eager, exact) = (&case.try_eager()?[output], &case.try_exact()?[output]);
+    let name = case.program().nodes()[case.program().outputs()[output]].name();
+    let label = format!("output {output}");
+    if !Stage::Elements.fits(case) {
+        rows.extend(Evidence::new(trial.variant, result, measured, &[]).rows(&label, name, &[]));
+        rows.push(Stage::Elements.left_out(case));
+        return Ok(());
+    }
+    // At a tie, the reference is the exact result on the side that the kernel has taken.
+    let (eager, exact) = (
+        &case.try_eager()?[output],
+        &match &measured.gauge.standard {
+            Standard::Budget(budget) => {
+                HostTensor::from_vec(budget.estimate.values().to_vec(), result.shape())
+            }
+            Standard::Fixed(..) => case.try_exact()?.swap_remove(output),
+        },
+    );
     let forbidden = nonfinite::offenders(case, output, result, measured)?.0;
     let beside = [("eager", eager), ("exact", exact)];
-    let comparison =
-        Comparison::new(trial.variant, result, measured, &beside[usize::from(trial.is_eager())..]);
-    let name = case.program().nodes()[case.program().outputs()[output]].name();
-    rows.extend(comparison.evidence(&format!("output {output}"), name, &forbidden.first));
+    let evidence =
+        Evidence::new(trial.variant, result, measured, &beside[usize::from(trial.is_eager())..]);
+    rows.extend(evidence.rows(&label, name, &forbidden.first));
+    let comparison = Comparison::new(trial.variant, result, measured);
     pictures.push(comparison.picture(case.output_label(output)));
     if depth == Depth::Elements {
         return Ok(());
@@ -182,6 +207,9 @@ fn look_into(
     if !measured.are_numbers_within() && !trial.is_eager() && result.dtype().is_float() {
         rows.push(elements::accuracy(trial.variant, result, eager, exact));
     }
+    let fits = Stage::Inside.fits(case);
+    rows.extend((!fits).then(|| Stage::Inside.left_out(case)));
+    let depth = if fits { depth } else { Depth::Outside };
     if let (Depth::Inside, Some(Verdict::NonFinite), Some(&flat)) =
         (depth, verdict, measured.tally.wrong_class.first.first().or(forbidden.first.first()))
     {
@@ -196,7 +224,7 @@ fn look_into(
         let results = Results::new(case, &judgement.outputs, true);
         rows.extend(causes::explain(&results, output, measured)?);
     }
-    if !measured.is_within() {
+    if fits && !measured.is_within() {
         rows.extend(look_inside(trial, verdict == Some(Verdict::Rounding))?);
     }
     if let Some(smallest) =

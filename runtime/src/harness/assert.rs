@@ -1,11 +1,12 @@
 //! `assert_parity!`: two tensors and an explicit rule, with no graph.
 
 use crate::checks::measured::Measured;
-use crate::checks::{Finding, Judgement, values};
+use crate::checks::verdict::Checked;
+use crate::checks::{Finding, gaps};
 use crate::config::options::{NonFinite, Reference};
 use crate::config::{self, Numeric};
-use crate::diagnose::elements::Comparison;
-use crate::diagnose::{self, pattern};
+use crate::diagnose::elements::{Comparison, Evidence};
+use crate::diagnose::pattern;
 use crate::host::unwind::or_panic;
 use crate::report::{Report, Row};
 use crate::{Output, Rule, Verdict};
@@ -103,22 +104,26 @@ fn judge(
 
     let is_forbidden =
         criteria.nonfinite() == NonFinite::Forbid && measured.tally.nonfinite.count > 0;
-    let finding = match () {
+    let checked = match () {
         _ if measured.tally.wrong_class.count > 0 => {
             Finding::new(Verdict::NonFinite, "Inf and NaN do not stand where they are expected")
+                .into()
         }
-        _ if is_forbidden => Finding::new(Verdict::NonFinite, "Inf or NaN is forbidden"),
-        _ if !measured.is_within() => Finding::new(Verdict::Wrong, "outside your tolerance"),
-        _ => match values::inconclusive(&measured, "these values") {
-            Some(finding) => finding,
-            None => return Ok(diagnose::undiagnosed(&Judgement::default(), "assert_parity!")),
-        },
+        _ if is_forbidden => Finding::new(Verdict::NonFinite, "Inf or NaN is forbidden").into(),
+        _ if !measured.is_within() => Finding::new(Verdict::Wrong, "outside your tolerance").into(),
+        _ => {
+            gaps::vacuous(&measured, &actual, "these values").map(Checked::from).unwrap_or_default()
+        }
+    };
+    let (findings, _) = checked.decide(|_| criteria.allow_inconclusive);
+    let Some(finding) = findings.into_iter().next() else {
+        return Ok(Report::new("assert_parity!", vec![], String::new(), vec![]));
     };
     let mut rows = vec![Row::text("rule", criteria.describe(&config::describe(allowance)))];
     if finding.verdict != Verdict::Inconclusive {
         let beside = [("expected", &expected)];
-        let comparison = Comparison::new("actual", &actual, &measured, &beside);
-        rows.extend(comparison.evidence(
+        let comparison = Comparison::new("actual", &actual, &measured);
+        rows.extend(Evidence::new("actual", &actual, &measured, &beside).rows(
             "values",
             None,
             if is_forbidden { &measured.tally.nonfinite.first } else { &[] },

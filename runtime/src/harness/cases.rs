@@ -3,48 +3,30 @@
 
 use crate::Case;
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use tensor_parity_kernels::Result;
+use std::sync::{Arc, Mutex, PoisonError};
 use tensor_parity_kernels::tensor::shape;
 
 /// The most that is kept for later tests, in bytes and in cases.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_CASES: usize = 2048;
 
-struct Entry {
-    key: String,
-    case: Arc<OnceLock<Result<Arc<Case>>>>,
-    bytes: usize,
-}
+/// The newest first, each with its size in bytes.
+static CASES: Mutex<VecDeque<(Arc<Case>, usize)>> = Mutex::new(VecDeque::new());
 
-/// The newest first.
-static CASES: Mutex<VecDeque<Entry>> = Mutex::new(VecDeque::new());
-
-/// The case for `key`. One thread makes it, and any others wait for that.
-pub(super) fn shared(key: String, make: impl FnOnce() -> Result<Case>) -> Result<Arc<Case>> {
-    let lock = || CASES.lock().unwrap_or_else(PoisonError::into_inner);
-    let slot = {
-        let mut cases = lock();
-        if let Some(entry) = cases.iter().find(|entry| entry.key == key) {
-            entry.case.clone()
-        } else {
-            cases.push_front(Entry { key, case: Arc::default(), bytes: 0 });
-            cases[0].case.clone()
-        }
-    };
-    let case = slot.get_or_init(|| make().map(Arc::new)).clone()?;
-    let limit = MAX_BYTES.min(crate::host::memory::limit().map_or(MAX_BYTES, |memory| memory / 16));
-    let (mut total, mut cases) = (0, lock());
+/// The case, with the references of an earlier one that has the same graph and inputs. A test's name would not do as the key: a
+/// graph function may read a file or a variable, and two in different blocks may have one name.
+pub(super) fn shared(case: Case) -> Arc<Case> {
+    let mut cases = CASES.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((earlier, _)) = cases.iter().find(|(earlier, _)| case.has_references_of(earlier)) {
+        return Arc::new(case.sharing(earlier));
+    }
+    let (size, case) = (bytes(&case), Arc::new(case));
+    cases.push_front((Arc::clone(&case), size));
     cases.truncate(MAX_CASES);
-    cases.retain_mut(|entry| {
-        if Arc::ptr_eq(&entry.case, &slot) {
-            entry.bytes = bytes(&case);
-        }
-        let fits = total + entry.bytes <= limit;
-        total += if fits { entry.bytes } else { 0 };
-        fits
-    });
-    Ok(case)
+    let mut room =
+        crate::host::memory::limit().map_or(MAX_BYTES, |memory| MAX_BYTES.min(memory / 16));
+    cases.retain(|&(_, size)| room.checked_sub(size).map(|rest| room = rest).is_some());
+    case
 }
 
 /// The inputs, and for each output eager's value, the exact one and its deviation.
@@ -58,4 +40,24 @@ fn bytes(case: &Case) -> usize {
                 .map(|(shape, dtype)| shape::count(shape) * (dtype.size() + 16)),
         )
         .sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, Expr, Fill, Graph};
+
+    #[test]
+    fn only_cases_with_the_same_graph_and_inputs_share_references() {
+        let case = |value: f64, function: fn(Expr) -> Expr| {
+            let graph = |g: &Graph| function(g.sample("x", [3], Fill::constant(value)));
+            shared(Case::with_seed(DType::F32, 0, graph))
+        };
+        let (sine, cosine): (fn(_) -> _, fn(_) -> _) = (|x: Expr| x.sin(), |x: Expr| x.cos());
+        let first = case(0.0, sine);
+        let shares = |other: Arc<Case>| Arc::ptr_eq(&first.eager, &other.eager);
+        assert!(shares(case(0.0, sine)));
+        assert!(!shares(case(0.0, cosine)));
+        assert!(!shares(case(-0.0, sine)));
+    }
 }

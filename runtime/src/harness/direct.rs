@@ -29,7 +29,8 @@ impl Case {
 
     fn report(&self, variant: &str, backend: &dyn Backend, rule: &Rule) -> Report {
         let trial = self.trial(variant, backend, rule);
-        diagnose::report(&trial, &trial.judge(), variant)
+        let judgement = trial.judge();
+        diagnose::report(&trial, &judgement, judgement.coverage(), variant)
     }
 
     fn trial<'a>(
@@ -38,7 +39,15 @@ impl Case {
         backend: &'a dyn Backend,
         rule: &'a Rule,
     ) -> Trial<'a> {
-        Trial { case: self, inputs: self.inputs(), variant, backend, rule, runs_wgsl: false }
+        Trial {
+            case: self,
+            inputs: self.inputs(),
+            variant,
+            backend,
+            rule,
+            runs_wgsl: false,
+            is_probed: true,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a test leaves on disk. docs/reports.md describes the formats, which users keep.
 
 use crate::checks::Judgement;
-use crate::report::{Body, Report, Row, html, index};
+use crate::report::{Body, NotChecked, Report, Row, html, index};
 use crate::{Case, HostTensor, Inputs};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -17,11 +17,13 @@ pub(crate) struct Folder {
     relative: String,
 }
 
-/// What a failure is saved with.
+/// What a report is saved with.
 pub(crate) struct Evidence<'a> {
     /// The case and the inputs as the variant got them, unless the graph function failed.
     pub case: Option<(&'a Case, &'a Inputs)>,
     pub judgement: &'a Judgement,
+    /// Whether there is enough memory to save the tensors.
+    pub has_room: bool,
     pub seed: u64,
     pub replay: &'a str,
 }
@@ -57,13 +59,19 @@ impl Folder {
         index::record(&self.root, &self.relative, report, is_ok)
     }
 
+    /// Writes `report.json` alone, which is all that a pass leaves.
+    pub fn save_pass(&self, report: &Report, evidence: &Evidence<'_>) -> io::Result<()> {
+        fs::create_dir_all(self.path())?;
+        fs::write(self.path().join("report.json"), format!("{:#}\n", json(report, evidence)))
+    }
+
     /// Writes a failure, and returns the path of its page. Tensors that cannot be saved are an error,
     /// but the other files are still written.
     pub fn save(&self, report: &Report, evidence: &Evidence<'_>) -> io::Result<PathBuf> {
         let mut files: Vec<(String, Vec<u8>)> =
             vec![("report.json".into(), format!("{:#}\n", json(report, evidence)).into())];
         let mut refusal = None;
-        if let Some((case, inputs)) = evidence.case {
+        if let Some((case, inputs)) = evidence.case.filter(|_| evidence.has_room) {
             let numbered = |prefix: &str, tensors: &[HostTensor]| -> Vec<_> {
                 tensors
                     .iter()
@@ -108,7 +116,7 @@ impl Folder {
     }
 }
 
-fn json(report: &Report, Evidence { case, judgement, seed, replay }: &Evidence<'_>) -> Value {
+fn json(report: &Report, Evidence { case, judgement, seed, replay, .. }: &Evidence<'_>) -> Value {
     let row = |Row { label, body, .. }: &Row| match body {
         Body::Text(text) | Body::Verbatim(text) | Body::Unbroken(text) => {
             Some(json!({ "label": label, "text": text }))
@@ -121,6 +129,7 @@ fn json(report: &Report, Evidence { case, judgement, seed, replay }: &Evidence<'
         let (strides, offset) = (input.strides(), input.offset());
         json!({ "name": name, "tensor": tensor(input), "strides": strides, "offset": offset })
     };
+    let not_checked = |entry: &NotChecked| json!({ "reason": entry.reason, "count": entry.count, "text": entry.to_string() });
     let measured = judgement.outputs.iter().zip(&judgement.measured);
     let outputs = measured.zip(&report.outputs).map(|((output, measured), figures)| {
         json!({
@@ -138,6 +147,8 @@ fn json(report: &Report, Evidence { case, judgement, seed, replay }: &Evidence<'
         "findings": report.verdicts.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "headline": report.headline,
         "headroom": report.headroom,
+        "resolution": report.resolution(),
+        "not_checked": report.not_checked().iter().map(not_checked).collect::<Vec<_>>(),
         "kernels": report.kernels,
         "seed": seed.to_string(),
         "replay": replay,

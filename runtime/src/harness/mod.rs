@@ -22,6 +22,7 @@ pub use subject::Subject;
 
 use crate::checks::Judgement;
 use crate::config::options::Options;
+use crate::diagnose::memory::{self, Stage};
 use crate::host::env::env;
 use crate::report::{Body, Row};
 use crate::{DType, Error, Expr, Graph, Rule, Verdict, diagnose};
@@ -116,7 +117,7 @@ impl Test<'_> {
         let first_seed = self.first_seed(rule);
         let mut outcome = explore(first_seed).unwrap_or_else(|error| {
             let judgement = Judgement::from(error);
-            let report = diagnose::undiagnosed(&judgement, &name);
+            let report = diagnose::undiagnosed(&judgement, judgement.coverage(), &name);
             Outcome {
                 report,
                 judgement,
@@ -151,9 +152,11 @@ impl Test<'_> {
                 Some(format!("it should fail with `{expected}`, but its verdict is `{found}`"))
             }
         };
-        // A narrowed test must not look like a whole one.
-        let is_always_shown =
-            is_ok && (outcome.is_narrowed || env().is_ok_and(|env| env.always_report));
+        // A narrowed test must not look like a whole one, nor a test of a constant like one of its inputs.
+        let is_constant =
+            outcome.report.not_checked().iter().any(|entry| entry.reason == "constant");
+        let is_always_shown = is_ok
+            && (outcome.is_narrowed || is_constant || env().is_ok_and(|env| env.always_report));
         Conclusion {
             text: outcome.report.render(env().is_ok_and(|env| env.has_color)),
             is_always_shown,
@@ -192,17 +195,28 @@ impl Test<'_> {
         let target = self.split_module().0;
         let folder = Folder::new(root, self.package.unwrap_or(target), target, &self.name());
         folder.clear();
-        if !outcome.report.passed() {
-            let case = outcome
-                .case
-                .as_ref()
-                .map(|(case, inputs)| (&**case, inputs.as_ref().unwrap_or(case.inputs())));
-            let evidence = Evidence {
-                case,
-                judgement: &outcome.judgement,
-                seed: outcome.scenario.seed,
-                replay: &self.replay(outcome),
-            };
+        let case = outcome
+            .case
+            .as_ref()
+            .map(|(case, inputs)| (&**case, inputs.as_ref().unwrap_or(case.inputs())));
+        let mut evidence = Evidence {
+            case,
+            judgement: &outcome.judgement,
+            has_room: true,
+            seed: outcome.scenario.seed,
+            replay: &self.replay(outcome),
+        };
+        if outcome.report.passed() {
+            _ = folder.save_pass(&outcome.report, &evidence);
+        } else {
+            let _turn = case.map(|(case, _)| memory::take_turn(case));
+            if let Some((case, _)) = case.filter(|(case, _)| !Stage::Files.fits(case)) {
+                evidence.has_room = false;
+                outcome
+                    .report
+                    .rows
+                    .insert(outcome.report.rows.len() - 1, Stage::Files.left_out(case));
+            }
             let row = match folder.save(&outcome.report, &evidence) {
                 // The index links to the page, and is named instead if the page's path is too long.
                 Ok(page) => Row::path("files", &[page, root.join("index.html")]),

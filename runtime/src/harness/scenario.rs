@@ -2,7 +2,10 @@
 
 use super::Dim;
 use super::stress::Stress;
+use super::stress::recipe::Recipe;
+use crate::Inputs;
 use crate::config::options::Layout;
+use std::collections::BTreeMap;
 use tensor_parity_kernels::{Result, bail, ensure};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,69 +17,124 @@ pub(super) struct Scenario {
 }
 
 /// What is done to the inputs that the graph function made.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Twist {
-    None,
-    Stress(Stress),
-    Layout(Layout),
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Twist {
+    /// By the position of their inputs. They come first.
+    pub recipes: BTreeMap<usize, Recipe>,
+    pub stress: Option<Stress>,
+    /// That of each input whose recipe has none.
+    pub layout: Option<Layout>,
+}
+
+impl Twist {
+    pub fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn layout_of(&self, input: usize) -> Option<Layout> {
+        self.recipes.get(&input).and_then(|recipe| recipe.layout).or(self.layout)
+    }
+
+    pub fn layouts(&self) -> impl Iterator<Item = Layout> {
+        self.recipes.values().filter_map(|recipe| recipe.layout).chain(self.layout)
+    }
+
+    /// Whether the inputs get other values than the graph function gave them.
+    pub fn changes_values(&self) -> bool {
+        self.stress.is_some()
+            || self.recipes.values().any(|recipe| recipe.changes_values())
+            || self.layouts().any(|layout| layout == Layout::Broadcast)
+    }
+
+    /// Its parts in words, for a report.
+    pub fn describe(&self, inputs: &Inputs) -> Vec<String> {
+        let recipe = |(&at, recipe): (&usize, &Recipe)| {
+            let name = inputs.iter().nth(at).map_or("", |(name, _)| name);
+            format!("input `{name}` {}", recipe.describe())
+        };
+        let stress = self.stress.map(|stress| format!("stress family {}", stress.describe(inputs)));
+        let layout = self.layout.map(|layout| format!("layout `{layout}`"));
+        self.recipes.iter().map(recipe).chain(stress).chain(layout).collect()
+    }
+}
+
+impl From<Stress> for Twist {
+    fn from(stress: Stress) -> Self {
+        Self { stress: Some(stress), ..Self::default() }
+    }
+}
+
+impl From<Layout> for Twist {
+    fn from(layout: Layout) -> Self {
+        Self { layout: Some(layout), ..Self::default() }
+    }
+}
+
+impl FromIterator<(usize, Recipe)> for Twist {
+    fn from_iter<I: IntoIterator<Item = (usize, Recipe)>>(recipes: I) -> Self {
+        let recipes = recipes.into_iter().filter(|(_, recipe)| *recipe != Recipe::default());
+        Self { recipes: recipes.collect(), ..Self::default() }
+    }
 }
 
 impl Scenario {
     pub fn plain(seed: u64, sizes: Vec<usize>) -> Self {
-        Self { seed, sizes, twist: Twist::None }
+        Self { seed, sizes, twist: Twist::default() }
+    }
+
+    /// The same seed and sizes with another twist.
+    pub fn with(&self, twist: impl Into<Twist>) -> Self {
+        Self { twist: twist.into(), ..self.clone() }
     }
 
     /// Such as `n=33,stress=large_mean.0`. The seed has a variable of its own.
     pub fn spell(&self, dims: &[Dim]) -> String {
-        let mut parts: Vec<String> = dims
-            .iter()
-            .zip(&self.sizes)
-            .map(|(dim, size)| format!("{}={size}", dim.name))
+        let Twist { recipes, stress, layout } = &self.twist;
+        let sizes = dims.iter().zip(&self.sizes).map(|(dim, size)| format!("{}={size}", dim.name));
+        let parts: Vec<String> = sizes
+            .chain(recipes.iter().map(|(at, recipe)| format!("input.{at}={recipe}")))
+            .chain(stress.map(|stress| format!("stress={}", stress.spell())))
+            .chain(layout.map(|layout| format!("layout={layout}")))
             .collect();
-        match self.twist {
-            Twist::None if parts.is_empty() => parts.push("plain".to_owned()),
-            Twist::None => {}
-            Twist::Stress(stress) => parts.push(format!("stress={}", stress.spell())),
-            Twist::Layout(layout) => parts.push(format!("layout={layout}")),
-        }
-        parts.join(",")
+        if parts.is_empty() { "plain".to_owned() } else { parts.join(",") }
     }
 
-    /// What a list in a report calls it: its family, its layout, or else its sizes or its seed.
+    /// What a list in a report calls it: the search, its family, its layout, or else its sizes or its seed.
     pub fn name(&self, dims: &[Dim]) -> String {
-        match (self.twist, dims) {
-            (Twist::Stress(stress), _) => stress.family().to_owned(),
-            (Twist::Layout(layout), _) => layout.to_string(),
-            (Twist::None, []) => format!("seed {}", self.seed),
-            (Twist::None, dims) => self.spell(dims),
+        match &self.twist {
+            Twist { recipes, .. } if !recipes.is_empty() => "the search".to_owned(),
+            Twist { stress: Some(stress), .. } => stress.family().to_owned(),
+            Twist { layout: Some(layout), .. } => layout.to_string(),
+            _ if dims.is_empty() => format!("seed {}", self.seed),
+            _ => self.spell(dims),
         }
     }
 
     /// The inverse of [`spell`](Self::spell).
     pub fn parse(text: &str, seed: u64, dims: &[Dim]) -> Result<Self> {
-        let (mut sizes, mut twist) = (vec![None; dims.len()], Twist::None);
+        let (mut sizes, mut twist) = (vec![None; dims.len()], Twist::default());
         for part in text.split(',').filter(|&part| part != "plain") {
             let (key, value) = part.split_once('=').unwrap_or((part, ""));
+            let dim = dims.iter().position(|dim| dim.name == key);
+            let input = key.strip_prefix("input.").and_then(|at| at.parse().ok());
             let layout = Layout::ALL.iter().copied().find(|layout| layout.word() == value);
-            match (
-                dims.iter().position(|dim| dim.name == key),
-                value.parse(),
-                Stress::parse(value),
-                layout,
-            ) {
-                (Some(at), Ok(size), ..) => {
-                    let range = dims[at].range();
-                    ensure!(
-                        range.contains(&size),
-                        "PARITY_CASE has {part:?}, but this test sweeps `{key}` over {range:?}"
-                    );
-                    sizes[at] = Some(size);
-                }
-                (_, _, Some(stress), _) if key == "stress" => twist = Twist::Stress(stress),
-                (.., Some(layout)) if key == "layout" => twist = Twist::Layout(layout),
-                _ => bail!(
+            if let Some((at, size)) = dim.zip(value.parse().ok()) {
+                let range = dims[at].range();
+                ensure!(
+                    range.contains(&size),
+                    "PARITY_CASE has {part:?}, but this test sweeps `{key}` over {range:?}"
+                );
+                sizes[at] = Some(size);
+            } else if let Some((at, recipe)) = input.zip(Recipe::parse(value)) {
+                twist.recipes.insert(at, recipe);
+            } else if let ("stress", stress @ Some(_)) = (key, Stress::parse(value)) {
+                twist.stress = stress;
+            } else if let ("layout", Some(_)) = (key, layout) {
+                twist.layout = layout;
+            } else {
+                bail!(
                     "PARITY_CASE has {part:?}, which is no size, stress family or layout of this test"
-                ),
+                );
             }
         }
         if let Some(missing) = sizes.iter().position(Option::is_none) {

@@ -111,6 +111,47 @@ pub(super) fn representatives(dims: &[Dim]) -> Vec<Vec<usize>> {
     runs
 }
 
+/// The ends of the ranges that the representatives stop short of: each dim's beside small others, and then all at once.
+/// An end that is even is followed by the odd size below it, since tails are where kernels break.
+pub(super) fn longest(dims: &[Dim]) -> Vec<Vec<usize>> {
+    let mut known = representatives(dims);
+    let (small, reached, start) = (known[0].clone(), known[known.len() - 1].clone(), known.len());
+    let ends: Vec<usize> = dims.iter().map(|dim| *dim.range().end()).collect();
+    let odd = dims
+        .iter()
+        .map(|dim| dim.sizes.iter().rfind(|&size| size % 2 == 1).unwrap_or(&dim.sizes[0]));
+    for ends in [ends, odd.copied().collect()] {
+        let beyond = || (0..dims.len()).filter(|&at| ends[at] > reached[at]);
+        let alone = beyond().map(|at| [&small[..at], &[ends[at]], &small[at + 1..]].concat());
+        for sizes in alone.chain(beyond().next().map(|_| ends.clone())) {
+            known.extend((!known.contains(&sizes)).then_some(sizes));
+        }
+    }
+    known.split_off(start)
+}
+
+/// Swept combinations in which each dim is longer than each other one, once by little and once by much. A kernel that
+/// takes a stride from the wrong axis is right where they are equal.
+pub(super) fn unequal(dims: &[Dim]) -> Vec<Vec<usize>> {
+    let swept = combinations(dims);
+    let mut chosen: Vec<Vec<usize>> = vec![];
+    for (long, short) in (0..dims.len()).flat_map(|a| (0..dims.len()).map(move |b| (a, b))) {
+        let is_modest = |(&size, dim): (&usize, &Dim)| {
+            size <= MODEST.max(dim.sizes[0]) && (size > 1 || *dim.range().end() <= 1)
+        };
+        let is_fit = |sizes: &&Vec<usize>| {
+            sizes[long] > sizes[short] && sizes.iter().zip(dims).all(is_modest)
+        };
+        let fitting = || swept.iter().filter(is_fit);
+        for sizes in
+            [fitting().next_back(), fitting().max_by_key(|sizes| sizes[long] / sizes[short].max(1))]
+        {
+            chosen.extend(sizes.filter(|sizes| !chosen.contains(sizes)).cloned());
+        }
+    }
+    chosen
+}
+
 /// The smallest sizes that fail, one dim after another, starting from some that do.
 pub(super) fn shrink(
     dims: &[Dim],
@@ -162,6 +203,22 @@ mod tests {
         assert!(runs.len() <= dims.iter().map(|dim| dim.sizes.len()).sum::<usize>() + 17);
         for (at, dim) in dims.iter().enumerate() {
             assert!(dim.sizes.iter().all(|&size| runs.iter().any(|run| run[at] == size)));
+        }
+    }
+
+    #[test]
+    fn the_longest_runs_reach_the_end_of_each_range_and_the_odd_size_below_it() {
+        assert!(longest(&[Dim::new("n", 1..=4097)]).is_empty());
+        assert_eq!(longest(&[Dim::new("n", 1..=1 << 16)]), [[65536], [65535]]);
+        let dims = [Dim::new("m", 1..=64), Dim::new("n", 1..=513)];
+        assert_eq!(longest(&dims), [[33, 513], [64, 513], [63, 513]]);
+    }
+
+    #[test]
+    fn each_dim_is_once_longer_than_each_other() {
+        let runs = unequal(&["m", "k", "n"].map(|name| Dim::new(name, 1..=33)));
+        for (a, b) in [(0, 1), (1, 0), (0, 2), (2, 0), (1, 2), (2, 1)] {
+            assert!(runs.iter().any(|run| run[a] > run[b] && run[b] > 1), "{runs:?}");
         }
     }
 

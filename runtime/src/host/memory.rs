@@ -11,15 +11,34 @@ pub(crate) fn limit() -> Option<usize> {
     *LIMIT.get_or_init(|| limit_below(Path::new("/")))
 }
 
-fn limit_below(root: &Path) -> Option<usize> {
-    let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
-    let mut limits = vec![];
-    let kilobytes = number_after(&read("proc/meminfo".as_ref()), "MemTotal:");
-    limits.push(kilobytes.map(|kilobytes| kilobytes << 10));
+/// In bytes: how much more it may take now.
+pub(crate) fn room() -> Option<usize> {
+    static LIMITS: OnceLock<Vec<Limit>> = OnceLock::new();
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    room_in(LIMITS.get_or_init(|| limits_below(Path::new("/"))), &status)
+}
 
+/// A number of bytes, and the label in `/proc/self/status` of the use that counts against it.
+type Limit = (usize, &'static str);
+
+fn room_in(limits: &[Limit], status: &str) -> Option<usize> {
+    let used = |label| number_after(status, label).unwrap_or(0) << 10;
+    limits.iter().map(|&(limit, label)| limit.saturating_sub(used(label))).min()
+}
+
+fn limit_below(root: &Path) -> Option<usize> {
+    room_in(&limits_below(root), "")
+}
+
+fn limits_below(root: &Path) -> Vec<Limit> {
+    let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
+    let kilobytes = number_after(&read("proc/meminfo".as_ref()), "MemTotal:");
     let of_process = read("proc/self/limits".as_ref());
-    limits
-        .extend(["Max address space", "Max data size"].map(|name| number_after(&of_process, name)));
+    let mut limits = vec![
+        (kilobytes.map(|kilobytes| kilobytes << 10), "VmRSS:"),
+        (number_after(&of_process, "Max address space"), "VmSize:"),
+        (number_after(&of_process, "Max data size"), "VmData:"),
+    ];
 
     // Each line is like `4:memory:/a/b`, with no controller in version 2. Outer groups limit inner ones.
     for line in read("proc/self/cgroup".as_ref()).lines() {
@@ -30,9 +49,9 @@ fn limit_below(root: &Path) -> Option<usize> {
         };
         let groups = Path::new(group.trim_start_matches('/')).ancestors();
         let files = groups.map(|group| Path::new(mount).join(group).join(file));
-        limits.extend(files.map(|file| number_after(&read(&file), "")));
+        limits.extend(files.map(|file| (number_after(&read(&file), ""), "VmRSS:")));
     }
-    limits.into_iter().flatten().min()
+    limits.into_iter().filter_map(|(limit, label)| Some((limit?, label))).collect()
 }
 
 /// The word after `label` at the start of a line, if it is a number, and not `max` or `unlimited`.
@@ -43,6 +62,14 @@ fn number_after(text: &str, label: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_limit_is_held_against_its_own_kind_of_use() {
+        let (limits, status) =
+            ([(10_000, "VmRSS:"), (12_000, "VmSize:")], "VmSize: 9 kB\nVmRSS: 2 kB");
+        assert_eq!(room_in(&limits, status), Some(12_000 - 9216));
+        assert_eq!(room_in(&limits[..1], status), Some(10_000 - 2048));
+    }
 
     #[test]
     fn each_tighter_limit_holds() {

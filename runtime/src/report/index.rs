@@ -38,10 +38,12 @@ pub(crate) fn record(root: &Path, folder: &str, report: &Report, is_ok: bool) ->
         tone(report.verdict())
     };
     let line = format!(
-        "{key}{}><td>{}</td><td>{test}</td><td class=\"{tone}\">{result}</td><td>{}</td></tr>",
+        "{key}{}><td>{}</td><td>{test}</td><td class=\"{tone}\">{result}</td><td>{}</td><td>{}</td><td>{}</td></tr>",
         if is_ok { "" } else { " data-failed" },
         escape(place),
-        headroom.unwrap_or_default()
+        headroom.unwrap_or_default(),
+        report.coverage.resolution_in_words().unwrap_or_default(),
+        escape(&report.coverage.not_checked_in_words().unwrap_or_default())
     );
 
     fs::create_dir_all(root)?;
@@ -56,8 +58,9 @@ pub(crate) fn record(root: &Path, folder: &str, report: &Report, is_ok: bool) ->
     rows.insert(start + peers.partition_point(|row| *row < line.as_str()), &line);
     let page = format!(
         "{}<p class=\"note\">The latest result of {} tests, of which {} failed. Headroom is the factor by which the errors \
-         could grow and still pass.</p>\n\
-                 <table><tr><th>target</th><th>test</th><th>result</th><th>headroom</th></tr>\n{}\n</table>\n</html>\n",
+         could grow and still pass. Resolution is the smallest relative error of a whole output that would have failed.</p>\n\
+                 <table><tr><th>target</th><th>test</th><th>result</th><th>headroom</th><th>resolution</th>\
+         <th>not checked</th></tr>\n{}\n</table>\n</html>\n",
         head("Parity tests"),
         rows.len(),
         failed + usize::from(!is_ok),

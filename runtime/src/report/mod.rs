@@ -1,5 +1,6 @@
 //! What a test has to say, as text and as data.
 
+mod coverage;
 mod data;
 pub(crate) mod html;
 pub(crate) mod index;
@@ -9,6 +10,8 @@ pub(crate) mod picture;
 mod text;
 mod verdict;
 
+pub(crate) use coverage::Coverage;
+pub use coverage::NotChecked;
 pub use data::{Cause, Figures, WorstElement};
 pub use verdict::Verdict;
 
@@ -26,6 +29,7 @@ pub struct Report {
     pub(crate) headline: String,
     pub(crate) rows: Vec<Row>,
     pub(crate) headroom: Option<f64>,
+    pub(crate) coverage: Coverage,
     pub(crate) kernels: Option<usize>,
     pub(crate) outputs: Vec<Figures>,
     pub(crate) pictures: Vec<Picture>,
@@ -106,6 +110,7 @@ impl Report {
             headline,
             rows,
             headroom: None,
+            coverage: Coverage::default(),
             kernels: None,
             outputs: vec![],
             pictures: vec![],
@@ -127,6 +132,17 @@ impl Report {
     /// infinite if there are none. `None` if there was no result to measure.
     pub fn headroom(&self) -> Option<f64> {
         self.headroom
+    }
+
+    /// The smallest `e` for which an output multiplied by `1 + e` would have failed, for the output where that is
+    /// largest. It is infinite for an output of zeros, and `None` if no output holds floats.
+    pub fn resolution(&self) -> Option<f64> {
+        self.coverage.resolution()
+    }
+
+    /// What was not checked. For most tests that is nothing.
+    pub fn not_checked(&self) -> &[NotChecked] {
+        &self.coverage.not_checked
     }
 
     /// What was found, in one line.

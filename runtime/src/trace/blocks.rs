@@ -88,6 +88,11 @@ fn inverse(scale: Expr, spread: Expr) -> Expr {
     spread.eq(0.0).where_cond(1.0, scale).recip()
 }
 
+/// A scale as a block holds it. No kernel may skip this rounding.
+fn stored(scale: Expr) -> Expr {
+    scale.to_dtype(DType::F16).spells(Composite::Rounded, &[scale])
+}
+
 /// The first element of each block that is furthest from zero.
 fn furthest(x: Expr) -> Expr {
     x.gather(x.abs().argmax_keepdim(-1), -1)
@@ -104,7 +109,7 @@ fn around_zero(x: Expr, zero: f64) -> Expr {
     let furthest = furthest(x);
     let scale = furthest / -zero;
     let codes = (x * inverse(scale, furthest) + (zero + 0.5)).floor().minimum(2.0 * zero - 1.0);
-    (codes - zero) * scale.to_dtype(DType::F16)
+    (codes - zero) * stored(scale)
 }
 
 fn above_minimum(x: Expr, steps: f64) -> Expr {
@@ -112,13 +117,13 @@ fn above_minimum(x: Expr, steps: f64) -> Expr {
     let range = x.max_keepdim(-1) - least;
     let scale = range / steps;
     let codes = ((x - least) * inverse(scale, range) + 0.5).floor().minimum(steps);
-    codes * scale.to_dtype(DType::F16) + least.to_dtype(DType::F16)
+    codes * stored(scale) + stored(least)
 }
 
 fn bytes(x: Expr) -> Expr {
     let largest = x.abs().max_keepdim(-1);
     let scale = largest / f64::from(i8::MAX);
-    round_away(x * inverse(scale, largest)) * scale.to_dtype(DType::F16)
+    round_away(x * inverse(scale, largest)) * stored(scale)
 }
 
 /// GGML gives the scale the sign that makes the furthest code negative, which changes no value.

@@ -223,7 +223,7 @@ impl Expr {
             (Binary::Sub, DType::Bool) => (function, DType::I64),
             other => other,
         };
-        // As on PyTorch's CPU, a factor or divisor with no axes is not rounded to 16 bits first.
+        // As on PyTorch's CPU, a factor or divisor with no axes is not rounded to 16 bits first. Other engines round it.
         let working = dtype::working(dtype);
         if let (Binary::Mul | Binary::Div, [Kind::Tensor(x), Kind::Tensor(by)]) =
             (function, operands.map(|operand| operand.0))
@@ -231,7 +231,8 @@ impl Expr {
             && by.shape().is_empty()
             && ![dtype, DType::Bool].contains(&by.dtype())
         {
-            let wide = [x.to_dtype(dtype).to_dtype(working).into(), by.to_dtype(working).into()];
+            let by = by.to_dtype(working).storable_in(dtype);
+            let wide = [x.to_dtype(dtype).to_dtype(working).into(), by.into()];
             return self.binary(function, wide).to_dtype(dtype);
         }
         let operands = match function {

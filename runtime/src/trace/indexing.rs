@@ -84,6 +84,15 @@ impl Expr {
         self.sorted(k, self.axis("topk", axis), true)
     }
 
+    /// The elements that [`topk`](Self::topk) gives and their positions, in any order, as PyTorch's `sorted=False` has
+    /// them. Each value has to stand where its position does.
+    #[track_caller]
+    pub fn topk_unsorted(self, k: usize, axis: isize) -> (Self, Self) {
+        let at = self.axis("topk_unsorted", axis);
+        let ids = self.sorted(k, at, true).1.spells(Composite::TopkUnsorted(at), &[self]);
+        (self.gather(ids, axis), ids)
+    }
+
     /// All elements along an axis in rising order, and their positions. Ties are as in [`topk`](Self::topk).
     #[track_caller]
     pub fn sort(self, axis: isize) -> (Self, Self) {

@@ -5,6 +5,7 @@ mod cuda;
 mod cuda_launch;
 mod fused;
 mod isolated;
+mod reply;
 
 pub(crate) use cuda_launch::CudaKernel;
 pub use cuda_launch::{CudaLaunch, CudaScalar};

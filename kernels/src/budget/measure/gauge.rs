@@ -1,7 +1,7 @@
 //! Measuring one element.
 
 use crate::reference::eager::Deferred;
-use crate::rounding::Estimate;
+use crate::rounding::{Estimate, limits};
 use crate::tensor::float::{self, Class, Format};
 use crate::tensor::{dtype, raw};
 use crate::{DType, HostTensor};
@@ -30,6 +30,14 @@ pub enum Standard {
     Fixed(HostTensor, Allowance),
     /// Some deviations from exact.
     Budget(Budget),
+}
+
+impl Standard {
+    /// The budget of an estimate, with the limit for its number of elements.
+    pub fn budget(estimate: Arc<Estimate>, rounds_once: bool, witness: Option<Witness>) -> Self {
+        let deviations = limits::of_element(estimate.values().len());
+        Self::Budget(Budget { estimate, deviations, rounds_once, witness })
+    }
 }
 
 /// An element passes within `ulp` values of the reference, or within `atol + rtol * |reference|`.
@@ -120,13 +128,6 @@ fn ratio(error: f64, allowed: f64) -> f64 {
 }
 
 impl Gauge {
-    pub(super) fn len(&self) -> usize {
-        match &self.standard {
-            Standard::Fixed(reference, _) => reference.len(),
-            Standard::Budget(budget) => budget.estimate.values().len(),
-        }
-    }
-
     /// The reference's element.
     pub fn reference(&self, flat: usize) -> f64 {
         match &self.standard {
@@ -157,14 +158,18 @@ impl Gauge {
         values
     }
 
-    /// Whether the reference's element is zero, but for the rounding of `f64` itself.
-    pub(super) fn is_zero(&self, flat: usize) -> bool {
-        let deviation = match &self.standard {
+    /// The deviation of an element's error under a budget, and else 0.
+    pub(super) fn deviation(&self, flat: usize) -> f64 {
+        match &self.standard {
             Standard::Budget(budget) => budget.estimate.deviation(flat),
             Standard::Fixed(..) => 0.0,
-        };
+        }
+    }
+
+    /// Whether the reference's element is zero, but for the rounding of `f64` itself.
+    pub(super) fn is_zero(&self, flat: usize) -> bool {
         let size = self.reference(flat).abs();
-        super::is_zero_within(size, deviation)
+        super::is_zero_within(size, self.deviation(flat))
             || self.flush_subnormals && Format::of(self.dtype).is_subnormal(size)
     }
 

@@ -53,7 +53,7 @@ impl<'a> Sizes<'a> {
     }
 
     /// The elements that a sound result may have all wrong, and those that `result` misses by over `share`
-    /// of their size. There are none if they are only scattered, and the first are from a stretch of them.
+    /// of their size. The examples are from a stretch of such elements, so scattered ones are only counted.
     /// Sizes below `least` count as zero.
     pub fn lost(&self, result: &HostTensor, share: f64, least: f64, threads: usize) -> Examples {
         let (result, len) = (raw::dense(result), result.len());
@@ -81,7 +81,7 @@ impl<'a> Sizes<'a> {
         threads::map(threads, len.div_ceil(chunk), of_chunk)
             .into_iter()
             .for_each(|x| lost.merge(x));
-        if lost.first.is_empty() { Examples::default() } else { lost }
+        lost
     }
 
     #[inline(always)]

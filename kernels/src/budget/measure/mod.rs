@@ -5,6 +5,7 @@ mod bits;
 pub mod conversion;
 mod gauge;
 mod lost;
+mod probes;
 mod ratios;
 mod screen;
 mod sides;
@@ -13,6 +14,7 @@ mod trend;
 pub use bits::{differences, holds_nan};
 pub use gauge::{Allowance, Budget, Gauge, Reading, Standard, Witness};
 pub use lost::Sizes;
+pub use probes::Probes;
 pub use ratios::Ratios;
 pub use trend::Trend;
 
@@ -179,6 +181,23 @@ impl Gauge {
             .fold(Tally::default(), Tally::merge)
     }
 
+    /// The root mean square error over its limit. An explicit rule has no such limit.
+    pub fn rms_share(&self, tally: &Tally) -> f64 {
+        match &self.standard {
+            Standard::Budget(budget) => {
+                let (ratios, limits) = (tally.rms_ratios(), budget.estimate.rms_limits());
+                budget.deviations * f64::max(ratios.even / limits.even, ratios.plain / limits.plain)
+            }
+            Standard::Fixed(..) => 0.0,
+        }
+    }
+
+    /// Whether a tensor with this tally passes.
+    pub fn is_within(&self, tally: &Tally) -> bool {
+        tally.outside + tally.wrong_class.count + tally.wrong_sign.count == 0
+            && self.rms_share(tally) <= 1.0
+    }
+
     /// Whether the reference's element is a number that the dtype holds.
     fn is_number(&self, flat: usize) -> bool {
         crate::tensor::float::round(self.reference(flat), self.dtype).is_finite()
@@ -190,24 +209,6 @@ impl Gauge {
         let values = self.values(&raw::dense(tensor), 0..tensor.len());
         self.read_all(0, &values, |_, _, reading| readings.push(reading));
         readings
-    }
-
-    /// The tally of a tensor of zeros, unless some element of it is plainly wrong or the reference
-    /// itself is zero.
-    pub fn tally_of_zeros(&self) -> Option<Tally> {
-        const STEP: usize = 256;
-        let (mut tally, mut is_zero) = (Tally::default(), true);
-        for start in (0..self.len()).step_by(STEP) {
-            let zeros = &[0.0; STEP][..STEP.min(self.len() - start)];
-            self.read_all(start, zeros, |flat, value, reading| {
-                is_zero = is_zero && (reading == Reading::Skipped || self.is_zero(flat));
-                tally.add(flat, value, reading);
-            });
-            if tally.outside + tally.wrong_class.count > 0 {
-                return None;
-            }
-        }
-        (!is_zero).then_some(tally)
     }
 }
 

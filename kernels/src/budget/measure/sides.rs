@@ -14,17 +14,14 @@ impl Gauge {
             return self;
         }
         let values = raw::dense(tensor).to_f64_vec();
-        let misfit = |side: &&[Alternative]| {
-            let reading = |x: &Alternative| {
-                self.budgeted(budget, x.flat, values[x.flat], (x.value, x.deviation))
-            };
-            side.iter().map(reading).map(Misfit::of).fold(Misfit::default(), Misfit::and)
+        let misfit = |x: &&Alternative| {
+            Misfit::of(self.budgeted(budget, x.flat, values[x.flat], (x.value, x.deviation)))
         };
-        let best = budget.estimate.alternatives().chunk_by(|a, b| a.tie == b.tie).flat_map(|tie| {
-            let sides = tie.chunk_by(|a, b| a.side == b.side).map(|side| (misfit(&side), side));
+        let ties = budget.estimate.alternatives().chunk_by(|a, b| a.flat == b.flat);
+        let best = ties.flat_map(|sides| {
             sides
-                .reduce(|best, next| if next.0 < best.0 { next } else { best })
-                .map_or(&[][..], |best| best.1)
+                .iter()
+                .reduce(|best, next| if misfit(&next) < misfit(&best) { next } else { best })
         });
         let estimate = Arc::new(budget.estimate.on_sides(best));
         if let Standard::Budget(budget) = &mut self.standard {
@@ -34,7 +31,7 @@ impl Gauge {
     }
 }
 
-/// How badly some elements fit. The fields are in the order of their weight.
+/// How badly an element fits. The fields are in the order of their weight.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 struct Misfit {
     outside: usize,
@@ -50,13 +47,5 @@ impl Misfit {
             Reading::SameClass | Reading::WrongClass | Reading::WrongSign => (0, 0.0),
         };
         Self { outside: reading.is_outside().into(), unjudged, squares }
-    }
-
-    fn and(self, other: Self) -> Self {
-        Self {
-            outside: self.outside + other.outside,
-            unjudged: self.unjudged + other.unjudged,
-            squares: self.squares + other.squares,
-        }
     }
 }

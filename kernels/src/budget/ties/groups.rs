@@ -1,16 +1,14 @@
 //! Which ties act together: those whose effects meet in some element.
 
-use crate::graph::{Node, Program};
-use crate::ops::reads::Mixing;
+use crate::graph::Program;
+use crate::graph::labels::{self, Label, UNLABELLED};
 use crate::reference::exact::can_tie;
-use crate::tensor::{movement, shape};
+use crate::tensor::shape;
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 /// The number of a tie that an element depends on.
-type Tag = u32;
-const UNTAGGED: Tag = Tag::MAX;
+type Tag = Label;
 
 pub(super) struct Groups {
     /// The tags of the outputs, and of the nodes that can have ties.
@@ -29,10 +27,11 @@ impl Groups {
         let mut tags = HashMap::new();
         let outputs = program.evaluate(|id, operands: &[&Arc<Vec<Tag>>]| {
             let node = &program.nodes()[id];
-            let mut own = sets.spread(program, node, operands);
+            let operands: Vec<&[Tag]> = operands.iter().map(|tags| &tags[..]).collect();
+            let mut own = labels::spread(program, node, &operands, &mut |a, b| sets.join(a, b));
             while let Some(&(_, flat, tag)) = elements.next_if(|element| element.0 == id) {
-                own.resize(shape::count(node.shape()), UNTAGGED);
-                own[flat] = sets.join(own[flat], tag as Tag);
+                own.resize(shape::count(node.shape()), UNLABELLED);
+                own[flat] = labels::joined(own[flat], tag as Tag, &mut |a, b| sets.join(a, b));
             }
             let own = Arc::new(own);
             if can_tie(node) {
@@ -82,64 +81,8 @@ impl Sets {
 
     /// The tag of an element that depends on both.
     fn join(&mut self, a: Tag, b: Tag) -> Tag {
-        if a == b || a == UNTAGGED || b == UNTAGGED {
-            return a.min(b);
-        }
         let (a, b) = (self.root(a), self.root(b));
         self.0[a.max(b) as usize] = a.min(b);
         a.min(b)
-    }
-
-    /// A node's tags from its operands'. They are empty where no tie arrives.
-    fn spread(&mut self, program: &Program, node: &Node, operands: &[&Arc<Vec<Tag>>]) -> Vec<Tag> {
-        if operands.iter().all(|tags| tags.is_empty()) {
-            return vec![];
-        }
-        let shape_of = |slot: usize| program.nodes()[node.operands()[slot]].shape();
-        let filled = |slot: usize| {
-            let mut tags = operands[slot].to_vec();
-            tags.resize(shape::count(shape_of(slot)), UNTAGGED);
-            tags
-        };
-        let (operation, to) = (node.op().operation(), node.shape());
-        let reads = operation.reads(node.result());
-        let mut own = vec![UNTAGGED; shape::count(to)];
-        for slot in (0..operands.len()).filter(|&slot| !operands[slot].is_empty()) {
-            let (tags, from) = match reads.mixing(slot, shape_of(slot).len()) {
-                Mixing::Axes(axes) => self.join_lines(filled(slot), shape_of(slot), axes),
-                Mixing::Slices(axis) => {
-                    (filled(slot), shape::with_size(&vec![1; to.len()], axis, to[axis]))
-                }
-                Mixing::Unread => continue,
-                Mixing::Moved(apply) => {
-                    let all: Vec<_> = (0..operands.len()).map(filled).collect();
-                    let all: Vec<_> =
-                        (0..all.len()).map(|slot| (&all[slot][..], shape_of(slot))).collect();
-                    return apply(&all, to, UNTAGGED);
-                }
-            };
-            let from = if tags.len() == 1 { &[] } else { &from[..] };
-            for (own, &tag) in own.iter_mut().zip(&*movement::expand(&tags, from, to)) {
-                *own = self.join(*own, tag);
-            }
-        }
-        own
-    }
-
-    /// One tag for all the elements along `axes`, and the shape that this leaves.
-    fn join_lines(
-        &mut self,
-        mut tags: Vec<Tag>,
-        shape: &[usize],
-        axes: Range<usize>,
-    ) -> (Vec<Tag>, Vec<usize>) {
-        let mut shape = shape.to_vec();
-        for axis in axes {
-            let lines = movement::to_lines(&tags, &shape, axis);
-            let join = |line: &[Tag]| line.iter().fold(UNTAGGED, |a, &b| self.join(a, b));
-            tags = lines.chunks(shape[axis]).map(join).collect();
-            shape[axis] = 1;
-        }
-        (tags, shape)
     }
 }

@@ -38,6 +38,8 @@ struct Found {
 
 #[derive(Clone)]
 enum Stage {
+    /// The ways are too many to search, but exact's own may fit.
+    OwnWayOnly,
     /// Every way in turn, depth first: a later tie may exist on only one side of an earlier one.
     All {
         runs: usize,
@@ -66,10 +68,13 @@ enum Stage {
 
 impl Search {
     /// For a group that has these ties on exact's own way.
-    pub fn new(met: Vec<Tie>) -> Self {
-        let stage =
-            if ways(&met) <= FEW_WAYS { Stage::All { runs: 0 } } else { Self::survey(&met, &[]) };
-        let met = if matches!(stage, Stage::Blurred) { vec![] } else { met };
+    pub fn new(met: &[Tie]) -> Self {
+        let stage = match Self::survey(met, &[]) {
+            _ if are_few(met) => Stage::All { runs: 0 },
+            Stage::Blurred => Stage::OwnWayOnly,
+            survey => survey,
+        };
+        let met = if matches!(stage, Stage::OwnWayOnly) { vec![] } else { met.to_vec() };
         Self { stage, way: vec![], met, best: None, overlaps: false, level: Some(vec![]) }
     }
 
@@ -91,11 +96,11 @@ impl Search {
         !matches!(self.stage, Stage::Settled | Stage::Blurred)
     }
 
-    pub fn is_blurred(&self) -> bool {
+    fn is_blurred(&self) -> bool {
         matches!(self.stage, Stage::Blurred)
     }
 
-    /// Whether it has ended on exact's own way.
+    /// True if every tie was resolved as in the `f64` reference.
     pub fn is_unmoved(&self) -> bool {
         matches!(self.stage, Stage::Settled) && self.way.iter().all(|&(_, side)| side == 0)
     }
@@ -131,6 +136,7 @@ impl Search {
         let is_gain = misfit.sum < (1.0 - GAIN) * best.misfit.sum;
         let next = match &mut self.stage {
             _ if misfit.is_rounding() => return self.settle(present),
+            Stage::OwnWayOnly => return self.stage = Stage::Blurred,
             Stage::All { runs } => {
                 *runs += 1;
                 next_way(&present).map(|way| (way, *runs < FEW_WAYS))
@@ -204,7 +210,11 @@ impl Search {
                     return;
                 }
                 Stage::Climb { .. } | Stage::Level { .. } => Self::survey(&best.met, &best.way),
-                Stage::All { .. } | Stage::LastResort | Stage::Settled | Stage::Blurred => return,
+                Stage::OwnWayOnly
+                | Stage::All { .. }
+                | Stage::LastResort
+                | Stage::Settled
+                | Stage::Blurred => return,
             };
         }
     }
@@ -212,6 +222,11 @@ impl Search {
     fn settle(&mut self, found: Found) {
         (self.stage, self.way) = (Stage::Settled, found.way);
     }
+}
+
+/// Whether every way of these ties is tried.
+pub(super) fn are_few(met: &[Tie]) -> bool {
+    ways(met) <= FEW_WAYS
 }
 
 fn ways(met: &[Tie]) -> usize {
@@ -246,7 +261,8 @@ mod tests {
         let ties = || {
             (0..count).map(move |at| Tie { key: (0, at), node: 0, flat: at, sides: 2, is_choice })
         };
-        let (mut search, mut sides, mut runs) = (Search::new(ties().collect()), vec![0; count], 0);
+        let (mut search, mut sides, mut runs) =
+            (Search::new(&Vec::from_iter(ties())), vec![0; count], 0);
         while search.is_active() {
             let square = misfit(&sides);
             search.advance(Misfit::of(square, square, square == OVERLAPPING));

@@ -5,6 +5,7 @@ use crate::ops::products::errors;
 use crate::ops::typing::same_dtype;
 use crate::primitives::index::Index;
 use crate::primitives::{Graph, Kind, Logits, Pass};
+use crate::rounding::accuracy::EXTRA_STEP;
 use crate::rounding::jumps::with_jumps;
 use crate::rounding::local::Local;
 use crate::rounding::samples::Broadcast;
@@ -13,9 +14,6 @@ use crate::rounding::{Estimate, Precision};
 use crate::tensor::{movement, shape};
 use crate::{DType, Result, bail, ensure};
 use std::sync::Arc;
-
-/// A kernel may scale a logit by log2(e) as well, and round it twice more at its full size.
-const RESCALING: f64 = 2.0;
 
 /// The widest head whose queries fit a block's shared memory.
 const MAX_WIDTH: usize = 1024;
@@ -91,7 +89,7 @@ impl AttentionForm {
             .map(|end| end.clamp(least, most))
     }
 
-    /// A kernel may scale the queries first, and round them to their dtype.
+    /// A kernel may scale a logit by log2(e) as well. It may scale the queries first, and round them to their dtype.
     pub(super) fn logit_errors(
         self,
         logits: Arc<Estimate>,
@@ -101,7 +99,7 @@ impl AttentionForm {
         let rounding = q.traits.rounding;
         if precision.once || rounding <= precision.work.relative || logits.value.is_empty() {
             return pointwise!([logits], precision, |[s], precision| {
-                Local::new(s.value, [1.0]).plus(precision.noise(RESCALING * s.value))
+                Local::new(s.value, [1.0]).plus(precision.noise(EXTRA_STEP * s.value))
             });
         }
         let (before, scale) = (precision.earlier(), self.scale);
@@ -120,7 +118,7 @@ impl AttentionForm {
         let factors = [of_q.reshaped(&rows), Estimate::exact(&[stack, width, keys], columns)];
         let moved = errors::matmul(factors.map(Arc::new), &before).reshaped(&logits.shape);
         pointwise!([logits, Arc::new(moved)], precision, |[s, _], precision| {
-            Local::new(s.value, [1.0, 1.0]).plus(precision.noise(RESCALING * s.value))
+            Local::new(s.value, [1.0, 1.0]).plus(precision.noise(EXTRA_STEP * s.value))
         })
     }
 

@@ -11,11 +11,12 @@ pub use attention::AttentionForm;
 use crate::ops::operation::{About, Call, Operation, Step, array};
 use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
 use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
+use crate::ops::{Class, Edge, Ranking, Type};
 use crate::primitives::{Graph, Kind};
-use crate::rounding::Estimate;
 use crate::rounding::local::{Local, Store};
 use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::{Estimate, jumps};
+use crate::tensor::float::Format;
 use crate::tensor::quant::{self, Quant};
 use crate::{DType, HostTensor, Result, bail, ensure};
 use std::sync::Arc;
@@ -57,6 +58,10 @@ pub enum Composite {
     Dequantize,
     /// No further operand: a kernel may store the values in this narrower dtype, and need not.
     Storable(DType),
+    /// Operand `x`, rounded to this node's dtype as a step of the formula, which no kernel may skip.
+    Rounded,
+    /// Operand `x`: the positions of its largest elements along this axis, in any order.
+    TopkUnsorted(usize),
     /// Operand `mask`: where that is not set, the elements are padding.
     OnlyWhere,
     /// Operands `y, x, dy`: the gradient of `x`, given that of `y`.
@@ -66,7 +71,7 @@ pub enum Composite {
 impl Composite {
     /// Whether its rule of rounding reads more than the first operand.
     pub(crate) fn has_own_rule(self) -> bool {
-        matches!(self, Self::Attention(_) | Self::Logits(_))
+        matches!(self, Self::Attention(_) | Self::Logits(_) | Self::Rounded | Self::TopkUnsorted(_))
     }
 }
 
@@ -83,11 +88,17 @@ impl Operation for Composite {
             Self::Quantized(_) => "quantized",
             Self::FakeQuant(_) => "fake_quant",
             Self::Dequantize => "dequantize",
-            Self::Storable(_) => "to_dtype",
+            Self::Storable(_) | Self::Rounded => "to_dtype",
+            Self::TopkUnsorted(_) => "topk_unsorted",
             Self::OnlyWhere => "only_where",
             Self::Gradient => "grad",
         };
-        About { name, class: Class::Move, edge: Edge::Smooth }
+        let edge = match self {
+            Self::Rounded => Edge::Jump,
+            Self::TopkUnsorted(_) => Edge::Choice,
+            _ => Edge::Smooth,
+        };
+        About { name, class: Class::Move, edge }
     }
 
     fn result(&self, typing: &Typing<'_>) -> Result<Type> {
@@ -122,6 +133,10 @@ impl Operation for Composite {
         let result = operands.remove(0);
         Ok(match self {
             Self::Attention(form) => form.with_doubts(result, &operands, step.precision),
+            Self::Rounded => {
+                jumps::quantised(operands.remove(0), Format::of(step.to.dtype), step.precision)
+            }
+            &Self::TopkUnsorted(axis) => Ranking::unsorted(axis).positions(&operands[0], step),
             Self::Logits(form) => form.logit_errors(result, array(operands), step.precision),
             &Self::Storable(dtype) if !step.precision.once => {
                 pointwise!([result], &step.precision.storing_in(dtype), |[x], _| {
@@ -163,7 +178,12 @@ impl Reads for Composite {
     }
 
     fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {
-        if slot == 0 { Mixing::NONE } else { Mixing::Unread }
+        match (*self, slot) {
+            (Self::TopkUnsorted(axis), 1) => Mixing::Axes(axis..axis + 1),
+            (Self::TopkUnsorted(_), _) => Mixing::Unread,
+            (_, 0) => Mixing::NONE,
+            _ => Mixing::Unread,
+        }
     }
 
     fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {

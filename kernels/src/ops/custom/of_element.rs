@@ -6,16 +6,13 @@ use crate::ops::operation::{About, Call, Operation, Step, array};
 use crate::ops::reads::{Aligned, Reads};
 use crate::ops::typing::Typing;
 use crate::primitives::Graph;
+use crate::rounding::Estimate;
+use crate::rounding::accuracy::EXTRA_STEP;
 use crate::rounding::curves::probe;
 use crate::rounding::local::Point;
 use crate::rounding::samples::pointwise::map;
-use crate::rounding::{Estimate, Precision};
 use crate::{HostTensor, Result};
 use std::sync::Arc;
-
-/// The errors of the argument and of the result, in unit roundoffs.
-const OF_ARGUMENT: f64 = 2.0;
-const OF_RESULT: f64 = 4.0;
 
 #[derive(Clone)]
 pub(super) struct OfElement(pub Arc<dyn Fn(f64) -> f64 + Send + Sync>);
@@ -42,12 +39,12 @@ impl Operation for OfElement {
     fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         // The user's closure stays on the test's thread, where its panic is reported.
         let sampler = step.precision.sampler.on_one_thread();
-        Ok(map(array(operands), &Precision { sampler, ..*step.precision }, |[x], precision| {
+        Ok(map(array(operands), &step.precision.with_sampler(sampler), |[x], precision| {
             let local = probe(&*self.0, x, f64::NEG_INFINITY);
-            let nearby = Point { variance: precision.noise(OF_ARGUMENT * x.value), ..x };
+            let nearby = Point { variance: precision.noise(EXTRA_STEP * x.value), ..x };
             let [slope] = probe(&*self.0, nearby, f64::NEG_INFINITY).slopes;
             let inner = if x.value.is_finite() { slope * slope * nearby.variance } else { 0.0 };
-            local.plus(inner + precision.noise(OF_RESULT * local.value)).stored()
+            local.plus(inner + precision.noise(2.0 * EXTRA_STEP * local.value)).stored()
         }))
     }
 

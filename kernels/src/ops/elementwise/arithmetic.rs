@@ -1,6 +1,7 @@
 //! How the arithmetic of one or two elements may round.
 
 use crate::ops::Binary;
+use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::curves::{PROBE, probe};
 use crate::rounding::local::{Local, Point, Store};
 use crate::rounding::samples::pointwise::map;
@@ -14,17 +15,9 @@ const NEAR_ONE: f64 = 0.125;
 /// The mean of an error whose one side is cut off, in deviations: 0.4 at the cut, and less away from it.
 const CLIPPED_MEAN: f64 = 0.2;
 
-/// The error of an approximate reciprocal, which a division may multiply by, in unit roundoffs.
-const RECIPROCAL: f64 = 2.0;
-
 /// Where a quotient's slope is steeper on one side by less than this share, the excess fades out. Otherwise it
 /// would compound over a deep graph.
 const SLIGHT_EXCESS: f64 = 0.125;
-
-/// The error of a good `exp2`, in unit roundoffs, and what a logarithm and a product add for each unit of its
-/// argument.
-const EXP2: f64 = 3.0;
-const PER_ARGUMENT: f64 = 2.0;
 
 /// `a + sign * b`.
 #[inline(always)]
@@ -113,7 +106,7 @@ pub(super) fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> L
         return local.rounded(Store::Scaled, a.variance == 0.0);
     }
     let addend = if (b.value - 1.0).abs() < NEAR_ONE { quotient - a.value } else { f64::NAN };
-    Local { addend, ..local }.plus(precision.noise(RECIPROCAL * quotient)).stored()
+    Local { addend, ..local }.plus(precision.noise(EXTRA_STEP * quotient)).stored()
 }
 
 /// The larger or smaller operand, with its error. The other one's counts as far as it reaches past it.
@@ -160,12 +153,17 @@ pub(super) fn power([base, exponent]: [Point; 2], floor: f64, precision: &Precis
     if has_pole && base.reaches(0.0) || is_disputed {
         return Local::unbounded(value);
     }
+    // NaN to the power 0 is 1, and so is 1 to the power NaN.
+    if base.value.is_nan() && exponent.reaches(0.0) || exponent.value.is_nan() && base.reaches(1.0)
+    {
+        return Local::unbounded(value);
+    }
     let by_exponent = probe(|b| pow(base.value, b), exponent, f64::NEG_INFINITY);
     // Through `exp2(b * log2(a))`, whose argument is the logarithm of the result.
     let size = if value == 0.0 {
         0.0
     } else {
-        value * (EXP2 + PER_ARGUMENT * libm::log(value.abs()).abs())
+        value * (FUNCTION + EXTRA_STEP * libm::log(value.abs()).abs())
     };
     if by_base.is_open || by_exponent.is_open {
         return Local::unbounded(value);
@@ -177,7 +175,7 @@ pub(super) fn power([base, exponent]: [Point; 2], floor: f64, precision: &Precis
     Local::new(value, [by_base.slopes[0], by_exponent.slopes[0]])
         .drifting(by_base.drift)
         .approximated(fast)
-        .plus(precision.noise(size))
+        .plus(precision.noise(size) + precision.flushed_exponential(value.abs()).powi(2))
         .stored()
 }
 

@@ -10,11 +10,12 @@ use crate::ops::{Class, Edge, Type, Unary};
 use crate::primitives::{Function, Graph, Kind};
 use crate::rounding::estimate::Deviation;
 use crate::rounding::local::{Local, Store};
+use crate::rounding::samples::Broadcast;
 use crate::rounding::samples::pointwise::pointwise;
 use crate::rounding::{Estimate, Precision};
-use crate::tensor::dtype;
 use crate::tensor::movement::Operand;
 use crate::tensor::real::Real;
+use crate::tensor::{dtype, shape};
 use crate::{HostTensor, Result};
 use std::sync::Arc;
 
@@ -65,6 +66,9 @@ impl Operation for Binary {
     fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         match OfIntegers::wrapping(*self, step.to.dtype) {
             Some(wrapping) => wrapping.rounding(step, operands),
+            None if *self == Self::Sub && step.setting.meets_itself => {
+                Ok(difference_within(array(operands), &step.to.shape, step.precision))
+            }
             None => Ok(self.errors(array(operands), step.precision)),
         }
     }
@@ -156,6 +160,30 @@ fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &Precision) -> Estimate
     }
     pointwise!([a, b], precision, |x, precision| scalar
         .store(add_to_sum(x, sign, terms, precision)))
+}
+
+/// `a - b` for two views of one tensor. An element less its own copy is 0, but for the rounding of a product that FMA
+/// leaves out on one side.
+fn difference_within([a, b]: [Arc<Estimate>; 2], to: &[usize], precision: &Precision) -> Estimate {
+    if a.is_exact() {
+        return sum([a, b], -1.0, precision);
+    }
+    let places = [&a, &b].map(|x| Broadcast::new(&x.shape, to));
+    let is_copy =
+        |flat: usize| f64::from(a.at(places[0].at(flat)).is_copy_of(b.at(places[1].at(flat))));
+    let copies = Arc::new(Estimate::exact(to, (0..shape::count(to)).map(is_copy).collect()));
+    pointwise!([a, b, copies], precision, |[a, b, is_copy], precision| {
+        let Local { value, addend, store, .. } = add([a, b], -1.0);
+        let is_rounded = (a.variance > 0.0) & precision.dtype.is_float();
+        match is_copy.value == 1.0 {
+            true => Local::new(value, [0.0; 3]).plus(if is_rounded {
+                precision.noise(a.value)
+            } else {
+                0.0
+            }),
+            false => Local { addend, store, ..Local::new(value, [1.0, -1.0, 0.0]) },
+        }
+    })
 }
 
 fn product([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {

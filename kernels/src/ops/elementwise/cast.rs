@@ -46,10 +46,16 @@ impl Operation for Cast {
                 // Processors differ on NaN and on a float that is out of range.
                 let wraps = x.traits.is_integer && x.is_exact();
                 let is_open = |x: f64| !(wraps || (least..=most).contains(&x.trunc()));
-                jumps::steps(x, &|x| float::round(x, dtype), is_open, step.precision)
+                // An error that reaches past the end of the range must not wrap around to its other end.
+                let whole =
+                    |x: f64| float::round(if wraps { x } else { x.clamp(least, most) }, dtype);
+                jumps::steps(x, &whole, is_open, step.precision)
             }
-            dtype::Kind::Float(format) if dtype::is_fp8(dtype) || step.setting.quantises => {
+            dtype::Kind::Float(format) if dtype::is_fp8(dtype) => {
                 jumps::quantised(x, format, step.precision)
+            }
+            dtype::Kind::Float(_) if only_widens(&x, step.precision) => {
+                Estimate { alternatives: vec![], ..Estimate::owned(x) }
             }
             dtype::Kind::Float(format) => to_float(x, format, step),
         })
@@ -83,11 +89,14 @@ impl Operation for Cast {
     }
 }
 
+/// Whether the result is a copy, since it is stored in a type that holds whatever `x` was computed in.
+fn only_widens(x: &Estimate, precision: &Precision) -> bool {
+    let working = if x.traits.is_double { DType::F64 } else { DType::F32 };
+    !x.traits.is_integer && !precision.store.flushes() && dtype::holds(precision.dtype, working)
+}
+
 /// A conversion overflows in exact too. Its rounding enters the variance and not the value.
 fn to_float(x: Arc<Estimate>, format: Format, step: &Step<'_>) -> Estimate {
-    // PyTorch keeps a factor with no axes wide on the CPU, and rounds it first on a GPU.
-    let of_factor =
-        if step.setting.ends_scaling { step.precision.store.relative.sqrt() } else { 0.0 };
     let edge = format.max + format.ulp(format.max) / 2.0;
     pointwise!([x], step.precision, |[x], _| {
         let is_too_large = format.overflows(x.value) || x.value.is_infinite();
@@ -95,8 +104,7 @@ fn to_float(x: Arc<Estimate>, format: Format, step: &Step<'_>) -> Estimate {
         if edge.is_finite() && x.reaches(edge.copysign(x.value)) {
             return Local::unbounded(value);
         }
-        let drift = if value.is_finite() { of_factor * value } else { 0.0 };
-        Local::new(value, [1.0]).drifting(drift).rounded(Store::Rounded, x.variance == 0.0)
+        Local::new(value, [1.0]).rounded(Store::Rounded, x.variance == 0.0)
     })
 }
 

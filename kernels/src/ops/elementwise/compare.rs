@@ -2,23 +2,21 @@
 
 use super::zip;
 use crate::named::named;
-use crate::ops::lines::{contenders, positions_along};
 use crate::ops::operation::{About, Call, Operation, Step, computed};
 use crate::ops::reads::{Aligned, Reads};
 use crate::ops::typing::{Typing, broadcast, same_dtype};
-use crate::ops::{Binary, Class, Edge, Type};
+use crate::ops::{Class, Edge, Type};
 use crate::primitives::{Function, Graph};
 use crate::rounding::Estimate;
+use crate::rounding::identity::{Contest, Identity};
 use crate::rounding::jumps::Jumps;
-use crate::rounding::local::Point;
 use crate::rounding::samples::Broadcast;
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{DType, HostTensor, Result};
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
-
-/// With more contenders than this, their subsets are too many to list.
-const FEW_CONTENDERS: usize = 4;
 
 named! {
     /// A comparison. With a NaN operand only `Ne` holds.
@@ -32,13 +30,13 @@ named! {
     }
 }
 
-/// The operand of a comparison that is the extreme of each line of a tensor, as in `x >= max(x)`. It is
-/// not just near one of those elements, but that very value.
-#[derive(Clone, Copy)]
-pub(crate) struct Extreme {
-    pub slot: usize,
-    pub axis: usize,
-    pub pick: Binary,
+/// The comparisons of a contest's result with its own candidates, as in `x >= max(x)`.
+struct Rivalry {
+    contest: Rc<Contest>,
+    /// The operand that is the result.
+    slot: usize,
+    /// Each candidate, with the positions at which it is compared.
+    compared: Vec<(Identity, Vec<usize>)>,
 }
 
 impl Operation for Compare {
@@ -63,26 +61,42 @@ impl Operation for Compare {
     fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let to = &step.to.shape;
         let places = [0, 1].map(|slot| Broadcast::new(&operands[slot].shape, to));
-        let points = |flat: usize| [0, 1].map(|slot| operands[slot].point(places[slot].at(flat)));
-        let exactly = |[a, b]: [Point; 2]| self.of(a.value, b.value);
-        let mut out = Jumps::new((0..shape::count(to)).map(points).map(exactly).collect());
-
-        let is_settled = match step.setting.extreme {
-            Some(extreme) => self.with_extreme(extreme, &operands[2], &points, &mut out),
-            None => vec![false; out.value.len()],
-        };
-        let is_itself = Arc::ptr_eq(&operands[0], &operands[1]);
-        for flat in (0..out.value.len()).filter(|&flat| !is_settled[flat]) {
-            let [a, b] = points(flat);
-            if a.is_tied_with(b) && (!is_itself || a.variance == f64::INFINITY) {
+        let values = |flat: usize| [0, 1].map(|slot| operands[slot].at(places[slot].at(flat)));
+        let exactly = (0..shape::count(to)).map(values).map(|[a, b]| self.of(a.exact(), b.exact()));
+        let (mut out, mut rivalries, mut numbers) =
+            (Jumps::new(exactly.collect()), vec![], HashMap::new());
+        for flat in 0..out.value.len() {
+            let pair = values(flat);
+            if !pair[0].is_tied_with(pair[1]) {
+                continue;
+            }
+            let rivalry = (0..2).find_map(|slot| {
+                let (contest, candidate) =
+                    (step.contests.of(pair[slot])?, pair[1 - slot].identity());
+                contest.candidates.contains_key(&candidate).then_some((slot, contest, candidate))
+            });
+            let Some((slot, contest, candidate)) = rivalry else {
                 out.tie(flat, [1.0 - out.value[flat]].into_iter());
+                continue;
+            };
+            let number = *numbers.entry((Rc::as_ptr(&contest), slot)).or_insert(rivalries.len());
+            rivalries.extend((number == rivalries.len()).then(|| Rivalry {
+                contest,
+                slot,
+                compared: vec![],
+            }));
+            let compared = &mut rivalries[number].compared;
+            match compared.iter_mut().find(|(known, _)| *known == candidate) {
+                Some((_, flats)) => flats.push(flat),
+                None => compared.push((candidate, vec![flat])),
             }
         }
+        rivalries.into_iter().for_each(|rivalry| self.settle(rivalry, step, &mut out));
         Ok(out.finish(to, step.precision))
     }
 
     fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
-        None
+        Some(0.0)
     }
 
     fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
@@ -114,49 +128,50 @@ impl Compare {
         if holds { T::ONE } else { T::ZERO }
     }
 
-    /// Ties together the elements of each of `lines` that may be its extreme, and returns which those are.
-    fn with_extreme(
+    /// Chooses the outcomes of a rivalry. Any candidate may round to the result or not, but the result is one of them,
+    /// and has its rank among them. So `x >= kth_largest(x)` holds at least `k` times, however they round.
+    fn settle(
         self,
-        Extreme { slot, axis, pick }: Extreme,
-        lines: &Estimate,
-        points: &dyn Fn(usize) -> [Point; 2],
+        Rivalry { contest, slot, mut compared }: Rivalry,
+        step: &Step<'_>,
         out: &mut Jumps,
-    ) -> Vec<bool> {
-        // What the comparison gives for an element that is the extreme, and for one that falls short of it.
-        let is_first_less = (pick == Binary::Maximum) == (slot == 1);
-        let short = if is_first_less { self.of(0.0, 1.0) } else { self.of(1.0, 0.0) };
-        let sides = [self.of(0.0, 0.0), short];
+    ) {
+        let (below, above) = (self.of(0.0, 1.0), self.of(1.0, 0.0));
+        let (if_before, if_after) =
+            if contest.descending == (slot == 1) { (above, below) } else { (below, above) };
+        let (if_equal, total) = (self.of(0.0, 0.0), contest.candidates.values().sum::<usize>());
+        let needed = match (if_before == if_equal, if_after == if_equal) {
+            (true, _) => contest.rank + 1,
+            (_, true) => total - contest.rank,
+            _ => 1,
+        };
 
-        let mut is_settled = vec![false; out.value.len()];
-        for line in positions_along(&lines.shape, axis) {
-            let flats: Vec<usize> =
-                contenders(lines, &line, pick).into_iter().map(|place| line[place]).collect();
-            let best = lines.value[flats[0]];
-            let is_copy = |&flat: &usize| {
-                let both = points(flat);
-                both[slot].value == best
-                    && both[1 - slot].value == lines.value[flat]
-                    && both[slot].variance.is_finite()
-            };
-            if flats.len() <= FEW_CONTENDERS && best.is_finite() && flats.iter().all(is_copy) {
-                flats.iter().for_each(|&flat| is_settled[flat] = true);
-                some_are_extreme(out, &flats, sides);
+        // Those that may come to compare as equal ones do go first, since they make room for others to drop out.
+        compared.sort_by_key(|(_, flats)| out.value[flats[0]] == if_equal);
+        let unlike = compared.iter().filter(|(_, flats)| out.value[flats[0]] != if_equal);
+        let mut count =
+            total - unlike.map(|(candidate, _)| contest.candidates[candidate]).sum::<usize>();
+        let all: Vec<usize> =
+            compared.iter().flat_map(|(_, flats)| flats.iter().copied()).collect();
+        let mut others = &all[..];
+        for (candidate, flats) in &compared {
+            let (own, copies) = (out.value[flats[0]], contest.candidates[candidate]);
+            if own == if_equal && count < needed + copies {
+                continue;
+            }
+            // The first tie names all of the positions, which makes them one group.
+            match (step.choose)(flats[0], &[&flats[..], std::mem::take(&mut others)].concat(), 2) {
+                None => {
+                    return all
+                        .iter()
+                        .for_each(|&flat| out.doubt(flat, 1.0 - 2.0 * out.value[flat]));
+                }
+                Some(0) => {}
+                Some(_) => {
+                    count = if own == if_equal { count - copies } else { count + copies };
+                    flats.iter().for_each(|&flat| out.value[flat] = 1.0 - own);
+                }
             }
         }
-        is_settled
-    }
-}
-
-/// Any of the contenders at `flats` may round to the extreme, and at least one does.
-fn some_are_extreme(out: &mut Jumps, flats: &[usize], [is_extreme, falls_short]: [f64; 2]) {
-    let own: Vec<f64> = flats.iter().map(|&flat| out.value[flat]).collect();
-    let of_subset = |subset: usize| -> Vec<f64> {
-        (0..flats.len())
-            .map(|at| if subset >> at & 1 == 1 { is_extreme } else { falls_short })
-            .collect()
-    };
-    let others: Vec<_> = (1..1 << flats.len()).map(of_subset).filter(|way| *way != own).collect();
-    if !others.is_empty() {
-        out.tie_together(flats, &[vec![own], others].concat());
     }
 }

@@ -12,7 +12,7 @@ pub(super) use arithmetic::scale_and_shift;
 pub use binary::Binary;
 pub(super) use cast::Cast;
 pub use compare::Compare;
-pub(crate) use compare::Extreme;
+
 pub use integers::Bitwise;
 pub(super) use integers::OfIntegers;
 pub(super) use select::Select;

@@ -1,5 +1,6 @@
 //! `where_cond`: one of two elements, as a mask says.
 
+use crate::ops::indexing::Picks;
 use crate::ops::operation::{About, Call, Operation, Step, array, computed};
 use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
 use crate::ops::typing::{Typing, broadcast, same_dtype};
@@ -44,19 +45,21 @@ impl Operation for Select {
     fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (operands, to) = (array::<3>(operands), &step.to.shape);
         let [mask, a, b] = operands.each_ref().map(|x| (x, Broadcast::new(&x.shape, to)));
+        if mask.0.is_exact() && !(a.0.is_exact() && b.0.is_exact()) {
+            let pick = |flat: usize| match mask.0.value[mask.1.at(flat)] != 0.0 {
+                true => a.1.at(flat),
+                false => a.0.value.len() + b.1.at(flat),
+            };
+            let picks: Vec<usize> = (0..shape::count(to)).map(pick).collect();
+            return Ok(Estimate::rearranged(&[a.0, b.0], &Picks(&picks), to, 0.0));
+        }
         let mut alternatives = vec![];
         let doubtful = if mask.0.is_exact() { 0 } else { shape::count(to) };
         for flat in (0..doubtful).filter(|&flat| mask.0.deviation(mask.1.at(flat)) != 0.0) {
             let sides = if mask.0.value[mask.1.at(flat)] != 0.0 { [&a, &b] } else { [&b, &a] };
-            alternatives.extend(sides.into_iter().enumerate().map(|(side, (x, places))| {
+            alternatives.extend(sides.map(|(x, places)| {
                 let at = places.at(flat);
-                Alternative {
-                    tie: flat,
-                    side,
-                    flat,
-                    value: x.value[at],
-                    deviation: x.deviation(at),
-                }
+                Alternative { flat, value: x.value[at], deviation: x.deviation(at) }
             }));
         }
         let out = map(operands, step.precision, |[mask, a, b], _| {

@@ -7,6 +7,8 @@ use crate::ops::reads::{Aligned, Reads};
 use crate::ops::typing::Typing;
 use crate::ops::{Class, Edge, Type};
 use crate::primitives::{Function, Graph};
+use crate::rounding::REACH;
+use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::curves::{PROBE, probe, wave};
 use crate::rounding::local::{Local, Point};
 use crate::rounding::samples::pointwise::pointwise;
@@ -16,6 +18,7 @@ use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 named! {
     /// A function of one element.
@@ -47,10 +50,8 @@ named! {
 const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 const GELU_CUBIC: f64 = 0.044715;
 
-/// In unit roundoffs: a good function's relative error, and the absolute error of one that is built from pieces
-/// near 1.
-const RELATIVE: f64 = 3.0;
-const ABSOLUTE: f64 = 2.0;
+/// The absolute error of a function that is the difference of two terms near 1, each of them rounded, in unit roundoffs.
+const ABSOLUTE: f64 = EXTRA_STEP;
 
 /// The pattern of the functions that no implementation approximates.
 macro_rules! no_curves {
@@ -181,14 +182,23 @@ impl Unary {
             Form::Curve => self == Self::Sqrt && floor < 0.0,
             Form::Pole => floor <= 0.0,
         };
-        pointwise!([x], precision, |[x], precision| match is_open_at_zero && x.reaches(0.0) {
-            true => Local::unbounded(self.of(x.value)),
-            false => self.curve(x, floor, precision),
-        })
+        let in_tails = &AtomicUsize::new(0);
+        let result =
+            pointwise!([x], precision, |[x], precision| match is_open_at_zero && x.reaches(0.0) {
+                true => Local::unbounded(self.of(x.value)),
+                false => self.curve(x, floor, precision, in_tails),
+            });
+        Estimate { in_tails: in_tails.load(Ordering::Relaxed), ..result }
     }
 
     #[inline(always)]
-    fn curve(self, x: Point, floor: f64, precision: &Precision) -> Local<1> {
+    fn curve(
+        self,
+        x: Point,
+        floor: f64,
+        precision: &Precision,
+        in_tails: &AtomicUsize,
+    ) -> Local<1> {
         let local = if self == Self::Sin {
             wave(libm::sin(x.value), libm::cos(x.value), x.variance)
         } else if self == Self::Cos {
@@ -198,7 +208,7 @@ impl Unary {
         };
         if !x.value.is_finite() && local.value.is_finite() {
             // A limit, such as exp(-inf) or tanh(inf). Approximations come within a rounding of it.
-            return local.plus(precision.noise(RELATIVE * local.value)).stored();
+            return local.plus(precision.noise(FUNCTION * local.value)).stored();
         }
         let local = match precision.approximates() {
             true => local.approximated(precision.approximation(
@@ -209,7 +219,12 @@ impl Unary {
         };
         let shortfall = precision.noise(self.shortfall(x.value)).sqrt().copysign(x.value);
         let noise = precision.noise(self.accuracy(x.value.abs(), local.value.abs()));
-        local.plus(noise).drifting(shortfall).stored()
+        if REACH * REACH * noise > local.value * local.value && x.value != 0.0 {
+            in_tails.fetch_add(1, Ordering::Relaxed);
+        }
+        let flushed =
+            if self == Self::Exp { precision.flushed_exponential(local.value) } else { 0.0 };
+        local.plus(noise + flushed * flushed).drifting(shortfall - flushed).stored()
     }
 
     /// In unit roundoffs, how far from its limit a rational approximation may stop. It clamps its argument
@@ -260,20 +275,23 @@ impl Unary {
     /// sizes.
     #[inline(always)]
     fn accuracy(self, x: f64, y: f64) -> f64 {
-        let both = |absolute: f64| (RELATIVE * RELATIVE * y * y + absolute * absolute).sqrt();
+        let both = |absolute: f64| (FUNCTION * FUNCTION * y * y + absolute * absolute).sqrt();
         match self {
             // Through `exp2`, whose argument is a rounded product.
-            Self::Exp if y > 0.0 => (RELATIVE + x) * y,
-            Self::Exp | Self::Log | Self::Sqrt | Self::Rsqrt | Self::Recip => RELATIVE * y,
-            Self::Sin | Self::Cos => RELATIVE * y + ABSOLUTE,
-            Self::Tanh => both(ABSOLUTE),
+            Self::Exp if y > 0.0 => (FUNCTION + x) * y,
+            Self::Exp | Self::Log | Self::Sqrt | Self::Rsqrt | Self::Recip => FUNCTION * y,
+            // The absolute error comes from reducing the argument, or from `exp`. Below 1/2 a sound function does
+            // neither, and is a polynomial that keeps its relative accuracy down to 0.
+            Self::Sin => FUNCTION * y + ABSOLUTE * (2.0 * x).min(1.0),
+            Self::Tanh => both(ABSOLUTE * (2.0 * x).min(1.0)),
+            Self::Cos => FUNCTION * y + ABSOLUTE,
             // It comes from `exp` or from `tanh`, and has the error of only one.
-            Self::Sigmoid => (RELATIVE * y).max(ABSOLUTE),
+            Self::Sigmoid => (FUNCTION * y).max(ABSOLUTE),
             // The usual polynomial for it is twice as far off.
-            Self::Erf => RELATIVE * y + 2.0 * ABSOLUTE,
+            Self::Erf => FUNCTION * y + 2.0 * ABSOLUTE,
             // The argument times such a function.
             Self::Silu | Self::GeluTanh => both(ABSOLUTE * x),
-            Self::Gelu => RELATIVE * (y + x),
+            Self::Gelu => FUNCTION * (y + x),
             no_curves!() => 0.0,
         }
     }

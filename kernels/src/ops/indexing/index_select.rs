@@ -59,8 +59,8 @@ impl Operation for IndexSelect {
         Ok(with_jumps(out, jumps, step.precision))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
-        None
+    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+        operands[0].traits.floor
     }
 
     fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {

@@ -24,7 +24,12 @@ fn position(id: f64, len: usize) -> Result<usize> {
 
 /// The row-major position in a tensor of shape `within` that each of `ids` stands for. On the other axes they
 /// have its sizes.
-fn places(ids: &[f64], of_ids: &[usize], within: &[usize], axis: usize) -> Result<Vec<usize>> {
+pub(crate) fn places(
+    ids: &[f64],
+    of_ids: &[usize],
+    within: &[usize],
+    axis: usize,
+) -> Result<Vec<usize>> {
     let ((_, len, inner), count) = (shape::around(within, axis), of_ids[axis]);
     let place = |(flat, &id): (usize, &f64)| {
         Ok((flat / inner / count * len + position(id, len)?) * inner + flat % inner)

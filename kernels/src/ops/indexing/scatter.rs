@@ -58,9 +58,9 @@ impl Operation for Scatter {
         for rivals in writers.chunk_by(|&a, &b| places[a] == places[b]) {
             let flat = places[rivals[0]];
             let differs = |&rival: &usize| src.value[rival].to_bits() != out.value[flat].to_bits();
-            for (side, &rival) in rivals.iter().enumerate().filter(|_| rivals.iter().any(differs)) {
+            for &rival in rivals.iter().filter(|_| rivals.iter().any(differs)) {
                 let (value, deviation) = (src.value[rival], src.deviation(rival));
-                alternatives.push(Alternative { tie: flat, side, flat, value, deviation });
+                alternatives.push(Alternative { flat, value, deviation });
                 may_be(flat, &src, rival);
             }
         }

@@ -100,7 +100,7 @@ fn sums(x: &Estimate, places: &[usize], src: &Estimate, precision: &Precision) -
         picks.push(places[own[0]]);
         picks.extend(own.iter().map(|term| x.value.len() + term));
     }
-    let mut precision = Precision { accumulator: precision.store, ..*precision };
+    let mut precision = precision.summing_in_store();
     let mut parts = vec![];
     for (&len, (places, picks)) in &lines {
         precision = precision.earlier();

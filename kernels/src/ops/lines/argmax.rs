@@ -40,9 +40,11 @@ impl Operation for Argmax {
         let (x, to) = (&operands[0], &step.to.shape);
         let mut out = Jumps::new(vec![0.0; shape::count(to)]);
         for (flat, line) in positions_along(&x.shape, self.axis).enumerate() {
-            let places = contenders(x, &line, Binary::Maximum);
-            out.value[flat] = places[0] as f64;
-            if places.len() > 1 {
+            let places = contenders(x, &line);
+            let shown = step.shown.get(flat).copied().flatten();
+            let is_shown = |place: &&usize| Some(**place as f64) == shown;
+            out.value[flat] = *places.iter().find(is_shown).unwrap_or(&places[0]) as f64;
+            if places.len() > 1 && shown.is_none() {
                 out.tie(flat, places[1..].iter().map(|&place| place as f64));
             }
         }
@@ -50,7 +52,7 @@ impl Operation for Argmax {
     }
 
     fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
-        None
+        Some(0.0)
     }
 
     fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
@@ -84,10 +86,10 @@ pub(crate) fn positions_along(shape: &[usize], axis: usize) -> impl Iterator<Ite
     })
 }
 
-/// The places in a line of the elements that may be its extreme, exact's first.
-pub(crate) fn contenders(x: &Estimate, line: &[usize], pick: Binary) -> Vec<usize> {
-    let best = winner(line.iter().map(|&at| x.value[at]), pick);
+/// The places in a line of the elements that may be its largest, exact's first.
+fn contenders(x: &Estimate, line: &[usize]) -> Vec<usize> {
+    let best = winner(line.iter().map(|&at| x.value[at]), Binary::Maximum);
     let is_rival =
-        |&place: &usize| place != best && x.point(line[best]).is_tied_with(x.point(line[place]));
+        |&place: &usize| place != best && x.at(line[best]).is_tied_with(x.at(line[place]));
     [best].into_iter().chain((0..line.len()).filter(is_rival)).collect()
 }

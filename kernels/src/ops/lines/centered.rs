@@ -2,12 +2,11 @@
 
 use crate::primitives::{Function, Graph, Pass};
 use crate::rounding::Precision;
+use crate::rounding::accuracy::EXTRA_STEP;
 use crate::rounding::alike::{Partners, Strided, is_ramp};
 use crate::rounding::precision::larger;
 use crate::rounding::summation::{BOUND_IN_DEVIATIONS, Profile};
 
-/// The roundings of a division by the length, or of a subtraction and a square, in unit roundoffs.
-const TWO_STEPS: f64 = 2.0;
 /// An error in Welford's running mean enters the sum of squares twice, which is four times in the variance.
 const WELFORD: f64 = 4.0;
 /// The fourth power of a normal error has this mean, in squared variances.
@@ -40,7 +39,7 @@ impl Centered {
             (center, center_drift) = (profile.sum / n, errors.drift);
             center_variance = errors.variance
                 + errors.caution
-                + precision.noise(TWO_STEPS * center)
+                + precision.noise(EXTRA_STEP * center)
                 + precision.division(center)
                 + n * precision.work.absolute;
         }
@@ -67,7 +66,7 @@ impl Centered {
             squares_drift: larger(errors.drift, 2.0 * lag * (n * profile.sum).sqrt()),
             squares_variance: errors.variance
                 + errors.caution
-                + precision.noise(TWO_STEPS * profile.sum)
+                + precision.noise(EXTRA_STEP * profile.sum)
                 + running
                 + FOURTH_MOMENT * off_center.powi(2),
         }

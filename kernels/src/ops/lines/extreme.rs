@@ -7,9 +7,11 @@ use crate::ops::reads::{Along, Reads};
 use crate::ops::typing::Typing;
 use crate::ops::{Binary, Class, Edge, Type};
 use crate::primitives::{Function, Graph};
+use crate::rounding::identity::Contest;
 use crate::rounding::local::Local;
+use crate::rounding::samples::SAMPLE_STEP;
 use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, Precision, REACH};
+use crate::rounding::{Estimate, REACH};
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{HostTensor, Result};
@@ -46,7 +48,7 @@ impl Operation for Extreme {
             let first = result / inner * len * inner + result % inner;
             (0..len).map(move |at| first + at * inner)
         };
-        Ok(among(&operands[0], line, &step.to.shape, self.pick, step.precision))
+        Ok(among(&operands[0], line, self.pick, step))
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
@@ -79,12 +81,12 @@ pub(super) fn winner(line: impl Iterator<Item = f64>, pick: Binary) -> usize {
 pub(crate) fn among<I: Iterator<Item = usize>>(
     x: &Estimate,
     candidates: impl Fn(usize) -> I,
-    to: &[usize],
     pick: Binary,
-    precision: &Precision,
+    step: &Step<'_>,
 ) -> Estimate {
-    let (mut line, mut winners, mut variances, mut pulls) = (vec![], vec![], vec![], vec![]);
-    for result in 0..shape::count(to) {
+    let (descending, mut line, mut winners, mut all_rivals) =
+        (pick == Binary::Maximum, vec![], vec![], vec![]);
+    for result in 0..shape::count(&step.to.shape) {
         line.clear();
         line.extend(candidates(result));
         let best = line[winner(line.iter().map(|&at| x.value[at]), pick)];
@@ -92,28 +94,69 @@ pub(crate) fn among<I: Iterator<Item = usize>>(
         if x.is_exact() {
             continue;
         }
-        let (mut rival, mut contenders) = (0.0f64, 1.0);
-        for &other in line.iter().filter(|&&other| other != best) {
+        let (mut deviation, mut close, mut tied) = (0.0f64, 1.0, vec![]);
+        for &other in
+            line.iter().filter(|&&other| other != best && x.at(other).is_tied_with(x.at(best)))
+        {
             let (gap, both) =
                 ((x.value[other] - x.value[best]).abs(), x.variance(other) + x.variance(best));
-            if both == f64::INFINITY {
-                rival = both;
-            } else if gap * gap < REACH * REACH * both {
-                rival = rival.max(both.sqrt() - gap / REACH);
-                contenders += f64::from(gap > 0.0 && gap * gap < x.variance(other));
-            }
+            deviation =
+                deviation.max(if both == f64::INFINITY { both } else { both.sqrt() - gap / REACH });
+            close += f64::from(gap > 0.0 && gap * gap < x.variance(other));
+            tied.push(x.at(other));
         }
-        variances.push((rival * rival - x.variance(best)).max(0.0));
-        pulls.push(if contenders > 1.0 { rival * libm::log(contenders).sqrt() } else { 0.0 });
+        if !tied.is_empty() {
+            let pull = if close > 1.0 { deviation * libm::log(close).sqrt() } else { 0.0 };
+            let contest = || Contest::new(tied.into_iter().chain([x.at(best)]), 0, descending);
+            let (pull, contest) =
+                (if descending { pull } else { -pull }, step.setting.is_compared.then(contest));
+            all_rivals.push(Rivals { result, deviation, pull, contest });
+        }
     }
-    let picked = Estimate::rearranged(&[x], &Picks(&winners), to, 0.0);
-    if x.is_exact() {
+    contested(x, &winners, all_rivals, step)
+}
+
+/// The other elements that rounding may put in the place of one result.
+pub(crate) struct Rivals {
+    /// The position of that result.
+    pub result: usize,
+    /// The deviation of its error with theirs.
+    pub deviation: f64,
+    /// How far their errors pull it one way.
+    pub pull: f64,
+    pub contest: Option<Contest>,
+}
+
+/// The elements of `x` at `picks`. Each is a plain copy, unless it has rivals.
+pub(crate) fn contested(
+    x: &Estimate,
+    picks: &[usize],
+    rivals: Vec<Rivals>,
+    step: &Step<'_>,
+) -> Estimate {
+    let to = &step.to.shape;
+    let picked = Estimate::rearranged(&[x], &Picks(picks), to, 0.0);
+    if rivals.is_empty() {
         return picked;
     }
-    let side = if pick == Binary::Maximum { 1.0 } else { -1.0 };
-    let operands = [picked, Estimate::exact(to, variances), Estimate::exact(to, pulls)];
-    pointwise!(operands.map(Arc::new), precision, |[x, variance, pull], _| {
-        let local = Local::new(x.value, [1.0, 0.0, 0.0]).plus(variance.value);
-        Local { is_open: variance.value == f64::INFINITY, ..local.drifting(side * pull.value) }
-    })
+    let (flat_shape, results) =
+        ([rivals.len()], Vec::from_iter(rivals.iter().map(|rivals| rivals.result)));
+    let figures =
+        |of: fn(&Rivals) -> f64| Estimate::exact(&flat_shape, rivals.iter().map(of).collect());
+    let winners = Estimate::rearranged(&[&picked], &Picks(&results), &flat_shape, 0.0);
+    let operands = [winners, figures(|rivals| rivals.deviation), figures(|rivals| rivals.pull)];
+    let precision = step.precision.with_sampler(step.precision.sampler.always_read());
+    let widened = pointwise!(operands.map(Arc::new), &precision, |[x, deviation, pull], _| {
+        // The least that the samples show, so that the result is not taken for a copy of exact's winner.
+        let least = x.variance * f64::from(SAMPLE_STEP);
+        let of_rivals = (deviation.value * deviation.value - x.variance).max(least);
+        let local = Local::new(x.value, [1.0, 0.0, 0.0]).plus(of_rivals).drifting(pull.value);
+        Local { is_open: deviation.value == f64::INFINITY, ..local }
+    });
+    let mut sources: Vec<usize> = (0..picks.len()).collect();
+    for (at, Rivals { result, contest, .. }) in rivals.into_iter().enumerate() {
+        sources[result] = picks.len() + at;
+        contest.into_iter().for_each(|contest| step.contests.record(widened.at(at), contest));
+    }
+    Estimate::rearranged(&[&picked, &widened], &Picks(&sources), to, 0.0)
 }

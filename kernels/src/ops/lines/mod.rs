@@ -3,16 +3,17 @@
 mod argmax;
 mod centered;
 mod cumsum;
+mod exchanged;
 mod extreme;
 mod norm;
-mod row_term;
+
 mod softmax;
 mod sum;
 mod variance;
 
-pub(super) use argmax::{contenders, positions_along};
+pub(super) use argmax::positions_along;
 pub(super) use cumsum::Cumsum;
-pub(super) use extreme::{among, extreme_of};
+pub(super) use extreme::{Rivals, among, contested, extreme_of};
 pub(super) use norm::Norm;
 pub(super) use softmax::Softmax;
 pub(super) use sum::{mean_errors, mean_of, sum_errors};

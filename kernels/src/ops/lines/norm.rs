@@ -9,6 +9,7 @@ use crate::ops::reads::{Along, Reads};
 use crate::ops::typing::{Typing, same_dtype};
 use crate::ops::{Binary, Class, Edge, Type, Unary};
 use crate::primitives::{Function, Graph};
+use crate::rounding::accuracy::FUNCTION;
 use crate::rounding::alike::Partners;
 use crate::rounding::precision::larger;
 use crate::rounding::samples::{Entry, lines};
@@ -18,10 +19,6 @@ use crate::tensor::real::Real;
 use crate::{HostTensor, Result, bail, ensure};
 use std::sync::Arc;
 
-/// The error of adding the epsilon and taking the reciprocal root, in unit roundoffs.
-const RECIPROCAL_ROOT: f64 = 3.0;
-/// Under `fast_math` or `wgsl` a root and a division may each be approximate.
-const FAST_STEPS: f64 = 2.0;
 /// Noise shrinks the scale by half of its share in the mean square. In a short line it can also turn the whole
 /// line around, for which this over the length is added.
 const SHORT_LINE: f64 = 2.0;
@@ -72,6 +69,15 @@ impl Operation for Norm {
         };
         // A kernel may store it narrow before its weight, and before its bias.
         let y = normalize(x, self.centered, self.eps, &precision.earlier());
+        if let Some(store) = step.inner_store {
+            let (mut y, earlier) = (y, precision.earlier().earlier());
+            for (stage, ((_, function), by)) in self.affine().zip(operands).enumerate() {
+                let is_last = stage + 1 == self.affine().count();
+                y = function
+                    .errors([store(stage, y), by], if is_last { precision } else { &earlier });
+            }
+            return Ok(y);
+        }
         operands.insert(0, Arc::new(y));
         Ok(match self.weight && self.bias {
             true => scale_and_shift(array(operands), precision),
@@ -143,8 +149,9 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) 
         scale.value = stats.squares;
         scale.noise = stats.squares_variance * (r * r / (2.0 * n)).powi(2)
             + (precision.working_error(eps) * r * r / 2.0).powi(2)
-            + precision.noise(RECIPROCAL_ROOT)
-            + FAST_STEPS * precision.division(1.0)
+            + precision.noise(FUNCTION)
+// A root and a division may each be approximate.
++ 2.0 * precision.division(1.0)
             + inflation * inflation;
         let (of_center, of_size) =
             (-stats.center_drift * r, -stats.squares_drift * r * r / (2.0 * n));

@@ -8,9 +8,10 @@ use crate::ops::reads::{Along, Reads};
 use crate::ops::typing::Typing;
 use crate::ops::{Binary, Class, Edge, Type};
 use crate::primitives::{Function, Graph};
+use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::alike::Partners;
 use crate::rounding::curves::PROBE;
-use crate::rounding::precision::larger;
+use crate::rounding::precision::{larger, rounded_square};
 use crate::rounding::samples::Entry;
 use crate::rounding::samples::lines::{self, Line};
 use crate::rounding::summation::{BOUND_IN_DEVIATIONS, Profile};
@@ -26,15 +27,6 @@ const STRAIGHT: f64 = 1e-4;
 
 /// log2(e) is off by 0.22 unit roundoffs in `f32`, which is the deviation of a uniform error of this size.
 const LOG2_E_ERROR: f64 = 0.4;
-
-/// The error of the factor that rescales a sum, in unit roundoffs.
-const RESCALING: f64 = 2.0;
-
-/// The error of an exponential, or of a division by the sum, in unit roundoffs.
-const FUNCTION: f64 = 3.0;
-
-/// A rebuilt softmax rounds a logit or a log-sum-exp twice at its full size: when it is scaled, and when it is stored.
-const REBUILDING: f64 = 2.0;
 
 /// Beyond this, `log(1 + exp(x))` is `x` to 13 digits.
 const DOMINANT: f64 = 30.0;
@@ -66,7 +58,7 @@ impl Operation for Softmax {
 
     fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x] = array(operands);
-        Ok(errors(x, self.axis, self.log, step.setting.is_rebuilt, step.precision))
+        Ok(errors(x, self.axis, self.log, step.setting.is_shared, step.precision))
     }
 
     fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
@@ -126,7 +118,8 @@ fn log_of_sum(g: &mut Graph, shifted: usize, terms: usize, axis: usize) -> usize
 
 /// Element `i` is `sigmoid(x_i - logsumexp(the others))`, so its error is that of this one logit.
 ///
-/// With `is_rebuilt` it may also be `exp(x - log_sum_exp)`, from a log-sum-exp in the working type.
+/// It may also be `exp(x - log_sum_exp)`, whose log-sum-exp rounds at its full size. If several operations read it, it
+/// `is_rebuilt` for the later ones from a saved log-sum-exp, and from logits that are scaled and rounded anew.
 fn errors(
     x: Arc<Estimate>,
     axis: usize,
@@ -152,15 +145,20 @@ fn errors(
         let mut summing = errors.variance + precision.noise(FUNCTION);
         let drift = larger(
             errors.drift,
-            all.rescalings() * precision.work.format.unit / BOUND_IN_DEVIATIONS * RESCALING,
+            all.rescalings() * precision.work.format.unit / BOUND_IN_DEVIATIONS * EXTRA_STEP,
         );
         if is_log {
             // The sum and its logarithm may be stored narrow, and `max + log_sum` taken first.
             summing +=
                 precision.store.relative * (1.0 + log_sum * log_sum) + precision.noise(all.max);
         }
+        // That form is sound only while it leaves half of the digits.
+        let largest = precision.work.format.unit.sqrt().recip();
         if is_rebuilt {
-            summing += precision.noise(REBUILDING * (all.max.abs() + log_sum));
+            summing += precision.noise(EXTRA_STEP * (all.max.abs() + log_sum).min(largest));
+        } else if !is_log {
+            summing +=
+                precision.work.relative * rounded_square((all.max + log_sum).abs().min(largest));
         }
         summing += precision.exponential(log_sum)
             + match is_log {
@@ -190,11 +188,16 @@ fn errors(
                 let (value, slope) = if is_log { (shift - log_sum, 1.0) } else { (p, p) };
                 let exponent = precision.noise(FUNCTION)
                     + of_shift(shift, precision)
-                    + if is_rebuilt { precision.noise(REBUILDING * x) } else { 0.0 };
+                    + if is_rebuilt {
+                        precision.noise(EXTRA_STEP * x.abs().min(largest))
+                    } else {
+                        0.0
+                    };
                 let exponent = if shift.is_finite() { slope * slope * exponent } else { 0.0 };
                 let carried = slope * slope * (linear(p, variance) + summing + errors.caution);
-                let own = exponent + precision.store.variance(value);
-                Entry { value, carried, own, drift: -slope * drift }.checked(is_open)
+                let flushed = if is_log { 0.0 } else { precision.flushed_exponential(p) };
+                let own = exponent + precision.store.variance(value) + flushed * flushed;
+                Entry { value, carried, own, drift: -slope * drift - flushed }.checked(is_open)
             },
         );
 

@@ -1,6 +1,6 @@
 //! Sums and means.
 
-use super::row_term::row_term;
+use super::exchanged::exchanged_sum;
 use super::{reduce, reduce_errors, reduced, stored};
 use crate::ops::operation::{About, Call, Operation, Step, array, computed};
 use crate::ops::reads::{Along, Reads};
@@ -40,8 +40,8 @@ impl Operation for Sum {
     }
 
     fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        if step.setting.is_row_term {
-            return Ok(row_term(array(operands), step.precision));
+        if step.setting.is_exchangeable {
+            return Ok(exchanged_sum(array(operands), step.precision));
         }
         let [x] = array(operands);
         Ok(sum_errors(x, self.axis, step.precision))

@@ -1,9 +1,11 @@
 //! Lines in sorted order: their values, and the positions that those come from.
 
 mod argsort;
+mod ranking;
 mod sort;
 
 pub(super) use argsort::Argsort;
+pub(crate) use ranking::{Interchangeable, Ranking};
 pub(super) use sort::Sort;
 
 use super::Type;

@@ -1,16 +1,17 @@
 //! The values of each line in sorted order. They have no ties: elements that change places are alike.
 
 use super::Order;
+use super::ranking::MAX_RIVALS;
 use crate::ops::indexing::{Picks, gathered};
+use crate::ops::lines::{Rivals, contested, positions_along};
 use crate::ops::operation::{About, Call, Operation, Step, array, computed};
 use crate::ops::reads::{Along, Reads};
 use crate::ops::typing::Typing;
 use crate::ops::{Class, Edge, Type};
 use crate::primitives::Graph;
-use crate::rounding::local::Local;
-use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::identity::Contest;
 use crate::rounding::{Estimate, REACH};
-use crate::tensor::movement::{self, Move};
+use crate::tensor::movement::Move;
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
 use std::sync::Arc;
@@ -37,29 +38,17 @@ impl Operation for Sort {
     }
 
     fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let ([x], to, axis) = (array(operands), &step.to.shape, self.0.axis);
-        let picked =
-            Estimate::rearranged(&[&x], &Picks(&self.0.picks(&x.value, &x.shape, to)), to, 0.0);
-        if x.is_exact() {
-            return Ok(picked);
-        }
-        let (deviations, pulls): (Vec<f64>, Vec<f64>) = self
-            .0
-            .lines(&x.value, &x.shape)
-            .flat_map(|line| self.errors(&x, &line, to[axis]))
-            .unzip();
-        let [deviations, pulls] = [deviations, pulls]
-            .map(|lines| Estimate::exact(to, movement::from_lines(lines, to, axis)));
-        Ok(pointwise!(
-            [picked, deviations, pulls].map(Arc::new),
-            step.precision,
-            |[x, deviation, pull], _| {
-                let of_rivals = (deviation.value * deviation.value - x.variance).max(0.0);
-                let local =
-                    Local::new(x.value, [1.0, 0.0, 0.0]).plus(of_rivals).drifting(pull.value);
-                Local { is_open: deviation.value == f64::INFINITY, ..local }
+        let ([x], to) = (array(operands), &step.to.shape);
+        let (mut picks, mut rivals) = (vec![0; to.iter().product()], vec![]);
+        for (line, results) in
+            self.0.lines(&x.value, &x.shape).zip(positions_along(to, self.0.axis))
+        {
+            results.iter().zip(&line).for_each(|(&result, &pick)| picks[result] = pick);
+            if !x.is_exact() {
+                rivals.extend(self.rivals(&x, &line, &results, step.setting.is_compared));
             }
-        ))
+        }
+        Ok(contested(&x, &picks, rivals, step))
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
@@ -73,6 +62,38 @@ impl Operation for Sort {
 }
 
 impl Sort {
+    /// The rivals of the first ranks of a sorted line, whose `results` have these positions.
+    fn rivals(
+        &self,
+        x: &Estimate,
+        line: &[usize],
+        results: &[usize],
+        is_compared: bool,
+    ) -> Vec<Rivals> {
+        let widest = line.iter().map(|&at| x.deviation(at)).fold(0.0, f64::max);
+        let of_rank = |(rank, (deviation, pull)): (usize, (f64, f64))| {
+            let own = x.at(line[rank]);
+            let is_near = |at: &&usize| {
+                (x.value[**at] - own.exact()).abs() <= REACH * (widest + own.deviation())
+            };
+            let is_rival = |at: &&usize| x.at(**at).is_tied_with(own) || x.at(**at).is_copy_of(own);
+            let before = || line[..rank].iter().rev().take_while(is_near).filter(is_rival);
+            let all = || {
+                before()
+                    .chain(line[rank..].iter().take_while(is_near).filter(is_rival))
+                    .map(|&at| x.at(at))
+            };
+            let is_open = deviation == f64::INFINITY;
+            let contest = || Contest::new(all(), before().count(), self.0.descending);
+            (is_open || all().any(|other| !other.is_copy_of(own))).then(|| Rivals {
+                result: results[rank],
+                deviation,
+                pull,
+                contest: (is_compared && !is_open && all().nth(MAX_RIVALS).is_none()).then(contest),
+            })
+        };
+        self.errors(x, line, results.len()).into_iter().enumerate().filter_map(of_rank).collect()
+    }
     /// For the first ranks of a sorted line: the deviation, and how far errors pull them all one way.
     ///
     /// A rank's value lies between those that it has if all errors are at either end of their reach. Among

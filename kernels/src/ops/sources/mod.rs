@@ -1,11 +1,13 @@
 //! Operations with no operands.
 
 mod arange;
+mod complement;
 mod input;
-mod rates;
+
 mod scalar;
 
 pub(super) use arange::Arange;
+pub(crate) use complement::Complement;
 pub(super) use input::Input;
 pub(super) use scalar::Scalar;
 pub(crate) use scalar::Scalars;

@@ -1,6 +1,6 @@
 //! A scalar, which is rounded once for all the elements that it meets.
 
-use super::rates;
+use super::Complement;
 use crate::ops::operation::{About, Call, Operation, Step};
 use crate::ops::reads::{Aligned, Reads};
 use crate::ops::typing::Typing;
@@ -36,7 +36,7 @@ impl Operation for Scalar {
     }
 
     fn rounding(&self, step: &Step<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        Ok(step.scalars.estimate(self.0, step.precision))
+        Ok(step.scalars.estimate(step.node, self.0, step.precision))
     }
 
     fn floor(&self, _: &[Arc<Estimate>], to: &Type) -> Option<f64> {
@@ -49,13 +49,14 @@ impl Operation for Scalar {
 }
 
 /// What a graph's scalars have to do with one another.
+#[derive(Clone)]
 pub(crate) struct Scalars {
     /// By its bits, a number for each size of scalar that its dtype does not hold.
     numbers: HashMap<u64, usize>,
     /// The bits of the scalars that something is divided by.
     divisors: HashSet<u64>,
-    /// By its bits, the relative error of a scalar that a kernel may form from a rounded rate.
-    derived: HashMap<u64, f64>,
+    /// The scalar that the kernel is taken to compute in `f32`, if there is one.
+    pub computed: Option<Complement>,
 }
 
 impl Scalars {
@@ -72,13 +73,22 @@ impl Scalars {
             numbers.entry(value.abs().to_bits()).or_insert(next);
         }
         let divisors = divisors.map(f64::to_bits).collect();
-        Self { numbers, divisors, derived: rates::derived_errors(&values) }
+        Self { numbers, divisors, computed: None }
     }
 
     /// A kernel may round any of its scalars, or not. So the samples give each one's error both signs,
     /// by the rows of a Hadamard matrix, which no two scalars can cancel throughout.
-    fn estimate(&self, value: f64, precision: &Precision) -> Estimate {
-        let (mut scalar, error) = (Estimate::exact(&[], vec![value]), self.error(value, precision));
+    fn estimate(&self, node: usize, value: f64, precision: &Precision) -> Estimate {
+        let (value, error) = match self.computed {
+            Some(complement) if complement.node == node => {
+                (complement.in_single(), self.error(complement.in_single(), precision))
+            }
+            Some(complement) => {
+                (value, larger(self.error(value, precision), complement.error_of(value)))
+            }
+            None => (value, self.error(value, precision)),
+        };
+        let mut scalar = Estimate::exact(&[], vec![value]);
         let row = self.numbers.get(&value.abs().to_bits()).copied().unwrap_or(0);
         let sample = |sample: usize| {
             let sign = if (row & sample).count_ones().is_multiple_of(2) { error } else { -error };
@@ -96,7 +106,6 @@ impl Scalars {
         if self.divisors.contains(&value.to_bits()) && of_reciprocal.abs() < value.abs() {
             error = larger(error, of_reciprocal);
         }
-        let derived = self.derived.get(&value.to_bits()).filter(|_| precision.dtype != DType::F64);
-        larger(error, derived.map_or(0.0, |relative| relative * value))
+        error
     }
 }

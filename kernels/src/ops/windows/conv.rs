@@ -1,5 +1,6 @@
 //! Convolution, as the batched product of filters and patches.
 
+use super::transforms;
 use crate::ops::operation::{About, Call, Operation, Step, array, computed};
 use crate::ops::products::{self, dense, errors};
 use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
@@ -7,7 +8,9 @@ use crate::ops::typing::{Typing, same_dtype};
 use crate::ops::{Binary, Class, Edge, Type, Window};
 use crate::primitives::index::Index;
 use crate::primitives::{Function, Graph, Kind};
-use crate::rounding::Estimate;
+use crate::rounding::local::Local;
+use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::{Estimate, Precision};
 use crate::tensor::movement::Operand;
 use crate::tensor::real::Real;
 use crate::tensor::shape;
@@ -63,15 +66,25 @@ impl Operation for Conv {
         let (to, precision, window) = (&step.to.shape, step.precision, &self.window);
         let bias = operands.split_off(2).pop();
         let [x, weight] = array(operands);
+        let of_transforms = transforms::variances(*self, [&x, &weight], to, precision);
         let shapes = self.shapes(&weight.shape, to);
         let patches = match (window.size, window.stride, window.padding) {
             ([1, 1], [1, 1], [0, 0]) => reshaped(x, &shapes.patches),
             _ => Arc::new(Estimate::rearranged(&[&x], window, &shapes.patches, 0.0)),
         };
         let factors = [reshaped(weight, &shapes.filters), patches];
-        let Some(bias) = bias else { return Ok(errors::matmul(factors, precision).reshaped(to)) };
+        let sums = |precision: &Precision| {
+            let Some(variances) = of_transforms else {
+                return errors::matmul(factors, precision).reshaped(to);
+            };
+            let direct = errors::matmul(factors, &precision.earlier()).reshaped(to);
+            pointwise!([direct, variances].map(Arc::new), precision, |[y, variance], _| {
+                Local::new(y.value, [1.0, 0.0]).plus(variance.value)
+            })
+        };
+        let Some(bias) = bias else { return Ok(sums(precision)) };
         // The result may be stored narrow before the bias is added, as cuDNN's is.
-        let sums = errors::matmul(factors, &precision.earlier()).reshaped(to);
+        let sums = sums(&precision.earlier());
         Ok(Binary::Add.errors([Arc::new(sums), reshaped(bias, &[to[1], 1, 1])], precision))
     }
 

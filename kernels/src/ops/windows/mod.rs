@@ -2,6 +2,7 @@
 
 mod conv;
 mod pool;
+mod transforms;
 
 pub(super) use conv::Conv;
 pub(super) use pool::{AvgPool, MaxPool};

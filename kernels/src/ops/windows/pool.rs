@@ -46,7 +46,7 @@ impl Operation for MaxPool {
             let (first, position) = (result / positions * height * width, result % positions);
             taps[position..].iter().step_by(positions).flatten().map(move |at| first + at)
         };
-        Ok(among(x, covered, to, Binary::Maximum, step.precision))
+        Ok(among(x, covered, Binary::Maximum, step))
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {

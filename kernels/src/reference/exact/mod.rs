@@ -1,21 +1,32 @@
 //! The exact reference: one pass over the graph in `f64`, applying each node's rule of rounding.
 
 mod block_sums;
-pub(crate) mod patterns;
 mod plan;
+mod stores;
 
-use crate::graph::{Node, Program};
+pub(crate) use plan::{can_tie, complements};
+pub(crate) use stores::Stores;
+
+use crate::graph::Program;
 use crate::ops::operation::{Step, array};
+use crate::ops::sources::{Complement, Scalars};
 use crate::ops::{self, Class, Composite, Edge, Op};
 use crate::rounding::estimate::Traits;
+use crate::rounding::identity::Contests;
 use crate::rounding::precision::Storing;
 use crate::rounding::samples::Sampler;
 use crate::rounding::{Contract, Estimate, Precision};
 use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result};
-use plan::{Plan, Role};
+use plan::{Plan, Role, passes_on};
 use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use stores::{Handover, stored_type};
+
+/// If several operations read a value, each adds this share of a rounding's variance. Two readers differ by a whole
+/// rounding or not at all, which is half of its variance on average, and they share that.
+const DISAGREEMENT: f64 = 0.25;
 
 /// A node, and the number of a tie among that node's. Nodes that compute the same share their ties.
 pub(crate) type Key = (usize, usize);
@@ -35,36 +46,67 @@ pub(crate) struct Tie {
 /// Given a tie and all of its elements' positions: the side to take, if any. Exact's own is side 0.
 pub(crate) type Choose<'a> = dyn FnMut(Tie, &mut dyn Iterator<Item = usize>) -> Option<usize> + 'a;
 
-/// Whether a node's rule can give alternatives.
-pub(crate) fn can_tie(node: &Node) -> bool {
-    matches!(ops::edge(node.op()), Edge::Jump | Edge::Choice)
+/// What a budget leaves unchecked inside its graph.
+#[derive(Clone, Debug, Default)]
+pub struct Leeway {
+    /// By node, how many ties were too many to follow. Each counts as an error of the size of its jump.
+    pub blurred: BTreeMap<usize, usize>,
+    /// By node, how many elements are so far out in a bounded function's tail that no digit of them is checked.
+    pub tails: BTreeMap<usize, usize>,
+    /// The node of a scalar that the kernel computes in `f32`. The other scalars may then be off as far as that is.
+    pub computed_scalar: Option<usize>,
 }
 
+/// The outputs of a graph with their budgets.
+#[derive(Clone)]
+#[must_use]
+pub struct Budgets {
+    /// The exact values and their deviations.
+    pub outputs: Vec<Arc<Estimate>>,
+    /// What those leave unchecked.
+    pub leeway: Leeway,
+}
+
+/// One way to run a graph. Its public fields are what is known, or supposed, of the kernel that is being judged.
+#[derive(Clone)]
 pub(crate) struct Walk<'a> {
     pub program: &'a Program,
-    inputs: &'a [HostTensor],
-    contract: Contract,
-    threads: usize,
-    plan: Plan,
-    /// The elements of a kernel's outputs, if it takes that kernel's order among the ties which those show.
-    pub shown: Vec<Vec<f64>>,
+    pub inputs: &'a [HostTensor],
+    pub contract: Contract,
+    pub threads: usize,
+    plan: Arc<Plan>,
+    scalars: Scalars,
+    /// By the first node that makes a choice, the position that the kernel chose for each element, where that is known.
+    pub shown: HashMap<usize, Arc<[Option<f64>]>>,
     /// Whether the sums in blocks of activations are of their values before quantising.
     pub has_unrounded_sums: bool,
+    pub stores: Option<Stores>,
 }
 
-/// The results that later nodes still need. The last reader gets a result for its own, and may
-/// reuse its memory.
-struct Live {
+/// The state of one pass. The last reader gets a result for its own, and may reuse its memory.
+struct Pass<'a, 'b> {
     results: Vec<Option<Arc<Estimate>>>,
     readers: Vec<usize>,
+    choose: RefCell<(&'a mut Choose<'b>, Leeway)>,
+    contests: Contests,
 }
 
-impl Live {
+impl Pass<'_, '_> {
     fn read(&mut self, id: usize) -> Arc<Estimate> {
         self.readers[id] -= 1;
         let result =
             if self.readers[id] == 0 { self.results[id].take() } else { self.results[id].clone() };
         result.expect("it is kept until its last reader")
+    }
+
+    /// The side to take. A tie that is not followed is counted.
+    fn side(&self, tie: Tie, flats: &mut dyn Iterator<Item = usize>) -> Option<usize> {
+        let (choose, leeway) = &mut *self.choose.borrow_mut();
+        let side = choose(tie, flats);
+        if side.is_none() {
+            *leeway.blurred.entry(tie.node).or_default() += 1;
+        }
+        side
     }
 }
 
@@ -75,20 +117,31 @@ impl<'a> Walk<'a> {
         contract: Contract,
         threads: usize,
     ) -> Self {
+        let plan = Arc::new(Plan::of(program));
+        let (scalars, shown) = (plan.scalars.clone(), HashMap::new());
         Self {
             program,
             inputs,
             contract,
             threads,
-            plan: Plan::of(program),
-            shown: vec![],
+            plan,
+            scalars,
+            shown,
             has_unrounded_sums: false,
+            stores: None,
         }
     }
 
-    /// The positions of the outputs that hold the ids of an order.
-    pub fn shown_outputs(&self) -> impl Iterator<Item = usize> {
-        self.plan.shown.values().copied()
+    /// The same for a kernel that computes this scalar in `f32`.
+    pub fn computing(&self, complement: Complement) -> Self {
+        let mut other = self.clone();
+        other.scalars.computed = Some(complement);
+        other
+    }
+
+    /// The first node that computes what this one does.
+    pub fn original(&self, id: usize) -> usize {
+        self.plan.roles[id].original
     }
 
     pub fn has_block_sums(&self) -> bool {
@@ -96,39 +149,68 @@ impl<'a> Walk<'a> {
     }
 
     /// The outputs, with the sides of ties that `choose` takes.
-    pub fn outputs(&self, choose: &mut Choose<'_>) -> Result<Vec<Estimate>> {
-        let mut live = self.run(choose, &mut |_, _| {})?;
-        let conclude = |&id: &usize| match Arc::try_unwrap(live.read(id)) {
-            Ok(last) => last.concluded(),
-            Err(shared) => shared.conclusion(),
+    pub fn budgets(&self, choose: &mut Choose<'_>) -> Result<Budgets> {
+        let mut pass = self.run(choose, &mut |_, _| {})?;
+        let conclude = |&id: &usize| {
+            Arc::new(match Arc::try_unwrap(self.handed_on(pass.read(id), id, None)) {
+                Ok(last) => last.concluded(),
+                Err(shared) => shared.conclusion(),
+            })
         };
-        Ok(self.program.outputs().iter().map(conclude).collect())
+        let outputs = self.program.outputs().iter().map(conclude).collect();
+        Ok(Budgets { outputs, leeway: pass.choose.into_inner().1 })
     }
 
-    pub fn observe(&self, visit: &mut dyn FnMut(usize, Arc<Estimate>)) -> Result<()> {
-        let mut conclude = |id, result: &Estimate| visit(id, Arc::new(result.conclusion()));
-        self.run(&mut |_, _| None, &mut conclude).map(drop)
-    }
-
-    fn run(
+    /// Shows each node's result to `visit`, with the sides of ties that `choose` takes.
+    pub fn observe(
         &self,
         choose: &mut Choose<'_>,
         visit: &mut dyn FnMut(usize, &Estimate),
-    ) -> Result<Live> {
+    ) -> Result<()> {
+        self.run(choose, visit).map(drop)
+    }
+
+    fn run<'c, 'd>(
+        &self,
+        choose: &'c mut Choose<'d>,
+        visit: &mut dyn FnMut(usize, &Estimate),
+    ) -> Result<Pass<'c, 'd>> {
         let mut readers: Vec<usize> = self.plan.roles.iter().map(|role| role.readers).collect();
         self.program.outputs().iter().for_each(|&id| readers[id] += 1);
-        let mut live = Live { results: vec![None; readers.len()], readers };
+        let leeway = Leeway {
+            computed_scalar: self.scalars.computed.map(|scalar| scalar.node),
+            ..Leeway::default()
+        };
+        let (results, choose) = (vec![None; readers.len()], RefCell::new((choose, leeway)));
+        let mut pass = Pass { results, readers, choose, contests: Contests::default() };
         for id in self.order() {
-            let operands = self.plan.roles[id].reads.iter().map(|&read| live.read(read)).collect();
-            let mut result = self.apply(id, operands, choose)?;
+            let mut operands: Vec<(usize, Arc<Estimate>)> = vec![];
+            for &from in &self.plan.roles[id].reads {
+                let (value, earlier) =
+                    (pass.read(from), operands.iter().find(|operand| operand.0 == from));
+                let handed_on = || self.handed_on(value, from, Some(id));
+                operands
+                    .push((from, earlier.map_or_else(handed_on, |earlier| Arc::clone(&earlier.1))));
+            }
+            let mut result =
+                self.apply(id, operands.into_iter().map(|operand| operand.1).collect(), &pass)?;
             if can_tie(&self.program.nodes()[id]) {
-                self.decide_ties(id, &mut result, choose);
+                self.decide_ties(id, &mut result, &pass);
+            }
+            let leeway = &mut pass.choose.get_mut().1;
+            for (count, counts) in [
+                (&mut result.blurred, &mut leeway.blurred),
+                (&mut result.in_tails, &mut leeway.tails),
+            ] {
+                if *count > 0 {
+                    *counts.entry(id).or_default() += std::mem::take(count);
+                }
             }
             result.tidy();
             visit(id, &result);
-            live.results[id] = Some(Arc::new(result));
+            pass.results[id] = Some(Arc::new(result));
         }
-        Ok(live)
+        Ok(pass)
     }
 
     /// The nodes that the outputs need. An input comes just before its first reader, so that a model's
@@ -143,67 +225,106 @@ impl<'a> Walk<'a> {
         needed.chain(self.program.outputs().iter().copied()).filter(is_new).collect()
     }
 
+    /// The stores of the kernel and the type of this one, if node `id` leaves its rounding to its readers.
+    fn deferred_store(&self, id: usize) -> Option<(&Stores, DType)> {
+        self.stores
+            .as_ref()
+            .filter(|stores| stores.is_unrounded(id))
+            .zip(stored_type(&self.program.nodes()[id]))
+    }
+
+    /// The result of node `from` as node `to` gets it, or else as an output.
+    fn handed_on(&self, value: Arc<Estimate>, from: usize, to: Option<usize>) -> Arc<Estimate> {
+        match self.deferred_store(from) {
+            Some((stores, dtype)) if to.is_some() || !self.contract.once => {
+                let precision = self.precision(from);
+                let precision =
+                    precision.with_sampler(precision.sampler.for_reader(to.unwrap_or(usize::MAX)));
+                stores.handed_on(
+                    value,
+                    to.map(|to| Handover::Between { from, to }),
+                    dtype,
+                    &precision,
+                )
+            }
+            _ => value,
+        }
+    }
+
+    fn precision(&self, id: usize) -> Precision {
+        let node = &self.program.nodes()[id];
+        let Role { is_computed_with, is_regrouped, readers, .. } = self.plan.roles[id];
+        let is_deferred = self.deferred_store(id).is_some();
+        let sampler = Sampler::new(
+            id,
+            node.op().name(),
+            self.plan.samples,
+            readers > 0 || is_deferred,
+            self.threads,
+        );
+        let dtype =
+            self.contract.precision.filter(|_| node.dtype() == DType::F32).unwrap_or(node.dtype());
+        let once = self.contract.once || is_deferred;
+        let is_narrow = match ops::class(node.op()) {
+            Class::Input => true,
+            Class::Conversion => !once || is_computed_with && !is_deferred,
+            Class::Constant | Class::Move | Class::Elementwise | Class::Combination => !once,
+        };
+        let storing = Storing { dtype, is_narrow, is_computed_with, is_regrouped };
+        Precision::new(storing, Contract { once, ..self.contract }, sampler)
+    }
+
     fn apply(
         &self,
         id: usize,
         mut operands: Vec<Arc<Estimate>>,
-        choose: &mut Choose<'_>,
+        pass: &Pass<'_, '_>,
     ) -> Result<Estimate> {
-        let (node, role) = (&self.program.nodes()[id], &self.plan.roles[id]);
-        let sampler =
-            Sampler::new(id, node.op().name(), self.plan.samples, role.readers > 0, self.threads);
-        let narrowed = self.contract.precision.filter(|_| node.dtype() == DType::F32);
-        let (class, dtype) = (ops::class(node.op()), narrowed.unwrap_or(node.dtype()));
-        let precision = &Precision::new(self.storing(class, dtype, role), self.contract, sampler);
-        let (to, operation) = (node.result(), node.op().operation());
-        let passes_on = matches!(class, Class::Move | Class::Conversion);
-        let traits = Traits {
-            floor: operation.floor(&operands, to),
-            terms: 0,
-            is_integer: !dtype.is_float(),
-            is_narrow: dtype::is_narrow(dtype)
-                || matches!(node.op(), Op::Composite(Composite::Storable(_)))
-                || passes_on && operands.iter().all(|x| x.traits.is_narrow),
-            rounding: if dtype.is_float() && !dtype::is_fp8(dtype) {
-                precision.store.relative
-            } else {
-                0.0
-            },
-            is_shared: role.is_shared,
-        };
-        let (setting, inputs, scalars) = (&role.setting, self.inputs, &self.plan.scalars);
-        let choose = RefCell::new(choose);
-        let choose = &|flats: &[usize], sides| {
+        let (node, role, precision) =
+            (&self.program.nodes()[id], &self.plan.roles[id], &self.precision(id));
+        let (to, operation, traits) =
+            (node.result(), node.op().operation(), self.traits(id, &operands, precision));
+        let choose = &|number: usize, flats: &[usize], sides| {
             let tie = Tie {
-                key: (role.original, flats[0]),
+                key: (role.original, number),
                 node: id,
                 flat: flats[0],
                 sides,
                 is_choice: true,
             };
-            choose.borrow_mut()(tie, &mut flats.iter().copied())
+            pass.side(tie, &mut flats.iter().copied())
         };
-        let shown = self
-            .plan
-            .shown
-            .get(&role.original)
-            .map(|&at| self.shown.get(at).map_or(&[][..], Vec::as_slice));
-        let step = Step { to, precision, setting, inputs, scalars, choose, shown };
+        let inner_store = self.deferred_store(id).map(|(stores, dtype)| {
+            move |step: usize, value: Estimate| {
+                let precision = precision.with_sampler(precision.sampler.for_reader(step));
+                stores.handed_on(
+                    Arc::new(value),
+                    Some(Handover::Inside { node: id, step }),
+                    dtype,
+                    &precision,
+                )
+            }
+        });
+        let step = Step {
+            to,
+            precision,
+            setting: &role.setting,
+            inputs: self.inputs,
+            scalars: &self.scalars,
+            choose,
+            shown: self.shown.get(&role.original).map_or(&[], |shown| shown),
+            contests: &pass.contests,
+            inner_store: inner_store.as_ref().map(|store| store as _),
+            node: id,
+        };
         let mut result = match &role.block_sums {
             None => operation.rounding(&step, operands),
             Some(sums) => {
                 let (reads, earlier) = (array(operands.split_off(2)), precision.earlier());
-                operation.rounding(&Step { precision: &earlier, ..step }, operands).and_then(
-                    |product| {
-                        sums.applied(
-                            self.program,
-                            product,
-                            reads,
-                            self.has_unrounded_sums,
-                            precision,
-                        )
-                    },
-                )
+                let product = operation.rounding(&Step { precision: &earlier, ..step }, operands);
+                product.and_then(|product| {
+                    sums.applied(self.program, product, reads, self.has_unrounded_sums, precision)
+                })
             }
         }
         .map_err(|error| node.failed(error))?;
@@ -211,34 +332,41 @@ impl<'a> Walk<'a> {
         Ok(result)
     }
 
-    fn storing(&self, class: Class, dtype: DType, role: &Role) -> Storing {
-        let Role { is_computed_with, is_recurrent, .. } = *role;
-        let is_narrow = match class {
-            Class::Input => true,
-            Class::Conversion => !self.contract.once || is_computed_with,
-            Class::Constant | Class::Move | Class::Elementwise | Class::Combination => {
-                !self.contract.once
-            }
+    /// Those of node `id`, but for the length of its sums.
+    fn traits(&self, id: usize, operands: &[Arc<Estimate>], precision: &Precision) -> Traits {
+        let (node, dtype) = (&self.program.nodes()[id], precision.dtype);
+        let keeps_width = matches!(ops::class(node.op()), Class::Move | Class::Conversion);
+        let rounding =
+            if dtype.is_float() && !dtype::is_fp8(dtype) { precision.store.relative } else { 0.0 };
+        let own_dispute =
+            if self.plan.roles[id].readers > 1 { DISAGREEMENT * rounding } else { 0.0 };
+        let sources = match node.op() {
+            Op::Composite(_) => &operands[..1],
+            _ if passes_on(self.program, node) => operands,
+            _ => &[],
         };
-        Storing { dtype, is_narrow, is_computed_with, is_recurrent }
+        Traits {
+            floor: node.op().operation().floor(operands, node.result()),
+            terms: 0,
+            is_integer: !dtype.is_float(),
+            is_narrow: dtype::is_narrow(dtype)
+                || matches!(node.op(), Op::Composite(Composite::Storable(_)))
+                || keeps_width && operands.iter().all(|x| x.traits.is_narrow),
+            is_double: dtype == DType::F64,
+            rounding,
+            disputed: sources.iter().map(|x| x.traits.disputed).fold(own_dispute, f64::max),
+        }
     }
 
-    /// Puts each of a jump's ties on the side that `choose` takes. Where it takes none, the elements keep
-    /// the error of their jump, and their alternatives.
-    fn decide_ties(&self, id: usize, result: &mut Estimate, choose: &mut Choose<'_>) {
-        let is_choice = ops::edge(self.program.nodes()[id].op()) == Edge::Choice
-            || self.plan.roles[id].setting.extreme.is_some();
-        for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.tie == b.tie) {
-            let side = |side: usize| all.iter().filter(move |x| x.side == side);
-            let tie = Tie {
-                key: (self.plan.roles[id].original, all[0].tie),
-                node: id,
-                flat: all[0].flat,
-                sides: all[all.len() - 1].side + 1,
-                is_choice,
-            };
-            match choose(tie, &mut side(0).map(|x| x.flat)) {
-                Some(chosen) => side(chosen).for_each(|x| result.take(x)),
+    /// Puts each of a jump's ties on the side that is chosen. Where none is, the elements keep the error of their
+    /// jump, and their alternatives.
+    fn decide_ties(&self, id: usize, result: &mut Estimate, pass: &Pass<'_, '_>) {
+        let is_choice = ops::edge(self.program.nodes()[id].op()) == Edge::Choice;
+        for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.flat == b.flat) {
+            let (flat, sides) = (all[0].flat, all.len());
+            let tie = Tie { key: (self.original(id), flat), node: id, flat, sides, is_choice };
+            match pass.side(tie, &mut [flat].into_iter()) {
+                Some(side) => result.take(&all[side]),
                 None => result.alternatives.extend(all),
             }
         }

@@ -1,39 +1,39 @@
 //! What has to be known of the whole graph before its budget is worked out node by node.
 
 use super::block_sums::BlockSums;
-use super::patterns;
+use crate::DType;
 use crate::graph::{Node, Program};
 use crate::ops::operation::Setting;
-use crate::ops::sources::Scalars;
-use crate::ops::{self, Binary, Class, Op, is_arithmetic};
+use crate::ops::sources::{Complement, Scalars};
+use crate::ops::{self, Binary, Class, Edge, Op, Reduction, is_arithmetic};
 use crate::rounding::samples;
-use crate::tensor::shape;
+use crate::tensor::{dtype, shape};
 use std::collections::HashMap;
+
+/// A kernel has no other way to group a chain of sums and products that is this short, such as two steps of
+/// `h = a * h + x`.
+const SHORT_CHAIN: usize = 4;
 
 pub(super) struct Plan {
     pub roles: Vec<Role>,
     pub scalars: Scalars,
     /// How many samples of the errors are taken.
     pub samples: usize,
-    /// Each order of which an output has the ids: the first node that computes it, and that output's position.
-    pub shown: HashMap<usize, usize>,
 }
 
 /// A node's part in the graph.
 #[derive(Clone, Default)]
 pub(super) struct Role {
-    /// The nodes that its rule reads: its operands, and then any that a pattern around it adds.
+    /// The nodes that its rule reads: its operands, and then any others that it needs.
     pub reads: Vec<usize>,
     /// How often later nodes read it.
     pub readers: usize,
-    /// Whether several operations read its values, perhaps through shape operations.
-    pub is_shared: bool,
     /// Whether some arithmetic reads it, perhaps through shape operations.
     pub is_computed_with: bool,
     /// The first node that computes the same, which a kernel then computes in the same way.
     pub original: usize,
-    /// Whether it is in a step `h = a * h + x` after another. A parallel scan regroups those.
-    pub is_recurrent: bool,
+    /// Whether it is in a long chain of sums and products, which a kernel may regroup.
+    pub is_regrouped: bool,
     pub setting: Setting,
     pub block_sums: Option<BlockSums>,
 }
@@ -42,12 +42,18 @@ impl Plan {
     pub fn of(program: &Program) -> Self {
         let mut roles = roles(program);
         for id in 0..roles.len() {
-            mark_patterns(program, id, &mut roles);
+            let (exchanged, block_sums) =
+                (exchangeable_sums(program, id), BlockSums::of(program, id));
+            let further =
+                exchanged.into_iter().chain(block_sums.iter().map(|sums| sums.reads(program)));
+            for read in further.flatten() {
+                roles[id].reads.push(read);
+                roles[read].readers += 1;
+            }
+            (roles[id].setting.is_exchangeable, roles[id].block_sums) =
+                (exchanged.is_some(), block_sums);
         }
-        let orders = program.outputs().iter().map(|&id| patterns::shown_order(program, id));
-        let shown =
-            orders.enumerate().filter_map(|(at, id)| Some((roles[id?].original, at))).collect();
-        Self { roles, shown, scalars: scalars(program), samples: sample_count(program) }
+        Self { roles, scalars: scalars(program), samples: sample_count(program) }
     }
 }
 
@@ -62,17 +68,60 @@ fn roles(program: &Program) -> Vec<Role> {
     let mut roles: Vec<Role> = nodes.iter().zip(originals(program)).map(role).collect();
     for (id, node) in nodes.iter().enumerate().rev() {
         let is_computing = is_arithmetic(node.op()) || roles[id].is_computed_with;
+        let hands_on = passes_on(program, node) || picks(node.op());
+        let is_compared =
+            matches!(node.op(), Op::Compare(_)) || hands_on && roles[id].setting.is_compared;
+        roles[id].setting.is_shared |= roles[id].readers > 1;
+        let is_shared = matches!(ops::class(node.op()), Class::Move | Class::Conversion)
+            && roles[id].setting.is_shared;
         for &operand in read_operands(node) {
-            roles[operand].readers += 1;
-            roles[operand].is_computed_with |= is_computing;
+            let role = &mut roles[operand];
+            role.readers += 1;
+            role.is_computed_with |= is_computing;
+            role.setting.is_compared |= is_compared;
+            role.setting.is_shared |= is_shared;
         }
     }
+    // For each node, the length of the chain that ends in it, and the node that it is a view of.
+    let (mut chains, mut viewed) = (vec![0; nodes.len()], Vec::from_iter(0..nodes.len()));
     for (id, node) in nodes.iter().enumerate() {
-        let moves_shared_values = !is_arithmetic(node.op())
-            && read_operands(node).iter().any(|&operand| roles[operand].is_shared);
-        roles[id].is_shared = roles[id].readers > 1 || moves_shared_values;
+        match (node.op(), node.operands()) {
+            (Op::Binary(Binary::Add | Binary::Sub | Binary::Mul), &[a, b]) => {
+                chains[id] = 1 + chains[a].max(chains[b]);
+                (roles[id].is_regrouped, roles[id].setting.meets_itself) =
+                    (chains[id] > SHORT_CHAIN, viewed[a] == viewed[b]);
+            }
+            (op, &[x, ..]) if ops::class(op) == Class::Move => viewed[id] = viewed[x],
+            _ => {}
+        }
     }
     roles
+}
+
+/// Whether each of a node's elements is one of its operands', wherever that stood.
+pub(super) fn passes_on(program: &Program, node: &Node) -> bool {
+    match node.op() {
+        Op::Where => true,
+        Op::Cast => {
+            dtype::holds(node.dtype(), dtype::working(program.nodes()[node.operands()[0]].dtype()))
+        }
+        op => ops::class(op) == Class::Move,
+    }
+}
+
+/// Whether each element is one of its operand's, which their sizes decide.
+pub(super) fn picks(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Reduce { kind: Reduction::Max | Reduction::Min, .. }
+            | Op::MaxPool2d(_)
+            | Op::Sort { ids: false, .. }
+    )
+}
+
+/// Whether a node's rule can give alternatives.
+pub(crate) fn can_tie(node: &Node) -> bool {
+    matches!(ops::edge(node.op()), Edge::Jump | Edge::Choice)
 }
 
 fn read_operands(node: &Node) -> &[usize] {
@@ -82,36 +131,36 @@ fn read_operands(node: &Node) -> &[usize] {
     }
 }
 
-/// Notes the patterns that end in node `id`.
-fn mark_patterns(program: &Program, id: usize, roles: &mut [Role]) {
-    let mut further_reads = vec![];
-    if let Some(product) = patterns::later_recurrence_step(program, id) {
-        (roles[id].is_recurrent, roles[product].is_recurrent) = (true, true);
+/// If node `id` is `sum(w * (l @ r))` along the last axis, whose two sums may be exchanged: `w`, `l` and `r`.
+fn exchangeable_sums(program: &Program, id: usize) -> Option<[usize; 3]> {
+    let nodes = program.nodes();
+    let uncast = |mut id: usize| {
+        while *nodes[id].op() == Op::Cast {
+            id = nodes[id].operands()[0];
+        }
+        (id, &nodes[id])
+    };
+    let Op::Reduce { kind: Reduction::Sum, axis } = *nodes[id].op() else { return None };
+    let (_, terms) = uncast(nodes[id].operands()[0]);
+    if *terms.op() != Op::Binary(Binary::Mul) || axis + 1 != terms.shape().len() {
+        return None;
     }
-    if let Some(reads @ [weights, ..]) = patterns::row_term(program, id) {
-        roles[id].setting.is_row_term = true;
-        roles[weights].setting.is_rebuilt = true;
-        further_reads.extend(reads);
-    }
-    if let Some(softmax) = patterns::rebuilt_softmax(program, id) {
-        roles[softmax].setting.is_rebuilt = true;
-    }
-    if let Some((extreme, lines)) = patterns::compared_extreme(program, id) {
-        roles[id].setting.extreme = Some(extreme);
-        further_reads.push(lines);
-    }
-    if let Some(sums) = BlockSums::of(program, id) {
-        further_reads.extend(sums.reads(program));
-        roles[id].block_sums = Some(sums);
-    }
-    for cast in patterns::rounded_scales(program, id) {
-        roles[cast].setting.quantises = true;
-    }
-    roles[id].setting.ends_scaling = patterns::ends_scaling(program, id);
-    for read in further_reads {
-        roles[id].reads.push(read);
-        roles[read].readers += 1;
-    }
+    [[0, 1], [1, 0]].into_iter().find_map(|slots| {
+        let [(weights, of_weights), (_, product)] =
+            slots.map(|slot| uncast(terms.operands()[slot]));
+        let is_whole = [of_weights, product].iter().all(|factor| factor.shape() == terms.shape());
+        (is_whole && *product.op() == Op::Matmul)
+            .then(|| [weights, product.operands()[0], product.operands()[1]])
+    })
+}
+
+/// The scalars that a kernel may compute by a subtraction from 1 in `f32`.
+pub(crate) fn complements(program: &Program) -> Vec<Complement> {
+    let scalar = |(id, node): (usize, &Node)| match *node.op() {
+        Op::Scalar(value) if dtype::working(node.dtype()) == DType::F32 => Some((id, value)),
+        _ => None,
+    };
+    Complement::among(&Vec::from_iter(program.nodes().iter().enumerate().filter_map(scalar)))
 }
 
 fn scalars(program: &Program) -> Scalars {

@@ -3,15 +3,14 @@
 //! All variances here are in units of the element's expected one: what it would have if its operands'
 //! errors were unrelated.
 
+use crate::rounding::limits::FALSE_ALARM;
+
 /// How many standard errors a mean over the samples may be too low by.
 pub(super) const DOUBT: f64 = 4.0;
 
 /// How far a block's variances may stay above what its samples show. That covers the elements in it
 /// whose errors cancel less than their neighbours'.
 const MARGIN: f32 = 2.0;
-
-/// The chance that one element's samples all come out so small that its variance is lowered wrongly.
-const BAD_LUCK: f64 = 1e-6;
 
 pub(super) struct Calibration {
     /// The variance that the block as a whole has.
@@ -32,7 +31,10 @@ impl Calibration {
         let center = sum(energies, |x| x) / samples;
         let scatter = sum(energies, |x| (x - center) * (x - center)) / (samples - 1.0);
         let at_most = weighted.max(mean + DOUBT as f32 * (scatter / samples).sqrt());
-        Self { pooled: (MARGIN * at_most).min(1.0).max(mean), most: most(energies.len()) }
+        Self {
+            pooled: (MARGIN * at_most).min(1.0).max(mean),
+            most: largest_variance(energies.len()),
+        }
     }
 
     /// The variance of an element whose samples have this one.
@@ -44,10 +46,12 @@ impl Calibration {
     }
 }
 
+/// How many times its sampled variance an element may really have.
+///
 /// By Chernoff's bound, the mean square of `n` normal values falls below `x` of their variance with a
 /// chance under `(e x)^(n / 2)`.
-fn most(samples: usize) -> f32 {
-    let root = (0..(samples / 2).ilog2()).fold(BAD_LUCK, |root, _| root.sqrt());
+pub(crate) fn largest_variance(samples: usize) -> f32 {
+    let root = (0..(samples / 2).ilog2()).fold(FALSE_ALARM, |root, _| root.sqrt());
     (std::f64::consts::E / root) as f32
 }
 

@@ -67,6 +67,16 @@ impl Sampler {
         Self { key: scramble(self.key), grid_key: scramble(self.grid_key), are_read: true, ..self }
     }
 
+    /// The sampler of the rounding that one reader of this node's result may see.
+    pub fn for_reader(self, reader: usize) -> Self {
+        Self { key: scramble(self.key ^ scramble(reader as u64)), are_read: true, ..self }
+    }
+
+    /// The same, for a result that another step of this node reads.
+    pub fn always_read(self) -> Self {
+        Self { are_read: true, ..self }
+    }
+
     pub fn on_one_thread(self) -> Self {
         Self { threads: 1, ..self }
     }

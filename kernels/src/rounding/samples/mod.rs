@@ -15,6 +15,7 @@ pub(crate) mod pointwise;
 mod sheet;
 
 pub(crate) use broadcast::Broadcast;
+pub(crate) use calibration::largest_variance;
 pub(crate) use draws::Sampler;
 pub(crate) use energies::Energies;
 pub(crate) use sheet::{Entry, Piece, Sheet, fill};

@@ -12,10 +12,6 @@ use std::sync::Arc;
 
 type Block = [f64; BLOCK];
 
-/// One reader of a value may get it as it was stored, and another as it was before that, as under FMA.
-/// So each adds this share of a rounding's variance, which nothing cancels.
-const DISAGREEMENT: f64 = 0.25;
-
 /// Applies `rule` to each element of the broadcast operands. A rule should own what it captures, which
 /// then stays in registers.
 #[inline]
@@ -53,9 +49,7 @@ fn run<const N: usize>(
 ) -> Estimate {
     let to = operands.iter().try_fold(vec![], |to, x| shape::broadcast(&to, &x.shape));
     let to = to.expect("the graph checked the shapes");
-    let disagreements = operands
-        .each_ref()
-        .map(|x| if x.traits.is_shared { DISAGREEMENT * x.traits.rounding } else { 0.0 });
+    let disagreements = operands.each_ref().map(|x| x.traits.disputed);
     let (sources, reused) = Source::all(operands, &to);
     fill(&to, precision, PIECE, reused, |piece| {
         let (mut work, mut sheet) = (Work::new(), Sheet::default());

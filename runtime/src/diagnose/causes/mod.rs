@@ -14,7 +14,9 @@ use search::{Search, explains};
 use suspects::Suspect;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::faults::{Fault, Observed, Rerun};
-use tensor_parity_kernels::rounding::Contract;
+use tensor_parity_kernels::graph::Program;
+use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::rounding::{Contract, Convolution};
 
 /// The errors of rounding are spread over a tensor: the worst is within this many times their RMS.
 const WIDESPREAD: f64 = 8.0;
@@ -51,7 +53,7 @@ pub(super) fn explain(
     };
     let passes = |criteria| -> Result<Option<Measured>> {
         let again = results.measure(output, criteria)?;
-        Ok(Some(again).filter(|again| again.is_within() && again.vacuity().is_none()))
+        Ok(Some(again).filter(|again| again.is_within() && again.vacuity(result).is_none()))
     };
     let mut rows = Vec::from_iter(
         blocks::describe(&search, result, measured)?.map(|words| Row::text("blocks", words)),
@@ -62,7 +64,7 @@ pub(super) fn explain(
         return Ok(rows);
     }
     rows.extend(match &search.run()?[..] {
-        [] => undeclared(criteria, &passes)?.or(of_quantising),
+        [] => undeclared(program, criteria, &passes)?.or(of_quantising),
         [only] => {
             let mut cause = format!("it matches the graph with {}", only.describe(program));
             if let Some((option, declared)) = declaration(only, criteria)
@@ -97,10 +99,14 @@ fn declaration(suspect: &Suspect, criteria: Criteria) -> Option<(String, Criteri
 
 /// An option for a habit whose errors no run can reproduce, if the result passes with it.
 fn undeclared(
+    program: &Program,
     criteria: Criteria,
     passes: &dyn Fn(Criteria) -> Result<Option<Measured>>,
 ) -> Result<Option<Row>> {
     let Numeric::Budget(contract) = criteria.numeric else { return Ok(None) };
+    let convolves = program.nodes().iter().any(|node| matches!(node.op(), Op::Conv2d { .. }));
+    let is_direct = convolves && contract.convolution == Convolution::Direct;
+    let transformed = |convolution| criteria.under(Contract { convolution, ..contract });
     let options = [
         (
             !criteria.flush_subnormals,
@@ -119,6 +125,18 @@ fn undeclared(
             "fast_math",
             "uses fast intrinsics such as `__expf`",
             Criteria { fast_math: true, ..criteria },
+        ),
+        (
+            is_direct,
+            "convolution = fft",
+            "convolves by Fourier transforms",
+            transformed(Convolution::Fft),
+        ),
+        (
+            is_direct,
+            "convolution = winograd",
+            "uses Winograd's transforms",
+            transformed(Convolution::Winograd),
         ),
     ];
     for (_, option, habit, declared) in options.into_iter().filter(|option| option.0) {

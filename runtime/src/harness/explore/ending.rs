@@ -1,10 +1,9 @@
 //! How a test ends: the run that its report is about, shrunk if it failed.
 
 use super::{Attempt, Explorer, Outcome};
-use crate::harness::scenario::{Scenario, Twist};
+use crate::harness::scenario::Scenario;
 use crate::harness::sizes;
-use crate::report::Row;
-use crate::report::number::counted;
+use crate::report::{Coverage, Row};
 use crate::{Verdict, diagnose};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -18,19 +17,20 @@ const QUICK_SIZE: usize = 4097;
 impl Explorer<'_> {
     pub(super) fn success(mut self, is_many: bool) -> Outcome {
         let (_, attempt) = self.tightest.take().expect("a run passed");
-        let mut outcome = self.outcome(attempt, false);
-        if is_many {
-            outcome.report.headline += &format!(", the least in {}", counted(self.runs, "run"));
-        }
-        outcome
+        let mut coverage = std::mem::take(&mut self.coverage);
+        coverage.runs = is_many.then_some(self.runs);
+        self.outcome(attempt, coverage, false)
     }
 
     /// The outcome at the smallest sizes that fail in the same way.
-    pub(super) fn failure(mut self, attempt: Attempt, is_many: bool) -> Outcome {
+    pub(super) fn failure(mut self, mut attempt: Attempt, is_many: bool) -> Outcome {
+        if !attempt.scenario.twist.recipes.is_empty() && !self.spoils_later_runs(&attempt) {
+            attempt = self.simplified(attempt);
+        }
         let (dims, verdict, found) =
             (self.test.dims, attempt.judgement.verdict(), attempt.scenario.clone());
         if dims.is_empty() || attempt.may_hang() {
-            return self.outcome(attempt, is_many);
+            return self.failed(attempt, is_many);
         }
         let mut known = HashMap::from([(found.sizes.clone(), Some(verdict))]);
         let start = Instant::now();
@@ -78,16 +78,31 @@ impl Explorer<'_> {
         let shrunk = Some(self.attempt(Scenario { sizes: smallest, ..found }))
             .filter(Attempt::fails)
             .unwrap_or(attempt);
-        let mut outcome = self.outcome(shrunk, true);
+        let mut outcome = self.failed(shrunk, true);
         outcome.report.rows.splice(1..1, rows);
         outcome
     }
 
-    pub(super) fn outcome(&self, attempt: Attempt, is_one_of_many: bool) -> Outcome {
+    pub(super) fn failed(&self, attempt: Attempt, is_one_of_many: bool) -> Outcome {
+        let coverage = attempt.judgement.coverage();
+        self.outcome(attempt, coverage, is_one_of_many)
+    }
+
+    pub(super) fn outcome(
+        &self,
+        attempt: Attempt,
+        coverage: Coverage,
+        is_one_of_many: bool,
+    ) -> Outcome {
         let Attempt { scenario, case, judgement, .. } = attempt;
         let mut report = match &case {
-            Some(prepared) => diagnose::report(&self.trial(prepared), &judgement, &self.name),
-            None => diagnose::undiagnosed(&judgement, &self.name),
+            Some(prepared) => diagnose::report(
+                &self.trial(prepared, &scenario.twist),
+                &judgement,
+                coverage,
+                &self.name,
+            ),
+            None => diagnose::undiagnosed(&judgement, coverage, &self.name),
         };
         if is_one_of_many && !report.passed() {
             let sizes = self
@@ -96,18 +111,12 @@ impl Explorer<'_> {
                 .iter()
                 .zip(&scenario.sizes)
                 .map(|(dim, size)| format!("{} = {size}", dim.name));
-            let twist = match (scenario.twist, &case) {
-                (Twist::Stress(stress), Some((case, _))) => {
-                    Some(format!("stress family {}", stress.describe(case.inputs())))
-                }
-                (Twist::Layout(layout), _) => Some(format!("layout `{layout}`")),
-                _ => None,
-            };
+            let twist = case.iter().flat_map(|(case, _)| scenario.twist.describe(case.inputs()));
             let words: Vec<String> =
                 sizes.chain(twist).chain([format!("seed {}", scenario.seed)]).collect();
             report.rows.insert(0, Row::text("case", words.join(", ")));
         }
-        let extent = |what: &String| match self.passed_families.contains(&what[..]) {
+        let extent = |what: &String| match self.passed.contains(what) {
             true => format!("part of {what}"),
             false => what.clone(),
         };

@@ -1,7 +1,7 @@
 //! What is refused before anything runs.
 
 use super::Explorer;
-use crate::harness::scenario::{Scenario, Twist};
+use crate::harness::scenario::Scenario;
 use crate::harness::stress::Targets;
 use crate::trace::check_size;
 use tensor_parity_kernels::tensor::shape::MAX_ELEMENTS;
@@ -9,7 +9,7 @@ use tensor_parity_kernels::{Error, Result, ensure};
 
 impl Explorer<'_> {
     /// A sweep grows from its smallest sizes, and would take hours to find that its end is out of reach.
-    pub(super) fn check_ranges(&self, seed: u64) -> Result<()> {
+    pub(super) fn check_ranges(&mut self, seed: u64) -> Result<()> {
         let dims = self.test.dims;
         for dim in dims {
             ensure!(!dim.sizes.is_empty(), "the range of `{}` is empty", dim.name);
@@ -24,7 +24,7 @@ impl Explorer<'_> {
         if ends.iter().any(|&end| check_size(&[end]).is_err()) {
             let last = Scenario::plain(seed, ends);
             let at = last.spell(dims);
-            self.prepare(&last).map_err(|error| {
+            self.plain_case(&last).map_err(|error| {
                 Error::new(format_args!("the sweep cannot reach {at}: {error}"))
             })?;
         }
@@ -32,30 +32,31 @@ impl Explorer<'_> {
     }
 
     /// The run that `PARITY_CASE` spells. Any that the test would not make itself could pass in its place.
-    pub(super) fn chosen_scenario(&self, text: &str, seed: u64) -> Result<Scenario> {
+    pub(super) fn chosen_scenario(&mut self, text: &str, seed: u64) -> Result<Scenario> {
         let scenario = Scenario::parse(text, seed, self.test.dims)?;
-        match scenario.twist {
-            Twist::None => {}
-            Twist::Layout(layout) => {
-                ensure!(
-                    self.layouts.contains(&layout),
-                    "PARITY_CASE has the layout `{layout}`, which this test does not run"
-                );
-            }
-            Twist::Stress(stress) => {
-                let family = stress.family();
-                ensure!(
-                    stress.is_chosen(self.stress),
-                    "PARITY_CASE has the stress family `{family}`, which this test does not run"
-                );
-                let (plain, _) = self.prepare(&Scenario::plain(seed, scenario.sizes.clone()))?;
-                ensure!(
-                    stress.has_effect(&Targets::new(plain.inputs(), self.stress)?),
-                    "PARITY_CASE has \"stress={}\", but this test has no such input that `{family}` may change",
-                    stress.spell()
-                );
-            }
+        for layout in scenario.twist.layouts() {
+            ensure!(
+                self.layouts.contains(&layout),
+                "PARITY_CASE has the layout `{layout}`, which this test does not run"
+            );
         }
+        if let Some(stress) = scenario.twist.stress {
+            let family = stress.family();
+            ensure!(
+                stress.is_chosen(self.stress),
+                "PARITY_CASE has the stress family `{family}`, which this test does not run"
+            );
+            ensure!(
+                stress
+                    .has_effect(&Targets::new(self.plain_case(&scenario)?.inputs(), self.stress)?),
+                "PARITY_CASE has \"stress={}\", but this test has no such input that `{family}` may change",
+                stress.spell()
+            );
+        }
+        ensure!(
+            scenario.twist.recipes.is_empty() || self.space(&scenario)?.holds(&scenario.twist),
+            "PARITY_CASE is {text:?}, but this test's `stress` gives its inputs no such values"
+        );
         Ok(scenario)
     }
 }

@@ -3,31 +3,31 @@
 mod ending;
 mod guards;
 mod part;
+mod prepare;
+mod search;
 mod twists;
+mod work;
 
 use super::progress::Progress;
 use super::scenario::{Scenario, Twist};
-use super::stress::Targets;
-use super::{Test, cases, layouts, sizes};
+use super::{Test, sizes};
 use crate::backend::Backend;
+use crate::checks::verdict::{self, Extent, Sweep};
 use crate::checks::{Judgement, Trial};
 use crate::config::options::{Layout, StressChoice};
 use crate::host::unwind;
-use crate::report::{Report, Row};
-use crate::trace::inputs::Origin;
+use crate::report::{Coverage, NotChecked, Report, Row};
 use crate::variants::Isolated;
-use crate::{Case, Eager, Inputs, Rule, Verdict};
+use crate::{Case, Eager, Rule, Verdict};
+use prepare::Prepared;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::tensor::raw;
+use work::Work;
 
 /// A run that broke down only after this long is not repeated in other forms.
 const SIGN_OF_A_HANG: Duration = Duration::from_secs(5);
-
-/// A case, and its inputs in another layout if the variant gets one.
-type Prepared = (Arc<Case>, Option<Inputs>);
 
 /// How a test ended.
 pub(super) struct Outcome {
@@ -71,10 +71,15 @@ pub(super) struct Explorer<'a> {
     runs: usize,
     /// The passing run that came nearest to failing.
     tightest: Option<(f64, Attempt)>,
-    /// What was left out, by its excuse.
+    /// What the runs so far have shown.
+    coverage: Coverage,
+    /// The names of what was left out, by the excuse.
     left_out: BTreeMap<&'static str, Vec<String>>,
-    /// The stress families of which some run passed.
-    passed_families: HashSet<&'static str>,
+    /// The names of the twists of which some run passed.
+    passed: HashSet<String>,
+    /// The sizes and the case that the graph function made last.
+    latest: Option<(Vec<usize>, Arc<Case>)>,
+    work: Work,
 }
 
 impl<'a> Explorer<'a> {
@@ -99,7 +104,10 @@ impl<'a> Explorer<'a> {
             runs: 0,
             tightest: None,
             left_out,
-            passed_families: HashSet::new(),
+            coverage: Coverage::default(),
+            passed: HashSet::new(),
+            latest: None,
+            work: Work::default(),
         })
     }
 
@@ -111,83 +119,67 @@ impl<'a> Explorer<'a> {
         let has_twists = explorer.stress.is_on || !explorer.layouts.is_empty();
         let is_many = seeds > 1 || !test.dims.is_empty() || has_twists;
         if let Some(text) = &env.case {
-            let attempt = explorer.attempt(explorer.chosen_scenario(text, first_seed)?);
-            let mut outcome = Outcome { is_narrowed: is_many, ..explorer.outcome(attempt, true) };
+            let scenario = explorer.chosen_scenario(text, first_seed)?;
+            let attempt = explorer.attempt(scenario);
+            let mut coverage = attempt.judgement.coverage();
+            if is_many {
+                coverage.list(&NotChecked::new(
+                    "narrowed",
+                    1,
+                    "test",
+                    "cut down to one run by PARITY_CASE",
+                ));
+            }
+            let mut outcome =
+                Outcome { is_narrowed: is_many, ..explorer.outcome(attempt, coverage, true) };
             let note = format!("PARITY_CASE={text} is set, so the test's other runs were not made");
             outcome.report.rows.extend(is_many.then(|| Row::text("narrowed", note)));
             return Ok(outcome);
         }
 
-        let (mut inconclusive, mut unjudged, mut is_judged) = (None, 0, false);
+        // The latest void run, and the latest that was only too coarse.
+        let (mut sweep, mut doubtful) = (Sweep::default(), [None, None]);
         for sizes in sizes::combinations(test.dims) {
-            is_judged = false;
+            sweep.grow();
             for seed in (0..seeds).map(|step| first_seed.wrapping_add(step)) {
-                match explorer.consider(Scenario::plain(seed, sizes.clone())) {
-                    Some(attempt) if attempt.fails() => {
-                        return Ok(explorer.failure(attempt, is_many));
-                    }
-                    Some(attempt) => (inconclusive, unjudged) = (Some(attempt), unjudged + 1),
-                    None => is_judged = true,
+                let attempt = explorer.attempt(Scenario::plain(seed, sizes.clone()));
+                if attempt.fails() {
+                    return Ok(explorer.failure(attempt, is_many));
+                }
+                sweep.add(&attempt.judgement.gaps);
+                if let Some(attempt) = explorer.record(attempt) {
+                    let is_void = verdict::is_void(&attempt.judgement.gaps);
+                    doubtful[usize::from(!is_void)] = Some(attempt);
                 }
             }
         }
-        // A few runs may be unable to fail, as when a single sum comes out near zero, or a batch has one sample. More
-        // than that, or the largest size, would leave a part of the range untested.
-        if let Some(attempt) =
-            inconclusive.filter(|_| !is_judged || unjudged > seeds.max(explorer.runs as u64 / 4))
-        {
+        if !sweep.is_conclusive() {
+            let attempt =
+                doubtful[usize::from(!sweep.is_mostly_void())].take().expect("a run is in doubt");
             if !is_many {
                 explorer.left_out.clear();
             }
-            return Ok(explorer.outcome(attempt, is_many));
+            return Ok(explorer.failed(attempt, is_many));
         }
+        if explorer.tightest.is_none() {
+            // Each run was too coarse in some output, but none was so in every run.
+            let mut attempt = doubtful[1].take().expect("a run is in doubt");
+            attempt.judgement = sweep.settle(attempt.judgement);
+            explorer.tightest = Some((f64::INFINITY, attempt));
+        }
+        sweep.unclosed().iter().for_each(|gap| explorer.coverage.list(&gap.entry));
         explorer.finish_with_twists(first_seed, is_many)
     }
 
-    fn prepare(&self, scenario: &Scenario) -> Result<Prepared> {
-        let Scenario { seed, sizes, twist } = scenario;
-        let key = format!("{} {seed} {sizes:?}", self.test.identity.module);
-        let trace =
-            || Case::trace(self.test.identity.dtype, *seed, |g| (self.test.graph)(g, sizes));
-        let plain = cases::shared(key.clone(), || unwind::caught("the graph function", trace))?;
-        let derived = |inputs: &dyn Fn() -> Inputs| {
-            // Variants of one test may hold different inputs fixed.
-            cases::shared(format!("{key} {twist:?} {:?}", self.stress.fixed), || {
-                Ok(plain.derived(inputs()))
-            })
-        };
-        match *twist {
-            Twist::None => Ok((plain, None)),
-            Twist::Stress(stress) => {
-                let targets = Targets::new(plain.inputs(), self.stress)?;
-                Ok((derived(&|| stress.apply(plain.inputs(), &targets, *seed))?, None))
-            }
-            Twist::Layout(layout) => {
-                let strided =
-                    plain.inputs().map(|at, tensor| match (layout, plain.inputs().origin(at)) {
-                        (Layout::Broadcast, Origin::Weight)
-                        | (_, Origin::Unpacked { .. } | Origin::Blocks) => tensor.clone(),
-                        _ => layouts::apply(layout, tensor),
-                    });
-                let case = if layout == Layout::Broadcast {
-                    derived(&|| strided.map(|_, tensor| raw::dense(tensor)))?
-                } else {
-                    plain
-                };
-                Ok((case, Some(strided)))
-            }
-        }
-    }
-
-    fn trial<'t>(&'t self, (case, inputs): &'t Prepared) -> Trial<'t> {
-        let inputs = inputs.as_ref().unwrap_or(case.inputs());
+    fn trial<'t>(&'t self, (case, inputs): &'t Prepared, twist: &Twist) -> Trial<'t> {
         Trial {
             case,
-            inputs,
+            inputs: inputs.as_ref().unwrap_or(case.inputs()),
             variant: self.test.identity.variant,
             backend: &self.backend,
             rule: self.rule,
             runs_wgsl: false,
+            is_probed: twist.is_plain(),
         }
     }
 
@@ -196,7 +188,8 @@ impl<'a> Explorer<'a> {
         let (case, judgement, excuse) = match self.prepare(&scenario) {
             Err(error) => (None, error.into(), None),
             Ok(prepared) => {
-                let (judgement, excuse) = self.judge(&self.trial(&prepared), scenario.twist);
+                let (judgement, excuse) =
+                    judge(&self.trial(&prepared, &scenario.twist), &scenario.twist);
                 (Some(prepared), judgement, excuse)
             }
         };
@@ -205,60 +198,73 @@ impl<'a> Explorer<'a> {
         Attempt { scenario, case, judgement, excuse, took: start.elapsed() }
     }
 
-    /// Values that we made up are not held against a variant if eager cannot handle them either.
-    fn judge(&self, trial: &Trial<'_>, twist: Twist) -> (Judgement, Option<&'static str>) {
-        if matches!(twist, Twist::Stress(_) | Twist::Layout(Layout::Broadcast)) {
-            let eager =
-                Trial { backend: &Eager, variant: "eager", inputs: trial.case.inputs(), ..*trial }
-                    .judge();
-            let excuse = match eager.verdict() {
-                Verdict::Overflow => Some("eager overflows or underflows"),
-                Verdict::Error if trial.case.validate().is_err() => {
-                    Some("an index or integer is out of range")
-                }
-                Verdict::Check => Some("eager fails your check"),
-                Verdict::NonFinite
-                    if eager.measured.iter().all(|measured| measured.is_within()) =>
-                {
-                    Some("eager breaks your `nonfinite`")
-                }
-                _ => None,
-            };
-            if excuse.is_some() {
-                return (eager, excuse);
-            }
-        }
-        let judgement = trial.judge();
-        // A broken explicit rule is a failure, whatever the budget makes of it.
-        let is_within = judgement.measured.iter().all(|measured| measured.is_within());
-        let excuse =
-            (judgement.verdict() == Verdict::Inconclusive && is_within).then_some("inconclusive");
-        (judgement, excuse)
-    }
-
     /// Runs a scenario, and returns it unless it passed.
     fn consider(&mut self, scenario: Scenario) -> Option<Attempt> {
         let attempt = self.attempt(scenario);
-        if let Some(excuse) = attempt.excuse {
-            let what = attempt.scenario.name(self.test.dims);
-            let listed = self.left_out.entry(excuse).or_default();
-            listed.extend((!listed.contains(&what)).then_some(what));
+        self.record(attempt)
+    }
+
+    /// Takes in what a run has shown, and returns it unless it passed.
+    fn record(&mut self, attempt: Attempt) -> Option<Attempt> {
+        let Attempt { scenario, judgement, excuse, .. } = &attempt;
+        self.coverage.sharpen(judgement.measured.iter().map(|measured| measured.resolution));
+        if let Some(excuse) = excuse {
+            self.leave_out(scenario, excuse);
         }
-        if attempt.judgement.verdict() != Verdict::Pass {
+        if judgement.verdict() != Verdict::Pass {
             return Some(attempt);
         }
-        if let Twist::Stress(stress) = attempt.scenario.twist {
-            self.passed_families.insert(stress.family());
-        }
-        let headroom = attempt
-            .judgement
-            .measured
-            .iter()
-            .map(|measured| measured.headroom())
-            .fold(f64::INFINITY, f64::min);
+        let open = judgement.gaps.iter().filter(|gap| gap.extent == Extent::Run);
+        open.for_each(|gap| self.coverage.list(&gap.entry));
+        self.passed.extend((!scenario.twist.is_plain()).then(|| scenario.name(self.test.dims)));
+        let headroom = judgement.headroom().unwrap_or(f64::INFINITY);
         if self.tightest.as_ref().is_none_or(|tightest| headroom < tightest.0) {
             self.tightest = Some((headroom, attempt));
         }
         None
+    }
+
+    fn leave_out(&mut self, scenario: &Scenario, excuse: &'static str) {
+        self.coverage.list(&NotChecked::new("left_out", 1, "run", format!("left out ({excuse})")));
+        let (what, listed) =
+            (scenario.name(self.test.dims), self.left_out.entry(excuse).or_default());
+        listed.extend((!listed.contains(&what)).then_some(what));
+    }
+
+    /// Whether a run is within the bound on work. One that is not is listed as left out.
+    fn can_afford(&mut self, scenario: &Scenario) -> bool {
+        let is_affordable = self.work.spend(&scenario.sizes);
+        if !is_affordable {
+            self.leave_out(scenario, "beyond the bound on work");
+        }
+        is_affordable
+    }
+}
+
+/// A run's judgement, and why it says nothing about the variant if it does not.
+fn judge(trial: &Trial<'_>, twist: &Twist) -> (Judgement, Option<&'static str>) {
+    let judgement = trial.judge();
+    let excuse = match judgement.verdict() {
+        Verdict::Pass => None,
+        // A broken explicit rule is a failure, whatever the budget makes of it.
+        Verdict::Inconclusive if judgement.is_within() => Some("inconclusive"),
+        _ if twist.changes_values() => excuse_of_eager(trial),
+        _ => None,
+    };
+    (judgement, excuse)
+}
+
+/// Values that we made up are not held against a variant if eager cannot handle them either.
+fn excuse_of_eager(trial: &Trial<'_>) -> Option<&'static str> {
+    let eager =
+        Trial { backend: &Eager, variant: "eager", inputs: trial.case.inputs(), ..*trial }.judge();
+    match eager.verdict() {
+        Verdict::Overflow => Some("eager overflows or underflows"),
+        Verdict::Error if trial.case.validate().is_err() => {
+            Some("an index or integer is out of range")
+        }
+        Verdict::Check => Some("eager fails your check"),
+        Verdict::NonFinite if eager.is_within() => Some("eager breaks your `nonfinite`"),
+        _ => None,
     }
 }

@@ -15,16 +15,16 @@ impl Explorer<'_> {
         is_diagnosed: bool,
     ) -> Result<Result<Outcome, &'static str>, Error> {
         let plain = Scenario::plain(seed, vec![]);
-        let mut twists = Vec::from_iter(self.layouts.iter().copied().map(Twist::Layout));
+        let mut twists = Vec::from_iter(self.layouts.iter().copied().map(Twist::from));
         if self.stress.is_on {
-            let targets = Targets::new(self.prepare(&plain)?.0.inputs(), self.stress)?;
-            twists.extend(Stress::all(&targets, self.stress).into_iter().map(Twist::Stress));
+            let targets = Targets::new(self.plain_case(&plain)?.inputs(), self.stress)?;
+            twists.extend(Stress::all(&targets, self.stress).into_iter().map(Twist::from));
         } else if twists.is_empty() {
-            twists.push(Twist::None);
+            twists.push(Twist::default());
         }
         let mut excuse = "it suits no input";
         for twist in twists {
-            let Some(mut attempt) = self.consider(Scenario { twist, ..plain.clone() }) else {
+            let Some(mut attempt) = self.consider(plain.with(twist)) else {
                 continue;
             };
             let overflows = attempt.judgement.verdict() == Verdict::Overflow;
@@ -36,7 +36,7 @@ impl Explorer<'_> {
             }
             attempt.case = attempt.case.filter(|_| is_diagnosed);
             // The test's name says which run it is, so its replay need not.
-            return Ok(Ok(Outcome { is_one_of_many: false, ..self.outcome(attempt, true) }));
+            return Ok(Ok(Outcome { is_one_of_many: false, ..self.failed(attempt, true) }));
         }
         Ok(if self.tightest.is_some() { Ok(self.success(false)) } else { Err(excuse) })
     }

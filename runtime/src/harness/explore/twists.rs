@@ -2,20 +2,37 @@
 
 use super::{Attempt, Explorer, Outcome};
 use crate::Verdict;
-use crate::harness::scenario::{Scenario, Twist};
+use crate::harness::scenario::Scenario;
 use crate::harness::sizes;
 use crate::harness::stress::{Stress, Targets};
 use crate::report::Row;
 use tensor_parity_kernels::{Result, ensure};
 
 impl Explorer<'_> {
-    /// Runs them all. A failure is about the first that fails, and lists the others.
+    /// Runs every layout and family, then the search, and then the longest sizes. A failure is about the first run that
+    /// fails, and lists the other layouts and families that do.
     pub(super) fn finish_with_twists(mut self, seed: u64, is_many: bool) -> Result<Outcome> {
         let (mut first, mut failures) = (None, Vec::<(String, Verdict)>::new());
-        let (scenarios, limits) = self.twisted_scenarios(seed)?;
+        if !self.stress.is_on && self.layouts.is_empty() {
+            return Ok(self.success(is_many));
+        }
+        self.work.set_bound();
+        let dims = self.test.dims;
+        let (mut scenarios, limits) = self.twisted(seed, sizes::representatives(dims))?;
+        ensure!(
+            scenarios.iter().any(|run| run.twist.stress.is_some()) || !self.stress.is_narrowed(),
+            "`{}` leaves nothing to run: no chosen family suits a float input that may change{}",
+            self.stress,
+            limits.map(|limits| format!("; stress keeps {limits}")).unwrap_or_default()
+        );
+        for sizes in sizes::unequal(dims) {
+            let plain = Scenario::plain(seed, sizes);
+            scenarios.extend(self.layouts.iter().map(|&layout| plain.with(layout)));
+        }
+
         let mut is_cut_short = false;
         for scenario in scenarios {
-            let name = scenario.name(self.test.dims);
+            let name = scenario.name(dims);
             if failures.iter().any(|failure| failure.0 == name) {
                 continue;
             }
@@ -27,11 +44,19 @@ impl Explorer<'_> {
                 break;
             }
         }
+        if first.is_none() {
+            first = self
+                .search(seed)?
+                .map_or_else(|| self.at_longest_sizes(seed), |found| Ok(Some(found)))?;
+        }
         let mut outcome = match first {
             None => self.success(is_many),
             Some(attempt) => {
                 let mut outcome = self.failure(attempt, true);
-                outcome.report.rows.insert(1, list(&failures, is_cut_short));
+                outcome
+                    .report
+                    .rows
+                    .splice(1..1, (!failures.is_empty()).then(|| list(&failures, is_cut_short)));
                 outcome
             }
         };
@@ -42,33 +67,45 @@ impl Explorer<'_> {
         Ok(outcome)
     }
 
-    /// The runs, and what stress holds their inputs to.
-    fn twisted_scenarios(&self, seed: u64) -> Result<(Vec<Scenario>, Option<String>)> {
-        let (mut scenarios, mut limits, mut stress_runs) = (vec![], None, 0);
-        for sizes in sizes::representatives(self.test.dims) {
-            let plain = Scenario::plain(seed, sizes);
-            let mut twists: Vec<Twist> = self.layouts.iter().copied().map(Twist::Layout).collect();
-            if self.stress.is_on {
-                let (case, _) = self.prepare(&plain)?;
-                let targets = Targets::new(case.inputs(), self.stress)?;
-                let stresses = Stress::all(&targets, self.stress);
-                limits = targets.describe_limits(case.inputs());
-                stress_runs += stresses.len();
-                twists.extend(stresses.into_iter().map(Twist::Stress));
+    /// The first failure at the ends of the ranges, as far as the bound on work allows.
+    fn at_longest_sizes(&mut self, seed: u64) -> Result<Option<Attempt>> {
+        self.work.refill();
+        for sizes in sizes::longest(self.test.dims) {
+            for scenario in self.twisted(seed, vec![sizes])?.0 {
+                if self.can_afford(&scenario)
+                    && let Some(failure) = self.consider(scenario).filter(Attempt::fails)
+                {
+                    return Ok(Some(failure));
+                }
             }
-            scenarios.extend(twists.into_iter().map(|twist| Scenario { twist, ..plain.clone() }));
         }
-        ensure!(
-            stress_runs > 0 || !self.stress.is_narrowed(),
-            "`{}` leaves nothing to run: no chosen family suits a float input that may change{}",
-            self.stress,
-            limits.map(|limits| format!("; stress keeps {limits}")).unwrap_or_default()
-        );
+        Ok(None)
+    }
+
+    /// The layouts and the families at each of these sizes, and what stress holds their inputs to.
+    fn twisted(
+        &mut self,
+        seed: u64,
+        all: Vec<Vec<usize>>,
+    ) -> Result<(Vec<Scenario>, Option<String>)> {
+        let (mut scenarios, mut limits) = (vec![], None);
+        for sizes in all {
+            let plain = Scenario::plain(seed, sizes);
+            let case = self.plain_case(&plain)?;
+            scenarios.extend(self.layouts.iter().map(|&layout| plain.with(layout)));
+            if self.stress.is_on {
+                let targets = Targets::new(case.inputs(), self.stress)?;
+                limits = targets.describe_limits(case.inputs());
+                scenarios.extend(
+                    Stress::all(&targets, self.stress).into_iter().map(|stress| plain.with(stress)),
+                );
+            }
+        }
         Ok((scenarios, limits))
     }
 
     /// A kernel that hangs would do so again, and a fault leaves a GPU unusable.
-    fn spoils_later_runs(&self, attempt: &Attempt) -> bool {
+    pub(super) fn spoils_later_runs(&self, attempt: &Attempt) -> bool {
         let is_on_gpu = self.test.subject.feature == Some("cuda");
         attempt.may_hang()
             || is_on_gpu && matches!(attempt.judgement.verdict(), Verdict::Memory | Verdict::Error)

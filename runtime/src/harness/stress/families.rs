@@ -35,9 +35,9 @@ const INF: f64 = f64::INFINITY;
 const OPPOSED: f64 = 128.0;
 
 /// The square of this overflows `f16`, and its exponential overflows `f32`.
-const LARGE: f64 = 300.0;
+pub(super) const LARGE: f64 = 300.0;
 /// The square of this is near a usual epsilon.
-const SMALL: f64 = 2e-3;
+pub(super) const SMALL: f64 = 2e-3;
 /// Normal values over this are nearly all below 1.
 const BELOW_NORMAL: f64 = 8.0;
 /// No format holds these, so that their sums round.

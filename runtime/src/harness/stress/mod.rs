@@ -1,6 +1,7 @@
 //! The runs on hard input values that `stress` adds.
 
 mod families;
+pub(super) mod recipe;
 mod span;
 mod targets;
 
@@ -14,7 +15,7 @@ use tensor_parity_kernels::tensor::quant;
 use tensor_parity_kernels::tensor::random::Stream;
 
 /// Beyond this many float inputs, the others only take part in the families for all at once.
-const MAX_INPUTS: usize = 8;
+pub(super) const MAX_INPUTS: usize = 8;
 
 /// One family, on one float input or on all.
 #[derive(Clone, Copy, Debug, PartialEq)]

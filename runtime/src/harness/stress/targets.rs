@@ -1,8 +1,11 @@
 //! The inputs of a case that stress may change.
 
-use super::span::Span;
+use super::recipe::Recipe;
+use super::span::{Holds, Span};
 use crate::Inputs;
 use crate::config::options::StressChoice;
+use std::collections::BTreeMap;
+use tensor_parity_kernels::tensor::random::Stream;
 use tensor_parity_kernels::{Error, Result};
 
 /// A report names the spans of no more inputs than this.
@@ -29,6 +32,22 @@ impl Targets {
     /// Each with its position among the inputs.
     pub(super) fn iter(&self) -> impl Iterator<Item = (usize, Span)> {
         self.0.iter().enumerate().filter_map(|(at, span)| Some((at, (*span)?)))
+    }
+
+    /// The positions of the inputs that may get any values within their spans.
+    pub fn free(&self) -> impl Iterator<Item = usize> {
+        let is_free = |span: &Span| matches!(span.holds, Holds::Numbers | Holds::Biases);
+        self.iter().filter(move |(_, span)| is_free(span)).map(|(at, _)| at)
+    }
+
+    /// The inputs with the values of their recipes.
+    pub fn remade(&self, inputs: &Inputs, recipes: &BTreeMap<usize, Recipe>, seed: u64) -> Inputs {
+        inputs.map(|at, tensor| match (recipes.get(&at), self.span(at)) {
+            (Some(recipe), Some(span)) if recipe.changes_values() => {
+                recipe.values(tensor, span, Stream::new(seed, &format!("recipe {at}")))
+            }
+            _ => tensor.clone(),
+        })
     }
 
     /// Such as "`a` within (0, 1]", if any input is confined.

@@ -1,7 +1,7 @@
-//! The sum that attention's backward pass takes by a shortcut.
+//! Two sums that a kernel may take in either order.
 //!
-//! A tiled kernel never holds the weights `p`. It rebuilds them from each row's log-sum-exp, and takes
-//! the row term `sum(p * (dy @ v^T))` as `sum(dy * out)`, from the stored output `out = p @ v`.
+//! By the distributive law `sum(w * (l @ r))` is `sum(l * (w @ r^T))`. Attention's backward pass uses this to get the
+//! sum from its stored output.
 
 use super::sum::sum_errors;
 use crate::ops::products::dense;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 /// The sum, with the errors of its other form too. Those do not cancel against the product's when one
 /// weight is nearly 1.
-pub(super) fn row_term(
+pub(super) fn exchanged_sum(
     [terms, weights, left, right]: [Arc<Estimate>; 4],
     precision: &Precision,
 ) -> Estimate {

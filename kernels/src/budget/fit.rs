@@ -1,0 +1,125 @@
+//! Trying the choices that a sound kernel has, until some explain its outputs.
+
+use super::measure::{Gauge, Standard};
+use super::ties::Ties;
+use super::{Budgets, Exact, orders};
+use crate::reference::exact::{Stores, Walk, complements};
+use crate::rounding::Subnormals;
+use crate::{HostTensor, Result};
+use std::sync::Arc;
+
+/// The most combinations of stores that are tried: those of eight places.
+const MAX_STORES: usize = 1 << 8;
+/// The most scalars that are tried as the one that a kernel computes. An optimiser has two rates and a decay.
+const MAX_COMPLEMENTS: usize = 3;
+
+/// Budgets, and how far a kernel's outputs are from them.
+struct Fit {
+    budgets: Budgets,
+    /// The number of elements that are outside, and the largest share of a limit.
+    misfit: (usize, f64),
+}
+
+impl Fit {
+    fn of(mut budgets: Budgets, walk: &Walk<'_>, results: &[HostTensor]) -> Self {
+        let mut misfit = (0, 0f64);
+        for (output, result) in budgets.outputs.iter_mut().zip(results) {
+            if !result.dtype().is_float()
+                && let Some(bounded) = output.above_floor(&result.to_f64_vec())
+            {
+                *output = Arc::new(bounded);
+            }
+            let gauge = Gauge {
+                standard: Standard::budget(Arc::clone(output), walk.contract.once, None),
+                dtype: result.dtype(),
+                signed_zero: false,
+                flush_subnormals: walk.contract.subnormals == Subnormals::Flushed,
+                skip_nonfinite: false,
+            }
+            .on_sides_of(result);
+            let tally = gauge.tally(result, walk.threads);
+            let share = tally.max_ratio.max(gauge.rms_share(&tally));
+            misfit = (misfit.0 + tally.outside + tally.wrong_class.count, misfit.1.max(share));
+        }
+        Self { budgets, misfit }
+    }
+
+    fn passes(&self) -> bool {
+        self.misfit <= (0, 1.0)
+    }
+}
+
+/// The first of some fits that passes, or else the nearest. There is at least one.
+fn first_or_nearest(fits: impl Iterator<Item = Result<Fit>>) -> Result<Fit> {
+    let mut nearest: Option<Fit> = None;
+    for fit in fits {
+        let fit = fit?;
+        if fit.passes() {
+            return Ok(fit);
+        }
+        nearest = nearest.filter(|nearest| nearest.misfit <= fit.misfit).or(Some(fit));
+    }
+    Ok(nearest.expect("there is at least one"))
+}
+
+pub(super) fn best(exact: &Exact, mut walk: Walk<'_>, results: &[HostTensor]) -> Result<Budgets> {
+    let is_exacts_order = orders::read_from(&mut walk, Some((results, exact.outputs())));
+    let mut others = vec![];
+    if walk.has_block_sums() {
+        others.push(walk.clone());
+        others[0].has_unrounded_sums = true;
+    }
+    others.extend(
+        complements(walk.program)
+            .into_iter()
+            .take(MAX_COMPLEMENTS)
+            .map(|scalar| walk.computing(scalar)),
+    );
+
+    let usual = (walk, is_exacts_order.then(|| (exact.own.clone(), exact.ties.clone())));
+    let walks = [usual].into_iter().chain(others.into_iter().map(|walk| (walk, None)));
+    Ok(first_or_nearest(walks.map(|(walk, found)| with_stores(walk, found, results)))?.budgets)
+}
+
+/// Follows the ties. If they are too many, the kernel's stores may make them few.
+fn with_stores(
+    mut walk: Walk<'_>,
+    found: Option<(Budgets, Option<Ties>)>,
+    results: &[HostTensor],
+) -> Result<Fit> {
+    let budgets = followed(&mut walk, found, results)?;
+    let most = MAX_STORES.min(walk.affordable_runs());
+    let all =
+        Stores::all(walk.program, budgets.leeway.blurred.keys().copied(), walk.contract, most);
+    if all.is_empty() {
+        return Ok(Fit::of(budgets, &walk, results));
+    }
+    drop(budgets);
+    first_or_nearest(all.into_iter().map(|stores| {
+        walk.stores = Some(stores);
+        let rough = Fit::of(walk.budgets(&mut |_, _| None)?, &walk, results);
+        match rough.passes() && !rough.budgets.leeway.blurred.is_empty() {
+            true => Ok(Fit::of(followed(&mut walk.clone(), None, results)?, &walk, results)),
+            false => Ok(rough),
+        }
+    }))
+}
+
+/// The budgets with each order and each tie as the kernel has it. `found` is what [`Ties::find`] gives, if that is known.
+fn followed(
+    walk: &mut Walk<'_>,
+    found: Option<(Budgets, Option<Ties>)>,
+    results: &[HostTensor],
+) -> Result<Budgets> {
+    let (mut own, mut ties) = found.map_or_else(|| Ties::find(walk), Ok)?;
+    for node in ties.as_ref().map(Ties::crowded_nodes).unwrap_or_default() {
+        let is_alone = ties.as_ref().is_some_and(|ties| ties.are_all_in(node, walk));
+        if orders::infer(walk, node, is_alone, &own.outputs, results)? {
+            (own, ties) = Ties::find(walk)?;
+        }
+    }
+    match ties {
+        Some(ties) => ties.follow(walk, own, results),
+        None => Ok(own),
+    }
+}

@@ -1,0 +1,195 @@
+//! Trying plainly wrong outputs against a gauge, to learn what a pass by that gauge has shown.
+
+use super::{Gauge, Reading, Standard, Tally, screen};
+use crate::HostTensor;
+use crate::rounding::precision::MIN_VARIANCE;
+use crate::tensor::{float, raw};
+use std::ops::Range;
+
+/// The resolution of a large output comes from this many blocks of its elements, evenly spread.
+const SAMPLED_BLOCKS: usize = 16;
+/// The resolution is found to 1%, in this many halvings of the exponents from `f64`'s last place up to 2^11.
+const HALVINGS: usize = 13;
+const EXPONENTS: [f64; 2] = [-53.0, 11.0];
+/// The last tile is this share of the rows, as one tile of several is.
+const TILES: usize = 8;
+
+/// A right result, to be spoiled in plain ways, and the gauge that judges it.
+pub struct Probes<'a> {
+    gauge: &'a Gauge,
+    result: HostTensor,
+    /// Whether the result is outside the gauge's limits, so that the reference stands in for it.
+    is_replaced: bool,
+}
+
+impl<'a> Probes<'a> {
+    /// For a kernel's result, which `is_within` the gauge's limits or not.
+    pub fn new(gauge: &'a Gauge, result: &HostTensor, is_within: bool) -> Self {
+        Self { gauge, result: raw::dense(result), is_replaced: !is_within }
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let len = self.result.len();
+        (0..len).step_by(screen::BLOCK).map(move |start| start..len.min(start + screen::BLOCK))
+    }
+
+    /// Whether these blocks pass, once `change` has turned each position and value into another value.
+    fn passes(
+        &self,
+        blocks: impl Iterator<Item = Range<usize>>,
+        change: impl Fn(usize, f64) -> f64,
+    ) -> bool {
+        let mut tally = Tally::default();
+        for block in blocks {
+            let values = &mut [0.0; screen::BLOCK][..block.len()];
+            raw::read(&self.result, block.start, values);
+            for (flat, value) in block.clone().zip(values.iter_mut()) {
+                *value = change(
+                    flat,
+                    if self.is_replaced { self.gauge.reference(flat) } else { *value },
+                );
+            }
+            if !screen::add_numbers(&mut tally, self.gauge, block.start, values) {
+                self.gauge.read_all(block.start, values, |flat, value, reading| {
+                    tally.add(flat, value, reading)
+                });
+            }
+            if tally.outside + tally.wrong_class.count > 0 {
+                return false;
+            }
+        }
+        self.gauge.rms_share(&tally) <= 1.0
+    }
+
+    fn scaled(&self, share: f64) -> impl Fn(usize, f64) -> f64 + use<> {
+        let dtype = self.result.dtype();
+        move |_, value| float::round(value * (1.0 + share), dtype)
+    }
+
+    /// The smallest `e` for which the result times `1 + e` fails, or infinity. A large result is sampled, which may
+    /// miss its sharpest element. So all of it is used if the sample gives more than `coarse`.
+    pub fn resolution(&self, coarse: f64) -> f64 {
+        let step = self.blocks().count().div_ceil(SAMPLED_BLOCKS).max(1);
+        match self.resolution_of_every(step) {
+            sampled if step > 1 && sampled > coarse => self.resolution_of_every(1),
+            sampled => sampled,
+        }
+    }
+
+    fn resolution_of_every(&self, step: usize) -> f64 {
+        let passes =
+            |exponent: f64| self.passes(self.blocks().step_by(step), self.scaled(exponent.exp2()));
+        let [mut low, mut high] = EXPONENTS;
+        if passes(high) {
+            return f64::INFINITY;
+        }
+        for _ in 0..HALVINGS {
+            let middle = low.midpoint(high);
+            *(if passes(middle) { &mut low } else { &mut high }) = middle;
+        }
+        high.exp2()
+    }
+
+    /// Whether the reference is zero wherever it is a number that is judged.
+    pub fn is_reference_zero(&self) -> bool {
+        let is_left_out = |flat| self.gauge.read(flat, 0.0) == Reading::Skipped;
+        (0..self.result.len()).all(|flat| self.gauge.is_zero(flat) || is_left_out(flat))
+    }
+
+    /// Whether the reference has a judged element that scaling changes. A mask of 0 and -Inf has none.
+    pub fn has_magnitudes(&self) -> bool {
+        (0..self.result.len()).any(|flat| self.has_magnitude(flat))
+    }
+
+    fn has_magnitude(&self, flat: usize) -> bool {
+        self.gauge.deviation(flat).is_finite()
+            && self.gauge.is_number(flat)
+            && !self.gauge.is_zero(flat)
+    }
+
+    /// The reference's value, if all of its elements have the same one.
+    pub fn uniform_value(&self) -> Option<f64> {
+        let first = self.gauge.reference(0);
+        (1..self.result.len()).all(|flat| self.gauge.reference(flat) == first).then_some(first)
+    }
+
+    /// The position of the reference's largest element that is judged.
+    pub fn largest(&self) -> Option<usize> {
+        let size = |flat: &usize| self.gauge.reference(*flat).abs();
+        let judged = (0..self.result.len()).filter(|&flat| self.has_magnitude(flat));
+        judged.max_by(|a, b| size(a).total_cmp(&size(b)))
+    }
+
+    /// Whether zeros pass.
+    pub fn zeros_pass(&self) -> bool {
+        self.passes(self.blocks(), |_, _| 0.0)
+    }
+
+    /// Whether integers that are all one too large pass, or a mask that is inverted.
+    pub fn off_by_one_passes(&self) -> bool {
+        let is_mask = self.result.dtype() == crate::DType::Bool;
+        let change =
+            |_, value: f64| if is_mask { 1.0 - value } else { (value + 1.0).max(value.next_up()) };
+        self.passes(self.blocks(), change)
+    }
+
+    /// The elements of the last tile, if it passes as zeros though they are as large as the others.
+    pub fn last_tile_if_zeros_pass(&self) -> Option<usize> {
+        let (len, row) = (self.result.len(), self.row_len());
+        let start = len - (len / row).div_ceil(TILES) * row;
+        let blocks = self
+            .blocks()
+            .filter(|block| block.end > start)
+            .map(|block| block.start.max(start)..block.end);
+        if start == 0 || !self.passes(blocks, |_, _| 0.0) {
+            return None;
+        }
+        let is_large = 2.0 * self.mean_size(start..len) >= self.mean_size(0..len)
+            && self.mean_size(start..len) > 0.0;
+        (is_large
+            && self.passes(self.blocks(), |flat, value| if flat < start { value } else { 0.0 }))
+        .then_some(len - start)
+    }
+
+    /// Whether the result passes with each row in the place of the next, though the reference's rows differ.
+    pub fn shifted_rows_pass(&self) -> bool {
+        let (len, row) = (self.result.len(), self.row_len());
+        let before = |flat: usize| (flat + len - row) % len;
+        let differs = |flat: usize| {
+            let (gap, deviation) = (
+                self.gauge.reference(flat) - self.gauge.reference(before(flat)),
+                self.gauge.deviation(flat),
+            );
+            gap.is_finite() && !super::is_zero_within(gap.abs(), deviation)
+        };
+        self.passes(self.blocks(), |flat, _| raw::element(&self.result, before(flat)))
+            && (0..len).any(differs)
+    }
+
+    /// How many elements are so small that `f64` cannot hold the variance of their error.
+    pub fn count_too_small(&self) -> usize {
+        let least = MIN_VARIANCE.sqrt() / f64::EPSILON;
+        let is_possible = self.result.dtype() == crate::DType::F64
+            && matches!(self.gauge.standard, Standard::Budget(_));
+        let sizes = (0..if is_possible { self.result.len() } else { 0 })
+            .map(|flat| self.gauge.reference(flat).abs());
+        sizes.filter(|&size| size > 0.0 && size < least).count()
+    }
+
+    /// A single row counts as a column.
+    fn row_len(&self) -> usize {
+        self.result
+            .shape()
+            .last()
+            .copied()
+            .filter(|&row| row > 0 && row < self.result.len())
+            .unwrap_or(1)
+    }
+
+    /// The mean size of the reference's elements in a range, with zero for those that are not judged as numbers.
+    fn mean_size(&self, range: Range<usize>) -> f64 {
+        let is_judged = |&flat: &usize| self.has_magnitude(flat);
+        range.clone().filter(is_judged).map(|flat| self.gauge.reference(flat).abs()).sum::<f64>()
+            / range.len() as f64
+    }
+}

@@ -1,0 +1,250 @@
+//! Inferring an order from what is computed from it, such as tokens that are permuted by their experts.
+//!
+//! `n` equal keys have `n!` orders, but `n` runs of the graph suffice: each rotates the tied elements by one more place,
+//! so that each rank meets each element once. An output element that depends on one rank alone tells whether that pair fits.
+
+use crate::graph::labels::{self, Label, UNLABELLED};
+use crate::graph::{Node, Program};
+use crate::ops::{Interchangeable, Op, Ranking, places};
+use crate::reference::eager;
+use crate::reference::exact::Walk;
+use crate::rounding::{Estimate, REACH};
+use crate::tensor::float::{Class, Format};
+use crate::tensor::{movement, shape};
+use crate::{DType, HostTensor, Result};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The label of an element that depends on several ranks.
+const MIXED: Label = UNLABELLED - 1;
+/// The elements that all runs together may compute, which takes some seconds.
+const WORK: usize = 1 << 30;
+
+/// A rank and an element that fit the kernel's outputs.
+struct Pair {
+    misfit: f64,
+    class: usize,
+    result: usize,
+    id: usize,
+}
+
+/// Tells the walk what the kernel's `results` show of the order in node `id`, and returns whether they show anything.
+/// `own` are the outputs in exact's order. The order `is_alone` if no other node has ties.
+pub(in crate::budget) fn infer(
+    walk: &mut Walk<'_>,
+    id: usize,
+    is_alone: bool,
+    own: &[Arc<Estimate>],
+    results: &[HostTensor],
+) -> Result<bool> {
+    let (program, node) = (walk.program, &walk.program.nodes()[id]);
+    let Some((ranking, slot)) = Ranking::of(node.op()) else { return Ok(false) };
+    let (mut classes, mut given) = (vec![], BTreeMap::new());
+    walk.observe(&mut |_, _| Some(0), &mut |at, estimate| {
+        if at == node.operands()[slot] {
+            classes = ranking.interchangeable(estimate, node.shape());
+        }
+        if at == id || at < id && walk.shown.contains_key(&walk.original(at)) {
+            given.insert(
+                at,
+                HostTensor::from_f64(estimate.values().to_vec(), &estimate.shape, DType::I64),
+            );
+        }
+    })?;
+    let mut ids = given[&id].to_f64_vec();
+    let mut shown = walk
+        .shown
+        .get(&walk.original(id))
+        .map_or_else(|| vec![None; ids.len()], |shown| shown.to_vec());
+    for class in &mut classes {
+        let claimed: Vec<f64> = class.results.iter().filter_map(|&result| shown[result]).collect();
+        class.ids.retain(|&id| !claimed.contains(&(id as f64)));
+        class.results.retain(|&result| shown[result].is_none());
+    }
+    classes.retain(|class| !class.results.is_empty() && class.ids.len() >= class.results.len());
+    let runs = classes.iter().map(|class| class.ids.len()).max().unwrap_or(0);
+    let elements: usize = program.nodes().iter().map(|node| shape::count(node.shape())).sum();
+    if runs == 0 || runs.saturating_mul(elements) > WORK {
+        return Ok(false);
+    }
+
+    let mut ranks = vec![UNLABELLED; ids.len()];
+    classes
+        .iter()
+        .flat_map(|class| &class.results)
+        .for_each(|&result| ranks[result] = result as Label);
+    let observed: Vec<Observed> =
+        results.iter().zip(own).map(|(result, own)| Observed::new(result, own)).collect();
+    let twins: Vec<usize> =
+        (id..program.nodes().len()).filter(|&at| walk.original(at) == walk.original(id)).collect();
+    let (mut pairs, mut is_mixed) = (vec![], false);
+    for turn in 0..runs {
+        for class in &classes {
+            let rotated = class.ids.iter().cycle().skip(turn % class.ids.len());
+            class.results.iter().zip(rotated).for_each(|(&result, &id)| ids[result] = id as f64);
+        }
+        given.extend(
+            twins
+                .iter()
+                .map(|&at| (at, HostTensor::from_f64(ids.clone(), node.shape(), DType::I64))),
+        );
+        // An index that leaves its range belongs to no kernel's order.
+        let Ok(values) = eager::trace_from(program, walk.inputs, given.clone()) else {
+            return Ok(false);
+        };
+        let mut misfits = vec![[0.0; 2]; ids.len()];
+        for ((labels, observed), &output) in dependence(program, &values, &twins, &ranks)?
+            .iter()
+            .zip(&observed)
+            .zip(program.outputs())
+        {
+            is_mixed |= labels.contains(&MIXED);
+            observed.add_misfits(&values[output].to_f64_vec(), labels, &mut misfits);
+        }
+        let fits = |result: usize| {
+            Some(misfits[result][0] / misfits[result][1].max(1.0))
+                .filter(|&mean| mean <= REACH * REACH)
+        };
+        for (number, class) in
+            classes.iter().enumerate().filter(|(_, class)| turn < class.ids.len())
+        {
+            let pair = |&result: &usize| {
+                Some(Pair {
+                    misfit: fits(result)?,
+                    class: number,
+                    result,
+                    id: ids[result] as usize,
+                })
+            };
+            pairs.extend(class.results.iter().filter_map(pair));
+        }
+        let is_exacts = |class: &Interchangeable| {
+            class.results.iter().all(|&result| misfits[result][0] <= misfits[result][1])
+        };
+        if turn == 0 && !is_mixed && classes.iter().all(is_exacts) {
+            break;
+        }
+    }
+
+    let before = shown.iter().flatten().count();
+    assign(pairs, is_mixed, &mut shown);
+    if is_alone && !is_mixed {
+        // Nothing else could explain a rank that no element fits.
+        ranks
+            .iter()
+            .filter(|&&rank| rank != UNLABELLED)
+            .for_each(|&rank| _ = shown[rank as usize].get_or_insert(f64::NAN));
+    }
+    let has_news = shown.iter().flatten().count() > before;
+    walk.shown.extend(has_news.then(|| (walk.original(id), shown.into())));
+    Ok(has_news)
+}
+
+/// Gives each rank the element that fits it best and is still free. If some outputs depend on several ranks, they may
+/// tell apart what fits alike here, so a rank with several such elements is left to the search among ties.
+fn assign(mut pairs: Vec<Pair>, is_mixed: bool, shown: &mut [Option<f64>]) {
+    let (mut counts, mut taken) = (vec![0; shown.len()], std::collections::HashSet::new());
+    pairs.iter().for_each(|pair| counts[pair.result] += 1);
+    pairs.sort_by(|a, b| a.misfit.total_cmp(&b.misfit));
+    for Pair { class, result, id, .. } in pairs {
+        if shown[result].is_none()
+            && (!is_mixed || counts[result] == 1)
+            && taken.insert((class, id))
+        {
+            shown[result] = Some(id as f64);
+        }
+    }
+}
+
+/// A kernel's output, with the usual deviation of its elements. Their own deviations move with the order.
+struct Observed {
+    values: Vec<f64>,
+    dtype: DType,
+    deviation: f64,
+}
+
+impl Observed {
+    fn new(result: &HostTensor, own: &Estimate) -> Self {
+        let variances = (0..result.len())
+            .map(|flat| own.variance(flat))
+            .filter(|variance| variance.is_finite());
+        let deviation = (variances.sum::<f64>() / result.len().max(1) as f64).sqrt();
+        Self { values: result.to_f64_vec(), dtype: result.dtype(), deviation }
+    }
+
+    /// Adds each element's squared distance from `candidate`, and a count of 1, to the rank that it depends on.
+    fn add_misfits(&self, candidate: &[f64], labels: &[Label], misfits: &mut [[f64; 2]]) {
+        let format = Format::of(self.dtype);
+        for ((&value, &wanted), &label) in
+            self.values.iter().zip(candidate).zip(labels).filter(|(_, label)| **label < MIXED)
+        {
+            let unit = self.deviation + if self.dtype.is_float() { format.ulp(value) } else { 0.0 };
+            let square = match value.is_finite() && wanted.is_finite() {
+                true if value != wanted => ((value - wanted) / unit).powi(2),
+                _ if Class::of(value) == Class::of(wanted) => 0.0,
+                _ => f64::INFINITY,
+            };
+            let [sum, count] = &mut misfits[label as usize];
+            (*sum, *count) = (*sum + square, *count + 1.0);
+        }
+    }
+}
+
+/// For each element of each output, the rank that it depends on in the run that gave these `values`.
+fn dependence(
+    program: &Program,
+    values: &[HostTensor],
+    orders: &[usize],
+    ranks: &[Label],
+) -> Result<Vec<Arc<Vec<Label>>>> {
+    program.evaluate(|id, operands: &[&Arc<Vec<Label>>]| {
+        let (node, operands) =
+            (&program.nodes()[id], Vec::from_iter(operands.iter().map(|labels| &labels[..])));
+        Ok(Arc::new(match orders.contains(&id) {
+            true => ranks.to_vec(),
+            false if operands.iter().all(|labels| labels.is_empty()) => vec![],
+            false => through(program, node, &values[id], values, &operands)?,
+        }))
+    })
+}
+
+/// A node's labels. Where indices decide what it reads, it goes by those of this run.
+fn through(
+    program: &Program,
+    node: &Node,
+    result: &HostTensor,
+    values: &[HostTensor],
+    operands: &[&[Label]],
+) -> Result<Vec<Label>> {
+    let join = |a, b| labels::joined(a, b, &mut |_, _| MIXED);
+    let value = |slot: usize| &values[node.operands()[slot]];
+    let filled = |slot: usize| labels::filled(operands[slot], value(slot).shape());
+    let places =
+        |ids: &HostTensor, axis| places(&ids.to_f64_vec(), ids.shape(), value(0).shape(), axis);
+    let picked = |places: Vec<usize>, from: Vec<Label>| {
+        Vec::from_iter(places.into_iter().map(|place| from[place]))
+    };
+    let of_data = match *node.op() {
+        Op::Sort { axis, ids: true, .. } => return Ok(picked(places(result, axis)?, filled(0))),
+        Op::Scatter { axis, .. } => {
+            let mut own = filled(0);
+            for ((place, id), source) in
+                places(value(1), axis)?.into_iter().zip(filled(1)).zip(filled(2))
+            {
+                own[place] = join(own[place], join(id, source));
+            }
+            return Ok(own);
+        }
+        Op::Gather { axis } => picked(places(value(1), axis)?, filled(0)),
+        Op::IndexSelect { axis } => {
+            let slices = Vec::from_iter(value(1).to_f64_vec().into_iter().map(|id| id as usize));
+            movement::select(&filled(0), value(0).shape(), axis, &slices)
+        }
+        _ => return Ok(labels::spread(program, node, operands, &mut |_, _| MIXED)),
+    };
+    let of_ids = labels::filled(
+        &labels::spread(program, node, &[&[], operands[1]], &mut |_, _| MIXED),
+        node.shape(),
+    );
+    Ok(of_data.into_iter().zip(of_ids).map(|(a, b)| join(a, b)).collect())
+}

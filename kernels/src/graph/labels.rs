@@ -1,0 +1,78 @@
+//! Following a label on each element through the graph, to learn which elements depend on which.
+
+use super::{Node, Program};
+use crate::ops::reads::Mixing;
+use crate::tensor::{movement, shape};
+use std::ops::Range;
+
+pub(crate) type Label = u32;
+pub(crate) const UNLABELLED: Label = Label::MAX;
+
+/// The label of an element that depends on two with these different labels.
+pub(crate) type Join<'a> = dyn FnMut(Label, Label) -> Label + 'a;
+
+pub(crate) fn joined(a: Label, b: Label, join: &mut Join<'_>) -> Label {
+    if a == b || a == UNLABELLED || b == UNLABELLED { a.min(b) } else { join(a, b) }
+}
+
+/// A node's labels from its operands', whatever its indices and masks hold. A tensor's labels are empty if none of
+/// its elements has one.
+pub(crate) fn spread(
+    program: &Program,
+    node: &Node,
+    operands: &[&[Label]],
+    join: &mut Join<'_>,
+) -> Vec<Label> {
+    if operands.iter().all(|labels| labels.is_empty()) {
+        return vec![];
+    }
+    let shape_of = |slot: usize| program.nodes()[node.operands()[slot]].shape();
+    let filled = |slot: usize| filled(operands[slot], shape_of(slot));
+    let (operation, to) = (node.op().operation(), node.shape());
+    let reads = operation.reads(node.result());
+    let mut own = vec![UNLABELLED; shape::count(to)];
+    for slot in (0..operands.len()).filter(|&slot| !operands[slot].is_empty()) {
+        let (labels, from) = match reads.mixing(slot, shape_of(slot).len()) {
+            Mixing::Axes(axes) => join_lines(filled(slot), shape_of(slot), axes, join),
+            Mixing::Slices(axis) => {
+                (filled(slot), shape::with_size(&vec![1; to.len()], axis, to[axis]))
+            }
+            Mixing::Unread => continue,
+            Mixing::Moved(apply) => {
+                let all: Vec<_> = (0..operands.len()).map(filled).collect();
+                let all: Vec<_> =
+                    (0..all.len()).map(|slot| (&all[slot][..], shape_of(slot))).collect();
+                return apply(&all, to, UNLABELLED);
+            }
+        };
+        let from = if labels.len() == 1 { &[] } else { &from[..] };
+        for (own, &label) in own.iter_mut().zip(&*movement::expand(&labels, from, to)) {
+            *own = joined(*own, label, join);
+        }
+    }
+    own
+}
+
+/// A label for each element of a tensor of this shape, also if it has none.
+pub(crate) fn filled(labels: &[Label], shape: &[usize]) -> Vec<Label> {
+    let mut labels = labels.to_vec();
+    labels.resize(shape::count(shape), UNLABELLED);
+    labels
+}
+
+/// One label for all the elements along `axes`, and the shape that this leaves.
+fn join_lines(
+    mut labels: Vec<Label>,
+    shape: &[usize],
+    axes: Range<usize>,
+    join: &mut Join<'_>,
+) -> (Vec<Label>, Vec<usize>) {
+    let mut shape = shape.to_vec();
+    for axis in axes {
+        let lines = movement::to_lines(&labels, &shape, axis);
+        let of_line = |line: &[Label]| line.iter().fold(UNLABELLED, |a, &b| joined(a, b, join));
+        labels = lines.chunks(shape[axis]).map(of_line).collect();
+        shape[axis] = 1;
+    }
+    (labels, shape)
+}

@@ -1,0 +1,272 @@
+//! Which orders of a line are right: any that differs from exact's only among tied elements.
+
+use super::Order;
+use crate::ops::lines::positions_along;
+use crate::ops::operation::Step;
+use crate::ops::{Composite, Op};
+use crate::rounding::jumps::Jumps;
+use crate::rounding::{Estimate, REACH};
+use crate::tensor::shape;
+use std::collections::VecDeque;
+
+/// No search follows a tie of more sides than this, so the rest are not listed.
+pub(super) const MAX_RIVALS: usize = 512;
+/// A search tries every order of this many rivals.
+const FEW_RIVALS: usize = 5;
+
+/// An operation that gives the positions of each line's first elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Ranking {
+    pub(super) order: Order,
+    /// Whether it gives them in their order, or else in any.
+    pub(super) is_sorted: bool,
+}
+
+/// Some results of a [`Ranking`], and the positions that they may hold in any order.
+pub(crate) struct Interchangeable {
+    pub results: Vec<usize>,
+    /// The first are exact's own, one for each result.
+    pub ids: Vec<usize>,
+}
+
+impl Ranking {
+    /// What `op` is, if it is such an operation, and the operand that it ranks.
+    pub fn of(op: &Op) -> Option<(Self, usize)> {
+        match *op {
+            Op::Sort { axis, descending, ids: true } => {
+                Some((Self { order: Order { axis, descending }, is_sorted: true }, 0))
+            }
+            Op::Composite(Composite::TopkUnsorted(axis)) => Some((Self::unsorted(axis), 1)),
+            _ => None,
+        }
+    }
+
+    pub fn unsorted(axis: usize) -> Self {
+        Self { order: Order { axis, descending: true }, is_sorted: false }
+    }
+
+    pub fn axis(self) -> usize {
+        self.order.axis
+    }
+
+    fn lines<'a>(self, x: &'a Estimate, to: &[usize]) -> impl Iterator<Item = Line<'a>> {
+        let lines = self.order.lines(&x.value, &x.shape).zip(positions_along(to, self.order.axis));
+        lines.map(move |(sorted, results)| Line { x, order: self.order, sorted, results })
+    }
+
+    /// The positions in the order that a kernel has shown, as far as that is a right one, and else as a search asks.
+    pub fn positions(self, x: &Estimate, step: &Step<'_>) -> Estimate {
+        let mut out = Jumps::new(vec![0.0; shape::count(&step.to.shape)]);
+        for mut line in self.lines(x, &step.to.shape) {
+            let is_followed = self.is_sorted || line.arrange_results(step);
+            line.fill(step, &mut out);
+            if !is_followed {
+                line.results.iter().for_each(|&result| out.doubt(result, line.sorted.len() as f64));
+            }
+        }
+        out.finish(&step.to.shape, step.precision)
+    }
+
+    /// The runs of ranks that are each tied with the next, for a result of shape `to`.
+    pub fn interchangeable(self, x: &Estimate, to: &[usize]) -> Vec<Interchangeable> {
+        let mut all = vec![];
+        for line in self.lines(x, to) {
+            let (mut start, kept) = (0, line.results.len());
+            let is_free = |rank: usize| !self.is_sorted && rank < kept;
+            for end in 1..=line.sorted.len() {
+                let goes_on = end < line.sorted.len()
+                    && (is_free(end) || line.are_tied(line.sorted[end - 1], line.sorted[end]));
+                if goes_on {
+                    continue;
+                }
+                if start < kept && end - start > 1 {
+                    let ids = line.sorted[start..end].iter().map(|&flat| line.id(flat)).collect();
+                    all.push(Interchangeable {
+                        results: line.results[start..end.min(kept)].to_vec(),
+                        ids,
+                    });
+                }
+                start = end;
+            }
+        }
+        all
+    }
+}
+
+/// One line. Rank after rank goes to the first element that is left, or to one that is tied with it.
+struct Line<'a> {
+    x: &'a Estimate,
+    order: Order,
+    /// The row-major positions of its elements, in exact's order.
+    sorted: Vec<usize>,
+    /// The row-major position of each rank's result.
+    results: Vec<usize>,
+}
+
+impl Line<'_> {
+    fn id(&self, flat: usize) -> usize {
+        self.order.position(flat, &self.x.shape)
+    }
+
+    fn are_tied(&self, a: usize, b: usize) -> bool {
+        let (a, b) = (self.x.at(a), self.x.at(b));
+        self.order.compare(a.exact(), b.exact()).is_eq() || a.is_tied_with(b)
+    }
+
+    /// For each position along the axis, its rank in exact's order.
+    fn exact_ranks(&self) -> Vec<usize> {
+        let mut ranks = vec![0; self.sorted.len()];
+        self.sorted.iter().enumerate().for_each(|(rank, &flat)| ranks[self.id(flat)] = rank);
+        ranks
+    }
+
+    /// The position that a kernel has shown for a result, if that is one of the line's.
+    fn shown_id(&self, step: &Step<'_>, result: usize) -> Option<usize> {
+        let is_position =
+            |id: &f64| id.fract() == 0.0 && (0.0..self.sorted.len() as f64).contains(id);
+        step.shown.get(result).copied().flatten().filter(is_position).map(|id| id as usize)
+    }
+
+    /// Gives each rank the result that a kernel has put it in, or that a search asks for. Tells whether that was
+    /// followed.
+    fn arrange_results(&mut self, step: &Step<'_>) -> bool {
+        let (exact_ranks, kept) = (self.exact_ranks(), self.results.len());
+        let (mut placed, mut beyond, mut free) = (vec![None; kept], vec![], vec![]);
+        for &result in &self.results {
+            match self.shown_id(step, result).map(|id| exact_ranks[id]) {
+                Some(rank) if placed.get(rank) == Some(&None) => placed[rank] = Some(result),
+                _ if step.shown.get(result).is_some_and(Option::is_some) => beyond.push(result),
+                _ => free.push(result),
+            }
+        }
+        // An element from beyond exact's choice can only stand for one of the last ranks.
+        for slot in placed.iter_mut().rev().filter(|slot| slot.is_none()) {
+            *slot = beyond.pop();
+        }
+        let (mut is_followed, first) = (true, shape::count(&step.to.shape));
+        for (rank, slot) in placed.iter_mut().enumerate().filter(|(_, slot)| slot.is_none()) {
+            // These ties are numbered after those of the ranks.
+            let choose = || (step.choose)(first + self.results[rank], &self.results, free.len());
+            let side = if free.len() > 1 { choose() } else { Some(0) };
+            is_followed &= side.is_some();
+            *slot = Some(free.remove(side.unwrap_or(0)));
+        }
+        self.results = placed.into_iter().flatten().collect();
+        is_followed
+    }
+
+    /// The place in `left` that each side of the next rank's tie stands for. Among many rivals a search moves one rank
+    /// at a time, so a side has to mean the same element whatever earlier ranks take: the first is the rank's own in
+    /// exact's order. That of a taken one means the first rival.
+    fn sides(&self, rivals: &[usize], left: &VecDeque<usize>, taken: &[usize]) -> Vec<usize> {
+        if rivals.len() <= FEW_RIVALS {
+            return rivals.to_vec();
+        }
+        let gone =
+            taken.iter().rev().take(MAX_RIVALS).filter(|&&flat| self.are_tied(left[0], flat));
+        let mut all = Vec::from_iter(
+            gone.map(|&flat| (flat, rivals[0]))
+                .chain(rivals.iter().map(|&place| (left[place], place))),
+        );
+        let (own, value) = (self.sorted[taken.len()], |flat: usize| self.x.value[flat]);
+        all.sort_by(|&(a, _), &(b, _)| {
+            (a != own).cmp(&(b != own)).then(self.order.compare(value(a), value(b))).then(a.cmp(&b))
+        });
+        all.into_iter().map(|(_, place)| place).collect()
+    }
+
+    /// Writes each rank's position. No position is written twice, so a kernel that repeats one is wrong.
+    fn fill(&self, step: &Step<'_>, out: &mut Jumps) {
+        let (len, exact_ranks) = (self.sorted.len(), self.exact_ranks());
+        let widest = self.sorted.iter().map(|&flat| self.x.deviation(flat)).fold(0.0, f64::max);
+        let (mut is_taken, mut is_claimed) = (vec![false; len], vec![false; len]);
+        self.results
+            .iter()
+            .filter_map(|&result| self.shown_id(step, result))
+            .for_each(|id| is_claimed[id] = true);
+        let mut left: VecDeque<usize> =
+            self.sorted.iter().copied().filter(|&flat| !is_claimed[self.id(flat)]).collect();
+        let (mut first, mut taken, mut doubts) = (0, vec![], Doubts::default());
+        for (rank, &result) in self.results.iter().enumerate() {
+            while is_taken[self.id(self.sorted[first])] {
+                first += 1;
+            }
+            let best = self.sorted[first];
+            let shown = self
+                .shown_id(step, result)
+                .filter(|&id| !is_taken[id])
+                .map(|id| self.sorted[exact_ranks[id]]);
+            let chosen = shown.filter(|&shown| self.are_tied(best, shown)).unwrap_or_else(|| {
+                let is_open = step.shown.get(result).is_none_or(Option::is_none);
+                let is_near = |&place: &usize| {
+                    let gap = (self.x.value[left[place]] - self.x.value[best]).abs();
+                    gap <= 2.0 * REACH * widest || self.are_tied(best, left[place])
+                };
+                let near =
+                    (0..left.len().min(if is_open { MAX_RIVALS } else { 1 })).take_while(is_near);
+                let rivals: Vec<usize> =
+                    near.filter(|&place| self.are_tied(best, left[place])).collect();
+                let place = match rivals[..] {
+                    [] => return best,
+                    [only] => only,
+                    _ => {
+                        let sides = self.sides(&rivals, &left, &taken);
+                        let ids = rivals.iter().map(|&place| self.id(left[place]));
+                        sides[doubts.choose(self, step, rank, &rivals, sides.len(), ids)]
+                    }
+                };
+                left.remove(place).expect("a rival is left")
+            });
+            let id = self.id(chosen);
+            taken.push(chosen);
+            (out.value[result], is_taken[id]) = (id as f64, true);
+            if rank < doubts.until && step.shown.get(result).is_none_or(Option::is_none) {
+                out.doubt(
+                    result,
+                    id.abs_diff(doubts.ids[0]).max(id.abs_diff(doubts.ids[1])) as f64,
+                );
+            }
+        }
+    }
+}
+
+/// What the ties of a line's earlier ranks mean for its later ones.
+#[derive(Default)]
+struct Doubts {
+    /// The ranks below this are in a group with an earlier tie.
+    grouped_until: usize,
+    /// The ranks below this are in doubt, since such a tie is not followed.
+    until: usize,
+    /// The least and the greatest position that those may hold.
+    ids: [usize; 2],
+}
+
+impl Doubts {
+    /// The side to take at a rank whose `rivals` have these `ids`.
+    fn choose(
+        &mut self,
+        line: &Line<'_>,
+        step: &Step<'_>,
+        rank: usize,
+        rivals: &[usize],
+        sides: usize,
+        ids: impl Iterator<Item = usize>,
+    ) -> usize {
+        let is_partly_shown = !step.shown.is_empty();
+        let reached =
+            if is_partly_shown { usize::MAX } else { rank + 1 + rivals[rivals.len() - 1] };
+        let (result, end) = (line.results[rank], line.results.len().min(reached));
+        let moved =
+            [&[result], &line.results[self.grouped_until.clamp(rank + 1, end)..end]].concat();
+        self.grouped_until = self.grouped_until.max(end);
+        (step.choose)(result, &moved, sides).unwrap_or_else(|| {
+            let unlisted = (rivals.len() == MAX_RIVALS).then_some([0, line.sorted.len() - 1]);
+            let start = if rank < self.until { self.ids } else { [usize::MAX, 0] };
+            self.ids = ids
+                .chain(unlisted.into_iter().flatten())
+                .fold(start, |[low, high], id| [low.min(id), high.max(id)]);
+            self.until = self.until.max(end);
+            0
+        })
+    }
+}

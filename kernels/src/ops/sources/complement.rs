@@ -1,0 +1,61 @@
+//! Scalars that a kernel computes by a subtraction from 1, as an optimiser does with `1 - beta`.
+//!
+//! The graph has the result of that in `f64`. A kernel that gets `beta` as an `f32` has another, since the cancellation
+//! magnifies the rounding of `beta`. That other value is known exactly, so only those two are right.
+
+/// The spacing of `f64` values just below 1, and of `f32` values.
+const DOUBLE_STEP: f64 = f64::EPSILON / 2.0;
+const SINGLE_STEP: f64 = f32::EPSILON as f64 / 2.0;
+
+/// A scalar of the graph that may be `1 - rate`.
+#[derive(Clone, Copy)]
+pub(crate) struct Complement {
+    pub node: usize,
+    exact: f64,
+}
+
+impl Complement {
+    /// Those among a graph's scalars, the smallest first. A subtraction from 1 shows in a value: it has no bits below
+    /// the last one of the rate. Otherwise the graph must have the rate itself.
+    pub fn among(scalars: &[(usize, f64)]) -> Vec<Self> {
+        let mut values: Vec<f64> = scalars.iter().map(|&(_, value)| value).collect();
+        values.sort_by(f64::total_cmp);
+        let is_complement = |x: &Self| {
+            let has_rate =
+                values.binary_search_by(|value| value.total_cmp(&(1.0 - x.exact))).is_ok();
+            let differs = (x.in_single() - x.exact).abs() > 2.0 * SINGLE_STEP * x.exact;
+            x.in_single() > 0.0
+                && x.exact < 0.5
+                && differs
+                && (has_rate || (x.exact / DOUBLE_STEP).fract() == 0.0)
+        };
+        let mut all: Vec<Self> = scalars
+            .iter()
+            .map(|&(node, exact)| Self { node, exact })
+            .filter(is_complement)
+            .collect();
+        all.sort_by(|a, b| a.exact.total_cmp(&b.exact));
+        all.dedup_by_key(|complement| complement.exact);
+        all
+    }
+
+    /// Its value in a kernel that subtracts in `f32`.
+    pub fn in_single(self) -> f64 {
+        1.0 - f64::from((1.0 - self.exact) as f32)
+    }
+
+    /// The error of any other scalar in such a kernel, which may come from the same rate, as `1 - rate^steps` does.
+    ///
+    /// With `p` for that power, the complement's relative error arrives times `-p ln(p) / (1 - p)`. That is at most 1,
+    /// and vanishes as the scalar nears 1. The power's own rounding is a quarter of a step on average.
+    pub fn error_of(self, scalar: f64) -> f64 {
+        let relative = (self.in_single() - self.exact).abs().max(SINGLE_STEP / 4.0) / self.exact;
+        let power = (1.0 - scalar.abs()).abs();
+        let share = if power > 0.0 && power < 1.0 {
+            -power * libm::log(power) / (1.0 - power)
+        } else {
+            1.0
+        };
+        if f64::from(scalar as f32) == scalar { 0.0 } else { share * relative * scalar }
+    }
+}

@@ -1,0 +1,70 @@
+//! The errors of a convolution that is computed as a product of transforms.
+//!
+//! A transform mixes the pixels of a tile, so its roundings are relative to all of them, and not just to those that a
+//! result's formula reads.
+
+use super::Conv;
+use crate::ops::products::dense;
+use crate::rounding::{Convolution, Estimate, Precision};
+use crate::tensor::shape;
+
+/// By how much F(4, 3) magnifies a rounding's variance along one axis, for the last result of a tile. It is the sum of
+/// `A[3][k]^2 |G[k]|^2 |B[k]|^2 / 3` over the rows `k` of its matrices for the points 0, ±1, ±2 and infinity.
+const WINOGRAD_GAIN: f64 = 31.5;
+/// The other pixels that share a tile of F(4, 3) with a window are within this many of it.
+const TILE_REACH: usize = 3;
+/// The image, the filter and the result are each transformed along two axes.
+const TRANSFORMS: f64 = 6.0;
+
+/// The variance that the declared algorithm adds to each element of a result of shape `to`, unless it is the direct one.
+pub(super) fn variances(
+    conv: Conv,
+    [x, weight]: [&Estimate; 2],
+    to: &[usize],
+    precision: &Precision,
+) -> Option<Estimate> {
+    let (_, height, width) = shape::matrices(&x.shape);
+    let (gain, roundings) = match precision.convolution {
+        _ if x.value.is_empty() || to.contains(&0) => return None,
+        Convolution::Direct => return None,
+        Convolution::Winograd => (WINOGRAD_GAIN * WINOGRAD_GAIN, TRANSFORMS),
+        // Each stage of butterflies rounds a product and a sum.
+        Convolution::Fft => (1.0, TRANSFORMS * 2.0 * libm::log2(2.0 * height.max(width) as f64)),
+    };
+    let (channels, positions) = (weight.shape[1], to[2] * to[3]);
+    let summing = channels as f64 / 2.0 * precision.accumulator.relative;
+    let relative = gain * (roundings * precision.store.relative + summing);
+
+    let square = |x: &f64| if x.is_finite() { x * x } else { 0.0 };
+    let filters = weight.value.chunks(conv.window.taps());
+    let filters: Vec<f64> =
+        filters.map(|taps| relative * taps.iter().map(square).sum::<f64>()).collect();
+    let mut energies = Vec::with_capacity(x.value.len() / (height * width) * positions);
+    for plane in x.value.chunks(height * width) {
+        let overall = plane.iter().map(square).sum::<f64>() / plane.len() as f64;
+        let least = if precision.convolution == Convolution::Fft { overall } else { 0.0 };
+        for position in 0..positions {
+            let [rows, columns] = [(0, position / to[3], height), (1, position % to[3], width)]
+                .map(|(side, at, len)| {
+                    let window = &conv.window;
+                    let (first, span) = (
+                        at * window.stride[side],
+                        (window.size[side] - 1) * window.dilation[side] + 1,
+                    );
+                    let inside = |padded: usize| {
+                        padded.saturating_sub(window.padding[side] + TILE_REACH).min(len)
+                    };
+                    inside(first)..inside(first + span + 2 * TILE_REACH)
+                });
+            let count = (rows.len() * columns.len()).max(1) as f64;
+            let near = rows.flat_map(|row| &plane[row * width..][columns.clone()]);
+            energies.push(least.max(near.map(square).sum::<f64>() / count));
+        }
+    }
+    let groups = conv.groups;
+    let filters = (&filters[..], &[groups, to[1] / groups, channels][..]);
+    Some(Estimate::exact(
+        to,
+        dense::matmul(filters, (&energies, &[to[0], groups, channels, positions])),
+    ))
+}

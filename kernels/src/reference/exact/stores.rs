@@ -1,0 +1,212 @@
+//! Which values a kernel stores in 16 bits on the way to a jump.
+//!
+//! The budget takes a rounding for a random error. Before a quantiser that puts nearly every element within reach of
+//! a jump, and a kernel could then round any way it likes. But a rounding is no matter of chance: each reader gets a value
+//! either as it was stored, or as it was computed. With few such places, each combination of them can be tried.
+
+use super::plan::{passes_on, picks};
+use crate::DType;
+use crate::graph::{Node, Program};
+use crate::ops::{self, Binary, Class, Composite, Op, Unary};
+use crate::rounding::local::{Local, Store};
+use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::{Contract, Estimate, Precision, REACH};
+use crate::tensor::dtype;
+use crate::tensor::float::{self, Format};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Where a value is handed on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Handover {
+    /// From one node to another.
+    Between { from: usize, to: usize },
+    /// After a step inside a node.
+    Inside { node: usize, step: usize },
+}
+
+/// What a reader gets.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Computed,
+    Stored,
+    /// A divisor whose reciprocal is stored.
+    StoredReciprocal,
+}
+
+/// One combination.
+#[derive(Clone)]
+pub(crate) struct Stores {
+    /// For each node, whether it is worked out as in the working type, so that only its readers round it.
+    is_unrounded: Vec<bool>,
+    /// For each node, whether it leads to a jump.
+    leads_to_jump: Vec<bool>,
+    /// What each reader on the way to a jump gets, and the last form that it could get.
+    forms: BTreeMap<Handover, [Form; 2]>,
+}
+
+impl Stores {
+    /// All combinations on the way to these `jumps`, if there are at least two and at most `most`. Those that store
+    /// nothing and everything come first, as fused and unfused kernels do.
+    pub fn all(
+        program: &Program,
+        jumps: impl Iterator<Item = usize>,
+        contract: Contract,
+        most: usize,
+    ) -> Vec<Self> {
+        let first = Self::storing_nothing(program, jumps, contract);
+        if first.forms.is_empty() || contract.precision.is_some() {
+            return vec![];
+        }
+        let mut all = vec![first.clone()];
+        for (handover, &[_, last]) in &first.forms {
+            let others = [Form::Stored, Form::StoredReciprocal].into_iter().take(last as usize);
+            let with = |form: Form, stores: &Self| {
+                let mut stores = stores.clone();
+                stores.forms.insert(*handover, [form, last]);
+                stores
+            };
+            let more: Vec<Self> =
+                others.flat_map(|form| all.iter().map(move |stores| with(form, stores))).collect();
+            all.extend(more);
+            if all.len() > most {
+                return vec![];
+            }
+        }
+        all.sort_by_key(|stores| {
+            let is_usual = |(handover, forms): (&Handover, &[Form; 2])| match *handover {
+                Handover::Between { from, .. } if program.nodes()[from].operands().is_empty() => {
+                    forms[0] == Form::Computed
+                }
+                _ => forms[0] == Form::Stored,
+            };
+            let stores_nothing = stores.forms.values().all(|forms| forms[0] == Form::Computed);
+            (!stores_nothing, !stores.forms.iter().all(is_usual))
+        });
+        all
+    }
+
+    fn storing_nothing(
+        program: &Program,
+        jumps: impl Iterator<Item = usize>,
+        contract: Contract,
+    ) -> Self {
+        let nodes = program.nodes();
+        let (mut leads_to_jump, mut is_unrounded) =
+            (vec![false; nodes.len()], vec![false; nodes.len()]);
+        jumps.for_each(|id| leads_to_jump[id] = true);
+        let mut forms = BTreeMap::new();
+        for (to, node) in nodes.iter().enumerate().rev() {
+            let Some(steps) = inner_stores(node.op()).filter(|_| leads_to_jump[to]) else {
+                leads_to_jump[to] = false;
+                continue;
+            };
+            is_unrounded[to] = stored_type(node).is_some() && ops::class(node.op()) != Class::Input;
+            for step in (0..steps).filter(|_| is_unrounded[to] && !contract.once) {
+                forms.insert(Handover::Inside { node: to, step }, [Form::Computed, Form::Stored]);
+            }
+            for (slot, &from) in node.operands().iter().enumerate() {
+                leads_to_jump[from] = true;
+                let is_divisor = *node.op() == Op::Binary(Binary::Div) && slot == 1;
+                let last = last_form(program, &nodes[from], is_divisor, contract);
+                forms.extend(
+                    last.map(|last| (Handover::Between { from, to }, [Form::Computed, last])),
+                );
+            }
+        }
+        Self { is_unrounded, leads_to_jump, forms }
+    }
+
+    pub(super) fn is_unrounded(&self, node: usize) -> bool {
+        self.is_unrounded[node]
+    }
+
+    /// An unrounded value as a reader gets it. One that leads to no jump, or that is an output, may get either form.
+    pub(super) fn handed_on(
+        &self,
+        value: Arc<Estimate>,
+        handover: Option<Handover>,
+        dtype: DType,
+        precision: &Precision,
+    ) -> Arc<Estimate> {
+        let (traits, precision) = (value.traits, &precision.storing_in(dtype));
+        let leads_to_jump = match handover {
+            Some(Handover::Between { to, .. }) => self.leads_to_jump[to],
+            other => other.is_some(),
+        };
+        let form = handover
+            .and_then(|handover| self.forms.get(&handover))
+            .map_or(Form::Computed, |forms| forms[0]);
+        let mut result = match form {
+            _ if !leads_to_jump => pointwise!([value], precision, |[x], _| {
+                Local::new(x.value, [1.0]).rounded(Store::Rounded, x.variance == 0.0)
+            }),
+            Form::Computed => return value,
+            Form::Stored => stored(value, Format::of(dtype), precision),
+            Form::StoredReciprocal => {
+                Estimate::exact(&[], vec![1.0 / float::round(1.0 / value.value[0], dtype)])
+            }
+        };
+        result.traits = traits;
+        result.tidy();
+        Arc::new(result)
+    }
+}
+
+/// `x` as the format holds it. An element that its error may carry to either neighbour gets half a step as its error.
+fn stored(x: Arc<Estimate>, format: Format, precision: &Precision) -> Estimate {
+    pointwise!([x], precision, |[x], precision| {
+        let reach = REACH * x.variance.sqrt();
+        let (low, high) = (format.nearest(x.value - reach), format.nearest(x.value + reach));
+        match low == high && low.is_finite() && precision.store.flushed(x.value) == 0.0 {
+            true => Local::new(low, [0.0]),
+            false => Local::new(x.value, [1.0]).plus((format.ulp(x.value) / 2.0).powi(2)).stored(),
+        }
+    })
+}
+
+/// The 16-bit type that a kernel may store a node's result in.
+pub(super) fn stored_type(node: &Node) -> Option<DType> {
+    match *node.op() {
+        Op::Composite(Composite::Storable(dtype)) => Some(dtype),
+        _ => Some(node.dtype()),
+    }
+    .filter(|&dtype| matches!(dtype, DType::F16 | DType::BF16))
+}
+
+/// The last of the forms in which a reader may get a node's result, unless they are all the same.
+fn last_form(program: &Program, node: &Node, is_divisor: bool, contract: Contract) -> Option<Form> {
+    let dtype = stored_type(node).filter(|_| inner_stores(node.op()).is_some())?;
+    let is_held =
+        |value: f64| float::round(value, dtype) == value || !float::round(value, dtype).is_normal();
+    let rounds = match *node.op() {
+        Op::Cast => !dtype::holds(dtype, program.nodes()[node.operands()[0]].dtype()),
+        _ if contract.once => false,
+        Op::Scalar(value) if is_divisor && !is_held(1.0 / value) => {
+            return Some(Form::StoredReciprocal);
+        }
+        Op::Scalar(value) => !is_held(value),
+        Op::Composite(Composite::Storable(_)) => true,
+        // These commute with rounding, or give whole numbers.
+        Op::Unary(
+            Unary::Neg | Unary::Abs | Unary::Relu | Unary::Floor | Unary::Ceil | Unary::Round,
+        )
+        | Op::Binary(Binary::Maximum | Binary::Minimum)
+        | Op::Input(_) => false,
+        ref op => !passes_on(program, node) && !picks(op),
+    };
+    rounds.then_some(Form::Stored)
+}
+
+/// How many values an operation may store on the way to its result. `None` if its rule only knows their errors.
+fn inner_stores(op: &Op) -> Option<usize> {
+    match *op {
+        Op::Norm { weight, bias, .. } => Some(usize::from(weight) + usize::from(bias)),
+        Op::Softmax { log: true, .. }
+        | Op::Conv2d { .. }
+        | Op::Scatter { adds: true, .. }
+        | Op::Custom(_)
+        | Op::Composite(Composite::Attention(_) | Composite::Logits(_)) => None,
+        _ => Some(0),
+    }
+}

@@ -1,0 +1,109 @@
+//! What is left unchecked in an output that is within its limits.
+
+use super::measured::{Measured, Vacuity};
+use super::verdict::Gap;
+use super::{Finding, Run, lost, probes, range};
+use crate::config::Numeric;
+use crate::report::NotChecked;
+use crate::report::number::operation;
+use crate::{Case, HostTensor, Verdict};
+use tensor_parity_kernels::Result;
+
+/// The gaps of one output. Unless it `may_trace`, their causes are not looked for.
+pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec<Gap>> {
+    let (case, output, measured) = (run.case(), &run.outputs[at], &run.measured[at]);
+    let may_trace = may_trace && !measured.criteria.allow_inconclusive;
+    let mut gaps = Vec::from_iter(range::excused(case, at, measured, may_trace)?);
+    gaps.extend(padding(case, at)?);
+    let lost = lost::gap(case, at, output, measured, may_trace)?;
+    if let Some(mut vacuous) = vacuous(measured, output, &case.output_label(at)) {
+        let rows = lost.iter().flat_map(|lost| &lost.doubt).flat_map(|doubt| &doubt.rows);
+        if let Some(doubt) = &mut vacuous.doubt {
+            doubt.rows.splice(..0, rows.filter(|row| row.cause.is_some()).cloned());
+        }
+        gaps.push(vacuous);
+    }
+    gaps.extend(lost);
+    if run.trial.is_probed && gaps.iter().all(|gap| gap.doubt.is_none()) {
+        gaps.extend(probes::gap(case, at, output, measured));
+    }
+    // The first doubt explains any others.
+    gaps.iter_mut().filter(|gap| gap.doubt.is_some()).skip(1).for_each(|gap| gap.doubt = None);
+
+    let unjudged = [
+        ("ignored_nonfinite", measured.tally.skipped, "ignored as Inf or NaN"),
+        ("pole", measured.tally.open, "too near a pole to judge"),
+        ("too_small", measured.probes(output).count_too_small(), "too small for a budget in f64"),
+    ];
+    let unjudged = unjudged.into_iter().filter(|&(_, count, _)| count > 0);
+    gaps.extend(
+        unjudged
+            .map(|(reason, count, text)| Gap::new(NotChecked::new(reason, count, "element", text))),
+    );
+    Ok(gaps.into_iter().map(|gap| gap.in_output(at)).collect())
+}
+
+/// What the budgets leave unchecked inside the graph.
+pub(super) fn inside(run: &Run<'_>) -> Vec<Gap> {
+    let is_budget = |measured: &&Measured| matches!(measured.criteria.numeric, Numeric::Budget(_));
+    let Some(Measured { leeway, .. }) = run.measured.iter().find(is_budget) else { return vec![] };
+    let name = |node: usize| operation(&run.case().program().nodes()[node]);
+    let ties = leeway.blurred.iter().map(|(&node, &count)| {
+        NotChecked::new("ties", count, "tie", format!("in {}, too many to follow", name(node)))
+    });
+    let tails = leeway.tails.iter().map(|(&node, &count)| {
+        let text = format!("far out in the tail of {}", name(node));
+        NotChecked::new("tail", count, "value", text)
+    });
+    let scalar = leeway.computed_scalar.map(|node| {
+        let text =
+            format!("taken as computed in f32, and the last digits of the others: {}", name(node));
+        NotChecked::new("computed_scalar", 1, "scalar", text)
+    });
+    ties.chain(tails).chain(scalar).map(Gap::new).collect()
+}
+
+fn padding(case: &Case, output: usize) -> Result<Option<Gap>> {
+    let Some(padding) = &case.padding()?[output] else { return Ok(None) };
+    let count = padding.as_slice::<bool>().iter().filter(|&&is_padding| is_padding).count();
+    let mut gap = Gap::new(NotChecked::new("padding", count, "element", "of padding"));
+    if count == padding.len() {
+        let headline = format!("inconclusive: all of {} is padding", case.output_label(output));
+        let doubt = Finding::new(Verdict::Inconclusive, headline);
+        gap = gap.doubting(doubt.with("next", "set some of the mask of `only_where`"));
+    }
+    Ok((count > 0).then_some(gap))
+}
+
+/// The gap of an output that could not have failed.
+pub(crate) fn vacuous(measured: &Measured, output: &HostTensor, label: &str) -> Option<Gap> {
+    let is_explicit = matches!(measured.criteria.numeric, Numeric::Explicit(..));
+    let (reason, remedy) = match measured.vacuity(output)? {
+        Vacuity::ZerosPass if is_explicit => {
+            ("zeros would pass too", "tighten the rule, or scale the inputs up")
+        }
+        Vacuity::ZerosPass => (
+            "zeros would pass too",
+            "rounding may be as large as the values: choose inputs that cancel or underflow less, or a wider dtype",
+        ),
+        Vacuity::AllNan => {
+            ("the reference is NaN throughout", "choose inputs for which some of it is a number")
+        }
+        Vacuity::AllSkipped => (
+            "every element is left out as Inf or NaN",
+            "choose inputs for which some of it is a number",
+        ),
+        Vacuity::MostlySkipped => (
+            "most numbers are left out, since the result has Inf or NaN in their place",
+            "find out why it has, with `nonfinite = must_match`",
+        ),
+        Vacuity::MostlyOpen => (
+            "most elements could be anything",
+            "a divisor, or the argument of a root or logarithm, is within its rounding error of zero: keep it away from there",
+        ),
+    };
+    let headline = format!("inconclusive: for {label}, {reason}");
+    let next = format!("{remedy}; if this is what you meant to test, add `allow_inconclusive`");
+    let entry = NotChecked::new("vacuous", 1, "output", format!("for which {reason}"));
+    Some(Gap::new(entry).doubting(Finding::new(Verdict::Inconclusive, headline).with("next", next)))
+}

@@ -1,0 +1,107 @@
+//! Proving that a test can fail: plainly wrong outputs are tried against the limits that the kernel's output has met.
+
+use super::measured::Measured;
+use super::verdict::Gap;
+use super::{Finding, lost};
+use crate::config::Numeric;
+use crate::report::NotChecked;
+use crate::report::number::short;
+use crate::{Case, DType, HostTensor, Verdict};
+use tensor_parity_kernels::budget::measure::{Probes, differences};
+use tensor_parity_kernels::reference::eager;
+
+/// An output that is too large by this share is plainly wrong if it is computed in `f32` or `f64`: 5 of 7 digits are gone.
+const WIDE_SCALE: f64 = 0.01;
+/// The same for narrower types, and for ties that count as errors. It is 13 steps of bf16 at the least.
+const NARROW_SCALE: f64 = 0.1;
+
+/// The share by which an output has to be too large to be plainly wrong.
+fn plain_scale(case: &Case, measured: &Measured) -> f64 {
+    let mut dtypes = lost::float_dtypes(case, measured.criteria.contract());
+    let is_wide = dtypes.all(|dtype| matches!(dtype, DType::F32 | DType::F64));
+    if is_wide && measured.leeway.blurred.is_empty() { WIDE_SCALE } else { NARROW_SCALE }
+}
+
+/// The smallest `e` for which the output times `1 + e` fails, if it holds any floats.
+pub(super) fn resolution(case: &Case, result: &HostTensor, measured: &Measured) -> Option<f64> {
+    let has_floats = result.dtype().is_float() && !result.is_empty();
+    has_floats.then(|| measured.probes(result).resolution(plain_scale(case, measured)))
+}
+
+/// The gap of an output that is within its limits, if a plainly wrong one would be too. An explicit rule is the user's
+/// own word on what is plainly wrong.
+pub(super) fn gap(
+    case: &Case,
+    output: usize,
+    result: &HostTensor,
+    measured: &Measured,
+) -> Option<Gap> {
+    let (probes, label) = (measured.probes(result), case.output_label(output));
+    let entry = |reason, text: &str| NotChecked::new(reason, 1, "output", text);
+    if result.is_empty() {
+        return None;
+    } else if is_constant(case, output, &probes) {
+        let text = "with one value throughout, which shows nothing about the inputs";
+        return Some(Gap::new(entry("constant", text)).in_output(output).unless_closed());
+    } else if matches!(measured.criteria.numeric, Numeric::Explicit(..)) {
+        return None;
+    }
+
+    let scale = plain_scale(case, measured);
+    let (entry, passing) = if !result.dtype().is_float() {
+        if !probes.off_by_one_passes() {
+            return None;
+        }
+        let entry = entry("off_by_one", "whose integers could all be off by one");
+        if probes.resolution(NARROW_SCALE) <= NARROW_SCALE {
+            // They are large, as counts are, and their leading digits are checked.
+            return Some(Gap::new(entry).in_output(output));
+        }
+        (entry, "integers that are all off by one".to_owned())
+    } else if measured.resolution > Some(scale) && probes.has_magnitudes() {
+        let text = format!("that could be {}% too large", short(100.0 * scale));
+        (entry("scale", &text), format!("{} times the result", short(1.0 + scale)))
+    } else if let Some(count) = probes.last_tile_if_zeros_pass() {
+        let entry =
+            NotChecked::new("last_tile", count, "element", "at the end that could be zeros");
+        (entry, "zeros in the last eighth of the rows".to_owned())
+    } else if probes.shifted_rows_pass() {
+        let entry = entry("shifted_rows", "whose rows are too alike to tell apart");
+        (entry, "each row in the place of the next".to_owned())
+    } else {
+        return None;
+    };
+    let headline = format!("inconclusive: for {label}, {passing} would pass too");
+    let next = "choose inputs that cancel less, or do the step that loses the digits in a wider type; \
+                if this is what you meant to test, add `allow_inconclusive`";
+    let doubt = Finding {
+        lost_at: probes.largest().map(|flat| (output, flat)),
+        ..Finding::new(Verdict::Inconclusive, headline).with("next", next)
+    };
+    Some(Gap::new(entry).in_output(output).doubting(doubt).unless_closed())
+}
+
+/// Whether an output is zero throughout, or has one value that other inputs give too.
+fn is_constant(case: &Case, output: usize, probes: &Probes<'_>) -> bool {
+    let is_same_for_other_inputs = || {
+        let other = |input: &HostTensor| match input.dtype().is_float() {
+            true => {
+                let values = input.to_f64_vec().into_iter().rev().map(|x| -x / 2.0).collect();
+                HostTensor::from_f64(values, input.shape(), input.dtype())
+            }
+            false => input.clone(),
+        };
+        let inputs: Vec<HostTensor> = case.inputs().tensors().iter().map(other).collect();
+        // A graph that fails on the other inputs depends on them.
+        let runs = (case.try_eager(), eager::run(case.program(), &inputs));
+        let has_floats = inputs.iter().any(|input| input.dtype().is_float());
+        matches!(runs, (Ok(a), Ok(b)) if has_floats && differences(&a[output], &b[output]).count == 0)
+    };
+    // A single number is uniform whatever it is. Only a whole one is worth two more runs of the graph.
+    let (shape, dtype) = &case.inputs().outputs()[output];
+    let is_suspect = |value: f64| value.fract() == 0.0 || shape.iter().any(|&size| size > 1);
+    probes.is_reference_zero()
+        || dtype.is_float()
+            && probes.uniform_value().is_some_and(is_suspect)
+            && is_same_for_other_inputs()
+}

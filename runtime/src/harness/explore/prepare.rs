@@ -1,0 +1,61 @@
+//! From a scenario to its case.
+
+use super::Explorer;
+use crate::config::options::Layout;
+use crate::harness::scenario::Scenario;
+use crate::harness::stress::Targets;
+use crate::harness::{cases, layouts};
+use crate::host::unwind;
+use crate::trace::inputs::Origin;
+use crate::{Case, Inputs};
+use std::sync::Arc;
+use tensor_parity_kernels::Result;
+use tensor_parity_kernels::tensor::raw;
+
+/// A case, and its inputs in other layouts if the variant gets any.
+pub(in crate::harness) type Prepared = (Arc<Case>, Option<Inputs>);
+
+impl Explorer<'_> {
+    /// What the graph function makes at a scenario's seed and sizes. The latest is kept, for the twists of it.
+    pub(super) fn plain_case(
+        &mut self,
+        Scenario { seed, sizes, .. }: &Scenario,
+    ) -> Result<Arc<Case>> {
+        let is_wanted =
+            |(own, case): &(Vec<usize>, Arc<Case>)| own == sizes && case.seed() == *seed;
+        if let Some((_, case)) = self.latest.take().filter(is_wanted) {
+            return Ok(Arc::clone(&self.latest.insert((sizes.clone(), case)).1));
+        }
+        let trace =
+            || Case::trace(self.test.identity.dtype, *seed, |g| (self.test.graph)(g, sizes));
+        let case = cases::shared(unwind::caught("the graph function", trace)?);
+        self.work.measure(sizes, case.program());
+        Ok(Arc::clone(&self.latest.insert((sizes.clone(), case)).1))
+    }
+
+    pub(super) fn prepare(&mut self, scenario: &Scenario) -> Result<Prepared> {
+        let (plain, Scenario { seed, twist, .. }) = (self.plain_case(scenario)?, scenario);
+        if twist.is_plain() {
+            return Ok((plain, None));
+        }
+        let targets = Targets::new(plain.inputs(), self.stress)?;
+        let mut inputs = targets.remade(plain.inputs(), &twist.recipes, *seed);
+        if let Some(stress) = twist.stress {
+            inputs = stress.apply(&inputs, &targets, *seed);
+        }
+        let strided = twist.layouts().next().map(|_| {
+            inputs.map(|at, tensor| match (twist.layout_of(at), inputs.origin(at)) {
+                (None, _)
+                | (Some(Layout::Broadcast), Origin::Weight)
+                | (_, Origin::Unpacked { .. } | Origin::Blocks) => tensor.clone(),
+                (Some(layout), _) => layouts::apply(layout, tensor),
+            })
+        });
+        if !twist.changes_values() {
+            return Ok((plain, strided));
+        }
+        let dense =
+            strided.as_ref().map_or(inputs, |strided| strided.map(|_, tensor| raw::dense(tensor)));
+        Ok((cases::shared(plain.derived(dense)), strided))
+    }
+}

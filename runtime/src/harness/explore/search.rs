@@ -1,0 +1,293 @@
+//! The search over scale, offset, sign, ties, layout and sizes together.
+//!
+//! It goes to the ends of each input's range, then draws at random, and then changes the run that came nearest to failing
+//! for as long as that brings it nearer. It is seeded, so a test makes the same runs each time.
+
+use super::{Attempt, Explorer};
+use crate::DType;
+use crate::config::options::{Family, Layout};
+use crate::harness::scenario::{Scenario, Twist};
+use crate::harness::sizes;
+use crate::harness::stress::recipe::{Recipe, SPREAD, Sign, exponents};
+use crate::harness::stress::{MAX_INPUTS, Stress, Targets};
+use std::ops::ControlFlow;
+use tensor_parity_kernels::Result;
+use tensor_parity_kernels::tensor::random::Stream;
+
+/// How many runs are drawn at random, and how many then follow the least headroom, for each set of sizes that the
+/// families run at. Together they are about as many as the families make on one input.
+const DRAWS: usize = 10;
+const CLIMBS: usize = 6;
+/// Half of the drawn powers of two are within this of zero, where most real data lies.
+const USUAL_POWERS: i32 = 12;
+/// The numbers of different values that an input with ties gets.
+const TIES: [u32; 3] = [1, 2, 5];
+
+/// A search ends at its first failure.
+type Flow<T = ()> = ControlFlow<Box<Attempt>, T>;
+
+/// What a search may change.
+pub(super) struct Space {
+    /// The inputs whose values may change, with their dtypes.
+    free: Vec<(usize, DType)>,
+    /// How many inputs may get a layout of their own.
+    inputs: usize,
+    layouts: &'static [Layout],
+    families: Vec<Stress>,
+    /// The families that the test leaves out.
+    excepted: Vec<Family>,
+}
+
+impl Space {
+    /// Whether the test makes runs with such recipes.
+    pub fn holds(&self, twist: &Twist) -> bool {
+        let is_allowed =
+            |(&at, recipe): (&usize, &Recipe)| match self.free.iter().find(|free| free.0 == at) {
+                Some(&(_, dtype)) => {
+                    !recipe.resembles(dtype).iter().any(|like| self.excepted.contains(like))
+                }
+                None => at < self.inputs && !recipe.changes_values(),
+            };
+        let changes_values = |recipe: &&Recipe| recipe.changes_values();
+        let sign = |recipe: &Recipe| recipe.offset.map(|(sign, _)| sign);
+        let signs: Vec<_> = twist.recipes.values().filter(changes_values).map(sign).collect();
+        let is_opposed = signs.contains(&Some(Sign::Plus)) && signs.contains(&Some(Sign::Minus));
+        twist.recipes.iter().all(is_allowed)
+            && !(is_opposed && self.excepted.contains(&Family::OppositeSigns))
+    }
+
+    /// The recipe of an input with one of its parts drawn anew.
+    fn changed(&self, at: usize, mut recipe: Recipe, random: &mut Stream) -> Recipe {
+        let sign = [Sign::Plus, Sign::Minus][random.below(2)];
+        let free = self.free.iter().find(|free| free.0 == at);
+        match (random.below(6), free) {
+            (0, _) | (_, None) if !self.layouts.is_empty() => {
+                recipe.layout = Some(pick(self.layouts, random))
+            }
+            (_, None) => {}
+            (1, _) => recipe.sign = Some(sign),
+            (2, _) => recipe.ties = Some(pick(&TIES, random)),
+            (3, Some(&(_, dtype))) => {
+                // An offset matters beside a spread that is smaller, and that the dtype still resolves.
+                let above = 1 + random.below(USUAL_POWERS as usize) as i32;
+                recipe.offset =
+                    Some((sign, (recipe.scale.unwrap_or(0) + above).min(*exponents(dtype).end())));
+            }
+            (_, Some(&(_, dtype))) => {
+                let (least, most) = exponents(dtype).into_inner();
+                let reach = if random.below(2) == 0 { USUAL_POWERS } else { i32::MAX };
+                let (least, most) = (least.max(-reach), (most - SPREAD).min(reach));
+                recipe.scale = Some(least + random.below((most - least + 1) as usize) as i32);
+            }
+        }
+        recipe
+    }
+
+    /// A twist with one part of one input's recipe drawn anew, unless the test leaves that out.
+    fn step(&self, twist: &Twist, random: &mut Stream) -> Twist {
+        let at = match self.free.is_empty() || !self.layouts.is_empty() && random.below(4) == 0 {
+            true => random.below(self.inputs),
+            false => pick(&self.free, random).0,
+        };
+        let recipe = self.changed(at, twist.recipes.get(&at).copied().unwrap_or_default(), random);
+        let Twist { recipes, .. } =
+            twist.recipes.clone().into_iter().chain([(at, recipe)]).collect();
+        Some(Twist { recipes, ..twist.clone() })
+            .filter(|next| self.holds(next))
+            .unwrap_or_else(|| twist.clone())
+    }
+
+    fn draw(&self, random: &mut Stream) -> Twist {
+        let has_family = !self.families.is_empty() && random.below(4) == 0;
+        let start = if has_family { pick(&self.families, random).into() } else { Twist::default() };
+        let steps = 2 + random.below(2 * self.inputs.min(MAX_INPUTS));
+        (0..steps).fold(start, |twist, _| self.step(&twist, random))
+    }
+}
+
+fn pick<T: Clone>(choices: &[T], random: &mut Stream) -> T {
+    choices[random.below(choices.len())].clone()
+}
+
+impl Explorer<'_> {
+    pub(super) fn space(&mut self, plain: &Scenario) -> Result<Space> {
+        let (case, choice) = (self.plain_case(plain)?, self.stress);
+        let (targets, tensors) = (Targets::new(case.inputs(), choice)?, case.inputs().tensors());
+        let free = targets.free().filter(|_| choice.is_on && choice.only.is_empty());
+        Ok(Space {
+            free: free.map(|at| (at, tensors[at].dtype())).collect(),
+            inputs: tensors.len(),
+            layouts: self.layouts,
+            families: Stress::all(&targets, choice),
+            excepted: Family::ALL
+                .iter()
+                .copied()
+                .filter(|family| choice.except.contains(&family.word()))
+                .collect(),
+        })
+    }
+
+    /// The first failure that the search finds.
+    pub(super) fn search(&mut self, seed: u64) -> Result<Option<Attempt>> {
+        let usual = sizes::representatives(self.test.dims);
+        let small = Scenario::plain(seed, usual[0].clone());
+        let space = self.space(&small)?;
+        if space.free.is_empty() && (space.layouts.is_empty() || space.inputs < 2) {
+            return Ok(None);
+        }
+        let mut flow = || {
+            self.reach_the_ends(&small, &space)?;
+            self.wander(seed, &space, usual.len())
+        };
+        Ok(flow().break_value().map(|attempt| *attempt))
+    }
+
+    /// Makes a run, and tells whether it could be judged.
+    fn probe(&mut self, scenario: Scenario) -> Flow<bool> {
+        match self.consider(scenario) {
+            Some(attempt) if attempt.fails() => Flow::Break(Box::new(attempt)),
+            unjudged => Flow::Continue(unjudged.is_none()),
+        }
+    }
+
+    /// Gives each input the largest and the smallest values that can be judged. A constant that stands in for infinity
+    /// or for zero is passed there, whatever it is.
+    fn reach_the_ends(&mut self, plain: &Scenario, space: &Space) -> Flow {
+        for &(at, dtype) in space.free.iter().take(MAX_INPUTS) {
+            let (least, most) = exponents(dtype).into_inner();
+            let constant = |sign, power| Recipe {
+                offset: Some((sign, power)),
+                ties: Some(1),
+                ..Recipe::default()
+            };
+            let scaled = |power| {
+                Twist::from_iter([(at, Recipe { scale: Some(power), ..Recipe::default() })])
+            };
+            for sign in [Sign::Minus, Sign::Plus] {
+                let shifted = |power| Recipe { ties: None, ..constant(sign, power) };
+                self.reach(plain, space, most, &|power| Twist::from_iter([(at, shifted(power))]))?;
+            }
+            self.reach(plain, space, most - SPREAD, &scaled)?;
+            self.reach(plain, space, least + SPREAD, &scaled)?;
+            // A product with the next input is most negative where both are large. Powers of two leave it exact.
+            let next = space.free.iter().find(|next| next.0 > at && next.1 == dtype);
+            if let Some(&(next, _)) = next {
+                let opposed = |power| {
+                    [(at, constant(Sign::Minus, power)), (next, constant(Sign::Plus, power))]
+                };
+                self.reach(plain, space, most - 1, &|power| Twist::from_iter(opposed(power)))?;
+            }
+        }
+        Flow::Continue(())
+    }
+
+    /// Runs the twist of the power of two that is nearest to `end` among those that can be judged.
+    fn reach(
+        &mut self,
+        plain: &Scenario,
+        space: &Space,
+        end: i32,
+        twist: &dyn Fn(i32) -> Twist,
+    ) -> Flow {
+        /// This many halvings come within an eighth of the dtype's range of powers, and each costs a run.
+        const HALVINGS: usize = 4;
+        let mut inward = (0..=end.abs()).rev().map(|power| power * end.signum());
+        let Some(end) = inward.find(|&power| space.holds(&twist(power))) else {
+            return Flow::Continue(());
+        };
+        if self.probe(plain.with(twist(end)))? {
+            return Flow::Continue(());
+        }
+        let (mut judged, mut unjudged) = (0, end);
+        for _ in 0..HALVINGS {
+            let middle = i32::midpoint(judged, unjudged);
+            if middle == judged || !space.holds(&twist(middle)) {
+                break;
+            }
+            *(if self.probe(plain.with(twist(middle)))? { &mut judged } else { &mut unjudged }) =
+                middle;
+        }
+        Flow::Continue(())
+    }
+
+    /// Draws runs at random, and then follows the least headroom.
+    fn wander(&mut self, seed: u64, space: &Space, rounds: usize) -> Flow {
+        let (mut random, runs) = (Stream::new(seed, "search"), rounds * (DRAWS + CLIMBS));
+        let (mut all, mut tried) = (sizes::combinations(self.test.dims), vec![]);
+        let smallest = self.work.of(&all[0]);
+        all.retain(|sizes| self.work.of(sizes) <= smallest.max(self.work.left() / runs));
+        for run in 0..runs {
+            let (sizes, tightest) =
+                (pick(&all, &mut random), self.tightest.as_ref().map(|(_, run)| &run.scenario));
+            let scenario = match tightest.filter(|_| run >= rounds * DRAWS) {
+                None => Scenario { seed, sizes, twist: space.draw(&mut random) },
+                Some(from) if all.contains(&from.sizes) && random.below(4) > 0 => {
+                    from.with(space.step(&from.twist, &mut random))
+                }
+                Some(from) => Scenario { sizes, ..from.with(space.step(&from.twist, &mut random)) },
+            };
+            if scenario.twist.recipes.is_empty() || tried.contains(&scenario) {
+                continue;
+            }
+            tried.push(scenario.clone());
+            if self.can_afford(&scenario) {
+                self.probe(scenario)?;
+            }
+        }
+        Flow::Continue(())
+    }
+
+    /// A failure of the search, without the parts of its twist that it does not need, and with the mildest powers.
+    pub(super) fn simplified(&mut self, mut attempt: Attempt) -> Attempt {
+        let verdict = attempt.judgement.verdict();
+        let mut fails_with = |from: &mut Attempt, twist: Twist| {
+            let other = self.attempt(from.scenario.with(twist));
+            (other.fails() && other.judgement.verdict() == verdict).then(|| *from = other).is_some()
+        };
+        while simpler(&attempt.scenario.twist)
+            .into_iter()
+            .any(|twist| fails_with(&mut attempt, twist))
+        {}
+
+        let (found, mut range) =
+            (attempt.scenario.twist.clone(), [0, largest_power(&attempt.scenario.twist)]);
+        while range[1] - range[0] > 1 {
+            let middle = i32::midpoint(range[0], range[1]);
+            range[usize::from(fails_with(&mut attempt, with_powers_up_to(&found, middle)))] =
+                middle;
+        }
+        attempt
+    }
+}
+
+/// The twist without one of its parts, for each of them.
+fn simpler(twist: &Twist) -> Vec<Twist> {
+    let mut all =
+        vec![Twist { stress: None, ..twist.clone() }, Twist { layout: None, ..twist.clone() }];
+    for (&at, recipe) in &twist.recipes {
+        for other in [Recipe::default()].into_iter().chain(recipe.simpler()) {
+            let each = twist
+                .recipes
+                .iter()
+                .map(|(&input, &own)| (input, if input == at { other } else { own }));
+            all.push(Twist { recipes: Twist::from_iter(each).recipes, ..twist.clone() });
+        }
+    }
+    all.retain(|other| other != twist);
+    all.dedup();
+    all
+}
+
+fn largest_power(twist: &Twist) -> i32 {
+    let powers = |recipe: &Recipe| [recipe.scale, recipe.offset.map(|(_, power)| power)];
+    twist.recipes.values().flat_map(powers).flatten().map(i32::abs).max().unwrap_or(0)
+}
+
+fn with_powers_up_to(twist: &Twist, most: i32) -> Twist {
+    let mut milder = twist.clone();
+    for Recipe { scale, offset, .. } in milder.recipes.values_mut() {
+        let powers = scale.iter_mut().chain(offset.iter_mut().map(|(_, power)| power));
+        powers.for_each(|power| *power = (*power).clamp(-most, most));
+    }
+    milder
+}

@@ -1,0 +1,188 @@
+//! How the search remakes one input: its scale, offset, sign, ties and layout, each chosen by itself.
+
+use super::span::Span;
+use crate::HostTensor;
+use crate::config::options::{Family, Layout};
+use std::fmt;
+use std::ops::RangeInclusive;
+use tensor_parity_kernels::DType;
+use tensor_parity_kernels::tensor::dtype;
+use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::random::Stream;
+
+/// Normal values stay within this many deviations, as a power of two, in any tensor that fits in memory.
+pub(in crate::harness) const SPREAD: i32 = 3;
+
+/// An input's values are `offset + z * 2^scale` for standard normal `z`, if any part but the layout is set.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(in crate::harness) struct Recipe {
+    pub scale: Option<i32>,
+    /// A sign and a power of two. The dtype's largest value stands for any that is beyond it.
+    pub offset: Option<(Sign, i32)>,
+    /// The sign that every `z` gets.
+    pub sign: Option<Sign>,
+    /// How many different values `z` takes. If that is one, it is 0.
+    pub ties: Option<u32>,
+    pub layout: Option<Layout>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::harness) enum Sign {
+    Plus,
+    Minus,
+}
+
+impl Sign {
+    fn of(self, size: f64) -> f64 {
+        if self == Self::Minus { -size } else { size }
+    }
+}
+
+/// The powers of two from a dtype's smallest value to the first that is beyond its largest.
+pub(in crate::harness) fn exponents(dtype: DType) -> RangeInclusive<i32> {
+    let format = Format::of(dtype);
+    format.quantum().log2() as i32..=format.max.log2().ceil() as i32
+}
+
+impl Recipe {
+    pub fn changes_values(self) -> bool {
+        Self { layout: None, ..self } != Self::default()
+    }
+
+    /// The families whose values are like these. A test that leaves one of them out does not get this either.
+    pub fn resembles(self, dtype: DType) -> Vec<Family> {
+        let Some(hard) = dtype::hard_sizes(dtype).filter(|_| self.changes_values()) else {
+            return vec![];
+        };
+        let (spread, offset) = (self.spread(), self.offset());
+        let size = spread.max(offset.abs());
+        let is_usual = (-SPREAD..=SPREAD).contains(&(size.log2() as i32));
+        let likenesses = [
+            (Family::LargeMean, offset > spread),
+            (Family::NegativeMean, -offset > spread),
+            (Family::Large, size > 1.0 && !is_usual),
+            (Family::Huge, size > super::families::LARGE),
+            (Family::Small, size < 1.0 && !is_usual),
+            (Family::Tiny, size < super::families::SMALL),
+            (Family::Subnormal, size < hard.extreme.recip()),
+            (Family::Zeros, size < Format::of(dtype).min_normal),
+            (Family::Constant, self.ties.is_some()),
+            (
+                Family::LargeConstant,
+                size > 1.0 && spread < offset.abs() * Format::of(dtype).unit.sqrt(),
+            ),
+        ];
+        likenesses.into_iter().filter_map(|(family, is_like)| is_like.then_some(family)).collect()
+    }
+
+    fn spread(self) -> f64 {
+        if self.ties == Some(1) { 0.0 } else { f64::from(self.scale.unwrap_or(0)).exp2() }
+    }
+
+    fn offset(self) -> f64 {
+        self.offset.map_or(0.0, |(sign, power)| sign.of(f64::from(power).exp2().min(f64::MAX)))
+    }
+
+    /// The new values of a tensor. They are all finite, and within the span.
+    pub(super) fn values(self, tensor: &HostTensor, span: Span, mut stream: Stream) -> HostTensor {
+        let (dtype, spread, offset) = (tensor.dtype(), self.spread(), self.offset());
+        let draws = match self.ties {
+            None => stream.normal(tensor.len(), 0.0, 1.0),
+            Some(count) => {
+                let levels = stream.normal(count as usize, 0.0, 1.0);
+                (0..tensor.len()).map(|_| levels[stream.below(levels.len())]).collect()
+            }
+        };
+        let largest = Format::of(dtype).max;
+        let value = |z: f64| {
+            let z = self.sign.map_or(z, |sign| sign.of(z.abs()));
+            span.confine((offset + z * spread).clamp(-largest, largest), dtype)
+        };
+        HostTensor::from_f64(draws.into_iter().map(value).collect(), tensor.shape(), dtype)
+    }
+
+    /// The same without one of its parts, for each of them.
+    pub fn simpler(self) -> impl Iterator<Item = Self> {
+        let each = [
+            Self { layout: None, ..self },
+            Self { ties: None, ..self },
+            Self { sign: None, ..self },
+            Self { offset: None, ..self },
+            Self { scale: None, ..self },
+        ];
+        each.into_iter().filter(move |other| *other != self)
+    }
+
+    /// The inverse of its `Display`.
+    pub fn parse(text: &str) -> Option<Self> {
+        const MAX_TIES: u32 = 1 << 16;
+        let mut recipe = Self::default();
+        for part in text.split('/') {
+            let (key, value) = part.split_once(':')?;
+            let power = || value.parse().ok().filter(|power| exponents(DType::F64).contains(power));
+            match (key, value) {
+                ("scale", _) => recipe.scale = Some(power()?),
+                ("above", _) => recipe.offset = Some((Sign::Plus, power()?)),
+                ("below", _) => recipe.offset = Some((Sign::Minus, power()?)),
+                ("sign", "plus") => recipe.sign = Some(Sign::Plus),
+                ("sign", "minus") => recipe.sign = Some(Sign::Minus),
+                ("ties", _) => {
+                    recipe.ties = Some(value.parse().ok().filter(|n| (1..=MAX_TIES).contains(n))?)
+                }
+                ("layout", _) => {
+                    recipe.layout = Some(*Layout::ALL.iter().find(|x| x.word() == value)?)
+                }
+                _ => return None,
+            }
+        }
+        Some(recipe)
+    }
+
+    /// Such as "around -2^40, of 3 different values".
+    pub fn describe(self) -> String {
+        let minus = |sign| if sign == Sign::Minus { "-" } else { "" };
+        let parts = [
+            self.offset.map(|(sign, power)| format!("around {}2^{power}", minus(sign))),
+            self.scale.map(|power| format!("with a spread of 2^{power}")),
+            self.sign.map(|sign| {
+                format!("spread only {}", if sign == Sign::Minus { "down" } else { "up" })
+            }),
+            self.ties.map(|count| {
+                if count == 1 { "constant".into() } else { format!("of {count} different values") }
+            }),
+            self.layout.map(|layout| layout.to_string()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" and ")
+    }
+}
+
+/// Such as `below:40/ties:3`, which needs no quoting in a shell.
+impl fmt::Display for Recipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let word =
+            |sign, [plus, minus]: [&'static str; 2]| if sign == Sign::Minus { minus } else { plus };
+        let parts = [
+            self.scale.map(|power| format!("scale:{power}")),
+            self.offset.map(|(sign, power)| format!("{}:{power}", word(sign, ["above", "below"]))),
+            self.sign.map(|sign| format!("sign:{}", word(sign, ["plus", "minus"]))),
+            self.ties.map(|count| format!("ties:{count}")),
+            self.layout.map(|layout| format!("layout:{layout}")),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join("/"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recipe_is_read_back_as_it_is_spelled() {
+        for text in ["scale:-12/below:40/sign:minus/ties:3/layout:sliced", "above:0/sign:plus"] {
+            assert_eq!(Recipe::parse(text).unwrap().to_string(), text);
+        }
+        for text in ["", "scale", "scale:9999", "ties:0", "sign:up", "layout:round"] {
+            assert_eq!(Recipe::parse(text), None, "{text}");
+        }
+    }
+}

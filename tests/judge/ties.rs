@@ -1,0 +1,164 @@
+//! A value equals its own copy, positions are distinct and in range, and equal keys may come in any order.
+
+use crate::cases::*;
+use tensor_parity::prelude::*;
+
+fn integers(values: &[i64]) -> [HostTensor; 1] {
+    [HostTensor::from_vec(values.to_vec(), [values.len()])]
+}
+
+#[track_caller]
+fn assert_only_eager_passes(case: &Case, faulty: &[HostTensor]) {
+    assert_says(&case.judge(case.eager()), Verdict::Pass, &[]);
+    assert_says(&case.judge(faulty), Verdict::Wrong, &[]);
+}
+
+#[test]
+fn a_filter_keeps_the_element_that_is_its_threshold() {
+    for (dtype, seed) in
+        [DType::F32, DType::F16, DType::BF16].into_iter().flat_map(|x| [(x, 0), (x, 1)])
+    {
+        let filter = |is_strict: bool| {
+            Case::with_seed(dtype, seed, |g| {
+                let x = g.randn("x", [4, 50]) / 0.7;
+                let threshold = x.topk(5, -1).0.narrow(-1, 4, 1);
+                if is_strict { x.gt(threshold) } else { x.ge(threshold) }.where_cond(x, 0.0)
+            })
+        };
+        assert_only_eager_passes(&filter(false), filter(true).eager());
+        assert_only_eager_passes(&filter(true), filter(false).eager());
+    }
+}
+
+#[test]
+fn at_a_tie_for_the_lead_a_filter_still_keeps_two() {
+    let case = case(DType::BF16, |g| {
+        let x = given(g, "x", &[1.0, 3.0, 3.015625]) / 0.7;
+        x.ge(x.topk(2, 0).0.narrow(0, 1, 1)).to_dtype(DType::I64)
+    });
+    assert_only_eager_passes(&case, &integers(&[0, 0, 1]));
+    assert_says(&case.judge(&integers(&[0, 1, 0])), Verdict::Wrong, &[]);
+}
+
+#[test]
+fn no_value_is_greater_than_itself() {
+    let case = case(DType::F32, |g| {
+        let x = given(g, "x", &[1.0, 2.0, 3.0, 4.0]) / 0.7;
+        x.unsqueeze(1).gt(x).sum(-1)
+    });
+    assert_only_eager_passes(&case, &integers(&[1, 2, 3, 4]));
+}
+
+#[test]
+fn tied_positions_are_distinct_and_in_range() {
+    let case = case(DType::F32, |g| {
+        g.sample("x", [8], Fill::constant(0.5).set([7], 9.0)).topk(8, 0).1.narrow(0, 0, 7)
+    });
+    assert_only_eager_passes(&case, &integers(&[7, -1, -1, -1, -1, -1, -1]));
+    for faulty in [[7; 7], [7, 0, 1, 2, 3, 4, 4], [7, 0, 1, 2, 3, 4, 8], [0, 7, 1, 2, 3, 4, 5]] {
+        assert_says(&case.judge(&integers(&faulty)), Verdict::Wrong, &[]);
+    }
+    assert_says(&case.judge(&integers(&[7, 6, 0, 5, 1, 4, 2])), Verdict::Pass, &[]);
+}
+
+#[test]
+fn a_histogram_in_bf16_has_its_counts_checked() {
+    let case = case(DType::BF16, |g| {
+        let bins = (g.sample("x", [1024, 1], Fill::uniform(0.0, 1.0)) * 10.0).floor();
+        bins.eq(g.arange(10).to_dtype(g.dtype())).sum(0)
+    });
+    assert_only_eager_passes(&case, &integers(&[60; 10]));
+    assert_only_eager_passes(&case, &spoiled(&case, |counts| counts[9] = -1.0));
+    assert_only_eager_passes(&case, &spoiled(&case, |counts| counts[3] += 1.0));
+}
+
+#[test]
+fn a_value_less_itself_is_zero() {
+    let case = case(DType::BF16, |g| {
+        let c = g.sample("x", [128], Fill::uniform(-2.0, 0.0)).cumsum(-1);
+        (c.unsqueeze(1) - c).tril(0).exp().tril(0)
+    });
+    let faulty = spoiled(&case, |y| y[96 * 128..].fill(0.0));
+    assert_says(&case.judge(&faulty), Verdict::Wrong, &[]);
+}
+
+#[test]
+fn what_is_permuted_by_equal_keys_may_come_in_any_order() {
+    let case = case(DType::F32, |g| {
+        g.randn("tokens", [64, 4])
+            .index_select(g.sample("keys", [64], Fill::indices(8)).sort(-1).1, 0)
+    });
+    let (keys, tokens) =
+        (case.inputs()["keys"].to_vec::<i64>(), case.inputs()["tokens"].to_f32_vec());
+    let permuted = |order: &[usize]| {
+        let rows = order.iter().flat_map(|&at| tokens[at * 4..][..4].to_vec());
+        case.judge(&[HostTensor::from_vec(rows.collect(), [64, 4])])
+    };
+    let mut order = Vec::from_iter((0..64).rev());
+    order.sort_by_key(|&at| keys[at]);
+    assert_says(&permuted(&order), Verdict::Pass, &[]);
+    assert_says(&permuted(&[&order[1..2], &order[1..]].concat()), Verdict::Wrong, &[]);
+    order.swap(0, 63);
+    assert_says(&permuted(&order), Verdict::Wrong, &[]);
+}
+
+#[test]
+fn an_unsorted_top_k_may_come_in_any_one_order() {
+    let case =
+        case(DType::F32, |g| (given(g, "x", &[5.0, 1.0, 7.0, 3.0, 6.0]) * 2.0).topk_unsorted(3, 0));
+    let judge = |values: [f32; 3], ids: [i64; 3]| {
+        case.judge(&[
+            HostTensor::from_vec(values.to_vec(), [3]),
+            HostTensor::from_vec(ids.to_vec(), [3]),
+        ])
+        .verdict()
+    };
+    assert_eq!(judge([10.0, 14.0, 12.0], [0, 2, 4]), Verdict::Pass);
+    assert_eq!(judge([12.0, 10.0, 14.0], [4, 0, 2]), Verdict::Pass);
+    assert_eq!(judge([14.0, 12.0, 10.0], [0, 2, 4]), Verdict::Wrong);
+    assert_eq!(judge([10.0, 14.0, 14.0], [0, 2, 2]), Verdict::Wrong);
+    assert_eq!(judge([10.0, 14.0, 6.0], [0, 2, 3]), Verdict::Wrong);
+}
+
+#[test]
+fn the_values_of_an_unsorted_top_k_need_no_positions_beside_them() {
+    let case = case(DType::F32, |g| g.randn("x", [6, 40]).softmax(-1).topk_unsorted(8, -1).0);
+    let reversed = spoiled(&case, |y| y.chunks_mut(8).for_each(<[f64]>::reverse));
+    assert_says(&case.judge(&reversed), Verdict::Pass, &[]);
+    assert_says(&case.judge(&spoiled(&case, |y| y[9] = y[8])), Verdict::Wrong, &[]);
+}
+
+#[test]
+fn a_quantiser_with_its_own_scale_passes_and_has_to_round() {
+    let codes = |x: Expr| x.quantize(x.abs().max_keepdim(-1) / 127.0, 0.0, DType::I8);
+    let pair = case(DType::BF16, |g| codes(given(g, "x", &[2.28125, 2.234375])));
+    assert_says(&pair.run(&tensor_parity::Eager, &rule!()), Verdict::Pass, &[]);
+    for seed in 0..4 {
+        let product = |round: fn(Expr) -> Expr| {
+            Case::with_seed(DType::BF16, seed, |g| {
+                let x = g.randn("x", [8, 64]);
+                let scale = x.abs().max_keepdim(-1) / 127.0;
+                (round(x / scale) * scale).matmul(g.randn("w", [64, 16]))
+            })
+        };
+        assert_only_eager_passes(&product(Expr::round), product(Expr::floor).eager());
+        assert_only_eager_passes(&product(Expr::round), product(|x| x).eager());
+    }
+}
+
+#[test]
+fn a_report_at_a_tie_shows_the_reference_that_its_error_is_from() {
+    let case = case(DType::F32, |g| {
+        (given(g, "x", &[0.7]) / 0.7 * 3.0).floor() * 10.0 + g.randn("y", [4])
+    });
+    let report = case.judge(&spoiled(&case, |y| y.iter_mut().for_each(|y| *y -= 9.0)));
+    let text = report.to_string();
+    let row = text.lines().find(|line| line.trim_start().starts_with('[')).unwrap();
+    let cells: Vec<f64> =
+        row.split_whitespace().skip(1).map(|cell| cell.parse().unwrap()).collect();
+    let [result, _, exact, error, _] = cells[..] else { panic!("{report}") };
+    assert!(
+        ((result - exact).abs() - error).abs() < 0.01 && (error - 1.0).abs() < 0.01,
+        "{report}"
+    );
+}
