@@ -5,9 +5,10 @@ use crate::trace::{self, Overflowed, Traced};
 use crate::{Expr, Graph, GraphOutputs, Inputs};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use tensor_parity_kernels::budget::{self, Exact};
-use tensor_parity_kernels::graph::Program;
+use tensor_parity_kernels::graph::{Node, Program};
 use tensor_parity_kernels::reference::{self, eager::Deferred};
 use tensor_parity_kernels::rounding::Contract;
+use tensor_parity_kernels::tensor::float::Format;
 use tensor_parity_kernels::tensor::raw;
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
@@ -27,6 +28,8 @@ pub struct Case {
     inputs: Inputs,
     dtype: DType,
     seed: u64,
+    /// The unit roundoff of the graph's narrowest float type.
+    coarsest_unit: f64,
     pub(crate) overflowed: Vec<Overflowed>,
     pub(crate) eager: Arc<Deferred>,
     padding: OnceLock<Result<Vec<Option<HostTensor>>>>,
@@ -61,9 +64,12 @@ impl Case {
         graph: impl FnOnce(&Graph) -> Result<Vec<Expr>>,
     ) -> Result<Self> {
         let Traced { program, inputs, overflowed } = trace::trace(dtype, seed, graph)?;
-        let (program, (padding, exact)) = (Arc::new(program), Default::default());
+        let (program, (padding, exact)): (Arc<Program>, _) =
+            (Arc::new(program), Default::default());
         let eager = Deferred::new(&program, inputs.tensors());
-        Ok(Self { program, inputs, dtype, seed, overflowed, eager, padding, exact })
+        let floats = program.nodes().iter().map(Node::dtype).filter(|dtype| dtype.is_float());
+        let coarsest_unit = floats.map(|dtype| Format::of(dtype).unit).fold(0.0, f64::max);
+        Ok(Self { program, inputs, dtype, seed, coarsest_unit, overflowed, eager, padding, exact })
     }
 
     /// The same test with other inputs, and so with references of its own.
@@ -172,6 +178,17 @@ impl Case {
         let exact = Arc::new(self.inputs.showing("working out the budget", run)?);
         known.push((contract, Arc::clone(&exact)));
         Ok(exact)
+    }
+
+    /// The unit roundoff of the narrowest float type that the graph has, or that the contract lets a kernel round to.
+    pub(crate) fn coarsest_unit(&self, contract: Contract) -> f64 {
+        let declared =
+            [contract.accumulate, contract.precision, contract.tf32.then_some(DType::F16)];
+        declared
+            .into_iter()
+            .flatten()
+            .map(|dtype| Format::of(dtype).unit)
+            .fold(self.coarsest_unit, f64::max)
     }
 
     /// "output 1", with its name if it has one.

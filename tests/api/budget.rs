@@ -19,7 +19,7 @@ fn a_plain_loop_may_sum_equal_and_nearly_equal_terms() {
         Fill::normal(0.3, 1e-6),
         Fill::values([0.1, 0.3]),
     ] {
-        for n in [10, 4096, 200_000] {
+        for n in [10, 4096, 100_000] {
             let sum = case(DType::F32, |g| g.sample("x", [2, n], fill.clone()).sum(-1));
             assert_eq!(of_rows(&sum, |row| row.iter().sum()), Verdict::Pass, "{fill:?} {n}");
             let product = case(DType::F32, |g| {

@@ -71,12 +71,14 @@ fn a_test_that_a_scaled_output_would_pass_is_inconclusive() {
         &["1.01 times the result", "`sub`", "`add`"],
     );
     assert_says(&verdict(DType::F16, 64.0), Verdict::Pass, &[]);
-    assert_says(&verdict(DType::F16, 300.0), Verdict::Inconclusive, &["1.1 times the result"]);
+    let single = case(DType::F16, |g| given(g, "x", &[1.2]) * 1.1 + 150.0 - 150.0);
+    assert_says(&single.run(&Eager, &rule!()), Verdict::Inconclusive, &["1.1 times the result"]);
     assert_eq!(
         not_checked(&cancelling(DType::F32, 5e5), &rule!(allow_inconclusive)),
         [("scale", 1)]
     );
-    assert_eq!(not_checked(&cancelling(DType::F32, 5e5), &rule!(rtol = 0.1)), []);
+    let coarse = cancelling(DType::F32, 5e5);
+    assert_says(&coarse.judge_by(coarse.eager(), &rule!(rtol = 0.1)), Verdict::Pass, &["resolution 0.11"]);
 }
 
 #[test]
@@ -97,13 +99,9 @@ fn eight_fp8_layers_do_not_pass_with_a_wrong_scale() {
 }
 
 #[test]
-fn rows_that_cannot_be_told_apart_are_inconclusive() {
+fn rows_that_cannot_be_told_apart_are_listed() {
     let case = case(DType::BF16, |g| g.sample("x", [8, 16], Fill::normal(0.0, 0.01)) + 100.0);
-    assert_says(
-        &case.run(&Eager, &rule!()),
-        Verdict::Inconclusive,
-        &["each row in the place of the next"],
-    );
+    assert_eq!(not_checked(&case, &rule!()), [("shifted_rows", 1)]);
 }
 
 #[test]

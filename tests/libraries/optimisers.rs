@@ -115,7 +115,8 @@ fn apex_lamb<T: Float>(inputs: &Inputs) -> [Output<T>; 1] {
     store_all(inputs, [w.iter().zip(update).map(|(w, u)| u.mul_add(-ratio, *w)).collect()])
 }
 
-#[parity_test(dtypes(f32, bf16), variants(), kernels(triton_lion<T>))]
+/// A known false positive. The kernel's `(m - dw) * beta + dw` cancels where the graph's blend does not.
+#[parity_test(dtypes(f32, bf16), variants(), kernels(triton_lion<T>), should_fail = wrong)]
 fn lion(g: &Graph) -> [Expr; 2] {
     let [w, dw, m, _] = state(g);
     let blend = BETA1 * m + (1.0 - BETA1) * dw;

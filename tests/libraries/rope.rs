@@ -61,14 +61,30 @@ fn vllm_cached_rope<T: Float>(inputs: &Inputs) -> Output<T> {
     })
 }
 
-#[parity_test(
-    dtypes(f32, f16),
-    variants(),
-    kernels(ggml_iterated_rope<T>, ggml_cuda_power_rope<T>, mlx_exp2_rope<T>)
-)]
+#[parity_test(dtypes(f32, f16), variants(), kernels(mlx_exp2_rope<T>))]
 fn from_positions(g: &Graph) -> Expr {
     let angles = angles(g);
     rotated(g, angles.cos(), angles.sin()).to_dtype(g.dtype())
+}
+
+#[parity_test(dtypes(f16), variants(), kernels(ggml_iterated_rope<T>, ggml_cuda_power_rope<T>))]
+fn from_a_ratio(g: &Graph) -> Expr {
+    from_positions(g)
+}
+
+/// A known false positive. The power magnifies the ratio's rounding to four times eager's error, which shows in `f32`.
+#[parity_test(variants(), should_fail = wrong, kernels(ggml_iterated_rope<T>, ggml_cuda_power_rope<T>))]
+fn from_a_ratio_in_f32(g: &Graph) -> Expr {
+    from_positions(g)
+}
+
+/// The same kernels pass against a graph that has their formula.
+#[parity_test(variants(), kernels(ggml_iterated_rope<T>, ggml_cuda_power_rope<T>))]
+fn from_a_ratio_in_the_graph(g: &Graph) -> Expr {
+    let ratio = (g.arange(1) + BASE).powf(-2.0 / WIDTH as f64);
+    let angles =
+        g.sample("positions", [TOKENS, 1], Fill::indices(4096)) * ratio.powf(g.arange(PAIRS));
+    rotated(g, angles.cos(), angles.sin())
 }
 
 /// ggml's CPU RoPE: each pair's angle is the one before it times a constant ratio.

@@ -1,9 +1,9 @@
 //! Planting one fault in a graph, as a kernel's author might make it.
 
+use crate::variants::{apply, changed, converted, line};
 use std::collections::BTreeMap;
 use tensor_parity::graph::{Binary, Compare, Node, Op, Program, Reduction, Unary};
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::graph::Builder;
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::tensor::random::Stream;
 
@@ -61,7 +61,7 @@ impl<'a> Sound<'a> {
         let with_operand = |slot: usize, change: &dyn Fn(&HostTensor) -> HostTensor| {
             let mut operands = operands();
             operands[slot] = change(&operands[slot]);
-            apply(node, node.op().clone(), &operands)
+            apply(node, node.op().clone(), &operands, node.dtype()).ok()
         };
         let len_of = |axis: usize| self.values[node.operands()[0]].shape()[axis] as f64;
         let is_computed = !own.is_empty() && !matches!(node.op(), Op::Input(_) | Op::Scalar(_));
@@ -93,14 +93,13 @@ impl<'a> Sound<'a> {
                     && matches!(own.dtype(), DType::F32 | DType::F64)
                     && random.below(4) == 0 =>
             {
-                let narrow = HostTensor::from_f64(own.to_f64_vec(), own.shape(), DType::BF16);
-                Some(HostTensor::from_f64(narrow.to_f64_vec(), own.shape(), own.dtype()))
+                Some(converted(&converted(own, DType::BF16), own.dtype()))
             }
             (Fault::DroppedTile, _) if is_computed => {
                 let start = own.len() - own.len().div_ceil(8);
                 Some(changed(own, |flat, x| if flat < start { x } else { 0.0 }))
             }
-            _ => apply(node, other_operation(fault, node, random)?, &operands()),
+            _ => apply(node, other_operation(fault, node, random)?, &operands(), node.dtype()).ok(),
         }
     }
 }
@@ -142,26 +141,8 @@ fn other_operation(fault: Fault, node: &Node, random: &mut Stream) -> Option<Op>
     })
 }
 
-/// Eager's result of an operation in a node's place, if it has the node's type.
-fn apply(node: &Node, op: Op, operands: &[HostTensor]) -> Option<HostTensor> {
-    let (mut builder, line) = (Builder::default(), node.location());
-    for (at, operand) in operands.iter().enumerate() {
-        builder
-            .push(Op::Input(at), vec![], (operand.shape().to_vec(), operand.dtype()), line)
-            .ok()?;
-    }
-    let result = (node.shape().to_vec(), node.dtype());
-    let id = builder.push(op, (0..operands.len()).collect(), result, line).ok()?;
-    eager::run(&builder.finish(&[id]), operands).ok()?.pop()
-}
-
-fn changed(tensor: &HostTensor, change: impl Fn(usize, f64) -> f64) -> HostTensor {
-    let values = tensor.to_f64_vec().into_iter().enumerate().map(|(flat, x)| change(flat, x));
-    HostTensor::from_f64(values.collect(), tensor.shape(), tensor.dtype())
-}
-
 /// The tensor with zeros in the last place of an axis.
 fn without_last(tensor: &HostTensor, axis: usize) -> HostTensor {
-    let (len, inner) = (tensor.shape()[axis], tensor.shape()[axis + 1..].iter().product::<usize>());
+    let (len, inner) = line(tensor, axis);
     changed(tensor, |flat, x| if flat / inner % len == len - 1 { 0.0 } else { x })
 }

@@ -5,6 +5,7 @@
 mod faults;
 mod planted;
 mod printing;
+mod variants;
 
 use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
@@ -75,6 +76,11 @@ fn eager_on_rare_graphs() {
 #[test]
 fn an_overflow_behind_a_tie_is_named_as_one() {
     assert_eq!(RandomGraph::new(95296).case().run(&Eager, &rule!()).verdict(), Verdict::Overflow);
+}
+
+#[test]
+fn with_random_choices() {
+    run(1000, variants::Variant);
 }
 
 #[test]

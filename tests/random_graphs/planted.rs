@@ -1,6 +1,7 @@
 //! A fault that moves an output far more than any sound variant's error must never pass.
 
 use crate::faults::{Fault, Sound};
+use crate::variants;
 use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
@@ -12,6 +13,12 @@ use tensor_parity_kernels::tensor::random::Stream;
 const CLEAR: f64 = 10.0;
 /// The kinds and the nodes that are drawn in search of a clear fault, at most.
 const DRAWS: usize = 400;
+
+/// How many variants with random choices stand beside the built-in ones.
+const VARIANTS: u64 = 16;
+
+/// How many of the faults that pass are shrunk and printed.
+const SHOWN: usize = 12;
 
 /// Outputs that were computed beforehand.
 struct Given<'a>(&'a [HostTensor]);
@@ -49,46 +56,63 @@ fn is_clear(case: &Case, faulty: &[HostTensor], errors: &[f64]) -> bool {
     moves.zip(errors).any(|(moved, error)| moved > CLEAR * error)
 }
 
-/// A clear fault in a graph and the verdict on it, if one is found.
-fn plant(seed: u64) -> Option<(Fault, Verdict)> {
-    let (case, mut random) = (RandomGraph::new(seed).case(), Stream::new(seed, "fault"));
-    let verdict = |outputs: &[HostTensor]| {
-        tensor_parity::__private::verdict(&case, &Given(outputs), &rule!())
-    };
-    let mut variants = vec![case.outputs_of(&Eager).ok()?];
-    let (sound, mut errors) = (Sound::new(&case), largest_errors(&case, &variants));
-    // The rarer kinds get their turn first, since any node can lose a tile.
-    let first = random.below(Fault::ALL.len());
-    for draw in 0..DRAWS {
-        let fault = Fault::ALL[(first + draw * Fault::ALL.len() / DRAWS) % Fault::ALL.len()];
-        let id = random.below(case.program().nodes().len());
-        let Some(faulty) =
-            sound.with(fault, id, &mut random).filter(|x| is_clear(&case, x, &errors))
-        else {
-            continue;
-        };
-        let verdict = verdict(&faulty);
-        // The fused variants have to be compiled, and can only raise the bar. So they wait until a fault passes.
-        if verdict == Verdict::Pass && variants.len() == 1 {
+/// A fault in a node, and the verdict on it.
+struct Planted {
+    fault: Fault,
+    node: usize,
+    verdict: Verdict,
+    outputs: Vec<HostTensor>,
+}
+
+/// The clear faults that random draws of these kinds find in a case.
+fn clear_faults(case: &Case, kinds: Vec<Fault>) -> impl Iterator<Item = Planted> {
+    let mut random = Stream::new(case.seed(), "nodes");
+    let mut sound_outputs = Vec::from_iter(case.outputs_of(&Eager));
+    let sound = (!sound_outputs.is_empty()).then(|| Sound::new(case));
+    let mut errors = None;
+    (0..DRAWS).filter_map(move |draw| {
+        let (fault, node) =
+            (kinds[draw * kinds.len() / DRAWS], random.below(case.program().nodes().len()));
+        let outputs = sound.as_ref()?.with(fault, node, &mut random)?;
+        if !is_clear(
+            case,
+            &outputs,
+            errors.get_or_insert_with(|| largest_errors(case, &sound_outputs)),
+        ) {
+            return None;
+        }
+        let verdict = tensor_parity::__private::verdict(case, &Given(&outputs), &rule!());
+        // More variants can only raise the bar, so they wait until a fault is not called wrong.
+        if verdict <= Verdict::Inconclusive && sound_outputs.len() == 1 {
             let unfused =
                 Pass::ALL.iter().fold(Fused::cpu(), |fused, &pass| fused.with(pass, false));
-            variants.extend([Fused::cpu(), unfused].map(|fused| case.outputs_of(&fused).unwrap()));
-            errors = largest_errors(&case, &variants);
+            sound_outputs
+                .extend([Fused::cpu(), unfused].map(|fused| case.outputs_of(&fused).unwrap()));
+            sound_outputs.extend(variants::outputs(case, 0..VARIANTS));
+            errors = Some(largest_errors(case, &sound_outputs));
         }
-        if is_clear(&case, &faulty, &errors) {
-            if verdict == Verdict::Pass {
-                let (node, report) = (&case.program().nodes()[id], case.judge(&faulty));
-                let moves =
-                    Vec::from_iter(faulty.iter().zip(case.eager()).map(|(a, b)| distance(a, b)));
-                println!(
-                    "graph {seed}: {fault:?} in %{id} `{}` moves {moves:?}, against {errors:?}\n  {report}",
-                    node.op().name()
-                );
-            }
-            return Some((fault, verdict));
-        }
+        is_clear(case, &outputs, errors.as_ref()?).then_some(Planted {
+            fault,
+            node,
+            verdict,
+            outputs,
+        })
+    })
+}
+
+/// Prints the smallest graph that is found in which such a fault passes.
+fn print_shrunk(graph: RandomGraph, fault: Fault) {
+    let passing =
+        |case: &Case| clear_faults(case, vec![fault]).take(12).find(|x| x.verdict == Verdict::Pass);
+    let smallest = graph.shrunk(|other| passing(&other.case()).is_some());
+    let case = smallest.case();
+    println!("{}", smallest.as_test(&format!("{fault:?}")));
+    if let Some(Planted { node, outputs, .. }) = passing(&case) {
+        let node = &case.program().nodes()[node];
+        println!("in `{}` of {:?}: {}", node.op().name(), node.shape(), case.judge(&outputs));
+        let pairs = outputs[0].to_f64_vec().into_iter().zip(case.eager()[0].to_f64_vec());
+        println!("{:?}", Vec::from_iter(pairs.enumerate().filter(|(_, (a, b))| a != b).take(4)));
     }
-    None
 }
 
 #[test]
@@ -96,7 +120,15 @@ fn a_clear_fault_never_passes() {
     let (mut kinds, mut verdicts) =
         (BTreeMap::<Fault, usize>::new(), BTreeMap::<Verdict, Vec<u64>>::new());
     for seed in crate::graphs(600) {
-        let Some((fault, verdict)) = plant(seed) else { continue };
+        // Each kind gets its turn to come first, since any node can lose a tile.
+        let (graph, mut order) = (RandomGraph::new(seed), Fault::ALL.to_vec());
+        order.rotate_left(Stream::new(seed, "fault").below(Fault::ALL.len()));
+        let Some(Planted { fault, verdict, .. }) = clear_faults(&graph.case(), order).next() else {
+            continue;
+        };
+        if verdict == Verdict::Pass && verdicts.get(&verdict).map_or(0, Vec::len) < SHOWN {
+            print_shrunk(graph, fault);
+        }
         *kinds.entry(fault).or_default() += 1;
         verdicts.entry(verdict).or_default().push(seed);
     }

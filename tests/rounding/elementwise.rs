@@ -84,9 +84,7 @@ operations! {
     tanh: unary(signed(), Expr::tanh, &[
         f32::tanh,
         |x| at_worst(f64::tanh, 2.0, x),
-        tanh_by_exp,
         tanh_by_quotient,
-        |x| 2.0 * sigmoid(2.0 * x) - 1.0,
     ]);
     erf: unary(signed(), Expr::erf, &[erf_by_polynomial]);
     sigmoid: unary(signed(), Expr::sigmoid, &[
@@ -200,4 +198,50 @@ table! {
     exp_is_tight_in_f64: in_f64(Expr::exp, |x| off_by_one((x * std::f64::consts::LOG2_E).exp2()));
     pow_is_tight_in_f64: in_f64(|x| x.powf(x), |x| off_by_one((x * off_by_one(x.log2())).exp2()));
     a_scalar_divisor_is_tight_in_f64: in_f64(|x| x / 7.0, |x| x * (1.0 / 7.0));
+}
+
+#[test]
+fn a_tanh_that_cancels_near_zero_is_wrong() {
+    let case = case(DType::F32, |g| g.randn("x", [2048]).tanh());
+    for tanh in [tanh_by_exp, |x| 2.0 * sigmoid(2.0 * x) - 1.0] {
+        assert_verdict(&case, &output(&case, each(&input(&case, "x"), tanh)), Verdict::Wrong);
+    }
+}
+
+#[test]
+fn an_exponential_may_flush_its_subnormal_results() {
+    let case = case(DType::F32, |g| given(g, "x", &[0.0, -1.0, -80.0, -90.0]).softmax(0));
+    assert_verdict(&case, &spoiled(&case, |y| y[3] = 0.0), Verdict::Pass);
+    assert_verdict(&case, &spoiled(&case, |y| y[2] = 0.0), Verdict::Wrong);
+}
+
+#[test]
+fn a_softmax_may_come_from_its_log_sum_exp() {
+    let case = case(DType::F32, |g| g.sample("x", [8, 8], Fill::normal(0.0, 30.0)).softmax(-1));
+    let of_row = |row: &[f32]| {
+        let max = largest(row);
+        let log_sum_exp = max + row.iter().map(|x| (x - max).exp()).sum::<f32>().ln();
+        each(row, |x| (x - log_sum_exp).exp())
+    };
+    assert_verdict(
+        &case,
+        &output(&case, input(&case, "x").chunks(8).flat_map(of_row)),
+        Verdict::Pass,
+    );
+}
+
+#[test]
+fn a_scalar_beside_its_complement_has_two_right_values_and_no_others() {
+    let case = case(DType::F32, |g| (g.randn("a", [256]) * 0.999, g.randn("b", [256]) * 0.001));
+    let with = |factor: f32| {
+        outputs(
+            &case,
+            [("a", 0.999), ("b", factor)].map(|(name, by)| each(&input(&case, name), |x| x * by)),
+        )
+    };
+    assert_verdict(&case, &with(0.001), Verdict::Pass);
+    assert_says(&case.judge(&with(1.0 - 0.999)), Verdict::Pass, &["taken as computed in f32"]);
+    for factor in [0.001_000_01, 0.000_999_995, 0.000_999_98] {
+        assert_verdict(&case, &with(factor), Verdict::Wrong);
+    }
 }

@@ -135,9 +135,12 @@ pub fn assert_tight_by(
     for (kernel, outputs) in sound.into_iter().chain([case.eager().to_vec()]).enumerate() {
         let report = case.judge_by(&outputs, rule);
         assert_eq!(report.verdict(), Verdict::Pass, "{which}, kernel {kernel}: {report}");
-        passed.push((report.headroom().unwrap(), outputs));
+        // A kernel that computes a scalar in `f32` has a budget of its own, and a larger error than those that do not.
+        let is_usual = report.not_checked().iter().all(|entry| entry.reason != "computed_scalar");
+        passed.push(((is_usual, report.headroom().unwrap()), outputs));
     }
-    let (headroom, worst) = passed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+    let ((_, headroom), worst) =
+        passed.into_iter().min_by(|a, b| a.0.partial_cmp(&b.0).unwrap()).unwrap();
     let verdict = case.judge_by(&magnified(case, &worst, fault), rule).verdict();
     assert_eq!(verdict, Verdict::Wrong, "{which}: the least headroom is {headroom:.2}");
 }

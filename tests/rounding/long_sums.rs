@@ -59,8 +59,9 @@ fn dropping_a_fifth_of_four_million_equal_terms_never_passes() {
     let (case, short) = with_dropped_terms(4_000_000, Fill::constant(0.1), 0.2);
     let verdict = case.judge(&short).verdict();
     assert!(matches!(verdict, Verdict::Wrong | Verdict::Inconclusive), "{verdict}");
-    // A plain loop loses 4% here.
-    assert_verdict(&case, &output(&case, [forward(case.inputs().slice("x"))]), Verdict::Pass);
+    // A plain loop loses 4% here, so no result can be shown to be right.
+    let plain = output(&case, [forward(case.inputs().slice("x"))]);
+    assert_says(&case.judge(&plain), Verdict::Inconclusive, &["`sum`"]);
 }
 
 #[test]
@@ -108,6 +109,6 @@ fn gates_that_saturate_may_all_round_one_way() {
         let case = Case::with_seed(DType::BF16, seed, |g| {
             (1.0 - g.sample("x", [8, 512], Fill::normal(6.0, 1.0)).sigmoid()).sum(-1)
         });
-        assert_verdict(&case, case.eager(), Verdict::Pass);
+        assert_says(&case.judge(case.eager()), Verdict::Inconclusive, &["1.1 times", "`sigmoid`"]);
     }
 }

@@ -89,3 +89,124 @@ fn operands_that_are_padded_alike_give_equal_terms() {
         assert_verdict(&case, case.eager(), Verdict::Pass);
     }
 }
+
+mod transforms {
+    use super::*;
+
+    const CHANNELS: usize = 16;
+    const SIDE: usize = 6;
+
+    /// One tile of F(4, 3) for each of many images.
+    fn convolution() -> Case {
+        case(DType::F32, |g| {
+            g.randn("x", [32, CHANNELS, SIDE, SIDE]).conv2d(
+                g.randn("w", [1, CHANNELS, 3, 3]),
+                None,
+                Conv::new(),
+            )
+        })
+    }
+
+    /// `m x m^T`, for a square `x`.
+    fn transformed<const N: usize>(m: &[[f32; N]], x: &[f32]) -> Vec<f32> {
+        let across =
+            |x: &[f32]| Vec::from_iter(m.iter().flat_map(|m| x.chunks(N).map(|row| dot(m, row))));
+        across(&across(x))
+    }
+
+    fn winograd(case: &Case) -> Outputs {
+        let image = [
+            [4., 0., -5., 0., 1., 0.],
+            [0., -4., -4., 1., 1., 0.],
+            [0., 4., -4., -1., 1., 0.],
+            [0., -2., -1., 2., 1., 0.],
+            [0., 2., -1., -2., 1., 0.],
+            [0., 4., 0., -5., 0., 1.],
+        ];
+        let filter = [
+            [6., 0., 0.],
+            [-4., -4., -4.],
+            [-4., 4., -4.],
+            [1., 2., 4.],
+            [1., -2., 4.],
+            [0., 0., 24.],
+        ]
+        .map(|row: [f32; 3]| row.map(|x| x / 24.0));
+        let result = [
+            [1., 1., 1., 1., 1., 0.],
+            [0., 1., -1., 2., -2., 0.],
+            [0., 1., 1., 4., 4., 0.],
+            [0., 1., -1., 8., -8., 1.],
+        ];
+        let w = input(case, "w");
+        let of_image = |x: &[f32]| {
+            let mut sums = [0.0; SIDE * SIDE];
+            for (x, w) in x.chunks(SIDE * SIDE).zip(w.chunks(9)) {
+                let pairs = transformed(&image, x).into_iter().zip(transformed(&filter, w));
+                sums.iter_mut().zip(pairs).for_each(|(sum, (x, w))| *sum += x * w);
+            }
+            transformed(&result, &sums)
+        };
+        output(case, input(case, "x").chunks(CHANNELS * SIDE * SIDE).flat_map(of_image))
+    }
+
+    #[test]
+    fn winograds_algorithm_passes_with_the_option_that_the_report_names() {
+        let (case, rule) = (convolution(), rule!(convolution = winograd));
+        assert_says(&case.judge(&winograd(&case)), Verdict::Wrong, &["`convolution = winograd`"]);
+        assert_says(
+            &case.judge_by(&winograd(&case), &rule),
+            Verdict::Pass,
+            &["convolution = winograd"],
+        );
+        let faulty = spoiled(&case, |y| y.iter_mut().for_each(|y| *y *= 1.0001));
+        assert_says(&case.judge_by(&faulty, &rule), Verdict::Wrong, &[]);
+    }
+
+    /// The discrete Fourier transform of a square plane, along both axes.
+    fn fourier(plane: &[[f32; 2]], sign: f64) -> Vec<[f32; 2]> {
+        let across = |plane: &[[f32; 2]]| {
+            let of = |frequency: usize, row: &[[f32; 2]]| {
+                row.iter().enumerate().fold([0.0; 2], |[re, im], (at, [a, b])| {
+                    let (sin, cos) = (sign * std::f64::consts::TAU * (frequency * at) as f64
+                        / SIDE as f64)
+                        .sin_cos();
+                    [re + a * cos as f32 - b * sin as f32, im + a * sin as f32 + b * cos as f32]
+                })
+            };
+            Vec::from_iter(
+                (0..SIDE)
+                    .flat_map(|frequency| plane.chunks(SIDE).map(move |row| of(frequency, row))),
+            )
+        };
+        across(&across(plane))
+    }
+
+    #[test]
+    fn a_fourier_transform_spreads_a_large_pixels_rounding_over_its_plane() {
+        let case = case(DType::F32, |g| {
+            let x =
+                g.sample("x", [1, 1, SIDE, SIDE], Fill::normal(0.0, 1.0).set([0, 0, 0, 0], 300.0));
+            x.conv2d(g.randn("w", [1, 1, 3, 3]), None, Conv::new())
+        });
+        let (x, w) = (input(&case, "x"), input(&case, "w"));
+        let tap = |at: usize| {
+            if at / SIDE < 3 && at % SIDE < 3 { w[at / SIDE * 3 + at % SIDE] } else { 0.0 }
+        };
+        let [x, w] = [x, (0..SIDE * SIDE).map(tap).collect()]
+            .map(|plane| fourier(&Vec::from_iter(plane.into_iter().map(|x| [x, 0.0])), -1.0));
+        let products =
+            Vec::from_iter(x.iter().zip(w).map(|([a, b], [c, d])| [a * c + b * d, b * c - a * d]));
+        let plane = fourier(&products, 1.0);
+        let result = output(
+            &case,
+            (0..16).map(|at| plane[at / 4 * SIDE + at % 4][0] / (SIDE * SIDE) as f32),
+        );
+        assert_verdict(&case, &result, Verdict::Wrong);
+        assert_says(
+            &case.judge_by(&result, &rule!(convolution = fft)),
+            Verdict::Pass,
+            &["convolution = fft"],
+        );
+    }
+}

@@ -136,8 +136,6 @@ pub(crate) struct Step<'a> {
     pub contests: &'a Contests,
     /// If it is known which values the kernel stores in 16 bits: what becomes of the one after each inner step.
     pub inner_store: Option<&'a dyn Fn(usize, Estimate) -> Arc<Estimate>>,
-    /// The position of the node in its graph.
-    pub node: usize,
 }
 
 /// What a rule has to know of the graph around its operation.

@@ -1,13 +1,13 @@
 //! Whether rounding has destroyed an output's digits, and in which operation.
 
 use super::Finding;
+use super::footprint::Stage;
 use super::measured::Measured;
 use super::verdict::Gap;
-use crate::diagnose::memory::Stage;
 use crate::host::env::threads;
 use crate::report::number::{counted, index, operation, short};
 use crate::report::{Cause, NotChecked};
-use crate::{Case, DType, HostTensor, Verdict};
+use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::budget::measure::{Sizes, Standard};
 use tensor_parity_kernels::graph::{Node, sources};
 use tensor_parity_kernels::ops::{self, Class, Edge, is_arithmetic};
@@ -64,16 +64,7 @@ pub(super) fn gap(
 
 /// In a narrow format sound results are further off: up to where a quarter of its digits are left.
 fn far_off(case: &Case, contract: Contract) -> f64 {
-    float_dtypes(case, contract)
-        .map(|dtype| Format::of(dtype).unit.sqrt().sqrt())
-        .fold(FAR_OFF, f64::max)
-}
-
-/// The float types that the graph has, and those that the contract lets a kernel round to.
-pub(super) fn float_dtypes(case: &Case, contract: Contract) -> impl Iterator<Item = DType> {
-    let declared = [contract.accumulate, contract.precision, contract.tf32.then_some(DType::F16)];
-    let used = case.program().nodes().iter().map(Node::dtype).filter(|dtype| dtype.is_float());
-    used.chain(declared.into_iter().flatten())
+    case.coarsest_unit(contract).sqrt().sqrt().max(FAR_OFF)
 }
 
 /// Follows the uncertainty of an output's element back to where it arises.

@@ -1,6 +1,7 @@
 //! Running a backend on a case, and everything that is asserted of its outputs.
 
 mod batch;
+pub(crate) mod footprint;
 pub(crate) mod gaps;
 mod layers;
 pub(crate) mod lost;
@@ -22,6 +23,7 @@ use crate::report::number::counted;
 use crate::report::{Cause, Coverage, Row};
 use crate::{Case, Inputs, Rule, Verdict};
 use measured::{Measured, Results};
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::rounding::Contract;
@@ -71,6 +73,8 @@ pub struct Run<'a> {
     trial: &'a Trial<'a>,
     outputs: &'a [HostTensor],
     measured: &'a [Measured],
+    /// Eager's outputs on other inputs, once a check has needed them.
+    for_other_inputs: OnceCell<Option<Vec<HostTensor>>>,
 }
 
 impl Run<'_> {
@@ -246,7 +250,12 @@ impl Trial<'_> {
                 measured.resolution = probes::resolution(self.case, output, measured);
             }
         }
-        let run = Run { trial: self, outputs: &judgement.outputs, measured: &judgement.measured };
+        let run = Run {
+            trial: self,
+            outputs: &judgement.outputs,
+            measured: &judgement.measured,
+            for_other_inputs: OnceCell::new(),
+        };
         for check in registry::checks(self.rule.module)? {
             let later = check.run(&run, checked)?;
             checked.add(later);

@@ -2,11 +2,11 @@
 
 use super::measured::Measured;
 use super::verdict::Gap;
-use super::{Finding, lost};
+use super::{Finding, Run};
 use crate::config::Numeric;
 use crate::report::NotChecked;
 use crate::report::number::short;
-use crate::{Case, DType, HostTensor, Verdict};
+use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::budget::measure::{Probes, differences};
 use tensor_parity_kernels::reference::eager;
 
@@ -17,8 +17,7 @@ const NARROW_SCALE: f64 = 0.1;
 
 /// The share by which an output has to be too large to be plainly wrong.
 fn plain_scale(case: &Case, measured: &Measured) -> f64 {
-    let mut dtypes = lost::float_dtypes(case, measured.criteria.contract());
-    let is_wide = dtypes.all(|dtype| matches!(dtype, DType::F32 | DType::F64));
+    let is_wide = case.coarsest_unit(measured.criteria.contract()) <= f64::from(f32::EPSILON);
     if is_wide && measured.leeway.blurred.is_empty() { WIDE_SCALE } else { NARROW_SCALE }
 }
 
@@ -30,19 +29,15 @@ pub(super) fn resolution(case: &Case, result: &HostTensor, measured: &Measured) 
 
 /// The gap of an output that is within its limits, if a plainly wrong one would be too. An explicit rule is the user's
 /// own word on what is plainly wrong.
-pub(super) fn gap(
-    case: &Case,
-    output: usize,
-    result: &HostTensor,
-    measured: &Measured,
-) -> Option<Gap> {
+pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<Gap> {
+    let (case, result, measured) = (run.case(), &run.outputs[output], &run.measured[output]);
     let (probes, label) = (measured.probes(result), case.output_label(output));
     let entry = |reason, text: &str| NotChecked::new(reason, 1, "output", text);
     if result.is_empty() {
         return None;
-    } else if is_constant(case, output, &probes) {
+    } else if is_constant(run, output, &probes) {
         let text = "with one value throughout, which shows nothing about the inputs";
-        return Some(Gap::new(entry("constant", text)).in_output(output).unless_closed());
+        return Some(Gap::new(entry("constant", text)).unless_closed());
     } else if matches!(measured.criteria.numeric, Numeric::Explicit(..)) {
         return None;
     }
@@ -55,7 +50,7 @@ pub(super) fn gap(
         let entry = entry("off_by_one", "whose integers could all be off by one");
         if probes.resolution(NARROW_SCALE) <= NARROW_SCALE {
             // They are large, as counts are, and their leading digits are checked.
-            return Some(Gap::new(entry).in_output(output));
+            return Some(Gap::new(entry));
         }
         (entry, "integers that are all off by one".to_owned())
     } else if measured.resolution > Some(scale) && probes.has_magnitudes() {
@@ -67,7 +62,8 @@ pub(super) fn gap(
         (entry, "zeros in the last eighth of the rows".to_owned())
     } else if probes.shifted_rows_pass() {
         let entry = entry("shifted_rows", "whose rows are too alike to tell apart");
-        (entry, "each row in the place of the next".to_owned())
+        // They differ by no more than rounding, so such a result is not plainly wrong.
+        return Some(Gap::new(entry).unless_closed());
     } else {
         return None;
     };
@@ -78,30 +74,34 @@ pub(super) fn gap(
         lost_at: probes.largest().map(|flat| (output, flat)),
         ..Finding::new(Verdict::Inconclusive, headline).with("next", next)
     };
-    Some(Gap::new(entry).in_output(output).doubting(doubt).unless_closed())
+    Some(Gap::new(entry).doubting(doubt).unless_closed())
 }
 
 /// Whether an output is zero throughout, or has one value that other inputs give too.
-fn is_constant(case: &Case, output: usize, probes: &Probes<'_>) -> bool {
-    let is_same_for_other_inputs = || {
-        let other = |input: &HostTensor| match input.dtype().is_float() {
-            true => {
-                let values = input.to_f64_vec().into_iter().rev().map(|x| -x / 2.0).collect();
-                HostTensor::from_f64(values, input.shape(), input.dtype())
-            }
-            false => input.clone(),
-        };
-        let inputs: Vec<HostTensor> = case.inputs().tensors().iter().map(other).collect();
-        // A graph that fails on the other inputs depends on them.
-        let runs = (case.try_eager(), eager::run(case.program(), &inputs));
-        let has_floats = inputs.iter().any(|input| input.dtype().is_float());
-        matches!(runs, (Ok(a), Ok(b)) if has_floats && differences(&a[output], &b[output]).count == 0)
-    };
+fn is_constant(run: &Run<'_>, output: usize, probes: &Probes<'_>) -> bool {
+    let (case, result) = (run.case(), &run.outputs[output]);
     // A single number is uniform whatever it is. Only a whole one is worth two more runs of the graph.
-    let (shape, dtype) = &case.inputs().outputs()[output];
-    let is_suspect = |value: f64| value.fract() == 0.0 || shape.iter().any(|&size| size > 1);
+    let is_suspect =
+        |value: f64| result.dtype().is_float() && (value.fract() == 0.0 || result.len() > 1);
+    let is_same_for_other_inputs = || {
+        let others = run.for_other_inputs.get_or_init(|| for_other_inputs(case));
+        matches!((case.try_eager(), others), (Ok(own), Some(others)) if differences(&own[output], &others[output]).count == 0)
+    };
     probes.is_reference_zero()
-        || dtype.is_float()
-            && probes.uniform_value().is_some_and(is_suspect)
-            && is_same_for_other_inputs()
+        || probes.uniform_value().is_some_and(is_suspect) && is_same_for_other_inputs()
+}
+
+/// Eager's outputs with each float input reversed, negated and halved. `None` if there is no such input, or if the graph
+/// fails on those, which shows that it depends on them.
+fn for_other_inputs(case: &Case) -> Option<Vec<HostTensor>> {
+    let other = |input: &HostTensor| match input.dtype().is_float() {
+        true => {
+            let values = input.to_f64_vec().into_iter().rev().map(|x| -x / 2.0).collect();
+            HostTensor::from_f64(values, input.shape(), input.dtype())
+        }
+        false => input.clone(),
+    };
+    let inputs: Vec<HostTensor> = case.inputs().tensors().iter().map(other).collect();
+    let has_floats = inputs.iter().any(|input| input.dtype().is_float());
+    has_floats.then(|| eager::run(case.program(), &inputs).ok())?
 }

@@ -1,10 +1,10 @@
 //! Whether eager's output is wrong because something inside the graph overflowed or underflowed.
 
 use super::Finding;
+use super::footprint::Stage;
 use super::measured::{self, Measured, Results};
 use super::verdict::Gap;
 use crate::config::Criteria;
-use crate::diagnose::memory::Stage;
 use crate::host::env::threads;
 use crate::report::number::{counted, index, operation, short};
 use crate::report::{Cause, NotChecked};

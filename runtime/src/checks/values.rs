@@ -19,13 +19,14 @@ inventory::submit!(Check::built_in(Turn::Values, check));
 
 fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
     let results = Results::new(run.case(), run.outputs, true);
-    let mut checked = Checked::default();
+    let (mut checked, mut doubts) = (Checked::default(), 0);
     for at in 0..run.outputs.len() {
-        let doubts = checked.gaps.iter().filter(|gap| gap.doubt.is_some()).count();
         let may_trace = checked.findings.len() + doubts < MAX_TRACED;
         let faults = faults(run, &results, at, may_trace)?;
         if faults.is_empty() {
-            checked.gaps.extend(gaps::of_output(run, at, may_trace)?);
+            let gaps = gaps::of_output(run, at, may_trace)?;
+            doubts += gaps.iter().filter(|gap| gap.doubt.is_some()).count();
+            checked.gaps.extend(gaps);
         }
         checked.findings.extend(faults.into_iter().map(|finding| finding.about(at)));
     }

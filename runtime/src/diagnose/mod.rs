@@ -7,11 +7,11 @@ mod chain;
 pub(crate) mod elements;
 mod growth;
 mod layers;
-pub(crate) mod memory;
 pub(crate) mod pattern;
 
 use crate::Verdict;
 use crate::backend::BuiltIn;
+use crate::checks::footprint::{self, Stage};
 use crate::checks::measured::Results;
 use crate::checks::{Finding, Judgement, Trial, lost, nonfinite};
 use crate::config::Numeric;
@@ -21,7 +21,6 @@ use crate::report::picture::Picture;
 use crate::report::{Cause, Coverage, Report, Row};
 use elements::{Comparison, Evidence};
 use growth::Growth;
-use memory::Stage;
 use std::collections::HashSet;
 use tensor_parity_kernels::budget::measure::Standard;
 use tensor_parity_kernels::{HostTensor, Result};
@@ -48,7 +47,7 @@ pub(crate) fn report(
     if judgement.findings.is_empty() {
         return report;
     }
-    let (trial, _turn) = (&trial.after(judgement), memory::take_turn(trial.case));
+    let (trial, _turn) = (&trial.after(judgement), footprint::take_turn(trial.case));
     let mut outputs: Vec<usize> =
         judgement.findings.iter().filter_map(|finding| finding.output).collect();
     let first = outputs.first().copied();

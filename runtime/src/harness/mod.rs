@@ -21,8 +21,8 @@ pub use sizes::Dim;
 pub use subject::Subject;
 
 use crate::checks::Judgement;
+use crate::checks::footprint::{self, Stage};
 use crate::config::options::Options;
-use crate::diagnose::memory::{self, Stage};
 use crate::host::env::env;
 use crate::report::{Body, Row};
 use crate::{DType, Error, Expr, Graph, Rule, Verdict, diagnose};
@@ -209,7 +209,7 @@ impl Test<'_> {
         if outcome.report.passed() {
             _ = folder.save_pass(&outcome.report, &evidence);
         } else {
-            let _turn = case.map(|(case, _)| memory::take_turn(case));
+            let _turn = case.map(|(case, _)| footprint::take_turn(case));
             if let Some((case, _)) = case.filter(|(case, _)| !Stage::Files.fits(case)) {
                 evidence.has_room = false;
                 outcome

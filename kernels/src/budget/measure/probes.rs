@@ -54,7 +54,7 @@ impl<'a> Probes<'a> {
                     tally.add(flat, value, reading)
                 });
             }
-            if tally.outside + tally.wrong_class.count > 0 {
+            if tally.outside + tally.wrong_class.count + tally.as_eager.count > 0 {
                 return false;
             }
         }

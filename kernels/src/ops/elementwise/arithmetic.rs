@@ -45,6 +45,12 @@ pub(super) fn add_to_sum(
     local.plus(if is_exact { 0.0 } else { precision.accumulator.relative * sizes })
 }
 
+/// Whether every sound kernel has zero here. Its product with any number is then zero too.
+#[inline(always)]
+fn is_zero(x: Point) -> bool {
+    x.value.abs() + x.variance == 0.0
+}
+
 /// Whether an operand only changes the exponent of what it multiplies or divides.
 #[inline(always)]
 pub(super) fn is_power_of_two(x: Point) -> bool {
@@ -54,7 +60,9 @@ pub(super) fn is_power_of_two(x: Point) -> bool {
 #[inline(always)]
 pub(super) fn multiply([a, b]: [Point; 2]) -> Local<2> {
     let product = a.value * b.value;
-    let is_exact = (a.variance + b.variance == 0.0) & (a.value.mul_add(b.value, -product) == 0.0);
+    let is_exact = (a.variance + b.variance == 0.0) & (a.value.mul_add(b.value, -product) == 0.0)
+        | is_zero(a)
+        | is_zero(b);
     let store =
         if is_power_of_two(a) | is_power_of_two(b) { Store::Scaled } else { Store::Rounded };
     let (from_a, from_b) = (a.value - 1.0, b.value - 1.0);
@@ -87,6 +95,9 @@ pub(super) fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> L
     let quotient = a.value / b.value;
     if floor <= 0.0 && b.reaches(0.0) || b.value == 0.0 && a.reaches(0.0) {
         return Local::unbounded(quotient);
+    }
+    if is_zero(a) && b.variance.is_finite() {
+        return Local::new(quotient, [0.0; 2]);
     }
     if b.value.is_infinite() {
         return Local::new(quotient, [0.0, if b.variance == 0.0 { 0.0 } else { 1.0 }]);

@@ -131,9 +131,21 @@ impl Binary {
         zip(operands, to, |a, b| self.of(a, b))
     }
 
-    pub(crate) fn errors(self, [a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
-        let floors = [a.lowest(), b.lowest()];
+    /// The length of the sums that the result still is. By the distributive law a factor or an addend that many sums share
+    /// may be folded into their terms and their starting values, as a batch norm is into a convolution.
+    fn folded_terms(self, a: &Estimate, b: &Estimate) -> usize {
         match self {
+            Self::Add | Self::Sub | Self::Mul | Self::Div if b.value.len() < a.value.len() => {
+                a.traits.terms
+            }
+            Self::Add | Self::Sub | Self::Mul if a.value.len() < b.value.len() => b.traits.terms,
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn errors(self, [a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
+        let (floors, terms) = ([a.lowest(), b.lowest()], self.folded_terms(&a, &b));
+        let mut result = match self {
             Self::Add => sum([a, b], 1.0, precision),
             Self::Sub => sum([a, b], -1.0, precision),
             Self::Mul => product([a, b], precision),
@@ -144,7 +156,9 @@ impl Binary {
             Self::Pow => {
                 pointwise!([a, b], precision, |x, precision| power(x, floors[0], precision))
             }
-        }
+        };
+        result.traits.terms = terms;
+        result
     }
 }
 

@@ -152,11 +152,11 @@ fn errors(
             summing +=
                 precision.store.relative * (1.0 + log_sum * log_sum) + precision.noise(all.max);
         }
-        // That form is sound only while it leaves half of the digits.
-        let largest = precision.work.format.unit.sqrt().recip();
         if is_rebuilt {
-            summing += precision.noise(EXTRA_STEP * (all.max.abs() + log_sum).min(largest));
+            summing += precision.noise(EXTRA_STEP * (all.max.abs() + log_sum));
         } else if !is_log {
+            // A kernel that has the choice is sound in that form only while it leaves half of the digits.
+            let largest = precision.work.format.unit.sqrt().recip();
             summing +=
                 precision.work.relative * rounded_square((all.max + log_sum).abs().min(largest));
         }
@@ -188,11 +188,7 @@ fn errors(
                 let (value, slope) = if is_log { (shift - log_sum, 1.0) } else { (p, p) };
                 let exponent = precision.noise(FUNCTION)
                     + of_shift(shift, precision)
-                    + if is_rebuilt {
-                        precision.noise(EXTRA_STEP * x.abs().min(largest))
-                    } else {
-                        0.0
-                    };
+                    + if is_rebuilt { precision.noise(EXTRA_STEP * x) } else { 0.0 };
                 let exponent = if shift.is_finite() { slope * slope * exponent } else { 0.0 };
                 let carried = slope * slope * (linear(p, variance) + summing + errors.caution);
                 let flushed = if is_log { 0.0 } else { precision.flushed_exponential(p) };

@@ -11,7 +11,12 @@ const SINGLE_STEP: f64 = f32::EPSILON as f64 / 2.0;
 #[derive(Clone, Copy)]
 pub(crate) struct Complement {
     pub node: usize,
-    exact: f64,
+    pub exact: f64,
+}
+
+/// What a scalar becomes if it is `1 - rate` for a rate in `f32`.
+pub(super) fn in_single(scalar: f64) -> f64 {
+    1.0 - f64::from((1.0 - scalar) as f32)
 }
 
 impl Complement {
@@ -41,7 +46,7 @@ impl Complement {
 
     /// Its value in a kernel that subtracts in `f32`.
     pub fn in_single(self) -> f64 {
-        1.0 - f64::from((1.0 - self.exact) as f32)
+        in_single(self.exact)
     }
 
     /// The error of any other scalar in such a kernel, which may come from the same rate, as `1 - rate^steps` does.

@@ -1,6 +1,6 @@
 //! A scalar, which is rounded once for all the elements that it meets.
 
-use super::Complement;
+use super::complement::{Complement, in_single};
 use crate::ops::operation::{About, Call, Operation, Step};
 use crate::ops::reads::{Aligned, Reads};
 use crate::ops::typing::Typing;
@@ -36,7 +36,7 @@ impl Operation for Scalar {
     }
 
     fn rounding(&self, step: &Step<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        Ok(step.scalars.estimate(step.node, self.0, step.precision))
+        Ok(step.scalars.estimate(self.0, step.precision))
     }
 
     fn floor(&self, _: &[Arc<Estimate>], to: &Type) -> Option<f64> {
@@ -55,6 +55,8 @@ pub(crate) struct Scalars {
     numbers: HashMap<u64, usize>,
     /// The bits of the scalars that something is divided by.
     divisors: HashSet<u64>,
+    /// The bits of the scalars whose complements the graph has too. Those are rates, and come from no other rate.
+    paired: HashSet<u64>,
     /// The scalar that the kernel is taken to compute in `f32`, if there is one.
     pub computed: Option<Complement>,
 }
@@ -65,7 +67,11 @@ impl Scalars {
         all: impl Iterator<Item = (f64, DType)>,
         divisors: impl Iterator<Item = f64>,
     ) -> Self {
-        let inexact = all.filter(|&(value, dtype)| float::round(value, dtype) != value);
+        let all: Vec<(f64, DType)> = all.collect();
+        let bits: HashSet<u64> = all.iter().map(|(value, _)| value.to_bits()).collect();
+        let pairs = all.iter().map(|&(value, _)| [value, 1.0 - value].map(f64::to_bits));
+        let paired = pairs.filter(|[_, complement]| bits.contains(complement)).flatten().collect();
+        let inexact = all.into_iter().filter(|&(value, dtype)| float::round(value, dtype) != value);
         let values: Vec<f64> = inexact.map(|(value, _)| value).collect();
         let mut numbers = HashMap::new();
         for value in &values {
@@ -73,15 +79,18 @@ impl Scalars {
             numbers.entry(value.abs().to_bits()).or_insert(next);
         }
         let divisors = divisors.map(f64::to_bits).collect();
-        Self { numbers, divisors, computed: None }
+        Self { numbers, divisors, paired, computed: None }
     }
 
     /// A kernel may round any of its scalars, or not. So the samples give each one's error both signs,
     /// by the rows of a Hadamard matrix, which no two scalars can cancel throughout.
-    fn estimate(&self, node: usize, value: f64, precision: &Precision) -> Estimate {
+    fn estimate(&self, value: f64, precision: &Precision) -> Estimate {
         let (value, error) = match self.computed {
-            Some(complement) if complement.node == node => {
+            Some(complement) if complement.exact == value => {
                 (complement.in_single(), self.error(complement.in_single(), precision))
+            }
+            Some(_) if self.paired.contains(&value.to_bits()) => {
+                (value, larger(self.error(value, precision), in_single(value) - value))
             }
             Some(complement) => {
                 (value, larger(self.error(value, precision), complement.error_of(value)))

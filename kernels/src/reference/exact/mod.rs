@@ -315,7 +315,6 @@ impl<'a> Walk<'a> {
             shown: self.shown.get(&role.original).map_or(&[], |shown| shown),
             contests: &pass.contests,
             inner_store: inner_store.as_ref().map(|store| store as _),
-            node: id,
         };
         let mut result = match &role.block_sums {
             None => operation.rounding(&step, operands),

@@ -1,0 +1,149 @@
+//! Sound implementations of a graph that make the choices a kernel has at random: which values to round, and how to order
+//! equal keys. They know nothing of the budget.
+
+use std::ops::Range;
+use tensor_parity::graph::{Binary, Composite, Node, Op, Program, Reduction, Unary};
+use tensor_parity::prelude::*;
+use tensor_parity_kernels::graph::Builder;
+use tensor_parity_kernels::ops::{self, Class};
+use tensor_parity_kernels::reference::eager;
+use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::{dtype, float};
+
+/// The implementation that this seed chooses.
+pub struct Variant(pub u64);
+
+impl Backend for Variant {
+    fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+        let (program, mut values) = (request.program(), Vec::<HostTensor>::new());
+        for node in program.nodes() {
+            let operands = Vec::from_iter(node.operands().iter().map(|&id| values[id].clone()));
+            values.push(match node.op() {
+                Op::Input(at) => request.inputs().iter().nth(*at).unwrap().1.clone(),
+                _ => self.result(program, node, operands)?,
+            });
+        }
+        let stored = |&id: &usize| converted(&values[id], program.nodes()[id].dtype());
+        Ok(program.outputs().iter().map(stored).collect())
+    }
+}
+
+impl Variant {
+    /// A node's result. One in 16 bits is held in `f32`, whether it has been rounded or not.
+    fn result(
+        &self,
+        program: &Program,
+        node: &Node,
+        operands: Vec<HostTensor>,
+    ) -> Result<HostTensor, Error> {
+        // A kernel computes equal nodes alike.
+        let mut random = Stream::new(self.0, &format!("{:?} {:?}", node.op(), node.shape()));
+        let held_in =
+            if node.dtype().is_float() { dtype::working(node.dtype()) } else { node.dtype() };
+        let operands: Vec<HostTensor> = operands
+            .iter()
+            .map(|x| {
+                if x.dtype().is_float() {
+                    converted(x, dtype::working(x.dtype()))
+                } else {
+                    x.clone()
+                }
+            })
+            .collect();
+        let result = match *node.op() {
+            Op::Composite(Composite::Rounded) => converted(&operands[0], node.dtype()),
+            Op::Composite(Composite::TopkUnsorted(axis)) if self.0 % 2 == 1 => {
+                flipped(&operands[0], axis)
+            }
+            Op::Composite(_) => operands[0].clone(),
+            Op::Cast if dtype::is_fp8(node.dtype()) => converted(&operands[0], node.dtype()),
+            Op::Sort { axis, ids: true, .. } if self.0 % 2 == 1 => {
+                let last = operands[0].shape()[axis] as f64 - 1.0;
+                let ids = apply(node, node.op().clone(), &[flipped(&operands[0], axis)], held_in)?;
+                changed(&ids, |_, id| last - id)
+            }
+            Op::Scatter { axis, adds: false } if self.0 % 2 == 1 => {
+                let last_first =
+                    [operands[0].clone(), flipped(&operands[1], axis), flipped(&operands[2], axis)];
+                apply(node, node.op().clone(), &last_first, held_in)?
+            }
+            Op::Binary(Binary::Div)
+                if held_in == DType::F32 && random.below(2) == 0 && is_scalar(program, node) =>
+            {
+                let reciprocal = changed(&operands[1], |_, x| x.recip());
+                apply(node, Op::Binary(Binary::Mul), &[operands[0].clone(), reciprocal], held_in)?
+            }
+            _ => apply(node, node.op().clone(), &operands, held_in)?,
+        };
+        // A conversion overflows in any kernel, and a copy of a value is that value.
+        let overflows = |x: f64| x.is_finite() && !float::round(x, node.dtype()).is_finite();
+        let is_stored = !only_copies(node) && random.below(2) == 0
+            || *node.op() == Op::Cast && result.to_f64_vec().into_iter().any(overflows);
+        Ok(converted(&if is_stored { converted(&result, node.dtype()) } else { result }, held_in))
+    }
+}
+
+fn only_copies(node: &Node) -> bool {
+    matches!(ops::class(node.op()), Class::Move | Class::Constant)
+        || matches!(
+            node.op(),
+            Op::Where
+                | Op::Sort { .. }
+                | Op::MaxPool2d(_)
+                | Op::Gather { .. }
+                | Op::IndexSelect { .. }
+                | Op::Scatter { adds: false, .. }
+                | Op::Reduce { kind: Reduction::Max | Reduction::Min, .. }
+                | Op::Binary(Binary::Maximum | Binary::Minimum)
+                | Op::Unary(Unary::Neg | Unary::Abs | Unary::Relu)
+        )
+}
+
+fn is_scalar(program: &Program, division: &Node) -> bool {
+    matches!(program.nodes()[division.operands()[1]].op(), Op::Scalar(value) if value.is_normal())
+}
+
+/// The outputs of these variants, as far as they run.
+pub fn outputs(case: &Case, seeds: Range<u64>) -> impl Iterator<Item = Vec<HostTensor>> {
+    seeds.filter_map(|seed| case.outputs_of(&Variant(seed)).ok())
+}
+
+/// Eager's result of an operation in a node's place, in this dtype.
+pub fn apply(
+    node: &Node,
+    op: Op,
+    operands: &[HostTensor],
+    dtype: DType,
+) -> Result<HostTensor, Error> {
+    let (mut builder, line) = (Builder::default(), node.location());
+    for (at, operand) in operands.iter().enumerate() {
+        builder.push(Op::Input(at), vec![], (operand.shape().to_vec(), operand.dtype()), line)?;
+    }
+    let id =
+        builder.push(op, (0..operands.len()).collect(), (node.shape().to_vec(), dtype), line)?;
+    Ok(eager::run(&builder.finish(&[id]), operands)?.remove(0))
+}
+
+/// The tensor with each element changed, given its row-major position.
+pub fn changed(tensor: &HostTensor, change: impl Fn(usize, f64) -> f64) -> HostTensor {
+    let values = tensor.to_f64_vec().into_iter().enumerate().map(|(flat, x)| change(flat, x));
+    HostTensor::from_f64(values.collect(), tensor.shape(), tensor.dtype())
+}
+
+pub fn converted(tensor: &HostTensor, dtype: DType) -> HostTensor {
+    if tensor.dtype() == dtype {
+        tensor.clone()
+    } else {
+        HostTensor::from_f64(tensor.to_f64_vec(), tensor.shape(), dtype)
+    }
+}
+
+/// The length of an axis, and the distance between its elements.
+pub fn line(tensor: &HostTensor, axis: usize) -> (usize, usize) {
+    (tensor.shape()[axis], tensor.shape()[axis + 1..].iter().product())
+}
+
+fn flipped(tensor: &HostTensor, axis: usize) -> HostTensor {
+    let (values, (len, step)) = (tensor.to_f64_vec(), line(tensor, axis));
+    changed(tensor, |flat, _| values[flat + (len - 1) * step - 2 * (flat / step % len) * step])
+}
