@@ -27,14 +27,22 @@ const NPZ: &[u8] = include_bytes!("two_arrays.npz");
 
 #[test]
 fn npy_files_load_in_every_version_order_and_type() {
-    let integers =
-        |values: &[i64], shape: &[usize]| Ok(HostTensor::from_vec(values.to_vec(), shape));
     assert_eq!(
         loaded(&npy(1, "|i1", "True", "(2, 3)", &[1, 4, 2, 5, 3, 255]), None),
-        integers(&[1, 2, 3, 4, 5, -1], &[2, 3])
+        Ok(HostTensor::from_vec(vec![1i8, 2, 3, 4, 5, -1], [2, 3]))
     );
-    assert_eq!(loaded(&npy(2, ">u2", "False", "(1,)", &[255, 1]), None), integers(&[65281], &[1]));
-    assert_eq!(loaded(&npy(3, "<i4", "False", "(0, 2)", &[]), None), integers(&[], &[0, 2]));
+    assert_eq!(
+        loaded(&npy(2, ">u2", "False", "(1,)", &[255, 1]), None),
+        Ok(HostTensor::from_vec(vec![65281i64], [1]))
+    );
+    assert_eq!(
+        loaded(&npy(3, "<i4", "False", "(0, 2)", &[]), None),
+        Ok(HostTensor::from_vec(Vec::<i32>::new(), [0, 2]))
+    );
+    assert_eq!(
+        loaded(&npy(1, ">i4", "False", "()", &(-2i32).to_be_bytes()), None),
+        Ok(HostTensor::from_vec(vec![-2i32], []))
+    );
     assert_eq!(
         loaded(&npy(1, ">f4", "False", "()", &1.5f32.to_be_bytes()), None),
         Ok(HostTensor::from_vec(vec![1.5f32], []))
@@ -60,6 +68,30 @@ fn named_tensors_load_and_a_missing_name_lists_them() {
     );
     assert_eq!(loaded(NPZ, Some("b")), Ok(HostTensor::from_vec(vec![-1i64, 2], [2])));
     assert!(loaded(NPZ, None).unwrap_err().contains(r#"choose one with `load_named`: ["a", "b"]"#));
+}
+
+#[test]
+fn an_index_leads_to_the_shard_and_a_bad_one_names_its_cause() {
+    let (folder, x) = (tempfile::tempdir().unwrap(), HostTensor::from_vec(vec![7i32], [1]));
+    HostTensor::save_named(folder.path().join("first"), [("x", &x)]).unwrap();
+    let load = |index: &str| {
+        let path = folder.path().join("model.safetensors.index.json");
+        std::fs::write(&path, index).unwrap();
+        HostTensor::load_named(path, "x").map_err(|error| error.to_string())
+    };
+    assert_eq!(load(r#" {"weight_map": {"w": "not downloaded", "x": "first"}}"#), Ok(x));
+    for (index, cause) in [
+        (r#"{"weight_map": {"w": "first"}}"#, r#"it has no tensor "x"; it has ["w"]"#),
+        (r#"{"weight_map": {"x": "second"}}"#, "second: No such file"),
+        (r#"{"weight_map": {"x": "../first"}}"#, "outside its own folder"),
+        (r#"{"weight_map": {"x": "model.safetensors.index.json"}}"#, "it is JSON"),
+        (r#"{"weight_map": {"x": 1}}"#, "no file name"),
+        (r#"{"weight_map": {"x": "fir"#, "truncated"),
+        (r#"{"hidden_size": 768}"#, "not the index of a sharded model"),
+    ] {
+        let message = load(index).unwrap_err();
+        assert!(message.contains("index.json") && message.contains(cause), "{message}");
+    }
 }
 
 #[test]

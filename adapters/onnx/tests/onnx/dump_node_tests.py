@@ -27,7 +27,6 @@ for case in collect_testcases(None):
     names = [f"in.{x.name}" for x in graph.input] + [f"out.{y.name}" for y in graph.output]
     values = [array(value) for value in [*inputs, *outputs]]
     if all(isinstance(value, np.ndarray | np.generic) and value.dtype.name in DTYPES for value in values):
-        wide = [value.astype("int64") if value.dtype == "int32" else value for value in values]
-        tensors = {name: np.array(value, order="C") for name, value in zip(names, wide, strict=True)}
-        save_file(tensors, folder / f"{case.name}.safetensors", {"tensor_parity.integers": "as_stored"})
+        tensors = {name: np.array(value, order="C") for name, value in zip(names, values, strict=True)}
+        save_file(tensors, folder / f"{case.name}.safetensors")
     print(case.name, graph.node[0].op_type if len(graph.node) == 1 else "several", case.rtol, case.atol)

@@ -49,7 +49,7 @@ def save(path: Path, results: list[Saved]) -> None:
 
 
 def save_named(path: Path, tensors: dict[str, Saved]) -> None:
-    entries: dict[str, object] = {"__metadata__": {"tensor_parity.integers": "as_stored"}}
+    entries: dict[str, object] = {}
     end = 0
     for name, (dtype, shape, data) in tensors.items():
         entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + len(data)]}

@@ -98,7 +98,7 @@ fn every_byte_and_every_conversion_is_as_in_pytorch_and_numpy() {
             all_values(DType::U8)
         );
     }
-    assert_eq!(found(&folder, "copy read i8"), all_values(DType::I8).to_dtype(DType::I64));
+    assert_eq!(found(&folder, "copy read i8"), all_values(DType::I8));
 }
 
 #[test]

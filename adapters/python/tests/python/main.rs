@@ -2,6 +2,7 @@
 
 mod blame;
 mod faults;
+mod files;
 mod formats;
 mod founding;
 mod gradients;

@@ -1,12 +1,35 @@
-//! Tensors in GGUF files.
+//! Tensors in GGUF files, versions 2 and 3.
+//!
+//! A file has a list of metadata, a list of tensors, and then their data. All metadata but the alignment is skipped
+//! unread, so no key or value of a new model can get a file refused.
 
-use super::choose;
-use crate::tensor::quant::{Packed, Quant};
-use crate::{Error, Result, bail};
-use gguf_rs_lib::reader::GGUFFileReader;
+use super::stored::{read_array, read_exactly, skip};
+use super::{choose, with_file};
+use crate::tensor::quant::{self, Packed, Quant};
+use crate::tensor::shape;
+use crate::{Error, Result, bail, ensure};
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
+
+/// GGML's names of element types, each at the position of its code. A dash stands for a code that was withdrawn.
+const TYPES: &str = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS IQ3_XXS \
+    IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 - - - MXFP4";
+
+/// The codes of the types of metadata that are not only skipped by their size.
+const UINT32: u32 = 4;
+const STRING: u32 = 8;
+const ARRAY: u32 = 9;
+
+const DEFAULT_ALIGNMENT: u32 = 32;
+/// The format's limit on a key. That on a tensor's name is lower.
+const MAX_NAME_BYTES: u64 = 65535;
+/// How deep arrays may lie in each other.
+const MAX_DEPTH: usize = 16;
+/// A model has a few thousand.
+const MAX_TENSORS: u64 = 1 << 20;
+
+const HEADER: &str = "its header";
 
 impl Packed {
     /// Reads one quantised tensor of a GGUF file, and no more of the file than that and its header. The shape
@@ -16,24 +39,111 @@ impl Packed {
     /// If the file cannot be read or is damaged, or the tensor is not there or in no format of [`Quant`]. The
     /// message names the file and the cause.
     pub fn load(path: impl AsRef<Path>, name: &str) -> Result<Self> {
-        let path = path.as_ref();
-        read(path, name)
-            .map_err(|error| Error::new(format_args!("cannot load {}: {error}", path.display())))
+        with_file(path.as_ref(), |mut file| read(&mut file, name))
     }
 }
 
-fn read(path: &Path, name: &str) -> Result<Packed> {
-    let damaged =
-        |error| Error::new(format_args!("it is truncated, damaged or no GGUF file: {error}"));
-    let file = BufReader::new(File::open(path).map_err(Error::new)?);
-    let mut reader = GGUFFileReader::new(file).map_err(damaged)?;
-    choose(reader.tensor_names(), Some(name))?;
-    let info = reader.get_tensor_info(name).expect("it is among the names");
-    let shape: Vec<usize> = info.shape.dims().iter().rev().map(|&size| size as usize).collect();
-    let format = info.tensor_type.name();
+/// An entry of the list of tensors.
+struct TensorInfo {
+    name: String,
+    shape: Vec<usize>,
+    type_code: u32,
+    /// From the start of the data, in bytes.
+    offset: u64,
+}
+
+fn read(file: &mut BufReader<File>, name: &str) -> Result<Packed> {
+    ensure!(&read_array(file, HEADER)? == b"GGUF", "it is no GGUF file");
+    match read_u32(file)? {
+        2 | 3 => {}
+        version if matches!(version.swap_bytes(), 2 | 3) => {
+            bail!("it is big-endian; convert it with `gguf-convert-endian`")
+        }
+        version => bail!("it has version {version} of the GGUF format, and 2 and 3 are known"),
+    }
+    let (tensor_count, key_count) = (read_u64(file)?, read_u64(file)?);
+    ensure!(tensor_count <= MAX_TENSORS, "it is damaged: it claims {tensor_count} tensors");
+    let alignment = alignment(file, key_count)?;
+    let tensors = (0..tensor_count).map(|_| tensor_info(file)).collect::<Result<Vec<_>>>()?;
+    choose(tensors.iter().map(|tensor| &*tensor.name).collect(), Some(name))?;
+    let tensor = tensors.iter().find(|tensor| tensor.name == name).expect("it is among the names");
+
+    let format = match TYPES.split_whitespace().nth(tensor.type_code as usize) {
+        None | Some("-") => format!("GGML's type {}", tensor.type_code),
+        Some(format) => format.to_owned(),
+    };
     let Some(&quant) = Quant::ALL.iter().find(|quant| quant.to_string() == format) else {
         bail!("{name:?} is in {format}, and only these can be read: {:?}", Quant::ALL)
     };
-    let data = reader.load_tensor_data(name).map_err(damaged)?.expect("it is among the names");
-    Packed::new(quant, shape, data.as_slice())
+    let len = shape::count(&quant::shape_of_bytes(quant, &tensor.shape)?);
+    let data = file.stream_position().map_err(Error::new)?.next_multiple_of(alignment.into());
+    let start = data.saturating_add(tensor.offset);
+    let end = file.seek(SeekFrom::End(0)).map_err(Error::new)?;
+    ensure!(
+        start.saturating_add(len as u64) <= end,
+        "it is truncated: {name:?} should have {len} bytes from byte {start} on, and the file has {end}"
+    );
+    file.seek(SeekFrom::Start(start)).map_err(Error::new)?;
+    Packed::new(quant, &tensor.shape, &read_exactly(file, len, "its data")?)
+}
+
+/// Reads past the metadata, and returns the alignment of the data.
+fn alignment(file: &mut impl Read, key_count: u64) -> Result<u32> {
+    let mut alignment = DEFAULT_ALIGNMENT;
+    for _ in 0..key_count {
+        match (&*read_name(file)?, read_u32(file)?) {
+            ("general.alignment", UINT32) => alignment = read_u32(file)?,
+            ("general.alignment", _) => bail!("it is damaged: its alignment is no uint32"),
+            (_, type_code) => skip_values(file, type_code, 1, 0)?,
+        }
+    }
+    ensure!(alignment > 0, "it is damaged: its alignment is 0");
+    Ok(alignment)
+}
+
+fn skip_values(file: &mut impl Read, type_code: u32, count: u64, depth: usize) -> Result<()> {
+    ensure!(depth <= MAX_DEPTH, "it is damaged: its metadata has arrays over {MAX_DEPTH} deep");
+    let size = match type_code {
+        0 | 1 | 7 => 1, // uint8, int8, bool
+        2 | 3 => 2,     // uint16, int16
+        4..=6 => 4,     // uint32, int32, float32
+        10..=12 => 8,   // uint64, int64, float64
+        STRING => {
+            return (0..count).try_for_each(|_| {
+                let len = read_u64(file)?;
+                skip(file, len, HEADER)
+            });
+        }
+        ARRAY => {
+            return (0..count).try_for_each(|_| {
+                let (type_code, count) = (read_u32(file)?, read_u64(file)?);
+                skip_values(file, type_code, count, depth + 1)
+            });
+        }
+        _ => bail!("it is damaged: its metadata has a value of the unknown type {type_code}"),
+    };
+    skip(file, count.saturating_mul(size), HEADER)
+}
+
+fn tensor_info(file: &mut impl Read) -> Result<TensorInfo> {
+    let (name, rank) = (read_name(file)?, read_u32(file)?);
+    ensure!(rank as usize <= shape::MAX_RANK, "it is damaged: {name:?} claims {rank} axes");
+    let size = |_| Ok(usize::try_from(read_u64(file)?).unwrap_or(usize::MAX));
+    let mut shape = (0..rank).map(size).collect::<Result<Vec<_>>>()?;
+    shape.reverse();
+    Ok(TensorInfo { name, shape, type_code: read_u32(file)?, offset: read_u64(file)? })
+}
+
+fn read_name(file: &mut impl Read) -> Result<String> {
+    let len = read_u64(file)?;
+    ensure!(len <= MAX_NAME_BYTES, "it is damaged: it claims a name of {len} bytes");
+    Ok(String::from_utf8_lossy(&read_exactly(file, len as usize, HEADER)?).into_owned())
+}
+
+fn read_u32(file: &mut impl Read) -> Result<u32> {
+    read_array(file, HEADER).map(u32::from_le_bytes)
+}
+
+fn read_u64(file: &mut impl Read) -> Result<u64> {
+    read_array(file, HEADER).map(u64::from_le_bytes)
 }

@@ -1,11 +1,14 @@
-//! Tensors in files: `.npy`, `.npz` and safetensors. The format is told from the contents.
+//! Tensors in files: `.npy`, `.npz`, safetensors and those of `torch.save`. The format is told from the contents.
 
+mod archive;
 #[cfg(feature = "gguf")]
 mod gguf;
 mod npy;
 mod npz;
 mod safetensors;
+mod shards;
 mod stored;
+mod torch;
 
 pub use self::safetensors::to_safetensors;
 
@@ -15,19 +18,26 @@ use std::io::{BufReader, Read, Seek};
 use std::path::Path;
 
 impl HostTensor {
-    /// Reads the one tensor in a `.npy`, `.npz` or safetensors file.
+    /// Reads the one tensor in a `.npy`, `.npz` or safetensors file, or in a file from `torch.save`.
     ///
-    /// Floats and masks keep their dtype. Integers become `i64`, which [`to_dtype`](Self::to_dtype) undoes, unless
-    /// this library saved them.
+    /// The tensor is contiguous, and keeps its dtype. Integers of a type that [`DType`](crate::DType) lacks
+    /// (`int16`, `uint16` and `uint64`) become `i64`.
+    ///
+    /// A file from `torch.save` may hold a tensor, or dicts, lists and tuples of tensors and plain values. No code
+    /// in it is ever run, so the tensors inside any other Python object, such as a whole `nn.Module`, cannot be read.
     ///
     /// # Errors
-    /// If the file cannot be read, is damaged or pickled, or holds several tensors. The message names
-    /// the file and the cause.
+    /// If the file cannot be read, is damaged, or holds several tensors. The message names the file and the cause.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         load(path.as_ref(), None)
     }
 
-    /// Reads one of the tensors in a `.npz` or safetensors file, and no more of the file than that.
+    /// Reads one of the tensors in a `.npz` or safetensors file, or in a file from `torch.save`. The other tensors
+    /// are not loaded.
+    ///
+    /// In nested dicts and lists, the name is the keys and positions joined with dots, so Python's
+    /// `checkpoint["model"]["fc.weight"]` is `"model.fc.weight"`. For a model that is split into several files, give
+    /// the path of its index, such as `model.safetensors.index.json` or `pytorch_model.bin.index.json`.
     ///
     /// # Errors
     /// As [`load`](Self::load). If there is no such tensor, the message lists those that there are.
@@ -52,41 +62,79 @@ impl HostTensor {
 }
 
 fn load(path: &Path, name: Option<&str>) -> Result<HostTensor> {
+    with_file(path, |mut file| {
+        if !matches!(format_of(&mut file)?, Format::ShardIndex) {
+            return read(file, name);
+        }
+        let (shard, name) = shards::find(file, name)?;
+        with_file(&path.with_file_name(shard), |file| read(file, Some(&name)))
+    })
+}
+
+/// Opens a file for `read`, and puts its path into any error.
+fn with_file<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T>) -> Result<T> {
     let opened = File::open(path).map_err(Error::new);
     opened
-        .and_then(|file| read(BufReader::new(file), name))
+        .and_then(|file| read(BufReader::new(file)))
         .map_err(|error| Error::new(format_args!("cannot load {}: {error}", path.display())))
 }
 
 /// Reads a tensor from the contents of a file.
 pub fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
+    match format_of(&mut file)? {
+        Format::Safetensors => safetensors::read(file, name),
+        Format::Npy => {
+            ensure!(name.is_none(), "a .npy file holds one tensor without a name; use `load`");
+            npy::read(file)
+        }
+        Format::Zip => {
+            let archive = archive::open(file)?;
+            match torch::folder(&archive) {
+                Some(folder) => torch::read(&archive, folder, name),
+                None => npz::read(&archive, name),
+            }
+        }
+        Format::LegacyTorch => torch::read_legacy(file, name),
+        Format::ShardIndex => bail!("it is JSON, which holds no tensor"),
+    }
+}
+
+enum Format {
+    Safetensors,
+    Npy,
+    Zip,
+    LegacyTorch,
+    ShardIndex,
+}
+
+/// Tells the format from a file's first bytes, and rewinds it.
+fn format_of(file: &mut (impl Read + Seek)) -> Result<Format> {
     let mut start = vec![];
     file.by_ref()
         .take(64)
         .read_to_end(&mut start)
         .and_then(|_| file.rewind())
         .map_err(Error::new)?;
-    match start[..] {
+    let has = |bytes: &[u8]| start.windows(bytes.len()).any(|window| window == bytes);
+    Ok(match start[..] {
         [] => bail!("the file is empty"),
-        _ if start.get(8) == Some(&b'{') && start[4..8] == [0; 4] => safetensors::read(file, name),
-        _ if start.starts_with(&npy::MAGIC[..start.len().min(npy::MAGIC.len())]) => {
-            ensure!(name.is_none(), "a .npy file holds one tensor without a name; use `load`");
-            npy::read(file)
-        }
-        [b'P', b'K', ..] => npz::read(file, name),
+        _ if start.get(8) == Some(&b'{') && start[4..8] == [0; 4] => Format::Safetensors,
+        _ if start.starts_with(&npy::MAGIC[..start.len().min(npy::MAGIC.len())]) => Format::Npy,
+        [b'P', b'K', ..] => Format::Zip,
         [b'G', b'G', b'U', b'F', ..] => {
             bail!("it is a GGUF file; use `Packed::load`, with the feature `gguf`")
         }
+        [0x80, 2..=5, ..] if has(torch::LEGACY_MAGIC) => Format::LegacyTorch,
         [0x80, 2..=5, 1..=255, ..] => bail!("{PICKLED}"),
+        _ if start.trim_ascii_start().starts_with(b"{") && !has(&[0]) => Format::ShardIndex,
         _ if start.starts_with(b"version https://git-lfs") => {
             bail!("it is a Git LFS pointer; fetch the file with `git lfs pull`")
         }
-        _ => bail!("it is no .npy, .npz or safetensors file, or its start is cut off"),
-    }
+        _ => bail!("it is no .npy, .npz, safetensors or PyTorch file, or its start is cut off"),
+    })
 }
 
-const PICKLED: &str =
-    "it is pickled, and a pickle can run code; save it with safetensors or `numpy.save`";
+const PICKLED: &str = "it is pickled, and a pickle can run code; save it with safetensors, `torch.save` or `numpy.save`";
 
 /// The name that was asked for, or the only one.
 fn choose<'a>(mut names: Vec<&'a str>, wanted: Option<&str>) -> Result<&'a str> {

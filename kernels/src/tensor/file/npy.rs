@@ -75,8 +75,14 @@ fn element_type(code: &str) -> Result<(Stored, bool)> {
         b"f4" => Stored::Native(DType::F32),
         b"f8" => Stored::Native(DType::F64),
         b"b1" | b"?" => Stored::Native(DType::Bool),
-        [b'i', size @ (b'1' | b'2' | b'4' | b'8')] => Stored::Signed((size - b'0').into()),
-        [b'u', size @ (b'1' | b'2' | b'4' | b'8')] => Stored::Unsigned((size - b'0').into()),
+        b"i1" => Stored::Native(DType::I8),
+        b"i2" => Stored::Signed(2),
+        b"i4" => Stored::Native(DType::I32),
+        b"i8" => Stored::Native(DType::I64),
+        b"u1" => Stored::Native(DType::U8),
+        b"u2" => Stored::Unsigned(2),
+        b"u4" => Stored::Native(DType::U32),
+        b"u8" => Stored::Unsigned(8),
         [b'O', ..] => bail!("{PICKLED}"),
         b"V2" => bail!(
             "it holds two-byte elements of no stated type; if they are bfloat16, save them with safetensors"

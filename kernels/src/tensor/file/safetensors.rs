@@ -12,10 +12,6 @@ use std::io::{Read, Seek, SeekFrom};
 /// The key of a header's free text.
 const RESERVED: &str = "__metadata__";
 
-/// The entry of that text which marks a file whose short integers load as what they are. Those of other files
-/// become `i64`, which programs count on.
-const KEEPS_INTEGERS: (&str, &str) = ("tensor_parity.integers", "as_stored");
-
 const NATIVE: [(DType, Dtype); dtype::ALL.len()] = [
     (DType::F16, Dtype::F16),
     (DType::BF16, Dtype::BF16),
@@ -49,15 +45,10 @@ pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<Hos
 
     let tensors = metadata.tensors();
     let info = tensors[choose(tensors.keys().map(String::as_str).collect(), name)?];
-    let (key, value) = KEEPS_INTEGERS;
-    let keeps_integers =
-        metadata.metadata().iter().any(|text| text.get(key).is_some_and(|own| own == value));
     let stored = match (NATIVE.iter().find(|pair| pair.1 == info.dtype), info.dtype) {
-        (Some(&(dtype, _)), _) if keeps_integers || !dtype::wraps(dtype) => Stored::Native(dtype),
-        (_, Dtype::I8 | Dtype::I16 | Dtype::I32) => Stored::Signed(info.dtype.bitsize() / 8),
-        (_, Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64) => {
-            Stored::Unsigned(info.dtype.bitsize() / 8)
-        }
+        (Some(&(dtype, _)), _) => Stored::Native(dtype),
+        (_, Dtype::I16) => Stored::Signed(2),
+        (_, Dtype::U16 | Dtype::U64) => Stored::Unsigned(info.dtype.bitsize() / 8),
         (_, other) => bail!("its elements are {other:?}, which no dtype here can hold"),
     };
     file.seek(SeekFrom::Start(start + info.data_offsets.0 as u64)).map_err(Error::new)?;
@@ -81,9 +72,6 @@ pub fn to_safetensors(tensors: &[(String, HostTensor)]) -> Result<Vec<u8>> {
         TensorView::new(*dtype, tensor.shape().to_vec(), raw::bytes(tensor))
     });
     let views = views.collect::<std::result::Result<Vec<_>, _>>().map_err(Error::new)?;
-    let has_short_integers = dense.iter().any(|tensor| dtype::wraps(tensor.dtype()));
-    let text =
-        has_short_integers.then(|| [(KEEPS_INTEGERS.0.into(), KEEPS_INTEGERS.1.into())].into());
-    safetensors::serialize(tensors.iter().map(|(name, _)| name).zip(views), text)
+    safetensors::serialize(tensors.iter().map(|(name, _)| name).zip(views), None)
         .map_err(Error::new)
 }

@@ -2,19 +2,19 @@
 
 use crate::tensor::{raw, shape};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
-use std::io::Read;
+use std::io::{self, ErrorKind, Read};
 
 /// An element type in a file.
 #[derive(Clone, Copy)]
 pub(super) enum Stored {
     Native(DType),
-    /// An integer of this many bytes.
+    /// An integer of this many bytes that no dtype stands for. It is read as `i64`.
     Signed(usize),
     Unsigned(usize),
 }
 
 impl Stored {
-    fn size(self) -> usize {
+    pub fn size(self) -> usize {
         match self {
             Self::Native(dtype) => dtype.size(),
             Self::Signed(size) | Self::Unsigned(size) => size,
@@ -51,12 +51,34 @@ impl Stored {
     }
 }
 
+pub(super) fn read_array<const N: usize>(file: &mut dyn Read, what: &str) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    file.read_exact(&mut bytes).map_err(|error| unreadable(what, &error))?;
+    Ok(bytes)
+}
+
+/// Reads past `len` bytes.
+pub(super) fn skip(file: &mut dyn Read, len: u64, what: &str) -> Result<()> {
+    match io::copy(&mut file.take(len), &mut io::sink()) {
+        Ok(skipped) if skipped == len => Ok(()),
+        Ok(_) => Err(unreadable(what, &ErrorKind::UnexpectedEof.into())),
+        Err(error) => Err(unreadable(what, &error)),
+    }
+}
+
+fn unreadable(what: &str, error: &io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => {
+            Error::new(format_args!("it is truncated: {what} ends too soon"))
+        }
+        _ => Error::new(format_args!("{what} cannot be read: {error}")),
+    }
+}
+
 /// Reads `len` bytes. Memory grows with what is really there, whatever a header claims.
 pub(super) fn read_exactly(file: impl Read, len: usize, what: &str) -> Result<Vec<u8>> {
     let mut bytes = vec![];
-    file.take(len as u64)
-        .read_to_end(&mut bytes)
-        .map_err(|error| Error::new(format_args!("{what} cannot be read: {error}")))?;
+    file.take(len as u64).read_to_end(&mut bytes).map_err(|error| unreadable(what, &error))?;
     ensure!(
         bytes.len() == len,
         "it is truncated: {what} should have {len} bytes, and has {}",

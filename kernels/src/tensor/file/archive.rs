@@ -1,0 +1,59 @@
+//! Zip archives, which `.npz` and `torch.save` both use.
+
+use crate::{Error, Result, bail};
+use flate2::read::DeflateDecoder;
+use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder};
+use std::io::{Read, Seek};
+
+pub(super) struct Archive<R> {
+    zip: ZipArchive<R>,
+    members: Vec<Member>,
+}
+
+struct Member {
+    path: String,
+    place: ZipArchiveEntryWayfinder,
+    method: CompressionMethod,
+    /// `torch.save` can be told to skip checksums, and then writes 0.
+    has_checksum: bool,
+}
+
+fn damaged(error: rawzip::Error) -> Error {
+    Error::new(format_args!("the archive is truncated or damaged: {error}"))
+}
+
+/// Reads the list of an archive's members.
+pub(super) fn open(file: impl Read + Seek) -> Result<Archive<impl ReaderAt>> {
+    let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
+    let zip = ZipArchive::from_seekable(file, &mut buffer).map_err(damaged)?;
+    let (mut entries, mut members) = (zip.entries(&mut buffer), vec![]);
+    while let Some(entry) = entries.next_entry().map_err(damaged)? {
+        members.push(Member {
+            path: String::from_utf8_lossy(entry.file_path().as_ref()).into_owned(),
+            place: entry.wayfinder(),
+            method: entry.compression_method(),
+            has_checksum: entry.crc32() != 0,
+        });
+    }
+    Ok(Archive { zip, members })
+}
+
+impl<R: ReaderAt> Archive<R> {
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.members.iter().map(|member| &*member.path)
+    }
+
+    /// The contents of a member. Its checksum is verified when the reader gets to the end.
+    pub fn member(&self, path: &str) -> Result<Box<dyn Read + '_>> {
+        let Some(member) = self.members.iter().find(|member| member.path == path) else {
+            bail!("the archive is damaged: it lacks {path:?}");
+        };
+        let entry = self.zip.get_entry(member.place).map_err(damaged)?;
+        let contents: Box<dyn Read> = match member.method {
+            CompressionMethod::STORE => Box::new(entry.reader()),
+            CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(entry.reader())),
+            other => bail!("it is compressed with {other:?}, and only deflate can be read"),
+        };
+        Ok(if member.has_checksum { Box::new(entry.verifying_reader(contents)) } else { contents })
+    }
+}

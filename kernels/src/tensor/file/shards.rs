@@ -1,0 +1,32 @@
+//! The `.index.json` of a model that is split into several files.
+
+use super::choose;
+use crate::{Error, Result, bail, ensure};
+use serde_json::Value;
+use std::io::Read;
+use std::path::{Component, PathBuf};
+
+/// An index takes about 100 bytes for each tensor, so this is enough for half a million of them.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// The file that holds a tensor, as a path from the index's folder, and the tensor's name.
+pub(super) fn find(index: impl Read, name: Option<&str>) -> Result<(PathBuf, String)> {
+    let mut index = index.take(MAX_BYTES);
+    let parsed = serde_json::from_reader(&mut index);
+    ensure!(index.limit() > 0, "it is JSON of over {MAX_BYTES} bytes, too large for an index");
+    let index: Value = parsed
+        .map_err(|error| Error::new(format_args!("its JSON is truncated or damaged: {error}")))?;
+    let Some(shards) = index["weight_map"].as_object() else {
+        bail!("it is JSON with no \"weight_map\", so it is not the index of a sharded model");
+    };
+    let name = choose(shards.keys().map(String::as_str).collect(), name)?;
+    let Some(shard) = shards[name].as_str().map(PathBuf::from) else {
+        bail!("its \"weight_map\" has no file name for {name:?}");
+    };
+    ensure!(
+        shard.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
+        "it puts {name:?} in {}, outside its own folder",
+        shard.display()
+    );
+    Ok((shard, name.to_owned()))
+}

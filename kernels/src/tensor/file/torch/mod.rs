@@ -1,0 +1,93 @@
+//! Files from `torch.save`. Each has a pickle that describes the tensors, and beside it the data of their storages.
+
+mod names;
+mod pickle;
+mod view;
+
+use super::archive::Archive;
+use super::stored::read_array;
+use crate::{Error, HostTensor, Result, bail, ensure};
+use pickle::{Id, Object, Pickle};
+use rawzip::ReaderAt;
+use std::collections::HashMap;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use view::{Storage, View};
+
+/// The integer that the first pickle of a file in the legacy format holds.
+pub(super) const LEGACY_MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
+/// The one folder of an archive that PyTorch wrote, with its slash.
+pub(super) fn folder(archive: &Archive<impl ReaderAt>) -> Option<&str> {
+    let is_outermost = |folder: &&str| folder.ends_with('/') && folder.matches('/').count() == 1;
+    archive.paths().filter_map(|path| path.strip_suffix("data.pkl")).find(is_outermost)
+}
+
+/// Reads the zip format, which PyTorch writes since version 1.6. Each storage is a member of the archive.
+pub(super) fn read(
+    archive: &Archive<impl ReaderAt>,
+    folder: &str,
+    name: Option<&str>,
+) -> Result<HostTensor> {
+    let has = |file| archive.paths().any(|path| path.strip_prefix(folder) == Some(file));
+    let member = |file: &str| archive.member(&format!("{folder}{file}"));
+    ensure!(
+        !has("constants.pkl"),
+        "it is a TorchScript program; save its `state_dict()` with `torch.save`"
+    );
+    let is_big_endian =
+        has("byteorder") && &read_array(&mut member("byteorder")?, "its byte order")? == b"big";
+
+    let mut description = BufReader::new(member("data.pkl")?);
+    let pickle = Pickle::read(&mut description)?;
+    verify(description)?;
+    let view = View::of(&pickle, names::find(&pickle, name)?)?;
+    let mut data = member(&format!("data/{}", view.storage.key))?;
+    let tensor = view.read(&mut data, is_big_endian)?;
+    verify(data)?;
+    Ok(tensor)
+}
+
+/// Reads on to the end of a member, where the archive compares its checksum.
+fn verify(mut member: impl Read) -> Result<u64> {
+    io::copy(&mut member, &mut io::sink())
+        .map_err(|error| Error::new(format_args!("it is damaged: {error}")))
+}
+
+/// Reads the legacy format, in which many published models still are. It has five pickles: a magic number, a version,
+/// facts about the machine, the saved object, and the keys of the storages. Then follows each storage, as its length
+/// in 8 bytes and its little-endian elements.
+pub(super) fn read_legacy(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
+    const LENGTH_BYTES: u64 = 8;
+    for _ in 0..3 {
+        Pickle::read(&mut file)?;
+    }
+    let pickle = Pickle::read(&mut file)?;
+    let view = View::of(&pickle, names::find(&pickle, name)?)?;
+    let keys = Pickle::read(&mut file)?;
+
+    let mut storages = HashMap::new();
+    for (id, object) in (0 as Id..).zip(&pickle.objects) {
+        // The other kind of reference holds the source code of a module's class.
+        if let &Object::Persistent(fields) = object
+            && let Some(&[kind, ..]) = pickle.sequence(fields)
+            && pickle.text(kind) == Some("storage")
+        {
+            let storage = Storage::of(&pickle, id)?;
+            storages.entry(storage.key).or_insert(storage);
+        }
+    }
+    let (mut position, mut start) = (file.stream_position().map_err(Error::new)?, None);
+    for &key in keys.sequence(keys.root).unwrap_or_default() {
+        let Some(storage) = keys.text(key).and_then(|key| storages.remove(key)) else {
+            bail!("it is damaged: it lists a storage that no tensor has");
+        };
+        position = position.saturating_add(LENGTH_BYTES);
+        start = start.or((storage.key == view.storage.key).then_some(position));
+        position = position.saturating_add(storage.bytes()?);
+    }
+    let end = file.seek(SeekFrom::End(0)).map_err(Error::new)?;
+    ensure!(position <= end, "it is truncated: it should have {position} bytes, and has {end}");
+    let Some(start) = start else { bail!("it is damaged: it lacks the storage of the tensor") };
+    file.seek(SeekFrom::Start(start)).map_err(Error::new)?;
+    view.read(&mut file, false)
+}

@@ -1,0 +1,140 @@
+//! The tensors in a pickle, each under the keys that lead to it, joined with dots.
+
+use super::pickle::{Id, Object, Pickle};
+use crate::tensor::file::choose;
+use crate::{Result, bail, ensure};
+
+/// A dict that contains itself ends here.
+const MAX_DEPTH: usize = 64;
+/// The most bytes of names that the search may go through. Lists that are shared can multiply them without bound.
+const MAX_NAME_BYTES: usize = 1 << 26;
+/// What an entry counts as beside its name, so that the limit also bounds the list of tensors.
+const ENTRY_BYTES: usize = 8;
+
+const DICTS: [&str; 2] = ["collections.OrderedDict", "collections.defaultdict"];
+
+/// What makes plain values, which checkpoints have beside their tensors.
+const PLAIN_VALUES: [&str; 12] = [
+    "torch.Size",
+    "torch.device",
+    "collections.Counter",
+    "_codecs.encode",
+    "builtins.set",
+    "builtins.frozenset",
+    "builtins.complex",
+    "builtins.bytearray",
+    "__builtin__.set",
+    "__builtin__.frozenset",
+    "__builtin__.complex",
+    "__builtin__.bytearray",
+];
+
+/// The tensor of this name, or the only one. A name also finds a tensor in a checkpoint that holds other Python
+/// objects, such as the arguments of its training run.
+pub(super) fn find(pickle: &Pickle, name: Option<&str>) -> Result<Id> {
+    let mut search = Search { pickle, tensors: vec![], name_bytes: 0, unreadable: None };
+    search.visit(pickle.root, "", 0)?;
+    let is_bare = search.tensors.first().is_some_and(|tensor| tensor.1 == pickle.root);
+    ensure!(!is_bare || name.is_none(), "it holds one tensor without a name; use `load`");
+    let chosen = choose(search.tensors.iter().map(|tensor| &*tensor.0).collect(), name);
+    let chosen = match (chosen, &search.unreadable) {
+        (chosen, None) => chosen?,
+        (Ok(chosen), Some(_)) if name.is_some() => chosen,
+        // The tensor that the caller means may be inside the object.
+        (Ok(chosen), Some(object)) => {
+            bail!("{object}; use `load_named` to read the tensor {chosen:?} beside it")
+        }
+        (Err(_), Some(object)) if search.tensors.is_empty() => {
+            bail!("{object}; save just a tensor or a `state_dict()`")
+        }
+        (Err(error), Some(object)) => bail!("{error}; and {object}"),
+    };
+    match Vec::from_iter(search.tensors.iter().filter(|tensor| tensor.0 == chosen))[..] {
+        [&(_, id)] => Ok(id),
+        _ => bail!(
+            "several of its tensors have the name {chosen:?} when their keys are joined with dots"
+        ),
+    }
+}
+
+struct Search<'a> {
+    pickle: &'a Pickle,
+    tensors: Vec<(String, Id)>,
+    name_bytes: usize,
+    /// A description of the first object that is neither a tensor nor plain data.
+    unreadable: Option<String>,
+}
+
+impl Search<'_> {
+    fn visit(&mut self, id: Id, name: &str, depth: usize) -> Result<()> {
+        self.name_bytes += ENTRY_BYTES + name.len();
+        ensure!(
+            depth <= MAX_DEPTH && self.name_bytes <= MAX_NAME_BYTES,
+            "its lists and dicts contain themselves, or have far more entries than a state dict"
+        );
+        let pickle = self.pickle;
+        match pickle.get(id) {
+            Object::Sequence(items) => items.iter().enumerate().try_for_each(|(at, &item)| {
+                self.visit(item, &joined(name, &at.to_string()), depth + 1)
+            }),
+            Object::Dict(items) => self.visit_dict(items, name, depth),
+            Object::Call { function, arguments, items } => {
+                match pickle.global(*function).unwrap_or("a function without a name") {
+                    function if DICTS.contains(&function) => {
+                        // Python 2 gave an `OrderedDict` its items as a list of pairs.
+                        let first = pickle.sequence(*arguments).and_then(<[Id]>::first);
+                        let pairs = first.and_then(|&list| pickle.sequence(list));
+                        for &pair in pairs.unwrap_or_default() {
+                            let Some(pair @ [_, _]) = pickle.sequence(pair) else {
+                                bail!("its pickle is damaged: an item of a dict is no pair");
+                            };
+                            self.visit_dict(pair, name, depth)?;
+                        }
+                        self.visit_dict(items, name, depth)
+                    }
+                    function if PLAIN_VALUES.contains(&function) => Ok(()),
+                    function if makes_a_tensor(function) => {
+                        self.tensors.push((name.to_owned(), id));
+                        Ok(())
+                    }
+                    function => {
+                        self.unreadable.get_or_insert_with(|| describe(function, name));
+                        Ok(())
+                    }
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn visit_dict(&mut self, items: &[Id], name: &str, depth: usize) -> Result<()> {
+        for (at, &[key, value]) in items.as_chunks().0.iter().enumerate() {
+            let key = match self.pickle.get(key) {
+                Object::Text(key) => key.clone(),
+                Object::Integer(key) => key.to_string(),
+                _ => format!("(entry {at})"),
+            };
+            self.visit(value, &joined(name, &key), depth + 1)?;
+        }
+        Ok(())
+    }
+}
+
+fn describe(function: &str, name: &str) -> String {
+    let place = if name.is_empty() { String::new() } else { format!(" at {name:?}") };
+    format!(
+        "it holds a pickled `{}`{place}, which only running Python code could load",
+        function.escape_debug()
+    )
+}
+
+/// This includes sparse and quantised tensors. They are refused only if they are asked for.
+fn makes_a_tensor(function: &str) -> bool {
+    ["torch._utils._rebuild_", "torch._tensor._rebuild_"]
+        .iter()
+        .any(|start| function.starts_with(start))
+}
+
+fn joined(name: &str, key: &str) -> String {
+    if name.is_empty() { key.to_owned() } else { format!("{name}.{key}") }
+}

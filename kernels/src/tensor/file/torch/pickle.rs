@@ -1,0 +1,269 @@
+//! Python's pickle format, protocols 2 to 5, read as plain data.
+//!
+//! A pickle is a program for a stack machine, which may call any Python function. Here a call is only recorded, as
+//! [`Object::Call`], so nothing in a file is ever run. The opcodes have the names that Python's `pickletools` gives them.
+
+use crate::tensor::file::stored::{read_array, read_exactly, skip};
+use crate::{Error, Result, bail, ensure};
+use std::collections::HashMap;
+use std::io::{Read, Take};
+
+/// A tensor takes about 150 bytes and 15 objects, so these limits allow a quarter of a million of them.
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_OBJECTS: usize = 1 << 22;
+/// A longer name of a module or a function is damage.
+const MAX_NAME_BYTES: usize = 1024;
+
+const WHAT: &str = "its pickle";
+
+/// An object's position in [`Pickle::objects`]. Objects may be shared, and may contain themselves.
+pub(super) type Id = u32;
+
+pub(super) enum Object {
+    None,
+    /// Also a bool.
+    Integer(i64),
+    Text(String),
+    /// A float, bytes or a huge integer, whose value is never needed.
+    Skipped,
+    /// A list, a tuple or a set.
+    Sequence(Vec<Id>),
+    /// Keys and values in turn.
+    Dict(Vec<Id>),
+    /// A class, a function or a constant, as `module.name`.
+    Global(String),
+    /// What a function would return, and the items that would be added to that.
+    Call {
+        function: Id,
+        arguments: Id,
+        items: Vec<Id>,
+    },
+    /// A reference to data outside the pickle.
+    Persistent(Id),
+}
+
+pub(super) struct Pickle {
+    pub objects: Vec<Object>,
+    pub root: Id,
+}
+
+impl Pickle {
+    /// Reads one pickle, and nothing after its end.
+    pub fn read(file: &mut dyn Read) -> Result<Self> {
+        let (objects, stack, marks, memo) = Default::default();
+        let mut machine = Machine { file: file.take(MAX_BYTES), objects, stack, marks, memo };
+        match machine.run() {
+            Ok(root) => Ok(Self { objects: machine.objects, root }),
+            Err(_) if machine.file.limit() == 0 => {
+                bail!("its pickle has over {MAX_BYTES} bytes, far more than a state dict needs")
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn get(&self, id: Id) -> &Object {
+        &self.objects[id as usize]
+    }
+
+    pub fn sequence(&self, id: Id) -> Option<&[Id]> {
+        if let Object::Sequence(items) = self.get(id) { Some(items) } else { None }
+    }
+
+    pub fn text(&self, id: Id) -> Option<&str> {
+        if let Object::Text(text) = self.get(id) { Some(text) } else { None }
+    }
+
+    pub fn global(&self, id: Id) -> Option<&str> {
+        if let Object::Global(name) = self.get(id) { Some(name) } else { None }
+    }
+
+    /// The value of an integer that is not negative.
+    pub fn size(&self, id: Id) -> Option<usize> {
+        if let &Object::Integer(value) = self.get(id) { value.try_into().ok() } else { None }
+    }
+}
+
+struct Machine<'a> {
+    file: Take<&'a mut dyn Read>,
+    objects: Vec<Object>,
+    stack: Vec<Id>,
+    /// The height of the stack at each `MARK`.
+    marks: Vec<usize>,
+    memo: HashMap<u64, Id>,
+}
+
+fn damaged(cause: &str) -> Error {
+    Error::new(format_args!("its pickle is damaged: {cause}"))
+}
+
+impl Machine<'_> {
+    fn run(&mut self) -> Result<Id> {
+        loop {
+            let held = self.objects.len().max(self.marks.len()).max(self.memo.len());
+            ensure!(
+                held < MAX_OBJECTS,
+                "its pickle has over {MAX_OBJECTS} objects, far more than a state dict needs"
+            );
+            match read_array(&mut self.file, WHAT)? {
+                [b'.'] => return self.top(), // STOP
+                [opcode] => self.step(opcode)?,
+            }
+        }
+    }
+
+    fn step(&mut self, opcode: u8) -> Result<()> {
+        match opcode {
+            0x80 => _ = self.number::<1>()?,                           // PROTO
+            0x95 => _ = self.number::<8>()?,                           // FRAME
+            b'(' => self.marks.push(self.stack.len()),                 // MARK
+            b'0' => _ = self.pop::<1>()?,                              // POP
+            b'1' => _ = self.pop_to_mark()?,                           // POP_MARK
+            b'b' => _ = self.pop::<1>()?, // BUILD sets attributes, which are not needed.
+            b'q' => self.number::<1>().and_then(|key| self.put(key))?, // BINPUT
+            b'r' => self.number::<4>().and_then(|key| self.put(key))?, // LONG_BINPUT
+            0x94 => self.put(self.memo.len() as u64)?, // MEMOIZE
+            b'h' => self.number::<1>().and_then(|key| self.recall(key))?, // BINGET
+            b'j' => self.number::<4>().and_then(|key| self.recall(key))?, // LONG_BINGET
+            b'a' => self.pop::<1>().and_then(|item| self.extend(&item))?, // APPEND
+            b's' => self.pop::<2>().and_then(|pair| self.extend(&pair))?, // SETITEM
+            // APPENDS, SETITEMS, ADDITEMS
+            b'e' | b'u' | 0x90 => self.pop_to_mark().and_then(|items| self.extend(&items))?,
+            _ => {
+                let object = self.new_object(opcode)?;
+                self.stack.push(self.objects.len() as Id);
+                self.objects.push(object);
+            }
+        }
+        Ok(())
+    }
+
+    fn new_object(&mut self, opcode: u8) -> Result<Object> {
+        Ok(match opcode {
+            b'N' => Object::None,                                         // NONE
+            0x88 | 0x89 => Object::Integer((opcode == 0x88).into()),      // NEWTRUE, NEWFALSE
+            b'K' => Object::Integer(self.number::<1>()? as i64),          // BININT1
+            b'M' => Object::Integer(self.number::<2>()? as i64),          // BININT2
+            b'J' => Object::Integer((self.number::<4>()? as i32).into()), // BININT
+            0x8a => self.number::<1>().and_then(|len| self.long(len))?,   // LONG1
+            0x8b => self.number::<4>().and_then(|len| self.long(len))?,   // LONG4
+            b'G' => self.skipped(8)?,                                     // BINFLOAT
+            // SHORT_BINUNICODE, SHORT_BINSTRING
+            0x8c | b'U' => self.number::<1>().and_then(|len| self.text(len))?,
+            // BINUNICODE, BINSTRING
+            b'X' | b'T' => self.number::<4>().and_then(|len| self.text(len))?,
+            b'C' => self.number::<1>().and_then(|len| self.skipped(len))?, // SHORT_BINBYTES
+            b'B' => self.number::<4>().and_then(|len| self.skipped(len))?, // BINBYTES
+            0x96 => self.number::<8>().and_then(|len| self.skipped(len))?, // BYTEARRAY8
+            b')' | b']' | 0x8f => Object::Sequence(vec![]), // EMPTY_TUPLE, EMPTY_LIST, EMPTY_SET
+            0x85 => Object::Sequence(self.pop::<1>()?.into()), // TUPLE1
+            0x86 => Object::Sequence(self.pop::<2>()?.into()), // TUPLE2
+            0x87 => Object::Sequence(self.pop::<3>()?.into()), // TUPLE3
+            b't' | 0x91 => Object::Sequence(self.pop_to_mark()?), // TUPLE, FROZENSET
+            b'}' => Object::Dict(vec![]),                   // EMPTY_DICT
+            b'c' => Object::Global(format!("{}.{}", self.line()?, self.line()?)), // GLOBAL
+            0x93 => self.stack_global()?,                   // STACK_GLOBAL
+            b'Q' => Object::Persistent(self.pop::<1>()?[0]), // BINPERSID
+            // REDUCE, NEWOBJ
+            b'R' | 0x81 => {
+                let [function, arguments] = self.pop()?;
+                Object::Call { function, arguments, items: vec![] }
+            }
+            // NEWOBJ_EX
+            0x92 => {
+                let [function, arguments, _keywords] = self.pop()?;
+                Object::Call { function, arguments, items: vec![] }
+            }
+            _ => bail!(
+                "its pickle has the opcode {opcode:#04x}, so it is damaged, or has a protocol below 2, \
+                 or holds more than tensors and plain data"
+            ),
+        })
+    }
+
+    /// A little-endian unsigned integer of `N` bytes.
+    fn number<const N: usize>(&mut self) -> Result<u64> {
+        let bytes: [u8; N] = read_array(&mut self.file, WHAT)?;
+        Ok(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    }
+
+    /// A little-endian signed integer of `len` bytes.
+    fn long(&mut self, len: u64) -> Result<Object> {
+        if len > 8 {
+            return self.skipped(len);
+        }
+        let bytes = read_exactly(&mut self.file, len as usize, WHAT)?;
+        let sign = bytes.last().map_or(0, |&last| i64::from(last as i8 >> 7));
+        Ok(Object::Integer(
+            bytes.iter().rev().fold(sign, |value, &byte| value << 8 | i64::from(byte)),
+        ))
+    }
+
+    fn text(&mut self, len: u64) -> Result<Object> {
+        let bytes = read_exactly(&mut self.file, len as usize, WHAT)?;
+        Ok(Object::Text(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    fn skipped(&mut self, len: u64) -> Result<Object> {
+        skip(&mut self.file, len, WHAT).map(|()| Object::Skipped)
+    }
+
+    fn line(&mut self) -> Result<String> {
+        let mut line = vec![];
+        while line.len() < MAX_NAME_BYTES {
+            match read_array(&mut self.file, WHAT)? {
+                [b'\n'] => return Ok(String::from_utf8_lossy(&line).into_owned()),
+                [byte] => line.push(byte),
+            }
+        }
+        Err(damaged("the name of a class or function has no end"))
+    }
+
+    fn stack_global(&mut self) -> Result<Object> {
+        // Short texts only, since a pickle can recall a long one any number of times, and each use copies it.
+        const MAX_BYTES: usize = 128;
+        match self.pop()?.map(|id| &self.objects[id as usize]) {
+            [Object::Text(module), Object::Text(name)] => {
+                Ok(Object::Global(format!("{module:.MAX_BYTES$}.{name:.MAX_BYTES$}")))
+            }
+            _ => Err(damaged("the name of a class or function is no text")),
+        }
+    }
+
+    fn top(&self) -> Result<Id> {
+        self.stack.last().copied().ok_or_else(|| damaged("it reads from an empty stack"))
+    }
+
+    fn pop<const N: usize>(&mut self) -> Result<[Id; N]> {
+        let last =
+            *self.stack.last_chunk().ok_or_else(|| damaged("it reads from an empty stack"))?;
+        self.stack.truncate(self.stack.len() - N);
+        Ok(last)
+    }
+
+    fn pop_to_mark(&mut self) -> Result<Vec<Id>> {
+        let mark = self.marks.pop().filter(|&height| height <= self.stack.len());
+        Ok(self.stack.split_off(mark.ok_or_else(|| damaged("a list of items has no start"))?))
+    }
+
+    fn put(&mut self, key: u64) -> Result<()> {
+        self.memo.insert(key, self.top()?);
+        Ok(())
+    }
+
+    fn recall(&mut self, key: u64) -> Result<()> {
+        let id = self.memo.get(&key).ok_or_else(|| damaged("it recalls an unknown object"))?;
+        self.stack.push(*id);
+        Ok(())
+    }
+
+    fn extend(&mut self, more: &[Id]) -> Result<()> {
+        let top = self.top()?;
+        match &mut self.objects[top as usize] {
+            Object::Sequence(items) | Object::Dict(items) | Object::Call { items, .. } => {
+                items.extend(more);
+                Ok(())
+            }
+            _ => Err(damaged("it adds items to something that is no list or dict")),
+        }
+    }
+}
