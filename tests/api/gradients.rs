@@ -36,6 +36,22 @@ fn a_closure_beside_the_way_is_no_obstacle_and_the_nodes_have_the_users_line() {
     assert!(case.program().nodes().iter().all(|node| node.location().file() == file!()));
 }
 
+#[test]
+fn clamp_passes_all_of_the_gradient_at_a_bound_and_none_at_nan() {
+    let case = case(DType::F32, |g| {
+        let x = g.sample("x", [6], Fill::values([0.0, 1.0, 2.0, 3.0, 4.0, f64::NAN]));
+        let [low, high] = [("low", 1.0), ("high", 3.0)]
+            .map(|(name, value)| g.sample(name, [6], Fill::constant(value)));
+        let of_x =
+            [x.clamp(1.0, 3.0), x.clamp(low, 3.0), x.clamp(1.0, high)].map(|y| y.grad(x, 1.0));
+        [&of_x[..], &x.clamp(low, high).grads(&[x, low, high], 1.0)].concat()
+    });
+    let found = Vec::from_iter(case.eager().iter().map(HostTensor::to_f64_vec));
+    assert_eq!(found[..4], [[0.0, 1.0, 1.0, 1.0, 0.0, 0.0]; 4]);
+    assert_eq!(found[4..], [[1.0, 0.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0, 1.0, 0.0]]);
+    assert!(case.run(&tensor_parity::Fused::cpu(), &rule!()).passed());
+}
+
 fn from_saved_output(inputs: &Inputs) -> HostTensor {
     let (y, dy) = (&inputs["y"], inputs["dy"].to_f32_vec());
     HostTensor::from_f32(

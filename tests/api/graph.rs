@@ -168,6 +168,98 @@ fn fractions_of_integers_are_f32_in_every_test() {
 }
 
 #[test]
+fn arithmetic_on_masks_has_pytorchs_dtypes_in_every_test() {
+    use DType::{F32, I64};
+    for dtype in [DType::F16, DType::F64] {
+        let case = case(dtype, |g| {
+            let mask = integers(g, "ids", &[7, 0]).gt(0);
+            [mask + 1, mask * 4097, mask & 3, mask * 0.5, mask / 2, mask.sqrt(), mask.maximum(0.5)]
+        });
+        let whole = [(I64, &[2.0, 1.0][..]), (I64, &[4097.0, 0.0]), (I64, &[1.0, 0.0])];
+        let fractions =
+            [(F32, &[0.5, 0.0][..]), (F32, &[0.5, 0.0]), (F32, &[1.0, 0.0]), (F32, &[1.0, 0.5])];
+        assert_gives(&case, &[&whole[..], &fractions].concat());
+    }
+}
+
+#[test]
+fn products_of_integers_are_exact_and_wrap_as_their_dtype_does() {
+    const DEPTH: usize = 300;
+    let ranges = [DType::I8, DType::U8, DType::I32, DType::U32].map(|dtype| (dtype, 1 << 32));
+    for (dtype, range) in ranges.into_iter().chain([(DType::I64, 1 << 16)]) {
+        let case = case(DType::F16, |g| {
+            let [a, b, bias] = [("a", [3, DEPTH]), ("b", [1, DEPTH]), ("bias", [1, 1])]
+                .map(|(name, shape)| g.sample(name, shape, Fill::indices(range).dtype(dtype)));
+            let convolved = a.unsqueeze(1).conv1d(b.unsqueeze(0), bias.squeeze(0), Conv::new());
+            [a.matmul(b.squeeze(0)), convolved.flatten(0)]
+        });
+        let [a, b, bias] =
+            ["a", "b", "bias"].map(|name| case.inputs()[name].to_dtype(DType::I64).to_vec::<i64>());
+        let sums = |start: i64| {
+            let dot = |row: &[i64]| {
+                row.iter().zip(&b).fold(start, |sum, (a, b)| sum.wrapping_add(a.wrapping_mul(*b)))
+            };
+            let low_bits =
+                |sum: i64| if dtype == DType::I64 { sum as f64 } else { f64::from(sum as i32) };
+            HostTensor::from_f64(a.chunks(DEPTH).map(dot).map(low_bits).collect(), [3], dtype)
+        };
+        assert_gives(
+            &case,
+            &[(dtype, &sums(0).to_f64_vec()), (dtype, &sums(bias[0]).to_f64_vec())],
+        );
+        for off_by in [-1, 1] {
+            assert_says(&case.judge(&[sums(off_by), sums(bias[0])]), Verdict::Wrong, &[]);
+        }
+    }
+    let beyond =
+        case(DType::F16, |g| integers(g, "a", &[1 << 30]).matmul(integers(g, "b", &[1 << 30])));
+    assert_says(&beyond.run(&Eager, &rule!()), Verdict::Error, &["beyond 2^53"]);
+
+    let pooled =
+        case(DType::F16, |g| integers(g, "x", &[1, 70001, -3, 5]).reshape([2, 2]).max_pool2d(2));
+    assert_gives(&pooled, &[(DType::I64, &[70001.0])]);
+}
+
+#[test]
+fn cross_entropy_finds_the_classes_by_the_shape_of_the_targets() {
+    // With equal logits, the loss is the logarithm of the number of classes.
+    let loss = |g: &Graph, logits: &[usize], targets: &[usize]| {
+        g.sample("x", logits, Fill::constant(0.0)).cross_entropy(g.sample(
+            "t",
+            targets,
+            Fill::indices(2),
+        ))
+    };
+    gives(|g| loss(g, &[1, 3, 2], &[1, 2]), &[1, 2], &[3f64.ln(); 2]);
+    gives(|g| loss(g, &[1, 3, 2], &[1, 3]), &[1, 3], &[2f64.ln(); 3]);
+    let of_one_class = |g: &Graph| {
+        g.randn("x", [2, 1, 1]).cross_entropy(integers(g, "t", &[0, 0]).reshape([2, 1]))
+    };
+    gives(of_one_class, &[2, 1], &[0.0; 2]);
+    // PyTorch gives these values.
+    let of_image = |g: &Graph| {
+        let targets = integers(g, "t", &[0, 1, 1, -100, 0, 0]).reshape([1, 2, 3]);
+        counting(g, "x", &[1, 2, 2, 3]).sqrt().cross_entropy(targets)
+    };
+    gives(of_image, &[1, 2, 3], &[1.82211147, 0.21762172, 0.24795959, 0.0, 1.37278341, 1.32396476]);
+
+    let both_fit = [
+        panic_of(|| case(DType::F32, |g| loss(g, &[2, 3, 3], &[2, 3]))),
+        panic_of(|| {
+            case(DType::F32, |g| g.randn("x", [2, 3, 4]).cross_entropy(g.randn("p", [2, 3, 4])))
+        }),
+    ];
+    for message in both_fit {
+        assert!(
+            message.contains("axis 1, where PyTorch has them, or on the last axis"),
+            "{message}"
+        );
+    }
+    let message = panic_of(|| case(DType::F32, |g| loss(g, &[2, 3, 4], &[3, 4])));
+    assert!(message.contains("without the axis of classes"), "{message}");
+}
+
+#[test]
 fn powers_of_two_integer_tensors_are_exact_integers() {
     let case = case(DType::F16, |g| {
         let base = integers(g, "base", &[3, -2, 1, -1, -1, 0, 0, 5, 3, -1]);

@@ -183,6 +183,26 @@ fn bad_input_is_refused_with_its_cause() {
 }
 
 #[test]
+fn codes_beyond_the_range_of_an_f16_scale_are_dequantised_and_judged() {
+    let case = Case::new(DType::F16, |g| {
+        let codes = g.input("codes", HostTensor::from_vec(vec![100_000i32], [1]));
+        codes.dequantize(g.sample("scale", [], Fill::constant(0.001)), 0)
+    });
+    assert_eq!(case.eager(), [HostTensor::from_f32(vec![100.04], [1], DType::F16)]);
+    let verdict = |y| case.judge(&[HostTensor::from_f32(vec![y], [1], DType::F16)]).verdict();
+    assert_eq!(
+        [100.04, 101.0, f32::INFINITY].map(verdict),
+        [Verdict::Pass, Verdict::Wrong, Verdict::NonFinite]
+    );
+
+    let with_zero_point = Case::new(DType::F16, |g| {
+        let codes = g.input("codes", HostTensor::from_vec(vec![100_003i32], [1]));
+        codes.dequantize(g.sample("scale", [], Fill::constant(0.5)), 100_000)
+    });
+    assert_eq!(with_zero_point.eager(), [HostTensor::from_f32(vec![1.5], [1], DType::F16)]);
+}
+
+#[test]
 fn short_integers_and_fp8_come_back_from_a_file_as_they_were_saved() -> Result<(), Error> {
     let file = tempfile::NamedTempFile::new().unwrap();
     for dtype in [DType::I8, DType::U8, DType::I32, DType::U32, DType::F8E4M3, DType::F8E5M2] {

@@ -17,7 +17,7 @@ fn graph_31(g: &Graph) -> Vec<Expr> {
 fn graph_123(g: &Graph) -> Vec<Expr> {
     let v0 = g.randn("12300.x", [32, 0]);
     let v1 = v0.to_dtype(DType::Bool);
-    let v2 = v1.to_dtype(DType::F64);
+    let v2 = v1.to_dtype(DType::I64);
     let v3 = v2.le(-1.0);
     let v4 = g.randn("12302.x", [17, 7, 3]);
     let v5 = g.randn("12302.xx", [1, 7, 3]);
@@ -28,7 +28,7 @@ fn graph_123(g: &Graph) -> Vec<Expr> {
     let v10 = v7 / v9;
     let v11 = v10.maximum(v10);
     let v12 = g.sample("12305.x", [17, 7, 3], Fill::mask(0.7));
-    let v13 = v3.to_dtype(DType::F32);
+    let v13 = v3.to_dtype(DType::I64);
     let v14 = 1.0 - v13;
     vec![v11, v12, v14]
 }

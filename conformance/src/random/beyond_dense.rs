@@ -102,7 +102,19 @@ impl Step<'_> {
                 if self.chance(2) { values } else { order }
             }
             8 => x.logsumexp_keepdim(axis),
-            9 => x.cross_entropy(self.sample(&shape[..shape.len() - 1], Draw::Indices(x.dim(-1)))),
+            9 => {
+                let (lines, classes) = (&shape[..shape.len() - 1], x.dim(-1));
+                let (targets, rows) =
+                    (self.sample(lines, Draw::Indices(classes)), count(x) / classes);
+                // If all later axes have one size, the targets do not tell which of them has the classes.
+                if shape.len() > 2 && shape[1..].iter().all(|&size| size == classes) {
+                    return x
+                        .reshape([rows, classes])
+                        .cross_entropy(targets.reshape([rows]))
+                        .reshape(lines);
+                }
+                x.cross_entropy(targets)
+            }
             10 => x.unsqueeze(0).group_norm(
                 self.pick(&[1, shape[0]]),
                 self.input(&shape[..1]),

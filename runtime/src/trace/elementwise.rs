@@ -8,7 +8,7 @@ use tensor_parity_kernels::ops::{Binary, Compare, Composite, Op, Unary};
 use tensor_parity_kernels::tensor::float::{self, MAX_INTEGER};
 use tensor_parity_kernels::tensor::{dtype, shape};
 
-/// What integers become where a result has fractions: PyTorch's default dtype. A 16-bit type would
+/// What integers and masks become where a result has fractions: PyTorch's default dtype. A 16-bit type would
 /// lose positions beyond 256 or 2048.
 const FLOAT_OF_INTEGERS: DType = DType::F32;
 
@@ -132,10 +132,19 @@ impl Expr {
         }
     }
 
-    /// `self.maximum(low).minimum(high)`
+    /// `self.maximum(low).minimum(high)`, with the gradient of PyTorch's `clamp`: an element that equals a bound
+    /// gets all of the gradient, and one that is NaN gets none.
     #[track_caller]
     pub fn clamp(self, low: impl Into<Operand>, high: impl Into<Operand>) -> Self {
-        self.maximum(low).minimum(high)
+        let (low, high) = (low.into(), high.into());
+        let clamped = self.maximum(low).minimum(high);
+        // `maximum` and `minimum` with a number already have that gradient.
+        if low.tensor().or(high.tensor()).is_none() {
+            return clamped;
+        }
+        let dtype = clamped.dtype();
+        let operands = [self.to_dtype(dtype), self.rounded(low, dtype), self.rounded(high, dtype)];
+        clamped.spells(Composite::Clamp, &operands)
     }
 
     /// `a` where this mask is set, and `b` elsewhere.
@@ -205,7 +214,7 @@ impl Expr {
                 return self.to_number().unary(function).to_dtype(self.dtype());
             }
             Unary::Neg | Unary::Abs | Unary::Sqr | Unary::Relu => self.to_number(),
-            _ if dtype::is_integer(self.dtype()) => self.to_dtype(FLOAT_OF_INTEGERS),
+            _ if !self.dtype().is_float() => self.to_dtype(FLOAT_OF_INTEGERS),
             _ => self.to_float(),
         };
         x.apply(Op::Unary(function), &[])
@@ -214,10 +223,9 @@ impl Expr {
     #[track_caller]
     fn binary(self, function: Binary, operands: [Operand; 2]) -> Self {
         let (function, dtype) = match (function, self.common_dtype(operands)) {
-            (Binary::Div | Binary::Pow, dtype) if dtype::is_integer(dtype) => {
+            (Binary::Div | Binary::Pow, dtype) if !dtype.is_float() => {
                 (function, FLOAT_OF_INTEGERS)
             }
-            (Binary::Div | Binary::Pow, DType::Bool) => (function, self.default_float()),
             (Binary::Add, DType::Bool) => (Binary::Maximum, DType::Bool),
             (Binary::Mul, DType::Bool) => (Binary::Minimum, DType::Bool),
             (Binary::Sub, DType::Bool) => (function, DType::I64),
@@ -259,10 +267,10 @@ impl Expr {
             [Kind::Scalar(_), Kind::Scalar(_)] => self.default_float(),
             [Kind::Tensor(x), Kind::Scalar(value)] | [Kind::Scalar(value), Kind::Tensor(x)] => {
                 match x.dtype() {
-                    DType::Bool => self.default_float(),
                     dtype if dtype.is_float() => dtype,
-                    dtype if value.fract() == 0.0 && value.abs() <= MAX_INTEGER => dtype,
-                    _ => FLOAT_OF_INTEGERS,
+                    _ if value.fract() != 0.0 || value.abs() > MAX_INTEGER => FLOAT_OF_INTEGERS,
+                    DType::Bool => DType::I64,
+                    dtype => dtype,
                 }
             }
             // A tensor with no axes gives way to one that has some, as a scalar does.

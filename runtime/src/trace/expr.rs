@@ -10,7 +10,7 @@ use tensor_parity_kernels::{DType, ensure};
 ///
 /// An axis is counted from the front, or from the end if negative. A scalar takes its tensor's
 /// dtype, and two dtypes promote as in PyTorch. Where a result has fractions, elementwise operations
-/// turn integers into `f32`, and masks into the test's dtype. A whole scalar counts as an integer.
+/// turn integers and masks into `f32`. A whole scalar counts as an integer, so `mask + 1.0` is `i64`.
 /// Arithmetic on fp8 is done in `f32`, or in the other operand's wider float.
 ///
 /// # Panics

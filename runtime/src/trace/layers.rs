@@ -1,6 +1,6 @@
 //! Softmax, norms and matrix products.
 
-use super::Expr;
+use super::{Expr, integer_products};
 use tensor_parity_kernels::DType;
 use tensor_parity_kernels::ops::{Composite, Op};
 use tensor_parity_kernels::tensor::{dtype, shape};
@@ -43,21 +43,49 @@ impl Expr {
         (log + shift).to_dtype(x.dtype()).spells(Composite::Logsumexp(at), &[x])
     }
 
-    /// The loss of each line of logits along the last axis, as with PyTorch's `reduction="none"`.
+    /// The loss of each line of logits along the axis of classes, as with PyTorch's `reduction="none"`.
     ///
     /// `targets` has an integer for each line, of which -100 stands for no loss. Or it has the logits' own shape,
     /// and holds probabilities.
+    ///
+    /// With three or more axes, the shape of the targets says where the classes are. Logits of
+    /// `[batch, classes, length]` with targets of `[batch, length]` have them on axis 1, as in PyTorch. Logits of
+    /// `[batch, length, classes]` with the same targets have them on the last axis, as a language model does.
+    ///
+    /// # Panics
+    /// If the targets fit neither axis, or both, as probabilities always do. Reshape such logits to
+    /// `[rows, classes]`.
     #[track_caller]
     pub fn cross_entropy(self, targets: Self) -> Self {
         let (shape, last, own) = (self.shape(), self.axis("cross_entropy", -1), targets.shape());
-        let wanted = if targets.dtype().is_float() { &shape[..] } else { &shape[..last] };
-        assert!(
-            own == wanted && targets.dtype() != DType::Bool,
-            "cross_entropy: the targets are {} {own:?}, but logits of shape {shape:?} need integers of shape {:?}, \
-             or floats of their own",
-            targets.dtype(),
-            &shape[..last]
-        );
+        let fits = |classes: usize| match targets.dtype() {
+            DType::Bool => false,
+            dtype if dtype.is_float() => own == shape,
+            _ => own == [&shape[..classes], &shape[classes + 1..]].concat(),
+        };
+        // With one logit for each item of the batch, both axes give the same loss.
+        let axes_differ = last > 1 && shape[1..].iter().any(|&size| size != 1);
+        match (axes_differ && fits(1), fits(last)) {
+            (false, true) => self.cross_entropy_of_last_axis(targets),
+            (true, false) => {
+                let order = Vec::from_iter([0].into_iter().chain(2..=last as isize).chain([1]));
+                self.permute(order).cross_entropy_of_last_axis(targets)
+            }
+            (true, true) => panic!(
+                "cross_entropy: with logits of shape {shape:?} and targets of shape {own:?}, the classes may be on \
+                 axis 1, where PyTorch has them, or on the last axis; reshape the logits to [rows, classes]"
+            ),
+            (false, false) => panic!(
+                "cross_entropy: the targets are {} {own:?}, but logits of shape {shape:?} need integers of that shape \
+                 without the axis of classes, such as {:?}, or floats of their own",
+                targets.dtype(),
+                &shape[..last]
+            ),
+        }
+    }
+
+    #[track_caller]
+    fn cross_entropy_of_last_axis(self, targets: Self) -> Self {
         if targets.dtype().is_float() {
             let [x, targets] = floats([Some(self), Some(targets)])[..] else {
                 unreachable!("two are given")
@@ -139,10 +167,15 @@ impl Expr {
 
     /// The matrix product over the last two axes, with the leading ones broadcast. A vector counts
     /// as a row on the left and as a column on the right.
+    ///
+    /// Integers give integers, which wrap around as their dtype does. So convert `i8` codes to `i32` first.
     #[track_caller]
     pub fn matmul(self, other: Self) -> Self {
         let (a, b) = (self.shape(), other.shape());
         if a.len() >= 2 && b.len() >= 2 {
+            if let Some(product) = integer_products::product(&Op::Matmul, self, other, None) {
+                return product;
+            }
             let operands = floats([Some(self), Some(other)]);
             return operands[0].apply(Op::Matmul, &operands[1..]);
         }

@@ -15,6 +15,7 @@ mod graph;
 pub(crate) mod imported;
 mod indexing;
 pub(crate) mod inputs;
+mod integer_products;
 mod layers;
 mod movement;
 mod outputs;

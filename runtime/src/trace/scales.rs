@@ -14,10 +14,14 @@ impl Expr {
     #[track_caller]
     pub fn dequantize(self, scale: Self, zero: impl Into<Operand>) -> Self {
         let (scale, zero, shape) = (scale.to_float(), zero.into(), self.shape());
-        let zero = zero.tensor().unwrap_or(self.tensor(zero, scale.dtype()));
-        let steps = self.to_dtype(scale.dtype())
-            - zero.to_dtype(scale.dtype()).per_block("dequantize", &shape);
-        (steps * scale.per_block("dequantize", &shape))
+        // Codes of 32 bits, such as the sums of an integer matmul, may be far beyond the range of f16.
+        let dtype = scale.dtype();
+        let has_wide_codes = dtype::is_integer(self.dtype()) && self.dtype().size() > 1;
+        let working = if has_wide_codes { dtype::working(dtype) } else { dtype };
+        let zero = zero.tensor().unwrap_or(self.tensor(zero, working));
+        let steps = self.to_dtype(working) - zero.to_dtype(working).per_block("dequantize", &shape);
+        (steps.storable_in(dtype) * scale.to_dtype(working).per_block("dequantize", &shape))
+            .to_dtype(dtype)
             .spells(Composite::Dequantize, &[self, scale, zero])
     }
 
@@ -27,7 +31,8 @@ impl Expr {
     /// A kernel has to round the same way. Only within rounding of a tie is either neighbour right.
     #[track_caller]
     pub fn quantize(self, scale: Self, zero: impl Into<Operand>, dtype: DType) -> Self {
-        let (x, shape) = (self.to_float().to_working(), self.shape());
+        let x = if self.dtype().is_float() { self.to_working() } else { self.to_dtype(DType::F32) };
+        let shape = self.shape();
         let steps = x / scale.to_dtype(x.dtype()).per_block("quantize", &shape);
         let zero = self.tensor(zero.into(), x.dtype()).per_block("quantize", &shape);
         match dtype::facts(dtype).kind {

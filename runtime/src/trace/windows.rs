@@ -1,8 +1,10 @@
 //! Convolution and pooling.
 
-use super::Expr;
 use super::layers::floats;
+use super::{Expr, integer_products};
+use tensor_parity_kernels::DType;
 use tensor_parity_kernels::ops::{Op, Window};
+use tensor_parity_kernels::tensor::dtype;
 
 /// A size for both axes of an image, or `[vertical, horizontal]`.
 #[derive(Clone, Copy, Debug)]
@@ -106,8 +108,12 @@ impl Expr {
         }
         let size = weight.shape().last_chunk().copied().unwrap_or_default();
         let (window, groups) = (Window { size, ..options.window }, options.groups);
-        let operands = floats([Some(self), Some(weight), bias.into()]);
-        operands[0].apply(Op::Conv2d { window, groups }, &operands[1..])
+        let (op, bias) = (Op::Conv2d { window, groups }, bias.into());
+        if let Some(product) = integer_products::product(&op, self, weight, bias) {
+            return product;
+        }
+        let operands = floats([Some(self), Some(weight), bias]);
+        operands[0].apply(op, &operands[1..])
     }
 
     /// Convolves `[batch, channels, length]` with a weight of `[out, channels / groups, length]`, and adds a
@@ -128,7 +134,11 @@ impl Expr {
     /// The maximum of each window over the last two axes.
     #[track_caller]
     pub fn max_pool2d(self, pool: impl Into<Pool>) -> Self {
-        self.to_float().apply(Op::MaxPool2d(pool.into().0), &[])
+        let op = Op::MaxPool2d(pool.into().0);
+        if dtype::is_integer(self.dtype()) {
+            return self.to_dtype(DType::F64).apply(op, &[]).to_dtype(self.dtype());
+        }
+        self.to_float().apply(op, &[])
     }
 
     /// The mean of each window over the last two axes. Padding counts as zeros.

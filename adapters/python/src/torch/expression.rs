@@ -15,6 +15,7 @@ pub(super) fn is_own(node: &Node) -> bool {
             Op::Composite(
                 Logsumexp(_)
                     | CrossEntropy
+                    | Clamp
                     | GroupNorm { .. }
                     | IndexAdd(_)
                     | Tril(_)
@@ -152,6 +153,7 @@ impl Writer<'_> {
         Some(match composite {
             Composite::Attention(form) => self.attention(form)?,
             Composite::Logsumexp(axis) => format!("{x}.logsumexp({axis}, keepdim=True)"),
+            Composite::Clamp => format!("{x}.clamp({}, {})", self.tensor(2)?, self.tensor(3)?),
             Composite::CrossEntropy => {
                 let (classes, shape) = (self.operand(1).shape().last()?, self.node.shape());
                 let rows: usize = shape.iter().product();

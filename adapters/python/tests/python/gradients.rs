@@ -56,6 +56,26 @@ fn a_gradient_of_a_gradient(g: &Graph) -> Expr {
 
 #[test]
 #[ignore = "needs Python with torch"]
+fn clamp_has_pytorchs_gradient_at_its_bounds_and_at_nan() {
+    let case = Case::new(DType::F32, |g| {
+        // The three axes give every order of the three operands.
+        let [x, low, high] = [("x", [4, 1, 1]), ("low", [1, 4, 1]), ("high", [1, 1, 4])]
+            .map(|(name, shape)| g.sample(name, shape, Fill::values([1.0, 2.0, 3.0, f64::NAN])));
+        let dy = g.sample("dy", [4, 4, 4], Fill::indices(1000).dtype(DType::F32));
+        let mixed = [x.clamp(low, 2.0).grad(x, 1.0), x.clamp(2.0, high).grad(high, 1.0)];
+        let scalar = [x.clamp(1.0, 2.0), x.clamp(2.0, 1.0), x.maximum(2.0), x.minimum(2.0)];
+        [
+            &x.clamp(low, high).grads(&[x, low, high], dy)[..],
+            &mixed,
+            &scalar.map(|y| y.grad(x, 1.0)),
+        ]
+        .concat()
+    });
+    assert_eq!(case.outputs_of(&Torch::eager()).unwrap(), case.eager());
+}
+
+#[test]
+#[ignore = "needs Python with torch"]
 fn random_chains_agree_with_autograd() {
     let mut failures = vec![];
     for seed in 0..300 {

@@ -66,6 +66,8 @@ pub enum Composite {
     OnlyWhere,
     /// Operands `y, x, dy`: the gradient of `x`, given that of `y`.
     Gradient,
+    /// Operands `x, low, high`: `x` held between two bounds, of which at least one is a tensor.
+    Clamp,
 }
 
 impl Composite {
@@ -92,6 +94,7 @@ impl Operation for Composite {
             Self::TopkUnsorted(_) => "topk_unsorted",
             Self::OnlyWhere => "only_where",
             Self::Gradient => "grad",
+            Self::Clamp => "clamp",
         };
         let edge = match self {
             Self::Rounded => Edge::Jump,

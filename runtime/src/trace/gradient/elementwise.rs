@@ -46,6 +46,16 @@ pub(super) fn unary(function: Unary, x: Expr, y: Expr, dy: Expr) -> Option<Expr>
     })
 }
 
+/// The gradient of one of the three operands of `clamp`, in the shape of the result. Where the bounds are in the
+/// wrong order, the result is `high`.
+pub(super) fn clamp(operand: usize, [x, low, high]: [Expr; 3], dy: Expr) -> Expr {
+    dy.masked(match operand {
+        0 => x.ge(low) & x.le(high),
+        1 => x.lt(low) & low.lt(high),
+        _ => x.gt(high) | high.lt(low),
+    })
+}
+
 /// That of the operand in `slot`, in the shape of the result.
 pub(super) fn binary(
     function: Binary,
@@ -62,11 +72,12 @@ pub(super) fn binary(
         (Binary::Mul, ..) => dy * other,
         (Binary::Div, 0, _) => dy / b,
         (Binary::Div, ..) => -dy * (y / b),
+        // With a number, these are PyTorch's `clamp`: a tie gets all of the gradient, and NaN gets none.
+        (Binary::Maximum, _, Some(_)) => dy.masked(own.ge(other)),
+        (Binary::Minimum, _, Some(_)) => dy.masked(own.le(other)),
         (Binary::Maximum | Binary::Minimum, ..) => {
             let loses = if function == Binary::Maximum { own.lt(other) } else { own.gt(other) };
-            // A tie is shared, unless it is with a number, as in PyTorch's `clamp`.
-            let share = if scalar.is_some() { dy } else { own.eq(other).where_cond(dy * 0.5, dy) };
-            loses.where_cond(0.0, share)
+            loses.where_cond(0.0, own.eq(other).where_cond(dy * 0.5, dy))
         }
         (Binary::Pow, 0, Some(0.0)) => dy.filled(&dy.shape(), 0.0),
         (Binary::Pow, 0, Some(2.0)) => dy * (a * 2.0),

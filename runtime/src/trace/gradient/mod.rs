@@ -109,7 +109,10 @@ impl Expr {
 fn passing(node: &Node) -> Range<usize> {
     match node.op() {
         Op::Composite(
-            Composite::Attention(_) | Composite::Logsumexp(_) | Composite::FakeQuant(_),
+            Composite::Attention(_)
+            | Composite::Logsumexp(_)
+            | Composite::FakeQuant(_)
+            | Composite::Clamp,
         ) => 1..node.operands().len(),
         Op::Composite(_) => 0..1,
         _ => 0..node.operands().len(),

@@ -18,6 +18,10 @@ impl Step {
                 elementwise::binary(function, slot, [operands[0], operands[1]], y, dy)?,
                 &shape,
             ),
+            Op::Composite(Composite::Clamp) => summed_to(
+                elementwise::clamp(slot - 1, [operands[1], operands[2], operands[3]], dy),
+                &shape,
+            ),
             Op::Where => {
                 summed_to(dy.masked(if slot == 1 { operands[0] } else { !operands[0] }), &shape)
             }

@@ -1,0 +1,57 @@
+//! Matrix products and convolutions of integers, which give integers as in PyTorch. They are computed in `f64`,
+//! where sums of whole numbers are exact up to 2^53.
+
+use super::Expr;
+use tensor_parity_kernels::DType;
+use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::tensor::dtype;
+use tensor_parity_kernels::tensor::float::MAX_INTEGER;
+
+/// A 32-bit integer is split into two signed digits of this base. A product of two digits is at most 2^30, so
+/// millions of them have an exact sum.
+const BASE: f64 = 65536.0;
+
+/// The result of `op` on two factors and perhaps a bias, if these promote to an integer dtype.
+#[track_caller]
+pub(super) fn product(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Option<Expr> {
+    let of_factors = dtype::promote(a.dtype(), b.dtype());
+    let dtype = bias.map_or(of_factors, |bias| dtype::promote(of_factors, bias.dtype()));
+    if !dtype::is_integer(dtype) {
+        return None;
+    }
+    if dtype::facts(dtype).bits != 32 {
+        let sums = sums_of_products(op, a, b, bias);
+        let whole = sums.to_dtype(DType::I64);
+        if dtype::wraps(dtype) {
+            return Some(whole.to_dtype(dtype));
+        }
+        // The conversion saturates at 2^53. Doubling such a sum gives the error that all other `i64` arithmetic gives.
+        return Some(whole + whole.masked(sums.abs().gt(MAX_INTEGER)));
+    }
+    // The product of the two high digits is a multiple of 2^32, so wrapping around drops it.
+    let ([a_high, a_low], [b_high, b_low]) = (digits(a), digits(b));
+    let low = sums_of_products(op, a_low, b_low, bias).to_dtype(DType::I64);
+    let middle =
+        sums_of_products(op, a_high, b_low, None) + sums_of_products(op, a_low, b_high, None);
+    let middle = middle.to_dtype(DType::I64).to_dtype(DType::I32).to_dtype(DType::I64);
+    Some((low + middle * BASE).to_dtype(dtype))
+}
+
+/// The budget gives every sum of floats a small error. Rounding to whole numbers removes it, where a conversion
+/// would truncate, and so admit a result that is one too small.
+#[track_caller]
+fn sums_of_products(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Expr {
+    let mut others = vec![b.to_dtype(DType::F64)];
+    if let Some(bias) = bias {
+        others.push(bias.to_dtype(DType::F64));
+    }
+    a.to_dtype(DType::F64).apply(op.clone(), &others).round()
+}
+
+/// `[high, low]`, so that `x` is `high * BASE + low` in its low 32 bits.
+#[track_caller]
+fn digits(x: Expr) -> [Expr; 2] {
+    let x = x.to_dtype(DType::I32).to_dtype(DType::F64);
+    let high = (x / BASE).round();
+    [high, x - high * BASE]
+}
