@@ -176,13 +176,6 @@ impl Model {
         self.functions.iter().find(is_called)
     }
 
-    pub(crate) fn is_nibbles(&self, name: &str) -> bool {
-        self.graph
-            .initializer
-            .iter()
-            .any(|stored| stored.name == name && tensor::is_nibbles(stored.data_type))
-    }
-
     /// The other files that hold its weights, as paths from its folder. They all exist, and lie in that folder.
     pub(crate) fn data_files(&self) -> Result<BTreeSet<&Path>, Error> {
         fn stored(graph: &proto::Graph) -> Vec<&proto::Tensor> {

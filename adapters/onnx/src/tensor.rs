@@ -8,7 +8,6 @@ use std::path::{Component, Path};
 use tensor_parity::__private::raw;
 use tensor_parity::{DType, Error, HostTensor};
 
-pub(crate) const INT32: i32 = 6;
 const UINT4: i32 = 21;
 const INT4: i32 = 22;
 
@@ -17,14 +16,12 @@ const NAMES: &str = "undefined float uint8 int8 uint16 int16 int32 int64 string 
     uint32 uint64 complex64 complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 \
     float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2";
 
-/// Of two dtypes with one code, a model's tensors get the first.
-const CODES: [(DType, i32); 13] = [
+const CODES: [(DType, i32); 12] = [
     (DType::F32, 1),
     (DType::U8, 2),
     (DType::I8, 3),
     (DType::I64, 7),
-    (DType::I64, INT32),
-    (DType::I32, INT32),
+    (DType::I32, 6),
     (DType::Bool, 9),
     (DType::F16, 10),
     (DType::F64, 11),
@@ -41,7 +38,7 @@ pub(crate) fn code(dtype: DType) -> Result<i32, Error> {
     }
 }
 
-/// The dtype of a code. `int32` is widened.
+/// The dtype of a code.
 pub(crate) fn dtype(code: i32) -> Result<DType, Error> {
     let name = usize::try_from(code).ok().and_then(|at| NAMES.split_whitespace().nth(at));
     match (CODES.iter().find(|pair| pair.1 == code), name) {
@@ -59,6 +56,28 @@ pub(crate) fn working(dtype: DType) -> DType {
 /// Whether a type has two integers to a byte. A weight of such a type is read as bytes.
 pub(crate) fn is_nibbles(code: i32) -> bool {
     matches!(code, UINT4 | INT4)
+}
+
+/// The dtype that holds the values of a type. Integers of 4 bits are held in bytes.
+pub(crate) fn held_as(code: i32) -> Result<DType, Error> {
+    match code {
+        UINT4 => Ok(DType::U8),
+        INT4 => Ok(DType::I8),
+        _ => dtype(code),
+    }
+}
+
+/// The least and the greatest value of an integer type under 64 bits, or the finite ones of fp8.
+pub(crate) fn limits(dtype: DType) -> Option<[f64; 2]> {
+    Some(match dtype {
+        DType::I8 => [i8::MIN, i8::MAX].map(f64::from),
+        DType::U8 => [u8::MIN, u8::MAX].map(f64::from),
+        DType::I32 => [i32::MIN, i32::MAX].map(f64::from),
+        DType::U32 => [u32::MIN, u32::MAX].map(f64::from),
+        DType::F8E4M3 => [-448.0, 448.0],
+        DType::F8E5M2 => [-57344.0, 57344.0],
+        _ => return None,
+    })
 }
 
 pub(crate) fn is_fp8(dtype: DType) -> bool {
@@ -94,13 +113,12 @@ pub(crate) fn decode(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<Ho
             _ => HostTensor::from_vec(high.map(|byte| byte as i8 >> 4).collect(), shape),
         });
     }
-    let stored = raw::from_bytes(&data, &shape, stored_as(tensor.data_type)?);
-    Ok(if tensor.data_type == INT32 { stored.to_dtype(DType::I64) } else { stored })
+    Ok(raw::from_bytes(&data, &shape, dtype(tensor.data_type)?))
 }
 
 /// The bytes of the elements in a tensor's typed fields, which hold narrow types in wide ones.
 fn typed_data(tensor: &proto::Tensor) -> Vec<u8> {
-    let size = stored_as(tensor.data_type).map_or(1, DType::size);
+    let size = dtype(tensor.data_type).map_or(1, DType::size);
     let narrow =
         tensor.int32_data.iter().map(|&x| x as u64).chain(tensor.uint64_data.iter().copied());
     let floats = tensor
@@ -123,13 +141,8 @@ pub(crate) fn byte_count(tensor: &proto::Tensor) -> Result<u64, Error> {
     let count = sizes(&tensor.dims)?.into_iter().fold(1, usize::saturating_mul);
     Ok(match tensor.data_type {
         UINT4 | INT4 => count.div_ceil(2),
-        code => count.saturating_mul(stored_as(code)?.size()),
+        code => count.saturating_mul(dtype(code)?.size()),
     } as u64)
-}
-
-/// The dtype that an engine holds a type in.
-pub(crate) fn stored_as(code: i32) -> Result<DType, Error> {
-    if code == INT32 { Ok(DType::I32) } else { dtype(code) }
 }
 
 /// The file that holds a tensor's data, as a path from the model's `folder`, if that is not the model's own.

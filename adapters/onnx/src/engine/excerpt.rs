@@ -20,7 +20,7 @@ pub(super) fn files(
         let mut infos =
             model.graph.value_info.iter().chain(&model.graph.input).chain(&model.graph.output);
         let code = infos.find(|info| info.name == name).and_then(proto::ValueInfo::elem_type);
-        let x = converted(x, code.map_or(Ok(x.dtype()), tensor::stored_as)?);
+        let x = converted(x, code.map_or(Ok(x.dtype()), tensor::dtype)?);
         Ok::<_, Error>((proto::ValueInfo::new(name, tensor::code(x.dtype())?, x.shape()), x))
     };
     let mut graph = proto::Graph {

@@ -69,7 +69,7 @@ impl Interface {
             match given.iter().find(|(name, _)| *name == input.name) {
                 Some((name, x)) => feeds.push((
                     name.clone(),
-                    converted(x, input.elem_type().map_or(Ok(x.dtype()), tensor::stored_as)?),
+                    converted(x, input.elem_type().map_or(Ok(x.dtype()), tensor::dtype)?),
                 )),
                 None => ensure!(
                     *is_stored,

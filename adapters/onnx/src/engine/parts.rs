@@ -22,19 +22,26 @@ pub(super) struct Parts<'a> {
     /// The values that the model computes, in order.
     pub computed: Vec<&'a str>,
     pub types: HashMap<&'a str, (DType, Vec<usize>)>,
+    /// The values that have 4 bits in the model.
+    nibbles: HashSet<String>,
 }
 
 impl<'a> Parts<'a> {
     pub fn new(model: &'a Model, inputs: &'a [(String, HostTensor)]) -> Result<Self, Error> {
-        let (flow, (constants, computed, types)) = (Flow::of(&model.graph)?, Default::default());
+        let (flow, (constants, computed, types, nibbles)) =
+            (Flow::of(&model.graph)?, Default::default());
         let inputs = inputs.iter().map(|(name, x)| (&**name, x.clone())).collect();
-        let mut parts = Self { model, flow, constants, inputs, computed, types };
+        let mut parts = Self { model, flow, constants, inputs, computed, types, nibbles };
         trace(|g| parts.learn(&import::values(model, g, &[])?).map(|()| vec![g.arange(1)]))?;
         Ok(parts)
     }
 
     fn learn(&mut self, scope: &Scope<'_>) -> Result<(), Error> {
+        self.nibbles.clone_from(&scope.nibbles.borrow());
         let mut varying: HashSet<&str> = self.inputs.keys().copied().collect();
+        for (name, x) in &mut self.inputs {
+            *x = x.to_dtype(scope.get(name)?.dtype());
+        }
         for &node in &self.flow.nodes {
             let varies = node.reads().iter().any(|name| varying.contains(name));
             for name in node.reads() {
@@ -45,10 +52,9 @@ impl<'a> Parts<'a> {
             for name in node.writes() {
                 let value @ Value::Traced(_) = scope.get(name)? else { continue };
                 varying.extend(varies.then_some(name));
-                self.computed.extend(
-                    (varies || value.shape().iter().product::<usize>() <= MAX_FOLDED)
-                        .then_some(name),
-                );
+                // An engine cannot return 4-bit values, so their node is judged together with the next.
+                let is_wanted = varies || value.shape().iter().product::<usize>() <= MAX_FOLDED;
+                self.computed.extend((is_wanted && !self.nibbles.contains(name)).then_some(name));
                 self.types.insert(name, (value.dtype(), value.shape()));
             }
         }
@@ -69,13 +75,14 @@ impl<'a> Parts<'a> {
     ) -> Result<Case, Error> {
         trace(|g| {
             let scope = Scope::new(g, self.model);
+            scope.nibbles.borrow_mut().clone_from(&self.nibbles);
             for &name in &part.reads {
                 let own = self.inputs.get(name).or(self.constants.get(name));
                 match values.get(name).or(own) {
                     Some(x) if self.constants.contains_key(name) => {
                         scope.define(name, Value::Constant(x.clone()))
                     }
-                    Some(x) => scope.bind(name, Value::Given(x.clone())),
+                    Some(x) => scope.define(name, Value::Given(x.clone())),
                     None => {}
                 }
             }

@@ -1,7 +1,7 @@
 //! Nodes that stand for other nodes: calls of functions, and branches.
 
 use super::call::Call;
-use super::scope::{Scope, Value};
+use super::scope::Scope;
 use crate::proto::{self, Kind};
 use tensor_parity::Error;
 
@@ -39,7 +39,7 @@ pub(super) fn expanded(
     let rename =
         |name: &str| if is_inner(name) { format!("{prefix}{name}") } else { name.to_owned() };
     for stored in &branch.initializer {
-        scope.define(&rename(&stored.name), Value::Constant(scope.model.tensor(stored)?));
+        scope.define_stored(&rename(&stored.name), stored)?;
     }
     let body = branch.node.iter().map(|inner| rewritten(inner, &rename, &[]));
     Ok(Some(

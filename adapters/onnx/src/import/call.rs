@@ -35,19 +35,9 @@ impl<'a> Call<'a> {
         self.node.input.get(position).is_some_and(|name| !name.is_empty())
     }
 
-    /// An operation of integers that wraps as the model's type does.
-    pub fn wrapping(&self, of: impl FnOnce(Expr, Expr) -> Expr) -> Result<Option<Expr>, Error> {
-        let is_int32 = self.value(0)?.dtype() == DType::I64
-            && self.scope.int32.borrow().contains(self.name(0));
-        if !is_int32 {
-            return Ok(None);
-        }
-        let [a, b] = [self.x(0)?, self.x(1)?].map(|x| x.to_dtype(DType::I32));
-        Ok(Some(of(a, b).to_dtype(DType::I64)))
-    }
-
-    pub fn name(&self, position: usize) -> &str {
-        &self.node.input[position]
+    /// Whether an input is there, and is `int4` or `uint4` in the model.
+    pub fn is_nibbles(&self, position: usize) -> bool {
+        self.has(position) && self.scope.nibbles.borrow().contains(&self.node.input[position])
     }
 
     pub fn value(&self, position: usize) -> Result<Value, Error> {
@@ -131,8 +121,11 @@ impl<'a> Call<'a> {
             return Ok(self.ints(attribute));
         }
         let values = self.known(position)?;
-        ensure!(values.dtype() == DType::I64, "input {position} must hold integers");
-        Ok(Some(values.to_vec()))
+        ensure!(
+            matches!(values.dtype(), DType::I64 | DType::I32),
+            "input {position} must hold integers"
+        );
+        Ok(Some(values.to_dtype(DType::I64).to_vec()))
     }
 
     pub fn required(&self, position: usize, name: &str) -> Result<Vec<i64>, Error> {

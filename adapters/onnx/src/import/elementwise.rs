@@ -61,9 +61,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "BitwiseXor" => |call| one(fold(call, |a, b| a ^ b)?),
         "BitwiseNot" => |call| one(!call.x(0)?),
         "BitShift" => |call| match &call.text("direction", "")[..] {
-            "LEFT" => {
-                one(call.wrapping(|a, b| a << b)?.map_or_else(|| fold(call, |a, b| a << b), Ok)?)
-            }
+            "LEFT" => one(fold(call, |a, b| a << b)?),
             "RIGHT" => one(fold(call, |a, b| a >> b)?),
             other => bail!("the direction `{other}` is not supported"),
         },
@@ -77,7 +75,10 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         },
 
         "Cast" => |call| cast(call, tensor::dtype(call.int("to", 0) as i32)?),
-        "CastLike" => |call| cast(call, call.value(1)?.dtype()),
+        "CastLike" => |call| {
+            ensure!(!call.is_nibbles(1), "a cast to 4 bits is not supported");
+            cast(call, call.value(1)?.dtype())
+        },
         "Identity" => |call| Ok(vec![call.value(0)?]),
         "Dropout" => dropout,
         _ => return None,
@@ -91,9 +92,6 @@ fn arithmetic(
 ) -> Result<Vec<Value>, Error> {
     call.refuse_mixed_types()?;
     ensure!(!call.has(2), "it has more than two inputs");
-    if let Some(wrapped) = call.wrapping(|a, b| of_tensor(a, b.into()))? {
-        return one(wrapped);
-    }
     match call.scalar(0)? {
         Some(scalar) => one(of_scalar(scalar, call.x(1)?)),
         None => one(of_tensor(call.x(0)?, call.operand(1)?)),
@@ -136,14 +134,10 @@ fn clip(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 fn cast(call: &Call<'_>, to: DType) -> Result<Vec<Value>, Error> {
     call.ignore(&["round_mode"]);
     let saturates = call.int("saturate", 1) != 0;
-    match call.value(0)? {
-        Value::Traced(x) if call.int("to", 0) == i64::from(tensor::INT32) => {
-            one(x.to_dtype(DType::I32).to_dtype(to))
-        }
-        same if same.dtype() == to => Ok(vec![same]),
-        _ if saturates && tensor::is_fp8(to) => {
-            let largest = if to == DType::F8E4M3 { 448.0 } else { 57344.0 };
-            one(float(call.x(0)?).clamp(-largest, largest).to_dtype(to))
+    match (call.value(0)?, tensor::limits(to)) {
+        (same, _) if same.dtype() == to => Ok(vec![same]),
+        (_, Some([least, most])) if saturates && tensor::is_fp8(to) => {
+            one(float(call.x(0)?).clamp(least, most).to_dtype(to))
         }
         _ => one(call.x(0)?.to_dtype(to)),
     }

@@ -17,7 +17,7 @@ pub(super) fn outputs(
         &node.op_type[..],
         "Unsqueeze" | "Squeeze" | "Concat" | "Reshape" | "Gather" | "Slice"
     ) && known().any(|(_, x)| has_huge_integer(x));
-    let with_ends = |x: &HostTensor, end: i64| match moves_an_end {
+    let with_ends = |x: &HostTensor, end: i64| match moves_an_end && x.dtype() == DType::I64 {
         true => {
             let at_most =
                 |x: i64| if x.saturating_abs() >= MAX_INTEGER { x.signum() * end } else { x };
@@ -34,10 +34,9 @@ pub(super) fn outputs(
         let inner = Scope::new(g, scope.model);
         known()
             .for_each(|(name, x)| inner.define(name, Value::Constant(with_ends(x, MAX_INTEGER))));
-        inner
-            .int32
-            .borrow_mut()
-            .extend(node.input.iter().filter(|name| scope.int32.borrow().contains(*name)).cloned());
+        inner.nibbles.borrow_mut().extend(
+            node.input.iter().filter(|name| scope.nibbles.borrow().contains(*name)).cloned(),
+        );
         results = super::apply(&inner, node);
         let traced = results.iter().flatten().filter_map(|value| value.known().err());
         // A graph needs an output, also when the operator gave only constants.

@@ -41,6 +41,9 @@ impl Missing {
     fn in_graph(&mut self, model: &Model, graph: &proto::Graph) {
         let declared =
             graph.input.iter().chain(&graph.output).filter_map(proto::ValueInfo::elem_type);
+        // Values of 4 bits may be anywhere but in the model's own inputs and outputs.
+        let is_model = std::ptr::eq(graph, &model.graph);
+        let declared = declared.filter(|&code| is_model || !tensor::is_nibbles(code));
         let stored = graph
             .initializer
             .iter()

@@ -21,7 +21,6 @@ mod windows;
 
 pub(crate) use scope::{Scope, Value};
 
-use crate::tensor::INT32;
 use crate::{Model, order, proto};
 use call::Call;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -69,15 +68,6 @@ pub(crate) fn values<'a>(
     model.data_files()?;
     model.refuse_too_large()?;
     let (scope, mut reasons) = (Scope::new(g, model), missing::of(model));
-    let declared = model.graph.input.iter().map(|input| (&input.name, input.elem_type()));
-    let stored =
-        model.graph.initializer.iter().map(|stored| (&stored.name, Some(stored.data_type)));
-    scope.int32.borrow_mut().extend(
-        declared
-            .chain(stored)
-            .filter(|(_, code)| *code == Some(INT32))
-            .map(|(name, _)| name.clone()),
-    );
     let is_whole = reasons.is_empty();
     let mut note = |result: Result<(), Error>| {
         let reason = result.err().map(|error| error.to_string());
@@ -85,7 +75,7 @@ pub(crate) fn values<'a>(
             .extend(reason.filter(|reason| !reasons.iter().any(|known| reason.ends_with(known))));
     };
     for stored in &model.graph.initializer {
-        note(model.tensor(stored).map(|x| scope.define(&stored.name, Value::Constant(x))));
+        note(scope.define_stored(&stored.name, stored));
     }
     let supplied = given.iter().map(|&(name, x)| (name, Value::Traced(x)));
     let fixed = model.constants.iter().map(|(name, x)| (&name[..], Value::Given(x.clone())));
@@ -96,10 +86,10 @@ pub(crate) fn values<'a>(
     }
     for input in model.graph.input.iter().filter(|input| !bound.contains(&&*input.name)) {
         match random_input(input).map_err(about("input", &input.name)) {
-            Ok((fill, shape)) => scope.bind(
-                &input.name,
-                Value::Traced(g.sample(&scope.input_name(&input.name), shape, fill)),
-            ),
+            Ok((fill, shape)) => {
+                let x = g.sample(&scope.input_name(&input.name), shape, fill);
+                scope.bind(&input.name, Value::Traced(x), x.dtype());
+            }
             Err(error) => note(Err(error)),
         }
     }
@@ -121,7 +111,7 @@ pub(crate) fn outputs(scope: &Scope<'_>) -> Result<Vec<Expr>, Error> {
     let output = |output: &proto::ValueInfo| {
         let x = scope.expr(&output.name)?;
         check_type(output, &Value::Traced(x))?;
-        Ok(x.named(&output.name))
+        Ok(x.to_dtype(scope::outside(x.dtype())).named(&output.name))
     };
     scope
         .model
@@ -136,8 +126,8 @@ fn bind(scope: &Scope<'_>, name: &str, value: Value) -> Result<(), Error> {
     let Some(input) = scope.model.graph.input.iter().find(|input| input.name == name) else {
         bail!("the model has no input {name:?}; it has {:?}", Vec::from_iter(scope.model.inputs()));
     };
-    check_type(input, &value).map_err(about("input", name))?;
-    scope.bind(name, value);
+    let dtype = check_type(input, &value).map_err(about("input", name))?;
+    scope.bind(name, value, dtype);
     Ok(())
 }
 
@@ -164,8 +154,8 @@ fn add_within(scope: &Scope<'_>, node: &proto::Node, depth: usize) -> Result<(),
         ensure!(scope.get(name).is_err(), "the model defines {name:?} twice");
         scope.define(name, value);
     }
-    if types::gives_int32(scope, node) {
-        scope.int32.borrow_mut().extend(node.output.first().cloned());
+    if types::gives_nibbles(scope, node) {
+        scope.nibbles.borrow_mut().extend(node.writes().map(str::to_owned));
     }
     Ok(())
 }

@@ -1,15 +1,15 @@
 //! Matrix products.
 
 use super::Operator;
-use super::call::{Call, float, one, wide};
+use super::call::{Call, one, wide};
 use super::scope::Value;
 use tensor_parity::{Error, Expr};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(match name {
         "MatMul" => |call| {
-            let (a, b) = (call.x(0)?, call.x(1)?);
-            one(float(a).matmul(float(b)).to_dtype(a.dtype()))
+            let a = call.x(0)?;
+            one(a.matmul(call.x(1)?).to_dtype(a.dtype()))
         },
         "Gemm" => gemm,
         "Einsum" => einsum,
@@ -19,8 +19,12 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 
 fn gemm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
-    // A product that is scaled afterwards may be beyond 16 bits.
-    let widen = if alpha == 1.0 { float } else { wide };
+    // A product that is scaled afterwards may be beyond 16 bits. Integers stay integers if both factors are whole.
+    let keeps_dtype = match call.value(0)?.dtype().is_float() {
+        true => alpha == 1.0,
+        false => alpha.fract() == 0.0 && beta.fract() == 0.0,
+    };
+    let widen = |x| if keeps_dtype { x } else { wide(x) };
     let matrix = |position, name| {
         let x = widen(call.x(position)?);
         Ok::<_, Error>(if call.flag(name) && x.shape().len() > 1 { x.transpose(-2, -1) } else { x })
@@ -94,7 +98,7 @@ impl Term {
     /// With the axes that have none of these labels summed.
     fn keeping(mut self, kept: &[u8]) -> Self {
         while let Some(axis) = self.labels.iter().rposition(|label| !kept.contains(label)) {
-            self.x = self.x.sum(axis as isize);
+            self.x = self.x.sum(axis as isize).to_dtype(self.x.dtype());
             self.labels.remove(axis);
         }
         self
@@ -136,7 +140,7 @@ fn einsum(call: &Call<'_>) -> Result<Vec<Value>, Error> {
         "`{equation}` does not fit its {} inputs",
         operands.len()
     );
-    let terms = left.split(',').zip(&operands).map(|(text, &x)| Term::new(call, text, float(x)));
+    let terms = left.split(',').zip(&operands).map(|(text, &x)| Term::new(call, text, x));
     let mut terms = terms.collect::<Result<Vec<_>, Error>>()?;
     let unnamed = terms
         .iter()

@@ -1,7 +1,7 @@
 //! Quantising and dequantising, and products of codes.
 
 use super::Operator;
-use super::call::{Call, along, one, several, wide};
+use super::call::{Call, along, float, one, several, wide};
 use super::scope::Value;
 use super::windows::convolved;
 use crate::tensor;
@@ -12,18 +12,21 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "QuantizeLinear" => quantize,
         "DequantizeLinear" => dequantize,
         "DynamicQuantizeLinear" => quantize_by_range,
-        "MatMulInteger" => |call| one(product(call, [0, 2], [1, 3])?.to_dtype(DType::I64)),
-        "ConvInteger" => |call| one(convolution(call, [0, 2], [1, 3])?.to_dtype(DType::I64)),
+        "MatMulInteger" => {
+            |call| one(without_added_axes(call, as_int32(product(call, [0, 2], [1, 3])?), [0, 1])?)
+        }
+        "ConvInteger" => |call| one(as_int32(convolution(call, [0, 2], [1, 3])?)),
         "QLinearMatMul" => |call| {
             let scale = for_rows(wide(call.x(1)?)) * wide(call.x(4)?);
-            requantize(call, product(call, [0, 2], [3, 5])?, scale)
+            let codes = requantize(call, product(call, [0, 2], [3, 5])?, scale)?;
+            one(without_added_axes(call, codes, [0, 3])?)
         },
         "QLinearConv" => |call| {
             let sums = convolution(call, [0, 2], [3, 5])?;
             let by_channel = |x| along(x, 1, sums.shape().len());
             let sums =
                 call.optional(8)?.map_or(sums, |bias| sums + by_channel(bias.to_dtype(DType::F64)));
-            requantize(call, sums, by_channel(call.x(1)? * call.x(4)?))
+            one(requantize(call, sums, by_channel(call.x(1)? * call.x(4)?))?)
         },
         _ => return None,
     })
@@ -45,31 +48,39 @@ fn grid(call: &Call<'_>, x: Expr) -> Result<(Expr, Option<Expr>), Error> {
     Ok((spread(call.x(1)?)?, call.optional(2)?.map(spread).transpose()?))
 }
 
-/// What `output_dtype` says, if anything.
-fn output_dtype(call: &Call<'_>) -> Result<Option<DType>, Error> {
-    Some(call.int("output_dtype", 0) as i32)
-        .filter(|&code| code != 0)
-        .map(tensor::dtype)
-        .transpose()
+/// The code of the type that an attribute names, if it is set.
+fn type_code(call: &Call<'_>, attribute: &str) -> Option<i32> {
+    Some(call.int(attribute, 0) as i32).filter(|&code| code != 0)
 }
 
 fn quantize(call: &Call<'_>) -> Result<Vec<Value>, Error> {
-    call.ignore(&["precision"]);
     let x = call.x(0)?;
     let (scale, zero) = grid(call, x)?;
-    let dtype = output_dtype(call)?.or(zero.map(Expr::dtype)).unwrap_or(DType::U8);
-    ensure!(
-        !call.has(2) || !call.scope.model.is_nibbles(call.name(2)),
-        "quantising to 4 bits is not supported"
-    );
+    let code = type_code(call, "output_dtype");
+    let dtype =
+        code.map(tensor::held_as).transpose()?.or(zero.map(Expr::dtype)).unwrap_or(DType::U8);
     ensure!(call.int("saturate", 1) == 1 || !dtype.is_float(), "`saturate = 0` is not supported");
-    one(zero.map_or_else(|| x.quantize(scale, 0.0, dtype), |zero| x.quantize(scale, zero, dtype)))
+    let [least, most] =
+        match (call.is_nibbles(2) || code.is_some_and(tensor::is_nibbles), tensor::limits(dtype)) {
+            (true, _) if dtype == DType::I8 => [-8.0, 7.0],
+            (true, _) => [0.0, 15.0],
+            (false, Some(limits)) => limits,
+            (false, None) => bail!("quantising to {dtype} is not supported"),
+        };
+
+    // The division is done in the type of the scale, unless `precision` names another.
+    let precision = type_code(call, "precision").map_or(Ok(scale.dtype()), tensor::dtype)?;
+    let steps = wide(float(x.to_dtype(precision)) / float(scale.to_dtype(precision)));
+    let steps = if dtype.is_float() { steps } else { steps.round() };
+    let codes = zero.map_or(steps, |zero| steps + zero.to_dtype(steps.dtype()));
+    one(codes.clamp(least, most).to_dtype(dtype))
 }
 
 fn dequantize(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     let codes = call.x(0)?;
     let (scale, zero) = grid(call, codes)?;
-    let scale = scale.to_dtype(output_dtype(call)?.unwrap_or(scale.dtype()));
+    let scale =
+        scale.to_dtype(type_code(call, "output_dtype").map_or(Ok(scale.dtype()), tensor::dtype)?);
     one(zero.map_or_else(|| codes.dequantize(scale, 0.0), |zero| codes.dequantize(scale, zero)))
 }
 
@@ -97,8 +108,24 @@ fn centred(
     Ok(call.optional(zero)?.map_or(codes, |zero| codes - spread(zero.to_dtype(DType::F64))))
 }
 
+/// Sums of products of codes, which wrap around at 32 bits. The budget gives every sum of floats a small error, so
+/// without the rounding, the conversion would admit a result that is one too small.
+fn as_int32(sums: Expr) -> Expr {
+    sums.round().to_dtype(DType::I64).to_dtype(DType::I32)
+}
+
+/// The product of two matrices of codes. A vector counts as a row on the left and as a column on the right, and the
+/// result keeps that axis, so that scales for rows and columns broadcast to it.
 fn product(call: &Call<'_>, a: [usize; 2], b: [usize; 2]) -> Result<Expr, Error> {
-    Ok(centred(call, a, for_rows)?.matmul(centred(call, b, |zero| zero)?))
+    let (a, b) = (centred(call, a, for_rows)?, centred(call, b, |zero| zero)?);
+    let matrix = |x: Expr, axis| if x.shape().len() == 1 { x.unsqueeze(axis) } else { x };
+    Ok(matrix(a, 0).matmul(matrix(b, 1)))
+}
+
+/// A [`product`] without the axis of each factor that was a vector, as NumPy's `matmul` gives it.
+fn without_added_axes(call: &Call<'_>, y: Expr, [a, b]: [usize; 2]) -> Result<Expr, Error> {
+    let y = if call.value(a)?.shape().len() == 1 { y.squeeze(-2) } else { y };
+    Ok(if call.value(b)?.shape().len() == 1 { y.squeeze(-1) } else { y })
 }
 
 fn convolution(call: &Call<'_>, x: [usize; 2], weight: [usize; 2]) -> Result<Expr, Error> {
@@ -111,7 +138,7 @@ fn convolution(call: &Call<'_>, x: [usize; 2], weight: [usize; 2]) -> Result<Exp
     )
 }
 
-fn requantize(call: &Call<'_>, sums: Expr, scale: Expr) -> Result<Vec<Value>, Error> {
+fn requantize(call: &Call<'_>, sums: Expr, scale: Expr) -> Result<Expr, Error> {
     let zero = call.x(7)?;
-    one((sums.to_dtype(DType::F32) * scale).quantize(call.x(6)?, zero, zero.dtype()))
+    Ok((sums.to_dtype(DType::F32) * scale).quantize(call.x(6)?, zero, zero.dtype()))
 }

@@ -3,6 +3,7 @@
 use super::Operator;
 use super::call::{Call, float, one, position, positions, several, wide};
 use super::scope::Value;
+use crate::tensor;
 use tensor_parity::{DType, Error, Expr};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
@@ -90,7 +91,11 @@ fn product(x: Expr, axis: isize) -> Expr {
 
 /// ONNX defines the extremes of nothing.
 fn or_empty(x: Expr, axis: isize, extreme: f64) -> Expr {
-    let extreme = if x.dtype() == DType::Bool { extreme.clamp(0.0, 1.0) } else { extreme };
+    let extreme = match (x.dtype(), tensor::limits(x.dtype())) {
+        (DType::Bool, _) => extreme.clamp(0.0, 1.0),
+        (_, Some([least, most])) => extreme.clamp(least, most),
+        (_, None) => extreme,
+    };
     if x.dim(axis) == 0 { x.pad(axis, 0, 1, extreme) } else { x }
 }
 

@@ -1,15 +1,24 @@
 //! Resizing, one axis after another.
+//!
+//! An engine computes each output's coordinate in the input with rounding errors, mostly from a scale that it has
+//! rounded to f32. The graph models those errors, so that the budget admits them.
 
 use super::Operator;
 use super::call::{Call, along, one, positions, wide};
 use super::scope::Value;
 use super::shapes::made;
 use crate::proto::Kind;
-use tensor_parity::{Error, Expr, HostTensor};
+use tensor_parity::{DType, Error, Expr, HostTensor};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     matches!(name, "Resize" | "Upsample").then_some(resize)
 }
+
+/// The number of ways in which [`Stretch::variants`] computes a coordinate.
+const VARIANTS: usize = 8;
+
+/// To undo its rounding errors, ONNX Runtime takes a coordinate this close to the middle of two inputs for a tie.
+const TIE_MARGIN: f64 = 1e-6;
 
 /// An axis of `from` positions that becomes one of `to`.
 #[derive(Clone, Copy)]
@@ -116,6 +125,8 @@ struct Source {
     times: f64,
     over: f64,
     after: f64,
+    /// Whether `after` has a term that centres the output, which an engine computes from the scale.
+    is_centred: bool,
 }
 
 impl Source {
@@ -128,13 +139,14 @@ impl Stretch {
     fn source(self, mapping: &str) -> Result<Source, Error> {
         let ([over, times], from, [start, end]) = (self.scale, self.from as f64, self.part);
         let (wide, last) = (from * over / times, from - 1.0);
-        let centres = Source { before: 0.5, times, over, after: -0.5 };
-        let fixed = |after| Source { before: 0.0, times: 0.0, over: 1.0, after };
+        let centres = Source { before: 0.5, times, over, after: -0.5, is_centred: false };
+        let fixed = |after| Source { before: 0.0, times: 0.0, over: 1.0, after, is_centred: false };
         Ok(match mapping {
             "pytorch_half_pixel" | "align_corners" if self.to == 1 => fixed(0.0),
             "half_pixel" | "pytorch_half_pixel" => centres,
             "half_pixel_symmetric" => {
-                Source { after: from / 2.0 * (1.0 - self.to as f64 / wide) - 0.5, ..centres }
+                let after = from / 2.0 * (1.0 - self.to as f64 / wide) - 0.5;
+                Source { after, is_centred: true, ..centres }
             }
             "tf_half_pixel_for_nn" => Source { after: 0.0, ..centres },
             "asymmetric" => Source { times, over, ..fixed(0.0) },
@@ -151,6 +163,53 @@ impl Stretch {
         (place as usize).min(self.from - 1)
     }
 
+    /// Whether the scale and the step between coordinates are powers of two, so that every formula is exact. The two
+    /// are not each other's reciprocals with `align_corners` or a crop.
+    fn has_exact_scale(self, source: Source) -> bool {
+        let factors = [self.scale[0] / self.scale[1], source.times / source.over];
+        factors.iter().all(|&factor| factor.log2().round().exp2() == factor)
+    }
+
+    /// The coordinates of all output positions, with the errors that an engine may have in them.
+    fn coordinates(self, call: &Call<'_>, source: Source, dtype: DType) -> Expr {
+        let positions = call.scope.g.arange(self.to).to_dtype(dtype);
+        let scaled = (positions + source.before) * source.times / source.over;
+        if self.has_exact_scale(source) {
+            return scaled + source.after;
+        }
+        let ones = rounded_ones(call, 2, dtype);
+        let places = scaled * ones.narrow(0, 0, 1) + source.after;
+        match source.is_centred {
+            true => places + (1.0 - ones.narrow(0, 1, 1)) * (self.from as f64 / 2.0),
+            false => places,
+        }
+    }
+
+    /// The coordinate of an output position, exactly and then by each formula that an engine may use in f32. It may
+    /// divide by the scale, multiply by the scale's reciprocal or by the ratio of the sizes, or divide last. It may
+    /// fuse a product with the addition after it, or work in f64 from the scale in f32 and round at the end.
+    fn variants(self, source: Source, position: usize) -> [f64; VARIANTS] {
+        let [start, times, over, from] =
+            [position as f64 + source.before, source.times, source.over, self.from as f64]
+                .map(|x| x as f32);
+        let (scale, ratio) = (over / times, times / over);
+        let wide_after = match source.is_centred {
+            true => f64::from(from / 2.0 * (1.0 - self.to as f32 / (from * scale))) - 0.5,
+            false => source.after,
+        };
+        let (after, wide) = (wide_after as f32, f64::from(start) / f64::from(scale) + wide_after);
+        [
+            source.of(position),
+            (start / scale + after).into(),
+            (start * scale.recip() + after).into(),
+            (start * ratio + after).into(),
+            (start * times / over + after).into(),
+            start.mul_add(scale.recip(), after).into(),
+            start.mul_add(ratio, after).into(),
+            (wide as f32).into(),
+        ]
+    }
+
     fn nearest(
         self,
         call: &Call<'_>,
@@ -158,17 +217,35 @@ impl Stretch {
         source: Source,
         rounding: &str,
     ) -> Result<Expr, Error> {
-        let round: fn(f64) -> f64 = match rounding {
-            "round_prefer_floor" => |place| (place - 0.5).ceil(),
-            "round_prefer_ceil" => |place| (place + 0.5).floor(),
-            "floor" => f64::floor,
-            "ceil" => f64::ceil,
+        let round: fn(f64, f64) -> f64 = match rounding {
+            "round_prefer_floor" => |place, margin| (place - 0.5 - margin).ceil(),
+            "round_prefer_ceil" => |place, margin| (place + 0.5 + margin).floor(),
+            "floor" => |place, _| place.floor(),
+            "ceil" => |place, _| place.ceil(),
             other => bail!("the rounding `{other}` is not supported"),
         };
-        Ok(call.take(x, self.axis, (0..self.to).map(|at| self.held(round(source.of(at))))))
+        let mut choices: Vec<Vec<usize>> = vec![];
+        for margin in [0.0, TIE_MARGIN] {
+            for variant in 0..VARIANTS {
+                let index = |at| self.held(round(self.variants(source, at)[variant], margin));
+                let ids = Vec::from_iter((0..self.to).map(index));
+                if !choices.contains(&ids) {
+                    choices.push(ids);
+                }
+            }
+        }
+        if let [ids] = &choices[..] {
+            return Ok(call.take(x, self.axis, ids.iter().copied()));
+        }
+        // Rounding moves some coordinate across a boundary. An engine uses one formula for the whole axis, so that
+        // is one tie, however long the axis is. The exact and the eager result take the first choice.
+        let chosen = rounded_ones(call, choices.len(), DType::F32).argmax_keepdim(0);
+        let table =
+            call.scope.integers(&Vec::from_iter(choices.iter().flatten().map(|&id| id as i64)));
+        let ids = table.reshape([choices.len(), self.to]).index_select(chosen, 0).squeeze(0);
+        Ok(x.index_select(ids, self.axis as isize))
     }
 
-    /// The weights are computed in the graph, so that the budget knows how an engine rounds the places.
     fn interpolated(
         self,
         call: &Call<'_>,
@@ -181,19 +258,25 @@ impl Stretch {
         let reach =
             made(&[(if is_cubic { 2.0 } else { 1.0 } / scale).ceil() as usize, 2, self.to])?
                 / (2 * self.to).max(1);
+        // If rounding moves a coordinate across a whole number, the next input beyond the window gets a tiny weight.
+        // That input is one more tap. The cubic kernel needs none, since it ends with a slope of zero.
+        let has_outer_tap = !is_cubic && !self.has_exact_scale(source);
+        let tap_count = 2 * reach + usize::from(has_outer_tap);
         let of_one = |at| {
-            (0..2 * reach).map(move |tap| source.of(at).floor() + 1.0 + tap as f64 - reach as f64)
+            let (place, reach) = (source.of(at), reach as f64);
+            let first = place.floor() + 1.0 - reach;
+            let outer = if place - place.floor() < 0.5 { first - 1.0 } else { first + 2.0 * reach };
+            (0..2 * reach as usize)
+                .map(move |tap| first + tap as f64)
+                .chain(has_outer_tap.then_some(outer))
         };
         let places: Vec<f64> = (0..self.to).flat_map(of_one).collect();
         let taps = call.scope.helper(HostTensor::from_f64(
             places.clone(),
-            [self.to, 2 * reach],
+            [self.to, tap_count],
             x.dtype(),
         ));
-        let wanted = (call.scope.g.arange(self.to).to_dtype(x.dtype()) + source.before)
-            * source.times
-            / source.over
-            + source.after;
+        let wanted = self.coordinates(call, source, x.dtype());
         let distance = (wanted.unsqueeze(1) - taps).abs() * scale;
         let mut weights = if is_cubic {
             cubic(distance, call.float("cubic_coeff_a", -0.75))
@@ -206,12 +289,29 @@ impl Stretch {
         if call.flag("exclude_outside") || scale < 1.0 {
             weights = weights / weights.sum_keepdim(1);
         }
-        let mut shape = x.shape();
-        shape.splice(self.axis..=self.axis, [self.to, 2 * reach]);
-        let neighbours = call.take(x, self.axis, places.into_iter().map(|place| self.held(place)));
-        Ok((neighbours.reshape(&shape) * along(weights, self.axis + 1, shape.len()))
-            .sum(self.axis as isize + 1))
+        // An engine may combine the weights of all axes before it sums, so even an exact weight gives a rounded result.
+        weights = weights * rounded_ones(call, 1, x.dtype());
+        let (mut shape, tap_axis) = (x.shape(), self.axis + 1);
+        shape.splice(self.axis..=self.axis, [self.to, tap_count]);
+        let mut neighbours = call
+            .take(x, self.axis, places.into_iter().map(|place| self.held(place)))
+            .reshape(&shape);
+        if has_outer_tap {
+            // Its exact weight is 0, which must not turn an Inf or NaN there into a NaN here.
+            let is_inner = call.positions_along(neighbours, tap_axis).lt((2 * reach) as f64);
+            neighbours =
+                (is_inner | neighbours.abs().lt(f64::INFINITY)).where_cond(neighbours, 0.0);
+        }
+        Ok((neighbours * along(weights, tap_axis, shape.len())).sum(tap_axis as isize))
     }
+}
+
+/// Values that are exactly 1, and that each have the error of a few roundings in the budget.
+fn rounded_ones(call: &Call<'_>, count: usize, dtype: DType) -> Expr {
+    // A third of a power of two is rounded, and three times that rounds back. Different powers have their own errors.
+    let powers = (0..count).map(|exponent| f64::from(1 << exponent)).collect();
+    let powers = call.scope.helper(HostTensor::from_f64(powers, [count], dtype));
+    powers / 3.0 * 3.0 / powers
 }
 
 /// Keys' kernel. Its two pieces are added where each holds, so that it has no jump to be judged as a tie.

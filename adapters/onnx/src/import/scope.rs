@@ -1,6 +1,9 @@
 //! The model's values, known or traced.
+//!
+//! Between nodes, a model's `int32` is `i32`, so that every operator wraps around as the type says. The graph's
+//! weights, constant inputs and outputs hold it as `i64`, which is what users' kernels and backends are promised.
 
-use crate::{Model, proto};
+use crate::{Model, proto, tensor};
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -39,19 +42,9 @@ impl Value {
         self.known().map_or_else(Expr::dtype, HostTensor::dtype)
     }
 
-    /// With `i32` as `i64`, which is what a model's `int32` becomes.
-    fn widened(self) -> Self {
-        match self {
-            _ if self.dtype() != DType::I32 => self,
-            Self::Traced(x) => Self::Traced(x.to_dtype(DType::I64)),
-            Self::Given(x) => Self::Given(x.to_dtype(DType::I64)),
-            other => other,
-        }
-    }
-
     /// Whether it may be part of arithmetic on shapes. Arithmetic on weights is left to the graph.
     pub fn is_foldable(&self) -> bool {
-        matches!(self, Self::Constant(x) | Self::Rounded(x, ..) if matches!(x.dtype(), DType::I64 | DType::Bool) || x.len() <= 1)
+        matches!(self, Self::Constant(x) | Self::Rounded(x, ..) if matches!(x.dtype(), DType::I64 | DType::I32 | DType::Bool) || x.len() <= 1)
     }
 }
 
@@ -61,27 +54,24 @@ pub(crate) struct Scope<'a> {
     values: RefCell<HashMap<String, Value>>,
     /// The known values that have entered the graph.
     entered: RefCell<HashMap<String, Expr>>,
+    /// The graph's inputs that hold the values of [`Value::Given`].
+    given: RefCell<Vec<Expr>>,
     helpers: Cell<usize>,
-    /// The values that are `int32` in the model, and so wrap at 32 bits.
-    pub int32: RefCell<HashSet<String>>,
+    /// The values that are `int4` or `uint4` in the model, and bytes here.
+    pub nibbles: RefCell<HashSet<String>>,
     /// The model's inputs as they were given.
     pub bound: RefCell<Vec<(String, Value)>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(g: &'a Graph, model: &'a Model) -> Self {
-        let (values, entered, helpers, bound, int32) = Default::default();
-        Self { g, model, values, entered, helpers, bound, int32 }
+        let (values, entered, given, helpers, bound, nibbles) = Default::default();
+        Self { g, model, values, entered, given, helpers, bound, nibbles }
     }
 
     /// The values of something that follows from constants and given inputs alone.
     pub fn fixed(&self, value: &Value) -> Result<Option<HostTensor>, Error> {
-        let (values, entered) = (self.values.borrow(), self.entered.borrow());
-        let given = entered.iter().filter(|(name, _)| matches!(values[*name], Value::Given(_)));
-        value.known().map_or_else(
-            |x| fixed_value(x, &Vec::from_iter(given.map(|(_, &x)| x))),
-            |x| Ok(Some(x.clone())),
-        )
+        value.known().map_or_else(|x| fixed_value(x, &self.given.borrow()), |x| Ok(Some(x.clone())))
     }
 
     /// What the graph calls an input of this name.
@@ -93,9 +83,23 @@ impl<'a> Scope<'a> {
         self.values.borrow_mut().insert(name.to_owned(), value);
     }
 
-    pub fn bind(&self, input: &str, value: Value) {
+    /// Defines a weight of the model, or of a branch in it.
+    pub fn define_stored(&self, name: &str, stored: &proto::Tensor) -> Result<(), Error> {
+        self.define(name, Value::Constant(self.model.tensor(stored)?));
+        self.nibbles
+            .borrow_mut()
+            .extend(tensor::is_nibbles(stored.data_type).then(|| name.to_owned()));
+        Ok(())
+    }
+
+    /// Defines an input of the model, which has this dtype there.
+    pub fn bind(&self, input: &str, value: Value, dtype: DType) {
         self.bound.borrow_mut().push((input.to_owned(), value.clone()));
-        self.define(input, value.widened());
+        let converted = match value.known() {
+            Ok(x) => Value::Given(x.to_dtype(dtype)),
+            Err(x) => Value::Traced(x.to_dtype(dtype)),
+        };
+        self.define(input, converted);
     }
 
     pub fn get(&self, name: &str) -> Result<Value, Error> {
@@ -125,7 +129,10 @@ impl<'a> Scope<'a> {
                 );
                 let is_weight = matches!(value, Value::Constant(_));
                 let enter = if is_weight { weight } else { Graph::input };
-                Ok(enter(self.g, &self.input_name(name), values.clone()))
+                let input =
+                    enter(self.g, &self.input_name(name), values.to_dtype(outside(values.dtype())));
+                self.given.borrow_mut().extend((!is_weight).then_some(input));
+                Ok(input.to_dtype(values.dtype()))
             }
         }
     }
@@ -139,6 +146,11 @@ impl<'a> Scope<'a> {
         let name = format!("(integers {})", self.helpers.replace(self.helpers.get() + 1));
         weight(self.g, &self.input_name(&name), values)
     }
+}
+
+/// The dtype that a value of the model has among the graph's weights and outputs.
+pub(super) fn outside(dtype: DType) -> DType {
+    if dtype == DType::I32 { DType::I64 } else { dtype }
 }
 
 pub(super) fn has_huge_integer(tensor: &HostTensor) -> bool {

@@ -1,7 +1,6 @@
 //! The types and shapes that a model declares for its inputs and outputs.
 
-use super::scope::{Scope, Value};
-use crate::tensor::INT32;
+use super::scope::{Scope, Value, outside};
 use crate::{proto, tensor};
 use tensor_parity::{DType, Error, Fill};
 
@@ -24,22 +23,22 @@ fn describe(dimensions: &[proto::Dimension]) -> String {
     format!("[{}]", dimensions.iter().map(size).collect::<Vec<_>>().join(", "))
 }
 
-pub(super) fn check_type(info: &proto::ValueInfo, value: &Value) -> Result<(), Error> {
+/// Returns the declared dtype, if the value fits the declaration. `i32` and `i64` may stand for each other.
+pub(super) fn check_type(info: &proto::ValueInfo, value: &Value) -> Result<DType, Error> {
     let ((dtype, dimensions), shape) = (declared(info)?, value.shape());
-    let is_widened = (value.dtype(), dtype) == (DType::I32, DType::I64);
     ensure!(
-        value.dtype() == dtype || is_widened,
+        outside(value.dtype()) == outside(dtype),
         "it is {}, but the model says {dtype}",
         value.dtype()
     );
-    let Some(dimensions) = dimensions else { return Ok(()) };
+    let Some(dimensions) = dimensions else { return Ok(dtype) };
     let fits = |(&size, dimension)| fixed_size(dimension).is_none_or(|fixed| fixed == size);
     ensure!(
         shape.len() == dimensions.len() && shape.iter().zip(dimensions).all(fits),
         "it has shape {shape:?}, but the model says {}",
         describe(dimensions)
     );
-    Ok(())
+    Ok(dtype)
 }
 
 pub(super) fn random_input(info: &proto::ValueInfo) -> Result<(Fill, Vec<usize>), Error> {
@@ -57,21 +56,24 @@ pub(super) fn random_input(info: &proto::ValueInfo) -> Result<(Fill, Vec<usize>)
     }
 }
 
-/// Whether a node's first output is `int32`, if it is an integer.
-pub(super) fn gives_int32(scope: &Scope<'_>, node: &proto::Node) -> bool {
+/// Whether a node's outputs are `int4` or `uint4`. Only constants and `QuantizeLinear` make those types, and few
+/// operators convert them. All others that take them only move elements.
+pub(super) fn gives_nibbles(scope: &Scope<'_>, node: &proto::Node) -> bool {
     let like = |position: usize| {
-        node.input.get(position).is_some_and(|name| scope.int32.borrow().contains(name))
+        node.input.get(position).is_some_and(|name| scope.nibbles.borrow().contains(name))
     };
-    let mut attributes = node.attribute.iter();
+    let has_type = |attribute: &proto::Attribute| {
+        let stated =
+            attribute.i.filter(|_| attribute.name == "output_dtype").map(|code| code as i32);
+        stated
+            .or(attribute.t.as_ref().map(|stored| stored.data_type))
+            .is_some_and(tensor::is_nibbles)
+    };
     match &node.op_type[..] {
-        "Cast" => attributes.any(|to| to.name == "to" && to.i == Some(INT32.into())),
-        "Constant" | "ConstantOfShape" => {
-            attributes.filter_map(|value| value.t.as_ref()).any(|stored| stored.data_type == INT32)
+        "Constant" | "ConstantOfShape" | "QuantizeLinear" => {
+            like(2) || node.attribute.iter().any(has_type)
         }
-        "MatMulInteger" | "ConvInteger" => true,
-        "Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "EyeLike" => false,
-        "Where" | "CastLike" => like(1),
-        "OneHot" => like(2),
+        "Cast" | "CastLike" | "DequantizeLinear" | "Shape" | "Size" => false,
         _ => like(0),
     }
 }
