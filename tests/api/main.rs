@@ -18,6 +18,7 @@ mod graph;
 mod inputs;
 mod large;
 mod layers;
+mod memory;
 mod orders;
 mod padding;
 mod quantised;

@@ -15,12 +15,10 @@ use tensor_parity::prelude::*;
 
 /// A fault's size is its RMS error over that of the worst sound output. From this size on all are caught.
 const CLEAR: f64 = 3.0;
-/// The share of the smaller faults that may be missed.
-const SLIGHT_MISSED: f64 = 0.25;
+/// How many of a corpus's smaller faults are missed, as docs/budget.md says.
+const SLIGHT_MISSED: usize = 1;
 /// Where faults have sizes, the sound output nearest to its limit has less headroom than this.
 const WIDEST: f64 = 3.0;
-/// The share of the named causes that may be false.
-const FALSE_CAUSES: f64 = 0.02;
 
 /// For each planted fault, words that are in the true cause. Any cause is false for the others.
 const CAUSES: &[(&str, &str)] = &[
@@ -54,10 +52,6 @@ struct Count(usize, usize);
 impl Count {
     fn add(&mut self, is_mistake: bool) {
         (self.0, self.1) = (self.0 + usize::from(is_mistake), self.1 + 1);
-    }
-
-    fn is_within(&self, share: f64) -> bool {
-        self.0 as f64 <= share * self.1 as f64
     }
 }
 
@@ -169,9 +163,8 @@ fn main() -> Result<ExitCode, Error> {
     println!("false alarms: {sound}; missed faults: {clear}, and {slight} below size {CLEAR}");
     println!("false causes: {causes} named, for {} faults", slight.1 + clear.1);
     let is_good = sound.1 > 0
-        && sound.0 + clear.0 == 0
-        && slight.is_within(SLIGHT_MISSED)
-        && causes.is_within(FALSE_CAUSES)
+        && sound.0 + clear.0 + causes.0 == 0
+        && slight.0 <= SLIGHT_MISSED
         && headrooms.iter().all(|&least| least < WIDEST);
     Ok(if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

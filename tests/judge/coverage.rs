@@ -78,7 +78,11 @@ fn a_test_that_a_scaled_output_would_pass_is_inconclusive() {
         [("scale", 1)]
     );
     let coarse = cancelling(DType::F32, 5e5);
-    assert_says(&coarse.judge_by(coarse.eager(), &rule!(rtol = 0.1)), Verdict::Pass, &["resolution 0.11"]);
+    assert_says(
+        &coarse.judge_by(coarse.eager(), &rule!(rtol = 0.1)),
+        Verdict::Pass,
+        &["resolution 0.11"],
+    );
 }
 
 #[test]

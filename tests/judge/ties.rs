@@ -162,3 +162,32 @@ fn a_report_at_a_tie_shows_the_reference_that_its_error_is_from() {
         "{report}"
     );
 }
+
+#[test]
+fn a_bound_is_exact_though_a_divisor_has_the_same_value() {
+    let case = case(DType::F32, |g| {
+        let x = given(g, "x", &[3.0, 1.0]) * 0.7;
+        x.quantize(x.max_keepdim(0) / 127.0, 0, DType::I8)
+    });
+    assert_only_eager_passes(&case, &spoiled(&case, |codes| codes[0] = 126.0));
+}
+
+#[test]
+fn a_product_with_zero_is_at_no_tie() {
+    let case = case(DType::F32, |g| (given(g, "x", &[0.0, 1.0]) * g.randn("y", [2]).exp()).gt(0.0));
+    assert_only_eager_passes(&case, &spoiled(&case, |mask| mask[0] = 1.0));
+}
+
+#[test]
+fn ranks_that_no_output_shows_leave_their_elements_to_those_that_do() {
+    let case = case(DType::F32, |g| {
+        let order = g.sample("keys", [8], Fill::constant(1.0)).sort(0).1;
+        g.randn("x", [8]).gather(order, 0).narrow(0, 6, 2) * 0.7
+    });
+    let x = case.inputs()["x"].to_f32_vec();
+    let judge = |ids: [usize; 2]| {
+        case.judge(&[HostTensor::from_vec(ids.map(|id| x[id] * 0.7).to_vec(), [2])])
+    };
+    assert_says(&judge([1, 0]), Verdict::Pass, &[]);
+    assert_says(&judge([1, 1]), Verdict::Wrong, &[]);
+}

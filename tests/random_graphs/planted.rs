@@ -18,7 +18,7 @@ const DRAWS: usize = 400;
 const VARIANTS: u64 = 16;
 
 /// How many of the faults that pass are shrunk and printed.
-const SHOWN: usize = 12;
+const SHOWN: usize = 3;
 
 /// Outputs that were computed beforehand.
 struct Given<'a>(&'a [HostTensor]);

@@ -145,6 +145,8 @@ pub(crate) struct Setting {
     pub is_shared: bool,
     /// A comparison reads the result, or a copy of it.
     pub is_compared: bool,
+    /// Something is divided by the result.
+    pub is_divisor: bool,
     /// Both operands are views of one tensor.
     pub meets_itself: bool,
     /// It is a sum over a product with a matrix product, so the two sums may be exchanged. Its rule then gets

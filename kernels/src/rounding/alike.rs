@@ -4,6 +4,8 @@
 use super::Estimate;
 use crate::tensor::random::scramble;
 
+/// The pairs of a line's elements that are compared at the least, which is enough to notice that each term equals a few others.
+pub(crate) const PAIRS: usize = 64;
 /// A sum of correlations within this many deviations of zero is put down to chance.
 const BY_CHANCE: f64 = 2.0;
 
@@ -60,10 +62,9 @@ pub(crate) struct Partners {
 impl Partners {
     /// Enough to notice where each term is equal to a few others.
     pub fn new(len: usize) -> Self {
-        const FEWEST: usize = 64;
         /// One element in this many gets a partner, which keeps the cost below that of the sum.
         const SPARSITY: usize = 8;
-        Self::at_most(FEWEST.max(len / SPARSITY), len)
+        Self::at_most(PAIRS.max(len / SPARSITY), len)
     }
 
     pub fn at_most(count: usize, len: usize) -> Self {

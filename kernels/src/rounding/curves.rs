@@ -1,17 +1,10 @@
 //! Errors through curved functions, found by probing the function on both sides.
 
 use super::local::{Local, Point};
-
-/// How many deviations away a function is probed.
-pub(crate) const PROBE: f64 = 4.0;
+use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
 
 /// A smaller step than this share of the argument would drown in the rounding of `f64` itself.
 const SMALLEST_STEP: f64 = 1.0 / (1u64 << 30) as f64;
-
-/// A function may level off within an error of this deviation, or if its moves to the two sides differ by this
-/// share. It is then probed nearer by as well.
-const LARGE_ERROR: f64 = 1.0 / 64.0;
-const LOPSIDED: f64 = 1.0 / 8.0;
 
 /// The share of a bend's variance that counts: over the probed stretch the bend is half its final size on average.
 const BEND: f64 = 0.25;
@@ -35,7 +28,7 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
         let below = (x.value - step).max(floor.min(x.value));
         (function(x.value + step) - value, function(below) - value)
     };
-    let step = (PROBE * deviation).max(x.value.abs() * SMALLEST_STEP);
+    let step = (UNLIKELY * deviation).max(x.value.abs() * SMALLEST_STEP);
     let (up, down) = moves(step);
     if !(up.is_finite() && down.is_finite()) {
         let stays = !value.is_finite()
@@ -44,15 +37,16 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
                 .all(|step| function(x.value + step).total_cmp(&value).is_eq());
         return if stays { Local::new(value, [0.0]) } else { Local::unbounded(value) };
     }
-    let mut slope = up.abs().max(down.abs()) / step.max(PROBE * deviation);
-    if deviation > LARGE_ERROR || (up + down).abs() > LOPSIDED * up.abs() {
+    let mut slope = up.abs().max(down.abs()) / step.max(UNLIKELY * deviation);
+    // A function may level off within a large error, or where its moves to the two sides differ.
+    if deviation > SLIGHT * SLIGHT || (up + down).abs() > SLIGHT * up.abs() {
         // A function that levels off moves as far in one deviation as in four.
         let (up, down) = moves(deviation);
         slope = slope.max(up.abs().max(down.abs()) / deviation);
     }
     let curvature = (up + down) / 2.0 * (deviation / step).min(1.0).powi(2);
     // What the slope has over the mean one is no tangent, so it cannot be counted on to cancel another error.
-    let bend = slope - (up - down).abs() / 2.0 / step.max(PROBE * deviation);
+    let bend = slope - (up - down).abs() / 2.0 / step.max(UNLIKELY * deviation);
     Local::new(value, [slope.copysign(up - down)])
         .plus(BEND * bend * bend * x.variance)
         .drifting(curvature)
@@ -66,6 +60,7 @@ pub(crate) fn wave(value: f64, slope: f64, variance: f64) -> Local<1> {
         return Local::unbounded(value);
     }
     let deviation = variance.sqrt();
-    let steepest = (slope.abs() + PROBE / 2.0 * deviation).min(1.0).min(WAVE_AT_RANDOM / deviation);
+    let steepest =
+        (slope.abs() + UNLIKELY / 2.0 * deviation).min(1.0).min(WAVE_AT_RANDOM / deviation);
     Local::new(value, [steepest.copysign(slope)]).drifting(-value * (variance / 2.0).min(1.0))
 }

@@ -17,11 +17,11 @@ mod moves;
 pub(crate) mod precision;
 pub(crate) mod samples;
 pub(crate) mod summation;
+pub(crate) mod thresholds;
 pub(crate) mod wgsl;
 
 pub use estimate::{Alternative, Estimate};
 pub(crate) use precision::Precision;
 pub use precision::{Contract, Convolution, Subnormals};
 
-/// How many deviations an error can reach, when asking whether it may cross a jump or a pole.
-pub(crate) const REACH: f64 = 6.0;
+pub(crate) use thresholds::REACH;

@@ -18,9 +18,8 @@ use crate::{Case, DType, HostTensor, Verdict};
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::budget::measure::conversion::damage;
 
-/// An engine with this many times eager's error is looked into.
-const SUSPICIOUS: f64 = 3.0;
-/// A layer alone fails a test at this many times its budget, since a model has hundreds that could err by chance.
+/// An error of this many times a sound one is no matter of chance, even among a model's hundreds of layers. An engine
+/// with that much more than eager's is looked into, and a layer with that much more than its budget fails the test.
 const DECISIVE: f64 = 3.0;
 /// An output with this relative error has kept its digits.
 const CLOSE: f64 = 1.0 / 32.0;
@@ -56,7 +55,7 @@ fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
     let eager = run.trial.measure(run.case().try_eager()?)?;
     let is_suspicious = |(own, eager): (&Measured, &Measured)| {
         let is_plain = matches!(own.criteria.numeric, Numeric::Budget(contract) if contract.precision.is_none());
-        is_plain && own.rms_share() > SUSPICIOUS * eager.rms_share()
+        is_plain && own.rms_share() > DECISIVE * eager.rms_share()
     };
     Ok(run.measured.iter().zip(&eager).position(is_suspicious))
 }

@@ -131,6 +131,12 @@ fn a_fault_that_a_long_sums_budget_hides_fails_by_its_layer() {
     assert_says(cause(&report, "layer"), &["`scaled` (Mul)"]);
 }
 
+#[ignore = "needs Python with onnx and onnxruntime"]
+#[parity_test(variants(), isolate, backends(sound = OnnxRuntime::cpu(), faulty(should_fail = wrong) = ort("long_scaled")))]
+fn layers_are_checked_in_isolation_too(g: &Graph) -> Result<Vec<Expr>, Error> {
+    graph(g, "long")
+}
+
 #[test]
 #[ignore = "needs Python with onnx and onnxruntime"]
 fn layers_settle_digits_that_may_be_lost_but_not_those_that_are() {

@@ -4,13 +4,11 @@ use super::{CHUNK, Examples};
 use crate::HostTensor;
 use crate::host::{simd, threads};
 use crate::rounding::Estimate;
+use crate::rounding::thresholds::REGIONS;
 use crate::tensor::raw;
 
 /// A deviation of this share of an element's size leaves none of its digits.
 const ALL_DIGITS: f64 = 0.5;
-/// Scattered elements may be lost, as the tails of a distribution are. It counts when one in this many
-/// of a stretch is.
-const SCATTERED: usize = 8;
 /// A stretch is a row, within these lengths.
 const STRETCH: [usize; 2] = [16, 256];
 
@@ -69,7 +67,7 @@ impl<'a> Sizes<'a> {
                     || self.are_lost(start, values, share, least),
                 );
                 let count = are_lost.iter().filter(|&&is_lost| is_lost).count();
-                if count * SCATTERED >= stretch.min(len) {
+                if count * REGIONS >= stretch.min(len) {
                     (start..).zip(are_lost).filter(|x| x.1).for_each(|(flat, _)| lost.push(flat));
                 } else {
                     lost.count += count;

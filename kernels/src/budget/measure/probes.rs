@@ -3,6 +3,7 @@
 use super::{Gauge, Reading, Standard, Tally, screen};
 use crate::HostTensor;
 use crate::rounding::precision::MIN_VARIANCE;
+use crate::rounding::thresholds::REGIONS;
 use crate::tensor::{float, raw};
 use std::ops::Range;
 
@@ -11,8 +12,6 @@ const SAMPLED_BLOCKS: usize = 16;
 /// The resolution is found to 1%, in this many halvings of the exponents from `f64`'s last place up to 2^11.
 const HALVINGS: usize = 13;
 const EXPONENTS: [f64; 2] = [-53.0, 11.0];
-/// The last tile is this share of the rows, as one tile of several is.
-const TILES: usize = 8;
 
 /// A right result, to be spoiled in plain ways, and the gauge that judges it.
 pub struct Probes<'a> {
@@ -136,7 +135,7 @@ impl<'a> Probes<'a> {
     /// The elements of the last tile, if it passes as zeros though they are as large as the others.
     pub fn last_tile_if_zeros_pass(&self) -> Option<usize> {
         let (len, row) = (self.result.len(), self.row_len());
-        let start = len - (len / row).div_ceil(TILES) * row;
+        let start = len - (len / row).div_ceil(REGIONS) * row;
         let blocks = self
             .blocks()
             .filter(|block| block.end > start)

@@ -22,6 +22,8 @@ const WORK: usize = 1 << 30;
 
 /// A rank and an element that fit the kernel's outputs.
 struct Pair {
+    /// Whether no output shows the rank, so that any element fits it.
+    is_unseen: bool,
     misfit: f64,
     class: usize,
     result: usize,
@@ -110,6 +112,7 @@ pub(in crate::budget) fn infer(
         {
             let pair = |&result: &usize| {
                 Some(Pair {
+                    is_unseen: misfits[result][1] == 0.0,
                     misfit: fits(result)?,
                     class: number,
                     result,
@@ -145,7 +148,7 @@ pub(in crate::budget) fn infer(
 fn assign(mut pairs: Vec<Pair>, is_mixed: bool, shown: &mut [Option<f64>]) {
     let (mut counts, mut taken) = (vec![0; shown.len()], std::collections::HashSet::new());
     pairs.iter().for_each(|pair| counts[pair.result] += 1);
-    pairs.sort_by(|a, b| a.misfit.total_cmp(&b.misfit));
+    pairs.sort_by(|a, b| a.is_unseen.cmp(&b.is_unseen).then(a.misfit.total_cmp(&b.misfit)));
     for Pair { class, result, id, .. } in pairs {
         if shown[result].is_none()
             && (!is_mixed || counts[result] == 1)

@@ -1,14 +1,11 @@
 //! How well one way of a group's ties fits a kernel's result.
 
 use crate::DType;
+use crate::rounding::thresholds::{REACH, UNLIKELY};
 use crate::tensor::float::{self, Class, Format};
 
 /// Beyond this one square is as bad as another, and sums of them still tell one element from two.
 const WRONG: f64 = 1e12;
-/// An element has moved if it is this many deviations from where exact's own way has it.
-const MOVED: f64 = 10.0;
-/// With no error beyond this many deviations, and a mean square under 1, no other way is looked for.
-const WORST: f64 = 4.5;
 
 /// Sums over a group's elements. The errors are squared, and in deviations.
 #[derive(Clone, Copy, Default)]
@@ -46,12 +43,12 @@ impl Misfit {
 
     /// Whether the errors are of the size of rounding.
     pub fn is_rounding(self) -> bool {
-        self.own_sum <= self.count && self.worst <= WORST * WORST
+        self.own_sum <= self.count && self.worst <= UNLIKELY * UNLIKELY
     }
 
     /// Whether it fits better than `other`. The nearer of two ways may allow less, and so explain less.
     pub fn beats(self, other: Self) -> bool {
-        let rank = |x: Self| (x.worst > WORST * WORST, x.sum, x.own_sum);
+        let rank = |x: Self| (x.worst > UNLIKELY * UNLIKELY, x.sum, x.own_sum);
         rank(self) < rank(other)
     }
 
@@ -74,7 +71,7 @@ impl Element {
     pub fn misfit(&self, (value, deviation): (f64, f64)) -> Misfit {
         let (unit, own_unit) = (self.unit((value, deviation)), self.unit(self.own));
         let comparable = if unit.is_finite() && own_unit.is_finite() { own_unit } else { unit };
-        let has_moved = (value - self.own.0).abs() > MOVED * comparable;
+        let has_moved = (value - self.own.0).abs() > (REACH + UNLIKELY) * comparable;
         let is_ruled_out = deviation == 0.0 && self.result != float::round(value, self.dtype);
         let own_square = self.square(value, if is_ruled_out { 0.0 } else { unit });
         Misfit::of(self.square(value, comparable), own_square, has_moved)

@@ -2,12 +2,10 @@
 
 use super::misfit::Misfit;
 use super::{Key, Tie};
+use crate::rounding::thresholds::MAX_SIDES;
 
-/// The most ways that are all tried: at once, and after single moves have led nowhere.
+/// The most ways that are all tried: at once. More are only tried after single moves have led nowhere.
 const FEW_WAYS: usize = 32;
-const MANY_WAYS: usize = 512;
-/// The most other sides that a group of choices may have, if they are tried one at a time.
-const MAX_MOVES: usize = 400;
 /// A move counts if it takes this share off the misfit.
 const GAIN: f64 = 0.01;
 
@@ -81,7 +79,7 @@ impl Search {
     /// Single moves find their way only where each has a large effect of its own, as a choice has.
     fn survey(met: &[Tie], way: &[Move]) -> Stage {
         if !met.iter().any(|tie| tie.is_choice)
-            || met.iter().map(|tie| tie.sides - 1).sum::<usize>() > MAX_MOVES
+            || met.iter().map(|tie| tie.sides - 1).sum::<usize>() > MAX_SIDES
         {
             return Stage::Blurred;
         }
@@ -196,15 +194,15 @@ impl Search {
                 }
                 Stage::Survey { .. } if !best.met.iter().all(|tie| tie.is_choice) => Stage::Blurred,
                 Stage::Survey { .. }
-                    if ways(&best.met) > MANY_WAYS
+                    if ways(&best.met) > MAX_SIDES
                         && self.level.as_ref().is_some_and(|level| !level.is_empty()) =>
                 {
                     Stage::Level { untried: self.level.take().unwrap_or_default() }
                 }
-                Stage::Survey { .. } if ways(&best.met) > MANY_WAYS && self.overlaps => {
+                Stage::Survey { .. } if ways(&best.met) > MAX_SIDES && self.overlaps => {
                     Stage::Blurred
                 }
-                Stage::Survey { .. } if ways(&best.met) > MANY_WAYS => return self.settle(best),
+                Stage::Survey { .. } if ways(&best.met) > MAX_SIDES => return self.settle(best),
                 Stage::Survey { .. } => {
                     (self.stage, self.best) = (Stage::LastResort, Some(best));
                     return;
@@ -309,6 +307,6 @@ mod tests {
     fn many_other_jumps_and_too_many_choices_count_as_errors() {
         assert_eq!(search(6, false, |_| 100.0).0, None);
         assert_eq!(search(30, true, |_| OVERLAPPING).0, None);
-        assert_eq!(search(MAX_MOVES + 1, true, |_| 100.0).0, None);
+        assert_eq!(search(MAX_SIDES + 1, true, |_| 100.0).0, None);
     }
 }

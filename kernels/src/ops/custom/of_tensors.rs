@@ -8,6 +8,7 @@ use crate::ops::typing::Typing;
 use crate::primitives::Graph;
 use crate::rounding::Estimate;
 use crate::rounding::samples::{Entry, SAMPLE_STEP, Sheet, fill, narrowed};
+use crate::rounding::thresholds::CAUTION;
 use crate::tensor::random::Stream;
 use crate::tensor::shape;
 use crate::{HostTensor, Result, ensure};
@@ -15,8 +16,6 @@ use std::sync::Arc;
 
 /// The roundings of a closure that sums nothing.
 const FEW_ROUNDINGS: f64 = 4.0;
-/// Nothing but the samples tells an element's error, and so few may find half of it.
-const CAUTION: f64 = 2.0;
 
 type Closure = dyn Fn(&[HostTensor]) -> Vec<f64> + Send + Sync;
 

@@ -2,22 +2,17 @@
 
 use crate::ops::Binary;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
-use crate::rounding::curves::{PROBE, probe};
+use crate::rounding::curves::probe;
 use crate::rounding::local::{Local, Point, Store};
 use crate::rounding::samples::pointwise::map;
+use crate::rounding::thresholds::SLIGHT;
+use crate::rounding::thresholds::UNLIKELY;
 use crate::rounding::{Estimate, Precision, REACH, fast_math};
 use crate::tensor::float;
 use std::sync::Arc;
 
-/// A factor this near 1 moves a value by little, and so rounds it as a small addend does.
-const NEAR_ONE: f64 = 0.125;
-
 /// The mean of an error whose one side is cut off, in deviations: 0.4 at the cut, and less away from it.
 const CLIPPED_MEAN: f64 = 0.2;
-
-/// Where a quotient's slope is steeper on one side by less than this share, the excess fades out. Otherwise it
-/// would compound over a deep graph.
-const SLIGHT_EXCESS: f64 = 0.125;
 
 /// `a + sign * b`.
 #[inline(always)]
@@ -68,7 +63,8 @@ pub(super) fn multiply([a, b]: [Point; 2]) -> Local<2> {
     let (from_a, from_b) = (a.value - 1.0, b.value - 1.0);
     let (moved, by) =
         if from_a.abs() < from_b.abs() { (b.value, from_a) } else { (a.value, from_b) };
-    let addend = if by.abs() < NEAR_ONE { moved * by } else { f64::NAN };
+    // A factor near 1 moves a value by little, and so rounds it as a small addend does.
+    let addend = if by.abs() < SLIGHT { moved * by } else { f64::NAN };
     // What may be anything may be Inf or NaN, which a factor of zero does not undo.
     let is_open = a.value.is_infinite() & b.reaches(0.0)
         | b.value.is_infinite() & a.reaches(0.0)
@@ -103,9 +99,10 @@ pub(super) fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> L
         return Local::new(quotient, [0.0, if b.variance == 0.0 { 0.0 } else { 1.0 }]);
     }
     // Both slopes are steeper on the side of the pole, by one factor, so errors cancel as far as they really do.
-    let nearest = (b.value.abs() - PROBE * b.variance.sqrt()).max(floor);
+    let nearest = (b.value.abs() - UNLIKELY * b.variance.sqrt()).max(floor);
     let excess = (b.value.abs() / nearest - 1.0).max(0.0);
-    let slope = (1.0 + excess * (excess / SLIGHT_EXCESS).min(1.0)) / b.value;
+    // A slight excess fades out, or it would compound over a deep graph.
+    let slope = (1.0 + excess * (excess / SLIGHT).min(1.0)) / b.value;
     let local = Local::new(quotient, [slope, -quotient * slope]);
     if precision.approximates() {
         let of_cuda =
@@ -116,7 +113,7 @@ pub(super) fn divide([a, b]: [Point; 2], floor: f64, precision: &Precision) -> L
     if is_power_of_two(b) && b.value != 0.0 {
         return local.rounded(Store::Scaled, a.variance == 0.0);
     }
-    let addend = if (b.value - 1.0).abs() < NEAR_ONE { quotient - a.value } else { f64::NAN };
+    let addend = if (b.value - 1.0).abs() < SLIGHT { quotient - a.value } else { f64::NAN };
     Local { addend, ..local }.plus(precision.noise(EXTRA_STEP * quotient)).stored()
 }
 

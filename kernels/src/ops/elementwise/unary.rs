@@ -9,9 +9,10 @@ use crate::ops::{Class, Edge, Type};
 use crate::primitives::{Function, Graph};
 use crate::rounding::REACH;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
-use crate::rounding::curves::{PROBE, probe, wave};
+use crate::rounding::curves::{probe, wave};
 use crate::rounding::local::{Local, Point};
 use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::thresholds::UNLIKELY;
 use crate::rounding::wgsl::Wgsl;
 use crate::rounding::{Estimate, Precision, fast_math, jumps};
 use crate::tensor::real::Real;
@@ -248,7 +249,7 @@ impl Unary {
         /// Over this share of the argument, curvature adds under a hundredth of an f32 rounding.
         const STRAIGHT: f64 = 1.0 / (1 << 16) as f64;
         let reach = STRAIGHT * x.value.abs().min(1.0);
-        if !(x.variance > 0.0 && PROBE * PROBE * x.variance <= reach * reach) {
+        if !(x.variance > 0.0 && UNLIKELY * UNLIKELY * x.variance <= reach * reach) {
             return None;
         }
         let (x, y) = (x.value, self.of(x.value));

@@ -10,11 +10,12 @@ use crate::ops::{Binary, Class, Edge, Type};
 use crate::primitives::{Function, Graph};
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::alike::Partners;
-use crate::rounding::curves::PROBE;
 use crate::rounding::precision::{larger, rounded_square};
 use crate::rounding::samples::Entry;
 use crate::rounding::samples::lines::{self, Line};
 use crate::rounding::summation::{BOUND_IN_DEVIATIONS, Profile};
+use crate::rounding::thresholds::SLIGHT;
+use crate::rounding::thresholds::UNLIKELY;
 use crate::rounding::{Estimate, Precision, fast_math};
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
@@ -22,14 +23,8 @@ use libm::{exp, log, log1p};
 use std::f64::consts::LOG2_E;
 use std::sync::Arc;
 
-/// Below this variance of its argument, an exponential is straight across the error.
-const STRAIGHT: f64 = 1e-4;
-
 /// log2(e) is off by 0.22 unit roundoffs in `f32`, which is the deviation of a uniform error of this size.
 const LOG2_E_ERROR: f64 = 0.4;
-
-/// Beyond this, `log(1 + exp(x))` is `x` to 13 digits.
-const DOMINANT: f64 = 30.0;
 
 pub(crate) struct Softmax {
     pub axis: usize,
@@ -205,11 +200,12 @@ fn errors(
             if is_approximate && shift.is_finite() {
                 entry.own += slope * slope * precision.exponential(shift);
             }
-            if variance + pulled > STRAIGHT && shift.is_finite() {
+            // An exponential is straight across an error of a small deviation.
+            if variance + pulled > SLIGHT.powi(4) && shift.is_finite() {
                 let (logit, rest) = all.logit(line, i, top);
                 let deviation = (variance + rest.max(0.0)).sqrt();
                 let moved = |by: f64| (of_logit(logit + by * deviation) - entry.value) / by;
-                let moves = [1.0, -1.0, PROBE, -PROBE].map(|by| moved(by).powi(2));
+                let moves = [1.0, -1.0, UNLIKELY, -UNLIKELY].map(|by| moved(by).powi(2));
                 let linear = slope * slope * linear(all.terms[i] / sum, variance);
                 entry.own += moves.into_iter().fold(linear, f64::max) - linear;
             }
@@ -273,13 +269,14 @@ impl Exponentials {
         let sum: f64 = terms.iter().sum();
         let pull = |((x, term), variance): ((f64, &f64), f64)| {
             let linear = term * term * variance;
-            if variance < STRAIGHT || x == f64::NEG_INFINITY {
+            if variance < SLIGHT.powi(4) || x == f64::NEG_INFINITY {
                 return linear;
             }
             // A term that is too small to matter may still rise to matter within its error.
-            let risen = x - max + PROBE * variance.sqrt() - log(sum);
-            let moved = if risen > DOMINANT { risen } else { log1p(exp(risen) - term / sum) };
-            linear.max((sum * moved / PROBE).powi(2))
+            let risen = x - max + UNLIKELY * variance.sqrt() - log(sum);
+            let moved =
+                if risen > -log(f64::EPSILON) { risen } else { log1p(exp(risen) - term / sum) };
+            linear.max((sum * moved / UNLIKELY).powi(2))
         };
         let pulls: Vec<f64> = values().zip(&terms).zip(line.variances()).map(pull).collect();
         Self { max, sum, weighted_variance: pulls.iter().sum(), pulls, terms }

@@ -5,12 +5,11 @@ use crate::ops::lines::positions_along;
 use crate::ops::operation::Step;
 use crate::ops::{Composite, Op};
 use crate::rounding::jumps::Jumps;
+use crate::rounding::thresholds::MAX_SIDES;
 use crate::rounding::{Estimate, REACH};
 use crate::tensor::shape;
 use std::collections::VecDeque;
 
-/// No search follows a tie of more sides than this, so the rest are not listed.
-pub(super) const MAX_RIVALS: usize = 512;
 /// A search tries every order of this many rivals.
 const FEW_RIVALS: usize = 5;
 
@@ -162,8 +161,7 @@ impl Line<'_> {
         if rivals.len() <= FEW_RIVALS {
             return rivals.to_vec();
         }
-        let gone =
-            taken.iter().rev().take(MAX_RIVALS).filter(|&&flat| self.are_tied(left[0], flat));
+        let gone = taken.iter().rev().take(MAX_SIDES).filter(|&&flat| self.are_tied(left[0], flat));
         let mut all = Vec::from_iter(
             gone.map(|&flat| (flat, rivals[0]))
                 .chain(rivals.iter().map(|&place| (left[place], place))),
@@ -203,7 +201,7 @@ impl Line<'_> {
                     gap <= 2.0 * REACH * widest || self.are_tied(best, left[place])
                 };
                 let near =
-                    (0..left.len().min(if is_open { MAX_RIVALS } else { 1 })).take_while(is_near);
+                    (0..left.len().min(if is_open { MAX_SIDES } else { 1 })).take_while(is_near);
                 let rivals: Vec<usize> =
                     near.filter(|&place| self.are_tied(best, left[place])).collect();
                 let place = match rivals[..] {
@@ -260,7 +258,7 @@ impl Doubts {
             [&[result], &line.results[self.grouped_until.clamp(rank + 1, end)..end]].concat();
         self.grouped_until = self.grouped_until.max(end);
         (step.choose)(result, &moved, sides).unwrap_or_else(|| {
-            let unlisted = (rivals.len() == MAX_RIVALS).then_some([0, line.sorted.len() - 1]);
+            let unlisted = (rivals.len() == MAX_SIDES).then_some([0, line.sorted.len() - 1]);
             let start = if rank < self.until { self.ids } else { [usize::MAX, 0] };
             self.ids = ids
                 .chain(unlisted.into_iter().flatten())

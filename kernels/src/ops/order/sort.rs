@@ -1,7 +1,8 @@
 //! The values of each line in sorted order. They have no ties: elements that change places are alike.
 
 use super::Order;
-use super::ranking::MAX_RIVALS;
+use crate::rounding::thresholds::MAX_SIDES;
+
 use crate::ops::indexing::{Picks, gathered};
 use crate::ops::lines::{Rivals, contested, positions_along};
 use crate::ops::operation::{About, Call, Operation, Step, array, computed};
@@ -89,7 +90,7 @@ impl Sort {
                 result: results[rank],
                 deviation,
                 pull,
-                contest: (is_compared && !is_open && all().nth(MAX_RIVALS).is_none()).then(contest),
+                contest: (is_compared && !is_open && all().nth(MAX_SIDES).is_none()).then(contest),
             })
         };
         self.errors(x, line, results.len()).into_iter().enumerate().filter_map(of_rank).collect()

@@ -1,15 +1,12 @@
 //! What the error of a matrix product needs to know of each row and each column of its operands.
 
 use crate::host::{simd, threads};
+use crate::rounding::alike::PAIRS;
 use crate::rounding::alike::{Partners, Strided};
 use crate::rounding::samples::PIECE;
 use crate::rounding::summation::{self, Profile, Running};
 use crate::rounding::{Estimate, Precision};
 use crate::tensor::shape;
-
-/// The pairs of a line's elements that are compared to find equal terms. These only matter where both
-/// factors have many.
-const PAIRS: usize = 64;
 
 /// A block of quantised weights has few values, so each is equal to some within this many positions of it. Pairs
 /// from all of a long line would miss those.

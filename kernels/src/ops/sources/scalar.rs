@@ -6,10 +6,10 @@ use crate::ops::reads::{Aligned, Reads};
 use crate::ops::typing::Typing;
 use crate::ops::{Class, Edge, Type};
 use crate::primitives::{Graph, Kind};
+use crate::rounding::Estimate;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::precision::larger;
 use crate::rounding::samples::{SAMPLE_STEP, Sample};
-use crate::rounding::{Estimate, Precision};
 use crate::tensor::{dtype, float};
 use crate::{DType, HostTensor, Result};
 use std::collections::{HashMap, HashSet};
@@ -36,7 +36,7 @@ impl Operation for Scalar {
     }
 
     fn rounding(&self, step: &Step<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        Ok(step.scalars.estimate(self.0, step.precision))
+        Ok(step.scalars.estimate(self.0, step))
     }
 
     fn floor(&self, _: &[Arc<Estimate>], to: &Type) -> Option<f64> {
@@ -53,8 +53,6 @@ impl Operation for Scalar {
 pub(crate) struct Scalars {
     /// By its bits, a number for each size of scalar that its dtype does not hold.
     numbers: HashMap<u64, usize>,
-    /// The bits of the scalars that something is divided by.
-    divisors: HashSet<u64>,
     /// The bits of the scalars whose complements the graph has too. Those are rates, and come from no other rate.
     paired: HashSet<u64>,
     /// The scalar that the kernel is taken to compute in `f32`, if there is one.
@@ -62,11 +60,8 @@ pub(crate) struct Scalars {
 }
 
 impl Scalars {
-    /// From each of a graph's scalars with its dtype, and from those that it divides by.
-    pub fn new(
-        all: impl Iterator<Item = (f64, DType)>,
-        divisors: impl Iterator<Item = f64>,
-    ) -> Self {
+    /// From each of a graph's scalars with its dtype.
+    pub fn new(all: impl Iterator<Item = (f64, DType)>) -> Self {
         let all: Vec<(f64, DType)> = all.collect();
         let bits: HashSet<u64> = all.iter().map(|(value, _)| value.to_bits()).collect();
         let pairs = all.iter().map(|&(value, _)| [value, 1.0 - value].map(f64::to_bits));
@@ -78,24 +73,24 @@ impl Scalars {
             let next = numbers.len() + 1;
             numbers.entry(value.abs().to_bits()).or_insert(next);
         }
-        let divisors = divisors.map(f64::to_bits).collect();
-        Self { numbers, divisors, paired, computed: None }
+
+        Self { numbers, paired, computed: None }
     }
 
     /// A kernel may round any of its scalars, or not. So the samples give each one's error both signs,
     /// by the rows of a Hadamard matrix, which no two scalars can cancel throughout.
-    fn estimate(&self, value: f64, precision: &Precision) -> Estimate {
+    fn estimate(&self, value: f64, step: &Step<'_>) -> Estimate {
         let (value, error) = match self.computed {
             Some(complement) if complement.exact == value => {
-                (complement.in_single(), self.error(complement.in_single(), precision))
+                (complement.in_single(), rounding_error(complement.in_single(), step))
             }
             Some(_) if self.paired.contains(&value.to_bits()) => {
-                (value, larger(self.error(value, precision), in_single(value) - value))
+                (value, larger(rounding_error(value, step), in_single(value) - value))
             }
             Some(complement) => {
-                (value, larger(self.error(value, precision), complement.error_of(value)))
+                (value, larger(rounding_error(value, step), complement.error_of(value)))
             }
-            None => (value, self.error(value, precision)),
+            None => (value, rounding_error(value, step)),
         };
         let mut scalar = Estimate::exact(&[], vec![value]);
         let row = self.numbers.get(&value.abs().to_bits()).copied().unwrap_or(0);
@@ -104,17 +99,18 @@ impl Scalars {
             vec![(1.0 / SAMPLE_STEP).copysign(sign as f32) as Sample]
         };
         scalar.deviation = vec![Deviation::new(error.abs())];
-        scalar.samples = (0..precision.sampler.count).map(sample).collect();
+        scalar.samples = (0..step.precision.sampler.count).map(sample).collect();
         scalar
     }
+}
 
-    fn error(&self, value: f64, precision: &Precision) -> f64 {
-        let mut error = precision.constant_error(value);
-        // A division may be a product with the rounded reciprocal.
-        let of_reciprocal = -precision.constant_error(1.0 / value) * value * value;
-        if self.divisors.contains(&value.to_bits()) && of_reciprocal.abs() < value.abs() {
-            error = larger(error, of_reciprocal);
-        }
-        error
+/// How far a kernel may move a scalar by rounding it. A division may be a product with the rounded reciprocal.
+fn rounding_error(value: f64, step: &Step<'_>) -> f64 {
+    let own = step.precision.constant_error(value);
+    let of_reciprocal = -step.precision.constant_error(1.0 / value) * value * value;
+    if step.setting.is_divisor && of_reciprocal.abs() < value.abs() {
+        larger(own, of_reciprocal)
+    } else {
+        own
     }
 }

@@ -91,6 +91,7 @@ fn roles(program: &Program) -> Vec<Role> {
                 (roles[id].is_regrouped, roles[id].setting.meets_itself) =
                     (chains[id] > SHORT_CHAIN, viewed[a] == viewed[b]);
             }
+            (Op::Binary(Binary::Div), &[_, divisor]) => roles[divisor].setting.is_divisor = true,
             (op, &[x, ..]) if ops::class(op) == Class::Move => viewed[id] = viewed[x],
             _ => {}
         }
@@ -167,8 +168,7 @@ fn scalars(program: &Program) -> Scalars {
     let nodes = program.nodes();
     let value = |node: &Node| if let Op::Scalar(value) = *node.op() { Some(value) } else { None };
     let all = nodes.iter().filter_map(|node| Some((value(node)?, node.dtype())));
-    let divisions = nodes.iter().filter(|node| *node.op() == Op::Binary(Binary::Div));
-    Scalars::new(all, divisions.filter_map(|node| value(&nodes[node.operands()[1]])))
+    Scalars::new(all)
 }
 
 /// For each node, the first one with the same operation on the same values.

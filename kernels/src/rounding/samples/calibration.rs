@@ -4,13 +4,7 @@
 //! errors were unrelated.
 
 use crate::rounding::limits::FALSE_ALARM;
-
-/// How many standard errors a mean over the samples may be too low by.
-pub(super) const DOUBT: f64 = 4.0;
-
-/// How far a block's variances may stay above what its samples show. That covers the elements in it
-/// whose errors cancel less than their neighbours'.
-const MARGIN: f32 = 2.0;
+use crate::rounding::thresholds::{CAUTION, UNLIKELY};
 
 pub(super) struct Calibration {
     /// The variance that the block as a whole has.
@@ -30,9 +24,10 @@ impl Calibration {
         let weighted = sum(sampled, |x| x * x) / (mean * count) / (1.0 + 2.0 / samples);
         let center = sum(energies, |x| x) / samples;
         let scatter = sum(energies, |x| (x - center) * (x - center)) / (samples - 1.0);
-        let at_most = weighted.max(mean + DOUBT as f32 * (scatter / samples).sqrt());
+        let at_most = weighted.max(mean + UNLIKELY as f32 * (scatter / samples).sqrt());
         Self {
-            pooled: (MARGIN * at_most).min(1.0).max(mean),
+            // That covers the elements of the block whose errors cancel less than their neighbours'.
+            pooled: (CAUTION as f32 * at_most).min(1.0).max(mean),
             most: largest_variance(energies.len()),
         }
     }

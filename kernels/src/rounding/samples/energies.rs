@@ -1,12 +1,14 @@
 //! How large each sample's errors are over a whole tensor.
 
-use super::calibration::{DOUBT, dot, sum};
+use super::calibration::{dot, sum};
 use super::draws::follows_values;
+use super::fresh::NEGLIGIBLE;
 use super::{BLOCK, MAX_SAMPLES, SAMPLE_STEP};
 use crate::host::simd;
 use crate::rounding::Estimate;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::limits::{Averages, Scatter};
+use crate::rounding::thresholds::UNLIKELY;
 
 pub(crate) type Energies = Averages<Energy>;
 
@@ -43,8 +45,6 @@ impl Energies {
         deviations: &[Deviation],
         samples: impl Iterator<Item = &'a [f32]>,
     ) {
-        /// A weight below this share of the largest counts for nothing.
-        const SMALLEST: f64 = 1e-6;
         let finite = |deviation: &Deviation| deviation.if_finite().get();
         let largest =
             deviations.iter().map(|x| x.if_finite()).fold(Deviation::ZERO, Ord::max).get();
@@ -55,7 +55,7 @@ impl Energies {
         for ((even, plain), deviation) in even.iter_mut().zip(&mut plain).zip(deviations) {
             let share = finite(deviation) * (1.0 / largest);
             *even = if finite(deviation) > 0.0 { 1.0 } else { 0.0 };
-            *plain = if share > SMALLEST { (share * share) as f32 } else { 0.0 };
+            *plain = if share * share > NEGLIGIBLE.into() { (share * share) as f32 } else { 0.0 };
         }
         let (even, plain, mut sums, mut count) =
             (&even[..len], &plain[..len], [[0.0; MAX_SAMPLES]; 2], 0);
@@ -128,7 +128,7 @@ impl Energy {
         let variance = variance_of_sizes(&all);
         let least = equal + (self.length / self.weights).powi(2);
         let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
-        let at_most = mean_square.sqrt() * (1.0 + DOUBT * spread / (2.0 * samples).sqrt());
+        let at_most = mean_square.sqrt() * (1.0 + UNLIKELY * spread / (2.0 * samples).sqrt());
         Scatter {
             typical: at_most.min(1.0).max(mean_square.sqrt()),
             spread,

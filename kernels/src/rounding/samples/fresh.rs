@@ -8,7 +8,7 @@ use super::{BLOCK, Entry, MAX_SAMPLES, SAMPLE_STEP, Sampler};
 use crate::rounding::Precision;
 
 /// A share of the deviation below this changes nothing, and its square would be slow to compute with.
-const NEGLIGIBLE: f32 = 1e-12;
+pub(super) const NEGLIGIBLE: f32 = 1e-12;
 
 /// Its arrays start on cache lines, so that no vector straddles two.
 #[repr(C, align(64))]
