@@ -264,3 +264,9 @@ fn the_budget_does_not_depend_on_the_number_of_threads() {
     });
     assert_eq!(one, many);
 }
+
+#[test]
+fn a_sum_whose_squares_underflow_is_not_taken_for_exact() {
+    let case = case(DType::F64, |g| g.sample("x", [8, 45], Fill::normal(0.0, 1e-162)).sum(-1));
+    assert!(case.judge(case.eager()).verdict() <= Verdict::Inconclusive);
+}

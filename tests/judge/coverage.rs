@@ -71,8 +71,8 @@ fn a_test_that_a_scaled_output_would_pass_is_inconclusive() {
         &["1.01 times the result", "`sub`", "`add`"],
     );
     assert_says(&verdict(DType::F16, 64.0), Verdict::Pass, &[]);
-    let single = case(DType::F16, |g| given(g, "x", &[1.2]) * 1.1 + 150.0 - 150.0);
-    assert_says(&single.run(&Eager, &rule!()), Verdict::Inconclusive, &["1.1 times the result"]);
+    let single = case(DType::F16, |g| given(g, "x", &[1.2]) * 1.1 + 200.0 - 200.0);
+    assert_says(&single.run(&Eager, &rule!()), Verdict::Inconclusive, &["1.125 times the result"]);
     assert_eq!(
         not_checked(&cancelling(DType::F32, 5e5), &rule!(allow_inconclusive)),
         [("scale", 1)]

@@ -137,3 +137,44 @@ fn wrong_if_strided_and_hard(inputs: &Inputs) -> HostTensor {
 fn hard_values_come_in_layouts(g: &Graph, #[dim(3..=40)] n: usize) -> Expr {
     g.randn("x", [8, n])
 }
+
+fn dividing_last(inputs: &Inputs) -> HostTensor {
+    let [x, v] = ["x", "v"].map(|name| inputs.slice::<f32>(name));
+    let max = x.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let weights = || x.iter().map(|x| (x - max).exp());
+    let sum: f32 = weights().zip(v).map(|(weight, v)| weight * v).sum();
+    HostTensor::from_vec(vec![sum / weights().sum::<f32>()], [1, 1])
+}
+
+#[parity_test(stress(except(nonfinite)), variants(), kernels(dividing_last))]
+fn a_sum_may_overflow_before_its_division(g: &Graph) -> Expr {
+    g.randn("x", [1, 16]).softmax(-1).matmul(g.randn("v", [16, 1]))
+}
+
+/// Off by `steps` last places, on values that only the search gives.
+fn off_when_far_out(inputs: &Inputs, steps: f64) -> HostTensor {
+    let x = &inputs["x"];
+    let is_far_out = x.to_f32_vec().iter().any(|x| x.abs() > 1e30);
+    let factor = if is_far_out { 1.0 + steps * f64::from(f32::EPSILON) } else { 1.0 };
+    let y = x.to_f64_vec().into_iter().map(|x| x * 0.7 * factor).collect();
+    HostTensor::from_f64(y, x.shape(), x.dtype())
+}
+
+fn clearly_off(inputs: &Inputs) -> HostTensor {
+    off_when_far_out(inputs, 6.0)
+}
+
+fn barely_off(inputs: &Inputs) -> HostTensor {
+    off_when_far_out(inputs, 0.6)
+}
+
+#[ignore = "run by the test below"]
+#[parity_test(stress(except(nonfinite)), variants(), kernels(clearly_off(should_fail = wrong), barely_off))]
+fn far_out(g: &Graph) -> Expr {
+    g.randn("x", [256]) * 0.7
+}
+
+#[test]
+fn what_the_search_finds_must_be_beyond_twice_the_budget() {
+    says("search::far_out", &["2 passed", "left out (within twice the budget)"]);
+}

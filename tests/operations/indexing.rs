@@ -23,6 +23,11 @@ fn sorting(g: &Graph) -> Vec<Expr> {
     vec![top, ids.to_dtype(DType::I32), sorted, order, x.gather(ids, -1).softmax(-1)]
 }
 
+#[parity_test(dtypes(bf16, f32))]
+fn unsorted(g: &Graph) -> (Expr, Expr) {
+    (g.randn("x", [3, 37]) * 0.3).topk_unsorted(4, -1)
+}
+
 #[parity_test(dtypes(f16, f32), stress, layouts)]
 fn losses_and_groups(g: &Graph) -> Vec<Expr> {
     let x = g.sample("x", [3, 6, 35], Fill::normal(0.0, 3.0));

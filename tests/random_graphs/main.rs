@@ -13,6 +13,9 @@ use tensor_parity::{Eager, Fused, Pass};
 use tensor_parity_conformance::__private::{RandomGraph, WITH_TIES, chain, seeds};
 use tensor_parity_kernels::tensor::random::Stream;
 
+/// How many failures of a test are shrunk and printed.
+const SHOWN: usize = 3;
+
 /// The graphs that `PARITY_GRAPHS` names. Otherwise this many, of which a third have computed ties.
 fn graphs(usual_count: u64) -> Vec<u64> {
     let with_ties = if std::env::var_os("PARITY_GRAPHS").is_some() { 0 } else { usual_count / 3 };
@@ -42,15 +45,16 @@ fn run<B: Backend>(usual_count: u64, backend: impl Fn(u64) -> B) {
             .entry(verdict.map_or("eager overflows".to_owned(), |verdict| verdict.to_string()))
             .or_default() += 1;
         if verdict.is_some_and(|verdict| verdict > Verdict::Inconclusive) {
+            failures.push(seed);
+            if failures.len() > SHOWN {
+                continue;
+            }
             let smallest = graph.shrunk(|other| other.verdict(&backend, &rule) == verdict);
             println!(
                 "{}{}",
                 smallest.as_test("variants(eager)"),
                 smallest.case().run(&backend, &rule)
             );
-            failures.push(seed);
-        } else if verdict == Some(Verdict::Inconclusive) && std::env::var_os("WHY").is_some() {
-            println!("WHY {seed} {} {}", graph.dtype, graph.case().run(&backend, &rule).headline());
         }
     }
     println!("{counts:?}");

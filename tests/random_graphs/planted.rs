@@ -17,9 +17,6 @@ const DRAWS: usize = 400;
 /// How many variants with random choices stand beside the built-in ones.
 const VARIANTS: u64 = 16;
 
-/// How many of the faults that pass are shrunk and printed.
-const SHOWN: usize = 3;
-
 /// Outputs that were computed beforehand.
 struct Given<'a>(&'a [HostTensor]);
 
@@ -126,7 +123,7 @@ fn a_clear_fault_never_passes() {
         let Some(Planted { fault, verdict, .. }) = clear_faults(&graph.case(), order).next() else {
             continue;
         };
-        if verdict == Verdict::Pass && verdicts.get(&verdict).map_or(0, Vec::len) < SHOWN {
+        if verdict == Verdict::Pass && verdicts.get(&verdict).map_or(0, Vec::len) < crate::SHOWN {
             print_shrunk(graph, fault);
         }
         *kinds.entry(fault).or_default() += 1;

@@ -215,19 +215,10 @@ fn an_exponential_may_flush_its_subnormal_results() {
     assert_verdict(&case, &spoiled(&case, |y| y[2] = 0.0), Verdict::Wrong);
 }
 
-#[test]
-fn a_softmax_may_come_from_its_log_sum_exp() {
-    let case = case(DType::F32, |g| g.sample("x", [8, 8], Fill::normal(0.0, 30.0)).softmax(-1));
-    let of_row = |row: &[f32]| {
-        let max = largest(row);
-        let log_sum_exp = max + row.iter().map(|x| (x - max).exp()).sum::<f32>().ln();
-        each(row, |x| (x - log_sum_exp).exp())
-    };
-    assert_verdict(
-        &case,
-        &output(&case, input(&case, "x").chunks(8).flat_map(of_row)),
-        Verdict::Pass,
-    );
+fn from_log_sum_exp(row: &[f32]) -> Vec<f32> {
+    let max = largest(row);
+    let log_sum_exp = max + row.iter().map(|x| (x - max).exp()).sum::<f32>().ln();
+    each(row, |x| (x - log_sum_exp).exp())
 }
 
 #[test]
@@ -243,5 +234,20 @@ fn a_scalar_beside_its_complement_has_two_right_values_and_no_others() {
     assert_says(&case.judge(&with(1.0 - 0.999)), Verdict::Pass, &["taken as computed in f32"]);
     for factor in [0.001_000_01, 0.000_999_995, 0.000_999_98] {
         assert_verdict(&case, &with(factor), Verdict::Wrong);
+    }
+}
+
+#[test]
+fn a_softmax_may_come_from_its_log_sum_exp() {
+    for (len, deviation) in [(8, 30.0), (64, 3.0), (1000, 1.0), (1000, 4.0), (4096, 10.0)] {
+        let case = case(DType::F32, |g| {
+            g.sample("x", [64, len], Fill::normal(0.0, deviation)).softmax(-1)
+        });
+        let rows = input(&case, "x");
+        assert_verdict(
+            &case,
+            &output(&case, rows.chunks(len).flat_map(from_log_sum_exp)),
+            Verdict::Pass,
+        );
     }
 }

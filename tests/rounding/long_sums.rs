@@ -109,6 +109,10 @@ fn gates_that_saturate_may_all_round_one_way() {
         let case = Case::with_seed(DType::BF16, seed, |g| {
             (1.0 - g.sample("x", [8, 512], Fill::normal(6.0, 1.0)).sigmoid()).sum(-1)
         });
-        assert_says(&case.judge(case.eager()), Verdict::Inconclusive, &["1.1 times", "`sigmoid`"]);
+        assert_says(
+            &case.judge(case.eager()),
+            Verdict::Inconclusive,
+            &["1.125 times", "`sigmoid`"],
+        );
     }
 }

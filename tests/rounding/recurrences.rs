@@ -212,8 +212,6 @@ fn gradient_descent_may_stall_short_of_the_minimum() {
             let minimum = g.randn("minimum", [LEN]);
             (0..150).fold(g.randn("x", [LEN]), |x, _| x - (x - minimum) / 16.0)
         });
-        // In bf16 it may stall a tenth short of it.
-        let verdict = if dtype == DType::BF16 { Verdict::Inconclusive } else { Verdict::Pass };
-        assert_verdict(&case, case.eager(), verdict);
+        assert_verdict(&case, case.eager(), Verdict::Pass);
     }
 }

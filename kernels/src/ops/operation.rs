@@ -141,8 +141,9 @@ pub(crate) struct Step<'a> {
 /// What a rule has to know of the graph around its operation.
 #[derive(Clone, Default)]
 pub(crate) struct Setting {
-    /// Several operations read the result. A kernel that cannot hold it may compute it anew for each.
-    pub is_shared: bool,
+    /// Several operations read the result, which comes from a matrix product. That is far larger than its operands, so a
+    /// kernel may compute it anew for each reader.
+    pub is_recomputed: bool,
     /// A comparison reads the result, or a copy of it.
     pub is_compared: bool,
     /// Something is divided by the result.

@@ -1,6 +1,7 @@
 //! The rounding error of adding up a line of terms, in any order.
 
 use super::alike::{Partners, Strided, is_ramp};
+use super::precision::MIN_VARIANCE;
 use super::precision::{Rounding, larger, rounded_square};
 use super::samples::Entry;
 
@@ -220,7 +221,8 @@ pub(crate) fn grid(values: impl IntoIterator<Item = f64>, enough: f64) -> f64 {
             break;
         }
     }
-    grid
+    // The bound on a sum comes from squares, which underflow below this.
+    if grid * grid < MIN_VARIANCE { 0.0 } else { grid }
 }
 
 /// Whether multiples of `grid` whose sizes add up to `bound` sum without error in any order.

@@ -12,8 +12,9 @@ use tensor_parity_kernels::reference::eager;
 
 /// An output that is too large by this share is plainly wrong if it is computed in `f32` or `f64`: 5 of 7 digits are gone.
 const WIDE_SCALE: f64 = 0.01;
-/// The same for narrower types, and for ties that count as errors. It is 13 steps of bf16 at the least.
-const NARROW_SCALE: f64 = 0.1;
+/// The same for narrower types, and for ties that count as errors. A few steps of an iteration in bf16, whose sound results
+/// are within 5% of exact, need a little over a tenth.
+const NARROW_SCALE: f64 = 0.125;
 
 /// The share by which an output has to be too large to be plainly wrong.
 fn plain_scale(case: &Case, measured: &Measured) -> f64 {
@@ -55,7 +56,7 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<Gap> {
         (entry, "integers that are all off by one".to_owned())
     } else if measured.resolution > Some(scale) && probes.has_magnitudes() {
         let text = format!("that could be {}% too large", short(100.0 * scale));
-        (entry("scale", &text), format!("{} times the result", short(1.0 + scale)))
+        (entry("scale", &text), format!("{} times the result", 1.0 + scale))
     } else if let Some(count) = probes.last_tile_if_zeros_pass() {
         let entry =
             NotChecked::new("last_tile", count, "element", "at the end that could be zeros");

@@ -10,7 +10,7 @@ use crate::ops::{Binary, Class, Edge, Type};
 use crate::primitives::{Function, Graph};
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::alike::Partners;
-use crate::rounding::precision::{larger, rounded_square};
+use crate::rounding::precision::larger;
 use crate::rounding::samples::Entry;
 use crate::rounding::samples::lines::{self, Line};
 use crate::rounding::summation::{BOUND_IN_DEVIATIONS, Profile};
@@ -53,7 +53,7 @@ impl Operation for Softmax {
 
     fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x] = array(operands);
-        Ok(errors(x, self.axis, self.log, step.setting.is_shared, step.precision))
+        Ok(errors(x, self.axis, self.log, step.setting.is_recomputed, step.precision))
     }
 
     fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
@@ -152,8 +152,9 @@ fn errors(
         } else if !is_log {
             // A kernel that has the choice is sound in that form only while it leaves half of the digits.
             let largest = precision.work.format.unit.sqrt().recip();
-            summing +=
-                precision.work.relative * rounded_square((all.max + log_sum).abs().min(largest));
+            let step = precision.work.format.ulp((all.max + log_sum).abs().min(largest));
+            // The larger error counts, since that of the sum is already the worst of all orders.
+            summing = summing.max(precision.noise(step / 2.0 / precision.work.format.unit));
         }
         summing += precision.exponential(log_sum)
             + match is_log {

@@ -265,10 +265,12 @@ impl Product<'_> {
         let Precision { accumulator, store, tf32, .. } = self.precision;
         let (value, squares) = (band.value[at], band.squares[at]);
         let mut entry = Entry { value, own: store.variance(value), ..Entry::default() };
+        let overrating =
+            if self.takes_tensor_cores { row.overrating * column.overrating } else { 1.0 };
         if !tf32
             && summation::is_lossless(
                 row.grid * column.grid,
-                row.length * column.length,
+                row.length * column.length * overrating,
                 accumulator,
             )
         {
@@ -295,6 +297,7 @@ impl Product<'_> {
         if self.takes_tensor_cores {
             let (len, partials, balance) =
                 (terms.len, terms.partials, row.balance * column.balance);
+            let squares = squares * overrating * overrating;
             let terms = tensor_cores::Terms { len, sum: value, squares, partials, balance };
             entry.own += terms.variance();
             entry.drift += terms.drift();

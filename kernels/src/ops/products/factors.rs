@@ -1,5 +1,6 @@
 //! What the error of a matrix product needs to know of each row and each column of its operands.
 
+use super::tensor_cores;
 use crate::host::{simd, threads};
 use crate::rounding::alike::PAIRS;
 use crate::rounding::alike::{Partners, Strided};
@@ -27,6 +28,8 @@ pub(super) struct Factor {
     pub error_length: f64,
     /// A power of two that divides all of its elements, or 0.
     pub grid: f64,
+    /// See [`tensor_cores::overrating`].
+    pub overrating: f64,
 }
 
 /// The lines along `axis`, in row-major order of the other axes.
@@ -60,7 +63,7 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<F
             // Below this, only a product with zeros is lossless.
             let too_fine = length * precision.accumulator.format.unit;
             let erring = if x.is_exact() { 0 } else { len };
-            Factor {
+            let factor = Factor {
                 profile,
                 mean: profile.sum / profile.len.max(1.0),
                 balance: sums.signs[i] / profile.len.max(1.0),
@@ -71,7 +74,9 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<F
                     .abs()
                     .sqrt(),
                 grid: if x.is_exact() { summation::grid(line.iter(), too_fine) } else { 0.0 },
-            }
+                overrating: 1.0,
+            };
+            Factor { overrating: tensor_cores::overrating(&factor), ..factor }
         })
     };
     let (bands, at_once) = (count.div_ceil(BAND), PIECE.div_ceil(BAND * len.max(1)));

@@ -4,9 +4,10 @@
 //! the group's sum to `f32`. Each cut is toward zero, so the errors add up in full. The figures are
 //! Ampere's, with groups of 8 and one more bit than `f32`. Hopper errs half as much, and Volta twice.
 
+use super::factors::Factor;
 use crate::DType;
 use crate::rounding::Estimate;
-use crate::tensor::float;
+use crate::tensor::float::{self, Format};
 
 /// The mean spacing of `f32` values, over their size: `1 / (2 ln 2)` of that at 1.
 const SPACING: f64 = 0.72 * f32::EPSILON as f64;
@@ -26,6 +27,14 @@ pub(super) fn can_take(x: &Estimate) -> bool {
     let fits =
         |dtype| x.value.iter().all(|&value| float::round(value, dtype) == value || value.is_nan());
     x.traits.is_narrow || x.is_exact() && (fits(DType::F16) || fits(DType::BF16))
+}
+
+/// By what factor a tensor core overrates a line. It does not normalise `f16` subnormals, and so aligns their products as
+/// if they were the smallest normal value. The errors of computed values are larger than what that loses.
+pub(super) fn overrating(line: &Factor) -> f64 {
+    let format = Format::of(DType::F16);
+    let is_f16 = line.grid >= format.quantum() && line.length > 0.0;
+    if is_f16 { (format.min_normal * line.profile.len.sqrt() / line.length).max(1.0) } else { 1.0 }
 }
 
 /// One element of a product.

@@ -66,25 +66,30 @@ fn roles(program: &Program) -> Vec<Role> {
         ..Role::default()
     };
     let mut roles: Vec<Role> = nodes.iter().zip(originals(program)).map(role).collect();
+    let mut is_shared = vec![false; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev() {
         let is_computing = is_arithmetic(node.op()) || roles[id].is_computed_with;
         let hands_on = passes_on(program, node) || picks(node.op());
         let is_compared =
             matches!(node.op(), Op::Compare(_)) || hands_on && roles[id].setting.is_compared;
-        roles[id].setting.is_shared |= roles[id].readers > 1;
-        let is_shared = matches!(ops::class(node.op()), Class::Move | Class::Conversion)
-            && roles[id].setting.is_shared;
+        is_shared[id] |= roles[id].readers > 1;
+        let shares =
+            matches!(ops::class(node.op()), Class::Move | Class::Conversion) && is_shared[id];
         for &operand in read_operands(node) {
             let role = &mut roles[operand];
             role.readers += 1;
             role.is_computed_with |= is_computing;
             role.setting.is_compared |= is_compared;
-            role.setting.is_shared |= is_shared;
+            is_shared[operand] |= shares;
         }
     }
     // For each node, the length of the chain that ends in it, and the node that it is a view of.
     let (mut chains, mut viewed) = (vec![0; nodes.len()], Vec::from_iter(0..nodes.len()));
+    let mut follows_product = vec![false; nodes.len()];
     for (id, node) in nodes.iter().enumerate() {
+        follows_product[id] =
+            *node.op() == Op::Matmul || node.operands().iter().any(|&from| follows_product[from]);
+        roles[id].setting.is_recomputed = is_shared[id] && follows_product[id];
         match (node.op(), node.operands()) {
             (Op::Binary(Binary::Add | Binary::Sub | Binary::Mul), &[a, b]) => {
                 chains[id] = 1 + chains[a].max(chains[b]);

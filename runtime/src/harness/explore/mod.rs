@@ -1,9 +1,11 @@
 //! Running a test's scenarios until one fails.
 
 mod ending;
+mod excuses;
 mod guards;
 mod part;
 mod prepare;
+mod range;
 mod search;
 mod twists;
 mod work;
@@ -18,7 +20,7 @@ use crate::config::options::{Layout, StressChoice};
 use crate::host::unwind;
 use crate::report::{Coverage, NotChecked, Report, Row};
 use crate::variants::Isolated;
-use crate::{Case, Eager, Rule, Verdict};
+use crate::{Case, Rule, Verdict};
 use prepare::Prepared;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -189,7 +191,7 @@ impl<'a> Explorer<'a> {
             Err(error) => (None, error.into(), None),
             Ok(prepared) => {
                 let (judgement, excuse) =
-                    judge(&self.trial(&prepared, &scenario.twist), &scenario.twist);
+                    excuses::judge(&self.trial(&prepared, &scenario.twist), &scenario.twist);
                 (Some(prepared), judgement, excuse)
             }
         };
@@ -238,33 +240,5 @@ impl<'a> Explorer<'a> {
             self.leave_out(scenario, "beyond the bound on work");
         }
         is_affordable
-    }
-}
-
-/// A run's judgement, and why it says nothing about the variant if it does not.
-fn judge(trial: &Trial<'_>, twist: &Twist) -> (Judgement, Option<&'static str>) {
-    let judgement = trial.judge();
-    let excuse = match judgement.verdict() {
-        Verdict::Pass => None,
-        // A broken explicit rule is a failure, whatever the budget makes of it.
-        Verdict::Inconclusive if judgement.is_within() => Some("inconclusive"),
-        _ if twist.changes_values() => excuse_of_eager(trial),
-        _ => None,
-    };
-    (judgement, excuse)
-}
-
-/// Values that we made up are not held against a variant if eager cannot handle them either.
-fn excuse_of_eager(trial: &Trial<'_>) -> Option<&'static str> {
-    let eager =
-        Trial { backend: &Eager, variant: "eager", inputs: trial.case.inputs(), ..*trial }.judge();
-    match eager.verdict() {
-        Verdict::Overflow => Some("eager overflows or underflows"),
-        Verdict::Error if trial.case.validate().is_err() => {
-            Some("an index or integer is out of range")
-        }
-        Verdict::Check => Some("eager fails your check"),
-        Verdict::NonFinite if eager.is_within() => Some("eager breaks your `nonfinite`"),
-        _ => None,
     }
 }
