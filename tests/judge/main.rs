@@ -6,6 +6,7 @@ mod assert;
 mod cases;
 mod coverage;
 mod endings;
+mod figures;
 mod invariants;
 mod limits;
 mod modules;

@@ -119,7 +119,9 @@ fn followed(
         }
     }
     match ties {
-        Some(ties) => ties.follow(walk, own, results),
+        Some(ties) => {
+            ties.follow(walk, own, results, |all| Fit::of(all.clone(), walk, results).passes())
+        }
         None => Ok(own),
     }
 }

@@ -60,7 +60,16 @@ pub(super) fn inside(run: &Run<'_>) -> Vec<Gap> {
             format!("taken as computed in f32, and the last digits of the others: {}", name(node));
         NotChecked::new("computed_scalar", 1, "scalar", text)
     });
-    ties.chain(tails).chain(scalar).map(Gap::new).collect()
+    let mut gaps: Vec<Gap> = ties.chain(tails).chain(scalar).map(Gap::new).collect();
+    if let (true, Some(ties)) = (leeway.is_unexplained, gaps.first_mut()) {
+        let headline = format!(
+            "inconclusive: there are {}, and no sides that were tried explain the result",
+            ties.entry
+        );
+        let next = "choose inputs with fewer ties, or make the positions an output too";
+        ties.doubt = Some(Finding::new(Verdict::Inconclusive, headline).with("next", next));
+    }
+    gaps
 }
 
 fn padding(case: &Case, output: usize) -> Result<Option<Gap>> {

@@ -3,7 +3,7 @@
 use super::Finding;
 use super::footprint::Stage;
 use super::measured::{self, Measured, Results};
-use super::verdict::Gap;
+use super::verdict::{Checked, Gap};
 use crate::config::Criteria;
 use crate::host::env::threads;
 use crate::report::number::{counted, index, operation, short};
@@ -53,7 +53,7 @@ pub(crate) fn as_cause(finding: &Finding, words: &str) -> Cause {
 pub(crate) fn of_eager(case: &Case, output: usize, criteria: Criteria) -> Result<Option<Finding>> {
     let eager = Results::new(case, case.try_eager()?, false);
     let measured = eager.measure(output, criteria.under(Contract::default()))?;
-    check(case, output, &eager.outputs[output], &measured)
+    Ok(check(case, output, &eager.outputs[output], &measured)?.findings.pop())
 }
 
 /// The budget allows for underflow, and may then allow anything. So a gross error is looked at again
@@ -63,11 +63,26 @@ pub(crate) fn check(
     output: usize,
     result: &HostTensor,
     measured: &Measured,
-) -> Result<Option<Finding>> {
+) -> Result<Checked> {
     let suspects = suspects(case, output, result, measured)?;
-    if suspects.is_empty() || !Stage::Inside.fits(case) {
-        return Ok(None);
+    if suspects.is_empty() {
+        return Ok(Checked::default());
+    } else if !Stage::Inside.fits(case) {
+        let text = "far from exact, whose cause there was no memory to look for";
+        let entry = NotChecked::new("memory", suspects.len(), "element", text);
+        let doubt = Finding::new(Verdict::Inconclusive, format!("inconclusive: {entry}"));
+        return Ok(Gap::new(entry).in_output(output).doubting(doubt).into());
     }
+    Ok(trace(case, output, suspects, measured)?.map(Checked::from).unwrap_or_default())
+}
+
+/// The overflow or underflow that makes one of an output's `suspects` wrong.
+fn trace(
+    case: &Case,
+    output: usize,
+    suspects: Vec<usize>,
+    measured: &Measured,
+) -> Result<Option<Finding>> {
     let inside = Inside::of(case, measured.tally.wrong_class.count > 0)?;
     let mut in_output = suspects.into_iter().map(|flat| (case.program().outputs()[output], flat));
     let Some(first) = in_output.find(|&element| inside.badness(element) > 1.0) else {

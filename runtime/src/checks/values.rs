@@ -22,36 +22,33 @@ fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
     let (mut checked, mut doubts) = (Checked::default(), 0);
     for at in 0..run.outputs.len() {
         let may_trace = checked.findings.len() + doubts < MAX_TRACED;
-        let faults = faults(run, &results, at, may_trace)?;
-        if faults.is_empty() {
-            let gaps = gaps::of_output(run, at, may_trace)?;
-            doubts += gaps.iter().filter(|gap| gap.doubt.is_some()).count();
-            checked.gaps.extend(gaps);
+        let Checked { findings, mut gaps, .. } = faults(run, &results, at, may_trace)?;
+        if findings.is_empty() {
+            gaps.extend(gaps::of_output(run, at, may_trace)?);
         }
-        checked.findings.extend(faults.into_iter().map(|finding| finding.about(at)));
+        let is_allowed = run.measured[at].criteria.allow_inconclusive;
+        doubts += gaps.iter().filter(|gap| gap.doubt.is_some() && !is_allowed).count();
+        checked.gaps.extend(gaps);
+        checked.findings.extend(findings.into_iter().map(|finding| finding.about(at)));
     }
     checked.gaps.extend(gaps::inside(run));
     Ok(checked)
 }
 
 /// What is wrong with one output. An unwritten element or an overflow in eager explains all the rest.
-fn faults(
-    run: &Run<'_>,
-    results: &Results<'_>,
-    at: usize,
-    may_trace: bool,
-) -> Result<Vec<Finding>> {
+fn faults(run: &Run<'_>, results: &Results<'_>, at: usize, may_trace: bool) -> Result<Checked> {
     let measured = &run.measured[at];
     if let Some(finding) = unwritten(run, at) {
-        return Ok(vec![finding]);
+        return Ok(finding.into());
     }
-    if may_trace
-        && run.trial.is_eager()
-        && let Some(finding) = range::check(run.case(), at, &run.outputs[at], measured)?
-    {
-        return Ok(vec![finding]);
+    let mut checked = match may_trace && run.trial.is_eager() {
+        true => range::check(run.case(), at, &run.outputs[at], measured)?,
+        false => Checked::default(),
+    };
+    if checked.findings.is_empty() {
+        checked.findings = mismatches(results, at, measured, may_trace)?;
     }
-    mismatches(results, at, measured, may_trace)
+    Ok(checked)
 }
 
 /// Whatever the rule says of NaN, the marker is no result.

@@ -41,6 +41,11 @@ impl Misfit {
         self.count += other.count;
     }
 
+    /// Whether some element is off by several times what an error can reach, as one on the wrong side of a tie is.
+    pub fn has_jump(self) -> bool {
+        self.worst > (REACH * REACH).powi(2)
+    }
+
     /// Whether the errors are of the size of rounding.
     pub fn is_rounding(self) -> bool {
         self.own_sum <= self.count && self.worst <= UNLIKELY * UNLIKELY

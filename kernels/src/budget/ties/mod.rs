@@ -68,7 +68,16 @@ impl Ties {
     }
 
     /// The outputs on the way that fits `results` best. `own` are those on exact's.
-    pub fn follow(&self, walk: &Walk<'_>, own: Budgets, results: &[HostTensor]) -> Result<Budgets> {
+    ///
+    /// Where only some ways could be tried and none fits, an untried one may. Then the results are not called wrong if they
+    /// are `within` what any way could give.
+    pub fn follow(
+        &self,
+        walk: &Walk<'_>,
+        own: Budgets,
+        results: &[HostTensor],
+        within: impl Fn(&Budgets) -> bool,
+    ) -> Result<Budgets> {
         let values: Vec<Vec<f64>> = results.iter().map(HostTensor::to_f64_vec).collect();
         let misfits = |budgets: &Budgets| {
             let mut misfits = vec![Misfit::default(); self.members.len()];
@@ -99,6 +108,14 @@ impl Ties {
             }
         }
         searches.iter_mut().for_each(Search::give_up);
+        let mut without_guesses = searches.clone();
+        if without_guesses.iter_mut().fold(false, |any, search| search.drop_guess() | any) {
+            let mut blurred = self.run(walk, &mut without_guesses)?;
+            if within(&blurred) {
+                blurred.leeway.is_unexplained = true;
+                return Ok(blurred);
+            }
+        }
         if searches.iter().all(Search::is_unmoved) {
             return Ok(own);
         }

@@ -25,6 +25,8 @@ pub(super) struct Search {
     overlaps: bool,
     /// The moves of the present survey that change nothing in the fit, until they have been tried.
     level: Option<Vec<Move>>,
+    /// Whether it has settled on the best of only some ways, and that leaves errors of the size of a jump.
+    is_guess: bool,
 }
 
 #[derive(Clone)]
@@ -73,7 +75,15 @@ impl Search {
             survey => survey,
         };
         let met = if matches!(stage, Stage::OwnWayOnly) { vec![] } else { met.to_vec() };
-        Self { stage, way: vec![], met, best: None, overlaps: false, level: Some(vec![]) }
+        Self {
+            stage,
+            way: vec![],
+            met,
+            best: None,
+            overlaps: false,
+            level: Some(vec![]),
+            is_guess: false,
+        }
     }
 
     /// Single moves find their way only where each has a large effect of its own, as a choice has.
@@ -106,7 +116,7 @@ impl Search {
     pub fn give_up(&mut self) {
         match (&self.stage, self.best.take()) {
             (Stage::Settled, _) => {}
-            (Stage::LastResort, Some(best)) => self.settle(best),
+            (Stage::LastResort, Some(best)) => self.guess(best),
             _ => self.stage = Stage::Blurred,
         }
     }
@@ -202,7 +212,7 @@ impl Search {
                 Stage::Survey { .. } if ways(&best.met) > MAX_SIDES && self.overlaps => {
                     Stage::Blurred
                 }
-                Stage::Survey { .. } if ways(&best.met) > MAX_SIDES => return self.settle(best),
+                Stage::Survey { .. } if ways(&best.met) > MAX_SIDES => return self.guess(best),
                 Stage::Survey { .. } => {
                     (self.stage, self.best) = (Stage::LastResort, Some(best));
                     return;
@@ -215,6 +225,19 @@ impl Search {
                 | Stage::Blurred => return,
             };
         }
+    }
+
+    /// Gives up a way that is only a guess, and tells whether it had one.
+    pub fn drop_guess(&mut self) -> bool {
+        if self.is_guess {
+            self.stage = Stage::Blurred;
+        }
+        self.is_guess
+    }
+
+    fn guess(&mut self, found: Found) {
+        self.is_guess = found.misfit.has_jump();
+        self.settle(found);
     }
 
     fn settle(&mut self, found: Found) {

@@ -51,6 +51,8 @@ pub(crate) type Choose<'a> = dyn FnMut(Tie, &mut dyn Iterator<Item = usize>) -> 
 pub struct Leeway {
     /// By node, how many ties were too many to follow. Each counts as an error of the size of its jump.
     pub blurred: BTreeMap<usize, usize>,
+    /// Whether none of the ways that were tried for those ties explains the outputs, though an untried one might.
+    pub is_unexplained: bool,
     /// By node, how many elements are so far out in a bounded function's tail that no digit of them is checked.
     pub tails: BTreeMap<usize, usize>,
     /// The node of a scalar that the kernel computes in `f32`. The other scalars may then be off as far as that is.
