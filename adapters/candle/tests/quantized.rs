@@ -29,7 +29,8 @@ fn of_activations(quant: Quant) -> Quant {
     }
 }
 
-#[parity_test(seeds = 3, stress(except(nonfinite, large_mean, negative_mean)), variants(), backends(candle = Candle::cpu()))]
+/// The values that overflow the sum in a block of `Q8_1` are left to the test below.
+#[parity_test(seeds = 3, stress(except(nonfinite, large_mean, negative_mean, huge)), variants(), backends(candle = Candle::cpu()))]
 fn matmul(
     g: &Graph,
     #[values(Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q8_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, Q8_K)] quant: Quant,
@@ -37,6 +38,15 @@ fn matmul(
 ) -> Expr {
     let w = g.quantized("w", [24, 1024], quant);
     g.randn("x", [rows, 1024]).fake_quant(of_activations(quant)).matmul(w.transpose(0, 1))
+}
+
+#[parity_test(stress(only(huge)), variants(), backends(candle = Candle::cpu()))]
+fn matmul_with_the_largest_scales(
+    g: &Graph,
+    #[values(Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q8_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, Q8_K)] quant: Quant,
+    #[values(1, 5)] rows: usize,
+) -> Expr {
+    matmul(g, quant, rows)
 }
 
 /// A block of `Q8_1` keeps its sum in `f16`.

@@ -17,9 +17,9 @@ pub(super) fn judge(trial: &Trial<'_>, twist: &Twist) -> (Judgement, Option<&'st
         Verdict::Inconclusive if judgement.is_within() => Some("inconclusive"),
         Verdict::Wrong if is_searched && is_marginal(&judgement) => Some("within twice the budget"),
         Verdict::Wrong | Verdict::NonFinite
-            if is_searched && range::may_overflow(trial.case, trial.criteria(0).contract()) =>
+            if is_searched && range::may_be_left(trial.case, trial.criteria(0).contract()) =>
         {
-            Some("a sum of such values may overflow")
+            Some("a sum of such values may overflow or underflow")
         }
         _ if twist.changes_values() => excuse_of_eager(trial),
         _ => None,

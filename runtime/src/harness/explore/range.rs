@@ -1,7 +1,8 @@
-//! Whether the search has made values so large that a sound kernel may overflow where eager does not.
+//! Whether the search has made values so large or so small that a sound kernel may leave the range of its type where
+//! eager does not.
 //!
-//! A kernel may add up before it divides, as a tiled attention and most means do. Eager may divide first, or sum in a
-//! luckier order.
+//! A kernel may add up before it divides, as a tiled attention and most means do. It may multiply two scales before it
+//! applies them, as a product of quantised blocks does.
 
 use crate::{Case, DType, HostTensor};
 use tensor_parity_kernels::graph::Node;
@@ -11,42 +12,50 @@ use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::tensor::float::Format;
 use tensor_parity_kernels::tensor::{dtype, shape};
 
-/// Whether the terms of some sum could add up to more than its accumulator holds.
-pub(super) fn may_overflow(case: &Case, contract: Contract) -> bool {
-    let (nodes, Ok(values)) =
-        (case.program().nodes(), eager::trace(case.program(), case.inputs().tensors()))
-    else {
-        return false;
-    };
-    let is_too_large = |(id, node): (usize, &Node)| {
-        let operand = |slot: usize| &values[node.operands()[slot]];
-        let along = |axis: usize| operand(0).shape()[axis] as f64;
-        let last = || along(operand(0).shape().len() - 1);
-        let size = |slot: usize| size(operand(slot));
-        let most = match *node.op() {
-            Op::Reduce { kind: Reduction::Sum | Reduction::Mean, axis } | Op::Cumsum { axis } => {
-                along(axis) * size(0)
-            }
-            Op::Reduce { kind: Reduction::Var { .. }, axis } => along(axis) * size(0) * size(0),
-            Op::Norm { .. } => last() * size(0) * size(0),
-            Op::Matmul => last() * size(0) * size(1),
-            Op::Conv2d { .. } => shape::count(&operand(1).shape()[1..]) as f64 * size(0) * size(1),
-            Op::AvgPool2d(window) => shape::count(&window.size) as f64 * size(0),
-            Op::Scatter { axis, adds: true } => size(0) + operand(2).shape()[axis] as f64 * size(2),
-            Op::Input(_) => return false,
-            _ => 0.0,
-        };
-        let is_beyond_the_reference = self::size(&values[id]) > limit(DType::F64);
+/// Whether some operation may overflow or underflow in another order of its steps.
+pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
+    let Ok(values) = eager::trace(case.program(), case.inputs().tensors()) else { return false };
+    let sizes: Vec<f64> = values.iter().map(largest).collect();
+    let nodes = case.program().nodes();
+    let is_at_risk = |(node, &size): (&Node, &f64)| {
+        let working = dtype::working(node.dtype());
         let is_atomic = matches!(node.op(), Op::Scatter { .. });
-        let accumulator = if is_atomic { node.dtype() } else { dtype::working(node.dtype()) };
-        most > limit(contract.accumulate.unwrap_or(accumulator)) || is_beyond_the_reference
+        let accumulator =
+            contract.accumulate.unwrap_or(if is_atomic { node.dtype() } else { working });
+        let sum = largest_sum(node, nodes, &sizes);
+        // A factor as small as one rounding then gives a subnormal.
+        let least = Format::of(working).min_normal / Format::of(working).unit;
+        sum.is_some_and(|sum| sum > limit(accumulator) || size > 0.0 && size < least)
+            || size > limit(DType::F64)
     };
-    nodes.iter().enumerate().filter(|(_, node)| node.dtype().is_float()).any(is_too_large)
+    let is_computed =
+        |(node, _): &(&Node, _)| node.dtype().is_float() && !node.operands().is_empty();
+    nodes.iter().zip(&sizes).filter(is_computed).any(is_at_risk)
 }
 
-/// The largest finite size in a tensor. It is at least 1, since a kernel may apply a smaller factor after the sum.
-fn size(tensor: &HostTensor) -> f64 {
-    tensor.to_f64_vec().into_iter().filter(|x| x.is_finite()).map(f64::abs).fold(1.0, f64::max)
+/// The most that a node's terms could add up to, if it is a sum. A kernel may apply a factor below 1 afterwards.
+fn largest_sum(node: &Node, nodes: &[Node], sizes: &[f64]) -> Option<f64> {
+    let shape = |slot: usize| nodes[node.operands()[slot]].shape();
+    let size = |slot: usize| sizes[node.operands()[slot]].max(1.0);
+    let last = || shape(0)[shape(0).len() - 1];
+    let (terms, term) = match *node.op() {
+        Op::Reduce { kind: Reduction::Sum | Reduction::Mean, axis } | Op::Cumsum { axis } => {
+            (shape(0)[axis], size(0))
+        }
+        Op::Reduce { kind: Reduction::Var { .. }, axis } => (shape(0)[axis], size(0) * size(0)),
+        Op::Norm { .. } => (last(), size(0) * size(0)),
+        Op::Matmul => (last(), size(0) * size(1)),
+        Op::Conv2d { .. } => (shape::count(&shape(1)[1..]), size(0) * size(1)),
+        Op::AvgPool2d(window) => (shape::count(&window.size), size(0)),
+        Op::Scatter { axis, adds: true } => (1 + shape(2)[axis], size(0).max(size(2))),
+        _ => return None,
+    };
+    Some(terms as f64 * term)
+}
+
+/// The largest finite size in a tensor.
+fn largest(tensor: &HostTensor) -> f64 {
+    tensor.to_f64_vec().into_iter().filter(|x| x.is_finite()).map(f64::abs).fold(0.0, f64::max)
 }
 
 /// Half of the largest value leaves room for a factor such as log2(e). The reference itself has only `f64`, and needs the
