@@ -3,8 +3,9 @@
 use super::measure::{Gauge, Standard};
 use super::ties::Ties;
 use super::{Budgets, Exact, orders};
+use crate::reference::eager;
 use crate::reference::exact::{Stores, Walk, complements};
-use crate::rounding::Subnormals;
+use crate::rounding::{Contract, Subnormals};
 use crate::{HostTensor, Result};
 use std::sync::Arc;
 
@@ -62,7 +63,25 @@ fn first_or_nearest(fits: impl Iterator<Item = Result<Fit>>) -> Result<Fit> {
     Ok(nearest.expect("there is at least one"))
 }
 
-pub(super) fn best(exact: &Exact, mut walk: Walk<'_>, results: &[HostTensor]) -> Result<Budgets> {
+/// The budgets that `results` are judged by.
+///
+/// Eager is a sound kernel. If no choices explain its outputs either, the search is at fault, and a result that is within
+/// what any choices could give is not called wrong.
+pub(super) fn budgets(exact: &Exact, walk: Walk<'_>, results: &[HostTensor]) -> Result<Budgets> {
+    let found = best(exact, walk.clone(), results)?;
+    if found.passes() || !exact.has_ties() {
+        return Ok(found.budgets);
+    }
+    let mut blurred = Fit::of(walk.budgets(&mut |_, _| None)?, &walk, results);
+    if blurred.passes() && walk.contract == Contract::default() {
+        let eager = eager::run(walk.program, walk.inputs)?;
+        blurred.budgets.leeway.is_unexplained =
+            eager == results || !best(exact, walk, &eager)?.passes();
+    }
+    Ok(if blurred.budgets.leeway.is_unexplained { blurred.budgets } else { found.budgets })
+}
+
+fn best(exact: &Exact, mut walk: Walk<'_>, results: &[HostTensor]) -> Result<Fit> {
     let is_exacts_order = orders::read_from(&mut walk, Some((results, exact.outputs())));
     let mut others = vec![];
     if walk.has_block_sums() {
@@ -78,7 +97,7 @@ pub(super) fn best(exact: &Exact, mut walk: Walk<'_>, results: &[HostTensor]) ->
 
     let usual = (walk, is_exacts_order.then(|| (exact.own.clone(), exact.ties.clone())));
     let walks = [usual].into_iter().chain(others.into_iter().map(|walk| (walk, None)));
-    Ok(first_or_nearest(walks.map(|(walk, found)| with_stores(walk, found, results)))?.budgets)
+    first_or_nearest(walks.map(|(walk, found)| with_stores(walk, found, results)))
 }
 
 /// Follows the ties. If they are too many, the kernel's stores may make them few.
@@ -111,13 +130,32 @@ fn followed(
     found: Option<(Budgets, Option<Ties>)>,
     results: &[HostTensor],
 ) -> Result<Budgets> {
-    let (mut own, mut ties) = found.map_or_else(|| Ties::find(walk), Ok)?;
-    for node in ties.as_ref().map(Ties::crowded_nodes).unwrap_or_default() {
+    let uninformed = found.map_or_else(|| Ties::find(walk), Ok)?;
+    let (before, mut informed) = (walk.clone(), None);
+    for node in uninformed.1.as_ref().map(Ties::crowded_nodes).unwrap_or_default() {
+        let (own, ties) = informed.as_ref().unwrap_or(&uninformed);
         let is_alone = ties.as_ref().is_some_and(|ties| ties.are_all_in(node, walk));
         if orders::infer(walk, node, is_alone, &own.outputs, results)? {
-            (own, ties) = Ties::find(walk)?;
+            informed = Some(Ties::find(walk)?);
         }
     }
+    // An order is inferred with all other ties on exact's side, which misleads where the kernel has taken another.
+    let has_others = uninformed.1.as_ref().is_some_and(Ties::has_jumps);
+    if let Some(informed) = informed {
+        let budgets = follow(walk, informed, results)?;
+        if !has_others || Fit::of(budgets.clone(), walk, results).passes() {
+            return Ok(budgets);
+        }
+        *walk = before;
+    }
+    follow(walk, uninformed, results)
+}
+
+fn follow(
+    walk: &Walk<'_>,
+    (own, ties): (Budgets, Option<Ties>),
+    results: &[HostTensor],
+) -> Result<Budgets> {
     match ties {
         Some(ties) => {
             ties.follow(walk, own, results, |all| Fit::of(all.clone(), walk, results).passes())

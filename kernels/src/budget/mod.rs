@@ -71,7 +71,7 @@ impl Exact {
         threads: usize,
     ) -> Result<Budgets> {
         match self.has_choices {
-            true => fit::best(self, Walk::new(program, inputs, self.contract, threads), results),
+            true => fit::budgets(self, Walk::new(program, inputs, self.contract, threads), results),
             false => Ok(self.own.clone()),
         }
     }

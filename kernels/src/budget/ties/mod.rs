@@ -52,6 +52,11 @@ impl Ties {
         crowded.flatten().filter(|tie| tie.is_choice).map(|tie| tie.node).collect()
     }
 
+    /// Whether some tie is no choice among a line's elements.
+    pub fn has_jumps(&self) -> bool {
+        self.members.iter().flatten().any(|tie| !tie.is_choice)
+    }
+
     /// Whether no other node has a tie that reaches an output.
     pub fn are_all_in(&self, node: usize, walk: &Walk<'_>) -> bool {
         let reaching =
