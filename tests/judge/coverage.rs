@@ -139,6 +139,23 @@ fn ties_that_are_too_many_to_follow_are_listed() {
 }
 
 #[test]
+fn an_output_that_only_ties_decide_is_inconclusive() {
+    fn quotient(g: &Graph) -> Expr {
+        let x = g.randn("x", [4, 2]) * 0.7;
+        x / x
+    }
+    for decide in [|x: Expr| x.ge(1.0), |x: Expr| x.argmax(-1)] {
+        let report = case(DType::F32, |g| decide(quotient(g))).run(&Eager, &rule!());
+        assert_says(&report, Verdict::Inconclusive, &["is decided by a tie"]);
+    }
+    let order = case(DType::F32, |g| quotient(g).topk(1, -1).1);
+    assert!(not_checked(&order, &rule!()).contains(&("all_ties", 1)));
+    let one_tie =
+        case(DType::F32, |g| Expr::cat(&[quotient(g), g.randn("y", [4, 2])], 0).argmax(-1));
+    assert_eq!(not_checked(&one_tie, &rule!()), []);
+}
+
+#[test]
 fn an_output_that_ignores_the_inputs_is_listed() {
     let zero = case(DType::F32, |g| {
         let x = g.randn("x", [8, 1]);

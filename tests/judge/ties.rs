@@ -191,3 +191,28 @@ fn ranks_that_no_output_shows_leave_their_elements_to_those_that_do() {
     assert_says(&judge([1, 0]), Verdict::Pass, &[]);
     assert_says(&judge([1, 1]), Verdict::Wrong, &[]);
 }
+
+#[test]
+fn a_sigmoid_of_nearly_zero_is_never_floored_to_minus_one() {
+    let case = case(DType::F32, |g| ((g.randn("x", [64]) * 20.0).sigmoid() * 10.0).floor());
+    let lowered = spoiled(&case, |y| *y.iter_mut().find(|y| **y == 0.0).unwrap() = -1.0);
+    let all_lowered =
+        spoiled(&case, |y| y.iter_mut().filter(|y| **y == 0.0).for_each(|y| *y = -1.0));
+    assert_eq!(
+        [lowered, all_lowered].map(|outputs| case.judge(&outputs).verdict()),
+        [Verdict::Wrong; 2]
+    );
+}
+
+#[test]
+fn a_filter_keeps_all_equal_values_that_plain_arithmetic_gives() {
+    for dtype in [DType::F32, DType::BF16] {
+        let case = case(dtype, |g| {
+            let x = g.randn("x", [4, 1]).broadcast_as([4, 8]);
+            let logits = (x - g.randn("bias", [])) / 0.7;
+            logits.ge(logits.topk(2, -1).0.narrow(-1, 1, 1)).where_cond(logits, 0.0)
+        });
+        assert_eq!(case.judge(case.eager()).verdict(), Verdict::Pass);
+        assert_eq!(case.judge(&spoiled(&case, |y| y[31] = 0.0)).verdict(), Verdict::Wrong);
+    }
+}

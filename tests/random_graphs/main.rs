@@ -79,7 +79,10 @@ fn eager_on_rare_graphs() {
 
 #[test]
 fn an_overflow_behind_a_tie_is_named_as_one() {
-    assert_eq!(RandomGraph::new(95296).case().run(&Eager, &rule!()).verdict(), Verdict::Overflow);
+    for seed in [95296, 1_207_916, 1_000_215_096] {
+        let report = RandomGraph::new(seed).case().run(&Eager, &rule!());
+        assert_eq!(report.verdict(), Verdict::Overflow, "graph {seed}: {report}");
+    }
 }
 
 #[test]

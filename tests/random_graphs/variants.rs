@@ -2,7 +2,7 @@
 //! equal keys. They know nothing of the budget.
 
 use std::ops::Range;
-use tensor_parity::graph::{Binary, Composite, Node, Op, Program, Reduction, Unary};
+use tensor_parity::graph::{Binary, Composite, Node, Op, Reduction, Unary};
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::graph::Builder;
 use tensor_parity_kernels::ops::{self, Class};
@@ -20,7 +20,7 @@ impl Backend for Variant {
             let operands = Vec::from_iter(node.operands().iter().map(|&id| values[id].clone()));
             values.push(match node.op() {
                 Op::Input(at) => request.inputs().iter().nth(*at).unwrap().1.clone(),
-                _ => self.result(program, node, operands)?,
+                _ => self.result(node, operands)?,
             });
         }
         let stored = |&id: &usize| converted(&values[id], program.nodes()[id].dtype());
@@ -29,13 +29,19 @@ impl Backend for Variant {
 }
 
 impl Variant {
+    /// The order in which it visits the elements of a line: forwards, backwards or shuffled.
+    fn order(&self, len: usize, random: &mut Stream) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..len);
+        match self.0 % 3 {
+            0 => {}
+            1 => order.reverse(),
+            _ => (1..len).for_each(|at| order.swap(at, random.below(at + 1))),
+        }
+        order
+    }
+
     /// A node's result. One in 16 bits is held in `f32`, whether it has been rounded or not.
-    fn result(
-        &self,
-        program: &Program,
-        node: &Node,
-        operands: Vec<HostTensor>,
-    ) -> Result<HostTensor, Error> {
+    fn result(&self, node: &Node, operands: Vec<HostTensor>) -> Result<HostTensor, Error> {
         // A kernel computes equal nodes alike.
         let mut random = Stream::new(self.0, &format!("{:?} {:?}", node.op(), node.shape()));
         let held_in =
@@ -52,23 +58,28 @@ impl Variant {
             .collect();
         let result = match *node.op() {
             Op::Composite(Composite::Rounded) => converted(&operands[0], node.dtype()),
-            Op::Composite(Composite::TopkUnsorted(axis)) if self.0 % 2 == 1 => {
-                flipped(&operands[0], axis)
+            Op::Composite(Composite::TopkUnsorted(axis)) => {
+                reordered(&operands[0], axis, &self.order(node.shape()[axis], &mut random))
             }
             Op::Composite(_) => operands[0].clone(),
             Op::Cast if dtype::is_fp8(node.dtype()) => converted(&operands[0], node.dtype()),
-            Op::Sort { axis, ids: true, .. } if self.0 % 2 == 1 => {
-                let last = operands[0].shape()[axis] as f64 - 1.0;
-                let ids = apply(node, node.op().clone(), &[flipped(&operands[0], axis)], held_in)?;
-                changed(&ids, |_, id| last - id)
+            Op::Sort { axis, ids: true, .. } => {
+                let order = self.order(operands[0].shape()[axis], &mut random);
+                let ids = apply(
+                    node,
+                    node.op().clone(),
+                    &[reordered(&operands[0], axis, &order)],
+                    held_in,
+                )?;
+                changed(&ids, |_, id| order[id as usize] as f64)
             }
-            Op::Scatter { axis, adds: false } if self.0 % 2 == 1 => {
-                let last_first =
-                    [operands[0].clone(), flipped(&operands[1], axis), flipped(&operands[2], axis)];
-                apply(node, node.op().clone(), &last_first, held_in)?
+            Op::Scatter { axis, adds: false } => {
+                let order = self.order(operands[1].shape()[axis], &mut random);
+                let [ids, values] = [1, 2].map(|slot| reordered(&operands[slot], axis, &order));
+                apply(node, node.op().clone(), &[operands[0].clone(), ids, values], held_in)?
             }
             Op::Binary(Binary::Div)
-                if held_in == DType::F32 && random.below(2) == 0 && is_scalar(program, node) =>
+                if held_in.is_float() && random.below(2) == 0 && has_reciprocals(&operands[1]) =>
             {
                 let reciprocal = changed(&operands[1], |_, x| x.recip());
                 apply(node, Op::Binary(Binary::Mul), &[operands[0].clone(), reciprocal], held_in)?
@@ -99,8 +110,11 @@ fn only_copies(node: &Node) -> bool {
         )
 }
 
-fn is_scalar(program: &Program, division: &Node) -> bool {
-    matches!(program.nodes()[division.operands()[1]].op(), Op::Scalar(value) if value.is_normal())
+fn has_reciprocals(divisor: &HostTensor) -> bool {
+    let is_normal =
+        |x: f64| if divisor.dtype() == DType::F64 { x.is_normal() } else { (x as f32).is_normal() };
+    divisor.dtype().is_float()
+        && divisor.to_f64_vec().into_iter().all(|x| is_normal(x) && is_normal(x.recip()))
 }
 
 /// The outputs of these variants, as far as they run.
@@ -143,7 +157,10 @@ pub fn line(tensor: &HostTensor, axis: usize) -> (usize, usize) {
     (tensor.shape()[axis], tensor.shape()[axis + 1..].iter().product())
 }
 
-fn flipped(tensor: &HostTensor, axis: usize) -> HostTensor {
+fn reordered(tensor: &HostTensor, axis: usize, order: &[usize]) -> HostTensor {
     let (values, (len, step)) = (tensor.to_f64_vec(), line(tensor, axis));
-    changed(tensor, |flat, _| values[flat + (len - 1) * step - 2 * (flat / step % len) * step])
+    changed(tensor, |flat, _| {
+        let at = flat / step % len;
+        values[flat - at * step + order[at] * step]
+    })
 }

@@ -45,6 +45,11 @@ impl Fit {
         Self { budgets, misfit }
     }
 
+    /// With each tie counted as an error of the size of its jump.
+    fn with_any_sides(walk: &Walk<'_>, results: &[HostTensor]) -> Result<Self> {
+        Ok(Self::of(walk.budgets(&mut |_, _| None)?, walk, results))
+    }
+
     fn passes(&self) -> bool {
         self.misfit <= (0, 1.0)
     }
@@ -72,13 +77,18 @@ pub(super) fn budgets(exact: &Exact, walk: Walk<'_>, results: &[HostTensor]) -> 
     if found.passes() || !exact.has_ties() {
         return Ok(found.budgets);
     }
-    let mut blurred = Fit::of(walk.budgets(&mut |_, _| None)?, &walk, results);
+    let mut blurred = Fit::with_any_sides(&walk, results)?;
     if blurred.passes() && walk.contract == Contract::default() {
         let eager = eager::run(walk.program, walk.inputs)?;
         blurred.budgets.leeway.is_unexplained =
             eager == results || !best(exact, walk, &eager)?.passes();
     }
     Ok(if blurred.budgets.leeway.is_unexplained { blurred.budgets } else { found.budgets })
+}
+
+/// Whether some sides of the ties explain `results`. One run of the graph rules out most of those that none do.
+pub(super) fn are_explained(exact: &Exact, walk: Walk<'_>, results: &[HostTensor]) -> Result<bool> {
+    Ok(Fit::with_any_sides(&walk, results)?.passes() && best(exact, walk, results)?.passes())
 }
 
 fn best(exact: &Exact, mut walk: Walk<'_>, results: &[HostTensor]) -> Result<Fit> {
@@ -116,7 +126,7 @@ fn with_stores(
     drop(budgets);
     first_or_nearest(all.into_iter().map(|stores| {
         walk.stores = Some(stores);
-        let rough = Fit::of(walk.budgets(&mut |_, _| None)?, &walk, results);
+        let rough = Fit::with_any_sides(&walk, results)?;
         match rough.passes() && !rough.budgets.leeway.blurred.is_empty() {
             true => Ok(Fit::of(followed(&mut walk.clone(), None, results)?, &walk, results)),
             false => Ok(rough),

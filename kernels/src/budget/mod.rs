@@ -75,6 +75,18 @@ impl Exact {
             false => Ok(self.own.clone()),
         }
     }
+
+    /// Whether there are ties, and some sides of them explain `results`.
+    pub fn ties_explain(
+        &self,
+        results: &[HostTensor],
+        program: &Program,
+        inputs: &[HostTensor],
+        threads: usize,
+    ) -> Result<bool> {
+        let walk = || Walk::new(program, inputs, self.contract, threads);
+        Ok(self.has_choices && fit::are_explained(self, walk(), results)?)
+    }
 }
 
 /// Shows each node's result to `visit`. A jump that rounding may cross counts as an error of its size.

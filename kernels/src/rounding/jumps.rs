@@ -91,12 +91,14 @@ fn staircase(
 ) -> Estimate {
     let mut out = Jumps::new(x.value.iter().map(|&x| function(x)).collect());
     let mut heights = vec![];
+    // No rounding makes a square or a sigmoid negative.
+    let lowest = x.positive_floor().map_or(f64::NEG_INFINITY, |_| 0.0);
     for (flat, &value) in x.value.iter().enumerate() {
         let reach = REACH * x.deviation(flat);
         if is_open(value) || reach == f64::INFINITY {
             out.doubt(flat, f64::INFINITY);
         } else if reach > 0.0 {
-            let (low, high) = (function(value - reach), function(value + reach));
+            let (low, high) = (function((value - reach).max(lowest)), function(value + reach));
             if low.is_finite() != high.is_finite() {
                 out.doubt(flat, f64::INFINITY);
             } else if high - low == height(low.abs().min(high.abs())) {

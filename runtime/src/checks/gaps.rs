@@ -26,6 +26,7 @@ pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec
     gaps.extend(lost);
     if run.trial.is_probed && gaps.iter().all(|gap| gap.doubt.is_none()) {
         gaps.extend(probes::gap(run, at));
+        gaps.extend(probes::decided_by_ties(run, at)?);
     }
     // The first doubt explains any others.
     gaps.iter_mut().filter(|gap| gap.doubt.is_some()).skip(1).for_each(|gap| gap.doubt = None);

@@ -4,11 +4,13 @@ use super::measured::Measured;
 use super::verdict::Gap;
 use super::{Finding, Run};
 use crate::config::Numeric;
+use crate::host::env::threads;
 use crate::report::NotChecked;
 use crate::report::number::short;
-use crate::{Case, HostTensor, Verdict};
+use crate::{Case, DType, HostTensor, Verdict};
 use tensor_parity_kernels::budget::measure::{Probes, differences};
 use tensor_parity_kernels::reference::eager;
+use tensor_parity_kernels::{Result, budget};
 
 /// An output that is too large by this share is plainly wrong if it is computed in `f32` or `f64`: 5 of 7 digits are gone.
 const WIDE_SCALE: f64 = 0.01;
@@ -76,6 +78,49 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<Gap> {
         ..Finding::new(Verdict::Inconclusive, headline).with("next", next)
     };
     Some(Gap::new(entry).doubting(doubt).unless_closed())
+}
+
+/// The gap of a mask or of integers that ties could as well have made plainly wrong. The other probes keep the sides that
+/// the kernel has taken, so they cannot see this. Any order of equal keys is right, so that is only listed.
+pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<Gap>> {
+    let (case, result, criteria) =
+        (run.case(), &run.outputs[output], run.measured[output].criteria);
+    if result.dtype().is_float()
+        || result.is_empty()
+        || !matches!(criteria.numeric, Numeric::Budget(_))
+    {
+        return Ok(None);
+    }
+    let exact = case.budgets(criteria.contract())?;
+    for direction in [1.0, -1.0].into_iter().filter(|_| exact.has_choices()) {
+        let spoiled = |value: f64| match result.dtype() {
+            DType::Bool => 1.0 - value,
+            _ => value + direction * (NARROW_SCALE * value.abs()).ceil().max(1.0),
+        };
+        let (values, mut outputs) =
+            (result.to_f64_vec().into_iter().map(spoiled), run.outputs.to_vec());
+        outputs[output] = HostTensor::from_f64(values.collect(), result.shape(), result.dtype());
+        let is_changed = differences(&outputs[output], result).count == result.len();
+        if is_changed
+            && exact.ties_explain(&outputs, case.program(), case.inputs().tensors(), threads())?
+        {
+            let entry = NotChecked::new("all_ties", 1, "output", "that ties decide throughout");
+            let gap = Gap::new(entry).unless_closed();
+            let is_order = budget::holds_order(case.program(), output);
+            return Ok(Some(if is_order { gap } else { gap.doubting(all_ties(case, output)) }));
+        }
+    }
+    Ok(None)
+}
+
+fn all_ties(case: &Case, output: usize) -> Finding {
+    let label = case.output_label(output);
+    let headline = format!(
+        "inconclusive: each element of {label} is decided by a tie, so other values would pass too"
+    );
+    let next = "choose inputs whose compared values differ by more than rounding; \
+                if this is what you meant to test, add `allow_inconclusive`";
+    Finding::new(Verdict::Inconclusive, headline).with("next", next)
 }
 
 /// Whether an output is zero throughout, or has one value that other inputs give too.

@@ -9,7 +9,7 @@ use crate::host::env::threads;
 use crate::report::number::{counted, index, operation, short};
 use crate::report::{Cause, NotChecked};
 use crate::{Case, HostTensor, Rule, Verdict};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 use tensor_parity_kernels::budget::measure::{Gauge, Reading, Standard, gross_errors};
 use tensor_parity_kernels::graph::{Program, sources};
 use tensor_parity_kernels::ops::{Op, Reduction};
@@ -83,11 +83,14 @@ fn trace(
     suspects: Vec<usize>,
     measured: &Measured,
 ) -> Result<Option<Finding>> {
-    let inside = Inside::of(case, measured.tally.wrong_class.count > 0)?;
-    let mut in_output = suspects.into_iter().map(|flat| (case.program().outputs()[output], flat));
-    let Some(first) = in_output.find(|&element| inside.badness(element) > 1.0) else {
-        return Ok(None);
+    let is_unexplained = measured.leeway.is_unexplained;
+    let inside = Inside::of(case, measured.tally.wrong_class.count > 0 || is_unexplained)?;
+    let in_output = suspects.into_iter().map(|flat| (case.program().outputs()[output], flat));
+    let first = match measured.is_within() && !is_unexplained {
+        true => in_output.clone().find(|&element| inside.badness(element) > 1.0),
+        false => inside.first_bad_behind_ties(in_output),
     };
+    let Some(first) = first else { return Ok(None) };
     let origin @ (id, flat) = inside.origin(first);
     let Some((kind, what)) = inside.explain(origin) else { return Ok(None) };
 
@@ -122,7 +125,7 @@ struct Inside<'a> {
     program: &'a Program,
     values: Vec<HostTensor>,
     gauges: HashMap<usize, Gauge>,
-    /// Whether the output has an Inf or NaN that it must not have.
+    /// Whether the output has an Inf or NaN that it must not have, or may have one that only untried ties allow.
     has_wrong_class: bool,
 }
 
@@ -165,6 +168,29 @@ impl<'a> Inside<'a> {
 
     fn sources(&self, (id, flat): Spot) -> Vec<Spot> {
         sources(self.program, &self.values, id, flat)
+    }
+
+    /// The first of these elements that is bad, or else a bad one that they come from. The gauges follow no tie, so they
+    /// accept a jump that an overflow has caused. It is traced through the elements that are far from exact.
+    fn first_bad_behind_ties(&self, elements: impl Iterator<Item = Spot>) -> Option<Spot> {
+        let (mut pending, mut seen) = (VecDeque::from_iter(elements), HashSet::new());
+        while let Some(spot) = pending.pop_front() {
+            if self.badness(spot) > 1.0 {
+                return Some(spot);
+            }
+            let has_jumped = |&source: &Spot| {
+                let (value, wanted) = (self.value(source), self.read(source).0);
+                !value.is_finite()
+                    || (value - wanted).abs() >= wanted.abs().min(1.0) && value != wanted
+            };
+            pending.extend(
+                self.sources(spot)
+                    .into_iter()
+                    .filter(has_jumped)
+                    .filter(|&source| seen.insert(source)),
+            );
+        }
+        None
     }
 
     /// Follows a bad element back to one whose sources are all good.

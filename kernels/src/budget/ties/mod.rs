@@ -8,6 +8,7 @@ mod groups;
 mod misfit;
 mod search;
 
+use crate::ops::Ranking;
 use crate::reference::exact::{Budgets, Key, Tie, Walk};
 use crate::rounding::Estimate;
 use crate::{HostTensor, Result};
@@ -74,7 +75,7 @@ impl Ties {
 
     /// The outputs on the way that fits `results` best. `own` are those on exact's.
     ///
-    /// Where only some ways could be tried and none fits, an untried one may. Then the results are not called wrong if they
+    /// Where only some permutations could be tried and none fits, an untried one may. Then the results are not called wrong if they
     /// are `within` what any way could give.
     pub fn follow(
         &self,
@@ -113,8 +114,11 @@ impl Ties {
             }
         }
         searches.iter_mut().for_each(Search::give_up);
-        let mut without_guesses = searches.clone();
-        if without_guesses.iter_mut().fold(false, |any, search| search.drop_guess() | any) {
+        let (mut without_guesses, mut has_guesses) = (searches.clone(), false);
+        for (search, ties) in without_guesses.iter_mut().zip(self.members.iter()) {
+            has_guesses |= ties.iter().any(|tie| is_permutation(tie, walk)) && search.drop_guess();
+        }
+        if has_guesses {
             let mut blurred = self.run(walk, &mut without_guesses)?;
             if within(&blurred) {
                 blurred.leeway.is_unexplained = true;
@@ -127,4 +131,9 @@ impl Ties {
         drop(own);
         self.run(walk, &mut searches)
     }
+}
+
+/// Whether a tie is among three or more ranks of an order. Changing one rank at a time may not find their permutation.
+fn is_permutation(tie: &Tie, walk: &Walk<'_>) -> bool {
+    tie.sides > 2 && Ranking::of(walk.program.nodes()[tie.node].op()).is_some()
 }

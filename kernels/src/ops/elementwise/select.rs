@@ -88,8 +88,8 @@ impl Operation for Select {
 
 impl Reads for Select {
     fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
-        let is_set = element.value(element.at(0, &element.index)) != 0.0;
-        vec![element.at(if is_set { 1 } else { 2 }, &element.index)]
+        let mask = element.at(0, &element.index);
+        vec![element.at(if element.value(mask) != 0.0 { 1 } else { 2 }, &element.index), mask]
     }
 
     fn mixing(&self, _: usize, _: usize) -> Mixing<'_> {

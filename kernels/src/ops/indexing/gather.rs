@@ -72,8 +72,9 @@ impl Operation for Gather {
 
 impl Reads for Gather {
     fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
-        let position = element.value(element.at(1, &element.index)) as usize;
-        vec![element.at(0, &shape::with_size(&element.index, self.axis, position))]
+        let id = element.at(1, &element.index);
+        let position = element.value(id) as usize;
+        vec![element.at(0, &shape::with_size(&element.index, self.axis, position)), id]
     }
 
     fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {

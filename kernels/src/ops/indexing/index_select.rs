@@ -75,8 +75,9 @@ impl Operation for IndexSelect {
 
 impl Reads for IndexSelect {
     fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
-        let position = element.value((1, element.index[self.axis])) as usize;
-        vec![element.at(0, &shape::with_size(&element.index, self.axis, position))]
+        let id = (1, element.index[self.axis]);
+        let position = element.value(id) as usize;
+        vec![element.at(0, &shape::with_size(&element.index, self.axis, position)), id]
     }
 
     fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {

@@ -255,15 +255,17 @@ impl<'a> Walk<'a> {
 
     fn precision(&self, id: usize) -> Precision {
         let node = &self.program.nodes()[id];
-        let Role { is_computed_with, is_regrouped, readers, .. } = self.plan.roles[id];
+        let Role { is_computed_with, is_deterministic, is_regrouped, readers, .. } =
+            self.plan.roles[id];
         let is_deferred = self.deferred_store(id).is_some();
-        let sampler = Sampler::new(
+        let mut sampler = Sampler::new(
             id,
             node.op().name(),
             self.plan.samples,
             readers > 0 || is_deferred,
             self.threads,
         );
+        sampler.is_deterministic = is_deterministic;
         let dtype =
             self.contract.precision.filter(|_| node.dtype() == DType::F32).unwrap_or(node.dtype());
         let once = self.contract.once || is_deferred;

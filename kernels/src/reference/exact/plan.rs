@@ -34,6 +34,8 @@ pub(super) struct Role {
     pub original: usize,
     /// Whether it is in a long chain of sums and products, which a kernel may regroup.
     pub is_regrouped: bool,
+    /// Whether its equal values are still equal where a comparison reads them.
+    pub is_deterministic: bool,
     pub setting: Setting,
     pub block_sums: Option<BlockSums>,
 }
@@ -41,6 +43,7 @@ pub(super) struct Role {
 impl Plan {
     pub fn of(program: &Program) -> Self {
         let mut roles = roles(program);
+        mark_deterministic(program, &mut roles);
         for id in 0..roles.len() {
             let (exchanged, block_sums) =
                 (exchangeable_sums(program, id), BlockSums::of(program, id));
@@ -102,6 +105,26 @@ fn roles(program: &Program) -> Vec<Role> {
         }
     }
     roles
+}
+
+/// IEEE 754 fixes the results of `+ - * /` and of conversions, so equal operands give equal results, and those are no tie.
+/// A product that is added to something is the exception: a vector loop may fuse the two where its tail does not.
+fn mark_deterministic(program: &Program, roles: &mut [Role]) {
+    let nodes = program.nodes();
+    let mut is_compared = Vec::from_iter(roles.iter().map(|role| role.setting.is_compared));
+    for (id, node) in nodes.iter().enumerate().rev() {
+        let is_sum = matches!(node.op(), Op::Binary(Binary::Add | Binary::Sub));
+        let is_fixed =
+            is_sum || matches!(node.op(), Op::Cast | Op::Binary(Binary::Mul | Binary::Div));
+        roles[id].is_deterministic = is_fixed && is_compared[id];
+        if is_compared[id] && (is_fixed || passes_on(program, node)) {
+            let may_fuse =
+                |operand: usize| is_sum && *nodes[operand].op() == Op::Binary(Binary::Mul);
+            for &operand in node.operands() {
+                is_compared[operand] |= !may_fuse(operand);
+            }
+        }
+    }
 }
 
 /// Whether each of a node's elements is one of its operands', wherever that stood.

@@ -22,6 +22,8 @@ pub(crate) struct Sampler {
     pub are_read: bool,
     /// The threads that share the work.
     pub threads: usize,
+    /// Whether equal values round alike in every sample.
+    pub is_deterministic: bool,
 }
 
 /// The bits of a phase that lie within one step of a format.
@@ -59,7 +61,14 @@ impl Sampler {
     pub fn new(node: usize, operation: &str, count: usize, are_read: bool, threads: usize) -> Self {
         let operation = if operation == "sub" { "add" } else { operation };
         let grid_key = operation.bytes().fold(0, |key, byte| scramble(key ^ u64::from(byte)));
-        Self { key: scramble(node as u64), grid_key, count, are_read, threads }
+        Self {
+            key: scramble(node as u64),
+            grid_key,
+            count,
+            are_read,
+            threads,
+            is_deterministic: false,
+        }
     }
 
     /// The sampler of the step before this one in the same node.
@@ -100,6 +109,13 @@ impl Sampler {
     #[inline(always)]
     pub(super) fn place(&self, flat: u32) -> u32 {
         mix(flat ^ (self.key >> 32) as u32)
+    }
+
+    /// A random number for an element's value.
+    #[inline(always)]
+    pub(super) fn by_value(&self, value: f64) -> u32 {
+        let bits = value.to_bits();
+        self.place(mix(bits as u32) ^ (bits >> 32) as u32)
     }
 
     /// Errors that many elements share have only the samples to show their size. So they take evenly spaced
