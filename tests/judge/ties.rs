@@ -193,6 +193,21 @@ fn ranks_that_no_output_shows_leave_their_elements_to_those_that_do() {
 }
 
 #[test]
+fn so_do_ranks_that_a_mask_hides() {
+    let case = case(DType::F32, |g| {
+        let order = g.sample("keys", [8], Fill::constant(1.0)).sort(0).1;
+        g.arange(8).ge(6.0).where_cond(g.randn("x", [8]).gather(order, 0), 0.0)
+    });
+    let x = case.inputs()["x"].to_f32_vec();
+    let judge = |ids: [usize; 2]| {
+        let shown = [0.0; 6].into_iter().chain(ids.map(|id| x[id]));
+        case.judge(&[HostTensor::from_vec(shown.collect(), [8])])
+    };
+    assert_says(&judge([1, 0]), Verdict::Pass, &[]);
+    assert_says(&judge([1, 1]), Verdict::Wrong, &[]);
+}
+
+#[test]
 fn a_sigmoid_of_nearly_zero_is_never_floored_to_minus_one() {
     let case = case(DType::F32, |g| ((g.randn("x", [64]) * 20.0).sigmoid() * 10.0).floor());
     let lowered = spoiled(&case, |y| *y.iter_mut().find(|y| **y == 0.0).unwrap() = -1.0);

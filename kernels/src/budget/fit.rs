@@ -124,12 +124,18 @@ fn with_stores(
         return Ok(Fit::of(budgets, &walk, results));
     }
     drop(budgets);
+    // All combinations share one search's runs. Otherwise their costs would multiply.
+    let last_run = walk.runs_so_far() + all.len() + walk.affordable_runs();
     first_or_nearest(all.into_iter().map(|stores| {
         walk.stores = Some(stores);
-        let rough = Fit::with_any_sides(&walk, results)?;
-        match rough.passes() && !rough.budgets.leeway.blurred.is_empty() {
-            true => Ok(Fit::of(followed(&mut walk.clone(), None, results)?, &walk, results)),
-            false => Ok(rough),
+        let mut rough = Fit::with_any_sides(&walk, results)?;
+        if !rough.passes() || rough.budgets.leeway.blurred.is_empty() {
+            Ok(rough)
+        } else if walk.runs_so_far() > last_run {
+            rough.budgets.leeway.is_unexplained = true;
+            Ok(rough)
+        } else {
+            Ok(Fit::of(followed(&mut walk.clone(), None, results)?, &walk, results))
         }
     }))
 }

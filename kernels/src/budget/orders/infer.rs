@@ -22,8 +22,6 @@ const WORK: usize = 1 << 30;
 
 /// A rank and an element that fit the kernel's outputs.
 struct Pair {
-    /// Whether no output shows the rank, so that any element fits it.
-    is_unseen: bool,
     misfit: f64,
     class: usize,
     result: usize,
@@ -112,7 +110,6 @@ pub(in crate::budget) fn infer(
         {
             let pair = |&result: &usize| {
                 Some(Pair {
-                    is_unseen: misfits[result][1] == 0.0,
                     misfit: fits(result)?,
                     class: number,
                     result,
@@ -143,12 +140,15 @@ pub(in crate::budget) fn infer(
     Ok(has_news)
 }
 
-/// Gives each rank the element that fits it best and is still free. If some outputs depend on several ranks, they may
-/// tell apart what fits alike here, so a rank with several such elements is left to the search among ties.
+/// Gives each rank the element that fits it best and is still free. The ranks that the fewest elements fit choose first, since
+/// any element fits a rank that no output shows. If some outputs depend on several ranks, they may tell apart what fits alike
+/// here, so a rank with several such elements is left to the search among ties.
 fn assign(mut pairs: Vec<Pair>, is_mixed: bool, shown: &mut [Option<f64>]) {
     let (mut counts, mut taken) = (vec![0; shown.len()], std::collections::HashSet::new());
     pairs.iter().for_each(|pair| counts[pair.result] += 1);
-    pairs.sort_by(|a, b| a.is_unseen.cmp(&b.is_unseen).then(a.misfit.total_cmp(&b.misfit)));
+    pairs.sort_by(|a, b| {
+        counts[a.result].cmp(&counts[b.result]).then(a.misfit.total_cmp(&b.misfit))
+    });
     for Pair { class, result, id, .. } in pairs {
         if shown[result].is_none()
             && (!is_mixed || counts[result] == 1)

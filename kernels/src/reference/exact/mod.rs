@@ -22,6 +22,7 @@ use plan::{Plan, Role, passes_on};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use stores::{Handover, stored_type};
 
 /// If several operations read a value, each adds this share of a rounding's variance. Two readers differ by a whole
@@ -83,6 +84,8 @@ pub(crate) struct Walk<'a> {
     /// Whether the sums in blocks of activations are of their values before quantising.
     pub has_unrounded_sums: bool,
     pub stores: Option<Stores>,
+    /// How often this and its clones have run the graph.
+    runs: Arc<AtomicUsize>,
 }
 
 /// The state of one pass. The last reader gets a result for its own, and may reuse its memory.
@@ -131,6 +134,7 @@ impl<'a> Walk<'a> {
             shown,
             has_unrounded_sums: false,
             stores: None,
+            runs: Arc::default(),
         }
     }
 
@@ -177,6 +181,7 @@ impl<'a> Walk<'a> {
         choose: &'c mut Choose<'d>,
         visit: &mut dyn FnMut(usize, &Estimate),
     ) -> Result<Pass<'c, 'd>> {
+        self.runs.fetch_add(1, Ordering::Relaxed);
         let mut readers: Vec<usize> = self.plan.roles.iter().map(|role| role.readers).collect();
         self.program.outputs().iter().for_each(|&id| readers[id] += 1);
         let leeway = Leeway {
@@ -373,6 +378,10 @@ impl<'a> Walk<'a> {
                 None => result.alternatives.extend(all),
             }
         }
+    }
+
+    pub fn runs_so_far(&self) -> usize {
+        self.runs.load(Ordering::Relaxed)
     }
 
     /// How often the graph may be run to find a kernel's sides of its ties: for some seconds, or else for
