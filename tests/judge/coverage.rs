@@ -229,3 +229,42 @@ fn a_pass_that_shows_nothing_says_so_unasked_and_in_its_files() {
     );
     assert_eq!(json["not_checked"][0]["count"], 1);
 }
+
+/// Sums of six comparisons that rounding may turn either way, which is more combinations than are tried.
+fn counts_of_ties(g: &Graph) -> Expr {
+    let x = g.randn("tied", [1, 8, 6]) * 0.7;
+    (x / x).ge(1.0).sum(-1)
+}
+
+#[test]
+fn a_last_tile_that_could_be_zeros_is_inconclusive() {
+    let judge = |is_tied_last: bool| {
+        let case = case(DType::F32, |g| {
+            let (plain, tied) =
+                (g.randn("x", [7, 8]) * 1.1, counts_of_ties(g).to_dtype(DType::F32) - 4.0);
+            Expr::cat(&if is_tied_last { [plain, tied] } else { [tied, plain] }, 0)
+        });
+        case.judge(&spoiled(&case, |y| y.iter_mut().filter(|y| **y == 2.0).for_each(|y| *y = 1.0)))
+    };
+    assert_says(&judge(true), Verdict::Inconclusive, &["zeros in the last eighth of the rows"]);
+    assert_says(&judge(false), Verdict::Pass, &[]);
+}
+
+#[test]
+fn integers_that_could_be_off_by_one_are_inconclusive_unless_they_are_large() {
+    let judge = |start: f64| {
+        let case = case(DType::F32, |g| counts_of_ties(g) + start);
+        case.judge(&spoiled(&case, |y| y.iter_mut().for_each(|y| *y -= 4.0)))
+    };
+    assert_says(&judge(12.0), Verdict::Inconclusive, &["integers that are all off by one"]);
+    assert_says(&judge(1000.0), Verdict::Pass, &["could all be off by one"]);
+}
+
+#[test]
+fn a_scattered_element_that_loses_its_digits_is_listed() {
+    let case = case(DType::F32, |g| {
+        let offset = g.sample("offset", [256], Fill::constant(0.0).set([100], 1e8));
+        g.sample("x", [256], Fill::uniform(1.0, 1.5)) * 1.1 + offset - offset
+    });
+    assert_eq!(not_checked(&case, &rule!()), [("lost_digits", 1)]);
+}

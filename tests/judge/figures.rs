@@ -1,19 +1,22 @@
 //! The size of the budget on many graphs, against the recorded figures. Other tests say that it is right, and leave room on
 //! both sides. This one shows any change within that room, so that none is made unnoticed.
 
+use std::sync::Arc;
 use tensor_parity::prelude::*;
-use tensor_parity_conformance::__private::{BEYOND_DENSE, RandomGraph, WITH_TIES};
+use tensor_parity_conformance::__private::{BEYOND_DENSE, RandomGraph, WITH_TIES, catalogue};
 use tensor_parity_kernels::budget;
 use tensor_parity_kernels::rounding::{Contract, Convolution, Estimate, Subnormals};
 
-const RECORD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/judge/figures.txt");
+type Figures = [f64; 4];
+
 /// The figures are logarithms. They may differ by this much, since processors sum the samples in different orders.
 const TOLERANCE: f64 = 0.01;
 
-/// Half of the graphs get the default contract, and the others each of the rest in turn.
-fn contract(seed: u64) -> Contract {
+/// The default comes first.
+fn contracts() -> [Contract; 8] {
     let usual = Contract::default();
-    let others = [
+    [
+        usual,
         Contract { once: true, ..usual },
         Contract { accumulate: Some(DType::F16), ..usual },
         Contract { precision: Some(DType::BF16), ..usual },
@@ -21,52 +24,87 @@ fn contract(seed: u64) -> Contract {
         Contract { fast_math: true, ..usual },
         Contract { wgsl: true, convolution: Convolution::Fft, ..usual },
         Contract { subnormals: Subnormals::Flushed, ..usual },
-    ];
-    if seed.is_multiple_of(2) { usual } else { others[seed as usize % others.len()] }
+    ]
 }
 
-/// Sums over the outputs of the logarithms of: how many elements have a finite error, the geometric mean and the largest of
-/// their deviations, and the limits on the root mean square.
-fn figures(seed: u64) -> [f64; 4] {
-    let case = RandomGraph::new(seed).case();
+/// The logarithms of: how many elements have a finite error, the geometric mean and the largest of their deviations, and the
+/// limits on the root mean square.
+fn of_tensor(tensor: &Estimate) -> Figures {
+    let deviations = (0..tensor.values().len()).map(|flat| tensor.deviation(flat));
+    let logs = Vec::from_iter(deviations.filter(|x| x.is_normal()).map(f64::ln));
+    let (count, limits) = (logs.len() as f64, tensor.rms_limits());
+    let largest = logs.iter().copied().reduce(f64::max).unwrap_or(0.0);
+    [
+        count.ln_1p(),
+        logs.iter().sum::<f64>() / count.max(1.0),
+        largest,
+        (limits.even + limits.plain).ln(),
+    ]
+}
+
+fn sum(all: impl IntoIterator<Item = Figures>) -> Figures {
+    let number = |x: f64| if x.is_finite() { x } else { 0.0 };
+    all.into_iter().fold([0.0; 4], |sum, next| std::array::from_fn(|at| sum[at] + number(next[at])))
+}
+
+/// The sum over the outputs with each tie as in exact, and over all nodes with each tie counted as an error.
+fn of_case(case: &Case, contract: Contract) -> Figures {
     let inputs = Vec::from_iter(case.inputs().iter().map(|(_, input)| input.clone()));
-    let of_output = |output: &Estimate| {
-        let deviations = (0..output.values().len()).map(|flat| output.deviation(flat));
-        let logs = Vec::from_iter(deviations.filter(|x| x.is_normal()).map(f64::ln));
-        let (count, limits) = (logs.len() as f64, output.rms_limits());
-        let largest = logs.iter().copied().reduce(f64::max).unwrap_or(0.0);
-        [
-            count.ln_1p(),
-            logs.iter().sum::<f64>() / count.max(1.0),
-            largest,
-            (limits.even + limits.plain).ln(),
-        ]
-    };
-    let Ok(exact) = budget::run(case.program(), &inputs, contract(seed), 1) else {
-        return [0.0; 4];
-    };
-    let each = Vec::from_iter(exact.outputs().iter().map(|output| of_output(output)));
-    std::array::from_fn(|at| each.iter().map(|figures| figures[at]).filter(|x| x.is_finite()).sum())
+    let Ok(exact) = budget::run(case.program(), &inputs, contract, 1) else { return [0.0; 4] };
+    let mut all = Vec::from_iter(exact.outputs().iter().map(|output| of_tensor(output)));
+    if exact.has_choices() {
+        let visit = &mut |_, node: Arc<Estimate>| all.push(of_tensor(&node));
+        budget::observe(case.program(), &inputs, contract, 1, visit).unwrap();
+    }
+    sum(all)
 }
 
-#[test]
-fn the_budget_is_as_recorded() {
-    // Every tenth five of the seeds give long graphs, which take most of the time.
-    let all = [0, BEYOND_DENSE, WITH_TIES].into_iter().flat_map(|first| first..first + 200);
-    let seeds = Vec::from_iter(all.filter(|seed| seed / 5 % 10 != 9));
+#[track_caller]
+fn assert_as_recorded(file: &str, rows: impl Iterator<Item = (String, Figures)>) {
+    let path = format!("{}/tests/judge/figures/{file}.txt", env!("CARGO_MANIFEST_DIR"));
+    let rows = Vec::from_iter(rows);
     if std::env::var("INSTA_UPDATE").is_ok_and(|value| value == "always") {
-        let line = |&seed: &u64| figures(seed).map(|x| format!("{x:.3}")).join(" ") + "\n";
-        std::fs::write(RECORD, String::from_iter(seeds.iter().map(line))).unwrap();
+        let line = |(name, figures): &(String, Figures)| {
+            format!("{name}: {}\n", figures.map(|x| format!("{x:.3}")).join(" "))
+        };
+        std::fs::write(&path, String::from_iter(rows.iter().map(line))).unwrap();
     }
-    let record = std::fs::read_to_string(RECORD).unwrap();
-    assert_eq!(record.lines().count(), seeds.len());
-    for (line, seed) in record.lines().zip(seeds) {
-        let (recorded, now) =
-            (line.split(' ').map(|word| word.parse::<f64>().unwrap()), figures(seed));
+    let record = std::fs::read_to_string(path).unwrap();
+    assert_eq!(record.lines().count(), rows.len());
+    for (line, (name, now)) in record.lines().zip(rows) {
+        let recorded = line.split(' ').skip(1).map(|word| word.parse::<f64>().unwrap());
         let is_same = recorded.zip(now).all(|(a, b)| (a - b).abs() <= TOLERANCE);
         assert!(
             is_same,
-            "graph {seed} has {now:.3?}, and had {line}. If that is meant, run with INSTA_UPDATE=always."
+            "{name} has {now:.3?}, and had {line}. If that is meant, run with INSTA_UPDATE=always."
         );
     }
+}
+
+#[test]
+fn the_budget_of_each_operation_is_as_recorded() {
+    let row = |operation: &catalogue::Operation| {
+        let cases =
+            [(DType::F32, false), (DType::F32, true), (DType::F16, false), (DType::F16, true)].map(
+                |(dtype, has_special_values)| catalogue::case(operation, dtype, has_special_values),
+            );
+        let each =
+            cases.iter().flat_map(|case| contracts().map(|contract| of_case(case, contract)));
+        (operation.0.to_owned(), sum(each))
+    };
+    assert_as_recorded("operations", catalogue::OPERATIONS.iter().map(row));
+}
+
+#[test]
+fn the_budget_of_random_graphs_is_as_recorded() {
+    // Half of the graphs get the default contract, and the others each of the rest in turn.
+    let of_graph = |seed: u64| {
+        let contract = if seed.is_multiple_of(2) { 0 } else { 1 + seed as usize % 7 };
+        of_case(&RandomGraph::new(seed).case(), contracts()[contract])
+    };
+    // A row sums five graphs. Every tenth row would have long ones, which take most of the time.
+    let firsts =
+        [0, BEYOND_DENSE, WITH_TIES].into_iter().flat_map(|first| (first..first + 600).step_by(5));
+    let row = |first: u64| (first.to_string(), sum((first..first + 5).map(of_graph)));
+    assert_as_recorded("random_graphs", firsts.filter(|first| first / 5 % 10 != 9).map(row));
 }

@@ -231,3 +231,47 @@ fn a_filter_keeps_all_equal_values_that_plain_arithmetic_gives() {
         assert_eq!(case.judge(&spoiled(&case, |y| y[31] = 0.0)).verdict(), Verdict::Wrong);
     }
 }
+
+#[test]
+fn an_error_that_both_values_share_makes_no_tie() {
+    let verdict = |is_shared: bool| {
+        let case = case(DType::F32, |g| {
+            let x = g.sample("x", [32], Fill::uniform(1.0, 1.5));
+            let rough = |offset: f64| x * 1.1 + offset - offset;
+            let first = rough(1e4);
+            let above = if is_shared { first } else { rough(1.5e4) } + 3e-4;
+            Expr::cat(&[above.gt(first), x.gt(1.25)], 0)
+        });
+        case.judge(&spoiled(&case, |y| y[5] = 0.0)).verdict()
+    };
+    assert_eq!([true, false].map(verdict), [Verdict::Wrong, Verdict::Pass]);
+}
+
+#[test]
+fn an_output_is_on_one_side_of_each_tie_even_where_they_are_too_many_to_follow() {
+    let case = case(DType::F32, |g| {
+        let x = g.randn("x", [64]) * 0.7;
+        let steps = Expr::cat(&[x / x, x * 50.0], 0).floor();
+        [steps, steps.sum(0)]
+    });
+    let verdict = |first: f64| {
+        let mut steps = case.eager()[0].to_f64_vec();
+        steps[0] = first;
+        let total = HostTensor::from_f64(vec![steps.iter().sum()], [], DType::F32);
+        let outputs = [HostTensor::from_f64(steps, [128], DType::F32), total];
+        case.judge_by(&outputs, &rule!(allow_inconclusive)).verdict()
+    };
+    assert_eq!([0.0, 2.0].map(verdict), [Verdict::Pass, Verdict::Wrong]);
+}
+
+#[test]
+fn positions_may_come_in_any_order_under_an_explicit_rule() {
+    let case = case(DType::BF16, |g| {
+        let order = g.sample("keys", [200], Fill::constant(1.0)).sort(0).1;
+        order.to_dtype(DType::BF16).reshape([2, 100])
+    });
+    let judge =
+        |change: fn(&mut [f64])| case.judge_by(&spoiled(&case, |y| change(y)), &rule!(ulp = 0));
+    assert_says(&judge(|y| y.reverse()), Verdict::Pass, &[]);
+    assert_says(&judge(|y| y[1] = 0.0), Verdict::Wrong, &[]);
+}

@@ -59,7 +59,9 @@ fn run<B: Backend>(usual_count: u64, backend: impl Fn(u64) -> B) {
     }
     println!("{counts:?}");
     assert!(failures.is_empty(), "these graphs fail: {failures:?}");
-    assert!(5 * counts["pass"] > 4 * counts.values().sum::<usize>(), "too few graphs were judged");
+    // About one graph in sixteen is NaN throughout or near a pole, and a small sample may have a few more.
+    let total: usize = counts.values().sum();
+    assert!(total - counts["pass"] <= total / 8 + 3, "too few graphs were judged");
 }
 
 #[test]

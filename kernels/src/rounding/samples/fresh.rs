@@ -104,12 +104,11 @@ impl Fresh {
         }
         let (mut places, mut squares, mut energies) =
             ([0; BLOCK], [0.0; BLOCK], [0.0; MAX_SAMPLES]);
-        let keys = places[..len].iter_mut().zip(&self.value).enumerate();
-        match sampler.is_deterministic {
-            true => keys.for_each(|(_, (key, &value))| *key = sampler.by_value(value)),
-            false => keys.for_each(|(at, (key, _))| {
-                *key = sampler.place((first as u32).wrapping_add(at as u32))
-            }),
+        for (at, key) in places[..len].iter_mut().enumerate() {
+            *key = match sampler.is_deterministic {
+                true => sampler.by_value(self.value[at]),
+                false => sampler.place((first as u32).wrapping_add(at as u32)),
+            };
         }
         for (sample, errors) in samples.iter_mut().enumerate() {
             let keys = if follows_values(sample) { &self.phases } else { &places };
