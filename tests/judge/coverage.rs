@@ -256,6 +256,7 @@ fn integers_that_could_be_off_by_one_are_inconclusive_unless_they_are_large() {
         let case = case(DType::F32, |g| counts_of_ties(g) + start);
         case.judge(&spoiled(&case, |y| y.iter_mut().for_each(|y| *y -= 4.0)))
     };
+    assert_says(&case(DType::F32, counts_of_ties).run(&Eager, &rule!()), Verdict::Pass, &[]);
     assert_says(&judge(12.0), Verdict::Inconclusive, &["integers that are all off by one"]);
     assert_says(&judge(1000.0), Verdict::Pass, &["could all be off by one"]);
 }

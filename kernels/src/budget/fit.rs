@@ -86,9 +86,14 @@ pub(super) fn budgets(exact: &Exact, walk: Walk<'_>, results: &[HostTensor]) -> 
     Ok(if blurred.budgets.leeway.is_unexplained { blurred.budgets } else { found.budgets })
 }
 
-/// Whether some sides of the ties explain `results`. One run of the graph rules out most of those that none do.
+/// Whether some sides of the ties explain `results`, with every tie followed. One run of the graph rules out most results
+/// that none explain.
 pub(super) fn are_explained(exact: &Exact, walk: Walk<'_>, results: &[HostTensor]) -> Result<bool> {
-    Ok(Fit::with_any_sides(&walk, results)?.passes() && best(exact, walk, results)?.passes())
+    if !Fit::with_any_sides(&walk, results)?.passes() {
+        return Ok(false);
+    }
+    let found = best(exact, walk, results)?;
+    Ok(found.passes() && found.budgets.leeway.blurred.is_empty())
 }
 
 fn best(exact: &Exact, mut walk: Walk<'_>, results: &[HostTensor]) -> Result<Fit> {

@@ -6,7 +6,7 @@
 
 use crate::{Case, DType, HostTensor};
 use tensor_parity_kernels::graph::Node;
-use tensor_parity_kernels::ops::{Op, Reduction};
+use tensor_parity_kernels::ops::{Composite, Op, Reduction};
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::tensor::float::Format;
@@ -17,7 +17,13 @@ pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
     let Ok(values) = eager::trace(case.program(), case.inputs().tensors()) else { return false };
     let sizes: Vec<f64> = values.iter().map(largest).collect();
     let nodes = case.program().nodes();
-    let is_at_risk = |(node, &size): (&Node, &f64)| {
+    // Each block has its own scale, so one result may underflow beside others that are far larger.
+    let has_blocks = nodes.iter().any(|node| {
+        matches!(node.op(), Op::Composite(Composite::Quantized(_) | Composite::Dequantize))
+    });
+    let is_at_risk = |(id, node): (usize, &Node)| {
+        let (size, least_size) =
+            (sizes[id], if has_blocks { smallest(&values[id]) } else { sizes[id] });
         let working = dtype::working(node.dtype());
         let is_atomic = matches!(node.op(), Op::Scatter { .. });
         let accumulator =
@@ -25,12 +31,12 @@ pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
         let sum = largest_sum(node, nodes, &sizes);
         // A factor as small as one rounding then gives a subnormal.
         let least = Format::of(working).min_normal / Format::of(working).unit;
-        sum.is_some_and(|sum| sum > limit(accumulator) || size > 0.0 && size < least)
+        sum.is_some_and(|sum| sum > limit(accumulator) || size > 0.0 && least_size < least)
             || size > limit(DType::F64)
     };
     let is_computed =
-        |(node, _): &(&Node, _)| node.dtype().is_float() && !node.operands().is_empty();
-    nodes.iter().zip(&sizes).filter(is_computed).any(is_at_risk)
+        |(_, node): &(_, &Node)| node.dtype().is_float() && !node.operands().is_empty();
+    nodes.iter().enumerate().filter(is_computed).any(is_at_risk)
 }
 
 /// The most that a node's terms could add up to, if it is a sum. A kernel may apply a factor below 1 afterwards.
@@ -56,6 +62,16 @@ fn largest_sum(node: &Node, nodes: &[Node], sizes: &[f64]) -> Option<f64> {
 /// The largest finite size in a tensor.
 fn largest(tensor: &HostTensor) -> f64 {
     tensor.to_f64_vec().into_iter().filter(|x| x.is_finite()).map(f64::abs).fold(0.0, f64::max)
+}
+
+/// The smallest size in a tensor but for zero.
+fn smallest(tensor: &HostTensor) -> f64 {
+    tensor
+        .to_f64_vec()
+        .into_iter()
+        .filter(|&x| x != 0.0)
+        .map(f64::abs)
+        .fold(f64::INFINITY, f64::min)
 }
 
 /// Half of the largest value leaves room for a factor such as log2(e). The reference itself has only `f64`, and needs the
