@@ -144,7 +144,9 @@ fn an_output_that_only_ties_decide_is_inconclusive() {
         let x = g.randn("x", [4, 2]) * 0.7;
         x / x
     }
-    for decide in [|x: Expr| x.ge(1.0), |x: Expr| x.argmax(-1)] {
+    for decide in
+        [|x: Expr| x.ge(1.0), |x: Expr| x.argmax(-1), |x: Expr| x.floor().to_dtype(DType::I64)]
+    {
         let report = case(DType::F32, |g| decide(quotient(g))).run(&Eager, &rule!());
         assert_says(&report, Verdict::Inconclusive, &["is decided by a tie"]);
     }
@@ -268,4 +270,14 @@ fn a_scattered_element_that_loses_its_digits_is_listed() {
         g.sample("x", [256], Fill::uniform(1.0, 1.5)) * 1.1 + offset - offset
     });
     assert_eq!(not_checked(&case, &rule!()), [("lost_digits", 1)]);
+}
+
+#[test]
+fn the_resolution_of_a_large_output_is_that_of_its_sharpest_element_if_a_sample_is_coarse() {
+    let case = case(DType::F32, |g| {
+        let offset = g.sample("offset", [1 << 14], Fill::constant(1e6).set([300], 0.0));
+        g.sample("x", [1 << 14], Fill::uniform(1.0, 1.5)) * 1.1 + offset - offset
+    });
+    let resolution = case.judge(case.eager()).resolution().unwrap();
+    assert!(resolution < 1e-5, "{resolution}");
 }

@@ -27,15 +27,16 @@ fn contracts() -> [Contract; 8] {
     ]
 }
 
-/// The logarithms of: how many elements have a finite error, the geometric mean and the largest of their deviations, and the
-/// limits on the root mean square.
+/// The logarithms of: the number of elements with a finite error over that with an unbounded one, the geometric mean and the
+/// largest of the finite deviations, and the limits on the root mean square.
 fn of_tensor(tensor: &Estimate) -> Figures {
     let deviations = (0..tensor.values().len()).map(|flat| tensor.deviation(flat));
+    let open = deviations.clone().filter(|x| x.is_infinite()).count() as f64;
     let logs = Vec::from_iter(deviations.filter(|x| x.is_normal()).map(f64::ln));
     let (count, limits) = (logs.len() as f64, tensor.rms_limits());
     let largest = logs.iter().copied().reduce(f64::max).unwrap_or(0.0);
     [
-        count.ln_1p(),
+        count.ln_1p() - open.ln_1p(),
         logs.iter().sum::<f64>() / count.max(1.0),
         largest,
         (limits.even + limits.plain).ln(),
@@ -107,4 +108,52 @@ fn the_budget_of_random_graphs_is_as_recorded() {
         [0, BEYOND_DENSE, WITH_TIES].into_iter().flat_map(|first| (first..first + 600).step_by(5));
     let row = |first: u64| (first.to_string(), sum((first..first + 5).map(of_graph)));
     assert_as_recorded("random_graphs", firsts.filter(|first| first / 5 % 10 != 9).map(row));
+}
+
+type Formula = fn(&Graph) -> Expr;
+
+/// Graphs for the rules that random ones hardly ever meet.
+const RARE: [(&str, Formula); 9] = [
+    ("closure_of_an_element", |g| (g.randn("x", [64]) * 0.7).map("cube", |x| x * x * x).recip()),
+    ("closure_of_tensors", |g| {
+        let squares = |row: &[f64]| row.iter().map(|x| x * x).sum::<f64>();
+        Expr::custom("squares", &[g.randn("x", [8, 16]) * 0.7], [8], move |operands| {
+            operands[0].as_slice::<f64>().chunks(16).map(squares).collect()
+        })
+    }),
+    ("product_of_subnormals", |g| {
+        let tiny = |name, shape: [usize; 2]| {
+            g.sample(name, shape, Fill::normal(0.0, 1e-6)).to_dtype(DType::F32)
+        };
+        tiny("a", [4, 512]).matmul(tiny("b", [512, 4]))
+    }),
+    ("infinite_keys", |g| {
+        let keys = (0..2)
+            .fold(Fill::normal(0.0, 1.0), |fill, head| fill.set([0, head, 0, head], f64::INFINITY));
+        let (k, v) = (g.sample("k", [1, 2, 1, 4], keys), g.randn("v", [1, 2, 1, 4]));
+        g.randn("q", [1, 4, 8, 4]).attention(k, v, Attention::new())
+    }),
+    ("variance_of_ramps", |g| {
+        let ramp = g.arange(1024).to_dtype(g.dtype()).unsqueeze(1) * g.randn("slopes", [3]);
+        ramp.var(0, 1)
+    }),
+    ("pole_of_a_mean_square", |g| {
+        let x = g.randn("x", [1, 1, 8, 8]) * 0.7;
+        ((x - x).sqr().avg_pool2d(Pool::new([2, 2])) + 1e-12).rsqrt()
+    }),
+    ("square_near_a_pole", |g| {
+        let x = g.randn("x", [16]) * 0.7;
+        Expr::cat(&[x / x - 1.0, x], 0).recip().sqr()
+    }),
+    ("large_sum_of_inputs", |g| g.randn("x", [2, 1 << 18]).sum(0) * 0.7),
+    ("large_sum_of_products", |g| (g.randn("x", [2, 1 << 17]) * 0.7).sum(0)),
+];
+
+#[test]
+fn the_budget_of_rare_graphs_is_as_recorded() {
+    let row = |(name, graph): (&str, Formula)| {
+        let cases = [DType::F32, DType::F16].map(|dtype| Case::with_seed(dtype, 0, graph));
+        (name.to_owned(), sum(cases.iter().map(|case| of_case(case, Contract::default()))))
+    };
+    assert_as_recorded("rare_graphs", RARE.into_iter().map(row));
 }

@@ -108,6 +108,12 @@ fn a_broken_rule_is_rounding_only_within_a_budget_that_can_tell() {
     says(|g| given(g, "x", &[3.0]) * 0.1, 0.4, Verdict::Wrong, "more than rounding explains");
     says(|g| given(g, "x", &[3.0]) + 1e4 - 1e4, 5.0, Verdict::Inconclusive, "`sub`");
     says(|g| given(g, "x", &[3.3]) + 200.0 - 200.0, 4.5, Verdict::Inconclusive, "`add`");
+    says(
+        |g| given(g, "x", &[3.0]) + 1e4 - 1e4,
+        5.0,
+        Verdict::Inconclusive,
+        "outside your tolerance, and",
+    );
     says(|g| given(g, "x", &[3.3]) + 300.0 - 300.0, 3.5, Verdict::Wrong, "too wide");
 }
 

@@ -384,6 +384,9 @@ fn a_rounding_on_top_is_allowed_only_under_once_and_in_16_bits() {
         let case = case(dtype, |g| given(g, "x", &[3.0; 9]) * 0.1);
         judge(&case, &[got; 9], &rule).headroom().unwrap_or(0.0)
     };
+    // A value just beyond half a step may round down, within the noise of `f32`.
+    let near_tie = case(DType::BF16, |g| given(g, "x", &[1.0]) * (1.0 + 1.0 / 256.0 + 1e-8));
+    assert!(judge(&near_tie, &[1.0], &rule!(rounding = once)).passed());
     // The nearest bf16 is off by 0.4 of its last place. Under `once` that is no error at all.
     assert_eq!(step(DType::BF16, 0.3, rule!(rounding = once)), INF);
     assert!(
