@@ -2,6 +2,7 @@
 
 use crate::cases::*;
 use crate::endings::says;
+use std::ops::Div;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Rule};
 
@@ -235,7 +236,7 @@ fn a_pass_that_shows_nothing_says_so_unasked_and_in_its_files() {
 /// Sums of six comparisons that rounding may turn either way, which is more combinations than are tried.
 fn counts_of_ties(g: &Graph) -> Expr {
     let x = g.randn("tied", [1, 8, 6]) * 0.7;
-    (x / x).ge(1.0).sum(-1)
+    x.div(x).ge(1.0).sum(-1)
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The size of the budget on many graphs, against the recorded figures. Other tests say that it is right, and leave room on
 //! both sides. This one shows any change within that room, so that none is made unnoticed.
 
+use std::ops::{Div, Sub};
 use std::sync::Arc;
 use tensor_parity::prelude::*;
 use tensor_parity_conformance::__private::{BEYOND_DENSE, RandomGraph, WITH_TIES, catalogue};
@@ -139,11 +140,11 @@ const RARE: [(&str, Formula); 9] = [
     }),
     ("pole_of_a_mean_square", |g| {
         let x = g.randn("x", [1, 1, 8, 8]) * 0.7;
-        ((x - x).sqr().avg_pool2d(Pool::new([2, 2])) + 1e-12).rsqrt()
+        (x.sub(x).sqr().avg_pool2d(Pool::new([2, 2])) + 1e-12).rsqrt()
     }),
     ("square_near_a_pole", |g| {
         let x = g.randn("x", [16]) * 0.7;
-        Expr::cat(&[x / x - 1.0, x], 0).recip().sqr()
+        Expr::cat(&[x.div(x) - 1.0, x], 0).recip().sqr()
     }),
     ("large_sum_of_inputs", |g| g.randn("x", [2, 1 << 18]).sum(0) * 0.7),
     ("large_sum_of_products", |g| (g.randn("x", [2, 1 << 17]) * 0.7).sum(0)),

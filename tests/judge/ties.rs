@@ -270,8 +270,7 @@ fn positions_may_come_in_any_order_under_an_explicit_rule() {
         let order = g.sample("keys", [200], Fill::constant(1.0)).sort(0).1;
         order.to_dtype(DType::BF16).reshape([2, 100])
     });
-    let judge =
-        |change: fn(&mut [f64])| case.judge_by(&spoiled(&case, |y| change(y)), &rule!(ulp = 0));
+    let judge = |change: fn(&mut [f64])| case.judge_by(&spoiled(&case, change), &rule!(ulp = 0));
     assert_says(&judge(|y| y.reverse()), Verdict::Pass, &[]);
     assert_says(&judge(|y| y[1] = 0.0), Verdict::Wrong, &[]);
 }
