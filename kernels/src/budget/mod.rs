@@ -76,7 +76,7 @@ impl Exact {
         }
     }
 
-    /// Whether there are ties, and some sides of them explain `results`.
+    /// Whether some sides of the ties explain `results`. It runs the graph again.
     pub fn ties_explain(
         &self,
         results: &[HostTensor],
@@ -84,8 +84,7 @@ impl Exact {
         inputs: &[HostTensor],
         threads: usize,
     ) -> Result<bool> {
-        let walk = || Walk::new(program, inputs, self.contract, threads);
-        Ok(self.has_choices && fit::are_explained(self, walk(), results)?)
+        fit::are_explained(self, Walk::new(program, inputs, self.contract, threads), results)
     }
 }
 

@@ -92,7 +92,10 @@ pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<Gap
         return Ok(None);
     }
     let exact = case.budgets(criteria.contract())?;
-    for direction in [1.0, -1.0].into_iter().filter(|_| exact.has_choices()) {
+    if !exact.has_choices() {
+        return Ok(None);
+    }
+    for direction in [1.0, -1.0] {
         let spoiled = |value: f64| match result.dtype() {
             DType::Bool => 1.0 - value,
             _ => value + direction * (NARROW_SCALE * value.abs()).ceil().max(1.0),

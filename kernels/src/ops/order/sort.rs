@@ -1,8 +1,6 @@
 //! The values of each line in sorted order. They have no ties: elements that change places are alike.
 
 use super::Order;
-use crate::rounding::thresholds::MAX_SIDES;
-
 use crate::ops::indexing::{Picks, gathered};
 use crate::ops::lines::{Rivals, contested, positions_along};
 use crate::ops::operation::{About, Call, Operation, Step, array, computed};
@@ -11,6 +9,7 @@ use crate::ops::typing::Typing;
 use crate::ops::{Class, Edge, Type};
 use crate::primitives::Graph;
 use crate::rounding::identity::Contest;
+use crate::rounding::thresholds::MAX_SIDES;
 use crate::rounding::{Estimate, REACH};
 use crate::tensor::movement::Move;
 use crate::tensor::real::Real;

@@ -2,8 +2,7 @@
 
 use super::tensor_cores;
 use crate::host::{simd, threads};
-use crate::rounding::alike::PAIRS;
-use crate::rounding::alike::{Partners, Strided};
+use crate::rounding::alike::{PAIRS, Partners, Strided};
 use crate::rounding::samples::PIECE;
 use crate::rounding::summation::{self, Profile, Running};
 use crate::rounding::{Estimate, Precision};

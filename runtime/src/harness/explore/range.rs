@@ -22,8 +22,8 @@ pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
         matches!(node.op(), Op::Composite(Composite::Quantized(_) | Composite::Dequantize))
     });
     let is_at_risk = |(id, node): (usize, &Node)| {
-        let (size, least_size) =
-            (sizes[id], if has_blocks { smallest(&values[id]) } else { sizes[id] });
+        let size = sizes[id];
+        let least_size = || if has_blocks { smallest(&values[id]) } else { size };
         let working = dtype::working(node.dtype());
         let is_atomic = matches!(node.op(), Op::Scatter { .. });
         let accumulator =
@@ -31,7 +31,7 @@ pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
         let sum = largest_sum(node, nodes, &sizes);
         // A factor as small as one rounding then gives a subnormal.
         let least = Format::of(working).min_normal / Format::of(working).unit;
-        sum.is_some_and(|sum| sum > limit(accumulator) || size > 0.0 && least_size < least)
+        sum.is_some_and(|sum| sum > limit(accumulator) || size > 0.0 && least_size() < least)
             || size > limit(DType::F64)
     };
     let is_computed =
