@@ -4,7 +4,7 @@ use tensor_parity::Fused;
 use tensor_parity::graph::Unary;
 use tensor_parity::half::{bf16, f16};
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::float::FloatFormat;
 
 /// All 65,536 values of the test's dtype.
 fn every_value(g: &Graph) -> Expr {
@@ -47,7 +47,7 @@ fn activations_on_every_value(g: &Graph) -> Vec<Expr> {
 fn narrowing_at_every_tie(g: &Graph) -> (Expr, Expr) {
     let values = Case::new(g.dtype(), every_value).inputs()["x"].to_f64_vec();
     let ties: Vec<f64> =
-        values.iter().map(|&x| x + (Format::of(g.dtype()).ulp(x) / 2.0).copysign(x)).collect();
+        values.iter().map(|&x| x + (FloatFormat::of(g.dtype()).ulp(x) / 2.0).copysign(x)).collect();
     let doubles = ties.iter().flat_map(|&tie| [tie.next_down(), tie, tie.next_up()]).collect();
     let singles = ties
         .iter()
@@ -93,7 +93,7 @@ fn worst_ulp(function: Unary, step: usize) -> f64 {
     tensor_parity_kernels::budget::measure::distance(
         &result.to_f64_vec(),
         exact.as_slice(),
-        Format::of(DType::F32),
+        FloatFormat::of(DType::F32),
     )
     .max_ulp
 }

@@ -11,14 +11,14 @@ mod timing;
 use graphs::Workload;
 use std::path::Path;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::compile::{self, Passes, Plan};
+use tensor_parity_kernels::compile::{self, CompiledPlan, Passes};
 use tensor_parity_kernels::run::{Toolchain, cpu};
 use timing::median_ms;
 
 /// The median time of a plan, and its outputs.
 type Timed = Result<(f64, Vec<HostTensor>), Error>;
 
-type Timer = fn(&Plan, &[HostTensor], &Toolchain) -> Timed;
+type Timer = fn(&CompiledPlan, &[HostTensor], &Toolchain) -> Timed;
 
 fn main() -> Result<(), Error> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -94,14 +94,14 @@ fn model(_: &Path) -> Case {
 }
 
 /// Each run allocates its outputs and packs its operands afresh, as it does in a test.
-fn on_cpu(plan: &Plan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
+fn on_cpu(plan: &CompiledPlan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
     let executable = cpu::Executable::new(plan, toolchain)?;
     Ok((median_ms(|| executable.run(inputs)), executable.run(inputs)?))
 }
 
 /// Each run launches all kernels and waits for them, with the buffers on the device.
 #[cfg(feature = "cuda")]
-fn on_gpu(plan: &Plan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
+fn on_gpu(plan: &CompiledPlan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
     use tensor_parity_kernels::run::cuda::{self, device::device};
     let job = cuda::job(plan, inputs, device()?.has_tensor_cores())?;
     let mut loaded = device()?.load(&job, toolchain)?;
@@ -110,6 +110,6 @@ fn on_gpu(plan: &Plan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
 }
 
 #[cfg(not(feature = "cuda"))]
-fn on_gpu(_: &Plan, _: &[HostTensor], _: &Toolchain) -> Timed {
+fn on_gpu(_: &CompiledPlan, _: &[HostTensor], _: &Toolchain) -> Timed {
     Err(Error::new("--gpu needs --features cuda"))
 }

@@ -10,7 +10,7 @@ const SPECIAL: [f64; 14] =
     [f64::NAN, INF, -INF, 0.0, -0.0, 0.5, 1.5, 2.5, -0.5, 1.0, -1.0, -2.0, 100.0, -100.0];
 
 /// Gives an operation its operands.
-pub struct Data<'a> {
+pub struct CatalogueInputs<'a> {
     g: &'a Graph,
     has_special_values: bool,
     /// The length of the axis that the operation works along, in the place of its usual one.
@@ -21,7 +21,7 @@ pub struct Data<'a> {
     operands: RefCell<Vec<[Expr; 2]>>,
 }
 
-impl<'a> Data<'a> {
+impl<'a> CatalogueInputs<'a> {
     pub fn new(g: &'a Graph) -> Self {
         Self { g, has_special_values: false, size: None, shift: 0.0, operands: RefCell::default() }
     }
@@ -119,9 +119,9 @@ impl<'a> Data<'a> {
     }
 }
 
-pub type Operation = (&'static str, fn(&Data<'_>) -> Expr);
+pub type CatalogueEntry = (&'static str, fn(&CatalogueInputs<'_>) -> Expr);
 
-pub const OPERATIONS: &[Operation] = &[
+pub const OPERATIONS: &[CatalogueEntry] = &[
     ("neg", |d| -d.x()),
     ("abs", |d| d.x().abs()),
     ("sqr", |d| d.x().sqr()),
@@ -261,29 +261,31 @@ pub const OPERATIONS: &[Operation] = &[
     ("quantized", |d| d.g.quantized("w", [d.size_or(3), 256], Quant::Q4_K)),
 ];
 
-pub fn case((_, graph): &Operation, dtype: DType, has_special_values: bool) -> Case {
-    Case::with_seed(dtype, 0, |g| graph(&Data::new(g).with_special_values(has_special_values)))
+pub fn case((_, graph): &CatalogueEntry, dtype: DType, has_special_values: bool) -> Case {
+    Case::with_seed(dtype, 0, |g| {
+        graph(&CatalogueInputs::new(g).with_special_values(has_special_values))
+    })
 }
 
 /// Whether an operation gives floats that are computed from float operands.
-pub fn has_gradient(operation: &Operation) -> bool {
+pub fn has_gradient(operation: &CatalogueEntry) -> bool {
     let case = case(operation, DType::F32, false);
     let result = &case.program().nodes()[case.program().outputs()[0]];
     result.dtype().is_float() && !["integer_to_float", "quantized"].contains(&operation.0)
 }
 
 /// An operation's result and its float operands, each with the direction in which it has been moved by `shift`.
-pub fn moved((_, graph): &Operation, g: &Graph, shift: f64) -> (Expr, Vec<[Expr; 2]>) {
-    let data = Data { shift, ..Data::new(g) };
+pub fn moved((_, graph): &CatalogueEntry, g: &Graph, shift: f64) -> (Expr, Vec<[Expr; 2]>) {
+    let data = CatalogueInputs { shift, ..CatalogueInputs::new(g) };
     (graph(&data), data.operands.take())
 }
 
 /// The gradients of all float operands.
-pub fn backward(operation: &Operation, g: &Graph) -> Vec<Expr> {
+pub fn backward(operation: &CatalogueEntry, g: &Graph) -> Vec<Expr> {
     let (y, operands) = moved(operation, g, 0.0);
     y.grads(&Vec::from_iter(operands.iter().map(|[x, _]| *x)), g.randn("dy", y.shape()))
 }
 
-pub fn gradients(operation: &Operation, dtype: DType) -> Case {
+pub fn gradients(operation: &CatalogueEntry, dtype: DType) -> Case {
     Case::with_seed(dtype, 0, |g| backward(operation, g))
 }

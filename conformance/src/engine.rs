@@ -1,17 +1,17 @@
 //! Running one test on one engine.
 
-use crate::item::{Item, Kind, Single};
-use crate::known::Entry;
+use crate::item::{CaseKind, SingleOperation, SuiteItem};
+use crate::known::KnownFailure;
 use crate::random::RandomGraph;
 use tensor_parity::__private::{
-    Ending, Identity, Options, StressChoice, Subject, Test, isolated, rule,
+    BackendFactory, Options, ParityTest, StressChoice, TestEnding, TestId, isolated, rule,
 };
 use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 
 /// An engine, as `suite!` describes it.
 #[derive(Clone, Copy)]
-pub struct Engine {
+pub struct SuiteEngine {
     pub name: &'static str,
     pub make: fn() -> Box<dyn Backend>,
     /// The expression that `make` evaluates.
@@ -26,7 +26,7 @@ pub struct Engine {
     pub cargo: &'static str,
 }
 
-impl Engine {
+impl SuiteEngine {
     pub(crate) fn backend(&self) -> Box<dyn Backend> {
         if self.is_isolated { Box::new(isolated(self.name, self.make)) } else { (self.make)() }
     }
@@ -43,25 +43,32 @@ impl Engine {
     }
 
     /// A failure that `is_known` is only told apart from a pass.
-    pub(crate) fn run(&self, item: Item, known: &[Entry], is_known: bool) -> Ending {
+    pub(crate) fn run(
+        &self,
+        item: SuiteItem,
+        known: &[KnownFailure],
+        is_known: bool,
+    ) -> TestEnding {
         match item {
-            Item::Single(single) => {
+            SuiteItem::Single(single) => {
                 self.test(item, single.dtype, options(single), &|g| single.graph(g), is_known)
             }
-            Item::Random(seed) => match avoiding(seed, known) {
+            SuiteItem::Random(seed) => match avoiding(seed, known) {
                 Some(graph) => self.run_random(graph, known, is_known),
-                None => Ending::Unjudged("each of its steps uses something that is known to fail"),
+                None => {
+                    TestEnding::Unjudged("each of its steps uses something that is known to fail")
+                }
             },
         }
     }
 
-    fn run_random(&self, graph: RandomGraph, known: &[Entry], is_known: bool) -> Ending {
+    fn run_random(&self, graph: RandomGraph, known: &[KnownFailure], is_known: bool) -> TestEnding {
         let (backend, rule) = (self.backend(), self.rule());
         let verdict = match graph.verdict(&backend, &rule) {
-            None => return Ending::Unjudged("eager overflows or underflows"),
-            Some(Verdict::Pass) => return Ending::Passed,
-            Some(Verdict::Inconclusive) => return Ending::Unjudged("inconclusive"),
-            Some(verdict) if is_known => return Ending::Failed(verdict.to_string()),
+            None => return TestEnding::Unjudged("eager overflows or underflows"),
+            Some(Verdict::Pass) => return TestEnding::Passed,
+            Some(Verdict::Inconclusive) => return TestEnding::Unjudged("inconclusive"),
+            Some(verdict) if is_known => return TestEnding::Failed(verdict.to_string()),
             Some(verdict) => verdict,
         };
         let is_new = |other: &RandomGraph| {
@@ -72,13 +79,13 @@ impl Engine {
         let mut options = Options::at(file!(), line!());
         options.seed = Some(smallest.seed);
         let report = match self.test(
-            Item::Random(smallest.seed),
+            SuiteItem::Random(smallest.seed),
             smallest.dtype,
             options,
             &|g| smallest.graph(g),
             false,
         ) {
-            Ending::Failed(report) => report,
+            TestEnding::Failed(report) => report,
             _ => format!("the verdict was `{verdict}`, but a later run did not repeat that"),
         };
         let subject = format!(
@@ -88,7 +95,7 @@ impl Engine {
             if self.is_isolated { "(isolate)" } else { "" },
             self.source
         );
-        Ending::Failed(format!(
+        TestEnding::Failed(format!(
             "{report}\n\nThe smallest graph that fails so, as a test:\n\n{}",
             smallest.as_test(&subject)
         ))
@@ -96,15 +103,15 @@ impl Engine {
 
     fn test(
         &self,
-        item: Item,
+        item: SuiteItem,
         dtype: DType,
         options: Options,
         graph: &dyn Fn(&Graph) -> Vec<Expr>,
         is_known: bool,
-    ) -> Ending {
+    ) -> TestEnding {
         let (root, engine) = (self.module.split("::").next().unwrap_or_default(), *self);
-        let test = Test {
-            identity: Identity {
+        let test = ParityTest {
+            identity: TestId {
                 module: format!("{root}::{item}").leak(),
                 variant: self.name,
                 dtype,
@@ -116,32 +123,32 @@ impl Engine {
             options: [options, self.own_options()],
             dims: &[],
             graph: &|g, _| Ok(graph(g)),
-            subject: Subject::backend(move || engine.backend()),
+            subject: BackendFactory::backend(move || engine.backend()),
         };
         test.run_part(is_known)
     }
 }
 
-fn options(single: Single) -> Options {
+fn options(single: SingleOperation) -> Options {
     let mut options = Options::at(file!(), line!());
     match single.kind {
-        Kind::Layout(layout) => options.layouts = Some(std::slice::from_ref(layout)),
-        Kind::Stress(family) => {
+        CaseKind::Layout(layout) => options.layouts = Some(std::slice::from_ref(layout)),
+        CaseKind::Stress(family) => {
             options.stress = Some(StressChoice {
                 is_on: true,
                 only: vec![family.word()].leak(),
                 ..Default::default()
             })
         }
-        Kind::Plain | Kind::SpecialValues | Kind::Gradient | Kind::Size(_) => {}
+        CaseKind::Plain | CaseKind::SpecialValues | CaseKind::Gradient | CaseKind::Size(_) => {}
     }
     options
 }
 
 /// A seed's graph, in a dtype that the engine has and without the steps that are known to fail.
-pub(crate) fn avoiding(seed: u64, known: &[Entry]) -> Option<RandomGraph> {
+pub(crate) fn avoiding(seed: u64, known: &[KnownFailure]) -> Option<RandomGraph> {
     let mut graph = RandomGraph::new(seed);
-    if !known.iter().any(Entry::is_about_graphs) {
+    if !known.iter().any(KnownFailure::is_about_graphs) {
         return Some(graph);
     }
     let mut dtypes = [graph.dtype].into_iter().chain(RandomGraph::DTYPES);

@@ -1,6 +1,6 @@
 //! The tests that each engine gets.
 
-use crate::catalogue::{self, Data, FLOATS, OPERATIONS, Operation};
+use crate::catalogue::{self, CatalogueEntry, CatalogueInputs, FLOATS, OPERATIONS};
 use std::fmt;
 use tensor_parity::__private::{Family, Layout};
 use tensor_parity::prelude::*;
@@ -18,21 +18,21 @@ pub(crate) fn seed_in(name: &str) -> Option<u64> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Item {
-    Single(Single),
+pub(crate) enum SuiteItem {
+    Single(SingleOperation),
     Random(u64),
 }
 
 /// One operation.
 #[derive(Clone, Copy)]
-pub(crate) struct Single {
-    operation: &'static Operation,
+pub(crate) struct SingleOperation {
+    operation: &'static CatalogueEntry,
     pub dtype: DType,
-    pub kind: Kind,
+    pub kind: CaseKind,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Kind {
+pub(crate) enum CaseKind {
     Plain,
     SpecialValues,
     Gradient,
@@ -41,57 +41,61 @@ pub(crate) enum Kind {
     Stress(Family),
 }
 
-pub(crate) fn singles() -> impl Iterator<Item = Single> {
+pub(crate) fn singles() -> impl Iterator<Item = SingleOperation> {
     let kinds = || {
-        [Kind::Plain, Kind::SpecialValues, Kind::Gradient]
+        [CaseKind::Plain, CaseKind::SpecialValues, CaseKind::Gradient]
             .into_iter()
-            .chain(SIZES.map(Kind::Size))
-            .chain(Layout::ALL.iter().map(Kind::Layout))
-            .chain(Family::ALL.iter().copied().map(Kind::Stress))
+            .chain(SIZES.map(CaseKind::Size))
+            .chain(Layout::ALL.iter().map(CaseKind::Layout))
+            .chain(Family::ALL.iter().copied().map(CaseKind::Stress))
     };
     let pairs = OPERATIONS.iter().flat_map(|operation| FLOATS.map(|dtype| (operation, dtype)));
     pairs.flat_map(move |(operation, dtype)| {
-        kinds().map(move |kind| Single { operation, dtype, kind })
+        kinds().map(move |kind| SingleOperation { operation, dtype, kind })
     })
 }
 
-impl Single {
+impl SingleOperation {
     /// Whether there is such a test. It takes a trace, so ask only of those that are wanted.
     pub fn exists(self) -> bool {
-        !matches!(self.kind, Kind::Gradient) || catalogue::has_gradient(self.operation)
+        !matches!(self.kind, CaseKind::Gradient) || catalogue::has_gradient(self.operation)
     }
 
     /// A test with the same operations and dtypes, which many share.
     pub fn representative(self) -> Self {
-        if matches!(self.kind, Kind::Gradient) { self } else { Self { kind: Kind::Plain, ..self } }
+        if matches!(self.kind, CaseKind::Gradient) {
+            self
+        } else {
+            Self { kind: CaseKind::Plain, ..self }
+        }
     }
 
     pub fn graph(self, g: &Graph) -> Vec<Expr> {
         let data = match self.kind {
-            Kind::Gradient => return catalogue::backward(self.operation, g),
-            Kind::SpecialValues => Data::new(g).with_special_values(true),
-            Kind::Size(size) => Data::new(g).with_size(size),
-            Kind::Plain | Kind::Layout(_) | Kind::Stress(_) => Data::new(g),
+            CaseKind::Gradient => return catalogue::backward(self.operation, g),
+            CaseKind::SpecialValues => CatalogueInputs::new(g).with_special_values(true),
+            CaseKind::Size(size) => CatalogueInputs::new(g).with_size(size),
+            CaseKind::Plain | CaseKind::Layout(_) | CaseKind::Stress(_) => CatalogueInputs::new(g),
         };
         vec![(self.operation.1)(&data)]
     }
 }
 
 /// Its name, without the engine's.
-impl fmt::Display for Item {
+impl fmt::Display for SuiteItem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Single { operation: (name, _), dtype, kind } = match self {
+        let SingleOperation { operation: (name, _), dtype, kind } = match self {
             Self::Random(seed) => return write!(f, "random::{seed}"),
             Self::Single(single) => single,
         };
         write!(f, "{name}::{dtype}::")?;
         match kind {
-            Kind::Plain => write!(f, "plain"),
-            Kind::SpecialValues => write!(f, "special_values"),
-            Kind::Gradient => write!(f, "gradient"),
-            Kind::Size(size) => write!(f, "size_{size}"),
-            Kind::Layout(layout) => write!(f, "layout_{layout}"),
-            Kind::Stress(family) => write!(f, "stress_{family}"),
+            CaseKind::Plain => write!(f, "plain"),
+            CaseKind::SpecialValues => write!(f, "special_values"),
+            CaseKind::Gradient => write!(f, "gradient"),
+            CaseKind::Size(size) => write!(f, "size_{size}"),
+            CaseKind::Layout(layout) => write!(f, "layout_{layout}"),
+            CaseKind::Stress(family) => write!(f, "stress_{family}"),
         }
     }
 }

@@ -13,7 +13,7 @@ mod suite;
 /// What the macro's expansion and this project's own tests use. Nothing here is public API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::engine::Engine;
+    pub use crate::engine::SuiteEngine;
     pub use crate::random::{BEYOND_DENSE, RandomGraph, WITH_TIES, chain, seeds};
     pub use crate::suite::main;
     pub use tensor_parity::__private::cargo_arguments;
@@ -42,13 +42,13 @@ pub mod __private {
 #[macro_export]
 macro_rules! suite {
     (@option $engine:ident isolate) => {
-        $crate::__private::Engine { is_isolated: true, ..$engine }
+        $crate::__private::SuiteEngine { is_isolated: true, ..$engine }
     };
     (@option $engine:ident nondeterministic) => {
-        $crate::__private::Engine { is_nondeterministic: true, ..$engine }
+        $crate::__private::SuiteEngine { is_nondeterministic: true, ..$engine }
     };
     (@option $engine:ident known_failures $path:literal) => {
-        $crate::__private::Engine {
+        $crate::__private::SuiteEngine {
             known: ::core::option::Option::Some((
                 $path,
                 ::core::include_str!(::core::concat!(::core::env!("CARGO_MANIFEST_DIR"), "/", $path)),
@@ -62,7 +62,7 @@ macro_rules! suite {
     ($($name:ident $(($($option:ident $(= $value:literal)?),* $(,)?))? = $backend:expr),+ $(,)?) => {
         fn main() -> ::std::process::ExitCode {
             $crate::__private::main(::std::vec![$({
-                let engine = $crate::__private::Engine {
+                let engine = $crate::__private::SuiteEngine {
                     name: ::core::stringify!($name),
                     make: || ::std::boxed::Box::new($backend),
                     source: ::core::stringify!($backend),

@@ -1,37 +1,42 @@
 //! The test that a line of known failures is still true.
 
-use crate::engine::Engine;
-use crate::item::{self, Item, USUAL_GRAPHS, seed_in};
-use crate::known::{Entry, Uses};
+use crate::engine::SuiteEngine;
+use crate::item::{self, SuiteItem, USUAL_GRAPHS, seed_in};
+use crate::known::{KnownFailure, UsageCache};
 use crate::random::{self, BEYOND_DENSE, RandomGraph};
 use libtest_mimic::Failed;
-use tensor_parity::__private::Ending;
+use tensor_parity::__private::TestEnding;
 use tensor_parity::Verdict;
 
 /// The random graphs among which a failure is sought for a `uses` line that no single operation shows.
 const SEARCHED_GRAPHS: u64 = 2000;
 
 /// Runs the tests that an entry lists until one fails.
-pub(crate) fn still_fails(engine: &Engine, entry: &Entry, known: &[Entry]) -> Result<(), Failed> {
-    let mut uses = Uses::new(std::slice::from_ref(entry));
+pub(crate) fn still_fails(
+    engine: &SuiteEngine,
+    entry: &KnownFailure,
+    known: &[KnownFailure],
+) -> Result<(), Failed> {
+    let mut uses = UsageCache::new(std::slice::from_ref(entry));
     let singles = item::singles().filter(|&single| match entry.is_about_graphs() {
         true => single.exists() && uses.of(single),
-        false => entry.names(&Item::Single(single).to_string()) && single.exists(),
+        false => entry.names(&SuiteItem::Single(single).to_string()) && single.exists(),
     });
     let seeds =
         seed_in(&entry.text).map_or_else(|| random::seeds(USUAL_GRAPHS), |seed| Ok(vec![seed]))?;
-    let graphs = seeds.into_iter().map(Item::Random).filter(|item| entry.names(&item.to_string()));
+    let graphs =
+        seeds.into_iter().map(SuiteItem::Random).filter(|item| entry.names(&item.to_string()));
     let named = singles
-        .map(Item::Single)
+        .map(SuiteItem::Single)
         .chain(graphs)
-        .map(|item| matches!(engine.run(item, known, true), Ending::Failed(_)));
+        .map(|item| matches!(engine.run(item, known, true), TestEnding::Failed(_)));
 
     let mut count = 0;
     if named.chain(graphs_that_use(engine, entry, known)).inspect(|_| count += 1).any(|fails| fails)
     {
         return Ok(());
     }
-    let Entry { place, text, .. } = entry;
+    let KnownFailure { place, text, .. } = entry;
     Err(match count {
         0 if entry.is_about_graphs() => format!(
             "{place}: `{text}` matches no test, and none of {SEARCHED_GRAPHS} random graphs that the other lines leave."
@@ -43,7 +48,11 @@ pub(crate) fn still_fails(engine: &Engine, entry: &Entry, known: &[Entry]) -> Re
 }
 
 /// For each random graph that uses what an entry lists, whether it fails through that: its smallest form still uses it.
-fn graphs_that_use(engine: &Engine, entry: &Entry, known: &[Entry]) -> impl Iterator<Item = bool> {
+fn graphs_that_use(
+    engine: &SuiteEngine,
+    entry: &KnownFailure,
+    known: &[KnownFailure],
+) -> impl Iterator<Item = bool> {
     let is_free_of_others = |program: &_| {
         !known.iter().any(|other| other.text != entry.text && other.is_used_by(program))
     };

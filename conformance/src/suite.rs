@@ -1,16 +1,16 @@
 //! The test program: which tests there are, and which of them are known to fail.
 
-use crate::engine::Engine;
-use crate::item::{self, Item, USUAL_GRAPHS, seed_in};
-use crate::known::{self, Entry, Uses};
+use crate::engine::SuiteEngine;
+use crate::item::{self, SuiteItem, USUAL_GRAPHS, seed_in};
+use crate::known::{self, KnownFailure, UsageCache};
 use crate::random;
 use crate::stale::still_fails;
 use libtest_mimic::{Arguments, Completion, Trial};
 use std::process::ExitCode;
-use tensor_parity::__private::Ending;
+use tensor_parity::__private::TestEnding;
 use tensor_parity::Error;
 
-pub fn main(engines: Vec<Engine>) -> ExitCode {
+pub fn main(engines: Vec<SuiteEngine>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     let filter = arguments.filter.clone().unwrap_or_default();
     let mut all = vec![];
@@ -32,31 +32,31 @@ pub fn main(engines: Vec<Engine>) -> ExitCode {
 }
 
 /// The tests whose names have `filter` in them. Under cargo-nextest each process wants just one.
-fn trials(engine: &'static Engine, filter: &str) -> Result<Vec<Trial>, Error> {
-    let known: &[Entry] =
+fn trials(engine: &'static SuiteEngine, filter: &str) -> Result<Vec<Trial>, Error> {
+    let known: &[KnownFailure] =
         engine.known.map_or(Ok(vec![]), |(path, text)| known::parse(path, text))?.leak();
     // Any graph can be asked for by name, so that a replay finds its test.
     let mut seeds = random::seeds(USUAL_GRAPHS)?;
     seeds.extend(seed_in(filter).filter(|seed| !seeds.contains(seed)));
 
-    let (mut trials, mut uses) = (vec![], Uses::new(known));
+    let (mut trials, mut uses) = (vec![], UsageCache::new(known));
     let singles = seed_in(filter).is_none().then(item::singles).into_iter().flatten();
-    for item in singles.map(Item::Single).chain(seeds.into_iter().map(Item::Random)) {
+    for item in singles.map(SuiteItem::Single).chain(seeds.into_iter().map(SuiteItem::Random)) {
         let own = item.to_string();
         let name = format!("{own}::{}", engine.name);
-        if !name.contains(filter) || matches!(item, Item::Single(single) if !single.exists()) {
+        if !name.contains(filter) || matches!(item, SuiteItem::Single(single) if !single.exists()) {
             continue;
         }
         let is_known = known.iter().any(|entry| entry.names(&own))
-            || matches!(item, Item::Single(single) if uses.of(single));
+            || matches!(item, SuiteItem::Single(single) if uses.of(single));
         let run = move || match engine.run(item, known, false) {
-            Ending::Passed => Ok(Completion::Completed),
-            Ending::Unjudged(why) => Ok(Completion::ignored_with(why)),
-            Ending::Failed(report) => Err(report.into()),
+            TestEnding::Passed => Ok(Completion::Completed),
+            TestEnding::Unjudged(why) => Ok(Completion::ignored_with(why)),
+            TestEnding::Failed(report) => Err(report.into()),
         };
         trials.push(Trial::ignorable_test(name, run).with_ignored_flag(is_known));
     }
-    let check = |entry: &'static Entry| {
+    let check = |entry: &'static KnownFailure| {
         Trial::test(
             format!("known::{}::{}", entry.text.replace(' ', "_"), engine.name),
             move || still_fails(engine, entry, known),

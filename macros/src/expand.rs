@@ -3,8 +3,8 @@
 //! Everything that the user wrote goes into one function beside the graph function, where their
 //! names resolve as they expect. The tests only call it with their own coordinates.
 
-use crate::signature::{self, Parameter, Source};
-use crate::test_plan::{self, Needs, Subject, TestPlan, Variant};
+use crate::signature::{self, GraphParameter, ParameterValues};
+use crate::test_plan::{self, PlannedBackend, Requirement, TestPlan, Variant};
 use crate::{options, target};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
@@ -61,7 +61,7 @@ fn tests(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
             .map(ToTokens::to_token_stream)
             .collect()
     };
-    let tree = Tree {
+    let tree = TestTree {
         plan: &plan,
         parameters: &parameters,
         runner: format_ident!("__parity_{}", name.unraw(), span = Span::call_site()),
@@ -84,28 +84,28 @@ fn tests(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     })
 }
 
-struct Tree<'a> {
+struct TestTree<'a> {
     plan: &'a TestPlan,
-    parameters: &'a [Parameter],
+    parameters: &'a [GraphParameter],
     runner: Ident,
     /// What each test takes over from the function.
     attributes: TokenStream,
     is_ignored: bool,
 }
 
-impl Tree<'_> {
+impl TestTree<'_> {
     fn runner(&self, function: &Ident, graph_type: &Type, returned: &Type) -> TokenStream {
         let [test, values, variant, sizes] =
             ["test", "values", "variant", "sizes"].map(|name| local(name, function));
         let graph = local("graph", graph_type);
         let (mut dims, mut levels) = (vec![], 0usize..);
-        let argument = |Parameter { name, ty, source }: &Parameter| match source {
-            Source::Values(named) => {
+        let argument = |GraphParameter { name, ty, source }: &GraphParameter| match source {
+            ParameterValues::Values(named) => {
                 let (level, at, value) =
                     (levels.next(), 0..named.len(), named.iter().map(|named| &named.1));
                 quote!(match #values[#level] { #(#at => #value,)* _ => ::core::unreachable!() })
             }
-            Source::Dim(range) => {
+            ParameterValues::Dim(range) => {
                 let at = dims.len();
                 dims.push(quote_spanned!(hidden(range)=> ::tensor_parity::__private::Dim::new(#name, #range)));
                 let sizes = local("sizes", ty);
@@ -125,9 +125,9 @@ impl Tree<'_> {
         let [subject, own] = ["subject", "own"].map(|name| local(name, function));
         quote! {
             #[track_caller]
-            fn #runner(#test: ::tensor_parity::__private::Identity, #values: &[usize], #variant: usize) {
+            fn #runner(#test: ::tensor_parity::__private::TestId, #values: &[usize], #variant: usize) {
                 let (#subject, #own) = match #variant { #(#arms)* _ => ::core::unreachable!() };
-                ::tensor_parity::__private::Test::run(::tensor_parity::__private::Test {
+                ::tensor_parity::__private::ParityTest::run(::tensor_parity::__private::ParityTest {
                     identity: #test,
                     module: ::core::module_path!(),
                     package: ::core::option_env!("CARGO_PKG_NAME"),
@@ -155,22 +155,22 @@ impl Tree<'_> {
                 (dtypes.iter().map(options::dtype), instances.iter().map(wrap));
             quote!(match #test.dtype { #(#dtypes => #instances,)* _ => ::core::unreachable!() })
         };
-        let is_emulated = variant.needs != Needs::Gpu;
+        let is_emulated = variant.needs != Requirement::Gpu;
         match &variant.subject {
-            Subject::BuiltIn => {
+            PlannedBackend::BuiltIn => {
                 let name = &variant.name;
-                quote!(#private::Subject::#name())
+                quote!(#private::BackendFactory::#name())
             }
-            Subject::Kernel(path) => by_dtype(
+            PlannedBackend::Kernel(path) => by_dtype(
                 path,
-                &|path| quote_spanned!(hidden(path)=> ::tensor_parity::__private::Subject::kernel(#path)),
+                &|path| quote_spanned!(hidden(path)=> ::tensor_parity::__private::BackendFactory::kernel(#path)),
             ),
-            Subject::CudaKernel(path) => by_dtype(
+            PlannedBackend::CudaKernel(path) => by_dtype(
                 path,
-                &|path| quote_spanned!(hidden(path)=> ::tensor_parity::__private::Subject::cuda_kernel(#path, #is_emulated)),
+                &|path| quote_spanned!(hidden(path)=> ::tensor_parity::__private::BackendFactory::cuda_kernel(#path, #is_emulated)),
             ),
-            Subject::Backend(value) => {
-                quote_spanned!(hidden(value)=> ::tensor_parity::__private::Subject::backend(|| #value))
+            PlannedBackend::Backend(value) => {
+                quote_spanned!(hidden(value)=> ::tensor_parity::__private::BackendFactory::backend(|| #value))
             }
         }
     }
@@ -193,8 +193,8 @@ impl Tree<'_> {
     /// The modules and tests below those for the `chosen` values, which lie `depth` modules deep.
     fn level(&self, dtype: &TokenStream, depth: usize, chosen: Vec<usize>) -> TokenStream {
         let mut levels = self.parameters.iter().filter_map(|parameter| match &parameter.source {
-            Source::Values(values) => Some(values),
-            Source::Dim(_) => None,
+            ParameterValues::Values(values) => Some(values),
+            ParameterValues::Dim(_) => None,
         });
         let Some(values) = levels.nth(chosen.len()) else {
             return (0..self.plan.variants.len())
@@ -218,7 +218,7 @@ impl Tree<'_> {
             #[::core::prelude::v1::test]
             #attributes
             fn #name() {
-                let identity = ::tensor_parity::__private::Identity {
+                let identity = ::tensor_parity::__private::TestId {
                     module: ::core::module_path!(),
                     variant: #label,
                     dtype: #dtype,
@@ -229,13 +229,13 @@ impl Tree<'_> {
         };
         // The runtime's features decide these, through macros that each feature defines its own way.
         match variant.needs {
-            Needs::EmulatorIfPresent => {
+            Requirement::EmulatorIfPresent => {
                 quote!(::tensor_parity::__with_emulator! { if_present #test })
             }
             _ if *is_ignored => test,
-            Needs::Emulator => quote!(::tensor_parity::__with_emulator! { or_ignored #test }),
-            Needs::Gpu => quote!(::tensor_parity::__with_gpu! { #test }),
-            Needs::Nothing => test,
+            Requirement::Emulator => quote!(::tensor_parity::__with_emulator! { or_ignored #test }),
+            Requirement::Gpu => quote!(::tensor_parity::__with_gpu! { #test }),
+            Requirement::Nothing => test,
         }
     }
 }

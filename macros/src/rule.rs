@@ -1,13 +1,13 @@
 //! `tolerance!`, `rule!` and `assert_parity!`.
 
-use crate::options::{self, Checked, DTYPES, Item, Scope};
+use crate::options::{self, CheckTime, DTYPES, OptionScope, RawOption};
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, Result, Token};
 
 pub fn tolerance(input: TokenStream) -> Result<TokenStream> {
-    let items: Vec<Item> = options::list(input)?;
+    let items: Vec<RawOption> = options::list(input)?;
     if items.is_empty() {
         return Err(Error::new(
             Span::call_site(),
@@ -17,8 +17,9 @@ pub fn tolerance(input: TokenStream) -> Result<TokenStream> {
     let (by_dtype, general): (Vec<_>, Vec<_>) =
         items.into_iter().partition(|item| DTYPES.iter().any(|dtype| item.name == dtype));
     options::distinct(by_dtype.iter().map(|item| &item.name))?;
-    let register = |dtype: TokenStream, items: &[Item], others, site| {
-        let options = options::expand(items, Scope::Rule, Checked::AtCompileTime, others, site)?;
+    let register = |dtype: TokenStream, items: &[RawOption], others, site| {
+        let options =
+            options::expand(items, OptionScope::Rule, CheckTime::AtCompileTime, others, site)?;
         Ok(quote! {
             ::tensor_parity::__private::inventory::submit! {
                 ::tensor_parity::__private::ModuleRule { module: ::core::module_path!(), dtype: #dtype, options: || #options }
@@ -42,8 +43,8 @@ pub fn tolerance(input: TokenStream) -> Result<TokenStream> {
 pub fn rule(input: TokenStream) -> Result<TokenStream> {
     let options = options::expand(
         &options::list(input)?,
-        Scope::Rule,
-        Checked::AtRunTime,
+        OptionScope::Rule,
+        CheckTime::AtRunTime,
         &[],
         Span::call_site(),
     )?;
@@ -60,8 +61,13 @@ pub fn assert_parity(input: TokenStream) -> Result<TokenStream> {
         Ok((actual, expected, options::list(input.parse()?)?))
     };
     let (actual, expected, items) = parse.parse2(input)?;
-    let options =
-        options::expand(&items, Scope::Assertion, Checked::AtRunTime, &[], Span::call_site())?;
+    let options = options::expand(
+        &items,
+        OptionScope::Assertion,
+        CheckTime::AtRunTime,
+        &[],
+        Span::call_site(),
+    )?;
     Ok(quote! {
         ::tensor_parity::__private::assert_parity(
             &(#actual),

@@ -7,13 +7,13 @@ use syn::{
 };
 
 /// A parameter after the graph.
-pub struct Parameter {
+pub struct GraphParameter {
     pub name: String,
     pub ty: Type,
-    pub source: Source,
+    pub source: ParameterValues,
 }
 
-pub enum Source {
+pub enum ParameterValues {
     /// Each value with the name of its module of tests.
     Values(Vec<(Ident, Expr)>),
     /// A range of sizes.
@@ -53,7 +53,7 @@ pub fn require_plain(signature: &Signature, what: &str) -> Result<()> {
 }
 
 /// The graph parameter's type, the parameters after it, and the return type.
-pub fn parse(signature: &Signature) -> Result<(&Type, Vec<Parameter>, &Type)> {
+pub fn parse(signature: &Signature) -> Result<(&Type, Vec<GraphParameter>, &Type)> {
     require_plain(signature, "a graph function")?;
     let mut inputs = signature.inputs.iter().filter_map(|input| match input {
         FnArg::Typed(parameter) => Some(parameter),
@@ -88,7 +88,7 @@ pub fn parse(signature: &Signature) -> Result<(&Type, Vec<Parameter>, &Type)> {
     Ok((&graph.ty, inputs.map(parameter).collect::<Result<_>>()?, returned))
 }
 
-fn parameter(parameter: &PatType) -> Result<Parameter> {
+fn parameter(parameter: &PatType) -> Result<GraphParameter> {
     let Pat::Ident(pattern) = &*parameter.pat else {
         return Err(Error::new_spanned(
             &parameter.pat,
@@ -121,12 +121,12 @@ fn parameter(parameter: &PatType) -> Result<Parameter> {
                     "the range needs both ends, as in `1..=4097`",
                 ));
             }
-            range => Source::Dim(Box::new(range)),
+            range => ParameterValues::Dim(Box::new(range)),
         }
     } else {
-        Source::Values(values(&name, attribute)?)
+        ParameterValues::Values(values(&name, attribute)?)
     };
-    Ok(Parameter { name, ty: (*parameter.ty).clone(), source })
+    Ok(GraphParameter { name, ty: (*parameter.ty).clone(), source })
 }
 
 fn values(name: &str, attribute: &Attribute) -> Result<Vec<(Ident, Expr)>> {

@@ -1,6 +1,6 @@
 //! Which tests an attribute asks for.
 
-use crate::options::{self, Checked, DTYPES, Item, Scope};
+use crate::options::{self, CheckTime, DTYPES, OptionScope, RawOption};
 use crate::suggest;
 use proc_macro2::{Span, TokenStream};
 use quote::format_ident;
@@ -18,13 +18,13 @@ pub struct TestPlan {
 
 pub struct Variant {
     pub name: Ident,
-    pub subject: Subject,
-    pub needs: Needs,
+    pub subject: PlannedBackend,
+    pub needs: Requirement,
     pub options: TokenStream,
 }
 
 /// What a test runs.
-pub enum Subject {
+pub enum PlannedBackend {
     /// The built-in variant of the test's name.
     BuiltIn,
     Kernel(Path),
@@ -33,7 +33,7 @@ pub enum Subject {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Needs {
+pub enum Requirement {
     Nothing,
     Gpu,
     /// It was asked for, so without the feature it is listed as ignored.
@@ -43,57 +43,68 @@ pub enum Needs {
 }
 
 /// `path` or `path(options)`.
-struct Kernel(Path, Option<TokenStream>);
+struct KernelOption(Path, Option<TokenStream>);
 
-impl Parse for Kernel {
+impl Parse for KernelOption {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         Ok(Self(input.parse()?, options::parenthesized(input)?))
     }
 }
 
 pub fn parse(tokens: TokenStream) -> Result<TestPlan> {
-    let items: Vec<Item> = options::list(tokens)?;
+    let items: Vec<RawOption> = options::list(tokens)?;
     options::distinct(items.iter().map(|item| &item.name))?;
-    let own_names = options::names_in(Scope::Attribute);
+    let own_names = options::names_in(OptionScope::Attribute);
     let (own, shared): (Vec<_>, Vec<_>) =
         items.into_iter().partition(|item| own_names.iter().any(|name| item.name == name));
     let options = options::expand(
         &shared,
-        Scope::Test,
-        Checked::AtCompileTime,
+        OptionScope::Test,
+        CheckTime::AtCompileTime,
         &own_names,
         Span::call_site(),
     )?;
     let find = |name: &str| own.iter().find(|item| item.name == name);
 
     let mut variants = built_in(find("variants"))?;
-    for Kernel(path, options) in
+    for KernelOption(path, options) in
         find("kernels").map_or(Ok(vec![]), |item| item.list("my_kernel"))?
     {
-        variants.push(variant(last_name(&path), Subject::Kernel(path), Needs::Nothing, options)?);
+        variants.push(variant(
+            last_name(&path),
+            PlannedBackend::Kernel(path),
+            Requirement::Nothing,
+            options,
+        )?);
     }
-    for Kernel(path, options) in
+    for KernelOption(path, options) in
         find("cuda_kernels").map_or(Ok(vec![]), |item| item.list("my_kernel"))?
     {
         let name = last_name(&path);
-        for (name, needs) in
-            [(name.clone(), Needs::Gpu), (format_ident!("{name}_emulated"), Needs::Emulator)]
-        {
+        for (name, needs) in [
+            (name.clone(), Requirement::Gpu),
+            (format_ident!("{name}_emulated"), Requirement::Emulator),
+        ] {
             variants.push(variant(
                 name,
-                Subject::CudaKernel(path.clone()),
+                PlannedBackend::CudaKernel(path.clone()),
                 needs,
                 options.clone(),
             )?);
         }
     }
-    for Item { name, arguments, value } in
+    for RawOption { name, arguments, value } in
         find("backends").map_or(Ok(vec![]), |item| item.list("name = MyBackend::new()"))?
     {
         let value = value.ok_or_else(|| {
             Error::new(name.span(), format!("write it as `{name} = MyBackend::new()`"))
         })?;
-        variants.push(variant(name, Subject::Backend(value), Needs::Nothing, arguments)?);
+        variants.push(variant(
+            name,
+            PlannedBackend::Backend(value),
+            Requirement::Nothing,
+            arguments,
+        )?);
     }
     options::distinct(variants.iter().map(|variant| &variant.name)).map_err(|error| {
         Error::new(error.span(), "another test of this function has the same name")
@@ -111,7 +122,7 @@ fn last_name(path: &Path) -> Ident {
     path.segments.last().expect("a path has a segment").ident.clone()
 }
 
-fn dtypes(item: &Item) -> Result<Vec<Ident>> {
+fn dtypes(item: &RawOption) -> Result<Vec<Ident>> {
     let dtypes: Vec<Ident> = item.list("f32, bf16")?;
     dtypes.iter().try_for_each(|dtype| suggest::find(dtype, "dtype", DTYPES).map(drop))?;
     options::distinct(&dtypes)?;
@@ -122,16 +133,16 @@ fn dtypes(item: &Item) -> Result<Vec<Ident>> {
     }
 }
 
-fn built_in(listed: Option<&Item>) -> Result<Vec<Variant>> {
+fn built_in(listed: Option<&RawOption>) -> Result<Vec<Variant>> {
     let all = || {
         BUILT_IN
             .iter()
-            .map(|name| Item { name: format_ident!("{name}"), arguments: None, value: None })
+            .map(|name| RawOption { name: format_ident!("{name}"), arguments: None, value: None })
             .collect()
     };
-    let items: Vec<Item> =
+    let items: Vec<RawOption> =
         listed.map_or_else(|| Ok(all()), |item| item.list("eager, fused_cpu"))?;
-    let built_in = |Item { name, arguments, value }| {
+    let built_in = |RawOption { name, arguments, value }| {
         if let Some(value) = value {
             return Err(Error::new_spanned(
                 value,
@@ -139,30 +150,31 @@ fn built_in(listed: Option<&Item>) -> Result<Vec<Variant>> {
             ));
         }
         let needs = match BUILT_IN[suggest::find(&name, "variant", BUILT_IN)?] {
-            "fused_gpu" => Needs::Gpu,
-            "fused_gpu_emulated" if listed.is_some() => Needs::Emulator,
-            "fused_gpu_emulated" => Needs::EmulatorIfPresent,
-            _ => Needs::Nothing,
+            "fused_gpu" => Requirement::Gpu,
+            "fused_gpu_emulated" if listed.is_some() => Requirement::Emulator,
+            "fused_gpu_emulated" => Requirement::EmulatorIfPresent,
+            _ => Requirement::Nothing,
         };
-        variant(name, Subject::BuiltIn, needs, arguments)
+        variant(name, PlannedBackend::BuiltIn, needs, arguments)
     };
     items.into_iter().map(built_in).collect()
 }
 
 fn variant(
     name: Ident,
-    subject: Subject,
-    needs: Needs,
+    subject: PlannedBackend,
+    needs: Requirement,
     options: Option<TokenStream>,
 ) -> Result<Variant> {
-    let items: Vec<Item> = options::list(options.unwrap_or_default())?;
-    let is_fused = matches!(subject, Subject::BuiltIn) && name != "eager";
+    let items: Vec<RawOption> = options::list(options.unwrap_or_default())?;
+    let is_fused = matches!(subject, PlannedBackend::BuiltIn) && name != "eager";
     if let Some(fusion) = items.iter().find(|item| item.name == "fusion" && !is_fused) {
         return Err(Error::new(
             fusion.name.span(),
             format!("`{name}` is not fused by tensor-parity, so it has no passes to switch"),
         ));
     }
-    let options = options::expand(&items, Scope::Test, Checked::AtCompileTime, &[], name.span())?;
+    let options =
+        options::expand(&items, OptionScope::Test, CheckTime::AtCompileTime, &[], name.span())?;
     Ok(Variant { name, subject, needs, options })
 }

@@ -10,7 +10,9 @@ pub use crate::config::options::{
     Accumulate, Convolution, Family, Layout, Matmul, NonFinite, Options, Precision, Reference,
     Rounding, StressChoice, names,
 };
-pub use crate::harness::{Dim, Ending, Identity, Subject, Test, assert_parity, verdict};
+pub use crate::harness::{
+    BackendFactory, Dim, ParityTest, TestEnding, TestId, assert_parity, verdict,
+};
 pub use crate::host::ticker::during;
 pub use crate::report::layers::Layers;
 pub use crate::trace::imported::{Imported, fixed_value, input_position, mark_imported, weight};

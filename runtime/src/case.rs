@@ -4,11 +4,11 @@ use crate::host::unwind::or_panic;
 use crate::trace::{self, Overflowed, Traced};
 use crate::{Expr, Graph, GraphOutputs, Inputs};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use tensor_parity_kernels::budget::{self, Exact};
+use tensor_parity_kernels::budget::{self, ExactReference};
 use tensor_parity_kernels::graph::{Node, Program};
-use tensor_parity_kernels::reference::{self, eager::Deferred};
+use tensor_parity_kernels::reference::{self, eager::LazyEager};
 use tensor_parity_kernels::rounding::Contract;
-use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::raw;
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
@@ -31,12 +31,12 @@ pub struct Case {
     /// The unit roundoff of the graph's narrowest float type.
     coarsest_unit: f64,
     pub(crate) overflowed: Vec<Overflowed>,
-    pub(crate) eager: Arc<Deferred>,
+    pub(crate) eager: Arc<LazyEager>,
     padding: OnceLock<Result<Vec<Option<HostTensor>>>>,
-    exact: Arc<Mutex<ByContract>>,
+    exact: Arc<Mutex<ReferencesByContract>>,
 }
 
-type ByContract = Vec<(Contract, Arc<Exact>)>;
+type ReferencesByContract = Vec<(Contract, Arc<ExactReference>)>;
 
 impl Case {
     /// Runs a graph function at once, with the seed in `PARITY_SEED`, or else 0.
@@ -66,16 +66,16 @@ impl Case {
         let Traced { program, inputs, overflowed } = trace::trace(dtype, seed, graph)?;
         let (program, (padding, exact)): (Arc<Program>, _) =
             (Arc::new(program), Default::default());
-        let eager = Deferred::new(&program, inputs.tensors());
+        let eager = LazyEager::new(&program, inputs.tensors());
         let floats = program.nodes().iter().map(Node::dtype).filter(|dtype| dtype.is_float());
-        let coarsest_unit = floats.map(|dtype| Format::of(dtype).unit).fold(0.0, f64::max);
+        let coarsest_unit = floats.map(|dtype| FloatFormat::of(dtype).unit).fold(0.0, f64::max);
         Ok(Self { program, inputs, dtype, seed, coarsest_unit, overflowed, eager, padding, exact })
     }
 
     /// The same test with other inputs, and so with references of its own.
     pub(crate) fn derived(&self, inputs: Inputs) -> Self {
         let (overflowed, padding, exact) = Default::default();
-        let eager = Deferred::new(&self.program, inputs.tensors());
+        let eager = LazyEager::new(&self.program, inputs.tensors());
         Self { inputs, program: self.program.clone(), overflowed, eager, padding, exact, ..*self }
     }
 
@@ -167,7 +167,7 @@ impl Case {
     }
 
     /// The exact outputs with their budgets. Other threads that want them wait for this one.
-    pub(crate) fn budgets(&self, contract: Contract) -> Result<Arc<Exact>> {
+    pub(crate) fn budgets(&self, contract: Contract) -> Result<Arc<ExactReference>> {
         let mut known = self.exact.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, exact)) = known.iter().find(|(other, _)| *other == contract) {
             return Ok(Arc::clone(exact));
@@ -187,7 +187,7 @@ impl Case {
         declared
             .into_iter()
             .flatten()
-            .map(|dtype| Format::of(dtype).unit)
+            .map(|dtype| FloatFormat::of(dtype).unit)
             .fold(self.coarsest_unit, f64::max)
     }
 

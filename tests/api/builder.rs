@@ -3,14 +3,14 @@
 use std::panic::Location;
 use tensor_parity::DType::{self, Bool, F16, F32, I64};
 use tensor_parity::graph::{Binary, Op, Reduction, Unary, Window};
-use tensor_parity_kernels::graph::Builder;
+use tensor_parity_kernels::graph::ProgramBuilder;
 
 type Type = (&'static [usize], DType);
 
 /// Why `op` is refused on inputs of these types, with its result stated or not.
 #[track_caller]
 fn refusal(op: Op, operands: &[Type], result: Option<Type>) -> String {
-    let (mut builder, here) = (Builder::default(), Location::caller());
+    let (mut builder, here) = (ProgramBuilder::default(), Location::caller());
     for (at, &(shape, dtype)) in operands.iter().enumerate() {
         builder.push(Op::Input(at), vec![], (shape.to_vec(), dtype), here).unwrap();
     }
@@ -73,6 +73,6 @@ fn operands_and_inputs_come_in_order() {
         refusal(Op::Input(1), &[], Some(MATRIX)),
         "input: its position is 1, but the next is 0"
     );
-    let early = Builder::default().apply(ADD, vec![0, 0], Location::caller());
+    let early = ProgramBuilder::default().apply(ADD, vec![0, 0], Location::caller());
     assert_eq!(early.unwrap_err().to_string(), "add: its operand 0 is no earlier node");
 }

@@ -3,7 +3,7 @@
 use std::io::Cursor;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::tensor::file::{read, to_safetensors};
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 fn npy(version: u8, code: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': '{code}', 'fortran_order': {order}, 'shape': {shape}, }}\n");
@@ -119,7 +119,7 @@ fn a_bad_file_names_its_cause() {
 fn damaged_files_never_panic_and_cut_ones_never_load() {
     let safetensors =
         to_safetensors(&[("a".to_owned(), HostTensor::from_vec(vec![1.0f32; 6], [2, 3]))]).unwrap();
-    let mut random = Stream::new(0, "damage");
+    let mut random = RandomStream::new(0, "damage");
     for (whole, name) in [
         (npy(1, "<i2", "True", "(2, 3)", &[1; 12]), None),
         (safetensors, Some("a")),

@@ -181,7 +181,11 @@ fn mixed(g: &Graph) -> Vec<Expr> {
     ]
 }
 
-fn run_on(case: &Case, plan: &compile::Plan, change: impl Fn(&mut Toolchain)) -> Vec<HostTensor> {
+fn run_on(
+    case: &Case,
+    plan: &compile::CompiledPlan,
+    change: impl Fn(&mut Toolchain),
+) -> Vec<HostTensor> {
     let mut toolchain = tensor_parity::__private::toolchain().unwrap().clone();
     change(&mut toolchain);
     let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();

@@ -2,8 +2,8 @@
 
 use std::panic::Location;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::compile::{self, Passes, Plan};
-use tensor_parity_kernels::graph::Builder;
+use tensor_parity_kernels::compile::{self, CompiledPlan, Passes};
+use tensor_parity_kernels::graph::ProgramBuilder;
 use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::run::{cpu, cuda};
 
@@ -11,8 +11,8 @@ const ROW: usize = 1 << 30;
 const EXPECTED: [f32; 5] = [1.0, 0.0, 0.0, 1.0, 0.0];
 
 /// The last five of three rows of masks, as numbers. Memory that stays zero takes no room.
-fn far_end() -> (Plan, [HostTensor; 1]) {
-    let mut builder = Builder::default();
+fn far_end() -> (CompiledPlan, [HostTensor; 1]) {
+    let mut builder = ProgramBuilder::default();
     let steps = [
         (Op::Input(0), [3, ROW], DType::Bool),
         (Op::Narrow { axis: 0, start: 2 }, [1, ROW], DType::Bool),

@@ -1,7 +1,7 @@
 //! The 17 graphs of the verdict corpus.
 
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// Gives an input, from its name and from the shape and fill that the corpus drew it with.
 pub type Source<'a> = &'a dyn Fn(&str, &[usize], Fill) -> Expr;
@@ -37,7 +37,7 @@ pub fn graph(name: &str, input: Source<'_>, scale: usize, seed: u64) -> Option<E
         let scaled = |(at, x): (usize, f64)| {
             x * 10f64.powf(4.0 * (at / n % rows) as f64 / (rows - 1) as f64 - 2.0)
         };
-        let values = Stream::new(seed, "x").normal(rows * scale * n, 0.0, 1.0);
+        let values = RandomStream::new(seed, "x").normal(rows * scale * n, 0.0, 1.0);
         input(
             "x",
             &[rows * scale, n],

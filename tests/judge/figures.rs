@@ -85,7 +85,7 @@ fn assert_as_recorded(file: &str, rows: impl Iterator<Item = (String, Figures)>)
 
 #[test]
 fn the_budget_of_each_operation_is_as_recorded() {
-    let row = |operation: &catalogue::Operation| {
+    let row = |operation: &catalogue::CatalogueEntry| {
         let cases =
             [(DType::F32, false), (DType::F32, true), (DType::F16, false), (DType::F16, true)].map(
                 |(dtype, has_special_values)| catalogue::case(operation, dtype, has_special_values),

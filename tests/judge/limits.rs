@@ -4,7 +4,7 @@ use crate::{assert_says, case, given};
 use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::budget;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 const INF: f64 = f64::INFINITY;
 /// More than the elements that one thread measures at a time.
@@ -74,7 +74,7 @@ fn elements_without_error_do_not_dilute_the_root_mean_square() {
 
 #[test]
 fn an_explicit_rule_is_its_formula_also_on_the_quick_path_for_f32() {
-    let mut random = Stream::new(0, "formula");
+    let mut random = RandomStream::new(0, "formula");
     let sizes = [1e-44, 1e-38, 1e-31, 1e-3, 1.0, 1e31, 3e38];
     for _ in 0..3000 {
         let mut pick = |choices: &[f64]| choices[random.below(choices.len())];

@@ -4,7 +4,7 @@ use crate::{Kernel, assert_says, case, given, spoiled};
 use tensor_parity::Eager;
 use tensor_parity::approx::{abs_diff_eq, relative_eq, ulps_eq};
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 const NAN: f64 = f64::NAN;
 const INF: f64 = f64::INFINITY;
@@ -18,7 +18,7 @@ fn verdict(dtype: DType, got: &[f64], wanted: &[f64], rule: tensor_parity::Rule)
 
 #[test]
 fn explicit_rules_agree_with_approx() {
-    let mut random = Stream::new(0, "pairs");
+    let mut random = RandomStream::new(0, "pairs");
     for _ in 0..500 {
         let wanted =
             (random.normal(1, 0.0, 1.0)[0] * 10f64.powi(random.below(20) as i32 - 10)) as f32;

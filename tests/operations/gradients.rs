@@ -1,8 +1,8 @@
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused};
-use tensor_parity_conformance::__private::catalogue::{self, OPERATIONS, Operation};
+use tensor_parity_conformance::__private::catalogue::{self, CatalogueEntry, OPERATIONS};
 
-fn differentiable() -> impl Iterator<Item = &'static Operation> {
+fn differentiable() -> impl Iterator<Item = &'static CatalogueEntry> {
     OPERATIONS.iter().filter(|operation| catalogue::has_gradient(operation))
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tensor_parity::graph::{Binary, Compare, Node, Op, Program, Reduction, Unary};
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::reference::eager;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// The kinds of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,13 +49,23 @@ impl<'a> Sound<'a> {
     }
 
     /// The outputs with a fault in one node, if that node can have such a fault and the graph still runs.
-    pub fn with(&self, fault: Fault, id: usize, random: &mut Stream) -> Option<Vec<HostTensor>> {
+    pub fn with(
+        &self,
+        fault: Fault,
+        id: usize,
+        random: &mut RandomStream,
+    ) -> Option<Vec<HostTensor>> {
         let given = BTreeMap::from([(id, self.faulty_result(fault, id, random)?)]);
         let values = eager::trace_from(self.program, &self.inputs, given).ok()?;
         Some(self.program.outputs().iter().map(|&id| values[id].clone()).collect())
     }
 
-    fn faulty_result(&self, fault: Fault, id: usize, random: &mut Stream) -> Option<HostTensor> {
+    fn faulty_result(
+        &self,
+        fault: Fault,
+        id: usize,
+        random: &mut RandomStream,
+    ) -> Option<HostTensor> {
         let (node, own) = (&self.program.nodes()[id], &self.values[id]);
         let operands = || Vec::from_iter(node.operands().iter().map(|&id| self.values[id].clone()));
         let with_operand = |slot: usize, change: &dyn Fn(&HostTensor) -> HostTensor| {
@@ -105,7 +115,7 @@ impl<'a> Sound<'a> {
 }
 
 /// The operation that a fault puts in a node's place.
-fn other_operation(fault: Fault, node: &Node, random: &mut Stream) -> Option<Op> {
+fn other_operation(fault: Fault, node: &Node, random: &mut RandomStream) -> Option<Op> {
     let rank = node.shape().len();
     Some(match (fault, node.op().clone()) {
         (Fault::Comparison, Op::Compare(relation)) => Op::Compare(match relation {

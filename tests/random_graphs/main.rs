@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
 use tensor_parity_conformance::__private::{RandomGraph, WITH_TIES, chain, seeds};
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// How many failures of a test are shrunk and printed.
 const SHOWN: usize = 3;
@@ -28,7 +28,7 @@ fn graphs(usual_count: u64) -> Vec<u64> {
 
 /// Half of the graphs get the default passes, and the others some of them.
 fn with_random_passes(fused: Fused, seed: u64) -> Fused {
-    let mut random = Stream::new(seed, "passes");
+    let mut random = RandomStream::new(seed, "passes");
     let sound = [Pass::Elementwise, Pass::Reduction, Pass::Addmm, Pass::Horizontal, Pass::Fma];
     sound
         .into_iter()

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
 use tensor_parity_conformance::__private::RandomGraph;
-use tensor_parity_kernels::tensor::float::Format;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::float::FloatFormat;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// A fault is clear if it moves an output by this many times the largest error of a sound variant.
 const CLEAR: f64 = 10.0;
@@ -48,7 +48,7 @@ fn largest_errors(case: &Case, variants: &[Vec<HostTensor>]) -> Vec<f64> {
         let dtype = variants[0][at].dtype();
         let numbers = exact.to_f64_vec().into_iter().filter(|x| x.is_finite());
         let size = numbers.map(f64::abs).fold(0.0, f64::max);
-        let rounding = if dtype.is_float() { Format::of(dtype).ulp(size) / 2.0 } else { 0.0 };
+        let rounding = if dtype.is_float() { FloatFormat::of(dtype).ulp(size) / 2.0 } else { 0.0 };
         variants.iter().map(|outputs| distance(&outputs[at], &exact)).fold(rounding, f64::max)
     };
     case.exact().into_iter().enumerate().map(of_output).collect()
@@ -69,7 +69,7 @@ struct Planted {
 
 /// The clear faults that random draws of these kinds find in a case.
 fn clear_faults(case: &Case, kinds: Vec<Fault>) -> impl Iterator<Item = Planted> {
-    let mut random = Stream::new(case.seed(), "nodes");
+    let mut random = RandomStream::new(case.seed(), "nodes");
     let mut sound_outputs = Vec::from_iter(case.outputs_of(&Eager));
     let sound = (!sound_outputs.is_empty()).then(|| Sound::new(case));
     let mut errors = None;
@@ -126,7 +126,7 @@ fn a_clear_fault_does_not_pass() {
     for &seed in &seeds {
         // Each kind gets its turn to come first, since any node can lose a tile.
         let (graph, mut order) = (RandomGraph::new(seed), Fault::ALL.to_vec());
-        order.rotate_left(Stream::new(seed, "fault").below(Fault::ALL.len()));
+        order.rotate_left(RandomStream::new(seed, "fault").below(Fault::ALL.len()));
         let Some(Planted { fault, verdict, .. }) = clear_faults(&graph.case(), order).next() else {
             continue;
         };

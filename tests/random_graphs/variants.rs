@@ -4,10 +4,10 @@
 use std::ops::Range;
 use tensor_parity::graph::{Binary, Composite, Node, Op, Reduction, Unary};
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::graph::Builder;
-use tensor_parity_kernels::ops::{self, Class};
+use tensor_parity_kernels::graph::ProgramBuilder;
+use tensor_parity_kernels::ops::{self, OpClass};
 use tensor_parity_kernels::reference::eager;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::tensor::{dtype, float};
 
 /// The implementation that this seed chooses.
@@ -30,7 +30,7 @@ impl Backend for Variant {
 
 impl Variant {
     /// The order in which it visits the elements of a line: forwards, backwards or shuffled.
-    fn order(&self, len: usize, random: &mut Stream) -> Vec<usize> {
+    fn order(&self, len: usize, random: &mut RandomStream) -> Vec<usize> {
         let mut order = Vec::from_iter(0..len);
         match self.0 % 3 {
             0 => {}
@@ -43,7 +43,7 @@ impl Variant {
     /// A node's result. One in 16 bits is held in `f32`, whether it has been rounded or not.
     fn result(&self, node: &Node, operands: Vec<HostTensor>) -> Result<HostTensor, Error> {
         // A kernel computes equal nodes alike.
-        let mut random = Stream::new(self.0, &format!("{:?} {:?}", node.op(), node.shape()));
+        let mut random = RandomStream::new(self.0, &format!("{:?} {:?}", node.op(), node.shape()));
         let held_in =
             if node.dtype().is_float() { dtype::working(node.dtype()) } else { node.dtype() };
         let operands: Vec<HostTensor> = operands
@@ -95,7 +95,7 @@ impl Variant {
 }
 
 fn only_copies(node: &Node) -> bool {
-    matches!(ops::class(node.op()), Class::Move | Class::Constant)
+    matches!(ops::class(node.op()), OpClass::Move | OpClass::Constant)
         || matches!(
             node.op(),
             Op::Where
@@ -129,7 +129,7 @@ pub fn apply(
     operands: &[HostTensor],
     dtype: DType,
 ) -> Result<HostTensor, Error> {
-    let (mut builder, line) = (Builder::default(), node.location());
+    let (mut builder, line) = (ProgramBuilder::default(), node.location());
     for (at, operand) in operands.iter().enumerate() {
         builder.push(Op::Input(at), vec![], (operand.shape().to_vec(), operand.dtype()), line)?;
     }

@@ -2,8 +2,8 @@
 
 use crate::convert::from_burn;
 use crate::layers::is_own;
-use crate::lower::Step;
-use crate::value::{MAX_RANK, Value, with_kind, with_rank};
+use crate::lower::BurnNode;
+use crate::value::{BurnValue, MAX_RANK, with_kind, with_rank};
 use burn::tensor::{Device, Float};
 use std::collections::{BTreeMap, BTreeSet};
 use tensor_parity::__private::raw;
@@ -16,9 +16,9 @@ pub(crate) fn run(
     device: &Device,
     fuses: bool,
 ) -> Result<Vec<HostTensor>, Error> {
-    let values =
-        Walk { program, inputs, device, fuses }.values(program.outputs(), BTreeMap::new())?;
-    let to_host = |(value, &id): (Value, &usize)| {
+    let values = BurnEvaluator { program, inputs, device, fuses }
+        .values(program.outputs(), BTreeMap::new())?;
+    let to_host = |(value, &id): (BurnValue, &usize)| {
         let (shape, dtype) = (program.nodes()[id].shape(), program.nodes()[id].dtype());
         let x = with_rank!(shape.len(), D => with_kind!(dtype, K in [Float, Int, Bool] => from_burn(value.tensor::<D, K>())))?;
         let x = if shape.is_empty() && x.shape() == [1] { raw::reshape(&x, shape) } else { x };
@@ -27,20 +27,20 @@ pub(crate) fn run(
     values.into_iter().zip(program.outputs()).map(to_host).collect()
 }
 
-struct Walk<'a> {
+struct BurnEvaluator<'a> {
     program: &'a Program,
     inputs: &'a Inputs,
     device: &'a Device,
     fuses: bool,
 }
 
-impl Walk<'_> {
+impl BurnEvaluator<'_> {
     /// The values of the `wanted` nodes, from those that are `known` and from the inputs.
     fn values(
         &self,
         wanted: &[usize],
-        mut known: BTreeMap<usize, Value>,
-    ) -> Result<Vec<Value>, Error> {
+        mut known: BTreeMap<usize, BurnValue>,
+    ) -> Result<Vec<BurnValue>, Error> {
         let (mut uses, mut order) = (BTreeMap::<usize, usize>::new(), vec![]);
         wanted.iter().for_each(|&id| *uses.entry(id).or_default() += 1);
         for id in (0..self.program.nodes().len()).rev() {
@@ -50,7 +50,7 @@ impl Walk<'_> {
                 order.push((id, reads));
             }
         }
-        let mut take = |known: &mut BTreeMap<usize, Value>, id: &usize| {
+        let mut take = |known: &mut BTreeMap<usize, BurnValue>, id: &usize| {
             let left = uses.get_mut(id).expect("each use is counted");
             *left -= 1;
             if *left == 0 { known.remove(id) } else { known.get(id).cloned() }
@@ -98,7 +98,7 @@ impl Walk<'_> {
         &reached & &needed
     }
 
-    fn value(&self, node: &Node, operands: Vec<(usize, Value)>) -> Result<Value, Error> {
+    fn value(&self, node: &Node, operands: Vec<(usize, BurnValue)>) -> Result<BurnValue, Error> {
         let refusal = |error| {
             let (name, dtype, location) = (node.op().name(), node.dtype(), node.location());
             Error::new(format!("burn cannot run `{name}` in {dtype} ({location}):\n{error}"))
@@ -110,7 +110,7 @@ impl Walk<'_> {
             (Op::Composite(Composite::Gradient), &[_, y, x, dy]) => {
                 self.gradient([y, x, dy], operands.into_iter().collect())
             }
-            _ => Step::new(
+            _ => BurnNode::new(
                 self.program,
                 node,
                 self.inputs,
@@ -129,8 +129,8 @@ impl Walk<'_> {
     fn gradient(
         &self,
         [y, x, dy]: [usize; 3],
-        mut known: BTreeMap<usize, Value>,
-    ) -> Result<Value, Error> {
+        mut known: BTreeMap<usize, BurnValue>,
+    ) -> Result<BurnValue, Error> {
         let nodes = self.program.nodes();
         if self
             .between(x, y)
@@ -145,7 +145,7 @@ impl Walk<'_> {
             known.insert(x, tracked.clone().into());
             let result = self.values(&[y], known)?.remove(0);
             let gradients = with_rank!(nodes[y].shape().len(), R => (result.tensor::<R, Float>() * dy.tensor::<R, Float>()).sum().backward());
-            tracked.grad(&gradients).map(Value::from).ok_or_else(|| Error::new("its autodiff gave no gradient"))
+            tracked.grad(&gradients).map(BurnValue::from).ok_or_else(|| Error::new("its autodiff gave no gradient"))
         })
     }
 }

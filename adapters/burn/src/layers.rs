@@ -1,8 +1,8 @@
 //! Softmax, norms, products, windows and attention.
 
 use crate::convert::to_burn;
-use crate::lower::Step;
-use crate::value::Value;
+use crate::lower::BurnNode;
+use crate::value::BurnValue;
 use burn::tensor::ops::{AttentionModuleOptions, AvgPoolOptions, ConvOptions, MaxPoolOptions};
 use burn::tensor::{Bool, Float, Tensor, activation, module};
 use tensor_parity::graph::{AttentionForm, Composite, Node, Op, Window};
@@ -22,8 +22,8 @@ pub(crate) fn is_own(node: &Node) -> bool {
     }
 }
 
-impl Step<'_> {
-    pub fn layer<const D: usize>(&mut self) -> Result<Value, Error> {
+impl BurnNode<'_> {
+    pub fn layer<const D: usize>(&mut self) -> Result<BurnValue, Error> {
         let (node, last) = (self.node, self.operands.len() - 1);
         let result: Tensor<D> = match *node.op() {
             Op::Softmax { axis, log: false } => activation::softmax(self.take(0)?, axis),
@@ -79,14 +79,14 @@ impl Step<'_> {
     fn pool<const D: usize>(
         &mut self,
         &Window { size, stride, padding, dilation }: &Window,
-    ) -> Result<Value, Error> {
+    ) -> Result<BurnValue, Error> {
         let (stack, plane) = self.operands[0].shape().split_at(D - 2);
         let x = match D {
             4 => self.take(0)?,
             _ => self.value::<Float>(0)?.reshaped(&[1, stack.iter().product(), plane[0], plane[1]]),
         };
         let padding = padding.map(|side| (side, side));
-        let y = Value::from(match self.node.op() {
+        let y = BurnValue::from(match self.node.op() {
             Op::MaxPool2d(_) => module::max_pool2d(
                 x,
                 MaxPoolOptions { stride, padding, dilation, ..MaxPoolOptions::new(size) },
@@ -104,7 +104,7 @@ impl Step<'_> {
         Ok(if D == 4 { y } else { y.reshaped::<D, Float>(self.node.shape()).into() })
     }
 
-    fn attention(&mut self, form: AttentionForm) -> Result<Value, Error> {
+    fn attention(&mut self, form: AttentionForm) -> Result<BurnValue, Error> {
         let (q, k, v) =
             (self.take::<4, Float>(0)?, self.take::<4, Float>(1)?, self.take::<4, Float>(2)?);
         let ([batch, heads, queries, _], keys) = (q.dims(), k.dims()[2]);

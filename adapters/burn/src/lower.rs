@@ -2,7 +2,7 @@
 
 use crate::convert::{burn_type, to_burn};
 use crate::evaluate::arguments;
-use crate::value::{Value, dims, with_kind, with_rank};
+use crate::value::{BurnValue, dims, with_kind, with_rank};
 use burn::tensor::kind::{Basic, Kind, Numeric, Ordered};
 use burn::tensor::ops::PadMode;
 use burn::tensor::{
@@ -16,22 +16,22 @@ use tensor_parity::graph::{
 use tensor_parity::{Error, Inputs};
 
 /// One node, with the values of its operands.
-pub(crate) struct Step<'a> {
+pub(crate) struct BurnNode<'a> {
     pub node: &'a Node,
     inputs: &'a Inputs,
     pub device: &'a Device,
     pub operands: Vec<&'a Node>,
     /// Those of scalars are missing, and so is each once it is taken.
-    values: Vec<Option<Value>>,
+    values: Vec<Option<BurnValue>>,
 }
 
-impl<'a> Step<'a> {
+impl<'a> BurnNode<'a> {
     pub fn new(
         program: &'a Program,
         node: &'a Node,
         inputs: &'a Inputs,
         device: &'a Device,
-        mut values: impl Iterator<Item = Value>,
+        mut values: impl Iterator<Item = BurnValue>,
     ) -> Self {
         let operands = Vec::from_iter(arguments(node).iter().map(|&id| &program.nodes()[id]));
         let values = operands
@@ -41,7 +41,7 @@ impl<'a> Step<'a> {
         Self { node, inputs, device, operands, values }
     }
 
-    pub fn run(mut self) -> Result<Value, Error> {
+    pub fn run(mut self) -> Result<BurnValue, Error> {
         burn_type(self.node.dtype(), self.device)?;
         with_rank!(self.node.shape().len(), D => self.of_rank::<D>())
     }
@@ -51,14 +51,14 @@ impl<'a> Step<'a> {
     }
 
     /// An operand, which can be taken once.
-    pub fn value<K: Basic + 'static>(&mut self, slot: usize) -> Result<Value, Error> {
+    pub fn value<K: Basic + 'static>(&mut self, slot: usize) -> Result<BurnValue, Error> {
         match self.values[slot].take() {
             Some(value) => Ok(value),
             None => self.constant::<K>(self.operands[slot]),
         }
     }
 
-    fn constant<K: Basic + 'static>(&self, node: &Node) -> Result<Value, Error> {
+    fn constant<K: Basic + 'static>(&self, node: &Node) -> Result<BurnValue, Error> {
         let Op::Scalar(value) = *node.op() else { unreachable!("an operand is taken once") };
         Ok(Tensor::<1, K>::full([1], value, (self.device, burn_type(node.dtype(), self.device)?))
             .into())
@@ -80,7 +80,7 @@ impl<'a> Step<'a> {
         Ok(if x.shape() == shape { x } else { x.expand(shape) })
     }
 
-    fn of_rank<const D: usize>(&mut self) -> Result<Value, Error> {
+    fn of_rank<const D: usize>(&mut self) -> Result<BurnValue, Error> {
         let (node, dtype) = (self.node, self.node.dtype());
         let from = self.operands.first().map_or(dtype, |first| first.dtype());
         Ok(match *node.op() {
@@ -141,7 +141,7 @@ impl<'a> Step<'a> {
     }
 
     /// What burn has for tensors of every kind.
-    fn basic<const D: usize, K: Basic + 'static>(&mut self) -> Result<Value, Error> {
+    fn basic<const D: usize, K: Basic + 'static>(&mut self) -> Result<BurnValue, Error> {
         let (node, shape) = (self.node, self.node.shape());
         let update = |adds| if adds { IndexingUpdateOp::Add } else { IndexingUpdateOp::Assign };
         let result: Tensor<D, K> = match *node.op() {
@@ -202,7 +202,7 @@ impl<'a> Step<'a> {
     }
 
     /// What it has for floats and integers.
-    fn numeric<const D: usize, K: Ordered + 'static>(&mut self) -> Result<Value, Error> {
+    fn numeric<const D: usize, K: Ordered + 'static>(&mut self) -> Result<BurnValue, Error> {
         let shape = self.node.shape();
         let result: Tensor<D, K> = match *self.node.op() {
             Op::Binary(function) => self.binary(function)?,
@@ -247,7 +247,7 @@ impl<'a> Step<'a> {
     }
 
     /// burn gives positions in the device's own type of integer.
-    fn indices<const D: usize>(&self, positions: Tensor<D, Int>) -> Result<Value, Error> {
+    fn indices<const D: usize>(&self, positions: Tensor<D, Int>) -> Result<BurnValue, Error> {
         Ok(positions.cast(IntDType::from(burn_type(self.node.dtype(), self.device)?)).into())
     }
 
@@ -316,7 +316,7 @@ impl<'a> Step<'a> {
         Tensor::cat(vec![border(before), x.clone(), border(after)], axis)
     }
 
-    fn cast<const D: usize>(&mut self) -> Result<Value, Error> {
+    fn cast<const D: usize>(&mut self) -> Result<BurnValue, Error> {
         let (from, to) = (self.operands[0].dtype(), self.node.dtype());
         let own = burn_type(to, self.device)?;
         Ok(match crate::convert::kind(to) {

@@ -45,18 +45,18 @@ pub(crate) use {with_kind, with_rank};
 
 /// burn may write into a tensor that nothing else holds, so a value is moved into its last use and not cloned.
 #[derive(Clone)]
-pub(crate) struct Value {
+pub(crate) struct BurnValue {
     tensor: Rc<dyn Any>,
     rank: usize,
 }
 
-impl<const D: usize, K: Basic + 'static> From<Tensor<D, K>> for Value {
+impl<const D: usize, K: Basic + 'static> From<Tensor<D, K>> for BurnValue {
     fn from(tensor: Tensor<D, K>) -> Self {
         Self { tensor: Rc::new(tensor), rank: D }
     }
 }
 
-impl Value {
+impl BurnValue {
     fn own<const D: usize, K: Basic + 'static>(self) -> Tensor<D, K> {
         Rc::unwrap_or_clone(self.tensor.downcast().expect("its kind is its node's"))
     }

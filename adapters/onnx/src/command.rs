@@ -1,9 +1,9 @@
 //! Any engine, behind a program of the user's.
 
-use crate::engine::{self, Engine, Job};
+use crate::engine::{self, ModelRun, OnnxEngine};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use tensor_parity::__private::process::{self, Outcome, Role};
+use tensor_parity::__private::process::{self, ProcessOutput, ProcessRole};
 use tensor_parity::__private::{Judge, Layers};
 use tensor_parity::{Backend, Error, HostTensor, Request};
 
@@ -88,8 +88,12 @@ impl Backend for Command {
     }
 }
 
-impl Engine for Command {
-    fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+impl OnnxEngine for Command {
+    fn execute(
+        &self,
+        job: &ModelRun<'_>,
+        request: &mut Request<'_>,
+    ) -> Result<Vec<HostTensor>, Error> {
         let folder = engine::temporary()?;
         let [inputs, outputs] =
             ["inputs.safetensors", "outputs.safetensors"].map(|name| folder.path().join(name));
@@ -99,8 +103,8 @@ impl Engine for Command {
             self.program.display(),
             self.with_paths([&job.file.path(folder.path())?, &inputs, &outputs]),
         );
-        let Outcome { ending, stdout, .. } =
-            process::run(command, Role::Engine, &[], request.timeout())
+        let ProcessOutput { ending, stdout, .. } =
+            process::run(command, ProcessRole::Engine, &[], request.timeout())
                 .map_err(|error| Error::new(format!("cannot run `{name}`: {error}")))?;
         let printed = last_lines(&stdout);
         request.attach("engine.log", stdout);

@@ -43,7 +43,7 @@ mod tract;
 /// What this project's other adapters use. Nothing here is public API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::engine::{Engine, File, Job, kept, layers::layers, run};
+    pub use crate::engine::{ModelFile, ModelRun, OnnxEngine, kept, layers::layers, run};
 }
 
 pub use command::Command;

@@ -1,6 +1,6 @@
 //! A model, as read from a file or made from a graph.
 
-use crate::engine::original::Original;
+use crate::engine::original::OriginalModel;
 use crate::{export, import, proto, tensor};
 use prost::Message;
 use prost::bytes::Bytes;
@@ -28,11 +28,11 @@ use tensor_parity::{Error, Expr, Graph, HostTensor};
 pub struct Model {
     /// The file as it was read, with the parts that `graph` leaves out.
     pub(crate) bytes: Bytes,
-    pub(crate) graph: proto::Graph,
+    pub(crate) graph: proto::GraphProto,
     pub(crate) opset: i64,
-    pub(crate) functions: Vec<proto::Function>,
+    pub(crate) functions: Vec<proto::FunctionProto>,
     pub(crate) ir_version: i64,
-    pub(crate) opset_import: Vec<proto::OperatorSet>,
+    pub(crate) opset_import: Vec<proto::OperatorSetIdProto>,
     /// Its file, beside which lie the weights that are kept in other files.
     pub(crate) path: Option<PathBuf>,
     pub(crate) constants: Vec<(String, HostTensor)>,
@@ -78,7 +78,7 @@ impl Model {
             !bytes.starts_with(b"version https://git-lfs"),
             "it is a Git LFS pointer; fetch the file with `git lfs pull`"
         );
-        let model = proto::Model::decode(bytes.clone()).map_err(|error| {
+        let model = proto::ModelProto::decode(bytes.clone()).map_err(|error| {
             Error::new(format!("it is no ONNX model, or it is truncated: {error}"))
         })?;
         let standard = model.opset_import.iter().find(|set| import::is_standard(&set.domain));
@@ -86,7 +86,7 @@ impl Model {
             bail!("it is no ONNX model, or it is truncated: it lacks a graph or an operator set");
         };
         let opset = standard.map_or(0, |set| set.version);
-        let proto::Model { ir_version, opset_import, functions, .. } = model;
+        let proto::ModelProto { ir_version, opset_import, functions, .. } = model;
         Ok(Self {
             bytes,
             graph,
@@ -160,7 +160,7 @@ impl Model {
     pub fn import_with(&self, g: &Graph, inputs: &[(&str, Expr)]) -> Result<Vec<Expr>, Error> {
         let scope = import::values(self, g, inputs)?;
         let outputs = import::outputs(&scope)?;
-        Original::note(&scope, &outputs)?;
+        OriginalModel::note(&scope, &outputs)?;
         Ok(outputs)
     }
 
@@ -168,8 +168,8 @@ impl Model {
         self.path.as_deref()?.parent()
     }
 
-    pub(crate) fn function(&self, node: &proto::Node) -> Option<&proto::Function> {
-        let is_called = |function: &&proto::Function| {
+    pub(crate) fn function(&self, node: &proto::NodeProto) -> Option<&proto::FunctionProto> {
+        let is_called = |function: &&proto::FunctionProto| {
             (&function.domain, &function.name, &function.overload)
                 == (&node.domain, &node.op_type, &node.overload)
         };
@@ -178,7 +178,7 @@ impl Model {
 
     /// The other files that hold its weights, as paths from its folder. They all exist, and lie in that folder.
     pub(crate) fn data_files(&self) -> Result<BTreeSet<&Path>, Error> {
-        fn stored(graph: &proto::Graph) -> Vec<&proto::Tensor> {
+        fn stored(graph: &proto::GraphProto) -> Vec<&proto::TensorProto> {
             let attributes = graph.node.iter().flat_map(|node| &node.attribute);
             let inside = attributes.flat_map(|attribute| {
                 attribute.t.iter().chain(attribute.g.iter().flat_map(stored))
@@ -198,12 +198,12 @@ impl Model {
         refuse_beyond_memory(sizes.fold(self.bytes.len() as u64, u64::saturating_add))
     }
 
-    pub(crate) fn tensor(&self, stored: &proto::Tensor) -> Result<HostTensor, Error> {
+    pub(crate) fn tensor(&self, stored: &proto::TensorProto) -> Result<HostTensor, Error> {
         tensor::decode(stored, self.folder()).map_err(about(stored))
     }
 }
 
-fn about(stored: &proto::Tensor) -> impl FnOnce(Error) -> Error {
+fn about(stored: &proto::TensorProto) -> impl FnOnce(Error) -> Error {
     move |error| Error::new(format!("tensor {:?}: {error}", stored.name))
 }
 

@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, HashMap, HashSet};
 use tensor_parity::Error;
 
 /// The nodes, each after those that it reads, and else as the file has them. Converters do not always sort them.
-pub(crate) fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>, Error> {
+pub(crate) fn sorted(graph: &proto::GraphProto) -> Result<Vec<&proto::NodeProto>, Error> {
     let nodes = Vec::from_iter(&graph.node);
     let (writers, mut readers, mut waiting) =
         (writers(&nodes), vec![vec![]; nodes.len()], vec![0; nodes.len()]);
@@ -57,7 +57,7 @@ pub(crate) fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>, Error> {
 }
 
 /// For each value, the position of the node that writes it.
-pub(crate) fn writers<'a>(nodes: &[&'a proto::Node]) -> HashMap<&'a str, usize> {
+pub(crate) fn writers<'a>(nodes: &[&'a proto::NodeProto]) -> HashMap<&'a str, usize> {
     nodes
         .iter()
         .enumerate()
@@ -66,26 +66,26 @@ pub(crate) fn writers<'a>(nodes: &[&'a proto::Node]) -> HashMap<&'a str, usize> 
 }
 
 /// Sorted nodes, to be walked backward.
-pub(crate) struct Flow<'a> {
-    pub nodes: Vec<&'a proto::Node>,
+pub(crate) struct SortedNodes<'a> {
+    pub nodes: Vec<&'a proto::NodeProto>,
     pub writers: HashMap<&'a str, usize>,
 }
 
 /// Some of a model's nodes.
-pub(crate) struct Part<'a> {
-    pub nodes: Vec<&'a proto::Node>,
+pub(crate) struct Subgraph<'a> {
+    pub nodes: Vec<&'a proto::NodeProto>,
     /// What they read and do not write.
     pub reads: Vec<&'a str>,
 }
 
-impl<'a> Flow<'a> {
-    pub fn of(graph: &'a proto::Graph) -> Result<Self, Error> {
+impl<'a> SortedNodes<'a> {
+    pub fn of(graph: &'a proto::GraphProto) -> Result<Self, Error> {
         let nodes = sorted(graph)?;
         Ok(Self { writers: writers(&nodes), nodes })
     }
 
     /// The nodes that compute `outputs`, from the nearest values that are known.
-    pub fn part(&self, outputs: &[&str], is_known: impl Fn(&str) -> bool) -> Part<'a> {
+    pub fn part(&self, outputs: &[&str], is_known: impl Fn(&str) -> bool) -> Subgraph<'a> {
         let mut next: Vec<usize> =
             outputs.iter().filter_map(|name| self.writers.get(name).copied()).collect();
         let (mut taken, mut reads) = (std::collections::BTreeSet::new(), vec![]);
@@ -100,6 +100,6 @@ impl<'a> Flow<'a> {
         reads.retain(|name| self.writers.get(name).is_none_or(|writer| !taken.contains(writer)));
         reads.sort_unstable();
         reads.dedup();
-        Part { nodes: taken.into_iter().map(|at| self.nodes[at]).collect(), reads }
+        Subgraph { nodes: taken.into_iter().map(|at| self.nodes[at]).collect(), reads }
     }
 }

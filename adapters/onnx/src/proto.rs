@@ -4,21 +4,21 @@ use prost::Message;
 use prost::bytes::Bytes;
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Model {
+pub(crate) struct ModelProto {
     #[prost(int64, tag = "1")]
     pub ir_version: i64,
     #[prost(string, tag = "2")]
     pub producer_name: String,
     #[prost(message, optional, tag = "7")]
-    pub graph: Option<Graph>,
+    pub graph: Option<GraphProto>,
     #[prost(message, repeated, tag = "8")]
-    pub opset_import: Vec<OperatorSet>,
+    pub opset_import: Vec<OperatorSetIdProto>,
     #[prost(message, repeated, tag = "25")]
-    pub functions: Vec<Function>,
+    pub functions: Vec<FunctionProto>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Function {
+pub(crate) struct FunctionProto {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, repeated, tag = "4")]
@@ -28,20 +28,20 @@ pub(crate) struct Function {
     #[prost(string, repeated, tag = "6")]
     pub attribute: Vec<String>,
     #[prost(message, repeated, tag = "7")]
-    pub node: Vec<Node>,
+    pub node: Vec<NodeProto>,
     #[prost(message, repeated, tag = "9")]
-    pub opset_import: Vec<OperatorSet>,
+    pub opset_import: Vec<OperatorSetIdProto>,
     #[prost(string, tag = "10")]
     pub domain: String,
     /// The attributes that have a default.
     #[prost(message, repeated, tag = "11")]
-    pub attribute_proto: Vec<Attribute>,
+    pub attribute_proto: Vec<AttributeProto>,
     #[prost(string, tag = "13")]
     pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct OperatorSet {
+pub(crate) struct OperatorSetIdProto {
     #[prost(string, tag = "1")]
     pub domain: String,
     #[prost(int64, tag = "2")]
@@ -49,23 +49,23 @@ pub(crate) struct OperatorSet {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Graph {
+pub(crate) struct GraphProto {
     #[prost(message, repeated, tag = "1")]
-    pub node: Vec<Node>,
+    pub node: Vec<NodeProto>,
     #[prost(string, tag = "2")]
     pub name: String,
     #[prost(message, repeated, tag = "5")]
-    pub initializer: Vec<Tensor>,
+    pub initializer: Vec<TensorProto>,
     #[prost(message, repeated, tag = "11")]
-    pub input: Vec<ValueInfo>,
+    pub input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
-    pub output: Vec<ValueInfo>,
+    pub output: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "13")]
-    pub value_info: Vec<ValueInfo>,
+    pub value_info: Vec<ValueInfoProto>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Node {
+pub(crate) struct NodeProto {
     #[prost(string, repeated, tag = "1")]
     pub input: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -75,7 +75,7 @@ pub(crate) struct Node {
     #[prost(string, tag = "4")]
     pub op_type: String,
     #[prost(message, repeated, tag = "5")]
-    pub attribute: Vec<Attribute>,
+    pub attribute: Vec<AttributeProto>,
     #[prost(string, tag = "7")]
     pub domain: String,
     #[prost(string, tag = "8")]
@@ -83,7 +83,7 @@ pub(crate) struct Node {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Attribute {
+pub(crate) struct AttributeProto {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(float, optional, tag = "2")]
@@ -93,16 +93,16 @@ pub(crate) struct Attribute {
     #[prost(bytes = "vec", optional, tag = "4")]
     pub s: Option<Vec<u8>>,
     #[prost(message, optional, tag = "5")]
-    pub t: Option<Tensor>,
+    pub t: Option<TensorProto>,
     #[prost(message, optional, tag = "6")]
-    pub g: Option<Graph>,
+    pub g: Option<GraphProto>,
     #[prost(float, repeated, packed = "false", tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
     pub ints: Vec<i64>,
     #[prost(bytes = "vec", repeated, tag = "9")]
     pub strings: Vec<Vec<u8>>,
-    /// The [`Kind`] of its value.
+    /// The [`AttributeType`] of its value.
     #[prost(int32, tag = "20")]
     pub kind: i32,
     /// Inside a function: the attribute of the call that it stands for.
@@ -111,7 +111,7 @@ pub(crate) struct Attribute {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Tensor {
+pub(crate) struct TensorProto {
     #[prost(int64, repeated, packed = "false", tag = "1")]
     pub dims: Vec<i64>,
     #[prost(int32, tag = "2")]
@@ -132,13 +132,13 @@ pub(crate) struct Tensor {
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
-    pub external_data: Vec<Entry>,
+    pub external_data: Vec<StringEntryProto>,
     #[prost(int32, tag = "14")]
     pub data_location: i32,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Entry {
+pub(crate) struct StringEntryProto {
     #[prost(string, tag = "1")]
     pub key: String,
     #[prost(string, tag = "2")]
@@ -146,30 +146,30 @@ pub(crate) struct Entry {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct ValueInfo {
+pub(crate) struct ValueInfoProto {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
-    pub kind: Option<Type>,
+    pub kind: Option<TypeProto>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Type {
+pub(crate) struct TypeProto {
     /// Absent for sequences, maps and optional values.
     #[prost(message, optional, tag = "1")]
-    pub tensor: Option<TensorType>,
+    pub tensor: Option<TensorTypeProto>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct TensorType {
+pub(crate) struct TensorTypeProto {
     #[prost(int32, tag = "1")]
     pub elem_type: i32,
     #[prost(message, optional, tag = "2")]
-    pub shape: Option<Shape>,
+    pub shape: Option<TensorShapeProto>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Shape {
+pub(crate) struct TensorShapeProto {
     #[prost(message, repeated, tag = "1")]
     pub dim: Vec<Dimension>,
 }
@@ -184,7 +184,7 @@ pub(crate) struct Dimension {
 
 /// The kinds of attribute.
 #[derive(Clone, Copy)]
-pub(crate) enum Kind {
+pub(crate) enum AttributeType {
     Float = 1,
     Int = 2,
     Text = 3,
@@ -194,7 +194,7 @@ pub(crate) enum Kind {
     Ints = 7,
 }
 
-impl Node {
+impl NodeProto {
     /// The values that it reads, also from inside its branches.
     pub fn reads(&self) -> Vec<&str> {
         let inside = self.branches().flat_map(|branch| {
@@ -213,7 +213,7 @@ impl Node {
         self.output.iter().map(String::as_str).filter(|name| !name.is_empty())
     }
 
-    pub fn branches(&self) -> impl Iterator<Item = &Graph> {
+    pub fn branches(&self) -> impl Iterator<Item = &GraphProto> {
         self.attribute.iter().filter_map(|attribute| attribute.g.as_ref())
     }
 
@@ -223,7 +223,7 @@ impl Node {
     }
 }
 
-impl ValueInfo {
+impl ValueInfoProto {
     /// A value whose type is left to the engine.
     pub fn untyped(name: &str) -> Self {
         Self { name: name.to_owned(), kind: None }
@@ -231,10 +231,10 @@ impl ValueInfo {
 
     pub fn new(name: &str, elem_type: i32, shape: &[usize]) -> Self {
         let dimension = |&size: &usize| Dimension { value: Some(size as i64), param: None };
-        let shape = Some(Shape { dim: shape.iter().map(dimension).collect() });
+        let shape = Some(TensorShapeProto { dim: shape.iter().map(dimension).collect() });
         Self {
             name: name.to_owned(),
-            kind: Some(Type { tensor: Some(TensorType { elem_type, shape }) }),
+            kind: Some(TypeProto { tensor: Some(TensorTypeProto { elem_type, shape }) }),
         }
     }
 
@@ -243,27 +243,27 @@ impl ValueInfo {
     }
 }
 
-impl Attribute {
+impl AttributeProto {
     pub fn float(name: &str, value: f64) -> Self {
-        Self { f: Some(value as f32), ..Self::of_kind(name, Kind::Float) }
+        Self { f: Some(value as f32), ..Self::of_kind(name, AttributeType::Float) }
     }
 
     pub fn int(name: &str, value: usize) -> Self {
-        Self { i: Some(value as i64), ..Self::of_kind(name, Kind::Int) }
+        Self { i: Some(value as i64), ..Self::of_kind(name, AttributeType::Int) }
     }
 
     pub fn text(name: &str, value: &str) -> Self {
-        Self { s: Some(value.into()), ..Self::of_kind(name, Kind::Text) }
+        Self { s: Some(value.into()), ..Self::of_kind(name, AttributeType::Text) }
     }
 
     pub fn ints(name: &str, values: &[usize]) -> Self {
         Self {
             ints: values.iter().map(|&value| value as i64).collect(),
-            ..Self::of_kind(name, Kind::Ints)
+            ..Self::of_kind(name, AttributeType::Ints)
         }
     }
 
-    fn of_kind(name: &str, kind: Kind) -> Self {
+    fn of_kind(name: &str, kind: AttributeType) -> Self {
         Self { name: name.to_owned(), kind: kind as i32, ..Self::default() }
     }
 }

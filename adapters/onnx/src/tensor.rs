@@ -84,9 +84,9 @@ pub(crate) fn is_fp8(dtype: DType) -> bool {
     dtype.is_float() && dtype.size() == 1
 }
 
-pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::Tensor, Error> {
+pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::TensorProto, Error> {
     let data = raw::bytes(&raw::aligned(tensor)).to_vec();
-    Ok(proto::Tensor {
+    Ok(proto::TensorProto {
         name: name.to_owned(),
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
         data_type: code(tensor.dtype())?,
@@ -96,7 +96,10 @@ pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::Tensor, E
 }
 
 /// A tensor's values. Those in another file are looked for in the model's `folder`.
-pub(crate) fn decode(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<HostTensor, Error> {
+pub(crate) fn decode(
+    tensor: &proto::TensorProto,
+    folder: Option<&Path>,
+) -> Result<HostTensor, Error> {
     let external = read_external(tensor, folder)?;
     let (data, shape) = (external.as_deref().or(tensor.raw_data.as_deref()), sizes(&tensor.dims)?);
     let data = data.map_or_else(|| Cow::Owned(typed_data(tensor)), Cow::Borrowed);
@@ -117,7 +120,7 @@ pub(crate) fn decode(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<Ho
 }
 
 /// The bytes of the elements in a tensor's typed fields, which hold narrow types in wide ones.
-fn typed_data(tensor: &proto::Tensor) -> Vec<u8> {
+fn typed_data(tensor: &proto::TensorProto) -> Vec<u8> {
     let size = dtype(tensor.data_type).map_or(1, DType::size);
     let narrow =
         tensor.int32_data.iter().map(|&x| x as u64).chain(tensor.uint64_data.iter().copied());
@@ -137,7 +140,7 @@ pub(crate) fn sizes(dims: &[i64]) -> Result<Vec<usize>, Error> {
 }
 
 /// The bytes that a tensor's shape and type call for.
-pub(crate) fn byte_count(tensor: &proto::Tensor) -> Result<u64, Error> {
+pub(crate) fn byte_count(tensor: &proto::TensorProto) -> Result<u64, Error> {
     let count = sizes(&tensor.dims)?.into_iter().fold(1, usize::saturating_mul);
     Ok(match tensor.data_type {
         UINT4 | INT4 => count.div_ceil(2),
@@ -147,7 +150,7 @@ pub(crate) fn byte_count(tensor: &proto::Tensor) -> Result<u64, Error> {
 
 /// The file that holds a tensor's data, as a path from the model's `folder`, if that is not the model's own.
 pub(crate) fn external_file<'a>(
-    tensor: &'a proto::Tensor,
+    tensor: &'a proto::TensorProto,
     folder: &Path,
 ) -> Result<Option<&'a Path>, Error> {
     if tensor.external_data.is_empty() {
@@ -170,15 +173,18 @@ pub(crate) fn external_file<'a>(
 
 /// A tensor with its data in itself.
 pub(crate) fn inlined(
-    tensor: &proto::Tensor,
+    tensor: &proto::TensorProto,
     folder: Option<&Path>,
-) -> Result<proto::Tensor, Error> {
+) -> Result<proto::TensorProto, Error> {
     let raw_data = read_external(tensor, folder)?.map(Into::into).or(tensor.raw_data.clone());
-    Ok(proto::Tensor { raw_data, external_data: vec![], data_location: 0, ..tensor.clone() })
+    Ok(proto::TensorProto { raw_data, external_data: vec![], data_location: 0, ..tensor.clone() })
 }
 
 /// With no length among the entries, the data takes the bytes that it needs, whatever follows it.
-fn read_external(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<Option<Vec<u8>>, Error> {
+fn read_external(
+    tensor: &proto::TensorProto,
+    folder: Option<&Path>,
+) -> Result<Option<Vec<u8>>, Error> {
     let entries = &tensor.external_data;
     ensure!(
         entries.is_empty() || folder.is_some(),

@@ -1,6 +1,6 @@
 //! The tract engine.
 
-use crate::engine::{self, Engine, File, Job};
+use crate::engine::{self, ModelFile, ModelRun, OnnxEngine};
 use std::path::Path;
 use tensor_parity::__private::{Judge, Layers};
 use tensor_parity::half::f16;
@@ -52,8 +52,12 @@ impl Backend for Tract {
     }
 }
 
-impl Engine for Tract {
-    fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+impl OnnxEngine for Tract {
+    fn execute(
+        &self,
+        job: &ModelRun<'_>,
+        request: &mut Request<'_>,
+    ) -> Result<Vec<HostTensor>, Error> {
         let (file, inputs) = (job.file.clone(), job.inputs.to_vec());
         request.remark("tract");
         request.watch("tract", move |_, _| {
@@ -67,13 +71,13 @@ impl Engine for Tract {
 }
 
 /// The inputs' shapes take the place of the sizes that the file names.
-fn run(file: &File, inputs: &[(String, HostTensor)]) -> TractResult<Vec<HostTensor>> {
+fn run(file: &ModelFile, inputs: &[(String, HostTensor)]) -> TractResult<Vec<HostTensor>> {
     let inputs =
         inputs.iter().map(|(_, input)| to_tract(input)).collect::<TractResult<Vec<_>>>()?;
     let reader = tract_onnx::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
     let mut model = match file {
-        File::Stored(path) => reader.model_for_path(path)?,
-        File::Made(bytes) => reader.model_for_read(&mut &bytes[..])?,
+        ModelFile::Stored(path) => reader.model_for_path(path)?,
+        ModelFile::Made(bytes) => reader.model_for_read(&mut &bytes[..])?,
     };
     for (at, input) in inputs.iter().enumerate() {
         model.set_input_fact(at, InferenceFact::dt_shape(input.datum_type(), input.shape()))?;

@@ -4,7 +4,7 @@ use crate::script::{self, Script, quoted};
 use std::path::Path;
 use tensor_parity::__private::{Judge, Layers, to_safetensors};
 use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
-use tensor_parity_onnx::__private::{Engine, Job, kept, layers, run};
+use tensor_parity_onnx::__private::{ModelRun, OnnxEngine, kept, layers, run};
 
 /// The inputs under the model's names, and in its types.
 const FEEDS: &str = "feeds.safetensors";
@@ -53,8 +53,12 @@ impl Backend for OnnxRuntime {
     }
 }
 
-impl Engine for OnnxRuntime {
-    fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+impl OnnxEngine for OnnxRuntime {
+    fn execute(
+        &self,
+        job: &ModelRun<'_>,
+        request: &mut Request<'_>,
+    ) -> Result<Vec<HostTensor>, Error> {
         let level = LEVELS
             .into_iter()
             .take_while(|level| !request.is_off(level))

@@ -1,12 +1,12 @@
 //! Tensors from and to rten, which has only `f32`, `i32`, `i8` and `u8`.
 
-use crate::Failure;
+use crate::AnyError;
 use rten::Value;
 use rten_tensor::Tensor;
 use rten_tensor::prelude::*;
 use tensor_parity::{DType, Element, HostTensor};
 
-pub(crate) fn to_rten(x: &HostTensor) -> Result<Value, Failure> {
+pub(crate) fn to_rten(x: &HostTensor) -> Result<Value, AnyError> {
     let shape = x.shape();
     Ok(match x.dtype() {
         DType::F16 | DType::F32 => Value::from_shape(shape, x.to_f32_vec())?,
@@ -29,7 +29,7 @@ pub(crate) fn to_rten(x: &HostTensor) -> Result<Value, Failure> {
     })
 }
 
-pub(crate) fn from_rten(value: Value) -> Result<HostTensor, Failure> {
+pub(crate) fn from_rten(value: Value) -> Result<HostTensor, AnyError> {
     fn host<T: Element>(x: &Tensor<T>) -> HostTensor {
         HostTensor::from_vec(x.to_vec(), x.shape())
     }

@@ -16,7 +16,7 @@ use rten::ModelOptions;
 use std::path::Path;
 use tensor_parity::__private::{Judge, Layers, imported};
 use tensor_parity::{Backend, DType, Error, HostTensor, Request, Switch};
-use tensor_parity_onnx::__private::{Engine, File, Job, kept, layers, run};
+use tensor_parity_onnx::__private::{ModelFile, ModelRun, OnnxEngine, kept, layers, run};
 
 /// rten's fusions and folding of constants, as a switch.
 const OPTIMIZATION: &str = "optimization";
@@ -72,8 +72,12 @@ impl Backend for Rten {
     }
 }
 
-impl Engine for Rten {
-    fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+impl OnnxEngine for Rten {
+    fn execute(
+        &self,
+        job: &ModelRun<'_>,
+        request: &mut Request<'_>,
+    ) -> Result<Vec<HostTensor>, Error> {
         let (file, inputs, optimises) =
             (job.file.clone(), job.inputs.to_vec(), !request.is_off(OPTIMIZATION));
         let outputs = Vec::from_iter(job.outputs.iter().map(|&name| name.to_owned()));
@@ -89,23 +93,23 @@ impl Engine for Rten {
     }
 }
 
-type Failure = Box<dyn std::error::Error>;
+type AnyError = Box<dyn std::error::Error>;
 
 fn evaluate(
-    file: &File,
+    file: &ModelFile,
     optimises: bool,
     inputs: &[(String, HostTensor)],
     outputs: &[String],
-) -> Result<Vec<HostTensor>, Failure> {
+) -> Result<Vec<HostTensor>, AnyError> {
     let mut options = ModelOptions::with_all_ops();
     options.enable_optimization(optimises);
     let model = match file {
-        File::Stored(path) => options.load_file(path)?,
-        File::Made(bytes) => options.load(bytes.to_vec())?,
+        ModelFile::Stored(path) => options.load_file(path)?,
+        ModelFile::Made(bytes) => options.load(bytes.to_vec())?,
     };
     let input =
         |(name, x): &(String, HostTensor)| Ok((model.node_id(name)?, convert::to_rten(x)?.into()));
-    let inputs = inputs.iter().map(input).collect::<Result<_, Failure>>()?;
+    let inputs = inputs.iter().map(input).collect::<Result<_, AnyError>>()?;
     let outputs = outputs.iter().map(|name| model.node_id(name)).collect::<Result<Vec<_>, _>>()?;
     model.run(inputs, &outputs, None)?.into_iter().map(convert::from_rten).collect()
 }

@@ -1,7 +1,7 @@
 //! A buffer's contents before a run, and what they tell after it.
 
-use crate::reflect::Variable;
-use crate::shader::{Given, Start};
+use crate::reflect::ShaderVariable;
+use crate::shader::{Binding, InitialContents};
 use tensor_parity::__private::{marker, raw, start_of_output, stored_input};
 use tensor_parity::{DType, Error, HostTensor, Inputs};
 use wgpu::naga::{Scalar, ScalarKind};
@@ -14,8 +14,8 @@ const WRITTEN_GUARD: u16 = 0xfb5a;
 const READ_GUARD: u16 = 0x7ff8;
 const TAGS: usize = 7;
 
-pub(crate) struct Buffer<'a> {
-    pub given: &'a Given,
+pub(crate) struct BoundBuffer<'a> {
+    pub given: &'a Binding,
     /// The data, as the shader sees it.
     start: HostTensor,
     /// The dtype that the graph has it in.
@@ -25,7 +25,7 @@ pub(crate) struct Buffer<'a> {
     pub is_written: bool,
 }
 
-impl Given {
+impl Binding {
     /// Whether both are one buffer.
     pub fn is(&self, other: &Self) -> bool {
         match (self, other) {
@@ -65,14 +65,14 @@ impl Given {
                 let len = if x.is_empty() { 0 } else { reach.sum::<usize>() + 1 };
                 return Ok(raw::dense(&raw::view(x, &[len], &[1], x.offset())));
             }
-            Self::Output { position, start: Start::Input(name) } => {
+            Self::Output { position, start: InitialContents::Input(name) } => {
                 return start_of_output(inputs, Some(name), *position).map(|x| raw::dense(&x));
             }
             Self::Output { position, start } => (start_of_output(inputs, None, *position)?, start),
             Self::Scratch { len, dtype, start, .. } => (marker::tensor(&[*len], *dtype), start),
         };
         Ok(match start {
-            Start::Zeros => {
+            InitialContents::Zeros => {
                 raw::from_bytes(&vec![0; raw::bytes(&marked).len()], marked.shape(), marked.dtype())
             }
             _ => marked,
@@ -81,7 +81,7 @@ impl Given {
 }
 
 /// The dtype in which a variable sees a tensor.
-fn seen_as(dtype: DType, variable: &Variable) -> DType {
+fn seen_as(dtype: DType, variable: &ShaderVariable) -> DType {
     match (dtype, variable.scalar) {
         (DType::Bool | DType::I64, Some(Scalar::U32)) => DType::U32,
         (DType::Bool | DType::I64, Some(Scalar::I32)) => DType::I32,
@@ -89,20 +89,22 @@ fn seen_as(dtype: DType, variable: &Variable) -> DType {
     }
 }
 
-impl<'a> Buffer<'a> {
+impl<'a> BoundBuffer<'a> {
     /// The buffer with this number, as the first variable that is bound to it sees it.
     pub fn new(
         number: usize,
-        given: &'a Given,
-        variable: &Variable,
+        given: &'a Binding,
+        variable: &ShaderVariable,
         inputs: &Inputs,
     ) -> Result<Self, Error> {
         let tensor = given.tensor(inputs)?;
         let (dtype, seen) = (tensor.dtype(), seen_as(tensor.dtype(), variable));
         let start = match given {
             _ if seen == dtype => tensor,
-            Given::Output { start: Start::Marker, .. }
-            | Given::Scratch { start: Start::Marker, .. } => marker::tensor(tensor.shape(), seen),
+            Binding::Output { start: InitialContents::Marker, .. }
+            | Binding::Scratch { start: InitialContents::Marker, .. } => {
+                marker::tensor(tensor.shape(), seen)
+            }
             _ => {
                 let words = tensor.to_dtype(seen);
                 if let Some((lost, _)) =
@@ -130,14 +132,14 @@ impl<'a> Buffer<'a> {
     }
 
     /// Binds a variable to it, if that fits.
-    pub fn bind(&mut self, given: &Given, variable: &Variable) -> Result<(), Error> {
-        let Variable { name, binding, fixed, .. } = variable;
+    pub fn bind(&mut self, given: &Binding, variable: &ShaderVariable) -> Result<(), Error> {
+        let ShaderVariable { name, binding, fixed, .. } = variable;
         let about = format!("binding {binding} is given {}, but `{name}`", given.label());
-        let is_uniform = matches!(given, Given::Uniform(_));
+        let is_uniform = matches!(given, Binding::Uniform(_));
         if is_uniform != (variable.kind == wgpu::BufferBindingType::Uniform) {
             bail!("{about} is {}", if is_uniform { "a storage buffer" } else { "a uniform" });
         }
-        let is_tensor = !matches!(given, Given::Bytes(_) | Given::Uniform(_));
+        let is_tensor = !matches!(given, Binding::Bytes(_) | Binding::Uniform(_));
         let dtype = self.dtype;
         if let Some(Scalar { kind, width }) = variable.scalar.filter(|_| is_tensor) {
             let is_own_float = [DType::F16, DType::F32, DType::F64].contains(&dtype)
@@ -158,7 +160,7 @@ impl<'a> Buffer<'a> {
                 raw::bytes(&self.start).len()
             );
         }
-        if let (Given::Scratch { len, dtype: own, .. }, first) = (given, self.start.len())
+        if let (Binding::Scratch { len, dtype: own, .. }, first) = (given, self.start.len())
             && (*len, *own) != (first, dtype)
         {
             bail!(
@@ -173,10 +175,10 @@ impl<'a> Buffer<'a> {
     }
 
     /// The bytes that a variable may use. Packed elements are filled up to a whole word.
-    pub fn data_bytes(&self, variable: &Variable) -> usize {
+    pub fn data_bytes(&self, variable: &ShaderVariable) -> usize {
         let word = variable.scalar.map_or(4, |scalar| usize::from(scalar.width).min(4));
         let bytes = raw::bytes(&self.start).len();
-        if matches!(self.given, Given::Uniform(_)) { bytes } else { bytes.next_multiple_of(word) }
+        if matches!(self.given, Binding::Uniform(_)) { bytes } else { bytes.next_multiple_of(word) }
     }
 
     /// Its data, of which the shader may use `used` bytes, and then its guard.

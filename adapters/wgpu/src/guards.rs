@@ -4,7 +4,7 @@
 //! size is bound with a guard behind it, and the source is changed in two ways: every index beyond the data leads to the
 //! guard, and `arrayLength` does not count it.
 
-use crate::reflect::Variable;
+use crate::reflect::ShaderVariable;
 use wgpu::naga::{Expression, Function, Handle, Module, TypeInner};
 
 /// A function, since no local name can hide it and no constant is folded through it.
@@ -12,14 +12,14 @@ const AT_MOST: &str = "tensor_parity_at_most";
 
 /// The order of insertions at one place, where a length is the start or the end of an index.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
+enum InsertionOrder {
     IndexStart,
     Length,
     IndexEnd,
 }
 
 /// The source for these variables, each with the bytes of its data. Its lines keep their numbers.
-pub(crate) fn guarded(source: &str, module: &Module, bound: &[(&Variable, usize)]) -> String {
+pub(crate) fn guarded(source: &str, module: &Module, bound: &[(&ShaderVariable, usize)]) -> String {
     let functions = module
         .functions
         .iter()
@@ -39,10 +39,10 @@ pub(crate) fn guarded(source: &str, module: &Module, bound: &[(&Variable, usize)
             let Some(span) = function.expressions.get_span(handle).to_range() else { continue };
             match *expression {
                 Expression::ArrayLength(pointer) if let Some((bytes, stride)) = array(pointer) => {
-                    insertions.push((span.start, Turn::Length, format!("{AT_MOST}(")));
+                    insertions.push((span.start, InsertionOrder::Length, format!("{AT_MOST}(")));
                     insertions.push((
                         end_of_call(source, span.start),
-                        Turn::Length,
+                        InsertionOrder::Length,
                         format!(", {}u)", bytes / stride),
                     ));
                 }
@@ -53,12 +53,12 @@ pub(crate) fn guarded(source: &str, module: &Module, bound: &[(&Variable, usize)
                 {
                     insertions.push((
                         span.start + bracket + 1,
-                        Turn::IndexStart,
+                        InsertionOrder::IndexStart,
                         format!("{AT_MOST}(u32("),
                     ));
                     insertions.push((
                         span.end - 1,
-                        Turn::IndexEnd,
+                        InsertionOrder::IndexEnd,
                         format!("), {}u)", bytes.div_ceil(stride)),
                     ));
                 }

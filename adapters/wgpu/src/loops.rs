@@ -2,7 +2,7 @@
 //! nothing, so a sound shader would seem to be wrong.
 
 use crate::reflect::reflect;
-use crate::shader::{Dispatch, Given, Start};
+use crate::shader::{Binding, Dispatch, InitialContents};
 use tensor_parity::{DType, Error};
 use wgpu::naga::{Block, Statement};
 
@@ -44,7 +44,7 @@ pub(crate) fn counted(dispatch: &Dispatch) -> Result<Dispatch, Error> {
         .filter(|place| place.group == 0);
     let free =
         declared.map(|place| place.binding as usize + 1).fold(dispatch.bindings.len(), usize::max);
-    counted.bindings.resize(free.min(MAX_BINDING), Given::Bytes(vec![]));
+    counted.bindings.resize(free.min(MAX_BINDING), Binding::Bytes(vec![]));
     counted.source += &format!(
         "
         @group(0) @binding({}) var<storage, read_write> tensor_parity_flag: u32;
@@ -52,11 +52,11 @@ pub(crate) fn counted(dispatch: &Dispatch) -> Result<Dispatch, Error> {
         fn tensor_parity_count() {{ tensor_parity_rounds++; if tensor_parity_rounds == {NEAR} {{ tensor_parity_flag = 1; }} }}",
         counted.bindings.len()
     );
-    counted.bindings.push(Given::Scratch {
+    counted.bindings.push(Binding::Scratch {
         name: FLAG.into(),
         len: 1,
         dtype: DType::U32,
-        start: Start::Zeros,
+        start: InitialContents::Zeros,
     });
     Ok(counted)
 }

@@ -8,7 +8,7 @@ use wgpu::naga::{
 };
 
 /// A buffer that an entry point uses.
-pub(crate) struct Variable {
+pub(crate) struct ShaderVariable {
     pub handle: Handle<GlobalVariable>,
     pub name: String,
     pub binding: usize,
@@ -23,7 +23,7 @@ pub(crate) struct Variable {
 }
 
 /// A shader that compiles, and the buffers of a dispatch's entry point. Each of those is bound.
-pub(crate) fn reflect(dispatch: &Dispatch) -> Result<(Module, Vec<Variable>), Error> {
+pub(crate) fn reflect(dispatch: &Dispatch) -> Result<(Module, Vec<ShaderVariable>), Error> {
     let Dispatch { source, entry, bindings, .. } = dispatch;
     let refusal =
         |text: String| Error::new(format!("the shader does not compile:\n{}", text.trim_end()));
@@ -87,7 +87,16 @@ pub(crate) fn reflect(dispatch: &Dispatch) -> Result<(Module, Vec<Variable>), Er
         }
         let ((fixed, stride), scalar) = (extent(&module, global.ty), scalar(&module, global.ty));
         let is_written = uses.intersects(GlobalUse::WRITE | GlobalUse::ATOMIC);
-        variables.push(Variable { handle, name, binding, kind, is_written, scalar, fixed, stride });
+        variables.push(ShaderVariable {
+            handle,
+            name,
+            binding,
+            kind,
+            is_written,
+            scalar,
+            fixed,
+            stride,
+        });
     }
     Ok((module, variables))
 }
@@ -111,7 +120,7 @@ pub(crate) fn constants(dispatch: &Dispatch, module: &Module) -> Result<Vec<(Str
     dispatch.overrides.iter().map(keyed).collect()
 }
 
-/// As [`Variable::fixed`] and [`Variable::stride`]. Padding at the end of a struct does not count.
+/// As [`ShaderVariable::fixed`] and [`ShaderVariable::stride`]. Padding at the end of a struct does not count.
 fn extent(module: &Module, ty: Handle<Type>) -> (usize, Option<usize>) {
     match &module.types[ty].inner {
         &TypeInner::Array { size: ArraySize::Dynamic, stride, .. } => (0, Some(stride as usize)),

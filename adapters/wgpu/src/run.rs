@@ -1,11 +1,11 @@
 //! From dispatches to outputs.
 
-use crate::buffers::Buffer;
+use crate::buffers::BoundBuffer;
 use crate::gpu::Gpu;
 use crate::guards::guarded;
 use crate::loops;
-use crate::reflect::{self, Variable};
-use crate::shader::{Dispatch, Given};
+use crate::reflect::{self, ShaderVariable};
+use crate::shader::{Binding, Dispatch};
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 use tensor_parity::__private::{ran_wgsl, start_of_output};
@@ -17,7 +17,7 @@ use wgpu::util::DeviceExt;
 const MAX_PIPELINES: usize = 256;
 
 /// A dispatch that is ready to run.
-struct Step {
+struct PreparedDispatch {
     pipeline: wgpu::ComputePipeline,
     workgroups: [u32; 3],
     /// Each binding, with the position of its buffer.
@@ -25,7 +25,7 @@ struct Step {
 }
 
 /// A buffer, with the most bytes of it that some variable may use.
-type Used<'a> = (Buffer<'a>, usize);
+type BufferUse<'a> = (BoundBuffer<'a>, usize);
 
 pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostTensor>, Error> {
     let gpu = Gpu::shared()?;
@@ -35,7 +35,7 @@ pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostT
         false => Ok(dispatch.clone()),
     });
     let (dispatches, mut buffers) = (dispatches.collect::<Result<Vec<_>, _>>()?, vec![]);
-    let steps: Result<Vec<Step>, Error> =
+    let steps: Result<Vec<PreparedDispatch>, Error> =
         dispatches.iter().map(|dispatch| prepare(gpu, dispatch, inputs, &mut buffers)).collect();
     let (steps, outputs) = (steps?, outputs(&buffers, inputs)?);
 
@@ -44,7 +44,7 @@ pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostT
     for (at, copy) in copies {
         let (buffer, used) = &buffers[at];
         let result = buffer.result(*used, &gpu.read(&copy)?)?;
-        if matches!(buffer.given, Given::Scratch { name, .. } if name == loops::FLAG)
+        if matches!(buffer.given, Binding::Scratch { name, .. } if name == loops::FLAG)
             && result.to_f64_vec() != [0.0]
         {
             ran_wgsl(&format!("{}, {}", gpu.name, loops::WARNING));
@@ -65,9 +65,9 @@ pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostT
 }
 
 /// The position among the buffers of each of the graph's outputs.
-fn outputs(buffers: &[Used<'_>], inputs: &Inputs) -> Result<Vec<usize>, Error> {
+fn outputs(buffers: &[BufferUse<'_>], inputs: &Inputs) -> Result<Vec<usize>, Error> {
     let buffer = |wanted: usize| {
-        let is_it = |(buffer, _): &Used<'_>| matches!(buffer.given, Given::Output { position, .. } if *position == wanted);
+        let is_it = |(buffer, _): &BufferUse<'_>| matches!(buffer.given, Binding::Output { position, .. } if *position == wanted);
         match buffers.iter().position(is_it) {
             Some(at) if buffers[at].0.is_written => Ok(at),
             Some(_) => bail!(
@@ -87,8 +87,8 @@ fn prepare<'a>(
     gpu: &Gpu,
     dispatch: &'a Dispatch,
     inputs: &Inputs,
-    buffers: &mut Vec<Used<'a>>,
-) -> Result<Step, Error> {
+    buffers: &mut Vec<BufferUse<'a>>,
+) -> Result<PreparedDispatch, Error> {
     let (module, variables) = reflect::reflect(dispatch)?;
     let (mut bindings, mut bound) = (vec![], vec![]);
     for variable in &variables {
@@ -96,7 +96,7 @@ fn prepare<'a>(
         let at =
             buffers.iter().position(|(buffer, _)| buffer.given.is(given)).unwrap_or(buffers.len());
         if at == buffers.len() {
-            buffers.push((Buffer::new(at, given, variable, inputs)?, 0));
+            buffers.push((BoundBuffer::new(at, given, variable, inputs)?, 0));
         }
         let (buffer, used) = &mut buffers[at];
         buffer.bind(given, variable)?;
@@ -119,7 +119,7 @@ fn prepare<'a>(
         known.clear();
     }
     known.insert(key, pipeline.clone());
-    Ok(Step { pipeline, workgroups: dispatch.workgroups.clone()?, bindings })
+    Ok(PreparedDispatch { pipeline, workgroups: dispatch.workgroups.clone()?, bindings })
 }
 
 fn compile(
@@ -127,7 +127,7 @@ fn compile(
     dispatch: &Dispatch,
     guarded: &str,
     constants: &[(String, f64)],
-    variables: &[Variable],
+    variables: &[ShaderVariable],
 ) -> Result<wgpu::ComputePipeline, Error> {
     let device = &gpu.device;
     let module = |source: &str| {
@@ -138,7 +138,7 @@ fn compile(
     };
     // It is valid WGSL, so what is refused now is a feature. The user's own text makes the better message.
     gpu.checked("the shader needs a feature that is missing", || module(&dispatch.source))?;
-    let entry = |variable: &Variable| wgpu::BindGroupLayoutEntry {
+    let entry = |variable: &ShaderVariable| wgpu::BindGroupLayoutEntry {
         binding: variable.binding as u32,
         visibility: wgpu::ShaderStages::COMPUTE,
         ty: wgpu::BindingType::Buffer {
@@ -174,11 +174,15 @@ fn compile(
 }
 
 /// Starts the steps. For the position of each buffer that is written, it gives a copy that the host can read.
-fn submit(gpu: &Gpu, steps: &[Step], buffers: &[Used<'_>]) -> Vec<(usize, wgpu::Buffer)> {
+fn submit(
+    gpu: &Gpu,
+    steps: &[PreparedDispatch],
+    buffers: &[BufferUse<'_>],
+) -> Vec<(usize, wgpu::Buffer)> {
     let device = &gpu.device;
-    let upload = |(buffer, used): &Used<'_>| {
+    let upload = |(buffer, used): &BufferUse<'_>| {
         let usage = match buffer.given {
-            Given::Uniform(_) => BufferUsages::UNIFORM,
+            Binding::Uniform(_) => BufferUsages::UNIFORM,
             _ => BufferUsages::STORAGE | BufferUsages::COPY_SRC,
         };
         device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
@@ -191,7 +195,7 @@ fn submit(gpu: &Gpu, steps: &[Step], buffers: &[Used<'_>]) -> Vec<(usize, wgpu::
         Vec::from_iter(buffers.iter().map(upload)),
         device.create_command_encoder(&Default::default()),
     );
-    for Step { pipeline, workgroups: [x, y, z], bindings } in steps {
+    for PreparedDispatch { pipeline, workgroups: [x, y, z], bindings } in steps {
         let entries = Vec::from_iter(bindings.iter().map(|&(binding, at)| wgpu::BindGroupEntry {
             binding,
             resource: uploaded[at].as_entire_binding(),

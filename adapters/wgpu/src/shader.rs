@@ -23,22 +23,22 @@ pub(crate) struct Dispatch {
     pub entry: String,
     pub workgroups: Result<[u32; 3], Error>,
     pub overrides: Vec<(String, f64)>,
-    pub bindings: Vec<Given>,
+    pub bindings: Vec<Binding>,
 }
 
 /// What is bound.
 #[derive(Clone, Debug)]
-pub(crate) enum Given {
+pub(crate) enum Binding {
     Input(String),
-    Output { position: usize, start: Start },
-    Scratch { name: String, len: usize, dtype: DType, start: Start },
+    Output { position: usize, start: InitialContents },
+    Scratch { name: String, len: usize, dtype: DType, start: InitialContents },
     Bytes(Vec<u8>),
     Uniform(Vec<u8>),
 }
 
 /// What a buffer that is written holds at first.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Start {
+pub(crate) enum InitialContents {
     Marker,
     Zeros,
     Input(String),
@@ -77,44 +77,54 @@ impl Shader {
     /// Binds an input from its first element on, with the strides of `inputs[name]`. The shader must not change it.
     /// Of a quantised input it gets the blocks.
     pub fn input(self, name: &str) -> Self {
-        self.bind(Given::Input(name.to_owned()))
+        self.bind(Binding::Input(name.to_owned()))
     }
 
     /// Binds the graph's output at this position. It starts out as a marker, so that an element which is never
     /// written is reported.
     pub fn output(self, position: usize) -> Self {
-        self.bind(Given::Output { position, start: Start::Marker })
+        self.bind(Binding::Output { position, start: InitialContents::Marker })
     }
 
     /// As [`output`](Self::output), for a shader that adds into it: it starts out as zeros.
     pub fn zeroed_output(self, position: usize) -> Self {
-        self.bind(Given::Output { position, start: Start::Zeros })
+        self.bind(Binding::Output { position, start: InitialContents::Zeros })
     }
 
     /// Binds one buffer that starts as the input of this name, in row-major order, and ends as the output at this
     /// position.
     pub fn in_place(self, name: &str, position: usize) -> Self {
-        self.bind(Given::Output { position, start: Start::Input(name.to_owned()) })
+        self.bind(Binding::Output { position, start: InitialContents::Input(name.to_owned()) })
     }
 
     /// Binds `len` elements that start out as the marker. Dispatches that use the same name share them.
     pub fn scratch(self, name: &str, len: usize, dtype: DType) -> Self {
-        self.bind(Given::Scratch { name: name.to_owned(), len, dtype, start: Start::Marker })
+        self.bind(Binding::Scratch {
+            name: name.to_owned(),
+            len,
+            dtype,
+            start: InitialContents::Marker,
+        })
     }
 
     /// As [`scratch`](Self::scratch), starting out as zeros.
     pub fn zeroed_scratch(self, name: &str, len: usize, dtype: DType) -> Self {
-        self.bind(Given::Scratch { name: name.to_owned(), len, dtype, start: Start::Zeros })
+        self.bind(Binding::Scratch {
+            name: name.to_owned(),
+            len,
+            dtype,
+            start: InitialContents::Zeros,
+        })
     }
 
     /// Binds these bytes as a storage buffer, such as a table of strides. The shader must not change them.
     pub fn bytes(self, bytes: impl AsRef<[u8]>) -> Self {
-        self.bind(Given::Bytes(bytes.as_ref().to_vec()))
+        self.bind(Binding::Bytes(bytes.as_ref().to_vec()))
     }
 
     /// Binds a `var<uniform>`: a number, an array, or a `#[repr(C)]` struct that is laid out as WGSL's is.
     pub fn uniform<T: NoUninit>(self, value: &T) -> Self {
-        self.bind(Given::Uniform(bytemuck::bytes_of(value).to_vec()))
+        self.bind(Binding::Uniform(bytemuck::bytes_of(value).to_vec()))
     }
 
     /// This dispatch, and then another with bindings of its own. They share inputs, outputs and scratch buffers.
@@ -133,7 +143,7 @@ impl Shader {
         crate::run::run(&Vec::from_iter(self.earlier.iter().chain([&self.last])), inputs)
     }
 
-    fn bind(mut self, given: Given) -> Self {
+    fn bind(mut self, given: Binding) -> Self {
         self.last.bindings.push(given);
         self
     }

@@ -1,8 +1,8 @@
 //! Steps with short integers, fp8, blocks, indices, orders, attention and gradients.
 
-use super::draw::Draw;
-use super::step::{MAX_ELEMENTS, Step};
-use tensor_parity::__private::random::Stream;
+use super::draw::Distribution;
+use super::step::{MAX_ELEMENTS, RandomStep};
+use tensor_parity::__private::random::RandomStream;
 use tensor_parity::prelude::*;
 
 const INTEGERS: [DType; 4] = [DType::I8, DType::U8, DType::I32, DType::U32];
@@ -10,14 +10,14 @@ const FP8: [DType; 2] = [DType::F8E4M3, DType::F8E5M2];
 
 /// A few operations on `x` in a row, as far as they have gradients.
 pub fn chain(g: &Graph, seed: u64, x: Expr) -> Expr {
-    Step::new(g, Stream::new(seed, "chain"), &[x], format!("chain {seed}.")).chain(x)
+    RandomStep::new(g, RandomStream::new(seed, "chain"), &[x], format!("chain {seed}.")).chain(x)
 }
 
 fn count(x: Expr) -> usize {
     x.shape().iter().product()
 }
 
-impl Step<'_> {
+impl RandomStep<'_> {
     pub(super) fn beyond_dense(&mut self, x: Expr) -> Expr {
         match self.below(10) {
             0 => self.integers(x),
@@ -46,7 +46,7 @@ impl Step<'_> {
         let a =
             if x.dtype().is_float() { (x.abs() * 9.0).minimum(99.0) } else { x }.to_dtype(dtype);
         let other = if self.chance(3) { self.pick(&INTEGERS) } else { dtype };
-        let b = self.sample(&x.shape(), Draw::Words(other));
+        let b = self.sample(&x.shape(), Distribution::Words(other));
         match self.below(7) {
             0 => a & b,
             1 => a ^ !b,
@@ -63,7 +63,7 @@ impl Step<'_> {
         let x = x.unsqueeze(0).to_dtype(self.g.dtype());
         let quant = self.pick(&[Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q8_1, Q8_K, MXFP4]);
         let padded = |len: usize| x.pad(-1, 0, x.dim(-1).next_multiple_of(len) - x.dim(-1), 0.0);
-        let scale = self.sample(&[x.dim(-1).max(1)], Draw::Uniform(0.01, 0.1));
+        let scale = self.sample(&[x.dim(-1).max(1)], Distribution::Uniform(0.01, 0.1));
         match self.below(5) {
             _ if count(x) == 0 || count(x) / x.dim(-1) > 70 => x,
             0 => x.to_dtype(self.pick(&FP8)),
@@ -87,12 +87,16 @@ impl Step<'_> {
         let mut other = shape.clone();
         let at = axis.rem_euclid(shape.len() as isize) as usize;
         other[at] = self.size().min(MAX_ELEMENTS * len / count(x));
-        let ids = self.sample(&other, Draw::Indices(len));
-        let rows = self.sample(&other[at..=at], Draw::Indices(len));
+        let ids = self.sample(&other, Distribution::Indices(len));
+        let rows = self.sample(&other[at..=at], Distribution::Indices(len));
         match self.below(14) {
             0 => x.gather(ids, axis),
             1 => x.scatter(ids, self.input(&other), axis),
-            2 => self.input(&shape).scatter_add(self.sample(&shape, Draw::Indices(len)), x, axis),
+            2 => self.input(&shape).scatter_add(
+                self.sample(&shape, Distribution::Indices(len)),
+                x,
+                axis,
+            ),
             3 => x.index_add(rows, self.input(&other).abs(), axis),
             4 => x.unsqueeze(0).tril(self.below(5) as isize - 2).triu(-4),
             5 => x.topk(self.below(len.min(4)) + 1, axis).0,
@@ -105,7 +109,7 @@ impl Step<'_> {
             9 => {
                 let (lines, classes) = (&shape[..shape.len() - 1], x.dim(-1));
                 let (targets, rows) =
-                    (self.sample(lines, Draw::Indices(classes)), count(x) / classes);
+                    (self.sample(lines, Distribution::Indices(classes)), count(x) / classes);
                 // If all later axes have one size, the targets do not tell which of them has the classes.
                 if shape.len() > 2 && shape[1..].iter().all(|&size| size == classes) {
                     return x
@@ -146,7 +150,7 @@ impl Step<'_> {
         let v = if self.chance(4) { k } else { self.input(&[1, k.dim(1), k.dim(2), 5]) };
         let plain = if self.chance(2) { Attention::new().causal() } else { Attention::new() };
         let options = match self.below(6) {
-            0 => plain.mask(self.sample(&[queries, k.dim(2)], Draw::Mask(0.5))),
+            0 => plain.mask(self.sample(&[queries, k.dim(2)], Distribution::Mask(0.5))),
             1 => plain.mask(self.input(&[k.dim(2)])),
             2 => plain.window(3).first_position(self.below(4) as isize - 1),
             3 => plain.softcap(2.5).scale(0.3),

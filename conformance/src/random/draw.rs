@@ -4,7 +4,7 @@ use std::fmt;
 use tensor_parity::{DType, Fill};
 
 #[derive(Clone, Copy)]
-pub(super) enum Draw {
+pub(super) enum Distribution {
     Normal(f64, f64),
     Uniform(f64, f64),
     Constant(f64),
@@ -14,7 +14,7 @@ pub(super) enum Draw {
     Words(DType),
 }
 
-impl Draw {
+impl Distribution {
     pub fn fill(self) -> Fill {
         match self {
             Self::Normal(mean, deviation) => Fill::normal(mean, deviation),
@@ -27,7 +27,7 @@ impl Draw {
     }
 }
 
-impl fmt::Display for Draw {
+impl fmt::Display for Distribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Normal(mean, deviation) => write!(f, "Fill::normal({mean:?}, {deviation:?})"),

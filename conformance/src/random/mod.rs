@@ -11,12 +11,12 @@ mod ties;
 
 pub use beyond_dense::chain;
 
-use draw::Draw;
+use draw::Distribution;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
-use step::{MAX_ELEMENTS, Step};
-use tensor_parity::__private::random::Stream;
+use step::{MAX_ELEMENTS, RandomStep};
+use tensor_parity::__private::random::RandomStream;
 use tensor_parity::__private::verdict;
 use tensor_parity::graph::Program;
 use tensor_parity::prelude::*;
@@ -75,7 +75,7 @@ impl RandomGraph {
     /// Most graphs have up to 15 steps, and every tenth has 40 to 99.
     pub fn new(seed: u64) -> Self {
         let lengths = if seed / 5 % 10 == 9 { 40..MAX_STEPS as usize } else { 2..16 };
-        let length = lengths.start + Stream::new(seed, "length").below(lengths.len());
+        let length = lengths.start + RandomStream::new(seed, "length").below(lengths.len());
         let steps = (0..length as u64).map(|step| seed * MAX_STEPS + step).collect();
         Self {
             seed,
@@ -106,12 +106,12 @@ impl RandomGraph {
         self.trace(g, &mut BTreeMap::new())
     }
 
-    fn trace(&self, g: &Graph, draws: &mut BTreeMap<String, Draw>) -> Vec<Expr> {
+    fn trace(&self, g: &Graph, draws: &mut BTreeMap<String, Distribution>) -> Vec<Expr> {
         let (mut pool, mut outputs) = (vec![], vec![]);
         for (at, &seed) in self.steps.iter().enumerate() {
-            let mut step = Step {
+            let mut step = RandomStep {
                 largest: self.largest,
-                ..Step::new(g, Stream::new(seed, "step"), &pool, format!("{seed}."))
+                ..RandomStep::new(g, RandomStream::new(seed, "step"), &pool, format!("{seed}."))
             };
             let is_output = step.chance(6);
             let x = step.operand();

@@ -1,13 +1,17 @@
 //! A graph as the Rust function that makes it.
 
-use super::draw::Draw;
+use super::draw::Distribution;
 use std::collections::BTreeMap;
 use tensor_parity::graph::{
     AttentionForm, Binary, Bitwise, Composite, Node, Op, Program, Reduction, Unary, Window,
 };
 
 /// `draws` says how each input was drawn.
-pub(super) fn function(name: &str, program: &Program, draws: &BTreeMap<String, Draw>) -> String {
+pub(super) fn function(
+    name: &str,
+    program: &Program,
+    draws: &BTreeMap<String, Distribution>,
+) -> String {
     let (nodes, mut is_wanted) = (program.nodes(), vec![false; program.nodes().len()]);
     program.outputs().iter().for_each(|&id| is_wanted[id] = true);
     for id in (0..nodes.len()).rev() {
@@ -55,7 +59,7 @@ fn expression(
     program: &Program,
     node: &Node,
     operands: &[&str],
-    draws: &BTreeMap<String, Draw>,
+    draws: &BTreeMap<String, Distribution>,
 ) -> String {
     let (shape, name) = (node.shape(), node.op().name());
     let (x, rest) = operands.split_first().map_or(("", &[][..]), |(x, rest)| (*x, rest));
@@ -75,7 +79,7 @@ fn expression(
     let first = || &program.nodes()[node.operands()[0]];
     match *node.op() {
         Op::Input(_) => match draws[node.name().unwrap_or_default()] {
-            Draw::Normal(0.0, 1.0) => {
+            Distribution::Normal(0.0, 1.0) => {
                 format!("g.randn({:?}, {shape:?})", node.name().unwrap_or_default())
             }
             draw => format!("g.sample({:?}, {shape:?}, {draw})", node.name().unwrap_or_default()),

@@ -1,8 +1,8 @@
 //! One step of a random graph: an operation, on what earlier steps made or on new inputs.
 
-use super::draw::Draw;
+use super::draw::Distribution;
 use std::collections::BTreeMap;
-use tensor_parity::__private::random::Stream;
+use tensor_parity::__private::random::RandomStream;
 use tensor_parity::prelude::*;
 
 pub(super) const MAX_ELEMENTS: usize = 6000;
@@ -10,19 +10,19 @@ const SIZES: [usize; 16] = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 70]
 const DTYPES: [DType; 6] =
     [DType::F16, DType::BF16, DType::F32, DType::F64, DType::I64, DType::Bool];
 
-pub(super) struct Step<'a> {
+pub(super) struct RandomStep<'a> {
     pub g: &'a Graph,
-    pub random: Stream,
+    pub random: RandomStream,
     pub pool: &'a [Expr],
     pub name: String,
     /// The most that a new axis may be long.
     pub largest: usize,
     /// How each input that it has made was drawn, by name.
-    pub draws: BTreeMap<String, Draw>,
+    pub draws: BTreeMap<String, Distribution>,
 }
 
-impl<'a> Step<'a> {
-    pub fn new(g: &'a Graph, random: Stream, pool: &'a [Expr], name: String) -> Self {
+impl<'a> RandomStep<'a> {
+    pub fn new(g: &'a Graph, random: RandomStream, pool: &'a [Expr], name: String) -> Self {
         Self { g, random, pool, name, largest: usize::MAX, draws: BTreeMap::new() }
     }
 
@@ -42,7 +42,7 @@ impl<'a> Step<'a> {
         if self.chance(60) { 0 } else { self.pick(&SIZES).min(self.largest) }
     }
 
-    pub fn sample(&mut self, shape: &[usize], draw: Draw) -> Expr {
+    pub fn sample(&mut self, shape: &[usize], draw: Distribution) -> Expr {
         self.name.push('x');
         self.draws.insert(self.name.clone(), draw);
         self.g.sample(&self.name, shape, draw.fill())
@@ -50,11 +50,11 @@ impl<'a> Step<'a> {
 
     pub fn input(&mut self, shape: &[usize]) -> Expr {
         let draw = match self.below(12) {
-            0 => Draw::Uniform(0.1, 2.0),
-            1 => Draw::Normal(10.0, 1.0),
-            2 => Draw::Constant(self.pick(&[0.0, 1.0, 0.3, -2.7])),
-            3 => Draw::Normal(0.0, 0.05),
-            _ => Draw::Normal(0.0, 1.0),
+            0 => Distribution::Uniform(0.1, 2.0),
+            1 => Distribution::Normal(10.0, 1.0),
+            2 => Distribution::Constant(self.pick(&[0.0, 1.0, 0.3, -2.7])),
+            3 => Distribution::Normal(0.0, 0.05),
+            _ => Distribution::Normal(0.0, 1.0),
         };
         self.sample(shape, draw)
     }
@@ -175,7 +175,7 @@ impl<'a> Step<'a> {
             3 => x.le(c),
             4 => x.gt(c),
             5 => x.ge(y),
-            _ => self.sample(&x.shape(), Draw::Mask(0.7)),
+            _ => self.sample(&x.shape(), Distribution::Mask(0.7)),
         };
         match self.below(4) {
             0 => mask,
@@ -267,7 +267,7 @@ impl<'a> Step<'a> {
             _ if len == 0 => x,
             _ => {
                 let count = self.size();
-                x.index_select(self.sample(&[count], Draw::Indices(len)), axis)
+                x.index_select(self.sample(&[count], Distribution::Indices(len)), axis)
             }
         }
     }

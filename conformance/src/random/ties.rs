@@ -1,9 +1,9 @@
 //! Steps that compare computed values with their own copies, or round them to few levels.
 
-use super::step::{MAX_ELEMENTS, Step};
+use super::step::{MAX_ELEMENTS, RandomStep};
 use tensor_parity::prelude::*;
 
-impl Step<'_> {
+impl RandomStep<'_> {
     pub(super) fn with_ties(&mut self, x: Expr) -> Expr {
         let x = if x.dtype().is_float() { x } else { x.to_dtype(self.g.dtype()) };
         let x = self.axis_of(x).0 * self.pick(&[0.7, -1.3, 3.0]);

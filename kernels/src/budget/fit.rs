@@ -1,10 +1,10 @@
 //! Trying the choices that a sound kernel has, until some explain its outputs.
 
-use super::measure::{Gauge, Standard};
+use super::measure::{Tolerance, ToleranceCheck};
 use super::ties::Ties;
-use super::{Budgets, Exact, orders};
+use super::{Budgets, ExactReference, orders};
 use crate::reference::eager;
-use crate::reference::exact::{Stores, Walk, complements};
+use crate::reference::exact::{ExactEvaluator, StoreChoices, complements};
 use crate::rounding::{Contract, Subnormals};
 use crate::{HostTensor, Result};
 use std::sync::Arc;
@@ -15,14 +15,14 @@ const MAX_STORES: usize = 1 << 8;
 const MAX_COMPLEMENTS: usize = 3;
 
 /// Budgets, and how far a kernel's outputs are from them.
-struct Fit {
+struct FittedBudgets {
     budgets: Budgets,
     /// The number of elements that are outside, and the largest share of a limit.
     misfit: (usize, f64),
 }
 
-impl Fit {
-    fn of(mut budgets: Budgets, walk: &Walk<'_>, results: &[HostTensor]) -> Self {
+impl FittedBudgets {
+    fn of(mut budgets: Budgets, walk: &ExactEvaluator<'_>, results: &[HostTensor]) -> Self {
         let mut misfit = (0, 0f64);
         for (output, result) in budgets.outputs.iter_mut().zip(results) {
             if !result.dtype().is_float()
@@ -30,8 +30,8 @@ impl Fit {
             {
                 *output = Arc::new(bounded);
             }
-            let gauge = Gauge {
-                standard: Standard::budget(Arc::clone(output), walk.contract.once, None),
+            let gauge = ToleranceCheck {
+                standard: Tolerance::budget(Arc::clone(output), walk.contract.once, None),
                 dtype: result.dtype(),
                 signed_zero: false,
                 flush_subnormals: walk.contract.subnormals == Subnormals::Flushed,
@@ -46,7 +46,7 @@ impl Fit {
     }
 
     /// With each tie counted as an error of the size of its jump.
-    fn with_any_sides(walk: &Walk<'_>, results: &[HostTensor]) -> Result<Self> {
+    fn with_any_sides(walk: &ExactEvaluator<'_>, results: &[HostTensor]) -> Result<Self> {
         Ok(Self::of(walk.budgets(&mut |_, _| None)?, walk, results))
     }
 
@@ -56,8 +56,8 @@ impl Fit {
 }
 
 /// The first of some fits that passes, or else the nearest. There is at least one.
-fn first_or_nearest(fits: impl Iterator<Item = Result<Fit>>) -> Result<Fit> {
-    let mut nearest: Option<Fit> = None;
+fn first_or_nearest(fits: impl Iterator<Item = Result<FittedBudgets>>) -> Result<FittedBudgets> {
+    let mut nearest: Option<FittedBudgets> = None;
     for fit in fits {
         let fit = fit?;
         if fit.passes() {
@@ -72,12 +72,16 @@ fn first_or_nearest(fits: impl Iterator<Item = Result<Fit>>) -> Result<Fit> {
 ///
 /// Eager is a sound kernel. If no choices explain its outputs either, the search is at fault, and a result that is within
 /// what any choices could give is not called wrong.
-pub(super) fn budgets(exact: &Exact, walk: Walk<'_>, results: &[HostTensor]) -> Result<Budgets> {
+pub(super) fn budgets(
+    exact: &ExactReference,
+    walk: ExactEvaluator<'_>,
+    results: &[HostTensor],
+) -> Result<Budgets> {
     let found = best(exact, walk.clone(), results)?;
     if found.passes() || !exact.has_ties() {
         return Ok(found.budgets);
     }
-    let mut blurred = Fit::with_any_sides(&walk, results)?;
+    let mut blurred = FittedBudgets::with_any_sides(&walk, results)?;
     if blurred.passes() && walk.contract == Contract::default() {
         let eager = eager::run(walk.program, walk.inputs)?;
         blurred.budgets.leeway.is_unexplained =
@@ -88,15 +92,23 @@ pub(super) fn budgets(exact: &Exact, walk: Walk<'_>, results: &[HostTensor]) -> 
 
 /// Whether some sides of the ties explain `results`, with every tie followed. One run of the graph rules out most results
 /// that none explain.
-pub(super) fn are_explained(exact: &Exact, walk: Walk<'_>, results: &[HostTensor]) -> Result<bool> {
-    if !Fit::with_any_sides(&walk, results)?.passes() {
+pub(super) fn are_explained(
+    exact: &ExactReference,
+    walk: ExactEvaluator<'_>,
+    results: &[HostTensor],
+) -> Result<bool> {
+    if !FittedBudgets::with_any_sides(&walk, results)?.passes() {
         return Ok(false);
     }
     let found = best(exact, walk, results)?;
     Ok(found.passes() && found.budgets.leeway.blurred.is_empty())
 }
 
-fn best(exact: &Exact, mut walk: Walk<'_>, results: &[HostTensor]) -> Result<Fit> {
+fn best(
+    exact: &ExactReference,
+    mut walk: ExactEvaluator<'_>,
+    results: &[HostTensor],
+) -> Result<FittedBudgets> {
     let is_exacts_order = orders::read_from(&mut walk, Some((results, exact.outputs())));
     let mut others = vec![];
     if walk.has_block_sums() {
@@ -117,37 +129,41 @@ fn best(exact: &Exact, mut walk: Walk<'_>, results: &[HostTensor]) -> Result<Fit
 
 /// Follows the ties. If they are too many, the kernel's stores may make them few.
 fn with_stores(
-    mut walk: Walk<'_>,
+    mut walk: ExactEvaluator<'_>,
     found: Option<(Budgets, Option<Ties>)>,
     results: &[HostTensor],
-) -> Result<Fit> {
+) -> Result<FittedBudgets> {
     let budgets = followed(&mut walk, found, results)?;
     let most = MAX_STORES.min(walk.affordable_runs());
-    let all =
-        Stores::all(walk.program, budgets.leeway.blurred.keys().copied(), walk.contract, most);
+    let all = StoreChoices::all(
+        walk.program,
+        budgets.leeway.blurred.keys().copied(),
+        walk.contract,
+        most,
+    );
     if all.is_empty() {
-        return Ok(Fit::of(budgets, &walk, results));
+        return Ok(FittedBudgets::of(budgets, &walk, results));
     }
     drop(budgets);
     // All combinations share one search's runs. Otherwise their costs would multiply.
     let last_run = walk.runs_so_far() + all.len() + walk.affordable_runs();
     first_or_nearest(all.into_iter().map(|stores| {
         walk.stores = Some(stores);
-        let mut rough = Fit::with_any_sides(&walk, results)?;
+        let mut rough = FittedBudgets::with_any_sides(&walk, results)?;
         if !rough.passes() || rough.budgets.leeway.blurred.is_empty() {
             Ok(rough)
         } else if walk.runs_so_far() > last_run {
             rough.budgets.leeway.is_unexplained = true;
             Ok(rough)
         } else {
-            Ok(Fit::of(followed(&mut walk.clone(), None, results)?, &walk, results))
+            Ok(FittedBudgets::of(followed(&mut walk.clone(), None, results)?, &walk, results))
         }
     }))
 }
 
 /// The budgets with each order and each tie as the kernel has it. `found` is what [`Ties::find`] gives, if that is known.
 fn followed(
-    walk: &mut Walk<'_>,
+    walk: &mut ExactEvaluator<'_>,
     found: Option<(Budgets, Option<Ties>)>,
     results: &[HostTensor],
 ) -> Result<Budgets> {
@@ -164,7 +180,7 @@ fn followed(
     let has_others = uninformed.1.as_ref().is_some_and(Ties::has_jumps);
     if let Some(informed) = informed {
         let budgets = follow(walk, informed, results)?;
-        if !has_others || Fit::of(budgets.clone(), walk, results).passes() {
+        if !has_others || FittedBudgets::of(budgets.clone(), walk, results).passes() {
             return Ok(budgets);
         }
         *walk = before;
@@ -173,14 +189,14 @@ fn followed(
 }
 
 fn follow(
-    walk: &Walk<'_>,
+    walk: &ExactEvaluator<'_>,
     (own, ties): (Budgets, Option<Ties>),
     results: &[HostTensor],
 ) -> Result<Budgets> {
     match ties {
-        Some(ties) => {
-            ties.follow(walk, own, results, |all| Fit::of(all.clone(), walk, results).passes())
-        }
+        Some(ties) => ties.follow(walk, own, results, |all| {
+            FittedBudgets::of(all.clone(), walk, results).passes()
+        }),
         None => Ok(own),
     }
 }

@@ -8,18 +8,18 @@ pub mod measure;
 mod orders;
 mod ties;
 
-pub use crate::reference::{Budgets, Leeway};
+pub use crate::reference::{Budgets, Unchecked};
 pub use orders::holds_order;
 
 use crate::graph::Program;
-use crate::reference::exact::{Walk, complements};
+use crate::reference::exact::{ExactEvaluator, complements};
 use crate::rounding::{Contract, Estimate};
 use crate::{HostTensor, Result};
 use std::sync::Arc;
 use ties::Ties;
 
 /// A program's outputs with their budgets, before any kernel has run. They do not depend on the number of threads.
-pub struct Exact {
+pub struct ExactReference {
     own: Budgets,
     contract: Contract,
     ties: Option<Ties>,
@@ -33,8 +33,8 @@ pub fn run(
     inputs: &[HostTensor],
     contract: Contract,
     threads: usize,
-) -> Result<Exact> {
-    let mut walk = Walk::new(program, inputs, contract, threads);
+) -> Result<ExactReference> {
+    let mut walk = ExactEvaluator::new(program, inputs, contract, threads);
     orders::read_from(&mut walk, None);
     let (own, ties) = Ties::find(&walk)?;
     let has_choices = ties.is_some()
@@ -42,10 +42,10 @@ pub fn run(
         || !walk.shown.is_empty()
         || walk.has_block_sums()
         || !complements(program).is_empty();
-    Ok(Exact { own, contract, ties, has_choices })
+    Ok(ExactReference { own, contract, ties, has_choices })
 }
 
-impl Exact {
+impl ExactReference {
     /// The outputs, with each tie on exact's own side.
     pub fn outputs(&self) -> &[Arc<Estimate>] {
         &self.own.outputs
@@ -71,7 +71,11 @@ impl Exact {
         threads: usize,
     ) -> Result<Budgets> {
         match self.has_choices {
-            true => fit::budgets(self, Walk::new(program, inputs, self.contract, threads), results),
+            true => fit::budgets(
+                self,
+                ExactEvaluator::new(program, inputs, self.contract, threads),
+                results,
+            ),
             false => Ok(self.own.clone()),
         }
     }
@@ -84,7 +88,11 @@ impl Exact {
         inputs: &[HostTensor],
         threads: usize,
     ) -> Result<bool> {
-        fit::are_explained(self, Walk::new(program, inputs, self.contract, threads), results)
+        fit::are_explained(
+            self,
+            ExactEvaluator::new(program, inputs, self.contract, threads),
+            results,
+        )
     }
 }
 
@@ -97,5 +105,5 @@ pub fn observe(
     visit: &mut dyn FnMut(usize, Arc<Estimate>),
 ) -> Result<()> {
     let conclude = &mut |id, result: &Estimate| visit(id, Arc::new(result.conclusion()));
-    Walk::new(program, inputs, contract, threads).observe(&mut |_, _| None, conclude)
+    ExactEvaluator::new(program, inputs, contract, threads).observe(&mut |_, _| None, conclude)
 }

@@ -4,9 +4,9 @@
 //! wanted: in which kernel, and at which coordinates. It is either computed in those places, or
 //! stored, and so becomes the root of a kernel of its own.
 
-use super::ir::Line;
-use crate::primitives::index::{Guard, Index, Var};
-use crate::primitives::{Graph, Kind, Pass, Passes};
+use super::ir::ReductionLoop;
+use crate::primitives::index::{BoundsGuard, IndexExpr, LoopVar};
+use crate::primitives::{Pass, Passes, PrimitiveGraph, PrimitiveKind};
 use crate::tensor::shape;
 use std::collections::BTreeSet;
 
@@ -21,15 +21,15 @@ const MIN_VECTORISED_LINE: usize = 8;
 
 /// An element of a primitive, in a kernel's variables.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Element {
+pub(super) struct PrimitiveElement {
     pub node: usize,
-    pub index: Vec<Index>,
-    pub guards: Vec<Guard>,
+    pub index: Vec<IndexExpr>,
+    pub guards: Vec<BoundsGuard>,
 }
 
 /// Where in a kernel an element is wanted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Role {
+enum KernelRegion {
     Epilogue,
     /// On the way into a reduction.
     Prologue,
@@ -38,11 +38,11 @@ enum Role {
 }
 
 /// The primitives of one kernel.
-pub(super) struct Group {
-    pub root: Element,
+pub(super) struct FusionGroup {
+    pub root: PrimitiveElement,
     /// The sizes of the kernel's variables: the root's, and then perhaps the line's.
     pub shape: Vec<usize>,
-    pub line: Option<Line>,
+    pub line: Option<ReductionLoop>,
     /// The matrix product that the rest is an epilogue of.
     pub product: Option<usize>,
     /// What is computed here. Everything else is loaded.
@@ -52,43 +52,46 @@ pub(super) struct Group {
 }
 
 /// The groups, each after those whose results it loads.
-pub(super) fn group(graph: &Graph, passes: Passes) -> Vec<Group> {
+pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> {
     let must_store = must_store(graph, passes);
-    let mut wanted: Vec<BTreeSet<(usize, Element, Role)>> =
+    let mut wanted: Vec<BTreeSet<(usize, PrimitiveElement, KernelRegion)>> =
         vec![BTreeSet::new(); graph.nodes.len()];
-    let mut groups: Vec<Group> = vec![];
+    let mut groups: Vec<FusionGroup> = vec![];
     for (id, node) in graph.nodes.iter().enumerate().rev() {
         let mut places: Vec<_> = std::mem::take(&mut wanted[id]).into_iter().collect();
         let is_output = graph.outputs.contains(&id);
-        if matches!(node.kind, Kind::Input(_)) || places.is_empty() && !is_output {
+        if matches!(node.kind, PrimitiveKind::Input(_)) || places.is_empty() && !is_output {
             continue;
         }
         if node.shape.contains(&0) {
             continue;
         }
         if is_output || must_store[id] || !joins(graph, &mut groups, &places, passes) {
-            groups.push(Group::new(graph, id));
+            groups.push(FusionGroup::new(graph, id));
             let (at, group) = (groups.len() - 1, groups.last_mut().expect("just pushed"));
             let root = group.root.clone();
             assert!(group.takes(graph, &root), "a fresh kernel can compute its own root");
-            places = vec![(at, root, Role::Epilogue)];
+            places = vec![(at, root, KernelRegion::Epilogue)];
         }
         for (at, element, role) in places {
             let group = &mut groups[at];
             group.members.insert(id);
-            group.values += usize::from(!matches!(node.kind, Kind::View { .. } | Kind::Reshape));
+            group.values += usize::from(!matches!(
+                node.kind,
+                PrimitiveKind::View { .. } | PrimitiveKind::Reshape
+            ));
             let role = match node.kind {
-                Kind::Matmul(_) | Kind::Attention(_) => Role::Factor,
-                Kind::Reduce(..) | Kind::Scan(_) => Role::Prologue,
+                PrimitiveKind::Matmul(_) | PrimitiveKind::Attention(_) => KernelRegion::Factor,
+                PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) => KernelRegion::Prologue,
                 _ => role,
             };
             for operand in group.operands(graph, &element) {
                 wanted[operand.node].insert((at, operand, role));
             }
-            if let (Kind::View { .. }, &[_, ids]) = (&node.kind, &node.operands[..]) {
+            if let (PrimitiveKind::View { .. }, &[_, ids]) = (&node.kind, &node.operands[..]) {
                 wanted[ids].insert((
                     at,
-                    Element { node: ids, index: vec![], guards: vec![] },
+                    PrimitiveElement { node: ids, index: vec![], guards: vec![] },
                     role,
                 ));
             }
@@ -101,9 +104,9 @@ pub(super) fn group(graph: &Graph, passes: Passes) -> Vec<Group> {
 /// Whether a primitive can be computed in all the places that want it. If so, their kernel is
 /// given the line or the product that this takes.
 fn joins(
-    graph: &Graph,
-    groups: &mut [Group],
-    places: &[(usize, Element, Role)],
+    graph: &PrimitiveGraph,
+    groups: &mut [FusionGroup],
+    places: &[(usize, PrimitiveElement, KernelRegion)],
     passes: Passes,
 ) -> bool {
     let (at, element, _) = &places[0];
@@ -111,27 +114,32 @@ fn joins(
     let has_role = |role| places.iter().any(|place| place.2 == role);
     let mut copies: Vec<_> = places.iter().map(|(at, element, _)| (at, element)).collect();
     copies.dedup();
-    let is_affordable = !has_role(Role::Factor)
+    let is_affordable = !has_role(KernelRegion::Factor)
         && places.iter().all(|place| place.0 == *at)
         && groups[*at].values < MAX_VALUES;
     match node.kind {
-        Kind::Input(_) | Kind::Attention(_) => false,
-        Kind::View { .. } | Kind::Reshape => {
-            let complexity = |element: &Element| {
+        PrimitiveKind::Input(_) | PrimitiveKind::Attention(_) => false,
+        PrimitiveKind::View { .. } | PrimitiveKind::Reshape => {
+            let complexity = |element: &PrimitiveElement| {
                 let guards = element.guards.iter().map(|guard| &guard.index);
-                element.index.iter().chain(guards).map(Index::complexity).sum::<usize>()
+                element.index.iter().chain(guards).map(IndexExpr::complexity).sum::<usize>()
             };
             places.iter().all(|(_, element, _)| complexity(element) <= MAX_COMPLEXITY)
         }
-        Kind::Constant(_) | Kind::Position(_) | Kind::Inside(_) => !has_role(Role::Factor),
-        Kind::Map(_) => {
+        PrimitiveKind::Constant(_) | PrimitiveKind::Position(_) | PrimitiveKind::Inside(_) => {
+            !has_role(KernelRegion::Factor)
+        }
+        PrimitiveKind::Map(_) => {
             let may_fuse = passes.has(Pass::Elementwise)
-                && (passes.has(Pass::Reduction) || !has_role(Role::Prologue));
+                && (passes.has(Pass::Reduction) || !has_role(KernelRegion::Prologue));
             is_affordable && copies.len() <= MAX_COPIES && (may_fuse || !node.is_result)
         }
-        Kind::Reduce(..) | Kind::Scan(_) | Kind::Matmul(_) => {
-            let pass =
-                if matches!(node.kind, Kind::Matmul(_)) { Pass::Addmm } else { Pass::Reduction };
+        PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) | PrimitiveKind::Matmul(_) => {
+            let pass = if matches!(node.kind, PrimitiveKind::Matmul(_)) {
+                Pass::Addmm
+            } else {
+                Pass::Reduction
+            };
             passes.has(pass)
                 && is_affordable
                 && copies.len() == 1
@@ -140,17 +148,18 @@ fn joins(
     }
 }
 
-impl Group {
+impl FusionGroup {
     /// A kernel that loops over the shape that its root had before any last reshapes, since
     /// that is the shape its reductions have.
-    fn new(graph: &Graph, root: usize) -> Self {
+    fn new(graph: &PrimitiveGraph, root: usize) -> Self {
         let mut source = root;
-        while let Kind::Reshape = graph.nodes[source].kind {
+        while let PrimitiveKind::Reshape = graph.nodes[source].kind {
             source = graph.nodes[source].operands[0];
         }
         let shape = graph.shape(source);
-        let index = Index::ravel(&Index::axes(&shape), &shape).unravel(&graph.nodes[root].shape);
-        let root = Element { node: root, index, guards: vec![] };
+        let index =
+            IndexExpr::ravel(&IndexExpr::axes(&shape), &shape).unravel(&graph.nodes[root].shape);
+        let root = PrimitiveElement { node: root, index, guards: vec![] };
         Self {
             root,
             shape,
@@ -163,27 +172,31 @@ impl Group {
     }
 
     /// Adapts the kernel's loops to compute `element`, if they can without repeating work.
-    fn takes(&mut self, graph: &Graph, element: &Element) -> bool {
+    fn takes(&mut self, graph: &PrimitiveGraph, element: &PrimitiveElement) -> bool {
         let node = &graph.nodes[element.node];
         let is_plain = self.line.is_none() && self.product.is_none();
         let (points, count) = (shape::count(&self.shape), shape::count(&node.shape));
         let is_in_order = count == points
-            && Index::ravel(&element.index, &node.shape)
-                == Index::ravel(&Index::axes(&self.shape), &self.shape);
-        let is_free = |axis: usize| !element.index.iter().any(|index| index.uses(Var::Axis(axis)));
+            && IndexExpr::ravel(&element.index, &node.shape)
+                == IndexExpr::ravel(&IndexExpr::axes(&self.shape), &self.shape);
+        let is_free =
+            |axis: usize| !element.index.iter().any(|index| index.uses(LoopVar::Axis(axis)));
         match node.kind {
-            Kind::Reduce(..) | Kind::Scan(_) | Kind::Matmul(_) if !element.guards.is_empty() => {
+            PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) | PrimitiveKind::Matmul(_)
+                if !element.guards.is_empty() =>
+            {
                 false
             }
-            Kind::Matmul(_) if is_plain && is_in_order => {
+            PrimitiveKind::Matmul(_) if is_plain && is_in_order => {
                 self.product = Some(element.node);
                 true
             }
-            Kind::Scan(axis) if is_plain && is_in_order && self.shape == node.shape => {
-                (self.line, self.is_scan) = (Some(Line { axis, is_vectorised: false }), true);
+            PrimitiveKind::Scan(axis) if is_plain && is_in_order && self.shape == node.shape => {
+                (self.line, self.is_scan) =
+                    (Some(ReductionLoop { axis, is_vectorised: false }), true);
                 true
             }
-            Kind::Reduce(_, reduced) if self.product.is_none() && !self.is_scan => {
+            PrimitiveKind::Reduce(_, reduced) if self.product.is_none() && !self.is_scan => {
                 let (_, len, inner) = shape::around(&graph.nodes[node.operands[0]].shape, reduced);
                 let fits = |&axis: &usize| {
                     self.shape[axis] == len && is_free(axis) && count * len >= points
@@ -199,59 +212,78 @@ impl Group {
                     Some(axis) => axis,
                     None => return false,
                 };
-                self.line =
-                    Some(Line { axis, is_vectorised: inner == 1 && len >= MIN_VECTORISED_LINE });
+                self.line = Some(ReductionLoop {
+                    axis,
+                    is_vectorised: inner == 1 && len >= MIN_VECTORISED_LINE,
+                });
                 true
             }
-            Kind::Reduce(..) | Kind::Scan(_) | Kind::Matmul(_) => false,
+            PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) | PrimitiveKind::Matmul(_) => false,
             _ => true,
         }
     }
 
     /// The elements that a member is computed from.
-    pub fn operands(&self, graph: &Graph, element: &Element) -> Vec<Element> {
+    pub fn operands(
+        &self,
+        graph: &PrimitiveGraph,
+        element: &PrimitiveElement,
+    ) -> Vec<PrimitiveElement> {
         let node = &graph.nodes[element.node];
-        let of = |slot: usize, index, guards| Element { node: node.operands[slot], index, guards };
+        let of = |slot: usize, index, guards| PrimitiveElement {
+            node: node.operands[slot],
+            index,
+            guards,
+        };
         let (mut index, guards) = (element.index.clone(), element.guards.clone());
         match &node.kind {
-            Kind::Input(_) | Kind::Constant(_) | Kind::Position(_) | Kind::Inside(_) => vec![],
-            Kind::Map(_) | Kind::Scan(_) => (0..node.operands.len())
+            PrimitiveKind::Input(_)
+            | PrimitiveKind::Constant(_)
+            | PrimitiveKind::Position(_)
+            | PrimitiveKind::Inside(_) => vec![],
+            PrimitiveKind::Map(_) | PrimitiveKind::Scan(_) => (0..node.operands.len())
                 .map(|slot| of(slot, index.clone(), guards.clone()))
                 .collect(),
-            Kind::View { index: source, guards: own } => {
+            PrimitiveKind::View { index: source, guards: own } => {
                 let replace = |var| element.coordinate(var);
-                let guards =
-                    Guard::needed(guards.into_iter().chain(Guard::substitute(own, &replace)));
+                let guards = BoundsGuard::needed(
+                    guards.into_iter().chain(BoundsGuard::substitute(own, &replace)),
+                );
                 vec![of(0, source.iter().map(|i| i.substitute(&replace)).collect(), guards)]
             }
-            Kind::Reshape => {
+            PrimitiveKind::Reshape => {
                 let from = &graph.nodes[node.operands[0]].shape;
-                vec![of(0, Index::ravel(&index, &node.shape).unravel(from), guards)]
+                vec![of(0, IndexExpr::ravel(&index, &node.shape).unravel(from), guards)]
             }
-            &Kind::Reduce(_, reduced) => {
+            &PrimitiveKind::Reduce(_, reduced) => {
                 let axis = self.line.expect("a kernel that reduces has a line").axis;
-                index[reduced] = Index::var(Var::Axis(axis), self.shape[axis]);
+                index[reduced] = IndexExpr::var(LoopVar::Axis(axis), self.shape[axis]);
                 vec![of(0, index, guards)]
             }
-            Kind::Attention(_) => {
+            PrimitiveKind::Attention(_) => {
                 let (batch, ..) = shape::matrices(&node.shape);
-                let batch = Index::var(Var::Batch, shape::count(batch)).unravel(batch);
-                let keyed = [Var::Column, Var::Depth];
-                let vars = [[Var::Row, Var::Depth], keyed, keyed, [Var::Row, Var::Column]];
+                let batch = IndexExpr::var(LoopVar::Batch, shape::count(batch)).unravel(batch);
+                let keyed = [LoopVar::Column, LoopVar::Depth];
+                let vars =
+                    [[LoopVar::Row, LoopVar::Depth], keyed, keyed, [LoopVar::Row, LoopVar::Column]];
                 let of_slot = |slot: usize| {
                     let (_, rows, columns) =
                         shape::matrices(&graph.nodes[node.operands[slot]].shape);
-                    let own = [Index::var(vars[slot][0], rows), Index::var(vars[slot][1], columns)];
+                    let own = [
+                        IndexExpr::var(vars[slot][0], rows),
+                        IndexExpr::var(vars[slot][1], columns),
+                    ];
                     of(slot, [&batch[..], &own].concat(), vec![])
                 };
                 (0..node.operands.len()).map(of_slot).collect()
             }
-            Kind::Matmul(_) => {
+            PrimitiveKind::Matmul(_) => {
                 let (batch, m, n) = shape::matrices(&node.shape);
                 let (_, _, k) = shape::matrices(&graph.nodes[node.operands[0]].shape);
-                let batch = Index::var(Var::Batch, shape::count(batch)).unravel(batch);
-                let [row, depth, column] = [(Var::Row, m), (Var::Depth, k), (Var::Column, n)]
-                    .map(|(var, size)| Index::var(var, size));
+                let batch = IndexExpr::var(LoopVar::Batch, shape::count(batch)).unravel(batch);
+                let [row, depth, column] =
+                    [(LoopVar::Row, m), (LoopVar::Depth, k), (LoopVar::Column, n)]
+                        .map(|(var, size)| IndexExpr::var(var, size));
                 vec![
                     of(0, [&batch[..], &[row, depth.clone()]].concat(), vec![]),
                     of(1, [&batch[..], &[depth, column]].concat(), vec![]),
@@ -261,32 +293,33 @@ impl Group {
     }
 }
 
-impl Element {
+impl PrimitiveElement {
     /// What the variable of one of the primitive's own axes stands for here.
-    pub fn coordinate(&self, var: Var) -> Option<Index> {
-        if let Var::Axis(axis) = var { Some(self.index[axis].clone()) } else { None }
+    pub fn coordinate(&self, var: LoopVar) -> Option<IndexExpr> {
+        if let LoopVar::Axis(axis) = var { Some(self.index[axis].clone()) } else { None }
     }
 }
 
 /// The primitives that are stored whoever wants them: those that say so, looked-up indices, and the end of each matrix
 /// product's epilogue, which would otherwise go to the kernel after it.
-fn must_store(graph: &Graph, passes: Passes) -> Vec<bool> {
+fn must_store(graph: &PrimitiveGraph, passes: Passes) -> Vec<bool> {
     let mut must_store: Vec<bool> = graph.nodes.iter().map(|node| node.must_store).collect();
     let mut readers = vec![BTreeSet::new(); graph.nodes.len()];
     for (id, node) in graph.nodes.iter().enumerate() {
         node.operands.iter().for_each(|&operand| _ = readers[operand].insert(id));
-        if let (Kind::View { .. }, &[_, ids]) = (&node.kind, &node.operands[..]) {
+        if let (PrimitiveKind::View { .. }, &[_, ids]) = (&node.kind, &node.operands[..]) {
             must_store[ids] = true;
         }
     }
-    let products =
-        (0..graph.nodes.len()).filter(|&id| matches!(graph.nodes[id].kind, Kind::Matmul(_)));
+    let products = (0..graph.nodes.len())
+        .filter(|&id| matches!(graph.nodes[id].kind, PrimitiveKind::Matmul(_)));
     for product in products.filter(|_| passes.has(Pass::Addmm)) {
         let (mut end, mut pending) = (product, BTreeSet::from([product]));
         for _ in 0..MAX_VALUES / 2 {
             let Some(id) = pending.pop_first() else { break };
             let node = &graph.nodes[id];
-            if id != product && !matches!(node.kind, Kind::Map(_) | Kind::Reshape) {
+            if id != product && !matches!(node.kind, PrimitiveKind::Map(_) | PrimitiveKind::Reshape)
+            {
                 break;
             }
             if pending.is_empty() && node.is_result {

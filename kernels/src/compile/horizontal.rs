@@ -1,13 +1,13 @@
 //! The `horizontal` pass.
 
-use super::ir::{Kernel, Matmul, Work};
-use crate::primitives::Factors;
+use super::ir::{IrKernel, KernelKind, MatmulKernel};
+use crate::primitives::MatmulPrecision;
 
 /// More parts than this would only make the kernel's source long.
 const MAX_PARTS: usize = 4;
 
 /// Joins matrix products that have the same left operand and do not wait for one another.
-pub(super) fn merge(kernels: &mut Vec<Kernel>) {
+pub(super) fn merge(kernels: &mut Vec<IrKernel>) {
     let mut first = 0;
     while first < kernels.len() {
         let sibling = (first + 1..kernels.len())
@@ -17,9 +17,11 @@ pub(super) fn merge(kernels: &mut Vec<Kernel>) {
             first += 1;
             continue;
         };
-        let mut between: Vec<Kernel> = kernels.drain(first..=second).collect();
+        let mut between: Vec<IrKernel> = kernels.drain(first..=second).collect();
         let (other, mut merged) = (between.pop().expect("the second"), between.remove(0));
-        if let (Work::Matmul(matmul), Work::Matmul(other)) = (&mut merged.work, other.work) {
+        if let (KernelKind::Matmul(matmul), KernelKind::Matmul(other)) =
+            (&mut merged.work, other.work)
+        {
             matmul.parts.extend(other.parts);
         }
         merged.origins.extend(other.origins);
@@ -32,15 +34,16 @@ pub(super) fn merge(kernels: &mut Vec<Kernel>) {
     }
 }
 
-fn are_siblings(a: &Kernel, b: &Kernel) -> bool {
-    let (Work::Matmul(a), Work::Matmul(b)) = (&a.work, &b.work) else { return false };
-    let key = |m: &Matmul| (m.batch, m.rows, m.depth, m.factors, m.parts[0].right.dtype);
-    let most_parts = if matches!(a.factors, Factors::Blocks { .. }) { 1 } else { MAX_PARTS };
+fn are_siblings(a: &IrKernel, b: &IrKernel) -> bool {
+    let (KernelKind::Matmul(a), KernelKind::Matmul(b)) = (&a.work, &b.work) else { return false };
+    let key = |m: &MatmulKernel| (m.batch, m.rows, m.depth, m.factors, m.parts[0].right.dtype);
+    let most_parts =
+        if matches!(a.factors, MatmulPrecision::Blocks { .. }) { 1 } else { MAX_PARTS };
     a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= most_parts
 }
 
 /// Which of the kernels wait for the first, unless the last one does.
-fn reordered(kernels: &[Kernel]) -> Option<Vec<bool>> {
+fn reordered(kernels: &[IrKernel]) -> Option<Vec<bool>> {
     let (mut waits, mut late) = (vec![true], kernels[0].writes());
     for kernel in &kernels[1..] {
         let must_wait = kernel.reads().iter().any(|buffer| late.contains(buffer));

@@ -1,13 +1,13 @@
 //! Writes each operation of a program in primitives.
 
 use crate::graph::{Node, Program};
-use crate::ops::{self, Class};
-use crate::primitives::{Graph, Kind, Passes};
+use crate::ops::{self, OpClass};
+use crate::primitives::{Passes, PrimitiveGraph, PrimitiveKind};
 use crate::tensor::dtype;
 use crate::{Error, Result};
 
-pub(super) fn lower(program: &Program, passes: Passes) -> Result<Graph> {
-    let mut g = Graph { passes, ..Graph::default() };
+pub(super) fn lower(program: &Program, passes: Passes) -> Result<PrimitiveGraph> {
+    let mut g = PrimitiveGraph { passes, ..PrimitiveGraph::default() };
     let mut lowered: Vec<usize> = vec![];
     for (id, node) in program.nodes().iter().enumerate() {
         g.origin = id;
@@ -19,7 +19,7 @@ pub(super) fn lower(program: &Program, passes: Passes) -> Result<Graph> {
             let mut stored = result;
             while g.nodes[stored].origin == id {
                 (g.nodes[stored].is_result, g.nodes[stored].dtype) = (true, node.dtype());
-                let Kind::Reshape = g.nodes[stored].kind else { break };
+                let PrimitiveKind::Reshape = g.nodes[stored].kind else { break };
                 stored = g.nodes[stored].operands[0];
             }
         }
@@ -29,16 +29,21 @@ pub(super) fn lower(program: &Program, passes: Passes) -> Result<Graph> {
         let (node, mut output) = (&program.nodes()[id], lowered[id]);
         if g.nodes[output].dtype != node.dtype() {
             g.origin = id;
-            output = g.push(Kind::Reshape, &[output], node.shape(), node.dtype());
+            output = g.push(PrimitiveKind::Reshape, &[output], node.shape(), node.dtype());
         }
         g.outputs.push(output);
     }
     Ok(g)
 }
 
-fn operation(g: &mut Graph, node: &Node, operands: &[usize]) -> Result<usize> {
-    if node.shape().contains(&0) && ops::class(node.op()) != Class::Input {
-        return Ok(g.push(Kind::Constant(0.0), &[], node.shape(), dtype::working(node.dtype())));
+fn operation(g: &mut PrimitiveGraph, node: &Node, operands: &[usize]) -> Result<usize> {
+    if node.shape().contains(&0) && ops::class(node.op()) != OpClass::Input {
+        return Ok(g.push(
+            PrimitiveKind::Constant(0.0),
+            &[],
+            node.shape(),
+            dtype::working(node.dtype()),
+        ));
     }
     node.op().operation().lower(g, operands, node.result()).map_err(|error| {
         let name = node.name().unwrap_or(node.op().name());

@@ -1,14 +1,14 @@
 //! The finished plan: kernels in order, and the memory that they work in.
 
-use super::ir::{Buffer, Kernel};
-use crate::primitives::{Graph, Kind};
+use super::ir::{IrBuffer, IrKernel};
+use crate::primitives::{PrimitiveGraph, PrimitiveKind};
 use crate::tensor::{raw, shape};
 use crate::{DType, HostTensor, Result, ensure};
 use std::collections::{BTreeMap, HashMap};
 
 /// A block of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Slot {
+pub(crate) enum MemorySlot {
     /// The program's input at this position, with its number of elements and its dtype.
     Input(usize, usize, DType),
     /// An output of this many elements, all of which a kernel writes.
@@ -19,7 +19,7 @@ pub(crate) enum Slot {
     Scratch(usize),
 }
 
-impl Slot {
+impl MemorySlot {
     /// The elements that have to be allocated for it. Scratch memory counts in `f16`, whose marker is a NaN in
     /// the wider float types too.
     pub fn own_elements(self) -> (usize, DType) {
@@ -46,25 +46,25 @@ impl Slot {
 
 /// A result of a plan.
 #[derive(Clone, Debug)]
-pub(crate) struct Tensor {
+pub(crate) struct PlannedTensor {
     pub(crate) slot: usize,
     pub(crate) shape: Vec<usize>,
     pub(crate) dtype: DType,
 }
 
 /// A compiled program, for any machine.
-pub struct Plan {
-    pub(crate) kernels: Vec<Kernel>,
-    pub(crate) slots: Vec<Slot>,
+pub struct CompiledPlan {
+    pub(crate) kernels: Vec<IrKernel>,
+    pub(crate) slots: Vec<MemorySlot>,
     /// Each buffer's slot, and its number of elements.
-    pub(crate) buffers: HashMap<Buffer, (usize, usize)>,
+    pub(crate) buffers: HashMap<IrBuffer, (usize, usize)>,
     /// The program's outputs, and then the taps.
-    pub(crate) results: Vec<Tensor>,
+    pub(crate) results: Vec<PlannedTensor>,
     taps: Vec<usize>,
     stored: Vec<usize>,
 }
 
-impl Plan {
+impl CompiledPlan {
     /// The program's nodes that each kernel computes, in the order that the kernels run.
     pub fn groups(&self) -> Vec<&[usize]> {
         self.kernels.iter().map(|kernel| &kernel.origins[..]).collect()
@@ -82,8 +82,8 @@ impl Plan {
 }
 
 /// Gives each buffer a slot. An intermediate's slot is used again once its last reader has run.
-pub(super) fn place(graph: &Graph, kernels: Vec<Kernel>) -> Plan {
-    let mut plan = Plan {
+pub(super) fn place(graph: &PrimitiveGraph, kernels: Vec<IrKernel>) -> CompiledPlan {
+    let mut plan = CompiledPlan {
         kernels: vec![],
         slots: vec![],
         buffers: HashMap::new(),
@@ -91,27 +91,27 @@ pub(super) fn place(graph: &Graph, kernels: Vec<Kernel>) -> Plan {
         taps: vec![],
         stored: vec![],
     };
-    let add = |plan: &mut Plan, slot| {
+    let add = |plan: &mut CompiledPlan, slot| {
         plan.slots.push(slot);
         plan.slots.len() - 1
     };
     let count = |id: usize| shape::count(&graph.nodes[id].shape);
     for (id, node) in graph.nodes.iter().enumerate() {
         let slot = match node.kind {
-            Kind::Input(position) => Slot::Input(position, count(id), node.dtype),
-            _ if graph.outputs.contains(&id) => Slot::Output(count(id), node.dtype),
+            PrimitiveKind::Input(position) => MemorySlot::Input(position, count(id), node.dtype),
+            _ if graph.outputs.contains(&id) => MemorySlot::Output(count(id), node.dtype),
             _ => continue,
         };
         let slot = add(&mut plan, slot);
-        plan.buffers.insert(Buffer::Value(id), (slot, count(id)));
+        plan.buffers.insert(IrBuffer::Value(id), (slot, count(id)));
     }
-    let result = |slot, id: usize, dtype| Tensor { slot, shape: graph.shape(id), dtype };
+    let result = |slot, id: usize, dtype| PlannedTensor { slot, shape: graph.shape(id), dtype };
     let output =
-        |&id: &usize| result(plan.buffers[&Buffer::Value(id)].0, id, graph.nodes[id].dtype);
+        |&id: &usize| result(plan.buffers[&IrBuffer::Value(id)].0, id, graph.nodes[id].dtype);
     plan.results = graph.outputs.iter().map(output).collect();
 
-    let reads: Vec<_> = kernels.iter().map(Kernel::reads).collect();
-    let last_reader: HashMap<Buffer, usize> = reads
+    let reads: Vec<_> = kernels.iter().map(IrKernel::reads).collect();
+    let last_reader: HashMap<IrBuffer, usize> = reads
         .iter()
         .enumerate()
         .flat_map(|(at, reads)| reads.iter().map(move |read| (read.0, at)))
@@ -119,21 +119,21 @@ pub(super) fn place(graph: &Graph, kernels: Vec<Kernel>) -> Plan {
     let mut free: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     for (at, kernel) in kernels.iter().enumerate() {
         for (buffer, dtype) in kernel.writes() {
-            let (Buffer::Value(id) | Buffer::Tap(id)) = buffer;
+            let (IrBuffer::Value(id) | IrBuffer::Tap(id)) = buffer;
             let bytes = count(id) * dtype.size();
-            if buffer == Buffer::Value(id) && graph.nodes[id].is_result {
+            if buffer == IrBuffer::Value(id) && graph.nodes[id].is_result {
                 plan.stored.push(graph.nodes[id].origin);
             }
             let slot = match buffer {
                 _ if plan.buffers.contains_key(&buffer) => continue,
-                Buffer::Value(_) => {
+                IrBuffer::Value(_) => {
                     match free.range_mut(bytes..).find_map(|(_, slots)| slots.pop()) {
                         Some(slot) => slot,
-                        None => add(&mut plan, Slot::Scratch(bytes)),
+                        None => add(&mut plan, MemorySlot::Scratch(bytes)),
                     }
                 }
-                Buffer::Tap(_) => {
-                    let slot = add(&mut plan, Slot::Tap(count(id), dtype));
+                IrBuffer::Tap(_) => {
+                    let slot = add(&mut plan, MemorySlot::Tap(count(id), dtype));
                     plan.results.push(result(slot, id, dtype));
                     plan.taps.push(graph.nodes[id].origin);
                     slot
@@ -143,10 +143,10 @@ pub(super) fn place(graph: &Graph, kernels: Vec<Kernel>) -> Plan {
         }
         for (buffer, _) in reads[at].iter().filter(|read| last_reader[&read.0] == at) {
             let Some(&(slot, _)) = plan.buffers.get(buffer) else { continue };
-            if let Slot::Scratch(bytes) = plan.slots[slot] {
+            if let MemorySlot::Scratch(bytes) = plan.slots[slot] {
                 free.entry(bytes).or_default().push(slot);
             }
         }
     }
-    Plan { kernels, ..plan }
+    CompiledPlan { kernels, ..plan }
 }

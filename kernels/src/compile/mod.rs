@@ -20,25 +20,25 @@ mod memory;
 mod verify;
 
 pub use crate::primitives::{Pass, Passes};
-pub use memory::Plan;
-pub(crate) use memory::{Slot, Tensor};
+pub use memory::CompiledPlan;
+pub(crate) use memory::{MemorySlot, PlannedTensor};
 
 use crate::Result;
 use crate::graph::Program;
 use crate::ops::is_arithmetic;
 
 /// Compiles a program.
-pub fn plan(program: &Program, passes: Passes) -> Result<Plan> {
+pub fn plan(program: &Program, passes: Passes) -> Result<CompiledPlan> {
     compile(program, passes, false)
 }
 
 /// As [`plan`], with the same kernels, which also store each operation's result as they hold it.
-/// Those results follow the program's outputs, as [`Plan::taps`] lists them.
-pub fn plan_with_taps(program: &Program, passes: Passes) -> Result<Plan> {
+/// Those results follow the program's outputs, as [`CompiledPlan::taps`] lists them.
+pub fn plan_with_taps(program: &Program, passes: Passes) -> Result<CompiledPlan> {
     compile(program, passes, true)
 }
 
-fn compile(program: &Program, passes: Passes, has_taps: bool) -> Result<Plan> {
+fn compile(program: &Program, passes: Passes, has_taps: bool) -> Result<CompiledPlan> {
     let graph = lower::lower(program, passes)?;
     let groups = group::group(&graph, passes);
     let tapped = |id: usize| {
@@ -52,7 +52,7 @@ fn compile(program: &Program, passes: Passes, has_taps: bool) -> Result<Plan> {
         horizontal::merge(&mut kernels);
     }
     if passes.has(Pass::Fma) {
-        kernels.iter_mut().flat_map(ir::Kernel::bodies_mut).for_each(fma::contract);
+        kernels.iter_mut().flat_map(ir::IrKernel::bodies_mut).for_each(fma::contract);
     }
     let plan = memory::place(&graph, kernels);
     verify::verify(&plan)?;

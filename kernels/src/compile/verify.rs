@@ -1,16 +1,16 @@
 //! Checks a plan before it becomes native code, in which a mistake would corrupt memory.
 
-use super::ir::{Access, Buffer};
-use super::memory::{Plan, Slot};
-use crate::primitives::index::Atom;
+use super::ir::{BufferAccess, IrBuffer};
+use super::memory::{CompiledPlan, MemorySlot};
+use crate::primitives::index::IndexFactor;
 use crate::{Result, ensure};
 use std::collections::HashMap;
 
-pub(super) fn verify(plan: &Plan) -> Result<()> {
+pub(super) fn verify(plan: &CompiledPlan) -> Result<()> {
     const BUG: &str = "this is a bug in tensor-parity's compiler";
-    let is_input = |slot: usize| matches!(plan.slots[slot], Slot::Input(..));
+    let is_input = |slot: usize| matches!(plan.slots[slot], MemorySlot::Input(..));
     // Which buffer each slot holds at this point.
-    let mut held: HashMap<usize, Buffer> = HashMap::new();
+    let mut held: HashMap<usize, IrBuffer> = HashMap::new();
     for (at, kernel) in plan.kernels.iter().enumerate() {
         for (buffer, _) in kernel.writes() {
             ensure!(!is_input(plan.buffers[&buffer].0), "kernel {at} writes to an input; {BUG}");
@@ -36,16 +36,16 @@ pub(super) fn verify(plan: &Plan) -> Result<()> {
         );
     }
     for (slot, kind) in plan.slots.iter().enumerate() {
-        let is_owed = matches!(kind, Slot::Output(1.., _));
+        let is_owed = matches!(kind, MemorySlot::Output(1.., _));
         ensure!(!is_owed || held.contains_key(&slot), "no kernel writes an output; {BUG}");
     }
     Ok(())
 }
 
 /// Ranges are only tight for plain strided accesses, so others are given the benefit of the doubt.
-fn is_in_bounds(access: &Access, len: usize) -> bool {
+fn is_in_bounds(access: &BufferAccess, len: usize) -> bool {
     let offset = &access.offset;
-    let is_plain =
-        access.guards.is_empty() && offset.terms.iter().all(|term| matches!(term.0, Atom::Var(..)));
+    let is_plain = access.guards.is_empty()
+        && offset.terms.iter().all(|term| matches!(term.0, IndexFactor::Var(..)));
     !is_plain || offset.constant >= 0 && offset.max_value() < len as i64
 }

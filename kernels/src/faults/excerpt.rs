@@ -1,9 +1,9 @@
 //! A first look at a fault, on only those rows of a large output that are the most wrong.
 
-use super::{Fault, Misfit, Observed, Rerun, plant};
+use super::{Fault, FaultInjector, Residual, WeightedOutput, plant};
 use crate::HostTensor;
 use crate::graph::Node;
-use crate::ops::{self, Class, Op};
+use crate::ops::{self, Op, OpClass};
 use crate::tensor::{movement, raw, shape};
 use std::collections::HashMap;
 
@@ -12,22 +12,22 @@ const ELEMENTS: usize = 1 << 15;
 const WORTHWHILE: usize = 8;
 
 /// Some rows of an output.
-pub struct Excerpt {
+pub struct WorstRows {
     rows: Vec<usize>,
-    observed: Observed,
+    observed: WeightedOutput,
     /// What exact leaves of their error.
-    pub whole: Misfit,
+    pub whole: Residual,
 }
 
-impl Excerpt {
+impl WorstRows {
     /// The rows of this width that are furthest from `exact`, if they are a small part of the output.
-    pub fn of(observed: &Observed, exact: &[f64], width: usize) -> Option<Self> {
+    pub fn of(observed: &WeightedOutput, exact: &[f64], width: usize) -> Option<Self> {
         let (height, count) = (exact.len().checked_div(width)?, ELEMENTS.div_ceil(width));
         if height < WORTHWHILE * count {
             return None;
         }
         let misfit = |row: usize| observed.misfit_from(row * width, &exact[row * width..][..width]);
-        let mut rows: Vec<(Misfit, usize)> = (0..height).map(|row| (misfit(row), row)).collect();
+        let mut rows: Vec<(Residual, usize)> = (0..height).map(|row| (misfit(row), row)).collect();
         rows.sort_by(|(a, _), (b, _)| {
             b.classes.cmp(&a.classes).then(b.squares.total_cmp(&a.squares))
         });
@@ -40,11 +40,11 @@ impl Excerpt {
     /// What the fault leaves of their error. That is not known if these rows depend on others that it changes.
     pub fn misfit(
         &self,
-        rerun: &Rerun<'_>,
+        rerun: &FaultInjector<'_>,
         fault: Fault,
         sites: &[usize],
         output: usize,
-    ) -> Option<Misfit> {
+    ) -> Option<Residual> {
         let (nodes, as_eager) = (rerun.program.nodes(), fault.is_of_rounding());
         let (leading, sound) = (leading(nodes[output].shape()), rerun.all_sound(as_eager).ok()?);
         let mut changed: HashMap<usize, HostTensor> = HashMap::new();
@@ -100,6 +100,6 @@ fn goes_by_rows(node: &Node, fault: Fault) -> bool {
         Op::Composite(_) => false,
         Op::Matmul | Op::Norm { .. } => true,
         Op::Softmax { axis, .. } | Op::Reduce { axis, .. } => axis + 1 == node.shape().len(),
-        ref op => matches!(ops::class(op), Class::Elementwise | Class::Conversion),
+        ref op => matches!(ops::class(op), OpClass::Elementwise | OpClass::Conversion),
     }
 }

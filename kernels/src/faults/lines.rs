@@ -1,22 +1,22 @@
 //! The operations that sum along a line, with a fault in them.
 
-use super::{Fault, Order};
+use super::{Fault, SummationOrder};
 use crate::DType;
 use crate::graph::Node;
 use crate::ops::products::dense;
 use crate::ops::{Op, Reduction};
-use crate::tensor::float::{self, Format};
-use crate::tensor::movement::{self, Operand};
+use crate::tensor::float::{self, FloatFormat};
+use crate::tensor::movement::{self, Shaped};
 use crate::tensor::{dtype, shape};
 use std::array::from_fn;
 
 /// A fault in an operation of this dtype.
 #[derive(Clone, Copy)]
-struct Faulty(Fault, DType);
+struct FaultyArithmetic(Fault, DType);
 
 /// The node's result, if it is such an operation.
-pub(super) fn apply(fault: Fault, node: &Node, operands: &[Operand<'_, f64>]) -> Option<Vec<f64>> {
-    let (faulty, (x, from)) = (Faulty(fault, node.dtype()), *operands.first()?);
+pub(super) fn apply(fault: Fault, node: &Node, operands: &[Shaped<'_, f64>]) -> Option<Vec<f64>> {
+    let (faulty, (x, from)) = (FaultyArithmetic(fault, node.dtype()), *operands.first()?);
     let along = |axis: usize, rule: &dyn Fn(&[f64]) -> Vec<f64>| {
         let lines = movement::to_lines(x, from, axis);
         let results = lines.chunks(from[axis].max(1)).flat_map(rule).collect();
@@ -47,7 +47,7 @@ pub(super) fn apply(fault: Fault, node: &Node, operands: &[Operand<'_, f64>]) ->
     }
 }
 
-impl Faulty {
+impl FaultyArithmetic {
     fn total(self, terms: &[f64]) -> f64 {
         match self.0 {
             Fault::NarrowSums(dtype, order, _) => order.total(terms, dtype),
@@ -63,7 +63,7 @@ impl Faulty {
     /// A product, or a square, as it is added to its sum.
     fn term(self, product: f64) -> f64 {
         match self.0 {
-            Fault::NarrowSums(dtype, _, true) => Format::of(dtype).nearest(product),
+            Fault::NarrowSums(dtype, _, true) => FloatFormat::of(dtype).nearest(product),
             Fault::NarrowSums(..) => product,
             Fault::NarrowSquares => float::round(product, self.1),
             _ => self.working(product),
@@ -128,7 +128,7 @@ impl Faulty {
         line.iter().zip(terms).map(result).collect()
     }
 
-    fn matmul(self, a: Operand<'_, f64>, b: Operand<'_, f64>) -> Option<Vec<f64>> {
+    fn matmul(self, a: Shaped<'_, f64>, b: Shaped<'_, f64>) -> Option<Vec<f64>> {
         let ((_, m, k), (_, _, n)) = (shape::matrices(a.1), shape::matrices(b.1));
         match self.0 {
             _ if k == 0 => None,
@@ -138,7 +138,7 @@ impl Faulty {
                 Some(dense::matmul((&kept, a.1), b))
             }
             Fault::NarrowSums(dtype, order, also_products) => {
-                let (pairs, format) = (dense::batch_pairs(a.1, b.1), Format::of(dtype));
+                let (pairs, format) = (dense::batch_pairs(a.1, b.1), FloatFormat::of(dtype));
                 let product = |(i, j): (usize, usize)| {
                     let (a, b) = (&a.0[i * m * k..][..m * k], &b.0[j * k * n..][..k * n]);
                     narrow_product(a, b, k, (order, format, also_products))
@@ -155,7 +155,7 @@ fn narrow_product(
     a: &[f64],
     b: &[f64],
     depth: usize,
-    (order, format, also_products): (Order, Format, bool),
+    (order, format, also_products): (SummationOrder, FloatFormat, bool),
 ) -> Vec<f64> {
     const COLUMNS: usize = 8;
     let n = b.len() / depth;

@@ -1,11 +1,11 @@
 //! How far a kernel's output is from what the graph gives with a fault.
 
 use crate::rounding::Estimate;
-use crate::tensor::float::{self, Class, Format};
+use crate::tensor::float::{self, FloatClass, FloatFormat};
 use crate::{DType, HostTensor};
 
 /// A kernel's output, with the weight of each element.
-pub struct Observed {
+pub struct WeightedOutput {
     values: Vec<f64>,
     /// One over each element's deviation, or 0 if it may be anything.
     weights: Vec<f64>,
@@ -14,18 +14,18 @@ pub struct Observed {
 
 /// What a candidate leaves unexplained.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
-pub struct Misfit {
+pub struct Residual {
     /// The elements that are not of one class, such as NaN, in both.
     pub classes: usize,
     /// The mean square of the other differences, in deviations.
     pub squares: f64,
 }
 
-impl Observed {
+impl WeightedOutput {
     /// An output and its budget.
     pub fn new(output: &HostTensor, estimate: &Estimate) -> Self {
         let (values, dtype) = (output.to_f64_vec(), output.dtype());
-        let format = Format::of(dtype);
+        let format = FloatFormat::of(dtype);
         // A result that had to be exact need not be so with a fault, and a larger one rounds more.
         let weight = |flat: usize| {
             let size = values[flat].abs().max(estimate.values()[flat].abs());
@@ -35,23 +35,24 @@ impl Observed {
     }
 
     /// How far the output is from `candidate`.
-    pub fn misfit(&self, candidate: &[f64]) -> Misfit {
+    pub fn misfit(&self, candidate: &[f64]) -> Residual {
         self.misfit_from(0, candidate)
     }
 
     /// The same for the elements from `start` on that `candidate` has.
-    pub(super) fn misfit_from(&self, start: usize, candidate: &[f64]) -> Misfit {
-        let (mut misfit, values) = (Misfit::default(), &self.values[start..]);
+    pub(super) fn misfit_from(&self, start: usize, candidate: &[f64]) -> Residual {
+        let (mut misfit, values) = (Residual::default(), &self.values[start..]);
         for ((&value, &wanted), &weight) in values.iter().zip(candidate).zip(&self.weights[start..])
         {
             if value.is_finite() && wanted.is_finite() {
                 misfit.squares += ((value - wanted) * weight).powi(2);
             } else if weight > 0.0 {
-                misfit.classes +=
-                    usize::from(Class::of(value) != Class::of(float::round(wanted, self.dtype)));
+                misfit.classes += usize::from(
+                    FloatClass::of(value) != FloatClass::of(float::round(wanted, self.dtype)),
+                );
             }
         }
-        Misfit { squares: misfit.squares / candidate.len().max(1) as f64, ..misfit }
+        Residual { squares: misfit.squares / candidate.len().max(1) as f64, ..misfit }
     }
 
     /// The elements that `select` takes.

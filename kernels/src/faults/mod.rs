@@ -6,10 +6,10 @@ mod misfit;
 mod plant;
 mod sums;
 
-pub use excerpt::Excerpt;
-pub use misfit::{Misfit, Observed};
+pub use excerpt::WorstRows;
+pub use misfit::{Residual, WeightedOutput};
 pub use plant::is_half;
-pub use sums::{Order, Part};
+pub use sums::{SummationOrder, TermRange};
 
 use crate::graph::Program;
 use crate::ops::{Composite, Op, is_arithmetic};
@@ -35,15 +35,15 @@ pub enum Fault {
     /// A variance is divided by `n - 1` in place of `n`, or the reverse.
     OtherDivisor,
     /// A variance is the mean square less the squared mean, from sums in this order.
-    OnePassVariance(Order),
+    OnePassVariance(SummationOrder),
     /// A softmax does not subtract the maximum.
     Unshifted,
     /// A sum leaves out some of its terms.
-    Dropped(Part),
+    Dropped(TermRange),
     /// A softmax takes some of its elements for masked.
-    Masked(Part),
+    Masked(TermRange),
     /// A sum is kept in this type. With the flag, so is each of its products.
-    NarrowSums(DType, Order, bool),
+    NarrowSums(DType, SummationOrder, bool),
     /// The squares in a norm are rounded to its dtype.
     NarrowSquares,
     /// The operands of a product are rounded to 11 bits, or with the flag cut to them.
@@ -73,7 +73,7 @@ impl Fault {
 }
 
 /// A graph that is run again and again, each time with one fault.
-pub struct Rerun<'a> {
+pub struct FaultInjector<'a> {
     program: &'a Program,
     inputs: &'a [HostTensor],
     /// Every node's result without a fault: in `f64`, and as eager has it.
@@ -82,7 +82,7 @@ pub struct Rerun<'a> {
     quantisers: HashSet<usize>,
 }
 
-impl<'a> Rerun<'a> {
+impl<'a> FaultInjector<'a> {
     /// A graph on these inputs.
     pub fn new(program: &'a Program, inputs: &'a [HostTensor]) -> Self {
         let rounded =

@@ -5,8 +5,8 @@ use crate::graph::{Node, Program};
 use crate::ops::moves::Narrow;
 use crate::ops::{Binary, Op, Unary};
 use crate::reference::eager;
-use crate::tensor::float::{self, Format};
-use crate::tensor::movement::{self, Move};
+use crate::tensor::float::{self, FloatFormat};
+use crate::tensor::movement::{self, Rearrangement};
 use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result};
 
@@ -128,7 +128,7 @@ pub(super) fn spelled_epsilon(program: &Program, node: &Node) -> Option<f64> {
 /// A kernel cuts its `f32` result.
 fn toward_zero(value: f64, dtype: DType) -> f64 {
     let value = float::round(value, if dtype::is_narrow(dtype) { DType::F32 } else { DType::F64 });
-    let step = Format::of(dtype).ulp(value);
+    let step = FloatFormat::of(dtype).ulp(value);
     if value.is_finite() { (value / step).trunc() * step } else { value }
 }
 

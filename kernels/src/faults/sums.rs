@@ -1,13 +1,13 @@
 //! Sums as faulty kernels take them.
 
 use crate::DType;
-use crate::tensor::float::Format;
+use crate::tensor::float::FloatFormat;
 use std::array::from_fn;
 use std::ops::Range;
 
 /// An order of additions.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Order {
+pub enum SummationOrder {
     /// This many sums, of every so-manyth term, which are then added from left to right. One is a plain loop.
     Lanes(usize),
     /// As `Lanes`, with the last step by halves, as a warp's shuffles do it.
@@ -18,14 +18,18 @@ pub enum Order {
     Pairwise,
 }
 
-impl Order {
+impl SummationOrder {
     /// The sum of `terms`, with each addition rounded to `dtype`.
     pub(super) fn total(self, terms: &[f64], dtype: DType) -> f64 {
-        self.totals::<1>(terms.as_chunks().0, Format::of(dtype))[0]
+        self.totals::<1>(terms.as_chunks().0, FloatFormat::of(dtype))[0]
     }
 
     /// Several such sums side by side, so that none waits for its own last step.
-    pub(super) fn totals<const N: usize>(self, terms: &[[f64; N]], format: Format) -> [f64; N] {
+    pub(super) fn totals<const N: usize>(
+        self,
+        terms: &[[f64; N]],
+        format: FloatFormat,
+    ) -> [f64; N] {
         let add = |a: [f64; N], b: [f64; N]| from_fn(|at| format.nearest(a[at] + b[at]));
         let in_lanes = |lanes: usize| {
             let lane = |lane| terms.iter().copied().skip(lane).step_by(lanes).fold([0.0; N], add);
@@ -56,7 +60,7 @@ impl Order {
 
 /// Some of the terms of a sum.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Part {
+pub enum TermRange {
     /// The first so many.
     First(usize),
     /// The last so many.
@@ -65,7 +69,7 @@ pub enum Part {
     Remainder(usize),
 }
 
-impl Part {
+impl TermRange {
     /// Its positions among `len` terms. It is empty where it would be all of them.
     pub fn of(self, len: usize) -> Range<usize> {
         let part = match self {
@@ -83,8 +87,13 @@ mod tests {
 
     #[test]
     fn each_order_stalls_where_its_own_sums_do() {
-        let orders =
-            [Order::Lanes(1), Order::Lanes(2), Order::Warp(2), Order::Tiles(4), Order::Pairwise];
+        let orders = [
+            SummationOrder::Lanes(1),
+            SummationOrder::Lanes(2),
+            SummationOrder::Warp(2),
+            SummationOrder::Tiles(4),
+            SummationOrder::Pairwise,
+        ];
         let totals = orders.map(|order| order.total(&[1.0; 2048], DType::BF16));
         assert_eq!(totals, [256.0, 512.0, 512.0, 1024.0, 2048.0]);
     }
@@ -92,11 +101,11 @@ mod tests {
     #[test]
     fn a_part_is_never_the_whole() {
         let parts = [
-            Part::First(2),
-            Part::Last(3),
-            Part::Remainder(4),
-            Part::Last(10),
-            Part::Remainder(16),
+            TermRange::First(2),
+            TermRange::Last(3),
+            TermRange::Remainder(4),
+            TermRange::Last(10),
+            TermRange::Remainder(16),
         ];
         assert_eq!(parts.map(|part| part.of(10)), [0..2, 7..10, 8..10, 0..0, 0..0]);
     }

@@ -1,8 +1,8 @@
 //! The axes along which a batch's samples lie, and the program for one of them.
 
-use super::{Builder, Node, Program};
+use super::{Node, Program, ProgramBuilder};
 use crate::ops::Op;
-use crate::ops::reads::Batch;
+use crate::ops::reads::BatchedOperands;
 use crate::{Result, bail};
 
 /// For each node, the axis along which the samples of the `batched` inputs lie, if it depends on
@@ -17,13 +17,13 @@ pub fn batch_axes(program: &Program, batched: &[usize], size: usize) -> Result<V
         } else if operands.iter().all(|(_, axis)| axis.is_none()) {
             None
         } else {
-            Some(batch_axis(node, &Batch { size, to: node.shape(), operands })?)
+            Some(batch_axis(node, &BatchedOperands { size, to: node.shape(), operands })?)
         });
     }
     Ok(axes)
 }
 
-fn batch_axis(node: &Node, batch: &Batch<'_>) -> Result<usize> {
+fn batch_axis(node: &Node, batch: &BatchedOperands<'_>) -> Result<usize> {
     let (name, file, line) = (node.op.name(), node.location.file(), node.location.line());
     match node.op.operation().reads(&node.result).batch_axis(batch) {
         Some(axis) => Ok(axis),
@@ -33,7 +33,7 @@ fn batch_axis(node: &Node, batch: &Batch<'_>) -> Result<usize> {
 
 /// The program for one sample of a batch of `size`, given its [`batch_axes`].
 pub fn single_sample(program: &Program, axes: &[Option<usize>], size: usize) -> Result<Program> {
-    let mut single = Builder::default();
+    let mut single = ProgramBuilder::default();
     for (node, axis) in program.nodes.iter().zip(axes) {
         let mut shape = node.shape().to_vec();
         axis.inspect(|&axis| shape[axis] /= size);

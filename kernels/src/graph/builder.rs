@@ -1,8 +1,8 @@
 //! Collecting nodes into a program.
 
 use super::{Node, Program};
-use crate::ops::typing::Typing;
-use crate::ops::{Op, Type};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{Op, TensorType};
 use crate::tensor::shape;
 use crate::{DType, Error, Result, bail, ensure};
 use std::panic::Location;
@@ -12,12 +12,12 @@ const MAX_NODES: usize = 1_000_000;
 
 /// A program under construction. It takes only nodes that keep their operation's shape rule.
 #[derive(Clone, Default)]
-pub struct Builder {
+pub struct ProgramBuilder {
     nodes: Vec<Node>,
     inputs: usize,
 }
 
-impl Builder {
+impl ProgramBuilder {
     /// Adds a node whose type follows from its operands, and returns its position.
     pub fn apply(
         &mut self,
@@ -36,14 +36,14 @@ impl Builder {
         (shape, dtype): (Vec<usize>, DType),
         location: &'static Location<'static>,
     ) -> Result<usize> {
-        self.add(op, operands, Some(Type { shape, dtype }), location)
+        self.add(op, operands, Some(TensorType { shape, dtype }), location)
     }
 
     fn add(
         &mut self,
         op: Op,
         operands: Vec<usize>,
-        stated: Option<Type>,
+        stated: Option<TensorType>,
         location: &'static Location<'static>,
     ) -> Result<usize> {
         let result = self
@@ -55,7 +55,12 @@ impl Builder {
     }
 
     /// The type of a node that may join the graph.
-    fn check(&self, op: &Op, operands: &[usize], stated: Option<&Type>) -> Result<Type> {
+    fn check(
+        &self,
+        op: &Op,
+        operands: &[usize],
+        stated: Option<&TensorType>,
+    ) -> Result<TensorType> {
         ensure!(self.nodes.len() < MAX_NODES, "the graph has more than {MAX_NODES} operations");
         if let Op::Input(position) = *op {
             ensure!(
@@ -72,9 +77,9 @@ impl Builder {
             None => bail!("its operand {id} is no earlier node"),
         };
         let operands = operands.iter().map(type_of).collect::<Result<Vec<_>>>()?;
-        let result = op.operation().result(&Typing { operands: &operands, stated })?;
+        let result = op.operation().result(&TypeCheck { operands: &operands, stated })?;
         shape::checked_count(&result.shape)?;
-        if let Some(Type { shape, dtype }) = stated.filter(|&stated| *stated != result) {
+        if let Some(TensorType { shape, dtype }) = stated.filter(|&stated| *stated != result) {
             bail!("it gives {} {:?}, not {dtype} {shape:?}", result.dtype, result.shape);
         }
         Ok(result)

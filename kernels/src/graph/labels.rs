@@ -1,17 +1,17 @@
 //! Following a label on each element through the graph, to learn which elements depend on which.
 
 use super::{Node, Program};
-use crate::ops::reads::Mixing;
+use crate::ops::reads::MixedAxes;
 use crate::tensor::{movement, shape};
 use std::ops::Range;
 
-pub(crate) type Label = u32;
-pub(crate) const UNLABELLED: Label = Label::MAX;
+pub(crate) type ElementLabel = u32;
+pub(crate) const UNLABELLED: ElementLabel = ElementLabel::MAX;
 
 /// The label of an element that depends on two with these different labels.
-pub(crate) type Join<'a> = dyn FnMut(Label, Label) -> Label + 'a;
+pub(crate) type JoinLabels<'a> = dyn FnMut(ElementLabel, ElementLabel) -> ElementLabel + 'a;
 
-pub(crate) fn joined(a: Label, b: Label, join: &mut Join<'_>) -> Label {
+pub(crate) fn joined(a: ElementLabel, b: ElementLabel, join: &mut JoinLabels<'_>) -> ElementLabel {
     if a == b || a == UNLABELLED || b == UNLABELLED { a.min(b) } else { join(a, b) }
 }
 
@@ -20,9 +20,9 @@ pub(crate) fn joined(a: Label, b: Label, join: &mut Join<'_>) -> Label {
 pub(crate) fn spread(
     program: &Program,
     node: &Node,
-    operands: &[&[Label]],
-    join: &mut Join<'_>,
-) -> Vec<Label> {
+    operands: &[&[ElementLabel]],
+    join: &mut JoinLabels<'_>,
+) -> Vec<ElementLabel> {
     if operands.iter().all(|labels| labels.is_empty()) {
         return vec![];
     }
@@ -33,12 +33,12 @@ pub(crate) fn spread(
     let mut own = vec![UNLABELLED; shape::count(to)];
     for slot in (0..operands.len()).filter(|&slot| !operands[slot].is_empty()) {
         let (labels, from) = match reads.mixing(slot, shape_of(slot).len()) {
-            Mixing::Axes(axes) => join_lines(filled(slot), shape_of(slot), axes, join),
-            Mixing::Slices(axis) => {
+            MixedAxes::Axes(axes) => join_lines(filled(slot), shape_of(slot), axes, join),
+            MixedAxes::Slices(axis) => {
                 (filled(slot), shape::with_size(&vec![1; to.len()], axis, to[axis]))
             }
-            Mixing::Unread => continue,
-            Mixing::Moved(apply) => {
+            MixedAxes::Unread => continue,
+            MixedAxes::Moved(apply) => {
                 let all: Vec<_> = (0..operands.len()).map(filled).collect();
                 let all: Vec<_> =
                     (0..all.len()).map(|slot| (&all[slot][..], shape_of(slot))).collect();
@@ -54,7 +54,7 @@ pub(crate) fn spread(
 }
 
 /// A label for each element of a tensor of this shape, also if it has none.
-pub(crate) fn filled(labels: &[Label], shape: &[usize]) -> Vec<Label> {
+pub(crate) fn filled(labels: &[ElementLabel], shape: &[usize]) -> Vec<ElementLabel> {
     let mut labels = labels.to_vec();
     labels.resize(shape::count(shape), UNLABELLED);
     labels
@@ -62,15 +62,16 @@ pub(crate) fn filled(labels: &[Label], shape: &[usize]) -> Vec<Label> {
 
 /// One label for all the elements along `axes`, and the shape that this leaves.
 fn join_lines(
-    mut labels: Vec<Label>,
+    mut labels: Vec<ElementLabel>,
     shape: &[usize],
     axes: Range<usize>,
-    join: &mut Join<'_>,
-) -> (Vec<Label>, Vec<usize>) {
+    join: &mut JoinLabels<'_>,
+) -> (Vec<ElementLabel>, Vec<usize>) {
     let mut shape = shape.to_vec();
     for axis in axes {
         let lines = movement::to_lines(&labels, &shape, axis);
-        let of_line = |line: &[Label]| line.iter().fold(UNLABELLED, |a, &b| joined(a, b, join));
+        let of_line =
+            |line: &[ElementLabel]| line.iter().fold(UNLABELLED, |a, &b| joined(a, b, join));
         labels = lines.chunks(shape[axis]).map(of_line).collect();
         shape[axis] = 1;
     }

@@ -1,4 +1,4 @@
-//! The graph that every variant runs. Only a [`Builder`] makes one, and that checks each node.
+//! The graph that every variant runs. Only a [`ProgramBuilder`] makes one, and that checks each node.
 
 mod batch;
 mod builder;
@@ -6,10 +6,10 @@ pub(crate) mod labels;
 mod sources;
 
 pub use batch::{batch_axes, single_sample};
-pub use builder::Builder;
+pub use builder::ProgramBuilder;
 pub use sources::sources;
 
-use crate::ops::{Op, Type};
+use crate::ops::{Op, TensorType};
 use crate::tensor::shape;
 use crate::{DType, Error, Result};
 use std::panic::Location;
@@ -19,7 +19,7 @@ use std::panic::Location;
 pub struct Node {
     op: Op,
     operands: Vec<usize>,
-    result: Type,
+    result: TensorType,
     name: Option<String>,
     location: &'static Location<'static>,
 }
@@ -55,7 +55,7 @@ impl Node {
         self.location
     }
 
-    pub(crate) fn result(&self) -> &Type {
+    pub(crate) fn result(&self) -> &TensorType {
         &self.result
     }
 

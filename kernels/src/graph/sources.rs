@@ -2,7 +2,7 @@
 
 use super::Program;
 use crate::HostTensor;
-use crate::ops::reads::Spot;
+use crate::ops::reads::OutputElement;
 use crate::tensor::shape;
 
 /// The `(node, row-major position)` of each element that element `flat` of node `id` reads.
@@ -14,7 +14,7 @@ pub fn sources(
     flat: usize,
 ) -> Vec<(usize, usize)> {
     let node = &program.nodes[id];
-    let element = Spot {
+    let element = OutputElement {
         index: shape::unravel(flat, node.shape()),
         to: node.shape(),
         operands: node.operands.iter().map(|&operand| &values[operand]).collect(),

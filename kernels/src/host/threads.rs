@@ -10,12 +10,12 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_micros(300);
 
 /// Hands out `0..count`, each number to whichever thread asks first.
-struct Queue {
+struct WorkQueue {
     count: usize,
     taken: AtomicUsize,
 }
 
-impl Queue {
+impl WorkQueue {
     fn new(count: usize) -> Self {
         Self { count, taken: AtomicUsize::new(0) }
     }
@@ -37,7 +37,7 @@ pub(crate) fn in_phases<F: FnMut(usize, usize)>(
     worker: impl Fn() -> F + Sync,
 ) {
     let phases: Vec<_> =
-        pieces.iter().map(|&count| (Queue::new(count), AtomicUsize::new(0))).collect();
+        pieces.iter().map(|&count| (WorkQueue::new(count), AtomicUsize::new(0))).collect();
     let most_pieces = pieces.iter().copied().max().unwrap_or(0);
     on_threads(threads.min(most_pieces), &|| {
         let mut run = worker();
@@ -62,7 +62,7 @@ pub(crate) fn map<T: Send + Sync>(
     work: impl Fn(usize) -> T + Sync,
 ) -> Vec<T> {
     let results: Vec<OnceLock<T>> = (0..count).map(|_| OnceLock::new()).collect();
-    let queue = Queue::new(count);
+    let queue = WorkQueue::new(count);
     on_threads(threads.min(count), &|| {
         while let Some(at) = queue.take() {
             results[at].get_or_init(|| work(at));

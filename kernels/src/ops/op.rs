@@ -3,8 +3,8 @@
 use super::custom::Custom;
 use super::operation::Operation;
 use super::{
-    Binary, Bitwise, Class, Compare, Composite, Edge, Reduction, Unary, Window, elementwise,
-    indexing, lines, moves, order, products, sources, windows,
+    Binary, Bitwise, Compare, Composite, OpClass, Reduction, Singularity, Unary, Window,
+    elementwise, indexing, lines, moves, order, products, sources, windows,
 };
 
 /// What a node computes. Its semantics are PyTorch's.
@@ -159,7 +159,7 @@ impl Op {
             Self::Arange => Box::new(sources::Arange),
             Self::Unary(function) => Box::new(function),
             Self::Binary(function) => Box::new(function),
-            Self::Bitwise(function) => Box::new(elementwise::OfIntegers::Bitwise(function)),
+            Self::Bitwise(function) => Box::new(elementwise::IntegerOperation::Bitwise(function)),
             Self::Compare(relation) => Box::new(relation),
             Self::Where => Box::new(elementwise::Select),
             Self::Cast => Box::new(elementwise::Cast),
@@ -168,10 +168,10 @@ impl Op {
             Self::Scatter { axis, adds: false } => Box::new(indexing::Scatter { axis }),
             Self::Scatter { axis, adds: true } => Box::new(indexing::ScatterAdd { axis }),
             Self::Sort { axis, descending, ids: false } => {
-                Box::new(order::Sort(order::Order { axis, descending }))
+                Box::new(order::Sort(order::SortOrder { axis, descending }))
             }
             Self::Sort { axis, descending, ids: true } => {
-                Box::new(order::Argsort(order::Order { axis, descending }))
+                Box::new(order::Argsort(order::SortOrder { axis, descending }))
             }
             Self::Composite(composite) => Box::new(composite),
             Self::Reduce { kind, axis } => kind.along(axis),
@@ -181,7 +181,7 @@ impl Op {
                 Box::new(lines::Norm { centered, eps, weight, bias })
             }
             Self::Matmul => Box::new(products::Matmul),
-            Self::Conv2d { window, groups } => Box::new(windows::Conv { window, groups }),
+            Self::Conv2d { window, groups } => Box::new(windows::Conv2d { window, groups }),
             Self::MaxPool2d(window) => Box::new(windows::MaxPool(window)),
             Self::AvgPool2d(window) => Box::new(windows::AvgPool(window)),
             Self::Custom(ref custom) => custom.operation(),
@@ -198,19 +198,19 @@ impl Op {
 // These are functions, so that they stay out of the public `Op`.
 
 /// What `op` does with elements.
-pub fn class(op: &Op) -> Class {
+pub fn class(op: &Op) -> OpClass {
     op.operation().about().class
 }
 
 /// Where `op` may turn a small error into a large one.
-pub fn edge(op: &Op) -> Edge {
+pub fn edge(op: &Op) -> Singularity {
     op.operation().about().edge
 }
 
 /// Whether `op` computes new values, rather than supplying or moving them.
 pub fn is_arithmetic(op: &Op) -> bool {
     match class(op) {
-        Class::Input | Class::Constant | Class::Move => false,
-        Class::Conversion | Class::Elementwise | Class::Combination => true,
+        OpClass::Input | OpClass::Constant | OpClass::Move => false,
+        OpClass::Conversion | OpClass::Elementwise | OpClass::Combination => true,
     }
 }

@@ -1,53 +1,53 @@
 //! What every operation has to say of itself. No method has a default, so the compiler names what a new one lacks.
 
-use super::Type;
-use super::reads::Reads;
-use super::sources::Scalars;
-use super::typing::Typing;
-use crate::primitives::Graph;
-use crate::rounding::identity::Contests;
-use crate::rounding::{Estimate, Precision};
+use super::TensorType;
+use super::reads::Dependencies;
+use super::sources::ScalarRelations;
+use super::typing::TypeCheck;
+use crate::primitives::PrimitiveGraph;
+use crate::rounding::identity::Selections;
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::dtype;
 use crate::tensor::float::MAX_INTEGER;
-use crate::tensor::movement::Operand;
+use crate::tensor::movement::Shaped;
 use crate::tensor::real::Real;
 use crate::{DType, HostTensor, Result, ensure};
 use std::sync::Arc;
 
 pub(crate) trait Operation {
-    fn about(&self) -> About;
+    fn about(&self) -> OpInfo;
 
     /// The shape rule: the type of the result, or what is wrong with the operands. The other methods are only
     /// asked about operands that passed it.
-    fn result(&self, typing: &Typing<'_>) -> Result<Type>;
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType>;
 
     /// Which elements a result of this type is computed from.
-    fn reads(&self, to: &Type) -> Box<dyn Reads + '_>;
+    fn reads(&self, to: &TensorType) -> Box<dyn Dependencies + '_>;
 
     /// Eager's result. It shares no arithmetic with [`lower`](Self::lower).
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor>;
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor>;
 
     /// The exact result, with the errors that a sound implementation may have.
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate>;
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate>;
 
     /// A bound from below that holds under any rounding, so that `sqrt(x * x + eps)` is not taken to be near a
     /// pole however uncertain `x` is. `None` is always safe.
-    fn floor(&self, operands: &[Arc<Estimate>], to: &Type) -> Option<f64>;
+    fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64>;
 
     /// Writes it in primitives, and returns the one that is its result. That has at least one element.
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize>;
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize>;
 }
 
-pub(crate) struct About {
+pub(crate) struct OpInfo {
     /// That of the `Expr` method which makes it.
     pub name: &'static str,
-    pub class: Class,
-    pub edge: Edge,
+    pub class: OpClass,
+    pub edge: Singularity,
 }
 
 /// What an operation does with elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum OpClass {
     /// It is an input of the graph, which is stored in its dtype.
     Input,
     /// It is a number that the graph itself has.
@@ -64,7 +64,7 @@ pub enum Class {
 
 /// Where a small error in an operand may make a large one in the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Edge {
+pub enum Singularity {
     /// Nowhere.
     Smooth,
     /// Near a pole.
@@ -76,14 +76,14 @@ pub enum Edge {
 }
 
 /// One operation of eager's run.
-pub(crate) struct Call<'a> {
+pub(crate) struct EagerStep<'a> {
     pub operands: &'a [&'a HostTensor],
-    pub to: &'a Type,
+    pub to: &'a TensorType,
     /// The graph's inputs.
     pub inputs: &'a [HostTensor],
 }
 
-/// The result of a [`Call`], from an expression that gives its elements. That is compiled for both working
+/// The result of a [`EagerStep`], from an expression that gives its elements. That is compiled for both working
 /// types, and sees the operands in the one that suits.
 macro_rules! computed {
     ($call:expr, |$operands:ident| $elements:expr) => {
@@ -95,7 +95,7 @@ macro_rules! computed {
 }
 pub(crate) use computed;
 
-impl Call<'_> {
+impl EagerStep<'_> {
     /// Whether it is computed in `f64`.
     pub fn is_wide(&self) -> bool {
         [self.to.dtype, self.operands[0].dtype()].map(dtype::working).contains(&DType::F64)
@@ -103,7 +103,7 @@ impl Call<'_> {
 
     pub fn compute<T: Real>(
         &self,
-        elements: impl FnOnce(&[Operand<'_, T>]) -> Vec<T>,
+        elements: impl FnOnce(&[Shaped<'_, T>]) -> Vec<T>,
     ) -> Result<HostTensor> {
         let values: Vec<_> = self.operands.iter().map(|tensor| T::read(tensor)).collect();
         let shapes = self.operands.iter().map(|tensor| tensor.shape());
@@ -118,29 +118,29 @@ impl Call<'_> {
     }
 }
 
-type Chooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
+type RankChooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
 
 /// One operation of exact's run.
-pub(crate) struct Step<'a> {
-    pub to: &'a Type,
-    pub precision: &'a Precision,
-    pub setting: &'a Setting,
+pub(crate) struct ExactStep<'a> {
+    pub to: &'a TensorType,
+    pub precision: &'a NodePrecision,
+    pub setting: &'a GraphContext,
     /// The graph's inputs.
     pub inputs: &'a [HostTensor],
-    pub scalars: &'a Scalars,
+    pub scalars: &'a ScalarRelations,
     /// For ties whose sides depend on one another: given the number of one, its elements and its number of sides, the side
     /// to take. `None` if the sides are too many to follow.
-    pub choose: &'a Chooser<'a>,
+    pub choose: &'a RankChooser<'a>,
     /// For each element of a choice, the position that a kernel is known to have chosen. It is empty if none is known.
     pub shown: &'a [Option<f64>],
-    pub contests: &'a Contests,
+    pub contests: &'a Selections,
     /// If it is known which values the kernel stores in 16 bits: what becomes of the one after each inner step.
     pub inner_store: Option<&'a dyn Fn(usize, Estimate) -> Arc<Estimate>>,
 }
 
 /// What a rule has to know of the graph around its operation.
 #[derive(Clone, Default)]
-pub(crate) struct Setting {
+pub(crate) struct GraphContext {
     /// Several operations read the result, which comes from a matrix product. That is far larger than its operands, so a
     /// kernel may compute it anew for each reader.
     pub is_recomputed: bool,

@@ -2,58 +2,63 @@
 //! it, and it tells whether the samples of a batch stay apart.
 
 use crate::HostTensor;
-use crate::tensor::movement::Operand;
+use crate::tensor::movement::Shaped;
 use crate::tensor::{raw, shape};
 use std::ops::Range;
 
-pub(crate) trait Reads {
+pub(crate) trait Dependencies {
     /// The elements that one element of the result is computed from.
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source>;
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement>;
 
     /// How the elements of the operand in `slot`, which has `rank` axes, reach the result.
-    fn mixing(&self, slot: usize, rank: usize) -> Mixing<'_>;
+    fn mixing(&self, slot: usize, rank: usize) -> MixedAxes<'_>;
 
     /// The axis of the result that the samples lie along, or `None` if it mixes them.
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize>;
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize>;
 }
 
 /// An operand's slot, and a row-major position in it.
-pub(crate) type Source = (usize, usize);
+pub(crate) type OperandElement = (usize, usize);
 
 /// One element of a result.
-pub(crate) struct Spot<'a> {
+pub(crate) struct OutputElement<'a> {
     pub index: Vec<usize>,
     pub to: &'a [usize],
     /// Their values matter too, since masks and indices decide what is read.
     pub operands: Vec<&'a HostTensor>,
 }
 
-impl Spot<'_> {
+impl OutputElement<'_> {
     /// The element of an operand that broadcasts to `index`.
-    pub fn at(&self, slot: usize, index: &[usize]) -> Source {
+    pub fn at(&self, slot: usize, index: &[usize]) -> OperandElement {
         let strides = shape::broadcast_strides(self.operands[slot].shape(), index);
         (slot, shape::ravel(index, &strides))
     }
 
     /// The elements that stand where this one does, in the operands from slot `first` on.
-    pub fn aligned(&self, first: usize) -> impl Iterator<Item = Source> {
+    pub fn aligned(&self, first: usize) -> impl Iterator<Item = OperandElement> {
         (first..self.operands.len()).map(|slot| self.at(slot, &self.index))
     }
 
     /// The first `len` elements of an operand's line through this one.
-    pub fn line(&self, slot: usize, axis: usize, len: usize) -> impl Iterator<Item = Source> {
+    pub fn line(
+        &self,
+        slot: usize,
+        axis: usize,
+        len: usize,
+    ) -> impl Iterator<Item = OperandElement> {
         (0..len).map(move |at| self.at(slot, &shape::with_size(&self.index, axis, at)))
     }
 
-    pub fn value(&self, (slot, flat): Source) -> f64 {
+    pub fn value(&self, (slot, flat): OperandElement) -> f64 {
         raw::element(self.operands[slot], flat)
     }
 }
 
 /// Moves a label of each element to a shape, with a label for padding.
-type MoveLabels<'a> = dyn Fn(&[Operand<'_, u32>], &[usize], u32) -> Vec<u32> + 'a;
+type MoveLabels<'a> = dyn Fn(&[Shaped<'_, u32>], &[usize], u32) -> Vec<u32> + 'a;
 
-pub(crate) enum Mixing<'a> {
+pub(crate) enum MixedAxes<'a> {
     /// One result may read every element along these axes of the operand, and otherwise the operand broadcasts.
     Axes(Range<usize>),
     /// The operand has one element for each position along this axis of the result.
@@ -64,13 +69,13 @@ pub(crate) enum Mixing<'a> {
     Moved(Box<MoveLabels<'a>>),
 }
 
-impl Mixing<'_> {
+impl MixedAxes<'_> {
     /// A result reads one element of the operand.
     pub const NONE: Self = Self::Axes(0..0);
 }
 
 /// An operation of which some operand depends on the samples of a batch.
-pub(crate) struct Batch<'a> {
+pub(crate) struct BatchedOperands<'a> {
     /// The number of samples.
     pub size: usize,
     pub to: &'a [usize],
@@ -78,7 +83,7 @@ pub(crate) struct Batch<'a> {
     pub operands: Vec<(&'a [usize], Option<usize>)>,
 }
 
-impl Batch<'_> {
+impl BatchedOperands<'_> {
     /// The first operand's axis, if no other operand has one.
     pub fn only_first(&self) -> Option<usize> {
         let others_are_plain = self.operands[1..].iter().all(|(_, axis)| axis.is_none());
@@ -101,36 +106,36 @@ impl Batch<'_> {
 }
 
 /// Each result reads the elements that broadcast to it.
-pub(crate) struct Aligned;
+pub(crate) struct ReadsAligned;
 
-impl Reads for Aligned {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for ReadsAligned {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         element.aligned(0).collect()
     }
 
-    fn mixing(&self, _: usize, _: usize) -> Mixing<'_> {
-        Mixing::NONE
+    fn mixing(&self, _: usize, _: usize) -> MixedAxes<'_> {
+        MixedAxes::NONE
     }
 
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.aligned()
     }
 }
 
 /// Each result reads its whole line of the first operand along this axis. Further operands are aligned.
-pub(crate) struct Along(pub usize);
+pub(crate) struct ReadsAlongAxis(pub usize);
 
-impl Reads for Along {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for ReadsAlongAxis {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         let len = element.operands[0].shape()[self.0];
         element.line(0, self.0, len).chain(element.aligned(1)).collect()
     }
 
-    fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {
-        if slot == 0 { Mixing::Axes(self.0..self.0 + 1) } else { Mixing::NONE }
+    fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
+        if slot == 0 { MixedAxes::Axes(self.0..self.0 + 1) } else { MixedAxes::NONE }
     }
 
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.only_first().filter(|&axis| axis != self.0)
     }
 }

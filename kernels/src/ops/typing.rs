@@ -5,14 +5,14 @@ use crate::{DType, Error, Result, bail, ensure};
 
 /// The shape and the dtype of a tensor.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Type {
+pub struct TensorType {
     /// The size of each axis.
     pub shape: Vec<usize>,
     /// The type of the elements.
     pub dtype: DType,
 }
 
-impl Type {
+impl TensorType {
     /// The same dtype in another shape.
     pub(crate) fn with_shape(&self, shape: Vec<usize>) -> Self {
         Self { shape, dtype: self.dtype }
@@ -55,28 +55,28 @@ impl Type {
 }
 
 /// An operation that is about to join a graph.
-pub(crate) struct Typing<'a> {
-    pub operands: &'a [&'a Type],
+pub(crate) struct TypeCheck<'a> {
+    pub operands: &'a [&'a TensorType],
     /// The type that its maker says the result has.
-    pub stated: Option<&'a Type>,
+    pub stated: Option<&'a TensorType>,
 }
 
-impl<'a> Typing<'a> {
+impl<'a> TypeCheck<'a> {
     /// The operands, if there are this many.
-    pub fn exactly<const N: usize>(&self) -> Result<[&'a Type; N]> {
+    pub fn exactly<const N: usize>(&self) -> Result<[&'a TensorType; N]> {
         let given = self.operands.len();
         let wrong = |_| Error::new(format_args!("its number of operands is {given}, not {N}"));
         self.operands.try_into().map_err(wrong)
     }
 
     /// The result's type, for an operation whose operands do not decide that.
-    pub fn stated(&self) -> Result<&'a Type> {
+    pub fn stated(&self) -> Result<&'a TensorType> {
         self.stated.ok_or_else(|| Error::new("the type of its result has to be stated"))
     }
 }
 
 /// Promotion is a cast of its own, so the operands of arithmetic have one dtype.
-pub(crate) fn same_dtype(operands: &[&Type]) -> Result<()> {
+pub(crate) fn same_dtype(operands: &[&TensorType]) -> Result<()> {
     for pair in operands.windows(2) {
         let (a, b) = (pair[0].dtype, pair[1].dtype);
         ensure!(a == b, "its operands are {a} and {b}, but must have one dtype");
@@ -85,9 +85,11 @@ pub(crate) fn same_dtype(operands: &[&Type]) -> Result<()> {
 }
 
 /// The shape that all of these broadcast to.
-pub(crate) fn broadcast(operands: &[&Type]) -> Result<Vec<usize>> {
-    operands.iter().try_fold(vec![], |to, Type { shape, .. }| match shape::broadcast(&to, shape) {
-        Some(both) => Ok(both),
-        None => bail!("shapes {to:?} and {shape:?} do not broadcast"),
+pub(crate) fn broadcast(operands: &[&TensorType]) -> Result<Vec<usize>> {
+    operands.iter().try_fold(vec![], |to, TensorType { shape, .. }| {
+        match shape::broadcast(&to, shape) {
+            Some(both) => Ok(both),
+            None => bail!("shapes {to:?} and {shape:?} do not broadcast"),
+        }
     })
 }

@@ -4,7 +4,7 @@ use crate::tensor::quant::Quant;
 
 /// Arithmetic on registers. Masks are 0 or 1 in the type of the other operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Function {
+pub(crate) enum ScalarFunction {
     Neg,
     Abs,
     Sqrt,
@@ -60,7 +60,7 @@ pub(crate) enum Function {
     FloatOfBits,
 }
 
-impl Function {
+impl ScalarFunction {
     /// Each prelude defines this with `_f32` and `_f64`, for the type of the operands.
     pub(crate) fn name(self) -> String {
         let mut name = String::new();
@@ -83,7 +83,7 @@ impl Function {
 
 /// The precision of a matrix product's operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Factors {
+pub(crate) enum MatmulPrecision {
     /// That of the registers.
     Full,
     /// They are to be rounded to 11 significant bits.
@@ -100,7 +100,7 @@ pub(crate) enum Factors {
 
 /// How attention makes its logits from the products of queries and keys.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Logits {
+pub(crate) struct LogitFormula {
     pub scale: f64,
     pub softcap: Option<f64>,
     /// The least and the most by which the position of a key that a query sees is above its own.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 /// A loop variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Var {
+pub(crate) enum LoopVar {
     Axis(usize),
     Batch,
     Row,
@@ -25,15 +25,15 @@ pub(crate) enum Var {
 
 /// A term's factor. No atom is ever negative, so C's division agrees with flooring.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Atom {
+pub(crate) enum IndexFactor {
     /// A variable and the number of its values.
-    Var(Var, i64),
-    Div(Rc<Index>, i64),
-    Mod(Rc<Index>, i64),
+    Var(LoopVar, i64),
+    Div(Rc<IndexExpr>, i64),
+    Mod(Rc<IndexExpr>, i64),
     /// Element `at` of the `len` integers of a stored primitive, kept below `bound`.
     Lookup {
         source: usize,
-        at: Rc<Index>,
+        at: Rc<IndexExpr>,
         len: i64,
         bound: i64,
     },
@@ -41,22 +41,22 @@ pub(crate) enum Atom {
 
 /// A constant plus positive multiples of atoms, in a canonical order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Index {
+pub(crate) struct IndexExpr {
     pub constant: i64,
-    pub terms: Vec<(Atom, i64)>,
+    pub terms: Vec<(IndexFactor, i64)>,
 }
 
 /// The condition `0 <= index < size`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Guard {
-    pub index: Index,
+pub(crate) struct BoundsGuard {
+    pub index: IndexExpr,
     pub size: i64,
 }
 
 /// Replaces variables: `None` keeps one.
-pub(crate) type Substitution<'a> = &'a dyn Fn(Var) -> Option<Index>;
+pub(crate) type Substitution<'a> = &'a dyn Fn(LoopVar) -> Option<IndexExpr>;
 
-impl Atom {
+impl IndexFactor {
     fn max_value(&self) -> i64 {
         match self {
             Self::Var(_, size) | Self::Mod(_, size) | Self::Lookup { bound: size, .. } => size - 1,
@@ -64,7 +64,7 @@ impl Atom {
         }
     }
 
-    fn inner(&self) -> Option<&Index> {
+    fn inner(&self) -> Option<&IndexExpr> {
         match self {
             Self::Var(..) => None,
             Self::Div(inner, _) | Self::Mod(inner, _) | Self::Lookup { at: inner, .. } => {
@@ -74,26 +74,26 @@ impl Atom {
     }
 }
 
-impl From<i64> for Index {
+impl From<i64> for IndexExpr {
     fn from(constant: i64) -> Self {
         Self { constant, terms: vec![] }
     }
 }
 
-impl From<Atom> for Index {
-    fn from(atom: Atom) -> Self {
+impl From<IndexFactor> for IndexExpr {
+    fn from(atom: IndexFactor) -> Self {
         Self { constant: 0, terms: if atom.max_value() > 0 { vec![(atom, 1)] } else { vec![] } }
     }
 }
 
-impl Index {
-    pub fn var(var: Var, size: usize) -> Self {
-        Atom::Var(var, size as i64).into()
+impl IndexExpr {
+    pub fn var(var: LoopVar, size: usize) -> Self {
+        IndexFactor::Var(var, size as i64).into()
     }
 
     /// The variable of each axis of `shape`.
     pub fn axes(shape: &[usize]) -> Vec<Self> {
-        shape.iter().enumerate().map(|(axis, &size)| Self::var(Var::Axis(axis), size)).collect()
+        shape.iter().enumerate().map(|(axis, &size)| Self::var(LoopVar::Axis(axis), size)).collect()
     }
 
     /// The row-major position of `index` in `shape`.
@@ -123,7 +123,7 @@ impl Index {
     }
 
     /// Calls `visit` on every atom, at any depth.
-    pub fn visit(&self, visit: &mut dyn FnMut(&Atom)) {
+    pub fn visit(&self, visit: &mut dyn FnMut(&IndexFactor)) {
         for (atom, _) in &self.terms {
             visit(atom);
             atom.inner().inspect(|inner| inner.visit(visit));
@@ -136,23 +136,25 @@ impl Index {
         atoms
     }
 
-    pub fn uses(&self, var: Var) -> bool {
+    pub fn uses(&self, var: LoopVar) -> bool {
         let mut is_used = false;
-        self.visit(&mut |atom| is_used |= matches!(atom, Atom::Var(other, _) if *other == var));
+        self.visit(&mut |atom| {
+            is_used |= matches!(atom, IndexFactor::Var(other, _) if *other == var)
+        });
         is_used
     }
 
     /// The step for each step of `var`, if it is always the same.
-    pub fn stride(&self, var: Var) -> Option<i64> {
+    pub fn stride(&self, var: LoopVar) -> Option<i64> {
         self.terms.iter().try_fold(0, |stride, (atom, by)| match atom {
-            Atom::Var(other, _) if *other == var => Some(*by),
+            IndexFactor::Var(other, _) if *other == var => Some(*by),
             _ if atom.inner().is_some_and(|inner| inner.uses(var)) => None,
             _ => Some(stride),
         })
     }
 
     /// The value where `var` is zero.
-    pub fn without(&self, var: Var) -> Self {
+    pub fn without(&self, var: LoopVar) -> Self {
         self.substitute(&|other| (other == var).then(Self::default))
     }
 
@@ -163,11 +165,12 @@ impl Index {
     pub fn substitute(&self, replace: Substitution<'_>) -> Self {
         self.terms.iter().fold(self.constant.into(), |sum: Self, (atom, by)| {
             let replaced = match *atom {
-                Atom::Var(var, _) => replace(var).unwrap_or_else(|| atom.clone().into()),
-                Atom::Div(ref inner, by) => inner.substitute(replace).div(by),
-                Atom::Mod(ref inner, by) => inner.substitute(replace).rem(by),
-                Atom::Lookup { source, ref at, len, bound } => {
-                    Atom::Lookup { source, at: Rc::new(at.substitute(replace)), len, bound }.into()
+                IndexFactor::Var(var, _) => replace(var).unwrap_or_else(|| atom.clone().into()),
+                IndexFactor::Div(ref inner, by) => inner.substitute(replace).div(by),
+                IndexFactor::Mod(ref inner, by) => inner.substitute(replace).rem(by),
+                IndexFactor::Lookup { source, ref at, len, bound } => {
+                    IndexFactor::Lookup { source, at: Rc::new(at.substitute(replace)), len, bound }
+                        .into()
                 }
             };
             sum + replaced * *by
@@ -193,7 +196,7 @@ impl Index {
         Some((factor, quotient, rest))
     }
 
-    fn as_atom(&self) -> Option<&Atom> {
+    fn as_atom(&self) -> Option<&IndexFactor> {
         match &self.terms[..] {
             [(atom, 1)] if self.constant == 0 => Some(atom),
             _ => None,
@@ -209,9 +212,11 @@ impl Index {
         quotient
             + match (rest.common_factor(by), rest.as_atom()) {
                 (Some((factor, reduced, _)), _) => reduced.div(by / factor),
-                (_, Some(Atom::Div(inner, first))) => inner.div(first * by),
-                (_, Some(Atom::Mod(inner, size))) if size % by == 0 => inner.div(by).rem(size / by),
-                _ => Atom::Div(Rc::new(rest), by).into(),
+                (_, Some(IndexFactor::Div(inner, first))) => inner.div(first * by),
+                (_, Some(IndexFactor::Mod(inner, size))) if size % by == 0 => {
+                    inner.div(by).rem(size / by)
+                }
+                _ => IndexFactor::Div(Rc::new(rest), by).into(),
             }
     }
 
@@ -223,22 +228,22 @@ impl Index {
         }
         match (rest.common_factor(by), rest.as_atom()) {
             (Some((factor, reduced, small)), _) => reduced.rem(by / factor) * factor + small,
-            (_, Some(Atom::Mod(inner, size))) if size % by == 0 => inner.rem(by),
-            _ => Atom::Mod(Rc::new(rest), by).into(),
+            (_, Some(IndexFactor::Mod(inner, size))) if size % by == 0 => inner.rem(by),
+            _ => IndexFactor::Mod(Rc::new(rest), by).into(),
         }
     }
 
     /// Puts a quotient and its remainder back together, as a reshape and its inverse leave them.
     fn rejoined(&self) -> Option<Self> {
         self.terms.iter().enumerate().find_map(|(low, (atom, by))| {
-            let Atom::Mod(whole, size) = atom else { return None };
+            let IndexFactor::Mod(whole, size) = atom else { return None };
             let candidates = self.terms.iter().enumerate().filter(|(_, term)| term.1 == by * size);
             candidates.into_iter().find_map(|(high, (other, _))| {
                 let quotient = whole.div(*size);
                 let joined = match other {
                     _ if quotient.as_atom() == Some(other) => (**whole).clone(),
-                    Atom::Mod(inner, above) if **inner == quotient => {
-                        Atom::Mod(whole.clone(), size * above).into()
+                    IndexFactor::Mod(inner, above) if **inner == quotient => {
+                        IndexFactor::Mod(whole.clone(), size * above).into()
                     }
                     _ => return None,
                 };
@@ -250,7 +255,7 @@ impl Index {
     }
 }
 
-impl Add for Index {
+impl Add for IndexExpr {
     type Output = Self;
 
     fn add(mut self, other: Self) -> Self {
@@ -265,7 +270,7 @@ impl Add for Index {
     }
 }
 
-impl Add<i64> for Index {
+impl Add<i64> for IndexExpr {
     type Output = Self;
 
     fn add(self, constant: i64) -> Self {
@@ -273,7 +278,7 @@ impl Add<i64> for Index {
     }
 }
 
-impl Mul<i64> for Index {
+impl Mul<i64> for IndexExpr {
     type Output = Self;
 
     fn mul(mut self, factor: i64) -> Self {
@@ -284,8 +289,8 @@ impl Mul<i64> for Index {
     }
 }
 
-impl Guard {
-    pub fn new(index: Index, size: usize) -> Self {
+impl BoundsGuard {
+    pub fn new(index: IndexExpr, size: usize) -> Self {
         Self { index, size: size as i64 }
     }
 
@@ -323,11 +328,11 @@ fn gcd(a: i64, b: i64) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensor::random::Stream;
+    use crate::tensor::random::RandomStream;
 
-    fn at(index: &Index, point: &[usize]) -> i64 {
+    fn at(index: &IndexExpr, point: &[usize]) -> i64 {
         let replace = |var| match var {
-            Var::Axis(axis) => Some((point[axis] as i64).into()),
+            LoopVar::Axis(axis) => Some((point[axis] as i64).into()),
             _ => None,
         };
         index.substitute(&replace).constant
@@ -335,28 +340,28 @@ mod tests {
 
     #[test]
     fn a_reshape_and_its_inverse_cancel() {
-        let flat = Index::ravel(&Index::axes(&[6, 35]), &[6, 35]);
+        let flat = IndexExpr::ravel(&IndexExpr::axes(&[6, 35]), &[6, 35]);
         for shape in [&[5, 7, 2, 3][..], &[210], &[1, 14, 1, 15], &[2, 3, 35]] {
-            assert_eq!(Index::ravel(&flat.unravel(shape), shape), flat, "{shape:?}");
+            assert_eq!(IndexExpr::ravel(&flat.unravel(shape), shape), flat, "{shape:?}");
         }
     }
 
     #[test]
     fn a_vector_within_a_row_is_contiguous() {
-        let position = Index::var(Var::Step, 64) * 16 + Index::var(Var::Lane, 16);
+        let position = IndexExpr::var(LoopVar::Step, 64) * 16 + IndexExpr::var(LoopVar::Lane, 16);
         let [row, column] = [position.div(32), position.rem(32)];
-        assert_eq!((row.stride(Var::Lane), column.stride(Var::Lane)), (Some(0), Some(1)));
-        assert_eq!(position.rem(24).stride(Var::Lane), None);
+        assert_eq!((row.stride(LoopVar::Lane), column.stride(LoopVar::Lane)), (Some(0), Some(1)));
+        assert_eq!(position.rem(24).stride(LoopVar::Lane), None);
     }
 
     #[test]
     fn simplifying_never_changes_a_value() {
         const SHAPE: [usize; 3] = [4, 6, 5];
         let points: Vec<_> = (0..120).map(|flat| shape::unravel(flat, &SHAPE)).collect();
-        let mut random = Stream::new(0, "indices");
+        let mut random = RandomStream::new(0, "indices");
         for _ in 0..200 {
-            let values = |index: &Index| points.iter().map(|point| at(index, point)).collect();
-            let mut pool: Vec<(Index, Vec<i64>)> = Index::axes(&SHAPE)
+            let values = |index: &IndexExpr| points.iter().map(|point| at(index, point)).collect();
+            let mut pool: Vec<(IndexExpr, Vec<i64>)> = IndexExpr::axes(&SHAPE)
                 .into_iter()
                 .map(|index| (index.clone(), values(&index)))
                 .collect();
@@ -366,7 +371,7 @@ mod tests {
                 let each = |f: &dyn Fn(i64, i64) -> i64| {
                     x.iter().zip(&y).map(|(&x, &y)| f(x, y)).collect()
                 };
-                let (index, expected): (Index, Vec<i64>) = match random.below(5) {
+                let (index, expected): (IndexExpr, Vec<i64>) = match random.below(5) {
                     0 => (a * k + b, each(&|x, y| x * k + y)),
                     1 => (a.div(k), each(&|x, _| x.div_euclid(k))),
                     2 => (a.rem(k), each(&|x, _| x.rem_euclid(k))),

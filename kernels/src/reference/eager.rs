@@ -2,21 +2,21 @@
 //! to the dtype after each.
 
 use crate::graph::{Node, Program};
-use crate::ops::operation::Call;
-use crate::ops::{Op, Type};
+use crate::ops::operation::EagerStep;
+use crate::ops::{Op, TensorType};
 use crate::tensor::dtype;
 use crate::{DType, HostTensor, Result};
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 /// A run that is put off until its outputs are needed. Most verdicts by the budget never need them.
-pub struct Deferred {
+pub struct LazyEager {
     program: Arc<Program>,
     inputs: Vec<HostTensor>,
     outputs: OnceLock<Result<Vec<HostTensor>>>,
 }
 
-impl Deferred {
+impl LazyEager {
     /// Runs nothing yet.
     pub fn new(program: &Arc<Program>, inputs: &[HostTensor]) -> Arc<Self> {
         let (program, inputs) = (Arc::clone(program), inputs.to_vec());
@@ -77,6 +77,9 @@ pub(crate) fn step_as(
     operands: &[&HostTensor],
     inputs: &[HostTensor],
 ) -> Result<HostTensor> {
-    let to = &Type { shape: node.shape().to_vec(), dtype };
-    node.op().operation().value(&Call { operands, to, inputs }).map_err(|error| node.failed(error))
+    let to = &TensorType { shape: node.shape().to_vec(), dtype };
+    node.op()
+        .operation()
+        .value(&EagerStep { operands, to, inputs })
+        .map_err(|error| node.failed(error))
 }

@@ -5,6 +5,6 @@ pub(crate) mod exact;
 mod nan_flow;
 mod padding;
 
-pub use exact::{Budgets, Leeway};
+pub use exact::{Budgets, Unchecked};
 pub use nan_flow::inherited_nans;
 pub use padding::{padding, without_padding};

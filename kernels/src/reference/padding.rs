@@ -2,7 +2,7 @@
 
 use super::eager::{step, step_as};
 use crate::graph::Program;
-use crate::ops::{self, Class, Composite, Op};
+use crate::ops::{self, Composite, Op, OpClass};
 use crate::tensor::{Element, movement, with_element};
 use crate::{DType, HostTensor, Result};
 
@@ -29,13 +29,13 @@ pub fn padding(program: &Program, inputs: &[HostTensor]) -> Result<Vec<Option<Ho
                 ))
             }
             _ if operands.iter().all(|x| x.1.is_none()) => None,
-            (Op::Composite(_), _) | (_, Class::Conversion) => operands[0].1.clone(),
+            (Op::Composite(_), _) | (_, OpClass::Conversion) => operands[0].1.clone(),
             // A pad's own value would be taken for a flag, and indices have to stay indices.
             (
                 Op::Pad { .. } | Op::IndexSelect { .. } | Op::Gather { .. } | Op::Scatter { .. },
                 _,
             ) => None,
-            (_, Class::Move) => {
+            (_, OpClass::Move) => {
                 let flags: Vec<_> = operands.iter().map(|x| flags(x)).collect();
                 Some(step_as(DType::Bool, node, &flags.iter().collect::<Vec<_>>(), inputs)?)
             }

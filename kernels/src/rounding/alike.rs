@@ -22,13 +22,13 @@ fn positions(count: usize, len: usize) -> impl Iterator<Item = usize> {
 
 /// A row or a column.
 #[derive(Clone, Copy)]
-pub(crate) struct Strided<'a> {
+pub(crate) struct StridedLine<'a> {
     pub data: &'a [f64],
     pub len: usize,
     pub stride: usize,
 }
 
-impl Strided<'_> {
+impl StridedLine<'_> {
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = f64> {
         (0..self.len).map(move |at| self.data[at * self.stride])
@@ -36,7 +36,7 @@ impl Strided<'_> {
 }
 
 /// Whether a line rises or falls in nearly equal steps, as positions do. Those round alike too.
-pub(crate) fn is_ramp(line: Strided<'_>) -> bool {
+pub(crate) fn is_ramp(line: StridedLine<'_>) -> bool {
     /// The stretches that are looked at, of which most must be straight, and their length.
     const STRETCHES: usize = 4;
     const LEN: usize = 16;
@@ -53,13 +53,13 @@ pub(crate) fn is_ramp(line: Strided<'_>) -> bool {
 }
 
 /// Pairs of positions in a line, whose elements are compared.
-pub(crate) struct Partners {
+pub(crate) struct ComparedPairs {
     pairs: Vec<[usize; 2]>,
     /// The share of the line's elements that have a partner.
     coverage: f64,
 }
 
-impl Partners {
+impl ComparedPairs {
     /// Enough to notice where each term is equal to a few others.
     pub fn new(len: usize) -> Self {
         /// One element in this many gets a partner, which keeps the cost below that of the sum.
@@ -85,7 +85,7 @@ impl Partners {
     /// Two values a fraction `f` of a step apart have errors that correlate by `1 - 6 f (1 - f)`.
     /// That averages to nothing over scattered values, so what chance explains is taken off.
     #[inline]
-    pub fn alike(&self, line: Strided<'_>, step: f64, counts: impl Fn(f64) -> bool) -> f64 {
+    pub fn alike(&self, line: StridedLine<'_>, step: f64, counts: impl Fn(f64) -> bool) -> f64 {
         let (mut equal, mut near, mut squares, mut near_count) = (0.0, 0.0, 0.0, 0.0);
         for &[i, j] in &self.pairs {
             let [a, b] = [i, j].map(|at| line.data[at * line.stride]);
@@ -110,7 +110,7 @@ impl Partners {
 
     /// The share of pairs that are equal. If there are any, the line may be quantised. Its values then lie on a grid
     /// that starts at an offset, so those that are whole steps apart count too.
-    pub fn on_one_grid(&self, line: Strided<'_>, step: f64) -> f64 {
+    pub fn on_one_grid(&self, line: StridedLine<'_>, step: f64) -> f64 {
         let pairs = self.pairs.iter().map(|pair| pair.map(|at| line.data[at * line.stride]));
         let equal = pairs.clone().filter(|&[a, b]| a == b && a != 0.0).count();
         if equal == 0 {

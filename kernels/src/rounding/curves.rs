@@ -1,6 +1,6 @@
 //! Errors through curved functions, found by probing the function on both sides.
 
-use super::local::{Local, Point};
+use super::local::{LocalError, OperandPoint};
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
 
 /// A smaller step than this share of the argument would drown in the rounding of `f64` itself.
@@ -15,13 +15,13 @@ const WAVE_AT_RANDOM: f64 = 1.25;
 /// A function's value at `x`, with the slope that accounts for its worst move within the error.
 /// `x` is never below `floor`.
 #[inline]
-pub(crate) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Local<1> {
+pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, floor: f64) -> LocalError<1> {
     let value = function(x.value);
     if x.variance == f64::INFINITY {
-        return Local::unbounded(value);
+        return LocalError::unbounded(value);
     }
     if x.variance == 0.0 || !x.value.is_finite() {
-        return Local::new(value, [0.0]);
+        return LocalError::new(value, [0.0]);
     }
     let deviation = x.variance.sqrt();
     let moves = |step: f64| {
@@ -35,7 +35,7 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
             && [step, -step]
                 .into_iter()
                 .all(|step| function(x.value + step).total_cmp(&value).is_eq());
-        return if stays { Local::new(value, [0.0]) } else { Local::unbounded(value) };
+        return if stays { LocalError::new(value, [0.0]) } else { LocalError::unbounded(value) };
     }
     let mut slope = up.abs().max(down.abs()) / step.max(UNLIKELY * deviation);
     // A function may level off within a large error, or where its moves to the two sides differ.
@@ -47,7 +47,7 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
     let curvature = (up + down) / 2.0 * (deviation / step).min(1.0).powi(2);
     // What the slope has over the mean one is no tangent, so it cannot be counted on to cancel another error.
     let bend = slope - (up - down).abs() / 2.0 / step.max(UNLIKELY * deviation);
-    Local::new(value, [slope.copysign(up - down)])
+    LocalError::new(value, [slope.copysign(up - down)])
         .plus(BEND * bend * bend * x.variance)
         .drifting(curvature)
 }
@@ -55,12 +55,12 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: Point, floor: f64) -> Loca
 /// A sine or cosine with this value and slope. Probing would miss whole periods, and at large
 /// arguments would not move at all. However uncertain the argument is, it stays within ±1.
 #[inline]
-pub(crate) fn wave(value: f64, slope: f64, variance: f64) -> Local<1> {
+pub(crate) fn wave(value: f64, slope: f64, variance: f64) -> LocalError<1> {
     if variance == f64::INFINITY {
-        return Local::unbounded(value);
+        return LocalError::unbounded(value);
     }
     let deviation = variance.sqrt();
     let steepest =
         (slope.abs() + UNLIKELY / 2.0 * deviation).min(1.0).min(WAVE_AT_RANDOM / deviation);
-    Local::new(value, [steepest.copysign(slope)]).drifting(-value * (variance / 2.0).min(1.0))
+    LocalError::new(value, [steepest.copysign(slope)]).drifting(-value * (variance / 2.0).min(1.0))
 }

@@ -2,9 +2,9 @@
 
 use super::alike::{equal_share, looked_at};
 use super::limits::Averages;
-use super::local::Point;
+use super::local::OperandPoint;
 use super::precision::rounded_square;
-use super::samples::{Energies, Sample};
+use super::samples::{ErrorSample, SquaredErrors};
 use crate::host::pages;
 use std::sync::Arc;
 
@@ -17,12 +17,12 @@ pub struct Estimate {
     pub(crate) deviation: Vec<Deviation>,
     /// For each sample, each element's error in units of its deviation. Empty when there is no error,
     /// or nothing reads it.
-    pub(crate) samples: Vec<Vec<Sample>>,
+    pub(crate) samples: Vec<Vec<ErrorSample>>,
     /// What is kept of samples that nothing reads.
-    pub(crate) energies: Energies,
+    pub(crate) energies: SquaredErrors,
     pub(crate) rms_limits: Averages<f64>,
-    pub(crate) alternatives: Vec<Alternative>,
-    pub(crate) traits: Traits,
+    pub(crate) alternatives: Vec<TieBranch>,
+    pub(crate) traits: Provenance,
     /// How many of its elements have an error of the size of a jump, in place of a tie that can be followed.
     pub(crate) blurred: usize,
     /// How many are so far out in the tail of a bounded function that its absolute error leaves them no digit.
@@ -31,7 +31,7 @@ pub struct Estimate {
 
 /// What later operations need to know of how a tensor was made.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Traits {
+pub(crate) struct Provenance {
     /// No sound implementation gives an element below this.
     pub floor: Option<f64>,
     /// The length of the sums that gave these values, if sums did.
@@ -80,7 +80,7 @@ impl Deviation {
 
 /// An element's value on one side of a tie: a jump that rounding may cross.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Alternative {
+pub struct TieBranch {
     /// The element's row-major position.
     pub flat: usize,
     /// The exact value there.
@@ -128,12 +128,12 @@ impl Estimate {
     }
 
     /// The results that are right near ties, in order of their elements. Exact's own comes first.
-    pub fn alternatives(&self) -> &[Alternative] {
+    pub fn alternatives(&self) -> &[TieBranch] {
         &self.alternatives
     }
 
     /// The estimate with these sides of its ties taken.
-    pub fn on_sides<'a>(&self, sides: impl IntoIterator<Item = &'a Alternative>) -> Self {
+    pub fn on_sides<'a>(&self, sides: impl IntoIterator<Item = &'a TieBranch>) -> Self {
         let mut taken = self.bare();
         sides.into_iter().for_each(|side| taken.take(side));
         taken
@@ -163,7 +163,7 @@ impl Estimate {
     }
 
     /// Puts an element on one side of its tie.
-    pub(crate) fn take(&mut self, side: &Alternative) {
+    pub(crate) fn take(&mut self, side: &TieBranch) {
         if side.deviation > 0.0 {
             self.deviation.resize(self.value.len(), Deviation::ZERO);
         }
@@ -183,8 +183,8 @@ impl Estimate {
     }
 
     #[inline]
-    pub(crate) fn point(&self, flat: usize) -> Point {
-        Point { value: self.value[flat], variance: self.variance(flat) }
+    pub(crate) fn point(&self, flat: usize) -> OperandPoint {
+        OperandPoint { value: self.value[flat], variance: self.variance(flat) }
     }
 
     /// Its floor, or -Inf if it has none.
@@ -226,7 +226,8 @@ impl Estimate {
         };
         let shares: Vec<f64> = looked_at(self).map(share).collect();
         let last_rounding = shares.iter().sum::<f64>() / shares.len().max(1) as f64;
-        let energies = if self.samples.is_empty() { &self.energies } else { &Energies::of(self) };
+        let energies =
+            if self.samples.is_empty() { &self.energies } else { &SquaredErrors::of(self) };
         let Averages { even, plain } = energies.scatters(equal_share(self));
         Averages { even: even.limit(last_rounding), plain: plain.limit(last_rounding) }
     }

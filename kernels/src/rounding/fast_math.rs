@@ -1,6 +1,6 @@
 //! The errors of CUDA's fast intrinsics, from the tables of its programming guide and the PTX manual.
 
-use super::local::Local;
+use super::local::LocalError;
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, PI};
 
 /// The largest relative size of one unit in the last place of an `f32`.
@@ -44,7 +44,7 @@ pub(crate) fn of_power(base: f64, exponent: f64, y: f64) -> f64 {
     if y == 0.0 { 0.0 } else { (LN_2 * exponent.abs() * of_log2 + 2.0 * ULP) * y }
 }
 
-impl<const N: usize> Local<N> {
+impl<const N: usize> LocalError<N> {
     /// Adds an approximation's error of up to `bound`. It may be that large throughout, and it changes
     /// slowly with the argument, so half of its variance pulls all elements one way.
     #[inline]

@@ -4,7 +4,7 @@
 //! sample, and an error that two values share drops out of their difference.
 
 use super::estimate::Deviation;
-use super::samples::{self, SAMPLE_STEP, Sample};
+use super::samples::{self, ErrorSample, SAMPLE_STEP};
 use super::{Estimate, REACH};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -12,26 +12,26 @@ use std::rc::Rc;
 
 /// One element of a tensor.
 #[derive(Clone, Copy)]
-pub(crate) struct Value<'a> {
+pub(crate) struct ElementRef<'a> {
     tensor: &'a Estimate,
     flat: usize,
 }
 
 /// What all copies of a value have in common. Two roundings draw their samples independently, so no other value has it.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Identity {
+pub(crate) struct ValueIdentity {
     bits: u64,
     deviation: Deviation,
-    samples: Vec<Sample>,
+    samples: Vec<ErrorSample>,
 }
 
 impl Estimate {
-    pub(crate) fn at(&self, flat: usize) -> Value<'_> {
-        Value { tensor: self, flat }
+    pub(crate) fn at(&self, flat: usize) -> ElementRef<'_> {
+        ElementRef { tensor: self, flat }
     }
 }
 
-impl Value<'_> {
+impl ElementRef<'_> {
     pub fn exact(self) -> f64 {
         self.tensor.value[self.flat]
     }
@@ -40,7 +40,7 @@ impl Value<'_> {
         self.tensor.deviation(self.flat)
     }
 
-    fn samples(self) -> impl Iterator<Item = Sample> {
+    fn samples(self) -> impl Iterator<Item = ErrorSample> {
         let errs = self.deviation() > 0.0;
         self.tensor.samples.iter().filter(move |_| errs).map(move |sample| sample[self.flat])
     }
@@ -51,8 +51,8 @@ impl Value<'_> {
         self.deviation() * f64::from(f32::from(steps) * SAMPLE_STEP)
     }
 
-    pub fn identity(self) -> Identity {
-        Identity {
+    pub fn identity(self) -> ValueIdentity {
+        ValueIdentity {
             bits: self.exact().to_bits(),
             deviation: Deviation::new(self.deviation()),
             samples: self.samples().collect(),
@@ -100,18 +100,18 @@ impl Value<'_> {
 }
 
 /// A maximum, a minimum or a rank of a sort, with the elements of which rounding may pick any.
-pub(crate) struct Contest {
+pub(crate) struct Selection {
     /// How often each of those elements occurs.
-    pub candidates: HashMap<Identity, usize>,
+    pub candidates: HashMap<ValueIdentity, usize>,
     /// How many of them come before the result.
     pub rank: usize,
     /// Whether the largest comes first.
     pub descending: bool,
 }
 
-impl Contest {
+impl Selection {
     pub fn new<'a>(
-        candidates: impl Iterator<Item = Value<'a>>,
+        candidates: impl Iterator<Item = ElementRef<'a>>,
         rank: usize,
         descending: bool,
     ) -> Self {
@@ -123,16 +123,16 @@ impl Contest {
 
 /// The contests of one run of the graph, by their results. A comparison finds them wherever a result was moved to.
 #[derive(Default)]
-pub(crate) struct Contests(RefCell<HashMap<Identity, Rc<Contest>>>);
+pub(crate) struct Selections(RefCell<HashMap<ValueIdentity, Rc<Selection>>>);
 
-impl Contests {
-    pub fn record(&self, result: Value<'_>, contest: Contest) {
+impl Selections {
+    pub fn record(&self, result: ElementRef<'_>, contest: Selection) {
         if result.deviation().is_normal() {
             self.0.borrow_mut().insert(result.identity(), Rc::new(contest));
         }
     }
 
-    pub fn of(&self, result: Value<'_>) -> Option<Rc<Contest>> {
+    pub fn of(&self, result: ElementRef<'_>) -> Option<Rc<Selection>> {
         let all = self.0.borrow();
         if all.is_empty() { None } else { all.get(&result.identity()).cloned() }
     }

@@ -3,11 +3,11 @@
 //! Such an element gets its sides as alternatives, exact's own first. It also gets an error of the jump's
 //! size, which stands if the sides are too many to follow.
 
-use super::local::Local;
+use super::local::LocalError;
 use super::precision::larger;
 use super::samples::pointwise::map;
-use super::{Alternative, Estimate, Precision, REACH};
-use crate::tensor::float::Format;
+use super::{Estimate, NodePrecision, REACH, TieBranch};
+use crate::tensor::float::FloatFormat;
 use std::sync::Arc;
 
 /// The variance that stands for "may be off by this jump". It is that of a rounding error with the same
@@ -22,14 +22,14 @@ fn either(jump: f64) -> f64 {
 const CROSSING: f64 = 0.25;
 
 /// A result in the making.
-pub(crate) struct Jumps {
+pub(crate) struct DiscontinuousResult {
     pub value: Vec<f64>,
     /// For each element, how far its other sides may be, or nothing yet.
     jump: Vec<f64>,
-    alternatives: Vec<Alternative>,
+    alternatives: Vec<TieBranch>,
 }
 
-impl Jumps {
+impl DiscontinuousResult {
     pub fn new(value: Vec<f64>) -> Self {
         Self { value, jump: vec![], alternatives: vec![] }
     }
@@ -44,11 +44,11 @@ impl Jumps {
     pub fn tie(&mut self, flat: usize, others: impl Iterator<Item = f64> + Clone) {
         let own = self.value[flat];
         self.doubt(flat, others.clone().map(|other| other - own).fold(0.0, larger));
-        let side = |value| Alternative { flat, value, deviation: 0.0 };
+        let side = |value| TieBranch { flat, value, deviation: 0.0 };
         self.alternatives.extend([own].into_iter().chain(others).map(side));
     }
 
-    pub fn finish(self, to: &[usize], precision: &Precision) -> Estimate {
+    pub fn finish(self, to: &[usize], precision: &NodePrecision) -> Estimate {
         let values = Estimate::exact(to, self.value);
         if self.jump.is_empty() {
             return values;
@@ -58,11 +58,11 @@ impl Jumps {
 }
 
 /// `x`, with each element perhaps off by its jump.
-pub(crate) fn with_jumps(x: Estimate, jumps: Vec<f64>, precision: &Precision) -> Estimate {
+pub(crate) fn with_jumps(x: Estimate, jumps: Vec<f64>, precision: &NodePrecision) -> Estimate {
     let jumps = Estimate::exact(&x.shape, jumps);
     map([x, jumps].map(Arc::new), precision, |[x, jump], _| match jump.value {
-        f64::INFINITY | f64::NEG_INFINITY => Local::unbounded(x.value),
-        jump => Local::new(x.value, [1.0, 0.0]).plus(either(jump)).drifting(CROSSING * jump),
+        f64::INFINITY | f64::NEG_INFINITY => LocalError::unbounded(x.value),
+        jump => LocalError::new(x.value, [1.0, 0.0]).plus(either(jump)).drifting(CROSSING * jump),
     })
 }
 
@@ -71,13 +71,17 @@ pub(crate) fn steps(
     x: Arc<Estimate>,
     function: &dyn Fn(f64) -> f64,
     is_open: impl Fn(f64) -> bool,
-    precision: &Precision,
+    precision: &NodePrecision,
 ) -> Estimate {
     staircase(x, function, &|_| 1.0, &is_open, precision)
 }
 
 /// Rounding to a format as a step of the formula, which every sound kernel takes.
-pub(crate) fn quantised(x: Arc<Estimate>, format: Format, precision: &Precision) -> Estimate {
+pub(crate) fn quantised(
+    x: Arc<Estimate>,
+    format: FloatFormat,
+    precision: &NodePrecision,
+) -> Estimate {
     staircase(x, &|x| format.nearest(x), &|x| format.ulp(x), &|_| false, precision)
 }
 
@@ -87,9 +91,9 @@ fn staircase(
     function: &dyn Fn(f64) -> f64,
     height: &dyn Fn(f64) -> f64,
     is_open: &dyn Fn(f64) -> bool,
-    precision: &Precision,
+    precision: &NodePrecision,
 ) -> Estimate {
-    let mut out = Jumps::new(x.value.iter().map(|&x| function(x)).collect());
+    let mut out = DiscontinuousResult::new(x.value.iter().map(|&x| function(x)).collect());
     let mut heights = vec![];
     // No rounding makes a square or a sigmoid negative.
     let lowest = x.positive_floor().map_or(f64::NEG_INFINITY, |_| 0.0);
@@ -118,7 +122,7 @@ fn staircase(
     let (alternatives, heights) =
         (std::mem::take(&mut stepped.alternatives), Estimate::exact(&x.shape, heights));
     let blurred = map([Arc::new(stepped), x, Arc::new(heights)], precision, |[y, _, height], _| {
-        let passed = Local::new(y.value, [1.0, f64::from(height.value > 0.0), 0.0]);
+        let passed = LocalError::new(y.value, [1.0, f64::from(height.value > 0.0), 0.0]);
         passed.plus(either(height.value)).drifting(CROSSING * height.value)
     });
     Estimate { alternatives, blurred: spanning, ..blurred }

@@ -21,7 +21,7 @@ pub fn of_element(count: usize) -> f64 {
 
 /// How large a root mean square of errors, in deviations, is in the samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Scatter {
+pub(crate) struct RmsSpread {
     /// Its usual size. It is below 1 where the elements' deviations are on the safe side.
     pub typical: f64,
     /// One over the root of the number of independent errors: 1 if all elements err together.
@@ -30,7 +30,7 @@ pub(crate) struct Scatter {
     pub as_rounded: f64,
 }
 
-impl Scatter {
+impl RmsSpread {
     /// The limit of that root mean square, if the last rounding has this share of the variance.
     pub fn limit(self, last_rounding: f64) -> f64 {
         let by_chance = self.spread * (PER_SPREAD[0] + PER_SPREAD[1] * self.spread);
@@ -57,13 +57,16 @@ mod tests {
         let rounded = |x: f64| (x * 100.0).round() / 100.0;
         assert_eq!([0, 1, 100, 4_000_000].map(of_element).map(rounded), [5.39, 5.39, 6.18, 7.71]);
         let limit = |typical, spread, last| {
-            rounded(Scatter { typical, spread, as_rounded: 0.0 }.limit(last))
+            rounded(RmsSpread { typical, spread, as_rounded: 0.0 }.limit(last))
         };
         assert_eq!(
             [limit(1.0, 0.0, 0.0), limit(1.0, 0.0, 1.0), limit(2.0, 0.0, 1.0)],
             [1.15, 1.5, 3.0]
         );
         assert_eq!([limit(1.0, 0.2, 0.0), limit(1.0, 1.0, 0.0)], [1.56, 5.35]);
-        assert_eq!(rounded(Scatter { typical: 1.0, spread: 0.0, as_rounded: 2.0 }.limit(1.0)), 2.3);
+        assert_eq!(
+            rounded(RmsSpread { typical: 1.0, spread: 0.0, as_rounded: 2.0 }.limit(1.0)),
+            2.3
+        );
     }
 }

@@ -4,12 +4,12 @@ use super::REACH;
 
 /// One element of an operand.
 #[derive(Clone, Copy)]
-pub(crate) struct Point {
+pub(crate) struct OperandPoint {
     pub value: f64,
     pub variance: f64,
 }
 
-impl Point {
+impl OperandPoint {
     /// Whether a sound implementation might have `x` here.
     #[inline]
     pub fn reaches(self, x: f64) -> bool {
@@ -21,7 +21,7 @@ impl Point {
 /// Whether a result is rounded when it is stored. It is as wide as a value, so that rules vectorise.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u64)]
-pub(crate) enum Store {
+pub(crate) enum StoreRounding {
     /// It is one of the operands' values, or an integer.
     Unchanged,
     /// It has the digits of an operand, so only the subnormal range can round it.
@@ -34,7 +34,7 @@ pub(crate) enum Store {
 
 /// What an operation does at one element.
 #[derive(Clone, Copy)]
-pub(crate) struct Local<const N: usize> {
+pub(crate) struct LocalError<const N: usize> {
     pub value: f64,
     /// How much of each operand's error arrives.
     pub slopes: [f64; N],
@@ -45,12 +45,12 @@ pub(crate) struct Local<const N: usize> {
     /// If the rounding is that of adding this to a stored value, and else NaN.
     pub addend: f64,
     /// How the result itself is rounded, on top of that.
-    pub store: Store,
+    pub store: StoreRounding,
     /// Whether a sound result may be anything.
     pub is_open: bool,
 }
 
-impl<const N: usize> Local<N> {
+impl<const N: usize> LocalError<N> {
     /// A result that adds no error.
     #[inline]
     pub fn new(value: f64, slopes: [f64; N]) -> Self {
@@ -60,7 +60,7 @@ impl<const N: usize> Local<N> {
             variance: 0.0,
             drift: 0.0,
             addend: f64::NAN,
-            store: Store::Unchanged,
+            store: StoreRounding::Unchanged,
             is_open: false,
         }
     }
@@ -83,13 +83,13 @@ impl<const N: usize> Local<N> {
 
     /// A result that is rounded as `store` says, unless it `is_exact` so far.
     #[inline(always)]
-    pub fn rounded(self, store: Store, is_exact: bool) -> Self {
-        Self { store: if is_exact { Store::FromExact } else { store }, ..self }
+    pub fn rounded(self, store: StoreRounding, is_exact: bool) -> Self {
+        Self { store: if is_exact { StoreRounding::FromExact } else { store }, ..self }
     }
 
     /// Adds the rounding of the result.
     #[inline]
     pub fn stored(self) -> Self {
-        Self { store: Store::Rounded, ..self }
+        Self { store: StoreRounding::Rounded, ..self }
     }
 }

@@ -20,8 +20,8 @@ pub(crate) mod summation;
 pub(crate) mod thresholds;
 pub(crate) mod wgsl;
 
-pub use estimate::{Alternative, Estimate};
-pub(crate) use precision::Precision;
+pub use estimate::{Estimate, TieBranch};
+pub(crate) use precision::NodePrecision;
 pub use precision::{Contract, Convolution, Subnormals};
 
 pub(crate) use thresholds::REACH;

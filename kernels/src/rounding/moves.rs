@@ -1,8 +1,8 @@
 //! Carrying errors through operations that move elements.
 
 use super::Estimate;
-use super::estimate::{Deviation, Traits};
-use crate::tensor::movement::{self, Move, Operand};
+use super::estimate::{Deviation, Provenance};
+use crate::tensor::movement::{self, Rearrangement, Shaped};
 use crate::tensor::shape;
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use std::sync::Arc;
 /// To lines along an axis that are contiguous.
 struct ToLines(usize);
 
-impl Move for ToLines {
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], _: &[usize], _: T) -> Vec<T> {
+impl Rearrangement for ToLines {
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], _: &[usize], _: T) -> Vec<T> {
         let (data, from) = operands[0];
         movement::to_lines(data, from, self.0).into_owned()
     }
@@ -20,8 +20,8 @@ impl Move for ToLines {
 /// Back from such lines.
 struct FromLines(usize);
 
-impl Move for FromLines {
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], to: &[usize], _: T) -> Vec<T> {
+impl Rearrangement for FromLines {
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], to: &[usize], _: T) -> Vec<T> {
         movement::from_lines(operands[0].0.to_vec(), to, self.0)
     }
 }
@@ -29,7 +29,7 @@ impl Move for FromLines {
 /// Moves one array of each operand. An empty one stands for `fill` throughout.
 fn moved<T: Copy>(
     operands: &[&Estimate],
-    (how, to): (&impl Move, &[usize]),
+    (how, to): (&impl Rearrangement, &[usize]),
     pick: impl Fn(&Estimate) -> &[T],
     fill: T,
 ) -> Vec<T> {
@@ -44,7 +44,12 @@ fn moved<T: Copy>(
 
 impl Estimate {
     /// The result of moving elements. Padding has the value `fill` and no error.
-    pub(crate) fn rearranged(operands: &[&Self], how: &impl Move, to: &[usize], fill: f64) -> Self {
+    pub(crate) fn rearranged(
+        operands: &[&Self],
+        how: &impl Rearrangement,
+        to: &[usize],
+        fill: f64,
+    ) -> Self {
         let mut out = Self::exact(to, moved(operands, (how, to), |x| &x.value, fill));
         if !operands.iter().all(|x| x.is_exact()) {
             out.deviation = moved(operands, (how, to), |x| &x.deviation, Deviation::ZERO);
@@ -78,6 +83,6 @@ impl Estimate {
             return lines.reshaped(to);
         }
         let moved = Self::rearranged(&[&lines], &FromLines(axis), to, 0.0);
-        Self { energies: lines.energies, traits: Traits::default(), ..moved }
+        Self { energies: lines.energies, traits: Provenance::default(), ..moved }
     }
 }

@@ -2,10 +2,10 @@
 
 use super::fast_math;
 use super::samples::Sampler;
-use super::wgsl::Wgsl;
+use super::wgsl::WgslBounds;
 use crate::DType;
 use crate::tensor::dtype;
-use crate::tensor::float::{self, EXPONENT, Format, STEPS_OF_F64};
+use crate::tensor::float::{self, EXPONENT, FloatFormat, STEPS_OF_F64};
 
 /// The precision that an implementation declares.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,8 +58,8 @@ pub(crate) const MIN_VARIANCE: f64 = 1e-290;
 
 /// The error of rounding to one format.
 #[derive(Clone, Copy)]
-pub(crate) struct Rounding {
-    pub format: Format,
+pub(crate) struct FormatRounding {
+    pub format: FloatFormat,
     /// The variance of one rounding, for a value of size 1.
     pub relative: f64,
     /// The variance of one rounding in the subnormal range.
@@ -68,9 +68,9 @@ pub(crate) struct Rounding {
     flushed_below: f64,
 }
 
-impl Rounding {
+impl FormatRounding {
     fn new(dtype: DType, subnormals: Subnormals) -> Self {
-        let mut format = Format::of(dtype);
+        let mut format = FloatFormat::of(dtype);
         if subnormals == Subnormals::Lossless {
             format.min_normal = f64::MIN_POSITIVE;
         }
@@ -121,19 +121,19 @@ impl Rounding {
 
 /// The roundings that one node may make.
 #[derive(Clone, Copy)]
-pub(crate) struct Precision {
+pub(crate) struct NodePrecision {
     /// The node's dtype.
     pub dtype: DType,
     /// Of each step inside the operation.
-    pub work: Rounding,
+    pub work: FormatRounding,
     /// Of a running sum.
-    pub accumulator: Rounding,
+    pub accumulator: FormatRounding,
     /// Of the result.
-    pub store: Rounding,
+    pub store: FormatRounding,
     pub tf32: bool,
     pub convolution: Convolution,
     pub fast_math: bool,
-    pub wgsl: Option<&'static Wgsl>,
+    pub wgsl: Option<&'static WgslBounds>,
     /// Whether nothing is rounded to 16 bits on the way.
     pub once: bool,
     /// Whether nothing underflows.
@@ -144,7 +144,7 @@ pub(crate) struct Precision {
 
 /// What decides a node's roundings, besides the contract.
 #[derive(Clone, Copy)]
-pub(crate) struct Storing {
+pub(crate) struct NodeStorage {
     pub dtype: DType,
     /// Whether the result may be stored in the dtype, and not just in its working type.
     pub is_narrow: bool,
@@ -154,32 +154,32 @@ pub(crate) struct Storing {
     pub is_regrouped: bool,
 }
 
-impl Precision {
-    pub fn new(storing: Storing, contract: Contract, sampler: Sampler) -> Self {
-        let Storing { dtype, is_narrow, is_computed_with, is_regrouped } = storing;
+impl NodePrecision {
+    pub fn new(storing: NodeStorage, contract: Contract, sampler: Sampler) -> Self {
+        let NodeStorage { dtype, is_narrow, is_computed_with, is_regrouped } = storing;
         let work = dtype::working(dtype);
         let subnormals = match contract.subnormals {
             Subnormals::Lossless if !is_computed_with => Subnormals::Gradual,
             other => other,
         };
         let accumulator = contract.accumulate.filter(|_| dtype.is_float()).unwrap_or(work);
-        let mut store = Rounding::new(if is_narrow { dtype } else { work }, subnormals);
+        let mut store = FormatRounding::new(if is_narrow { dtype } else { work }, subnormals);
         if is_regrouped {
             // Regrouping a chain into a tree, as a parallel scan does, takes about twice the roundings, in the working type.
-            store.relative += Rounding::new(work, subnormals).relative;
+            store.relative += FormatRounding::new(work, subnormals).relative;
         }
         Self {
             dtype,
-            work: Rounding::new(work, contract.subnormals),
-            accumulator: Rounding::new(accumulator, contract.subnormals),
+            work: FormatRounding::new(work, contract.subnormals),
+            accumulator: FormatRounding::new(accumulator, contract.subnormals),
             store,
             tf32: contract.tf32 && work == DType::F32,
             convolution: contract.convolution,
             fast_math: contract.fast_math && work == DType::F32,
             wgsl: match dtype {
                 _ if !contract.wgsl || work != DType::F32 => None,
-                DType::F16 if !contract.once => Some(&Wgsl::F16),
-                _ => Some(&Wgsl::F32),
+                DType::F16 if !contract.once => Some(&WgslBounds::F16),
+                _ => Some(&WgslBounds::F32),
             },
             once: contract.once,
             is_lossless: contract.subnormals == Subnormals::Lossless,
@@ -206,7 +206,7 @@ impl Precision {
     pub fn storing_in(&self, dtype: DType) -> Self {
         let subnormals =
             if self.store.flushes() { Subnormals::Flushed } else { Subnormals::Gradual };
-        Self { store: Rounding::new(dtype, subnormals), ..*self }
+        Self { store: FormatRounding::new(dtype, subnormals), ..*self }
     }
 
     /// The variance of an error that is uniform within `size` unit roundoffs of the working type.
@@ -233,7 +233,7 @@ impl Precision {
     pub fn approximation(
         &self,
         of_cuda: impl FnOnce() -> f64,
-        of_wgsl: impl FnOnce(Wgsl) -> f64,
+        of_wgsl: impl FnOnce(WgslBounds) -> f64,
     ) -> f64 {
         larger(
             if self.fast_math { of_cuda() } else { 0.0 },

@@ -1,9 +1,9 @@
 //! The rounding error of adding up a line of terms, in any order.
 
-use super::alike::{Partners, Strided, is_ramp};
+use super::alike::{ComparedPairs, StridedLine, is_ramp};
 use super::precision::MIN_VARIANCE;
-use super::precision::{Rounding, larger, rounded_square};
-use super::samples::Entry;
+use super::precision::{FormatRounding, larger, rounded_square};
+use super::samples::ElementEstimate;
 
 use crate::tensor::float::is_power_of_two;
 
@@ -26,7 +26,7 @@ const STEP_SIZES: i32 = 4;
 
 /// What the error of a sum depends on.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Profile {
+pub(crate) struct SumProfile {
     pub len: f64,
     pub sum: f64,
     pub squares: f64,
@@ -40,7 +40,7 @@ pub(crate) struct Profile {
 }
 
 /// `N` sums that run side by side, from left to right.
-pub(crate) struct Running<const N: usize> {
+pub(crate) struct RunningSums<const N: usize> {
     /// Of the terms in every other place, with the latest one in the second.
     alternate: [[f64; N]; 2],
     squares: [f64; N],
@@ -53,7 +53,7 @@ pub(crate) struct Running<const N: usize> {
     pub signs: [f64; N],
 }
 
-impl<const N: usize> Running<N> {
+impl<const N: usize> RunningSums<N> {
     #[inline(always)]
     pub fn over(terms: impl Iterator<Item = [f64; N]>) -> Self {
         let zeros = [0.0; N];
@@ -88,13 +88,13 @@ impl<const N: usize> Running<N> {
     pub fn profile(
         &self,
         i: usize,
-        line: Strided<'_>,
-        partners: &Partners,
-        accumulator: &Rounding,
-    ) -> Profile {
+        line: StridedLine<'_>,
+        partners: &ComparedPairs,
+        accumulator: &FormatRounding,
+    ) -> SumProfile {
         let step = accumulator.format.ulp(self.largest[i]);
         let is_absorbed = |term: f64| term.abs() <= step / 2.0;
-        let mut profile = Profile {
+        let mut profile = SumProfile {
             len: line.len as f64,
             sum: self.alternate[0][i] + self.alternate[1][i],
             squares: self.squares[i],
@@ -119,10 +119,15 @@ impl<const N: usize> Running<N> {
     }
 }
 
-impl Profile {
-    pub fn of(line: &[f64], partners: &Partners, accumulator: &Rounding) -> Self {
-        let sums = Running::over(line.iter().map(|&term| [term]));
-        sums.profile(0, Strided { data: line, len: line.len(), stride: 1 }, partners, accumulator)
+impl SumProfile {
+    pub fn of(line: &[f64], partners: &ComparedPairs, accumulator: &FormatRounding) -> Self {
+        let sums = RunningSums::over(line.iter().map(|&term| [term]));
+        sums.profile(
+            0,
+            StridedLine { data: line, len: line.len(), stride: 1 },
+            partners,
+            accumulator,
+        )
     }
 
     /// Partial sums that grow evenly have a third of the total's square on average.
@@ -133,7 +138,7 @@ impl Profile {
 
     /// The variance of the errors that fall at random, in a usual sum like this one.
     #[inline]
-    fn random_variance(&self, accumulator: &Rounding) -> f64 {
+    fn random_variance(&self, accumulator: &FormatRounding) -> f64 {
         // NaN, for a total of zero, gives way in `min`.
         let rounded = (rounded_square(self.sum) / (self.sum * self.sum)).min(1.0);
         let shuffled =
@@ -144,7 +149,7 @@ impl Profile {
 
     /// The variance of the errors that all fall one way: those of equal terms, and of absorbed ones.
     #[inline]
-    fn steady_variance(&self, accumulator: &Rounding) -> f64 {
+    fn steady_variance(&self, accumulator: &FormatRounding) -> f64 {
         let bounded = 1.0 / (BOUND_IN_DEVIATIONS * BOUND_IN_DEVIATIONS);
         // A rounding's variance is a third of the squared unit roundoff.
         let worst = WORST_CASE
@@ -158,9 +163,9 @@ impl Profile {
     }
 
     #[inline]
-    pub fn errors(&self, accumulator: &Rounding) -> Errors {
+    pub fn errors(&self, accumulator: &FormatRounding) -> SumErrors {
         let steady = self.steady_variance(accumulator);
-        Errors {
+        SumErrors {
             variance: self.random_variance(accumulator) + (1.0 - COMMON_SHARE) * steady,
             caution: accumulator.relative * (STRAYING - USUAL_STRAYING) * self.len * self.squares,
             drift: if steady > 0.0 {
@@ -174,7 +179,7 @@ impl Profile {
 
 /// The error of a sum.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Errors {
+pub(crate) struct SumErrors {
     /// The variance of the sum's own error.
     pub variance: f64,
     /// What a sum that strays far on its way has on top. Any one element may, but the samples need not.
@@ -183,7 +188,7 @@ pub(crate) struct Errors {
     pub drift: f64,
 }
 
-impl Errors {
+impl SumErrors {
     /// The errors of `scale` times the sum.
     #[inline]
     pub fn times(self, scale: f64) -> Self {
@@ -196,9 +201,9 @@ impl Errors {
     }
 
     #[inline]
-    pub fn added_to(self, entry: Entry) -> Entry {
+    pub fn added_to(self, entry: ElementEstimate) -> ElementEstimate {
         let (carried, own) = (entry.carried + self.caution, entry.own + self.variance);
-        Entry { carried, own, drift: entry.drift + self.drift, ..entry }
+        ElementEstimate { carried, own, drift: entry.drift + self.drift, ..entry }
     }
 }
 
@@ -227,6 +232,6 @@ pub(crate) fn grid(values: impl IntoIterator<Item = f64>, enough: f64) -> f64 {
 
 /// Whether multiples of `grid` whose sizes add up to `bound` sum without error in any order.
 #[inline]
-pub(crate) fn is_lossless(grid: f64, bound: f64, accumulator: &Rounding) -> bool {
+pub(crate) fn is_lossless(grid: f64, bound: f64, accumulator: &FormatRounding) -> bool {
     bound * accumulator.format.unit <= grid && grid >= accumulator.format.min_normal
 }

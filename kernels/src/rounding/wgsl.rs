@@ -4,7 +4,7 @@ use std::f64::consts::{LN_2, PI};
 
 /// The bounds for arithmetic in one type.
 #[derive(Clone, Copy)]
-pub(crate) struct Wgsl {
+pub(crate) struct WgslBounds {
     /// The largest relative size of one unit in the last place.
     ulp: f64,
     /// The error of `exp(0)`, in those units.
@@ -24,7 +24,7 @@ const fn two_to(power: i32) -> f64 {
     f64::from_bits(((1023 + power) as u64) << 52)
 }
 
-impl Wgsl {
+impl WgslBounds {
     pub const F32: Self = Self {
         ulp: two_to(-23),
         exp: 3.0,

@@ -3,12 +3,12 @@
 //! A copy has only the thread that made it. So no other thread may be at work then, or it could leave a lock held.
 
 use crate::Result;
-use crate::tensor::fenced::Side;
+use crate::tensor::fenced::GuardedEnd;
 use std::time::Duration;
 
 /// The bytes that `work` gives, with its buffers fenced on one side. An error calls it `who`.
 #[cfg(not(unix))]
-pub fn run(_: &str, _: Side, _: Duration, _: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
+pub fn run(_: &str, _: GuardedEnd, _: Duration, _: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
     crate::bail!("`isolate` needs Unix; on Windows, use WSL")
 }
 
@@ -17,8 +17,8 @@ pub use unix::run;
 
 #[cfg(unix)]
 mod unix {
-    use super::{Duration, Result, Side};
-    use crate::run::process::Ending;
+    use super::{Duration, GuardedEnd, Result};
+    use crate::run::process::ProcessStatus;
     use crate::tensor::fenced;
     use crate::{Error, bail};
     use libc::{SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, c_int};
@@ -40,7 +40,7 @@ mod unix {
     /// The bytes that `work` gives, with its buffers fenced on one side. An error calls it `who`.
     pub fn run(
         who: &str,
-        side: Side,
+        side: GuardedEnd,
         timeout: Duration,
         work: impl FnOnce() -> Vec<u8>,
     ) -> Result<Vec<u8>> {
@@ -52,13 +52,15 @@ mod unix {
             Some(&DONE) if status.success() => Ok(reply[1..].to_vec()),
             Some(&MEMORY_FAULT) => Err(Error::memory_fault(format_args!("{who} {}", words()))),
             Some(&CRASH) => bail!("{who} {}", words()),
-            _ if status.signal() == Some(SIGALRM) => bail!("{who} {}", Ending::TimedOut(timeout)),
+            _ if status.signal() == Some(SIGALRM) => {
+                bail!("{who} {}", ProcessStatus::TimedOut(timeout))
+            }
             _ => bail!("{who} ended its process ({status})"),
         }
     }
 
     fn in_copy(
-        side: Side,
+        side: GuardedEnd,
         timeout: Duration,
         work: impl FnOnce() -> Vec<u8>,
     ) -> io::Result<(ExitStatus, Vec<u8>)> {

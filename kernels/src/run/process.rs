@@ -16,7 +16,7 @@ const WAIT_FOR_LOG: Duration = Duration::from_millis(200);
 
 /// What kind of program it is.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum ProcessRole {
     /// A compiler, or a runner of ours. Its standard error is kept apart.
     Tool,
     /// An outside engine. All that it prints counts as standard output, in order. It may be a script around the
@@ -26,7 +26,7 @@ pub enum Role {
 
 /// How a wait for a program ended. It is shown as what follows the program's name.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
+pub enum ProcessStatus {
     /// The program ended.
     Exited(ExitStatus),
     /// It was stopped after this time.
@@ -35,14 +35,14 @@ pub enum Ending {
     Answered,
 }
 
-impl Ending {
+impl ProcessStatus {
     /// The exit code, if the program gave one.
     pub fn code(self) -> Option<i32> {
         if let Self::Exited(status) = self { status.code() } else { None }
     }
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for ProcessStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exited(status) => write!(f, "failed ({status})"),
@@ -57,16 +57,16 @@ impl fmt::Display for Ending {
 }
 
 /// How a wait ended, and what the program printed meanwhile.
-pub struct Outcome {
+pub struct ProcessOutput {
     /// Why it ended.
-    pub ending: Ending,
+    pub ending: ProcessStatus,
     /// The standard output.
     pub stdout: Vec<u8>,
     /// The standard error.
     pub stderr: String,
 }
 
-impl Outcome {
+impl ProcessOutput {
     /// What went wrong with a tool, to follow its name.
     pub fn describe(&self) -> String {
         const MAX_LINES: usize = 30;
@@ -86,7 +86,12 @@ impl Outcome {
 }
 
 /// Runs a program to its end, with `input` on its standard input.
-pub fn run(command: Command, role: Role, input: &[u8], timeout: Duration) -> io::Result<Outcome> {
+pub fn run(
+    command: Command,
+    role: ProcessRole,
+    input: &[u8],
+    timeout: Duration,
+) -> io::Result<ProcessOutput> {
     let mut process = Process::start(command, role)?;
     process.send(input);
     process.input = None;
@@ -94,24 +99,25 @@ pub fn run(command: Command, role: Role, input: &[u8], timeout: Duration) -> io:
 }
 
 /// The number of a stream, 0 for standard output and 1 for standard error, and some bytes of it.
-type Piece = (usize, Vec<u8>);
+type OutputChunk = (usize, Vec<u8>);
 
 /// A running program, which is stopped when this is dropped.
 pub struct Process {
     child: Child,
-    role: Role,
+    role: ProcessRole,
     input: Option<Sender<Vec<u8>>>,
-    output: Receiver<Piece>,
+    output: Receiver<OutputChunk>,
 }
 
 impl Process {
     /// Starts it. The threads at its pipes are never joined, since its children may keep those open.
-    pub fn start(mut command: Command, role: Role) -> io::Result<Self> {
+    pub fn start(mut command: Command, role: ProcessRole) -> io::Result<Self> {
         let (pieces, output) = mpsc::channel();
         let stdout = pipe_to(0, pieces.clone())?;
-        let stderr = if role == Role::Engine { stdout.try_clone()? } else { pipe_to(1, pieces)? };
+        let stderr =
+            if role == ProcessRole::Engine { stdout.try_clone()? } else { pipe_to(1, pieces)? };
         #[cfg(unix)]
-        if role == Role::Engine {
+        if role == ProcessRole::Engine {
             std::os::unix::process::CommandExt::process_group(&mut command, 0);
         }
         let mut child = command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn()?;
@@ -138,31 +144,31 @@ impl Process {
         &mut self,
         timeout: Duration,
         has_answer: impl Fn(&[u8]) -> bool,
-    ) -> io::Result<Outcome> {
+    ) -> io::Result<ProcessOutput> {
         let (start, mut pause, mut printed) = (Instant::now(), PAUSES[0], [vec![], vec![]]);
         let ending = loop {
             if self.gather(&mut printed, Duration::ZERO) && has_answer(&printed[0]) {
-                break Ending::Answered;
+                break ProcessStatus::Answered;
             }
             if let Some(status) = self.child.try_wait()? {
-                let is_tool = self.role == Role::Tool;
+                let is_tool = self.role == ProcessRole::Tool;
                 self.gather(&mut printed, if is_tool { WAIT_FOR_RESULT } else { WAIT_FOR_LOG });
                 break if has_answer(&printed[0]) {
-                    Ending::Answered
+                    ProcessStatus::Answered
                 } else {
-                    Ending::Exited(status)
+                    ProcessStatus::Exited(status)
                 };
             }
             if start.elapsed() >= timeout {
                 self.stop()?;
                 self.gather(&mut printed, WAIT_FOR_LOG);
-                break Ending::TimedOut(timeout);
+                break ProcessStatus::TimedOut(timeout);
             }
             thread::sleep(pause);
             pause = (2 * pause).min(PAUSES[1]);
         };
         let [stdout, stderr] = printed;
-        Ok(Outcome { ending, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
+        Ok(ProcessOutput { ending, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
     }
 
     /// Adds what arrives until the pipes close or `patience` runs out, and returns whether anything did.
@@ -183,7 +189,7 @@ impl Process {
 
     fn stop(&mut self) -> io::Result<()> {
         #[cfg(unix)]
-        if self.role == Role::Engine && self.is_running() {
+        if self.role == ProcessRole::Engine && self.is_running() {
             // SAFETY: it takes no pointers. The child has not been reaped, so the group is still its own.
             unsafe { libc::killpg(self.child.id() as libc::pid_t, libc::SIGKILL) };
         }
@@ -199,7 +205,7 @@ impl Drop for Process {
 }
 
 /// A pipe whose bytes are sent on as pieces of `stream`. It is read for as long as anything can write to it.
-fn pipe_to(stream: usize, pieces: Sender<Piece>) -> io::Result<io::PipeWriter> {
+fn pipe_to(stream: usize, pieces: Sender<OutputChunk>) -> io::Result<io::PipeWriter> {
     const PIPE_CAPACITY: usize = 1 << 16;
     let (mut reader, writer) = io::pipe()?;
     thread::spawn(move || {

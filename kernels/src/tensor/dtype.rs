@@ -1,6 +1,6 @@
 //! Element types, and the one table of what each is.
 
-use super::float::{Format, MAX_INTEGER};
+use super::float::{FloatFormat, MAX_INTEGER};
 use std::fmt;
 
 /// The type of a tensor's elements.
@@ -35,7 +35,7 @@ pub enum DType {
 
 /// What a type's values are.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum DTypeKind {
     /// Set or not.
     Mask,
     /// Whole numbers, to which conversion truncates.
@@ -46,12 +46,12 @@ pub enum Kind {
         most: f64,
     },
     /// Numbers of this format, to which conversion rounds to nearest, ties to even.
-    Float(Format),
+    Float(FloatFormat),
 }
 
 /// A row of the table.
 #[derive(Clone, Copy, Debug)]
-pub struct Facts {
+pub struct DTypeInfo {
     /// The name in Rust, in options and in reports.
     pub name: &'static str,
     /// The name in CUDA.
@@ -59,7 +59,7 @@ pub struct Facts {
     /// The size of an element.
     pub bits: usize,
     /// Its values.
-    pub kind: Kind,
+    pub kind: DTypeKind,
     /// The type in which arithmetic on it is done, which holds all of its values.
     pub working: DType,
     /// The bits that stand in an element that a kernel has yet to write. No result may have them, so a
@@ -68,53 +68,53 @@ pub struct Facts {
 }
 
 /// The table.
-pub const fn facts(dtype: DType) -> Facts {
+pub const fn facts(dtype: DType) -> DTypeInfo {
     match dtype {
-        DType::F16 => Facts {
+        DType::F16 => DTypeInfo {
             name: "f16",
             cuda_name: "__half",
             bits: 16,
-            kind: Kind::Float(Format::ieee(5, 11)),
+            kind: DTypeKind::Float(FloatFormat::ieee(5, 11)),
             working: DType::F32,
             marker: Some(0xfff5),
         },
-        DType::BF16 => Facts {
+        DType::BF16 => DTypeInfo {
             name: "bf16",
             cuda_name: "__nv_bfloat16",
             bits: 16,
-            kind: Kind::Float(Format::ieee(8, 8)),
+            kind: DTypeKind::Float(FloatFormat::ieee(8, 8)),
             working: DType::F32,
             marker: Some(0xfff5),
         },
-        DType::F32 => Facts {
+        DType::F32 => DTypeInfo {
             name: "f32",
             cuda_name: "float",
             bits: 32,
-            kind: Kind::Float(Format::ieee(8, 24)),
+            kind: DTypeKind::Float(FloatFormat::ieee(8, 24)),
             working: DType::F32,
             marker: Some(0xfff5_fff5),
         },
-        DType::F64 => Facts {
+        DType::F64 => DTypeInfo {
             name: "f64",
             cuda_name: "double",
             bits: 64,
-            kind: Kind::Float(Format::ieee(11, 53)),
+            kind: DTypeKind::Float(FloatFormat::ieee(11, 53)),
             working: DType::F64,
             marker: Some(0xfff5_fff5_fff5_fff5),
         },
-        DType::Bool => Facts {
+        DType::Bool => DTypeInfo {
             name: "bool",
             cuda_name: "bool",
             bits: 8,
-            kind: Kind::Mask,
+            kind: DTypeKind::Mask,
             working: DType::F32,
             marker: Some(0xf5),
         },
-        DType::I64 => Facts {
+        DType::I64 => DTypeInfo {
             name: "i64",
             cuda_name: "long long",
             bits: 64,
-            kind: Kind::Integer { least: -MAX_INTEGER, most: MAX_INTEGER },
+            kind: DTypeKind::Integer { least: -MAX_INTEGER, most: MAX_INTEGER },
             working: DType::F64,
             marker: Some(0xfff5_fff5_fff5_fff5),
         },
@@ -122,19 +122,23 @@ pub const fn facts(dtype: DType) -> Facts {
         DType::U8 => short_integer("u8", "unsigned char", 0.0, 8),
         DType::I32 => short_integer("i32", "int", i32::MIN as f64, 32),
         DType::U32 => short_integer("u32", "unsigned", 0.0, 32),
-        DType::F8E4M3 => Facts {
+        DType::F8E4M3 => DTypeInfo {
             name: "f8e4m3",
             cuda_name: "__nv_fp8_e4m3",
             bits: 8,
-            kind: Kind::Float(Format { max: 448.0, has_infinity: false, ..Format::ieee(4, 4) }),
+            kind: DTypeKind::Float(FloatFormat {
+                max: 448.0,
+                has_infinity: false,
+                ..FloatFormat::ieee(4, 4)
+            }),
             working: DType::F32,
             marker: None,
         },
-        DType::F8E5M2 => Facts {
+        DType::F8E5M2 => DTypeInfo {
             name: "f8e5m2",
             cuda_name: "__nv_fp8_e5m2",
             bits: 8,
-            kind: Kind::Float(Format::ieee(5, 3)),
+            kind: DTypeKind::Float(FloatFormat::ieee(5, 3)),
             working: DType::F32,
             marker: Some(0xfd),
         },
@@ -146,9 +150,9 @@ const fn short_integer(
     cuda_name: &'static str,
     least: f64,
     bits: usize,
-) -> Facts {
-    let kind = Kind::Integer { least, most: least + ((1u64 << bits) - 1) as f64 };
-    Facts { name, cuda_name, bits, kind, working: DType::F64, marker: None }
+) -> DTypeInfo {
+    let kind = DTypeKind::Integer { least, most: least + ((1u64 << bits) - 1) as f64 };
+    DTypeInfo { name, cuda_name, bits, kind, working: DType::F64, marker: None }
 }
 
 /// Every type.
@@ -165,7 +169,7 @@ impl DType {
 
     /// Whether this is one of the floating-point types.
     pub const fn is_float(self) -> bool {
-        matches!(facts(self).kind, Kind::Float(_))
+        matches!(facts(self).kind, DTypeKind::Float(_))
     }
 }
 
@@ -183,7 +187,7 @@ pub const fn working(dtype: DType) -> DType {
 
 /// Whether it holds whole numbers. A mask does not.
 pub const fn is_integer(dtype: DType) -> bool {
-    matches!(facts(dtype).kind, Kind::Integer { .. })
+    matches!(facts(dtype).kind, DTypeKind::Integer { .. })
 }
 
 /// Whether it is an integer type whose arithmetic wraps around. That of `i64` never gets so far.
@@ -211,12 +215,12 @@ pub fn is_narrow(dtype: DType) -> bool {
 /// Whether `wide` is of the same kind as `other`, and has every value of it.
 pub fn holds(wide: DType, other: DType) -> bool {
     match (facts(wide).kind, facts(other).kind) {
-        (Kind::Mask, Kind::Mask) => true,
-        (Kind::Integer { least, most }, Kind::Integer { least: low, most: high }) => {
+        (DTypeKind::Mask, DTypeKind::Mask) => true,
+        (DTypeKind::Integer { least, most }, DTypeKind::Integer { least: low, most: high }) => {
             least <= low && high <= most
         }
-        (Kind::Float(wide), Kind::Float(other)) => wide.holds(other),
-        (Kind::Mask | Kind::Integer { .. } | Kind::Float(_), _) => false,
+        (DTypeKind::Float(wide), DTypeKind::Float(other)) => wide.holds(other),
+        (DTypeKind::Mask | DTypeKind::Integer { .. } | DTypeKind::Float(_), _) => false,
     }
 }
 
@@ -224,19 +228,19 @@ pub fn holds(wide: DType, other: DType) -> bool {
 /// that holds both.
 pub fn promote(a: DType, b: DType) -> DType {
     match (facts(a).kind, facts(b).kind) {
-        (Kind::Mask, _) | (Kind::Integer { .. }, Kind::Float(_)) => b,
-        (_, Kind::Mask) | (Kind::Float(_), Kind::Integer { .. }) => a,
+        (DTypeKind::Mask, _) | (DTypeKind::Integer { .. }, DTypeKind::Float(_)) => b,
+        (_, DTypeKind::Mask) | (DTypeKind::Float(_), DTypeKind::Integer { .. }) => a,
         _ if holds(a, b) => a,
         _ if holds(b, a) => b,
         _ if holds(DType::I32, a) && holds(DType::I32, b) => DType::I32,
-        (Kind::Integer { .. }, Kind::Integer { .. }) => DType::I64,
-        (Kind::Float(_), Kind::Float(_)) => DType::F32,
+        (DTypeKind::Integer { .. }, DTypeKind::Integer { .. }) => DType::I64,
+        (DTypeKind::Float(_), DTypeKind::Float(_)) => DType::F32,
     }
 }
 
 /// The sizes at which a float type is hard to compute in. Users keep seeds, so they never change.
 #[derive(Clone, Copy, Debug)]
-pub struct HardSizes {
+pub struct StressMagnitudes {
     /// A mean beside which the type still resolves a spread of 1.
     pub large_mean: f64,
     /// A size whose square still fits the working type.
@@ -244,7 +248,7 @@ pub struct HardSizes {
 }
 
 /// The sizes for `stress`, which changes only floats.
-pub const fn hard_sizes(dtype: DType) -> Option<HardSizes> {
+pub const fn hard_sizes(dtype: DType) -> Option<StressMagnitudes> {
     let (large_mean, extreme) = match dtype {
         DType::F16 => (1000.0, 8e3),
         DType::BF16 => (100.0, 1e15),
@@ -254,7 +258,7 @@ pub const fn hard_sizes(dtype: DType) -> Option<HardSizes> {
         DType::F8E5M2 => (4.0, 8e3),
         DType::Bool | DType::I64 | DType::I8 | DType::U8 | DType::I32 | DType::U32 => return None,
     };
-    Some(HardSizes { large_mean, extreme })
+    Some(StressMagnitudes { large_mean, extreme })
 }
 
 #[cfg(test)]
@@ -273,7 +277,7 @@ mod tests {
     #[test]
     fn each_format_has_the_limits_of_the_rust_type() {
         let limits = |dtype| {
-            let format = Format::of(dtype);
+            let format = FloatFormat::of(dtype);
             [2.0 * format.unit, format.min_normal, format.max]
         };
         assert_eq!(limits(DType::F16), [f16::EPSILON, f16::MIN_POSITIVE, f16::MAX].map(f64::from));

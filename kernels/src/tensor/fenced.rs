@@ -2,7 +2,7 @@
 //!
 //! They are for a process that runs one kernel and ends, and are never freed.
 
-use super::{Element, HostTensor, Storage, raw};
+use super::{Element, HostTensor, TensorStorage, raw};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::{fmt, slice};
@@ -12,17 +12,17 @@ const GUARD: usize = 1 << 20;
 
 /// The end of each buffer that touches a guard. Pages are too coarse for both to.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Side {
+pub enum GuardedEnd {
     /// Before the first element.
     Start,
     /// After the last.
     End,
 }
 
-static SIDE: OnceLock<Side> = OnceLock::new();
-static FENCES: Mutex<Vec<Fence>> = Mutex::new(vec![]);
+static SIDE: OnceLock<GuardedEnd> = OnceLock::new();
+static FENCES: Mutex<Vec<GuardedBuffer>> = Mutex::new(vec![]);
 
-struct Fence {
+struct GuardedBuffer {
     name: String,
     start: usize,
     len: usize,
@@ -30,17 +30,17 @@ struct Fence {
 }
 
 /// Has this process fence its buffers from now on.
-pub(crate) fn begin(side: Side) {
+pub(crate) fn begin(side: GuardedEnd) {
     _ = SIDE.set(side);
 }
 
 /// What an access to this address was, if it is in or near a buffer.
 pub(crate) fn explain(address: usize) -> Option<String> {
     let fences = FENCES.try_lock().ok()?;
-    let is_near = |fence: &&Fence| {
+    let is_near = |fence: &&GuardedBuffer| {
         (fence.start - GUARD..fence.start + fence.len * fence.element + GUARD).contains(&address)
     };
-    let Fence { name, start, len, element } = fences.iter().find(is_near)?;
+    let GuardedBuffer { name, start, len, element } = fences.iter().find(is_near)?;
     let at = (address as isize - *start as isize).div_euclid(*element as isize);
     Some(match (0..*len as isize).contains(&at) {
         true => format!("a write to element {at} of {name}"),
@@ -56,17 +56,17 @@ pub fn input(tensor: &HostTensor, name: &str) -> HostTensor {
     };
     // SAFETY: the copy has this length, is aligned for its elements, and is never changed or freed.
     let fenced = unsafe { slice::from_raw_parts(start as *const u8, bytes.len()) };
-    HostTensor { storage: Arc::new(Storage::borrow(fenced)), ..tensor.clone() }
+    HostTensor { storage: Arc::new(TensorStorage::borrow(fenced)), ..tensor.clone() }
 }
 
 /// The elements of an output, which are fenced if this process does that.
-pub struct Elements<T> {
+pub struct OutputBuffer<T> {
     values: Vec<T>,
     /// The address of a copy that stands for `values`.
     fenced: Option<usize>,
 }
 
-impl<T: Element> Elements<T> {
+impl<T: Element> OutputBuffer<T> {
     /// Those of the output at this position, which start as a dense tensor's.
     #[track_caller]
     pub fn new(start: &HostTensor, position: usize) -> Self {
@@ -83,7 +83,7 @@ impl<T: Element> Elements<T> {
     }
 }
 
-impl<T> Deref for Elements<T> {
+impl<T> Deref for OutputBuffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -93,7 +93,7 @@ impl<T> Deref for Elements<T> {
     }
 }
 
-impl<T> DerefMut for Elements<T> {
+impl<T> DerefMut for OutputBuffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         let start = self.fenced.map_or(self.values.as_mut_ptr(), |start| start as *mut T);
         // SAFETY: as above.
@@ -101,13 +101,13 @@ impl<T> DerefMut for Elements<T> {
     }
 }
 
-impl<T: Clone> Clone for Elements<T> {
+impl<T: Clone> Clone for OutputBuffer<T> {
     fn clone(&self) -> Self {
         Self { values: self.to_vec(), fenced: None }
     }
 }
 
-impl<T: fmt::Debug> fmt::Debug for Elements<T> {
+impl<T: fmt::Debug> fmt::Debug for OutputBuffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.deref().fmt(f)
     }
@@ -116,13 +116,13 @@ impl<T: fmt::Debug> fmt::Debug for Elements<T> {
 /// The address of a fenced copy, if this process makes such.
 fn copy(bytes: &[u8], element: usize, name: String, is_writable: bool) -> Option<usize> {
     let start = between_guards(bytes, *SIDE.get()?, is_writable);
-    let fence = Fence { name, start, len: bytes.len() / element, element };
+    let fence = GuardedBuffer { name, start, len: bytes.len() / element, element };
     FENCES.lock().unwrap_or_else(PoisonError::into_inner).push(fence);
     Some(start)
 }
 
 #[cfg(unix)]
-fn between_guards(bytes: &[u8], side: Side, is_writable: bool) -> usize {
+fn between_guards(bytes: &[u8], side: GuardedEnd, is_writable: bool) -> usize {
     use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE};
     // SAFETY: all of this happens within one fresh mapping, and the bytes go to the part that was made writable.
     unsafe {
@@ -144,7 +144,7 @@ fn between_guards(bytes: &[u8], side: Side, is_writable: bool) -> usize {
             std::io::Error::last_os_error()
         );
         let start =
-            inside.cast::<u8>().add(if side == Side::End { pages - bytes.len() } else { 0 });
+            inside.cast::<u8>().add(if side == GuardedEnd::End { pages - bytes.len() } else { 0 });
         start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         if !is_writable {
             libc::mprotect(inside, pages, PROT_READ);
@@ -154,6 +154,6 @@ fn between_guards(bytes: &[u8], side: Side, is_writable: bool) -> usize {
 }
 
 #[cfg(not(unix))]
-fn between_guards(_: &[u8], _: Side, _: bool) -> usize {
+fn between_guards(_: &[u8], _: GuardedEnd, _: bool) -> usize {
     unreachable!("only a forked process fences its buffers")
 }

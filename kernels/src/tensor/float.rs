@@ -1,6 +1,6 @@
 //! Number formats: their limits, rounding into them, and distance in representable values.
 
-use super::dtype::{self, Kind};
+use super::dtype::{self, DTypeKind};
 use super::{Element, with_element};
 use crate::DType;
 use half::{bf16, f16};
@@ -19,7 +19,7 @@ pub(crate) const STEPS_OF_F64: f64 = (1u64 << 52) as f64;
 
 /// The precision and range of a floating-point format.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Format {
+pub struct FloatFormat {
     /// The unit roundoff: the largest relative error of rounding to nearest.
     pub unit: f64,
     /// The smallest positive normal value. Subnormal values go on below it, with its spacing.
@@ -40,7 +40,7 @@ const fn power_of_two(exponent: i64) -> f64 {
     f64::from_bits(((f64::MAX_EXP as i64 - 1 + exponent) as u64) << (f64::MANTISSA_DIGITS - 1))
 }
 
-impl Format {
+impl FloatFormat {
     /// A format as IEEE 754 lays them out. The significant bits include the hidden one.
     pub(super) const fn ieee(exponent_bits: u32, significant_bits: u32) -> Self {
         let largest_exponent = (1 << (exponent_bits - 1)) - 1;
@@ -57,8 +57,8 @@ impl Format {
     #[inline]
     pub fn of(dtype: DType) -> Self {
         let own = |dtype| match dtype::facts(dtype).kind {
-            Kind::Float(format) => Some(format),
-            Kind::Mask | Kind::Integer { .. } => None,
+            DTypeKind::Float(format) => Some(format),
+            DTypeKind::Mask | DTypeKind::Integer { .. } => None,
         };
         own(dtype).or_else(|| own(dtype::facts(dtype).working)).expect("a working type is a float")
     }
@@ -157,7 +157,7 @@ pub fn round(x: f64, dtype: DType) -> f64 {
 
 /// The positions and values of the finite `values` that overflow `dtype`.
 pub fn overflowing(values: &[f64], dtype: DType) -> Vec<(usize, f64)> {
-    let format = Format::of(dtype);
+    let format = FloatFormat::of(dtype);
     values
         .iter()
         .copied()
@@ -174,7 +174,7 @@ pub fn ordinal(x: f64, dtype: DType) -> i64 {
         DType::BF16 => to_bf16(x.abs()).to_bits().into(),
         DType::F32 => (x.abs() as f32).to_bits().into(),
         DType::F64 => x.abs().to_bits() as i64,
-        DType::F8E4M3 | DType::F8E5M2 => super::fp8::encode(x.abs(), Format::of(dtype)).into(),
+        DType::F8E4M3 | DType::F8E5M2 => super::fp8::encode(x.abs(), FloatFormat::of(dtype)).into(),
         DType::Bool | DType::I64 | DType::I8 | DType::U8 | DType::I32 | DType::U32 => {
             x.abs() as i64
         }
@@ -190,7 +190,7 @@ pub fn ulp_distance(a: f64, b: f64, dtype: DType) -> u64 {
 
 /// The four kinds of floating-point value that a comparison tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum FloatClass {
     /// Any number.
     Finite,
     /// +Inf.
@@ -201,7 +201,7 @@ pub enum Class {
     NaN,
 }
 
-impl Class {
+impl FloatClass {
     /// All classes, in the order of their discriminants.
     pub const ALL: [Self; 4] =
         [Self::Finite, Self::PositiveInfinity, Self::NegativeInfinity, Self::NaN];
@@ -235,7 +235,7 @@ mod tests {
                 let (low, high) = (decode(bits), decode(bits + 1));
                 let tie = (low + high) / 2.0;
                 assert_eq!(round(tie, dtype), if bits % 2 == 0 { low } else { high });
-                assert_eq!(Format::of(dtype).nearest(-tie), round(-tie, dtype));
+                assert_eq!(FloatFormat::of(dtype).nearest(-tie), round(-tie, dtype));
                 assert_eq!(round(tie.next_down(), dtype), low);
                 assert_eq!(round(-tie.next_up(), dtype), -high);
             }
@@ -249,27 +249,27 @@ mod tests {
                 let (low, high) = (decode(bits), decode(bits + 1));
                 assert_eq!(ulp_distance(low, high, dtype), 1);
                 assert_eq!(ulp_distance(-low, high, dtype), 2 * u64::from(bits) + 1);
-                assert_eq!(Format::of(dtype).ulp(-low), high - low);
+                assert_eq!(FloatFormat::of(dtype).ulp(-low), high - low);
             }
         }
     }
 
     #[test]
     fn overflow_starts_half_a_step_above_the_largest_value() {
-        let half = Format::of(DType::F16);
+        let half = FloatFormat::of(DType::F16);
         assert_eq!((round(65519.9, DType::F16), half.overflows(65519.9)), (65504.0, false));
         assert_eq!((round(65520.0, DType::F16), half.overflows(65520.0)), (f64::INFINITY, true));
         assert_eq!(round(-1e300, DType::BF16), f64::NEG_INFINITY);
-        assert!(!Format::of(DType::F64).overflows(f64::MAX));
+        assert!(!FloatFormat::of(DType::F64).overflows(f64::MAX));
     }
 
     #[test]
     fn a_format_without_infinity_overflows_to_nan() {
-        let e4m3 = Format::of(DType::F8E4M3);
+        let e4m3 = FloatFormat::of(DType::F8E4M3);
         assert_eq!((e4m3.nearest(-464.0), e4m3.overflows(-464.0)), (-448.0, false));
         assert!(e4m3.nearest(464.1).is_nan() && e4m3.overflows(464.1));
         assert!(e4m3.nearest(f64::INFINITY).is_nan());
-        assert!(Format::of(DType::F16).holds(e4m3) && !e4m3.holds(Format::ieee(3, 2)));
+        assert!(FloatFormat::of(DType::F16).holds(e4m3) && !e4m3.holds(FloatFormat::ieee(3, 2)));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The bits of the two 8-bit float types.
 
-use super::float::Format;
+use super::float::FloatFormat;
 use crate::DType;
 
 const SIGN: u8 = 0x80;
@@ -14,11 +14,11 @@ macro_rules! fp8 {
 
         impl $type {
             pub fn nearest(x: f64) -> Self {
-                Self(encode(x, Format::of(DType::$dtype)))
+                Self(encode(x, FloatFormat::of(DType::$dtype)))
             }
 
             pub fn value(self) -> f64 {
-                decode(self.0, Format::of(DType::$dtype))
+                decode(self.0, FloatFormat::of(DType::$dtype))
             }
         }
 
@@ -33,18 +33,18 @@ macro_rules! fp8 {
 fp8!(E4M3 F8E4M3 E5M2 F8E5M2);
 
 /// The number of values from one power of two up to the next.
-fn per_binade(format: Format) -> u8 {
+fn per_binade(format: FloatFormat) -> u8 {
     (0.5 / format.unit) as u8
 }
 
 /// The position of a value of the format among its positive ones.
-fn position(size: f64, format: Format) -> u8 {
+fn position(size: f64, format: FloatFormat) -> u8 {
     let step = format.ulp(size);
     let binades = ((step / format.quantum()) as u32).ilog2() as u8;
     binades * per_binade(format) + (size / step) as u8
 }
 
-pub(super) fn encode(x: f64, format: Format) -> u8 {
+pub(super) fn encode(x: f64, format: FloatFormat) -> u8 {
     let bits = match format.nearest(x.abs()) {
         size if size.is_nan() => NAN,
         f64::INFINITY => position(format.max, format) + 1,
@@ -53,7 +53,7 @@ pub(super) fn encode(x: f64, format: Format) -> u8 {
     if x.is_sign_negative() { bits | SIGN } else { bits }
 }
 
-fn decode(bits: u8, format: Format) -> f64 {
+fn decode(bits: u8, format: FloatFormat) -> f64 {
     let (place, per_binade) = (bits & !SIGN, per_binade(format));
     let binades = (place / per_binade).saturating_sub(1);
     let steps = f64::from(place - binades * per_binade);

@@ -54,7 +54,7 @@ pub(crate) fn check_masks(bytes: &[u8], dtype: DType, name: &str) -> Result<()> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensor::dtype::Kind;
+    use crate::tensor::dtype::DTypeKind;
 
     #[test]
     fn no_marker_is_a_likely_value() {
@@ -62,9 +62,9 @@ mod tests {
             let Some(bytes) = element(dtype) else { continue };
             let value = raw::element(&tensor(&[], dtype), 0);
             let is_unlikely = match dtype::facts(dtype).kind {
-                Kind::Float(_) => value.is_nan(),
-                Kind::Integer { .. } => value.abs() > f64::from(u32::MAX),
-                Kind::Mask => bytes[0] > 1,
+                DTypeKind::Float(_) => value.is_nan(),
+                DTypeKind::Integer { .. } => value.abs() > f64::from(u32::MAX),
+                DTypeKind::Mask => bytes[0] > 1,
             };
             assert!(is_unlikely, "{dtype}");
         }

@@ -18,7 +18,7 @@ mod storage;
 
 pub use element::Element;
 pub(crate) use element::with_element;
-pub(crate) use storage::{Block, Storage};
+pub(crate) use storage::{AlignedBytes, TensorStorage};
 
 use crate::DType;
 use crate::host::pages;
@@ -34,7 +34,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct HostTensor {
     /// Always made for the Rust type of `dtype`, and long enough for the layout below.
-    storage: Arc<Storage>,
+    storage: Arc<TensorStorage>,
     dtype: DType,
     shape: Vec<usize>,
     strides: Vec<usize>,
@@ -48,7 +48,7 @@ impl HostTensor {
     /// If the number of values does not fit the shape.
     #[track_caller]
     pub fn from_vec<T: Element>(values: Vec<T>, shape: impl AsRef<[usize]>) -> Self {
-        Self::row_major(Storage::adopt(values), shape.as_ref(), T::DTYPE)
+        Self::row_major(TensorStorage::adopt(values), shape.as_ref(), T::DTYPE)
     }
 
     /// A tensor of these values in row-major order, each rounded to the nearest of `dtype`.
@@ -67,7 +67,7 @@ impl HostTensor {
     }
 
     #[track_caller]
-    fn row_major(storage: Storage, shape: &[usize], dtype: DType) -> Self {
+    fn row_major(storage: TensorStorage, shape: &[usize], dtype: DType) -> Self {
         let given = storage.bytes().len() / dtype.size();
         match shape::checked_count(shape) {
             Ok(count) if count == given => {}
@@ -206,29 +206,29 @@ impl HostTensor {
     }
 }
 
-fn narrow_f32(values: Vec<f32>, dtype: DType) -> Storage {
+fn narrow_f32(values: Vec<f32>, dtype: DType) -> TensorStorage {
     match dtype {
-        DType::F32 => Storage::adopt(values),
+        DType::F32 => TensorStorage::adopt(values),
         DType::F16 => {
             let mut narrow = vec![f16::ZERO; values.len()];
             narrow.convert_from_f32_slice(&values);
-            Storage::adopt(narrow)
+            TensorStorage::adopt(narrow)
         }
-        DType::BF16 => Storage::adopt(values.iter().map(|&x| bf16::from_f32(x)).collect()),
+        DType::BF16 => TensorStorage::adopt(values.iter().map(|&x| bf16::from_f32(x)).collect()),
         dtype => with_element!(dtype, T => {
-            Storage::adopt(values.iter().map(|&x| <T as Element>::from_f32(x)).collect())
+            TensorStorage::adopt(values.iter().map(|&x| <T as Element>::from_f32(x)).collect())
         }),
     }
 }
 
-fn narrow_f64(values: Vec<f64>, dtype: DType) -> Storage {
+fn narrow_f64(values: Vec<f64>, dtype: DType) -> TensorStorage {
     match dtype {
-        DType::F64 => Storage::adopt(values),
+        DType::F64 => TensorStorage::adopt(values),
         DType::F16 | DType::BF16 => {
             narrow_f32(values.iter().map(|&x| float::to_f32_odd(x)).collect(), dtype)
         }
         dtype => with_element!(dtype, T => {
-            Storage::adopt(values.iter().map(|&x| <T as Element>::from_f64(x)).collect())
+            TensorStorage::adopt(values.iter().map(|&x| <T as Element>::from_f64(x)).collect())
         }),
     }
 }

@@ -5,7 +5,7 @@ use crate::host::pages;
 use std::borrow::Cow;
 
 /// Row-major elements with their shape.
-pub type Operand<'a, T> = (&'a [T], &'a [usize]);
+pub type Shaped<'a, T> = (&'a [T], &'a [usize]);
 
 /// The elements of a strided layout, in row-major order.
 pub fn strided<T: Copy>(data: &[T], shape: &[usize], strides: &[usize]) -> Vec<T> {
@@ -86,7 +86,7 @@ pub fn select<T: Copy>(data: &[T], shape: &[usize], axis: usize, positions: &[us
 
 /// A way to move elements. It is the same for values, for their errors, and for anything else that is known
 /// of each.
-pub trait Move {
+pub trait Rearrangement {
     /// The result, of shape `to`. What no operand gives is `fill`.
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], to: &[usize], fill: T) -> Vec<T>;
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], to: &[usize], fill: T) -> Vec<T>;
 }

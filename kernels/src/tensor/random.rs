@@ -8,9 +8,9 @@ use rand_pcg::Pcg64;
 use rand_pcg::rand_core::Rng;
 
 /// A stream of random numbers, fixed by a seed and a name.
-pub struct Stream(Pcg64);
+pub struct RandomStream(Pcg64);
 
-impl Stream {
+impl RandomStream {
     /// The stream for this seed and name.
     pub fn new(seed: u64, name: &str) -> Self {
         // FNV-1a.
@@ -99,14 +99,15 @@ mod tests {
 
     #[test]
     fn the_portable_logarithm_is_accurate() {
-        for x in Stream::new(0, "x").uniform(10_000, 0.0, 1.0).into_iter().map(|x| x.powi(5)) {
+        for x in RandomStream::new(0, "x").uniform(10_000, 0.0, 1.0).into_iter().map(|x| x.powi(5))
+        {
             approx::assert_relative_eq!(ln(x), x.ln(), max_relative = 1e-15);
         }
     }
 
     #[test]
     fn normal_values_have_normal_moments() {
-        let values = Stream::new(1, "x").normal(400_000, 0.0, 1.0);
+        let values = RandomStream::new(1, "x").normal(400_000, 0.0, 1.0);
         for (power, expected) in [(1, 0.0), (2, 1.0), (3, 0.0), (4, 3.0)] {
             let moment = values.iter().map(|x| x.powi(power)).sum::<f64>() / values.len() as f64;
             approx::assert_abs_diff_eq!(moment, expected, epsilon = 0.015 * f64::from(power));

@@ -1,7 +1,7 @@
 //! Access to a tensor's bytes and layout. These are functions, not methods, so that they stay out
 //! of the public `HostTensor`.
 
-use super::{Block, Element, HostTensor, Storage, shape, with_element};
+use super::{AlignedBytes, Element, HostTensor, TensorStorage, shape, with_element};
 use crate::DType;
 use crate::host::{pages, threads};
 use half::f16;
@@ -13,15 +13,15 @@ pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> HostTensor {
     if dtype == DType::Bool {
         return HostTensor::from_vec(bytes.iter().map(|&byte| byte != 0).collect(), shape);
     }
-    HostTensor::row_major(Storage::copy(bytes), shape, dtype)
+    HostTensor::row_major(TensorStorage::copy(bytes), shape, dtype)
 }
 
 /// As [`from_bytes`], without a copy. Masks get one, since not every byte is a `bool`.
-pub(crate) fn from_block(block: &Arc<Block>, shape: &[usize], dtype: DType) -> HostTensor {
+pub(crate) fn from_block(block: &Arc<AlignedBytes>, shape: &[usize], dtype: DType) -> HostTensor {
     if dtype == DType::Bool {
         return from_bytes(block.bytes(), shape, dtype);
     }
-    HostTensor::row_major(Storage::share(Arc::clone(block)), shape, dtype)
+    HostTensor::row_major(TensorStorage::share(Arc::clone(block)), shape, dtype)
 }
 
 /// All the memory behind the tensor.

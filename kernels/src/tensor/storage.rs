@@ -14,17 +14,17 @@ const LINE: usize = 64;
 
 /// Memory that starts on a cache line, and is initialised throughout. It has no slack at its end, where a
 /// sanitizer would miss a stray access.
-pub(crate) struct Block {
+pub(crate) struct AlignedBytes {
     start: NonNull<u8>,
     len: usize,
 }
 
 // SAFETY: it owns its memory, as a `Box` does, and lets that be changed only through `&mut self`.
-unsafe impl Send for Block {}
+unsafe impl Send for AlignedBytes {}
 // SAFETY: as above.
-unsafe impl Sync for Block {}
+unsafe impl Sync for AlignedBytes {}
 
-impl Block {
+impl AlignedBytes {
     /// `count` copies of `pattern`.
     pub(crate) fn repeating(pattern: &[u8], count: usize) -> Self {
         let len = pattern.len().checked_mul(count).expect("shapes are limited");
@@ -60,7 +60,7 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for AlignedBytes {
     fn drop(&mut self) {
         // SAFETY: `repeating` allocated it with this layout.
         unsafe { alloc::dealloc(self.start.as_ptr(), Self::layout(self.len)) }
@@ -68,18 +68,18 @@ impl Drop for Block {
 }
 
 /// Immutable bytes, aligned for the element type that they were made for.
-pub(crate) struct Storage {
+pub(crate) struct TensorStorage {
     start: *const u8,
     bytes: usize,
     _owner: Box<dyn Send + Sync + UnwindSafe + RefUnwindSafe>,
 }
 
 // SAFETY: `start` points into static memory or that of `_owner`, which is `Send`. Neither ever changes.
-unsafe impl Send for Storage {}
+unsafe impl Send for TensorStorage {}
 // SAFETY: as above, and `_owner` is `Sync`.
-unsafe impl Sync for Storage {}
+unsafe impl Sync for TensorStorage {}
 
-impl Storage {
+impl TensorStorage {
     /// Takes over a vector without copying it.
     pub(crate) fn adopt<T: Element>(values: Vec<T>) -> Self {
         Self {
@@ -91,7 +91,7 @@ impl Storage {
 
     /// Copies bytes to the start of a cache line.
     pub(crate) fn copy(bytes: &[u8]) -> Self {
-        Self::share(Arc::new(Block::repeating(bytes, 1)))
+        Self::share(Arc::new(AlignedBytes::repeating(bytes, 1)))
     }
 
     /// Uses bytes that stay where they are for good.
@@ -100,7 +100,7 @@ impl Storage {
     }
 
     /// Shares a block, which nobody can change while this lives.
-    pub(crate) fn share(block: Arc<Block>) -> Self {
+    pub(crate) fn share(block: Arc<AlignedBytes>) -> Self {
         Self { start: block.start.as_ptr(), bytes: block.len, _owner: Box::new(block) }
     }
 

@@ -1,6 +1,8 @@
 //! What the runtime and the docs get from the table of options.
 
-use super::table::{self, Choices, Declared, ENUMS, Form, OPTIONS, Scope, Selects};
+use super::table::{
+    self, ENUMS, EnumWords, OPTIONS, OptionScope, OptionSpec, OptionValue, RuleKind,
+};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
@@ -9,23 +11,23 @@ pub fn declarations() -> TokenStream {
     let stored = || OPTIONS.iter().filter_map(|option| Some((option, value_type(&option.form)?)));
     let fields: Vec<_> = stored().map(|(option, _)| format_ident!("{}", option.name)).collect();
     let (docs, types): (Vec<_>, Vec<_>) = stored().map(|(option, ty)| (option.meaning, ty)).unzip();
-    let methods = stored().filter(|(option, _)| option.scope <= Scope::Rule).map(method);
+    let methods = stored().filter(|(option, _)| option.scope <= OptionScope::Rule).map(method);
     let enums = ENUMS.iter().map(enumeration);
-    let [explicit, budget] = [Selects::Explicit, Selects::Budget].map(first_given);
+    let [explicit, budget] = [RuleKind::Explicit, RuleKind::Budget].map(first_given);
     let conflict = table::conflict("{}", "{}");
     quote! {
         /// The options that were given in one place.
         #[derive(Clone, Debug)]
         pub struct Options {
             /// Where they stand.
-            pub place: Place,
+            pub place: SourceLine,
             #(#[doc = #docs] pub #fields: Option<#types>,)*
         }
 
         impl Options {
             /// No options, at this place.
             pub fn at(file: &'static str, line: u32) -> Self {
-                Self { place: Place { file, line }, #(#fields: None,)* }
+                Self { place: SourceLine { file, line }, #(#fields: None,)* }
             }
 
             /// An option that both give, with different values.
@@ -55,40 +57,40 @@ pub fn declarations() -> TokenStream {
     }
 }
 
-fn value_type(form: &Form) -> Option<TokenStream> {
-    let name = |choices: &Choices| format_ident!("{}", choices.enumeration);
+fn value_type(form: &OptionValue) -> Option<TokenStream> {
+    let name = |choices: &EnumWords| format_ident!("{}", choices.enumeration);
     Some(match form {
-        Form::Switch | Form::Budget => quote!(bool),
-        Form::Count(_) => quote!(u64),
-        Form::Tolerance => quote!(f64),
-        Form::Choice(choices) => quote::ToTokens::into_token_stream(name(choices)),
-        Form::Layouts(choices) => {
+        OptionValue::Switch | OptionValue::Budget => quote!(bool),
+        OptionValue::Count(_) => quote!(u64),
+        OptionValue::Tolerance => quote!(f64),
+        OptionValue::Choice(choices) => quote::ToTokens::into_token_stream(name(choices)),
+        OptionValue::Layouts(choices) => {
             let name = name(choices);
             quote!(&'static [#name])
         }
-        Form::InputNames => quote!(Vec<String>),
-        Form::Passes => quote!(&'static [(&'static str, bool)]),
-        Form::Stress => quote!(StressChoice),
-        Form::Tests => return None,
+        OptionValue::InputNames => quote!(Vec<String>),
+        OptionValue::Passes => quote!(&'static [(&'static str, bool)]),
+        OptionValue::Stress => quote!(StressChoice),
+        OptionValue::Tests => return None,
     })
 }
 
 /// An expression for the name of the first option of one kind of rule that `self` has.
-fn first_given(rule: Selects) -> TokenStream {
+fn first_given(rule: RuleKind) -> TokenStream {
     let options = OPTIONS.iter().filter(|option| option.selects == rule);
     let fields = options.map(|option| format_ident!("{}", option.name));
     quote!(None #(.or(self.#fields.map(|_| stringify!(#fields))))*)
 }
 
-fn method((option, ty): (&Declared, TokenStream)) -> TokenStream {
+fn method((option, ty): (&OptionSpec, TokenStream)) -> TokenStream {
     let (name, doc) = (format_ident!("{}", option.name), option.meaning);
     let message = option.form.requirement(option.name);
     let (parameter, preparation) = match option.form {
-        Form::Budget => (quote!(), quote!(let value = true;)),
-        Form::Tolerance => {
+        OptionValue::Budget => (quote!(), quote!(let value = true;)),
+        OptionValue::Tolerance => {
             (quote!(value: f64), quote!(assert!(value >= 0.0 && value.is_finite(), #message);))
         }
-        Form::InputNames => (
+        OptionValue::InputNames => (
             quote!(inputs: impl IntoIterator<Item: Into<String>>),
             quote!(let value = names(inputs); assert!(!value.is_empty(), #message);),
         ),
@@ -105,7 +107,7 @@ fn method((option, ty): (&Declared, TokenStream)) -> TokenStream {
     }
 }
 
-fn enumeration(Choices { enumeration, words }: &Choices) -> TokenStream {
+fn enumeration(EnumWords { enumeration, words }: &EnumWords) -> TokenStream {
     let name = format_ident!("{enumeration}");
     let variants: Vec<_> =
         words.iter().map(|word| format_ident!("{}", table::variant(word))).collect();
@@ -142,24 +144,24 @@ fn enumeration(Choices { enumeration, words }: &Choices) -> TokenStream {
 /// A table for each scope.
 pub fn markdown() -> String {
     let scopes = [
-        (Scope::Attribute, "These decide which tests exist."),
+        (OptionScope::Attribute, "These decide which tests exist."),
         (
-            Scope::Test,
+            OptionScope::Test,
             "These also go on one variant, kernel or backend, as in\n\
              `variants(eager, fused_cpu(ulp = 0, should_fail = rounding))`.",
         ),
         (
-            Scope::Rule,
+            OptionScope::Rule,
             "These also go in `tolerance!` and `rule!`, and are methods of `Rule`. A switch is turned off\n\
              again with `= false`.",
         ),
         (
-            Scope::Assertion,
+            OptionScope::Assertion,
             "These also go in `assert_parity!`. In an attribute or `tolerance!` the numbers are constants.",
         ),
     ];
-    let row = |option: &Declared| format!("| {} | {} |\n", option.usage, option.meaning);
-    let table = |(scope, introduction): (Scope, &str)| {
+    let row = |option: &OptionSpec| format!("| {} | {} |\n", option.usage, option.meaning);
+    let table = |(scope, introduction): (OptionScope, &str)| {
         let rows: String = OPTIONS.iter().filter(|option| option.scope == scope).map(row).collect();
         format!("{introduction}\n\n| Option | Meaning |\n|---|---|\n{rows}")
     };

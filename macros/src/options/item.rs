@@ -7,13 +7,13 @@ use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Ident, Lit, Result, Token};
 
 /// `name`, `name = value` or `name(arguments)`, not yet understood.
-pub struct Item {
+pub struct RawOption {
     pub name: Ident,
     pub arguments: Option<TokenStream>,
     pub value: Option<Expr>,
 }
 
-impl Parse for Item {
+impl Parse for RawOption {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         Ok(Self {
             name: input.call(Ident::parse_any)?,
@@ -47,7 +47,7 @@ pub fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>) -> Result<()> {
     }
 }
 
-impl Item {
+impl RawOption {
     /// The list in its parentheses.
     pub fn list<T: Parse>(&self, example: &str) -> Result<Vec<T>> {
         match (&self.arguments, &self.value) {

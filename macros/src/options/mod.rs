@@ -6,8 +6,8 @@ mod stress;
 mod table;
 
 pub use declare::{declarations, markdown};
-pub use item::{Item, distinct, list, parenthesized};
-pub use table::{Scope, names_in};
+pub use item::{RawOption, distinct, list, parenthesized};
+pub use table::{OptionScope, names_in};
 
 use crate::suggest;
 use item::ungrouped;
@@ -15,11 +15,11 @@ use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Lit, Result, UnOp};
-use table::{Choices, Form, OPTIONS, PASSES, Selects};
+use table::{EnumWords, OPTIONS, OptionValue, PASSES, RuleKind};
 
 /// When a number is checked.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Checked {
+pub enum CheckTime {
     /// It must be a constant.
     AtCompileTime,
     /// Only a literal is checked here.
@@ -28,27 +28,27 @@ pub enum Checked {
 
 /// An expression of type `Options`. `others` are the names that the caller has taken out already.
 pub fn expand(
-    items: &[Item],
-    scope: Scope,
-    checked: Checked,
+    items: &[RawOption],
+    scope: OptionScope,
+    checked: CheckTime,
     others: &[&str],
     site: Span,
 ) -> Result<TokenStream> {
     distinct(items.iter().map(|item| &item.name))?;
-    let first_of = |rule: Selects| {
+    let first_of = |rule: RuleKind| {
         let selects = |name: &&Ident| {
             OPTIONS.iter().any(|option| *name == option.name && option.selects == rule)
         };
         items.iter().map(|item| &item.name).find(selects)
     };
-    let (explicit, budget) = (first_of(Selects::Explicit), first_of(Selects::Budget));
+    let (explicit, budget) = (first_of(RuleKind::Explicit), first_of(RuleKind::Budget));
     if let (Some(explicit), Some(budget)) = (explicit, budget) {
         return Err(Error::new(budget.span(), table::conflict(budget, explicit)));
     }
     let allowed: Vec<_> = OPTIONS.iter().filter(|option| option.scope <= scope).collect();
     let names: Vec<&str> =
         allowed.iter().map(|option| option.name).chain(others.iter().copied()).collect();
-    let field = |item: &Item| {
+    let field = |item: &RawOption| {
         let name = &item.name;
         if OPTIONS.iter().any(|option| name == option.name && option.scope > scope) {
             let message =
@@ -67,14 +67,14 @@ pub fn expand(
     )
 }
 
-fn value(item: &Item, form: &Form, checked: Checked) -> Result<TokenStream> {
+fn value(item: &RawOption, form: &OptionValue, checked: CheckTime) -> Result<TokenStream> {
     let (name, message) = (&item.name, form.requirement(&item.name.to_string()));
     match *form {
-        Form::Budget if !item.switch()? => {
+        OptionValue::Budget if !item.switch()? => {
             Err(Error::new(item.name.span(), "to leave the budget, give `ulp`, `rtol` or `atol`"))
         }
-        Form::Switch | Form::Budget => item.switch().map(|is_on| quote!(#is_on)),
-        Form::Count(least) => {
+        OptionValue::Switch | OptionValue::Budget => item.switch().map(|is_on| quote!(#is_on)),
+        OptionValue::Count(least) => {
             let value = item.value("2")?;
             let is_valid =
                 quote_spanned!(value.span()=> value >= #least as f64 && value % 1.0 == 0.0);
@@ -88,12 +88,12 @@ fn value(item: &Item, form: &Form, checked: Checked) -> Result<TokenStream> {
             // A large seed would lose bits on its way through `f64`.
             Ok(quote!({ let _ = #number; (#value) as u64 }))
         }
-        Form::Tolerance => {
+        OptionValue::Tolerance => {
             let value = item.value("1e-5")?;
             let is_valid = quote_spanned!(value.span()=> value >= 0.0 && value.is_finite());
             number(value, |x| x >= 0.0 && x.is_finite(), &is_valid, &message, checked)
         }
-        Form::Choice(choices) => match ungrouped(item.value(choices.words[0])?) {
+        OptionValue::Choice(choices) => match ungrouped(item.value(choices.words[0])?) {
             Expr::Path(path) if path.path.get_ident().is_some() => {
                 variant(choices, &path.path.segments[0].ident, &format!("`{name}` value"))
             }
@@ -102,7 +102,7 @@ fn value(item: &Item, form: &Form, checked: Checked) -> Result<TokenStream> {
                 format!("expected one of: {}", choices.words.join(", ")),
             )),
         },
-        Form::Layouts(choices) => {
+        OptionValue::Layouts(choices) => {
             let words: Vec<Ident> = match (&item.arguments, &item.value) {
                 (None, None) => {
                     choices.words.iter().map(|word| Ident::new(word, name.span())).collect()
@@ -116,15 +116,15 @@ fn value(item: &Item, form: &Form, checked: Checked) -> Result<TokenStream> {
                 .collect::<Result<Vec<_>>>()?;
             Ok(quote!(&[#(#variants),*]))
         }
-        Form::InputNames => {
+        OptionValue::InputNames => {
             let names = item.input_names()?;
             Ok(quote!(::tensor_parity::__private::names([#(#names),*])))
         }
-        Form::Stress => stress::expand(item),
-        Form::Passes => {
-            let switches: Vec<Item> = item.list("fma = false")?;
+        OptionValue::Stress => stress::expand(item),
+        OptionValue::Passes => {
+            let switches: Vec<RawOption> = item.list("fma = false")?;
             distinct(switches.iter().map(|switch| &switch.name))?;
-            let pair = |switch: &Item| {
+            let pair = |switch: &RawOption| {
                 let (pass, is_on) =
                     (PASSES[suggest::find(&switch.name, "pass", PASSES)?], switch.switch()?);
                 Ok(quote!((#pass, #is_on),))
@@ -132,7 +132,7 @@ fn value(item: &Item, form: &Form, checked: Checked) -> Result<TokenStream> {
             let pairs = switches.iter().map(pair).collect::<Result<TokenStream>>()?;
             Ok(quote!(&[#pairs]))
         }
-        Form::Tests => unreachable!("the attribute takes these out"),
+        OptionValue::Tests => unreachable!("the attribute takes these out"),
     }
 }
 
@@ -142,7 +142,7 @@ fn number(
     accepts: impl Fn(f64) -> bool,
     is_valid: &TokenStream,
     message: &str,
-    checked: Checked,
+    checked: CheckTime,
 ) -> Result<TokenStream> {
     let number = quote!((#value) as f64);
     match literal(value) {
@@ -150,7 +150,7 @@ fn number(
         Some(_) => Err(Error::new_spanned(value, message)),
         None => {
             let block = quote_spanned!(value.span()=> { let value = #number; ::core::assert!(#is_valid, #message); value });
-            Ok(if checked == Checked::AtCompileTime {
+            Ok(if checked == CheckTime::AtCompileTime {
                 quote!({ const VALUE: f64 = #block; VALUE })
             } else {
                 block
@@ -172,7 +172,7 @@ fn literal(value: &Expr) -> Option<f64> {
 }
 
 /// The runtime's enum variant for a word such as `must_match`.
-fn variant(choices: &Choices, word: &Ident, what: &str) -> Result<TokenStream> {
+fn variant(choices: &EnumWords, word: &Ident, what: &str) -> Result<TokenStream> {
     let name = table::variant(choices.words[suggest::find(word, what, choices.words)?]);
     let (enumeration, name) =
         (format_ident!("{}", choices.enumeration), Ident::new(&name, word.span()));

@@ -1,7 +1,7 @@
 //! The option `stress`, with its choice of families and inputs.
 
 use super::table::FAMILIES;
-use crate::options::{self, Item};
+use crate::options::{self, RawOption};
 use crate::suggest;
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -10,9 +10,9 @@ use syn::{Ident, Result};
 const PARTS: &[&str] = &["only", "except", "fixed"];
 
 /// An expression of type `StressChoice`.
-pub fn expand(item: &Item) -> Result<TokenStream> {
+pub fn expand(item: &RawOption) -> Result<TokenStream> {
     let (is_on, parts) = match item.arguments {
-        Some(_) => (true, item.filled_list::<Item>("except(nonfinite)")?),
+        Some(_) => (true, item.filled_list::<RawOption>("except(nonfinite)")?),
         None => (item.switch()?, vec![]),
     };
     options::distinct(parts.iter().map(|part| &part.name))?;
@@ -32,7 +32,7 @@ pub fn expand(item: &Item) -> Result<TokenStream> {
     }))
 }
 
-fn families(part: &Item) -> Result<Vec<&'static str>> {
+fn families(part: &RawOption) -> Result<Vec<&'static str>> {
     let words: Vec<Ident> = part.filled_list("nonfinite, huge")?;
     options::distinct(&words)?;
     // `nonfinite` stands for all those with NaN, Inf or masks.

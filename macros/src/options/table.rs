@@ -3,11 +3,11 @@
 
 use std::fmt::Display;
 
-pub struct Declared {
+pub struct OptionSpec {
     pub name: &'static str,
-    pub scope: Scope,
-    pub form: Form,
-    pub selects: Selects,
+    pub scope: OptionScope,
+    pub form: OptionValue,
+    pub selects: RuleKind,
     /// How it is written, and what it does, in Markdown.
     pub usage: &'static str,
     pub meaning: &'static str,
@@ -15,7 +15,7 @@ pub struct Declared {
 
 /// Where options stand. Each place takes all the options of those before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Scope {
+pub enum OptionScope {
     /// `assert_parity!`, which has no graph.
     Assertion,
     /// `tolerance!`, `rule!` and the methods of `Rule`.
@@ -27,16 +27,16 @@ pub enum Scope {
 }
 
 /// What an option's value is.
-pub enum Form {
+pub enum OptionValue {
     Switch,
     /// A switch that only an explicit rule turns off.
     Budget,
     /// A whole number, with its least value.
     Count(u64),
     Tolerance,
-    Choice(&'static Choices),
+    Choice(&'static EnumWords),
     /// A list of choices, or by itself all of them.
-    Layouts(&'static Choices),
+    Layouts(&'static EnumWords),
     InputNames,
     Passes,
     Stress,
@@ -46,199 +46,199 @@ pub enum Form {
 
 /// The kind of numeric rule that an option is a part of. One place cannot have both kinds.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Selects {
+pub enum RuleKind {
     Explicit,
     Budget,
     Neither,
 }
 
 /// An enum of the runtime's, and the word for each variant.
-pub struct Choices {
+pub struct EnumWords {
     pub enumeration: &'static str,
     pub words: &'static [&'static str],
 }
 
-pub const OPTIONS: &[Declared] = &[
-    Declared {
+pub const OPTIONS: &[OptionSpec] = &[
+    OptionSpec {
         name: "ulp",
-        scope: Scope::Assertion,
-        form: Form::Count(0),
-        selects: Selects::Explicit,
+        scope: OptionScope::Assertion,
+        form: OptionValue::Count(0),
+        selects: RuleKind::Explicit,
         usage: "`ulp = 2`",
         meaning: "An explicit rule in place of the budget: an element passes within this many \
                   values of the reference.",
     },
-    Declared {
+    OptionSpec {
         name: "rtol",
-        scope: Scope::Assertion,
-        form: Form::Tolerance,
-        selects: Selects::Explicit,
+        scope: OptionScope::Assertion,
+        form: OptionValue::Tolerance,
+        selects: RuleKind::Explicit,
         usage: "`rtol = 1e-5`",
         meaning: "An explicit rule: an element passes within `atol + rtol * abs(reference)`.",
     },
-    Declared {
+    OptionSpec {
         name: "atol",
-        scope: Scope::Assertion,
-        form: Form::Tolerance,
-        selects: Selects::Explicit,
+        scope: OptionScope::Assertion,
+        form: OptionValue::Tolerance,
+        selects: RuleKind::Explicit,
         usage: "`atol = 1e-6`",
         meaning: "An explicit rule, alone or with `rtol`.",
     },
-    Declared {
+    OptionSpec {
         name: "nonfinite",
-        scope: Scope::Assertion,
-        form: Form::Choice(&NONFINITE),
-        selects: Selects::Neither,
+        scope: OptionScope::Assertion,
+        form: OptionValue::Choice(&NONFINITE),
+        selects: RuleKind::Neither,
         usage: "`nonfinite = must_match`, `no_new_nan`, `forbid` or `ignore`",
         meaning: "Where Inf and NaN may stand. The default is `must_match`.",
     },
-    Declared {
+    OptionSpec {
         name: "signed_zero",
-        scope: Scope::Assertion,
-        form: Form::Switch,
-        selects: Selects::Neither,
+        scope: OptionScope::Assertion,
+        form: OptionValue::Switch,
+        selects: RuleKind::Neither,
         usage: "`signed_zero`",
         meaning: "Tells -0 from +0.",
     },
-    Declared {
+    OptionSpec {
         name: "flush_subnormals",
-        scope: Scope::Assertion,
-        form: Form::Switch,
-        selects: Selects::Neither,
+        scope: OptionScope::Assertion,
+        form: OptionValue::Switch,
+        selects: RuleKind::Neither,
         usage: "`flush_subnormals`",
         meaning: "Allows subnormals to become zero.",
     },
-    Declared {
+    OptionSpec {
         name: "allow_inconclusive",
-        scope: Scope::Assertion,
-        form: Form::Switch,
-        selects: Selects::Neither,
+        scope: OptionScope::Assertion,
+        form: OptionValue::Switch,
+        selects: RuleKind::Neither,
         usage: "`allow_inconclusive`",
         meaning: "Passes a test that could not have failed.",
     },
-    Declared {
+    OptionSpec {
         name: "reference",
-        scope: Scope::Rule,
-        form: Form::Choice(&REFERENCE),
-        selects: Selects::Explicit,
+        scope: OptionScope::Rule,
+        form: OptionValue::Choice(&REFERENCE),
+        selects: RuleKind::Explicit,
         usage: "`reference = eager` or `exact`",
         meaning: "What an explicit rule compares with. The default is `eager`.",
     },
-    Declared {
+    OptionSpec {
         name: "budget",
-        scope: Scope::Rule,
-        form: Form::Budget,
-        selects: Selects::Budget,
+        scope: OptionScope::Rule,
+        form: OptionValue::Budget,
+        selects: RuleKind::Budget,
         usage: "`budget`",
         meaning: "Back to the budget, under a module that set an explicit rule.",
     },
-    Declared {
+    OptionSpec {
         name: "rounding",
-        scope: Scope::Rule,
-        form: Form::Choice(&ROUNDING),
-        selects: Selects::Budget,
+        scope: OptionScope::Rule,
+        form: OptionValue::Choice(&ROUNDING),
+        selects: RuleKind::Budget,
         usage: "`rounding = per_op` or `once`",
         meaning: "The budget's contract: a rounding after every operation (the default), or f32 \
                   throughout and one rounding to nearest. It implies `budget`.",
     },
-    Declared {
+    OptionSpec {
         name: "accumulate",
-        scope: Scope::Rule,
-        form: Form::Choice(&ACCUMULATE),
-        selects: Selects::Budget,
+        scope: OptionScope::Rule,
+        form: OptionValue::Choice(&ACCUMULATE),
+        selects: RuleKind::Budget,
         usage: "`accumulate = f16`, `bf16` or `f32`",
         meaning: "The type of running sums. A narrow one widens the budget. It implies `budget`.",
     },
-    Declared {
+    OptionSpec {
         name: "matmul",
-        scope: Scope::Rule,
-        form: Form::Choice(&MATMUL),
-        selects: Selects::Budget,
+        scope: OptionScope::Rule,
+        form: OptionValue::Choice(&MATMUL),
+        selects: RuleKind::Budget,
         usage: "`matmul = tf32` or `f32`",
         meaning: "The precision of the operands of matrix products. It implies `budget`.",
     },
-    Declared {
+    OptionSpec {
         name: "convolution",
-        scope: Scope::Rule,
-        form: Form::Choice(&CONVOLUTION),
-        selects: Selects::Budget,
+        scope: OptionScope::Rule,
+        form: OptionValue::Choice(&CONVOLUTION),
+        selects: RuleKind::Budget,
         usage: "`convolution = winograd`, `fft` or `direct`",
         meaning: "The algorithm of convolutions. A transform widens the budget. It implies `budget`.",
     },
-    Declared {
+    OptionSpec {
         name: "precision",
-        scope: Scope::Rule,
-        form: Form::Choice(&PRECISION),
-        selects: Selects::Budget,
+        scope: OptionScope::Rule,
+        form: OptionValue::Choice(&PRECISION),
+        selects: RuleKind::Budget,
         usage: "`precision = f16`, `bf16` or `f32`",
         meaning: "The graph's f32 inputs, weights and results may be stored in this type, as in a \
                   converted model. It implies `budget`.",
     },
-    Declared {
+    OptionSpec {
         name: "fast_math",
-        scope: Scope::Rule,
-        form: Form::Switch,
-        selects: Selects::Neither,
+        scope: OptionScope::Rule,
+        form: OptionValue::Switch,
+        selects: RuleKind::Neither,
         usage: "`fast_math`",
         meaning: "Elementary functions, division and square roots may err as CUDA's fast \
                   intrinsics, such as `__expf` and `__tanhf`, are documented to.",
     },
-    Declared {
+    OptionSpec {
         name: "wgsl",
-        scope: Scope::Rule,
-        form: Form::Switch,
-        selects: Selects::Neither,
+        scope: OptionScope::Rule,
+        form: OptionValue::Switch,
+        selects: RuleKind::Neither,
         usage: "`wgsl`",
         meaning: "Functions and division may err as WGSL's specification permits, and subnormals \
                   may be flushed. It is the default for what the adapters run on wgpu.",
     },
-    Declared {
+    OptionSpec {
         name: "nondeterministic",
-        scope: Scope::Rule,
-        form: Form::Switch,
-        selects: Selects::Neither,
+        scope: OptionScope::Rule,
+        form: OptionValue::Switch,
+        selects: RuleKind::Neither,
         usage: "`nondeterministic`",
         meaning: "Skips the check that a second run repeats the first bit for bit.",
     },
-    Declared {
+    OptionSpec {
         name: "batch_invariant",
-        scope: Scope::Rule,
-        form: Form::InputNames,
-        selects: Selects::Neither,
+        scope: OptionScope::Rule,
+        form: OptionValue::InputNames,
+        selects: RuleKind::Neither,
         usage: "`batch_invariant(x, y)`",
         meaning: "These inputs are batched on axis 0. A sample's output must not change by a bit \
                   when samples are duplicated or reordered.",
     },
-    Declared {
+    OptionSpec {
         name: "batch_size_invariant",
-        scope: Scope::Rule,
-        form: Form::InputNames,
-        selects: Selects::Neither,
+        scope: OptionScope::Rule,
+        form: OptionValue::InputNames,
+        selects: RuleKind::Neither,
         usage: "`batch_size_invariant(x, y)`",
         meaning: "These inputs are batched on axis 0. A sample's output must not change by a bit \
                   when it is run alone.",
     },
-    Declared {
+    OptionSpec {
         name: "seed",
-        scope: Scope::Test,
-        form: Form::Count(0),
-        selects: Selects::Neither,
+        scope: OptionScope::Test,
+        form: OptionValue::Count(0),
+        selects: RuleKind::Neither,
         usage: "`seed = 7`",
         meaning: "The first seed, 0 by default. `PARITY_SEED` overrides it.",
     },
-    Declared {
+    OptionSpec {
         name: "seeds",
-        scope: Scope::Test,
-        form: Form::Count(1),
-        selects: Selects::Neither,
+        scope: OptionScope::Test,
+        form: OptionValue::Count(1),
+        selects: RuleKind::Neither,
         usage: "`seeds = 20`",
         meaning: "How many seeds to run.",
     },
-    Declared {
+    OptionSpec {
         name: "stress",
-        scope: Scope::Test,
-        form: Form::Stress,
-        selects: Selects::Neither,
+        scope: OptionScope::Test,
+        form: OptionValue::Stress,
+        selects: RuleKind::Neither,
         usage: "`stress`, `stress(except(nonfinite, huge))`, `stress(only(large_mean), fixed(w, \
                   b))`",
         meaning: "Also runs on hard input values, which keep the sign and range of each input's \
@@ -246,87 +246,87 @@ pub const OPTIONS: &[Declared] = &[
                   `nonfinite` is all those with NaN, Inf or masks. `fixed` inputs keep their \
                   values, as an imported model's weights always do.",
     },
-    Declared {
+    OptionSpec {
         name: "layouts",
-        scope: Scope::Test,
-        form: Form::Layouts(&LAYOUTS),
-        selects: Selects::Neither,
+        scope: OptionScope::Test,
+        form: OptionValue::Layouts(&LAYOUTS),
+        selects: RuleKind::Neither,
         usage: "`layouts(transposed, sliced, broadcast)`",
         meaning: "Also runs on strided inputs. Plain `layouts` is all three.",
     },
-    Declared {
+    OptionSpec {
         name: "isolate",
-        scope: Scope::Test,
-        form: Form::Switch,
-        selects: Selects::Neither,
+        scope: OptionScope::Test,
+        form: OptionValue::Switch,
+        selects: RuleKind::Neither,
         usage: "`isolate`",
         meaning: "Runs a Rust kernel or a backend in a child process, with guard pages. A crash, a hang, \
                   or an access just past a buffer fails this test alone, with a report.",
     },
-    Declared {
+    OptionSpec {
         name: "fusion",
-        scope: Scope::Test,
-        form: Form::Passes,
-        selects: Selects::Neither,
+        scope: OptionScope::Test,
+        form: OptionValue::Passes,
+        selects: RuleKind::Neither,
         usage: "`fusion(fma = false, drop_casts = true)`",
         meaning: "Switches fusion passes. On by default: `elementwise`, `reduction`, `addmm`, \
                   `horizontal`, `fma`. Off: `drop_casts`, `one_pass_variance`, `tf32`.",
     },
-    Declared {
+    OptionSpec {
         name: "should_fail",
-        scope: Scope::Test,
-        form: Form::Choice(&VERDICTS),
-        selects: Selects::Neither,
+        scope: OptionScope::Test,
+        form: OptionValue::Choice(&VERDICTS),
+        selects: RuleKind::Neither,
         usage: "`should_fail = KIND`",
         meaning: "The test passes only on this verdict: `rounding`, `wrong`, `nonfinite`, \
                   `overflow`, `batch`, `unrepeatable`, `memory`, `check` or `inconclusive`. A \
                   missing tool or a crash never counts.",
     },
-    Declared {
+    OptionSpec {
         name: "dtypes",
-        scope: Scope::Attribute,
-        form: Form::Tests,
-        selects: Selects::Neither,
+        scope: OptionScope::Attribute,
+        form: OptionValue::Tests,
+        selects: RuleKind::Neither,
         usage: "`dtypes(f16, bf16, f32, f64)`",
         meaning: "One group of tests each. Without it the dtype is f32, and names lack that level.",
     },
-    Declared {
+    OptionSpec {
         name: "variants",
-        scope: Scope::Attribute,
-        form: Form::Tests,
-        selects: Selects::Neither,
+        scope: OptionScope::Attribute,
+        form: OptionValue::Tests,
+        selects: RuleKind::Neither,
         usage: "`variants(eager, fused_cpu, fused_gpu, fused_gpu_emulated)`",
         meaning: "Which built-in variants exist. `variants()` is none.",
     },
-    Declared {
+    OptionSpec {
         name: "kernels",
-        scope: Scope::Attribute,
-        form: Form::Tests,
-        selects: Selects::Neither,
+        scope: OptionScope::Attribute,
+        form: OptionValue::Tests,
+        selects: RuleKind::Neither,
         usage: "`kernels(a, b(OPTIONS), c<T>)`",
         meaning: "Your functions `fn(&Inputs) -> outputs`. `T` becomes each test's float type.",
     },
-    Declared {
+    OptionSpec {
         name: "cuda_kernels",
-        scope: Scope::Attribute,
-        form: Form::Tests,
-        selects: Selects::Neither,
+        scope: OptionScope::Attribute,
+        form: OptionValue::Tests,
+        selects: RuleKind::Neither,
         usage: "`cuda_kernels(a, b(OPTIONS))`",
         meaning: "Your functions `fn(&Inputs) -> CudaLaunch`. Each gives the tests `a` and \
                   `a_emulated`.",
     },
-    Declared {
+    OptionSpec {
         name: "backends",
-        scope: Scope::Attribute,
-        form: Form::Tests,
-        selects: Selects::Neither,
+        scope: OptionScope::Attribute,
+        form: OptionValue::Tests,
+        selects: RuleKind::Neither,
         usage: "`backends(name = EXPR, other(OPTIONS) = EXPR)`",
         meaning: "Values that implement `Backend` and run the whole graph.",
     },
 ];
 
 /// The enums that are generated.
-pub const ENUMS: &[Choices] = &[
+pub const ENUMS: &[EnumWords] = &[
     NONFINITE,
     REFERENCE,
     ROUNDING,
@@ -338,18 +338,21 @@ pub const ENUMS: &[Choices] = &[
     FAMILIES,
 ];
 
-const NONFINITE: Choices =
-    Choices { enumeration: "NonFinite", words: &["must_match", "no_new_nan", "forbid", "ignore"] };
-const REFERENCE: Choices = Choices { enumeration: "Reference", words: &["eager", "exact"] };
-const ROUNDING: Choices = Choices { enumeration: "Rounding", words: &["per_op", "once"] };
-const ACCUMULATE: Choices = Choices { enumeration: "Accumulate", words: &["f16", "bf16", "f32"] };
-const PRECISION: Choices = Choices { enumeration: "Precision", words: &["f16", "bf16", "f32"] };
-const MATMUL: Choices = Choices { enumeration: "Matmul", words: &["tf32", "f32"] };
-const CONVOLUTION: Choices =
-    Choices { enumeration: "Convolution", words: &["winograd", "fft", "direct"] };
-const LAYOUTS: Choices =
-    Choices { enumeration: "Layout", words: &["transposed", "sliced", "broadcast"] };
-const VERDICTS: Choices = Choices {
+const NONFINITE: EnumWords = EnumWords {
+    enumeration: "NonFinite",
+    words: &["must_match", "no_new_nan", "forbid", "ignore"],
+};
+const REFERENCE: EnumWords = EnumWords { enumeration: "Reference", words: &["eager", "exact"] };
+const ROUNDING: EnumWords = EnumWords { enumeration: "Rounding", words: &["per_op", "once"] };
+const ACCUMULATE: EnumWords =
+    EnumWords { enumeration: "Accumulate", words: &["f16", "bf16", "f32"] };
+const PRECISION: EnumWords = EnumWords { enumeration: "Precision", words: &["f16", "bf16", "f32"] };
+const MATMUL: EnumWords = EnumWords { enumeration: "Matmul", words: &["tf32", "f32"] };
+const CONVOLUTION: EnumWords =
+    EnumWords { enumeration: "Convolution", words: &["winograd", "fft", "direct"] };
+const LAYOUTS: EnumWords =
+    EnumWords { enumeration: "Layout", words: &["transposed", "sliced", "broadcast"] };
+const VERDICTS: EnumWords = EnumWords {
     enumeration: "Verdict",
     words: &[
         "rounding",
@@ -365,7 +368,7 @@ const VERDICTS: Choices = Choices {
 };
 
 /// Those of `stress`, in the order that they run. A word is also the key of its family's random values.
-pub const FAMILIES: Choices = Choices {
+pub const FAMILIES: EnumWords = EnumWords {
     enumeration: "Family",
     words: &[
         "large_mean",
@@ -410,7 +413,7 @@ pub const PASSES: &[&str] = &[
 ];
 
 /// The options that first appear in a scope.
-pub fn names_in(scope: Scope) -> Vec<&'static str> {
+pub fn names_in(scope: OptionScope) -> Vec<&'static str> {
     OPTIONS.iter().filter(|option| option.scope == scope).map(|option| option.name).collect()
 }
 
@@ -427,7 +430,7 @@ pub fn conflict(budget: impl Display, explicit: impl Display) -> String {
     )
 }
 
-impl Form {
+impl OptionValue {
     /// The error for a bad value of the option `name`.
     pub fn requirement(&self, name: &str) -> String {
         match self {

@@ -38,18 +38,18 @@ impl<T: KernelOutputs, E: Display> KernelOutputs for std::result::Result<T, E> {
 
 crate::trace::collections_of_outputs!(KernelOutputs, HostTensor);
 
-pub(crate) struct Kernel<F>(pub F);
+pub(crate) struct RustKernel<F>(pub F);
 
-impl<F: Fn(&Inputs) -> O, O: KernelOutputs> Backend for Kernel<F> {
+impl<F: Fn(&Inputs) -> O, O: KernelOutputs> Backend for RustKernel<F> {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         (self.0)(request.inputs()).into_outputs()
     }
 }
 
 /// Outputs that were computed beforehand.
-pub(crate) struct Given<'a>(pub &'a [HostTensor]);
+pub(crate) struct PrecomputedOutputs<'a>(pub &'a [HostTensor]);
 
-impl Backend for Given<'_> {
+impl Backend for PrecomputedOutputs<'_> {
     fn run(&self, _: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         Ok(self.0.to_vec())
     }

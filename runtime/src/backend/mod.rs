@@ -7,9 +7,9 @@ pub(crate) mod shaders;
 
 pub use eager::Eager;
 pub use kernel::KernelOutputs;
-pub(crate) use kernel::{Given, Kernel};
-pub(crate) use request::Notes;
+pub(crate) use kernel::{PrecomputedOutputs, RustKernel};
 pub use request::Request;
+pub(crate) use request::RunNotes;
 
 use crate::config::Criteria;
 use crate::report::layers::Layers;

@@ -15,12 +15,12 @@ pub struct Request<'a> {
     pub(crate) is_rerun: bool,
     /// The names of the switches that are off.
     pub(crate) off: &'a [&'a str],
-    pub(crate) notes: Notes,
+    pub(crate) notes: RunNotes,
 }
 
 /// What a backend says besides its outputs.
 #[derive(Default)]
-pub(crate) struct Notes {
+pub(crate) struct RunNotes {
     /// Such as the number of kernels, or the engine's version.
     pub remarks: Vec<String>,
     pub files: Vec<(String, Vec<u8>)>,
@@ -36,7 +36,7 @@ pub(crate) struct Notes {
 
 impl<'a> Request<'a> {
     pub(crate) fn new(program: &'a Program, inputs: &'a Inputs, is_rerun: bool) -> Self {
-        Self { program, inputs, is_rerun, off: &[], notes: Notes::default() }
+        Self { program, inputs, is_rerun, off: &[], notes: RunNotes::default() }
     }
 
     /// The graph to run.

@@ -1,8 +1,8 @@
 //! The checks that a sample's output does not depend on its place in the batch, or on the batch's size.
 
-use super::registry::{Check, Turn};
+use super::registry::{BuiltInOrder, Check};
 use super::repeat::difference;
-use super::verdict::{Checked, Gap};
+use super::verdict::{CheckOutcome, CoverageGap};
 use super::{Finding, Run};
 use crate::report::{Cause, NotChecked};
 use crate::{Inputs, Verdict};
@@ -10,16 +10,16 @@ use tensor_parity_kernels::graph::{Program, batch_axes, single_sample};
 use tensor_parity_kernels::tensor::{raw, shape};
 use tensor_parity_kernels::{HostTensor, Result, bail, ensure};
 
-inventory::submit!(Check::built_in(Turn::Batch, check));
+inventory::submit!(Check::built_in(BuiltInOrder::Batch, check));
 
-fn check(run: &Run<'_>, earlier: &Checked) -> Result<Checked> {
-    let (trial, dtype, mut checked) = (run.trial, run.case().dtype(), Checked::default());
+fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
+    let (trial, dtype, mut checked) = (run.trial, run.case().dtype(), CheckOutcome::default());
     if earlier.findings.iter().any(|finding| finding.verdict == Verdict::Unrepeatable) {
         return Ok(checked);
     }
     // Reruns get dense inputs, and a kernel may take another path for those than for strided ones.
     let is_strided = !std::ptr::eq(trial.inputs, run.case().inputs());
-    type Test = fn(&Batch<'_>) -> Result<Option<Finding>>;
+    type Test = fn(&BatchCheck<'_>) -> Result<Option<Finding>>;
     let by_position = trial.rule.get(dtype, |options| options.batch_invariant.as_deref());
     let by_size = trial.rule.get(dtype, |options| options.batch_size_invariant.as_deref());
     let checks: [(&str, _, Test); 2] = [
@@ -29,14 +29,19 @@ fn check(run: &Run<'_>, earlier: &Checked) -> Result<Checked> {
     for (option, names, test) in checks {
         let Some(names) = names else { continue };
         let unchecked = |why: &str| {
-            Gap::new(NotChecked::new("batch", 1, "run", format!("without `{option}`, {why}")))
+            CoverageGap::new(NotChecked::new(
+                "batch",
+                1,
+                "run",
+                format!("without `{option}`, {why}"),
+            ))
         };
         if is_strided || !trial.can_rerun() {
             let why = if is_strided { "on strided inputs" } else { "since the outputs were given" };
             checked.gaps.push(unchecked(why));
             continue;
         }
-        let batch = Batch::new(run, option, names)?;
+        let batch = BatchCheck::new(run, option, names)?;
         if batch.size >= 2 {
             checked.findings.extend(test(&batch)?);
             continue;
@@ -52,7 +57,7 @@ fn check(run: &Run<'_>, earlier: &Checked) -> Result<Checked> {
     Ok(checked)
 }
 
-struct Batch<'a> {
+struct BatchCheck<'a> {
     run: &'a Run<'a>,
     inputs: Vec<usize>,
     size: usize,
@@ -60,7 +65,7 @@ struct Batch<'a> {
     axes: Result<Vec<Option<usize>>>,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> BatchCheck<'a> {
     fn new(run: &'a Run<'a>, option: &str, names: &[String]) -> Result<Self> {
         let mut inputs =
             names.iter().map(|name| run.inputs().require(name)).collect::<Result<Vec<_>>>()?;

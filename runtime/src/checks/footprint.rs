@@ -23,7 +23,7 @@ const SMALL: usize = 64 << 20;
 
 /// A part of the work on a failure.
 #[derive(Clone, Copy)]
-pub(crate) enum Stage {
+pub(crate) enum DiagnosisStage {
     /// Comparing an output with eager's, and looking for a pattern.
     Elements,
     /// Running the graph again while holding each node's result.
@@ -32,7 +32,7 @@ pub(crate) enum Stage {
     Files,
 }
 
-impl Stage {
+impl DiagnosisStage {
     fn bytes(self, case: &Case) -> usize {
         let nodes = case.program().nodes();
         let count = |node: &Node| shape::count(node.shape());
@@ -77,7 +77,8 @@ impl Stage {
 /// Keeps other tests from diagnosing a large failure meanwhile, since each would count on the same free memory.
 pub(crate) fn take_turn(case: &Case) -> Option<MutexGuard<'static, ()>> {
     static TURN: Mutex<()> = Mutex::new(());
-    (Stage::Inside.bytes(case) > SMALL).then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
+    (DiagnosisStage::Inside.bytes(case) > SMALL)
+        .then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 /// The elements of a convolution's input, once each window of it is a column of a matrix.

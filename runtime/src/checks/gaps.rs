@@ -1,16 +1,16 @@
 //! What is left unchecked in an output that is within its limits.
 
-use super::measured::{Measured, Vacuity};
-use super::verdict::Gap;
+use super::measured::{MeasuredOutput, WhyInconclusive};
+use super::verdict::CoverageGap;
 use super::{Finding, Run, lost, probes, range};
-use crate::config::Numeric;
+use crate::config::NumericRule;
 use crate::report::NotChecked;
 use crate::report::number::operation;
 use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::Result;
 
 /// The gaps of one output. Unless it `may_trace`, their causes are not looked for.
-pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec<Gap>> {
+pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec<CoverageGap>> {
     let (case, output, measured) = (run.case(), &run.outputs[at], &run.measured[at]);
     let may_trace = may_trace && !measured.criteria.allow_inconclusive;
     let mut gaps = Vec::from_iter(range::excused(case, at, measured, may_trace)?);
@@ -37,17 +37,19 @@ pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec
         ("too_small", measured.probes(output).count_too_small(), "too small for a budget in f64"),
     ];
     let unjudged = unjudged.into_iter().filter(|&(_, count, _)| count > 0);
-    gaps.extend(
-        unjudged
-            .map(|(reason, count, text)| Gap::new(NotChecked::new(reason, count, "element", text))),
-    );
+    gaps.extend(unjudged.map(|(reason, count, text)| {
+        CoverageGap::new(NotChecked::new(reason, count, "element", text))
+    }));
     Ok(gaps.into_iter().map(|gap| gap.in_output(at)).collect())
 }
 
 /// What the budgets leave unchecked inside the graph.
-pub(super) fn inside(run: &Run<'_>) -> Vec<Gap> {
-    let is_budget = |measured: &&Measured| matches!(measured.criteria.numeric, Numeric::Budget(_));
-    let Some(Measured { leeway, .. }) = run.measured.iter().find(is_budget) else { return vec![] };
+pub(super) fn inside(run: &Run<'_>) -> Vec<CoverageGap> {
+    let is_budget =
+        |measured: &&MeasuredOutput| matches!(measured.criteria.numeric, NumericRule::Budget(_));
+    let Some(MeasuredOutput { leeway, .. }) = run.measured.iter().find(is_budget) else {
+        return vec![];
+    };
     let name = |node: usize| operation(&run.case().program().nodes()[node]);
     let ties = leeway.blurred.iter().map(|(&node, &count)| {
         NotChecked::new("ties", count, "tie", format!("in {}, too many to follow", name(node)))
@@ -61,7 +63,8 @@ pub(super) fn inside(run: &Run<'_>) -> Vec<Gap> {
             format!("taken as computed in f32, and the last digits of the others: {}", name(node));
         NotChecked::new("computed_scalar", 1, "scalar", text)
     });
-    let mut gaps: Vec<Gap> = ties.chain(tails).chain(scalar).map(Gap::new).collect();
+    let mut gaps: Vec<CoverageGap> =
+        ties.chain(tails).chain(scalar).map(CoverageGap::new).collect();
     if let (true, Some(ties)) = (leeway.is_unexplained, gaps.first_mut()) {
         let headline = format!(
             "inconclusive: there are {}, and no sides that were tried explain the result",
@@ -73,10 +76,10 @@ pub(super) fn inside(run: &Run<'_>) -> Vec<Gap> {
     gaps
 }
 
-fn padding(case: &Case, output: usize) -> Result<Option<Gap>> {
+fn padding(case: &Case, output: usize) -> Result<Option<CoverageGap>> {
     let Some(padding) = &case.padding()?[output] else { return Ok(None) };
     let count = padding.as_slice::<bool>().iter().filter(|&&is_padding| is_padding).count();
-    let mut gap = Gap::new(NotChecked::new("padding", count, "element", "of padding"));
+    let mut gap = CoverageGap::new(NotChecked::new("padding", count, "element", "of padding"));
     if count == padding.len() {
         let headline = format!("inconclusive: all of {} is padding", case.output_label(output));
         let doubt = Finding::new(Verdict::Inconclusive, headline);
@@ -86,28 +89,32 @@ fn padding(case: &Case, output: usize) -> Result<Option<Gap>> {
 }
 
 /// The gap of an output that could not have failed.
-pub(crate) fn vacuous(measured: &Measured, output: &HostTensor, label: &str) -> Option<Gap> {
-    let is_explicit = matches!(measured.criteria.numeric, Numeric::Explicit(..));
+pub(crate) fn vacuous(
+    measured: &MeasuredOutput,
+    output: &HostTensor,
+    label: &str,
+) -> Option<CoverageGap> {
+    let is_explicit = matches!(measured.criteria.numeric, NumericRule::Explicit(..));
     let (reason, remedy) = match measured.vacuity(output)? {
-        Vacuity::ZerosPass if is_explicit => {
+        WhyInconclusive::ZerosPass if is_explicit => {
             ("zeros would pass too", "tighten the rule, or scale the inputs up")
         }
-        Vacuity::ZerosPass => (
+        WhyInconclusive::ZerosPass => (
             "zeros would pass too",
             "rounding may be as large as the values: choose inputs that cancel or underflow less, or a wider dtype",
         ),
-        Vacuity::AllNan => {
+        WhyInconclusive::AllNan => {
             ("the reference is NaN throughout", "choose inputs for which some of it is a number")
         }
-        Vacuity::AllSkipped => (
+        WhyInconclusive::AllSkipped => (
             "every element is left out as Inf or NaN",
             "choose inputs for which some of it is a number",
         ),
-        Vacuity::MostlySkipped => (
+        WhyInconclusive::MostlySkipped => (
             "most numbers are left out, since the result has Inf or NaN in their place",
             "find out why it has, with `nonfinite = must_match`",
         ),
-        Vacuity::MostlyOpen => (
+        WhyInconclusive::MostlyOpen => (
             "most elements could be anything",
             "a divisor, or the argument of a root or logarithm, is within its rounding error of zero: keep it away from there",
         ),
@@ -115,5 +122,8 @@ pub(crate) fn vacuous(measured: &Measured, output: &HostTensor, label: &str) -> 
     let headline = format!("inconclusive: for {label}, {reason}");
     let next = format!("{remedy}; if this is what you meant to test, add `allow_inconclusive`");
     let entry = NotChecked::new("vacuous", 1, "output", format!("for which {reason}"));
-    Some(Gap::new(entry).doubting(Finding::new(Verdict::Inconclusive, headline).with("next", next)))
+    Some(
+        CoverageGap::new(entry)
+            .doubting(Finding::new(Verdict::Inconclusive, headline).with("next", next)),
+    )
 }

@@ -4,12 +4,12 @@
 //! engine that is much less accurate than eager therefore has its layers judged too. They also decide where
 //! the budget is too wide for some of the elements.
 
-use super::measured::{Measured, Results};
-use super::registry::{Check, Turn};
-use super::verdict::{Checked, Gap};
+use super::measured::{BackendOutputs, MeasuredOutput};
+use super::registry::{BuiltInOrder, Check};
+use super::verdict::{CheckOutcome, CoverageGap};
 use super::{Finding, Run, Trial};
 use crate::backend::{Judge, Request};
-use crate::config::Numeric;
+use crate::config::NumericRule;
 use crate::host::unwind;
 use crate::report::NotChecked;
 use crate::report::layers::Layers;
@@ -24,19 +24,20 @@ const DECISIVE: f64 = 3.0;
 /// An output with this relative error has kept its digits.
 const CLOSE: f64 = 1.0 / 32.0;
 
-inventory::submit!(Check::built_in(Turn::Layers, check));
+inventory::submit!(Check::built_in(BuiltInOrder::Layers, check));
 
-fn check(run: &Run<'_>, earlier: &Checked) -> Result<Checked> {
+fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
     let trial = run.trial;
     let is_model = trial.inputs.imported.is_some() && trial.backend.built_in().is_none();
     if !is_model || !earlier.findings.is_empty() {
-        return Ok(Checked::default());
+        return Ok(CheckOutcome::default());
     }
     let (suspect, may_settle) = (suspicious(run)?, is_close_anyway(run, earlier)?);
     if suspect.is_none() && !may_settle {
-        return Ok(Checked::default());
+        return Ok(CheckOutcome::default());
     }
-    let unchecked = |why: String| Gap::new(NotChecked::new("layers", 1, "model", why)).into();
+    let unchecked =
+        |why: String| CoverageGap::new(NotChecked::new("layers", 1, "model", why)).into();
     let layers = match Judge::new(trial, suspect.unwrap_or(0), true).layers(trial) {
         Ok(Some(layers)) if !layers.shares.is_empty() => layers,
         Ok(_) => return Ok(unchecked("whose layers the backend does not show".to_owned())),
@@ -47,22 +48,22 @@ fn check(run: &Run<'_>, earlier: &Checked) -> Result<Checked> {
         return Ok(Finding::new(Verdict::Wrong, headline).about(output).into());
     }
     let are_layers_right = may_settle && layers.shares.iter().all(|layer| layer.1 <= 1.0);
-    Ok(Checked { are_layers_right, ..Checked::default() })
+    Ok(CheckOutcome { are_layers_right, ..CheckOutcome::default() })
 }
 
 /// An output that has far more error than eager's.
 fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
     let eager = run.trial.measure(run.case().try_eager()?)?;
-    let is_suspicious = |(own, eager): (&Measured, &Measured)| {
-        let is_plain = matches!(own.criteria.numeric, Numeric::Budget(contract) if contract.precision.is_none());
+    let is_suspicious = |(own, eager): (&MeasuredOutput, &MeasuredOutput)| {
+        let is_plain = matches!(own.criteria.numeric, NumericRule::Budget(contract) if contract.precision.is_none());
         is_plain && own.rms_share() > DECISIVE * eager.rms_share()
     };
     Ok(run.measured.iter().zip(&eager).position(is_suspicious))
 }
 
 /// Whether the budgets of the outputs are in doubt, though the outputs as a whole have kept their digits.
-fn is_close_anyway(run: &Run<'_>, earlier: &Checked) -> Result<bool> {
-    let is_vacuous = |(measured, output): (&Measured, _)| measured.vacuity(output).is_some();
+fn is_close_anyway(run: &Run<'_>, earlier: &CheckOutcome) -> Result<bool> {
+    let is_vacuous = |(measured, output): (&MeasuredOutput, _)| measured.vacuity(output).is_some();
     if earlier.gaps.iter().all(|gap| gap.doubt.is_none())
         || run.measured.iter().zip(run.outputs).any(is_vacuous)
     {
@@ -103,7 +104,7 @@ impl Judge {
 
     /// Each output's error over its budget. It is infinite for a wrong Inf or NaN.
     pub fn shares(&self, part: &Case, outputs: &[HostTensor]) -> Result<Vec<f64>> {
-        let results = Results::new(part, outputs, true);
+        let results = BackendOutputs::new(part, outputs, true);
         let share = |at| {
             let measured = results.measure(at, self.criteria)?;
             Ok(if measured.tally.wrong_class.count > 0 {

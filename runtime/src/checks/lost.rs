@@ -1,19 +1,19 @@
 //! Whether rounding has destroyed an output's digits, and in which operation.
 
 use super::Finding;
-use super::footprint::Stage;
-use super::measured::Measured;
-use super::verdict::Gap;
+use super::footprint::DiagnosisStage;
+use super::measured::MeasuredOutput;
+use super::verdict::CoverageGap;
 use crate::host::env::threads;
 use crate::report::number::{counted, index, operation, short};
 use crate::report::{Cause, NotChecked};
 use crate::{Case, HostTensor, Verdict};
-use tensor_parity_kernels::budget::measure::{Sizes, Standard};
+use tensor_parity_kernels::budget::measure::{Magnitudes, Tolerance};
 use tensor_parity_kernels::graph::{Node, sources};
-use tensor_parity_kernels::ops::{self, Class, Edge, is_arithmetic};
+use tensor_parity_kernels::ops::{self, OpClass, Singularity, is_arithmetic};
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::rounding::Contract;
-use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::{Result, budget};
 
 /// A result that is off by this share of its size is never called right, however sound it may be.
@@ -27,24 +27,25 @@ pub(super) fn gap(
     case: &Case,
     output: usize,
     result: &HostTensor,
-    measured: &Measured,
+    measured: &MeasuredOutput,
     may_trace: bool,
-) -> Result<Option<Gap>> {
-    let Standard::Budget(budget) = &measured.gauge.standard else { return Ok(None) };
+) -> Result<Option<CoverageGap>> {
+    let Tolerance::Budget(budget) = &measured.gauge.standard else { return Ok(None) };
     if !result.dtype().is_float() {
         return Ok(None);
     }
     let contract = measured.criteria.contract();
     let least = if measured.criteria.flush_subnormals {
-        Format::of(result.dtype()).min_normal
+        FloatFormat::of(result.dtype()).min_normal
     } else {
         0.0
     };
-    let lost = Sizes::of(&budget.estimate).lost(result, far_off(case, contract), least, threads());
+    let lost =
+        Magnitudes::of(&budget.estimate).lost(result, far_off(case, contract), least, threads());
     let text = "whose digits rounding may destroy";
-    let gap = Gap::new(NotChecked::new("lost_digits", lost.count, "element", text));
+    let gap = CoverageGap::new(NotChecked::new("lost_digits", lost.count, "element", text));
     let Some(&first) = lost.first.first() else { return Ok((lost.count > 0).then_some(gap)) };
-    let may_trace = may_trace && Stage::Inside.fits(case);
+    let may_trace = may_trace && DiagnosisStage::Inside.fits(case);
     let cause = may_trace.then(|| cause(case, contract, (output, first))).transpose()?;
     let is_edge = |cause: &Cause| is_jump_or_pole(&case.program().nodes()[cause.nodes[0]]);
     if cause.as_ref().is_some_and(is_edge) && 2 * lost.count <= result.len() {
@@ -81,7 +82,7 @@ pub(crate) fn cause(
         estimates[id] = Some(estimate);
     })?;
     let sizes: Vec<_> =
-        estimates.iter().map(|estimate| estimate.as_deref().map(Sizes::of)).collect();
+        estimates.iter().map(|estimate| estimate.as_deref().map(Magnitudes::of)).collect();
     let uncertainty =
         |(id, flat): (usize, usize)| sizes[id].as_ref().map_or(0.0, |x| x.uncertainty(flat));
     let deviation =
@@ -115,6 +116,6 @@ pub(crate) fn cause(
 
 /// Any graph that has one meets it now and then. A conversion to a float type only rounds.
 fn is_jump_or_pole(node: &Node) -> bool {
-    let is_conversion = ops::class(node.op()) == Class::Conversion;
-    !node.dtype().is_float() || !is_conversion && ops::edge(node.op()) != Edge::Smooth
+    let is_conversion = ops::class(node.op()) == OpClass::Conversion;
+    !node.dtype().is_float() || !is_conversion && ops::edge(node.op()) != Singularity::Smooth
 }

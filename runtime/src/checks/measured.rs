@@ -2,31 +2,33 @@
 
 use crate::Case;
 use crate::config::options::{NonFinite, Reference};
-use crate::config::{Criteria, Numeric};
+use crate::config::{Criteria, NumericRule};
 use crate::host::env::threads;
 use crate::report::{Figures, WorstElement};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use tensor_parity_kernels::budget::measure::{Gauge, Probes, Reading, Standard, Tally, Witness};
-use tensor_parity_kernels::budget::{Budgets, Leeway};
+use tensor_parity_kernels::budget::measure::{
+    EagerResult, ElementVerdict, ErrorSummary, SensitivityProbes, Tolerance, ToleranceCheck,
+};
+use tensor_parity_kernels::budget::{Budgets, Unchecked};
 use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::tensor::{raw, shape};
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
 #[derive(Clone)]
-pub(crate) struct Measured {
+pub(crate) struct MeasuredOutput {
     pub criteria: Criteria,
-    pub gauge: Gauge,
-    pub tally: Tally,
+    pub gauge: ToleranceCheck,
+    pub tally: ErrorSummary,
     /// What the budget leaves unchecked inside the graph.
-    pub leeway: Leeway,
+    pub leeway: Unchecked,
     /// The smallest `e` for which the output times `1 + e` fails, if that was probed.
     pub resolution: Option<f64>,
 }
 
 /// Why an output could not have failed.
-pub(crate) enum Vacuity {
+pub(crate) enum WhyInconclusive {
     ZerosPass,
     AllNan,
     AllSkipped,
@@ -35,7 +37,7 @@ pub(crate) enum Vacuity {
 }
 
 /// A backend's outputs for a case, to be measured by any criteria.
-pub(crate) struct Results<'a> {
+pub(crate) struct BackendOutputs<'a> {
     pub case: &'a Case,
     pub outputs: &'a [HostTensor],
     /// Whether eager's Inf and NaN are not wrong under the budget.
@@ -44,7 +46,7 @@ pub(crate) struct Results<'a> {
     budgets: RefCell<Vec<(Contract, Rc<Budgets>)>>,
 }
 
-impl<'a> Results<'a> {
+impl<'a> BackendOutputs<'a> {
     pub fn new(case: &'a Case, outputs: &'a [HostTensor], trusts_eager: bool) -> Self {
         Self { case, outputs, trusts_eager, budgets: RefCell::default() }
     }
@@ -60,41 +62,41 @@ impl<'a> Results<'a> {
         Ok(budgets)
     }
 
-    pub fn measure(&self, output: usize, criteria: Criteria) -> Result<Measured> {
+    pub fn measure(&self, output: usize, criteria: Criteria) -> Result<MeasuredOutput> {
         let (tensor, dtype) = (&self.outputs[output], self.case.inputs().outputs()[output].1);
-        let mut leeway = Leeway::default();
+        let mut leeway = Unchecked::default();
         let standard = match criteria.numeric {
-            Numeric::Explicit(allowance, Reference::Eager) => {
-                Standard::Fixed(self.case.try_eager()?[output].clone(), allowance)
+            NumericRule::Explicit(allowance, Reference::Eager) => {
+                Tolerance::Fixed(self.case.try_eager()?[output].clone(), allowance)
             }
-            Numeric::Explicit(allowance, Reference::Exact) => {
+            NumericRule::Explicit(allowance, Reference::Exact) => {
                 let exact =
                     self.case.budgets(criteria.contract())?.outputs()[output].values().to_vec();
-                Standard::Fixed(HostTensor::from_vec(exact, tensor.shape()), allowance)
+                Tolerance::Fixed(HostTensor::from_vec(exact, tensor.shape()), allowance)
             }
-            Numeric::Budget(contract) => {
+            NumericRule::Budget(contract) => {
                 let witness = self
                     .trusts_eager
-                    .then(|| Witness::Output(Arc::clone(&self.case.eager), output));
+                    .then(|| EagerResult::Output(Arc::clone(&self.case.eager), output));
                 let budgets = self.budgets(criteria.contract())?;
                 leeway = budgets.leeway.clone();
-                Standard::budget(Arc::clone(&budgets.outputs[output]), contract.once, witness)
+                Tolerance::budget(Arc::clone(&budgets.outputs[output]), contract.once, witness)
             }
         };
-        Ok(Measured { leeway, ..Measured::against(standard, dtype, tensor, criteria) })
+        Ok(MeasuredOutput { leeway, ..MeasuredOutput::against(standard, dtype, tensor, criteria) })
     }
 }
 
-impl Measured {
+impl MeasuredOutput {
     pub fn against(
-        standard: Standard,
+        standard: Tolerance,
         dtype: DType,
         tensor: &HostTensor,
         criteria: Criteria,
     ) -> Self {
         let gauge = gauge(standard, dtype, criteria).on_sides_of(tensor);
         let tally = gauge.tally(tensor, threads());
-        Self { criteria, tally, gauge, leeway: Leeway::default(), resolution: None }
+        Self { criteria, tally, gauge, leeway: Unchecked::default(), resolution: None }
     }
 
     /// Whether `tensor` would be within the same criteria.
@@ -117,8 +119,8 @@ impl Measured {
     }
 
     /// Wrong outputs to try in the place of the `tensor` that was measured.
-    pub fn probes(&self, tensor: &HostTensor) -> Probes<'_> {
-        Probes::new(&self.gauge, tensor, self.is_within())
+    pub fn probes(&self, tensor: &HostTensor) -> SensitivityProbes<'_> {
+        SensitivityProbes::new(&self.gauge, tensor, self.is_within())
     }
 
     /// By what factor the errors could grow and still pass.
@@ -128,11 +130,11 @@ impl Measured {
 
     /// The figures of the `tensor` that was measured.
     pub fn figures(&self, tensor: &HostTensor) -> Figures {
-        let (tally, is_budget) = (&self.tally, matches!(self.gauge.standard, Standard::Budget(_)));
+        let (tally, is_budget) = (&self.tally, matches!(self.gauge.standard, Tolerance::Budget(_)));
         let element = |&flat: &usize| {
             let value = raw::element(tensor, flat);
             let allowed = match self.gauge.read(flat, value) {
-                Reading::Number { allowed, .. } => Some(allowed),
+                ElementVerdict::Number { allowed, .. } => Some(allowed),
                 _ => None,
             };
             WorstElement {
@@ -154,26 +156,31 @@ impl Measured {
     }
 
     /// Why the `tensor` that was measured could not have failed.
-    pub fn vacuity(&self, tensor: &HostTensor) -> Option<Vacuity> {
-        let (Tally { open, skipped, hidden, .. }, len) = (&self.tally, tensor.len());
+    pub fn vacuity(&self, tensor: &HostTensor) -> Option<WhyInconclusive> {
+        let (ErrorSummary { open, skipped, hidden, .. }, len) = (&self.tally, tensor.len());
         if len == 0 {
             None
         } else if *skipped == len {
-            Some(Vacuity::AllSkipped)
+            Some(WhyInconclusive::AllSkipped)
         } else if (0..len).all(|flat| self.gauge.reference(flat).is_nan()) {
-            Some(Vacuity::AllNan)
+            Some(WhyInconclusive::AllNan)
         } else if 2 * (open + hidden) > len - (skipped - hidden) {
-            Some(if hidden > open { Vacuity::MostlySkipped } else { Vacuity::MostlyOpen })
+            Some(if hidden > open {
+                WhyInconclusive::MostlySkipped
+            } else {
+                WhyInconclusive::MostlyOpen
+            })
         } else {
             let probes = self.probes(tensor);
-            (!probes.is_reference_zero() && probes.zeros_pass()).then_some(Vacuity::ZerosPass)
+            (!probes.is_reference_zero() && probes.zeros_pass())
+                .then_some(WhyInconclusive::ZerosPass)
         }
     }
 }
 
-pub(crate) fn gauge(standard: Standard, dtype: DType, criteria: Criteria) -> Gauge {
+pub(crate) fn gauge(standard: Tolerance, dtype: DType, criteria: Criteria) -> ToleranceCheck {
     let Criteria { signed_zero, flush_subnormals, .. } = criteria;
-    Gauge {
+    ToleranceCheck {
         standard,
         dtype,
         signed_zero,

@@ -16,19 +16,19 @@ pub(crate) mod verdict;
 
 pub use registry::{Check, CheckResult};
 
-use crate::backend::{Backend, BuiltIn, Notes, Request};
-use crate::config::{Criteria, Numeric};
+use crate::backend::{Backend, BuiltIn, Request, RunNotes};
+use crate::config::{Criteria, NumericRule};
 use crate::host::unwind;
 use crate::report::number::counted;
 use crate::report::{Cause, Coverage, Row};
 use crate::{Case, Inputs, Rule, Verdict};
-use measured::{Measured, Results};
+use measured::{BackendOutputs, MeasuredOutput};
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::{Error, HostTensor, Result, budget, ensure, reference};
-use verdict::{Checked, Gap};
+use verdict::{CheckOutcome, CoverageGap};
 
 /// One backend on one case.
 #[derive(Clone, Copy)]
@@ -62,17 +62,17 @@ pub(crate) struct Finding {
 pub(crate) struct Judgement {
     /// The weightiest first.
     pub findings: Vec<Finding>,
-    pub gaps: Vec<Gap>,
+    pub gaps: Vec<CoverageGap>,
     pub outputs: Vec<HostTensor>,
-    pub measured: Vec<Measured>,
-    pub notes: Notes,
+    pub measured: Vec<MeasuredOutput>,
+    pub notes: RunNotes,
 }
 
 /// A variant's run, as a `#[parity_check]` sees it.
 pub struct Run<'a> {
     trial: &'a Trial<'a>,
     outputs: &'a [HostTensor],
-    measured: &'a [Measured],
+    measured: &'a [MeasuredOutput],
     /// Eager's outputs on other inputs, once a check has needed them.
     for_other_inputs: OnceCell<Option<Vec<HostTensor>>>,
 }
@@ -139,11 +139,11 @@ impl Judgement {
 
     /// By what factor the errors could grow and still pass, if anything was measured.
     pub fn headroom(&self) -> Option<f64> {
-        self.measured.iter().map(Measured::headroom).reduce(f64::min)
+        self.measured.iter().map(MeasuredOutput::headroom).reduce(f64::min)
     }
 
     pub fn is_within(&self) -> bool {
-        self.measured.iter().all(Measured::is_within)
+        self.measured.iter().all(MeasuredOutput::is_within)
     }
 
     /// What this one run has shown.
@@ -180,7 +180,7 @@ impl Trial<'_> {
             .criteria_for(if dtype.is_float() { dtype } else { self.case.dtype() }, self.runs_wgsl);
         if self.is_eager()
             || budget::holds_order(self.case.program(), output)
-                && !matches!(criteria.numeric, Numeric::Budget(_))
+                && !matches!(criteria.numeric, NumericRule::Budget(_))
         {
             return criteria.under(Contract::default());
         }
@@ -189,11 +189,11 @@ impl Trial<'_> {
 
     /// Runs the backend and makes every check.
     pub fn judge(&self) -> Judgement {
-        let (mut judgement, mut checked) = (Judgement::default(), Checked::default());
+        let (mut judgement, mut checked) = (Judgement::default(), CheckOutcome::default());
         if let Err(error) = self.fill(&mut judgement, &mut checked) {
             checked.findings.push(error.into());
         }
-        let is_allowed = |gap: &Gap| match gap.output {
+        let is_allowed = |gap: &CoverageGap| match gap.output {
             Some(output) => judgement.measured[output].criteria.allow_inconclusive,
             None => self.rule.is_on(self.case.dtype(), |options| options.allow_inconclusive),
         };
@@ -201,7 +201,7 @@ impl Trial<'_> {
         Judgement { findings, gaps, ..judgement }
     }
 
-    fn fill(&self, judgement: &mut Judgement, checked: &mut Checked) -> Result<()> {
+    fn fill(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
         crate::host::env::env()?;
         self.rule.validate()?;
         let mut request = Request::new(self.case.program(), self.inputs, false);
@@ -233,12 +233,12 @@ impl Trial<'_> {
         Self { runs_wgsl: judgement.notes.ran_wgsl, ..*self }
     }
 
-    fn check(&self, judgement: &mut Judgement, checked: &mut Checked) -> Result<()> {
+    fn check(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
         judgement.measured = self.measure(&judgement.outputs)?;
         for rival in std::mem::take(&mut judgement.notes.rivals) {
             let rival = without_padding(rival, self.case.padding()?);
             let measured = self.measure(&rival)?;
-            if judgement.is_within() && !measured.iter().all(Measured::is_within) {
+            if judgement.is_within() && !measured.iter().all(MeasuredOutput::is_within) {
                 let race = "memory error: a race, such as a missing barrier: \
                  the result is wrong with the threads in another order";
                 checked.findings.push(Finding::new(Verdict::Memory, race));
@@ -263,8 +263,8 @@ impl Trial<'_> {
         Ok(())
     }
 
-    pub fn measure(&self, outputs: &[HostTensor]) -> Result<Vec<Measured>> {
-        let results = Results::new(self.case, outputs, !self.is_eager());
+    pub fn measure(&self, outputs: &[HostTensor]) -> Result<Vec<MeasuredOutput>> {
+        let results = BackendOutputs::new(self.case, outputs, !self.is_eager());
         (0..outputs.len()).map(|at| results.measure(at, self.criteria(at))).collect()
     }
 
@@ -277,7 +277,7 @@ impl Trial<'_> {
     pub fn passes_without(&self, off: &[&str]) -> Result<bool> {
         let mut request = Request::new(self.case.program(), self.inputs, true);
         request.off = off;
-        Ok(self.measure(&self.execute(&mut request)?)?.iter().all(Measured::is_within))
+        Ok(self.measure(&self.execute(&mut request)?)?.iter().all(MeasuredOutput::is_within))
     }
 
     /// What the backend shows of its nodes' results, if those have their nodes' shapes.

@@ -1,19 +1,19 @@
 //! The policies on Inf and NaN that go beyond matching the reference.
 
-use super::measured::Measured;
-use super::registry::{Check, Turn};
-use super::verdict::Checked;
+use super::measured::MeasuredOutput;
+use super::registry::{BuiltInOrder, Check};
+use super::verdict::CheckOutcome;
 use super::{Finding, Run};
 use crate::config::options::NonFinite;
 use crate::report::number::{counted, index};
 use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::budget::measure::{Examples, holds_nan};
+use tensor_parity_kernels::budget::measure::{ElementCount, holds_nan};
 use tensor_parity_kernels::reference::inherited_nans;
 
-inventory::submit!(Check::built_in(Turn::NonFinite, check));
+inventory::submit!(Check::built_in(BuiltInOrder::NonFinite, check));
 
-fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
+fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
     let mut findings = vec![];
     for (at, measured) in run.measured.iter().enumerate() {
         let (found, what) = offenders(run.case(), at, &run.outputs[at], measured)?;
@@ -26,7 +26,7 @@ fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
             findings.push(Finding::new(Verdict::NonFinite, headline).about(at));
         }
     }
-    Ok(Checked { findings, ..Checked::default() })
+    Ok(CheckOutcome { findings, ..CheckOutcome::default() })
 }
 
 /// The elements of an output that its policy forbids, and what they are.
@@ -34,14 +34,14 @@ pub(crate) fn offenders(
     case: &Case,
     output: usize,
     tensor: &HostTensor,
-    measured: &Measured,
-) -> Result<(Examples, &'static str)> {
+    measured: &MeasuredOutput,
+) -> Result<(ElementCount, &'static str)> {
     match measured.criteria.nonfinite() {
         NonFinite::Forbid => Ok((measured.tally.nonfinite.clone(), "Inf or NaN is forbidden")),
         NonFinite::NoNewNan if measured.tally.nonfinite.count > 0 => {
             let inherited =
                 inherited_nans(case.program(), case.inputs().tensors())?.swap_remove(output);
-            let mut new = Examples::default();
+            let mut new = ElementCount::default();
             let flags = holds_nan(tensor).into_iter().zip(inherited).enumerate();
             flags
                 .filter(|&(_, (is_nan, is_inherited))| is_nan && !is_inherited)

@@ -1,14 +1,14 @@
 //! Proving that a test can fail: plainly wrong outputs are tried against the limits that the kernel's output has met.
 
-use super::measured::Measured;
-use super::verdict::Gap;
+use super::measured::MeasuredOutput;
+use super::verdict::CoverageGap;
 use super::{Finding, Run};
-use crate::config::Numeric;
+use crate::config::NumericRule;
 use crate::host::env::threads;
 use crate::report::NotChecked;
 use crate::report::number::short;
 use crate::{Case, DType, HostTensor, Verdict};
-use tensor_parity_kernels::budget::measure::{Probes, differences};
+use tensor_parity_kernels::budget::measure::{SensitivityProbes, differences};
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::{Result, budget};
 
@@ -19,20 +19,24 @@ const WIDE_SCALE: f64 = 0.01;
 const NARROW_SCALE: f64 = 0.125;
 
 /// The share by which an output has to be too large to be plainly wrong.
-fn plain_scale(case: &Case, measured: &Measured) -> f64 {
+fn plain_scale(case: &Case, measured: &MeasuredOutput) -> f64 {
     let is_wide = case.coarsest_unit(measured.criteria.contract()) <= f64::from(f32::EPSILON);
     if is_wide && measured.leeway.blurred.is_empty() { WIDE_SCALE } else { NARROW_SCALE }
 }
 
 /// The smallest `e` for which the output times `1 + e` fails, if it holds any floats.
-pub(super) fn resolution(case: &Case, result: &HostTensor, measured: &Measured) -> Option<f64> {
+pub(super) fn resolution(
+    case: &Case,
+    result: &HostTensor,
+    measured: &MeasuredOutput,
+) -> Option<f64> {
     let has_floats = result.dtype().is_float() && !result.is_empty();
     has_floats.then(|| measured.probes(result).resolution(plain_scale(case, measured)))
 }
 
 /// The gap of an output that is within its limits, if a plainly wrong one would be too. An explicit rule is the user's
 /// own word on what is plainly wrong.
-pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<Gap> {
+pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
     let (case, result, measured) = (run.case(), &run.outputs[output], &run.measured[output]);
     let (probes, label) = (measured.probes(result), case.output_label(output));
     let entry = |reason, text: &str| NotChecked::new(reason, 1, "output", text);
@@ -40,8 +44,8 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<Gap> {
         return None;
     } else if is_constant(run, output, &probes) {
         let text = "with one value throughout, which shows nothing about the inputs";
-        return Some(Gap::new(entry("constant", text)).unless_closed());
-    } else if matches!(measured.criteria.numeric, Numeric::Explicit(..)) {
+        return Some(CoverageGap::new(entry("constant", text)).unless_closed());
+    } else if matches!(measured.criteria.numeric, NumericRule::Explicit(..)) {
         return None;
     }
 
@@ -53,7 +57,7 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<Gap> {
         let entry = entry("off_by_one", "whose integers could all be off by one");
         if probes.resolution(NARROW_SCALE) <= NARROW_SCALE {
             // They are large, as counts are, and their leading digits are checked.
-            return Some(Gap::new(entry));
+            return Some(CoverageGap::new(entry));
         }
         (entry, "integers that are all off by one".to_owned())
     } else if measured.resolution > Some(scale) && probes.has_magnitudes() {
@@ -66,7 +70,7 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<Gap> {
     } else if probes.shifted_rows_pass() {
         let entry = entry("shifted_rows", "whose rows are too alike to tell apart");
         // They differ by no more than rounding, so such a result is not plainly wrong.
-        return Some(Gap::new(entry).unless_closed());
+        return Some(CoverageGap::new(entry).unless_closed());
     } else {
         return None;
     };
@@ -77,17 +81,17 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<Gap> {
         lost_at: probes.largest().map(|flat| (output, flat)),
         ..Finding::new(Verdict::Inconclusive, headline).with("next", next)
     };
-    Some(Gap::new(entry).doubting(doubt).unless_closed())
+    Some(CoverageGap::new(entry).doubting(doubt).unless_closed())
 }
 
 /// The gap of a mask or of integers that ties could as well have made plainly wrong. The other probes keep the sides that
 /// the kernel has taken, so they cannot see this. Any order of equal keys is right, so that is only listed.
-pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<Gap>> {
+pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<CoverageGap>> {
     let (case, result, criteria) =
         (run.case(), &run.outputs[output], run.measured[output].criteria);
     if result.dtype().is_float()
         || result.is_empty()
-        || !matches!(criteria.numeric, Numeric::Budget(_))
+        || !matches!(criteria.numeric, NumericRule::Budget(_))
     {
         return Ok(None);
     }
@@ -108,7 +112,7 @@ pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<Gap
             && exact.ties_explain(&outputs, case.program(), case.inputs().tensors(), threads())?
         {
             let entry = NotChecked::new("all_ties", 1, "output", "that ties decide throughout");
-            let gap = Gap::new(entry).unless_closed();
+            let gap = CoverageGap::new(entry).unless_closed();
             let is_order = budget::holds_order(case.program(), output);
             return Ok(Some(if is_order { gap } else { gap.doubting(all_ties(case, output)) }));
         }
@@ -127,7 +131,7 @@ fn all_ties(case: &Case, output: usize) -> Finding {
 }
 
 /// Whether an output is zero throughout, or has one value that other inputs give too.
-fn is_constant(run: &Run<'_>, output: usize, probes: &Probes<'_>) -> bool {
+fn is_constant(run: &Run<'_>, output: usize, probes: &SensitivityProbes<'_>) -> bool {
     let (case, result) = (run.case(), &run.outputs[output]);
     // A single number is uniform whatever it is. Only a whole one is worth two more runs of the graph.
     let is_suspect =

@@ -1,22 +1,24 @@
 //! Whether eager's output is wrong because something inside the graph overflowed or underflowed.
 
 use super::Finding;
-use super::footprint::Stage;
-use super::measured::{self, Measured, Results};
-use super::verdict::{Checked, Gap};
+use super::footprint::DiagnosisStage;
+use super::measured::{self, BackendOutputs, MeasuredOutput};
+use super::verdict::{CheckOutcome, CoverageGap};
 use crate::config::Criteria;
 use crate::host::env::threads;
 use crate::report::number::{counted, index, operation, short};
 use crate::report::{Cause, NotChecked};
 use crate::{Case, HostTensor, Rule, Verdict};
 use std::collections::{HashMap, HashSet, VecDeque};
-use tensor_parity_kernels::budget::measure::{Gauge, Reading, Standard, gross_errors};
+use tensor_parity_kernels::budget::measure::{
+    ElementVerdict, Tolerance, ToleranceCheck, gross_errors,
+};
 use tensor_parity_kernels::graph::{Program, sources};
 use tensor_parity_kernels::ops::{Op, Reduction};
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::rounding::{Contract, Subnormals};
 use tensor_parity_kernels::tensor::dtype;
-use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::raw::element;
 use tensor_parity_kernels::{Result, budget};
 
@@ -24,9 +26,9 @@ use tensor_parity_kernels::{Result, budget};
 pub(super) fn excused(
     case: &Case,
     output: usize,
-    measured: &Measured,
+    measured: &MeasuredOutput,
     may_trace: bool,
-) -> Result<Option<Gap>> {
+) -> Result<Option<CoverageGap>> {
     let Some(&first) = measured.tally.as_eager.first.first() else { return Ok(None) };
     let headline = format!(
         "inconclusive: {} of {} are as eager's and not as exact's, the first at {}",
@@ -40,7 +42,9 @@ pub(super) fn excused(
         finding.rows.extend(overflow.rows.into_iter().filter(|row| row.label == "next"));
     }
     let (count, text) = (measured.tally.as_eager.count, "overflowed as in eager");
-    Ok(Some(Gap::new(NotChecked::new("as_eager", count, "element", text)).doubting(finding)))
+    Ok(Some(
+        CoverageGap::new(NotChecked::new("as_eager", count, "element", text)).doubting(finding),
+    ))
 }
 
 /// A finding of [`check`] as the cause of another, after some words.
@@ -51,7 +55,7 @@ pub(crate) fn as_cause(finding: &Finding, words: &str) -> Cause {
 
 /// As [`check`], for eager's own output.
 pub(crate) fn of_eager(case: &Case, output: usize, criteria: Criteria) -> Result<Option<Finding>> {
-    let eager = Results::new(case, case.try_eager()?, false);
+    let eager = BackendOutputs::new(case, case.try_eager()?, false);
     let measured = eager.measure(output, criteria.under(Contract::default()))?;
     Ok(check(case, output, &eager.outputs[output], &measured)?.findings.pop())
 }
@@ -62,18 +66,18 @@ pub(crate) fn check(
     case: &Case,
     output: usize,
     result: &HostTensor,
-    measured: &Measured,
-) -> Result<Checked> {
+    measured: &MeasuredOutput,
+) -> Result<CheckOutcome> {
     let suspects = suspects(case, output, result, measured)?;
     if suspects.is_empty() {
-        return Ok(Checked::default());
-    } else if !Stage::Inside.fits(case) {
+        return Ok(CheckOutcome::default());
+    } else if !DiagnosisStage::Inside.fits(case) {
         let text = "far from exact, whose cause there was no memory to look for";
         let entry = NotChecked::new("memory", suspects.len(), "element", text);
         let doubt = Finding::new(Verdict::Inconclusive, format!("inconclusive: {entry}"));
-        return Ok(Gap::new(entry).in_output(output).doubting(doubt).into());
+        return Ok(CoverageGap::new(entry).in_output(output).doubting(doubt).into());
     }
-    Ok(trace(case, output, suspects, measured)?.map(Checked::from).unwrap_or_default())
+    Ok(trace(case, output, suspects, measured)?.map(CheckOutcome::from).unwrap_or_default())
 }
 
 /// The overflow or underflow that makes one of an output's `suspects` wrong.
@@ -81,10 +85,11 @@ fn trace(
     case: &Case,
     output: usize,
     suspects: Vec<usize>,
-    measured: &Measured,
+    measured: &MeasuredOutput,
 ) -> Result<Option<Finding>> {
     let is_unexplained = measured.leeway.is_unexplained;
-    let inside = Inside::of(case, measured.tally.wrong_class.count > 0 || is_unexplained)?;
+    let inside =
+        EagerIntermediates::of(case, measured.tally.wrong_class.count > 0 || is_unexplained)?;
     let in_output = suspects.into_iter().map(|flat| (case.program().outputs()[output], flat));
     let first = match measured.is_within() && !is_unexplained {
         true => in_output.clone().find(|&element| inside.badness(element) > 1.0),
@@ -107,78 +112,83 @@ fn suspects(
     case: &Case,
     output: usize,
     result: &HostTensor,
-    measured: &Measured,
+    measured: &MeasuredOutput,
 ) -> Result<Vec<usize>> {
     let (exact, tally) = (case.budgets(measured.criteria.contract())?, &measured.tally);
     let mut suspects = tally.wrong_class.first.clone();
     suspects.extend(tally.worst.iter().filter(|(ratio, _)| *ratio > 1.0).map(|(_, flat)| flat));
     suspects.extend(gross_errors(result, exact.outputs()[output].values()));
-    suspects.retain(|&flat| measured.gauge.read(flat, element(result, flat)) != Reading::Skipped);
+    suspects.retain(|&flat| {
+        measured.gauge.read(flat, element(result, flat)) != ElementVerdict::Skipped
+    });
     Ok(suspects)
 }
 
 /// A node, and a row-major position in its result.
-type Spot = (usize, usize);
+type NodeElement = (usize, usize);
 
 /// Eager's result at each node, with a budget that allows no underflow.
-struct Inside<'a> {
+struct EagerIntermediates<'a> {
     program: &'a Program,
     values: Vec<HostTensor>,
-    gauges: HashMap<usize, Gauge>,
+    gauges: HashMap<usize, ToleranceCheck>,
     /// Whether the output has an Inf or NaN that it must not have, or may have one that only untried ties allow.
     has_wrong_class: bool,
 }
 
-impl<'a> Inside<'a> {
+impl<'a> EagerIntermediates<'a> {
     fn of(case: &'a Case, has_wrong_class: bool) -> Result<Self> {
         let (program, inputs) = (case.program(), case.inputs().tensors());
         let contract = Contract { subnormals: Subnormals::Lossless, ..Contract::default() };
         let criteria = Rule::default().criteria(case.dtype());
         let mut gauges = HashMap::new();
         budget::observe(program, inputs, contract, threads(), &mut |id, estimate| {
-            let standard = Standard::budget(estimate, false, None);
+            let standard = Tolerance::budget(estimate, false, None);
             gauges.insert(id, measured::gauge(standard, program.nodes()[id].dtype(), criteria));
         })?;
         Ok(Self { program, values: eager::trace(program, inputs)?, gauges, has_wrong_class })
     }
 
-    fn value(&self, (id, flat): Spot) -> f64 {
+    fn value(&self, (id, flat): NodeElement) -> f64 {
         element(&self.values[id], flat)
     }
 
     /// Exact's value, and what eager's is found to be.
-    fn read(&self, spot @ (id, flat): Spot) -> (f64, Reading) {
+    fn read(&self, spot @ (id, flat): NodeElement) -> (f64, ElementVerdict) {
         let gauge = &self.gauges[&id];
         (gauge.reference(flat), gauge.read(flat, self.value(spot)))
     }
 
     /// Its error over what is allowed.
-    fn badness(&self, spot: Spot) -> f64 {
+    fn badness(&self, spot: NodeElement) -> f64 {
         let (wanted, reading) = self.read(spot);
         let left_the_range = wanted.is_finite() && !self.value(spot).is_finite();
         match reading {
-            Reading::Number { ratio, .. } => ratio,
-            Reading::WrongClass => f64::INFINITY,
-            Reading::SameClass if wanted.is_finite() => f64::INFINITY,
+            ElementVerdict::Number { ratio, .. } => ratio,
+            ElementVerdict::WrongClass => f64::INFINITY,
+            ElementVerdict::SameClass if wanted.is_finite() => f64::INFINITY,
             // These gauges follow no tie, so what lies behind one may be open here and not at the output.
-            Reading::Open if self.has_wrong_class && left_the_range => f64::INFINITY,
+            ElementVerdict::Open if self.has_wrong_class && left_the_range => f64::INFINITY,
             _ => 0.0,
         }
     }
 
-    fn sources(&self, (id, flat): Spot) -> Vec<Spot> {
+    fn sources(&self, (id, flat): NodeElement) -> Vec<NodeElement> {
         sources(self.program, &self.values, id, flat)
     }
 
     /// The first of these elements that is bad, or else a bad one that they come from. The gauges follow no tie, so they
     /// accept a jump that an overflow has caused. It is traced through the elements that are far from exact.
-    fn first_bad_behind_ties(&self, elements: impl Iterator<Item = Spot>) -> Option<Spot> {
+    fn first_bad_behind_ties(
+        &self,
+        elements: impl Iterator<Item = NodeElement>,
+    ) -> Option<NodeElement> {
         let (mut pending, mut seen) = (VecDeque::from_iter(elements), HashSet::new());
         while let Some(spot) = pending.pop_front() {
             if self.badness(spot) > 1.0 {
                 return Some(spot);
             }
-            let has_jumped = |&source: &Spot| {
+            let has_jumped = |&source: &NodeElement| {
                 let (value, wanted) = (self.value(source), self.read(source).0);
                 !value.is_finite()
                     || (value - wanted).abs() >= wanted.abs().min(1.0) && value != wanted
@@ -194,7 +204,7 @@ impl<'a> Inside<'a> {
     }
 
     /// Follows a bad element back to one whose sources are all good.
-    fn origin(&self, mut spot: Spot) -> Spot {
+    fn origin(&self, mut spot: NodeElement) -> NodeElement {
         loop {
             let rated = self.sources(spot).into_iter().map(|source| (self.badness(source), source));
             match rated.max_by(|a, b| a.0.total_cmp(&b.0)) {
@@ -205,22 +215,22 @@ impl<'a> Inside<'a> {
     }
 
     /// Whether that is an overflow or an underflow, and the words after "its element".
-    fn explain(&self, spot: Spot) -> Option<(&'static str, String)> {
+    fn explain(&self, spot: NodeElement) -> Option<(&'static str, String)> {
         let (node, value, (exact, reading)) =
             (&self.program.nodes()[spot.0], self.value(spot), self.read(spot));
         let (own, working, wanted) = (node.dtype(), dtype::working(node.dtype()), short(exact));
-        let format = Format::of(own);
+        let format = FloatFormat::of(own);
         let squares: f64 =
             self.sources(spot).into_iter().map(|source| self.value(source).powi(2)).sum();
         let sums_squares =
             matches!(node.op(), Op::Norm { .. } | Op::Reduce { kind: Reduction::Var { .. }, .. });
         if format.overflows(exact) {
             Some(("overflow", format!("is {wanted}, beyond {own}'s {}", short(format.max))))
-        } else if reading == Reading::Open {
+        } else if reading == ElementVerdict::Open {
             None
         } else if format.is_subnormal(exact) {
             Some(("underflow", format!("is {wanted}, which {own} holds as {}", short(value))))
-        } else if !value.is_finite() || sums_squares && squares > Format::of(working).max {
+        } else if !value.is_finite() || sums_squares && squares > FloatFormat::of(working).max {
             Some((
                 "overflow",
                 format!("should be {wanted}, but a sum inside it is beyond {working}"),

@@ -1,43 +1,43 @@
 //! The assertions, ours and the user's, as `inventory` collects them.
 
-use super::verdict::Checked;
+use super::verdict::CheckOutcome;
 use super::{Finding, Run};
 use crate::Verdict;
 use crate::config::modules::is_within;
-use crate::config::options::Place;
+use crate::config::options::SourceLine;
 use crate::host::unwind;
 use crate::report::Row;
 use tensor_parity_kernels::{Result, ensure};
 
 /// It gets the run, and what the earlier checks have made of it.
-type BuiltInCheck = fn(&Run<'_>, &Checked) -> Result<Checked>;
+type BuiltInCheck = fn(&Run<'_>, &CheckOutcome) -> Result<CheckOutcome>;
 type UserFunction = fn(&Run<'_>) -> std::result::Result<(), String>;
 
 /// An assertion on a run.
-pub struct Check(Kind);
+pub struct Check(CheckKind);
 
-enum Kind {
+enum CheckKind {
     /// With its turn among the built-in ones. A later one sees what earlier ones found.
-    BuiltIn(Turn, BuiltInCheck),
+    BuiltIn(BuiltInOrder, BuiltInCheck),
     User(UserCheck),
 }
 
 struct UserCheck {
     name: &'static str,
     module: &'static str,
-    place: Place,
+    place: SourceLine,
     function: UserFunction,
 }
 
 /// Ours run first, and then the user's as they stand in the source.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Order {
-    BuiltIn(Turn),
-    User(Place),
+enum CheckOrder {
+    BuiltIn(BuiltInOrder),
+    User(SourceLine),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Turn {
+pub(super) enum BuiltInOrder {
     Values,
     NonFinite,
     Layers,
@@ -45,15 +45,15 @@ pub(super) enum Turn {
     Batch,
 }
 
-impl Turn {
+impl BuiltInOrder {
     const COUNT: usize = Self::Batch as usize + 1;
 }
 
 inventory::collect!(Check);
 
 impl Check {
-    pub(super) const fn built_in(turn: Turn, function: BuiltInCheck) -> Self {
-        Self(Kind::BuiltIn(turn, function))
+    pub(super) const fn built_in(turn: BuiltInOrder, function: BuiltInCheck) -> Self {
+        Self(CheckKind::BuiltIn(turn, function))
     }
 
     /// A `#[parity_check]`.
@@ -64,31 +64,38 @@ impl Check {
         line: u32,
         function: UserFunction,
     ) -> Self {
-        Self(Kind::User(UserCheck { name, module, place: Place { file, line }, function }))
+        Self(CheckKind::User(UserCheck {
+            name,
+            module,
+            place: SourceLine { file, line },
+            function,
+        }))
     }
 
-    pub(super) fn run(&self, run: &Run<'_>, earlier: &Checked) -> Result<Checked> {
+    pub(super) fn run(&self, run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
         match self.0 {
-            Kind::BuiltIn(_, function) => function(run, earlier),
-            Kind::User(ref check) => Ok(check.failure(run)?.map(Checked::from).unwrap_or_default()),
+            CheckKind::BuiltIn(_, function) => function(run, earlier),
+            CheckKind::User(ref check) => {
+                Ok(check.failure(run)?.map(CheckOutcome::from).unwrap_or_default())
+            }
         }
     }
 
     fn is_built_in(&self) -> bool {
-        matches!(self.0, Kind::BuiltIn(..))
+        matches!(self.0, CheckKind::BuiltIn(..))
     }
 
     fn holds_in(&self, module: Option<&str>) -> bool {
         match &self.0 {
-            Kind::BuiltIn(..) => true,
-            Kind::User(check) => module.is_some_and(|module| is_within(module, check.module)),
+            CheckKind::BuiltIn(..) => true,
+            CheckKind::User(check) => module.is_some_and(|module| is_within(module, check.module)),
         }
     }
 
-    fn order(&self) -> Order {
+    fn order(&self) -> CheckOrder {
         match &self.0 {
-            Kind::BuiltIn(turn, _) => Order::BuiltIn(*turn),
-            Kind::User(check) => Order::User(check.place),
+            CheckKind::BuiltIn(turn, _) => CheckOrder::BuiltIn(*turn),
+            CheckKind::User(check) => CheckOrder::User(check.place),
         }
     }
 }
@@ -113,7 +120,7 @@ pub(super) fn checks(module: Option<&str>) -> Result<Vec<&'static Check>> {
     // Where `inventory` does not work it collects nothing, and every test would pass.
     let built_in = checks.iter().filter(|check| check.is_built_in()).count();
     ensure!(
-        built_in == Turn::COUNT,
+        built_in == BuiltInOrder::COUNT,
         "the built-in checks did not register: `inventory` does not support this target"
     );
     Ok(checks)

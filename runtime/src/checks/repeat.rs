@@ -1,32 +1,32 @@
 //! The check that a second run repeats the first bit for bit.
 
-use super::registry::{Check, Turn};
-use super::verdict::{Checked, Gap};
+use super::registry::{BuiltInOrder, Check};
+use super::verdict::{CheckOutcome, CoverageGap};
 use super::{Finding, Run};
 use crate::Verdict;
 use crate::report::NotChecked;
 use crate::report::number::{index, short, value};
 use tensor_parity_kernels::budget::measure::{differences, distance};
-use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::raw::element;
 use tensor_parity_kernels::{HostTensor, Result};
 
-inventory::submit!(Check::built_in(Turn::Repeat, check));
+inventory::submit!(Check::built_in(BuiltInOrder::Repeat, check));
 
-fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
+fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
     let (trial, case) = (run.trial, run.case());
     if !trial.can_rerun() {
-        return Ok(Checked::default());
+        return Ok(CheckOutcome::default());
     } else if trial.rule.is_on(case.dtype(), |options| options.nondeterministic) {
         let text = "not repeated, under `nondeterministic`";
-        return Ok(Gap::new(NotChecked::new("repeat", 1, "run", text)).into());
+        return Ok(CoverageGap::new(NotChecked::new("repeat", 1, "run", text)).into());
     }
     let again = trial.rerun(case.program(), trial.inputs)?;
     let mut pairs = run.outputs.iter().zip(&again).enumerate();
     let Some((at, how)) =
         pairs.find_map(|(at, (first, second))| Some((at, difference(first, second)?)))
     else {
-        return Ok(Checked::default());
+        return Ok(CheckOutcome::default());
     };
     let headline = "unrepeatable: a second run on the same inputs gave other bits";
     let next = "look for a race or unset memory; if the order of additions may vary, add `nondeterministic`";
@@ -41,7 +41,7 @@ pub(super) fn difference(a: &HostTensor, b: &HostTensor) -> Option<String> {
     let found = differences(a, b);
     let first = *found.first.first()?;
     let [x, y] = [a, b].map(|tensor| value(element(tensor, first), tensor.dtype()));
-    let largest = distance(&a.to_f64_vec(), &b.to_f64_vec(), Format::of(a.dtype())).max;
+    let largest = distance(&a.to_f64_vec(), &b.to_f64_vec(), FloatFormat::of(a.dtype())).max;
     Some(format!(
         "{} of {} elements differ, by up to {}; the first is {}: {x} against {y}",
         found.count,

@@ -1,11 +1,11 @@
 //! The check of each output's values against its reference.
 
-use super::measured::{Measured, Results};
-use super::registry::{Check, Turn};
-use super::verdict::Checked;
+use super::measured::{BackendOutputs, MeasuredOutput};
+use super::registry::{BuiltInOrder, Check};
+use super::verdict::CheckOutcome;
 use super::{Finding, Run, gaps, lost, range};
 use crate::Verdict;
-use crate::config::Numeric;
+use crate::config::NumericRule;
 use crate::report::Cause;
 use crate::report::number::{counted, index};
 use tensor_parity_kernels::budget::measure::holds_nan;
@@ -15,14 +15,14 @@ use tensor_parity_kernels::{HostTensor, Result};
 /// Finding where digits are lost or overflow runs the graph again. With this many findings the test has failed anyway.
 const MAX_TRACED: usize = 8;
 
-inventory::submit!(Check::built_in(Turn::Values, check));
+inventory::submit!(Check::built_in(BuiltInOrder::Values, check));
 
-fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
-    let results = Results::new(run.case(), run.outputs, true);
-    let (mut checked, mut doubts) = (Checked::default(), 0);
+fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
+    let results = BackendOutputs::new(run.case(), run.outputs, true);
+    let (mut checked, mut doubts) = (CheckOutcome::default(), 0);
     for at in 0..run.outputs.len() {
         let may_trace = checked.findings.len() + doubts < MAX_TRACED;
-        let Checked { findings, mut gaps, .. } = faults(run, &results, at, may_trace)?;
+        let CheckOutcome { findings, mut gaps, .. } = faults(run, &results, at, may_trace)?;
         if findings.is_empty() {
             gaps.extend(gaps::of_output(run, at, may_trace)?);
         }
@@ -36,14 +36,19 @@ fn check(run: &Run<'_>, _: &Checked) -> Result<Checked> {
 }
 
 /// What is wrong with one output. An unwritten element or an overflow in eager explains all the rest.
-fn faults(run: &Run<'_>, results: &Results<'_>, at: usize, may_trace: bool) -> Result<Checked> {
+fn faults(
+    run: &Run<'_>,
+    results: &BackendOutputs<'_>,
+    at: usize,
+    may_trace: bool,
+) -> Result<CheckOutcome> {
     let measured = &run.measured[at];
     if let Some(finding) = unwritten(run, at) {
         return Ok(finding.into());
     }
     let mut checked = match may_trace && run.trial.is_eager() {
         true => range::check(run.case(), at, &run.outputs[at], measured)?,
-        false => Checked::default(),
+        false => CheckOutcome::default(),
     };
     if checked.findings.is_empty() {
         checked.findings = mismatches(results, at, measured, may_trace)?;
@@ -73,9 +78,9 @@ fn unwritten(run: &Run<'_>, at: usize) -> Option<Finding> {
 
 /// The ways in which an output is outside its criteria.
 fn mismatches(
-    results: &Results<'_>,
+    results: &BackendOutputs<'_>,
     at: usize,
-    measured: &Measured,
+    measured: &MeasuredOutput,
     may_trace: bool,
 ) -> Result<Vec<Finding>> {
     let mut findings = vec![];
@@ -90,10 +95,10 @@ fn mismatches(
     }
     if !measured.are_numbers_within() {
         findings.push(match measured.criteria.numeric {
-            Numeric::Budget(_) => {
+            NumericRule::Budget(_) => {
                 Finding::new(Verdict::Wrong, "wrong: further from exact than rounding explains")
             }
-            Numeric::Explicit(..) => {
+            NumericRule::Explicit(..) => {
                 let budget = results.measure(at, measured.criteria.under(Default::default()))?;
                 let output = &results.outputs[at];
                 let lost = match may_trace && budget.are_numbers_within() {
@@ -108,7 +113,11 @@ fn mismatches(
 }
 
 /// What the budget says of an output that breaks an explicit rule.
-fn outside_tolerance(budget: &Measured, output: &HostTensor, lost: Option<Finding>) -> Finding {
+fn outside_tolerance(
+    budget: &MeasuredOutput,
+    output: &HostTensor,
+    lost: Option<Finding>,
+) -> Finding {
     if !budget.are_numbers_within() {
         let headline = "wrong: outside your tolerance, and more than rounding explains";
         return Finding::new(Verdict::Wrong, headline);

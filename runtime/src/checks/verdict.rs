@@ -1,6 +1,6 @@
 //! The one place that decides whether a run passes, and whether a sweep of runs does.
 //!
-//! A check that meets a hard case does not give up in silence. It returns a [`Gap`], which either makes the run
+//! A check that meets a hard case does not give up in silence. It returns a [`CoverageGap`], which either makes the run
 //! `inconclusive` or is listed with its pass.
 
 use super::{Finding, Judgement};
@@ -10,37 +10,37 @@ use std::cmp::Reverse;
 /// What some checks found, and what they left unchecked.
 #[derive(Default)]
 #[must_use = "a check that is dropped can turn a failure into a pass"]
-pub(crate) struct Checked {
+pub(crate) struct CheckOutcome {
     pub findings: Vec<Finding>,
-    pub gaps: Vec<Gap>,
+    pub gaps: Vec<CoverageGap>,
     /// Whether every layer of a model is within its own budget, which shows what the outputs' wide budgets cannot.
     pub are_layers_right: bool,
 }
 
 /// Something that a check could not show.
 #[derive(Clone)]
-pub(crate) struct Gap {
+pub(crate) struct CoverageGap {
     pub entry: NotChecked,
     /// The output that it is in, unless it is in the run as a whole.
     pub output: Option<usize>,
-    pub extent: Extent,
+    pub extent: GapExtent,
     /// The finding that it amounts to, if a plainly wrong result could hide in it.
     pub doubt: Option<Finding>,
 }
 
 /// How much of a test a gap is in.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Extent {
+pub(crate) enum GapExtent {
     /// It stays open, whatever the test's other runs show.
     Run,
     /// Any other run of the test that does not have it closes it.
     UnlessClosed,
 }
 
-impl Gap {
+impl CoverageGap {
     /// One that is only listed.
     pub fn new(entry: NotChecked) -> Self {
-        Self { entry, output: None, extent: Extent::Run, doubt: None }
+        Self { entry, output: None, extent: GapExtent::Run, doubt: None }
     }
 
     pub fn in_output(self, output: usize) -> Self {
@@ -52,7 +52,7 @@ impl Gap {
     }
 
     pub fn unless_closed(self) -> Self {
-        Self { extent: Extent::UnlessClosed, ..self }
+        Self { extent: GapExtent::UnlessClosed, ..self }
     }
 
     fn is_like(&self, other: &Self) -> bool {
@@ -60,7 +60,7 @@ impl Gap {
     }
 }
 
-impl Checked {
+impl CheckOutcome {
     pub fn add(&mut self, later: Self) {
         let Self { findings, gaps, are_layers_right } = later;
         self.findings.extend(findings);
@@ -70,7 +70,10 @@ impl Checked {
 
     /// All findings, the weightiest first, and the gaps. A run passes if there is no finding: no check has found a fault,
     /// and each doubt is either answered by a model's layers or allowed by the user.
-    pub fn decide(self, is_allowed: impl Fn(&Gap) -> bool) -> (Vec<Finding>, Vec<Gap>) {
+    pub fn decide(
+        self,
+        is_allowed: impl Fn(&CoverageGap) -> bool,
+    ) -> (Vec<Finding>, Vec<CoverageGap>) {
         let Self { mut findings, mut gaps, are_layers_right } = self;
         for gap in &mut gaps {
             if are_layers_right && gap.output.is_some() || is_allowed(gap) {
@@ -83,21 +86,21 @@ impl Checked {
     }
 }
 
-impl From<Finding> for Checked {
+impl From<Finding> for CheckOutcome {
     fn from(finding: Finding) -> Self {
         Self { findings: vec![finding], ..Self::default() }
     }
 }
 
-impl From<Gap> for Checked {
-    fn from(gap: Gap) -> Self {
+impl From<CoverageGap> for CheckOutcome {
+    fn from(gap: CoverageGap) -> Self {
         Self { gaps: vec![gap], ..Self::default() }
     }
 }
 
 /// Whether a run with these gaps could not have failed, whatever other runs show.
-pub(crate) fn is_void(gaps: &[Gap]) -> bool {
-    gaps.iter().any(|gap| gap.doubt.is_some() && gap.extent == Extent::Run)
+pub(crate) fn is_void(gaps: &[CoverageGap]) -> bool {
+    gaps.iter().any(|gap| gap.doubt.is_some() && gap.extent == GapExtent::Run)
 }
 
 /// The runs of a test on its own inputs, of which none has found a fault.
@@ -106,7 +109,7 @@ pub(crate) struct Sweep {
     /// For each combination of sizes, smallest first, whether each seed's run was void.
     void: Vec<Vec<bool>>,
     /// The gaps that no run has closed so far.
-    unclosed: Option<Vec<Gap>>,
+    unclosed: Option<Vec<CoverageGap>>,
 }
 
 impl Sweep {
@@ -115,17 +118,17 @@ impl Sweep {
         self.void.push(vec![]);
     }
 
-    pub fn add(&mut self, gaps: &[Gap]) {
+    pub fn add(&mut self, gaps: &[CoverageGap]) {
         self.void.last_mut().expect("a sweep starts with some sizes").push(is_void(gaps));
         if !is_void(gaps) {
-            let own = || gaps.iter().filter(|gap| gap.extent == Extent::UnlessClosed);
+            let own = || gaps.iter().filter(|gap| gap.extent == GapExtent::UnlessClosed);
             let unclosed = self.unclosed.get_or_insert_with(|| own().cloned().collect());
             unclosed.retain(|gap| own().any(|other| other.is_like(gap)));
         }
     }
 
     /// The gaps that every run has.
-    pub fn unclosed(&self) -> &[Gap] {
+    pub fn unclosed(&self) -> &[CoverageGap] {
         self.unclosed.as_deref().unwrap_or_default()
     }
 
@@ -139,12 +142,12 @@ impl Sweep {
 
     /// One of the runs, decided again without the doubts that other runs have closed.
     pub fn settle(&self, judgement: Judgement) -> Judgement {
-        let is_closed = |gap: &Gap| {
-            gap.extent == Extent::UnlessClosed
+        let is_closed = |gap: &CoverageGap| {
+            gap.extent == GapExtent::UnlessClosed
                 && !self.unclosed().iter().any(|open| open.is_like(gap))
         };
         let (findings, gaps) =
-            Checked { gaps: judgement.gaps, ..Checked::default() }.decide(is_closed);
+            CheckOutcome { gaps: judgement.gaps, ..CheckOutcome::default() }.decide(is_closed);
         Judgement { findings, gaps, ..judgement }
     }
 

@@ -1,27 +1,27 @@
 //! What one output is held to.
 
 use super::options::{
-    Accumulate, Convolution, Matmul, NonFinite, Options, Place, Precision, Reference, Rounding,
+    Accumulate, Convolution, Matmul, NonFinite, Options, Precision, Reference, Rounding, SourceLine,
 };
 use crate::report::number::short;
 use std::fmt;
 use tensor_parity_kernels::DType;
-use tensor_parity_kernels::budget::measure::Allowance;
+use tensor_parity_kernels::budget::measure::ExplicitTolerance;
 use tensor_parity_kernels::rounding::{self, Contract, Subnormals};
 
 /// How far off a number may be.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Numeric {
+pub(crate) enum NumericRule {
     Budget(Contract),
-    Explicit(Allowance, Reference),
+    Explicit(ExplicitTolerance, Reference),
 }
 
-impl Numeric {
+impl NumericRule {
     /// The rule that these options set, taken whole.
     pub(super) fn given(options: &Options) -> Option<Self> {
         let Options { ulp, rtol, atol, rounding, accumulate, matmul, precision, .. } = *options;
         if ulp.is_some() || rtol.is_some() || atol.is_some() {
-            let allowance = Allowance {
+            let allowance = ExplicitTolerance {
                 ulp: ulp.unwrap_or(0),
                 rtol: rtol.unwrap_or(0.0),
                 atol: atol.unwrap_or(0.0),
@@ -53,17 +53,17 @@ impl Numeric {
 }
 
 /// An allowance as its options would be written.
-pub(crate) fn describe(allowance: Allowance) -> String {
-    let Allowance { ulp, rtol, atol } = allowance;
+pub(crate) fn describe(allowance: ExplicitTolerance) -> String {
+    let ExplicitTolerance { ulp, rtol, atol } = allowance;
     let parts = [
-        (ulp > 0 || allowance == Allowance::default()).then(|| format!("ulp {ulp}")),
+        (ulp > 0 || allowance == ExplicitTolerance::default()).then(|| format!("ulp {ulp}")),
         (rtol > 0.0).then(|| format!("rtol {}", short(rtol))),
         (atol > 0.0).then(|| format!("atol {}", short(atol))),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-impl fmt::Display for Numeric {
+impl fmt::Display for NumericRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Explicit(allowance, reference) => {
@@ -99,10 +99,10 @@ impl fmt::Display for Numeric {
 /// Everything that one output is held to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Criteria {
-    pub numeric: Numeric,
+    pub numeric: NumericRule,
     /// Where `numeric` was set, unless it is the default.
-    pub place: Option<Place>,
-    pub nonfinite: Option<(NonFinite, Place)>,
+    pub place: Option<SourceLine>,
+    pub nonfinite: Option<(NonFinite, SourceLine)>,
     pub signed_zero: bool,
     pub flush_subnormals: bool,
     pub fast_math: bool,
@@ -117,12 +117,12 @@ impl Criteria {
 
     /// The same criteria under the budget of this contract.
     pub fn under(self, contract: Contract) -> Self {
-        Self { numeric: Numeric::Budget(contract), place: None, ..self }
+        Self { numeric: NumericRule::Budget(contract), place: None, ..self }
     }
 
     /// The contract that the budget is computed for, which is the default one under an explicit rule.
     pub fn contract(&self) -> Contract {
-        let contract = if let Numeric::Budget(contract) = self.numeric {
+        let contract = if let NumericRule::Budget(contract) = self.numeric {
             contract
         } else {
             Contract::default()

@@ -4,15 +4,15 @@ mod criteria;
 pub(crate) mod modules;
 pub(crate) mod options;
 
-pub(crate) use criteria::{Criteria, Numeric, describe};
+pub(crate) use criteria::{Criteria, NumericRule, describe};
 
-use options::{Options, Place, Reference};
+use options::{Options, Reference, SourceLine};
 use std::panic::Location;
 use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::{DType, Result};
 
 #[derive(Clone, Debug)]
-struct Layer {
+struct OptionLayer {
     dtype: Option<DType>,
     options: Options,
 }
@@ -37,7 +37,7 @@ struct Layer {
 #[derive(Clone, Debug)]
 pub struct Rule {
     /// Nearest first. The first is the rule's own.
-    layers: Result<Vec<Layer>>,
+    layers: Result<Vec<OptionLayer>>,
     /// The module whose checks apply.
     pub(crate) module: Option<&'static str>,
 }
@@ -51,13 +51,13 @@ impl Default for Rule {
 impl Rule {
     /// The rounding budget, with no option set.
     pub fn new() -> Self {
-        let own = Layer { dtype: None, options: Options::at(file!(), line!()) };
+        let own = OptionLayer { dtype: None, options: Options::at(file!(), line!()) };
         Self { layers: Ok(vec![own]), module: None }
     }
 
     /// These options, nearest first, and then those of the modules around them.
     pub(crate) fn in_module(module: &'static str, own: &[Options]) -> Self {
-        let own = own.iter().map(|options| Layer { dtype: None, options: options.clone() });
+        let own = own.iter().map(|options| OptionLayer { dtype: None, options: options.clone() });
         Self {
             layers: modules::layers(module).map(|outer| own.chain(outer).collect()),
             module: Some(module),
@@ -67,10 +67,10 @@ impl Rule {
     /// Changes its own options, which then count as given at the caller's line.
     #[track_caller]
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
-        if let Ok([Layer { options, .. }, ..]) = self.layers.as_deref_mut() {
+        if let Ok([OptionLayer { options, .. }, ..]) = self.layers.as_deref_mut() {
             change(options);
             let caller = Location::caller();
-            options.place = Place { file: caller.file(), line: caller.line() };
+            options.place = SourceLine { file: caller.file(), line: caller.line() };
             if let Some(conflict) = options.conflict() {
                 panic!("{conflict}");
             }
@@ -96,7 +96,7 @@ impl Rule {
         &'a self,
         dtype: DType,
         option: impl Fn(&'a Options) -> Option<T>,
-    ) -> Option<(T, Place)> {
+    ) -> Option<(T, SourceLine)> {
         self.options(dtype).find_map(|options| Some((option(options)?, options.place)))
     }
 
@@ -128,15 +128,16 @@ impl Rule {
     /// The same, given whether WGSL has computed it.
     pub(crate) fn criteria_for(&self, dtype: DType, ran_wgsl: bool) -> Criteria {
         let wgsl = self.get(dtype, |options| options.wgsl).unwrap_or(ran_wgsl);
-        let given = self.nearest(dtype, Numeric::given);
+        let given = self.nearest(dtype, NumericRule::given);
         let mut numeric =
-            given.map_or(Numeric::Budget(Contract::default()), |(numeric, _)| numeric);
+            given.map_or(NumericRule::Budget(Contract::default()), |(numeric, _)| numeric);
         // A `reference` belongs to the rule beside it. One that stands alone is for any rule below
         // it that has none, and for any above it.
-        if let Numeric::Explicit(_, reference) = &mut numeric {
-            let rule_at = self.options(dtype).position(|options| Numeric::given(options).is_some());
+        if let NumericRule::Explicit(_, reference) = &mut numeric {
+            let rule_at =
+                self.options(dtype).position(|options| NumericRule::given(options).is_some());
             let applies = |&(at, options): &(usize, &Options)| {
-                Some(at) == rule_at || Numeric::given(options).is_none()
+                Some(at) == rule_at || NumericRule::given(options).is_none()
             };
             let nearest = self
                 .options(dtype)

@@ -1,6 +1,6 @@
 //! What `tolerance!` registers.
 
-use super::{Layer, Numeric, Options};
+use super::{NumericRule, OptionLayer, Options};
 use std::cmp::Reverse;
 use tensor_parity_kernels::{DType, Result, bail};
 
@@ -22,7 +22,7 @@ pub(crate) fn is_within(module: &str, outer: &str) -> bool {
 }
 
 /// The options that hold in `module`, nearest first. In one module a dtype's own come first.
-pub(super) fn layers(module: &str) -> Result<Vec<Layer>> {
+pub(super) fn layers(module: &str) -> Result<Vec<OptionLayer>> {
     let holding = inventory::iter::<ModuleRule>().filter(|rule| is_within(module, rule.module));
     let mut rules: Vec<_> = holding.map(|rule| (rule, (rule.options)())).collect();
     rules.sort_by_key(|(rule, options)| {
@@ -42,7 +42,10 @@ pub(super) fn layers(module: &str) -> Result<Vec<Layer>> {
             );
         }
     }
-    Ok(rules.into_iter().map(|(rule, options)| Layer { dtype: rule.dtype, options }).collect())
+    Ok(rules
+        .into_iter()
+        .map(|(rule, options)| OptionLayer { dtype: rule.dtype, options })
+        .collect())
 }
 
 /// What two sets of options for one module and dtype disagree on.
@@ -50,5 +53,5 @@ fn conflict(a: &Options, b: &Options) -> Option<String> {
     if let Some(option) = a.disagreement(b) {
         return Some(format!("`{option}`"));
     }
-    (Numeric::given(a)? != Numeric::given(b)?).then(|| "the rule".to_owned())
+    (NumericRule::given(a)? != NumericRule::given(b)?).then(|| "the rule".to_owned())
 }

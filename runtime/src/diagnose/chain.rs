@@ -9,7 +9,7 @@ use tensor_parity_kernels::Result;
 use tensor_parity_kernels::graph::{Node, sources};
 use tensor_parity_kernels::ops::{Op, Reduction};
 use tensor_parity_kernels::reference::eager;
-use tensor_parity_kernels::tensor::float::{Class, Format};
+use tensor_parity_kernels::tensor::float::{FloatClass, FloatFormat};
 use tensor_parity_kernels::tensor::raw::element;
 
 /// The story of one element that is Inf or NaN in the result, in eager, or in both.
@@ -26,7 +26,7 @@ pub(super) fn explain(
     let story = |lines: Vec<String>| Ok(Row::verbatim("chain", &lines.join("\n")));
     if !reference.is_finite() {
         let mut lines = steps(case, &trace(BTreeMap::new())?, root);
-        if Class::of(own) != Class::of(reference) {
+        if FloatClass::of(own) != FloatClass::of(reference) {
             lines.push(format!("{variant} has {} there instead", short(own)));
         }
         return story(lines);
@@ -60,7 +60,7 @@ fn steps(case: &Case, values: &[HostTensor], root: (usize, usize)) -> Vec<String
             .position(|x| x.is_nan())
             .or(operands.iter().position(|x| x.is_infinite()));
         next = from.map(|at| sources[at]);
-        let step = Step {
+        let step = NonFiniteLink {
             node: &case.program().nodes()[id],
             flat,
             value: element(&values[id], flat),
@@ -80,14 +80,14 @@ fn steps(case: &Case, values: &[HostTensor], root: (usize, usize)) -> Vec<String
 }
 
 /// An element that is not finite, with the values that it is computed from.
-struct Step<'a> {
+struct NonFiniteLink<'a> {
     node: &'a Node,
     flat: usize,
     value: f64,
     operands: Vec<f64>,
 }
 
-impl Step<'_> {
+impl NonFiniteLink<'_> {
     /// The operation, the element's coordinates and its value.
     fn words(&self) -> [String; 3] {
         [operation(self.node), index(self.flat, self.node.shape()), short(self.value)]
@@ -111,7 +111,7 @@ impl Step<'_> {
             Some(overflowed) => format!(
                 "{subject} is {}, and overflows to {value} as {dtype}, whose largest value is {}",
                 short(overflowed.from),
-                short(Format::of(dtype).max)
+                short(FloatFormat::of(dtype).max)
             ),
             None => format!("{subject} is {value}"),
         }

@@ -1,31 +1,31 @@
 //! The evidence in a tensor's own elements, which needs no graph.
 
-use crate::checks::measured::Measured;
+use crate::checks::measured::MeasuredOutput;
 use crate::report::Row;
 use crate::report::number::{at_least, index, short, value};
-use crate::report::picture::Picture;
+use crate::report::picture::ErrorMap;
 use tensor_parity_kernels::HostTensor;
-use tensor_parity_kernels::budget::measure::{Ratios, Reading, Standard, distance};
-use tensor_parity_kernels::tensor::float::{self, Class, Format};
+use tensor_parity_kernels::budget::measure::{ElementVerdict, ErrorRatios, Tolerance, distance};
+use tensor_parity_kernels::tensor::float::{self, FloatClass, FloatFormat};
 use tensor_parity_kernels::tensor::raw::element;
 
 /// The most rows of the element table.
 const SHOWN: usize = 5;
 
 /// The worst elements of a result. It needs no memory that grows with the result.
-pub(crate) struct Evidence<'a> {
+pub(crate) struct WorstElements<'a> {
     name: &'a str,
     result: &'a HostTensor,
-    measured: &'a Measured,
+    measured: &'a MeasuredOutput,
     /// The tensors to show beside the result, with their names. Without any, the reference is shown.
     beside: &'a [(&'a str, &'a HostTensor)],
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> WorstElements<'a> {
     pub fn new(
         name: &'a str,
         result: &'a HostTensor,
-        measured: &'a Measured,
+        measured: &'a MeasuredOutput,
         beside: &'a [(&'a str, &'a HostTensor)],
     ) -> Self {
         Self { name, result, measured, beside }
@@ -78,7 +78,9 @@ impl<'a> Evidence<'a> {
             let (own, reference) = (element(result, flat), self.measured.gauge.reference(flat));
             cells.extend(self.beside.is_empty().then(|| value(reference, dtype)));
             cells.extend(match self.measured.gauge.read(flat, own) {
-                Reading::Number { allowed, .. } => [short((own - reference).abs()), short(allowed)],
+                ElementVerdict::Number { allowed, .. } => {
+                    [short((own - reference).abs()), short(allowed)]
+                }
                 _ => ["-".to_owned(), "-".to_owned()],
             });
             cells
@@ -100,18 +102,18 @@ impl<'a> Evidence<'a> {
 pub(crate) struct Comparison<'a> {
     name: &'a str,
     pub result: &'a HostTensor,
-    pub measured: &'a Measured,
+    pub measured: &'a MeasuredOutput,
     pub values: Vec<f64>,
     pub reference: Vec<f64>,
-    readings: Vec<Reading>,
-    pub ratios: Ratios,
+    readings: Vec<ElementVerdict>,
+    pub ratios: ErrorRatios,
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(name: &'a str, result: &'a HostTensor, measured: &'a Measured) -> Self {
+    pub fn new(name: &'a str, result: &'a HostTensor, measured: &'a MeasuredOutput) -> Self {
         let reference = match &measured.gauge.standard {
-            Standard::Fixed(reference, _) => reference.to_f64_vec(),
-            Standard::Budget(budget) => budget.estimate.values().to_vec(),
+            Tolerance::Fixed(reference, _) => reference.to_f64_vec(),
+            Tolerance::Budget(budget) => budget.estimate.values().to_vec(),
         };
         let readings = measured.gauge.readings(result);
         Self {
@@ -120,13 +122,13 @@ impl<'a> Comparison<'a> {
             measured,
             values: result.to_f64_vec(),
             reference,
-            ratios: Ratios::of(&readings, result.shape()),
+            ratios: ErrorRatios::of(&readings, result.shape()),
             readings,
         }
     }
 
-    pub fn picture(&self, title: String) -> Picture {
-        Picture { title, ratios: self.ratios.clone() }
+    pub fn picture(&self, title: String) -> ErrorMap {
+        ErrorMap { title, ratios: self.ratios.clone() }
     }
 
     /// How many elements go from each class in the reference to each in the result.
@@ -135,9 +137,10 @@ impl<'a> Comparison<'a> {
         let dtype = self.result.dtype();
         let rounded =
             HostTensor::from_f64(self.reference.clone(), self.result.shape(), dtype).to_f64_vec();
-        let counts = distance(&self.values, &rounded, Format::of(dtype)).classes;
-        let changes =
-            Class::ALL.iter().flat_map(|&from| Class::ALL.map(|to| (from as usize, to as usize)));
+        let counts = distance(&self.values, &rounded, FloatFormat::of(dtype)).classes;
+        let changes = FloatClass::ALL
+            .iter()
+            .flat_map(|&from| FloatClass::ALL.map(|to| (from as usize, to as usize)));
         let line = |(from, to): (usize, usize)| {
             vec![NAMES[from].to_owned(), NAMES[to].to_owned(), counts[from][to].to_string()]
         };
@@ -151,12 +154,12 @@ impl<'a> Comparison<'a> {
     /// The smallest `atol` that would pass beside the rest of a broken explicit rule, and the
     /// smallest `ulp` that would pass alone.
     pub fn smallest_rule(&self) -> Option<String> {
-        let Standard::Fixed(_, allowance) = &self.measured.gauge.standard else { return None };
+        let Tolerance::Fixed(_, allowance) = &self.measured.gauge.standard else { return None };
         let (dtype, mut atol, mut ulp) = (self.result.dtype(), 0f64, 0);
         for ((reading, &value), &wanted) in
             self.readings.iter().zip(&self.values).zip(&self.reference)
         {
-            let Reading::Number { ratio, .. } = *reading else { continue };
+            let ElementVerdict::Number { ratio, .. } = *reading else { continue };
             let (error, relative) = ((value - wanted).abs(), allowance.rtol * wanted.abs());
             if ratio > 0.0 {
                 ulp = ulp.max(float::ulp_distance(value, wanted, dtype));
@@ -179,8 +182,9 @@ pub(super) fn accuracy(
     eager: &HostTensor,
     exact: &HostTensor,
 ) -> Row {
-    let [own, other] = [result, eager]
-        .map(|tensor| distance(&tensor.to_f64_vec(), exact.as_slice(), Format::of(result.dtype())));
+    let [own, other] = [result, eager].map(|tensor| {
+        distance(&tensor.to_f64_vec(), exact.as_slice(), FloatFormat::of(result.dtype()))
+    });
     let (sentence, [first, second]) = match own.rms.total_cmp(&other.rms) {
         _ if other.classes[0][0] < own.classes[0][0] => (
             format!("eager is not finite everywhere; elsewhere {variant} against eager has"),

@@ -1,18 +1,20 @@
 //! How a backend's inner values drift from the references along the graph.
 
 use crate::checks::Trial;
-use crate::checks::measured::Measured;
+use crate::checks::measured::MeasuredOutput;
 use crate::host::env::threads;
 use crate::report::number::{label, line, operation, short};
 use crate::report::{Cause, Row};
 use std::cmp::Reverse;
 use std::sync::Arc;
-use tensor_parity_kernels::budget::measure::{Distance, Standard, Witness, differences, distance};
+use tensor_parity_kernels::budget::measure::{
+    EagerResult, TensorDistance, Tolerance, differences, distance,
+};
 use tensor_parity_kernels::graph::Node;
-use tensor_parity_kernels::ops::{self, Class};
+use tensor_parity_kernels::ops::{self, OpClass};
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::rounding::Contract;
-use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::shape;
 use tensor_parity_kernels::{DType, HostTensor, Result, budget};
 
@@ -25,13 +27,13 @@ const SHOWN: usize = 14;
 const JUMP: f64 = 2.0;
 
 /// How far one operation's result is off.
-struct Step {
+struct NodeError {
     node: usize,
     /// The dtype that the backend holds it in.
     held_in: DType,
-    from_eager: Distance,
-    from_exact: Distance,
-    eager_from_exact: Distance,
+    from_eager: TensorDistance,
+    from_exact: TensorDistance,
+    eager_from_exact: TensorDistance,
     /// Whether it differs from eager's even when rounded to the dtype.
     differs: bool,
     is_wrong: bool,
@@ -39,24 +41,24 @@ struct Step {
 
 /// Why a step gets one of the few rows of a long graph, the weightiest first.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Interest {
+struct RowPriority {
     is_first_or_last: bool,
     is_named: bool,
     is_layer: bool,
     is_jump: bool,
 }
 
-pub(super) struct Growth<'a> {
+pub(super) struct ErrorGrowth<'a> {
     variant: &'a str,
     nodes: &'a [Node],
-    steps: Vec<Step>,
+    steps: Vec<NodeError>,
     /// The first step beyond its budget, if that is what the failure is about.
     first_wrong: Option<usize>,
     /// Whether the backend is one of ours, which shows all that it computes.
     is_whole: bool,
 }
 
-impl<'a> Growth<'a> {
+impl<'a> ErrorGrowth<'a> {
     /// `None` if the backend shows no inner values, or the graph is too large.
     pub fn of(trial: &Trial<'a>, is_rounding: bool) -> Result<Option<Self>> {
         let nodes = trial.case.program().nodes();
@@ -78,7 +80,7 @@ impl<'a> Growth<'a> {
 
     /// The step at which it diverges.
     fn first(&self) -> Option<usize> {
-        let diverges = |step: &Step| step.differs || step.from_eager.max > 0.0;
+        let diverges = |step: &NodeError| step.differs || step.from_eager.max > 0.0;
         self.first_wrong.or(self.steps.iter().position(diverges))
     }
 
@@ -127,7 +129,7 @@ impl<'a> Growth<'a> {
     fn shown(&self) -> Vec<usize> {
         let (mut shown, first) = (Vec::from_iter(0..self.steps.len()), self.first());
         if shown.len() > SHOWN {
-            shown.retain(|&at| self.interest(at, first) > Interest::default());
+            shown.retain(|&at| self.interest(at, first) > RowPriority::default());
             shown.sort_by_key(|&at| Reverse(self.interest(at, first)));
             shown.truncate(SHOWN);
             shown.sort_unstable();
@@ -135,13 +137,13 @@ impl<'a> Growth<'a> {
         shown
     }
 
-    fn interest(&self, at: usize, first: Option<usize>) -> Interest {
+    fn interest(&self, at: usize, first: Option<usize>) -> RowPriority {
         let (step, before) = (&self.steps[at], self.steps[..at].last());
         let node = &self.nodes[step.node];
-        Interest {
+        RowPriority {
             is_first_or_last: Some(at) == first || at + 1 == self.steps.len(),
             is_named: node.name().is_some(),
-            is_layer: ops::class(node.op()) == Class::Combination,
+            is_layer: ops::class(node.op()) == OpClass::Combination,
             is_jump: step.from_eager.max
                 > JUMP * before.map_or(0.0, |before| before.from_eager.max),
         }
@@ -149,7 +151,7 @@ impl<'a> Growth<'a> {
 }
 
 /// The largest difference, unless some element is Inf or NaN on one side only.
-fn largest(distance: &Distance) -> String {
+fn largest(distance: &TensorDistance) -> String {
     let stays =
         |(class, counts): (usize, &[usize; 4])| counts.iter().sum::<usize>() == counts[class];
     if distance.classes.iter().enumerate().all(stays) {
@@ -159,7 +161,7 @@ fn largest(distance: &Distance) -> String {
     }
 }
 
-fn steps(trial: &Trial<'_>) -> Result<Vec<Step>> {
+fn steps(trial: &Trial<'_>) -> Result<Vec<NodeError>> {
     let (inner, mut steps) = (trial.inner_values()?, vec![]);
     if inner.is_empty() {
         return Ok(steps);
@@ -171,10 +173,13 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<Step>> {
         let Some(held) = inner.get(&node) else { return };
         let (eager, exact) = (&eager[node], estimate.values());
         let (own, other, format) =
-            (held.to_f64_vec(), eager.to_f64_vec(), Format::of(eager.dtype()));
-        let standard =
-            Standard::budget(Arc::clone(&estimate), false, Some(Witness::Known(eager.clone())));
-        steps.push(Step {
+            (held.to_f64_vec(), eager.to_f64_vec(), FloatFormat::of(eager.dtype()));
+        let standard = Tolerance::budget(
+            Arc::clone(&estimate),
+            false,
+            Some(EagerResult::Known(eager.clone())),
+        );
+        steps.push(NodeError {
             node,
             held_in: held.dtype(),
             from_eager: distance(&own, &other, format),
@@ -184,7 +189,7 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<Step>> {
                 .count
                 > 0,
             // A value that is not stored cannot overflow its dtype.
-            is_wrong: !Measured::against(standard, held.dtype(), held, criteria).is_within(),
+            is_wrong: !MeasuredOutput::against(standard, held.dtype(), held, criteria).is_within(),
         });
     })?;
     Ok(steps)

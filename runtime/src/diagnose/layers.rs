@@ -3,7 +3,7 @@
 use super::causes;
 use crate::backend::Judge;
 use crate::checks::Trial;
-use crate::checks::measured::Results;
+use crate::checks::measured::BackendOutputs;
 use crate::report::layers::Layers;
 use crate::{Case, HostTensor};
 use tensor_parity_kernels::Result;
@@ -25,7 +25,7 @@ impl Judge {
         nodes: &[usize],
         to: &mut Layers,
     ) -> Result<()> {
-        let results = Results::new(part, std::slice::from_ref(output), true);
+        let results = BackendOutputs::new(part, std::slice::from_ref(output), true);
         for mut row in causes::explain(&results, 0, &results.measure(0, self.criteria)?)? {
             row.cause.iter_mut().for_each(|cause| cause.nodes = nodes.to_vec());
             to.rows.push(row);

@@ -11,18 +11,18 @@ pub(crate) mod pattern;
 
 use crate::Verdict;
 use crate::backend::BuiltIn;
-use crate::checks::footprint::{self, Stage};
-use crate::checks::measured::Results;
+use crate::checks::footprint::{self, DiagnosisStage};
+use crate::checks::measured::BackendOutputs;
 use crate::checks::{Finding, Judgement, Trial, lost, nonfinite};
-use crate::config::Numeric;
+use crate::config::NumericRule;
 use crate::host::unwind;
 use crate::report::number::short;
-use crate::report::picture::Picture;
+use crate::report::picture::ErrorMap;
 use crate::report::{Cause, Coverage, Report, Row};
-use elements::{Comparison, Evidence};
-use growth::Growth;
+use elements::{Comparison, WorstElements};
+use growth::ErrorGrowth;
 use std::collections::HashSet;
-use tensor_parity_kernels::budget::measure::Standard;
+use tensor_parity_kernels::budget::measure::Tolerance;
 use tensor_parity_kernels::{HostTensor, Result};
 
 /// The outputs whose elements are shown.
@@ -30,7 +30,7 @@ const MAX_OUTPUTS: usize = 3;
 
 /// How far an output is looked into.
 #[derive(Clone, Copy, PartialEq)]
-enum Depth {
+enum DiagnosisDepth {
     Elements,
     /// The inside of the graph has been looked into layer by layer.
     Outside,
@@ -71,9 +71,9 @@ pub(crate) fn report(
     for &output in outputs.iter().take(MAX_OUTPUTS) {
         let pictures = &mut report.pictures;
         let depth = match (Some(output) == first, &layers) {
-            (false, _) => Depth::Elements,
-            (true, Some(_)) => Depth::Outside,
-            (true, None) => Depth::Inside,
+            (false, _) => DiagnosisDepth::Elements,
+            (true, Some(_)) => DiagnosisDepth::Outside,
+            (true, None) => DiagnosisDepth::Inside,
         };
         let looked = unwind::caught("it", || {
             look_into(trial, judgement, output, depth, &mut rows, pictures)
@@ -119,8 +119,8 @@ pub(crate) fn undiagnosed(judgement: &Judgement, coverage: Coverage, name: &str)
 
 /// The operation that has made the budget of an output's element so wide.
 fn where_lost(trial: &Trial<'_>, element @ (output, _): (usize, usize)) -> Row {
-    if !Stage::Inside.fits(trial.case) {
-        return Stage::Inside.left_out(trial.case);
+    if !DiagnosisStage::Inside.fits(trial.case) {
+        return DiagnosisStage::Inside.left_out(trial.case);
     }
     lost::cause(trial.case, trial.criteria(output).contract(), element)
         .map_or_else(stopped, Row::cause)
@@ -146,11 +146,11 @@ fn passed(judgement: &Judgement) -> String {
         None => "full headroom".to_owned(),
     };
     let rule = judgement.measured.iter().find_map(|measured| match measured.criteria.numeric {
-        Numeric::Explicit(..) => {
+        NumericRule::Explicit(..) => {
             Some(format!("{} ({})", measured.criteria.numeric, measured.criteria.place?))
         }
-        Numeric::Budget(contract) if contract == Default::default() => None,
-        Numeric::Budget(_) => Some(format!("the {}", measured.criteria.numeric)),
+        NumericRule::Budget(contract) if contract == Default::default() => None,
+        NumericRule::Budget(_) => Some(format!("the {}", measured.criteria.numeric)),
     });
     let start = format!("passed with {headroom} under {}", rule.as_deref().unwrap_or("the budget"));
     [&[start], &judgement.notes.remarks[..]].concat().join(", ")
@@ -160,42 +160,50 @@ fn look_into(
     trial: &Trial<'_>,
     judgement: &Judgement,
     output: usize,
-    depth: Depth,
+    depth: DiagnosisDepth,
     rows: &mut Vec<Row>,
-    pictures: &mut Vec<Picture>,
+    pictures: &mut Vec<ErrorMap>,
 ) -> Result<()> {
     let (case, result, measured) =
         (trial.case, &judgement.outputs[output], &judgement.measured[output]);
     let name = case.program().nodes()[case.program().outputs()[output]].name();
     let label = format!("output {output}");
-    if !Stage::Elements.fits(case) {
-        rows.extend(Evidence::new(trial.variant, result, measured, &[]).rows(&label, name, &[]));
-        rows.push(Stage::Elements.left_out(case));
+    if !DiagnosisStage::Elements.fits(case) {
+        rows.extend(WorstElements::new(trial.variant, result, measured, &[]).rows(
+            &label,
+            name,
+            &[],
+        ));
+        rows.push(DiagnosisStage::Elements.left_out(case));
         return Ok(());
     }
     // At a tie, the reference is the exact result on the side that the kernel has taken.
     let (eager, exact) = (
         &case.try_eager()?[output],
         &match &measured.gauge.standard {
-            Standard::Budget(budget) => {
+            Tolerance::Budget(budget) => {
                 HostTensor::from_vec(budget.estimate.values().to_vec(), result.shape())
             }
-            Standard::Fixed(..) => case.try_exact()?.swap_remove(output),
+            Tolerance::Fixed(..) => case.try_exact()?.swap_remove(output),
         },
     );
     let forbidden = nonfinite::offenders(case, output, result, measured)?.0;
     let beside = [("eager", eager), ("exact", exact)];
-    let evidence =
-        Evidence::new(trial.variant, result, measured, &beside[usize::from(trial.is_eager())..]);
+    let evidence = WorstElements::new(
+        trial.variant,
+        result,
+        measured,
+        &beside[usize::from(trial.is_eager())..],
+    );
     rows.extend(evidence.rows(&label, name, &forbidden.first));
     let comparison = Comparison::new(trial.variant, result, measured);
     pictures.push(comparison.picture(case.output_label(output)));
-    if depth == Depth::Elements {
+    if depth == DiagnosisDepth::Elements {
         return Ok(());
     }
 
     if !measured.is_within() {
-        rows.extend(pictures.last().map(Picture::map));
+        rows.extend(pictures.last().map(ErrorMap::map));
         rows.extend(pattern::describe(&comparison).map(|words| Row::text("pattern", words)));
     }
     let verdict = judgement
@@ -206,21 +214,21 @@ fn look_into(
     if !measured.are_numbers_within() && !trial.is_eager() && result.dtype().is_float() {
         rows.push(elements::accuracy(trial.variant, result, eager, exact));
     }
-    let fits = Stage::Inside.fits(case);
-    rows.extend((!fits).then(|| Stage::Inside.left_out(case)));
-    let depth = if fits { depth } else { Depth::Outside };
-    if let (Depth::Inside, Some(Verdict::NonFinite), Some(&flat)) =
+    let fits = DiagnosisStage::Inside.fits(case);
+    rows.extend((!fits).then(|| DiagnosisStage::Inside.left_out(case)));
+    let depth = if fits { depth } else { DiagnosisDepth::Outside };
+    if let (DiagnosisDepth::Inside, Some(Verdict::NonFinite), Some(&flat)) =
         (depth, verdict, measured.tally.wrong_class.first.first().or(forbidden.first.first()))
     {
         rows.push(comparison.classes());
         rows.push(chain::explain(trial, output, flat, result)?);
     }
     let has_own_formulas = matches!(trial.backend.built_in(), None | Some(BuiltIn::Given));
-    if depth == Depth::Inside
+    if depth == DiagnosisDepth::Inside
         && has_own_formulas
         && matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite))
     {
-        let results = Results::new(case, &judgement.outputs, true);
+        let results = BackendOutputs::new(case, &judgement.outputs, true);
         rows.extend(causes::explain(&results, output, measured)?);
     }
     if fits && !measured.is_within() {
@@ -257,8 +265,8 @@ fn look_inside(trial: &Trial<'_>, is_rounding: bool) -> Result<Vec<Row>> {
             format!("it also fails without {}", blame::quoted(&names, ", ")),
         ));
     }
-    let growth = Growth::of(trial, is_rounding)?;
-    rows.extend(growth.iter().flat_map(Growth::rows));
+    let growth = ErrorGrowth::of(trial, is_rounding)?;
+    rows.extend(growth.iter().flat_map(ErrorGrowth::rows));
     let cause = match (blamed, growth.and_then(|growth| growth.cause())) {
         (Some(blamed), Some(Cause { nodes, text, .. })) => {
             Some(Cause { nodes, text: format!("{}; {text}", blamed.text), ..blamed })

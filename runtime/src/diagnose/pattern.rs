@@ -4,8 +4,8 @@ use super::elements::Comparison;
 use crate::report::number::{counted, index, short, value};
 use std::collections::BTreeSet;
 use std::ops::Range;
-use tensor_parity_kernels::budget::measure::{Reading, Trend, distance};
-use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::budget::measure::{ElementVerdict, ErrorTrend, distance};
+use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::{DType, HostTensor};
 
 /// Where the failing elements lie, and what they have in common.
@@ -93,7 +93,7 @@ fn place(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<S
 /// What is wrong with these elements, if one change would put the whole tensor right.
 fn kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<String> {
     let Comparison { values, reference, measured, result, .. } = comparison;
-    let trend = Trend::of(values, reference, among);
+    let trend = ErrorTrend::of(values, reference, among);
     if trend.count < 4 || !result.dtype().is_float() {
         return None;
     }
@@ -101,7 +101,7 @@ fn kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<String> {
         return Some("all zero".to_owned());
     }
     let is_low = |share: f64| trend.erring >= 16 && trend.low as f64 >= share * trend.erring as f64;
-    if is_low(0.9) && distance(values, reference, Format::of(result.dtype())).max_ulp <= 1.5 {
+    if is_low(0.9) && distance(values, reference, FloatFormat::of(result.dtype())).max_ulp <= 1.5 {
         return Some(
             "a bias toward zero of up to 1 ulp, as truncation gives in place of rounding"
                 .to_owned(),
@@ -145,7 +145,7 @@ fn misplaced_rows(
         for (flat, &value) in (other * columns..).zip(values) {
             match comparison.measured.gauge.read(flat, value) {
                 reading if reading.is_outside() => return false,
-                Reading::Number { allowed, .. } if TELLING * allowed < value.abs() => {
+                ElementVerdict::Number { allowed, .. } if TELLING * allowed < value.abs() => {
                     telling.insert(value.to_bits())
                 }
                 _ => false,

@@ -3,7 +3,7 @@
 //! Its kernel is forked from there. A fork from among other tests could inherit a lock that one of them holds, or a
 //! pool of threads without its threads, and hang through no fault of the kernel's.
 
-use super::Conclusion;
+use super::TestConclusion;
 use crate::host::env;
 use serde_json::json;
 use std::io::Write;
@@ -17,10 +17,13 @@ const START: &str = "\n[the isolated test starts]\n";
 const END: &str = "\n[the isolated test ends]\n";
 
 /// The conclusion of the test of this name, which `run` reaches in its own process.
-pub(super) fn conclusion(name: &str, run: impl FnOnce() -> Conclusion) -> Result<Conclusion> {
+pub(super) fn conclusion(
+    name: &str,
+    run: impl FnOnce() -> TestConclusion,
+) -> Result<TestConclusion> {
     if env::env()?.alone.as_deref() == Some(name) {
         print!("{START}");
-        let Conclusion { text, is_always_shown, failure } = run();
+        let TestConclusion { text, is_always_shown, failure } = run();
         println!("{END}{}", json!([text, is_always_shown, failure]));
         _ = std::io::stdout().flush();
         std::process::exit(0);
@@ -29,7 +32,8 @@ pub(super) fn conclusion(name: &str, run: impl FnOnce() -> Conclusion) -> Result
     let mut command = Command::new(std::env::current_exe().map_err(cannot)?);
     command.args([name, "--exact", "--include-ignored", "--nocapture"]).env(env::ALONE, name);
     // Each run of the kernel has its own limit.
-    let outcome = process::run(command, process::Role::Tool, &[], Duration::MAX).map_err(cannot)?;
+    let outcome =
+        process::run(command, process::ProcessRole::Tool, &[], Duration::MAX).map_err(cannot)?;
 
     let output = String::from_utf8_lossy(&outcome.stdout);
     let parts = output.split_once(START).and_then(|(_, rest)| rest.rsplit_once(END));
@@ -40,5 +44,5 @@ pub(super) fn conclusion(name: &str, run: impl FnOnce() -> Conclusion) -> Result
     };
     print!("{printed}");
     eprint!("{}", outcome.stderr);
-    Ok(Conclusion { text, is_always_shown, failure })
+    Ok(TestConclusion { text, is_always_shown, failure })
 }

@@ -1,16 +1,16 @@
 //! `assert_parity!`: two tensors and an explicit rule, with no graph.
 
-use crate::checks::measured::Measured;
-use crate::checks::verdict::Checked;
+use crate::checks::measured::MeasuredOutput;
+use crate::checks::verdict::CheckOutcome;
 use crate::checks::{Finding, gaps};
 use crate::config::options::{NonFinite, Reference};
-use crate::config::{self, Numeric};
-use crate::diagnose::elements::{Comparison, Evidence};
+use crate::config::{self, NumericRule};
+use crate::diagnose::elements::{Comparison, WorstElements};
 use crate::diagnose::pattern;
 use crate::host::unwind::or_panic;
 use crate::report::{Report, Row};
 use crate::{Output, Rule, Verdict};
-use tensor_parity_kernels::budget::measure::{Allowance, Standard};
+use tensor_parity_kernels::budget::measure::{ExplicitTolerance, Tolerance};
 use tensor_parity_kernels::tensor::{dtype, raw};
 use tensor_parity_kernels::{Element, HostTensor, Result, ensure};
 
@@ -19,18 +19,18 @@ use tensor_parity_kernels::{Element, HostTensor, Result, ensure};
     message = "`assert_parity!` cannot compare `{Self}`",
     label = "expected a slice, `Vec` or `HostTensor`"
 )]
-pub trait Values {
+pub trait AssertedValues {
     /// The values, and whether their shape means anything.
     fn tensor(&self) -> (HostTensor, bool);
 }
 
-impl Values for HostTensor {
+impl AssertedValues for HostTensor {
     fn tensor(&self) -> (HostTensor, bool) {
         (raw::dense(self), true)
     }
 }
 
-impl<T: Element> Values for [T] {
+impl<T: Element> AssertedValues for [T] {
     fn tensor(&self) -> (HostTensor, bool) {
         (HostTensor::from_vec(self.to_vec(), [self.len()]), false)
     }
@@ -38,7 +38,7 @@ impl<T: Element> Values for [T] {
 
 macro_rules! as_slice {
     ($([$($generics:tt)*] $type:ty,)*) => {$(
-        impl<$($generics)*> Values for $type {
+        impl<$($generics)*> AssertedValues for $type {
             fn tensor(&self) -> (HostTensor, bool) {
                 self[..].tensor()
             }
@@ -48,13 +48,13 @@ macro_rules! as_slice {
 
 as_slice!([T: Element] Vec<T>, [T: Element] Box<[T]>, [T: Element] Output<T>, [T: Element, const N: usize] [T; N],);
 
-impl<V: Values + ?Sized> Values for &V {
+impl<V: AssertedValues + ?Sized> AssertedValues for &V {
     fn tensor(&self) -> (HostTensor, bool) {
         V::tensor(self)
     }
 }
 
-impl<V: Values + ?Sized> Values for &mut V {
+impl<V: AssertedValues + ?Sized> AssertedValues for &mut V {
     fn tensor(&self) -> (HostTensor, bool) {
         V::tensor(self)
     }
@@ -63,8 +63,8 @@ impl<V: Values + ?Sized> Values for &mut V {
 /// Panics with a report unless `actual` is within the rule of `expected`.
 #[track_caller]
 pub fn assert_parity(
-    actual: &(impl Values + ?Sized),
-    expected: &(impl Values + ?Sized),
+    actual: &(impl AssertedValues + ?Sized),
+    expected: &(impl AssertedValues + ?Sized),
     rule: &Rule,
 ) {
     let report = or_panic(judge(actual.tensor(), expected.tensor(), rule));
@@ -92,15 +92,20 @@ fn judge(
     let (actual, expected) = (raw::reshape(&actual, shape), raw::reshape(&expected, shape));
 
     let mut criteria = rule.criteria(dtype);
-    let allowance = if let Numeric::Explicit(allowance, _) = criteria.numeric {
+    let allowance = if let NumericRule::Explicit(allowance, _) = criteria.numeric {
         allowance
     } else {
-        Allowance::default()
+        ExplicitTolerance::default()
     };
-    criteria.place = criteria.place.filter(|_| matches!(criteria.numeric, Numeric::Explicit(..)));
-    criteria.numeric = Numeric::Explicit(allowance, Reference::Eager);
-    let measured =
-        Measured::against(Standard::Fixed(expected.clone(), allowance), dtype, &actual, criteria);
+    criteria.place =
+        criteria.place.filter(|_| matches!(criteria.numeric, NumericRule::Explicit(..)));
+    criteria.numeric = NumericRule::Explicit(allowance, Reference::Eager);
+    let measured = MeasuredOutput::against(
+        Tolerance::Fixed(expected.clone(), allowance),
+        dtype,
+        &actual,
+        criteria,
+    );
 
     let is_forbidden =
         criteria.nonfinite() == NonFinite::Forbid && measured.tally.nonfinite.count > 0;
@@ -111,9 +116,9 @@ fn judge(
         }
         _ if is_forbidden => Finding::new(Verdict::NonFinite, "Inf or NaN is forbidden").into(),
         _ if !measured.is_within() => Finding::new(Verdict::Wrong, "outside your tolerance").into(),
-        _ => {
-            gaps::vacuous(&measured, &actual, "these values").map(Checked::from).unwrap_or_default()
-        }
+        _ => gaps::vacuous(&measured, &actual, "these values")
+            .map(CheckOutcome::from)
+            .unwrap_or_default(),
     };
     let (findings, _) = checked.decide(|_| criteria.allow_inconclusive);
     let Some(finding) = findings.into_iter().next() else {
@@ -123,7 +128,7 @@ fn judge(
     if finding.verdict != Verdict::Inconclusive {
         let beside = [("expected", &expected)];
         let comparison = Comparison::new("actual", &actual, &measured);
-        rows.extend(Evidence::new("actual", &actual, &measured, &beside).rows(
+        rows.extend(WorstElements::new("actual", &actual, &measured, &beside).rows(
             "values",
             None,
             if is_forbidden { &measured.tally.nonfinite.first } else { &[] },

@@ -1,6 +1,6 @@
 //! Judging a case without `#[parity_test]`.
 
-use crate::backend::{Backend, BuiltIn, Given, Request};
+use crate::backend::{Backend, BuiltIn, PrecomputedOutputs, Request};
 use crate::checks::Trial;
 use crate::{Case, Report, Rule, Verdict, diagnose};
 use tensor_parity_kernels::{HostTensor, Result};
@@ -13,7 +13,7 @@ impl Case {
 
     /// Judges outputs by a [`Rule`].
     pub fn judge_by(&self, outputs: &[HostTensor], rule: &Rule) -> Report {
-        self.report("result", &Given(outputs), rule)
+        self.report("result", &PrecomputedOutputs(outputs), rule)
     }
 
     /// Runs a backend and judges it with all the checks that `#[parity_test]` makes on one case.

@@ -1,7 +1,7 @@
 //! What a test leaves on disk. docs/reports.md describes the formats, which users keep.
 
 use crate::checks::Judgement;
-use crate::report::{Body, NotChecked, Report, Row, html, index};
+use crate::report::{NotChecked, Report, Row, RowContent, html, index};
 use crate::{Case, HostTensor, Inputs};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -12,13 +12,13 @@ use tensor_parity_kernels::tensor::file::to_safetensors;
 const FORMAT: u32 = 1;
 
 /// A test's place below the output folder.
-pub(crate) struct Folder {
+pub(crate) struct TestFolder {
     root: PathBuf,
     relative: String,
 }
 
 /// What a report is saved with.
-pub(crate) struct Evidence<'a> {
+pub(crate) struct SavedRun<'a> {
     /// The case and the inputs as the variant got them, unless the graph function failed.
     pub case: Option<(&'a Case, &'a Inputs)>,
     pub judgement: &'a Judgement,
@@ -41,7 +41,7 @@ fn file_name(name: &str) -> String {
     if safe.starts_with('.') || safe.is_empty() { format!("_{safe}") } else { safe }
 }
 
-impl Folder {
+impl TestFolder {
     pub fn new(root: &Path, package: &str, target: &str, test: &str) -> Self {
         Self { root: root.to_owned(), relative: [package, target, test].map(file_name).join("/") }
     }
@@ -60,14 +60,14 @@ impl Folder {
     }
 
     /// Writes `report.json` alone, which is all that a pass leaves.
-    pub fn save_pass(&self, report: &Report, evidence: &Evidence<'_>) -> io::Result<()> {
+    pub fn save_pass(&self, report: &Report, evidence: &SavedRun<'_>) -> io::Result<()> {
         fs::create_dir_all(self.path())?;
         fs::write(self.path().join("report.json"), format!("{:#}\n", json(report, evidence)))
     }
 
     /// Writes a failure, and returns the path of its page. Tensors that cannot be saved are an error,
     /// but the other files are still written.
-    pub fn save(&self, report: &Report, evidence: &Evidence<'_>) -> io::Result<PathBuf> {
+    pub fn save(&self, report: &Report, evidence: &SavedRun<'_>) -> io::Result<PathBuf> {
         let mut files: Vec<(String, Vec<u8>)> =
             vec![("report.json".into(), format!("{:#}\n", json(report, evidence)).into())];
         let mut refusal = None;
@@ -116,13 +116,13 @@ impl Folder {
     }
 }
 
-fn json(report: &Report, Evidence { case, judgement, seed, replay, .. }: &Evidence<'_>) -> Value {
+fn json(report: &Report, SavedRun { case, judgement, seed, replay, .. }: &SavedRun<'_>) -> Value {
     let row = |Row { label, body, .. }: &Row| match body {
-        Body::Text(text) | Body::Verbatim(text) | Body::Unbroken(text) => {
+        RowContent::Text(text) | RowContent::Verbatim(text) | RowContent::Unbroken(text) => {
             Some(json!({ "label": label, "text": text }))
         }
-        Body::Table(cells) => Some(json!({ "label": label, "table": cells })),
-        Body::Map(_) => None,
+        RowContent::Table(cells) => Some(json!({ "label": label, "table": cells })),
+        RowContent::Map(_) => None,
     };
     let tensor = |tensor: &HostTensor| json!({ "dtype": tensor.dtype().to_string(), "shape": tensor.shape() });
     let input = |(name, input): (&str, &HostTensor)| {

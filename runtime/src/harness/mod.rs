@@ -16,23 +16,23 @@ mod subject;
 
 pub use assert::assert_parity;
 pub use direct::verdict;
-pub use part::Ending;
+pub use part::TestEnding;
 pub use sizes::Dim;
-pub use subject::Subject;
+pub use subject::BackendFactory;
 
 use crate::checks::Judgement;
-use crate::checks::footprint::{self, Stage};
+use crate::checks::footprint::{self, DiagnosisStage};
 use crate::config::options::Options;
 use crate::host::env::env;
-use crate::report::{Body, Row};
+use crate::report::{Row, RowContent};
 use crate::{DType, Error, Expr, Graph, Rule, Verdict, diagnose};
-use explore::{Explorer, Outcome};
-use files::{Evidence, Folder};
+use explore::{Explorer, SweepOutcome};
+use files::{SavedRun, TestFolder};
 use scenario::Scenario;
 use std::io::Write;
 
 /// Which of a graph function's tests this is.
-pub struct Identity {
+pub struct TestId {
     /// The module that the test is in.
     pub module: &'static str,
     /// The test function's name.
@@ -47,9 +47,9 @@ pub struct Identity {
 type GraphFunction<'a> = &'a dyn Fn(&Graph, &[usize]) -> Result<Vec<Expr>, Error>;
 
 /// One test, as `#[parity_test]` describes it.
-pub struct Test<'a> {
+pub struct ParityTest<'a> {
     /// Which test it is.
-    pub identity: Identity,
+    pub identity: TestId,
     /// The graph function's module.
     pub module: &'static str,
     /// Its package, if cargo built it.
@@ -63,11 +63,11 @@ pub struct Test<'a> {
     /// The graph function.
     pub graph: GraphFunction<'a>,
     /// What is tested.
-    pub subject: Subject,
+    pub subject: BackendFactory,
 }
 
 /// How a test ends.
-struct Conclusion {
+struct TestConclusion {
     text: String,
     /// Whether the text is shown even when libtest hides a passing test's output.
     is_always_shown: bool,
@@ -75,13 +75,13 @@ struct Conclusion {
     failure: Option<String>,
 }
 
-impl Test<'_> {
+impl ParityTest<'_> {
     /// Runs the test, and panics if it fails.
     #[track_caller]
     pub fn run(self) {
         let rule = Rule::in_module(self.module, &self.options);
         let here = || self.conclude(&rule, |seed| Explorer::run(&self, &rule, seed));
-        let Conclusion { text, is_always_shown, failure } = match self.is_isolated(&rule) {
+        let TestConclusion { text, is_always_shown, failure } = match self.is_isolated(&rule) {
             true => alone::conclusion(&self.name(), here)
                 .unwrap_or_else(|error| self.conclude(&rule, |_| Err(error))),
             false => here(),
@@ -111,14 +111,14 @@ impl Test<'_> {
     fn conclude(
         &self,
         rule: &Rule,
-        explore: impl FnOnce(u64) -> Result<Outcome, Error>,
-    ) -> Conclusion {
+        explore: impl FnOnce(u64) -> Result<SweepOutcome, Error>,
+    ) -> TestConclusion {
         let (name, dtype) = (self.name(), self.identity.dtype);
         let first_seed = self.first_seed(rule);
         let mut outcome = explore(first_seed).unwrap_or_else(|error| {
             let judgement = Judgement::from(error);
             let report = diagnose::undiagnosed(&judgement, judgement.coverage(), &name);
-            Outcome {
+            SweepOutcome {
                 report,
                 judgement,
                 case: None,
@@ -139,7 +139,10 @@ impl Test<'_> {
             );
         }
         if !(is_ok && outcome.report.passed()) {
-            outcome.report.rows.push(Row::new("replay", Body::Unbroken(self.replay(&outcome))));
+            outcome
+                .report
+                .rows
+                .push(Row::new("replay", RowContent::Unbroken(self.replay(&outcome))));
         }
         self.keep(&mut outcome, is_ok);
         let failure = match (is_ok, expected, outcome.report.verdict()) {
@@ -157,7 +160,7 @@ impl Test<'_> {
             outcome.report.not_checked().iter().any(|entry| entry.reason == "constant");
         let is_always_shown = is_ok
             && (outcome.is_narrowed || is_constant || env().is_ok_and(|env| env.always_report));
-        Conclusion {
+        TestConclusion {
             text: outcome.report.render(env().is_ok_and(|env| env.has_color)),
             is_always_shown,
             failure,
@@ -175,7 +178,7 @@ impl Test<'_> {
     }
 
     /// The command that runs just the case that failed.
-    fn replay(&self, Outcome { scenario, is_one_of_many, .. }: &Outcome) -> String {
+    fn replay(&self, SweepOutcome { scenario, is_one_of_many, .. }: &SweepOutcome) -> String {
         let words = [
             Some(format!("PARITY_SEED={}", scenario.seed)),
             is_one_of_many.then(|| format!("PARITY_CASE={}", scenario.spell(self.dims))),
@@ -190,16 +193,16 @@ impl Test<'_> {
     }
 
     /// Writes the files. Whether that works has no bearing on the verdict.
-    fn keep(&self, outcome: &mut Outcome, is_ok: bool) {
+    fn keep(&self, outcome: &mut SweepOutcome, is_ok: bool) {
         let Some(root) = env().ok().and_then(|env| env.output.as_deref()) else { return };
         let target = self.split_module().0;
-        let folder = Folder::new(root, self.package.unwrap_or(target), target, &self.name());
+        let folder = TestFolder::new(root, self.package.unwrap_or(target), target, &self.name());
         folder.clear();
         let case = outcome
             .case
             .as_ref()
             .map(|(case, inputs)| (&**case, inputs.as_ref().unwrap_or(case.inputs())));
-        let mut evidence = Evidence {
+        let mut evidence = SavedRun {
             case,
             judgement: &outcome.judgement,
             has_room: true,
@@ -210,12 +213,12 @@ impl Test<'_> {
             _ = folder.save_pass(&outcome.report, &evidence);
         } else {
             let _turn = case.map(|(case, _)| footprint::take_turn(case));
-            if let Some((case, _)) = case.filter(|(case, _)| !Stage::Files.fits(case)) {
+            if let Some((case, _)) = case.filter(|(case, _)| !DiagnosisStage::Files.fits(case)) {
                 evidence.has_room = false;
                 outcome
                     .report
                     .rows
-                    .insert(outcome.report.rows.len() - 1, Stage::Files.left_out(case));
+                    .insert(outcome.report.rows.len() - 1, DiagnosisStage::Files.left_out(case));
             }
             let row = match folder.save(&outcome.report, &evidence) {
                 // The index links to the page, and is named instead if the page's path is too long.

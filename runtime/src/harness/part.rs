@@ -1,11 +1,11 @@
 //! A test of the conformance suite.
 
-use super::Test;
+use super::ParityTest;
 use super::explore::Explorer;
 use crate::Rule;
 
 /// How one ends.
-pub enum Ending {
+pub enum TestEnding {
     /// It passed.
     Passed,
     /// It failed, with this report.
@@ -14,20 +14,20 @@ pub enum Ending {
     Unjudged(&'static str),
 }
 
-impl Test<'_> {
+impl ParityTest<'_> {
     /// Runs only the layouts and stress families that the options choose, if they choose any. A failure that
     /// `is_known` is neither diagnosed nor saved, and a pass leaves no record, since a suite has thousands.
-    pub fn run_part(self, is_known: bool) -> Ending {
+    pub fn run_part(self, is_known: bool) -> TestEnding {
         let rule = Rule::in_module(self.module, &self.options);
         let explorer = Explorer::new(&self, &rule);
         let outcome =
             match explorer.and_then(|explorer| explorer.part(self.first_seed(&rule), !is_known)) {
-                Ok(Err(why)) => return Ending::Unjudged(why),
-                Ok(Ok(outcome)) if outcome.report.passed() => return Ending::Passed,
-                Ok(Ok(outcome)) if is_known => return Ending::Failed(outcome.report.headline),
+                Ok(Err(why)) => return TestEnding::Unjudged(why),
+                Ok(Ok(outcome)) if outcome.report.passed() => return TestEnding::Passed,
+                Ok(Ok(outcome)) if is_known => return TestEnding::Failed(outcome.report.headline),
                 Ok(Ok(outcome)) => Ok(outcome),
                 Err(error) => Err(error),
             };
-        Ending::Failed(self.conclude(&rule, |_| outcome).text)
+        TestEnding::Failed(self.conclude(&rule, |_| outcome).text)
     }
 }

@@ -13,12 +13,12 @@ pub(super) struct Scenario {
     pub seed: u64,
     /// The value of each `#[dim]` parameter.
     pub sizes: Vec<usize>,
-    pub twist: Twist,
+    pub twist: InputChange,
 }
 
 /// What is done to the inputs that the graph function made.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Twist {
+pub(super) struct InputChange {
     /// By the position of their inputs. They come first.
     pub recipes: BTreeMap<usize, Recipe>,
     pub stress: Option<Stress>,
@@ -26,7 +26,7 @@ pub(super) struct Twist {
     pub layout: Option<Layout>,
 }
 
-impl Twist {
+impl InputChange {
     pub fn is_plain(&self) -> bool {
         *self == Self::default()
     }
@@ -58,19 +58,19 @@ impl Twist {
     }
 }
 
-impl From<Stress> for Twist {
+impl From<Stress> for InputChange {
     fn from(stress: Stress) -> Self {
         Self { stress: Some(stress), ..Self::default() }
     }
 }
 
-impl From<Layout> for Twist {
+impl From<Layout> for InputChange {
     fn from(layout: Layout) -> Self {
         Self { layout: Some(layout), ..Self::default() }
     }
 }
 
-impl FromIterator<(usize, Recipe)> for Twist {
+impl FromIterator<(usize, Recipe)> for InputChange {
     fn from_iter<I: IntoIterator<Item = (usize, Recipe)>>(recipes: I) -> Self {
         let recipes = recipes.into_iter().filter(|(_, recipe)| *recipe != Recipe::default());
         Self { recipes: recipes.collect(), ..Self::default() }
@@ -79,17 +79,17 @@ impl FromIterator<(usize, Recipe)> for Twist {
 
 impl Scenario {
     pub fn plain(seed: u64, sizes: Vec<usize>) -> Self {
-        Self { seed, sizes, twist: Twist::default() }
+        Self { seed, sizes, twist: InputChange::default() }
     }
 
     /// The same seed and sizes with another twist.
-    pub fn with(&self, twist: impl Into<Twist>) -> Self {
+    pub fn with(&self, twist: impl Into<InputChange>) -> Self {
         Self { twist: twist.into(), ..self.clone() }
     }
 
     /// Such as `n=33,stress=large_mean.0`. The seed has a variable of its own.
     pub fn spell(&self, dims: &[Dim]) -> String {
-        let Twist { recipes, stress, layout } = &self.twist;
+        let InputChange { recipes, stress, layout } = &self.twist;
         let sizes = dims.iter().zip(&self.sizes).map(|(dim, size)| format!("{}={size}", dim.name));
         let parts: Vec<String> = sizes
             .chain(recipes.iter().map(|(at, recipe)| format!("input.{at}={recipe}")))
@@ -102,9 +102,9 @@ impl Scenario {
     /// What a list in a report calls it: the search, its family, its layout, or else its sizes or its seed.
     pub fn name(&self, dims: &[Dim]) -> String {
         match &self.twist {
-            Twist { recipes, .. } if !recipes.is_empty() => "the search".to_owned(),
-            Twist { stress: Some(stress), .. } => stress.family().to_owned(),
-            Twist { layout: Some(layout), .. } => layout.to_string(),
+            InputChange { recipes, .. } if !recipes.is_empty() => "the search".to_owned(),
+            InputChange { stress: Some(stress), .. } => stress.family().to_owned(),
+            InputChange { layout: Some(layout), .. } => layout.to_string(),
             _ if dims.is_empty() => format!("seed {}", self.seed),
             _ => self.spell(dims),
         }
@@ -112,7 +112,7 @@ impl Scenario {
 
     /// The inverse of [`spell`](Self::spell).
     pub fn parse(text: &str, seed: u64, dims: &[Dim]) -> Result<Self> {
-        let (mut sizes, mut twist) = (vec![None; dims.len()], Twist::default());
+        let (mut sizes, mut twist) = (vec![None; dims.len()], InputChange::default());
         for part in text.split(',').filter(|&part| part != "plain") {
             let (key, value) = part.split_once('=').unwrap_or((part, ""));
             let dim = dims.iter().position(|dim| dim.name == key);

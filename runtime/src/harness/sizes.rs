@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::{Bound, RangeBounds, RangeInclusive};
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// The most combinations that several dims are run at.
 const MAX_RUNS: usize = 128;
@@ -66,7 +66,7 @@ fn volume(sizes: &[usize]) -> usize {
 
 /// The corners, each dim's sizes beside modest others, and then all growing together.
 fn sample(dims: &[Dim]) -> Vec<Vec<usize>> {
-    let mut random = Stream::new(0, "sizes");
+    let mut random = RandomStream::new(0, "sizes");
     let ends = |last: bool| {
         dims.iter().map(|dim| dim.sizes[if last { dim.sizes.len() - 1 } else { 0 }]).collect()
     };

@@ -1,16 +1,16 @@
 //! What a test runs.
 
-use crate::backend::{Backend, Kernel};
+use crate::backend::{Backend, RustKernel};
 use crate::variants::CudaKernel;
 use crate::{CudaLaunch, Eager, Fused, Inputs, KernelOutputs};
 
 /// What the option `fusion` says, in order.
-type Fusion = [(&'static str, bool)];
-type Make = Box<dyn Fn(&Fusion) -> Box<dyn Backend>>;
+type FusionOption = [(&'static str, bool)];
+type MakeBackend = Box<dyn Fn(&FusionOption) -> Box<dyn Backend>>;
 
 /// Makes a test's backend. That is left until the test runs, so that a panic in it is reported.
-pub struct Subject {
-    make: Make,
+pub struct BackendFactory {
+    make: MakeBackend,
     /// Whether it is a user's code that runs in the test's process.
     pub(super) can_crash: bool,
     /// The feature of this crate that the test needs.
@@ -18,15 +18,15 @@ pub struct Subject {
 }
 
 #[allow(missing_docs, reason = "one for each kind of test")]
-impl Subject {
+impl BackendFactory {
     fn new<B: Backend + 'static>(
         feature: Option<&'static str>,
-        make: impl Fn(&Fusion) -> B + 'static,
+        make: impl Fn(&FusionOption) -> B + 'static,
     ) -> Self {
         Self { make: Box::new(move |passes| Box::new(make(passes))), feature, can_crash: false }
     }
 
-    pub(super) fn make(&self, passes: &Fusion) -> Box<dyn Backend> {
+    pub(super) fn make(&self, passes: &FusionOption) -> Box<dyn Backend> {
         (self.make)(passes)
     }
 
@@ -47,7 +47,7 @@ impl Subject {
     }
 
     pub fn kernel<O: KernelOutputs + 'static>(function: fn(&Inputs) -> O) -> Self {
-        Self { can_crash: true, ..Self::new(None, move |_| Kernel(function)) }
+        Self { can_crash: true, ..Self::new(None, move |_| RustKernel(function)) }
     }
 
     pub fn cuda_kernel(launch: fn(&Inputs) -> CudaLaunch, is_emulated: bool) -> Self {

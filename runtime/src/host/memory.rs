@@ -13,15 +13,15 @@ pub(crate) fn limit() -> Option<usize> {
 
 /// In bytes: how much more it may take now.
 pub(crate) fn room() -> Option<usize> {
-    static LIMITS: OnceLock<Vec<Limit>> = OnceLock::new();
+    static LIMITS: OnceLock<Vec<MemoryLimit>> = OnceLock::new();
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     room_in(LIMITS.get_or_init(|| limits_below(Path::new("/"))), &status)
 }
 
 /// A number of bytes, and the label in `/proc/self/status` of the use that counts against it.
-type Limit = (usize, &'static str);
+type MemoryLimit = (usize, &'static str);
 
-fn room_in(limits: &[Limit], status: &str) -> Option<usize> {
+fn room_in(limits: &[MemoryLimit], status: &str) -> Option<usize> {
     let used = |label| number_after(status, label).unwrap_or(0) << 10;
     limits.iter().map(|&(limit, label)| limit.saturating_sub(used(label))).min()
 }
@@ -30,7 +30,7 @@ fn limit_below(root: &Path) -> Option<usize> {
     room_in(&limits_below(root), "")
 }
 
-fn limits_below(root: &Path) -> Vec<Limit> {
+fn limits_below(root: &Path) -> Vec<MemoryLimit> {
     let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
     let kilobytes = number_after(&read("proc/meminfo".as_ref()), "MemTotal:");
     let of_process = read("proc/self/limits".as_ref());

@@ -1,8 +1,8 @@
 //! A failure as one page that needs no other file and runs no script.
 
 use super::number::{counted, label, line};
-use super::picture::{BINS, Picture, bin};
-use super::{Body, Report};
+use super::picture::{BINS, ErrorMap, bin};
+use super::{Report, RowContent};
 use crate::Verdict;
 use tensor_parity_kernels::graph::Program;
 
@@ -55,10 +55,12 @@ pub(crate) fn page(
     );
     for row in &report.rows {
         let body = match &row.body {
-            Body::Text(text) => prose(text),
-            Body::Table(cells) => table(cells),
-            Body::Verbatim(text) | Body::Unbroken(text) => format!("<pre>{}</pre>", escape(text)),
-            Body::Map(_) => continue,
+            RowContent::Text(text) => prose(text),
+            RowContent::Table(cells) => table(cells),
+            RowContent::Verbatim(text) | RowContent::Unbroken(text) => {
+                format!("<pre>{}</pre>", escape(text))
+            }
+            RowContent::Map(_) => continue,
         };
         page += &format!("<dt>{}</dt><dd>{body}</dd>\n", escape(&row.label));
     }
@@ -94,7 +96,7 @@ fn table(cells: &[Vec<String>]) -> String {
     format!("<table>{}</table>", rows.collect::<String>())
 }
 
-fn figures(picture: &Picture) -> String {
+fn figures(picture: &ErrorMap) -> String {
     let grid = picture.ratios.grid(64, 256);
     let mut cells = String::new();
     for (y, row) in grid.iter().enumerate() {

@@ -15,7 +15,7 @@ pub use coverage::NotChecked;
 pub use data::{Cause, Figures, WorstElement};
 pub use verdict::Verdict;
 
-use picture::Picture;
+use picture::ErrorMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -32,7 +32,7 @@ pub struct Report {
     pub(crate) coverage: Coverage,
     pub(crate) kernels: Option<usize>,
     pub(crate) outputs: Vec<Figures>,
-    pub(crate) pictures: Vec<Picture>,
+    pub(crate) pictures: Vec<ErrorMap>,
     pub(crate) layers: layers::Layers,
 }
 
@@ -40,13 +40,13 @@ pub struct Report {
 #[derive(Clone)]
 pub(crate) struct Row {
     pub label: String,
-    pub body: Body,
+    pub body: RowContent,
     /// What it says, if it names a cause.
     pub cause: Option<Cause>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Body {
+pub(crate) enum RowContent {
     /// Prose, which is wrapped.
     Text(String),
     /// Cells, with the headings first.
@@ -60,7 +60,7 @@ pub(crate) enum Body {
 }
 
 impl Row {
-    pub fn new(label: &str, body: Body) -> Self {
+    pub fn new(label: &str, body: RowContent) -> Self {
         Self { label: label.to_owned(), body, cause: None }
     }
 
@@ -70,11 +70,11 @@ impl Row {
     }
 
     pub fn text(label: &str, text: impl Into<String>) -> Self {
-        Self::new(label, Body::Text(text.into()))
+        Self::new(label, RowContent::Text(text.into()))
     }
 
     pub fn verbatim(label: &str, text: &str) -> Self {
-        Self::new(label, Body::Verbatim(text.to_owned()))
+        Self::new(label, RowContent::Verbatim(text.to_owned()))
     }
 
     /// The first of these paths that fits on a line, relative to the working folder if it is below it.
@@ -93,7 +93,7 @@ impl Row {
         cells: impl IntoIterator<Item = Vec<String>>,
     ) -> Self {
         let headings = headings.iter().map(|&heading| heading.to_owned()).collect();
-        Self::new(label, Body::Table([headings].into_iter().chain(cells).collect()))
+        Self::new(label, RowContent::Table([headings].into_iter().chain(cells).collect()))
     }
 }
 

@@ -3,7 +3,7 @@
 use tensor_parity_kernels::DType;
 use tensor_parity_kernels::graph::Node;
 use tensor_parity_kernels::ops::Op;
-use tensor_parity_kernels::tensor::dtype::{self, Kind};
+use tensor_parity_kernels::tensor::dtype::{self, DTypeKind};
 use tensor_parity_kernels::tensor::shape;
 
 /// `x` to this many significant digits, without trailing zeros. Only very large and small numbers
@@ -36,10 +36,10 @@ pub(crate) fn at_least(x: f64) -> String {
 /// An element, with enough digits to tell it from its neighbours in `dtype`.
 pub(crate) fn value(x: f64, dtype: DType) -> String {
     match dtype::facts(dtype).kind {
-        Kind::Mask => (x != 0.0).to_string(),
-        Kind::Integer { .. } if x.fract() == 0.0 => format!("{x:.0}"),
-        Kind::Integer { .. } => x.to_string(),
-        Kind::Float(format) => significant(x, format.decimal_digits()),
+        DTypeKind::Mask => (x != 0.0).to_string(),
+        DTypeKind::Integer { .. } if x.fract() == 0.0 => format!("{x:.0}"),
+        DTypeKind::Integer { .. } => x.to_string(),
+        DTypeKind::Float(format) => significant(x, format.decimal_digits()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Where in an output the errors are, and how large.
 
-use super::{Body, Row};
-use tensor_parity_kernels::budget::measure::Ratios;
+use super::{Row, RowContent};
+use tensor_parity_kernels::budget::measure::ErrorRatios;
 
 /// The upper ends of the histogram's bins, as ratios of error to what is allowed.
 pub(super) const BINS: [f64; 10] =
@@ -9,12 +9,12 @@ pub(super) const BINS: [f64; 10] =
 
 /// An output's errors, under its label.
 #[derive(Clone)]
-pub(crate) struct Picture {
+pub(crate) struct ErrorMap {
     pub title: String,
-    pub ratios: Ratios,
+    pub ratios: ErrorRatios,
 }
 
-impl Picture {
+impl ErrorMap {
     /// The small map for the terminal.
     pub fn map(&self) -> Row {
         let symbol = |&ratio: &f32| match ratio {
@@ -34,10 +34,10 @@ impl Picture {
             "{} x {}   . within  : near  x outside  # 10 times outside  N Inf or NaN",
             self.ratios.rows, self.ratios.columns
         ));
-        Row::new("map", Body::Map(lines))
+        Row::new("map", RowContent::Map(lines))
     }
 }
 
 pub(super) fn bin(ratio: f32) -> usize {
-    Ratios::bin(ratio, &BINS)
+    ErrorRatios::bin(ratio, &BINS)
 }

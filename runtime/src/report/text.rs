@@ -1,6 +1,6 @@
 //! A report as text of 100 columns.
 
-use super::{Body, Report};
+use super::{Report, RowContent};
 use crate::Verdict;
 
 const WIDTH: usize = 100;
@@ -25,17 +25,17 @@ pub(super) fn render(report: &Report, has_color: bool) -> String {
     for row in &report.rows {
         let width = WIDTH - MARGIN;
         let body = match &row.body {
-            Body::Text(text) => wrap(&printable(text), width, width),
-            Body::Table(cells) => table(cells, width),
-            Body::Verbatim(text) => text
+            RowContent::Text(text) => wrap(&printable(text), width, width),
+            RowContent::Table(cells) => table(cells, width),
+            RowContent::Verbatim(text) => text
                 .lines()
                 .map(printable)
                 .flat_map(
                     |line| if len(&line) > width { wrap(&line, width, width) } else { vec![line] },
                 )
                 .collect(),
-            Body::Unbroken(text) => vec![printable(text)],
-            Body::Map(lines) => lines.clone(),
+            RowContent::Unbroken(text) => vec![printable(text)],
+            RowContent::Map(lines) => lines.clone(),
         };
         for (at, line) in body.iter().enumerate() {
             let label = if at == 0 { &row.label } else { "" };

@@ -4,7 +4,7 @@
 use super::layers::floats;
 use super::{Expr, with_trace};
 use tensor_parity_kernels::DType;
-use tensor_parity_kernels::ops::{self, AttentionForm, Class, Composite, Op};
+use tensor_parity_kernels::ops::{self, AttentionForm, Composite, Op, OpClass};
 
 /// The options of [`Expr::attention`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,7 +89,7 @@ impl Expr {
         }
         mask.inspect(|mask| mask.mark_as_mask());
         self.at_callers_line(|| {
-            let own = Spelling { form, q, k, mask };
+            let own = AttentionSteps { form, q, k, mask };
             let weights = own.weights().storable_in(q.dtype());
             let y = own.grouped(weights).matmul(v.to_working()).reshape([
                 q.dim(0),
@@ -108,7 +108,7 @@ impl Expr {
     fn mark_as_mask(self) {
         with_trace(self.graph, |trace| {
             let mut node = trace.builder.node(self.node);
-            while matches!(ops::class(node.op()), Class::Move | Class::Conversion)
+            while matches!(ops::class(node.op()), OpClass::Move | OpClass::Conversion)
                 && node.operands().len() == 1
             {
                 node = trace.builder.node(node.operands()[0]);
@@ -123,14 +123,14 @@ impl Expr {
 
 /// The steps that attention and its gradient share. All are in the working type.
 #[derive(Clone, Copy)]
-pub(super) struct Spelling {
+pub(super) struct AttentionSteps {
     pub form: AttentionForm,
     pub q: Expr,
     pub k: Expr,
     pub mask: Option<Expr>,
 }
 
-impl Spelling {
+impl AttentionSteps {
     /// With the heads that share a key as more rows of one.
     pub fn grouped(self, x: Expr) -> Expr {
         let shared = self.k.dim(1);

@@ -1,11 +1,11 @@
 //! GGML's block formats: packed inputs, and quantisers.
 
-use super::inputs::{Origin, blocks_of};
+use super::inputs::{InputOrigin, blocks_of};
 use super::{Expr, Graph};
 use tensor_parity_kernels::DType;
 use tensor_parity_kernels::ops::Composite;
-use tensor_parity_kernels::tensor::quant::{self, Packed, Quant, Scales};
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::quant::{self, Packed, Quant, ScaleRange};
+use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::tensor::shape;
 
 impl Graph {
@@ -16,9 +16,9 @@ impl Graph {
     /// ones and one subnormal ones. `stress` goes on to the largest that `f16` holds.
     #[track_caller]
     pub fn quantized(&self, name: &str, shape: impl AsRef<[usize]>, quant: Quant) -> Expr {
-        let (shape, stream) = (shape.as_ref(), Stream::new(self.seed(), name));
+        let (shape, stream) = (shape.as_ref(), RandomStream::new(self.seed(), name));
         match super::check_size(shape)
-            .and_then(|_| quant::random(quant, shape, Scales::Mixed, stream))
+            .and_then(|_| quant::random(quant, shape, ScaleRange::Mixed, stream))
         {
             Ok(packed) => self.blocks(name, &packed, true),
             Err(error) => panic!("input {name:?}: {error}"),
@@ -37,8 +37,10 @@ impl Graph {
     #[track_caller]
     fn blocks(&self, name: &str, packed: &Packed, is_random: bool) -> Expr {
         let quant = packed.quant();
-        let values = self.input_from(Origin::Unpacked { quant, is_random }, name, packed.values());
-        let blocks = self.input_from(Origin::Blocks, &blocks_of(name), packed.blocks().clone());
+        let values =
+            self.input_from(InputOrigin::Unpacked { quant, is_random }, name, packed.values());
+        let blocks =
+            self.input_from(InputOrigin::Blocks, &blocks_of(name), packed.blocks().clone());
         values.spells(Composite::Quantized(quant), &[blocks])
     }
 }

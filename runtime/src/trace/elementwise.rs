@@ -14,23 +14,23 @@ const FLOAT_OF_INTEGERS: DType = DType::F32;
 
 /// An [`Expr`] or a number.
 #[derive(Clone, Copy, Debug)]
-pub struct Operand(Kind);
+pub struct Operand(TensorOrScalar);
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+enum TensorOrScalar {
     Tensor(Expr),
     Scalar(f64),
 }
 
 impl From<Expr> for Operand {
     fn from(tensor: Expr) -> Self {
-        Self(Kind::Tensor(tensor))
+        Self(TensorOrScalar::Tensor(tensor))
     }
 }
 
 impl From<f64> for Operand {
     fn from(scalar: f64) -> Self {
-        Self(Kind::Scalar(scalar))
+        Self(TensorOrScalar::Scalar(scalar))
     }
 }
 
@@ -49,7 +49,7 @@ whole_scalars!(i32, u32);
 impl Operand {
     /// The tensor, unless it is a number.
     pub(super) fn tensor(self) -> Option<Expr> {
-        if let Kind::Tensor(tensor) = self.0 { Some(tensor) } else { None }
+        if let TensorOrScalar::Tensor(tensor) = self.0 { Some(tensor) } else { None }
     }
 }
 
@@ -119,7 +119,7 @@ impl Expr {
     pub fn powf(self, exponent: impl Into<Operand>) -> Self {
         let operands = [self.into(), exponent.into()];
         match (self.common_dtype(operands), operands[1].0) {
-            (dtype, Kind::Tensor(exponent)) if dtype::is_integer(dtype) => {
+            (dtype, TensorOrScalar::Tensor(exponent)) if dtype::is_integer(dtype) => {
                 let (a, b) = (self.shape(), exponent.shape());
                 // It is made of other operations, whose names would mean nothing to the caller.
                 assert!(
@@ -233,7 +233,7 @@ impl Expr {
         };
         // As on PyTorch's CPU, a factor or divisor with no axes is not rounded to 16 bits first. Other engines round it.
         let working = dtype::working(dtype);
-        if let (Binary::Mul | Binary::Div, [Kind::Tensor(x), Kind::Tensor(by)]) =
+        if let (Binary::Mul | Binary::Div, [TensorOrScalar::Tensor(x), TensorOrScalar::Tensor(by)]) =
             (function, operands.map(|operand| operand.0))
             && dtype::is_narrow(dtype)
             && by.shape().is_empty()
@@ -255,7 +255,9 @@ impl Expr {
     #[track_caller]
     fn compare(self, relation: Compare, other: Operand) -> Self {
         let dtype = match (self.common_dtype([self.into(), other]), other.0) {
-            (dtype, Kind::Scalar(_)) if dtype.is_float() && !self.dtype().is_float() => DType::F64,
+            (dtype, TensorOrScalar::Scalar(_)) if dtype.is_float() && !self.dtype().is_float() => {
+                DType::F64
+            }
             (dtype, _) => dtype,
         };
         self.to_dtype(dtype).apply(Op::Compare(relation), &[self.rounded(other, dtype)])
@@ -264,17 +266,16 @@ impl Expr {
     #[track_caller]
     pub(super) fn common_dtype(self, operands: [Operand; 2]) -> DType {
         dtype::computable(match operands.map(|operand| operand.0) {
-            [Kind::Scalar(_), Kind::Scalar(_)] => self.default_float(),
-            [Kind::Tensor(x), Kind::Scalar(value)] | [Kind::Scalar(value), Kind::Tensor(x)] => {
-                match x.dtype() {
-                    dtype if dtype.is_float() => dtype,
-                    _ if value.fract() != 0.0 || value.abs() > MAX_INTEGER => FLOAT_OF_INTEGERS,
-                    DType::Bool => DType::I64,
-                    dtype => dtype,
-                }
-            }
+            [TensorOrScalar::Scalar(_), TensorOrScalar::Scalar(_)] => self.default_float(),
+            [TensorOrScalar::Tensor(x), TensorOrScalar::Scalar(value)]
+            | [TensorOrScalar::Scalar(value), TensorOrScalar::Tensor(x)] => match x.dtype() {
+                dtype if dtype.is_float() => dtype,
+                _ if value.fract() != 0.0 || value.abs() > MAX_INTEGER => FLOAT_OF_INTEGERS,
+                DType::Bool => DType::I64,
+                dtype => dtype,
+            },
             // A tensor with no axes gives way to one that has some, as a scalar does.
-            [Kind::Tensor(a), Kind::Tensor(b)] => {
+            [TensorOrScalar::Tensor(a), TensorOrScalar::Tensor(b)] => {
                 match (a.shape().is_empty(), b.shape().is_empty()) {
                     _ if discriminant(&dtype::facts(a.dtype()).kind)
                         != discriminant(&dtype::facts(b.dtype()).kind) =>
@@ -292,8 +293,8 @@ impl Expr {
     #[track_caller]
     pub(super) fn tensor(self, operand: Operand, dtype: DType) -> Self {
         match operand.0 {
-            Kind::Tensor(x) => x.to_dtype(dtype),
-            Kind::Scalar(value) => {
+            TensorOrScalar::Tensor(x) => x.to_dtype(dtype),
+            TensorOrScalar::Scalar(value) => {
                 let value = if dtype::wraps(dtype) { float::round(value, dtype) } else { value };
                 self.push(Op::Scalar(value), &[], Some((vec![], dtype)))
             }
@@ -315,7 +316,7 @@ impl Expr {
     /// An operand that is only compared or picked. A scalar is then a value of the dtype.
     #[track_caller]
     pub(super) fn rounded(self, operand: Operand, dtype: DType) -> Self {
-        let operand = if let Kind::Scalar(value) = operand.0 {
+        let operand = if let TensorOrScalar::Scalar(value) = operand.0 {
             float::round(value, dtype).into()
         } else {
             operand

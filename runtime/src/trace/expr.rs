@@ -3,7 +3,7 @@
 use super::{Trace, with_trace};
 use std::panic::Location;
 use tensor_parity_kernels::graph::Node;
-use tensor_parity_kernels::ops::{Composite, Op, Type};
+use tensor_parity_kernels::ops::{Composite, Op, TensorType};
 use tensor_parity_kernels::{DType, ensure};
 
 /// A tensor in a graph. Its operations have PyTorch's semantics and broadcast as in NumPy.
@@ -83,8 +83,8 @@ impl Expr {
     }
 
     #[track_caller]
-    pub(super) fn result_type(self) -> Type {
-        Type { shape: self.shape(), dtype: self.dtype() }
+    pub(super) fn result_type(self) -> TensorType {
+        TensorType { shape: self.shape(), dtype: self.dtype() }
     }
 
     /// Gives the caller's line to all that `spell` adds, also from closures. Its operands must have been checked,

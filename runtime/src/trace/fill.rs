@@ -1,7 +1,7 @@
 //! How an input's values are made.
 
-use crate::trace::inputs::Origin;
-use tensor_parity_kernels::tensor::random::Stream;
+use crate::trace::inputs::InputOrigin;
+use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::tensor::shape;
 use tensor_parity_kernels::{DType, Result, ensure};
 
@@ -14,14 +14,14 @@ use tensor_parity_kernels::{DType, Result, ensure};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fill {
-    source: Source,
+    source: FillSource,
     overrides: Vec<(Vec<usize>, f64)>,
     dtype: Option<DType>,
     has_same_samples: bool,
 }
 
 #[derive(Clone, Debug)]
-enum Source {
+enum FillSource {
     Normal(f64, f64),
     Uniform(f64, f64),
     Values(Vec<f64>),
@@ -30,18 +30,18 @@ enum Source {
 }
 
 impl Fill {
-    fn new(source: Source, dtype: Option<DType>) -> Self {
+    fn new(source: FillSource, dtype: Option<DType>) -> Self {
         Self { source, overrides: vec![], dtype, has_same_samples: false }
     }
 
     /// Normal values with this mean and standard deviation.
     pub fn normal(mean: f64, deviation: f64) -> Self {
-        Self::new(Source::Normal(mean, deviation), None)
+        Self::new(FillSource::Normal(mean, deviation), None)
     }
 
     /// Uniform values from `low` up to `high`.
     pub fn uniform(low: f64, high: f64) -> Self {
-        Self::new(Source::Uniform(low, high), None)
+        Self::new(FillSource::Uniform(low, high), None)
     }
 
     /// One value throughout.
@@ -52,17 +52,17 @@ impl Fill {
     /// These values in row-major order. Fewer than the input has are repeated, and must then go
     /// into it a whole number of times.
     pub fn values(values: impl AsRef<[f64]>) -> Self {
-        Self::new(Source::Values(values.as_ref().to_vec()), None)
+        Self::new(FillSource::Values(values.as_ref().to_vec()), None)
     }
 
     /// `i64` indices, uniform in `0..bound`.
     pub fn indices(bound: usize) -> Self {
-        Self::new(Source::Indices(bound), Some(DType::I64))
+        Self::new(FillSource::Indices(bound), Some(DType::I64))
     }
 
     /// A `bool` mask whose elements are set with this probability.
     pub fn mask(probability: f64) -> Self {
-        Self::new(Source::Mask(probability), Some(DType::Bool))
+        Self::new(FillSource::Mask(probability), Some(DType::Bool))
     }
 
     /// The same values, but for the element at `index`.
@@ -85,19 +85,19 @@ impl Fill {
         self.dtype.unwrap_or(default)
     }
 
-    pub(super) fn origin(&self) -> Origin {
+    pub(super) fn origin(&self) -> InputOrigin {
         match self.source {
-            Source::Normal(..) => Origin::Unbounded,
-            Source::Uniform(low, high) => Origin::Uniform(low, high),
-            Source::Values(_) => Origin::Listed,
-            Source::Indices(_) | Source::Mask(_) => Origin::Discrete,
+            FillSource::Normal(..) => InputOrigin::Unbounded,
+            FillSource::Uniform(low, high) => InputOrigin::Uniform(low, high),
+            FillSource::Values(_) => InputOrigin::Listed,
+            FillSource::Indices(_) | FillSource::Mask(_) => InputOrigin::Discrete,
         }
     }
 
-    pub(super) fn draw(&self, shape: &[usize], mut stream: Stream) -> Result<Vec<f64>> {
+    pub(super) fn draw(&self, shape: &[usize], mut stream: RandomStream) -> Result<Vec<f64>> {
         let count = shape::count(shape);
         let mut values = match self.source {
-            Source::Normal(mean, deviation) => {
+            FillSource::Normal(mean, deviation) => {
                 let is_valid = mean.is_finite() && deviation.is_finite() && deviation >= 0.0;
                 ensure!(
                     is_valid,
@@ -105,14 +105,14 @@ impl Fill {
                 );
                 stream.normal(count, mean, deviation)
             }
-            Source::Uniform(low, high) => {
+            FillSource::Uniform(low, high) => {
                 ensure!(
                     low <= high && (high - low).is_finite(),
                     "Fill::uniform({low}, {high}) needs a finite range from low to high"
                 );
                 stream.uniform(count, low, high)
             }
-            Source::Values(ref values) => {
+            FillSource::Values(ref values) => {
                 ensure!(
                     count.is_multiple_of(values.len()),
                     "{} values do not fill shape {shape:?}",
@@ -120,11 +120,11 @@ impl Fill {
                 );
                 values.repeat(count / values.len().max(1))
             }
-            Source::Indices(bound) => {
+            FillSource::Indices(bound) => {
                 ensure!(bound > 0 || count == 0, "Fill::indices(0) has no index to draw");
                 stream.integers(count, bound)
             }
-            Source::Mask(probability) => {
+            FillSource::Mask(probability) => {
                 ensure!(
                     (0.0..=1.0).contains(&probability),
                     "Fill::mask({probability}) needs a probability from 0 to 1"

@@ -1,11 +1,11 @@
 //! The handle that a graph function gets its inputs from.
 
 use super::{Expr, Fill, Overflowed, with_trace};
-use crate::trace::inputs::Origin;
+use crate::trace::inputs::InputOrigin;
 use std::panic::Location;
 use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::tensor::float::{self, MAX_INTEGER};
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::tensor::raw;
 use tensor_parity_kernels::{DType, HostTensor, bail, ensure};
 
@@ -45,8 +45,8 @@ impl Graph {
     #[track_caller]
     pub fn sample(&self, name: &str, shape: impl AsRef<[usize]>, fill: Fill) -> Expr {
         let (shape, dtype) = (shape.as_ref(), fill.dtype_or(self.dtype));
-        let drawn =
-            super::check_size(shape).and_then(|_| fill.draw(shape, Stream::new(self.seed, name)));
+        let drawn = super::check_size(shape)
+            .and_then(|_| fill.draw(shape, RandomStream::new(self.seed, name)));
         let values = match drawn {
             Ok(values) => values,
             Err(error) => panic!("input {name:?}: {error}"),
@@ -69,11 +69,11 @@ impl Graph {
     /// An input with these very values. It keeps its own dtype.
     #[track_caller]
     pub fn input(&self, name: &str, values: HostTensor) -> Expr {
-        self.input_from(Origin::Given, name, values)
+        self.input_from(InputOrigin::Given, name, values)
     }
 
     #[track_caller]
-    pub(crate) fn input_from(&self, origin: Origin, name: &str, values: HostTensor) -> Expr {
+    pub(crate) fn input_from(&self, origin: InputOrigin, name: &str, values: HostTensor) -> Expr {
         let location = Location::caller();
         let node = with_trace(self.id, |trace| {
             if let Some(earlier) = trace.inputs.position(name) {

@@ -1,6 +1,6 @@
 //! What an importer of models needs of a graph, and what a graph remembers of the model that it is.
 
-use super::inputs::Origin;
+use super::inputs::InputOrigin;
 use super::{Expr, with_trace};
 use crate::Graph;
 use std::any::Any;
@@ -36,7 +36,7 @@ impl Imported {
 /// An input whose values no run of a test changes.
 #[track_caller]
 pub fn weight(g: &Graph, name: &str, values: HostTensor) -> Expr {
-    g.input_from(Origin::Weight, name, values)
+    g.input_from(InputOrigin::Weight, name, values)
 }
 
 /// Notes that `outputs` are those of a model.
@@ -62,7 +62,7 @@ pub fn fixed_value(x: Expr, also: &[Expr]) -> Result<Option<HostTensor>> {
     let (program, inputs) = with_trace(x.graph, |trace| {
         Ok((trace.builder.clone().finish(&[x.node]), trace.inputs.clone()))
     });
-    let varies = |&id: &usize| matches!(*program.nodes()[id].op(), Op::Input(at) if inputs.origin(at) != Origin::Weight && !also.contains(&at));
+    let varies = |&id: &usize| matches!(*program.nodes()[id].op(), Op::Input(at) if inputs.origin(at) != InputOrigin::Weight && !also.contains(&at));
     if program.nodes().iter().flat_map(|node| node.operands()).chain(program.outputs()).any(varies)
     {
         return Ok(None);

@@ -1,12 +1,12 @@
 //! What a kernel is given, and the buffers that it fills.
 
 use super::imported::Imported;
-use super::saved::Saved;
+use super::saved::SavedValue;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::ops::{Add, Deref, DerefMut, Div, Index, Mul, Neg, Sub};
 use tensor_parity_kernels::graph::Program;
-use tensor_parity_kernels::tensor::fenced::{self, Elements};
+use tensor_parity_kernels::tensor::fenced::{self, OutputBuffer};
 use tensor_parity_kernels::tensor::quant::Quant;
 use tensor_parity_kernels::tensor::{marker, raw, shape};
 use tensor_parity_kernels::{DType, Element, HostTensor, Result, bail, ensure};
@@ -18,11 +18,11 @@ use tensor_parity_kernels::{DType, Element, HostTensor, Result, bail, ensure};
 pub struct Inputs {
     names: Vec<String>,
     tensors: Vec<HostTensor>,
-    origins: Vec<Origin>,
+    origins: Vec<InputOrigin>,
     positions: BTreeMap<String, usize>,
     /// The positions of the inputs that are attention's masks.
     masks: BTreeSet<usize>,
-    saved: Vec<Saved>,
+    saved: Vec<SavedValue>,
     scalars: BTreeMap<String, f64>,
     outputs: Vec<(Vec<usize>, DType)>,
     pub(crate) imported: Option<Imported>,
@@ -30,7 +30,7 @@ pub struct Inputs {
 
 /// Where an input's values come from, which tells what others it could have had.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Origin {
+pub(crate) enum InputOrigin {
     /// A normal fill.
     Unbounded,
     /// A uniform fill between these ends.
@@ -113,7 +113,7 @@ impl Inputs {
             T::DTYPE
         );
         Output {
-            values: Elements::new(&marker::tensor(shape, *dtype), position),
+            values: OutputBuffer::new(&marker::tensor(shape, *dtype), position),
             shape: shape.clone(),
         }
     }
@@ -123,9 +123,10 @@ impl Inputs {
     #[track_caller]
     pub fn in_place<T: Element>(&self, name: &str, position: usize) -> Output<T> {
         match self.start_of_output(name, position) {
-            Ok(start) => {
-                Output { values: Elements::new(&start, position), shape: start.shape().to_vec() }
-            }
+            Ok(start) => Output {
+                values: OutputBuffer::new(&start, position),
+                shape: start.shape().to_vec(),
+            },
             Err(error) => panic!("{error}"),
         }
     }
@@ -180,7 +181,7 @@ impl Inputs {
     /// The blocks of an input, if it is a quantised one.
     pub(crate) fn blocks(&self, name: &str) -> Option<&HostTensor> {
         self.position(name)
-            .filter(|&at| matches!(self.origins[at], Origin::Unpacked { .. }))
+            .filter(|&at| matches!(self.origins[at], InputOrigin::Unpacked { .. }))
             .map(|at| &self.tensors[at + 1])
     }
 
@@ -188,7 +189,7 @@ impl Inputs {
         self.saved.iter().map(|saved| &*saved.name)
     }
 
-    pub(super) fn push_saved(&mut self, saved: Saved) -> Result<()> {
+    pub(super) fn push_saved(&mut self, saved: SavedValue) -> Result<()> {
         let name = &saved.name;
         let is_taken =
             self.position(name).is_some() || self.saved_names().any(|other| other == name);
@@ -203,7 +204,7 @@ impl Inputs {
         replace: impl Fn(&Program) -> Result<Program>,
     ) -> Result<Self> {
         for saved in &mut self.saved {
-            *saved = Saved::new(&saved.name, replace(&saved.program)?);
+            *saved = SavedValue::new(&saved.name, replace(&saved.program)?);
         }
         Ok(self)
     }
@@ -216,7 +217,7 @@ impl Inputs {
         self.masks.contains(&position)
     }
 
-    pub(crate) fn origin(&self, position: usize) -> Origin {
+    pub(crate) fn origin(&self, position: usize) -> InputOrigin {
         self.origins[position]
     }
 
@@ -229,7 +230,8 @@ impl Inputs {
 
     /// Those that a failure saves. A model's weights are in its file.
     pub(crate) fn to_save(&self) -> impl Iterator<Item = (&str, &HostTensor)> {
-        let is_wanted = |origin: &Origin| self.imported.is_none() || *origin != Origin::Weight;
+        let is_wanted =
+            |origin: &InputOrigin| self.imported.is_none() || *origin != InputOrigin::Weight;
         let own = self
             .iter()
             .zip(&self.origins)
@@ -245,7 +247,7 @@ impl Inputs {
         &self.outputs
     }
 
-    pub(crate) fn push(&mut self, name: &str, tensor: HostTensor, origin: Origin) {
+    pub(crate) fn push(&mut self, name: &str, tensor: HostTensor, origin: InputOrigin) {
         self.positions.insert(name.to_owned(), self.len());
         self.origins.push(origin);
         self.names.push(name.to_owned());
@@ -284,7 +286,7 @@ impl Inputs {
             saved: self
                 .saved
                 .iter()
-                .map(|saved| Saved::new(&saved.name, saved.program.clone()))
+                .map(|saved| SavedValue::new(&saved.name, saved.program.clone()))
                 .collect(),
             ..self.clone()
         }
@@ -306,7 +308,7 @@ impl Index<&str> for Inputs {
 /// An output's elements in row-major order, from [`Inputs::output`]. It is used as a slice.
 #[derive(Clone, Debug)]
 pub struct Output<T> {
-    values: Elements<T>,
+    values: OutputBuffer<T>,
     shape: Vec<usize>,
 }
 

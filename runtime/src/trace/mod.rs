@@ -38,7 +38,7 @@ use crate::Inputs;
 use std::cell::RefCell;
 use std::panic::Location;
 use std::sync::atomic::{AtomicU64, Ordering};
-use tensor_parity_kernels::graph::{Builder, Program};
+use tensor_parity_kernels::graph::{Program, ProgramBuilder};
 use tensor_parity_kernels::tensor::dtype;
 use tensor_parity_kernels::{DType, Error, Result, ensure};
 
@@ -60,7 +60,7 @@ pub(crate) struct Traced {
 struct Trace {
     id: u64,
     dtype: DType,
-    builder: Builder,
+    builder: ProgramBuilder,
     inputs: Inputs,
     /// The node of each input, in ascending order.
     input_nodes: Vec<usize>,
@@ -96,7 +96,7 @@ pub(crate) fn trace(
         "nothing computes in {dtype}; give it to single inputs with `Fill::dtype`"
     );
     let open = Open(NEXT.fetch_add(1, Ordering::Relaxed));
-    let (builder, inputs) = (Builder::default(), Inputs::default());
+    let (builder, inputs) = (ProgramBuilder::default(), Inputs::default());
     let fresh = Trace {
         id: open.0,
         dtype,

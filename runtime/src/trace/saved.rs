@@ -2,7 +2,7 @@
 
 use super::{Expr, with_trace};
 use std::sync::{Arc, OnceLock};
-use tensor_parity_kernels::faults::Rerun;
+use tensor_parity_kernels::faults::FaultInjector;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::tensor::raw;
 use tensor_parity_kernels::{HostTensor, Result};
@@ -15,20 +15,22 @@ impl Expr {
     #[track_caller]
     pub fn save_as(self, name: &str) {
         with_trace(self.graph, |trace| {
-            trace.inputs.push_saved(Saved::new(name, trace.builder.clone().finish(&[self.node])))
+            trace
+                .inputs
+                .push_saved(SavedValue::new(name, trace.builder.clone().finish(&[self.node])))
         });
     }
 }
 
 /// The one output of a program on the graph's inputs, computed when it is first read.
 #[derive(Clone, Debug)]
-pub(crate) struct Saved {
+pub(crate) struct SavedValue {
     pub name: String,
     pub program: Arc<Program>,
     value: OnceLock<Result<HostTensor>>,
 }
 
-impl Saved {
+impl SavedValue {
     pub fn new(name: &str, program: impl Into<Arc<Program>>) -> Self {
         Self { name: name.to_owned(), program: program.into(), value: OnceLock::new() }
     }
@@ -37,7 +39,7 @@ impl Saved {
         let (program, output) = (&*self.program, self.program.outputs()[0]);
         let compute = || {
             Ok(raw::aligned(
-                &Rerun::new(program, inputs)
+                &FaultInjector::new(program, inputs)
                     .sound(output)?
                     .to_dtype(program.nodes()[output].dtype()),
             ))

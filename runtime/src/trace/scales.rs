@@ -3,7 +3,7 @@
 use super::{Expr, Operand};
 use tensor_parity_kernels::DType;
 use tensor_parity_kernels::ops::Composite;
-use tensor_parity_kernels::tensor::dtype::{self, Kind};
+use tensor_parity_kernels::tensor::dtype::{self, DTypeKind};
 
 impl Expr {
     /// `(codes - zero) * scale`, in the dtype of `scale`.
@@ -36,10 +36,10 @@ impl Expr {
         let steps = x / scale.to_dtype(x.dtype()).per_block("quantize", &shape);
         let zero = self.tensor(zero.into(), x.dtype()).per_block("quantize", &shape);
         match dtype::facts(dtype).kind {
-            Kind::Integer { least, most } => {
+            DTypeKind::Integer { least, most } => {
                 (steps.round() + zero).clamp(least, most).to_dtype(dtype)
             }
-            Kind::Float(format) if dtype::is_fp8(dtype) => {
+            DTypeKind::Float(format) if dtype::is_fp8(dtype) => {
                 (steps + zero).clamp(-format.max, format.max).to_dtype(dtype)
             }
             _ => panic!("quantize: the codes must be integers or fp8, not {dtype}"),

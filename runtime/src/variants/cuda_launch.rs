@@ -30,21 +30,21 @@ use tensor_parity_kernels::{DType, HostTensor, Result, ensure};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CudaLaunch {
-    steps: Vec<Step>,
+    steps: Vec<LaunchStep>,
 }
 
 #[derive(Clone, Debug)]
-struct Step {
+struct LaunchStep {
     source: Source,
     kernel: String,
     grid: [usize; 3],
     block: [usize; 3],
     shared_bytes: usize,
-    arguments: Vec<Given>,
+    arguments: Vec<LaunchArgument>,
 }
 
 #[derive(Clone, Debug)]
-enum Given {
+enum LaunchArgument {
     Input(String),
     Output { position: usize, is_zeroed: bool },
     Scratch { name: String, len: usize, dtype: DType, is_zeroed: bool },
@@ -103,7 +103,7 @@ impl CudaLaunch {
     fn of(source: Source, kernel: &str) -> Self {
         let kernel = kernel.to_owned();
         Self {
-            steps: vec![Step {
+            steps: vec![LaunchStep {
                 source,
                 kernel,
                 grid: [1; 3],
@@ -147,57 +147,67 @@ impl CudaLaunch {
     /// Passes a pointer to an input's first element. Its offset is applied already, and its strides
     /// are those of `inputs[name]`. The kernel must not write to it. Of a quantised input it gets the blocks.
     pub fn input(self, name: &str) -> Self {
-        self.argument(Given::Input(name.to_owned()))
+        self.argument(LaunchArgument::Input(name.to_owned()))
     }
 
     /// Passes a pointer to the graph's output at this position.
     pub fn output(self, position: usize) -> Self {
-        self.argument(Given::Output { position, is_zeroed: false })
+        self.argument(LaunchArgument::Output { position, is_zeroed: false })
     }
 
     /// As [`output`](Self::output), for a kernel that adds into it: it starts out as zeros.
     pub fn zeroed_output(self, position: usize) -> Self {
-        self.argument(Given::Output { position, is_zeroed: true })
+        self.argument(LaunchArgument::Output { position, is_zeroed: true })
     }
 
     /// Passes a pointer to one buffer that starts as the input of this name, in row-major order, and ends as the
     /// output at this position. Any other pointer to that output is to the same buffer.
     pub fn in_place(self, name: &str, position: usize) -> Self {
-        self.argument(Given::InPlace { name: name.to_owned(), position })
+        self.argument(LaunchArgument::InPlace { name: name.to_owned(), position })
     }
 
     /// Passes a pointer to these bytes, such as a table or indices of a type that graphs lack. The kernel must not
     /// write to them.
     pub fn bytes(self, bytes: impl AsRef<[u8]>) -> Self {
-        self.argument(Given::Bytes(bytes.as_ref().to_vec()))
+        self.argument(LaunchArgument::Bytes(bytes.as_ref().to_vec()))
     }
 
     /// Passes a null pointer.
     pub fn null(self) -> Self {
-        self.argument(Given::Scalar(Argument::Null))
+        self.argument(LaunchArgument::Scalar(Argument::Null))
     }
 
     /// Passes a `#[repr(C)]` struct of plain data, or an array for a type such as `uint3`. Only its size can be
     /// checked against the parameter. A pointer in it would point into this process, and so is of no use.
     pub fn by_value<T>(self, value: &T) -> Self {
         const { assert!(!std::mem::needs_drop::<T>(), "`by_value` takes plain data") };
-        self.argument(Given::Scalar(Argument::Value(raw::bytes_of_value(value))))
+        self.argument(LaunchArgument::Scalar(Argument::Value(raw::bytes_of_value(value))))
     }
 
     /// Passes a pointer to `len` elements that start out as the marker. Launches that use the same
     /// name share them.
     pub fn scratch(self, name: &str, len: usize, dtype: DType) -> Self {
-        self.argument(Given::Scratch { name: name.to_owned(), len, dtype, is_zeroed: false })
+        self.argument(LaunchArgument::Scratch {
+            name: name.to_owned(),
+            len,
+            dtype,
+            is_zeroed: false,
+        })
     }
 
     /// As [`scratch`](Self::scratch), starting out as zeros.
     pub fn zeroed_scratch(self, name: &str, len: usize, dtype: DType) -> Self {
-        self.argument(Given::Scratch { name: name.to_owned(), len, dtype, is_zeroed: true })
+        self.argument(LaunchArgument::Scratch {
+            name: name.to_owned(),
+            len,
+            dtype,
+            is_zeroed: true,
+        })
     }
 
     /// Passes a value. Its Rust type must match the parameter's: `i32` for `int`, `f32` for `float`.
     pub fn scalar(self, value: impl Into<CudaScalar>) -> Self {
-        self.argument(Given::Scalar(value.into().0))
+        self.argument(LaunchArgument::Scalar(value.into().0))
     }
 
     /// This launch, and then another.
@@ -206,11 +216,11 @@ impl CudaLaunch {
         self
     }
 
-    fn argument(self, argument: Given) -> Self {
+    fn argument(self, argument: LaunchArgument) -> Self {
         self.change(|step| step.arguments.push(argument))
     }
 
-    fn change(mut self, change: impl FnOnce(&mut Step)) -> Self {
+    fn change(mut self, change: impl FnOnce(&mut LaunchStep)) -> Self {
         change(self.steps.last_mut().expect("there is always a step"));
         self
     }
@@ -227,7 +237,7 @@ impl CudaLaunch {
             buffers,
             launches: vec![],
         };
-        for Step { source, kernel, grid, block, shared_bytes, arguments } in self.steps {
+        for LaunchStep { source, kernel, grid, block, shared_bytes, arguments } in self.steps {
             let arguments = arguments
                 .into_iter()
                 .map(|given| given.place(&mut job, inputs))
@@ -248,7 +258,7 @@ impl CudaLaunch {
     }
 }
 
-impl Given {
+impl LaunchArgument {
     /// The argument, whose buffer is added to the job unless it is there.
     fn place(self, job: &mut Job, inputs: &Inputs) -> Result<Argument> {
         let (buffer, is_zeroed) = match self {

@@ -5,7 +5,7 @@ use crate::backend::{Backend, BuiltIn, Request, Switch};
 use crate::host::env::env;
 use crate::report::number::counted;
 use std::collections::BTreeMap;
-use tensor_parity_kernels::compile::{self, Pass, Passes, Plan};
+use tensor_parity_kernels::compile::{self, CompiledPlan, Pass, Passes};
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::run::{cpu, cuda};
 use tensor_parity_kernels::tensor::marker;
@@ -56,7 +56,7 @@ impl Fused {
     }
 
     /// The results of a plan, taps included.
-    fn execute(&self, plan: &Plan, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
+    fn execute(&self, plan: &CompiledPlan, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let (toolchain, inputs) = (&env()?.toolchain, request.inputs().tensors());
         let Some(processor) = self.processor else {
             let executable = cpu::Executable::new(plan, toolchain)?;

@@ -7,7 +7,7 @@ use crate::report::layers::Layers;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use tensor_parity_kernels::run::fork;
-use tensor_parity_kernels::tensor::fenced::Side;
+use tensor_parity_kernels::tensor::fenced::GuardedEnd;
 use tensor_parity_kernels::{Error, HostTensor, Result};
 
 /// The backend is made anew for each run, since threads that it starts would not survive a fork.
@@ -20,7 +20,7 @@ impl<F: Fn() -> Box<dyn Backend>> Isolated<F> {
     fn ask(
         &self,
         request: &mut Request<'_>,
-        side: Side,
+        side: GuardedEnd,
         work: impl FnOnce(&dyn Backend, &mut Request<'_>) -> Result<Answer>,
     ) -> Result<Answer> {
         let reply = fork::run(&self.name, side, env::timeout(), || {
@@ -47,11 +47,11 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
             let tensors = request.run_on(backend)?.into_iter().enumerate().collect();
             Ok(Answer { tensors, layers: None })
         };
-        let outputs = self.ask(request, Side::End, work)?;
+        let outputs = self.ask(request, GuardedEnd::End, work)?;
         if !request.is_rerun {
             self.ask(
                 &mut Request::new(request.program(), request.inputs(), false),
-                Side::Start,
+                GuardedEnd::Start,
                 work,
             )?;
         }
@@ -59,7 +59,7 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
     }
 
     fn switches(&self) -> Vec<Switch> {
-        let reply = fork::run(&self.name, Side::End, env::timeout(), || {
+        let reply = fork::run(&self.name, GuardedEnd::End, env::timeout(), || {
             let switches = (self.make)()
                 .switches()
                 .into_iter()
@@ -75,14 +75,14 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
         let work = |backend: &dyn Backend, request: &mut Request<'_>| {
             Ok(Answer { tensors: backend.inner_values(request)?, layers: None })
         };
-        Ok(self.ask(request, Side::End, work)?.tensors)
+        Ok(self.ask(request, GuardedEnd::End, work)?.tensors)
     }
 
     fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>> {
         let work = |backend: &dyn Backend, request: &mut Request<'_>| {
             Ok(Answer { tensors: BTreeMap::new(), layers: backend.layers(request, judge)? })
         };
-        Ok(self.ask(request, Side::End, work)?.layers)
+        Ok(self.ask(request, GuardedEnd::End, work)?.layers)
     }
 
     /// Whatever runs in isolation is judged as a user's own code, which gets every check.

@@ -1,8 +1,8 @@
 //! What an isolated backend sends back from its process: a line of JSON, and then the bytes that the line lists.
 
-use crate::backend::Notes;
+use crate::backend::RunNotes;
 use crate::report::layers::Layers;
-use crate::report::{Body, Cause, Row};
+use crate::report::{Cause, Row, RowContent};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use tensor_parity_kernels::tensor::{dtype, raw};
@@ -16,8 +16,8 @@ pub(super) struct Answer {
 }
 
 /// Each struct is taken apart in full, so that a new field does not compile until it is sent too.
-pub(super) fn encode(answer: &Result<Answer>, notes: &Notes) -> Vec<u8> {
-    let Notes { remarks, files, ran_wgsl, groups, rivals, in_place } = notes;
+pub(super) fn encode(answer: &Result<Answer>, notes: &RunNotes) -> Vec<u8> {
+    let RunNotes { remarks, files, ran_wgsl, groups, rivals, in_place } = notes;
     let mut bytes = Writer(vec![]);
     let answer = match answer {
         Err(error) => {
@@ -42,10 +42,10 @@ pub(super) fn encode(answer: &Result<Answer>, notes: &Notes) -> Vec<u8> {
 }
 
 /// `None` if the reply is damaged.
-pub(super) fn decode(reply: &[u8], notes: &mut Notes) -> Option<Result<Answer>> {
+pub(super) fn decode(reply: &[u8], notes: &mut RunNotes) -> Option<Result<Answer>> {
     let (line, bytes) = reply.split_at(reply.iter().position(|&byte| byte == b'\n')? + 1);
     let (line, bytes): (Value, _) = (serde_json::from_slice(line).ok()?, Reader(bytes));
-    *notes = Notes {
+    *notes = RunNotes {
         remarks: list(&line["remarks"], text)?,
         files: bytes.files(&line["files"])?,
         ran_wgsl: line["ran_wgsl"].as_bool()?,
@@ -97,7 +97,9 @@ impl Writer {
 
     fn layers(&mut self, Layers { rows, has_culprit, shares, files }: &Layers) -> Value {
         let row = |Row { label, body, cause }: &Row| {
-            let Body::Text(words) = body else { unreachable!("the rows of layers are prose") };
+            let RowContent::Text(words) = body else {
+                unreachable!("the rows of layers are prose")
+            };
             let cause =
                 cause.as_ref().map(|cause| json!({ "kind": cause.kind, "nodes": cause.nodes }));
             json!({ "label": label, "text": words, "cause": cause })

@@ -3,30 +3,30 @@
 //! The model runs node by node, once as it is and once with its values rounded. Where the two part, that node is kept
 //! in f32, and then those before it, until they meet again.
 
-use super::layers::{Search, listed};
-use super::parts::{Parts, Values};
+use super::layers::{LayerSearch, listed};
+use super::parts::{NamedValues, SubgraphJudge};
 use std::collections::BTreeSet;
 use tensor_parity::__private::{Layers, damage, lowest_alike};
 use tensor_parity::{DType, Eager, Error, HostTensor, Request};
 
-struct Simulation<'a> {
-    parts: &'a Parts<'a>,
+struct HalfPrecisionSimulation<'a> {
+    parts: &'a SubgraphJudge<'a>,
     dtype: DType,
     /// The positions of the nodes that stay in f32.
     kept: BTreeSet<usize>,
-    plain: Values<'a>,
+    plain: NamedValues<'a>,
     /// The conversion's values, before they are stored.
-    converted: Values<'a>,
+    converted: NamedValues<'a>,
 }
 
 pub(super) fn add(
-    search: &Search<'_>,
+    search: &LayerSearch<'_>,
     dtype: DType,
     layers: &mut Layers,
     request: &Request<'_>,
 ) -> Result<(), Error> {
     let (parts, (kept, plain, converted)) = (search.parts, Default::default());
-    let mut simulation = Simulation { parts, dtype, kept, plain, converted };
+    let mut simulation = HalfPrecisionSimulation { parts, dtype, kept, plain, converted };
     let mut reason = None;
     for (done, &value) in parts.computed.iter().enumerate() {
         search.now(format!("trying layer {} of {} in {dtype}", done + 1, parts.computed.len()));
@@ -46,7 +46,7 @@ pub(super) fn add(
     Ok(())
 }
 
-impl<'a> Simulation<'a> {
+impl<'a> HalfPrecisionSimulation<'a> {
     /// Computes a value both ways, and keeps what it needs. Gives its damage if it had any.
     fn step(&mut self, value: &'a str) -> Result<Option<f64>, Error> {
         let part = self.parts.part(&[value], |name| self.plain.contains_key(name));
@@ -110,7 +110,7 @@ impl<'a> Simulation<'a> {
     }
 
     fn convert(&mut self, value: &'a str) -> Result<(), Error> {
-        let Parts { inputs, constants, .. } = self.parts;
+        let SubgraphJudge { inputs, constants, .. } = self.parts;
         let part = self.parts.part(&[value], |name| self.plain.contains_key(name));
         let operand = |&name: &&'a str| {
             let x = self.converted.get(name).or(inputs.get(name)).or(constants.get(name))?;

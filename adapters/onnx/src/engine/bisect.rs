@@ -2,13 +2,13 @@
 //!
 //! The model is cut at a few places of its order, and only the values that cross those are asked for.
 
-use super::layers::{Culprit, Search};
-use super::parts::Values;
+use super::layers::{LayerSearch, WrongLayer};
+use super::parts::NamedValues;
 use std::ops::Range;
 use tensor_parity::{Error, Request};
 
-struct Cuts<'a, 'b> {
-    search: &'b Search<'a>,
+struct CutPoints<'a, 'b> {
+    search: &'b LayerSearch<'a>,
     visible: &'b [&'a str],
     /// For each of those, the position of the last one that is computed from it. An output's is beyond them all.
     last_reader: Vec<usize>,
@@ -16,11 +16,11 @@ struct Cuts<'a, 'b> {
 
 /// A wrong value at the end of a short stretch of the model.
 pub(super) fn culprit<'a>(
-    search: &Search<'a>,
+    search: &LayerSearch<'a>,
     visible: &[&'a str],
     request: &mut Request<'_>,
-) -> Result<Option<Culprit<'a>>, Error> {
-    let cuts = Cuts::new(search, visible);
+) -> Result<Option<WrongLayer<'a>>, Error> {
+    let cuts = CutPoints::new(search, visible);
     let mut fails = |stretches: &[Range<usize>]| cuts.first_wrong(stretches, request);
     let Some((mut stretch, mut found)) = fails(std::slice::from_ref(&(0..visible.len())))? else {
         return Ok(None);
@@ -50,8 +50,8 @@ pub(super) fn culprit<'a>(
     Ok(Some(found))
 }
 
-impl<'a, 'b> Cuts<'a, 'b> {
-    fn new(search: &'b Search<'a>, visible: &'b [&'a str]) -> Self {
+impl<'a, 'b> CutPoints<'a, 'b> {
+    fn new(search: &'b LayerSearch<'a>, visible: &'b [&'a str]) -> Self {
         let positions: std::collections::HashMap<&str, usize> =
             visible.iter().copied().zip(0..).collect();
         let mut last_reader = vec![0; visible.len()];
@@ -81,14 +81,14 @@ impl<'a, 'b> Cuts<'a, 'b> {
         &self,
         stretches: &[Range<usize>],
         request: &mut Request<'_>,
-    ) -> Result<Option<(Range<usize>, Culprit<'a>)>, Error> {
-        let Search { parts, probe, judge, .. } = self.search;
+    ) -> Result<Option<(Range<usize>, WrongLayer<'a>)>, Error> {
+        let LayerSearch { parts, probe, judge, .. } = self.search;
         self.search.now(format!("bisecting layers {stretches:?}"));
         let results = |stretch: &Range<usize>| self.crossing(stretch.clone(), stretch.end);
         let ends = stretches
             .iter()
             .flat_map(|stretch| [self.crossing(0..stretch.start, stretch.start), results(stretch)]);
-        let shown: Values<'a> = probe.show(&Vec::from_iter(ends.flatten()), parts, request)?;
+        let shown: NamedValues<'a> = probe.show(&Vec::from_iter(ends.flatten()), parts, request)?;
         for stretch in stretches {
             let outputs = Vec::from_iter(
                 results(stretch).into_iter().filter(|name| shown.contains_key(name)),
@@ -102,7 +102,7 @@ impl<'a, 'b> Cuts<'a, 'b> {
                 let trial =
                     parts.trial(&[value], &shown, |name| !outputs.contains(&name), judge)?;
                 if trial.shares[0] > 1.0 {
-                    return Ok(Some((stretch.clone(), Culprit::new(value, trial, &shown))));
+                    return Ok(Some((stretch.clone(), WrongLayer::new(value, trial, &shown))));
                 }
             }
         }

@@ -1,9 +1,9 @@
 //! A wrong part of the engine's file as a model of its own, for a bug report.
 
 use super::converted;
-use super::layers::Culprit;
-use super::probe::Probe;
-use crate::order::Flow;
+use super::layers::WrongLayer;
+use super::probe::InstrumentedModel;
+use crate::order::SortedNodes;
 use crate::{proto, tensor};
 use prost::Message;
 use tensor_parity::__private::to_safetensors;
@@ -11,19 +11,20 @@ use tensor_parity::{Error, HostTensor};
 
 /// The part's model, its inputs, and the engine's result beside the exact one.
 pub(super) fn files(
-    probe: &Probe<'_>,
-    culprit: &Culprit<'_>,
+    probe: &InstrumentedModel<'_>,
+    culprit: &WrongLayer<'_>,
 ) -> Result<Vec<(String, Vec<u8>)>, Error> {
     let (model, value) = (probe.model, culprit.value);
-    let part = Flow::of(&model.graph)?.part(&[value], |name| culprit.shown.contains_key(name));
+    let part =
+        SortedNodes::of(&model.graph)?.part(&[value], |name| culprit.shown.contains_key(name));
     let declared = |name: &str, x: &HostTensor| {
         let mut infos =
             model.graph.value_info.iter().chain(&model.graph.input).chain(&model.graph.output);
-        let code = infos.find(|info| info.name == name).and_then(proto::ValueInfo::elem_type);
+        let code = infos.find(|info| info.name == name).and_then(proto::ValueInfoProto::elem_type);
         let x = converted(x, code.map_or(Ok(x.dtype()), tensor::dtype)?);
-        Ok::<_, Error>((proto::ValueInfo::new(name, tensor::code(x.dtype())?, x.shape()), x))
+        Ok::<_, Error>((proto::ValueInfoProto::new(name, tensor::code(x.dtype())?, x.shape()), x))
     };
-    let mut graph = proto::Graph {
+    let mut graph = proto::GraphProto {
         name: "layer".into(),
         output: vec![declared(value, &culprit.shown[value])?.0],
         ..Default::default()
@@ -50,7 +51,7 @@ pub(super) fn files(
     {
         *stored = tensor::inlined(stored, model.folder())?;
     }
-    let excerpt = proto::Model {
+    let excerpt = proto::ModelProto {
         // Before version 4, weights had to be inputs too.
         ir_version: model.ir_version.max(4),
         producer_name: "tensor-parity".into(),

@@ -8,14 +8,14 @@ use tensor_parity::{Error, HostTensor};
 
 /// A model's file.
 #[derive(Clone)]
-pub enum File {
+pub enum ModelFile {
     /// One with this path, beside its external data.
     Stored(PathBuf),
-    /// One that is only in memory. A failure saves it as [`File::NAME`].
+    /// One that is only in memory. A failure saves it as [`ModelFile::NAME`].
     Made(Bytes),
 }
 
-impl File {
+impl ModelFile {
     /// What one that is made is called in a folder.
     pub const NAME: &str = "model.onnx";
 
@@ -40,17 +40,17 @@ impl File {
 
 /// A model's inputs and outputs.
 #[derive(Clone)]
-pub(super) struct Interface {
+pub(super) struct ModelInterface {
     /// Each with whether the file has a value for it.
-    inputs: Vec<(proto::ValueInfo, bool)>,
+    inputs: Vec<(proto::ValueInfoProto, bool)>,
     pub outputs: Vec<String>,
 }
 
-impl Interface {
+impl ModelInterface {
     /// It also refuses a model whose external data an engine must not be sent to.
     pub fn of(model: &Model) -> Result<Self, Error> {
         model.data_files()?;
-        let input = |input: &proto::ValueInfo| {
+        let input = |input: &proto::ValueInfoProto| {
             (input.clone(), model.graph.initializer.iter().any(|stored| stored.name == input.name))
         };
         Ok(Self {

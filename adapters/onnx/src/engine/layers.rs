@@ -1,9 +1,9 @@
 //! The first node of a model whose output is wrong, given the engine's own inputs to it.
 
-use super::original::Original;
-use super::parts::{Parts, Trial, Values};
-use super::probe::Probe;
-use super::{Engine, advice, bisect, excerpt};
+use super::original::OriginalModel;
+use super::parts::{NamedValues, SubgraphJudge, SubgraphTrial};
+use super::probe::InstrumentedModel;
+use super::{OnnxEngine, advice, bisect, excerpt};
 use crate::{Model, tensor};
 use std::sync::Mutex;
 use tensor_parity::__private::{Judge, Layers, during};
@@ -14,28 +14,28 @@ const MAX_SHOWN: usize = 1 << 26;
 /// The most nodes that a row lists.
 const LISTED: usize = 12;
 
-pub(super) struct Search<'a> {
-    pub parts: &'a Parts<'a>,
-    pub probe: &'a Probe<'a>,
+pub(super) struct LayerSearch<'a> {
+    pub parts: &'a SubgraphJudge<'a>,
+    pub probe: &'a InstrumentedModel<'a>,
     pub judge: &'a Judge,
     /// What it is doing, for people who wait.
     pub stage: &'a Mutex<String>,
 }
 
 /// A wrong value, with the engine's values that it was judged on.
-pub(super) struct Culprit<'a> {
+pub(super) struct WrongLayer<'a> {
     pub value: &'a str,
-    pub trial: Trial<'a>,
-    pub shown: Values<'a>,
+    pub trial: SubgraphTrial<'a>,
+    pub shown: NamedValues<'a>,
 }
 
 /// What the layers show, if a request's graph is a model.
 pub fn layers(
-    engine: &dyn Engine,
+    engine: &dyn OnnxEngine,
     request: &mut Request<'_>,
     judge: &Judge,
 ) -> Result<Option<Layers>, Error> {
-    let Some((original, _)) = Original::of(request) else { return Ok(None) };
+    let Some((original, _)) = OriginalModel::of(request) else { return Ok(None) };
     let stage = Mutex::new("reading the model".to_owned());
     let search = || {
         let inputs = original.inputs(request);
@@ -44,10 +44,10 @@ pub fn layers(
             .fold(original.model()?, |model, (name, x)| model.with_input(name, x.clone()));
         let converted = engine.converted().map(Model::load).transpose()?;
         let (parts, probe) = (
-            Parts::new(&model, &inputs)?,
-            Probe::new(engine, converted.as_ref().unwrap_or(&model), &inputs)?,
+            SubgraphJudge::new(&model, &inputs)?,
+            InstrumentedModel::new(engine, converted.as_ref().unwrap_or(&model), &inputs)?,
         );
-        Search { parts: &parts, probe: &probe, judge, stage: &stage }.run(request)
+        LayerSearch { parts: &parts, probe: &probe, judge, stage: &stage }.run(request)
     };
     during(|| stage.lock().map(|stage| stage.clone()).unwrap_or_default(), search).map(Some)
 }
@@ -59,7 +59,7 @@ pub(super) fn listed(names: &[&str]) -> String {
     if names.len() > LISTED { format!("{first} and {} more", names.len() - LISTED) } else { first }
 }
 
-impl<'a> Search<'a> {
+impl<'a> LayerSearch<'a> {
     pub fn now(&self, what: String) {
         self.stage.lock().iter_mut().for_each(|stage| stage.clone_from(&what));
     }
@@ -114,7 +114,7 @@ impl<'a> Search<'a> {
         visible: &[&'a str],
         layers: &mut Layers,
         request: &mut Request<'_>,
-    ) -> Result<Option<Culprit<'a>>, Error> {
+    ) -> Result<Option<WrongLayer<'a>>, Error> {
         let (mut culprit, mut rest) = (None, visible);
         while !rest.is_empty() {
             let sizes = rest.iter().map(|name| self.parts.types[name].1.iter().product::<usize>());
@@ -131,14 +131,14 @@ impl<'a> Search<'a> {
             {
                 self.now(format!("judging layer {} of {}", layers.shares.len() + 1, visible.len()));
                 let trial = self.parts.trial(&[value], &shown, |_| true, self.judge)?;
-                let named = culprit.as_ref().map(|named: &Culprit<'_>| named.trial.shares[0]);
+                let named = culprit.as_ref().map(|named: &WrongLayer<'_>| named.trial.shares[0]);
                 let is_first = self.judge.is_culprit(trial.shares[0], named);
                 if is_first && self.is_misnamed(value, &shown)? {
                     shown.remove(value);
                     continue;
                 }
                 layers.shares.push((self.parts.writer(value).label().to_owned(), trial.shares[0]));
-                culprit = is_first.then(|| Culprit::new(value, trial, &shown)).or(culprit);
+                culprit = is_first.then(|| WrongLayer::new(value, trial, &shown)).or(culprit);
             }
             rest = later;
         }
@@ -146,7 +146,7 @@ impl<'a> Search<'a> {
     }
 
     /// Whether an optimiser has given the name to another value. The next one is then wrong too, and right without it.
-    fn is_misnamed(&self, value: &str, shown: &Values<'a>) -> Result<bool, Error> {
+    fn is_misnamed(&self, value: &str, shown: &NamedValues<'a>) -> Result<bool, Error> {
         let later = self.parts.computed.iter().copied().skip_while(|name| *name != value).skip(1);
         let reads_it = |name: &&str| {
             self.parts.part(&[name], |name| shown.contains_key(name)).reads.contains(&value)
@@ -166,12 +166,12 @@ impl<'a> Search<'a> {
 
     fn describe(
         &self,
-        culprit: &Culprit<'a>,
+        culprit: &WrongLayer<'a>,
         is_hidden: bool,
         layers: &mut Layers,
         request: &Request<'_>,
     ) -> Result<(), Error> {
-        let Culprit { value, trial, .. } = culprit;
+        let WrongLayer { value, trial, .. } = culprit;
         self.now("looking for the cause".into());
         let (node, nodes) = (self.parts.writer(value), self.positions(&trial.part.nodes, request));
         let mut text = format!(
@@ -211,15 +211,19 @@ impl<'a> Search<'a> {
     }
 
     /// The positions in a request's graph of these nodes' results.
-    pub fn positions(&self, nodes: &[&crate::proto::Node], request: &Request<'_>) -> Vec<usize> {
+    pub fn positions(
+        &self,
+        nodes: &[&crate::proto::NodeProto],
+        request: &Request<'_>,
+    ) -> Vec<usize> {
         let is_written = |name: &str| nodes.iter().any(|node| node.writes().any(|own| own == name));
         let all = request.program().nodes().iter().enumerate();
         all.filter(|(_, node)| node.name().is_some_and(is_written)).map(|(id, _)| id).collect()
     }
 }
 
-impl<'a> Culprit<'a> {
-    pub fn new(value: &'a str, trial: Trial<'a>, shown: &Values<'a>) -> Self {
+impl<'a> WrongLayer<'a> {
+    pub fn new(value: &'a str, trial: SubgraphTrial<'a>, shown: &NamedValues<'a>) -> Self {
         let names = trial.part.reads.iter().chain([&value]);
         Self {
             value,

@@ -10,26 +10,30 @@ mod parts;
 mod probe;
 
 use crate::Model;
-pub use file::File;
-use file::Interface;
-use original::Original;
+pub use file::ModelFile;
+use file::ModelInterface;
+use original::OriginalModel;
 use std::path::Path;
 use tempfile::TempDir;
 use tensor_parity::{DType, Error, HostTensor, Request};
 
 /// Something that runs a model file.
-pub trait Engine {
+pub trait OnnxEngine {
     /// The job's outputs, in order.
-    fn execute(&self, job: &Job<'_>, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error>;
+    fn execute(
+        &self,
+        job: &ModelRun<'_>,
+        request: &mut Request<'_>,
+    ) -> Result<Vec<HostTensor>, Error>;
 
     /// The file that it runs in the place of the graph's own.
     fn converted(&self) -> Option<&Path>;
 }
 
 /// One run of a file.
-pub struct Job<'a> {
+pub struct ModelRun<'a> {
     /// The file.
-    pub file: &'a File,
+    pub file: &'a ModelFile,
     /// The model's inputs in its own order and types.
     pub inputs: &'a [(String, HostTensor)],
     /// The names of all its outputs.
@@ -42,17 +46,18 @@ pub fn kept(path: &Path) -> &'static Path {
 }
 
 /// The model that an engine gets, and how the graph's inputs and outputs are found in it.
-struct Choice<'a> {
-    file: File,
-    interface: Interface,
+struct ChosenModel<'a> {
+    file: ModelFile,
+    interface: ModelInterface,
     given: Vec<(String, HostTensor)>,
     /// Each of the graph's outputs by its name in the model, and else by its position.
     wanted: Vec<(&'a str, usize)>,
 }
 
-fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<Choice<'a>, Error> {
-    let opened = |model: Model| Ok::<_, Error>((File::of(&model), Interface::of(&model)?));
-    if let Some((original, positions)) = Original::of(request)
+fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<ChosenModel<'a>, Error> {
+    let opened =
+        |model: Model| Ok::<_, Error>((ModelFile::of(&model), ModelInterface::of(&model)?));
+    if let Some((original, positions)) = OriginalModel::of(request)
         && (converted.is_some() || original.fits(request))
     {
         let (file, interface) = match converted {
@@ -60,7 +65,7 @@ fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<Choice<
             None => (original.file.clone(), original.interface.clone()),
         };
         let wanted = positions.iter().map(|&at| (&*original.interface.outputs[at], at)).collect();
-        return Ok(Choice { file, interface, given: original.inputs(request), wanted });
+        return Ok(ChosenModel { file, interface, given: original.inputs(request), wanted });
     }
     let model = converted.map_or_else(|| Model::export(request.program()), Model::load)?;
     // An export has the graph's inputs in order, though not always under their names.
@@ -72,25 +77,25 @@ fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<Choice<
         .collect();
     let wanted = (0..request.program().outputs().len()).map(|at| ("", at)).collect();
     drop(exported);
-    opened(model).map(|(file, interface)| Choice { file, interface, given, wanted })
+    opened(model).map(|(file, interface)| ChosenModel { file, interface, given, wanted })
 }
 
 /// The outputs of a request's graph.
-pub fn run(engine: &dyn Engine, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-    let (program, Choice { file, interface, given, wanted }) =
+pub fn run(engine: &dyn OnnxEngine, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+    let (program, ChosenModel { file, interface, given, wanted }) =
         (request.program(), choose(engine.converted(), request)?);
     let (inputs, outputs) =
         (interface.feeds(&given)?, Vec::from_iter(interface.outputs.iter().map(String::as_str)));
     match &file {
-        File::Made(bytes) => request.attach(File::NAME, bytes.to_vec()),
-        File::Stored(path) => {
+        ModelFile::Made(bytes) => request.attach(ModelFile::NAME, bytes.to_vec()),
+        ModelFile::Stored(path) => {
             let here = std::env::current_dir().unwrap_or_default();
             request.remark(path.strip_prefix(here).unwrap_or(path).to_string_lossy());
         }
     }
-    let is_exported = matches!(file, File::Made(_)) && Original::of(request).is_none();
+    let is_exported = matches!(file, ModelFile::Made(_)) && OriginalModel::of(request).is_none();
     let results =
-        engine.execute(&Job { file: &file, inputs: &inputs, outputs: &outputs }, request)?;
+        engine.execute(&ModelRun { file: &file, inputs: &inputs, outputs: &outputs }, request)?;
     let result = |((name, position), &id): ((&str, usize), &usize)| {
         let Some(result) =
             results.get(outputs.iter().position(|own| *own == name).unwrap_or(position))

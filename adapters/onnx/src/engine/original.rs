@@ -1,37 +1,37 @@
 //! What a graph remembers of the model that it is.
 
-use super::file::{File, Interface};
+use super::file::{ModelFile, ModelInterface};
 use crate::Model;
-use crate::import::{Scope, Value};
+use crate::import::{ImportScope, ImportedValue};
 use std::any::Any;
 use tensor_parity::__private::{imported, input_position, mark_imported};
 use tensor_parity::{Error, Expr, HostTensor, Request};
 
-pub(crate) struct Original {
+pub(crate) struct OriginalModel {
     /// A stored one is read again for its layers, so that a test does not hold the weights twice.
-    pub(super) file: File,
-    inputs: Vec<(String, Source)>,
-    pub(super) interface: Interface,
+    pub(super) file: ModelFile,
+    inputs: Vec<(String, InputSource)>,
+    pub(super) interface: ModelInterface,
 }
 
-enum Source {
+enum InputSource {
     /// The graph's input at this position, which had this shape.
     Input(usize, Vec<usize>),
     Given(HostTensor),
 }
 
-impl Original {
+impl OriginalModel {
     /// Has the graph remember an import, unless it computes an input of the model.
-    pub fn note(scope: &Scope<'_>, outputs: &[Expr]) -> Result<(), Error> {
-        let source = |(name, value): &(String, Value)| {
+    pub fn note(scope: &ImportScope<'_>, outputs: &[Expr]) -> Result<(), Error> {
+        let source = |(name, value): &(String, ImportedValue)| {
             let source = match value.known() {
-                Ok(x) => Source::Given(x.clone()),
-                Err(x) => Source::Input(input_position(x)?, x.shape()),
+                Ok(x) => InputSource::Given(x.clone()),
+                Err(x) => InputSource::Input(input_position(x)?, x.shape()),
             };
             Some((name.clone(), source))
         };
         if let Some(inputs) = scope.bound.borrow().iter().map(source).collect() {
-            let (file, interface) = (File::of(scope.model), Interface::of(scope.model)?);
+            let (file, interface) = (ModelFile::of(scope.model), ModelInterface::of(scope.model)?);
             mark_imported(Self { file, inputs, interface }, outputs);
         }
         Ok(())
@@ -46,23 +46,23 @@ impl Original {
 
     /// Whether the inputs still have their shapes. The check of a batch runs one sample of it.
     pub(super) fn fits(&self, request: &Request<'_>) -> bool {
-        let fits = |((_, source), (_, x)): (&(String, Source), &(String, HostTensor))| !matches!(source, Source::Input(_, shape) if shape != x.shape());
+        let fits = |((_, source), (_, x)): (&(String, InputSource), &(String, HostTensor))| !matches!(source, InputSource::Input(_, shape) if shape != x.shape());
         self.inputs.iter().zip(&self.inputs(request)).all(fits)
     }
 
     pub(super) fn model(&self) -> Result<Model, Error> {
         match &self.file {
-            File::Stored(path) => Model::load(path),
-            File::Made(bytes) => Model::from_bytes(bytes),
+            ModelFile::Stored(path) => Model::load(path),
+            ModelFile::Made(bytes) => Model::from_bytes(bytes),
         }
     }
 
     /// A request's inputs, under the model's names.
     pub(super) fn inputs(&self, request: &Request<'_>) -> Vec<(String, HostTensor)> {
         let all = Vec::from_iter(request.inputs().iter());
-        let values = |source: &Source| match source {
-            Source::Input(position, _) => all[*position].1.clone(),
-            Source::Given(x) => x.clone(),
+        let values = |source: &InputSource| match source {
+            InputSource::Input(position, _) => all[*position].1.clone(),
+            InputSource::Given(x) => x.clone(),
         };
         self.inputs.iter().map(|(name, source)| (name.clone(), values(source))).collect()
     }

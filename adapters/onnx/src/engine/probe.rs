@@ -1,7 +1,7 @@
 //! Asking an engine for a model's inner values.
 
-use super::parts::{Parts, Values};
-use super::{Engine, File, Interface, Job, converted, temporary};
+use super::parts::{NamedValues, SubgraphJudge};
+use super::{ModelFile, ModelInterface, ModelRun, OnnxEngine, converted, temporary};
 use crate::{Model, proto};
 use prost::Message;
 use prost::encoding::{self, DecodeContext, WireType};
@@ -14,8 +14,8 @@ use tempfile::TempDir;
 use tensor_parity::{Error, HostTensor, Request};
 
 /// A copy of the file that the engine ran, to which outputs are added.
-pub(super) struct Probe<'a> {
-    engine: &'a dyn Engine,
+pub(super) struct InstrumentedModel<'a> {
+    engine: &'a dyn OnnxEngine,
     pub model: &'a Model,
     pub inputs: Vec<(String, HostTensor)>,
     /// The values that the file has.
@@ -66,9 +66,9 @@ fn copy(mut model: &[u8], to: &Path) -> Result<Range<u64>, Error> {
     Ok(head.len() as u64..head.len() as u64 + len)
 }
 
-impl<'a> Probe<'a> {
+impl<'a> InstrumentedModel<'a> {
     pub fn new(
-        engine: &'a dyn Engine,
+        engine: &'a dyn OnnxEngine,
         model: &'a Model,
         inputs: &[(String, HostTensor)],
     ) -> Result<Self, Error> {
@@ -82,11 +82,11 @@ impl<'a> Probe<'a> {
                 .and_then(|()| fs::copy(home.join(file), &copy))
                 .map_err(unwritable)?;
         }
-        let names = model.graph.node.iter().flat_map(proto::Node::writes).collect();
+        let names = model.graph.node.iter().flat_map(proto::NodeProto::writes).collect();
         Ok(Self {
             engine,
             model,
-            inputs: Interface::of(model)?.feeds(inputs)?,
+            inputs: ModelInterface::of(model)?.feeds(inputs)?,
             names,
             folder,
             graph,
@@ -113,9 +113,9 @@ impl<'a> Probe<'a> {
     pub fn show<'b>(
         &self,
         wanted: &[&'b str],
-        parts: &Parts<'_>,
+        parts: &SubgraphJudge<'_>,
         request: &mut Request<'_>,
-    ) -> Result<Values<'b>, Error> {
+    ) -> Result<NamedValues<'b>, Error> {
         let (mut outputs, mut seen) = (
             Vec::from_iter(self.model.outputs()),
             HashSet::<&str>::from_iter(self.model.outputs()),
@@ -124,18 +124,18 @@ impl<'a> Probe<'a> {
             wanted.iter().copied().filter(|name| self.has(name) && seen.insert(name)),
         );
         outputs.extend(&added);
-        let more = proto::Graph {
-            output: added.into_iter().map(proto::ValueInfo::untyped).collect(),
+        let more = proto::GraphProto {
+            output: added.into_iter().map(proto::ValueInfoProto::untyped).collect(),
             ..Default::default()
         };
         let path = self.folder.path().join(NAME);
         self.extend_graph(&path, &more.encode_to_vec()).map_err(unwritable)?;
 
         let results = self.engine.execute(
-            &Job { file: &File::Stored(path), inputs: &self.inputs, outputs: &outputs },
+            &ModelRun { file: &ModelFile::Stored(path), inputs: &self.inputs, outputs: &outputs },
             request,
         )?;
-        let results: Values<'_> = outputs.into_iter().zip(results).collect();
+        let results: NamedValues<'_> = outputs.into_iter().zip(results).collect();
         let value = |&name: &&'b str| {
             let (dtype, shape) = parts.types.get(name)?;
             let x = converted(results.get(name)?, *dtype);

@@ -1,14 +1,18 @@
 //! Elementwise operations as operators.
 
-use super::{Value, Writer};
-use crate::proto::Attribute;
+use super::{ExportedValue, ModelWriter};
+use crate::proto::AttributeProto;
 use crate::tensor::working;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use tensor_parity::graph::{Binary, Bitwise, Compare, Unary};
 use tensor_parity::{DType, Error};
 
-impl Writer {
-    pub(super) fn unary(&mut self, function: Unary, x: &Value) -> Result<Value, Error> {
+impl ModelWriter {
+    pub(super) fn unary(
+        &mut self,
+        function: Unary,
+        x: &ExportedValue,
+    ) -> Result<ExportedValue, Error> {
         let operator = match function {
             Unary::Neg => "Neg",
             Unary::Abs => "Abs",
@@ -45,9 +49,9 @@ impl Writer {
     }
 
     /// The standard defines `Gelu` with f32 constants, so in f64 it is written out.
-    fn gelu(&mut self, x: &Value, is_tanh: bool) -> Result<Value, Error> {
+    fn gelu(&mut self, x: &ExportedValue, is_tanh: bool) -> Result<ExportedValue, Error> {
         if x.dtype != DType::F64 {
-            let form = Attribute::text("approximate", if is_tanh { "tanh" } else { "none" });
+            let form = AttributeProto::text("approximate", if is_tanh { "tanh" } else { "none" });
             return self.node("Gelu", &[x], vec![form], (x.dtype, &x.shape));
         }
         let step = if is_tanh {
@@ -68,9 +72,9 @@ impl Writer {
     pub(super) fn with_scalar(
         &mut self,
         operator: &str,
-        x: &Value,
+        x: &ExportedValue,
         scalar: f64,
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let scalar = self.scalar(scalar, x.dtype)?;
         self.map(operator, &[x, &scalar])
     }
@@ -78,9 +82,9 @@ impl Writer {
     pub(super) fn binary(
         &mut self,
         function: Binary,
-        [a, b]: [&Value; 2],
+        [a, b]: [&ExportedValue; 2],
         (dtype, shape): (DType, &[usize]),
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let operator = match (function, dtype) {
             (Binary::Maximum, DType::Bool) => "Or",
             (Binary::Minimum, DType::Bool) => "And",
@@ -102,9 +106,9 @@ impl Writer {
     pub(super) fn bitwise(
         &mut self,
         function: Bitwise,
-        [a, b]: [&Value; 2],
+        [a, b]: [&ExportedValue; 2],
         shape: &[usize],
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let operator = match function {
             Bitwise::And => "BitwiseAnd",
             Bitwise::Or => "BitwiseOr",
@@ -121,9 +125,9 @@ impl Writer {
     fn shift(
         &mut self,
         is_left: bool,
-        [a, b]: [&Value; 2],
+        [a, b]: [&ExportedValue; 2],
         shape: &[usize],
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let (wide, places) = (self.cast(a, DType::F64)?, self.cast(b, DType::F64)?);
         let (zero, two) = (self.scalar(0.0, DType::F64)?, self.scalar(2.0, DType::F64)?);
         let bits = self.scalar(8.0 * a.dtype.size() as f64, DType::F64)?;
@@ -161,9 +165,9 @@ impl Writer {
     /// `Where` takes no fp8, and engines lack it for other types of one byte.
     pub(super) fn select_bytes(
         &mut self,
-        operands: &[&Value],
+        operands: &[&ExportedValue],
         (dtype, shape): (DType, &[usize]),
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let (a, b) = (self.cast(operands[1], DType::F32)?, self.cast(operands[2], DType::F32)?);
         let y = self.node("Where", &[operands[0], &a, &b], vec![], (DType::F32, shape))?;
         self.cast(&y, dtype)
@@ -172,9 +176,9 @@ impl Writer {
     pub(super) fn compare(
         &mut self,
         relation: Compare,
-        [a, b]: [&Value; 2],
+        [a, b]: [&ExportedValue; 2],
         shape: &[usize],
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let operator = match relation {
             Compare::Eq | Compare::Ne => "Equal",
             Compare::Lt => "Less",

@@ -1,19 +1,19 @@
 //! Writing at positions, and sorting, as operators.
 
-use super::{Value, Writer};
-use crate::proto::Attribute;
+use super::{ExportedValue, ModelWriter};
+use crate::proto::AttributeProto;
 use crate::tensor::working;
 use tensor_parity::{DType, Error};
 
-impl Writer {
+impl ModelWriter {
     pub(super) fn scatter(
         &mut self,
-        operands: &[&Value],
+        operands: &[&ExportedValue],
         axis: usize,
         adds: bool,
-    ) -> Result<Value, Error> {
-        let mut attributes = vec![Attribute::int("axis", axis)];
-        attributes.extend(adds.then(|| Attribute::text("reduction", "add")));
+    ) -> Result<ExportedValue, Error> {
+        let mut attributes = vec![AttributeProto::int("axis", axis)];
+        attributes.extend(adds.then(|| AttributeProto::text("reduction", "add")));
         let [x, ids, src] = [0, 1, 2].map(|at| operands[at]);
         // Engines add in few of the narrow floats.
         let dtype = if adds { working(x.dtype) } else { x.dtype };
@@ -26,18 +26,20 @@ impl Writer {
     /// The values or the `ids` of `TopK`.
     pub(super) fn top(
         &mut self,
-        x: &Value,
+        x: &ExportedValue,
         axis: usize,
         is_largest: bool,
         ids: bool,
         shape: &[usize],
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         // `TopK` takes few of the narrow floats.
         let is_wide = x.dtype == DType::F64 || x.dtype == DType::F16 || !x.dtype.is_float();
         let number = if is_wide { self.number(x)? } else { self.cast(x, DType::F32)? };
         let k = self.sizes(&[shape[axis]])?;
-        let attributes =
-            vec![Attribute::int("axis", axis), Attribute::int("largest", is_largest.into())];
+        let attributes = vec![
+            AttributeProto::int("axis", axis),
+            AttributeProto::int("largest", is_largest.into()),
+        ];
         let values = self.node("TopK", &[&number, &k], attributes, (number.dtype, shape))?;
         let positions = self.further_output(DType::I64, shape)?;
         if ids { Ok(positions) } else { self.cast(&values, x.dtype) }

@@ -1,18 +1,18 @@
 //! Reductions, norms, convolution and pooling as operators.
 
-use super::{Value, Writer};
-use crate::proto::Attribute;
+use super::{ExportedValue, ModelWriter};
+use crate::proto::AttributeProto;
 use crate::tensor::working;
 use tensor_parity::graph::{Reduction, Window};
 use tensor_parity::{DType, Error, HostTensor};
 
-impl Writer {
+impl ModelWriter {
     pub(super) fn reduce(
         &mut self,
         kind: Reduction,
-        x: &Value,
+        x: &ExportedValue,
         axis: usize,
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let mut shape = x.shape.clone();
         let len = std::mem::replace(&mut shape[axis], 1);
         let operator = match kind {
@@ -26,7 +26,7 @@ impl Writer {
             Reduction::Max => "ReduceMax",
             Reduction::Min => "ReduceMin",
             Reduction::Argmax => {
-                let (x, axis) = (self.number(x)?, Attribute::int("axis", axis));
+                let (x, axis) = (self.number(x)?, AttributeProto::int("axis", axis));
                 return self.node("ArgMax", &[&x], vec![axis], (DType::I64, &shape));
             }
             Reduction::Var { correction } => {
@@ -45,19 +45,19 @@ impl Writer {
         self.cast(&y, x.dtype)
     }
 
-    fn centered(&mut self, x: &Value, axis: usize) -> Result<Value, Error> {
+    fn centered(&mut self, x: &ExportedValue, axis: usize) -> Result<ExportedValue, Error> {
         let mean = self.reduce(Reduction::Mean, x, axis)?;
         self.map("Sub", &[x, &mean])
     }
 
     pub(super) fn norm(
         &mut self,
-        x: &Value,
+        x: &ExportedValue,
         centered: bool,
         eps: f64,
-        weight: Option<&Value>,
-        bias: Option<&Value>,
-    ) -> Result<Value, Error> {
+        weight: Option<&ExportedValue>,
+        bias: Option<&ExportedValue>,
+    ) -> Result<ExportedValue, Error> {
         let axis = x.shape.len() - 1;
         let weight = match weight {
             Some(weight) => weight.clone(),
@@ -69,8 +69,9 @@ impl Writer {
         // The norm operators have an f32 epsilon and f32 statistics, so in f64 they are written out.
         if x.dtype != DType::F64 {
             let operator = if centered { "LayerNormalization" } else { "RMSNormalization" };
-            let inputs: Vec<&Value> = [x, &weight].into_iter().chain(bias).collect();
-            let attributes = vec![Attribute::int("axis", axis), Attribute::float("epsilon", eps)];
+            let inputs: Vec<&ExportedValue> = [x, &weight].into_iter().chain(bias).collect();
+            let attributes =
+                vec![AttributeProto::int("axis", axis), AttributeProto::float("epsilon", eps)];
             return self.node(operator, &inputs, attributes, (x.dtype, &x.shape));
         }
         let x = if centered { self.centered(x, axis)? } else { x.clone() };
@@ -85,31 +86,31 @@ impl Writer {
 
     pub(super) fn conv(
         &mut self,
-        operands: &[&Value],
+        operands: &[&ExportedValue],
         window: &Window,
         groups: usize,
         shape: &[usize],
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let mut attributes = sliding(window);
-        attributes.push(Attribute::ints("dilations", &window.dilation));
-        attributes.push(Attribute::int("group", groups));
+        attributes.push(AttributeProto::ints("dilations", &window.dilation));
+        attributes.push(AttributeProto::int("group", groups));
         self.node("Conv", operands, attributes, (operands[0].dtype, shape))
     }
 
     pub(super) fn pool(
         &mut self,
         operator: &str,
-        x: &Value,
+        x: &ExportedValue,
         window: &Window,
         shape: &[usize],
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let as_images = |shape: &[usize]| match shape.split_at(shape.len() - 2) {
             ([_, _], _) => shape.to_vec(),
             (stack, plane) => vec![stack.iter().product(), 1, plane[0], plane[1]],
         };
         let mut attributes = sliding(window);
         if operator == "AveragePool" {
-            attributes.push(Attribute::int("count_include_pad", 1));
+            attributes.push(AttributeProto::int("count_include_pad", 1));
         }
         let images = self.reshape(x, &as_images(&x.shape))?;
         let pooled = self.node(operator, &[&images], attributes, (x.dtype, &as_images(shape)))?;
@@ -117,10 +118,10 @@ impl Writer {
     }
 }
 
-fn sliding(window: &Window) -> Vec<Attribute> {
+fn sliding(window: &Window) -> Vec<AttributeProto> {
     vec![
-        Attribute::ints("kernel_shape", &window.size),
-        Attribute::ints("strides", &window.stride),
-        Attribute::ints("pads", &window.padding.repeat(2)),
+        AttributeProto::ints("kernel_shape", &window.size),
+        AttributeProto::ints("strides", &window.stride),
+        AttributeProto::ints("pads", &window.padding.repeat(2)),
     ]
 }

@@ -8,19 +8,19 @@ mod indexing;
 mod layers;
 mod writer;
 
-use crate::proto::{self, Attribute};
+use crate::proto::{self, AttributeProto};
 use crate::tensor::{is_fp8, working};
 use tensor_parity::graph::{Composite, Node, Op, Program};
 use tensor_parity::{DType, Error, HostTensor};
-use writer::{Value, Writer};
+use writer::{ExportedValue, ModelWriter};
 
-pub(crate) fn model(program: &Program) -> Result<proto::Model, Error> {
+pub(crate) fn model(program: &Program) -> Result<proto::ModelProto, Error> {
     let inputs = program.nodes().iter().filter(|node| matches!(node.op(), Op::Input(_)));
-    let mut writer = Writer::new(inputs.filter_map(Node::name));
+    let mut writer = ModelWriter::new(inputs.filter_map(Node::name));
     let needed = program.needed(is_own);
-    let outputs = program.evaluate(|id, operands: &[&Option<Value>]| {
+    let outputs = program.evaluate(|id, operands: &[&Option<ExportedValue>]| {
         let node = &program.nodes()[id];
-        let operands: Vec<&Value> =
+        let operands: Vec<&ExportedValue> =
             operands.iter().copied().skip(is_own(node).into()).flatten().collect();
         needed[id].then(|| writer.operation(node, &operands)).transpose().map_err(|error| {
             let (name, location) = (node.op().name(), node.location());
@@ -41,8 +41,12 @@ fn is_own(node: &Node) -> bool {
         && node.dtype() != DType::F64
 }
 
-impl Writer {
-    fn operation(&mut self, node: &Node, operands: &[&Value]) -> Result<Value, Error> {
+impl ModelWriter {
+    fn operation(
+        &mut self,
+        node: &Node,
+        operands: &[&ExportedValue],
+    ) -> Result<ExportedValue, Error> {
         let takes_fp8 = matches!(
             node.op(),
             Op::Input(_)
@@ -56,7 +60,8 @@ impl Writer {
             return self.operation_in(node.dtype(), node, operands);
         }
         // Few operators take fp8, and f32 holds its values.
-        let widen = |x: &&Value| self.cast(x, if is_fp8(x.dtype) { DType::F32 } else { x.dtype });
+        let widen =
+            |x: &&ExportedValue| self.cast(x, if is_fp8(x.dtype) { DType::F32 } else { x.dtype });
         let wide = operands.iter().map(widen).collect::<Result<Vec<_>, _>>()?;
         let result = self.operation_in(
             if is_fp8(node.dtype()) { DType::F32 } else { node.dtype() },
@@ -70,8 +75,8 @@ impl Writer {
         &mut self,
         dtype: DType,
         node: &Node,
-        operands: &[&Value],
-    ) -> Result<Value, Error> {
+        operands: &[&ExportedValue],
+    ) -> Result<ExportedValue, Error> {
         let result @ (_, shape) = (dtype, node.shape());
         let x = match *node.op() {
             Op::Input(_) => return self.input(node.name().unwrap_or_default(), dtype, shape),
@@ -86,7 +91,7 @@ impl Writer {
             }
             _ => operands[0],
         };
-        let along = |axis| vec![Attribute::int("axis", axis)];
+        let along = |axis| vec![AttributeProto::int("axis", axis)];
         match *node.op() {
             Op::Unary(function) => self.unary(function, x),
             Op::Binary(function) => self.binary(function, [x, operands[1]], result),
@@ -96,11 +101,11 @@ impl Writer {
             Op::Scatter { axis, adds } => self.scatter(operands, axis, adds),
             Op::Sort { axis, descending, ids } => self.top(x, axis, descending, ids, shape),
             Op::Composite(Composite::Attention(form)) if is_own(node) => {
-                let is_causal = Attribute::int("is_causal", form.most_offset.is_some().into());
+                let is_causal = AttributeProto::int("is_causal", form.most_offset.is_some().into());
                 self.node(
                     "Attention",
                     operands,
-                    vec![Attribute::float("scale", form.scale), is_causal],
+                    vec![AttributeProto::float("scale", form.scale), is_causal],
                     result,
                 )
             }
@@ -132,7 +137,7 @@ impl Writer {
             }
             Op::Permute { ref order } if order.is_empty() => Ok(x.clone()),
             Op::Permute { ref order } => {
-                self.node("Transpose", operands, vec![Attribute::ints("perm", order)], result)
+                self.node("Transpose", operands, vec![AttributeProto::ints("perm", order)], result)
             }
             Op::Narrow { axis, start } => {
                 let (starts, ends) = (self.sizes(&[start])?, self.sizes(&[start + shape[axis]])?);
@@ -152,7 +157,7 @@ impl Writer {
     }
 
     /// ONNX has no order on masks, so they are compared as integers.
-    fn number(&mut self, x: &Value) -> Result<Value, Error> {
+    fn number(&mut self, x: &ExportedValue) -> Result<ExportedValue, Error> {
         self.cast(x, if x.dtype == DType::Bool { DType::I64 } else { x.dtype })
     }
 }

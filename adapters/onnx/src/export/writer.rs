@@ -1,28 +1,28 @@
 //! A model that is being written.
 
-use crate::proto::{self, Attribute};
+use crate::proto::{self, AttributeProto};
 use crate::tensor;
 use std::collections::HashSet;
 use tensor_parity::{DType, Error, HostTensor};
 
 /// A tensor in the model.
 #[derive(Clone)]
-pub(super) struct Value {
+pub(super) struct ExportedValue {
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<usize>,
 }
 
-pub(super) struct Writer {
-    graph: proto::Graph,
+pub(super) struct ModelWriter {
+    graph: proto::GraphProto,
     opset: i64,
     names: HashSet<String>,
 }
 
-impl Writer {
+impl ModelWriter {
     /// `names` are those of the inputs, which no other value gets.
     pub fn new<'a>(names: impl Iterator<Item = &'a str>) -> Self {
-        let graph = proto::Graph { name: "graph".into(), ..Default::default() };
+        let graph = proto::GraphProto { name: "graph".into(), ..Default::default() };
         // In operator set 18, every reduction takes its axes as an input.
         Self { graph, opset: 18, names: names.map(str::to_owned).collect() }
     }
@@ -34,25 +34,30 @@ impl Writer {
         name
     }
 
-    pub fn input(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Value, Error> {
+    pub fn input(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<ExportedValue, Error> {
         // To ONNX an empty name means that there is no value.
         let name = if name.is_empty() { self.unused("input".into()) } else { name.to_owned() };
-        let value = Value { name, dtype, shape: shape.to_vec() };
+        let value = ExportedValue { name, dtype, shape: shape.to_vec() };
         self.graph.input.push(info(&value)?);
         Ok(value)
     }
 
-    pub fn constant(&mut self, values: &HostTensor) -> Result<Value, Error> {
+    pub fn constant(&mut self, values: &HostTensor) -> Result<ExportedValue, Error> {
         let name = self.unused(format!("constant_{}", self.graph.initializer.len()));
         self.graph.initializer.push(tensor::encode(&name, values)?);
-        Ok(Value { name, dtype: values.dtype(), shape: values.shape().to_vec() })
+        Ok(ExportedValue { name, dtype: values.dtype(), shape: values.shape().to_vec() })
     }
 
-    pub fn scalar(&mut self, value: f64, dtype: DType) -> Result<Value, Error> {
+    pub fn scalar(&mut self, value: f64, dtype: DType) -> Result<ExportedValue, Error> {
         self.constant(&HostTensor::from_f64(vec![value], [], dtype))
     }
 
-    pub fn sizes(&mut self, sizes: &[usize]) -> Result<Value, Error> {
+    pub fn sizes(&mut self, sizes: &[usize]) -> Result<ExportedValue, Error> {
         let integers = sizes.iter().map(|&size| size as i64).collect();
         self.constant(&HostTensor::from_vec(integers, [sizes.len()]))
     }
@@ -61,50 +66,65 @@ impl Writer {
     pub fn node(
         &mut self,
         operator: &str,
-        inputs: &[&Value],
-        attributes: Vec<Attribute>,
+        inputs: &[&ExportedValue],
+        attributes: Vec<AttributeProto>,
         (dtype, shape): (DType, &[usize]),
-    ) -> Result<Value, Error> {
+    ) -> Result<ExportedValue, Error> {
         let name = self.unused(format!("{operator}_{}", self.graph.node.len()));
-        let value = Value { name, dtype, shape: shape.to_vec() };
+        let value = ExportedValue { name, dtype, shape: shape.to_vec() };
         self.graph.value_info.push(info(&value)?);
         self.push(operator, inputs, attributes, &value);
         Ok(value)
     }
 
     /// Gives the last operator one more result.
-    pub fn further_output(&mut self, dtype: DType, shape: &[usize]) -> Result<Value, Error> {
+    pub fn further_output(
+        &mut self,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<ExportedValue, Error> {
         let name = self.unused(format!("result_{}", self.graph.value_info.len()));
         self.graph.node.last_mut().expect("an operator was added").output.push(name.clone());
-        let value = Value { name, dtype, shape: shape.to_vec() };
+        let value = ExportedValue { name, dtype, shape: shape.to_vec() };
         self.graph.value_info.push(info(&value)?);
         Ok(value)
     }
 
     /// Adds an operator without attributes whose result has the dtype and shape of its first input.
-    pub fn map(&mut self, operator: &str, inputs: &[&Value]) -> Result<Value, Error> {
+    pub fn map(
+        &mut self,
+        operator: &str,
+        inputs: &[&ExportedValue],
+    ) -> Result<ExportedValue, Error> {
         self.node(operator, inputs, vec![], (inputs[0].dtype, &inputs[0].shape))
     }
 
-    pub fn cast(&mut self, x: &Value, dtype: DType) -> Result<Value, Error> {
+    pub fn cast(&mut self, x: &ExportedValue, dtype: DType) -> Result<ExportedValue, Error> {
         if x.dtype == dtype {
             return Ok(x.clone());
         }
-        let mut attributes = vec![Attribute::int("to", tensor::code(dtype)? as usize)];
-        attributes.extend(tensor::is_fp8(dtype).then(|| Attribute::int("saturate", 0)));
+        let mut attributes = vec![AttributeProto::int("to", tensor::code(dtype)? as usize)];
+        attributes.extend(tensor::is_fp8(dtype).then(|| AttributeProto::int("saturate", 0)));
         self.node("Cast", &[x], attributes, (dtype, &x.shape))
     }
 
-    pub fn reshape(&mut self, x: &Value, shape: &[usize]) -> Result<Value, Error> {
+    pub fn reshape(&mut self, x: &ExportedValue, shape: &[usize]) -> Result<ExportedValue, Error> {
         if x.shape == shape {
             return Ok(x.clone());
         }
-        let attributes = Vec::from_iter(shape.contains(&0).then(|| Attribute::int("allowzero", 1)));
+        let attributes =
+            Vec::from_iter(shape.contains(&0).then(|| AttributeProto::int("allowzero", 1)));
         let sizes = self.sizes(shape)?;
         self.node("Reshape", &[x, &sizes], attributes, (x.dtype, shape))
     }
 
-    fn push(&mut self, operator: &str, inputs: &[&Value], attribute: Vec<Attribute>, to: &Value) {
+    fn push(
+        &mut self,
+        operator: &str,
+        inputs: &[&ExportedValue],
+        attribute: Vec<AttributeProto>,
+        to: &ExportedValue,
+    ) {
         self.opset = self.opset.max(match (operator, to.dtype) {
             ("RMSNormalization" | "Attention", _) => 23,
             ("Conv" | "MaxPool" | "AveragePool" | "Sin" | "Cos" | "Round", DType::BF16) => 22,
@@ -112,7 +132,7 @@ impl Writer {
             ("Gelu", _) => 20,
             _ => 0,
         });
-        self.graph.node.push(proto::Node {
+        self.graph.node.push(proto::NodeProto {
             input: inputs.iter().map(|input| input.name.clone()).collect(),
             output: vec![to.name.clone()],
             name: to.name.clone(),
@@ -122,13 +142,14 @@ impl Writer {
         });
     }
 
-    pub fn finish(mut self, outputs: &[Value]) -> Result<proto::Model, Error> {
+    pub fn finish(mut self, outputs: &[ExportedValue]) -> Result<proto::ModelProto, Error> {
         for (position, value) in outputs.iter().enumerate() {
-            let output = Value { name: self.unused(format!("output_{position}")), ..value.clone() };
+            let output =
+                ExportedValue { name: self.unused(format!("output_{position}")), ..value.clone() };
             self.push("Identity", &[value], vec![], &output);
             self.graph.output.push(info(&output)?);
         }
-        Ok(proto::Model {
+        Ok(proto::ModelProto {
             ir_version: match self.opset {
                 ..=18 => 8,
                 19..=20 => 9,
@@ -136,13 +157,16 @@ impl Writer {
                 _ => 11,
             },
             producer_name: "tensor-parity".into(),
-            opset_import: vec![proto::OperatorSet { domain: String::new(), version: self.opset }],
+            opset_import: vec![proto::OperatorSetIdProto {
+                domain: String::new(),
+                version: self.opset,
+            }],
             graph: Some(self.graph),
             functions: vec![],
         })
     }
 }
 
-fn info(value: &Value) -> Result<proto::ValueInfo, Error> {
-    Ok(proto::ValueInfo::new(&value.name, tensor::code(value.dtype)?, &value.shape))
+fn info(value: &ExportedValue) -> Result<proto::ValueInfoProto, Error> {
+    Ok(proto::ValueInfoProto::new(&value.name, tensor::code(value.dtype)?, &value.shape))
 }

@@ -1,10 +1,10 @@
 //! Activations, and other functions that are formulas of our operations.
 
-use super::Operator;
+use super::ImportFn;
 use super::call::one;
 use tensor_parity::{DType, Expr};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "Gelu" => |call| match &call.text("approximate", "none")[..] {
             "none" => one(call.x(0)?.gelu()),

@@ -1,11 +1,11 @@
 //! Attention and rotary embeddings.
 
-use super::Operator;
-use super::call::{Call, along, one, several, wide};
-use super::scope::Value;
+use super::ImportFn;
+use super::call::{OnnxNode, along, one, several, wide};
+use super::scope::ImportedValue;
 use tensor_parity::{Attention, DType, Error, Expr};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "Attention" => attention,
         "RotaryEmbedding" => rotary,
@@ -14,7 +14,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 }
 
 /// `[batch, heads, positions, width]`, also of a tensor whose last axis holds all heads.
-fn by_head(call: &Call<'_>, position: usize, attribute: &str) -> Result<Expr, Error> {
+fn by_head(call: &OnnxNode<'_>, position: usize, attribute: &str) -> Result<Expr, Error> {
     let (x, heads) = (call.x(position)?, call.int(attribute, 0));
     let [batch, len, all] = x.shape()[..] else { return Ok(x) };
     ensure!(heads > 0, "an input of three axes needs `{attribute}`");
@@ -22,11 +22,11 @@ fn by_head(call: &Call<'_>, position: usize, attribute: &str) -> Result<Expr, Er
 }
 
 /// The way back to the form of the first input.
-fn as_given(call: &Call<'_>, y: Expr) -> Result<Expr, Error> {
+fn as_given(call: &OnnxNode<'_>, y: Expr) -> Result<Expr, Error> {
     Ok(if call.x(0)?.shape().len() == 3 { y.transpose(1, 2).flatten(2) } else { y })
 }
 
-fn attention(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn attention(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["softmax_precision"]);
     let with_past = |position| {
         let (new, past) = (by_head(call, position, "kv_num_heads")?, call.optional(position + 3)?);
@@ -63,7 +63,7 @@ fn attention(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 /// One mask for all that hides keys: the node's own, causality, a window, and each sample's length.
-fn mask(call: &Call<'_>, q: Expr, k: Expr) -> Result<Option<Expr>, Error> {
+fn mask(call: &OnnxNode<'_>, q: Expr, k: Expr) -> Result<Option<Expr>, Error> {
     let (queries, keys) = (call.positions_along(q, 2), call.scope.g.arange(k.dim(2)));
     let lens = call.optional(6)?.map(|lens| along(lens, 0, 4));
     let queries = match (call.optional(4)?, lens) {
@@ -91,7 +91,7 @@ fn mask(call: &Call<'_>, q: Expr, k: Expr) -> Result<Option<Expr>, Error> {
     }))
 }
 
-fn rotary(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn rotary(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, ids) = (by_head(call, 0, "num_heads")?, call.optional(3)?);
     let width = usize::try_from(call.int("rotary_embedding_dim", 0))
         .ok()

@@ -1,15 +1,15 @@
 //! Nodes that stand for other nodes: calls of functions, and branches.
 
-use super::call::Call;
-use super::scope::Scope;
-use crate::proto::{self, Kind};
+use super::call::OnnxNode;
+use super::scope::ImportScope;
+use crate::proto::{self, AttributeType};
 use tensor_parity::Error;
 
 /// The nodes that take the place of `node`, if it is a call or an `If`. Their values get names of their own.
 pub(super) fn expanded(
-    scope: &Scope<'_>,
-    node: &proto::Node,
-) -> Result<Option<Vec<proto::Node>>, Error> {
+    scope: &ImportScope<'_>,
+    node: &proto::NodeProto,
+) -> Result<Option<Vec<proto::NodeProto>>, Error> {
     let prefix = format!("{}/", node.writes().next().unwrap_or_default());
     if let Some(function) = scope.model.function(node) {
         let argument = |name: &str| {
@@ -27,9 +27,10 @@ pub(super) fn expanded(
     if !is_branch(node) {
         return Ok(None);
     }
-    let call = Call::new(scope, node);
+    let call = OnnxNode::new(scope, node);
     let side = if call.number(0)? == 0.0 { "else_branch" } else { "then_branch" };
-    let Some(branch) = call.attribute(side, Kind::Graph).and_then(|side| side.g.as_ref()) else {
+    let Some(branch) = call.attribute(side, AttributeType::Graph).and_then(|side| side.g.as_ref())
+    else {
         bail!("it lacks its `{side}`");
     };
     let is_inner = |name: &str| {
@@ -48,16 +49,16 @@ pub(super) fn expanded(
     ))
 }
 
-pub(super) fn is_branch(node: &proto::Node) -> bool {
+pub(super) fn is_branch(node: &proto::NodeProto) -> bool {
     node.op_type == "If" && super::is_standard(&node.domain)
 }
 
 /// Nodes that pass a body's results on as the outputs of `node`.
 fn results(
-    node: &proto::Node,
+    node: &proto::NodeProto,
     inner: impl Iterator<Item = String>,
-) -> impl Iterator<Item = proto::Node> {
-    inner.zip(&node.output).map(|(inner, outer)| proto::Node {
+) -> impl Iterator<Item = proto::NodeProto> {
+    inner.zip(&node.output).map(|(inner, outer)| proto::NodeProto {
         input: vec![inner],
         output: vec![outer.clone()],
         op_type: "Identity".into(),
@@ -67,20 +68,20 @@ fn results(
 
 /// A node with its values renamed, and with the attributes of a call in the place of its references to them.
 fn rewritten(
-    node: &proto::Node,
+    node: &proto::NodeProto,
     rename: &dyn Fn(&str) -> String,
-    given: &[&proto::Attribute],
-) -> proto::Node {
+    given: &[&proto::AttributeProto],
+) -> proto::NodeProto {
     let all = |names: &[String]| {
         names
             .iter()
             .map(|name| if name.is_empty() { String::new() } else { rename(name) })
             .collect()
     };
-    let resolve = |attribute: &proto::Attribute| {
+    let resolve = |attribute: &proto::AttributeProto| {
         if !attribute.ref_attr_name.is_empty() {
             let value = *given.iter().find(|given| given.name == attribute.ref_attr_name)?;
-            return Some(proto::Attribute { name: attribute.name.clone(), ..value.clone() });
+            return Some(proto::AttributeProto { name: attribute.name.clone(), ..value.clone() });
         }
         let mut attribute = attribute.clone();
         if let Some(branch) = &mut attribute.g {
@@ -90,7 +91,7 @@ fn rewritten(
         }
         Some(attribute)
     };
-    proto::Node {
+    proto::NodeProto {
         input: all(&node.input),
         output: all(&node.output),
         attribute: node.attribute.iter().filter_map(resolve).collect(),

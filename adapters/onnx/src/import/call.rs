@@ -1,20 +1,20 @@
 //! What an operator is given: its node's inputs and attributes.
 
-use super::scope::{Scope, Value};
-use crate::proto::{self, Kind};
+use super::scope::{ImportScope, ImportedValue};
+use crate::proto::{self, AttributeType};
 use crate::tensor::working;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use tensor_parity::{DType, Error, Expr, HostTensor, Operand};
 
-pub(super) struct Call<'a> {
-    pub scope: &'a Scope<'a>,
-    node: &'a proto::Node,
+pub(super) struct OnnxNode<'a> {
+    pub scope: &'a ImportScope<'a>,
+    node: &'a proto::NodeProto,
     read: RefCell<HashSet<&'a str>>,
 }
 
-impl<'a> Call<'a> {
-    pub fn new(scope: &'a Scope<'a>, node: &'a proto::Node) -> Self {
+impl<'a> OnnxNode<'a> {
+    pub fn new(scope: &'a ImportScope<'a>, node: &'a proto::NodeProto) -> Self {
         Self { scope, node, read: RefCell::default() }
     }
 
@@ -40,7 +40,7 @@ impl<'a> Call<'a> {
         self.has(position) && self.scope.nibbles.borrow().contains(&self.node.input[position])
     }
 
-    pub fn value(&self, position: usize) -> Result<Value, Error> {
+    pub fn value(&self, position: usize) -> Result<ImportedValue, Error> {
         ensure!(self.has(position), "it lacks input {position}");
         self.scope.get(&self.node.input[position])
     }
@@ -70,7 +70,7 @@ impl<'a> Call<'a> {
     }
 
     /// A formula of the first input that is computed in the working type and rounded once.
-    pub fn formula(&self, of: impl FnOnce(Expr) -> Expr) -> Result<Vec<Value>, Error> {
+    pub fn formula(&self, of: impl FnOnce(Expr) -> Expr) -> Result<Vec<ImportedValue>, Error> {
         let x = self.x(0)?;
         one(of(wide(x)).to_dtype(x.dtype()))
     }
@@ -82,7 +82,7 @@ impl<'a> Call<'a> {
     /// The input if it is one constant float.
     pub fn scalar(&self, position: usize) -> Result<Option<f64>, Error> {
         Ok(match self.value(position)? {
-            Value::Constant(x) if x.shape().is_empty() && x.dtype().is_float() => {
+            ImportedValue::Constant(x) if x.shape().is_empty() && x.dtype().is_float() => {
                 Some(x.to_f64_vec()[0])
             }
             _ => None,
@@ -133,16 +133,18 @@ impl<'a> Call<'a> {
     }
 
     /// An attribute of another kind stays unread, and so is refused.
-    pub fn attribute(&self, name: &str, kind: Kind) -> Option<&'a proto::Attribute> {
-        let is_wanted =
-            |attribute: &&proto::Attribute| attribute.name == name && attribute.kind == kind as i32;
+    pub fn attribute(&self, name: &str, kind: AttributeType) -> Option<&'a proto::AttributeProto> {
+        let is_wanted = |attribute: &&proto::AttributeProto| {
+            attribute.name == name && attribute.kind == kind as i32
+        };
         let attribute = self.node.attribute.iter().find(is_wanted)?;
         self.read.borrow_mut().insert(&attribute.name);
         Some(attribute)
     }
 
     pub fn int(&self, name: &str, default: i64) -> i64 {
-        self.attribute(name, Kind::Int).map_or(default, |attribute| attribute.i.unwrap_or(0))
+        self.attribute(name, AttributeType::Int)
+            .map_or(default, |attribute| attribute.i.unwrap_or(0))
     }
 
     pub fn flag(&self, name: &str) -> bool {
@@ -150,17 +152,18 @@ impl<'a> Call<'a> {
     }
 
     pub fn float(&self, name: &str, default: f32) -> f64 {
-        self.attribute(name, Kind::Float)
+        self.attribute(name, AttributeType::Float)
             .map_or(default, |attribute| attribute.f.unwrap_or(0.0))
             .into()
     }
 
     pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
-        Some(self.attribute(name, Kind::Ints)?.ints.clone())
+        Some(self.attribute(name, AttributeType::Ints)?.ints.clone())
     }
 
     pub fn text(&self, name: &str, default: &str) -> String {
-        let text = self.attribute(name, Kind::Text).and_then(|attribute| attribute.s.as_deref());
+        let text =
+            self.attribute(name, AttributeType::Text).and_then(|attribute| attribute.s.as_deref());
         text.map_or(default.into(), |text| String::from_utf8_lossy(text).into())
     }
 
@@ -223,13 +226,15 @@ pub(super) fn from_start(ids: Expr, len: usize) -> Expr {
     ids.lt(0.0).where_cond(ids + len as f64, ids)
 }
 
-pub(super) fn several(outputs: impl IntoIterator<Item = Expr>) -> Result<Vec<Value>, Error> {
-    Ok(outputs.into_iter().map(Value::Traced).collect())
+pub(super) fn several(
+    outputs: impl IntoIterator<Item = Expr>,
+) -> Result<Vec<ImportedValue>, Error> {
+    Ok(outputs.into_iter().map(ImportedValue::Traced).collect())
 }
 
 /// The outputs of an operator that has one.
-pub(super) fn one(x: Expr) -> Result<Vec<Value>, Error> {
-    Ok(vec![Value::Traced(x)])
+pub(super) fn one(x: Expr) -> Result<Vec<ImportedValue>, Error> {
+    Ok(vec![ImportedValue::Traced(x)])
 }
 
 /// `x`, with integers as `f64`, for an operation that only floats have.

@@ -1,12 +1,12 @@
 //! Elementwise operators.
 
-use super::Operator;
-use super::call::{Call, float, one, wide};
-use super::scope::Value;
+use super::ImportFn;
+use super::call::{OnnxNode, float, one, wide};
+use super::scope::ImportedValue;
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr, HostTensor, Operand};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "Abs" => |call| one(call.x(0)?.abs()),
         "Ceil" => |call| one(call.x(0)?.ceil()),
@@ -86,10 +86,10 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 }
 
 fn arithmetic(
-    call: &Call<'_>,
+    call: &OnnxNode<'_>,
     of_tensor: fn(Expr, Operand) -> Expr,
     of_scalar: fn(f64, Expr) -> Expr,
-) -> Result<Vec<Value>, Error> {
+) -> Result<Vec<ImportedValue>, Error> {
     call.refuse_mixed_types()?;
     ensure!(!call.has(2), "it has more than two inputs");
     match call.scalar(0)? {
@@ -98,11 +98,11 @@ fn arithmetic(
     }
 }
 
-fn fold(call: &Call<'_>, combine: fn(Expr, Expr) -> Expr) -> Result<Expr, Error> {
+fn fold(call: &OnnxNode<'_>, combine: fn(Expr, Expr) -> Expr) -> Result<Expr, Error> {
     Ok(call.all()?.into_iter().reduce(combine).expect("`all` gives at least one"))
 }
 
-fn modulo(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn modulo(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (a, b) = (call.x(0)?, call.x(1)?);
     ensure!(!a.dtype().is_float(), "the remainder of {} is not supported", a.dtype());
     let quotient = if call.flag("fmod") { float(a) / b } else { (float(a) / b).floor() };
@@ -110,7 +110,7 @@ fn modulo(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 /// The exponent may have another type than the base, whose type the result has.
-fn pow(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn pow(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     let power = match call.scalar(1)? {
         Some(exponent) => float(x).powf(exponent),
@@ -120,7 +120,7 @@ fn pow(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(power.to_dtype(x.dtype()))
 }
 
-fn clip(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn clip(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     // Before operator set 11 the bounds were attributes, with finite defaults.
     let bound = |position, name, default| match call.opset() {
         11.. => call.has(position).then(|| call.operand(position)).transpose(),
@@ -131,7 +131,7 @@ fn clip(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(bound(2, "max", f32::MAX)?.map_or(x, |high| x.minimum(high)))
 }
 
-fn cast(call: &Call<'_>, to: DType) -> Result<Vec<Value>, Error> {
+fn cast(call: &OnnxNode<'_>, to: DType) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["round_mode"]);
     let saturates = call.int("saturate", 1) != 0;
     match (call.value(0)?, tensor::limits(to)) {
@@ -143,7 +143,7 @@ fn cast(call: &Call<'_>, to: DType) -> Result<Vec<Value>, Error> {
     }
 }
 
-fn dropout(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn dropout(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["ratio", "seed"]);
     ensure!(
         call.is_test() && (!call.has(2) || call.number(2)? == 0.0),
@@ -153,6 +153,6 @@ fn dropout(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     // Before operator set 10 the mask had the input's type.
     let dtype = if call.opset() < 10 { x.dtype() } else { DType::Bool };
     let kept = vec![1.0; x.shape().iter().product()];
-    let mask = Value::Constant(HostTensor::from_f64(kept, x.shape(), dtype));
+    let mask = ImportedValue::Constant(HostTensor::from_f64(kept, x.shape(), dtype));
     Ok(vec![x, mask])
 }

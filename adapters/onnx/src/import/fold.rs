@@ -1,16 +1,16 @@
 //! Arithmetic on shapes, which is done at once, since later nodes need its results as numbers.
 
-use super::scope::{MAX_INTEGER, Scope, Value, has_huge_integer};
+use super::scope::{ImportScope, ImportedValue, MAX_INTEGER, has_huge_integer};
 use crate::proto;
 use std::rc::Rc;
 use tensor_parity::{Case, DType, Eager, Error, HostTensor};
 
 /// The outputs of a node whose operands are known.
 pub(super) fn outputs(
-    scope: &Scope<'_>,
-    node: &proto::Node,
-    operands: &[(&str, Value)],
-) -> Result<Vec<Value>, Error> {
+    scope: &ImportScope<'_>,
+    node: &proto::NodeProto,
+    operands: &[(&str, ImportedValue)],
+) -> Result<Vec<ImportedValue>, Error> {
     let known = || operands.iter().filter_map(|(name, value)| Some((*name, value.known().ok()?)));
     // `i64::MAX` stands for the end of a slice. It passes through as the largest integer of a graph.
     let moves_an_end = matches!(
@@ -31,9 +31,10 @@ pub(super) fn outputs(
 
     let mut results = Ok(vec![]);
     let case = Case::with_seed(DType::F32, 0, |g| {
-        let inner = Scope::new(g, scope.model);
-        known()
-            .for_each(|(name, x)| inner.define(name, Value::Constant(with_ends(x, MAX_INTEGER))));
+        let inner = ImportScope::new(g, scope.model);
+        known().for_each(|(name, x)| {
+            inner.define(name, ImportedValue::Constant(with_ends(x, MAX_INTEGER)))
+        });
         inner.nibbles.borrow_mut().extend(
             node.input.iter().filter(|name| scope.nibbles.borrow().contains(*name)).cloned(),
         );
@@ -43,8 +44,8 @@ pub(super) fn outputs(
         Vec::from_iter(traced.chain([inner.integers(&[])]))
     });
     let mut computed = case.outputs_of(&Eager)?.into_iter().zip(case.exact());
-    let was_rounded = operands.iter().any(|(_, value)| matches!(value, Value::Rounded(..)));
-    let fold = |(output, value): (usize, Value)| {
+    let was_rounded = operands.iter().any(|(_, value)| matches!(value, ImportedValue::Rounded(..)));
+    let fold = |(output, value): (usize, ImportedValue)| {
         let (x, is_exact) = match value.known() {
             Ok(x) => (x.clone(), true),
             Err(_) => {
@@ -53,8 +54,8 @@ pub(super) fn outputs(
             }
         };
         match x.dtype().is_float() && (was_rounded || !is_exact) {
-            true => Value::Rounded(x, Rc::new(node.clone()), output),
-            false => Value::Constant(x),
+            true => ImportedValue::Rounded(x, Rc::new(node.clone()), output),
+            false => ImportedValue::Constant(x),
         }
     };
     Ok(results?.into_iter().enumerate().map(fold).collect())

@@ -1,12 +1,12 @@
 //! Reading and writing at positions that a tensor holds.
 
-use super::Operator;
-use super::call::{Call, along, from_start, one, position};
-use super::scope::Value;
+use super::ImportFn;
+use super::call::{OnnxNode, along, from_start, one, position};
+use super::scope::ImportedValue;
 use super::shapes::made;
 use tensor_parity::{DType, Error, Expr, HostTensor};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "Gather" => |call| {
             let (x, ids, axis) = (call.x(0)?, call.x(1)?, call.int("axis", 0) as isize);
@@ -41,7 +41,7 @@ fn flat(coordinates: Expr, sizes: &[usize]) -> Expr {
     flat.expect("there is a coordinate")
 }
 
-fn gather_slices(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn gather_slices(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, coordinates) = (call.x(0)?, call.x(1)?);
     let (shape, batch) = (x.shape(), position(call.int("batch_dims", 0), x.shape().len())?);
     let Some(sizes) =
@@ -57,7 +57,7 @@ fn gather_slices(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(x.reshape([samples, len, width]).gather(in_rows, 1).reshape([&ids.shape(), rest].concat()))
 }
 
-fn scatter(call: &Call<'_>, x: Expr, ids: Expr, src: Expr, axis: isize) -> Result<Expr, Error> {
+fn scatter(call: &OnnxNode<'_>, x: Expr, ids: Expr, src: Expr, axis: isize) -> Result<Expr, Error> {
     match &call.text("reduction", "none")[..] {
         "none" => Ok(x.scatter(ids, src, axis)),
         "add" => Ok(x.scatter_add(ids, src, axis)),
@@ -65,7 +65,7 @@ fn scatter(call: &Call<'_>, x: Expr, ids: Expr, src: Expr, axis: isize) -> Resul
     }
 }
 
-fn scatter_slices(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn scatter_slices(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, coordinates) = (call.x(0)?, call.x(1)?);
     let shape = x.shape();
     let Some((sizes, rest)) =
@@ -81,7 +81,7 @@ fn scatter_slices(call: &Call<'_>) -> Result<Vec<Value>, Error> {
         .reshape(shape))
 }
 
-fn one_hot(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn one_hot(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (ids, depth, values) = (call.x(0)?, made(&[call.number(1)? as usize])?, call.x(2)?);
     let rank = ids.shape().len() + 1;
     let axis = position(call.int("axis", -1), rank)?;
@@ -94,7 +94,7 @@ fn one_hot(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 /// Its shape depends on its input, which therefore must be known.
-fn non_zero(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn non_zero(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.known(0)?;
     let set: Vec<usize> = (0..)
         .zip(x.to_dtype(DType::Bool).to_vec())
@@ -104,7 +104,7 @@ fn non_zero(call: &Call<'_>) -> Result<Vec<Value>, Error> {
         let stride: usize = x.shape()[axis + 1..].iter().product();
         set.iter().map(move |flat| (flat / stride % size) as i64)
     });
-    Ok(vec![Value::Constant(HostTensor::from_vec(
+    Ok(vec![ImportedValue::Constant(HostTensor::from_vec(
         coordinates.collect(),
         [x.shape().len(), set.len()],
     ))])

@@ -1,10 +1,10 @@
 //! Losses over classes.
 
-use super::Operator;
-use super::call::{Call, one, several, wide};
+use super::ImportFn;
+use super::call::{OnnxNode, one, several, wide};
 use tensor_parity::{DType, Error, Expr};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "NegativeLogLikelihoodLoss" => |call| one(loss(call, call.x(0)?)?),
         "SoftmaxCrossEntropyLoss" => |call| {
@@ -15,9 +15,9 @@ pub(super) fn find(name: &str) -> Option<Operator> {
     })
 }
 
-fn loss(call: &Call<'_>, logarithms: Expr) -> Result<Expr, Error> {
+fn loss(call: &OnnxNode<'_>, logarithms: Expr) -> Result<Expr, Error> {
     let targets = call.x(1)?.to_dtype(DType::I64);
-    let counts = match call.attribute("ignore_index", crate::proto::Kind::Int) {
+    let counts = match call.attribute("ignore_index", crate::proto::AttributeType::Int) {
         Some(ignored) => targets.ne(ignored.i.unwrap_or(0) as f64),
         None => targets.eq(targets),
     };

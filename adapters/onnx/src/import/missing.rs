@@ -8,14 +8,14 @@ use std::collections::BTreeSet;
 const NEWEST_OPSET: i64 = 29;
 
 #[derive(Default)]
-struct Missing {
+struct Unsupported {
     operators: BTreeSet<String>,
     types: BTreeSet<String>,
 }
 
 /// A sentence for each kind of thing that is missing.
 pub(super) fn of(model: &Model) -> Vec<String> {
-    let mut missing = Missing::default();
+    let mut missing = Unsupported::default();
     missing.in_graph(model, &model.graph);
     model
         .functions
@@ -33,14 +33,14 @@ pub(super) fn of(model: &Model) -> Vec<String> {
         .collect()
 }
 
-pub(super) fn is_known(model: &Model, node: &proto::Node) -> bool {
+pub(super) fn is_known(model: &Model, node: &proto::NodeProto) -> bool {
     operator(node).is_some() || bodies::is_branch(node) || model.function(node).is_some()
 }
 
-impl Missing {
-    fn in_graph(&mut self, model: &Model, graph: &proto::Graph) {
+impl Unsupported {
+    fn in_graph(&mut self, model: &Model, graph: &proto::GraphProto) {
         let declared =
-            graph.input.iter().chain(&graph.output).filter_map(proto::ValueInfo::elem_type);
+            graph.input.iter().chain(&graph.output).filter_map(proto::ValueInfoProto::elem_type);
         // Values of 4 bits may be anywhere but in the model's own inputs and outputs.
         let is_model = std::ptr::eq(graph, &model.graph);
         let declared = declared.filter(|&code| is_model || !tensor::is_nibbles(code));
@@ -53,7 +53,7 @@ impl Missing {
         graph.node.iter().for_each(|node| self.in_node(model, node));
     }
 
-    fn in_node(&mut self, model: &Model, node: &proto::Node) {
+    fn in_node(&mut self, model: &Model, node: &proto::NodeProto) {
         if !is_known(model, node) {
             self.operators.insert(match is_standard(&node.domain) {
                 true => node.op_type.clone(),

@@ -19,10 +19,10 @@ mod shapes;
 mod types;
 mod windows;
 
-pub(crate) use scope::{Scope, Value};
+pub(crate) use scope::{ImportScope, ImportedValue};
 
 use crate::{Model, order, proto};
-use call::Call;
+use call::OnnxNode;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use tensor_parity::{Error, Expr, Graph};
 use types::{check_type, random_input};
@@ -33,13 +33,13 @@ const MAX_DEPTH: usize = 32;
 const MAX_REASONS: usize = 20;
 
 /// Gives the outputs of one node.
-type Operator = fn(&Call<'_>) -> Result<Vec<Value>, Error>;
+type ImportFn = fn(&OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error>;
 
 pub(crate) fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn operator(node: &proto::Node) -> Option<Operator> {
+fn operator(node: &proto::NodeProto) -> Option<ImportFn> {
     let groups = [
         activations::find,
         attention::find,
@@ -63,11 +63,11 @@ pub(crate) fn values<'a>(
     model: &'a Model,
     g: &'a Graph,
     given: &[(&str, Expr)],
-) -> Result<Scope<'a>, Error> {
+) -> Result<ImportScope<'a>, Error> {
     let nodes = order::sorted(&model.graph)?;
     model.data_files()?;
     model.refuse_too_large()?;
-    let (scope, mut reasons) = (Scope::new(g, model), missing::of(model));
+    let (scope, mut reasons) = (ImportScope::new(g, model), missing::of(model));
     let is_whole = reasons.is_empty();
     let mut note = |result: Result<(), Error>| {
         let reason = result.err().map(|error| error.to_string());
@@ -77,8 +77,9 @@ pub(crate) fn values<'a>(
     for stored in &model.graph.initializer {
         note(scope.define_stored(&stored.name, stored));
     }
-    let supplied = given.iter().map(|&(name, x)| (name, Value::Traced(x)));
-    let fixed = model.constants.iter().map(|(name, x)| (&name[..], Value::Given(x.clone())));
+    let supplied = given.iter().map(|&(name, x)| (name, ImportedValue::Traced(x)));
+    let fixed =
+        model.constants.iter().map(|(name, x)| (&name[..], ImportedValue::Given(x.clone())));
     let mut bound = Vec::from_iter(model.graph.initializer.iter().map(|stored| &*stored.name));
     for (name, value) in supplied.chain(fixed) {
         bound.push(name);
@@ -88,7 +89,7 @@ pub(crate) fn values<'a>(
         match random_input(input).map_err(about("input", &input.name)) {
             Ok((fill, shape)) => {
                 let x = g.sample(&scope.input_name(&input.name), shape, fill);
-                scope.bind(&input.name, Value::Traced(x), x.dtype());
+                scope.bind(&input.name, ImportedValue::Traced(x), x.dtype());
             }
             Err(error) => note(Err(error)),
         }
@@ -107,10 +108,10 @@ pub(crate) fn values<'a>(
     Ok(scope)
 }
 
-pub(crate) fn outputs(scope: &Scope<'_>) -> Result<Vec<Expr>, Error> {
-    let output = |output: &proto::ValueInfo| {
+pub(crate) fn outputs(scope: &ImportScope<'_>) -> Result<Vec<Expr>, Error> {
+    let output = |output: &proto::ValueInfoProto| {
         let x = scope.expr(&output.name)?;
-        check_type(output, &Value::Traced(x))?;
+        check_type(output, &ImportedValue::Traced(x))?;
         Ok(x.to_dtype(scope::outside(x.dtype())).named(&output.name))
     };
     scope
@@ -122,7 +123,7 @@ pub(crate) fn outputs(scope: &Scope<'_>) -> Result<Vec<Expr>, Error> {
         .collect()
 }
 
-fn bind(scope: &Scope<'_>, name: &str, value: Value) -> Result<(), Error> {
+fn bind(scope: &ImportScope<'_>, name: &str, value: ImportedValue) -> Result<(), Error> {
     let Some(input) = scope.model.graph.input.iter().find(|input| input.name == name) else {
         bail!("the model has no input {name:?}; it has {:?}", Vec::from_iter(scope.model.inputs()));
     };
@@ -136,11 +137,11 @@ fn about<'a>(kind: &'a str, name: &'a str) -> impl FnOnce(Error) -> Error + 'a {
 }
 
 /// Defines the outputs of a node whose inputs are defined.
-pub(crate) fn add(scope: &Scope<'_>, node: &proto::Node) -> Result<(), Error> {
+pub(crate) fn add(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<(), Error> {
     add_within(scope, node, 0).map_err(about(&node.op_type, node.label()))
 }
 
-fn add_within(scope: &Scope<'_>, node: &proto::Node, depth: usize) -> Result<(), Error> {
+fn add_within(scope: &ImportScope<'_>, node: &proto::NodeProto, depth: usize) -> Result<(), Error> {
     ensure!(
         depth < MAX_DEPTH,
         "its functions call each other in a cycle, or over {MAX_DEPTH} deep"
@@ -160,22 +161,22 @@ fn add_within(scope: &Scope<'_>, node: &proto::Node, depth: usize) -> Result<(),
     Ok(())
 }
 
-fn evaluate(scope: &Scope<'_>, node: &proto::Node) -> Result<Vec<Value>, Error> {
+fn evaluate(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<Vec<ImportedValue>, Error> {
     let names = node.input.iter().filter(|name| !name.is_empty());
     let operands =
         names.map(|name| Ok((&name[..], scope.get(name)?))).collect::<Result<Vec<_>, Error>>()?;
     if operands.iter().all(|(_, value)| value.is_foldable()) {
         return fold::outputs(scope, node, &operands);
     }
-    let name = |(value, name): (Value, &String)| match value {
-        Value::Traced(x) => Value::Traced(x.named(name)),
+    let name = |(value, name): (ImportedValue, &String)| match value {
+        ImportedValue::Traced(x) => ImportedValue::Traced(x.named(name)),
         known => known,
     };
     Ok(apply(scope, node)?.into_iter().zip(&node.output).map(name).collect())
 }
 
-fn apply(scope: &Scope<'_>, node: &proto::Node) -> Result<Vec<Value>, Error> {
-    let (call, Some(operator)) = (Call::new(scope, node), operator(node)) else {
+fn apply(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<Vec<ImportedValue>, Error> {
+    let (call, Some(operator)) = (OnnxNode::new(scope, node), operator(node)) else {
         bail!("the operator {} is not supported", node.op_type);
     };
     // `Expr` panics on shapes that do not fit, which here is the model's fault.

@@ -1,12 +1,12 @@
 //! Norms.
 
-use super::Operator;
-use super::call::{Call, along, one, position, positions, wide};
-use super::scope::Value;
+use super::ImportFn;
+use super::call::{OnnxNode, along, one, position, positions, wide};
+use super::scope::ImportedValue;
 use crate::tensor;
 use tensor_parity::{Error, Expr};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "LayerNormalization" => |call| norm(call, true),
         "RMSNormalization" => |call| norm(call, false),
@@ -23,7 +23,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 }
 
 /// A norm over all axes from `axis` on. Layer norm can also give its statistics.
-fn norm(call: &Call<'_>, centered: bool) -> Result<Vec<Value>, Error> {
+fn norm(call: &OnnxNode<'_>, centered: bool) -> Result<Vec<ImportedValue>, Error> {
     let (x, weight, bias) = (call.x(0)?, call.x(1)?, call.optional(2)?);
     let (shape, eps) = (x.shape(), call.float("epsilon", 1e-5));
     let (axis, stash) = (position(call.int("axis", -1), shape.len())?, call.int("stash_type", 1));
@@ -44,10 +44,10 @@ fn norm(call: &Call<'_>, centered: bool) -> Result<Vec<Value>, Error> {
     let reduced = [&shape[..axis], &vec![1; shape.len() - axis]].concat();
     let statistics =
         [lines.mean(-1), (lines.var(-1, 0) + eps).rsqrt()].map(|x| x.reshape(&reduced));
-    Ok([y].into_iter().chain(statistics).map(Value::Traced).collect())
+    Ok([y].into_iter().chain(statistics).map(ImportedValue::Traced).collect())
 }
 
-fn batch_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn batch_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["momentum"]);
     ensure!(call.is_test() && !call.flag("training_mode"), "`training_mode` is not supported");
     ensure!(call.int("spatial", 1) == 1, "`spatial = 0` is not supported");
@@ -61,7 +61,7 @@ fn batch_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 /// Before operator set 21, `GroupNormalization` had a weight and a bias for each group.
-fn group_norm(call: &Call<'_>, groups: usize) -> Result<Vec<Value>, Error> {
+fn group_norm(call: &OnnxNode<'_>, groups: usize) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["stash_type"]);
     let x = call.x(0)?;
     let [weight, bias] = [call.x(1)?, call.x(2)?].map(|values| {
@@ -71,7 +71,7 @@ fn group_norm(call: &Call<'_>, groups: usize) -> Result<Vec<Value>, Error> {
     one(x.group_norm(groups, weight, bias, call.float("epsilon", 1e-5)))
 }
 
-fn lp_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn lp_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let axis = call.axis(-1, call.x(0)?)? as isize;
     let length: fn(Expr, isize) -> Expr = match call.int("p", 2) {
         1 => |x, axis| x.abs().sum_keepdim(axis),
@@ -84,7 +84,7 @@ fn lp_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     })
 }
 
-fn mean_variance_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn mean_variance_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let axes = positions(&call.ints("axes").unwrap_or(vec![0, 2, 3]), call.x(0)?.shape().len())?;
     let mean = |x: Expr| axes.iter().fold(x, |x, &axis| x.mean_keepdim(axis as isize));
     call.formula(|x| {
@@ -93,7 +93,7 @@ fn mean_variance_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     })
 }
 
-fn local_response_norm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn local_response_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (size, channels) = (call.int("size", 0), call.x(0)?.dim(1));
     ensure!((1..1 << 16).contains(&size), "its size is {size}");
     let size = size as usize;

@@ -1,11 +1,11 @@
 //! Matrix products.
 
-use super::Operator;
-use super::call::{Call, one, wide};
-use super::scope::Value;
+use super::ImportFn;
+use super::call::{OnnxNode, one, wide};
+use super::scope::ImportedValue;
 use tensor_parity::{Error, Expr};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "MatMul" => |call| {
             let a = call.x(0)?;
@@ -17,7 +17,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
     })
 }
 
-fn gemm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn gemm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
     // A product that is scaled afterwards may be beyond 16 bits. Integers stay integers if both factors are whole.
     let keeps_dtype = match call.value(0)?.dtype().is_float() {
@@ -37,7 +37,7 @@ fn gemm(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 
 /// A tensor with a label for each axis. Those under an ellipsis have small numbers, counted from its end.
 #[derive(Clone)]
-struct Term {
+struct EinsumTerm {
     x: Expr,
     labels: Vec<u8>,
 }
@@ -51,8 +51,8 @@ fn labels(text: &str, unnamed: usize) -> Vec<u8> {
     }
 }
 
-impl Term {
-    fn new(call: &Call<'_>, text: &str, x: Expr) -> Result<Self, Error> {
+impl EinsumTerm {
+    fn new(call: &OnnxNode<'_>, text: &str, x: Expr) -> Result<Self, Error> {
         let rank = x.shape().len();
         let labels = labels(text, rank.saturating_sub(labels(text, 0).len()));
         ensure!(labels.len() == rank, "`{text}` does not fit shape {:?}", x.shape());
@@ -80,7 +80,7 @@ impl Term {
         self.axes(labels).into_iter().map(|axis| self.x.dim(axis)).collect()
     }
 
-    fn diagonal(&self, call: &Call<'_>, label: u8) -> Self {
+    fn diagonal(&self, call: &OnnxNode<'_>, label: u8) -> Self {
         let (others, sizes) = (self.those(|&other| other != label), self.sizes(&[label]));
         let mut seen = std::collections::HashSet::new();
         let order: Vec<isize> = self
@@ -131,7 +131,7 @@ impl Term {
     }
 }
 
-fn einsum(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn einsum(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (equation, operands) = (call.text("equation", "").replace(' ', ""), call.all()?);
     let (left, right) =
         equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
@@ -140,7 +140,7 @@ fn einsum(call: &Call<'_>) -> Result<Vec<Value>, Error> {
         "`{equation}` does not fit its {} inputs",
         operands.len()
     );
-    let terms = left.split(',').zip(&operands).map(|(text, &x)| Term::new(call, text, x));
+    let terms = left.split(',').zip(&operands).map(|(text, &x)| EinsumTerm::new(call, text, x));
     let mut terms = terms.collect::<Result<Vec<_>, Error>>()?;
     let unnamed = terms
         .iter()

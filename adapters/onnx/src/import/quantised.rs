@@ -1,13 +1,13 @@
 //! Quantising and dequantising, and products of codes.
 
-use super::Operator;
-use super::call::{Call, along, float, one, several, wide};
-use super::scope::Value;
+use super::ImportFn;
+use super::call::{OnnxNode, along, float, one, several, wide};
+use super::scope::ImportedValue;
 use super::windows::convolved;
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "QuantizeLinear" => quantize,
         "DequantizeLinear" => dequantize,
@@ -33,7 +33,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 }
 
 /// The scale and the zero point, in shapes that broadcast to that of `x`.
-fn grid(call: &Call<'_>, x: Expr) -> Result<(Expr, Option<Expr>), Error> {
+fn grid(call: &OnnxNode<'_>, x: Expr) -> Result<(Expr, Option<Expr>), Error> {
     let (axis, block) = (call.axis(1, x), call.int("block_size", 0));
     let spread = |values: Expr| {
         if values.shape().iter().product::<usize>() == 1 {
@@ -49,11 +49,11 @@ fn grid(call: &Call<'_>, x: Expr) -> Result<(Expr, Option<Expr>), Error> {
 }
 
 /// The code of the type that an attribute names, if it is set.
-fn type_code(call: &Call<'_>, attribute: &str) -> Option<i32> {
+fn type_code(call: &OnnxNode<'_>, attribute: &str) -> Option<i32> {
     Some(call.int(attribute, 0) as i32).filter(|&code| code != 0)
 }
 
-fn quantize(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn quantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     let (scale, zero) = grid(call, x)?;
     let code = type_code(call, "output_dtype");
@@ -76,7 +76,7 @@ fn quantize(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(codes.clamp(least, most).to_dtype(dtype))
 }
 
-fn dequantize(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn dequantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let codes = call.x(0)?;
     let (scale, zero) = grid(call, codes)?;
     let scale =
@@ -84,7 +84,7 @@ fn dequantize(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(zero.map_or_else(|| codes.dequantize(scale, 0.0), |zero| codes.dequantize(scale, zero)))
 }
 
-fn quantize_by_range(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn quantize_by_range(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, steps) = (call.x(0)?, f64::from(u8::MAX));
     let least = x.flatten(0).min(0).minimum(0.0);
     let range = x.flatten(0).max(0).maximum(0.0) - least;
@@ -100,7 +100,7 @@ fn for_rows(x: Expr) -> Expr {
 
 /// Codes less their zero point, in a type whose sums of them are exact.
 fn centred(
-    call: &Call<'_>,
+    call: &OnnxNode<'_>,
     [codes, zero]: [usize; 2],
     spread: impl Fn(Expr) -> Expr,
 ) -> Result<Expr, Error> {
@@ -116,19 +116,19 @@ fn as_int32(sums: Expr) -> Expr {
 
 /// The product of two matrices of codes. A vector counts as a row on the left and as a column on the right, and the
 /// result keeps that axis, so that scales for rows and columns broadcast to it.
-fn product(call: &Call<'_>, a: [usize; 2], b: [usize; 2]) -> Result<Expr, Error> {
+fn product(call: &OnnxNode<'_>, a: [usize; 2], b: [usize; 2]) -> Result<Expr, Error> {
     let (a, b) = (centred(call, a, for_rows)?, centred(call, b, |zero| zero)?);
     let matrix = |x: Expr, axis| if x.shape().len() == 1 { x.unsqueeze(axis) } else { x };
     Ok(matrix(a, 0).matmul(matrix(b, 1)))
 }
 
 /// A [`product`] without the axis of each factor that was a vector, as NumPy's `matmul` gives it.
-fn without_added_axes(call: &Call<'_>, y: Expr, [a, b]: [usize; 2]) -> Result<Expr, Error> {
+fn without_added_axes(call: &OnnxNode<'_>, y: Expr, [a, b]: [usize; 2]) -> Result<Expr, Error> {
     let y = if call.value(a)?.shape().len() == 1 { y.squeeze(-2) } else { y };
     Ok(if call.value(b)?.shape().len() == 1 { y.squeeze(-1) } else { y })
 }
 
-fn convolution(call: &Call<'_>, x: [usize; 2], weight: [usize; 2]) -> Result<Expr, Error> {
+fn convolution(call: &OnnxNode<'_>, x: [usize; 2], weight: [usize; 2]) -> Result<Expr, Error> {
     let rank = call.x(0)?.shape().len();
     convolved(
         call,
@@ -138,7 +138,7 @@ fn convolution(call: &Call<'_>, x: [usize; 2], weight: [usize; 2]) -> Result<Exp
     )
 }
 
-fn requantize(call: &Call<'_>, sums: Expr, scale: Expr) -> Result<Expr, Error> {
+fn requantize(call: &OnnxNode<'_>, sums: Expr, scale: Expr) -> Result<Expr, Error> {
     let zero = call.x(7)?;
     Ok((sums.to_dtype(DType::F32) * scale).quantize(call.x(6)?, zero, zero.dtype()))
 }

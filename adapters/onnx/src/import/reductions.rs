@@ -1,12 +1,12 @@
 //! Operators along an axis: reductions, scans, softmax and orders.
 
-use super::Operator;
-use super::call::{Call, float, one, position, positions, several, wide};
-use super::scope::Value;
+use super::ImportFn;
+use super::call::{OnnxNode, float, one, position, positions, several, wide};
+use super::scope::ImportedValue;
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "ReduceSum" => |call| reduce(call, Expr::sum),
         "ReduceMean" => |call| reduce(call, |x, axis| float(x).mean(axis).to_dtype(x.dtype())),
@@ -42,22 +42,25 @@ pub(super) fn find(name: &str) -> Option<Operator> {
     })
 }
 
-fn reduce(call: &Call<'_>, of_line: fn(Expr, isize) -> Expr) -> Result<Vec<Value>, Error> {
+fn reduce(
+    call: &OnnxNode<'_>,
+    of_line: fn(Expr, isize) -> Expr,
+) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     one(reduced(call, x, of_line)?.to_dtype(x.dtype()))
 }
 
 /// The sum of a function of each element, and then a function of that.
 fn reduce_each(
-    call: &Call<'_>,
+    call: &OnnxNode<'_>,
     before: fn(Expr) -> Expr,
     after: fn(Expr) -> Expr,
-) -> Result<Vec<Value>, Error> {
+) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     one(after(reduced(call, before(x), Expr::sum)?).to_dtype(x.dtype()))
 }
 
-fn reduced(call: &Call<'_>, x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Expr, Error> {
+fn reduced(call: &OnnxNode<'_>, x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Expr, Error> {
     let (keeps, spares) = (call.int("keepdims", 1), call.flag("noop_with_empty_axes"));
     let shape = x.shape();
     let axes = positions(&call.integers(1, "axes")?.unwrap_or_default(), shape.len())?;
@@ -104,7 +107,7 @@ fn reversed(x: Expr) -> Expr {
     if x.dtype().is_float() { -x } else { -x.to_dtype(DType::I64) }
 }
 
-fn top(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn top(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     ensure!(
         call.int("sorted", 1) == 1,
         "`sorted = 0` is not supported, since it leaves the order open"
@@ -124,7 +127,7 @@ fn top(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     several([values, ids])
 }
 
-fn argmax(call: &Call<'_>, x: Expr) -> Result<Vec<Value>, Error> {
+fn argmax(call: &OnnxNode<'_>, x: Expr) -> Result<Vec<ImportedValue>, Error> {
     let axis = position(call.int("axis", 0), x.shape().len())?;
     let y = match call.flag("select_last_index") {
         true => (x.shape()[axis] as f64 - 1.0) - call.flip(x, axis).argmax_keepdim(axis as isize),
@@ -133,7 +136,7 @@ fn argmax(call: &Call<'_>, x: Expr) -> Result<Vec<Value>, Error> {
     one(if call.int("keepdims", 1) == 0 { y.squeeze(axis as isize) } else { y })
 }
 
-fn cumsum(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn cumsum(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     let axis = position(call.number(1)? as i64, x.shape().len())?;
     let turn = |x| if call.flag("reverse") { call.flip(x, axis) } else { x };
@@ -145,7 +148,10 @@ fn cumsum(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(turn(x.cumsum(along)).to_dtype(x.dtype()))
 }
 
-fn softmax(call: &Call<'_>, along: impl Fn(Expr, isize) -> Expr) -> Result<Vec<Value>, Error> {
+fn softmax(
+    call: &OnnxNode<'_>,
+    along: impl Fn(Expr, isize) -> Expr,
+) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     match call.opset() {
         13.. => one(along(x, call.int("axis", -1) as isize)),

@@ -3,18 +3,18 @@
 //! An engine computes each output's coordinate in the input with rounding errors, mostly from a scale that it has
 //! rounded to f32. The graph models those errors, so that the budget admits them.
 
-use super::Operator;
-use super::call::{Call, along, one, positions, wide};
-use super::scope::Value;
+use super::ImportFn;
+use super::call::{OnnxNode, along, one, positions, wide};
+use super::scope::ImportedValue;
 use super::shapes::made;
-use crate::proto::Kind;
+use crate::proto::AttributeType;
 use tensor_parity::{DType, Error, Expr, HostTensor};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     matches!(name, "Resize" | "Upsample").then_some(resize)
 }
 
-/// The number of ways in which [`Stretch::variants`] computes a coordinate.
+/// The number of ways in which [`ResizedAxis::variants`] computes a coordinate.
 const VARIANTS: usize = 8;
 
 /// To undo its rounding errors, ONNX Runtime takes a coordinate this close to the middle of two inputs for a tie.
@@ -22,7 +22,7 @@ const TIE_MARGIN: f64 = 1e-6;
 
 /// An axis of `from` positions that becomes one of `to`.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct ResizedAxis {
     axis: usize,
     from: usize,
     to: usize,
@@ -32,7 +32,7 @@ struct Stretch {
     part: [f64; 2],
 }
 
-fn resize(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn resize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     let (mode, rounding) = (
         call.text("mode", "nearest"),
@@ -76,13 +76,13 @@ fn resize(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(y.to_dtype(x.dtype()))
 }
 
-fn stretches(call: &Call<'_>, shape: &[usize]) -> Result<Vec<Stretch>, Error> {
+fn stretches(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>, Error> {
     let list = |position| {
         Ok::<_, Error>(if call.has(position) { call.known(position)?.to_f64_vec() } else { vec![] })
     };
     let axes =
         positions(&call.ints("axes").unwrap_or((0..shape.len() as i64).collect()), shape.len())?;
-    let (part, scales, sizes) = match call.attribute("scales", Kind::Floats) {
+    let (part, scales, sizes) = match call.attribute("scales", AttributeType::Floats) {
         Some(scales) => (vec![], scales.floats.iter().map(|&scale| scale.into()).collect(), vec![]),
         None if call.opset() < 11 => (vec![], list(1)?, vec![]),
         None => (list(1)?, list(2)?, list(3)?),
@@ -113,14 +113,14 @@ fn stretches(call: &Call<'_>, shape: &[usize]) -> Result<Vec<Stretch>, Error> {
             (None, None) => ([scales[at], 1.0], f64::from((from * scales[at]) as f32).floor()),
         };
         ensure!(from > 0.0 && scale[0] > 0.0, "an axis of {from} cannot be resized to {to}");
-        Ok(Stretch { axis, from: shape[axis], to: made(&[to as usize])?, scale, part })
+        Ok(ResizedAxis { axis, from: shape[axis], to: made(&[to as usize])?, scale, part })
     };
     axes.iter().enumerate().map(stretch).collect()
 }
 
 /// The place in the input of a position in the output: `(position + before) * times / over + after`.
 #[derive(Clone, Copy)]
-struct Source {
+struct SourceCoordinate {
     before: f64,
     times: f64,
     over: f64,
@@ -129,32 +129,42 @@ struct Source {
     is_centred: bool,
 }
 
-impl Source {
+impl SourceCoordinate {
     fn of(self, position: usize) -> f64 {
         (position as f64 + self.before) * self.times / self.over + self.after
     }
 }
 
-impl Stretch {
-    fn source(self, mapping: &str) -> Result<Source, Error> {
+impl ResizedAxis {
+    fn source(self, mapping: &str) -> Result<SourceCoordinate, Error> {
         let ([over, times], from, [start, end]) = (self.scale, self.from as f64, self.part);
         let (wide, last) = (from * over / times, from - 1.0);
-        let centres = Source { before: 0.5, times, over, after: -0.5, is_centred: false };
-        let fixed = |after| Source { before: 0.0, times: 0.0, over: 1.0, after, is_centred: false };
+        let centres = SourceCoordinate { before: 0.5, times, over, after: -0.5, is_centred: false };
+        let fixed = |after| SourceCoordinate {
+            before: 0.0,
+            times: 0.0,
+            over: 1.0,
+            after,
+            is_centred: false,
+        };
         Ok(match mapping {
             "pytorch_half_pixel" | "align_corners" if self.to == 1 => fixed(0.0),
             "half_pixel" | "pytorch_half_pixel" => centres,
             "half_pixel_symmetric" => {
                 let after = from / 2.0 * (1.0 - self.to as f64 / wide) - 0.5;
-                Source { after, is_centred: true, ..centres }
+                SourceCoordinate { after, is_centred: true, ..centres }
             }
-            "tf_half_pixel_for_nn" => Source { after: 0.0, ..centres },
-            "asymmetric" => Source { times, over, ..fixed(0.0) },
-            "align_corners" => Source { times: last, over: self.to as f64 - 1.0, ..fixed(0.0) },
+            "tf_half_pixel_for_nn" => SourceCoordinate { after: 0.0, ..centres },
+            "asymmetric" => SourceCoordinate { times, over, ..fixed(0.0) },
+            "align_corners" => {
+                SourceCoordinate { times: last, over: self.to as f64 - 1.0, ..fixed(0.0) }
+            }
             "tf_crop_and_resize" if self.to == 1 => fixed((start + end) / 2.0 * last),
-            "tf_crop_and_resize" => {
-                Source { times: (end - start) * last, over: wide - 1.0, ..fixed(start * last) }
-            }
+            "tf_crop_and_resize" => SourceCoordinate {
+                times: (end - start) * last,
+                over: wide - 1.0,
+                ..fixed(start * last)
+            },
             other => bail!("the mapping `{other}` is not supported"),
         })
     }
@@ -165,13 +175,13 @@ impl Stretch {
 
     /// Whether the scale and the step between coordinates are powers of two, so that every formula is exact. The two
     /// are not each other's reciprocals with `align_corners` or a crop.
-    fn has_exact_scale(self, source: Source) -> bool {
+    fn has_exact_scale(self, source: SourceCoordinate) -> bool {
         let factors = [self.scale[0] / self.scale[1], source.times / source.over];
         factors.iter().all(|&factor| factor.log2().round().exp2() == factor)
     }
 
     /// The coordinates of all output positions, with the errors that an engine may have in them.
-    fn coordinates(self, call: &Call<'_>, source: Source, dtype: DType) -> Expr {
+    fn coordinates(self, call: &OnnxNode<'_>, source: SourceCoordinate, dtype: DType) -> Expr {
         let positions = call.scope.g.arange(self.to).to_dtype(dtype);
         let scaled = (positions + source.before) * source.times / source.over;
         if self.has_exact_scale(source) {
@@ -188,7 +198,7 @@ impl Stretch {
     /// The coordinate of an output position, exactly and then by each formula that an engine may use in f32. It may
     /// divide by the scale, multiply by the scale's reciprocal or by the ratio of the sizes, or divide last. It may
     /// fuse a product with the addition after it, or work in f64 from the scale in f32 and round at the end.
-    fn variants(self, source: Source, position: usize) -> [f64; VARIANTS] {
+    fn variants(self, source: SourceCoordinate, position: usize) -> [f64; VARIANTS] {
         let [start, times, over, from] =
             [position as f64 + source.before, source.times, source.over, self.from as f64]
                 .map(|x| x as f32);
@@ -212,9 +222,9 @@ impl Stretch {
 
     fn nearest(
         self,
-        call: &Call<'_>,
+        call: &OnnxNode<'_>,
         x: Expr,
-        source: Source,
+        source: SourceCoordinate,
         rounding: &str,
     ) -> Result<Expr, Error> {
         let round: fn(f64, f64) -> f64 = match rounding {
@@ -248,9 +258,9 @@ impl Stretch {
 
     fn interpolated(
         self,
-        call: &Call<'_>,
+        call: &OnnxNode<'_>,
         x: Expr,
-        source: Source,
+        source: SourceCoordinate,
         is_cubic: bool,
     ) -> Result<Expr, Error> {
         let scale =
@@ -307,7 +317,7 @@ impl Stretch {
 }
 
 /// Values that are exactly 1, and that each have the error of a few roundings in the budget.
-fn rounded_ones(call: &Call<'_>, count: usize, dtype: DType) -> Expr {
+fn rounded_ones(call: &OnnxNode<'_>, count: usize, dtype: DType) -> Expr {
     // A third of a power of two is rounded, and three times that rounds back. Different powers have their own errors.
     let powers = (0..count).map(|exponent| f64::from(1 << exponent)).collect();
     let powers = call.scope.helper(HostTensor::from_f64(powers, [count], dtype));

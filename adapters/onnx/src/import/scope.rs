@@ -14,18 +14,18 @@ use tensor_parity::{DType, Error, Expr, Graph, HostTensor};
 pub(super) const MAX_INTEGER: i64 = 1 << 53;
 
 #[derive(Clone)]
-pub(crate) enum Value {
+pub(crate) enum ImportedValue {
     /// A weight, or what follows exactly from weights and shapes alone.
     Constant(HostTensor),
     /// What follows from them with a rounding, as this output of this node. A shape
     /// may depend on its value, but the graph computes it anew, so that the budget knows its error.
-    Rounded(HostTensor, Rc<proto::Node>, usize),
+    Rounded(HostTensor, Rc<proto::NodeProto>, usize),
     /// An input whose values are known.
     Given(HostTensor),
     Traced(Expr),
 }
 
-impl Value {
+impl ImportedValue {
     /// Its values if they are known, and else its expression.
     pub fn known(&self) -> Result<&HostTensor, Expr> {
         match self {
@@ -48,29 +48,29 @@ impl Value {
     }
 }
 
-pub(crate) struct Scope<'a> {
+pub(crate) struct ImportScope<'a> {
     pub g: &'a Graph,
     pub model: &'a Model,
-    values: RefCell<HashMap<String, Value>>,
+    values: RefCell<HashMap<String, ImportedValue>>,
     /// The known values that have entered the graph.
     entered: RefCell<HashMap<String, Expr>>,
-    /// The graph's inputs that hold the values of [`Value::Given`].
+    /// The graph's inputs that hold the values of [`ImportedValue::Given`].
     given: RefCell<Vec<Expr>>,
     helpers: Cell<usize>,
     /// The values that are `int4` or `uint4` in the model, and bytes here.
     pub nibbles: RefCell<HashSet<String>>,
     /// The model's inputs as they were given.
-    pub bound: RefCell<Vec<(String, Value)>>,
+    pub bound: RefCell<Vec<(String, ImportedValue)>>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> ImportScope<'a> {
     pub fn new(g: &'a Graph, model: &'a Model) -> Self {
         let (values, entered, given, helpers, bound, nibbles) = Default::default();
         Self { g, model, values, entered, given, helpers, bound, nibbles }
     }
 
     /// The values of something that follows from constants and given inputs alone.
-    pub fn fixed(&self, value: &Value) -> Result<Option<HostTensor>, Error> {
+    pub fn fixed(&self, value: &ImportedValue) -> Result<Option<HostTensor>, Error> {
         value.known().map_or_else(|x| fixed_value(x, &self.given.borrow()), |x| Ok(Some(x.clone())))
     }
 
@@ -79,13 +79,13 @@ impl<'a> Scope<'a> {
         format!("{}{name}", self.model.prefix)
     }
 
-    pub fn define(&self, name: &str, value: Value) {
+    pub fn define(&self, name: &str, value: ImportedValue) {
         self.values.borrow_mut().insert(name.to_owned(), value);
     }
 
     /// Defines a weight of the model, or of a branch in it.
-    pub fn define_stored(&self, name: &str, stored: &proto::Tensor) -> Result<(), Error> {
-        self.define(name, Value::Constant(self.model.tensor(stored)?));
+    pub fn define_stored(&self, name: &str, stored: &proto::TensorProto) -> Result<(), Error> {
+        self.define(name, ImportedValue::Constant(self.model.tensor(stored)?));
         self.nibbles
             .borrow_mut()
             .extend(tensor::is_nibbles(stored.data_type).then(|| name.to_owned()));
@@ -93,16 +93,16 @@ impl<'a> Scope<'a> {
     }
 
     /// Defines an input of the model, which has this dtype there.
-    pub fn bind(&self, input: &str, value: Value, dtype: DType) {
+    pub fn bind(&self, input: &str, value: ImportedValue, dtype: DType) {
         self.bound.borrow_mut().push((input.to_owned(), value.clone()));
         let converted = match value.known() {
-            Ok(x) => Value::Given(x.to_dtype(dtype)),
-            Err(x) => Value::Traced(x.to_dtype(dtype)),
+            Ok(x) => ImportedValue::Given(x.to_dtype(dtype)),
+            Err(x) => ImportedValue::Traced(x.to_dtype(dtype)),
         };
         self.define(input, converted);
     }
 
-    pub fn get(&self, name: &str) -> Result<Value, Error> {
+    pub fn get(&self, name: &str) -> Result<ImportedValue, Error> {
         let value = self.values.borrow().get(name).cloned();
         value.ok_or_else(|| Error::new(format!("nothing before it defines {name:?}")))
     }
@@ -116,18 +116,18 @@ impl<'a> Scope<'a> {
         Ok(x)
     }
 
-    fn enter(&self, name: &str, value: Value) -> Result<Expr, Error> {
+    fn enter(&self, name: &str, value: ImportedValue) -> Result<Expr, Error> {
         match value {
-            Value::Traced(x) => Ok(x),
-            Value::Rounded(_, node, output) => {
+            ImportedValue::Traced(x) => Ok(x),
+            ImportedValue::Rounded(_, node, output) => {
                 self.enter(name, super::apply(self, &node)?.swap_remove(output))
             }
-            Value::Constant(ref values) | Value::Given(ref values) => {
+            ImportedValue::Constant(ref values) | ImportedValue::Given(ref values) => {
                 ensure!(
                     !has_huge_integer(values),
                     "{name:?} holds an integer beyond 2^53, with which computing is not supported"
                 );
-                let is_weight = matches!(value, Value::Constant(_));
+                let is_weight = matches!(value, ImportedValue::Constant(_));
                 let enter = if is_weight { weight } else { Graph::input };
                 let input =
                     enter(self.g, &self.input_name(name), values.to_dtype(outside(values.dtype())));

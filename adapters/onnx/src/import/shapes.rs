@@ -1,16 +1,16 @@
 //! Operators that make constants or move elements.
 
-use super::Operator;
-use super::call::{Call, one, position, positions};
-use super::scope::Value;
-use crate::proto::Kind;
+use super::ImportFn;
+use super::call::{OnnxNode, one, position, positions};
+use super::scope::ImportedValue;
+use crate::proto::AttributeType;
 use crate::tensor::{self, sizes};
 use tensor_parity::{Error, Expr, HostTensor};
 
 /// The most elements that an operator may make from a few numbers, which a damaged file may hold.
 const MAX_MADE: usize = 1 << 28;
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "Constant" => constant,
         "ConstantOfShape" => constant_of_shape,
@@ -45,8 +45,8 @@ pub(super) fn find(name: &str) -> Option<Operator> {
     })
 }
 
-fn known(values: HostTensor) -> Result<Vec<Value>, Error> {
-    Ok(vec![Value::Constant(values)])
+fn known(values: HostTensor) -> Result<Vec<ImportedValue>, Error> {
+    Ok(vec![ImportedValue::Constant(values)])
 }
 
 pub(super) fn made(shape: &[usize]) -> Result<usize, Error> {
@@ -55,13 +55,13 @@ pub(super) fn made(shape: &[usize]) -> Result<usize, Error> {
     count.ok_or_else(|| Error::new(format!("shape {shape:?} has over {MAX_MADE} elements")))
 }
 
-fn constant(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn constant(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let forms = [
-        ("value", Kind::Tensor),
-        ("value_float", Kind::Float),
-        ("value_floats", Kind::Floats),
-        ("value_int", Kind::Int),
-        ("value_ints", Kind::Ints),
+        ("value", AttributeType::Tensor),
+        ("value_float", AttributeType::Float),
+        ("value_floats", AttributeType::Floats),
+        ("value_int", AttributeType::Int),
+        ("value_ints", AttributeType::Ints),
     ];
     let Some(value) = forms.into_iter().find_map(|(name, kind)| call.attribute(name, kind)) else {
         call.refuse_unread_attributes()?;
@@ -77,16 +77,17 @@ fn constant(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     })
 }
 
-fn constant_of_shape(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn constant_of_shape(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let shape = sizes(&call.required(0, "shape")?)?;
-    let value = match call.attribute("value", Kind::Tensor).and_then(|value| value.t.as_ref()) {
-        Some(stored) => call.scope.model.tensor(stored)?,
-        None => HostTensor::from_vec(vec![0f32], [1]),
-    };
+    let value =
+        match call.attribute("value", AttributeType::Tensor).and_then(|value| value.t.as_ref()) {
+            Some(stored) => call.scope.model.tensor(stored)?,
+            None => HostTensor::from_vec(vec![0f32], [1]),
+        };
     known(HostTensor::from_f64(value.to_f64_vec().repeat(made(&shape)?), shape, value.dtype()))
 }
 
-fn range(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn range(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["stash_type"]);
     let (start, limit, step) = (call.number(0)?, call.number(1)?, call.number(2)?);
     let len = made(&[((limit - start) / step).ceil() as usize])?;
@@ -107,7 +108,7 @@ fn clamped(position: i64, len: usize, low: i64, high: i64) -> i64 {
     position.min(high).max(low)
 }
 
-fn shape(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn shape(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let shape = call.value(0)?.shape();
     let end = |name, default| clamped(call.int(name, default), shape.len(), 0, shape.len() as i64);
     let sizes: Vec<i64> =
@@ -115,7 +116,7 @@ fn shape(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     known(HostTensor::from_vec(sizes.clone(), [sizes.len()]))
 }
 
-fn reshape(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn reshape(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, mut to, keeps_zero) = (call.x(0)?, call.required(1, "shape")?, call.flag("allowzero"));
     for (size, from) in to.iter_mut().zip(x.shape()).filter(|(size, _)| **size == 0 && !keeps_zero)
     {
@@ -130,14 +131,14 @@ fn reshape(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(x.reshape(sizes(&to)?))
 }
 
-fn flatten(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn flatten(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, axis) = (call.x(0)?, call.int("axis", 1));
     let shape = x.shape();
     let axis = position(axis, shape.len() + usize::from(axis >= 0))?;
     one(x.reshape([shape[..axis].iter().product(), shape[axis..].iter().product::<usize>()]))
 }
 
-fn squeeze(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn squeeze(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     let shape = x.shape();
     let axes = call.integers(1, "axes")?.map(|axes| positions(&axes, shape.len())).transpose()?;
@@ -145,7 +146,7 @@ fn squeeze(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(x.reshape(Vec::from_iter((0..shape.len()).filter(stays).map(|axis| shape[axis]))))
 }
 
-fn unsqueeze(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn unsqueeze(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, axes) = (call.x(0)?, call.required(1, "axes")?);
     let mut axes = positions(&axes, x.shape().len() + axes.len())?;
     axes.sort_unstable();
@@ -153,7 +154,7 @@ fn unsqueeze(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 /// The tensor and the shape broadcast against each other.
-fn expand(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn expand(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, wanted) = (call.x(0)?, sizes(&call.required(1, "shape")?)?);
     let mut to = [vec![1; x.shape().len().saturating_sub(wanted.len())], wanted].concat();
     for (size, own) in to.iter_mut().rev().zip(x.shape().into_iter().rev()) {
@@ -162,7 +163,7 @@ fn expand(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(x.broadcast_as(to))
 }
 
-fn split(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn split(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, axis, parts) = (call.x(0)?, call.int("axis", 0) as isize, call.output_count());
     let (len, mut start) = (x.dim(axis), 0);
     let lens = match call.integers(1, "split")? {
@@ -181,12 +182,12 @@ fn split(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     let part = |len| {
         let part = x.narrow(axis, start, len);
         start += len;
-        Value::Traced(part)
+        ImportedValue::Traced(part)
     };
     Ok(lens.into_iter().map(part).collect())
 }
 
-fn slice(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn slice(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (mut x, starts, ends) =
         (call.x(0)?, call.required(1, "starts")?, call.required(2, "ends")?);
     let axes = call.integers(3, "axes")?.unwrap_or((0..starts.len() as i64).collect());
@@ -211,7 +212,7 @@ fn slice(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(x)
 }
 
-fn pad(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn pad(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (mut x, pads, mode) =
         (call.x(0)?, call.required(1, "pads")?, call.text("mode", "constant"));
     let value = if call.has(2) { call.number(2)? } else { call.float("value", 0.0) };
@@ -250,13 +251,13 @@ fn pad(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(x)
 }
 
-fn trilu(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn trilu(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, diagonal) = (call.x(0)?, if call.has(1) { call.number(1)? } else { 0.0 });
     let diagonal = diagonal as isize;
     one(if call.int("upper", 1) == 0 { x.tril(diagonal) } else { x.triu(diagonal) })
 }
 
-fn tile(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn tile(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, repeats) = (call.x(0)?, sizes(&call.required(1, "repeats")?)?);
     let shape = x.shape();
     ensure!(repeats.len() == shape.len(), "repeats {repeats:?} do not fit shape {shape:?}");
@@ -269,7 +270,7 @@ fn tile(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one(repeats.iter().enumerate().filter(|(_, times)| **times != 1).fold(x, repeat))
 }
 
-fn eye_like(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn eye_like(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (like, diagonal) = (call.value(0)?, call.int("k", 0));
     let [rows, columns] = like.shape()[..] else { bail!("its input is no matrix") };
     let dtype = tensor::dtype(call.int("dtype", tensor::code(like.dtype())?.into()) as i32)?;
@@ -279,7 +280,7 @@ fn eye_like(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 /// Moves the pixels of each square between the image and its channels.
-fn shuffle(call: &Call<'_>, to_space: bool) -> Result<Vec<Value>, Error> {
+fn shuffle(call: &OnnxNode<'_>, to_space: bool) -> Result<Vec<ImportedValue>, Error> {
     let (x, side) = (call.x(0)?, sizes(&[call.int("blocksize", 1).max(1)])?[0]);
     let [n, c, h, w] = x.shape()[..] else { bail!("its input has no four axes") };
     let (square, is_by_channel) = (side.saturating_mul(side), call.text("mode", "DCR") == "CRD");

@@ -1,10 +1,10 @@
 //! The types and shapes that a model declares for its inputs and outputs.
 
-use super::scope::{Scope, Value, outside};
+use super::scope::{ImportScope, ImportedValue, outside};
 use crate::{proto, tensor};
 use tensor_parity::{DType, Error, Fill};
 
-fn declared(info: &proto::ValueInfo) -> Result<(DType, Option<&[proto::Dimension]>), Error> {
+fn declared(info: &proto::ValueInfoProto) -> Result<(DType, Option<&[proto::Dimension]>), Error> {
     let Some(kind) = info.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) else {
         bail!("a value that is no tensor is not supported");
     };
@@ -24,7 +24,10 @@ fn describe(dimensions: &[proto::Dimension]) -> String {
 }
 
 /// Returns the declared dtype, if the value fits the declaration. `i32` and `i64` may stand for each other.
-pub(super) fn check_type(info: &proto::ValueInfo, value: &Value) -> Result<DType, Error> {
+pub(super) fn check_type(
+    info: &proto::ValueInfoProto,
+    value: &ImportedValue,
+) -> Result<DType, Error> {
     let ((dtype, dimensions), shape) = (declared(info)?, value.shape());
     ensure!(
         outside(value.dtype()) == outside(dtype),
@@ -41,7 +44,7 @@ pub(super) fn check_type(info: &proto::ValueInfo, value: &Value) -> Result<DType
     Ok(dtype)
 }
 
-pub(super) fn random_input(info: &proto::ValueInfo) -> Result<(Fill, Vec<usize>), Error> {
+pub(super) fn random_input(info: &proto::ValueInfoProto) -> Result<(Fill, Vec<usize>), Error> {
     const ADVICE: &str = "give it with `import_with` or `with_input`";
     let (dtype, Some(dimensions)) = declared(info)? else { bail!("it has no shape; {ADVICE}") };
     let Some(shape) = dimensions.iter().map(fixed_size).collect() else {
@@ -58,11 +61,11 @@ pub(super) fn random_input(info: &proto::ValueInfo) -> Result<(Fill, Vec<usize>)
 
 /// Whether a node's outputs are `int4` or `uint4`. Only constants and `QuantizeLinear` make those types, and few
 /// operators convert them. All others that take them only move elements.
-pub(super) fn gives_nibbles(scope: &Scope<'_>, node: &proto::Node) -> bool {
+pub(super) fn gives_nibbles(scope: &ImportScope<'_>, node: &proto::NodeProto) -> bool {
     let like = |position: usize| {
         node.input.get(position).is_some_and(|name| scope.nibbles.borrow().contains(name))
     };
-    let has_type = |attribute: &proto::Attribute| {
+    let has_type = |attribute: &proto::AttributeProto| {
         let stated =
             attribute.i.filter(|_| attribute.name == "output_dtype").map(|code| code as i32);
         stated

@@ -1,12 +1,12 @@
 //! Convolution and pooling.
 
-use super::Operator;
-use super::call::{Call, float, one, wide};
-use super::scope::Value;
+use super::ImportFn;
+use super::call::{OnnxNode, float, one, wide};
+use super::scope::ImportedValue;
 use crate::tensor::sizes;
 use tensor_parity::{Conv, Error, Expr, Pool};
 
-pub(super) fn find(name: &str) -> Option<Operator> {
+pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "Conv" => |call| one(convolved(call, call.x(0)?, call.x(1)?, call.optional(2)?)?),
         "ConvTranspose" => conv_transpose,
@@ -20,7 +20,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 
 /// How a window slides along one axis.
 #[derive(Clone, Copy)]
-struct Slide {
+struct WindowAxis {
     len: usize,
     size: usize,
     stride: usize,
@@ -31,9 +31,9 @@ struct Slide {
     places: usize,
 }
 
-impl Slide {
+impl WindowAxis {
     /// A slide for each axis of `x` after its batch and its channels.
-    fn all(call: &Call<'_>, x: Expr, kernel: Vec<usize>) -> Result<Vec<Self>, Error> {
+    fn all(call: &OnnxNode<'_>, x: Expr, kernel: Vec<usize>) -> Result<Vec<Self>, Error> {
         let (shape, rank) = (x.shape(), kernel.len());
         ensure!(shape.len() == rank + 2, "a window of {kernel:?} does not fit shape {shape:?}");
         let list = |name, len, default| list(call, name, len, default);
@@ -69,7 +69,7 @@ impl Slide {
     }
 
     /// `x` with its `axis` split in two: the window's places, and its taps.
-    fn windows(self, call: &Call<'_>, x: Expr, axis: usize, fill: f64) -> Expr {
+    fn windows(self, call: &OnnxNode<'_>, x: Expr, axis: usize, fill: f64) -> Expr {
         let padded = x.pad(axis as isize, self.before, self.after + self.stride, fill);
         let mut shape = x.shape();
         shape.splice(axis..=axis, [self.places, self.size]);
@@ -89,7 +89,7 @@ impl Slide {
     }
 }
 
-fn kernel(call: &Call<'_>, weight: Expr) -> Result<Vec<usize>, Error> {
+fn kernel(call: &OnnxNode<'_>, weight: Expr) -> Result<Vec<usize>, Error> {
     let kernel: Vec<usize> = weight.shape().into_iter().skip(2).collect();
     if let Some(stated) = call.ints("kernel_shape") {
         ensure!(
@@ -100,25 +100,25 @@ fn kernel(call: &Call<'_>, weight: Expr) -> Result<Vec<usize>, Error> {
     Ok(kernel)
 }
 
-fn groups(call: &Call<'_>) -> usize {
+fn groups(call: &OnnxNode<'_>) -> usize {
     call.int("group", 1).try_into().unwrap_or(0)
 }
 
 pub(super) fn convolved(
-    call: &Call<'_>,
+    call: &OnnxNode<'_>,
     x: Expr,
     weight: Expr,
     bias: Option<Expr>,
 ) -> Result<Expr, Error> {
-    slid(call, x, weight, bias, &Slide::all(call, x, kernel(call, weight)?)?)
+    slid(call, x, weight, bias, &WindowAxis::all(call, x, kernel(call, weight)?)?)
 }
 
 fn slid(
-    call: &Call<'_>,
+    call: &OnnxNode<'_>,
     mut x: Expr,
     weight: Expr,
     bias: Option<Expr>,
-    slides: &[Slide],
+    slides: &[WindowAxis],
 ) -> Result<Expr, Error> {
     let [first, rest @ ..] = slides else { bail!("its window has no axis") };
     if rest.len() > 1 {
@@ -144,7 +144,8 @@ fn slid(
         let shared = slide.before.min(slide.after);
         x = x.pad(axis, slide.before - shared, slide.after - shared, 0.0);
     }
-    let sides = |of: fn(&Slide) -> usize, neutral| [of(first), rest.first().map_or(neutral, of)];
+    let sides =
+        |of: fn(&WindowAxis) -> usize, neutral| [of(first), rest.first().map_or(neutral, of)];
     let options = Conv::new()
         .stride(sides(|slide| slide.stride, 1))
         .dilation(sides(|slide| slide.dilation, 1))
@@ -157,7 +158,7 @@ fn slid(
 }
 
 /// A convolution with the mirrored weight, of the input with zeros between its elements.
-fn conv_transpose(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn conv_transpose(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (mut x, mut weight) = (call.x(0)?, call.x(1)?);
     let (kernel, auto_pad, groups) =
         (kernel(call, weight)?, call.text("auto_pad", "NOTSET"), groups(call).max(1));
@@ -188,7 +189,7 @@ fn conv_transpose(call: &Call<'_>) -> Result<Vec<Value>, Error> {
         let after = (cut + places).saturating_sub(len * stride);
         x = spread.pad(axis as isize, reach, after, 0.0).narrow(axis as isize, cut, places + reach);
         weight = call.flip(weight, axis);
-        slides.push(Slide {
+        slides.push(WindowAxis {
             len: places + reach,
             size,
             stride: 1,
@@ -211,37 +212,37 @@ fn conv_transpose(call: &Call<'_>) -> Result<Vec<Value>, Error> {
 }
 
 /// An attribute of `len` sizes, none of them below its default.
-fn list(call: &Call<'_>, name: &str, len: usize, default: usize) -> Result<Vec<usize>, Error> {
+fn list(call: &OnnxNode<'_>, name: &str, len: usize, default: usize) -> Result<Vec<usize>, Error> {
     let list = call.ints(name).map_or(Ok(vec![default; len]), |list| sizes(&list))?;
     let fits = |&value: &usize| (default..1 << 31).contains(&value);
     ensure!(list.len() == len && list.iter().all(fits), "its {name} are {list:?}");
     Ok(list)
 }
 
-fn pool_slides(call: &Call<'_>, x: Expr) -> Result<Vec<Slide>, Error> {
-    Slide::all(call, x, sizes(&call.ints("kernel_shape").unwrap_or_default())?)
+fn pool_slides(call: &OnnxNode<'_>, x: Expr) -> Result<Vec<WindowAxis>, Error> {
+    WindowAxis::all(call, x, sizes(&call.ints("kernel_shape").unwrap_or_default())?)
 }
 
-fn max_pool(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn max_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["storage_order"]);
     let x = call.x(0)?;
     let slides = pool_slides(call, x)?;
-    let along = |x, (axis, slide): (usize, &Slide)| {
+    let along = |x, (axis, slide): (usize, &WindowAxis)| {
         slide.windows(call, x, axis, f64::NEG_INFINITY).max(axis as isize + 1)
     };
-    one(Slide::pool(&slides)
+    one(WindowAxis::pool(&slides)
         .map_or_else(|| (2..).zip(&slides).fold(float(x), along), |pool| x.max_pool2d(pool))
         .to_dtype(x.dtype()))
 }
 
-fn average_pool(call: &Call<'_>) -> Result<Vec<Value>, Error> {
+fn average_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, counts_padding) = (call.x(0)?, call.flag("count_include_pad"));
     let slides = pool_slides(call, x)?;
     let has_whole_windows = counts_padding || slides.iter().all(|slide| slide.before == 0);
-    if let Some(pool) = Slide::pool(&slides).filter(|_| has_whole_windows) {
+    if let Some(pool) = WindowAxis::pool(&slides).filter(|_| has_whole_windows) {
         return one(x.avg_pool2d(pool));
     }
-    let along = |x: Expr, (axis, slide): (usize, &Slide)| {
+    let along = |x: Expr, (axis, slide): (usize, &WindowAxis)| {
         // By ONNX's own tests, what `ceil_mode` adds beyond the padding counts as padding.
         let counted = match counts_padding {
             true => 0..usize::MAX,
@@ -255,7 +256,7 @@ fn average_pool(call: &Call<'_>) -> Result<Vec<Value>, Error> {
     one((2..).zip(&slides).fold(wide(x), along).to_dtype(x.dtype()))
 }
 
-fn global(x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Vec<Value>, Error> {
+fn global(x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Vec<ImportedValue>, Error> {
     let y = of_line(x.flatten(2), -1);
     one((2..x.shape().len()).fold(y, |y, _| y.unsqueeze(-1)))
 }

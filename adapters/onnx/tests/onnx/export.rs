@@ -7,7 +7,7 @@ use tensor_parity_onnx::Model;
 /// Each operation in each dtype, and random graphs.
 fn cases() -> impl Iterator<Item = (String, Case)> {
     let operations = catalogue::FLOATS.into_iter().flat_map(|dtype| {
-        let case = move |op: &catalogue::Operation| {
+        let case = move |op: &catalogue::CatalogueEntry| {
             (format!("{}_{dtype}", op.0), catalogue::case(op, dtype, true))
         };
         catalogue::OPERATIONS.iter().map(case)

@@ -26,12 +26,12 @@ pub(super) fn is_own(node: &Node) -> bool {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(super) struct TorchExpression<'a> {
     pub program: &'a Program,
     pub node: &'a Node,
 }
 
-impl Writer<'_> {
+impl TorchExpression<'_> {
     pub fn expression(&self) -> Option<String> {
         let shape = self.node.shape();
         if *self.node.op() == Op::Arange {

@@ -8,7 +8,7 @@ use tensor_parity::graph::Op;
 use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
 
 /// How one of Inductor's optimisations is switched off.
-enum Off {
+enum InductorSetting {
     /// By this entry in the options of `torch.compile`.
     Option(&'static str),
     /// By having it store the results of these operations. None of its options does that on the CPU.
@@ -16,14 +16,14 @@ enum Off {
 }
 
 /// Each with its rank. Those that change all generated code are tried last.
-const SWITCHES: [(&str, usize, Off); 7] = [
-    ("pattern_matcher", 0, Off::Option(r#""pattern_matcher": False"#)),
-    ("constant_folding", 0, Off::Option(r#""joint_graph_constant_folding": False"#)),
-    ("layout_optimization", 0, Off::Option(r#""layout_optimization": False"#)),
-    ("split_reductions", 0, Off::Option(r#""split_reductions": False"#)),
-    ("fused_casts", 1, Off::Storing(|op| *op == Op::Cast)),
-    ("vectorization", 2, Off::Option(r#""cpp.simdlen": 1"#)),
-    ("fusion", 2, Off::Storing(|op| !matches!(op, Op::Scalar(_)))),
+const SWITCHES: [(&str, usize, InductorSetting); 7] = [
+    ("pattern_matcher", 0, InductorSetting::Option(r#""pattern_matcher": False"#)),
+    ("constant_folding", 0, InductorSetting::Option(r#""joint_graph_constant_folding": False"#)),
+    ("layout_optimization", 0, InductorSetting::Option(r#""layout_optimization": False"#)),
+    ("split_reductions", 0, InductorSetting::Option(r#""split_reductions": False"#)),
+    ("fused_casts", 1, InductorSetting::Storing(|op| *op == Op::Cast)),
+    ("vectorization", 2, InductorSetting::Option(r#""cpp.simdlen": 1"#)),
+    ("fusion", 2, InductorSetting::Storing(|op| !matches!(op, Op::Scalar(_)))),
 ];
 
 /// Runs a graph with PyTorch, under its default settings. Strided inputs stay views.
@@ -64,8 +64,8 @@ impl Backend for Torch {
         let (mut options, mut storing) = (vec![], vec![]);
         for (.., off) in SWITCHES.iter().filter(|(name, ..)| request.is_off(name)) {
             match off {
-                Off::Option(entry) => options.push(*entry),
-                Off::Storing(is_stored) => storing.push(is_stored),
+                InductorSetting::Option(entry) => options.push(*entry),
+                InductorSetting::Storing(is_stored) => storing.push(is_stored),
             }
         }
         let barrier = if storing.is_empty() { "" } else { include_str!("../scripts/barrier.py") };

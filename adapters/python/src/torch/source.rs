@@ -1,6 +1,6 @@
 //! A graph as the Python function that someone who uses PyTorch would write.
 
-use super::expression::{Writer, is_own};
+use super::expression::{TorchExpression, is_own};
 use tensor_parity::Error;
 use tensor_parity::graph::{Composite, Op, Program};
 
@@ -15,7 +15,7 @@ pub(super) fn function(
     let variables = |ids: &mut dyn Iterator<Item = usize>| {
         Vec::from_iter(ids.map(|id| format!("v{id}"))).join(", ")
     };
-    let body = Body { program, needed: &needed, is_stored }.statements(&needed, "    ")?;
+    let body = FunctionBody { program, needed: &needed, is_stored }.statements(&needed, "    ")?;
     let outputs = variables(&mut program.outputs().iter().copied());
     Ok(format!(
         "def graph({}):\n{body}    return [{outputs}]\n",
@@ -23,13 +23,13 @@ pub(super) fn function(
     ))
 }
 
-struct Body<'a> {
+struct FunctionBody<'a> {
     program: &'a Program,
     needed: &'a [bool],
     is_stored: &'a dyn Fn(&Op) -> bool,
 }
 
-impl Body<'_> {
+impl FunctionBody<'_> {
     fn statements(&self, is_wanted: &[bool], indent: &str) -> Result<String, Error> {
         let mut text = String::new();
         for (id, node) in self
@@ -48,7 +48,7 @@ impl Body<'_> {
                         &format!("{indent}def f{id}(v{x}):\n{forward}{indent}    return v{y}\n");
                     Some(format!("torch.func.vjp(f{id}, v{x})[1](v{dy})[0]"))
                 }
-                _ => Writer { program: self.program, node }.expression(),
+                _ => TorchExpression { program: self.program, node }.expression(),
             };
             let Some(expression) = expression else {
                 let (name, location) = (node.op().name(), node.location());

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::tensor::file::read;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// One test runs all checks, since starting PyTorch takes longer than they do.
 #[test]
@@ -90,7 +90,7 @@ fn anything_else_is_refused_and_never_run(folder: &Path) {
 
 /// Copies with up to three random bytes.
 fn damaged(whole: &[u8], count: usize) -> impl Iterator<Item = Vec<u8>> {
-    let mut random = Stream::new(0, "damage");
+    let mut random = RandomStream::new(0, "damage");
     (0..count).map(move |_| {
         let mut bytes = whole.to_vec();
         for _ in 0..=random.below(3) {

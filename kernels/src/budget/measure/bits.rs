@@ -1,14 +1,14 @@
 //! Comparing bit for bit.
 
-use super::Examples;
+use super::ElementCount;
 use crate::HostTensor;
 use crate::tensor::raw;
 
 /// The elements in which two tensors of one shape and dtype differ. All NaNs count as one value,
 /// since hardware does not keep their payloads.
-pub fn differences(a: &HostTensor, b: &HostTensor) -> Examples {
+pub fn differences(a: &HostTensor, b: &HostTensor) -> ElementCount {
     let (a, b, size) = (raw::dense(a), raw::dense(b), a.dtype().size());
-    let mut differences = Examples::default();
+    let mut differences = ElementCount::default();
     if raw::bytes(&a) != raw::bytes(&b) {
         let values = a.to_f64_vec().into_iter().zip(b.to_f64_vec());
         let bytes = raw::bytes(&a).chunks(size).zip(raw::bytes(&b).chunks(size));

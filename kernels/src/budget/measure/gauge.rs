@@ -1,8 +1,8 @@
 //! Measuring one element.
 
-use crate::reference::eager::Deferred;
+use crate::reference::eager::LazyEager;
 use crate::rounding::{Estimate, limits};
-use crate::tensor::float::{self, Class, Format};
+use crate::tensor::float::{self, FloatClass, FloatFormat};
 use crate::tensor::{dtype, raw};
 use crate::{DType, HostTensor};
 use std::ops::Range;
@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 /// A reference, and how far from it an element may be.
 #[derive(Clone)]
-pub struct Gauge {
+pub struct ToleranceCheck {
     /// What is allowed.
-    pub standard: Standard,
+    pub standard: Tolerance,
     /// The dtype of what is measured.
     pub dtype: DType,
     /// Whether -0 differs from +0.
@@ -25,16 +25,20 @@ pub struct Gauge {
 
 /// The two ways to say what is allowed.
 #[derive(Clone)]
-pub enum Standard {
+pub enum Tolerance {
     /// A fixed distance from a contiguous tensor.
-    Fixed(HostTensor, Allowance),
+    Fixed(HostTensor, ExplicitTolerance),
     /// Some deviations from exact.
     Budget(Budget),
 }
 
-impl Standard {
+impl Tolerance {
     /// The budget of an estimate, with the limit for its number of elements.
-    pub fn budget(estimate: Arc<Estimate>, rounds_once: bool, witness: Option<Witness>) -> Self {
+    pub fn budget(
+        estimate: Arc<Estimate>,
+        rounds_once: bool,
+        witness: Option<EagerResult>,
+    ) -> Self {
         let deviations = limits::of_element(estimate.values().len());
         Self::Budget(Budget { estimate, deviations, rounds_once, witness })
     }
@@ -43,7 +47,7 @@ impl Standard {
 /// An element passes within `ulp` values of the reference, or within `atol + rtol * |reference|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[allow(missing_docs, reason = "the formula above defines them")]
-pub struct Allowance {
+pub struct ExplicitTolerance {
     pub ulp: u64,
     pub rtol: f64,
     pub atol: f64,
@@ -59,19 +63,19 @@ pub struct Budget {
     /// Whether one rounding to nearest comes on top of those.
     pub rounds_once: bool,
     /// Eager's output. Its signs of zero are right too. Its Inf and NaN are not wrong, unless `rounds_once`.
-    pub witness: Option<Witness>,
+    pub witness: Option<EagerResult>,
 }
 
 /// A result of eager's.
 #[derive(Clone)]
-pub enum Witness {
+pub enum EagerResult {
     /// One that is at hand.
     Known(HostTensor),
     /// The output at this position of a run that may not have been made yet.
-    Output(Arc<Deferred>, usize),
+    Output(Arc<LazyEager>, usize),
 }
 
-impl Witness {
+impl EagerResult {
     fn element(&self, flat: usize) -> Option<f64> {
         let tensor = match self {
             Self::Known(tensor) => tensor,
@@ -83,7 +87,7 @@ impl Witness {
 
 /// What one element is found to be.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reading {
+pub enum ElementVerdict {
     /// A number where one should be.
     Number {
         /// Its error over what is allowed. It is outside above 1.
@@ -105,7 +109,7 @@ pub enum Reading {
     Skipped,
 }
 
-impl Reading {
+impl ElementVerdict {
     /// Whether the element fails.
     pub fn is_outside(self) -> bool {
         match self {
@@ -116,8 +120,11 @@ impl Reading {
     }
 }
 
-fn number(error: f64, allowed: f64) -> Reading {
-    Reading::Number { ratio: if error == 0.0 { 0.0 } else { ratio(error, allowed) }, allowed }
+fn number(error: f64, allowed: f64) -> ElementVerdict {
+    ElementVerdict::Number {
+        ratio: if error == 0.0 { 0.0 } else { ratio(error, allowed) },
+        allowed,
+    }
 }
 
 /// A quotient that is above 1 exactly when `error` is above `allowed`, whatever it rounds to.
@@ -127,12 +134,12 @@ fn ratio(error: f64, allowed: f64) -> f64 {
     if error <= allowed { quotient.min(1.0) } else { quotient.max(1f64.next_up()) }
 }
 
-impl Gauge {
+impl ToleranceCheck {
     /// The reference's element.
     pub fn reference(&self, flat: usize) -> f64 {
         match &self.standard {
-            Standard::Fixed(reference, _) => raw::element(reference, flat),
-            Standard::Budget(budget) => budget.estimate.values()[flat],
+            Tolerance::Fixed(reference, _) => raw::element(reference, flat),
+            Tolerance::Budget(budget) => budget.estimate.values()[flat],
         }
     }
 
@@ -143,7 +150,7 @@ impl Gauge {
         raw::read(tensor, range.start, &mut values);
         if tensor.dtype() == DType::I64 {
             let wanted = |flat| match &self.standard {
-                Standard::Fixed(reference, _) if reference.dtype() == DType::I64 => {
+                Tolerance::Fixed(reference, _) if reference.dtype() == DType::I64 => {
                     reference.as_slice()[flat]
                 }
                 _ => self.reference(flat) as i64,
@@ -161,8 +168,8 @@ impl Gauge {
     /// The deviation of an element's error under a budget, and else 0.
     pub(super) fn deviation(&self, flat: usize) -> f64 {
         match &self.standard {
-            Standard::Budget(budget) => budget.estimate.deviation(flat),
-            Standard::Fixed(..) => 0.0,
+            Tolerance::Budget(budget) => budget.estimate.deviation(flat),
+            Tolerance::Fixed(..) => 0.0,
         }
     }
 
@@ -170,12 +177,12 @@ impl Gauge {
     pub(super) fn is_zero(&self, flat: usize) -> bool {
         let size = self.reference(flat).abs();
         super::is_zero_within(size, self.deviation(flat))
-            || self.flush_subnormals && Format::of(self.dtype).is_subnormal(size)
+            || self.flush_subnormals && FloatFormat::of(self.dtype).is_subnormal(size)
     }
 
     /// The reading of one element, if it has this value.
-    pub fn read(&self, flat: usize, value: f64) -> Reading {
-        let mut found = Reading::Open;
+    pub fn read(&self, flat: usize, value: f64) -> ElementVerdict {
+        let mut found = ElementVerdict::Open;
         self.read_all(flat, &[value], |_, _, reading| found = reading);
         found
     }
@@ -186,18 +193,18 @@ impl Gauge {
         &self,
         start: usize,
         values: &[f64],
-        mut visit: impl FnMut(usize, f64, Reading),
+        mut visit: impl FnMut(usize, f64, ElementVerdict),
     ) {
-        let (format, range) = (Format::of(self.dtype), start..start + values.len());
+        let (format, range) = (FloatFormat::of(self.dtype), start..start + values.len());
         match &self.standard {
-            Standard::Fixed(reference, allowance) => {
+            Tolerance::Fixed(reference, allowance) => {
                 let mut wanted = vec![0.0; values.len()];
                 raw::read(reference, start, &mut wanted);
                 for (flat, (&value, wanted)) in range.zip(values.iter().zip(wanted)) {
                     visit(flat, value, self.fixed(value, wanted, allowance, format));
                 }
             }
-            Standard::Budget(budget) => {
+            Tolerance::Budget(budget) => {
                 for (flat, &value) in range.zip(values) {
                     let wanted = (budget.estimate.values()[flat], budget.estimate.deviation(flat));
                     visit(flat, value, self.budgeted(budget, flat, value, wanted));
@@ -207,10 +214,16 @@ impl Gauge {
     }
 
     #[inline]
-    fn fixed(&self, value: f64, wanted: f64, allowance: &Allowance, format: Format) -> Reading {
+    fn fixed(
+        &self,
+        value: f64,
+        wanted: f64,
+        allowance: &ExplicitTolerance,
+        format: FloatFormat,
+    ) -> ElementVerdict {
         let rounded = float::round(wanted, self.dtype);
         if !(value.is_finite() && rounded.is_finite()) {
-            return self.by_class(Class::of(value) == Class::of(rounded));
+            return self.by_class(FloatClass::of(value) == FloatClass::of(rounded));
         }
         if !self.dtype.is_float() {
             return number((value - wanted).abs(), 0.0);
@@ -220,7 +233,7 @@ impl Gauge {
             && rounded == 0.0
             && value.to_bits() != rounded.to_bits()
         {
-            return Reading::WrongSign;
+            return ElementVerdict::WrongSign;
         }
         let by_size = allowance.atol + allowance.rtol * wanted.abs();
         let allowed = by_size.max(allowance.ulp as f64 * format.ulp(rounded));
@@ -228,18 +241,21 @@ impl Gauge {
             self.flush_subnormals && zero == 0.0 && format.is_subnormal(tiny)
         };
         if value == rounded || is_flushed(value, rounded) || is_flushed(rounded, value) {
-            return Reading::Number { ratio: 0.0, allowed };
+            return ElementVerdict::Number { ratio: 0.0, allowed };
         }
         let steps = float::ulp_distance(value, rounded, self.dtype);
         let by_steps = ratio(steps as f64, allowance.ulp as f64);
-        Reading::Number { ratio: by_steps.min(ratio((value - wanted).abs(), by_size)), allowed }
+        ElementVerdict::Number {
+            ratio: by_steps.min(ratio((value - wanted).abs(), by_size)),
+            allowed,
+        }
     }
 
-    fn by_class(&self, is_same: bool) -> Reading {
+    fn by_class(&self, is_same: bool) -> ElementVerdict {
         match is_same {
-            _ if self.skip_nonfinite => Reading::Skipped,
-            true => Reading::SameClass,
-            false => Reading::WrongClass,
+            _ if self.skip_nonfinite => ElementVerdict::Skipped,
+            true => ElementVerdict::SameClass,
+            false => ElementVerdict::WrongClass,
         }
     }
 
@@ -250,14 +266,15 @@ impl Gauge {
         flat: usize,
         value: f64,
         (wanted, deviation): (f64, f64),
-    ) -> Reading {
+    ) -> ElementVerdict {
         if deviation == f64::INFINITY {
-            return Reading::Open;
+            return ElementVerdict::Open;
         }
-        let (format, allowed) = (Format::of(self.dtype), budget.deviations * deviation);
+        let (format, allowed) = (FloatFormat::of(self.dtype), budget.deviations * deviation);
         let witness = || budget.witness.as_ref()?.element(flat);
         if !value.is_finite() || !wanted.is_finite() || format.overflows(wanted) {
-            let is_class_of = |x: f64| Class::of(value) == Class::of(float::round(x, self.dtype));
+            let is_class_of =
+                |x: f64| FloatClass::of(value) == FloatClass::of(float::round(x, self.dtype));
             // Within its error of overflow a number may fall on either side.
             let is_right = is_class_of(wanted - allowed) || is_class_of(wanted + allowed);
             let is_as_eager = |eager: f64| match value.is_finite() {
@@ -268,23 +285,27 @@ impl Gauge {
                 return self.by_class(true);
             } else if !is_right {
                 let is_excused = !budget.rounds_once && witness().is_some_and(is_as_eager);
-                return if is_excused { Reading::AsEager } else { Reading::WrongClass };
+                return if is_excused {
+                    ElementVerdict::AsEager
+                } else {
+                    ElementVerdict::WrongClass
+                };
             }
         }
         if self.signed_zero && value == 0.0 && wanted == 0.0 {
             let has_sign = |zero: f64| zero.to_bits() == value.to_bits();
             if !has_sign(wanted) && !witness().is_some_and(has_sign) {
-                return Reading::WrongSign;
+                return ElementVerdict::WrongSign;
             }
         }
         let [ratio, allowed] = self.ruler(budget).read(value, wanted, deviation);
-        Reading::Number { ratio, allowed }
+        ElementVerdict::Number { ratio, allowed }
     }
 
     #[inline]
-    pub(super) fn ruler(&self, budget: &Budget) -> Ruler {
-        Ruler {
-            format: Format::of(self.dtype),
+    pub(super) fn ruler(&self, budget: &Budget) -> BudgetScale {
+        BudgetScale {
+            format: FloatFormat::of(self.dtype),
             deviations: budget.deviations,
             flushes: self.flush_subnormals,
             rounds_once: budget.rounds_once && dtype::is_narrow(self.dtype),
@@ -294,15 +315,15 @@ impl Gauge {
 
 /// Measures a number by a budget, in steps that vectorise.
 #[derive(Clone, Copy)]
-pub(super) struct Ruler {
-    pub format: Format,
+pub(super) struct BudgetScale {
+    pub format: FloatFormat,
     deviations: f64,
     flushes: bool,
     rounds_once: bool,
 }
 
-impl Ruler {
-    /// The two parts of a [`Reading::Number`].
+impl BudgetScale {
+    /// The two parts of a [`ElementVerdict::Number`].
     #[inline(always)]
     pub fn read(self, value: f64, wanted: f64, deviation: f64) -> [f64; 2] {
         let (error, allowed) = ((value - wanted).abs(), self.deviations * deviation);

@@ -1,6 +1,6 @@
 //! Finding the elements whose digits rounding has destroyed.
 
-use super::{CHUNK, Examples};
+use super::{CHUNK, ElementCount};
 use crate::HostTensor;
 use crate::host::{simd, threads};
 use crate::rounding::Estimate;
@@ -13,12 +13,12 @@ const ALL_DIGITS: f64 = 0.5;
 const STRETCH: [usize; 2] = [16, 256];
 
 /// An exact tensor's elements, each beside the size that its error is to be compared with.
-pub struct Sizes<'a> {
+pub struct Magnitudes<'a> {
     estimate: &'a Estimate,
     typical: f64,
 }
 
-impl<'a> Sizes<'a> {
+impl<'a> Magnitudes<'a> {
     /// The sizes of an estimate's elements.
     pub fn of(estimate: &'a Estimate) -> Self {
         let (mut sum, mut count) = (0.0, 0);
@@ -53,12 +53,18 @@ impl<'a> Sizes<'a> {
     /// The elements that a sound result may have all wrong, and those that `result` misses by over `share`
     /// of their size. The examples are from a stretch of such elements, so scattered ones are only counted.
     /// Sizes below `least` count as zero.
-    pub fn lost(&self, result: &HostTensor, share: f64, least: f64, threads: usize) -> Examples {
+    pub fn lost(
+        &self,
+        result: &HostTensor,
+        share: f64,
+        least: f64,
+        threads: usize,
+    ) -> ElementCount {
         let (result, len) = (raw::dense(result), result.len());
         let stretch = result.shape().last().map_or(1, |&row| row).clamp(STRETCH[0], STRETCH[1]);
         let chunk = CHUNK.next_multiple_of(stretch);
         let of_chunk = |number: usize| {
-            let mut lost = Examples::default();
+            let mut lost = ElementCount::default();
             for start in (number * chunk..len.min((number + 1) * chunk)).step_by(stretch) {
                 let values = &mut [0.0; STRETCH[1]][..stretch.min(len - start)];
                 raw::read(&result, start, values);
@@ -75,7 +81,7 @@ impl<'a> Sizes<'a> {
             }
             lost
         };
-        let mut lost = Examples::default();
+        let mut lost = ElementCount::default();
         threads::map(threads, len.div_ceil(chunk), of_chunk)
             .into_iter()
             .for_each(|x| lost.merge(x));

@@ -12,16 +12,18 @@ mod sides;
 mod trend;
 
 pub use bits::{differences, holds_nan};
-pub use gauge::{Allowance, Budget, Gauge, Reading, Standard, Witness};
-pub use lost::Sizes;
-pub use probes::Probes;
-pub use ratios::Ratios;
-pub use trend::Trend;
+pub use gauge::{
+    Budget, EagerResult, ElementVerdict, ExplicitTolerance, Tolerance, ToleranceCheck,
+};
+pub use lost::Magnitudes;
+pub use probes::SensitivityProbes;
+pub use ratios::ErrorRatios;
+pub use trend::ErrorTrend;
 
 use crate::HostTensor;
 use crate::host::{pages, threads};
 use crate::rounding::limits::Averages;
-use crate::tensor::float::{Class, Format};
+use crate::tensor::float::{FloatClass, FloatFormat};
 use crate::tensor::raw;
 
 /// The elements that are measured in one go, on one thread.
@@ -31,14 +33,14 @@ const EXAMPLES: usize = 5;
 
 /// A count of elements, and the first few of them.
 #[derive(Clone, Debug, Default)]
-pub struct Examples {
+pub struct ElementCount {
     /// How many there are.
     pub count: usize,
     /// The first row-major positions.
     pub first: Vec<usize>,
 }
 
-impl Examples {
+impl ElementCount {
     /// Counts one more.
     pub fn push(&mut self, flat: usize) {
         self.count += 1;
@@ -56,7 +58,7 @@ impl Examples {
 
 /// The readings of a whole tensor.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct ErrorSummary {
     /// How many numbers are further off than allowed.
     pub outside: usize,
     /// The largest ratios of error to what is allowed, each with its position, largest first.
@@ -64,11 +66,11 @@ pub struct Tally {
     /// The largest such ratio, or 0.
     pub max_ratio: f64,
     /// Numbers where the reference has Inf or NaN, or the other way round.
-    pub wrong_class: Examples,
+    pub wrong_class: ElementCount,
     /// Zeros with the wrong sign, if signs count.
-    pub wrong_sign: Examples,
+    pub wrong_sign: ElementCount,
     /// Inf and NaN, right or wrong.
-    pub nonfinite: Examples,
+    pub nonfinite: ElementCount,
     /// How many elements may be anything.
     pub open: usize,
     /// How many were left out for being Inf or NaN on either side.
@@ -76,12 +78,12 @@ pub struct Tally {
     /// How many of those are finite in the reference.
     pub hidden: usize,
     /// Elements that are as eager's are after an overflow.
-    pub as_eager: Examples,
+    pub as_eager: ElementCount,
     /// The weighted sum of the squared ratios, and the sum of the weights.
     squares: Averages<[f64; 2]>,
 }
 
-impl Tally {
+impl ErrorSummary {
     /// The root mean squares of the ratios, over the elements that may have an error.
     pub fn rms_ratios(&self) -> Averages<f64> {
         let rms =
@@ -96,24 +98,24 @@ impl Tally {
         }
     }
 
-    fn add(&mut self, flat: usize, value: f64, reading: Reading) {
+    fn add(&mut self, flat: usize, value: f64, reading: ElementVerdict) {
         if !value.is_finite() {
             self.nonfinite.push(flat);
         }
         match reading {
-            Reading::Number { ratio, allowed } => {
+            ElementVerdict::Number { ratio, allowed } => {
                 self.add_ratio(flat, ratio);
                 if allowed > 0.0 {
                     let plain = [(ratio * allowed).powi(2), allowed * allowed];
                     self.add_squares(Averages { even: [ratio * ratio, 1.0], plain });
                 }
             }
-            Reading::SameClass => {}
-            Reading::WrongClass => self.wrong_class.push(flat),
-            Reading::WrongSign => self.wrong_sign.push(flat),
-            Reading::AsEager => self.as_eager.push(flat),
-            Reading::Open => self.open += 1,
-            Reading::Skipped => self.skipped += 1,
+            ElementVerdict::SameClass => {}
+            ElementVerdict::WrongClass => self.wrong_class.push(flat),
+            ElementVerdict::WrongSign => self.wrong_sign.push(flat),
+            ElementVerdict::AsEager => self.as_eager.push(flat),
+            ElementVerdict::Open => self.open += 1,
+            ElementVerdict::Skipped => self.skipped += 1,
         }
     }
 
@@ -154,23 +156,24 @@ impl Tally {
     }
 }
 
-impl Gauge {
+impl ToleranceCheck {
     /// Measures every element of `tensor`, which has the reference's shape.
-    pub fn tally(&self, tensor: &HostTensor, threads: usize) -> Tally {
+    pub fn tally(&self, tensor: &HostTensor, threads: usize) -> ErrorSummary {
         let tensor = raw::dense(tensor);
         let of_chunk = |chunk: usize| {
             let range = chunk * CHUNK..tensor.len().min((chunk + 1) * CHUNK);
             if let Some(max_ratio) = screen::clearly_within(self, &tensor, range.clone()) {
-                return Tally { max_ratio, ..Tally::default() };
+                return ErrorSummary { max_ratio, ..ErrorSummary::default() };
             }
-            let (mut tally, values) = (Tally::default(), self.values(&tensor, range.clone()));
+            let (mut tally, values) =
+                (ErrorSummary::default(), self.values(&tensor, range.clone()));
             for (start, block) in range.step_by(screen::BLOCK).zip(values.chunks(screen::BLOCK)) {
                 if screen::add_numbers(&mut tally, self, start, block) {
                     continue;
                 }
                 self.read_all(start, block, |flat, value, reading| {
                     tally.add(flat, value, reading);
-                    let is_hidden = reading == Reading::Skipped && self.is_number(flat);
+                    let is_hidden = reading == ElementVerdict::Skipped && self.is_number(flat);
                     tally.hidden += usize::from(is_hidden);
                 });
             }
@@ -178,22 +181,22 @@ impl Gauge {
         };
         threads::map(threads, tensor.len().div_ceil(CHUNK), of_chunk)
             .into_iter()
-            .fold(Tally::default(), Tally::merge)
+            .fold(ErrorSummary::default(), ErrorSummary::merge)
     }
 
     /// The root mean square error over its limit. An explicit rule has no such limit.
-    pub fn rms_share(&self, tally: &Tally) -> f64 {
+    pub fn rms_share(&self, tally: &ErrorSummary) -> f64 {
         match &self.standard {
-            Standard::Budget(budget) => {
+            Tolerance::Budget(budget) => {
                 let (ratios, limits) = (tally.rms_ratios(), budget.estimate.rms_limits());
                 budget.deviations * f64::max(ratios.even / limits.even, ratios.plain / limits.plain)
             }
-            Standard::Fixed(..) => 0.0,
+            Tolerance::Fixed(..) => 0.0,
         }
     }
 
     /// Whether a tensor with this tally passes.
-    pub fn is_within(&self, tally: &Tally) -> bool {
+    pub fn is_within(&self, tally: &ErrorSummary) -> bool {
         tally.outside + tally.wrong_class.count + tally.wrong_sign.count == 0
             && self.rms_share(tally) <= 1.0
     }
@@ -204,7 +207,7 @@ impl Gauge {
     }
 
     /// The reading of each element.
-    pub fn readings(&self, tensor: &HostTensor) -> Vec<Reading> {
+    pub fn readings(&self, tensor: &HostTensor) -> Vec<ElementVerdict> {
         let mut readings = pages::with_capacity(tensor.len());
         let values = self.values(&raw::dense(tensor), 0..tensor.len());
         self.read_all(0, &values, |_, _, reading| readings.push(reading));
@@ -222,7 +225,7 @@ fn is_zero_within(size: f64, deviation: f64) -> bool {
 
 /// How far one tensor is from another, over the elements that are finite in both.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Distance {
+pub struct TensorDistance {
     /// The largest difference.
     pub max: f64,
     /// The root mean square of the differences.
@@ -236,10 +239,10 @@ pub struct Distance {
 }
 
 /// The distance of `values` from `reference`, with the last places of `format`.
-pub fn distance(values: &[f64], reference: &[f64], format: Format) -> Distance {
-    let mut distance = Distance::default();
+pub fn distance(values: &[f64], reference: &[f64], format: FloatFormat) -> TensorDistance {
+    let mut distance = TensorDistance::default();
     for (&value, &wanted) in values.iter().zip(reference) {
-        distance.classes[Class::of(wanted) as usize][Class::of(value) as usize] += 1;
+        distance.classes[FloatClass::of(wanted) as usize][FloatClass::of(value) as usize] += 1;
         if value.is_finite() && wanted.is_finite() {
             let (gap, ulp) = (value - wanted, format.ulp(wanted));
             distance.max = distance.max.max(gap.abs());
@@ -249,13 +252,17 @@ pub fn distance(values: &[f64], reference: &[f64], format: Format) -> Distance {
         }
     }
     let count = distance.classes[0][0].max(1) as f64;
-    Distance { rms: (distance.rms / count).sqrt(), mean_ulp: distance.mean_ulp / count, ..distance }
+    TensorDistance {
+        rms: (distance.rms / count).sqrt(),
+        mean_ulp: distance.mean_ulp / count,
+        ..distance
+    }
 }
 
 /// The finite elements of `exact` that `tensor` misses by over a quarter of their size, or of the
 /// tensor's typical size if that is more.
 pub fn gross_errors(tensor: &HostTensor, exact: &[f64]) -> Vec<usize> {
-    let format = Format::of(tensor.dtype());
+    let format = FloatFormat::of(tensor.dtype());
     let is_number = |x: &f64| x.is_finite() && !format.overflows(*x);
     let typical =
         exact.iter().filter(|x| is_number(x)).map(|x| x.abs()).sum::<f64>() / exact.len() as f64;

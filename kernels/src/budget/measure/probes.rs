@@ -1,6 +1,6 @@
 //! Trying plainly wrong outputs against a gauge, to learn what a pass by that gauge has shown.
 
-use super::{Gauge, Reading, Standard, Tally, screen};
+use super::{ElementVerdict, ErrorSummary, Tolerance, ToleranceCheck, screen};
 use crate::HostTensor;
 use crate::rounding::precision::MIN_VARIANCE;
 use crate::rounding::thresholds::REGIONS;
@@ -14,16 +14,16 @@ const HALVINGS: usize = 13;
 const EXPONENTS: [f64; 2] = [-53.0, 11.0];
 
 /// A right result, to be spoiled in plain ways, and the gauge that judges it.
-pub struct Probes<'a> {
-    gauge: &'a Gauge,
+pub struct SensitivityProbes<'a> {
+    gauge: &'a ToleranceCheck,
     result: HostTensor,
     /// Whether the result is outside the gauge's limits, so that the reference stands in for it.
     is_replaced: bool,
 }
 
-impl<'a> Probes<'a> {
+impl<'a> SensitivityProbes<'a> {
     /// For a kernel's result, which `is_within` the gauge's limits or not.
-    pub fn new(gauge: &'a Gauge, result: &HostTensor, is_within: bool) -> Self {
+    pub fn new(gauge: &'a ToleranceCheck, result: &HostTensor, is_within: bool) -> Self {
         Self { gauge, result: raw::dense(result), is_replaced: !is_within }
     }
 
@@ -38,7 +38,7 @@ impl<'a> Probes<'a> {
         blocks: impl Iterator<Item = Range<usize>>,
         change: impl Fn(usize, f64) -> f64,
     ) -> bool {
-        let mut tally = Tally::default();
+        let mut tally = ErrorSummary::default();
         for block in blocks {
             let values = &mut [0.0; screen::BLOCK][..block.len()];
             raw::read(&self.result, block.start, values);
@@ -91,7 +91,7 @@ impl<'a> Probes<'a> {
 
     /// Whether the reference is zero wherever it is a number that is judged.
     pub fn is_reference_zero(&self) -> bool {
-        let is_left_out = |flat| self.gauge.read(flat, 0.0) == Reading::Skipped;
+        let is_left_out = |flat| self.gauge.read(flat, 0.0) == ElementVerdict::Skipped;
         (0..self.result.len()).all(|flat| self.gauge.is_zero(flat) || is_left_out(flat))
     }
 
@@ -169,7 +169,7 @@ impl<'a> Probes<'a> {
     pub fn count_too_small(&self) -> usize {
         let least = MIN_VARIANCE.sqrt() / f64::EPSILON;
         let is_possible = self.result.dtype() == crate::DType::F64
-            && matches!(self.gauge.standard, Standard::Budget(_));
+            && matches!(self.gauge.standard, Tolerance::Budget(_));
         let sizes = (0..if is_possible { self.result.len() } else { 0 })
             .map(|flat| self.gauge.reference(flat).abs());
         sizes.filter(|&size| size > 0.0 && size < least).count()

@@ -1,24 +1,26 @@
 //! Each element's error over what is allowed, for pictures of a tensor.
 
-use super::Reading;
+use super::ElementVerdict;
 
 /// A tensor's ratios, as a matrix whose columns are its last axis. NaN stands for a wrong Inf or NaN.
 #[derive(Clone)]
 #[allow(missing_docs, reason = "they are the matrix's sizes")]
-pub struct Ratios {
+pub struct ErrorRatios {
     pub rows: usize,
     pub columns: usize,
     ratios: Vec<f32>,
 }
 
-impl Ratios {
+impl ErrorRatios {
     /// Those of the readings of a tensor of this shape.
-    pub fn of(readings: &[Reading], shape: &[usize]) -> Self {
-        let ratio = |reading: &Reading| match *reading {
-            Reading::Number { ratio, .. } if ratio > 1.0 => (ratio as f32).max(1f32.next_up()),
-            Reading::Number { ratio, .. } => ratio as f32,
-            Reading::WrongSign => f32::INFINITY,
-            Reading::WrongClass => f32::NAN,
+    pub fn of(readings: &[ElementVerdict], shape: &[usize]) -> Self {
+        let ratio = |reading: &ElementVerdict| match *reading {
+            ElementVerdict::Number { ratio, .. } if ratio > 1.0 => {
+                (ratio as f32).max(1f32.next_up())
+            }
+            ElementVerdict::Number { ratio, .. } => ratio as f32,
+            ElementVerdict::WrongSign => f32::INFINITY,
+            ElementVerdict::WrongClass => f32::NAN,
             _ => 0.0,
         };
         let columns = shape.last().copied().unwrap_or(1).max(1);

@@ -1,6 +1,6 @@
 //! Quick looks at elements that are ordinary numbers, in loops that vectorise.
 
-use super::{Gauge, Standard, Tally};
+use super::{ErrorSummary, Tolerance, ToleranceCheck};
 use crate::host::simd;
 use crate::rounding::limits::Averages;
 use crate::{DType, HostTensor};
@@ -10,8 +10,13 @@ use std::ops::Range;
 pub(super) const BLOCK: usize = 256;
 
 /// Adds a block of elements to a tally by a budget, unless one of them needs a closer look. Tells which it was.
-pub(super) fn add_numbers(tally: &mut Tally, gauge: &Gauge, start: usize, values: &[f64]) -> bool {
-    let Standard::Budget(budget) = &gauge.standard else { return false };
+pub(super) fn add_numbers(
+    tally: &mut ErrorSummary,
+    gauge: &ToleranceCheck,
+    start: usize,
+    values: &[f64],
+) -> bool {
+    let Tolerance::Budget(budget) = &gauge.standard else { return false };
     let (ruler, signed_zero, estimate) = (gauge.ruler(budget), gauge.signed_zero, &budget.estimate);
     simd::widest(
         #[inline(always)]
@@ -36,9 +41,14 @@ pub(super) fn add_numbers(tally: &mut Tally, gauge: &Gauge, start: usize, values
     )
 }
 
-/// As [`Tally::add`] for each. Zeros add nothing.
+/// As [`ErrorSummary::add`] for each. Zeros add nothing.
 #[inline(always)]
-fn add_ratios(tally: &mut Tally, start: usize, ratios: &[f64; BLOCK], allowances: &[f64; BLOCK]) {
+fn add_ratios(
+    tally: &mut ErrorSummary,
+    start: usize,
+    ratios: &[f64; BLOCK],
+    allowances: &[f64; BLOCK],
+) {
     let terms = |at: usize| match (ratios[at], allowances[at]) {
         (ratio, allowed) if allowed > 0.0 => [ratio, 1.0, ratio * allowed, allowed],
         _ => [0.0; 4],
@@ -59,11 +69,11 @@ fn add_ratios(tally: &mut Tally, start: usize, ratios: &[f64; BLOCK], allowances
 /// The largest ratio of `f32` elements under a fixed allowance, if all in the range are finite and surely within it.
 /// Otherwise they have to be read one by one.
 pub(super) fn clearly_within(
-    gauge: &Gauge,
+    gauge: &ToleranceCheck,
     tensor: &HostTensor,
     range: Range<usize>,
 ) -> Option<f64> {
-    let Standard::Fixed(reference, allowance) = &gauge.standard else { return None };
+    let Tolerance::Fixed(reference, allowance) = &gauge.standard else { return None };
     if [tensor.dtype(), reference.dtype(), gauge.dtype] != [DType::F32; 3] || gauge.signed_zero {
         return None;
     }
@@ -95,14 +105,14 @@ mod tests {
     use crate::budget::measure::Budget;
     use crate::rounding::Estimate;
     use crate::rounding::estimate::Deviation;
-    use crate::tensor::random::Stream;
+    use crate::tensor::random::RandomStream;
     use approx::assert_relative_eq;
     use std::sync::Arc;
 
     #[test]
     fn blocks_give_the_tally_that_single_elements_do() {
         const LEN: usize = 40 * BLOCK + 7;
-        let mut stream = Stream::new(0, "x");
+        let mut stream = RandomStream::new(0, "x");
         let (mut wanted, errors) = (stream.normal(LEN, 0.0, 1.0), stream.normal(LEN, 0.0, 0.003));
         let mut values = Vec::from_iter(wanted.iter().zip(errors).map(|(x, error)| x + error));
         let mut deviation = vec![Deviation::new(0.001); LEN];
@@ -118,14 +128,20 @@ mod tests {
             let [rounds_once, signed_zero, flush_subnormals] = [1, 2, 4].map(|bit| flags & bit > 0);
             let budget =
                 Budget { estimate: estimate.clone(), deviations: 6.0, rounds_once, witness: None };
-            let (standard, dtype) = (Standard::Budget(budget), DType::F16);
-            let gauge =
-                Gauge { standard, dtype, signed_zero, flush_subnormals, skip_nonfinite: false };
-            let (in_blocks, mut singly) = (gauge.tally(&tensor, 1), Tally::default());
+            let (standard, dtype) = (Tolerance::Budget(budget), DType::F16);
+            let gauge = ToleranceCheck {
+                standard,
+                dtype,
+                signed_zero,
+                flush_subnormals,
+                skip_nonfinite: false,
+            };
+            let (in_blocks, mut singly) = (gauge.tally(&tensor, 1), ErrorSummary::default());
             gauge
                 .read_all(0, &tensor.to_f64_vec(), |flat, x, reading| singly.add(flat, x, reading));
 
-            let counts = |x: &Tally| [x.outside, x.open, x.wrong_class.count, x.wrong_sign.count];
+            let counts =
+                |x: &ErrorSummary| [x.outside, x.open, x.wrong_class.count, x.wrong_sign.count];
             assert_eq!((counts(&in_blocks), &in_blocks.worst), (counts(&singly), &singly.worst));
             assert_eq!(counts(&singly)[1..], [1, 2, usize::from(signed_zero)]);
             let [a, b] = [in_blocks, singly].map(|tally| tally.rms_ratios());

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// How some elements differ from their reference, as far as both are finite.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Trend {
+pub struct ErrorTrend {
     /// How many there are.
     pub count: usize,
     /// How many are zero.
@@ -19,7 +19,7 @@ pub struct Trend {
     pub offset: [f64; 2],
 }
 
-impl Trend {
+impl ErrorTrend {
     /// That of the elements in these ranges.
     pub fn of(values: &[f64], reference: &[f64], among: &[Range<usize>]) -> Self {
         let pairs = || {

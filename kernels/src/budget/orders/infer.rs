@@ -3,25 +3,25 @@
 //! `n` equal keys have `n!` orders, but `n` runs of the graph suffice: each rotates the tied elements by one more place,
 //! so that each rank meets each element once. An output element that depends on one rank alone tells whether that pair fits.
 
-use crate::graph::labels::{self, Label, UNLABELLED};
+use crate::graph::labels::{self, ElementLabel, UNLABELLED};
 use crate::graph::{Node, Program};
-use crate::ops::{Interchangeable, Op, Ranking, places};
+use crate::ops::{InterchangeableRanks, Op, Ranking, places};
 use crate::reference::eager;
-use crate::reference::exact::Walk;
+use crate::reference::exact::ExactEvaluator;
 use crate::rounding::{Estimate, REACH};
-use crate::tensor::float::{Class, Format};
+use crate::tensor::float::{FloatClass, FloatFormat};
 use crate::tensor::{movement, shape};
 use crate::{DType, HostTensor, Result};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The label of an element that depends on several ranks.
-const MIXED: Label = UNLABELLED - 1;
+const MIXED: ElementLabel = UNLABELLED - 1;
 /// The elements that all runs together may compute, which takes some seconds.
 const WORK: usize = 1 << 30;
 
 /// A rank and an element that fit the kernel's outputs.
-struct Pair {
+struct RankMatch {
     misfit: f64,
     class: usize,
     result: usize,
@@ -31,7 +31,7 @@ struct Pair {
 /// Tells the walk what the kernel's `results` show of the order in node `id`, and returns whether they show anything.
 /// `own` are the outputs in exact's order. The order `is_alone` if no other node has ties.
 pub(in crate::budget) fn infer(
-    walk: &mut Walk<'_>,
+    walk: &mut ExactEvaluator<'_>,
     id: usize,
     is_alone: bool,
     own: &[Arc<Estimate>],
@@ -72,9 +72,9 @@ pub(in crate::budget) fn infer(
     classes
         .iter()
         .flat_map(|class| &class.results)
-        .for_each(|&result| ranks[result] = result as Label);
-    let observed: Vec<Observed> =
-        results.iter().zip(own).map(|(result, own)| Observed::new(result, own)).collect();
+        .for_each(|&result| ranks[result] = result as ElementLabel);
+    let observed: Vec<OrderedOutput> =
+        results.iter().zip(own).map(|(result, own)| OrderedOutput::new(result, own)).collect();
     let twins: Vec<usize> =
         (id..program.nodes().len()).filter(|&at| walk.original(at) == walk.original(id)).collect();
     let (mut pairs, mut is_mixed) = (vec![], false);
@@ -109,7 +109,7 @@ pub(in crate::budget) fn infer(
             classes.iter().enumerate().filter(|(_, class)| turn < class.ids.len())
         {
             let pair = |&result: &usize| {
-                Some(Pair {
+                Some(RankMatch {
                     misfit: fits(result)?,
                     class: number,
                     result,
@@ -118,7 +118,7 @@ pub(in crate::budget) fn infer(
             };
             pairs.extend(class.results.iter().filter_map(pair));
         }
-        let is_exacts = |class: &Interchangeable| {
+        let is_exacts = |class: &InterchangeableRanks| {
             class.results.iter().all(|&result| misfits[result][0] <= misfits[result][1])
         };
         if turn == 0 && !is_mixed && classes.iter().all(is_exacts) {
@@ -143,13 +143,13 @@ pub(in crate::budget) fn infer(
 /// Gives each rank the element that fits it best and is still free. The ranks that the fewest elements fit choose first, since
 /// any element fits a rank that no output shows. If some outputs depend on several ranks, they may tell apart what fits alike
 /// here, so a rank with several such elements is left to the search among ties.
-fn assign(mut pairs: Vec<Pair>, is_mixed: bool, shown: &mut [Option<f64>]) {
+fn assign(mut pairs: Vec<RankMatch>, is_mixed: bool, shown: &mut [Option<f64>]) {
     let (mut counts, mut taken) = (vec![0; shown.len()], std::collections::HashSet::new());
     pairs.iter().for_each(|pair| counts[pair.result] += 1);
     pairs.sort_by(|a, b| {
         counts[a.result].cmp(&counts[b.result]).then(a.misfit.total_cmp(&b.misfit))
     });
-    for Pair { class, result, id, .. } in pairs {
+    for RankMatch { class, result, id, .. } in pairs {
         if shown[result].is_none()
             && (!is_mixed || counts[result] == 1)
             && taken.insert((class, id))
@@ -160,13 +160,13 @@ fn assign(mut pairs: Vec<Pair>, is_mixed: bool, shown: &mut [Option<f64>]) {
 }
 
 /// A kernel's output, with the usual deviation of its elements. Their own deviations move with the order.
-struct Observed {
+struct OrderedOutput {
     values: Vec<f64>,
     dtype: DType,
     deviation: f64,
 }
 
-impl Observed {
+impl OrderedOutput {
     fn new(result: &HostTensor, own: &Estimate) -> Self {
         let variances = (0..result.len())
             .map(|flat| own.variance(flat))
@@ -176,15 +176,15 @@ impl Observed {
     }
 
     /// Adds each element's squared distance from `candidate`, and a count of 1, to the rank that it depends on.
-    fn add_misfits(&self, candidate: &[f64], labels: &[Label], misfits: &mut [[f64; 2]]) {
-        let format = Format::of(self.dtype);
+    fn add_misfits(&self, candidate: &[f64], labels: &[ElementLabel], misfits: &mut [[f64; 2]]) {
+        let format = FloatFormat::of(self.dtype);
         for ((&value, &wanted), &label) in
             self.values.iter().zip(candidate).zip(labels).filter(|(_, label)| **label < MIXED)
         {
             let unit = self.deviation + if self.dtype.is_float() { format.ulp(value) } else { 0.0 };
             let square = match value.is_finite() && wanted.is_finite() {
                 true if value != wanted => ((value - wanted) / unit).powi(2),
-                _ if Class::of(value) == Class::of(wanted) => 0.0,
+                _ if FloatClass::of(value) == FloatClass::of(wanted) => 0.0,
                 _ => f64::INFINITY,
             };
             let [sum, count] = &mut misfits[label as usize];
@@ -198,9 +198,9 @@ fn dependence(
     program: &Program,
     values: &[HostTensor],
     orders: &[usize],
-    ranks: &[Label],
-) -> Result<Vec<Arc<Vec<Label>>>> {
-    program.evaluate(|id, operands: &[&Arc<Vec<Label>>]| {
+    ranks: &[ElementLabel],
+) -> Result<Vec<Arc<Vec<ElementLabel>>>> {
+    program.evaluate(|id, operands: &[&Arc<Vec<ElementLabel>>]| {
         let (node, operands) =
             (&program.nodes()[id], Vec::from_iter(operands.iter().map(|labels| &labels[..])));
         Ok(Arc::new(match orders.contains(&id) {
@@ -217,14 +217,14 @@ fn through(
     node: &Node,
     result: &HostTensor,
     values: &[HostTensor],
-    operands: &[&[Label]],
-) -> Result<Vec<Label>> {
+    operands: &[&[ElementLabel]],
+) -> Result<Vec<ElementLabel>> {
     let join = |a, b| labels::joined(a, b, &mut |_, _| MIXED);
     let value = |slot: usize| &values[node.operands()[slot]];
     let filled = |slot: usize| labels::filled(operands[slot], value(slot).shape());
     let places =
         |ids: &HostTensor, axis| places(&ids.to_f64_vec(), ids.shape(), value(0).shape(), axis);
-    let picked = |places: Vec<usize>, from: Vec<Label>| {
+    let picked = |places: Vec<usize>, from: Vec<ElementLabel>| {
         Vec::from_iter(places.into_iter().map(|place| from[place]))
     };
     let of_data = match *node.op() {

@@ -5,10 +5,10 @@ mod infer;
 pub(super) use infer::infer;
 
 use crate::HostTensor;
-use crate::graph::labels::{self, Label, UNLABELLED};
+use crate::graph::labels::{self, ElementLabel, UNLABELLED};
 use crate::graph::{Node, Program};
-use crate::ops::{self, Class, Edge, Op, Ranking};
-use crate::reference::exact::Walk;
+use crate::ops::{self, Op, OpClass, Ranking, Singularity};
+use crate::reference::exact::ExactEvaluator;
 use crate::rounding::Estimate;
 use crate::tensor::{float, raw, shape};
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ fn copied(node: &Node, largest: usize) -> &[usize] {
     let is_held = |id: usize| float::round(id as f64, node.dtype()) == id as f64;
     match node.op() {
         Op::Cast if is_held(largest) && is_held(largest.saturating_sub(1)) => node.operands(),
-        op if ops::class(op) != Class::Move || ops::edge(op) != Edge::Smooth => &[],
+        op if ops::class(op) != OpClass::Move || ops::edge(op) != Singularity::Smooth => &[],
         Op::Composite(_) => &node.operands()[..1],
         _ => node.operands(),
     }
@@ -40,7 +40,7 @@ pub fn holds_order(program: &Program, output: usize) -> bool {
 /// Tells the walk of each choice that the outputs hold a copy of. Given a kernel's results beside exact's outputs, it
 /// gets the kernel's choices, and else exact's own. Returns whether the two are the same.
 pub(super) fn read_from(
-    walk: &mut Walk<'_>,
+    walk: &mut ExactEvaluator<'_>,
     results: Option<(&[HostTensor], &[Arc<Estimate>])>,
 ) -> bool {
     let (program, mut is_same) = (walk.program, true);
@@ -48,8 +48,11 @@ pub(super) fn read_from(
         results.map(|(results, exact)| (Vec::from_iter(results.iter().map(raw::dense)), exact));
     let results = dense.as_ref();
     let mut shown = HashMap::<usize, Vec<Option<f64>>>::new();
-    for (id, node) in
-        program.nodes().iter().enumerate().filter(|(_, node)| ops::edge(node.op()) == Edge::Choice)
+    for (id, node) in program
+        .nodes()
+        .iter()
+        .enumerate()
+        .filter(|(_, node)| ops::edge(node.op()) == Singularity::Choice)
     {
         for (output, labels) in copies_in_outputs(program, id).iter().enumerate() {
             for (flat, &label) in
@@ -70,7 +73,7 @@ pub(super) fn read_from(
 }
 
 /// For each element of each output, the element of node `choice` that it is a copy of.
-fn copies_in_outputs(program: &Program, choice: usize) -> Vec<Vec<Label>> {
+fn copies_in_outputs(program: &Program, choice: usize) -> Vec<Vec<ElementLabel>> {
     let (nodes, mut all) = (program.nodes(), HashMap::new());
     let ranked = &nodes[*nodes[choice].operands().last().expect("a choice has an operand")];
     let sizes = ranked.shape().iter().zip(nodes[choice].shape());
@@ -79,10 +82,10 @@ fn copies_in_outputs(program: &Program, choice: usize) -> Vec<Vec<Label>> {
     let largest = axis_len
         .or(sizes.filter(|(from, to)| from != to).map(|(from, _)| *from).next())
         .unwrap_or(1);
-    all.insert(choice, Vec::from_iter(0..shape::count(nodes[choice].shape()) as Label));
+    all.insert(choice, Vec::from_iter(0..shape::count(nodes[choice].shape()) as ElementLabel));
     for (id, node) in nodes.iter().enumerate().skip(choice + 1) {
         if copied(node, largest.saturating_sub(1)).iter().any(|operand| all.contains_key(operand)) {
-            let operands: Vec<&[Label]> = node
+            let operands: Vec<&[ElementLabel]> = node
                 .operands()
                 .iter()
                 .map(|id| all.get(id).map_or(&[][..], Vec::as_slice))

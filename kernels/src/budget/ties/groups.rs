@@ -1,37 +1,37 @@
 //! Which ties act together: those whose effects meet in some element.
 
 use crate::graph::Program;
-use crate::graph::labels::{self, Label, UNLABELLED};
+use crate::graph::labels::{self, ElementLabel, UNLABELLED};
 use crate::reference::exact::can_tie;
 use crate::tensor::shape;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 /// The number of a tie that an element depends on.
-type Tag = Label;
+type TieTag = ElementLabel;
 
-pub(super) struct Groups {
+pub(super) struct TieGroups {
     /// The tags of the outputs, and of the nodes that can have ties.
-    tags: HashMap<usize, Arc<Vec<Tag>>>,
+    tags: HashMap<usize, Arc<Vec<TieTag>>>,
     /// The group of each tag.
     groups: Vec<usize>,
     count: usize,
 }
 
-impl Groups {
+impl TieGroups {
     /// `elements` has the node, the position and the number of each element of `count` ties, in the order of
     /// their nodes.
     pub fn of(program: &Program, elements: &[(usize, usize, usize)], count: usize) -> Self {
-        let mut sets = Sets((0..count as Tag).collect());
+        let mut sets = DisjointSets((0..count as TieTag).collect());
         let mut elements = elements.iter().peekable();
         let mut tags = HashMap::new();
-        let outputs = program.evaluate(|id, operands: &[&Arc<Vec<Tag>>]| {
+        let outputs = program.evaluate(|id, operands: &[&Arc<Vec<TieTag>>]| {
             let node = &program.nodes()[id];
-            let operands: Vec<&[Tag]> = operands.iter().map(|tags| &tags[..]).collect();
+            let operands: Vec<&[TieTag]> = operands.iter().map(|tags| &tags[..]).collect();
             let mut own = labels::spread(program, node, &operands, &mut |a, b| sets.join(a, b));
             while let Some(&(_, flat, tag)) = elements.next_if(|element| element.0 == id) {
                 own.resize(shape::count(node.shape()), UNLABELLED);
-                own[flat] = labels::joined(own[flat], tag as Tag, &mut |a, b| sets.join(a, b));
+                own[flat] = labels::joined(own[flat], tag as TieTag, &mut |a, b| sets.join(a, b));
             }
             let own = Arc::new(own);
             if can_tie(node) {
@@ -46,7 +46,7 @@ impl Groups {
             let next = numbers.len();
             *numbers.entry(sets.root(tag)).or_insert(next)
         };
-        let groups = (0..count as Tag).map(number).collect();
+        let groups = (0..count as TieTag).map(number).collect();
         Self { tags, groups, count: numbers.len() }
     }
 
@@ -67,10 +67,10 @@ impl Groups {
 }
 
 /// Disjoint sets of tags, each as a tree of parents.
-struct Sets(Vec<Tag>);
+struct DisjointSets(Vec<TieTag>);
 
-impl Sets {
-    fn root(&mut self, mut tag: Tag) -> Tag {
+impl DisjointSets {
+    fn root(&mut self, mut tag: TieTag) -> TieTag {
         while self.0[tag as usize] != tag {
             let grandparent = self.0[self.0[tag as usize] as usize];
             self.0[tag as usize] = grandparent;
@@ -80,7 +80,7 @@ impl Sets {
     }
 
     /// The tag of an element that depends on both.
-    fn join(&mut self, a: Tag, b: Tag) -> Tag {
+    fn join(&mut self, a: TieTag, b: TieTag) -> TieTag {
         let (a, b) = (self.root(a), self.root(b));
         self.0[a.max(b) as usize] = a.min(b);
         a.min(b)

@@ -2,14 +2,14 @@
 
 use crate::DType;
 use crate::rounding::thresholds::{REACH, UNLIKELY};
-use crate::tensor::float::{self, Class, Format};
+use crate::tensor::float::{self, FloatClass, FloatFormat};
 
 /// Beyond this one square is as bad as another, and sums of them still tell one element from two.
 const WRONG: f64 = 1e12;
 
 /// Sums over a group's elements. The errors are squared, and in deviations.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Misfit {
+pub(super) struct GroupMisfit {
     /// In the deviations of exact's own way, so that ways can be compared.
     pub sum: f64,
     /// In those of this way.
@@ -19,7 +19,7 @@ pub(super) struct Misfit {
     count: f64,
 }
 
-impl Misfit {
+impl GroupMisfit {
     pub const HOPELESS: Self = Self::of(f64::INFINITY, f64::INFINITY, false);
 
     /// Of one element.
@@ -64,27 +64,27 @@ impl Misfit {
 }
 
 /// One element of a kernel's result.
-pub(super) struct Element {
+pub(super) struct ResultElement {
     pub result: f64,
     pub dtype: DType,
     /// Its value and its deviation on exact's own way.
     pub own: (f64, f64),
 }
 
-impl Element {
+impl ResultElement {
     /// On a way that gives it this value and deviation.
-    pub fn misfit(&self, (value, deviation): (f64, f64)) -> Misfit {
+    pub fn misfit(&self, (value, deviation): (f64, f64)) -> GroupMisfit {
         let (unit, own_unit) = (self.unit((value, deviation)), self.unit(self.own));
         let comparable = if unit.is_finite() && own_unit.is_finite() { own_unit } else { unit };
         let has_moved = (value - self.own.0).abs() > (REACH + UNLIKELY) * comparable;
         let is_ruled_out = deviation == 0.0 && self.result != float::round(value, self.dtype);
         let own_square = self.square(value, if is_ruled_out { 0.0 } else { unit });
-        Misfit::of(self.square(value, comparable), own_square, has_moved)
+        GroupMisfit::of(self.square(value, comparable), own_square, has_moved)
     }
 
     /// The deviation, but no less than that of the result's last rounding.
     fn unit(&self, (value, deviation): (f64, f64)) -> f64 {
-        let step = Format::of(self.dtype).ulp(value.abs().max(self.result.abs()));
+        let step = FloatFormat::of(self.dtype).ulp(value.abs().max(self.result.abs()));
         if self.dtype.is_float() {
             deviation.max(step * float::ROUNDING_IN_STEPS)
         } else {
@@ -97,7 +97,7 @@ impl Element {
         if unit == f64::INFINITY {
             1.0
         } else if !(self.result.is_finite() && rounded.is_finite()) {
-            if Class::of(self.result) == Class::of(rounded) { 0.0 } else { WRONG }
+            if FloatClass::of(self.result) == FloatClass::of(rounded) { 0.0 } else { WRONG }
         } else if self.result == value {
             0.0
         } else {

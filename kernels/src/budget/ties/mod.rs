@@ -9,26 +9,26 @@ mod misfit;
 mod search;
 
 use crate::ops::Ranking;
-use crate::reference::exact::{Budgets, Key, Tie, Walk};
+use crate::reference::exact::{Budgets, ExactEvaluator, Tie, TieId};
 use crate::rounding::Estimate;
 use crate::{HostTensor, Result};
-use groups::Groups;
-use misfit::{Element, Misfit};
-use search::Search;
+use groups::TieGroups;
+use misfit::{GroupMisfit, ResultElement};
+use search::TieSearch;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 /// The ties of a graph on exact's own way.
 #[derive(Clone)]
 pub(super) struct Ties {
-    groups: Arc<Groups>,
+    groups: Arc<TieGroups>,
     /// The ties of each group.
     members: Arc<[Vec<Tie>]>,
 }
 
 impl Ties {
     /// The outputs on exact's own way, and the ties that it meets.
-    pub fn find(walk: &Walk<'_>) -> Result<(Budgets, Option<Self>)> {
+    pub fn find(walk: &ExactEvaluator<'_>) -> Result<(Budgets, Option<Self>)> {
         let (mut met, mut numbers, mut elements) = (vec![], HashMap::new(), vec![]);
         let own = walk.budgets(&mut |tie, flats| {
             let number = *numbers.entry(tie.key).or_insert(met.len());
@@ -39,7 +39,7 @@ impl Ties {
         if met.is_empty() {
             return Ok((own, None));
         }
-        let groups = Groups::of(walk.program, &elements, met.len());
+        let groups = TieGroups::of(walk.program, &elements, met.len());
         let mut members = vec![vec![]; groups.count()];
         for tie in met {
             members[groups.at(tie.node, tie.flat).expect("a tie is in a group")].push(tie);
@@ -59,14 +59,14 @@ impl Ties {
     }
 
     /// Whether no other node has a tie that reaches an output.
-    pub fn are_all_in(&self, node: usize, walk: &Walk<'_>) -> bool {
+    pub fn are_all_in(&self, node: usize, walk: &ExactEvaluator<'_>) -> bool {
         let reaching =
             walk.program.outputs().iter().flat_map(|&output| self.groups.members(output));
         let groups = BTreeSet::from_iter(reaching.map(|(_, group)| group));
         groups.into_iter().flat_map(|group| &self.members[group]).all(|tie| tie.node == node)
     }
 
-    fn run(&self, walk: &Walk<'_>, searches: &mut [Search]) -> Result<Budgets> {
+    fn run(&self, walk: &ExactEvaluator<'_>, searches: &mut [TieSearch]) -> Result<Budgets> {
         walk.budgets(&mut |tie, _| match self.groups.at(tie.node, tie.flat) {
             Some(group) => searches[group].choose(tie),
             None => Some(0),
@@ -79,18 +79,18 @@ impl Ties {
     /// are `within` what any way could give.
     pub fn follow(
         &self,
-        walk: &Walk<'_>,
+        walk: &ExactEvaluator<'_>,
         own: Budgets,
         results: &[HostTensor],
         within: impl Fn(&Budgets) -> bool,
     ) -> Result<Budgets> {
         let values: Vec<Vec<f64>> = results.iter().map(HostTensor::to_f64_vec).collect();
         let misfits = |budgets: &Budgets| {
-            let mut misfits = vec![Misfit::default(); self.members.len()];
+            let mut misfits = vec![GroupMisfit::default(); self.members.len()];
             for (at, output) in budgets.outputs.iter().enumerate() {
                 for (flat, group) in self.groups.members(walk.program.outputs()[at]) {
                     let point = |x: &Estimate| (x.values()[flat], x.deviation(flat));
-                    let element = Element {
+                    let element = ResultElement {
                         result: values[at][flat],
                         dtype: results[at].dtype(),
                         own: point(&own.outputs[at]),
@@ -101,19 +101,19 @@ impl Ties {
             misfits
         };
         let (mut searches, mut latest) =
-            (Vec::from_iter(self.members.iter().map(|ties| Search::new(ties))), misfits(&own));
+            (Vec::from_iter(self.members.iter().map(|ties| TieSearch::new(ties))), misfits(&own));
         for _ in 0..walk.affordable_runs() {
             searches.iter_mut().zip(&latest).for_each(|(search, &misfit)| search.advance(misfit));
-            if !searches.iter().any(Search::is_active) {
+            if !searches.iter().any(TieSearch::is_active) {
                 break;
             }
             match self.run(walk, &mut searches) {
                 Ok(budgets) => latest = misfits(&budgets),
                 // An index is out of range in some group, which no kernel's result came from.
-                Err(_) => latest.iter_mut().for_each(|misfit| misfit.add(Misfit::HOPELESS)),
+                Err(_) => latest.iter_mut().for_each(|misfit| misfit.add(GroupMisfit::HOPELESS)),
             }
         }
-        searches.iter_mut().for_each(Search::give_up);
+        searches.iter_mut().for_each(TieSearch::give_up);
         let (mut without_guesses, mut has_guesses) = (searches.clone(), false);
         for (search, ties) in without_guesses.iter_mut().zip(self.members.iter()) {
             has_guesses |= ties.iter().any(|tie| is_permutation(tie, walk)) && search.drop_guess();
@@ -125,7 +125,7 @@ impl Ties {
                 return Ok(blurred);
             }
         }
-        if searches.iter().all(Search::is_unmoved) {
+        if searches.iter().all(TieSearch::is_unmoved) {
             return Ok(own);
         }
         drop(own);
@@ -134,6 +134,6 @@ impl Ties {
 }
 
 /// Whether a tie is among three or more ranks of an order. Changing one rank at a time may not find their permutation.
-fn is_permutation(tie: &Tie, walk: &Walk<'_>) -> bool {
+fn is_permutation(tie: &Tie, walk: &ExactEvaluator<'_>) -> bool {
     tie.sides > 2 && Ranking::of(walk.program.nodes()[tie.node].op()).is_some()
 }

@@ -1,7 +1,7 @@
 //! Looking for the way in which one group's ties fell in a kernel.
 
-use super::misfit::Misfit;
-use super::{Key, Tie};
+use super::misfit::GroupMisfit;
+use super::{Tie, TieId};
 use crate::rounding::thresholds::MAX_SIDES;
 
 /// The most ways that are all tried: at once. More are only tried after single moves have led nowhere.
@@ -10,34 +10,34 @@ const FEW_WAYS: usize = 32;
 const GAIN: f64 = 0.01;
 
 /// The ties that do not fall as in exact, each with its side.
-type Way = Vec<(Key, usize)>;
-type Move = (Key, usize);
+type Branches = Vec<(TieId, usize)>;
+type BranchChange = (TieId, usize);
 
 #[derive(Clone)]
-pub(super) struct Search {
-    stage: Stage,
+pub(super) struct TieSearch {
+    stage: TieSearchStage,
     /// The way of the next run, and the ties that it has met.
-    way: Way,
+    way: Branches,
     met: Vec<Tie>,
-    best: Option<Found>,
+    best: Option<BestBranches>,
     /// Whether some tie alone moves most elements. Then their effects overlap, and single moves may miss
     /// the way even where none of them helps.
     overlaps: bool,
     /// The moves of the present survey that change nothing in the fit, until they have been tried.
-    level: Option<Vec<Move>>,
+    level: Option<Vec<BranchChange>>,
     /// Whether it has settled on the best of only some ways, and that leaves errors of the size of a jump.
     is_guess: bool,
 }
 
 #[derive(Clone)]
-struct Found {
-    way: Way,
+struct BestBranches {
+    way: Branches,
     met: Vec<Tie>,
-    misfit: Misfit,
+    misfit: GroupMisfit,
 }
 
 #[derive(Clone)]
-enum Stage {
+enum TieSearchStage {
     /// The ways are too many to search, but exact's own may fit.
     OwnWayOnly,
     /// Every way in turn, depth first: a later tie may exist on only one side of an earlier one.
@@ -48,17 +48,17 @@ enum Stage {
     LastResort,
     /// Each single move away from the best way, noting those that fit better.
     Survey {
-        untried: Vec<Move>,
-        gains: Vec<(f64, Move)>,
+        untried: Vec<BranchChange>,
+        gains: Vec<(f64, BranchChange)>,
     },
     /// Those moves on top of one another, the most promising last.
     Climb {
-        untried: Vec<Move>,
+        untried: Vec<BranchChange>,
     },
     /// The moves that fit no worse, once. A rank's wrong element may displace another's to the right one, and mending
     /// the first then gains nothing by itself.
     Level {
-        untried: Vec<Move>,
+        untried: Vec<BranchChange>,
     },
     Settled,
     /// The sides are too many to follow, so each jump counts as an error of its size. That is also what many
@@ -66,15 +66,15 @@ enum Stage {
     Blurred,
 }
 
-impl Search {
+impl TieSearch {
     /// For a group that has these ties on exact's own way.
     pub fn new(met: &[Tie]) -> Self {
         let stage = match Self::survey(met, &[]) {
-            _ if are_few(met) => Stage::All { runs: 0 },
-            Stage::Blurred => Stage::OwnWayOnly,
+            _ if are_few(met) => TieSearchStage::All { runs: 0 },
+            TieSearchStage::Blurred => TieSearchStage::OwnWayOnly,
             survey => survey,
         };
-        let met = if matches!(stage, Stage::OwnWayOnly) { vec![] } else { met.to_vec() };
+        let met = if matches!(stage, TieSearchStage::OwnWayOnly) { vec![] } else { met.to_vec() };
         Self {
             stage,
             way: vec![],
@@ -87,37 +87,37 @@ impl Search {
     }
 
     /// Single moves find their way only where each has a large effect of its own, as a choice has.
-    fn survey(met: &[Tie], way: &[Move]) -> Stage {
+    fn survey(met: &[Tie], way: &[BranchChange]) -> TieSearchStage {
         if !met.iter().any(|tie| tie.is_choice)
             || met.iter().map(|tie| tie.sides - 1).sum::<usize>() > MAX_SIDES
         {
-            return Stage::Blurred;
+            return TieSearchStage::Blurred;
         }
         let moves = met.iter().flat_map(|tie| (0..tie.sides).map(|side| (tie.key, side)));
-        Stage::Survey {
+        TieSearchStage::Survey {
             untried: moves.filter(|&(key, side)| side != side_in(way, key)).collect(),
             gains: vec![],
         }
     }
 
     pub fn is_active(&self) -> bool {
-        !matches!(self.stage, Stage::Settled | Stage::Blurred)
+        !matches!(self.stage, TieSearchStage::Settled | TieSearchStage::Blurred)
     }
 
     fn is_blurred(&self) -> bool {
-        matches!(self.stage, Stage::Blurred)
+        matches!(self.stage, TieSearchStage::Blurred)
     }
 
     /// True if every tie was resolved as in the `f64` reference.
     pub fn is_unmoved(&self) -> bool {
-        matches!(self.stage, Stage::Settled) && self.way.iter().all(|&(_, side)| side == 0)
+        matches!(self.stage, TieSearchStage::Settled) && self.way.iter().all(|&(_, side)| side == 0)
     }
 
     pub fn give_up(&mut self) {
         match (&self.stage, self.best.take()) {
-            (Stage::Settled, _) => {}
-            (Stage::LastResort, Some(best)) => self.guess(best),
-            _ => self.stage = Stage::Blurred,
+            (TieSearchStage::Settled, _) => {}
+            (TieSearchStage::LastResort, Some(best)) => self.guess(best),
+            _ => self.stage = TieSearchStage::Blurred,
         }
     }
 
@@ -130,11 +130,11 @@ impl Search {
     }
 
     /// Takes in how well the present run fits, and sets up the next.
-    pub fn advance(&mut self, misfit: Misfit) {
+    pub fn advance(&mut self, misfit: GroupMisfit) {
         if !self.is_active() {
             return;
         }
-        let present = Found {
+        let present = BestBranches {
             way: std::mem::take(&mut self.way),
             met: std::mem::take(&mut self.met),
             misfit,
@@ -144,13 +144,13 @@ impl Search {
         let is_gain = misfit.sum < (1.0 - GAIN) * best.misfit.sum;
         let next = match &mut self.stage {
             _ if misfit.is_rounding() => return self.settle(present),
-            Stage::OwnWayOnly => return self.stage = Stage::Blurred,
-            Stage::All { runs } => {
+            TieSearchStage::OwnWayOnly => return self.stage = TieSearchStage::Blurred,
+            TieSearchStage::All { runs } => {
                 *runs += 1;
                 next_way(&present).map(|way| (way, *runs < FEW_WAYS))
             }
-            Stage::LastResort => next_way(&present).map(|way| (way, true)),
-            Stage::Survey { gains, .. } => {
+            TieSearchStage::LastResort => next_way(&present).map(|way| (way, true)),
+            TieSearchStage::Survey { gains, .. } => {
                 if let Some(level) = &mut self.level
                     && misfit.sum == best.misfit.sum
                 {
@@ -160,11 +160,13 @@ impl Search {
                     .extend(present.way.last().filter(|_| is_gain).map(|&last| (misfit.sum, last)));
                 return self.make_move(best);
             }
-            Stage::Climb { .. } => return self.make_move(if is_gain { present } else { best }),
-            Stage::Level { .. } => {
+            TieSearchStage::Climb { .. } => {
+                return self.make_move(if is_gain { present } else { best });
+            }
+            TieSearchStage::Level { .. } => {
                 return self.make_move(if misfit.sum <= best.misfit.sum { present } else { best });
             }
-            Stage::Settled | Stage::Blurred => unreachable!("it is active"),
+            TieSearchStage::Settled | TieSearchStage::Blurred => unreachable!("it is active"),
         };
         let best = if misfit.beats(best.misfit) { present } else { best };
         match next {
@@ -178,12 +180,12 @@ impl Search {
     }
 
     /// Sets up the next single move from `best`, if any is left.
-    fn make_move(&mut self, best: Found) {
+    fn make_move(&mut self, best: BestBranches) {
         loop {
             self.stage = match &mut self.stage {
-                Stage::Survey { untried, .. }
-                | Stage::Climb { untried }
-                | Stage::Level { untried }
+                TieSearchStage::Survey { untried, .. }
+                | TieSearchStage::Climb { untried }
+                | TieSearchStage::Level { untried }
                     if !untried.is_empty() =>
                 {
                     let next = untried.pop().expect("it is not empty");
@@ -197,32 +199,38 @@ impl Search {
                     self.best = Some(best);
                     return;
                 }
-                Stage::Survey { gains, .. } if !gains.is_empty() => {
+                TieSearchStage::Survey { gains, .. } if !gains.is_empty() => {
                     self.level.iter_mut().for_each(Vec::clear);
                     gains.sort_by(|a, b| b.0.total_cmp(&a.0));
-                    Stage::Climb { untried: gains.iter().map(|gain| gain.1).collect() }
+                    TieSearchStage::Climb { untried: gains.iter().map(|gain| gain.1).collect() }
                 }
-                Stage::Survey { .. } if !best.met.iter().all(|tie| tie.is_choice) => Stage::Blurred,
-                Stage::Survey { .. }
+                TieSearchStage::Survey { .. } if !best.met.iter().all(|tie| tie.is_choice) => {
+                    TieSearchStage::Blurred
+                }
+                TieSearchStage::Survey { .. }
                     if ways(&best.met) > MAX_SIDES
                         && self.level.as_ref().is_some_and(|level| !level.is_empty()) =>
                 {
-                    Stage::Level { untried: self.level.take().unwrap_or_default() }
+                    TieSearchStage::Level { untried: self.level.take().unwrap_or_default() }
                 }
-                Stage::Survey { .. } if ways(&best.met) > MAX_SIDES && self.overlaps => {
-                    Stage::Blurred
+                TieSearchStage::Survey { .. } if ways(&best.met) > MAX_SIDES && self.overlaps => {
+                    TieSearchStage::Blurred
                 }
-                Stage::Survey { .. } if ways(&best.met) > MAX_SIDES => return self.guess(best),
-                Stage::Survey { .. } => {
-                    (self.stage, self.best) = (Stage::LastResort, Some(best));
+                TieSearchStage::Survey { .. } if ways(&best.met) > MAX_SIDES => {
+                    return self.guess(best);
+                }
+                TieSearchStage::Survey { .. } => {
+                    (self.stage, self.best) = (TieSearchStage::LastResort, Some(best));
                     return;
                 }
-                Stage::Climb { .. } | Stage::Level { .. } => Self::survey(&best.met, &best.way),
-                Stage::OwnWayOnly
-                | Stage::All { .. }
-                | Stage::LastResort
-                | Stage::Settled
-                | Stage::Blurred => return,
+                TieSearchStage::Climb { .. } | TieSearchStage::Level { .. } => {
+                    Self::survey(&best.met, &best.way)
+                }
+                TieSearchStage::OwnWayOnly
+                | TieSearchStage::All { .. }
+                | TieSearchStage::LastResort
+                | TieSearchStage::Settled
+                | TieSearchStage::Blurred => return,
             };
         }
     }
@@ -230,18 +238,18 @@ impl Search {
     /// Gives up a way that is only a guess, and tells whether it had one.
     pub fn drop_guess(&mut self) -> bool {
         if self.is_guess {
-            self.stage = Stage::Blurred;
+            self.stage = TieSearchStage::Blurred;
         }
         self.is_guess
     }
 
-    fn guess(&mut self, found: Found) {
+    fn guess(&mut self, found: BestBranches) {
         self.is_guess = found.misfit.has_jump();
         self.settle(found);
     }
 
-    fn settle(&mut self, found: Found) {
-        (self.stage, self.way) = (Stage::Settled, found.way);
+    fn settle(&mut self, found: BestBranches) {
+        (self.stage, self.way) = (TieSearchStage::Settled, found.way);
     }
 }
 
@@ -254,14 +262,15 @@ fn ways(met: &[Tie]) -> usize {
     met.iter().fold(1, |ways, tie| ways.saturating_mul(tie.sides))
 }
 
-fn side_in(way: &[Move], key: Key) -> usize {
+fn side_in(way: &[BranchChange], key: TieId) -> usize {
     way.iter().find(|other| other.0 == key).map_or(0, |other| other.1)
 }
 
 /// The way after this one: its last tie that has a further side takes that, and later ones start again.
-fn next_way(Found { way, met, .. }: &Found) -> Option<Way> {
+fn next_way(BestBranches { way, met, .. }: &BestBranches) -> Option<Branches> {
     let last = met.iter().rposition(|tie| side_in(way, tie.key) + 1 < tie.sides)?;
-    let mut next: Way = met[..=last].iter().map(|tie| (tie.key, side_in(way, tie.key))).collect();
+    let mut next: Branches =
+        met[..=last].iter().map(|tie| (tie.key, side_in(way, tie.key))).collect();
     next[last].1 += 1;
     Some(next)
 }
@@ -283,10 +292,10 @@ mod tests {
             (0..count).map(move |at| Tie { key: (0, at), node: 0, flat: at, sides: 2, is_choice })
         };
         let (mut search, mut sides, mut runs) =
-            (Search::new(&Vec::from_iter(ties())), vec![0; count], 0);
+            (TieSearch::new(&Vec::from_iter(ties())), vec![0; count], 0);
         while search.is_active() {
             let square = misfit(&sides);
-            search.advance(Misfit::of(square, square, square == OVERLAPPING));
+            search.advance(GroupMisfit::of(square, square, square == OVERLAPPING));
             let Some(next) = ties().map(|tie| search.choose(tie)).collect() else {
                 return (None, runs);
             };

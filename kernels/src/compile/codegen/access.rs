@@ -1,11 +1,11 @@
 //! Loads and stores, each in the cheapest form that its index allows.
 
 use super::renderer::{Dialect, Renderer};
-use crate::compile::ir::Access;
-use crate::primitives::index::{Guard, Var};
+use crate::compile::ir::BufferAccess;
+use crate::primitives::index::{BoundsGuard, LoopVar};
 
 /// How the lanes of a vector lie in memory.
-enum Pattern {
+enum AccessPattern {
     /// All on one element.
     Single,
     /// Side by side, and either all inside the guards or none.
@@ -16,26 +16,26 @@ enum Pattern {
 }
 
 impl Renderer {
-    fn pattern(&self, access: &Access) -> Pattern {
+    fn pattern(&self, access: &BufferAccess) -> AccessPattern {
         let strides: Option<Vec<i64>> =
-            access.guards.iter().map(|guard| guard.index.stride(Var::Lane)).collect();
+            access.guards.iter().map(|guard| guard.index.stride(LoopVar::Lane)).collect();
         let guard_stride = strides.map(|strides| strides.into_iter().max().unwrap_or(0));
-        let is_aligned = || access.offset.without(Var::Lane).is_multiple_of(self.lanes as i64);
-        match (access.offset.stride(Var::Lane), guard_stride, self.dialect) {
-            (Some(0), Some(0), _) => Pattern::Single,
-            (Some(1), Some(0), Dialect::C) => Pattern::Whole,
-            (Some(1), Some(0), Dialect::Cuda) if is_aligned() => Pattern::Whole,
-            (Some(1), Some(1), Dialect::C) => Pattern::Partial,
-            _ => Pattern::Scattered,
+        let is_aligned = || access.offset.without(LoopVar::Lane).is_multiple_of(self.lanes as i64);
+        match (access.offset.stride(LoopVar::Lane), guard_stride, self.dialect) {
+            (Some(0), Some(0), _) => AccessPattern::Single,
+            (Some(1), Some(0), Dialect::C) => AccessPattern::Whole,
+            (Some(1), Some(0), Dialect::Cuda) if is_aligned() => AccessPattern::Whole,
+            (Some(1), Some(1), Dialect::C) => AccessPattern::Partial,
+            _ => AccessPattern::Scattered,
         }
     }
 
     /// `first, end` of the lanes in which the guards hold, if those are sure to be one range.
-    pub fn lane_range(&mut self, guards: &[Guard]) -> Option<String> {
+    pub fn lane_range(&mut self, guards: &[BoundsGuard]) -> Option<String> {
         let (mut first, mut end) = ("0".to_owned(), "LANES".to_owned());
         for guard in guards {
-            let start = guard.index.without(Var::Lane);
-            match guard.index.stride(Var::Lane)? {
+            let start = guard.index.without(LoopVar::Lane);
+            match guard.index.stride(LoopVar::Lane)? {
                 0 => end = format!("({} ? {end} : 0)", self.condition([guard])?),
                 1 => {
                     if start.constant < 0 {
@@ -50,27 +50,27 @@ impl Renderer {
     }
 
     /// The address of a whole vector and the condition on it, if the access is to one.
-    pub fn whole(&mut self, access: &Access) -> Option<(String, Option<String>)> {
-        matches!(self.pattern(access), Pattern::Whole).then(|| {
-            let start = self.index(&access.offset.without(Var::Lane));
+    pub fn whole(&mut self, access: &BufferAccess) -> Option<(String, Option<String>)> {
+        matches!(self.pattern(access), AccessPattern::Whole).then(|| {
+            let start = self.index(&access.offset.without(LoopVar::Lane));
             (format!("{} + ({start})", self.pointer(access.buffer)), self.condition(&access.guards))
         })
     }
 
     /// The arguments `buffer, start, first, end` of a partial load or store.
-    fn partial(&mut self, access: &Access) -> String {
-        let start = self.index(&access.offset.without(Var::Lane));
+    fn partial(&mut self, access: &BufferAccess) -> String {
+        let start = self.index(&access.offset.without(LoopVar::Lane));
         let range = self.lane_range(&access.guards).expect("the pattern is partial");
         format!("{}, {start}, {range}", self.pointer(access.buffer))
     }
 
-    fn element(&mut self, access: &Access) -> (String, Option<String>) {
+    fn element(&mut self, access: &BufferAccess) -> (String, Option<String>) {
         let offset = self.index(&access.offset);
         (format!("{}[{offset}]", self.pointer(access.buffer)), self.condition(&access.guards))
     }
 
     /// A vector in the buffer's own dtype.
-    pub fn load_raw(&mut self, from: &Access) -> String {
+    pub fn load_raw(&mut self, from: &BufferAccess) -> String {
         let dtype = from.dtype;
         let or = |holds: Option<String>, value: String, zero: &str| match holds {
             Some(holds) => format!("{holds} ? {value} : {zero}"),
@@ -79,22 +79,22 @@ impl Renderer {
         if let Some((address, holds)) = self.whole(from) {
             return or(holds, format!("load_{dtype}({address})"), &format!("fill_{dtype}(0)"));
         }
-        if let Pattern::Partial = self.pattern(from) {
+        if let AccessPattern::Partial = self.pattern(from) {
             return format!("load_part_{dtype}({})", self.partial(from));
         }
         let (element, holds) = self.element(from);
         match self.pattern(from) {
-            Pattern::Single => format!("fill_{dtype}({})", or(holds, element, "0")),
+            AccessPattern::Single => format!("fill_{dtype}({})", or(holds, element, "0")),
             _ => self.by_lane(dtype, &or(holds, element, "0")),
         }
     }
 
     /// A vector in the working type.
-    pub fn load(&mut self, from: &Access) -> String {
+    pub fn load(&mut self, from: &BufferAccess) -> String {
         format!("widen_{}({})", from.dtype, self.load_raw(from))
     }
 
-    pub fn store(&mut self, to: &Access, value: usize) {
+    pub fn store(&mut self, to: &BufferAccess, value: usize) {
         let (dtype, raw) = (to.dtype, self.temporary());
         let when =
             |holds: Option<String>| holds.map(|holds| format!("if ({holds}) ")).unwrap_or_default();
@@ -103,9 +103,11 @@ impl Renderer {
             (Some((address, holds)), _) => {
                 format!("{}store_{dtype}({address}, {raw});", when(holds))
             }
-            (_, Pattern::Partial) => format!("store_part_{dtype}({}, {raw});", self.partial(to)),
+            (_, AccessPattern::Partial) => {
+                format!("store_part_{dtype}({}, {raw});", self.partial(to))
+            }
             (_, pattern) => match (self.element(to), pattern) {
-                ((element, holds), Pattern::Single) => {
+                ((element, holds), AccessPattern::Single) => {
                     format!("{}{element} = {raw}[0];", when(holds))
                 }
                 ((element, holds), _) => {

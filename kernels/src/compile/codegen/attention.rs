@@ -1,21 +1,21 @@
 //! The parts of attention that depend on the graph: reading a vector of each operand, making a logit, and finishing
 //! a vector of the result. A driver in each dialect calls them as it walks through the keys.
 
-use super::frame::Frame;
+use super::frame::VectorFrame;
 use super::loops;
 use super::renderer::{Renderer, constant};
 use crate::DType;
-use crate::compile::ir::{Access, Attention};
-use crate::primitives::index::Var;
+use crate::compile::ir::{AttentionKernel, BufferAccess};
+use crate::primitives::index::LoopVar;
 
 /// Writes those functions, and the macros that all drivers use. A driver rounds the queries and the keys up to
 /// these multiples, and reads zeros beyond their ends.
 pub(super) fn functions(
     out: &mut Renderer,
-    attention: &Attention,
+    attention: &AttentionKernel,
     [query_tile, key_tile]: [usize; 2],
 ) {
-    let Attention { register, queries, keys, widths, logits, .. } = *attention;
+    let AttentionKernel { register, queries, keys, widths, logits, .. } = *attention;
     let lanes = out.lanes;
     out.define("BATCH", attention.batch);
     out.define("QUERIES", queries);
@@ -29,13 +29,13 @@ pub(super) fn functions(
     out.define("SCALAR", format!("{register}_t"));
     out.define("VECTOR", format!("{register}_v"));
 
-    let rows = (Var::Row, queries, queries.next_multiple_of(query_tile));
-    let columns = (Var::Column, keys, keys.next_multiple_of(key_tile));
-    let [width, value_width] = widths.map(|len| (Var::Depth, len, len.next_multiple_of(lanes)));
-    let mut reader = |name: &str, counter: &str, (single, vector), from: &Access| {
+    let rows = (LoopVar::Row, queries, queries.next_multiple_of(query_tile));
+    let columns = (LoopVar::Column, keys, keys.next_multiple_of(key_tile));
+    let [width, value_width] = widths.map(|len| (LoopVar::Depth, len, len.next_multiple_of(lanes)));
+    let mut reader = |name: &str, counter: &str, (single, vector), from: &BufferAccess| {
         let parameters = format!("PARAMETERS, index_t batch, index_t {counter}, index_t step");
         out.block(format!("INLINE {register}_v KERNEL({name})({parameters})"), |out| {
-            let mut loaded = out.load(&Frame { single, vector, lanes }.access(from));
+            let mut loaded = out.load(&VectorFrame { single, vector, lanes }.access(from));
             if from.dtype == DType::Bool {
                 let widened =
                     if register == DType::F64 { format!("promote_f32({loaded})") } else { loaded };
@@ -64,7 +64,8 @@ pub(super) fn functions(
         format!("PARAMETERS, index_t batch, index_t row, index_t step, {register}_v product");
     out.block(format!("INLINE void KERNEL(finish)({parameters})"), |out| {
         out.line("if (row >= QUERIES) return;");
-        let frame = Frame { single: (Var::Row, queries, queries), vector: value_width, lanes };
+        let frame =
+            VectorFrame { single: (LoopVar::Row, queries, queries), vector: value_width, lanes };
         loops::straight(out, &frame.body(&attention.epilogue));
     });
 }

@@ -2,14 +2,14 @@
 
 use super::c::STREAM_BYTES;
 use super::renderer::{Dialect, Renderer, constant};
-use super::stages::{Stage, stages};
-use crate::compile::ir::{Access, Body, Instruction, Loops};
-use crate::primitives::index::{Guard, Index, Var};
+use super::stages::{ReductionStage, stages};
+use crate::compile::ir::{BufferAccess, IrInstruction, KernelBody, LoopKernel};
+use crate::primitives::index::{BoundsGuard, IndexExpr, LoopVar};
 use crate::tensor::shape;
 use std::collections::BTreeSet;
 
 /// The axes that a vector's lanes run along, and the others.
-pub(super) struct Split {
+pub(super) struct AxisSplit {
     outer: Vec<usize>,
     inner: Vec<usize>,
     /// The number of points on the inner axes.
@@ -18,10 +18,10 @@ pub(super) struct Split {
     pub is_along_line: bool,
 }
 
-impl Split {
+impl AxisSplit {
     /// Joins as many trailing axes as every access walks through evenly, and more if that leaves
     /// fewer than `min_len` points.
-    pub fn new(loops: &Loops, min_len: usize) -> Self {
+    pub fn new(loops: &LoopKernel, min_len: usize) -> Self {
         let line = loops.line.map(|line| line.axis);
         let axes: Vec<usize> = (0..loops.shape.len()).filter(|&axis| Some(axis) != line).collect();
         if let Some(line) = loops.line.filter(|line| line.is_vectorised) {
@@ -37,12 +37,13 @@ impl Split {
             Self { outer, len: shape::count(&sizes(loops, &inner)), inner, is_along_line: false }
         };
         let uneven = |split: &Self| {
-            let position = Index::var(Var::Lane, split.len).unravel(&sizes(loops, &split.inner));
+            let position =
+                IndexExpr::var(LoopVar::Lane, split.len).unravel(&sizes(loops, &split.inner));
             let replace = |var| coordinate(var, &split.inner, &position);
             loops
                 .body
                 .indices()
-                .filter(|index| index.substitute(&replace).stride(Var::Lane).is_none())
+                .filter(|index| index.substitute(&replace).stride(LoopVar::Lane).is_none())
                 .count()
         };
         let mut best = at(axes.len());
@@ -56,16 +57,16 @@ impl Split {
     }
 }
 
-fn sizes(loops: &Loops, axes: &[usize]) -> Vec<usize> {
+fn sizes(loops: &LoopKernel, axes: &[usize]) -> Vec<usize> {
     axes.iter().map(|&axis| loops.shape[axis]).collect()
 }
 
-fn coordinate(var: Var, axes: &[usize], coordinates: &[Index]) -> Option<Index> {
-    axes.iter().position(|&axis| Var::Axis(axis) == var).map(|at| coordinates[at].clone())
+fn coordinate(var: LoopVar, axes: &[usize], coordinates: &[IndexExpr]) -> Option<IndexExpr> {
+    axes.iter().position(|&axis| LoopVar::Axis(axis) == var).map(|at| coordinates[at].clone())
 }
 
 /// How a dialect deals out the inner axes.
-pub(super) struct Layout {
+pub(super) struct LaneLayout {
     /// The threads that share a line.
     pub workers: usize,
     /// The vectors that a worker takes in one item.
@@ -75,47 +76,51 @@ pub(super) struct Layout {
 }
 
 /// A loop kernel in the variables of a layout.
-pub(super) struct Schedule {
+pub(super) struct LoopSchedule {
     pub items: usize,
-    body: Body,
-    stages: Vec<Stage>,
+    body: KernelBody,
+    stages: Vec<ReductionStage>,
     kept: BTreeSet<usize>,
     /// Holds in the lanes that are not past the end of the inner axes.
-    tail: Vec<Guard>,
+    tail: Vec<BoundsGuard>,
     steps: usize,
     /// The length of a line that each lane walks on its own.
     depth: Option<usize>,
     is_along_line: bool,
 }
 
-impl Schedule {
-    pub fn new(loops: &Loops, split: &Split, lanes: usize, layout: &Layout) -> Self {
+impl LoopSchedule {
+    pub fn new(loops: &LoopKernel, split: &AxisSplit, lanes: usize, layout: &LaneLayout) -> Self {
         let per_item = layout.steps * layout.workers * lanes;
         let (rows, pieces) =
             (shape::count(&sizes(loops, &split.outer)), split.len.div_ceil(per_item));
-        let item = Index::var(Var::Item, rows * pieces);
-        let within = [(Var::Step, layout.steps), (Var::Worker, layout.workers), (Var::Lane, lanes)];
+        let item = IndexExpr::var(LoopVar::Item, rows * pieces);
+        let within = [
+            (LoopVar::Step, layout.steps),
+            (LoopVar::Worker, layout.workers),
+            (LoopVar::Lane, lanes),
+        ];
         let position = item.rem(pieces as i64) * per_item as i64
-            + Index::ravel(
-                &within.map(|(var, size)| Index::var(var, size)),
+            + IndexExpr::ravel(
+                &within.map(|(var, size)| IndexExpr::var(var, size)),
                 &within.map(|(_, size)| size),
             );
         let outer = item.div(pieces as i64).unravel(&sizes(loops, &split.outer));
         let inner = position.unravel(&sizes(loops, &split.inner));
-        let line = loops.line.map(|line| Var::Axis(line.axis));
+        let line = loops.line.map(|line| LoopVar::Axis(line.axis));
         let depth = loops.line.filter(|_| !split.is_along_line).map(|line| loops.shape[line.axis]);
         let replace = |var| {
-            let on_line = || Some(Index::var(Var::Depth, depth?));
+            let on_line = || Some(IndexExpr::var(LoopVar::Depth, depth?));
             coordinate(var, &split.outer, &outer)
                 .or(coordinate(var, &split.inner, &inner))
                 .or_else(on_line)
         };
-        let tail = Guard::needed([Guard::new(position, split.len)]);
-        let is_inner = |access: &Access| {
-            !split.is_along_line || split.inner.iter().any(|&axis| access.uses(Var::Axis(axis)))
+        let tail = BoundsGuard::needed([BoundsGuard::new(position, split.len)]);
+        let is_inner = |access: &BufferAccess| {
+            !split.is_along_line || split.inner.iter().any(|&axis| access.uses(LoopVar::Axis(axis)))
         };
 
-        let kept = |stages: &[Stage]| {
+        let kept = |stages: &[ReductionStage]| {
             stages.iter().flat_map(|stage| stage.restored.clone()).collect::<BTreeSet<_>>()
         };
         let mut order = stages(&loops.body, line, true);
@@ -153,14 +158,15 @@ impl Schedule {
             return;
         }
         let (lanes, mut fetched) = (out.lanes, vec![]);
-        for Access { buffer, dtype, offset, .. } in self.body.accesses() {
-            let strides = [Var::Item, Var::Step, Var::Lane].map(|var| offset.stride(var));
+        for BufferAccess { buffer, dtype, offset, .. } in self.body.accesses() {
+            let strides =
+                [LoopVar::Item, LoopVar::Step, LoopVar::Lane].map(|var| offset.stride(var));
             let [Some(per_item @ 1..), Some(per_step), Some(1)] = strides else { continue };
             let bytes = per_item as usize * dtype.size();
             let is_dense = per_step == lanes as i64 && per_item as usize <= self.steps * lanes;
             if is_dense && bytes * self.items >= STREAM_BYTES && !fetched.contains(buffer) {
                 let ahead = bytes.clamp(2 << 10, 16 << 10) / dtype.size();
-                let at = out.index(&offset.without(Var::Lane));
+                let at = out.index(&offset.without(LoopVar::Lane));
                 out.line(format!("FETCH({}, {at} + {ahead}, 1);", out.pointer(*buffer)));
                 fetched.push(*buffer);
             }
@@ -186,11 +192,11 @@ impl Schedule {
         }
     }
 
-    fn pass(&self, out: &mut Renderer, stage: &Stage, counter: &str, len: usize) {
+    fn pass(&self, out: &mut Renderer, stage: &ReductionStage, counter: &str, len: usize) {
         let register = |id: usize| self.body.values[id].register;
         let reductions =
             stage.reductions.iter().filter_map(|&id| match self.body.values[id].instruction {
-                Instruction::Reduce(function, term) => {
+                IrInstruction::Reduce(function, term) => {
                     let start = constant(function.identity(), register(id));
                     Some((id, format!("{}_{}", function.name(), register(id)), term, start))
                 }
@@ -203,7 +209,7 @@ impl Schedule {
         for &id in stage
             .inside
             .iter()
-            .filter(|&&id| matches!(self.body.values[id].instruction, Instruction::Scan(_)))
+            .filter(|&&id| matches!(self.body.values[id].instruction, IrInstruction::Scan(_)))
         {
             out.line(format!("{}_v a{id} = {};", register(id), constant(0.0, register(id))));
         }
@@ -240,10 +246,10 @@ impl Schedule {
     }
 
     /// The pass that waits least for memory.
-    fn busiest(&self) -> &Stage {
+    fn busiest(&self) -> &ReductionStage {
         let has_traffic =
-            |stage: &Stage| !stage.stores_inside.is_empty() || stage.restored.is_empty();
-        let by_work = |stage: &&Stage| (!has_traffic(stage), stage.inside.len());
+            |stage: &ReductionStage| !stage.stores_inside.is_empty() || stage.restored.is_empty();
+        let by_work = |stage: &&ReductionStage| (!has_traffic(stage), stage.inside.len());
         self.stages.iter().max_by_key(by_work).expect("a kernel stores something")
     }
 
@@ -256,7 +262,7 @@ impl Schedule {
 }
 
 /// Writes a body that has no line.
-pub(super) fn straight(out: &mut Renderer, body: &Body) {
+pub(super) fn straight(out: &mut Renderer, body: &KernelBody) {
     for stage in stages(body, None, false) {
         stage.before.iter().for_each(|&id| out.value(body, id));
     }

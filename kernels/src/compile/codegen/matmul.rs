@@ -3,16 +3,16 @@
 //!
 //! The drivers see one matrix, padded with zeros to whole tiles, in which the parts stand side by side.
 
-use super::frame::Frame;
+use super::frame::VectorFrame;
 use super::loops;
 use super::renderer::{Dialect, Renderer};
-use crate::compile::ir::{Access, Matmul};
-use crate::primitives::Factors;
-use crate::primitives::index::Var;
+use crate::compile::ir::{BufferAccess, MatmulKernel};
+use crate::primitives::MatmulPrecision;
+use crate::primitives::index::LoopVar;
 
 /// The sizes that a driver rounds each axis up to.
 #[derive(Clone, Copy)]
-pub(super) struct Tile {
+pub(super) struct MatmulTile {
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
@@ -20,7 +20,7 @@ pub(super) struct Tile {
 
 /// What a driver wants done with an operand's vector.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Delivery {
+pub(super) enum OperandSink {
     /// Returned in the working type.
     Returned,
     /// Copied as it is to the shared memory at `to`.
@@ -28,19 +28,24 @@ pub(super) enum Delivery {
 }
 
 /// The number of column tiles, over all parts.
-pub(super) fn panels(matmul: &Matmul, columns: usize) -> usize {
+pub(super) fn panels(matmul: &MatmulKernel, columns: usize) -> usize {
     matmul.parts.iter().map(|part| part.columns.div_ceil(columns)).sum()
 }
 
 /// Whether the right operand is contiguous along the depth, and so is best read that way.
-pub(super) fn is_transposed(matmul: &Matmul) -> bool {
+pub(super) fn is_transposed(matmul: &MatmulKernel) -> bool {
     let offset = &matmul.parts[0].right.offset;
-    offset.stride(Var::Depth) == Some(1) && offset.stride(Var::Column) != Some(1)
+    offset.stride(LoopVar::Depth) == Some(1) && offset.stride(LoopVar::Column) != Some(1)
 }
 
 /// Writes `KERNEL(left)`, `KERNEL(finish)`, the macros that all drivers use, and `KERNEL(right)` unless that is in blocks.
 /// In C that comes with `KERNEL(fetch)`, which only brings its vector into the cache.
-pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, delivery: Delivery) {
+pub(super) fn functions(
+    out: &mut Renderer,
+    matmul: &MatmulKernel,
+    tile: MatmulTile,
+    delivery: OperandSink,
+) {
     let (register, lanes, is_transposed) = (matmul.register, out.lanes, is_transposed(matmul));
     out.define("BATCH", matmul.batch);
     out.define("ROWS", matmul.rows);
@@ -51,28 +56,28 @@ pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, deliver
     out.define("SCALAR", format!("{register}_t"));
     out.define("VECTOR", format!("{register}_v"));
 
-    let rows = (Var::Row, matmul.rows, matmul.rows.next_multiple_of(tile.rows));
-    let depth = (Var::Depth, matmul.depth, matmul.depth.next_multiple_of(tile.depth));
-    let columns = |len: usize| (Var::Column, len, len.next_multiple_of(tile.columns));
+    let rows = (LoopVar::Row, matmul.rows, matmul.rows.next_multiple_of(tile.rows));
+    let depth = (LoopVar::Depth, matmul.depth, matmul.depth.next_multiple_of(tile.depth));
+    let columns = |len: usize| (LoopVar::Column, len, len.next_multiple_of(tile.columns));
     let parameters =
         |single: &str| format!("PARAMETERS, index_t batch, index_t {single}, index_t step");
     let head = |name: &str, single: &str| {
         let parameters = parameters(single);
         match delivery {
-            Delivery::Returned => format!("INLINE {register}_v KERNEL({name})({parameters})"),
-            Delivery::Staged => format!("INLINE void KERNEL({name})({parameters}, f16_v *to)"),
+            OperandSink::Returned => format!("INLINE {register}_v KERNEL({name})({parameters})"),
+            OperandSink::Staged => format!("INLINE void KERNEL({name})({parameters}, f16_v *to)"),
         }
     };
-    let deliver = |out: &mut Renderer, from: &Access| {
+    let deliver = |out: &mut Renderer, from: &BufferAccess| {
         let statement = match (delivery, matmul.factors, out.whole(from)) {
-            (Delivery::Returned, Factors::Tf32, _) => {
+            (OperandSink::Returned, MatmulPrecision::Tf32, _) => {
                 format!("return through_tf32({});", out.load(from))
             }
-            (Delivery::Returned, ..) => format!("return {};", out.load(from)),
-            (Delivery::Staged, _, Some((address, holds))) => {
+            (OperandSink::Returned, ..) => format!("return {};", out.load(from)),
+            (OperandSink::Staged, _, Some((address, holds))) => {
                 format!("copy_async(to, {address}, {});", holds.as_deref().unwrap_or("true"))
             }
-            (Delivery::Staged, ..) => format!("*to = {};", out.load_raw(from)),
+            (OperandSink::Staged, ..) => format!("*to = {};", out.load_raw(from)),
         };
         out.line(statement);
     };
@@ -99,23 +104,23 @@ pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, deliver
         };
 
     out.block(head("left", "row"), |out| {
-        deliver(out, &Frame { single: rows, vector: depth, lanes }.access(&matmul.left))
+        deliver(out, &VectorFrame { single: rows, vector: depth, lanes }.access(&matmul.left))
     });
-    let with_right = |out: &mut Renderer, inside: &dyn Fn(&mut Renderer, &Access)| {
+    let with_right = |out: &mut Renderer, inside: &dyn Fn(&mut Renderer, &BufferAccess)| {
         let (counter, unit) = if is_transposed { ("column", 1) } else { ("step", lanes) };
         by_part(out, counter, unit, &|out, at| {
             let columns = columns(matmul.parts[at].columns);
             let (single, vector) = if is_transposed { (columns, depth) } else { (depth, columns) };
-            inside(out, &Frame { single, vector, lanes }.access(&matmul.parts[at].right));
+            inside(out, &VectorFrame { single, vector, lanes }.access(&matmul.parts[at].right));
         });
     };
-    if !matches!(matmul.factors, Factors::Blocks { .. }) {
+    if !matches!(matmul.factors, MatmulPrecision::Blocks { .. }) {
         let single = if is_transposed { "column" } else { "depth" };
         out.block(head("right", single), |out| with_right(out, &deliver));
         if out.dialect == Dialect::C {
             out.block(format!("INLINE void KERNEL(fetch)({})", parameters(single)), |out| {
                 with_right(out, &|out, from| {
-                    let at = out.index(&from.offset.without(Var::Lane));
+                    let at = out.index(&from.offset.without(LoopVar::Lane));
                     out.line(format!("FETCH({}, {at}, 2);", out.pointer(from.buffer)));
                 });
             });
@@ -127,8 +132,8 @@ pub(super) fn functions(out: &mut Renderer, matmul: &Matmul, tile: Tile, deliver
         out.line("if (row >= ROWS) return;");
         by_part(out, "step", lanes, &|out, at| {
             let part = &matmul.parts[at];
-            let frame = Frame {
-                single: (Var::Row, matmul.rows, matmul.rows),
+            let frame = VectorFrame {
+                single: (LoopVar::Row, matmul.rows, matmul.rows),
                 vector: columns(part.columns),
                 lanes,
             };

@@ -17,12 +17,12 @@ mod stages;
 use std::collections::HashMap;
 
 /// A source file under construction. Kernels with the same text are written once.
-struct Module {
+struct GeneratedSource {
     source: String,
     names: HashMap<String, String>,
 }
 
-impl Module {
+impl GeneratedSource {
     fn new(prelude: String) -> Self {
         Self { source: prelude, names: HashMap::new() }
     }

@@ -1,9 +1,9 @@
 //! The text of one kernel, and of its indices and arithmetic.
 
 use crate::DType;
-use crate::compile::ir::{Body, Buffer, Instruction, Kernel};
-use crate::primitives::Function;
-use crate::primitives::index::{Atom, Guard, Index, Var};
+use crate::compile::ir::{IrBuffer, IrInstruction, IrKernel, KernelBody};
+use crate::primitives::ScalarFunction;
+use crate::primitives::index::{BoundsGuard, IndexExpr, IndexFactor, LoopVar};
 use std::fmt::Display;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub(super) struct Renderer {
     pub dialect: Dialect,
     pub lanes: usize,
     /// The kernel's parameters `b0`, `b1`, .., of which the first `reads` are read.
-    pub buffers: Vec<(Buffer, DType)>,
+    pub buffers: Vec<(IrBuffer, DType)>,
     reads: usize,
     text: String,
     depth: usize,
@@ -27,7 +27,7 @@ pub(super) struct Renderer {
 }
 
 impl Renderer {
-    pub fn new(dialect: Dialect, lanes: usize, kernel: &Kernel) -> Self {
+    pub fn new(dialect: Dialect, lanes: usize, kernel: &IrKernel) -> Self {
         let mut buffers = kernel.reads();
         let reads = buffers.len();
         buffers.extend(kernel.writes());
@@ -46,7 +46,7 @@ impl Renderer {
 
     /// The text, with its macros defined before it and withdrawn after it.
     pub fn finish(mut self) -> String {
-        let parameter = |(i, (_, dtype)): (usize, &(Buffer, DType))| {
+        let parameter = |(i, (_, dtype)): (usize, &(IrBuffer, DType))| {
             format!("{}{dtype}_t *__restrict__ b{i}", if i < self.reads { "const " } else { "" })
         };
         self.define("PARAMETERS", list(self.buffers.iter().enumerate().map(parameter)));
@@ -93,16 +93,16 @@ impl Renderer {
         format!("t{}", self.temporaries)
     }
 
-    pub fn pointer(&self, buffer: Buffer) -> String {
+    pub fn pointer(&self, buffer: IrBuffer) -> String {
         let at = self.buffers.iter().position(|other| other.0 == buffer);
         format!("b{}", at.expect("the kernel lists its buffers"))
     }
 
-    pub fn index(&mut self, index: &Index) -> String {
+    pub fn index(&mut self, index: &IndexExpr) -> String {
         self.max_index = self
             .max_index
             .max((index.max_value() - index.constant).saturating_add(index.constant.abs()));
-        let term = |(atom, by): &(Atom, i64)| match (self.atom(atom), by) {
+        let term = |(atom, by): &(IndexFactor, i64)| match (self.atom(atom), by) {
             (atom, 1) => atom,
             (atom, by) => format!("{atom} * {by}"),
         };
@@ -115,15 +115,15 @@ impl Renderer {
         }
     }
 
-    fn atom(&mut self, atom: &Atom) -> String {
+    fn atom(&mut self, atom: &IndexFactor) -> String {
         match atom {
-            Atom::Var(var, _) => name(*var).to_owned(),
-            Atom::Div(inner, by) => format!("DIV({}, {by})", self.index(inner)),
-            Atom::Mod(inner, by) => format!("MOD({}, {by})", self.index(inner)),
-            Atom::Lookup { source, at, len, bound } => {
+            IndexFactor::Var(var, _) => name(*var).to_owned(),
+            IndexFactor::Div(inner, by) => format!("DIV({}, {by})", self.index(inner)),
+            IndexFactor::Mod(inner, by) => format!("MOD({}, {by})", self.index(inner)),
+            IndexFactor::Lookup { source, at, len, bound } => {
                 format!(
                     "LOOKUP({}, {}, {len}, {bound})",
-                    self.pointer(Buffer::Value(*source)),
+                    self.pointer(IrBuffer::Value(*source)),
                     self.index(at)
                 )
             }
@@ -131,21 +131,25 @@ impl Renderer {
     }
 
     /// The guards as one condition, if there are any.
-    pub fn condition<'a>(&mut self, guards: impl IntoIterator<Item = &'a Guard>) -> Option<String> {
-        let test = |guard: &Guard| format!("BELOW({}, {})", self.index(&guard.index), guard.size);
+    pub fn condition<'a>(
+        &mut self,
+        guards: impl IntoIterator<Item = &'a BoundsGuard>,
+    ) -> Option<String> {
+        let test =
+            |guard: &BoundsGuard| format!("BELOW({}, {})", self.index(&guard.index), guard.size);
         let tests: Vec<String> = guards.into_iter().map(test).collect();
         (!tests.is_empty()).then(|| tests.join(" && "))
     }
 
     /// `a` in the lanes where the guards hold, and `b` in the others.
-    pub fn choose(&mut self, guards: &[Guard], register: DType, a: &str, b: &str) -> String {
-        if guards.iter().any(|guard| guard.index.uses(Var::Lane)) {
+    pub fn choose(&mut self, guards: &[BoundsGuard], register: DType, a: &str, b: &str) -> String {
+        if guards.iter().any(|guard| guard.index.uses(LoopVar::Lane)) {
             return format!("select_{register}({}, {a}, {b})", self.mask(guards, register));
         }
         self.condition(guards).map_or_else(|| a.to_owned(), |holds| format!("{holds} ? {a} : {b}"))
     }
 
-    fn mask(&mut self, guards: &[Guard], register: DType) -> String {
+    fn mask(&mut self, guards: &[BoundsGuard], register: DType) -> String {
         match self.lane_range(guards) {
             Some(range) => format!("between_{register}({range})"),
             None => {
@@ -156,19 +160,19 @@ impl Renderer {
     }
 
     /// Declares value `id` of a body, whose operands have been declared.
-    pub fn value(&mut self, body: &Body, id: usize) {
+    pub fn value(&mut self, body: &KernelBody, id: usize) {
         let register = body.values[id].register;
         let expression = match &body.values[id].instruction {
-            Instruction::Constant(bits) => constant(f64::from_bits(*bits), register),
-            Instruction::Load(from) => self.load(from),
-            Instruction::Position(index) => {
+            IrInstruction::Constant(bits) => constant(f64::from_bits(*bits), register),
+            IrInstruction::Load(from) => self.load(from),
+            IrInstruction::Position(index) => {
                 let position = self.index(index);
                 self.by_lane(register, &position)
             }
-            Instruction::Inside(guards) => self.mask(guards, register),
-            Instruction::Apply(function, operands) => {
+            IrInstruction::Inside(guards) => self.mask(guards, register),
+            IrInstruction::Apply(function, operands) => {
                 match (function, &body.values[operands[0]].instruction) {
-                    (Function::Select, Instruction::Inside(guards)) => self.choose(
+                    (ScalarFunction::Select, IrInstruction::Inside(guards)) => self.choose(
                         guards,
                         register,
                         &format!("v{}", operands[1]),
@@ -184,25 +188,25 @@ impl Renderer {
                     }
                 }
             }
-            Instruction::Scan(term) => format!("a{id} = add_{register}(a{id}, v{term})"),
-            Instruction::Product => "product".to_owned(),
-            Instruction::Reduce(..) => unreachable!("a reduction is declared after its loop"),
+            IrInstruction::Scan(term) => format!("a{id} = add_{register}(a{id}, v{term})"),
+            IrInstruction::Product => "product".to_owned(),
+            IrInstruction::Reduce(..) => unreachable!("a reduction is declared after its loop"),
         };
         self.line(format!("const {register}_v v{id} = {expression};"));
     }
 }
 
-fn name(var: Var) -> &'static str {
+fn name(var: LoopVar) -> &'static str {
     match var {
-        Var::Axis(_) => unreachable!("axes are replaced by the variables of a layout"),
-        Var::Batch => "batch",
-        Var::Row => "row",
-        Var::Column => "column",
-        Var::Depth => "depth",
-        Var::Item => "item",
-        Var::Worker => "worker",
-        Var::Step => "step",
-        Var::Lane => "lane",
+        LoopVar::Axis(_) => unreachable!("axes are replaced by the variables of a layout"),
+        LoopVar::Batch => "batch",
+        LoopVar::Row => "row",
+        LoopVar::Column => "column",
+        LoopVar::Depth => "depth",
+        LoopVar::Item => "item",
+        LoopVar::Worker => "worker",
+        LoopVar::Step => "step",
+        LoopVar::Lane => "lane",
     }
 }
 

@@ -1,16 +1,16 @@
 //! What attention has beyond the products and the softmax that spell it out.
 
-use crate::ops::Type;
+use crate::ops::TensorType;
 use crate::ops::products::errors;
 use crate::ops::typing::same_dtype;
-use crate::primitives::index::Index;
-use crate::primitives::{Graph, Kind, Logits, Pass};
+use crate::primitives::index::IndexExpr;
+use crate::primitives::{LogitFormula, Pass, PrimitiveGraph, PrimitiveKind};
 use crate::rounding::accuracy::EXTRA_STEP;
 use crate::rounding::jumps::with_jumps;
-use crate::rounding::local::Local;
-use crate::rounding::samples::Broadcast;
+use crate::rounding::local::LocalError;
+use crate::rounding::samples::BroadcastMap;
 use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, Precision};
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::{movement, shape};
 use crate::{DType, Result, bail, ensure};
 use std::sync::Arc;
@@ -44,7 +44,11 @@ impl AttentionForm {
 
     /// The shape rule.
     #[doc(hidden)]
-    pub fn result(self, [q, k, v]: [&Type; 3], mask: Option<&Type>) -> Result<Type> {
+    pub fn result(
+        self,
+        [q, k, v]: [&TensorType; 3],
+        mask: Option<&TensorType>,
+    ) -> Result<TensorType> {
         let shapes = format!("q has shape {:?}, k {:?} and v {:?}", q.shape, k.shape, v.shape);
         let (&[batch, heads, queries, width], &[_, shared, keys, _], &[.., values]) =
             (&q.shape[..], &k.shape[..], &v.shape[..])
@@ -70,7 +74,7 @@ impl AttentionForm {
                 "the softcap is {cap}, but must be finite and above 0"
             );
         }
-        if let Some(Type { shape: own, dtype }) = mask {
+        if let Some(TensorType { shape: own, dtype }) = mask {
             let logits = vec![batch, heads, queries, keys];
             let fits = shape::broadcast(own, &logits).as_ref() == Some(&logits);
             ensure!(fits, "a mask of shape {own:?} does not broadcast to the logits, {logits:?}");
@@ -94,17 +98,17 @@ impl AttentionForm {
         self,
         logits: Arc<Estimate>,
         [q, k]: [Arc<Estimate>; 2],
-        precision: &Precision,
+        precision: &NodePrecision,
     ) -> Estimate {
         let rounding = q.traits.rounding;
         if precision.once || rounding <= precision.work.relative || logits.value.is_empty() {
             return pointwise!([logits], precision, |[s], precision| {
-                Local::new(s.value, [1.0]).plus(precision.noise(EXTRA_STEP * s.value))
+                LocalError::new(s.value, [1.0]).plus(precision.noise(EXTRA_STEP * s.value))
             });
         }
         let (before, scale) = (precision.earlier(), self.scale);
         let of_q = pointwise!([q], &before.earlier(), |[q], _| {
-            Local::new(0.0, [0.0]).plus(if q.value.is_finite() {
+            LocalError::new(0.0, [0.0]).plus(if q.value.is_finite() {
                 rounding * (scale * q.value).powi(2)
             } else {
                 0.0
@@ -118,7 +122,7 @@ impl AttentionForm {
         let factors = [of_q.reshaped(&rows), Estimate::exact(&[stack, width, keys], columns)];
         let moved = errors::matmul(factors.map(Arc::new), &before).reshaped(&logits.shape);
         pointwise!([logits, Arc::new(moved)], precision, |[s, _], precision| {
-            Local::new(s.value, [1.0, 1.0]).plus(precision.noise(EXTRA_STEP * s.value))
+            LocalError::new(s.value, [1.0, 1.0]).plus(precision.noise(EXTRA_STEP * s.value))
         })
     }
 
@@ -138,7 +142,7 @@ impl AttentionForm {
         self,
         result: Arc<Estimate>,
         operands: &[Arc<Estimate>],
-        precision: &Precision,
+        precision: &NodePrecision,
     ) -> Estimate {
         let [q, k, v] = [0, 1, 2].map(|slot| &operands[slot]);
         let result = Estimate::owned(result);
@@ -149,7 +153,7 @@ impl AttentionForm {
         }
         let (queries, keys, width, values) = (q.shape[2], k.shape[2], q.shape[3], v.shape[3]);
         let ([least, most], to) = (self.band(queries, keys), shape::with_size(&q.shape, 3, keys));
-        let mask = operands.get(3).map(|mask| (mask, Broadcast::new(&mask.shape, &to)));
+        let mask = operands.get(3).map(|mask| (mask, BroadcastMap::new(&mask.shape, &to)));
         let sees = |row: usize, key: usize| {
             let is_masked = mask.as_ref().is_some_and(|(mask, places)| {
                 mask.value[places.at(row * keys + key)]
@@ -196,9 +200,9 @@ impl AttentionForm {
     /// One primitive, whose kernel stores no logits. It is for what has elements, with reductions being fused.
     pub(super) fn in_primitives(
         self,
-        g: &mut Graph,
+        g: &mut PrimitiveGraph,
         operands: &[usize],
-        to: &Type,
+        to: &TensorType,
     ) -> Option<usize> {
         let (q, k) = (g.shape(operands[0]), g.shape(operands[1]));
         if k.contains(&0) || q[3].max(to.shape[3]) > MAX_WIDTH || !g.passes.has(Pass::Reduction) {
@@ -207,14 +211,14 @@ impl AttentionForm {
         let mut own = vec![operands[0]];
         for &shared in &operands[1..3] {
             let to = shape::with_size(&g.nodes[shared].shape, 1, q[1]);
-            let mut index = Index::axes(&to);
+            let mut index = IndexExpr::axes(&to);
             index[1] = index[1].div((q[1] / k[1]) as i64);
             own.push(g.view(shared, &to, index, vec![]));
         }
         own.extend(operands.get(3).map(|&mask| g.broadcast(mask, &shape::with_size(&q, 3, k[2]))));
         let logits =
-            Logits { scale: self.scale, softcap: self.softcap, band: self.band(q[2], k[2]) };
-        let result = g.push(Kind::Attention(logits), &own, &to.shape, to.dtype);
+            LogitFormula { scale: self.scale, softcap: self.softcap, band: self.band(q[2], k[2]) };
+        let result = g.push(PrimitiveKind::Attention(logits), &own, &to.shape, to.dtype);
         g.nodes[result].must_store = true;
         Some(result)
     }

@@ -1,25 +1,30 @@
 //! Reading blocks in primitives. All of it is on whole numbers in `f64`, up to the last products.
 
 use crate::DType;
-use crate::primitives::index::Index;
-use crate::primitives::{Function, Graph, Kind};
+use crate::primitives::index::IndexExpr;
+use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
 use crate::tensor::quant::Quant;
-use crate::tensor::quant::layout::{self, Field, Float, Meaning, Numbers};
+use crate::tensor::quant::layout::{self, BitField, CodeEncoding, FloatField, IntegerFields};
 use crate::tensor::shape;
 
 /// The place of an `f32`'s exponent among its bits.
 const EXPONENT: f64 = 23.0;
 
-pub(super) fn in_primitives(g: &mut Graph, quant: Quant, bytes: usize, to: &[usize]) -> usize {
+pub(super) fn in_primitives(
+    g: &mut PrimitiveGraph,
+    quant: Quant,
+    bytes: usize,
+    to: &[usize],
+) -> usize {
     let layout = layout::of(quant);
     let (count, groups) = (shape::count(to) / layout.len, layout.len / layout.group);
     let bytes = g.reshape(bytes, &[count, layout.bytes]);
-    let mut blocks = Blocks { g, bytes, count };
-    let mut of_groups = |float: Float, numbers: Option<Numbers>| {
+    let mut blocks = BlockLowering { g, bytes, count };
+    let mut of_groups = |float: FloatField, numbers: Option<IntegerFields>| {
         let mut factor = blocks.float(float);
         if let Some(numbers) = numbers {
             let own = blocks.numbers(numbers, groups);
-            factor = blocks.g.map(Function::Mul, &[factor, own]);
+            factor = blocks.g.map(ScalarFunction::Mul, &[factor, own]);
         }
         let factor = blocks.g.reshape(factor, &[count * groups, 1]);
         blocks.g.nodes[factor].must_store = true;
@@ -30,77 +35,81 @@ pub(super) fn in_primitives(g: &mut Graph, quant: Quant, bytes: usize, to: &[usi
         layout.minimum.map(|(float, sign)| (of_groups(float, layout.group_minimums), sign));
     let codes = blocks.numbers(layout.codes, layout.len);
     let codes = g.reshape(codes, &[count * groups, layout.group]);
-    let mut values = g.map(Function::Mul, &[scales, codes]);
+    let mut values = g.map(ScalarFunction::Mul, &[scales, codes]);
     if let Some((minimums, sign)) = minimums {
-        values = g.map(if sign < 0.0 { Function::Sub } else { Function::Add }, &[values, minimums]);
+        values = g.map(
+            if sign < 0.0 { ScalarFunction::Sub } else { ScalarFunction::Add },
+            &[values, minimums],
+        );
     }
     g.reshape(values, to)
 }
 
-struct Blocks<'a> {
-    g: &'a mut Graph,
+struct BlockLowering<'a> {
+    g: &'a mut PrimitiveGraph,
     /// A row for each of the `count` blocks.
     bytes: usize,
     count: usize,
 }
 
-impl Blocks<'_> {
+impl BlockLowering<'_> {
     /// `len` bytes of each block, from where `place` says.
-    fn bytes(&mut self, len: usize, place: impl Fn(&Index) -> Index) -> usize {
+    fn bytes(&mut self, len: usize, place: impl Fn(&IndexExpr) -> IndexExpr) -> usize {
         let to = [self.count, len];
-        let index = Index::axes(&to);
+        let index = IndexExpr::axes(&to);
         self.g.view(self.bytes, &to, vec![index[0].clone(), place(&index[1])], vec![])
     }
 
     fn joined(&mut self, low: usize, high: usize, place: usize) -> usize {
-        let high = self.g.map_with(Function::Mul, high, (1u64 << place) as f64);
-        self.g.map(Function::Add, &[low, high])
+        let high = self.g.map_with(ScalarFunction::Mul, high, (1u64 << place) as f64);
+        self.g.map(ScalarFunction::Add, &[low, high])
     }
 
     /// A column of `f32`.
-    fn float(&mut self, float: Float) -> usize {
+    fn float(&mut self, float: FloatField) -> usize {
         let bytes: Vec<usize> =
             float.range().map(|at| self.bytes(1, |_| (at as i64).into())).collect();
         let bits = (1..bytes.len()).fold(bytes[0], |low, at| self.joined(low, bytes[at], 8 * at));
         let g = &mut *self.g;
         let value = match float {
-            Float::Single(_) => g.map(Function::FloatOfBits, &[bits]),
-            Float::Half(_) => half(g, bits),
-            Float::Exponent(_) => {
+            FloatField::Single(_) => g.map(ScalarFunction::FloatOfBits, &[bits]),
+            FloatField::Half(_) => half(g, bits),
+            FloatField::Exponent(_) => {
                 // Two factors, since one `f32` has neither the least power nor twice the largest.
-                let low = g.map_with(Function::Shr, bits, 1.0);
-                let powers = [g.map(Function::Sub, &[bits, low]), low].map(|half| {
-                    let biased = g.map_with(Function::Add, half, 127.0 - 64.0);
-                    let bits = g.map_with(Function::Shl, biased, EXPONENT);
-                    g.map(Function::FloatOfBits, &[bits])
+                let low = g.map_with(ScalarFunction::Shr, bits, 1.0);
+                let powers = [g.map(ScalarFunction::Sub, &[bits, low]), low].map(|half| {
+                    let biased = g.map_with(ScalarFunction::Add, half, 127.0 - 64.0);
+                    let bits = g.map_with(ScalarFunction::Shl, biased, EXPONENT);
+                    g.map(ScalarFunction::FloatOfBits, &[bits])
                 });
-                g.map(Function::Mul, &powers)
+                g.map(ScalarFunction::Mul, &powers)
             }
         };
         g.convert(value, DType::F32)
     }
 
-    fn field(&mut self, field: Field, len: usize) -> usize {
+    fn field(&mut self, field: BitField, len: usize) -> usize {
         let (run, per_byte) = (field.run as i64, field.per_byte());
         let bytes = self
             .bytes(len, |i| i.div(run * per_byte as i64) * run + i.rem(run) + field.start as i64);
-        let slots = self.g.push(Kind::Position(0), &[], &[per_byte], DType::F64);
+        let slots = self.g.push(PrimitiveKind::Position(0), &[], &[per_byte], DType::F64);
         let slots = self.g.view(
             slots,
             &[len],
-            vec![Index::axes(&[len])[0].div(run).rem(per_byte as i64)],
+            vec![IndexExpr::axes(&[len])[0].div(run).rem(per_byte as i64)],
             vec![],
         );
-        let places = self.g.map_with(Function::Mul, slots, field.width as f64);
-        let places = self.g.map_with(Function::Add, places, field.skipped as f64);
-        let shifted = self.g.map(Function::Shr, &[bytes, places]);
-        self.g.map_with(Function::And, shifted, f64::from((1 << field.width) - 1))
+        let places = self.g.map_with(ScalarFunction::Mul, slots, field.width as f64);
+        let places = self.g.map_with(ScalarFunction::Add, places, field.skipped as f64);
+        let shifted = self.g.map(ScalarFunction::Shr, &[bytes, places]);
+        self.g.map_with(ScalarFunction::And, shifted, f64::from((1 << field.width) - 1))
     }
 
     /// `len` numbers of each block, in `f32`.
-    fn numbers(&mut self, numbers: Numbers, len: usize) -> usize {
+    fn numbers(&mut self, numbers: IntegerFields, len: usize) -> usize {
         let share = len / numbers.parts.len();
-        let mut bits = self.g.push(Kind::Constant(0.0), &[], &[self.count, len], DType::F64);
+        let mut bits =
+            self.g.push(PrimitiveKind::Constant(0.0), &[], &[self.count, len], DType::F64);
         for (at, fields) in numbers.parts.iter().enumerate() {
             let (mut part, mut place) = (self.field(fields[0], share), fields[0].width);
             for &field in &fields[1..] {
@@ -111,38 +120,40 @@ impl Blocks<'_> {
         }
         let g = &mut *self.g;
         let values = match numbers.meaning {
-            Meaning::Less(zero) => g.map_with(Function::Sub, bits, zero.into()),
-            Meaning::SignedByte => g.wrapped(bits, DType::I8),
-            Meaning::Fp4 => doubled_fp4(g, bits),
+            CodeEncoding::Less(zero) => g.map_with(ScalarFunction::Sub, bits, zero.into()),
+            CodeEncoding::SignedByte => g.wrapped(bits, DType::I8),
+            CodeEncoding::Fp4 => doubled_fp4(g, bits),
         };
         g.convert(values, DType::F32)
     }
 }
 
 /// Moved into the bits of an `f32`, a half is off by the difference of the biases, subnormal or not.
-fn half(g: &mut Graph, bits: usize) -> usize {
+fn half(g: &mut PrimitiveGraph, bits: usize) -> usize {
+    let (size, sign) = (
+        g.map_with(ScalarFunction::And, bits, 32767.0),
+        g.map_with(ScalarFunction::And, bits, 32768.0),
+    );
+    let is_finite = g.map_with(ScalarFunction::Lt, size, f64::from(0x7c00));
+    let special = g.map_with(ScalarFunction::Or, size, f64::from(0xff << 10));
+    let size = g.map(ScalarFunction::Select, &[is_finite, size, special]);
     let (size, sign) =
-        (g.map_with(Function::And, bits, 32767.0), g.map_with(Function::And, bits, 32768.0));
-    let is_finite = g.map_with(Function::Lt, size, f64::from(0x7c00));
-    let special = g.map_with(Function::Or, size, f64::from(0xff << 10));
-    let size = g.map(Function::Select, &[is_finite, size, special]);
-    let (size, sign) =
-        (g.map_with(Function::Shl, size, 13.0), g.map_with(Function::Shl, sign, 16.0));
-    let moved = g.map(Function::Or, &[size, sign]);
-    let small = g.map(Function::FloatOfBits, &[moved]);
-    g.map_with(Function::Mul, small, 2f64.powi(127 - 15))
+        (g.map_with(ScalarFunction::Shl, size, 13.0), g.map_with(ScalarFunction::Shl, sign, 16.0));
+    let moved = g.map(ScalarFunction::Or, &[size, sign]);
+    let small = g.map(ScalarFunction::FloatOfBits, &[moved]);
+    g.map_with(ScalarFunction::Mul, small, 2f64.powi(127 - 15))
 }
 
 /// The steps between the sizes are 1 up to 4, then 2 up to 8, and then 4.
-fn doubled_fp4(g: &mut Graph, bits: usize) -> usize {
-    let position = g.map_with(Function::And, bits, 7.0);
+fn doubled_fp4(g: &mut PrimitiveGraph, bits: usize) -> usize {
+    let position = g.map_with(ScalarFunction::And, bits, 7.0);
     let size = [(4.0, 1.0), (6.0, 2.0)].into_iter().fold(position, |size, (from, more)| {
-        let beyond = g.map_with(Function::Sub, position, from);
-        let beyond = g.map_with(Function::Max, beyond, 0.0);
-        let added = g.map_with(Function::Mul, beyond, more);
-        g.map(Function::Add, &[size, added])
+        let beyond = g.map_with(ScalarFunction::Sub, position, from);
+        let beyond = g.map_with(ScalarFunction::Max, beyond, 0.0);
+        let added = g.map_with(ScalarFunction::Mul, beyond, more);
+        g.map(ScalarFunction::Add, &[size, added])
     });
-    let (is_positive, zero) = (g.map_with(Function::Lt, bits, 8.0), g.constant(0.0, size));
-    let negative = g.map(Function::Sub, &[zero, size]);
-    g.map(Function::Select, &[is_positive, size, negative])
+    let (is_positive, zero) = (g.map_with(ScalarFunction::Lt, bits, 8.0), g.constant(0.0, size));
+    let negative = g.map(ScalarFunction::Sub, &[zero, size]);
+    g.map(ScalarFunction::Select, &[is_positive, size, negative])
 }

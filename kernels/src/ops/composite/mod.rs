@@ -8,15 +8,15 @@ mod dequantize;
 
 pub use attention::AttentionForm;
 
-use crate::ops::operation::{About, Call, Operation, Step, array};
-use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Ranking, Type};
-use crate::primitives::{Graph, Kind};
-use crate::rounding::local::{Local, Store};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array};
+use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Ranking, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, PrimitiveKind};
+use crate::rounding::local::{LocalError, StoreRounding};
 use crate::rounding::samples::pointwise::pointwise;
 use crate::rounding::{Estimate, jumps};
-use crate::tensor::float::Format;
+use crate::tensor::float::FloatFormat;
 use crate::tensor::quant::{self, Quant};
 use crate::{DType, HostTensor, Result, bail, ensure};
 use std::sync::Arc;
@@ -78,7 +78,7 @@ impl Composite {
 }
 
 impl Operation for Composite {
-    fn about(&self) -> About {
+    fn about(&self) -> OpInfo {
         let name = match self {
             Self::Attention(_) | Self::Logits(_) => "attention",
             Self::Logsumexp(_) => "logsumexp",
@@ -97,14 +97,14 @@ impl Operation for Composite {
             Self::Clamp => "clamp",
         };
         let edge = match self {
-            Self::Rounded => Edge::Jump,
-            Self::TopkUnsorted(_) => Edge::Choice,
-            _ => Edge::Smooth,
+            Self::Rounded => Singularity::Jump,
+            Self::TopkUnsorted(_) => Singularity::Choice,
+            _ => Singularity::Smooth,
         };
-        About { name, class: Class::Move, edge }
+        OpInfo { name, class: OpClass::Move, edge }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let &[result, ref own @ ..] = typing.operands else { bail!("it has no operand") };
         match (*self, own) {
             (Self::Attention(form), [q, k, v, mask @ ..]) if mask.len() <= 1 => {
@@ -115,7 +115,10 @@ impl Operation for Composite {
             }
             (Self::Quantized(quant), [blocks]) => {
                 let shape = quant::shape_of_bytes(quant, &result.shape)?;
-                ensure!(**blocks == Type { shape, dtype: DType::U8 }, "its blocks do not fit");
+                ensure!(
+                    **blocks == TensorType { shape, dtype: DType::U8 },
+                    "its blocks do not fit"
+                );
             }
             (Self::Storable(_), []) => {}
             (Self::Attention(_) | Self::Quantized(_), _) | (_, []) => bail!("it lacks operands"),
@@ -124,44 +127,45 @@ impl Operation for Composite {
         Ok(result.clone())
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         Ok(call.operands[0].clone())
     }
 
-    fn rounding(&self, step: &Step<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let result = operands.remove(0);
         Ok(match self {
             Self::Attention(form) => form.with_doubts(result, &operands, step.precision),
             Self::Rounded => {
-                jumps::quantised(operands.remove(0), Format::of(step.to.dtype), step.precision)
+                jumps::quantised(operands.remove(0), FloatFormat::of(step.to.dtype), step.precision)
             }
             &Self::TopkUnsorted(axis) => Ranking::unsorted(axis).positions(&operands[0], step),
             Self::Logits(form) => form.logit_errors(result, array(operands), step.precision),
             &Self::Storable(dtype) if !step.precision.once => {
                 pointwise!([result], &step.precision.storing_in(dtype), |[x], _| {
-                    Local::new(x.value, [1.0]).rounded(Store::Rounded, x.variance == 0.0)
+                    LocalError::new(x.value, [1.0])
+                        .rounded(StoreRounding::Rounded, x.variance == 0.0)
                 })
             }
             _ => Estimate::owned(result),
         })
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].traits.floor.filter(|&floor| floor == 0.0 || !matches!(self, Self::Storable(_)))
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         Ok(match *self {
             Self::Attention(form) => {
                 form.in_primitives(g, &operands[1..], to).unwrap_or(operands[0])
             }
             Self::Quantized(quant) => {
                 let values = dequantize::in_primitives(g, quant, operands[1], &to.shape);
-                if matches!(g.nodes[operands[1]].kind, Kind::Input(_)) {
+                if matches!(g.nodes[operands[1]].kind, PrimitiveKind::Input(_)) {
                     g.blocks.insert(values, (quant, operands[1]));
                 }
                 values
@@ -175,21 +179,21 @@ impl Operation for Composite {
     }
 }
 
-impl Reads for Composite {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for Composite {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         vec![element.at(0, &element.index)]
     }
 
-    fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {
+    fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
         match (*self, slot) {
-            (Self::TopkUnsorted(axis), 1) => Mixing::Axes(axis..axis + 1),
-            (Self::TopkUnsorted(_), _) => Mixing::Unread,
-            (_, 0) => Mixing::NONE,
-            _ => Mixing::Unread,
+            (Self::TopkUnsorted(axis), 1) => MixedAxes::Axes(axis..axis + 1),
+            (Self::TopkUnsorted(_), _) => MixedAxes::Unread,
+            (_, 0) => MixedAxes::NONE,
+            _ => MixedAxes::Unread,
         }
     }
 
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.operands[0].1
     }
 }

@@ -5,42 +5,43 @@
 mod of_element;
 mod of_tensors;
 
-use super::operation::{About, Operation};
-use super::{Class, Edge};
+use super::operation::{OpInfo, Operation};
+use super::{OpClass, Singularity};
 use crate::{HostTensor, Result, bail};
-use of_element::OfElement;
-use of_tensors::OfTensors;
+use of_element::ElementClosure;
+use of_tensors::TensorClosure;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-const ABOUT: About = About { name: "custom", class: Class::Combination, edge: Edge::Smooth };
+const ABOUT: OpInfo =
+    OpInfo { name: "custom", class: OpClass::Combination, edge: Singularity::Smooth };
 
 /// An operation that only its reference closure defines, so that no compiler can run it.
 #[derive(Clone)]
-pub struct Custom(Closure);
+pub struct Custom(CustomReference);
 
 #[derive(Clone)]
-enum Closure {
-    OfElement(OfElement),
-    OfTensors(OfTensors),
+enum CustomReference {
+    OfElement(ElementClosure),
+    OfTensors(TensorClosure),
 }
 
 /// A function of each element of one operand.
 pub fn of_element(function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Custom {
-    Custom(Closure::OfElement(OfElement(Arc::new(function))))
+    Custom(CustomReference::OfElement(ElementClosure(Arc::new(function))))
 }
 
 /// A function from `f64` operands to the elements of the result.
 pub fn of_tensors(function: impl Fn(&[HostTensor]) -> Vec<f64> + Send + Sync + 'static) -> Custom {
-    Custom(Closure::OfTensors(OfTensors(Arc::new(function))))
+    Custom(CustomReference::OfTensors(TensorClosure(Arc::new(function))))
 }
 
 impl Custom {
     pub(super) fn operation(&self) -> Box<dyn Operation> {
         match self.0.clone() {
-            Closure::OfElement(closure) => Box::new(closure),
-            Closure::OfTensors(closure) => Box::new(closure),
+            CustomReference::OfElement(closure) => Box::new(closure),
+            CustomReference::OfTensors(closure) => Box::new(closure),
         }
     }
 }
@@ -57,8 +58,12 @@ impl UnwindSafe for Custom {}
 impl PartialEq for Custom {
     fn eq(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Closure::OfElement(a), Closure::OfElement(b)) => Arc::ptr_eq(&a.0, &b.0),
-            (Closure::OfTensors(a), Closure::OfTensors(b)) => Arc::ptr_eq(&a.0, &b.0),
+            (CustomReference::OfElement(a), CustomReference::OfElement(b)) => {
+                Arc::ptr_eq(&a.0, &b.0)
+            }
+            (CustomReference::OfTensors(a), CustomReference::OfTensors(b)) => {
+                Arc::ptr_eq(&a.0, &b.0)
+            }
             _ => false,
         }
     }

@@ -1,58 +1,58 @@
 //! A closure of each element.
 
 use super::{ABOUT, refusal};
-use crate::ops::Type;
-use crate::ops::operation::{About, Call, Operation, Step, array};
-use crate::ops::reads::{Aligned, Reads};
-use crate::ops::typing::Typing;
-use crate::primitives::Graph;
+use crate::ops::TensorType;
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array};
+use crate::ops::reads::{Dependencies, ReadsAligned};
+use crate::ops::typing::TypeCheck;
+use crate::primitives::PrimitiveGraph;
 use crate::rounding::Estimate;
 use crate::rounding::accuracy::EXTRA_STEP;
 use crate::rounding::curves::probe;
-use crate::rounding::local::Point;
+use crate::rounding::local::OperandPoint;
 use crate::rounding::samples::pointwise::map;
 use crate::{HostTensor, Result};
 use std::sync::Arc;
 
 #[derive(Clone)]
-pub(super) struct OfElement(pub Arc<dyn Fn(f64) -> f64 + Send + Sync>);
+pub(super) struct ElementClosure(pub Arc<dyn Fn(f64) -> f64 + Send + Sync>);
 
-impl Operation for OfElement {
-    fn about(&self) -> About {
+impl Operation for ElementClosure {
+    fn about(&self) -> OpInfo {
         ABOUT
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         x.float().cloned()
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Aligned)
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let values = call.operands[0].to_f64_vec().into_iter().map(&*self.0).collect();
         Ok(HostTensor::from_f64(values, &call.to.shape, call.to.dtype))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         // The user's closure stays on the test's thread, where its panic is reported.
         let sampler = step.precision.sampler.on_one_thread();
         Ok(map(array(operands), &step.precision.with_sampler(sampler), |[x], precision| {
             let local = probe(&*self.0, x, f64::NEG_INFINITY);
-            let nearby = Point { variance: precision.noise(EXTRA_STEP * x.value), ..x };
+            let nearby = OperandPoint { variance: precision.noise(EXTRA_STEP * x.value), ..x };
             let [slope] = probe(&*self.0, nearby, f64::NEG_INFINITY).slopes;
             let inner = if x.value.is_finite() { slope * slope * nearby.variance } else { 0.0 };
             local.plus(inner + precision.noise(2.0 * EXTRA_STEP * local.value)).stored()
         }))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         None
     }
 
-    fn lower(&self, _: &mut Graph, _: &[usize], _: &Type) -> Result<usize> {
+    fn lower(&self, _: &mut PrimitiveGraph, _: &[usize], _: &TensorType) -> Result<usize> {
         refusal()
     }
 }

@@ -1,15 +1,15 @@
 //! A closure of whole tensors.
 
 use super::{ABOUT, refusal};
-use crate::ops::Type;
-use crate::ops::operation::{About, Call, Operation, Step};
-use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
-use crate::ops::typing::Typing;
-use crate::primitives::Graph;
+use crate::ops::TensorType;
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation};
+use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
+use crate::ops::typing::TypeCheck;
+use crate::primitives::PrimitiveGraph;
 use crate::rounding::Estimate;
-use crate::rounding::samples::{Entry, SAMPLE_STEP, Sheet, fill, narrowed};
+use crate::rounding::samples::{ElementEstimate, EstimateBlock, SAMPLE_STEP, fill, narrowed};
 use crate::rounding::thresholds::CAUTION;
-use crate::tensor::random::Stream;
+use crate::tensor::random::RandomStream;
 use crate::tensor::shape;
 use crate::{HostTensor, Result, ensure};
 use std::sync::Arc;
@@ -17,39 +17,39 @@ use std::sync::Arc;
 /// The roundings of a closure that sums nothing.
 const FEW_ROUNDINGS: f64 = 4.0;
 
-type Closure = dyn Fn(&[HostTensor]) -> Vec<f64> + Send + Sync;
+type TensorFn = dyn Fn(&[HostTensor]) -> Vec<f64> + Send + Sync;
 
 #[derive(Clone)]
-pub(super) struct OfTensors(pub Arc<Closure>);
+pub(super) struct TensorClosure(pub Arc<TensorFn>);
 
-impl Operation for OfTensors {
-    fn about(&self) -> About {
+impl Operation for TensorClosure {
+    fn about(&self) -> OpInfo {
         ABOUT
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         ensure!(!typing.operands.is_empty(), "it has no operand");
         typing.stated()?.float().cloned()
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(self.clone())
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let widened = |x: &&HostTensor| HostTensor::from_vec(x.to_f64_vec(), x.shape());
         let values = self.call(call.operands.iter().map(widened).collect(), &call.to.shape)?;
         Ok(HostTensor::from_f64(values, &call.to.shape, call.to.dtype))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (to, precision) = (&step.to.shape, step.precision);
         let roundings = roundings(&operands, to);
         let exact = |x: &Arc<Estimate>| HostTensor::from_vec(x.value.clone(), &x.shape);
         let value = self.call(operands.iter().map(exact).collect(), to)?;
 
         // Each sample is the closure's result for the operands with their errors in that sample.
-        let mut signs = Stream::new(0, "custom");
+        let mut signs = RandomStream::new(0, "custom");
         let mut rounding =
             |x: f64| precision.noise(roundings * x).sqrt().copysign(signs.unit() - 0.5);
         let mut samples = vec![];
@@ -63,10 +63,10 @@ impl Operation for OfTensors {
             let squares: f64 = samples.iter().map(|sample| error(sample, flat).powi(2)).sum();
             let (value, carried) = (value[flat], squares / samples.len() as f64);
             let own = precision.noise(roundings * value) + precision.store.variance(value);
-            Entry { value, carried, own, drift: 0.0 }.checked(false)
+            ElementEstimate { value, carried, own, drift: 0.0 }.checked(false)
         };
         Ok(fill(to, precision, value.len(), None, |piece| {
-            let mut sheet = Sheet::default();
+            let mut sheet = EstimateBlock::default();
             sheet.write(value.len(), precision, |flat| (entry(flat), f64::NAN));
             let (weights, errors) = sheet.errors(samples.len());
             for (errors, sample) in errors.zip(&samples) {
@@ -78,33 +78,33 @@ impl Operation for OfTensors {
         }))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         None
     }
 
-    fn lower(&self, _: &mut Graph, _: &[usize], _: &Type) -> Result<usize> {
+    fn lower(&self, _: &mut PrimitiveGraph, _: &[usize], _: &TensorType) -> Result<usize> {
         refusal()
     }
 }
 
-impl Reads for OfTensors {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for TensorClosure {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         let operands = element.operands.iter().enumerate();
         operands.flat_map(|(slot, x)| (0..x.len()).map(move |flat| (slot, flat))).collect()
     }
 
-    fn mixing(&self, _: usize, rank: usize) -> Mixing<'_> {
-        Mixing::Axes(0..rank)
+    fn mixing(&self, _: usize, rank: usize) -> MixedAxes<'_> {
+        MixedAxes::Axes(0..rank)
     }
 
     /// The closure is trusted to keep the samples apart, and eager's own check shows whether it does.
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         let (from, own) = batch.operands[0];
         own.filter(|&axis| batch.to.get(axis) == Some(&from[axis]))
     }
 }
 
-impl OfTensors {
+impl TensorClosure {
     /// The elements of a result of shape `to`, from `f64` operands.
     fn call(&self, operands: Vec<HostTensor>, to: &[usize]) -> Result<Vec<f64>> {
         let values = self.0(&operands);

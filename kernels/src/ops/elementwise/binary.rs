@@ -1,19 +1,19 @@
 //! Functions of two elements.
 
 use super::arithmetic::{add, add_to_sum, divide, extreme, is_power_of_two, multiply, power};
-use super::{OfIntegers, zip};
+use super::{IntegerOperation, zip};
 use crate::named::named;
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Aligned, Reads};
-use crate::ops::typing::{Typing, broadcast, same_dtype};
-use crate::ops::{Class, Edge, Type, Unary};
-use crate::primitives::{Function, Graph, Kind};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{Dependencies, ReadsAligned};
+use crate::ops::typing::{TypeCheck, broadcast, same_dtype};
+use crate::ops::{OpClass, Singularity, TensorType, Unary};
+use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
 use crate::rounding::estimate::Deviation;
-use crate::rounding::local::{Local, Store};
-use crate::rounding::samples::Broadcast;
+use crate::rounding::local::{LocalError, StoreRounding};
+use crate::rounding::samples::BroadcastMap;
 use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, Precision};
-use crate::tensor::movement::Operand;
+use crate::rounding::{Estimate, NodePrecision};
+use crate::tensor::movement::Shaped;
 use crate::tensor::real::Real;
 use crate::tensor::{dtype, shape};
 use crate::{HostTensor, Result};
@@ -33,15 +33,17 @@ named! {
 }
 
 impl Operation for Binary {
-    fn about(&self) -> About {
+    fn about(&self) -> OpInfo {
         let edge = match self {
-            Self::Div | Self::Pow => Edge::Pole,
-            Self::Add | Self::Sub | Self::Mul | Self::Maximum | Self::Minimum => Edge::Smooth,
+            Self::Div | Self::Pow => Singularity::Pole,
+            Self::Add | Self::Sub | Self::Mul | Self::Maximum | Self::Minimum => {
+                Singularity::Smooth
+            }
         };
-        About { name: self.name(), class: Class::Elementwise, edge }
+        OpInfo { name: self.name(), class: OpClass::Elementwise, edge }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [a, b] = typing.exactly()?;
         same_dtype(&[a, b])?;
         let a = match self {
@@ -52,19 +54,19 @@ impl Operation for Binary {
         Ok(a.with_shape(broadcast(&[a, b])?))
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Aligned)
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
-        if let Some(wrapping) = OfIntegers::wrapping(*self, call.to.dtype) {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        if let Some(wrapping) = IntegerOperation::wrapping(*self, call.to.dtype) {
             return wrapping.value(call);
         }
         computed!(call, |x| self.of_each([x[0], x[1]], &call.to.shape))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        match OfIntegers::wrapping(*self, step.to.dtype) {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+        match IntegerOperation::wrapping(*self, step.to.dtype) {
             Some(wrapping) => wrapping.rounding(step, operands),
             None if *self == Self::Sub && step.setting.meets_itself => {
                 Ok(difference_within(array(operands), &step.to.shape, step.precision))
@@ -73,7 +75,7 @@ impl Operation for Binary {
         }
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], to: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
         let (a, b) = (&operands[0], &operands[1]);
         let floors = [a.traits.floor, b.traits.floor].into_iter();
         match self {
@@ -88,26 +90,27 @@ impl Operation for Binary {
         }
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
-        if let Some(wrapping) = OfIntegers::wrapping(*self, to.dtype) {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
+        if let Some(wrapping) = IntegerOperation::wrapping(*self, to.dtype) {
             return wrapping.lower(g, operands, to);
         }
         Ok(match self {
-            Self::Add => g.map(Function::Add, operands),
-            Self::Sub => g.map(Function::Sub, operands),
+            Self::Add => g.map(ScalarFunction::Add, operands),
+            Self::Sub => g.map(ScalarFunction::Sub, operands),
             Self::Mul => {
-                let product = g.map(Function::Mul, operands);
+                let product = g.map(ScalarFunction::Mul, operands);
                 g.without_negative_zero(product, to.dtype)
             }
-            Self::Div => g.map(Function::Div, operands),
-            Self::Maximum => g.map(Function::Max, operands),
-            Self::Minimum => g.map(Function::Min, operands),
+            Self::Div => g.map(ScalarFunction::Div, operands),
+            Self::Maximum => g.map(ScalarFunction::Max, operands),
+            Self::Minimum => g.map(ScalarFunction::Min, operands),
             Self::Pow => match g.nodes[operands[1]].kind {
-                Kind::Constant(power @ (2.0 | 3.0)) => {
+                PrimitiveKind::Constant(power @ (2.0 | 3.0)) => {
                     let x = g.broadcast(operands[0], &to.shape);
-                    (1..power as usize).fold(x, |product, _| g.map(Function::Mul, &[product, x]))
+                    (1..power as usize)
+                        .fold(x, |product, _| g.map(ScalarFunction::Mul, &[product, x]))
                 }
-                _ => g.map(Function::Pow, operands),
+                _ => g.map(ScalarFunction::Pow, operands),
             },
         })
     }
@@ -127,7 +130,7 @@ impl Binary {
         }
     }
 
-    pub(crate) fn of_each<T: Real>(self, operands: [Operand<'_, T>; 2], to: &[usize]) -> Vec<T> {
+    pub(crate) fn of_each<T: Real>(self, operands: [Shaped<'_, T>; 2], to: &[usize]) -> Vec<T> {
         zip(operands, to, |a, b| self.of(a, b))
     }
 
@@ -143,7 +146,7 @@ impl Binary {
         }
     }
 
-    pub(crate) fn errors(self, [a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
+    pub(crate) fn errors(self, [a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
         let (floors, terms) = ([a.lowest(), b.lowest()], self.folded_terms(&a, &b));
         let mut result = match self {
             Self::Add => sum([a, b], 1.0, precision),
@@ -163,7 +166,7 @@ impl Binary {
 }
 
 /// `a + sign * b`.
-fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &Precision) -> Estimate {
+fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &NodePrecision) -> Estimate {
     // Only a bias or another input is at hand before the sum that it is added to.
     let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.value.len() < sum.value.len();
     let terms = [(&a, &b), (&b, &a)]
@@ -178,29 +181,33 @@ fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &Precision) -> Estimate
 
 /// `a - b` for two views of one tensor. An element less its own copy is 0, but for the rounding of a product that FMA
 /// leaves out on one side.
-fn difference_within([a, b]: [Arc<Estimate>; 2], to: &[usize], precision: &Precision) -> Estimate {
+fn difference_within(
+    [a, b]: [Arc<Estimate>; 2],
+    to: &[usize],
+    precision: &NodePrecision,
+) -> Estimate {
     if a.is_exact() {
         return sum([a, b], -1.0, precision);
     }
-    let places = [&a, &b].map(|x| Broadcast::new(&x.shape, to));
+    let places = [&a, &b].map(|x| BroadcastMap::new(&x.shape, to));
     let is_copy =
         |flat: usize| f64::from(a.at(places[0].at(flat)).is_copy_of(b.at(places[1].at(flat))));
     let copies = Arc::new(Estimate::exact(to, (0..shape::count(to)).map(is_copy).collect()));
     pointwise!([a, b, copies], precision, |[a, b, is_copy], precision| {
-        let Local { value, addend, store, .. } = add([a, b], -1.0);
+        let LocalError { value, addend, store, .. } = add([a, b], -1.0);
         let is_rounded = (a.variance > 0.0) & precision.dtype.is_float();
         match is_copy.value == 1.0 {
-            true => Local::new(value, [0.0; 3]).plus(if is_rounded {
+            true => LocalError::new(value, [0.0; 3]).plus(if is_rounded {
                 precision.noise(a.value)
             } else {
                 0.0
             }),
-            false => Local { addend, store, ..Local::new(value, [1.0, -1.0, 0.0]) },
+            false => LocalError { addend, store, ..LocalError::new(value, [1.0, -1.0, 0.0]) },
         }
     })
 }
 
-fn product([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
+fn product([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
     if Arc::ptr_eq(&a, &b) {
         drop(b);
         Unary::Sqr.errors(a, precision)
@@ -224,15 +231,15 @@ impl LongScalar {
     }
 
     #[inline(always)]
-    fn store(self, local: Local<2>) -> Local<2> {
-        let rounds = self.0 & (local.store != Store::FromExact) & (local.value != 0.0);
+    fn store(self, local: LocalError<2>) -> LocalError<2> {
+        let rounds = self.0 & (local.store != StoreRounding::FromExact) & (local.value != 0.0);
         if rounds { local.stored() } else { local }
     }
 }
 
 /// Whether `factor` is one positive power of two that takes none of `x` out of the normal range. Then
 /// nothing is rounded, and the samples stay as they are.
-fn only_scales(factor: &Estimate, x: &Estimate, precision: &Precision) -> bool {
+fn only_scales(factor: &Estimate, x: &Estimate, precision: &NodePrecision) -> bool {
     if !(factor.shape.is_empty() && precision.dtype.is_float()) {
         return false;
     }

@@ -1,48 +1,48 @@
 //! Conversion to another dtype.
 
-use crate::ops::operation::{About, Call, Operation, Step, array};
-use crate::ops::reads::{Aligned, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Function, Graph, Kind, Pass};
-use crate::rounding::jumps::{self, Jumps};
-use crate::rounding::local::{Local, Store};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array};
+use crate::ops::reads::{Dependencies, ReadsAligned};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{Pass, PrimitiveGraph, PrimitiveKind, ScalarFunction};
+use crate::rounding::jumps::{self, DiscontinuousResult};
+use crate::rounding::local::{LocalError, StoreRounding};
 use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, Precision};
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::dtype;
-use crate::tensor::float::{self, Format};
+use crate::tensor::float::{self, FloatFormat};
 use crate::{DType, HostTensor, Result};
 use std::sync::Arc;
 
 pub(crate) struct Cast;
 
 impl Operation for Cast {
-    fn about(&self) -> About {
-        About { name: "to_dtype", class: Class::Conversion, edge: Edge::Jump }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "to_dtype", class: OpClass::Conversion, edge: Singularity::Jump }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         Ok(typing.stated()?.with_shape(x.shape.clone()))
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Aligned)
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
-        let (x, Type { shape, dtype }) = (call.operands[0], call.to);
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let (x, TensorType { shape, dtype }) = (call.operands[0], call.to);
         Ok(match call.is_wide() {
             true => HostTensor::from_f64(x.to_f64_vec(), shape, *dtype),
             false => HostTensor::from_f32(x.to_f32_vec(), shape, *dtype),
         })
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x], dtype) = (array(operands), step.to.dtype);
         Ok(match dtype::facts(dtype).kind {
-            dtype::Kind::Mask => is_nonzero(&x, step.precision),
-            dtype::Kind::Integer { least, most } => {
+            dtype::DTypeKind::Mask => is_nonzero(&x, step.precision),
+            dtype::DTypeKind::Integer { least, most } => {
                 // Processors differ on NaN and on a float that is out of range.
                 let wraps = x.traits.is_integer && x.is_exact();
                 let is_open = |x: f64| !(wraps || (least..=most).contains(&x.trunc()));
@@ -51,37 +51,37 @@ impl Operation for Cast {
                     |x: f64| float::round(if wraps { x } else { x.clamp(least, most) }, dtype);
                 jumps::steps(x, &whole, is_open, step.precision)
             }
-            dtype::Kind::Float(format) if dtype::is_fp8(dtype) => {
+            dtype::DTypeKind::Float(format) if dtype::is_fp8(dtype) => {
                 jumps::quantised(x, format, step.precision)
             }
-            dtype::Kind::Float(_) if only_widens(&x, step.precision) => {
+            dtype::DTypeKind::Float(_) if only_widens(&x, step.precision) => {
                 Estimate { alternatives: vec![], ..Estimate::owned(x) }
             }
-            dtype::Kind::Float(format) => to_float(x, format, step),
+            dtype::DTypeKind::Float(format) => to_float(x, format, step),
         })
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], to: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
         let floor = operands[0].positive_floor().filter(|_| !dtype::wraps(to.dtype));
         floor.map(|floor| float::round(floor, to.dtype).min(floor))
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let mut x = operands[0];
         if to.dtype == DType::Bool {
-            x = g.map_with(Function::Ne, x, 0.0);
+            x = g.map_with(ScalarFunction::Ne, x, 0.0);
         }
         let x = g.convert(x, to.dtype);
         if dtype::is_narrow(dtype::computable(to.dtype)) && g.passes.has(Pass::DropCasts) {
-            return Ok(g.push(Kind::Reshape, &[x], &to.shape, dtype::working(to.dtype)));
+            return Ok(g.push(PrimitiveKind::Reshape, &[x], &to.shape, dtype::working(to.dtype)));
         }
         Ok(match to.dtype {
-            DType::F16 => g.map(Function::ThroughF16, &[x]),
-            DType::BF16 => g.map(Function::ThroughBf16, &[x]),
-            DType::F8E4M3 => g.map(Function::ThroughF8e4m3, &[x]),
-            DType::F8E5M2 => g.map(Function::ThroughF8e5m2, &[x]),
+            DType::F16 => g.map(ScalarFunction::ThroughF16, &[x]),
+            DType::BF16 => g.map(ScalarFunction::ThroughBf16, &[x]),
+            DType::F8E4M3 => g.map(ScalarFunction::ThroughF8e4m3, &[x]),
+            DType::F8E5M2 => g.map(ScalarFunction::ThroughF8e5m2, &[x]),
             DType::I64 | DType::I8 | DType::U8 | DType::I32 | DType::U32 => {
-                let whole = g.map(Function::Integer, &[x]);
+                let whole = g.map(ScalarFunction::Integer, &[x]);
                 g.wrapped(whole, to.dtype)
             }
             DType::F32 | DType::F64 | DType::Bool => x,
@@ -90,26 +90,26 @@ impl Operation for Cast {
 }
 
 /// Whether the result is a copy, since it is stored in a type that holds whatever `x` was computed in.
-fn only_widens(x: &Estimate, precision: &Precision) -> bool {
+fn only_widens(x: &Estimate, precision: &NodePrecision) -> bool {
     let working = if x.traits.is_double { DType::F64 } else { DType::F32 };
     !x.traits.is_integer && !precision.store.flushes() && dtype::holds(precision.dtype, working)
 }
 
 /// A conversion overflows in exact too. Its rounding enters the variance and not the value.
-fn to_float(x: Arc<Estimate>, format: Format, step: &Step<'_>) -> Estimate {
+fn to_float(x: Arc<Estimate>, format: FloatFormat, step: &ExactStep<'_>) -> Estimate {
     let edge = format.max + format.ulp(format.max) / 2.0;
     pointwise!([x], step.precision, |[x], _| {
         let is_too_large = format.overflows(x.value) || x.value.is_infinite();
         let value = if is_too_large { format.overflowed(x.value) } else { x.value };
         if edge.is_finite() && x.reaches(edge.copysign(x.value)) {
-            return Local::unbounded(value);
+            return LocalError::unbounded(value);
         }
-        Local::new(value, [1.0]).rounded(Store::Rounded, x.variance == 0.0)
+        LocalError::new(value, [1.0]).rounded(StoreRounding::Rounded, x.variance == 0.0)
     })
 }
 
-fn is_nonzero(x: &Estimate, precision: &Precision) -> Estimate {
-    let mut out = Jumps::new(x.value.iter().map(|&x| f64::from(x != 0.0)).collect());
+fn is_nonzero(x: &Estimate, precision: &NodePrecision) -> Estimate {
+    let mut out = DiscontinuousResult::new(x.value.iter().map(|&x| f64::from(x != 0.0)).collect());
     for flat in 0..x.deviation.len() {
         let point = x.point(flat);
         if point.reaches(0.0) || point.variance == f64::INFINITY {

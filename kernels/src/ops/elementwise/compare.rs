@@ -2,15 +2,15 @@
 
 use super::zip;
 use crate::named::named;
-use crate::ops::operation::{About, Call, Operation, Step, computed};
-use crate::ops::reads::{Aligned, Reads};
-use crate::ops::typing::{Typing, broadcast, same_dtype};
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Function, Graph};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, computed};
+use crate::ops::reads::{Dependencies, ReadsAligned};
+use crate::ops::typing::{TypeCheck, broadcast, same_dtype};
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
 use crate::rounding::Estimate;
-use crate::rounding::identity::{Contest, Identity};
-use crate::rounding::jumps::Jumps;
-use crate::rounding::samples::Broadcast;
+use crate::rounding::identity::{Selection, ValueIdentity};
+use crate::rounding::jumps::DiscontinuousResult;
+use crate::rounding::samples::BroadcastMap;
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{DType, HostTensor, Result};
@@ -31,40 +31,40 @@ named! {
 }
 
 /// The comparisons of a contest's result with its own candidates, as in `x >= max(x)`.
-struct Rivalry {
-    contest: Rc<Contest>,
+struct SelectionComparison {
+    contest: Rc<Selection>,
     /// The operand that is the result.
     slot: usize,
     /// Each candidate, with the positions at which it is compared.
-    compared: Vec<(Identity, Vec<usize>)>,
+    compared: Vec<(ValueIdentity, Vec<usize>)>,
 }
 
 impl Operation for Compare {
-    fn about(&self) -> About {
-        About { name: self.name(), class: Class::Elementwise, edge: Edge::Jump }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: self.name(), class: OpClass::Elementwise, edge: Singularity::Jump }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let operands = typing.exactly::<2>()?;
         same_dtype(&operands)?;
-        Ok(Type { shape: broadcast(&operands)?, dtype: DType::Bool })
+        Ok(TensorType { shape: broadcast(&operands)?, dtype: DType::Bool })
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Aligned)
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| zip([x[0], x[1]], &call.to.shape, |a, b| self.of(a, b)))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let to = &step.to.shape;
-        let places = [0, 1].map(|slot| Broadcast::new(&operands[slot].shape, to));
+        let places = [0, 1].map(|slot| BroadcastMap::new(&operands[slot].shape, to));
         let values = |flat: usize| [0, 1].map(|slot| operands[slot].at(places[slot].at(flat)));
         let exactly = (0..shape::count(to)).map(values).map(|[a, b]| self.of(a.exact(), b.exact()));
         let (mut out, mut rivalries, mut numbers) =
-            (Jumps::new(exactly.collect()), vec![], HashMap::new());
+            (DiscontinuousResult::new(exactly.collect()), vec![], HashMap::new());
         for flat in 0..out.value.len() {
             let pair = values(flat);
             if !pair[0].is_tied_with(pair[1]) {
@@ -80,7 +80,7 @@ impl Operation for Compare {
                 continue;
             };
             let number = *numbers.entry((Rc::as_ptr(&contest), slot)).or_insert(rivalries.len());
-            rivalries.extend((number == rivalries.len()).then(|| Rivalry {
+            rivalries.extend((number == rivalries.len()).then(|| SelectionComparison {
                 contest,
                 slot,
                 compared: vec![],
@@ -95,19 +95,19 @@ impl Operation for Compare {
         Ok(out.finish(to, step.precision))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(0.0)
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
         let (a, b) = (operands[0], operands[1]);
         let mask = match self {
-            Self::Eq => g.map(Function::Eq, &[a, b]),
-            Self::Ne => g.map(Function::Ne, &[a, b]),
-            Self::Lt => g.map(Function::Lt, &[a, b]),
-            Self::Le => g.map(Function::Le, &[a, b]),
-            Self::Gt => g.map(Function::Lt, &[b, a]),
-            Self::Ge => g.map(Function::Le, &[b, a]),
+            Self::Eq => g.map(ScalarFunction::Eq, &[a, b]),
+            Self::Ne => g.map(ScalarFunction::Ne, &[a, b]),
+            Self::Lt => g.map(ScalarFunction::Lt, &[a, b]),
+            Self::Le => g.map(ScalarFunction::Le, &[a, b]),
+            Self::Gt => g.map(ScalarFunction::Lt, &[b, a]),
+            Self::Ge => g.map(ScalarFunction::Le, &[b, a]),
         };
         Ok(g.convert(mask, DType::Bool))
     }
@@ -132,9 +132,9 @@ impl Compare {
     /// and has its rank among them. So `x >= kth_largest(x)` holds at least `k` times, however they round.
     fn settle(
         self,
-        Rivalry { contest, slot, mut compared }: Rivalry,
-        step: &Step<'_>,
-        out: &mut Jumps,
+        SelectionComparison { contest, slot, mut compared }: SelectionComparison,
+        step: &ExactStep<'_>,
+        out: &mut DiscontinuousResult,
     ) {
         let (below, above) = (self.of(0.0, 1.0), self.of(1.0, 0.0));
         let (if_before, if_after) =

@@ -3,12 +3,12 @@
 use super::arithmetic::{add, multiply};
 use super::zip;
 use crate::named::named;
-use crate::ops::operation::{About, Call, Operation, Step, array};
-use crate::ops::reads::{Aligned, Reads};
-use crate::ops::typing::{Typing, broadcast, same_dtype};
-use crate::ops::{Binary, Class, Edge, Type};
-use crate::primitives::{Function, Graph};
-use crate::rounding::local::{Local, Point};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array};
+use crate::ops::reads::{Dependencies, ReadsAligned};
+use crate::ops::typing::{TypeCheck, broadcast, same_dtype};
+use crate::ops::{Binary, OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::rounding::local::{LocalError, OperandPoint};
 use crate::rounding::samples::pointwise::map;
 use crate::rounding::{Estimate, REACH};
 use crate::tensor::dtype;
@@ -30,14 +30,14 @@ named! {
 
 /// An operation on two integers.
 #[derive(Clone, Copy)]
-pub(crate) enum OfIntegers {
+pub(crate) enum IntegerOperation {
     Bitwise(Bitwise),
     Add,
     Sub,
     Mul,
 }
 
-impl OfIntegers {
+impl IntegerOperation {
     /// What stands for `function` in `dtype`, if it wraps around there.
     pub(super) fn wrapping(function: Binary, dtype: DType) -> Option<Self> {
         let own = match function {
@@ -69,14 +69,14 @@ impl OfIntegers {
     }
 
     /// An operand's error passes only through arithmetic that stays clear of wrapping.
-    fn local(self, [a, b]: [Point; 2], dtype: DType) -> Local<2> {
+    fn local(self, [a, b]: [OperandPoint; 2], dtype: DType) -> LocalError<2> {
         let value = self.of(a.value, b.value, dtype);
         let plain = match self {
-            _ if a.variance + b.variance == 0.0 => return Local::new(value, [0.0; 2]),
+            _ if a.variance + b.variance == 0.0 => return LocalError::new(value, [0.0; 2]),
             Self::Add => add([a, b], 1.0),
             Self::Sub => add([a, b], -1.0),
             Self::Mul => multiply([a, b]),
-            Self::Bitwise(_) => return Local::unbounded(value),
+            Self::Bitwise(_) => return LocalError::unbounded(value),
         };
         let variance = plain.slopes[0].powi(2) * a.variance + plain.slopes[1].powi(2) * b.variance;
         let reach = (REACH * (variance + plain.variance).sqrt()).ceil();
@@ -84,69 +84,69 @@ impl OfIntegers {
         if is_held(plain.value - reach) && is_held(plain.value + reach) {
             plain
         } else {
-            Local::unbounded(value)
+            LocalError::unbounded(value)
         }
     }
 }
 
-impl Operation for OfIntegers {
-    fn about(&self) -> About {
+impl Operation for IntegerOperation {
+    fn about(&self) -> OpInfo {
         let name = match self {
             Self::Bitwise(function) => function.name(),
             Self::Add => Binary::Add.name(),
             Self::Sub => Binary::Sub.name(),
             Self::Mul => Binary::Mul.name(),
         };
-        About { name, class: Class::Elementwise, edge: Edge::Jump }
+        OpInfo { name, class: OpClass::Elementwise, edge: Singularity::Jump }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [a, b] = typing.exactly()?;
         same_dtype(&[a, b])?;
         ensure!(dtype::is_integer(a.dtype), "it takes integers, not {}", a.dtype);
         Ok(a.with_shape(broadcast(&[a, b])?))
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Aligned)
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         call.compute(|x| zip([x[0], x[1]], &call.to.shape, |a, b| self.of(a, b, call.to.dtype)))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (function, dtype) = (*self, step.to.dtype);
         Ok(map(array(operands), step.precision, move |x, _| function.local(x, dtype)))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         None
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         // Any number of places that is out of range becomes one that leaves nothing.
-        let shift = |g: &mut Graph, function| {
+        let shift = |g: &mut PrimitiveGraph, function| {
             let (places, all) = (operands[1], dtype::facts(to.dtype).bits.min(63) as f64);
             let (is_negative, most) =
-                (g.map_with(Function::Lt, places, 0.0), g.constant(all, places));
-            let places = g.map(Function::Select, &[is_negative, most, places]);
-            let places = g.map(Function::Min, &[places, most]);
+                (g.map_with(ScalarFunction::Lt, places, 0.0), g.constant(all, places));
+            let places = g.map(ScalarFunction::Select, &[is_negative, most, places]);
+            let places = g.map(ScalarFunction::Min, &[places, most]);
             (g.map(function, &[operands[0], places]), places, all)
         };
         let whole = match self {
-            Self::Add => g.map(Function::Add, operands),
-            Self::Sub => g.map(Function::Sub, operands),
-            Self::Mul => g.map(Function::LowProduct, operands),
-            Self::Bitwise(Bitwise::And) => return Ok(g.map(Function::And, operands)),
-            Self::Bitwise(Bitwise::Or) => return Ok(g.map(Function::Or, operands)),
-            Self::Bitwise(Bitwise::Xor) => return Ok(g.map(Function::Xor, operands)),
-            Self::Bitwise(Bitwise::Shr) => return Ok(shift(g, Function::Shr).0),
+            Self::Add => g.map(ScalarFunction::Add, operands),
+            Self::Sub => g.map(ScalarFunction::Sub, operands),
+            Self::Mul => g.map(ScalarFunction::LowProduct, operands),
+            Self::Bitwise(Bitwise::And) => return Ok(g.map(ScalarFunction::And, operands)),
+            Self::Bitwise(Bitwise::Or) => return Ok(g.map(ScalarFunction::Or, operands)),
+            Self::Bitwise(Bitwise::Xor) => return Ok(g.map(ScalarFunction::Xor, operands)),
+            Self::Bitwise(Bitwise::Shr) => return Ok(shift(g, ScalarFunction::Shr).0),
             Self::Bitwise(Bitwise::Shl) => {
-                let (shifted, places, all) = shift(g, Function::Shl);
+                let (shifted, places, all) = shift(g, ScalarFunction::Shl);
                 let (is_kept, zero) =
-                    (g.map_with(Function::Lt, places, all), g.constant(0.0, shifted));
-                g.map(Function::Select, &[is_kept, shifted, zero])
+                    (g.map_with(ScalarFunction::Lt, places, all), g.constant(0.0, shifted));
+                g.map(ScalarFunction::Select, &[is_kept, shifted, zero])
             }
         };
         Ok(g.wrapped(whole, to.dtype))

@@ -14,15 +14,15 @@ pub(super) use cast::Cast;
 pub use compare::Compare;
 
 pub use integers::Bitwise;
-pub(super) use integers::OfIntegers;
+pub(super) use integers::IntegerOperation;
 pub(super) use select::Select;
 pub use unary::Unary;
 
 use crate::host::pages;
-use crate::tensor::movement::{self, Operand};
+use crate::tensor::movement::{self, Shaped};
 
 /// A function of each pair of elements, of operands that broadcast to `to`.
-fn zip<T: Copy>([a, b]: [Operand<'_, T>; 2], to: &[usize], function: impl Fn(T, T) -> T) -> Vec<T> {
+fn zip<T: Copy>([a, b]: [Shaped<'_, T>; 2], to: &[usize], function: impl Fn(T, T) -> T) -> Vec<T> {
     let (a, b) = (movement::expand(a.0, a.1, to), movement::expand(b.0, b.1, to));
     let mut results = pages::with_capacity(a.len());
     results.extend(a.iter().zip(b.iter()).map(|(&a, &b)| function(a, b)));

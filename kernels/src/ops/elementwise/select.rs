@@ -1,16 +1,16 @@
 //! `where_cond`: one of two elements, as a mask says.
 
-use crate::ops::indexing::Picks;
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
-use crate::ops::typing::{Typing, broadcast, same_dtype};
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Function, Graph};
-use crate::rounding::local::Local;
-use crate::rounding::samples::Broadcast;
+use crate::ops::indexing::GatheredElements;
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
+use crate::ops::typing::{TypeCheck, broadcast, same_dtype};
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::rounding::local::LocalError;
+use crate::rounding::samples::BroadcastMap;
 use crate::rounding::samples::pointwise::map;
-use crate::rounding::{Alternative, Estimate};
-use crate::tensor::movement::{self, Operand};
+use crate::rounding::{Estimate, TieBranch};
+use crate::tensor::movement::{self, Shaped};
 use crate::tensor::real::Real;
 use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result, ensure};
@@ -19,11 +19,11 @@ use std::sync::Arc;
 pub(crate) struct Select;
 
 impl Operation for Select {
-    fn about(&self) -> About {
-        About { name: "where_cond", class: Class::Elementwise, edge: Edge::Jump }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "where_cond", class: OpClass::Elementwise, edge: Singularity::Jump }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [mask, a, b] = typing.exactly()?;
         ensure!(
             mask.dtype == DType::Bool,
@@ -34,24 +34,24 @@ impl Operation for Select {
         Ok(a.with_shape(broadcast(&[mask, a, b])?))
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(Self)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| select([x[0], x[1], x[2]], &call.to.shape))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (operands, to) = (array::<3>(operands), &step.to.shape);
-        let [mask, a, b] = operands.each_ref().map(|x| (x, Broadcast::new(&x.shape, to)));
+        let [mask, a, b] = operands.each_ref().map(|x| (x, BroadcastMap::new(&x.shape, to)));
         if mask.0.is_exact() && !(a.0.is_exact() && b.0.is_exact()) {
             let pick = |flat: usize| match mask.0.value[mask.1.at(flat)] != 0.0 {
                 true => a.1.at(flat),
                 false => a.0.value.len() + b.1.at(flat),
             };
             let picks: Vec<usize> = (0..shape::count(to)).map(pick).collect();
-            return Ok(Estimate::rearranged(&[a.0, b.0], &Picks(&picks), to, 0.0));
+            return Ok(Estimate::rearranged(&[a.0, b.0], &GatheredElements(&picks), to, 0.0));
         }
         let mut alternatives = vec![];
         let doubtful = if mask.0.is_exact() { 0 } else { shape::count(to) };
@@ -59,49 +59,52 @@ impl Operation for Select {
             let sides = if mask.0.value[mask.1.at(flat)] != 0.0 { [&a, &b] } else { [&b, &a] };
             alternatives.extend(sides.map(|(x, places)| {
                 let at = places.at(flat);
-                Alternative { flat, value: x.value[at], deviation: x.deviation(at) }
+                TieBranch { flat, value: x.value[at], deviation: x.deviation(at) }
             }));
         }
         let out = map(operands, step.precision, |[mask, a, b], _| {
             let value = if mask.value != 0.0 { a.value } else { b.value };
             match a.value - b.value {
-                _ if mask.variance == 0.0 => Local::new(value, [0.0, mask.value, 1.0 - mask.value]),
+                _ if mask.variance == 0.0 => {
+                    LocalError::new(value, [0.0, mask.value, 1.0 - mask.value])
+                }
                 jump if jump.is_finite() && mask.variance.is_finite() => {
                     let other = if mask.value != 0.0 { b } else { a };
-                    Local::new(value, [jump, mask.value, 1.0 - mask.value]).plus(other.variance)
+                    LocalError::new(value, [jump, mask.value, 1.0 - mask.value])
+                        .plus(other.variance)
                 }
-                _ => Local::unbounded(value),
+                _ => LocalError::unbounded(value),
             }
         });
         Ok(Estimate { alternatives, ..out })
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         None
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let mask = g.convert(operands[0], dtype::working(to.dtype));
-        Ok(g.map(Function::Select, &[mask, operands[1], operands[2]]))
+        Ok(g.map(ScalarFunction::Select, &[mask, operands[1], operands[2]]))
     }
 }
 
-impl Reads for Select {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for Select {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         let mask = element.at(0, &element.index);
         vec![element.at(if element.value(mask) != 0.0 { 1 } else { 2 }, &element.index), mask]
     }
 
-    fn mixing(&self, _: usize, _: usize) -> Mixing<'_> {
-        Mixing::NONE
+    fn mixing(&self, _: usize, _: usize) -> MixedAxes<'_> {
+        MixedAxes::NONE
     }
 
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.aligned()
     }
 }
 
-fn select<T: Real>(operands: [Operand<'_, T>; 3], to: &[usize]) -> Vec<T> {
+fn select<T: Real>(operands: [Shaped<'_, T>; 3], to: &[usize]) -> Vec<T> {
     let [mask, a, b] = operands.map(|(values, from)| movement::expand(values, from, to));
     (0..mask.len()).map(|i| if mask[i] != T::ZERO { a[i] } else { b[i] }).collect()
 }

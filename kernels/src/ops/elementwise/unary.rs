@@ -2,19 +2,19 @@
 
 use super::arithmetic::{positive_part, square};
 use crate::named::named;
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Aligned, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Function, Graph};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{Dependencies, ReadsAligned};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
 use crate::rounding::REACH;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::curves::{probe, wave};
-use crate::rounding::local::{Local, Point};
+use crate::rounding::local::{LocalError, OperandPoint};
 use crate::rounding::samples::pointwise::pointwise;
 use crate::rounding::thresholds::UNLIKELY;
-use crate::rounding::wgsl::Wgsl;
-use crate::rounding::{Estimate, Precision, fast_math, jumps};
+use crate::rounding::wgsl::WgslBounds;
+use crate::rounding::{Estimate, NodePrecision, fast_math, jumps};
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
@@ -63,9 +63,9 @@ macro_rules! no_curves {
 
 /// How a function passes an error on.
 #[derive(Clone, Copy)]
-enum Form {
+enum ErrorPropagation {
     /// It has a rule of its own, and also takes integers.
-    Arithmetic(fn(Arc<Estimate>, &Precision) -> Estimate),
+    Arithmetic(fn(Arc<Estimate>, &NodePrecision) -> Estimate),
     /// It steps from one integer to the next.
     Steps,
     /// It is a smooth approximation.
@@ -75,37 +75,39 @@ enum Form {
 }
 
 impl Operation for Unary {
-    fn about(&self) -> About {
+    fn about(&self) -> OpInfo {
         let edge = match self.form() {
-            Form::Arithmetic(_) | Form::Curve => Edge::Smooth,
-            Form::Steps => Edge::Jump,
-            Form::Pole => Edge::Pole,
+            ErrorPropagation::Arithmetic(_) | ErrorPropagation::Curve => Singularity::Smooth,
+            ErrorPropagation::Steps => Singularity::Jump,
+            ErrorPropagation::Pole => Singularity::Pole,
         };
-        About { name: self.name(), class: Class::Elementwise, edge }
+        OpInfo { name: self.name(), class: OpClass::Elementwise, edge }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         match self.form() {
-            Form::Arithmetic(_) => x.unwrapped().cloned(),
-            Form::Steps | Form::Curve | Form::Pole => x.float().cloned(),
+            ErrorPropagation::Arithmetic(_) => x.unwrapped().cloned(),
+            ErrorPropagation::Steps | ErrorPropagation::Curve | ErrorPropagation::Pole => {
+                x.float().cloned()
+            }
         }
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Aligned)
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| x[0].0.iter().map(|&x| self.of(x)).collect())
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x] = array(operands);
         Ok(self.errors(x, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         match self {
             Self::Abs | Self::Sqr | Self::Relu | Self::Exp | Self::Sigmoid => Some(0.0),
             Self::Sqrt => Some(operands[0].positive_floor().map_or(0.0, f64::sqrt)),
@@ -115,7 +117,7 @@ impl Operation for Unary {
         }
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let y = self.in_primitives(g, operands[0]);
         Ok(if *self == Self::Neg { g.without_negative_zero(y, to.dtype) } else { y })
     }
@@ -152,25 +154,29 @@ impl Unary {
         }
     }
 
-    fn form(self) -> Form {
+    fn form(self) -> ErrorPropagation {
         macro_rules! rule {
             (|$x:ident| $local:expr) => {
-                Form::Arithmetic(|x, precision| pointwise!([x], precision, |[$x], _| $local))
+                ErrorPropagation::Arithmetic(|x, precision| {
+                    pointwise!([x], precision, |[$x], _| $local)
+                })
             };
         }
         match self {
-            Self::Neg => rule!(|x| Local::new(-x.value, [-1.0])),
-            Self::Abs => rule!(|x| Local::new(x.value.abs(), [x.value.signum()])),
+            Self::Neg => rule!(|x| LocalError::new(-x.value, [-1.0])),
+            Self::Abs => rule!(|x| LocalError::new(x.value.abs(), [x.value.signum()])),
             Self::Sqr => rule!(|x| square(x)),
             Self::Relu => rule!(|x| positive_part(x)),
-            Self::Floor | Self::Ceil | Self::Round => Form::Steps,
-            Self::Rsqrt | Self::Recip | Self::Log => Form::Pole,
-            Self::Sqrt | Self::Exp | Self::Sin | Self::Cos | Self::Tanh | Self::Erf => Form::Curve,
-            Self::Sigmoid | Self::Silu | Self::Gelu | Self::GeluTanh => Form::Curve,
+            Self::Floor | Self::Ceil | Self::Round => ErrorPropagation::Steps,
+            Self::Rsqrt | Self::Recip | Self::Log => ErrorPropagation::Pole,
+            Self::Sqrt | Self::Exp | Self::Sin | Self::Cos | Self::Tanh | Self::Erf => {
+                ErrorPropagation::Curve
+            }
+            Self::Sigmoid | Self::Silu | Self::Gelu | Self::GeluTanh => ErrorPropagation::Curve,
         }
     }
 
-    pub(super) fn errors(self, x: Arc<Estimate>, precision: &Precision) -> Estimate {
+    pub(super) fn errors(self, x: Arc<Estimate>, precision: &NodePrecision) -> Estimate {
         if self == Self::Neg && x.is_exact() && precision.dtype.is_float() {
             let Estimate { shape, mut value, .. } = Estimate::owned(x);
             value.iter_mut().for_each(|value| *value = -*value);
@@ -178,15 +184,17 @@ impl Unary {
         }
         let floor = x.lowest();
         let is_open_at_zero = match self.form() {
-            Form::Arithmetic(rule) => return rule(x, precision),
-            Form::Steps => return jumps::steps(x, &|x| self.of(x), |_| false, precision),
-            Form::Curve => self == Self::Sqrt && floor < 0.0,
-            Form::Pole => floor <= 0.0,
+            ErrorPropagation::Arithmetic(rule) => return rule(x, precision),
+            ErrorPropagation::Steps => {
+                return jumps::steps(x, &|x| self.of(x), |_| false, precision);
+            }
+            ErrorPropagation::Curve => self == Self::Sqrt && floor < 0.0,
+            ErrorPropagation::Pole => floor <= 0.0,
         };
         let in_tails = &AtomicUsize::new(0);
         let result =
             pointwise!([x], precision, |[x], precision| match is_open_at_zero && x.reaches(0.0) {
-                true => Local::unbounded(self.of(x.value)),
+                true => LocalError::unbounded(self.of(x.value)),
                 false => self.curve(x, floor, precision, in_tails),
             });
         Estimate { in_tails: in_tails.load(Ordering::Relaxed), ..result }
@@ -195,11 +203,11 @@ impl Unary {
     #[inline(always)]
     fn curve(
         self,
-        x: Point,
+        x: OperandPoint,
         floor: f64,
-        precision: &Precision,
+        precision: &NodePrecision,
         in_tails: &AtomicUsize,
-    ) -> Local<1> {
+    ) -> LocalError<1> {
         let local = if self == Self::Sin {
             wave(libm::sin(x.value), libm::cos(x.value), x.variance)
         } else if self == Self::Cos {
@@ -245,7 +253,7 @@ impl Unary {
 
     /// As [`probe`], if the error is so small that the function is straight across it.
     #[inline(always)]
-    fn tangent(self, x: Point) -> Option<Local<1>> {
+    fn tangent(self, x: OperandPoint) -> Option<LocalError<1>> {
         /// Over this share of the argument, curvature adds under a hundredth of an f32 rounding.
         const STRAIGHT: f64 = 1.0 / (1 << 16) as f64;
         let reach = STRAIGHT * x.value.abs().min(1.0);
@@ -254,7 +262,7 @@ impl Unary {
         }
         let (x, y) = (x.value, self.of(x.value));
         let slope = self.quick_slope(x, y).unwrap_or_else(|| (self.of(x + reach) - y) / reach);
-        (slope.is_finite() && y.is_finite() && x + reach != x).then(|| Local::new(y, [slope]))
+        (slope.is_finite() && y.is_finite() && x + reach != x).then(|| LocalError::new(y, [slope]))
     }
 
     /// The slope where it gives `y` for `x`, if that is quicker to find than a second value.
@@ -315,7 +323,7 @@ impl Unary {
 
     /// The same for WGSL. A function that it lacks has the errors of those that shaders make it from.
     #[inline]
-    fn wgsl_error(self, wgsl: Wgsl, x: f64, y: f64) -> f64 {
+    fn wgsl_error(self, wgsl: WgslBounds, x: f64, y: f64) -> f64 {
         let division = wgsl.of_division(1.0);
         // `1 / (1 + exp(-x))`, relative to its result.
         let sigmoid = |share: f64| (1.0 - share) * wgsl.of_exp(x) + division;
@@ -338,30 +346,30 @@ impl Unary {
         }
     }
 
-    pub(crate) fn in_primitives(self, g: &mut Graph, x: usize) -> usize {
-        let one_plus_exp = |g: &mut Graph, x, scale| {
-            let scaled = g.map_with(Function::Mul, x, scale);
-            let exp = g.map(Function::Exp, &[scaled]);
-            g.map_with(Function::Add, exp, 1.0)
+    pub(crate) fn in_primitives(self, g: &mut PrimitiveGraph, x: usize) -> usize {
+        let one_plus_exp = |g: &mut PrimitiveGraph, x, scale| {
+            let scaled = g.map_with(ScalarFunction::Mul, x, scale);
+            let exp = g.map(ScalarFunction::Exp, &[scaled]);
+            g.map_with(ScalarFunction::Add, exp, 1.0)
         };
         match self {
-            Self::Neg => g.map(Function::Neg, &[x]),
-            Self::Abs => g.map(Function::Abs, &[x]),
-            Self::Sqrt => g.map(Function::Sqrt, &[x]),
-            Self::Exp => g.map(Function::Exp, &[x]),
-            Self::Log => g.map(Function::Log, &[x]),
-            Self::Sin => g.map(Function::Sin, &[x]),
-            Self::Cos => g.map(Function::Cos, &[x]),
-            Self::Tanh => g.map(Function::Tanh, &[x]),
-            Self::Erf => g.map(Function::Erf, &[x]),
-            Self::Floor => g.map(Function::Floor, &[x]),
-            Self::Ceil => g.map(Function::Ceil, &[x]),
-            Self::Round => g.map(Function::Round, &[x]),
-            Self::Sqr => g.map(Function::Mul, &[x, x]),
+            Self::Neg => g.map(ScalarFunction::Neg, &[x]),
+            Self::Abs => g.map(ScalarFunction::Abs, &[x]),
+            Self::Sqrt => g.map(ScalarFunction::Sqrt, &[x]),
+            Self::Exp => g.map(ScalarFunction::Exp, &[x]),
+            Self::Log => g.map(ScalarFunction::Log, &[x]),
+            Self::Sin => g.map(ScalarFunction::Sin, &[x]),
+            Self::Cos => g.map(ScalarFunction::Cos, &[x]),
+            Self::Tanh => g.map(ScalarFunction::Tanh, &[x]),
+            Self::Erf => g.map(ScalarFunction::Erf, &[x]),
+            Self::Floor => g.map(ScalarFunction::Floor, &[x]),
+            Self::Ceil => g.map(ScalarFunction::Ceil, &[x]),
+            Self::Round => g.map(ScalarFunction::Round, &[x]),
+            Self::Sqr => g.map(ScalarFunction::Mul, &[x, x]),
             Self::Recip => g.reciprocal(x),
-            Self::Relu => g.map_with(Function::Max, x, 0.0),
+            Self::Relu => g.map_with(ScalarFunction::Max, x, 0.0),
             Self::Rsqrt => {
-                let root = g.map(Function::Sqrt, &[x]);
+                let root = g.map(ScalarFunction::Sqrt, &[x]);
                 g.reciprocal(root)
             }
             Self::Sigmoid => {
@@ -370,23 +378,25 @@ impl Unary {
             }
             Self::Silu => {
                 let denominator = one_plus_exp(g, x, -1.0);
-                g.map(Function::Div, &[x, denominator])
+                g.map(ScalarFunction::Div, &[x, denominator])
             }
             Self::Gelu => {
-                let scaled = g.map_with(Function::Mul, x, FRAC_1_SQRT_2);
-                let erf = g.map(Function::Erf, &[scaled]);
-                let (gate, half) =
-                    (g.map_with(Function::Add, erf, 1.0), g.map_with(Function::Mul, x, 0.5));
-                g.map(Function::Mul, &[half, gate])
+                let scaled = g.map_with(ScalarFunction::Mul, x, FRAC_1_SQRT_2);
+                let erf = g.map(ScalarFunction::Erf, &[scaled]);
+                let (gate, half) = (
+                    g.map_with(ScalarFunction::Add, erf, 1.0),
+                    g.map_with(ScalarFunction::Mul, x, 0.5),
+                );
+                g.map(ScalarFunction::Mul, &[half, gate])
             }
             Self::GeluTanh => {
                 // (1 + tanh(u)) / 2 is sigmoid(2u).
-                let square = g.map(Function::Mul, &[x, x]);
-                let cubic = g.map_with(Function::Mul, square, GELU_CUBIC);
-                let factor = g.map_with(Function::Add, cubic, 1.0);
-                let u = g.map(Function::Mul, &[x, factor]);
+                let square = g.map(ScalarFunction::Mul, &[x, x]);
+                let cubic = g.map_with(ScalarFunction::Mul, square, GELU_CUBIC);
+                let factor = g.map_with(ScalarFunction::Add, cubic, 1.0);
+                let u = g.map(ScalarFunction::Mul, &[x, factor]);
                 let denominator = one_plus_exp(g, u, -2.0 * GELU_SCALE);
-                g.map(Function::Div, &[x, denominator])
+                g.map(ScalarFunction::Div, &[x, denominator])
             }
         }
     }

@@ -1,15 +1,17 @@
 //! The slices of a tensor at positions that another one gives.
 
 use super::{jump_to, position, reached};
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Along, Batch, Mixing, Reads, Source, Spot};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::index::{Atom, Index};
-use crate::primitives::{Graph, Kind};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{
+    BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement, ReadsAlongAxis,
+};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::index::{IndexExpr, IndexFactor};
+use crate::primitives::{PrimitiveGraph, PrimitiveKind};
 use crate::rounding::Estimate;
 use crate::rounding::jumps::with_jumps;
-use crate::tensor::movement::{self, Move, Operand};
+use crate::tensor::movement::{self, Rearrangement, Shaped};
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{HostTensor, Result, bail, ensure};
@@ -22,11 +24,11 @@ pub(crate) struct IndexSelect {
 }
 
 impl Operation for IndexSelect {
-    fn about(&self) -> About {
-        About { name: "index_select", class: Class::Move, edge: Edge::Jump }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "index_select", class: OpClass::Move, edge: Singularity::Jump }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let ([x, ids], axis) = (typing.exactly()?, self.axis);
         let [count] = ids.indices()?.shape[..] else {
             bail!("the indices have shape {:?}, not one axis", ids.shape)
@@ -39,16 +41,16 @@ impl Operation for IndexSelect {
         Ok(x.with_shape(shape::with_size(&x.shape, axis, count)))
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let slices = self.slices(&call.operands[1].to_f64_vec(), call.operands[0].shape())?;
         computed!(call, |x| slices.apply(x, &call.to.shape, Real::ZERO))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x, ids] = array(operands);
         let slices = self.slices(&ids.value, &x.shape)?;
         let out = Estimate::rearranged(&[&x], &slices, &step.to.shape, 0.0);
@@ -59,60 +61,69 @@ impl Operation for IndexSelect {
         Ok(with_jumps(out, jumps, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].traits.floor
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let (x, source, axis) = (operands[0], operands[1], self.axis);
         let (len, bound) = (to.shape[axis] as i64, g.nodes[x].shape[axis] as i64);
-        let mut index = Index::axes(&to.shape);
+        let mut index = IndexExpr::axes(&to.shape);
         let at = Rc::new(index[axis].clone());
-        index[axis] = Atom::Lookup { source, at, len, bound }.into();
-        Ok(g.push(Kind::View { index, guards: vec![] }, operands, &to.shape, g.nodes[x].dtype))
+        index[axis] = IndexFactor::Lookup { source, at, len, bound }.into();
+        Ok(g.push(
+            PrimitiveKind::View { index, guards: vec![] },
+            operands,
+            &to.shape,
+            g.nodes[x].dtype,
+        ))
     }
 }
 
-impl Reads for IndexSelect {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for IndexSelect {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         let id = (1, element.index[self.axis]);
         let position = element.value(id) as usize;
         vec![element.at(0, &shape::with_size(&element.index, self.axis, position)), id]
     }
 
-    fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {
-        if slot == 0 { Mixing::Axes(self.axis..self.axis + 1) } else { Mixing::Slices(self.axis) }
+    fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
+        if slot == 0 {
+            MixedAxes::Axes(self.axis..self.axis + 1)
+        } else {
+            MixedAxes::Slices(self.axis)
+        }
     }
 
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         match batch.operands[0].1 {
             None => Some(self.axis),
-            Some(_) => Along(self.axis).batch_axis(batch),
+            Some(_) => ReadsAlongAxis(self.axis).batch_axis(batch),
         }
     }
 }
 
 impl IndexSelect {
-    fn slices(&self, ids: &[f64], from: &[usize]) -> Result<Slices> {
+    fn slices(&self, ids: &[f64], from: &[usize]) -> Result<SelectedSlices> {
         let positions = ids.iter().map(|&id| position(id, from[self.axis]));
-        Ok(Slices { axis: self.axis, positions: positions.collect::<Result<_>>()? })
+        Ok(SelectedSlices { axis: self.axis, positions: positions.collect::<Result<_>>()? })
     }
 }
 
 /// The move that some indices stand for.
-struct Slices {
+struct SelectedSlices {
     axis: usize,
     positions: Vec<usize>,
 }
 
-impl Move for Slices {
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], _: &[usize], _: T) -> Vec<T> {
+impl Rearrangement for SelectedSlices {
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], _: &[usize], _: T) -> Vec<T> {
         let (data, from) = operands[0];
         movement::select(data, from, self.axis, &self.positions)
     }
 }
 
-impl Slices {
+impl SelectedSlices {
     /// How far each element of `out` is from that of any slice that its index may reach.
     fn jumps(&self, x: &Estimate, ids: &Estimate, out: &Estimate) -> Vec<f64> {
         let ((outer, len, inner), positions) =

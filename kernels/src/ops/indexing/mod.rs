@@ -5,12 +5,12 @@ mod index_select;
 mod scatter;
 mod scatter_add;
 
-pub(crate) use gather::{Gather, Picks, gathered};
+pub(crate) use gather::{Gather, GatheredElements, gathered};
 pub(super) use index_select::IndexSelect;
 pub(super) use scatter::Scatter;
 pub(super) use scatter_add::ScatterAdd;
 
-use super::Type;
+use super::TensorType;
 use crate::rounding::{Estimate, REACH};
 use crate::tensor::shape;
 use crate::{Result, ensure};
@@ -38,7 +38,7 @@ pub(crate) fn places(
 }
 
 /// The shape rule for such indices.
-fn check_places(x: &Type, ids: &Type, axis: usize) -> Result<()> {
+fn check_places(x: &TensorType, ids: &TensorType, axis: usize) -> Result<()> {
     let (len, own) = (x.size(axis)?, &ids.indices()?.shape);
     let fits = own.len() == x.shape.len() && shape::with_size(own, axis, len) == x.shape;
     ensure!(

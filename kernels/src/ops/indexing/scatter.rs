@@ -1,15 +1,15 @@
 //! Elements put at the positions that indices give.
 
-use super::{Picks, check_places, gathered, jump_to, places, reached};
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
-use crate::ops::typing::Typing;
+use super::{GatheredElements, check_places, gathered, jump_to, places, reached};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
+use crate::ops::typing::TypeCheck;
 use crate::ops::typing::same_dtype;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Function, Graph, Kind};
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
 use crate::rounding::jumps::with_jumps;
-use crate::rounding::{Alternative, Estimate};
-use crate::tensor::movement::Move;
+use crate::rounding::{Estimate, TieBranch};
+use crate::tensor::movement::Rearrangement;
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{DType, HostTensor, Result, ensure};
@@ -21,11 +21,11 @@ pub(crate) struct Scatter {
 }
 
 impl Operation for Scatter {
-    fn about(&self) -> About {
-        About { name: "scatter", class: Class::Move, edge: Edge::Jump }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "scatter", class: OpClass::Move, edge: Singularity::Jump }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x, ids, src] = typing.exactly()?;
         check_places(x, ids, self.axis)?;
         let (of_ids, own) = (&ids.shape, &src.shape);
@@ -34,21 +34,26 @@ impl Operation for Scatter {
         Ok(x.clone())
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let (to, ids) = (&call.to.shape, call.operands[1]);
         let picks = last_writers(&places(&ids.to_f64_vec(), ids.shape(), to, self.axis)?, to);
-        computed!(call, |x| Picks(&picks).apply(&[x[0], x[2]], to, Real::ZERO))
+        computed!(call, |x| GatheredElements(&picks).apply(&[x[0], x[2]], to, Real::ZERO))
     }
 
     /// Where several elements go to one place, each is a side of a tie.
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x, ids, src], to) = (array(operands), &step.to.shape);
         let places = places(&ids.value, &ids.shape, to, self.axis)?;
-        let out = Estimate::rearranged(&[&x, &src], &Picks(&last_writers(&places, to)), to, 0.0);
+        let out = Estimate::rearranged(
+            &[&x, &src],
+            &GatheredElements(&last_writers(&places, to)),
+            to,
+            0.0,
+        );
         let mut jumps = vec![0.0f64; out.value.len()];
         let mut may_be = |place: usize, other: &Estimate, flat: usize| {
             jumps[place] = jumps[place].max(jump_to(other, flat, out.value[place]));
@@ -60,7 +65,7 @@ impl Operation for Scatter {
             let differs = |&rival: &usize| src.value[rival].to_bits() != out.value[flat].to_bits();
             for &rival in rivals.iter().filter(|_| rivals.iter().any(differs)) {
                 let (value, deviation) = (src.value[rival], src.deviation(rival));
-                alternatives.push(Alternative { flat, value, deviation });
+                alternatives.push(TieBranch { flat, value, deviation });
                 may_be(flat, &src, rival);
             }
         }
@@ -75,12 +80,12 @@ impl Operation for Scatter {
         Ok(Estimate { alternatives, ..with_jumps(out, jumps, step.precision) })
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(operands[0].traits.floor?.min(operands[2].traits.floor?))
     }
 
     /// Each position looks for its last writer.
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let (&[x, ids, src], axis) = (operands, self.axis) else {
             unreachable!("it has three operands")
         };
@@ -88,14 +93,15 @@ impl Operation for Scatter {
             return Ok(x);
         }
         let writes = self.writes(g, ids, &to.shape);
-        let (writer, none) = (g.leaf(Kind::Position(axis + 1), writes), g.constant(-1.0, writes));
-        let writers = g.map(Function::Select, &[writes, writer, none]);
-        let last = g.reduce(Function::Max, writers, axis + 1);
-        let last = g.push(Kind::Reshape, &[last], &to.shape, DType::I64);
+        let (writer, none) =
+            (g.leaf(PrimitiveKind::Position(axis + 1), writes), g.constant(-1.0, writes));
+        let writers = g.map(ScalarFunction::Select, &[writes, writer, none]);
+        let last = g.reduce(ScalarFunction::Max, writers, axis + 1);
+        let last = g.push(PrimitiveKind::Reshape, &[last], &to.shape, DType::I64);
         let (written, is_untouched) =
-            (gathered(g, src, last, axis), g.map_with(Function::Lt, last, 0.0));
+            (gathered(g, src, last, axis), g.map_with(ScalarFunction::Lt, last, 0.0));
         let is_untouched = g.convert(is_untouched, g.working(x));
-        Ok(g.map(Function::Select, &[is_untouched, x, written]))
+        Ok(g.map(ScalarFunction::Select, &[is_untouched, x, written]))
     }
 }
 
@@ -115,25 +121,25 @@ impl Scatter {
     }
 
     /// In primitives: whether each position is the one of each index. Those lie along a new axis after its own.
-    pub(super) fn writes(&self, g: &mut Graph, ids: usize, to: &[usize]) -> usize {
+    pub(super) fn writes(&self, g: &mut PrimitiveGraph, ids: usize, to: &[usize]) -> usize {
         let ids = g.repeated(ids, self.axis, to[self.axis]);
-        let position = g.leaf(Kind::Position(self.axis), ids);
-        g.map(Function::Eq, &[ids, position])
+        let position = g.leaf(PrimitiveKind::Position(self.axis), ids);
+        g.map(ScalarFunction::Eq, &[ids, position])
     }
 }
 
-impl Reads for Scatter {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for Scatter {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         let ids = element.line(1, self.axis, element.operands[1].shape()[self.axis]);
         let writers = ids.filter(|&id| element.value(id) == element.index[self.axis] as f64);
         writers.map(|(_, flat)| (2, flat)).chain([element.at(0, &element.index)]).collect()
     }
 
-    fn mixing(&self, slot: usize, _: usize) -> Mixing<'_> {
-        if slot == 0 { Mixing::NONE } else { Mixing::Axes(self.axis..self.axis + 1) }
+    fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
+        if slot == 0 { MixedAxes::NONE } else { MixedAxes::Axes(self.axis..self.axis + 1) }
     }
 
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.operands.iter().find_map(|operand| operand.1).filter(|&axis| {
             axis != self.axis
                 && batch.operands.iter().all(|operand| operand.1.is_none_or(|own| own == axis))

@@ -1,15 +1,15 @@
 //! Elements added at the positions that indices give.
 
-use super::{Picks, Scatter, jump_to, places};
+use super::{GatheredElements, Scatter, jump_to, places};
 use crate::ops::lines::sum_errors;
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::Reads;
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Function, Graph};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::Dependencies;
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
 use crate::rounding::jumps::with_jumps;
-use crate::rounding::{Estimate, Precision};
-use crate::tensor::movement::{Move, Operand};
+use crate::rounding::{Estimate, NodePrecision};
+use crate::tensor::movement::{Rearrangement, Shaped};
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
 use std::collections::BTreeMap;
@@ -27,25 +27,25 @@ impl ScatterAdd {
 }
 
 impl Operation for ScatterAdd {
-    fn about(&self) -> About {
-        About { name: "scatter_add", class: Class::Combination, edge: Edge::Jump }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "scatter_add", class: OpClass::Combination, edge: Singularity::Jump }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         self.scatter().result(typing)?.unwrapped().cloned()
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(self.scatter())
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let ids = call.operands[1];
         let places = places(&ids.to_f64_vec(), ids.shape(), &call.to.shape, self.axis)?;
         computed!(call, |x| added(x[0].0, &places, x[2].0))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x, ids, src], to) = (array(operands), &step.to.shape);
         let places = places(&ids.value, &ids.shape, to, self.axis)?;
         let out = sums(&x, &places, &src, step.precision);
@@ -59,12 +59,12 @@ impl Operation for ScatterAdd {
         Ok(with_jumps(out, jumps, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[2].positive_floor().and(operands[0].positive_floor())
     }
 
     /// Each position sums its own terms, so that their order is fixed.
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let (&[x, ids, src], axis) = (operands, self.axis) else {
             unreachable!("it has three operands")
         };
@@ -75,10 +75,10 @@ impl Operation for ScatterAdd {
         let (writes, terms) =
             (g.convert(writes, g.working(x)), g.repeated(src, axis, to.shape[axis]));
         let zero = g.constant(0.0, terms);
-        let own = g.map(Function::Select, &[writes, terms, zero]);
-        let sum = g.reduce(Function::Add, own, axis + 1);
+        let own = g.map(ScalarFunction::Select, &[writes, terms, zero]);
+        let sum = g.reduce(ScalarFunction::Add, own, axis + 1);
         let sum = g.reshape(sum, &to.shape);
-        Ok(g.map(Function::Add, &[x, sum]))
+        Ok(g.map(ScalarFunction::Add, &[x, sum]))
     }
 }
 
@@ -89,7 +89,7 @@ fn added<T: Real>(x: &[T], places: &[usize], terms: &[T]) -> Vec<T> {
 }
 
 /// Each element is the sum of its own line of terms. Atomic additions keep that sum in the dtype.
-fn sums(x: &Estimate, places: &[usize], src: &Estimate, precision: &Precision) -> Estimate {
+fn sums(x: &Estimate, places: &[usize], src: &Estimate, precision: &NodePrecision) -> Estimate {
     let mut terms: Vec<usize> = (0..places.len()).collect();
     terms.sort_by_key(|&term| places[term]);
     // By their length, the places of the lines and their terms.
@@ -104,7 +104,8 @@ fn sums(x: &Estimate, places: &[usize], src: &Estimate, precision: &Precision) -
     let mut parts = vec![];
     for (&len, (places, picks)) in &lines {
         precision = precision.earlier();
-        let terms = Estimate::rearranged(&[x, src], &Picks(picks), &[places.len(), len], 0.0);
+        let terms =
+            Estimate::rearranged(&[x, src], &GatheredElements(picks), &[places.len(), len], 0.0);
         parts.push(sum_errors(Arc::new(terms), 1, &precision));
     }
     let places: Vec<usize> = lines.into_values().flat_map(|(places, _)| places).collect();
@@ -119,8 +120,8 @@ fn sums(x: &Estimate, places: &[usize], src: &Estimate, precision: &Precision) -
 /// The first operand, with the elements of the others at these places.
 struct Overwrite<'a>(&'a [usize]);
 
-impl Move for Overwrite<'_> {
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], _: &[usize], _: T) -> Vec<T> {
+impl Rearrangement for Overwrite<'_> {
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], _: &[usize], _: T) -> Vec<T> {
         let mut out = operands[0].0.to_vec();
         let elements = operands[1..].iter().flat_map(|operand| operand.0);
         self.0.iter().zip(elements).for_each(|(&place, &element)| out[place] = element);

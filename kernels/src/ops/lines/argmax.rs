@@ -2,13 +2,13 @@
 
 use super::extreme::{extreme_of, winner};
 use super::{picked, reduce};
-use crate::ops::operation::{About, Call, Operation, Step, computed};
-use crate::ops::reads::{Along, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Binary, Class, Edge, Type};
-use crate::primitives::{Function, Graph, Kind};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, computed};
+use crate::ops::reads::{Dependencies, ReadsAlongAxis};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{Binary, OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
 use crate::rounding::Estimate;
-use crate::rounding::jumps::Jumps;
+use crate::rounding::jumps::DiscontinuousResult;
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{DType, HostTensor, Result};
@@ -19,26 +19,26 @@ pub(super) struct Argmax {
 }
 
 impl Operation for Argmax {
-    fn about(&self) -> About {
-        About { name: "argmax", class: Class::Combination, edge: Edge::Choice }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "argmax", class: OpClass::Combination, edge: Singularity::Choice }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
-        Ok(Type { dtype: DType::I64, ..picked(x, self.axis)? })
+        Ok(TensorType { dtype: DType::I64, ..picked(x, self.axis)? })
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Along(self.axis))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, first_largest))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (x, to) = (&operands[0], &step.to.shape);
-        let mut out = Jumps::new(vec![0.0; shape::count(to)]);
+        let mut out = DiscontinuousResult::new(vec![0.0; shape::count(to)]);
         for (flat, line) in positions_along(&x.shape, self.axis).enumerate() {
             let places = contenders(x, &line);
             let shown = step.shown.get(flat).copied().flatten();
@@ -51,23 +51,24 @@ impl Operation for Argmax {
         Ok(out.finish(to, step.precision))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(0.0)
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
         let (x, axis) = (operands[0], self.axis);
         let len = g.nodes[x].shape[axis];
-        let max = g.reduce(Function::Max, x, axis);
-        let (is_max, is_nan) = (g.map(Function::Eq, &[x, max]), g.map(Function::Ne, &[x, x]));
-        let mut wins = g.map(Function::Add, &[is_max, is_nan]);
+        let max = g.reduce(ScalarFunction::Max, x, axis);
+        let (is_max, is_nan) =
+            (g.map(ScalarFunction::Eq, &[x, max]), g.map(ScalarFunction::Ne, &[x, x]));
+        let mut wins = g.map(ScalarFunction::Add, &[is_max, is_nan]);
         if len > 1 << f32::MANTISSA_DIGITS {
             wins = g.convert(wins, DType::F64);
         }
-        let position = g.leaf(Kind::Position(axis), wins);
+        let position = g.leaf(PrimitiveKind::Position(axis), wins);
         let last = g.constant((len - 1) as f64, wins);
-        let candidates = g.map(Function::Select, &[wins, position, last]);
-        let first = g.reduce(Function::Min, candidates, axis);
+        let candidates = g.map(ScalarFunction::Select, &[wins, position, last]);
+        let first = g.reduce(ScalarFunction::Min, candidates, axis);
         Ok(g.convert(first, DType::I64))
     }
 }

@@ -1,11 +1,11 @@
 //! A mean and the squared distances from it, as a variance and a norm both need them.
 
-use crate::primitives::{Function, Graph, Pass};
-use crate::rounding::Precision;
+use crate::primitives::{Pass, PrimitiveGraph, ScalarFunction};
+use crate::rounding::NodePrecision;
 use crate::rounding::accuracy::EXTRA_STEP;
-use crate::rounding::alike::{Partners, Strided, is_ramp};
+use crate::rounding::alike::{ComparedPairs, StridedLine, is_ramp};
 use crate::rounding::precision::larger;
-use crate::rounding::summation::{BOUND_IN_DEVIATIONS, Profile};
+use crate::rounding::summation::{BOUND_IN_DEVIATIONS, SumProfile};
 
 /// An error in Welford's running mean enters the sum of squares twice, which is four times in the variance.
 const WELFORD: f64 = 4.0;
@@ -15,7 +15,7 @@ const FOURTH_MOMENT: f64 = 3.0;
 const PEAK: f64 = 3.0;
 
 /// The errors of a line less its mean.
-pub(super) struct Centered {
+pub(super) struct CenteredErrors {
     pub center: f64,
     /// The variance of the error that computing the mean adds to every element.
     pub center_variance: f64,
@@ -28,13 +28,18 @@ pub(super) struct Centered {
     pub squares_drift: f64,
 }
 
-impl Centered {
+impl CenteredErrors {
     /// With `is_centered` false the center is zero.
-    pub fn of(line: &[f64], is_centered: bool, partners: &Partners, precision: &Precision) -> Self {
+    pub fn of(
+        line: &[f64],
+        is_centered: bool,
+        partners: &ComparedPairs,
+        precision: &NodePrecision,
+    ) -> Self {
         let (n, accumulator) = (line.len() as f64, &precision.accumulator);
         let (mut center, mut center_variance, mut center_drift) = (0.0, 0.0, 0.0);
         if is_centered {
-            let profile = Profile::of(line, partners, accumulator);
+            let profile = SumProfile::of(line, partners, accumulator);
             let errors = profile.errors(accumulator).times(1.0 / n);
             (center, center_drift) = (profile.sum / n, errors.drift);
             center_variance = errors.variance
@@ -44,12 +49,13 @@ impl Centered {
                 + n * precision.work.absolute;
         }
         let squares: Vec<f64> = line.iter().map(|x| (x - center) * (x - center)).collect();
-        let profile = Profile::of(&squares, partners, accumulator);
+        let profile = SumProfile::of(&squares, partners, accumulator);
         let errors = profile.errors(accumulator);
         // Welford's running mean is off by a rounding at each step, which enters the sum at once.
         let running = WELFORD * precision.noise(center) * profile.sum * n;
         // On a ramp those roundings are all alike, and the mean falls behind by up to half a step each time.
-        let is_ramp = is_centered && is_ramp(Strided { data: line, len: line.len(), stride: 1 });
+        let is_ramp =
+            is_centered && is_ramp(StridedLine { data: line, len: line.len(), stride: 1 });
         let size = center.abs().max((profile.sum / n).sqrt());
         let lag = if is_ramp {
             n * accumulator.format.unit * size / 2.0 / BOUND_IN_DEVIATIONS
@@ -74,17 +80,18 @@ impl Centered {
 }
 
 /// `x` less its mean, and its population variance.
-pub(super) fn moments(g: &mut Graph, x: usize, axis: usize) -> (usize, usize) {
+pub(super) fn moments(g: &mut PrimitiveGraph, x: usize, axis: usize) -> (usize, usize) {
     let mean = g.mean(x, axis);
-    let centered = g.map(Function::Sub, &[x, mean]);
+    let centered = g.map(ScalarFunction::Sub, &[x, mean]);
     if g.passes.has(Pass::OnePassVariance) {
-        let (mean_square, square) = (mean_square(g, x, axis), g.map(Function::Mul, &[mean, mean]));
-        return (centered, g.map(Function::Sub, &[mean_square, square]));
+        let (mean_square, square) =
+            (mean_square(g, x, axis), g.map(ScalarFunction::Mul, &[mean, mean]));
+        return (centered, g.map(ScalarFunction::Sub, &[mean_square, square]));
     }
     (centered, mean_square(g, centered, axis))
 }
 
-pub(super) fn mean_square(g: &mut Graph, x: usize, axis: usize) -> usize {
-    let square = g.map(Function::Mul, &[x, x]);
+pub(super) fn mean_square(g: &mut PrimitiveGraph, x: usize, axis: usize) -> usize {
+    let square = g.map(ScalarFunction::Mul, &[x, x]);
     g.mean(square, axis)
 }

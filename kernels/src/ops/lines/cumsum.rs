@@ -1,15 +1,17 @@
 //! Running sums.
 
 use super::transform;
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Along, Batch, Mixing, Reads, Source, Spot};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Function, Graph, Kind};
-use crate::rounding::alike::Partners;
-use crate::rounding::samples::{Entry, lines};
-use crate::rounding::summation::{self, Profile};
-use crate::rounding::{Estimate, Precision};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{
+    BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement, ReadsAlongAxis,
+};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
+use crate::rounding::alike::ComparedPairs;
+use crate::rounding::samples::{ElementEstimate, lines};
+use crate::rounding::summation::{self, SumProfile};
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::dtype;
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
@@ -25,52 +27,57 @@ pub(crate) struct Cumsum {
 }
 
 impl Operation for Cumsum {
-    fn about(&self) -> About {
-        About { name: "cumsum", class: Class::Combination, edge: Edge::Smooth }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "cumsum", class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         x.size(self.axis)?;
         x.unwrapped().cloned()
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| transform(x[0], self.axis, accumulate))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x] = array(operands);
         Ok(errors(x, self.axis, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].positive_floor()
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         Ok(match to.shape[self.axis] {
-            1 => g.map_with(Function::Add, operands[0], 0.0),
-            _ => g.push(Kind::Scan(self.axis), operands, &to.shape, dtype::working(to.dtype)),
+            1 => g.map_with(ScalarFunction::Add, operands[0], 0.0),
+            _ => g.push(
+                PrimitiveKind::Scan(self.axis),
+                operands,
+                &to.shape,
+                dtype::working(to.dtype),
+            ),
         })
     }
 }
 
-impl Reads for Cumsum {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for Cumsum {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         element.line(0, self.axis, element.index[self.axis] + 1).collect()
     }
 
-    fn mixing(&self, _: usize, _: usize) -> Mixing<'_> {
-        Mixing::Axes(self.axis..self.axis + 1)
+    fn mixing(&self, _: usize, _: usize) -> MixedAxes<'_> {
+        MixedAxes::Axes(self.axis..self.axis + 1)
     }
 
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
-        Along(self.axis).batch_axis(batch)
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
+        ReadsAlongAxis(self.axis).batch_axis(batch)
     }
 }
 
@@ -82,12 +89,12 @@ fn accumulate<T: Real>(line: &mut [T]) {
     }
 }
 
-fn errors(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
+fn errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     let (len, accumulator) = (x.shape[axis], &precision.accumulator);
     lines::map(x, (axis, len), precision, &|line, response| {
         let finite = line.value.iter().take_while(|x| x.is_finite()).count();
-        let whole = Profile::of(&line.value[..finite], &Partners::new(finite), accumulator);
-        let mut prefix = Profile { alike: whole.alike, ..Profile::default() };
+        let whole = SumProfile::of(&line.value[..finite], &ComparedPairs::new(finite), accumulator);
+        let mut prefix = SumProfile { alike: whole.alike, ..SumProfile::default() };
         let (mut inherited, mut grid) = (0.0, f64::INFINITY);
         let common = &mut response.statistics[0];
         (common.value, common.noise) = (whole.sum, 1.0);
@@ -105,7 +112,7 @@ fn errors(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
             let bound = (prefix.len * prefix.squares).sqrt();
             let is_lossless = !precision.dtype.is_float()
                 || inherited == 0.0 && summation::is_lossless(grid, bound, accumulator);
-            let mut entry = Entry { value: prefix.sum, ..Entry::default() };
+            let mut entry = ElementEstimate { value: prefix.sum, ..ElementEstimate::default() };
             if !is_lossless {
                 entry = prefix.errors(accumulator).added_to(entry);
             }

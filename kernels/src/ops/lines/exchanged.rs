@@ -5,9 +5,9 @@
 
 use super::sum::sum_errors;
 use crate::ops::products::dense;
-use crate::rounding::local::Local;
+use crate::rounding::local::LocalError;
 use crate::rounding::samples::pointwise::map;
-use crate::rounding::{Estimate, Precision, summation};
+use crate::rounding::{Estimate, NodePrecision, summation};
 use crate::tensor::{movement, shape};
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use std::sync::Arc;
 /// weight is nearly 1.
 pub(super) fn exchanged_sum(
     [terms, weights, left, right]: [Arc<Estimate>; 4],
-    precision: &Precision,
+    precision: &NodePrecision,
 ) -> Estimate {
     let rank = right.shape.len();
     let mut order: Vec<usize> = (0..rank).collect();
@@ -40,6 +40,6 @@ pub(super) fn exchanged_sum(
     let sums = sum_errors(terms, last, &precision.earlier());
     let variances = Estimate::exact(&sums.shape, (0..sums.value.len()).map(of_row).collect());
     map([sums, variances].map(Arc::new), precision, |[sum, variance], _| {
-        Local::new(sum.value, [1.0, 0.0]).plus(variance.value)
+        LocalError::new(sum.value, [1.0, 0.0]).plus(variance.value)
     })
 }

@@ -1,14 +1,14 @@
 //! The maximum or the minimum of each line.
 
 use super::{picked, reduce};
-use crate::ops::indexing::Picks;
-use crate::ops::operation::{About, Call, Operation, Step, computed};
-use crate::ops::reads::{Along, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Binary, Class, Edge, Type};
-use crate::primitives::{Function, Graph};
-use crate::rounding::identity::Contest;
-use crate::rounding::local::Local;
+use crate::ops::indexing::GatheredElements;
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, computed};
+use crate::ops::reads::{Dependencies, ReadsAlongAxis};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{Binary, OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::rounding::identity::Selection;
+use crate::rounding::local::LocalError;
 use crate::rounding::samples::SAMPLE_STEP;
 use crate::rounding::samples::pointwise::pointwise;
 use crate::rounding::{Estimate, REACH};
@@ -17,32 +17,32 @@ use crate::tensor::shape;
 use crate::{HostTensor, Result};
 use std::sync::Arc;
 
-pub(super) struct Extreme {
+pub(super) struct MaxOrMin {
     pub axis: usize,
     /// `Maximum` or `Minimum`.
     pub pick: Binary,
 }
 
-impl Operation for Extreme {
-    fn about(&self) -> About {
+impl Operation for MaxOrMin {
+    fn about(&self) -> OpInfo {
         let name = if self.pick == Binary::Maximum { "max" } else { "min" };
-        About { name, class: Class::Combination, edge: Edge::Smooth }
+        OpInfo { name, class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         picked(x, self.axis)
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Along(self.axis))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, |line| extreme_of(line, self.pick)))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (_, len, inner) = shape::around(&operands[0].shape, self.axis);
         let line = |result: usize| {
             let first = result / inner * len * inner + result % inner;
@@ -51,12 +51,13 @@ impl Operation for Extreme {
         Ok(among(&operands[0], line, self.pick, step))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].positive_floor()
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
-        let function = if self.pick == Binary::Maximum { Function::Max } else { Function::Min };
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
+        let function =
+            if self.pick == Binary::Maximum { ScalarFunction::Max } else { ScalarFunction::Min };
         Ok(g.reduce(function, operands[0], self.axis))
     }
 }
@@ -82,7 +83,7 @@ pub(crate) fn among<I: Iterator<Item = usize>>(
     x: &Estimate,
     candidates: impl Fn(usize) -> I,
     pick: Binary,
-    step: &Step<'_>,
+    step: &ExactStep<'_>,
 ) -> Estimate {
     let (descending, mut line, mut winners, mut all_rivals) =
         (pick == Binary::Maximum, vec![], vec![], vec![]);
@@ -107,56 +108,57 @@ pub(crate) fn among<I: Iterator<Item = usize>>(
         }
         if !tied.is_empty() {
             let pull = if close > 1.0 { deviation * libm::log(close).sqrt() } else { 0.0 };
-            let contest = || Contest::new(tied.into_iter().chain([x.at(best)]), 0, descending);
+            let contest = || Selection::new(tied.into_iter().chain([x.at(best)]), 0, descending);
             let (pull, contest) =
                 (if descending { pull } else { -pull }, step.setting.is_compared.then(contest));
-            all_rivals.push(Rivals { result, deviation, pull, contest });
+            all_rivals.push(TiedCandidates { result, deviation, pull, contest });
         }
     }
     contested(x, &winners, all_rivals, step)
 }
 
 /// The other elements that rounding may put in the place of one result.
-pub(crate) struct Rivals {
+pub(crate) struct TiedCandidates {
     /// The position of that result.
     pub result: usize,
     /// The deviation of its error with theirs.
     pub deviation: f64,
     /// How far their errors pull it one way.
     pub pull: f64,
-    pub contest: Option<Contest>,
+    pub contest: Option<Selection>,
 }
 
 /// The elements of `x` at `picks`. Each is a plain copy, unless it has rivals.
 pub(crate) fn contested(
     x: &Estimate,
     picks: &[usize],
-    rivals: Vec<Rivals>,
-    step: &Step<'_>,
+    rivals: Vec<TiedCandidates>,
+    step: &ExactStep<'_>,
 ) -> Estimate {
     let to = &step.to.shape;
-    let picked = Estimate::rearranged(&[x], &Picks(picks), to, 0.0);
+    let picked = Estimate::rearranged(&[x], &GatheredElements(picks), to, 0.0);
     if rivals.is_empty() {
         return picked;
     }
     let (flat_shape, results) =
         ([rivals.len()], Vec::from_iter(rivals.iter().map(|rivals| rivals.result)));
-    let figures =
-        |of: fn(&Rivals) -> f64| Estimate::exact(&flat_shape, rivals.iter().map(of).collect());
-    let winners = Estimate::rearranged(&[&picked], &Picks(&results), &flat_shape, 0.0);
+    let figures = |of: fn(&TiedCandidates) -> f64| {
+        Estimate::exact(&flat_shape, rivals.iter().map(of).collect())
+    };
+    let winners = Estimate::rearranged(&[&picked], &GatheredElements(&results), &flat_shape, 0.0);
     let operands = [winners, figures(|rivals| rivals.deviation), figures(|rivals| rivals.pull)];
     let precision = step.precision.with_sampler(step.precision.sampler.always_read());
     let widened = pointwise!(operands.map(Arc::new), &precision, |[x, deviation, pull], _| {
         // The least that the samples show, so that the result is not taken for a copy of exact's winner.
         let least = x.variance * f64::from(SAMPLE_STEP);
         let of_rivals = (deviation.value * deviation.value - x.variance).max(least);
-        let local = Local::new(x.value, [1.0, 0.0, 0.0]).plus(of_rivals).drifting(pull.value);
-        Local { is_open: deviation.value == f64::INFINITY, ..local }
+        let local = LocalError::new(x.value, [1.0, 0.0, 0.0]).plus(of_rivals).drifting(pull.value);
+        LocalError { is_open: deviation.value == f64::INFINITY, ..local }
     });
     let mut sources: Vec<usize> = (0..picks.len()).collect();
-    for (at, Rivals { result, contest, .. }) in rivals.into_iter().enumerate() {
+    for (at, TiedCandidates { result, contest, .. }) in rivals.into_iter().enumerate() {
         sources[result] = picks.len() + at;
         contest.into_iter().for_each(|contest| step.contests.record(widened.at(at), contest));
     }
-    Estimate::rearranged(&[&picked, &widened], &Picks(&sources), to, 0.0)
+    Estimate::rearranged(&[&picked, &widened], &GatheredElements(&sources), to, 0.0)
 }

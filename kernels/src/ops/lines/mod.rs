@@ -13,18 +13,18 @@ mod variance;
 
 pub(super) use argmax::positions_along;
 pub(super) use cumsum::Cumsum;
-pub(super) use extreme::{Rivals, among, contested, extreme_of};
+pub(super) use extreme::{TiedCandidates, among, contested, extreme_of};
 pub(super) use norm::Norm;
 pub(super) use softmax::Softmax;
 pub(super) use sum::{mean_errors, mean_of, sum_errors};
 
 use super::operation::Operation;
-use super::{Binary, Type};
-use crate::rounding::alike::Partners;
-use crate::rounding::samples::Entry;
-use crate::rounding::samples::lines::{self, Line};
-use crate::rounding::{Estimate, Precision};
-use crate::tensor::movement::{self, Operand};
+use super::{Binary, TensorType};
+use crate::rounding::alike::ComparedPairs;
+use crate::rounding::samples::ElementEstimate;
+use crate::rounding::samples::lines::{self, OperandLine};
+use crate::rounding::{Estimate, NodePrecision};
+use crate::tensor::movement::{self, Shaped};
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{Result, ensure};
@@ -56,8 +56,8 @@ impl Reduction {
         match self {
             Self::Sum => Box::new(sum::Sum { axis }),
             Self::Mean => Box::new(sum::Mean { axis }),
-            Self::Max => Box::new(extreme::Extreme { axis, pick: Binary::Maximum }),
-            Self::Min => Box::new(extreme::Extreme { axis, pick: Binary::Minimum }),
+            Self::Max => Box::new(extreme::MaxOrMin { axis, pick: Binary::Maximum }),
+            Self::Min => Box::new(extreme::MaxOrMin { axis, pick: Binary::Minimum }),
             Self::Argmax => Box::new(argmax::Argmax { axis }),
             Self::Var { correction } => Box::new(variance::Variance { axis, correction }),
         }
@@ -65,20 +65,20 @@ impl Reduction {
 }
 
 /// The type of one value for each line.
-fn reduced(x: &Type, axis: usize) -> Result<Type> {
+fn reduced(x: &TensorType, axis: usize) -> Result<TensorType> {
     x.size(axis)?;
     Ok(x.with_shape(shape::with_size(&x.shape, axis, 1)))
 }
 
 /// The same, for a value that an empty line does not have.
-fn picked(x: &Type, axis: usize) -> Result<Type> {
+fn picked(x: &TensorType, axis: usize) -> Result<TensorType> {
     ensure!(x.size(axis)? > 0, "axis {axis} of shape {:?} has no elements", x.shape);
     reduced(x, axis)
 }
 
 /// One value for each line.
 pub(super) fn reduce<T: Real>(
-    (x, from): Operand<'_, T>,
+    (x, from): Shaped<'_, T>,
     axis: usize,
     of_line: impl Fn(&[T]) -> T,
 ) -> Vec<T> {
@@ -88,35 +88,36 @@ pub(super) fn reduce<T: Real>(
 }
 
 /// Each line, changed in place.
-fn transform<T: Real>((x, from): Operand<'_, T>, axis: usize, change: impl Fn(&mut [T])) -> Vec<T> {
+fn transform<T: Real>((x, from): Shaped<'_, T>, axis: usize, change: impl Fn(&mut [T])) -> Vec<T> {
     let mut lines = movement::to_lines(x, from, axis).into_owned();
     lines.chunks_mut(from[axis].max(1)).for_each(change);
     movement::from_lines(lines, from, axis)
 }
 
 /// Gives a line's result with the errors that arise in it, and fills in how much of each element's error it gets.
-type LineRule<'a> = dyn Fn(Line<'_>, &mut Vec<f64>, &Partners) -> Entry + Sync + 'a;
+type LineRule<'a> =
+    dyn Fn(OperandLine<'_>, &mut Vec<f64>, &ComparedPairs) -> ElementEstimate + Sync + 'a;
 
 /// The errors of one value for each line.
 fn reduce_errors(
     x: Arc<Estimate>,
     axis: usize,
-    precision: &Precision,
+    precision: &NodePrecision,
     rule: &LineRule<'_>,
 ) -> Estimate {
-    let partners = Partners::new(x.shape[axis]);
+    let partners = ComparedPairs::new(x.shape[axis]);
     lines::map(x, (axis, 1), precision, &|line, response| {
         let result = &mut response.statistics[0];
         let entry = rule(line, &mut result.weights, &partners);
         let weighted = line.variances().zip(&result.weights).filter(|(_, weight)| **weight != 0.0);
         let inherited: f64 = weighted.map(|(variance, weight)| variance * weight * weight).sum();
         result.effects.push(1.0);
-        let entry = Entry { carried: entry.carried + inherited, ..entry };
+        let entry = ElementEstimate { carried: entry.carried + inherited, ..entry };
         response.entries.push(entry.checked(line.is_open()));
     })
 }
 
 /// A result with the rounding of its store.
-fn stored(value: f64, precision: &Precision) -> Entry {
-    Entry { value, own: precision.store.variance(value), ..Entry::default() }
+fn stored(value: f64, precision: &NodePrecision) -> ElementEstimate {
+    ElementEstimate { value, own: precision.store.variance(value), ..ElementEstimate::default() }
 }

@@ -1,20 +1,20 @@
 //! Layer norm and RMS norm.
 
-use super::centered::{Centered, mean_square, moments};
+use super::centered::{CenteredErrors, mean_square, moments};
 use super::sum::mean_of;
 use super::transform;
 use crate::ops::elementwise::scale_and_shift;
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Along, Reads};
-use crate::ops::typing::{Typing, same_dtype};
-use crate::ops::{Binary, Class, Edge, Type, Unary};
-use crate::primitives::{Function, Graph};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{Dependencies, ReadsAlongAxis};
+use crate::ops::typing::{TypeCheck, same_dtype};
+use crate::ops::{Binary, OpClass, Singularity, TensorType, Unary};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
 use crate::rounding::accuracy::FUNCTION;
-use crate::rounding::alike::Partners;
+use crate::rounding::alike::ComparedPairs;
 use crate::rounding::precision::larger;
-use crate::rounding::samples::{Entry, lines};
-use crate::rounding::{Estimate, Precision};
-use crate::tensor::movement::Operand;
+use crate::rounding::samples::{ElementEstimate, lines};
+use crate::rounding::{Estimate, NodePrecision};
+use crate::tensor::movement::Shaped;
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result, bail, ensure};
 use std::sync::Arc;
@@ -31,19 +31,19 @@ pub(crate) struct Norm {
 }
 
 impl Operation for Norm {
-    fn about(&self) -> About {
+    fn about(&self) -> OpInfo {
         let name = if self.centered { "layer_norm" } else { "rms_norm" };
-        About { name, class: Class::Combination, edge: Edge::Smooth }
+        OpInfo { name, class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let (given, eps) = (typing.operands.len(), self.eps);
         let wanted = 1 + self.affine().count();
         ensure!(given == wanted, "its number of operands is {given}, not {wanted}");
         ensure!(eps >= 0.0 && eps.is_finite(), "eps is {eps}, but must be finite and 0 or more");
         let x = typing.operands[0].float()?;
         let Some(&len) = x.shape.last() else { bail!("shape [] has no axis -1") };
-        for ((what, _), Type { shape: own, .. }) in self.affine().zip(&typing.operands[1..]) {
+        for ((what, _), TensorType { shape: own, .. }) in self.affine().zip(&typing.operands[1..]) {
             ensure!(
                 *own == [len],
                 "the {what} has shape {own:?}, but an input of shape {:?} needs [{len}]",
@@ -54,15 +54,15 @@ impl Operation for Norm {
         Ok(x.clone())
     }
 
-    fn reads(&self, to: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Along(to.shape.len() - 1))
+    fn reads(&self, to: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAlongAxis(to.shape.len() - 1))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| self.of(x))
     }
 
-    fn rounding(&self, step: &Step<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (x, precision) = (operands.remove(0), step.precision);
         let Some((_, function)) = self.affine().next() else {
             return Ok(normalize(x, self.centered, self.eps, precision));
@@ -85,17 +85,17 @@ impl Operation for Norm {
         })
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         None
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let (x, axis) = (operands[0], to.shape.len() - 1);
         let (x, variance) =
             if self.centered { moments(g, x, axis) } else { (x, mean_square(g, x, axis)) };
-        let padded = g.map_with(Function::Add, variance, self.eps);
+        let padded = g.map_with(ScalarFunction::Add, variance, self.eps);
         let scale = Unary::Rsqrt.in_primitives(g, padded);
-        let y = g.map(Function::Mul, &[x, scale]);
+        let y = g.map(ScalarFunction::Mul, &[x, scale]);
         let mut steps = self.affine().zip(&operands[1..]);
         steps.try_fold(y, |y, ((_, function), &by)| function.lower(g, &[y, by], to))
     }
@@ -108,7 +108,7 @@ impl Norm {
         weight.into_iter().chain(self.bias.then_some(("bias", Binary::Add)))
     }
 
-    fn of<T: Real>(&self, operands: &[Operand<'_, T>]) -> Vec<T> {
+    fn of<T: Real>(&self, operands: &[Shaped<'_, T>]) -> Vec<T> {
         let (to, eps) = (operands[0].1, T::from_f64(self.eps));
         let y = transform(operands[0], to.len() - 1, |line| {
             if self.centered {
@@ -125,17 +125,18 @@ impl Norm {
 
 /// `y = (x - mean) * r` with `r = 1 / sqrt(mean square + eps)`. To first order an error `e` in `x`
 /// gives `r * (e - mean(e) - y * mean(y * e))`.
-fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) -> Estimate {
+fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecision) -> Estimate {
     let (axis, len) = (x.shape.len() - 1, x.shape[x.shape.len() - 1]);
-    let partners = Partners::new(len);
+    let partners = ComparedPairs::new(len);
     lines::map(x, (axis, len), precision, &|line, response| {
-        let stats = Centered::of(line.value, centered, &partners, precision);
+        let stats = CenteredErrors::of(line.value, centered, &partners, precision);
         let (n, c, is_open) = (len as f64, f64::from(centered), line.is_open());
         let r = 1.0 / (stats.squares / n + eps).sqrt();
         let normalized = || line.value.iter().map(|x| (x - stats.center) * r);
         if r == 0.0 {
             // An infinite element makes all the others exactly zero.
-            let exactly = |value| Entry { value, ..Entry::default() }.checked(is_open);
+            let exactly =
+                |value| ElementEstimate { value, ..ElementEstimate::default() }.checked(is_open);
             return response.entries.extend(normalized().map(exactly));
         }
         let moments =
@@ -169,7 +170,7 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &Precision) 
             let carried = (direct + others).max(0.0) + noises[0] + y * y * noises[1];
             let own = precision.noise(y) + precision.store.variance(y);
             let drift = larger(of_center, y * of_size);
-            Entry { value: y, carried, own, drift }.checked(is_open)
+            ElementEstimate { value: y, carried, own, drift }.checked(is_open)
         };
         response.set(
             line,

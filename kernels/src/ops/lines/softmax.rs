@@ -3,19 +3,19 @@
 use super::extreme::extreme_of;
 use super::sum::sum_of;
 use super::transform;
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Along, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Binary, Class, Edge, Type};
-use crate::primitives::{Function, Graph};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{Dependencies, ReadsAlongAxis};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{Binary, OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
-use crate::rounding::alike::Partners;
+use crate::rounding::alike::ComparedPairs;
 use crate::rounding::precision::larger;
-use crate::rounding::samples::Entry;
-use crate::rounding::samples::lines::{self, Line};
-use crate::rounding::summation::{BOUND_IN_DEVIATIONS, Profile};
+use crate::rounding::samples::ElementEstimate;
+use crate::rounding::samples::lines::{self, OperandLine};
+use crate::rounding::summation::{BOUND_IN_DEVIATIONS, SumProfile};
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
-use crate::rounding::{Estimate, Precision, fast_math};
+use crate::rounding::{Estimate, NodePrecision, fast_math};
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
 use libm::{exp, log, log1p};
@@ -31,46 +31,46 @@ pub(crate) struct Softmax {
 }
 
 impl Operation for Softmax {
-    fn about(&self) -> About {
+    fn about(&self) -> OpInfo {
         let name = if self.log { "log_softmax" } else { "softmax" };
-        About { name, class: Class::Combination, edge: Edge::Smooth }
+        OpInfo { name, class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         x.size(self.axis)?;
         x.float().cloned()
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Along(self.axis))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| transform(x[0], self.axis, |line| self.of_line(line)))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x] = array(operands);
         Ok(errors(x, self.axis, self.log, step.setting.is_recomputed, step.precision))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         (!self.log).then_some(0.0)
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
         let (x, axis) = (operands[0], self.axis);
-        let max = g.reduce(Function::Max, x, axis);
-        let shifted = g.map(Function::Sub, &[x, max]);
-        let terms = g.map(Function::Exp, &[shifted]);
+        let max = g.reduce(ScalarFunction::Max, x, axis);
+        let shifted = g.map(ScalarFunction::Sub, &[x, max]);
+        let terms = g.map(ScalarFunction::Exp, &[shifted]);
         if self.log {
             let log_sum = log_of_sum(g, shifted, terms, axis);
-            return Ok(g.map(Function::Sub, &[shifted, log_sum]));
+            return Ok(g.map(ScalarFunction::Sub, &[shifted, log_sum]));
         }
-        let sum = g.reduce(Function::Add, terms, axis);
+        let sum = g.reduce(ScalarFunction::Add, terms, axis);
         let scale = g.reciprocal(sum);
-        Ok(g.map(Function::Mul, &[terms, scale]))
+        Ok(g.map(ScalarFunction::Mul, &[terms, scale]))
     }
 }
 
@@ -93,21 +93,22 @@ impl Softmax {
 }
 
 /// The largest term is 1. It is kept apart, so that a rest below its rounding still counts.
-fn log_of_sum(g: &mut Graph, shifted: usize, terms: usize, axis: usize) -> usize {
-    let is_largest = g.map_with(Function::Eq, shifted, 0.0);
+fn log_of_sum(g: &mut PrimitiveGraph, shifted: usize, terms: usize, axis: usize) -> usize {
+    let is_largest = g.map_with(ScalarFunction::Eq, shifted, 0.0);
     let (zero, one) = (g.constant(0.0, terms), g.constant(1.0, terms));
     let [others, ties] = [[zero, terms], [one, zero]].map(|[largest, other]| {
-        let part = g.map(Function::Select, &[is_largest, largest, other]);
-        g.reduce(Function::Add, part, axis)
+        let part = g.map(ScalarFunction::Select, &[is_largest, largest, other]);
+        g.reduce(ScalarFunction::Add, part, axis)
     });
-    let further_ties = g.map_with(Function::Sub, ties, 1.0);
-    let rest = g.map(Function::Add, &[others, further_ties]);
+    let further_ties = g.map_with(ScalarFunction::Sub, ties, 1.0);
+    let rest = g.map(ScalarFunction::Add, &[others, further_ties]);
     // log(1 + rest), with what the addition lost put back to first order.
-    let sum = g.map_with(Function::Add, rest, 1.0);
-    let kept = g.map_with(Function::Sub, sum, 1.0);
-    let lost = g.map(Function::Sub, &[rest, kept]);
-    let (log, correction) = (g.map(Function::Log, &[sum]), g.map(Function::Div, &[lost, sum]));
-    g.map(Function::Add, &[log, correction])
+    let sum = g.map_with(ScalarFunction::Add, rest, 1.0);
+    let kept = g.map_with(ScalarFunction::Sub, sum, 1.0);
+    let lost = g.map(ScalarFunction::Sub, &[rest, kept]);
+    let (log, correction) =
+        (g.map(ScalarFunction::Log, &[sum]), g.map(ScalarFunction::Div, &[lost, sum]));
+    g.map(ScalarFunction::Add, &[log, correction])
 }
 
 /// Element `i` is `sigmoid(x_i - logsumexp(the others))`, so its error is that of this one logit.
@@ -119,17 +120,17 @@ fn errors(
     axis: usize,
     is_log: bool,
     is_rebuilt: bool,
-    precision: &Precision,
+    precision: &NodePrecision,
 ) -> Estimate {
     let of_logit = |logit: f64| match is_log {
         true => logit.min(0.0) - log1p(exp(-logit.abs())),
         false => 1.0 / (1.0 + exp(-logit)),
     };
-    let (len, partners) = (x.shape[axis], Partners::new(x.shape[axis]));
+    let (len, partners) = (x.shape[axis], ComparedPairs::new(x.shape[axis]));
     lines::map(x, (axis, len), precision, &|line, response| {
         let is_open = line.is_open();
         let all = Exponentials::of(line, None);
-        let profile = Profile::of(&all.terms, &partners, &precision.accumulator);
+        let profile = SumProfile::of(&all.terms, &partners, &precision.accumulator);
         let top = line.value.iter().position(|&x| x == all.max);
         let rest =
             || all.terms.iter().enumerate().filter(|&(i, _)| Some(i) != top).map(|x| x.1).sum();
@@ -188,7 +189,8 @@ fn errors(
                 let carried = slope * slope * (linear(p, variance) + summing + errors.caution);
                 let flushed = if is_log { 0.0 } else { precision.flushed_exponential(p) };
                 let own = exponent + precision.store.variance(value) + flushed * flushed;
-                Entry { value, carried, own, drift: -slope * drift - flushed }.checked(is_open)
+                ElementEstimate { value, carried, own, drift: -slope * drift - flushed }
+                    .checked(is_open)
             },
         );
 
@@ -215,7 +217,7 @@ fn errors(
 
 /// The variance of an exponent `shift`. Its subtraction rounds, and so do log2(e) and the product with it.
 #[inline(always)]
-fn of_shift(shift: f64, precision: &Precision) -> f64 {
+fn of_shift(shift: f64, precision: &NodePrecision) -> f64 {
     let format = precision.work.format;
     let per_step = 0.5 / format.unit;
     let (subtracted, scaled) =
@@ -235,7 +237,7 @@ struct Exponentials {
 
 impl Exponentials {
     /// Element `i` less the log-sum-exp of the others, and the variance of the latter.
-    fn logit(&self, line: Line<'_>, i: usize, top: Option<usize>) -> (f64, f64) {
+    fn logit(&self, line: OperandLine<'_>, i: usize, top: Option<usize>) -> (f64, f64) {
         let (max, sum, variance) = if Some(i) == top {
             let others = Self::of(line, top);
             (others.max, others.sum, others.weighted_variance)
@@ -261,7 +263,7 @@ impl Exponentials {
         (rescaled / self.sum - USUAL).max(0.0)
     }
 
-    fn of(line: Line<'_>, without: Option<usize>) -> Self {
+    fn of(line: OperandLine<'_>, without: Option<usize>) -> Self {
         let kept = |(i, &x): (usize, &f64)| if Some(i) == without { f64::NEG_INFINITY } else { x };
         let values = || line.value.iter().enumerate().map(kept);
         let max = values().fold(f64::NEG_INFINITY, Real::larger);

@@ -2,14 +2,14 @@
 
 use super::exchanged::exchanged_sum;
 use super::{reduce, reduce_errors, reduced, stored};
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Along, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Function, Graph};
-use crate::rounding::samples::Entry;
-use crate::rounding::summation::{self, Profile};
-use crate::rounding::{Estimate, Precision};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{Dependencies, ReadsAlongAxis};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::rounding::samples::ElementEstimate;
+use crate::rounding::summation::{self, SumProfile};
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
 use std::sync::Arc;
@@ -22,24 +22,24 @@ pub(super) struct Sum {
 }
 
 impl Operation for Sum {
-    fn about(&self) -> About {
-        About { name: "sum", class: Class::Combination, edge: Edge::Smooth }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "sum", class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         reduced(x.unwrapped()?, self.axis)
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Along(self.axis))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, |line| sum_of(line, |x| x)))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         if step.setting.is_exchangeable {
             return Ok(exchanged_sum(array(operands), step.precision));
         }
@@ -47,12 +47,12 @@ impl Operation for Sum {
         Ok(sum_errors(x, self.axis, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].positive_floor()
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
-        Ok(g.reduce(Function::Add, operands[0], self.axis))
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
+        Ok(g.reduce(ScalarFunction::Add, operands[0], self.axis))
     }
 }
 
@@ -61,33 +61,33 @@ pub(super) struct Mean {
 }
 
 impl Operation for Mean {
-    fn about(&self) -> About {
-        About { name: "mean", class: Class::Combination, edge: Edge::Smooth }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "mean", class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         reduced(x.float()?, self.axis)
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Along(self.axis))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, |line| mean_of(line, |x| x)))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x] = array(operands);
         Ok(mean_errors(x, self.axis, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].positive_floor()
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
         Ok(g.mean(operands[0], self.axis))
     }
 }
@@ -105,18 +105,18 @@ pub(crate) fn mean_of<T: Real>(line: &[T], term: impl Fn(T) -> T + Copy) -> T {
     sum_of(line, term) / T::from_f64(line.len() as f64)
 }
 
-pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
+pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     let (terms, accumulator) = (x.shape[axis], &precision.accumulator);
     let mut out = reduce_errors(x, axis, precision, &|line, weights, partners| {
         weights.resize(line.deviation.len(), 1.0);
-        let profile = Profile::of(line.value, partners, accumulator);
+        let profile = SumProfile::of(line.value, partners, accumulator);
         let bound = (profile.len * profile.squares).sqrt();
         let grid = || summation::grid(line.value.iter().copied(), bound * accumulator.format.unit);
         let is_lossless = line.variances().all(|variance| variance == 0.0)
             && summation::is_lossless(grid(), bound, accumulator);
         let total = stored(profile.sum, precision);
         if !precision.dtype.is_float() || is_lossless && precision.store.holds(total.value) {
-            Entry { own: 0.0, ..total }
+            ElementEstimate { own: 0.0, ..total }
         } else if is_lossless {
             total
         } else {
@@ -128,9 +128,9 @@ pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &Precision) -
 }
 
 /// No mean is taken to be lossless, since each term may be scaled before it is added.
-pub(crate) fn mean_errors(x: Arc<Estimate>, axis: usize, precision: &Precision) -> Estimate {
+pub(crate) fn mean_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     reduce_errors(x, axis, precision, &|line, weights, partners| {
-        let profile = Profile::of(line.value, partners, &precision.accumulator);
+        let profile = SumProfile::of(line.value, partners, &precision.accumulator);
         let n = profile.len;
         weights.resize(line.deviation.len(), 1.0 / n);
         let mut mean = stored(profile.sum / n, precision);

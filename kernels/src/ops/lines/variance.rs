@@ -1,15 +1,15 @@
 //! The variance of each line.
 
-use super::centered::{Centered, moments};
+use super::centered::{CenteredErrors, moments};
 use super::sum::{mean_of, sum_of};
 use super::{reduce, reduce_errors, reduced, stored};
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Along, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Function, Graph};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{Dependencies, ReadsAlongAxis};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, ScalarFunction};
 use crate::rounding::Estimate;
-use crate::rounding::samples::Entry;
+use crate::rounding::samples::ElementEstimate;
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
 use std::sync::Arc;
@@ -24,27 +24,27 @@ pub(super) struct Variance {
 }
 
 impl Operation for Variance {
-    fn about(&self) -> About {
-        About { name: "var", class: Class::Combination, edge: Edge::Smooth }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "var", class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         reduced(x.float()?, self.axis)
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Along(self.axis))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, |line| self.of_line(line)))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x], precision) = (array(operands), step.precision);
         Ok(reduce_errors(x, self.axis, precision, &|line, weights, partners| {
-            let centered = Centered::of(line.value, true, partners, precision);
+            let centered = CenteredErrors::of(line.value, true, partners, precision);
             let (n, divisor) = (line.value.len() as f64, self.divisor(line.value.len()));
             weights.extend(line.value.iter().map(|x| 2.0 * (x - centered.center) / divisor));
             // Noise has a variance of its own, which adds to the result whatever its sign.
@@ -52,7 +52,7 @@ impl Operation for Variance {
             let result = stored(centered.squares / divisor, precision);
             let summing =
                 centered.squares_variance / (divisor * divisor) + precision.division(result.value);
-            Entry {
+            ElementEstimate {
                 own: result.own + summing + inflation * inflation * SCATTER_OF_NOISE / n,
                 drift: inflation + centered.squares_drift.abs() / divisor,
                 ..result
@@ -60,14 +60,14 @@ impl Operation for Variance {
         }))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(0.0)
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], _: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
         let len = g.nodes[operands[0]].shape[self.axis];
         let (_, variance) = moments(g, operands[0], self.axis);
-        Ok(g.map_with(Function::Mul, variance, len as f64 / self.divisor(len)))
+        Ok(g.map_with(ScalarFunction::Mul, variance, len as f64 / self.divisor(len)))
     }
 }
 

@@ -1,13 +1,13 @@
 //! Tensors joined along an axis.
 
-use super::View;
+use super::ViewOperation;
 use crate::host::pages;
-use crate::ops::Type;
-use crate::ops::reads::Batch;
-use crate::ops::typing::Typing;
-use crate::primitives::Graph;
-use crate::primitives::index::{Guard, Index};
-use crate::tensor::movement::{Move, Operand};
+use crate::ops::TensorType;
+use crate::ops::reads::BatchedOperands;
+use crate::ops::typing::TypeCheck;
+use crate::primitives::PrimitiveGraph;
+use crate::primitives::index::{BoundsGuard, IndexExpr};
+use crate::tensor::movement::{Rearrangement, Shaped};
 use crate::tensor::shape;
 use crate::{Result, ensure};
 
@@ -16,8 +16,8 @@ pub(crate) struct Cat {
     pub axis: usize,
 }
 
-impl Move for Cat {
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], to: &[usize], _: T) -> Vec<T> {
+impl Rearrangement for Cat {
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], to: &[usize], _: T) -> Vec<T> {
         let (outer, _, inner) = shape::around(to, self.axis);
         let mut out = pages::with_capacity(shape::count(to));
         for block in 0..outer {
@@ -30,14 +30,14 @@ impl Move for Cat {
     }
 }
 
-impl View for Cat {
+impl ViewOperation for Cat {
     const NAME: &'static str = "cat";
 
-    fn shape(&self, typing: &Typing<'_>) -> Result<Vec<usize>> {
+    fn shape(&self, typing: &TypeCheck<'_>) -> Result<Vec<usize>> {
         let (first, axis) = (typing.operands[0], self.axis);
         let (size, shape) = (first.size(axis)?, &first.shape);
         let mut len = 0;
-        for Type { shape: own, .. } in typing.operands {
+        for TensorType { shape: own, .. } in typing.operands {
             let fits = own.len() == shape.len() && shape::with_size(own, axis, size) == *shape;
             ensure!(fits, "shapes {shape:?} and {own:?} differ in more than axis {axis}");
             len += own[axis];
@@ -45,19 +45,20 @@ impl View for Cat {
         Ok(shape::with_size(shape, axis, len))
     }
 
-    fn samples_along(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.aligned().filter(|&axis| axis != self.axis)
     }
 
-    fn in_primitives(&self, g: &mut Graph, operands: &[usize], to: &Type) -> usize {
+    fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {
         join(g, operands, self.axis, &to.shape)
     }
 }
 
 /// Joins halves, so that many parts make a shallow tree and no long chain.
-fn join(g: &mut Graph, parts: &[usize], axis: usize, to: &[usize]) -> usize {
-    let size =
-        |g: &Graph, parts: &[usize]| parts.iter().map(|&part| g.nodes[part].shape[axis]).sum();
+fn join(g: &mut PrimitiveGraph, parts: &[usize], axis: usize, to: &[usize]) -> usize {
+    let size = |g: &PrimitiveGraph, parts: &[usize]| {
+        parts.iter().map(|&part| g.nodes[part].shape[axis]).sum()
+    };
     let parts: Vec<usize> =
         parts.iter().copied().filter(|&part| size(g, &[part]) > 0usize).collect();
     if let [only] = parts[..] {
@@ -66,8 +67,8 @@ fn join(g: &mut Graph, parts: &[usize], axis: usize, to: &[usize]) -> usize {
     let (left, right) = parts.split_at(parts.len() / 2);
     let [left, right] =
         [left, right].map(|half| join(g, half, axis, &shape::with_size(to, axis, size(g, half))));
-    let (split, index) = (g.nodes[left].shape[axis], Index::axes(to));
-    let guard = Guard::new(index[axis].clone(), split);
+    let (split, index) = (g.nodes[left].shape[axis], IndexExpr::axes(to));
+    let guard = BoundsGuard::new(index[axis].clone(), split);
     let background = g.view(left, to, index, vec![guard]);
     g.overlay(right, axis, split, background)
 }

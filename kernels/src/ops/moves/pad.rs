@@ -1,11 +1,11 @@
 //! Constant padding along an axis.
 
-use super::View;
-use crate::ops::Type;
-use crate::ops::reads::{Along, Batch, Reads};
-use crate::ops::typing::Typing;
-use crate::primitives::{Graph, Kind};
-use crate::tensor::movement::{Move, Operand};
+use super::ViewOperation;
+use crate::ops::TensorType;
+use crate::ops::reads::{BatchedOperands, Dependencies, ReadsAlongAxis};
+use crate::ops::typing::TypeCheck;
+use crate::primitives::{PrimitiveGraph, PrimitiveKind};
+use crate::tensor::movement::{Rearrangement, Shaped};
 use crate::tensor::{dtype, shape};
 use crate::{Result, ensure};
 
@@ -16,8 +16,8 @@ pub(crate) struct Pad {
     pub value: f64,
 }
 
-impl Move for Pad {
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], to: &[usize], fill: T) -> Vec<T> {
+impl Rearrangement for Pad {
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], to: &[usize], fill: T) -> Vec<T> {
         let (data, from) = operands[0];
         let (outer, len, inner) = shape::around(from, self.axis);
         let mut out = vec![fill; shape::count(to)];
@@ -30,10 +30,10 @@ impl Move for Pad {
     }
 }
 
-impl View for Pad {
+impl ViewOperation for Pad {
     const NAME: &'static str = "pad";
 
-    fn shape(&self, typing: &Typing<'_>) -> Result<Vec<usize>> {
+    fn shape(&self, typing: &TypeCheck<'_>) -> Result<Vec<usize>> {
         let ([x], Self { axis, before, .. }) = (typing.exactly()?, *self);
         let (size, len) = (x.size(axis)?, typing.stated()?.size(axis)?);
         let fits = before.checked_add(size).is_some_and(|end| end <= len);
@@ -45,12 +45,13 @@ impl View for Pad {
         Ok(shape::with_size(&x.shape, axis, len))
     }
 
-    fn samples_along(&self, batch: &Batch<'_>) -> Option<usize> {
-        Along(self.axis).batch_axis(batch)
+    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
+        ReadsAlongAxis(self.axis).batch_axis(batch)
     }
 
-    fn in_primitives(&self, g: &mut Graph, operands: &[usize], to: &Type) -> usize {
-        let fill = g.push(Kind::Constant(self.value), &[], &to.shape, dtype::working(to.dtype));
+    fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {
+        let fill =
+            g.push(PrimitiveKind::Constant(self.value), &[], &to.shape, dtype::working(to.dtype));
         g.overlay(operands[0], self.axis, self.before, fill)
     }
 

@@ -1,29 +1,29 @@
 //! The same elements in another shape.
 
-use super::View;
-use crate::ops::Type;
-use crate::ops::reads::Batch;
-use crate::ops::typing::Typing;
-use crate::primitives::Graph;
-use crate::tensor::movement::{Move, Operand};
+use super::ViewOperation;
+use crate::ops::TensorType;
+use crate::ops::reads::BatchedOperands;
+use crate::ops::typing::TypeCheck;
+use crate::primitives::PrimitiveGraph;
+use crate::tensor::movement::{Rearrangement, Shaped};
 use crate::tensor::shape;
 use crate::{Result, ensure};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reshape;
 
-impl Move for Reshape {
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], _: &[usize], _: T) -> Vec<T> {
+impl Rearrangement for Reshape {
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], _: &[usize], _: T) -> Vec<T> {
         operands[0].0.to_vec()
     }
 }
 
-impl View for Reshape {
+impl ViewOperation for Reshape {
     const NAME: &'static str = "reshape";
     const KEEPS_ORDER: bool = true;
 
-    fn shape(&self, typing: &Typing<'_>) -> Result<Vec<usize>> {
-        let ([Type { shape: from, .. }], to) = (typing.exactly()?, &typing.stated()?.shape);
+    fn shape(&self, typing: &TypeCheck<'_>) -> Result<Vec<usize>> {
+        let ([TensorType { shape: from, .. }], to) = (typing.exactly()?, &typing.stated()?.shape);
         ensure!(
             shape::count(from) == shape::count(to),
             "shapes {from:?} and {to:?} have different numbers of elements"
@@ -31,7 +31,7 @@ impl View for Reshape {
         Ok(to.clone())
     }
 
-    fn samples_along(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         let ((from, own), to) = (batch.operands[0], batch.to);
         let before = shape::count(&from[..own?]);
         (0..to.len()).find(|&axis| {
@@ -39,7 +39,7 @@ impl View for Reshape {
         })
     }
 
-    fn in_primitives(&self, g: &mut Graph, operands: &[usize], to: &Type) -> usize {
+    fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {
         g.reshape(operands[0], &to.shape)
     }
 }

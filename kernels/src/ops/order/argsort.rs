@@ -1,31 +1,31 @@
 //! The positions of each line's elements in sorted order. Among ties any order is right.
 
-use super::{Order, Ranking};
-use crate::ops::operation::{About, Call, Operation, Step};
-use crate::ops::reads::{Along, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::Graph;
+use super::{Ranking, SortOrder};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation};
+use crate::ops::reads::{Dependencies, ReadsAlongAxis};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::PrimitiveGraph;
 use crate::rounding::Estimate;
 use crate::{DType, HostTensor, Result};
 use std::sync::Arc;
 
-pub(crate) struct Argsort(pub Order);
+pub(crate) struct Argsort(pub SortOrder);
 
 impl Operation for Argsort {
-    fn about(&self) -> About {
-        About { name: self.0.name(), class: Class::Combination, edge: Edge::Choice }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: self.0.name(), class: OpClass::Combination, edge: Singularity::Choice }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
-        Ok(Type { dtype: DType::I64, ..self.0.kept(typing)? })
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+        Ok(TensorType { dtype: DType::I64, ..self.0.kept(typing)? })
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Along(self.0.axis))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAlongAxis(self.0.axis))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let (x, to) = (call.operands[0], &call.to.shape);
         let picks = self.0.picks(&x.to_f64_vec(), x.shape(), to).into_iter();
         Ok(HostTensor::from_vec(
@@ -34,15 +34,15 @@ impl Operation for Argsort {
         ))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         Ok(Ranking { order: self.0, is_sorted: true }.positions(&operands[0], step))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(0.0)
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         Ok(self.0.in_primitives(g, operands[0], &to.shape))
     }
 }

@@ -5,30 +5,30 @@ mod ranking;
 mod sort;
 
 pub(super) use argsort::Argsort;
-pub(crate) use ranking::{Interchangeable, Ranking};
+pub(crate) use ranking::{InterchangeableRanks, Ranking};
 pub(super) use sort::Sort;
 
-use super::Type;
+use super::TensorType;
 use super::lines::positions_along;
-use super::typing::Typing;
-use crate::primitives::{Function, Graph, Kind};
+use super::typing::TypeCheck;
+use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
 use crate::tensor::{movement, shape};
 use crate::{DType, Result, ensure};
 use std::cmp::Ordering;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Order {
+pub(crate) struct SortOrder {
     pub axis: usize,
     pub descending: bool,
 }
 
-impl Order {
+impl SortOrder {
     fn name(self) -> &'static str {
         if self.descending { "topk" } else { "sort" }
     }
 
     /// The type of the values that are kept.
-    fn kept(self, typing: &Typing<'_>) -> Result<Type> {
+    fn kept(self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let ([x], axis) = (typing.exactly()?, self.axis);
         let (len, kept) = (x.size(axis)?, typing.stated()?.size(axis)?);
         ensure!(
@@ -66,29 +66,31 @@ impl Order {
     }
 
     /// The positions in primitives. Each element counts those before it, and each rank looks for its element.
-    fn in_primitives(self, g: &mut Graph, x: usize, to: &[usize]) -> usize {
+    fn in_primitives(self, g: &mut PrimitiveGraph, x: usize, to: &[usize]) -> usize {
         let (from, axis) = (g.shape(x), self.axis);
         let (own, other) = (g.repeated(x, axis + 1, from[axis]), g.repeated(x, axis, from[axis]));
         let (low, high) = if self.descending { (own, other) } else { (other, own) };
         // `a <= b`, with NaN as the largest.
-        let at_most = |g: &mut Graph, a, b| {
-            let (is_below, is_nan) = (g.map(Function::Le, &[a, b]), g.map(Function::Ne, &[b, b]));
-            g.map(Function::Add, &[is_below, is_nan])
+        let at_most = |g: &mut PrimitiveGraph, a, b| {
+            let (is_below, is_nan) =
+                (g.map(ScalarFunction::Le, &[a, b]), g.map(ScalarFunction::Ne, &[b, b]));
+            g.map(ScalarFunction::Add, &[is_below, is_nan])
         };
         let (is_no_later, is_no_earlier) = (at_most(g, low, high), at_most(g, high, low));
-        let is_earlier = g.map_with(Function::Eq, is_no_earlier, 0.0);
-        let positions = [axis + 1, axis].map(|axis| g.leaf(Kind::Position(axis), own));
-        let stands_first = g.map(Function::Lt, &positions);
-        let is_before = g.map(Function::Select, &[stands_first, is_no_later, is_earlier]);
-        let ranks = g.reduce(Function::Add, is_before, axis + 1);
+        let is_earlier = g.map_with(ScalarFunction::Eq, is_no_earlier, 0.0);
+        let positions = [axis + 1, axis].map(|axis| g.leaf(PrimitiveKind::Position(axis), own));
+        let stands_first = g.map(ScalarFunction::Lt, &positions);
+        let is_before = g.map(ScalarFunction::Select, &[stands_first, is_no_later, is_earlier]);
+        let ranks = g.reduce(ScalarFunction::Add, is_before, axis + 1);
         let ranks = g.reshape(ranks, &from);
 
         let ranks = g.repeated(ranks, axis, to[axis]);
-        let [rank, position] = [axis, axis + 1].map(|axis| g.leaf(Kind::Position(axis), ranks));
-        let has_rank = g.map(Function::Eq, &[ranks, rank]);
-        let found = g.map(Function::Mul, &[has_rank, position]);
-        let ids = g.reduce(Function::Add, found, axis + 1);
+        let [rank, position] =
+            [axis, axis + 1].map(|axis| g.leaf(PrimitiveKind::Position(axis), ranks));
+        let has_rank = g.map(ScalarFunction::Eq, &[ranks, rank]);
+        let found = g.map(ScalarFunction::Mul, &[has_rank, position]);
+        let ids = g.reduce(ScalarFunction::Add, found, axis + 1);
         let ids = g.convert(ids, DType::I64);
-        g.push(Kind::Reshape, &[ids], to, DType::I64)
+        g.push(PrimitiveKind::Reshape, &[ids], to, DType::I64)
     }
 }

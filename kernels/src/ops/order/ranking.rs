@@ -1,10 +1,10 @@
 //! Which orders of a line are right: any that differs from exact's only among tied elements.
 
-use super::Order;
+use super::SortOrder;
 use crate::ops::lines::positions_along;
-use crate::ops::operation::Step;
+use crate::ops::operation::ExactStep;
 use crate::ops::{Composite, Op};
-use crate::rounding::jumps::Jumps;
+use crate::rounding::jumps::DiscontinuousResult;
 use crate::rounding::thresholds::MAX_SIDES;
 use crate::rounding::{Estimate, REACH};
 use crate::tensor::shape;
@@ -16,13 +16,13 @@ const FEW_RIVALS: usize = 5;
 /// An operation that gives the positions of each line's first elements.
 #[derive(Clone, Copy)]
 pub(crate) struct Ranking {
-    pub(super) order: Order,
+    pub(super) order: SortOrder,
     /// Whether it gives them in their order, or else in any.
     pub(super) is_sorted: bool,
 }
 
 /// Some results of a [`Ranking`], and the positions that they may hold in any order.
-pub(crate) struct Interchangeable {
+pub(crate) struct InterchangeableRanks {
     pub results: Vec<usize>,
     /// The first are exact's own, one for each result.
     pub ids: Vec<usize>,
@@ -33,7 +33,7 @@ impl Ranking {
     pub fn of(op: &Op) -> Option<(Self, usize)> {
         match *op {
             Op::Sort { axis, descending, ids: true } => {
-                Some((Self { order: Order { axis, descending }, is_sorted: true }, 0))
+                Some((Self { order: SortOrder { axis, descending }, is_sorted: true }, 0))
             }
             Op::Composite(Composite::TopkUnsorted(axis)) => Some((Self::unsorted(axis), 1)),
             _ => None,
@@ -41,21 +41,21 @@ impl Ranking {
     }
 
     pub fn unsorted(axis: usize) -> Self {
-        Self { order: Order { axis, descending: true }, is_sorted: false }
+        Self { order: SortOrder { axis, descending: true }, is_sorted: false }
     }
 
     pub fn axis(self) -> usize {
         self.order.axis
     }
 
-    fn lines<'a>(self, x: &'a Estimate, to: &[usize]) -> impl Iterator<Item = Line<'a>> {
+    fn lines<'a>(self, x: &'a Estimate, to: &[usize]) -> impl Iterator<Item = RankedLine<'a>> {
         let lines = self.order.lines(&x.value, &x.shape).zip(positions_along(to, self.order.axis));
-        lines.map(move |(sorted, results)| Line { x, order: self.order, sorted, results })
+        lines.map(move |(sorted, results)| RankedLine { x, order: self.order, sorted, results })
     }
 
     /// The positions in the order that a kernel has shown, as far as that is a right one, and else as a search asks.
-    pub fn positions(self, x: &Estimate, step: &Step<'_>) -> Estimate {
-        let mut out = Jumps::new(vec![0.0; shape::count(&step.to.shape)]);
+    pub fn positions(self, x: &Estimate, step: &ExactStep<'_>) -> Estimate {
+        let mut out = DiscontinuousResult::new(vec![0.0; shape::count(&step.to.shape)]);
         for mut line in self.lines(x, &step.to.shape) {
             let is_followed = self.is_sorted || line.arrange_results(step);
             line.fill(step, &mut out);
@@ -67,7 +67,7 @@ impl Ranking {
     }
 
     /// The runs of ranks that are each tied with the next, for a result of shape `to`.
-    pub fn interchangeable(self, x: &Estimate, to: &[usize]) -> Vec<Interchangeable> {
+    pub fn interchangeable(self, x: &Estimate, to: &[usize]) -> Vec<InterchangeableRanks> {
         let mut all = vec![];
         for line in self.lines(x, to) {
             let (mut start, kept) = (0, line.results.len());
@@ -80,7 +80,7 @@ impl Ranking {
                 }
                 if start < kept && end - start > 1 {
                     let ids = line.sorted[start..end].iter().map(|&flat| line.id(flat)).collect();
-                    all.push(Interchangeable {
+                    all.push(InterchangeableRanks {
                         results: line.results[start..end.min(kept)].to_vec(),
                         ids,
                     });
@@ -93,16 +93,16 @@ impl Ranking {
 }
 
 /// One line. Rank after rank goes to the first element that is left, or to one that is tied with it.
-struct Line<'a> {
+struct RankedLine<'a> {
     x: &'a Estimate,
-    order: Order,
+    order: SortOrder,
     /// The row-major positions of its elements, in exact's order.
     sorted: Vec<usize>,
     /// The row-major position of each rank's result.
     results: Vec<usize>,
 }
 
-impl Line<'_> {
+impl RankedLine<'_> {
     fn id(&self, flat: usize) -> usize {
         self.order.position(flat, &self.x.shape)
     }
@@ -120,7 +120,7 @@ impl Line<'_> {
     }
 
     /// The position that a kernel has shown for a result, if that is one of the line's.
-    fn shown_id(&self, step: &Step<'_>, result: usize) -> Option<usize> {
+    fn shown_id(&self, step: &ExactStep<'_>, result: usize) -> Option<usize> {
         let is_position =
             |id: &f64| id.fract() == 0.0 && (0.0..self.sorted.len() as f64).contains(id);
         step.shown.get(result).copied().flatten().filter(is_position).map(|id| id as usize)
@@ -128,7 +128,7 @@ impl Line<'_> {
 
     /// Gives each rank the result that a kernel has put it in, or that a search asks for. Tells whether that was
     /// followed.
-    fn arrange_results(&mut self, step: &Step<'_>) -> bool {
+    fn arrange_results(&mut self, step: &ExactStep<'_>) -> bool {
         let (exact_ranks, kept) = (self.exact_ranks(), self.results.len());
         let (mut placed, mut beyond, mut free) = (vec![None; kept], vec![], vec![]);
         for &result in &self.results {
@@ -174,7 +174,7 @@ impl Line<'_> {
     }
 
     /// Writes each rank's position. No position is written twice, so a kernel that repeats one is wrong.
-    fn fill(&self, step: &Step<'_>, out: &mut Jumps) {
+    fn fill(&self, step: &ExactStep<'_>, out: &mut DiscontinuousResult) {
         let (len, exact_ranks) = (self.sorted.len(), self.exact_ranks());
         let widest = self.sorted.iter().map(|&flat| self.x.deviation(flat)).fold(0.0, f64::max);
         let (mut is_taken, mut is_claimed) = (vec![false; len], vec![false; len]);
@@ -184,7 +184,7 @@ impl Line<'_> {
             .for_each(|id| is_claimed[id] = true);
         let mut left: VecDeque<usize> =
             self.sorted.iter().copied().filter(|&flat| !is_claimed[self.id(flat)]).collect();
-        let (mut first, mut taken, mut doubts) = (0, vec![], Doubts::default());
+        let (mut first, mut taken, mut doubts) = (0, vec![], EarlierTies::default());
         for (rank, &result) in self.results.iter().enumerate() {
             while is_taken[self.id(self.sorted[first])] {
                 first += 1;
@@ -230,7 +230,7 @@ impl Line<'_> {
 
 /// What the ties of a line's earlier ranks mean for its later ones.
 #[derive(Default)]
-struct Doubts {
+struct EarlierTies {
     /// The ranks below this are in a group with an earlier tie.
     grouped_until: usize,
     /// The ranks below this are in doubt, since such a tie is not followed.
@@ -239,12 +239,12 @@ struct Doubts {
     ids: [usize; 2],
 }
 
-impl Doubts {
+impl EarlierTies {
     /// The side to take at a rank whose `rivals` have these `ids`.
     fn choose(
         &mut self,
-        line: &Line<'_>,
-        step: &Step<'_>,
+        line: &RankedLine<'_>,
+        step: &ExactStep<'_>,
         rank: usize,
         rivals: &[usize],
         sides: usize,

@@ -1,43 +1,43 @@
 //! The values of each line in sorted order. They have no ties: elements that change places are alike.
 
-use super::Order;
-use crate::ops::indexing::{Picks, gathered};
-use crate::ops::lines::{Rivals, contested, positions_along};
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
-use crate::ops::reads::{Along, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::Graph;
-use crate::rounding::identity::Contest;
+use super::SortOrder;
+use crate::ops::indexing::{GatheredElements, gathered};
+use crate::ops::lines::{TiedCandidates, contested, positions_along};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::reads::{Dependencies, ReadsAlongAxis};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::PrimitiveGraph;
+use crate::rounding::identity::Selection;
 use crate::rounding::thresholds::MAX_SIDES;
 use crate::rounding::{Estimate, REACH};
-use crate::tensor::movement::Move;
+use crate::tensor::movement::Rearrangement;
 use crate::tensor::real::Real;
 use crate::{HostTensor, Result};
 use std::sync::Arc;
 
-pub(crate) struct Sort(pub Order);
+pub(crate) struct Sort(pub SortOrder);
 
 impl Operation for Sort {
-    fn about(&self) -> About {
-        About { name: self.0.name(), class: Class::Combination, edge: Edge::Smooth }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: self.0.name(), class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         self.0.kept(typing)
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Along(self.0.axis))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAlongAxis(self.0.axis))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let (x, to) = (call.operands[0], &call.to.shape);
         let picks = self.0.picks(&x.to_f64_vec(), x.shape(), to);
-        computed!(call, |x| Picks(&picks).apply(x, to, Real::ZERO))
+        computed!(call, |x| GatheredElements(&picks).apply(x, to, Real::ZERO))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x], to) = (array(operands), &step.to.shape);
         let (mut picks, mut rivals) = (vec![0; to.iter().product()], vec![]);
         for (line, results) in
@@ -51,11 +51,11 @@ impl Operation for Sort {
         Ok(contested(&x, &picks, rivals, step))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].traits.floor
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let ids = self.0.in_primitives(g, operands[0], &to.shape);
         Ok(gathered(g, operands[0], ids, self.0.axis))
     }
@@ -69,7 +69,7 @@ impl Sort {
         line: &[usize],
         results: &[usize],
         is_compared: bool,
-    ) -> Vec<Rivals> {
+    ) -> Vec<TiedCandidates> {
         let widest = line.iter().map(|&at| x.deviation(at)).fold(0.0, f64::max);
         let of_rank = |(rank, (deviation, pull)): (usize, (f64, f64))| {
             let own = x.at(line[rank]);
@@ -84,8 +84,8 @@ impl Sort {
                     .map(|&at| x.at(at))
             };
             let is_open = deviation == f64::INFINITY;
-            let contest = || Contest::new(all(), before().count(), self.0.descending);
-            (is_open || all().any(|other| !other.is_copy_of(own))).then(|| Rivals {
+            let contest = || Selection::new(all(), before().count(), self.0.descending);
+            (is_open || all().any(|other| !other.is_copy_of(own))).then(|| TiedCandidates {
                 result: results[rank],
                 deviation,
                 pull,

@@ -1,12 +1,16 @@
 //! Products that read a quantised operand from its blocks, so that its values are never stored.
 
 use crate::DType;
-use crate::primitives::index::Index;
-use crate::primitives::{Factors, Graph, Kind};
+use crate::primitives::index::IndexExpr;
+use crate::primitives::{MatmulPrecision, PrimitiveGraph, PrimitiveKind};
 use crate::tensor::shape;
 
 /// The product of `a` and `b`, if one of them is a matrix whose blocks lie along the summed axis.
-pub(super) fn in_primitives(g: &mut Graph, [a, b]: [usize; 2], to: &[usize]) -> Option<usize> {
+pub(super) fn in_primitives(
+    g: &mut PrimitiveGraph,
+    [a, b]: [usize; 2],
+    to: &[usize],
+) -> Option<usize> {
     let (_, depth, columns) = shape::matrices(&g.nodes[b].shape);
     if let Some(weights) = transposed_source(g, b).filter(|weights| g.blocks.contains_key(weights))
     {
@@ -24,37 +28,42 @@ pub(super) fn in_primitives(g: &mut Graph, [a, b]: [usize; 2], to: &[usize]) -> 
 }
 
 /// `source` has the same elements as `rows`, in the same order.
-fn times_transpose(g: &mut Graph, rows: usize, weights: usize, source: Option<usize>) -> usize {
+fn times_transpose(
+    g: &mut PrimitiveGraph,
+    rows: usize,
+    weights: usize,
+    source: Option<usize>,
+) -> usize {
     let left_is_q8_k = source.is_some_and(|source| g.q8_k.contains(&source));
     let ((quant, bytes), [columns, depth]) = (g.blocks[&weights], sides(g, weights));
-    let index = vec![Index::axes(&[depth, columns]).remove(1), 0.into()];
+    let index = vec![IndexExpr::axes(&[depth, columns]).remove(1), 0.into()];
     let first_bytes = g.view(bytes, &[depth, columns], index, vec![]);
     let to = [sides(g, rows)[0], columns];
     g.push(
-        Kind::Matmul(Factors::Blocks { quant, left_is_q8_k }),
+        PrimitiveKind::Matmul(MatmulPrecision::Blocks { quant, left_is_q8_k }),
         &[rows, first_bytes],
         &to,
         DType::F32,
     )
 }
 
-fn sides(g: &Graph, matrix: usize) -> [usize; 2] {
+fn sides(g: &PrimitiveGraph, matrix: usize) -> [usize; 2] {
     [0, 1].map(|axis| g.nodes[matrix].shape[axis])
 }
 
-fn swapped_axes(shape: &[usize]) -> Vec<Index> {
-    Index::axes(shape).into_iter().rev().collect()
+fn swapped_axes(shape: &[usize]) -> Vec<IndexExpr> {
+    IndexExpr::axes(shape).into_iter().rev().collect()
 }
 
-fn transpose(g: &mut Graph, matrix: usize) -> usize {
+fn transpose(g: &mut PrimitiveGraph, matrix: usize) -> usize {
     let [rows, columns] = sides(g, matrix);
     g.view(matrix, &[columns, rows], swapped_axes(&[columns, rows]), vec![])
 }
 
 /// The matrix that `x` is the transpose of.
-fn transposed_source(g: &Graph, x: usize) -> Option<usize> {
+fn transposed_source(g: &PrimitiveGraph, x: usize) -> Option<usize> {
     let node = &g.nodes[x];
-    let (Kind::View { index, guards }, &[source], &[rows, columns]) =
+    let (PrimitiveKind::View { index, guards }, &[source], &[rows, columns]) =
         (&node.kind, &node.operands[..], &node.shape[..])
     else {
         return None;

@@ -55,8 +55,8 @@ pub(crate) fn batch_pairs(a: &[usize], b: &[usize]) -> Vec<(usize, usize)> {
 
 /// The batched product of row-major tensors.
 pub(crate) fn matmul<T: Real>(
-    (a, a_shape): movement::Operand<'_, T>,
-    (b, b_shape): movement::Operand<'_, T>,
+    (a, a_shape): movement::Shaped<'_, T>,
+    (b, b_shape): movement::Shaped<'_, T>,
 ) -> Vec<T> {
     let ((_, m, k), (_, _, n)) = (shape::matrices(a_shape), shape::matrices(b_shape));
     let pairs = batch_pairs(a_shape, b_shape);

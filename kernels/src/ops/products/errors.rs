@@ -3,14 +3,16 @@
 //! What is linear in the operands' squares comes from further products, and so do the samples. The rest
 //! is estimated from a profile of each row and each column.
 
-use super::factors::{Factor, factors};
+use super::factors::{FactorSummary, factors};
 use super::{dense, tensor_cores};
 use crate::DType;
 use crate::host::{pages, simd};
 use crate::rounding::alike::in_both;
-use crate::rounding::samples::{Entry, PIECE, Piece, SAMPLE_STEP, Sheet, fill, narrowed};
-use crate::rounding::summation::{self, Profile};
-use crate::rounding::{Estimate, Precision};
+use crate::rounding::samples::{
+    ElementEstimate, EstimateBlock, PIECE, SAMPLE_STEP, ThreadOutput, fill, narrowed,
+};
+use crate::rounding::summation::{self, SumProfile};
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::real::Real;
 use crate::tensor::{dtype, shape};
 use std::ops::Range;
@@ -26,7 +28,7 @@ const SMALLEST_SHOWN: f64 = 1e-14;
 /// The elements that are described at once, whose samples then stay in the cache.
 const SHEET: usize = 512;
 
-pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estimate {
+pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
     let ((a_batch, m, k), (b_batch, _, n)) = (shape::matrices(&a.shape), shape::matrices(&b.shape));
     let batch = shape::broadcast(a_batch, b_batch).expect("the graph checked the shapes");
     let columns = factors(&b, b.shape.len() - 2, precision);
@@ -42,7 +44,7 @@ pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &Precision) -> Estim
     }
     let takes_tensor_cores = dtype::working(precision.dtype) == DType::F32
         && (precision.tf32 || tensor_cores::can_take(&a) && tensor_cores::can_take(&b));
-    let product = Product {
+    let product = ProductErrors {
         operands: [&a, &b],
         sizes: if b_batch.is_empty() { [shape::count(a_batch) * m, k, n] } else { [m, k, n] },
         pairs: if b_batch.is_empty() {
@@ -81,24 +83,24 @@ fn reciprocal(length: f64) -> f64 {
     if length.is_normal() { 1.0 / length } else { 0.0 }
 }
 
-struct Product<'a> {
+struct ProductErrors<'a> {
     operands: [&'a Estimate; 2],
     /// Of one matrix product: rows, depth and columns.
     sizes: [usize; 3],
     /// For each matrix of the result, the two that it is the product of.
     pairs: Vec<(usize, usize)>,
-    rows: Vec<Factor>,
-    columns: Vec<Factor>,
+    rows: Vec<FactorSummary>,
+    columns: Vec<FactorSummary>,
     /// The right operand with columns of length 1, if the left one has samples.
     right_scaled: Vec<f32>,
     takes_tensor_cores: bool,
-    precision: &'a Precision,
+    precision: &'a NodePrecision,
 }
 
 /// Some rows of one matrix of the result. The arrays after `squares` are empty if that operand is exact.
-struct Band<'a> {
-    rows: &'a [Factor],
-    columns: &'a [Factor],
+struct RowBand<'a> {
+    rows: &'a [FactorSummary],
+    columns: &'a [FactorSummary],
     value: Vec<f64>,
     /// The summed squares of each element's terms.
     squares: Vec<f64>,
@@ -108,10 +110,10 @@ struct Band<'a> {
     samples: [Vec<f32>; 2],
 }
 
-impl Product<'_> {
-    fn write(&self, piece: &mut Piece<'_>) {
+impl ProductErrors<'_> {
+    fn write(&self, piece: &mut ThreadOutput<'_>) {
         let [m, _, n] = self.sizes;
-        let (mut at, mut sheet) = (0, Sheet::default());
+        let (mut at, mut sheet) = (0, EstimateBlock::default());
         sheet.may_relate = self.operands.iter().any(|x| !x.is_exact());
         while at < piece.len() {
             let row = (piece.first + at) / n;
@@ -131,7 +133,7 @@ impl Product<'_> {
     }
 
     /// The products of these rows of the left operand with one matrix of the right.
-    fn band(&self, rows: Range<usize>, matrix: usize) -> Band<'_> {
+    fn band(&self, rows: Range<usize>, matrix: usize) -> RowBand<'_> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let (left, right) = (rows.start * k..rows.end * k, matrix * k * n..(matrix + 1) * k * n);
         let mut value = vec![0.0; rows.len() * n];
@@ -140,7 +142,7 @@ impl Product<'_> {
         squares.extend(
             a.deviation.get(left.clone()).unwrap_or_default().iter().map(|x| x.get().powi(2)),
         );
-        let mut band = Band {
+        let mut band = RowBand {
             rows: &self.rows[rows.clone()],
             columns: &self.columns[matrix * n..][..n],
             value,
@@ -175,7 +177,12 @@ impl Product<'_> {
     }
 
     /// The left operand's errors times the right one's values, all samples in one product.
-    fn left_samples(&self, band: &Band<'_>, left: Range<usize>, right: Range<usize>) -> Vec<f32> {
+    fn left_samples(
+        &self,
+        band: &RowBand<'_>,
+        left: Range<usize>,
+        right: Range<usize>,
+    ) -> Vec<f32> {
         let (a, [_, k, n]) = (self.operands[0], self.sizes);
         let steps = scaled(band.rows, k, |row, at| {
             a.deviation(left.start + at) * reciprocal(row.error_length)
@@ -196,9 +203,14 @@ impl Product<'_> {
     }
 
     /// The left operand, with its errors, times the right one's errors.
-    fn right_samples(&self, band: &Band<'_>, left: Range<usize>, right: Range<usize>) -> Vec<f32> {
+    fn right_samples(
+        &self,
+        band: &RowBand<'_>,
+        left: Range<usize>,
+        right: Range<usize>,
+    ) -> Vec<f32> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
-        let scale = |row: &Factor| reciprocal(row.length + row.error_length);
+        let scale = |row: &FactorSummary| reciprocal(row.length + row.error_length);
         let values = scaled(band.rows, k, |row, at| a.value[left.start + at] * scale(row));
         let left_steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * scale(row));
         let scales: Vec<f64> =
@@ -228,7 +240,7 @@ impl Product<'_> {
 
     /// Puts some of a band's rows on the sheet.
     #[inline(always)]
-    fn describe(&self, band: &Band<'_>, rows: Range<usize>, sheet: &mut Sheet) {
+    fn describe(&self, band: &RowBand<'_>, rows: Range<usize>, sheet: &mut EstimateBlock) {
         let n = band.columns.len();
         let (start, len) = (rows.start * n, rows.len() * n);
         let (mut row, mut column) = (rows.start, 0);
@@ -261,10 +273,16 @@ impl Product<'_> {
     }
 
     #[inline(always)]
-    fn entry(&self, band: &Band<'_>, at: usize, lines @ [row, column]: [&Factor; 2]) -> Entry {
-        let Precision { accumulator, store, tf32, .. } = self.precision;
+    fn entry(
+        &self,
+        band: &RowBand<'_>,
+        at: usize,
+        lines @ [row, column]: [&FactorSummary; 2],
+    ) -> ElementEstimate {
+        let NodePrecision { accumulator, store, tf32, .. } = self.precision;
         let (value, squares) = (band.value[at], band.squares[at]);
-        let mut entry = Entry { value, own: store.variance(value), ..Entry::default() };
+        let mut entry =
+            ElementEstimate { value, own: store.variance(value), ..ElementEstimate::default() };
         let overrating =
             if self.takes_tensor_cores { row.overrating * column.overrating } else { 1.0 };
         if !tf32
@@ -274,12 +292,12 @@ impl Product<'_> {
                 accumulator,
             )
         {
-            return if store.holds(value) { Entry { own: 0.0, ..entry } } else { entry };
+            return if store.holds(value) { ElementEstimate { own: 0.0, ..entry } } else { entry };
         }
 
         let (p, q) = (&row.profile, &column.profile);
         let absorbed = (p.absorbed * column.mean).abs().max((q.absorbed * row.mean).abs());
-        let terms = Profile {
+        let terms = SumProfile {
             len: p.len,
             sum: value,
             squares,
@@ -298,7 +316,8 @@ impl Product<'_> {
             let (len, partials, balance) =
                 (terms.len, terms.partials, row.balance * column.balance);
             let squares = squares * overrating * overrating;
-            let terms = tensor_cores::Terms { len, sum: value, squares, partials, balance };
+            let terms =
+                tensor_cores::DotProductTerms { len, sum: value, squares, partials, balance };
             entry.own += terms.variance();
             entry.drift += terms.drift();
         }
@@ -313,7 +332,7 @@ impl Product<'_> {
 
 /// What the samples that arrive from the left or the right operand were divided by.
 #[inline(always)]
-fn error_scale(side: usize, [row, column]: [&Factor; 2]) -> f64 {
+fn error_scale(side: usize, [row, column]: [&FactorSummary; 2]) -> f64 {
     match side {
         0 => row.error_length * column.length,
         _ => (row.length + row.error_length) * column.error_length,
@@ -322,7 +341,11 @@ fn error_scale(side: usize, [row, column]: [&Factor; 2]) -> f64 {
 
 /// For rows of `len` elements, what `element` gives for each row and position, as an `f32`.
 #[inline(always)]
-fn scaled(rows: &[Factor], len: usize, element: impl Fn(&Factor, usize) -> f64) -> Vec<f32> {
+fn scaled(
+    rows: &[FactorSummary],
+    len: usize,
+    element: impl Fn(&FactorSummary, usize) -> f64,
+) -> Vec<f32> {
     let mut out = Vec::with_capacity(rows.len() * len);
     for (number, row) in rows.iter().enumerate() {
         out.extend((number * len..(number + 1) * len).map(|at| narrowed(element(row, at))));

@@ -2,10 +2,10 @@
 
 use super::tensor_cores;
 use crate::host::{simd, threads};
-use crate::rounding::alike::{PAIRS, Partners, Strided};
+use crate::rounding::alike::{ComparedPairs, PAIRS, StridedLine};
 use crate::rounding::samples::PIECE;
-use crate::rounding::summation::{self, Profile, Running};
-use crate::rounding::{Estimate, Precision};
+use crate::rounding::summation::{self, RunningSums, SumProfile};
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::shape;
 
 /// A block of quantised weights has few values, so each is equal to some within this many positions of it. Pairs
@@ -16,8 +16,8 @@ const NEARBY: usize = 16;
 const BAND: usize = 8;
 
 /// A row of the left operand, or a column of the right one.
-pub(super) struct Factor {
-    pub profile: Profile,
+pub(super) struct FactorSummary {
+    pub profile: SumProfile,
     pub mean: f64,
     /// The share of its elements that are positive, less that of the negative ones.
     pub balance: f64,
@@ -32,10 +32,10 @@ pub(super) struct Factor {
 }
 
 /// The lines along `axis`, in row-major order of the other axes.
-pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<Factor> {
+pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> Vec<FactorSummary> {
     let (outer, len, stride) = shape::around(&x.shape, axis);
-    let (count, partners) = (outer * stride, Partners::at_most(PAIRS, len));
-    let neighbours = Partners::within(NEARBY, PAIRS, len);
+    let (count, partners) = (outer * stride, ComparedPairs::at_most(PAIRS, len));
+    let neighbours = ComparedPairs::within(NEARBY, PAIRS, len);
     let of_band = |band: usize| {
         // The last band repeats its last line.
         let start = |line: usize| line / stride * len * stride + line % stride;
@@ -48,12 +48,12 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<F
         };
         let sums = simd::widest(
             #[inline(always)]
-            || Running::over((0..len).map(terms)),
+            || RunningSums::over((0..len).map(terms)),
         );
         let lines = starts.into_iter().enumerate().take(count - band * BAND);
         let (partners, neighbours) = (&partners, &neighbours);
         lines.map(move |(i, start)| {
-            let line = Strided { data: x.value.get(start..).unwrap_or_default(), len, stride };
+            let line = StridedLine { data: x.value.get(start..).unwrap_or_default(), len, stride };
             let mut profile = sums.profile(i, line, partners, &precision.accumulator);
             let nearby =
                 neighbours.on_one_grid(line, precision.accumulator.format.ulp(sums.largest[i]));
@@ -62,7 +62,7 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<F
             // Below this, only a product with zeros is lossless.
             let too_fine = length * precision.accumulator.format.unit;
             let erring = if x.is_exact() { 0 } else { len };
-            let factor = Factor {
+            let factor = FactorSummary {
                 profile,
                 mean: profile.sum / profile.len.max(1.0),
                 balance: sums.signs[i] / profile.len.max(1.0),
@@ -75,11 +75,11 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &Precision) -> Vec<F
                 grid: if x.is_exact() { summation::grid(line.iter(), too_fine) } else { 0.0 },
                 overrating: 1.0,
             };
-            Factor { overrating: tensor_cores::overrating(&factor), ..factor }
+            FactorSummary { overrating: tensor_cores::overrating(&factor), ..factor }
         })
     };
     let (bands, at_once) = (count.div_ceil(BAND), PIECE.div_ceil(BAND * len.max(1)));
-    let of_piece = |piece: usize| -> Vec<Factor> {
+    let of_piece = |piece: usize| -> Vec<FactorSummary> {
         (piece * at_once..bands.min((piece + 1) * at_once)).flat_map(of_band).collect()
     };
     threads::map(precision.sampler.threads, bands.div_ceil(at_once), of_piece)

@@ -4,10 +4,10 @@
 //! the group's sum to `f32`. Each cut is toward zero, so the errors add up in full. The figures are
 //! Ampere's, with groups of 8 and one more bit than `f32`. Hopper errs half as much, and Volta twice.
 
-use super::factors::Factor;
+use super::factors::FactorSummary;
 use crate::DType;
 use crate::rounding::Estimate;
-use crate::tensor::float::{self, Format};
+use crate::tensor::float::{self, FloatFormat};
 
 /// The mean spacing of `f32` values, over their size: `1 / (2 ln 2)` of that at 1.
 const SPACING: f64 = 0.72 * f32::EPSILON as f64;
@@ -31,14 +31,14 @@ pub(super) fn can_take(x: &Estimate) -> bool {
 
 /// By what factor a tensor core overrates a line. It does not normalise `f16` subnormals, and so aligns their products as
 /// if they were the smallest normal value. The errors of computed values are larger than what that loses.
-pub(super) fn overrating(line: &Factor) -> f64 {
-    let format = Format::of(DType::F16);
+pub(super) fn overrating(line: &FactorSummary) -> f64 {
+    let format = FloatFormat::of(DType::F16);
     let is_f16 = line.grid >= format.quantum() && line.length > 0.0;
     if is_f16 { (format.min_normal * line.profile.len.sqrt() / line.length).max(1.0) } else { 1.0 }
 }
 
 /// One element of a product.
-pub(super) struct Terms {
+pub(super) struct DotProductTerms {
     pub len: f64,
     pub sum: f64,
     pub squares: f64,
@@ -48,7 +48,7 @@ pub(super) struct Terms {
     pub balance: f64,
 }
 
-impl Terms {
+impl DotProductTerms {
     /// The deviation of the loss that follows from the total, whose running sum is half of it on average.
     #[inline]
     pub fn drift(&self) -> f64 {

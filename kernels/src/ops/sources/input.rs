@@ -1,12 +1,12 @@
 //! An input of the graph.
 
-use crate::ops::operation::{About, Call, Operation, Step};
-use crate::ops::reads::{Aligned, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Graph, Kind};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation};
+use crate::ops::reads::{Dependencies, ReadsAligned};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, PrimitiveKind};
 use crate::rounding::Estimate;
-use crate::rounding::local::Local;
+use crate::rounding::local::LocalError;
 use crate::rounding::samples::pointwise::map;
 use crate::tensor::raw;
 use crate::{HostTensor, Result};
@@ -16,24 +16,24 @@ use std::sync::Arc;
 pub(crate) struct Input(pub usize);
 
 impl Operation for Input {
-    fn about(&self) -> About {
-        About { name: "input", class: Class::Input, edge: Edge::Smooth }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "input", class: OpClass::Input, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [] = typing.exactly()?;
         typing.stated().cloned()
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Aligned)
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         Ok(raw::dense(&call.inputs[self.0]))
     }
 
-    fn rounding(&self, step: &Step<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let tensor = &step.inputs[self.0];
         let input =
             Estimate::exact(tensor.shape(), raw::widened(tensor, step.precision.sampler.threads));
@@ -42,7 +42,7 @@ impl Operation for Input {
         if step.precision.dtype != tensor.dtype() && !input.value.iter().all(is_held) {
             return Ok(map([Arc::new(input)], step.precision, |[x], precision| {
                 let is_kept = x.value == 0.0 || !x.value.is_finite();
-                Local::new(x.value, [0.0]).plus(if is_kept {
+                LocalError::new(x.value, [0.0]).plus(if is_kept {
                     0.0
                 } else {
                     precision.store.variance(x.value)
@@ -55,15 +55,15 @@ impl Operation for Input {
         // A subnormal value is lost whole or not at all, which is half of it on average.
         Ok(map([Arc::new(input)], step.precision, |[x], precision| {
             let lost = precision.store.flushed(x.value);
-            Local::new(x.value, [0.0]).plus(lost * lost / 2.0).drifting(-lost / 2.0)
+            LocalError::new(x.value, [0.0]).plus(lost * lost / 2.0).drifting(-lost / 2.0)
         }))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         None
     }
 
-    fn lower(&self, g: &mut Graph, _: &[usize], to: &Type) -> Result<usize> {
-        Ok(g.push(Kind::Input(self.0), &[], &to.shape, to.dtype))
+    fn lower(&self, g: &mut PrimitiveGraph, _: &[usize], to: &TensorType) -> Result<usize> {
+        Ok(g.push(PrimitiveKind::Input(self.0), &[], &to.shape, to.dtype))
     }
 }

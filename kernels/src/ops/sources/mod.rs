@@ -10,4 +10,4 @@ pub(super) use arange::Arange;
 pub(crate) use complement::Complement;
 pub(super) use input::Input;
 pub(super) use scalar::Scalar;
-pub(crate) use scalar::Scalars;
+pub(crate) use scalar::ScalarRelations;

@@ -1,15 +1,15 @@
 //! A scalar, which is rounded once for all the elements that it meets.
 
 use super::complement::{Complement, in_single};
-use crate::ops::operation::{About, Call, Operation, Step};
-use crate::ops::reads::{Aligned, Reads};
-use crate::ops::typing::Typing;
-use crate::ops::{Class, Edge, Type};
-use crate::primitives::{Graph, Kind};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation};
+use crate::ops::reads::{Dependencies, ReadsAligned};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{OpClass, Singularity, TensorType};
+use crate::primitives::{PrimitiveGraph, PrimitiveKind};
 use crate::rounding::Estimate;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::precision::larger;
-use crate::rounding::samples::{SAMPLE_STEP, Sample};
+use crate::rounding::samples::{ErrorSample, SAMPLE_STEP};
 use crate::tensor::{dtype, float};
 use crate::{DType, HostTensor, Result};
 use std::collections::{HashMap, HashSet};
@@ -18,39 +18,39 @@ use std::sync::Arc;
 pub(crate) struct Scalar(pub f64);
 
 impl Operation for Scalar {
-    fn about(&self) -> About {
-        About { name: "scalar", class: Class::Constant, edge: Edge::Smooth }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "scalar", class: OpClass::Constant, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [] = typing.exactly()?;
         Ok(typing.stated()?.with_shape(vec![]))
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Aligned)
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         Ok(HostTensor::from_f64(vec![self.0], [], dtype::working(call.to.dtype)))
     }
 
-    fn rounding(&self, step: &Step<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
         Ok(step.scalars.estimate(self.0, step))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], to: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
         Some(float::round(self.0, to.dtype).min(self.0))
     }
 
-    fn lower(&self, g: &mut Graph, _: &[usize], to: &Type) -> Result<usize> {
-        Ok(g.push(Kind::Constant(self.0), &[], &[], dtype::working(to.dtype)))
+    fn lower(&self, g: &mut PrimitiveGraph, _: &[usize], to: &TensorType) -> Result<usize> {
+        Ok(g.push(PrimitiveKind::Constant(self.0), &[], &[], dtype::working(to.dtype)))
     }
 }
 
 /// What a graph's scalars have to do with one another.
 #[derive(Clone)]
-pub(crate) struct Scalars {
+pub(crate) struct ScalarRelations {
     /// By its bits, a number for each size of scalar that its dtype does not hold.
     numbers: HashMap<u64, usize>,
     /// The bits of the scalars whose complements the graph has too. Those are rates, and come from no other rate.
@@ -59,7 +59,7 @@ pub(crate) struct Scalars {
     pub computed: Option<Complement>,
 }
 
-impl Scalars {
+impl ScalarRelations {
     /// From each of a graph's scalars with its dtype.
     pub fn new(all: impl Iterator<Item = (f64, DType)>) -> Self {
         let all: Vec<(f64, DType)> = all.collect();
@@ -79,7 +79,7 @@ impl Scalars {
 
     /// A kernel may round any of its scalars, or not. So the samples give each one's error both signs,
     /// by the rows of a Hadamard matrix, which no two scalars can cancel throughout.
-    fn estimate(&self, value: f64, step: &Step<'_>) -> Estimate {
+    fn estimate(&self, value: f64, step: &ExactStep<'_>) -> Estimate {
         let (value, error) = match self.computed {
             Some(complement) if complement.exact == value => {
                 (complement.in_single(), rounding_error(complement.in_single(), step))
@@ -96,7 +96,7 @@ impl Scalars {
         let row = self.numbers.get(&value.abs().to_bits()).copied().unwrap_or(0);
         let sample = |sample: usize| {
             let sign = if (row & sample).count_ones().is_multiple_of(2) { error } else { -error };
-            vec![(1.0 / SAMPLE_STEP).copysign(sign as f32) as Sample]
+            vec![(1.0 / SAMPLE_STEP).copysign(sign as f32) as ErrorSample]
         };
         scalar.deviation = vec![Deviation::new(error.abs())];
         scalar.samples = (0..step.precision.sampler.count).map(sample).collect();
@@ -105,7 +105,7 @@ impl Scalars {
 }
 
 /// How far a kernel may move a scalar by rounding it. A division may be a product with the rounded reciprocal.
-fn rounding_error(value: f64, step: &Step<'_>) -> f64 {
+fn rounding_error(value: f64, step: &ExactStep<'_>) -> f64 {
     let own = step.precision.constant_error(value);
     let of_reciprocal = -step.precision.constant_error(1.0 / value) * value * value;
     if step.setting.is_divisor && of_reciprocal.abs() < value.abs() {

@@ -1,34 +1,34 @@
 //! Convolution, as the batched product of filters and patches.
 
 use super::transforms;
-use crate::ops::operation::{About, Call, Operation, Step, array, computed};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
 use crate::ops::products::{self, dense, errors};
-use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
-use crate::ops::typing::{Typing, same_dtype};
-use crate::ops::{Binary, Class, Edge, Type, Window};
-use crate::primitives::index::Index;
-use crate::primitives::{Function, Graph, Kind};
-use crate::rounding::local::Local;
+use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
+use crate::ops::typing::{TypeCheck, same_dtype};
+use crate::ops::{Binary, OpClass, Singularity, TensorType, Window};
+use crate::primitives::index::IndexExpr;
+use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
+use crate::rounding::local::LocalError;
 use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, Precision};
-use crate::tensor::movement::Operand;
+use crate::rounding::{Estimate, NodePrecision};
+use crate::tensor::movement::Shaped;
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{HostTensor, Result, bail, ensure};
 use std::sync::Arc;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Conv {
+pub(crate) struct Conv2d {
     pub window: Window,
     pub groups: usize,
 }
 
-impl Operation for Conv {
-    fn about(&self) -> About {
-        About { name: "conv2d", class: Class::Combination, edge: Edge::Smooth }
+impl Operation for Conv2d {
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "conv2d", class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let (&[x, weight] | &[x, weight, _]) = typing.operands else {
             bail!("its number of operands is {}, not 2 or 3", typing.operands.len());
         };
@@ -43,7 +43,7 @@ impl Operation for Conv {
             fits,
             "an input of shape {image:?} and a weight of shape {filter:?} do not fit with groups = {groups}"
         );
-        if let Some(Type { shape: own, .. }) = typing.operands.get(2) {
+        if let Some(TensorType { shape: own, .. }) = typing.operands.get(2) {
             ensure!(
                 *own == filter[..1],
                 "a bias of shape {own:?} does not fit a weight of shape {filter:?}"
@@ -53,15 +53,15 @@ impl Operation for Conv {
         Ok(x.float()?.with_shape(shape::with_size(&self.window.slide(image)?, 1, filter[0])))
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| self.of(x, &call.to.shape))
     }
 
-    fn rounding(&self, step: &Step<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let reshaped = |x: Arc<Estimate>, to: &[usize]| Arc::new(Estimate::owned(x).reshaped(to));
         let (to, precision, window) = (&step.to.shape, step.precision, &self.window);
         let bias = operands.split_off(2).pop();
@@ -73,13 +73,13 @@ impl Operation for Conv {
             _ => Arc::new(Estimate::rearranged(&[&x], window, &shapes.patches, 0.0)),
         };
         let factors = [reshaped(weight, &shapes.filters), patches];
-        let sums = |precision: &Precision| {
+        let sums = |precision: &NodePrecision| {
             let Some(variances) = of_transforms else {
                 return errors::matmul(factors, precision).reshaped(to);
             };
             let direct = errors::matmul(factors, &precision.earlier()).reshaped(to);
             pointwise!([direct, variances].map(Arc::new), precision, |[y, variance], _| {
-                Local::new(y.value, [1.0, 0.0]).plus(variance.value)
+                LocalError::new(y.value, [1.0, 0.0]).plus(variance.value)
             })
         };
         let Some(bias) = bias else { return Ok(sums(precision)) };
@@ -88,20 +88,20 @@ impl Operation for Conv {
         Ok(Binary::Add.errors([Arc::new(sums), reshaped(bias, &[to[1], 1, 1])], precision))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         None
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let y = self.product_in_primitives(g, [operands[0], operands[1]], to);
         let Some(&bias) = operands.get(2) else { return Ok(y) };
         let bias = g.reshape(bias, &[to.shape[1], 1, 1]);
-        Ok(g.map(Function::Add, &[y, bias]))
+        Ok(g.map(ScalarFunction::Add, &[y, bias]))
     }
 }
 
-impl Reads for Conv {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for Conv2d {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         let (image, filter) = (element.operands[0].shape(), element.operands[1].shape());
         let (out, depth) = (element.index[1], shape::count(&filter[1..]));
         let first = out / (element.to[1] / self.groups) * filter[1];
@@ -113,33 +113,33 @@ impl Reads for Conv {
         pixels.map(|pixel| element.at(0, &pixel)).chain(weights).chain(bias).collect()
     }
 
-    fn mixing(&self, slot: usize, rank: usize) -> Mixing<'_> {
-        Mixing::Axes(if slot == 0 { 1..rank } else { 0..rank })
+    fn mixing(&self, slot: usize, rank: usize) -> MixedAxes<'_> {
+        MixedAxes::Axes(if slot == 0 { 1..rank } else { 0..rank })
     }
 
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.only_first().filter(|&axis| axis == 0)
     }
 }
 
 /// The shapes of the product's operands.
-struct Shapes {
+struct ConvShapes {
     /// `[groups, out channels of a group, depth]`
     filters: [usize; 3],
     /// `[batch, groups, depth, positions]`
     patches: [usize; 4],
 }
 
-impl Conv {
-    fn shapes(&self, filter: &[usize], to: &[usize]) -> Shapes {
+impl Conv2d {
+    fn shapes(&self, filter: &[usize], to: &[usize]) -> ConvShapes {
         let (groups, depth) = (self.groups, shape::count(&filter[1..]));
-        Shapes {
+        ConvShapes {
             filters: [groups, to[1] / groups, depth],
             patches: [to[0], groups, depth, to[2] * to[3]],
         }
     }
 
-    fn of<T: Real>(&self, operands: &[Operand<'_, T>], to: &[usize]) -> Vec<T> {
+    fn of<T: Real>(&self, operands: &[Shaped<'_, T>], to: &[usize]) -> Vec<T> {
         let (weight, shapes) = (operands[1].0, self.shapes(operands[1].1, to));
         let patches = self.window.unfold(operands[0], T::ZERO);
         let y = dense::matmul((weight, &shapes.filters), (&patches, &shapes.patches));
@@ -150,13 +150,18 @@ impl Conv {
     }
 
     /// The patches are a view of the image.
-    fn product_in_primitives(&self, g: &mut Graph, [x, weight]: [usize; 2], to: &Type) -> usize {
+    fn product_in_primitives(
+        &self,
+        g: &mut PrimitiveGraph,
+        [x, weight]: [usize; 2],
+        to: &TensorType,
+    ) -> usize {
         let (image, filter) = (g.shape(x), g.shape(weight));
         if image.contains(&0) {
-            return g.push(Kind::Constant(0.0), &[], &to.shape, g.working(x));
+            return g.push(PrimitiveKind::Constant(0.0), &[], &to.shape, g.working(x));
         }
         let shapes = self.shapes(&filter, &to.shape);
-        let i = Index::axes(&shapes.patches);
+        let i = IndexExpr::axes(&shapes.patches);
         let (within, position) = (i[2].unravel(&filter[1..]), i[3].unravel(&to.shape[2..]));
         let (pixel, guards) = self.window.tap(&image[2..], &within[1..], &position);
         let channel = i[1].clone() * filter[1] as i64 + within[0].clone();

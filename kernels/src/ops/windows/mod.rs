@@ -4,12 +4,12 @@ mod conv;
 mod pool;
 mod transforms;
 
-pub(super) use conv::Conv;
+pub(super) use conv::Conv2d;
 pub(super) use pool::{AvgPool, MaxPool};
 
 use crate::host::pages;
-use crate::primitives::index::{Guard, Index};
-use crate::tensor::movement::{Move, Operand};
+use crate::primitives::index::{BoundsGuard, IndexExpr};
+use crate::tensor::movement::{Rearrangement, Shaped};
 use crate::tensor::shape;
 use crate::{Result, bail};
 
@@ -73,7 +73,7 @@ impl Window {
 
     /// The windows over a stack of `[.., height, width]` planes, as `[.., taps, positions]`.
     /// Taps outside a plane take the value `fill`.
-    fn unfold<T: Copy>(&self, (data, from): Operand<'_, T>, fill: T) -> Vec<T> {
+    fn unfold<T: Copy>(&self, (data, from): Shaped<'_, T>, fill: T) -> Vec<T> {
         let (stack, height, width) = shape::matrices(from);
         let [rows, columns] =
             self.positions([height, width]).expect("the graph checked the window");
@@ -93,19 +93,24 @@ impl Window {
     }
 
     /// In primitives: the pixel that a tap of the window at `position` reads, and the guards for padding.
-    fn tap(&self, plane: &[usize], tap: &[Index], position: &[Index]) -> (Vec<Index>, Vec<Guard>) {
+    fn tap(
+        &self,
+        plane: &[usize],
+        tap: &[IndexExpr],
+        position: &[IndexExpr],
+    ) -> (Vec<IndexExpr>, Vec<BoundsGuard>) {
         let along = |side: usize| {
             let pixel = position[side].clone() * self.stride[side] as i64
                 + tap[side].clone() * self.dilation[side] as i64
                 + -(self.padding[side] as i64);
-            (pixel.clone(), Guard::new(pixel, plane[side]))
+            (pixel.clone(), BoundsGuard::new(pixel, plane[side]))
         };
         (0..2).map(along).unzip()
     }
 }
 
-impl Move for Window {
-    fn apply<T: Copy>(&self, operands: &[Operand<'_, T>], _: &[usize], fill: T) -> Vec<T> {
+impl Rearrangement for Window {
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], _: &[usize], fill: T) -> Vec<T> {
         self.unfold(operands[0], fill)
     }
 }

@@ -1,14 +1,14 @@
 //! Pooling, as a reduction of unfolded windows.
 
 use crate::ops::lines::{among, extreme_of, mean_errors, mean_of, reduce};
-use crate::ops::operation::{About, Call, Operation, Step, computed};
-use crate::ops::reads::{Batch, Mixing, Reads, Source, Spot};
-use crate::ops::typing::Typing;
-use crate::ops::{Binary, Class, Edge, Type, Window};
-use crate::primitives::index::Index;
-use crate::primitives::{Function, Graph, Kind};
+use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, computed};
+use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
+use crate::ops::typing::TypeCheck;
+use crate::ops::{Binary, OpClass, Singularity, TensorType, Window};
+use crate::primitives::index::IndexExpr;
+use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
 use crate::rounding::Estimate;
-use crate::tensor::movement::Operand;
+use crate::tensor::movement::Shaped;
 use crate::tensor::real::Real;
 use crate::tensor::shape;
 use crate::{HostTensor, Result, ensure};
@@ -17,25 +17,25 @@ use std::sync::Arc;
 pub(crate) struct MaxPool(pub Window);
 
 impl Operation for MaxPool {
-    fn about(&self) -> About {
-        About { name: "max_pool2d", class: Class::Combination, edge: Edge::Smooth }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "max_pool2d", class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
-        Pool(self.0).result(typing)
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+        Pooling(self.0).result(typing)
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Pool(self.0))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(Pooling(self.0))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
-        let (pool, to) = (Pool(self.0), &call.to.shape);
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let (pool, to) = (Pooling(self.0), &call.to.shape);
         computed!(call, |x| pool
             .of(x[0], to, f64::NEG_INFINITY, |taps| extreme_of(taps, Binary::Maximum)))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (x, to) = (&operands[0], &step.to.shape);
         let ((_, height, width), (_, rows, columns)) =
             (shape::matrices(&x.shape), shape::matrices(to));
@@ -49,58 +49,58 @@ impl Operation for MaxPool {
         Ok(among(x, covered, Binary::Maximum, step))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].positive_floor()
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
-        Ok(Pool(self.0).in_primitives(g, operands[0], Function::Max, &to.shape))
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
+        Ok(Pooling(self.0).in_primitives(g, operands[0], ScalarFunction::Max, &to.shape))
     }
 }
 
 pub(crate) struct AvgPool(pub Window);
 
 impl Operation for AvgPool {
-    fn about(&self) -> About {
-        About { name: "avg_pool2d", class: Class::Combination, edge: Edge::Smooth }
+    fn about(&self) -> OpInfo {
+        OpInfo { name: "avg_pool2d", class: OpClass::Combination, edge: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
-        Pool(self.0).result(typing)
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+        Pooling(self.0).result(typing)
     }
 
-    fn reads(&self, _: &Type) -> Box<dyn Reads + '_> {
-        Box::new(Pool(self.0))
+    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+        Box::new(Pooling(self.0))
     }
 
-    fn value(&self, call: &Call<'_>) -> Result<HostTensor> {
-        let (pool, to) = (Pool(self.0), &call.to.shape);
+    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let (pool, to) = (Pooling(self.0), &call.to.shape);
         computed!(call, |x| pool.of(x[0], to, 0.0, |taps| mean_of(taps, |x| x)))
     }
 
-    fn rounding(&self, step: &Step<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
+    fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let to = &step.to.shape;
         let windows =
-            Estimate::rearranged(&[&operands[0]], &self.0, &Pool(self.0).unfolded(to), 0.0);
+            Estimate::rearranged(&[&operands[0]], &self.0, &Pooling(self.0).unfolded(to), 0.0);
         Ok(mean_errors(Arc::new(windows), 1, step.precision).reshaped(to))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &Type) -> Option<f64> {
+    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].positive_floor().and(Some(0.0))
     }
 
-    fn lower(&self, g: &mut Graph, operands: &[usize], to: &Type) -> Result<usize> {
-        let sum = Pool(self.0).in_primitives(g, operands[0], Function::Add, &to.shape);
-        Ok(g.map_with(Function::Div, sum, self.0.taps() as f64))
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
+        let sum = Pooling(self.0).in_primitives(g, operands[0], ScalarFunction::Add, &to.shape);
+        Ok(g.map_with(ScalarFunction::Div, sum, self.0.taps() as f64))
     }
 }
 
 /// What both have in common.
-struct Pool(Window);
+struct Pooling(Window);
 
-impl Pool {
+impl Pooling {
     /// No window may be all padding.
-    fn result(&self, typing: &Typing<'_>) -> Result<Type> {
+    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let ([x], Window { size, padding, dilation, .. }) = (typing.exactly()?, self.0);
         let has_plane = x.shape.last_chunk::<2>().is_some_and(|plane| !plane.contains(&0));
         ensure!(has_plane, "shape {:?} has no plane to pool", x.shape);
@@ -120,7 +120,7 @@ impl Pool {
 
     fn of<T: Real>(
         &self,
-        x: Operand<'_, T>,
+        x: Shaped<'_, T>,
         to: &[usize],
         fill: f64,
         of_taps: impl Fn(&[T]) -> T,
@@ -130,29 +130,36 @@ impl Pool {
     }
 
     /// A reduction over a view whose first axis holds the taps.
-    fn in_primitives(&self, g: &mut Graph, x: usize, function: Function, to: &[usize]) -> usize {
+    fn in_primitives(
+        &self,
+        g: &mut PrimitiveGraph,
+        x: usize,
+        function: ScalarFunction,
+        to: &[usize],
+    ) -> usize {
         let (unfolded, stack) = ([&[self.0.taps()], to].concat(), to.len() - 2);
-        let i = Index::axes(&unfolded);
+        let i = IndexExpr::axes(&unfolded);
         let (pixel, guards) =
             self.0.tap(&g.shape(x)[stack..], &i[0].unravel(&self.0.size), &i[stack + 1..]);
-        let fill = g.push(Kind::Constant(function.identity()), &[], &unfolded, g.working(x));
+        let fill =
+            g.push(PrimitiveKind::Constant(function.identity()), &[], &unfolded, g.working(x));
         let windows = g.padded(x, &unfolded, [&i[1..=stack], &pixel].concat(), guards, fill);
         let reduced = g.reduce(function, windows, 0);
         g.reshape(reduced, to)
     }
 }
 
-impl Reads for Pool {
-    fn sources(&self, element: &Spot<'_>) -> Vec<Source> {
+impl Dependencies for Pooling {
+    fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         let pixels = self.0.covered(element.operands[0].shape(), element.index.clone());
         pixels.map(|pixel| element.at(0, &pixel)).collect()
     }
 
-    fn mixing(&self, _: usize, rank: usize) -> Mixing<'_> {
-        Mixing::Axes(rank - 2..rank)
+    fn mixing(&self, _: usize, rank: usize) -> MixedAxes<'_> {
+        MixedAxes::Axes(rank - 2..rank)
     }
 
-    fn batch_axis(&self, batch: &Batch<'_>) -> Option<usize> {
+    fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.only_first().filter(|&axis| axis + 2 < batch.to.len())
     }
 }

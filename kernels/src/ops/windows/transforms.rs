@@ -3,9 +3,9 @@
 //! A transform mixes the pixels of a tile, so its roundings are relative to all of them, and not just to those that a
 //! result's formula reads.
 
-use super::Conv;
+use super::Conv2d;
 use crate::ops::products::dense;
-use crate::rounding::{Convolution, Estimate, Precision};
+use crate::rounding::{Convolution, Estimate, NodePrecision};
 use crate::tensor::shape;
 
 /// By how much F(4, 3) magnifies a rounding's variance along one axis, for the last result of a tile. It is the sum of
@@ -18,10 +18,10 @@ const TRANSFORMS: f64 = 6.0;
 
 /// The variance that the declared algorithm adds to each element of a result of shape `to`, unless it is the direct one.
 pub(super) fn variances(
-    conv: Conv,
+    conv: Conv2d,
     [x, weight]: [&Estimate; 2],
     to: &[usize],
-    precision: &Precision,
+    precision: &NodePrecision,
 ) -> Option<Estimate> {
     let (_, height, width) = shape::matrices(&x.shape);
     let (gain, roundings) = match precision.convolution {

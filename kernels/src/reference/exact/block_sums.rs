@@ -5,12 +5,12 @@
 
 use crate::graph::Program;
 use crate::ops::products::dense;
-use crate::ops::{self, Class, Composite, Op};
+use crate::ops::{self, Composite, Op, OpClass};
 use crate::reference::eager;
-use crate::rounding::local::Local;
+use crate::rounding::local::LocalError;
 use crate::rounding::samples::pointwise::map;
-use crate::rounding::{Estimate, Precision};
-use crate::tensor::float::{Format, ROUNDING_IN_STEPS};
+use crate::rounding::{Estimate, NodePrecision};
+use crate::tensor::float::{FloatFormat, ROUNDING_IN_STEPS};
 use crate::tensor::quant::{self, Quant};
 use crate::{DType, HostTensor, Result};
 use std::iter::repeat_n;
@@ -22,23 +22,23 @@ const ROUNDINGS: f64 = 3.0;
 #[derive(Clone)]
 pub(super) struct BlockSums {
     quant: Quant,
-    weights: Factor,
-    activations: Factor,
+    weights: QuantisedOperand,
+    activations: QuantisedOperand,
 }
 
 /// An operand of the product.
 #[derive(Clone)]
-struct Factor {
+struct QuantisedOperand {
     slot: usize,
     /// The node that quantises it, and then the views that lead to the product.
     path: Vec<usize>,
 }
 
-impl Factor {
+impl QuantisedOperand {
     fn of(program: &Program, product: usize, slot: usize) -> Self {
         let nodes = program.nodes();
         let is_view = |id: usize| {
-            ops::class(nodes[id].op()) == Class::Move && nodes[id].operands().len() == 1
+            ops::class(nodes[id].op()) == OpClass::Move && nodes[id].operands().len() == 1
         };
         let next = |&id: &usize| is_view(id).then(|| nodes[id].operands()[0]);
         let mut path: Vec<usize> =
@@ -59,11 +59,11 @@ impl Factor {
 impl BlockSums {
     /// Those of node `id`, if it is such a product.
     pub fn of(program: &Program, id: usize) -> Option<Self> {
-        let source = |factor: &Factor| program.nodes()[factor.path[0]].op();
+        let source = |factor: &QuantisedOperand| program.nodes()[factor.path[0]].op();
         let slots =
             if *program.nodes()[id].op() == Op::Matmul { &[[0, 1], [1, 0]][..] } else { &[] };
         slots.iter().find_map(|slots| {
-            let [weights, activations] = slots.map(|slot| Factor::of(program, id, slot));
+            let [weights, activations] = slots.map(|slot| QuantisedOperand::of(program, id, slot));
             let &Op::Composite(Composite::Quantized(quant)) = source(&weights) else { return None };
             let has_sums = matches!(
                 source(&activations),
@@ -97,7 +97,7 @@ impl BlockSums {
         product: Estimate,
         [blocks, rounded, before]: [Arc<Estimate>; 3],
         is_unrounded: bool,
-        precision: &Precision,
+        precision: &NodePrecision,
     ) -> Result<Estimate> {
         let bytes: Vec<u8> = blocks.value.iter().map(|&byte| byte as u8).collect();
         let offsets = quant::offsets(self.quant, &bytes).expect("the format has them");
@@ -111,7 +111,7 @@ impl BlockSums {
                 let [a, b] = factors.map(|x| (x.as_slice::<f64>(), x.shape()));
                 Ok(Arc::new(Estimate::exact(&product.shape, dense::matmul(a, b))))
             };
-        let (len, half) = (Quant::Q8_1.block_len(), Format::of(DType::F16));
+        let (len, half) = (Quant::Q8_1.block_len(), FloatFormat::of(DType::F16));
         let summed = if is_unrounded { &before } else { &rounded };
         let sums: Vec<f64> = summed.value.chunks(len).map(|block| block.iter().sum()).collect();
         // Each element of a block gets its share of what is known of the block's sum.
@@ -130,9 +130,9 @@ impl BlockSums {
             [Arc::new(product), shifts, variances, drifts],
             precision,
             |[y, shift, variance, drift], _| {
-                let local = Local::new(y.value, [1.0, 0.0, 0.0, 0.0]);
+                let local = LocalError::new(y.value, [1.0, 0.0, 0.0, 0.0]);
                 match (shift.value + variance.value).is_finite() {
-                    true => Local { value: y.value + shift.value, ..local }
+                    true => LocalError { value: y.value + shift.value, ..local }
                         .plus(variance.value)
                         .drifting(drift.value),
                     false => local,

@@ -5,37 +5,37 @@ mod plan;
 mod stores;
 
 pub(crate) use plan::{can_tie, complements};
-pub(crate) use stores::Stores;
+pub(crate) use stores::StoreChoices;
 
 use crate::graph::Program;
-use crate::ops::operation::{Step, array};
-use crate::ops::sources::{Complement, Scalars};
-use crate::ops::{self, Class, Composite, Edge, Op};
-use crate::rounding::estimate::Traits;
-use crate::rounding::identity::Contests;
-use crate::rounding::precision::Storing;
+use crate::ops::operation::{ExactStep, array};
+use crate::ops::sources::{Complement, ScalarRelations};
+use crate::ops::{self, Composite, Op, OpClass, Singularity};
+use crate::rounding::estimate::Provenance;
+use crate::rounding::identity::Selections;
+use crate::rounding::precision::NodeStorage;
 use crate::rounding::samples::Sampler;
-use crate::rounding::{Contract, Estimate, Precision};
+use crate::rounding::{Contract, Estimate, NodePrecision};
 use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result};
-use plan::{Plan, Role, passes_on};
+use plan::{EvaluationPlan, NodeRole, passes_on};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use stores::{Handover, stored_type};
+use stores::{StorePoint, stored_type};
 
 /// If several operations read a value, each adds this share of a rounding's variance. Two readers differ by a whole
 /// rounding or not at all, which is half of its variance on average, and they share that.
 const DISAGREEMENT: f64 = 0.25;
 
 /// A node, and the number of a tie among that node's. Nodes that compute the same share their ties.
-pub(crate) type Key = (usize, usize);
+pub(crate) type TieId = (usize, usize);
 
 /// One or more elements near a jump.
 #[derive(Clone, Copy)]
 pub(crate) struct Tie {
-    pub key: Key,
+    pub key: TieId,
     /// The node and the position of its first element.
     pub node: usize,
     pub flat: usize,
@@ -45,11 +45,12 @@ pub(crate) struct Tie {
 }
 
 /// Given a tie and all of its elements' positions: the side to take, if any. Exact's own is side 0.
-pub(crate) type Choose<'a> = dyn FnMut(Tie, &mut dyn Iterator<Item = usize>) -> Option<usize> + 'a;
+pub(crate) type BranchChooser<'a> =
+    dyn FnMut(Tie, &mut dyn Iterator<Item = usize>) -> Option<usize> + 'a;
 
 /// What a budget leaves unchecked inside its graph.
 #[derive(Clone, Debug, Default)]
-pub struct Leeway {
+pub struct Unchecked {
     /// By node, how many ties were too many to follow. Each counts as an error of the size of its jump.
     pub blurred: BTreeMap<usize, usize>,
     /// Whether none of the ways that were tried for those ties explains the outputs, though an untried one might.
@@ -67,36 +68,36 @@ pub struct Budgets {
     /// The exact values and their deviations.
     pub outputs: Vec<Arc<Estimate>>,
     /// What those leave unchecked.
-    pub leeway: Leeway,
+    pub leeway: Unchecked,
 }
 
 /// One way to run a graph. Its public fields are what is known, or supposed, of the kernel that is being judged.
 #[derive(Clone)]
-pub(crate) struct Walk<'a> {
+pub(crate) struct ExactEvaluator<'a> {
     pub program: &'a Program,
     pub inputs: &'a [HostTensor],
     pub contract: Contract,
     pub threads: usize,
-    plan: Arc<Plan>,
-    scalars: Scalars,
+    plan: Arc<EvaluationPlan>,
+    scalars: ScalarRelations,
     /// By the first node that makes a choice, the position that the kernel chose for each element, where that is known.
     pub shown: HashMap<usize, Arc<[Option<f64>]>>,
     /// Whether the sums in blocks of activations are of their values before quantising.
     pub has_unrounded_sums: bool,
-    pub stores: Option<Stores>,
+    pub stores: Option<StoreChoices>,
     /// How often this and its clones have run the graph.
     runs: Arc<AtomicUsize>,
 }
 
 /// The state of one pass. The last reader gets a result for its own, and may reuse its memory.
-struct Pass<'a, 'b> {
+struct EvaluationState<'a, 'b> {
     results: Vec<Option<Arc<Estimate>>>,
     readers: Vec<usize>,
-    choose: RefCell<(&'a mut Choose<'b>, Leeway)>,
-    contests: Contests,
+    choose: RefCell<(&'a mut BranchChooser<'b>, Unchecked)>,
+    contests: Selections,
 }
 
-impl Pass<'_, '_> {
+impl EvaluationState<'_, '_> {
     fn read(&mut self, id: usize) -> Arc<Estimate> {
         self.readers[id] -= 1;
         let result =
@@ -115,14 +116,14 @@ impl Pass<'_, '_> {
     }
 }
 
-impl<'a> Walk<'a> {
+impl<'a> ExactEvaluator<'a> {
     pub fn new(
         program: &'a Program,
         inputs: &'a [HostTensor],
         contract: Contract,
         threads: usize,
     ) -> Self {
-        let plan = Arc::new(Plan::of(program));
+        let plan = Arc::new(EvaluationPlan::of(program));
         let (scalars, shown) = (plan.scalars.clone(), HashMap::new());
         Self {
             program,
@@ -155,7 +156,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The outputs, with the sides of ties that `choose` takes.
-    pub fn budgets(&self, choose: &mut Choose<'_>) -> Result<Budgets> {
+    pub fn budgets(&self, choose: &mut BranchChooser<'_>) -> Result<Budgets> {
         let mut pass = self.run(choose, &mut |_, _| {})?;
         let conclude = |&id: &usize| {
             Arc::new(match Arc::try_unwrap(self.handed_on(pass.read(id), id, None)) {
@@ -170,7 +171,7 @@ impl<'a> Walk<'a> {
     /// Shows each node's result to `visit`, with the sides of ties that `choose` takes.
     pub fn observe(
         &self,
-        choose: &mut Choose<'_>,
+        choose: &mut BranchChooser<'_>,
         visit: &mut dyn FnMut(usize, &Estimate),
     ) -> Result<()> {
         self.run(choose, visit).map(drop)
@@ -178,18 +179,19 @@ impl<'a> Walk<'a> {
 
     fn run<'c, 'd>(
         &self,
-        choose: &'c mut Choose<'d>,
+        choose: &'c mut BranchChooser<'d>,
         visit: &mut dyn FnMut(usize, &Estimate),
-    ) -> Result<Pass<'c, 'd>> {
+    ) -> Result<EvaluationState<'c, 'd>> {
         self.runs.fetch_add(1, Ordering::Relaxed);
         let mut readers: Vec<usize> = self.plan.roles.iter().map(|role| role.readers).collect();
         self.program.outputs().iter().for_each(|&id| readers[id] += 1);
-        let leeway = Leeway {
+        let leeway = Unchecked {
             computed_scalar: self.scalars.computed.map(|scalar| scalar.node),
-            ..Leeway::default()
+            ..Unchecked::default()
         };
         let (results, choose) = (vec![None; readers.len()], RefCell::new((choose, leeway)));
-        let mut pass = Pass { results, readers, choose, contests: Contests::default() };
+        let mut pass =
+            EvaluationState { results, readers, choose, contests: Selections::default() };
         for id in self.order() {
             let mut operands: Vec<(usize, Arc<Estimate>)> = vec![];
             for &from in &self.plan.roles[id].reads {
@@ -233,7 +235,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The stores of the kernel and the type of this one, if node `id` leaves its rounding to its readers.
-    fn deferred_store(&self, id: usize) -> Option<(&Stores, DType)> {
+    fn deferred_store(&self, id: usize) -> Option<(&StoreChoices, DType)> {
         self.stores
             .as_ref()
             .filter(|stores| stores.is_unrounded(id))
@@ -249,7 +251,7 @@ impl<'a> Walk<'a> {
                     precision.with_sampler(precision.sampler.for_reader(to.unwrap_or(usize::MAX)));
                 stores.handed_on(
                     value,
-                    to.map(|to| Handover::Between { from, to }),
+                    to.map(|to| StorePoint::Between { from, to }),
                     dtype,
                     &precision,
                 )
@@ -258,9 +260,9 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn precision(&self, id: usize) -> Precision {
+    fn precision(&self, id: usize) -> NodePrecision {
         let node = &self.program.nodes()[id];
-        let Role { is_computed_with, is_deterministic, is_regrouped, readers, .. } =
+        let NodeRole { is_computed_with, is_deterministic, is_regrouped, readers, .. } =
             self.plan.roles[id];
         let is_deferred = self.deferred_store(id).is_some();
         let mut sampler = Sampler::new(
@@ -275,19 +277,21 @@ impl<'a> Walk<'a> {
             self.contract.precision.filter(|_| node.dtype() == DType::F32).unwrap_or(node.dtype());
         let once = self.contract.once || is_deferred;
         let is_narrow = match ops::class(node.op()) {
-            Class::Input => true,
-            Class::Conversion => !once || is_computed_with && !is_deferred,
-            Class::Constant | Class::Move | Class::Elementwise | Class::Combination => !once,
+            OpClass::Input => true,
+            OpClass::Conversion => !once || is_computed_with && !is_deferred,
+            OpClass::Constant | OpClass::Move | OpClass::Elementwise | OpClass::Combination => {
+                !once
+            }
         };
-        let storing = Storing { dtype, is_narrow, is_computed_with, is_regrouped };
-        Precision::new(storing, Contract { once, ..self.contract }, sampler)
+        let storing = NodeStorage { dtype, is_narrow, is_computed_with, is_regrouped };
+        NodePrecision::new(storing, Contract { once, ..self.contract }, sampler)
     }
 
     fn apply(
         &self,
         id: usize,
         mut operands: Vec<Arc<Estimate>>,
-        pass: &Pass<'_, '_>,
+        pass: &EvaluationState<'_, '_>,
     ) -> Result<Estimate> {
         let (node, role, precision) =
             (&self.program.nodes()[id], &self.plan.roles[id], &self.precision(id));
@@ -308,13 +312,13 @@ impl<'a> Walk<'a> {
                 let precision = precision.with_sampler(precision.sampler.for_reader(step));
                 stores.handed_on(
                     Arc::new(value),
-                    Some(Handover::Inside { node: id, step }),
+                    Some(StorePoint::Inside { node: id, step }),
                     dtype,
                     &precision,
                 )
             }
         });
-        let step = Step {
+        let step = ExactStep {
             to,
             precision,
             setting: &role.setting,
@@ -329,21 +333,27 @@ impl<'a> Walk<'a> {
             None => operation.rounding(&step, operands),
             Some(sums) => {
                 let (reads, earlier) = (array(operands.split_off(2)), precision.earlier());
-                let product = operation.rounding(&Step { precision: &earlier, ..step }, operands);
+                let product =
+                    operation.rounding(&ExactStep { precision: &earlier, ..step }, operands);
                 product.and_then(|product| {
                     sums.applied(self.program, product, reads, self.has_unrounded_sums, precision)
                 })
             }
         }
         .map_err(|error| node.failed(error))?;
-        result.traits = Traits { terms: result.traits.terms, ..traits };
+        result.traits = Provenance { terms: result.traits.terms, ..traits };
         Ok(result)
     }
 
     /// Those of node `id`, but for the length of its sums.
-    fn traits(&self, id: usize, operands: &[Arc<Estimate>], precision: &Precision) -> Traits {
+    fn traits(
+        &self,
+        id: usize,
+        operands: &[Arc<Estimate>],
+        precision: &NodePrecision,
+    ) -> Provenance {
         let (node, dtype) = (&self.program.nodes()[id], precision.dtype);
-        let keeps_width = matches!(ops::class(node.op()), Class::Move | Class::Conversion);
+        let keeps_width = matches!(ops::class(node.op()), OpClass::Move | OpClass::Conversion);
         let rounding =
             if dtype.is_float() && !dtype::is_fp8(dtype) { precision.store.relative } else { 0.0 };
         let own_dispute =
@@ -353,7 +363,7 @@ impl<'a> Walk<'a> {
             _ if passes_on(self.program, node) => operands,
             _ => &[],
         };
-        Traits {
+        Provenance {
             floor: node.op().operation().floor(operands, node.result()),
             terms: 0,
             is_integer: !dtype.is_float(),
@@ -368,8 +378,8 @@ impl<'a> Walk<'a> {
 
     /// Puts each of a jump's ties on the side that is chosen. Where none is, the elements keep the error of their
     /// jump, and their alternatives.
-    fn decide_ties(&self, id: usize, result: &mut Estimate, pass: &Pass<'_, '_>) {
-        let is_choice = ops::edge(self.program.nodes()[id].op()) == Edge::Choice;
+    fn decide_ties(&self, id: usize, result: &mut Estimate, pass: &EvaluationState<'_, '_>) {
+        let is_choice = ops::edge(self.program.nodes()[id].op()) == Singularity::Choice;
         for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.flat == b.flat) {
             let (flat, sides) = (all[0].flat, all.len());
             let tie = Tie { key: (self.original(id), flat), node: id, flat, sides, is_choice };

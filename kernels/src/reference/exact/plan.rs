@@ -3,9 +3,9 @@
 use super::block_sums::BlockSums;
 use crate::DType;
 use crate::graph::{Node, Program};
-use crate::ops::operation::Setting;
-use crate::ops::sources::{Complement, Scalars};
-use crate::ops::{self, Binary, Class, Edge, Op, Reduction, is_arithmetic};
+use crate::ops::operation::GraphContext;
+use crate::ops::sources::{Complement, ScalarRelations};
+use crate::ops::{self, Binary, Op, OpClass, Reduction, Singularity, is_arithmetic};
 use crate::rounding::samples;
 use crate::tensor::{dtype, shape};
 use std::collections::HashMap;
@@ -14,16 +14,16 @@ use std::collections::HashMap;
 /// `h = a * h + x`.
 const SHORT_CHAIN: usize = 4;
 
-pub(super) struct Plan {
-    pub roles: Vec<Role>,
-    pub scalars: Scalars,
+pub(super) struct EvaluationPlan {
+    pub roles: Vec<NodeRole>,
+    pub scalars: ScalarRelations,
     /// How many samples of the errors are taken.
     pub samples: usize,
 }
 
 /// A node's part in the graph.
 #[derive(Clone, Default)]
-pub(super) struct Role {
+pub(super) struct NodeRole {
     /// The nodes that its rule reads: its operands, and then any others that it needs.
     pub reads: Vec<usize>,
     /// How often later nodes read it.
@@ -36,11 +36,11 @@ pub(super) struct Role {
     pub is_regrouped: bool,
     /// Whether its equal values are still equal where a comparison reads them.
     pub is_deterministic: bool,
-    pub setting: Setting,
+    pub setting: GraphContext,
     pub block_sums: Option<BlockSums>,
 }
 
-impl Plan {
+impl EvaluationPlan {
     pub fn of(program: &Program) -> Self {
         let mut roles = roles(program);
         mark_deterministic(program, &mut roles);
@@ -61,14 +61,14 @@ impl Plan {
 }
 
 /// Each node's role, as far as its operands and its readers decide it.
-fn roles(program: &Program) -> Vec<Role> {
+fn roles(program: &Program) -> Vec<NodeRole> {
     let nodes = program.nodes();
-    let role = |(node, original): (&Node, usize)| Role {
+    let role = |(node, original): (&Node, usize)| NodeRole {
         reads: read_operands(node).to_vec(),
         original,
-        ..Role::default()
+        ..NodeRole::default()
     };
-    let mut roles: Vec<Role> = nodes.iter().zip(originals(program)).map(role).collect();
+    let mut roles: Vec<NodeRole> = nodes.iter().zip(originals(program)).map(role).collect();
     let mut is_shared = vec![false; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev() {
         let is_computing = is_arithmetic(node.op()) || roles[id].is_computed_with;
@@ -77,7 +77,7 @@ fn roles(program: &Program) -> Vec<Role> {
             matches!(node.op(), Op::Compare(_)) || hands_on && roles[id].setting.is_compared;
         is_shared[id] |= roles[id].readers > 1;
         let shares =
-            matches!(ops::class(node.op()), Class::Move | Class::Conversion) && is_shared[id];
+            matches!(ops::class(node.op()), OpClass::Move | OpClass::Conversion) && is_shared[id];
         for &operand in read_operands(node) {
             let role = &mut roles[operand];
             role.readers += 1;
@@ -100,7 +100,7 @@ fn roles(program: &Program) -> Vec<Role> {
                     (chains[id] > SHORT_CHAIN, viewed[a] == viewed[b]);
             }
             (Op::Binary(Binary::Div), &[_, divisor]) => roles[divisor].setting.is_divisor = true,
-            (op, &[x, ..]) if ops::class(op) == Class::Move => viewed[id] = viewed[x],
+            (op, &[x, ..]) if ops::class(op) == OpClass::Move => viewed[id] = viewed[x],
             _ => {}
         }
     }
@@ -109,7 +109,7 @@ fn roles(program: &Program) -> Vec<Role> {
 
 /// IEEE 754 fixes the results of `+ - * /` and of conversions, so equal operands give equal results, and those are no tie.
 /// A product that is added to something is the exception: a vector loop may fuse the two where its tail does not.
-fn mark_deterministic(program: &Program, roles: &mut [Role]) {
+fn mark_deterministic(program: &Program, roles: &mut [NodeRole]) {
     let nodes = program.nodes();
     let mut is_compared = Vec::from_iter(roles.iter().map(|role| role.setting.is_compared));
     for (id, node) in nodes.iter().enumerate().rev() {
@@ -134,7 +134,7 @@ pub(super) fn passes_on(program: &Program, node: &Node) -> bool {
         Op::Cast => {
             dtype::holds(node.dtype(), dtype::working(program.nodes()[node.operands()[0]].dtype()))
         }
-        op => ops::class(op) == Class::Move,
+        op => ops::class(op) == OpClass::Move,
     }
 }
 
@@ -150,7 +150,7 @@ pub(super) fn picks(op: &Op) -> bool {
 
 /// Whether a node's rule can give alternatives.
 pub(crate) fn can_tie(node: &Node) -> bool {
-    matches!(ops::edge(node.op()), Edge::Jump | Edge::Choice)
+    matches!(ops::edge(node.op()), Singularity::Jump | Singularity::Choice)
 }
 
 fn read_operands(node: &Node) -> &[usize] {
@@ -192,11 +192,11 @@ pub(crate) fn complements(program: &Program) -> Vec<Complement> {
     Complement::among(&Vec::from_iter(program.nodes().iter().enumerate().filter_map(scalar)))
 }
 
-fn scalars(program: &Program) -> Scalars {
+fn scalars(program: &Program) -> ScalarRelations {
     let nodes = program.nodes();
     let value = |node: &Node| if let Op::Scalar(value) = *node.op() { Some(value) } else { None };
     let all = nodes.iter().filter_map(|node| Some((value(node)?, node.dtype())));
-    Scalars::new(all)
+    ScalarRelations::new(all)
 }
 
 /// For each node, the first one with the same operation on the same values.
@@ -220,7 +220,7 @@ fn sample_count(program: &Program) -> usize {
         let reads_computed = node.operands().iter().any(|&operand| is_computed[operand]);
         is_computed.push(reads_computed || is_arithmetic(node.op()));
         if is_arithmetic(node.op()) {
-            combines_errors |= reads_computed && ops::class(node.op()) == Class::Combination;
+            combines_errors |= reads_computed && ops::class(node.op()) == OpClass::Combination;
             largest = largest.max(shape::count(node.shape()));
         }
     }

@@ -7,18 +7,18 @@
 use super::plan::{passes_on, picks};
 use crate::DType;
 use crate::graph::{Node, Program};
-use crate::ops::{self, Binary, Class, Composite, Op, Unary};
-use crate::rounding::local::{Local, Store};
+use crate::ops::{self, Binary, Composite, Op, OpClass, Unary};
+use crate::rounding::local::{LocalError, StoreRounding};
 use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Contract, Estimate, Precision, REACH};
+use crate::rounding::{Contract, Estimate, NodePrecision, REACH};
 use crate::tensor::dtype;
-use crate::tensor::float::{self, Format};
+use crate::tensor::float::{self, FloatFormat};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// Where a value is handed on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Handover {
+pub(super) enum StorePoint {
     /// From one node to another.
     Between { from: usize, to: usize },
     /// After a step inside a node.
@@ -27,7 +27,7 @@ pub(super) enum Handover {
 
 /// What a reader gets.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Form {
+pub(super) enum StoredAs {
     Computed,
     Stored,
     /// A divisor whose reciprocal is stored.
@@ -36,16 +36,16 @@ pub(super) enum Form {
 
 /// One combination.
 #[derive(Clone)]
-pub(crate) struct Stores {
+pub(crate) struct StoreChoices {
     /// For each node, whether it is worked out as in the working type, so that only its readers round it.
     is_unrounded: Vec<bool>,
     /// For each node, whether it leads to a jump.
     leads_to_jump: Vec<bool>,
     /// What each reader on the way to a jump gets, and the last form that it could get.
-    forms: BTreeMap<Handover, [Form; 2]>,
+    forms: BTreeMap<StorePoint, [StoredAs; 2]>,
 }
 
-impl Stores {
+impl StoreChoices {
     /// All combinations on the way to these `jumps`, if there are at least two and at most `most`. Those that store
     /// nothing and everything come first, as fused and unfused kernels do.
     pub fn all(
@@ -60,8 +60,9 @@ impl Stores {
         }
         let mut all = vec![first.clone()];
         for (handover, &[_, last]) in &first.forms {
-            let others = [Form::Stored, Form::StoredReciprocal].into_iter().take(last as usize);
-            let with = |form: Form, stores: &Self| {
+            let others =
+                [StoredAs::Stored, StoredAs::StoredReciprocal].into_iter().take(last as usize);
+            let with = |form: StoredAs, stores: &Self| {
                 let mut stores = stores.clone();
                 stores.forms.insert(*handover, [form, last]);
                 stores
@@ -74,13 +75,13 @@ impl Stores {
             }
         }
         all.sort_by_key(|stores| {
-            let is_usual = |(handover, forms): (&Handover, &[Form; 2])| match *handover {
-                Handover::Between { from, .. } if program.nodes()[from].operands().is_empty() => {
-                    forms[0] == Form::Computed
+            let is_usual = |(handover, forms): (&StorePoint, &[StoredAs; 2])| match *handover {
+                StorePoint::Between { from, .. } if program.nodes()[from].operands().is_empty() => {
+                    forms[0] == StoredAs::Computed
                 }
-                _ => forms[0] == Form::Stored,
+                _ => forms[0] == StoredAs::Stored,
             };
-            let stores_nothing = stores.forms.values().all(|forms| forms[0] == Form::Computed);
+            let stores_nothing = stores.forms.values().all(|forms| forms[0] == StoredAs::Computed);
             (!stores_nothing, !stores.forms.iter().all(is_usual))
         });
         all
@@ -101,16 +102,20 @@ impl Stores {
                 leads_to_jump[to] = false;
                 continue;
             };
-            is_unrounded[to] = stored_type(node).is_some() && ops::class(node.op()) != Class::Input;
+            is_unrounded[to] =
+                stored_type(node).is_some() && ops::class(node.op()) != OpClass::Input;
             for step in (0..steps).filter(|_| is_unrounded[to] && !contract.once) {
-                forms.insert(Handover::Inside { node: to, step }, [Form::Computed, Form::Stored]);
+                forms.insert(
+                    StorePoint::Inside { node: to, step },
+                    [StoredAs::Computed, StoredAs::Stored],
+                );
             }
             for (slot, &from) in node.operands().iter().enumerate() {
                 leads_to_jump[from] = true;
                 let is_divisor = *node.op() == Op::Binary(Binary::Div) && slot == 1;
                 let last = last_form(program, &nodes[from], is_divisor, contract);
                 forms.extend(
-                    last.map(|last| (Handover::Between { from, to }, [Form::Computed, last])),
+                    last.map(|last| (StorePoint::Between { from, to }, [StoredAs::Computed, last])),
                 );
             }
         }
@@ -125,25 +130,25 @@ impl Stores {
     pub(super) fn handed_on(
         &self,
         value: Arc<Estimate>,
-        handover: Option<Handover>,
+        handover: Option<StorePoint>,
         dtype: DType,
-        precision: &Precision,
+        precision: &NodePrecision,
     ) -> Arc<Estimate> {
         let (traits, precision) = (value.traits, &precision.storing_in(dtype));
         let leads_to_jump = match handover {
-            Some(Handover::Between { to, .. }) => self.leads_to_jump[to],
+            Some(StorePoint::Between { to, .. }) => self.leads_to_jump[to],
             other => other.is_some(),
         };
         let form = handover
             .and_then(|handover| self.forms.get(&handover))
-            .map_or(Form::Computed, |forms| forms[0]);
+            .map_or(StoredAs::Computed, |forms| forms[0]);
         let mut result = match form {
             _ if !leads_to_jump => pointwise!([value], precision, |[x], _| {
-                Local::new(x.value, [1.0]).rounded(Store::Rounded, x.variance == 0.0)
+                LocalError::new(x.value, [1.0]).rounded(StoreRounding::Rounded, x.variance == 0.0)
             }),
-            Form::Computed => return value,
-            Form::Stored => stored(value, Format::of(dtype), precision),
-            Form::StoredReciprocal => {
+            StoredAs::Computed => return value,
+            StoredAs::Stored => stored(value, FloatFormat::of(dtype), precision),
+            StoredAs::StoredReciprocal => {
                 Estimate::exact(&[], vec![1.0 / float::round(1.0 / value.value[0], dtype)])
             }
         };
@@ -154,13 +159,15 @@ impl Stores {
 }
 
 /// `x` as the format holds it. An element that its error may carry to either neighbour gets half a step as its error.
-fn stored(x: Arc<Estimate>, format: Format, precision: &Precision) -> Estimate {
+fn stored(x: Arc<Estimate>, format: FloatFormat, precision: &NodePrecision) -> Estimate {
     pointwise!([x], precision, |[x], precision| {
         let reach = REACH * x.variance.sqrt();
         let (low, high) = (format.nearest(x.value - reach), format.nearest(x.value + reach));
         match low == high && low.is_finite() && precision.store.flushed(x.value) == 0.0 {
-            true => Local::new(low, [0.0]),
-            false => Local::new(x.value, [1.0]).plus((format.ulp(x.value) / 2.0).powi(2)).stored(),
+            true => LocalError::new(low, [0.0]),
+            false => {
+                LocalError::new(x.value, [1.0]).plus((format.ulp(x.value) / 2.0).powi(2)).stored()
+            }
         }
     })
 }
@@ -175,7 +182,12 @@ pub(super) fn stored_type(node: &Node) -> Option<DType> {
 }
 
 /// The last of the forms in which a reader may get a node's result, unless they are all the same.
-fn last_form(program: &Program, node: &Node, is_divisor: bool, contract: Contract) -> Option<Form> {
+fn last_form(
+    program: &Program,
+    node: &Node,
+    is_divisor: bool,
+    contract: Contract,
+) -> Option<StoredAs> {
     let dtype = stored_type(node).filter(|_| inner_stores(node.op()).is_some())?;
     let is_held =
         |value: f64| float::round(value, dtype) == value || !float::round(value, dtype).is_normal();
@@ -183,7 +195,7 @@ fn last_form(program: &Program, node: &Node, is_divisor: bool, contract: Contrac
         Op::Cast => !dtype::holds(dtype, program.nodes()[node.operands()[0]].dtype()),
         _ if contract.once => false,
         Op::Scalar(value) if is_divisor && !is_held(1.0 / value) => {
-            return Some(Form::StoredReciprocal);
+            return Some(StoredAs::StoredReciprocal);
         }
         Op::Scalar(value) => !is_held(value),
         Op::Composite(Composite::Storable(_)) => true,
@@ -195,7 +207,7 @@ fn last_form(program: &Program, node: &Node, is_divisor: bool, contract: Contrac
         | Op::Input(_) => false,
         ref op => !passes_on(program, node) && !picks(op),
     };
-    rounds.then_some(Form::Stored)
+    rounds.then_some(StoredAs::Stored)
 }
 
 /// How many values an operation may store on the way to its result. `None` if its rule only knows their errors.

@@ -3,7 +3,7 @@
 use crate::tensor::shape;
 
 /// Where the elements of a result lie in an operand that is broadcast to it.
-pub(crate) struct Broadcast {
+pub(crate) struct BroadcastMap {
     /// The size and the stride of each axis before those of a run, the innermost first.
     outer: Vec<(usize, usize)>,
     /// The number of consecutive elements that are consecutive in the operand too, or are all one.
@@ -12,13 +12,13 @@ pub(crate) struct Broadcast {
 }
 
 /// Where a block of elements lies.
-pub(super) enum Positions {
+pub(super) enum BlockPositions {
     From(usize),
     AllAt(usize),
     Each(Vec<usize>),
 }
 
-impl Broadcast {
+impl BroadcastMap {
     pub fn new(from: &[usize], to: &[usize]) -> Self {
         let axes = to.iter().copied().zip(shape::broadcast_strides(from, to)).rev();
         let mut outer: Vec<(usize, usize)> = axes.filter(|&(size, _)| size > 1).collect();
@@ -40,11 +40,11 @@ impl Broadcast {
     }
 
     /// The positions of `len` elements from `start` on.
-    pub(super) fn block(&self, start: usize, len: usize) -> Positions {
+    pub(super) fn block(&self, start: usize, len: usize) -> BlockPositions {
         let left_in_run = |flat: usize| self.run - flat % self.run;
         match (len <= left_in_run(start), self.is_repeated) {
-            (true, false) => Positions::From(self.at(start)),
-            (true, true) => Positions::AllAt(self.at(start)),
+            (true, false) => BlockPositions::From(self.at(start)),
+            (true, true) => BlockPositions::AllAt(self.at(start)),
             (false, _) => {
                 let mut each = Vec::with_capacity(len);
                 while each.len() < len {
@@ -52,13 +52,13 @@ impl Broadcast {
                     let (at, count) = (self.at(flat), left_in_run(flat).min(len - each.len()));
                     each.extend((0..count).map(|i| at + i * step));
                 }
-                Positions::Each(each)
+                BlockPositions::Each(each)
             }
         }
     }
 }
 
-impl Positions {
+impl BlockPositions {
     /// Gives `visit` each of a block's results with its element of `data`.
     #[inline(always)]
     pub fn for_each<T: Copy, R>(

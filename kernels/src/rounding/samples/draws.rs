@@ -6,7 +6,7 @@
 //! So the even samples follow the values, and the odd ones take every rounding as unrelated.
 
 use super::MAX_SAMPLES;
-use crate::tensor::float::{EXPONENT, Format};
+use crate::tensor::float::{EXPONENT, FloatFormat};
 use crate::tensor::random::scramble;
 use std::sync::LazyLock;
 
@@ -32,7 +32,7 @@ const PHASE_BITS: u32 = 16;
 /// Where a value lies among those of its format. If it is a stored value plus
 /// an `addend`, that alone decides.
 #[inline(always)]
-pub(super) fn phase(value: f64, addend: f64, format: Format) -> u32 {
+pub(super) fn phase(value: f64, addend: f64, format: FloatFormat) -> u32 {
     /// Adding this leaves a number's fixed-point form in the lowest bits.
     const FIXED_POINT: f64 = (3u64 << (51 - PHASE_BITS)) as f64;
     // The reciprocal of a power of two only has the other exponent.
@@ -158,10 +158,10 @@ fn mix(x: u32) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensor::random::Stream;
+    use crate::tensor::random::RandomStream;
 
     /// A format whose values are the integers, as far as they are used here.
-    const INTEGERS: Format = Format {
+    const INTEGERS: FloatFormat = FloatFormat {
         unit: 0.5 / 16_777_216.0,
         min_normal: 16_777_216.0,
         max: f64::MAX,
@@ -186,7 +186,7 @@ mod tests {
     /// the rest.
     #[track_caller]
     fn assert_correlate(pair: fn(u32, f64) -> [Element; 2], expected: [f64; 3]) {
-        let values = Stream::new(0, "values").uniform(20_000, 128.0, 1e6);
+        let values = RandomStream::new(0, "values").uniform(20_000, 128.0, 1e6);
         for sample in 0..MAX_SAMPLES {
             let errors =
                 values.iter().zip(0..).map(|(&x, at)| pair(at, x).map(|x| error(x, sample)));

@@ -7,21 +7,21 @@ use super::{BLOCK, MAX_SAMPLES, SAMPLE_STEP};
 use crate::host::simd;
 use crate::rounding::Estimate;
 use crate::rounding::estimate::Deviation;
-use crate::rounding::limits::{Averages, Scatter};
+use crate::rounding::limits::{Averages, RmsSpread};
 use crate::rounding::thresholds::UNLIKELY;
 
-pub(crate) type Energies = Averages<Energy>;
+pub(crate) type SquaredErrors = Averages<SquaredErrorSum>;
 
 /// A weighted sum of each sample's squared errors, in deviations.
 #[derive(Clone, Default)]
-pub(crate) struct Energy {
+pub(crate) struct SquaredErrorSum {
     sums: Vec<f64>,
     weights: f64,
     /// The root of the summed squares of the weights.
     length: f64,
 }
 
-impl Energies {
+impl SquaredErrors {
     pub(crate) fn of(estimate: &Estimate) -> Self {
         let (mut energies, mut errors) = (Self::default(), vec![]);
         for (number, deviations) in estimate.deviation.chunks(BLOCK).enumerate() {
@@ -73,12 +73,12 @@ impl Energies {
     }
 
     /// `equal` is the chance that two elements have one value, and so perhaps one error.
-    pub(crate) fn scatters(&self, equal: f64) -> Averages<Scatter> {
+    pub(crate) fn scatters(&self, equal: f64) -> Averages<RmsSpread> {
         Averages { even: self.even.scatter(equal), plain: self.plain.scatter(equal) }
     }
 }
 
-impl Energy {
+impl SquaredErrorSum {
     #[inline(always)]
     fn add(&mut self, sums: &[f32], weights: &[f32], scale: f64) {
         self.sums.resize(sums.len(), 0.0);
@@ -117,19 +117,19 @@ impl Energy {
 
     /// The samples themselves show how far a sound root mean square scatters, however its errors are
     /// related. With `n` independent errors it has a relative deviation of `1 / sqrt(2 n)`.
-    fn scatter(&self, equal: f64) -> Scatter {
+    fn scatter(&self, equal: f64) -> RmsSpread {
         let samples = self.sums.len() as f64;
         let all = self.sizes();
         let sizes = || all.iter().copied();
         let mean_square = sizes().map(|size| size * size).sum::<f64>() / samples;
         if !(mean_square > 0.0 && mean_square.is_finite()) {
-            return Scatter { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
+            return RmsSpread { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
         }
         let variance = variance_of_sizes(&all);
         let least = equal + (self.length / self.weights).powi(2);
         let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
         let at_most = mean_square.sqrt() * (1.0 + UNLIKELY * spread / (2.0 * samples).sqrt());
-        Scatter {
+        RmsSpread {
             typical: at_most.min(1.0).max(mean_square.sqrt()),
             spread,
             as_rounded: sizes().next().unwrap_or(0.0),
@@ -166,12 +166,12 @@ mod tests {
         deviation: fn(usize) -> f64,
         error: fn(usize, usize) -> f32,
         equal: f64,
-    ) -> Averages<Scatter> {
+    ) -> Averages<RmsSpread> {
         let part = |first: usize| {
             let deviations: Vec<_> =
                 (first..first + 32).map(deviation).map(Deviation::new).collect();
             let errors: Vec<f32> = (0..8 * 32).map(|at| error(at / 32, first + at % 32)).collect();
-            let mut energies = Energies::default();
+            let mut energies = SquaredErrors::default();
             energies.add(&deviations, errors.chunks(32));
             energies
         };
@@ -179,7 +179,7 @@ mod tests {
     }
 
     #[track_caller]
-    fn assert_near(found: Scatter, [typical, spread]: [f64; 2]) {
+    fn assert_near(found: RmsSpread, [typical, spread]: [f64; 2]) {
         assert!(
             (found.typical - typical).abs() + (found.spread - spread).abs() < 2e-3,
             "{found:?}"

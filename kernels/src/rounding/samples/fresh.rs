@@ -4,15 +4,15 @@
 
 use super::calibration::{Calibration, sum};
 use super::draws::{follows_values, phase, uniform};
-use super::{BLOCK, Entry, MAX_SAMPLES, SAMPLE_STEP, Sampler};
-use crate::rounding::Precision;
+use super::{BLOCK, ElementEstimate, MAX_SAMPLES, SAMPLE_STEP, Sampler};
+use crate::rounding::NodePrecision;
 
 /// A share of the deviation below this changes nothing, and its square would be slow to compute with.
 pub(super) const NEGLIGIBLE: f32 = 1e-12;
 
 /// Its arrays start on cache lines, so that no vector straddles two.
 #[repr(C, align(64))]
-pub(super) struct Fresh {
+pub(super) struct NewErrors {
     pub value: [f64; BLOCK],
     /// What each element is expected to have, until its samples have corrected that.
     pub deviation: [f64; BLOCK],
@@ -29,7 +29,7 @@ pub(super) struct Fresh {
     phases: [u32; BLOCK],
 }
 
-impl Fresh {
+impl NewErrors {
     pub fn new() -> Self {
         let (wide, narrow) = ([0.0; BLOCK], [0.0; BLOCK]);
         Self {
@@ -47,9 +47,9 @@ impl Fresh {
     }
 
     #[inline(always)]
-    pub fn fill(&mut self, len: usize, mut entry: impl FnMut(usize) -> (Entry, f64)) {
+    pub fn fill(&mut self, len: usize, mut entry: impl FnMut(usize) -> (ElementEstimate, f64)) {
         for at in 0..len.min(BLOCK) {
-            let (Entry { value, carried, own, drift }, addend) = entry(at);
+            let (ElementEstimate { value, carried, own, drift }, addend) = entry(at);
             // Inf and NaN have no error, but a number whose error is no number may be anything.
             let is_settled = !value.is_finite() & (carried != f64::INFINITY);
             let total = carried + own + drift * drift;
@@ -62,7 +62,7 @@ impl Fresh {
 
     /// Works out the expected deviations, one over each as `weights`, and the fresh errors' shares of them.
     #[inline(always)]
-    pub fn weigh(&mut self, weights: &mut [f64], precision: &Precision) {
+    pub fn weigh(&mut self, weights: &mut [f64], precision: &NodePrecision) {
         let (len, format) = (weights.len().min(BLOCK), precision.store.format);
         for (at, weight) in weights[..len].iter_mut().enumerate() {
             let (variance, root) = (self.variance[at], reciprocal_root(self.variance[at]));

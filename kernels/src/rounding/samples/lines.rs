@@ -1,22 +1,25 @@
 //! Carrying errors through an operation on each line along an axis, given its rule for one line.
 
 use super::calibration::dot;
-use super::{BLOCK, Entry, MAX_SAMPLES, PIECE, SAMPLE_STEP, Sample, Sheet, fill, narrowed};
+use super::{
+    BLOCK, ElementEstimate, ErrorSample, EstimateBlock, MAX_SAMPLES, PIECE, SAMPLE_STEP, fill,
+    narrowed,
+};
 use crate::host::simd;
 use crate::rounding::estimate::Deviation;
-use crate::rounding::{Estimate, Precision};
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::shape;
 use std::sync::Arc;
 
 /// One line of an operand.
 #[derive(Clone, Copy)]
-pub(crate) struct Line<'a> {
+pub(crate) struct OperandLine<'a> {
     pub value: &'a [f64],
     /// Empty where the tensor has no error.
     pub deviation: &'a [Deviation],
 }
 
-impl<'a> Line<'a> {
+impl<'a> OperandLine<'a> {
     /// One of a tensor's contiguous lines of `len` elements.
     pub fn of(x: &'a Estimate, len: usize, number: usize) -> Self {
         let range = number * len..(number + 1) * len;
@@ -49,7 +52,7 @@ impl<'a> Line<'a> {
 
 /// A number that is computed from a whole line and that its results depend on, such as a mean.
 #[derive(Default)]
-pub(crate) struct Statistic {
+pub(crate) struct LineStatistic {
     /// Lines in which it is the same get the same error in it.
     pub value: f64,
     /// How much of each element's error it gets. It may be empty where the line has none.
@@ -63,25 +66,25 @@ pub(crate) struct Statistic {
 /// What an operation makes of one line. A result's error is its slope times the error of the element
 /// in its place, and the effects of the statistics' errors.
 #[derive(Default)]
-pub(crate) struct Response {
-    pub entries: Vec<Entry>,
+pub(crate) struct LineResponse {
+    pub entries: Vec<ElementEstimate>,
     /// Empty if no error arrives but through the statistics.
     pub slopes: Vec<f64>,
     /// Whether each result gets the errors of all elements up to its place.
     pub is_running: bool,
-    pub statistics: [Statistic; 2],
+    pub statistics: [LineStatistic; 2],
 }
 
-impl Response {
+impl LineResponse {
     /// Gives each of a line's `elements` the entry for it and its variance, in a loop that vectorises.
     #[inline(always)]
     pub fn set<T>(
         &mut self,
-        line: Line<'_>,
+        line: OperandLine<'_>,
         elements: impl Iterator<Item = T>,
-        entry: impl Fn(T, f64) -> Entry,
+        entry: impl Fn(T, f64) -> ElementEstimate,
     ) {
-        self.entries.resize(line.value.len(), Entry::default());
+        self.entries.resize(line.value.len(), ElementEstimate::default());
         let each = self.entries.iter_mut().zip(elements);
         simd::widest(
             #[inline(always)]
@@ -109,8 +112,8 @@ impl Response {
 pub(crate) fn map(
     x: Arc<Estimate>,
     (axis, results): (usize, usize),
-    precision: &Precision,
-    rule: &(dyn Fn(Line<'_>, &mut Response) + Sync),
+    precision: &NodePrecision,
+    rule: &(dyn Fn(OperandLine<'_>, &mut LineResponse) + Sync),
 ) -> Estimate {
     let (outer, len, inner) = shape::around(&x.shape, axis);
     let to = shape::with_size(&x.shape, axis, results);
@@ -119,13 +122,13 @@ pub(crate) fn map(
     let lines =
         fill(&[outer, inner, results], precision, lines_in_piece * results, None, |piece| {
             let (first, count) = (piece.first / results, piece.len() / results);
-            let mut batch = Batch::default();
+            let mut batch = LineBatch::default();
             for start in (0..count).step_by(BLOCK.div_ceil(results)) {
                 let numbers = first + start..first + count.min(start + BLOCK.div_ceil(results));
-                batch.responses.resize_with(numbers.len(), Response::default);
+                batch.responses.resize_with(numbers.len(), LineResponse::default);
                 for (response, number) in batch.responses.iter_mut().zip(numbers.clone()) {
                     response.clear();
-                    rule(Line::of(&x, len, number), response);
+                    rule(OperandLine::of(&x, len, number), response);
                 }
                 simd::widest(
                     #[inline(always)]
@@ -139,30 +142,30 @@ pub(crate) fn map(
 
 /// Enough lines to fill a block.
 #[derive(Default)]
-struct Batch {
-    responses: Vec<Response>,
-    sheet: Sheet,
+struct LineBatch {
+    responses: Vec<LineResponse>,
+    sheet: EstimateBlock,
     /// How much of an element's sample arrives at its result.
     slopes: Vec<f32>,
-    statistics: [Scaled; 2],
+    statistics: [ScaledStatistic; 2],
 }
 
 /// A statistic in units of its own deviation, from samples to weighted results.
 #[derive(Default)]
-struct Scaled {
+struct ScaledStatistic {
     weights: Vec<f32>,
     effects: Vec<f32>,
     noise: f32,
 }
 
-impl Batch {
+impl LineBatch {
     #[inline(always)]
     fn carry(
         &mut self,
         x: &Estimate,
         first: usize,
         [len, results]: [usize; 2],
-        precision: &Precision,
+        precision: &NodePrecision,
     ) {
         let Self { responses, sheet, slopes, statistics } = self;
         match &responses[..] {
@@ -177,13 +180,14 @@ impl Batch {
             }),
         }
         sheet.may_relate = !x.is_exact();
-        let is_noisy = |response: &Response| response.statistics.iter().any(|x| x.noise > 0.0);
+        let is_noisy = |response: &LineResponse| response.statistics.iter().any(|x| x.noise > 0.0);
         if x.is_exact() && !responses.iter().any(is_noisy) {
             return;
         }
         for (at, response) in responses.iter().enumerate() {
             let (number, (weights, errors)) = (first + at, sheet.errors(precision.sampler.count));
-            let (line, weights) = (Line::of(x, len, number), &weights[at * results..][..results]);
+            let (line, weights) =
+                (OperandLine::of(x, len, number), &weights[at * results..][..results]);
             slopes.clear();
             slopes.extend(
                 response
@@ -229,9 +233,9 @@ impl Batch {
     }
 }
 
-impl Scaled {
+impl ScaledStatistic {
     #[inline(always)]
-    fn scale(&mut self, statistic: &Statistic, line: Line<'_>, weights: &[f64]) {
+    fn scale(&mut self, statistic: &LineStatistic, line: OperandLine<'_>, weights: &[f64]) {
         let arriving =
             || statistic.weights.iter().zip(line.steps()).map(|(weight, step)| weight * step);
         let largest =
@@ -253,7 +257,7 @@ impl Scaled {
 }
 
 /// The running sums of a line's errors in one sample, times their weights.
-fn run_along(line: Line<'_>, incoming: &[Sample], weights: &[f64], errors: &mut [f32]) {
+fn run_along(line: OperandLine<'_>, incoming: &[ErrorSample], weights: &[f64], errors: &mut [f32]) {
     let mut total = 0.0;
     for (((error, weight), step), &x) in
         errors.iter_mut().zip(weights).zip(line.steps()).zip(incoming)

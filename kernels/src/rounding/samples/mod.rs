@@ -14,15 +14,15 @@ pub(crate) mod lines;
 pub(crate) mod pointwise;
 mod sheet;
 
-pub(crate) use broadcast::Broadcast;
+pub(crate) use broadcast::BroadcastMap;
 pub(crate) use calibration::largest_variance;
 pub(crate) use draws::Sampler;
-pub(crate) use energies::Energies;
-pub(crate) use sheet::{Entry, Piece, Sheet, fill};
+pub(crate) use energies::SquaredErrors;
+pub(crate) use sheet::{ElementEstimate, EstimateBlock, ThreadOutput, fill};
 
 /// An error in units of [`SAMPLE_STEP`] deviations. An error needs few digits, and its deviation
 /// gives it all the range.
-pub(crate) type Sample = i16;
+pub(crate) type ErrorSample = i16;
 
 /// A sample reaches 8 deviations, which the largest of [`MAX_SAMPLES`] cannot exceed.
 pub(crate) const SAMPLE_STEP: f32 = 1.0 / 4096.0;

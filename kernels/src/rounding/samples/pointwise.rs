@@ -1,24 +1,27 @@
 //! Carrying errors through an elementwise operation, given its rule for one element.
 
-use super::broadcast::{Broadcast, Positions};
+use super::broadcast::{BlockPositions, BroadcastMap};
 use super::draws::follows_values;
-use super::{BLOCK, Entry, PIECE, Piece, SAMPLE_STEP, Sample, Sheet, fill, narrowed};
+use super::{
+    BLOCK, ElementEstimate, ErrorSample, EstimateBlock, PIECE, SAMPLE_STEP, ThreadOutput, fill,
+    narrowed,
+};
 use crate::host::simd;
 use crate::rounding::estimate::Deviation;
-use crate::rounding::local::{Local, Point, Store};
-use crate::rounding::{Estimate, Precision};
+use crate::rounding::local::{LocalError, OperandPoint, StoreRounding};
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::shape;
 use std::sync::Arc;
 
-type Block = [f64; BLOCK];
+type ValueBlock = [f64; BLOCK];
 
 /// Applies `rule` to each element of the broadcast operands. A rule should own what it captures, which
 /// then stays in registers.
 #[inline]
 pub(crate) fn map<const N: usize>(
     operands: [Arc<Estimate>; N],
-    precision: &Precision,
-    rule: impl Fn([Point; N], &Precision) -> Local<N> + Copy + Sync,
+    precision: &NodePrecision,
+    rule: impl Fn([OperandPoint; N], &NodePrecision) -> LocalError<N> + Copy + Sync,
 ) -> Estimate {
     run(operands, precision, &|work| {
         simd::widest(
@@ -44,15 +47,15 @@ pub(crate) use pointwise;
 /// Everything but the rule, so that it is compiled once.
 fn run<const N: usize>(
     operands: [Arc<Estimate>; N],
-    precision: &Precision,
-    rule: &(dyn Fn(&mut Work<N>) + Sync),
+    precision: &NodePrecision,
+    rule: &(dyn Fn(&mut PointwiseBlock<N>) + Sync),
 ) -> Estimate {
     let to = operands.iter().try_fold(vec![], |to, x| shape::broadcast(&to, &x.shape));
     let to = to.expect("the graph checked the shapes");
     let disagreements = operands.each_ref().map(|x| x.traits.disputed);
-    let (sources, reused) = Source::all(operands, &to);
+    let (sources, reused) = OperandStorage::all(operands, &to);
     fill(&to, precision, PIECE, reused, |piece| {
-        let (mut work, mut sheet) = (Work::new(), Sheet::default());
+        let (mut work, mut sheet) = (PointwiseBlock::new(), EstimateBlock::default());
         for at in (0..piece.len()).step_by(BLOCK) {
             work.len = BLOCK.min(piece.len() - at);
             let blocks = sources.each_ref().map(|source| source.block(piece, at, work.len));
@@ -75,8 +78,8 @@ fn run<const N: usize>(
 }
 
 /// Where an operand is read from.
-enum Source {
-    Own(Arc<Estimate>, Broadcast),
+enum OperandStorage {
+    Own(Arc<Estimate>, BroadcastMap),
     /// The result takes its place, block by block.
     Overwritten {
         has_errors: bool,
@@ -84,14 +87,14 @@ enum Source {
 }
 
 /// A block of an operand.
-struct Operand<'a> {
-    positions: Positions,
+struct OperandBlock<'a> {
+    positions: BlockPositions,
     value: &'a [f64],
     deviation: &'a [Deviation],
-    samples: Vec<&'a [Sample]>,
+    samples: Vec<&'a [ErrorSample]>,
 }
 
-impl Source {
+impl OperandStorage {
     /// The sources, and the operand whose memory the result can take, if there is one.
     fn all<const N: usize>(
         operands: [Arc<Estimate>; N],
@@ -103,7 +106,7 @@ impl Source {
         let (mut slots, mut reused) = (0.., None);
         let sources = operands.map(|x| {
             if slots.next() != spare {
-                let broadcast = Broadcast::new(&x.shape, to);
+                let broadcast = BroadcastMap::new(&x.shape, to);
                 return Self::Own(x, broadcast);
             }
             let has_errors = !x.is_exact();
@@ -113,16 +116,16 @@ impl Source {
         (sources, reused)
     }
 
-    fn block<'a>(&'a self, piece: &'a Piece<'_>, at: usize, len: usize) -> Operand<'a> {
+    fn block<'a>(&'a self, piece: &'a ThreadOutput<'_>, at: usize, len: usize) -> OperandBlock<'a> {
         match *self {
-            Self::Own(ref x, ref broadcast) => Operand {
+            Self::Own(ref x, ref broadcast) => OperandBlock {
                 positions: broadcast.block(piece.first + at, len),
                 value: &x.value,
                 deviation: &x.deviation,
                 samples: x.samples.iter().map(Vec::as_slice).collect(),
             },
-            Self::Overwritten { has_errors } => Operand {
-                positions: Positions::From(at),
+            Self::Overwritten { has_errors } => OperandBlock {
+                positions: BlockPositions::From(at),
                 value: piece.value,
                 deviation: if has_errors { piece.deviation } else { &[] },
                 samples: piece.samples.iter().filter(|_| has_errors).map(|x| &**x).collect(),
@@ -134,26 +137,26 @@ impl Source {
 /// A block of operands, and what the rule says of it. Each loop here does one simple thing, so that it
 /// vectorises.
 #[repr(C, align(64))]
-struct Work<const N: usize> {
-    values: [Block; N],
-    deviations: [Block; N],
+struct PointwiseBlock<const N: usize> {
+    values: [ValueBlock; N],
+    deviations: [ValueBlock; N],
     /// The slopes, and then each times its operand's deviation.
-    slopes: [Block; N],
-    value: Block,
+    slopes: [ValueBlock; N],
+    value: ValueBlock,
     /// Infinite where the result may be anything.
-    carried: Block,
-    own: Block,
-    drift: Block,
-    addend: Block,
-    store: [Store; BLOCK],
+    carried: ValueBlock,
+    own: ValueBlock,
+    drift: ValueBlock,
+    addend: ValueBlock,
+    store: [StoreRounding; BLOCK],
     len: usize,
     has_addends: bool,
 }
 
-impl<const N: usize> Work<N> {
+impl<const N: usize> PointwiseBlock<N> {
     fn new() -> Self {
         let (one, each) = ([0.0; BLOCK], [[0.0; BLOCK]; N]);
-        let store = [Store::Unchanged; BLOCK];
+        let store = [StoreRounding::Unchanged; BLOCK];
         Self {
             len: 0,
             values: each,
@@ -170,8 +173,8 @@ impl<const N: usize> Work<N> {
     }
 
     #[inline(always)]
-    fn load(&mut self, operands: &[Operand<'_>; N]) {
-        for (i, Operand { positions, value, deviation, .. }) in operands.iter().enumerate() {
+    fn load(&mut self, operands: &[OperandBlock<'_>; N]) {
+        for (i, OperandBlock { positions, value, deviation, .. }) in operands.iter().enumerate() {
             positions
                 .for_each(value, self.values[i][..self.len].iter_mut(), |to, value| *to = value);
             if !deviation.is_empty() {
@@ -186,9 +189,13 @@ impl<const N: usize> Work<N> {
 
     /// This loop vectorises if the rule is inlined and has no call in it.
     #[inline(always)]
-    fn apply(&mut self, rule: impl Fn([Point; N], &Precision) -> Local<N>, precision: Precision) {
+    fn apply(
+        &mut self,
+        rule: impl Fn([OperandPoint; N], &NodePrecision) -> LocalError<N>,
+        precision: NodePrecision,
+    ) {
         for at in 0..self.len.min(BLOCK) {
-            let point = |i: usize| Point {
+            let point = |i: usize| OperandPoint {
                 value: self.values[i][at],
                 variance: self.deviations[i][at].powi(2),
             };
@@ -203,7 +210,7 @@ impl<const N: usize> Work<N> {
 
     /// Adds the rounding of the results.
     #[inline(always)]
-    fn store(&mut self, precision: &Precision) {
+    fn store(&mut self, precision: &NodePrecision) {
         let (len, rounding) = (self.len.min(BLOCK), precision.store);
         if !precision.dtype.is_float() {
             // An integer has no negative zero.
@@ -212,22 +219,22 @@ impl<const N: usize> Work<N> {
         let (least_scaled, mut from_exact) = (2.0 * rounding.format.min_normal, 0);
         for at in 0..len {
             let (value, store) = (self.value[at], self.store[at]);
-            let is_rounded =
-                (store == Store::Rounded) | (store == Store::Scaled) & (value.abs() < least_scaled);
+            let is_rounded = (store == StoreRounding::Rounded)
+                | (store == StoreRounding::Scaled) & (value.abs() < least_scaled);
             self.own[at] += if is_rounded { rounding.variance(value) } else { 0.0 };
-            from_exact += u64::from(store == Store::FromExact);
+            from_exact += u64::from(store == StoreRounding::FromExact);
         }
         for at in 0..if from_exact > 0 { len } else { 0 } {
             // The error is then known. Sums of short numbers often land on ties, where it is at its largest.
             let (known, usual) =
                 (rounding.error(self.value[at]).powi(2), rounding.variance(self.value[at]));
-            let is_rounded =
-                (self.store[at] == Store::FromExact) & (rounding.error(self.value[at]) > 0.0);
+            let is_rounded = (self.store[at] == StoreRounding::FromExact)
+                & (rounding.error(self.value[at]) > 0.0);
             self.own[at] +=
                 if is_rounded { if known > usual { known } else { usual } } else { 0.0 };
         }
         for at in (0..len).filter(|_| rounding.flushes()) {
-            self.drift[at] -= if self.store[at] == Store::Unchanged {
+            self.drift[at] -= if self.store[at] == StoreRounding::Unchanged {
                 0.0
             } else {
                 rounding.flushed(self.value[at])
@@ -239,10 +246,10 @@ impl<const N: usize> Work<N> {
     #[inline(always)]
     fn describe(
         &mut self,
-        sheet: &mut Sheet,
-        operands: &[Operand<'_>; N],
+        sheet: &mut EstimateBlock,
+        operands: &[OperandBlock<'_>; N],
         disagreements: [f64; N],
-        precision: &Precision,
+        precision: &NodePrecision,
     ) {
         let len = self.len.min(BLOCK);
         for i in (0..N).filter(|&i| !operands[i].deviation.is_empty()) {
@@ -269,7 +276,7 @@ impl<const N: usize> Work<N> {
         self.has_addends =
             self.addend[..len].iter().map(|x| u64::from(!x.is_nan())).sum::<u64>() > 0;
         sheet.may_relate = erring > 1 || erring == 1 && self.has_addends;
-        let entry = |at: usize| Entry {
+        let entry = |at: usize| ElementEstimate {
             value: self.value[at],
             carried: self.carried[at],
             own: self.own[at],
@@ -284,7 +291,12 @@ impl<const N: usize> Work<N> {
     }
 
     #[inline(always)]
-    fn carry(&self, operands: &[Operand<'_>; N], sheet: &mut Sheet, precision: &Precision) {
+    fn carry(
+        &self,
+        operands: &[OperandBlock<'_>; N],
+        sheet: &mut EstimateBlock,
+        precision: &NodePrecision,
+    ) {
         let mut factors = [[0.0; BLOCK]; 2];
         for (i, operand) in operands.iter().enumerate().filter(|(_, x)| !x.samples.is_empty()) {
             let (weights, errors) = sheet.errors(precision.sampler.count);
@@ -310,7 +322,7 @@ impl<const N: usize> Work<N> {
     fn stall(
         &self,
         i: usize,
-        precision: &Precision,
+        precision: &NodePrecision,
         plain: &[f32; BLOCK],
         stalled: &mut [f32; BLOCK],
     ) -> bool {

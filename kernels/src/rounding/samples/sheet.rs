@@ -1,15 +1,15 @@
 //! From what an operation says of its result to that result's deviations and samples.
 
-use super::fresh::Fresh;
-use super::{BLOCK, Energies, MAX_SAMPLES, SAMPLE_STEP, Sample};
+use super::fresh::NewErrors;
+use super::{BLOCK, ErrorSample, MAX_SAMPLES, SAMPLE_STEP, SquaredErrors};
 use crate::host::{pages, simd, threads};
 use crate::rounding::estimate::Deviation;
-use crate::rounding::{Estimate, Precision};
+use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::shape;
 
 /// What an operation says of one element of its result.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Entry {
+pub(crate) struct ElementEstimate {
     pub value: f64,
     /// The variance of the error that the operation's samples carry here, if all its sources were
     /// unrelated. Infinity means that a sound result may be anything.
@@ -20,7 +20,7 @@ pub(crate) struct Entry {
     pub drift: f64,
 }
 
-impl Entry {
+impl ElementEstimate {
     /// The entry, given whether one of the elements that it is computed from may be anything.
     #[inline]
     pub fn checked(self, is_open: bool) -> Self {
@@ -31,9 +31,9 @@ impl Entry {
 
 /// Consecutive entries of a result, and the samples that the operation carries to them.
 #[derive(Default)]
-pub(crate) struct Sheet {
+pub(crate) struct EstimateBlock {
     len: usize,
-    blocks: Vec<Fresh>,
+    blocks: Vec<NewErrors>,
     /// One over each expected deviation, or 0 for an element that has no sample.
     weights: Vec<f64>,
     /// Sample after sample, each error times its element's weight. Empty if none is carried.
@@ -42,21 +42,21 @@ pub(crate) struct Sheet {
     pub may_relate: bool,
 }
 
-impl Sheet {
+impl EstimateBlock {
     /// Starts again with `len` entries. With each comes what was added to a stored value, if its rounding
     /// is that of such an addition, and else NaN.
     #[inline(always)]
     pub fn write(
         &mut self,
         len: usize,
-        precision: &Precision,
-        mut entry: impl FnMut(usize) -> (Entry, f64),
+        precision: &NodePrecision,
+        mut entry: impl FnMut(usize) -> (ElementEstimate, f64),
     ) {
         self.len = len;
         self.errors.clear();
         self.weights.resize(len, 0.0);
         if self.blocks.len() < len.div_ceil(BLOCK) {
-            self.blocks.resize_with(len.div_ceil(BLOCK), Fresh::new);
+            self.blocks.resize_with(len.div_ceil(BLOCK), NewErrors::new);
         }
         if let ([block], 1..=BLOCK) = (&mut self.blocks[..], len) {
             // With no offset to its positions, the loop needs no checks of bounds.
@@ -84,26 +84,26 @@ impl Sheet {
 }
 
 /// The part of a result that one thread writes.
-pub(crate) struct Piece<'a> {
+pub(crate) struct ThreadOutput<'a> {
     /// The row-major position of its first element.
     pub first: usize,
     pub value: &'a mut [f64],
     pub deviation: &'a mut [Deviation],
-    pub samples: Vec<&'a mut [Sample]>,
-    precision: &'a Precision,
+    pub samples: Vec<&'a mut [ErrorSample]>,
+    precision: &'a NodePrecision,
     /// Each sample's error that pulls all elements at once.
     drifts: [f32; MAX_SAMPLES],
-    energies: Energies,
+    energies: SquaredErrors,
 }
 
 /// A result that `work` writes in pieces of `len` elements. Its memory is that of `reused` as far as
 /// that has any, and until an element is committed it holds what it did.
 pub(crate) fn fill(
     to: &[usize],
-    precision: &Precision,
+    precision: &NodePrecision,
     len: usize,
     reused: Option<Estimate>,
-    work: impl Fn(&mut Piece<'_>) + Sync,
+    work: impl Fn(&mut ThreadOutput<'_>) + Sync,
 ) -> Estimate {
     let (count, sampler) = (shape::count(to), precision.sampler);
     let Estimate { mut value, mut deviation, mut samples, .. } = reused.unwrap_or_default();
@@ -120,31 +120,31 @@ pub(crate) fn fill(
     let (drifts, len) = (sampler.shared(0), len.max(1));
     let mut of_samples: Vec<_> = samples.iter_mut().map(|errors| errors.chunks_mut(len)).collect();
     let parts = value.chunks_mut(len).zip(deviation.chunks_mut(len)).enumerate();
-    let pieces = parts.map(|(at, (value, deviation))| Piece {
+    let pieces = parts.map(|(at, (value, deviation))| ThreadOutput {
         first: at * len,
         value,
         deviation,
         samples: of_samples.iter_mut().flat_map(Iterator::next).collect(),
         precision,
         drifts,
-        energies: Energies::default(),
+        energies: SquaredErrors::default(),
     });
     let energies = threads::map_owned(sampler.threads, pieces.collect(), |mut piece| {
         work(&mut piece);
         piece.energies
     });
-    let energies = energies.into_iter().fold(Energies::default(), Energies::merge);
+    let energies = energies.into_iter().fold(SquaredErrors::default(), SquaredErrors::merge);
     let samples = if sampler.are_read { samples } else { vec![] };
     Estimate { deviation, samples, energies, ..Estimate::exact(to, value) }
 }
 
-impl Piece<'_> {
+impl ThreadOutput<'_> {
     pub fn len(&self) -> usize {
         self.value.len()
     }
 
     /// Writes a sheet's entries, from the piece's element `at` on.
-    pub fn commit(&mut self, at: usize, sheet: &mut Sheet) {
+    pub fn commit(&mut self, at: usize, sheet: &mut EstimateBlock) {
         let may_relate = sheet.may_relate;
         sheet.errors.resize(self.precision.sampler.count * sheet.len, 0.0);
         for (fresh, start) in sheet.blocks.iter_mut().zip((0..sheet.len).step_by(BLOCK)) {
@@ -165,7 +165,7 @@ impl Piece<'_> {
     fn commit_block(
         &mut self,
         at: usize,
-        fresh: &mut Fresh,
+        fresh: &mut NewErrors,
         samples: &mut [&mut [f32]],
         may_relate: bool,
     ) {
@@ -194,12 +194,12 @@ impl Piece<'_> {
 
 /// The nearest sample to an error in deviations.
 #[inline(always)]
-fn keep(error: f32) -> Sample {
+fn keep(error: f32) -> ErrorSample {
     /// Adding this leaves the nearest integer in the lowest bits.
     const INTEGER: f32 = (3 << 22) as f32;
-    const MOST: f32 = Sample::MAX as f32;
+    const MOST: f32 = ErrorSample::MAX as f32;
     let steps = error / SAMPLE_STEP;
     let steps = if steps > -MOST { steps } else { -MOST };
     let steps = if steps < MOST { steps } else { MOST };
-    (steps + INTEGER).to_bits() as Sample
+    (steps + INTEGER).to_bits() as ErrorSample
 }

@@ -4,7 +4,7 @@
 
 /// One `#include` or `__has_include`.
 #[derive(Debug, PartialEq)]
-pub(super) enum Mention {
+pub(super) enum IncludeDirective {
     /// `"name"`, which is first looked for beside the file that asks.
     Quoted(String),
     /// `<name>`
@@ -15,16 +15,16 @@ pub(super) enum Mention {
     TestedByMacro,
 }
 
-pub(super) fn mentions(text: &str) -> Vec<Mention> {
+pub(super) fn mentions(text: &str) -> Vec<IncludeDirective> {
     let text = text.trim_start_matches('\u{feff}').replace("\\\r\n", "").replace("\\\n", "");
     let mention = |(at, word): (usize, &str)| {
         let (before, after) = (&text[..at], &text[at + word.len()..]);
         let after = skip_blanks(after.strip_prefix("_next").unwrap_or(after));
         if before.ends_with("__has_") {
             let operand = skip_blanks(after.strip_prefix('(')?);
-            return Some(header(operand).unwrap_or(Mention::TestedByMacro));
+            return Some(header(operand).unwrap_or(IncludeDirective::TestedByMacro));
         }
-        opens_directive(before).then(|| header(after).unwrap_or(Mention::IncludedByMacro))
+        opens_directive(before).then(|| header(after).unwrap_or(IncludeDirective::IncludedByMacro))
     };
     text.match_indices("include").filter_map(mention).collect()
 }
@@ -45,14 +45,16 @@ fn skip_blanks(text: &str) -> &str {
 }
 
 /// The header that this text starts with.
-fn header(text: &str) -> Option<Mention> {
+fn header(text: &str) -> Option<IncludeDirective> {
     let between = |open, close| Some(text.strip_prefix(open)?.split_once(close)?.0.to_owned());
-    between('"', '"').map(Mention::Quoted).or_else(|| between('<', '>').map(Mention::Angled))
+    between('"', '"')
+        .map(IncludeDirective::Quoted)
+        .or_else(|| between('<', '>').map(IncludeDirective::Angled))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Mention::*;
+    use super::IncludeDirective::*;
     use super::mentions;
 
     #[test]

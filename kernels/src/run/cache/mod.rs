@@ -11,7 +11,7 @@
 mod includes;
 mod reads;
 
-pub(crate) use reads::{Reads, fingerprint};
+pub(crate) use reads::{BuildInputs, fingerprint};
 
 use crate::run::Toolchain;
 use crate::{Error, Result};
@@ -31,28 +31,28 @@ const BUILDING: &str = "building-";
 const IN_USE: Duration = Duration::from_secs(600);
 
 /// A built product.
-pub(crate) struct Entry {
+pub(crate) struct CacheEntry {
     pub path: PathBuf,
     /// What went into it, and so into whatever is built from it.
     #[cfg_attr(
         not(feature = "cuda-emulator"),
         expect(dead_code, reason = "only the emulator links")
     )]
-    pub reads: Reads,
+    pub reads: BuildInputs,
     /// Holds the product when the cache could not take it.
     _temporary: Option<TempDir>,
 }
 
 /// A finished build that is not in the cache yet.
-struct Built {
+struct UncachedBuild {
     folder: TempDir,
-    reads: Reads,
+    reads: BuildInputs,
     /// The name of its entry, unless it is good for this once only.
     name: Option<String>,
 }
 
-impl Built {
-    fn new(parent: &Path, key: &str, build: impl Fn(&Path) -> Result<Reads>) -> Result<Self> {
+impl UncachedBuild {
+    fn new(parent: &Path, key: &str, build: impl Fn(&Path) -> Result<BuildInputs>) -> Result<Self> {
         let cannot = |error| {
             Error::new(format_args!("cannot build a kernel in {}: {error}", parent.display()))
         };
@@ -74,9 +74,9 @@ impl Built {
         Ok(Self { folder, reads, name: Some(name) })
     }
 
-    fn into_temporary(self) -> Entry {
+    fn into_temporary(self) -> CacheEntry {
         let Self { folder, reads, .. } = self;
-        Entry { path: folder.path().join(PRODUCT), reads, _temporary: Some(folder) }
+        CacheEntry { path: folder.path().join(PRODUCT), reads, _temporary: Some(folder) }
     }
 }
 
@@ -84,9 +84,11 @@ impl Built {
 pub(crate) fn fetch(
     toolchain: &Toolchain,
     key: &str,
-    build: impl Fn(&Path) -> Result<Reads>,
-) -> Result<Entry> {
-    let uncached = || Built::new(&std::env::temp_dir(), key, &build).map(Built::into_temporary);
+    build: impl Fn(&Path) -> Result<BuildInputs>,
+) -> Result<CacheEntry> {
+    let uncached = || {
+        UncachedBuild::new(&std::env::temp_dir(), key, &build).map(UncachedBuild::into_temporary)
+    };
     let Some(root) =
         toolchain.cache.as_deref().and_then(|cache| open(cache).transpose()).transpose()?
     else {
@@ -96,7 +98,7 @@ pub(crate) fn fetch(
     if let Some(entry) = target(&pointer).and_then(|home| reuse(&home, key)) {
         return Ok(entry);
     }
-    let built = match Built::new(&root, key, &build) {
+    let built = match UncachedBuild::new(&root, key, &build) {
         Ok(built) => built,
         Err(_) if !has_room(&root) => return uncached(),
         Err(error) => return Err(error),
@@ -113,7 +115,7 @@ pub(crate) fn fetch(
     if !is_moved {
         return Ok(built.into_temporary());
     }
-    Ok(Entry { path: home.join(PRODUCT), reads: built.reads, _temporary: None })
+    Ok(CacheEntry { path: home.join(PRODUCT), reads: built.reads, _temporary: None })
 }
 
 /// The folder that a pointer file names.
@@ -122,10 +124,10 @@ fn target(pointer: &Path) -> Option<PathBuf> {
 }
 
 /// The entry in this folder, if a build would give the same now.
-fn reuse(home: &Path, key: &str) -> Option<Entry> {
-    let reads = Reads::if_unchanged(&sealed_record(home, key)?)?;
+fn reuse(home: &Path, key: &str) -> Option<CacheEntry> {
+    let reads = BuildInputs::if_unchanged(&sealed_record(home, key)?)?;
     _ = fs::File::open(home).and_then(|folder| folder.set_modified(SystemTime::now()));
-    Some(Entry { path: home.join(PRODUCT), reads, _temporary: None })
+    Some(CacheEntry { path: home.join(PRODUCT), reads, _temporary: None })
 }
 
 /// Writes a source file into the folder of a build.

@@ -1,7 +1,7 @@
 //! The files that a build depends on, which are known only once it has run.
 
 use super::hash;
-use super::includes::{Mention, mentions};
+use super::includes::{IncludeDirective, mentions};
 use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ const MAX_HASHED_BYTES: u64 = 1 << 20;
 
 /// What a build read, and where it would have read a file if there had been one.
 #[derive(Clone, Default)]
-pub(crate) struct Reads {
+pub(crate) struct BuildInputs {
     found: BTreeSet<PathBuf>,
     missing: BTreeSet<PathBuf>,
     /// The build may have read more than is listed, so its product must not be kept.
@@ -21,9 +21,9 @@ pub(crate) struct Reads {
 }
 
 /// Each path, with its [`stamp`] and its [`fingerprint`] if a file is there.
-type Record = Vec<(PathBuf, Option<(String, String)>)>;
+type Fingerprints = Vec<(PathBuf, Option<(String, String)>)>;
 
-impl Reads {
+impl BuildInputs {
     /// For a build that does not tell what it read.
     pub fn unknown() -> Self {
         Self { is_incomplete: true, ..Self::default() }
@@ -41,15 +41,15 @@ impl Reads {
             let beside = file.parent().unwrap_or(file);
             for mention in mentions(&text_of(file)) {
                 match mention {
-                    Mention::Quoted(name) => {
+                    IncludeDirective::Quoted(name) => {
                         reads.look_at(beside.join(&name));
                         wanted.insert(name.into());
                     }
-                    Mention::Angled(name) => _ = wanted.insert(name.into()),
-                    Mention::IncludedByMacro => {
+                    IncludeDirective::Angled(name) => _ = wanted.insert(name.into()),
+                    IncludeDirective::IncludedByMacro => {
                         names.iter().for_each(|name| _ = reads.look_at(beside.join(name)));
                     }
-                    Mention::TestedByMacro => reads.is_incomplete = true,
+                    IncludeDirective::TestedByMacro => reads.is_incomplete = true,
                 }
             }
         }
@@ -65,7 +65,8 @@ impl Reads {
         let mut pending = vec![(source.to_owned(), folder.to_owned())];
         while let Some((text, beside)) = pending.pop() {
             for mention in mentions(&text) {
-                let (Mention::Quoted(name) | Mention::Angled(name)) = mention else {
+                let (IncludeDirective::Quoted(name) | IncludeDirective::Angled(name)) = mention
+                else {
                     return Self::unknown();
                 };
                 let folders = search.iter().map(PathBuf::as_path).chain([&beside, folder]);
@@ -117,7 +118,7 @@ impl Reads {
         if self.is_incomplete {
             return None;
         }
-        let mut record: Record = vec![];
+        let mut record: Fingerprints = vec![];
         for file in &self.found {
             record.push((file.clone(), Some((stamp(&file.metadata().ok()?), fingerprint(file)?))));
             // Asked second, so that an edit in between is noticed too.
@@ -130,7 +131,7 @@ impl Reads {
     /// The reads in a [`record`](Self::record), if every file is still as it says.
     pub(super) fn if_unchanged(record: &str) -> Option<Self> {
         let mut reads = Self::default();
-        for (path, recorded) in serde_json::from_str::<Record>(record).ok()? {
+        for (path, recorded) in serde_json::from_str::<Fingerprints>(record).ok()? {
             match (recorded, path.metadata()) {
                 (None, Err(_)) => reads.missing.insert(path),
                 // The file was older than the build, so any edit since has given it a later stamp.

@@ -1,17 +1,17 @@
 //! What this processor can do.
 
-use crate::compile::codegen::c::Target;
+use crate::compile::codegen::c::CpuTarget;
 use crate::run::{InstructionSet, Toolchain};
 
-pub(super) struct Machine {
-    pub target: Target,
+pub(super) struct HostCpu {
+    pub target: CpuTarget,
     /// The compiler's flags for it.
     pub flags: &'static str,
     /// Differs between processors for which those flags mean different things.
     pub identity: String,
 }
 
-impl Machine {
+impl HostCpu {
     /// Flags name the extensions, where `-march=native` would let a cache that two machines share
     /// give one of them instructions that it lacks.
     #[cfg(target_arch = "x86_64")]
@@ -32,16 +32,16 @@ impl Machine {
             (true, false) => (32, 16, "-mavx2 -mfma -mf16c -mbmi2 -mtune=haswell"),
             (false, _) => (16, 16, ""),
         };
-        Self::with(Target { vector_bytes, registers, threads: toolchain.threads }, flags)
+        Self::with(CpuTarget { vector_bytes, registers, threads: toolchain.threads }, flags)
     }
 
     #[cfg(not(target_arch = "x86_64"))]
     pub fn new(toolchain: &Toolchain) -> Self {
         let registers = if toolchain.instructions == InstructionSet::Native { 32 } else { 16 };
-        Self::with(Target { vector_bytes: 16, registers, threads: toolchain.threads }, "")
+        Self::with(CpuTarget { vector_bytes: 16, registers, threads: toolchain.threads }, "")
     }
 
-    fn with(target: Target, flags: &'static str) -> Self {
+    fn with(target: CpuTarget, flags: &'static str) -> Self {
         Self {
             target,
             flags,

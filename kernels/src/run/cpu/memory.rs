@@ -1,7 +1,7 @@
 //! The memory that kernels work in. All of it is initialised, whatever the kernels do.
 
-use crate::compile::Slot;
-use crate::tensor::{Block, marker};
+use crate::compile::MemorySlot;
+use crate::tensor::{AlignedBytes, marker};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// Things that are costly to make, kept from one run for the next.
@@ -23,14 +23,17 @@ impl<T> Spares<T> {
 
 /// A block for each slot, which nothing else refers to. A fresh one holds the marker, so that an element
 /// which no kernel writes is found in the first run. Later runs reuse those of `spare` that no result holds.
-pub(super) fn blocks(slots: &[Slot], spare: Vec<Arc<Block>>) -> Vec<Arc<Block>> {
+pub(super) fn blocks(
+    slots: &[MemorySlot],
+    spare: Vec<Arc<AlignedBytes>>,
+) -> Vec<Arc<AlignedBytes>> {
     let mut spare = spare.into_iter();
-    let block = |slot: &Slot| {
-        let is_free = |block: &Arc<Block>| Arc::strong_count(block) == 1;
-        let is_tap = matches!(slot, Slot::Tap(..));
+    let block = |slot: &MemorySlot| {
+        let is_free = |block: &Arc<AlignedBytes>| Arc::strong_count(block) == 1;
+        let is_tap = matches!(slot, MemorySlot::Tap(..));
         spare.next().filter(|block| is_free(block) && !is_tap).unwrap_or_else(|| {
             let (count, dtype) = slot.own_elements();
-            Arc::new(Block::repeating(&marker::unwritten(dtype), count))
+            Arc::new(AlignedBytes::repeating(&marker::unwritten(dtype), count))
         })
     };
     slots.iter().map(block).collect()
@@ -38,14 +41,17 @@ pub(super) fn blocks(slots: &[Slot], spare: Vec<Arc<Block>>) -> Vec<Arc<Block>> 
 
 /// A thread's own memory for one run.
 pub(super) struct Scratch<'a> {
-    block: Option<Block>,
-    spares: &'a Spares<Block>,
+    block: Option<AlignedBytes>,
+    spares: &'a Spares<AlignedBytes>,
 }
 
 impl<'a> Scratch<'a> {
     /// All of `spares` have this many bytes.
-    pub fn new(bytes: usize, spares: &'a Spares<Block>) -> Self {
-        Self { block: Some(spares.take().unwrap_or_else(|| Block::repeating(&[0], bytes))), spares }
+    pub fn new(bytes: usize, spares: &'a Spares<AlignedBytes>) -> Self {
+        Self {
+            block: Some(spares.take().unwrap_or_else(|| AlignedBytes::repeating(&[0], bytes))),
+            spares,
+        }
     }
 
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
@@ -67,7 +73,7 @@ mod tests {
     use crate::DType;
     use crate::tensor::raw;
 
-    const SLOTS: [Slot; 1] = [Slot::Output(3, DType::F32)];
+    const SLOTS: [MemorySlot; 1] = [MemorySlot::Output(3, DType::F32)];
 
     #[test]
     fn what_no_kernel_writes_holds_the_marker() {

@@ -4,18 +4,18 @@ mod machine;
 mod memory;
 
 use super::cache;
-use crate::compile::codegen::c::{self, Size};
-use crate::compile::{Plan, Slot, Tensor};
+use crate::compile::codegen::c::{self, CpuWorkSize};
+use crate::compile::{CompiledPlan, MemorySlot, PlannedTensor};
 use crate::host::threads;
 use crate::run::Toolchain;
-use crate::tensor::{Block, marker, raw};
+use crate::tensor::{AlignedBytes, marker, raw};
 use crate::{Error, HostTensor, Result};
 use libloading::Library;
 use memory::{Scratch, Spares};
 use std::sync::Arc;
 
 /// `(buffers, first item, end of items, scratch)`
-type Entry = unsafe extern "C" fn(*const *mut u8, i64, i64, *mut u8);
+type KernelFn = unsafe extern "C" fn(*const *mut u8, i64, i64, *mut u8);
 
 /// A piece of work is about this many vector instructions: enough to outweigh taking it.
 const PIECE_COST: usize = 20_000;
@@ -23,43 +23,43 @@ const PIECE_COST: usize = 20_000;
 /// With this many pieces for each thread, one that falls behind delays the others little.
 const PIECES_PER_THREAD: usize = 32;
 
-struct Kernel {
-    entry: Entry,
+struct LoadedKernel {
+    entry: KernelFn,
     slots: Vec<usize>,
-    size: Size,
+    size: CpuWorkSize,
     pieces: usize,
 }
 
 /// A plan that is ready to run.
 pub struct Executable {
-    kernels: Vec<Kernel>,
-    slots: Vec<Slot>,
-    results: Vec<Tensor>,
+    kernels: Vec<LoadedKernel>,
+    slots: Vec<MemorySlot>,
+    results: Vec<PlannedTensor>,
     threads: usize,
     sources: Vec<String>,
-    spare_blocks: Spares<Vec<Arc<Block>>>,
-    spare_scratch: Spares<Block>,
+    spare_blocks: Spares<Vec<Arc<AlignedBytes>>>,
+    spare_scratch: Spares<AlignedBytes>,
     /// Keeps each `entry` valid.
     _libraries: Vec<Library>,
 }
 
 impl Executable {
     /// Builds a plan, or finds it in the cache.
-    pub fn new(plan: &Plan, toolchain: &Toolchain) -> Result<Self> {
-        let machine = machine::Machine::new(toolchain);
+    pub fn new(plan: &CompiledPlan, toolchain: &Toolchain) -> Result<Self> {
+        let machine = machine::HostCpu::new(toolchain);
         let (sources, calls) = c::generate(plan, machine.target);
         let libraries = sources
             .iter()
             .map(|source| load(source, &machine, toolchain))
             .collect::<Result<Vec<_>>>()?;
-        let kernel = |call: c::Call| {
+        let kernel = |call: c::CpuKernelCall| {
             // SAFETY: every generated kernel has the signature of `Entry`.
-            let entry =
-                *unsafe { libraries[call.module].get::<Entry>(&*call.name) }.map_err(Error::new)?;
+            let entry = *unsafe { libraries[call.module].get::<KernelFn>(&*call.name) }
+                .map_err(Error::new)?;
             let slots = call.buffers.iter().map(|buffer| plan.buffers[buffer].0).collect();
             let pieces = (call.size.cost / PIECE_COST)
                 .clamp(1, call.size.items.min(PIECES_PER_THREAD * toolchain.threads));
-            Ok(Kernel { entry, slots, size: call.size, pieces })
+            Ok(LoadedKernel { entry, slots, size: call.size, pieces })
         };
         Ok(Self {
             kernels: calls.into_iter().map(kernel).collect::<Result<_>>()?,
@@ -80,23 +80,23 @@ impl Executable {
 
     /// The plan's results.
     pub fn run(&self, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
-        let inputs = Slot::dense_inputs(&self.slots, inputs)?;
+        let inputs = MemorySlot::dense_inputs(&self.slots, inputs)?;
         let mut blocks = memory::blocks(&self.slots, self.spare_blocks.take().unwrap_or_default());
-        let address = |(slot, block): (&Slot, &mut Arc<Block>)| match *slot {
-            Slot::Input(position, ..) => raw::bytes(&inputs[position]).as_ptr().cast_mut(),
-            Slot::Output(..) | Slot::Tap(..) | Slot::Scratch(_) => {
+        let address = |(slot, block): (&MemorySlot, &mut Arc<AlignedBytes>)| match *slot {
+            MemorySlot::Input(position, ..) => raw::bytes(&inputs[position]).as_ptr().cast_mut(),
+            MemorySlot::Output(..) | MemorySlot::Tap(..) | MemorySlot::Scratch(_) => {
                 Arc::get_mut(block).expect("nothing else refers to it").as_mut_ptr()
             }
         };
-        self.launch(&Addresses(self.slots.iter().zip(&mut blocks).map(address).collect()));
+        self.launch(&SlotAddresses(self.slots.iter().zip(&mut blocks).map(address).collect()));
 
-        let result = |(at, Tensor { slot, shape, dtype }): (usize, &Tensor)| {
+        let result = |(at, PlannedTensor { slot, shape, dtype }): (usize, &PlannedTensor)| {
             match self.slots[*slot] {
-                Slot::Input(position, ..) => return Ok(inputs[position].clone()),
-                Slot::Output(..) => {
+                MemorySlot::Input(position, ..) => return Ok(inputs[position].clone()),
+                MemorySlot::Output(..) => {
                     marker::check_masks(blocks[*slot].bytes(), *dtype, &format!("output {at}"))?
                 }
-                Slot::Tap(..) | Slot::Scratch(_) => {}
+                MemorySlot::Tap(..) | MemorySlot::Scratch(_) => {}
             }
             Ok(raw::from_block(&blocks[*slot], shape, *dtype))
         };
@@ -105,7 +105,7 @@ impl Executable {
         results
     }
 
-    fn launch(&self, addresses: &Addresses) {
+    fn launch(&self, addresses: &SlotAddresses) {
         let pieces: Vec<usize> = self.kernels.iter().map(|kernel| kernel.pieces).collect();
         let scratch_bytes =
             self.kernels.iter().map(|kernel| kernel.size.scratch_bytes).max().unwrap_or(0);
@@ -113,7 +113,7 @@ impl Executable {
             let (mut scratch, mut buffers) =
                 (Scratch::new(scratch_bytes, &self.spare_scratch), vec![]);
             move |kernel: usize, piece: usize| {
-                let Kernel { entry, slots, size, pieces } = &self.kernels[kernel];
+                let LoadedKernel { entry, slots, size, pieces } = &self.kernels[kernel];
                 let [first, end] =
                     [piece, piece + 1].map(|piece| (piece * size.items / pieces) as i64);
                 buffers.clear();
@@ -128,18 +128,18 @@ impl Executable {
 }
 
 /// The start of each slot's memory.
-struct Addresses(Vec<*mut u8>);
+struct SlotAddresses(Vec<*mut u8>);
 
 // SAFETY: the pointers are only handed to kernels, whose accesses `launch` argues for.
-unsafe impl Sync for Addresses {}
+unsafe impl Sync for SlotAddresses {}
 
-impl Addresses {
+impl SlotAddresses {
     fn of(&self, slot: usize) -> *mut u8 {
         self.0[slot]
     }
 }
 
-fn load(source: &str, machine: &machine::Machine, toolchain: &Toolchain) -> Result<Library> {
+fn load(source: &str, machine: &machine::HostCpu, toolchain: &Toolchain) -> Result<Library> {
     const FLAGS: &str = "-std=gnu11 -O2 -shared -fPIC -pipe -w -Wno-psabi -fno-strict-aliasing \
                          -ffp-contract=off -fno-math-errno -fno-trapping-math";
     let compiler = toolchain.c_compiler()?;

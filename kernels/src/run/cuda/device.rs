@@ -92,7 +92,7 @@ impl Device {
     }
 
     /// Builds a job and copies its buffers to the device. No other job runs until it is dropped.
-    pub fn load<'a>(&'a self, job: &'a Job, toolchain: &Toolchain) -> Result<Loaded<'a>> {
+    pub fn load<'a>(&'a self, job: &'a Job, toolchain: &Toolchain) -> Result<LoadedJob<'a>> {
         job.check()?;
         let card = 10 * self.capability.0 + self.capability.1;
         let known = nvrtc::architecture_for(card, toolchain)?;
@@ -162,12 +162,12 @@ impl Device {
             .iter()
             .map(|launch| launch.arguments.iter().map(words).collect())
             .collect();
-        Ok(Loaded { job, stream, functions, arguments, memory, turn })
+        Ok(LoadedJob { job, stream, functions, arguments, memory, turn })
     }
 }
 
 /// A job on the device.
-pub struct Loaded<'a> {
+pub struct LoadedJob<'a> {
     job: &'a Job,
     stream: Arc<CudaStream>,
     functions: Vec<CudaFunction>,
@@ -177,7 +177,7 @@ pub struct Loaded<'a> {
     turn: MutexGuard<'a, Option<String>>,
 }
 
-impl Loaded<'_> {
+impl LoadedJob<'_> {
     /// Runs all launches and waits for them.
     pub fn launch(&mut self) -> Result<()> {
         for ((launch, function), arguments) in

@@ -14,18 +14,20 @@ mod source;
 pub use job::{Argument, Buffer, Job, Launch, Role};
 pub use source::{Defined, Source};
 
-use crate::compile::{Plan, Slot, codegen};
+use crate::compile::{CompiledPlan, MemorySlot, codegen};
 use crate::{HostTensor, Result};
 
 /// Changes with any file in this folder, and so with what becomes of a source on its way to a compiler.
 const SOURCES_DIGEST: &str = env!("CUDA_SOURCES_DIGEST");
 
 /// The job that runs a plan on these inputs. Tensor cores need sm_80.
-pub fn job(plan: &Plan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result<Job> {
-    let inputs = Slot::dense_inputs(&plan.slots, inputs)?;
+pub fn job(plan: &CompiledPlan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result<Job> {
+    let inputs = MemorySlot::dense_inputs(&plan.slots, inputs)?;
     let (source, calls) = codegen::cuda::generate(plan, has_tensor_cores);
-    let buffer = |(at, slot): (usize, &Slot)| match *slot {
-        Slot::Input(position, ..) => Buffer::input(format!("input {position}"), &inputs[position]),
+    let buffer = |(at, slot): (usize, &MemorySlot)| match *slot {
+        MemorySlot::Input(position, ..) => {
+            Buffer::input(format!("input {position}"), &inputs[position])
+        }
         _ => match plan.results.iter().position(|result| result.slot == at) {
             Some(i) => {
                 Buffer::output(format!("output {i}"), &plan.results[i].shape, plan.results[i].dtype)
@@ -36,7 +38,7 @@ pub fn job(plan: &Plan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result
             }
         },
     };
-    let launch = |call: codegen::cuda::Call| Launch {
+    let launch = |call: codegen::cuda::CudaKernelCall| Launch {
         source: 0,
         kernel: call.name,
         grid: [call.size.blocks, 1, 1],

@@ -6,7 +6,7 @@
 use super::source::{LAUNCH, Target, headers};
 use super::{Job, SOURCES_DIGEST, signature};
 use crate::run::Toolchain;
-use crate::run::cache::{self, Reads};
+use crate::run::cache::{self, BuildInputs};
 use crate::{Error, Result, bail, ensure};
 use libloading::{Library, Symbol};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -82,7 +82,7 @@ pub fn build(
             let parts = [symbols.join(" ").into_bytes(), log.into(), ptx.into(), cubin];
             cache::write(folder, cache::PRODUCT, parts.join(&0))?;
             let search: Vec<_> = nvrtc.includes.iter().map(|folder| here.join(folder)).collect();
-            Ok(Reads::reachable(&text, &here, &search))
+            Ok(BuildInputs::reachable(&text, &here, &search))
         })?;
         cache::keep_only_product(folder);
         Ok(reads)

@@ -2,7 +2,7 @@
 
 use super::source::tokens::{self, Token};
 use super::{Argument, Buffer, Job, Launch, Role};
-use crate::tensor::dtype::{self, Kind};
+use crate::tensor::dtype::{self, DTypeKind};
 use crate::{DType, Result, bail, ensure};
 use std::fmt::Write;
 
@@ -81,7 +81,7 @@ pub fn check(job: &Job, source: usize, program: &[u8]) -> Result<()> {
     Ok(())
 }
 
-struct Parameter<'a> {
+struct KernelParameter<'a> {
     name: Option<&'a str>,
     bytes: usize,
     /// One of the letters of `Shape` in the header.
@@ -90,7 +90,7 @@ struct Parameter<'a> {
     pointee: (u8, u8),
 }
 
-fn read(program: &[u8], kernel: usize) -> Option<Vec<Parameter<'_>>> {
+fn read(program: &[u8], kernel: usize) -> Option<Vec<KernelParameter<'_>>> {
     let mark = mark(kernel);
     let start = program.windows(MARK_BYTES).position(|bytes| bytes == mark.as_bytes())?;
     let (names, rest) = program[start + MARK_BYTES..].split_at_checked(NAMES_BYTES)?;
@@ -99,16 +99,22 @@ fn read(program: &[u8], kernel: usize) -> Option<Vec<Parameter<'_>>> {
     let names: Vec<&str> =
         str::from_utf8(names).ok()?.trim_end_matches('\0').split_whitespace().collect();
     let parameter =
-        |(at, &[low, high, kind, pointee, size, _]): (usize, &[u8; PARAMETER_BYTES])| Parameter {
-            name: (names.len() == count).then(|| names[at]),
-            bytes: u16::from_le_bytes([low, high]).into(),
-            kind,
-            pointee: (pointee, size),
+        |(at, &[low, high, kind, pointee, size, _]): (usize, &[u8; PARAMETER_BYTES])| {
+            KernelParameter {
+                name: (names.len() == count).then(|| names[at]),
+                bytes: u16::from_le_bytes([low, high]).into(),
+                kind,
+                pointee: (pointee, size),
+            }
         };
     Some(rest.as_chunks().0.iter().take(count).enumerate().map(parameter).collect())
 }
 
-fn check_launch(launch: &Launch, parameters: &[Parameter<'_>], buffers: &[Buffer]) -> Result<()> {
+fn check_launch(
+    launch: &Launch,
+    parameters: &[KernelParameter<'_>],
+    buffers: &[Buffer],
+) -> Result<()> {
     let (kernel, wanted, given) = (&launch.kernel, parameters.len(), launch.arguments.len());
     ensure!(
         wanted == given,
@@ -123,7 +129,11 @@ fn check_launch(launch: &Launch, parameters: &[Parameter<'_>], buffers: &[Buffer
     Ok(())
 }
 
-fn misfit(parameter: &Parameter<'_>, argument: &Argument, buffers: &[Buffer]) -> Option<String> {
+fn misfit(
+    parameter: &KernelParameter<'_>,
+    argument: &Argument,
+    buffers: &[Buffer],
+) -> Option<String> {
     const POINTER: &str = "a pointer";
     let wanted = match parameter.kind {
         b'p' => Some(POINTER),
@@ -154,7 +164,7 @@ fn misfit(parameter: &Parameter<'_>, argument: &Argument, buffers: &[Buffer]) ->
 /// of an unsigned integer, and keep what they like in scratch.
 fn pointee_misfit(pointee: (u8, u8), buffer: &Buffer) -> Option<String> {
     let (Buffer { name, dtype, role, .. }, facts) = (buffer, dtype::facts(buffer.dtype));
-    let is_integer = matches!(facts.kind, Kind::Integer { .. });
+    let is_integer = matches!(facts.kind, DTypeKind::Integer { .. });
     let has_size = usize::from(pointee.1) == dtype.size();
     let (wanted, fits) = match pointee {
         _ if matches!(role, Role::Scratch | Role::Bytes(_)) => return None,

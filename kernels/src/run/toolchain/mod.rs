@@ -4,8 +4,8 @@ mod listing;
 
 pub(crate) use listing::prerequisites;
 
-use super::cache::{Reads, fingerprint};
-use super::process::{self, Outcome};
+use super::cache::{BuildInputs, fingerprint};
+use super::process::{self, ProcessOutput};
 use crate::{Result, bail, ensure};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -149,10 +149,10 @@ impl Compiler<'_> {
         flags: &[&str],
         source: &str,
         output: &str,
-    ) -> Result<Reads> {
+    ) -> Result<BuildInputs> {
         let words = [source, "-MD", "-MF", DEPENDENCIES].into_iter().chain(flags.iter().copied());
         self.make(folder, &words.map(OsStr::new).collect::<Vec<_>>(), output)?;
-        Ok(self.reads(folder, flags, source).unwrap_or_else(Reads::unknown))
+        Ok(self.reads(folder, flags, source).unwrap_or_else(BuildInputs::unknown))
     }
 
     /// Runs the compiler in `folder` for the file `output`.
@@ -172,7 +172,7 @@ impl Compiler<'_> {
     }
 
     /// What the compile of `source` read, if this compiler tells.
-    fn reads(&self, folder: &Path, flags: &[&str], source: &str) -> Option<Reads> {
+    fn reads(&self, folder: &Path, flags: &[&str], source: &str) -> Option<BuildInputs> {
         let rules = std::fs::read_to_string(folder.join(DEPENDENCIES)).ok()?;
         let files: Vec<_> = prerequisites(&rules)?.iter().map(|file| folder.join(file)).collect();
 
@@ -184,7 +184,7 @@ impl Compiler<'_> {
         let search: Vec<_> =
             listing::search_folders(&log)?.iter().map(|path| folder.join(path)).collect();
 
-        let mut reads = Reads::of_files(&files, &search);
+        let mut reads = BuildInputs::of_files(&files, &search);
         for place in listing::programs(&log).chain(["as", "ld"]).flat_map(places_of_program) {
             reads.look_at(folder.join(place));
         }
@@ -192,14 +192,14 @@ impl Compiler<'_> {
     }
 
     /// `folder` also takes the temporary files.
-    fn run(&self, folder: &Path, arguments: &[&OsStr]) -> Result<Outcome> {
+    fn run(&self, folder: &Path, arguments: &[&OsStr]) -> Result<ProcessOutput> {
         let name = &self.command[0];
         let program = find_program(name).and_then(|path| std::path::absolute(path).ok());
         let mut command = Command::new(program.unwrap_or_else(|| name.into()));
         command.args(&self.command[1..]).args(arguments).current_dir(folder).env("TMPDIR", folder);
         // Its output is read in English. ccache would overlook a new header that hides an old one.
         command.env("LANGUAGE", "C").env("CCACHE_DISABLE", "1");
-        match process::run(command, process::Role::Tool, &[], self.timeout) {
+        match process::run(command, process::ProcessRole::Tool, &[], self.timeout) {
             Ok(outcome) if outcome.ending.code() == Some(0) => Ok(outcome),
             Ok(outcome) => bail!("the compiler `{name}` {}", outcome.describe_fully()),
             Err(error) => bail!("the compiler `{name}` could not be started: {error}"),

@@ -7,10 +7,10 @@ use std::io::{Read, Seek};
 
 pub(super) struct Archive<R> {
     zip: ZipArchive<R>,
-    members: Vec<Member>,
+    members: Vec<ArchiveMember>,
 }
 
-struct Member {
+struct ArchiveMember {
     path: String,
     place: ZipArchiveEntryWayfinder,
     method: CompressionMethod,
@@ -28,7 +28,7 @@ pub(super) fn open(file: impl Read + Seek) -> Result<Archive<impl ReaderAt>> {
     let zip = ZipArchive::from_seekable(file, &mut buffer).map_err(damaged)?;
     let (mut entries, mut members) = (zip.entries(&mut buffer), vec![]);
     while let Some(entry) = entries.next_entry().map_err(damaged)? {
-        members.push(Member {
+        members.push(ArchiveMember {
             path: String::from_utf8_lossy(entry.file_path().as_ref()).into_owned(),
             place: entry.wayfinder(),
             method: entry.compression_method(),

@@ -63,7 +63,7 @@ impl HostTensor {
 
 fn load(path: &Path, name: Option<&str>) -> Result<HostTensor> {
     with_file(path, |mut file| {
-        if !matches!(format_of(&mut file)?, Format::ShardIndex) {
+        if !matches!(format_of(&mut file)?, FileFormat::ShardIndex) {
             return read(file, name);
         }
         let (shard, name) = shards::find(file, name)?;
@@ -82,24 +82,24 @@ fn with_file<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T>) ->
 /// Reads a tensor from the contents of a file.
 pub fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
     match format_of(&mut file)? {
-        Format::Safetensors => safetensors::read(file, name),
-        Format::Npy => {
+        FileFormat::Safetensors => safetensors::read(file, name),
+        FileFormat::Npy => {
             ensure!(name.is_none(), "a .npy file holds one tensor without a name; use `load`");
             npy::read(file)
         }
-        Format::Zip => {
+        FileFormat::Zip => {
             let archive = archive::open(file)?;
             match torch::folder(&archive) {
                 Some(folder) => torch::read(&archive, folder, name),
                 None => npz::read(&archive, name),
             }
         }
-        Format::LegacyTorch => torch::read_legacy(file, name),
-        Format::ShardIndex => bail!("it is JSON, which holds no tensor"),
+        FileFormat::LegacyTorch => torch::read_legacy(file, name),
+        FileFormat::ShardIndex => bail!("it is JSON, which holds no tensor"),
     }
 }
 
-enum Format {
+enum FileFormat {
     Safetensors,
     Npy,
     Zip,
@@ -108,7 +108,7 @@ enum Format {
 }
 
 /// Tells the format from a file's first bytes, and rewinds it.
-fn format_of(file: &mut (impl Read + Seek)) -> Result<Format> {
+fn format_of(file: &mut (impl Read + Seek)) -> Result<FileFormat> {
     let mut start = vec![];
     file.by_ref()
         .take(64)
@@ -118,15 +118,15 @@ fn format_of(file: &mut (impl Read + Seek)) -> Result<Format> {
     let has = |bytes: &[u8]| start.windows(bytes.len()).any(|window| window == bytes);
     Ok(match start[..] {
         [] => bail!("the file is empty"),
-        _ if start.get(8) == Some(&b'{') && start[4..8] == [0; 4] => Format::Safetensors,
-        _ if start.starts_with(&npy::MAGIC[..start.len().min(npy::MAGIC.len())]) => Format::Npy,
-        [b'P', b'K', ..] => Format::Zip,
+        _ if start.get(8) == Some(&b'{') && start[4..8] == [0; 4] => FileFormat::Safetensors,
+        _ if start.starts_with(&npy::MAGIC[..start.len().min(npy::MAGIC.len())]) => FileFormat::Npy,
+        [b'P', b'K', ..] => FileFormat::Zip,
         [b'G', b'G', b'U', b'F', ..] => {
             bail!("it is a GGUF file; use `Packed::load`, with the feature `gguf`")
         }
-        [0x80, 2..=5, ..] if has(torch::LEGACY_MAGIC) => Format::LegacyTorch,
+        [0x80, 2..=5, ..] if has(torch::LEGACY_MAGIC) => FileFormat::LegacyTorch,
         [0x80, 2..=5, 1..=255, ..] => bail!("{PICKLED}"),
-        _ if start.trim_ascii_start().starts_with(b"{") && !has(&[0]) => Format::ShardIndex,
+        _ if start.trim_ascii_start().starts_with(b"{") && !has(&[0]) => FileFormat::ShardIndex,
         _ if start.starts_with(b"version https://git-lfs") => {
             bail!("it is a Git LFS pointer; fetch the file with `git lfs pull`")
         }

@@ -1,7 +1,7 @@
 //! NumPy's `.npy` format, versions 1 to 3.
 
 use super::PICKLED;
-use super::stored::{Stored, read_exactly};
+use super::stored::{FileDType, read_exactly};
 use crate::tensor::{raw, shape};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use std::io::Read;
@@ -67,22 +67,22 @@ pub(super) fn read(mut file: impl Read) -> Result<HostTensor> {
 }
 
 /// What a code such as `<f4` stands for, and whether it is big-endian.
-fn element_type(code: &str) -> Result<(Stored, bool)> {
+fn element_type(code: &str) -> Result<(FileDType, bool)> {
     let is_big_endian =
         code.starts_with('>') || !code.starts_with('<') && cfg!(target_endian = "big");
     let stored = match code.trim_start_matches(['<', '>', '|', '=']).as_bytes() {
-        b"f2" => Stored::Native(DType::F16),
-        b"f4" => Stored::Native(DType::F32),
-        b"f8" => Stored::Native(DType::F64),
-        b"b1" | b"?" => Stored::Native(DType::Bool),
-        b"i1" => Stored::Native(DType::I8),
-        b"i2" => Stored::Signed(2),
-        b"i4" => Stored::Native(DType::I32),
-        b"i8" => Stored::Native(DType::I64),
-        b"u1" => Stored::Native(DType::U8),
-        b"u2" => Stored::Unsigned(2),
-        b"u4" => Stored::Native(DType::U32),
-        b"u8" => Stored::Unsigned(8),
+        b"f2" => FileDType::Native(DType::F16),
+        b"f4" => FileDType::Native(DType::F32),
+        b"f8" => FileDType::Native(DType::F64),
+        b"b1" | b"?" => FileDType::Native(DType::Bool),
+        b"i1" => FileDType::Native(DType::I8),
+        b"i2" => FileDType::Signed(2),
+        b"i4" => FileDType::Native(DType::I32),
+        b"i8" => FileDType::Native(DType::I64),
+        b"u1" => FileDType::Native(DType::U8),
+        b"u2" => FileDType::Unsigned(2),
+        b"u4" => FileDType::Native(DType::U32),
+        b"u8" => FileDType::Unsigned(8),
         [b'O', ..] => bail!("{PICKLED}"),
         b"V2" => bail!(
             "it holds two-byte elements of no stated type; if they are bfloat16, save them with safetensors"
@@ -91,7 +91,7 @@ fn element_type(code: &str) -> Result<(Stored, bool)> {
             "it holds one-byte elements of no stated type; if they are fp8, save them with safetensors"
         ),
         // `ml_dtypes` gives this code to one of its types alone.
-        b"f1" => Stored::Native(DType::F8E5M2),
+        b"f1" => FileDType::Native(DType::F8E5M2),
         b"f12" | b"f16" => bail!(
             "it holds long doubles, whose layout differs between machines; save them as float64"
         ),

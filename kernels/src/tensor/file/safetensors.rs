@@ -1,7 +1,7 @@
 //! The safetensors format.
 
 use super::choose;
-use super::stored::{Stored, read_exactly};
+use super::stored::{FileDType, read_exactly};
 use crate::tensor::{dtype, raw};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use safetensors::Dtype;
@@ -46,9 +46,9 @@ pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<Hos
     let tensors = metadata.tensors();
     let info = tensors[choose(tensors.keys().map(String::as_str).collect(), name)?];
     let stored = match (NATIVE.iter().find(|pair| pair.1 == info.dtype), info.dtype) {
-        (Some(&(dtype, _)), _) => Stored::Native(dtype),
-        (_, Dtype::I16) => Stored::Signed(2),
-        (_, Dtype::U16 | Dtype::U64) => Stored::Unsigned(info.dtype.bitsize() / 8),
+        (Some(&(dtype, _)), _) => FileDType::Native(dtype),
+        (_, Dtype::I16) => FileDType::Signed(2),
+        (_, Dtype::U16 | Dtype::U64) => FileDType::Unsigned(info.dtype.bitsize() / 8),
         (_, other) => bail!("its elements are {other:?}, which no dtype here can hold"),
     };
     file.seek(SeekFrom::Start(start + info.data_offsets.0 as u64)).map_err(Error::new)?;

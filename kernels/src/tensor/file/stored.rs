@@ -6,14 +6,14 @@ use std::io::{self, ErrorKind, Read};
 
 /// An element type in a file.
 #[derive(Clone, Copy)]
-pub(super) enum Stored {
+pub(super) enum FileDType {
     Native(DType),
     /// An integer of this many bytes that no dtype stands for. It is read as `i64`.
     Signed(usize),
     Unsigned(usize),
 }
 
-impl Stored {
+impl FileDType {
     pub fn size(self) -> usize {
         match self {
             Self::Native(dtype) => dtype.size(),

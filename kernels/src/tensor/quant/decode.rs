@@ -1,11 +1,11 @@
 //! The values that blocks stand for, and those that a faulty kernel takes them for.
 
-use super::layout::{self, DOUBLED_FP4, Float, Layout, Meaning, Numbers};
+use super::layout::{self, BlockLayout, CodeEncoding, DOUBLED_FP4, FloatField, IntegerFields};
 use super::{Packed, Quant};
 use half::f16;
 
 /// The numbers of a tensor's blocks.
-struct Parts {
+struct DecodedBlocks {
     codes: Vec<i16>,
     /// Those of each group, with its block's applied. There are no minimums in a format without.
     scales: Vec<f32>,
@@ -13,21 +13,22 @@ struct Parts {
     group: usize,
 }
 
-impl Parts {
-    fn of(layout: Layout, bytes: &[u8]) -> Self {
+impl DecodedBlocks {
+    fn of(layout: BlockLayout, bytes: &[u8]) -> Self {
         let groups = layout.len / layout.group;
-        let of_groups = |float: Float, sign: f32, numbers: Option<Numbers>| -> Vec<f32> {
-            let own = match numbers {
-                Some(numbers) => numbers.read(groups, layout, bytes),
-                None => vec![1; bytes.len() / layout.bytes * groups],
+        let of_groups =
+            |float: FloatField, sign: f32, numbers: Option<IntegerFields>| -> Vec<f32> {
+                let own = match numbers {
+                    Some(numbers) => numbers.read(groups, layout, bytes),
+                    None => vec![1; bytes.len() / layout.bytes * groups],
+                };
+                let blocks = bytes.chunks(layout.bytes).zip(own.chunks(groups));
+                blocks
+                    .flat_map(|(block, own)| {
+                        own.iter().map(move |&own| sign * (float.read(block) * f32::from(own)))
+                    })
+                    .collect()
             };
-            let blocks = bytes.chunks(layout.bytes).zip(own.chunks(groups));
-            blocks
-                .flat_map(|(block, own)| {
-                    own.iter().map(move |&own| sign * (float.read(block) * f32::from(own)))
-                })
-                .collect()
-        };
         let minimums =
             layout.minimum.map(|(float, sign)| of_groups(float, sign, layout.group_minimums));
         Self {
@@ -49,7 +50,7 @@ impl Parts {
     }
 }
 
-impl Float {
+impl FloatField {
     pub(super) fn read(self, block: &[u8]) -> f32 {
         match self {
             Self::Half(at) => f16::from_le_bytes([block[at], block[at + 1]]).to_f32(),
@@ -59,9 +60,9 @@ impl Float {
     }
 }
 
-impl Numbers {
+impl IntegerFields {
     /// `count` numbers from each block.
-    pub(super) fn read(self, count: usize, layout: Layout, bytes: &[u8]) -> Vec<i16> {
+    pub(super) fn read(self, count: usize, layout: BlockLayout, bytes: &[u8]) -> Vec<i16> {
         let share = count / self.parts.len();
         // For each piece of a number: that number, a byte, the place of its bits there, their mask, and their place here.
         let mut pieces = vec![];
@@ -86,7 +87,7 @@ impl Numbers {
     }
 }
 
-impl Meaning {
+impl CodeEncoding {
     fn of(self, bits: u8) -> i16 {
         match self {
             Self::Less(zero) => i16::from(bits) - i16::from(zero),
@@ -99,25 +100,25 @@ impl Meaning {
 }
 
 pub(super) fn values(quant: Quant, bytes: &[u8]) -> Vec<f32> {
-    Parts::of(layout::of(quant), bytes).values()
+    DecodedBlocks::of(layout::of(quant), bytes).values()
 }
 
 /// For each value, what a code of no set bits stands for in its group. Kernels take that out of their dot
 /// products, and multiply it by the sum of a block of activations. `None` if they have no use for that sum.
 pub(crate) fn offsets(quant: Quant, bytes: &[u8]) -> Option<Vec<f32>> {
     let layout = layout::of(quant);
-    let Meaning::Less(zero) = layout.codes.meaning else { return None };
+    let CodeEncoding::Less(zero) = layout.codes.meaning else { return None };
     if layout.group != Quant::Q8_1.block_len() {
         return None;
     }
-    let mut parts = Parts::of(layout, bytes);
+    let mut parts = DecodedBlocks::of(layout, bytes);
     parts.codes.fill(-i16::from(zero));
     Some(parts.values())
 }
 
 /// A way to get blocks wrong.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Misreading {
+pub enum DecodingFault {
     /// The two halves of each byte of codes are exchanged.
     SwappedNibbles,
     /// The two halves of a byte are taken for neighbours.
@@ -132,7 +133,7 @@ pub enum Misreading {
     Minimums(f32),
 }
 
-impl Misreading {
+impl DecodingFault {
     /// Those that a format allows.
     pub fn all(quant: Quant) -> Vec<Self> {
         let layout = layout::of(quant);
@@ -153,25 +154,25 @@ impl Misreading {
                 let middle = 1 << (layout.codes.width() - 1);
                 all.extend([Self::Minimums(0.0), Self::Minimums(-1.0), Self::ZeroPoint(middle)]);
             }
-            (Meaning::Less(zero), None) => all.push(Self::ZeroPoint(-i16::from(zero))),
-            (Meaning::SignedByte | Meaning::Fp4, None) => {}
+            (CodeEncoding::Less(zero), None) => all.push(Self::ZeroPoint(-i16::from(zero))),
+            (CodeEncoding::SignedByte | CodeEncoding::Fp4, None) => {}
         }
         all
     }
 }
 
 /// The values that a kernel with this fault takes the blocks for.
-pub fn misread(packed: &Packed, fault: Misreading) -> Vec<f32> {
+pub fn misread(packed: &Packed, fault: DecodingFault) -> Vec<f32> {
     let (layout, mut bytes) = (layout::of(packed.quant), packed.bytes.to_vec::<u8>());
     let low = layout.codes.parts[0][0];
     match fault {
-        Misreading::SwappedNibbles => {
+        DecodingFault::SwappedNibbles => {
             let codes = bytes
                 .chunks_mut(layout.bytes)
                 .flat_map(|block| &mut block[low.start..][..layout.len / 2]);
             codes.for_each(|byte| *byte = byte.rotate_left(4));
         }
-        Misreading::BlockScale(step) => {
+        DecodingFault::BlockScale(step) => {
             let (own, range) = (packed.bytes.as_slice::<u8>(), layout.scale.range());
             for (at, block) in bytes.chunks_mut(layout.bytes).enumerate() {
                 let other = at
@@ -182,20 +183,20 @@ pub fn misread(packed: &Packed, fault: Misreading) -> Vec<f32> {
         }
         _ => {}
     }
-    let mut parts = Parts::of(layout, &bytes);
+    let mut parts = DecodedBlocks::of(layout, &bytes);
     match fault {
-        Misreading::SwappedNibbles | Misreading::BlockScale(_) => {}
-        Misreading::InterleavedNibbles => parts.codes.chunks_mut(2 * low.run).for_each(|run| {
+        DecodingFault::SwappedNibbles | DecodingFault::BlockScale(_) => {}
+        DecodingFault::InterleavedNibbles => parts.codes.chunks_mut(2 * low.run).for_each(|run| {
             let own = run.to_vec();
             run.iter_mut().enumerate().for_each(|(i, code)| *code = own[i % 2 * low.run + i / 2]);
         }),
-        Misreading::GroupScale(step) => {
+        DecodingFault::GroupScale(step) => {
             let groups = layout.len / layout.group;
             let step = step.rem_euclid(groups as isize) as usize;
             parts.scales.chunks_mut(groups).for_each(|block| block.rotate_left(step));
         }
-        Misreading::ZeroPoint(excess) => parts.codes.iter_mut().for_each(|code| *code -= excess),
-        Misreading::Minimums(factor) => {
+        DecodingFault::ZeroPoint(excess) => parts.codes.iter_mut().for_each(|code| *code -= excess),
+        DecodingFault::Minimums(factor) => {
             parts.minimums.iter_mut().for_each(|minimum| *minimum *= factor)
         }
     }

@@ -6,30 +6,30 @@ use super::Quant;
 use std::ops::Range;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Layout {
+pub(crate) struct BlockLayout {
     /// The values in a block, and its size.
     pub len: usize,
     pub bytes: usize,
-    pub scale: Float,
+    pub scale: FloatField,
     /// It comes with the sign that it is applied with.
-    pub minimum: Option<(Float, f32)>,
-    pub codes: Numbers,
+    pub minimum: Option<(FloatField, f32)>,
+    pub codes: IntegerFields,
     /// The values that share a group's scale and minimum.
     pub group: usize,
-    pub group_scales: Option<Numbers>,
-    pub group_minimums: Option<Numbers>,
+    pub group_scales: Option<IntegerFields>,
+    pub group_minimums: Option<IntegerFields>,
 }
 
 /// A float at this byte of a block.
 #[derive(Clone, Copy)]
-pub(crate) enum Float {
+pub(crate) enum FloatField {
     Half(usize),
     Single(usize),
     /// One byte `e` for `2^(e - 128)`, which is half of what it stands for, since its codes are doubled.
     Exponent(usize),
 }
 
-impl Float {
+impl FloatField {
     pub fn range(self) -> Range<usize> {
         match self {
             Self::Half(at) => at..at + 2,
@@ -41,14 +41,14 @@ impl Float {
 
 /// A list of small integers.
 #[derive(Clone, Copy)]
-pub(crate) struct Numbers {
+pub(crate) struct IntegerFields {
     /// Equal shares of the list, each with the fields of its numbers' bits, the lowest first.
-    pub parts: &'static [&'static [Field]],
-    pub meaning: Meaning,
+    pub parts: &'static [&'static [BitField]],
+    pub meaning: CodeEncoding,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Meaning {
+pub(crate) enum CodeEncoding {
     /// The bits less this zero point.
     Less(u8),
     SignedByte,
@@ -62,7 +62,7 @@ pub(crate) const DOUBLED_FP4: [u8; 8] = [0, 1, 2, 3, 4, 6, 8, 12];
 /// `width` bits of each number. From `start` on, `run` bytes hold as many numbers in their lowest bits, then as
 /// many in the bits above, and so on until they are full. Then the next `run` bytes follow.
 #[derive(Clone, Copy)]
-pub(crate) struct Field {
+pub(crate) struct BitField {
     pub start: usize,
     pub width: usize,
     pub run: usize,
@@ -70,14 +70,14 @@ pub(crate) struct Field {
     pub skipped: usize,
 }
 
-impl Numbers {
+impl IntegerFields {
     /// The bits of each.
     pub fn width(self) -> usize {
         self.parts[0].iter().map(|field| field.width).sum()
     }
 }
 
-impl Field {
+impl BitField {
     pub const fn per_byte(self) -> usize {
         8 / self.width
     }
@@ -87,20 +87,20 @@ impl Field {
     }
 }
 
-const fn bits(start: usize, width: usize, run: usize) -> Field {
-    Field { start, width, run, skipped: 0 }
+const fn bits(start: usize, width: usize, run: usize) -> BitField {
+    BitField { start, width, run, skipped: 0 }
 }
 
 macro_rules! numbers {
     ($meaning:expr; $($($field:expr),+);+) => {
-        const { Numbers { parts: &[$(&[$($field),+]),+], meaning: $meaning } }
+        const { IntegerFields { parts: &[$(&[$($field),+]),+], meaning: $meaning } }
     };
 }
 
-pub(crate) fn of(quant: Quant) -> Layout {
-    use Float::{Exponent, Half, Single};
-    use Meaning::{Fp4, Less, SignedByte};
-    let plain = |len, bytes, scale, codes| Layout {
+pub(crate) fn of(quant: Quant) -> BlockLayout {
+    use CodeEncoding::{Fp4, Less, SignedByte};
+    use FloatField::{Exponent, Half, Single};
+    let plain = |len, bytes, scale, codes| BlockLayout {
         len,
         bytes,
         scale,
@@ -110,15 +110,17 @@ pub(crate) fn of(quant: Quant) -> Layout {
         group_scales: None,
         group_minimums: None,
     };
-    let with_minimum =
-        |bytes, codes| Layout { minimum: Some((Half(2), 1.0)), ..plain(32, bytes, Half(0), codes) };
-    let in_sixteens = |bytes, scale, codes, scales| Layout {
+    let with_minimum = |bytes, codes| BlockLayout {
+        minimum: Some((Half(2), 1.0)),
+        ..plain(32, bytes, Half(0), codes)
+    };
+    let in_sixteens = |bytes, scale, codes, scales| BlockLayout {
         group: 16,
         group_scales: Some(scales),
         ..plain(256, bytes, Half(scale), codes)
     };
     // Eight scales and eight minimums of 6 bits share 12 bytes.
-    let in_eight_groups = |bytes, codes| Layout {
+    let in_eight_groups = |bytes, codes| BlockLayout {
         minimum: Some((Half(2), -1.0)),
         group: 32,
         group_scales: Some(
@@ -136,7 +138,7 @@ pub(crate) fn of(quant: Quant) -> Layout {
         Quant::Q5_1 => with_minimum(24, numbers!(Less(0); bits(8, 4, 16), bits(4, 1, 1))),
         Quant::Q8_0 => plain(32, 34, Half(0), numbers!(SignedByte; bits(2, 8, 32))),
         Quant::Q8_1 => plain(32, 36, Half(0), numbers!(SignedByte; bits(4, 8, 32))),
-        Quant::Q2_K => Layout {
+        Quant::Q2_K => BlockLayout {
             minimum: Some((Half(82), -1.0)),
             group_minimums: Some(numbers!(Less(0); bits(0, 4, 16).above(4))),
             ..in_sixteens(

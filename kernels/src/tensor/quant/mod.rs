@@ -5,8 +5,8 @@ pub(crate) mod layout;
 mod random;
 
 pub(crate) use decode::offsets;
-pub use decode::{Misreading, misread};
-pub use random::{Scales, random};
+pub use decode::{DecodingFault, misread};
+pub use random::{ScaleRange, random};
 
 use crate::tensor::{raw, shape};
 use crate::{DType, HostTensor, Result, bail, ensure};

@@ -1,9 +1,9 @@
 //! Random blocks. Users keep seeds, so nothing here may change its results.
 
-use super::layout::{self, Float, Layout, Meaning, Numbers};
+use super::layout::{self, BlockLayout, CodeEncoding, FloatField, IntegerFields};
 use super::{Packed, Quant, shape_of_bytes};
-use crate::tensor::float::{Format, to_f16};
-use crate::tensor::random::Stream;
+use crate::tensor::float::{FloatFormat, to_f16};
+use crate::tensor::random::RandomStream;
 use crate::tensor::shape;
 use crate::{DType, Result};
 
@@ -17,7 +17,7 @@ const BLOCKS: usize = 17;
 
 /// The sizes of the scales of random blocks. They have either sign.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scales {
+pub enum ScaleRange {
     /// Mostly such that values reach 1, with large, subnormal and zero ones among them.
     Mixed,
     /// Up to the largest `f16`, or what keeps the sums of a block finite.
@@ -29,8 +29,13 @@ pub enum Scales {
 }
 
 /// Blocks of random bits, with such scales.
-pub fn random(quant: Quant, shape: &[usize], scales: Scales, mut stream: Stream) -> Result<Packed> {
-    let (layout, half) = (layout::of(quant), Format::of(DType::F16));
+pub fn random(
+    quant: Quant,
+    shape: &[usize],
+    scales: ScaleRange,
+    mut stream: RandomStream,
+) -> Result<Packed> {
+    let (layout, half) = (layout::of(quant), FloatFormat::of(DType::F16));
     let of_bytes = shape_of_bytes(quant, shape)?;
     let mut bytes: Vec<u8> =
         (0..shape::count(&of_bytes)).map(|_| stream.below(256) as u8).collect();
@@ -40,13 +45,15 @@ pub fn random(quant: Quant, shape: &[usize], scales: Scales, mut stream: Stream)
     let to_minimum = 0.5 / usual / layout.group_minimums.map_or(1.0, largest);
     for (at, block) in bytes.chunks_mut(layout.bytes).enumerate() {
         let size = match (scales, at / in_row % ROWS) {
-            (Scales::Zero, _) => 0.0,
-            (Scales::Mixed, _) if at % BLOCKS == 3 => 0.0,
-            (Scales::Mixed, 1) => LARGE * usual,
-            (Scales::Subnormal, _) | (Scales::Mixed, 2) => half.min_normal / 16.0,
-            (Scales::Mixed, _) => usual,
-            (Scales::Largest, _) if quant == Quant::Q8_1 => half.max * usual / layout.len as f64,
-            (Scales::Largest, _) => half.max,
+            (ScaleRange::Zero, _) => 0.0,
+            (ScaleRange::Mixed, _) if at % BLOCKS == 3 => 0.0,
+            (ScaleRange::Mixed, 1) => LARGE * usual,
+            (ScaleRange::Subnormal, _) | (ScaleRange::Mixed, 2) => half.min_normal / 16.0,
+            (ScaleRange::Mixed, _) => usual,
+            (ScaleRange::Largest, _) if quant == Quant::Q8_1 => {
+                half.max * usual / layout.len as f64
+            }
+            (ScaleRange::Largest, _) => half.max,
         };
         let mut draw = |size: f64| {
             let size = size.min(half.max) * (1.0 - 0.75 * stream.unit());
@@ -60,12 +67,12 @@ pub fn random(quant: Quant, shape: &[usize], scales: Scales, mut stream: Stream)
 }
 
 /// About the largest size among such numbers.
-fn largest(numbers: Numbers) -> f64 {
-    let is_signed = numbers.meaning != Meaning::Less(0);
+fn largest(numbers: IntegerFields) -> f64 {
+    let is_signed = numbers.meaning != CodeEncoding::Less(0);
     (1 << (numbers.width() - usize::from(is_signed))) as f64
 }
 
-impl Float {
+impl FloatField {
     fn write(self, value: f64, block: &mut [u8]) {
         let to = &mut block[self.range()];
         match self {
@@ -78,12 +85,12 @@ impl Float {
 }
 
 /// Two formats also hold sums of their codes, which have to be right.
-fn write_sums(quant: Quant, layout: Layout, block: &mut [u8]) {
+fn write_sums(quant: Quant, layout: BlockLayout, block: &mut [u8]) {
     const SUMMED: usize = 16;
     let codes = layout.codes.parts[0][0].start;
     let sum = |codes: &[u8]| codes.iter().map(|&code| i16::from(code as i8)).sum::<i16>();
     if quant == Quant::Q8_1 {
-        Float::Half(2)
+        FloatField::Half(2)
             .write(f64::from(layout.scale.read(block)) * f64::from(sum(&block[codes..])), block);
     } else if quant == Quant::Q8_K {
         let (codes, sums) = block[codes..].split_at_mut(layout.len);

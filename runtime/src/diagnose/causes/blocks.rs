@@ -1,8 +1,8 @@
 //! Which blocks of a quantised tensor an error lies in.
 
-use super::search::Search;
+use super::search::CauseSearch;
 use crate::HostTensor;
-use crate::checks::measured::Measured;
+use crate::checks::measured::MeasuredOutput;
 use crate::report::number::{counted, index};
 use std::collections::BTreeSet;
 use tensor_parity_kernels::Result;
@@ -17,9 +17,9 @@ const LISTED: usize = 6;
 
 /// The words of the row `blocks`, for the last tensor whose rows are in blocks.
 pub(super) fn describe(
-    search: &Search<'_>,
+    search: &CauseSearch<'_>,
     result: &HostTensor,
-    measured: &Measured,
+    measured: &MeasuredOutput,
 ) -> Result<Option<String>> {
     let nodes = &search.program.nodes()[..=search.output];
     let blocked = |id: usize| {
@@ -64,7 +64,7 @@ pub(super) fn describe(
 }
 
 /// For a result that is itself in blocks of `len`.
-fn of_elements(result: &HostTensor, measured: &Measured, len: usize) -> Option<String> {
+fn of_elements(result: &HostTensor, measured: &MeasuredOutput, len: usize) -> Option<String> {
     let values = result.to_f64_vec().into_iter().enumerate();
     let wrong: Vec<usize> = values
         .filter(|&(flat, x)| measured.gauge.read(flat, x).is_outside())

@@ -6,14 +6,14 @@ mod quantised;
 mod search;
 mod suspects;
 
-use crate::checks::measured::{Measured, Results};
+use crate::checks::measured::{BackendOutputs, MeasuredOutput};
 use crate::checks::range;
-use crate::config::{Criteria, Numeric};
+use crate::config::{Criteria, NumericRule};
 use crate::report::{Cause, Row};
-use search::{Search, explains};
+use search::{CauseSearch, explains};
 use suspects::Suspect;
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::{Fault, Observed, Rerun};
+use tensor_parity_kernels::faults::{Fault, FaultInjector, WeightedOutput};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::rounding::{Contract, Convolution};
@@ -23,15 +23,15 @@ const WIDESPREAD: f64 = 8.0;
 
 /// The rows `blocks`, `cause` and `next`, as far as anything is known.
 pub(super) fn explain(
-    results: &Results<'_>,
+    results: &BackendOutputs<'_>,
     output: usize,
-    measured: &Measured,
+    measured: &MeasuredOutput,
 ) -> Result<Vec<Row>> {
     let criteria = measured.criteria;
     let (case, program, result) = (results.case, results.case.program(), &results.outputs[output]);
     let exact = case.budgets(criteria.contract())?;
     let estimate = &exact.outputs()[output];
-    let observed = Observed::new(result, estimate);
+    let observed = WeightedOutput::new(result, estimate);
     let eager = observed.misfit(&case.try_eager()?[output].to_f64_vec());
     if explains(eager, observed.misfit(estimate.values()))
         && let Some(overflow) = range::of_eager(case, output, criteria)?
@@ -40,8 +40,9 @@ pub(super) fn explain(
         return Ok(vec![Row::cause(range::as_cause(&overflow, words))]);
     }
 
-    let (rerun, node) = (Rerun::new(program, case.inputs().tensors()), program.outputs()[output]);
-    let search = Search {
+    let (rerun, node) =
+        (FaultInjector::new(program, case.inputs().tensors()), program.outputs()[output]);
+    let search = CauseSearch {
         program,
         faultless: observed.misfit(&rerun.sound(node)?.to_f64_vec()),
         rerun,
@@ -51,7 +52,7 @@ pub(super) fn explain(
         eager,
         has_ties: exact.has_ties(),
     };
-    let passes = |criteria| -> Result<Option<Measured>> {
+    let passes = |criteria| -> Result<Option<MeasuredOutput>> {
         let again = results.measure(output, criteria)?;
         Ok(Some(again).filter(|again| again.is_within() && again.vacuity(result).is_none()))
     };
@@ -101,9 +102,9 @@ fn declaration(suspect: &Suspect, criteria: Criteria) -> Option<(String, Criteri
 fn undeclared(
     program: &Program,
     criteria: Criteria,
-    passes: &dyn Fn(Criteria) -> Result<Option<Measured>>,
+    passes: &dyn Fn(Criteria) -> Result<Option<MeasuredOutput>>,
 ) -> Result<Option<Row>> {
-    let Numeric::Budget(contract) = criteria.numeric else { return Ok(None) };
+    let NumericRule::Budget(contract) = criteria.numeric else { return Ok(None) };
     let convolves = program.nodes().iter().any(|node| matches!(node.op(), Op::Conv2d { .. }));
     let is_direct = convolves && contract.convolution == Convolution::Direct;
     let transformed = |convolution| criteria.under(Contract { convolution, ..contract });
@@ -140,7 +141,7 @@ fn undeclared(
         ),
     ];
     for (_, option, habit, declared) in options.into_iter().filter(|option| option.0) {
-        let Some(Measured { tally, .. }) = passes(declared)? else { continue };
+        let Some(MeasuredOutput { tally, .. }) = passes(declared)? else { continue };
         if option == "flush_subnormals" || tally.max_ratio <= WIDESPREAD * tally.rms_ratios().even {
             let next =
                 format!("if the kernel {habit} on purpose, say so: it would pass with `{option}`");

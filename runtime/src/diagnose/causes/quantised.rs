@@ -1,15 +1,15 @@
 //! The faults of quantised kernels: blocks and scales that are read wrongly, and activations that are quantised
 //! though the graph does not say so.
 
-use super::search::{Search, explains};
+use super::search::{CauseSearch, explains};
 use crate::report::number::operation;
 use crate::report::{Cause, Row};
 use crate::{Case, DType, Expr, HostTensor, Packed, Quant};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::Misfit;
+use tensor_parity_kernels::faults::Residual;
 use tensor_parity_kernels::graph::Program;
-use tensor_parity_kernels::ops::{self, Class, Composite, Op};
-use tensor_parity_kernels::tensor::quant::{Misreading, misread};
+use tensor_parity_kernels::ops::{self, Composite, Op, OpClass};
+use tensor_parity_kernels::tensor::quant::{DecodingFault, misread};
 use tensor_parity_kernels::tensor::{dtype, raw, shape};
 
 /// A fault leaves at most this share of the error's squares. It is no less, since the kernel may also round its
@@ -45,15 +45,15 @@ fn scaled(x: Expr, scale: Expr, dtype: DType) -> Expr {
 }
 
 /// A fault that has been run.
-struct Tried {
+struct TriedBlockFault {
     kind: &'static str,
     words: String,
     sites: Vec<usize>,
-    misfit: Misfit,
+    misfit: Residual,
 }
 
 /// The row `cause` if one of these faults reproduces the error, or else perhaps a hint.
-pub(super) fn explain(search: &Search<'_>) -> Result<Option<Row>> {
+pub(super) fn explain(search: &CauseSearch<'_>) -> Result<Option<Row>> {
     let (nodes, whole) =
         (&search.program.nodes()[..=search.output], search.observed.misfit(search.exact));
     let mut tried = vec![];
@@ -76,7 +76,7 @@ pub(super) fn explain(search: &Search<'_>) -> Result<Option<Row>> {
                 Ok(HostTensor::from_vec(values(), nodes[id].shape()))
             });
             let words = format!("it matches the graph with {words} of {place}");
-            tried.extend(values.ok().map(|values| Tried {
+            tried.extend(values.ok().map(|values| TriedBlockFault {
                 kind,
                 words,
                 sites: vec![id],
@@ -105,7 +105,12 @@ pub(super) fn explain(search: &Search<'_>) -> Result<Option<Row>> {
         {
             hint.get_or_insert(format!("the error is of the size that quantising {place} gives; if the kernel does that, say so, as with {spelling}"));
         }
-        tried.push(Tried { kind: "quantised_activations", words, sites: sites.clone(), misfit });
+        tried.push(TriedBlockFault {
+            kind: "quantised_activations",
+            words,
+            sites: sites.clone(),
+            misfit,
+        });
     }
     tried.retain(|tried| {
         explains(tried.misfit, whole) && tried.misfit.squares <= LEFT * whole.squares
@@ -115,7 +120,7 @@ pub(super) fn explain(search: &Search<'_>) -> Result<Option<Row>> {
             .into_iter()
             .reduce(|best, next| if next.misfit < best.misfit { next } else { best })
         {
-            Some(Tried { kind, words, sites, .. }) => {
+            Some(TriedBlockFault { kind, words, sites, .. }) => {
                 Some(Row::cause(Cause::new(kind, &sites, words)))
             }
             None => hint.map(|hint| Row::text("next", hint)),
@@ -141,7 +146,7 @@ fn plain_activations(program: &Program, output: usize) -> Vec<usize> {
             return true;
         }
         match ops::class(node.op()) {
-            Class::Move | Class::Conversion => id = node.operands()[0],
+            OpClass::Move | OpClass::Conversion => id = node.operands()[0],
             _ => return false,
         }
     };
@@ -152,7 +157,7 @@ fn plain_activations(program: &Program, output: usize) -> Vec<usize> {
 }
 
 /// Its kind, its words, and the values that it gives.
-type Fault<'a> = (&'static str, String, Box<dyn Fn() -> Vec<f64> + 'a>);
+type BlockFault<'a> = (&'static str, String, Box<dyn Fn() -> Vec<f64> + 'a>);
 
 fn neighbour(step: isize) -> &'static str {
     if step > 0 { "next" } else { "previous" }
@@ -166,25 +171,27 @@ fn off_by(excess: f64) -> String {
     )
 }
 
-fn of_blocks(packed: &Packed) -> Vec<Fault<'static>> {
-    let fault = |fault: Misreading| -> Fault<'static> {
+fn of_blocks(packed: &Packed) -> Vec<BlockFault<'static>> {
+    let fault = |fault: DecodingFault| -> BlockFault<'static> {
         let (kind, words) = match fault {
-            Misreading::SwappedNibbles => {
+            DecodingFault::SwappedNibbles => {
                 ("swapped_nibbles", "the two nibbles of each byte swapped".to_owned())
             }
-            Misreading::InterleavedNibbles => {
+            DecodingFault::InterleavedNibbles => {
                 ("swapped_nibbles", "the two nibbles of each byte taken for neighbours".to_owned())
             }
-            Misreading::BlockScale(step) => {
+            DecodingFault::BlockScale(step) => {
                 ("neighbours_scale", format!("the scale of the {} block", neighbour(step)))
             }
-            Misreading::GroupScale(step) => (
+            DecodingFault::GroupScale(step) => (
                 "neighbours_scale",
                 format!("each group's scale taken from the {} group", neighbour(step)),
             ),
-            Misreading::ZeroPoint(excess) => ("zero_point", off_by(excess.into())),
-            Misreading::Minimums(0.0) => ("zero_point", "the minimums left out".to_owned()),
-            Misreading::Minimums(_) => ("zero_point", "the wrong sign for the minimums".to_owned()),
+            DecodingFault::ZeroPoint(excess) => ("zero_point", off_by(excess.into())),
+            DecodingFault::Minimums(0.0) => ("zero_point", "the minimums left out".to_owned()),
+            DecodingFault::Minimums(_) => {
+                ("zero_point", "the wrong sign for the minimums".to_owned())
+            }
         };
         let (packed, words) =
             (packed.clone(), format!("{words}, in every {} block", packed.quant()));
@@ -194,10 +201,10 @@ fn of_blocks(packed: &Packed) -> Vec<Fault<'static>> {
             Box::new(move || misread(&packed, fault).into_iter().map(f64::from).collect()),
         )
     };
-    Misreading::all(packed.quant()).into_iter().map(fault).collect()
+    DecodingFault::all(packed.quant()).into_iter().map(fault).collect()
 }
 
-fn of_scales([codes, scale, zero]: [&HostTensor; 3]) -> Vec<Fault<'_>> {
+fn of_scales([codes, scale, zero]: [&HostTensor; 3]) -> Vec<BlockFault<'_>> {
     /// Moves the coordinates of a code and of its scale, and changes its zero point.
     type Slip = Box<dyn Fn(&mut [usize], &mut [usize], &mut f64)>;
     let (to, mut slips) = (codes.shape(), Vec::<(&str, String, Slip)>::new());
@@ -230,7 +237,7 @@ fn of_scales([codes, scale, zero]: [&HostTensor; 3]) -> Vec<Fault<'_>> {
     let at = |tensor: &HostTensor, index: &[usize]| {
         raw::element(tensor, shape::ravel(index, &shape::strides(tensor.shape())))
     };
-    let fault = |(kind, words, slip): (&'static str, String, Slip)| -> Fault<'_> {
+    let fault = |(kind, words, slip): (&'static str, String, Slip)| -> BlockFault<'_> {
         let value = move |flat: usize| {
             let mut code = shape::unravel(flat, to);
             let (mut block, mut zero) =

@@ -2,7 +2,7 @@
 
 use super::suspects::{self, Suspect};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::{Excerpt, Fault, Misfit, Observed, Rerun};
+use tensor_parity_kernels::faults::{Fault, FaultInjector, Residual, WeightedOutput, WorstRows};
 use tensor_parity_kernels::graph::Program;
 
 /// The search may do the work of this many runs of the graph, or else this much: about half a second.
@@ -34,35 +34,35 @@ const STEPS: usize = 8;
 /// By how much two misfits must differ to be told apart: this share, and this over the number of elements.
 const MARGIN: [f64; 2] = [0.02, 8.0];
 
-pub(super) struct Search<'a> {
+pub(super) struct CauseSearch<'a> {
     pub program: &'a Program,
-    pub rerun: Rerun<'a>,
+    pub rerun: FaultInjector<'a>,
     /// The node whose result was observed.
     pub output: usize,
-    pub observed: &'a Observed,
+    pub observed: &'a WeightedOutput,
     pub exact: &'a [f64],
-    pub eager: Misfit,
+    pub eager: Residual,
     /// What the graph leaves when it is run as for a suspect, with no fault. No cast overflows in such a run.
-    pub faultless: Misfit,
+    pub faultless: Residual,
     /// Then any change may happen to flip the tie that the kernel flipped, and so seem to explain much.
     pub has_ties: bool,
 }
 
 /// A suspect that has been run.
-struct Tried {
+struct TriedSuspect {
     suspect: Suspect,
-    misfit: Misfit,
+    misfit: Residual,
 }
 
 /// Whether `misfit` leaves little of `whole`.
-pub(super) fn explains(misfit: Misfit, whole: Misfit) -> bool {
+pub(super) fn explains(misfit: Residual, whole: Residual) -> bool {
     match whole.classes {
         0 => misfit.classes == 0 && misfit.squares < LEFT * whole.squares,
         classes => misfit.classes as f64 <= CLASSES_LEFT * classes as f64,
     }
 }
 
-impl Search<'_> {
+impl CauseSearch<'_> {
     /// The best suspect of each kind that reproduces the error about as well as any, the best first.
     pub fn run(&self) -> Result<Vec<Suspect>> {
         let everything: Vec<usize> = (0..=self.output).collect();
@@ -74,7 +74,7 @@ impl Search<'_> {
         let (slow, quick): (Vec<_>, Vec<_>) =
             suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
         let width = self.program.nodes()[self.output].shape().last().map_or(1, |&width| width);
-        let excerpt = Excerpt::of(self.observed, self.exact, width);
+        let excerpt = WorstRows::of(self.observed, self.exact, width);
         let is_promising = |x: &Suspect| excerpt.as_ref().is_none_or(|rows| self.helps(rows, x));
         let mut tried = self.try_all(self.affordable(quick, work).filter(is_promising));
         let is_formula = |x: &Suspect| !x.fault.is_of_rounding() && number(x.fault).is_none();
@@ -97,13 +97,13 @@ impl Search<'_> {
     }
 
     /// Whether a suspect may explain a part of the worst rows' error. One with a number has yet to be fitted.
-    fn helps(&self, rows: &Excerpt, Suspect { fault, sites }: &Suspect) -> bool {
-        let bar = Misfit { squares: PROMISING * rows.whole.squares, ..rows.whole };
+    fn helps(&self, rows: &WorstRows, Suspect { fault, sites }: &Suspect) -> bool {
+        let bar = Residual { squares: PROMISING * rows.whole.squares, ..rows.whole };
         number(*fault).is_some()
             || rows.misfit(&self.rerun, *fault, sites, self.output).is_none_or(|left| left < bar)
     }
 
-    fn try_all(&self, suspects: impl Iterator<Item = Suspect>) -> Vec<Tried> {
+    fn try_all(&self, suspects: impl Iterator<Item = Suspect>) -> Vec<TriedSuspect> {
         let can_fit = self.observed.distinct(FEWEST_VALUES) == FEWEST_VALUES;
         let (mut tried, mut to_fit) = (vec![], vec![]);
         for suspect in suspects {
@@ -123,9 +123,9 @@ impl Search<'_> {
     }
 
     /// A graph that cannot run with the fault, as when an index leaves its range, is not the kernel's.
-    fn try_out(&self, suspect: Suspect) -> Option<(Tried, Vec<f64>)> {
+    fn try_out(&self, suspect: Suspect) -> Option<(TriedSuspect, Vec<f64>)> {
         let values = self.rerun.with(suspect.fault, &suspect.sites, self.output).ok()?;
-        Some((Tried { suspect, misfit: self.observed.misfit(&values) }, values))
+        Some((TriedSuspect { suspect, misfit: self.observed.misfit(&values) }, values))
     }
 
     /// What a slight change of the suspect's number says: the share of the error that would be left if its
@@ -139,7 +139,7 @@ impl Search<'_> {
     }
 
     /// The number that fits best, by the secant method from `guess`, and from the usual slips in a scale.
-    fn fit(&self, suspect: &Suspect, guess: f64) -> Option<Tried> {
+    fn fit(&self, suspect: &Suspect, guess: f64) -> Option<TriedSuspect> {
         let at = |number: f64| self.try_out(with_number(suspect, number));
         let factor = suspects::factor(self.program, &self.program.nodes()[suspect.sites[0]]);
         let slips = factor
@@ -167,7 +167,11 @@ impl Search<'_> {
     }
 
     /// Whether a suspect accounts for nearly all of the error, which is `whole`.
-    fn reproduces(&self, &Tried { ref suspect, misfit }: &Tried, whole: Misfit) -> bool {
+    fn reproduces(
+        &self,
+        &TriedSuspect { ref suspect, misfit }: &TriedSuspect,
+        whole: Residual,
+    ) -> bool {
         let leaves_rounding = misfit.squares <= ROUNDING;
         if !suspect.fault.is_of_rounding() {
             return explains(misfit, whole) && explains(misfit, self.faultless) && leaves_rounding;
@@ -179,21 +183,21 @@ impl Search<'_> {
             && (leaves_rounding || is_roughly_right)
     }
 
-    fn choose(&self, tried: &[Tried]) -> Vec<Suspect> {
+    fn choose(&self, tried: &[TriedSuspect]) -> Vec<Suspect> {
         let whole = self.observed.misfit(self.exact);
         let margin = MARGIN[0] + MARGIN[1] / self.exact.len() as f64;
-        let mut tried: Vec<&Tried> =
+        let mut tried: Vec<&TriedSuspect> =
             tried.iter().filter(|tried| self.reproduces(tried, whole)).collect();
         // A fitted number has to do clearly better than a fault that has none.
-        let score = |Tried { suspect, misfit }: &&Tried| {
+        let score = |TriedSuspect { suspect, misfit }: &&TriedSuspect| {
             let handicap = if number(suspect.fault).is_some() { 1.0 + 2.0 * margin } else { 1.0 };
-            Misfit { squares: handicap * misfit.squares, ..*misfit }
+            Residual { squares: handicap * misfit.squares, ..*misfit }
         };
         tried.sort_by(|a, b| score(a).partial_cmp(&score(b)).expect("it explains the error"));
         let Some(best) = tried.first().map(score) else { return vec![] };
-        let bar = Misfit { squares: (1.0 + margin) * best.squares, ..best };
+        let bar = Residual { squares: (1.0 + margin) * best.squares, ..best };
         let mut chosen: Vec<Suspect> = vec![];
-        for Tried { suspect, .. } in tried.iter().filter(|tried| score(tried) <= bar) {
+        for TriedSuspect { suspect, .. } in tried.iter().filter(|tried| score(tried) <= bar) {
             if chosen.iter().all(|earlier| earlier.kind() != suspect.kind()) {
                 chosen.push(suspect.clone());
             }

@@ -4,26 +4,28 @@ use crate::DType;
 use crate::report::number::{operation, short, value};
 use std::collections::BTreeMap;
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::{Fault, Order, Part, Rerun, is_half, spelled_epsilon};
+use tensor_parity_kernels::faults::{
+    Fault, FaultInjector, SummationOrder, TermRange, is_half, spelled_epsilon,
+};
 use tensor_parity_kernels::graph::{Node, Program};
 use tensor_parity_kernels::ops::{Binary, Op, Reduction, Unary, is_arithmetic};
 use tensor_parity_kernels::tensor::dtype;
 
 /// The widths of vectors and tiles.
 const TILES: [usize; 6] = [4, 8, 16, 32, 64, 128];
-const ORDERS: [Order; 12] = [
-    Order::Lanes(1),
-    Order::Lanes(2),
-    Order::Warp(32),
-    Order::Tiles(16),
-    Order::Lanes(8),
-    Order::Lanes(4),
-    Order::Lanes(16),
-    Order::Lanes(32),
-    Order::Tiles(8),
-    Order::Tiles(32),
-    Order::Tiles(64),
-    Order::Pairwise,
+const ORDERS: [SummationOrder; 12] = [
+    SummationOrder::Lanes(1),
+    SummationOrder::Lanes(2),
+    SummationOrder::Warp(32),
+    SummationOrder::Tiles(16),
+    SummationOrder::Lanes(8),
+    SummationOrder::Lanes(4),
+    SummationOrder::Lanes(16),
+    SummationOrder::Lanes(32),
+    SummationOrder::Tiles(8),
+    SummationOrder::Tiles(32),
+    SummationOrder::Tiles(64),
+    SummationOrder::Pairwise,
 ];
 /// An added value below this stands for "masked".
 const MASKED: f64 = -1000.0;
@@ -37,7 +39,11 @@ pub(super) struct Suspect {
 }
 
 /// The suspects for an output, the likeliest and cheapest first.
-pub(super) fn all(program: &Program, rerun: &Rerun<'_>, output: usize) -> Result<Vec<Suspect>> {
+pub(super) fn all(
+    program: &Program,
+    rerun: &FaultInjector<'_>,
+    output: usize,
+) -> Result<Vec<Suspect>> {
     let graph = Graph(program);
     let mut masks = vec![];
     for id in graph.find(|_, node| may_be_mask(node)) {
@@ -51,7 +57,10 @@ pub(super) fn all(program: &Program, rerun: &Rerun<'_>, output: usize) -> Result
         graph.formulas(output, masks).into_iter().chain(graph.numbers()).chain(graph.sums())
     {
         let is_habit = fault.is_of_rounding()
-            && !matches!(fault, Fault::Tf32(false) | Fault::NarrowSums(_, Order::Lanes(1), false));
+            && !matches!(
+                fault,
+                Fault::Tf32(false) | Fault::NarrowSums(_, SummationOrder::Lanes(1), false)
+            );
         if sites.len() > 1 && !is_habit {
             alone.extend(sites.iter().map(|&site| Suspect { fault, sites: vec![site] }));
         }
@@ -222,10 +231,10 @@ impl Graph<'_> {
     fn sums(&self) -> Vec<Group> {
         let sums = self.find(|_, node| is_sum(node));
         let softmaxes = self.find(|_, node| matches!(node.op(), Op::Softmax { .. }));
-        let single = [Part::Last(1), Part::First(1)];
-        let tiles = TILES
-            .into_iter()
-            .flat_map(|size| [Part::Remainder(size), Part::Last(size), Part::First(size)]);
+        let single = [TermRange::Last(1), TermRange::First(1)];
+        let tiles = TILES.into_iter().flat_map(|size| {
+            [TermRange::Remainder(size), TermRange::Last(size), TermRange::First(size)]
+        });
         let mut groups = vec![];
         for part in single.into_iter().chain(tiles) {
             let cut = |sites: &[usize]| {
@@ -289,7 +298,9 @@ impl Suspect {
             Fault::OtherDivisor => "other_divisor",
             Fault::OnePassVariance(_) => "one_pass_variance",
             Fault::Unshifted => "unshifted_softmax",
-            Fault::Dropped(Part::First(_)) | Fault::Masked(Part::First(_)) => "first_terms_dropped",
+            Fault::Dropped(TermRange::First(_)) | Fault::Masked(TermRange::First(_)) => {
+                "first_terms_dropped"
+            }
             Fault::Dropped(_) | Fault::Masked(_) => "last_terms_dropped",
             Fault::NarrowSums(..) => "narrow_accumulator",
             Fault::NarrowSquares => "narrow_squares",
@@ -334,11 +345,11 @@ impl Suspect {
             }
             Fault::Unshifted => format!("the maximum not subtracted in {place}"),
             Fault::Dropped(part) | Fault::Masked(part) => match part {
-                Part::First(1) => format!("the first term of {sum} left out"),
-                Part::Last(1) => format!("the last term of {sum} left out"),
-                Part::First(count) => format!("the first {count} terms of {sum} left out"),
-                Part::Last(count) => format!("the last {count} terms of {sum} left out"),
-                Part::Remainder(size) => {
+                TermRange::First(1) => format!("the first term of {sum} left out"),
+                TermRange::Last(1) => format!("the last term of {sum} left out"),
+                TermRange::First(count) => format!("the first {count} terms of {sum} left out"),
+                TermRange::Last(count) => format!("the last {count} terms of {sum} left out"),
+                TermRange::Remainder(size) => {
                     format!("the last terms left out, {sum} cut to a multiple of {size} terms")
                 }
             },

@@ -1,6 +1,6 @@
 //! How a test ends: the run that its report is about, shrunk if it failed.
 
-use super::{Attempt, Explorer, Outcome};
+use super::{Attempt, Explorer, SweepOutcome};
 use crate::harness::scenario::Scenario;
 use crate::harness::sizes;
 use crate::report::{Coverage, Row};
@@ -15,7 +15,7 @@ const SEARCH_TIME: Duration = Duration::from_secs(30);
 const QUICK_SIZE: usize = 4097;
 
 impl Explorer<'_> {
-    pub(super) fn success(mut self, is_many: bool) -> Outcome {
+    pub(super) fn success(mut self, is_many: bool) -> SweepOutcome {
         let (_, attempt) = self.tightest.take().expect("a run passed");
         let mut coverage = std::mem::take(&mut self.coverage);
         coverage.runs = is_many.then_some(self.runs);
@@ -23,7 +23,7 @@ impl Explorer<'_> {
     }
 
     /// The outcome at the smallest sizes that fail in the same way.
-    pub(super) fn failure(mut self, mut attempt: Attempt, is_many: bool) -> Outcome {
+    pub(super) fn failure(mut self, mut attempt: Attempt, is_many: bool) -> SweepOutcome {
         if !attempt.scenario.twist.recipes.is_empty() && !self.spoils_later_runs(&attempt) {
             attempt = self.simplified(attempt);
         }
@@ -83,7 +83,7 @@ impl Explorer<'_> {
         outcome
     }
 
-    pub(super) fn failed(&self, attempt: Attempt, is_one_of_many: bool) -> Outcome {
+    pub(super) fn failed(&self, attempt: Attempt, is_one_of_many: bool) -> SweepOutcome {
         let coverage = attempt.judgement.coverage();
         self.outcome(attempt, coverage, is_one_of_many)
     }
@@ -93,7 +93,7 @@ impl Explorer<'_> {
         attempt: Attempt,
         coverage: Coverage,
         is_one_of_many: bool,
-    ) -> Outcome {
+    ) -> SweepOutcome {
         let Attempt { scenario, case, judgement, .. } = attempt;
         let mut report = match &case {
             Some(prepared) => diagnose::report(
@@ -124,6 +124,6 @@ impl Explorer<'_> {
             let what: Vec<String> = what.iter().map(extent).collect();
             report.rows.push(Row::text("left out", format!("{}: {excuse}", what.join(", "))));
         }
-        Outcome { report, judgement, case, scenario, is_one_of_many, is_narrowed: false }
+        SweepOutcome { report, judgement, case, scenario, is_one_of_many, is_narrowed: false }
     }
 }

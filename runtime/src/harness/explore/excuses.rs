@@ -1,14 +1,14 @@
 //! Why a run that has not passed may say nothing about the variant. Each such run is listed as left out.
 
 use super::range;
-use crate::checks::measured::Measured;
+use crate::checks::measured::MeasuredOutput;
 use crate::checks::{Finding, Judgement, Trial};
-use crate::config::Numeric;
-use crate::harness::scenario::Twist;
+use crate::config::NumericRule;
+use crate::harness::scenario::InputChange;
 use crate::{Eager, Verdict};
 
 /// A run's judgement, and why it says nothing about the variant if it does not.
-pub(super) fn judge(trial: &Trial<'_>, twist: &Twist) -> (Judgement, Option<&'static str>) {
+pub(super) fn judge(trial: &Trial<'_>, twist: &InputChange) -> (Judgement, Option<&'static str>) {
     let (judgement, is_searched) =
         (trial.judge(), twist.recipes.values().any(|recipe| recipe.changes_values()));
     let excuse = match judgement.verdict() {
@@ -30,8 +30,8 @@ pub(super) fn judge(trial: &Trial<'_>, twist: &Twist) -> (Judgement, Option<&'st
 /// The search seeks the least headroom, and so also the inputs on which the budget's model is at its worst, such as equal
 /// subnormal terms. What it finds has to be beyond that doubt.
 fn is_marginal(judgement: &Judgement) -> bool {
-    let is_near = |measured: &Measured| {
-        let is_budget = matches!(measured.criteria.numeric, Numeric::Budget(_));
+    let is_near = |measured: &MeasuredOutput| {
+        let is_budget = matches!(measured.criteria.numeric, NumericRule::Budget(_));
         measured.is_within()
             || is_budget && measured.headroom() > 0.5 && measured.tally.wrong_sign.count == 0
     };

@@ -11,10 +11,10 @@ mod twists;
 mod work;
 
 use super::progress::Progress;
-use super::scenario::{Scenario, Twist};
-use super::{Test, sizes};
+use super::scenario::{InputChange, Scenario};
+use super::{ParityTest, sizes};
 use crate::backend::Backend;
-use crate::checks::verdict::{self, Extent, Sweep};
+use crate::checks::verdict::{self, GapExtent, Sweep};
 use crate::checks::{Judgement, Trial};
 use crate::config::options::{Layout, StressChoice};
 use crate::host::unwind;
@@ -26,13 +26,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tensor_parity_kernels::Result;
-use work::Work;
+use work::WorkAllowance;
 
 /// A run that broke down only after this long is not repeated in other forms.
 const SIGN_OF_A_HANG: Duration = Duration::from_secs(5);
 
 /// How a test ended.
-pub(super) struct Outcome {
+pub(super) struct SweepOutcome {
     pub report: Report,
     pub judgement: Judgement,
     pub case: Option<Prepared>,
@@ -63,7 +63,7 @@ impl Attempt {
 }
 
 pub(super) struct Explorer<'a> {
-    test: &'a Test<'a>,
+    test: &'a ParityTest<'a>,
     rule: &'a Rule,
     backend: Box<dyn Backend + 'a>,
     stress: StressChoice,
@@ -81,11 +81,11 @@ pub(super) struct Explorer<'a> {
     passed: HashSet<String>,
     /// The sizes and the case that the graph function made last.
     latest: Option<(Vec<usize>, Arc<Case>)>,
-    work: Work,
+    work: WorkAllowance,
 }
 
 impl<'a> Explorer<'a> {
-    pub fn new(test: &'a Test<'a>, rule: &'a Rule) -> Result<Self> {
+    pub fn new(test: &'a ParityTest<'a>, rule: &'a Rule) -> Result<Self> {
         let dtype = test.identity.dtype;
         crate::host::env::env()?;
         rule.validate()?;
@@ -109,11 +109,11 @@ impl<'a> Explorer<'a> {
             coverage: Coverage::default(),
             passed: HashSet::new(),
             latest: None,
-            work: Work::default(),
+            work: WorkAllowance::default(),
         })
     }
 
-    pub fn run(test: &'a Test<'a>, rule: &'a Rule, first_seed: u64) -> Result<Outcome> {
+    pub fn run(test: &'a ParityTest<'a>, rule: &'a Rule, first_seed: u64) -> Result<SweepOutcome> {
         let (env, dtype) = (crate::host::env::env()?, test.identity.dtype);
         let mut explorer = Self::new(test, rule)?;
         explorer.check_ranges(first_seed)?;
@@ -133,7 +133,7 @@ impl<'a> Explorer<'a> {
                 ));
             }
             let mut outcome =
-                Outcome { is_narrowed: is_many, ..explorer.outcome(attempt, coverage, true) };
+                SweepOutcome { is_narrowed: is_many, ..explorer.outcome(attempt, coverage, true) };
             let note = format!("PARITY_CASE={text} is set, so the test's other runs were not made");
             outcome.report.rows.extend(is_many.then(|| Row::text("narrowed", note)));
             return Ok(outcome);
@@ -173,7 +173,7 @@ impl<'a> Explorer<'a> {
         explorer.finish_with_twists(first_seed, is_many)
     }
 
-    fn trial<'t>(&'t self, (case, inputs): &'t Prepared, twist: &Twist) -> Trial<'t> {
+    fn trial<'t>(&'t self, (case, inputs): &'t Prepared, twist: &InputChange) -> Trial<'t> {
         Trial {
             case,
             inputs: inputs.as_ref().unwrap_or(case.inputs()),
@@ -216,7 +216,7 @@ impl<'a> Explorer<'a> {
         if judgement.verdict() != Verdict::Pass {
             return Some(attempt);
         }
-        let open = judgement.gaps.iter().filter(|gap| gap.extent == Extent::Run);
+        let open = judgement.gaps.iter().filter(|gap| gap.extent == GapExtent::Run);
         open.for_each(|gap| self.coverage.list(&gap.entry));
         self.passed.extend((!scenario.twist.is_plain()).then(|| scenario.name(self.test.dims)));
         let headroom = judgement.headroom().unwrap_or(f64::INFINITY);

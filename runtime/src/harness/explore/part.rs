@@ -1,8 +1,8 @@
 //! One kind of run by itself, for a suite that has a test for each.
 
-use super::{Explorer, Outcome};
+use super::{Explorer, SweepOutcome};
 use crate::Verdict;
-use crate::harness::scenario::{Scenario, Twist};
+use crate::harness::scenario::{InputChange, Scenario};
 use crate::harness::stress::{Stress, Targets};
 use tensor_parity_kernels::Error;
 
@@ -13,14 +13,14 @@ impl Explorer<'_> {
         mut self,
         seed: u64,
         is_diagnosed: bool,
-    ) -> Result<Result<Outcome, &'static str>, Error> {
+    ) -> Result<Result<SweepOutcome, &'static str>, Error> {
         let plain = Scenario::plain(seed, vec![]);
-        let mut twists = Vec::from_iter(self.layouts.iter().copied().map(Twist::from));
+        let mut twists = Vec::from_iter(self.layouts.iter().copied().map(InputChange::from));
         if self.stress.is_on {
             let targets = Targets::new(self.plain_case(&plain)?.inputs(), self.stress)?;
-            twists.extend(Stress::all(&targets, self.stress).into_iter().map(Twist::from));
+            twists.extend(Stress::all(&targets, self.stress).into_iter().map(InputChange::from));
         } else if twists.is_empty() {
-            twists.push(Twist::default());
+            twists.push(InputChange::default());
         }
         let mut excuse = "it suits no input";
         for twist in twists {
@@ -36,7 +36,7 @@ impl Explorer<'_> {
             }
             attempt.case = attempt.case.filter(|_| is_diagnosed);
             // The test's name says which run it is, so its replay need not.
-            return Ok(Ok(Outcome { is_one_of_many: false, ..self.failed(attempt, true) }));
+            return Ok(Ok(SweepOutcome { is_one_of_many: false, ..self.failed(attempt, true) }));
         }
         Ok(if self.tightest.is_some() { Ok(self.success(false)) } else { Err(excuse) })
     }

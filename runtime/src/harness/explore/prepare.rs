@@ -6,7 +6,7 @@ use crate::harness::scenario::Scenario;
 use crate::harness::stress::Targets;
 use crate::harness::{cases, layouts};
 use crate::host::unwind;
-use crate::trace::inputs::Origin;
+use crate::trace::inputs::InputOrigin;
 use crate::{Case, Inputs};
 use std::sync::Arc;
 use tensor_parity_kernels::Result;
@@ -46,8 +46,8 @@ impl Explorer<'_> {
         let strided = twist.layouts().next().map(|_| {
             inputs.map(|at, tensor| match (twist.layout_of(at), inputs.origin(at)) {
                 (None, _)
-                | (Some(Layout::Broadcast), Origin::Weight)
-                | (_, Origin::Unpacked { .. } | Origin::Blocks) => tensor.clone(),
+                | (Some(Layout::Broadcast), InputOrigin::Weight)
+                | (_, InputOrigin::Unpacked { .. } | InputOrigin::Blocks) => tensor.clone(),
                 (Some(layout), _) => layouts::apply(layout, tensor),
             })
         });

@@ -9,7 +9,7 @@ use tensor_parity_kernels::graph::Node;
 use tensor_parity_kernels::ops::{Composite, Op, Reduction};
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::rounding::Contract;
-use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::{dtype, shape};
 
 /// Whether some operation may overflow or underflow in another order of its steps.
@@ -30,7 +30,7 @@ pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
             contract.accumulate.unwrap_or(if is_atomic { node.dtype() } else { working });
         let sum = largest_sum(node, nodes, &sizes);
         // A factor as small as one rounding then gives a subnormal.
-        let least = Format::of(working).min_normal / Format::of(working).unit;
+        let least = FloatFormat::of(working).min_normal / FloatFormat::of(working).unit;
         sum.is_some_and(|sum| sum > limit(accumulator) || size > 0.0 && least_size() < least)
             || size > limit(DType::F64)
     };
@@ -77,5 +77,5 @@ fn smallest(tensor: &HostTensor) -> f64 {
 /// Half of the largest value leaves room for a factor such as log2(e). The reference itself has only `f64`, and needs the
 /// squares of its values.
 fn limit(accumulator: DType) -> f64 {
-    (Format::of(accumulator).max / 2.0).min(f64::MAX.sqrt())
+    (FloatFormat::of(accumulator).max / 2.0).min(f64::MAX.sqrt())
 }

@@ -6,13 +6,13 @@
 use super::{Attempt, Explorer};
 use crate::DType;
 use crate::config::options::{Family, Layout};
-use crate::harness::scenario::{Scenario, Twist};
+use crate::harness::scenario::{InputChange, Scenario};
 use crate::harness::sizes;
 use crate::harness::stress::recipe::{Recipe, SPREAD, Sign, exponents};
 use crate::harness::stress::{MAX_INPUTS, Stress, Targets};
 use std::ops::ControlFlow;
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// How many runs are drawn at random, and how many then follow the least headroom, for each set of sizes that the
 /// families run at. Together they are about as many as the families make on one input.
@@ -24,10 +24,10 @@ const USUAL_POWERS: i32 = 12;
 const TIES: [u32; 3] = [1, 2, 5];
 
 /// A search ends at its first failure.
-type Flow<T = ()> = ControlFlow<Box<Attempt>, T>;
+type SearchFlow<T = ()> = ControlFlow<Box<Attempt>, T>;
 
 /// What a search may change.
-pub(super) struct Space {
+pub(super) struct SearchSpace {
     /// The inputs whose values may change, with their dtypes.
     free: Vec<(usize, DType)>,
     /// How many inputs may get a layout of their own.
@@ -38,9 +38,9 @@ pub(super) struct Space {
     excepted: Vec<Family>,
 }
 
-impl Space {
+impl SearchSpace {
     /// Whether the test makes runs with such recipes.
-    pub fn holds(&self, twist: &Twist) -> bool {
+    pub fn holds(&self, twist: &InputChange) -> bool {
         let is_allowed =
             |(&at, recipe): (&usize, &Recipe)| match self.free.iter().find(|free| free.0 == at) {
                 Some(&(_, dtype)) => {
@@ -57,7 +57,7 @@ impl Space {
     }
 
     /// The recipe of an input with one of its parts drawn anew.
-    fn changed(&self, at: usize, mut recipe: Recipe, random: &mut Stream) -> Recipe {
+    fn changed(&self, at: usize, mut recipe: Recipe, random: &mut RandomStream) -> Recipe {
         let sign = [Sign::Plus, Sign::Minus][random.below(2)];
         let free = self.free.iter().find(|free| free.0 == at);
         match (random.below(6), free) {
@@ -84,37 +84,38 @@ impl Space {
     }
 
     /// A twist with one part of one input's recipe drawn anew, unless the test leaves that out.
-    fn step(&self, twist: &Twist, random: &mut Stream) -> Twist {
+    fn step(&self, twist: &InputChange, random: &mut RandomStream) -> InputChange {
         let at = match self.free.is_empty() || !self.layouts.is_empty() && random.below(4) == 0 {
             true => random.below(self.inputs),
             false => pick(&self.free, random).0,
         };
         let recipe = self.changed(at, twist.recipes.get(&at).copied().unwrap_or_default(), random);
-        let Twist { recipes, .. } =
+        let InputChange { recipes, .. } =
             twist.recipes.clone().into_iter().chain([(at, recipe)]).collect();
-        Some(Twist { recipes, ..twist.clone() })
+        Some(InputChange { recipes, ..twist.clone() })
             .filter(|next| self.holds(next))
             .unwrap_or_else(|| twist.clone())
     }
 
-    fn draw(&self, random: &mut Stream) -> Twist {
+    fn draw(&self, random: &mut RandomStream) -> InputChange {
         let has_family = !self.families.is_empty() && random.below(4) == 0;
-        let start = if has_family { pick(&self.families, random).into() } else { Twist::default() };
+        let start =
+            if has_family { pick(&self.families, random).into() } else { InputChange::default() };
         let steps = 2 + random.below(2 * self.inputs.min(MAX_INPUTS));
         (0..steps).fold(start, |twist, _| self.step(&twist, random))
     }
 }
 
-fn pick<T: Clone>(choices: &[T], random: &mut Stream) -> T {
+fn pick<T: Clone>(choices: &[T], random: &mut RandomStream) -> T {
     choices[random.below(choices.len())].clone()
 }
 
 impl Explorer<'_> {
-    pub(super) fn space(&mut self, plain: &Scenario) -> Result<Space> {
+    pub(super) fn space(&mut self, plain: &Scenario) -> Result<SearchSpace> {
         let (case, choice) = (self.plain_case(plain)?, self.stress);
         let (targets, tensors) = (Targets::new(case.inputs(), choice)?, case.inputs().tensors());
         let free = targets.free().filter(|_| choice.is_on && choice.only.is_empty());
-        Ok(Space {
+        Ok(SearchSpace {
             free: free.map(|at| (at, tensors[at].dtype())).collect(),
             inputs: tensors.len(),
             layouts: self.layouts,
@@ -143,16 +144,16 @@ impl Explorer<'_> {
     }
 
     /// Makes a run, and tells whether it could be judged.
-    fn probe(&mut self, scenario: Scenario) -> Flow<bool> {
+    fn probe(&mut self, scenario: Scenario) -> SearchFlow<bool> {
         match self.consider(scenario) {
-            Some(attempt) if attempt.fails() => Flow::Break(Box::new(attempt)),
-            unjudged => Flow::Continue(unjudged.is_none()),
+            Some(attempt) if attempt.fails() => SearchFlow::Break(Box::new(attempt)),
+            unjudged => SearchFlow::Continue(unjudged.is_none()),
         }
     }
 
     /// Gives each input the largest and the smallest values that can be judged. A constant that stands in for infinity
     /// or for zero is passed there, whatever it is.
-    fn reach_the_ends(&mut self, plain: &Scenario, space: &Space) -> Flow {
+    fn reach_the_ends(&mut self, plain: &Scenario, space: &SearchSpace) -> SearchFlow {
         for &(at, dtype) in space.free.iter().take(MAX_INPUTS) {
             let (least, most) = exponents(dtype).into_inner();
             let constant = |sign, power| Recipe {
@@ -161,11 +162,13 @@ impl Explorer<'_> {
                 ..Recipe::default()
             };
             let scaled = |power| {
-                Twist::from_iter([(at, Recipe { scale: Some(power), ..Recipe::default() })])
+                InputChange::from_iter([(at, Recipe { scale: Some(power), ..Recipe::default() })])
             };
             for sign in [Sign::Minus, Sign::Plus] {
                 let shifted = |power| Recipe { ties: None, ..constant(sign, power) };
-                self.reach(plain, space, most, &|power| Twist::from_iter([(at, shifted(power))]))?;
+                self.reach(plain, space, most, &|power| {
+                    InputChange::from_iter([(at, shifted(power))])
+                })?;
             }
             self.reach(plain, space, most - SPREAD, &scaled)?;
             self.reach(plain, space, least + SPREAD, &scaled)?;
@@ -175,28 +178,30 @@ impl Explorer<'_> {
                 let opposed = |power| {
                     [(at, constant(Sign::Minus, power)), (next, constant(Sign::Plus, power))]
                 };
-                self.reach(plain, space, most - 1, &|power| Twist::from_iter(opposed(power)))?;
+                self.reach(plain, space, most - 1, &|power| {
+                    InputChange::from_iter(opposed(power))
+                })?;
             }
         }
-        Flow::Continue(())
+        SearchFlow::Continue(())
     }
 
     /// Runs the twist of the power of two that is nearest to `end` among those that can be judged.
     fn reach(
         &mut self,
         plain: &Scenario,
-        space: &Space,
+        space: &SearchSpace,
         end: i32,
-        twist: &dyn Fn(i32) -> Twist,
-    ) -> Flow {
+        twist: &dyn Fn(i32) -> InputChange,
+    ) -> SearchFlow {
         /// This many halvings come within an eighth of the dtype's range of powers, and each costs a run.
         const HALVINGS: usize = 4;
         let mut inward = (0..=end.abs()).rev().map(|power| power * end.signum());
         let Some(end) = inward.find(|&power| space.holds(&twist(power))) else {
-            return Flow::Continue(());
+            return SearchFlow::Continue(());
         };
         if self.probe(plain.with(twist(end)))? {
-            return Flow::Continue(());
+            return SearchFlow::Continue(());
         }
         let (mut judged, mut unjudged) = (0, end);
         for _ in 0..HALVINGS {
@@ -207,12 +212,12 @@ impl Explorer<'_> {
             *(if self.probe(plain.with(twist(middle)))? { &mut judged } else { &mut unjudged }) =
                 middle;
         }
-        Flow::Continue(())
+        SearchFlow::Continue(())
     }
 
     /// Draws runs at random, and then follows the least headroom.
-    fn wander(&mut self, seed: u64, space: &Space, rounds: usize) -> Flow {
-        let (mut random, runs) = (Stream::new(seed, "search"), rounds * (DRAWS + CLIMBS));
+    fn wander(&mut self, seed: u64, space: &SearchSpace, rounds: usize) -> SearchFlow {
+        let (mut random, runs) = (RandomStream::new(seed, "search"), rounds * (DRAWS + CLIMBS));
         let (mut all, mut tried) = (sizes::combinations(self.test.dims), vec![]);
         let smallest = self.work.of(&all[0]);
         all.retain(|sizes| self.work.of(sizes) <= smallest.max(self.work.left() / runs));
@@ -234,13 +239,13 @@ impl Explorer<'_> {
                 self.probe(scenario)?;
             }
         }
-        Flow::Continue(())
+        SearchFlow::Continue(())
     }
 
     /// A failure of the search, without the parts of its twist that it does not need, and with the mildest powers.
     pub(super) fn simplified(&mut self, mut attempt: Attempt) -> Attempt {
         let verdict = attempt.judgement.verdict();
-        let mut fails_with = |from: &mut Attempt, twist: Twist| {
+        let mut fails_with = |from: &mut Attempt, twist: InputChange| {
             let other = self.attempt(from.scenario.with(twist));
             (other.fails() && other.judgement.verdict() == verdict).then(|| *from = other).is_some()
         };
@@ -261,16 +266,21 @@ impl Explorer<'_> {
 }
 
 /// The twist without one of its parts, for each of them.
-fn simpler(twist: &Twist) -> Vec<Twist> {
-    let mut all =
-        vec![Twist { stress: None, ..twist.clone() }, Twist { layout: None, ..twist.clone() }];
+fn simpler(twist: &InputChange) -> Vec<InputChange> {
+    let mut all = vec![
+        InputChange { stress: None, ..twist.clone() },
+        InputChange { layout: None, ..twist.clone() },
+    ];
     for (&at, recipe) in &twist.recipes {
         for other in [Recipe::default()].into_iter().chain(recipe.simpler()) {
             let each = twist
                 .recipes
                 .iter()
                 .map(|(&input, &own)| (input, if input == at { other } else { own }));
-            all.push(Twist { recipes: Twist::from_iter(each).recipes, ..twist.clone() });
+            all.push(InputChange {
+                recipes: InputChange::from_iter(each).recipes,
+                ..twist.clone()
+            });
         }
     }
     all.retain(|other| other != twist);
@@ -278,12 +288,12 @@ fn simpler(twist: &Twist) -> Vec<Twist> {
     all
 }
 
-fn largest_power(twist: &Twist) -> i32 {
+fn largest_power(twist: &InputChange) -> i32 {
     let powers = |recipe: &Recipe| [recipe.scale, recipe.offset.map(|(_, power)| power)];
     twist.recipes.values().flat_map(powers).flatten().map(i32::abs).max().unwrap_or(0)
 }
 
-fn with_powers_up_to(twist: &Twist, most: i32) -> Twist {
+fn with_powers_up_to(twist: &InputChange, most: i32) -> InputChange {
     let mut milder = twist.clone();
     for Recipe { scale, offset, .. } in milder.recipes.values_mut() {
         let powers = scale.iter_mut().chain(offset.iter_mut().map(|(_, power)| power));

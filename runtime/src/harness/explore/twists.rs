@@ -1,6 +1,6 @@
 //! The runs on strided inputs and on hard values, which follow once the plain ones pass.
 
-use super::{Attempt, Explorer, Outcome};
+use super::{Attempt, Explorer, SweepOutcome};
 use crate::Verdict;
 use crate::harness::scenario::Scenario;
 use crate::harness::sizes;
@@ -11,7 +11,7 @@ use tensor_parity_kernels::{Result, ensure};
 impl Explorer<'_> {
     /// Runs every layout and family, then the search, and then the longest sizes. A failure is about the first run that
     /// fails, and lists the other layouts and families that do.
-    pub(super) fn finish_with_twists(mut self, seed: u64, is_many: bool) -> Result<Outcome> {
+    pub(super) fn finish_with_twists(mut self, seed: u64, is_many: bool) -> Result<SweepOutcome> {
         let (mut first, mut failures) = (None, Vec::<(String, Verdict)>::new());
         if !self.stress.is_on && self.layouts.is_empty() {
             return Ok(self.success(is_many));

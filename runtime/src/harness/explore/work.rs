@@ -15,13 +15,13 @@ const PRODUCTS_PER_ELEMENT: usize = 64;
 
 /// The work of a run at each combination of sizes that has been traced, and what is left to spend.
 #[derive(Default)]
-pub(super) struct Work {
+pub(super) struct WorkAllowance {
     by_sizes: HashMap<Vec<usize>, usize>,
     bound: usize,
     left: usize,
 }
 
-impl Work {
+impl WorkAllowance {
     pub fn measure(&mut self, sizes: &[usize], program: &Program) {
         let of_node = |node: &Node| {
             let operand = |slot: usize| program.nodes()[node.operands()[slot]].shape();

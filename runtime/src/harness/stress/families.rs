@@ -1,16 +1,16 @@
 //! The families of hard input values that `stress` runs.
 
-use super::span::{Holds, Span};
+use super::span::{InputContents, ValueRange};
 use crate::config::options::Family;
 use crate::{DType, HostTensor};
-use tensor_parity_kernels::tensor::dtype::{self, HardSizes};
-use tensor_parity_kernels::tensor::float::Format;
-use tensor_parity_kernels::tensor::quant::Scales;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::dtype::{self, StressMagnitudes};
+use tensor_parity_kernels::tensor::float::FloatFormat;
+use tensor_parity_kernels::tensor::quant::ScaleRange;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// How a family changes a tensor, whose last axis it takes as rows.
 #[derive(Clone, Copy)]
-pub(super) enum Change {
+pub(super) enum FamilyChange {
     /// Each value from a fresh standard normal one and the dtype.
     Draw(fn(f64, DType) -> f64),
     /// Standard normal values around a large mean of this sign.
@@ -44,32 +44,32 @@ const BELOW_NORMAL: f64 = 8.0;
 const CONSTANT: f64 = 0.7;
 const LARGE_CONSTANT: f64 = 300.3;
 
-fn hard(dtype: DType) -> HardSizes {
+fn hard(dtype: DType) -> StressMagnitudes {
     dtype::hard_sizes(dtype).expect("only floats are changed")
 }
 
 /// Whether a family makes sense for an input of this span.
-pub(super) fn suits(family: Family, span: Span) -> bool {
-    match (Change::of(family), span.holds) {
-        (_, Holds::Blocks(_)) => scales(family).is_some(),
-        (Change::Mask(..), Holds::Biases | Holds::Flags) => span.has_infinity,
-        (_, Holds::Flags) => false,
-        (change, Holds::Numbers | Holds::Biases) => change.suits(span),
+pub(super) fn suits(family: Family, span: ValueRange) -> bool {
+    match (FamilyChange::of(family), span.holds) {
+        (_, InputContents::Blocks(_)) => scales(family).is_some(),
+        (FamilyChange::Mask(..), InputContents::Biases | InputContents::Flags) => span.has_infinity,
+        (_, InputContents::Flags) => false,
+        (change, InputContents::Numbers | InputContents::Biases) => change.suits(span),
     }
 }
 
 /// The scales that a family gives to random blocks, if it has any.
-pub(super) fn scales(family: Family) -> Option<Scales> {
+pub(super) fn scales(family: Family) -> Option<ScaleRange> {
     [
-        (Family::Huge, Scales::Largest),
-        (Family::Subnormal, Scales::Subnormal),
-        (Family::Zeros, Scales::Zero),
+        (Family::Huge, ScaleRange::Largest),
+        (Family::Subnormal, ScaleRange::Subnormal),
+        (Family::Zeros, ScaleRange::Zero),
     ]
     .into_iter()
     .find_map(|(own, scales)| (own == family).then_some(scales))
 }
 
-impl Change {
+impl FamilyChange {
     pub fn of(family: Family) -> Self {
         match family {
             Family::LargeMean => Self::Shift(1.0),
@@ -79,7 +79,7 @@ impl Change {
             Family::Small => Self::Draw(|z, _| z * SMALL),
             Family::Tiny => Self::Draw(|z, dtype| z / hard(dtype).extreme),
             Family::Subnormal => {
-                Self::Draw(|z, dtype| z * Format::of(dtype).min_normal / BELOW_NORMAL)
+                Self::Draw(|z, dtype| z * FloatFormat::of(dtype).min_normal / BELOW_NORMAL)
             }
             Family::Constant => Self::Draw(|_, _| CONSTANT),
             Family::LargeConstant => Self::Draw(|_, _| LARGE_CONSTANT),
@@ -104,7 +104,7 @@ impl Change {
     }
 
     /// Whether it makes sense for an input of this span. Inf keeps a span's sign, though not its ends.
-    fn suits(self, span: Span) -> bool {
+    fn suits(self, span: ValueRange) -> bool {
         let has_sign_of = |x: f64| if x < 0.0 { span.has_negative() } else { span.has_positive() };
         match self {
             Self::Draw(_) | Self::Spike => span.has_positive() || span.has_negative(),
@@ -131,7 +131,12 @@ impl Change {
         matches!(self, Self::Oppose).then_some(Self::Draw(|_, _| OPPOSED))
     }
 
-    pub fn apply(self, tensor: &HostTensor, span: Span, mut stream: Stream) -> Vec<f64> {
+    pub fn apply(
+        self,
+        tensor: &HostTensor,
+        span: ValueRange,
+        mut stream: RandomStream,
+    ) -> Vec<f64> {
         let (mut values, dtype) = (tensor.to_f64_vec(), tensor.dtype());
         let width = tensor.shape().last().copied().unwrap_or(1);
         let part = |share: f64, of: usize| (share * of as f64) as usize;
@@ -153,7 +158,7 @@ impl Change {
                     value;
             }
             Self::Mask(from, to) => {
-                let hidden = if span.holds == Holds::Flags { 0.0 } else { -INF };
+                let hidden = if span.holds == InputContents::Flags { 0.0 } else { -INF };
                 values
                     .chunks_mut(width)
                     .step_by(2)
@@ -165,7 +170,7 @@ impl Change {
 }
 
 /// Where the span has no room above the values, they give way instead.
-fn spike(values: &mut [f64], width: usize, span: Span, dtype: DType) {
+fn spike(values: &mut [f64], width: usize, span: ValueRange, dtype: DType) {
     const RATIO: f64 = 100.0;
     let largest =
         values.iter().filter(|x| x.is_finite()).fold(0f64, |largest, x| largest.max(x.abs()));

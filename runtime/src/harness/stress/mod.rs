@@ -9,10 +9,10 @@ pub(super) use targets::Targets;
 
 use crate::config::options::{Family, StressChoice};
 use crate::{HostTensor, Inputs};
-use families::{Change, scales, suits};
-use span::Holds;
+use families::{FamilyChange, scales, suits};
+use span::InputContents;
 use tensor_parity_kernels::tensor::quant;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// Beyond this many float inputs, the others only take part in the families for all at once.
 pub(super) const MAX_INPUTS: usize = 8;
@@ -28,7 +28,7 @@ impl Stress {
     /// Each chosen family on each input in turn, and those that redraw values on all inputs at once.
     pub fn all(targets: &Targets, choice: StressChoice) -> Vec<Self> {
         let of_family = |&family: &Family| {
-            let change = Change::of(family);
+            let change = FamilyChange::of(family);
             let suited = targets.iter().filter(|&(_, span)| suits(family, span)).count();
             let alone = targets.iter().take(MAX_INPUTS).map(|(at, _)| Some(at));
             let together = (change.goes_on_all() && suited > 1).then_some(None);
@@ -53,8 +53,10 @@ impl Stress {
         let mut suited = targets.iter().filter(|&(_, span)| suits(self.family, span));
         let has_others = || targets.iter().nth(1).is_some();
         match (self.change(), self.input) {
-            (Change::Oppose, None) => false,
-            (Change::Oppose, Some(input)) => suited.any(|(at, _)| at == input) && has_others(),
+            (FamilyChange::Oppose, None) => false,
+            (FamilyChange::Oppose, Some(input)) => {
+                suited.any(|(at, _)| at == input) && has_others()
+            }
             (_, Some(input)) => suited.any(|(at, _)| at == input),
             (_, None) => suited.next().is_some(),
         }
@@ -64,8 +66,8 @@ impl Stress {
         self.family.word()
     }
 
-    fn change(self) -> Change {
-        Change::of(self.family)
+    fn change(self) -> FamilyChange {
+        FamilyChange::of(self.family)
     }
 
     /// Such as "`large_mean` in input `x`".
@@ -101,11 +103,15 @@ impl Stress {
             let is_aimed_at = self.input.is_none_or(|input| input == at);
             let change = match is_aimed_at {
                 true => suits(self.family, span).then(|| self.change()),
-                false => self.change().of_others().filter(|_| matches!(span.holds, Holds::Numbers)),
+                false => self
+                    .change()
+                    .of_others()
+                    .filter(|_| matches!(span.holds, InputContents::Numbers)),
             };
             let Some(change) = change else { return tensor.clone() };
-            let stream = Stream::new(seed, &format!("{} {at}", self.family()));
-            if let (Holds::Blocks(quant), Some(scales)) = (span.holds, scales(self.family)) {
+            let stream = RandomStream::new(seed, &format!("{} {at}", self.family()));
+            if let (InputContents::Blocks(quant), Some(scales)) = (span.holds, scales(self.family))
+            {
                 let packed = quant::random(quant, tensor.shape(), scales, stream)
                     .expect("the shape had blocks before");
                 blocks = Some(packed.blocks().clone());

@@ -1,14 +1,14 @@
 //! How the search remakes one input: its scale, offset, sign, ties and layout, each chosen by itself.
 
-use super::span::Span;
+use super::span::ValueRange;
 use crate::HostTensor;
 use crate::config::options::{Family, Layout};
 use std::fmt;
 use std::ops::RangeInclusive;
 use tensor_parity_kernels::DType;
 use tensor_parity_kernels::tensor::dtype;
-use tensor_parity_kernels::tensor::float::Format;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::float::FloatFormat;
+use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// Normal values stay within this many deviations, as a power of two, in any tensor that fits in memory.
 pub(in crate::harness) const SPREAD: i32 = 3;
@@ -40,7 +40,7 @@ impl Sign {
 
 /// The powers of two from a dtype's smallest value to the first that is beyond its largest.
 pub(in crate::harness) fn exponents(dtype: DType) -> RangeInclusive<i32> {
-    let format = Format::of(dtype);
+    let format = FloatFormat::of(dtype);
     format.quantum().log2() as i32..=format.max.log2().ceil() as i32
 }
 
@@ -65,11 +65,11 @@ impl Recipe {
             (Family::Small, size < 1.0 && !is_usual),
             (Family::Tiny, size < super::families::SMALL),
             (Family::Subnormal, size < hard.extreme.recip()),
-            (Family::Zeros, size < Format::of(dtype).min_normal),
+            (Family::Zeros, size < FloatFormat::of(dtype).min_normal),
             (Family::Constant, self.ties.is_some()),
             (
                 Family::LargeConstant,
-                size > 1.0 && spread < offset.abs() * Format::of(dtype).unit.sqrt(),
+                size > 1.0 && spread < offset.abs() * FloatFormat::of(dtype).unit.sqrt(),
             ),
         ];
         likenesses.into_iter().filter_map(|(family, is_like)| is_like.then_some(family)).collect()
@@ -84,7 +84,12 @@ impl Recipe {
     }
 
     /// The new values of a tensor. They are all finite, and within the span.
-    pub(super) fn values(self, tensor: &HostTensor, span: Span, mut stream: Stream) -> HostTensor {
+    pub(super) fn values(
+        self,
+        tensor: &HostTensor,
+        span: ValueRange,
+        mut stream: RandomStream,
+    ) -> HostTensor {
         let (dtype, spread, offset) = (tensor.dtype(), self.spread(), self.offset());
         let draws = match self.ties {
             None => stream.normal(tensor.len(), 0.0, 1.0),
@@ -93,7 +98,7 @@ impl Recipe {
                 (0..tensor.len()).map(|_| levels[stream.below(levels.len())]).collect()
             }
         };
-        let largest = Format::of(dtype).max;
+        let largest = FloatFormat::of(dtype).max;
         let value = |z: f64| {
             let z = self.sign.map_or(z, |sign| sign.of(z.abs()));
             span.confine((offset + z * spread).clamp(-largest, largest), dtype)

@@ -1,27 +1,27 @@
 //! The values that stress may give an input.
 
 use crate::report::number::short;
-use crate::trace::inputs::Origin;
+use crate::trace::inputs::InputOrigin;
 use crate::{DType, HostTensor, Quant};
 use std::fmt;
-use tensor_parity_kernels::tensor::float::Format;
+use tensor_parity_kernels::tensor::float::FloatFormat;
 
 /// An interval that reaches zero, or comes as near to it as the dtype does.
 ///
 /// Positive decays of at most 1 stay just that, and may still become tiny, where kernels break.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Span {
+pub(super) struct ValueRange {
     pub low: f64,
     pub high: f64,
     pub has_zero: bool,
     /// Whether the dtype has Inf.
     pub has_infinity: bool,
-    pub holds: Holds,
+    pub holds: InputContents,
 }
 
 /// What an input holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Holds {
+pub(super) enum InputContents {
     Numbers,
     /// Numbers that attention adds to its logits, so that -Inf suits them whatever they are.
     Biases,
@@ -31,50 +31,50 @@ pub(super) enum Holds {
     Blocks(Quant),
 }
 
-impl Span {
+impl ValueRange {
     const ALL: Self = Self {
         low: f64::NEG_INFINITY,
         high: f64::INFINITY,
         has_zero: true,
         has_infinity: true,
-        holds: Holds::Numbers,
+        holds: InputContents::Numbers,
     };
 
     /// The span of an input, unless it keeps its values.
-    pub fn of(tensor: &HostTensor, origin: Origin, is_mask: bool) -> Option<Self> {
+    pub fn of(tensor: &HostTensor, origin: InputOrigin, is_mask: bool) -> Option<Self> {
         if is_mask
             && tensor.dtype() == DType::Bool
             && !tensor.is_empty()
-            && origin != Origin::Weight
+            && origin != InputOrigin::Weight
         {
-            return Some(Self { holds: Holds::Flags, ..Self::ALL });
+            return Some(Self { holds: InputContents::Flags, ..Self::ALL });
         }
         if !tensor.dtype().is_float() || tensor.is_empty() {
             return None;
         }
-        let has_infinity = Format::of(tensor.dtype()).has_infinity;
+        let has_infinity = FloatFormat::of(tensor.dtype()).has_infinity;
         Self::of_origin(tensor, origin).map(|span| Self {
             has_infinity,
-            holds: if is_mask { Holds::Biases } else { span.holds },
+            holds: if is_mask { InputContents::Biases } else { span.holds },
             ..span
         })
     }
 
-    fn of_origin(tensor: &HostTensor, origin: Origin) -> Option<Self> {
+    fn of_origin(tensor: &HostTensor, origin: InputOrigin) -> Option<Self> {
         match origin {
-            Origin::Discrete | Origin::Weight | Origin::Blocks => None,
-            Origin::Unpacked { quant, is_random } => {
-                is_random.then_some(Self { holds: Holds::Blocks(quant), ..Self::ALL })
+            InputOrigin::Discrete | InputOrigin::Weight | InputOrigin::Blocks => None,
+            InputOrigin::Unpacked { quant, is_random } => {
+                is_random.then_some(Self { holds: InputContents::Blocks(quant), ..Self::ALL })
             }
-            Origin::Unbounded => Some(Self::ALL),
-            Origin::Uniform(low, high) => {
+            InputOrigin::Unbounded => Some(Self::ALL),
+            InputOrigin::Uniform(low, high) => {
                 // A uniform fill stops short of its upper end.
-                let short_of_high = high * (1.0 - Format::of(tensor.dtype()).unit);
+                let short_of_high = high * (1.0 - FloatFormat::of(tensor.dtype()).unit);
                 Some(Self::around(low, high.min(short_of_high).max(low)))
             }
-            Origin::Listed => Some(Self::of_values(tensor)),
+            InputOrigin::Listed => Some(Self::of_values(tensor)),
             // Data shows a sign, but it is a sample, and its extremes are no bounds.
-            Origin::Given => Some(match Self::of_values(tensor) {
+            InputOrigin::Given => Some(match Self::of_values(tensor) {
                 span if span.low == span.high => Self::ALL,
                 span if span.low == 0.0 => Self { high: f64::INFINITY, ..span },
                 span if span.high == 0.0 => Self { low: f64::NEG_INFINITY, ..span },
@@ -108,7 +108,7 @@ impl Span {
 
     /// `x` with a sign that the span has, and no further out than its ends, also once it is rounded.
     pub fn confine(self, x: f64, dtype: DType) -> f64 {
-        let least = if self.has_zero { 0.0 } else { Format::of(dtype).quantum() };
+        let least = if self.has_zero { 0.0 } else { FloatFormat::of(dtype).quantum() };
         match (self.has_negative(), self.has_positive()) {
             (true, true) => x.clamp(self.low, self.high),
             (true, false) => (-x.abs().max(least)).max(self.low),
@@ -118,7 +118,7 @@ impl Span {
 }
 
 /// Such as `(0, 1]`.
-impl fmt::Display for Span {
+impl fmt::Display for ValueRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_reached = |end: f64| end.is_finite() && (end != 0.0 || self.has_zero);
         let open = if is_reached(self.low) { '[' } else { '(' };

@@ -1,22 +1,22 @@
 //! The inputs of a case that stress may change.
 
 use super::recipe::Recipe;
-use super::span::{Holds, Span};
+use super::span::{InputContents, ValueRange};
 use crate::Inputs;
 use crate::config::options::StressChoice;
 use std::collections::BTreeMap;
-use tensor_parity_kernels::tensor::random::Stream;
+use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::{Error, Result};
 
 /// A report names the spans of no more inputs than this.
 const MAX_NAMED: usize = 8;
 
 /// The span of each input, or `None` for one that keeps its values.
-pub(in crate::harness) struct Targets(Vec<Option<Span>>);
+pub(in crate::harness) struct Targets(Vec<Option<ValueRange>>);
 
 impl Targets {
     pub fn new(inputs: &Inputs, choice: StressChoice) -> Result<Self> {
-        let span = |(at, tensor)| Span::of(tensor, inputs.origin(at), inputs.is_mask(at));
+        let span = |(at, tensor)| ValueRange::of(tensor, inputs.origin(at), inputs.is_mask(at));
         let mut spans: Vec<_> = inputs.tensors().iter().enumerate().map(span).collect();
         for name in choice.fixed {
             let unknown = |error| Error::new(format_args!("`stress(fixed({name}))`: {error}"));
@@ -25,18 +25,20 @@ impl Targets {
         Ok(Self(spans))
     }
 
-    pub(super) fn span(&self, input: usize) -> Option<Span> {
+    pub(super) fn span(&self, input: usize) -> Option<ValueRange> {
         *self.0.get(input)?
     }
 
     /// Each with its position among the inputs.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, Span)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, ValueRange)> {
         self.0.iter().enumerate().filter_map(|(at, span)| Some((at, (*span)?)))
     }
 
     /// The positions of the inputs that may get any values within their spans.
     pub fn free(&self) -> impl Iterator<Item = usize> {
-        let is_free = |span: &Span| matches!(span.holds, Holds::Numbers | Holds::Biases);
+        let is_free = |span: &ValueRange| {
+            matches!(span.holds, InputContents::Numbers | InputContents::Biases)
+        };
         self.iter().filter(move |(_, span)| is_free(span)).map(|(at, _)| at)
     }
 
@@ -44,7 +46,7 @@ impl Targets {
     pub fn remade(&self, inputs: &Inputs, recipes: &BTreeMap<usize, Recipe>, seed: u64) -> Inputs {
         inputs.map(|at, tensor| match (recipes.get(&at), self.span(at)) {
             (Some(recipe), Some(span)) if recipe.changes_values() => {
-                recipe.values(tensor, span, Stream::new(seed, &format!("recipe {at}")))
+                recipe.values(tensor, span, RandomStream::new(seed, &format!("recipe {at}")))
             }
             _ => tensor.clone(),
         })
@@ -52,7 +54,7 @@ impl Targets {
 
     /// Such as "`a` within (0, 1]", if any input is confined.
     pub fn describe_limits(&self, inputs: &Inputs) -> Option<String> {
-        let limit = |((name, _), span): ((&str, _), &Option<Span>)| {
+        let limit = |((name, _), span): ((&str, _), &Option<ValueRange>)| {
             span.filter(|span| span.is_confined()).map(|span| format!("`{name}` within {span}"))
         };
         let limits: Vec<String> = inputs.iter().zip(&self.0).filter_map(limit).collect();

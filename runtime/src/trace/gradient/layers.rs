@@ -2,7 +2,7 @@
 
 use super::summed_to;
 use crate::Expr;
-use crate::trace::attention::Spelling;
+use crate::trace::attention::AttentionSteps;
 
 /// Those of `x`, of the weight if there is one, and of a bias. The mean and the reciprocal deviation may have been
 /// saved in the dtype.
@@ -24,8 +24,8 @@ pub(super) fn norm(x: Expr, weight: Option<Expr>, dy: Expr, centered: bool, eps:
 
 /// Those of `q`, `k`, `v` and a mask. The weights are rebuilt from a saved log-sum-exp, with logits that need not
 /// be the forward pass's bit for bit, and the row term comes from the saved output.
-pub(super) fn attention(own: Spelling, v: Expr, y: Expr, dy: Expr) -> Vec<Expr> {
-    let Spelling { q, k, form, mask } = own;
+pub(super) fn attention(own: AttentionSteps, v: Expr, y: Expr, dy: Expr) -> Vec<Expr> {
+    let AttentionSteps { q, k, form, mask } = own;
     let (logits, dtype) = (own.capped(), q.dtype());
     let seen = own.seen(logits);
     let saved = own.masked(own.capped(), seen).logsumexp_keepdim(-1);

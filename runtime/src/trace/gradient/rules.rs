@@ -2,7 +2,7 @@
 
 use super::{Step, elementwise, flipped, layers, summed_to, windows};
 use crate::Expr;
-use crate::trace::attention::Spelling;
+use crate::trace::attention::AttentionSteps;
 use tensor_parity_kernels::ops::{Composite, Op, Reduction};
 use tensor_parity_kernels::tensor::shape;
 
@@ -68,7 +68,7 @@ impl Step {
             }
             Op::Composite(Composite::Attention(form)) => {
                 if self.shared.is_empty() {
-                    let own = Spelling {
+                    let own = AttentionSteps {
                         form,
                         q: operands[1],
                         k: operands[2],

@@ -3,12 +3,12 @@
 mod blocks;
 mod tiling;
 
-use super::loops::{Layout, Schedule, Split};
+use super::loops::{AxisSplit, LaneLayout, LoopSchedule};
 use super::renderer::{Dialect, Renderer, list};
-use super::{Module, attention};
-use crate::compile::Plan;
-use crate::compile::ir::{Attention, Buffer, Loops, Work};
-use crate::primitives::Factors;
+use super::{GeneratedSource, attention};
+use crate::compile::CompiledPlan;
+use crate::compile::ir::{AttentionKernel, IrBuffer, KernelKind, LoopKernel};
+use crate::primitives::MatmulPrecision;
 use blocks::Integers;
 
 /// The stack that a kernel may use to keep values between passes.
@@ -19,23 +19,23 @@ pub(super) const STREAM_BYTES: usize = 256 << 10;
 
 /// What the generated code needs to know of the machine.
 #[derive(Clone, Copy)]
-pub(crate) struct Target {
+pub(crate) struct CpuTarget {
     pub vector_bytes: usize,
     pub registers: usize,
     pub threads: usize,
 }
 
 /// How to run one kernel.
-pub(crate) struct Call {
+pub(crate) struct CpuKernelCall {
     /// The position of its source.
     pub module: usize,
     pub name: String,
-    pub buffers: Vec<Buffer>,
-    pub size: Size,
+    pub buffers: Vec<IrBuffer>,
+    pub size: CpuWorkSize,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Size {
+pub(crate) struct CpuWorkSize {
     pub items: usize,
     /// The memory that each thread needs.
     pub scratch_bytes: usize,
@@ -45,8 +45,11 @@ pub(crate) struct Size {
 
 /// The source files of a plan, and a call for each of its kernels. Kernels with fewer lanes, such as
 /// those with `f64` values, have a file of their own.
-pub(crate) fn generate(plan: &Plan, target: Target) -> (Vec<String>, Vec<Call>) {
-    let mut modules: Vec<(usize, Module)> = vec![];
+pub(crate) fn generate(
+    plan: &CompiledPlan,
+    target: CpuTarget,
+) -> (Vec<String>, Vec<CpuKernelCall>) {
+    let mut modules: Vec<(usize, GeneratedSource)> = vec![];
     let mut calls = vec![];
     for kernel in &plan.kernels {
         let integers = Integers::of(kernel, target);
@@ -56,14 +59,16 @@ pub(crate) fn generate(plan: &Plan, target: Target) -> (Vec<String>, Vec<Call>) 
         };
         let mut out = Renderer::new(Dialect::C, lanes, kernel);
         let size = match &kernel.work {
-            Work::Loops(loops) => render_loops(&mut out, loops, target),
-            Work::Attention(attention) => render_attention(&mut out, attention, target),
-            Work::Matmul(matmul) => match matmul.factors {
-                Factors::Blocks { quant, .. } => blocks::render(&mut out, matmul, quant, integers),
+            KernelKind::Loops(loops) => render_loops(&mut out, loops, target),
+            KernelKind::Attention(attention) => render_attention(&mut out, attention, target),
+            KernelKind::Matmul(matmul) => match matmul.factors {
+                MatmulPrecision::Blocks { quant, .. } => {
+                    blocks::render(&mut out, matmul, quant, integers)
+                }
                 _ => tiling::render(&mut out, matmul, target),
             },
         };
-        let buffers: Vec<Buffer> = out.buffers.iter().map(|buffer| buffer.0).collect();
+        let buffers: Vec<IrBuffer> = out.buffers.iter().map(|buffer| buffer.0).collect();
         out.block(
             "void KERNEL(run)(void *const *buffers, index_t first, index_t end, void *scratch)",
             |out| {
@@ -72,10 +77,10 @@ pub(crate) fn generate(plan: &Plan, target: Target) -> (Vec<String>, Vec<Call>) 
             },
         );
         let module = modules.iter().position(|module| module.0 == lanes).unwrap_or_else(|| {
-            modules.push((lanes, Module::new(prelude(lanes))));
+            modules.push((lanes, GeneratedSource::new(prelude(lanes))));
             modules.len() - 1
         });
-        calls.push(Call {
+        calls.push(CpuKernelCall {
             module,
             name: modules[module].1.add(out.finish()) + "_run",
             buffers,
@@ -97,9 +102,9 @@ fn prelude(lanes: usize) -> String {
     format!("#define LANES {lanes}\n\n{}", headers.join("\n"))
 }
 
-fn render_loops(out: &mut Renderer, loops: &Loops, target: Target) -> Size {
+fn render_loops(out: &mut Renderer, loops: &LoopKernel, target: CpuTarget) -> CpuWorkSize {
     const MAX_STEPS: usize = 256;
-    let split = Split::new(loops, out.lanes / 2 + 1);
+    let split = AxisSplit::new(loops, out.lanes / 2 + 1);
     let vectors = split.len.div_ceil(out.lanes);
     let depth = loops.line.map_or(1, |line| loops.shape[line.axis]);
     let most = (MAX_STEPS / depth).max(1);
@@ -108,8 +113,8 @@ fn render_loops(out: &mut Renderer, loops: &Loops, target: Target) -> Size {
         Some(divisor) => divisor,
         None => vectors.div_ceil(vectors.div_ceil(most)),
     };
-    let layout = Layout { workers: 1, steps, room: ROOM_BYTES / target.vector_bytes };
-    let schedule = Schedule::new(loops, &split, out.lanes, &layout);
+    let layout = LaneLayout { workers: 1, steps, room: ROOM_BYTES / target.vector_bytes };
+    let schedule = LoopSchedule::new(loops, &split, out.lanes, &layout);
     out.block(
         "INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)",
         |out| {
@@ -117,14 +122,14 @@ fn render_loops(out: &mut Renderer, loops: &Loops, target: Target) -> Size {
         },
     );
     let vectors = schedule.items * steps * if split.is_along_line { 1 } else { depth };
-    Size {
+    CpuWorkSize {
         items: schedule.items,
         scratch_bytes: 0,
         cost: vectors * (4 + 2 * loops.body.values.len()),
     }
 }
 
-fn render_attention(out: &mut Renderer, work: &Attention, target: Target) -> Size {
+fn render_attention(out: &mut Renderer, work: &AttentionKernel, target: CpuTarget) -> CpuWorkSize {
     /// The keys whose logits are kept at once.
     const BLOCK: usize = 64;
     let lanes = out.lanes;
@@ -137,7 +142,7 @@ fn render_attention(out: &mut Renderer, work: &Attention, target: Target) -> Siz
     let [width, values] = work.widths.map(|width| width.next_multiple_of(lanes));
     let scratch = vectors * (width + values + 2 * BLOCK) + BLOCK * width.max(values) / lanes;
     let items = work.batch * work.queries.div_ceil(vectors * lanes);
-    Size {
+    CpuWorkSize {
         items,
         scratch_bytes: scratch * target.vector_bytes,
         cost: items * vectors * work.keys * (width + values),

@@ -1,9 +1,9 @@
 //! Tile sizes for the driver in `matmul.h`.
 
-use super::{STREAM_BYTES, Size, Target};
-use crate::compile::codegen::matmul::{self, Delivery, Tile};
+use super::{CpuTarget, CpuWorkSize, STREAM_BYTES};
+use crate::compile::codegen::matmul::{self, MatmulTile, OperandSink};
 use crate::compile::codegen::renderer::Renderer;
-use crate::compile::ir::Matmul;
+use crate::compile::ir::MatmulKernel;
 
 /// The bytes of a packed panel of the right operand, which every tile of rows reads again.
 const PANEL_BYTES: usize = 32 << 10;
@@ -11,7 +11,7 @@ const PANEL_BYTES: usize = 32 << 10;
 const BLOCK_ROWS: usize = 256;
 const BLOCK_ROW_BYTES: usize = 2 << 10;
 
-pub(super) fn render(out: &mut Renderer, matmul: &Matmul, target: Target) -> Size {
+pub(super) fn render(out: &mut Renderer, matmul: &MatmulKernel, target: CpuTarget) -> CpuWorkSize {
     let lanes = out.lanes;
     let widest = matmul.parts.iter().map(|part| part.columns).max().expect("a product has parts");
     // Three quarters of the registers hold sums, and the rest the operands.
@@ -22,7 +22,7 @@ pub(super) fn render(out: &mut Renderer, matmul: &Matmul, target: Target) -> Siz
         true => least_padding(widest.div_ceil(lanes), 12 / rows),
         false => vectors,
     };
-    let tile = Tile { rows, columns: vectors * lanes, depth: lanes };
+    let tile = MatmulTile { rows, columns: vectors * lanes, depth: lanes };
     let (row_tiles, panels) = (matmul.rows.div_ceil(rows), matmul::panels(matmul, tile.columns));
 
     // With one tile of rows, each element of the right operand is used once: packing it is waste.
@@ -52,12 +52,12 @@ pub(super) fn render(out: &mut Renderer, matmul: &Matmul, target: Target) -> Siz
     out.define("RIGHT_IS_DIRECT", u8::from(is_direct));
     let right_bytes = matmul.depth * panels * panel_row_bytes;
     out.define("RIGHT_IS_FAR", u8::from(!is_direct && right_bytes >= STREAM_BYTES));
-    matmul::functions(out, matmul, tile, Delivery::Returned);
+    matmul::functions(out, matmul, tile, OperandSink::Returned);
     out.paste(include_str!("matmul.h"));
 
     let scratch =
         block_tiles * rows * (block_depth / lanes + block_panels * vectors) + block_depth * vectors;
-    Size {
+    CpuWorkSize {
         items: items(block_tiles, block_panels),
         scratch_bytes: scratch * target.vector_bytes,
         cost: matmul.batch * (matmul.rows + 4) * panels * vectors * (matmul.depth + 16),

@@ -1,14 +1,16 @@
 //! The CUDA dialect. A thread takes one vector, or a share of a line with the rest of its warp or
 //! block.
 
-use super::loops::{Layout, Schedule, Split};
-use super::matmul::{self, Delivery, Tile};
+use super::loops::{AxisSplit, LaneLayout, LoopSchedule};
+use super::matmul::{self, MatmulTile, OperandSink};
 use super::renderer::{Dialect, Renderer};
-use super::{Module, attention};
+use super::{GeneratedSource, attention};
 use crate::DType;
-use crate::compile::Plan;
-use crate::compile::ir::{Attention, Buffer, Kernel, Loops, Matmul, Work};
-use crate::primitives::Factors;
+use crate::compile::CompiledPlan;
+use crate::compile::ir::{
+    AttentionKernel, IrBuffer, IrKernel, KernelKind, LoopKernel, MatmulKernel,
+};
+use crate::primitives::MatmulPrecision;
 use crate::tensor::{dtype, shape};
 
 /// The widest load that a thread can make.
@@ -22,38 +24,42 @@ const ROOM: usize = 64;
 const FULL_GRID: usize = 128;
 
 /// How to launch one kernel.
-pub(crate) struct Call {
+pub(crate) struct CudaKernelCall {
     pub name: String,
-    pub buffers: Vec<Buffer>,
-    pub size: Size,
+    pub buffers: Vec<IrBuffer>,
+    pub size: LaunchSize,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Size {
+pub(crate) struct LaunchSize {
     pub blocks: usize,
     pub threads: usize,
     pub shared_bytes: usize,
 }
 
 /// The source of a plan, and a call for each of its kernels. Tensor cores need sm_80.
-pub(crate) fn generate(plan: &Plan, has_tensor_cores: bool) -> (String, Vec<Call>) {
+pub(crate) fn generate(
+    plan: &CompiledPlan,
+    has_tensor_cores: bool,
+) -> (String, Vec<CudaKernelCall>) {
     let headers = [
         include_str!("../common.h"),
         include_str!("instructions.cuh"),
         include_str!("vector.cuh"),
         include_str!("../bits.h"),
     ];
-    let mut module = Module::new(headers.join("\n") + &dtype::ALL.map(vector_names).concat());
-    let call = |kernel: &Kernel| {
+    let mut module =
+        GeneratedSource::new(headers.join("\n") + &dtype::ALL.map(vector_names).concat());
+    let call = |kernel: &IrKernel| {
         let mut out = Renderer::new(Dialect::Cuda, 0, kernel);
         out.line("namespace KERNEL(scope) {");
         let size = match &kernel.work {
-            Work::Loops(loops) => render_loops(&mut out, loops),
-            Work::Attention(attention) => render_attention(&mut out, attention),
-            Work::Matmul(matmul) if has_tensor_cores && suits_tensor_cores(matmul) => {
+            KernelKind::Loops(loops) => render_loops(&mut out, loops),
+            KernelKind::Attention(attention) => render_attention(&mut out, attention),
+            KernelKind::Matmul(matmul) if has_tensor_cores && suits_tensor_cores(matmul) => {
                 render_mma(&mut out, matmul)
             }
-            Work::Matmul(matmul) => render_matmul(&mut out, matmul),
+            KernelKind::Matmul(matmul) => render_matmul(&mut out, matmul),
         };
         out.line("}");
         // 32-bit arithmetic is much the faster on a GPU. Half its range leaves room for padding.
@@ -65,7 +71,7 @@ pub(crate) fn generate(plan: &Plan, has_tensor_cores: bool) -> (String, Vec<Call
         out.define("THREADS", size.threads);
         let buffers = out.buffers.iter().map(|buffer| buffer.0).collect();
         let prefix = module.add(out.finish());
-        Call { name: format!("{prefix}_scope::{prefix}_run"), buffers, size }
+        CudaKernelCall { name: format!("{prefix}_scope::{prefix}_run"), buffers, size }
     };
     let calls = plan.kernels.iter().map(call).collect();
     (module.source, calls)
@@ -81,8 +87,8 @@ fn vector_names(dtype: DType) -> String {
     )
 }
 
-fn render_loops(out: &mut Renderer, loops: &Loops) -> Size {
-    let split = Split::new(loops, 2);
+fn render_loops(out: &mut Renderer, loops: &LoopKernel) -> LaunchSize {
+    let split = AxisSplit::new(loops, 2);
     // Vectors must be aligned, so their length has to divide the row's.
     let narrowest =
         loops.body.accesses().map(|access| access.dtype.size().max(2)).min().unwrap_or(4);
@@ -99,8 +105,12 @@ fn render_loops(out: &mut Renderer, loops: &Loops) -> Size {
         _ => 1,
     };
     let steps = if split.is_along_line { vectors.div_ceil(workers) } else { 1 };
-    let schedule =
-        Schedule::new(loops, &split, out.lanes, &Layout { workers, steps, room: ROOM / out.lanes });
+    let schedule = LoopSchedule::new(
+        loops,
+        &split,
+        out.lanes,
+        &LaneLayout { workers, steps, room: ROOM / out.lanes },
+    );
     // Workers beyond one warp meet at a barrier, so they get a block to themselves.
     let threads = if workers > 32 { workers } else { 128 };
     out.define("WORKERS", workers);
@@ -110,65 +120,65 @@ fn render_loops(out: &mut Renderer, loops: &Loops) -> Size {
         out.line(format!("if (item >= {}) return;", schedule.items));
         schedule.render(out);
     });
-    Size { blocks: schedule.items.div_ceil(threads / workers), threads, shared_bytes: 0 }
+    LaunchSize { blocks: schedule.items.div_ceil(threads / workers), threads, shared_bytes: 0 }
 }
 
-fn render_attention(out: &mut Renderer, work: &Attention) -> Size {
+fn render_attention(out: &mut Renderer, work: &AttentionKernel) -> LaunchSize {
     const WARPS: usize = 4;
     out.lanes = 1;
     out.define("WORKERS", 32);
     attention::functions(out, work, [1, 1]);
     out.paste(include_str!("attention.cuh"));
-    Size {
+    LaunchSize {
         blocks: (work.batch * work.queries).div_ceil(WARPS),
         threads: 32 * WARPS,
         shared_bytes: 0,
     }
 }
 
-fn blocks(matmul: &Matmul, tile: Tile) -> usize {
+fn blocks(matmul: &MatmulKernel, tile: MatmulTile) -> usize {
     matmul.batch * matmul.rows.div_ceil(tile.rows) * matmul::panels(matmul, tile.columns)
 }
 
-fn define_tile(out: &mut Renderer, tile: Tile) {
+fn define_tile(out: &mut Renderer, tile: MatmulTile) {
     out.define("TILE_ROWS", tile.rows);
     out.define("TILE_COLUMNS", tile.columns);
     out.define("TILE_DEPTH", tile.depth);
 }
 
-fn render_matmul(out: &mut Renderer, matmul: &Matmul) -> Size {
-    let large = Tile { rows: 128, columns: 128, depth: 16 };
+fn render_matmul(out: &mut Renderer, matmul: &MatmulKernel) -> LaunchSize {
+    let large = MatmulTile { rows: 128, columns: 128, depth: 16 };
     let tile = match matmul.register {
         DType::F32 if matmul.rows > 64 && blocks(matmul, large) >= FULL_GRID => large,
-        _ if matmul.rows <= 16 => Tile { rows: 16, columns: 64, depth: 64 },
-        _ => Tile { rows: 64, columns: 64, depth: 16 },
+        _ if matmul.rows <= 16 => MatmulTile { rows: 16, columns: 64, depth: 64 },
+        _ => MatmulTile { rows: 64, columns: 64, depth: 16 },
     };
     out.lanes = 4;
     define_tile(out, tile);
-    matmul::functions(out, matmul, tile, Delivery::Returned);
+    matmul::functions(out, matmul, tile, OperandSink::Returned);
     out.paste(include_str!("matmul.cuh"));
-    Size { blocks: blocks(matmul, tile), threads: 256, shared_bytes: 0 }
+    LaunchSize { blocks: blocks(matmul, tile), threads: 256, shared_bytes: 0 }
 }
 
 /// Sizes play no part here, so that a sample's result does not depend on the size of its batch.
-fn suits_tensor_cores(matmul: &Matmul) -> bool {
+fn suits_tensor_cores(matmul: &MatmulKernel) -> bool {
     let dtype = matmul.left.dtype;
-    matmul.factors == Factors::Half
+    matmul.factors == MatmulPrecision::Half
         && matches!(dtype, DType::F16 | DType::BF16)
         && matmul.parts.iter().all(|part| part.right.dtype == dtype)
 }
 
-fn render_mma(out: &mut Renderer, matmul: &Matmul) -> Size {
+fn render_mma(out: &mut Renderer, matmul: &MatmulKernel) -> LaunchSize {
     const STAGES: usize = 3;
-    let large = Tile { rows: 128, columns: 128, depth: 64 };
+    let large = MatmulTile { rows: 128, columns: 128, depth: 64 };
     let is_large = matmul.rows > 64 && blocks(matmul, large) >= FULL_GRID;
-    let tile = if is_large { large } else { Tile { rows: 64, columns: 64, depth: 64 } };
+    let tile = if is_large { large } else { MatmulTile { rows: 64, columns: 64, depth: 64 } };
     out.lanes = 8;
     define_tile(out, tile);
     out.define("STAGES", STAGES);
     out.define("MMA", format!("mma_{}", matmul.left.dtype));
-    matmul::functions(out, matmul, tile, Delivery::Staged);
+    matmul::functions(out, matmul, tile, OperandSink::Staged);
     out.paste(include_str!("mma.cuh"));
     let shared_bytes = STAGES * (tile.rows + tile.columns) * tile.depth * 2;
-    Size { blocks: blocks(matmul, tile), threads: 128, shared_bytes }
+    LaunchSize { blocks: blocks(matmul, tile), threads: 128, shared_bytes }
 }

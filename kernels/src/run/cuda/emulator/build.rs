@@ -2,7 +2,7 @@
 
 use super::translate::translate;
 use crate::run::Toolchain;
-use crate::run::cache::{self, Entry, Reads};
+use crate::run::cache::{self, BuildInputs, CacheEntry};
 use crate::run::cuda::source::{Target, headers};
 use crate::run::cuda::{Job, SOURCES_DIGEST, signature};
 use crate::run::toolchain::Compiler;
@@ -63,7 +63,7 @@ const USER_FLAGS: &str = "-fsanitize=alignment,float-cast-overflow -fno-optimize
                           -fno-crossjumping";
 
 /// The program that runs the kernels of one of a job's sources.
-pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result<Entry> {
+pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result<CacheEntry> {
     let (compiler, kernels, source) =
         (toolchain.cxx_compiler()?, job.kernels(source), &job.sources[source]);
     let runner_key = format!("{}\n{SOURCES_DIGEST}\n{}", compiler.identity, machine_flags());
@@ -92,7 +92,7 @@ pub(super) fn program(job: &Job, source: usize, toolchain: &Toolchain) -> Result
     })
 }
 
-fn build_runner(compiler: &Compiler<'_>, folder: &Path) -> Result<Reads> {
+fn build_runner(compiler: &Compiler<'_>, folder: &Path) -> Result<BuildInputs> {
     [FOR_ALL, RUNNER].iter().try_for_each(|files| write(folder, "", files))?;
     let flags = [FLAGS, machine_flags(), "-c"].into_iter().flat_map(str::split_whitespace);
     compiler.compile(folder, &flags.collect::<Vec<_>>(), "main.cpp", cache::PRODUCT)
@@ -124,13 +124,13 @@ fn write_headers(folder: &Path, is_generated: bool) -> Result<()> {
 struct Build<'a> {
     compiler: &'a Compiler<'a>,
     folder: &'a Path,
-    runner: &'a dyn Fn() -> Result<&'a Entry>,
+    runner: &'a dyn Fn() -> Result<&'a CacheEntry>,
     is_generated: bool,
 }
 
 impl Build<'_> {
     /// Preprocesses, translates, compiles and links.
-    fn run(&self, text: &str, kernels: &[&str]) -> Result<Reads> {
+    fn run(&self, text: &str, kernels: &[&str]) -> Result<BuildInputs> {
         let Self { compiler, folder, .. } = *self;
         let checks = if self.is_generated { ["", ""] } else { [USER_FLAGS, CAST_FLAGS] };
         let lists = [FLAGS, machine_flags(), KERNEL_FLAGS].into_iter().chain(checks);

@@ -11,7 +11,7 @@ mod translate;
 pub use places::Event;
 
 use super::{Argument, Defined, Job, Launch, Role, Source, signature};
-use crate::run::cache::Entry;
+use crate::run::cache::CacheEntry;
 use crate::run::{Toolchain, process};
 use crate::tensor::raw;
 use crate::{Error, HostTensor, Result, bail};
@@ -162,11 +162,11 @@ fn request(
     request
 }
 
-fn execute(program: &Arc<Entry>, request: &[u8]) -> Result<Vec<u8>> {
+fn execute(program: &Arc<CacheEntry>, request: &[u8]) -> Result<Vec<u8>> {
     // The runner stops a block that hangs, so only a process that is stuck outside one gets here.
     const LAST_RESORT: Duration = Duration::from_secs(3600);
     let outcome =
-        process::run(Command::new(&program.path), process::Role::Tool, request, LAST_RESORT)
+        process::run(Command::new(&program.path), process::ProcessRole::Tool, request, LAST_RESORT)
             .map_err(|error| Error::new(format_args!("cannot start the emulator: {error}")))?;
     let message = || Event { message: outcome.stderr.trim_end().into(), program: program.clone() };
     match outcome.ending.code() {

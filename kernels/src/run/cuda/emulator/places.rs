@@ -1,7 +1,7 @@
 //! The runner's messages, with lines of the source for its addresses.
 
 use super::build::HEADERS;
-use crate::run::cache::Entry;
+use crate::run::cache::CacheEntry;
 use crate::run::cuda::source::complaints::untagged;
 use crate::run::cuda::source::{LAUNCH, TEXT};
 use crate::run::process;
@@ -15,7 +15,7 @@ use std::time::Duration;
 pub struct Event {
     /// It may end with ` @` and the addresses of the thread's calls, the innermost first.
     pub(super) message: String,
-    pub(super) program: Arc<Entry>,
+    pub(super) program: Arc<CacheEntry>,
 }
 
 impl fmt::Display for Event {
@@ -26,7 +26,7 @@ impl fmt::Display for Event {
         };
         let mut command = Command::new("addr2line");
         command.args(["--inlines", "-e"]).arg(&self.program.path).args(calls.split_whitespace());
-        let found = process::run(command, process::Role::Tool, &[], PATIENCE);
+        let found = process::run(command, process::ProcessRole::Tool, &[], PATIENCE);
         let found = untagged(&String::from_utf8_lossy(
             &found.map(|found| found.stdout).unwrap_or_default(),
         ));

@@ -13,7 +13,7 @@ pub use listing::Defined;
 
 use crate::Result;
 use crate::run::Toolchain;
-use crate::run::cache::Reads;
+use crate::run::cache::BuildInputs;
 use complaints::Complaint;
 use failure::Attempt;
 use slice::Slice;
@@ -124,8 +124,8 @@ impl Source {
         kernels: &[&str],
         target: &Target,
         (folder, toolchain): (&Path, &Toolchain),
-        compile: impl Fn(&str, &[&str]) -> Result<Reads>,
-    ) -> Result<Reads> {
+        compile: impl Fn(&str, &[&str]) -> Result<BuildInputs>,
+    ) -> Result<BuildInputs> {
         if let Some(text) = self.plain_text() {
             let text = numbered(text);
             return compile(&text, kernels).map_err(|error| {

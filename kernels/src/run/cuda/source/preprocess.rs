@@ -6,7 +6,7 @@
 use super::tokens::{Token, tokenize};
 use super::{LAUNCH, Origin, Source, Target, headers};
 use crate::run::Toolchain;
-use crate::run::cache::{self, Reads};
+use crate::run::cache::{self, BuildInputs};
 use crate::run::toolchain::prerequisites;
 use crate::{Error, Result, bail, ensure};
 use std::ffi::OsStr;
@@ -18,7 +18,7 @@ pub(super) struct Preprocessed {
     pub text: String,
     /// The headers that were not found, and belong to no library that we know.
     pub strays: Vec<String>,
-    pub reads: Reads,
+    pub reads: BuildInputs,
 }
 
 impl Preprocessed {

@@ -7,11 +7,11 @@ mod view;
 use super::archive::Archive;
 use super::stored::read_array;
 use crate::{Error, HostTensor, Result, bail, ensure};
-use pickle::{Id, Object, Pickle};
+use pickle::{ObjectId, Pickle, PickleObject};
 use rawzip::ReaderAt;
 use std::collections::HashMap;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use view::{Storage, View};
+use view::{TorchStorage, TorchView};
 
 /// The integer that the first pickle of a file in the legacy format holds.
 pub(super) const LEGACY_MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -40,7 +40,7 @@ pub(super) fn read(
     let mut description = BufReader::new(member("data.pkl")?);
     let pickle = Pickle::read(&mut description)?;
     verify(description)?;
-    let view = View::of(&pickle, names::find(&pickle, name)?)?;
+    let view = TorchView::of(&pickle, names::find(&pickle, name)?)?;
     let mut data = member(&format!("data/{}", view.storage.key))?;
     let tensor = view.read(&mut data, is_big_endian)?;
     verify(data)?;
@@ -62,17 +62,17 @@ pub(super) fn read_legacy(mut file: impl Read + Seek, name: Option<&str>) -> Res
         Pickle::read(&mut file)?;
     }
     let pickle = Pickle::read(&mut file)?;
-    let view = View::of(&pickle, names::find(&pickle, name)?)?;
+    let view = TorchView::of(&pickle, names::find(&pickle, name)?)?;
     let keys = Pickle::read(&mut file)?;
 
     let mut storages = HashMap::new();
-    for (id, object) in (0 as Id..).zip(&pickle.objects) {
+    for (id, object) in (0 as ObjectId..).zip(&pickle.objects) {
         // The other kind of reference holds the source code of a module's class.
-        if let &Object::Persistent(fields) = object
+        if let &PickleObject::Persistent(fields) = object
             && let Some(&[kind, ..]) = pickle.sequence(fields)
             && pickle.text(kind) == Some("storage")
         {
-            let storage = Storage::of(&pickle, id)?;
+            let storage = TorchStorage::of(&pickle, id)?;
             storages.entry(storage.key).or_insert(storage);
         }
     }

@@ -1,6 +1,6 @@
 //! The tensors in a pickle, each under the keys that lead to it, joined with dots.
 
-use super::pickle::{Id, Object, Pickle};
+use super::pickle::{ObjectId, Pickle, PickleObject};
 use crate::tensor::file::choose;
 use crate::{Result, bail, ensure};
 
@@ -31,8 +31,8 @@ const PLAIN_VALUES: [&str; 12] = [
 
 /// The tensor of this name, or the only one. A name also finds a tensor in a checkpoint that holds other Python
 /// objects, such as the arguments of its training run.
-pub(super) fn find(pickle: &Pickle, name: Option<&str>) -> Result<Id> {
-    let mut search = Search { pickle, tensors: vec![], name_bytes: 0, unreadable: None };
+pub(super) fn find(pickle: &Pickle, name: Option<&str>) -> Result<ObjectId> {
+    let mut search = TensorFinder { pickle, tensors: vec![], name_bytes: 0, unreadable: None };
     search.visit(pickle.root, "", 0)?;
     let is_bare = search.tensors.first().is_some_and(|tensor| tensor.1 == pickle.root);
     ensure!(!is_bare || name.is_none(), "it holds one tensor without a name; use `load`");
@@ -57,16 +57,16 @@ pub(super) fn find(pickle: &Pickle, name: Option<&str>) -> Result<Id> {
     }
 }
 
-struct Search<'a> {
+struct TensorFinder<'a> {
     pickle: &'a Pickle,
-    tensors: Vec<(String, Id)>,
+    tensors: Vec<(String, ObjectId)>,
     name_bytes: usize,
     /// A description of the first object that is neither a tensor nor plain data.
     unreadable: Option<String>,
 }
 
-impl Search<'_> {
-    fn visit(&mut self, id: Id, name: &str, depth: usize) -> Result<()> {
+impl TensorFinder<'_> {
+    fn visit(&mut self, id: ObjectId, name: &str, depth: usize) -> Result<()> {
         self.name_bytes += ENTRY_BYTES + name.len();
         ensure!(
             depth <= MAX_DEPTH && self.name_bytes <= MAX_NAME_BYTES,
@@ -74,15 +74,17 @@ impl Search<'_> {
         );
         let pickle = self.pickle;
         match pickle.get(id) {
-            Object::Sequence(items) => items.iter().enumerate().try_for_each(|(at, &item)| {
-                self.visit(item, &joined(name, &at.to_string()), depth + 1)
-            }),
-            Object::Dict(items) => self.visit_dict(items, name, depth),
-            Object::Call { function, arguments, items } => {
+            PickleObject::Sequence(items) => {
+                items.iter().enumerate().try_for_each(|(at, &item)| {
+                    self.visit(item, &joined(name, &at.to_string()), depth + 1)
+                })
+            }
+            PickleObject::Dict(items) => self.visit_dict(items, name, depth),
+            PickleObject::Call { function, arguments, items } => {
                 match pickle.global(*function).unwrap_or("a function without a name") {
                     function if DICTS.contains(&function) => {
                         // Python 2 gave an `OrderedDict` its items as a list of pairs.
-                        let first = pickle.sequence(*arguments).and_then(<[Id]>::first);
+                        let first = pickle.sequence(*arguments).and_then(<[ObjectId]>::first);
                         let pairs = first.and_then(|&list| pickle.sequence(list));
                         for &pair in pairs.unwrap_or_default() {
                             let Some(pair @ [_, _]) = pickle.sequence(pair) else {
@@ -107,11 +109,11 @@ impl Search<'_> {
         }
     }
 
-    fn visit_dict(&mut self, items: &[Id], name: &str, depth: usize) -> Result<()> {
+    fn visit_dict(&mut self, items: &[ObjectId], name: &str, depth: usize) -> Result<()> {
         for (at, &[key, value]) in items.as_chunks().0.iter().enumerate() {
             let key = match self.pickle.get(key) {
-                Object::Text(key) => key.clone(),
-                Object::Integer(key) => key.to_string(),
+                PickleObject::Text(key) => key.clone(),
+                PickleObject::Integer(key) => key.to_string(),
                 _ => format!("(entry {at})"),
             };
             self.visit(value, &joined(name, &key), depth + 1)?;

@@ -1,7 +1,7 @@
 //! Python's pickle format, protocols 2 to 5, read as plain data.
 //!
 //! A pickle is a program for a stack machine, which may call any Python function. Here a call is only recorded, as
-//! [`Object::Call`], so nothing in a file is ever run. The opcodes have the names that Python's `pickletools` gives them.
+//! [`PickleObject::Call`], so nothing in a file is ever run. The opcodes have the names that Python's `pickletools` gives them.
 
 use crate::tensor::file::stored::{read_array, read_exactly, skip};
 use crate::{Error, Result, bail, ensure};
@@ -17,9 +17,9 @@ const MAX_NAME_BYTES: usize = 1024;
 const WHAT: &str = "its pickle";
 
 /// An object's position in [`Pickle::objects`]. Objects may be shared, and may contain themselves.
-pub(super) type Id = u32;
+pub(super) type ObjectId = u32;
 
-pub(super) enum Object {
+pub(super) enum PickleObject {
     None,
     /// Also a bool.
     Integer(i64),
@@ -27,31 +27,31 @@ pub(super) enum Object {
     /// A float, bytes or a huge integer, whose value is never needed.
     Skipped,
     /// A list, a tuple or a set.
-    Sequence(Vec<Id>),
+    Sequence(Vec<ObjectId>),
     /// Keys and values in turn.
-    Dict(Vec<Id>),
+    Dict(Vec<ObjectId>),
     /// A class, a function or a constant, as `module.name`.
     Global(String),
     /// What a function would return, and the items that would be added to that.
     Call {
-        function: Id,
-        arguments: Id,
-        items: Vec<Id>,
+        function: ObjectId,
+        arguments: ObjectId,
+        items: Vec<ObjectId>,
     },
     /// A reference to data outside the pickle.
-    Persistent(Id),
+    Persistent(ObjectId),
 }
 
 pub(super) struct Pickle {
-    pub objects: Vec<Object>,
-    pub root: Id,
+    pub objects: Vec<PickleObject>,
+    pub root: ObjectId,
 }
 
 impl Pickle {
     /// Reads one pickle, and nothing after its end.
     pub fn read(file: &mut dyn Read) -> Result<Self> {
         let (objects, stack, marks, memo) = Default::default();
-        let mut machine = Machine { file: file.take(MAX_BYTES), objects, stack, marks, memo };
+        let mut machine = Unpickler { file: file.take(MAX_BYTES), objects, stack, marks, memo };
         match machine.run() {
             Ok(root) => Ok(Self { objects: machine.objects, root }),
             Err(_) if machine.file.limit() == 0 => {
@@ -61,43 +61,43 @@ impl Pickle {
         }
     }
 
-    pub fn get(&self, id: Id) -> &Object {
+    pub fn get(&self, id: ObjectId) -> &PickleObject {
         &self.objects[id as usize]
     }
 
-    pub fn sequence(&self, id: Id) -> Option<&[Id]> {
-        if let Object::Sequence(items) = self.get(id) { Some(items) } else { None }
+    pub fn sequence(&self, id: ObjectId) -> Option<&[ObjectId]> {
+        if let PickleObject::Sequence(items) = self.get(id) { Some(items) } else { None }
     }
 
-    pub fn text(&self, id: Id) -> Option<&str> {
-        if let Object::Text(text) = self.get(id) { Some(text) } else { None }
+    pub fn text(&self, id: ObjectId) -> Option<&str> {
+        if let PickleObject::Text(text) = self.get(id) { Some(text) } else { None }
     }
 
-    pub fn global(&self, id: Id) -> Option<&str> {
-        if let Object::Global(name) = self.get(id) { Some(name) } else { None }
+    pub fn global(&self, id: ObjectId) -> Option<&str> {
+        if let PickleObject::Global(name) = self.get(id) { Some(name) } else { None }
     }
 
     /// The value of an integer that is not negative.
-    pub fn size(&self, id: Id) -> Option<usize> {
-        if let &Object::Integer(value) = self.get(id) { value.try_into().ok() } else { None }
+    pub fn size(&self, id: ObjectId) -> Option<usize> {
+        if let &PickleObject::Integer(value) = self.get(id) { value.try_into().ok() } else { None }
     }
 }
 
-struct Machine<'a> {
+struct Unpickler<'a> {
     file: Take<&'a mut dyn Read>,
-    objects: Vec<Object>,
-    stack: Vec<Id>,
+    objects: Vec<PickleObject>,
+    stack: Vec<ObjectId>,
     /// The height of the stack at each `MARK`.
     marks: Vec<usize>,
-    memo: HashMap<u64, Id>,
+    memo: HashMap<u64, ObjectId>,
 }
 
 fn damaged(cause: &str) -> Error {
     Error::new(format_args!("its pickle is damaged: {cause}"))
 }
 
-impl Machine<'_> {
-    fn run(&mut self) -> Result<Id> {
+impl Unpickler<'_> {
+    fn run(&mut self) -> Result<ObjectId> {
         loop {
             let held = self.objects.len().max(self.marks.len()).max(self.memo.len());
             ensure!(
@@ -130,23 +130,23 @@ impl Machine<'_> {
             b'e' | b'u' | 0x90 => self.pop_to_mark().and_then(|items| self.extend(&items))?,
             _ => {
                 let object = self.new_object(opcode)?;
-                self.stack.push(self.objects.len() as Id);
+                self.stack.push(self.objects.len() as ObjectId);
                 self.objects.push(object);
             }
         }
         Ok(())
     }
 
-    fn new_object(&mut self, opcode: u8) -> Result<Object> {
+    fn new_object(&mut self, opcode: u8) -> Result<PickleObject> {
         Ok(match opcode {
-            b'N' => Object::None,                                         // NONE
-            0x88 | 0x89 => Object::Integer((opcode == 0x88).into()),      // NEWTRUE, NEWFALSE
-            b'K' => Object::Integer(self.number::<1>()? as i64),          // BININT1
-            b'M' => Object::Integer(self.number::<2>()? as i64),          // BININT2
-            b'J' => Object::Integer((self.number::<4>()? as i32).into()), // BININT
-            0x8a => self.number::<1>().and_then(|len| self.long(len))?,   // LONG1
-            0x8b => self.number::<4>().and_then(|len| self.long(len))?,   // LONG4
-            b'G' => self.skipped(8)?,                                     // BINFLOAT
+            b'N' => PickleObject::None,                                    // NONE
+            0x88 | 0x89 => PickleObject::Integer((opcode == 0x88).into()), // NEWTRUE, NEWFALSE
+            b'K' => PickleObject::Integer(self.number::<1>()? as i64),     // BININT1
+            b'M' => PickleObject::Integer(self.number::<2>()? as i64),     // BININT2
+            b'J' => PickleObject::Integer((self.number::<4>()? as i32).into()), // BININT
+            0x8a => self.number::<1>().and_then(|len| self.long(len))?,    // LONG1
+            0x8b => self.number::<4>().and_then(|len| self.long(len))?,    // LONG4
+            b'G' => self.skipped(8)?,                                      // BINFLOAT
             // SHORT_BINUNICODE, SHORT_BINSTRING
             0x8c | b'U' => self.number::<1>().and_then(|len| self.text(len))?,
             // BINUNICODE, BINSTRING
@@ -154,24 +154,24 @@ impl Machine<'_> {
             b'C' => self.number::<1>().and_then(|len| self.skipped(len))?, // SHORT_BINBYTES
             b'B' => self.number::<4>().and_then(|len| self.skipped(len))?, // BINBYTES
             0x96 => self.number::<8>().and_then(|len| self.skipped(len))?, // BYTEARRAY8
-            b')' | b']' | 0x8f => Object::Sequence(vec![]), // EMPTY_TUPLE, EMPTY_LIST, EMPTY_SET
-            0x85 => Object::Sequence(self.pop::<1>()?.into()), // TUPLE1
-            0x86 => Object::Sequence(self.pop::<2>()?.into()), // TUPLE2
-            0x87 => Object::Sequence(self.pop::<3>()?.into()), // TUPLE3
-            b't' | 0x91 => Object::Sequence(self.pop_to_mark()?), // TUPLE, FROZENSET
-            b'}' => Object::Dict(vec![]),                   // EMPTY_DICT
-            b'c' => Object::Global(format!("{}.{}", self.line()?, self.line()?)), // GLOBAL
-            0x93 => self.stack_global()?,                   // STACK_GLOBAL
-            b'Q' => Object::Persistent(self.pop::<1>()?[0]), // BINPERSID
+            b')' | b']' | 0x8f => PickleObject::Sequence(vec![]), // EMPTY_TUPLE, EMPTY_LIST, EMPTY_SET
+            0x85 => PickleObject::Sequence(self.pop::<1>()?.into()), // TUPLE1
+            0x86 => PickleObject::Sequence(self.pop::<2>()?.into()), // TUPLE2
+            0x87 => PickleObject::Sequence(self.pop::<3>()?.into()), // TUPLE3
+            b't' | 0x91 => PickleObject::Sequence(self.pop_to_mark()?), // TUPLE, FROZENSET
+            b'}' => PickleObject::Dict(vec![]),                   // EMPTY_DICT
+            b'c' => PickleObject::Global(format!("{}.{}", self.line()?, self.line()?)), // GLOBAL
+            0x93 => self.stack_global()?,                         // STACK_GLOBAL
+            b'Q' => PickleObject::Persistent(self.pop::<1>()?[0]), // BINPERSID
             // REDUCE, NEWOBJ
             b'R' | 0x81 => {
                 let [function, arguments] = self.pop()?;
-                Object::Call { function, arguments, items: vec![] }
+                PickleObject::Call { function, arguments, items: vec![] }
             }
             // NEWOBJ_EX
             0x92 => {
                 let [function, arguments, _keywords] = self.pop()?;
-                Object::Call { function, arguments, items: vec![] }
+                PickleObject::Call { function, arguments, items: vec![] }
             }
             _ => bail!(
                 "its pickle has the opcode {opcode:#04x}, so it is damaged, or has a protocol below 2, \
@@ -187,24 +187,24 @@ impl Machine<'_> {
     }
 
     /// A little-endian signed integer of `len` bytes.
-    fn long(&mut self, len: u64) -> Result<Object> {
+    fn long(&mut self, len: u64) -> Result<PickleObject> {
         if len > 8 {
             return self.skipped(len);
         }
         let bytes = read_exactly(&mut self.file, len as usize, WHAT)?;
         let sign = bytes.last().map_or(0, |&last| i64::from(last as i8 >> 7));
-        Ok(Object::Integer(
+        Ok(PickleObject::Integer(
             bytes.iter().rev().fold(sign, |value, &byte| value << 8 | i64::from(byte)),
         ))
     }
 
-    fn text(&mut self, len: u64) -> Result<Object> {
+    fn text(&mut self, len: u64) -> Result<PickleObject> {
         let bytes = read_exactly(&mut self.file, len as usize, WHAT)?;
-        Ok(Object::Text(String::from_utf8_lossy(&bytes).into_owned()))
+        Ok(PickleObject::Text(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    fn skipped(&mut self, len: u64) -> Result<Object> {
-        skip(&mut self.file, len, WHAT).map(|()| Object::Skipped)
+    fn skipped(&mut self, len: u64) -> Result<PickleObject> {
+        skip(&mut self.file, len, WHAT).map(|()| PickleObject::Skipped)
     }
 
     fn line(&mut self) -> Result<String> {
@@ -218,29 +218,29 @@ impl Machine<'_> {
         Err(damaged("the name of a class or function has no end"))
     }
 
-    fn stack_global(&mut self) -> Result<Object> {
+    fn stack_global(&mut self) -> Result<PickleObject> {
         // Short texts only, since a pickle can recall a long one any number of times, and each use copies it.
         const MAX_BYTES: usize = 128;
         match self.pop()?.map(|id| &self.objects[id as usize]) {
-            [Object::Text(module), Object::Text(name)] => {
-                Ok(Object::Global(format!("{module:.MAX_BYTES$}.{name:.MAX_BYTES$}")))
+            [PickleObject::Text(module), PickleObject::Text(name)] => {
+                Ok(PickleObject::Global(format!("{module:.MAX_BYTES$}.{name:.MAX_BYTES$}")))
             }
             _ => Err(damaged("the name of a class or function is no text")),
         }
     }
 
-    fn top(&self) -> Result<Id> {
+    fn top(&self) -> Result<ObjectId> {
         self.stack.last().copied().ok_or_else(|| damaged("it reads from an empty stack"))
     }
 
-    fn pop<const N: usize>(&mut self) -> Result<[Id; N]> {
+    fn pop<const N: usize>(&mut self) -> Result<[ObjectId; N]> {
         let last =
             *self.stack.last_chunk().ok_or_else(|| damaged("it reads from an empty stack"))?;
         self.stack.truncate(self.stack.len() - N);
         Ok(last)
     }
 
-    fn pop_to_mark(&mut self) -> Result<Vec<Id>> {
+    fn pop_to_mark(&mut self) -> Result<Vec<ObjectId>> {
         let mark = self.marks.pop().filter(|&height| height <= self.stack.len());
         Ok(self.stack.split_off(mark.ok_or_else(|| damaged("a list of items has no start"))?))
     }
@@ -256,10 +256,12 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn extend(&mut self, more: &[Id]) -> Result<()> {
+    fn extend(&mut self, more: &[ObjectId]) -> Result<()> {
         let top = self.top()?;
         match &mut self.objects[top as usize] {
-            Object::Sequence(items) | Object::Dict(items) | Object::Call { items, .. } => {
+            PickleObject::Sequence(items)
+            | PickleObject::Dict(items)
+            | PickleObject::Call { items, .. } => {
                 items.extend(more);
                 Ok(())
             }

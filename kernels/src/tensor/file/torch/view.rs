@@ -1,7 +1,7 @@
 //! A saved tensor, which is a strided view of a storage that other tensors may share.
 
-use super::pickle::{Id, Object, Pickle};
-use crate::tensor::file::stored::{Stored, skip};
+use super::pickle::{ObjectId, Pickle, PickleObject};
+use crate::tensor::file::stored::{FileDType, skip};
 use crate::tensor::{raw, shape};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use std::io::Read;
@@ -11,25 +11,25 @@ use std::io::Read;
 const MAX_EXPANDED: usize = 1 << 26;
 
 /// Each element type with its name as a dtype and, if it has one, as a class of storage.
-const TYPES: [(Stored, &str, &str); 15] = [
-    (Stored::Native(DType::F16), "float16", "HalfStorage"),
-    (Stored::Native(DType::BF16), "bfloat16", "BFloat16Storage"),
-    (Stored::Native(DType::F32), "float32", "FloatStorage"),
-    (Stored::Native(DType::F64), "float64", "DoubleStorage"),
-    (Stored::Native(DType::Bool), "bool", "BoolStorage"),
-    (Stored::Native(DType::I64), "int64", "LongStorage"),
-    (Stored::Native(DType::I32), "int32", "IntStorage"),
-    (Stored::Native(DType::I8), "int8", "CharStorage"),
-    (Stored::Native(DType::U8), "uint8", "ByteStorage"),
-    (Stored::Native(DType::U32), "uint32", ""),
-    (Stored::Native(DType::F8E4M3), "float8_e4m3fn", ""),
-    (Stored::Native(DType::F8E5M2), "float8_e5m2", ""),
-    (Stored::Signed(2), "int16", "ShortStorage"),
-    (Stored::Unsigned(2), "uint16", ""),
-    (Stored::Unsigned(8), "uint64", ""),
+const TYPES: [(FileDType, &str, &str); 15] = [
+    (FileDType::Native(DType::F16), "float16", "HalfStorage"),
+    (FileDType::Native(DType::BF16), "bfloat16", "BFloat16Storage"),
+    (FileDType::Native(DType::F32), "float32", "FloatStorage"),
+    (FileDType::Native(DType::F64), "float64", "DoubleStorage"),
+    (FileDType::Native(DType::Bool), "bool", "BoolStorage"),
+    (FileDType::Native(DType::I64), "int64", "LongStorage"),
+    (FileDType::Native(DType::I32), "int32", "IntStorage"),
+    (FileDType::Native(DType::I8), "int8", "CharStorage"),
+    (FileDType::Native(DType::U8), "uint8", "ByteStorage"),
+    (FileDType::Native(DType::U32), "uint32", ""),
+    (FileDType::Native(DType::F8E4M3), "float8_e4m3fn", ""),
+    (FileDType::Native(DType::F8E5M2), "float8_e5m2", ""),
+    (FileDType::Signed(2), "int16", "ShortStorage"),
+    (FileDType::Unsigned(2), "uint16", ""),
+    (FileDType::Unsigned(8), "uint64", ""),
 ];
 
-fn element_type(global: &str) -> Result<Stored> {
+fn element_type(global: &str) -> Result<FileDType> {
     let name = global.rsplit('.').next().filter(|name| !name.is_empty());
     match TYPES.iter().find(|row| name == Some(row.1) || name == Some(row.2)) {
         Some(row) => Ok(row.0),
@@ -42,21 +42,21 @@ fn damaged() -> Error {
 }
 
 /// A block of data outside the pickle.
-pub(super) struct Storage<'a> {
+pub(super) struct TorchStorage<'a> {
     pub key: &'a str,
     class: &'a str,
     /// In elements of the class.
     len: usize,
 }
 
-impl<'a> Storage<'a> {
-    pub fn of(pickle: &'a Pickle, id: Id) -> Result<Self> {
-        let &Object::Persistent(fields) = pickle.get(id) else { return Err(damaged()) };
+impl<'a> TorchStorage<'a> {
+    pub fn of(pickle: &'a Pickle, id: ObjectId) -> Result<Self> {
+        let &PickleObject::Persistent(fields) = pickle.get(id) else { return Err(damaged()) };
         let Some(&[_, class, key, _device, len, ref part @ ..]) = pickle.sequence(fields) else {
             return Err(damaged());
         };
         ensure!(
-            part.iter().all(|&part| matches!(pickle.get(part), Object::None)),
+            part.iter().all(|&part| matches!(pickle.get(part), PickleObject::None)),
             "it has a view of a storage, as PyTorch wrote before version 1; save it with a newer one"
         );
         match (pickle.text(key), pickle.global(class), pickle.size(len)) {
@@ -77,19 +77,19 @@ impl<'a> Storage<'a> {
     }
 }
 
-pub(super) struct View<'a> {
-    pub storage: Storage<'a>,
-    stored: Stored,
+pub(super) struct TorchView<'a> {
+    pub storage: TorchStorage<'a>,
+    stored: FileDType,
     shape: Vec<usize>,
     strides: Vec<usize>,
     offset: usize,
 }
 
-impl<'a> View<'a> {
+impl<'a> TorchView<'a> {
     /// The tensor that a recorded call would make.
-    pub fn of(pickle: &'a Pickle, id: Id) -> Result<Self> {
+    pub fn of(pickle: &'a Pickle, id: ObjectId) -> Result<Self> {
         let call = |id| match pickle.get(id) {
-            &Object::Call { function, arguments, .. } => Ok((function, arguments)),
+            &PickleObject::Call { function, arguments, .. } => Ok((function, arguments)),
             _ => Err(damaged()),
         };
         let (mut function, mut arguments) = call(id)?;
@@ -120,16 +120,16 @@ impl<'a> View<'a> {
 
     fn plain(
         pickle: &'a Pickle,
-        arguments: &[Id],
-        dtype: Option<Id>,
-        flags: Option<&Id>,
+        arguments: &[ObjectId],
+        dtype: Option<ObjectId>,
+        flags: Option<&ObjectId>,
     ) -> Result<Self> {
         let &[storage, offset, shape, strides, ..] = arguments else { return Err(damaged()) };
-        let storage = Storage::of(pickle, storage)?;
+        let storage = TorchStorage::of(pickle, storage)?;
         let type_name = dtype.map_or(Some(storage.class), |dtype| pickle.global(dtype));
         let stored = element_type(type_name.ok_or_else(damaged)?)?;
         ensure!(
-            !matches!(flags.map(|&id| pickle.get(id)), Some(Object::Dict(set)) if !set.is_empty()),
+            !matches!(flags.map(|&id| pickle.get(id)), Some(PickleObject::Dict(set)) if !set.is_empty()),
             "the tensor is a negated view; save it after `resolve_neg()`"
         );
         let sizes = |id| pickle.sequence(id)?.iter().map(|&size| pickle.size(size)).collect();

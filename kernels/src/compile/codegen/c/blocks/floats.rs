@@ -1,27 +1,27 @@
 //! Products that turn each code into its value.
 
-use super::format::{self, Bits, groups, meant, places};
+use super::format::{self, BitRange, groups, meant, places};
 use super::{FACTORS, MULTIPLY};
 use crate::compile::codegen::renderer::{Renderer, list};
-use crate::tensor::quant::layout::{Layout, Numbers};
+use crate::tensor::quant::layout::{BlockLayout, IntegerFields};
 use std::ops::Range;
 
 /// The bits of a code that `looked_up` reads.
 const LOOKED_UP: usize = 4;
 
-pub(super) fn render(out: &mut Renderer, layout: Layout) {
-    let reader = Reader { layout, lanes: out.lanes };
+pub(super) fn render(out: &mut Renderer, layout: BlockLayout) {
+    let reader = BlockReader { layout, lanes: out.lanes };
     out.paste(include_str!("floats.h"));
     out.block(FACTORS, |out| reader.factors(out));
     out.block(MULTIPLY, |out| reader.multiply(out));
 }
 
-struct Reader {
-    layout: Layout,
+struct BlockReader {
+    layout: BlockLayout,
     lanes: usize,
 }
 
-impl Reader {
+impl BlockReader {
     /// Later stores overwrite what a vector has too much.
     fn factors(&self, out: &mut Renderer) {
         let (layout, groups) = (self.layout, groups(self.layout));
@@ -42,7 +42,7 @@ impl Reader {
     }
 
     fn multiply(&self, out: &mut Renderer) {
-        let Layout { codes, len, group, minimum, .. } = self.layout;
+        let BlockLayout { codes, len, group, minimum, .. } = self.layout;
         let has_table = self.lanes == 1 << LOOKED_UP && codes.width() <= LOOKED_UP;
         for (step, first) in (0..len).step_by(self.lanes).enumerate() {
             let factor = |kind: usize| {
@@ -65,15 +65,21 @@ impl Reader {
     }
 
     /// A vector with the bits of these of a block's `count` numbers. Only its lowest `read` bits must be right.
-    fn bits(&self, numbers: Numbers, count: usize, wanted: Range<usize>, read: usize) -> String {
-        let mut left: Vec<Vec<Bits>> = wanted.map(|at| places(numbers, count, at)).collect();
+    fn bits(
+        &self,
+        numbers: IntegerFields,
+        count: usize,
+        wanted: Range<usize>,
+        read: usize,
+    ) -> String {
+        let mut left: Vec<Vec<BitRange>> = wanted.map(|at| places(numbers, count, at)).collect();
         let mut terms = vec![];
         // Each term takes one field of each number, as far as one load reaches them.
         while let Some(least) = left.iter().filter_map(|fields| Some(fields.last()?.byte)).min() {
             let start = least.min(self.layout.bytes - self.lanes);
-            let is_reached = |bits: &mut Bits| bits.byte < start + self.lanes;
+            let is_reached = |bits: &mut BitRange| bits.byte < start + self.lanes;
             let taken: Vec<_> = left.iter_mut().map(|fields| fields.pop_if(is_reached)).collect();
-            let each = |of: &dyn Fn(Bits) -> usize| {
+            let each = |of: &dyn Fn(BitRange) -> usize| {
                 list(
                     (0..self.lanes)
                         .map(|lane| taken.get(lane).copied().flatten().map_or(0, of).to_string()),
@@ -81,7 +87,7 @@ impl Reader {
             };
             let bytes =
                 format!("PICK(bytes_at(block + {start}), {})", each(&|bits| bits.byte - start));
-            let is_alone = |bits: &Option<Bits>| {
+            let is_alone = |bits: &Option<BitRange>| {
                 bits.is_some_and(|bits| {
                     bits.shift + bits.width == 8 || bits.place + bits.width >= read
                 })

@@ -1,10 +1,10 @@
 //! Where a format's numbers are, and the expressions for what they mean.
 
-use crate::tensor::quant::layout::{self, Float, Layout, Meaning, Numbers};
+use crate::tensor::quant::layout::{self, BlockLayout, CodeEncoding, FloatField, IntegerFields};
 
 /// Where some bits of a number are.
 #[derive(Clone, Copy)]
-pub(super) struct Bits {
+pub(super) struct BitRange {
     pub byte: usize,
     pub shift: usize,
     pub width: usize,
@@ -12,23 +12,23 @@ pub(super) struct Bits {
     pub place: usize,
 }
 
-pub(super) fn groups(layout: Layout) -> usize {
+pub(super) fn groups(layout: BlockLayout) -> usize {
     layout.len / layout.group
 }
 
 /// How many factors the groups have: their scales, and perhaps their minimums after those.
-pub(super) fn factors(layout: Layout) -> usize {
+pub(super) fn factors(layout: BlockLayout) -> usize {
     groups(layout) * (1 + usize::from(layout.minimum.is_some()))
 }
 
 /// The fields of one of `count` numbers.
-pub(super) fn places(numbers: Numbers, count: usize, number: usize) -> Vec<Bits> {
+pub(super) fn places(numbers: IntegerFields, count: usize, number: usize) -> Vec<BitRange> {
     let share = count / numbers.parts.len();
     let (at, mut place) = (number % share, 0);
-    let bits = |field: &layout::Field| {
+    let bits = |field: &layout::BitField| {
         let (run, per_byte) = (field.run, field.per_byte());
         place += field.width;
-        Bits {
+        BitRange {
             byte: field.start + at / (run * per_byte) * run + at % run,
             shift: field.skipped + at / run % per_byte * field.width,
             width: field.width,
@@ -38,28 +38,28 @@ pub(super) fn places(numbers: Numbers, count: usize, number: usize) -> Vec<Bits>
     numbers.parts[number / share].iter().map(bits).collect()
 }
 
-pub(super) fn meant(meaning: Meaning, bits: &str) -> String {
+pub(super) fn meant(meaning: CodeEncoding, bits: &str) -> String {
     match meaning {
-        Meaning::Less(zero) => format!("less({bits}, {zero})"),
-        Meaning::SignedByte => format!("signed_byte({bits})"),
-        Meaning::Fp4 => format!("doubled_fp4({bits})"),
+        CodeEncoding::Less(zero) => format!("less({bits}, {zero})"),
+        CodeEncoding::SignedByte => format!("signed_byte({bits})"),
+        CodeEncoding::Fp4 => format!("doubled_fp4({bits})"),
     }
 }
 
 /// A vector that is filled with a block's scale.
-pub(super) fn scale(layout: Layout) -> String {
+pub(super) fn scale(layout: BlockLayout) -> String {
     read(layout.scale)
 }
 
 /// The same for its minimum, with the sign that it is applied with.
-pub(super) fn minimum(layout: Layout) -> Option<String> {
+pub(super) fn minimum(layout: BlockLayout) -> Option<String> {
     layout.minimum.map(|(float, sign)| format!("{sign:?}f * {}", read(float)))
 }
 
-fn read(float: Float) -> String {
+fn read(float: FloatField) -> String {
     match float {
-        Float::Half(at) => format!("half_at(block + {at})"),
-        Float::Single(at) => format!("single_at(block + {at})"),
-        Float::Exponent(at) => format!("power_at(block + {at})"),
+        FloatField::Half(at) => format!("half_at(block + {at})"),
+        FloatField::Single(at) => format!("single_at(block + {at})"),
+        FloatField::Exponent(at) => format!("power_at(block + {at})"),
     }
 }

@@ -2,13 +2,13 @@
 //!
 //! In those formats, 32 codes or 4 groups' numbers in a row have the same bits of neighbouring bytes.
 
-use super::format::{self, Bits, groups, meant, places};
+use super::format::{self, BitRange, groups, meant, places};
 use super::{FACTORS, MULTIPLY};
-use crate::compile::codegen::c::Target;
+use crate::compile::codegen::c::CpuTarget;
 use crate::compile::codegen::renderer::{Renderer, list};
-use crate::compile::ir::{Kernel, Matmul, Work};
-use crate::primitives::Factors;
-use crate::tensor::quant::layout::{self, Layout, Meaning};
+use crate::compile::ir::{IrKernel, KernelKind, MatmulKernel};
+use crate::primitives::MatmulPrecision;
+use crate::tensor::quant::layout::{self, BlockLayout, CodeEncoding};
 
 /// The codes in a vector.
 const RUN: usize = 32;
@@ -25,19 +25,21 @@ impl Integers {
     pub const LANES: usize = RUN / 4;
 
     /// If this kernel can be one. Only K formats have scales for groups, and only x86 has vectors that are so wide.
-    pub fn of(kernel: &Kernel, target: Target) -> Option<Self> {
-        let Work::Matmul(Matmul { factors: Factors::Blocks { quant, left_is_q8_k: true }, .. }) =
-            kernel.work
+    pub fn of(kernel: &IrKernel, target: CpuTarget) -> Option<Self> {
+        let KernelKind::Matmul(MatmulKernel {
+            factors: MatmulPrecision::Blocks { quant, left_is_q8_k: true },
+            ..
+        }) = kernel.work
         else {
             return None;
         };
-        let Layout { codes, group_scales, .. } = layout::of(quant);
-        let Meaning::Less(zero_point) = codes.meaning else { return None };
+        let BlockLayout { codes, group_scales, .. } = layout::of(quant);
+        let CodeEncoding::Less(zero_point) = codes.meaning else { return None };
         let fits = group_scales.is_some() && target.vector_bytes >= RUN && !kernel.is_wide();
         fits.then_some(Self { zero_point })
     }
 
-    pub(super) fn render(self, out: &mut Renderer, layout: Layout) {
+    pub(super) fn render(self, out: &mut Renderer, layout: BlockLayout) {
         out.define("GROUP_LEN", layout.group);
         out.define("ZERO_POINT", self.zero_point);
         out.define("HAS_MINIMUMS", u8::from(layout.minimum.is_some()));
@@ -47,11 +49,11 @@ impl Integers {
     }
 }
 
-fn multiply(out: &mut Renderer, layout: Layout) {
+fn multiply(out: &mut Renderer, layout: BlockLayout) {
     out.line("u32_v totals[TILE_ROWS] = {0};");
     for run in 0..layout.len / RUN {
         let fields = places(layout.codes, layout.len, run * RUN).into_iter().map(|bits| {
-            let Bits { byte, shift, place, .. } = bits;
+            let BitRange { byte, shift, place, .. } = bits;
             format!("(run_at(block + {byte}) >> {shift} & {:#x}) << {place}", mask(bits))
         });
         let codes = Vec::from_iter(fields).join(" | ");
@@ -61,7 +63,7 @@ fn multiply(out: &mut Renderer, layout: Layout) {
 }
 
 /// Stores each group's scale as an integer in both halves of a lane, then the minimums, and then the block's scale.
-fn factors(out: &mut Renderer, layout: Layout) {
+fn factors(out: &mut Renderer, layout: BlockLayout) {
     let groups = groups(layout);
     let kinds = Vec::from_iter(layout.group_scales.into_iter().chain(layout.group_minimums));
     let fours = (0..format::factors(layout)).step_by(4);
@@ -72,7 +74,7 @@ fn factors(out: &mut Renderer, layout: Layout) {
             (meaning, Some(common)) if at >= groups => {
                 format!("{common} * {}", meant(meaning, &format!("in_lanes({bytes}, {first})")))
             }
-            (Meaning::Less(zero), _) => format!("in_halves({bytes}, {first}, {zero})"),
+            (CodeEncoding::Less(zero), _) => format!("in_halves({bytes}, {first}, {zero})"),
             _ => format!("in_halves(({bytes}) ^ 0x80808080, {first}, 128)"),
         };
         out.line(format!("store_f32(to + {at}, {factor});"));
@@ -82,11 +84,11 @@ fn factors(out: &mut Renderer, layout: Layout) {
 }
 
 /// A vector with sixteen numbers as bytes, in each of its halves. `fours` has the fields of every fourth.
-fn sixteen(layout: Layout, fours: &[Vec<Bits>]) -> String {
+fn sixteen(layout: BlockLayout, fours: &[Vec<BitRange>]) -> String {
     let start =
         fours.iter().flatten().fold(layout.bytes - WINDOW, |least, bits| least.min(bits.byte));
     let field = |field: usize| {
-        let each = |of: &dyn Fn(Bits) -> usize| {
+        let each = |of: &dyn Fn(BitRange) -> usize| {
             let lanes =
                 fours.iter().chain(fours).map(|four| four.get(field).map_or(0, |&bits| of(bits)));
             format!("(u32_v){{{}}}", list(lanes.map(|lane| format!("{lane:#x}"))))
@@ -102,6 +104,6 @@ fn sixteen(layout: Layout, fours: &[Vec<Bits>]) -> String {
 }
 
 /// Keeps a field in each byte of a lane.
-fn mask(bits: Bits) -> usize {
+fn mask(bits: BitRange) -> usize {
     ((1 << bits.width) - 1) * 0x0101_0101
 }

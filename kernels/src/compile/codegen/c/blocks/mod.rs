@@ -6,10 +6,10 @@ mod integers;
 
 pub(super) use integers::Integers;
 
-use super::Size;
-use crate::compile::codegen::matmul::{self, Delivery, Tile};
+use super::CpuWorkSize;
+use crate::compile::codegen::matmul::{self, MatmulTile, OperandSink};
 use crate::compile::codegen::renderer::Renderer;
-use crate::compile::ir::Matmul;
+use crate::compile::ir::MatmulKernel;
 use crate::tensor::quant::{Quant, layout};
 
 /// The rows that share one reading of the blocks. Each takes two registers.
@@ -23,10 +23,10 @@ const MULTIPLY: &str = "INLINE void KERNEL(multiply)(const u8_t *block, const f3
 
 pub(super) fn render(
     out: &mut Renderer,
-    matmul: &Matmul,
+    matmul: &MatmulKernel,
     quant: Quant,
     integers: Option<Integers>,
-) -> Size {
+) -> CpuWorkSize {
     let (lanes, layout, part) = (out.lanes, layout::of(quant), &matmul.parts[0]);
     let rows = matmul.rows.min(TILE_ROWS);
     let factors = format::factors(layout) + usize::from(integers.is_some());
@@ -36,7 +36,12 @@ pub(super) fn render(
     out.define("BLOCK_LEN", layout.len);
     out.define("BLOCK_BYTES", layout.bytes);
     out.define("FACTORS", factors);
-    matmul::functions(out, matmul, Tile { rows, columns: lanes, depth: lanes }, Delivery::Returned);
+    matmul::functions(
+        out,
+        matmul,
+        MatmulTile { rows, columns: lanes, depth: lanes },
+        OperandSink::Returned,
+    );
     out.block("INLINE const u8_t *KERNEL(blocks)(PARAMETERS, index_t column)", |out| {
         let start = out.index(&part.right.offset);
         out.line(format!("return {} + ({start});", out.pointer(part.right.buffer)));
@@ -51,5 +56,5 @@ pub(super) fn render(
     let scratch = rows * matmul.depth + matmul.depth / layout.len * factors + lanes;
     // Integers are counted low, which makes the pieces large: each prepares its rows anew.
     let for_an_item = if integers.is_some() { matmul.depth / 4 } else { matmul.depth * (rows + 3) };
-    Size { items, scratch_bytes: scratch * size_of::<f32>(), cost: items * for_an_item }
+    CpuWorkSize { items, scratch_bytes: scratch * size_of::<f32>(), cost: items * for_an_item }
 }
