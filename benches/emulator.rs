@@ -33,7 +33,7 @@ fn main() -> Result<(), Error> {
         }],
         results: vec![2],
     };
-    let toolchain = tensor_parity::__private::toolchain()?;
+    let toolchain = tensor_parity::__suite::toolchain()?;
     let report = case.judge(&emulator::run(&job, Order::Forward, toolchain)?.results);
     assert!(report.passed(), "{report}");
 

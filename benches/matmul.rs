@@ -14,7 +14,7 @@ use tensor_parity_kernels::run::cpu::Executable;
 use timing::median_ms;
 
 fn main() -> Result<(), Error> {
-    let toolchain = tensor_parity::__private::toolchain()?;
+    let toolchain = tensor_parity::__suite::toolchain()?;
     let peak = peak_gflops(toolchain.threads);
     println!(
         "| Product | Ours, GFLOP/s | gemm, GFLOP/s | Ours over gemm | Share of {peak:.0} GFLOP/s |"

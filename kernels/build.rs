@@ -1,6 +1,8 @@
-//! Tells the crate whether it is optimised, so that a slow test can say why it is slow, and gives it a digest of the
-//! code that prepares CUDA source, for the keys of its cache.
+//! Tells the crate three things: whether it is optimised, so that a slow test can say why it is slow;
+//! whether any feature builds CUDA; and a digest of the code that prepares CUDA source, which is a
+//! part of the keys of the kernel cache.
 
+use std::env::var;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{fs, io};
@@ -10,8 +12,12 @@ const CUDA: &str = "src/run/cuda";
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={CUDA}");
     println!("cargo::rustc-check-cfg=cfg(unoptimised)");
-    if std::env::var("OPT_LEVEL").is_ok_and(|level| level == "0") {
+    if var("OPT_LEVEL").is_ok_and(|level| level == "0") {
         println!("cargo::rustc-cfg=unoptimised");
+    }
+    println!("cargo::rustc-check-cfg=cfg(builds_cuda)");
+    if ["CUDA", "CUDA_EMULATOR"].iter().any(|name| var(format!("CARGO_FEATURE_{name}")).is_ok()) {
+        println!("cargo::rustc-cfg=builds_cuda");
     }
     let mut digest = DefaultHasher::new();
     add(CUDA.as_ref(), &mut digest)?;

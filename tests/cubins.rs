@@ -14,8 +14,7 @@ fn built(workload: &graphs::Workload, architecture: &str) -> nvrtc::Module {
     let plan = compile::plan(case.program(), Passes::default()).unwrap();
     let job = cuda::job(&plan, &inputs, architecture != "sm_75").unwrap();
     let module =
-        nvrtc::build(&job, 0, architecture, tensor_parity::__private::toolchain().unwrap())
-            .unwrap();
+        nvrtc::build(&job, 0, architecture, tensor_parity::__suite::toolchain().unwrap()).unwrap();
     assert!(module.cubin.starts_with(b"\x7fELF"));
     signature::check(&job, 0, &module.cubin).unwrap();
     module
@@ -68,7 +67,7 @@ fn half_precision_products_use_tensor_cores_where_there_are_any() {
 #[test]
 #[ignore = "needs NVRTC; .ci/run installs it"]
 fn a_card_that_nvrtc_does_not_know_gets_an_earlier_architecture_or_an_error() {
-    let of = |card| nvrtc::architecture_for(card, tensor_parity::__private::toolchain().unwrap());
+    let of = |card| nvrtc::architecture_for(card, tensor_parity::__suite::toolchain().unwrap());
     assert_eq!([of(90), of(91)], [Ok(90), Ok(90)]);
     assert!(of(990).is_ok_and(|newest| (90..990).contains(&newest)));
     assert!(of(20).is_err_and(|error| error.to_string().contains("as old as sm_20")));

@@ -33,7 +33,7 @@ fn main() -> Result<(), Error> {
         println!("workload\tmedian_ms");
     }
 
-    let toolchain = tensor_parity::__private::toolchain()?;
+    let toolchain = tensor_parity::__suite::toolchain()?;
     let (time, more): (Timer, _) =
         if has("--gpu") { (on_gpu, graphs::LARGE) } else { (on_cpu, graphs::CPU_MATMULS) };
     let workloads = (graphs::STANDARD.iter().chain(graphs::LAYERS))

@@ -3,7 +3,7 @@
 use crate::item::{CaseKind, SingleOperation, SuiteItem};
 use crate::known::KnownFailure;
 use crate::random::RandomGraph;
-use tensor_parity::__private::{
+use tensor_parity::__suite::{
     BackendFactory, Options, ParityTest, StressChoice, TestEnding, TestId, isolated, rule,
 };
 use tensor_parity::Rule;

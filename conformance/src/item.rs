@@ -2,7 +2,7 @@
 
 use crate::catalogue::{self, CatalogueEntry, CatalogueInputs, FLOATS, OPERATIONS};
 use std::fmt;
-use tensor_parity::__private::{Family, Layout};
+use tensor_parity::__suite::{Family, Layout};
 use tensor_parity::prelude::*;
 
 /// Around the widths of vectors and tiles, and long enough to show a narrow sum.

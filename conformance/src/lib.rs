@@ -10,13 +10,18 @@ mod random;
 mod stale;
 mod suite;
 
-/// What the macro's expansion and this project's own tests use. Nothing here is public API.
+/// What the macro's expansion uses. Nothing here is public API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::engine::SuiteEngine;
-    pub use crate::random::{BEYOND_DENSE, RandomGraph, WITH_TIES, chain, seeds};
     pub use crate::suite::main;
     pub use tensor_parity::__private::cargo_arguments;
+}
+
+/// The suite's graphs, for this repository's own tests. Nothing here is public API.
+#[doc(hidden)]
+pub mod __graphs {
+    pub use crate::random::{BEYOND_DENSE, RandomGraph, WITH_TIES, chain, seeds};
 
     pub mod catalogue {
         pub use crate::catalogue::*;

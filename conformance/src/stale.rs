@@ -5,7 +5,7 @@ use crate::item::{self, SuiteItem, USUAL_GRAPHS, seed_in};
 use crate::known::{KnownFailure, UsageCache};
 use crate::random::{self, BEYOND_DENSE, RandomGraph};
 use libtest_mimic::Failed;
-use tensor_parity::__private::TestEnding;
+use tensor_parity::__suite::TestEnding;
 use tensor_parity::Verdict;
 
 /// The random graphs among which a failure is sought for a `uses` line that no single operation shows.

@@ -7,7 +7,7 @@ use crate::random;
 use crate::stale::still_fails;
 use libtest_mimic::{Arguments, Completion, Trial};
 use std::process::ExitCode;
-use tensor_parity::__private::TestEnding;
+use tensor_parity::__suite::TestEnding;
 use tensor_parity::Error;
 
 pub fn main(engines: Vec<SuiteEngine>) -> ExitCode {

@@ -16,10 +16,6 @@ pub mod ops;
 mod primitives;
 pub mod reference;
 pub mod rounding;
-#[cfg_attr(
-    not(any(feature = "cuda", feature = "cuda-emulator")),
-    allow(dead_code, reason = "CUDA source can be described, but nothing builds it")
-)]
 pub mod run;
 pub mod tensor;
 

@@ -30,6 +30,9 @@
 
 #[doc(hidden)]
 pub mod __private;
+#[doc(hidden)]
+pub mod __suite;
+pub mod adapter;
 mod backend;
 mod case;
 mod checks;

@@ -18,7 +18,7 @@ struct Bench {
 impl Bench {
     fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("en-têtes $1 #").tempdir().unwrap();
-        let mut toolchain = tensor_parity::__private::toolchain().unwrap().clone();
+        let mut toolchain = tensor_parity::__suite::toolchain().unwrap().clone();
         toolchain.cache = Some(folder.path().join("cache"));
         Self { folder, toolchain }
     }

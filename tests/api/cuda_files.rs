@@ -5,10 +5,12 @@ use tensor_parity::prelude::*;
 use tensor_parity_kernels::run::cuda::emulator::{self, Order};
 use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, Source, nvrtc};
 
+#[derive(Clone, Copy, bytemuck::NoUninit)]
 #[repr(C)]
 struct Affine {
     scale: f32,
     is_negated: bool,
+    padding: [u8; 3],
     shift: f64,
 }
 
@@ -28,7 +30,7 @@ fn launch(element: &str, last: i32) -> CudaLaunch {
         .in_place("x", 0)
         .bytes(&order)
         .null()
-        .by_value(&Affine { scale: 0.5, is_negated: true, shift: 3.0 })
+        .by_value(&Affine { scale: 0.5, is_negated: true, padding: [0; 3], shift: 3.0 })
         .scalar(100)
 }
 
@@ -89,7 +91,7 @@ impl Project {
             }],
             results: vec![0],
         };
-        let toolchain = tensor_parity::__private::toolchain().unwrap();
+        let toolchain = tensor_parity::__suite::toolchain().unwrap();
         let outcome = emulator::run(&job, Order::Forward, toolchain);
         let outcome = outcome.map_err(|error| error.to_string())?;
         if let Ok(architecture) = std::env::var("PARITY_CUBIN") {

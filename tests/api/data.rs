@@ -105,7 +105,7 @@ fn a_narrow_at_the_output_need_not_be_a_half() {
     assert!(report.contains("wrong") && !report.contains("stopped"), "{report}");
 }
 
-const OPTIONS: &str = tensor_parity::__private::options_table!();
+const OPTIONS: &str = tensor_parity::__suite::options_table!();
 
 #[test]
 fn the_manual_has_the_table_of_options() {

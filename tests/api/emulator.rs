@@ -26,7 +26,7 @@ fn error_of(head: &str, body: &str, change: impl FnOnce(&mut Launch)) -> Error {
         launches: vec![launch],
         results: vec![0],
     };
-    let mut toolchain = tensor_parity::__private::toolchain().unwrap().clone();
+    let mut toolchain = tensor_parity::__suite::toolchain().unwrap().clone();
     toolchain.timeout = Duration::from_secs(30);
     emulator::run(&job, Order::Forward, &toolchain).err().expect("an error")
 }

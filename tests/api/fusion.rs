@@ -186,7 +186,7 @@ fn run_on(
     plan: &compile::CompiledPlan,
     change: impl Fn(&mut Toolchain),
 ) -> Vec<HostTensor> {
-    let mut toolchain = tensor_parity::__private::toolchain().unwrap().clone();
+    let mut toolchain = tensor_parity::__suite::toolchain().unwrap().clone();
     change(&mut toolchain);
     let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
     cpu::Executable::new(plan, &toolchain).unwrap().run(&inputs).unwrap()

@@ -30,7 +30,7 @@ fn far_end() -> (CompiledPlan, [HostTensor; 1]) {
 
 #[test]
 fn generated_c_reaches_the_far_end() {
-    let ((plan, inputs), toolchain) = (far_end(), tensor_parity::__private::toolchain().unwrap());
+    let ((plan, inputs), toolchain) = (far_end(), tensor_parity::__suite::toolchain().unwrap());
     let outputs = cpu::Executable::new(&plan, toolchain).unwrap().run(&inputs).unwrap();
     assert_eq!(outputs[0].to_f32_vec(), EXPECTED);
 }
@@ -50,7 +50,7 @@ fn generated_cuda_has_64_bit_indices_there() {
 tensor_parity::__with_gpu! {
     #[test]
     fn generated_cuda_reaches_the_far_end_on_a_gpu() {
-        let ((plan, inputs), toolchain) = (far_end(), tensor_parity::__private::toolchain().unwrap());
+        let ((plan, inputs), toolchain) = (far_end(), tensor_parity::__suite::toolchain().unwrap());
         let job = cuda::job(&plan, &inputs, false).unwrap();
         assert_eq!(cuda::device::device().unwrap().run(&job, toolchain).unwrap()[0].to_f32_vec(), EXPECTED);
     }

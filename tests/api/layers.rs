@@ -30,7 +30,9 @@ const RUNTIME: &[&str] = &[
     "diagnose",
     "variants",
     "harness",
+    "adapter",
     "__private",
+    "__suite",
 ];
 
 fn source_folder(name: &str) -> PathBuf {

@@ -93,7 +93,7 @@ fn products_have_the_emulators_bits(
         let [a, b] = operands(g);
         product(a, b)
     });
-    let emulated = case.outputs_of(&tensor_parity::__private::emulated(wmma))?.remove(0);
+    let emulated = case.outputs_of(&tensor_parity::__suite::emulated(wmma))?.remove(0);
     _ = operands(g);
     Ok(g.input("emulated", emulated))
 }

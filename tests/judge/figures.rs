@@ -4,7 +4,7 @@
 use std::ops::{Div, Sub};
 use std::sync::Arc;
 use tensor_parity::prelude::*;
-use tensor_parity_conformance::__private::{BEYOND_DENSE, RandomGraph, WITH_TIES, catalogue};
+use tensor_parity_conformance::__graphs::{BEYOND_DENSE, RandomGraph, WITH_TIES, catalogue};
 use tensor_parity_kernels::budget;
 use tensor_parity_kernels::rounding::{Contract, Convolution, Estimate, Subnormals};
 

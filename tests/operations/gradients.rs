@@ -1,6 +1,6 @@
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused};
-use tensor_parity_conformance::__private::catalogue::{self, CatalogueEntry, OPERATIONS};
+use tensor_parity_conformance::__graphs::catalogue::{self, CatalogueEntry, OPERATIONS};
 
 fn differentiable() -> impl Iterator<Item = &'static CatalogueEntry> {
     OPERATIONS.iter().filter(|operation| catalogue::has_gradient(operation))

@@ -93,10 +93,11 @@ fn l2_norm(inputs: &Inputs) -> CudaLaunch {
 
 /// The layout of ggml's `soft_max_params`.
 #[repr(C)]
-#[derive(Default)]
+#[derive(Clone, Copy, Default, bytemuck::NoUninit)]
 struct Softmax {
     heads: i64,
     heads_log2: u32,
+    padding: u32,
     columns: i64,
     unused_sizes: [i64; 6],
     mask_strides: [i64; 3],

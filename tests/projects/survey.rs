@@ -41,7 +41,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // Headers come last, for the kernels that only a generated file includes.
     files.sort_by_key(|file| (!is_source(file), file.clone()));
 
-    let toolchain = tensor_parity::__private::toolchain()?;
+    let toolchain = tensor_parity::__suite::toolchain()?;
     let mut survey = Survey { build, instances, toolchain, seen: HashSet::new(), built: 0 };
     files.iter().for_each(|file| survey.file(file, &source(&project, file)));
     println!("{} of {} kernels build", survey.built, survey.seen.len());

@@ -10,7 +10,7 @@ mod variants;
 use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
-use tensor_parity_conformance::__private::{RandomGraph, WITH_TIES, chain, seeds};
+use tensor_parity_conformance::__graphs::{RandomGraph, WITH_TIES, chain, seeds};
 use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// How many failures of a test are shrunk and printed.

@@ -5,7 +5,7 @@ use crate::variants;
 use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
-use tensor_parity_conformance::__private::RandomGraph;
+use tensor_parity_conformance::__graphs::RandomGraph;
 use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
@@ -84,7 +84,7 @@ fn clear_faults(case: &Case, kinds: Vec<Fault>) -> impl Iterator<Item = Planted>
         ) {
             return None;
         }
-        let verdict = tensor_parity::__private::verdict(case, &Given(&outputs), &rule!());
+        let verdict = tensor_parity::__suite::verdict(case, &Given(&outputs), &rule!());
         // More variants can only raise the bar, so they wait until a fault is not called wrong.
         if verdict <= Verdict::Inconclusive && sound_outputs.len() == 1 {
             let unfused =

@@ -3,7 +3,7 @@
 #![allow(clippy::approx_constant, clippy::eq_op, reason = "the printed graphs are random")]
 
 use tensor_parity::prelude::*;
-use tensor_parity_conformance::__private::RandomGraph;
+use tensor_parity_conformance::__graphs::RandomGraph;
 
 include!("printed.rs");
 

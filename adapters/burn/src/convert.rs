@@ -1,12 +1,11 @@
 //! Tensors from and to burn.
 
-use crate::adapter;
+use crate::wgpu_adapter;
 use burn::tensor::kind::{Basic, Kind};
 use burn::tensor::{BoolStore, DType as BurnType, Device, Tensor, TensorData};
 use std::array::from_fn;
 use std::cmp::Reverse;
-use tensor_parity::__private::{ran_wgsl, raw};
-use tensor_parity::{DType, Error, HostTensor};
+use tensor_parity::{DType, Error, HostTensor, adapter};
 
 const TYPES: [(DType, BurnType); 10] = [
     (DType::F16, BurnType::F16),
@@ -58,7 +57,7 @@ pub fn to_burn<const D: usize, K: Basic>(
             K::KIND
         );
     }
-    adapter::of(device)?;
+    wgpu_adapter::name(device)?;
     if rank == 0 || tensor.is_empty() || tensor.is_contiguous() && tensor.offset() == 0 {
         return upload(tensor, device);
     }
@@ -84,11 +83,11 @@ pub fn to_burn<const D: usize, K: Basic>(
     };
     whole[D - 1] = whole[D - 1].max(start + kept[D - 1]);
 
-    let (first, mut bytes) = (tensor.offset() - start, raw::bytes(tensor).to_vec());
+    let (first, mut bytes) = (tensor.offset() - start, adapter::storage_bytes(tensor).to_vec());
     let len = first + 1 + (0..D).map(|at| (whole[at] - 1) * steps[at]).sum::<usize>();
     bytes.resize(len * dtype.size(), 0);
     let mut view = upload::<D, K>(
-        &raw::view(&raw::from_bytes(&bytes, &[len], dtype), &whole, &steps, first),
+        &adapter::as_strided(&adapter::from_bytes(&bytes, &[len], dtype), &whole, &steps, first),
         device,
     )?;
     for at in (0..D).filter(|&at| whole[at] > kept[at]) {
@@ -115,7 +114,11 @@ fn upload<const D: usize, K: Basic>(
     let shape = if tensor.shape().is_empty() { vec![1] } else { tensor.shape().to_vec() };
     let given = TYPES.iter().find(|pair| pair.0 == dtype).map_or(own, |pair| pair.1);
     Ok(Tensor::from_data(
-        TensorData::from_bytes_vec(raw::bytes(&raw::dense(tensor)).to_vec(), shape, given),
+        TensorData::from_bytes_vec(
+            adapter::storage_bytes(&adapter::dense(tensor)).to_vec(),
+            shape,
+            given,
+        ),
         (device, own),
     ))
 }
@@ -126,7 +129,7 @@ fn upload<const D: usize, K: Basic>(
 /// # Errors
 /// If the device fails, or a `HostTensor` lacks the dtype.
 pub fn from_burn<const D: usize, K: Basic>(tensor: Tensor<D, K>) -> Result<HostTensor, Error> {
-    adapter::of(&tensor.device())?.inspect(|name| ran_wgsl(name));
+    wgpu_adapter::name(&tensor.device())?.inspect(|name| adapter::ran_wgsl(name));
     let data =
         tensor.try_into_data().map_err(|error| Error::new(format!("burn failed:\n{error}")))?;
     let shape = data.shape().to_vec();
@@ -134,7 +137,7 @@ pub fn from_burn<const D: usize, K: Basic>(tensor: Tensor<D, K>) -> Result<HostT
         _ if data.dtype().is_bool() => {
             Ok(HostTensor::from_vec(data.iter::<bool>().collect(), shape))
         }
-        Some(&(dtype, _)) => Ok(raw::from_bytes(data.as_bytes(), &shape, dtype)),
+        Some(&(dtype, _)) => Ok(adapter::from_bytes(data.as_bytes(), &shape, dtype)),
         None => bail!("a HostTensor cannot hold {:?}", data.dtype()),
     }
 }

@@ -6,7 +6,7 @@ use crate::lower::BurnNode;
 use crate::value::{BurnValue, MAX_RANK, with_kind, with_rank};
 use burn::tensor::{Device, Float};
 use std::collections::{BTreeMap, BTreeSet};
-use tensor_parity::__private::raw;
+use tensor_parity::adapter;
 use tensor_parity::graph::{Composite, Node, Op, Program};
 use tensor_parity::{DType, Error, HostTensor, Inputs};
 
@@ -21,7 +21,11 @@ pub(crate) fn run(
     let to_host = |(value, &id): (BurnValue, &usize)| {
         let (shape, dtype) = (program.nodes()[id].shape(), program.nodes()[id].dtype());
         let x = with_rank!(shape.len(), D => with_kind!(dtype, K in [Float, Int, Bool] => from_burn(value.tensor::<D, K>())))?;
-        let x = if shape.is_empty() && x.shape() == [1] { raw::reshape(&x, shape) } else { x };
+        let x = if shape.is_empty() && x.shape() == [1] {
+            adapter::as_strided(&x, &[], &[], x.offset())
+        } else {
+            x
+        };
         Ok(if dtype == DType::I64 && !x.dtype().is_float() { x.to_dtype(dtype) } else { x })
     };
     values.into_iter().zip(program.outputs()).map(to_host).collect()

@@ -26,19 +26,18 @@ macro_rules! bail {
     };
 }
 
-mod adapter;
 mod convert;
 mod evaluate;
 mod layers;
 mod lower;
 mod value;
+mod wgpu_adapter;
 
 pub use burn;
 pub use convert::{from_burn, to_burn};
 
 use burn::tensor::{Device, DeviceKind};
-use tensor_parity::__private::ran_wgsl;
-use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
+use tensor_parity::{Backend, Error, HostTensor, Request, Switch, adapter};
 
 const FUSION: &str = "fusion";
 
@@ -72,7 +71,7 @@ impl Backend for Burn {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
         let (device, fuses) = (self.device.clone(), !request.is_off(FUSION));
         request.remark(if device == Device::flex() { "burn on the CPU" } else { "burn" });
-        adapter::of(&device)?.inspect(|name| ran_wgsl(name));
+        wgpu_adapter::name(&device)?.inspect(|name| adapter::ran_wgsl(name));
         request.watch("burn", move |program, inputs| evaluate::run(program, inputs, &device, fuses))
     }
 

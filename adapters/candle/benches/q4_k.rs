@@ -22,7 +22,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     });
     let inputs = &Vec::from_iter(case.inputs().iter().map(|(_, input)| input.clone()));
     let plan = compile::plan(case.program(), Passes::default().for_cpu())?;
-    let fused = Executable::new(&plan, tensor_parity::__private::toolchain()?)?;
+    let fused = Executable::new(&plan, tensor_parity::__suite::toolchain()?)?;
 
     let weights = to_qtensor(case.inputs().packed("w"), &SHAPE, Quant::Q4_K, &Device::Cpu)?;
     let (product, x) =

@@ -3,8 +3,7 @@
 use crate::engine::{self, ModelRun, OnnxEngine};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use tensor_parity::__private::process::{self, ProcessOutput, ProcessRole};
-use tensor_parity::__private::{Judge, Layers};
+use tensor_parity::adapter::{LayerCheck, Process, ProcessOutput};
 use tensor_parity::{Backend, Error, HostTensor, Request};
 
 /// Runs a program on an ONNX model, for an engine that has no adapter.
@@ -83,8 +82,8 @@ impl Backend for Command {
         engine::run(self, request)
     }
 
-    fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>, Error> {
-        engine::layers::layers(self, request, judge)
+    fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<(), Error> {
+        engine::check_layers(self, request, check)
     }
 }
 
@@ -94,22 +93,19 @@ impl OnnxEngine for Command {
         job: &ModelRun<'_>,
         request: &mut Request<'_>,
     ) -> Result<Vec<HostTensor>, Error> {
-        let folder = engine::temporary()?;
         let [inputs, outputs] =
-            ["inputs.safetensors", "outputs.safetensors"].map(|name| folder.path().join(name));
+            ["inputs.safetensors", "outputs.safetensors"].map(|name| job.folder.join(name));
         HostTensor::save_named(&inputs, job.inputs.iter().map(|(name, x)| (&**name, x)))?;
 
-        let (name, command) = (
-            self.program.display(),
-            self.with_paths([&job.file.path(folder.path())?, &inputs, &outputs]),
-        );
-        let ProcessOutput { ending, stdout, .. } =
-            process::run(command, ProcessRole::Engine, &[], request.timeout())
-                .map_err(|error| Error::new(format!("cannot run `{name}`: {error}")))?;
+        let (name, command) =
+            (self.program.display(), self.with_paths([job.model, &inputs, &outputs]));
+        let ProcessOutput { status, stdout, .. } = Process::start(command)
+            .and_then(|process| process.finish(request.timeout()))
+            .map_err(|error| Error::new(format!("cannot run `{name}`: {error}")))?;
         let printed = last_lines(&stdout);
         request.attach("engine.log", stdout);
-        if ending.code() != Some(0) {
-            bail!("`{name}` {ending}{printed}");
+        if status.code() != Some(0) {
+            bail!("`{name}` {status}{printed}");
         }
         if !outputs.exists() {
             bail!("`{name}` wrote no outputs file{printed}");

@@ -30,7 +30,7 @@ macro_rules! ensure {
 }
 
 mod command;
-mod engine;
+pub mod engine;
 mod export;
 mod import;
 mod model;
@@ -39,12 +39,6 @@ mod proto;
 mod tensor;
 #[cfg(feature = "tract")]
 mod tract;
-
-/// What this project's other adapters use. Nothing here is public API.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::engine::{ModelFile, ModelRun, OnnxEngine, kept, layers::layers, run};
-}
 
 pub use command::Command;
 pub use model::Model;

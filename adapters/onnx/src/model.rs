@@ -7,7 +7,7 @@ use prost::bytes::Bytes;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use tensor_parity::__private::memory_limit;
+use tensor_parity::adapter::memory_limit;
 use tensor_parity::graph::Program;
 use tensor_parity::{Error, Expr, Graph, HostTensor};
 

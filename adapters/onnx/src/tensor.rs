@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path};
-use tensor_parity::__private::raw;
-use tensor_parity::{DType, Error, HostTensor};
+use tensor_parity::{DType, Error, HostTensor, adapter};
 
 const UINT4: i32 = 21;
 const INT4: i32 = 22;
@@ -85,7 +84,7 @@ pub(crate) fn is_fp8(dtype: DType) -> bool {
 }
 
 pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::TensorProto, Error> {
-    let data = raw::bytes(&raw::aligned(tensor)).to_vec();
+    let data = adapter::storage_bytes(&adapter::dense(tensor)).to_vec();
     Ok(proto::TensorProto {
         name: name.to_owned(),
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
@@ -116,7 +115,7 @@ pub(crate) fn decode(
             _ => HostTensor::from_vec(high.map(|byte| byte as i8 >> 4).collect(), shape),
         });
     }
-    Ok(raw::from_bytes(&data, &shape, dtype(tensor.data_type)?))
+    Ok(adapter::from_bytes(&data, &shape, dtype(tensor.data_type)?))
 }
 
 /// The bytes of the elements in a tensor's typed fields, which hold narrow types in wide ones.

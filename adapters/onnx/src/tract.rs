@@ -1,8 +1,8 @@
 //! The tract engine.
 
-use crate::engine::{self, ModelFile, ModelRun, OnnxEngine};
-use std::path::Path;
-use tensor_parity::__private::{Judge, Layers};
+use crate::engine::{self, ModelRun, OnnxEngine};
+use std::path::{Path, PathBuf};
+use tensor_parity::adapter::LayerCheck;
 use tensor_parity::half::f16;
 use tensor_parity::{Backend, DType, Element, Error, HostTensor, Request};
 use tract_onnx::prelude::*;
@@ -20,10 +20,10 @@ use tract_onnx::prelude::*;
 ///     g.randn("x", [8, 64]).matmul(g.randn("w", [64, 33])).relu()
 /// }
 /// ```
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Tract {
-    model: Option<&'static Path>,
+    model: Option<PathBuf>,
 }
 
 impl Tract {
@@ -35,7 +35,7 @@ impl Tract {
     /// Runs this converted or optimised file, whose results are judged against the graph.
     #[must_use]
     pub fn model(self, path: impl AsRef<Path>) -> Self {
-        Self { model: Some(engine::kept(path.as_ref())) }
+        Self { model: Some(path.as_ref().to_owned()) }
     }
 }
 
@@ -47,8 +47,8 @@ impl Backend for Tract {
         engine::run(self, request)
     }
 
-    fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>, Error> {
-        engine::layers::layers(self, request, judge)
+    fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<(), Error> {
+        engine::check_layers(self, request, check)
     }
 }
 
@@ -58,7 +58,7 @@ impl OnnxEngine for Tract {
         job: &ModelRun<'_>,
         request: &mut Request<'_>,
     ) -> Result<Vec<HostTensor>, Error> {
-        let (file, inputs) = (job.file.clone(), job.inputs.to_vec());
+        let (file, inputs) = (job.model.to_owned(), job.inputs.to_vec());
         request.remark("tract");
         request.watch("tract", move |_, _| {
             run(&file, &inputs).map_err(|error| Error::new(format!("tract failed:\n{error:#}")))
@@ -66,19 +66,16 @@ impl OnnxEngine for Tract {
     }
 
     fn converted(&self) -> Option<&Path> {
-        self.model
+        self.model.as_deref()
     }
 }
 
 /// The inputs' shapes take the place of the sizes that the file names.
-fn run(file: &ModelFile, inputs: &[(String, HostTensor)]) -> TractResult<Vec<HostTensor>> {
+fn run(file: &Path, inputs: &[(String, HostTensor)]) -> TractResult<Vec<HostTensor>> {
     let inputs =
         inputs.iter().map(|(_, input)| to_tract(input)).collect::<TractResult<Vec<_>>>()?;
     let reader = tract_onnx::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
-    let mut model = match file {
-        ModelFile::Stored(path) => reader.model_for_path(path)?,
-        ModelFile::Made(bytes) => reader.model_for_read(&mut &bytes[..])?,
-    };
+    let mut model = reader.model_for_path(file)?;
     for (at, input) in inputs.iter().enumerate() {
         model.set_input_fact(at, InferenceFact::dt_shape(input.datum_type(), input.shape()))?;
     }

@@ -1,10 +1,10 @@
 //! ONNX Runtime.
 
-use crate::script::{self, Script, quoted};
-use std::path::Path;
-use tensor_parity::__private::{Judge, Layers, to_safetensors};
+use crate::script::{Script, quoted};
+use std::path::{Path, PathBuf};
+use tensor_parity::adapter::LayerCheck;
 use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
-use tensor_parity_onnx::__private::{ModelRun, OnnxEngine, kept, layers, run};
+use tensor_parity_onnx::engine::{self, ModelRun, OnnxEngine};
 
 /// The inputs under the model's names, and in its types.
 const FEEDS: &str = "feeds.safetensors";
@@ -19,10 +19,10 @@ const LEVELS: [&str; 4] =
 ///
 /// If its outputs are wrong, it is run at lower levels of optimisation, and the report names the level that the
 /// failure comes with.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct OnnxRuntime {
-    model: Option<&'static Path>,
+    model: Option<PathBuf>,
 }
 
 impl OnnxRuntime {
@@ -34,13 +34,13 @@ impl OnnxRuntime {
     /// Runs this converted or optimised file, whose results are judged against the graph.
     #[must_use]
     pub fn model(self, path: impl AsRef<Path>) -> Self {
-        Self { model: Some(kept(path.as_ref())) }
+        Self { model: Some(path.as_ref().to_owned()) }
     }
 }
 
 impl Backend for OnnxRuntime {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-        run(self, request)
+        engine::run(self, request)
     }
 
     fn switches(&self) -> Vec<Switch> {
@@ -48,8 +48,8 @@ impl Backend for OnnxRuntime {
         highest_first.map(|(rank, &level)| Switch::new(level).rank(rank)).collect()
     }
 
-    fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>, Error> {
-        layers(self, request, judge)
+    fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<(), Error> {
+        engine::check_layers(self, request, check)
     }
 }
 
@@ -64,21 +64,21 @@ impl OnnxEngine for OnnxRuntime {
             .take_while(|level| !request.is_off(level))
             .last()
             .unwrap_or(LEVELS[0]);
-        let (folder, feeds) = (script::folder()?, to_safetensors(job.inputs)?);
-        script::write(folder.path(), FEEDS, &feeds)?;
-        request.attach(FEEDS, feeds);
-        // A failure saves a file that was made beside the script.
-        let path = job.file.path(folder.path())?;
-        let model = quoted(&path.strip_prefix(&folder).unwrap_or(&path).to_string_lossy());
+        let feeds = job.folder.join(FEEDS);
+        HostTensor::save_named(&feeds, job.inputs.iter().map(|(name, x)| (&**name, x)))?;
+        request.attach(FEEDS, std::fs::read(feeds).map_err(Error::new)?);
+        // A failure saves an exported model beside the script, so the script names it by a relative path.
+        let model =
+            quoted(&job.model.strip_prefix(job.folder).unwrap_or(job.model).to_string_lossy());
         let generated = format!("MODEL = {model}\nLEVEL = ort.GraphOptimizationLevel.{level}\n");
         Script::new(include_str!("scripts/on_onnx_runtime.py"), &generated).run_in(
-            folder.path(),
+            job.folder,
             job.outputs.len(),
             request,
         )
     }
 
     fn converted(&self) -> Option<&Path> {
-        self.model
+        self.model.as_deref()
     }
 }

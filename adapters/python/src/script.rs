@@ -26,7 +26,7 @@ impl Script {
 
     /// Has the worker run the script on a request's inputs, in a folder laid out like that of a failure.
     pub fn run(self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-        let folder = folder()?;
+        let folder = tempfile::tempdir().map_err(unwritable)?;
         HostTensor::save_named(folder.path().join("inputs.safetensors"), request.inputs().iter())?;
         self.run_in(folder.path(), request.program().outputs().len(), request)
     }
@@ -38,7 +38,7 @@ impl Script {
         count: usize,
         request: &mut Request<'_>,
     ) -> Result<Vec<HostTensor>, Error> {
-        write(folder, "reproduce.py", self.source.as_bytes())?;
+        fs::write(folder.join("reproduce.py"), &self.source).map_err(unwritable)?;
         request.attach("reproduce.py", self.source);
         let engine = worker::run(folder, request.timeout())?;
         request.remark(engine);
@@ -51,14 +51,6 @@ impl Script {
 
 fn unwritable(error: std::io::Error) -> Error {
     Error::new(format!("cannot write to a temporary folder: {error}"))
-}
-
-pub(crate) fn folder() -> Result<tempfile::TempDir, Error> {
-    tempfile::tempdir().map_err(unwritable)
-}
-
-pub(crate) fn write(folder: &Path, name: &str, contents: &[u8]) -> Result<(), Error> {
-    fs::write(folder.join(name), contents).map_err(unwritable)
 }
 
 /// A Python string with this text. Whatever could end it or a line is escaped.

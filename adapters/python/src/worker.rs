@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
-use tensor_parity::__private::process::{Process, ProcessOutput, ProcessRole, ProcessStatus};
 use tensor_parity::Error;
+use tensor_parity::adapter::{Process, ProcessOutput, ProcessStatus};
 
 /// Its first line keeps a file in the current folder from hiding a package of the same name.
 const SOURCE: &str = concat!(
@@ -65,7 +65,7 @@ impl Worker {
         let python = python.unwrap_or("python3".into());
         let mut command = Command::new(&python);
         command.args(["-u", "-c", SOURCE, REPLY]);
-        match Process::start(command, ProcessRole::Engine) {
+        match Process::start(command) {
             Ok(process) => Ok(Self { python, process }),
             Err(error) => Err(Error::new(format!(
                 "cannot run `{}`: {error}; install Python 3, or name it in PARITY_PYTHON",
@@ -84,7 +84,7 @@ impl Worker {
         let folder = folder.as_os_str().as_encoded_bytes();
         let request = json!({ "folder": folder, "seconds": timeout.as_secs_f64() });
         self.process.send(format!("{request}\n").as_bytes());
-        let ProcessOutput { ending, stdout, .. } = self
+        let ProcessOutput { status, stdout, .. } = self
             .process
             .wait(timeout, |bytes| reply_in(bytes).is_some())
             .map_err(|error| error.to_string())?;
@@ -92,10 +92,10 @@ impl Worker {
         let is_of_engine = |line: &&str| !line.starts_with(REPLY) && !line.trim().is_empty();
         printed.extend(text.lines().filter(is_of_engine).map(without_colors));
         let name = format!("Python (`{}`)", self.python.display());
-        match (reply_in(&stdout), ending) {
+        match (reply_in(&stdout), status) {
             (Some(reply), _) => serde_json::from_slice(reply).map_err(|error| error.to_string()),
             (None, ProcessStatus::Exited(status)) => Err(format!("{name} crashed ({status})")),
-            (None, ending) => Err(format!("{name} {ending}")),
+            (None, status) => Err(format!("{name} {status}")),
         }
     }
 }

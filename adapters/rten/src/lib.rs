@@ -13,10 +13,10 @@
 mod convert;
 
 use rten::ModelOptions;
-use std::path::Path;
-use tensor_parity::__private::{Judge, Layers, imported};
+use std::path::{Path, PathBuf};
+use tensor_parity::adapter::{LayerCheck, model_of};
 use tensor_parity::{Backend, DType, Error, HostTensor, Request, Switch};
-use tensor_parity_onnx::__private::{ModelFile, ModelRun, OnnxEngine, kept, layers, run};
+use tensor_parity_onnx::engine::{self, ModelRun, OnnxEngine};
 
 /// rten's fusions and folding of constants, as a switch.
 const OPTIMIZATION: &str = "optimization";
@@ -25,10 +25,10 @@ const OPTIMIZATION: &str = "optimization";
 ///
 /// rten computes in `f32`, also a model in `f16`, and holds `i64` and masks as `i32`. It gets copies of strided
 /// inputs. If its outputs are wrong, the report says whether they are right without `optimization`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Rten {
-    model: Option<&'static Path>,
+    model: Option<PathBuf>,
 }
 
 impl Rten {
@@ -40,7 +40,7 @@ impl Rten {
     /// Runs this converted or optimised ONNX file, whose results are judged against the graph.
     #[must_use]
     pub fn model(self, path: impl AsRef<Path>) -> Self {
-        Self { model: Some(kept(path.as_ref())) }
+        Self { model: Some(path.as_ref().to_owned()) }
     }
 }
 
@@ -49,14 +49,14 @@ impl Backend for Rten {
         let program = request.program();
         let wanted = program.outputs().iter().map(|&id| &program.nodes()[id]);
         // rten would compute in f32, and seem to be wrong. A model's few steps in f64 are left to it, as in production.
-        let is_model = imported(request.inputs()).is_some();
+        let is_model = model_of(request.inputs()).is_some();
         if let Some(node) =
             program.nodes().iter().find(|node| node.dtype() == DType::F64 && !is_model)
         {
             let (name, location) = (node.op().name(), node.location());
             return Err(Error::new(format!("rten has no f64, the dtype of `{name}` ({location})")));
         }
-        Ok(run(self, request)?
+        Ok(engine::run(self, request)?
             .into_iter()
             .zip(wanted)
             .map(|(x, node)| convert::declared(x, node.dtype()))
@@ -67,8 +67,8 @@ impl Backend for Rten {
         vec![Switch::new(OPTIMIZATION)]
     }
 
-    fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>, Error> {
-        layers(self, request, judge)
+    fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<(), Error> {
+        engine::check_layers(self, request, check)
     }
 }
 
@@ -79,7 +79,7 @@ impl OnnxEngine for Rten {
         request: &mut Request<'_>,
     ) -> Result<Vec<HostTensor>, Error> {
         let (file, inputs, optimises) =
-            (job.file.clone(), job.inputs.to_vec(), !request.is_off(OPTIMIZATION));
+            (job.model.to_owned(), job.inputs.to_vec(), !request.is_off(OPTIMIZATION));
         let outputs = Vec::from_iter(job.outputs.iter().map(|&name| name.to_owned()));
         request.remark("rten");
         request.watch("rten", move |_, _| {
@@ -89,24 +89,21 @@ impl OnnxEngine for Rten {
     }
 
     fn converted(&self) -> Option<&Path> {
-        self.model
+        self.model.as_deref()
     }
 }
 
 type AnyError = Box<dyn std::error::Error>;
 
 fn evaluate(
-    file: &ModelFile,
+    file: &Path,
     optimises: bool,
     inputs: &[(String, HostTensor)],
     outputs: &[String],
 ) -> Result<Vec<HostTensor>, AnyError> {
     let mut options = ModelOptions::with_all_ops();
     options.enable_optimization(optimises);
-    let model = match file {
-        ModelFile::Stored(path) => options.load_file(path)?,
-        ModelFile::Made(bytes) => options.load(bytes.to_vec())?,
-    };
+    let model = options.load_file(file)?;
     let input =
         |(name, x): &(String, HostTensor)| Ok((model.node_id(name)?, convert::to_rten(x)?.into()));
     let inputs = inputs.iter().map(input).collect::<Result<_, AnyError>>()?;

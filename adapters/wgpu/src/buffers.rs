@@ -2,8 +2,7 @@
 
 use crate::reflect::ShaderVariable;
 use crate::shader::{Binding, InitialContents};
-use tensor_parity::__private::{marker, raw, start_of_output, stored_input};
-use tensor_parity::{DType, Error, HostTensor, Inputs};
+use tensor_parity::{DType, Error, HostTensor, Inputs, adapter};
 use wgpu::naga::{Scalar, ScalarKind};
 
 /// The least size of a guard. A constant index goes to it only if it is this near.
@@ -56,25 +55,30 @@ impl Binding {
                 return Ok(HostTensor::from_vec(bytes.clone(), [bytes.len()]));
             }
             Self::Input(name) => {
-                let x = stored_input(inputs, name)?;
+                let x = adapter::stored_input(inputs, name)?;
                 let reach = x
                     .shape()
                     .iter()
                     .zip(x.strides())
                     .map(|(size, stride)| size.saturating_sub(1) * stride);
                 let len = if x.is_empty() { 0 } else { reach.sum::<usize>() + 1 };
-                return Ok(raw::dense(&raw::view(x, &[len], &[1], x.offset())));
+                return Ok(adapter::dense(&adapter::as_strided(x, &[len], &[1], x.offset())));
             }
             Self::Output { position, start: InitialContents::Input(name) } => {
-                return start_of_output(inputs, Some(name), *position).map(|x| raw::dense(&x));
+                return adapter::output_buffer(inputs, *position, Some(name))
+                    .map(|x| adapter::dense(&x));
             }
-            Self::Output { position, start } => (start_of_output(inputs, None, *position)?, start),
-            Self::Scratch { len, dtype, start, .. } => (marker::tensor(&[*len], *dtype), start),
+            Self::Output { position, start } => {
+                (adapter::output_buffer(inputs, *position, None)?, start)
+            }
+            Self::Scratch { len, dtype, start, .. } => (adapter::unwritten(&[*len], *dtype), start),
         };
         Ok(match start {
-            InitialContents::Zeros => {
-                raw::from_bytes(&vec![0; raw::bytes(&marked).len()], marked.shape(), marked.dtype())
-            }
+            InitialContents::Zeros => adapter::from_bytes(
+                &vec![0; adapter::storage_bytes(&marked).len()],
+                marked.shape(),
+                marked.dtype(),
+            ),
             _ => marked,
         })
     }
@@ -103,7 +107,7 @@ impl<'a> BoundBuffer<'a> {
             _ if seen == dtype => tensor,
             Binding::Output { start: InitialContents::Marker, .. }
             | Binding::Scratch { start: InitialContents::Marker, .. } => {
-                marker::tensor(tensor.shape(), seen)
+                adapter::unwritten(tensor.shape(), seen)
             }
             _ => {
                 let words = tensor.to_dtype(seen);
@@ -157,7 +161,7 @@ impl<'a> BoundBuffer<'a> {
         if self.data_bytes(variable) < *fixed {
             bail!(
                 "{about} takes {fixed} bytes, and that has only {}",
-                raw::bytes(&self.start).len()
+                adapter::storage_bytes(&self.start).len()
             );
         }
         if let (Binding::Scratch { len, dtype: own, .. }, first) = (given, self.start.len())
@@ -177,13 +181,13 @@ impl<'a> BoundBuffer<'a> {
     /// The bytes that a variable may use. Packed elements are filled up to a whole word.
     pub fn data_bytes(&self, variable: &ShaderVariable) -> usize {
         let word = variable.scalar.map_or(4, |scalar| usize::from(scalar.width).min(4));
-        let bytes = raw::bytes(&self.start).len();
+        let bytes = adapter::storage_bytes(&self.start).len();
         if matches!(self.given, Binding::Uniform(_)) { bytes } else { bytes.next_multiple_of(word) }
     }
 
     /// Its data, of which the shader may use `used` bytes, and then its guard.
     pub fn contents(&self, used: usize) -> Vec<u8> {
-        let mut bytes = raw::bytes(&self.start).to_vec();
+        let mut bytes = adapter::storage_bytes(&self.start).to_vec();
         bytes.resize(used, 0);
         bytes.extend(
             self.guard.iter().cycle().take(used.next_multiple_of(4) - used + self.guard_bytes),
@@ -202,8 +206,8 @@ impl<'a> BoundBuffer<'a> {
         if self.given.is_constant() && before != after {
             return Err(Error::memory_fault(format!("the shader changed {label}")));
         }
-        let data = &after[..raw::bytes(&self.start).len()];
-        let seen = raw::from_bytes(data, self.start.shape(), self.start.dtype());
+        let data = &after[..adapter::storage_bytes(&self.start).len()];
+        let seen = adapter::from_bytes(data, self.start.shape(), self.start.dtype());
         if self.dtype == DType::Bool
             && seen.dtype() != DType::Bool
             && let Some(at) = seen.to_f64_vec().iter().position(|bit| ![0.0, 1.0].contains(bit))
@@ -221,7 +225,8 @@ impl<'a> BoundBuffer<'a> {
         // The two bytes of a shorter float are too few to tell one NaN from another.
         let can_tell =
             self.given.is_constant() && [DType::F32, DType::F64].contains(&output.dtype());
-        can_tell
-            .then(|| raw::bytes(output).chunks(guard.len()).position(|element| element == guard))?
+        can_tell.then(|| {
+            adapter::storage_bytes(output).chunks(guard.len()).position(|element| element == guard)
+        })?
     }
 }

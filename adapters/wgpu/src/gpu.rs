@@ -2,8 +2,8 @@
 
 use pollster::block_on;
 use std::sync::{Arc, OnceLock, mpsc};
-use tensor_parity::__private::timeout;
 use tensor_parity::Error;
+use tensor_parity::adapter;
 use wgpu::{Adapter, DeviceType, ErrorFilter};
 
 pub(crate) struct Gpu {
@@ -62,10 +62,15 @@ impl Gpu {
         })?;
         let is_done = self
             .device
-            .poll(wgpu::PollType::Wait { submission_index: None, timeout: Some(timeout()) })
+            .poll(wgpu::PollType::Wait {
+                submission_index: None,
+                timeout: Some(adapter::timeout()),
+            })
             .is_ok();
-        let Some(mapped) = is_done.then(|| receiver.recv_timeout(timeout()).ok()).flatten() else {
-            let seconds = timeout().as_secs_f64();
+        let Some(mapped) =
+            is_done.then(|| receiver.recv_timeout(adapter::timeout()).ok()).flatten()
+        else {
+            let seconds = adapter::timeout().as_secs_f64();
             _ = self.loss.set("an earlier shader did not finish".into());
             bail!(
                 "the shader did not finish in {seconds} s on {} (PARITY_TIMEOUT sets that limit)",

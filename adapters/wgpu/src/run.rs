@@ -8,8 +8,7 @@ use crate::reflect::{self, ShaderVariable};
 use crate::shader::{Binding, Dispatch};
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
-use tensor_parity::__private::{ran_wgsl, start_of_output};
-use tensor_parity::{Error, HostTensor, Inputs};
+use tensor_parity::{Error, HostTensor, Inputs, adapter};
 use wgpu::BufferUsages;
 use wgpu::util::DeviceExt;
 
@@ -29,7 +28,7 @@ type BufferUse<'a> = (BoundBuffer<'a>, usize);
 
 pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostTensor>, Error> {
     let gpu = Gpu::shared()?;
-    ran_wgsl(&gpu.name);
+    adapter::ran_wgsl(&gpu.name);
     let dispatches = dispatches.iter().map(|&dispatch| match loops::are_cut_short(&gpu.name) {
         true => loops::counted(dispatch),
         false => Ok(dispatch.clone()),
@@ -47,7 +46,7 @@ pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostT
         if matches!(buffer.given, Binding::Scratch { name, .. } if name == loops::FLAG)
             && result.to_f64_vec() != [0.0]
         {
-            ran_wgsl(&format!("{}, {}", gpu.name, loops::WARNING));
+            adapter::ran_wgsl(&format!("{}, {}", gpu.name, loops::WARNING));
         }
         results.insert(at, result);
     }
@@ -77,7 +76,7 @@ fn outputs(buffers: &[BufferUse<'_>], inputs: &Inputs) -> Result<Vec<usize>, Err
         }
     };
     (0..)
-        .take_while(|&position| start_of_output(inputs, None, position).is_ok())
+        .take_while(|&position| adapter::output_buffer(inputs, position, None).is_ok())
         .map(buffer)
         .collect()
 }

@@ -2,7 +2,7 @@
 
 use super::draw::Distribution;
 use super::step::{MAX_ELEMENTS, RandomStep};
-use tensor_parity::__private::random::RandomStream;
+use tensor_parity::__suite::RandomStream;
 use tensor_parity::prelude::*;
 
 const INTEGERS: [DType; 4] = [DType::I8, DType::U8, DType::I32, DType::U32];

@@ -2,7 +2,7 @@
 
 use super::draw::Distribution;
 use std::collections::BTreeMap;
-use tensor_parity::__private::random::RandomStream;
+use tensor_parity::__suite::RandomStream;
 use tensor_parity::prelude::*;
 
 pub(super) const MAX_ELEMENTS: usize = 6000;

@@ -16,7 +16,7 @@ const WAIT_FOR_LOG: Duration = Duration::from_millis(200);
 
 /// What kind of program it is.
 #[derive(Clone, Copy, PartialEq)]
-pub enum ProcessRole {
+enum ProcessRole {
     /// A compiler, or a runner of ours. Its standard error is kept apart.
     Tool,
     /// An outside engine. All that it prints counts as standard output, in order. It may be a script around the
@@ -25,7 +25,8 @@ pub enum ProcessRole {
 }
 
 /// How a wait for a program ended. It is shown as what follows the program's name.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum ProcessStatus {
     /// The program ended.
     Exited(ExitStatus),
@@ -57,9 +58,10 @@ impl fmt::Display for ProcessStatus {
 }
 
 /// How a wait ended, and what the program printed meanwhile.
+#[non_exhaustive]
 pub struct ProcessOutput {
     /// Why it ended.
-    pub ending: ProcessStatus,
+    pub status: ProcessStatus,
     /// The standard output.
     pub stdout: Vec<u8>,
     /// The standard error.
@@ -74,34 +76,28 @@ impl ProcessOutput {
     }
 
     /// The same with all that it printed, for a caller that picks from that.
-    pub fn describe_fully(&self) -> String {
+    pub(crate) fn describe_fully(&self) -> String {
         self.with_lines(usize::MAX)
     }
 
     fn with_lines(&self, count: usize) -> String {
         let lines: Vec<&str> = self.stderr.lines().take(count).collect();
         let colon = if lines.is_empty() { "" } else { ":\n" };
-        format!("{}{colon}{}", self.ending, lines.join("\n"))
+        format!("{}{colon}{}", self.status, lines.join("\n"))
     }
 }
 
-/// Runs a program to its end, with `input` on its standard input.
-pub fn run(
-    command: Command,
-    role: ProcessRole,
-    input: &[u8],
-    timeout: Duration,
-) -> io::Result<ProcessOutput> {
-    let mut process = Process::start(command, role)?;
+/// Runs a tool, such as a compiler, to its end with `input` on its standard input.
+pub fn run(command: Command, input: &[u8], timeout: Duration) -> io::Result<ProcessOutput> {
+    let process = Process::start_as(ProcessRole::Tool, command)?;
     process.send(input);
-    process.input = None;
-    process.wait(timeout, |_| false)
+    process.finish(timeout)
 }
 
 /// The number of a stream, 0 for standard output and 1 for standard error, and some bytes of it.
 type OutputChunk = (usize, Vec<u8>);
 
-/// A running program, which is stopped when this is dropped.
+/// An engine that runs as a child process. Dropping this stops it, and any processes that it started.
 pub struct Process {
     child: Child,
     role: ProcessRole,
@@ -110,8 +106,13 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts it. The threads at its pipes are never joined, since its children may keep those open.
-    pub fn start(mut command: Command, role: ProcessRole) -> io::Result<Self> {
+    /// Starts the program. Its standard output and standard error are collected together, in order.
+    pub fn start(command: Command) -> io::Result<Self> {
+        Self::start_as(ProcessRole::Engine, command)
+    }
+
+    /// The threads that serve the pipes are never joined, since grandchildren may keep the pipes open.
+    fn start_as(role: ProcessRole, mut command: Command) -> io::Result<Self> {
         let (pieces, output) = mpsc::channel();
         let stdout = pipe_to(0, pieces.clone())?;
         let stderr =
@@ -146,7 +147,7 @@ impl Process {
         has_answer: impl Fn(&[u8]) -> bool,
     ) -> io::Result<ProcessOutput> {
         let (start, mut pause, mut printed) = (Instant::now(), PAUSES[0], [vec![], vec![]]);
-        let ending = loop {
+        let status = loop {
             if self.gather(&mut printed, Duration::ZERO) && has_answer(&printed[0]) {
                 break ProcessStatus::Answered;
             }
@@ -168,7 +169,13 @@ impl Process {
             pause = (2 * pause).min(PAUSES[1]);
         };
         let [stdout, stderr] = printed;
-        Ok(ProcessOutput { ending, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
+        Ok(ProcessOutput { status, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
+    }
+
+    /// Closes the program's standard input, and waits until it ends or `timeout` runs out.
+    pub fn finish(mut self, timeout: Duration) -> io::Result<ProcessOutput> {
+        self.input = None;
+        self.wait(timeout, |_| false)
     }
 
     /// Adds what arrives until the pipes close or `patience` runs out, and returns whether anything did.

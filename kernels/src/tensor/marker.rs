@@ -1,5 +1,5 @@
-//! The value that stands in memory that a kernel has yet to write. In a float type it is a NaN that no
-//! arithmetic makes.
+//! The marker: a sentinel value that fills memory which a kernel has yet to write. In a float type
+//! it is a NaN with a payload that no arithmetic produces.
 
 use super::{dtype, raw, shape};
 use crate::{DType, Error, HostTensor, Result};
@@ -24,7 +24,8 @@ pub fn bytes(dtype: DType, count: usize) -> Vec<u8> {
     unwritten(dtype).repeat(count)
 }
 
-/// A tensor that is unwritten throughout. A mask cannot hold its marker, and is all set.
+/// A tensor that is filled with a sentinel value. If an output still holds that value, the report
+/// says that the element was never written. A `bool` tensor cannot hold one, and is all true.
 pub fn tensor(shape: &[usize], dtype: DType) -> HostTensor {
     raw::from_bytes(&bytes(dtype, shape::count(shape)), shape, dtype)
 }
@@ -40,7 +41,8 @@ pub fn positions(tensor: &HostTensor) -> Vec<usize> {
     find(raw::bytes(&raw::dense(tensor)), tensor.dtype()).collect()
 }
 
-/// A tensor of masks cannot hold their marker, so that has to be looked for in the bytes of the buffer `name`.
+/// Fails if the raw bytes of the `bool` buffer `name` hold the marker. This has to be checked before
+/// they become a tensor, which can only hold 0 and 1.
 pub(crate) fn check_masks(bytes: &[u8], dtype: DType, name: &str) -> Result<()> {
     if dtype == DType::Bool
         && let Some(flat) = find(bytes, dtype).next()

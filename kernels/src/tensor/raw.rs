@@ -8,7 +8,10 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use std::sync::Arc;
 
-/// A tensor of row-major elements in the machine's byte order.
+/// A tensor with a copy of these bytes, which hold row-major elements in the machine's byte order.
+///
+/// # Panics
+/// If the number of bytes does not fit the shape and the dtype.
 pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> HostTensor {
     if dtype == DType::Bool {
         return HostTensor::from_vec(bytes.iter().map(|&byte| byte != 0).collect(), shape);
@@ -16,7 +19,7 @@ pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> HostTensor {
     HostTensor::row_major(TensorStorage::copy(bytes), shape, dtype)
 }
 
-/// As [`from_bytes`], without a copy. Masks get one, since not every byte is a `bool`.
+/// Works like [`from_bytes`], but shares the memory. Masks are still copied, since not every byte is a `bool`.
 pub(crate) fn from_block(block: &Arc<AlignedBytes>, shape: &[usize], dtype: DType) -> HostTensor {
     if dtype == DType::Bool {
         return from_bytes(block.bytes(), shape, dtype);
@@ -24,28 +27,12 @@ pub(crate) fn from_block(block: &Arc<AlignedBytes>, shape: &[usize], dtype: DTyp
     HostTensor::row_major(TensorStorage::share(Arc::clone(block)), shape, dtype)
 }
 
-/// All the memory behind the tensor.
+/// All the memory behind a tensor. For a strided tensor that includes the gaps between its elements.
 pub fn bytes(tensor: &HostTensor) -> &[u8] {
     tensor.storage.bytes()
 }
 
-/// The bytes of any value. Those of its padding are arbitrary.
-pub fn bytes_of_value<T>(value: &T) -> Vec<u8> {
-    let mut bytes = vec![0u8; size_of::<T>()];
-    // SAFETY: both places have this size. The copy leaves padding uninitialised, but the assembly after it may write
-    // to those bytes, so the compiler has to take whatever they hold as their values.
-    unsafe {
-        std::ptr::copy_nonoverlapping(
-            std::ptr::from_ref(value).cast(),
-            bytes.as_mut_ptr(),
-            bytes.len(),
-        );
-        std::arch::asm!("/* {} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags));
-    }
-    bytes
-}
-
-/// The same values in storage that holds just them, in row-major order.
+/// A tensor with the same values whose storage holds exactly its elements, in row-major order.
 pub fn dense(tensor: &HostTensor) -> HostTensor {
     if tensor.is_contiguous() && bytes(tensor).len() == tensor.len() * tensor.dtype.size() {
         return tensor.clone();
@@ -53,12 +40,12 @@ pub fn dense(tensor: &HostTensor) -> HostTensor {
     with_element!(tensor.dtype, T => HostTensor::from_vec(tensor.to_vec::<T>(), &tensor.shape))
 }
 
-/// A dense copy that starts on a cache line.
+/// A dense copy whose storage starts on a cache line.
 pub fn aligned(tensor: &HostTensor) -> HostTensor {
     from_bytes(bytes(&dense(tensor)), &tensor.shape, tensor.dtype)
 }
 
-/// The same storage under another layout.
+/// A view of a tensor's storage with another shape, strides and offset. Both count elements.
 ///
 /// # Panics
 /// If the layout reaches beyond the storage.
@@ -70,7 +57,7 @@ pub fn view(tensor: &HostTensor, shape: &[usize], strides: &[usize], offset: usi
     HostTensor { shape: shape.to_vec(), strides: strides.to_vec(), offset, ..tensor.clone() }
 }
 
-/// The same values in row-major order under another shape.
+/// A tensor's values in row-major order, under another shape.
 pub fn reshape(tensor: &HostTensor, shape: &[usize]) -> HostTensor {
     view(&dense(tensor), shape, &shape::strides(shape), 0)
 }
@@ -93,7 +80,7 @@ pub(crate) fn read(tensor: &HostTensor, start: usize, into: &mut [f64]) {
     }
 }
 
-/// All elements in row-major order.
+/// All elements as `f64`, in row-major order.
 pub(crate) fn widened(tensor: &HostTensor, threads: usize) -> Vec<f64> {
     const PART: usize = 1 << 15;
     let (tensor, mut values) = (dense(tensor), pages::zeros(tensor.len()));

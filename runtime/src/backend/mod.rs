@@ -2,17 +2,17 @@
 
 mod eager;
 mod kernel;
+mod layers;
 mod request;
 pub(crate) mod shaders;
 
 pub use eager::Eager;
 pub use kernel::KernelOutputs;
 pub(crate) use kernel::{PrecomputedOutputs, RustKernel};
+pub use layers::LayerCheck;
 pub use request::Request;
 pub(crate) use request::RunNotes;
 
-use crate::config::Criteria;
-use crate::report::layers::Layers;
 use std::collections::BTreeMap;
 use tensor_parity_kernels::{HostTensor, Result};
 
@@ -69,10 +69,10 @@ pub trait Backend {
         Ok(BTreeMap::new())
     }
 
-    /// What the layers of an imported model show, for this project's adapters.
-    #[doc(hidden)]
-    fn layers(&self, _request: &mut Request<'_>, _judge: &Judge) -> Result<Option<Layers>> {
-        Ok(None)
+    /// Checks the layers of a model one at a time, each on the engine's own inputs to it, so that a
+    /// report can name the wrong one. [`LayerCheck`] says when this is called and has an example.
+    fn check_layers(&self, _request: &mut Request<'_>, _check: &mut LayerCheck) -> Result<()> {
+        Ok(())
     }
 
     #[doc(hidden)]
@@ -98,11 +98,11 @@ macro_rules! pointers {
                 B::inner_values(self, request)
             }
 
-            fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>> {
-                B::layers(self, request, judge)
-            }
+            fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<()> {
+B::check_layers(self, request, check)
+}
 
-            fn built_in(&self) -> Option<BuiltIn> {
+fn built_in(&self) -> Option<BuiltIn> {
                 B::built_in(self)
             }
         }
@@ -130,13 +130,6 @@ impl Switch {
     pub fn rank(self, rank: usize) -> Self {
         Self { rank, ..self }
     }
-}
-
-/// Holds a part of a model to the budget that the whole has.
-pub struct Judge {
-    pub(crate) criteria: Criteria,
-    /// Whether it decides a test. Otherwise it explains a failure.
-    pub is_check: bool,
 }
 
 /// What the judge has to know of the backends that are part of this crate.

@@ -2,7 +2,7 @@
 
 use crate::Inputs;
 use std::fmt::Display;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use std::time::Duration;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{HostTensor, Result};
@@ -31,7 +31,7 @@ pub(crate) struct RunNotes {
     /// Other outputs that the same run might have given. They must pass too.
     pub rivals: Vec<Vec<HostTensor>>,
     /// Where a kernel read what it had changed in place, which is worth telling only if it fails.
-    pub in_place: Option<Box<dyn Display + Send + Sync + UnwindSafe + RefUnwindSafe>>,
+    pub in_place: Option<Box<dyn Display + Send + Sync>>,
 }
 
 impl<'a> Request<'a> {

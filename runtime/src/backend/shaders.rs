@@ -8,7 +8,8 @@ thread_local! {
     static ADAPTER: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-/// Has the outputs of the kernel or backend that this thread is running judged as WGSL's, from this adapter.
+/// Declares that the kernel or backend which this thread is running got its outputs from WGSL, on
+/// the wgpu adapter of this name. They are then judged by the error bounds of WGSL.
 pub fn ran_wgsl(adapter: &str) {
     ADAPTER.set(Some(adapter.to_owned()));
 }

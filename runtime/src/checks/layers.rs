@@ -4,23 +4,23 @@
 //! engine that is much less accurate than eager therefore has its layers judged too. They also decide where
 //! the budget is too wide for some of the elements.
 
-use super::measured::{BackendOutputs, MeasuredOutput};
+use super::measured::MeasuredOutput;
 use super::registry::{BuiltInOrder, Check};
 use super::verdict::{CheckOutcome, CoverageGap};
 use super::{Finding, Run, Trial};
-use crate::backend::{Judge, Request};
+use crate::backend::{LayerCheck, Request};
 use crate::config::NumericRule;
 use crate::host::unwind;
 use crate::report::NotChecked;
-use crate::report::layers::Layers;
-use crate::report::number::short;
-use crate::{Case, DType, HostTensor, Verdict};
+use crate::report::layers::LayerFindings;
+
+use crate::Verdict;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::budget::measure::conversion::damage;
 
 /// An error of this many times a sound one is no matter of chance, even among a model's hundreds of layers. An engine
 /// with that much more than eager's is looked into, and a layer with that much more than its budget fails the test.
-const DECISIVE: f64 = 3.0;
+pub(crate) const DECISIVE: f64 = 3.0;
 /// An output with this relative error has kept its digits.
 const CLOSE: f64 = 1.0 / 32.0;
 
@@ -38,16 +38,17 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
     }
     let unchecked =
         |why: String| CoverageGap::new(NotChecked::new("layers", 1, "model", why)).into();
-    let layers = match Judge::new(trial, suspect.unwrap_or(0), true).layers(trial) {
-        Ok(Some(layers)) if !layers.shares.is_empty() => layers,
+    let request = &mut Request::new(trial.case.program(), trial.inputs, true);
+    let layers = match ask(trial, suspect.unwrap_or(0), false, request) {
+        Ok(layers) if !layers.ratios.is_empty() => layers,
         Ok(_) => return Ok(unchecked("whose layers the backend does not show".to_owned())),
         Err(error) => return Ok(unchecked(format!("whose layers could not be judged: {error}"))),
     };
-    if let Some(output) = suspect.filter(|_| layers.has_culprit) {
+    if let Some(output) = suspect.filter(|_| layers.culprit.is_some()) {
         let headline = "wrong: a layer is further from exact than rounding explains, though the outputs are within their budgets";
         return Ok(Finding::new(Verdict::Wrong, headline).about(output).into());
     }
-    let are_layers_right = may_settle && layers.shares.iter().all(|layer| layer.1 <= 1.0);
+    let are_layers_right = may_settle && layers.ratios.iter().all(|layer| layer.1 <= 1.0);
     Ok(CheckOutcome { are_layers_right, ..CheckOutcome::default() })
 }
 
@@ -76,52 +77,16 @@ fn is_close_anyway(run: &Run<'_>, earlier: &CheckOutcome) -> Result<bool> {
         .all(|(output, exact)| damage(output, exact) <= CLOSE))
 }
 
-impl Judge {
-    pub(crate) fn new(trial: &Trial<'_>, output: usize, is_check: bool) -> Self {
-        let criteria = trial.criteria(output);
-        Self { criteria: criteria.under(criteria.contract()), is_check }
-    }
-
-    /// What the backend finds, if the graph is a model that it can look into.
-    pub(crate) fn layers(&self, trial: &Trial<'_>) -> Result<Option<Layers>> {
-        let request = &mut Request::new(trial.case.program(), trial.inputs, true);
-        unwind::caught("it", || trial.backend.layers(request, self))
-    }
-
-    /// Whether a layer with this share of its budget is the one to name, given that of the one that is named so far.
-    /// One that is slightly beyond its budget gives way to a later one that is clearly wrong.
-    pub fn is_culprit(&self, share: f64, named: Option<f64>) -> bool {
-        match named {
-            None => share > if self.is_check { DECISIVE } else { 1.0 },
-            Some(named) => named <= DECISIVE && share > DECISIVE,
-        }
-    }
-
-    /// The narrow type that the model is declared to be converted to.
-    pub fn precision(&self) -> Option<DType> {
-        self.criteria.contract().precision
-    }
-
-    /// Each output's error over its budget. It is infinite for a wrong Inf or NaN.
-    pub fn shares(&self, part: &Case, outputs: &[HostTensor]) -> Result<Vec<f64>> {
-        let results = BackendOutputs::new(part, outputs, true);
-        let share = |at| {
-            let measured = results.measure(at, self.criteria)?;
-            Ok(if measured.tally.wrong_class.count > 0 {
-                f64::INFINITY
-            } else {
-                measured.headroom().recip()
-            })
-        };
-        (0..outputs.len()).map(share).collect()
-    }
-
-    /// How far off a share is, in words.
-    pub fn words(share: f64) -> String {
-        if share.is_finite() {
-            format!("is off by {} times its budget", short(share))
-        } else {
-            "has a value that no rounding gives".into()
-        }
-    }
+/// Has the backend check its layers against the budget of this output.
+pub(crate) fn ask(
+    trial: &Trial<'_>,
+    output: usize,
+    is_diagnosis: bool,
+    request: &mut Request<'_>,
+) -> Result<LayerFindings> {
+    let criteria = trial.criteria(output);
+    let criteria = criteria.under(criteria.contract());
+    let mut check = LayerCheck { criteria, is_diagnosis, found: LayerFindings::default() };
+    unwind::caught("it", || trial.backend.check_layers(request, &mut check))?;
+    Ok(check.found)
 }

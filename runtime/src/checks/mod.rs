@@ -3,7 +3,7 @@
 mod batch;
 pub(crate) mod footprint;
 pub(crate) mod gaps;
-mod layers;
+pub(crate) mod layers;
 pub(crate) mod lost;
 pub(crate) mod measured;
 pub(crate) mod nonfinite;
@@ -298,34 +298,46 @@ impl Trial<'_> {
 
     /// The backend's outputs, if they are as many as the graph's and have its shapes and dtypes.
     fn execute(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
-        let (name, wanted) = (format!("`{}`", self.variant), request.inputs().outputs());
+        let name = format!("`{}`", self.variant);
         let run = || unwind::caught(&name, || request.run_on(self.backend));
         let outputs = self.inputs.showing("running the backend", run)?;
-        ensure!(
-            outputs.len() == wanted.len(),
-            "{name} gave {}, but the graph has {}",
-            counted(outputs.len(), "output"),
-            wanted.len()
-        );
-        for (at, (output, (shape, dtype))) in outputs.iter().zip(wanted).enumerate() {
-            let label = self.case.output_label(at);
-            ensure!(
-                output.shape() == shape,
-                "{label} of {name} has shape {:?}, but the graph's has {shape:?}",
-                output.shape()
-            );
-            ensure!(
-                output.dtype() == *dtype,
-                "{label} of {name} has dtype {}, but the graph's has {dtype}",
-                output.dtype()
-            );
-        }
+        ensure_outputs_fit(self.case, request.inputs(), &name, &outputs)?;
         let (program, inputs) = (request.program(), request.inputs());
         Ok(match std::ptr::eq(inputs, self.inputs) {
             true => without_padding(outputs, self.case.padding()?),
             false => without_padding(outputs, &reference::padding(program, inputs.tensors())?),
         })
     }
+}
+
+/// Fails unless the outputs of `name` have the number, shapes and dtypes that these inputs call for.
+pub(crate) fn ensure_outputs_fit(
+    case: &Case,
+    inputs: &Inputs,
+    name: &str,
+    outputs: &[HostTensor],
+) -> Result<()> {
+    let wanted = inputs.outputs();
+    ensure!(
+        outputs.len() == wanted.len(),
+        "{name} gave {}, but the graph has {}",
+        counted(outputs.len(), "output"),
+        wanted.len()
+    );
+    for (at, (output, (shape, dtype))) in outputs.iter().zip(wanted).enumerate() {
+        let label = case.output_label(at);
+        ensure!(
+            output.shape() == shape,
+            "{label} of {name} has shape {:?}, but the graph's has {shape:?}",
+            output.shape()
+        );
+        ensure!(
+            output.dtype() == *dtype,
+            "{label} of {name} has dtype {}, but the graph's has {dtype}",
+            output.dtype()
+        );
+    }
+    Ok(())
 }
 
 /// Padding becomes the zeros that the references have, so that no check sees it.

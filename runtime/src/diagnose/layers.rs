@@ -1,35 +1,30 @@
-//! The layers of a model that has failed.
+//! The rows about the layers of a model that has failed.
 
-use super::causes;
-use crate::backend::Judge;
-use crate::checks::Trial;
-use crate::checks::measured::BackendOutputs;
-use crate::report::layers::Layers;
-use crate::{Case, HostTensor};
-use tensor_parity_kernels::Result;
+use crate::Report;
+use crate::backend::Request;
+use crate::checks::{Trial, layers};
+use crate::report::Row;
 
-pub(super) fn of(trial: &Trial<'_>, output: usize) -> Option<Layers> {
-    Judge::new(trial, output, false).layers(trial).unwrap_or_else(|error| {
-        let mut layers = Layers::default();
-        layers.say("layer", format!("not found, since the search stopped: {error}"));
-        Some(layers)
-    })
-}
-
-impl Judge {
-    /// Adds the known fault that reproduces a part's wrong output, if there is one. It is in these nodes of the graph.
-    pub fn explain(
-        &self,
-        part: &Case,
-        output: &HostTensor,
-        nodes: &[usize],
-        to: &mut Layers,
-    ) -> Result<()> {
-        let results = BackendOutputs::new(part, std::slice::from_ref(output), true);
-        for mut row in causes::explain(&results, 0, &results.measure(0, self.criteria)?)? {
-            row.cause.iter_mut().for_each(|cause| cause.nodes = nodes.to_vec());
-            to.rows.push(row);
+/// Has the backend check its layers, and keeps their plot and files in the report. Returns no rows
+/// if the backend has no layers.
+pub(super) fn rows(trial: &Trial<'_>, output: usize, report: &mut Report) -> Vec<Row> {
+    let mut request = Request::new(trial.case.program(), trial.inputs, true);
+    let mut found = match layers::ask(trial, output, true, &mut request) {
+        Ok(found) => found,
+        Err(error) => {
+            return vec![Row::text(
+                "layer",
+                format!("not found, since the search stopped: {error}"),
+            )];
         }
-        Ok(())
+    };
+    let mut rows = Vec::from_iter(found.rows.drain(..).map(Row::from));
+    if let count @ 1.. = found.ratios.len()
+        && rows.iter().all(|row| row.label != "layer")
+    {
+        let text = format!("none of the {count} that the engine shows is beyond its budget");
+        rows.insert(0, Row::text("layer", text));
     }
+    (report.layers, report.layer_files) = (found, request.notes.files);
+    rows
 }

@@ -2,7 +2,7 @@
 //! verdict.
 
 mod blame;
-mod causes;
+pub(crate) mod causes;
 mod chain;
 pub(crate) mod elements;
 mod growth;
@@ -67,21 +67,21 @@ pub(crate) fn report(
         rows.extend(judgement.findings[0].lost_at.map(|element| where_lost(trial, element)));
         rows.append(&mut report.rows);
     }
-    let layers = is_about_rule.then(|| layers::of(trial, first.unwrap_or(0))).flatten();
+    let layers =
+        if is_about_rule { layers::rows(trial, first.unwrap_or(0), &mut report) } else { vec![] };
     for &output in outputs.iter().take(MAX_OUTPUTS) {
         let pictures = &mut report.pictures;
-        let depth = match (Some(output) == first, &layers) {
+        let depth = match (Some(output) == first, layers.is_empty()) {
             (false, _) => DiagnosisDepth::Elements,
-            (true, Some(_)) => DiagnosisDepth::Outside,
-            (true, None) => DiagnosisDepth::Inside,
+            (true, false) => DiagnosisDepth::Outside,
+            (true, true) => DiagnosisDepth::Inside,
         };
         let looked = unwind::caught("it", || {
             look_into(trial, judgement, output, depth, &mut rows, pictures)
         });
         rows.extend(looked.err().map(stopped));
     }
-    report.layers = layers.unwrap_or_default();
-    rows.append(&mut report.layers.rows);
+    rows.extend(layers);
     rows.append(&mut report.rows);
     rows.extend(
         judgement.notes.in_place.iter().map(|read| Row::text("in place", read.to_string())),

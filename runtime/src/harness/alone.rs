@@ -5,7 +5,7 @@
 
 use super::TestConclusion;
 use crate::host::env;
-use serde_json::json;
+
 use std::io::Write;
 use std::process::Command;
 use std::time::Duration;
@@ -23,8 +23,8 @@ pub(super) fn conclusion(
 ) -> Result<TestConclusion> {
     if env::env()?.alone.as_deref() == Some(name) {
         print!("{START}");
-        let TestConclusion { text, is_always_shown, failure } = run();
-        println!("{END}{}", json!([text, is_always_shown, failure]));
+        let conclusion = serde_json::to_string(&run()).map_err(Error::new)?;
+        println!("{END}{conclusion}");
         _ = std::io::stdout().flush();
         std::process::exit(0);
     }
@@ -32,17 +32,16 @@ pub(super) fn conclusion(
     let mut command = Command::new(std::env::current_exe().map_err(cannot)?);
     command.args([name, "--exact", "--include-ignored", "--nocapture"]).env(env::ALONE, name);
     // Each run of the kernel has its own limit.
-    let outcome =
-        process::run(command, process::ProcessRole::Tool, &[], Duration::MAX).map_err(cannot)?;
+    let outcome = process::run(command, &[], Duration::MAX).map_err(cannot)?;
 
     let output = String::from_utf8_lossy(&outcome.stdout);
     let parts = output.split_once(START).and_then(|(_, rest)| rest.rsplit_once(END));
-    let Some((printed, Ok((text, is_always_shown, failure)))) =
+    let Some((printed, Ok(conclusion))) =
         parts.map(|(printed, line)| (printed, serde_json::from_str(line)))
     else {
         bail!("the process for `isolate` gave no verdict on `{name}`: it {}", outcome.describe());
     };
     print!("{printed}");
     eprint!("{}", outcome.stderr);
-    Ok(TestConclusion { text, is_always_shown, failure })
+    Ok(conclusion)
 }

@@ -95,7 +95,7 @@ impl TestFolder {
                 }
             }
         }
-        for (name, contents) in evidence.judgement.notes.files.iter().chain(&report.layers.files) {
+        for (name, contents) in evidence.judgement.notes.files.iter().chain(&report.layer_files) {
             let is_taken =
                 |name: &String| name == "report.html" || files.iter().any(|file| file.0 == *name);
             let mut names =

@@ -67,6 +67,7 @@ pub struct ParityTest<'a> {
 }
 
 /// How a test ends.
+#[derive(serde::Serialize, serde::Deserialize)]
 struct TestConclusion {
     text: String,
     /// Whether the text is shown even when libtest hides a passing test's output.

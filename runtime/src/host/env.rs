@@ -43,8 +43,8 @@ pub(crate) fn threads() -> usize {
     env().map_or(1, |env| env.toolchain.threads)
 }
 
-/// The limit on a compiler or an engine. A wrong variable is reported elsewhere.
-pub(crate) fn timeout() -> Duration {
+/// How long a compiler or an engine may run before it counts as hung: `PARITY_TIMEOUT`.
+pub fn timeout() -> Duration {
     env().map_or(DEFAULT_TIMEOUT, |env| env.toolchain.timeout)
 }
 

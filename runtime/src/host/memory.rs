@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::sync::OnceLock;
 
-/// In bytes: the least of the machine's memory and the limits on the process and its container.
-/// `None` where the system does not tell.
-pub(crate) fn limit() -> Option<usize> {
+/// The bytes of memory that this process may use: the least of the machine's memory and the limits
+/// on the process and its container. It is `None` if the system does not say.
+pub fn limit() -> Option<usize> {
     static LIMIT: OnceLock<Option<usize>> = OnceLock::new();
     *LIMIT.get_or_init(|| limit_below(Path::new("/")))
 }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// Does `work`, and now and then says `what` it is. That goes past libtest's capture, which would hold it back.
-pub fn during<T>(what: impl Fn() -> String + Sync, work: impl FnOnce() -> T) -> T {
+/// Runs `work`, and every 5 seconds prints a line that says `what` is being done. The line bypasses
+/// the test runner's capture of output, which would hold it back until the test ends.
+pub fn with_progress<T>(what: impl Fn() -> String + Sync, work: impl FnOnce() -> T) -> T {
     let ((done, waiting), start, what) = (channel::<()>(), Instant::now(), &what);
     let test = std::thread::current().name().unwrap_or("tensor-parity").to_owned();
     std::thread::scope(|scope| {

@@ -1,49 +1,58 @@
-//! What the layers of a model show, and their plot.
+//! What the check of a model's layers has found, and its plot.
 
 use super::html::escape;
 use super::number::short;
 use super::picture::bin;
 use super::{Cause, Row};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 
-/// The findings of an adapter that has looked into a model.
-#[derive(Clone, Default)]
-pub struct Layers {
-    pub(crate) rows: Vec<Row>,
-    /// Whether a layer is wrong.
-    pub has_culprit: bool,
-    /// For each layer in order, its name and its error over its budget.
-    pub shares: Vec<(String, f64)>,
-    /// What a failure saves besides.
-    pub files: Vec<(String, Vec<u8>)>,
+/// The result of [`Backend::check_layers`](crate::Backend::check_layers).
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct LayerFindings {
+    /// For each layer in order, its name and its error divided by its budget.
+    pub ratios: Vec<(String, f64)>,
+    /// The position in `ratios` of the layer to blame.
+    pub culprit: Option<usize>,
+    pub rows: Vec<LayerRow>,
 }
 
-impl Layers {
-    /// Adds a row.
-    pub fn say(&mut self, label: &str, text: impl Into<String>) {
-        self.rows.push(Row::text(label, text));
-    }
+/// A row of the report, in a form that an isolated backend can send from its process.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LayerRow {
+    pub label: String,
+    pub text: String,
+    /// The kind and the nodes of the cause that the row names.
+    pub cause: Option<(Cow<'static, str>, Vec<usize>)>,
+}
 
-    /// Adds a row that is also a cause of this kind, in these nodes of the graph.
-    pub fn blame(&mut self, label: &str, kind: &'static str, nodes: &[usize], text: String) {
-        self.rows
-            .push(Row { cause: Some(Cause::new(kind, nodes, &text)), ..Row::text(label, text) });
+impl From<LayerRow> for Row {
+    fn from(LayerRow { label, text, cause }: LayerRow) -> Self {
+        let cause = cause.map(|(kind, nodes)| match kind {
+            Cow::Borrowed(kind) => Cause::new(kind, &nodes, &text),
+            // `Cause::kind` is static. Only an isolated failure gets here, with a few short words.
+            Cow::Owned(kind) => Cause::new(kind.leak(), &nodes, &text),
+        });
+        Self { cause, ..Self::text(&label, text) }
     }
+}
 
+impl LayerFindings {
     /// A bar for each layer, on a logarithmic scale with the budget in its middle.
     pub(super) fn plot(&self) -> Option<String> {
         const DECADES: f64 = 3.0;
-        let bar = |(at, (name, share)): (usize, &(String, f64))| {
-            let top = (DECADES - share.log10()).clamp(0.0, 2.0 * DECADES);
+        let bar = |(at, (name, ratio)): (usize, &(String, f64))| {
+            let top = (DECADES - ratio.log10()).clamp(0.0, 2.0 * DECADES);
             format!(
                 "<rect class=\"b{}\" x=\"{at}\" y=\"{top:.2}\" width=\"1\" height=\"{:.2}\"><title>{}: {}</title></rect>",
-                bin(*share as f32).max(3),
+                bin(*ratio as f32).max(3),
                 2.0 * DECADES - top,
                 escape(name),
-                short(*share)
+                short(*ratio)
             )
         };
         let (count, bars) =
-            (self.shares.len(), String::from_iter(self.shares.iter().enumerate().map(bar)));
+            (self.ratios.len(), String::from_iter(self.ratios.iter().enumerate().map(bar)));
         (count > 0).then(|| format!(
             "<h2>Error over budget by layer</h2>\n<figure><svg class=\"map\" role=\"img\" aria-label=\"error by layer\" \
              viewBox=\"0 0 {count} {}\" height=\"240\" preserveAspectRatio=\"none\">{bars}\

@@ -33,7 +33,9 @@ pub struct Report {
     pub(crate) kernels: Option<usize>,
     pub(crate) outputs: Vec<Figures>,
     pub(crate) pictures: Vec<ErrorMap>,
-    pub(crate) layers: layers::Layers,
+    pub(crate) layers: layers::LayerFindings,
+    /// The files that the check of a model's layers wants saved.
+    pub(crate) layer_files: Vec<(String, Vec<u8>)>,
 }
 
 /// A labelled piece of a report. One with no label continues the piece before it.
@@ -115,6 +117,7 @@ impl Report {
             outputs: vec![],
             pictures: vec![],
             layers: Default::default(),
+            layer_files: vec![],
         }
     }
 

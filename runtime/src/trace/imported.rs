@@ -40,7 +40,11 @@ pub fn weight(g: &Graph, name: &str, values: HostTensor) -> Expr {
 }
 
 /// Notes that `outputs` are those of a model.
-pub fn mark_imported(model: impl Any + Send + Sync + std::panic::RefUnwindSafe, outputs: &[Expr]) {
+pub fn mark_model(
+    _g: &Graph,
+    model: impl Any + Send + Sync + std::panic::RefUnwindSafe,
+    outputs: &[Expr],
+) {
     let imported =
         Imported { model: Arc::new(model), outputs: outputs.iter().map(|x| x.node).collect() };
     if let Some(first) = outputs.first() {
@@ -57,7 +61,7 @@ pub fn input_position(x: Expr) -> Option<usize> {
 }
 
 /// The values of `x`, if they follow from weights and the inputs `also` alone.
-pub fn fixed_value(x: Expr, also: &[Expr]) -> Result<Option<HostTensor>> {
+pub fn constant_value(_g: &Graph, x: Expr, also: &[Expr]) -> Result<Option<HostTensor>> {
     let also = Vec::from_iter(also.iter().filter_map(|&x| input_position(x)));
     let (program, inputs) = with_trace(x.graph, |trace| {
         Ok((trace.builder.clone().finish(&[x.node]), trace.inputs.clone()))
@@ -68,4 +72,8 @@ pub fn fixed_value(x: Expr, also: &[Expr]) -> Result<Option<HostTensor>> {
         return Ok(None);
     }
     Ok(eager::run(&program, inputs.tensors())?.pop())
+}
+/// x
+pub fn model_of(inputs: &crate::Inputs) -> Option<(&dyn Any, &[usize])> {
+    inputs.imported.as_ref().map(|imported| (&*imported.model as &dyn Any, &imported.outputs[..]))
 }

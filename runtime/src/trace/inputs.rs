@@ -225,7 +225,7 @@ impl Inputs {
     pub(crate) fn showing<T>(&self, what: &str, work: impl FnOnce() -> T) -> T {
         const LARGE: usize = 1 << 22;
         let is_large = self.tensors.iter().map(HostTensor::len).sum::<usize>() > LARGE;
-        if is_large { crate::host::ticker::during(|| what.to_owned(), work) } else { work() }
+        if is_large { crate::host::ticker::with_progress(|| what.to_owned(), work) } else { work() }
     }
 
     /// Those that a failure saves. A model's weights are in its file.

@@ -4,9 +4,10 @@ use super::cuda::Processor;
 use crate::Inputs;
 use crate::backend::{Backend, Request};
 use crate::report::number::counted;
+use bytemuck::NoUninit;
 use std::path::Path;
 use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, Role, Source};
-use tensor_parity_kernels::tensor::{dtype, raw, shape};
+use tensor_parity_kernels::tensor::{dtype, shape};
 use tensor_parity_kernels::{DType, HostTensor, Result, ensure};
 
 /// How to launch a CUDA kernel on a graph's inputs, for `cuda_kernels`.
@@ -177,11 +178,24 @@ impl CudaLaunch {
         self.argument(LaunchArgument::Scalar(Argument::Null))
     }
 
-    /// Passes a `#[repr(C)]` struct of plain data, or an array for a type such as `uint3`. Only its size can be
-    /// checked against the parameter. A pointer in it would point into this process, and so is of no use.
-    pub fn by_value<T>(self, value: &T) -> Self {
-        const { assert!(!std::mem::needs_drop::<T>(), "`by_value` takes plain data") };
-        self.argument(LaunchArgument::Scalar(Argument::Value(raw::bytes_of_value(value))))
+    /// Passes a `#[repr(C)]` struct, or an array for a type such as `uint3`. Only its size can be
+    /// checked against the parameter.
+    ///
+    /// Rust may not read padding bytes, so the struct has to derive [`NoUninit`] and give its
+    /// padding a field:
+    ///
+    /// ```
+    /// # use tensor_parity::prelude::*;
+    /// // In C: struct Affine { float scale; bool is_negated; };
+    /// #[derive(Clone, Copy, bytemuck::NoUninit)]
+    /// #[repr(C)]
+    /// struct Affine { scale: f32, is_negated: bool, padding: [u8; 3] }
+    ///
+    /// let affine = Affine { scale: 0.5, is_negated: true, padding: [0; 3] };
+    /// let launch = CudaLaunch::file("src/affine.cu", "affine").by_value(&affine);
+    /// ```
+    pub fn by_value<T: NoUninit>(self, value: &T) -> Self {
+        self.argument(LaunchArgument::Scalar(Argument::Value(bytemuck::bytes_of(value).to_vec())))
     }
 
     /// Passes a pointer to `len` elements that start out as the marker. Launches that use the same

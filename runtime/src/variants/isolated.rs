@@ -1,10 +1,9 @@
 //! A backend whose every run is in a process of its own, between guard pages.
 
 use super::reply::{self, Answer};
-use crate::backend::{Backend, BuiltIn, Judge, Request, Switch};
+use crate::backend::{Backend, BuiltIn, LayerCheck, Request, RunNotes, Switch};
 use crate::host::{env, unwind};
-use crate::report::layers::Layers;
-use serde_json::{Value, json};
+
 use std::collections::BTreeMap;
 use tensor_parity_kernels::run::fork;
 use tensor_parity_kernels::tensor::fenced::GuardedEnd;
@@ -28,7 +27,7 @@ impl<F: Fn() -> Box<dyn Backend>> Isolated<F> {
             let mut own = Request::new(request.program(), &inputs, request.is_rerun);
             own.off = request.off;
             let result = unwind::caught(&self.name, || work(&*(self.make)(), &mut own));
-            reply::encode(&result, &own.notes)
+            reply::encode(result, own.notes)
         })?;
         let damaged =
             || Error::memory_fault(format_args!("{} damaged the memory of its process", self.name));
@@ -44,8 +43,9 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
             if request.is_rerun {
                 backend.run(request)?;
             }
-            let tensors = request.run_on(backend)?.into_iter().enumerate().collect();
-            Ok(Answer { tensors, layers: None })
+            let tensors =
+                request.run_on(backend)?.into_iter().map(Into::into).enumerate().collect();
+            Ok(Answer { tensors, ..Answer::default() })
         };
         let outputs = self.ask(request, GuardedEnd::End, work)?;
         if !request.is_rerun {
@@ -55,34 +55,35 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
                 work,
             )?;
         }
-        Ok(outputs.tensors.into_values().collect())
+        Ok(outputs.tensors.into_values().map(Into::into).collect())
     }
 
     fn switches(&self) -> Vec<Switch> {
         let reply = fork::run(&self.name, GuardedEnd::End, env::timeout(), || {
-            let switches = (self.make)()
-                .switches()
-                .into_iter()
-                .map(|switch| json!([switch.name, switch.rank]));
-            Value::from_iter(switches).to_string().into()
+            let switches = (self.make)().switches().into_iter();
+            let switches = switches.map(|Switch { name, rank }| (name, rank)).collect();
+            reply::encode(Ok(Answer { switches, ..Answer::default() }), RunNotes::default())
         });
-        let switches: Vec<(String, usize)> =
-            serde_json::from_slice(&reply.unwrap_or_default()).unwrap_or_default();
+        let answer = reply::decode(&reply.unwrap_or_default(), &mut RunNotes::default());
+        let switches = answer.and_then(Result::ok).unwrap_or_default().switches;
         switches.into_iter().map(|(name, rank)| Switch { name, rank }).collect()
     }
 
     fn inner_values(&self, request: &mut Request<'_>) -> Result<BTreeMap<usize, HostTensor>> {
-        let work = |backend: &dyn Backend, request: &mut Request<'_>| {
-            Ok(Answer { tensors: backend.inner_values(request)?, layers: None })
-        };
-        Ok(self.ask(request, GuardedEnd::End, work)?.tensors)
+        let answer = self.ask(request, GuardedEnd::End, |backend, request| {
+            let tensors = backend.inner_values(request)?.into_iter().map(|(id, x)| (id, x.into()));
+            Ok(Answer { tensors: tensors.collect(), ..Answer::default() })
+        })?;
+        Ok(answer.tensors.into_iter().map(|(id, x)| (id, x.into())).collect())
     }
 
-    fn layers(&self, request: &mut Request<'_>, judge: &Judge) -> Result<Option<Layers>> {
-        let work = |backend: &dyn Backend, request: &mut Request<'_>| {
-            Ok(Answer { tensors: BTreeMap::new(), layers: backend.layers(request, judge)? })
-        };
-        Ok(self.ask(request, GuardedEnd::End, work)?.layers)
+    fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<()> {
+        let answer = self.ask(request, GuardedEnd::End, |backend, request| {
+            backend.check_layers(request, check)?;
+            Ok(Answer { layers: check.found.clone(), ..Answer::default() })
+        })?;
+        check.found = answer.layers;
+        Ok(())
     }
 
     /// Whatever runs in isolation is judged as a user's own code, which gets every check.

@@ -3,15 +3,15 @@
 //! The model runs node by node, once as it is and once with its values rounded. Where the two part, that node is kept
 //! in f32, and then those before it, until they meet again.
 
-use super::layers::{LayerSearch, listed};
+use super::layers::LayerSearch;
 use super::parts::{NamedValues, SubgraphJudge};
 use std::collections::BTreeSet;
-use tensor_parity::__private::{Layers, damage, lowest_alike};
-use tensor_parity::{DType, Eager, Error, HostTensor, Request};
+use tensor_parity::adapter::LayerCheck;
+use tensor_parity::{DType, Eager, Error, Request};
 
 struct HalfPrecisionSimulation<'a> {
     parts: &'a SubgraphJudge<'a>,
-    dtype: DType,
+    check: &'a LayerCheck,
     /// The positions of the nodes that stay in f32.
     kept: BTreeSet<usize>,
     plain: NamedValues<'a>,
@@ -22,11 +22,11 @@ struct HalfPrecisionSimulation<'a> {
 pub(super) fn add(
     search: &LayerSearch<'_>,
     dtype: DType,
-    layers: &mut Layers,
-    request: &Request<'_>,
+    check: &mut LayerCheck,
+    request: &mut Request<'_>,
 ) -> Result<(), Error> {
     let (parts, (kept, plain, converted)) = (search.parts, Default::default());
-    let mut simulation = HalfPrecisionSimulation { parts, dtype, kept, plain, converted };
+    let mut simulation = HalfPrecisionSimulation { parts, check, kept, plain, converted };
     let mut reason = None;
     for (done, &value) in parts.computed.iter().enumerate() {
         search.now(format!("trying layer {} of {} in {dtype}", done + 1, parts.computed.len()));
@@ -37,12 +37,10 @@ pub(super) fn add(
     let nodes = Vec::from_iter(simulation.kept.iter().map(|&at| parts.flow.nodes[at]));
     let names = Vec::from_iter(nodes.iter().map(|node| node.label()));
     let how = if damage.is_finite() { "loses its digits" } else { "overflows" };
-    let text = format!(
-        "{}, since `{first}` is the first that {how} in {dtype}. `keep_f32.json` lists them",
-        listed(&names)
-    );
-    layers.blame("keep f32", "keep_f32", &search.positions(&nodes, request), text);
-    layers.files.push(("keep_f32.json".into(), serde_json::Value::from(names).to_string().into()));
+    let reason =
+        format!("`{first}` is the first that {how} in {dtype}. `keep_f32.json` lists them");
+    check.keep_f32(&names, &search.positions(&nodes, request), &reason);
+    request.attach("keep_f32.json", serde_json::Value::from(names).to_string());
     Ok(())
 }
 
@@ -74,7 +72,12 @@ impl<'a> HalfPrecisionSimulation<'a> {
             );
             // A value that the narrow type ruins is the likely cause, and else any may be.
             let is_ruined = |name: &&str| {
-                damage(&self.rounded(&self.converted[name]), &self.plain[name]) > self.limit()
+                self.check
+                    .conversion_loss(
+                        &self.check.converted(&self.converted[name]),
+                        &self.plain[name],
+                    )
+                    .is_some()
             };
             ring = if before.iter().any(is_ruined) {
                 before.iter().copied().filter(is_ruined).collect()
@@ -85,28 +88,14 @@ impl<'a> HalfPrecisionSimulation<'a> {
         Ok(found)
     }
 
-    /// A relative error that is far beyond that of a sound conversion.
-    fn limit(&self) -> f64 {
-        if self.dtype == DType::F16 { 1.0 / 32.0 } else { 1.0 / 8.0 }
-    }
-
     fn is_kept(&self, value: &str) -> bool {
         self.parts.flow.writers.get(value).is_some_and(|at| self.kept.contains(at))
     }
 
-    /// A mask's lowest value stays the lowest, as converters have it.
-    fn rounded(&self, x: &HostTensor) -> HostTensor {
-        if x.dtype() == DType::F32 {
-            lowest_alike(&x.to_dtype(self.dtype).to_dtype(DType::F32), x)
-        } else {
-            x.clone()
-        }
-    }
-
     fn damage(&self, value: &str) -> Option<f64> {
         let x = &self.converted[value];
-        let stored = if self.is_kept(value) { x.clone() } else { self.rounded(x) };
-        Some(damage(&stored, &self.plain[value])).filter(|&damage| damage > self.limit())
+        let stored = if self.is_kept(value) { x.clone() } else { self.check.converted(x) };
+        self.check.conversion_loss(&stored, &self.plain[value])
     }
 
     fn convert(&mut self, value: &'a str) -> Result<(), Error> {
@@ -116,7 +105,7 @@ impl<'a> HalfPrecisionSimulation<'a> {
             let x = self.converted.get(name).or(inputs.get(name)).or(constants.get(name))?;
             let stays =
                 self.is_kept(value) && (self.is_kept(name) || !self.converted.contains_key(name));
-            Some((name, if stays { x.clone() } else { self.rounded(x) }))
+            Some((name, if stays { x.clone() } else { self.check.converted(x) }))
         };
         let result = match self.plain[value].dtype().is_float() {
             true => self

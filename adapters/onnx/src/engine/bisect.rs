@@ -5,6 +5,7 @@
 use super::layers::{LayerSearch, WrongLayer};
 use super::parts::NamedValues;
 use std::ops::Range;
+use tensor_parity::adapter::LayerCheck;
 use tensor_parity::{Error, Request};
 
 struct CutPoints<'a, 'b> {
@@ -18,10 +19,11 @@ struct CutPoints<'a, 'b> {
 pub(super) fn culprit<'a>(
     search: &LayerSearch<'a>,
     visible: &[&'a str],
+    check: &LayerCheck,
     request: &mut Request<'_>,
 ) -> Result<Option<WrongLayer<'a>>, Error> {
     let cuts = CutPoints::new(search, visible);
-    let mut fails = |stretches: &[Range<usize>]| cuts.first_wrong(stretches, request);
+    let mut fails = |stretches: &[Range<usize>]| cuts.first_wrong(stretches, check, request);
     let Some((mut stretch, mut found)) = fails(std::slice::from_ref(&(0..visible.len())))? else {
         return Ok(None);
     };
@@ -80,9 +82,10 @@ impl<'a, 'b> CutPoints<'a, 'b> {
     fn first_wrong(
         &self,
         stretches: &[Range<usize>],
+        check: &LayerCheck,
         request: &mut Request<'_>,
     ) -> Result<Option<(Range<usize>, WrongLayer<'a>)>, Error> {
-        let LayerSearch { parts, probe, judge, .. } = self.search;
+        let LayerSearch { parts, probe, .. } = self.search;
         self.search.now(format!("bisecting layers {stretches:?}"));
         let results = |stretch: &Range<usize>| self.crossing(stretch.clone(), stretch.end);
         let ends = stretches
@@ -96,12 +99,12 @@ impl<'a, 'b> CutPoints<'a, 'b> {
             if outputs.is_empty() {
                 continue;
             }
-            let shares =
-                parts.trial(&outputs, &shown, |name| !outputs.contains(&name), judge)?.shares;
-            for (value, _) in outputs.iter().zip(shares).filter(|(_, share)| *share > 1.0) {
+            let ratios =
+                parts.trial(&outputs, &shown, |name| !outputs.contains(&name), check)?.ratios;
+            for (value, _) in outputs.iter().zip(ratios).filter(|(_, ratio)| *ratio > 1.0) {
                 let trial =
-                    parts.trial(&[value], &shown, |name| !outputs.contains(&name), judge)?;
-                if trial.shares[0] > 1.0 {
+                    parts.trial(&[value], &shown, |name| !outputs.contains(&name), check)?;
+                if trial.ratios[0] > 1.0 {
                     return Ok(Some((stretch.clone(), WrongLayer::new(value, trial, &shown))));
                 }
             }

@@ -1,19 +1,19 @@
 //! A wrong part of the engine's file as a model of its own, for a bug report.
 
-use super::converted;
 use super::layers::WrongLayer;
 use super::probe::InstrumentedModel;
+use super::{converted, temporary};
 use crate::order::SortedNodes;
 use crate::{proto, tensor};
 use prost::Message;
-use tensor_parity::__private::to_safetensors;
-use tensor_parity::{Error, HostTensor};
+use tensor_parity::{Error, HostTensor, Request};
 
-/// The part's model, its inputs, and the engine's result beside the exact one.
-pub(super) fn files(
+/// Attaches the wrong part as a model, its inputs, and the engine's result beside the exact one.
+pub(super) fn attach(
     probe: &InstrumentedModel<'_>,
     culprit: &WrongLayer<'_>,
-) -> Result<Vec<(String, Vec<u8>)>, Error> {
+    request: &mut Request<'_>,
+) -> Result<(), Error> {
     let (model, value) = (probe.model, culprit.value);
     let part =
         SortedNodes::of(&model.graph)?.part(&[value], |name| culprit.shown.contains_key(name));
@@ -35,7 +35,7 @@ pub(super) fn files(
         if let Some(x) = culprit.shown.get(name).or(given) {
             let (info, x) = declared(name, x)?;
             graph.input.push(info);
-            inputs.push((name.to_owned(), x));
+            inputs.push((name, x));
         } else if let Some(stored) =
             model.graph.initializer.iter().find(|stored| stored.name == name)
         {
@@ -59,16 +59,14 @@ pub(super) fn files(
         opset_import: model.opset_import.clone(),
         functions: model.functions.clone(),
     };
-    let (result, exact) = (&culprit.shown[value], culprit.trial.case.exact());
-    Ok(vec![
-        ("layer.onnx".into(), excerpt.encode_to_vec()),
-        ("layer.safetensors".into(), to_safetensors(&inputs)?),
-        (
-            "layer.outputs.safetensors".into(),
-            to_safetensors(&[
-                ("result.0".into(), result.clone()),
-                ("exact.0".into(), exact[0].clone()),
-            ])?,
-        ),
-    ])
+    request.attach("layer.onnx", excerpt.encode_to_vec());
+    let exact = culprit.trial.case.exact().remove(0);
+    let outputs = vec![("result.0", culprit.shown[value].clone()), ("exact.0", exact)];
+    let folder = temporary()?;
+    for (name, tensors) in [("layer.safetensors", inputs), ("layer.outputs.safetensors", outputs)] {
+        let path = folder.path().join(name);
+        HostTensor::save_named(&path, tensors.iter().map(|(name, x)| (*name, x)))?;
+        request.attach(name, std::fs::read(path).map_err(Error::new)?);
+    }
+    Ok(())
 }

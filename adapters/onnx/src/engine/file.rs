@@ -8,7 +8,7 @@ use tensor_parity::{Error, HostTensor};
 
 /// A model's file.
 #[derive(Clone)]
-pub enum ModelFile {
+pub(super) enum ModelFile {
     /// One with this path, beside its external data.
     Stored(PathBuf),
     /// One that is only in memory. A failure saves it as [`ModelFile::NAME`].

@@ -1,48 +1,79 @@
-//! What all engines that read ONNX have in common: which file they get, and the search for a wrong layer.
+//! For adapters of engines that read ONNX files.
+//!
+//! Implement [`OnnxEngine`], which only has to run a file. [`run`] and [`check_layers`] then give
+//! you a whole [`Backend`](tensor_parity::Backend): they choose the file, convert the inputs and
+//! outputs, and search for the wrong layer of a model that fails.
+//!
+//! ```
+//! use tensor_parity::adapter::LayerCheck;
+//! use tensor_parity::prelude::*;
+//! use tensor_parity_onnx::engine::{self, ModelRun, OnnxEngine};
+//! # fn my_inference(_: &std::path::Path, _: &[(String, HostTensor)]) -> Result<Vec<HostTensor>, Error> { todo!() }
+//!
+//! struct MyEngine;
+//!
+//! impl OnnxEngine for MyEngine {
+//!     fn execute(&self, run: &ModelRun<'_>, _: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+//!         my_inference(run.model, run.inputs)
+//!     }
+//! }
+//!
+//! impl Backend for MyEngine {
+//!     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
+//!         engine::run(self, request)
+//!     }
+//!
+//!     fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<(), Error> {
+//!         engine::check_layers(self, request, check)
+//!     }
+//! }
+//! ```
 
 mod advice;
 mod bisect;
 mod excerpt;
 mod file;
-pub(crate) mod layers;
+mod layers;
 pub(crate) mod original;
 mod parts;
 mod probe;
 
 use crate::Model;
-pub use file::ModelFile;
-use file::ModelInterface;
+use file::{ModelFile, ModelInterface};
+pub use layers::check_layers;
 use original::OriginalModel;
 use std::path::Path;
 use tempfile::TempDir;
 use tensor_parity::{DType, Error, HostTensor, Request};
 
-/// Something that runs a model file.
+/// An engine that can run an ONNX file.
 pub trait OnnxEngine {
-    /// The job's outputs, in order.
+    /// Runs the model, and returns a tensor for each of [`ModelRun::outputs`] in that order.
     fn execute(
         &self,
-        job: &ModelRun<'_>,
+        run: &ModelRun<'_>,
         request: &mut Request<'_>,
     ) -> Result<Vec<HostTensor>, Error>;
 
-    /// The file that it runs in the place of the graph's own.
-    fn converted(&self) -> Option<&Path>;
+    /// A converted or optimised file to run in place of the graph's own model.
+    fn converted(&self) -> Option<&Path> {
+        None
+    }
 }
 
-/// One run of a file.
+/// One run of an ONNX file.
+#[non_exhaustive]
 pub struct ModelRun<'a> {
-    /// The file.
-    pub file: &'a ModelFile,
-    /// The model's inputs in its own order and types.
+    /// The file. Any external data lies beside it.
+    pub model: &'a Path,
+    /// The model's inputs by name, in the order and with the types that it declares.
     pub inputs: &'a [(String, HostTensor)],
-    /// The names of all its outputs.
+    /// The names of all of the model's outputs. In the search for a wrong layer these include
+    /// intermediate values, whose types the file does not declare.
     pub outputs: &'a [&'a str],
-}
-
-/// A path for a backend that is `Copy`. A test makes its backend once, so little is lost.
-pub fn kept(path: &Path) -> &'static Path {
-    Box::leak(path.into())
+    /// A temporary folder for the engine's own files. If the model is an export of the graph, it
+    /// lies in there, under the name that a failure saves it by.
+    pub folder: &'a Path,
 }
 
 /// The model that an engine gets, and how the graph's inputs and outputs are found in it.
@@ -80,7 +111,8 @@ fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<ChosenM
     opened(model).map(|(file, interface)| ChosenModel { file, interface, given, wanted })
 }
 
-/// The outputs of a request's graph.
+/// Runs a request's graph on the engine. The engine gets the original file if the graph is just an
+/// imported model, and an export of the graph otherwise.
 pub fn run(engine: &dyn OnnxEngine, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
     let (program, ChosenModel { file, interface, given, wanted }) =
         (request.program(), choose(engine.converted(), request)?);
@@ -94,8 +126,10 @@ pub fn run(engine: &dyn OnnxEngine, request: &mut Request<'_>) -> Result<Vec<Hos
         }
     }
     let is_exported = matches!(file, ModelFile::Made(_)) && OriginalModel::of(request).is_none();
+    let temporary = temporary()?;
+    let (folder, model) = (temporary.path(), &file.path(temporary.path())?);
     let results =
-        engine.execute(&ModelRun { file: &file, inputs: &inputs, outputs: &outputs }, request)?;
+        engine.execute(&ModelRun { model, inputs: &inputs, outputs: &outputs, folder }, request)?;
     let result = |((name, position), &id): ((&str, usize), &usize)| {
         let Some(result) =
             results.get(outputs.iter().position(|own| *own == name).unwrap_or(position))
@@ -108,7 +142,7 @@ pub fn run(engine: &dyn OnnxEngine, request: &mut Request<'_>) -> Result<Vec<Hos
     wanted.into_iter().zip(program.outputs()).map(result).collect()
 }
 
-pub(crate) fn temporary() -> Result<TempDir, Error> {
+fn temporary() -> Result<TempDir, Error> {
     tempfile::tempdir()
         .map_err(|error| Error::new(format!("cannot make a temporary folder: {error}")))
 }

@@ -3,8 +3,7 @@
 use super::file::{ModelFile, ModelInterface};
 use crate::Model;
 use crate::import::{ImportScope, ImportedValue};
-use std::any::Any;
-use tensor_parity::__private::{imported, input_position, mark_imported};
+use tensor_parity::adapter::{input_position, mark_model, model_of};
 use tensor_parity::{Error, Expr, HostTensor, Request};
 
 pub(crate) struct OriginalModel {
@@ -32,16 +31,15 @@ impl OriginalModel {
         };
         if let Some(inputs) = scope.bound.borrow().iter().map(source).collect() {
             let (file, interface) = (ModelFile::of(scope.model), ModelInterface::of(scope.model)?);
-            mark_imported(Self { file, inputs, interface }, outputs);
+            mark_model(scope.g, Self { file, inputs, interface }, outputs);
         }
         Ok(())
     }
 
     /// The model that a request's graph is, and the position among its outputs of each of the graph's.
     pub(super) fn of<'a>(request: &Request<'a>) -> Option<(&'a Self, &'a [usize])> {
-        let imported = imported(request.inputs())?;
-        let model: &dyn Any = &*imported.model;
-        Some((model.downcast_ref()?, &imported.outputs))
+        let (model, outputs) = model_of(request.inputs())?;
+        Some((model.downcast_ref()?, outputs))
     }
 
     /// Whether the inputs still have their shapes. The check of a batch runs one sample of it.

@@ -4,7 +4,7 @@ use crate::Model;
 use crate::import::{self, ImportScope, ImportedValue};
 use crate::order::{SortedNodes, Subgraph};
 use std::collections::{HashMap, HashSet};
-use tensor_parity::__private::{Judge, lowest_alike, trace};
+use tensor_parity::adapter::{LayerCheck, trace};
 use tensor_parity::{Case, DType, Error, HostTensor};
 
 /// Some of a model's values, by name.
@@ -97,20 +97,12 @@ impl<'a> SubgraphJudge<'a> {
         outputs: &[&'a str],
         shown: &NamedValues<'a>,
         trusted: impl Fn(&str) -> bool,
-        judge: &Judge,
+        check: &LayerCheck,
     ) -> Result<SubgraphTrial<'a>, Error> {
         let part = self.part(outputs, |name| shown.contains_key(name) && trusted(name));
         let case = self.case(&part, outputs, shown)?;
-        let mut results = Vec::from_iter(outputs.iter().map(|name| shown[name].clone()));
-        if judge.precision().is_some() {
-            let eager = case.outputs_of(&tensor_parity::Eager)?;
-            results = results
-                .iter()
-                .zip(&eager)
-                .map(|(result, eager)| lowest_alike(result, eager))
-                .collect();
-        }
-        Ok(SubgraphTrial { shares: judge.shares(&case, &results)?, part, case, results })
+        let results = Vec::from_iter(outputs.iter().map(|name| shown[name].clone()));
+        Ok(SubgraphTrial { ratios: check.measure(&case, &results)?, part, case })
     }
 
     /// The node that writes a value.
@@ -122,7 +114,7 @@ impl<'a> SubgraphJudge<'a> {
 pub(super) struct SubgraphTrial<'a> {
     pub part: Subgraph<'a>,
     pub case: Case,
-    pub results: Vec<HostTensor>,
+
     /// Each result's error over its budget.
-    pub shares: Vec<f64>,
+    pub ratios: Vec<f64>,
 }

@@ -1,7 +1,7 @@
 //! Asking an engine for a model's inner values.
 
 use super::parts::{NamedValues, SubgraphJudge};
-use super::{ModelFile, ModelInterface, ModelRun, OnnxEngine, converted, temporary};
+use super::{ModelInterface, ModelRun, OnnxEngine, converted, temporary};
 use crate::{Model, proto};
 use prost::Message;
 use prost::encoding::{self, DecodeContext, WireType};
@@ -131,10 +131,14 @@ impl<'a> InstrumentedModel<'a> {
         let path = self.folder.path().join(NAME);
         self.extend_graph(&path, &more.encode_to_vec()).map_err(unwritable)?;
 
-        let results = self.engine.execute(
-            &ModelRun { file: &ModelFile::Stored(path), inputs: &self.inputs, outputs: &outputs },
-            request,
-        )?;
+        let folder = temporary()?;
+        let run = ModelRun {
+            model: &path,
+            inputs: &self.inputs,
+            outputs: &outputs,
+            folder: folder.path(),
+        };
+        let results = self.engine.execute(&run, request)?;
         let results: NamedValues<'_> = outputs.into_iter().zip(results).collect();
         let value = |&name: &&'b str| {
             let (dtype, shape) = parts.types.get(name)?;

@@ -112,7 +112,7 @@ pub(crate) fn outputs(scope: &ImportScope<'_>) -> Result<Vec<Expr>, Error> {
     let output = |output: &proto::ValueInfoProto| {
         let x = scope.expr(&output.name)?;
         check_type(output, &ImportedValue::Traced(x))?;
-        Ok(x.to_dtype(scope::outside(x.dtype())).named(&output.name))
+        Ok(x.named(&output.name))
     };
     scope
         .model

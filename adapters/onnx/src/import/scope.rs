@@ -1,13 +1,10 @@
-//! The model's values, known or traced.
-//!
-//! Between nodes, a model's `int32` is `i32`, so that every operator wraps around as the type says. The graph's
-//! weights, constant inputs and outputs hold it as `i64`, which is what users' kernels and backends are promised.
+//! The values of a model during its import: those that are known already, and those that the graph computes.
 
 use crate::{Model, proto, tensor};
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use tensor_parity::__private::{fixed_value, weight};
+use tensor_parity::adapter::{constant_value, weight};
 use tensor_parity::{DType, Error, Expr, Graph, HostTensor};
 
 /// The largest integer that a graph computes with.
@@ -71,7 +68,10 @@ impl<'a> ImportScope<'a> {
 
     /// The values of something that follows from constants and given inputs alone.
     pub fn fixed(&self, value: &ImportedValue) -> Result<Option<HostTensor>, Error> {
-        value.known().map_or_else(|x| fixed_value(x, &self.given.borrow()), |x| Ok(Some(x.clone())))
+        value.known().map_or_else(
+            |x| constant_value(self.g, x, &self.given.borrow()),
+            |x| Ok(Some(x.clone())),
+        )
     }
 
     /// What the graph calls an input of this name.
@@ -129,10 +129,9 @@ impl<'a> ImportScope<'a> {
                 );
                 let is_weight = matches!(value, ImportedValue::Constant(_));
                 let enter = if is_weight { weight } else { Graph::input };
-                let input =
-                    enter(self.g, &self.input_name(name), values.to_dtype(outside(values.dtype())));
+                let input = enter(self.g, &self.input_name(name), values.clone());
                 self.given.borrow_mut().extend((!is_weight).then_some(input));
-                Ok(input.to_dtype(values.dtype()))
+                Ok(input)
             }
         }
     }
@@ -146,11 +145,6 @@ impl<'a> ImportScope<'a> {
         let name = format!("(integers {})", self.helpers.replace(self.helpers.get() + 1));
         weight(self.g, &self.input_name(&name), values)
     }
-}
-
-/// The dtype that a value of the model has among the graph's weights and outputs.
-pub(super) fn outside(dtype: DType) -> DType {
-    if dtype == DType::I32 { DType::I64 } else { dtype }
 }
 
 pub(super) fn has_huge_integer(tensor: &HostTensor) -> bool {

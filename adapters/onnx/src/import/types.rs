@@ -1,6 +1,6 @@
 //! The types and shapes that a model declares for its inputs and outputs.
 
-use super::scope::{ImportScope, ImportedValue, outside};
+use super::scope::{ImportScope, ImportedValue};
 use crate::{proto, tensor};
 use tensor_parity::{DType, Error, Fill};
 
@@ -30,7 +30,8 @@ pub(super) fn check_type(
 ) -> Result<DType, Error> {
     let ((dtype, dimensions), shape) = (declared(info)?, value.shape());
     ensure!(
-        outside(value.dtype()) == outside(dtype),
+        value.dtype() == dtype
+            || [value.dtype(), dtype].iter().all(|x| matches!(x, DType::I32 | DType::I64)),
         "it is {}, but the model says {dtype}",
         value.dtype()
     );

@@ -1,7 +1,7 @@
 use crate::{assert_says, script};
 use tensor_parity::Eager;
 use tensor_parity::prelude::*;
-use tensor_parity_conformance::__private::{BEYOND_DENSE, RandomGraph, catalogue};
+use tensor_parity_conformance::__graphs::{BEYOND_DENSE, RandomGraph, catalogue};
 use tensor_parity_onnx::Model;
 
 /// Each operation in each dtype, and random graphs.

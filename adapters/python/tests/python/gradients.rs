@@ -1,8 +1,8 @@
 //! Our gradients against PyTorch's autograd.
 
 use tensor_parity::prelude::*;
-use tensor_parity_conformance::__private::catalogue::{self, OPERATIONS};
-use tensor_parity_conformance::__private::chain;
+use tensor_parity_conformance::__graphs::catalogue::{self, OPERATIONS};
+use tensor_parity_conformance::__graphs::chain;
 use tensor_parity_python::Torch;
 
 /// On the CPU, PyTorch keeps the sums of these backward passes in the dtype. For a convolution it does so where

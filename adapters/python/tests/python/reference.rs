@@ -1,7 +1,7 @@
 //! Our references against engines that share no code with them.
 
 use tensor_parity::prelude::*;
-use tensor_parity_conformance::__private::catalogue::{self, FLOATS, OPERATIONS};
+use tensor_parity_conformance::__graphs::catalogue::{self, FLOATS, OPERATIONS};
 use tensor_parity_python::{OnnxRuntime, Torch};
 
 /// The operations that have one right result, down to the sign of a zero.

@@ -139,6 +139,7 @@ pub(crate) fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Re
 }
 
 /// Removes what a build no longer needs from its folder.
+#[cfg(builds_cuda)]
 pub(crate) fn keep_only_product(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     for path in entries.map(|entry| entry.path()).filter(|path| !path.ends_with(PRODUCT)) {

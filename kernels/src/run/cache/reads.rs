@@ -2,7 +2,8 @@
 
 use super::hash;
 use super::includes::{IncludeDirective, mentions};
-use std::collections::BTreeSet;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -20,8 +21,15 @@ pub(crate) struct BuildInputs {
     is_incomplete: bool,
 }
 
-/// Each path, with its [`stamp`] and its [`fingerprint`] if a file is there.
-type Fingerprints = Vec<(PathBuf, Option<(String, String)>)>;
+/// The state of one file when a build read it.
+#[derive(Serialize, Deserialize)]
+struct FileState {
+    stamp: String,
+    fingerprint: String,
+}
+
+/// Each path that a build looked at, with the state of the file if there was one.
+type Fingerprints = BTreeMap<PathBuf, Option<FileState>>;
 
 impl BuildInputs {
     /// For a build that does not tell what it read.
@@ -60,6 +68,7 @@ impl BuildInputs {
     }
 
     /// For a compiler that does not list its files: all that a `source` in `folder` could reach.
+    #[cfg(builds_cuda)]
     pub fn reachable(source: &str, folder: &Path, search: &[PathBuf]) -> Self {
         let (mut reads, mut followed) = (Self::default(), BTreeSet::new());
         let mut pending = vec![(source.to_owned(), folder.to_owned())];
@@ -96,6 +105,7 @@ impl BuildInputs {
     }
 
     /// What either of two steps read.
+    #[cfg(builds_cuda)]
     pub fn and(mut self, other: Self) -> Self {
         self.found.extend(other.found);
         self.missing.extend(other.missing);
@@ -118,13 +128,15 @@ impl BuildInputs {
         if self.is_incomplete {
             return None;
         }
-        let mut record: Fingerprints = vec![];
+        let mut record: Fingerprints =
+            self.missing.iter().map(|path| (path.clone(), None)).collect();
         for file in &self.found {
-            record.push((file.clone(), Some((stamp(&file.metadata().ok()?), fingerprint(file)?))));
+            let (stamp, fingerprint) = (stamp(&file.metadata().ok()?), fingerprint(file)?);
+            record.insert(file.clone(), Some(FileState { stamp, fingerprint }));
             // Asked second, so that an edit in between is noticed too.
             is_older(file, start).then_some(())?;
         }
-        record.extend(self.missing.iter().map(|path| (path.clone(), None)));
+
         serde_json::to_string(&record).ok()
     }
 
@@ -135,8 +147,10 @@ impl BuildInputs {
             match (recorded, path.metadata()) {
                 (None, Err(_)) => reads.missing.insert(path),
                 // The file was older than the build, so any edit since has given it a later stamp.
-                (Some((old, _)), Ok(file)) if old == stamp(&file) => reads.found.insert(path),
-                (Some((_, old)), Ok(_)) if old == fingerprint(&path)? => reads.found.insert(path),
+                (Some(old), Ok(file)) if old.stamp == stamp(&file) => reads.found.insert(path),
+                (Some(old), Ok(_)) if old.fingerprint == fingerprint(&path)? => {
+                    reads.found.insert(path)
+                }
                 _ => return None,
             };
         }

@@ -4,20 +4,25 @@
 pub mod device;
 #[cfg(feature = "cuda-emulator")]
 pub mod emulator;
+mod given;
 mod job;
-#[cfg(any(feature = "cuda", feature = "cuda-emulator"))]
+#[cfg(builds_cuda)]
 pub mod nvrtc;
-#[cfg(any(feature = "cuda", feature = "cuda-emulator"))]
+#[cfg(builds_cuda)]
 pub mod signature;
+#[cfg(builds_cuda)]
 mod source;
 
+pub use given::Source;
 pub use job::{Argument, Buffer, Job, Launch, Role};
-pub use source::{Defined, Source};
+#[cfg(builds_cuda)]
+pub use source::Defined;
 
 use crate::compile::{CompiledPlan, MemorySlot, codegen};
 use crate::{HostTensor, Result};
 
 /// Changes with any file in this folder, and so with what becomes of a source on its way to a compiler.
+#[cfg(builds_cuda)]
 const SOURCES_DIGEST: &str = env!("CUDA_SOURCES_DIGEST");
 
 /// The job that runs a plan on these inputs. Tensor cores need sm_80.

@@ -1,7 +1,8 @@
 //! Builds CUDA source with NVRTC, which needs no GPU.
 //!
-//! The library is called directly. cudarc looks for it only under the names of the CUDA version
-//! that it was built for, which a user's own dependency may choose, and panics if they are absent.
+//! The library is called directly, because cudarc's bindings cannot be told which file to load.
+//! They open NVRTC by name, even if another copy is already open: with 12.9 opened by its path, as
+//! for `PARITY_NVRTC`, and 13.0 on the loader's path, cudarc 0.19 silently uses 13.0.
 
 use super::source::{LAUNCH, Target, headers};
 use super::{Job, SOURCES_DIGEST, signature};

@@ -85,6 +85,7 @@ impl Toolchain {
         self.compiler(&self.cc, "C", "gcc or clang", "CC")
     }
 
+    #[cfg(builds_cuda)]
     pub(crate) fn cxx_compiler(&self) -> Result<Compiler<'_>> {
         self.compiler(&self.cxx, "C++", "g++", "CXX")
     }
@@ -130,6 +131,7 @@ fn places_of_program(name: &str) -> Vec<PathBuf> {
 
 impl Compiler<'_> {
     /// Refuses clang with the `reason`, before it can stumble over one of gcc's flags.
+    #[cfg(builds_cuda)]
     pub fn refuse_clang(&self, folder: &Path, reason: &str) -> Result<()> {
         let words = ["-dM", "-E", "-x", "c++", "/dev/null"].map(OsStr::new);
         let macros = self.run(folder, &words)?.stdout;
@@ -199,8 +201,8 @@ impl Compiler<'_> {
         command.args(&self.command[1..]).args(arguments).current_dir(folder).env("TMPDIR", folder);
         // Its output is read in English. ccache would overlook a new header that hides an old one.
         command.env("LANGUAGE", "C").env("CCACHE_DISABLE", "1");
-        match process::run(command, process::ProcessRole::Tool, &[], self.timeout) {
-            Ok(outcome) if outcome.ending.code() == Some(0) => Ok(outcome),
+        match process::run(command, &[], self.timeout) {
+            Ok(outcome) if outcome.status.code() == Some(0) => Ok(outcome),
             Ok(outcome) => bail!("the compiler `{name}` {}", outcome.describe_fully()),
             Err(error) => bail!("the compiler `{name}` could not be started: {error}"),
         }

@@ -22,7 +22,7 @@ use tensor_parity_kernels::rounding::{Contract, Convolution};
 const WIDESPREAD: f64 = 8.0;
 
 /// The rows `blocks`, `cause` and `next`, as far as anything is known.
-pub(super) fn explain(
+pub(crate) fn explain(
     results: &BackendOutputs<'_>,
     output: usize,
     measured: &MeasuredOutput,

@@ -165,11 +165,10 @@ fn request(
 fn execute(program: &Arc<CacheEntry>, request: &[u8]) -> Result<Vec<u8>> {
     // The runner stops a block that hangs, so only a process that is stuck outside one gets here.
     const LAST_RESORT: Duration = Duration::from_secs(3600);
-    let outcome =
-        process::run(Command::new(&program.path), process::ProcessRole::Tool, request, LAST_RESORT)
-            .map_err(|error| Error::new(format_args!("cannot start the emulator: {error}")))?;
+    let outcome = process::run(Command::new(&program.path), request, LAST_RESORT)
+        .map_err(|error| Error::new(format_args!("cannot start the emulator: {error}")))?;
     let message = || Event { message: outcome.stderr.trim_end().into(), program: program.clone() };
-    match outcome.ending.code() {
+    match outcome.status.code() {
         Some(0) => {
             // What a kernel printed belongs to its test's output.
             eprint!("{}", outcome.stderr);

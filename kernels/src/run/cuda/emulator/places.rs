@@ -26,7 +26,7 @@ impl fmt::Display for Event {
         };
         let mut command = Command::new("addr2line");
         command.args(["--inlines", "-e"]).arg(&self.program.path).args(calls.split_whitespace());
-        let found = process::run(command, process::ProcessRole::Tool, &[], PATIENCE);
+        let found = process::run(command, &[], PATIENCE);
         let found = untagged(&String::from_utf8_lossy(
             &found.map(|found| found.stdout).unwrap_or_default(),
         ));

@@ -11,32 +11,20 @@ pub(crate) mod tokens;
 
 pub use listing::Defined;
 
+use super::Source;
+use super::given::{Origin, package};
 use crate::Result;
 use crate::run::Toolchain;
 use crate::run::cache::BuildInputs;
 use complaints::Complaint;
 use failure::Attempt;
 use slice::Slice;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// The file name of a source that is given as text.
 pub(crate) const TEXT: &str = "kernel.cu";
 /// The file name of what we add to a source for the kernels that are launched.
 pub(crate) const LAUNCH: &str = "the launch";
-
-/// CUDA C++ with what a command line would add to it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Source {
-    origin: Origin,
-    include_dirs: Vec<PathBuf>,
-    defines: Vec<(String, String)>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Origin {
-    Text(String),
-    File(PathBuf),
-}
 
 /// What a source is built for.
 pub(crate) struct Target {
@@ -60,39 +48,7 @@ impl Target {
     }
 }
 
-impl<T: Into<String>> From<T> for Source {
-    fn from(text: T) -> Self {
-        Self { origin: Origin::Text(text.into()), include_dirs: vec![], defines: vec![] }
-    }
-}
-
-/// The folder that a user's paths are relative to.
-fn package() -> PathBuf {
-    let of_cargo = std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from);
-    of_cargo.or_else(|| std::env::current_dir().ok()).unwrap_or_default()
-}
-
 impl Source {
-    /// A file, relative to the package under test.
-    pub fn file(path: &Path) -> Self {
-        Self { origin: Origin::File(package().join(path)), ..Self::from("") }
-    }
-
-    /// Adds a folder of headers, relative to the package under test.
-    pub fn include_dir(&mut self, folder: &Path) {
-        self.include_dirs.push(package().join(folder));
-    }
-
-    /// Adds a macro.
-    pub fn define(&mut self, name: &str, value: &str) {
-        self.defines.push((name.into(), value.into()));
-    }
-
-    /// The text, unless it is in a file.
-    pub fn text(&self) -> Option<&str> {
-        if let Origin::Text(text) = &self.origin { Some(text) } else { None }
-    }
-
     /// What tells it from any other source.
     pub(crate) fn key(&self) -> String {
         match self.plain_text() {

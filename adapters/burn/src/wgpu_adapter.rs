@@ -15,7 +15,7 @@ static ADAPTERS: LazyLock<Vec<wgpu::AdapterInfo>> = LazyLock::new(|| {
 });
 
 /// Its name for a report, if the device is wgpu's. Without an adapter, burn itself would panic.
-pub(crate) fn of(device: &Device) -> Result<Option<String>, Error> {
+pub(crate) fn name(device: &Device) -> Result<Option<String>, Error> {
     let device = device.clone().without_autodiff();
     if !matches!(device.as_dispatch(), DispatchDevice::Cube(own) if own.runtime() == RuntimeId::Wgpu)
     {

@@ -1,0 +1,154 @@
+//! The public methods of [`LayerCheck`].
+
+use super::LayerCheck;
+use crate::checks::layers::DECISIVE;
+use crate::checks::measured::BackendOutputs;
+use crate::diagnose::causes;
+use crate::report::RowContent;
+use crate::report::layers::LayerRow;
+use crate::report::number::short;
+use crate::{Case, DType, HostTensor};
+use std::fmt::Display;
+use tensor_parity_kernels::Result;
+use tensor_parity_kernels::budget::measure::conversion::{damage, lowest_alike};
+
+/// The most layers that a row lists by name.
+const LISTED: usize = 12;
+
+impl LayerCheck {
+    /// Returns true if the test has failed already, so that a slow search for the cause is
+    /// worthwhile. Otherwise only the recorded ratios are used.
+    pub fn is_diagnosis(&self) -> bool {
+        self.is_diagnosis
+    }
+
+    /// The 16-bit type that the test's option `precision` says the model was converted to.
+    pub fn precision(&self) -> Option<DType> {
+        self.criteria.contract().precision
+    }
+
+    /// For each of the engine's outputs of a layer, its error divided by its budget. A ratio above
+    /// 1 is more than rounding explains, and a misplaced Inf or NaN gives an infinite one.
+    pub fn measure(&self, layer: &Case, outputs: &[HostTensor]) -> Result<Vec<f64>> {
+        let outputs = self.comparable(layer, outputs)?;
+        let results = BackendOutputs::new(layer, &outputs, true);
+        let ratio = |at| {
+            let measured = results.measure(at, self.criteria)?;
+            let is_nonfinite = measured.tally.wrong_class.count > 0;
+            Ok(if is_nonfinite { f64::INFINITY } else { measured.headroom().recip() })
+        };
+        (0..outputs.len()).map(ratio).collect()
+    }
+
+    /// Returns true if the next layer would be the one to blame if it had this ratio. That is the
+    /// first layer above 3, or else, in a diagnosis, the first above 1.
+    pub fn would_blame(&self, ratio: f64) -> bool {
+        match self.found.culprit {
+            None => ratio > if self.is_diagnosis { 1.0 } else { DECISIVE },
+            Some(earlier) => self.found.ratios[earlier].1 <= DECISIVE && ratio > DECISIVE,
+        }
+    }
+
+    /// Records the ratio of the next layer, for the verdict and for the plot in `report.html`.
+    /// Returns true if this is now the layer to [`blame`](Self::blame).
+    pub fn record(&mut self, name: &str, ratio: f64) -> bool {
+        let is_culprit = self.would_blame(ratio);
+        self.found.culprit = is_culprit.then_some(self.found.ratios.len()).or(self.found.culprit);
+        self.found.ratios.push((name.to_owned(), ratio));
+        is_culprit
+    }
+
+    /// Names the wrong layer in the report, with the known fault that reproduces its output if
+    /// there is one. `nodes` are the layer's positions among the nodes of the test's own graph.
+    pub fn blame(
+        &mut self,
+        name: impl Display,
+        nodes: &[usize],
+        layer: &Case,
+        output: &HostTensor,
+    ) -> Result<()> {
+        if !self.is_diagnosis {
+            return Ok(());
+        }
+        let outputs = self.comparable(layer, std::slice::from_ref(output))?;
+        let error = match self.measure(layer, &outputs)?[0] {
+            f64::INFINITY => "has a value that no rounding gives".to_owned(),
+            ratio => format!("is off by {} times its budget", short(ratio)),
+        };
+        let text = format!("{name} {error}, given the engine's own inputs to it");
+        self.add_row("layer", text, Some(("layer", nodes)));
+
+        let ratios = self.found.ratios.iter().enumerate();
+        let others = ratios.filter(|(at, layer)| layer.1 > 1.0 && Some(*at) != self.found.culprit);
+        let others = Vec::from_iter(others.map(|(_, layer)| &*layer.0));
+        if !others.is_empty() {
+            self.note("layer", format!("also beyond their budgets: {}", listed(&others)));
+        }
+        let results = BackendOutputs::new(layer, &outputs, true);
+        for row in causes::explain(&results, 0, &results.measure(0, self.criteria)?)? {
+            let RowContent::Text(text) = row.body else { continue };
+            self.add_row(&row.label, text, row.cause.map(|cause| (cause.kind, nodes)));
+        }
+        Ok(())
+    }
+
+    /// Adds a row to the report, or continues the row that has this label. The label `next` is for
+    /// advice. Files go through [`Request::attach`](crate::Request::attach).
+    pub fn note(&mut self, label: &str, text: impl Into<String>) {
+        let rows = &mut self.found.rows;
+        let Some(first) = rows.iter().position(|row| row.label == label) else {
+            return self.add_row(label, text.into(), None);
+        };
+        let length = 1 + rows[first + 1..].iter().take_while(|row| row.label.is_empty()).count();
+        let row = LayerRow { label: String::new(), text: text.into(), cause: None };
+        rows.insert(first + length, row);
+    }
+
+    /// Advises keeping these layers in `f32` when the model is converted. `nodes` are as for
+    /// [`blame`](Self::blame), and `reason` follows the word "since".
+    pub fn keep_f32(&mut self, names: &[&str], nodes: &[usize], reason: &str) {
+        let text = format!("{}, since {reason}", listed(names));
+        self.add_row("keep f32", text, Some(("keep_f32", nodes)));
+    }
+
+    /// An `f32` tensor as it is after a conversion to [`precision`](Self::precision) and back. Very
+    /// low values stay as they are, since they mask attention and converters keep them low.
+    pub fn converted(&self, original: &HostTensor) -> HostTensor {
+        match self.precision().filter(|_| original.dtype() == DType::F32) {
+            Some(dtype) => lowest_alike(&original.to_dtype(dtype).to_dtype(DType::F32), original),
+            None => original.clone(),
+        }
+    }
+
+    /// The relative RMS error of a converted model's value, if it is far more than a conversion
+    /// should cause: over 1/32 in `f16`, or 1/8 in `bf16`. An overflow gives an infinite error.
+    pub fn conversion_loss(&self, converted: &HostTensor, original: &HostTensor) -> Option<f64> {
+        let limit = if self.precision() == Some(DType::F16) { 1.0 / 32.0 } else { 1.0 / 8.0 };
+        Some(damage(converted, original)).filter(|&error| error > limit)
+    }
+
+    /// The outputs, with a converted model's masking values put back to the original's.
+    fn comparable(&self, layer: &Case, outputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
+        crate::checks::ensure_outputs_fit(layer, layer.inputs(), "the layer", outputs)?;
+        if self.precision().is_none() {
+            return Ok(outputs.to_vec());
+        }
+        Ok(outputs
+            .iter()
+            .zip(layer.try_eager()?)
+            .map(|(y, eager)| lowest_alike(y, eager))
+            .collect())
+    }
+
+    fn add_row(&mut self, label: &str, text: String, cause: Option<(&'static str, &[usize])>) {
+        let cause = cause.map(|(kind, nodes)| (kind.into(), nodes.to_vec()));
+        self.found.rows.push(LayerRow { label: label.to_owned(), text, cause });
+    }
+}
+
+/// As many names as a row has room for.
+fn listed(names: &[&str]) -> String {
+    let first =
+        Vec::from_iter(names.iter().take(LISTED).map(|name| format!("`{name}`"))).join(", ");
+    if names.len() > LISTED { format!("{first} and {} more", names.len() - LISTED) } else { first }
+}
