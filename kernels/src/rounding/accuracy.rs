@@ -1,11 +1,14 @@
-//! The errors that sound libraries have inside one operation, in unit roundoffs of the working type.
+//! The errors that correct maths libraries make inside one operation, in unit roundoffs of the
+//! working type (f32, or f64 in f64 tests).
 //!
-//! Each is the bound of a uniform error. One unit in the last place is between one and two unit roundoffs.
+//! Each constant is the bound of a uniformly distributed error. One ulp is between one and two unit
+//! roundoffs.
 
-/// A library function, or a reciprocal root. CUDA and the usual vector libraries document 1 to 2 units in the last
-/// place, and this is the middle of that at its largest relative size.
+/// The error of a library function or a reciprocal square root. CUDA and the usual vector libraries
+/// document 1 to 2 ulp. This is 1.5 ulp at the largest relative size of an ulp.
 pub(crate) const FUNCTION: f64 = 3.0;
 
-/// One further step where a kernel does in two what the formula does in one, as in a product with a reciprocal or a
-/// rescaled exponent. The step has a rounded factor and a rounded result, and at worst their errors add.
+/// The extra error when a kernel takes two steps where the formula has one, such as multiplying by
+/// a reciprocal or rescaling an exponent. The extra step has a rounded factor and a rounded result,
+/// and at worst those two errors add up.
 pub(crate) const EXTRA_STEP: f64 = 2.0;

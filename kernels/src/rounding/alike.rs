@@ -1,26 +1,29 @@
-//! Finding equal and nearly equal values. They round the same way, so their errors add up like
-//! `n` instead of `sqrt(n)`.
+//! Estimates how many values are equal or nearly equal. Such values round the same way, so `n` of
+//! their errors add up like `n` instead of `sqrt(n)`.
+//!
+//! A *line* is a row, a column or another slice along one axis.
 
 use super::Estimate;
 use crate::tensor::random::scramble;
 
-/// The pairs of a line's elements that are compared at the least, which is enough to notice that each term equals a few others.
+/// The base number of pairs that are compared in a line. It is enough to notice when each term
+/// equals a few others.
 pub(crate) const PAIRS: usize = 64;
-/// A sum of correlations within this many deviations of zero is put down to chance.
+/// A sum of correlations within this many standard deviations of zero is put down to chance.
 const BY_CHANCE: f64 = 2.0;
 
-/// A position in `0..len` that follows no pattern in `key`.
+/// A pseudo-random position in `0..len`, determined by `key`.
 #[inline]
 fn pick(key: usize, len: usize) -> usize {
     ((u128::from(scramble(key as u64)) * len as u128) >> 64) as usize
 }
 
-/// `count` positions in `0..len`, or all if there are no more.
+/// `count` pseudo-random positions in `0..len`, or all positions if `len <= count`.
 fn positions(count: usize, len: usize) -> impl Iterator<Item = usize> {
     (0..len.min(count)).map(move |i| if len <= count { i } else { pick(!i, len) })
 }
 
-/// A row or a column.
+/// A row or a column: `len` elements of `data`, `stride` apart.
 #[derive(Clone, Copy)]
 pub(crate) struct StridedLine<'a> {
     pub data: &'a [f64],
@@ -35,12 +38,14 @@ impl StridedLine<'_> {
     }
 }
 
-/// Whether a line rises or falls in nearly equal steps, as positions do. Those round alike too.
+/// Whether a line rises or falls in nearly equal steps, as position indices do. The terms of such a
+/// ramp also have correlated rounding errors.
 pub(crate) fn is_ramp(line: StridedLine<'_>) -> bool {
-    /// The stretches that are looked at, of which most must be straight, and their length.
+    /// The number of windows that are tested, most of which must be straight, and their length.
     const STRETCHES: usize = 4;
     const LEN: usize = 16;
-    /// The middle of a straight stretch is within this share of its rise from halfway.
+    /// A window is straight if it is monotonic, and its middle element is within this fraction of
+    /// its rise from the mean of its ends.
     const SAG: f64 = 0.25;
     let is_straight = |stretch: &usize| {
         let at =
@@ -52,15 +57,15 @@ pub(crate) fn is_ramp(line: StridedLine<'_>) -> bool {
     line.len > STRETCHES * LEN && 2 * (0..STRETCHES).filter(is_straight).count() > STRETCHES
 }
 
-/// Pairs of positions in a line, whose elements are compared.
+/// A pseudo-random choice of pairs of positions in a line, whose elements are compared.
 pub(crate) struct ComparedPairs {
     pairs: Vec<[usize; 2]>,
-    /// The share of the line's elements that have a partner.
+    /// The number of pairs divided by the length of the line.
     coverage: f64,
 }
 
 impl ComparedPairs {
-    /// Enough to notice where each term is equal to a few others.
+    /// Enough pairs to notice when each of `len` terms equals a few others.
     pub fn new(len: usize) -> Self {
         /// One element in this many gets a partner, which keeps the cost below that of the sum.
         const SPARSITY: usize = 8;
@@ -71,7 +76,7 @@ impl ComparedPairs {
         Self::within(len.saturating_sub(1), count, len)
     }
 
-    /// Each partner is up to `reach` positions further on.
+    /// Up to `count` pairs, each with its second element at most `reach` positions after its first.
     pub fn within(reach: usize, count: usize, len: usize) -> Self {
         let count = if len < 2 { 0 } else { count };
         let pair = |(key, i)| [i, (i + 1 + pick(key, reach.min(len - 1))) % len];
@@ -79,11 +84,12 @@ impl ComparedPairs {
         Self { coverage: pairs.len() as f64 / len.max(1) as f64, pairs }
     }
 
-    /// The mean correlation of two terms' errors when they are rounded to a grid of `step`, counting only
-    /// those that `count`.
+    /// The mean correlation of two terms' errors when they are rounded to multiples of `step`.
+    /// Pairs with a term that `counts` rejects are taken as uncorrelated.
     ///
-    /// Two values a fraction `f` of a step apart have errors that correlate by `1 - 6 f (1 - f)`.
-    /// That averages to nothing over scattered values, so what chance explains is taken off.
+    /// Two values a fraction `f` of a step apart have errors with the correlation `1 - 6 f (1 -
+    /// f)`. That averages to zero over scattered values, so the part that chance explains is
+    /// subtracted.
     #[inline]
     pub fn alike(&self, line: StridedLine<'_>, step: f64, counts: impl Fn(f64) -> bool) -> f64 {
         let (mut equal, mut near, mut squares, mut near_count) = (0.0, 0.0, 0.0, 0.0);
@@ -104,12 +110,14 @@ impl ComparedPairs {
         }
         let pairs = self.pairs.len().max(1) as f64;
         let chance = BY_CHANCE * f64::sqrt(squares * (1.0 - near_count / pairs));
-        // One equal pair among a few would stand for many that are not there.
+        // Discount up to one equal pair: if few pairs are compared, one that is equal by chance
+        // would be extrapolated to many that do not exist.
         (f64::max(equal - (1.0 - self.coverage), 0.0) + f64::max(near - chance, 0.0)) / pairs
     }
 
-    /// The share of pairs that are equal. If there are any, the line may be quantised. Its values then lie on a grid
-    /// that starts at an offset, so those that are whole steps apart count too.
+    /// The fraction of pairs that round alike in a line that may be quantised, or 0 if no pair is
+    /// equal and non-zero. Quantised values lie on a grid with an offset, so besides equal pairs
+    /// this counts those that are a whole number of `step`s apart.
     pub fn on_one_grid(&self, line: StridedLine<'_>, step: f64) -> f64 {
         let pairs = self.pairs.iter().map(|pair| pair.map(|at| line.data[at * line.stride]));
         let equal = pairs.clone().filter(|&[a, b]| a == b && a != 0.0).count();
@@ -122,24 +130,27 @@ impl ComparedPairs {
     }
 }
 
-/// The chance that two products are alike, from that chance for each line of factors. A few equal factors
-/// meet by luck. Many are taken to stand at the same places, as padding does.
+/// The probability that two products in a dot product are equal, from the probabilities `a` and `b`
+/// that two elements of each operand are. If equal elements are few, they only line up by chance.
+/// If they are many, they are assumed to be at the same positions, as padding is.
 #[inline]
 pub(crate) fn in_both(a: f64, b: f64) -> f64 {
-    /// Random 16-bit values stay well below this chance, and a line that is a quarter padding reaches it.
+    /// Random 16-bit values stay well below this probability. A line that is a quarter padding
+    /// reaches it.
     const MANY: f64 = 1.0 / 16.0;
     a.min(b) * (a.max(b) / MANY).min(1.0)
 }
 
-/// The elements of a tensor that stand for all.
+/// The size of the pseudo-random subset from which statistics of a whole tensor are estimated.
 const LOOKED_AT: usize = 512;
 
-/// Those of the elements that are looked at which have an error.
+/// The positions in a pseudo-random subset of `x` whose standard deviation is neither zero nor
+/// infinite.
 pub(crate) fn looked_at(x: &Estimate) -> impl Iterator<Item = usize> {
     positions(LOOKED_AT, x.value.len()).filter(|&flat| x.errs(flat))
 }
 
-/// The chance that two elements which have an error have the same size.
+/// The probability that two elements with an error have exact values of the same magnitude.
 pub(crate) fn equal_share(x: &Estimate) -> f64 {
     let mut drawn: Vec<(u64, usize)> =
         looked_at(x).map(|flat| (x.value[flat].abs().to_bits(), flat)).collect();

@@ -1,19 +1,23 @@
-//! Errors through curved functions, found by probing the function on both sides.
+//! Propagates an error through a non-linear function, by evaluating the function on both sides of
+//! its argument.
 
 use super::local::{LocalError, OperandPoint};
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
 
-/// A smaller step than this share of the argument would drown in the rounding of `f64` itself.
+/// The smallest probing step, relative to the argument. A smaller one would be lost in the rounding
+/// of `f64` itself.
 const SMALLEST_STEP: f64 = 1.0 / (1u64 << 30) as f64;
 
-/// The share of a bend's variance that counts: over the probed stretch the bend is half its final size on average.
+/// The factor on the variance that non-linearity adds. Over the probed interval, the slope's excess
+/// is on average half of its final size, and a variance takes the square of that.
 const BEND: f64 = 0.25;
 
-/// A sine at a random argument is 1.22 from its peak, in the root mean square. This is just above that.
+/// A sine at a random argument differs from its peak by 1.22 in the root mean square. This is just
+/// above that, and caps the standard deviation that an argument's error can cause.
 const WAVE_AT_RANDOM: f64 = 1.25;
 
-/// A function's value at `x`, with the slope that accounts for its worst move within the error.
-/// `x` is never below `floor`.
+/// The value of `function` at `x`, with a slope that covers the function's largest change within
+/// the error of `x`. The function is not probed below `floor`, the lower bound on `x`.
 #[inline]
 pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, floor: f64) -> LocalError<1> {
     let value = function(x.value);
@@ -38,22 +42,26 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, floor: f64) 
         return if stays { LocalError::new(value, [0.0]) } else { LocalError::unbounded(value) };
     }
     let mut slope = up.abs().max(down.abs()) / step.max(UNLIKELY * deviation);
-    // A function may level off within a large error, or where its moves to the two sides differ.
+    // The function may level off within the probed interval if the error is large, or if the
+    // changes in the two directions differ.
     if deviation > SLIGHT * SLIGHT || (up + down).abs() > SLIGHT * up.abs() {
-        // A function that levels off moves as far in one deviation as in four.
+        // It then changes as much over one standard deviation as over four, so probe at one too.
         let (up, down) = moves(deviation);
         slope = slope.max(up.abs().max(down.abs()) / deviation);
     }
+    // Curvature shifts the mean of the result by `f'' * variance / 2`, a systematic error.
     let curvature = (up + down) / 2.0 * (deviation / step).min(1.0).powi(2);
-    // What the slope has over the mean one is no tangent, so it cannot be counted on to cancel another error.
+    // The excess of `slope` over the central difference is not linear in the operand's error, so it
+    // cannot be relied on to cancel another error. It also counts as independent noise.
     let bend = slope - (up - down).abs() / 2.0 / step.max(UNLIKELY * deviation);
     LocalError::new(value, [slope.copysign(up - down)])
         .plus(BEND * bend * bend * x.variance)
         .drifting(curvature)
 }
 
-/// A sine or cosine with this value and slope. Probing would miss whole periods, and at large
-/// arguments would not move at all. However uncertain the argument is, it stays within ±1.
+/// The error of a sine or cosine with this `value` and `slope`, whose argument has this `variance`.
+/// Probing would skip whole periods, and at large arguments would not change the argument at all.
+/// However uncertain the argument is, the result stays within ±1.
 #[inline]
 pub(crate) fn wave(value: f64, slope: f64, variance: f64) -> LocalError<1> {
     if variance == f64::INFINITY {

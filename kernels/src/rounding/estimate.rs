@@ -1,4 +1,5 @@
-//! A tensor of exact values, and what is known of their errors.
+//! A tensor of exact values together with the size of their rounding errors. Rounding rules take
+//! and return these.
 
 use super::alike::{equal_share, looked_at};
 use super::limits::Averages;
@@ -8,48 +9,54 @@ use super::samples::{ErrorSample, SquaredErrors};
 use crate::host::pages;
 use std::sync::Arc;
 
-/// Exact values, with the size of a sound implementation's error in each.
+/// A tensor's exact values, with the standard deviation of a correct kernel's error in each.
 #[derive(Default)]
 pub struct Estimate {
     pub(crate) shape: Vec<usize>,
     pub(crate) value: Vec<f64>,
-    /// Empty when no element has any error.
+    /// The standard deviation of each element's error. Empty if no element has an error.
     pub(crate) deviation: Vec<Deviation>,
-    /// For each sample, each element's error in units of its deviation. Empty when there is no error,
-    /// or nothing reads it.
+    /// `samples[s][i]` is the error of element `i` in error sample `s`, relative to that element's
+    /// standard deviation. Empty if there is no error, or if no later operation reads the samples.
     pub(crate) samples: Vec<Vec<ErrorSample>>,
-    /// What is kept of samples that nothing reads.
+    /// A summary of the error samples, kept in their place if no later operation reads them.
     pub(crate) energies: SquaredErrors,
+    /// The limits on the RMS error. Set by `into_budget` and `to_budget`.
     pub(crate) rms_limits: Averages<f64>,
+    /// The branches of all ties that have not been decided, grouped by element.
     pub(crate) alternatives: Vec<TieBranch>,
     pub(crate) traits: Provenance,
-    /// How many of its elements have an error of the size of a jump, in place of a tie that can be followed.
+    /// How many elements have an error that spans several discontinuities, so that their branches
+    /// cannot be listed and the step height is added to their error instead.
     pub(crate) blurred: usize,
-    /// How many are so far out in the tail of a bounded function that its absolute error leaves them no digit.
+    /// How many elements are so far out in the tail of a bounded function that its absolute error
+    /// leaves them no significant digit.
     pub(crate) in_tails: usize,
 }
 
-/// What later operations need to know of how a tensor was made.
+/// What later operations need to know about how a tensor was computed.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Provenance {
-    /// No sound implementation gives an element below this.
+    /// No correct kernel gives an element below this, however it rounds.
     pub floor: Option<f64>,
-    /// The length of the sums that gave these values, if sums did.
+    /// The number of terms in each of the sums that gave these values, or 0 if they are not sums.
     pub terms: usize,
     /// Whether the values are indices or a mask.
     pub is_integer: bool,
-    /// Whether an implementation holds the values in 16 bits.
+    /// Whether a kernel may keep the values in a type of 16 bits or fewer.
     pub is_narrow: bool,
-    /// Whether they were computed in `f64`.
+    /// Whether the values were computed in `f64`.
     pub is_double: bool,
-    /// The variance of storing a value of size 1.
+    /// The variance of the rounding error from storing a value of magnitude 1.
     pub rounding: f64,
-    /// The variance that each reader adds to a value of size 1, if several operations read the values. One may get
-    /// them as they were stored, and another as they were before that, as under FMA.
+    /// If several operations read the values: the variance that each reader adds to a value of
+    /// magnitude 1. One reader may get a value after it was rounded and another before, as under
+    /// FMA.
     pub disputed: f64,
 }
 
-/// A standard deviation as the upper half of an `f64`, which has all of its range and six digits.
+/// A standard deviation, stored as the upper 32 bits of an `f64`. That keeps the whole range of
+/// `f64` and six decimal digits.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Deviation(u32);
 
@@ -61,12 +68,13 @@ impl Deviation {
         Self((deviation.to_bits() >> 32) as u32)
     }
 
-    /// A vector whose pages are not touched, as they would be for a type that `vec!` does not know.
+    /// A vector of zeros whose memory pages are not touched yet. `vec!` would write to every page,
+    /// because it does not know that this type's zero is all zero bits.
     pub fn zeros(len: usize) -> Vec<Self> {
         pages::zeros(len).into_iter().map(Self).collect()
     }
 
-    /// Itself, or zero for an element that may be anything.
+    /// This standard deviation, or zero if it is infinite (the element is unbounded).
     #[inline]
     pub fn if_finite(self) -> Self {
         if self < Self::new(f64::INFINITY) { self } else { Self::ZERO }
@@ -78,14 +86,15 @@ impl Deviation {
     }
 }
 
-/// An element's value on one side of a tie: a jump that rounding may cross.
+/// One possible outcome of a tie: an element so near a discontinuity that rounding may go either
+/// way.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TieBranch {
     /// The element's row-major position.
     pub flat: usize,
-    /// The exact value there.
+    /// The element's exact value on this branch.
     pub value: f64,
-    /// The deviation of its error.
+    /// The standard deviation of the element's error on this branch.
     pub deviation: f64,
 }
 
@@ -95,7 +104,7 @@ impl Estimate {
         Self { shape: shape.to_vec(), value, ..Self::default() }
     }
 
-    /// An operand to be changed in place, which is copied if others still need it.
+    /// Takes an operand so that it can be changed in place. Copies it if it is still shared.
     pub(crate) fn owned(operand: Arc<Self>) -> Self {
         Arc::try_unwrap(operand).unwrap_or_else(|shared| Self {
             samples: shared.samples.iter().map(|sample| pages::copied(sample)).collect(),
@@ -109,38 +118,41 @@ impl Estimate {
         &self.value
     }
 
-    /// The standard deviation of an element's error. Infinity means that a sound result may be anything.
+    /// The standard deviation of an element's error. Infinity means that a correct kernel may give
+    /// any value.
     #[inline]
     pub fn deviation(&self, flat: usize) -> f64 {
         self.deviation.get(flat).map_or(0.0, |deviation| deviation.get())
     }
 
-    /// Writes the deviations from `start` on over as many zeros as there are elements left.
+    /// Copies the standard deviations from element `start` on into `zeros`, which must be zeroed.
+    /// Entries past the end of the tensor, and all entries if it has no error, stay zero.
     #[inline(always)]
     pub(crate) fn read_deviations(&self, start: usize, zeros: &mut [f64]) {
         let deviations = self.deviation.get(start..).unwrap_or_default();
         zeros.iter_mut().zip(deviations).for_each(|(to, deviation)| *to = deviation.get());
     }
 
-    /// The limits of the root mean square error, in deviations.
+    /// The limits on the root mean square error, in standard deviations.
     pub fn rms_limits(&self) -> Averages<f64> {
         self.rms_limits
     }
 
-    /// The results that are right near ties, in order of their elements. Exact's own comes first.
+    /// The values that a correct kernel may give at ties, sorted by element. Each element's first
+    /// branch is the one that the f64 reference takes.
     pub fn alternatives(&self) -> &[TieBranch] {
         &self.alternatives
     }
 
-    /// The estimate with these sides of its ties taken.
+    /// A copy of the estimate in which the given branches of its ties are taken.
     pub fn on_sides<'a>(&self, sides: impl IntoIterator<Item = &'a TieBranch>) -> Self {
         let mut taken = self.bare();
         sides.into_iter().for_each(|side| taken.take(side));
         taken
     }
 
-    /// The estimate with no error allowed where `values` has an integer below any that a sound kernel gives, such as a
-    /// negative count. `None` if that changes nothing.
+    /// A copy that allows no error wherever the kernel's output `values` has an integer below the
+    /// tensor's lower bound, such as a negative count. `None` if there is no such element.
     pub(crate) fn above_floor(&self, values: &[f64]) -> Option<Self> {
         let floor = self.traits.floor.filter(|_| self.traits.is_integer && !self.is_exact())?;
         values.iter().any(|&value| value < floor).then(|| {
@@ -152,7 +164,7 @@ impl Estimate {
         })
     }
 
-    /// A copy without the samples and the alternatives.
+    /// A copy without the error samples and the branches of ties.
     fn bare(&self) -> Self {
         Self {
             deviation: pages::copied(&self.deviation),
@@ -162,7 +174,7 @@ impl Estimate {
         }
     }
 
-    /// Puts an element on one side of its tie.
+    /// Gives an element the value and standard deviation of one branch of its tie.
     pub(crate) fn take(&mut self, side: &TieBranch) {
         if side.deviation > 0.0 {
             self.deviation.resize(self.value.len(), Deviation::ZERO);
@@ -187,39 +199,42 @@ impl Estimate {
         OperandPoint { value: self.value[flat], variance: self.variance(flat) }
     }
 
-    /// Its floor, or -Inf if it has none.
+    /// The lower bound on the elements, or -Inf if there is none.
     pub(crate) fn lowest(&self) -> f64 {
         self.traits.floor.unwrap_or(f64::NEG_INFINITY)
     }
 
-    /// Its floor, if no sound implementation gives a negative element.
+    /// The lower bound on the elements, if it rules out negative values.
     pub(crate) fn positive_floor(&self) -> Option<f64> {
         self.traits.floor.filter(|&floor| floor >= 0.0)
     }
 
-    /// Drops the errors if they are all zero.
+    /// Frees the standard deviations and error samples if no element has an error.
     pub(crate) fn tidy(&mut self) {
         if self.deviation.iter().all(|&deviation| deviation == Deviation::ZERO) {
             (self.deviation, self.samples) = (vec![], vec![]);
         }
     }
 
-    /// The estimate as a result is judged by it, with its samples summed up.
+    /// Prepares the estimate for judging an output: computes the RMS limits from the error samples,
+    /// and drops the samples.
     pub(crate) fn concluded(self) -> Self {
         Self { rms_limits: self.measure_limits(), samples: vec![], ..self }
     }
 
-    /// As [`concluded`](Self::concluded), for an estimate that is still needed.
+    /// Like `into_budget`, but copies, for an estimate that is still needed.
     pub(crate) fn conclusion(&self) -> Self {
         let (rms_limits, alternatives) = (self.measure_limits(), self.alternatives.clone());
         Self { rms_limits, alternatives, ..self.bare() }
     }
 
-    /// Whether an element has an error, and yet cannot be just anything.
+    /// Whether an element's standard deviation is neither zero nor infinite.
     pub(crate) fn errs(&self, flat: usize) -> bool {
         (f64::MIN_POSITIVE..f64::INFINITY).contains(&self.deviation(flat))
     }
 
+    /// Computes the RMS limits from the error samples. The limits also depend on the mean share of
+    /// the tensor's last rounding in an element's variance.
     fn measure_limits(&self) -> Averages<f64> {
         let share = |flat: usize| {
             (self.traits.rounding * rounded_square(self.value[flat]) / self.variance(flat)).min(1.0)

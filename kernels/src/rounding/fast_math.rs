@@ -1,4 +1,5 @@
-//! The errors of CUDA's fast intrinsics, from the tables of its programming guide and the PTX manual.
+//! The errors of CUDA's fast intrinsics, from the tables in the CUDA programming guide and the PTX
+//! manual.
 
 use super::local::LocalError;
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, PI};
@@ -6,9 +7,9 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, PI};
 /// The largest relative size of one unit in the last place of an `f32`.
 const ULP: f64 = f32::EPSILON as f64;
 
-/// Of `__fdividef`, and no less than that of the approximate roots and reciprocal.
+/// The relative error of `__fdividef`. It also covers the approximate roots and reciprocal.
 pub(crate) const DIVISION: f64 = 2.0 * ULP;
-/// Beyond 2^126 `__fdividef` takes a divisor for infinite.
+/// `__fdividef` treats a divisor beyond 2^126 as infinite.
 pub(crate) const LARGEST_DIVISOR: f64 = 1.0 / f32::MIN_POSITIVE as f64;
 /// The relative error of `__tanhf`, 2^-11.
 pub(crate) const TANH: f64 = 1.0 / 2048.0;
@@ -25,28 +26,30 @@ pub(crate) fn of_exp(x: f64) -> f64 {
     (2.0 + 1.173 * x.abs()) * ULP
 }
 
-/// The absolute error of a `__logf` that gives `y`. Away from 1 it is 3 units in the last place.
+/// The absolute error of `y = __logf(x)`. For `x` far from 1 it is 3 ulp.
 #[inline]
 pub(crate) fn of_log(y: f64) -> f64 {
     LOG.max(3.0 * ULP * y.abs())
 }
 
-/// The absolute error of `__sinf(x)` and `__cosf(x)`. Beyond ±π the rounded argument's error takes over.
+/// The absolute error of `__sinf(x)` and `__cosf(x)`. Beyond ±π it grows with `|x|`, because the
+/// rounding of the argument dominates.
 #[inline]
 pub(crate) fn of_wave(x: f64) -> f64 {
     WAVE * (x.abs() / PI).max(1.0)
 }
 
-/// The absolute error of `__powf`, which is `exp2f(exponent * __log2f(base))`, where it gives `y`. Away from
-/// 1 the logarithm errs by 2 units in the last place, as `exp2f` does.
+/// The absolute error of `y = __powf(base, exponent)`, which is computed as `exp2f(exponent *
+/// __log2f(base))`. `exp2f` errs by 2 ulp, and so does the logarithm for a base far from 1.
 pub(crate) fn of_power(base: f64, exponent: f64, y: f64) -> f64 {
     let of_log2 = LOG2.max(2.0 * ULP * libm::log2(base.abs()).abs());
     if y == 0.0 { 0.0 } else { (LN_2 * exponent.abs() * of_log2 + 2.0 * ULP) * y }
 }
 
 impl<const N: usize> LocalError<N> {
-    /// Adds an approximation's error of up to `bound`. It may be that large throughout, and it changes
-    /// slowly with the argument, so half of its variance pulls all elements one way.
+    /// Adds the error of an approximate function, which is at most `bound`. The error may be that
+    /// large everywhere and changes slowly with the argument, so half of its variance counts as a
+    /// systematic error that all elements share.
     #[inline]
     pub(crate) fn approximated(self, bound: f64) -> Self {
         let bound = if bound.is_finite() { bound } else { 0.0 };

@@ -1,7 +1,8 @@
-//! Whether two elements are one value, and whether rounding may change their order.
+//! Decides whether two elements are copies of one value, and whether rounding may change their
+//! order.
 //!
-//! A sample of the errors is one possible run of a kernel. So a copy of a value has that value's error in every
-//! sample, and an error that two values share drops out of their difference.
+//! Each error sample simulates one possible run of a kernel. So a copy of a value has that value's
+//! error in every sample, and an error that two values share cancels in their difference.
 
 use super::estimate::Deviation;
 use super::samples::{self, ErrorSample, SAMPLE_STEP};
@@ -17,7 +18,8 @@ pub(crate) struct ElementRef<'a> {
     flat: usize,
 }
 
-/// What all copies of a value have in common. Two roundings draw their samples independently, so no other value has it.
+/// A fingerprint that all copies of a value share. Separate roundings draw their error samples
+/// independently, so no other value has the same one.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ValueIdentity {
     bits: u64,
@@ -45,7 +47,7 @@ impl ElementRef<'_> {
         self.tensor.samples.iter().filter(move |_| errs).map(move |sample| sample[self.flat])
     }
 
-    /// The error in one sample.
+    /// The element's simulated error in one error sample.
     fn error(self, sample: usize) -> f64 {
         let steps = self.tensor.samples.get(sample).map_or(0, |errors| errors[self.flat]);
         self.deviation() * f64::from(f32::from(steps) * SAMPLE_STEP)
@@ -59,7 +61,8 @@ impl ElementRef<'_> {
         }
     }
 
-    /// Whether a kernel has the same bits in both. An element that may be anything may be NaN, which equals nothing.
+    /// Whether a kernel must have the same value in both elements. That is never so for an
+    /// unbounded element, since it may be NaN, which equals nothing.
     pub fn is_copy_of(self, other: Self) -> bool {
         self.exact() == other.exact()
             && self.deviation() == other.deviation()
@@ -67,7 +70,7 @@ impl ElementRef<'_> {
             && self.samples().eq(other.samples())
     }
 
-    /// Whether rounding may put either above the other.
+    /// Whether the two elements are tied: so close that rounding may put either above the other.
     pub fn is_tied_with(self, other: Self) -> bool {
         let (gap, widest) =
             ((self.exact() - other.exact()).abs(), self.deviation() + other.deviation());
@@ -80,8 +83,9 @@ impl ElementRef<'_> {
             && gap * gap <= REACH * REACH * self.variance_of_gap(other)
     }
 
-    /// The variance of the error in the difference. It is that of unrelated errors, unless the samples show otherwise
-    /// beyond doubt. The last rounding of each always counts, since a kernel may compare before or after it.
+    /// The variance of the error in the difference of the two elements. It is that of independent
+    /// errors, unless the error samples show more, or show less with high confidence. Each
+    /// element's last rounding always counts, since a kernel may compare before or after it.
     fn variance_of_gap(self, other: Self) -> f64 {
         let unrelated = self.deviation().powi(2) + other.deviation().powi(2);
         let count = self.tensor.samples.len().max(other.tensor.samples.len());
@@ -92,6 +96,7 @@ impl ElementRef<'_> {
         let sampled = squares.sum::<f64>() / count as f64;
         let last_roundings: f64 =
             [self, other].iter().map(|x| x.tensor.traits.rounding * x.exact().powi(2)).sum();
+        // An allowance for the limited resolution of the stored samples.
         let unresolved = unrelated * f64::from(SAMPLE_STEP);
         (f64::from(samples::largest_variance(count)) * sampled + last_roundings + unresolved)
             .min(unrelated)
@@ -99,11 +104,11 @@ impl ElementRef<'_> {
     }
 }
 
-/// A maximum, a minimum or a rank of a sort, with the elements of which rounding may pick any.
+/// A maximum, a minimum or one rank of a sort, with the tied candidates that rounding may select.
 pub(crate) struct Selection {
-    /// How often each of those elements occurs.
+    /// How many copies of each tied candidate there are.
     pub candidates: HashMap<ValueIdentity, usize>,
-    /// How many of them come before the result.
+    /// How many of the candidates come before the selected one in sorted order.
     pub rank: usize,
     /// Whether the largest comes first.
     pub descending: bool,
@@ -121,7 +126,8 @@ impl Selection {
     }
 }
 
-/// The contests of one run of the graph, by their results. A comparison finds them wherever a result was moved to.
+/// The selections in one run of the graph, keyed by the identity of their results. A later
+/// comparison can thus find the selection behind a value, wherever that value was moved to.
 #[derive(Default)]
 pub(crate) struct Selections(RefCell<HashMap<ValueIdentity, Rc<Selection>>>);
 

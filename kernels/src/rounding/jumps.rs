@@ -1,7 +1,9 @@
-//! Operations that jump. Within an operand's error of a jump, either side is right.
+//! Errors of discontinuous operations, such as comparisons, `floor` and quantisers.
 //!
-//! Such an element gets its sides as alternatives, exact's own first. It also gets an error of the jump's
-//! size, which stands if the sides are too many to follow.
+//! An element whose operand is within its error of a discontinuity is a *tie*: a correct kernel may
+//! land on either side. The element lists these branches as its alternatives, with that of the f64
+//! reference first. It also gets an error as large as the discontinuity, which remains if there are
+//! too many ties to try their branches.
 
 use super::local::LocalError;
 use super::precision::larger;
@@ -10,21 +12,20 @@ use super::{Estimate, NodePrecision, REACH, TieBranch};
 use crate::tensor::float::FloatFormat;
 use std::sync::Arc;
 
-/// The variance that stands for "may be off by this jump". It is that of a rounding error with the same
-/// bound.
+/// The variance that models an error of up to `jump`: that of a uniform error with this bound.
 #[inline]
 fn either(jump: f64) -> f64 {
     jump * jump / 3.0
 }
 
-/// Of the elements within reach of a jump, at most about this share cross it, and all of them may cross
-/// it the same way.
+/// Of the elements whose error reaches a discontinuity, at most about this fraction cross it. They
+/// may all cross in the same direction, so this fraction of the step counts as a systematic error.
 const CROSSING: f64 = 0.25;
 
-/// A result in the making.
+/// Collects the result of a discontinuous operation, with its ties.
 pub(crate) struct DiscontinuousResult {
     pub value: Vec<f64>,
-    /// For each element, how far its other sides may be, or nothing yet.
+    /// For each element, the signed distance to its furthest other branch. Empty until one is set.
     jump: Vec<f64>,
     alternatives: Vec<TieBranch>,
 }
@@ -34,13 +35,13 @@ impl DiscontinuousResult {
         Self { value, jump: vec![], alternatives: vec![] }
     }
 
-    /// An element may be off by up to `jump`, or be anything if that is no number.
+    /// Allows an element to be off by up to `jump`, or to have any value if `jump` is Inf or NaN.
     pub fn doubt(&mut self, flat: usize, jump: f64) {
         self.jump.resize(self.value.len(), 0.0);
         self.jump[flat] = if jump.is_nan() { f64::INFINITY } else { jump };
     }
 
-    /// An element may have one of these other values.
+    /// Records that an element is a tie, and may have any of the values in `others` instead.
     pub fn tie(&mut self, flat: usize, others: impl Iterator<Item = f64> + Clone) {
         let own = self.value[flat];
         self.doubt(flat, others.clone().map(|other| other - own).fold(0.0, larger));
@@ -57,7 +58,7 @@ impl DiscontinuousResult {
     }
 }
 
-/// `x`, with each element perhaps off by its jump.
+/// `x` with an added error that allows each element to be off by its entry in `jumps`.
 pub(crate) fn with_jumps(x: Estimate, jumps: Vec<f64>, precision: &NodePrecision) -> Estimate {
     let jumps = Estimate::exact(&x.shape, jumps);
     map([x, jumps].map(Arc::new), precision, |[x, jump], _| match jump.value {
@@ -66,7 +67,8 @@ pub(crate) fn with_jumps(x: Estimate, jumps: Vec<f64>, precision: &NodePrecision
     })
 }
 
-/// A function that steps from one integer to the next. Where its argument `is_open`, it may give anything.
+/// The result of a rising function that steps from one integer to the next, such as `floor`. It may
+/// have any value where `is_open` is true of the argument.
 pub(crate) fn steps(
     x: Arc<Estimate>,
     function: &dyn Fn(f64) -> f64,
@@ -76,7 +78,8 @@ pub(crate) fn steps(
     staircase(x, function, &|_| 1.0, &is_open, precision)
 }
 
-/// Rounding to a format as a step of the formula, which every sound kernel takes.
+/// The result of rounding to `format` where that is part of the formula, so that every correct
+/// kernel does it.
 pub(crate) fn quantised(
     x: Arc<Estimate>,
     format: FloatFormat,
@@ -85,7 +88,8 @@ pub(crate) fn quantised(
     staircase(x, &|x| format.nearest(x), &|x| format.ulp(x), &|_| false, precision)
 }
 
-/// A rising function whose step away from zero at each value has this `height`.
+/// The result of a rising step `function`. `height` gives the size of the next step away from zero
+/// at a value, and `is_open` marks the arguments whose result may have any value.
 fn staircase(
     x: Arc<Estimate>,
     function: &dyn Fn(f64) -> f64,
@@ -95,7 +99,8 @@ fn staircase(
 ) -> Estimate {
     let mut out = DiscontinuousResult::new(x.value.iter().map(|&x| function(x)).collect());
     let mut heights = vec![];
-    // No rounding makes a square or a sigmoid negative.
+    // An operand that is never negative, such as a square or a sigmoid, stays so under any
+    // rounding.
     let lowest = x.positive_floor().map_or(f64::NEG_INFINITY, |_| 0.0);
     for (flat, &value) in x.value.iter().enumerate() {
         let reach = REACH * x.deviation(flat);
@@ -117,7 +122,8 @@ fn staircase(
         return out.finish(&x.shape, precision);
     }
     let spanning = heights.iter().filter(|&&height| height > 0.0).count();
-    // An error that spans several steps is passed on, with that of one step.
+    // Where the operand's error spans several steps, no branches are listed. The element inherits
+    // that error, plus the error of one step.
     let mut stepped = out.finish(&x.shape, &precision.earlier());
     let (alternatives, heights) =
         (std::mem::take(&mut stepped.alternatives), Estimate::exact(&x.shape, heights));

@@ -1,37 +1,41 @@
-//! How far a sound result may be from exact, in deviations.
+//! How far a correct kernel's output may be from the exact result, in standard deviations.
 
-/// The chance that a sound tensor has an element beyond the limit, if its errors were normal and as
-/// large as the budget allows.
+/// The probability that a correct output has an element beyond its limit, if its errors are normal
+/// and as large as the budget allows.
 pub(crate) const FALSE_ALARM: f64 = 1e-6;
 
-/// The limit of the root mean square of many independent errors, over the samples'. Real roundings have
-/// about 0.85 of the budget's deviation, and at the very worst 1.15.
+/// The limit on the root mean square (RMS) of many independent errors, as a multiple of the RMS in
+/// the error samples. Real roundings have about 0.85 of the budget's standard deviation, and at the
+/// very worst 1.15.
 const MANY_ERRORS: f64 = 1.15;
-/// What is added to that where the error is that of one rounding. It leaves room for two more.
+/// Added to [`MANY_ERRORS`] where the whole error comes from a single rounding. It leaves room for
+/// two more roundings.
 const ONE_ROUNDING: f64 = 0.35;
-/// What is added per spread and per its square. With these the limit follows the chi-squared
-/// distribution's at the chance above, up to 5.4 for one error.
+/// The coefficients of `spread` and `spread^2` in the RMS limit. With them the limit follows the
+/// quantile of the chi-squared distribution at [`FALSE_ALARM`], up to 5.4 for a single error.
 const PER_SPREAD: [f64; 2] = [1.5, 2.7];
 
-/// How many deviations one of `count` elements may be off. It grows slowly, from 5.4 for one element
-/// to 7.7 for four million.
+/// How many standard deviations any one of `count` elements may be off. The limit grows slowly,
+/// from 5.4 for one element to 7.7 for four million.
 pub fn of_element(count: usize) -> f64 {
     (2.0 * libm::log(2.0 * count.max(1) as f64 / FALSE_ALARM)).sqrt()
 }
 
-/// How large a root mean square of errors, in deviations, is in the samples.
+/// The RMS error of a tensor in its error samples, in standard deviations, and how much it varies.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct RmsSpread {
-    /// Its usual size. It is below 1 where the elements' deviations are on the safe side.
+    /// The typical RMS. It is below 1 where the elements' standard deviations are overestimates.
     pub typical: f64,
-    /// One over the root of the number of independent errors: 1 if all elements err together.
+    /// `1 / sqrt(n)` for `n` effectively independent errors: 1 if all elements share one error.
     pub spread: f64,
-    /// Its size in the sample that rounds as the format does, which shows errors that are no matter of chance.
+    /// The RMS in the first error sample, which rounds as the real format does and so shows
+    /// systematic errors.
     pub as_rounded: f64,
 }
 
 impl RmsSpread {
-    /// The limit of that root mean square, if the last rounding has this share of the variance.
+    /// The limit on a kernel's RMS error. `last_rounding` is the share of the variance that comes
+    /// from the tensor's last rounding.
     pub fn limit(self, last_rounding: f64) -> f64 {
         let by_chance = self.spread * (PER_SPREAD[0] + PER_SPREAD[1] * self.spread);
         let limit = self.typical * (MANY_ERRORS + ONE_ROUNDING * last_rounding + by_chance);
@@ -39,12 +43,13 @@ impl RmsSpread {
     }
 }
 
-/// A figure for each of the two ways to average a tensor's errors.
+/// One figure for each of the two ways in which a tensor's errors are averaged.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Averages<T> {
-    /// Each error is divided by its own deviation, so a small element counts as much as a large one.
+    /// Each error is divided by its own standard deviation, so a small element counts as much as a
+    /// large one.
     pub even: T,
-    /// The errors are taken as they are, so those with large deviations count most.
+    /// The errors are averaged as they are, so elements with large standard deviations count most.
     pub plain: T,
 }
 

@@ -1,8 +1,8 @@
-//! What an elementwise operation does at one element.
+//! The input and output of an elementwise operation's rounding rule, for a single element.
 
 use super::REACH;
 
-/// One element of an operand.
+/// One element of an operand: its exact value and the variance of its error.
 #[derive(Clone, Copy)]
 pub(crate) struct OperandPoint {
     pub value: f64,
@@ -10,7 +10,7 @@ pub(crate) struct OperandPoint {
 }
 
 impl OperandPoint {
-    /// Whether a sound implementation might have `x` here.
+    /// Whether the element has an error that could carry it to `x` in a correct kernel.
     #[inline]
     pub fn reaches(self, x: f64) -> bool {
         let gap = self.value - x;
@@ -18,40 +18,43 @@ impl OperandPoint {
     }
 }
 
-/// Whether a result is rounded when it is stored. It is as wide as a value, so that rules vectorise.
+/// How a result is rounded when it is stored. It has the width of an `f64`, so that rules
+/// vectorise.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u64)]
 pub(crate) enum StoreRounding {
-    /// It is one of the operands' values, or an integer.
+    /// Not rounded: the result is one of the operands' values, or an integer.
     Unchanged,
-    /// It has the digits of an operand, so only the subnormal range can round it.
+    /// The result is an operand times a power of two, so it is only rounded in the subnormal range.
     Scaled,
     Rounded,
-    /// It is free of error so far. If the format holds it, every sound implementation gives exactly that,
-    /// and a jump that it stands on has only one right side.
+    /// The result has no error before it is stored. If the format represents it, every correct
+    /// kernel gives exactly that value, so even on a discontinuity only one branch is correct.
     FromExact,
 }
 
-/// What an operation does at one element.
+/// The exact result of an operation with `N` operands at one element, and the parts of its error.
 #[derive(Clone, Copy)]
 pub(crate) struct LocalError<const N: usize> {
     pub value: f64,
-    /// How much of each operand's error arrives.
+    /// The factor by which each operand's error enters the result: roughly the partial derivatives.
     pub slopes: [f64; N],
-    /// The variance that the operation adds.
+    /// The variance of the independent error that the operation adds.
     pub variance: f64,
-    /// The deviation of an added error that pulls all elements at once, with its direction here.
+    /// The standard deviation of an added systematic error, which all elements share. The sign
+    /// gives its direction at this element.
     pub drift: f64,
-    /// If the rounding is that of adding this to a stored value, and else NaN.
+    /// If the result is a stored value plus a smaller addend: that addend, which alone decides the
+    /// rounding error. Otherwise NaN.
     pub addend: f64,
-    /// How the result itself is rounded, on top of that.
+    /// How the result is rounded when it is stored, in addition to the errors above.
     pub store: StoreRounding,
-    /// Whether a sound result may be anything.
+    /// Whether a correct kernel may give any value.
     pub is_open: bool,
 }
 
 impl<const N: usize> LocalError<N> {
-    /// A result that adds no error.
+    /// A result that only inherits its operands' errors.
     #[inline]
     pub fn new(value: f64, slopes: [f64; N]) -> Self {
         Self {
@@ -65,23 +68,26 @@ impl<const N: usize> LocalError<N> {
         }
     }
 
-    /// A result that may be anything, because an operand is within its error of a pole.
+    /// A result that may have any value, for example because an operand's error reaches a pole.
     #[inline]
     pub fn unbounded(value: f64) -> Self {
         Self { is_open: true, ..Self::new(value, [0.0; N]) }
     }
 
+    /// Adds an independent error with this variance.
     #[inline]
     pub fn plus(self, variance: f64) -> Self {
         Self { variance: self.variance + variance, ..self }
     }
 
+    /// Adds a systematic error with this signed standard deviation.
     #[inline]
     pub fn drifting(self, drift: f64) -> Self {
         Self { drift: self.drift + drift, ..self }
     }
 
-    /// A result that is rounded as `store` says, unless it `is_exact` so far.
+    /// Sets how the result is rounded: as `store` says, or as [`StoreRounding::FromExact`] if
+    /// `is_exact` says that it has no error so far.
     #[inline(always)]
     pub fn rounded(self, store: StoreRounding, is_exact: bool) -> Self {
         Self { store: if is_exact { StoreRounding::FromExact } else { store }, ..self }

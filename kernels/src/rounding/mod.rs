@@ -1,8 +1,20 @@
-//! How errors of rounding are described and carried on. Each operation's rule is written in these terms.
+//! The model of rounding errors, in which each operation in `ops` writes its rounding rule.
 //!
-//! An [`Estimate`] has exact values with the errors that a sound implementation may have. `samples` carry
-//! random errors of those sizes through the graph, where they add up or cancel as real ones do.
+//! An [`Estimate`] holds a tensor's exact values and, for each element, the standard deviation of
+//! the error that a correct kernel may have. The `samples` module simulates errors of those sizes
+//! and propagates them through the graph, where they add up or cancel as real ones do.
 //! docs/budget.md explains the method.
+//!
+//! These terms recur:
+//!
+//! - The *working type* is the type that arithmetic is done in: f32, or f64 in f64 tests.
+//! - An *error sample* is one simulated set of rounding errors, with one error for each element.
+//! - A *drift* is a systematic error. All elements of a result share one random factor for it, so
+//!   it does not average out over them.
+//! - An element is *unbounded* if a correct kernel may give any value for it, as near a pole. Its
+//!   standard deviation is infinite.
+//! - A *tie* is a value so near a discontinuity that rounding may go either way. Each possible
+//!   outcome is a *branch* of the tie.
 
 pub(crate) mod accuracy;
 pub(crate) mod alike;

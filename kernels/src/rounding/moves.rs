@@ -1,4 +1,4 @@
-//! Carrying errors through operations that move elements.
+//! Propagates errors through operations that only move elements, such as a transpose or a pad.
 
 use super::Estimate;
 use super::estimate::{Deviation, Provenance};
@@ -7,7 +7,7 @@ use crate::tensor::shape;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-/// To lines along an axis that are contiguous.
+/// Rearranges a tensor so that each line (a slice along this axis) is contiguous.
 struct ToLines(usize);
 
 impl Rearrangement for ToLines {
@@ -17,7 +17,7 @@ impl Rearrangement for ToLines {
     }
 }
 
-/// Back from such lines.
+/// The inverse of [`ToLines`].
 struct FromLines(usize);
 
 impl Rearrangement for FromLines {
@@ -26,7 +26,8 @@ impl Rearrangement for FromLines {
     }
 }
 
-/// Moves one array of each operand. An empty one stands for `fill` throughout.
+/// Applies the rearrangement `how` to the array that `pick` selects from each operand, giving the
+/// shape `to`. An empty array stands for one that is `fill` everywhere.
 fn moved<T: Copy>(
     operands: &[&Estimate],
     (how, to): (&impl Rearrangement, &[usize]),
@@ -67,7 +68,7 @@ impl Estimate {
         Self { shape: to.to_vec(), ..self }
     }
 
-    /// The tensor with each line along `axis` contiguous.
+    /// The tensor rearranged so that each slice along `axis` is contiguous.
     pub(crate) fn to_lines(x: Arc<Self>, axis: usize) -> Arc<Self> {
         let (outer, len, inner) = shape::around(&x.shape, axis);
         if len == 1 || inner == 1 {

@@ -1,4 +1,4 @@
-//! What a sound implementation may round, and by how much.
+//! Which roundings a correct kernel may make, and how large they are.
 
 use super::fast_math;
 use super::samples::Sampler;
@@ -7,32 +7,32 @@ use crate::DType;
 use crate::tensor::dtype;
 use crate::tensor::float::{self, EXPONENT, FloatFormat, STEPS_OF_F64};
 
-/// The precision that an implementation declares.
+/// The precision that a kernel declares. The rounding budget is computed for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Contract {
-    /// It computes in `f32` throughout and rounds only its outputs. The variance then leaves that
-    /// last rounding out.
+    /// The kernel computes in `f32` throughout and rounds only its outputs. The computed variances
+    /// then leave that last rounding out.
     pub once: bool,
-    /// It keeps running sums in this narrow type.
+    /// The kernel keeps running sums in this 16-bit type.
     pub accumulate: Option<DType>,
-    /// It stores in this narrow type what the graph has in `f32`, the inputs too.
+    /// The kernel uses this 16-bit type to store what the graph has in `f32`, including the inputs.
     pub precision: Option<DType>,
-    /// It cuts the operands of matrix products to 11 significant bits.
+    /// The kernel rounds or truncates the operands of matrix products to 11 significant bits.
     pub tf32: bool,
-    /// Its functions, divisions and roots are CUDA's fast intrinsics.
+    /// The kernel uses CUDA's fast intrinsics for functions, divisions and roots.
     pub fast_math: bool,
-    /// They are WGSL's.
+    /// The kernel's functions, divisions and roots are only as accurate as WGSL requires.
     pub wgsl: bool,
-    /// How it computes a convolution.
+    /// The kernel's algorithm for convolutions.
     pub convolution: Convolution,
-    /// What it does with tiny values.
+    /// How the kernel treats subnormal values.
     pub subnormals: Subnormals,
 }
 
 /// An algorithm for convolutions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Convolution {
-    /// Sums of the products that the formula has, in any order.
+    /// The products in the definition of a convolution, summed in any order.
     #[default]
     Direct,
     /// Winograd's minimal filtering, on tiles of up to 4 by 4 results.
@@ -41,30 +41,31 @@ pub enum Convolution {
     Fft,
 }
 
-/// What an implementation does with values below the normal range.
+/// What a kernel does with values below the normal range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Subnormals {
-    /// It rounds them as IEEE 754 says.
+    /// They are rounded as IEEE 754 specifies.
     #[default]
     Gradual,
-    /// It may replace them with zero.
+    /// They may be replaced with zero.
     Flushed,
-    /// It keeps full precision until the output. No real one does: this shows what underflow cost.
+    /// They keep full precision until the output. No real kernel does this. Comparing with it shows
+    /// how much error is due to underflow.
     Lossless,
 }
 
-/// Below this, squares leave the range of `f64`. No rounded value gets a smaller variance.
+/// The smallest variance that a rounded value gets. Below it, squares would underflow in `f64`.
 pub(crate) const MIN_VARIANCE: f64 = 1e-290;
 
 /// The error of rounding to one format.
 #[derive(Clone, Copy)]
 pub(crate) struct FormatRounding {
     pub format: FloatFormat,
-    /// The variance of one rounding, for a value of size 1.
+    /// The variance of one rounding, for a value of magnitude 1.
     pub relative: f64,
     /// The variance of one rounding in the subnormal range.
     pub absolute: f64,
-    /// Values below this size may become zero.
+    /// Values of a smaller magnitude may be flushed to zero.
     flushed_below: f64,
 }
 
@@ -74,10 +75,10 @@ impl FormatRounding {
         if subnormals == Subnormals::Lossless {
             format.min_normal = f64::MIN_POSITIVE;
         }
-        // In f64 the exact run rounds as much as the implementation does.
+        // In f64 the reference rounds as much as the kernel does, which doubles the variance.
         let runs = if dtype == DType::F64 { 2.0 } else { 1.0 };
         let step = format.quantum();
-        // An error that is uniform within ±a has the variance a^2 / 3, and here `a` is half a step.
+        // An error that is uniform within ±a has the variance a^2 / 3. Here `a` is half an ulp.
         Self {
             format,
             relative: runs * format.unit * format.unit / 3.0,
@@ -104,7 +105,7 @@ impl FormatRounding {
         if value.abs() < self.flushed_below { value } else { 0.0 }
     }
 
-    /// The size of the error of rounding this very value.
+    /// The magnitude of the actual error of rounding or flushing `value`.
     #[inline]
     pub fn error(&self, value: f64) -> f64 {
         let (size, pivot) = (value.abs(), self.format.ulp(value) * STEPS_OF_F64);
@@ -112,45 +113,46 @@ impl FormatRounding {
         if value.abs() < self.flushed_below { size } else { error }
     }
 
-    /// Whether the format holds `value` as it is.
+    /// Whether the format represents `value` exactly.
     #[inline]
     pub fn holds(&self, value: f64) -> bool {
         self.error(value) == 0.0
     }
 }
 
-/// The roundings that one node may make.
+/// The roundings that a correct kernel may make in one node of the graph.
 #[derive(Clone, Copy)]
 pub(crate) struct NodePrecision {
     /// The node's dtype.
     pub dtype: DType,
-    /// Of each step inside the operation.
+    /// The rounding of each step inside the operation, in the working type (f32, or f64 in f64
+    /// tests).
     pub work: FormatRounding,
-    /// Of a running sum.
+    /// The rounding of a running sum.
     pub accumulator: FormatRounding,
-    /// Of the result.
+    /// The rounding of the result.
     pub store: FormatRounding,
     pub tf32: bool,
     pub convolution: Convolution,
     pub fast_math: bool,
     pub wgsl: Option<&'static WgslBounds>,
-    /// Whether nothing is rounded to 16 bits on the way.
+    /// Whether the kernel is taken to round no intermediate value to 16 bits.
     pub once: bool,
-    /// Whether nothing underflows.
+    /// Whether underflow is ignored, as [`Subnormals::Lossless`] asks.
     is_lossless: bool,
-    /// Where the node's random errors come from.
+    /// The source of the node's simulated errors.
     pub sampler: Sampler,
 }
 
-/// What decides a node's roundings, besides the contract.
+/// The facts about a node that decide its roundings, together with the contract.
 #[derive(Clone, Copy)]
 pub(crate) struct NodeStorage {
     pub dtype: DType,
-    /// Whether the result may be stored in the dtype, and not just in its working type.
+    /// Whether the result may be rounded to `dtype`, and not only to the working type.
     pub is_narrow: bool,
-    /// Whether some arithmetic reads it.
+    /// Whether a later arithmetic operation reads the result.
     pub is_computed_with: bool,
-    /// Whether it is in a long chain of sums and products, which a kernel may regroup.
+    /// Whether the node is in a long chain of sums and products, which a kernel may reassociate.
     pub is_regrouped: bool,
 }
 
@@ -165,7 +167,8 @@ impl NodePrecision {
         let accumulator = contract.accumulate.filter(|_| dtype.is_float()).unwrap_or(work);
         let mut store = FormatRounding::new(if is_narrow { dtype } else { work }, subnormals);
         if is_regrouped {
-            // Regrouping a chain into a tree, as a parallel scan does, takes about twice the roundings, in the working type.
+            // Reassociating a chain into a tree, as a parallel scan does, takes about twice as many
+            // roundings. The extra ones are in the working type.
             store.relative += FormatRounding::new(work, subnormals).relative;
         }
         Self {
@@ -187,22 +190,22 @@ impl NodePrecision {
         }
     }
 
-    /// The same node, for the step before this one.
+    /// This precision for an earlier step inside the same node, which draws independent errors.
     pub fn earlier(&self) -> Self {
         Self { sampler: self.sampler.earlier(), ..*self }
     }
 
-    /// The same node, with these random errors.
+    /// This precision with another source of simulated errors.
     pub fn with_sampler(&self, sampler: Sampler) -> Self {
         Self { sampler, ..*self }
     }
 
-    /// The same node, if it kept its running sums as it stores its results.
+    /// This precision with running sums kept in the format of the stored result.
     pub fn summing_in_store(&self) -> Self {
         Self { accumulator: self.store, ..*self }
     }
 
-    /// The same node, if it stored its result in this dtype.
+    /// This precision with the result stored in `dtype`.
     pub fn storing_in(&self, dtype: DType) -> Self {
         let subnormals =
             if self.store.flushes() { Subnormals::Flushed } else { Subnormals::Gradual };
@@ -215,8 +218,9 @@ impl NodePrecision {
         self.work.relative * size * size
     }
 
-    /// What an exponential that gives `result` may lose. Vector libraries and GPUs build its power of two from exponent
-    /// bits, and so give 0 below the normal range, or in its lowest binade.
+    /// The amount that an exponential with this `result` may lose by underflow. Vector libraries
+    /// and GPUs build the power of two from exponent bits, and so may give 0 below the normal range
+    /// or in its lowest binade.
     #[inline]
     pub fn flushed_exponential(&self, result: f64) -> f64 {
         if result < 2.0 * self.work.format.min_normal && !self.is_lossless { result } else { 0.0 }
@@ -228,7 +232,9 @@ impl NodePrecision {
         self.fast_math || self.wgsl.is_some()
     }
 
-    /// The bound on an approximation's error, given CUDA's and WGSL's. It is 0 if neither is declared.
+    /// The error bound of an approximate function, given its bounds under CUDA's fast math and
+    /// under WGSL. Returns the larger of those that the contract declares, or 0 if it declares
+    /// neither.
     #[inline(always)]
     pub fn approximation(
         &self,
@@ -248,18 +254,19 @@ impl NodePrecision {
             .powi(2)
     }
 
-    /// The relative variance that an approximate `exp(x)` has.
+    /// The variance of the relative error of an approximate `exp(x)`.
     #[inline]
     pub fn exponential(&self, x: f64) -> f64 {
         self.approximation(|| fast_math::of_exp(x), |wgsl| wgsl.of_exp(x)).powi(2)
     }
 
-    /// How far an implementation may have moved a constant by rounding it to the working type.
+    /// The signed error of rounding a constant to the working type.
     pub fn working_error(&self, value: f64) -> f64 {
         error_in(dtype::working(self.dtype), value)
     }
 
-    /// The same for a constant that it may also have stored as it stores results.
+    /// The signed error of a constant that a kernel may round either to the working type or to the
+    /// dtype of its results, whichever is larger.
     pub fn constant_error(&self, value: f64) -> f64 {
         let is_narrow = self.store.format.unit > self.work.format.unit;
         let stored = if is_narrow { error_in(self.dtype, value) } else { 0.0 };
@@ -267,20 +274,22 @@ impl NodePrecision {
     }
 }
 
-/// The square of the size that a rounding of `value` is relative to. Its error is uniform within a unit
-/// roundoff of the power of two below it. A kernel that orders its steps otherwise rounds another value,
-/// which may be a power of two itself. This lies between those cases.
+/// The square of the magnitude that the rounding error of `value` is relative to.
+///
+/// Let `p` be the largest power of two up to `|value|`, and `u` the unit roundoff. Rounding `value`
+/// itself errs by up to `u * p`. A kernel that orders its steps differently rounds another number,
+/// whose error can be `u` times its whole magnitude. `|value| * p` lies between those two cases.
 #[inline]
 pub(crate) fn rounded_square(value: f64) -> f64 {
     value.abs() * f64::from_bits(value.to_bits() & EXPONENT)
 }
 
-/// What rounding to `dtype` adds to a value that it can hold.
+/// The signed error of rounding `value` to `dtype`, or 0 if the rounded value is not finite.
 fn error_in(dtype: DType, value: f64) -> f64 {
     Some(float::round(value, dtype) - value).filter(|error| error.is_finite()).unwrap_or(0.0)
 }
 
-/// The one that is further from zero.
+/// The argument with the larger magnitude, with its sign.
 pub(crate) fn larger(a: f64, b: f64) -> f64 {
     if b.abs() > a.abs() { b } else { a }
 }

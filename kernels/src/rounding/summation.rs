@@ -1,4 +1,8 @@
-//! The rounding error of adding up a line of terms, in any order.
+//! The rounding error of a sum whose terms a kernel may add in any order.
+//!
+//! Each addition errs in proportion to its partial sum. Most of these errors are random, and add up
+//! as variances. Equal terms, and terms too small to change the accumulator, err in one direction
+//! instead, so their errors add up linearly.
 
 use super::alike::{ComparedPairs, StridedLine, is_ramp};
 use super::precision::MIN_VARIANCE;
@@ -7,49 +11,61 @@ use super::samples::ElementEstimate;
 
 use crate::tensor::float::is_power_of_two;
 
-/// An error that is no matter of chance has a bound, which counts as this many deviations.
+/// A systematic error is known by its worst case, which is counted as this many standard
+/// deviations.
 pub(crate) const BOUND_IN_DEVIATIONS: f64 = 3.0;
-/// The share of such an error's variance that all sums of a tensor may have in common.
+/// The share of a systematic error's variance that all sums of a tensor may have in common.
 const COMMON_SHARE: f64 = 0.75;
-/// The worst error of a sum, over the unit roundoff and the root of `len * partials`. It is half a step
-/// at each addition, for partial sums that grow evenly.
+/// The worst error of a sum is this times `u * sqrt(len * partials)`, where `u` is the unit
+/// roundoff and `partials` the sum of the squared partial sums. It assumes an error of half an ulp
+/// at every addition, and partial sums that grow linearly.
 const WORST_CASE: f64 = 0.65;
-/// The deviation of the error of equal terms, over that worst case and their share of the terms. As padding they
-/// stand at the end, where the partial sums are twice their mean.
+/// The standard deviation of the error from equal terms, as a multiple of the worst case times the
+/// fraction of terms that are equal. The 2 allows for padding, which comes at the end, where the
+/// partial sums are twice their mean.
 const EQUAL_TERMS: f64 = 2.0 / BOUND_IN_DEVIATIONS;
-/// How much of the summed squares of the terms is in the mean square of the partial sums, besides what
-/// the total explains: on average, and at most in all but a few sums.
+/// The partial sums wander around a straight line from 0 to the total. On average, the mean square
+/// of that excursion is this times the sum of the squared terms.
 const USUAL_STRAYING: f64 = 1.0 / 6.0;
+/// An upper bound on the same ratio as [`USUAL_EXCURSION`], which holds for all but a few sums.
 const STRAYING: f64 = 0.5;
-/// A sum in several lanes has smaller partial sums, and so finer steps. This many are tried.
+/// A sum that is split over several lanes has smaller partial sums, and so a smaller ulp. This many
+/// ulp sizes are tried, each half of the one before.
 const STEP_SIZES: i32 = 4;
 
-/// What the error of a sum depends on.
+/// The statistics of a sum's terms that its error depends on.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct SumProfile {
     pub len: f64,
     pub sum: f64,
+    /// The sum of the squared terms.
     pub squares: f64,
-    /// The summed squares of the partial sums from left to right, or of those of the even and odd
-    /// terms if that is more. Sorted or alternating signs make these far larger than the total.
+    /// The sum of the squared partial sums from left to right, or the same for separate sums of the
+    /// even and the odd terms if that is larger. Sorted or alternating signs make the partial sums
+    /// far larger than the total.
     pub partials: f64,
-    /// The chance that two terms are equal to within the accumulator's precision.
+    /// The probability that two terms are equal to within the accumulator's precision, and so have
+    /// the same rounding error.
     pub alike: f64,
-    /// What is lost of terms that are too small to change the accumulator at all.
+    /// The signed total that is lost because terms are too small to change the accumulator.
     pub absorbed: f64,
 }
 
-/// `N` sums that run side by side, from left to right.
+/// Statistics of `N` left-to-right sums, gathered side by side so that the loop vectorises.
 pub(crate) struct RunningSums<const N: usize> {
-    /// Of the terms in every other place, with the latest one in the second.
+    /// Separate sums of the even and the odd terms. The one with the latest term is at index 1.
     alternate: [[f64; N]; 2],
+    /// The sum of the squared terms.
     squares: [f64; N],
+    /// The sum of the squared partial sums.
     partials: [f64; N],
+    /// The sum of the squared partial sums of `alternate`.
     strided: [f64; N],
+    /// The largest magnitude of a partial sum.
     pub largest: [f64; N],
-    /// The size of the smallest term that is not zero.
+    /// The smallest magnitude of a non-zero term.
     smallest: [f64; N],
-    /// The number of positive terms less that of the negative ones.
+    /// The number of positive terms minus the number of negative ones.
     pub signs: [f64; N],
 }
 
@@ -107,8 +123,10 @@ impl<const N: usize> RunningSums<N> {
         }
         let is_ramp = is_ramp(line);
         if is_ramp || profile.absorbed.powi(2) > profile.random_variance(accumulator) {
-            // Terms just above half a step are rounded up, which may make good what is lost below it. And a
-            // ramp may keep in step with the grid, even in how its ties fall. So the loss is measured.
+            // Terms just above half an ulp are rounded up, which may offset the smaller terms that
+            // are lost. A ramp may stay in phase with the accumulator's grid, so that even its
+            // halfway cases all round the same way. In both cases the loss is measured, by rounding
+            // each term to that grid.
             let round = if is_ramp { f64::round } else { f64::round_ties_even };
             let lost = |step: f64| line.iter().map(|term| term - round(term / step) * step).sum();
             let losses = (0..STEP_SIZES).map(|halvings| lost(step / f64::from(1 << halvings)));
@@ -130,16 +148,17 @@ impl SumProfile {
         )
     }
 
-    /// Partial sums that grow evenly have a third of the total's square on average.
+    /// The sum of the squared partial sums, but no less than if they grew linearly. Their mean
+    /// square is then a third of the squared total.
     #[inline]
     fn partial_squares(&self) -> f64 {
         self.partials.max(self.len * self.sum * self.sum / 3.0)
     }
 
-    /// The variance of the errors that fall at random, in a usual sum like this one.
+    /// The variance of the random errors in a typical sum with this profile.
     #[inline]
     fn random_variance(&self, accumulator: &FormatRounding) -> f64 {
-        // NaN, for a total of zero, gives way in `min`.
+        // A total of zero gives NaN here, which `min` replaces with 1.
         let rounded = (rounded_square(self.sum) / (self.sum * self.sum)).min(1.0);
         let shuffled =
             self.len * (self.sum * self.sum / 3.0 * rounded + USUAL_STRAYING * self.squares);
@@ -147,7 +166,7 @@ impl SumProfile {
         accumulator.relative * squares + self.len * accumulator.absolute
     }
 
-    /// The variance of the errors that all fall one way: those of equal terms, and of absorbed ones.
+    /// The variance of the systematic errors: those of equal terms and of absorbed terms.
     #[inline]
     fn steady_variance(&self, accumulator: &FormatRounding) -> f64 {
         let bounded = 1.0 / (BOUND_IN_DEVIATIONS * BOUND_IN_DEVIATIONS);
@@ -180,11 +199,12 @@ impl SumProfile {
 /// The error of a sum.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct SumErrors {
-    /// The variance of the sum's own error.
+    /// The variance of the error that is independent from sum to sum.
     pub variance: f64,
-    /// What a sum that strays far on its way has on top. Any one element may, but the samples need not.
+    /// Extra variance for a sum whose partial sums wander unusually far. It widens each element's
+    /// standard deviation, since any one sum may do so, but is not drawn in the error samples.
     pub caution: f64,
-    /// The deviation of the error that all sums may share.
+    /// The signed standard deviation of the systematic error that all sums of a tensor may share.
     pub drift: f64,
 }
 
@@ -207,15 +227,16 @@ impl SumErrors {
     }
 }
 
-/// How often each term's square counts in the summed squares of the partial sums: once for its own
-/// rounding, and in half of the partial sums.
+/// How many times each squared term counts in the variance of a sum of `len` terms: once for the
+/// term's own rounding, and once for each partial sum that contains it, which is half of them on
+/// average.
 #[inline]
 pub(crate) fn scatter(len: f64) -> f64 {
     1.0 + STRAYING * len
 }
 
-/// The largest power of two that divides every value.
-/// It stops at one below `enough`.
+/// The largest power of two that divides every value. Returns early, with a result below `enough`,
+/// once the answer is known to be below `enough`.
 pub(crate) fn grid(values: impl IntoIterator<Item = f64>, enough: f64) -> f64 {
     let mut grid = f64::INFINITY;
     for value in values.into_iter().filter(|&value| value != 0.0) {
@@ -226,11 +247,11 @@ pub(crate) fn grid(values: impl IntoIterator<Item = f64>, enough: f64) -> f64 {
             break;
         }
     }
-    // The bound on a sum comes from squares, which underflow below this.
+    // Callers bound the sum by its squared terms, which underflow for a grid this fine.
     if grid * grid < MIN_VARIANCE { 0.0 } else { grid }
 }
 
-/// Whether multiples of `grid` whose sizes add up to `bound` sum without error in any order.
+/// Whether multiples of `grid` whose magnitudes add up to `bound` sum exactly, in any order.
 #[inline]
 pub(crate) fn is_lossless(grid: f64, bound: f64, accumulator: &FormatRounding) -> bool {
     bound * accumulator.format.unit <= grid && grid >= accumulator.format.min_normal

@@ -2,18 +2,18 @@
 
 use std::f64::consts::{LN_2, PI};
 
-/// The bounds for arithmetic in one type.
+/// WGSL's error bounds for arithmetic in one float type.
 #[derive(Clone, Copy)]
 pub(crate) struct WgslBounds {
     /// The largest relative size of one unit in the last place.
     ulp: f64,
-    /// The error of `exp(0)`, in those units.
+    /// The error of `exp(0)`, in ulp.
     exp: f64,
     /// The absolute error of a logarithm on `[0.5, 2]`.
     log: f64,
     /// The absolute error of `sin` and `cos` within ±π.
     wave: f64,
-    /// Nothing is promised of a division by more than this.
+    /// WGSL promises no accuracy for a divisor of a larger magnitude.
     largest_divisor: f64,
 }
 
@@ -40,7 +40,7 @@ impl WgslBounds {
         largest_divisor: two_to(14),
     };
 
-    /// The relative error of a division by this.
+    /// The relative error of a division by `divisor`.
     #[inline]
     pub fn of_division(self, divisor: f64) -> f64 {
         if divisor.abs() > self.largest_divisor { 1.0 } else { 2.5 * self.ulp }
@@ -64,20 +64,22 @@ impl WgslBounds {
         if y.abs() <= LN_2 { self.log } else { 3.0 * self.ulp * y.abs() }
     }
 
-    /// The absolute error of `sin(x)` and `cos(x)`. Beyond ±π, where nothing is promised, it is that of an argument
-    /// which is first brought into that range.
+    /// The absolute error of `sin(x)` and `cos(x)`. WGSL promises nothing beyond ±π. There the
+    /// error of first reducing the argument to that range is added.
     #[inline]
     pub fn of_wave(self, x: f64) -> f64 {
         self.wave + self.ulp * (x.abs() - PI).max(0.0)
     }
 
-    /// The absolute error of a `tanh` that gives `y` for `x`. It may be `sinh(x) / cosh(x)`, from two `exp`.
+    /// The absolute error of `y = tanh(x)`, which may be computed as `sinh(x) / cosh(x)` from two
+    /// calls of `exp`.
     #[inline]
     pub fn of_tanh(self, x: f64, y: f64) -> f64 {
         TANH.max(self.of_exp(x) * (1.0 - y * y) + self.of_division(1.0) * y.abs())
     }
 
-    /// The absolute error of a `pow` that gives `y`. It may be `exp2(exponent * log2(base))`.
+    /// The absolute error of `y = pow(base, exponent)`, which may be computed as `exp2(exponent *
+    /// log2(base))`.
     pub fn of_power(self, base: f64, exponent: f64, y: f64) -> f64 {
         let log2 = libm::log2(base.abs());
         let of_log2 = if log2.abs() <= 1.0 { self.log } else { 3.0 * self.ulp * log2.abs() };

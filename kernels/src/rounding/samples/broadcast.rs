@@ -1,20 +1,25 @@
-//! Reading a broadcast array a block at a time, so that it is never expanded as a whole.
+//! Reads a broadcast operand one block at a time, so that it is never expanded in memory.
 
 use crate::tensor::shape;
 
-/// Where the elements of a result lie in an operand that is broadcast to it.
+/// Maps positions in a result to positions in an operand that is broadcast to it.
 pub(crate) struct BroadcastMap {
-    /// The size and the stride of each axis before those of a run, the innermost first.
+    /// The size and the operand's stride of each axis outside a run, innermost first.
     outer: Vec<(usize, usize)>,
-    /// The number of consecutive elements that are consecutive in the operand too, or are all one.
+    /// The length of a run: consecutive result elements that map either to consecutive operand
+    /// elements, or all to the same one.
     run: usize,
+    /// Whether a run maps to a single operand element.
     is_repeated: bool,
 }
 
-/// Where a block of elements lies.
+/// The positions in an operand of a block of result elements.
 pub(super) enum BlockPositions {
+    /// Consecutive positions, from this one on.
     From(usize),
+    /// This one position for the whole block.
     AllAt(usize),
+    /// One position for each element.
     Each(Vec<usize>),
 }
 
@@ -28,7 +33,7 @@ impl BroadcastMap {
         Self { outer, run, is_repeated }
     }
 
-    /// The position of the result's element `flat`.
+    /// The position in the operand of the result's element `flat`.
     pub fn at(&self, flat: usize) -> usize {
         let (mut rest, mut at) =
             (flat / self.run, if self.is_repeated { 0 } else { flat % self.run });
@@ -39,7 +44,7 @@ impl BroadcastMap {
         at
     }
 
-    /// The positions of `len` elements from `start` on.
+    /// The positions in the operand of the result's `len` elements from `start` on.
     pub(super) fn block(&self, start: usize, len: usize) -> BlockPositions {
         let left_in_run = |flat: usize| self.run - flat % self.run;
         match (len <= left_in_run(start), self.is_repeated) {
@@ -59,7 +64,7 @@ impl BroadcastMap {
 }
 
 impl BlockPositions {
-    /// Gives `visit` each of a block's results with its element of `data`.
+    /// Calls `visit` with each of `results` and the matching element of the operand `data`.
     #[inline(always)]
     pub fn for_each<T: Copy, R>(
         &self,

@@ -1,38 +1,41 @@
-//! Correcting the variances of a block of elements by what their samples show.
+//! Corrects the expected variances of a block of elements with what their error samples show.
 //!
-//! All variances here are in units of the element's expected one: what it would have if its operands'
-//! errors were unrelated.
+//! All variances here are relative to the element's expected variance: the one that it would have
+//! if its operands' errors were independent. A variance is raised wherever the samples show more
+//! than 1, and lowered only where they show less with high confidence.
 
 use crate::rounding::limits::FALSE_ALARM;
 use crate::rounding::thresholds::{CAUTION, UNLIKELY};
 
 pub(super) struct Calibration {
-    /// The variance that the block as a whole has.
+    /// The variance of the block as a whole, with a safety margin if it is below 1.
     pooled: f32,
-    /// How many times its sampled variance an element may have.
+    /// The largest plausible ratio of an element's true variance to its sampled variance.
     most: f32,
 }
 
 impl Calibration {
-    /// `sampled` has each element's variance over the samples, and `energies` each sample's mean
-    /// square over the `count` elements that have an error.
+    /// `sampled` has each element's variance over the samples. `energies` has each sample's mean
+    /// squared error over the `count` elements that have an error.
     #[inline(always)]
     pub fn new(sampled: &[f32], energies: &[f32], count: f32) -> Self {
         let samples = energies.len() as f32;
         let mean = sum(sampled, |x| x) / count;
-        // Weighted by itself, it is not pulled down by a majority whose errors cancel altogether.
+        // Weighting each variance by itself keeps a majority whose errors cancel completely from
+        // pulling the mean down. `1 + 2 / samples` removes the bias that sampling noise adds.
         let weighted = sum(sampled, |x| x * x) / (mean * count) / (1.0 + 2.0 / samples);
         let center = sum(energies, |x| x) / samples;
         let scatter = sum(energies, |x| (x - center) * (x - center)) / (samples - 1.0);
         let at_most = weighted.max(mean + UNLIKELY as f32 * (scatter / samples).sqrt());
         Self {
-            // That covers the elements of the block whose errors cancel less than their neighbours'.
+            // The safety factor covers elements whose errors cancel less than their neighbours'.
             pooled: (CAUTION as f32 * at_most).min(1.0).max(mean),
             most: largest_variance(energies.len()),
         }
     }
 
-    /// The variance of an element whose samples have this one.
+    /// The corrected variance of an element with this `sampled` variance: the block's, clamped to
+    /// the range that the element's own samples allow.
     #[inline(always)]
     pub fn variance(&self, sampled: f32) -> f32 {
         let capped =
@@ -41,16 +44,17 @@ impl Calibration {
     }
 }
 
-/// How many times its sampled variance an element may really have.
+/// The largest plausible ratio of a true variance to its estimate from this many `samples`.
 ///
-/// By Chernoff's bound, the mean square of `n` normal values falls below `x` of their variance with a
-/// chance under `(e x)^(n / 2)`.
+/// By Chernoff's bound, the mean square of `n` normal values falls below `x` times their variance
+/// with a probability under `(e x)^(n / 2)`. This returns `1 / x` for the `x` at which that is
+/// `FALSE_ALARM`. As `n` is a power of two, repeated square roots give the power `2 / n`.
 pub(crate) fn largest_variance(samples: usize) -> f32 {
     let root = (0..(samples / 2).ilog2()).fold(FALSE_ALARM, |root, _| root.sqrt());
     (std::f64::consts::E / root) as f32
 }
 
-/// A sum in a fixed order that vectorises.
+/// The sum of `term` over `values`, in a fixed order that vectorises.
 #[inline(always)]
 pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     let (chunks, rest) = values.as_chunks::<16>();
@@ -62,14 +66,15 @@ pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
         .fold(if chunks.is_empty() { 0.0 } else { total(&lanes) }, |total, &x| total + term(x))
 }
 
-/// Inlined, this would make the compiler narrow the loop before it.
+/// Adds up the lanes. If this were inlined, the compiler would use narrower vectors in the loop
+/// before it.
 #[inline(never)]
 fn total(lanes: &[f32; 16]) -> f32 {
     let quarter = |at: usize| (lanes[at] + lanes[at + 8]) + (lanes[at + 4] + lanes[at + 12]);
     (quarter(0) + quarter(2)) + (quarter(1) + quarter(3))
 }
 
-/// The same of each term times its weight.
+/// Like [`sum`], with each term multiplied by its weight.
 #[inline(always)]
 pub(super) fn dot<T: Copy>(weights: &[f32], values: &[T], term: impl Fn(T) -> f32) -> f32 {
     let ((weights, last_weights), (chunks, rest)) =

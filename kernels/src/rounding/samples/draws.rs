@@ -1,41 +1,45 @@
-//! The random errors. Each is a function of its node, its element and its sample, so neither the
-//! threads nor the platform change it.
+//! Draws the simulated rounding errors. Each is a pure function of its node, element and error
+//! sample, so it depends on neither the number of threads nor the platform.
 //!
-//! A rounding error is no real chance: equal values round alike, and so does an addend that is added
-//! again and again. Yet a kernel may also round them differently, as in its vector loop and its tail.
-//! So the even samples follow the values, and the odd ones take every rounding as unrelated.
+//! Rounding errors are not really random: equal values round alike, and so does an addend that is
+//! added again and again. Yet a kernel may also round equal values differently, as in its vector
+//! loop and its scalar tail. So even-numbered samples derive each error from the value that is
+//! rounded, and odd-numbered ones from the element's position, which makes all roundings
+//! independent.
 
 use super::MAX_SAMPLES;
 use crate::tensor::float::{EXPONENT, FloatFormat};
 use crate::tensor::random::scramble;
 use std::sync::LazyLock;
 
-/// Where one step of one node gets its random errors from.
+/// The source of simulated errors for one step of one node.
 #[derive(Clone, Copy)]
 pub(crate) struct Sampler {
+    /// The seed of the errors that are specific to this node and step.
     key: u64,
-    /// The same for all nodes of one operation.
+    /// The seed of the samples' rounding grids. All nodes with the same operation share it.
     grid_key: u64,
-    /// The number of samples.
+    /// The number of error samples.
     pub count: usize,
-    /// Whether a later step reads the samples.
+    /// Whether a later step reads the samples. If none does, only a summary of them is kept.
     pub are_read: bool,
-    /// The threads that share the work.
+    /// The number of threads that share the work.
     pub threads: usize,
-    /// Whether equal values round alike in every sample.
+    /// Whether equal values round alike in every sample, and not only in the even-numbered ones.
     pub is_deterministic: bool,
 }
 
-/// The bits of a phase that lie within one step of a format.
+/// The number of fractional bits in a [`phase`].
 const PHASE_BITS: u32 = 16;
 
-/// Where a value lies among those of its format. If it is a stored value plus
-/// an `addend`, that alone decides.
+/// `value` in ulps of `format`, as a fixed-point number that wraps around. The fractional bits say
+/// where it lies between two representable values, which decides its rounding error. If `value` is
+/// a stored value plus `addend`, only the addend matters. Otherwise `addend` is NaN.
 #[inline(always)]
 pub(super) fn phase(value: f64, addend: f64, format: FloatFormat) -> u32 {
-    /// Adding this leaves a number's fixed-point form in the lowest bits.
+    /// Adding this leaves a number's fixed-point form in the lowest bits of the `f64`.
     const FIXED_POINT: f64 = (3u64 << (51 - PHASE_BITS)) as f64;
-    // The reciprocal of a power of two only has the other exponent.
+    // The reciprocal of a power of two is found by negating its exponent, with no division.
     let power = f64::from_bits(value.to_bits() & EXPONENT);
     let power = if power > format.min_normal { power } else { format.min_normal };
     let per_step =
@@ -44,14 +48,15 @@ pub(super) fn phase(value: f64, addend: f64, format: FloatFormat) -> u32 {
     (moved * per_step + FIXED_POINT).to_bits() as u32
 }
 
-/// A uniform error of variance 1, from an element's phase or its place and a sample's factor.
+/// A uniform error of variance 1. `key` is an element's phase or the hash of its position, and
+/// `factor` is the sample's [`Sampler::factor`].
 #[inline(always)]
 pub(super) fn uniform(key: u32, factor: u32) -> f32 {
     const UNIT: f32 = -1.732_050_8 / (1u32 << 31) as f32;
     key.wrapping_mul(factor) as i32 as f32 * UNIT
 }
 
-/// Whether a sample's errors follow the phases, or else the places.
+/// Whether a sample derives its errors from the values' phases, and not from their positions.
 #[inline(always)]
 pub(super) fn follows_values(sample: usize) -> bool {
     sample.is_multiple_of(2)
@@ -71,17 +76,18 @@ impl Sampler {
         }
     }
 
-    /// The sampler of the step before this one in the same node.
+    /// The sampler for an earlier step inside the same node, with independent errors.
     pub fn earlier(self) -> Self {
         Self { key: scramble(self.key), grid_key: scramble(self.grid_key), are_read: true, ..self }
     }
 
-    /// The sampler of the rounding that one reader of this node's result may see.
+    /// The sampler for a rounding of this node's result that only `reader` sees.
     pub fn for_reader(self, reader: usize) -> Self {
         Self { key: scramble(self.key ^ scramble(reader as u64)), are_read: true, ..self }
     }
 
-    /// The same, for a result that another step of this node reads.
+    /// This sampler, for a result whose samples must be kept because another step of the node reads
+    /// them.
     pub fn always_read(self) -> Self {
         Self { are_read: true, ..self }
     }
@@ -90,11 +96,13 @@ impl Sampler {
         Self { threads: 1, ..self }
     }
 
-    /// The factor that turns a sample's keys into errors, as the product's lowest 32 bits.
+    /// The factor that turns a key into an error for this sample: the error is the lowest 32 bits
+    /// of their product.
     ///
-    /// For a phase that is the error of rounding to a grid. The first sample has the format's own. The others
-    /// have one up to twice as fine, so that near values err alike, and yet in each sample in another way.
-    /// All nodes of one operation have the same grids, as the steps of an iteration do.
+    /// For a phase, that product is the error of rounding to a grid. Sample 0 uses the format's
+    /// real grid. The other even samples use grids up to twice as fine, so that nearby values have
+    /// similar errors, but different ones in each sample. All nodes with the same operation use the
+    /// same grids, as the steps of an iteration do.
     pub(super) fn factor(&self, sample: usize) -> u32 {
         const OWN_GRID: u32 = 1 << (32 - PHASE_BITS);
         let random = scramble(self.grid_key ^ sample as u64) as u32 | 1;
@@ -105,21 +113,23 @@ impl Sampler {
         }
     }
 
-    /// A random number for an element's position.
+    /// A hash of an element's position.
     #[inline(always)]
     pub(super) fn place(&self, flat: u32) -> u32 {
         mix(flat ^ (self.key >> 32) as u32)
     }
 
-    /// A random number for an element's value.
+    /// A hash of an element's value.
     #[inline(always)]
     pub(super) fn by_value(&self, value: f64) -> u32 {
         let bits = value.to_bits();
         self.place(mix(bits as u32) ^ (bits >> 32) as u32)
     }
 
-    /// Errors that many elements share have only the samples to show their size. So they take evenly spaced
-    /// quantiles of a normal distribution, in an order that `cause` decides.
+    /// The value in each sample of one error of variance 1 that many elements share. Such an error
+    /// cannot be averaged over elements, so a few random draws would misjudge its size. Instead the
+    /// samples take evenly spaced quantiles of a normal distribution, shuffled with `cause` as the
+    /// seed.
     pub(super) fn shared(&self, cause: u64) -> [f32; MAX_SAMPLES] {
         static QUANTILES: LazyLock<Vec<[f32; MAX_SAMPLES]>> = LazyLock::new(|| {
             (0..=MAX_SAMPLES.ilog2()).map(|power| quantiles(1 << power)).collect()
@@ -134,7 +144,7 @@ impl Sampler {
     }
 }
 
-/// `count` nearly normal values with a mean of 0 and a mean square of 1, and then zeros.
+/// `count` nearly normal quantiles with a mean of 0 and a mean square of 1, padded with zeros.
 fn quantiles(count: usize) -> [f32; MAX_SAMPLES] {
     /// Tukey's lambda distribution is nearly normal at this value.
     const LAMBDA: f64 = 0.14;
@@ -147,7 +157,7 @@ fn quantiles(count: usize) -> [f32; MAX_SAMPLES] {
     all.map(|quantile| (quantile / deviation) as f32)
 }
 
-/// Makes nearby numbers unrelated, in operations that vectorise. The constants are MurmurHash3's.
+/// A hash that uses only operations that vectorise. The constants are MurmurHash3's.
 #[inline(always)]
 fn mix(x: u32) -> u32 {
     let x = (x ^ x >> 16).wrapping_mul(0x85eb_ca6b);
@@ -160,7 +170,7 @@ mod tests {
     use super::*;
     use crate::tensor::random::RandomStream;
 
-    /// A format whose values are the integers, as far as they are used here.
+    /// A format whose values are the integers, over the range that these tests use.
     const INTEGERS: FloatFormat = FloatFormat {
         unit: 0.5 / 16_777_216.0,
         min_normal: 16_777_216.0,
@@ -171,7 +181,7 @@ mod tests {
     /// An element: its node, that node's operation, its position and its value.
     type Element = (usize, &'static str, u32, f64);
 
-    /// The error of rounding it to an integer.
+    /// The simulated error of rounding an element to an integer, scaled to variance 1.
     fn error((node, operation, flat, value): Element, sample: usize) -> f64 {
         let sampler = Sampler::new(node, operation, MAX_SAMPLES, true, 1);
         let key = if follows_values(sample) {
@@ -182,8 +192,8 @@ mod tests {
         uniform(key, sampler.factor(sample)).into()
     }
 
-    /// Asserts the mean product of pairs of errors: in the first sample, the others that follow values, and
-    /// the rest.
+    /// Asserts the correlation of the errors of pairs of elements. `expected` has it for sample 0,
+    /// for the other even samples, and for the odd samples.
     #[track_caller]
     fn assert_correlate(pair: fn(u32, f64) -> [Element; 2], expected: [f64; 3]) {
         let values = RandomStream::new(0, "values").uniform(20_000, 128.0, 1e6);

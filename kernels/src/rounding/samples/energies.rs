@@ -1,4 +1,5 @@
-//! How large each sample's errors are over a whole tensor.
+//! Sums each error sample's squared errors over a whole tensor. The limits on a kernel's root mean
+//! square (RMS) error are derived from these sums.
 
 use super::calibration::{dot, sum};
 use super::draws::follows_values;
@@ -10,14 +11,17 @@ use crate::rounding::estimate::Deviation;
 use crate::rounding::limits::{Averages, RmsSpread};
 use crate::rounding::thresholds::UNLIKELY;
 
+/// The sums for both averages. `normalised` weights all elements with an error equally, and `raw`
+/// weights each by its variance.
 pub(crate) type SquaredErrors = Averages<SquaredErrorSum>;
 
-/// A weighted sum of each sample's squared errors, in deviations.
+/// For each error sample, a weighted sum of its squared errors, which are in standard deviations.
 #[derive(Clone, Default)]
 pub(crate) struct SquaredErrorSum {
     sums: Vec<f64>,
+    /// The sum of the weights.
     weights: f64,
-    /// The root of the summed squares of the weights.
+    /// The Euclidean norm of the weights.
     length: f64,
 }
 
@@ -38,7 +42,7 @@ impl SquaredErrors {
         energies
     }
 
-    /// Takes in a block of elements, with each sample's errors in deviations.
+    /// Adds a block of elements. `samples` yields each sample's errors, in standard deviations.
     #[inline(always)]
     pub(super) fn add<'a>(
         &mut self,
@@ -72,7 +76,8 @@ impl SquaredErrors {
         Self { even: self.even.merge(other.even), plain: self.plain.merge(other.plain) }
     }
 
-    /// `equal` is the chance that two elements have one value, and so perhaps one error.
+    /// The typical RMS and its spread, for both averages. `equal` is the probability that two
+    /// elements have the same value, and so perhaps the same error.
     pub(crate) fn scatters(&self, equal: f64) -> Averages<RmsSpread> {
         Averages { even: self.even.scatter(equal), plain: self.plain.scatter(equal) }
     }
@@ -100,8 +105,9 @@ impl SquaredErrorSum {
         }
     }
 
-    /// Each sample's root mean square. That those which follow values find less, as where an addend is too
-    /// small to round anything, does not bind a kernel. So they are raised to the others' level.
+    /// Each sample's RMS. The samples that derive errors from values may find less than the others,
+    /// as where an addend is too small to cause any rounding. A kernel need not round as they do,
+    /// so they are raised to the others' mean.
     fn sizes(&self) -> Vec<f64> {
         let mut sizes: Vec<f64> = self.sums.iter().map(|sum| (sum / self.weights).sqrt()).collect();
         let signed =
@@ -115,8 +121,9 @@ impl SquaredErrorSum {
         sizes
     }
 
-    /// The samples themselves show how far a sound root mean square scatters, however its errors are
-    /// related. With `n` independent errors it has a relative deviation of `1 / sqrt(2 n)`.
+    /// The typical RMS and its spread. The samples show how much a correct kernel's RMS varies,
+    /// however its errors are correlated. With `n` independent errors the RMS has a relative
+    /// standard deviation of `1 / sqrt(2 n)`, from which the spread `1 / sqrt(n)` follows.
     fn scatter(&self, equal: f64) -> RmsSpread {
         let samples = self.sums.len() as f64;
         let all = self.sizes();
@@ -126,6 +133,7 @@ impl SquaredErrorSum {
             return RmsSpread { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
         }
         let variance = variance_of_sizes(&all);
+        // Equal values, and weights that a few elements dominate, limit how large `n` can be.
         let least = equal + (self.length / self.weights).powi(2);
         let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
         let at_most = mean_square.sqrt() * (1.0 + UNLIKELY * spread / (2.0 * samples).sqrt());
@@ -137,10 +145,12 @@ impl SquaredErrorSum {
     }
 }
 
-/// Most kernels round equal values alike. If the samples that do so scatter more than chance explains, the
-/// steadier ones must not hide that.
+/// The variance of the samples' RMS values. Most kernels round equal values alike. If the samples
+/// that do so vary more than the others, beyond what chance explains, their variance is not diluted
+/// by pooling it with the others'.
 fn variance_of_sizes(sizes: &[f64]) -> f64 {
-    /// In deviations of the logarithm of a ratio of two variances, each of `n` values: `2 / sqrt(n - 1)`.
+    /// The threshold, in standard deviations of the logarithm of the ratio of two variances. If
+    /// each is estimated from `n` values, that standard deviation is `2 / sqrt(n - 1)`.
     const BY_CHANCE: f64 = 3.0;
     let [following, others] = [true, false].map(|follows| {
         let samples = (0..sizes.len()).filter(move |&sample| follows_values(sample) == follows);
@@ -161,7 +171,7 @@ fn variance(values: impl Iterator<Item = f64> + Clone) -> f64 {
 mod tests {
     use super::*;
 
-    /// Of 64 elements in 8 samples. `error` gives a sample's error at an element.
+    /// The RMS statistics of 64 elements in 8 samples. `error(sample, element)` gives each error.
     fn scatters(
         deviation: fn(usize) -> f64,
         error: fn(usize, usize) -> f32,

@@ -1,4 +1,5 @@
-//! The errors that arise in one block of a result, and how they join those that are carried there.
+//! Draws the new rounding errors of one block of a result, and adds them to the errors that are
+//! propagated from the operands.
 //!
 //! Each loop here does one simple thing, so that it vectorises.
 
@@ -7,23 +8,26 @@ use super::draws::{follows_values, phase, uniform};
 use super::{BLOCK, ElementEstimate, MAX_SAMPLES, SAMPLE_STEP, Sampler};
 use crate::rounding::NodePrecision;
 
-/// A share of the deviation below this changes nothing, and its square would be slow to compute with.
+/// A relative error or variance below this is treated as zero. It changes nothing, and its square
+/// could be subnormal, which is slow.
 pub(super) const NEGLIGIBLE: f32 = 1e-12;
 
-/// Its arrays start on cache lines, so that no vector straddles two.
+/// The estimates of one block of elements, as one array for each part. The arrays start on cache
+/// lines, so that no vector straddles two.
 #[repr(C, align(64))]
 pub(super) struct NewErrors {
     pub value: [f64; BLOCK],
-    /// What each element is expected to have, until its samples have corrected that.
+    /// The expected standard deviation, until `calibrate` corrects it with the error samples.
     pub deviation: [f64; BLOCK],
-    /// The entries' other parts as they were given.
+    /// The total expected variance. The next three arrays hold what `fill` was given, unscaled.
     variance: [f64; BLOCK],
     own_variance: [f64; BLOCK],
     whole_drift: [f64; BLOCK],
     addend: [f64; BLOCK],
-    /// 1 for an element that has an error and cannot be just anything, and else 0.
+    /// 1 for an element whose standard deviation is neither zero nor infinite, and otherwise 0.
     errs: [f32; BLOCK],
-    /// The deviations of the fresh errors, over the expected one.
+    /// The standard deviations of the new independent error (`own`) and the new systematic error
+    /// (`drift`), divided by the element's expected standard deviation.
     own: [f32; BLOCK],
     drift: [f32; BLOCK],
     phases: [u32; BLOCK],
@@ -50,7 +54,8 @@ impl NewErrors {
     pub fn fill(&mut self, len: usize, mut entry: impl FnMut(usize) -> (ElementEstimate, f64)) {
         for at in 0..len.min(BLOCK) {
             let (ElementEstimate { value, carried, own, drift }, addend) = entry(at);
-            // Inf and NaN have no error, but a number whose error is no number may be anything.
+            // An Inf or NaN has no error, unless it is marked as unbounded. A finite value whose
+            // variance is NaN becomes unbounded.
             let is_settled = !value.is_finite() & (carried != f64::INFINITY);
             let total = carried + own + drift * drift;
             let total = if total < f64::INFINITY { total } else { f64::INFINITY };
@@ -60,7 +65,8 @@ impl NewErrors {
         }
     }
 
-    /// Works out the expected deviations, one over each as `weights`, and the fresh errors' shares of them.
+    /// Computes the expected standard deviations, writes their reciprocals to `weights`, and scales
+    /// the new errors by those.
     #[inline(always)]
     pub fn weigh(&mut self, weights: &mut [f64], precision: &NodePrecision) {
         let (len, format) = (weights.len().min(BLOCK), precision.store.format);
@@ -76,7 +82,7 @@ impl NewErrors {
             self.errs[at] = (self.deviation[at] * weight) as f32;
         }
         for at in 0..len {
-            // Whatever is no number here belongs to an element without a weight.
+            // Any NaN here belongs to an element of weight 0, and is replaced with 0.
             let kept = |share: f32| if share.abs() > NEGLIGIBLE { share } else { 0.0 };
             self.errs[at] = if self.errs[at] > 0.0 { 1.0 } else { 0.0 };
             (self.own[at], self.drift[at]) = (kept(self.own[at]).sqrt(), kept(self.drift[at]));
@@ -86,8 +92,9 @@ impl NewErrors {
         }
     }
 
-    /// Adds the fresh errors to the samples of a block that starts at `first`. If those `may_relate`, they
-    /// correct the deviations. Returns the factors that bring the samples to units of those.
+    /// Adds the new errors to `samples`, for a block that starts at element `first`. If the errors
+    /// may be correlated (`may_relate`), the samples then correct the standard deviations. Returns
+    /// each element's factor that converts its samples to units of its final standard deviation.
     #[inline(always)]
     pub fn sample(
         &mut self,
@@ -128,8 +135,8 @@ impl NewErrors {
         }
     }
 
-    /// Adds one sample's fresh errors, and tells `note` each square but for that of the element's own
-    /// error, which is known without sampling.
+    /// Adds the new errors to one sample. Calls `note` with each element's squared error minus the
+    /// square of its own new rounding error, whose variance is known without sampling.
     #[inline(always)]
     fn add(
         &self,
@@ -149,11 +156,14 @@ impl NewErrors {
         }
     }
 
+    /// Corrects the standard deviations, and returns the factors that rescale the samples to them.
+    /// `squares` has each element's total from `add`, `energies` each sample's mean squared error,
+    /// and `count` is the number of elements with an error.
     #[inline(always)]
     fn calibrate(&mut self, squares: &mut [f32], energies: &[f32], count: f32) -> [f32; BLOCK] {
         let (len, per_sample) = (squares.len().min(BLOCK), 1.0 / energies.len() as f32);
         for (at, square) in squares[..len].iter_mut().enumerate() {
-            // No error cancels further than the samples' own steps can show.
+            // Errors are not taken to cancel to less than the resolution of the stored samples.
             let (earlier, least) = (*square * per_sample, SAMPLE_STEP * SAMPLE_STEP);
             let earlier = if earlier > least { earlier } else { least };
             *square = self.errs[at] * earlier + self.own[at] * self.own[at];
@@ -169,8 +179,8 @@ impl NewErrors {
     }
 }
 
-/// `1 / sqrt(x)` to five digits, by two of Newton's steps from a guess that halves the exponent. A root and
-/// a division take three times as long.
+/// `1 / sqrt(x)` to five digits, by two Newton steps from a guess that halves and negates the
+/// exponent. A square root and a division take three times as long.
 #[inline(always)]
 fn reciprocal_root(x: f64) -> f64 {
     const GUESS: u64 = 0x5fe6_eb50_c7b5_37a9;

@@ -1,4 +1,5 @@
-//! Carrying errors through an operation on each line along an axis, given its rule for one line.
+//! Propagates errors through an operation that works along an axis, such as a sum, a norm or a
+//! softmax, given its rounding rule for one *line*: one slice along that axis.
 
 use super::calibration::dot;
 use super::{
@@ -15,12 +16,12 @@ use std::sync::Arc;
 #[derive(Clone, Copy)]
 pub(crate) struct OperandLine<'a> {
     pub value: &'a [f64],
-    /// Empty where the tensor has no error.
+    /// The elements' standard deviations. Empty if the tensor has no error.
     pub deviation: &'a [Deviation],
 }
 
 impl<'a> OperandLine<'a> {
-    /// One of a tensor's contiguous lines of `len` elements.
+    /// Line `number` of a tensor whose lines are contiguous and have `len` elements.
     pub fn of(x: &'a Estimate, len: usize, number: usize) -> Self {
         let range = number * len..(number + 1) * len;
         let deviation = x.deviation.get(range.clone()).unwrap_or_default();
@@ -32,51 +33,56 @@ impl<'a> OperandLine<'a> {
         self.deviation.get(i).map_or(0.0, |deviation| deviation.get().powi(2))
     }
 
-    /// The variances, or none if the tensor has no error.
+    /// The elements' variances. Empty if the tensor has no error.
     #[inline]
     pub fn variances(&self) -> impl Iterator<Item = f64> + Clone {
         self.deviation.iter().map(|deviation| deviation.get().powi(2))
     }
 
-    /// What one step of each element's samples stands for. One that may be anything has no samples.
+    /// For each element, the error that an [`ErrorSample`] of 1 stands for. It is 0 for an
+    /// unbounded element, which has no samples.
     #[inline(always)]
     fn steps(&self) -> impl Iterator<Item = f64> {
         self.deviation.iter().map(|deviation| deviation.if_finite().get() * f64::from(SAMPLE_STEP))
     }
 
-    /// Whether some element may be anything.
+    /// Whether a correct kernel may have any value in some element of the line.
     pub fn is_open(&self) -> bool {
         self.deviation.contains(&Deviation::new(f64::INFINITY))
     }
 }
 
-/// A number that is computed from a whole line and that its results depend on, such as a mean.
+/// A number that is computed from a whole line and that the line's results depend on, such as a
+/// mean.
 #[derive(Default)]
 pub(crate) struct LineStatistic {
-    /// Lines in which it is the same get the same error in it.
+    /// The statistic's value, which seeds its error. Lines with the same value get the same error.
     pub value: f64,
-    /// How much of each element's error it gets. It may be empty where the line has none.
+    /// The factor by which each element's error enters the statistic. May be empty if the line has
+    /// no error.
     pub weights: Vec<f64>,
-    /// The variance of the error that computing it adds.
+    /// The variance of the rounding error from computing the statistic.
     pub noise: f64,
-    /// How much of its error each result gets. Empty if the operation has no such number.
+    /// The factor by which the statistic's error enters each result. Empty if the statistic is
+    /// unused.
     pub effects: Vec<f64>,
 }
 
-/// What an operation makes of one line. A result's error is its slope times the error of the element
-/// in its place, and the effects of the statistics' errors.
+/// What a rounding rule says about one line. A result's propagated error is its slope times the
+/// error of the operand element at the same position, plus the effects of the statistics' errors.
 #[derive(Default)]
 pub(crate) struct LineResponse {
     pub entries: Vec<ElementEstimate>,
-    /// Empty if no error arrives but through the statistics.
+    /// Empty if errors reach the results only through the statistics.
     pub slopes: Vec<f64>,
-    /// Whether each result gets the errors of all elements up to its place.
+    /// Whether each result gets the errors of all elements up to its position, as in `cumsum`.
     pub is_running: bool,
     pub statistics: [LineStatistic; 2],
 }
 
 impl LineResponse {
-    /// Gives each of a line's `elements` the entry for it and its variance, in a loop that vectorises.
+    /// Sets each result to `entry(element, variance)`, from the matching item of `elements` and the
+    /// variance of that element of `line`. The loop vectorises.
     #[inline(always)]
     pub fn set<T>(
         &mut self,
@@ -108,7 +114,7 @@ impl LineResponse {
     }
 }
 
-/// Applies `rule` to each line along `axis`, which gives `results` results.
+/// Applies `rule` to each line along `axis`. The rule gives `results` elements for each line.
 pub(crate) fn map(
     x: Arc<Estimate>,
     (axis, results): (usize, usize),
@@ -140,17 +146,18 @@ pub(crate) fn map(
     Estimate::from_lines(lines, &to, axis)
 }
 
-/// Enough lines to fill a block.
+/// Scratch space for a group of lines that have enough results to fill a block.
 #[derive(Default)]
 struct LineBatch {
     responses: Vec<LineResponse>,
     sheet: EstimateBlock,
-    /// How much of an element's sample arrives at its result.
+    /// For the current line, the factor from each element's stored sample to its weighted result.
     slopes: Vec<f32>,
     statistics: [ScaledStatistic; 2],
 }
 
-/// A statistic in units of its own deviation, from samples to weighted results.
+/// A [`LineStatistic`] rescaled so that it fits `f32`. `weights` applies to stored error samples,
+/// and `effects` gives errors in units of the results' expected standard deviations.
 #[derive(Default)]
 struct ScaledStatistic {
     weights: Vec<f32>,
@@ -159,6 +166,8 @@ struct ScaledStatistic {
 }
 
 impl LineBatch {
+    /// Writes the responses to `sheet`, and propagates the error samples of `x` to it. `first` is
+    /// the number of the first line, and each line has `len` elements and `results` results.
     #[inline(always)]
     fn carry(
         &mut self,
@@ -256,7 +265,8 @@ impl ScaledStatistic {
     }
 }
 
-/// The running sums of a line's errors in one sample, times their weights.
+/// Writes to `errors` the running sums of a line's errors in one sample, times the results'
+/// weights.
 fn run_along(line: OperandLine<'_>, incoming: &[ErrorSample], weights: &[f64], errors: &mut [f32]) {
     let mut total = 0.0;
     for (((error, weight), step), &x) in

@@ -1,9 +1,11 @@
-//! Samples of a sound implementation's errors, and the sizes that are read from them.
+//! Simulates a correct kernel's rounding errors, and derives standard deviations from them.
 //!
-//! A sample is one random error for each element. An operation carries its operands' samples on by
-//! its slopes, and adds a fresh draw for each rounding of its own. A few samples misjudge a single
-//! element, so they are not used alone: the operation also works out what each element's error would
-//! be if its operands' were unrelated, and the samples correct that.
+//! An *error sample* is one simulated error for each element of a tensor. An operation multiplies
+//! its operands' samples by its slopes, and adds a new random error for each rounding of its own.
+//!
+//! A few samples estimate a single element's variance poorly, so they are not used alone. The
+//! operation also computes each element's *expected* variance, which it would have if the operands'
+//! errors were independent. The samples then correct that where errors add up or cancel.
 
 mod broadcast;
 mod calibration;
@@ -20,23 +22,24 @@ pub(crate) use draws::Sampler;
 pub(crate) use energies::SquaredErrors;
 pub(crate) use sheet::{ElementEstimate, EstimateBlock, ThreadOutput, fill};
 
-/// An error in units of [`SAMPLE_STEP`] deviations. An error needs few digits, and its deviation
-/// gives it all the range.
+/// One element's error in one error sample, in units of [`SAMPLE_STEP`] standard deviations. An
+/// error needs few digits, and the element's standard deviation supplies the range.
 pub(crate) type ErrorSample = i16;
 
-/// A sample reaches 8 deviations, which the largest of [`MAX_SAMPLES`] cannot exceed.
+/// The resolution of a stored error, in standard deviations. An `i16` then spans ±8, which is
+/// enough: none of [`MAX_SAMPLES`] errors can exceed their root mean square by that factor.
 pub(crate) const SAMPLE_STEP: f32 = 1.0 / 4096.0;
 
 const MAX_SAMPLES: usize = 32;
 
-/// The elements that are worked on at once. Their arrays fit the first-level cache.
+/// The number of elements that are processed at once. Their arrays fit in the L1 cache.
 const BLOCK: usize = 256;
 
-/// The elements that a thread takes at once.
+/// The number of elements in one thread's piece of work.
 pub(crate) const PIECE: usize = 32 * BLOCK;
 
-/// A factor of samples as an `f32`. One that is no number, or so small that its products would be
-/// subnormal, counts as zero.
+/// Converts a factor for error samples to `f32`. The result is zero if the factor is NaN, or so
+/// small or so large that its products could be subnormal or overflow.
 #[inline(always)]
 pub(crate) fn narrowed(x: f64) -> f32 {
     const LIMIT: f32 = 1e18;
@@ -44,12 +47,13 @@ pub(crate) fn narrowed(x: f64) -> f32 {
     if (x.abs() > 1.0 / LIMIT) & (x.abs() < LIMIT) { x } else { 0.0 }
 }
 
-/// How many samples to take of a graph whose largest result has this many elements. It is a power of
-/// two. A large tensor needs few, since its elements vouch for one another.
+/// The number of error samples, a power of two, for a graph whose largest result has `largest`
+/// elements. A large tensor needs few, since statistics are pooled over its elements.
+/// `combines_errors` says whether the graph has a sum or similar over computed values.
 pub(crate) fn count(largest: usize, combines_errors: bool) -> usize {
-    /// The sampled errors of the largest result, unless that leaves too few samples.
+    /// The target for samples times elements in the largest result.
     const ERRORS: usize = 1 << 20;
-    // A sum may combine many errors into one, which then has only the samples to go by.
+    // A sum may combine many errors into one element, which has no others to pool with.
     let fewest = if combines_errors { 8 } else { 4 };
     (ERRORS / largest.next_power_of_two()).clamp(fewest, MAX_SAMPLES)
 }

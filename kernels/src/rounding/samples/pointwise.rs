@@ -1,4 +1,4 @@
-//! Carrying errors through an elementwise operation, given its rule for one element.
+//! Propagates errors through an elementwise operation, given its rounding rule for one element.
 
 use super::broadcast::{BlockPositions, BroadcastMap};
 use super::draws::follows_values;
@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 type ValueBlock = [f64; BLOCK];
 
-/// Applies `rule` to each element of the broadcast operands. A rule should own what it captures, which
-/// then stays in registers.
+/// Applies `rule` to each element of the broadcast operands. The rule should capture by value, so
+/// that its captures stay in registers.
 #[inline]
 pub(crate) fn map<const N: usize>(
     operands: [Arc<Estimate>; N],
@@ -31,7 +31,7 @@ pub(crate) fn map<const N: usize>(
     })
 }
 
-/// As [`map`], with the rule inlined into the loop, which can then be vectorised.
+/// Like [`map`], but forces the rule to be inlined into the loop, which can then be vectorised.
 macro_rules! pointwise {
     ($operands:expr, $precision:expr, |$points:pat_param, $own:pat_param| $local:expr) => {
         $crate::rounding::samples::pointwise::map(
@@ -44,7 +44,7 @@ macro_rules! pointwise {
 }
 pub(crate) use pointwise;
 
-/// Everything but the rule, so that it is compiled once.
+/// The part of [`map`] that is not generic over the rule, so that it is not compiled for each one.
 fn run<const N: usize>(
     operands: [Arc<Estimate>; N],
     precision: &NodePrecision,
@@ -80,7 +80,7 @@ fn run<const N: usize>(
 /// Where an operand is read from.
 enum OperandStorage {
     Own(Arc<Estimate>, BroadcastMap),
-    /// The result takes its place, block by block.
+    /// The result's buffers, which were the operand's and are overwritten block by block.
     Overwritten {
         has_errors: bool,
     },
@@ -95,7 +95,7 @@ struct OperandBlock<'a> {
 }
 
 impl OperandStorage {
-    /// The sources, and the operand whose memory the result can take, if there is one.
+    /// Where to read each operand, and the operand whose buffers the result can reuse, if any.
     fn all<const N: usize>(
         operands: [Arc<Estimate>; N],
         to: &[usize],
@@ -134,16 +134,16 @@ impl OperandStorage {
     }
 }
 
-/// A block of operands, and what the rule says of it. Each loop here does one simple thing, so that it
-/// vectorises.
+/// A block of operand elements and the rule's results for them, as one array for each field. Each
+/// loop over them does one simple thing, so that it vectorises.
 #[repr(C, align(64))]
 struct PointwiseBlock<const N: usize> {
     values: [ValueBlock; N],
     deviations: [ValueBlock; N],
-    /// The slopes, and then each times its operand's deviation.
+    /// The slopes. `describe` multiplies each by its operand's standard deviation.
     slopes: [ValueBlock; N],
     value: ValueBlock,
-    /// Infinite where the result may be anything.
+    /// The variance that is propagated from the operands. Infinite where the result is unbounded.
     carried: ValueBlock,
     own: ValueBlock,
     drift: ValueBlock,
@@ -187,7 +187,7 @@ impl<const N: usize> PointwiseBlock<N> {
         }
     }
 
-    /// This loop vectorises if the rule is inlined and has no call in it.
+    /// Calls `rule` for each element. The loop vectorises if the rule is inlined and calls nothing.
     #[inline(always)]
     fn apply(
         &mut self,
@@ -208,7 +208,7 @@ impl<const N: usize> PointwiseBlock<N> {
         }
     }
 
-    /// Adds the rounding of the results.
+    /// Adds the error of rounding each result when it is stored.
     #[inline(always)]
     fn store(&mut self, precision: &NodePrecision) {
         let (len, rounding) = (self.len.min(BLOCK), precision.store);
@@ -225,7 +225,9 @@ impl<const N: usize> PointwiseBlock<N> {
             from_exact += u64::from(store == StoreRounding::FromExact);
         }
         for at in 0..if from_exact > 0 { len } else { 0 } {
-            // The error is then known. Sums of short numbers often land on ties, where it is at its largest.
+            // An exact value has a known rounding error. If that is not zero, the larger of it and
+            // the usual error counts: sums of numbers with few digits often land halfway between
+            // two representable values, where the error is largest.
             let (known, usual) =
                 (rounding.error(self.value[at]).powi(2), rounding.variance(self.value[at]));
             let is_rounded = (self.store[at] == StoreRounding::FromExact)
@@ -242,7 +244,8 @@ impl<const N: usize> PointwiseBlock<N> {
         }
     }
 
-    /// Adds what arrives from the operands, and puts the block on the sheet.
+    /// Adds the variances that are propagated from the operands, and writes the block to `sheet`.
+    /// `disagreements` has each operand's `Provenance::per_reader`.
     #[inline(always)]
     fn describe(
         &mut self,
@@ -259,7 +262,7 @@ impl<const N: usize> PointwiseBlock<N> {
                     if (slope != 0.0) & (deviation != 0.0) { slope * deviation } else { 0.0 };
                 let (variance, disputed) =
                     (arriving * arriving, disagreements[i] * (slope * self.values[i][at]).powi(2));
-                // Inf and NaN have no error, unless an operand may be anything.
+                // An Inf or NaN result has no error, unless the operand is unbounded.
                 let counts = self.value[at].is_finite() | (deviation == f64::INFINITY);
                 self.slopes[i][at] = arriving;
                 self.carried[at] += if !counts {
@@ -290,6 +293,7 @@ impl<const N: usize> PointwiseBlock<N> {
         );
     }
 
+    /// Adds the operands' error samples, times their slopes, to the errors in `sheet`.
     #[inline(always)]
     fn carry(
         &self,
@@ -316,8 +320,11 @@ impl<const N: usize> PointwiseBlock<N> {
         }
     }
 
-    /// An addend below half a step is lost, and its error with it. So an iteration stalls short of its goal
-    /// where it would otherwise correct itself. If that happens to operand `i`, this gives its factors then.
+    /// Models that an addend below half an ulp is lost, and its error with it. An iteration then
+    /// stalls short of its goal, where it would otherwise correct itself.
+    ///
+    /// Returns whether this block may have such addends. If so, `stalled` gets the factors `plain`
+    /// of operand `i`, with zeros where that operand is lost.
     #[inline(always)]
     fn stall(
         &self,
@@ -333,7 +340,8 @@ impl<const N: usize> PointwiseBlock<N> {
                 & (size < half_step)
                 & (self.deviations[i][at] < half_step)
         };
-        // A step is at most twice the unit roundoff, which rules out most blocks at less cost.
+        // Half an ulp is at most the unit roundoff times the value. This cheaper test rules out
+        // most blocks.
         let may_be_lost = |at: usize| {
             self.addend[at].abs() < format.unit * self.value[at].abs() + format.min_normal
         };

@@ -1,4 +1,9 @@
-//! From what an operation says of its result to that result's deviations and samples.
+//! Builds a result's standard deviations and error samples from what a rounding rule says about
+//! each element.
+//!
+//! A rule calls [`fill`]. For each run of elements it writes their estimates to an
+//! [`EstimateBlock`], adds the errors that are propagated from the operands, and calls
+//! [`ThreadOutput::commit`].
 
 use super::fresh::NewErrors;
 use super::{BLOCK, ErrorSample, MAX_SAMPLES, SAMPLE_STEP, SquaredErrors};
@@ -7,21 +12,23 @@ use crate::rounding::estimate::Deviation;
 use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::shape;
 
-/// What an operation says of one element of its result.
+/// The exact value of one element of a result, and the parts of its error.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ElementEstimate {
     pub value: f64,
-    /// The variance of the error that the operation's samples carry here, if all its sources were
-    /// unrelated. Infinity means that a sound result may be anything.
+    /// The expected variance of the error that the rule propagates to this element, if all of its
+    /// sources were independent. Infinity means that a correct kernel may give any value.
     pub carried: f64,
-    /// The variance of the element's own roundings.
+    /// The variance of the element's own roundings, for which new errors are drawn.
     pub own: f64,
-    /// The deviation of an error that pulls all elements at once, with its direction here.
+    /// The standard deviation of a systematic error, which all elements share. The sign gives its
+    /// direction at this element.
     pub drift: f64,
 }
 
 impl ElementEstimate {
-    /// The entry, given whether one of the elements that it is computed from may be anything.
+    /// Lets the element have any value if `is_open`, which says that one of its inputs may.
+    /// Otherwise an Inf or NaN carries no error.
     #[inline]
     pub fn checked(self, is_open: bool) -> Self {
         let carried = if self.value.is_finite() { self.carried } else { 0.0 };
@@ -29,22 +36,24 @@ impl ElementEstimate {
     }
 }
 
-/// Consecutive entries of a result, and the samples that the operation carries to them.
+/// The estimates of consecutive elements of a result, with the errors that are propagated to them.
 #[derive(Default)]
 pub(crate) struct EstimateBlock {
     len: usize,
     blocks: Vec<NewErrors>,
-    /// One over each expected deviation, or 0 for an element that has no sample.
+    /// The reciprocal of each expected standard deviation, or 0 where that is zero or infinite.
     weights: Vec<f64>,
-    /// Sample after sample, each error times its element's weight. Empty if none is carried.
+    /// The propagated errors times their elements' weights, one sample after another. Empty if none
+    /// are propagated.
     errors: Vec<f32>,
-    /// Whether errors meet here that may have a common cause, so that the expected variances may be wrong.
+    /// Whether errors that may be correlated meet here, so that the error samples have to correct
+    /// the expected variances.
     pub may_relate: bool,
 }
 
 impl EstimateBlock {
-    /// Starts again with `len` entries. With each comes what was added to a stored value, if its rounding
-    /// is that of such an addition, and else NaN.
+    /// Replaces the contents with `len` elements. `entry` gives each element's estimate and its
+    /// addend: the number added to a stored value if the element is such a sum, and otherwise NaN.
     #[inline(always)]
     pub fn write(
         &mut self,
@@ -59,7 +68,7 @@ impl EstimateBlock {
             self.blocks.resize_with(len.div_ceil(BLOCK), NewErrors::new);
         }
         if let ([block], 1..=BLOCK) = (&mut self.blocks[..], len) {
-            // With no offset to its positions, the loop needs no checks of bounds.
+            // Without an offset on the positions, the loop needs no bounds checks.
             block.fill(len, entry);
             return block.weigh(&mut self.weights, precision);
         }
@@ -75,7 +84,8 @@ impl EstimateBlock {
         }
     }
 
-    /// The weights, and for each sample the errors to be filled in, which start as zeros.
+    /// The elements' weights, and one slice for each sample, which starts as zeros. The caller adds
+    /// each propagated error to it, times the element's weight.
     #[inline(always)]
     pub fn errors(&mut self, samples: usize) -> (&[f64], impl Iterator<Item = &mut [f32]>) {
         self.errors.resize(samples * self.len, 0.0);
@@ -85,19 +95,20 @@ impl EstimateBlock {
 
 /// The part of a result that one thread writes.
 pub(crate) struct ThreadOutput<'a> {
-    /// The row-major position of its first element.
+    /// The row-major position of the part's first element.
     pub first: usize,
     pub value: &'a mut [f64],
     pub deviation: &'a mut [Deviation],
     pub samples: Vec<&'a mut [ErrorSample]>,
     precision: &'a NodePrecision,
-    /// Each sample's error that pulls all elements at once.
+    /// The value of the shared systematic error in each sample, scaled to variance 1.
     drifts: [f32; MAX_SAMPLES],
     energies: SquaredErrors,
 }
 
-/// A result that `work` writes in pieces of `len` elements. Its memory is that of `reused` as far as
-/// that has any, and until an element is committed it holds what it did.
+/// Builds a result of shape `to`, by calling `work` in parallel on pieces of `len` elements. The
+/// result takes over the buffers of `reused`, and an element keeps its old contents until it is
+/// committed. So `work` can read an operand that it overwrites.
 pub(crate) fn fill(
     to: &[usize],
     precision: &NodePrecision,
@@ -143,7 +154,8 @@ impl ThreadOutput<'_> {
         self.value.len()
     }
 
-    /// Writes a sheet's entries, from the piece's element `at` on.
+    /// Adds the new rounding errors to `sheet`, and writes its elements to this part from position
+    /// `at` on.
     pub fn commit(&mut self, at: usize, sheet: &mut EstimateBlock) {
         let may_relate = sheet.may_relate;
         sheet.errors.resize(self.precision.sampler.count * sheet.len, 0.0);
@@ -192,10 +204,10 @@ impl ThreadOutput<'_> {
     }
 }
 
-/// The nearest sample to an error in deviations.
+/// Rounds an error, given in standard deviations, to the nearest [`ErrorSample`]. It saturates.
 #[inline(always)]
 fn keep(error: f32) -> ErrorSample {
-    /// Adding this leaves the nearest integer in the lowest bits.
+    /// Adding this leaves the nearest integer in the lowest bits of the `f32`.
     const INTEGER: f32 = (3 << 22) as f32;
     const MOST: f32 = ErrorSample::MAX as f32;
     let steps = error / SAMPLE_STEP;
