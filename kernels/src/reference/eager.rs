@@ -9,7 +9,8 @@ use crate::{DType, HostTensor, Result};
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-/// A run that is put off until its outputs are needed. Most verdicts by the budget never need them.
+/// An eager run that is put off until its outputs are needed. Most verdicts from the rounding
+/// budget never need them.
 pub struct LazyEager {
     program: Arc<Program>,
     inputs: Vec<HostTensor>,
@@ -17,37 +18,39 @@ pub struct LazyEager {
 }
 
 impl LazyEager {
-    /// Runs nothing yet.
+    /// Keeps the program and its inputs, and runs nothing yet.
     pub fn new(program: &Arc<Program>, inputs: &[HostTensor]) -> Arc<Self> {
         let (program, inputs) = (Arc::clone(program), inputs.to_vec());
         Arc::new(Self { program, inputs, outputs: OnceLock::new() })
     }
 
-    /// The program's outputs. The first thread to ask works them out.
+    /// The program's outputs. The first thread to ask computes them.
     pub fn outputs(&self) -> Result<&[HostTensor]> {
         let outputs = self.outputs.get_or_init(|| run(&self.program, &self.inputs));
         outputs.as_deref().map_err(Clone::clone)
     }
 }
 
-/// Whether some inputs are an error: an index may be out of range, an integer too large, and a closure may refuse.
+/// Whether running the program can fail for some inputs: an index may be out of range, an integer
+/// may be too large, or a user's closure may fail.
 pub fn can_fail(program: &Program) -> bool {
     let can_fail =
         |node: &Node| dtype::is_integer(node.dtype()) || matches!(node.op(), Op::Custom(_));
     program.nodes().iter().any(can_fail)
 }
 
-/// The program's outputs.
+/// Runs the program and returns its outputs.
 pub fn run(program: &Program, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
     program.evaluate(|id, operands| step(&program.nodes()[id], operands, inputs))
 }
 
-/// The result of every node.
+/// Runs the program and returns the result of every node.
 pub fn trace(program: &Program, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
     trace_from(program, inputs, BTreeMap::new())
 }
 
-/// The same, with some nodes' results given. Later nodes are computed from those.
+/// Like [`trace`], but takes the results of some nodes from `given`. Later nodes are computed from
+/// those.
 pub fn trace_from(
     program: &Program,
     inputs: &[HostTensor],
@@ -70,7 +73,7 @@ pub(crate) fn step(
     step_as(node.dtype(), node, operands, inputs)
 }
 
-/// The result of a node if it had this dtype.
+/// The result that a node would have if its dtype were `dtype`.
 pub(crate) fn step_as(
     dtype: DType,
     node: &Node,

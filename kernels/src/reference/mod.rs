@@ -1,4 +1,6 @@
-//! The two runs of a graph that kernels are compared with. Neither shares arithmetic with generated code.
+//! The two references that kernels are compared with: the eager one, which rounds after each
+//! operation, and the exact one in f64, which also gives the rounding budget. Neither shares
+//! arithmetic with generated code.
 
 pub mod eager;
 pub(crate) mod exact;

@@ -1,16 +1,18 @@
-//! Which outputs a NaN in the inputs reaches.
+//! Finds the output elements that a NaN in the inputs propagates to.
 
 use super::eager::step;
 use crate::graph::Program;
 use crate::ops::Op;
 use crate::{HostTensor, Result};
 
-/// No operation makes a NaN of this. Unlike 1 under `powf`, it also hides none.
+/// A stand-in value from which no operation makes a NaN. It also hides no NaN, as 1 would in
+/// `powf(1, NaN)`.
 const HARMLESS: f32 = 1.5;
 
-/// For each output, which elements are computed from a NaN that the graph was given.
+/// For each output, which elements are computed from a NaN in the graph's inputs or constants.
 ///
-/// Each operation runs a second time, on stand-ins that are harmless except where such a NaN has arrived.
+/// Each operation runs a second time on stand-in operands, which are NaN where such a NaN has
+/// arrived and a harmless number elsewhere.
 pub fn inherited_nans(program: &Program, inputs: &[HostTensor]) -> Result<Vec<Vec<bool>>> {
     let outputs = program.evaluate(|id, operands: &[&(HostTensor, Vec<bool>)]| {
         let node = &program.nodes()[id];

@@ -1,4 +1,4 @@
-//! Which elements of the outputs are padding, which `only_where` leaves out of the verdict.
+//! Finds the output elements that `only_where` marks as padding, which the verdict ignores.
 
 use super::eager::{step, step_as};
 use crate::graph::Program;
@@ -6,7 +6,8 @@ use crate::ops::{self, Composite, Op, OpClass};
 use crate::tensor::{Element, movement, with_element};
 use crate::{DType, HostTensor, Result};
 
-/// For each output that has padding, a mask of it. Padding stays that through views and casts.
+/// For each output, a mask that is true at its padding, or `None` if it has none. Padding is
+/// tracked through views and casts.
 pub fn padding(program: &Program, inputs: &[HostTensor]) -> Result<Vec<Option<HostTensor>>> {
     if program.nodes().iter().all(|node| *node.op() != Op::Composite(Composite::OnlyWhere)) {
         return Ok(vec![None; program.outputs().len()]);
@@ -30,7 +31,8 @@ pub fn padding(program: &Program, inputs: &[HostTensor]) -> Result<Vec<Option<Ho
             }
             _ if operands.iter().all(|x| x.1.is_none()) => None,
             (Op::Composite(_), _) | (_, OpClass::Conversion) => operands[0].1.clone(),
-            // A pad's own value would be taken for a flag, and indices have to stay indices.
+            // These cannot be run on masks: a pad's fill value would be read as a flag, and index
+            // operands have to stay indices.
             (
                 Op::Pad { .. } | Op::IndexSelect { .. } | Op::Gather { .. } | Op::Scatter { .. },
                 _,
@@ -46,7 +48,7 @@ pub fn padding(program: &Program, inputs: &[HostTensor]) -> Result<Vec<Option<Ho
     Ok(outputs.into_iter().map(|(_, padding)| padding).collect())
 }
 
-/// An output with zeros for its padding, as the references have.
+/// `output` with its padding set to zero, as it is in the references.
 pub fn without_padding(output: &HostTensor, padding: &HostTensor) -> HostTensor {
     fn cleared<T: Element>(output: &HostTensor, padding: &[bool]) -> HostTensor {
         let kept = |(x, &is_padding): (T, &bool)| if is_padding { T::default() } else { x };

@@ -1,7 +1,9 @@
-//! Products of quantised weights with activations in `Q8_1`, whose blocks also hold their sum.
+//! Extra errors in a product of quantised weights with `Q8_1` activations, whose blocks also store
+//! the sum of their values.
 //!
-//! A weight is `step * code + offset`, and a kernel multiplies the offset by that sum. The sum is rounded to `f16`.
-//! It is either that of the quantised values or, as in ggml's CUDA code, of the values before that.
+//! A weight is `step * code + offset`, and a kernel multiplies the offset by that stored sum, which
+//! is rounded to `f16`. The sum is either of the quantised values or, as in ggml's CUDA code, of
+//! the values before quantisation.
 
 use crate::graph::Program;
 use crate::ops::products::dense;
@@ -16,9 +18,11 @@ use crate::{DType, HostTensor, Result};
 use std::iter::repeat_n;
 use std::sync::Arc;
 
-/// The roundings to `f16` in such a term: of the sum, of the scale that it was made with, and of a product.
+/// The number of roundings to `f16` in one term `offset * sum`: of the sum, of the scale that the
+/// sum was computed with, and of a product.
 const ROUNDINGS: f64 = 3.0;
 
+/// A matrix product in which a kernel may use the stored sums of `Q8_1` blocks.
 #[derive(Clone)]
 pub(super) struct BlockSums {
     quant: Quant,
@@ -29,8 +33,9 @@ pub(super) struct BlockSums {
 /// An operand of the product.
 #[derive(Clone)]
 struct QuantisedOperand {
+    /// The operand's index in the product.
     slot: usize,
-    /// The node that quantises it, and then the views that lead to the product.
+    /// The node that quantises the operand, followed by the views between it and the product.
     path: Vec<usize>,
 }
 
@@ -47,7 +52,7 @@ impl QuantisedOperand {
         Self { slot, path }
     }
 
-    /// Something that is known of each quantised value, as the product sees it.
+    /// Applies the operand's views to `values`, which has one number for each quantised value.
     fn viewed(&self, program: &Program, values: Vec<f64>) -> Result<HostTensor> {
         let start = HostTensor::from_vec(values, program.nodes()[self.path[0]].shape());
         self.path[1..]
@@ -57,7 +62,7 @@ impl QuantisedOperand {
 }
 
 impl BlockSums {
-    /// Those of node `id`, if it is such a product.
+    /// Describes node `id` if it multiplies `Q8_1` activations by quantised weights with offsets.
     pub fn of(program: &Program, id: usize) -> Option<Self> {
         let source = |factor: &QuantisedOperand| program.nodes()[factor.path[0]].op();
         let slots =
@@ -79,7 +84,8 @@ impl BlockSums {
         })
     }
 
-    /// The nodes with the weights' blocks, the activations, and those before they were quantised.
+    /// The nodes that `applied` needs: the weights' packed blocks, the quantised activations, and
+    /// the activations before quantisation.
     pub fn reads(&self, program: &Program) -> [usize; 3] {
         let (weights, activations) =
             (&program.nodes()[self.weights.path[0]], self.activations.path[0]);
@@ -90,7 +96,8 @@ impl BlockSums {
         [weights.operands()[1], activations, before]
     }
 
-    /// The product with the errors of the sums. With `is_unrounded` those are of the values before quantising.
+    /// `product` with the errors of the stored sums added. `is_unrounded` says that the kernel sums
+    /// the activations before quantisation, which also shifts the exact result.
     pub fn applied(
         &self,
         program: &Program,
@@ -101,6 +108,7 @@ impl BlockSums {
     ) -> Result<Estimate> {
         let bytes: Vec<u8> = blocks.value.iter().map(|&byte| byte as u8).collect();
         let offsets = quant::offsets(self.quant, &bytes).expect("the format has them");
+        // The product of a function of the weights' offsets with one number for each activation.
         let times =
             |of_weights: &dyn Fn(f64) -> f64, of_activations: Vec<f64>| -> Result<Arc<Estimate>> {
                 let weights = self
@@ -114,13 +122,13 @@ impl BlockSums {
         let (len, half) = (Quant::Q8_1.block_len(), FloatFormat::of(DType::F16));
         let summed = if is_unrounded { &before } else { &rounded };
         let sums: Vec<f64> = summed.value.chunks(len).map(|block| block.iter().sum()).collect();
-        // Each element of a block gets its share of what is known of the block's sum.
+        // Spreads a quantity of each block's sum evenly over the block's elements.
         let shared = |of_sum: &dyn Fn(f64) -> f64| {
             sums.iter().flat_map(|&sum| repeat_n(of_sum(sum) / len as f64, len)).collect()
         };
         let deviation = |sum: f64| ROUNDINGS.sqrt() * ROUNDING_IN_STEPS * half.ulp(sum);
         let variances = times(&|x| x * x, shared(&|sum| deviation(sum).powi(2)))?;
-        // Equal sums round alike.
+        // Equal sums round alike, which makes their error systematic.
         let equal =
             sums.windows(2).filter(|pair| pair[0] == pair[1]).count() as f64 / sums.len() as f64;
         let drifts = times(&|x| x, shared(&|sum| equal.sqrt() * deviation(sum)))?;

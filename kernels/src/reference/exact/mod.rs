@@ -1,4 +1,9 @@
-//! The exact reference: one pass over the graph in `f64`, applying each node's rule of rounding.
+//! The exact reference: one pass over the graph in `f64` that applies each node's rounding rule,
+//! and so gives the exact outputs with their rounding budgets.
+//!
+//! A *tie* is a value so near a discontinuity that rounding may go either way. The caller chooses
+//! which branch of each tie a pass takes, and `budget` reruns the pass to find the kernel's
+//! choices.
 
 mod block_sums;
 mod plan;
@@ -25,53 +30,62 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use stores::{StorePoint, stored_type};
 
-/// If several operations read a value, each adds this share of a rounding's variance. Two readers differ by a whole
-/// rounding or not at all, which is half of its variance on average, and they share that.
+/// If several operations read a value, each adds this share of one rounding's variance. Two readers
+/// see values that differ either by a whole rounding or not at all. That is half of the variance on
+/// average, split between the two.
 const DISAGREEMENT: f64 = 0.25;
 
-/// A node, and the number of a tie among that node's. Nodes that compute the same share their ties.
+/// Identifies a tie by a node and a number within that node. Nodes that compute the same thing
+/// share their ties, under the id of the first.
 pub(crate) type TieId = (usize, usize);
 
-/// One or more elements near a jump.
+/// A tie: one or more elements so near a discontinuity that rounding may go either way.
 #[derive(Clone, Copy)]
 pub(crate) struct Tie {
     pub key: TieId,
-    /// The node and the position of its first element.
+    /// The node that has the tie. `flat` is the row-major position of the tie's first element.
     pub node: usize,
     pub flat: usize,
+    /// The number of possible outcomes.
     pub sides: usize,
-    /// Whether it is about which element of a line is the largest, or the smallest.
+    /// Whether the tie is about which element along an axis is the largest or the smallest.
     pub is_choice: bool,
 }
 
-/// Given a tie and all of its elements' positions: the side to take, if any. Exact's own is side 0.
+/// Given a tie and the positions of all its elements, returns the branch to take, or `None` to
+/// leave the tie unresolved. Branch 0 is that of the f64 reference.
 pub(crate) type BranchChooser<'a> =
     dyn FnMut(Tie, &mut dyn Iterator<Item = usize>) -> Option<usize> + 'a;
 
-/// What a budget leaves unchecked inside its graph.
+/// What a rounding budget leaves unchecked inside the graph.
 #[derive(Clone, Debug, Default)]
 pub struct Unchecked {
-    /// By node, how many ties were too many to follow. Each counts as an error of the size of its jump.
+    /// For each node, how many ties were left unresolved because there were too many to try. Each
+    /// counts as an error as large as its discontinuity.
     pub blurred: BTreeMap<usize, usize>,
-    /// Whether none of the ways that were tried for those ties explains the outputs, though an untried one might.
+    /// Whether no choice of branches that was tried explains the kernel's outputs, though an
+    /// untried one might.
     pub is_unexplained: bool,
-    /// By node, how many elements are so far out in a bounded function's tail that no digit of them is checked.
+    /// For each node, how many elements are so far out in the tail of a bounded function that none
+    /// of their digits is checked.
     pub tails: BTreeMap<usize, usize>,
-    /// The node of a scalar that the kernel computes in `f32`. The other scalars may then be off as far as that is.
+    /// The node of a scalar, such as `1 - beta`, that the kernel is taken to compute in `f32`. The
+    /// other scalars may then be off by as much as that one is.
     pub computed_scalar: Option<usize>,
 }
 
-/// The outputs of a graph with their budgets.
+/// The exact outputs of a graph with their rounding budgets.
 #[derive(Clone)]
 #[must_use]
 pub struct Budgets {
-    /// The exact values and their deviations.
+    /// Each output's exact values and standard deviations.
     pub outputs: Vec<Arc<Estimate>>,
-    /// What those leave unchecked.
+    /// What these budgets leave unchecked.
     pub leeway: Unchecked,
 }
 
-/// One way to run a graph. Its public fields are what is known, or supposed, of the kernel that is being judged.
+/// Runs the exact reference under one set of assumptions about the kernel that is being judged. Its
+/// public fields hold what is known or assumed about that kernel.
 #[derive(Clone)]
 pub(crate) struct ExactEvaluator<'a> {
     pub program: &'a Program,
@@ -80,18 +94,21 @@ pub(crate) struct ExactEvaluator<'a> {
     pub threads: usize,
     plan: Arc<EvaluationPlan>,
     scalars: ScalarRelations,
-    /// By the first node that makes a choice, the position that the kernel chose for each element, where that is known.
+    /// For selections such as `argmax` and `sort`: the position that the kernel chose for each
+    /// element, where that is known. The key is the first node that computes the selection.
     pub shown: HashMap<usize, Arc<[Option<f64>]>>,
-    /// Whether the sums in blocks of activations are of their values before quantising.
+    /// Whether the kernel computes the sums in `Q8_1` blocks from the values before quantisation.
     pub has_unrounded_sums: bool,
+    /// Which values the kernel stores in 16 bits. If `None`, each such rounding is a random error.
     pub stores: Option<StoreChoices>,
-    /// How often this and its clones have run the graph.
+    /// How many times this evaluator and its clones have run the graph.
     runs: Arc<AtomicUsize>,
 }
 
-/// The state of one pass. The last reader gets a result for its own, and may reuse its memory.
+/// The state of one pass. A result is released to its last reader, which may reuse its memory.
 struct EvaluationState<'a, 'b> {
     results: Vec<Option<Arc<Estimate>>>,
+    /// For each node, how many reads of its result are still to come.
     readers: Vec<usize>,
     choose: RefCell<(&'a mut BranchChooser<'b>, Unchecked)>,
     contests: Selections,
@@ -105,7 +122,7 @@ impl EvaluationState<'_, '_> {
         result.expect("it is kept until its last reader")
     }
 
-    /// The side to take. A tie that is not followed is counted.
+    /// The branch of `tie` to take. If none is chosen, the tie is counted as unresolved.
     fn side(&self, tie: Tie, flats: &mut dyn Iterator<Item = usize>) -> Option<usize> {
         let (choose, leeway) = &mut *self.choose.borrow_mut();
         let side = choose(tie, flats);
@@ -139,14 +156,14 @@ impl<'a> ExactEvaluator<'a> {
         }
     }
 
-    /// The same for a kernel that computes this scalar in `f32`.
+    /// A copy of this evaluator for a kernel that computes the scalar `complement` in `f32`.
     pub fn computing(&self, complement: Complement) -> Self {
         let mut other = self.clone();
         other.scalars.computed = Some(complement);
         other
     }
 
-    /// The first node that computes what this one does.
+    /// The first node that computes the same thing as node `id`.
     pub fn original(&self, id: usize) -> usize {
         self.plan.roles[id].original
     }
@@ -155,7 +172,7 @@ impl<'a> ExactEvaluator<'a> {
         self.plan.roles.iter().any(|role| role.block_sums.is_some())
     }
 
-    /// The outputs, with the sides of ties that `choose` takes.
+    /// The outputs with their budgets, taking the branches of ties that `choose` picks.
     pub fn budgets(&self, choose: &mut BranchChooser<'_>) -> Result<Budgets> {
         let mut pass = self.run(choose, &mut |_, _| {})?;
         let conclude = |&id: &usize| {
@@ -168,7 +185,7 @@ impl<'a> ExactEvaluator<'a> {
         Ok(Budgets { outputs, leeway: pass.choose.into_inner().1 })
     }
 
-    /// Shows each node's result to `visit`, with the sides of ties that `choose` takes.
+    /// Calls `visit` with each node's result, taking the branches of ties that `choose` picks.
     pub fn observe(
         &self,
         choose: &mut BranchChooser<'_>,
@@ -222,8 +239,8 @@ impl<'a> ExactEvaluator<'a> {
         Ok(pass)
     }
 
-    /// The nodes that the outputs need. An input comes just before its first reader, so that a model's
-    /// weights are never all in `f64` at once.
+    /// The order in which to evaluate the nodes. An input comes just before its first reader, so
+    /// that a model's weights are never all in `f64` at once.
     fn order(&self) -> Vec<usize> {
         let nodes = self.program.nodes();
         let is_input = |id: usize| matches!(nodes[id].op(), Op::Input(_));
@@ -234,7 +251,8 @@ impl<'a> ExactEvaluator<'a> {
         needed.chain(self.program.outputs().iter().copied()).filter(is_new).collect()
     }
 
-    /// The stores of the kernel and the type of this one, if node `id` leaves its rounding to its readers.
+    /// If node `id` leaves its 16-bit rounding to its readers: the kernel's choice of stores, and
+    /// the type that the node's result may be stored in.
     fn deferred_store(&self, id: usize) -> Option<(&StoreChoices, DType)> {
         self.stores
             .as_ref()
@@ -242,7 +260,8 @@ impl<'a> ExactEvaluator<'a> {
             .zip(stored_type(&self.program.nodes()[id]))
     }
 
-    /// The result of node `from` as node `to` gets it, or else as an output.
+    /// The result of node `from` as node `to` reads it, or as an output if `to` is `None`. This
+    /// applies any rounding that was left to the readers.
     fn handed_on(&self, value: Arc<Estimate>, from: usize, to: Option<usize>) -> Arc<Estimate> {
         match self.deferred_store(from) {
             Some((stores, dtype)) if to.is_some() || !self.contract.once => {
@@ -260,6 +279,7 @@ impl<'a> ExactEvaluator<'a> {
         }
     }
 
+    /// The roundings that a correct kernel may make in node `id`.
     fn precision(&self, id: usize) -> NodePrecision {
         let node = &self.program.nodes()[id];
         let NodeRole { is_computed_with, is_deterministic, is_regrouped, readers, .. } =
@@ -287,6 +307,7 @@ impl<'a> ExactEvaluator<'a> {
         NodePrecision::new(storing, Contract { once, ..self.contract }, sampler)
     }
 
+    /// Applies the rounding rule of node `id`.
     fn apply(
         &self,
         id: usize,
@@ -345,7 +366,7 @@ impl<'a> ExactEvaluator<'a> {
         Ok(result)
     }
 
-    /// Those of node `id`, but for the length of its sums.
+    /// The provenance of the result of node `id`, except for `terms`, which its rounding rule sets.
     fn traits(
         &self,
         id: usize,
@@ -376,8 +397,8 @@ impl<'a> ExactEvaluator<'a> {
         }
     }
 
-    /// Puts each of a jump's ties on the side that is chosen. Where none is, the elements keep the error of their
-    /// jump, and their alternatives.
+    /// Puts each tie in the result of node `id` on its chosen branch. An unresolved tie keeps its
+    /// list of branches, and an error as large as its discontinuity.
     fn decide_ties(&self, id: usize, result: &mut Estimate, pass: &EvaluationState<'_, '_>) {
         let is_choice = ops::edge(self.program.nodes()[id].op()) == Singularity::Choice;
         for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.flat == b.flat) {
@@ -394,13 +415,15 @@ impl<'a> ExactEvaluator<'a> {
         self.runs.load(Ordering::Relaxed)
     }
 
-    /// How often the graph may be run to find a kernel's sides of its ties: for some seconds, or else for
-    /// as long as a few ties need.
+    /// How many runs of the graph the search for a kernel's branches may use: some seconds' worth,
+    /// but at least as many as a few ties need.
     pub fn affordable_runs(&self) -> usize {
-        /// In samples of one element. A node costs some more for being set up.
+        /// The work allowed, in elements times error samples. Setting up a node costs as much as
+        /// `OVERHEAD` more elements.
         const WORK: usize = 1 << 33;
         const OVERHEAD: usize = 200;
-        /// The fewest are what a few ties need. Beyond the most, a search finds nothing new.
+        /// The fewest and the most runs. A few ties need the first, and beyond the second a search
+        /// finds nothing new.
         const RUNS: [usize; 2] = [40, 4000];
         let elements: usize =
             self.program.nodes().iter().map(|node| shape::count(node.shape()) + OVERHEAD).sum();

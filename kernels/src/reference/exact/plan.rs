@@ -1,4 +1,5 @@
-//! What has to be known of the whole graph before its budget is worked out node by node.
+//! Analyses the whole graph, for the facts that the exact reference needs before it computes the
+//! budget node by node.
 
 use super::block_sums::BlockSums;
 use crate::DType;
@@ -10,31 +11,31 @@ use crate::rounding::samples;
 use crate::tensor::{dtype, shape};
 use std::collections::HashMap;
 
-/// A kernel has no other way to group a chain of sums and products that is this short, such as two steps of
-/// `h = a * h + x`.
+/// A chain of up to this many sums and products, such as two steps of `h = a * h + x`, is too short
+/// for a kernel to reassociate.
 const SHORT_CHAIN: usize = 4;
 
 pub(super) struct EvaluationPlan {
     pub roles: Vec<NodeRole>,
     pub scalars: ScalarRelations,
-    /// How many samples of the errors are taken.
+    /// The number of error samples.
     pub samples: usize,
 }
 
-/// A node's part in the graph.
+/// What the rest of the graph implies for one node.
 #[derive(Clone, Default)]
 pub(super) struct NodeRole {
-    /// The nodes that its rule reads: its operands, and then any others that it needs.
+    /// The nodes that this node's rounding rule reads: its operands, then any others that it needs.
     pub reads: Vec<usize>,
-    /// How often later nodes read it.
+    /// How many times later nodes read the result.
     pub readers: usize,
-    /// Whether some arithmetic reads it, perhaps through shape operations.
+    /// Whether an arithmetic operation reads the result, perhaps through shape operations.
     pub is_computed_with: bool,
-    /// The first node that computes the same, which a kernel then computes in the same way.
+    /// The first node that computes the same thing. A kernel is assumed to compute both alike.
     pub original: usize,
-    /// Whether it is in a long chain of sums and products, which a kernel may regroup.
+    /// Whether the node is in a long chain of sums and products, which a kernel may reassociate.
     pub is_regrouped: bool,
-    /// Whether its equal values are still equal where a comparison reads them.
+    /// Whether equal operands must give equal results here, which a later comparison relies on.
     pub is_deterministic: bool,
     pub setting: GraphContext,
     pub block_sums: Option<BlockSums>,
@@ -69,6 +70,7 @@ fn roles(program: &Program) -> Vec<NodeRole> {
         ..NodeRole::default()
     };
     let mut roles: Vec<NodeRole> = nodes.iter().zip(originals(program)).map(role).collect();
+    // Whether several operations read a node's result, perhaps through views or casts.
     let mut is_shared = vec![false; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev() {
         let is_computing = is_arithmetic(node.op()) || roles[id].is_computed_with;
@@ -86,7 +88,8 @@ fn roles(program: &Program) -> Vec<NodeRole> {
             is_shared[operand] |= shares;
         }
     }
-    // For each node, the length of the chain that ends in it, and the node that it is a view of.
+    // For each node: the length of the chain of sums and products that ends in it, and the node
+    // that it is a view of.
     let (mut chains, mut viewed) = (vec![0; nodes.len()], Vec::from_iter(0..nodes.len()));
     let mut follows_product = vec![false; nodes.len()];
     for (id, node) in nodes.iter().enumerate() {
@@ -107,8 +110,10 @@ fn roles(program: &Program) -> Vec<NodeRole> {
     roles
 }
 
-/// IEEE 754 fixes the results of `+ - * /` and of conversions, so equal operands give equal results, and those are no tie.
-/// A product that is added to something is the exception: a vector loop may fuse the two where its tail does not.
+/// Sets `is_deterministic` on the nodes that lead to a comparison. IEEE 754 fixes the results of `+
+/// - * /` and of conversions, so equal operands give equal results, and rounding cannot change how
+/// those compare. The exception is a product that is added to something: a vector loop may fuse the
+/// two into an FMA where its scalar tail does not.
 fn mark_deterministic(program: &Program, roles: &mut [NodeRole]) {
     let nodes = program.nodes();
     let mut is_compared = Vec::from_iter(roles.iter().map(|role| role.setting.is_compared));
@@ -127,7 +132,7 @@ fn mark_deterministic(program: &Program, roles: &mut [NodeRole]) {
     }
 }
 
-/// Whether each of a node's elements is one of its operands', wherever that stood.
+/// Whether each element of a node's result is an unchanged copy of some operand element.
 pub(super) fn passes_on(program: &Program, node: &Node) -> bool {
     match node.op() {
         Op::Where => true,
@@ -138,7 +143,7 @@ pub(super) fn passes_on(program: &Program, node: &Node) -> bool {
     }
 }
 
-/// Whether each element is one of its operand's, which their sizes decide.
+/// Whether an operation selects elements of its operand by value, as a maximum or a sort does.
 pub(super) fn picks(op: &Op) -> bool {
     matches!(
         op,
@@ -148,11 +153,13 @@ pub(super) fn picks(op: &Op) -> bool {
     )
 }
 
-/// Whether a node's rule can give alternatives.
+/// Whether a node has a discontinuity, so that its rounding rule can report ties: values for which
+/// rounding may go either way.
 pub(crate) fn can_tie(node: &Node) -> bool {
     matches!(ops::edge(node.op()), Singularity::Jump | Singularity::Choice)
 }
 
+/// The operands that a node's rounding rule reads. Most composites only pass on their first.
 fn read_operands(node: &Node) -> &[usize] {
     match node.op() {
         Op::Composite(composite) if !composite.has_own_rule() => &node.operands()[..1],
@@ -160,7 +167,8 @@ fn read_operands(node: &Node) -> &[usize] {
     }
 }
 
-/// If node `id` is `sum(w * (l @ r))` along the last axis, whose two sums may be exchanged: `w`, `l` and `r`.
+/// If node `id` is `sum(w * (l @ r))` along the last axis, returns the nodes `[w, l, r]`. A kernel
+/// may exchange the outer sum with the one inside the matrix product.
 fn exchangeable_sums(program: &Program, id: usize) -> Option<[usize; 3]> {
     let nodes = program.nodes();
     let uncast = |mut id: usize| {
@@ -183,7 +191,7 @@ fn exchangeable_sums(program: &Program, id: usize) -> Option<[usize; 3]> {
     })
 }
 
-/// The scalars that a kernel may compute by a subtraction from 1 in `f32`.
+/// The scalars that a kernel may compute as `1 - x` in `f32`.
 pub(crate) fn complements(program: &Program) -> Vec<Complement> {
     let scalar = |(id, node): (usize, &Node)| match *node.op() {
         Op::Scalar(value) if dtype::working(node.dtype()) == DType::F32 => Some((id, value)),
@@ -213,6 +221,7 @@ fn originals(program: &Program) -> Vec<usize> {
     originals
 }
 
+/// The number of error samples to simulate for this graph.
 fn sample_count(program: &Program) -> usize {
     let (mut largest, mut combines_errors) = (0, false);
     let mut is_computed: Vec<bool> = vec![];

@@ -1,8 +1,9 @@
-//! Which values a kernel stores in 16 bits on the way to a jump.
+//! Enumerates which values a kernel may store in 16 bits on the way to a discontinuity.
 //!
-//! The budget takes a rounding for a random error. Before a quantiser that puts nearly every element within reach of
-//! a jump, and a kernel could then round any way it likes. But a rounding is no matter of chance: each reader gets a value
-//! either as it was stored, or as it was computed. With few such places, each combination of them can be tried.
+//! The budget normally models a rounding as a random error. Before a quantiser, a 16-bit error of
+//! that kind lets nearly every element reach a discontinuity, so almost any output would pass. But
+//! the rounding is not really random: each reader gets a whole tensor either as it was stored or as
+//! it was computed. If there are few such places, every combination of them can be tried.
 
 use super::plan::{passes_on, picks};
 use crate::DType;
@@ -16,38 +17,45 @@ use crate::tensor::float::{self, FloatFormat};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Where a value is handed on.
+/// A place where a kernel may round a value to 16 bits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum StorePoint {
-    /// From one node to another.
+    /// Between a node and one of its readers.
     Between { from: usize, to: usize },
     /// After a step inside a node.
     Inside { node: usize, step: usize },
 }
 
-/// What a reader gets.
+/// The form in which a reader gets a value. The order matters: a [`StorePoint`] allows all forms up
+/// to some last one.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum StoredAs {
+    /// As it was computed in the working type (f32).
     Computed,
+    /// Rounded to 16 bits.
     Stored,
-    /// A divisor whose reciprocal is stored.
+    /// As a scalar divisor whose reciprocal is rounded to 16 bits.
     StoredReciprocal,
 }
 
-/// One combination.
+/// One combination of choices: the form that the value takes at each [`StorePoint`].
 #[derive(Clone)]
 pub(crate) struct StoreChoices {
-    /// For each node, whether it is worked out as in the working type, so that only its readers round it.
+    /// For each node, whether its result stays in the working type, so that only its readers round
+    /// it.
     is_unrounded: Vec<bool>,
-    /// For each node, whether it leads to a jump.
+    /// For each node, whether its result leads to one of the discontinuities.
     leads_to_jump: Vec<bool>,
-    /// What each reader on the way to a jump gets, and the last form that it could get.
+    /// For each store point on the way to a discontinuity: the chosen form, and the last form that
+    /// is possible there.
     forms: BTreeMap<StorePoint, [StoredAs; 2]>,
 }
 
 impl StoreChoices {
-    /// All combinations on the way to these `jumps`, if there are at least two and at most `most`. Those that store
-    /// nothing and everything come first, as fused and unfused kernels do.
+    /// All combinations on the way to the discontinuous nodes `jumps`, or none if there are fewer
+    /// than two or more than `most`, or if the contract sets `precision`. The two likeliest come
+    /// first: storing nothing, as a fused kernel does, and storing every computed result, as an
+    /// unfused one does.
     pub fn all(
         program: &Program,
         jumps: impl Iterator<Item = usize>,
@@ -87,6 +95,7 @@ impl StoreChoices {
         all
     }
 
+    /// Finds the store points by walking back from `jumps`, and chooses to round at none of them.
     fn storing_nothing(
         program: &Program,
         jumps: impl Iterator<Item = usize>,
@@ -126,7 +135,9 @@ impl StoreChoices {
         self.is_unrounded[node]
     }
 
-    /// An unrounded value as a reader gets it. One that leads to no jump, or that is an output, may get either form.
+    /// An unrounded `value` as its reader gets it at `handover`, which is `None` for an output. An
+    /// output, or a reader that leads to no discontinuity, may get either form, so the rounding is
+    /// a random error there.
     pub(super) fn handed_on(
         &self,
         value: Arc<Estimate>,
@@ -158,7 +169,8 @@ impl StoreChoices {
     }
 }
 
-/// `x` as the format holds it. An element that its error may carry to either neighbour gets half a step as its error.
+/// `x` rounded to `format`. An element that rounds to the same value throughout its error becomes
+/// exact. One that may round to either neighbour gets half an ulp as an extra error.
 fn stored(x: Arc<Estimate>, format: FloatFormat, precision: &NodePrecision) -> Estimate {
     pointwise!([x], precision, |[x], precision| {
         let reach = REACH * x.variance.sqrt();
@@ -181,7 +193,8 @@ pub(super) fn stored_type(node: &Node) -> Option<DType> {
     .filter(|&dtype| matches!(dtype, DType::F16 | DType::BF16))
 }
 
-/// The last of the forms in which a reader may get a node's result, unless they are all the same.
+/// The last [`StoredAs`] form in which a reader may get a node's result. `None` if all forms give
+/// the same value, or if the node's roundings cannot be enumerated.
 fn last_form(
     program: &Program,
     node: &Node,
@@ -210,7 +223,8 @@ fn last_form(
     rounds.then_some(StoredAs::Stored)
 }
 
-/// How many values an operation may store on the way to its result. `None` if its rule only knows their errors.
+/// How many intermediate values an operation may store in 16 bits. `None` if its rounding rule
+/// models them only as random errors, so that they cannot be enumerated.
 fn inner_stores(op: &Op) -> Option<usize> {
     match *op {
         Op::Norm { weight, bias, .. } => Some(usize::from(weight) + usize::from(bias)),
