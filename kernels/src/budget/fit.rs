@@ -1,4 +1,9 @@
-//! Trying the choices that a sound kernel has, until some explain its outputs.
+//! Tries the discrete choices that a correct kernel has, until one combination explains its
+//! outputs.
+//!
+//! From the outermost loop inwards, the choices are: how the kernel computes scalars and the sums
+//! of quantised blocks, which values it stores in 16 bits, the order of equal sort keys, and the
+//! branch at each tie (a value so near a discontinuity that rounding may go either way).
 
 use super::measure::{Tolerance, ToleranceCheck};
 use super::ties::Ties;
@@ -9,19 +14,22 @@ use crate::rounding::{Contract, Subnormals};
 use crate::{HostTensor, Result};
 use std::sync::Arc;
 
-/// The most combinations of stores that are tried: those of eight places.
+/// The most combinations of 16-bit stores to try: eight values, each stored or not.
 const MAX_STORES: usize = 1 << 8;
-/// The most scalars that are tried as the one that a kernel computes. An optimiser has two rates and a decay.
+/// The most scalars to try as the one that a kernel computes as `1 - rate` in `f32`. An optimiser
+/// has three candidates: two rates and a decay.
 const MAX_COMPLEMENTS: usize = 3;
 
-/// Budgets, and how far a kernel's outputs are from them.
+/// The budgets for one combination of choices, and how badly a kernel's outputs fit them.
 struct FittedBudgets {
     budgets: Budgets,
-    /// The number of elements that are outside, and the largest share of a limit.
+    /// The number of failing elements, then the largest ratio of an error to its limit.
     misfit: (usize, f64),
 }
 
 impl FittedBudgets {
+    /// Measures `results` against `budgets`. An integer below the lower bound of its output, such
+    /// as a negative count, is allowed no error.
     fn of(mut budgets: Budgets, walk: &ExactEvaluator<'_>, results: &[HostTensor]) -> Self {
         let mut misfit = (0, 0f64);
         for (output, result) in budgets.outputs.iter_mut().zip(results) {
@@ -45,7 +53,8 @@ impl FittedBudgets {
         Self { budgets, misfit }
     }
 
-    /// With each tie counted as an error of the size of its jump.
+    /// The fit with no tie resolved. Each tie counts as an error as large as its discontinuity, so
+    /// these budgets cover any choice of branches.
     fn with_any_sides(walk: &ExactEvaluator<'_>, results: &[HostTensor]) -> Result<Self> {
         Ok(Self::of(walk.budgets(&mut |_, _| None)?, walk, results))
     }
@@ -55,7 +64,7 @@ impl FittedBudgets {
     }
 }
 
-/// The first of some fits that passes, or else the nearest. There is at least one.
+/// The first of `fits` that passes, or else the closest. `fits` must not be empty.
 fn first_or_nearest(fits: impl Iterator<Item = Result<FittedBudgets>>) -> Result<FittedBudgets> {
     let mut nearest: Option<FittedBudgets> = None;
     for fit in fits {
@@ -70,8 +79,10 @@ fn first_or_nearest(fits: impl Iterator<Item = Result<FittedBudgets>>) -> Result
 
 /// The budgets that `results` are judged by.
 ///
-/// Eager is a sound kernel. If no choices explain its outputs either, the search is at fault, and a result that is within
-/// what any choices could give is not called wrong.
+/// The search for a kernel's choices can miss them. The eager reference is a correct kernel, so if
+/// the search cannot explain the eager outputs either, the search is to blame. Results that some
+/// choice of branches could give are then marked as unexplained, which makes the verdict
+/// `inconclusive` instead of `wrong`.
 pub(super) fn budgets(
     exact: &ExactReference,
     walk: ExactEvaluator<'_>,
@@ -90,8 +101,8 @@ pub(super) fn budgets(
     Ok(if blurred.budgets.leeway.is_unexplained { blurred.budgets } else { found.budgets })
 }
 
-/// Whether some sides of the ties explain `results`, with every tie followed. One run of the graph rules out most results
-/// that none explain.
+/// True if some choice of branches explains `results` with no tie left unresolved. A first run with
+/// budgets that cover all branches rules out most other results cheaply.
 pub(super) fn are_explained(
     exact: &ExactReference,
     walk: ExactEvaluator<'_>,
@@ -104,6 +115,8 @@ pub(super) fn are_explained(
     Ok(found.passes() && found.budgets.leeway.blurred.is_empty())
 }
 
+/// The best fit over all choices. The graph is tried as written, then with block sums taken before
+/// quantising, then with one scalar at a time computed as `1 - rate` in `f32`.
 fn best(
     exact: &ExactReference,
     mut walk: ExactEvaluator<'_>,
@@ -127,7 +140,8 @@ fn best(
     first_or_nearest(walks.map(|(walk, found)| with_stores(walk, found, results)))
 }
 
-/// Follows the ties. If they are too many, the kernel's stores may make them few.
+/// Resolves the ties. If there are too many, tries each combination of 16-bit stores before them: a
+/// known store adds almost no uncertainty, so far fewer values are tied.
 fn with_stores(
     mut walk: ExactEvaluator<'_>,
     found: Option<(Budgets, Option<Ties>)>,
@@ -145,7 +159,7 @@ fn with_stores(
         return Ok(FittedBudgets::of(budgets, &walk, results));
     }
     drop(budgets);
-    // All combinations share one search's runs. Otherwise their costs would multiply.
+    // All combinations share one allowance of graph runs. Otherwise their costs would multiply.
     let last_run = walk.runs_so_far() + all.len() + walk.affordable_runs();
     first_or_nearest(all.into_iter().map(|stores| {
         walk.stores = Some(stores);
@@ -161,7 +175,8 @@ fn with_stores(
     }))
 }
 
-/// The budgets with each order and each tie as the kernel has it. `found` is what [`Ties::find`] gives, if that is known.
+/// The budgets with each sort order and each tie resolved as in the kernel. `found` is the result
+/// of [`Ties::find`], if the caller already has it.
 fn followed(
     walk: &mut ExactEvaluator<'_>,
     found: Option<(Budgets, Option<Ties>)>,
@@ -176,7 +191,8 @@ fn followed(
             informed = Some(Ties::find(walk)?);
         }
     }
-    // An order is inferred with all other ties on exact's side, which misleads where the kernel has taken another.
+    // An order is inferred with all other ties resolved as in the f64 reference. If the kernel took
+    // another branch at one of them, that order may be wrong, so it is kept only if it fits.
     let has_others = uninformed.1.as_ref().is_some_and(Ties::has_jumps);
     if let Some(informed) = informed {
         let budgets = follow(walk, informed, results)?;

@@ -1,7 +1,11 @@
-//! The error that a sound implementation may have in each output, and how a kernel's output measures up to it.
+//! Computes the rounding budget of each output, which is the error that a correct kernel may have,
+//! and measures a kernel's outputs against it.
 //!
-//! A sound kernel has choices that are no matter of chance: the order of equal keys, the side of each tie, and which
-//! values it stores. `orders`, `ties` and `fit` find those that explain a kernel's outputs. docs/budget.md has the method.
+//! Some differences between correct kernels are discrete choices and not random errors: the order
+//! of equal sort keys, which intermediate values are stored in 16 bits, and the branch taken at
+//! each tie (a value so near a discontinuity that rounding may go either way). `orders`, `ties` and
+//! `fit` search for the choices that explain a kernel's outputs. docs/budget.md describes the
+//! method.
 
 mod fit;
 pub mod measure;
@@ -18,16 +22,18 @@ use crate::{HostTensor, Result};
 use std::sync::Arc;
 use ties::Ties;
 
-/// A program's outputs with their budgets, before any kernel has run. They do not depend on the number of threads.
+/// The f64 reference of a program with its budgets, before they are fitted to any kernel's choices.
+/// The values do not depend on the number of threads.
 pub struct ExactReference {
+    /// The budgets with every tie resolved as in the f64 reference.
     own: Budgets,
     contract: Contract,
     ties: Option<Ties>,
-    /// Whether the budgets depend on what a kernel gives.
+    /// True if the budgets depend on choices that have to be inferred from a kernel's outputs.
     has_choices: bool,
 }
 
-/// Works out the outputs' budgets.
+/// Runs the program in f64 and computes the budget of each output.
 pub fn run(
     program: &Program,
     inputs: &[HostTensor],
@@ -46,23 +52,23 @@ pub fn run(
 }
 
 impl ExactReference {
-    /// The outputs, with each tie on exact's own side.
+    /// The exact outputs and their standard deviations, with every tie resolved as in f64.
     pub fn outputs(&self) -> &[Arc<Estimate>] {
         &self.own.outputs
     }
 
-    /// Whether rounding may cross a jump anywhere.
+    /// True if rounding may carry some value across a discontinuity.
     pub fn has_ties(&self) -> bool {
         self.ties.is_some()
     }
 
-    /// Whether [`fitted`](Self::fitted) may have to run the graph again.
+    /// True if [`fitted`](Self::fitted) may have to run the graph again.
     pub fn has_choices(&self) -> bool {
         self.has_choices
     }
 
-    /// The budgets for the choices that explain a kernel's `results` best. The program and the inputs are those that
-    /// this was made from.
+    /// The budgets for the choices that best explain a kernel's `results`. `program` and `inputs`
+    /// must be the ones that this reference was computed from.
     pub fn fitted(
         &self,
         results: &[HostTensor],
@@ -80,7 +86,7 @@ impl ExactReference {
         }
     }
 
-    /// Whether some sides of the ties explain `results`. It runs the graph again.
+    /// True if some choice of branches at the ties explains `results`. Runs the graph again.
     pub fn ties_explain(
         &self,
         results: &[HostTensor],
@@ -96,7 +102,8 @@ impl ExactReference {
     }
 }
 
-/// Shows each node's result to `visit`. A jump that rounding may cross counts as an error of its size.
+/// Calls `visit` with the id and the estimate of each node. Ties are not resolved: each counts as
+/// an error as large as its discontinuity.
 pub fn observe(
     program: &Program,
     inputs: &[HostTensor],

@@ -1,4 +1,4 @@
-//! Comparing bit for bit.
+//! Compares tensors bit for bit.
 
 use super::ElementCount;
 use crate::HostTensor;
@@ -21,7 +21,7 @@ pub fn differences(a: &HostTensor, b: &HostTensor) -> ElementCount {
     differences
 }
 
-/// Which elements are NaN.
+/// For each element, whether it is NaN.
 pub fn holds_nan(tensor: &HostTensor) -> Vec<bool> {
     tensor.to_f64_vec().into_iter().map(f64::is_nan).collect()
 }

@@ -1,14 +1,14 @@
-//! Comparing a model's values with those of its conversion to a narrow type.
+//! Compares the values of a model converted to half precision with those of the original model.
 
 use crate::HostTensor;
 
-/// Whether both are what a mask hides with: a number so low that only that matters. Converters make -1e4, -65504 or
-/// -Inf of it.
+/// True if both are masking values, which only have to be very negative. Converters turn such a
+/// value into -1e4, -65504 or -Inf.
 fn are_lowest(converted: f64, plain: f64) -> bool {
     plain <= -1e8 && converted <= -5e3
 }
 
-/// `converted`, with the values of `plain` where both hide something.
+/// A copy of `converted` that has the value from `plain` wherever both have a masking value.
 pub fn lowest_alike(converted: &HostTensor, plain: &HostTensor) -> HostTensor {
     if !plain.dtype().is_float() {
         return converted.clone();
@@ -18,7 +18,8 @@ pub fn lowest_alike(converted: &HostTensor, plain: &HostTensor) -> HostTensor {
     HostTensor::from_f64(values.collect(), converted.shape(), converted.dtype())
 }
 
-/// The root mean square error of `converted` over the size of `plain`. It is infinite if it has an Inf or NaN of its own.
+/// The relative root mean square error of `converted` against the original values `plain`, without
+/// masking values. It is infinite if `converted` has an Inf or NaN where `plain` is finite.
 pub fn damage(converted: &HostTensor, plain: &HostTensor) -> f64 {
     let (mut errors, mut sizes) = (0.0, f64::MIN_POSITIVE);
     for (own, plain) in converted.to_f64_vec().into_iter().zip(plain.to_f64_vec()) {

@@ -1,4 +1,4 @@
-//! Measuring one element.
+//! Judges single elements against a reference, under a rounding budget or an explicit tolerance.
 
 use crate::reference::eager::LazyEager;
 use crate::rounding::{Estimate, limits};
@@ -8,32 +8,33 @@ use crate::{DType, HostTensor};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// A reference, and how far from it an element may be.
+/// A reference, with the rules for how far an element may be from it.
 #[derive(Clone)]
 pub struct ToleranceCheck {
-    /// What is allowed.
+    /// The reference and the allowed error.
     pub standard: Tolerance,
-    /// The dtype of what is measured.
+    /// The dtype of the tensor that is measured.
     pub dtype: DType,
     /// Whether -0 differs from +0.
     pub signed_zero: bool,
     /// Whether a subnormal may become zero.
     pub flush_subnormals: bool,
-    /// Whether to leave out elements that are Inf or NaN on either side.
+    /// Whether to skip elements that are Inf or NaN in the tensor or in the reference.
     pub skip_nonfinite: bool,
 }
 
-/// The two ways to say what is allowed.
+/// A reference with its allowed error, which is either given by the user or computed.
 #[derive(Clone)]
 pub enum Tolerance {
-    /// A fixed distance from a contiguous tensor.
+    /// An explicit tolerance around a reference tensor, which must be contiguous.
     Fixed(HostTensor, ExplicitTolerance),
-    /// Some deviations from exact.
+    /// A number of standard deviations around the f64 reference.
     Budget(Budget),
 }
 
 impl Tolerance {
-    /// The budget of an estimate, with the limit for its number of elements.
+    /// The budget for `estimate`. The more elements it has, the more standard deviations each may
+    /// be off. The other arguments become the fields of [`Budget`].
     pub fn budget(
         estimate: Arc<Estimate>,
         rounds_once: bool,
@@ -44,7 +45,8 @@ impl Tolerance {
     }
 }
 
-/// An element passes within `ulp` values of the reference, or within `atol + rtol * |reference|`.
+/// An element passes if it is within `ulp` representable values of the reference, or within `atol +
+/// rtol * |reference|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[allow(missing_docs, reason = "the formula above defines them")]
 pub struct ExplicitTolerance {
@@ -53,25 +55,27 @@ pub struct ExplicitTolerance {
     pub atol: f64,
 }
 
-/// Exact values with their deviations.
+/// The rounding budget of one tensor.
 #[derive(Clone)]
 pub struct Budget {
-    /// The values and their deviations.
+    /// The exact values and the standard deviations of their errors.
     pub estimate: Arc<Estimate>,
-    /// How many deviations are allowed.
+    /// How many standard deviations an element may be off.
     pub deviations: f64,
-    /// Whether one rounding to nearest comes on top of those.
+    /// Whether the contract is `rounding = once`. The standard deviations then leave out the final
+    /// rounding to a low-precision dtype, so half an ulp is allowed on top of them.
     pub rounds_once: bool,
-    /// Eager's output. Its signs of zero are right too. Its Inf and NaN are not wrong, unless `rounds_once`.
+    /// The eager result, as a second reference. A zero may have the sign that it has there. Unless
+    /// `rounds_once` is set, an element may also overflow as it does there.
     pub witness: Option<EagerResult>,
 }
 
-/// A result of eager's.
+/// A tensor computed by the eager reference.
 #[derive(Clone)]
 pub enum EagerResult {
-    /// One that is at hand.
+    /// A tensor that has already been computed.
     Known(HostTensor),
-    /// The output at this position of a run that may not have been made yet.
+    /// The output with this index of an eager run, which is made only when it is first needed.
     Output(Arc<LazyEager>, usize),
 }
 
@@ -85,27 +89,28 @@ impl EagerResult {
     }
 }
 
-/// What one element is found to be.
+/// The result of judging one element.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ElementVerdict {
-    /// A number where one should be.
+    /// The element is finite, as it should be.
     Number {
-        /// Its error over what is allowed. It is outside above 1.
+        /// The error divided by the allowed error. The element fails if this is above 1.
         ratio: f64,
         /// The error that is allowed.
         allowed: f64,
     },
-    /// The right one of +Inf, -Inf and NaN.
+    /// The element is +Inf, -Inf or NaN, in agreement with the reference.
     SameClass,
-    /// Of another class than the reference.
+    /// The element is of another class (finite, +Inf, -Inf or NaN) than the reference.
     WrongClass,
-    /// A zero of the wrong sign.
+    /// The element is a zero with the wrong sign.
     WrongSign,
-    /// Far from exact, and where eager is after an overflow inside the graph.
+    /// The element is of the wrong class, but matches the eager result, which has overflowed inside
+    /// the graph.
     AsEager,
-    /// The reference may be anything.
+    /// The element's budget is infinite, as it is near a pole, so any value passes.
     Open,
-    /// Left out for being Inf or NaN on either side.
+    /// The element was skipped because it or the reference is Inf or NaN.
     Skipped,
 }
 
@@ -127,7 +132,8 @@ fn number(error: f64, allowed: f64) -> ElementVerdict {
     }
 }
 
-/// A quotient that is above 1 exactly when `error` is above `allowed`, whatever it rounds to.
+/// `error / allowed`, adjusted so that it is above 1 exactly when `error > allowed`, however the
+/// division rounds.
 #[inline(always)]
 fn ratio(error: f64, allowed: f64) -> f64 {
     let quotient = error / allowed;
@@ -135,7 +141,7 @@ fn ratio(error: f64, allowed: f64) -> f64 {
 }
 
 impl ToleranceCheck {
-    /// The reference's element.
+    /// The reference's element at row-major position `flat`.
     pub fn reference(&self, flat: usize) -> f64 {
         match &self.standard {
             Tolerance::Fixed(reference, _) => raw::element(reference, flat),
@@ -143,8 +149,8 @@ impl ToleranceCheck {
         }
     }
 
-    /// A range of a contiguous tensor's elements. An integer that differs from the reference's still does
-    /// so as an `f64`, however large it is.
+    /// A range of a contiguous tensor's elements as `f64`. A large integer that differs from the
+    /// reference but converts to the same `f64` is moved up by one ulp, so that it still differs.
     pub(super) fn values(&self, tensor: &HostTensor, range: Range<usize>) -> Vec<f64> {
         let mut values = vec![0.0; range.len()];
         raw::read(tensor, range.start, &mut values);
@@ -165,7 +171,7 @@ impl ToleranceCheck {
         values
     }
 
-    /// The deviation of an element's error under a budget, and else 0.
+    /// The standard deviation of an element's error, or 0 under an explicit tolerance.
     pub(super) fn deviation(&self, flat: usize) -> f64 {
         match &self.standard {
             Tolerance::Budget(budget) => budget.estimate.deviation(flat),
@@ -173,21 +179,23 @@ impl ToleranceCheck {
         }
     }
 
-    /// Whether the reference's element is zero, but for the rounding of `f64` itself.
+    /// True if the reference's element is zero apart from `f64` rounding error, or is a subnormal
+    /// that may be flushed.
     pub(super) fn is_zero(&self, flat: usize) -> bool {
         let size = self.reference(flat).abs();
         super::is_zero_within(size, self.deviation(flat))
             || self.flush_subnormals && FloatFormat::of(self.dtype).is_subnormal(size)
     }
 
-    /// The reading of one element, if it has this value.
+    /// The verdict on `value` as the element at position `flat`.
     pub fn read(&self, flat: usize, value: f64) -> ElementVerdict {
         let mut found = ElementVerdict::Open;
         self.read_all(flat, &[value], |_, _, reading| found = reading);
         found
     }
 
-    /// Gives `visit` the position, value and reading of each element from `start` on.
+    /// Judges `values` as the elements from position `start` on, and calls `visit` with the
+    /// position, value and verdict of each.
     #[inline]
     pub(super) fn read_all(
         &self,
@@ -213,6 +221,7 @@ impl ToleranceCheck {
         }
     }
 
+    /// The verdict on one element under an explicit tolerance.
     #[inline]
     fn fixed(
         &self,
@@ -259,6 +268,7 @@ impl ToleranceCheck {
         }
     }
 
+    /// The verdict on one element under a budget, given its exact value and standard deviation.
     #[inline]
     pub(super) fn budgeted(
         &self,
@@ -275,7 +285,7 @@ impl ToleranceCheck {
         if !value.is_finite() || !wanted.is_finite() || format.overflows(wanted) {
             let is_class_of =
                 |x: f64| FloatClass::of(value) == FloatClass::of(float::round(x, self.dtype));
-            // Within its error of overflow a number may fall on either side.
+            // A value within its allowed error of the overflow threshold may or may not overflow.
             let is_right = is_class_of(wanted - allowed) || is_class_of(wanted + allowed);
             let is_as_eager = |eager: f64| match value.is_finite() {
                 true => (value - eager).abs() <= budget.deviations * format.ulp(eager),
@@ -313,7 +323,7 @@ impl ToleranceCheck {
     }
 }
 
-/// Measures a number by a budget, in steps that vectorise.
+/// The parameters for measuring finite elements against a budget, in a form that vectorises.
 #[derive(Clone, Copy)]
 pub(super) struct BudgetScale {
     pub format: FloatFormat,
@@ -323,12 +333,12 @@ pub(super) struct BudgetScale {
 }
 
 impl BudgetScale {
-    /// The two parts of a [`ElementVerdict::Number`].
+    /// The `[ratio, allowed]` of an [`ElementVerdict::Number`].
     #[inline(always)]
     pub fn read(self, value: f64, wanted: f64, deviation: f64) -> [f64; 2] {
         let (error, allowed) = ((value - wanted).abs(), self.deviations * deviation);
-        // How far the numbers that round to `value` reach. They end closer on the side of zero when `value` is a
-        // power of two.
+        // `reach` is the distance from `value` to the end of the interval that rounds to it. If
+        // `value` is a power of two, that end is half as far away on the side towards zero.
         let inner = f64::from_bits(value.abs().to_bits() - u64::from(wanted.abs() < value.abs()));
         let reach = if self.rounds_once { self.format.ulp(inner) / 2.0 } else { 0.0 };
         let ratio = if error > reach { ratio(error - reach, allowed) } else { 0.0 };

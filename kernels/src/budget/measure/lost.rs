@@ -1,4 +1,4 @@
-//! Finding the elements whose digits rounding has destroyed.
+//! Finds the elements in which rounding may destroy all significant digits, as cancellation does.
 
 use super::{CHUNK, ElementCount};
 use crate::HostTensor;
@@ -7,19 +7,21 @@ use crate::rounding::Estimate;
 use crate::rounding::thresholds::REGIONS;
 use crate::tensor::raw;
 
-/// A deviation of this share of an element's size leaves none of its digits.
+/// An element has no significant digits if its standard deviation is over this fraction of its
+/// size.
 const ALL_DIGITS: f64 = 0.5;
-/// A stretch is a row, within these lengths.
+/// Lost elements are counted in segments of one row, with the length clamped to this range.
 const STRETCH: [usize; 2] = [16, 256];
 
-/// An exact tensor's elements, each beside the size that its error is to be compared with.
+/// A reference tensor, with the size that each element's error is compared with.
 pub struct Magnitudes<'a> {
     estimate: &'a Estimate,
+    /// The mean magnitude of the finite elements.
     typical: f64,
 }
 
 impl<'a> Magnitudes<'a> {
-    /// The sizes of an estimate's elements.
+    /// Computes the mean magnitude of an estimate's elements.
     pub fn of(estimate: &'a Estimate) -> Self {
         let (mut sum, mut count) = (0.0, 0);
         for block in estimate.values().chunks(STRETCH[1]) {
@@ -35,13 +37,14 @@ impl<'a> Magnitudes<'a> {
         Self { estimate, typical: sum / count.max(1) as f64 }
     }
 
-    /// An element that is small by chance has lost no digits of the tensor's.
+    /// An element's magnitude, but at least the tensor's mean. An element that is small only by
+    /// chance should not count as having lost its digits.
     #[inline]
     fn size(&self, value: f64) -> f64 {
         value.abs().max(self.typical)
     }
 
-    /// An element's deviation over its size.
+    /// An element's standard deviation divided by its size.
     #[inline]
     pub fn uncertainty(&self, flat: usize) -> f64 {
         match self.estimate.deviation(flat) {
@@ -50,9 +53,11 @@ impl<'a> Magnitudes<'a> {
         }
     }
 
-    /// The elements that a sound result may have all wrong, and those that `result` misses by over `share`
-    /// of their size. The examples are from a stretch of such elements, so scattered ones are only counted.
-    /// Sizes below `least` count as zero.
+    /// The elements in which a correct kernel may have no correct digit, and those that `result`
+    /// misses by over `share` of their size. Sizes below `least` count as zero.
+    ///
+    /// Positions are recorded only in segments where at least an eighth of the elements are lost.
+    /// Scattered elements are only counted.
     pub fn lost(
         &self,
         result: &HostTensor,

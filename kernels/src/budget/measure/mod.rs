@@ -1,5 +1,5 @@
-//! Measures a tensor against a reference. The caller says what is allowed and decides what the
-//! numbers mean; the loops are here because users build this crate optimised.
+//! Measures a tensor against a reference. The caller sets the tolerance and decides the verdict.
+//! The loops over elements are here because users build this crate optimised.
 
 mod bits;
 pub mod conversion;
@@ -26,22 +26,22 @@ use crate::rounding::limits::Averages;
 use crate::tensor::float::{FloatClass, FloatFormat};
 use crate::tensor::raw;
 
-/// The elements that are measured in one go, on one thread.
+/// The number of elements in one unit of work for a thread.
 const CHUNK: usize = 1 << 14;
-/// How many positions of each kind are remembered.
+/// How many example positions are kept for each kind of mismatch.
 const EXAMPLES: usize = 5;
 
-/// A count of elements, and the first few of them.
+/// A count of elements, with the positions of the first few.
 #[derive(Clone, Debug, Default)]
 pub struct ElementCount {
-    /// How many there are.
+    /// The number of elements.
     pub count: usize,
-    /// The first row-major positions.
+    /// The row-major positions of the first few elements.
     pub first: Vec<usize>,
 }
 
 impl ElementCount {
-    /// Counts one more.
+    /// Counts the element at row-major position `flat`.
     pub fn push(&mut self, flat: usize) {
         self.count += 1;
         if self.first.len() < EXAMPLES {
@@ -56,35 +56,37 @@ impl ElementCount {
     }
 }
 
-/// The readings of a whole tensor.
+/// The verdicts on all elements of a tensor, summed up. A ratio is an element's error divided by
+/// its allowed error.
 #[derive(Clone, Debug, Default)]
 pub struct ErrorSummary {
-    /// How many numbers are further off than allowed.
+    /// The number of finite elements that are further off than allowed.
     pub outside: usize,
-    /// The largest ratios of error to what is allowed, each with its position, largest first.
+    /// The largest ratios, each with its element's position, largest first.
     pub worst: Vec<(f64, usize)>,
-    /// The largest such ratio, or 0.
+    /// The largest ratio, or 0 if there is none.
     pub max_ratio: f64,
-    /// Numbers where the reference has Inf or NaN, or the other way round.
+    /// Elements of another class (finite, +Inf, -Inf or NaN) than the reference.
     pub wrong_class: ElementCount,
     /// Zeros with the wrong sign, if signs count.
     pub wrong_sign: ElementCount,
-    /// Inf and NaN, right or wrong.
+    /// Elements that are Inf or NaN, whether or not the reference agrees.
     pub nonfinite: ElementCount,
-    /// How many elements may be anything.
+    /// The number of elements whose budget is infinite, so that any value passes.
     pub open: usize,
-    /// How many were left out for being Inf or NaN on either side.
+    /// The number of elements skipped because they or the reference are Inf or NaN.
     pub skipped: usize,
-    /// How many of those are finite in the reference.
+    /// The number of skipped elements that are finite in the reference.
     pub hidden: usize,
-    /// Elements that are as eager's are after an overflow.
+    /// Elements that pass only because the eager reference overflows to the same result.
     pub as_eager: ElementCount,
-    /// The weighted sum of the squared ratios, and the sum of the weights.
+    /// For each way of averaging: the weighted sum of squared ratios, and the sum of the weights.
     squares: Averages<[f64; 2]>,
 }
 
 impl ErrorSummary {
-    /// The root mean squares of the ratios, over the elements that may have an error.
+    /// The root mean square of the ratios for each way of averaging, over the elements whose
+    /// allowed error is not zero.
     pub fn rms_ratios(&self) -> Averages<f64> {
         let rms =
             |[sum, weights]: [f64; 2]| if weights > 0.0 { (sum / weights).sqrt() } else { 0.0 };
@@ -128,7 +130,7 @@ impl ErrorSummary {
         }
     }
 
-    /// What a ratio has to exceed to be among the worst.
+    /// The value that a ratio has to exceed to enter `worst`.
     #[inline]
     fn least_ranked(&self) -> f64 {
         self.worst.get(EXAMPLES - 1).map_or(0.0, |last| last.0)
@@ -157,7 +159,7 @@ impl ErrorSummary {
 }
 
 impl ToleranceCheck {
-    /// Measures every element of `tensor`, which has the reference's shape.
+    /// Measures every element of `tensor`, which must have the reference's shape.
     pub fn tally(&self, tensor: &HostTensor, threads: usize) -> ErrorSummary {
         let tensor = raw::dense(tensor);
         let of_chunk = |chunk: usize| {
@@ -184,7 +186,8 @@ impl ToleranceCheck {
             .fold(ErrorSummary::default(), ErrorSummary::merge)
     }
 
-    /// The root mean square error over its limit. An explicit rule has no such limit.
+    /// The root mean square error divided by its limit, for the worse of the two ways of averaging.
+    /// It is 0 under an explicit tolerance, which has no such limit.
     pub fn rms_share(&self, tally: &ErrorSummary) -> f64 {
         match &self.standard {
             Tolerance::Budget(budget) => {
@@ -195,18 +198,18 @@ impl ToleranceCheck {
         }
     }
 
-    /// Whether a tensor with this tally passes.
+    /// True if a tensor with this summary passes.
     pub fn is_within(&self, tally: &ErrorSummary) -> bool {
         tally.outside + tally.wrong_class.count + tally.wrong_sign.count == 0
             && self.rms_share(tally) <= 1.0
     }
 
-    /// Whether the reference's element is a number that the dtype holds.
+    /// True if the reference's element is still finite after rounding to the dtype.
     fn is_number(&self, flat: usize) -> bool {
         crate::tensor::float::round(self.reference(flat), self.dtype).is_finite()
     }
 
-    /// The reading of each element.
+    /// The verdict on each element of `tensor`, in row-major order.
     pub fn readings(&self, tensor: &HostTensor) -> Vec<ElementVerdict> {
         let mut readings = pages::with_capacity(tensor.len());
         let values = self.values(&raw::dense(tensor), 0..tensor.len());
@@ -215,30 +218,31 @@ impl ToleranceCheck {
     }
 }
 
-/// Whether an exact value of this size is zero, but for the rounding of `f64` itself.
+/// True if a reference value of magnitude `size` is zero apart from `f64` rounding error.
 #[inline]
 fn is_zero_within(size: f64, deviation: f64) -> bool {
-    /// Exact's own error is far below this share of a narrower type's.
+    /// The f64 reference's own error is far below this fraction of the standard deviation for any
+    /// less precise type.
     const OWN_ERROR: f64 = 1.0 / (1 << 20) as f64;
     size <= if deviation.is_finite() { OWN_ERROR * deviation } else { 0.0 }
 }
 
-/// How far one tensor is from another, over the elements that are finite in both.
+/// How far a tensor is from a reference, over the elements that are finite in both.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TensorDistance {
-    /// The largest difference.
+    /// The largest absolute difference.
     pub max: f64,
     /// The root mean square of the differences.
     pub rms: f64,
-    /// The largest difference in units of the last place of the second tensor's element.
+    /// The largest absolute difference, in ulps of the reference's element.
     pub max_ulp: f64,
-    /// The mean of the differences in those units, counted away from zero.
+    /// The mean signed difference in ulps. It is positive for a bias away from zero.
     pub mean_ulp: f64,
-    /// How many elements go from each class in the second tensor to each class in the first.
+    /// Counts of all elements by `FloatClass`, indexed as `[reference's class][tensor's class]`.
     pub classes: [[usize; 4]; 4],
 }
 
-/// The distance of `values` from `reference`, with the last places of `format`.
+/// The distance of `values` from `reference`, with ulps taken in `format`.
 pub fn distance(values: &[f64], reference: &[f64], format: FloatFormat) -> TensorDistance {
     let mut distance = TensorDistance::default();
     for (&value, &wanted) in values.iter().zip(reference) {
@@ -259,8 +263,8 @@ pub fn distance(values: &[f64], reference: &[f64], format: FloatFormat) -> Tenso
     }
 }
 
-/// The finite elements of `exact` that `tensor` misses by over a quarter of their size, or of the
-/// tensor's typical size if that is more.
+/// The positions where `tensor` misses a finite element of `exact` by over a quarter of that
+/// element's magnitude, or of the mean magnitude if that is larger.
 pub fn gross_errors(tensor: &HostTensor, exact: &[f64]) -> Vec<usize> {
     let format = FloatFormat::of(tensor.dtype());
     let is_number = |x: &f64| x.is_finite() && !format.overflows(*x);

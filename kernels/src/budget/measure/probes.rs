@@ -1,4 +1,5 @@
-//! Trying plainly wrong outputs against a gauge, to learn what a pass by that gauge has shown.
+//! Tries deliberately wrong outputs against a tolerance check, to learn which faults it would
+//! catch.
 
 use super::{ElementVerdict, ErrorSummary, Tolerance, ToleranceCheck, screen};
 use crate::HostTensor;
@@ -7,22 +8,24 @@ use crate::rounding::thresholds::REGIONS;
 use crate::tensor::{float, raw};
 use std::ops::Range;
 
-/// The resolution of a large output comes from this many blocks of its elements, evenly spread.
+/// The resolution of a large output is estimated from this many evenly spaced blocks of elements.
 const SAMPLED_BLOCKS: usize = 16;
-/// The resolution is found to 1%, in this many halvings of the exponents from `f64`'s last place up to 2^11.
+/// The resolution is found to within 1% by this many bisections of `EXPONENTS`.
 const HALVINGS: usize = 13;
+/// The range of the resolution's base-2 exponent, from the unit roundoff of `f64` upwards.
 const EXPONENTS: [f64; 2] = [-53.0, 11.0];
 
-/// A right result, to be spoiled in plain ways, and the gauge that judges it.
+/// A kernel's result and its tolerance check. Each probe corrupts the result in a simple way and
+/// reports whether the check still passes.
 pub struct SensitivityProbes<'a> {
     gauge: &'a ToleranceCheck,
     result: HostTensor,
-    /// Whether the result is outside the gauge's limits, so that the reference stands in for it.
+    /// True if the result itself fails the check, so that the probes corrupt the reference instead.
     is_replaced: bool,
 }
 
 impl<'a> SensitivityProbes<'a> {
-    /// For a kernel's result, which `is_within` the gauge's limits or not.
+    /// Prepares probes of a kernel's `result`. `is_within` says whether it passes the check.
     pub fn new(gauge: &'a ToleranceCheck, result: &HostTensor, is_within: bool) -> Self {
         Self { gauge, result: raw::dense(result), is_replaced: !is_within }
     }
@@ -32,7 +35,7 @@ impl<'a> SensitivityProbes<'a> {
         (0..len).step_by(screen::BLOCK).map(move |start| start..len.min(start + screen::BLOCK))
     }
 
-    /// Whether these blocks pass, once `change` has turned each position and value into another value.
+    /// True if these blocks pass after each element is replaced by `change(position, value)`.
     fn passes(
         &self,
         blocks: impl Iterator<Item = Range<usize>>,
@@ -65,8 +68,10 @@ impl<'a> SensitivityProbes<'a> {
         move |_, value| float::round(value * (1.0 + share), dtype)
     }
 
-    /// The smallest `e` for which the result times `1 + e` fails, or infinity. A large result is sampled, which may
-    /// miss its sharpest element. So all of it is used if the sample gives more than `coarse`.
+    /// The smallest `e` for which the result times `1 + e` fails, or infinity if there is none.
+    ///
+    /// Only some blocks of a large result are used, which may miss the element with the tightest
+    /// tolerance. If they give more than `coarse`, the search is repeated on all elements.
     pub fn resolution(&self, coarse: f64) -> f64 {
         let step = self.blocks().count().div_ceil(SAMPLED_BLOCKS).max(1);
         match self.resolution_of_every(step) {
@@ -89,13 +94,14 @@ impl<'a> SensitivityProbes<'a> {
         high.exp2()
     }
 
-    /// Whether the reference is zero wherever it is a number that is judged.
+    /// True if the reference is zero in every element that is not skipped as Inf or NaN.
     pub fn is_reference_zero(&self) -> bool {
         let is_left_out = |flat| self.gauge.read(flat, 0.0) == ElementVerdict::Skipped;
         (0..self.result.len()).all(|flat| self.gauge.is_zero(flat) || is_left_out(flat))
     }
 
-    /// Whether the reference has a judged element that scaling changes. A mask of 0 and -Inf has none.
+    /// True if scaling would change some judged element of the reference. That is not so for a mask
+    /// of 0 and -Inf.
     pub fn has_magnitudes(&self) -> bool {
         (0..self.result.len()).any(|flat| self.has_magnitude(flat))
     }
@@ -106,25 +112,25 @@ impl<'a> SensitivityProbes<'a> {
             && !self.gauge.is_zero(flat)
     }
 
-    /// The reference's value, if all of its elements have the same one.
+    /// The value of the reference's elements, if they are all equal.
     pub fn uniform_value(&self) -> Option<f64> {
         let first = self.gauge.reference(0);
         (1..self.result.len()).all(|flat| self.gauge.reference(flat) == first).then_some(first)
     }
 
-    /// The position of the reference's largest element that is judged.
+    /// The position of the judged reference element with the largest magnitude.
     pub fn largest(&self) -> Option<usize> {
         let size = |flat: &usize| self.gauge.reference(*flat).abs();
         let judged = (0..self.result.len()).filter(|&flat| self.has_magnitude(flat));
         judged.max_by(|a, b| size(a).total_cmp(&size(b)))
     }
 
-    /// Whether zeros pass.
+    /// True if an output of all zeros would pass.
     pub fn zeros_pass(&self) -> bool {
         self.passes(self.blocks(), |_, _| 0.0)
     }
 
-    /// Whether integers that are all one too large pass, or a mask that is inverted.
+    /// True if the result would pass with 1 added to every integer, or with a mask inverted.
     pub fn off_by_one_passes(&self) -> bool {
         let is_mask = self.result.dtype() == crate::DType::Bool;
         let change =
@@ -132,7 +138,8 @@ impl<'a> SensitivityProbes<'a> {
         self.passes(self.blocks(), change)
     }
 
-    /// The elements of the last tile, if it passes as zeros though they are as large as the others.
+    /// The number of elements in the last eighth of the rows, if the result would pass with zeros
+    /// there although their mean magnitude is at least half that of the whole tensor.
     pub fn last_tile_if_zeros_pass(&self) -> Option<usize> {
         let (len, row) = (self.result.len(), self.row_len());
         let start = len - (len / row).div_ceil(REGIONS) * row;
@@ -150,7 +157,8 @@ impl<'a> SensitivityProbes<'a> {
         .then_some(len - start)
     }
 
-    /// Whether the result passes with each row in the place of the next, though the reference's rows differ.
+    /// True if the result would pass with its rows rotated by one, although the reference's rows
+    /// differ.
     pub fn shifted_rows_pass(&self) -> bool {
         let (len, row) = (self.result.len(), self.row_len());
         let before = |flat: usize| (flat + len - row) % len;
@@ -165,7 +173,7 @@ impl<'a> SensitivityProbes<'a> {
             && (0..len).any(differs)
     }
 
-    /// How many elements are so small that `f64` cannot hold the variance of their error.
+    /// The number of elements so small that the variance of their error underflows in `f64`.
     pub fn count_too_small(&self) -> usize {
         let least = MIN_VARIANCE.sqrt() / f64::EPSILON;
         let is_possible = self.result.dtype() == crate::DType::F64
@@ -175,7 +183,7 @@ impl<'a> SensitivityProbes<'a> {
         sizes.filter(|&size| size > 0.0 && size < least).count()
     }
 
-    /// A single row counts as a column.
+    /// The length of the last axis. A tensor with only one row is treated as a column.
     fn row_len(&self) -> usize {
         self.result
             .shape()
@@ -185,7 +193,8 @@ impl<'a> SensitivityProbes<'a> {
             .unwrap_or(1)
     }
 
-    /// The mean size of the reference's elements in a range, with zero for those that are not judged as numbers.
+    /// The mean magnitude of the reference's elements in `range`. Inf, NaN and elements with an
+    /// infinite budget count as zero.
     fn mean_size(&self, range: Range<usize>) -> f64 {
         let is_judged = |&flat: &usize| self.has_magnitude(flat);
         range.clone().filter(is_judged).map(|flat| self.gauge.reference(flat).abs()).sum::<f64>()

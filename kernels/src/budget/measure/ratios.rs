@@ -1,8 +1,9 @@
-//! Each element's error over what is allowed, for pictures of a tensor.
+//! Each element's error divided by its allowed error, for the maps and histograms in reports.
 
 use super::ElementVerdict;
 
-/// A tensor's ratios, as a matrix whose columns are its last axis. NaN stands for a wrong Inf or NaN.
+/// A tensor's error ratios, as a matrix whose columns run along the last axis. NaN marks an element
+/// whose class (finite, +Inf, -Inf or NaN) is wrong.
 #[derive(Clone)]
 #[allow(missing_docs, reason = "they are the matrix's sizes")]
 pub struct ErrorRatios {
@@ -12,7 +13,7 @@ pub struct ErrorRatios {
 }
 
 impl ErrorRatios {
-    /// Those of the readings of a tensor of this shape.
+    /// The ratios for the verdicts on a tensor of this shape.
     pub fn of(readings: &[ElementVerdict], shape: &[usize]) -> Self {
         let ratio = |reading: &ElementVerdict| match *reading {
             ElementVerdict::Number { ratio, .. } if ratio > 1.0 => {
@@ -37,7 +38,7 @@ impl ErrorRatios {
         (0..self.ratios.len()).filter(fails).collect()
     }
 
-    /// The worst ratio in each cell of a grid of at most this size.
+    /// Shrinks the matrix to at most this size, keeping the worst ratio in each cell.
     pub fn grid(&self, max_rows: usize, max_columns: usize) -> Vec<Vec<f32>> {
         let (rows, columns) = (self.rows.min(max_rows), self.columns.min(max_columns));
         let places =
@@ -60,7 +61,8 @@ impl ErrorRatios {
         counts
     }
 
-    /// The first of the bins with these upper ends that holds `ratio`. NaN is in the last.
+    /// The index of the first bin that contains `ratio`, given the bins' upper `ends`. NaN goes
+    /// into the last bin.
     pub fn bin(ratio: f32, ends: &[f64]) -> usize {
         ends.iter().position(|&end| f64::from(ratio) <= end).unwrap_or(ends.len() - 1)
     }

@@ -1,4 +1,4 @@
-//! Quick looks at elements that are ordinary numbers, in loops that vectorise.
+//! Vectorised fast paths for measuring blocks in which every element is an ordinary finite number.
 
 use super::{ErrorSummary, Tolerance, ToleranceCheck};
 use crate::host::simd;
@@ -6,10 +6,12 @@ use crate::rounding::limits::Averages;
 use crate::{DType, HostTensor};
 use std::ops::Range;
 
-/// The elements that [`add_numbers`] takes at once.
+/// The most elements that [`add_numbers`] takes at once.
 pub(super) const BLOCK: usize = 256;
 
-/// Adds a block of elements to a tally by a budget, unless one of them needs a closer look. Tells which it was.
+/// Measures a block against a budget and adds it to `tally`. Returns false and adds nothing under
+/// an explicit tolerance, or if some element needs the slow path (Inf, NaN, overflow, an infinite
+/// budget or the sign of a zero).
 pub(super) fn add_numbers(
     tally: &mut ErrorSummary,
     gauge: &ToleranceCheck,
@@ -41,7 +43,8 @@ pub(super) fn add_numbers(
     )
 }
 
-/// As [`ErrorSummary::add`] for each. Zeros add nothing.
+/// Equivalent to [`ErrorSummary::add`] for each element. The zeros that pad a short block add
+/// nothing.
 #[inline(always)]
 fn add_ratios(
     tally: &mut ErrorSummary,
@@ -66,8 +69,8 @@ fn add_ratios(
     }
 }
 
-/// The largest ratio of `f32` elements under a fixed allowance, if all in the range are finite and surely within it.
-/// Otherwise they have to be read one by one.
+/// The largest error ratio in `range` of an `f32` tensor under an explicit tolerance, if all those
+/// elements are finite and clearly within it. `None` means that they must be judged one by one.
 pub(super) fn clearly_within(
     gauge: &ToleranceCheck,
     tensor: &HostTensor,
@@ -77,13 +80,15 @@ pub(super) fn clearly_within(
     if [tensor.dtype(), reference.dtype(), gauge.dtype] != [DType::F32; 3] || gauge.signed_zero {
         return None;
     }
-    // Rounded down, and without the sizes at which `f32` arithmetic is no longer accurate.
+    // The tolerances are rounded down, and kept away from magnitudes at which the `f32` arithmetic
+    // below would underflow or overflow.
     let safe = |x: f64| if x < 1e-30 { 0.0 } else { (x.min(1e30) as f32).next_down() };
     let (rtol, atol) = (safe(allowance.rtol.min(1.0)), safe(allowance.atol));
     let per_step = if allowance.ulp == 0 { f32::MAX } else { 1.0 / allowance.ulp as f32 };
     let pairs =
         tensor.as_slice::<f32>()[range.clone()].iter().zip(&reference.as_slice::<f32>()[range]);
-    // Positive floats order as their bits do, with NaN last, and integer maxima vectorise.
+    // Positive floats sort like their bit patterns, with NaN last, and an integer maximum
+    // vectorises.
     let mut worst = 0;
     for (&value, &wanted) in pairs {
         let error = (value - wanted).abs();
@@ -92,7 +97,7 @@ pub(super) fn clearly_within(
         let steps = (value.to_bits() as i32).wrapping_sub(wanted.to_bits() as i32).wrapping_abs();
         let is_across = (value.to_bits() ^ wanted.to_bits()) >> 31 == 1;
         let by_steps = if is_across { f32::INFINITY } else { steps as f32 * per_step };
-        // `error * 0` is NaN unless both are finite.
+        // `error * 0` is NaN unless both the value and the reference are finite.
         let ratio = if by_steps < by_size { by_steps } else { by_size } + error * 0.0;
         worst = worst.max((ratio.to_bits() & 0x7fff_ffff) as i32);
     }

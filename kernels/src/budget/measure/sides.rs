@@ -1,4 +1,5 @@
-//! Which side of each tie a result has taken.
+//! Resolves the ties that remain in an output, one element at a time. A tie is a value so near a
+//! discontinuity that rounding may go either way, so the element has several correct values.
 
 use super::{ElementVerdict, Tolerance, ToleranceCheck};
 use crate::HostTensor;
@@ -7,7 +8,7 @@ use crate::tensor::raw;
 use std::sync::Arc;
 
 impl ToleranceCheck {
-    /// The gauge with each of its ties on the side that `tensor` fits best.
+    /// This check, with each tied element's reference set to the branch that fits `tensor` best.
     pub fn on_sides_of(mut self, tensor: &HostTensor) -> Self {
         let Tolerance::Budget(budget) = &self.standard else { return self };
         if budget.estimate.alternatives().is_empty() {
@@ -31,7 +32,7 @@ impl ToleranceCheck {
     }
 }
 
-/// How badly an element fits. The fields are in the order of their weight.
+/// How badly an element fits one branch. The derived order compares the fields from first to last.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 struct ElementMisfit {
     outside: usize,

@@ -1,26 +1,28 @@
-//! What the errors of some elements have in common.
+//! Statistics that reveal a systematic error, such as a constant factor, an offset or a bias.
 
 use std::ops::Range;
 
-/// How some elements differ from their reference, as far as both are finite.
+/// How a set of elements differs from the reference. Only pairs of finite values are counted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ErrorTrend {
-    /// How many there are.
+    /// The number of elements.
     pub count: usize,
-    /// How many are zero.
+    /// The number of elements that are zero.
     pub zeros: usize,
-    /// How many differ at all.
+    /// The number of elements that differ from the reference.
     pub erring: usize,
-    /// How many are nearer to zero than the reference.
+    /// The number of elements that are nearer to zero than the reference.
     pub low: usize,
-    /// The factor that fits best, and the share of the squared errors that is left without it.
+    /// The least-squares factor from the reference to the values, and the fraction of the squared
+    /// error that remains after dividing by it.
     pub factor: [f64; 2],
-    /// The same for an offset.
+    /// The mean offset from the reference, and the fraction of the squared error that remains after
+    /// subtracting it.
     pub offset: [f64; 2],
 }
 
 impl ErrorTrend {
-    /// That of the elements in these ranges.
+    /// The statistics of the elements at the positions in `among`.
     pub fn of(values: &[f64], reference: &[f64], among: &[Range<usize>]) -> Self {
         let pairs = || {
             let pairs = among.iter().cloned().flatten().map(|flat| (values[flat], reference[flat]));

@@ -1,7 +1,10 @@
-//! Inferring an order from what is computed from it, such as tokens that are permuted by their experts.
+//! Infers the order that a kernel gave to tied sort keys from values computed with that order, such
+//! as tokens permuted by their experts.
 //!
-//! `n` equal keys have `n!` orders, but `n` runs of the graph suffice: each rotates the tied elements by one more place,
-//! so that each rank meets each element once. An output element that depends on one rank alone tells whether that pair fits.
+//! `n` equal keys have `n!` orders, but `n` runs of the graph suffice. Each run rotates the tied
+//! elements by one more place, so every rank (a position in the sorted result) gets every element
+//! once. An output element that depends on only one rank shows whether that pairing matches the
+//! kernel.
 
 use crate::graph::labels::{self, ElementLabel, UNLABELLED};
 use crate::graph::{Node, Program};
@@ -17,19 +20,26 @@ use std::sync::Arc;
 
 /// The label of an element that depends on several ranks.
 const MIXED: ElementLabel = UNLABELLED - 1;
-/// The elements that all runs together may compute, which takes some seconds.
+/// The most elements that all runs together may compute. This many take a few seconds.
 const WORK: usize = 1 << 30;
 
-/// A rank and an element that fit the kernel's outputs.
+/// A pairing of a rank with an element that agrees with the kernel's outputs.
 struct RankMatch {
+    /// The mean squared residual of the output elements that depend on the rank.
     misfit: f64,
+    /// The set of interchangeable ranks that the pairing is in.
     class: usize,
+    /// The rank, as a row-major position in the result of the sort.
     result: usize,
+    /// The index of the element along the sorted axis.
     id: usize,
 }
 
-/// Tells the walk what the kernel's `results` show of the order in node `id`, and returns whether they show anything.
-/// `own` are the outputs in exact's order. The order `is_alone` if no other node has ties.
+/// Infers the order in node `id` from the kernel's `results` and records it in the evaluator.
+/// Returns true if any new rank was determined.
+///
+/// `baseline` has the outputs for the order of the f64 reference. `is_alone` says that no other
+/// node has a tie that affects an output.
 pub(in crate::budget) fn infer(
     walk: &mut ExactEvaluator<'_>,
     id: usize,
@@ -88,7 +98,7 @@ pub(in crate::budget) fn infer(
                 .iter()
                 .map(|&at| (at, HostTensor::from_f64(ids.clone(), node.shape(), DType::I64))),
         );
-        // An index that leaves its range belongs to no kernel's order.
+        // An order that puts an index out of range cannot be the one that the kernel used.
         let Ok(values) = eager::trace_from(program, walk.inputs, given.clone()) else {
             return Ok(false);
         };
@@ -129,7 +139,8 @@ pub(in crate::budget) fn infer(
     let before = shown.iter().flatten().count();
     assign(pairs, is_mixed, &mut shown);
     if is_alone && !is_mixed {
-        // Nothing else could explain a rank that no element fits.
+        // No other tie could explain a rank that no element fits. NaN marks such a rank as known,
+        // so that the tie search does not spend runs on it.
         ranks
             .iter()
             .filter(|&&rank| rank != UNLABELLED)
@@ -140,9 +151,12 @@ pub(in crate::budget) fn infer(
     Ok(has_news)
 }
 
-/// Gives each rank the element that fits it best and is still free. The ranks that the fewest elements fit choose first, since
-/// any element fits a rank that no output shows. If some outputs depend on several ranks, they may tell apart what fits alike
-/// here, so a rank with several such elements is left to the search among ties.
+/// Greedily gives each rank the best-fitting element that is still free. Ranks with the fewest
+/// candidates choose first, since any element fits a rank that affects no output.
+///
+/// `is_mixed` says that some output elements depend on several ranks. Those may distinguish
+/// candidates that fit equally well here, so a rank with several candidates is then left to the tie
+/// search.
 fn assign(mut pairs: Vec<RankMatch>, is_mixed: bool, shown: &mut [Option<f64>]) {
     let (mut counts, mut taken) = (vec![0; shown.len()], std::collections::HashSet::new());
     pairs.iter().for_each(|pair| counts[pair.result] += 1);
@@ -159,7 +173,8 @@ fn assign(mut pairs: Vec<RankMatch>, is_mixed: bool, shown: &mut [Option<f64>]) 
     }
 }
 
-/// A kernel's output, with the usual deviation of its elements. Their own deviations move with the order.
+/// A kernel's output, with one typical standard deviation for all of its elements. The standard
+/// deviations of single elements cannot be used, because they change with the order.
 struct OrderedOutput {
     values: Vec<f64>,
     dtype: DType,
@@ -175,7 +190,8 @@ impl OrderedOutput {
         Self { values: result.to_f64_vec(), dtype: result.dtype(), deviation }
     }
 
-    /// Adds each element's squared distance from `candidate`, and a count of 1, to the rank that it depends on.
+    /// Adds each element's squared residual from `candidate`, in standard deviations, to the `[sum,
+    /// count]` of the rank that it depends on. Skips elements that depend on none or several.
     fn add_misfits(&self, candidate: &[f64], labels: &[ElementLabel], misfits: &mut [[f64; 2]]) {
         let format = FloatFormat::of(self.dtype);
         for ((&value, &wanted), &label) in
@@ -193,7 +209,8 @@ impl OrderedOutput {
     }
 }
 
-/// For each element of each output, the rank that it depends on in the run that gave these `values`.
+/// For each element of each output, the rank that it depends on. `values` has every node's result
+/// in this run, and `ranks` labels the result of each node in `orders`.
 fn dependence(
     program: &Program,
     values: &[HostTensor],
@@ -211,7 +228,8 @@ fn dependence(
     })
 }
 
-/// A node's labels. Where indices decide what it reads, it goes by those of this run.
+/// Computes a node's labels from those of its operands. A gather, scatter or sort moves labels by
+/// the indices of this particular run.
 fn through(
     program: &Program,
     node: &Node,

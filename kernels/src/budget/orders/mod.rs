@@ -1,4 +1,7 @@
-//! The order that a kernel has given to tied elements, as far as its outputs tell.
+//! Recovers the order that a kernel gave to equal or nearly equal keys in a sort, top-k or argmax.
+//!
+//! If an output contains the chosen indices, they are read from it. Otherwise `infer` deduces them
+//! from the values that were computed with them.
 
 mod infer;
 
@@ -14,7 +17,8 @@ use crate::tensor::{float, raw, shape};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// The operands whose elements a node copies to places that its shape alone decides. Positions up to `largest` survive that.
+/// The operands whose elements `node` copies unchanged, to positions that depend only on shapes. A
+/// cast counts as a copy if its dtype can represent the indices up to `largest`.
 fn copied(node: &Node, largest: usize) -> &[usize] {
     let is_held = |id: usize| float::round(id as f64, node.dtype()) == id as f64;
     match node.op() {
@@ -25,7 +29,8 @@ fn copied(node: &Node, largest: usize) -> &[usize] {
     }
 }
 
-/// Whether an output holds the ids of an order. Among ties those have no one reference to be compared with.
+/// True if an output contains the indices from a sort or top-k. Tied keys may come in any order, so
+/// such an output has no single correct value to compare with.
 pub fn holds_order(program: &Program, output: usize) -> bool {
     let mut pending = std::collections::BTreeSet::from([program.outputs()[output]]);
     while let Some(node) = pending.pop_last().map(|id| &program.nodes()[id]) {
@@ -37,8 +42,11 @@ pub fn holds_order(program: &Program, output: usize) -> bool {
     false
 }
 
-/// Tells the walk of each choice that the outputs hold a copy of. Given a kernel's results beside exact's outputs, it
-/// gets the kernel's choices, and else exact's own. Returns whether the two are the same.
+/// Tells the evaluator which indices the kernel chose in each sort, top-k or argmax, as far as the
+/// outputs contain copies of them. Returns true if they match those of the f64 reference.
+///
+/// `results` pairs the kernel's outputs with the reference's. If it is `None`, the same elements
+/// are marked as known but given no index (NaN), so the reference's own choice is used.
 pub(super) fn read_from(
     walk: &mut ExactEvaluator<'_>,
     results: Option<(&[HostTensor], &[Arc<Estimate>])>,
@@ -72,7 +80,7 @@ pub(super) fn read_from(
     is_same
 }
 
-/// For each element of each output, the element of node `choice` that it is a copy of.
+/// For each element of each output, the element of node `choice` that it is a copy of, if any.
 fn copies_in_outputs(program: &Program, choice: usize) -> Vec<Vec<ElementLabel>> {
     let (nodes, mut all) = (program.nodes(), HashMap::new());
     let ranked = &nodes[*nodes[choice].operands().last().expect("a choice has an operand")];

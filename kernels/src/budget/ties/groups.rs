@@ -1,4 +1,7 @@
-//! Which ties act together: those whose effects meet in some element.
+//! Partitions ties (values so near a discontinuity that rounding may go either way) into groups.
+//!
+//! Two ties are in the same group if some element depends on both. Groups are independent of each
+//! other, so one run of the graph can try a different choice of branches in every group.
 
 use crate::graph::Program;
 use crate::graph::labels::{self, ElementLabel, UNLABELLED};
@@ -10,8 +13,9 @@ use std::sync::Arc;
 /// The number of a tie that an element depends on.
 type TieTag = ElementLabel;
 
+/// The groups of ties, and which group each element depends on.
 pub(super) struct TieGroups {
-    /// The tags of the outputs, and of the nodes that can have ties.
+    /// By node, the tag of each element. Kept only for outputs and for nodes that can have ties.
     tags: HashMap<usize, Arc<Vec<TieTag>>>,
     /// The group of each tag.
     groups: Vec<usize>,
@@ -19,8 +23,8 @@ pub(super) struct TieGroups {
 }
 
 impl TieGroups {
-    /// `elements` has the node, the position and the number of each element of `count` ties, in the order of
-    /// their nodes.
+    /// Groups `count` ties by propagating their tags through the graph. `elements` lists each tied
+    /// element as `(node, position, tie number)`, sorted by node.
     pub fn of(program: &Program, elements: &[(usize, usize, usize)], count: usize) -> Self {
         let mut sets = DisjointSets((0..count as TieTag).collect());
         let mut elements = elements.iter().peekable();
@@ -54,19 +58,19 @@ impl TieGroups {
         self.count
     }
 
-    /// The group that an element depends on.
+    /// The group that an element depends on, if any.
     pub fn at(&self, node: usize, flat: usize) -> Option<usize> {
         self.groups.get(*self.tags.get(&node)?.get(flat)? as usize).copied()
     }
 
-    /// The position and the group of each of an output's elements that depends on one.
+    /// The position and the group of each element of output node `node` that depends on a tie.
     pub fn members(&self, node: usize) -> impl Iterator<Item = (usize, usize)> {
         let tags = self.tags[&node].iter().enumerate();
         tags.filter_map(|(flat, &tag)| Some((flat, *self.groups.get(tag as usize)?)))
     }
 }
 
-/// Disjoint sets of tags, each as a tree of parents.
+/// A union-find structure over tags. Each entry is the parent of that tag.
 struct DisjointSets(Vec<TieTag>);
 
 impl DisjointSets {
@@ -79,7 +83,7 @@ impl DisjointSets {
         tag
     }
 
-    /// The tag of an element that depends on both.
+    /// Merges the sets of `a` and `b`, and returns the root of the merged set.
     fn join(&mut self, a: TieTag, b: TieTag) -> TieTag {
         let (a, b) = (self.root(a), self.root(b));
         self.0[a.max(b) as usize] = a.min(b);

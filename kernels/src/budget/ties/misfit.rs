@@ -1,20 +1,25 @@
-//! How well one way of a group's ties fits a kernel's result.
+//! Scores how well one choice of branches for a group of ties fits a kernel's result.
+//!
+//! The baseline is the run in which every tie is resolved as in the f64 reference.
 
 use crate::DType;
 use crate::rounding::thresholds::{REACH, UNLIKELY};
 use crate::tensor::float::{self, FloatClass, FloatFormat};
 
-/// Beyond this one square is as bad as another, and sums of them still tell one element from two.
+/// The cap on a squared residual. All larger ones are equally bad, and a sum of capped squares
+/// still distinguishes one wrong element from two.
 const WRONG: f64 = 1e12;
 
-/// Sums over a group's elements. The errors are squared, and in deviations.
+/// Totals of squared residuals, in standard deviations, over the output elements of one group.
 #[derive(Clone, Copy, Default)]
 pub(super) struct GroupMisfit {
-    /// In the deviations of exact's own way, so that ways can be compared.
+    /// The sum in the baseline's standard deviations, so that different runs can be compared.
     pub sum: f64,
-    /// In those of this way.
+    /// The sum in this run's own standard deviations.
     own_sum: f64,
+    /// The largest term of `run_sum`.
     worst: f64,
+    /// The number of elements whose reference value differs clearly from the baseline's.
     moved: f64,
     count: f64,
 }
@@ -22,7 +27,7 @@ pub(super) struct GroupMisfit {
 impl GroupMisfit {
     pub const HOPELESS: Self = Self::of(f64::INFINITY, f64::INFINITY, false);
 
-    /// Of one element.
+    /// The totals for a single element.
     pub const fn of(square: f64, own_square: f64, has_moved: bool) -> Self {
         Self {
             sum: square,
@@ -41,23 +46,25 @@ impl GroupMisfit {
         self.count += other.count;
     }
 
-    /// Whether some element is off by several times what an error can reach, as one on the wrong side of a tie is.
+    /// True if some element is off by several times the largest plausible rounding error, as
+    /// happens on the wrong branch of a tie.
     pub fn has_jump(self) -> bool {
         self.worst > (REACH * REACH).powi(2)
     }
 
-    /// Whether the errors are of the size of rounding.
+    /// True if the residuals are no larger than rounding errors.
     pub fn is_rounding(self) -> bool {
         self.own_sum <= self.count && self.worst <= UNLIKELY * UNLIKELY
     }
 
-    /// Whether it fits better than `other`. The nearer of two ways may allow less, and so explain less.
+    /// True if this run fits better than `other`. The closer of two runs may also allow less error,
+    /// so having no element beyond `UNLIKELY` standard deviations counts for more than the sums.
     pub fn beats(self, other: Self) -> bool {
         let rank = |x: Self| (x.worst > UNLIKELY * UNLIKELY, x.sum, x.own_sum);
         rank(self) < rank(other)
     }
 
-    /// Whether the way moves most of the group's elements.
+    /// True if these branches change most of the group's elements from the baseline.
     pub fn moves_most(self) -> bool {
         2.0 * self.moved > self.count
     }
@@ -67,12 +74,12 @@ impl GroupMisfit {
 pub(super) struct ResultElement {
     pub result: f64,
     pub dtype: DType,
-    /// Its value and its deviation on exact's own way.
+    /// The element's exact value and standard deviation in the baseline run.
     pub own: (f64, f64),
 }
 
 impl ResultElement {
-    /// On a way that gives it this value and deviation.
+    /// The element's residual against a run that gives it this exact value and standard deviation.
     pub fn misfit(&self, (value, deviation): (f64, f64)) -> GroupMisfit {
         let (unit, own_unit) = (self.unit((value, deviation)), self.unit(self.own));
         let comparable = if unit.is_finite() && own_unit.is_finite() { own_unit } else { unit };
@@ -82,7 +89,8 @@ impl ResultElement {
         GroupMisfit::of(self.square(value, comparable), own_square, has_moved)
     }
 
-    /// The deviation, but no less than that of the result's last rounding.
+    /// The unit that residuals are measured in: the standard deviation, but at least that of
+    /// rounding the result to its dtype.
     fn unit(&self, (value, deviation): (f64, f64)) -> f64 {
         let step = FloatFormat::of(self.dtype).ulp(value.abs().max(self.result.abs()));
         if self.dtype.is_float() {
@@ -92,6 +100,8 @@ impl ResultElement {
         }
     }
 
+    /// The squared residual from `value`, in multiples of `unit`. An element with an unbounded
+    /// error counts as 1, like a typical rounding error.
     fn square(&self, value: f64, unit: f64) -> f64 {
         let rounded = float::round(value, self.dtype);
         if unit == f64::INFINITY {

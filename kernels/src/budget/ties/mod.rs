@@ -1,8 +1,9 @@
-//! Following the sides that a kernel has taken at the jumps that rounding may cross.
+//! Finds the branch that a kernel took at each tie. A tie is a value so near a discontinuity that
+//! rounding may go either way.
 //!
-//! The graph is run in other ways until one fits the kernel's outputs, which are then held to the budget of
-//! that way. Ties whose effects never meet, such as two tokens' choices of an expert, are in different
-//! groups and share those runs.
+//! The f64 reference is rerun with other branches until one run fits the kernel's outputs, which
+//! are then judged by the budget of that run. Ties that never affect the same element, such as two
+//! tokens' choices of an expert, are in different groups, and each run tries all groups at once.
 
 mod groups;
 mod misfit;
@@ -18,7 +19,7 @@ use search::TieSearch;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-/// The ties of a graph on exact's own way.
+/// The ties that occur in the baseline run, which resolves every tie as the f64 reference does.
 #[derive(Clone)]
 pub(super) struct Ties {
     groups: Arc<TieGroups>,
@@ -27,7 +28,7 @@ pub(super) struct Ties {
 }
 
 impl Ties {
-    /// The outputs on exact's own way, and the ties that it meets.
+    /// Makes the baseline run. Returns its budgets, and its ties if there are any.
     pub fn find(walk: &ExactEvaluator<'_>) -> Result<(Budgets, Option<Self>)> {
         let (mut met, mut numbers, mut elements) = (vec![], HashMap::new(), vec![]);
         let own = walk.budgets(&mut |tie, flats| {
@@ -47,18 +48,19 @@ impl Ties {
         Ok((own, Some(Self { groups: Arc::new(groups), members: members.into() })))
     }
 
-    /// The nodes with a choice in a group that has too many ways to try them all.
+    /// The nodes with a tied selection (an argmax or a rank of a sort) in a group that has too many
+    /// combinations of branches to try them all.
     pub fn crowded_nodes(&self) -> BTreeSet<usize> {
         let crowded = self.members.iter().filter(|ties| !search::are_few(ties));
         crowded.flatten().filter(|tie| tie.is_choice).map(|tie| tie.node).collect()
     }
 
-    /// Whether some tie is no choice among a line's elements.
+    /// True if some tie is at a threshold, as in a comparison or `floor`, and not in a selection.
     pub fn has_jumps(&self) -> bool {
         self.members.iter().flatten().any(|tie| !tie.is_choice)
     }
 
-    /// Whether no other node has a tie that reaches an output.
+    /// True if every tie that affects an output is in `node`.
     pub fn are_all_in(&self, node: usize, walk: &ExactEvaluator<'_>) -> bool {
         let reaching =
             walk.program.outputs().iter().flat_map(|&output| self.groups.members(output));
@@ -66,6 +68,7 @@ impl Ties {
         groups.into_iter().flat_map(|group| &self.members[group]).all(|tie| tie.node == node)
     }
 
+    /// Runs the graph with the branches that each group's search proposes.
     fn run(&self, walk: &ExactEvaluator<'_>, searches: &mut [TieSearch]) -> Result<Budgets> {
         walk.budgets(&mut |tie, _| match self.groups.at(tie.node, tie.flat) {
             Some(group) => searches[group].choose(tie),
@@ -73,10 +76,12 @@ impl Ties {
         })
     }
 
-    /// The outputs on the way that fits `results` best. `own` are those on exact's.
+    /// The budgets for the branches that fit `results` best. `baseline` has those of the baseline
+    /// run.
     ///
-    /// Where only some permutations could be tried and none fits, an untried one may. Then the results are not called wrong if they
-    /// are `within` what any way could give.
+    /// If only some permutations of tied sort keys could be tried and none fits, an untried one
+    /// still might. Those ties are then left unresolved, and if `within` accepts the wider budgets
+    /// that this gives, they are returned and marked as unexplained.
     pub fn follow(
         &self,
         walk: &ExactEvaluator<'_>,
@@ -109,7 +114,7 @@ impl Ties {
             }
             match self.run(walk, &mut searches) {
                 Ok(budgets) => latest = misfits(&budgets),
-                // An index is out of range in some group, which no kernel's result came from.
+                // Some group's branches put an index out of range, so the kernel did not take them.
                 Err(_) => latest.iter_mut().for_each(|misfit| misfit.add(GroupMisfit::HOPELESS)),
             }
         }
@@ -133,7 +138,8 @@ impl Ties {
     }
 }
 
-/// Whether a tie is among three or more ranks of an order. Changing one rank at a time may not find their permutation.
+/// True if a tie is among three or more candidates for a rank of a sort. Changing one rank at a
+/// time may not find the kernel's permutation of them.
 fn is_permutation(tie: &Tie, walk: &ExactEvaluator<'_>) -> bool {
     tie.sides > 2 && Ranking::of(walk.program.nodes()[tie.node].op()).is_some()
 }

@@ -1,34 +1,47 @@
-//! Looking for the way in which one group's ties fell in a kernel.
+//! Searches for the branches that a kernel took in one group of ties (values so near a
+//! discontinuity that rounding may go either way).
+//!
+//! The search is a state machine. The caller runs the graph with the branches from
+//! [`TieSearch::choose`] and reports the fit to [`TieSearch::advance`]. A few combinations are
+//! tried exhaustively. With more, the search climbs by moves, each of which changes one tie's
+//! branch.
 
 use super::misfit::GroupMisfit;
 use super::{Tie, TieId};
 use crate::rounding::thresholds::MAX_SIDES;
 
-/// The most ways that are all tried: at once. More are only tried after single moves have led nowhere.
+/// Up to this many combinations of branches are tried exhaustively from the start. With more, an
+/// exhaustive search is only the last resort after single moves have failed.
 const FEW_WAYS: usize = 32;
-/// A move counts if it takes this share off the misfit.
+/// A move counts as an improvement if it reduces the sum of squared residuals by this fraction.
 const GAIN: f64 = 0.01;
 
-/// The ties that do not fall as in exact, each with its side.
+/// A choice of branches. A tie that is not listed takes branch 0, as the f64 reference does.
 type Branches = Vec<(TieId, usize)>;
+/// A move: one tie, and the branch to take there.
 type BranchChange = (TieId, usize);
 
+/// The state of the search in one group.
 #[derive(Clone)]
 pub(super) struct TieSearch {
     stage: TieSearchStage,
-    /// The way of the next run, and the ties that it has met.
+    /// The branches to take in the next run, or the final ones once the search has settled.
     way: Branches,
+    /// The ties that have come up in that run.
     met: Vec<Tie>,
     best: Option<BestBranches>,
-    /// Whether some tie alone moves most elements. Then their effects overlap, and single moves may miss
-    /// the way even where none of them helps.
+    /// True if changing one tie has changed most elements. The effects of the ties then overlap, so
+    /// single moves can miss the kernel's branches even if none of them improves the fit.
     overlaps: bool,
-    /// The moves of the present survey that change nothing in the fit, until they have been tried.
+    /// The moves of the current survey that leave the fit unchanged. `None` once the `Plateau`
+    /// stage has tried them.
     level: Option<Vec<BranchChange>>,
-    /// Whether it has settled on the best of only some ways, and that leaves errors of the size of a jump.
+    /// True if the search has settled without trying every combination, and the best one still
+    /// leaves residuals as large as a discontinuity.
     is_guess: bool,
 }
 
+/// A run that has been scored: the branches taken, the ties that came up, and the fit.
 #[derive(Clone)]
 struct BestBranches {
     way: Branches,
@@ -38,36 +51,40 @@ struct BestBranches {
 
 #[derive(Clone)]
 enum TieSearchStage {
-    /// The ways are too many to search, but exact's own may fit.
+    /// There are too many combinations to search, so only the f64 reference's branches are tried.
     OwnWayOnly,
-    /// Every way in turn, depth first: a later tie may exist on only one side of an earlier one.
+    /// Tries every combination, depth first, since a later tie may exist on only one branch of an
+    /// earlier one.
     All {
         runs: usize,
     },
-    /// The same after single moves, which may undo one another where their effects overlap.
+    /// Tries every combination after single moves have failed. Moves can cancel each other where
+    /// their effects overlap.
     LastResort,
-    /// Each single move away from the best way, noting those that fit better.
+    /// Tries each single move from the best run. `gains` collects the moves that improve the fit,
+    /// each with its sum of squared residuals.
     Survey {
         untried: Vec<BranchChange>,
         gains: Vec<(f64, BranchChange)>,
     },
-    /// Those moves on top of one another, the most promising last.
+    /// Applies the improving moves cumulatively. They are popped from the end, best first.
     Climb {
         untried: Vec<BranchChange>,
     },
-    /// The moves that fit no worse, once. A rank's wrong element may displace another's to the right one, and mending
-    /// the first then gains nothing by itself.
+    /// Applies the moves that left the fit unchanged, once for each search. A wrong element at one
+    /// rank can displace another rank's element to the right one, and correcting the first rank
+    /// then gains nothing by itself.
     Level {
         untried: Vec<BranchChange>,
     },
     Settled,
-    /// The sides are too many to follow, so each jump counts as an error of its size. That is also what many
-    /// of them, as in a sum of rounded values, amount to.
+    /// The search has given up, so each tie counts as an error as large as its discontinuity. Many
+    /// ties together, as in a sum of rounded values, do behave like such errors.
     Blurred,
 }
 
 impl TieSearch {
-    /// For a group that has these ties on exact's own way.
+    /// Starts a search for a group that has these ties in the f64 reference.
     pub fn new(met: &[Tie]) -> Self {
         let stage = match Self::survey(met, &[]) {
             _ if are_few(met) => TieSearchStage::All { runs: 0 },
@@ -86,7 +103,9 @@ impl TieSearch {
         }
     }
 
-    /// Single moves find their way only where each has a large effect of its own, as a choice has.
+    /// The stage that surveys all single moves from the given branches, or `Unresolved` if there
+    /// are too many or no tie is a selection (an argmax or a rank of a sort). Single moves only
+    /// work if each has a large effect of its own, as a selection has.
     fn survey(met: &[Tie], way: &[BranchChange]) -> TieSearchStage {
         if !met.iter().any(|tie| tie.is_choice)
             || met.iter().map(|tie| tie.sides - 1).sum::<usize>() > MAX_SIDES
@@ -113,6 +132,8 @@ impl TieSearch {
         matches!(self.stage, TieSearchStage::Settled) && self.way.iter().all(|&(_, side)| side == 0)
     }
 
+    /// Ends the search. An unfinished `LastResort` keeps its best run as a guess, and any other
+    /// unfinished stage leaves the ties unresolved.
     pub fn give_up(&mut self) {
         match (&self.stage, self.best.take()) {
             (TieSearchStage::Settled, _) => {}
@@ -121,7 +142,7 @@ impl TieSearch {
         }
     }
 
-    /// The side that the present run takes.
+    /// The branch to take at `tie` in the current run, or `None` to leave it unresolved.
     pub fn choose(&mut self, tie: Tie) -> Option<usize> {
         if self.is_active() && self.met.iter().all(|other| other.key != tie.key) {
             self.met.push(tie);
@@ -129,7 +150,7 @@ impl TieSearch {
         (!self.is_blurred()).then(|| side_in(&self.way, tie.key).min(tie.sides - 1))
     }
 
-    /// Takes in how well the present run fits, and sets up the next.
+    /// Records how well the current run fits, and prepares the next run.
     pub fn advance(&mut self, misfit: GroupMisfit) {
         if !self.is_active() {
             return;
@@ -179,7 +200,7 @@ impl TieSearch {
         }
     }
 
-    /// Sets up the next single move from `best`, if any is left.
+    /// Prepares the next single move from `best`, or goes on to the next stage if none is left.
     fn make_move(&mut self, best: BestBranches) {
         loop {
             self.stage = match &mut self.stage {
@@ -235,7 +256,7 @@ impl TieSearch {
         }
     }
 
-    /// Gives up a way that is only a guess, and tells whether it had one.
+    /// Leaves the ties unresolved if the branches found are only a guess. Returns true if so.
     pub fn drop_guess(&mut self) -> bool {
         if self.is_guess {
             self.stage = TieSearchStage::Blurred;
@@ -253,7 +274,7 @@ impl TieSearch {
     }
 }
 
-/// Whether every way of these ties is tried.
+/// True if these ties have few enough combinations of branches to try them all from the start.
 pub(super) fn are_few(met: &[Tie]) -> bool {
     ways(met) <= FEW_WAYS
 }
@@ -266,7 +287,8 @@ fn side_in(way: &[BranchChange], key: TieId) -> usize {
     way.iter().find(|other| other.0 == key).map_or(0, |other| other.1)
 }
 
-/// The way after this one: its last tie that has a further side takes that, and later ones start again.
+/// The next combination in depth-first order. The last tie with a further branch takes it, and the
+/// ties after it go back to branch 0.
 fn next_way(BestBranches { way, met, .. }: &BestBranches) -> Option<Branches> {
     let last = met.iter().rposition(|tie| side_in(way, tie.key) + 1 < tie.sides)?;
     let mut next: Branches =
@@ -279,10 +301,11 @@ fn next_way(BestBranches { way, met, .. }: &BestBranches) -> Option<Branches> {
 mod tests {
     use super::*;
 
-    /// The misfit of a way that moves all elements.
+    /// The squared residual that the tests use for a run that changes all elements.
     const OVERLAPPING: f64 = 12345.0;
 
-    /// Searches `count` ties of two sides for the kernel's. Gives the sides found, and the runs that took.
+    /// Searches `count` ties with two branches each. Returns the branches found, or `None` if the
+    /// ties stay unresolved, and the number of runs.
     fn search(
         count: usize,
         is_choice: bool,
