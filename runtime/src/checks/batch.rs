@@ -1,4 +1,6 @@
-//! The checks that a sample's output does not depend on its place in the batch, or on the batch's size.
+//! Checks that the output for a batch item does not depend on its position in the batch, on the
+//! other items, or on the batch size. The backend is rerun on rearranged inputs, and the outputs
+//! must match bit for bit.
 
 use super::registry::{BuiltInOrder, Check};
 use super::repeat::difference;
@@ -17,7 +19,8 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
     if earlier.findings.iter().any(|finding| finding.verdict == Verdict::Unrepeatable) {
         return Ok(checked);
     }
-    // Reruns get dense inputs, and a kernel may take another path for those than for strided ones.
+    // Reruns get contiguous inputs, for which a kernel may take another code path than for strided
+    // ones.
     let is_strided = !std::ptr::eq(trial.inputs, run.case().inputs());
     type Test = fn(&BatchCheck<'_>) -> Result<Option<Finding>>;
     let by_position = trial.rule.get(dtype, |options| options.batch_invariant.as_deref());
@@ -59,9 +62,10 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
 
 struct BatchCheck<'a> {
     run: &'a Run<'a>,
+    /// The positions of the inputs whose axis 0 is the batch.
     inputs: Vec<usize>,
     size: usize,
-    /// The axis of each node that the samples lie along, if the graph keeps them apart.
+    /// The batch axis of each node, or an error if the graph itself mixes batch items.
     axes: Result<Vec<Option<usize>>>,
 }
 
@@ -69,6 +73,7 @@ impl<'a> BatchCheck<'a> {
     fn new(run: &'a Run<'a>, option: &str, names: &[String]) -> Result<Self> {
         let mut inputs =
             names.iter().map(|name| run.inputs().require(name)).collect::<Result<Vec<_>>>()?;
+        // The packed blocks of a quantised input are the next input, and have to move with it.
         let quantised =
             inputs.iter().zip(names).filter(|(_, name)| run.inputs().blocks(name).is_some());
         inputs.extend(quantised.map(|(at, _)| at + 1).collect::<Vec<_>>());
@@ -84,7 +89,7 @@ impl<'a> BatchCheck<'a> {
         Ok(Self { axes: batch_axes(run.case().program(), &inputs, size.max(1)), run, inputs, size })
     }
 
-    /// The inputs with their samples in this order.
+    /// The inputs with their batch items in this order.
     fn arranged(&self, order: &[usize]) -> Inputs {
         let take = |at, tensor: &HostTensor| {
             if self.inputs.contains(&at) {
@@ -96,8 +101,8 @@ impl<'a> BatchCheck<'a> {
         self.run.inputs().map(take)
     }
 
-    /// One sample's part of an output of a batch of `size`. An output that the samples have no axis
-    /// in must not change at all.
+    /// The slice of an output that belongs to one item in a batch of `size`. An output with no
+    /// batch axis is returned whole, so it must not change at all.
     fn part(
         &self,
         outputs: &[HostTensor],
@@ -120,7 +125,8 @@ impl<'a> BatchCheck<'a> {
         )
     }
 
-    /// The first output in which a rerun on samples in `order` differs from the first run.
+    /// The finding for the first output that differs between the first run and a rerun on the batch
+    /// items in `order`. `describe` gets the item's original and new positions.
     fn compare(
         &self,
         outputs: &[HostTensor],
@@ -150,6 +156,7 @@ impl<'a> BatchCheck<'a> {
         })
     }
 
+    /// Reruns with the last batch item replaced by the first, and with all items rotated by one.
     fn by_position(&self) -> Result<Option<Finding>> {
         let last = self.size - 1;
         let duplicated: Vec<usize> = (0..last).chain([0]).collect();
@@ -172,6 +179,7 @@ impl<'a> BatchCheck<'a> {
         Ok(None)
     }
 
+    /// Reruns the first and the last batch item, each alone in a batch of one.
     fn by_size(&self) -> Result<Option<Finding>> {
         let axes = match &self.axes {
             Ok(axes) => axes,

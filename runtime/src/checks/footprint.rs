@@ -1,5 +1,5 @@
-//! Whether a stage of diagnosis fits in memory. An allocation that fails aborts the whole test binary, so each stage is
-//! only started if its estimate fits beside what is in use.
+//! Estimates whether a stage of diagnosis fits in memory. A failed allocation aborts the whole test
+//! binary, so a stage is started only if its estimate fits in the memory that is still free.
 
 use crate::Case;
 use crate::host::memory;
@@ -9,24 +9,27 @@ use tensor_parity_kernels::graph::Node;
 use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::tensor::shape;
 
-/// For each element of the node that is being computed: its operands, its result and a copy, each as a value, a
-/// deviation and some samples.
+/// Bytes per element of the node being computed: its operands, its result and a copy, each with a
+/// value, a standard deviation and some error samples.
 const WORKING_BYTES: usize = 64;
-/// For each element of each node that is kept: eager's value, a backend's, the exact one and its deviation.
+/// Bytes per element of every node that is kept: the eager value, the backend's value, the exact
+/// value and its standard deviation.
 const KEPT_BYTES: usize = 32;
-/// For each element of an output that is looked at: its reading, its ratio, and several copies in `f64`.
+/// Bytes per element of an output being examined: its verdict, its error ratio, and several copies
+/// in `f64`.
 const COMPARED_BYTES: usize = 100;
-/// For each element that is saved: the result, eager's and exact's, once as tensors and once as a file's bytes.
+/// Bytes per saved element: the kernel's, the eager and the exact result, once as tensors and once
+/// as the bytes of a file.
 const SAVED_BYTES: usize = 48;
-/// A stage that takes less than this does not wait for those of other tests.
+/// A diagnosis that needs no more than this many bytes does not wait for those of other tests.
 const SMALL: usize = 64 << 20;
 
-/// A part of the work on a failure.
+/// A part of the work of diagnosing a failure.
 #[derive(Clone, Copy)]
 pub(crate) enum DiagnosisStage {
-    /// Comparing an output with eager's, and looking for a pattern.
+    /// Comparing an output with the eager result, and looking for a pattern in the errors.
     Elements,
-    /// Running the graph again while holding each node's result.
+    /// Running the graph again and keeping every node's result.
     Inside,
     /// Saving the inputs and the outputs.
     Files,
@@ -58,7 +61,7 @@ impl DiagnosisStage {
         memory::room().is_none_or(|room| self.bytes(case) <= room)
     }
 
-    /// The row that says what the report lacks for want of this stage.
+    /// The report row that says what is missing because this stage did not fit in memory.
     pub fn left_out(self, case: &Case) -> Row {
         const MIB: usize = 1 << 20;
         let what = match self {
@@ -74,14 +77,15 @@ impl DiagnosisStage {
     }
 }
 
-/// Keeps other tests from diagnosing a large failure meanwhile, since each would count on the same free memory.
+/// Takes a lock that lets only one test at a time diagnose a large failure, since each would count
+/// on the same free memory. A small case needs no lock and gets `None`.
 pub(crate) fn take_turn(case: &Case) -> Option<MutexGuard<'static, ()>> {
     static TURN: Mutex<()> = Mutex::new(());
     (DiagnosisStage::Inside.bytes(case) > SMALL)
         .then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-/// The elements of a convolution's input, once each window of it is a column of a matrix.
+/// The number of elements in a convolution's im2col matrix, or 0 for any other node.
 fn patches(node: &Node, nodes: &[Node]) -> usize {
     let Op::Conv2d { window, .. } = node.op() else { return 0 };
     let channels = nodes[node.operands()[0]].shape()[1];

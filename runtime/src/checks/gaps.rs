@@ -1,4 +1,5 @@
-//! What is left unchecked in an output that is within its limits.
+//! Collects the coverage gaps of passing outputs: what their comparison with the reference could
+//! not verify.
 
 use super::measured::{MeasuredOutput, WhyInconclusive};
 use super::verdict::CoverageGap;
@@ -9,7 +10,7 @@ use crate::report::number::operation;
 use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::Result;
 
-/// The gaps of one output. Unless it `may_trace`, their causes are not looked for.
+/// The gaps of output `at`. Their causes are looked for only if `may_trace` is set.
 pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec<CoverageGap>> {
     let (case, output, measured) = (run.case(), &run.outputs[at], &run.measured[at]);
     let may_trace = may_trace && !measured.criteria.allow_inconclusive;
@@ -28,7 +29,7 @@ pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec
         gaps.extend(probes::gap(run, at));
         gaps.extend(probes::decided_by_ties(run, at)?);
     }
-    // The first doubt explains any others.
+    // Only the first gap's finding is kept, since it explains any others.
     gaps.iter_mut().filter(|gap| gap.doubt.is_some()).skip(1).for_each(|gap| gap.doubt = None);
 
     let unjudged = [
@@ -43,7 +44,8 @@ pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec
     Ok(gaps.into_iter().map(|gap| gap.in_output(at)).collect())
 }
 
-/// What the budgets leave unchecked inside the graph.
+/// The gaps inside the graph: unresolved ties (values so near a discontinuity that rounding may go
+/// either way), values far out in a function's tail, and a scalar computed in `f32`.
 pub(super) fn inside(run: &Run<'_>) -> Vec<CoverageGap> {
     let is_budget =
         |measured: &&MeasuredOutput| matches!(measured.criteria.numeric, NumericRule::Budget(_));
@@ -88,7 +90,7 @@ fn padding(case: &Case, output: usize) -> Result<Option<CoverageGap>> {
     Ok((count > 0).then_some(gap))
 }
 
-/// The gap of an output that could not have failed.
+/// The gap for an output whose check was unable to fail, for example because zeros would pass too.
 pub(crate) fn vacuous(
     measured: &MeasuredOutput,
     output: &HostTensor,

@@ -1,8 +1,8 @@
-//! Judging the parts of a model, for an adapter that knows what its layers are.
+//! Judges the layers of an imported model one by one, if the adapter can expose them.
 //!
-//! A deep model's budget has room for the worst order of every sum, and so can hide a slight fault in one layer. An
-//! engine that is much less accurate than eager therefore has its layers judged too. They also decide where
-//! the budget is too wide for some of the elements.
+//! A deep model's budget allows for the worst order of every sum, so it can hide a small fault in
+//! one layer. The layers are therefore judged too if an engine is much less accurate than the eager
+//! reference. They also decide the test if the budget is too wide for some output elements.
 
 use super::measured::MeasuredOutput;
 use super::registry::{BuiltInOrder, Check};
@@ -18,10 +18,11 @@ use crate::Verdict;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::budget::measure::conversion::damage;
 
-/// An error of this many times a sound one is no matter of chance, even among a model's hundreds of layers. An engine
-/// with that much more than eager's is looked into, and a layer with that much more than its budget fails the test.
+/// An error this many times that of a correct kernel does not occur by chance, even among hundreds
+/// of layers. An engine whose error exceeds the eager reference's by this factor has its layers
+/// judged, and a layer that exceeds its budget by this factor fails the test.
 pub(crate) const DECISIVE: f64 = 3.0;
-/// An output with this relative error has kept its digits.
+/// An output with at most this relative error has kept its significant digits.
 const CLOSE: f64 = 1.0 / 32.0;
 
 inventory::submit!(Check::built_in(BuiltInOrder::Layers, check));
@@ -52,7 +53,7 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
     Ok(CheckOutcome { are_layers_right, ..CheckOutcome::default() })
 }
 
-/// An output that has far more error than eager's.
+/// The first output whose root mean square error is far larger than the eager result's.
 fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
     let eager = run.trial.measure(run.case().try_eager()?)?;
     let is_suspicious = |(own, eager): (&MeasuredOutput, &MeasuredOutput)| {
@@ -62,7 +63,8 @@ fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
     Ok(run.measured.iter().zip(&eager).position(is_suspicious))
 }
 
-/// Whether the budgets of the outputs are in doubt, though the outputs as a whole have kept their digits.
+/// True if earlier checks found a budget too wide to be conclusive, although each output as a whole
+/// is close to the f64 reference. Correct layers can then turn the run into a pass.
 fn is_close_anyway(run: &Run<'_>, earlier: &CheckOutcome) -> Result<bool> {
     let is_vacuous = |(measured, output): (&MeasuredOutput, _)| measured.vacuity(output).is_some();
     if earlier.gaps.iter().all(|gap| gap.doubt.is_none())

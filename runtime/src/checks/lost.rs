@@ -1,4 +1,5 @@
-//! Whether rounding has destroyed an output's digits, and in which operation.
+//! Checks whether rounding may destroy an output's significant digits, and finds the operation that
+//! does so.
 
 use super::Finding;
 use super::footprint::DiagnosisStage;
@@ -16,13 +17,16 @@ use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::{Result, budget};
 
-/// A result that is off by this share of its size is never called right, however sound it may be.
+/// A result that is off by this fraction of its size has lost its digits, even within the budget.
 const FAR_OFF: f64 = 1.0 / 16.0;
-/// An operand is to blame for a result's uncertainty if it has this share of it already.
+/// A result's relative uncertainty is blamed on an operand that already has this fraction of it.
 const INHERITED: f64 = 0.25;
 
-/// The elements of an output that is within the budget, of which that says nothing. Unless it `may_trace`, the operation
-/// that loses their digits is not looked for.
+/// The gap for elements that pass only because their budget is about as large as their value. The
+/// operation that loses the digits is looked for only if `may_trace` is set.
+///
+/// Scattered elements are only listed. A cluster of them makes the run `inconclusive`, but if it
+/// comes from a discontinuity or a pole, it has to cover over half of the output.
 pub(super) fn gap(
     case: &Case,
     output: usize,
@@ -63,12 +67,13 @@ pub(super) fn gap(
     Ok(Some(gap.doubting(doubt.with("next", next))))
 }
 
-/// In a narrow format sound results are further off: up to where a quarter of its digits are left.
+/// The relative error beyond which a result has lost its digits. Correct low-precision results are
+/// further off than `FAR_OFF`, so they only have to keep a quarter of the format's digits.
 fn far_off(case: &Case, contract: Contract) -> f64 {
     case.coarsest_unit(contract).sqrt().sqrt().max(FAR_OFF)
 }
 
-/// Follows the uncertainty of an output's element back to where it arises.
+/// Traces the uncertainty of an output element back to the operation where it arises.
 pub(crate) fn cause(
     case: &Case,
     contract: Contract,
@@ -114,7 +119,8 @@ pub(crate) fn cause(
     Ok(Cause::new("lost_digits", &[at.0], words))
 }
 
-/// Any graph that has one meets it now and then. A conversion to a float type only rounds.
+/// True if a node has a discontinuity or a pole, which a few elements of any input may come near. A
+/// conversion to a float type does not count, since it only rounds.
 fn is_jump_or_pole(node: &Node) -> bool {
     let is_conversion = ops::class(node.op()) == OpClass::Conversion;
     !node.dtype().is_float() || !is_conversion && ops::edge(node.op()) != Singularity::Smooth

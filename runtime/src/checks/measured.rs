@@ -1,4 +1,4 @@
-//! One output, measured by its criteria.
+//! Measures a backend's outputs against their criteria. The checks then interpret the measurements.
 
 use crate::Case;
 use crate::config::options::{NonFinite, Reference};
@@ -16,6 +16,7 @@ use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::tensor::{raw, shape};
 use tensor_parity_kernels::{DType, HostTensor, Result};
 
+/// One output's errors, with the criteria and the tolerance check that they were measured by.
 #[derive(Clone)]
 pub(crate) struct MeasuredOutput {
     pub criteria: Criteria,
@@ -27,22 +28,29 @@ pub(crate) struct MeasuredOutput {
     pub resolution: Option<f64>,
 }
 
-/// Why an output could not have failed.
+/// Why the check of an output was unable to fail.
 pub(crate) enum WhyInconclusive {
+    /// An output of all zeros would pass, although the reference is not zero.
     ZerosPass,
+    /// The reference is NaN everywhere.
     AllNan,
+    /// `nonfinite = ignore` skips every element.
     AllSkipped,
+    /// Most of the reference's finite elements are not judged, mainly because the output has an Inf
+    /// or NaN there that `nonfinite = ignore` skips.
     MostlySkipped,
+    /// Most elements are not judged, mainly because their budget is infinite.
     MostlyOpen,
 }
 
-/// A backend's outputs for a case, to be measured by any criteria.
+/// A backend's outputs for a case, which can be measured against different criteria.
 pub(crate) struct BackendOutputs<'a> {
     pub case: &'a Case,
     pub outputs: &'a [HostTensor],
-    /// Whether eager's Inf and NaN are not wrong under the budget.
+    /// Whether the budget accepts an overflow or a sign of zero that the eager result has too. It
+    /// is false when the eager result itself is measured.
     trusts_eager: bool,
-    /// For each contract so far, the budgets with their ties on the sides that the outputs have taken.
+    /// A cache by contract of the budgets, fitted to the choices that explain these outputs.
     budgets: RefCell<Vec<(Contract, Rc<Budgets>)>>,
 }
 
@@ -99,7 +107,7 @@ impl MeasuredOutput {
         Self { criteria, tally, gauge, leeway: Unchecked::default(), resolution: None }
     }
 
-    /// Whether `tensor` would be within the same criteria.
+    /// True if another `tensor` would pass the same tolerance check.
     pub fn accepts(&self, tensor: &HostTensor) -> bool {
         self.gauge.is_within(&self.gauge.tally(tensor, threads()))
     }
@@ -108,27 +116,27 @@ impl MeasuredOutput {
         self.gauge.is_within(&self.tally)
     }
 
-    /// Whether the finite elements are within the criteria.
+    /// True if the finite elements are within their tolerance.
     pub fn are_numbers_within(&self) -> bool {
         self.tally.outside == 0 && self.rms_share() <= 1.0
     }
 
-    /// The root mean square error over its limit. An explicit rule has no such limit.
+    /// The root mean square error divided by its limit, or 0 under an explicit tolerance.
     pub fn rms_share(&self) -> f64 {
         self.gauge.rms_share(&self.tally)
     }
 
-    /// Wrong outputs to try in the place of the `tensor` that was measured.
+    /// Probes that try wrong versions of `tensor`, which must be the output that was measured.
     pub fn probes(&self, tensor: &HostTensor) -> SensitivityProbes<'_> {
         SensitivityProbes::new(&self.gauge, tensor, self.is_within())
     }
 
-    /// By what factor the errors could grow and still pass.
+    /// The factor by which the errors could grow and still pass.
     pub fn headroom(&self) -> f64 {
         1.0 / self.tally.max_ratio.max(self.rms_share())
     }
 
-    /// The figures of the `tensor` that was measured.
+    /// The figures for a report. `tensor` must be the output that was measured.
     pub fn figures(&self, tensor: &HostTensor) -> Figures {
         let (tally, is_budget) = (&self.tally, matches!(self.gauge.standard, Tolerance::Budget(_)));
         let element = |&flat: &usize| {
@@ -155,7 +163,7 @@ impl MeasuredOutput {
         }
     }
 
-    /// Why the `tensor` that was measured could not have failed.
+    /// Why the check was unable to fail, if it was. `tensor` must be the output that was measured.
     pub fn vacuity(&self, tensor: &HostTensor) -> Option<WhyInconclusive> {
         let (ErrorSummary { open, skipped, hidden, .. }, len) = (&self.tally, tensor.len());
         if len == 0 {

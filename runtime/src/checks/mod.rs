@@ -1,4 +1,7 @@
-//! Running a backend on a case, and everything that is asserted of its outputs.
+//! Runs a backend on a case and applies every check to its outputs.
+//!
+//! [`Trial::judge`] is the entry point. Each check returns findings (what is wrong) and coverage
+//! gaps (what it could not check). `verdict` decides from those, and `diagnose` explains a failure.
 
 mod batch;
 pub(crate) mod footprint;
@@ -34,25 +37,27 @@ use verdict::{CheckOutcome, CoverageGap};
 #[derive(Clone, Copy)]
 pub(crate) struct Trial<'a> {
     pub case: &'a Case,
-    /// The case's inputs, perhaps in another layout.
+    /// The case's inputs, possibly in another memory layout.
     pub inputs: &'a Inputs,
     pub variant: &'a str,
     pub backend: &'a dyn Backend,
     pub rule: &'a Rule,
-    /// Whether the backend is known to run WGSL, which shows only once it has run.
+    /// True if the backend is known to run WGSL, which can only be seen once it has run.
     pub runs_wgsl: bool,
-    /// Whether to find out how slight a fault it could have caught. Made-up inputs are not held to that.
+    /// Whether to try deliberately wrong outputs, to learn how small a fault would be caught. This
+    /// is off for runs whose inputs the harness has changed, as in stress tests.
     pub is_probed: bool,
 }
 
-/// One thing that is wrong.
+/// One problem that a check has found.
 #[derive(Clone)]
 pub(crate) struct Finding {
     pub verdict: Verdict,
     pub headline: String,
-    /// The output whose elements it is about, which diagnosis then looks into.
+    /// The output whose elements are at fault, which diagnosis then examines.
     pub output: Option<usize>,
-    /// An output and an element whose budget is too wide, for diagnosis to find the operation that widens it.
+    /// The `(output, position)` of an element whose budget is too wide. Diagnosis traces it back to
+    /// the operation that widens the budget.
     pub lost_at: Option<(usize, usize)>,
     pub rows: Vec<Row>,
 }
@@ -60,7 +65,7 @@ pub(crate) struct Finding {
 /// What the checks found, before any diagnosis.
 #[derive(Default)]
 pub(crate) struct Judgement {
-    /// The weightiest first.
+    /// Sorted with the most severe verdict first.
     pub findings: Vec<Finding>,
     pub gaps: Vec<CoverageGap>,
     pub outputs: Vec<HostTensor>,
@@ -68,27 +73,28 @@ pub(crate) struct Judgement {
     pub notes: RunNotes,
 }
 
-/// A variant's run, as a `#[parity_check]` sees it.
+/// One run of a variant, as it is passed to a `#[parity_check]` function.
 pub struct Run<'a> {
     trial: &'a Trial<'a>,
     outputs: &'a [HostTensor],
     measured: &'a [MeasuredOutput],
-    /// Eager's outputs on other inputs, once a check has needed them.
+    /// The eager outputs for altered inputs, computed when a check first asks whether an output
+    /// depends on the inputs at all.
     for_other_inputs: OnceCell<Option<Vec<HostTensor>>>,
 }
 
 impl Run<'_> {
-    /// The inputs that the variant got.
+    /// The inputs that the variant was given.
     pub fn inputs(&self) -> &Inputs {
         self.trial.inputs
     }
 
-    /// Its outputs. They have the graph's shapes and dtypes.
+    /// The variant's outputs. They have the shapes and dtypes of the graph's outputs.
     pub fn outputs(&self) -> &[HostTensor] {
         self.outputs
     }
 
-    /// Its name, such as `fused_cpu`.
+    /// The variant's name, such as `fused_cpu`.
     pub fn variant(&self) -> &str {
         self.trial.variant
     }
@@ -108,6 +114,7 @@ impl Finding {
         Self { output: Some(output), ..self }
     }
 
+    /// Adds a row to the finding's report.
     pub fn with(mut self, label: &str, text: impl Into<String>) -> Self {
         self.rows.push(Row::text(label, text));
         self
@@ -137,7 +144,7 @@ impl Judgement {
         self.findings.first().map_or(Verdict::Pass, |finding| finding.verdict)
     }
 
-    /// By what factor the errors could grow and still pass, if anything was measured.
+    /// The factor by which the errors could grow and still pass. `None` if nothing was measured.
     pub fn headroom(&self) -> Option<f64> {
         self.measured.iter().map(MeasuredOutput::headroom).reduce(f64::min)
     }
@@ -146,7 +153,7 @@ impl Judgement {
         self.measured.iter().all(MeasuredOutput::is_within)
     }
 
-    /// What this one run has shown.
+    /// The resolution of each output in this run, and what the run left unchecked.
     pub fn coverage(&self) -> Coverage {
         let mut coverage = Coverage::default();
         coverage.sharpen(self.measured.iter().map(|measured| measured.resolution));
@@ -166,13 +173,14 @@ impl Trial<'_> {
         matches!(self.backend.built_in(), Some(BuiltIn::Eager))
     }
 
-    /// Whether the backend can be asked again.
+    /// False if the outputs were supplied by the user, so that there is no backend to run again.
     fn can_rerun(&self) -> bool {
         !matches!(self.backend.built_in(), Some(BuiltIn::Given))
     }
 
-    /// What an output is held to. Masks and integers go by the rule of the test's dtype, and the ids of an order by
-    /// the budget.
+    /// The criteria for one output. Masks and integers use the rule for the test's dtype. The eager
+    /// variant always gets the default budget, and so do sort indices under an explicit tolerance,
+    /// since only a budget allows for ties.
     pub fn criteria(&self, output: usize) -> Criteria {
         let dtype = self.inputs.outputs()[output].1;
         let criteria = self
@@ -187,7 +195,7 @@ impl Trial<'_> {
         criteria
     }
 
-    /// Runs the backend and makes every check.
+    /// Runs the backend and applies every check.
     pub fn judge(&self) -> Judgement {
         let (mut judgement, mut checked) = (Judgement::default(), CheckOutcome::default());
         if let Err(error) = self.fill(&mut judgement, &mut checked) {
@@ -214,7 +222,8 @@ impl Trial<'_> {
         self.after(judgement).check(judgement, checked)
     }
 
-    /// Works out a model's budget on another thread meanwhile, since eager and loading an engine use only one.
+    /// Runs `work`. For an imported model, another thread computes the budget meanwhile, since the
+    /// eager run and the loading of an engine use only one core.
     fn beside_the_budget<T>(&self, work: impl FnOnce() -> T) -> T {
         let is_forked = self.rule.is_on(self.case.dtype(), |options| options.isolate);
         if self.inputs.imported.is_none() || is_forked || crate::host::env::threads() == 1 {
@@ -222,19 +231,20 @@ impl Trial<'_> {
         }
         let (case, contract) = (self.case, self.criteria(0).contract());
         std::thread::scope(|scope| {
-            // Whoever needs the budget meets any error again.
+            // An error can be dropped here, since it recurs when a check needs the budget.
             scope.spawn(|| unwind::caught("the budget", || case.budgets(contract)).is_ok());
             work()
         })
     }
 
-    /// The same, with what a run has shown of the backend.
+    /// This trial, updated with what the run has revealed about the backend.
     pub fn after(&self, judgement: &Judgement) -> Self {
         Self { runs_wgsl: judgement.notes.ran_wgsl, ..*self }
     }
 
     fn check(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
         judgement.measured = self.measure(&judgement.outputs)?;
+        // These are the outputs for other orders of a GPU kernel's threads. They must pass too.
         for rival in std::mem::take(&mut judgement.notes.rivals) {
             let rival = without_padding(rival, self.case.padding()?);
             let measured = self.measure(&rival)?;
@@ -268,19 +278,20 @@ impl Trial<'_> {
         (0..outputs.len()).map(|at| results.measure(at, self.criteria(at))).collect()
     }
 
-    /// The backend's outputs on a later run.
+    /// Runs the backend again, possibly on another program or other inputs.
     pub fn rerun(&self, program: &Program, inputs: &Inputs) -> Result<Vec<HostTensor>> {
         self.execute(&mut Request::new(program, inputs, true))
     }
 
-    /// Whether the outputs are within their criteria with these switches off.
+    /// True if the outputs meet their criteria with the backend's switches in `off` turned off.
     pub fn passes_without(&self, off: &[&str]) -> Result<bool> {
         let mut request = Request::new(self.case.program(), self.inputs, true);
         request.off = off;
         Ok(self.measure(&self.execute(&mut request)?)?.iter().all(MeasuredOutput::is_within))
     }
 
-    /// What the backend shows of its nodes' results, if those have their nodes' shapes.
+    /// The intermediate results that the backend exposes, by node. Fails if one has the wrong
+    /// shape.
     pub fn inner_values(&self) -> Result<BTreeMap<usize, HostTensor>> {
         let (name, program) = (format!("`{}`", self.variant), self.case.program());
         let request = &mut Request::new(program, self.inputs, true);
@@ -296,7 +307,8 @@ impl Trial<'_> {
         Ok(values)
     }
 
-    /// The backend's outputs, if they are as many as the graph's and have its shapes and dtypes.
+    /// Runs the backend and zeroes the padding in its outputs. Fails unless their number, shapes
+    /// and dtypes match the graph's.
     fn execute(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let name = format!("`{}`", self.variant);
         let run = || unwind::caught(&name, || request.run_on(self.backend));
@@ -340,7 +352,7 @@ pub(crate) fn ensure_outputs_fit(
     Ok(())
 }
 
-/// Padding becomes the zeros that the references have, so that no check sees it.
+/// Sets padding elements to zero, as they are in the references, so that no check sees them.
 fn without_padding(outputs: Vec<HostTensor>, padding: &[Option<HostTensor>]) -> Vec<HostTensor> {
     let cleared = |(output, padding): (HostTensor, &Option<HostTensor>)| match padding {
         Some(padding) => reference::without_padding(&output, padding),

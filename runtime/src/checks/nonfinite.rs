@@ -1,4 +1,5 @@
-//! The policies on Inf and NaN that go beyond matching the reference.
+//! Checks the `nonfinite` policies that ask for more than matching the reference: `forbid` and
+//! `no_new_nan`.
 
 use super::measured::MeasuredOutput;
 use super::registry::{BuiltInOrder, Check};
@@ -29,7 +30,7 @@ fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
     Ok(CheckOutcome { findings, ..CheckOutcome::default() })
 }
 
-/// The elements of an output that its policy forbids, and what they are.
+/// The elements of an output that its `nonfinite` policy forbids, and a description for the report.
 pub(crate) fn offenders(
     case: &Case,
     output: usize,

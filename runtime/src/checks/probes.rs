@@ -1,4 +1,5 @@
-//! Proving that a test can fail: plainly wrong outputs are tried against the limits that the kernel's output has met.
+//! Proves that a test can fail, by trying plainly wrong outputs against the tolerance that the
+//! kernel's output has passed.
 
 use super::measured::MeasuredOutput;
 use super::verdict::CoverageGap;
@@ -12,19 +13,21 @@ use tensor_parity_kernels::budget::measure::{SensitivityProbes, differences};
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::{Result, budget};
 
-/// An output that is too large by this share is plainly wrong if it is computed in `f32` or `f64`: 5 of 7 digits are gone.
+/// An output computed in `f32` or `f64` is plainly wrong if it is too large by this fraction, which
+/// loses 5 of the 7 digits of `f32`.
 const WIDE_SCALE: f64 = 0.01;
-/// The same for narrower types, and for ties that count as errors. A few steps of an iteration in bf16, whose sound results
-/// are within 5% of exact, need a little over a tenth.
+/// The fraction that is plainly wrong for low-precision types, and where unresolved ties count as
+/// errors. A few steps of an iteration in bf16 need a little over a tenth, although correct results
+/// are within 5% of the f64 reference.
 const NARROW_SCALE: f64 = 0.125;
 
-/// The share by which an output has to be too large to be plainly wrong.
+/// The fraction by which an output has to be too large to count as plainly wrong.
 fn plain_scale(case: &Case, measured: &MeasuredOutput) -> f64 {
     let is_wide = case.coarsest_unit(measured.criteria.contract()) <= f64::from(f32::EPSILON);
     if is_wide && measured.leeway.blurred.is_empty() { WIDE_SCALE } else { NARROW_SCALE }
 }
 
-/// The smallest `e` for which the output times `1 + e` fails, if it holds any floats.
+/// The smallest `e` for which the output times `1 + e` fails. `None` if it has no float elements.
 pub(super) fn resolution(
     case: &Case,
     result: &HostTensor,
@@ -34,8 +37,8 @@ pub(super) fn resolution(
     has_floats.then(|| measured.probes(result).resolution(plain_scale(case, measured)))
 }
 
-/// The gap of an output that is within its limits, if a plainly wrong one would be too. An explicit rule is the user's
-/// own word on what is plainly wrong.
+/// The gap for a passing output, if it is constant or a plainly wrong output would pass too. Wrong
+/// outputs are not tried under an explicit tolerance, where the user has defined what is wrong.
 pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
     let (case, result, measured) = (run.case(), &run.outputs[output], &run.measured[output]);
     let (probes, label) = (measured.probes(result), case.output_label(output));
@@ -56,7 +59,7 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
         }
         let entry = entry("off_by_one", "whose integers could all be off by one");
         if probes.resolution(NARROW_SCALE) <= NARROW_SCALE {
-            // They are large, as counts are, and their leading digits are checked.
+            // The integers are large, like counts, and their leading digits are checked.
             return Some(CoverageGap::new(entry));
         }
         (entry, "integers that are all off by one".to_owned())
@@ -69,7 +72,7 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
         (entry, "zeros in the last eighth of the rows".to_owned())
     } else if probes.shifted_rows_pass() {
         let entry = entry("shifted_rows", "whose rows are too alike to tell apart");
-        // They differ by no more than rounding, so such a result is not plainly wrong.
+        // The rows differ by no more than rounding, so shifting them is not plainly wrong.
         return Some(CoverageGap::new(entry).unless_closed());
     } else {
         return None;
@@ -84,8 +87,11 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
     Some(CoverageGap::new(entry).doubting(doubt).unless_closed())
 }
 
-/// The gap of a mask or of integers that ties could as well have made plainly wrong. The other probes keep the sides that
-/// the kernel has taken, so they cannot see this. Any order of equal keys is right, so that is only listed.
+/// The gap for a mask or an integer output in which every element is decided by a tie (a value so
+/// near a discontinuity that rounding may go either way), so that plainly wrong values pass too.
+///
+/// The other probes keep the branches that the kernel took, so they cannot detect this. For sort
+/// indices the gap is only listed, since any order of equal keys is correct.
 pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<CoverageGap>> {
     let (case, result, criteria) =
         (run.case(), &run.outputs[output], run.measured[output].criteria);
@@ -130,10 +136,11 @@ fn all_ties(case: &Case, output: usize) -> Finding {
     Finding::new(Verdict::Inconclusive, headline).with("next", next)
 }
 
-/// Whether an output is zero throughout, or has one value that other inputs give too.
+/// True if the reference is all zeros, or has a single value that stays the same for other inputs.
 fn is_constant(run: &Run<'_>, output: usize, probes: &SensitivityProbes<'_>) -> bool {
     let (case, result) = (run.case(), &run.outputs[output]);
-    // A single number is uniform whatever it is. Only a whole one is worth two more runs of the graph.
+    // An output with one element is always uniform. It is only worth two more runs of the graph if
+    // that element is a whole number.
     let is_suspect =
         |value: f64| result.dtype().is_float() && (value.fract() == 0.0 || result.len() > 1);
     let is_same_for_other_inputs = || {
@@ -144,8 +151,8 @@ fn is_constant(run: &Run<'_>, output: usize, probes: &SensitivityProbes<'_>) -> 
         || probes.uniform_value().is_some_and(is_suspect) && is_same_for_other_inputs()
 }
 
-/// Eager's outputs with each float input reversed, negated and halved. `None` if there is no such input, or if the graph
-/// fails on those, which shows that it depends on them.
+/// The eager outputs with each float input reversed, negated and halved. `None` if there is no
+/// float input, or if the graph fails on the new inputs, which shows that it depends on them.
 fn for_other_inputs(case: &Case) -> Option<Vec<HostTensor>> {
     let other = |input: &HostTensor| match input.dtype().is_float() {
         true => {

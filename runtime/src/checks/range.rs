@@ -1,4 +1,5 @@
-//! Whether eager's output is wrong because something inside the graph overflowed or underflowed.
+//! Checks whether the eager reference's output is wrong because an intermediate value overflowed or
+//! underflowed, and finds the operation where that happened.
 
 use super::Finding;
 use super::footprint::DiagnosisStage;
@@ -22,7 +23,7 @@ use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::raw::element;
 use tensor_parity_kernels::{Result, budget};
 
-/// The elements of a result that are only within the budget because eager overflows to the same.
+/// The gap for elements that pass only because the eager reference overflows to the same result.
 pub(super) fn excused(
     case: &Case,
     output: usize,
@@ -47,21 +48,22 @@ pub(super) fn excused(
     ))
 }
 
-/// A finding of [`check`] as the cause of another, after some words.
+/// Turns a finding from [`check`] into the cause of another finding, with `words` as a prefix.
 pub(crate) fn as_cause(finding: &Finding, words: &str) -> Cause {
     let own = finding.rows.iter().find_map(|row| row.cause.clone()).expect("each has a cause");
     Cause { text: format!("{words}{}", finding.headline), ..own }
 }
 
-/// As [`check`], for eager's own output.
+/// Measures the eager reference's output, and returns what [`check`] finds for it.
 pub(crate) fn of_eager(case: &Case, output: usize, criteria: Criteria) -> Result<Option<Finding>> {
     let eager = BackendOutputs::new(case, case.try_eager()?, false);
     let measured = eager.measure(output, criteria.under(Contract::default()))?;
     Ok(check(case, output, &eager.outputs[output], &measured)?.findings.pop())
 }
 
-/// The budget allows for underflow, and may then allow anything. So a gross error is looked at again
-/// under a budget that does not, and followed back to where it starts.
+/// Looks for an overflow or underflow behind the eager `result`. The usual budget allows for
+/// underflow, which can make it wide enough to pass anything. So gross errors are measured again
+/// under a budget that does not allow for it, and traced back to where they start.
 pub(crate) fn check(
     case: &Case,
     output: usize,
@@ -80,7 +82,7 @@ pub(crate) fn check(
     Ok(trace(case, output, suspects, measured)?.map(CheckOutcome::from).unwrap_or_default())
 }
 
-/// The overflow or underflow that makes one of an output's `suspects` wrong.
+/// Finds the overflow or underflow that makes one of the elements at `suspects` wrong.
 fn trace(
     case: &Case,
     output: usize,
@@ -107,7 +109,7 @@ fn trace(
     Ok(Some(Finding::new(Verdict::Overflow, headline).because(cause).with("next", next)))
 }
 
-/// The elements of eager's output that fail, or are grossly wrong.
+/// The positions in the eager output that fail their check or have a gross error.
 fn suspects(
     case: &Case,
     output: usize,
@@ -127,12 +129,13 @@ fn suspects(
 /// A node, and a row-major position in its result.
 type NodeElement = (usize, usize);
 
-/// Eager's result at each node, with a budget that allows no underflow.
+/// The eager result of every node, each with a budget that does not allow for underflow.
 struct EagerIntermediates<'a> {
     program: &'a Program,
     values: Vec<HostTensor>,
     gauges: HashMap<usize, ToleranceCheck>,
-    /// Whether the output has an Inf or NaN that it must not have, or may have one that only untried ties allow.
+    /// True if the output has a wrong Inf or NaN, or may have one that passes only because some
+    /// ties were left unresolved.
     has_wrong_class: bool,
 }
 
@@ -153,13 +156,14 @@ impl<'a> EagerIntermediates<'a> {
         element(&self.values[id], flat)
     }
 
-    /// Exact's value, and what eager's is found to be.
+    /// An element's value in the f64 reference, and the verdict on its eager value.
     fn read(&self, spot @ (id, flat): NodeElement) -> (f64, ElementVerdict) {
         let gauge = &self.gauges[&id];
         (gauge.reference(flat), gauge.read(flat, self.value(spot)))
     }
 
-    /// Its error over what is allowed.
+    /// An element's error divided by its allowed error, or infinity for an overflow. The element is
+    /// bad if this is above 1.
     fn badness(&self, spot: NodeElement) -> f64 {
         let (wanted, reading) = self.read(spot);
         let left_the_range = wanted.is_finite() && !self.value(spot).is_finite();
@@ -167,7 +171,8 @@ impl<'a> EagerIntermediates<'a> {
             ElementVerdict::Number { ratio, .. } => ratio,
             ElementVerdict::WrongClass => f64::INFINITY,
             ElementVerdict::SameClass if wanted.is_finite() => f64::INFINITY,
-            // These gauges follow no tie, so what lies behind one may be open here and not at the output.
+            // These checks resolve no ties, so an element that depends on one may have an infinite
+            // budget here although the output's fitted budget is finite.
             ElementVerdict::Open if self.has_wrong_class && left_the_range => f64::INFINITY,
             _ => 0.0,
         }
@@ -177,8 +182,11 @@ impl<'a> EagerIntermediates<'a> {
         sources(self.program, &self.values, id, flat)
     }
 
-    /// The first of these elements that is bad, or else a bad one that they come from. The gauges follow no tie, so they
-    /// accept a jump that an overflow has caused. It is traced through the elements that are far from exact.
+    /// The first bad element in a breadth-first search from `elements` towards the inputs.
+    ///
+    /// These checks resolve no ties (values so near a discontinuity that rounding may go either
+    /// way), so they accept a wrong branch that an overflow has caused. The search therefore
+    /// continues through any element that is far from the f64 reference, even if it passes.
     fn first_bad_behind_ties(
         &self,
         elements: impl Iterator<Item = NodeElement>,
@@ -214,7 +222,8 @@ impl<'a> EagerIntermediates<'a> {
         }
     }
 
-    /// Whether that is an overflow or an underflow, and the words after "its element".
+    /// Classifies a bad element as an overflow or an underflow. Returns that word, and the text
+    /// that follows "its element" in the report. `None` if it is neither.
     fn explain(&self, spot: NodeElement) -> Option<(&'static str, String)> {
         let (node, value, (exact, reading)) =
             (&self.program.nodes()[spot.0], self.value(spot), self.read(spot));

@@ -1,4 +1,5 @@
-//! The assertions, ours and the user's, as `inventory` collects them.
+//! The registry of built-in checks and users' `#[parity_check]` functions, collected by
+//! `inventory`.
 
 use super::verdict::CheckOutcome;
 use super::{Finding, Run};
@@ -9,7 +10,7 @@ use crate::host::unwind;
 use crate::report::Row;
 use tensor_parity_kernels::{Result, ensure};
 
-/// It gets the run, and what the earlier checks have made of it.
+/// A built-in check receives the run and the combined outcome of the checks before it.
 type BuiltInCheck = fn(&Run<'_>, &CheckOutcome) -> Result<CheckOutcome>;
 type UserFunction = fn(&Run<'_>) -> std::result::Result<(), String>;
 
@@ -17,7 +18,7 @@ type UserFunction = fn(&Run<'_>) -> std::result::Result<(), String>;
 pub struct Check(CheckKind);
 
 enum CheckKind {
-    /// With its turn among the built-in ones. A later one sees what earlier ones found.
+    /// A built-in check with its place in the running order. It sees what earlier checks found.
     BuiltIn(BuiltInOrder, BuiltInCheck),
     User(UserCheck),
 }
@@ -29,7 +30,7 @@ struct UserCheck {
     function: UserFunction,
 }
 
-/// Ours run first, and then the user's as they stand in the source.
+/// The running order: built-in checks first, then the user's by file and line.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum CheckOrder {
     BuiltIn(BuiltInOrder),
@@ -56,7 +57,7 @@ impl Check {
         Self(CheckKind::BuiltIn(turn, function))
     }
 
-    /// A `#[parity_check]`.
+    /// The check for a `#[parity_check]` function.
     pub const fn user(
         name: &'static str,
         module: &'static str,
@@ -112,12 +113,12 @@ impl UserCheck {
     }
 }
 
-/// The checks that hold in a module, in the order that they run.
+/// The checks that apply in `module`, in running order.
 pub(super) fn checks(module: Option<&str>) -> Result<Vec<&'static Check>> {
     let mut checks: Vec<&Check> =
         inventory::iter::<Check>().filter(|check| check.holds_in(module)).collect();
     checks.sort_by_key(|check| check.order());
-    // Where `inventory` does not work it collects nothing, and every test would pass.
+    // On a target that `inventory` does not support it collects nothing, and every test would pass.
     let built_in = checks.iter().filter(|check| check.is_built_in()).count();
     ensure!(
         built_in == BuiltInOrder::COUNT,

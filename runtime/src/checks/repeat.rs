@@ -36,7 +36,7 @@ fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
         .into())
 }
 
-/// How two tensors differ, unless they are the same bit for bit.
+/// Describes how two tensors differ, or returns `None` if they are equal bit for bit.
 pub(super) fn difference(a: &HostTensor, b: &HostTensor) -> Option<String> {
     let found = differences(a, b);
     let first = *found.first.first()?;

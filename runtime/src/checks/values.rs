@@ -12,7 +12,8 @@ use tensor_parity_kernels::budget::measure::holds_nan;
 use tensor_parity_kernels::tensor::marker;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// Finding where digits are lost or overflow runs the graph again. With this many findings the test has failed anyway.
+/// Tracing lost digits or an overflow to its cause runs the graph again. After this many findings
+/// the test has failed anyway, so later outputs are not traced.
 const MAX_TRACED: usize = 8;
 
 inventory::submit!(Check::built_in(BuiltInOrder::Values, check));
@@ -35,7 +36,8 @@ fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
     Ok(checked)
 }
 
-/// What is wrong with one output. An unwritten element or an overflow in eager explains all the rest.
+/// The findings for one output. An unwritten element, or an overflow in the eager reference,
+/// explains any other mismatch and is reported alone.
 fn faults(
     run: &Run<'_>,
     results: &BackendOutputs<'_>,
@@ -56,14 +58,15 @@ fn faults(
     Ok(checked)
 }
 
-/// Whatever the rule says of NaN, the marker is no result.
+/// Finds elements that still have the sentinel value that the output buffer was filled with. They
+/// are an error under any `nonfinite` policy.
 fn unwritten(run: &Run<'_>, at: usize) -> Option<Finding> {
     let (output, measured) = (&run.outputs[at], &run.measured[at]);
     if measured.tally.nonfinite.count == 0 && measured.is_within() {
         return None;
     }
     let mut positions = marker::positions(output);
-    // An input's own NaN may have the marker's bits, and be passed on.
+    // A NaN in an input may have the sentinel's bits and be propagated to the output.
     let has_nan = |input: &HostTensor| holds_nan(input).contains(&true);
     if !positions.is_empty() && run.inputs().tensors().iter().any(has_nan) {
         positions.retain(|&flat| !measured.gauge.reference(flat).is_nan());
@@ -76,7 +79,7 @@ fn unwritten(run: &Run<'_>, at: usize) -> Option<Finding> {
     Some(Finding::new(Verdict::Memory, headline).because(Cause::new("unwritten", &[], cause)))
 }
 
-/// The ways in which an output is outside its criteria.
+/// One finding for each way in which an output fails its criteria.
 fn mismatches(
     results: &BackendOutputs<'_>,
     at: usize,
@@ -112,7 +115,8 @@ fn mismatches(
     Ok(findings)
 }
 
-/// What the budget says of an output that breaks an explicit rule.
+/// The finding for an output that fails an explicit tolerance. `budget` is the same output measured
+/// against the rounding budget, which tells a bug from rounding. `lost` reports any lost digits.
 fn outside_tolerance(
     budget: &MeasuredOutput,
     output: &HostTensor,

@@ -1,44 +1,45 @@
-//! The one place that decides whether a run passes, and whether a sweep of runs does.
+//! The only place that decides whether a run passes, and whether a sweep over sizes and seeds does.
 //!
-//! A check that meets a hard case does not give up in silence. It returns a [`CoverageGap`], which either makes the run
-//! `inconclusive` or is listed with its pass.
+//! A check that cannot judge something never skips it silently. It returns a [`CoverageGap`], which
+//! either makes the run `inconclusive` or is listed as not checked in the report of the pass.
 
 use super::{Finding, Judgement};
 use crate::report::NotChecked;
 use std::cmp::Reverse;
 
-/// What some checks found, and what they left unchecked.
+/// What one or more checks found, and what they left unchecked.
 #[derive(Default)]
 #[must_use = "a check that is dropped can turn a failure into a pass"]
 pub(crate) struct CheckOutcome {
     pub findings: Vec<Finding>,
     pub gaps: Vec<CoverageGap>,
-    /// Whether every layer of a model is within its own budget, which shows what the outputs' wide budgets cannot.
+    /// True if every layer of a model is within its own budget. That makes up for output budgets
+    /// that are too wide to be conclusive.
     pub are_layers_right: bool,
 }
 
-/// Something that a check could not show.
+/// Something that a check could not verify.
 #[derive(Clone)]
 pub(crate) struct CoverageGap {
     pub entry: NotChecked,
-    /// The output that it is in, unless it is in the run as a whole.
+    /// The output that has the gap, or `None` if it concerns the whole run.
     pub output: Option<usize>,
     pub extent: GapExtent,
-    /// The finding that it amounts to, if a plainly wrong result could hide in it.
+    /// The `inconclusive` finding to report, if the gap could hide a plainly wrong result.
     pub doubt: Option<Finding>,
 }
 
-/// How much of a test a gap is in.
+/// Whether other runs of the same test can make up for a gap.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum GapExtent {
-    /// It stays open, whatever the test's other runs show.
+    /// The gap stays open, whatever the test's other runs show.
     Run,
-    /// Any other run of the test that does not have it closes it.
+    /// The gap is closed by any other run of the test that does not have it.
     UnlessClosed,
 }
 
 impl CoverageGap {
-    /// One that is only listed.
+    /// A gap that is only listed as not checked, and does not fail the test.
     pub fn new(entry: NotChecked) -> Self {
         Self { entry, output: None, extent: GapExtent::Run, doubt: None }
     }
@@ -68,8 +69,9 @@ impl CheckOutcome {
         self.are_layers_right |= are_layers_right;
     }
 
-    /// All findings, the weightiest first, and the gaps. A run passes if there is no finding: no check has found a fault,
-    /// and each doubt is either answered by a model's layers or allowed by the user.
+    /// Returns all findings, most severe first, and the gaps. A run passes if there are no
+    /// findings. A gap's finding is dropped if `is_allowed` accepts the gap, or if the gap is in an
+    /// output of a model whose layers are all correct.
     pub fn decide(
         self,
         is_allowed: impl Fn(&CoverageGap) -> bool,
@@ -98,22 +100,24 @@ impl From<CoverageGap> for CheckOutcome {
     }
 }
 
-/// Whether a run with these gaps could not have failed, whatever other runs show.
+/// True if a run with these gaps could not have caught a plainly wrong result, and other runs
+/// cannot close the gap.
 pub(crate) fn is_void(gaps: &[CoverageGap]) -> bool {
     gaps.iter().any(|gap| gap.doubt.is_some() && gap.extent == GapExtent::Run)
 }
 
-/// The runs of a test on its own inputs, of which none has found a fault.
+/// Combines the coverage of a test's runs over sizes and seeds. It gets only runs on the test's
+/// unchanged inputs that have found no fault.
 #[derive(Default)]
 pub(crate) struct Sweep {
-    /// For each combination of sizes, smallest first, whether each seed's run was void.
+    /// For each combination of sizes, smallest first, whether each seed's run was unable to fail.
     void: Vec<Vec<bool>>,
-    /// The gaps that no run has closed so far.
+    /// The closable gaps that no run has closed so far. `None` until a run was able to fail.
     unclosed: Option<Vec<CoverageGap>>,
 }
 
 impl Sweep {
-    /// Starts the runs at the next larger sizes.
+    /// Starts recording the runs for the next larger combination of sizes.
     pub fn grow(&mut self) {
         self.void.push(vec![]);
     }
@@ -127,20 +131,21 @@ impl Sweep {
         }
     }
 
-    /// The gaps that every run has.
+    /// The closable gaps that no run has closed.
     pub fn unclosed(&self) -> &[CoverageGap] {
         self.unclosed.as_deref().unwrap_or_default()
     }
 
-    /// Whether a part of the range is untested. A few runs may be void, as when a single sum comes out near zero or a
-    /// batch has one sample: those of one size, or a quarter of all. The largest sizes must have been judged.
+    /// True if too many runs were unable to fail. A few may be, as when a single sum comes out near
+    /// zero or a batch has one item: as many as one size has, or a quarter of all runs. At least
+    /// one run at the largest sizes must have been able to fail.
     pub fn is_mostly_void(&self) -> bool {
         let (all, largest) = (self.void.concat(), self.void.last().map_or(&[][..], Vec::as_slice));
         let count = all.iter().filter(|&&is_void| is_void).count();
         !largest.contains(&false) || count > largest.len().max(all.len() / 4)
     }
 
-    /// One of the runs, decided again without the doubts that other runs have closed.
+    /// Decides one of the runs again, without the findings for gaps that other runs have closed.
     pub fn settle(&self, judgement: Judgement) -> Judgement {
         let is_closed = |gap: &CoverageGap| {
             gap.extent == GapExtent::UnlessClosed
@@ -151,7 +156,7 @@ impl Sweep {
         Judgement { findings, gaps, ..judgement }
     }
 
-    /// Whether the runs together could have caught a plainly wrong result.
+    /// True if the runs together could have caught a plainly wrong result.
     pub fn is_conclusive(&self) -> bool {
         !self.is_mostly_void() && self.unclosed().iter().all(|gap| gap.doubt.is_none())
     }

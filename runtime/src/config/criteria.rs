@@ -1,4 +1,4 @@
-//! What one output is held to.
+//! The criteria that one output must meet, once all options are resolved.
 
 use super::options::{
     Accumulate, Convolution, Matmul, NonFinite, Options, Precision, Reference, Rounding, SourceLine,
@@ -9,7 +9,7 @@ use tensor_parity_kernels::DType;
 use tensor_parity_kernels::budget::measure::ExplicitTolerance;
 use tensor_parity_kernels::rounding::{self, Contract, Subnormals};
 
-/// How far off a number may be.
+/// How far a finite element may be from the reference: a computed budget, or the user's tolerance.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum NumericRule {
     Budget(Contract),
@@ -17,7 +17,7 @@ pub(crate) enum NumericRule {
 }
 
 impl NumericRule {
-    /// The rule that these options set, taken whole.
+    /// The rule that these options set, if any. It is never merged with options from another place.
     pub(super) fn given(options: &Options) -> Option<Self> {
         let Options { ulp, rtol, atol, rounding, accumulate, matmul, precision, .. } = *options;
         if ulp.is_some() || rtol.is_some() || atol.is_some() {
@@ -52,7 +52,7 @@ impl NumericRule {
     }
 }
 
-/// An allowance as its options would be written.
+/// Formats an explicit tolerance by its option names, as in `ulp 2, atol 0.001`.
 pub(crate) fn describe(allowance: ExplicitTolerance) -> String {
     let ExplicitTolerance { ulp, rtol, atol } = allowance;
     let parts = [
@@ -96,7 +96,7 @@ impl fmt::Display for NumericRule {
     }
 }
 
-/// Everything that one output is held to.
+/// All the settings that decide whether one output passes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Criteria {
     pub numeric: NumericRule,
@@ -115,12 +115,13 @@ impl Criteria {
         self.nonfinite.map_or(NonFinite::MustMatch, |(policy, _)| policy)
     }
 
-    /// The same criteria under the budget of this contract.
+    /// These criteria, with the numeric rule replaced by the budget for `contract`.
     pub fn under(self, contract: Contract) -> Self {
         Self { numeric: NumericRule::Budget(contract), place: None, ..self }
     }
 
-    /// The contract that the budget is computed for, which is the default one under an explicit rule.
+    /// The contract to compute the budget for. Under an explicit tolerance it is the default
+    /// contract. `flush_subnormals`, `fast_math` and `wgsl` are applied in either case.
     pub fn contract(&self) -> Contract {
         let contract = if let NumericRule::Budget(contract) = self.numeric {
             contract
@@ -132,7 +133,8 @@ impl Criteria {
         Contract { subnormals, fast_math: self.fast_math, wgsl: self.wgsl, ..contract }
     }
 
-    /// The rule with where it was set, and whatever else differs from the default.
+    /// The text of a report's `rule` row: `numeric` and where it was set, then the other settings
+    /// that differ from their defaults.
     pub fn describe(&self, numeric: &str) -> String {
         let place = self.place.map_or("the default".to_owned(), |place| place.to_string());
         let others = [

@@ -1,4 +1,5 @@
-//! From the options in all places to the settings of one test. The nearest place wins.
+//! Resolves the options of one test. They may be set on a kernel, in the test's attribute, or by
+//! `tolerance!` in an enclosing module, and the setting nearest to the kernel wins.
 
 mod criteria;
 pub(crate) mod modules;
@@ -11,16 +12,18 @@ use std::panic::Location;
 use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::{DType, Result};
 
+/// The options from one place in the source, for one dtype or, with `None`, for all.
 #[derive(Clone, Debug)]
 struct OptionLayer {
     dtype: Option<DType>,
     options: Options,
 }
 
-/// What outputs are held to outside of `#[parity_test]`. The default is the rounding budget.
+/// The criteria for judging outputs outside of `#[parity_test]`. The default is the rounding
+/// budget.
 ///
-/// It has a method for each option of [`rule!`](crate::rule). Only a rule from that macro has its module's
-/// settings and checks behind it.
+/// `Rule` has a method for each option of [`rule!`](crate::rule). Only a rule made by that macro
+/// also inherits the `tolerance!` settings and `#[parity_check]` functions of its module.
 ///
 /// ```
 /// use tensor_parity::prelude::*;
@@ -32,11 +35,12 @@ struct OptionLayer {
 /// ```
 ///
 /// # Panics
-/// A method panics if its value is out of range, or if the rule would have parts of both a budget and an
-/// explicit rule.
+/// A method panics if its value is out of range, or if it would mix options of the rounding budget
+/// with those of an explicit tolerance.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    /// Nearest first. The first is the rule's own.
+    /// The options by precedence, starting with the rule's own. An error if two `tolerance!`
+    /// conflict.
     layers: Result<Vec<OptionLayer>>,
     /// The module whose checks apply.
     pub(crate) module: Option<&'static str>,
@@ -55,7 +59,8 @@ impl Rule {
         Self { layers: Ok(vec![own]), module: None }
     }
 
-    /// These options, nearest first, and then those of the modules around them.
+    /// A rule with the options in `own`, highest precedence first, followed by those of `module`
+    /// and its enclosing modules.
     pub(crate) fn in_module(module: &'static str, own: &[Options]) -> Self {
         let own = own.iter().map(|options| OptionLayer { dtype: None, options: options.clone() });
         Self {
@@ -64,7 +69,7 @@ impl Rule {
         }
     }
 
-    /// Changes its own options, which then count as given at the caller's line.
+    /// Changes the rule's own options. Reports then name the caller's line as their source.
     #[track_caller]
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
         if let Ok([OptionLayer { options, .. }, ..]) = self.layers.as_deref_mut() {
@@ -91,7 +96,7 @@ impl Rule {
             .map(|layer| &layer.options)
     }
 
-    /// The nearest value of one option, and where it was given.
+    /// The value of one option with the highest precedence, and where it was set.
     pub(crate) fn nearest<'a, T>(
         &'a self,
         dtype: DType,
@@ -112,7 +117,7 @@ impl Rule {
         self.get(dtype, switch).unwrap_or(false)
     }
 
-    /// What `fusion` says of each pass. The nearest comes last.
+    /// Every setting of a compiler pass by the `fusion` option, with the highest precedence last.
     pub(crate) fn fusion(&self, dtype: DType) -> Vec<(&'static str, bool)> {
         let mut all: Vec<_> =
             self.options(dtype).filter_map(|options| options.fusion).flatten().copied().collect();
@@ -120,19 +125,20 @@ impl Rule {
         all
     }
 
-    /// What an output of this dtype is held to.
+    /// The criteria for an output of this dtype.
     pub(crate) fn criteria(&self, dtype: DType) -> Criteria {
         self.criteria_for(dtype, false)
     }
 
-    /// The same, given whether WGSL has computed it.
+    /// The criteria for an output of this dtype. `ran_wgsl` says whether a WGSL shader computed it,
+    /// which is the default for the `wgsl` option.
     pub(crate) fn criteria_for(&self, dtype: DType, ran_wgsl: bool) -> Criteria {
         let wgsl = self.get(dtype, |options| options.wgsl).unwrap_or(ran_wgsl);
         let given = self.nearest(dtype, NumericRule::given);
         let mut numeric =
             given.map_or(NumericRule::Budget(Contract::default()), |(numeric, _)| numeric);
-        // A `reference` belongs to the rule beside it. One that stands alone is for any rule below
-        // it that has none, and for any above it.
+        // A `reference` that is set together with a numeric rule applies only to that rule. One
+        // that is set alone applies to any rule. The nearest one that applies wins.
         if let NumericRule::Explicit(_, reference) = &mut numeric {
             let rule_at =
                 self.options(dtype).position(|options| NumericRule::given(options).is_some());

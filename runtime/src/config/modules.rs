@@ -1,14 +1,14 @@
-//! What `tolerance!` registers.
+//! The per-module options that `tolerance!` registers.
 
 use super::{NumericRule, OptionLayer, Options};
 use std::cmp::Reverse;
 use tensor_parity_kernels::{DType, Result, bail};
 
-/// Options for a module and those below it, for one dtype or for all.
+/// Options for a module and its submodules, for one dtype or for all.
 pub struct ModuleRule {
     /// The module's path.
     pub module: &'static str,
-    /// The dtype that the options are for.
+    /// The dtype that the options are for, or `None` for all dtypes.
     pub dtype: Option<DType>,
     /// The options.
     pub options: fn() -> Options,
@@ -16,12 +16,13 @@ pub struct ModuleRule {
 
 inventory::collect!(ModuleRule);
 
-/// Whether `module` is `outer` or lies below it.
+/// True if `module` is `outer` or is nested inside it.
 pub(crate) fn is_within(module: &str, outer: &str) -> bool {
     module.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
 }
 
-/// The options that hold in `module`, nearest first. In one module a dtype's own come first.
+/// The options that apply in `module`, innermost module first. Within a module, options for one
+/// dtype come before those for all. Fails if two `tolerance!` in the same module conflict.
 pub(super) fn layers(module: &str) -> Result<Vec<OptionLayer>> {
     let holding = inventory::iter::<ModuleRule>().filter(|rule| is_within(module, rule.module));
     let mut rules: Vec<_> = holding.map(|rule| (rule, (rule.options)())).collect();
@@ -48,7 +49,7 @@ pub(super) fn layers(module: &str) -> Result<Vec<OptionLayer>> {
         .collect())
 }
 
-/// What two sets of options for one module and dtype disagree on.
+/// Names what two sets of options for the same module and dtype disagree on, if anything.
 fn conflict(a: &Options, b: &Options) -> Option<String> {
     if let Some(option) = a.disagreement(b) {
         return Some(format!("`{option}`"));

@@ -1,4 +1,5 @@
-//! Options as the macros write them down. Each is declared in `macros/src/options/table.rs`.
+//! The option types that the macros' expansions fill in. Each option is declared in
+//! `macros/src/options/table.rs`.
 
 use super::Rule;
 use crate::Verdict;
@@ -19,26 +20,26 @@ impl fmt::Display for SourceLine {
 
 tensor_parity_macros::declare_options!();
 
-/// The names of some inputs.
+/// Collects input names, for an option that takes a list of them.
 pub fn names(names: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
 }
 
-/// What `stress` says.
+/// The value of the `stress` option. A stress family is one kind of hard input values.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct StressChoice {
-    /// Whether any family runs.
+    /// Whether stress tests run at all.
     pub is_on: bool,
-    /// The families to run, or none for all.
+    /// The stress families to run. Empty means all.
     pub only: &'static [&'static str],
-    /// The families not to run.
+    /// The stress families to skip.
     pub except: &'static [&'static str],
-    /// The inputs that keep their values.
+    /// The inputs that keep their original values.
     pub fixed: &'static [&'static str],
 }
 
 impl StressChoice {
-    /// The parts that were given.
+    /// The non-empty lists, each with its keyword.
     fn parts(self) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
         let parts = [("only", self.only), ("except", self.except), ("fixed", self.fixed)];
         parts.into_iter().filter(|(_, names)| !names.is_empty())
