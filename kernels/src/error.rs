@@ -1,8 +1,8 @@
-//! The one error type.
+//! The error type of the whole workspace, and the `bail!` and `ensure!` macros that return it.
 
 use std::fmt;
 
-/// Something could not be done. The message names the cause.
+/// An error from building or running a test. The message names the cause.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
     message: String,
@@ -13,18 +13,18 @@ pub struct Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    /// An error with this message.
+    /// An error with the given message.
     pub fn new(message: impl fmt::Display) -> Self {
         Self { message: message.to_string(), is_memory_fault: false }
     }
 
-    /// A kernel misused memory or a barrier. A backend that returns this gets the verdict `memory`,
-    /// where any other error means that the test could not run.
+    /// An error which says that a kernel misused memory or a barrier. A backend that returns it
+    /// gets the verdict `memory`. Any other error means that the test could not run.
     pub fn memory_fault(message: impl fmt::Display) -> Self {
         Self { is_memory_fault: true, ..Self::new(message) }
     }
 
-    /// Whether it was made by [`memory_fault`](Self::memory_fault).
+    /// Whether this error was made by [`memory_fault`](Self::memory_fault).
     pub fn is_memory_fault(&self) -> bool {
         self.is_memory_fault
     }
@@ -36,7 +36,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// The plain message, since `unwrap` and `?` in a test print errors this way.
+/// Prints only the message, since `unwrap` and `?` in a test print errors with `Debug`.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)

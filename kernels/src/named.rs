@@ -1,6 +1,7 @@
-//! Enums whose variants users know by name.
+//! A macro for enums whose variants have user-facing names.
 
-/// Defines an enum whose variants each have a name and a list of them all.
+/// Defines an enum with a `name` method and a list `ALL` of its variants. Each variant is written
+/// as its identifier, its name and its doc text.
 macro_rules! named {
     ($(#[$doc:meta])* $enum:ident { $($variant:ident $name:literal $meaning:literal,)* }) => {
         $(#[$doc])*
@@ -14,7 +15,7 @@ macro_rules! named {
             /// Every variant.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// The name in lower case, as in reports.
+            /// The variant's name in lower case, as it appears in reports.
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*

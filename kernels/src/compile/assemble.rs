@@ -1,4 +1,4 @@
-//! Turns a group of primitives into a kernel.
+//! Turns a fusion group of primitives into a kernel in the IR.
 
 use super::group::{FusionGroup, PrimitiveElement};
 use super::ir::{
@@ -10,7 +10,8 @@ use crate::primitives::{LogitFormula, PrimitiveGraph, PrimitiveKind};
 use crate::tensor::shape;
 use std::collections::HashMap;
 
-/// `is_tapped` picks the primitives that are also stored for diagnosis.
+/// Builds the kernel for `group`. `is_tapped` selects the primitives that are also stored as taps,
+/// which are extra copies for diagnosis.
 pub(super) fn kernel(
     graph: &PrimitiveGraph,
     group: &FusionGroup,
@@ -63,13 +64,15 @@ struct Assembler<'a> {
     group: &'a FusionGroup,
     is_tapped: &'a dyn Fn(usize) -> bool,
     body: KernelBody,
+    /// The index in `body.values` of each element that has been computed or loaded.
     elements: HashMap<PrimitiveElement, usize>,
-    /// Equal instructions are emitted once.
+    /// The index of each emitted instruction, so that equal instructions are emitted only once.
     values: HashMap<IrValue, usize>,
 }
 
 impl Assembler<'_> {
-    /// The root's position, without the detour through its coordinates.
+    /// The row-major offset of the root element. It is built directly from the loop variables,
+    /// which gives a simpler expression than going through the root's coordinates.
     fn flat_position(&self) -> IndexExpr {
         let count = shape::count(&self.graph.nodes[self.group.root.node].shape);
         let added = usize::from(shape::count(&self.group.shape) != count);
@@ -77,7 +80,8 @@ impl Assembler<'_> {
         IndexExpr::ravel(&IndexExpr::axes(shape), shape)
     }
 
-    /// Follows views to what they show. A long chain of them must not recurse.
+    /// Follows this kernel's views and reshapes to the element that they read, stopping at a tapped
+    /// one. It loops, since recursion could overflow the stack on a long chain of views.
     fn behind_views(
         &self,
         mut element: PrimitiveElement,
@@ -156,7 +160,7 @@ impl Assembler<'_> {
         })
     }
 
-    /// The kernel as attention, with the body as its epilogue.
+    /// Builds an attention kernel, with the assembled body as its epilogue.
     fn attention(&self, logits: LogitFormula) -> AttentionKernel {
         let root = &self.group.root;
         let node = &self.graph.nodes[root.node];
@@ -188,7 +192,7 @@ impl Assembler<'_> {
         }
     }
 
-    /// The kernel as a product, with the body as its epilogue.
+    /// Builds a matmul kernel for the primitive `product`, with the assembled body as its epilogue.
     fn matmul(&self, product: usize) -> MatmulKernel {
         let node = &self.graph.nodes[product];
         let PrimitiveKind::Matmul(precision) = node.kind else {

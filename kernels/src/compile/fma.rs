@@ -1,12 +1,12 @@
-//! The `fma` pass.
+//! The `fma` pass, which contracts a multiplication and an addition into a fused multiply-add.
 
 use super::ir::{IrBuffer, IrInstruction, IrValue, KernelBody};
 use crate::primitives::ScalarFunction;
 
-/// Joins each sum with a product that nothing else reads.
+/// Turns each addition or subtraction of a product into an FMA, if nothing else reads the product.
 ///
-/// A product with other readers stays rounded for all of them. In `s * k - max(s * k)` the two
-/// would otherwise disagree, and a softmax of large values would overflow.
+/// A product with several readers stays rounded for all of them. In `s * k - max(s * k)` the two
+/// uses of `s * k` would otherwise differ, and a softmax of large values would overflow.
 pub(super) fn contract(body: &mut KernelBody) {
     let mut readers = vec![0; body.values.len()];
     let stored = body.stores.iter().filter(|(to, _)| matches!(to.buffer, IrBuffer::Value(_)));

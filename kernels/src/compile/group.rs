@@ -1,8 +1,8 @@
-//! Decides which primitives share a kernel.
+//! Fusion: decides which primitives share a kernel.
 //!
-//! The graph is walked from its outputs back. Each primitive then knows every place where it is
-//! wanted: in which kernel, and at which coordinates. It is either computed in those places, or
-//! stored, and so becomes the root of a kernel of its own.
+//! The graph is walked backwards from its outputs, so all uses of a primitive are known when it is
+//! reached: which kernels need it, and at which coordinates. The primitive is then either computed
+//! inline at each use, or stored in memory. A stored primitive becomes the root of a new kernel.
 
 use super::ir::ReductionLoop;
 use crate::primitives::index::{BoundsGuard, IndexExpr, LoopVar};
@@ -10,16 +10,19 @@ use crate::primitives::{Pass, Passes, PrimitiveGraph, PrimitiveKind};
 use crate::tensor::shape;
 use std::collections::BTreeSet;
 
-/// Past this many values a kernel is split, which keeps compile times linear in the graph.
+/// A kernel with this many values is split, which keeps compile time linear in the size of the
+/// graph.
 const MAX_VALUES: usize = 200;
-/// A value that one kernel wants at more coordinates than this is stored and not recomputed.
+/// A value that one kernel needs at more coordinates than this is stored instead of recomputed.
 const MAX_COPIES: usize = 4;
-/// A view whose coordinates take more atoms than this is stored.
+/// A view is stored if its index expressions have more atoms (variables, divisions, remainders and
+/// lookups) than this.
 const MAX_COMPLEXITY: usize = 96;
-/// Shorter lines leave most of a vector idle.
+/// The shortest reduction axis that is vectorised. A shorter one would leave most lanes idle.
 const MIN_VECTORISED_LINE: usize = 8;
 
-/// An element of a primitive, in a kernel's variables.
+/// One element of a primitive, with its coordinates and bounds guards written in a kernel's loop
+/// variables.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct PrimitiveElement {
     pub node: usize,
@@ -27,33 +30,38 @@ pub(super) struct PrimitiveElement {
     pub guards: Vec<BoundsGuard>,
 }
 
-/// Where in a kernel an element is wanted.
+/// The part of a kernel that uses an element.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum KernelRegion {
+    /// The elementwise work that leads to the kernel's store.
     Epilogue,
-    /// On the way into a reduction.
+    /// The computation of the input of a reduction or scan.
     Prologue,
-    /// As a matrix product's operand, which must be a view of something stored.
+    /// An operand of a matrix product or of attention. It must be a stored tensor or a view of one.
     Factor,
 }
 
 /// The primitives of one kernel.
 pub(super) struct FusionGroup {
+    /// The element that the kernel stores.
     pub root: PrimitiveElement,
-    /// The sizes of the kernel's variables: the root's, and then perhaps the line's.
+    /// The sizes of the kernel's loops: the root's shape, followed by the reduction axis if that is
+    /// not one of the root's axes.
     pub shape: Vec<usize>,
     pub line: Option<ReductionLoop>,
-    /// The matrix product that the rest is an epilogue of.
+    /// The kernel's matrix product, if it has one. The other members then form its epilogue.
     pub product: Option<usize>,
-    /// What is computed here. Everything else is loaded.
+    /// The primitives that this kernel computes. It loads all others from memory.
     pub members: BTreeSet<usize>,
+    /// The number of values computed so far, to compare with [`MAX_VALUES`].
     values: usize,
     is_scan: bool,
 }
 
-/// The groups, each after those whose results it loads.
+/// Partitions the graph into kernels. Each group comes after the groups whose results it loads.
 pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> {
     let must_store = must_store(graph, passes);
+    // The uses of each primitive: the group's index, the element, and the part of the kernel.
     let mut wanted: Vec<BTreeSet<(usize, PrimitiveElement, KernelRegion)>> =
         vec![BTreeSet::new(); graph.nodes.len()];
     let mut groups: Vec<FusionGroup> = vec![];
@@ -101,8 +109,8 @@ pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> 
     groups
 }
 
-/// Whether a primitive can be computed in all the places that want it. If so, their kernel is
-/// given the line or the product that this takes.
+/// Whether a primitive can be computed inline at all of its uses, `places`. If it can and is a
+/// reduction, scan or matmul, this also adds the reduction loop or the product to its kernel.
 fn joins(
     graph: &PrimitiveGraph,
     groups: &mut [FusionGroup],
@@ -149,8 +157,8 @@ fn joins(
 }
 
 impl FusionGroup {
-    /// A kernel that loops over the shape that its root had before any last reshapes, since
-    /// that is the shape its reductions have.
+    /// A new kernel that stores `root`. If `root` ends a chain of reshapes, the kernel loops over
+    /// the shape before them, since that is the shape that its reductions have.
     fn new(graph: &PrimitiveGraph, root: usize) -> Self {
         let mut source = root;
         while let PrimitiveKind::Reshape = graph.nodes[source].kind {
@@ -171,7 +179,8 @@ impl FusionGroup {
         }
     }
 
-    /// Adapts the kernel's loops to compute `element`, if they can without repeating work.
+    /// Adapts the kernel's loops to compute `element`. Returns false if that is impossible, or
+    /// would repeat work.
     fn takes(&mut self, graph: &PrimitiveGraph, element: &PrimitiveElement) -> bool {
         let node = &graph.nodes[element.node];
         let is_plain = self.line.is_none() && self.product.is_none();
@@ -223,7 +232,7 @@ impl FusionGroup {
         }
     }
 
-    /// The elements that a member is computed from.
+    /// The operand elements from which `element`, a member of this group, is computed.
     pub fn operands(
         &self,
         graph: &PrimitiveGraph,
@@ -294,14 +303,16 @@ impl FusionGroup {
 }
 
 impl PrimitiveElement {
-    /// What the variable of one of the primitive's own axes stands for here.
+    /// Maps the variable of one of the primitive's axes to this element's coordinate on that axis.
+    /// It serves as a substitution.
     pub fn coordinate(&self, var: LoopVar) -> Option<IndexExpr> {
         if let LoopVar::Axis(axis) = var { Some(self.index[axis].clone()) } else { None }
     }
 }
 
-/// The primitives that are stored whoever wants them: those that say so, looked-up indices, and the end of each matrix
-/// product's epilogue, which would otherwise go to the kernel after it.
+/// For each primitive, whether it is stored regardless of its readers. That is true of primitives
+/// marked `must_store`, of indices for lookups, and of the last value in each matmul's epilogue.
+/// The backward walk would otherwise fuse that epilogue into the following kernel.
 fn must_store(graph: &PrimitiveGraph, passes: Passes) -> Vec<bool> {
     let mut must_store: Vec<bool> = graph.nodes.iter().map(|node| node.must_store).collect();
     let mut readers = vec![BTreeSet::new(); graph.nodes.len()];

@@ -1,12 +1,13 @@
-//! The `horizontal` pass.
+//! The `horizontal` pass, which fuses matrix products that share their left operand, such as the Q,
+//! K and V projections of attention.
 
 use super::ir::{IrKernel, KernelKind, MatmulKernel};
 use crate::primitives::MatmulPrecision;
 
-/// More parts than this would only make the kernel's source long.
+/// The limit on the products in one kernel. More would only make its source long.
 const MAX_PARTS: usize = 4;
 
-/// Joins matrix products that have the same left operand and do not wait for one another.
+/// Merges matrix products that have the same left operand and do not depend on one another.
 pub(super) fn merge(kernels: &mut Vec<IrKernel>) {
     let mut first = 0;
     while first < kernels.len() {
@@ -25,6 +26,8 @@ pub(super) fn merge(kernels: &mut Vec<IrKernel>) {
             matmul.parts.extend(other.parts);
         }
         merged.origins.extend(other.origins);
+        // Kernels between the two run after the merged kernel if they depend on the first product,
+        // and otherwise before it.
         let (after, before): (Vec<_>, Vec<_>) =
             between.into_iter().zip(&waits[1..]).partition(|x| *x.1);
         let kernel = |(kernel, _)| kernel;
@@ -42,7 +45,8 @@ fn are_siblings(a: &IrKernel, b: &IrKernel) -> bool {
     a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= most_parts
 }
 
-/// Which of the kernels wait for the first, unless the last one does.
+/// For each kernel, whether it depends on the first, directly or indirectly. Returns `None` if the
+/// last kernel does, since the first and last then cannot be merged.
 fn reordered(kernels: &[IrKernel]) -> Option<Vec<bool>> {
     let (mut waits, mut late) = (vec![true], kernels[0].writes());
     for kernel in &kernels[1..] {

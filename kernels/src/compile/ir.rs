@@ -1,19 +1,21 @@
-//! The kernel IR. It knows loops, loads and arithmetic, and nothing of any machine.
+//! The kernel IR: loops, loads, arithmetic and stores, independent of the target machine.
 
 use crate::DType;
 use crate::primitives::index::{BoundsGuard, IndexExpr, IndexFactor, LoopVar, Substitution};
 use crate::primitives::{LogitFormula, MatmulPrecision, ScalarFunction};
 
-/// A stored tensor.
+/// A tensor in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum IrBuffer {
-    /// The primitive with this number.
+    /// The value of the primitive with this index.
     Value(usize),
-    /// A copy of it for diagnosis, in its working type.
+    /// A tap: an extra copy of the primitive with this index, kept for diagnosis in its working
+    /// type (f32 or f64).
     Tap(usize),
 }
 
-/// An element of a buffer. Where a guard fails, a load gives zero and a store does nothing.
+/// A load or store of one element of a buffer. Where a guard fails, a load gives zero and a store
+/// does nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct BufferAccess {
     pub buffer: IrBuffer,
@@ -24,22 +26,24 @@ pub(crate) struct BufferAccess {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum IrInstruction {
-    /// The bits of an `f64`.
+    /// A constant, as the bits of an `f64` so that it can be hashed.
     Constant(u64),
     Load(BufferAccess),
+    /// The value of an index expression, as a float.
     Position(IndexExpr),
-    /// 1 where the guards hold, else 0.
+    /// 1 where all bounds guards hold, else 0.
     Inside(Vec<BoundsGuard>),
     Apply(ScalarFunction, Vec<usize>),
-    /// A value folded over the kernel's line.
+    /// A value reduced with the function over the kernel's [`ReductionLoop`].
     Reduce(ScalarFunction, usize),
-    /// The sum of a value along the line so far.
+    /// The running sum of a value over the kernel's [`ReductionLoop`].
     Scan(usize),
-    /// The element of a matrix product or of attention, in an epilogue.
+    /// In an epilogue, the current element of the result of the matrix product or attention.
     Product,
 }
 
-/// An instruction's result. Instructions refer to one another by position, without cycles.
+/// An instruction and the type of its result. Instructions refer to one another by index in
+/// [`KernelBody::values`], without cycles.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct IrValue {
     pub instruction: IrInstruction,
@@ -47,22 +51,25 @@ pub(crate) struct IrValue {
     pub register: DType,
 }
 
-/// What a kernel does at one point of its loops.
+/// What a kernel computes and stores in one iteration of its loops.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct KernelBody {
     pub values: Vec<IrValue>,
+    /// Each store's destination, and the index of the value to store.
     pub stores: Vec<(BufferAccess, usize)>,
 }
 
-/// The loop that reductions and scans run along.
+/// The loop of a kernel's reductions and scans. A line is one slice along its axis, and fields of
+/// this type are called `line`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReductionLoop {
     pub axis: usize,
-    /// Whether vectors should lie along it. Otherwise each lane takes a line of its own.
+    /// Whether a vector's lanes lie along the reduction axis. Otherwise each lane reduces a
+    /// separate line.
     pub is_vectorised: bool,
 }
 
-/// A body for each point of a shape, whose variables are `Var::Axis`.
+/// A kernel that runs its body at each point of `shape`. Its indices use `LoopVar::Axis`.
 #[derive(Clone, Debug)]
 pub(crate) struct LoopKernel {
     pub shape: Vec<usize>,
@@ -70,15 +77,16 @@ pub(crate) struct LoopKernel {
     pub body: KernelBody,
 }
 
-/// Batched matrix products that share their left operand.
+/// One or more batched matrix products that share their left operand.
 #[derive(Clone, Debug)]
 pub(crate) struct MatmulKernel {
     pub batch: usize,
     pub rows: usize,
+    /// The size of the summed dimension, often called K.
     pub depth: usize,
     pub register: DType,
     pub factors: MatmulPrecision,
-    /// In `Var::Batch`, `Var::Row` and `Var::Depth`.
+    /// Indexed by the loop variables `Batch`, `Row` and `Depth`.
     pub left: BufferAccess,
     pub parts: Vec<MatmulPart>,
 }
@@ -87,30 +95,32 @@ pub(crate) struct MatmulKernel {
 #[derive(Clone, Debug)]
 pub(crate) struct MatmulPart {
     pub columns: usize,
-    /// In `Var::Batch`, `Var::Depth` and `Var::Column`.
+    /// Indexed by the loop variables `Batch`, `Depth` and `Column`.
     pub right: BufferAccess,
-    /// In `Var::Batch`, `Var::Row` and `Var::Column`.
+    /// The elementwise operations on the product, and its stores. Indexed by the loop variables
+    /// `Batch`, `Row` and `Column`.
     pub epilogue: KernelBody,
 }
 
-/// Attention for each of a batch of heads. Every access is also in `Var::Batch`.
+/// Attention over a batch of heads. The loop variable `Row` counts queries, `Column` counts keys,
+/// and `Depth` runs over the head dimension. Every access may also use `Batch`.
 #[derive(Clone, Debug)]
 pub(crate) struct AttentionKernel {
     pub batch: usize,
     pub queries: usize,
     pub keys: usize,
-    /// That of queries and keys, and that of values.
+    /// The head dimension of the queries and keys, and that of the values.
     pub widths: [usize; 2],
     pub register: DType,
     pub logits: LogitFormula,
-    /// In `Var::Row` and `Var::Depth`.
+    /// Indexed by `Row` and `Depth`.
     pub query: BufferAccess,
-    /// In `Var::Column` and `Var::Depth`, as `value` is.
+    /// `key` and `value` are both indexed by `Column` and `Depth`.
     pub key: BufferAccess,
     pub value: BufferAccess,
-    /// In `Var::Row` and `Var::Column`.
+    /// Indexed by `Row` and `Column`.
     pub mask: Option<BufferAccess>,
-    /// In `Var::Row` and `Var::Depth`.
+    /// Stores the result. Indexed by `Row` and `Depth`.
     pub epilogue: KernelBody,
 }
 
@@ -124,12 +134,12 @@ pub(crate) enum KernelKind {
 #[derive(Clone, Debug)]
 pub(crate) struct IrKernel {
     pub work: KernelKind,
-    /// The program's nodes that it computes.
+    /// The program nodes that this kernel computes.
     pub origins: Vec<usize>,
 }
 
 impl BufferAccess {
-    /// The access under a substitution, with further guards.
+    /// This access with its loop variables substituted, and with `guards` added.
     pub fn substitute(&self, replace: Substitution<'_>, guards: &[BoundsGuard]) -> Self {
         let guards = BoundsGuard::substitute(&self.guards, replace)
             .into_iter()
@@ -170,7 +180,8 @@ impl IrInstruction {
 }
 
 impl KernelBody {
-    /// The body under a substitution. Each access that `is_bounded` picks gets `guards` too.
+    /// This body with its loop variables substituted. `guards` are added to each access for which
+    /// `is_bounded` is true.
     pub fn substitute(
         &self,
         replace: Substitution<'_>,
@@ -254,7 +265,8 @@ impl IrKernel {
         self.bodies().into_iter().flat_map(|body| &body.stores).map(|(access, _)| access).collect()
     }
 
-    /// The buffers that it reads, each once and with its dtype.
+    /// The distinct buffers that the kernel reads, with their dtypes. This includes the buffers of
+    /// looked-up indices.
     pub fn reads(&self) -> Vec<(IrBuffer, DType)> {
         let loads = self.loads();
         let mut reads: Vec<_> = loads.iter().map(|access| (access.buffer, access.dtype)).collect();
@@ -269,19 +281,19 @@ impl IrKernel {
         distinct(reads)
     }
 
-    /// The buffers that it writes, each once and with its dtype.
+    /// The distinct buffers that the kernel writes, with their dtypes.
     pub fn writes(&self) -> Vec<(IrBuffer, DType)> {
         distinct(self.stores().iter().map(|access| (access.buffer, access.dtype)).collect())
     }
 
-    /// Whether any value is an `f64`.
+    /// Whether the kernel computes any value in `f64`.
     pub fn is_wide(&self) -> bool {
         let mut values = self.bodies().into_iter().flat_map(|body| &body.values);
         values.any(|value| value.register == DType::F64)
     }
 }
 
-/// The first of each, in order.
+/// Removes repeated buffers, keeping the first occurrence of each.
 fn distinct(buffers: Vec<(IrBuffer, DType)>) -> Vec<(IrBuffer, DType)> {
     let mut seen = std::collections::HashSet::new();
     buffers.into_iter().filter(|(buffer, _)| seen.insert(*buffer)).collect()

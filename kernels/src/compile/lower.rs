@@ -1,4 +1,4 @@
-//! Writes each operation of a program in primitives.
+//! The compiler's first step: decomposes each operation of a program into primitives.
 
 use crate::graph::{Node, Program};
 use crate::ops::{self, OpClass};
@@ -15,7 +15,8 @@ pub(super) fn lower(program: &Program, passes: Passes) -> Result<PrimitiveGraph>
             node.operands().iter().map(|&operand| lowered[operand]).collect();
         let result = operation(&mut g, node, &operands)?;
         if g.nodes[result].origin == id {
-            // What only a reshape separates from the result is stored as the result is.
+            // If the node ends in reshapes, the primitives before them count as its result too, and
+            // are stored in its dtype.
             let mut stored = result;
             while g.nodes[stored].origin == id {
                 (g.nodes[stored].is_result, g.nodes[stored].dtype) = (true, node.dtype());

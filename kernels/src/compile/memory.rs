@@ -1,4 +1,4 @@
-//! The finished plan: kernels in order, and the memory that they work in.
+//! Memory planning, and the finished plan: the kernels in execution order, and their buffers.
 
 use super::ir::{IrBuffer, IrKernel};
 use crate::primitives::{PrimitiveGraph, PrimitiveKind};
@@ -6,22 +6,24 @@ use crate::tensor::{raw, shape};
 use crate::{DType, HostTensor, Result, ensure};
 use std::collections::{BTreeMap, HashMap};
 
-/// A block of memory.
+/// One allocation of a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MemorySlot {
-    /// The program's input at this position, with its number of elements and its dtype.
+    /// A program input: its position among the inputs, its number of elements and its dtype.
     Input(usize, usize, DType),
-    /// An output of this many elements, all of which a kernel writes.
+    /// An output of this many elements. The kernels write all of them.
     Output(usize, DType),
-    /// A tap of this many elements. What no kernel computes stays unwritten.
+    /// A tap (an intermediate result kept for diagnosis) of this many elements. Elements that no
+    /// kernel computes stay unwritten.
     Tap(usize, DType),
-    /// Room of this many bytes, for one intermediate after another.
+    /// Scratch memory of this many bytes, reused for one intermediate after another.
     Scratch(usize),
 }
 
 impl MemorySlot {
-    /// The elements that have to be allocated for it. Scratch memory counts in `f16`, whose marker is a NaN in
-    /// the wider float types too.
+    /// The number and dtype of the elements to allocate for this slot. An input needs none. Scratch
+    /// memory is allocated as `f16`, because the sentinel value of `f16` also reads as NaN in
+    /// `bf16`, `f32` and `f64`.
     pub fn own_elements(self) -> (usize, DType) {
         match self {
             Self::Input(_, _, dtype) => (0, dtype),
@@ -30,7 +32,8 @@ impl MemorySlot {
         }
     }
 
-    /// The inputs as kernels read them. Native code trusts their sizes, so those are checked.
+    /// Dense row-major versions of the inputs, as kernels read them. Their sizes and dtypes are
+    /// checked here, since native code trusts them.
     pub fn dense_inputs(slots: &[Self], inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
         for slot in slots {
             if let Self::Input(position, len, dtype) = *slot {
@@ -44,7 +47,7 @@ impl MemorySlot {
     }
 }
 
-/// A result of a plan.
+/// An output or tap of a plan, with the memory slot that holds it.
 #[derive(Clone, Debug)]
 pub(crate) struct PlannedTensor {
     pub(crate) slot: usize,
@@ -52,7 +55,7 @@ pub(crate) struct PlannedTensor {
     pub(crate) dtype: DType,
 }
 
-/// A compiled program, for any machine.
+/// A compiled program, independent of the target machine.
 pub struct CompiledPlan {
     pub(crate) kernels: Vec<IrKernel>,
     pub(crate) slots: Vec<MemorySlot>,
@@ -61,27 +64,30 @@ pub struct CompiledPlan {
     /// The program's outputs, and then the taps.
     pub(crate) results: Vec<PlannedTensor>,
     taps: Vec<usize>,
+    /// The program nodes whose results are stored in memory.
     stored: Vec<usize>,
 }
 
 impl CompiledPlan {
-    /// The program's nodes that each kernel computes, in the order that the kernels run.
+    /// For each kernel in execution order, the program nodes that it computes.
     pub fn groups(&self) -> Vec<&[usize]> {
         self.kernels.iter().map(|kernel| &kernel.origins[..]).collect()
     }
 
-    /// The node that each result after the program's outputs shows.
+    /// For each tap, the program node whose value it holds. Taps are the results that follow the
+    /// program's outputs.
     pub fn taps(&self) -> &[usize] {
         &self.taps
     }
 
-    /// Whether a node's result is stored, and so rounded to its dtype.
+    /// Whether a node's result is stored in memory, and therefore rounded to its dtype.
     pub fn stores(&self, node: usize) -> bool {
         self.stored.contains(&node)
     }
 }
 
-/// Gives each buffer a slot. An intermediate's slot is used again once its last reader has run.
+/// Assigns each buffer a memory slot. An intermediate's slot is reused once its last reader has
+/// run.
 pub(super) fn place(graph: &PrimitiveGraph, kernels: Vec<IrKernel>) -> CompiledPlan {
     let mut plan = CompiledPlan {
         kernels: vec![],
@@ -116,6 +122,7 @@ pub(super) fn place(graph: &PrimitiveGraph, kernels: Vec<IrKernel>) -> CompiledP
         .enumerate()
         .flat_map(|(at, reads)| reads.iter().map(move |read| (read.0, at)))
         .collect();
+    // The scratch slots that are free for reuse, by size in bytes.
     let mut free: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     for (at, kernel) in kernels.iter().enumerate() {
         for (buffer, dtype) in kernel.writes() {

@@ -1,11 +1,14 @@
-//! The fusing compiler: from a program to a plan of kernels.
+//! The fusing compiler, which turns a program into a plan: a list of kernels and their buffers.
 //!
-//! 1. `lower` writes each operation in a few primitives. `drop_casts`, `one_pass_variance` and
-//!    `tf32` change how.
-//! 2. `group` decides which primitives share a kernel: `elementwise`, `reduction` and `addmm`.
-//! 3. `assemble` turns each group into the kernel IR of `ir`.
-//! 4. `horizontal` and `fma` rewrite those kernels.
+//! 1. `lower` decomposes each operation into primitives. The passes `drop_casts`,
+//!    `one_pass_variance` and `tf32` change the decomposition.
+//! 2. `group` decides which primitives share a kernel, under the passes `elementwise`, `reduction`
+//!    and `addmm`.
+//! 3. `assemble` turns each group into a kernel in the IR that `ir` defines.
+//! 4. The passes `horizontal` and `fma` rewrite those kernels.
 //! 5. `memory` gives each stored value a buffer, and `verify` checks the result.
+//!
+//! `codegen` then writes a plan as C or CUDA source.
 
 mod assemble;
 pub(crate) mod codegen;
@@ -27,13 +30,14 @@ use crate::Result;
 use crate::graph::Program;
 use crate::ops::is_arithmetic;
 
-/// Compiles a program.
+/// Compiles a program to a plan of kernels, with the given passes.
 pub fn plan(program: &Program, passes: Passes) -> Result<CompiledPlan> {
     compile(program, passes, false)
 }
 
-/// As [`plan`], with the same kernels, which also store each operation's result as they hold it.
-/// Those results follow the program's outputs, as [`CompiledPlan::taps`] lists them.
+/// Like [`plan`], and with the same fusion, but the kernels also write taps. A tap is a copy of an
+/// arithmetic operation's result as it is in registers, and serves to diagnose a failure. The taps
+/// follow the program's outputs, in the order of [`CompiledPlan::taps`].
 pub fn plan_with_taps(program: &Program, passes: Passes) -> Result<CompiledPlan> {
     compile(program, passes, true)
 }

@@ -1,4 +1,4 @@
-//! Checks a plan before it becomes native code, in which a mistake would corrupt memory.
+//! Checks a plan before it becomes native code, where a compiler bug would corrupt memory.
 
 use super::ir::{BufferAccess, IrBuffer};
 use super::memory::{CompiledPlan, MemorySlot};
@@ -9,7 +9,7 @@ use std::collections::HashMap;
 pub(super) fn verify(plan: &CompiledPlan) -> Result<()> {
     const BUG: &str = "this is a bug in tensor-parity's compiler";
     let is_input = |slot: usize| matches!(plan.slots[slot], MemorySlot::Input(..));
-    // Which buffer each slot holds at this point.
+    // The buffer that each memory slot holds at this point in the plan.
     let mut held: HashMap<usize, IrBuffer> = HashMap::new();
     for (at, kernel) in plan.kernels.iter().enumerate() {
         for (buffer, _) in kernel.writes() {
@@ -42,7 +42,8 @@ pub(super) fn verify(plan: &CompiledPlan) -> Result<()> {
     Ok(())
 }
 
-/// Ranges are only tight for plain strided accesses, so others are given the benefit of the doubt.
+/// Whether an access stays within a buffer of `len` elements. The bounds of an index are tight only
+/// for unguarded strided accesses, so all other accesses are accepted unchecked.
 fn is_in_bounds(access: &BufferAccess, len: usize) -> bool {
     let offset = &access.offset;
     let is_plain = access.guards.is_empty()

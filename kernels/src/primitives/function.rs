@@ -1,8 +1,10 @@
-//! The arithmetic that generated code can do.
+//! The scalar functions that generated code can compute, and the parameters of the matmul and
+//! attention primitives.
 
 use crate::tensor::quant::Quant;
 
-/// Arithmetic on registers. Masks are 0 or 1 in the type of the other operands.
+/// An elementwise function of values in registers. A mask is 0 or 1, in the same float type as the
+/// other operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ScalarFunction {
     Neg,
@@ -16,14 +18,14 @@ pub(crate) enum ScalarFunction {
     Erf,
     Floor,
     Ceil,
-    /// Ties go to even.
+    /// Rounds to the nearest integer, ties to even.
     Round,
     Add,
     Sub,
     Mul,
     Div,
     Pow,
-    /// Keeps NaN, as `Min` does.
+    /// `Max` and `Min` both propagate NaN.
     Max,
     Min,
     /// `a * b + c`, rounded once.
@@ -32,36 +34,40 @@ pub(crate) enum ScalarFunction {
     Ne,
     Lt,
     Le,
-    /// Operands `mask, a, b`.
+    /// With operands `mask, a, b`: `a` where the mask is non-zero, else `b`.
     Select,
-    /// From `f64` to `f32`.
+    /// Converts `f64` to `f32`, rounding to nearest.
     Demote,
-    /// The same, such that a further rounding is as good as a direct one.
+    /// Converts `f64` to `f32`, rounding to odd, so that a further rounding to 16 or 8 bits equals
+    /// a direct one.
     DemoteOdd,
-    /// From `f32` to `f64`.
+    /// Converts `f32` to `f64`.
     Promote,
-    /// To `f16` and back.
+    /// Rounds an `f32` to `f16` and converts it back. The other `Through` functions do the same for
+    /// their types.
     ThroughF16,
     ThroughBf16,
     ThroughF8e4m3,
     ThroughF8e5m2,
-    /// Truncates and saturates. NaN gives 0.
+    /// Truncates to an integer, saturating at ±2^53. NaN gives 0.
     Integer,
-    /// This and the next ones take whole numbers in `f64`, as 64 bits of two's complement.
+    /// Bitwise and. All functions from here on take integers held in `f64`, and treat them as
+    /// 64-bit two's complement.
     And,
     Or,
     Xor,
-    /// By 0 to 63 places, as `Shr` is.
+    /// `Shl` and `Shr` shift by 0 to 63 bits.
     Shl,
     Shr,
     /// The low 32 bits of a product.
     LowProduct,
-    /// The `f32` with these bits.
+    /// The `f32` whose bit pattern is the operand.
     FloatOfBits,
 }
 
 impl ScalarFunction {
-    /// Each prelude defines this with `_f32` and `_f64`, for the type of the operands.
+    /// The function's name in snake case. The C and CUDA preludes define it with the suffix `_f32`
+    /// or `_f64`, according to the type of the operands.
     pub(crate) fn name(self) -> String {
         let mut name = String::new();
         for letter in format!("{self:?}").chars() {
@@ -84,25 +90,27 @@ impl ScalarFunction {
 /// The precision of a matrix product's operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MatmulPrecision {
-    /// That of the registers.
+    /// The operands keep the precision of the registers, f32 or f64.
     Full,
-    /// They are to be rounded to 11 significant bits.
+    /// The kernel rounds the operands to tf32, which has 11 significant bits.
     Tf32,
-    /// The graph has them in 16 bits, so tensor cores are accurate enough.
+    /// The operands are 16-bit in the graph, so tensor cores are accurate enough.
     Half,
-    /// The right one is quantised along the depth. Its operand gives the first byte of each column's blocks.
+    /// The right operand is quantised in blocks along the summed dimension. Its primitive addresses
+    /// the first byte of each column's blocks.
     Blocks {
         quant: Quant,
-        /// Whether the left one has been rounded to `Q8_K` along the depth.
+        /// Whether the left operand has been rounded to `Q8_K` along the summed dimension.
         left_is_q8_k: bool,
     },
 }
 
-/// How attention makes its logits from the products of queries and keys.
+/// How attention computes its logits from the dot products of queries and keys.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LogitFormula {
     pub scale: f64,
+    /// If set, a scaled logit `x` becomes `softcap * tanh(x / softcap)`.
     pub softcap: Option<f64>,
-    /// The least and the most by which the position of a key that a query sees is above its own.
+    /// The inclusive range of `key position - query position` in which a query attends to a key.
     pub band: [i64; 2],
 }

@@ -1,36 +1,42 @@
-//! Integer expressions over loop variables. Every view of a tensor becomes one of these, and
-//! simplifying them is what lets a kernel see that its loads are contiguous.
+//! Integer index expressions over loop variables. Every view of a tensor becomes such an
+//! expression. Simplifying them lets the code generator see that a load is contiguous.
 
 use crate::tensor::shape;
 use std::ops::{Add, Mul};
 use std::rc::Rc;
 
-/// A loop variable.
+/// A loop variable. Primitives use only `Axis`. The compiler replaces that with the others as it
+/// lays out a kernel's loops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum LoopVar {
+    /// The coordinate along this axis of a primitive or of a loop kernel.
     Axis(usize),
     Batch,
     Row,
     Column,
+    /// The summed dimension of a matmul, the head dimension of attention, or a reduction axis that
+    /// each lane walks alone.
     Depth,
-    /// A piece of work that can run on any thread.
+    /// A work item: a unit of work that can run on any thread.
     Item,
-    /// One of the GPU threads that share an item.
+    /// One of the GPU threads that share a work item.
     Worker,
-    /// Counts whole vectors along the vectorised variable.
+    /// The index of a whole vector along the vectorised dimension.
     Step,
     /// The position within a vector.
     Lane,
 }
 
-/// A term's factor. No atom is ever negative, so C's division agrees with flooring.
+/// An atom: the non-constant factor of one term of an [`IndexExpr`]. Atoms are never negative, so
+/// C's truncating division agrees with floor division.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum IndexFactor {
-    /// A variable and the number of its values.
+    /// A loop variable and its size. It ranges over `0..size`.
     Var(LoopVar, i64),
     Div(Rc<IndexExpr>, i64),
     Mod(Rc<IndexExpr>, i64),
-    /// Element `at` of the `len` integers of a stored primitive, kept below `bound`.
+    /// An index loaded from memory: element `at` of the stored primitive `source`, which has `len`
+    /// integers. Generated code keeps the loaded value within `0..bound`.
     Lookup {
         source: usize,
         at: Rc<IndexExpr>,
@@ -39,7 +45,8 @@ pub(crate) enum IndexFactor {
     },
 }
 
-/// A constant plus positive multiples of atoms, in a canonical order.
+/// A constant plus a sum of atoms with positive coefficients. The terms are sorted, so equal sums
+/// compare equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct IndexExpr {
     pub constant: i64,
@@ -53,7 +60,7 @@ pub(crate) struct BoundsGuard {
     pub size: i64,
 }
 
-/// Replaces variables: `None` keeps one.
+/// Maps a loop variable to the expression that replaces it, or to `None` to keep it.
 pub(crate) type Substitution<'a> = &'a dyn Fn(LoopVar) -> Option<IndexExpr>;
 
 impl IndexFactor {
@@ -91,7 +98,7 @@ impl IndexExpr {
         IndexFactor::Var(var, size as i64).into()
     }
 
-    /// The variable of each axis of `shape`.
+    /// One `LoopVar::Axis` variable for each axis of `shape`.
     pub fn axes(shape: &[usize]) -> Vec<Self> {
         shape.iter().enumerate().map(|(axis, &size)| Self::var(LoopVar::Axis(axis), size)).collect()
     }
@@ -102,7 +109,7 @@ impl IndexExpr {
         terms.fold(Self::default(), Add::add)
     }
 
-    /// The coordinates of this row-major position in `shape`.
+    /// Treats `self` as a row-major position in `shape`, and returns its coordinates.
     pub fn unravel(&self, shape: &[usize]) -> Vec<Self> {
         let coordinate = |(&size, stride): (&usize, usize)| {
             let above = self.div(stride as i64);
@@ -115,7 +122,7 @@ impl IndexExpr {
         shape.iter().zip(shape::strides(shape)).map(coordinate).collect()
     }
 
-    /// The largest value. The smallest is not below `constant`.
+    /// An upper bound on the expression's value. `constant` is a lower bound.
     pub fn max_value(&self) -> i64 {
         self.terms.iter().fold(self.constant, |max, (atom, by)| {
             max.saturating_add(atom.max_value().saturating_mul(*by))
@@ -130,6 +137,7 @@ impl IndexExpr {
         }
     }
 
+    /// The number of atoms, including nested ones.
     pub fn complexity(&self) -> usize {
         let mut atoms = 0;
         self.visit(&mut |_| atoms += 1);
@@ -144,7 +152,8 @@ impl IndexExpr {
         is_used
     }
 
-    /// The step for each step of `var`, if it is always the same.
+    /// How much the expression grows when `var` grows by 1, or `None` if `var` occurs inside a
+    /// division, remainder or lookup.
     pub fn stride(&self, var: LoopVar) -> Option<i64> {
         self.terms.iter().try_fold(0, |stride, (atom, by)| match atom {
             IndexFactor::Var(other, _) if *other == var => Some(*by),
@@ -153,7 +162,7 @@ impl IndexExpr {
         })
     }
 
-    /// The value where `var` is zero.
+    /// The expression with `var` set to zero.
     pub fn without(&self, var: LoopVar) -> Self {
         self.substitute(&|other| (other == var).then(Self::default))
     }
@@ -177,7 +186,8 @@ impl IndexExpr {
         })
     }
 
-    /// `(quotient, rest)` with `self = by * quotient + rest`, and `rest` never negative.
+    /// Returns `(quotient, rest)` such that `self = by * quotient + rest`. `rest` is never
+    /// negative, but may exceed `by`.
     fn split(&self, by: i64) -> (Self, Self) {
         let (whole, rest): (Vec<_>, _) = self.terms.iter().cloned().partition(|(_, k)| k % by == 0);
         let terms = whole.into_iter().map(|(atom, k)| (atom, k / by)).collect();
@@ -187,7 +197,8 @@ impl IndexExpr {
         )
     }
 
-    /// `(factor, quotient, rest)` for the largest factor of `by` that leaves a rest below it.
+    /// Returns `(factor, quotient, rest)` such that `self = factor * quotient + rest`, with `rest`
+    /// below `factor`. `factor` is the largest such divisor that `by` shares with a coefficient.
     fn common_factor(&self, by: i64) -> Option<(i64, Self, Self)> {
         let factors = self.terms.iter().map(|&(_, k)| gcd(k, by)).filter(|&factor| factor > 1);
         let splits = factors.map(|factor| (factor, self.split(factor)));
@@ -203,7 +214,7 @@ impl IndexExpr {
         }
     }
 
-    /// Division that rounds down.
+    /// Floor division by a positive constant.
     pub fn div(&self, by: i64) -> Self {
         let (quotient, rest) = self.split(by);
         if rest.max_value() < by {
@@ -233,7 +244,8 @@ impl IndexExpr {
         }
     }
 
-    /// Puts a quotient and its remainder back together, as a reshape and its inverse leave them.
+    /// Simplifies `(x / n) * n + x % n` to `x`, a pattern that a reshape and its inverse leave
+    /// behind. Returns `None` if no two terms combine.
     fn rejoined(&self) -> Option<Self> {
         self.terms.iter().enumerate().find_map(|(low, (atom, by))| {
             let IndexFactor::Mod(whole, size) = atom else { return None };
@@ -294,7 +306,7 @@ impl BoundsGuard {
         Self { index, size: size as i64 }
     }
 
-    /// The guards after a substitution, less those that always hold.
+    /// Applies a substitution to `guards`, and drops the guards that then always hold.
     pub fn substitute<'a>(
         guards: impl IntoIterator<Item = &'a Self>,
         replace: Substitution<'_>,
@@ -306,7 +318,7 @@ impl BoundsGuard {
         )
     }
 
-    /// The guards that can fail, each once and in its simplest form.
+    /// Keeps only the guards that can fail, simplified and without duplicates.
     pub fn needed(guards: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let can_fail =
             |guard: &Self| guard.index.constant < 0 || guard.index.max_value() >= guard.size;

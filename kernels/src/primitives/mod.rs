@@ -1,4 +1,8 @@
-//! The few operations that every graph is lowered to, and a builder for them.
+//! Primitives: the few simple operations that the fusing compiler works on, and a builder for
+//! graphs of them.
+//!
+//! Each operation in `ops` lowers itself to primitives, and `compile` then groups those into
+//! kernels. A primitive is identified by its index in [`PrimitiveGraph::nodes`].
 
 mod function;
 pub(crate) mod index;
@@ -15,30 +19,33 @@ use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Debug)]
 pub(crate) enum PrimitiveKind {
+    /// The program's input at this position.
     Input(usize),
     Constant(f64),
     /// Each element's coordinate along an axis.
     Position(usize),
-    /// 1 where the guards hold, else 0.
+    /// 1 where all bounds guards hold, else 0.
     Inside(Vec<BoundsGuard>),
-    /// A function of operands that all have the primitive's shape.
+    /// An elementwise function. All operands have the primitive's shape.
     Map(ScalarFunction),
-    /// The first operand at other coordinates. Where a guard fails, a stored operand reads as zero
-    /// and any other as something meaningless. A second operand is one that `index` looks up.
+    /// Reads the first operand at the coordinates `index`. Where a guard fails, an operand in
+    /// memory reads as zero, and one computed in the same kernel has an arbitrary value. An
+    /// optional second operand holds the indices for a lookup in `index`.
     View {
         index: Vec<IndexExpr>,
         guards: Vec<BoundsGuard>,
     },
-    /// The operand's elements in the same order.
+    /// The operand's elements in the same row-major order, with another shape.
     Reshape,
-    /// Folds each line along an axis, which stays with size 1.
+    /// Reduces an axis with the function. The axis is kept, with size 1.
     Reduce(ScalarFunction, usize),
     /// Running sums along an axis.
     Scan(usize),
-    /// Both operands have the result's leading axes.
+    /// A batched matrix product. Both operands have the same batch axes as the result.
     Matmul(MatmulPrecision),
-    /// Operands `q, k, v` and perhaps a mask, which all have the result's leading axes. The mask is added to the
-    /// logits, or if it is stored as `bool` hides some of them.
+    /// Attention on the operands `q, k, v` and an optional mask, all with the same batch axes as
+    /// the result. A float mask is added to the logits. A `bool` mask hides the logits where it is
+    /// false.
     Attention(LogitFormula),
 }
 
@@ -47,13 +54,14 @@ pub(crate) struct Primitive {
     pub kind: PrimitiveKind,
     pub operands: Vec<usize>,
     pub shape: Vec<usize>,
-    /// What it is stored as, if it is stored. In a register it has the working type of this.
+    /// The dtype in memory, if the primitive is stored. In a register it has this dtype's working
+    /// type (f32 or f64).
     pub dtype: DType,
-    /// The program's node that it is a part of.
+    /// The program node that this primitive was lowered from.
     pub origin: usize,
-    /// Whether it is that node's result.
+    /// Whether this is the result of the node `origin`, and not an intermediate step of it.
     pub is_result: bool,
-    /// Whether it is stored whoever reads it.
+    /// Whether the primitive is always stored in memory, and never fused into its readers.
     pub must_store: bool,
 }
 
@@ -62,11 +70,12 @@ pub(crate) struct Primitive {
 pub(crate) struct PrimitiveGraph {
     pub nodes: Vec<Primitive>,
     pub outputs: Vec<usize>,
-    /// The node that is being lowered.
+    /// The program node that is currently being lowered.
     pub origin: usize,
-    /// Some passes change how an operation is written.
+    /// The enabled passes. Some of them change how an operation is lowered.
     pub passes: Passes,
-    /// For each primitive that is the values of quantised blocks: their format, and the primitive with their bytes.
+    /// Maps each primitive that holds dequantised values to their block format and to the primitive
+    /// that holds the raw blocks.
     pub blocks: HashMap<usize, (Quant, usize)>,
     /// The primitives that have been rounded to `Q8_K` along their last axis.
     pub q8_k: HashSet<usize>,
@@ -97,14 +106,14 @@ impl PrimitiveGraph {
         self.nodes[id].shape.clone()
     }
 
-    /// Whether a primitive just gives its shape to what the rest of its node computed.
+    /// Whether a primitive merely reshapes a value that was computed for the same program node.
     pub fn only_reshapes(&self, id: usize) -> bool {
         let node = &self.nodes[id];
         matches!(node.kind, PrimitiveKind::Reshape)
             && self.nodes[node.operands[0]].origin == node.origin
     }
 
-    /// The type of a primitive in a register.
+    /// The type that a primitive has in a register: f32 or f64.
     pub fn working(&self, id: usize) -> DType {
         dtype::working(self.nodes[id].dtype)
     }
@@ -118,7 +127,7 @@ impl PrimitiveGraph {
         self.leaf(PrimitiveKind::Constant(value), like)
     }
 
-    /// A function of operands that broadcast against each other.
+    /// Applies an elementwise function to operands, which are broadcast against each other.
     pub fn map(&mut self, function: ScalarFunction, operands: &[usize]) -> usize {
         let to = operands
             .iter()
@@ -128,7 +137,7 @@ impl PrimitiveGraph {
         self.push(PrimitiveKind::Map(function), &operands, &to, self.working(operands[0]))
     }
 
-    /// A function of `x` and a constant.
+    /// Applies a binary function to `x` and a constant.
     pub fn map_with(&mut self, function: ScalarFunction, x: usize, constant: f64) -> usize {
         let constant = self.constant(constant, x);
         self.map(function, &[x, constant])
@@ -139,12 +148,14 @@ impl PrimitiveGraph {
         self.map(ScalarFunction::Div, &[one, x])
     }
 
-    /// Integers are computed as floats, and must not come out as a negative zero.
+    /// Turns -0.0 into 0.0 if `dtype` is an integer type. Integers are computed as floats, but have
+    /// no negative zero.
     pub fn without_negative_zero(&mut self, x: usize, dtype: DType) -> usize {
         if dtype::is_integer(dtype) { self.map_with(ScalarFunction::Add, x, 0.0) } else { x }
     }
 
-    /// A whole number as an integer of `dtype` has it.
+    /// Wraps the integer `x` around into the range of `dtype`, as two's complement does. Returns
+    /// `x` unchanged for dtypes that do not wrap.
     pub fn wrapped(&mut self, x: usize, dtype: DType) -> usize {
         let dtype::DTypeKind::Integer { least, most } = dtype::facts(dtype).kind else { return x };
         if !dtype::wraps(dtype) {
@@ -155,7 +166,8 @@ impl PrimitiveGraph {
         self.map_with(ScalarFunction::Add, from_least, least)
     }
 
-    /// `x` in the working type of `dtype`.
+    /// Converts `x` to the working type of `dtype`. For a low-precision `dtype`, f64 is rounded to
+    /// odd, so that the later rounding to `dtype` equals a direct one.
     pub fn convert(&mut self, x: usize, dtype: DType) -> usize {
         let (from, to) = (self.working(x), dtype::working(dtype));
         let function = match to {
@@ -202,7 +214,7 @@ impl PrimitiveGraph {
         }
     }
 
-    /// `background` with `x` laid over it from `start` along `axis`.
+    /// `background`, with `x` replacing the range of `axis` that begins at `start`.
     pub fn overlay(&mut self, x: usize, axis: usize, start: usize, background: usize) -> usize {
         let (to, len) = (self.shape(background), self.nodes[x].shape[axis]);
         if len == 0 {
@@ -233,7 +245,8 @@ impl PrimitiveGraph {
         self.view(x, to, index.collect(), vec![])
     }
 
-    /// `x` with a new axis of this size before `axis`. It is stored, and not computed once for each repeat.
+    /// Repeats `x` `size` times along a new axis, inserted at position `axis`. Unless `x` is a
+    /// view, it is stored, so that it is not recomputed for each repeat.
     pub fn repeated(&mut self, x: usize, axis: usize, size: usize) -> usize {
         self.nodes[x].must_store |= !matches!(self.nodes[x].kind, PrimitiveKind::View { .. });
         let mut to = self.shape(x);
@@ -243,7 +256,7 @@ impl PrimitiveGraph {
         self.view(x, &to, index, vec![])
     }
 
-    /// Folds lines with `Add`, `Max` or `Min`.
+    /// Reduces `axis` with `Add`, `Max` or `Min`. The axis is kept, with size 1.
     pub fn reduce(&mut self, function: ScalarFunction, x: usize, axis: usize) -> usize {
         let to = shape::with_size(&self.nodes[x].shape, axis, 1);
         match self.nodes[x].shape[axis] {

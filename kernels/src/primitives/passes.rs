@@ -1,9 +1,9 @@
-//! The named passes, and sets of them.
+//! The compiler's named passes, and sets of them.
 
 use crate::named::named;
 
 named! {
-    /// A step of the fusing compiler that can be switched by name.
+    /// A pass of the fusing compiler, which can be switched on or off by name.
     Pass {
         Elementwise "elementwise" "Computes chains of elementwise operations without storing, and so without rounding, in between.",
         Reduction "reduction" "Joins reductions with the operations before and after them, so that a softmax or a norm is one kernel.",
@@ -20,11 +20,12 @@ named! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Passes {
     bits: u32,
+    /// Whether the plan will run only on the CPU. See [`for_cpu`](Self::for_cpu).
     pub(crate) is_for_cpu: bool,
 }
 
 impl Passes {
-    /// No pass: a kernel for each operation or more, with every result stored.
+    /// No passes: each operation gets at least one kernel, and every result is stored.
     pub const NONE: Self = Self { bits: 0, is_for_cpu: false };
 
     /// Whether `pass` is on.
@@ -32,20 +33,21 @@ impl Passes {
         self.bits >> pass as u32 & 1 == 1
     }
 
-    /// The same passes, with `pass` switched on or off.
+    /// This set with `pass` switched on or off.
     #[must_use]
     pub const fn with(self, pass: Pass, is_on: bool) -> Self {
         Self { bits: self.bits & !(1 << pass as u32) | (is_on as u32) << pass as u32, ..self }
     }
 
-    /// The same passes, for a plan that runs only on the CPU. Its products may then read quantised blocks.
+    /// This set, marked for a plan that runs only on the CPU. Matrix products in such a plan may
+    /// read quantised blocks directly.
     #[must_use]
     pub const fn for_cpu(self) -> Self {
         Self { is_for_cpu: true, ..self }
     }
 }
 
-/// The passes that only change rounding.
+/// The default is the fusion passes, which affect results only through rounding.
 impl Default for Passes {
     fn default() -> Self {
         [Pass::Elementwise, Pass::Reduction, Pass::Addmm, Pass::Horizontal, Pass::Fma]

@@ -1,7 +1,8 @@
-//! `approx`'s traits on tensors: equal dtypes and shapes, and every pair of elements close.
+//! The `approx` crate's traits for tensors. Two tensors are close if their dtypes and shapes are
+//! equal and every pair of elements is close.
 //!
-//! As with plain floats, NaN is close to nothing. The default epsilon is `f32`'s, since a default
-//! cannot know the dtype.
+//! As with plain floats, NaN is close to nothing. The default epsilon is that of `f32`, since the
+//! traits' defaults cannot depend on the dtype.
 
 use super::float;
 use crate::{DType, HostTensor};
@@ -14,7 +15,8 @@ fn all_pairs(a: &HostTensor, b: &HostTensor, is_close: impl Fn(f64, f64) -> bool
     if a.dtype() != DType::I64 {
         return a.to_f64_vec().into_iter().zip(b.to_f64_vec()).all(|(a, b)| is_close(a, b));
     }
-    // Two large integers may be one `f64`. Then their distance is tested, and else they are.
+    // Different large integers can convert to the same `f64`. In that case, compare their exact
+    // difference with zero.
     a.to_vec::<i64>().into_iter().zip(b.to_vec::<i64>()).all(|(a, b)| match (a as f64, b as f64) {
         (x, y) if x == y => is_close(a.abs_diff(b) as f64, 0.0),
         (x, y) => is_close(x, y),
@@ -43,7 +45,7 @@ impl RelativeEq for HostTensor {
     }
 }
 
-/// Counts steps between values of the tensors' own dtype.
+/// Counts ulps in the tensors' own dtype.
 impl UlpsEq for HostTensor {
     fn default_max_ulps() -> u32 {
         f32::default_max_ulps()

@@ -1,4 +1,4 @@
-//! Element types, and the one table of what each is.
+//! Element types, and the single table of their properties.
 
 use super::float::{FloatFormat, MAX_INTEGER};
 use std::fmt;
@@ -17,9 +17,10 @@ pub enum DType {
     F64,
     /// Masks, one byte each.
     Bool,
-    /// Indices and counts. A graph computes with them exactly up to ±2^53.
+    /// Signed 64-bit integers, for indices and counts. A graph computes with them exactly up to
+    /// ±2^53.
     I64,
-    /// Signed bytes. Like the next three, they wrap around.
+    /// Signed bytes. Arithmetic wraps around, as it does for `U8`, `I32` and `U32`.
     I8,
     /// Unsigned bytes.
     U8,
@@ -27,47 +28,50 @@ pub enum DType {
     I32,
     /// Unsigned 32-bit integers.
     U32,
-    /// PyTorch's `float8_e4m3fn`: 4 significant bits, up to 448. It has no Inf, and overflows to NaN.
+    /// PyTorch's `float8_e4m3fn`: 4 significant bits, up to 448. It has no Inf, and overflows to
+    /// NaN.
     F8E4M3,
     /// PyTorch's `float8_e5m2`: 3 significant bits, up to 57344.
     F8E5M2,
 }
 
-/// What a type's values are.
+/// The kind of values that a dtype has.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DTypeKind {
-    /// Set or not.
+    /// True or false.
     Mask,
-    /// Whole numbers, to which conversion truncates.
+    /// Integers. Conversion to them truncates.
     Integer {
-        /// The least that a graph computes with.
+        /// The smallest value that a graph computes with.
         least: f64,
-        /// The greatest.
+        /// The largest value that a graph computes with.
         most: f64,
     },
-    /// Numbers of this format, to which conversion rounds to nearest, ties to even.
+    /// Floats of the given format. Conversion to them rounds to nearest, ties to even.
     Float(FloatFormat),
 }
 
-/// A row of the table.
+/// The properties of one dtype, as [`facts`] returns them.
 #[derive(Clone, Copy, Debug)]
 pub struct DTypeInfo {
     /// The name in Rust, in options and in reports.
     pub name: &'static str,
     /// The name in CUDA.
     pub cuda_name: &'static str,
-    /// The size of an element.
+    /// The size of an element in bits.
     pub bits: usize,
-    /// Its values.
+    /// The kind and range of the values.
     pub kind: DTypeKind,
-    /// The type in which arithmetic on it is done, which holds all of its values.
+    /// The working type: the float type (f32 or f64) in which arithmetic on this dtype is done. It
+    /// represents all values of this dtype exactly.
     pub working: DType,
-    /// The bits that stand in an element that a kernel has yet to write. No result may have them, so a
-    /// type whose every pattern is a likely value has none.
+    /// The sentinel value's bits. Outputs are filled with it before a kernel runs, to detect
+    /// elements that the kernel never writes. No correct result may have these bits, so this is
+    /// `None` if every bit pattern is a likely value.
     pub marker: Option<u64>,
 }
 
-/// The table.
+/// The properties of `dtype`.
 pub const fn facts(dtype: DType) -> DTypeInfo {
     match dtype {
         DType::F16 => DTypeInfo {
@@ -145,6 +149,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
     }
 }
 
+/// The properties of an integer type of fewer than 64 bits, whose smallest value is `least`.
 const fn short_integer(
     name: &'static str,
     cuda_name: &'static str,
@@ -155,7 +160,7 @@ const fn short_integer(
     DTypeInfo { name, cuda_name, bits, kind, working: DType::F64, marker: None }
 }
 
-/// Every type.
+/// Every dtype.
 pub const ALL: [DType; 12] = {
     use DType::*;
     [F16, BF16, F32, F64, Bool, I64, I8, U8, I32, U32, F8E4M3, F8E5M2]
@@ -180,39 +185,42 @@ impl fmt::Display for DType {
     }
 }
 
-/// The type in which arithmetic on `dtype` is done.
+/// The working type of `dtype`: the float type (f32 or f64) in which arithmetic on it is done.
 pub const fn working(dtype: DType) -> DType {
     facts(dtype).working
 }
 
-/// Whether it holds whole numbers. A mask does not.
+/// Whether `dtype` is an integer type. `bool` is not.
 pub const fn is_integer(dtype: DType) -> bool {
     matches!(facts(dtype).kind, DTypeKind::Integer { .. })
 }
 
-/// Whether it is an integer type whose arithmetic wraps around. That of `i64` never gets so far.
+/// Whether `dtype` is an integer type whose arithmetic wraps around. `i64` does not wrap, since
+/// graphs compute with it only up to ±2^53.
 pub const fn wraps(dtype: DType) -> bool {
     is_integer(dtype) && facts(dtype).bits < 64
 }
 
-/// Whether it is a float type of one byte. Those are for quantised values: nothing computes in them, and
-/// converting to one is a step of the formula and no accident of storage.
+/// Whether `dtype` is an 8-bit float type. These only store quantised values, and nothing computes
+/// in them. A conversion to one is part of the formula, and not an incidental rounding on store.
 pub const fn is_fp8(dtype: DType) -> bool {
     dtype.is_float() && facts(dtype).bits == 8
 }
 
-/// The type that values of `dtype` take part in arithmetic as.
+/// The dtype that a `dtype` operand has in arithmetic: f32 for fp8, and otherwise `dtype` itself.
 pub const fn computable(dtype: DType) -> DType {
     if is_fp8(dtype) { working(dtype) } else { dtype }
 }
 
-/// Whether it is a float type that only stores values, which are computed in a wider one.
+/// Whether `dtype` is a 16-bit or 8-bit float type, whose values are computed in f32 and rounded
+/// when stored.
 #[inline]
 pub fn is_narrow(dtype: DType) -> bool {
     dtype.is_float() && working(dtype) != dtype
 }
 
-/// Whether `wide` is of the same kind as `other`, and has every value of it.
+/// Whether `wide` is of the same kind as `other` (mask, integer or float) and can represent all of
+/// its values.
 pub fn holds(wide: DType, other: DType) -> bool {
     match (facts(wide).kind, facts(other).kind) {
         (DTypeKind::Mask, DTypeKind::Mask) => true,
@@ -224,8 +232,8 @@ pub fn holds(wide: DType, other: DType) -> bool {
     }
 }
 
-/// The type of an operation on `a` and `b`, by PyTorch's rules. Where that has none, or `int16`, it is the least
-/// that holds both.
+/// The result type of an operation on `a` and `b`, by PyTorch's promotion rules. Where PyTorch has
+/// no rule or gives `int16`, it is `i32`, `i64` or `f32`, whichever first represents both.
 pub fn promote(a: DType, b: DType) -> DType {
     match (facts(a).kind, facts(b).kind) {
         (DTypeKind::Mask, _) | (DTypeKind::Integer { .. }, DTypeKind::Float(_)) => b,
@@ -238,16 +246,18 @@ pub fn promote(a: DType, b: DType) -> DType {
     }
 }
 
-/// The sizes at which a float type is hard to compute in. Users keep seeds, so they never change.
+/// The magnitudes that the `stress` option uses to make inputs of a float type numerically hard.
+/// Users keep seeds to replay failures, so these values must never change.
 #[derive(Clone, Copy, Debug)]
 pub struct StressMagnitudes {
-    /// A mean beside which the type still resolves a spread of 1.
+    /// A large mean at which the type can still resolve a standard deviation of 1.
     pub large_mean: f64,
-    /// A size whose square still fits the working type.
+    /// A huge magnitude whose square is still finite in the working type.
     pub extreme: f64,
 }
 
-/// The sizes for `stress`, which changes only floats.
+/// The stress magnitudes of `dtype`, or `None` if it is not a float type, since `stress` changes
+/// only floats.
 pub const fn hard_sizes(dtype: DType) -> Option<StressMagnitudes> {
     let (large_mean, extreme) = match dtype {
         DType::F16 => (1000.0, 8e3),

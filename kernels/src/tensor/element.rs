@@ -1,4 +1,4 @@
-//! The Rust types of elements.
+//! The Rust types of tensor elements, and dispatch from a `DType` to its Rust type.
 
 use super::float;
 use super::fp8::{E4M3, E5M2};
@@ -18,7 +18,8 @@ pub trait Element:
     /// The matching dtype.
     const DTYPE: DType;
 
-    /// Converts with one rounding to nearest. Integers truncate, those under 64 bits wrap around, and masks test for zero.
+    /// Converts from `f64`. Floats round once, to nearest. Integers truncate, and then wrap around
+    /// if they have fewer than 64 bits. A `bool` is true for any value but zero.
     fn from_f64(value: f64) -> Self;
 
     /// Widens to `f64`.
@@ -37,6 +38,8 @@ pub trait Element:
     }
 }
 
+/// Implements [`Element`] from rows of: Rust type, dtype, conversion from `f64`, conversion to
+/// `f64`.
 macro_rules! elements {
     ($($type:ty: $dtype:ident, $from:expr, $to:expr;)*) => {$(
         impl sealed::Sealed for $type {}

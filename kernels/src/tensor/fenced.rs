@@ -1,40 +1,44 @@
-//! Buffers that lie against pages which cannot be touched, so that an access just past one is a fault.
+//! Buffers placed next to guard pages, so that an out-of-bounds access raises a memory fault.
 //!
-//! They are for a process that runs one kernel and ends, and are never freed.
+//! They are used in a forked process that runs one kernel and exits, so they are never freed.
 
 use super::{Element, HostTensor, TensorStorage, raw};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::{fmt, slice};
 
-/// How far from a buffer an access is still caught.
+/// The size of the guard region on each side of a buffer. An access further away is not caught.
 const GUARD: usize = 1 << 20;
 
-/// The end of each buffer that touches a guard. Pages are too coarse for both to.
+/// Which end of each buffer lies directly against a guard page. Protection is per page, so in
+/// general only one end can.
 #[derive(Clone, Copy, PartialEq)]
 pub enum GuardedEnd {
     /// Before the first element.
     Start,
-    /// After the last.
+    /// After the last element.
     End,
 }
 
 static SIDE: OnceLock<GuardedEnd> = OnceLock::new();
 static FENCES: Mutex<Vec<GuardedBuffer>> = Mutex::new(vec![]);
 
+/// The location of a guarded buffer, kept so that a faulting address can be explained.
 struct GuardedBuffer {
     name: String,
     start: usize,
     len: usize,
+    /// The size of one element in bytes. `len` counts elements.
     element: usize,
 }
 
-/// Has this process fence its buffers from now on.
+/// Makes this process put guard pages around all inputs and outputs that it creates from now on.
 pub(crate) fn begin(side: GuardedEnd) {
     _ = SIDE.set(side);
 }
 
-/// What an access to this address was, if it is in or near a buffer.
+/// Describes a faulting access to `address`, if that lies in a guarded buffer or its guard regions.
+/// A fault inside a buffer can only be a write to a read-only input.
 pub(crate) fn explain(address: usize) -> Option<String> {
     let fences = FENCES.try_lock().ok()?;
     let is_near = |fence: &&GuardedBuffer| {
@@ -48,7 +52,8 @@ pub(crate) fn explain(address: usize) -> Option<String> {
     })
 }
 
-/// A copy that cannot be written, if this process fences its buffers.
+/// A read-only copy of `tensor` between guard pages. If guard pages are not enabled in this
+/// process, returns a plain clone.
 pub fn input(tensor: &HostTensor, name: &str) -> HostTensor {
     let (bytes, element) = (raw::bytes(tensor), tensor.dtype.size());
     let Some(start) = copy(bytes, element, format!("input `{name}`"), false) else {
@@ -59,15 +64,16 @@ pub fn input(tensor: &HostTensor, name: &str) -> HostTensor {
     HostTensor { storage: Arc::new(TensorStorage::borrow(fenced)), ..tensor.clone() }
 }
 
-/// The elements of an output, which are fenced if this process does that.
+/// The elements of a kernel's output. They lie between guard pages if this process has those
+/// enabled.
 pub struct OutputBuffer<T> {
     values: Vec<T>,
-    /// The address of a copy that stands for `values`.
+    /// The address of the guarded copy, which is then used in place of `values`.
     fenced: Option<usize>,
 }
 
 impl<T: Element> OutputBuffer<T> {
-    /// Those of the output at this position, which start as a dense tensor's.
+    /// The buffer for output number `position`, initialised from the dense tensor `start`.
     #[track_caller]
     pub fn new(start: &HostTensor, position: usize) -> Self {
         let values = start.as_slice().to_vec();
@@ -77,7 +83,7 @@ impl<T: Element> OutputBuffer<T> {
         }
     }
 
-    /// The same in a vector.
+    /// The buffer's current elements as a `Vec`.
     pub fn into_vec(self) -> Vec<T> {
         if self.fenced.is_some() { self.to_vec() } else { self.values }
     }
@@ -88,7 +94,8 @@ impl<T> Deref for OutputBuffer<T> {
 
     fn deref(&self) -> &[T] {
         let start = self.fenced.map_or(self.values.as_ptr(), |start| start as *const T);
-        // SAFETY: both places hold this many elements, and belong to `self` alone.
+        // SAFETY: `values` and the guarded copy both have this many elements, and only `self`
+        // refers to them.
         unsafe { slice::from_raw_parts(start, self.values.len()) }
     }
 }
@@ -96,7 +103,7 @@ impl<T> Deref for OutputBuffer<T> {
 impl<T> DerefMut for OutputBuffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         let start = self.fenced.map_or(self.values.as_mut_ptr(), |start| start as *mut T);
-        // SAFETY: as above.
+        // SAFETY: as in `deref`, and `&mut self` makes the access exclusive.
         unsafe { slice::from_raw_parts_mut(start, self.values.len()) }
     }
 }
@@ -113,7 +120,8 @@ impl<T: fmt::Debug> fmt::Debug for OutputBuffer<T> {
     }
 }
 
-/// The address of a fenced copy, if this process makes such.
+/// Copies `bytes` between guard pages and returns the copy's address, or `None` if guard pages are
+/// not enabled. `element` is the size of one element in bytes.
 fn copy(bytes: &[u8], element: usize, name: String, is_writable: bool) -> Option<usize> {
     let start = between_guards(bytes, *SIDE.get()?, is_writable);
     let fence = GuardedBuffer { name, start, len: bytes.len() / element, element };
@@ -124,7 +132,8 @@ fn copy(bytes: &[u8], element: usize, name: String, is_writable: bool) -> Option
 #[cfg(unix)]
 fn between_guards(bytes: &[u8], side: GuardedEnd, is_writable: bool) -> usize {
     use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE};
-    // SAFETY: all of this happens within one fresh mapping, and the bytes go to the part that was made writable.
+    // SAFETY: every call and pointer stays within one new mapping, and the bytes are copied to the
+    // part of it that was made writable.
     unsafe {
         let pages = bytes.len().next_multiple_of(libc::sysconf(libc::_SC_PAGESIZE) as usize);
         let all = libc::mmap(

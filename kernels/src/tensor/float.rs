@@ -1,20 +1,23 @@
-//! Number formats: their limits, rounding into them, and distance in representable values.
+//! Floating-point formats: their limits, rounding to them, and distances in ulps (units in the last
+//! place).
 
 use super::dtype::{self, DTypeKind};
 use super::{Element, with_element};
 use crate::DType;
 use half::{bf16, f16};
 
-/// Integers up to this size are exact in the `f64` that graphs compute them in.
+/// 2^53. Graphs compute integers in `f64`, which is exact up to this magnitude.
 pub const MAX_INTEGER: f64 = (1u64 << 53) as f64;
 
-/// The standard deviation of one rounding, in steps of its format: that of a uniform error.
+/// The standard deviation of one rounding error, in ulps. It is `1 / sqrt(12)`, as for an error
+/// that is uniform within half an ulp either way.
 pub const ROUNDING_IN_STEPS: f64 = 0.2887;
 
 /// The bits of an `f64` that hold its exponent.
 pub(crate) const EXPONENT: u64 = 0x7ff << 52;
 
-/// From this many steps on, `f64` itself has a spacing of one step, so that adding to such a number rounds.
+/// 2^52. At `ulp * 2^52`, consecutive `f64` values are `ulp` apart. Adding that pivot to a smaller
+/// number and subtracting it again thus rounds the number to a multiple of `ulp`.
 pub(crate) const STEPS_OF_F64: f64 = (1u64 << 52) as f64;
 
 /// The precision and range of a floating-point format.
@@ -22,15 +25,16 @@ pub(crate) const STEPS_OF_F64: f64 = (1u64 << 52) as f64;
 pub struct FloatFormat {
     /// The unit roundoff: the largest relative error of rounding to nearest.
     pub unit: f64,
-    /// The smallest positive normal value. Subnormal values go on below it, with its spacing.
+    /// The smallest positive normal value. Subnormal values continue below it at the same spacing.
     pub min_normal: f64,
     /// The largest finite value.
     pub max: f64,
-    /// Whether there is an Inf. Where there is none, what is too large becomes NaN.
+    /// Whether the format has Inf. A format without it overflows to NaN.
     pub has_infinity: bool,
 }
 
-/// Whether `x` has no bits below its leading one. Zero and Inf have none.
+/// Whether all fraction bits of `x` are zero. This is true of normal powers of two of either sign,
+/// and also of zero and Inf.
 #[inline(always)]
 pub(crate) fn is_power_of_two(x: f64) -> bool {
     x.abs().to_bits() & !EXPONENT == 0
@@ -41,7 +45,7 @@ const fn power_of_two(exponent: i64) -> f64 {
 }
 
 impl FloatFormat {
-    /// A format as IEEE 754 lays them out. The significant bits include the hidden one.
+    /// A format with the IEEE 754 layout. `significant_bits` includes the hidden bit.
     pub(super) const fn ieee(exponent_bits: u32, significant_bits: u32) -> Self {
         let largest_exponent = (1 << (exponent_bits - 1)) - 1;
         let unit = power_of_two(-(significant_bits as i64));
@@ -53,7 +57,8 @@ impl FloatFormat {
         }
     }
 
-    /// The format of `dtype`. Masks and integers get that of their working type.
+    /// The format of `dtype`. `bool` and integers get the format of their working type, the float
+    /// type (f32 or f64) in which they are computed.
     #[inline]
     pub fn of(dtype: DType) -> Self {
         let own = |dtype| match dtype::facts(dtype).kind {
@@ -63,18 +68,18 @@ impl FloatFormat {
         own(dtype).or_else(|| own(dtype::facts(dtype).working)).expect("a working type is a float")
     }
 
-    /// Whether it has every value of `other`.
+    /// Whether this format can represent every value of `other`.
     pub(super) fn holds(self, other: Self) -> bool {
         let has_range = self.max >= other.max && self.quantum() <= other.quantum();
         self.unit <= other.unit && has_range && (self.has_infinity || !other.has_infinity)
     }
 
-    /// How many decimal digits tell each value from its neighbours.
+    /// The number of significant decimal digits needed to tell neighbouring values apart.
     pub fn decimal_digits(self) -> usize {
         (-self.unit.log10()).ceil() as usize + 1
     }
 
-    /// What a value with the sign of `x` becomes if it is too large.
+    /// The result of an overflow: Inf with the sign of `x`, or NaN if the format has no Inf.
     #[inline]
     pub fn overflowed(self, x: f64) -> f64 {
         if self.has_infinity { f64::INFINITY.copysign(x) } else { f64::NAN }
@@ -85,44 +90,47 @@ impl FloatFormat {
         self.min_normal * (2.0 * self.unit)
     }
 
-    /// The spacing of values of the size of `x`.
+    /// The spacing of this format's values at the magnitude of `x`.
     #[inline]
     pub fn ulp(self, x: f64) -> f64 {
-        // Comparisons, since `min` and `max` take three instructions for the sake of NaN.
+        // Plain comparisons are faster here than `min` and `max`, which take three instructions to
+        // handle NaN.
         let size = if x.abs() < self.max { x.abs() } else { self.max };
         let power = f64::from_bits(size.to_bits() & EXPONENT);
         (if power > self.min_normal { power } else { self.min_normal }) * (2.0 * self.unit)
     }
 
-    /// The nearest value, ties to even. It is quicker than [`round`].
+    /// Rounds `x` to the nearest value of this format, ties to even. It is faster than [`round`].
     #[inline]
     pub fn nearest(self, x: f64) -> f64 {
         let size = self.nearest_size(x);
         if size > self.max { self.overflowed(x) } else { size.copysign(x) }
     }
 
-    /// The size of the nearest value, if the format went on beyond its largest.
+    /// Rounds `|x|` to nearest without overflowing, as if the format continued beyond its largest
+    /// value.
     #[inline]
     fn nearest_size(self, x: f64) -> f64 {
         let pivot = self.ulp(x) * STEPS_OF_F64;
         if x.abs() < pivot { x.abs() + pivot - pivot } else { x.abs() }
     }
 
-    /// Whether a finite `x` rounds to no finite value.
+    /// Whether `x` is finite but rounds to Inf or NaN.
     #[inline]
     pub fn overflows(self, x: f64) -> bool {
         x.abs() > self.max && x.is_finite() && self.nearest_size(x) > self.max
     }
 
-    /// Whether `x` is not zero and yet below the normal range.
+    /// Whether `x` is non-zero and below the normal range.
     #[inline]
     pub fn is_subnormal(self, x: f64) -> bool {
         x != 0.0 && x.abs() < self.min_normal
     }
 }
 
-/// Rounds to the `f32` with an odd last bit unless `x` is exact. A second rounding to a narrower
-/// format then gives what one direct rounding would, which `half`'s own `from_f64` does not.
+/// Rounds to odd: if `f32` cannot represent `x`, picks the neighbour whose last bit is 1. Rounding
+/// that result to a 16-bit format equals rounding `x` directly. `half`'s own `from_f64` lacks this
+/// guarantee, since it can round twice.
 #[inline]
 pub(super) fn to_f32_odd(x: f64) -> f32 {
     let nearest = x as f32;
@@ -166,7 +174,8 @@ pub fn overflowing(values: &[f64], dtype: DType) -> Vec<(usize, f64)> {
         .collect()
 }
 
-/// The position of `x`, once converted, among the values of `dtype`. Both zeros are at 0.
+/// The signed rank of `x` among the values of `dtype`, after conversion to it. Neighbouring values
+/// differ by 1, and both zeros have rank 0.
 #[inline]
 pub fn ordinal(x: f64, dtype: DType) -> i64 {
     let magnitude = match dtype {
@@ -182,7 +191,8 @@ pub fn ordinal(x: f64, dtype: DType) -> i64 {
     if x < 0.0 { -magnitude } else { magnitude }
 }
 
-/// How many steps between neighbouring values of `dtype` lead from `a` to `b`.
+/// The distance from `a` to `b` in ulps: the number of steps between neighbouring values of
+/// `dtype`.
 #[inline]
 pub fn ulp_distance(a: f64, b: f64, dtype: DType) -> u64 {
     ordinal(a, dtype).abs_diff(ordinal(b, dtype))
@@ -191,7 +201,7 @@ pub fn ulp_distance(a: f64, b: f64, dtype: DType) -> u64 {
 /// The four kinds of floating-point value that a comparison tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FloatClass {
-    /// Any number.
+    /// Any finite number.
     Finite,
     /// +Inf.
     PositiveInfinity,

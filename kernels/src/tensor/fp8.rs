@@ -1,4 +1,4 @@
-//! The bits of the two 8-bit float types.
+//! Encoding and decoding of the two 8-bit float types, E4M3 and E5M2.
 
 use super::float::FloatFormat;
 use crate::DType;
@@ -32,12 +32,12 @@ macro_rules! fp8 {
 
 fp8!(E4M3 F8E4M3 E5M2 F8E5M2);
 
-/// The number of values from one power of two up to the next.
+/// The number of values in a binade, the range from one power of two up to the next.
 fn per_binade(format: FloatFormat) -> u8 {
     (0.5 / format.unit) as u8
 }
 
-/// The position of a value of the format among its positive ones.
+/// The rank of `size` among the format's non-negative values, which is also its bit pattern.
 fn position(size: f64, format: FloatFormat) -> u8 {
     let step = format.ulp(size);
     let binades = ((step / format.quantum()) as u32).ilog2() as u8;

@@ -1,4 +1,4 @@
-//! Values: number formats, shapes, tensors in host memory, and their files.
+//! Tensors in host memory, with their number formats, shapes and file formats.
 
 mod approximate;
 pub mod dtype;
@@ -33,7 +33,8 @@ use std::sync::Arc;
 /// Cloning shares the elements.
 #[derive(Clone)]
 pub struct HostTensor {
-    /// Always made for the Rust type of `dtype`, and long enough for the layout below.
+    /// Invariant: holds elements of the Rust type of `dtype`, and covers every position that
+    /// `shape`, `strides` and `offset` address.
     storage: Arc<TensorStorage>,
     dtype: DType,
     shape: Vec<usize>,
@@ -51,7 +52,7 @@ impl HostTensor {
         Self::row_major(TensorStorage::adopt(values), shape.as_ref(), T::DTYPE)
     }
 
-    /// A tensor of these values in row-major order, each rounded to the nearest of `dtype`.
+    /// A tensor of these values in row-major order, each rounded to the nearest value of `dtype`.
     ///
     /// # Panics
     /// If the number of values does not fit the shape.
@@ -60,7 +61,8 @@ impl HostTensor {
         Self::row_major(narrow_f32(values, dtype), shape.as_ref(), dtype)
     }
 
-    /// As [`from_f32`](Self::from_f32), with a single rounding from `f64`.
+    /// Like [`from_f32`](Self::from_f32), but for `f64` values. Each is rounded only once, directly
+    /// to `dtype`.
     #[track_caller]
     pub fn from_f64(values: Vec<f64>, shape: impl AsRef<[usize]>, dtype: DType) -> Self {
         Self::row_major(narrow_f64(values, dtype), shape.as_ref(), dtype)
@@ -98,7 +100,7 @@ impl HostTensor {
         self.len() == 0
     }
 
-    /// The step in [`storage`](Self::storage) along each axis, in elements.
+    /// The stride of each axis in [`storage`](Self::storage), in elements.
     pub fn strides(&self) -> &[usize] {
         &self.strides
     }
@@ -114,7 +116,7 @@ impl HostTensor {
         self.is_empty() || axes.into_iter().all(|((&size, &by), dense)| size == 1 || by == dense)
     }
 
-    /// All the memory behind the tensor, to be read with [`strides`](Self::strides) and
+    /// The tensor's whole underlying buffer, to be indexed with [`strides`](Self::strides) and
     /// [`offset`](Self::offset).
     ///
     /// # Panics
@@ -127,7 +129,7 @@ impl HostTensor {
             self.dtype,
             T::DTYPE
         );
-        // SAFETY: the storage was made for `self.dtype`, which is `T`.
+        // SAFETY: the storage holds elements of `self.dtype`, which the assertion shows to be `T`.
         unsafe { self.storage.elements() }
     }
 
@@ -169,7 +171,7 @@ impl HostTensor {
         raw::widened(self, 1)
     }
 
-    /// The same values in another dtype, converted as [`from_f64`](Self::from_f64) does.
+    /// Converts the tensor to another dtype, rounding as [`from_f64`](Self::from_f64) does.
     #[must_use]
     pub fn to_dtype(&self, dtype: DType) -> Self {
         if dtype == self.dtype {
@@ -178,8 +180,8 @@ impl HostTensor {
         Self::from_f64(self.to_f64_vec(), &self.shape, dtype)
     }
 
-    /// The same bits as another dtype, as PyTorch's `view(dtype)` gives them. Rust has no fp8, so a kernel reads
-    /// and writes that as `u8`.
+    /// Reinterprets the tensor's bits as another dtype, like PyTorch's `view(dtype)`. Rust has no
+    /// fp8 type, so a kernel uses this to read and write fp8 tensors as `u8`.
     ///
     /// # Panics
     /// If the two dtypes differ in size.
@@ -197,6 +199,7 @@ impl HostTensor {
         converted
     }
 
+    /// The elements in row-major order. They are copied only if the tensor is not contiguous.
     #[track_caller]
     pub(crate) fn ordered<T: Element>(&self) -> Cow<'_, [T]> {
         if self.is_contiguous() {
@@ -233,7 +236,8 @@ fn narrow_f64(values: Vec<f64>, dtype: DType) -> TensorStorage {
     }
 }
 
-/// Equal dtypes, shapes and values, whatever the strides. As with floats, NaN equals nothing.
+/// Tensors are equal if their dtypes, shapes and values are, whatever their strides. As with
+/// floats, NaN equals nothing.
 impl PartialEq for HostTensor {
     fn eq(&self, other: &Self) -> bool {
         (self.dtype, &self.shape) == (other.dtype, &other.shape)

@@ -1,4 +1,5 @@
-//! Moving row-major elements around. No arithmetic happens here, so eager and exact share it.
+//! Rearranging row-major elements: broadcasts, permutations and selections. No arithmetic happens
+//! here, so the eager and f64 references share this code.
 
 use super::shape;
 use crate::host::pages;
@@ -27,8 +28,8 @@ pub fn strided<T: Copy>(data: &[T], shape: &[usize], strides: &[usize]) -> Vec<T
     out
 }
 
-/// Appends a matrix whose columns lie `stride` apart, a few rows at a time, so that each cache line
-/// is fetched once.
+/// Appends a column-major matrix, whose columns start `stride` apart, in row-major order. It copies
+/// a few rows at a time, so that each cache line is fetched once.
 fn transpose<T: Copy>(out: &mut Vec<T>, data: &[T], [rows, columns]: [usize; 2], stride: usize) {
     const BAND: usize = 8;
     for first in (0..rows).step_by(BAND) {
@@ -56,7 +57,7 @@ pub fn permute<T: Copy>(data: &[T], shape: &[usize], order: &[usize]) -> Vec<T> 
     strided(data, &pick(shape), &pick(&shape::strides(shape)))
 }
 
-/// Makes each line along `axis` contiguous.
+/// Moves `axis` to the end, so that each 1-D slice along it (a line) is contiguous.
 pub fn to_lines<'a, T: Copy>(data: &'a [T], shape: &[usize], axis: usize) -> Cow<'a, [T]> {
     match shape::around(shape, axis) {
         (_, 1, _) | (_, _, 1) => Cow::Borrowed(data),
@@ -72,7 +73,7 @@ pub fn from_lines<T: Copy>(lines: Vec<T>, shape: &[usize], axis: usize) -> Vec<T
     }
 }
 
-/// The slices along `axis` at `positions`.
+/// Keeps the given `positions` of `axis`, like PyTorch's `index_select`.
 pub fn select<T: Copy>(data: &[T], shape: &[usize], axis: usize, positions: &[usize]) -> Vec<T> {
     let (outer, len, inner) = shape::around(shape, axis);
     let mut out = pages::with_capacity(outer * positions.len() * inner);
@@ -84,9 +85,10 @@ pub fn select<T: Copy>(data: &[T], shape: &[usize], axis: usize, positions: &[us
     out
 }
 
-/// A way to move elements. It is the same for values, for their errors, and for anything else that is known
-/// of each.
+/// An operation that only moves elements. It is generic over the element type, so the same code
+/// moves values, their errors and any other per-element data.
 pub trait Rearrangement {
-    /// The result, of shape `to`. What no operand gives is `fill`.
+    /// The rearranged elements, with shape `to`. Elements that come from no operand, such as
+    /// padding, are `fill`.
     fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], to: &[usize], fill: T) -> Vec<T>;
 }

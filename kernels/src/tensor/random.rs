@@ -1,7 +1,7 @@
 //! Random numbers that are the same on every platform and in every release.
 //!
-//! Users keep seeds, so nothing here may change its results. Only operations that IEEE 754 defines
-//! exactly are used, which rules out the platform's `ln`.
+//! Users keep seeds to replay failures, so the output for a seed must never change. The code uses
+//! only operations that IEEE 754 defines exactly, which rules out the platform's `ln`.
 
 use crate::host::{pages, simd};
 use rand_pcg::Pcg64;
@@ -13,7 +13,7 @@ pub struct RandomStream(Pcg64);
 impl RandomStream {
     /// The stream for this seed and name.
     pub fn new(seed: u64, name: &str) -> Self {
-        // FNV-1a.
+        // The FNV-1a hash of the name.
         let key = name.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
         });
@@ -43,14 +43,16 @@ impl RandomStream {
         (0..count).map(|_| self.below(bound) as f64).collect()
     }
 
-    /// `count` values that are 1 with this probability, and else 0.
+    /// `count` values, each 1 with the given probability and otherwise 0.
     pub fn flags(&mut self, count: usize, probability: f64) -> Vec<f64> {
         (0..count).map(|_| f64::from(self.unit() < probability)).collect()
     }
 
-    /// `count` normal values, by Marsaglia's polar method.
+    /// `count` normally distributed values, by Marsaglia's polar method. `deviation` is their
+    /// standard deviation.
     pub fn normal(&mut self, count: usize, mean: f64, deviation: f64) -> Vec<f64> {
-        /// The points are drawn first, so that what follows vectorises.
+        /// Points are drawn in batches of this size, so that the logarithms and square roots
+        /// vectorise.
         const POINTS: usize = 256;
         let mut values = pages::zeros(count.next_multiple_of(2));
         for points in values.as_chunks_mut::<2>().0.chunks_mut(POINTS) {
@@ -82,7 +84,8 @@ pub(crate) const fn scramble(x: u64) -> u64 {
     x ^ (x >> 31)
 }
 
-/// The logarithm of a positive normal number, from the series of `2 atanh((m - 1) / (m + 1))`.
+/// The natural logarithm of a positive normal float. With `x = m * 2^e` and `m` near 1, it sums the
+/// series of `ln(m) = 2 atanh((m - 1) / (m + 1))`.
 #[inline(always)]
 fn ln(x: f64) -> f64 {
     use std::f64::consts::{FRAC_1_SQRT_2, LN_2};

@@ -1,6 +1,8 @@
-//! The two types that the references compute in, with their functions.
+//! `f32` and `f64` behind one trait, with the maths functions that the eager and f64 references
+//! use.
 //!
-//! The functions come from the `libm` crate. Generated code has its own, or the platform's.
+//! The functions come from the `libm` crate. Generated kernels use their own or the platform's, so
+//! that a bug in one cannot affect both a kernel and its reference.
 
 use crate::{DType, Element, HostTensor};
 use std::borrow::Cow;
@@ -33,29 +35,32 @@ pub(crate) trait Real:
     fn erfc(self) -> Self;
     fn pow(self, exponent: Self) -> Self;
 
+    /// A tensor's elements in row-major order, converted to this type.
     fn read(tensor: &HostTensor) -> Cow<'_, [Self]>;
+    /// A tensor of `values`, rounded to `dtype`.
     fn write(values: Vec<Self>, shape: &[usize], dtype: DType) -> HostTensor;
-    /// Writes the product of two row-major matrices.
+    /// Writes the product of `a` (`m` by `k`) and `b` (`k` by `n`) to `out`. All three matrices are
+    /// row-major, and `sizes` is `[m, k, n]`.
     fn gemm(a: &[Self], b: &[Self], sizes: [usize; 3], out: &mut [Self]);
 
     fn is_nan(self) -> bool {
         self.to_f64().is_nan()
     }
 
-    /// The larger one, or NaN if either is.
+    /// The maximum of the two values, or NaN if either is NaN.
     #[inline(always)]
     fn larger(self, other: Self) -> Self {
         if self >= other || self.is_nan() { self } else { other }
     }
 
-    /// The smaller one, or NaN if either is.
+    /// The minimum of the two values, or NaN if either is NaN.
     #[inline(always)]
     fn smaller(self, other: Self) -> Self {
         if self <= other || self.is_nan() { self } else { other }
     }
 }
 
-/// Implements methods by the functions of the same names in `$owner`.
+/// Implements each method by calling the function of the same name in `$owner`.
 macro_rules! from {
     ($owner:ty: $($name:ident)*) => {$(
         #[inline(always)]

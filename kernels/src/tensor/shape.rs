@@ -12,7 +12,8 @@ pub fn count(shape: &[usize]) -> usize {
     shape.iter().product()
 }
 
-/// The number of elements of a shape from outside, which may be beyond the limits.
+/// The number of elements of an untrusted shape. Fails if the shape exceeds [`MAX_RANK`] or
+/// [`MAX_ELEMENTS`].
 pub fn checked_count(shape: &[usize]) -> Result<usize> {
     ensure!(shape.len() <= MAX_RANK, "shape {shape:?} has more than {MAX_RANK} axes");
     // Empty axes count as 1, so that strides cannot overflow either.
@@ -61,19 +62,20 @@ pub fn ravel(index: &[usize], strides: &[usize]) -> usize {
     index.iter().zip(strides).map(|(i, stride)| i * stride).sum()
 }
 
-/// The number of elements before `axis`, along it, and after it.
+/// Splits a shape at `axis` into `(outer, len, inner)`: the product of the sizes before the axis,
+/// its own size, and the product of the sizes after it.
 pub fn around(shape: &[usize], axis: usize) -> (usize, usize, usize) {
     (count(&shape[..axis]), shape[axis], count(&shape[axis + 1..]))
 }
 
-/// `shape` with another size along `axis`.
+/// `shape` with the size of `axis` replaced by `size`.
 pub fn with_size(shape: &[usize], axis: usize, size: usize) -> Vec<usize> {
     let mut shape = shape.to_vec();
     shape[axis] = size;
     shape
 }
 
-/// The leading axes of a batch of matrices, and the two sizes of one matrix.
+/// Splits the shape of a batch of matrices into `(batch axes, rows, columns)`.
 pub fn matrices(shape: &[usize]) -> (&[usize], usize, usize) {
     let (batch, matrix) = shape.split_at(shape.len() - 2);
     (batch, matrix[0], matrix[1])

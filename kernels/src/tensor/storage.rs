@@ -1,4 +1,4 @@
-//! The bytes behind a tensor.
+//! The memory that holds a tensor's elements.
 
 use super::Element;
 use crate::host::pages;
@@ -9,19 +9,20 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
 
-/// A cache line. Vector loads from memory that starts on one never straddle two.
+/// The size of a cache line. In a buffer aligned to it, aligned vector loads never straddle two
+/// lines.
 const LINE: usize = 64;
 
-/// Memory that starts on a cache line, and is initialised throughout. It has no slack at its end, where a
-/// sanitizer would miss a stray access.
+/// Fully initialised memory that starts on a cache line. It has no padding at its end, where a
+/// sanitizer would miss an out-of-bounds access.
 pub(crate) struct AlignedBytes {
     start: NonNull<u8>,
     len: usize,
 }
 
-// SAFETY: it owns its memory, as a `Box` does, and lets that be changed only through `&mut self`.
+// SAFETY: `AlignedBytes` owns its memory, as a `Box` does. Changing it requires `&mut self`.
 unsafe impl Send for AlignedBytes {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives only read access.
 unsafe impl Sync for AlignedBytes {}
 
 impl AlignedBytes {
@@ -62,7 +63,7 @@ impl AlignedBytes {
 
 impl Drop for AlignedBytes {
     fn drop(&mut self) {
-        // SAFETY: `repeating` allocated it with this layout.
+        // SAFETY: `repeating` allocated this pointer with this layout.
         unsafe { alloc::dealloc(self.start.as_ptr(), Self::layout(self.len)) }
     }
 }
@@ -74,9 +75,10 @@ pub(crate) struct TensorStorage {
     _owner: Box<dyn Send + Sync + UnwindSafe + RefUnwindSafe>,
 }
 
-// SAFETY: `start` points into static memory or that of `_owner`, which is `Send`. Neither ever changes.
+// SAFETY: `start` points into static memory or into memory of `_owner`, which is `Send`. Neither
+// ever changes.
 unsafe impl Send for TensorStorage {}
-// SAFETY: as above, and `_owner` is `Sync`.
+// SAFETY: the memory never changes, and `_owner` is `Sync`.
 unsafe impl Sync for TensorStorage {}
 
 impl TensorStorage {
@@ -89,23 +91,24 @@ impl TensorStorage {
         }
     }
 
-    /// Copies bytes to the start of a cache line.
+    /// Copies `bytes` into new memory that starts on a cache line.
     pub(crate) fn copy(bytes: &[u8]) -> Self {
         Self::share(Arc::new(AlignedBytes::repeating(bytes, 1)))
     }
 
-    /// Uses bytes that stay where they are for good.
+    /// Refers to `bytes` without copying them.
     pub(crate) fn borrow(bytes: &'static [u8]) -> Self {
         Self { start: bytes.as_ptr(), bytes: bytes.len(), _owner: Box::new(()) }
     }
 
-    /// Shares a block, which nobody can change while this lives.
+    /// Shares `block` without copying it. The `Arc` prevents changes while this storage lives.
     pub(crate) fn share(block: Arc<AlignedBytes>) -> Self {
         Self { start: block.start.as_ptr(), bytes: block.len, _owner: Box::new(block) }
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: each constructor gives `bytes` written bytes, and no element type has padding.
+        // SAFETY: every constructor provides `self.bytes` initialised bytes, since no element type
+        // has padding.
         unsafe { slice::from_raw_parts(self.start, self.bytes) }
     }
 

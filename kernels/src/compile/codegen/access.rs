@@ -1,4 +1,4 @@
-//! Loads and stores, each in the cheapest form that its index allows.
+//! Renders loads and stores, each in the cheapest form that its index expression allows.
 
 use super::renderer::{Dialect, Renderer};
 use crate::compile::ir::BufferAccess;
@@ -6,12 +6,13 @@ use crate::primitives::index::{BoundsGuard, LoopVar};
 
 /// How the lanes of a vector lie in memory.
 enum AccessPattern {
-    /// All on one element.
+    /// All lanes refer to the same element.
     Single,
-    /// Side by side, and either all inside the guards or none.
+    /// The lanes are contiguous, and the guards hold for all of them or for none.
     Whole,
-    /// Side by side, with the guards cutting off lanes at the ends.
+    /// The lanes are contiguous, but the guards may exclude some at either end.
     Partial,
+    /// Each lane is accessed separately, as a gather or scatter.
     Scattered,
 }
 
@@ -30,7 +31,8 @@ impl Renderer {
         }
     }
 
-    /// `first, end` of the lanes in which the guards hold, if those are sure to be one range.
+    /// The range of lanes in which the guards hold, as the arguments `first, end`. Returns `None`
+    /// if those lanes may not be contiguous.
     pub fn lane_range(&mut self, guards: &[BoundsGuard]) -> Option<String> {
         let (mut first, mut end) = ("0".to_owned(), "LANES".to_owned());
         for guard in guards {
@@ -49,7 +51,8 @@ impl Renderer {
         Some(format!("{first}, {end}"))
     }
 
-    /// The address of a whole vector and the condition on it, if the access is to one.
+    /// If `access` covers a whole contiguous vector, returns its address and the condition of its
+    /// guards, if it has any.
     pub fn whole(&mut self, access: &BufferAccess) -> Option<(String, Option<String>)> {
         matches!(self.pattern(access), AccessPattern::Whole).then(|| {
             let start = self.index(&access.offset.without(LoopVar::Lane));
@@ -69,7 +72,7 @@ impl Renderer {
         (format!("{}[{offset}]", self.pointer(access.buffer)), self.condition(&access.guards))
     }
 
-    /// A vector in the buffer's own dtype.
+    /// An expression that loads a vector in the buffer's own dtype.
     pub fn load_raw(&mut self, from: &BufferAccess) -> String {
         let dtype = from.dtype;
         let or = |holds: Option<String>, value: String, zero: &str| match holds {
@@ -89,7 +92,7 @@ impl Renderer {
         }
     }
 
-    /// A vector in the working type.
+    /// An expression that loads a vector and converts it to its working type (f32 or f64).
     pub fn load(&mut self, from: &BufferAccess) -> String {
         format!("widen_{}({})", from.dtype, self.load_raw(from))
     }

@@ -1,5 +1,6 @@
-//! The parts of attention that depend on the graph: reading a vector of each operand, making a logit, and finishing
-//! a vector of the result. A driver in each dialect calls them as it walks through the keys.
+//! Generates the graph-specific functions of an attention kernel, which load a vector of each
+//! operand, compute a logit, and store a vector of the result. Each dialect has a driver, a fixed
+//! header that calls them as it loops over the keys.
 
 use super::frame::VectorFrame;
 use super::loops;
@@ -8,8 +9,9 @@ use crate::DType;
 use crate::compile::ir::{AttentionKernel, BufferAccess};
 use crate::primitives::index::LoopVar;
 
-/// Writes those functions, and the macros that all drivers use. A driver rounds the queries and the keys up to
-/// these multiples, and reads zeros beyond their ends.
+/// Emits the load, logit and store functions, and the macros that all attention drivers use. The
+/// driver pads the queries and keys to multiples of `query_tile` and `key_tile`, and the padding
+/// reads as zero.
 pub(super) fn functions(
     out: &mut Renderer,
     attention: &AttentionKernel,

@@ -1,9 +1,11 @@
-// Short integers, fp8, and functions of bits. They are written for one lane, in what both dialects understand.
+// Conversions of fp8 and of integers under 64 bits, and bitwise operations. Each is written for one
+// lane, in code that is valid as both C and CUDA.
 
 INLINE float as_float(unsigned bits) { union { unsigned bits; float x; } both = {bits}; return both.x; }
 INLINE unsigned as_bits(float x) { union { float x; unsigned bits; } both = {x}; return both.bits; }
 
-// A format with so many bits of fraction and this bias. `top` is its first pattern that is no finite number.
+// Decodes an fp8 format with `fraction` fraction bits and exponent bias `bias`. `top` is its first
+// bit pattern that is not a finite number.
 INLINE float from_fp8(unsigned bits, int fraction, int bias, unsigned top) {
     const unsigned size = bits & 0x7f, special = size == top && top != 0x7f ? 0x7f800000 : 0x7fc00000;
     const unsigned normal = (size << (23 - fraction)) + ((127 - bias) << 23);
@@ -13,7 +15,7 @@ INLINE float from_fp8(unsigned bits, int fraction, int bias, unsigned top) {
 
 INLINE unsigned to_fp8(float x, int fraction, int bias, unsigned top) {
     const unsigned size = as_bits(x) & 0x7fffffff, cut = 23 - fraction;
-    // Beside this number an f32 has the spacing of the format's subnormals, so the sum does their rounding.
+    // At `pivot`, f32 has the same spacing as the format's subnormals, so adding it rounds to them.
     const unsigned pivot = (128 - bias + cut) << 23;
     const unsigned subnormal = as_bits(as_float(size) + as_float(pivot)) - pivot;
     const unsigned normal = ((size + (size >> cut & 1) + (1u << (cut - 1)) - 1) >> cut) - ((127 - bias) << fraction);

@@ -1,4 +1,4 @@
-// What both dialects share.
+// Types and macros that the C and CUDA preludes share.
 
 typedef unsigned short f16_t, bf16_t;
 typedef float f32_t;
@@ -13,12 +13,13 @@ typedef long long i64_t;
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 
-// What is divided is never negative, and unsigned division by a constant is the cheaper one.
+// Index arithmetic. Dividends are never negative, and unsigned division by a constant is cheaper.
 #define DIV(x, by) ((index_t)((unsigned_index_t)(x) / (by)))
 #define MOD(x, by) ((index_t)((unsigned_index_t)(x) % (by)))
 #define BELOW(x, size) ((unsigned_index_t)(x) < (size))
 
-// A lookup also runs in lanes that are masked off, so it keeps itself within bounds.
+// Loads an index from memory. It also runs in masked-off lanes, so it keeps both the position and
+// the loaded index within bounds.
 #define CLAMPED(x, size) (BELOW(x, size) ? (x) : 0)
 #define LOOKUP(ids, at, len, bound) ((index_t)CLAMPED((index_t)ids[CLAMPED(at, len)], bound))
 

@@ -1,11 +1,15 @@
-//! The variables in which a tiled driver asks for one vector of a matrix.
+//! Rewrites a matrix access in the coordinates that the tiled matmul and attention loops use: an
+//! element index along one dimension, and a vector index along the other.
 
 use crate::compile::ir::{BufferAccess, KernelBody};
 use crate::primitives::index::{BoundsGuard, IndexExpr, LoopVar};
 
-/// One variable counted singly and one in vectors, each with its true and its padded size.
+/// The two dimensions of a matrix. Each is a loop variable, its true size, and its size when padded
+/// to whole tiles.
 pub(super) struct VectorFrame {
+    /// The dimension that is indexed element by element.
     pub single: (LoopVar, usize, usize),
+    /// The dimension that is indexed in vectors, as `Step * lanes + Lane`.
     pub vector: (LoopVar, usize, usize),
     pub lanes: usize,
 }
@@ -26,6 +30,7 @@ impl VectorFrame {
         BoundsGuard::new(self.position(var).expect("one of the two"), size)
     }
 
+    /// `access` in these coordinates, guarded so that the padding of both dimensions reads as zero.
     pub fn access(&self, access: &BufferAccess) -> BufferAccess {
         access.substitute(
             &|var| self.position(var),
@@ -33,7 +38,8 @@ impl VectorFrame {
         )
     }
 
-    /// A body for one vector, if the single variable is within its size.
+    /// `body` in these coordinates, for one vector. Only the vector dimension is guarded, so the
+    /// caller must keep the `single` variable in range.
     pub fn body(&self, body: &KernelBody) -> KernelBody {
         body.substitute(&|var| self.position(var), &[self.guard(self.vector)], |_| true)
     }

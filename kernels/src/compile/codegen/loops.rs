@@ -1,4 +1,8 @@
-//! Loop kernels: how their points are dealt out to items, workers and lanes, and their passes.
+//! Code generation for loop kernels, which do elementwise work, reductions and scans.
+//!
+//! The iterations are divided into work items, which can run on any thread. On a GPU, several
+//! threads (workers) may share an item. Each worker handles a number of vectors (steps). A line is
+//! one slice along the reduction axis.
 
 use super::c::STREAM_BYTES;
 use super::renderer::{Dialect, Renderer, constant};
@@ -8,19 +12,20 @@ use crate::primitives::index::{BoundsGuard, IndexExpr, LoopVar};
 use crate::tensor::shape;
 use std::collections::BTreeSet;
 
-/// The axes that a vector's lanes run along, and the others.
+/// A split of a kernel's axes into inner ones, which are flattened and vectorised, and outer ones.
 pub(super) struct AxisSplit {
     outer: Vec<usize>,
     inner: Vec<usize>,
-    /// The number of points on the inner axes.
+    /// The product of the sizes of the inner axes.
     pub len: usize,
-    /// Whether the inner axis is the line.
+    /// Whether the inner axis is the reduction axis.
     pub is_along_line: bool,
 }
 
 impl AxisSplit {
-    /// Joins as many trailing axes as every access walks through evenly, and more if that leaves
-    /// fewer than `min_len` points.
+    /// A vectorised reduction axis becomes the only inner axis. Otherwise, trailing axes are merged
+    /// for as long as no further index loses its constant stride, and beyond that until they have
+    /// `min_len` elements.
     pub fn new(loops: &LoopKernel, min_len: usize) -> Self {
         let line = loops.line.map(|line| line.axis);
         let axes: Vec<usize> = (0..loops.shape.len()).filter(|&axis| Some(axis) != line).collect();
@@ -36,6 +41,7 @@ impl AxisSplit {
             let (outer, inner) = (axes[..first].to_vec(), axes[first..].to_vec());
             Self { outer, len: shape::count(&sizes(loops, &inner)), inner, is_along_line: false }
         };
+        // The number of indices that have no constant stride from lane to lane.
         let uneven = |split: &Self| {
             let position =
                 IndexExpr::var(LoopVar::Lane, split.len).unravel(&sizes(loops, &split.inner));
@@ -65,26 +71,29 @@ fn coordinate(var: LoopVar, axes: &[usize], coordinates: &[IndexExpr]) -> Option
     axes.iter().position(|&axis| LoopVar::Axis(axis) == var).map(|at| coordinates[at].clone())
 }
 
-/// How a dialect deals out the inner axes.
+/// How a dialect divides the inner axes among threads and vectors.
 pub(super) struct LaneLayout {
-    /// The threads that share a line.
+    /// The number of threads that share one line.
     pub workers: usize,
-    /// The vectors that a worker takes in one item.
+    /// The number of vectors that each worker handles in one work item.
     pub steps: usize,
-    /// How many vectors may be kept from one pass for the next.
+    /// The limit on the vectors that a worker keeps from one pass for a later one. Above it, values
+    /// are recomputed.
     pub room: usize,
 }
 
-/// A loop kernel in the variables of a layout.
+/// A loop kernel, rewritten in the loop variables `Item`, `Worker`, `Step`, `Lane` and `Depth`, and
+/// split into passes.
 pub(super) struct LoopSchedule {
     pub items: usize,
     body: KernelBody,
     stages: Vec<ReductionStage>,
+    /// The values that one pass keeps in an array for a later pass.
     kept: BTreeSet<usize>,
-    /// Holds in the lanes that are not past the end of the inner axes.
+    /// Guards that hold in the lanes that are not past the end of the inner axes.
     tail: Vec<BoundsGuard>,
     steps: usize,
-    /// The length of a line that each lane walks on its own.
+    /// The length of the reduction axis, if each lane reduces a separate line.
     depth: Option<usize>,
     is_along_line: bool,
 }
@@ -139,7 +148,7 @@ impl LoopSchedule {
         }
     }
 
-    /// Writes the work of one item.
+    /// Emits the code for one work item.
     pub fn render(&self, out: &mut Renderer) {
         if self.is_along_line {
             return self.passes(out, "step", self.steps);
@@ -152,7 +161,8 @@ impl LoopSchedule {
         });
     }
 
-    /// Asks a CPU for what the next item will read and write, so that memory works while this one computes.
+    /// On a CPU, emits prefetches for the large dense buffers that upcoming work items will read
+    /// and write, so that memory transfers overlap with computation.
     fn fetch_ahead(&self, out: &mut Renderer) {
         if out.dialect != Dialect::C {
             return;
@@ -173,6 +183,7 @@ impl LoopSchedule {
         }
     }
 
+    /// Emits all stages. Each pass is a loop in which the variable `counter` runs over `0..len`.
     fn passes(&self, out: &mut Renderer, counter: &str, len: usize) {
         let register = |id: usize| self.body.values[id].register;
         for &id in &self.kept {
@@ -213,7 +224,8 @@ impl LoopSchedule {
         {
             out.line(format!("{}_v a{id} = {};", register(id), constant(0.0, register(id))));
         }
-        // A GPU holds an array in registers only if its indices are constants.
+        // A GPU keeps an array in registers only if its indices are constants, which requires
+        // unrolling.
         if len <= 4 || out.dialect == Dialect::Cuda && !self.kept.is_empty() {
             out.line("UNROLL");
         }
@@ -245,7 +257,7 @@ impl LoopSchedule {
         }
     }
 
-    /// The pass that waits least for memory.
+    /// The pass that is least bound by memory, and so the best place for prefetches.
     fn busiest(&self) -> &ReductionStage {
         let has_traffic =
             |stage: &ReductionStage| !stage.stores_inside.is_empty() || stage.restored.is_empty();
@@ -261,7 +273,7 @@ impl LoopSchedule {
     }
 }
 
-/// Writes a body that has no line.
+/// Emits a body without reductions, such as the epilogue of a matmul, as straight-line code.
 pub(super) fn straight(out: &mut Renderer, body: &KernelBody) {
     for stage in stages(body, None, false) {
         stage.before.iter().for_each(|&id| out.value(body, id));

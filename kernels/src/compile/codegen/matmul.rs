@@ -1,7 +1,9 @@
-//! The parts of a matrix product that depend on the graph: reading a vector of each operand, and
-//! finishing a vector of the result. A driver in each dialect calls them from its tiled loops.
+//! Generates the graph-specific functions of a matmul kernel, which load a vector of each operand
+//! and run the epilogue on a vector of the result. Each dialect has a driver, a fixed header that
+//! calls them from its tiled loops.
 //!
-//! The drivers see one matrix, padded with zeros to whole tiles, in which the parts stand side by side.
+//! If several products share the kernel, the driver sees their right operands side by side as one
+//! matrix. Each is padded with zeros to whole tiles.
 
 use super::frame::VectorFrame;
 use super::loops;
@@ -10,7 +12,7 @@ use crate::compile::ir::{BufferAccess, MatmulKernel};
 use crate::primitives::MatmulPrecision;
 use crate::primitives::index::LoopVar;
 
-/// The sizes that a driver rounds each axis up to.
+/// A driver's tile size. Each dimension is padded to a multiple of it.
 #[derive(Clone, Copy)]
 pub(super) struct MatmulTile {
     pub rows: usize,
@@ -18,28 +20,31 @@ pub(super) struct MatmulTile {
     pub depth: usize,
 }
 
-/// What a driver wants done with an operand's vector.
+/// How a generated load function hands an operand's vector to the driver.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum OperandSink {
-    /// Returned in the working type.
+    /// Returned in the working type (f32 or f64).
     Returned,
-    /// Copied as it is to the shared memory at `to`.
+    /// Copied without conversion to the shared memory at the parameter `to`.
     Staged,
 }
 
-/// The number of column tiles, over all parts.
+/// The number of panels over all products of the kernel. A panel is one tile of `columns` columns.
 pub(super) fn panels(matmul: &MatmulKernel, columns: usize) -> usize {
     matmul.parts.iter().map(|part| part.columns.div_ceil(columns)).sum()
 }
 
-/// Whether the right operand is contiguous along the depth, and so is best read that way.
+/// Whether the right operand is contiguous along the summed dimension, and so is best read along
+/// it.
 pub(super) fn is_transposed(matmul: &MatmulKernel) -> bool {
     let offset = &matmul.parts[0].right.offset;
     offset.stride(LoopVar::Depth) == Some(1) && offset.stride(LoopVar::Column) != Some(1)
 }
 
-/// Writes `KERNEL(left)`, `KERNEL(finish)`, the macros that all drivers use, and `KERNEL(right)` unless that is in blocks.
-/// In C that comes with `KERNEL(fetch)`, which only brings its vector into the cache.
+/// Emits the macros that all matmul drivers use, the operand loads `KERNEL(left)` and
+/// `KERNEL(right)`, and the epilogue `KERNEL(finish)`. A quantised right operand gets no
+/// `KERNEL(right)`. In C, `KERNEL(right)` comes with `KERNEL(fetch)`, which prefetches the same
+/// vector.
 pub(super) fn functions(
     out: &mut Renderer,
     matmul: &MatmulKernel,
@@ -81,7 +86,8 @@ pub(super) fn functions(
         };
         out.line(statement);
     };
-    // Runs `inside` for the part that `counter` is in, with `counter` counted from the part's start.
+    // Emits a branch for each product, selected by `counter`, which counts in units of `unit`
+    // columns. In the code that `inside` emits, `counter` is relative to that product's start.
     let by_part =
         |out: &mut Renderer, counter: &str, unit: usize, inside: &dyn Fn(&mut Renderer, usize)| {
             let mut start = 0;

@@ -1,8 +1,11 @@
 //! Writes the kernel IR as source text, in two dialects: C with vector extensions, and CUDA.
 //!
 //! Both compute on vectors of `LANES` elements: a SIMD register, or what one GPU thread loads at
-//! once. Their preludes define the same types and functions, so a kernel's body reads the same in
-//! both, and only the loops around it differ.
+//! once. Each dialect has a prelude of headers that defines the same types and functions, so a
+//! kernel's body is the same in both, and only the loops around it differ.
+//!
+//! Matmul and attention kernels also have a driver: a fixed header with the tiled loops, which
+//! calls generated functions to load operands and to run the epilogue.
 
 mod access;
 mod attention;
@@ -16,7 +19,7 @@ mod stages;
 
 use std::collections::HashMap;
 
-/// A source file under construction. Kernels with the same text are written once.
+/// A source file under construction. Kernels with identical text are emitted only once.
 struct GeneratedSource {
     source: String,
     names: HashMap<String, String>,
@@ -27,8 +30,8 @@ impl GeneratedSource {
         Self { source: prelude, names: HashMap::new() }
     }
 
-    /// Adds a kernel whose text names its functions with `KERNEL(..)`, and returns the prefix that
-    /// this puts before each name.
+    /// Adds a kernel, and returns its unique prefix. In `text`, the macro `KERNEL(name)` expands to
+    /// `<prefix>_name`.
     fn add(&mut self, text: String) -> String {
         let number = self.names.len();
         let name = self.names.entry(text).or_insert_with_key(|text| {

@@ -1,4 +1,4 @@
-//! The text of one kernel, and of its indices and arithmetic.
+//! Builds the source text of one kernel, including its index expressions and arithmetic.
 
 use crate::DType;
 use crate::compile::ir::{IrBuffer, IrInstruction, IrKernel, KernelBody};
@@ -12,17 +12,20 @@ pub(super) enum Dialect {
     Cuda,
 }
 
+/// The source text of one kernel, under construction. Value `i` of a body is named `v{i}`.
 pub(super) struct Renderer {
     pub dialect: Dialect,
     pub lanes: usize,
-    /// The kernel's parameters `b0`, `b1`, .., of which the first `reads` are read.
+    /// The buffers of the kernel's parameters `b0`, `b1` and so on. The first `reads` of them are
+    /// read, and the rest are written.
     pub buffers: Vec<(IrBuffer, DType)>,
     reads: usize,
     text: String,
     depth: usize,
     macros: Vec<(&'static str, String)>,
     temporaries: usize,
-    /// The largest size that any integer expression so far can have.
+    /// An upper bound on the magnitude of every index expression rendered so far. CUDA kernels
+    /// choose between 32-bit and 64-bit indices by it.
     pub max_index: i64,
 }
 
@@ -44,7 +47,7 @@ impl Renderer {
         }
     }
 
-    /// The text, with its macros defined before it and withdrawn after it.
+    /// The kernel's text, between the `#define`s and `#undef`s of its macros.
     pub fn finish(mut self) -> String {
         let parameter = |(i, (_, dtype)): (usize, &(IrBuffer, DType))| {
             format!("{}{dtype}_t *__restrict__ b{i}", if i < self.reads { "const " } else { "" })
@@ -80,7 +83,8 @@ impl Renderer {
         self.line("}");
     }
 
-    /// Declares a vector of `dtype` whose lanes each have this value, and returns its name.
+    /// Declares a vector of `dtype`, fills it lane by lane from the expression `value`, and returns
+    /// its name. `value` may use the variable `lane`.
     pub fn by_lane(&mut self, dtype: DType, value: &str) -> String {
         let name = self.temporary();
         self.line(format!("{dtype}_v {name};"));
@@ -130,7 +134,7 @@ impl Renderer {
         }
     }
 
-    /// The guards as one condition, if there are any.
+    /// A C condition that is true if all guards hold, or `None` if there are no guards.
     pub fn condition<'a>(
         &mut self,
         guards: impl IntoIterator<Item = &'a BoundsGuard>,
@@ -141,7 +145,7 @@ impl Renderer {
         (!tests.is_empty()).then(|| tests.join(" && "))
     }
 
-    /// `a` in the lanes where the guards hold, and `b` in the others.
+    /// An expression that gives `a` in the lanes where the guards hold, and `b` in the others.
     pub fn choose(&mut self, guards: &[BoundsGuard], register: DType, a: &str, b: &str) -> String {
         if guards.iter().any(|guard| guard.index.uses(LoopVar::Lane)) {
             return format!("select_{register}({}, {a}, {b})", self.mask(guards, register));
@@ -159,7 +163,7 @@ impl Renderer {
         }
     }
 
-    /// Declares value `id` of a body, whose operands have been declared.
+    /// Emits the declaration of value `id` of `body`. Its operands must already be declared.
     pub fn value(&mut self, body: &KernelBody, id: usize) {
         let register = body.values[id].register;
         let expression = match &body.values[id].instruction {
@@ -210,7 +214,7 @@ fn name(var: LoopVar) -> &'static str {
     }
 }
 
-/// A vector with this value in every lane.
+/// An expression for a vector with `value` in every lane.
 pub(super) fn constant(value: f64, register: DType) -> String {
     let value = crate::tensor::float::round(value, register);
     let literal = match value {

@@ -1,25 +1,30 @@
-//! Orders a body into passes over its line. A reduction's result exists only after a whole pass,
-//! so what reads it belongs to a later one.
+//! Splits a kernel's body into stages, each with one pass over the line (the slice along the
+//! reduction axis). A reduction's result exists only after a whole pass, so the values that read it
+//! belong to a later stage.
 
 use crate::compile::ir::{IrInstruction, KernelBody};
 use crate::primitives::index::LoopVar;
 
-/// One pass over the line, and what must come before it. Lists are in the order to emit them.
+/// One pass over the reduction axis, and the work that precedes it. Each list holds indices into
+/// the body's values or stores, in the order in which to emit them.
 #[derive(Default)]
 pub(super) struct ReductionStage {
-    /// Values that are the same all along the line.
+    /// Values that are constant along the reduction axis, and so are computed before the loop.
     pub before: Vec<usize>,
-    /// Stores of such values, by position in the body.
+    /// Stores that are constant along the reduction axis, and so happen before the loop.
     pub stores_before: Vec<usize>,
-    /// Values that an earlier pass computed and kept.
+    /// Values that an earlier pass computed and kept in an array, and that this pass reloads.
     pub restored: Vec<usize>,
+    /// Values that are computed inside the loop.
     pub inside: Vec<usize>,
     pub stores_inside: Vec<usize>,
+    /// The reductions that this pass accumulates.
     pub reductions: Vec<usize>,
 }
 
-/// The stages of a body whose line has the variable `line`. With `keeps`, no value is computed in
-/// two passes.
+/// Splits `body` into stages. `line` is the loop variable of the reduction axis, if there is one.
+/// If `keeps` is true, a value that several passes need is kept from the first, instead of
+/// recomputed in each.
 pub(super) fn stages(body: &KernelBody, line: Option<LoopVar>, keeps: bool) -> Vec<ReductionStage> {
     let mut facts = StageAnalysis { body, line, known: vec![None; body.values.len()] };
     let stores: Vec<ValueStage> = (body.stores.iter())
@@ -55,7 +60,7 @@ pub(super) fn stages(body: &KernelBody, line: Option<LoopVar>, keeps: bool) -> V
 struct ValueStage {
     /// The first stage in which the value can be computed.
     stage: usize,
-    /// Whether it changes along the line.
+    /// Whether the value changes along the reduction axis.
     varies: bool,
 }
 
@@ -95,6 +100,7 @@ impl StageAnalysis<'_> {
 struct EmissionOrder<'a> {
     facts: StageAnalysis<'a>,
     keeps: bool,
+    /// The latest stage in which each value was made available.
     computed_in: Vec<Option<usize>>,
     stages: Vec<ReductionStage>,
 }
@@ -109,7 +115,7 @@ impl EmissionOrder<'_> {
         let (number, varies) = (self.stages.len() - 1, self.facts.of(id).varies);
         let earlier = self.computed_in[id].replace(number);
         let instruction = &self.facts.body.values[id].instruction;
-        // A mask of positions is used through its guards, and costs less to redo than to keep.
+        // A bounds mask is used through its guards, and is cheaper to recompute than to keep.
         let is_kept = self.keeps && !matches!(instruction, IrInstruction::Inside(_));
         match earlier {
             Some(stage) if stage == number || !varies => {}

@@ -14,7 +14,7 @@ struct ArchiveMember {
     path: String,
     place: ZipArchiveEntryWayfinder,
     method: CompressionMethod,
-    /// `torch.save` can be told to skip checksums, and then writes 0.
+    /// `torch.save` can be told to skip checksums, and then writes a checksum of 0.
     has_checksum: bool,
 }
 

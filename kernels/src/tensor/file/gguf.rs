@@ -1,7 +1,8 @@
 //! Tensors in GGUF files, versions 2 and 3.
 //!
-//! A file has a list of metadata, a list of tensors, and then their data. All metadata but the alignment is skipped
-//! unread, so no key or value of a new model can get a file refused.
+//! A file has a list of metadata, a list of tensors, and then the tensors' data. All metadata
+//! except the alignment is skipped, so unknown keys or values in a new model cannot make loading
+//! fail.
 
 use super::stored::{read_array, read_exactly, skip};
 use super::{choose, with_file};
@@ -12,32 +13,33 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
-/// GGML's names of element types, each at the position of its code. A dash stands for a code that was withdrawn.
+/// GGML's names of element types, indexed by type code. A dash stands for a withdrawn code.
 const TYPES: &str = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS IQ3_XXS \
     IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 - - - MXFP4";
 
-/// The codes of the types of metadata that are not only skipped by their size.
+/// The codes of the metadata types that need special handling. Values of other types are skipped by
+/// their fixed size.
 const UINT32: u32 = 4;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 const DEFAULT_ALIGNMENT: u32 = 32;
-/// The format's limit on a key. That on a tensor's name is lower.
+/// The format's limit on the length of a key. Its limit for a tensor's name is lower.
 const MAX_NAME_BYTES: u64 = 65535;
-/// How deep arrays may lie in each other.
+/// The limit on the nesting of metadata arrays.
 const MAX_DEPTH: usize = 16;
-/// A model has a few thousand.
+/// The limit on the number of tensors. A real model has a few thousand.
 const MAX_TENSORS: u64 = 1 << 20;
 
 const HEADER: &str = "its header";
 
 impl Packed {
-    /// Reads one quantised tensor of a GGUF file, and no more of the file than that and its header. The shape
-    /// is in row-major order, as PyTorch has it. This needs the feature `gguf`.
+    /// Reads one quantised tensor from a GGUF file. Only the header and that tensor are read. The
+    /// shape is in row-major order, as in PyTorch. This needs the feature `gguf`.
     ///
     /// # Errors
-    /// If the file cannot be read or is damaged, or the tensor is not there or in no format of [`Quant`]. The
-    /// message names the file and the cause.
+    /// If the file cannot be read or is damaged, or the tensor is missing or its format is not a
+    /// [`Quant`]. The message names the file and the cause.
     pub fn load(path: impl AsRef<Path>, name: &str) -> Result<Self> {
         with_file(path.as_ref(), |mut file| read(&mut file, name))
     }
@@ -48,7 +50,7 @@ struct TensorInfo {
     name: String,
     shape: Vec<usize>,
     type_code: u32,
-    /// From the start of the data, in bytes.
+    /// The tensor's byte offset from the start of the data section.
     offset: u64,
 }
 

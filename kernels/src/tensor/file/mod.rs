@@ -1,4 +1,5 @@
-//! Tensors in files: `.npy`, `.npz`, safetensors and those of `torch.save`. The format is told from the contents.
+//! Loading and saving tensors. Loading supports `.npy`, `.npz`, safetensors and `torch.save` files,
+//! and detects the format from the contents.
 
 mod archive;
 #[cfg(feature = "gguf")]
@@ -18,29 +19,34 @@ use std::io::{BufReader, Read, Seek};
 use std::path::Path;
 
 impl HostTensor {
-    /// Reads the one tensor in a `.npy`, `.npz` or safetensors file, or in a file from `torch.save`.
+    /// Reads the only tensor in a `.npy`, `.npz` or safetensors file, or in a file from
+    /// `torch.save`.
     ///
-    /// The tensor is contiguous, and keeps its dtype. Integers of a type that [`DType`](crate::DType) lacks
-    /// (`int16`, `uint16` and `uint64`) become `i64`.
+    /// The tensor is contiguous, and keeps its dtype. Integers of a type that
+    /// [`DType`](crate::DType) lacks (`int16`, `uint16` and `uint64`) become `i64`.
     ///
-    /// A file from `torch.save` may hold a tensor, or dicts, lists and tuples of tensors and plain values. No code
-    /// in it is ever run, so the tensors inside any other Python object, such as a whole `nn.Module`, cannot be read.
+    /// A file from `torch.save` may hold a tensor, or dicts, lists and tuples of tensors and plain
+    /// values. No code in it is ever run, so the tensors inside any other Python object, such as a
+    /// whole `nn.Module`, cannot be read.
     ///
     /// # Errors
-    /// If the file cannot be read, is damaged, or holds several tensors. The message names the file and the cause.
+    /// If the file cannot be read, is damaged, or holds several tensors. The message names the file
+    /// and the cause.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         load(path.as_ref(), None)
     }
 
-    /// Reads one of the tensors in a `.npz` or safetensors file, or in a file from `torch.save`. The other tensors
-    /// are not loaded.
+    /// Reads one of the tensors in a `.npz` or safetensors file, or in a file from `torch.save`.
+    /// The other tensors are not loaded.
     ///
     /// In nested dicts and lists, the name is the keys and positions joined with dots, so Python's
-    /// `checkpoint["model"]["fc.weight"]` is `"model.fc.weight"`. For a model that is split into several files, give
-    /// the path of its index, such as `model.safetensors.index.json` or `pytorch_model.bin.index.json`.
+    /// `checkpoint["model"]["fc.weight"]` is `"model.fc.weight"`. For a model that is split into
+    /// several files, give the path of its index, such as `model.safetensors.index.json` or
+    /// `pytorch_model.bin.index.json`.
     ///
     /// # Errors
-    /// As [`load`](Self::load). If there is no such tensor, the message lists those that there are.
+    /// If the file cannot be read or is damaged. If it has no tensor of this name, the message
+    /// lists the names that it has.
     pub fn load_named(path: impl AsRef<Path>, name: &str) -> Result<Self> {
         load(path.as_ref(), Some(name))
     }
@@ -48,7 +54,8 @@ impl HostTensor {
     /// Writes tensors with their names to a safetensors file.
     ///
     /// # Errors
-    /// If the file cannot be written, or a name is given twice or is `__metadata__`, which the format reserves.
+    /// If the file cannot be written, or a name is given twice or is `__metadata__`, which the
+    /// format reserves.
     pub fn save_named<'a>(
         path: impl AsRef<Path>,
         tensors: impl IntoIterator<Item = (&'a str, &'a Self)>,
@@ -71,7 +78,7 @@ fn load(path: &Path, name: Option<&str>) -> Result<HostTensor> {
     })
 }
 
-/// Opens a file for `read`, and puts its path into any error.
+/// Opens a file, passes it to `read`, and adds the path to any error.
 fn with_file<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T>) -> Result<T> {
     let opened = File::open(path).map_err(Error::new);
     opened
@@ -79,7 +86,7 @@ fn with_file<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T>) ->
         .map_err(|error| Error::new(format_args!("cannot load {}: {error}", path.display())))
 }
 
-/// Reads a tensor from the contents of a file.
+/// Reads the tensor called `name` from an open file, or the file's only tensor if `name` is `None`.
 pub fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
     match format_of(&mut file)? {
         FileFormat::Safetensors => safetensors::read(file, name),
@@ -107,7 +114,7 @@ enum FileFormat {
     ShardIndex,
 }
 
-/// Tells the format from a file's first bytes, and rewinds it.
+/// Detects a file's format from its first bytes, and rewinds the file.
 fn format_of(file: &mut (impl Read + Seek)) -> Result<FileFormat> {
     let mut start = vec![];
     file.by_ref()
@@ -136,7 +143,8 @@ fn format_of(file: &mut (impl Read + Seek)) -> Result<FileFormat> {
 
 const PICKLED: &str = "it is pickled, and a pickle can run code; save it with safetensors, `torch.save` or `numpy.save`";
 
-/// The name that was asked for, or the only one.
+/// Picks `wanted` from a file's tensor names, or the only name if `wanted` is `None`. On failure,
+/// the error lists the available names.
 fn choose<'a>(mut names: Vec<&'a str>, wanted: Option<&str>) -> Result<&'a str> {
     const LISTED: usize = 100;
     match (wanted, &names[..]) {
@@ -147,7 +155,8 @@ fn choose<'a>(mut names: Vec<&'a str>, wanted: Option<&str>) -> Result<&'a str> 
     if let Some(found) = names.iter().find(|&&name| Some(name) == wanted) {
         return Ok(found);
     }
-    // In a long list, those most like the wanted one come first.
+    // If the list must be cut short, keep the names that share the longest prefix and suffix with
+    // the wanted one.
     let shared = |a: &mut dyn Iterator<Item = u8>, b: &mut dyn Iterator<Item = u8>| {
         a.zip(b).take_while(|(a, b)| a == b).count()
     };

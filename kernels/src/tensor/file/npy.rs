@@ -23,7 +23,7 @@ pub(super) fn read(mut file: impl Read) -> Result<HostTensor> {
     let header =
         String::from_utf8_lossy(&read_exactly(&mut file, len, "its header")?).replace('"', "'");
 
-    // The header is a Python dictionary with these three keys.
+    // The header is a Python dictionary with the keys `descr`, `shape` and `fortran_order`.
     let damaged = |key: &str| Error::new(format_args!("its header has no valid {key:?}"));
     let after = |key: &str| {
         let value = header
@@ -52,7 +52,7 @@ pub(super) fn read(mut file: impl Read) -> Result<HostTensor> {
     );
 
     let mut tensor = stored.read(&mut file, &sizes, is_big_endian)?;
-    // Reading on to the end makes an archive check its checksum.
+    // Inside an `.npz` archive, reading to the end triggers the check of the member's checksum.
     file.read(&mut [0]).map_err(|error| Error::new(format_args!("it is damaged: {error}")))?;
     if is_fortran {
         let reversed = |values: &[usize]| values.iter().rev().copied().collect::<Vec<_>>();
@@ -66,7 +66,7 @@ pub(super) fn read(mut file: impl Read) -> Result<HostTensor> {
     Ok(tensor)
 }
 
-/// What a code such as `<f4` stands for, and whether it is big-endian.
+/// Parses a NumPy type code such as `<f4`. Returns the element type and whether it is big-endian.
 fn element_type(code: &str) -> Result<(FileDType, bool)> {
     let is_big_endian =
         code.starts_with('>') || !code.starts_with('<') && cfg!(target_endian = "big");
@@ -90,7 +90,7 @@ fn element_type(code: &str) -> Result<(FileDType, bool)> {
         b"V1" => bail!(
             "it holds one-byte elements of no stated type; if they are fp8, save them with safetensors"
         ),
-        // `ml_dtypes` gives this code to one of its types alone.
+        // Of the types in the `ml_dtypes` package, only `float8_e5m2` has this code.
         b"f1" => FileDType::Native(DType::F8E5M2),
         b"f12" | b"f16" => bail!(
             "it holds long doubles, whose layout differs between machines; save them as float64"

@@ -9,7 +9,7 @@ use safetensors::tensor::{Metadata, TensorView};
 use std::collections::HashSet;
 use std::io::{Read, Seek, SeekFrom};
 
-/// The key of a header's free text.
+/// The header key that the format reserves for free-form metadata.
 const RESERVED: &str = "__metadata__";
 
 const NATIVE: [(DType, Dtype); dtype::ALL.len()] = [
@@ -27,7 +27,7 @@ const NATIVE: [(DType, Dtype); dtype::ALL.len()] = [
     (DType::F8E5M2, Dtype::F8_E5M2),
 ];
 
-/// Reads only the header and the one tensor, since a model's file may be very large.
+/// Reads only the header and the requested tensor, since a model's file may be very large.
 pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
     let len = read_exactly(&mut file, 8, "its header")?
         .iter()
@@ -55,7 +55,7 @@ pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<Hos
     stored.read(file, &info.shape, false)
 }
 
-/// The contents of a file with these tensors.
+/// Serialises named tensors to the bytes of a safetensors file.
 pub fn to_safetensors(tensors: &[(String, HostTensor)]) -> Result<Vec<u8>> {
     let mut names = HashSet::new();
     for (name, _) in tensors {

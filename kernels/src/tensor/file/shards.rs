@@ -6,10 +6,12 @@ use serde_json::Value;
 use std::io::Read;
 use std::path::{Component, PathBuf};
 
-/// An index takes about 100 bytes for each tensor, so this is enough for half a million of them.
+/// The size limit for an index. At about 100 bytes for each tensor, it allows half a million
+/// tensors.
 const MAX_BYTES: u64 = 64 << 20;
 
-/// The file that holds a tensor, as a path from the index's folder, and the tensor's name.
+/// Looks a tensor up in the index. Returns the path of its shard, relative to the index's folder,
+/// and the tensor's name.
 pub(super) fn find(index: impl Read, name: Option<&str>) -> Result<(PathBuf, String)> {
     let mut index = index.take(MAX_BYTES);
     let parsed = serde_json::from_reader(&mut index);

@@ -1,4 +1,5 @@
-//! Elements as files hold them.
+//! Reading raw elements and bytes from a file, shared by all file formats. Each `what` parameter
+//! names the part being read, for error messages.
 
 use crate::tensor::{raw, shape};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
@@ -8,8 +9,9 @@ use std::io::{self, ErrorKind, Read};
 #[derive(Clone, Copy)]
 pub(super) enum FileDType {
     Native(DType),
-    /// An integer of this many bytes that no dtype stands for. It is read as `i64`.
+    /// A signed integer of this many bytes, for which there is no `DType`. It is read as `i64`.
     Signed(usize),
+    /// An unsigned integer of this many bytes, for which there is no `DType`. It is read as `i64`.
     Unsigned(usize),
 }
 
@@ -75,7 +77,8 @@ fn unreadable(what: &str, error: &io::Error) -> Error {
     }
 }
 
-/// Reads `len` bytes. Memory grows with what is really there, whatever a header claims.
+/// Reads `len` bytes. The buffer grows only as data arrives, so a damaged header cannot cause a
+/// huge allocation.
 pub(super) fn read_exactly(file: impl Read, len: usize, what: &str) -> Result<Vec<u8>> {
     let mut bytes = vec![];
     file.take(len as u64).read_to_end(&mut bytes).map_err(|error| unreadable(what, &error))?;

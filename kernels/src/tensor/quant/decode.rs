@@ -1,15 +1,18 @@
-//! The values that blocks stand for, and those that a faulty kernel takes them for.
+//! Dequantisation of blocks. It can also simulate typical decoding bugs, so that a report can name
+//! the cause of a failure.
 
 use super::layout::{self, BlockLayout, CodeEncoding, DOUBLED_FP4, FloatField, IntegerFields};
 use super::{Packed, Quant};
 use half::f16;
 
-/// The numbers of a tensor's blocks.
+/// The unpacked codes, scales and minimums of all blocks of a tensor.
 struct DecodedBlocks {
     codes: Vec<i16>,
-    /// Those of each group, with its block's applied. There are no minimums in a format without.
+    /// Each group's scale, already multiplied by its block's scale.
     scales: Vec<f32>,
+    /// Each group's minimum, already multiplied by its block's. Empty if the format has none.
     minimums: Vec<f32>,
+    /// The number of codes in a group.
     group: usize,
 }
 
@@ -61,10 +64,11 @@ impl FloatField {
 }
 
 impl IntegerFields {
-    /// `count` numbers from each block.
+    /// Unpacks `count` integers from each block in `bytes`.
     pub(super) fn read(self, count: usize, layout: BlockLayout, bytes: &[u8]) -> Vec<i16> {
         let share = count / self.parts.len();
-        // For each piece of a number: that number, a byte, the place of its bits there, their mask, and their place here.
+        // One entry for each bit field of each integer: the integer's index, the byte offset, the
+        // shift within that byte, the mask, and the shift within the integer.
         let mut pieces = vec![];
         for number in 0..count {
             let (i, mut place) = (number % share, 0);
@@ -103,8 +107,9 @@ pub(super) fn values(quant: Quant, bytes: &[u8]) -> Vec<f32> {
     DecodedBlocks::of(layout::of(quant), bytes).values()
 }
 
-/// For each value, what a code of no set bits stands for in its group. Kernels take that out of their dot
-/// products, and multiply it by the sum of a block of activations. `None` if they have no use for that sum.
+/// For each value, the offset of its group: what a code with all bits zero dequantises to. Kernels
+/// factor this offset out of their dot products, and multiply it by the sum that a `Q8_1` block of
+/// activations stores. Returns `None` for formats whose kernels do not use that sum.
 pub(crate) fn offsets(quant: Quant, bytes: &[u8]) -> Option<Vec<f32>> {
     let layout = layout::of(quant);
     let CodeEncoding::Less(zero) = layout.codes.meaning else { return None };
@@ -116,25 +121,25 @@ pub(crate) fn offsets(quant: Quant, bytes: &[u8]) -> Option<Vec<f32>> {
     Some(parts.values())
 }
 
-/// A way to get blocks wrong.
+/// A typical bug in a kernel's dequantisation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DecodingFault {
-    /// The two halves of each byte of codes are exchanged.
+    /// The low and high nibbles of each byte of codes are swapped.
     SwappedNibbles,
-    /// The two halves of a byte are taken for neighbours.
+    /// The two nibbles of a byte are read as consecutive values.
     InterleavedNibbles,
-    /// Each block has the scale of the one so many further on.
+    /// Each block uses the scale of the block this many positions later.
     BlockScale(isize),
-    /// Each group has the scale of the one so many further on in its block.
+    /// Each group uses the scale of the group this many positions later, wrapping within its block.
     GroupScale(isize),
-    /// The zero point is this much too large.
+    /// The zero point is too large by this amount.
     ZeroPoint(i16),
-    /// The minimums are this many times what they should be.
+    /// The minimums are multiplied by this factor.
     Minimums(f32),
 }
 
 impl DecodingFault {
-    /// Those that a format allows.
+    /// All faults that apply to the format `quant`.
     pub fn all(quant: Quant) -> Vec<Self> {
         let layout = layout::of(quant);
         let mut all = vec![
@@ -161,7 +166,7 @@ impl DecodingFault {
     }
 }
 
-/// The values that a kernel with this fault takes the blocks for.
+/// The values that a kernel with `fault` would decode from `packed`.
 pub fn misread(packed: &Packed, fault: DecodingFault) -> Vec<f32> {
     let (layout, mut bytes) = (layout::of(packed.quant), packed.bytes.to_vec::<u8>());
     let low = layout.codes.parts[0][0];

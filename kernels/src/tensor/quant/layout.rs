@@ -1,31 +1,36 @@
-//! The one table of where each format keeps its numbers.
+//! The byte layout of each block format, as one table that decoding and code generation share.
 //!
-//! A value is `scale * group's scale * code + minimum * group's minimum`, less the parts that a format lacks.
+//! A block stores a small integer, the code, for each value. It may be divided into groups that
+//! have their own integer scale and minimum. Leaving out the parts that a format lacks, a value is
+//! `scale * group_scale * code + minimum * group_minimum`.
 
 use super::Quant;
 use std::ops::Range;
 
+/// Where one block of a format keeps its scale, minimum and codes.
 #[derive(Clone, Copy)]
 pub(crate) struct BlockLayout {
-    /// The values in a block, and its size.
+    /// The number of values in a block.
     pub len: usize,
+    /// The size of a block in bytes.
     pub bytes: usize,
     pub scale: FloatField,
-    /// It comes with the sign that it is applied with.
+    /// The block's minimum, and the sign (1 or -1) with which it is added.
     pub minimum: Option<(FloatField, f32)>,
     pub codes: IntegerFields,
-    /// The values that share a group's scale and minimum.
+    /// The number of values in a group. It equals `len` in a format without groups.
     pub group: usize,
     pub group_scales: Option<IntegerFields>,
     pub group_minimums: Option<IntegerFields>,
 }
 
-/// A float at this byte of a block.
+/// A float in a block, with its byte offset.
 #[derive(Clone, Copy)]
 pub(crate) enum FloatField {
     Half(usize),
     Single(usize),
-    /// One byte `e` for `2^(e - 128)`, which is half of what it stands for, since its codes are doubled.
+    /// One byte `e`, read as `2^(e - 128)`. That is half of the scale that MXFP4 defines, because
+    /// its codes are decoded doubled (see [`DOUBLED_FP4`]).
     Exponent(usize),
 }
 
@@ -39,39 +44,43 @@ impl FloatField {
     }
 }
 
-/// A list of small integers.
+/// The packing of a list of small integers in a block: the codes, or the groups' scales or
+/// minimums.
 #[derive(Clone, Copy)]
 pub(crate) struct IntegerFields {
-    /// Equal shares of the list, each with the fields of its numbers' bits, the lowest first.
+    /// The list is split into equally long parts, which may be packed differently. Each part lists
+    /// the bit fields that make up one of its integers, least significant first.
     pub parts: &'static [&'static [BitField]],
     pub meaning: CodeEncoding,
 }
 
+/// How the stored bits map to an integer.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum CodeEncoding {
-    /// The bits less this zero point.
+    /// The bits as an unsigned integer, minus this zero point.
     Less(u8),
     SignedByte,
-    /// A sign, and the position in [`DOUBLED_FP4`].
+    /// A sign bit above a 3-bit index into [`DOUBLED_FP4`].
     Fp4,
 }
 
-/// Twice the sizes of a float with two bits of exponent and one of fraction.
+/// The magnitudes of FP4 (two exponent bits and one fraction bit), doubled to make them integers.
 pub(crate) const DOUBLED_FP4: [u8; 8] = [0, 1, 2, 3, 4, 6, 8, 12];
 
-/// `width` bits of each number. From `start` on, `run` bytes hold as many numbers in their lowest bits, then as
-/// many in the bits above, and so on until they are full. Then the next `run` bytes follow.
+/// The location of `width` bits of each integer in a list. The `run` bytes from offset `start` hold
+/// the first `run` integers in their lowest bits, the next `run` integers in the bits above, and so
+/// on until they are full. The following `run` bytes then continue the list.
 #[derive(Clone, Copy)]
 pub(crate) struct BitField {
     pub start: usize,
     pub width: usize,
     pub run: usize,
-    /// The bits at the bottom of a byte that belong to another field.
+    /// The number of low bits in each byte that belong to another field.
     pub skipped: usize,
 }
 
 impl IntegerFields {
-    /// The bits of each.
+    /// The number of bits in each integer.
     pub fn width(self) -> usize {
         self.parts[0].iter().map(|field| field.width).sum()
     }
@@ -91,6 +100,8 @@ const fn bits(start: usize, width: usize, run: usize) -> BitField {
     BitField { start, width, run, skipped: 0 }
 }
 
+/// Builds [`IntegerFields`] from an encoding and its parts. Semicolons separate the parts, and
+/// commas the bit fields of one part.
 macro_rules! numbers {
     ($meaning:expr; $($($field:expr),+);+) => {
         const { IntegerFields { parts: &[$(&[$($field),+]),+], meaning: $meaning } }

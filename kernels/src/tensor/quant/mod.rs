@@ -1,4 +1,4 @@
-//! GGML's block formats: their layouts, the values that blocks stand for, and random blocks.
+//! GGML's block quantisation formats: their byte layouts, dequantisation, and random blocks.
 
 mod decode;
 pub(crate) mod layout;
@@ -12,7 +12,8 @@ use crate::tensor::{raw, shape};
 use crate::{DType, HostTensor, Result, bail, ensure};
 use std::fmt;
 
-/// A block format of GGML, in its byte layout. Blocks lie along a tensor's last axis.
+/// One of GGML's block quantisation formats, with GGML's byte layout. Blocks lie along a tensor's
+/// last axis. A code is one quantised value, before its scale is applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(non_camel_case_types, reason = "these are GGML's names")]
@@ -25,21 +26,22 @@ pub enum Quant {
     Q5_0,
     /// 32 codes of 5 bits, with a scale and a minimum.
     Q5_1,
-    /// 32 bytes with a scale.
+    /// 32 codes of 8 bits, with a scale.
     Q8_0,
-    /// 32 bytes with a scale and their sum, for activations.
+    /// 32 codes of 8 bits, with a scale and their scaled sum. It is used for activations.
     Q8_1,
-    /// 256 codes of 2 bits, with a scale and a minimum for each 16.
+    /// 256 codes of 2 bits, with a scale and a minimum for each group of 16.
     Q2_K,
-    /// 256 codes of 3 bits, with a scale for each 16.
+    /// 256 codes of 3 bits, with a scale for each group of 16.
     Q3_K,
-    /// 256 codes of 4 bits, with a scale and a minimum for each 32.
+    /// 256 codes of 4 bits, with a scale and a minimum for each group of 32.
     Q4_K,
-    /// 256 codes of 5 bits, with a scale and a minimum for each 32.
+    /// 256 codes of 5 bits, with a scale and a minimum for each group of 32.
     Q5_K,
-    /// 256 codes of 6 bits, with a scale for each 16.
+    /// 256 codes of 6 bits, with a scale for each group of 16.
     Q6_K,
-    /// 256 bytes with an `f32` scale and the sum of each 16, for activations.
+    /// 256 codes of 8 bits, with an `f32` scale and the sum of each group of 16. It is used for
+    /// activations.
     Q8_K,
     /// 32 floats of 4 bits, with a power of two as their scale.
     MXFP4,
@@ -70,7 +72,7 @@ impl fmt::Display for Quant {
     }
 }
 
-/// The shape of the bytes that hold a tensor of this shape.
+/// The shape of the `u8` tensor that holds the blocks of a quantised tensor of shape `shape`.
 pub fn shape_of_bytes(quant: Quant, shape: &[usize]) -> Result<Vec<usize>> {
     let (len, Some(width)) = (quant.block_len(), shape.last()) else {
         bail!("shape [] has no last axis to hold blocks of {quant}")
@@ -83,7 +85,7 @@ pub fn shape_of_bytes(quant: Quant, shape: &[usize]) -> Result<Vec<usize>> {
     Ok(shape::with_size(shape, shape.len() - 1, width / len * quant.block_bytes()))
 }
 
-/// A tensor in a block format, for `Graph::packed`.
+/// A quantised tensor, packed in a block format. Pass it to `Graph::packed`.
 #[derive(Clone, Debug)]
 pub struct Packed {
     quant: Quant,
@@ -92,10 +94,11 @@ pub struct Packed {
 }
 
 impl Packed {
-    /// The blocks of a tensor of this shape, in row-major order.
+    /// A quantised tensor of the given shape, from the bytes of its blocks in row-major order.
     ///
     /// # Errors
-    /// If the last axis is no multiple of the block, or the bytes are too few or too many.
+    /// If the last axis is not a multiple of the block length, or the number of bytes does not fit
+    /// the shape.
     pub fn new(quant: Quant, shape: impl AsRef<[usize]>, bytes: &[u8]) -> Result<Self> {
         let shape = shape.as_ref().to_vec();
         let of_bytes = shape_of_bytes(quant, &shape)?;
@@ -107,22 +110,22 @@ impl Packed {
         Ok(Self { quant, shape, bytes: raw::from_bytes(bytes, &of_bytes, DType::U8) })
     }
 
-    /// The format.
+    /// The block format.
     pub fn quant(&self) -> Quant {
         self.quant
     }
 
-    /// The shape of the values.
+    /// The shape of the dequantised values.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// The blocks as a `u8` tensor, whose last axis has the bytes of a row.
+    /// The raw blocks as a `u8` tensor, whose last axis holds the bytes of one row.
     pub fn blocks(&self) -> &HostTensor {
         &self.bytes
     }
 
-    /// The `f32` values that the blocks stand for.
+    /// The dequantised values, as an `f32` tensor.
     pub fn values(&self) -> HostTensor {
         HostTensor::from_vec(decode::values(self.quant, self.bytes.as_slice()), &self.shape)
     }

@@ -1,4 +1,5 @@
-//! Random blocks. Users keep seeds, so nothing here may change its results.
+//! Random quantised tensors. Users keep seeds to replay failures, so the output for a seed must
+//! never change.
 
 use super::layout::{self, BlockLayout, CodeEncoding, FloatField, IntegerFields};
 use super::{Packed, Quant, shape_of_bytes};
@@ -7,20 +8,23 @@ use crate::tensor::random::RandomStream;
 use crate::tensor::shape;
 use crate::{DType, Result};
 
-/// Of each eight rows one has large scales and one subnormal ones. They get whole rows, since a sum would show
-/// nothing of a small block beside a large one.
+/// Of every eight rows, one has large scales and one has subnormal scales. These fill whole rows,
+/// since a large block would hide an error in a small block of the same dot product.
 const ROWS: usize = 8;
-/// The values of a large row reach this. More would overflow the next layer's `f16` scales.
+/// The largest magnitude in a row with large scales. More would overflow the next layer's `f16`
+/// scales.
 const LARGE: f64 = 256.0;
-/// One block in this many has a scale of zero. As a prime it keeps those from standing in one column.
+/// One block in this many has a scale of zero. A prime keeps those blocks from lining up in one
+/// column.
 const BLOCKS: usize = 17;
 
-/// The sizes of the scales of random blocks. They have either sign.
+/// The magnitude of the scales of random blocks. A scale may have either sign.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ScaleRange {
-    /// Mostly such that values reach 1, with large, subnormal and zero ones among them.
+    /// Most scales give values of up to about 1. Some are large, subnormal or zero.
     Mixed,
-    /// Up to the largest `f16`, or what keeps the sums of a block finite.
+    /// Up to the largest `f16`. For `Q8_1`, up to the largest scale that keeps the block's stored
+    /// sum finite.
     Largest,
     /// Subnormal in `f16`.
     Subnormal,
@@ -28,7 +32,7 @@ pub enum ScaleRange {
     Zero,
 }
 
-/// Blocks of random bits, with such scales.
+/// A quantised tensor with uniformly random codes, and block scales drawn from the range `scales`.
 pub fn random(
     quant: Quant,
     shape: &[usize],
@@ -41,7 +45,7 @@ pub fn random(
         (0..shape::count(&of_bytes)).map(|_| stream.below(256) as u8).collect();
     let in_row = (shape[shape.len() - 1] / layout.len).max(1);
     let usual = 1.0 / (largest(layout.codes) * layout.group_scales.map_or(1.0, largest));
-    // A minimum is of the size of half of the codes' range.
+    // Makes the minimum about half as large as the range of the scaled codes.
     let to_minimum = 0.5 / usual / layout.group_minimums.map_or(1.0, largest);
     for (at, block) in bytes.chunks_mut(layout.bytes).enumerate() {
         let size = match (scales, at / in_row % ROWS) {
@@ -66,7 +70,7 @@ pub fn random(
     Packed::new(quant, shape, &bytes)
 }
 
-/// About the largest size among such numbers.
+/// Roughly the largest magnitude that these integers can have.
 fn largest(numbers: IntegerFields) -> f64 {
     let is_signed = numbers.meaning != CodeEncoding::Less(0);
     (1 << (numbers.width() - usize::from(is_signed))) as f64
@@ -78,13 +82,14 @@ impl FloatField {
         match self {
             Self::Half(_) => to.copy_from_slice(&to_f16(value).to_le_bytes()),
             Self::Single(_) => to.copy_from_slice(&(value as f32).to_le_bytes()),
-            // It has neither a sign nor a zero, for which its least value stands.
+            // This field has no sign and no zero. Its smallest value stands in for zero.
             Self::Exponent(_) => to[0] = libm::ilogb(value).saturating_add(128).clamp(0, 254) as u8,
         }
     }
 }
 
-/// Two formats also hold sums of their codes, which have to be right.
+/// `Q8_1` and `Q8_K` blocks also store sums of their codes. This makes the sums match the random
+/// codes.
 fn write_sums(quant: Quant, layout: BlockLayout, block: &mut [u8]) {
     const SUMMED: usize = 16;
     let codes = layout.codes.parts[0][0].start;

@@ -1,16 +1,18 @@
-// Attention with an online softmax. An item is a tile of queries, which lie along the lanes, so that nothing is
-// summed across a vector. It walks through the keys in blocks, and keeps the logits of one block.
+// The CPU attention driver, with an online softmax. A work item is a tile of queries. Each lane
+// holds one query, so nothing is summed across lanes. The item loops over the keys in blocks, and
+// holds the logits of one block at a time.
 
 #define TILE (TILE_VECTORS * LANES)
 #define STEPS(width) (((width) + LANES - 1) / LANES)
 #define FOR_TILE UNROLL for (int t = 0; t < TILE_VECTORS; t++)
-// The rows of a product that are summed at once.
+// The number of result rows that `multiply` accumulates at once.
 #define GROUP SMALLER(4, LANES)
 #define FOR_GROUP UNROLL for (int g = 0; g < GROUP; g++)
 
 typedef VECTOR KERNEL(row_t)[TILE_VECTORS];
 
-// Adds to a group of rows the sums of `depth` rows, each times a scalar.
+// For each of GROUP rows g: to[g] += the sum over d of scalars[d * per_depth + g * per_row] *
+// rows[d].
 INLINE void KERNEL(multiply)(KERNEL(row_t) *to, KERNEL(row_t) *rows, index_t depth,
                              const SCALAR *scalars, index_t per_depth, index_t per_row) {
     KERNEL(row_t) sums[GROUP] = {0};
@@ -22,7 +24,8 @@ INLINE void KERNEL(multiply)(KERNEL(row_t) *to, KERNEL(row_t) *rows, index_t dep
     FOR_GROUP FOR_TILE to[g][t] += sums[g][t];
 }
 
-// Fills `steps * LANES` rows with the transpose of what `read` gives for the tile.
+// Fills `steps * LANES` rows of `to` with the transpose of what `read` loads for the tile's
+// queries.
 #define READ_TRANSPOSED(to, read, first_step, steps)                                              \
     KEEP_ROLLED for (index_t step = 0; step < (steps); step++) {                                  \
         KEEP_ROLLED for (int t = 0; t < TILE_VECTORS; t++) {                                      \

@@ -1,8 +1,9 @@
-// Conversions: `widen` from a buffer's dtype to its working type, and `narrow` back, to nearest even.
+// Conversions. `widen` converts from a buffer's dtype to its working type (f32 or f64), and
+// `narrow` converts back. Floats round to nearest, ties to even.
 
 #define CONVERT(x, T) __builtin_convertvector(x, T##_v)
 
-// gcc splits these two conversions into halves when it is left to choose.
+// Explicit instructions, since gcc would split these conversions into two half-width ones.
 #if LANES * 4 == REGISTER_BYTES
 INLINE u32_v extend(f16_v x) {
     u32_v wide;
@@ -31,6 +32,7 @@ INLINE i64_v narrow_i64(f64_v x) { return CONVERT(integer_f64(x), i64); }
 INLINE f64_v promote_f32(f32_v x) { return CONVERT(x, f64); }
 INLINE f32_v demote_f64(f64_v x) { return CONVERT(x, f32); }
 
+// Rounds to odd, so that a second rounding to 16 or 8 bits equals a direct one.
 INLINE f32_v demote_odd_f64(f64_v x) {
     const f32_v nearest = demote_f64(x);
     const f64_v got = abs_f64(promote_f32(nearest)), wanted = abs_f64(x);
@@ -38,8 +40,8 @@ INLINE f32_v demote_odd_f64(f64_v x) {
     return (f32_v)(((i32_v)nearest + is_above) | ((is_above | is_below) & 1));
 }
 
-// Rounds away the low `bits` bits, leaving them to be cut off. The carry must not turn a NaN into
-// something else.
+// Rounds to nearest even at bit position `bits`. The caller must still clear or shift out the low
+// bits. NaN is handled apart, since the carry could turn it into another value.
 INLINE u32_v round_bits(f32_v x, int bits) {
     const u32_v rounded = (u32_v)x + (((u32_v)x >> bits & 1) + ((1u << (bits - 1)) - 1));
     return (u32_v)blend_f32((i32_v)(x == x), (f32_v)rounded, fill_f32(NOT_A_NUMBER));
@@ -65,14 +67,14 @@ INLINE f16_v narrow_f16(f32_v x) {
 #else
 INLINE f32_v widen_f16(f16_v x) {
     const u32_v bits = extend(x), size = bits & 0x7fff;
-    // The product moves the exponent's bias, and normalises subnormals.
+    // The multiplication adjusts the exponent bias, and normalises subnormals.
     const u32_v finite = (u32_v)((f32_v)(size << 13) * 0x1p112f);
     return (f32_v)(finite | ((u32_v)((i32_v)size >= 0x7c00) & 0x7f800000) | (bits & 0x8000) << 16);
 }
 
 INLINE f16_v narrow_f16(f32_v x) {
     const f32_v size = smaller_f32(fill_f32(65536.0f), abs_f32(x));
-    // Beside 0.5 an f32 has the spacing of f16's subnormals, so the sum does their rounding.
+    // At 0.5, f32 has the same spacing as f16's subnormals, so adding 0.5 rounds to them.
     const u32_v subnormal = (u32_v)(size + 0.5f) - (u32_v)fill_f32(0.5f);
     const u32_v normal = (round_bits(size, 13) >> 13) - (112 << 10);
     const f32_v number = blend_f32((i32_v)(size < 0x1p-14f), (f32_v)subnormal, (f32_v)normal);

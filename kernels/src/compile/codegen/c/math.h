@@ -1,5 +1,5 @@
-// Functions. Those written out here are vector code for f32. Their polynomials are minimax fits, and
-// tests/accuracy.rs holds each to the bound that its comment gives.
+// Maths functions. The f32 exp, log, tanh and erf are vector code with minimax polynomials, and
+// tests/accuracy.rs checks the error bound stated on each. The others are computed lane by lane.
 
 #define BY_LANE(T, name, function)                                                                \
     INLINE T##_v name##_##T(T##_v x) { FOR_LANES x[lane] = function(x[lane]); return x; }
@@ -24,9 +24,9 @@ INLINE f32_v horner(f32_v x, int count, const float *coefficients) {
 #define POLYNOMIAL(x, ...) \
     horner(x, sizeof((const float[]){__VA_ARGS__}) / sizeof(float), (const float[]){__VA_ARGS__})
 
-// Adding this rounds a small number to an integer, which the sum's low bits then hold.
+// 1.5 * 2^23. Adding it rounds a small number to an integer, which the sum's low bits then hold.
 #define ROUNDER 12582912.0f
-// ln 2 in two parts. The first is short enough that its multiples are exact.
+// ln 2 in two parts. The high part has so few bits that its product with an exponent is exact.
 #define LN2_HIGH 0.693359375f
 #define LN2_LOW -2.12194440e-4f
 
@@ -43,7 +43,7 @@ INLINE f32_v exp_f32(f32_v x) {
     __asm__("vscalefps %1, %0, %0" : "+v"(y) : "v"(n));
     return y;
 #else
-    // 2^n in two factors, since it may itself be out of range.
+    // 2^n is applied as two factors, since it may itself be outside the range of f32.
     const i32_v whole = (i32_v)((u32_v)shifted - (u32_v)fill_f32(ROUNDER)), half = whole >> 1;
     return y * (f32_v)(((u32_v)half + 127) << 23) * (f32_v)(((u32_v)(whole - half) + 127) << 23);
 #endif
@@ -72,7 +72,7 @@ INLINE f32_v tanh_f32(f32_v x) {
     return with_sign(blend_f32((i32_v)(size < 0.625f), small, large), x);
 }
 
-// Within 2 ulp. Beyond the first range it is 1 - 2^t, with t a polynomial.
+// Within 2 ulp. For |x| >= 0.875 the magnitude is 1 - 2^t, where t is a polynomial in |x|.
 INLINE f32_v erf_f32(f32_v x) {
     const f32_v size = smaller_f32(fill_f32(4.0f), abs_f32(x));
     const f32_v tail = POLYNOMIAL(size * size, -0.000603366f, 0.005001376f, -0.026772043f, 0.112819605f,

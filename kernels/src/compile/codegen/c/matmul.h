@@ -1,6 +1,7 @@
-// An item is a block of the result. For each slice of the depth it packs its rows of the left
-// operand and one panel of the right operand at a time, and multiplies them in register tiles.
-// Each sum runs straight along the depth, so no tile size or thread count changes a bit of it.
+// The CPU matmul driver. A work item is one cache block of the result. For each slice of the depth
+// (the summed dimension), it packs its rows of the left operand, then packs one panel (a tile of
+// columns) of the right operand at a time, and multiplies them in register tiles. Each sum runs in
+// order along the depth, so the result's bits do not depend on tile sizes or the thread count.
 
 INLINE void KERNEL(pack_right)(PARAMETERS, index_t batch, index_t panel, index_t start, index_t len,
                                VECTOR (*__restrict__ packed)[TILE_VECTORS]) {
@@ -23,7 +24,8 @@ INLINE void KERNEL(pack_right)(PARAMETERS, index_t batch, index_t panel, index_t
 #endif
 }
 
-// Asks for as much of a panel as one packed row holds, so that memory works while the panel before it is multiplied.
+// Prefetches one packed row's worth of a panel, so that the transfer overlaps with multiplying the
+// previous panel.
 INLINE void KERNEL(fetch_row)(PARAMETERS, index_t batch, index_t panel, index_t start, index_t row) {
     UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
 #if RIGHT_IS_TRANSPOSED
@@ -35,7 +37,7 @@ INLINE void KERNEL(fetch_row)(PARAMETERS, index_t batch, index_t panel, index_t 
     }
 }
 
-// The tiles of a block share the fetching. Each asks for this many rows in `LANES` steps of the depth.
+// The tiles of a block share the prefetching. Each fetches this many rows per `LANES` depth steps.
 #define FETCHED_ROWS ((LANES * TILE_ROWS + BLOCK_ROWS - 1) / BLOCK_ROWS)
 
 #define ADD_PRODUCTS(k) {                                                                         \
@@ -78,7 +80,8 @@ INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)
                 index_t fetched = 0;
 
                 for (index_t row = 0; row < rows; row += TILE_ROWS) {
-                    // A single slice needs no memory for its sums beyond the tile in hand.
+                    // With only one slice, no partial sums outlive a tile, so all tiles share
+                    // memory.
                     VECTOR (*const saved)[TILE_VECTORS] = DEPTH > BLOCK_DEPTH ? sums[p] + row : sums[0];
                     VECTOR tile[TILE_ROWS][TILE_VECTORS];
                     UNROLL for (int r = 0; r < TILE_ROWS; r++) {

@@ -1,4 +1,5 @@
-//! The C dialect. A kernel is a function that runs a range of items, and threads share those out.
+//! The C dialect, for the CPU. Each kernel is a function that runs a range of work items, and the
+//! threads divide the items among themselves.
 
 mod blocks;
 mod tiling;
@@ -11,23 +12,25 @@ use crate::compile::ir::{AttentionKernel, IrBuffer, KernelKind, LoopKernel};
 use crate::primitives::MatmulPrecision;
 use blocks::Integers;
 
-/// The stack that a kernel may use to keep values between passes.
+/// The stack memory that a kernel may use to keep values between its passes over a reduction axis.
 const ROOM_BYTES: usize = 128 << 10;
 
-/// Less than this stays in a core's own cache, and more is worth fetching ahead.
+/// The size from which a buffer is worth prefetching. A smaller one stays in a core's private
+/// cache.
 pub(super) const STREAM_BYTES: usize = 256 << 10;
 
-/// What the generated code needs to know of the machine.
+/// The properties of the CPU that code generation depends on.
 #[derive(Clone, Copy)]
 pub(crate) struct CpuTarget {
     pub vector_bytes: usize,
+    /// The number of vector registers.
     pub registers: usize,
     pub threads: usize,
 }
 
 /// How to run one kernel.
 pub(crate) struct CpuKernelCall {
-    /// The position of its source.
+    /// The index of the source file that defines the kernel.
     pub module: usize,
     pub name: String,
     pub buffers: Vec<IrBuffer>,
@@ -37,14 +40,16 @@ pub(crate) struct CpuKernelCall {
 #[derive(Clone, Copy)]
 pub(crate) struct CpuWorkSize {
     pub items: usize,
-    /// The memory that each thread needs.
+    /// The scratch memory that each thread needs.
     pub scratch_bytes: usize,
-    /// Roughly how many vector instructions all items take.
+    /// A rough count of the vector instructions of all items. It decides into how many pieces the
+    /// work is split for threads.
     pub cost: usize,
 }
 
-/// The source files of a plan, and a call for each of its kernels. Kernels with fewer lanes, such as
-/// those with `f64` values, have a file of their own.
+/// Generates the source files of a plan, and a call for each of its kernels. `LANES` is fixed
+/// within a file, so kernels with fewer lanes, such as those with `f64` values, go into a separate
+/// one.
 pub(crate) fn generate(
     plan: &CompiledPlan,
     target: CpuTarget,
@@ -130,10 +135,12 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel, target: CpuTarget) -> Cp
 }
 
 fn render_attention(out: &mut Renderer, work: &AttentionKernel, target: CpuTarget) -> CpuWorkSize {
-    /// The keys whose logits are kept at once.
+    /// The number of keys whose logits are held at once.
     const BLOCK: usize = 64;
     let lanes = out.lanes;
-    // Four sums for each fill half of the registers, but fewer than twelve would wait for one another.
+    // Each vector of queries has four accumulators, and these should fill half of the registers.
+    // Allow at least three vectors, since fewer than twelve accumulators would stall on FMA
+    // latency.
     let vectors = work.queries.div_ceil(lanes).min((target.registers / 8).max(3));
     out.define("TILE_VECTORS", vectors);
     out.define("BLOCK", BLOCK);

@@ -1,23 +1,26 @@
-//! Tile sizes for the driver in `matmul.h`.
+//! Chooses the register tile and cache block sizes for the CPU matmul driver in `matmul.h`.
 
 use super::{CpuTarget, CpuWorkSize, STREAM_BYTES};
 use crate::compile::codegen::matmul::{self, MatmulTile, OperandSink};
 use crate::compile::codegen::renderer::Renderer;
 use crate::compile::ir::MatmulKernel;
 
-/// The bytes of a packed panel of the right operand, which every tile of rows reads again.
+/// The size limit for a packed panel (one tile of columns) of the right operand. Every tile of rows
+/// reads the panel again, so it should stay in cache.
 const PANEL_BYTES: usize = 32 << 10;
-/// The most rows of a block, and the most bytes in one of its rows of sums.
+/// The limit on the rows in a cache block of the result.
 const BLOCK_ROWS: usize = 256;
+/// The limit on the bytes in one row of a cache block's partial sums.
 const BLOCK_ROW_BYTES: usize = 2 << 10;
 
 pub(super) fn render(out: &mut Renderer, matmul: &MatmulKernel, target: CpuTarget) -> CpuWorkSize {
     let lanes = out.lanes;
     let widest = matmul.parts.iter().map(|part| part.columns).max().expect("a product has parts");
-    // Three quarters of the registers hold sums, and the rest the operands.
+    // Three quarters of the registers hold accumulators, and the rest hold operands.
     let vectors = least_padding(widest.div_ceil(lanes), target.registers / 8);
     let rows = least_padding(matmul.rows, (target.registers * 3 / 4 / vectors).min(12));
-    // A low tile is made wider, since eight sums only just hide the latency of an FMA.
+    // A tile with few rows is made wider, since eight accumulators only just hide the latency of an
+    // FMA.
     let vectors = match matmul.rows > rows && rows * vectors < 12 {
         true => least_padding(widest.div_ceil(lanes), 12 / rows),
         false => vectors,
@@ -25,7 +28,8 @@ pub(super) fn render(out: &mut Renderer, matmul: &MatmulKernel, target: CpuTarge
     let tile = MatmulTile { rows, columns: vectors * lanes, depth: lanes };
     let (row_tiles, panels) = (matmul.rows.div_ceil(rows), matmul::panels(matmul, tile.columns));
 
-    // With one tile of rows, each element of the right operand is used once: packing it is waste.
+    // With a single tile of rows, each element of the right operand is used once, so packing it
+    // would not pay.
     let is_direct = row_tiles == 1 && !matmul::is_transposed(matmul);
     let panel_row_bytes = vectors * target.vector_bytes;
     let max_depth = if is_direct { 16 } else { (PANEL_BYTES / panel_row_bytes).min(256) };
@@ -35,6 +39,7 @@ pub(super) fn render(out: &mut Renderer, matmul: &MatmulKernel, target: CpuTarge
     let items = |tiles, block_panels| {
         matmul.batch * row_tiles.div_ceil(tiles) * panels.div_ceil(block_panels)
     };
+    // Shrink the blocks until there is a work item for every thread.
     while items(block_tiles, block_panels) < target.threads && block_tiles * block_panels > 1 {
         if block_panels > 1 && block_panels * tile.columns >= block_tiles * rows || block_tiles == 1
         {
@@ -64,13 +69,13 @@ pub(super) fn render(out: &mut Renderer, matmul: &MatmulKernel, target: CpuTarge
     }
 }
 
-/// The size of the fewest equal pieces of `total` that are no larger than `max`.
+/// The piece size that splits `total` evenly into the fewest pieces of at most `max`.
 fn even_share(total: usize, max: usize) -> usize {
     total.div_ceil(total.div_ceil(max))
 }
 
-/// The tile size up to `max` that covers `total` at the least cost. Each tile costs a little
-/// beyond its size, so small ones win only if they save much padding.
+/// The tile size of at most `max` that covers `total` at the lowest cost. Each tile has a fixed
+/// overhead, so a smaller size wins only if it saves much padding.
 fn least_padding(total: usize, max: usize) -> usize {
     (1..=max)
         .rev()

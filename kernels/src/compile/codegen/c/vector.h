@@ -1,5 +1,5 @@
-// Vectors, their loads and stores, and plain arithmetic. No header is included: `immintrin.h` alone
-// would make each compile five times as long.
+// The C prelude's vector types, loads, stores and basic arithmetic. It includes no header, since
+// `immintrin.h` alone would make each compilation five times as slow.
 
 typedef long long index_t;
 typedef unsigned long long unsigned_index_t;
@@ -7,7 +7,7 @@ typedef unsigned long long unsigned_index_t;
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #define KEEP_ROLLED _Pragma("GCC unroll 1")
-// Asks for an element in the first or second level of cache. It may be beyond the buffer.
+// Prefetches an element into cache level 1 or 2. The element may lie beyond the buffer.
 #define FETCH(buffer, at, level) __builtin_prefetch((void *)((unsigned long)buffer + (at) * sizeof(*buffer)), 0, 4 - level)
 #define PLUS_INFINITY __builtin_inf()
 #define NOT_A_NUMBER __builtin_nan("")
@@ -41,7 +41,7 @@ typedef unsigned long long unsigned_index_t;
 VECTOR_OF(f16) VECTOR_OF(bf16) VECTOR_OF(f32) VECTOR_OF(f64) VECTOR_OF(bool) VECTOR_OF(i64)
 VECTOR_OF(i8) VECTOR_OF(u8) VECTOR_OF(i32) VECTOR_OF(u32) VECTOR_OF(f8e4m3) VECTOR_OF(f8e5m2)
 
-// Functions of vectors, from their `result` for one lane.
+// These define a vector function from the expression `result` for one lane.
 #define UNARY(name, From, To, result)                                                             \
     INLINE To##_v name(From##_v xs) {                                                             \
         To##_v y;                                                                                 \
@@ -54,7 +54,7 @@ VECTOR_OF(i8) VECTOR_OF(u8) VECTOR_OF(i32) VECTOR_OF(u32) VECTOR_OF(f8e4m3) VECT
         return as;                                                                                \
     }
 
-// Lane numbers: all of them, and those that interleave the low or the high halves of two vectors.
+// Shuffle indices: the identity, and those that interleave the low or high halves of two vectors.
 #if LANES == 2
 #define LANE_NUMBERS 0, 1
 #define ZIP_LOW 0, 2
@@ -79,8 +79,8 @@ VECTOR_OF(i8) VECTOR_OF(u8) VECTOR_OF(i32) VECTOR_OF(u32) VECTOR_OF(f8e4m3) VECT
 #define SHUFFLE(I, a, b, lanes) __builtin_shuffle(a, b, (I##_v){lanes})
 #endif
 
-// A kernel's widest type fills a register. Instructions for it are named here, where the compiler
-// would not find them by itself.
+// A vector of a kernel's widest type fills one register. For vectors of that size, the prelude
+// names x86 instructions explicitly where the compiler would not select them by itself.
 #if defined(__AVX512F__)
 #define REGISTER_BYTES 64
 #elif defined(__AVX2__) && defined(__FMA__)
@@ -114,7 +114,7 @@ VECTOR_OF(i8) VECTOR_OF(u8) VECTOR_OF(i32) VECTOR_OF(u32) VECTOR_OF(f8e4m3) VECT
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 #define PORTABLE_FMA(fused, a, b, c) FOR_LANES c[lane] = fused(a[lane], b[lane], c[lane])
 #else
-// In software an FMA would take fifty times as long as the two roundings.
+// Without hardware FMA, round twice. A software FMA would be fifty times as slow.
 #define PORTABLE_FMA(fused, a, b, c) c += a * b
 #endif
 
@@ -140,7 +140,8 @@ PORTABLE_ARITHMETIC(f64, i64, __builtin_fma)
         return (T##_v)((I##_v)(a relation b) & (I##_v)fill_##T(1));                               \
     }
 
-// Four partial results take turns, so that no step waits for the one before it.
+// A reduction rotates through four accumulators, so that no step waits for the one before it.
+// `total` combines the four, and `across` then reduces over the lanes.
 #define REDUCTION(T, I, name)                                                                     \
     INLINE void accumulate_##name##_##T(accumulator_##T *into, T##_v x) {                         \
         *into = (accumulator_##T){into->b, into->c, into->d, name##_##T(into->a, x)};             \

@@ -1,5 +1,6 @@
-// Attention with an online softmax. A warp takes a query and walks through the keys, 32 at a time: each thread makes
-// the logit of one key, and then sums every 32nd column of their values.
+// The CUDA attention driver, with an online softmax. Each warp takes one query and loops over the
+// keys, 32 at a time. Each thread computes the logit of one key, and then accumulates every 32nd
+// column of the weighted values.
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(run)(PARAMETERS) {
     constexpr int WARPS = THREADS / WORKERS, SHARE = (VALUE_WIDTH + WORKERS - 1) / WORKERS;

@@ -1,4 +1,4 @@
-// The instructions that CUDA C has no header-free spelling for.
+// Inline PTX for the instructions that CUDA C cannot express without including a header.
 
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -26,7 +26,7 @@ INLINE bf16_t to_bf16(float x) {
 
 INLINE unsigned shared_address(const void *pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
 
-// Starts copying 16 bytes to shared memory, or zeros if `from` is not valid.
+// Starts an asynchronous copy of 16 bytes to shared memory. Writes zeros if `is_valid` is false.
 INLINE void copy_async(void *to, const void *from, bool is_valid) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :: "r"(shared_address(to)), "l"(from), "r"(is_valid ? 16 : 0) : "memory");
@@ -39,7 +39,7 @@ template <int PENDING> INLINE void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
 }
 
-// A warp loads four 8x8 matrices. Each lane names one row.
+// A warp loads four 8x8 matrices from shared memory. Each thread passes the address of one row.
 template <bool TRANSPOSE> INLINE void load_matrices(unsigned (&to)[4], const void *row) {
 #define LDMATRIX(modifier)                                                                        \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];"   \

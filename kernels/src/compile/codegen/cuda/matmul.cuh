@@ -1,12 +1,13 @@
-// A block of 16 x 16 threads computes one tile, through shared memory one slice of the depth at a
-// time. The next slice is on its way to registers while this one is multiplied.
+// The CUDA matmul driver without tensor cores. A block of 16 x 16 threads computes one tile. It
+// stages one slice of the depth (the summed dimension) at a time in shared memory, and loads the
+// next slice into registers while it multiplies the current one.
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(run)(PARAMETERS) {
     constexpr int OWN_ROWS = TILE_ROWS / 16, OWN_VECTORS = TILE_COLUMNS / LANES / 16;
     constexpr int DEPTH_STEPS = TILE_DEPTH / LANES, COLUMN_STEPS = TILE_COLUMNS / LANES;
     constexpr int LEFT_LOADS = TILE_ROWS * DEPTH_STEPS / THREADS;
     constexpr int RIGHT_LOADS = TILE_COLUMNS * DEPTH_STEPS / THREADS;
-    // One vector of padding spreads a column over the banks.
+    // One vector of padding spreads each column over the shared memory banks.
     __shared__ VECTOR left[TILE_DEPTH][TILE_ROWS / LANES + 1];
     __shared__ VECTOR right[TILE_DEPTH][COLUMN_STEPS + 1];
 

@@ -1,8 +1,9 @@
-// Four warps compute one tile on tensor cores, a quarter each. Slices of the depth are copied to
-// shared memory STAGES - 1 ahead of the one that is multiplied.
+// The CUDA matmul driver for tensor cores. Four warps compute a quarter of one tile each. Slices of
+// the depth (the summed dimension) are copied to shared memory STAGES - 1 slices ahead of their
+// use.
 
-// A slice is rows of eight vectors. Scrambling a row by its number puts the same vector of eight
-// neighbouring rows in eight different banks.
+// A slice consists of rows of eight vectors. This XOR swizzle puts the same vector of eight
+// consecutive rows into eight different banks.
 INLINE unsigned scrambled(unsigned row, unsigned vector) { return row * 8 + (vector ^ row % 8); }
 
 INLINE void copy_slice(PARAMETERS, Place at, index_t slice, f16_v *left) {
@@ -12,7 +13,8 @@ INLINE void copy_slice(PARAMETERS, Place at, index_t slice, f16_v *left) {
         KERNEL(left)(ARGUMENTS, at.batch, (index_t)at.row * TILE_ROWS + first + i, slice * 8 + vector,
                      left + scrambled(first, vector) + i * 8);
     }
-    // Untransposed, each 64 columns are a square of their own, with a row for each step of the depth.
+    // A right operand that is not transposed is laid out as a 64 x 64 square for each 64 columns,
+    // with one row for each position in the depth.
     UNROLL for (int i = 0; i < TILE_COLUMNS; i += THREADS / 8) {
         f16_v *const to = right + scrambled(first, vector) + i * 8;
         if (RIGHT_IS_TRANSPOSED) {
@@ -67,7 +69,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) KERNEL(run)(PARAMETERS)
         }
     }
 
-    // A lane holds pairs of sums from many rows. Through shared memory they become whole vectors.
+    // Each thread holds pairs of sums from many rows. Passing them through shared memory regroups
+    // them into whole vectors for the epilogue.
     constexpr int STEPS = TILE_COLUMNS / LANES;
     f32_v (*const tile)[STEPS + 1] = (f32_v (*)[STEPS + 1])memory;
     __syncthreads();

@@ -1,5 +1,5 @@
-//! The CUDA dialect. A thread takes one vector, or a share of a line with the rest of its warp or
-//! block.
+//! The CUDA dialect. In a loop kernel, each thread handles one vector, or shares a reduction over
+//! one row with other threads of its warp or block. The threads that share a row are its workers.
 
 use super::loops::{AxisSplit, LaneLayout, LoopSchedule};
 use super::matmul::{self, MatmulTile, OperandSink};
@@ -13,12 +13,13 @@ use crate::compile::ir::{
 use crate::primitives::MatmulPrecision;
 use crate::tensor::{dtype, shape};
 
-/// The widest load that a thread can make.
+/// The size of the widest load that a thread can make.
 const LOAD_BYTES: usize = 16;
-/// The elements of a line that a thread holds, if the block has threads enough.
+/// The number of a row's elements that each thread reduces, unless that would take more than
+/// `MAX_WORKERS` threads.
 const ELEMENTS_PER_WORKER: usize = 32;
 const MAX_WORKERS: usize = 512;
-/// The elements that a thread may keep in registers between passes.
+/// The number of elements that a thread may keep in registers between its passes over a row.
 const ROOM: usize = 64;
 /// With fewer blocks than this, a large GPU has idle multiprocessors.
 const FULL_GRID: usize = 128;
@@ -37,7 +38,8 @@ pub(crate) struct LaunchSize {
     pub shared_bytes: usize,
 }
 
-/// The source of a plan, and a call for each of its kernels. Tensor cores need sm_80.
+/// Generates the source of a plan, and a launch for each of its kernels. `has_tensor_cores`
+/// requires sm_80 or later.
 pub(crate) fn generate(
     plan: &CompiledPlan,
     has_tensor_cores: bool,
@@ -62,7 +64,8 @@ pub(crate) fn generate(
             KernelKind::Matmul(matmul) => render_matmul(&mut out, matmul),
         };
         out.line("}");
-        // 32-bit arithmetic is much the faster on a GPU. Half its range leaves room for padding.
+        // 32-bit index arithmetic is much faster on a GPU. Using only half of the range of `int`
+        // leaves room for padding.
         let is_large = out.max_index.max((size.blocks * size.threads) as i64) >= 1 << 30;
         let index = if is_large { "long long" } else { "int" };
         out.define("index_t", index);
@@ -77,7 +80,7 @@ pub(crate) fn generate(
     (module.source, calls)
 }
 
-/// The macros for a kernel's vectors of one dtype.
+/// The macros that define the vector type of `dtype`, and its fill, load and store functions.
 fn vector_names(dtype: DType) -> String {
     format!(
         "#define {dtype}_v Vector<{dtype}_t, LANES>\n\
@@ -89,14 +92,15 @@ fn vector_names(dtype: DType) -> String {
 
 fn render_loops(out: &mut Renderer, loops: &LoopKernel) -> LaunchSize {
     let split = AxisSplit::new(loops, 2);
-    // Vectors must be aligned, so their length has to divide the row's.
+    // Vector accesses must be aligned, so the number of lanes has to divide the row length.
     let narrowest =
         loops.body.accesses().map(|access| access.dtype.size().max(2)).min().unwrap_or(4);
     out.lanes = (LOAD_BYTES / narrowest).min(1 << split.len.trailing_zeros());
     if let Some(line) = loops.line.filter(|line| !line.is_vectorised)
         && shape::count(&loops.shape) / loops.shape[line.axis] < FULL_GRID * 1024
     {
-        // Few lines are done sooner with a thread for each.
+        // With few independent reductions, one thread for each is faster, since it keeps more of
+        // the GPU busy.
         out.lanes = 1;
     }
     let vectors = split.len / out.lanes;
@@ -111,7 +115,8 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel) -> LaunchSize {
         out.lanes,
         &LaneLayout { workers, steps, room: ROOM / out.lanes },
     );
-    // Workers beyond one warp meet at a barrier, so they get a block to themselves.
+    // Workers from several warps synchronise with a block-wide barrier, so they get a block to
+    // themselves.
     let threads = if workers > 32 { workers } else { 128 };
     out.define("WORKERS", workers);
     out.block(r#"extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(run)(PARAMETERS)"#, |out| {
@@ -160,7 +165,8 @@ fn render_matmul(out: &mut Renderer, matmul: &MatmulKernel) -> LaunchSize {
     LaunchSize { blocks: blocks(matmul, tile), threads: 256, shared_bytes: 0 }
 }
 
-/// Sizes play no part here, so that a sample's result does not depend on the size of its batch.
+/// Whether the operands' dtypes allow tensor cores. Sizes are deliberately ignored, so that a batch
+/// item's result does not depend on the batch size.
 fn suits_tensor_cores(matmul: &MatmulKernel) -> bool {
     let dtype = matmul.left.dtype;
     matmul.factors == MatmulPrecision::Half

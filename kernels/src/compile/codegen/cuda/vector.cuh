@@ -1,11 +1,11 @@
-// Vectors and their arithmetic. Each kernel defines LANES for itself, so whatever has no vector
-// argument to take the length from is a macro.
+// The CUDA prelude's vector type and arithmetic. Each kernel defines its own LANES, so a function
+// that cannot deduce the length from a vector argument is called through a macro.
 
 #define PLUS_INFINITY __int_as_float(0x7f800000)
 #define NOT_A_NUMBER __int_as_float(0x7fc00000)
 #define EACH UNROLL for (int i = 0; i < N; i++)
 
-// The alignment makes a copy one wide load or store.
+// The alignment lets the compiler copy a vector with one wide load or store.
 template <class T, int N> struct alignas(SMALLER(sizeof(T) * N, 16)) Vector {
     T lanes[N];
     INLINE T &operator[](int lane) { return lanes[lane]; }
@@ -24,7 +24,8 @@ template <class T, int N> INLINE Vector<T, N> between(long long first, long long
     return y;
 }
 
-// Vectors move as plain words, which the compiler does not split into their elements.
+// Vectors are loaded and stored as plain words, so that the compiler does not split the access into
+// one for each element.
 template <int BYTES> struct alignas(SMALLER(BYTES, 16)) Words { unsigned words[BYTES / 4]; };
 template <> struct Words<2> { unsigned short word; };
 template <> struct Words<1> { unsigned char word; };
@@ -63,7 +64,7 @@ template <class T, int N> INLINE void store(T *to, Vector<T, N> x) {
         return as;                                                                                \
     }
 
-// Rounds away the low `bits` bits, to nearest even.
+// Rounds to nearest even at bit position `bits`, and clears the bits below it.
 INLINE float round_bits(float x, int bits) {
     const unsigned word = __float_as_uint(x), rounded = word + (word >> bits & 1) + (1u << (bits - 1)) - 1;
     return x == x ? __uint_as_float(rounded >> bits << bits) : NOT_A_NUMBER;
@@ -74,6 +75,7 @@ INLINE bf16_t to_bf16(float x) { return __float_as_uint(round_bits(x, 16)) >> 16
 #endif
 INLINE float from_bf16(bf16_t x) { return __uint_as_float((unsigned)x << 16); }
 
+// Rounds to odd, so that a second rounding to 16 or 8 bits equals a direct one.
 INLINE float to_odd(double x) {
     const float nearest = (float)x;
     const bool is_above = fabs((double)nearest) > fabs(x), is_below = fabs((double)nearest) < fabs(x);
@@ -90,8 +92,8 @@ UNARY(promote_f32, f32, f64, x) UNARY(demote_f64, f64, f32, x) UNARY(demote_odd_
 UNARY(through_f16_f32, f32, f32, from_f16(to_f16(x))) UNARY(through_bf16_f32, f32, f32, from_bf16(to_bf16(x)))
 UNARY(through_tf32, f32, f32, round_bits(x, 13)) UNARY(integer_f64, f64, f64, to_i64(x))
 
-// Folds the lanes, then the warp with shuffles, then the block's warps through shared memory. Every
-// worker gets the result.
+// Reduces over the lanes, then over the warp with shuffles, then over the block's warps through
+// shared memory. All TEAM threads that share the reduction get the result.
 #define REDUCTION(name, T)                                                                        \
     template <int N> INLINE void accumulate_##name##_##T(Vector<T##_t, N> *into, Vector<T##_t, N> x) { \
         *into = name##_##T(*into, x);                                                             \
@@ -137,8 +139,8 @@ ARITHMETIC(f32, f) ARITHMETIC(f64, )
 #define across_max_f64 max_across_f64<WORKERS>
 #define across_min_f64 min_across_f64<WORKERS>
 
-// Which tile of a matrix product a block computes. Neighbouring blocks take a few rows of tiles in
-// turn, so that those running together find both operands in the cache.
+// The tile of a matrix product that this block computes. Consecutive blocks go column by column
+// through a band of 8 tile rows, so that blocks that run together find both operands in the cache.
 struct Place { int batch, row, panel; };
 INLINE Place place(unsigned row_tiles, unsigned panels) {
     const unsigned band = 8, tile = blockIdx.x % (row_tiles * panels);

@@ -1,4 +1,5 @@
-//! Files from `torch.save`. Each has a pickle that describes the tensors, and beside it the data of their storages.
+//! Files from `torch.save`. Each has a pickle that describes the tensors and, outside the pickle,
+//! the data of their storages.
 
 mod names;
 mod pickle;
@@ -13,16 +14,18 @@ use std::collections::HashMap;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use view::{TorchStorage, TorchView};
 
-/// The integer that the first pickle of a file in the legacy format holds.
+/// The magic number in the first pickle of a legacy-format file.
 pub(super) const LEGACY_MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
-/// The one folder of an archive that PyTorch wrote, with its slash.
+/// The top-level folder that contains `data.pkl`, with its trailing slash, or `None` if the archive
+/// is not from PyTorch.
 pub(super) fn folder(archive: &Archive<impl ReaderAt>) -> Option<&str> {
     let is_outermost = |folder: &&str| folder.ends_with('/') && folder.matches('/').count() == 1;
     archive.paths().filter_map(|path| path.strip_suffix("data.pkl")).find(is_outermost)
 }
 
-/// Reads the zip format, which PyTorch writes since version 1.6. Each storage is a member of the archive.
+/// Reads the zip format, which PyTorch has written since version 1.6. Each storage is a member of
+/// the archive.
 pub(super) fn read(
     archive: &Archive<impl ReaderAt>,
     folder: &str,
@@ -47,15 +50,15 @@ pub(super) fn read(
     Ok(tensor)
 }
 
-/// Reads on to the end of a member, where the archive compares its checksum.
+/// Reads the rest of an archive member, which triggers the check of its checksum.
 fn verify(mut member: impl Read) -> Result<u64> {
     io::copy(&mut member, &mut io::sink())
         .map_err(|error| Error::new(format_args!("it is damaged: {error}")))
 }
 
-/// Reads the legacy format, in which many published models still are. It has five pickles: a magic number, a version,
-/// facts about the machine, the saved object, and the keys of the storages. Then follows each storage, as its length
-/// in 8 bytes and its little-endian elements.
+/// Reads the legacy format, which many published models still use. It has five pickles: a magic
+/// number, a version, system information, the saved object, and the keys of the storages. Each
+/// storage follows, as an 8-byte length and its little-endian elements.
 pub(super) fn read_legacy(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
     const LENGTH_BYTES: u64 = 8;
     for _ in 0..3 {
@@ -67,7 +70,7 @@ pub(super) fn read_legacy(mut file: impl Read + Seek, name: Option<&str>) -> Res
 
     let mut storages = HashMap::new();
     for (id, object) in (0 as ObjectId..).zip(&pickle.objects) {
-        // The other kind of reference holds the source code of a module's class.
+        // Persistent references that are not storages hold the source code of a module's class.
         if let &PickleObject::Persistent(fields) = object
             && let Some(&[kind, ..]) = pickle.sequence(fields)
             && pickle.text(kind) == Some("storage")

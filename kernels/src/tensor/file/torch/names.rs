@@ -1,19 +1,23 @@
-//! The tensors in a pickle, each under the keys that lead to it, joined with dots.
+//! Finds the tensors in a pickle. A tensor's name is the dict keys and list positions that lead to
+//! it, joined with dots.
 
 use super::pickle::{ObjectId, Pickle, PickleObject};
 use crate::tensor::file::choose;
 use crate::{Result, bail, ensure};
 
-/// A dict that contains itself ends here.
+/// The nesting limit, which stops the search in a dict that contains itself.
 const MAX_DEPTH: usize = 64;
-/// The most bytes of names that the search may go through. Lists that are shared can multiply them without bound.
+/// The limit on the total length of the names that the search builds. Shared lists could otherwise
+/// multiply the number of names without bound.
 const MAX_NAME_BYTES: usize = 1 << 26;
-/// What an entry counts as beside its name, so that the limit also bounds the list of tensors.
+/// The bytes counted for each entry on top of its name, so that [`MAX_NAME_BYTES`] also bounds the
+/// number of entries.
 const ENTRY_BYTES: usize = 8;
 
 const DICTS: [&str; 2] = ["collections.OrderedDict", "collections.defaultdict"];
 
-/// What makes plain values, which checkpoints have beside their tensors.
+/// Constructors of plain values that checkpoints often hold beside their tensors. The search skips
+/// them.
 const PLAIN_VALUES: [&str; 12] = [
     "torch.Size",
     "torch.device",
@@ -29,8 +33,9 @@ const PLAIN_VALUES: [&str; 12] = [
     "__builtin__.bytearray",
 ];
 
-/// The tensor of this name, or the only one. A name also finds a tensor in a checkpoint that holds other Python
-/// objects, such as the arguments of its training run.
+/// Finds the tensor called `name`, or the only tensor if `name` is `None`. With a name, the search
+/// succeeds even if the checkpoint also holds unreadable Python objects, such as training
+/// arguments.
 pub(super) fn find(pickle: &Pickle, name: Option<&str>) -> Result<ObjectId> {
     let mut search = TensorFinder { pickle, tensors: vec![], name_bytes: 0, unreadable: None };
     search.visit(pickle.root, "", 0)?;
@@ -40,7 +45,7 @@ pub(super) fn find(pickle: &Pickle, name: Option<&str>) -> Result<ObjectId> {
     let chosen = match (chosen, &search.unreadable) {
         (chosen, None) => chosen?,
         (Ok(chosen), Some(_)) if name.is_some() => chosen,
-        // The tensor that the caller means may be inside the object.
+        // The caller gave no name, and may mean a tensor inside the unreadable object.
         (Ok(chosen), Some(object)) => {
             bail!("{object}; use `load_named` to read the tensor {chosen:?} beside it")
         }
@@ -130,7 +135,8 @@ fn describe(function: &str, name: &str) -> String {
     )
 }
 
-/// This includes sparse and quantised tensors. They are refused only if they are asked for.
+/// Whether `function` rebuilds a tensor. This includes sparse and quantised tensors, which cause an
+/// error only if the caller asks for them.
 fn makes_a_tensor(function: &str) -> bool {
     ["torch._utils._rebuild_", "torch._tensor._rebuild_"]
         .iter()

@@ -1,17 +1,19 @@
 //! Python's pickle format, protocols 2 to 5, read as plain data.
 //!
-//! A pickle is a program for a stack machine, which may call any Python function. Here a call is only recorded, as
-//! [`PickleObject::Call`], so nothing in a file is ever run. The opcodes have the names that Python's `pickletools` gives them.
+//! A pickle is a program for a stack machine, which may call any Python function. Here a call is
+//! only recorded, as [`PickleObject::Call`], so nothing in a file is ever run. The comments name
+//! opcodes as Python's `pickletools` does.
 
 use crate::tensor::file::stored::{read_array, read_exactly, skip};
 use crate::{Error, Result, bail, ensure};
 use std::collections::HashMap;
 use std::io::{Read, Take};
 
-/// A tensor takes about 150 bytes and 15 objects, so these limits allow a quarter of a million of them.
+/// The limits on a pickle's size. A tensor takes about 150 bytes and 15 objects, so they allow a
+/// quarter of a million tensors.
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_OBJECTS: usize = 1 << 22;
-/// A longer name of a module or a function is damage.
+/// A module or function name that is longer than this means that the file is damaged.
 const MAX_NAME_BYTES: usize = 1024;
 
 const WHAT: &str = "its pickle";
@@ -21,18 +23,19 @@ pub(super) type ObjectId = u32;
 
 pub(super) enum PickleObject {
     None,
-    /// Also a bool.
+    /// An integer or a bool.
     Integer(i64),
     Text(String),
     /// A float, bytes or a huge integer, whose value is never needed.
     Skipped,
     /// A list, a tuple or a set.
     Sequence(Vec<ObjectId>),
-    /// Keys and values in turn.
+    /// Alternating keys and values.
     Dict(Vec<ObjectId>),
     /// A class, a function or a constant, as `module.name`.
     Global(String),
-    /// What a function would return, and the items that would be added to that.
+    /// A call that was recorded and not run. `items` are the entries that the pickle would add to
+    /// its result, as for an `OrderedDict`.
     Call {
         function: ObjectId,
         arguments: ObjectId,
@@ -77,7 +80,7 @@ impl Pickle {
         if let PickleObject::Global(name) = self.get(id) { Some(name) } else { None }
     }
 
-    /// The value of an integer that is not negative.
+    /// The object's value, if it is a non-negative integer.
     pub fn size(&self, id: ObjectId) -> Option<usize> {
         if let &PickleObject::Integer(value) = self.get(id) { value.try_into().ok() } else { None }
     }
@@ -154,15 +157,15 @@ impl Unpickler<'_> {
             b'C' => self.number::<1>().and_then(|len| self.skipped(len))?, // SHORT_BINBYTES
             b'B' => self.number::<4>().and_then(|len| self.skipped(len))?, // BINBYTES
             0x96 => self.number::<8>().and_then(|len| self.skipped(len))?, // BYTEARRAY8
-            b')' | b']' | 0x8f => PickleObject::Sequence(vec![]), // EMPTY_TUPLE, EMPTY_LIST, EMPTY_SET
-            0x85 => PickleObject::Sequence(self.pop::<1>()?.into()), // TUPLE1
-            0x86 => PickleObject::Sequence(self.pop::<2>()?.into()), // TUPLE2
-            0x87 => PickleObject::Sequence(self.pop::<3>()?.into()), // TUPLE3
-            b't' | 0x91 => PickleObject::Sequence(self.pop_to_mark()?), // TUPLE, FROZENSET
-            b'}' => PickleObject::Dict(vec![]),                   // EMPTY_DICT
+            b')' | b']' | 0x8f => PickleObject::Sequence(vec![]),          // EMPTY_{TUPLE,LIST,SET}
+            0x85 => PickleObject::Sequence(self.pop::<1>()?.into()),       // TUPLE1
+            0x86 => PickleObject::Sequence(self.pop::<2>()?.into()),       // TUPLE2
+            0x87 => PickleObject::Sequence(self.pop::<3>()?.into()),       // TUPLE3
+            b't' | 0x91 => PickleObject::Sequence(self.pop_to_mark()?),    // TUPLE, FROZENSET
+            b'}' => PickleObject::Dict(vec![]),                            // EMPTY_DICT
             b'c' => PickleObject::Global(format!("{}.{}", self.line()?, self.line()?)), // GLOBAL
-            0x93 => self.stack_global()?,                         // STACK_GLOBAL
-            b'Q' => PickleObject::Persistent(self.pop::<1>()?[0]), // BINPERSID
+            0x93 => self.stack_global()?,                                  // STACK_GLOBAL
+            b'Q' => PickleObject::Persistent(self.pop::<1>()?[0]),         // BINPERSID
             // REDUCE, NEWOBJ
             b'R' | 0x81 => {
                 let [function, arguments] = self.pop()?;
@@ -180,13 +183,13 @@ impl Unpickler<'_> {
         })
     }
 
-    /// A little-endian unsigned integer of `N` bytes.
+    /// Reads a little-endian unsigned integer of `N` bytes.
     fn number<const N: usize>(&mut self) -> Result<u64> {
         let bytes: [u8; N] = read_array(&mut self.file, WHAT)?;
         Ok(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
     }
 
-    /// A little-endian signed integer of `len` bytes.
+    /// Reads a little-endian signed integer of `len` bytes. An integer of over 8 bytes is skipped.
     fn long(&mut self, len: u64) -> Result<PickleObject> {
         if len > 8 {
             return self.skipped(len);
@@ -219,7 +222,8 @@ impl Unpickler<'_> {
     }
 
     fn stack_global(&mut self) -> Result<PickleObject> {
-        // Short texts only, since a pickle can recall a long one any number of times, and each use copies it.
+        // Names are truncated to this length. A pickle can reuse one long string any number of
+        // times, and each use makes a copy.
         const MAX_BYTES: usize = 128;
         match self.pop()?.map(|id| &self.objects[id as usize]) {
             [PickleObject::Text(module), PickleObject::Text(name)] => {

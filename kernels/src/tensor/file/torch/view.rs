@@ -6,11 +6,11 @@ use crate::tensor::{raw, shape};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use std::io::Read;
 
-/// The most elements of a tensor that repeats those of its storage, as one from `expand` does. A few damaged bytes
-/// could otherwise ask for terabytes.
+/// The limit on the number of elements of a tensor that is larger than the storage it spans, such
+/// as a result of `expand`. Without it, a few damaged bytes could ask for terabytes.
 const MAX_EXPANDED: usize = 1 << 26;
 
-/// Each element type with its name as a dtype and, if it has one, as a class of storage.
+/// Each element type with the name of its PyTorch dtype and, if it has one, of its storage class.
 const TYPES: [(FileDType, &str, &str); 15] = [
     (FileDType::Native(DType::F16), "float16", "HalfStorage"),
     (FileDType::Native(DType::BF16), "bfloat16", "BFloat16Storage"),
@@ -41,11 +41,11 @@ fn damaged() -> Error {
     Error::new("its pickle is damaged: the description of a tensor is not valid")
 }
 
-/// A block of data outside the pickle.
+/// A PyTorch storage: a block of data that the pickle refers to by key.
 pub(super) struct TorchStorage<'a> {
     pub key: &'a str,
     class: &'a str,
-    /// In elements of the class.
+    /// The length, in elements of the storage class.
     len: usize,
 }
 
@@ -86,7 +86,8 @@ pub(super) struct TorchView<'a> {
 }
 
 impl<'a> TorchView<'a> {
-    /// The tensor that a recorded call would make.
+    /// Parses the recorded call `id` to one of PyTorch's `_rebuild_*` functions, without running
+    /// it.
     pub fn of(pickle: &'a Pickle, id: ObjectId) -> Result<Self> {
         let call = |id| match pickle.get(id) {
             &PickleObject::Call { function, arguments, .. } => Ok((function, arguments)),
@@ -118,6 +119,8 @@ impl<'a> TorchView<'a> {
         Err(damaged())
     }
 
+    /// Parses the arguments of `_rebuild_tensor` or one of its later versions. `flags` is the
+    /// optional dict that marks a view as negated.
     fn plain(
         pickle: &'a Pickle,
         arguments: &[ObjectId],
@@ -143,8 +146,8 @@ impl<'a> TorchView<'a> {
         }
     }
 
-    /// The tensor in row-major order, from a reader at the start of its storage. Only the part of the storage
-    /// between its first and last element is held in memory.
+    /// Reads the tensor in row-major order. `data` must be at the start of the tensor's storage.
+    /// Only the part of the storage between the tensor's first and last element is held in memory.
     pub fn read(&self, data: &mut dyn Read, is_big_endian: bool) -> Result<HostTensor> {
         let Self { stored, shape, offset, .. } = self;
         let count = shape::checked_count(shape)?;

@@ -1,5 +1,6 @@
-// A product whose right operand is read from quantised blocks. An item is a tile of rows and one vector of columns.
-// Two sums take turns along the depth, however many rows there are, so that a row's bits do not depend on the others.
+// The driver of a matmul whose right operand is read from quantised blocks. A work item is a tile
+// of rows by one vector of columns. Each row has two accumulators however many rows there are, so
+// the bits of its result do not depend on the other rows.
 
 #define BLOCKS (DEPTH / BLOCK_LEN)
 #define STEPS (BLOCK_LEN / LANES)

@@ -1,4 +1,4 @@
-// As much of a row as meets one block.
+// The part of a left row that is multiplied with one quantised block.
 typedef struct { f32_v values[BLOCK_LEN / LANES]; } KERNEL(stretch);
 
 INLINE void KERNEL(prepare)(const f32_v *values, KERNEL(stretch) *to) { __builtin_memcpy(to, values, sizeof *to); }

@@ -1,4 +1,5 @@
-//! Products that turn each code into its value.
+//! The general path of the quantised matmul: dequantises each code to `f32`, and multiplies in
+//! `f32`.
 
 use super::format::{self, BitRange, groups, meant, places};
 use super::{FACTORS, MULTIPLY};
@@ -6,7 +7,7 @@ use crate::compile::codegen::renderer::{Renderer, list};
 use crate::tensor::quant::layout::{BlockLayout, IntegerFields};
 use std::ops::Range;
 
-/// The bits of a code that `looked_up` reads.
+/// The number of low bits of a code that the table lookup `looked_up` in `unpack.h` uses.
 const LOOKED_UP: usize = 4;
 
 pub(super) fn render(out: &mut Renderer, layout: BlockLayout) {
@@ -22,7 +23,8 @@ struct BlockReader {
 }
 
 impl BlockReader {
-    /// Later stores overwrite what a vector has too much.
+    /// Emits the code that stores each group's scale and minimum. It stores whole vectors, and
+    /// later stores overwrite any surplus lanes.
     fn factors(&self, out: &mut Renderer) {
         let (layout, groups) = (self.layout, groups(self.layout));
         let scales = (format::scale(layout), layout.group_scales);
@@ -64,7 +66,8 @@ impl BlockReader {
         }
     }
 
-    /// A vector with the bits of these of a block's `count` numbers. Only its lowest `read` bits must be right.
+    /// A C expression for a vector that holds the raw bits of the integers `wanted`, out of a
+    /// packed list of `count`. Only the lowest `read` bits of each lane have to be correct.
     fn bits(
         &self,
         numbers: IntegerFields,
@@ -74,7 +77,8 @@ impl BlockReader {
     ) -> String {
         let mut left: Vec<Vec<BitRange>> = wanted.map(|at| places(numbers, count, at)).collect();
         let mut terms = vec![];
-        // Each term takes one field of each number, as far as one load reaches them.
+        // Each term extracts one bit field for every lane whose field lies within the same vector
+        // load.
         while let Some(least) = left.iter().filter_map(|fields| Some(fields.last()?.byte)).min() {
             let start = least.min(self.layout.bytes - self.lanes);
             let is_reached = |bits: &mut BitRange| bits.byte < start + self.lanes;

@@ -1,14 +1,16 @@
-//! Where a format's numbers are, and the expressions for what they mean.
+//! Locates the codes, scales and minimums in a quantised block, and renders the C expressions that
+//! decode them.
 
 use crate::tensor::quant::layout::{self, BlockLayout, CodeEncoding, FloatField, IntegerFields};
 
-/// Where some bits of a number are.
+/// Some bits of a packed integer: `width` bits in the block's byte `byte`, from bit `shift`
+/// upwards.
 #[derive(Clone, Copy)]
 pub(super) struct BitRange {
     pub byte: usize,
     pub shift: usize,
     pub width: usize,
-    /// Their place in the number.
+    /// The position of these bits in the unpacked integer.
     pub place: usize,
 }
 
@@ -16,12 +18,13 @@ pub(super) fn groups(layout: BlockLayout) -> usize {
     layout.len / layout.group
 }
 
-/// How many factors the groups have: their scales, and perhaps their minimums after those.
+/// The number of per-group factors in a block: the scales, followed by the minimums if the format
+/// has them.
 pub(super) fn factors(layout: BlockLayout) -> usize {
     groups(layout) * (1 + usize::from(layout.minimum.is_some()))
 }
 
-/// The fields of one of `count` numbers.
+/// The bit ranges of integer `number` in a packed list of `count` integers.
 pub(super) fn places(numbers: IntegerFields, count: usize, number: usize) -> Vec<BitRange> {
     let share = count / numbers.parts.len();
     let (at, mut place) = (number % share, 0);
@@ -38,6 +41,7 @@ pub(super) fn places(numbers: IntegerFields, count: usize, number: usize) -> Vec
     numbers.parts[number / share].iter().map(bits).collect()
 }
 
+/// A C expression that decodes the unpacked `bits` to a vector of floats.
 pub(super) fn meant(meaning: CodeEncoding, bits: &str) -> String {
     match meaning {
         CodeEncoding::Less(zero) => format!("less({bits}, {zero})"),
@@ -46,12 +50,13 @@ pub(super) fn meant(meaning: CodeEncoding, bits: &str) -> String {
     }
 }
 
-/// A vector that is filled with a block's scale.
+/// A C expression for a vector with the block's scale in every lane.
 pub(super) fn scale(layout: BlockLayout) -> String {
     read(layout.scale)
 }
 
-/// The same for its minimum, with the sign that it is applied with.
+/// A C expression for a vector with the block's minimum in every lane, negated if the format
+/// subtracts it.
 pub(super) fn minimum(layout: BlockLayout) -> Option<String> {
     layout.minimum.map(|(float, sign)| format!("{sign:?}f * {}", read(float)))
 }

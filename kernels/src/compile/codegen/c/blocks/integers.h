@@ -1,16 +1,17 @@
 #define RUNS (BLOCK_LEN / 32)
 #define GROUPS (BLOCK_LEN / GROUP_LEN)
 
-// As much of a row as meets one block.
+// The part of a left row that is multiplied with one quantised block, as 8-bit codes.
 typedef struct {
     u32_v codes[RUNS];
-    // The products of its codes with the zero point, and the sum of each group's values.
+    // The products of the codes with the weights' zero point, and the sum of each group's values.
     u32_v zeros[RUNS];
     f32_t sums[GROUPS];
     f32_v scale;
 } KERNEL(stretch);
 
-// The values are whole multiples of a scale, and the largest is 127 times that.
+// Recovers the Q8_K codes. The values are whole multiples of one scale, and the largest magnitude
+// is 127 times that scale.
 INLINE void KERNEL(prepare)(const f32_v *values, KERNEL(stretch) *to) {
     accumulator_f32 largest = start_f32(fill_f32(0));
     UNROLL for (int i = 0; i < BLOCK_LEN / LANES; i++) accumulate_max_f32(&largest, abs_f32(values[i]));
@@ -32,7 +33,8 @@ INLINE void KERNEL(prepare)(const f32_v *values, KERNEL(stretch) *to) {
     }
 }
 
-// The products of 32 codes with their group's scale and the row's codes, four to a lane.
+// Multiplies 32 weight codes by the row's codes and by their group's scale. Each lane of the result
+// is the sum of four products.
 INLINE u32_v KERNEL(dot)(u32_v codes, const f32_t *factors, const KERNEL(stretch) *left, int run) {
     const u32_t *const scales = (const u32_t *)factors + run * 32 / GROUP_LEN;
     const i32_v low = (i32_v)fill_u32(scales[0]), high = (i32_v)fill_u32(scales[16 / GROUP_LEN]);

@@ -1,6 +1,8 @@
-//! Products of a K format with values that were rounded to `Q8_K`. Both sides' codes are multiplied as integers.
+//! The integer path of the quantised matmul, for weights in a K format (such as `Q4_K`) and
+//! activations that were rounded to `Q8_K`. The codes of both operands are multiplied as integers.
 //!
-//! In those formats, 32 codes or 4 groups' numbers in a row have the same bits of neighbouring bytes.
+//! It relies on a property of the K formats: each run of 32 codes, and each run of 4 group scales
+//! or minimums, occupies the same bit positions in consecutive bytes.
 
 use super::format::{self, BitRange, groups, meant, places};
 use super::{FACTORS, MULTIPLY};
@@ -10,12 +12,12 @@ use crate::compile::ir::{IrKernel, KernelKind, MatmulKernel};
 use crate::primitives::MatmulPrecision;
 use crate::tensor::quant::layout::{self, BlockLayout, CodeEncoding};
 
-/// The codes in a vector.
+/// The number of codes in a vector, at one byte each.
 const RUN: usize = 32;
-/// The bytes that `picked` chooses from.
+/// The number of bytes that the byte shuffle `picked` in `unpack.h` selects from.
 const WINDOW: usize = 16;
 
-/// A product that is taken in integers.
+/// The parameters of a quantised matmul that is computed in integers.
 #[derive(Clone, Copy)]
 pub(in crate::compile::codegen::c) struct Integers {
     zero_point: u8,
@@ -24,7 +26,8 @@ pub(in crate::compile::codegen::c) struct Integers {
 impl Integers {
     pub const LANES: usize = RUN / 4;
 
-    /// If this kernel can be one. Only K formats have scales for groups, and only x86 has vectors that are so wide.
+    /// Returns `Some` if `kernel` can use the integer path. That needs per-group scales, which only
+    /// K formats have, and vectors of at least 32 bytes, which only x86 targets have.
     pub fn of(kernel: &IrKernel, target: CpuTarget) -> Option<Self> {
         let KernelKind::Matmul(MatmulKernel {
             factors: MatmulPrecision::Blocks { quant, left_is_q8_k: true },
@@ -62,7 +65,8 @@ fn multiply(out: &mut Renderer, layout: BlockLayout) {
     out.line("FOR_ROWS KERNEL(add)(totals[r], factors, left + r, &sums[0][r], &sums[1][r]);");
 }
 
-/// Stores each group's scale as an integer in both halves of a lane, then the minimums, and then the block's scale.
+/// Emits the code that stores a block's factors: each group's scale as an integer in both 16-bit
+/// halves of a lane, then the minimums, and then the block's scale.
 fn factors(out: &mut Renderer, layout: BlockLayout) {
     let groups = groups(layout);
     let kinds = Vec::from_iter(layout.group_scales.into_iter().chain(layout.group_minimums));
@@ -83,7 +87,8 @@ fn factors(out: &mut Renderer, layout: BlockLayout) {
     out.line(format!("to[{at}] = finite_or_nan({scale})[0];"));
 }
 
-/// A vector with sixteen numbers as bytes, in each of its halves. `fours` has the fields of every fourth.
+/// A C expression for a vector that holds sixteen group scales or minimums as bytes, repeated in
+/// both of its 128-bit halves. `fours` has the bit ranges of every fourth one.
 fn sixteen(layout: BlockLayout, fours: &[Vec<BitRange>]) -> String {
     let start =
         fours.iter().flatten().fold(layout.bytes - WINDOW, |least, bits| least.min(bits.byte));
@@ -103,7 +108,7 @@ fn sixteen(layout: BlockLayout, fours: &[Vec<BitRange>]) -> String {
     Vec::from_iter((0..fours.iter().map(Vec::len).fold(0, usize::max)).map(field)).join(" | ")
 }
 
-/// Keeps a field in each byte of a lane.
+/// A mask of the field's width, repeated in each byte of a 32-bit lane.
 fn mask(bits: BitRange) -> usize {
     ((1 << bits.width) - 1) * 0x0101_0101
 }

@@ -1,4 +1,5 @@
-//! Writes a product that reads quantised blocks: `driver.h`, and what it needs for the format.
+//! Generates a CPU matmul whose right operand is read directly from quantised blocks. It combines
+//! the loops in `driver.h` with functions that are generated for the block format.
 
 mod floats;
 mod format;
@@ -12,12 +13,14 @@ use crate::compile::codegen::renderer::Renderer;
 use crate::compile::ir::MatmulKernel;
 use crate::tensor::quant::{Quant, layout};
 
-/// The rows that share one reading of the blocks. Each takes two registers.
+/// The number of left rows that share one decoding of the blocks. Each takes two registers for its
+/// accumulators.
 const TILE_ROWS: usize = 4;
 
-/// Stores what `MULTIPLY` needs of a block's scales and minimums.
+/// The signature of the generated function that unpacks a block's scales and minimums for
+/// `MULTIPLY`.
 const FACTORS: &str = "INLINE void KERNEL(factors)(const u8_t *block, f32_t *to)";
-/// Adds one block's products to the sums.
+/// The signature of the generated function that adds one block's products to the accumulators.
 const MULTIPLY: &str = "INLINE void KERNEL(multiply)(const u8_t *block, const f32_t *factors, \
                         const KERNEL(stretch) *left, f32_v (*sums)[TILE_ROWS])";
 
@@ -54,7 +57,8 @@ pub(super) fn render(
 
     let items = matmul.rows.div_ceil(rows) * part.columns.div_ceil(lanes);
     let scratch = rows * matmul.depth + matmul.depth / layout.len * factors + lanes;
-    // Integers are counted low, which makes the pieces large: each prepares its rows anew.
+    // The cost of the integer path is understated on purpose. Threads then get larger pieces of
+    // work, which helps because each piece has to prepare its left rows again.
     let for_an_item = if integers.is_some() { matmul.depth / 4 } else { matmul.depth * (rows + 3) };
     CpuWorkSize { items, scratch_bytes: scratch * size_of::<f32>(), cost: items * for_an_item }
 }

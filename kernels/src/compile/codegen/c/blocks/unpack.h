@@ -1,6 +1,6 @@
-// What reading quantised blocks needs, beyond the code that is written for each format.
+// Functions for unpacking quantised blocks, which the code generated for each format calls.
 
-// A byte in each lane. gcc would widen them in several steps.
+// Loads one byte into each 32-bit lane. Left to itself, gcc would widen them in several steps.
 INLINE u32_v bytes_at(const u8_t *from) {
 #if LANES >= 8 && REGISTER_BYTES >= 32
     u32_v wide;
@@ -29,19 +29,20 @@ INLINE f32_v single_at(const u8_t *from) {
     return fill_f32(value);
 }
 
-// 2^(byte - 128), of which the two least are subnormal.
+// Decodes an exponent byte as 2^(byte - 128). Bytes 0 and 1 give subnormal values.
 INLINE f32_v power_at(const u8_t *from) { return (f32_v)fill_u32(*from < 2 ? 0x200000u << *from : (*from - 1u) << 23); }
 
 INLINE f32_v less(u32_v bits, int zero) { return CONVERT((i32_v)bits - zero, f32); }
 INLINE f32_v signed_byte(u32_v bits) { return CONVERT((i32_v)(bits << 24) >> 24, f32); }
 
-// The steps between the sizes are 1 up to 4, then 2 up to 8, and then 4.
+// Decodes FP4 codes to twice their value. The magnitudes 0, 1, 2, 3, 4, 6, 8, 12 lie on three
+// straight lines, with slopes 1, 2 and 4, so each is the maximum of three linear functions.
 INLINE f32_v doubled_fp4(u32_v bits) {
     const f32_v at = less(bits & 7, 0), size = larger_f32(at, larger_f32(2 * at - 4, 4 * at - 16));
     return (f32_v)((u32_v)size | bits >> 3 << 31);
 }
 
-// A register of 16 lanes holds the value of every code of up to four bits, and one instruction looks them up.
+// With 16 lanes, one register holds the values of all 4-bit codes, and one permute looks them up.
 #if LANES == 16 && REGISTER_BYTES == 64
 #define ALL_CODES ((u32_v){LANE_NUMBERS})
 INLINE f32_v looked_up(f32_v table, u32_v codes) {
@@ -50,7 +51,8 @@ INLINE f32_v looked_up(f32_v table, u32_v codes) {
 }
 #endif
 
-// Integers of 8 and 16 bits, packed into the lanes. `dot` adds the products of neighbours, and `to` narrows.
+// AVX2 operations on 8-bit integers (bytes) and 16-bit ones (halves) packed into the lanes. `dot_*`
+// adds the products of adjacent pairs, `to_*` narrows with saturation, and `picked` shuffles bytes.
 #if LANES == 8 && REGISTER_BYTES >= 32
 #define PACKED(name, instruction)                                                                 \
     INLINE u32_v name(u32_v a, u32_v b) {                                                         \
@@ -63,6 +65,7 @@ PACKED(to_halves, "vpackssdw") PACKED(to_bytes, "vpacksswb") PACKED(picked, "vps
 #define HALF_OF_EACH 0, 1, 2, 3, 12, 13, 14, 15
 
 INLINE u32_v run_at(const u8_t *from) { return load_u32((const u32_t *)from); }
+// Turns Inf into NaN, and leaves finite values unchanged.
 INLINE f32_v finite_or_nan(f32_v x) { return fma_f32(x, fill_f32(0), x); }
 
 INLINE u32_v window_at(const u8_t *from) {
@@ -71,7 +74,9 @@ INLINE u32_v window_at(const u8_t *from) {
     return twice;
 }
 
-// Eight of a window's bytes, from `first` on: one in each lane, or in both of its halves and less a zero point.
+// Both take eight bytes of a 16-byte window, starting at `first`, one for each lane. `in_lanes`
+// zero-extends the byte. `in_halves` puts the byte minus `zero` into both 16-bit halves of the
+// lane.
 INLINE u32_v in_lanes(u32_v window, int first) { return picked(window, (u32_v){LANE_NUMBERS} + first | 0x80808000); }
 INLINE f32_v in_halves(u32_v window, int first, int zero) {
     const u32_v halves = picked(window, ((u32_v){LANE_NUMBERS} + first) * 0x10001 | 0x80008000);
