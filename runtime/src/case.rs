@@ -1,4 +1,8 @@
-//! A graph with its inputs, and its references.
+//! `Case`: a traced graph, its input tensors, and the two references that a kernel is compared
+//! with.
+//!
+//! The eager reference rounds to the dtype after each operation. The f64 reference gives the exact
+//! result and its rounding-error budget. Both are computed on first use and then cached.
 
 use crate::host::unwind::or_panic;
 use crate::trace::{self, Overflowed, Traced};
@@ -28,18 +32,22 @@ pub struct Case {
     inputs: Inputs,
     dtype: DType,
     seed: u64,
-    /// The unit roundoff of the graph's narrowest float type.
+    /// The unit roundoff of the least precise float type in the graph.
     coarsest_unit: f64,
+    /// Input elements that became Inf when they were converted to their dtype.
     pub(crate) overflowed: Vec<Overflowed>,
     pub(crate) eager: Arc<LazyEager>,
     padding: OnceLock<Result<Vec<Option<HostTensor>>>>,
     exact: Arc<Mutex<ReferencesByContract>>,
 }
 
+/// The cached f64 references. Each contract (the rounding that a kernel is permitted) gives a
+/// different budget, and so has its own entry.
 type ReferencesByContract = Vec<(Contract, Arc<ExactReference>)>;
 
 impl Case {
-    /// Runs a graph function at once, with the seed in `PARITY_SEED`, or else 0.
+    /// Traces a graph function immediately. The inputs are drawn with the seed in `PARITY_SEED`, or
+    /// with seed 0 if that variable is not set.
     ///
     /// # Panics
     /// If the function returns an error or makes a shape error.
@@ -48,7 +56,7 @@ impl Case {
         Self::with_seed(dtype, or_panic(crate::host::env::env()).seed.unwrap_or(0), graph)
     }
 
-    /// As [`new`](Self::new), with this seed whatever the environment says.
+    /// Like [`new`](Self::new), but uses `seed` and ignores `PARITY_SEED`.
     #[track_caller]
     pub fn with_seed<O: GraphOutputs>(
         dtype: DType,
@@ -72,14 +80,15 @@ impl Case {
         Ok(Self { program, inputs, dtype, seed, coarsest_unit, overflowed, eager, padding, exact })
     }
 
-    /// The same test with other inputs, and so with references of its own.
+    /// A case with the same graph and other inputs. It shares no cached reference with `self`.
     pub(crate) fn derived(&self, inputs: Inputs) -> Self {
         let (overflowed, padding, exact) = Default::default();
         let eager = LazyEager::new(&self.program, inputs.tensors());
         Self { inputs, program: self.program.clone(), overflowed, eager, padding, exact, ..*self }
     }
 
-    /// Whether the two have the same graph and the same input tensors, bit for bit, and so the same references.
+    /// True if both cases have the same graph and bit-identical inputs, so that their references
+    /// are the same.
     pub(crate) fn has_references_of(&self, other: &Self) -> bool {
         let (own, others) = (self.inputs.tensors(), other.inputs.tensors());
         let is_same = |(a, b): (&HostTensor, &HostTensor)| {
@@ -92,7 +101,8 @@ impl Case {
             && self.program == other.program
     }
 
-    /// Itself, with the memory and the work of a case whose references it has.
+    /// Makes this case use the input buffers and cached references of `other`, which saves memory
+    /// and time. [`can_share_with`](Self::can_share_with) must be true for the two cases.
     pub(crate) fn sharing(self, other: &Self) -> Self {
         Self {
             inputs: self.inputs.map(|at, _| other.inputs.tensors()[at].clone()),
@@ -102,7 +112,7 @@ impl Case {
         }
     }
 
-    /// The inputs, as rounded to their dtypes.
+    /// The input tensors, already rounded to their dtypes.
     pub fn inputs(&self) -> &Inputs {
         &self.inputs
     }
@@ -117,12 +127,13 @@ impl Case {
         self.dtype
     }
 
-    /// The seed of the inputs.
+    /// The seed that the random inputs were drawn with.
     pub fn seed(&self) -> u64 {
         self.seed
     }
 
-    /// The outputs when each operation is rounded to the dtype.
+    /// The outputs of the eager reference, which runs one operation at a time and rounds each
+    /// result to its dtype.
     ///
     /// # Panics
     /// If an index is out of range.
@@ -131,7 +142,8 @@ impl Case {
         or_panic(self.try_eager())
     }
 
-    /// The outputs computed in `f64`, as `f64` tensors.
+    /// The outputs of the f64 reference, which computes the whole graph in `f64`. They are `f64`
+    /// tensors.
     ///
     /// # Panics
     /// If an index is out of range.
@@ -144,7 +156,8 @@ impl Case {
         self.inputs.showing("running eager", || self.eager.outputs())
     }
 
-    /// An index out of range must stop the test before any kernel follows it.
+    /// Runs the eager reference if the graph can fail at run time. An out-of-range index must stop
+    /// the test before any kernel accesses memory with it.
     pub(crate) fn validate(&self) -> Result<()> {
         if reference::eager::can_fail(&self.program) {
             self.try_eager()?;
@@ -152,7 +165,8 @@ impl Case {
         Ok(())
     }
 
-    /// For each output that has padding, a mask of it.
+    /// For each output, a mask of the elements that `only_where` marks as padding, or `None` if the
+    /// output has no padding.
     pub(crate) fn padding(&self) -> Result<&[Option<HostTensor>]> {
         let find = || reference::padding(&self.program, self.inputs.tensors());
         self.padding.get_or_init(find).as_deref().map_err(Clone::clone)
@@ -166,7 +180,9 @@ impl Case {
             .collect())
     }
 
-    /// The exact outputs with their budgets. Other threads that want them wait for this one.
+    /// The f64 reference outputs and their rounding-error budgets under `contract`. The lock is
+    /// held during the computation, so other threads wait for the result and do not repeat the
+    /// work.
     pub(crate) fn budgets(&self, contract: Contract) -> Result<Arc<ExactReference>> {
         let mut known = self.exact.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, exact)) = known.iter().find(|(other, _)| *other == contract) {
@@ -180,7 +196,8 @@ impl Case {
         Ok(exact)
     }
 
-    /// The unit roundoff of the narrowest float type that the graph has, or that the contract lets a kernel round to.
+    /// The unit roundoff of the least precise float type that occurs in the graph or that
+    /// `contract` lets a kernel round to. TF32 has the same unit roundoff as f16.
     pub(crate) fn coarsest_unit(&self, contract: Contract) -> f64 {
         let declared =
             [contract.accumulate, contract.precision, contract.tf32.then_some(DType::F16)];
@@ -191,7 +208,7 @@ impl Case {
             .fold(self.coarsest_unit, f64::max)
     }
 
-    /// "output 1", with its name if it has one.
+    /// How reports refer to an output: "output 1", followed by the output's name if it has one.
     pub(crate) fn output_label(&self, position: usize) -> String {
         match self.program.nodes()[self.program.outputs()[position]].name() {
             Some(name) => format!("output {position} `{name}`"),

@@ -1,11 +1,13 @@
-//! Which of a backend's switches a failure needs.
+//! Finds the switches of a backend (optimisations that can be turned off, such as fusion passes)
+//! that cause a failure.
 
 use crate::backend::Switch;
 use crate::checks::Trial;
 use crate::report::Cause;
 use tensor_parity_kernels::Result;
 
-/// Runs the backend with switches off: each alone, and then all together. `None` if that never cures it.
+/// Reruns the backend with each switch off alone, and then with all of them off. Returns `None` if
+/// the test fails in every one of these runs.
 pub(super) fn guilty_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<Option<Cause>> {
     let alone = curing_alone(trial, switches)?;
     if !alone.is_empty() {
@@ -25,7 +27,8 @@ pub(super) fn guilty_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<
     )))
 }
 
-/// The switches that cure it alone, of the lowest rank that has any.
+/// The switches that each make the test pass when only that switch is off. Ranks are tried from the
+/// lowest, and the search stops at the first rank that has such a switch.
 fn curing_alone<'a>(trial: &Trial<'_>, switches: &'a [Switch]) -> Result<Vec<&'a str>> {
     let mut ranked: Vec<&Switch> = switches.iter().collect();
     ranked.sort_by_key(|switch| switch.rank);
@@ -41,7 +44,8 @@ fn curing_alone<'a>(trial: &Trial<'_>, switches: &'a [Switch]) -> Result<Vec<&'a
     Ok(guilty)
 }
 
-/// With `all` off, switches each on again for as long as the test still passes. The rest stay off.
+/// A minimal set of switches that must be off for the test to pass. Starting with `all` off, it
+/// turns each switch on again, and leaves it on if the test still passes.
 fn without_the_innocent<'a>(trial: &Trial<'_>, all: &[&'a str]) -> Result<Vec<&'a str>> {
     let mut off = all.to_vec();
     for name in all {
@@ -58,6 +62,7 @@ fn cause(names: &[&str], text: String) -> Cause {
     Cause { switches, ..Cause::new("switches", &[], text) }
 }
 
+/// Puts each name in backticks, and joins the names with `joint`.
 pub(super) fn quoted(names: &[&str], joint: &str) -> String {
     names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(joint)
 }

@@ -1,4 +1,4 @@
-//! Where an Inf or NaN was born, and its way to the output.
+//! Traces an Inf or NaN in an output back to the input or operation that first produced it.
 
 use crate::checks::Trial;
 use crate::report::Row;
@@ -12,7 +12,8 @@ use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::tensor::float::{FloatClass, FloatFormat};
 use tensor_parity_kernels::tensor::raw::element;
 
-/// The story of one element that is Inf or NaN in the result, in eager, or in both.
+/// The `chain` row for element `flat` of an output, which is Inf or NaN in `result` or in a
+/// reference.
 pub(super) fn explain(
     trial: &Trial<'_>,
     output: usize,
@@ -48,7 +49,9 @@ pub(super) fn explain(
     story(steps(case, &values, root))
 }
 
-/// The operations at which a value that is not finite arose or changed, from the first to the last.
+/// One line of text for each operation that produced an Inf or NaN or turned an Inf into NaN, in
+/// graph order, on the path to `root`. `root` is a node and a row-major position in its result, and
+/// `values` holds the result of every node.
 fn steps(case: &Case, values: &[HostTensor], root: (usize, usize)) -> Vec<String> {
     let (mut lines, mut next) = (vec![], Some(root));
     while let Some((id, flat)) = next {
@@ -79,7 +82,8 @@ fn steps(case: &Case, values: &[HostTensor], root: (usize, usize)) -> Vec<String
     lines
 }
 
-/// An element that is not finite, with the values that it is computed from.
+/// One link of the chain: an Inf or NaN element of a node's result, with the operand values that it
+/// was computed from.
 struct NonFiniteLink<'a> {
     node: &'a Node,
     flat: usize,
@@ -88,11 +92,12 @@ struct NonFiniteLink<'a> {
 }
 
 impl NonFiniteLink<'_> {
-    /// The operation, the element's coordinates and its value.
+    /// The operation, the element's coordinates and its value, formatted for a sentence.
     fn words(&self) -> [String; 3] {
         [operation(self.node), index(self.flat, self.node.shape()), short(self.value)]
     }
 
+    /// The operand values as text, or only their largest magnitude if there are more than two.
     fn given(&self) -> String {
         match self.operands[..] {
             [x] => short(x),
@@ -117,6 +122,7 @@ impl NonFiniteLink<'_> {
         }
     }
 
+    /// Describes an operation that produced an Inf or NaN from finite operands.
     fn born(&self) -> String {
         let ([name, place, value], given) = (self.words(), self.given());
         if self.operands.is_empty() {

@@ -1,4 +1,5 @@
-//! The evidence in a tensor's own elements, which needs no graph.
+//! Report rows that compare a result with its reference element by element. They need no graph, so
+//! `assert_parity!` uses them too.
 
 use crate::checks::measured::MeasuredOutput;
 use crate::report::Row;
@@ -9,15 +10,16 @@ use tensor_parity_kernels::budget::measure::{ElementVerdict, ErrorRatios, Tolera
 use tensor_parity_kernels::tensor::float::{self, FloatClass, FloatFormat};
 use tensor_parity_kernels::tensor::raw::element;
 
-/// The most rows of the element table.
+/// The table of the worst elements has at most this many rows.
 const SHOWN: usize = 5;
 
-/// The worst elements of a result. It needs no memory that grows with the result.
+/// Builds the table of a result's worst elements. Its memory use does not grow with the size of the
+/// result, so it is available even when memory is too short for other diagnosis.
 pub(crate) struct WorstElements<'a> {
     name: &'a str,
     result: &'a HostTensor,
     measured: &'a MeasuredOutput,
-    /// The tensors to show beside the result, with their names. Without any, the reference is shown.
+    /// Named tensors to show as further columns. If there are none, the table shows the reference.
     beside: &'a [(&'a str, &'a HostTensor)],
 }
 
@@ -31,7 +33,9 @@ impl<'a> WorstElements<'a> {
         Self { name, result, measured, beside }
     }
 
-    /// How many elements fail, and a table of the worst. `forbidden` are shown if no others fail.
+    /// Two rows: a count of the failing elements, and a table of the worst ones. `forbidden` holds
+    /// the positions of Inf and NaN values that the option `nonfinite` forbids, which are shown if
+    /// no other element fails.
     pub fn rows(&self, label: &str, name: Option<&str>, forbidden: &[usize]) -> [Row; 2] {
         let (tally, result, dtype) = (&self.measured.tally, self.result, self.result.dtype());
         let (outside, rms) = (
@@ -98,7 +102,7 @@ impl<'a> WorstElements<'a> {
     }
 }
 
-/// A result beside its reference, element by element.
+/// A result and its reference as f64 values, with the verdict on each element.
 pub(crate) struct Comparison<'a> {
     name: &'a str,
     pub result: &'a HostTensor,
@@ -131,7 +135,8 @@ impl<'a> Comparison<'a> {
         ErrorMap { title, ratios: self.ratios.clone() }
     }
 
-    /// How many elements go from each class in the reference to each in the result.
+    /// The `classes` table, which counts the elements for each pair of a class in the reference and
+    /// a class in the result. The classes are finite, +Inf, -Inf and NaN.
     pub fn classes(&self) -> Row {
         const NAMES: [&str; 4] = ["finite", "+Inf", "-Inf", "NaN"];
         let dtype = self.result.dtype();
@@ -151,8 +156,8 @@ impl<'a> Comparison<'a> {
         )
     }
 
-    /// The smallest `atol` that would pass beside the rest of a broken explicit rule, and the
-    /// smallest `ulp` that would pass alone.
+    /// Suggests tolerances that would pass: the smallest `atol` if the rest of the rule is kept,
+    /// and the smallest `ulp` on its own. `None` unless float elements break an explicit tolerance.
     pub fn smallest_rule(&self) -> Option<String> {
         let Tolerance::Fixed(_, allowance) = &self.measured.gauge.standard else { return None };
         let (dtype, mut atol, mut ulp) = (self.result.dtype(), 0f64, 0);
@@ -175,7 +180,8 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// Which of the result and eager is closer to exact.
+/// The `accuracy` row, which says whether `result` or the eager result is closer to the exact
+/// result.
 pub(super) fn accuracy(
     variant: &str,
     result: &HostTensor,
@@ -186,6 +192,7 @@ pub(super) fn accuracy(
         distance(&tensor.to_f64_vec(), exact.as_slice(), FloatFormat::of(result.dtype()))
     });
     let (sentence, [first, second]) = match own.rms.total_cmp(&other.rms) {
+        // `classes[0][0]` counts the elements that are finite here and in the exact result.
         _ if other.classes[0][0] < own.classes[0][0] => (
             format!("eager is not finite everywhere; elsewhere {variant} against eager has"),
             [own, other],

@@ -1,4 +1,5 @@
-//! How a backend's inner values drift from the references along the graph.
+//! The `growth` table, which shows how a backend's intermediate values drift from the references
+//! along the graph, and so finds the first operation that goes wrong.
 
 use crate::checks::Trial;
 use crate::checks::measured::MeasuredOutput;
@@ -18,48 +19,56 @@ use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::shape;
 use tensor_parity_kernels::{DType, HostTensor, Result, budget};
 
-/// Holding every value of a larger graph at once would take too long, or too much memory.
+/// Larger graphs are skipped, because keeping all their values would take too much time or memory.
 const MAX_NODES: usize = 2000;
 const MAX_ELEMENTS: usize = 1 << 27;
-/// The most rows of the table.
+/// The table has at most this many rows.
 const SHOWN: usize = 14;
-/// A difference that grows by this factor in one operation is worth a row.
+/// An operation is worth a row if it multiplies the difference from eager by more than this.
 const JUMP: f64 = 2.0;
 
-/// How far one operation's result is off.
+/// How far the backend's result of one operation is from the references.
 struct NodeError {
     node: usize,
-    /// The dtype that the backend holds it in.
+    /// The dtype in which the backend holds the result.
     held_in: DType,
     from_eager: TensorDistance,
     from_exact: TensorDistance,
     eager_from_exact: TensorDistance,
-    /// Whether it differs from eager's even when rounded to the dtype.
+    /// True if the result differs from the eager result even after rounding to the node's dtype.
     differs: bool,
+    /// True if the result is outside its rounding budget.
     is_wrong: bool,
 }
 
-/// Why a step gets one of the few rows of a long graph, the weightiest first.
+/// The reasons to show an operation when the table cannot list them all. The derived ordering
+/// compares the fields from top to bottom, so the most important reason comes first.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct RowPriority {
+    /// The operation is the first that diverges, or the last in the table.
     is_first_or_last: bool,
     is_named: bool,
+    /// The operation combines many elements, as a matrix product or a norm does.
     is_layer: bool,
     is_jump: bool,
 }
 
+/// The errors at each operation whose result the backend exposes, in graph order.
 pub(super) struct ErrorGrowth<'a> {
     variant: &'a str,
     nodes: &'a [Node],
     steps: Vec<NodeError>,
-    /// The first step beyond its budget, if that is what the failure is about.
+    /// The index in `steps` of the first operation outside its budget. `None` if there is none, or
+    /// if the verdict is `rounding`.
     first_wrong: Option<usize>,
-    /// Whether the backend is one of ours, which shows all that it computes.
+    /// True for a built-in variant, which exposes every value that it computes.
     is_whole: bool,
 }
 
 impl<'a> ErrorGrowth<'a> {
-    /// `None` if the backend shows no inner values, or the graph is too large.
+    /// Compares the backend's intermediate values with the references. Returns `None` if the
+    /// backend exposes none, or if the graph is too large. `is_rounding` is true if the verdict is
+    /// `rounding`.
     pub fn of(trial: &Trial<'a>, is_rounding: bool) -> Result<Option<Self>> {
         let nodes = trial.case.program().nodes();
         let elements: usize = nodes.iter().map(|node| shape::count(node.shape())).sum();
@@ -78,7 +87,8 @@ impl<'a> ErrorGrowth<'a> {
         }))
     }
 
-    /// The step at which it diverges.
+    /// The index in `steps` of the first operation outside its budget, or else of the first one
+    /// that differs from the eager result.
     fn first(&self) -> Option<usize> {
         let diverges = |step: &NodeError| step.differs || step.from_eager.max > 0.0;
         self.first_wrong.or(self.steps.iter().position(diverges))
@@ -88,7 +98,8 @@ impl<'a> ErrorGrowth<'a> {
         let step = &self.steps[self.first()?];
         let (name, dtype) = (operation(&self.nodes[step.node]), self.nodes[step.node].dtype());
         let text = if !self.is_whole {
-            // An engine's rounding differs from eager's nearly everywhere, so only an excess is a cause.
+            // An external engine rounds differently from eager nearly everywhere, so only an
+            // operation outside its budget counts as a cause.
             self.first_wrong?;
             format!(
                 "of the operations that {} shows, {name} is the first beyond its budget",
@@ -126,6 +137,7 @@ impl<'a> ErrorGrowth<'a> {
         ]
     }
 
+    /// The indices in `steps` of the operations that get a row, in graph order.
     fn shown(&self) -> Vec<usize> {
         let (mut shown, first) = (Vec::from_iter(0..self.steps.len()), self.first());
         if shown.len() > SHOWN {
@@ -150,7 +162,7 @@ impl<'a> ErrorGrowth<'a> {
     }
 }
 
-/// The largest difference, unless some element is Inf or NaN on one side only.
+/// Formats the largest difference, or "Inf/NaN" if the two tensors disagree on any Inf or NaN.
 fn largest(distance: &TensorDistance) -> String {
     let stays =
         |(class, counts): (usize, &[usize; 4])| counts.iter().sum::<usize>() == counts[class];
@@ -188,7 +200,8 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<NodeError>> {
             differs: differences(&HostTensor::from_f64(own, held.shape(), eager.dtype()), eager)
                 .count
                 > 0,
-            // A value that is not stored cannot overflow its dtype.
+            // Judge in the dtype that the backend holds the value in. A value that is never stored
+            // in the node's dtype cannot overflow that dtype.
             is_wrong: !MeasuredOutput::against(standard, held.dtype(), held, criteria).is_within(),
         });
     })?;

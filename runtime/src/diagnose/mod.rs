@@ -1,5 +1,7 @@
-//! From findings to a report. All the work here is done on failure only, and none of it changes a
-//! verdict.
+//! Turns the findings of the checks into a report, and explains a failure: which elements are
+//! wrong, in what pattern, and why.
+//!
+//! The diagnosis runs only after a failure, and never changes a verdict.
 
 mod blame;
 pub(crate) mod causes;
@@ -25,18 +27,22 @@ use std::collections::HashSet;
 use tensor_parity_kernels::budget::measure::Tolerance;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// The outputs whose elements are shown.
+/// A report shows the elements of at most this many failing outputs.
 const MAX_OUTPUTS: usize = 3;
 
-/// How far an output is looked into.
+/// How much diagnosis a failing output gets.
 #[derive(Clone, Copy, PartialEq)]
 enum DiagnosisDepth {
+    /// Only the worst elements and the HTML heat map. For every failing output but the first.
     Elements,
-    /// The inside of the graph has been looked into layer by layer.
+    /// Everything except tracing Inf and NaN and searching for a known fault. For a model that was
+    /// already examined layer by layer, or when memory is short.
     Outside,
+    /// Every kind of diagnosis.
     Inside,
 }
 
+/// Builds the report on one run of the test `name`, with a full diagnosis if the run failed.
 pub(crate) fn report(
     trial: &Trial<'_>,
     judgement: &Judgement,
@@ -62,6 +68,8 @@ pub(crate) fn report(
             measured.criteria.describe(&measured.criteria.numeric.to_string()),
         ));
     }
+    // The rows of the most severe finding come first if that finding is not about an output's
+    // elements. Otherwise they follow the diagnosis of the outputs.
     let is_lead = judgement.findings[0].output.is_some();
     if !is_lead {
         rows.extend(judgement.findings[0].lost_at.map(|element| where_lost(trial, element)));
@@ -86,7 +94,7 @@ pub(crate) fn report(
     rows.extend(
         judgement.notes.in_place.iter().map(|read| Row::text("in place", read.to_string())),
     );
-    // Evidence comes first, then causes, then what to do.
+    // If the leading finding is about an output, order the rows as evidence, causes, advice.
     rows.sort_by_key(|row| {
         is_lead.then(|| ["cause", "next"].iter().position(|label| row.label == *label))
     });
@@ -96,7 +104,7 @@ pub(crate) fn report(
     Report { rows, ..report }
 }
 
-/// The report with only what the checks themselves said.
+/// The report with only the findings of the checks, and no diagnosis.
 pub(crate) fn undiagnosed(judgement: &Judgement, coverage: Coverage, name: &str) -> Report {
     let (headline, rows) = match &judgement.findings[..] {
         [] => (format!("{}{coverage}", passed(judgement)), vec![]),
@@ -117,7 +125,8 @@ pub(crate) fn undiagnosed(judgement: &Judgement, coverage: Coverage, name: &str)
     Report { headroom, coverage, outputs, kernels, ..report }
 }
 
-/// The operation that has made the budget of an output's element so wide.
+/// The `cause` row that names the operation which made the budget of an element too wide to judge
+/// it. `element` is an output's index and a row-major position in that output.
 fn where_lost(trial: &Trial<'_>, element @ (output, _): (usize, usize)) -> Row {
     if !DiagnosisStage::Inside.fits(trial.case) {
         return DiagnosisStage::Inside.left_out(trial.case);
@@ -126,10 +135,12 @@ fn where_lost(trial: &Trial<'_>, element @ (output, _): (usize, usize)) -> Row {
         .map_or_else(stopped, Row::cause)
 }
 
+/// The row that says that the diagnosis itself failed.
 fn stopped(error: crate::Error) -> Row {
     Row::verbatim("note", &format!("the diagnosis stopped: {error}"))
 }
 
+/// The `also` rows for the findings after the most severe one. Repeated headlines are dropped.
 fn also(first: &Finding, others: &[Finding]) -> Vec<Row> {
     let (mut said, mut rows) = (HashSet::from([&first.headline]), vec![]);
     for finding in others.iter().filter(|finding| said.insert(&finding.headline)) {
@@ -139,7 +150,7 @@ fn also(first: &Finding, others: &[Finding]) -> Vec<Row> {
     rows
 }
 
-/// The start of the one line of a pass.
+/// The start of the summary line of a pass: the headroom and the rule that was applied.
 fn passed(judgement: &Judgement) -> String {
     let headroom = match judgement.headroom().filter(|headroom| headroom.is_finite()) {
         Some(headroom) => format!("{}x headroom", short(headroom)),
@@ -156,6 +167,7 @@ fn passed(judgement: &Judgement) -> String {
     [&[start], &judgement.notes.remarks[..]].concat().join(", ")
 }
 
+/// Diagnoses one failing output, and appends the results to `rows` and `pictures`.
 fn look_into(
     trial: &Trial<'_>,
     judgement: &Judgement,
@@ -177,7 +189,8 @@ fn look_into(
         rows.push(DiagnosisStage::Elements.left_out(case));
         return Ok(());
     }
-    // At a tie, the reference is the exact result on the side that the kernel has taken.
+    // A tie is a value so near a discontinuity that rounding may go either way. Under the budget,
+    // show the exact result for the branches that the kernel took at such values.
     let (eager, exact) = (
         &case.try_eager()?[output],
         &match &measured.gauge.standard {
@@ -223,6 +236,8 @@ fn look_into(
         rows.push(comparison.classes());
         rows.push(chain::explain(trial, output, flat, result)?);
     }
+    // The built-in variants use the graph's own formulas, so a known fault such as a wrong epsilon
+    // is only searched for in other code.
     let has_own_formulas = matches!(trial.backend.built_in(), None | Some(BuiltIn::Given));
     if depth == DiagnosisDepth::Inside
         && has_own_formulas
@@ -250,7 +265,8 @@ fn look_into(
     Ok(())
 }
 
-/// What the backend's switches and inner values show, if it has any.
+/// Locates the fault inside the backend, by turning off its switches and by comparing its
+/// intermediate values with the references. `is_rounding` is true if the verdict is `rounding`.
 fn look_inside(trial: &Trial<'_>, is_rounding: bool) -> Result<Vec<Row>> {
     let (switches, mut rows) = (trial.backend.switches(), vec![]);
     let mut blamed = blame::guilty_switches(trial, &switches)?;

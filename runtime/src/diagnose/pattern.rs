@@ -1,4 +1,6 @@
-//! The shape of an error, in words.
+//! Describes the pattern of an output's errors in words, such as "the last column: all zero".
+//!
+//! The output is treated as a matrix whose columns are its last axis.
 
 use super::elements::Comparison;
 use crate::report::number::{counted, index, short, value};
@@ -8,7 +10,8 @@ use tensor_parity_kernels::budget::measure::{ElementVerdict, ErrorTrend, distanc
 use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::{DType, HostTensor};
 
-/// Where the failing elements lie, and what they have in common.
+/// The text of the `pattern` row: where the failing elements lie, and what their errors have in
+/// common.
 pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
     let outside = comparison.ratios.outside();
     let shape = comparison.result.shape();
@@ -18,7 +21,8 @@ pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
         return Some(swap);
     }
     let place = place(&outside, &rows, shape);
-    // A slight fault shows in few elements, and is in all of them.
+    // A slight fault affects every element but pushes only a few over their limits, so look for a
+    // trend in the whole tensor first.
     let all = 0..comparison.values.len();
     if (place.is_none() || outside.len() > 1)
         && let Some(kind) = kind(comparison, std::slice::from_ref(&all))
@@ -36,6 +40,8 @@ pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
     Some(kind.map_or(place.clone(), |kind| format!("{place}: {kind}")))
 }
 
+/// Names the region that holds the failing elements, or returns `None` if they are scattered.
+/// `outside` holds their row-major positions in ascending order, and `rows` their rows.
 fn place(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<String> {
     let (&first, &last) = (outside.first()?, outside.last()?);
     let (width, len) = (shape.last().copied().unwrap_or(1), shape.iter().product::<usize>());
@@ -43,7 +49,8 @@ fn place(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<S
         (len / width, outside.iter().map(|flat| flat % width).collect::<BTreeSet<_>>());
     let (&left, &right, &top) = (columns.first()?, columns.last()?, rows.first()?);
     let sample = len / shape.first().copied().unwrap_or(1);
-    // A region counts if the failures fill a good part of it, and it is no large part of the tensor.
+    // Whether a region of `count` out of `of` rows or columns, each of `size` elements, is worth
+    // naming: it is at most half of them, and the failures fill at least a third of it.
     let fills =
         |count: usize, of: usize, size: usize| 2 * count <= of && 3 * outside.len() >= count * size;
     let last_of = |count: usize, noun: &str| {
@@ -90,7 +97,8 @@ fn place(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<S
     })
 }
 
-/// What is wrong with these elements, if one change would put the whole tensor right.
+/// Describes what the errors in the ranges `among` have in common, if anything: all values are
+/// zero, are biased toward zero, or are off by a constant factor or offset.
 fn kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<String> {
     let Comparison { values, reference, measured, result, .. } = comparison;
     let trend = ErrorTrend::of(values, reference, among);
@@ -113,6 +121,9 @@ fn kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<String> {
         numbers.for_each(|flat| mended[flat] = undo(values[flat]));
         measured.accepts(&HostTensor::from_vec(mended, result.shape()))
     };
+    // `left` is the fraction of the squared error that remains after `undo`. A factor or offset
+    // explains the error if it leaves under 1/400, or if it leaves under a third and the corrected
+    // tensor passes.
     let explains = |left: f64, undo: &dyn Fn(f64) -> f64| {
         400.0 * left < 1.0 || 3.0 * left < 1.0 && passes(undo)
     };
@@ -127,18 +138,21 @@ fn kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<String> {
     is_low(0.95).then(|| "a bias toward zero".to_owned())
 }
 
-/// Whether each failing row holds what belongs in another.
+/// Describes swapped or repeated rows, if each failing row holds the correct values of another row.
+/// Only the first `MAX_ROWS` failing rows are tested.
 fn misplaced_rows(
     comparison: &Comparison<'_>,
     rows: &BTreeSet<usize>,
     columns: usize,
 ) -> Option<String> {
     const MAX_ROWS: usize = 16;
-    /// An element tells rows apart if it is this many times what it may be off by.
+    /// An element helps to identify a row only if its magnitude is over this many times its allowed
+    /// error.
     const TELLING: f64 = 8.0;
     const FEWEST_VALUES: usize = 4;
     let height = comparison.values.len() / columns.max(1);
-    // A row that is all one value, or that may be far off, would fit many.
+    // Whether the values in `row` are correct for row `other`. A constant row, or one with wide
+    // tolerances, would match many rows, so several distinct, significant values must match.
     let fits = |row: usize, other: usize| {
         let (values, mut telling) =
             (&comparison.values[row * columns..][..columns], BTreeSet::new());

@@ -1,7 +1,8 @@
-//! A test with `isolate` runs again as the only one in a new process.
+//! Runs a test with the option `isolate` as the only test in a new process of the test binary.
 //!
-//! Its kernel is forked from there. A fork from among other tests could inherit a lock that one of them holds, or a
-//! pool of threads without its threads, and hang through no fault of the kernel's.
+//! The kernel is then forked from that process. A fork from a process that runs other tests could
+//! inherit a lock that one of them holds, or a thread pool without its threads, and a correct
+//! kernel would hang.
 
 use super::TestConclusion;
 use crate::host::env;
@@ -12,11 +13,12 @@ use std::time::Duration;
 use tensor_parity_kernels::run::process;
 use tensor_parity_kernels::{Error, Result, bail};
 
-/// What the new process prints before and after the test, to part its output from libtest's.
+/// The child process prints these around the test's output, to separate it from libtest's.
 const START: &str = "\n[the isolated test starts]\n";
 const END: &str = "\n[the isolated test ends]\n";
 
-/// The conclusion of the test of this name, which `run` reaches in its own process.
+/// Runs the test `name` in a child process, and returns its conclusion. The child reaches this
+/// function too: there it calls `run`, prints the conclusion as JSON and exits.
 pub(super) fn conclusion(
     name: &str,
     run: impl FnOnce() -> TestConclusion,

@@ -1,4 +1,5 @@
-//! `assert_parity!`: two tensors and an explicit rule, with no graph.
+//! Implements `assert_parity!`, which compares two tensors under an explicit tolerance. There is no
+//! graph, and so no rounding budget.
 
 use crate::checks::measured::MeasuredOutput;
 use crate::checks::verdict::CheckOutcome;
@@ -14,13 +15,14 @@ use tensor_parity_kernels::budget::measure::{ExplicitTolerance, Tolerance};
 use tensor_parity_kernels::tensor::{dtype, raw};
 use tensor_parity_kernels::{Element, HostTensor, Result, ensure};
 
-/// What `assert_parity!` can compare.
+/// The types that `assert_parity!` can compare.
 #[diagnostic::on_unimplemented(
     message = "`assert_parity!` cannot compare `{Self}`",
     label = "expected a slice, `Vec` or `HostTensor`"
 )]
 pub trait AssertedValues {
-    /// The values, and whether their shape means anything.
+    /// The values as a dense tensor, and true if they have a shape of their own. A slice has none,
+    /// and takes the shape of the other argument.
     fn tensor(&self) -> (HostTensor, bool);
 }
 
@@ -60,7 +62,7 @@ impl<V: AssertedValues + ?Sized> AssertedValues for &mut V {
     }
 }
 
-/// Panics with a report unless `actual` is within the rule of `expected`.
+/// Panics with a report unless `actual` matches `expected` under `rule`.
 #[track_caller]
 pub fn assert_parity(
     actual: &(impl AssertedValues + ?Sized),
@@ -81,7 +83,8 @@ fn judge(
     let fits =
         if has_shape && wants_shape { own == wanted } else { actual.len() == expected.len() };
     ensure!(fits, "assert_parity!: actual has shape {own:?}, but expected has {wanted:?}");
-    // A wider reference is welcome. It is rounded for `ulp`, as exact is.
+    // `expected` may have a more precise float type. For `ulp` it is rounded to the dtype of
+    // `actual`, as the f64 reference is.
     let is_wider = dtype.is_float() && dtype::holds(expected.dtype(), dtype);
     ensure!(
         dtype == expected.dtype() || is_wider,

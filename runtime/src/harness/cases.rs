@@ -1,20 +1,23 @@
-//! The cases that this process has traced. Variants of one test share them, and so share the work of
-//! their references.
+//! A process-wide cache of traced cases. The variants of one graph function have identical cases,
+//! so the cache lets them compute the references only once.
 
 use crate::Case;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use tensor_parity_kernels::tensor::shape;
 
-/// The most that is kept for later tests, in bytes and in cases.
+/// The capacity of the cache, in bytes and in cases.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_CASES: usize = 2048;
 
-/// The newest first, each with its size in bytes.
+/// The cached cases, newest first, each with its size in bytes.
 static CASES: Mutex<VecDeque<(Arc<Case>, usize)>> = Mutex::new(VecDeque::new());
 
-/// The case, with the references of an earlier one that has the same graph and inputs. A test's name would not do as the key: a
-/// graph function may read a file or a variable, and two in different blocks may have one name.
+/// Returns `case`, sharing the references of a cached case with the same graph and inputs if there
+/// is one, and adding it to the cache otherwise.
+///
+/// A test's name would not work as the key. A graph function may read a file or a variable, and two
+/// functions in different blocks may have the same name.
 pub(super) fn shared(case: Case) -> Arc<Case> {
     let mut cases = CASES.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some((earlier, _)) = cases.iter().find(|(earlier, _)| case.has_references_of(earlier)) {
@@ -29,7 +32,8 @@ pub(super) fn shared(case: Case) -> Arc<Case> {
     case
 }
 
-/// The inputs, and for each output eager's value, the exact one and its deviation.
+/// Estimates the memory of a case: its inputs, and for each output element the eager result plus
+/// two f64 values, the exact result and its standard deviation.
 fn bytes(case: &Case) -> usize {
     let inputs = case.inputs().tensors().iter().map(|input| input.len() * input.dtype().size());
     inputs

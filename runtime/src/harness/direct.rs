@@ -1,4 +1,4 @@
-//! Judging a case without `#[parity_test]`.
+//! The methods of [`Case`] that judge outputs or a backend without `#[parity_test]`.
 
 use crate::backend::{Backend, BuiltIn, PrecomputedOutputs, Request};
 use crate::checks::Trial;
@@ -6,12 +6,12 @@ use crate::{Case, Report, Rule, Verdict, diagnose};
 use tensor_parity_kernels::{HostTensor, Result};
 
 impl Case {
-    /// Judges outputs that were computed anywhere, by the rounding budget.
+    /// Judges outputs that were computed elsewhere against the rounding budget.
     pub fn judge(&self, outputs: &[HostTensor]) -> Report {
         self.judge_by(outputs, &Rule::default())
     }
 
-    /// Judges outputs by a [`Rule`].
+    /// Judges outputs that were computed elsewhere against a [`Rule`].
     pub fn judge_by(&self, outputs: &[HostTensor], rule: &Rule) -> Report {
         self.report("result", &PrecomputedOutputs(outputs), rule)
     }
@@ -21,7 +21,7 @@ impl Case {
         self.report(backend.built_in().map_or("backend", BuiltIn::name), backend, rule)
     }
 
-    /// A backend's outputs, without judging them.
+    /// Runs a backend and returns its outputs without judging them.
     pub fn outputs_of(&self, backend: &dyn Backend) -> Result<Vec<HostTensor>> {
         self.validate()?;
         backend.run(&mut Request::new(self.program(), self.inputs(), false))
@@ -51,7 +51,7 @@ impl Case {
     }
 }
 
-/// The verdict of [`Case::run`], without the search for its cause.
+/// The verdict that [`Case::run`] would give, without the cost of diagnosing a failure.
 pub fn verdict(case: &Case, backend: &dyn Backend, rule: &Rule) -> Verdict {
     case.trial("backend", backend, rule).judge().verdict()
 }

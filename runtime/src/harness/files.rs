@@ -1,4 +1,5 @@
-//! What a test leaves on disk. docs/reports.md describes the formats, which users keep.
+//! Saves a test's report and tensors. docs/reports.md describes the file formats, which must stay
+//! compatible because users keep the files.
 
 use crate::checks::Judgement;
 use crate::report::{NotChecked, Report, Row, RowContent, html, index};
@@ -8,18 +9,19 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 use tensor_parity_kernels::tensor::file::to_safetensors;
 
-/// The version of `report.json` and of the names in the tensor files.
+/// The format version of `report.json` and of the tensor names in the safetensors files.
 const FORMAT: u32 = 1;
 
-/// A test's place below the output folder.
+/// A test's folder: `<package>/<target>/<test>` below the output folder.
 pub(crate) struct TestFolder {
     root: PathBuf,
     relative: String,
 }
 
-/// What a report is saved with.
+/// The data of a run that is saved along with its report.
 pub(crate) struct SavedRun<'a> {
-    /// The case and the inputs as the variant got them, unless the graph function failed.
+    /// The case, and the inputs in the layouts that the variant received. `None` if the graph
+    /// function failed.
     pub case: Option<(&'a Case, &'a Inputs)>,
     pub judgement: &'a Judgement,
     /// Whether there is enough memory to save the tensors.
@@ -28,7 +30,7 @@ pub(crate) struct SavedRun<'a> {
     pub replay: &'a str,
 }
 
-/// A name as one safe part of a path.
+/// Turns `name` into a safe path component. A long name is truncated and gets a hash as a suffix.
 fn file_name(name: &str) -> String {
     const MAX_BYTES: usize = 200;
     let mut safe =
@@ -50,7 +52,7 @@ impl TestFolder {
         self.root.join(&self.relative)
     }
 
-    /// Removes what an earlier run left.
+    /// Removes the files of an earlier run of the test.
     pub fn clear(&self) {
         _ = fs::remove_dir_all(self.path());
     }
@@ -59,14 +61,14 @@ impl TestFolder {
         index::record(&self.root, &self.relative, report, is_ok)
     }
 
-    /// Writes `report.json` alone, which is all that a pass leaves.
+    /// Saves a pass, for which only `report.json` is written.
     pub fn save_pass(&self, report: &Report, evidence: &SavedRun<'_>) -> io::Result<()> {
         fs::create_dir_all(self.path())?;
         fs::write(self.path().join("report.json"), format!("{:#}\n", json(report, evidence)))
     }
 
-    /// Writes a failure, and returns the path of its page. Tensors that cannot be saved are an error,
-    /// but the other files are still written.
+    /// Saves a failure, and returns the path of `report.html`. If the tensors cannot be serialised,
+    /// it writes the other files and then returns an error.
     pub fn save(&self, report: &Report, evidence: &SavedRun<'_>) -> io::Result<PathBuf> {
         let mut files: Vec<(String, Vec<u8>)> =
             vec![("report.json".into(), format!("{:#}\n", json(report, evidence)).into())];

@@ -1,22 +1,24 @@
-//! The strided inputs that `layouts` runs.
+//! Builds the strided inputs for the option `layouts`.
 
 use crate::HostTensor;
 use crate::config::options::Layout;
 use tensor_parity_kernels::tensor::{dtype, raw, shape};
 
-/// How far into its storage a sliced tensor starts, and by how much its rows are longer. Both are
-/// odd, so that a kernel that counts on alignment shows it.
+/// A sliced tensor starts `OFFSET` elements into its storage, and has `GAP` unused elements after
+/// each row. Both are odd, to expose a kernel that assumes alignment.
 const OFFSET: usize = 3;
 const GAP: usize = 5;
 
-/// A tensor in this layout. `Broadcast` repeats its first slice, and the others keep its values.
+/// A copy of `tensor` in `layout`. `Broadcast` repeats the first slice with a stride of 0, and so
+/// changes the values. The other layouts keep them.
 pub(super) fn apply(layout: Layout, tensor: &HostTensor) -> HostTensor {
     let (shape, rank) = (tensor.shape(), tensor.shape().len());
     let mut strides = shape::strides(shape);
     match layout {
         _ if tensor.is_empty() => tensor.clone(),
         Layout::Broadcast => {
-            // A vector is left alone: a weight that is the same throughout would hide faults.
+            // The last axis is never broadcast, so a vector stays as it is. A weight vector with
+            // one repeated value would hide faults.
             let axis = shape[..rank.saturating_sub(1)].iter().position(|&size| size > 1);
             let Some(axis) = axis else { return tensor.clone() };
             let slice = raw::dense(&raw::view(tensor, &shape[axis + 1..], &strides[axis + 1..], 0));
@@ -36,8 +38,9 @@ pub(super) fn apply(layout: Layout, tensor: &HostTensor) -> HostTensor {
     }
 }
 
-/// The values laid out in a storage of `len` elements. Unused ones are NaN, or for indices 0, so
-/// that a kernel that reads them gives a wrong result and does not crash.
+/// Copies `tensor` into a storage of `len` elements, at `strides` and `offset`. Unused elements are
+/// NaN, or 0 for integers since those may be indices. A kernel that reads them then gives a wrong
+/// result and does not crash.
 fn scatter(tensor: &HostTensor, strides: &[usize], offset: usize, len: usize) -> HostTensor {
     let (dtype, shape) = (tensor.dtype(), tensor.shape());
     let mut storage = vec![if dtype::is_integer(dtype) { 0.0 } else { f64::NAN }; len];

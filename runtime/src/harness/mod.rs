@@ -1,4 +1,8 @@
-//! One `#[test]`: what the macro hands over, and how the test ends.
+//! Runs one `#[test]` that `#[parity_test]` generated.
+//!
+//! The macro builds a [`ParityTest`] and calls its `run`. The module `explore` makes the test's
+//! runs over sizes, seeds, layouts and stress inputs. This module then compares the verdict with
+//! `should_fail`, saves the files, prints the report and panics on failure.
 
 mod alone;
 mod assert;
@@ -31,38 +35,39 @@ use files::{SavedRun, TestFolder};
 use scenario::Scenario;
 use std::io::Write;
 
-/// Which of a graph function's tests this is.
+/// Identifies one of the tests that are generated from a graph function.
 pub struct TestId {
     /// The module that the test is in.
     pub module: &'static str,
-    /// The test function's name.
+    /// The name of the test function, which is that of the variant, kernel or backend.
     pub variant: &'static str,
-    /// Its dtype.
+    /// The dtype that the test runs in.
     pub dtype: DType,
-    /// Whether the user marked it `#[ignore]`.
+    /// Whether the user marked the test `#[ignore]`.
     pub is_ignored: bool,
 }
 
-/// Runs the graph function with these sizes for its `#[dim]` parameters.
+/// The user's graph function. The slice holds a size for each `#[dim]` parameter.
 type GraphFunction<'a> = &'a dyn Fn(&Graph, &[usize]) -> Result<Vec<Expr>, Error>;
 
 /// One test, as `#[parity_test]` describes it.
 pub struct ParityTest<'a> {
-    /// Which test it is.
+    /// The test's module, name and dtype.
     pub identity: TestId,
     /// The graph function's module.
     pub module: &'static str,
-    /// Its package, if cargo built it.
+    /// The name of the user's package, if cargo built the test.
     pub package: Option<&'static str>,
-    /// The arguments that select its target and features.
+    /// The `cargo test` arguments that select the test's target and features, for the replay
+    /// command.
     pub cargo: &'static str,
-    /// The variant's options and the attribute's.
+    /// The options set on the variant, and then those set on the attribute.
     pub options: [Options; 2],
     /// The `#[dim]` parameters.
     pub dims: &'a [Dim],
     /// The graph function.
     pub graph: GraphFunction<'a>,
-    /// What is tested.
+    /// Creates the backend under test.
     pub subject: BackendFactory,
 }
 
@@ -70,9 +75,9 @@ pub struct ParityTest<'a> {
 #[derive(serde::Serialize, serde::Deserialize)]
 struct TestConclusion {
     text: String,
-    /// Whether the text is shown even when libtest hides a passing test's output.
+    /// True if the text must be printed even though libtest hides the output of a passing test.
     is_always_shown: bool,
-    /// What the test panics with.
+    /// The panic message, or `None` if the test succeeds.
     failure: Option<String>,
 }
 
@@ -88,7 +93,7 @@ impl ParityTest<'_> {
             false => here(),
         };
         if is_always_shown {
-            // libtest captures only the printing macros.
+            // libtest captures only the printing macros, so a direct write is always visible.
             _ = std::io::stdout().write_all(format!("{text}\n").as_bytes());
         } else {
             println!("{text}");
@@ -108,7 +113,8 @@ impl ParityTest<'_> {
         given.or(rule.get(self.identity.dtype, |options| options.seed)).unwrap_or(0)
     }
 
-    /// Holds what `explore` finds from a first seed against what is expected, and writes the files.
+    /// Calls `explore` with the first seed, compares the verdict with the expected one (a pass, or
+    /// that of `should_fail`), and saves the test's files.
     fn conclude(
         &self,
         rule: &Rule,
@@ -156,7 +162,8 @@ impl ParityTest<'_> {
                 Some(format!("it should fail with `{expected}`, but its verdict is `{found}`"))
             }
         };
-        // A narrowed test must not look like a whole one, nor a test of a constant like one of its inputs.
+        // Always print a pass that shows less than it seems to: `PARITY_CASE` reduced the test to
+        // one run, or an output is constant and so may not depend on the inputs.
         let is_constant =
             outcome.report.not_checked().iter().any(|entry| entry.reason == "constant");
         let is_always_shown = is_ok
@@ -168,7 +175,7 @@ impl ParityTest<'_> {
         }
     }
 
-    /// The crate's name, and the test's module below it.
+    /// The crate's name, and the path of the test's module within the crate.
     fn split_module(&self) -> (&str, &str) {
         self.identity.module.split_once("::").unwrap_or((self.identity.module, ""))
     }
@@ -178,7 +185,7 @@ impl ParityTest<'_> {
         format!("{}::{}", self.split_module().1, self.identity.variant)
     }
 
-    /// The command that runs just the case that failed.
+    /// The shell command that reruns only the run that the report is about.
     fn replay(&self, SweepOutcome { scenario, is_one_of_many, .. }: &SweepOutcome) -> String {
         let words = [
             Some(format!("PARITY_SEED={}", scenario.seed)),
@@ -193,7 +200,7 @@ impl ParityTest<'_> {
         words.into_iter().flatten().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
     }
 
-    /// Writes the files. Whether that works has no bearing on the verdict.
+    /// Saves the report's files and updates `index.html`. An I/O error never changes the verdict.
     fn keep(&self, outcome: &mut SweepOutcome, is_ok: bool) {
         let Some(root) = env().ok().and_then(|env| env.output.as_deref()) else { return };
         let target = self.split_module().0;
@@ -222,7 +229,8 @@ impl ParityTest<'_> {
                     .insert(outcome.report.rows.len() - 1, DiagnosisStage::Files.left_out(case));
             }
             let row = match folder.save(&outcome.report, &evidence) {
-                // The index links to the page, and is named instead if the page's path is too long.
+                // If the page's path is too long for one line, print that of the index, which links
+                // to the page.
                 Ok(page) => Row::path("files", &[page, root.join("index.html")]),
                 Err(error) => Row::text(
                     "files",
@@ -235,7 +243,8 @@ impl ParityTest<'_> {
     }
 }
 
-/// The flags for this crate's features that are on, and last for the one that a test needs.
+/// The `--features` flags of the replay command: the features of this crate that are enabled, and
+/// last the feature that the test needs.
 fn feature_flags(needed: Option<&str>) -> String {
     let ours = [
         ("cuda", cfg!(feature = "cuda")),

@@ -1,22 +1,26 @@
-//! A test of the conformance suite.
+//! The entry point for the conformance suite, which has a separate test for each layout and stress
+//! family, and takes a result as a value and not as a panic.
 
 use super::ParityTest;
 use super::explore::Explorer;
 use crate::Rule;
 
-/// How one ends.
+/// The result of one test of the conformance suite.
 pub enum TestEnding {
-    /// It passed.
+    /// The test passed.
     Passed,
-    /// It failed, with this report.
+    /// The test failed. Holds the report, or only its headline if the failure is a known one.
     Failed(String),
-    /// Nothing could be judged, for this reason.
+    /// No run could be judged. Holds the reason.
     Unjudged(&'static str),
 }
 
 impl ParityTest<'_> {
-    /// Runs only the layouts and stress families that the options choose, if they choose any. A failure that
-    /// `is_known` is neither diagnosed nor saved, and a pass leaves no record, since a suite has thousands.
+    /// Runs only the layouts and stress families that the options select, or the unmodified inputs
+    /// if they select none.
+    ///
+    /// If `is_known`, a failure is expected, and is neither diagnosed nor saved. A pass saves no
+    /// files, since a suite has thousands of tests.
     pub fn run_part(self, is_known: bool) -> TestEnding {
         let rule = Rule::in_module(self.module, &self.options);
         let explorer = Explorer::new(&self, &rule);

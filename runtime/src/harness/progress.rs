@@ -1,10 +1,10 @@
-//! What a slow test says while it runs.
+//! Progress messages for slow tests, and a hint if the references were built unoptimised.
 
 use std::io::{IsTerminal, Write, stderr};
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-/// A test that takes longer than this is slow.
+/// A test prints nothing until it has run this long, and then at most once in this interval.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 const HINT: &str = "
@@ -27,8 +27,8 @@ impl Progress {
         Self { last_shown: Instant::now() }
     }
 
-    /// Notes that `done` runs are over. It writes past libtest's capture, which would hold the words
-    /// back until they are of no use.
+    /// Reports that test `name` has finished `done` runs, of which `what` describes the latest. It
+    /// writes directly to stderr, because libtest would capture `eprintln!` until the test ends.
     pub fn step(&mut self, name: &str, done: usize, what: &str) {
         if self.last_shown.elapsed() < PATIENCE {
             return;

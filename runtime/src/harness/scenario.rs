@@ -1,4 +1,5 @@
-//! One of the runs that a test is made of, and its spelling in `PARITY_CASE`.
+//! Describes one run of a test, and converts that description to and from the syntax of the
+//! environment variable `PARITY_CASE`.
 
 use super::Dim;
 use super::stress::Stress;
@@ -8,6 +9,7 @@ use crate::config::options::Layout;
 use std::collections::BTreeMap;
 use tensor_parity_kernels::{Result, bail, ensure};
 
+/// Everything that determines one run of a test: the seed, the sizes and the change to the inputs.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Scenario {
     pub seed: u64,
@@ -16,13 +18,14 @@ pub(super) struct Scenario {
     pub twist: InputChange,
 }
 
-/// What is done to the inputs that the graph function made.
+/// A change to the values or layouts of the inputs that the graph function created. The default
+/// changes nothing, and a run with it is called plain.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct InputChange {
-    /// By the position of their inputs. They come first.
+    /// Recipes from the search, keyed by input index. They are applied before `stress`.
     pub recipes: BTreeMap<usize, Recipe>,
     pub stress: Option<Stress>,
-    /// That of each input whose recipe has none.
+    /// The layout for every input that gets none from its recipe.
     pub layout: Option<Layout>,
 }
 
@@ -39,14 +42,15 @@ impl InputChange {
         self.recipes.values().filter_map(|recipe| recipe.layout).chain(self.layout)
     }
 
-    /// Whether the inputs get other values than the graph function gave them.
+    /// True if any input gets other values than the graph function gave it, so that the references
+    /// must be computed again.
     pub fn changes_values(&self) -> bool {
         self.stress.is_some()
             || self.recipes.values().any(|recipe| recipe.changes_values())
             || self.layouts().any(|layout| layout == Layout::Broadcast)
     }
 
-    /// Its parts in words, for a report.
+    /// Describes each part of the change for the `case` row of a report.
     pub fn describe(&self, inputs: &Inputs) -> Vec<String> {
         let recipe = |(&at, recipe): (&usize, &Recipe)| {
             let name = inputs.iter().nth(at).map_or("", |(name, _)| name);
@@ -82,12 +86,13 @@ impl Scenario {
         Self { seed, sizes, twist: InputChange::default() }
     }
 
-    /// The same seed and sizes with another twist.
+    /// A scenario with the same seed and sizes, and another change to the inputs.
     pub fn with(&self, twist: impl Into<InputChange>) -> Self {
         Self { twist: twist.into(), ..self.clone() }
     }
 
-    /// Such as `n=33,stress=large_mean.0`. The seed has a variable of its own.
+    /// The value of `PARITY_CASE` that selects this run, such as `n=33,stress=large_mean.0`. The
+    /// seed is not included, since it goes in `PARITY_SEED`.
     pub fn spell(&self, dims: &[Dim]) -> String {
         let InputChange { recipes, stress, layout } = &self.twist;
         let sizes = dims.iter().zip(&self.sizes).map(|(dim, size)| format!("{}={size}", dim.name));
@@ -99,7 +104,8 @@ impl Scenario {
         if parts.is_empty() { "plain".to_owned() } else { parts.join(",") }
     }
 
-    /// What a list in a report calls it: the search, its family, its layout, or else its sizes or its seed.
+    /// A short name for the lists of runs in a report. It is the first of these that applies: "the
+    /// search", the stress family, the layout, the sizes, the seed.
     pub fn name(&self, dims: &[Dim]) -> String {
         match &self.twist {
             InputChange { recipes, .. } if !recipes.is_empty() => "the search".to_owned(),
@@ -110,7 +116,7 @@ impl Scenario {
         }
     }
 
-    /// The inverse of [`spell`](Self::spell).
+    /// Parses a value of `PARITY_CASE`. This is the inverse of [`encode`](Self::encode).
     pub fn parse(text: &str, seed: u64, dims: &[Dim]) -> Result<Self> {
         let (mut sizes, mut twist) = (vec![None; dims.len()], InputChange::default());
         for part in text.split(',').filter(|&part| part != "plain") {

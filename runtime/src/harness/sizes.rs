@@ -1,29 +1,32 @@
-//! The sizes that `#[dim]` sweeps, and the search for the smallest that fail.
+//! Chooses the sizes at which a test with `#[dim]` parameters runs, and shrinks a failure to the
+//! smallest sizes that fail.
 
 use std::collections::BTreeSet;
 use std::ops::{Bound, RangeBounds, RangeInclusive};
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// The most combinations that several dims are run at.
+/// With several dims, all combinations of sizes run if there are at most this many. Otherwise a
+/// subset runs.
 const MAX_RUNS: usize = 128;
-/// While one dim is swept the others stay up to this size, so that runs stay small.
+/// While one dim is swept, the others stay at or below this size to keep the runs cheap.
 const MODEST: usize = 65;
 
 /// A `#[dim]` parameter.
 pub struct Dim {
     pub(super) name: &'static str,
-    /// In ascending order. Empty if the range is.
+    /// The sizes to run, in ascending order. Empty if the parameter's range is empty.
     pub(super) sizes: Vec<usize>,
 }
 
 impl Dim {
-    /// The parameter of this name and range.
+    /// Chooses the sizes to run within `range`: those below 8, and those at or next to a common
+    /// tile width or an end of the range.
     pub fn new(name: &'static str, range: impl RangeBounds<usize>) -> Self {
         let end = |bound: Bound<&usize>| {
             if let Bound::Included(&end) | Bound::Excluded(&end) = bound { end } else { 0 }
         };
         let (low, high) = (end(range.start_bound()), end(range.end_bound()));
-        // Vectors and tiles are powers of two, or three times one.
+        // The widths of SIMD vectors and tiles are powers of two, or three times a power of two.
         let widths = (3..40).map(|power| 1usize << power).chain([12, 24, 48, 96, 192, 384, 768]);
         let near = widths
             .chain([low, high, high.saturating_sub(1)])
@@ -33,13 +36,14 @@ impl Dim {
         Self { name, sizes: sizes.into_iter().collect() }
     }
 
-    /// From its least size to its greatest. It must not be empty.
+    /// The range from the smallest size to the largest. Panics if there are no sizes.
     pub(super) fn range(&self) -> RangeInclusive<usize> {
         self.sizes[0]..=self.sizes[self.sizes.len() - 1]
     }
 }
 
-/// The combinations to run, smallest first. Each size of each dim is in one at least.
+/// The combinations of sizes to run, with one size for each dim, smallest first. Every size of
+/// every dim occurs in at least one combination.
 pub(super) fn combinations(dims: &[Dim]) -> Vec<Vec<usize>> {
     let count = dims.iter().fold(1usize, |count, dim| count.saturating_mul(dim.sizes.len()));
     let mut runs: Vec<Vec<usize>> = if count <= MAX_RUNS || dims.len() == 1 {
@@ -64,7 +68,8 @@ fn volume(sizes: &[usize]) -> usize {
     sizes.iter().fold(1, |volume, &size| volume.saturating_mul(size.max(1)))
 }
 
-/// The corners, each dim's sizes beside modest others, and then all growing together.
+/// A subset of the combinations: all dims at their smallest, all at their largest, each size of
+/// each dim with small random sizes for the others, and all dims growing together.
 fn sample(dims: &[Dim]) -> Vec<Vec<usize>> {
     let mut random = RandomStream::new(0, "sizes");
     let ends = |last: bool| {
@@ -92,7 +97,8 @@ fn sample(dims: &[Dim]) -> Vec<Vec<usize>> {
     runs.into_iter().chain(together).collect()
 }
 
-/// The combinations that stress and layouts run at: a small ragged one, a round one, and a long one.
+/// The few combinations at which stress families and layouts run: one of small odd sizes, one of
+/// powers of two, and one of large sizes.
 pub(super) fn representatives(dims: &[Dim]) -> Vec<Vec<usize>> {
     let longest = if dims.len() == 1 { 1 << 14 } else { 129 };
     let pick = |limit: usize, is_wanted: fn(usize) -> bool| -> Vec<usize> {
@@ -111,8 +117,10 @@ pub(super) fn representatives(dims: &[Dim]) -> Vec<Vec<usize>> {
     runs
 }
 
-/// The ends of the ranges that the representatives stop short of: each dim's beside small others, and then all at once.
-/// An end that is even is followed by the odd size below it, since tails are where kernels break.
+/// Combinations at the upper ends of the ranges that [`representatives`] does not reach: each such
+/// dim at its end with the others small, and then all dims at their ends.
+///
+/// The same follows with the largest odd sizes, since kernels often break in the tail of a loop.
 pub(super) fn longest(dims: &[Dim]) -> Vec<Vec<usize>> {
     let mut known = representatives(dims);
     let (small, reached, start) = (known[0].clone(), known[known.len() - 1].clone(), known.len());
@@ -130,8 +138,9 @@ pub(super) fn longest(dims: &[Dim]) -> Vec<Vec<usize>> {
     known.split_off(start)
 }
 
-/// Swept combinations in which each dim is longer than each other one, once by little and once by much. A kernel that
-/// takes a stride from the wrong axis is right where they are equal.
+/// For each ordered pair of dims, up to two of the swept combinations in which the first dim is
+/// longer: the largest one with small sizes, and the one with the largest ratio. A kernel that
+/// takes a stride from the wrong axis gives correct results when the sizes are equal.
 pub(super) fn unequal(dims: &[Dim]) -> Vec<Vec<usize>> {
     let swept = combinations(dims);
     let mut chosen: Vec<Vec<usize>> = vec![];
@@ -152,7 +161,8 @@ pub(super) fn unequal(dims: &[Dim]) -> Vec<Vec<usize>> {
     chosen
 }
 
-/// The smallest sizes that fail, one dim after another, starting from some that do.
+/// Shrinks the failing `sizes` to the smallest for which `fails` is true. It shrinks one dim at a
+/// time, until no dim gets smaller.
 pub(super) fn shrink(
     dims: &[Dim],
     mut sizes: Vec<usize>,
@@ -170,7 +180,7 @@ pub(super) fn shrink(
                 .take_while(|&size| size < sizes[at])
                 .find(|&size| fails_at(size))
                 .unwrap_or(sizes[at]);
-            // The boundary may lie between two of the swept sizes.
+            // The smallest failing size may lie between two swept sizes, so search that interval.
             let mut low = dim.sizes.iter().copied().rfind(|&size| size < high).unwrap_or(high);
             while high - low > 1 {
                 let middle = if high - low <= 16 { low + 1 } else { low.midpoint(high) };

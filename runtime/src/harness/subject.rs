@@ -1,19 +1,21 @@
-//! What a test runs.
+//! Creates the backend under test: a built-in variant, or a user's kernel or backend.
 
 use crate::backend::{Backend, RustKernel};
 use crate::variants::CudaKernel;
 use crate::{CudaLaunch, Eager, Fused, Inputs, KernelOutputs};
 
-/// What the option `fusion` says, in order.
+/// The settings of the option `fusion`, in order: the name of a pass, and whether it is on.
 type FusionOption = [(&'static str, bool)];
 type MakeBackend = Box<dyn Fn(&FusionOption) -> Box<dyn Backend>>;
 
-/// Makes a test's backend. That is left until the test runs, so that a panic in it is reported.
+/// Creates a test's backend. Creation is deferred until the test runs, so that a panic in it is
+/// caught and reported.
 pub struct BackendFactory {
     make: MakeBackend,
-    /// Whether it is a user's code that runs in the test's process.
+    /// True if the backend is user code that runs in the test's process. Only such a backend is
+    /// affected by the option `isolate`.
     pub(super) can_crash: bool,
-    /// The feature of this crate that the test needs.
+    /// The Cargo feature of this crate that the test needs.
     pub(super) feature: Option<&'static str>,
 }
 

@@ -1,25 +1,28 @@
-//! What a pass has shown: how slight a fault it would have caught, and what it has not checked.
+//! How much a passing test proves: the smallest error that it would have caught (its resolution),
+//! and what it did not check.
 
 use super::number::{at_least, counted};
 use std::fmt;
 
-/// The line of a pass names this many entries. `report.json` has them all.
+/// The summary line of a pass names at most this many unchecked things. `report.json` has them all.
 const NAMED: usize = 4;
 
 /// Something that a test has not checked.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct NotChecked {
-    /// A word that stays the same in later releases, such as `pole`. docs/reports.md lists them.
+    /// Why it was not checked, such as `pole`. These identifiers stay the same in later releases,
+    /// and docs/reports.md lists them.
     pub reason: &'static str,
-    /// How many elements, ties, outputs or runs it is about, summed over the test's runs.
+    /// How many elements, ties, outputs or runs were not checked, summed over the test's runs.
     pub count: usize,
     unit: &'static str,
     text: String,
 }
 
 impl NotChecked {
-    /// It reads as the count, the unit and then the text.
+    /// The entry prints as `count`, `unit` and `text`, such as "3 elements too near a pole to
+    /// judge". `unit` is a noun in the singular.
     pub(crate) fn new(
         reason: &'static str,
         count: usize,
@@ -30,25 +33,26 @@ impl NotChecked {
     }
 }
 
-/// The words of the report, which may change.
+/// Prints the entry as reports word it. The wording may change between releases.
 impl fmt::Display for NotChecked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", counted(self.count, self.unit), self.text)
     }
 }
 
-/// What one run has shown, or several together.
+/// The resolution and the unchecked parts of one run, or of all runs of a test together.
 #[derive(Clone, Default)]
 pub(crate) struct Coverage {
-    /// For each output that holds floats, its resolution in the run where that is finest.
+    /// For each output, the smallest resolution that any run achieved. `None` if none was measured,
+    /// as for an output that holds no floats.
     resolutions: Vec<Option<f64>>,
     pub not_checked: Vec<NotChecked>,
-    /// How many runs the test has, if it has several.
+    /// How many runs the test made, or `None` for a test that consists of one run.
     pub runs: Option<usize>,
 }
 
 impl Coverage {
-    /// Takes in each output's resolution in one more run.
+    /// Merges in the per-output resolutions of one more run, keeping the smallest for each output.
     pub fn sharpen(&mut self, resolutions: impl ExactSizeIterator<Item = Option<f64>>) {
         self.resolutions.resize(self.resolutions.len().max(resolutions.len()), None);
         for (finest, own) in self.resolutions.iter_mut().zip(resolutions) {
@@ -56,6 +60,8 @@ impl Coverage {
         }
     }
 
+    /// Adds `entry` to the unchecked things. Entries with the same reason and text are merged by
+    /// adding their counts.
     pub fn list(&mut self, entry: &NotChecked) {
         let is_same =
             |other: &&mut NotChecked| (other.reason, &other.text) == (entry.reason, &entry.text);
@@ -65,17 +71,17 @@ impl Coverage {
         }
     }
 
-    /// That of the output where it is coarsest.
+    /// The resolution of the least sensitive output, which is the largest value.
     pub fn resolution(&self) -> Option<f64> {
         self.resolutions.iter().flatten().copied().reduce(f64::max)
     }
 
-    /// Such as `2.4e-7`.
+    /// The resolution rounded up to two digits, such as `2.4e-7`, or `none` if it is infinite.
     pub fn resolution_in_words(&self) -> Option<String> {
         self.resolution().map(|e| if e.is_finite() { at_least(e) } else { "none".to_owned() })
     }
 
-    /// The first few entries, if there are any.
+    /// The first few unchecked things as one line of text, or `None` if everything was checked.
     pub fn not_checked_in_words(&self) -> Option<String> {
         let named = self.not_checked.iter().take(NAMED).map(ToString::to_string);
         let others = self.not_checked.len().saturating_sub(NAMED);
@@ -85,7 +91,7 @@ impl Coverage {
     }
 }
 
-/// The end of the line of a pass.
+/// Prints the part of a pass's summary line that follows the headroom.
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.runs

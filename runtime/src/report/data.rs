@@ -1,49 +1,59 @@
-//! The parts of a report that a program can read.
+//! The machine-readable parts of a report.
 
-/// How one output measured up to its rule.
+/// The error statistics of one output, measured against its budget or explicit tolerance.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Figures {
-    /// By what factor its errors could grow and still pass.
+    /// The factor by which the output's errors could grow and still pass.
     pub headroom: f64,
-    /// The root mean square error over its limit, which fails above 1. Only the budget has such a limit.
+    /// The root mean square error divided by its limit. A value above 1 fails. `None` under an
+    /// explicit tolerance, which has no such limit.
     pub rms_share: Option<f64>,
-    /// How many numbers are further off than allowed, or are zeros of the wrong sign.
+    /// How many elements have a larger error than is allowed, or are zeros of the wrong sign. Wrong
+    /// Inf and NaN values are counted separately.
     pub outside: usize,
-    /// How many elements are Inf or NaN where the reference is not the same, or the other way round.
+    /// How many elements are Inf or NaN in the result or in the reference, and differ between the
+    /// two.
     pub wrong_nonfinite: usize,
-    /// How many elements were left out, or may be anything.
+    /// How many elements were not judged, because the rule skips them or because a correct kernel
+    /// could give any value there, as it can near a pole.
     pub not_judged: usize,
-    /// The first few that are wrong in kind or sign, and then the few numbers with the largest share of their
-    /// allowed error, largest first.
+    /// The first few elements with a wrong Inf, NaN or sign of zero. They are followed by the few
+    /// elements with the largest ratio of error to allowed error, largest first.
     pub worst: Vec<WorstElement>,
 }
 
-/// One element of an output, beside its reference.
+/// One element of an output, with the reference value that it was compared with.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct WorstElement {
-    /// Its coordinates.
+    /// The element's coordinates in the output.
     pub index: Vec<usize>,
-    /// What the kernel gave.
+    /// The value that the kernel computed.
     pub value: f64,
-    /// What it was compared with: exact under the budget, and else the rule's `reference`.
+    /// The value that was expected. Under the budget it comes from the f64 reference, and under an
+    /// explicit tolerance from the reference that the option `reference` selects.
     pub reference: f64,
-    /// The error that is allowed, if it was measured as a number.
+    /// The largest absolute error that is allowed. `None` if the element was not judged by the size
+    /// of its error, as a NaN is not.
     pub allowed: Option<f64>,
 }
 
-/// Why a test failed: one `cause` row, or a model's `layer` or `keep f32`.
+/// Why a test failed. This is the data behind a report's `cause` row, or behind the `layer` or
+/// `keep f32` row for a model.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Cause {
-    /// A word that stays the same in later releases, such as `epsilon`. docs/reports.md lists them.
+    /// The kind of cause, such as `epsilon`. These identifiers stay the same in later releases, and
+    /// docs/reports.md lists them.
     pub kind: &'static str,
-    /// The operations that it is in, as positions in [`Program::nodes`](crate::graph::Program::nodes).
+    /// The operations where the cause lies, as indices into
+    /// [`Program::nodes`](crate::graph::Program::nodes).
     pub nodes: Vec<usize>,
-    /// The backend's [`Switch`](crate::Switch)es that the failure needs.
+    /// The names of the backend's [`Switch`](crate::Switch)es that make the test pass when they are
+    /// turned off.
     pub switches: Vec<String>,
-    /// The words of the report, which may change.
+    /// The cause as the report words it. The wording may change between releases.
     pub text: String,
 }
 

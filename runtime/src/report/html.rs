@@ -1,4 +1,4 @@
-//! A failure as one page that needs no other file and runs no script.
+//! Formats a failure as `report.html`, a self-contained page without scripts.
 
 use super::number::{counted, label, line};
 use super::picture::{BINS, ErrorMap, bin};
@@ -6,10 +6,11 @@ use super::{Report, RowContent};
 use crate::Verdict;
 use tensor_parity_kernels::graph::Program;
 
-/// Beyond this many operations the graph is cut short.
+/// The page lists at most this many of the graph's operations.
 const MAX_NODES: usize = 400;
 
-/// Text that is safe between tags and in a quoted attribute, on one line.
+/// Escapes `text` for use between tags or in a quoted attribute. Line breaks are escaped too, since
+/// `index.html` keeps each test on one line.
 pub(super) fn escape(text: &str) -> String {
     let safe = |c: char| {
         if "<>&\"'".contains(c) || c.is_control() {
@@ -21,7 +22,7 @@ pub(super) fn escape(text: &str) -> String {
     text.chars().map(safe).collect()
 }
 
-/// A page up to its content.
+/// The start of a page, up to and including its heading.
 pub(super) fn head(title: &str) -> String {
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
@@ -33,6 +34,7 @@ pub(super) fn head(title: &str) -> String {
     )
 }
 
+/// The CSS class that colours a verdict.
 pub(super) fn tone(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Pass => "good",
@@ -41,6 +43,8 @@ pub(super) fn tone(verdict: Verdict) -> &'static str {
     }
 }
 
+/// The whole page. `groups` holds the node indices of each fused kernel, and `files` the names of
+/// the saved files that the page links to.
 pub(crate) fn page(
     report: &Report,
     program: Option<&Program>,
@@ -75,7 +79,7 @@ pub(crate) fn page(
     )
 }
 
-/// Text in which backticks mark code.
+/// Escapes `text`, and turns the parts between backticks into `<code>` elements.
 fn prose(text: &str) -> String {
     let piece = |(at, piece): (usize, &str)| {
         if at % 2 == 1 { format!("<code>{}</code>", escape(piece)) } else { escape(piece) }
@@ -96,6 +100,7 @@ fn table(cells: &[Vec<String>]) -> String {
     format!("<table>{}</table>", rows.collect::<String>())
 }
 
+/// The heat map and the histogram of one output's errors.
 fn figures(picture: &ErrorMap) -> String {
     let grid = picture.ratios.grid(64, 256);
     let mut cells = String::new();
@@ -141,7 +146,7 @@ fn figures(picture: &ErrorMap) -> String {
     )
 }
 
-/// The operations, in a box for each fused kernel.
+/// Lists the graph's operations. Operations that were fused into one kernel share a box.
 fn graph(program: &Program, groups: &[Vec<usize>]) -> String {
     let listing = |ids: &[usize]| {
         let row = |&id: &usize| {

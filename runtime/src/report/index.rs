@@ -1,7 +1,8 @@
-//! `index.html`: the latest result of every test.
+//! Maintains `index.html`, which lists the latest result of every test.
 //!
-//! The page is its own record, with a line for each test. Tests may be processes of their own, so
-//! each replaces its line under a lock, and failures go to the top.
+//! The page is the only store of these results, with one line of HTML for each test. Tests may run
+//! in separate processes, so each test replaces its own line under a file lock. Failures are sorted
+//! to the top.
 
 use super::Report;
 use super::html::{escape, head, tone};
@@ -10,9 +11,11 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+/// The start of each line that holds a test's result. The test's folder follows as the `id`.
 const ROW: &str = "<tr id=\"";
 
-/// Records a test's result. `folder` is the test's own, below `root`.
+/// Adds or replaces a test's line in the index. `folder` is the test's folder, relative to `root`.
+/// `is_ok` says whether the test ended as expected, which under `should_fail` means that it failed.
 pub(crate) fn record(root: &Path, folder: &str, report: &Report, is_ok: bool) -> io::Result<()> {
     let (key, name) = (format!("{ROW}{}\"", escape(folder)), escape(&report.name));
     let (place, _) = folder.rsplit_once('/').unwrap_or_default();

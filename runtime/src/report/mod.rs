@@ -1,4 +1,4 @@
-//! What a test has to say, as text and as data.
+//! The result of a test: a [`Report`], which can be printed or read as data.
 
 mod coverage;
 mod data;
@@ -24,12 +24,13 @@ use std::path::PathBuf;
 #[must_use = "a report does not fail a test by itself; assert that it `passed()`"]
 pub struct Report {
     pub(crate) name: String,
-    /// The verdict of each finding, the weightiest first. None on a pass.
+    /// The verdict of each finding, most severe first. Empty if the test passed.
     pub(crate) verdicts: Vec<Verdict>,
     pub(crate) headline: String,
     pub(crate) rows: Vec<Row>,
     pub(crate) headroom: Option<f64>,
     pub(crate) coverage: Coverage,
+    /// How many kernels a fused variant ran.
     pub(crate) kernels: Option<usize>,
     pub(crate) outputs: Vec<Figures>,
     pub(crate) pictures: Vec<ErrorMap>,
@@ -38,12 +39,13 @@ pub struct Report {
     pub(crate) layer_files: Vec<(String, Vec<u8>)>,
 }
 
-/// A labelled piece of a report. One with no label continues the piece before it.
+/// One labelled entry of a report, such as `cause` or `replay`. A row with an empty label continues
+/// the row before it.
 #[derive(Clone)]
 pub(crate) struct Row {
     pub label: String,
     pub body: RowContent,
-    /// What it says, if it names a cause.
+    /// The row in machine-readable form, if it names a cause of the failure.
     pub cause: Option<Cause>,
 }
 
@@ -51,13 +53,13 @@ pub(crate) struct Row {
 pub(crate) enum RowContent {
     /// Prose, which is wrapped.
     Text(String),
-    /// Cells, with the headings first.
+    /// The rows of a table. The first row holds the column headings.
     Table(Vec<Vec<String>>),
-    /// Lines of someone else's text, which are only broken if they must be.
+    /// Preformatted text, such as a compiler's message. A line is wrapped only if it is too long.
     Verbatim(String),
-    /// A command, which has to stay whole to be copied.
+    /// A shell command. It is never wrapped, so that it can be copied.
     Unbroken(String),
-    /// The small map of the terminal report.
+    /// The lines of the text heat map, which only the terminal report shows.
     Map(Vec<String>),
 }
 
@@ -79,7 +81,8 @@ impl Row {
         Self::new(label, RowContent::Verbatim(text.to_owned()))
     }
 
-    /// The first of these paths that fits on a line, relative to the working folder if it is below it.
+    /// A row with the first of `paths` that fits on one line, or with the first path if none fits.
+    /// A path below the working directory is printed relative to it.
     pub fn path(label: &str, paths: &[PathBuf]) -> Self {
         let here = std::env::current_dir().unwrap_or_default();
         let shown: Vec<String> = paths
@@ -126,39 +129,40 @@ impl Report {
         self.verdicts.is_empty()
     }
 
-    /// The weightiest thing that was found.
+    /// The most severe verdict among the findings, or [`Verdict::Pass`] if there are none.
     pub fn verdict(&self) -> Verdict {
         self.verdicts.first().copied().unwrap_or(Verdict::Pass)
     }
 
-    /// By what factor the errors could grow and still pass: below 1 if they are too large, and
-    /// infinite if there are none. `None` if there was no result to measure.
+    /// The factor by which the errors could grow and still pass. It is below 1 if the errors are
+    /// too large, and infinite if there are none. `None` if there was no result to measure.
     pub fn headroom(&self) -> Option<f64> {
         self.headroom
     }
 
-    /// The smallest `e` for which an output multiplied by `1 + e` would have failed, for the output where that is
-    /// largest. It is infinite for an output of zeros, and `None` if no output holds floats.
+    /// How sensitive the test was: the smallest `e` for which an output multiplied by `1 + e` would
+    /// have failed. With several outputs, this is the largest such `e`. It is infinite for an
+    /// output of zeros, and `None` if no output holds floats.
     pub fn resolution(&self) -> Option<f64> {
         self.coverage.resolution()
     }
 
-    /// What was not checked. For most tests that is nothing.
+    /// The elements, outputs and runs that the test did not check. Empty for most tests.
     pub fn not_checked(&self) -> &[NotChecked] {
         &self.coverage.not_checked
     }
 
-    /// What was found, in one line.
+    /// A one-line summary of the result.
     pub fn headline(&self) -> &str {
         &self.headline
     }
 
-    /// The figures of each output. There are none if there was no result to measure.
+    /// The error statistics of each output. Empty if there was no result to measure.
     pub fn outputs(&self) -> &[Figures] {
         &self.outputs
     }
 
-    /// The causes that the report names. A failure need not have any.
+    /// The causes that the diagnosis found. A failure may have none.
     pub fn causes(&self) -> impl Iterator<Item = &Cause> {
         self.rows.iter().filter_map(|row| row.cause.as_ref())
     }
@@ -168,9 +172,11 @@ impl Report {
         self.kernels
     }
 
-    /// Whether this is the failure that `should_fail` asks for. A real fault counts beside other
-    /// real faults. `rounding` and `inconclusive` say that nothing worse was found, and a run that
-    /// broke down says nothing.
+    /// True if the report satisfies `should_fail = expected`.
+    ///
+    /// A fault counts even if a more severe fault was found too. `rounding` and `inconclusive` mean
+    /// that nothing worse was found, so they count only as the leading verdict. A run that ended in
+    /// an error never counts.
     pub(crate) fn fails_with(&self, expected: Verdict) -> bool {
         match (self.verdict(), expected) {
             (Verdict::Error, _) => false,
@@ -179,7 +185,7 @@ impl Report {
         }
     }
 
-    /// The text for a terminal.
+    /// The report as text for a terminal, with ANSI colours if `has_color` is set.
     pub(crate) fn render(&self, has_color: bool) -> String {
         text::render(self, has_color)
     }

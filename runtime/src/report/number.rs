@@ -1,4 +1,4 @@
-//! Numbers, positions and operations as reports spell them.
+//! Formats numbers, coordinates and graph operations for reports.
 
 use tensor_parity_kernels::DType;
 use tensor_parity_kernels::graph::Node;
@@ -6,8 +6,8 @@ use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::tensor::dtype::{self, DTypeKind};
 use tensor_parity_kernels::tensor::shape;
 
-/// `x` to this many significant digits, without trailing zeros. Only very large and small numbers
-/// get an exponent.
+/// Formats `x` with `digits` significant digits and no trailing zeros. Only very large and very
+/// small numbers get an exponent.
 fn significant(x: f64, digits: usize) -> String {
     if !x.is_finite() {
         return x.to_string().replace("inf", "Inf");
@@ -20,12 +20,14 @@ fn significant(x: f64, digits: usize) -> String {
     }
 }
 
-/// A size or a tolerance, to three digits. Whole numbers below a million keep all of theirs.
+/// Formats a magnitude or a tolerance with three significant digits. Integers below a million keep
+/// all their digits.
 pub(crate) fn short(x: f64) -> String {
     significant(x, if x.fract() == 0.0 && x.abs() < 1e6 { 6 } else { 3 })
 }
 
-/// The smallest number of two digits that is not below `x`.
+/// Rounds `x` up to two significant digits, so that a tolerance copied from a report is large
+/// enough.
 pub(crate) fn at_least(x: f64) -> String {
     let mut candidates = (0..).map(|step| significant(x * (1.0 + 0.005 * f64::from(step)), 2));
     candidates
@@ -33,7 +35,7 @@ pub(crate) fn at_least(x: f64) -> String {
         .unwrap_or_default()
 }
 
-/// An element, with enough digits to tell it from its neighbours in `dtype`.
+/// Formats a tensor element with enough digits to tell it from the adjacent values of `dtype`.
 pub(crate) fn value(x: f64, dtype: DType) -> String {
     match dtype::facts(dtype).kind {
         DTypeKind::Mask => (x != 0.0).to_string(),
@@ -43,22 +45,22 @@ pub(crate) fn value(x: f64, dtype: DType) -> String {
     }
 }
 
-/// "1 kernel", "2 kernels".
+/// A count and a noun in the singular or plural: "1 kernel", "2 kernels".
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The coordinates of a row-major position.
+/// Formats the row-major position `flat` as coordinates, such as `[2, 21]`.
 pub(crate) fn index(flat: usize, shape: &[usize]) -> String {
     format!("{:?}", shape::unravel(flat, shape))
 }
 
-/// A node's line of the graph function.
+/// The `file:line` at which the user's graph function created `node`.
 pub(crate) fn line(node: &Node) -> String {
     format!("{}:{}", node.location().file(), node.location().line())
 }
 
-/// A node's operation, and its name if it has one.
+/// A short label for a table cell: the node's operation, and its name if it has one.
 pub(crate) fn label(node: &Node) -> String {
     match (node.op(), node.name()) {
         (Op::Scalar(value), _) => format!("scalar {}", short(*value)),
@@ -67,7 +69,7 @@ pub(crate) fn label(node: &Node) -> String {
     }
 }
 
-/// A node for use in a sentence.
+/// Describes a node inside a sentence: its operation, its name if it has one, and its source line.
 pub(crate) fn operation(node: &Node) -> String {
     let name = node.name().map(|name| format!(" `{name}`")).unwrap_or_default();
     format!("`{}`{name} ({})", node.op().name(), line(node))

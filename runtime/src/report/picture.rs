@@ -1,13 +1,14 @@
-//! Where in an output the errors are, and how large.
+//! The data for heat maps and histograms, which show where in an output the errors are and how
+//! large they are.
 
 use super::{Row, RowContent};
 use tensor_parity_kernels::budget::measure::ErrorRatios;
 
-/// The upper ends of the histogram's bins, as ratios of error to what is allowed.
+/// The upper ends of the histogram's bins, as ratios of the error to the allowed error.
 pub(super) const BINS: [f64; 10] =
     [0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, f64::INFINITY];
 
-/// An output's errors, under its label.
+/// The ratio of error to allowed error for each element of an output, with the output's label.
 #[derive(Clone)]
 pub(crate) struct ErrorMap {
     pub title: String,
@@ -15,7 +16,7 @@ pub(crate) struct ErrorMap {
 }
 
 impl ErrorMap {
-    /// The small map for the terminal.
+    /// The report row with a small text heat map for the terminal.
     pub fn map(&self) -> Row {
         let symbol = |&ratio: &f32| match ratio {
             _ if ratio.is_nan() => 'N',
@@ -38,6 +39,7 @@ impl ErrorMap {
     }
 }
 
+/// The index of the bin in [`BINS`] that `ratio` falls into.
 pub(super) fn bin(ratio: f32) -> usize {
     ErrorRatios::bin(ratio, &BINS)
 }

@@ -1,4 +1,4 @@
-//! A report as text of 100 columns.
+//! Formats a report for a terminal that is 100 columns wide.
 
 use super::{Report, RowContent};
 use crate::Verdict;
@@ -53,7 +53,7 @@ pub(super) fn render(report: &Report, has_color: bool) -> String {
     lines.join("\n")
 }
 
-/// Whether a row's body fits on one line.
+/// True if `text` fits on one line as the body of a row.
 pub(super) fn fits(text: &str) -> bool {
     len(text) <= WIDTH - MARGIN
 }
@@ -62,7 +62,8 @@ fn len(text: &str) -> usize {
     text.chars().count()
 }
 
-/// Names and messages come from users, and must not steer the terminal.
+/// Escapes control characters. Names and messages come from users, and must not be able to send
+/// escape sequences to the terminal.
 fn printable(text: &str) -> String {
     let safe = |c: char| match c {
         '\t' => "    ".to_owned(),
@@ -72,7 +73,8 @@ fn printable(text: &str) -> String {
     text.chars().map(safe).collect()
 }
 
-/// Breaks lines between words, but not inside brackets or backticks if that can be helped.
+/// Wraps `text` at spaces, avoiding breaks inside brackets or backticks where possible. The first
+/// line may be `first_width` long, and the others `width`.
 fn wrap(text: &str, first_width: usize, width: usize) -> Vec<String> {
     let mut pieces: Vec<String> = vec![];
     for word in text.split(' ') {
@@ -100,7 +102,9 @@ fn wrap(text: &str, first_width: usize, width: usize) -> Vec<String> {
     lines
 }
 
-/// Aligned columns. Those that do not fit go into a further table, beside the first column again.
+/// Lays out `cells` in aligned columns. Columns that do not fit in `width` continue in a further
+/// table below, which repeats the first column. A cell longer than half of `width` keeps only its
+/// end.
 fn table(cells: &[Vec<String>], width: usize) -> Vec<String> {
     let shorten = |cell: &String| match printable(cell) {
         long if len(&long) > width / 2 - 1 => {

@@ -1,39 +1,40 @@
-//! The answers that a test can give.
+//! The possible results of a test.
 
 use std::fmt;
 
-/// What a test found. All but [`Pass`](Self::Pass) and [`Error`](Self::Error) can be asked for with
-/// `should_fail`, by their names in lower case.
+/// What a test found. `should_fail` accepts the lower-case name of every verdict except
+/// [`Pass`](Self::Pass) and [`Error`](Self::Error).
 ///
-/// They are ordered by weight: of several findings, a report leads with the greatest.
+/// Verdicts are ordered by severity. A report with several findings leads with the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Verdict {
     /// Every check passed.
     Pass,
-    /// The test could not have failed.
+    /// The test shows nothing, because a clearly wrong result would have passed too.
     Inconclusive,
-    /// The result breaks an explicit rule, and is within the rounding budget.
+    /// The result breaks an explicit tolerance (`ulp`, `rtol` or `atol`), but is within the
+    /// rounding budget.
     Rounding,
     /// A `#[parity_check]` failed.
     Check,
-    /// The result is further from exact than rounding explains.
+    /// The result is further from the f64 reference than rounding can explain.
     Wrong,
-    /// Inf or NaN stands where it must not, or is missing.
+    /// The result has an Inf or NaN where none is allowed, or lacks one that the reference has.
     NonFinite,
-    /// Eager overflows or underflows inside the graph, and so gives a wrong output.
+    /// The eager reference overflows or underflows inside the graph, and so gives a wrong output.
     Overflow,
-    /// A sample's output depends on the rest of its batch.
+    /// The output of a batch item depends on the other items in its batch.
     Batch,
-    /// A second run gave other bits.
+    /// A second run on the same inputs was not bit-identical to the first.
     Unrepeatable,
-    /// The kernel misused memory or a barrier, or left an output unwritten.
+    /// The kernel misused memory or a barrier, or left an output element unwritten.
     Memory,
-    /// There was no result to judge: a tool is missing, or the kernel crashed.
+    /// There was no result to judge, for example because a tool is missing or the kernel crashed.
     Error,
 }
 
-/// The name in lower case, as `should_fail` spells it.
+/// Prints the name in lower case, as it is written in `should_fail`.
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())

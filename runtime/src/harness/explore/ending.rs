@@ -1,4 +1,5 @@
-//! How a test ends: the run that its report is about, shrunk if it failed.
+//! Builds a test's outcome from the run that its report is about: the passing run with the least
+//! headroom, or a failing run after it has been shrunk.
 
 use super::{Attempt, Explorer, SweepOutcome};
 use crate::harness::scenario::Scenario;
@@ -8,10 +9,11 @@ use crate::{Verdict, diagnose};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// No run is started after this long in the search for smaller sizes that fail.
+/// Shrinking a failure starts no new run after this time.
 const SEARCH_TIME: Duration = Duration::from_secs(30);
-/// Sizes up to this one are quick, and enough to show a pattern. Above it, only those up to twice the
-/// smallest failing size are tried.
+/// The rows `fails at` and `passes at` try each swept size up to this one, since those runs are
+/// quick and enough to show a pattern. Larger sizes are tried only up to twice the smallest failing
+/// size.
 const QUICK_SIZE: usize = 4097;
 
 impl Explorer<'_> {
@@ -22,7 +24,9 @@ impl Explorer<'_> {
         self.outcome(attempt, coverage, false)
     }
 
-    /// The outcome at the smallest sizes that fail in the same way.
+    /// Shrinks a failure to the simplest inputs and smallest sizes that give the same verdict, and
+    /// returns the outcome there. The report also lists the sizes at which each dim fails and
+    /// passes.
     pub(super) fn failure(mut self, mut attempt: Attempt, is_many: bool) -> SweepOutcome {
         if !attempt.scenario.twist.recipes.is_empty() && !self.spoils_later_runs(&attempt) {
             attempt = self.simplified(attempt);
@@ -74,7 +78,7 @@ impl Explorer<'_> {
             let seconds = SEARCH_TIME.as_secs();
             rows.push(Row::text("", format!("the search for other sizes ended after {seconds} s")));
         }
-        // An unrepeatable failure may not come again.
+        // A nondeterministic failure may not recur. The original run is reported in that case.
         let shrunk = Some(self.attempt(Scenario { sizes: smallest, ..found }))
             .filter(Attempt::fails)
             .unwrap_or(attempt);
@@ -83,11 +87,14 @@ impl Explorer<'_> {
         outcome
     }
 
+    /// The outcome of a failing run as it is, without shrinking.
     pub(super) fn failed(&self, attempt: Attempt, is_one_of_many: bool) -> SweepOutcome {
         let coverage = attempt.judgement.coverage();
         self.outcome(attempt, coverage, is_one_of_many)
     }
 
+    /// Diagnoses `attempt`, and adds the rows that say which run it is and which runs were left
+    /// out.
     pub(super) fn outcome(
         &self,
         attempt: Attempt,

@@ -1,4 +1,6 @@
-//! Why a run that has not passed may say nothing about the variant. Each such run is listed as left out.
+//! Decides whether a run that did not pass counts against the variant. An excuse is a reason why it
+//! does not, such as generated inputs on which the eager reference overflows too. The report lists
+//! each excused run as left out.
 
 use super::range;
 use crate::checks::measured::MeasuredOutput;
@@ -7,13 +9,14 @@ use crate::config::NumericRule;
 use crate::harness::scenario::InputChange;
 use crate::{Eager, Verdict};
 
-/// A run's judgement, and why it says nothing about the variant if it does not.
+/// Judges a run. Also returns the reason why the run does not count against the variant, if there
+/// is one.
 pub(super) fn judge(trial: &Trial<'_>, twist: &InputChange) -> (Judgement, Option<&'static str>) {
     let (judgement, is_searched) =
         (trial.judge(), twist.recipes.values().any(|recipe| recipe.changes_values()));
     let excuse = match judgement.verdict() {
         Verdict::Pass => None,
-        // A broken explicit rule is a failure, whatever the budget makes of it.
+        // A run that breaks an explicit tolerance fails, even if the budget is inconclusive.
         Verdict::Inconclusive if judgement.is_within() => Some("inconclusive"),
         Verdict::Wrong if is_searched && is_marginal(&judgement) => Some("within twice the budget"),
         Verdict::Wrong | Verdict::NonFinite
@@ -27,8 +30,11 @@ pub(super) fn judge(trial: &Trial<'_>, twist: &InputChange) -> (Judgement, Optio
     (judgement, excuse)
 }
 
-/// The search seeks the least headroom, and so also the inputs on which the budget's model is at its worst, such as equal
-/// subnormal terms. What it finds has to be beyond that doubt.
+/// True if the run fails only because its errors exceed the budget, and by less than a factor of 2.
+///
+/// The search minimises headroom, so it also finds the inputs on which the budget's statistical
+/// model is least accurate, such as equal subnormal terms. A failure from the search therefore
+/// counts only beyond this margin.
 fn is_marginal(judgement: &Judgement) -> bool {
     let is_near = |measured: &MeasuredOutput| {
         let is_budget = matches!(measured.criteria.numeric, NumericRule::Budget(_));
@@ -42,7 +48,8 @@ fn is_marginal(judgement: &Judgement) -> bool {
         && judgement.findings.iter().all(is_about_numbers)
 }
 
-/// Values that we made up are not held against a variant if eager cannot handle them either.
+/// The excuse for a failure on generated input values that the eager reference cannot handle
+/// either.
 fn excuse_of_eager(trial: &Trial<'_>) -> Option<&'static str> {
     let eager =
         Trial { backend: &Eager, variant: "eager", inputs: trial.case.inputs(), ..*trial }.judge();

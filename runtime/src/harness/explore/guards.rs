@@ -1,4 +1,4 @@
-//! What is refused before anything runs.
+//! Rejects invalid `#[dim]` ranges and `PARITY_CASE` values before the first run.
 
 use super::Explorer;
 use crate::harness::scenario::Scenario;
@@ -8,7 +8,8 @@ use tensor_parity_kernels::tensor::shape::MAX_ELEMENTS;
 use tensor_parity_kernels::{Error, Result, ensure};
 
 impl Explorer<'_> {
-    /// A sweep grows from its smallest sizes, and would take hours to find that its end is out of reach.
+    /// Rejects `#[dim]` ranges that are empty or too large. A sweep starts at its smallest sizes,
+    /// and could otherwise run for hours before it finds that its largest sizes are impossible.
     pub(super) fn check_ranges(&mut self, seed: u64) -> Result<()> {
         let dims = self.test.dims;
         for dim in dims {
@@ -19,7 +20,8 @@ impl Explorer<'_> {
                 "the range of `{name}` ends at {end}, beyond the limit of 2^40 elements"
             );
         }
-        // Only the graph function knows whether a parameter is the size of a tensor.
+        // A parameter need not be the size of a tensor, so trace the graph function at the largest
+        // sizes to find out whether they are too large.
         let ends: Vec<usize> = dims.iter().map(|dim| *dim.range().end()).collect();
         if ends.iter().any(|&end| check_size(&[end]).is_err()) {
             let last = Scenario::plain(seed, ends);
@@ -31,7 +33,9 @@ impl Explorer<'_> {
         Ok(())
     }
 
-    /// The run that `PARITY_CASE` spells. Any that the test would not make itself could pass in its place.
+    /// Parses the run that `PARITY_CASE` selects. Layouts and values that the test's options do not
+    /// permit are rejected, since such a run could pass in place of the runs that the test should
+    /// make.
     pub(super) fn chosen_scenario(&mut self, text: &str, seed: u64) -> Result<Scenario> {
         let scenario = Scenario::parse(text, seed, self.test.dims)?;
         for layout in scenario.twist.layouts() {

@@ -1,4 +1,8 @@
-//! Running a test's scenarios until one fails.
+//! Makes the runs of one test, and picks the run that the report is about.
+//!
+//! The plain runs come first, which use the graph function's own inputs at each size and seed. If
+//! they pass, the layouts, the stress families and a search over input values follow. A failure is
+//! shrunk to the smallest sizes that reproduce it.
 
 mod ending;
 mod excuses;
@@ -28,26 +32,28 @@ use std::time::{Duration, Instant};
 use tensor_parity_kernels::Result;
 use work::WorkAllowance;
 
-/// A run that broke down only after this long is not repeated in other forms.
+/// A run that took longer than this and ended in an error has probably hung, so the test makes no
+/// further runs.
 const SIGN_OF_A_HANG: Duration = Duration::from_secs(5);
 
-/// How a test ended.
+/// The result of a test's runs: the report, and the one run that it is about.
 pub(super) struct SweepOutcome {
     pub report: Report,
     pub judgement: Judgement,
     pub case: Option<Prepared>,
     pub scenario: Scenario,
+    /// True if the report and the replay command must say which of the test's runs this is.
     pub is_one_of_many: bool,
-    /// Whether `PARITY_CASE` kept the test's other runs from being made.
+    /// True if the test has other runs, which were skipped because `PARITY_CASE` is set.
     pub is_narrowed: bool,
 }
 
-/// One scenario, run.
+/// One finished run of a scenario.
 struct Attempt {
     scenario: Scenario,
     case: Option<Prepared>,
     judgement: Judgement,
-    /// Why it says nothing about the variant, if it does not.
+    /// If set, the reason why the run does not count for or against the variant.
     excuse: Option<&'static str>,
     took: Duration,
 }
@@ -62,6 +68,7 @@ impl Attempt {
     }
 }
 
+/// The state of a test while it makes its runs.
 pub(super) struct Explorer<'a> {
     test: &'a ParityTest<'a>,
     rule: &'a Rule,
@@ -71,15 +78,17 @@ pub(super) struct Explorer<'a> {
     name: String,
     progress: Progress,
     runs: usize,
-    /// The passing run that came nearest to failing.
+    /// The passing run with the least headroom, and that headroom. A pass is reported from this
+    /// run.
     tightest: Option<(f64, Attempt)>,
-    /// What the runs so far have shown.
+    /// The resolution and the unchecked parts of the runs so far.
     coverage: Coverage,
-    /// The names of what was left out, by the excuse.
+    /// The names of the runs that were left out of the verdict, grouped by the reason.
     left_out: BTreeMap<&'static str, Vec<String>>,
-    /// The names of the twists of which some run passed.
+    /// The names of the layouts, stress families and the search, if at least one of their runs
+    /// passed.
     passed: HashSet<String>,
-    /// The sizes and the case that the graph function made last.
+    /// The case that the graph function created most recently, with its sizes.
     latest: Option<(Vec<usize>, Arc<Case>)>,
     work: WorkAllowance,
 }
@@ -113,6 +122,7 @@ impl<'a> Explorer<'a> {
         })
     }
 
+    /// Makes all runs of `test`, or only the run that `PARITY_CASE` selects.
     pub fn run(test: &'a ParityTest<'a>, rule: &'a Rule, first_seed: u64) -> Result<SweepOutcome> {
         let (env, dtype) = (crate::host::env::env()?, test.identity.dtype);
         let mut explorer = Self::new(test, rule)?;
@@ -139,7 +149,8 @@ impl<'a> Explorer<'a> {
             return Ok(outcome);
         }
 
-        // The latest void run, and the latest that was only too coarse.
+        // The array keeps two inconclusive runs for the report: the latest that could not have
+        // failed at all, and the latest that was only not sensitive enough.
         let (mut sweep, mut doubtful) = (Sweep::default(), [None, None]);
         for sizes in sizes::combinations(test.dims) {
             sweep.grow();
@@ -164,7 +175,8 @@ impl<'a> Explorer<'a> {
             return Ok(explorer.failed(attempt, is_many));
         }
         if explorer.tightest.is_none() {
-            // Each run was too coarse in some output, but none was so in every run.
+            // Every run was too insensitive in some output, but each output was checked well by
+            // some run. The test passes, and is reported from the last of those runs.
             let mut attempt = doubtful[1].take().expect("a run is in doubt");
             attempt.judgement = sweep.settle(attempt.judgement);
             explorer.tightest = Some((f64::INFINITY, attempt));
@@ -185,6 +197,7 @@ impl<'a> Explorer<'a> {
         }
     }
 
+    /// Runs and judges `scenario`, without adding the result to the test's totals.
     fn attempt(&mut self, scenario: Scenario) -> Attempt {
         let start = Instant::now();
         let (case, judgement, excuse) = match self.prepare(&scenario) {
@@ -200,13 +213,14 @@ impl<'a> Explorer<'a> {
         Attempt { scenario, case, judgement, excuse, took: start.elapsed() }
     }
 
-    /// Runs a scenario, and returns it unless it passed.
+    /// Runs `scenario` and records the result. Returns the run unless it passed.
     fn consider(&mut self, scenario: Scenario) -> Option<Attempt> {
         let attempt = self.attempt(scenario);
         self.record(attempt)
     }
 
-    /// Takes in what a run has shown, and returns it unless it passed.
+    /// Adds a run to the test's totals: coverage, runs left out and least headroom. Returns the run
+    /// unless it passed.
     fn record(&mut self, attempt: Attempt) -> Option<Attempt> {
         let Attempt { scenario, judgement, excuse, .. } = &attempt;
         self.coverage.sharpen(judgement.measured.iter().map(|measured| measured.resolution));
@@ -233,7 +247,8 @@ impl<'a> Explorer<'a> {
         listed.extend((!listed.contains(&what)).then_some(what));
     }
 
-    /// Whether a run is within the bound on work. One that is not is listed as left out.
+    /// Charges the run to the work allowance, and returns true if the allowance covers it.
+    /// Otherwise the run is listed as left out.
     fn can_afford(&mut self, scenario: &Scenario) -> bool {
         let is_affordable = self.work.spend(&scenario.sizes);
         if !is_affordable {

@@ -1,4 +1,5 @@
-//! One kind of run by itself, for a suite that has a test for each.
+//! Runs selected layouts or stress families on their own, for the conformance suite, which has a
+//! separate test for each.
 
 use super::{Explorer, SweepOutcome};
 use crate::Verdict;
@@ -7,8 +8,9 @@ use crate::harness::stress::{Stress, Targets};
 use tensor_parity_kernels::Error;
 
 impl Explorer<'_> {
-    /// Runs the chosen layouts and stress families without the plain run, or that alone if none is chosen. The inner
-    /// error says why nothing could be judged.
+    /// Runs the selected layouts and stress families, or the unmodified inputs if none is selected.
+    /// A failure is diagnosed only if `is_diagnosed` is set. The inner error is the reason why no
+    /// run could be judged.
     pub fn part(
         mut self,
         seed: u64,
@@ -35,7 +37,8 @@ impl Explorer<'_> {
                 continue;
             }
             attempt.case = attempt.case.filter(|_| is_diagnosed);
-            // The test's name says which run it is, so its replay need not.
+            // The test's name already identifies the run, so the replay command needs no
+            // `PARITY_CASE`.
             return Ok(Ok(SweepOutcome { is_one_of_many: false, ..self.failed(attempt, true) }));
         }
         Ok(if self.tightest.is_some() { Ok(self.success(false)) } else { Err(excuse) })

@@ -1,4 +1,5 @@
-//! From a scenario to its case.
+//! Builds the case for a scenario: traces the graph function, and then changes the inputs' values
+//! and layouts.
 
 use super::Explorer;
 use crate::config::options::Layout;
@@ -12,11 +13,13 @@ use std::sync::Arc;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::tensor::raw;
 
-/// A case, and its inputs in other layouts if the variant gets any.
+/// A case, and strided copies of its inputs if the scenario has a layout. The variant receives the
+/// strided inputs, and the references use the case's own.
 pub(in crate::harness) type Prepared = (Arc<Case>, Option<Inputs>);
 
 impl Explorer<'_> {
-    /// What the graph function makes at a scenario's seed and sizes. The latest is kept, for the twists of it.
+    /// The case with unmodified inputs at a scenario's seed and sizes. The latest one is cached,
+    /// since the following runs usually differ only in their change to the inputs.
     pub(super) fn plain_case(
         &mut self,
         Scenario { seed, sizes, .. }: &Scenario,

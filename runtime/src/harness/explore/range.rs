@@ -1,8 +1,8 @@
-//! Whether the search has made values so large or so small that a sound kernel may leave the range of its type where
-//! eager does not.
+//! Detects inputs from the search that are so large or so small that a correct kernel may overflow
+//! or underflow although the eager reference does not.
 //!
-//! A kernel may add up before it divides, as a tiled attention and most means do. It may multiply two scales before it
-//! applies them, as a product of quantised blocks does.
+//! A kernel may sum before it divides, as tiled attention and most means do. It may also multiply
+//! two scales before it applies them, as a product of quantised blocks does.
 
 use crate::{Case, DType, HostTensor};
 use tensor_parity_kernels::graph::Node;
@@ -12,12 +12,13 @@ use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::{dtype, shape};
 
-/// Whether some operation may overflow or underflow in another order of its steps.
+/// True if some operation may overflow or underflow when its steps are done in another order.
 pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
     let Ok(values) = eager::trace(case.program(), case.inputs().tensors()) else { return false };
     let sizes: Vec<f64> = values.iter().map(largest).collect();
     let nodes = case.program().nodes();
-    // Each block has its own scale, so one result may underflow beside others that are far larger.
+    // Each quantised block has its own scale, so one element of a result may underflow even though
+    // others are far larger.
     let has_blocks = nodes.iter().any(|node| {
         matches!(node.op(), Op::Composite(Composite::Quantized(_) | Composite::Dequantize))
     });
@@ -29,7 +30,8 @@ pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
         let accumulator =
             contract.accumulate.unwrap_or(if is_atomic { node.dtype() } else { working });
         let sum = largest_sum(node, nodes, &sizes);
-        // A factor as small as one rounding then gives a subnormal.
+        // Below this magnitude, multiplying by a factor as small as the unit roundoff gives a
+        // subnormal in the working type (f32, or f64 in f64 tests).
         let least = FloatFormat::of(working).min_normal / FloatFormat::of(working).unit;
         sum.is_some_and(|sum| sum > limit(accumulator) || size > 0.0 && least_size() < least)
             || size > limit(DType::F64)
@@ -39,7 +41,9 @@ pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
     nodes.iter().enumerate().filter(is_computed).any(is_at_risk)
 }
 
-/// The most that a node's terms could add up to, if it is a sum. A kernel may apply a factor below 1 afterwards.
+/// An upper bound on the magnitude of a node's sum, or `None` if the node sums nothing. `sizes`
+/// holds the largest magnitude in each node's result. Magnitudes below 1 count as 1, because a
+/// kernel may apply a small factor only after summing.
 fn largest_sum(node: &Node, nodes: &[Node], sizes: &[f64]) -> Option<f64> {
     let shape = |slot: usize| nodes[node.operands()[slot]].shape();
     let size = |slot: usize| sizes[node.operands()[slot]].max(1.0);
@@ -59,12 +63,12 @@ fn largest_sum(node: &Node, nodes: &[Node], sizes: &[f64]) -> Option<f64> {
     Some(terms as f64 * term)
 }
 
-/// The largest finite size in a tensor.
+/// The largest finite magnitude in a tensor.
 fn largest(tensor: &HostTensor) -> f64 {
     tensor.to_f64_vec().into_iter().filter(|x| x.is_finite()).map(f64::abs).fold(0.0, f64::max)
 }
 
-/// The smallest size in a tensor but for zero.
+/// The smallest non-zero magnitude in a tensor.
 fn smallest(tensor: &HostTensor) -> f64 {
     tensor
         .to_f64_vec()
@@ -74,8 +78,9 @@ fn smallest(tensor: &HostTensor) -> f64 {
         .fold(f64::INFINITY, f64::min)
 }
 
-/// Half of the largest value leaves room for a factor such as log2(e). The reference itself has only `f64`, and needs the
-/// squares of its values.
+/// The largest sum that is safe in `accumulator`. Half of its largest value leaves room for a
+/// factor such as log2(e). The limit is at most `sqrt(f64::MAX)`, because the f64 reference needs
+/// the squares of its values.
 fn limit(accumulator: DType) -> f64 {
     (FloatFormat::of(accumulator).max / 2.0).min(f64::MAX.sqrt())
 }

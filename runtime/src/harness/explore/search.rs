@@ -1,7 +1,9 @@
-//! The search over scale, offset, sign, ties, layout and sizes together.
+//! Searches for failing inputs by varying scale, offset, sign, repeated values, layout and sizes
+//! together.
 //!
-//! It goes to the ends of each input's range, then draws at random, and then changes the run that came nearest to failing
-//! for as long as that brings it nearer. It is seeded, so a test makes the same runs each time.
+//! The search first tries the most extreme values of each input. It then makes random runs, and
+//! finally hill-climbs by mutating the run with the least headroom so far. It is seeded, so a test
+//! makes the same runs every time.
 
 use super::{Attempt, Explorer};
 use crate::DType;
@@ -14,32 +16,33 @@ use std::ops::ControlFlow;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// How many runs are drawn at random, and how many then follow the least headroom, for each set of sizes that the
-/// families run at. Together they are about as many as the families make on one input.
+/// The number of random runs and of hill-climbing runs, for each combination of sizes at which the
+/// stress families run. Together they are about as many runs as the families make on one input.
 const DRAWS: usize = 10;
 const CLIMBS: usize = 6;
-/// Half of the drawn powers of two are within this of zero, where most real data lies.
+/// Half of the scales are drawn with a base-2 exponent of at most this magnitude, since most real
+/// data lies in that range.
 const USUAL_POWERS: i32 = 12;
-/// The numbers of different values that an input with ties gets.
+/// The choices for the number of distinct values in an input with repeated values.
 const TIES: [u32; 3] = [1, 2, 5];
 
-/// A search ends at its first failure.
+/// A search breaks at its first failing run.
 type SearchFlow<T = ()> = ControlFlow<Box<Attempt>, T>;
 
-/// What a search may change.
+/// The changes to the inputs that a test's options permit the search to make.
 pub(super) struct SearchSpace {
-    /// The inputs whose values may change, with their dtypes.
+    /// The index and dtype of each input whose values may change.
     free: Vec<(usize, DType)>,
-    /// How many inputs may get a layout of their own.
+    /// The number of inputs. Each may get a layout of its own.
     inputs: usize,
     layouts: &'static [Layout],
     families: Vec<Stress>,
-    /// The families that the test leaves out.
+    /// The families that the test excludes with `stress(except(..))`.
     excepted: Vec<Family>,
 }
 
 impl SearchSpace {
-    /// Whether the test makes runs with such recipes.
+    /// True if the test's options permit all recipes of this change.
     pub fn holds(&self, twist: &InputChange) -> bool {
         let is_allowed =
             |(&at, recipe): (&usize, &Recipe)| match self.free.iter().find(|free| free.0 == at) {
@@ -56,7 +59,7 @@ impl SearchSpace {
             && !(is_opposed && self.excepted.contains(&Family::OppositeSigns))
     }
 
-    /// The recipe of an input with one of its parts drawn anew.
+    /// Redraws one random field of `recipe`, which belongs to the input with index `at`.
     fn changed(&self, at: usize, mut recipe: Recipe, random: &mut RandomStream) -> Recipe {
         let sign = [Sign::Plus, Sign::Minus][random.below(2)];
         let free = self.free.iter().find(|free| free.0 == at);
@@ -68,7 +71,8 @@ impl SearchSpace {
             (1, _) => recipe.sign = Some(sign),
             (2, _) => recipe.ties = Some(pick(&TIES, random)),
             (3, Some(&(_, dtype))) => {
-                // An offset matters beside a spread that is smaller, and that the dtype still resolves.
+                // An offset is hard for a kernel if the spread around it is smaller, but still
+                // large enough for the dtype to resolve.
                 let above = 1 + random.below(USUAL_POWERS as usize) as i32;
                 recipe.offset =
                     Some((sign, (recipe.scale.unwrap_or(0) + above).min(*exponents(dtype).end())));
@@ -83,7 +87,8 @@ impl SearchSpace {
         recipe
     }
 
-    /// A twist with one part of one input's recipe drawn anew, unless the test leaves that out.
+    /// Redraws one field of the recipe of one random input. If the test's options do not permit the
+    /// result, the change is returned as it was.
     fn step(&self, twist: &InputChange, random: &mut RandomStream) -> InputChange {
         let at = match self.free.is_empty() || !self.layouts.is_empty() && random.below(4) == 0 {
             true => random.below(self.inputs),
@@ -97,6 +102,8 @@ impl SearchSpace {
             .unwrap_or_else(|| twist.clone())
     }
 
+    /// A random change: several random steps, which in a quarter of the draws start from a stress
+    /// family.
     fn draw(&self, random: &mut RandomStream) -> InputChange {
         let has_family = !self.families.is_empty() && random.below(4) == 0;
         let start =
@@ -128,7 +135,7 @@ impl Explorer<'_> {
         })
     }
 
-    /// The first failure that the search finds.
+    /// Runs the search, and returns its first failing run.
     pub(super) fn search(&mut self, seed: u64) -> Result<Option<Attempt>> {
         let usual = sizes::representatives(self.test.dims);
         let small = Scenario::plain(seed, usual[0].clone());
@@ -143,7 +150,8 @@ impl Explorer<'_> {
         Ok(flow().break_value().map(|attempt| *attempt))
     }
 
-    /// Makes a run, and tells whether it could be judged.
+    /// Runs `scenario`, and breaks if it fails. Otherwise continues with true if the run passed,
+    /// and with false if it could not be judged.
     fn probe(&mut self, scenario: Scenario) -> SearchFlow<bool> {
         match self.consider(scenario) {
             Some(attempt) if attempt.fails() => SearchFlow::Break(Box::new(attempt)),
@@ -151,8 +159,8 @@ impl Explorer<'_> {
         }
     }
 
-    /// Gives each input the largest and the smallest values that can be judged. A constant that stands in for infinity
-    /// or for zero is passed there, whatever it is.
+    /// Gives each input the largest and the smallest values that can still be judged. This exposes
+    /// any finite constant that a kernel uses in place of infinity or zero, whatever its value.
     fn reach_the_ends(&mut self, plain: &Scenario, space: &SearchSpace) -> SearchFlow {
         for &(at, dtype) in space.free.iter().take(MAX_INPUTS) {
             let (least, most) = exponents(dtype).into_inner();
@@ -172,7 +180,8 @@ impl Explorer<'_> {
             }
             self.reach(plain, space, most - SPREAD, &scaled)?;
             self.reach(plain, space, least + SPREAD, &scaled)?;
-            // A product with the next input is most negative where both are large. Powers of two leave it exact.
+            // The product with the next input is most negative if both are large and of opposite
+            // signs. Powers of two keep that product exact.
             let next = space.free.iter().find(|next| next.0 > at && next.1 == dtype);
             if let Some(&(next, _)) = next {
                 let opposed = |power| {
@@ -186,7 +195,9 @@ impl Explorer<'_> {
         SearchFlow::Continue(())
     }
 
-    /// Runs the twist of the power of two that is nearest to `end` among those that can be judged.
+    /// Runs the change that the last argument builds from a base-2 exponent, at the permitted
+    /// exponent nearest to `end`. If that run cannot be judged, bisects between 0 and that exponent
+    /// for the most extreme run that can.
     fn reach(
         &mut self,
         plain: &Scenario,
@@ -194,7 +205,8 @@ impl Explorer<'_> {
         end: i32,
         twist: &dyn Fn(i32) -> InputChange,
     ) -> SearchFlow {
-        /// This many halvings come within an eighth of the dtype's range of powers, and each costs a run.
+        /// Each bisection step costs a run. This many get within an eighth of the dtype's exponent
+        /// range.
         const HALVINGS: usize = 4;
         let mut inward = (0..=end.abs()).rev().map(|power| power * end.signum());
         let Some(end) = inward.find(|&power| space.holds(&twist(power))) else {
@@ -215,7 +227,8 @@ impl Explorer<'_> {
         SearchFlow::Continue(())
     }
 
-    /// Draws runs at random, and then follows the least headroom.
+    /// Makes random runs, and then mutates the run with the least headroom. `rounds` multiplies the
+    /// number of runs of both kinds.
     fn wander(&mut self, seed: u64, space: &SearchSpace, rounds: usize) -> SearchFlow {
         let (mut random, runs) = (RandomStream::new(seed, "search"), rounds * (DRAWS + CLIMBS));
         let (mut all, mut tried) = (sizes::combinations(self.test.dims), vec![]);
@@ -242,7 +255,8 @@ impl Explorer<'_> {
         SearchFlow::Continue(())
     }
 
-    /// A failure of the search, without the parts of its twist that it does not need, and with the mildest powers.
+    /// Shrinks a failure that the search found, keeping its verdict. It removes each part of the
+    /// change that the failure does not need, and then bisects for the least extreme exponents.
     pub(super) fn simplified(&mut self, mut attempt: Attempt) -> Attempt {
         let verdict = attempt.judgement.verdict();
         let mut fails_with = |from: &mut Attempt, twist: InputChange| {
@@ -265,7 +279,8 @@ impl Explorer<'_> {
     }
 }
 
-/// The twist without one of its parts, for each of them.
+/// Every change that results from removing one part: the stress family, the layout, a whole recipe
+/// or one field of a recipe.
 fn simpler(twist: &InputChange) -> Vec<InputChange> {
     let mut all = vec![
         InputChange { stress: None, ..twist.clone() },
@@ -288,11 +303,13 @@ fn simpler(twist: &InputChange) -> Vec<InputChange> {
     all
 }
 
+/// The largest magnitude of any exponent of a scale or offset in the recipes.
 fn largest_power(twist: &InputChange) -> i32 {
     let powers = |recipe: &Recipe| [recipe.scale, recipe.offset.map(|(_, power)| power)];
     twist.recipes.values().flat_map(powers).flatten().map(i32::abs).max().unwrap_or(0)
 }
 
+/// A copy of the change with each exponent of a scale or offset clamped to `-most..=most`.
 fn with_powers_up_to(twist: &InputChange, most: i32) -> InputChange {
     let mut milder = twist.clone();
     for Recipe { scale, offset, .. } in milder.recipes.values_mut() {

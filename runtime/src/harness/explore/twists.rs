@@ -1,4 +1,5 @@
-//! The runs on strided inputs and on hard values, which follow once the plain ones pass.
+//! The runs on strided inputs and on numerically hard values. They follow once the runs on
+//! unmodified inputs have passed.
 
 use super::{Attempt, Explorer, SweepOutcome};
 use crate::Verdict;
@@ -9,8 +10,10 @@ use crate::report::Row;
 use tensor_parity_kernels::{Result, ensure};
 
 impl Explorer<'_> {
-    /// Runs every layout and family, then the search, and then the longest sizes. A failure is about the first run that
-    /// fails, and lists the other layouts and families that do.
+    /// Runs every layout and stress family. If none fails, runs the search, and then the layouts
+    /// and families at the largest sizes. The report of a failure is about the first failing run,
+    /// and lists the other layouts and families that fail. `is_many` is true if the test has
+    /// several runs.
     pub(super) fn finish_with_twists(mut self, seed: u64, is_many: bool) -> Result<SweepOutcome> {
         let (mut first, mut failures) = (None, Vec::<(String, Verdict)>::new());
         if !self.stress.is_on && self.layouts.is_empty() {
@@ -67,7 +70,8 @@ impl Explorer<'_> {
         Ok(outcome)
     }
 
-    /// The first failure at the ends of the ranges, as far as the bound on work allows.
+    /// Runs the layouts and stress families at the upper ends of the `#[dim]` ranges, as far as the
+    /// work allowance permits. Returns the first failing run.
     fn at_longest_sizes(&mut self, seed: u64) -> Result<Option<Attempt>> {
         self.work.refill();
         for sizes in sizes::longest(self.test.dims) {
@@ -82,7 +86,8 @@ impl Explorer<'_> {
         Ok(None)
     }
 
-    /// The layouts and the families at each of these sizes, and what stress holds their inputs to.
+    /// The scenarios for every layout and stress family at each combination of sizes in `all`, and
+    /// a description of the ranges that stress keeps the inputs in.
     fn twisted(
         &mut self,
         seed: u64,
@@ -104,7 +109,8 @@ impl Explorer<'_> {
         Ok((scenarios, limits))
     }
 
-    /// A kernel that hangs would do so again, and a fault leaves a GPU unusable.
+    /// True if no run should follow `attempt`. A kernel that hung would hang again, and a memory
+    /// fault or a crash leaves the GPU unusable.
     pub(super) fn spoils_later_runs(&self, attempt: &Attempt) -> bool {
         let is_on_gpu = self.test.subject.feature == Some("cuda");
         attempt.may_hang()
@@ -112,7 +118,8 @@ impl Explorer<'_> {
     }
 }
 
-/// Such as "large, huge: wrong; nan_start: nonfinite".
+/// The `fails in` row, which groups the failing layouts and families by verdict, such as "large,
+/// huge: wrong; nan_start: nonfinite".
 fn list(failures: &[(String, Verdict)], is_cut_short: bool) -> Row {
     let mut groups: Vec<(Vec<&str>, Verdict)> = vec![];
     for (name, verdict) in failures {

@@ -1,19 +1,24 @@
-//! The bound on a test's effort. It counts work and not time, so that a test makes the same runs on every machine.
+//! Limits the effort that a test spends on the search and on stress and layouts at its largest
+//! sizes. It counts work and not time, so that a test makes the same runs on every machine.
 
 use std::collections::HashMap;
 use tensor_parity_kernels::graph::{Node, Program};
 use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::tensor::shape;
 
-/// The work that any test may spend beyond its usual sizes, in elements of results. That takes some seconds.
+/// The smallest allowance, counted in elements of operations' results. This much work takes a few
+/// seconds.
 const LEAST: usize = 1 << 25;
-/// A test whose plain sweep is heavy may spend this many times that. A sweep of one size costs about six runs at its
-/// end, so this pays for each family once there.
+/// If the sweep on unmodified inputs is expensive, the allowance is this many times its work.
+/// Sweeping one dim costs about as much as six runs at its largest size, so this pays for one run
+/// of each stress family at that size.
 const TIMES_THE_SWEEP: usize = 5;
-/// About this many products in a matrix product take as long to judge as one element of a result.
+/// About this many multiplications in a matrix product take as long to judge as one element of a
+/// result.
 const PRODUCTS_PER_ELEMENT: usize = 64;
 
-/// The work of a run at each combination of sizes that has been traced, and what is left to spend.
+/// The cost of one run at each combination of sizes traced so far, and the work that the test may
+/// still spend.
 #[derive(Default)]
 pub(super) struct WorkAllowance {
     by_sizes: HashMap<Vec<usize>, usize>,
@@ -22,6 +27,7 @@ pub(super) struct WorkAllowance {
 }
 
 impl WorkAllowance {
+    /// Records the cost of one run of `program`, which was traced at `sizes`.
     pub fn measure(&mut self, sizes: &[usize], program: &Program) {
         let of_node = |node: &Node| {
             let operand = |slot: usize| program.nodes()[node.operands()[slot]].shape();
@@ -35,17 +41,20 @@ impl WorkAllowance {
         self.by_sizes.insert(sizes.to_vec(), program.nodes().iter().map(of_node).sum());
     }
 
-    /// Sets the bound, once the plain sweep is over.
+    /// Sets the allowance from the costs recorded so far. Call it after the sweep on unmodified
+    /// inputs.
     pub fn set_bound(&mut self) {
         self.bound = LEAST.max(TIMES_THE_SWEEP * self.by_sizes.values().sum::<usize>());
         self.refill();
     }
 
-    /// The search and the longest sizes each get the whole bound, so that neither starves the other.
+    /// Restores the full allowance. The search and the runs at the largest sizes each get all of
+    /// it, so that neither starves the other.
     pub fn refill(&mut self) {
         self.left = self.bound;
     }
 
+    /// The cost of one run at `sizes`, or `usize::MAX` if those sizes were never traced.
     pub fn of(&self, sizes: &[usize]) -> usize {
         self.by_sizes.get(sizes).copied().unwrap_or(usize::MAX)
     }
@@ -54,7 +63,8 @@ impl WorkAllowance {
         self.left
     }
 
-    /// Takes the work of one run from what is left, if that is enough.
+    /// Deducts the cost of one run at `sizes`. If too little is left, returns false and deducts
+    /// nothing.
     pub fn spend(&mut self, sizes: &[usize]) -> bool {
         self.left.checked_sub(self.of(sizes)).map(|rest| self.left = rest).is_some()
     }

@@ -1,4 +1,4 @@
-//! The families of hard input values that `stress` runs.
+//! The input values that each stress family generates.
 
 use super::span::{InputContents, ValueRange};
 use crate::config::options::Family;
@@ -8,39 +8,46 @@ use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::quant::ScaleRange;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// How a family changes a tensor, whose last axis it takes as rows.
+/// How a stress family changes a tensor. A row is a slice along the last axis.
 #[derive(Clone, Copy)]
 pub(super) enum FamilyChange {
-    /// Each value from a fresh standard normal one and the dtype.
+    /// Each element is redrawn as this function of a standard normal value and the dtype.
     Draw(fn(f64, DType) -> f64),
-    /// Standard normal values around a large mean of this sign.
+    /// Each element is redrawn with a standard deviation of 1 around a large mean. The field is the
+    /// sign of the mean, 1 or -1.
     Shift(f64),
-    /// All zeros.
+    /// Every element becomes 0.
     Zeros,
-    /// Every other element becomes -0.
+    /// Every second element becomes -0.
     NegativeZeros,
-    /// A large negative constant, while all other inputs become its opposite.
+    /// The input becomes a large negative constant, and the other inputs become the same constant
+    /// with a positive sign.
     Oppose,
     /// The last element of each row becomes far larger than the rest.
     Spike,
-    /// One element, this far along the tensor and along its row, becomes this value.
+    /// One element becomes the second field. The first field is its relative position, from 0 to 1,
+    /// both among the rows and within its row.
     Plant(f64, f64),
-    /// This part of every other row becomes -Inf.
+    /// Part of every second row becomes -Inf, or `false` in a `bool` mask. The fields are the start
+    /// and end of that part, as fractions of the row's length.
     Mask(f64, f64),
 }
 
 const INF: f64 = f64::INFINITY;
-/// In attention 64 wide, `q` and `k` of this size give logits of -131072, below the -5e4 that kernels
-/// take for -Inf. As a power of two it leaves them exact.
+/// The magnitude of the constants in `opposite_signs`. In attention with a head size of 64, `q` and
+/// `k` of this magnitude give logits of -131072, below the -5e4 that some kernels use in place of
+/// -Inf. It is a power of two, so the logits have no rounding error.
 const OPPOSED: f64 = 128.0;
 
-/// The square of this overflows `f16`, and its exponential overflows `f32`.
+/// The scale of the family `large`. Its square overflows `f16`, and its exponential overflows
+/// `f32`.
 pub(super) const LARGE: f64 = 300.0;
-/// The square of this is near a usual epsilon.
+/// The scale of the family `small`. Its square is close to the usual epsilon of a norm.
 pub(super) const SMALL: f64 = 2e-3;
-/// Normal values over this are nearly all below 1.
+/// Standard normal values divided by this are nearly all below 1, so that they are subnormal once
+/// multiplied by the smallest normal number.
 const BELOW_NORMAL: f64 = 8.0;
-/// No format holds these, so that their sums round.
+/// No binary format represents these constants exactly, so sums of them have rounding errors.
 const CONSTANT: f64 = 0.7;
 const LARGE_CONSTANT: f64 = 300.3;
 
@@ -48,7 +55,7 @@ fn hard(dtype: DType) -> StressMagnitudes {
     dtype::hard_sizes(dtype).expect("only floats are changed")
 }
 
-/// Whether a family makes sense for an input of this span.
+/// True if `family` can be applied to an input whose permitted values are `span`.
 pub(super) fn suits(family: Family, span: ValueRange) -> bool {
     match (FamilyChange::of(family), span.holds) {
         (_, InputContents::Blocks(_)) => scales(family).is_some(),
@@ -58,7 +65,8 @@ pub(super) fn suits(family: Family, span: ValueRange) -> bool {
     }
 }
 
-/// The scales that a family gives to random blocks, if it has any.
+/// The block scales that `family` gives to a random quantised input, or `None` if the family does
+/// not apply to quantised inputs.
 pub(super) fn scales(family: Family) -> Option<ScaleRange> {
     [
         (Family::Huge, ScaleRange::Largest),
@@ -103,7 +111,8 @@ impl FamilyChange {
         }
     }
 
-    /// Whether it makes sense for an input of this span. Inf keeps a span's sign, though not its ends.
+    /// True if the change can be applied to a float input whose permitted values are `span`. An Inf
+    /// must have a sign that the range permits, but may lie beyond the range's ends.
     fn suits(self, span: ValueRange) -> bool {
         let has_sign_of = |x: f64| if x < 0.0 { span.has_negative() } else { span.has_positive() };
         match self {
@@ -121,12 +130,12 @@ impl FamilyChange {
         matches!(self, Self::Plant(..) | Self::Mask(..))
     }
 
-    /// Whether it also gets a run on all inputs at once.
+    /// True if the family also gets a run in which it changes all inputs at once.
     pub fn goes_on_all(self) -> bool {
         matches!(self, Self::Draw(_) | Self::Shift(_) | Self::Zeros | Self::NegativeZeros)
     }
 
-    /// What becomes of the other inputs in a run on one.
+    /// The change to the other inputs, in a run that applies this change to one input.
     pub fn of_others(self) -> Option<Self> {
         matches!(self, Self::Oppose).then_some(Self::Draw(|_, _| OPPOSED))
     }
@@ -169,7 +178,8 @@ impl FamilyChange {
     }
 }
 
-/// Where the span has no room above the values, they give way instead.
+/// Sets the last element of each row to a value at least 100 times as large as the others. If
+/// `span` does not permit so large a value, the other elements are scaled down.
 fn spike(values: &mut [f64], width: usize, span: ValueRange, dtype: DType) {
     const RATIO: f64 = 100.0;
     let largest =

@@ -1,4 +1,7 @@
-//! The runs on hard input values that `stress` adds.
+//! The option `stress`, which reruns a test on input values that are numerically hard.
+//!
+//! A stress family is one named kind of hard values, such as `large_mean` or `nan_start`. A recipe
+//! is a combination of scale, offset and other properties that the search in `explore` chooses.
 
 mod families;
 pub(super) mod recipe;
@@ -14,10 +17,12 @@ use span::InputContents;
 use tensor_parity_kernels::tensor::quant;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// Beyond this many float inputs, the others only take part in the families for all at once.
+/// Only the first this many inputs that stress may change get runs of their own. The others are
+/// changed only in the runs on all inputs at once.
 pub(super) const MAX_INPUTS: usize = 8;
 
-/// One family, on one float input or on all.
+/// One stress run: a family applied to the input with index `input`, or to all inputs if that is
+/// `None`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Stress {
     family: Family,
@@ -25,7 +30,9 @@ pub(super) struct Stress {
 }
 
 impl Stress {
-    /// Each chosen family on each input in turn, and those that redraw values on all inputs at once.
+    /// All stress runs of a test. Each family that `choice` selects runs on each suitable input in
+    /// turn. Families for which [`FamilyChange::runs_on_all`] is true also run on all inputs at
+    /// once.
     pub fn all(targets: &Targets, choice: StressChoice) -> Vec<Self> {
         let of_family = |&family: &Family| {
             let change = FamilyChange::of(family);
@@ -38,6 +45,7 @@ impl Stress {
         runs.filter(|run| run.is_chosen(choice) && run.has_effect(targets)).collect()
     }
 
+    /// True if the test's `stress(only(..), except(..))` selects this run's family.
     pub fn is_chosen(self, choice: StressChoice) -> bool {
         let is_among = |names: &[&str]| {
             names.contains(&self.family())
@@ -48,7 +56,8 @@ impl Stress {
             && !is_among(choice.except)
     }
 
-    /// Whether there are inputs that it can be run on.
+    /// True if the family can be applied to the input, or for a run on all inputs to at least one.
+    /// `opposite_signs` also needs a second input.
     pub fn has_effect(self, targets: &Targets) -> bool {
         let mut suited = targets.iter().filter(|&(_, span)| suits(self.family, span));
         let has_others = || targets.iter().nth(1).is_some();
@@ -70,7 +79,7 @@ impl Stress {
         FamilyChange::of(self.family)
     }
 
-    /// Such as "`large_mean` in input `x`".
+    /// Describes the run for a report, such as "`large_mean` in input `x`".
     pub fn describe(self, inputs: &Inputs) -> String {
         let name = self
             .input
@@ -79,7 +88,8 @@ impl Stress {
         format!("`{}` in {}", self.family(), name.as_deref().unwrap_or("all inputs"))
     }
 
-    /// The input goes by its position, which needs no quoting in a shell.
+    /// The run as it is written in `PARITY_CASE`, such as `large_mean.0`. The input is given by its
+    /// index, which unlike a name needs no quoting in a shell.
     pub fn spell(self) -> String {
         self.input.map_or(self.family().to_owned(), |at| format!("{}.{at}", self.family()))
     }
@@ -93,8 +103,10 @@ impl Stress {
         })
     }
 
+    /// A copy of `inputs` with this run's hard values.
     pub fn apply(self, inputs: &Inputs, targets: &Targets, seed: u64) -> Inputs {
-        // The blocks of a quantised input come after its values.
+        // A quantised input is two consecutive tensors: the dequantised values and then the packed
+        // blocks. This carries the new blocks from the first to the second.
         let mut blocks = None;
         inputs.map(|at, tensor| {
             let Some(span) = targets.span(at) else {

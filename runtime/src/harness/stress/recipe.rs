@@ -1,4 +1,5 @@
-//! How the search remakes one input: its scale, offset, sign, ties and layout, each chosen by itself.
+//! How the search regenerates one input. It chooses the scale, offset, sign, number of distinct
+//! values and layout independently of each other.
 
 use super::span::ValueRange;
 use crate::HostTensor;
@@ -10,18 +11,22 @@ use tensor_parity_kernels::tensor::dtype;
 use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// Normal values stay within this many deviations, as a power of two, in any tensor that fits in memory.
+/// In any tensor that fits in memory, normally distributed values stay within `2^TAIL_POWER`
+/// standard deviations of the mean.
 pub(in crate::harness) const SPREAD: i32 = 3;
 
-/// An input's values are `offset + z * 2^scale` for standard normal `z`, if any part but the layout is set.
+/// New values or a new layout for one input. If any field but `layout` is set, the values become
+/// `offset + z * 2^scale`, where `z` is drawn from the standard normal distribution.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(in crate::harness) struct Recipe {
     pub scale: Option<i32>,
-    /// A sign and a power of two. The dtype's largest value stands for any that is beyond it.
+    /// The sign and the base-2 exponent of the offset. Values beyond the dtype's range are clamped
+    /// to its largest finite value.
     pub offset: Option<(Sign, i32)>,
-    /// The sign that every `z` gets.
+    /// If set, every `z` is given this sign.
     pub sign: Option<Sign>,
-    /// How many different values `z` takes. If that is one, it is 0.
+    /// If set, `z` takes only this many distinct values, so that many elements are equal. With 1,
+    /// `z` is 0.
     pub ties: Option<u32>,
     pub layout: Option<Layout>,
 }
@@ -38,7 +43,8 @@ impl Sign {
     }
 }
 
-/// The powers of two from a dtype's smallest value to the first that is beyond its largest.
+/// The base-2 exponents from that of the dtype's smallest subnormal to that of the first power of
+/// two above its largest finite value.
 pub(in crate::harness) fn exponents(dtype: DType) -> RangeInclusive<i32> {
     let format = FloatFormat::of(dtype);
     format.quantum().log2() as i32..=format.max.log2().ceil() as i32
@@ -49,7 +55,8 @@ impl Recipe {
         Self { layout: None, ..self } != Self::default()
     }
 
-    /// The families whose values are like these. A test that leaves one of them out does not get this either.
+    /// The stress families whose values are similar to this recipe's. If a test excludes one of
+    /// them with `stress(except(..))`, the search must not use the recipe either.
     pub fn resembles(self, dtype: DType) -> Vec<Family> {
         let Some(hard) = dtype::hard_sizes(dtype).filter(|_| self.changes_values()) else {
             return vec![];
@@ -75,6 +82,7 @@ impl Recipe {
         likenesses.into_iter().filter_map(|(family, is_like)| is_like.then_some(family)).collect()
     }
 
+    /// The factor on `z`, which is the standard deviation of the values.
     fn spread(self) -> f64 {
         if self.ties == Some(1) { 0.0 } else { f64::from(self.scale.unwrap_or(0)).exp2() }
     }
@@ -83,7 +91,7 @@ impl Recipe {
         self.offset.map_or(0.0, |(sign, power)| sign.of(f64::from(power).exp2().min(f64::MAX)))
     }
 
-    /// The new values of a tensor. They are all finite, and within the span.
+    /// Draws new values in the shape and dtype of `tensor`. They are all finite and within `span`.
     pub(super) fn values(
         self,
         tensor: &HostTensor,
@@ -106,7 +114,7 @@ impl Recipe {
         HostTensor::from_f64(draws.into_iter().map(value).collect(), tensor.shape(), dtype)
     }
 
-    /// The same without one of its parts, for each of them.
+    /// Every recipe that results from unsetting one field, for shrinking a failure.
     pub fn simpler(self) -> impl Iterator<Item = Self> {
         let each = [
             Self { layout: None, ..self },
@@ -118,7 +126,7 @@ impl Recipe {
         each.into_iter().filter(move |other| *other != self)
     }
 
-    /// The inverse of its `Display`.
+    /// Parses the text that `Display` prints.
     pub fn parse(text: &str) -> Option<Self> {
         const MAX_TIES: u32 = 1 << 16;
         let mut recipe = Self::default();
@@ -143,7 +151,7 @@ impl Recipe {
         Some(recipe)
     }
 
-    /// Such as "around -2^40, of 3 different values".
+    /// Describes the recipe for a report, such as "around -2^40 and constant".
     pub fn describe(self) -> String {
         let minus = |sign| if sign == Sign::Minus { "-" } else { "" };
         let parts = [
@@ -161,7 +169,8 @@ impl Recipe {
     }
 }
 
-/// Such as `below:40/ties:3`, which needs no quoting in a shell.
+/// Prints the recipe as it is written in `PARITY_CASE`, such as `below:40/ties:3`. The syntax needs
+/// no quoting in a shell.
 impl fmt::Display for Recipe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let word =

@@ -1,4 +1,5 @@
-//! The values that stress may give an input.
+//! The range of values that stress may give an input. It follows from how the graph function
+//! created the input, so that, for example, a variance never becomes negative.
 
 use crate::report::number::short;
 use crate::trace::inputs::InputOrigin;
@@ -6,9 +7,11 @@ use crate::{DType, HostTensor, Quant};
 use std::fmt;
 use tensor_parity_kernels::tensor::float::FloatFormat;
 
-/// An interval that reaches zero, or comes as near to it as the dtype does.
+/// The values that stress may give an input. The interval always extends to zero, but includes zero
+/// only if `has_zero` is set.
 ///
-/// Positive decays of at most 1 stay just that, and may still become tiny, where kernels break.
+/// For example, decay factors in `[0.9, 1]` get the range `(0, 1]`. They stay positive and at most
+/// 1, but may become tiny, which is where kernels break.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct ValueRange {
     pub low: f64,
@@ -19,15 +22,16 @@ pub(super) struct ValueRange {
     pub holds: InputContents,
 }
 
-/// What an input holds.
+/// The role of an input, which decides the stress families that apply to it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum InputContents {
+    /// Ordinary float values.
     Numbers,
-    /// Numbers that attention adds to its logits, so that -Inf suits them whatever they are.
+    /// An additive attention mask. It may get -Inf, whatever the sign of its original values.
     Biases,
-    /// A `bool` mask of attention.
+    /// A `bool` attention mask.
     Flags,
-    /// The values of random blocks.
+    /// The dequantised values of randomly generated blocks in this format.
     Blocks(Quant),
 }
 
@@ -40,7 +44,8 @@ impl ValueRange {
         holds: InputContents::Numbers,
     };
 
-    /// The span of an input, unless it keeps its values.
+    /// The range for an input, or `None` if stress must not change its values. `is_mask` is true if
+    /// the input is used as an attention mask.
     pub fn of(tensor: &HostTensor, origin: InputOrigin, is_mask: bool) -> Option<Self> {
         if is_mask
             && tensor.dtype() == DType::Bool
@@ -68,12 +73,13 @@ impl ValueRange {
             }
             InputOrigin::Unbounded => Some(Self::ALL),
             InputOrigin::Uniform(low, high) => {
-                // A uniform fill stops short of its upper end.
+                // A uniform fill excludes its upper end.
                 let short_of_high = high * (1.0 - FloatFormat::of(tensor.dtype()).unit);
                 Some(Self::around(low, high.min(short_of_high).max(low)))
             }
             InputOrigin::Listed => Some(Self::of_values(tensor)),
-            // Data shows a sign, but it is a sample, and its extremes are no bounds.
+            // The user's own data shows which sign the input must have. But it is only one example,
+            // so its minimum and maximum are not bounds.
             InputOrigin::Given => Some(match Self::of_values(tensor) {
                 span if span.low == span.high => Self::ALL,
                 span if span.low == 0.0 => Self { high: f64::INFINITY, ..span },
@@ -83,6 +89,7 @@ impl ValueRange {
         }
     }
 
+    /// The interval from `least` to `most`, extended to zero.
     fn around(least: f64, most: f64) -> Self {
         let has_zero = (least..=most).contains(&0.0);
         Self { low: least.min(0.0), high: most.max(0.0), has_zero, ..Self::ALL }
@@ -106,7 +113,8 @@ impl ValueRange {
         self.low < 0.0
     }
 
-    /// `x` with a sign that the span has, and no further out than its ends, also once it is rounded.
+    /// Moves `x` into the range: it gets a sign that the range permits, and is clamped to the ends.
+    /// If the range excludes zero, the result is large enough not to round to zero in `dtype`.
     pub fn confine(self, x: f64, dtype: DType) -> f64 {
         let least = if self.has_zero { 0.0 } else { FloatFormat::of(dtype).quantum() };
         match (self.has_negative(), self.has_positive()) {
@@ -117,7 +125,7 @@ impl ValueRange {
     }
 }
 
-/// Such as `(0, 1]`.
+/// Prints the range in interval notation, such as `(0, 1]`.
 impl fmt::Display for ValueRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_reached = |end: f64| end.is_finite() && (end != 0.0 || self.has_zero);

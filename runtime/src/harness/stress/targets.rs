@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::{Error, Result};
 
-/// A report names the spans of no more inputs than this.
+/// A report lists the ranges of at most this many inputs.
 const MAX_NAMED: usize = 8;
 
-/// The span of each input, or `None` for one that keeps its values.
+/// The range of values that stress may give each input, or `None` for an input that keeps its
+/// values.
 pub(in crate::harness) struct Targets(Vec<Option<ValueRange>>);
 
 impl Targets {
@@ -29,12 +30,13 @@ impl Targets {
         *self.0.get(input)?
     }
 
-    /// Each with its position among the inputs.
+    /// The index and range of each input that stress may change.
     pub(super) fn iter(&self) -> impl Iterator<Item = (usize, ValueRange)> {
         self.0.iter().enumerate().filter_map(|(at, span)| Some((at, (*span)?)))
     }
 
-    /// The positions of the inputs that may get any values within their spans.
+    /// The indices of the inputs that may get any values within their ranges. This excludes `bool`
+    /// masks and quantised inputs.
     pub fn free(&self) -> impl Iterator<Item = usize> {
         let is_free = |span: &ValueRange| {
             matches!(span.holds, InputContents::Numbers | InputContents::Biases)
@@ -42,7 +44,8 @@ impl Targets {
         self.iter().filter(move |(_, span)| is_free(span)).map(|(at, _)| at)
     }
 
-    /// The inputs with the values of their recipes.
+    /// A copy of `inputs` with new values for each input that has a recipe. Layouts are not
+    /// applied.
     pub fn remade(&self, inputs: &Inputs, recipes: &BTreeMap<usize, Recipe>, seed: u64) -> Inputs {
         inputs.map(|at, tensor| match (recipes.get(&at), self.span(at)) {
             (Some(recipe), Some(span)) if recipe.changes_values() => {
@@ -52,7 +55,8 @@ impl Targets {
         })
     }
 
-    /// Such as "`a` within (0, 1]", if any input is confined.
+    /// Describes the bounded ranges for a report, such as "`a` within (0, 1]". `None` if no input
+    /// has a bounded range.
     pub fn describe_limits(&self, inputs: &Inputs) -> Option<String> {
         let limit = |((name, _), span): ((&str, _), &Option<ValueRange>)| {
             span.filter(|span| span.is_confined()).map(|span| format!("`{name}` within {span}"))
