@@ -1,14 +1,15 @@
-//! Tensors from and to candle.
+//! Converts between `HostTensor` and candle's `Tensor`.
 
 use candle_core::{DType as CandleType, Device, Result, Tensor, WithDType, bail};
 use std::cmp::Reverse;
 use tensor_parity::half::{bf16, f16};
 use tensor_parity::{DType, Element, HostTensor};
 
-/// The same values on `device`, as a view with the same strides and offset. A mask becomes `u8`.
+/// Copies a tensor to a candle `device`. A `bool` mask becomes `u8`. The strides and offset are
+/// kept, except that an fp8 tensor becomes contiguous.
 ///
 /// # Errors
-/// If candle cannot put the tensor on the device.
+/// If candle lacks the dtype, cannot express the strides, or cannot put the tensor on the device.
 pub fn to_candle(tensor: &HostTensor, device: &Device) -> Result<Tensor> {
     fn flat<T: WithDType>(storage: &[T], device: &Device) -> Result<Tensor> {
         Tensor::from_slice(storage, storage.len(), device)
@@ -42,8 +43,9 @@ pub fn to_candle(tensor: &HostTensor, device: &Device) -> Result<Tensor> {
     strided(&storage, tensor)
 }
 
-/// candle has no `as_strided`. So the storage is shaped as a dense tensor with the wanted strides,
-/// which is then narrowed, permuted and broadcast. None of these copies.
+/// Views the flat `storage` with the shape, strides and offset of `like`. candle has no
+/// `as_strided`, so the storage is reshaped to a dense tensor that has those strides, and then
+/// narrowed, permuted and broadcast. None of those steps copies.
 fn strided(storage: &Tensor, like: &HostTensor) -> Result<Tensor> {
     let (shape, strides) = (like.shape(), like.strides());
     let (mut axes, repeated): (Vec<usize>, Vec<usize>) =
@@ -61,6 +63,7 @@ fn strided(storage: &Tensor, like: &HostTensor) -> Result<Tensor> {
     }
     dense.push(outer);
 
+    // The dense tensor can extend past the end of the storage, so pad that first.
     let missing = (like.offset() + len).saturating_sub(storage.elem_count());
     let storage = storage.pad_with_zeros(0, 0, missing)?.narrow(0, like.offset(), len)?;
     let mut view = storage.reshape(dense)?.narrow(axes.len(), 0, 1)?.squeeze(axes.len())?;
@@ -76,11 +79,11 @@ fn strided(storage: &Tensor, like: &HostTensor) -> Result<Tensor> {
     view.permute(order)?.broadcast_as(shape)
 }
 
-/// The same values on the host. `u8` becomes a mask, as candle's comparisons give it, and the other
-/// integers become `i64`. [`from_candle_as`] keeps them as they are.
+/// Copies a candle tensor to the host. `u8` becomes a `bool` mask, since candle's comparisons
+/// return `u8`, and other integers become `i64`. Use [`from_candle_as`] to keep an integer dtype.
 ///
 /// # Errors
-/// If the dtype is a float of under 8 bits, or a `u8` tensor holds more than 0 and 1.
+/// If [`HostTensor`] lacks the float dtype, or a `u8` tensor holds a value other than 0 and 1.
 pub fn from_candle(tensor: &Tensor) -> Result<HostTensor> {
     match tensor.dtype() {
         CandleType::F16 => host::<f16>(tensor),
@@ -102,10 +105,11 @@ pub fn from_candle(tensor: &Tensor) -> Result<HostTensor> {
     }
 }
 
-/// The same values on the host, in this dtype.
+/// Copies a candle tensor to the host as `dtype`, which tells `u8` values from a mask and keeps
+/// integers from becoming `i64`.
 ///
 /// # Errors
-/// If the tensor's own dtype is not the one that [`to_candle`] gives for `dtype`.
+/// If the tensor's candle dtype is not the one that [`to_candle`] gives for `dtype`.
 pub fn from_candle_as(tensor: &Tensor, dtype: DType) -> Result<HostTensor> {
     match dtype {
         _ if candle_type(dtype)? != tensor.dtype() => {

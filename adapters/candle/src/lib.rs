@@ -1,7 +1,7 @@
-//! Puts [candle](https://github.com/huggingface/candle) under tensor-parity's verdict.
+//! Tests [candle](https://github.com/huggingface/candle) with tensor-parity.
 //!
-//! [`Candle`] runs a whole graph with candle's operations. [`to_candle`] and [`from_candle`] convert
-//! tensors, for testing one operation of your own.
+//! [`Candle`] is a backend that runs a whole graph with candle's operations. To test a single
+//! operation of your own, convert its tensors with [`to_candle`] and [`from_candle`].
 //!
 //! ```
 //! use tensor_parity::prelude::*;
@@ -29,9 +29,11 @@ pub use quantized::to_qtensor;
 use candle_core::Device;
 use tensor_parity::{Backend, Error, HostTensor, Request};
 
-/// Runs a graph with candle, using its fused softmax, sigmoid and norms, and its quantised matmul.
+/// A backend that runs a graph with candle, using candle's fused softmax, sigmoid and norms, and
+/// its quantised matmul.
 ///
-/// Strided inputs stay views, and are copied only for an operation that candle has no strided form of.
+/// Strided inputs reach candle as views. They are copied only for an operation that needs
+/// contiguous input.
 #[derive(Clone, Copy, Debug)]
 pub struct Candle {
     gpu: Option<usize>,

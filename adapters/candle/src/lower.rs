@@ -1,4 +1,4 @@
-//! Each operation as someone who uses candle would write it.
+//! Runs a graph with candle, translating each operation as a candle user would write it.
 
 use crate::convert::{candle_type, from_candle_as, to_candle};
 use crate::quantized::{self, ggml_type};
@@ -19,8 +19,11 @@ pub(crate) fn run(
     let (needed, mut unquantised) = (program.needed(is_own), HashMap::new());
     let outputs = program.evaluate(|id, operands: &[&Option<Tensor>]| {
         let node = &program.nodes()[id];
+        // A composite's first operand is its decomposed result, which a native operation does not
+        // use.
         let operands: Vec<&Tensor> =
             operands.iter().copied().skip(is_own(node).into()).flatten().collect();
+        // `QMatMul` quantises its activations itself, so keep the input of each `fake_quant`.
         if let (Op::Composite(Composite::FakeQuant(_)), [x]) = (node.op(), &operands[..]) {
             unquantised.insert(id, (*x).clone());
         }
@@ -40,7 +43,7 @@ pub(crate) fn run(
     outputs.iter().flatten().zip(program.outputs()).map(to_host).collect()
 }
 
-/// Whether candle has an operation for a composite.
+/// True if `node` is a composite operation that candle runs natively, and not decomposed.
 fn is_own(node: &Node) -> bool {
     match *node.op() {
         Op::Composite(Composite::Quantized(quant) | Composite::FakeQuant(quant)) => {
@@ -125,7 +128,7 @@ fn step(
                 false => ops::rms_norm(&x, &weight, eps as f32),
             }
         }
-        // candle's matmul takes some layouts and refuses others.
+        // candle's matmul rejects some strided layouts. Retry those with contiguous copies.
         Op::Matmul => x
             .broadcast_matmul(operands[1])
             .or_else(|_| x.contiguous()?.broadcast_matmul(&operands[1].contiguous()?)),
@@ -229,7 +232,7 @@ fn conv(operands: &[&Tensor], window: &Window, groups: usize) -> Result<Tensor> 
     }
 }
 
-/// What candle's pools take: four axes, already padded.
+/// Prepares `x` for candle's pooling, which needs four axes and does not pad.
 fn planes(x: &Tensor, window: &Window, fill: f64) -> Result<Tensor> {
     let (stack, plane) = x.dims().split_at(x.rank() - 2);
     let x = match stack.len() {

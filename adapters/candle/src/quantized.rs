@@ -1,4 +1,4 @@
-//! candle's quantised tensors and their product.
+//! Builds candle's quantised tensors, and runs its quantised matmul.
 
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor, ggml_file};
 use candle_core::{Device, Module, Result, Tensor, bail};
@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tensor_parity::graph::{Composite, Node, Op, Program};
 use tensor_parity::{DType, Inputs, Quant};
 
-/// The blocks of a tensor of this shape on `device`, such as those of `inputs.packed(name)`.
+/// Builds a candle `QTensor` on `device` from packed `blocks`, such as `inputs.packed(name)`
+/// returns. `shape` is the shape of the unpacked values.
 ///
 /// # Errors
 /// If candle lacks the format, or the blocks do not fit the shape.
@@ -20,7 +21,7 @@ pub fn to_qtensor(
     let packed =
         tensor_parity::Packed::new(quant, shape, blocks).map_err(candle_core::Error::msg)?;
     match quant {
-        // candle reads neither format of activations from a file.
+        // These two formats are for activations, and candle's file loader rejects them.
         Quant::Q8_1 | Quant::Q8_K => {
             let bytes = std::borrow::Cow::Borrowed(packed.blocks().as_slice());
             QTensor::new(candle_core::quantized::QStorage::from_data(bytes, device, dtype)?, shape)
@@ -49,7 +50,7 @@ pub(crate) fn ggml_type(quant: Quant) -> Option<GgmlDType> {
     })
 }
 
-/// The format that candle's product quantises activations to, for weights in this one.
+/// The format to which candle's `QMatMul` quantises activations, given the format of the weights.
 fn of_activations(weights: Quant, device: &Device) -> Quant {
     match weights {
         _ if device.is_cuda() => Quant::Q8_1,
@@ -59,7 +60,7 @@ fn of_activations(weights: Quant, device: &Device) -> Quant {
     }
 }
 
-/// The tensor that a node of `Composite::Quantized` stands for.
+/// The packed input behind a `Composite::Quantized` node, as a `QTensor`.
 pub(crate) fn of_node(
     program: &Program,
     node: &Node,
@@ -71,8 +72,10 @@ pub(crate) fn of_node(
     to_qtensor(inputs.packed(name), node.shape(), quant, device)
 }
 
-/// `x.fake_quant(..).matmul(w.transpose(0, 1))` by `QMatMul`, if `node` is that in the formats which it uses. It
-/// quantises `x` itself, which `unquantised` gives for the node that does so in the graph.
+/// Runs `node` with `QMatMul` if it is `x.fake_quant(..).matmul(w.transpose(0, 1))` in f32, with a
+/// pair of formats that candle uses. Returns `None` for any other node.
+///
+/// `QMatMul` quantises the activations itself, so `unquantised` is `x` before its `fake_quant`.
 pub(crate) fn product(
     program: &Program,
     node: &Node,

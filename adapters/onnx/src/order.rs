@@ -1,11 +1,12 @@
-//! The order of a graph's nodes, and which of them a value comes from.
+//! Sorts the nodes of an ONNX graph topologically, and finds the subgraph that computes a value.
 
 use crate::proto;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use tensor_parity::Error;
 
-/// The nodes, each after those that it reads, and else as the file has them. Converters do not always sort them.
+/// The nodes in topological order, keeping the file's order where possible. ONNX requires sorted
+/// nodes, but not every converter writes them so.
 pub(crate) fn sorted(graph: &proto::GraphProto) -> Result<Vec<&proto::NodeProto>, Error> {
     let nodes = Vec::from_iter(&graph.node);
     let (writers, mut readers, mut waiting) =
@@ -29,7 +30,8 @@ pub(crate) fn sorted(graph: &proto::GraphProto) -> Result<Vec<&proto::NodeProto>
             .filter(|name| !given.contains(name))
             .filter_map(|name| writers.get(name))
         {
-            // A branch may use the name of its node's output for a value of its own.
+            // A value inside an `If` branch may have the name of that node's output. That is no
+            // cycle.
             if writer != at || node.branches().next().is_none() {
                 readers[writer].push(at);
                 waiting[at] += 1;
@@ -56,7 +58,7 @@ pub(crate) fn sorted(graph: &proto::GraphProto) -> Result<Vec<&proto::NodeProto>
     }
 }
 
-/// For each value, the position of the node that writes it.
+/// Maps the name of each value to the index of the node that writes it.
 pub(crate) fn writers<'a>(nodes: &[&'a proto::NodeProto]) -> HashMap<&'a str, usize> {
     nodes
         .iter()
@@ -65,16 +67,16 @@ pub(crate) fn writers<'a>(nodes: &[&'a proto::NodeProto]) -> HashMap<&'a str, us
         .collect()
 }
 
-/// Sorted nodes, to be walked backward.
+/// Topologically sorted nodes, with an index for walking from a value back to its inputs.
 pub(crate) struct SortedNodes<'a> {
     pub nodes: Vec<&'a proto::NodeProto>,
     pub writers: HashMap<&'a str, usize>,
 }
 
-/// Some of a model's nodes.
+/// A subset of a model's nodes, in topological order.
 pub(crate) struct Subgraph<'a> {
     pub nodes: Vec<&'a proto::NodeProto>,
-    /// What they read and do not write.
+    /// The subgraph's inputs: the values that its nodes read and none of them writes.
     pub reads: Vec<&'a str>,
 }
 
@@ -84,7 +86,8 @@ impl<'a> SortedNodes<'a> {
         Ok(Self { writers: writers(&nodes), nodes })
     }
 
-    /// The nodes that compute `outputs`, from the nearest values that are known.
+    /// The subgraph that computes `outputs`. The walk back from them stops at model inputs, at
+    /// weights and at the values for which `is_known` is true.
     pub fn part(&self, outputs: &[&str], is_known: impl Fn(&str) -> bool) -> Subgraph<'a> {
         let mut next: Vec<usize> =
             outputs.iter().filter_map(|name| self.writers.get(name).copied()).collect();

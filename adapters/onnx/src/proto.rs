@@ -1,4 +1,4 @@
-//! The messages of `onnx.proto`, with the fields that export and import use.
+//! The protobuf messages of `onnx.proto`, with only the fields that this crate uses.
 
 use prost::Message;
 use prost::bytes::Bytes;
@@ -33,7 +33,7 @@ pub(crate) struct FunctionProto {
     pub opset_import: Vec<OperatorSetIdProto>,
     #[prost(string, tag = "10")]
     pub domain: String,
-    /// The attributes that have a default.
+    /// The function's attributes that have a default value.
     #[prost(message, repeated, tag = "11")]
     pub attribute_proto: Vec<AttributeProto>,
     #[prost(string, tag = "13")]
@@ -102,10 +102,11 @@ pub(crate) struct AttributeProto {
     pub ints: Vec<i64>,
     #[prost(bytes = "vec", repeated, tag = "9")]
     pub strings: Vec<Vec<u8>>,
-    /// The [`AttributeType`] of its value.
+    /// The [`AttributeType`], which says which field holds the value. `type` in `onnx.proto`.
     #[prost(int32, tag = "20")]
     pub kind: i32,
-    /// Inside a function: the attribute of the call that it stands for.
+    /// If not empty, this attribute is in a function's body and takes its value from the calling
+    /// node's attribute of this name.
     #[prost(string, tag = "21")]
     pub ref_attr_name: String,
 }
@@ -118,7 +119,7 @@ pub(crate) struct TensorProto {
     pub data_type: i32,
     #[prost(float, repeated, tag = "4")]
     pub float_data: Vec<f32>,
-    /// Also masks, bytes, and the bits of narrow floats.
+    /// Also holds booleans, 8-bit and 4-bit integers, and the bits of 16-bit and 8-bit floats.
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
     #[prost(int64, repeated, tag = "7")]
@@ -182,7 +183,7 @@ pub(crate) struct Dimension {
     pub param: Option<String>,
 }
 
-/// The kinds of attribute.
+/// The type of an attribute's value, numbered as in `onnx.proto`.
 #[derive(Clone, Copy)]
 pub(crate) enum AttributeType {
     Float = 1,
@@ -195,7 +196,7 @@ pub(crate) enum AttributeType {
 }
 
 impl NodeProto {
-    /// The values that it reads, also from inside its branches.
+    /// The names of the values that this node reads, including all that its subgraphs read.
     pub fn reads(&self) -> Vec<&str> {
         let inside = self.branches().flat_map(|branch| {
             let outputs = branch.output.iter().map(|output| &*output.name);
@@ -213,18 +214,19 @@ impl NodeProto {
         self.output.iter().map(String::as_str).filter(|name| !name.is_empty())
     }
 
+    /// The subgraphs in this node's attributes, such as the two branches of an `If`.
     pub fn branches(&self) -> impl Iterator<Item = &GraphProto> {
         self.attribute.iter().filter_map(|attribute| attribute.g.as_ref())
     }
 
-    /// Its name, or else that of its first output.
+    /// The node's name in messages: its own name, or that of its first output if it has none.
     pub fn label(&self) -> &str {
         self.writes().next().filter(|_| self.name.is_empty()).unwrap_or(&self.name)
     }
 }
 
 impl ValueInfoProto {
-    /// A value whose type is left to the engine.
+    /// A value with no declared type, which the engine then infers.
     pub fn untyped(name: &str) -> Self {
         Self { name: name.to_owned(), kind: None }
     }

@@ -1,4 +1,4 @@
-//! Elementwise operations as operators.
+//! Exports elementwise operations.
 
 use super::{ExportedValue, ModelWriter};
 use crate::proto::AttributeProto;
@@ -48,7 +48,7 @@ impl ModelWriter {
         self.map(operator, &[x])
     }
 
-    /// The standard defines `Gelu` with f32 constants, so in f64 it is written out.
+    /// ONNX defines `Gelu` with f32 constants, so in f64 it is decomposed.
     fn gelu(&mut self, x: &ExportedValue, is_tanh: bool) -> Result<ExportedValue, Error> {
         if x.dtype != DType::F64 {
             let form = AttributeProto::text("approximate", if is_tanh { "tanh" } else { "none" });
@@ -121,7 +121,9 @@ impl ModelWriter {
         self.node(operator, &[a, b], vec![], (a.dtype, shape))
     }
 
-    /// `BitShift` takes no signed type, and leaves large shifts undefined. So this scales by a power of two.
+    /// Exports a bit shift as a multiplication or division by a power of two in f64. ONNX's
+    /// `BitShift` takes no signed type, and leaves large shifts undefined. Here a negative or too
+    /// large count shifts out all bits.
     fn shift(
         &mut self,
         is_left: bool,
@@ -149,7 +151,7 @@ impl ModelWriter {
         )?;
         let mut whole = self.map("Floor", &[&scaled])?;
         if is_left && a.dtype != DType::I64 {
-            // The bits above the low 32 go at once, so that every integer stays within 2^53.
+            // Drop all but the low 32 bits before the cast, so that the integer stays within 2^53.
             let high = self.with_scalar("Div", &whole, 2f64.powi(32))?;
             let high = self.map("Floor", &[&high])?;
             let high = self.with_scalar("Mul", &high, 2f64.powi(32))?;
@@ -162,7 +164,8 @@ impl ModelWriter {
         self.cast(&whole, a.dtype)
     }
 
-    /// `Where` takes no fp8, and engines lack it for other types of one byte.
+    /// Exports a `Where` on one-byte values through f32. ONNX's `Where` takes no fp8, and engines
+    /// lack it for other one-byte types.
     pub(super) fn select_bytes(
         &mut self,
         operands: &[&ExportedValue],

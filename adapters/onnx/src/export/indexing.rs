@@ -1,4 +1,4 @@
-//! Writing at positions, and sorting, as operators.
+//! Exports scatters and sorts.
 
 use super::{ExportedValue, ModelWriter};
 use crate::proto::AttributeProto;
@@ -15,7 +15,7 @@ impl ModelWriter {
         let mut attributes = vec![AttributeProto::int("axis", axis)];
         attributes.extend(adds.then(|| AttributeProto::text("reduction", "add")));
         let [x, ids, src] = [0, 1, 2].map(|at| operands[at]);
-        // Engines add in few of the narrow floats.
+        // Few engines implement a scatter-add for 16-bit floats.
         let dtype = if adds { working(x.dtype) } else { x.dtype };
         let (wide, src) = (self.cast(x, dtype)?, self.cast(src, dtype)?);
         let result =
@@ -23,7 +23,7 @@ impl ModelWriter {
         self.cast(&result, x.dtype)
     }
 
-    /// The values or the `ids` of `TopK`.
+    /// Exports a sort or top-k as `TopK`. Returns the indices if `ids`, and otherwise the values.
     pub(super) fn top(
         &mut self,
         x: &ExportedValue,
@@ -32,7 +32,7 @@ impl ModelWriter {
         ids: bool,
         shape: &[usize],
     ) -> Result<ExportedValue, Error> {
-        // `TopK` takes few of the narrow floats.
+        // `TopK` takes f16, but neither bf16 nor fp8.
         let is_wide = x.dtype == DType::F64 || x.dtype == DType::F16 || !x.dtype.is_float();
         let number = if is_wide { self.number(x)? } else { self.cast(x, DType::F32)? };
         let k = self.sizes(&[shape[axis]])?;

@@ -1,4 +1,4 @@
-//! Reductions, norms, convolution and pooling as operators.
+//! Exports reductions, norms, convolution and pooling.
 
 use super::{ExportedValue, ModelWriter};
 use crate::proto::AttributeProto;
@@ -17,7 +17,7 @@ impl ModelWriter {
         let len = std::mem::replace(&mut shape[axis], 1);
         let operator = match kind {
             Reduction::Sum => "ReduceSum",
-            // The standard leaves the mean of nothing undefined, and here it is NaN.
+            // ONNX leaves the mean of no elements undefined. In a graph it is NaN, so export 0 / 0.
             Reduction::Mean if len == 0 => {
                 let sum = self.reduce(Reduction::Sum, x, axis)?;
                 return self.with_scalar("Div", &sum, 0.0);
@@ -66,7 +66,7 @@ impl ModelWriter {
                 self.constant(&HostTensor::from_f64(ones, [x.shape[axis]], x.dtype))?
             }
         };
-        // The norm operators have an f32 epsilon and f32 statistics, so in f64 they are written out.
+        // ONNX's norms have an f32 epsilon and f32 statistics, so in f64 they are decomposed.
         if x.dtype != DType::F64 {
             let operator = if centered { "LayerNormalization" } else { "RMSNormalization" };
             let inputs: Vec<&ExportedValue> = [x, &weight].into_iter().chain(bias).collect();
@@ -104,6 +104,7 @@ impl ModelWriter {
         window: &Window,
         shape: &[usize],
     ) -> Result<ExportedValue, Error> {
+        // ONNX pools `[batch, channels, height, width]`, so other ranks are reshaped to that.
         let as_images = |shape: &[usize]| match shape.split_at(shape.len() - 2) {
             ([_, _], _) => shape.to_vec(),
             (stack, plane) => vec![stack.iter().product(), 1, plane[0], plane[1]],
@@ -118,6 +119,7 @@ impl ModelWriter {
     }
 }
 
+/// The window attributes that convolution and pooling share.
 fn sliding(window: &Window) -> Vec<AttributeProto> {
     vec![
         AttributeProto::ints("kernel_shape", &window.size),

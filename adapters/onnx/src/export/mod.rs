@@ -1,7 +1,7 @@
-//! A graph as a model.
+//! Exports a graph as an ONNX model.
 //!
-//! An operation that takes several operators is computed in f32 or f64 and rounded once, so that the
-//! model is as accurate as the graph asks, and what is found is the engine's doing.
+//! An operation that decomposes into several ONNX operators is computed in f32 or f64 and rounded
+//! once. So the export adds no error beyond the graph's budget, and a failure is the engine's.
 
 mod elementwise;
 mod indexing;
@@ -20,6 +20,8 @@ pub(crate) fn model(program: &Program) -> Result<proto::ModelProto, Error> {
     let needed = program.needed(is_own);
     let outputs = program.evaluate(|id, operands: &[&Option<ExportedValue>]| {
         let node = &program.nodes()[id];
+        // A composite's first operand is its decomposed result, which a native operator does not
+        // use.
         let operands: Vec<&ExportedValue> =
             operands.iter().copied().skip(is_own(node).into()).flatten().collect();
         needed[id].then(|| writer.operation(node, &operands)).transpose().map_err(|error| {
@@ -30,7 +32,9 @@ pub(crate) fn model(program: &Program) -> Result<proto::ModelProto, Error> {
     writer.finish(&outputs.into_iter().flatten().collect::<Vec<_>>())
 }
 
-/// Whether a composite has an operator. `Attention` has an `f32` scale, and leaves a row with no key undefined.
+/// True if `node` is a composite operation that is exported as one ONNX operator, and not
+/// decomposed. Only plain or causal attention is, and not in f64: ONNX's `Attention` has an f32
+/// scale, and leaves the result undefined for a query whose keys are all masked.
 fn is_own(node: &Node) -> bool {
     let Op::Composite(Composite::Attention(form)) = node.op() else { return false };
     let is_plain =
@@ -42,6 +46,7 @@ fn is_own(node: &Node) -> bool {
 }
 
 impl ModelWriter {
+    /// Adds the operators for one graph node, and returns its result.
     fn operation(
         &mut self,
         node: &Node,
@@ -59,7 +64,7 @@ impl ModelWriter {
         if takes_fp8 || !operands.iter().any(|x| is_fp8(x.dtype)) {
             return self.operation_in(node.dtype(), node, operands);
         }
-        // Few operators take fp8, and f32 holds its values.
+        // Few operators accept fp8, so compute in f32, which holds every fp8 value.
         let widen =
             |x: &&ExportedValue| self.cast(x, if is_fp8(x.dtype) { DType::F32 } else { x.dtype });
         let wide = operands.iter().map(widen).collect::<Result<Vec<_>, _>>()?;
@@ -71,6 +76,7 @@ impl ModelWriter {
         self.cast(&result, node.dtype())
     }
 
+    /// Adds the operators for one graph node, with `dtype` in place of the node's own result type.
     fn operation_in(
         &mut self,
         dtype: DType,
@@ -80,7 +86,7 @@ impl ModelWriter {
         let result @ (_, shape) = (dtype, node.shape());
         let x = match *node.op() {
             Op::Input(_) => return self.input(node.name().unwrap_or_default(), dtype, shape),
-            // A scalar that the dtype cannot hold stays in f32, and so does the arithmetic with it.
+            // A scalar that the dtype cannot hold exactly stays in f32, as does arithmetic with it.
             Op::Scalar(value) => {
                 let rounded = HostTensor::from_f64(vec![value], [], dtype).to_f64_vec()[0];
                 let is_held = rounded == value || value.is_nan();
@@ -156,7 +162,7 @@ impl ModelWriter {
         }
     }
 
-    /// ONNX has no order on masks, so they are compared as integers.
+    /// Casts a mask to `i64`, since ONNX defines no order on booleans. Other types are unchanged.
     fn number(&mut self, x: &ExportedValue) -> Result<ExportedValue, Error> {
         self.cast(x, if x.dtype == DType::Bool { DType::I64 } else { x.dtype })
     }

@@ -1,4 +1,4 @@
-//! A model that is being written.
+//! Builds an ONNX model node by node, with unique names and the lowest opset that suffices.
 
 use crate::proto::{self, AttributeProto};
 use crate::tensor;
@@ -16,17 +16,19 @@ pub(super) struct ExportedValue {
 pub(super) struct ModelWriter {
     graph: proto::GraphProto,
     opset: i64,
+    /// The names of values that are taken.
     names: HashSet<String>,
 }
 
 impl ModelWriter {
-    /// `names` are those of the inputs, which no other value gets.
+    /// `names` are the names of the graph's inputs, which are reserved.
     pub fn new<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         let graph = proto::GraphProto { name: "graph".into(), ..Default::default() };
-        // In operator set 18, every reduction takes its axes as an input.
+        // From opset 18 on, every reduction takes its axes as an input.
         Self { graph, opset: 18, names: names.map(str::to_owned).collect() }
     }
 
+    /// Appends underscores to `name` until it is unique, and reserves it.
     fn unused(&mut self, mut name: String) -> String {
         while !self.names.insert(name.clone()) {
             name.push('_');
@@ -40,7 +42,7 @@ impl ModelWriter {
         dtype: DType,
         shape: &[usize],
     ) -> Result<ExportedValue, Error> {
-        // To ONNX an empty name means that there is no value.
+        // In ONNX an empty name means an omitted value.
         let name = if name.is_empty() { self.unused("input".into()) } else { name.to_owned() };
         let value = ExportedValue { name, dtype, shape: shape.to_vec() };
         self.graph.input.push(info(&value)?);
@@ -57,6 +59,7 @@ impl ModelWriter {
         self.constant(&HostTensor::from_f64(vec![value], [], dtype))
     }
 
+    /// Adds an `i64` vector constant, the form in which operators take shapes and axes.
     pub fn sizes(&mut self, sizes: &[usize]) -> Result<ExportedValue, Error> {
         let integers = sizes.iter().map(|&size| size as i64).collect();
         self.constant(&HostTensor::from_vec(integers, [sizes.len()]))
@@ -77,7 +80,7 @@ impl ModelWriter {
         Ok(value)
     }
 
-    /// Gives the last operator one more result.
+    /// Adds another output to the operator that was added last.
     pub fn further_output(
         &mut self,
         dtype: DType,
@@ -118,6 +121,7 @@ impl ModelWriter {
         self.node("Reshape", &[x, &sizes], attributes, (x.dtype, shape))
     }
 
+    /// Appends a node that writes `to`, and raises the opset if its operator or types need that.
     fn push(
         &mut self,
         operator: &str,
@@ -142,6 +146,7 @@ impl ModelWriter {
         });
     }
 
+    /// Completes the model, with `outputs` named `output_0`, `output_1` and so on.
     pub fn finish(mut self, outputs: &[ExportedValue]) -> Result<proto::ModelProto, Error> {
         for (position, value) in outputs.iter().enumerate() {
             let output =

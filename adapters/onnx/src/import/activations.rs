@@ -1,4 +1,4 @@
-//! Activations, and other functions that are formulas of our operations.
+//! Imports activations, and other elementwise functions that decompose into graph operations.
 
 use super::ImportFn;
 use super::call::one;
@@ -58,17 +58,21 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
+/// `x` where it is positive, and `alpha * (exp(x / width) - 1)` elsewhere.
 fn elu(x: Expr, alpha: f64, width: f64) -> Expr {
     x.gt(0.0).where_cond(x, ((x.minimum(0.0) / width).exp() - 1.0) * alpha)
 }
 
+/// `log(1 + exp(x))`, in a form whose exponential cannot overflow.
 fn softplus(x: Expr) -> Expr {
     x.relu() + ((-x.abs()).exp() + 1.0).log()
 }
 
-/// A function that is 0 at 0, where its `plain` form loses digits. There it is a series with these coefficients.
+/// Evaluates a function with `f(0) = 0` whose `plain` formula suffers cancellation near 0. For `|x|
+/// < REACH` it uses the Taylor series, in which `series(n)` is the coefficient of `x^n`.
 fn near_zero(x: Expr, series: impl Fn(i32) -> f64, plain: impl Fn(Expr) -> Expr) -> Expr {
     const REACH: f64 = 0.25;
+    // Enough terms for the truncation error at `REACH` to be below the dtype's rounding error.
     let terms = if x.dtype() == DType::F64 { 26 } else { 12 };
     let small = x.clamp(-2.0 * REACH, 2.0 * REACH);
     let sum =

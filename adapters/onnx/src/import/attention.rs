@@ -1,4 +1,4 @@
-//! Attention and rotary embeddings.
+//! Imports attention and rotary embeddings.
 
 use super::ImportFn;
 use super::call::{OnnxNode, along, one, several, wide};
@@ -13,7 +13,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-/// `[batch, heads, positions, width]`, also of a tensor whose last axis holds all heads.
+/// An input in the shape `[batch, heads, positions, width]`. An input of rank 3 has all heads in
+/// its last axis, and `attribute` gives their number.
 fn by_head(call: &OnnxNode<'_>, position: usize, attribute: &str) -> Result<Expr, Error> {
     let (x, heads) = (call.x(position)?, call.int(attribute, 0));
     let [batch, len, all] = x.shape()[..] else { return Ok(x) };
@@ -21,13 +22,14 @@ fn by_head(call: &OnnxNode<'_>, position: usize, attribute: &str) -> Result<Expr
     Ok(x.reshape([batch, len, heads as usize, all / heads as usize]).transpose(1, 2))
 }
 
-/// The way back to the form of the first input.
+/// Undoes [`by_head`] on the result `y`: merges the heads again if the first input has rank 3.
 fn as_given(call: &OnnxNode<'_>, y: Expr) -> Result<Expr, Error> {
     Ok(if call.x(0)?.shape().len() == 3 { y.transpose(1, 2).flatten(2) } else { y })
 }
 
 fn attention(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["softmax_precision"]);
+    // Keys and values are inputs 1 and 2, and their caches are inputs 4 and 5.
     let with_past = |position| {
         let (new, past) = (by_head(call, position, "kv_num_heads")?, call.optional(position + 3)?);
         Ok::<_, Error>(past.map_or(new, |past| Expr::cat(&[past, new], 2)))
@@ -47,6 +49,8 @@ fn attention(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         return several(outputs);
     }
 
+    // The optional fourth output exposes one stage of the scores, so those are computed step by
+    // step.
     let keys = call.take(wide(k), 1, (0..q.dim(1)).map(|head| head * k.dim(1) / q.dim(1)));
     let plain = wide(q).matmul(keys.transpose(2, 3)) * scale;
     let capped = if cap > 0.0 { (plain / cap).tanh() * cap } else { plain };
@@ -62,10 +66,12 @@ fn attention(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     several(outputs.into_iter().chain([shown.to_dtype(q.dtype())]))
 }
 
-/// One mask for all that hides keys: the node's own, causality, a window, and each sample's length.
+/// Combines everything that hides keys into one mask: the node's mask input, causality, the sliding
+/// window, and the number of valid keys of each batch item.
 fn mask(call: &OnnxNode<'_>, q: Expr, k: Expr) -> Result<Option<Expr>, Error> {
     let (queries, keys) = (call.positions_along(q, 2), call.scope.g.arange(k.dim(2)));
     let lens = call.optional(6)?.map(|lens| along(lens, 0, 4));
+    // The position of each query among the keys: after the cache, or at the end of the valid keys.
     let queries = match (call.optional(4)?, lens) {
         (Some(past), _) => queries + past.dim(2) as f64,
         (_, Some(lens)) => queries + lens - q.dim(2) as f64,

@@ -1,11 +1,15 @@
-//! Nodes that stand for other nodes: calls of functions, and branches.
+//! Inlines the nodes that have a body of other nodes: calls of the model's functions, and `If`.
 
 use super::call::OnnxNode;
 use super::scope::ImportScope;
 use crate::proto::{self, AttributeType};
 use tensor_parity::Error;
 
-/// The nodes that take the place of `node`, if it is a call or an `If`. Their values get names of their own.
+/// The nodes that replace `node` if it is a function call or an `If`, and `None` otherwise. The
+/// condition of an `If` must be known at import time.
+///
+/// Values inside the body are prefixed with the name of the first output of `node`, so that two
+/// calls of one function do not collide.
 pub(super) fn expanded(
     scope: &ImportScope<'_>,
     node: &proto::NodeProto,
@@ -18,6 +22,7 @@ pub(super) fn expanded(
                 node.input.get(at).cloned().unwrap_or_default()
             })
         };
+        // The call's attributes come first, so that they override the function's defaults.
         let given = Vec::from_iter(node.attribute.iter().chain(&function.attribute_proto));
         let body = function.node.iter().map(|inner| rewritten(inner, &argument, &given));
         return Ok(Some(
@@ -53,7 +58,7 @@ pub(super) fn is_branch(node: &proto::NodeProto) -> bool {
     node.op_type == "If" && super::is_standard(&node.domain)
 }
 
-/// Nodes that pass a body's results on as the outputs of `node`.
+/// `Identity` nodes that connect the body's results, named by `inner`, to the outputs of `node`.
 fn results(
     node: &proto::NodeProto,
     inner: impl Iterator<Item = String>,
@@ -66,7 +71,8 @@ fn results(
     })
 }
 
-/// A node with its values renamed, and with the attributes of a call in the place of its references to them.
+/// A copy of a body's node with its values renamed, also in nested branches. An attribute that
+/// refers to one of the call's gets its value from `given`, or is dropped if that has none.
 fn rewritten(
     node: &proto::NodeProto,
     rename: &dyn Fn(&str) -> String,

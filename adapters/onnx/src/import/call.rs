@@ -1,4 +1,5 @@
-//! What an operator is given: its node's inputs and attributes.
+//! Access to the inputs and attributes of the node that is being imported, and small functions that
+//! the importers of all operators share.
 
 use super::scope::{ImportScope, ImportedValue};
 use crate::proto::{self, AttributeType};
@@ -7,9 +8,11 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use tensor_parity::{DType, Error, Expr, HostTensor, Operand};
 
+/// The node that is being imported. A `position` parameter is an index into its inputs.
 pub(super) struct OnnxNode<'a> {
     pub scope: &'a ImportScope<'a>,
     node: &'a proto::NodeProto,
+    /// The attributes that were read or ignored. Any other attribute makes the import fail.
     read: RefCell<HashSet<&'a str>>,
 }
 
@@ -22,7 +25,8 @@ impl<'a> OnnxNode<'a> {
         self.scope.model.opset
     }
 
-    /// Before operator set 7, an operator is in training unless it says otherwise.
+    /// False if the node is in training mode, which before opset 7 is the default unless the
+    /// attribute `is_test` is set.
     pub fn is_test(&self) -> bool {
         self.opset() >= 7 || self.flag("is_test")
     }
@@ -31,30 +35,34 @@ impl<'a> OnnxNode<'a> {
         self.node.output.len()
     }
 
+    /// True if the input is present. ONNX marks an omitted optional input with an empty name.
     pub fn has(&self, position: usize) -> bool {
         self.node.input.get(position).is_some_and(|name| !name.is_empty())
     }
 
-    /// Whether an input is there, and is `int4` or `uint4` in the model.
+    /// True if the input is present and its type in the model is `int4` or `uint4`.
     pub fn is_nibbles(&self, position: usize) -> bool {
         self.has(position) && self.scope.nibbles.borrow().contains(&self.node.input[position])
     }
 
+    /// A required input, without adding it to the graph if it is a constant.
     pub fn value(&self, position: usize) -> Result<ImportedValue, Error> {
         ensure!(self.has(position), "it lacks input {position}");
         self.scope.get(&self.node.input[position])
     }
 
+    /// A required input as a graph expression. A constant is added to the graph on first use.
     pub fn x(&self, position: usize) -> Result<Expr, Error> {
         self.value(position)?;
         self.scope.expr(&self.node.input[position])
     }
 
+    /// An optional input as a graph expression.
     pub fn optional(&self, position: usize) -> Result<Option<Expr>, Error> {
         self.has(position).then(|| self.x(position)).transpose()
     }
 
-    /// Fails unless the inputs have one dtype, as most operators ask.
+    /// Fails unless all inputs have the same dtype, as most operators require.
     pub fn refuse_mixed_types(&self) -> Result<(), Error> {
         let dtypes = (0..self.node.input.len()).map(|position| Ok(self.value(position)?.dtype()));
         let dtypes = dtypes.collect::<Result<Vec<_>, Error>>()?;
@@ -64,22 +72,25 @@ impl<'a> OnnxNode<'a> {
         }
     }
 
+    /// All inputs of a variadic operator. There must be at least one, and all of the same dtype.
     pub fn all(&self) -> Result<Vec<Expr>, Error> {
         self.refuse_mixed_types()?;
         (0..self.node.input.len().max(1)).map(|position| self.x(position)).collect()
     }
 
-    /// A formula of the first input that is computed in the working type and rounded once.
+    /// Applies a formula to the first input in f32 or f64, and rounds the result once, to that
+    /// input's dtype.
     pub fn formula(&self, of: impl FnOnce(Expr) -> Expr) -> Result<Vec<ImportedValue>, Error> {
         let x = self.x(0)?;
         one(of(wide(x)).to_dtype(x.dtype()))
     }
 
+    /// The attribute `axis` as a non-negative axis of `x`.
     pub fn axis(&self, default: i64, x: Expr) -> Result<usize, Error> {
         position(self.int("axis", default), x.shape().len())
     }
 
-    /// The input if it is one constant float.
+    /// The input's value if it is an exact float constant of rank 0, and `None` otherwise.
     pub fn scalar(&self, position: usize) -> Result<Option<f64>, Error> {
         Ok(match self.value(position)? {
             ImportedValue::Constant(x) if x.shape().is_empty() && x.dtype().is_float() => {
@@ -89,6 +100,7 @@ impl<'a> OnnxNode<'a> {
         })
     }
 
+    /// An input as a plain number if [`Self::scalar`] finds one, and otherwise as a tensor.
     pub fn operand(&self, position: usize) -> Result<Operand, Error> {
         match self.scalar(position)? {
             Some(scalar) => Ok(scalar.into()),
@@ -96,7 +108,7 @@ impl<'a> OnnxNode<'a> {
         }
     }
 
-    /// An input that must be known now, since a shape depends on it.
+    /// The values of an input that must be known at import time, such as a shape or an axis.
     pub fn known(&self, position: usize) -> Result<HostTensor, Error> {
         match self.scope.fixed(&self.value(position)?)? {
             Some(x) => Ok(x),
@@ -107,7 +119,7 @@ impl<'a> OnnxNode<'a> {
         }
     }
 
-    /// A known input of one element.
+    /// The value of a one-element input that must be known at import time.
     pub fn number(&self, position: usize) -> Result<f64, Error> {
         match self.known(position)?.to_f64_vec()[..] {
             [number] => Ok(number),
@@ -115,7 +127,7 @@ impl<'a> OnnxNode<'a> {
         }
     }
 
-    /// Integers that newer operator sets take as an input, and older ones as an attribute.
+    /// A list of integers that newer opsets pass as an input, and older ones as an attribute.
     pub fn integers(&self, position: usize, attribute: &str) -> Result<Option<Vec<i64>>, Error> {
         if !self.has(position) {
             return Ok(self.ints(attribute));
@@ -128,11 +140,13 @@ impl<'a> OnnxNode<'a> {
         Ok(Some(values.to_dtype(DType::I64).to_vec()))
     }
 
+    /// Like [`Self::integers`], but fails if the node has neither the input nor the attribute.
     pub fn required(&self, position: usize, name: &str) -> Result<Vec<i64>, Error> {
         self.integers(position, name)?.ok_or_else(|| Error::new(format!("it lacks its {name}")))
     }
 
-    /// An attribute of another kind stays unread, and so is refused.
+    /// Finds an attribute and marks it as read. An attribute of the wrong type is not found, so
+    /// [`Self::refuse_unread_attributes`] rejects it later.
     pub fn attribute(&self, name: &str, kind: AttributeType) -> Option<&'a proto::AttributeProto> {
         let is_wanted = |attribute: &&proto::AttributeProto| {
             attribute.name == name && attribute.kind == kind as i32
@@ -167,12 +181,12 @@ impl<'a> OnnxNode<'a> {
         text.map_or(default.into(), |text| String::from_utf8_lossy(text).into())
     }
 
-    /// Accepts attributes that have no bearing on the result for the supported types.
+    /// Marks attributes as read that do not affect the result for the supported types.
     pub fn ignore(&self, names: &[&'a str]) {
         self.read.borrow_mut().extend(names);
     }
 
-    /// An attribute that nothing read might have changed the result.
+    /// Fails if the node has an attribute that was never read, since it might change the result.
     pub fn refuse_unread_attributes(&self) -> Result<(), Error> {
         let read = self.read.borrow();
         match self.node.attribute.iter().find(|attribute| !read.contains(&attribute.name[..])) {
@@ -183,7 +197,8 @@ impl<'a> OnnxNode<'a> {
         }
     }
 
-    /// The slices of `x` at these positions along an axis.
+    /// Selects the slices of `x` at `positions` along `axis`. Consecutive positions need no index
+    /// tensor.
     pub fn take(&self, x: Expr, axis: usize, positions: impl Iterator<Item = usize>) -> Expr {
         let positions: Vec<i64> = positions.map(|position| position as i64).collect();
         if positions.windows(2).all(|pair| pair[0] + 1 == pair[1]) {
@@ -193,7 +208,7 @@ impl<'a> OnnxNode<'a> {
         x.index_select(self.scope.integers(&positions), axis as isize)
     }
 
-    /// The positions along an axis, in a shape that broadcasts to that of `x`.
+    /// The indices `0, 1, ...` along `axis` of `x`, shaped to broadcast against `x`.
     pub fn positions_along(&self, x: Expr, axis: usize) -> Expr {
         let len = x.shape()[axis];
         along(self.scope.g.arange(len), axis, x.shape().len())
@@ -204,7 +219,7 @@ impl<'a> OnnxNode<'a> {
     }
 }
 
-/// The position of an axis that may be counted from the end.
+/// Converts an ONNX axis, which counts from the end if it is negative, to one in `0..rank`.
 pub(super) fn position(axis: i64, rank: usize) -> Result<usize, Error> {
     let signed = rank as i64;
     ensure!((-signed..signed).contains(&axis), "a tensor of rank {rank} has no axis {axis}");
@@ -215,34 +230,36 @@ pub(super) fn positions(axes: &[i64], rank: usize) -> Result<Vec<usize>, Error> 
     axes.iter().map(|&axis| position(axis, rank)).collect()
 }
 
-/// A line as the `axis` of a tensor of this rank.
+/// Appends axes of size 1 to a vector, so that it broadcasts along `axis` of a tensor of `rank`.
 pub(super) fn along(line: Expr, axis: usize, rank: usize) -> Expr {
     (axis + 1..rank).fold(line, |line, _| line.unsqueeze(-1))
 }
 
-/// Positions among `len`, of which negative ones are counted from the end.
+/// Converts indices into an axis of size `len` to `i64`, and adds `len` to the negative ones.
 pub(super) fn from_start(ids: Expr, len: usize) -> Expr {
     let ids = ids.to_dtype(DType::I64);
     ids.lt(0.0).where_cond(ids + len as f64, ids)
 }
 
+/// Wraps `outputs` as the return value of an [`ImportFn`](super::ImportFn).
 pub(super) fn several(
     outputs: impl IntoIterator<Item = Expr>,
 ) -> Result<Vec<ImportedValue>, Error> {
     Ok(outputs.into_iter().map(ImportedValue::Traced).collect())
 }
 
-/// The outputs of an operator that has one.
+/// Wraps a single output as the return value of an [`ImportFn`](super::ImportFn).
 pub(super) fn one(x: Expr) -> Result<Vec<ImportedValue>, Error> {
     Ok(vec![ImportedValue::Traced(x)])
 }
 
-/// `x`, with integers as `f64`, for an operation that only floats have.
+/// Converts integers and masks to f64, for an operation that only takes floats.
 pub(super) fn float(x: Expr) -> Expr {
     if x.dtype().is_float() { x } else { x.to_dtype(DType::F64) }
 }
 
-/// `x` in the type that it is computed in, for an operator of several steps that rounds once.
+/// Converts f16 and bf16 to f32, and integers to f64. An operator that is decomposed into several
+/// operations computes in that type, so that it rounds to its own dtype only once.
 pub(super) fn wide(x: Expr) -> Expr {
     float(x.to_dtype(working(x.dtype())))
 }

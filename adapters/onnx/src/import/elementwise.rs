@@ -1,4 +1,4 @@
-//! Elementwise operators.
+//! Imports elementwise operators: arithmetic, comparisons, logic and casts.
 
 use super::ImportFn;
 use super::call::{OnnxNode, float, one, wide};
@@ -51,6 +51,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
         "IsNaN" => |call| one(call.x(0)?.ne(call.x(0)?)),
         "IsInf" => |call| {
             let x = float(call.x(0)?);
+            // Nothing equals NaN, so comparing with it turns off the detection of that sign.
             let is = |attribute, infinity| {
                 x.eq(if call.int(attribute, 1) == 0 { f64::NAN } else { infinity })
             };
@@ -85,6 +86,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
+/// Imports a binary operator. `of_scalar` applies if the left input is a scalar constant, and
+/// `of_tensor` otherwise.
 fn arithmetic(
     call: &OnnxNode<'_>,
     of_tensor: fn(Expr, Operand) -> Expr,
@@ -98,6 +101,7 @@ fn arithmetic(
     }
 }
 
+/// Combines all inputs of the node from left to right.
 fn fold(call: &OnnxNode<'_>, combine: fn(Expr, Expr) -> Expr) -> Result<Expr, Error> {
     Ok(call.all()?.into_iter().reduce(combine).expect("`all` gives at least one"))
 }
@@ -109,7 +113,7 @@ fn modulo(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(a - quotient.to_dtype(a.dtype()) * b)
 }
 
-/// The exponent may have another type than the base, whose type the result has.
+/// Imports `Pow`. The exponent's type may differ from the base's, and the result has the base's.
 fn pow(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     let power = match call.scalar(1)? {
@@ -121,7 +125,7 @@ fn pow(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 }
 
 fn clip(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
-    // Before operator set 11 the bounds were attributes, with finite defaults.
+    // Before opset 11 the bounds are attributes, with finite defaults.
     let bound = |position, name, default| match call.opset() {
         11.. => call.has(position).then(|| call.operand(position)).transpose(),
         _ => Ok(Some(call.float(name, default).into())),
@@ -143,6 +147,7 @@ fn cast(call: &OnnxNode<'_>, to: DType) -> Result<Vec<ImportedValue>, Error> {
     }
 }
 
+/// Imports `Dropout` in inference mode, where it returns its input and a mask of ones.
 fn dropout(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["ratio", "seed"]);
     ensure!(
@@ -150,7 +155,7 @@ fn dropout(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         "`training_mode` is not supported"
     );
     let x = call.value(0)?;
-    // Before operator set 10 the mask had the input's type.
+    // Before opset 10 the mask has the input's type.
     let dtype = if call.opset() < 10 { x.dtype() } else { DType::Bool };
     let kept = vec![1.0; x.shape().iter().product()];
     let mask = ImportedValue::Constant(HostTensor::from_f64(kept, x.shape(), dtype));

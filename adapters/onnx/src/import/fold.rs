@@ -1,18 +1,23 @@
-//! Arithmetic on shapes, which is done at once, since later nodes need its results as numbers.
+//! Constant folding of arithmetic on shapes, whose results later nodes need at import time.
 
 use super::scope::{ImportScope, ImportedValue, MAX_INTEGER, has_huge_integer};
 use crate::proto;
 use std::rc::Rc;
 use tensor_parity::{Case, DType, Eager, Error, HostTensor};
 
-/// The outputs of a node whose operands are known.
+/// Computes the outputs of a node whose operands are all known, by importing it into a temporary
+/// graph and running that eagerly.
+///
+/// A float output that is inexact, or comes from an inexact operand, is returned as
+/// [`ImportedValue::Rounded`], so that the budget still accounts for its rounding error.
 pub(super) fn outputs(
     scope: &ImportScope<'_>,
     node: &proto::NodeProto,
     operands: &[(&str, ImportedValue)],
 ) -> Result<Vec<ImportedValue>, Error> {
     let known = || operands.iter().filter_map(|(name, value)| Some((*name, value.known().ok()?)));
-    // `i64::MAX` stands for the end of a slice. It passes through as the largest integer of a graph.
+    // Models write "to the end" of a slice as `i64::MAX`, but a graph only holds integers up to
+    // 2^53. Around an operator that only moves elements, clamp such values and then restore them.
     let moves_an_end = matches!(
         &node.op_type[..],
         "Unsqueeze" | "Squeeze" | "Concat" | "Reshape" | "Gather" | "Slice"
@@ -40,7 +45,7 @@ pub(super) fn outputs(
         );
         results = super::apply(&inner, node);
         let traced = results.iter().flatten().filter_map(|value| value.known().err());
-        // A graph needs an output, also when the operator gave only constants.
+        // A graph needs an output, even if the operator returned only constants.
         Vec::from_iter(traced.chain([inner.integers(&[])]))
     });
     let mut computed = case.outputs_of(&Eager)?.into_iter().zip(case.exact());

@@ -1,4 +1,4 @@
-//! Reading and writing at positions that a tensor holds.
+//! Imports the operators that take or produce indices: gathers, scatters, `OneHot` and `NonZero`.
 
 use super::ImportFn;
 use super::call::{OnnxNode, along, from_start, one, position};
@@ -29,18 +29,21 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-/// The row-major position of each line of coordinates among these sizes.
+/// Converts each tuple along the last axis of `coordinates` to a row-major index into a tensor of
+/// shape `sizes`.
 fn flat(coordinates: Expr, sizes: &[usize]) -> Expr {
     let (len, mut flat) = (sizes.iter().product::<usize>(), None);
     for (at, &size) in sizes.iter().enumerate() {
         let own = from_start(coordinates.narrow(-1, at, 1).squeeze(-1), size);
-        // One that is out of range must not stand for another line's element.
+        // An out-of-bounds coordinate must give an out-of-bounds index, and not that of another
+        // element.
         let own = (own.lt(0.0) | own.ge(size as f64)).where_cond(len as f64, own);
         flat = Some(flat.map_or(own, |flat: Expr| flat * size as f64 + own));
     }
     flat.expect("there is a coordinate")
 }
 
+/// Imports `GatherND` as a gather on `x` reshaped to `[batch items, indexed slices, width]`.
 fn gather_slices(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, coordinates) = (call.x(0)?, call.x(1)?);
     let (shape, batch) = (x.shape(), position(call.int("batch_dims", 0), x.shape().len())?);
@@ -65,6 +68,7 @@ fn scatter(call: &OnnxNode<'_>, x: Expr, ids: Expr, src: Expr, axis: isize) -> R
     }
 }
 
+/// Imports `ScatterND` as a scatter on `x` reshaped to `[indexed slices, width]`.
 fn scatter_slices(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, coordinates) = (call.x(0)?, call.x(1)?);
     let shape = x.shape();
@@ -93,7 +97,8 @@ fn one_hot(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(is_set.where_cond(values.narrow(0, 1, 1), values.narrow(0, 0, 1)))
 }
 
-/// Its shape depends on its input, which therefore must be known.
+/// Imports `NonZero`. The output's shape depends on the input's values, so those must be known at
+/// import time.
 fn non_zero(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.known(0)?;
     let set: Vec<usize> = (0..)

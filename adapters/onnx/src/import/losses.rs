@@ -1,4 +1,4 @@
-//! Losses over classes.
+//! Imports classification losses.
 
 use super::ImportFn;
 use super::call::{OnnxNode, one, several, wide};
@@ -15,8 +15,10 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
+/// The negative log-likelihood loss of log-probabilities that have their classes on axis 1.
 fn loss(call: &OnnxNode<'_>, logarithms: Expr) -> Result<Expr, Error> {
     let targets = call.x(1)?.to_dtype(DType::I64);
+    // True for the targets that count towards the loss.
     let counts = match call.attribute("ignore_index", crate::proto::AttributeType::Int) {
         Some(ignored) => targets.ne(ignored.i.unwrap_or(0) as f64),
         None => targets.eq(targets),

@@ -1,19 +1,22 @@
-//! What a model needs and import lacks, as far as that shows before any shape is known.
+//! Finds the unsupported operators, types and opset of a model. This needs no shapes, so it runs
+//! before the import and covers nodes that the import would never reach.
 
 use super::{bodies, is_standard, operator};
 use crate::{Model, proto, tensor};
 use std::collections::BTreeSet;
 
-/// A later one may give an operator a meaning that is not known here.
+/// The newest supported opset. A later one may change what an operator means.
 const NEWEST_OPSET: i64 = 29;
 
 #[derive(Default)]
 struct Unsupported {
     operators: BTreeSet<String>,
+    /// An error message for each unsupported type.
     types: BTreeSet<String>,
 }
 
-/// A sentence for each kind of thing that is missing.
+/// The error messages for all that `model` uses and import does not support. Empty if there is
+/// none.
 pub(super) fn of(model: &Model) -> Vec<String> {
     let mut missing = Unsupported::default();
     missing.in_graph(model, &model.graph);
@@ -41,7 +44,7 @@ impl Unsupported {
     fn in_graph(&mut self, model: &Model, graph: &proto::GraphProto) {
         let declared =
             graph.input.iter().chain(&graph.output).filter_map(proto::ValueInfoProto::elem_type);
-        // Values of 4 bits may be anywhere but in the model's own inputs and outputs.
+        // 4-bit types are supported everywhere except in the model's own inputs and outputs.
         let is_model = std::ptr::eq(graph, &model.graph);
         let declared = declared.filter(|&code| is_model || !tensor::is_nibbles(code));
         let stored = graph

@@ -1,4 +1,8 @@
-//! A model as a graph.
+//! Imports an ONNX model into a tensor-parity graph.
+//!
+//! Nodes are visited in topological order. Function calls and `If` nodes are inlined (`bodies`),
+//! and arithmetic on shapes is evaluated at once (`fold`). Every other node is translated into
+//! graph operations by the module for its family of operators, which `operator` finds.
 
 mod activations;
 mod attention;
@@ -27,18 +31,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tensor_parity::{Error, Expr, Graph};
 use types::{check_type, random_input};
 
-/// How deep functions and branches may lie in each other. One that calls itself ends here.
+/// The deepest allowed nesting of function calls and `If` branches. It stops a recursive function.
 const MAX_DEPTH: usize = 32;
-/// The most reasons that a refusal lists.
+/// The most problems that the error of a failed import lists.
 const MAX_REASONS: usize = 20;
 
-/// Gives the outputs of one node.
+/// Translates one ONNX node into graph operations, and returns the node's outputs.
 type ImportFn = fn(&OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error>;
 
+/// True for the domain of ONNX's standard operators, which has two spellings.
 pub(crate) fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
+/// The function that imports `node`, or `None` if its operator is not supported.
 fn operator(node: &proto::NodeProto) -> Option<ImportFn> {
     let groups = [
         activations::find,
@@ -57,7 +63,11 @@ fn operator(node: &proto::NodeProto) -> Option<ImportFn> {
     groups.iter().find_map(|find| find(&node.op_type)).filter(|_| is_standard(&node.domain))
 }
 
-/// Every value of the model. It goes on after a failure, with all that does not depend on that, and lists them all.
+/// Imports every node, and returns the scope that holds all of the model's values. Model inputs
+/// that are neither in `given` nor constant get random values.
+///
+/// After a failure, the nodes that do not depend on it are still imported, so that one error lists
+/// all problems.
 #[track_caller]
 pub(crate) fn values<'a>(
     model: &'a Model,
@@ -94,6 +104,8 @@ pub(crate) fn values<'a>(
             Err(error) => note(Err(error)),
         }
     }
+    // Skip the nodes whose errors would only repeat a reason: those that read the output of a
+    // failed node, and, if anything is unsupported, function calls, whose bodies may contain it.
     let is_lacking = |name: &String| !name.is_empty() && scope.get(name).is_err();
     for node in nodes.into_iter().filter(|node| missing::is_known(model, node)) {
         if !node.input.iter().any(is_lacking) && (is_whole || model.function(node).is_none()) {
@@ -108,6 +120,7 @@ pub(crate) fn values<'a>(
     Ok(scope)
 }
 
+/// The model's outputs as graph expressions, checked against their declared types and shapes.
 pub(crate) fn outputs(scope: &ImportScope<'_>) -> Result<Vec<Expr>, Error> {
     let output = |output: &proto::ValueInfoProto| {
         let x = scope.expr(&output.name)?;
@@ -123,6 +136,7 @@ pub(crate) fn outputs(scope: &ImportScope<'_>) -> Result<Vec<Expr>, Error> {
         .collect()
 }
 
+/// Sets the model input `name` to `value`, which must fit the input's declared type and shape.
 fn bind(scope: &ImportScope<'_>, name: &str, value: ImportedValue) -> Result<(), Error> {
     let Some(input) = scope.model.graph.input.iter().find(|input| input.name == name) else {
         bail!("the model has no input {name:?}; it has {:?}", Vec::from_iter(scope.model.inputs()));
@@ -132,15 +146,17 @@ fn bind(scope: &ImportScope<'_>, name: &str, value: ImportedValue) -> Result<(),
     Ok(())
 }
 
+/// A function that prefixes an error with the input, output or node that it concerns.
 fn about<'a>(kind: &'a str, name: &'a str) -> impl FnOnce(Error) -> Error + 'a {
     move |error| Error::new(format!("cannot import {kind} {name:?}: {error}"))
 }
 
-/// Defines the outputs of a node whose inputs are defined.
+/// Imports `node` and defines its outputs in `scope`, where its inputs must be defined already.
 pub(crate) fn add(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<(), Error> {
     add_within(scope, node, 0).map_err(about(&node.op_type, node.label()))
 }
 
+/// Imports a node that lies inside `depth` function calls and `If` branches.
 fn add_within(scope: &ImportScope<'_>, node: &proto::NodeProto, depth: usize) -> Result<(), Error> {
     ensure!(
         depth < MAX_DEPTH,
@@ -161,6 +177,8 @@ fn add_within(scope: &ImportScope<'_>, node: &proto::NodeProto, depth: usize) ->
     Ok(())
 }
 
+/// The outputs of `node`. They are computed now if all of its operands can be constant-folded.
+/// Otherwise they are added to the graph, under their names in the model.
 fn evaluate(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<Vec<ImportedValue>, Error> {
     let names = node.input.iter().filter(|name| !name.is_empty());
     let operands =
@@ -175,11 +193,12 @@ fn evaluate(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<Vec<Impo
     Ok(apply(scope, node)?.into_iter().zip(&node.output).map(name).collect())
 }
 
+/// Runs the [`ImportFn`] of `node`, and rejects any attribute or output that it did not handle.
 fn apply(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<Vec<ImportedValue>, Error> {
     let (call, Some(operator)) = (OnnxNode::new(scope, node), operator(node)) else {
         bail!("the operator {} is not supported", node.op_type);
     };
-    // `Expr` panics on shapes that do not fit, which here is the model's fault.
+    // `Expr` panics on mismatched shapes. Here that means an invalid model, so it becomes an error.
     let values = catch_unwind(AssertUnwindSafe(|| operator(&call))).unwrap_or_else(|panic| {
         Err(Error::new(panic.downcast_ref::<String>().map_or("it is malformed", String::as_str)))
     })?;

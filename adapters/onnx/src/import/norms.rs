@@ -1,4 +1,4 @@
-//! Norms.
+//! Imports normalisation operators.
 
 use super::ImportFn;
 use super::call::{OnnxNode, along, one, position, positions, wide};
@@ -22,7 +22,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-/// A norm over all axes from `axis` on. Layer norm can also give its statistics.
+/// Imports layer norm if `centered`, and otherwise RMS norm, over all axes from `axis` on. Layer
+/// norm can also output its mean and its reciprocal standard deviation.
 fn norm(call: &OnnxNode<'_>, centered: bool) -> Result<Vec<ImportedValue>, Error> {
     let (x, weight, bias) = (call.x(0)?, call.x(1)?, call.optional(2)?);
     let (shape, eps) = (x.shape(), call.float("epsilon", 1e-5));
@@ -54,13 +55,14 @@ fn batch_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
     let by_channel = |position| Ok(along(wide(call.x(position)?), 1, x.shape().len()));
     let [scale, bias, mean, variance]: [Result<Expr, Error>; 4] = [1, 2, 3, 4].map(by_channel);
-    // Engines fold it into one factor and one addend.
+    // Engines fold the four parameters into one factor and one addend, so round as they do.
     let factor = scale? * (variance? + call.float("epsilon", 1e-5)).rsqrt();
     let y = wide(x) * factor + (bias? - mean? * factor);
     one(y.to_dtype(x.dtype()))
 }
 
-/// Before operator set 21, `GroupNormalization` had a weight and a bias for each group.
+/// Imports group or instance norm. Before opset 21, `GroupNormalization` has a weight and a bias
+/// for each group, which are repeated here for each of its channels.
 fn group_norm(call: &OnnxNode<'_>, groups: usize) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["stash_type"]);
     let x = call.x(0)?;

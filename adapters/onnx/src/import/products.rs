@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Imports matrix products: `MatMul`, `Gemm` and `Einsum`.
 
 use super::ImportFn;
 use super::call::{OnnxNode, one, wide};
@@ -19,7 +19,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
 
 fn gemm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
-    // A product that is scaled afterwards may be beyond 16 bits. Integers stay integers if both factors are whole.
+    // Before it is scaled by `alpha`, the product may overflow a 16-bit float, so it is computed in
+    // f32. Integers are computed in f64 unless both factors are whole numbers.
     let keeps_dtype = match call.value(0)?.dtype().is_float() {
         true => alpha == 1.0,
         false => alpha.fract() == 0.0 && beta.fract() == 0.0,
@@ -35,13 +36,15 @@ fn gemm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(c.map_or(product, |c| product + scaled(widen(c), beta)).to_dtype(call.x(0)?.dtype()))
 }
 
-/// A tensor with a label for each axis. Those under an ellipsis have small numbers, counted from its end.
+/// An operand or partial result of `Einsum`, with a label for each axis.
 #[derive(Clone)]
 struct EinsumTerm {
     x: Expr,
     labels: Vec<u8>,
 }
 
+/// The axis labels of one term of an equation. A letter is its ASCII code. The `unnamed` axes under
+/// `...` are numbered from the last one, so that they line up as in broadcasting.
 fn labels(text: &str, unnamed: usize) -> Vec<u8> {
     match text.split_once("...") {
         Some((before, after)) => {
@@ -52,6 +55,7 @@ fn labels(text: &str, unnamed: usize) -> Vec<u8> {
 }
 
 impl EinsumTerm {
+    /// Labels `x` by `text`, and takes the diagonal for each label that occurs more than once.
     fn new(call: &OnnxNode<'_>, text: &str, x: Expr) -> Result<Self, Error> {
         let rank = x.shape().len();
         let labels = labels(text, rank.saturating_sub(labels(text, 0).len()));
@@ -65,6 +69,7 @@ impl EinsumTerm {
         Ok(term)
     }
 
+    /// The axes that have these labels, in the order of `labels`.
     fn axes(&self, labels: &[u8]) -> Vec<isize> {
         let all = |label| {
             (0..).zip(&self.labels).filter(move |(_, own)| *own == label).map(|(axis, _)| axis)
@@ -80,6 +85,7 @@ impl EinsumTerm {
         self.axes(labels).into_iter().map(|axis| self.x.dim(axis)).collect()
     }
 
+    /// Replaces all axes that have `label` with their diagonal, which becomes the last axis.
     fn diagonal(&self, call: &OnnxNode<'_>, label: u8) -> Self {
         let (others, sizes) = (self.those(|&other| other != label), self.sizes(&[label]));
         let mut seen = std::collections::HashSet::new();
@@ -95,7 +101,7 @@ impl EinsumTerm {
         Self { x: call.take(lines, others.len(), (0..sizes[0]).map(|at| at * step)), labels }
     }
 
-    /// With the axes that have none of these labels summed.
+    /// Sums over every axis whose label is not in `kept`.
     fn keeping(mut self, kept: &[u8]) -> Self {
         while let Some(axis) = self.labels.iter().rposition(|label| !kept.contains(label)) {
             self.x = self.x.sum(axis as isize).to_dtype(self.x.dtype());
@@ -104,7 +110,7 @@ impl EinsumTerm {
         self
     }
 
-    /// As a batch of matrices.
+    /// Permutes and reshapes the term to `[batch..., rows, columns]`, given the labels of each.
     fn matrices(&self, batch: &[u8], rows: &[u8], columns: &[u8]) -> Expr {
         let [m, n] = [rows, columns].map(|labels| self.sizes(labels).iter().product::<usize>());
         self.x
@@ -112,7 +118,8 @@ impl EinsumTerm {
             .reshape([self.sizes(batch), vec![m, n]].concat())
     }
 
-    /// The product with another, summed over the labels that are not `needed` later.
+    /// Multiplies two terms as one batched matmul, summing over the labels that are not `needed`
+    /// later.
     fn times(self, other: Self, needed: &[u8]) -> Self {
         let a = self.keeping(&[needed, &other.labels].concat());
         let b = other.keeping(&[needed, &a.labels].concat());
@@ -147,6 +154,7 @@ fn einsum(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         .map(|term| term.those(|label| !label.is_ascii_alphabetic()).len())
         .max()
         .unwrap_or(0);
+    // Without `->`, the output has the ellipsis and then the letters that occur once, in order.
     let once = ('A'..='z').filter(|&letter| left.matches(letter).count() == 1);
     let wanted = labels(
         &right.map_or_else(|| format!("...{}", String::from_iter(once)), str::to_owned),

@@ -1,4 +1,8 @@
-//! Quantising and dequantising, and products of codes.
+//! Imports quantisation, dequantisation, and quantised matmuls and convolutions.
+//!
+//! A code is a stored quantised value, which stands for `(code - zero point) * scale`. Unless
+//! noted, a `[usize; 2]` parameter holds the input indices of a tensor of codes and of its zero
+//! point.
 
 use super::ImportFn;
 use super::call::{OnnxNode, along, float, one, several, wide};
@@ -32,7 +36,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-/// The scale and the zero point, in shapes that broadcast to that of `x`.
+/// The node's scale and zero point, per tensor, per axis or per block, shaped to broadcast against
+/// `x`.
 fn grid(call: &OnnxNode<'_>, x: Expr) -> Result<(Expr, Option<Expr>), Error> {
     let (axis, block) = (call.axis(1, x), call.int("block_size", 0));
     let spread = |values: Expr| {
@@ -48,7 +53,7 @@ fn grid(call: &OnnxNode<'_>, x: Expr) -> Result<(Expr, Option<Expr>), Error> {
     Ok((spread(call.x(1)?)?, call.optional(2)?.map(spread).transpose()?))
 }
 
-/// The code of the type that an attribute names, if it is set.
+/// The ONNX element type in `attribute`, if that is set.
 fn type_code(call: &OnnxNode<'_>, attribute: &str) -> Option<i32> {
     Some(call.int(attribute, 0) as i32).filter(|&code| code != 0)
 }
@@ -84,6 +89,7 @@ fn dequantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(zero.map_or_else(|| codes.dequantize(scale, 0.0), |zero| codes.dequantize(scale, zero)))
 }
 
+/// Imports `DynamicQuantizeLinear`, which maps the input's range, extended to include 0, to `u8`.
 fn quantize_by_range(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, steps) = (call.x(0)?, f64::from(u8::MAX));
     let least = x.flatten(0).min(0).minimum(0.0);
@@ -93,12 +99,13 @@ fn quantize_by_range(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     several([x.quantize(scale, zero, DType::U8), scale, zero])
 }
 
-/// A line with a value for each row of a matrix, as a column.
+/// Turns a vector with one value for each matrix row into a column, so that it broadcasts.
 fn for_rows(x: Expr) -> Expr {
     if x.shape().len() == 1 { x.unsqueeze(1) } else { x }
 }
 
-/// Codes less their zero point, in a type whose sums of them are exact.
+/// Codes minus their zero point, in f64, where sums of their products are exact. `spread` shapes
+/// the zero point to broadcast against the codes.
 fn centred(
     call: &OnnxNode<'_>,
     [codes, zero]: [usize; 2],
@@ -108,21 +115,24 @@ fn centred(
     Ok(call.optional(zero)?.map_or(codes, |zero| codes - spread(zero.to_dtype(DType::F64))))
 }
 
-/// Sums of products of codes, which wrap around at 32 bits. The budget gives every sum of floats a small error, so
-/// without the rounding, the conversion would admit a result that is one too small.
+/// Converts sums of products of codes to `i32`, wrapping on overflow. They are rounded first: the
+/// budget gives every float sum a small error, so plain truncation would accept a result that is
+/// off by one.
 fn as_int32(sums: Expr) -> Expr {
     sums.round().to_dtype(DType::I64).to_dtype(DType::I32)
 }
 
-/// The product of two matrices of codes. A vector counts as a row on the left and as a column on the right, and the
-/// result keeps that axis, so that scales for rows and columns broadcast to it.
+/// The matrix product of two tensors of codes, minus their zero points. A vector counts as a row on
+/// the left and as a column on the right. The result keeps that added axis, so that per-row and
+/// per-column scales broadcast against it.
 fn product(call: &OnnxNode<'_>, a: [usize; 2], b: [usize; 2]) -> Result<Expr, Error> {
     let (a, b) = (centred(call, a, for_rows)?, centred(call, b, |zero| zero)?);
     let matrix = |x: Expr, axis| if x.shape().len() == 1 { x.unsqueeze(axis) } else { x };
     Ok(matrix(a, 0).matmul(matrix(b, 1)))
 }
 
-/// A [`product`] without the axis of each factor that was a vector, as NumPy's `matmul` gives it.
+/// Removes the axes that [`product`] added for vectors, as NumPy's `matmul` does. `a` and `b` are
+/// the input indices of the two factors.
 fn without_added_axes(call: &OnnxNode<'_>, y: Expr, [a, b]: [usize; 2]) -> Result<Expr, Error> {
     let y = if call.value(a)?.shape().len() == 1 { y.squeeze(-2) } else { y };
     Ok(if call.value(b)?.shape().len() == 1 { y.squeeze(-1) } else { y })
@@ -138,6 +148,8 @@ fn convolution(call: &OnnxNode<'_>, x: [usize; 2], weight: [usize; 2]) -> Result
     )
 }
 
+/// Multiplies integer sums by `scale`, and quantises them with the output's scale and zero point,
+/// which are inputs 6 and 7.
 fn requantize(call: &OnnxNode<'_>, sums: Expr, scale: Expr) -> Result<Expr, Error> {
     let zero = call.x(7)?;
     Ok((sums.to_dtype(DType::F32) * scale).quantize(call.x(6)?, zero, zero.dtype()))

@@ -1,4 +1,4 @@
-//! Operators along an axis: reductions, scans, softmax and orders.
+//! Imports the operators that work along an axis: reductions, scans, softmax and `TopK`.
 
 use super::ImportFn;
 use super::call::{OnnxNode, float, one, position, positions, several, wide};
@@ -50,7 +50,7 @@ fn reduce(
     one(reduced(call, x, of_line)?.to_dtype(x.dtype()))
 }
 
-/// The sum of a function of each element, and then a function of that.
+/// Imports a reduction of the form `after(sum(before(x)))`.
 fn reduce_each(
     call: &OnnxNode<'_>,
     before: fn(Expr) -> Expr,
@@ -60,6 +60,8 @@ fn reduce_each(
     one(after(reduced(call, before(x), Expr::sum)?).to_dtype(x.dtype()))
 }
 
+/// Reduces `x` over the node's axes with a function for one axis. Several axes are flattened into
+/// one first.
 fn reduced(call: &OnnxNode<'_>, x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Expr, Error> {
     let (keeps, spares) = (call.int("keepdims", 1), call.flag("noop_with_empty_axes"));
     let shape = x.shape();
@@ -81,7 +83,8 @@ fn reduced(call: &OnnxNode<'_>, x: Expr, of_line: fn(Expr, isize) -> Expr) -> Re
     Ok(if keeps == 0 { y } else { y.reshape(Vec::from_iter(with_ones)) })
 }
 
-/// A product along an axis, which is halved until one element is left.
+/// The product along `axis`. Graphs have no such reduction, so this multiplies the two halves of
+/// the axis until one element is left.
 fn product(x: Expr, axis: isize) -> Expr {
     let mut rest = if x.dtype().is_float() { wide(x) } else { x };
     while rest.dim(axis) != 1 {
@@ -92,7 +95,8 @@ fn product(x: Expr, axis: isize) -> Expr {
     rest.squeeze(axis).to_dtype(x.dtype())
 }
 
-/// ONNX defines the extremes of nothing.
+/// Pads an empty axis with `extreme`, clamped to the dtype's range, which is how ONNX defines the
+/// maximum or minimum of no elements.
 fn or_empty(x: Expr, axis: isize, extreme: f64) -> Expr {
     let extreme = match (x.dtype(), tensor::limits(x.dtype())) {
         (DType::Bool, _) => extreme.clamp(0.0, 1.0),
@@ -102,7 +106,7 @@ fn or_empty(x: Expr, axis: isize, extreme: f64) -> Expr {
     if x.dim(axis) == 0 { x.pad(axis, 0, 1, extreme) } else { x }
 }
 
-/// Values in the opposite order.
+/// Negates `x`, to turn an argmin into an argmax. Integers become `i64` so that none wraps.
 fn reversed(x: Expr) -> Expr {
     if x.dtype().is_float() { -x } else { -x.to_dtype(DType::I64) }
 }
@@ -148,6 +152,8 @@ fn cumsum(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(turn(x.cumsum(along)).to_dtype(x.dtype()))
 }
 
+/// Imports `Softmax`, `LogSoftmax` or `Hardmax`. Before opset 13 they work on all axes from `axis`
+/// on, flattened into one.
 fn softmax(
     call: &OnnxNode<'_>,
     along: impl Fn(Expr, isize) -> Expr,

@@ -1,7 +1,8 @@
-//! Resizing, one axis after another.
+//! Imports `Resize` and `Upsample`, one axis at a time.
 //!
-//! An engine computes each output's coordinate in the input with rounding errors, mostly from a scale that it has
-//! rounded to f32. The graph models those errors, so that the budget admits them.
+//! Each output position maps to a coordinate in the input. An engine computes that coordinate with
+//! rounding errors, mostly because it has rounded the scale to f32. The graph models those errors,
+//! so that the budget allows for them.
 
 use super::ImportFn;
 use super::call::{OnnxNode, along, one, positions, wide};
@@ -14,21 +15,23 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     matches!(name, "Resize" | "Upsample").then_some(resize)
 }
 
-/// The number of ways in which [`ResizedAxis::variants`] computes a coordinate.
+/// The number of results of [`ResizedAxis::formulas`].
 const VARIANTS: usize = 8;
 
-/// To undo its rounding errors, ONNX Runtime takes a coordinate this close to the middle of two inputs for a tie.
+/// To undo its rounding errors, ONNX Runtime treats a coordinate within this distance of the
+/// midpoint of two inputs as exactly halfway.
 const TIE_MARGIN: f64 = 1e-6;
 
-/// An axis of `from` positions that becomes one of `to`.
+/// An axis that is resized from `from` to `to` elements.
 #[derive(Clone, Copy)]
 struct ResizedAxis {
     axis: usize,
     from: usize,
     to: usize,
-    /// A fraction, so that a ratio of sizes puts no position on the wrong side of a tie.
+    /// The scale as `[numerator, denominator]`. Rounding a ratio of sizes could move a coordinate
+    /// across the boundary between two inputs.
     scale: [f64; 2],
-    /// The part of the axis that is resized, in shares of it.
+    /// The start and end of ONNX's region of interest (`roi`), as fractions of the axis.
     part: [f64; 2],
 }
 
@@ -44,6 +47,7 @@ fn resize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     );
     call.ignore(&["antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value"]);
     let mut y = if mode == "nearest" { x } else { wide(x) };
+    // For each cropped axis, a mask of the outputs whose coordinate lies inside the input.
     let mut inside = vec![];
     for stretch in stretches(call, &x.shape())? {
         let source = stretch.source(&mapping)?;
@@ -76,6 +80,7 @@ fn resize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(y.to_dtype(x.dtype()))
 }
 
+/// Reads the scale, output size and region of interest of each axis that the node resizes.
 fn stretches(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>, Error> {
     let list = |position| {
         Ok::<_, Error>(if call.has(position) { call.known(position)?.to_f64_vec() } else { vec![] })
@@ -109,7 +114,7 @@ fn stretches(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>, E
         let (scale, to) = match (common, sizes.get(at)) {
             (Some(scale), _) => (scale, (from * scale[0] / scale[1]).round()),
             (None, Some(&size)) => ([size, from], size),
-            // Engines multiply in f32.
+            // Engines compute the output size in f32.
             (None, None) => ([scales[at], 1.0], f64::from((from * scales[at]) as f32).floor()),
         };
         ensure!(from > 0.0 && scale[0] > 0.0, "an axis of {from} cannot be resized to {to}");
@@ -118,14 +123,16 @@ fn stretches(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>, E
     axes.iter().enumerate().map(stretch).collect()
 }
 
-/// The place in the input of a position in the output: `(position + before) * times / over + after`.
+/// The map from an output position to its coordinate in the input, which is computed as `(position
+/// + before) * times / over + after`.
 #[derive(Clone, Copy)]
 struct SourceCoordinate {
     before: f64,
     times: f64,
     over: f64,
     after: f64,
-    /// Whether `after` has a term that centres the output, which an engine computes from the scale.
+    /// True for `half_pixel_symmetric`, where `after` has a term that centres the output. An engine
+    /// computes that term from the rounded scale, so it has an error too.
     is_centred: bool,
 }
 
@@ -136,6 +143,7 @@ impl SourceCoordinate {
 }
 
 impl ResizedAxis {
+    /// The coordinate map for a value of the attribute `coordinate_transformation_mode`.
     fn source(self, mapping: &str) -> Result<SourceCoordinate, Error> {
         let ([over, times], from, [start, end]) = (self.scale, self.from as f64, self.part);
         let (wide, last) = (from * over / times, from - 1.0);
@@ -169,18 +177,20 @@ impl ResizedAxis {
         })
     }
 
+    /// Converts a whole-numbered coordinate to an index, clamped to the input's bounds.
     fn held(self, place: f64) -> usize {
         (place as usize).min(self.from - 1)
     }
 
-    /// Whether the scale and the step between coordinates are powers of two, so that every formula is exact. The two
-    /// are not each other's reciprocals with `align_corners` or a crop.
+    /// True if the scale and the step between coordinates are both powers of two, so that no
+    /// formula rounds. With `align_corners` or a crop, the step is not the scale's reciprocal.
     fn has_exact_scale(self, source: SourceCoordinate) -> bool {
         let factors = [self.scale[0] / self.scale[1], source.times / source.over];
         factors.iter().all(|&factor| factor.log2().round().exp2() == factor)
     }
 
-    /// The coordinates of all output positions, with the errors that an engine may have in them.
+    /// The input coordinates of all output positions, with the rounding errors that an engine may
+    /// have.
     fn coordinates(self, call: &OnnxNode<'_>, source: SourceCoordinate, dtype: DType) -> Expr {
         let positions = call.scope.g.arange(self.to).to_dtype(dtype);
         let scaled = (positions + source.before) * source.times / source.over;
@@ -195,9 +205,12 @@ impl ResizedAxis {
         }
     }
 
-    /// The coordinate of an output position, exactly and then by each formula that an engine may use in f32. It may
-    /// divide by the scale, multiply by the scale's reciprocal or by the ratio of the sizes, or divide last. It may
-    /// fuse a product with the addition after it, or work in f64 from the scale in f32 and round at the end.
+    /// The input coordinate of one output position: first in f64, then by each formula that an
+    /// engine may use in f32.
+    ///
+    /// An engine may divide by the scale, multiply by the scale's reciprocal or by the ratio of the
+    /// sizes, or divide last. It may use an FMA, or compute in f64 from the f32 scale and round at
+    /// the end.
     fn variants(self, source: SourceCoordinate, position: usize) -> [f64; VARIANTS] {
         let [start, times, over, from] =
             [position as f64 + source.before, source.times, source.over, self.from as f64]
@@ -220,6 +233,7 @@ impl ResizedAxis {
         ]
     }
 
+    /// Resizes this axis of `x` in the mode `nearest`. `rounding` is the attribute `nearest_mode`.
     fn nearest(
         self,
         call: &OnnxNode<'_>,
@@ -247,8 +261,10 @@ impl ResizedAxis {
         if let [ids] = &choices[..] {
             return Ok(call.take(x, self.axis, ids.iter().copied()));
         }
-        // Rounding moves some coordinate across a boundary. An engine uses one formula for the whole axis, so that
-        // is one tie, however long the axis is. The exact and the eager result take the first choice.
+        // The formulas disagree on some index, and a correct engine may follow any of them. An
+        // argmax over values that are equal within rounding makes that a tie, for which the budget
+        // tries each choice. An engine uses one formula for the whole axis, so one tie is enough.
+        // The f64 and eager references take the first choice.
         let chosen = rounded_ones(call, choices.len(), DType::F32).argmax_keepdim(0);
         let table =
             call.scope.integers(&Vec::from_iter(choices.iter().flatten().map(|&id| id as i64)));
@@ -256,6 +272,8 @@ impl ResizedAxis {
         Ok(x.index_select(ids, self.axis as isize))
     }
 
+    /// Resizes this axis of `x` by linear or cubic interpolation. Each output is a weighted sum of
+    /// the inputs around its coordinate, which are its taps.
     fn interpolated(
         self,
         call: &OnnxNode<'_>,
@@ -265,11 +283,13 @@ impl ResizedAxis {
     ) -> Result<Expr, Error> {
         let scale =
             if call.flag("antialias") { (self.scale[0] / self.scale[1]).min(1.0) } else { 1.0 };
+        // The number of taps on each side of a coordinate.
         let reach =
             made(&[(if is_cubic { 2.0 } else { 1.0 } / scale).ceil() as usize, 2, self.to])?
                 / (2 * self.to).max(1);
-        // If rounding moves a coordinate across a whole number, the next input beyond the window gets a tiny weight.
-        // That input is one more tap. The cubic kernel needs none, since it ends with a slope of zero.
+        // If rounding moves a coordinate across a whole number, the next input beyond the window
+        // gets a tiny weight, so it is an extra tap. The cubic kernel needs none, since its slope
+        // is zero at the edge of the window.
         let has_outer_tap = !is_cubic && !self.has_exact_scale(source);
         let tap_count = 2 * reach + usize::from(has_outer_tap);
         let of_one = |at| {
@@ -299,7 +319,8 @@ impl ResizedAxis {
         if call.flag("exclude_outside") || scale < 1.0 {
             weights = weights / weights.sum_keepdim(1);
         }
-        // An engine may combine the weights of all axes before it sums, so even an exact weight gives a rounded result.
+        // An engine may multiply the weights of all axes together before it sums, so even an exact
+        // weight needs a rounding error.
         weights = weights * rounded_ones(call, 1, x.dtype());
         let (mut shape, tap_axis) = (x.shape(), self.axis + 1);
         shape.splice(self.axis..=self.axis, [self.to, tap_count]);
@@ -307,7 +328,8 @@ impl ResizedAxis {
             .take(x, self.axis, places.into_iter().map(|place| self.held(place)))
             .reshape(&shape);
         if has_outer_tap {
-            // Its exact weight is 0, which must not turn an Inf or NaN there into a NaN here.
+            // The extra tap has the exact weight 0. Zero an Inf or NaN there, or the output would
+            // be NaN.
             let is_inner = call.positions_along(neighbours, tap_axis).lt((2 * reach) as f64);
             neighbours =
                 (is_inner | neighbours.abs().lt(f64::INFINITY)).where_cond(neighbours, 0.0);
@@ -316,15 +338,18 @@ impl ResizedAxis {
     }
 }
 
-/// Values that are exactly 1, and that each have the error of a few roundings in the budget.
+/// `count` values that are exactly 1, but to each of which the budget gives the error of a few
+/// roundings. Multiplying by one adds that error without changing the reference result.
 fn rounded_ones(call: &OnnxNode<'_>, count: usize, dtype: DType) -> Expr {
-    // A third of a power of two is rounded, and three times that rounds back. Different powers have their own errors.
+    // Dividing a power of two by 3 rounds, and multiplying by 3 rounds back. The powers differ,
+    // because the budget may give equal values equal errors.
     let powers = (0..count).map(|exponent| f64::from(1 << exponent)).collect();
     let powers = call.scope.helper(HostTensor::from_f64(powers, [count], dtype));
     powers / 3.0 * 3.0 / powers
 }
 
-/// Keys' kernel. Its two pieces are added where each holds, so that it has no jump to be judged as a tie.
+/// Keys' cubic convolution kernel. Its two pieces are clamped and added, since selecting one by a
+/// comparison would give the budget a discontinuity to resolve at distance 1.
 fn cubic(distance: Expr, a: f64) -> Expr {
     let (near, far) = (distance.minimum(1.0), distance.clamp(1.0, 2.0));
     (near * (a + 2.0) - (a + 3.0)) * near * near

@@ -1,4 +1,4 @@
-//! Operators that make constants or move elements.
+//! Imports the operators that create constants or only move elements.
 
 use super::ImportFn;
 use super::call::{OnnxNode, one, position, positions};
@@ -7,7 +7,8 @@ use crate::proto::AttributeType;
 use crate::tensor::{self, sizes};
 use tensor_parity::{Error, Expr, HostTensor};
 
-/// The most elements that an operator may make from a few numbers, which a damaged file may hold.
+/// The most elements that an operator may create from sizes in the file. A corrupt size then gives
+/// an error instead of exhausting memory.
 const MAX_MADE: usize = 1 << 28;
 
 pub(super) fn find(name: &str) -> Option<ImportFn> {
@@ -49,6 +50,7 @@ fn known(values: HostTensor) -> Result<Vec<ImportedValue>, Error> {
     Ok(vec![ImportedValue::Constant(values)])
 }
 
+/// The number of elements in `shape`, or an error if that exceeds [`MAX_MADE`].
 pub(super) fn made(shape: &[usize]) -> Result<usize, Error> {
     let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
     let count = count.filter(|&count| count <= MAX_MADE);
@@ -93,7 +95,8 @@ fn range(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let len = made(&[((limit - start) / step).ceil() as usize])?;
     if len > 0 && call.value(0)?.dtype().is_float() && (start.fract() != 0.0 || step.fract() != 0.0)
     {
-        // An engine may multiply or keep adding, and a running sum's budget allows for both.
+        // An engine may compute `start + i * step` or keep adding `step`. The budget of a
+        // cumulative sum allows for both.
         let (start, steps) =
             (call.x(0)?.reshape([1]), call.x(2)?.reshape([1]).broadcast_as([len - 1]));
         return one(Expr::cat(&[start, steps], 0).cumsum(0));
@@ -102,7 +105,7 @@ fn range(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     known(HostTensor::from_f64(values, [len], call.value(0)?.dtype()))
 }
 
-/// A position that may be counted from the end, held between `low` and `high`.
+/// Adds `len` to a negative position, and clamps the result to `low..=high`.
 fn clamped(position: i64, len: usize, low: i64, high: i64) -> i64 {
     let position = if position < 0 { position.saturating_add(len as i64) } else { position };
     position.min(high).max(low)
@@ -153,7 +156,7 @@ fn unsqueeze(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(axes.into_iter().fold(x, |x, axis| x.unsqueeze(axis as isize)))
 }
 
-/// The tensor and the shape broadcast against each other.
+/// Imports `Expand`, which broadcasts both ways: a size of 1 in the target shape keeps the input's.
 fn expand(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, wanted) = (call.x(0)?, sizes(&call.required(1, "shape")?)?);
     let mut to = [vec![1; x.shape().len().saturating_sub(wanted.len())], wanted].concat();
@@ -226,7 +229,7 @@ fn pad(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         else {
             bail!("pads {pads:?} remove more than shape {:?} has", x.shape());
         };
-        // Negative pads remove elements, which the other side's padding then does not repeat.
+        // A negative pad removes elements, and the padding at the other end must not copy those.
         let first = (-sides[0]).max(0);
         let kept = len.saturating_add(sides[1].min(0)).saturating_sub(first);
         let source: fn(i64, i64) -> i64 = match &mode[..] {
@@ -279,7 +282,8 @@ fn eye_like(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     known(HostTensor::from_f64((0..rows * columns).map(is_set).collect(), [rows, columns], dtype))
 }
 
-/// Moves the pixels of each square between the image and its channels.
+/// Imports `DepthToSpace` if `to_space`, and otherwise `SpaceToDepth`. Both move square blocks of
+/// pixels between the image and its channels.
 fn shuffle(call: &OnnxNode<'_>, to_space: bool) -> Result<Vec<ImportedValue>, Error> {
     let (x, side) = (call.x(0)?, sizes(&[call.int("blocksize", 1).max(1)])?[0]);
     let [n, c, h, w] = x.shape()[..] else { bail!("its input has no four axes") };

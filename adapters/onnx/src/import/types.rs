@@ -1,9 +1,11 @@
-//! The types and shapes that a model declares for its inputs and outputs.
+//! Reads the types and shapes that a model declares for its inputs and outputs, and tracks which
+//! values have a 4-bit type.
 
 use super::scope::{ImportScope, ImportedValue};
 use crate::{proto, tensor};
 use tensor_parity::{DType, Error, Fill};
 
+/// The declared dtype of a value, and its dimensions if the model states them.
 fn declared(info: &proto::ValueInfoProto) -> Result<(DType, Option<&[proto::Dimension]>), Error> {
     let Some(kind) = info.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) else {
         bail!("a value that is no tensor is not supported");
@@ -23,7 +25,8 @@ fn describe(dimensions: &[proto::Dimension]) -> String {
     format!("[{}]", dimensions.iter().map(size).collect::<Vec<_>>().join(", "))
 }
 
-/// Returns the declared dtype, if the value fits the declaration. `i32` and `i64` may stand for each other.
+/// Checks `value` against its declared type and shape, and returns the declared dtype. `i32` and
+/// `i64` are interchangeable.
 pub(super) fn check_type(
     info: &proto::ValueInfoProto,
     value: &ImportedValue,
@@ -45,6 +48,7 @@ pub(super) fn check_type(
     Ok(dtype)
 }
 
+/// The distribution and shape of random values for a model input that the user did not supply.
 pub(super) fn random_input(info: &proto::ValueInfoProto) -> Result<(Fill, Vec<usize>), Error> {
     const ADVICE: &str = "give it with `import_with` or `with_input`";
     let (dtype, Some(dimensions)) = declared(info)? else { bail!("it has no shape; {ADVICE}") };
@@ -60,8 +64,9 @@ pub(super) fn random_input(info: &proto::ValueInfoProto) -> Result<(Fill, Vec<us
     }
 }
 
-/// Whether a node's outputs are `int4` or `uint4`. Only constants and `QuantizeLinear` make those types, and few
-/// operators convert them. All others that take them only move elements.
+/// True if the outputs of `node` are `int4` or `uint4`, which the graph stores as bytes. Only
+/// constants and `QuantizeLinear` create those types, and a few operators convert them to others.
+/// Any other operator that accepts them only moves elements, and so keeps its first input's type.
 pub(super) fn gives_nibbles(scope: &ImportScope<'_>, node: &proto::NodeProto) -> bool {
     let like = |position: usize| {
         node.input.get(position).is_some_and(|name| scope.nibbles.borrow().contains(name))

@@ -1,4 +1,4 @@
-//! Convolution and pooling.
+//! Imports convolution and pooling, with any number of spatial axes.
 
 use super::ImportFn;
 use super::call::{OnnxNode, float, one, wide};
@@ -18,21 +18,25 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-/// How a window slides along one axis.
+/// How a convolution or pooling window slides along one spatial axis.
 #[derive(Clone, Copy)]
 struct WindowAxis {
+    /// The input's size along the axis, without padding.
     len: usize,
+    /// The number of taps: the input elements that one window reads along the axis.
     size: usize,
     stride: usize,
     dilation: usize,
+    /// The padding before the input; `after` is the padding after it.
     before: usize,
     after: usize,
-    /// How many places the window has. With `ceil_mode`, the last may reach beyond the padding.
+    /// The number of window positions, which is the output's size. With `ceil_mode`, the last
+    /// window may reach beyond the padding.
     places: usize,
 }
 
 impl WindowAxis {
-    /// A slide for each axis of `x` after its batch and its channels.
+    /// Reads the node's window attributes for each spatial axis of `x`, that is from axis 2 on.
     fn all(call: &OnnxNode<'_>, x: Expr, kernel: Vec<usize>) -> Result<Vec<Self>, Error> {
         let (shape, rank) = (x.shape(), kernel.len());
         ensure!(shape.len() == rank + 2, "a window of {kernel:?} does not fit shape {shape:?}");
@@ -56,6 +60,7 @@ impl WindowAxis {
             let Some(room) = (before + len + after + slack).checked_sub(reach) else {
                 bail!("a window of {kernel:?} does not fit shape {shape:?}");
             };
+            // `ceil_mode` drops a last window that would start beyond the end of the input.
             let starts_outside = rounds_up && room / stride * stride >= before + len;
             let places = room / stride + usize::from(!starts_outside);
             Ok(Self { len, size, stride, dilation, before, after, places })
@@ -63,12 +68,12 @@ impl WindowAxis {
         (0..rank).map(slide).collect()
     }
 
-    /// The positions under the window at one place, counted from the start of the padding.
+    /// The indices into the padded input that window number `place` reads.
     fn taps(self, place: usize) -> impl Iterator<Item = usize> {
         (0..self.size).map(move |tap| place * self.stride + tap * self.dilation)
     }
 
-    /// `x` with its `axis` split in two: the window's places, and its taps.
+    /// Unfolds `axis` of `x` into two axes, `[places, size]`, with `fill` as the padding.
     fn windows(self, call: &OnnxNode<'_>, x: Expr, axis: usize, fill: f64) -> Expr {
         let padded = x.pad(axis as isize, self.before, self.after + self.stride, fill);
         let mut shape = x.shape();
@@ -76,7 +81,7 @@ impl WindowAxis {
         call.take(padded, axis, (0..self.places).flat_map(|place| self.taps(place))).reshape(shape)
     }
 
-    /// The same pooling as one of our operations, if it is one.
+    /// The options of the graph's own 2D pooling operation, if it can express these windows.
     fn pool(slides: &[Self]) -> Option<Pool> {
         let is_plain = |slide: &Self| {
             let Self { len, size, stride, dilation, before, after, places } = *slide;
@@ -89,6 +94,7 @@ impl WindowAxis {
     }
 }
 
+/// The kernel's spatial sizes, from `weight`. The attribute `kernel_shape` must agree.
 fn kernel(call: &OnnxNode<'_>, weight: Expr) -> Result<Vec<usize>, Error> {
     let kernel: Vec<usize> = weight.shape().into_iter().skip(2).collect();
     if let Some(stated) = call.ints("kernel_shape") {
@@ -113,6 +119,7 @@ pub(super) fn convolved(
     slid(call, x, weight, bias, &WindowAxis::all(call, x, kernel(call, weight)?)?)
 }
 
+/// Convolves over any number of spatial axes with `conv2d`, the graph's only convolution.
 fn slid(
     call: &OnnxNode<'_>,
     mut x: Expr,
@@ -122,7 +129,8 @@ fn slid(
 ) -> Result<Expr, Error> {
     let [first, rest @ ..] = slides else { bail!("its window has no axis") };
     if rest.len() > 1 {
-        // The taps of the first axis become channels, and its places samples.
+        // Remove the first spatial axis: its taps join the channels, and its window positions the
+        // batch.
         let (shape, kernel) = (x.shape(), weight.shape());
         let order = Vec::from_iter([0, 2, 1].into_iter().chain(3..=shape.len() as isize));
         let planes = first
@@ -140,6 +148,7 @@ fn slid(
             .reshape([&[shape[0], first.places], &y.shape()[1..]].concat())
             .transpose(1, 2));
     }
+    // `conv2d` pads both ends alike, so any excess at one end is padded here.
     for (axis, slide) in (2..).zip(slides).filter(|(_, slide)| slide.before != slide.after) {
         let shared = slide.before.min(slide.after);
         x = x.pad(axis, slide.before - shared, slide.after - shared, 0.0);
@@ -157,7 +166,8 @@ fn slid(
     })
 }
 
-/// A convolution with the mirrored weight, of the input with zeros between its elements.
+/// Imports `ConvTranspose` as a convolution with the flipped weight. The input first gets `stride -
+/// 1` zeros between each two elements.
 fn conv_transpose(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (mut x, mut weight) = (call.x(0)?, call.x(1)?);
     let (kernel, auto_pad, groups) =
@@ -211,7 +221,7 @@ fn conv_transpose(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     )?)
 }
 
-/// An attribute of `len` sizes, none of them below its default.
+/// An attribute that lists `len` sizes. `default` is also the least valid value.
 fn list(call: &OnnxNode<'_>, name: &str, len: usize, default: usize) -> Result<Vec<usize>, Error> {
     let list = call.ints(name).map_or(Ok(vec![default; len]), |list| sizes(&list))?;
     let fits = |&value: &usize| (default..1 << 31).contains(&value);
@@ -243,7 +253,8 @@ fn average_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         return one(x.avg_pool2d(pool));
     }
     let along = |x: Expr, (axis, slide): (usize, &WindowAxis)| {
-        // By ONNX's own tests, what `ceil_mode` adds beyond the padding counts as padding.
+        // ONNX's own tests count the part of a `ceil_mode` window beyond the padding as padding
+        // too.
         let counted = match counts_padding {
             true => 0..usize::MAX,
             false => slide.before..slide.before + slide.len,
@@ -256,6 +267,7 @@ fn average_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one((2..).zip(&slides).fold(wide(x), along).to_dtype(x.dtype()))
 }
 
+/// Reduces over all spatial axes, which stay with size 1.
 fn global(x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Vec<ImportedValue>, Error> {
     let y = of_line(x.flatten(2), -1);
     one((2..x.shape().len()).fold(y, |y, _| y.unsqueeze(-1)))

@@ -1,11 +1,11 @@
-//! One operation as a Python expression.
+//! Translates one graph operation into a PyTorch expression in Python.
 
 use tensor_parity::DType;
 use tensor_parity::graph::{
     AttentionForm, Binary, Bitwise, Composite, Node, Op, Program, Reduction, Unary, Window,
 };
 
-/// Whether PyTorch has an operation for a composite.
+/// True if `node` is a composite operation that PyTorch runs natively, and not decomposed.
 pub(super) fn is_own(node: &Node) -> bool {
     use Composite::*;
     match node.op() {
@@ -32,6 +32,7 @@ pub(super) struct TorchExpression<'a> {
 }
 
 impl TorchExpression<'_> {
+    /// The Python expression for the node, or `None` if PyTorch lacks its operation or dtype.
     pub fn expression(&self) -> Option<String> {
         let shape = self.node.shape();
         if *self.node.op() == Op::Arange {
@@ -55,7 +56,8 @@ impl TorchExpression<'_> {
             }
             Op::Sort { axis, ids, .. } => format!("{x}.sort({axis})[{}]", u8::from(ids)),
             Op::Composite(composite) if is_own(self.node) => self.composite(composite)?,
-            // The gradient passes straight through, and the value stays as it is.
+            // A straight-through estimator: the value is the quantised one, and the gradient goes
+            // to the unquantised operand unchanged.
             Op::Composite(Composite::FakeQuant(_)) => {
                 format!("{x}.detach() + ({0} - {0}.detach()).nan_to_num()", self.tensor(1)?)
             }
@@ -105,7 +107,7 @@ impl TorchExpression<'_> {
         &self.program.nodes()[self.node.operands()[position]]
     }
 
-    /// An operand where PyTorch takes a Python number too.
+    /// An operand for a place where PyTorch also accepts a Python number, so a scalar is a literal.
     fn number(&self, position: usize) -> Option<String> {
         let id = self.node.operands().get(position)?;
         Some(match self.operand(position).op() {
@@ -114,6 +116,7 @@ impl TorchExpression<'_> {
         })
     }
 
+    /// An operand for a place where PyTorch needs a tensor, so a scalar becomes `torch.full`.
     fn tensor(&self, position: usize) -> Option<String> {
         let text = self.number(position)?;
         Some(match (self.operand(position).op(), dtype(self.operand(position).dtype())?) {
@@ -130,7 +133,7 @@ impl TorchExpression<'_> {
             Binary::Add => format!("{a} + {b}"),
             Binary::Sub => format!("{a} - {b}"),
             Binary::Mul => format!("{a} * {b}"),
-            // `number / tensor` would be a reciprocal and a product.
+            // PyTorch computes `number / tensor` as a reciprocal and a product, which rounds twice.
             Binary::Div => format!("torch.div({a}, {b})"),
             Binary::Pow => format!("torch.pow({a}, {b})"),
             Binary::Maximum | Binary::Minimum if matches!(self.operand(1).op(), Op::Scalar(bound) if !bound.is_nan()) =>
@@ -148,6 +151,8 @@ impl TorchExpression<'_> {
         })
     }
 
+    /// The native form of a composite. Its arguments start at operand 1, since operand 0 is its
+    /// decomposed result.
     fn composite(&self, composite: Composite) -> Option<String> {
         let (x, last) = (self.tensor(1)?, self.node.operands().len() - 1);
         Some(match composite {
@@ -188,7 +193,8 @@ impl TorchExpression<'_> {
         })
     }
 
-    /// A band of keys other than the causal one becomes a part of the mask.
+    /// Writes attention as `scaled_dot_product_attention`. That only has a flag for plain causal
+    /// masking, so a sliding window or a shifted diagonal becomes part of the mask.
     fn attention(&self, form: AttentionForm) -> Option<String> {
         let [q, k, v] = [self.tensor(1)?, self.tensor(2)?, self.tensor(3)?];
         let (queries, keys) = (self.operand(1).shape(), self.operand(2).shape());
@@ -215,7 +221,7 @@ impl TorchExpression<'_> {
         ))
     }
 
-    /// PyTorch's pools take three or four axes.
+    /// PyTorch's 2D pools only take three or four axes, so any rank but four is reshaped to four.
     fn pool(&self, x: &str, Window { size, stride, padding, .. }: &Window) -> String {
         let (name, from) = (self.node.op().name(), self.operand(0).shape());
         let pool = |x: &str| format!("F.{name}({x}, {size:?}, {stride:?}, {padding:?})");

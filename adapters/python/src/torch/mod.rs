@@ -1,4 +1,5 @@
-//! PyTorch, eager and compiled.
+//! The PyTorch backend. It writes the graph as a Python script, and runs that eagerly or through
+//! `torch.compile`.
 
 mod expression;
 mod source;
@@ -7,15 +8,17 @@ use crate::script::{Script, quoted};
 use tensor_parity::graph::Op;
 use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
 
-/// How one of Inductor's optimisations is switched off.
+/// How to switch off one of Inductor's optimisations.
 enum InductorSetting {
-    /// By this entry in the options of `torch.compile`.
+    /// Add this entry to the `options` of `torch.compile`.
     Option(&'static str),
-    /// By having it store the results of these operations. None of its options does that on the CPU.
+    /// Force Inductor to store the results of the matching operations, which prevents their fusion.
+    /// None of its options does that on the CPU.
     Storing(fn(&Op) -> bool),
 }
 
-/// Each with its rank. Those that change all generated code are tried last.
+/// The optimisations that are switched off in turn to find the cause of a failure, each with its
+/// name and [`Switch::rank`]. Those that change all generated code rank highest and are tried last.
 const SWITCHES: [(&str, usize, InductorSetting); 7] = [
     ("pattern_matcher", 0, InductorSetting::Option(r#""pattern_matcher": False"#)),
     ("constant_folding", 0, InductorSetting::Option(r#""joint_graph_constant_folding": False"#)),
@@ -26,9 +29,10 @@ const SWITCHES: [(&str, usize, InductorSetting); 7] = [
     ("fusion", 2, InductorSetting::Storing(|op| !matches!(op, Op::Scalar(_)))),
 ];
 
-/// Runs a graph with PyTorch, under its default settings. Strided inputs stay views.
+/// A backend that runs a graph with PyTorch, under PyTorch's default settings. Strided inputs reach
+/// PyTorch as views.
 ///
-/// It needs the Python package `torch`, and Inductor on the CPU a C++ compiler.
+/// It needs the Python package `torch`. Inductor on the CPU also needs a C++ compiler.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Torch {
@@ -37,20 +41,21 @@ pub struct Torch {
 }
 
 impl Torch {
-    /// One operation at a time.
+    /// PyTorch's eager mode on the CPU, which runs one operation at a time.
     pub fn eager() -> Self {
         Self { is_compiled: false, device: "cpu" }
     }
 
-    /// The whole graph through `torch.compile`. It never falls back to eager.
+    /// Compiles the whole graph with `torch.compile` for the CPU, and never falls back to eager
+    /// mode.
     ///
-    /// If its outputs are wrong, it is compiled again without each of its main optimisations, and the report
-    /// names those that the failure needs.
+    /// If the outputs are wrong, the graph is compiled again without each of Inductor's main
+    /// optimisations. The report names those without which the test passes.
     pub fn inductor() -> Self {
         Self { is_compiled: true, device: "cpu" }
     }
 
-    /// The same on the first GPU.
+    /// Runs on the first GPU instead of the CPU.
     pub fn cuda(self) -> Self {
         Self { device: "cuda", ..self }
     }

@@ -1,11 +1,14 @@
-//! A graph as the Python function that someone who uses PyTorch would write.
+//! Writes a graph as the Python function that a PyTorch user would write.
 
 use super::expression::{TorchExpression, is_own};
 use tensor_parity::Error;
 use tensor_parity::graph::{Composite, Op, Program};
 
-/// The function `graph`. Its variables are numbered, so no name of the user's becomes code.
-/// The result of each operation that `is_stored` goes through the function `stored`.
+/// The source of the Python function `graph`. Node `n` is the variable `vn`, so that no name from
+/// the user ends up in code.
+///
+/// Each operation for which `is_stored` is true is wrapped in `stored(..)` from `barrier.py`, which
+/// Inductor cannot fuse across.
 pub(super) fn function(
     program: &Program,
     is_stored: &dyn Fn(&Op) -> bool,
@@ -25,11 +28,13 @@ pub(super) fn function(
 
 struct FunctionBody<'a> {
     program: &'a Program,
+    /// For each node, whether PyTorch has to compute it.
     needed: &'a [bool],
     is_stored: &'a dyn Fn(&Op) -> bool,
 }
 
 impl FunctionBody<'_> {
+    /// An assignment for each node that is set in `is_wanted`. Inputs and scalars need none.
     fn statements(&self, is_wanted: &[bool], indent: &str) -> Result<String, Error> {
         let mut text = String::new();
         for (id, node) in self
@@ -41,7 +46,8 @@ impl FunctionBody<'_> {
         {
             let expression = match (node.op(), node.operands()) {
                 (Op::Input(_) | Op::Scalar(_), _) => continue,
-                // PyTorch's own autograd, in the form that `torch.compile` takes.
+                // Use PyTorch's own autograd, through `torch.func.vjp`, which `torch.compile` can
+                // trace.
                 (Op::Composite(Composite::Gradient), &[_, y, x, dy]) => {
                     let forward = self.statements(&self.between(x, y), &format!("{indent}    "))?;
                     text +=
@@ -64,7 +70,8 @@ impl FunctionBody<'_> {
         Ok(text)
     }
 
-    /// For each node up to `y`, whether it is computed from `x`.
+    /// For each node up to `y`, whether it is needed and depends on `x`. Those nodes form the
+    /// forward function that is differentiated.
     fn between(&self, x: usize, y: usize) -> Vec<bool> {
         let mut is_reached = vec![false; y + 1];
         for (id, node) in self.program.nodes()[..=y].iter().enumerate().skip(x + 1) {
