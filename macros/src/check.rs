@@ -1,4 +1,5 @@
-//! `#[parity_check]`.
+//! The expansion of `#[parity_check]`, which keeps the function and registers it with `inventory`
+//! as a check for the tests in its module and below.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -25,6 +26,7 @@ fn register(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let ReturnType::Type(_, returned) = &signature.output else {
         return Err(Error::new(name.span(), FORM));
     };
+    // These spans make a type error point at the user's parameter type or return type.
     let at = |tokens: &dyn Spanned| Span::mixed_site().located_at(tokens.span());
     let (run, label) = (syn::Ident::new("run", at(&parameter.ty)), name.to_string());
     let call = quote_spanned!(at(returned)=> ::tensor_parity::__private::CheckResult::into_result(#name(#run)));

@@ -1,7 +1,8 @@
-//! The expansion of `#[parity_test]`.
+//! The expansion of `#[parity_test]`: the graph function, a runner function, and a module of tests.
 //!
-//! Everything that the user wrote goes into one function beside the graph function, where their
-//! names resolve as they expect. The tests only call it with their own coordinates.
+//! Every expression that the user wrote goes into the runner. That is next to the graph function,
+//! so names resolve as the user expects. Each `#[test]` only calls the runner with its dtype and
+//! the indices of its `#[values]` and its variant.
 
 use crate::signature::{self, GraphParameter, ParameterValues};
 use crate::test_plan::{self, PlannedBackend, Requirement, TestPlan, Variant};
@@ -15,6 +16,8 @@ use syn::{
     parse_quote,
 };
 
+/// Expands the attribute. After an error the function is still emitted, so that its callers cause
+/// no further errors.
 pub fn parity_test(options: TokenStream, item: TokenStream) -> TokenStream {
     let Ok(function) = syn::parse2::<ItemFn>(item.clone()) else {
         let error = Error::new(Span::call_site(), "`#[parity_test]` goes on a function")
@@ -37,11 +40,12 @@ fn is_one_of(attribute: &Attribute, names: &[&str]) -> bool {
     names.iter().any(|name| attribute.path().is_ident(name))
 }
 
-/// A name that the user's code cannot see, whose errors point at `tokens`.
+/// A hygienic identifier, which the user's code cannot name. Errors in it point at `tokens`.
 fn local(name: &str, tokens: &dyn Spanned) -> Ident {
     Ident::new(name, hidden(tokens))
 }
 
+/// A hygienic span at the location of `tokens`.
 fn hidden(tokens: &dyn Spanned) -> Span {
     Span::mixed_site().located_at(tokens.span())
 }
@@ -84,16 +88,19 @@ fn tests(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     })
 }
 
+/// The tests of one graph function, named `function::dtype::value::variant`.
 struct TestTree<'a> {
     plan: &'a TestPlan,
     parameters: &'a [GraphParameter],
     runner: Ident,
-    /// What each test takes over from the function.
+    /// The function's `#[ignore]` and `#[should_panic]`, which are copied to each test.
     attributes: TokenStream,
     is_ignored: bool,
 }
 
 impl TestTree<'_> {
+    /// The function that all tests call. It turns their indices into the graph function's arguments
+    /// and a backend, and passes those to the runtime.
     fn runner(&self, function: &Ident, graph_type: &Type, returned: &Type) -> TokenStream {
         let [test, values, variant, sizes] =
             ["test", "values", "variant", "sizes"].map(|name| local(name, function));
@@ -141,6 +148,8 @@ impl TestTree<'_> {
         }
     }
 
+    /// An expression for the `BackendFactory` of `variant`. A generic kernel gets one instance for
+    /// each dtype, of which `test.dtype` selects one.
     fn subject(&self, variant: &Variant, test: &Ident) -> TokenStream {
         let private = quote!(::tensor_parity::__private);
         let by_dtype = |path: &Path, wrap: &dyn Fn(&Path) -> TokenStream| {
@@ -175,6 +184,7 @@ impl TestTree<'_> {
         }
     }
 
+    /// The contents of the module of tests, with a submodule for each dtype if `dtypes` is given.
     fn modules(&self) -> TokenStream {
         match &self.plan.dtypes {
             None => self.level(&options::dtype(&format_ident!("f32")), 1, vec![]),
@@ -190,7 +200,9 @@ impl TestTree<'_> {
         }
     }
 
-    /// The modules and tests below those for the `chosen` values, which lie `depth` modules deep.
+    /// The contents of a module that is `depth` levels below the runner: a submodule for each value
+    /// of the next `#[values]` parameter, or the tests if none is left. `chosen` holds the value
+    /// index of each earlier parameter.
     fn level(&self, dtype: &TokenStream, depth: usize, chosen: Vec<usize>) -> TokenStream {
         let mut levels = self.parameters.iter().filter_map(|parameter| match &parameter.source {
             ParameterValues::Values(values) => Some(values),
@@ -208,6 +220,7 @@ impl TestTree<'_> {
         values.iter().enumerate().map(module).collect()
     }
 
+    /// The `#[test]` function for the variant with index `at`.
     fn test(&self, at: usize, dtype: &TokenStream, depth: usize, chosen: &[usize]) -> TokenStream {
         let Self { runner, attributes, is_ignored, .. } = self;
         let variant = &self.plan.variants[at];
@@ -227,7 +240,8 @@ impl TestTree<'_> {
                 #(#up)* #runner(identity, &[#(#chosen),*], #at)
             }
         };
-        // The runtime's features decide these, through macros that each feature defines its own way.
+        // The runtime's features decide whether a GPU or emulator test runs. They are not visible
+        // here, so the test goes through a macro of the runtime that is defined according to them.
         match variant.needs {
             Requirement::EmulatorIfPresent => {
                 quote!(::tensor_parity::__with_emulator! { if_present #test })
@@ -240,7 +254,8 @@ impl TestTree<'_> {
     }
 }
 
-/// A generic kernel's path with the Rust type of `dtype` for each `_` or `T`, if it has any.
+/// A generic kernel's path with each `_` or `T` replaced by the Rust type of `dtype`. `None` if the
+/// path has no generic arguments.
 fn instance(path: &Path, dtype: &Ident) -> Option<Path> {
     let mut path = path.clone();
     let PathArguments::AngleBracketed(generics) = &mut path.segments.last_mut()?.arguments else {

@@ -1,4 +1,5 @@
-//! The macros of `tensor-parity`, which documents them. Use that crate.
+//! The procedural macros of `tensor-parity`. Depend on that crate, which re-exports and documents
+//! them.
 
 mod check;
 mod expand;
@@ -43,19 +44,21 @@ pub fn assert_parity(input: TokenStream) -> TokenStream {
     rule::assert_parity(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
-/// The runtime's side of the table of options.
+/// Generates the runtime's `Options` struct, its enums and the methods of `Rule` from the table of
+/// options.
 #[proc_macro]
 pub fn declare_options(_: TokenStream) -> TokenStream {
     options::declarations().into()
 }
 
-/// The table of options as a string of Markdown.
+/// Expands to a string literal with the documentation of all options, as Markdown tables.
 #[proc_macro]
 pub fn options_table(_: TokenStream) -> TokenStream {
     quote::ToTokens::into_token_stream(options::markdown()).into()
 }
 
-/// The arguments that make `cargo test` build the calling target again.
+/// Expands to a string literal with the `cargo test` arguments that rebuild the calling target, for
+/// the replay command in a report.
 #[proc_macro]
 pub fn cargo_arguments(_: TokenStream) -> TokenStream {
     quote::ToTokens::into_token_stream(target::cargo_arguments()).into()

@@ -1,12 +1,14 @@
-//! Test names for the values of `#[values]`.
+//! Turns the values in `#[values(..)]` into parts of test names.
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Expr, Lit};
 
-/// Each value as part of an identifier: `33`, `0_5`, `neg_1`, `2_3` for `[2, 3]`, `fast` for `Mode::Fast`.
+/// An identifier fragment for each value: `33`, `0_5`, `neg_1`, `2_3` for `[2, 3]`, and `fast` for
+/// `Mode::Fast`.
 ///
-/// Users keep test names, so characters beyond ASCII stay left out wherever the rest tells the value.
+/// Non-ASCII characters are dropped, unless that leaves a name empty or equal to another. Users
+/// refer to tests by name, so this scheme must stay stable.
 pub fn of_values(values: &[Expr]) -> Vec<String> {
     let plain: Vec<String> = values.iter().map(|value| name(value, |_| " ".to_owned())).collect();
     let is_telling =
@@ -19,6 +21,7 @@ pub fn of_values(values: &[Expr]) -> Vec<String> {
 
 const EMPTY: &str = "empty";
 
+/// The identifier fragment for one value. `beyond_ascii` gives the text for a non-ASCII character.
 fn name(value: &Expr, beyond_ascii: fn(char) -> String) -> String {
     let mut words = vec![];
     collect(value.to_token_stream(), &mut words);
@@ -30,8 +33,8 @@ fn name(value: &Expr, beyond_ascii: fn(char) -> String) -> String {
     if words.is_empty() { EMPTY.to_owned() } else { words.join("_") }
 }
 
-/// A character in a form that the compiler takes in a name without a warning, which it has for many
-/// letters beyond Latin-1.
+/// Keeps a Latin-1 letter, and writes any other character as its code point, such as `u3b1`. The
+/// compiler warns about many letters beyond Latin-1 in identifiers.
 fn spelt(character: char) -> String {
     match character {
         'À'..='ÿ' if character.is_alphabetic() => character.to_string(),
@@ -39,6 +42,7 @@ fn spelt(character: char) -> String {
     }
 }
 
+/// Appends the text of each token to `words`, leaving out path prefixes such as `Mode::`.
 fn collect(tokens: TokenStream, words: &mut Vec<String>) {
     let mut tokens = tokens.into_iter().peekable();
     while let Some(token) = tokens.next() {

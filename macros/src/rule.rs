@@ -1,4 +1,4 @@
-//! `tolerance!`, `rule!` and `assert_parity!`.
+//! The expansions of `tolerance!`, `rule!` and `assert_parity!`.
 
 use crate::options::{self, CheckTime, DTYPES, OptionScope, RawOption};
 use proc_macro2::{Span, TokenStream};
@@ -6,6 +6,8 @@ use quote::quote;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, Result, Token};
 
+/// Registers the module's rules with `inventory`: one for each `dtype(..)` item, and one for all
+/// dtypes from the remaining options.
 pub fn tolerance(input: TokenStream) -> Result<TokenStream> {
     let items: Vec<RawOption> = options::list(input)?;
     if items.is_empty() {

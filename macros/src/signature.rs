@@ -1,4 +1,5 @@
-//! A graph function's parameters.
+//! Parses and checks the signature of a graph function, with its `#[values]` and `#[dim]`
+//! parameters.
 
 use crate::{naming, options};
 use syn::ext::IdentExt;
@@ -6,7 +7,7 @@ use syn::{
     Attribute, Error, Expr, FnArg, Ident, Pat, PatType, Result, ReturnType, Signature, Type,
 };
 
-/// A parameter after the graph.
+/// A parameter of a graph function after `g: &Graph`.
 pub struct GraphParameter {
     pub name: String,
     pub ty: Type,
@@ -14,9 +15,9 @@ pub struct GraphParameter {
 }
 
 pub enum ParameterValues {
-    /// Each value with the name of its module of tests.
+    /// `#[values(..)]`: each value, with the name of the module that holds its tests.
     Values(Vec<(Ident, Expr)>),
-    /// A range of sizes.
+    /// `#[dim(..)]`: a range of sizes, which one test sweeps at run time.
     Dim(Box<Expr>),
 }
 
@@ -24,7 +25,7 @@ fn is_ours(attribute: &Attribute) -> bool {
     attribute.path().is_ident("values") || attribute.path().is_ident("dim")
 }
 
-/// Removes the attributes that only this macro understands.
+/// Removes `#[values]` and `#[dim]` from the parameters, since the compiler does not know them.
 pub fn strip(signature: &mut Signature) {
     for input in &mut signature.inputs {
         if let FnArg::Typed(parameter) = input {
@@ -33,7 +34,7 @@ pub fn strip(signature: &mut Signature) {
     }
 }
 
-/// Refuses a function that cannot simply be called.
+/// Rejects a function that is async, unsafe, generic or a method. `what` names it in the error.
 pub fn require_plain(signature: &Signature, what: &str) -> Result<()> {
     let refuse = |tokens: &dyn quote::ToTokens, reason: &str| {
         Err(Error::new_spanned(tokens, format!("{what} cannot {reason}")))
@@ -52,7 +53,7 @@ pub fn require_plain(signature: &Signature, what: &str) -> Result<()> {
     }
 }
 
-/// The graph parameter's type, the parameters after it, and the return type.
+/// Returns the type of the `&Graph` parameter, the parameters after it, and the return type.
 pub fn parse(signature: &Signature) -> Result<(&Type, Vec<GraphParameter>, &Type)> {
     require_plain(signature, "a graph function")?;
     let mut inputs = signature.inputs.iter().filter_map(|input| match input {

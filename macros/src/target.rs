@@ -1,11 +1,12 @@
-//! What a replay line needs to know of the build.
+//! Reconstructs the `cargo test` arguments for the replay command in a report.
 //!
-//! Cargo tells a crate neither its features, its profile, its platform nor its target's real name. All are on
-//! the command line of the compiler, which is the process that a macro runs in.
+//! Cargo's environment variables do not give a macro the crate's features, profile, platform or
+//! exact target name. All of those are on the command line of rustc, in whose process the macro
+//! runs.
 
 use std::path::Path;
 
-/// The arguments that make `cargo test` build this target again as it is built now.
+/// The arguments that make `cargo test` build the current target with the current settings.
 pub fn cargo_arguments() -> String {
     let arguments: Vec<String> =
         std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect();
@@ -28,7 +29,7 @@ pub fn cargo_arguments() -> String {
     words.join(" ")
 }
 
-/// What follows `flag` as `flag value` or `flag=value`.
+/// The value of `flag`, written either as `flag value` or as `flag=value`.
 fn value_of<'a>(flag: &str, arguments: &'a [String]) -> Option<&'a str> {
     let after = arguments.iter().skip_while(|argument| *argument != flag).nth(1);
     let joined =
@@ -36,7 +37,8 @@ fn value_of<'a>(flag: &str, arguments: &'a [String]) -> Option<&'a str> {
     after.map(String::as_str).or_else(joined)
 }
 
-/// The flag for the profile whose programs go to this folder, such as `target/release/deps`.
+/// The cargo flag for the profile that builds into `folder`, such as `--release` for
+/// `target/release/deps`. The default profile needs none.
 fn profile(folder: &Path) -> Option<String> {
     let is_known = folder.ends_with("deps") || folder.ends_with("examples");
     match folder.parent().filter(|_| is_known)?.file_name()?.to_str()? {
@@ -46,6 +48,8 @@ fn profile(folder: &Path) -> Option<String> {
     }
 }
 
+/// The flag that selects the target, such as `--test name`. `name` is the crate's name, and `root`
+/// its root source file.
 fn target(name: &str, root: &Path, binary: Option<String>, is_integration: bool) -> String {
     let is_under =
         |folder: &str| root.ancestors().skip(1).take(2).any(|parent| parent.ends_with(folder));
@@ -55,7 +59,8 @@ fn target(name: &str, root: &Path, binary: Option<String>, is_integration: bool)
         .flatten()
         .filter_map(|stem| stem.to_str())
         .find(|stem| stem.replace('-', "_") == name);
-    // The crate's name has underscores where the target's may have hyphens. Cargo takes a pattern.
+    // A crate's name has underscores where its target's name may have hyphens. If no file or folder
+    // gives the target's name, use a glob that matches both, which cargo accepts.
     let pattern = || {
         if name.contains('_') { format!("'{}'", name.replace('_', "?")) } else { name.to_owned() }
     };
@@ -69,6 +74,8 @@ fn target(name: &str, root: &Path, binary: Option<String>, is_integration: bool)
     }
 }
 
+/// The cargo flags for the enabled features. rustc's `--cfg` arguments list those, and
+/// `--check-cfg` shows whether the package has a `default` feature.
 fn features(arguments: &[String]) -> Vec<String> {
     let enabled: Vec<&str> = arguments
         .iter()

@@ -1,4 +1,4 @@
-//! Which tests an attribute asks for.
+//! Parses the options of `#[parity_test]` into the list of tests to generate.
 
 use crate::options::{self, CheckTime, DTYPES, OptionScope, RawOption};
 use crate::suggest;
@@ -10,39 +10,46 @@ use syn::{Error, Expr, Ident, Path, Result};
 const BUILT_IN: &[&str] = &["eager", "fused_cpu", "fused_gpu", "fused_gpu_emulated"];
 
 pub struct TestPlan {
-    /// `None` leaves that level out of the names.
+    /// `None` if the option `dtypes` is absent. The tests then use f32, and have no dtype in their
+    /// names.
     pub dtypes: Option<Vec<Ident>>,
+    /// An `Options` expression for the options that apply to all variants.
     pub options: TokenStream,
     pub variants: Vec<Variant>,
 }
 
+/// One implementation to test: a built-in variant, or a user's kernel or backend.
 pub struct Variant {
     pub name: Ident,
     pub subject: PlannedBackend,
     pub needs: Requirement,
+    /// An `Options` expression for the options of this variant alone.
     pub options: TokenStream,
 }
 
 /// What a test runs.
 pub enum PlannedBackend {
-    /// The built-in variant of the test's name.
+    /// The built-in variant that has the same name as the test, such as `fused_cpu`.
     BuiltIn,
     Kernel(Path),
     CudaKernel(Path),
     Backend(Expr),
 }
 
+/// What a test needs in order to run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Requirement {
     Nothing,
     Gpu,
-    /// It was asked for, so without the feature it is listed as ignored.
+    /// The emulator, for a test that the user asked for. Without the feature `cuda-emulator` the
+    /// test is listed as ignored.
     Emulator,
-    /// It exists only with the feature.
+    /// The emulator, for a default test. Without the feature `cuda-emulator` the test does not
+    /// exist.
     EmulatorIfPresent,
 }
 
-/// `path` or `path(options)`.
+/// An entry of `kernels(..)` or `cuda_kernels(..)`: `path` or `path(options)`.
 struct KernelOption(Path, Option<TokenStream>);
 
 impl Parse for KernelOption {
@@ -133,6 +140,7 @@ fn dtypes(item: &RawOption) -> Result<Vec<Ident>> {
     }
 }
 
+/// The built-in variants that the option `variants` lists, or all of them if it is absent.
 fn built_in(listed: Option<&RawOption>) -> Result<Vec<Variant>> {
     let all = || {
         BUILT_IN

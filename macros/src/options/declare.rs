@@ -1,4 +1,4 @@
-//! What the runtime and the docs get from the table of options.
+//! Generates the runtime's option types and the options' documentation from the table in `table`.
 
 use super::table::{
     self, ENUMS, EnumWords, OPTIONS, OptionScope, OptionSpec, OptionValue, RuleKind,
@@ -6,7 +6,8 @@ use super::table::{
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
-/// The struct `Options`, the enums of its values, and the methods of `Rule` that set them.
+/// The struct `Options`, the enums for options' values, and a method of `Rule` for each option that
+/// a rule can have.
 pub fn declarations() -> TokenStream {
     let stored = || OPTIONS.iter().filter_map(|option| Some((option, value_type(&option.form)?)));
     let fields: Vec<_> = stored().map(|(option, _)| format_ident!("{}", option.name)).collect();
@@ -16,21 +17,21 @@ pub fn declarations() -> TokenStream {
     let [explicit, budget] = [RuleKind::Explicit, RuleKind::Budget].map(first_given);
     let conflict = table::conflict("{}", "{}");
     quote! {
-        /// The options that were given in one place.
+        /// The options given in one place, such as an attribute or a `tolerance!`.
         #[derive(Clone, Debug)]
         pub struct Options {
-            /// Where they stand.
+            /// The source line where the options were written.
             pub place: SourceLine,
             #(#[doc = #docs] pub #fields: Option<#types>,)*
         }
 
         impl Options {
-            /// No options, at this place.
+            /// An empty set of options at this source line.
             pub fn at(file: &'static str, line: u32) -> Self {
                 Self { place: SourceLine { file, line }, #(#fields: None,)* }
             }
 
-            /// An option that both give, with different values.
+            /// The name of an option to which `self` and `other` give different values.
             pub(crate) fn disagreement(&self, other: &Self) -> Option<&'static str> {
                 #(if self.#fields.as_ref().zip(other.#fields.as_ref()).is_some_and(|(a, b)| a != b) {
                     return Some(stringify!(#fields));
@@ -38,12 +39,12 @@ pub fn declarations() -> TokenStream {
                 None
             }
 
-            /// Whether they set a budget.
+            /// True if one of the options selects the rounding budget.
             pub(crate) fn selects_budget(&self) -> bool {
                 #budget.is_some()
             }
 
-            /// The error, if they have parts of both a budget and an explicit rule.
+            /// An error message if the options select both the budget and an explicit rule.
             pub(crate) fn conflict(&self) -> Option<String> {
                 Some(format!(#conflict, #budget?, #explicit?))
             }
@@ -57,6 +58,7 @@ pub fn declarations() -> TokenStream {
     }
 }
 
+/// The Rust type of an option's value, or `None` if the option does not reach the runtime.
 fn value_type(form: &OptionValue) -> Option<TokenStream> {
     let name = |choices: &EnumWords| format_ident!("{}", choices.enumeration);
     Some(match form {
@@ -75,13 +77,15 @@ fn value_type(form: &OptionValue) -> Option<TokenStream> {
     })
 }
 
-/// An expression for the name of the first option of one kind of rule that `self` has.
+/// Generates an `Option<&str>` expression: the name of the first option that is set in `self` and
+/// selects this kind of rule.
 fn first_given(rule: RuleKind) -> TokenStream {
     let options = OPTIONS.iter().filter(|option| option.selects == rule);
     let fields = options.map(|option| format_ident!("{}", option.name));
     quote!(None #(.or(self.#fields.map(|_| stringify!(#fields))))*)
 }
 
+/// The builder method of `Rule` that sets one option.
 fn method((option, ty): (&OptionSpec, TokenStream)) -> TokenStream {
     let (name, doc) = (format_ident!("{}", option.name), option.meaning);
     let message = option.form.requirement(option.name);
@@ -113,7 +117,7 @@ fn enumeration(EnumWords { enumeration, words }: &EnumWords) -> TokenStream {
         words.iter().map(|word| format_ident!("{}", table::variant(word))).collect();
     let docs = words.iter().map(|word| format!("`{word}`"));
     quote! {
-        /// The values of one option.
+        /// The values that one option accepts.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[non_exhaustive]
         pub enum #name {
@@ -141,7 +145,7 @@ fn enumeration(EnumWords { enumeration, words }: &EnumWords) -> TokenStream {
     }
 }
 
-/// A table for each scope.
+/// The options' documentation: a Markdown table for each scope.
 pub fn markdown() -> String {
     let scopes = [
         (OptionScope::Attribute, "These decide which tests exist."),

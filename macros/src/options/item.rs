@@ -1,4 +1,4 @@
-//! The syntax of an option.
+//! Parses the syntax of options, without regard to what each one means.
 
 use proc_macro2::TokenStream;
 use syn::ext::IdentExt;
@@ -6,7 +6,9 @@ use syn::parse::{Parse, ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Ident, Lit, Result, Token};
 
-/// `name`, `name = value` or `name(arguments)`, not yet understood.
+/// An option as written: `name`, `name = value`, `name(arguments)` or `name(arguments) = value`.
+///
+/// The `example` that a method takes is shown in its error if the option has another form.
 pub struct RawOption {
     pub name: Ident,
     pub arguments: Option<TokenStream>,
@@ -23,7 +25,7 @@ impl Parse for RawOption {
     }
 }
 
-/// What is in the parentheses that come next, if any do.
+/// Parses a parenthesised group if one comes next, and returns its contents.
 pub fn parenthesized(input: ParseStream<'_>) -> Result<Option<TokenStream>> {
     if !input.peek(syn::token::Paren) {
         return Ok(None);
@@ -33,12 +35,12 @@ pub fn parenthesized(input: ParseStream<'_>) -> Result<Option<TokenStream>> {
     inside.parse().map(Some)
 }
 
-/// Things with commas between them.
+/// Parses a comma-separated list.
 pub fn list<T: Parse>(tokens: TokenStream) -> Result<Vec<T>> {
     Ok(Punctuated::<T, Token![,]>::parse_terminated.parse2(tokens)?.into_iter().collect())
 }
 
-/// Fails on the second of two equal names.
+/// Fails if a name occurs twice, and points at the second occurrence.
 pub fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>) -> Result<()> {
     let names: Vec<&Ident> = names.into_iter().collect();
     match (0..names.len()).find(|&at| names[..at].contains(&names[at])) {
@@ -48,7 +50,7 @@ pub fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>) -> Result<()> {
 }
 
 impl RawOption {
-    /// The list in its parentheses.
+    /// Parses the list in `name(a, b)`.
     pub fn list<T: Parse>(&self, example: &str) -> Result<Vec<T>> {
         match (&self.arguments, &self.value) {
             (Some(arguments), None) => list(arguments.clone()),
@@ -56,18 +58,18 @@ impl RawOption {
         }
     }
 
-    /// The same, if it is not empty.
+    /// Parses the list in `name(a, b)`, which must not be empty.
     pub fn filled_list<T: Parse>(&self, example: &str) -> Result<Vec<T>> {
         let list = self.list(example)?;
         if list.is_empty() { Err(self.misspelt(&format!("({example})"))) } else { Ok(list) }
     }
 
-    /// The list in its parentheses, as names of inputs.
+    /// Parses `name(a, b)` as names of graph inputs, each an identifier or a string literal.
     pub fn input_names(&self) -> Result<Vec<String>> {
         self.filled_list("x, y")?.iter().map(input_name).collect()
     }
 
-    /// What follows its `=`.
+    /// The value in `name = value`.
     pub fn value(&self, example: &str) -> Result<&Expr> {
         self.value
             .as_ref()
@@ -79,7 +81,7 @@ impl RawOption {
         Error::new(self.name.span(), format!("write it as `{}{rest}`", self.name))
     }
 
-    /// Its truth as a switch, which is on when it stands alone.
+    /// Parses an on/off option: `name` or `name = true` is on, and `name = false` is off.
     pub fn switch(&self) -> Result<bool> {
         match (&self.arguments, self.value.as_ref().map(ungrouped)) {
             (None, None) => Ok(true),
@@ -89,7 +91,7 @@ impl RawOption {
     }
 }
 
-/// An expression without the invisible group that `macro_rules!` puts around it.
+/// Strips the invisible group that `macro_rules!` puts around an expression.
 pub fn ungrouped(value: &Expr) -> &Expr {
     if let Expr::Group(group) = value { ungrouped(&group.expr) } else { value }
 }

@@ -1,4 +1,4 @@
-//! The options that all the macros share, and their translation to the runtime's `Options`.
+//! Validates the options that all the macros share, and translates them to the runtime's `Options`.
 
 mod declare;
 mod item;
@@ -17,16 +17,19 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Lit, Result, UnOp};
 use table::{EnumWords, OPTIONS, OptionValue, PASSES, RuleKind};
 
-/// When a number is checked.
+/// When a numeric option that is no literal is validated. A literal is checked during expansion.
 #[derive(Clone, Copy, PartialEq)]
 pub enum CheckTime {
-    /// It must be a constant.
+    /// In a `const`, so the value must be a constant expression.
     AtCompileTime,
-    /// Only a literal is checked here.
+    /// By an assertion when the code runs, so the value may be any expression.
     AtRunTime,
 }
 
-/// An expression of type `Options`. `others` are the names that the caller has taken out already.
+/// Validates `items` and translates them into an expression of type `Options`.
+///
+/// `others` are option names that the caller handles itself, which are only used for "did you mean"
+/// suggestions. `site` is the source location to record if `items` is empty.
 pub fn expand(
     items: &[RawOption],
     scope: OptionScope,
@@ -67,6 +70,7 @@ pub fn expand(
     )
 }
 
+/// An expression for the value of one option, which must have the given `form`.
 fn value(item: &RawOption, form: &OptionValue, checked: CheckTime) -> Result<TokenStream> {
     let (name, message) = (&item.name, form.requirement(&item.name.to_string()));
     match *form {
@@ -85,7 +89,7 @@ fn value(item: &RawOption, form: &OptionValue, checked: CheckTime) -> Result<Tok
                 &message,
                 checked,
             )?;
-            // A large seed would lose bits on its way through `f64`.
+            // Cast the original expression, since a large seed would lose bits in `f64`.
             Ok(quote!({ let _ = #number; (#value) as u64 }))
         }
         OptionValue::Tolerance => {
@@ -136,7 +140,8 @@ fn value(item: &RawOption, form: &OptionValue, checked: CheckTime) -> Result<Tok
     }
 }
 
-/// An expression for `value` as an `f64`, which fails with `message` unless `is_valid` holds.
+/// An expression for `value` as an `f64`, with `message` as the error if it is invalid. A literal
+/// is checked now by `accepts`. Anything else is checked by the generated condition `is_valid`.
 fn number(
     value: &Expr,
     accepts: impl Fn(f64) -> bool,
@@ -159,7 +164,8 @@ fn number(
     }
 }
 
-/// The value of a literal. One that is no number counts as NaN.
+/// The value of a literal, or `None` for any other expression. A literal that is not a number gives
+/// NaN, which every numeric option rejects.
 fn literal(value: &Expr) -> Option<f64> {
     match ungrouped(value) {
         Expr::Unary(syn::ExprUnary { op: UnOp::Neg(_), expr, .. }) => literal(expr).map(|x| -x),
@@ -171,7 +177,7 @@ fn literal(value: &Expr) -> Option<f64> {
     }
 }
 
-/// The runtime's enum variant for a word such as `must_match`.
+/// The path of the runtime's enum variant for a word such as `must_match`.
 fn variant(choices: &EnumWords, word: &Ident, what: &str) -> Result<TokenStream> {
     let name = table::variant(choices.words[suggest::find(word, what, choices.words)?]);
     let (enumeration, name) =
@@ -179,7 +185,7 @@ fn variant(choices: &EnumWords, word: &Ident, what: &str) -> Result<TokenStream>
     Ok(quote!(::tensor_parity::__private::#enumeration::#name))
 }
 
-/// The dtypes that tests can have.
+/// The dtypes that a test can run in.
 pub const DTYPES: &[&str] = &["f16", "bf16", "f32", "f64"];
 
 /// The runtime's `DType` for one of [`DTYPES`].

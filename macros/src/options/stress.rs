@@ -1,4 +1,5 @@
-//! The option `stress`, with its choice of families and inputs.
+//! Parses the option `stress`, which selects stress families (kinds of hard input values) and the
+//! inputs to leave unchanged.
 
 use super::table::FAMILIES;
 use crate::options::{self, RawOption};
@@ -9,7 +10,7 @@ use syn::{Ident, Result};
 
 const PARTS: &[&str] = &["only", "except", "fixed"];
 
-/// An expression of type `StressChoice`.
+/// Translates the option into an expression of the runtime's type `StressChoice`.
 pub fn expand(item: &RawOption) -> Result<TokenStream> {
     let (is_on, parts) = match item.arguments {
         Some(_) => (true, item.filled_list::<RawOption>("except(nonfinite)")?),
@@ -35,7 +36,7 @@ pub fn expand(item: &RawOption) -> Result<TokenStream> {
 fn families(part: &RawOption) -> Result<Vec<&'static str>> {
     let words: Vec<Ident> = part.filled_list("nonfinite, huge")?;
     options::distinct(&words)?;
-    // `nonfinite` stands for all those with NaN, Inf or masks.
+    // `nonfinite` is short for all families that insert NaN or Inf, including the `masked_` ones.
     let known = [FAMILIES.words, &["nonfinite"]].concat();
     words.iter().map(|word| Ok(known[suggest::find(word, "stress family", &known)?])).collect()
 }

@@ -1,19 +1,21 @@
-//! Each option, declared once. Its parsing, the runtime's field for it, its method on `Rule` and its row in the
-//! docs all follow from here.
+//! The table of all options. An option's parsing, its field in the runtime's `Options`, its method
+//! on `Rule` and its row in the documentation are all generated from its entry here.
 
 use std::fmt::Display;
 
 pub struct OptionSpec {
     pub name: &'static str,
+    /// The narrowest scope that accepts the option.
     pub scope: OptionScope,
     pub form: OptionValue,
     pub selects: RuleKind,
-    /// How it is written, and what it does, in Markdown.
+    /// An example of the option's syntax, in Markdown.
     pub usage: &'static str,
+    /// The option's documentation, in Markdown.
     pub meaning: &'static str,
 }
 
-/// Where options stand. Each place takes all the options of those before it.
+/// Where options are written. Each scope also accepts the options of all scopes listed before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum OptionScope {
     /// `assert_parity!`, which has no graph.
@@ -26,25 +28,28 @@ pub enum OptionScope {
     Attribute,
 }
 
-/// What an option's value is.
+/// The form of an option's value.
 pub enum OptionValue {
     Switch,
-    /// A switch that only an explicit rule turns off.
+    /// A switch that cannot be set to `false`. Only an explicit rule turns the budget off.
     Budget,
-    /// A whole number, with its least value.
+    /// A whole number of at least this value.
     Count(u64),
+    /// A finite number that is not negative.
     Tolerance,
     Choice(&'static EnumWords),
-    /// A list of choices, or by itself all of them.
+    /// A list of choices. The option's name alone selects all of them.
     Layouts(&'static EnumWords),
     InputNames,
+    /// A list of switches for fusion passes.
     Passes,
     Stress,
     /// A list that decides which tests exist. The runtime never sees it.
     Tests,
 }
 
-/// The kind of numeric rule that an option is a part of. One place cannot have both kinds.
+/// The kind of numeric rule that an option selects: an explicit tolerance or the rounding budget.
+/// One set of options cannot select both.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RuleKind {
     Explicit,
@@ -52,7 +57,7 @@ pub enum RuleKind {
     Neither,
 }
 
-/// An enum of the runtime's, and the word for each variant.
+/// The name of an enum in the runtime, and the word that users write for each of its variants.
 pub struct EnumWords {
     pub enumeration: &'static str,
     pub words: &'static [&'static str],
@@ -325,7 +330,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     },
 ];
 
-/// The enums that are generated.
+/// The enums that `declare_options!` generates. `Verdict` is absent because the runtime defines it.
 pub const ENUMS: &[EnumWords] = &[
     NONFINITE,
     REFERENCE,
@@ -367,7 +372,8 @@ const VERDICTS: EnumWords = EnumWords {
     ],
 };
 
-/// Those of `stress`, in the order that they run. A word is also the key of its family's random values.
+/// The stress families, in the order in which they run. Each name is also the key for that family's
+/// random values, so renaming one changes its inputs.
 pub const FAMILIES: EnumWords = EnumWords {
     enumeration: "Family",
     words: &[
@@ -400,7 +406,7 @@ pub const FAMILIES: EnumWords = EnumWords {
     ],
 };
 
-/// The fusing compiler's. A test holds them to its own list.
+/// The names of the compiler's fusion passes. A test checks them against the compiler's own list.
 pub const PASSES: &[&str] = &[
     "elementwise",
     "reduction",
@@ -412,18 +418,18 @@ pub const PASSES: &[&str] = &[
     "tf32",
 ];
 
-/// The options that first appear in a scope.
+/// The names of the options whose narrowest scope is `scope`.
 pub fn names_in(scope: OptionScope) -> Vec<&'static str> {
     OPTIONS.iter().filter(|option| option.scope == scope).map(|option| option.name).collect()
 }
 
-/// The name of the variant for a word: `MustMatch` for `must_match`.
+/// The name of the enum variant for a word: `MustMatch` for `must_match`.
 pub fn variant(word: &str) -> String {
     let capital = |part: &str| part[..1].to_uppercase() + &part[1..];
     if word == "nonfinite" { "NonFinite".into() } else { word.split('_').map(capital).collect() }
 }
 
-/// The error for options of both kinds of rule.
+/// The error message for options that select both the budget and an explicit rule.
 pub fn conflict(budget: impl Display, explicit: impl Display) -> String {
     format!(
         "`{budget}` selects the rounding budget, and `{explicit}` belongs to an explicit rule; choose one"
@@ -431,7 +437,7 @@ pub fn conflict(budget: impl Display, explicit: impl Display) -> String {
 }
 
 impl OptionValue {
-    /// The error for a bad value of the option `name`.
+    /// The error message for an invalid value of the option `name`.
     pub fn requirement(&self, name: &str) -> String {
         match self {
             Self::Count(least) => format!("`{name}` must be a whole number, {least} or more"),
