@@ -1,12 +1,15 @@
-//! A small CNN in f32 that ends in three linear layers (pytorch#179567).
+//! A reported mismatch that is only rounding: a small CNN in f32 that ends in three linear layers
+//! (pytorch#179567).
 //!
-//! Reported: fusing `mm + bias` changes the result beyond an rtol of 1.3e-6.
-//! Verdict: rounding. The outputs are sums of thousands of terms, whose order alone moves them more.
+//! Reported: fusing `mm + bias` changes the result by more than an rtol of 1.3e-6.
+//!
+//! Verdict: rounding. Each output is a sum of thousands of terms, and summing them in another order
+//! changes it by more than that tolerance.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 use tensor_parity::prelude::*;
 
-/// Convolution with bias, GELU written out, and 2x2 max pooling.
+/// A convolution with bias, GELU by its `erf` formula, and 2x2 max pooling.
 fn stage(g: &Graph, name: &str, x: Expr, channels: usize, size: usize) -> Expr {
     let shape = [channels, x.dim(1), size, size];
     let bound = 1.0 / ((x.dim(1) * size * size) as f64).sqrt();
@@ -16,7 +19,8 @@ fn stage(g: &Graph, name: &str, x: Expr, channels: usize, size: usize) -> Expr {
     (0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).erf())).max_pool2d(2).named(name)
 }
 
-/// Every variant is within the budget.
+/// With no tolerance given, each built-in variant (eager, fused CPU, fused GPU) is compared with
+/// the f64 reference within a computed rounding budget. All of them pass.
 #[parity_test]
 pub fn addmm(g: &Graph) -> Expr {
     let x = g.randn("x", [4, 3, 32, 32]);
@@ -28,18 +32,20 @@ pub fn addmm(g: &Graph) -> Expr {
     (x.matmul(g.randn("w3", [256, 10])) + g.randn("b3", [10])).named("fc3")
 }
 
-/// Under the reporter's rule the fused variants fail. The report calls it rounding, and shows how the
-/// difference grows from layer to layer.
+/// With the tolerance from the bug report, the fused variants fail against the eager result.
+/// `should_fail` expects the verdict `rounding`: outside that tolerance, but within the budget. The
+/// report's growth table shows how the difference grows from layer to layer.
 #[parity_test(rtol = 1.3e-6, atol = 1e-5, should_fail = rounding, variants(fused_cpu, fused_gpu, fused_gpu_emulated))]
 fn reporters_rule(g: &Graph) -> Expr {
     addmm(g)
 }
 
+/// `Case` runs a graph without the macro, and returns the report for inspection.
 #[test]
 fn each_layer_is_fused_and_stands_in_the_growth_table() {
     let report = Case::with_seed(DType::F32, 0, addmm)
         .run(&tensor_parity::Fused::cpu(), &rule!(rtol = 1.3e-6, atol = 1e-5));
-    // Three convolutions with their GELU, three pools, and three linear layers with their bias.
+    // The kernels are three convolutions with GELU, three pools, and three linear layers with bias.
     assert_eq!(report.kernels(), Some(9));
     let text = report.to_string();
     let (_, growth) = text.split_once("growth").expect("a growth table");

@@ -1,8 +1,11 @@
-//! Key and value projections and attention in f16, on a batch of two identical samples.
+//! A reported mismatch that is a real bug: key and value projections and attention in f16, on a
+//! batch of two identical items.
 //!
-//! Reported for TensorRT: the two samples' outputs differ, by 3.98 in `v`.
-//! Verdict: a real bug. No rounding makes equal samples differ. Its cause is not published, so the
-//! kernel here has a planted one of the same effect: a wrong batch stride.
+//! Reported for TensorRT: the outputs for the two batch items differ, by 3.98 in `v`.
+//!
+//! Verdict: a real bug, since rounding does not explain different outputs for identical items. The
+//! cause was not published, so the kernel here has a deliberate bug with the same effect: a wrong
+//! batch stride.
 
 use tensor_parity::prelude::*;
 
@@ -10,7 +13,7 @@ const TOKENS: usize = 128;
 const WIDTH: usize = 1024;
 const HEADS: usize = 16;
 
-/// The outputs `v` and `attention`. `input` gives each input by its name.
+/// Returns the outputs `v` and `attention`. `input` looks up each input by name.
 fn attend(input: impl Fn(&str) -> Expr) -> (Expr, Expr) {
     let x = input("x");
     let [k, v] = ["k", "v"].map(|name| {
@@ -22,8 +25,9 @@ fn attend(input: impl Fn(&str) -> Expr) -> (Expr, Expr) {
     (v, weights.matmul(v.transpose(1, 2)).transpose(1, 2).reshape([2, WIDTH]).named("attention"))
 }
 
-/// The built-in variants give both samples the same bits. The planted fault is caught, and the report
-/// names `v` as the first output affected.
+/// `batch_invariant` checks that a batch item's output does not depend on its place in the batch.
+/// The built-in variants give both items the same bits. The faulty kernel fails with the verdict
+/// `batch`, and the report names `v` as the first output affected.
 #[parity_test(dtypes(f16), batch_invariant(x, q), kernels(wrong_batch_stride(should_fail = batch)))]
 pub fn batch_attention(g: &Graph) -> (Expr, Expr) {
     attend(|name| match name {
@@ -34,8 +38,7 @@ pub fn batch_attention(g: &Graph) -> (Expr, Expr) {
     })
 }
 
-/// An engine that is right in all but this: it steps from one sample of `x` to the next by one head
-/// too little.
+/// A kernel that is correct except for its batch stride in `x`, which is one head too short.
 fn wrong_batch_stride(inputs: &Inputs) -> Vec<HostTensor> {
     let (x, stride) = (inputs["x"].to_f32_vec(), TOKENS * WIDTH - WIDTH / HEADS);
     let misread =
@@ -50,7 +53,7 @@ fn the_two_projections_are_one_kernel() {
     use tensor_parity::{Fused, Pass};
     let case = Case::with_seed(DType::F16, 0, batch_attention);
     let kernels = |fused: Fused| case.run(&fused, &rule!()).kernels();
-    // The projections, the scores, the softmax, and the weighted sum.
+    // One kernel each for both projections, the scores, the softmax, and the weighted sum.
     assert_eq!(kernels(Fused::cpu()), Some(4));
     assert_eq!(kernels(Fused::cpu().with(Pass::Horizontal, false)), Some(5));
 }

@@ -1,12 +1,15 @@
-//! Layer norm over 768 features, on values that are finite in f32 and beyond f16 (pytorch#173885).
+//! A reported NaN that comes from an overflow: layer norm over 768 features, on values that fit f32
+//! but not f16 (pytorch#173885).
 //!
 //! Reported: the compiled f16 kernel turns Inf into NaN, and eager does not.
-//! Verdict: eager gives the same NaN row. The cause is the overflow on conversion to f16, and then
-//! `Inf - Inf`. The two part only where a compiler drops that conversion.
+//!
+//! Verdict: eager gives the same row of NaN. The input overflows to Inf when it is converted to
+//! f16, and the norm then computes `Inf - Inf`. The compiled and eager results differ only if the
+//! compiler drops that conversion.
 
 use tensor_parity::prelude::*;
 
-/// One element is over 65504, the largest f16.
+/// Normal values, with one element above 65504, the largest finite f16.
 fn input(g: &Graph) -> Expr {
     g.sample("x", [4, 768], Fill::normal(0.0, 100.0).set([1, 5], 7e4))
 }
@@ -17,43 +20,47 @@ fn normalize(g: &Graph, x: Expr) -> Expr {
     x.layer_norm(weight, bias, 1e-5)
 }
 
-/// In f32 there is no Inf or NaN at all.
+/// In f32 nothing overflows, so the test can forbid Inf and NaN altogether.
 #[parity_test(nonfinite = forbid)]
 pub fn in_f32(g: &Graph) -> Expr {
     normalize(g, input(g))
 }
 
-/// In f16 every variant has the same NaN row. No NaN is masked: they must match.
+/// In f16 every variant has the same row of NaN. `must_match` requires NaN in exactly the places
+/// where the reference has it.
 #[parity_test(dtypes(f16), nonfinite = must_match)]
 fn nans_match(g: &Graph) -> Expr {
     in_f32(g)
 }
 
-/// No input was NaN, so this fails, eager included, and the report tells where the NaN came from.
+/// `no_new_nan` allows NaN only where it comes from a NaN input. No input is NaN, so every variant
+/// fails, including eager. The report says where the NaN arose.
 #[parity_test(dtypes(f16), nonfinite = no_new_nan, should_fail = nonfinite)]
 fn no_new_nan(g: &Graph) -> Expr {
     in_f32(g)
 }
 
-/// With the conversion inside the graph, the variants still agree.
+/// With an f32 input and the conversion to f16 inside the graph, the variants still agree.
 #[parity_test]
 pub fn cast_inside(g: &Graph) -> Expr {
     normalize(g, input(g).to_dtype(DType::F16))
 }
 
-/// A compiler that drops the conversion gives numbers where eager gives NaN.
+/// The fusion pass `drop_casts` removes that conversion, so the fused variants give finite values
+/// where eager gives NaN.
 #[parity_test(fusion(drop_casts = true), should_fail = nonfinite, variants(fused_cpu, fused_gpu, fused_gpu_emulated))]
 fn cast_dropped(g: &Graph) -> Expr {
     cast_inside(g)
 }
 
-/// Rows with a large mean pass with the default, stable variance.
+/// Rows with a large mean pass with the default, numerically stable variance.
 #[parity_test]
 pub fn large_mean(g: &Graph) -> Expr {
     normalize(g, g.sample("x", [4, 768], Fill::normal(1000.0, 1.0)))
 }
 
-/// They fail with `mean(x^2) - mean(x)^2`.
+/// Rows with a large mean fail if the variance is computed as `mean(x^2) - mean(x)^2`, which
+/// cancels most of its digits.
 #[parity_test(fusion(one_pass_variance = true), should_fail = wrong, variants(fused_cpu, fused_gpu, fused_gpu_emulated))]
 fn large_mean_in_one_pass(g: &Graph) -> Expr {
     large_mean(g)

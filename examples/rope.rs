@@ -1,11 +1,15 @@
-//! Rotary position embedding in bf16.
+//! A reported drift that is only rounding: rotary position embedding in bf16.
 //!
-//! Reported: the compiled result drifts from eager's by 0.015625, over a limit of 1.5/256.
-//! Verdict: rounding, and the fused result is the better one. It rounds once, and eager three times.
+//! Reported: the compiled result differs from the eager result by 0.015625, which is over the limit
+//! of 1.5/256.
+//!
+//! Verdict: rounding, and the fused result is the more accurate one. A fused kernel rounds to bf16
+//! once, and eager does so three times.
 
 use tensor_parity::prelude::*;
 
-/// Every variant is within the budget, and the fused ones are exact, correctly rounded.
+/// Every variant is within its rounding budget. `rounding = once` holds the fused variants to a
+/// stricter one: they must compute in f32 and round only the final result.
 #[parity_test(dtypes(bf16), rounding = once)]
 pub fn rope(g: &Graph) -> Expr {
     let q = g.randn("q", [2, 3, 5, 8]);
@@ -15,7 +19,8 @@ pub fn rope(g: &Graph) -> Expr {
     q * cos.unsqueeze(1) + rotated * sin.unsqueeze(1)
 }
 
-/// Under the reporter's limit the fused variants fail, and the report calls it rounding.
+/// With the tolerance from the bug report, the fused variants fail against the eager result.
+/// `should_fail` expects the verdict `rounding`: outside that tolerance, but within the budget.
 #[parity_test(dtypes(bf16), atol = 1.5 / 256.0, should_fail = rounding, variants(fused_cpu, fused_gpu, fused_gpu_emulated))]
 fn reporters_rule(g: &Graph) -> Expr {
     rope(g)

@@ -1,10 +1,11 @@
-//! A real transformer block: the first of distilgpt2, on the embeddings of 32 tokens.
+//! A transformer block with real weights: the first block of distilgpt2, on the embeddings of 32
+//! tokens.
 //!
-//! Download `model.safetensors` of distilbert/distilgpt2 from huggingface.co, and name its folder:
+//! Download `model.safetensors` of distilbert/distilgpt2 from huggingface.co, and pass its folder:
 //!
 //! `DISTILGPT2=FOLDER cargo test --example transformer_block -- --ignored --show-output`
 //!
-//! The graph has the exact GELU, so that the tanh form can be planted as a fault.
+//! The graph uses the exact GELU, so that the tanh approximation can serve as a subtle bug.
 
 use tensor_parity::prelude::*;
 
@@ -12,6 +13,7 @@ const TOKENS: usize = 32;
 const WIDTH: usize = 768;
 const HEADS: usize = 12;
 
+/// A deliberate bug, which the tests must catch.
 #[derive(Clone, Copy, PartialEq)]
 enum Fault {
     None,
@@ -20,7 +22,7 @@ enum Fault {
     DroppedTail,
 }
 
-/// The block. `input` gives each input by its name.
+/// Builds the block, with `fault` in it. `input` looks up each input by name.
 fn block(input: &dyn Fn(&str) -> Expr, fault: Fault) -> Expr {
     let parameters =
         |name: &str| (input(&format!("{name}.weight")), input(&format!("{name}.bias")));
@@ -56,7 +58,7 @@ fn load(name: &str) -> HostTensor {
 
 fn embeddings() -> HostTensor {
     let (words, positions) = (load("wte.weight"), load("wpe.weight"));
-    // Low token numbers from 262 on are the commonest words.
+    // Use every seventh token ID from 262 on, where the most common words are.
     let word = |at: usize| words.as_slice::<f32>()[(262 + 7 * (at / WIDTH)) * WIDTH + at % WIDTH];
     HostTensor::from_vec(
         (0..TOKENS * WIDTH).map(|at| word(at) + positions.as_slice::<f32>()[at]).collect(),
@@ -64,7 +66,7 @@ fn embeddings() -> HostTensor {
     )
 }
 
-/// The sound variants pass, and a dropped tail fails in every dtype.
+/// The built-in variants pass, and the kernel that drops 8 terms of a matmul fails in every dtype.
 #[parity_test(dtypes(f32, f16, bf16), kernels(dropped_tail(should_fail = wrong)))]
 #[ignore = "needs distilgpt2's weights in the folder DISTILGPT2"]
 fn distilgpt2(g: &Graph) -> Expr {
@@ -82,13 +84,14 @@ fn distilgpt2(g: &Graph) -> Expr {
     block(&input, Fault::None)
 }
 
-/// The two GELUs differ by less than a 16-bit rounding, so only f32 can tell them apart.
+/// The two GELUs differ by less than 16-bit rounding does, so only an f32 test can tell them apart.
 #[parity_test(variants(), kernels(tanh_gelu), should_fail = wrong)]
 #[ignore = "needs distilgpt2's weights in the folder DISTILGPT2"]
 fn in_f32(g: &Graph) -> Expr {
     distilgpt2(g)
 }
 
+/// Stands in for a faulty kernel by running the block eagerly with `fault` in it.
 fn planted(inputs: &Inputs, fault: Fault) -> Vec<HostTensor> {
     Case::new(inputs["x"].dtype(), |g| block(&|name| g.input(name, inputs[name].clone()), fault))
         .eager()
@@ -103,12 +106,14 @@ fn dropped_tail(inputs: &Inputs) -> Vec<HostTensor> {
     planted(inputs, Fault::DroppedTail)
 }
 
-/// Prints how many times the budget's deviation is larger than each variant's real error.
+/// Checks that the budget is tight on a real model. Headroom is the factor by which a variant's
+/// errors could grow before it fails.
 #[test]
 #[ignore = "needs distilgpt2's weights in the folder DISTILGPT2"]
 fn width_of_the_budget() {
     use tensor_parity::{Eager, Fused};
-    /// Both sum in a better order than the worst that the budget allows for.
+    /// Some headroom is expected, since the budget allows for a worse order of summation than
+    /// either variant uses.
     const MOST_HEADROOM: f64 = 8.0;
     for dtype in [DType::F32, DType::F16, DType::BF16] {
         let case = Case::new(dtype, distilgpt2);

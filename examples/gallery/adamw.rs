@@ -1,4 +1,4 @@
-//! One step of AdamW, in place.
+//! One step of the AdamW optimiser, by a kernel that updates the weights and moments in place.
 
 use tensor_parity::prelude::*;
 
@@ -7,6 +7,7 @@ const STEP: i32 = 7;
 
 #[parity_test(stress(except(nonfinite)), kernels(sound, decays_the_gradient(should_fail = wrong)))]
 fn adamw(g: &Graph) -> [Expr; 3] {
+    // `g.scalar` makes a constant available to kernels, as `inputs.scalar(name)`.
     let (rate, decay, eps) =
         (g.scalar("rate", 1e-3), g.scalar("decay", 0.01), g.scalar("eps", 1e-8));
     let (beta1, beta2) = (g.scalar("beta1", 0.9), g.scalar("beta2", 0.999));
@@ -25,7 +26,7 @@ fn decays_the_gradient(inputs: &Inputs) -> [Output<f32>; 3] {
     run(inputs, true)
 }
 
-/// The bug is Adam's weight decay, which goes through the moments.
+/// With `has_bug`, weight decay is added to the gradient as in plain Adam, and enters the moments.
 fn run(inputs: &Inputs, has_bug: bool) -> [Output<f32>; 3] {
     let [rate, decay, eps, beta1, beta2] =
         ["rate", "decay", "eps", "beta1", "beta2"].map(|name| inputs.scalar(name) as f32);

@@ -1,4 +1,4 @@
-//! The backward pass of causal attention, from the saved output and log-sum-exp.
+//! The backward pass of causal attention, from the forward pass's saved output and log-sum-exp.
 
 use crate::{add_scaled, dot, floats, like};
 use tensor_parity::prelude::*;
@@ -11,6 +11,7 @@ const SCALE: f64 = 0.2;
 fn attention_backward(g: &Graph) -> Vec<Expr> {
     let [q, k, v, dy] = ["q", "k", "v", "dy"].map(|name| g.randn(name, [1, 1, POSITIONS, WIDTH]));
     let y = q.attention(k, v, Attention::new().causal().scale(SCALE));
+    // `save_as` gives kernels a value from the forward pass as one more input.
     y.save_as("y");
     let logits = q.to_dtype(DType::F32).matmul(k.transpose(2, 3)) * SCALE;
     let is_seen = g.arange(POSITIONS).le(g.arange(POSITIONS).unsqueeze(1));
@@ -26,10 +27,10 @@ fn skips_the_diagonal(inputs: &Inputs) -> [HostTensor; 3] {
     run(inputs, true)
 }
 
-/// The bug has `<` for `<=` in its mask.
+/// With `has_bug`, the causal mask uses `<` instead of `<=`, so no query attends to itself.
 fn run(inputs: &Inputs, has_bug: bool) -> [HostTensor; 3] {
     let [q, k, v, dy, y, lse] = floats(inputs, ["q", "k", "v", "dy", "y", "lse"]);
-    // Tensor cores take their operands in the dtype.
+    // Rounds to the test's dtype, as a kernel must before it passes an operand to tensor cores.
     let narrowed = |x: f32| HostTensor::from_f32(vec![x], [], inputs["q"].dtype()).to_f32_vec()[0];
     let row = |at: usize| at * WIDTH..(at + 1) * WIDTH;
     let [mut dq, mut dk, mut dv] = [(); 3].map(|()| vec![0.0; q.len()]);

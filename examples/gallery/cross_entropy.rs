@@ -1,10 +1,11 @@
-//! Cross-entropy that gives its losses and their mean's gradient in one pass.
+//! A fused cross-entropy kernel, which returns each row's loss and the gradient of the mean loss.
 
 use crate::like;
 use tensor_parity::prelude::*;
 
 const ROWS: usize = 12;
 const CLASSES: usize = 1000;
+/// A target that marks its row as ignored, as PyTorch's default `ignore_index` does.
 const IGNORED: i64 = -100;
 
 #[parity_test(dtypes(bf16, f32), stress(except(nonfinite)), kernels(sound, counts_ignored_rows(should_fail = wrong)))]
@@ -24,7 +25,7 @@ fn counts_ignored_rows(inputs: &Inputs) -> (HostTensor, HostTensor) {
     run(inputs, true)
 }
 
-/// The bug divides by the number of all rows.
+/// With `has_bug`, the mean divides by the number of all rows, including the ignored ones.
 fn run(inputs: &Inputs, has_bug: bool) -> (HostTensor, HostTensor) {
     let (mut logits, targets) = (inputs["logits"].to_f32_vec(), inputs.slice::<i64>("targets"));
     let count = targets.iter().filter(|&&target| has_bug || target != IGNORED).count() as f32;

@@ -1,4 +1,7 @@
-//! A mixture of experts behind a top-2 router. In bf16 some tokens' scores tie, and either choice is right.
+//! A mixture of experts with a top-2 router.
+//!
+//! In bf16, two experts' scores for a token can be within rounding of each other. A kernel may then
+//! pick either expert, and is judged against the result for the one that it picked.
 
 use crate::{add_scaled, dot, floats, like};
 use tensor_parity::prelude::*;
@@ -27,7 +30,7 @@ fn does_not_renormalise(inputs: &Inputs) -> HostTensor {
     run(inputs, true)
 }
 
-/// The bug takes the softmax over all experts, and not over the chosen ones.
+/// With `has_bug`, the gates are normalised over all experts instead of the chosen ones.
 fn run(inputs: &Inputs, has_bug: bool) -> HostTensor {
     let [x, router, experts] = floats(inputs, ["x", "router", "experts"]);
     let mut out = vec![0.0; x.len()];

@@ -1,4 +1,4 @@
-//! A product in fp8, with a scale for each token and one for each 128 by 128 tile of the weight.
+//! An fp8 matmul, with a scale for each token and one for each 128 by 128 tile of the weight.
 
 use crate::{dot, floats};
 use tensor_parity::prelude::*;
@@ -16,6 +16,7 @@ fn fp8_matmul(g: &Graph) -> Expr {
         0,
     );
     let x = g.randn("x", [TOKENS, SIZE]).to_dtype(DType::F32);
+    // 448 is the largest finite value of `F8E4M3`.
     let scale = x.abs().max_keepdim(-1) / 448.0;
     let x = x.quantize(scale, 0, DType::F8E4M3).dequantize(scale, 0);
     x.matmul(w.transpose(0, 1)).to_dtype(g.dtype())
@@ -29,6 +30,7 @@ fn transposes_the_scales(inputs: &Inputs) -> HostTensor {
     run(inputs, true)
 }
 
+/// With `has_bug`, the matrix of tile scales is indexed with its row and column swapped.
 fn run(inputs: &Inputs, has_bug: bool) -> HostTensor {
     let ([x, w, scales], mut out) = (floats(inputs, ["x", "w", "scales"]), vec![]);
     for token in x.chunks(SIZE) {

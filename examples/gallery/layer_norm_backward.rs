@@ -1,4 +1,4 @@
-//! The backward pass of layer norm, from a saved mean and reciprocal deviation.
+//! The backward pass of layer norm, from the saved mean and reciprocal standard deviation.
 
 use crate::{add_scaled, dot, floats, like};
 use tensor_parity::prelude::*;
@@ -11,6 +11,7 @@ const EPS: f64 = 1e-5;
 fn layer_norm_backward(g: &Graph) -> Vec<Expr> {
     let (x, w, b) = (g.randn("x", [ROWS, WIDTH]), g.randn("w", [WIDTH]), g.randn("b", [WIDTH]));
     let wide = x.to_dtype(DType::F32);
+    // `save_as` gives kernels a value from the forward pass as one more input.
     wide.mean(-1).save_as("mean");
     (wide.var(-1, 0) + EPS).rsqrt().save_as("rstd");
     x.layer_norm(w, b, EPS).grads(&[x, w, b], g.randn("dy", [ROWS, WIDTH]))
@@ -24,7 +25,7 @@ fn forgets_the_mean(inputs: &Inputs) -> [HostTensor; 3] {
     run(inputs, true)
 }
 
-/// The bug is RMS norm's formula, which lacks the term for the mean.
+/// With `has_bug`, `dx` follows the formula for RMS norm, which lacks the term for the mean.
 fn run(inputs: &Inputs, has_bug: bool) -> [HostTensor; 3] {
     let [x, w, dy, mean, rstd] = floats(inputs, ["x", "w", "dy", "mean", "rstd"]);
     let (mut dx, mut dw, mut db) = (vec![], vec![0.0; WIDTH], vec![0.0; WIDTH]);

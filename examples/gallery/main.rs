@@ -1,4 +1,7 @@
-//! The kernels that people write today. Each file has a graph, a sound kernel, and one with a typical bug.
+//! How to test common machine-learning kernels.
+//!
+//! Each file has a graph that defines the result, a correct kernel, and a kernel with a typical
+//! bug. `should_fail = wrong` makes the faulty kernel's test pass only if the bug is caught.
 
 mod adamw;
 mod attention_backward;
@@ -12,12 +15,12 @@ mod selective_scan;
 
 use tensor_parity::prelude::*;
 
-/// Some inputs as `f32`.
+/// The named inputs as row-major `f32` values.
 fn floats<const N: usize>(inputs: &Inputs, names: [&str; N]) -> [Vec<f32>; N] {
     names.map(|name| inputs[name].to_f32_vec())
 }
 
-/// An output with the shape and the dtype of an input.
+/// A tensor of `values` with the shape and dtype of `input`.
 fn like(input: &HostTensor, values: Vec<f32>) -> HostTensor {
     HostTensor::from_f32(values, input.shape(), input.dtype())
 }

@@ -1,4 +1,4 @@
-//! One step of decoding from a cache in pages, which a block table finds.
+//! One decoding step of attention on a paged KV cache. A block table lists each sequence's pages.
 
 use crate::{add_scaled, dot, floats, like};
 use tensor_parity::prelude::*;
@@ -29,7 +29,8 @@ fn reads_whole_pages(inputs: &Inputs) -> HostTensor {
     run(inputs, true)
 }
 
-/// An online softmax. The bug forgets that the last page is only partly filled.
+/// Attention with an online softmax. With `has_bug`, all of a sequence's last page is read, even if
+/// the sequence fills only part of it.
 fn run(inputs: &Inputs, has_bug: bool) -> HostTensor {
     let [q, k, v] = floats(inputs, ["q", "k", "v"]);
     let (table, lengths) = (inputs.slice::<i32>("table"), inputs.slice::<i32>("lengths"));

@@ -1,4 +1,4 @@
-//! A matrix in `Q4_K` times a vector, which the kernel quantises to bytes first.
+//! A matrix in ggml's `Q4_K` format times a vector, which the kernel first quantises to 8 bits.
 
 use tensor_parity::half::f16;
 use tensor_parity::prelude::*;
@@ -11,6 +11,8 @@ const GROUP: usize = 32;
 #[parity_test(stress(except(nonfinite)), kernels(sound, swaps_nibbles(should_fail = wrong)))]
 fn q4_k_matvec(g: &Graph) -> Expr {
     let w = g.quantized("w", [ROWS, DEPTH], Quant::Q4_K);
+    // `fake_quant` puts the kernel's quantisation of `x` in the graph, so it is not seen as an
+    // error.
     g.randn("x", [1, DEPTH]).fake_quant(Quant::Q8_K).matmul(w.transpose(0, 1))
 }
 
@@ -22,6 +24,9 @@ fn swaps_nibbles(inputs: &Inputs) -> Output<f32> {
     run(inputs, true)
 }
 
+/// A block holds 256 weights in 8 groups: an f16 scale and minimum, 12 bytes of scales and minimums
+/// for the groups, and then two 4-bit codes in each byte. With `has_bug`, the low and high nibbles
+/// of those bytes are swapped.
 fn run(inputs: &Inputs, has_bug: bool) -> Output<f32> {
     let x: Vec<_> = inputs.slice("x").chunks(BLOCK).map(quantised).collect();
     let blocks = inputs.packed("w").chunks(Quant::Q4_K.block_bytes());
@@ -45,13 +50,14 @@ fn run(inputs: &Inputs, has_bug: bool) -> Output<f32> {
     out
 }
 
-/// A step, and each value in steps.
+/// Quantises a block to 8 bits. Returns the scale, and each value as a multiple of it.
 fn quantised(block: &[f32]) -> (f32, Vec<i32>) {
     let step = block.iter().fold(0f32, |largest, x| largest.max(x.abs())) / 127.0;
     (step, block.iter().map(|x| (x / step).round() as i32).collect())
 }
 
-/// A group's scale and minimum. The last four have their high bits above those of the first four.
+/// Unpacks a group's 6-bit scale and minimum. Groups 0 to 3 use the low 6 bits of the first 8
+/// bytes. Groups 4 to 7 use a nibble of the last 4 bytes, and the top 2 bits of the first 8.
 fn of_group(bytes: &[u8], group: usize) -> [i32; 2] {
     [0, 4]
         .map(|at| match group.checked_sub(4) {

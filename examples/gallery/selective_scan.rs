@@ -1,4 +1,4 @@
-//! Mamba's selective scan, by a kernel that works in chunks.
+//! Mamba's selective scan, by a kernel that works in chunks of time steps.
 
 use crate::{dot, floats, like};
 use tensor_parity::prelude::*;
@@ -30,7 +30,7 @@ fn drops_the_carry(inputs: &Inputs) -> HostTensor {
     run(inputs, true)
 }
 
-/// The bug starts each chunk from a state of zeros.
+/// With `has_bug`, each chunk starts from zeros instead of the previous chunk's final state.
 fn run(inputs: &Inputs, has_bug: bool) -> HostTensor {
     let [x, dt, a, b, c] = floats(inputs, ["x", "dt", "a", "b", "c"]);
     let mut y = vec![0.0; x.len()];
