@@ -68,8 +68,8 @@ fn softplus(x: Expr) -> Expr {
     x.relu() + ((-x.abs()).exp() + 1.0).log()
 }
 
-/// Evaluates a function with `f(0) = 0` whose `plain` formula suffers cancellation near 0. For `|x|
-/// < REACH` it uses the Taylor series, in which `series(n)` is the coefficient of `x^n`.
+/// Evaluates a function with `f(0) = 0` whose `plain` formula suffers cancellation near 0.
+/// For `|x| < REACH` it uses the Taylor series, in which `series(n)` is the coefficient of `x^n`.
 fn near_zero(x: Expr, series: impl Fn(i32) -> f64, plain: impl Fn(Expr) -> Expr) -> Expr {
     const REACH: f64 = 0.25;
     // Enough terms for the truncation error at `REACH` to be below the dtype's rounding error.

@@ -123,8 +123,8 @@ fn stretches(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>, E
     axes.iter().enumerate().map(stretch).collect()
 }
 
-/// The map from an output position to its coordinate in the input, which is computed as `(position
-/// + before) * times / over + after`.
+/// The map from an output position to its coordinate in the input:
+/// `(position + before) * times / over + after`.
 #[derive(Clone, Copy)]
 struct SourceCoordinate {
     before: f64,

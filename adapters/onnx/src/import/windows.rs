@@ -166,8 +166,8 @@ fn slid(
     })
 }
 
-/// Imports `ConvTranspose` as a convolution with the flipped weight. The input first gets `stride -
-/// 1` zeros between each two elements.
+/// Imports `ConvTranspose` as a convolution with the flipped weight, on an input that has
+/// `stride - 1` zeros inserted between its elements.
 fn conv_transpose(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (mut x, mut weight) = (call.x(0)?, call.x(1)?);
     let (kernel, auto_pad, groups) =
