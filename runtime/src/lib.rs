@@ -50,10 +50,12 @@ pub use checks::Run;
 pub use config::Rule;
 pub use report::{Report, Verdict};
 pub use tensor_parity_kernels::compile::Pass;
+pub use tensor_parity_kernels::graph::Expr;
+pub use tensor_parity_kernels::ops::{Attention, Conv, Operand, Pool, Sides};
 pub use tensor_parity_kernels::tensor::quant::{Packed, Quant};
 pub use tensor_parity_kernels::{DType, Element, Error, HostTensor};
 pub use trace::inputs::{Float, Inputs, Output};
-pub use trace::{Attention, Conv, Expr, Fill, Graph, GraphOutputs, Operand, Pool, Sides};
+pub use trace::{Fill, Graph, GraphOutputs};
 pub use variants::{CudaLaunch, CudaScalar, Fused};
 pub use {approx, half};
 

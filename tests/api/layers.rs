@@ -103,6 +103,8 @@ fn upward_uses(source: &Path, layers: &[&str]) -> Vec<String> {
             let names =
                 [names_after("crate::", &code), names_after(&"super::".repeat(depth), &code)]
                     .concat();
+            // Operations write their gradients into a graph of operations, so those two use each other.
+            let at = at + usize::from(*layer == "ops");
             let later = names.into_iter().filter(|name| layer_of(name, layers, &root) > Some(at));
             found.extend(later.map(|name| format!("{} uses {name}", below.display())));
         }

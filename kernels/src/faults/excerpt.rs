@@ -1,8 +1,9 @@
 //! A first look at a fault, on only those rows of a large output that are the most wrong.
 
-use super::{Fault, FaultInjector, Residual, WeightedOutput, plant};
+use super::{FaultInjector, Residual, WeightedOutput, plant};
 use crate::HostTensor;
 use crate::graph::Node;
+use crate::ops::fault::Fault;
 use crate::ops::{self, Op, OpClass};
 use crate::tensor::{movement, raw, shape};
 use std::collections::HashMap;

@@ -1,76 +1,20 @@
 //! The graph with a known fault planted in it, to see whether that reproduces a kernel's error.
 
 mod excerpt;
-mod lines;
 mod misfit;
 mod plant;
-mod sums;
 
 pub use excerpt::WorstRows;
 pub use misfit::{Residual, WeightedOutput};
-pub use plant::is_half;
-pub use sums::{SummationOrder, TermRange};
 
-use crate::graph::Program;
+use crate::graph::{self, Program};
+use crate::ops::fault::Fault;
 use crate::ops::{Composite, Op, is_arithmetic};
 
 use crate::tensor::shape;
-use crate::{DType, HostTensor, Result};
+use crate::{HostTensor, Result};
 use std::collections::HashSet;
 use std::sync::OnceLock;
-
-/// A way in which a kernel may get one operation wrong.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
-    /// Its result is this many times too large.
-    Scale(f64),
-    /// A norm, or the addition beside a root, has this epsilon.
-    Epsilon(f64),
-    /// The epsilon is on the other side of the root.
-    MisplacedEpsilon,
-    /// GELU has its other form.
-    OtherGelu,
-    /// A layer norm is an RMS norm, or the reverse.
-    OtherNorm,
-    /// A variance is divided by `n - 1` in place of `n`, or the reverse.
-    OtherDivisor,
-    /// A variance is the mean square less the squared mean, from sums in this order.
-    OnePassVariance(SummationOrder),
-    /// A softmax does not subtract the maximum.
-    Unshifted,
-    /// A sum leaves out some of its terms.
-    Dropped(TermRange),
-    /// A softmax takes some of its elements for masked.
-    Masked(TermRange),
-    /// A sum is kept in this type. With the flag, so is each of its products.
-    NarrowSums(DType, SummationOrder, bool),
-    /// The squares in a norm are rounded to its dtype.
-    NarrowSquares,
-    /// The operands of a product are rounded to 11 bits, or with the flag cut to them.
-    Tf32(bool),
-    /// The result is rounded toward zero.
-    Truncated,
-    /// One edge of a mask is off by one: each element becomes the larger of itself and its neighbour on this
-    /// side, or with the flag the smaller.
-    MaskEdge(isize, bool),
-    /// The halves of the result are exchanged, or it is the other half of its operand.
-    SwappedHalves,
-}
-
-impl Fault {
-    /// Whether it changes how values round, so that it can only be reproduced on the values that a kernel
-    /// really holds. Eager's come nearest to those.
-    pub fn is_of_rounding(self) -> bool {
-        matches!(
-            self,
-            Self::OnePassVariance(_)
-                | Self::NarrowSums(..)
-                | Self::NarrowSquares
-                | Self::Tf32(_)
-                | Self::Unshifted
-        )
-    }
-}
 
 /// A graph that is run again and again, each time with one fault.
 pub struct FaultInjector<'a> {
@@ -152,12 +96,7 @@ impl<'a> FaultInjector<'a> {
                 &nodes[id],
                 nodes[id].operands().iter().map(|&id| shape::count(nodes[id].shape())),
             );
-            let depth = match node.op() {
-                Op::Matmul => shape::matrices(nodes[node.operands()[0]].shape()).2,
-                Op::Conv2d { .. } => shape::count(&nodes[node.operands()[1]].shape()[1..]),
-                _ => 0,
-            };
-            let terms = shape::count(node.shape()) * depth;
+            let terms = shape::count(node.shape()) * graph::products(self.program, node);
             let is_by_hand = matches!(fault, Fault::NarrowSums(..)) && is_arithmetic(node.op());
             OVERHEAD
                 + read.sum::<usize>()
@@ -199,9 +138,4 @@ impl<'a> FaultInjector<'a> {
         }
         Ok(changed[output].as_ref().unwrap_or(&sound[output]).to_f64_vec())
     }
-}
-
-/// If node `id` adds a small scalar beside a root, or is the root of such a sum: that epsilon.
-pub fn spelled_epsilon(program: &Program, id: usize) -> Option<f64> {
-    plant::spelled_epsilon(program, &program.nodes()[id])
 }

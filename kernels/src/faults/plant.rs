@@ -1,17 +1,12 @@
 //! One operation, with or without a fault.
 
-use super::{Fault, lines};
 use crate::graph::{Node, Program};
-use crate::ops::moves::Narrow;
-use crate::ops::{Binary, Op, Unary};
+use crate::ops::fault::{Fault, FaultSite, FaultyStep};
 use crate::reference::eager;
 use crate::tensor::float::{self, FloatFormat};
-use crate::tensor::movement::{self, Rearrangement};
+use crate::tensor::movement;
 use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result};
-
-/// A larger scalar beside a root is taken for part of the formula, and no epsilon.
-const LARGEST_EPSILON: f64 = 0.01;
 
 /// A node's result as eager has it, or else in `f64`.
 pub(super) fn sound(
@@ -39,32 +34,10 @@ pub(super) fn faulty(
     let unchanged = || sound(node, operands, inputs, false).map(|result| result.to_f64_vec());
     let each =
         |values: Vec<f64>, change: &dyn Fn(f64) -> f64| values.into_iter().map(change).collect();
-    // An epsilon is added to the operand that is not a scalar.
-    let under_root = || {
-        values
-            .iter()
-            .zip(node.operands())
-            .find(|x| scalar(program, *x.1).is_none())
-            .map(|x| x.0.clone())
-            .unwrap_or_default()
-    };
-
-    let result: Vec<f64> = match (fault, node.op(), spelled_epsilon(program, node)) {
-        (Fault::Scale(factor), ..) => each(unchanged()?, &|y| y * factor),
-        (Fault::Truncated, ..) => each(unchanged()?, &|y| toward_zero(y, node.dtype())),
-        (Fault::OtherGelu, &Op::Unary(own), _) => {
-            let other = if own == Unary::Gelu { Unary::GeluTanh } else { Unary::Gelu };
-            each(values[0].clone(), &|x| other.of(x))
-        }
-        (Fault::Epsilon(eps), Op::Binary(_), _) => each(under_root(), &|x| x + eps),
-        (Fault::MisplacedEpsilon, Op::Binary(_), Some(eps)) => {
-            each(under_root(), &|root| (root * root + eps).sqrt())
-        }
-        (Fault::MisplacedEpsilon, &Op::Unary(root), Some(eps)) => each(under_root(), &|sum| {
-            let moved = (sum - eps).max(0.0).sqrt() + eps;
-            if root == Unary::Sqrt { moved } else { 1.0 / moved }
-        }),
-        (Fault::Tf32(truncates), ..) => {
+    let result: Vec<f64> = match fault {
+        Fault::Scale(factor) => each(unchanged()?, &|y| y * factor),
+        Fault::Truncated => each(unchanged()?, &|y| toward_zero(y, node.dtype())),
+        Fault::Tf32(truncates) => {
             let cut = |(slot, x): (usize, &&HostTensor)| match slot {
                 0 | 1 => HostTensor::from_vec(
                     each(x.to_f64_vec(), &|x| to_tf32(x, truncates)),
@@ -75,19 +48,19 @@ pub(super) fn faulty(
             let operands: Vec<_> = operands.iter().enumerate().map(cut).collect();
             sound(node, &operands.iter().collect::<Vec<_>>(), inputs, false)?.to_f64_vec()
         }
-        (Fault::MaskEdge(side, is_smaller), ..) => {
+        Fault::MaskEdge(side, is_smaller) => {
             move_edge(&unchanged()?, node.shape(), side, is_smaller)
         }
-        (Fault::SwappedHalves, &Op::Narrow { axis, start }, _) if is_half(program, node) => {
-            Narrow { axis, start: node.shape()[axis] - start }.apply(&shaped, node.shape(), 0.0)
-        }
-        (Fault::SwappedHalves, op, _) => {
-            let axis = if let Op::Cat { axis } = *op { axis } else { node.shape().len() - 1 };
+        Fault::SwappedHalves => {
+            let axis = node.shape().len() - 1;
             let len = node.shape()[axis];
             let halves: Vec<usize> = (len / 2..len).chain(0..len / 2).collect();
             movement::select(&unchanged()?, node.shape(), axis, &halves)
         }
-        _ => lines::apply(fault, node, &shaped).map_or_else(unchanged, Ok)?,
+        _ => {
+            let step = FaultyStep { fault, site: FaultSite { program, node }, operands: &shaped };
+            node.op().operation().with_fault(&step).map_or_else(unchanged, Ok)?
+        }
     };
     let keeps_dtype = fault.is_of_rounding() || !node.dtype().is_float();
     Ok(HostTensor::from_f64(
@@ -95,34 +68,6 @@ pub(super) fn faulty(
         node.shape(),
         if keeps_dtype { node.dtype() } else { DType::F64 },
     ))
-}
-
-/// Whether a node takes the first or the second half of its operand.
-pub fn is_half(program: &Program, node: &Node) -> bool {
-    let Op::Narrow { axis, start } = *node.op() else { return false };
-    let (whole, half) = (program.nodes()[node.operands()[0]].shape()[axis], node.shape()[axis]);
-    whole == 2 * half && (start == 0 || start == half)
-}
-
-fn scalar(program: &Program, id: usize) -> Option<f64> {
-    if let Op::Scalar(value) = *program.nodes()[id].op() { Some(value) } else { None }
-}
-
-pub(super) fn spelled_epsilon(program: &Program, node: &Node) -> Option<f64> {
-    match node.op() {
-        Op::Unary(Unary::Sqrt | Unary::Rsqrt) => Some(&program.nodes()[node.operands()[0]])
-            .filter(|sum| matches!(sum.op(), Op::Binary(_)))
-            .and_then(|sum| spelled_epsilon(program, sum)),
-        Op::Binary(Binary::Add) => {
-            match node.operands().iter().map(|&id| scalar(program, id)).collect::<Vec<_>>()[..] {
-                [Some(eps), None] | [None, Some(eps)] => {
-                    Some(eps).filter(|eps| (0.0..=LARGEST_EPSILON).contains(eps))
-                }
-                _ => None,
-            }
-        }
-        _ => None,
-    }
 }
 
 /// A kernel cuts its `f32` result.

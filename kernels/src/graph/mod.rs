@@ -1,15 +1,19 @@
 //! The graph that every variant runs. Only a [`ProgramBuilder`] makes one, and that checks each node.
 
+mod backward;
 mod batch;
 mod builder;
+pub(crate) mod expr;
 pub(crate) mod labels;
 mod sources;
+pub mod trace;
 
 pub use batch::{batch_axes, single_sample};
 pub use builder::ProgramBuilder;
+pub use expr::Expr;
 pub use sources::sources;
 
-use crate::ops::{Op, TensorType};
+use crate::ops::{Op, Sums, TensorType};
 use crate::tensor::shape;
 use crate::{DType, Error, Result};
 use std::panic::Location;
@@ -155,4 +159,15 @@ pub fn live_elements(program: &Program) -> usize {
         live -= freed_after[id];
     }
     peak
+}
+
+/// What each element of a node's result adds up, if the node sums at all.
+pub fn sums(program: &Program, node: &Node) -> Option<Sums> {
+    let shapes = Vec::from_iter(node.operands.iter().map(|&id| program.nodes[id].shape()));
+    node.op.operation().sums(&shapes)
+}
+
+/// The number of products in each element of a node's result.
+pub fn products(program: &Program, node: &Node) -> usize {
+    if let Some(Sums::OfProducts(count)) = sums(program, node) { count } else { 0 }
 }

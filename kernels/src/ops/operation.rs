@@ -1,9 +1,14 @@
-//! What every operation has to say of itself. No method has a default, so the compiler names what a new one lacks.
+//! The trait that every operation implements.
+//!
+//! The methods that a verdict depends on have no default, so the compiler names those that a new
+//! operation lacks.
 
 use super::TensorType;
+use super::fault::{Fault, FaultSite, FaultyStep};
 use super::reads::Dependencies;
 use super::sources::ScalarRelations;
 use super::typing::TypeCheck;
+use crate::graph::Expr;
 use crate::primitives::PrimitiveGraph;
 use crate::rounding::identity::Selections;
 use crate::rounding::{Estimate, NodePrecision};
@@ -12,6 +17,7 @@ use crate::tensor::float::MAX_INTEGER;
 use crate::tensor::movement::Shaped;
 use crate::tensor::real::Real;
 use crate::{DType, HostTensor, Result, ensure};
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 pub(crate) trait Operation {
@@ -36,6 +42,56 @@ pub(crate) trait Operation {
 
     /// Writes it in primitives, and returns the one that is its result. That has at least one element.
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize>;
+
+    /// Adds the gradient of one operand to the graph. With the default, `grad` panics with the
+    /// message that this operation has no gradient.
+    fn gradient(&self, _: &GradientStep<'_>) -> Option<Expr> {
+        None
+    }
+
+    /// The mistakes that kernels are known to make in this operation. A report's search for a cause
+    /// tries each of them.
+    fn faults(&self, _: FaultSite<'_>) -> Vec<Fault> {
+        vec![]
+    }
+
+    /// The result under one of [`faults`](Self::faults), or `None` if it stays the same. Faults that
+    /// only change the operands or the result, such as [`Fault::Scale`], do not get here.
+    fn with_fault(&self, _: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        None
+    }
+
+    /// What each element of the result adds up, given the operands' shapes. It is used to estimate
+    /// the cost of a run, and to tell whether `stress` may overflow a sum.
+    fn sums(&self, _: &[&[usize]]) -> Option<Sums> {
+        None
+    }
+}
+
+/// The terms that an operation adds up for each element of its result, with their number.
+#[derive(Clone, Copy)]
+pub enum Sums {
+    /// Elements of the operands.
+    OfElements(usize),
+    /// Squares of the first operand's elements.
+    OfSquares(usize),
+    /// Products of elements of the first two operands.
+    OfProducts(usize),
+}
+
+/// The gradient of one operand of one node, as it is asked for in the backward pass.
+pub(crate) struct GradientStep<'a> {
+    pub operands: &'a [Expr],
+    /// The position of `x` in `operands`.
+    pub slot: usize,
+    /// The operand whose gradient is wanted.
+    pub x: Expr,
+    /// The node's result.
+    pub y: Expr,
+    /// The gradient of `y`.
+    pub dy: Expr,
+    /// The gradients of all operands, for a rule that computes them together.
+    pub shared: &'a OnceCell<Vec<Expr>>,
 }
 
 pub(crate) struct OpInfo {

@@ -18,7 +18,8 @@ pub use crate::backend::shaders::ran_wgsl;
 pub use crate::host::env::timeout;
 pub use crate::host::memory::limit as memory_limit;
 pub use crate::host::ticker::with_progress;
-pub use crate::trace::imported::{constant_value, input_position, mark_model, model_of, weight};
+pub use crate::trace::imported::{constant_value, mark_model, model_of, weight};
+pub use tensor_parity_kernels::graph::trace::input_position;
 pub use tensor_parity_kernels::run::process::{Process, ProcessOutput, ProcessStatus};
 pub use tensor_parity_kernels::tensor::marker::tensor as unwritten;
 pub use tensor_parity_kernels::tensor::raw::{

@@ -1,28 +1,38 @@
 //! The handle that a graph function gets its inputs from.
 
-use super::{Expr, Fill, Overflowed, with_trace};
-use crate::trace::inputs::InputOrigin;
-use std::panic::Location;
-use tensor_parity_kernels::ops::Op;
+use super::imported::MarkedModel;
+use super::inputs::InputOrigin;
+use super::{Fill, Overflowed};
+use crate::host::unwind::or_panic;
+use crate::{DType, Expr, HostTensor, Inputs};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use tensor_parity_kernels::graph::trace::Recorder;
 use tensor_parity_kernels::tensor::float::{self, MAX_INTEGER};
 use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::tensor::raw;
-use tensor_parity_kernels::{DType, HostTensor, bail, ensure};
 
 /// Gives a graph function its inputs.
 ///
 /// An input's values depend only on the seed, its name, its shape and its fill, on every platform
 /// and in every release.
-#[derive(Debug)]
 pub struct Graph {
-    id: u64,
-    dtype: DType,
-    seed: u64,
+    pub(super) recorder: Recorder,
+    pub(super) dtype: DType,
+    pub(super) seed: u64,
+    pub(super) given: Mutex<GivenSoFar>,
+}
+
+/// What the graph function has declared, apart from its operations.
+#[derive(Default)]
+pub(super) struct GivenSoFar {
+    pub inputs: Inputs,
+    pub overflowed: Vec<Overflowed>,
+    pub models: Vec<MarkedModel>,
 }
 
 impl Graph {
-    pub(super) fn new(id: u64, dtype: DType, seed: u64) -> Self {
-        Self { id, dtype, seed }
+    pub(super) fn given(&self) -> MutexGuard<'_, GivenSoFar> {
+        self.given.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The dtype that this test is for.
@@ -52,18 +62,11 @@ impl Graph {
             Err(error) => panic!("input {name:?}: {error}"),
         };
         let overflowed = float::overflowing(&values, dtype);
-        let input =
-            self.input_from(fill.origin(), name, HostTensor::from_f64(values, shape, dtype));
-        with_trace(self.id, |trace| {
-            let input = trace.inputs.len() - 1;
-            trace.overflowed.extend(overflowed.into_iter().map(|(flat, from)| Overflowed {
-                input,
-                flat,
-                from,
-            }));
-            Ok(())
-        });
-        input
+        let input = self.given().inputs.len();
+        let overflowed =
+            overflowed.into_iter().map(|(flat, from)| Overflowed { input, flat, from });
+        self.given().overflowed.extend(overflowed);
+        self.input_from(fill.origin(), name, HostTensor::from_f64(values, shape, dtype))
     }
 
     /// An input with these very values. It keeps its own dtype.
@@ -74,43 +77,33 @@ impl Graph {
 
     #[track_caller]
     pub(crate) fn input_from(&self, origin: InputOrigin, name: &str, values: HostTensor) -> Expr {
-        let location = Location::caller();
-        let node = with_trace(self.id, |trace| {
-            if let Some(earlier) = trace.inputs.position(name) {
-                let first = trace.builder.node(trace.input_nodes[earlier]).location();
-                bail!("two inputs are named {name:?}: at {first} and at {location}");
-            }
-            ensure!(
-                trace.inputs.saved_names().all(|saved| saved != name),
-                "a saved value is already named {name:?}"
-            );
-            let is_exact = |integer: &i64| integer.unsigned_abs() <= MAX_INTEGER as u64;
-            ensure!(
-                values.dtype() != DType::I64 || values.to_vec::<i64>().iter().all(is_exact),
-                "input {name:?} holds an integer beyond 2^53, which a graph cannot compute with exactly"
-            );
-            let result = (values.shape().to_vec(), values.dtype());
-            let node =
-                trace.builder.push(Op::Input(trace.inputs.len()), vec![], result, location)?;
-            trace.builder.name(node, name);
-            trace.inputs.push(name, raw::aligned(&values), origin);
-            trace.input_nodes.push(node);
-            Ok(node)
-        });
-        Expr { graph: self.id, node }
+        let is_exact = |integer: &i64| integer.unsigned_abs() <= MAX_INTEGER as u64;
+        assert!(
+            values.dtype() != DType::I64 || values.to_vec::<i64>().iter().all(is_exact),
+            "input {name:?} holds an integer beyond 2^53, which a graph cannot compute with exactly"
+        );
+        let input = self.recorder.input(name, &values);
+        self.given().inputs.push(name, raw::aligned(&values), origin);
+        input
     }
 
     /// The `i64` numbers from 0 up to `len`. They are no input.
     #[track_caller]
     pub fn arange(&self, len: usize) -> Expr {
-        Expr { graph: self.id, node: 0 }.positions(len, 0)
+        self.recorder.arange(len)
     }
 
     /// Returns `value`, and lets kernels read it as [`Inputs::scalar`](crate::Inputs::scalar), so
     /// that an eps or a scale is written once.
     #[track_caller]
     pub fn scalar(&self, name: &str, value: f64) -> f64 {
-        with_trace(self.id, |trace| trace.inputs.push_scalar(name, value));
+        or_panic(self.given().inputs.push_scalar(name, value));
         value
+    }
+}
+
+impl std::fmt::Debug for Graph {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Graph {{ dtype: {}, seed: {}, .. }}", self.dtype, self.seed)
     }
 }

@@ -1,79 +1,73 @@
-//! What an importer of models needs of a graph, and what a graph remembers of the model that it is.
+//! What an importer of models needs from a graph, and how a graph remembers the model that it is.
 
 use super::inputs::InputOrigin;
-use super::{Expr, with_trace};
-use crate::Graph;
+use crate::{Expr, Graph, Inputs};
 use std::any::Any;
-use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
+use tensor_parity_kernels::graph::trace::{input_position, is_same};
 use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// The model that a graph is, with nothing computed before it or after.
+/// Whatever an importer keeps of a model.
+type ModelData = Arc<dyn Any + Send + Sync + RefUnwindSafe>;
+
+/// A model in a graph that is being recorded, with all of the model's outputs.
+pub(super) struct MarkedModel(ModelData, Vec<Expr>);
+
+/// The model that a graph is, with nothing computed before or after it.
 #[derive(Clone)]
-pub struct Imported {
-    /// Whatever its importer keeps.
-    pub model: Arc<dyn Any + Send + Sync + std::panic::RefUnwindSafe>,
-    /// For each of the graph's outputs, its position among the model's. While tracing, the node of each of those.
-    pub outputs: Vec<usize>,
+pub(crate) struct Imported {
+    model: ModelData,
+    /// For each of the graph's outputs, its position among the model's outputs.
+    outputs: Vec<usize>,
 }
 
-impl fmt::Debug for Imported {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl std::fmt::Debug for Imported {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Imported").finish_non_exhaustive()
     }
 }
 
-impl Imported {
-    /// Itself, if these nodes are all among the model's outputs.
-    pub(super) fn with_outputs(self, nodes: &[usize]) -> Option<Self> {
-        let position = |node| self.outputs.iter().position(|own| own == node);
-        Some(Self { outputs: nodes.iter().map(position).collect::<Option<_>>()?, ..self })
+impl MarkedModel {
+    /// Returns the model if each of the graph's outputs is one of the model's.
+    pub fn with_outputs(self, outputs: &[Expr]) -> Option<Imported> {
+        let position = |&output| self.1.iter().position(|&own| is_same(own, output));
+        Some(Imported {
+            outputs: outputs.iter().map(position).collect::<Option<_>>()?,
+            model: self.0,
+        })
     }
 }
 
-/// An input whose values no run of a test changes.
+/// An input that `stress` and `layouts` never change. A failure of a marked model does not save it.
 #[track_caller]
 pub fn weight(g: &Graph, name: &str, values: HostTensor) -> Expr {
     g.input_from(InputOrigin::Weight, name, values)
 }
 
-/// Notes that `outputs` are those of a model.
-pub fn mark_model(
-    _g: &Graph,
-    model: impl Any + Send + Sync + std::panic::RefUnwindSafe,
-    outputs: &[Expr],
-) {
-    let imported =
-        Imported { model: Arc::new(model), outputs: outputs.iter().map(|x| x.node).collect() };
-    if let Some(first) = outputs.first() {
-        with_trace(first.graph, |trace| {
-            trace.imported.push(imported);
-            Ok(())
-        });
-    }
+/// Declares that `outputs` are the outputs of an imported model. If the graph function returns only
+/// such outputs, backends get `model` back from [`model_of`], so they can run the original file.
+pub fn mark_model(g: &Graph, model: impl Any + Send + Sync + RefUnwindSafe, outputs: &[Expr]) {
+    g.given().models.push(MarkedModel(Arc::new(model), outputs.to_vec()));
 }
 
-/// The position of `x` among the graph's inputs, if it is one.
-pub fn input_position(x: Expr) -> Option<usize> {
-    with_trace(x.graph, |trace| Ok(trace.input_nodes.binary_search(&x.node).ok()))
-}
-
-/// The values of `x`, if they follow from weights and the inputs `also` alone.
-pub fn constant_value(_g: &Graph, x: Expr, also: &[Expr]) -> Result<Option<HostTensor>> {
-    let also = Vec::from_iter(also.iter().filter_map(|&x| input_position(x)));
-    let (program, inputs) = with_trace(x.graph, |trace| {
-        Ok((trace.builder.clone().finish(&[x.node]), trace.inputs.clone()))
-    });
-    let varies = |&id: &usize| matches!(*program.nodes()[id].op(), Op::Input(at) if inputs.origin(at) != InputOrigin::Weight && !also.contains(&at));
-    if program.nodes().iter().flat_map(|node| node.operands()).chain(program.outputs()).any(varies)
-    {
-        return Ok(None);
-    }
-    Ok(eager::run(&program, inputs.tensors())?.pop())
-}
-/// x
-pub fn model_of(inputs: &crate::Inputs) -> Option<(&dyn Any, &[usize])> {
+/// If the graph is a [marked model](mark_model), returns the value that it was marked with, and the
+/// position of each of the graph's outputs among the model's.
+pub fn model_of(inputs: &Inputs) -> Option<(&dyn Any, &[usize])> {
     inputs.imported.as_ref().map(|imported| (&*imported.model as &dyn Any, &imported.outputs[..]))
+}
+
+/// Computes `x` now, if it depends only on [weights](weight) and on the inputs in `known`. An
+/// importer needs that where a shape depends on a tensor's values.
+pub fn constant_value(g: &Graph, x: Expr, known: &[Expr]) -> Result<Option<HostTensor>> {
+    let known = Vec::from_iter(known.iter().filter_map(|&x| input_position(x)));
+    let (program, inputs) = (g.recorder.recording(&[x])?.program, g.given().inputs.clone());
+    let varies = |&id: &usize| match *program.nodes()[id].op() {
+        Op::Input(at) => inputs.origin(at) != InputOrigin::Weight && !known.contains(&at),
+        _ => false,
+    };
+    let mut read = program.nodes().iter().flat_map(|node| node.operands()).chain(program.outputs());
+    Ok(if read.any(varies) { None } else { eager::run(&program, inputs.tensors())?.pop() })
 }

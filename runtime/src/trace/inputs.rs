@@ -189,15 +189,6 @@ impl Inputs {
         self.saved.iter().map(|saved| &*saved.name)
     }
 
-    pub(super) fn push_saved(&mut self, saved: SavedValue) -> Result<()> {
-        let name = &saved.name;
-        let is_taken =
-            self.position(name).is_some() || self.saved_names().any(|other| other == name);
-        ensure!(!is_taken, "save_as: an input or a saved value is already named {name:?}");
-        self.saved.push(saved);
-        Ok(())
-    }
-
     /// The same, with the program of each saved value replaced.
     pub(crate) fn with_saved(
         mut self,
@@ -207,10 +198,6 @@ impl Inputs {
             *saved = SavedValue::new(&saved.name, replace(&saved.program)?);
         }
         Ok(self)
-    }
-
-    pub(super) fn mark_as_mask(&mut self, position: usize) {
-        self.masks.insert(position);
     }
 
     pub(crate) fn is_mask(&self, position: usize) -> bool {
@@ -261,6 +248,17 @@ impl Inputs {
             "the scalar {name:?} is both {earlier} and {value}"
         );
         Ok(())
+    }
+
+    /// The inputs, with what is only known once the graph function has returned.
+    pub(super) fn completed(
+        self,
+        masks: BTreeSet<usize>,
+        saved: Vec<(String, Program)>,
+        imported: Option<Imported>,
+    ) -> Self {
+        let saved = saved.into_iter().map(|(name, program)| SavedValue::new(&name, program));
+        Self { masks, saved: saved.collect(), imported, ..self }
     }
 
     /// The same inputs, with the output shapes of `program`.

@@ -1,6 +1,6 @@
 //! What a graph function may return.
 
-use super::Expr;
+use crate::Expr;
 use std::fmt::Display;
 use tensor_parity_kernels::{Error, Result};
 

@@ -1,225 +1,204 @@
-//! What attention has beyond the products and the softmax that spell it out.
+//! Attention, spelled out as sound kernels compute it: logits and softmax in the working type, and weights that may
+//! be rounded to the dtype before they meet the values.
 
-use crate::ops::TensorType;
-use crate::ops::products::errors;
-use crate::ops::typing::same_dtype;
-use crate::primitives::index::IndexExpr;
-use crate::primitives::{LogitFormula, Pass, PrimitiveGraph, PrimitiveKind};
-use crate::rounding::accuracy::EXTRA_STEP;
-use crate::rounding::jumps::with_jumps;
-use crate::rounding::local::LocalError;
-use crate::rounding::samples::BroadcastMap;
-use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::{movement, shape};
-use crate::{DType, Result, bail, ensure};
-use std::sync::Arc;
+use super::AttentionForm;
+use crate::graph::trace::with_trace;
+use crate::ops::class;
+use crate::ops::prelude::*;
 
-/// The widest head whose queries fit a block's shared memory.
-const MAX_WIDTH: usize = 1024;
-
-/// The options of one attention.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct AttentionForm {
-    /// What the products of queries and keys are multiplied by.
-    pub scale: f64,
-    /// `c`, if each logit `s` then becomes `c * tanh(s / c)`.
-    pub softcap: Option<f64>,
-    /// Query `i` sees no key `j` with `j - i` below this.
-    pub least_offset: Option<i64>,
-    /// Nor any with `j - i` above this. It is 0 in PyTorch's causal attention.
-    pub most_offset: Option<i64>,
+/// The options of [`Expr::attention`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Attention {
+    is_causal: bool,
+    first_position: isize,
+    scale: Option<f64>,
+    mask: Option<Expr>,
+    window: Option<usize>,
+    softcap: Option<f64>,
 }
 
-impl AttentionForm {
-    #[doc(hidden)]
-    pub fn new(
-        scale: f64,
-        softcap: Option<f64>,
-        [least_offset, most_offset]: [Option<i64>; 2],
-    ) -> Self {
-        Self { scale, softcap, least_offset, most_offset }
+impl Attention {
+    /// Each query sees every key, and the scale is `1 / sqrt(width)`.
+    pub fn new() -> Self {
+        Self::default()
     }
 
-    /// The shape rule.
-    #[doc(hidden)]
-    pub fn result(
-        self,
-        [q, k, v]: [&TensorType; 3],
-        mask: Option<&TensorType>,
-    ) -> Result<TensorType> {
-        let shapes = format!("q has shape {:?}, k {:?} and v {:?}", q.shape, k.shape, v.shape);
-        let (&[batch, heads, queries, width], &[_, shared, keys, _], &[.., values]) =
-            (&q.shape[..], &k.shape[..], &v.shape[..])
-        else {
-            bail!("{shapes}, but each must be [batch, heads, positions, width]")
-        };
-        ensure!(
-            k.shape == [batch, shared, keys, width],
-            "{shapes}, but k must have the batch and the width of q"
-        );
-        ensure!(
-            v.shape == [batch, shared, keys, values],
-            "{shapes}, but v may differ from k only in its width"
-        );
-        ensure!(
-            shared > 0 && heads.is_multiple_of(shared),
-            "{shapes}, but the heads of q must be a multiple of those of k"
-        );
-        ensure!(self.scale.is_finite(), "the scale is {}, but must be finite", self.scale);
-        if let Some(cap) = self.softcap {
-            ensure!(
-                cap > 0.0 && cap.is_finite(),
-                "the softcap is {cap}, but must be finite and above 0"
-            );
-        }
-        if let Some(TensorType { shape: own, dtype }) = mask {
-            let logits = vec![batch, heads, queries, keys];
-            let fits = shape::broadcast(own, &logits).as_ref() == Some(&logits);
-            ensure!(fits, "a mask of shape {own:?} does not broadcast to the logits, {logits:?}");
-            ensure!(
-                *dtype == DType::Bool || dtype.is_float(),
-                "the mask is {dtype}, but must be bool or a float"
-            );
-        }
-        same_dtype(&[q, k, v])?;
-        Ok(q.float()?.with_shape(vec![batch, heads, queries, values]))
+    /// A query sees no key after its own position. As in PyTorch, the first query stands at the first key, unless
+    /// [`first_position`](Self::first_position) moves it.
+    pub fn causal(self) -> Self {
+        Self { is_causal: true, ..self }
     }
 
-    fn band(self, queries: usize, keys: usize) -> [i64; 2] {
-        let (least, most) = (-(queries as i64), keys as i64);
-        [self.least_offset.unwrap_or(least), self.most_offset.unwrap_or(most)]
-            .map(|end| end.clamp(least, most))
+    /// The position among the keys of the first query. With a cache that is the number of keys less that of queries.
+    pub fn first_position(self, position: isize) -> Self {
+        Self { first_position: position, ..self }
     }
 
-    /// A kernel may scale a logit by log2(e) as well. It may scale the queries first, and round them to their dtype.
-    pub(super) fn logit_errors(
-        self,
-        logits: Arc<Estimate>,
-        [q, k]: [Arc<Estimate>; 2],
-        precision: &NodePrecision,
-    ) -> Estimate {
-        let rounding = q.traits.rounding;
-        if precision.once || rounding <= precision.work.relative || logits.value.is_empty() {
-            return pointwise!([logits], precision, |[s], precision| {
-                LocalError::new(s.value, [1.0]).plus(precision.noise(EXTRA_STEP * s.value))
-            });
+    /// What the products of queries and keys are multiplied by.
+    pub fn scale(self, scale: f64) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// A mask that broadcasts to `[batch, heads, queries, keys]`. A `bool` one is set where a query sees a key, and
+    /// floats are added to the logits.
+    pub fn mask(self, mask: Expr) -> Self {
+        Self { mask: Some(mask), ..self }
+    }
+
+    /// A query sees only keys that are less than `len` positions from its own. With `causal` those are the last
+    /// `len`, its own among them.
+    pub fn window(self, len: usize) -> Self {
+        Self { window: Some(len), ..self }
+    }
+
+    /// Each logit `s` becomes `cap * tanh(s / cap)`, before the mask.
+    pub fn softcap(self, cap: f64) -> Self {
+        Self { softcap: Some(cap), ..self }
+    }
+
+    fn form(self, width: usize) -> AttentionForm {
+        /// No tensor has so many positions.
+        const FAR: i64 = 1 << 41;
+        let own = (self.first_position as i64).clamp(-FAR, FAR);
+        let reach = self.window.map(|len| len.min(2 * FAR as usize) as i64 - 1);
+        let ahead = if self.is_causal { Some(0) } else { reach };
+        let scale = self.scale.unwrap_or(1.0 / (width.max(1) as f64).sqrt());
+        let (least_offset, most_offset) =
+            (reach.map(|reach| own - reach), ahead.map(|ahead| own + ahead));
+        AttentionForm { scale, softcap: self.softcap, least_offset, most_offset }
+    }
+}
+
+impl Expr {
+    /// `softmax(q @ k^T * scale) @ v`, for `[batch, heads, positions, width]`. `k` and `v` may have fewer heads,
+    /// each of which then serves some neighbours among those of `q`. A query that sees no key gives zeros.
+    ///
+    /// A kernel has to keep its logits and sums in `f32`. It may work in tiles, and round the scaled queries and the
+    /// weights to the dtype. What a NaN or Inf in a hidden key or value may reach is not judged.
+    #[track_caller]
+    pub fn attention(self, k: Self, v: Self, options: Attention) -> Self {
+        let [q, k, v] = floats([self, k, v].map(Some))[..] else { unreachable!("three are given") };
+        assert!(options.window != Some(0), "attention: a window of 0 positions holds no key");
+        let (form, mask) = (options.form(q.shape().last().copied().unwrap_or(1)), options.mask);
+        let types = [q.result_type(), k.result_type(), v.result_type()];
+        if let Err(error) = form.result(types.each_ref(), mask.map(Self::result_type).as_ref()) {
+            panic!("attention: {error}");
         }
-        let (before, scale) = (precision.earlier(), self.scale);
-        let of_q = pointwise!([q], &before.earlier(), |[q], _| {
-            LocalError::new(0.0, [0.0]).plus(if q.value.is_finite() {
-                rounding * (scale * q.value).powi(2)
-            } else {
-                0.0
-            })
-        });
-        let (stack, keys, width) = shape::matrices(&k.shape);
-        let stack = shape::count(stack);
-        let rows = [stack, logits.value.len() / (stack * keys), width];
-        let mut columns = movement::permute(&k.value, &[stack, keys, width], &[0, 2, 1]);
-        columns.chunks_mut(keys).for_each(|column| self.center(column));
-        let factors = [of_q.reshaped(&rows), Estimate::exact(&[stack, width, keys], columns)];
-        let moved = errors::matmul(factors.map(Arc::new), &before).reshaped(&logits.shape);
-        pointwise!([logits, Arc::new(moved)], precision, |[s, _], precision| {
-            LocalError::new(s.value, [1.0, 1.0]).plus(precision.noise(EXTRA_STEP * s.value))
+        mask.inspect(|mask| mask.mark_as_mask());
+        self.at_callers_line(|| {
+            let own = AttentionSteps { form, q, k, mask };
+            let weights = own.weights().storable_in(q.dtype());
+            let y = own.grouped(weights).matmul(v.to_working()).reshape([
+                q.dim(0),
+                q.dim(1),
+                q.dim(2),
+                v.dim(3),
+            ]);
+            y.to_dtype(q.dtype()).spells(
+                Composite::Attention(form),
+                &Vec::from_iter([q, k, v].into_iter().chain(mask)),
+            )
         })
     }
 
-    /// What all keys have in common moves all of a query's logits alike, which a softmax does not see.
-    fn center(self, column: &mut [f64]) {
-        column.iter_mut().filter(|x| !x.is_finite()).for_each(|x| *x = 0.0);
-        let (least, most) = column
-            .iter()
-            .fold((f64::INFINITY, f64::NEG_INFINITY), |ends, &x| (x.min(ends.0), x.max(ends.1)));
-        let common = if self.softcap.is_some() { 0.0 } else { 0f64.clamp(least, most) };
-        column.iter_mut().for_each(|x| *x -= common);
-    }
-
-    /// Leaves open what sound kernels differ on. One skips a hidden key, and another multiplies its NaN by zero.
-    /// One takes logits that an Inf has made -Inf for masked, and another does not.
-    pub(super) fn with_doubts(
-        self,
-        result: Arc<Estimate>,
-        operands: &[Arc<Estimate>],
-        precision: &NodePrecision,
-    ) -> Estimate {
-        let [q, k, v] = [0, 1, 2].map(|slot| &operands[slot]);
-        let result = Estimate::owned(result);
-        if result.value.is_empty()
-            || [q, k, v].iter().all(|x| x.value.iter().all(|x| x.is_finite()))
-        {
-            return result;
-        }
-        let (queries, keys, width, values) = (q.shape[2], k.shape[2], q.shape[3], v.shape[3]);
-        let ([least, most], to) = (self.band(queries, keys), shape::with_size(&q.shape, 3, keys));
-        let mask = operands.get(3).map(|mask| (mask, BroadcastMap::new(&mask.shape, &to)));
-        let sees = |row: usize, key: usize| {
-            let is_masked = mask.as_ref().is_some_and(|(mask, places)| {
-                mask.value[places.at(row * keys + key)]
-                    == if mask.traits.is_integer { 0.0 } else { f64::NEG_INFINITY }
-            });
-            (least..=most).contains(&(key as i64 - (row % queries) as i64)) && !is_masked
-        };
-        let rows_with = |x: &Estimate, is: fn(f64) -> bool| -> Vec<bool> {
-            let rows = shape::count(&x.shape[..3]);
-            (0..rows)
-                .map(|row| x.value[row * x.shape[3]..][..x.shape[3]].iter().any(|&x| is(x)))
-                .collect()
-        };
-        let [odd_q, odd_k, odd_v] = [q, k, v].map(|x| rows_with(x, |x| !x.is_finite()));
-        let [infinite_q, infinite_k] = [q, k].map(|x| rows_with(x, f64::is_infinite));
-        let mut jumps = vec![0.0; result.value.len()];
-        for (row, jumps) in jumps.chunks_mut(values).enumerate() {
-            let first = row / queries / (q.shape[1] / k.shape[1]) * keys;
-            let product = |key: usize| {
-                (0..width)
-                    .map(|at| q.value[row * width + at] * k.value[(first + key) * width + at])
-                    .sum::<f64>()
-            };
-            let is_lost = |key: usize| {
-                (infinite_q[row] || infinite_k[first + key])
-                    && self.scale * product(key) == f64::NEG_INFINITY
-            };
-            let mut hidden = (0..keys).filter(|&key| !sees(row, key));
-            if (infinite_q[row] || infinite_k[first..][..keys].contains(&true) || odd_q[row])
-                && (0..keys).all(|key| !sees(row, key) || is_lost(key))
-                || hidden.clone().any(|key| odd_k[first + key])
+    /// If this is a view of an input, has `stress` mask whole rows of that.
+    fn mark_as_mask(self) {
+        with_trace(self.graph, |trace| {
+            let mut node = trace.builder.node(self.node);
+            while matches!(class(node.op()), OpClass::Move | OpClass::Conversion)
+                && node.operands().len() == 1
             {
-                jumps.fill(f64::INFINITY);
+                node = trace.builder.node(node.operands()[0]);
             }
-            for key in hidden.by_ref().filter(|&key| odd_v[first + key]) {
-                let own = jumps.iter_mut().zip(&v.value[(first + key) * values..]);
-                own.filter(|(_, value)| !value.is_finite())
-                    .for_each(|(jump, _)| *jump = f64::INFINITY);
+            if let Op::Input(position) = *node.op() {
+                trace.masks.insert(position);
             }
-        }
-        with_jumps(result, jumps, precision)
+            Ok(())
+        });
+    }
+}
+
+/// The steps that attention and its gradient share. All are in the working type.
+#[derive(Clone, Copy)]
+pub(crate) struct AttentionSteps {
+    pub form: AttentionForm,
+    pub q: Expr,
+    pub k: Expr,
+    pub mask: Option<Expr>,
+}
+
+impl AttentionSteps {
+    /// With the heads that share a key as more rows of one.
+    pub fn grouped(self, x: Expr) -> Expr {
+        let shared = self.k.dim(1);
+        x.reshape([x.dim(0), shared, x.dim(1) / shared * x.dim(2), x.dim(3)])
     }
 
-    /// One primitive, whose kernel stores no logits. It is for what has elements, with reductions being fused.
-    pub(super) fn in_primitives(
-        self,
-        g: &mut PrimitiveGraph,
-        operands: &[usize],
-        to: &TensorType,
-    ) -> Option<usize> {
-        let (q, k) = (g.shape(operands[0]), g.shape(operands[1]));
-        if k.contains(&0) || q[3].max(to.shape[3]) > MAX_WIDTH || !g.passes.has(Pass::Reduction) {
-            return None;
-        }
-        let mut own = vec![operands[0]];
-        for &shared in &operands[1..3] {
-            let to = shape::with_size(&g.nodes[shared].shape, 1, q[1]);
-            let mut index = IndexExpr::axes(&to);
-            index[1] = index[1].div((q[1] / k[1]) as i64);
-            own.push(g.view(shared, &to, index, vec![]));
-        }
-        own.extend(operands.get(3).map(|&mask| g.broadcast(mask, &shape::with_size(&q, 3, k[2]))));
-        let logits =
-            LogitFormula { scale: self.scale, softcap: self.softcap, band: self.band(q[2], k[2]) };
-        let result = g.push(PrimitiveKind::Attention(logits), &own, &to.shape, to.dtype);
-        g.nodes[result].must_store = true;
-        Some(result)
+    /// The products of each row of `rows` with each key's row of `of_keys`.
+    pub fn products(self, rows: Expr, of_keys: Expr) -> Expr {
+        let products = self.grouped(rows.to_working()).matmul(of_keys.to_working().transpose(2, 3));
+        products.reshape([rows.dim(0), rows.dim(1), rows.dim(2), of_keys.dim(2)])
     }
+
+    /// The logits before the mask.
+    pub fn capped(self) -> Expr {
+        let logits = (self.products(self.q, self.k) * self.form.scale)
+            .spells(Composite::Logits(self.form), &[self.q, self.k]);
+        self.form.softcap.map_or(logits, |cap| (logits / cap).tanh() * cap)
+    }
+
+    /// Which keys each query sees, unless that is all.
+    pub fn seen(self, logits: Expr) -> Option<Expr> {
+        let offsets = logits.diagonals("attention");
+        let unmasked = self.mask.map(|mask| {
+            if mask.dtype() == DType::Bool { mask } else { mask.ne(f64::NEG_INFINITY) }
+        });
+        let band = [
+            self.form.least_offset.map(|least| offsets.ge(least as f64)),
+            self.form.most_offset.map(|most| offsets.le(most as f64)),
+        ];
+        band.into_iter().chain([unmasked]).flatten().reduce(|a, b| a & b)
+    }
+
+    /// With -Inf for the keys that are not `seen`. A row of nothing else has zeros, so that no NaN arises.
+    pub fn masked(self, logits: Expr, seen: Option<Expr>) -> Expr {
+        let bias = self.mask.filter(|mask| mask.dtype().is_float());
+        let logits = bias.map_or(logits, |bias| logits + bias.to_dtype(logits.dtype()));
+        let Some(seen) = seen.filter(|_| logits.dim(3) > 0) else { return logits };
+        let sees_any = if seen.shape().is_empty() { seen } else { seen.max_keepdim(-1) };
+        seen.where_cond(logits, logits.filled(&[], f64::NEG_INFINITY).masked(sees_any))
+    }
+
+    fn weights(self) -> Expr {
+        let logits = self.capped();
+        let seen = self.seen(logits);
+        let weights = self.masked(logits, seen).softmax(-1);
+        seen.map_or(weights, |seen| weights.masked(seen))
+    }
+}
+
+/// Those of `q`, `k`, `v` and a mask. The weights are rebuilt from a saved log-sum-exp, with logits that need not
+/// be the forward pass's bit for bit, and the row term comes from the saved output.
+pub(super) fn gradients(own: AttentionSteps, v: Expr, y: Expr, dy: Expr) -> Vec<Expr> {
+    let AttentionSteps { q, k, form, mask } = own;
+    let (logits, dtype) = (own.capped(), q.dtype());
+    let seen = own.seen(logits);
+    let saved = own.masked(own.capped(), seen).logsumexp_keepdim(-1);
+    let weights = (own.masked(logits, seen) - saved).exp();
+    let weights = seen.map_or(weights, |seen| weights.masked(seen));
+
+    let row_term = (dy.to_working() * y.to_working()).sum_keepdim(-1);
+    let of_logits = weights * (own.products(dy, v) - row_term);
+    let of_products =
+        form.softcap.map_or(of_logits, |cap| of_logits * (1.0 - (logits / cap).sqr()));
+    let [weights, of_products] = [weights, of_products].map(|x| own.grouped(x.storable_in(dtype)));
+
+    let of_q = of_products.matmul(k.to_working()).reshape(q.shape()) * form.scale;
+    let of_k = of_products.transpose(2, 3).matmul(own.grouped(q.to_working())) * form.scale;
+    let of_v = weights.transpose(2, 3).matmul(own.grouped(dy.to_working()));
+    [of_q, of_k, of_v]
+        .into_iter()
+        .chain(mask.map(|mask| of_logits.summed_to(&mask.shape())))
+        .collect()
 }

@@ -1,11 +1,8 @@
 //! Reading blocks in primitives. All of it is on whole numbers in `f64`, up to the last products.
 
-use crate::DType;
-use crate::primitives::index::IndexExpr;
-use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
+use crate::ops::prelude::*;
 use crate::tensor::quant::Quant;
 use crate::tensor::quant::layout::{self, BitField, CodeEncoding, FloatField, IntegerFields};
-use crate::tensor::shape;
 
 /// The place of an `f32`'s exponent among its bits.
 const EXPONENT: f64 = 23.0;

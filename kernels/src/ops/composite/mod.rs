@@ -4,22 +4,23 @@
 //! tells an engine what it may use its own operation for, and has rules only where the whole differs from its parts.
 
 mod attention;
+mod attention_form;
+mod clamp;
 mod dequantize;
+mod fake_quant;
+mod layers;
+mod masks;
+mod scales;
 
-pub use attention::AttentionForm;
+pub use attention::Attention;
+pub use attention_form::AttentionForm;
 
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array};
-use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Ranking, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind};
-use crate::rounding::local::{LocalError, StoreRounding};
-use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, jumps};
+use crate::ops::Ranking;
+use crate::ops::prelude::*;
+use crate::rounding::jumps;
+use crate::rounding::local::StoreRounding;
 use crate::tensor::float::FloatFormat;
 use crate::tensor::quant::{self, Quant};
-use crate::{DType, HostTensor, Result, bail, ensure};
-use std::sync::Arc;
 
 /// What an [`Op::Composite`](crate::ops::Op::Composite) stands for. The operands named here follow its first.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,6 +72,12 @@ pub enum Composite {
 }
 
 impl Composite {
+    /// Returns true if the gradient goes straight to the operands, and not through the nodes that
+    /// compute the result.
+    pub(crate) fn has_own_gradient(self) -> bool {
+        matches!(self, Self::Attention(_) | Self::Logsumexp(_) | Self::FakeQuant(_) | Self::Clamp)
+    }
+
     /// Whether its rule of rounding reads more than the first operand.
     pub(crate) fn has_own_rule(self) -> bool {
         matches!(self, Self::Attention(_) | Self::Logits(_) | Self::Rounded | Self::TopkUnsorted(_))
@@ -175,6 +182,27 @@ impl Operation for Composite {
                 operands[0]
             }
             _ => operands[0],
+        })
+    }
+
+    fn gradient(
+        &self,
+        &GradientStep { slot, operands, x, y, dy, shared }: &GradientStep<'_>,
+    ) -> Option<Expr> {
+        Some(match *self {
+            Self::Attention(form) => {
+                let steps = attention::AttentionSteps {
+                    form,
+                    q: operands[1],
+                    k: operands[2],
+                    mask: operands.get(4).copied(),
+                };
+                shared.get_or_init(|| attention::gradients(steps, operands[3], y, dy))[slot - 1]
+            }
+            Self::Clamp => clamp::gradient(slot - 1, [1, 2, 3].map(|at| operands[at]), dy)
+                .summed_to(&x.shape()),
+            Self::Logsumexp(_) => dy * (x - y).exp(),
+            _ => dy,
         })
     }
 }

@@ -5,14 +5,11 @@
 mod of_element;
 mod of_tensors;
 
-use super::operation::{OpInfo, Operation};
-use super::{OpClass, Singularity};
-use crate::{HostTensor, Result, bail};
+use crate::ops::prelude::*;
 use of_element::ElementClosure;
 use of_tensors::TensorClosure;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
 
 const ABOUT: OpInfo =
     OpInfo { name: "custom", class: OpClass::Combination, edge: Singularity::Smooth };
@@ -27,14 +24,44 @@ enum CustomReference {
     OfTensors(TensorClosure),
 }
 
-/// A function of each element of one operand.
-pub fn of_element(function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Custom {
-    Custom(CustomReference::OfElement(ElementClosure(Arc::new(function))))
-}
+impl Expr {
+    /// A function of each element, for an operation that `Expr` lacks.
+    ///
+    /// Eager and exact both call `reference`, and the budget allows a few `f32` roundings in its
+    /// argument and its result. No fused variant can run a closure, so give the test
+    /// `variants(eager)`.
+    #[track_caller]
+    pub fn map(self, name: &str, reference: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Self {
+        self.to_float()
+            .apply(
+                Op::Custom(Custom(CustomReference::OfElement(ElementClosure(Arc::new(reference))))),
+                &[],
+            )
+            .named(name)
+    }
 
-/// A function from `f64` operands to the elements of the result.
-pub fn of_tensors(function: impl Fn(&[HostTensor]) -> Vec<f64> + Send + Sync + 'static) -> Custom {
-    Custom(CustomReference::OfTensors(TensorClosure(Arc::new(function))))
+    /// As [`map`](Self::map), for a function of whole tensors. `reference` gets the operands as `f64`
+    /// tensors, and returns the elements of a result of this shape in row-major order.
+    ///
+    /// The budget comes from calling it on a dozen nearby operands, so it should be smooth.
+    #[track_caller]
+    pub fn custom(
+        name: &str,
+        operands: &[Self],
+        shape: impl AsRef<[usize]>,
+        reference: impl Fn(&[HostTensor]) -> Vec<f64> + Send + Sync + 'static,
+    ) -> Self {
+        let Some(&first) = operands.first() else { panic!("custom: {name:?} needs an operand") };
+        let floats = operands.iter().map(|x| x.dtype()).filter(|dtype| dtype.is_float());
+        let dtype = floats.reduce(dtype::promote).unwrap_or(first.default_float());
+        first
+            .push(
+                Op::Custom(Custom(CustomReference::OfTensors(TensorClosure(Arc::new(reference))))),
+                operands,
+                Some((shape.as_ref().to_vec(), dtype)),
+            )
+            .named(name)
+    }
 }
 
 impl Custom {

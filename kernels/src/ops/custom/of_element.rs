@@ -1,18 +1,11 @@
 //! A closure of each element.
 
 use super::{ABOUT, refusal};
-use crate::ops::TensorType;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array};
-use crate::ops::reads::{Dependencies, ReadsAligned};
-use crate::ops::typing::TypeCheck;
-use crate::primitives::PrimitiveGraph;
-use crate::rounding::Estimate;
+use crate::ops::prelude::*;
 use crate::rounding::accuracy::EXTRA_STEP;
 use crate::rounding::curves::probe;
 use crate::rounding::local::OperandPoint;
 use crate::rounding::samples::pointwise::map;
-use crate::{HostTensor, Result};
-use std::sync::Arc;
 
 #[derive(Clone)]
 pub(super) struct ElementClosure(pub Arc<dyn Fn(f64) -> f64 + Send + Sync>);

@@ -1,18 +1,10 @@
 //! A closure of whole tensors.
 
 use super::{ABOUT, refusal};
-use crate::ops::TensorType;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation};
-use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
-use crate::ops::typing::TypeCheck;
-use crate::primitives::PrimitiveGraph;
-use crate::rounding::Estimate;
+use crate::ops::prelude::*;
 use crate::rounding::samples::{ElementEstimate, EstimateBlock, SAMPLE_STEP, fill, narrowed};
 use crate::rounding::thresholds::CAUTION;
 use crate::tensor::random::RandomStream;
-use crate::tensor::shape;
-use crate::{HostTensor, Result, ensure};
-use std::sync::Arc;
 
 /// The roundings of a closure that sums nothing.
 const FEW_ROUNDINGS: f64 = 4.0;

@@ -1,14 +1,13 @@
 //! How the arithmetic of one or two elements may round.
 
-use crate::ops::Binary;
+use crate::ops::prelude::*;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::curves::probe;
-use crate::rounding::local::{LocalError, OperandPoint, StoreRounding};
+use crate::rounding::local::{OperandPoint, StoreRounding};
 use crate::rounding::samples::pointwise::map;
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
-use crate::rounding::{Estimate, NodePrecision, REACH, fast_math};
+use crate::rounding::{REACH, fast_math};
 use crate::tensor::float;
-use std::sync::Arc;
 
 /// The mean of an error whose one side is cut off, in deviations: 0.4 at the cut, and less away from it.
 const CLIPPED_MEAN: f64 = 0.2;

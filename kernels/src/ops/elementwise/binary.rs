@@ -3,21 +3,13 @@
 use super::arithmetic::{add, add_to_sum, divide, extreme, is_power_of_two, multiply, power};
 use super::{IntegerOperation, zip};
 use crate::named::named;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{Dependencies, ReadsAligned};
-use crate::ops::typing::{TypeCheck, broadcast, same_dtype};
-use crate::ops::{OpClass, Singularity, TensorType, Unary};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
+use crate::ops::prelude::*;
+use crate::ops::promotion::{FLOAT_OF_INTEGERS, TensorOrScalar};
+use crate::ops::typing::broadcast;
 use crate::rounding::estimate::Deviation;
-use crate::rounding::local::{LocalError, StoreRounding};
+use crate::rounding::local::StoreRounding;
 use crate::rounding::samples::BroadcastMap;
-use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::movement::Shaped;
-use crate::tensor::real::Real;
-use crate::tensor::{dtype, shape};
-use crate::{HostTensor, Result};
-use std::sync::Arc;
+use std::ops::{Add, Div, Mul, Sub};
 
 named! {
     /// A function of two elements.
@@ -29,6 +21,97 @@ named! {
         Maximum "maximum" "The larger one, or NaN if either is.",
         Minimum "minimum" "The smaller one, or NaN if either is.",
         Pow "powf" "`a` to the power `b`, as in C.",
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident)*) => {$(
+        impl<T: Into<Operand>> $trait<T> for Expr {
+            type Output = Self;
+
+            #[track_caller]
+            fn $method(self, other: T) -> Self {
+                self.binary(Binary::$trait, [self.into(), other.into()])
+            }
+        }
+
+        impl $trait<Expr> for f64 {
+            type Output = Expr;
+
+            #[track_caller]
+            fn $method(self, other: Expr) -> Expr {
+                other.binary(Binary::$trait, [self.into(), other.into()])
+            }
+        }
+    )*};
+}
+
+operators!(Add add Sub sub Mul mul Div div);
+
+impl Expr {
+    /// The larger of each pair, or NaN if either is.
+    #[track_caller]
+    pub fn maximum(self, other: impl Into<Operand>) -> Self {
+        self.binary(Binary::Maximum, [self.into(), other.into()])
+    }
+
+    /// The smaller of each pair, or NaN if either is.
+    #[track_caller]
+    pub fn minimum(self, other: impl Into<Operand>) -> Self {
+        self.binary(Binary::Minimum, [self.into(), other.into()])
+    }
+
+    /// Each element to a power, as C's `pow` gives it. For ±0.5 the budget also allows a square root's
+    /// other results at -Inf and -0.
+    ///
+    /// Two tensors of integers give integers, truncated toward zero. With a scalar exponent they give `f32`.
+    #[track_caller]
+    pub fn powf(self, exponent: impl Into<Operand>) -> Self {
+        let operands = [self.into(), exponent.into()];
+        match (self.common_dtype(operands), operands[1].0) {
+            (dtype, TensorOrScalar::Tensor(exponent)) if dtype::is_integer(dtype) => {
+                let (a, b) = (self.shape(), exponent.shape());
+                // It is made of other operations, whose names would mean nothing to the caller.
+                assert!(
+                    shape::broadcast(&a, &b).is_some(),
+                    "powf: shapes {a:?} and {b:?} do not broadcast"
+                );
+                self.to_number().integer_power(exponent.to_number()).to_dtype(dtype)
+            }
+            _ => self.binary(Binary::Pow, operands),
+        }
+    }
+
+    #[track_caller]
+    fn binary(self, function: Binary, operands: [Operand; 2]) -> Self {
+        let (function, dtype) = match (function, self.common_dtype(operands)) {
+            (Binary::Div | Binary::Pow, dtype) if !dtype.is_float() => {
+                (function, FLOAT_OF_INTEGERS)
+            }
+            (Binary::Add, DType::Bool) => (Binary::Maximum, DType::Bool),
+            (Binary::Mul, DType::Bool) => (Binary::Minimum, DType::Bool),
+            (Binary::Sub, DType::Bool) => (function, DType::I64),
+            other => other,
+        };
+        // As on PyTorch's CPU, a factor or divisor with no axes is not rounded to 16 bits first. Other engines round it.
+        let working = dtype::working(dtype);
+        if let (Binary::Mul | Binary::Div, [TensorOrScalar::Tensor(x), TensorOrScalar::Tensor(by)]) =
+            (function, operands.map(|operand| operand.0))
+            && dtype::is_narrow(dtype)
+            && by.shape().is_empty()
+            && ![dtype, DType::Bool].contains(&by.dtype())
+        {
+            let by = by.to_dtype(working).storable_in(dtype);
+            let wide = [x.to_dtype(dtype).to_dtype(working).into(), by.into()];
+            return self.binary(function, wide).to_dtype(dtype);
+        }
+        let operands = match function {
+            Binary::Maximum | Binary::Minimum => {
+                [self.rounded(operands[0], dtype), self.rounded(operands[1], dtype)]
+            }
+            _ => [self.tensor(operands[0], dtype), self.tensor(operands[1], dtype)],
+        };
+        self.push(Op::Binary(function), &operands, None)
     }
 }
 
@@ -113,6 +196,56 @@ impl Operation for Binary {
                 _ => g.map(ScalarFunction::Pow, operands),
             },
         })
+    }
+
+    fn gradient(
+        &self,
+        &GradientStep { slot, operands, y, dy, .. }: &GradientStep<'_>,
+    ) -> Option<Expr> {
+        let (a, b) = (operands[0], operands[1]);
+        let (own, other) = if slot == 0 { (a, b) } else { (b, a) };
+        let scalar =
+            if let Op::Scalar(value) = *other.definition().op() { Some(value) } else { None };
+        let gradient = match (*self, slot, scalar) {
+            (Self::Add, ..) | (Self::Sub, 0, _) => dy,
+            (Self::Sub, ..) => -dy,
+            (Self::Mul, ..) => dy * other,
+            (Self::Div, 0, _) => dy / b,
+            (Self::Div, ..) => -dy * (y / b),
+            // With a number, these are PyTorch's `clamp`: a tie gets all of the gradient, and NaN gets none.
+            (Self::Maximum, _, Some(_)) => dy.masked(own.ge(other)),
+            (Self::Minimum, _, Some(_)) => dy.masked(own.le(other)),
+            (Self::Maximum | Self::Minimum, ..) => {
+                let loses = if *self == Self::Maximum { own.lt(other) } else { own.gt(other) };
+                loses.where_cond(0.0, own.eq(other).where_cond(dy * 0.5, dy))
+            }
+            (Self::Pow, 0, Some(0.0)) => dy.filled(&dy.shape(), 0.0),
+            (Self::Pow, 0, Some(2.0)) => dy * (a * 2.0),
+            (Self::Pow, 0, Some(exponent)) => dy * (a.powf(exponent - 1.0) * exponent),
+            (Self::Pow, 0, None) => b.eq(0.0).where_cond(0.0, dy * (b * a.powf(b - 1.0))),
+            (Self::Pow, ..) => (a.eq(0.0) & b.ge(0.0)).where_cond(0.0, dy * (y * a.log())),
+        };
+        Some(gradient.summed_to(&own.shape()))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        let Some(eps) = added_epsilon(site) else { return vec![] };
+        let follows_root = (0..2).any(|slot| *site.operand(slot).op() == Op::Unary(Unary::Sqrt));
+        let is_root = |op: &Op| matches!(op, Op::Unary(Unary::Sqrt | Unary::Rsqrt));
+        match follows_root {
+            true => vec![Fault::Epsilon(eps), Fault::MisplacedEpsilon],
+            false => Vec::from_iter(site.is_read_by(is_root).then_some(Fault::Epsilon(eps))),
+        }
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        let eps = added_epsilon(step.site)?;
+        let tensor = usize::from(matches!(step.site.operand(0).op(), Op::Scalar(_)));
+        let faulty = |&x: &f64| match step.fault {
+            Fault::Epsilon(other) => x + other,
+            _ => (x * x + eps).sqrt(),
+        };
+        Some(step.operands[tensor].0.iter().map(faulty).collect())
     }
 }
 
@@ -258,4 +391,15 @@ fn scaled(x: Arc<Estimate>, factor: f64) -> Estimate {
         .iter_mut()
         .for_each(|deviation| *deviation = Deviation::new(deviation.get() * factor));
     x
+}
+
+/// The scalar that a node adds to a tensor, if it is small enough to be an epsilon.
+pub(super) fn added_epsilon(site: FaultSite<'_>) -> Option<f64> {
+    /// A larger scalar is taken to be a part of the formula.
+    const LARGEST: f64 = 0.01;
+    (*site.op() == Op::Binary(Binary::Add)).then_some(())?;
+    match [0, 1].map(|slot| site.operand(slot).scalar()) {
+        [Some(eps), None] | [None, Some(eps)] => (0.0..=LARGEST).contains(&eps).then_some(eps),
+        _ => None,
+    }
 }

@@ -1,20 +1,70 @@
 //! Conversion to another dtype.
 
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array};
-use crate::ops::reads::{Dependencies, ReadsAligned};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{Pass, PrimitiveGraph, PrimitiveKind, ScalarFunction};
+use crate::ops::prelude::*;
+use crate::primitives::Pass;
 use crate::rounding::jumps::{self, DiscontinuousResult};
-use crate::rounding::local::{LocalError, StoreRounding};
-use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::dtype;
+use crate::rounding::local::StoreRounding;
 use crate::tensor::float::{self, FloatFormat};
-use crate::{DType, HostTensor, Result};
-use std::sync::Arc;
 
 pub(crate) struct Cast;
+
+impl Expr {
+    /// The elements converted to `dtype`. Floats round to nearest and may overflow, in exact too.
+    /// Masks test for zero. An integer wraps around into a shorter one. A float truncates to an integer, which the
+    /// budget does not judge if that is NaN or out of range.
+    ///
+    /// A kernel may skip a rounding to 16 bits. One to fp8 is a quantiser, which it has to follow.
+    #[track_caller]
+    pub fn to_dtype(self, dtype: DType) -> Self {
+        if self.dtype() == dtype {
+            self
+        } else {
+            self.push(Op::Cast, &[self], Some((self.shape(), dtype)))
+        }
+    }
+
+    /// The tensor itself if it holds floats, and else in the test's dtype.
+    #[track_caller]
+    pub(crate) fn to_float(self) -> Self {
+        self.to_dtype(if self.dtype().is_float() {
+            dtype::computable(self.dtype())
+        } else {
+            self.default_float()
+        })
+    }
+
+    /// The tensor in the type that arithmetic on it is done in.
+    #[track_caller]
+    pub(crate) fn to_working(self) -> Self {
+        self.to_dtype(dtype::working(self.dtype()))
+    }
+
+    /// The tensor as floats, or else as `i64`.
+    #[track_caller]
+    pub(crate) fn to_number(self) -> Self {
+        if self.dtype().is_float() { self.to_float() } else { self.to_dtype(DType::I64) }
+    }
+
+    /// The same values, which a kernel may store in `dtype` on its way.
+    #[track_caller]
+    pub(crate) fn storable_in(self, dtype: DType) -> Self {
+        if self.dtype() == dtype { self } else { self.spells(Composite::Storable(dtype), &[]) }
+    }
+
+    /// The type that a kernel may store it in.
+    pub(crate) fn storage(self) -> DType {
+        match self.definition().op() {
+            &Op::Composite(Composite::Storable(dtype)) => dtype,
+            _ => self.dtype(),
+        }
+    }
+
+    /// Integers as `i64`. Anything else stays, for a shape rule to refuse.
+    #[track_caller]
+    pub(crate) fn to_indices(self) -> Self {
+        if dtype::is_integer(self.dtype()) { self.to_dtype(DType::I64) } else { self }
+    }
+}
 
 impl Operation for Cast {
     fn about(&self) -> OpInfo {
@@ -86,6 +136,10 @@ impl Operation for Cast {
             }
             DType::F32 | DType::F64 | DType::Bool => x,
         })
+    }
+
+    fn gradient(&self, &GradientStep { dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        Some(dy)
     }
 }
 

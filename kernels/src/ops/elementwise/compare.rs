@@ -2,21 +2,14 @@
 
 use super::zip;
 use crate::named::named;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, computed};
-use crate::ops::reads::{Dependencies, ReadsAligned};
-use crate::ops::typing::{TypeCheck, broadcast, same_dtype};
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
-use crate::rounding::Estimate;
+use crate::ops::prelude::*;
+use crate::ops::promotion::TensorOrScalar;
+use crate::ops::typing::broadcast;
 use crate::rounding::identity::{Selection, ValueIdentity};
 use crate::rounding::jumps::DiscontinuousResult;
 use crate::rounding::samples::BroadcastMap;
-use crate::tensor::real::Real;
-use crate::tensor::shape;
-use crate::{DType, HostTensor, Result};
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::Arc;
 
 named! {
     /// A comparison. With a NaN operand only `Ne` holds.
@@ -37,6 +30,32 @@ struct SelectionComparison {
     slot: usize,
     /// Each candidate, with the positions at which it is compared.
     compared: Vec<(ValueIdentity, Vec<usize>)>,
+}
+
+macro_rules! comparisons {
+    ($($method:ident $relation:ident $doc:literal)*) => {$(
+        #[doc = concat!("The mask of `self ", $doc, " other`. A scalar is first rounded to the dtype.")]
+        #[track_caller]
+        pub fn $method(self, other: impl Into<Operand>) -> Self {
+            self.compare(Compare::$relation, other.into())
+        }
+    )*};
+}
+
+#[allow(clippy::should_implement_trait, reason = "`eq` gives a mask, as in PyTorch")]
+impl Expr {
+    comparisons! { eq Eq "==" ne Ne "!=" lt Lt "<" le Le "<=" gt Gt ">" ge Ge ">=" }
+
+    #[track_caller]
+    fn compare(self, relation: Compare, other: Operand) -> Self {
+        let dtype = match (self.common_dtype([self.into(), other]), other.0) {
+            (dtype, TensorOrScalar::Scalar(_)) if dtype.is_float() && !self.dtype().is_float() => {
+                DType::F64
+            }
+            (dtype, _) => dtype,
+        };
+        self.to_dtype(dtype).apply(Op::Compare(relation), &[self.rounded(other, dtype)])
+    }
 }
 
 impl Operation for Compare {
@@ -110,6 +129,10 @@ impl Operation for Compare {
             Self::Ge => g.map(ScalarFunction::Le, &[b, a]),
         };
         Ok(g.convert(mask, DType::Bool))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        site.mask_faults()
     }
 }
 

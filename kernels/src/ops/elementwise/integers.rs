@@ -3,18 +3,12 @@
 use super::arithmetic::{add, multiply};
 use super::zip;
 use crate::named::named;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array};
-use crate::ops::reads::{Dependencies, ReadsAligned};
-use crate::ops::typing::{TypeCheck, broadcast, same_dtype};
-use crate::ops::{Binary, OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
-use crate::rounding::local::{LocalError, OperandPoint};
+use crate::ops::prelude::*;
+use crate::ops::typing::broadcast;
+use crate::rounding::REACH;
+use crate::rounding::local::OperandPoint;
 use crate::rounding::samples::pointwise::map;
-use crate::rounding::{Estimate, REACH};
-use crate::tensor::dtype;
 use crate::tensor::float;
-use crate::{DType, HostTensor, Result, ensure};
-use std::sync::Arc;
 
 named! {
     /// A function of the bits of two integers. A shift by a negative number, or by all the bits or more, shifts

@@ -2,9 +2,11 @@
 
 mod arithmetic;
 mod binary;
+mod bitwise;
 mod cast;
 mod compare;
 mod integers;
+mod powers;
 mod select;
 mod unary;
 
@@ -19,7 +21,8 @@ pub(super) use select::Select;
 pub use unary::Unary;
 
 use crate::host::pages;
-use crate::tensor::movement::{self, Shaped};
+use crate::ops::prelude::*;
+use crate::tensor::movement;
 
 /// A function of each pair of elements, of operands that broadcast to `to`.
 fn zip<T: Copy>([a, b]: [Shaped<'_, T>; 2], to: &[usize], function: impl Fn(T, T) -> T) -> Vec<T> {

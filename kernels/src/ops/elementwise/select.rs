@@ -1,22 +1,30 @@
 //! `where_cond`: one of two elements, as a mask says.
 
 use crate::ops::indexing::GatheredElements;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
-use crate::ops::typing::{TypeCheck, broadcast, same_dtype};
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
-use crate::rounding::local::LocalError;
+use crate::ops::prelude::*;
+use crate::ops::typing::broadcast;
+use crate::rounding::TieBranch;
 use crate::rounding::samples::BroadcastMap;
 use crate::rounding::samples::pointwise::map;
-use crate::rounding::{Estimate, TieBranch};
-use crate::tensor::movement::{self, Shaped};
-use crate::tensor::real::Real;
-use crate::tensor::{dtype, shape};
-use crate::{DType, HostTensor, Result, ensure};
-use std::sync::Arc;
+use crate::tensor::movement;
 
 pub(crate) struct Select;
+
+impl Expr {
+    /// `a` where this mask is set, and `b` elsewhere.
+    #[track_caller]
+    pub fn where_cond(self, a: impl Into<Operand>, b: impl Into<Operand>) -> Self {
+        let operands = [a.into(), b.into()];
+        let dtype = self.common_dtype(operands);
+        self.apply(Op::Where, &[self.rounded(operands[0], dtype), self.rounded(operands[1], dtype)])
+    }
+
+    /// This tensor where the mask is set, and zeros of its dtype elsewhere.
+    #[track_caller]
+    pub(crate) fn masked(self, mask: Self) -> Self {
+        mask.apply(Op::Where, &[self, self.tensor(0.0.into(), self.dtype())])
+    }
+}
 
 impl Operation for Select {
     fn about(&self) -> OpInfo {
@@ -86,6 +94,13 @@ impl Operation for Select {
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let mask = g.convert(operands[0], dtype::working(to.dtype));
         Ok(g.map(ScalarFunction::Select, &[mask, operands[1], operands[2]]))
+    }
+
+    fn gradient(
+        &self,
+        &GradientStep { slot, operands, x, dy, .. }: &GradientStep<'_>,
+    ) -> Option<Expr> {
+        Some(dy.masked(if slot == 1 { operands[0] } else { !operands[0] }).summed_to(&x.shape()))
     }
 }
 

@@ -1,24 +1,19 @@
 //! Functions of one element.
 
 use super::arithmetic::{positive_part, square};
+use super::binary::added_epsilon;
 use crate::named::named;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{Dependencies, ReadsAligned};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::ops::prelude::*;
+use crate::ops::promotion::FLOAT_OF_INTEGERS;
 use crate::rounding::REACH;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::curves::{probe, wave};
-use crate::rounding::local::{LocalError, OperandPoint};
-use crate::rounding::samples::pointwise::pointwise;
+use crate::rounding::local::OperandPoint;
 use crate::rounding::thresholds::UNLIKELY;
 use crate::rounding::wgsl::WgslBounds;
-use crate::rounding::{Estimate, NodePrecision, fast_math, jumps};
-use crate::tensor::real::Real;
-use crate::{HostTensor, Result};
+use crate::rounding::{fast_math, jumps};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-use std::sync::Arc;
+use std::ops::Neg;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 named! {
@@ -74,6 +69,64 @@ enum ErrorPropagation {
     Pole,
 }
 
+macro_rules! unary {
+    ($($method:ident $function:ident $doc:literal)*) => {$(
+        #[doc = $doc]
+        #[track_caller]
+        pub fn $method(self) -> Self {
+            self.unary(Unary::$function)
+        }
+    )*};
+}
+
+impl Neg for Expr {
+    type Output = Self;
+
+    #[track_caller]
+    fn neg(self) -> Self {
+        self.unary(Unary::Neg)
+    }
+}
+
+impl Expr {
+    unary! {
+        abs Abs "`|x|`"
+        sqr Sqr "`x * x`"
+        sqrt Sqrt "The square root."
+        rsqrt Rsqrt "`1 / sqrt(x)`"
+        recip Recip "`1 / x`"
+        exp Exp "`e^x`"
+        log Log "The natural logarithm."
+        sin Sin "The sine."
+        cos Cos "The cosine."
+        tanh Tanh "The hyperbolic tangent."
+        erf Erf "The error function."
+        sigmoid Sigmoid "`1 / (1 + exp(-x))`"
+        relu Relu "`max(x, 0)`. NaN stays NaN."
+        silu Silu "`x * sigmoid(x)`"
+        gelu Gelu "GELU in its exact form, with `erf`."
+        gelu_tanh GeluTanh "GELU in its `tanh` approximation."
+        floor Floor "Rounds down."
+        ceil Ceil "Rounds up."
+        round Round "Rounds to the nearest integer, and halves to the even one."
+    }
+
+    #[track_caller]
+    fn unary(self, function: Unary) -> Self {
+        let x = match function {
+            Unary::Floor | Unary::Ceil | Unary::Round if !self.dtype().is_float() => return self,
+            Unary::Sqr if dtype::wraps(self.dtype()) => return self * self,
+            Unary::Neg | Unary::Abs | Unary::Relu if dtype::wraps(self.dtype()) => {
+                return self.to_number().unary(function).to_dtype(self.dtype());
+            }
+            Unary::Neg | Unary::Abs | Unary::Sqr | Unary::Relu => self.to_number(),
+            _ if !self.dtype().is_float() => self.to_dtype(FLOAT_OF_INTEGERS),
+            _ => self.to_float(),
+        };
+        x.apply(Op::Unary(function), &[])
+    }
+}
+
 impl Operation for Unary {
     fn about(&self) -> OpInfo {
         let edge = match self.form() {
@@ -120,6 +173,66 @@ impl Operation for Unary {
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let y = self.in_primitives(g, operands[0]);
         Ok(if *self == Self::Neg { g.without_negative_zero(y, to.dtype) } else { y })
+    }
+
+    fn gradient(&self, &GradientStep { x, y, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        // Rules that PyTorch takes from the saved output `y` do so here too.
+        // A slope of several steps is computed in the working type.
+        let sloped = |slope: fn(Expr) -> Expr| {
+            dy.to_working() * slope(x.to_working()).storable_in(x.dtype())
+        };
+        Some(match self {
+            Self::Neg => -dy,
+            Self::Abs => x.gt(0.0).where_cond(dy, (-dy).masked(x.lt(0.0))),
+            Self::Sqr => dy * (x * 2.0),
+            Self::Sqrt => dy / (y * 2.0),
+            Self::Rsqrt => dy * y * y * y * -0.5,
+            Self::Recip => -dy * y * y,
+            Self::Exp => dy * y,
+            Self::Log => dy / x,
+            Self::Sin => dy * x.cos(),
+            Self::Cos => dy * -x.sin(),
+            Self::Tanh => dy * (1.0 - y * y),
+            Self::Erf => dy * ((-x.sqr()).exp() * FRAC_2_SQRT_PI),
+            Self::Sigmoid => dy * (1.0 - y) * y,
+            Self::Relu => x.le(0.0).where_cond(0.0, dy),
+            Self::Silu => sloped(|x| {
+                let gate = x.sigmoid();
+                gate * (1.0 + x * (1.0 - gate))
+            }),
+            Self::Gelu => sloped(|x| {
+                ((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5
+                    + x * (x.sqr() * -0.5).exp() * (GELU_SCALE / 2.0)
+            }),
+            Self::GeluTanh => sloped(|x| {
+                let tanh = ((x + x.sqr() * x * GELU_CUBIC) * GELU_SCALE).tanh();
+                (1.0 + tanh
+                    + x * (1.0 - tanh.sqr()) * (1.0 + x.sqr() * (3.0 * GELU_CUBIC)) * GELU_SCALE)
+                    * 0.5
+            }),
+            Self::Floor | Self::Ceil | Self::Round => x.filled(&x.shape(), 0.0),
+        })
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        match self {
+            Self::Gelu | Self::GeluTanh => vec![Fault::OtherGelu],
+            Self::Sqrt | Self::Rsqrt if added_epsilon(site.operand(0)).is_some() => {
+                vec![Fault::MisplacedEpsilon]
+            }
+            _ => vec![],
+        }
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        let x = step.operands[0].0.iter();
+        if step.fault == Fault::OtherGelu {
+            let other = if *self == Self::Gelu { Self::GeluTanh } else { Self::Gelu };
+            return Some(x.map(|&x| other.of(x)).collect());
+        }
+        let eps = added_epsilon(step.site.operand(0))?;
+        let roots = x.map(|sum| (sum - eps).max(0.0).sqrt() + eps);
+        Some(roots.map(|root| if *self == Self::Sqrt { root } else { 1.0 / root }).collect())
     }
 }
 

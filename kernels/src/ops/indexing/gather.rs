@@ -1,24 +1,37 @@
 //! One element of a line for each index.
 
 use super::{check_places, jump_to, places, reached};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::index::{IndexExpr, IndexFactor};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind};
-use crate::rounding::Estimate;
+use crate::ops::prelude::*;
+use crate::primitives::index::IndexFactor;
 use crate::rounding::jumps::with_jumps;
-use crate::tensor::movement::{Rearrangement, Shaped};
-use crate::tensor::real::Real;
-use crate::tensor::shape;
-use crate::{HostTensor, Result};
 use std::rc::Rc;
-use std::sync::Arc;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Gather {
     pub axis: usize,
+}
+
+impl Expr {
+    /// For each of `ids`, the element at that position along the axis, and in its own place on the others.
+    #[track_caller]
+    pub fn gather(self, ids: Self, axis: isize) -> Self {
+        let axis = self.axis("gather", axis);
+        self.cut_to(&ids.shape(), Some(axis)).apply(Op::Gather { axis }, &[ids.to_indices()])
+    }
+
+    /// The part that indices of this shape reach, on all axes but one.
+    #[track_caller]
+    pub(super) fn cut_to(mut self, reached: &[usize], whole: Option<usize>) -> Self {
+        let shape = self.shape();
+        for axis in
+            (0..shape.len()).filter(|&axis| shape.len() == reached.len() && Some(axis) != whole)
+        {
+            if reached[axis] < shape[axis] {
+                self = self.narrow(axis as isize, 0, reached[axis]);
+            }
+        }
+        self
+    }
 }
 
 impl Operation for Gather {
@@ -67,6 +80,10 @@ impl Operation for Gather {
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
         Ok(gathered(g, operands[0], operands[1], self.axis))
+    }
+
+    fn gradient(&self, &GradientStep { operands, x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        Some(x.filled(&x.shape(), 0.0).scatter_add(operands[1], dy, self.axis as isize))
     }
 }
 

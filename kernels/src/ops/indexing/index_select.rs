@@ -1,26 +1,37 @@
 //! The slices of a tensor at positions that another one gives.
 
 use super::{jump_to, position, reached};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{
-    BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement, ReadsAlongAxis,
-};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::index::{IndexExpr, IndexFactor};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind};
-use crate::rounding::Estimate;
+use crate::ops::prelude::*;
+use crate::primitives::index::IndexFactor;
 use crate::rounding::jumps::with_jumps;
-use crate::tensor::movement::{self, Rearrangement, Shaped};
-use crate::tensor::real::Real;
-use crate::tensor::shape;
-use crate::{HostTensor, Result, bail, ensure};
+use crate::tensor::movement;
 use std::rc::Rc;
-use std::sync::Arc;
 
 #[derive(Clone, Copy)]
 pub(crate) struct IndexSelect {
     pub axis: usize,
+}
+
+impl Expr {
+    /// The slices along an axis at the positions `ids`, whose shape takes that axis's place.
+    /// A position outside the axis fails the test.
+    #[track_caller]
+    pub fn index_select(self, ids: Self, axis: isize) -> Self {
+        let (shape, axis) = (self.shape(), self.axis("index_select", axis));
+        let selected = self.apply(Op::IndexSelect { axis }, &[ids.to_indices().flatten(0)]);
+        match ids.shape() {
+            own if own.len() > 1 => {
+                selected.reshape([&shape[..axis], &own, &shape[axis + 1..]].concat())
+            }
+            _ => selected,
+        }
+    }
+
+    /// This tensor in reverse order along an axis.
+    pub(crate) fn flipped(self, axis: isize) -> Expr {
+        let len = self.dim(axis);
+        self.index_select(len as f64 - 1.0 - self.positions(len, 0), axis)
+    }
 }
 
 impl Operation for IndexSelect {
@@ -77,6 +88,10 @@ impl Operation for IndexSelect {
             &to.shape,
             g.nodes[x].dtype,
         ))
+    }
+
+    fn gradient(&self, &GradientStep { operands, x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        Some(x.filled(&x.shape(), 0.0).index_add(operands[1], dy, self.axis as isize))
     }
 }
 

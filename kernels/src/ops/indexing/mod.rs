@@ -10,10 +10,8 @@ pub(super) use index_select::IndexSelect;
 pub(super) use scatter::Scatter;
 pub(super) use scatter_add::ScatterAdd;
 
-use super::TensorType;
-use crate::rounding::{Estimate, REACH};
-use crate::tensor::shape;
-use crate::{Result, ensure};
+use crate::ops::prelude::*;
+use crate::rounding::REACH;
 use std::ops::Range;
 
 /// The position that `id` stands for on an axis of size `len`.

@@ -1,23 +1,42 @@
 //! Elements put at the positions that indices give.
 
 use super::{GatheredElements, check_places, gathered, jump_to, places, reached};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
-use crate::ops::typing::TypeCheck;
-use crate::ops::typing::same_dtype;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
+use crate::ops::prelude::*;
+use crate::rounding::TieBranch;
 use crate::rounding::jumps::with_jumps;
-use crate::rounding::{Estimate, TieBranch};
-use crate::tensor::movement::Rearrangement;
-use crate::tensor::real::Real;
-use crate::tensor::shape;
-use crate::{DType, HostTensor, Result, ensure};
-use std::sync::Arc;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scatter {
     pub axis: usize,
+}
+
+impl Expr {
+    /// This tensor with each element of `src` put at the position along the axis that `ids` has in its place.
+    /// Where several go to one position, any of them is right.
+    #[track_caller]
+    pub fn scatter(self, ids: Self, src: impl Into<Operand>, axis: isize) -> Self {
+        let src = match src.into() {
+            src if src.tensor().is_some() => self.tensor(src, self.dtype()),
+            scalar => self.rounded(scalar, self.dtype()).broadcast_as(ids.shape()),
+        };
+        self.scattered(ids, src, self.axis("scatter", axis), false)
+    }
+
+    #[track_caller]
+    pub(super) fn scattered(self, ids: Self, src: Self, axis: usize, adds: bool) -> Self {
+        let (shape, reached) = (self.shape(), ids.shape());
+        let is_longer =
+            |&at: &usize| shape.len() == reached.len() && at != axis && reached[at] < shape[at];
+        let Some(at) = (0..shape.len()).find(is_longer) else {
+            return self.apply(
+                Op::Scatter { axis, adds },
+                &[ids.to_indices(), src.cut_to(&reached, None)],
+            );
+        };
+        let (along, len) = (at as isize, reached[at]);
+        let written = self.narrow(along, 0, len).scattered(ids, src, axis, adds);
+        Self::cat(&[written, self.narrow(along, len, shape[at] - len)], along)
+    }
 }
 
 impl Operation for Scatter {
@@ -102,6 +121,14 @@ impl Operation for Scatter {
             (gathered(g, src, last, axis), g.map_with(ScalarFunction::Lt, last, 0.0));
         let is_untouched = g.convert(is_untouched, g.working(x));
         Ok(g.map(ScalarFunction::Select, &[is_untouched, x, written]))
+    }
+
+    fn gradient(
+        &self,
+        &GradientStep { slot, operands, dy, .. }: &GradientStep<'_>,
+    ) -> Option<Expr> {
+        let (ids, axis) = (operands[1], self.axis as isize);
+        Some(if slot == 2 { dy.gather(ids, axis) } else { dy.scatter(ids, 0.0, axis) })
     }
 }
 

@@ -2,18 +2,9 @@
 
 use super::{GatheredElements, Scatter, jump_to, places};
 use crate::ops::lines::sum_errors;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::Dependencies;
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::ops::prelude::*;
 use crate::rounding::jumps::with_jumps;
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::movement::{Rearrangement, Shaped};
-use crate::tensor::real::Real;
-use crate::{HostTensor, Result};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 #[derive(Clone, Copy)]
 pub(crate) struct ScatterAdd {
@@ -23,6 +14,31 @@ pub(crate) struct ScatterAdd {
 impl ScatterAdd {
     fn scatter(self) -> Scatter {
         Scatter { axis: self.axis }
+    }
+}
+
+impl Expr {
+    /// As [`scatter`](Self::scatter), and the elements are added to what is there. A kernel may keep those sums
+    /// in the dtype, as atomic additions do.
+    #[track_caller]
+    pub fn scatter_add(self, ids: Self, src: Self, axis: isize) -> Self {
+        let (x, axis) = (self.to_number(), self.axis("scatter_add", axis));
+        x.scattered(ids, src.to_dtype(x.dtype()), axis, true).to_dtype(self.dtype())
+    }
+
+    /// This tensor with each slice of `src` along the axis added to the one at its position in `ids`.
+    #[track_caller]
+    pub fn index_add(self, ids: Self, src: Self, axis: isize) -> Self {
+        let (own, at, of_ids, of_src) =
+            (self.shape(), self.axis("index_add", axis), ids.shape(), src.shape());
+        assert!(
+            of_ids.len() == 1 && of_src == shape::with_size(&own, at, of_ids[0]),
+            "index_add: indices of shape {of_ids:?} and a source of shape {of_src:?} do not fit axis {at} of shape {own:?}"
+        );
+        let (ids, src) = (ids.to_indices(), src.to_dtype(self.dtype()));
+        let spread =
+            ids.reshape(shape::with_size(&vec![1; own.len()], at, of_ids[0])).broadcast_as(of_src);
+        self.scatter_add(spread, src, axis).spells(Composite::IndexAdd(at), &[self, ids, src])
     }
 }
 
@@ -79,6 +95,17 @@ impl Operation for ScatterAdd {
         let sum = g.reduce(ScalarFunction::Add, own, axis + 1);
         let sum = g.reshape(sum, &to.shape);
         Ok(g.map(ScalarFunction::Add, &[x, sum]))
+    }
+
+    fn gradient(
+        &self,
+        &GradientStep { slot, operands, dy, .. }: &GradientStep<'_>,
+    ) -> Option<Expr> {
+        Some(if slot == 2 { dy.gather(operands[1], self.axis as isize) } else { dy })
+    }
+
+    fn sums(&self, shapes: &[&[usize]]) -> Option<Sums> {
+        Some(Sums::OfElements(1 + shapes[2][self.axis]))
     }
 }
 

@@ -2,17 +2,8 @@
 
 use super::extreme::{extreme_of, winner};
 use super::{picked, reduce};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, computed};
-use crate::ops::reads::{Dependencies, ReadsAlongAxis};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{Binary, OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
-use crate::rounding::Estimate;
+use crate::ops::prelude::*;
 use crate::rounding::jumps::DiscontinuousResult;
-use crate::tensor::real::Real;
-use crate::tensor::shape;
-use crate::{DType, HostTensor, Result};
-use std::sync::Arc;
 
 pub(super) struct Argmax {
     pub axis: usize,

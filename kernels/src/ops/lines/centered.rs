@@ -1,7 +1,7 @@
 //! A mean and the squared distances from it, as a variance and a norm both need them.
 
-use crate::primitives::{Pass, PrimitiveGraph, ScalarFunction};
-use crate::rounding::NodePrecision;
+use crate::ops::prelude::*;
+use crate::primitives::Pass;
 use crate::rounding::accuracy::EXTRA_STEP;
 use crate::rounding::alike::{ComparedPairs, StridedLine, is_ramp};
 use crate::rounding::precision::larger;

@@ -1,21 +1,10 @@
 //! Running sums.
 
 use super::transform;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{
-    BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement, ReadsAlongAxis,
-};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
+use crate::ops::prelude::*;
 use crate::rounding::alike::ComparedPairs;
 use crate::rounding::samples::{ElementEstimate, lines};
 use crate::rounding::summation::{self, SumProfile};
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::dtype;
-use crate::tensor::real::Real;
-use crate::{HostTensor, Result};
-use std::sync::Arc;
 
 /// A plain loop hands each error on to the later sums, and a parallel scan rounds each sum anew. So this
 /// share of a sum's own variance is taken to be common to its line.
@@ -24,6 +13,14 @@ const COMMON_SHARE: f64 = 0.5;
 #[derive(Clone, Copy)]
 pub(crate) struct Cumsum {
     pub axis: usize,
+}
+
+impl Expr {
+    /// The running sums along an axis.
+    #[track_caller]
+    pub fn cumsum(self, axis: isize) -> Self {
+        self.to_number().apply(Op::Cumsum { axis: self.axis("cumsum", axis) }, &[])
+    }
 }
 
 impl Operation for Cumsum {
@@ -64,6 +61,15 @@ impl Operation for Cumsum {
                 dtype::working(to.dtype),
             ),
         })
+    }
+
+    fn gradient(&self, &GradientStep { dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        let axis = self.axis as isize;
+        Some(dy.flipped(axis).cumsum(axis).flipped(axis))
+    }
+
+    fn sums(&self, shapes: &[&[usize]]) -> Option<Sums> {
+        Some(Sums::OfElements(shapes[0][self.axis]))
     }
 }
 

@@ -4,12 +4,11 @@
 //! sum from its stored output.
 
 use super::sum::sum_errors;
+use crate::ops::prelude::*;
 use crate::ops::products::dense;
-use crate::rounding::local::LocalError;
 use crate::rounding::samples::pointwise::map;
-use crate::rounding::{Estimate, NodePrecision, summation};
-use crate::tensor::{movement, shape};
-use std::sync::Arc;
+use crate::rounding::summation;
+use crate::tensor::movement;
 
 /// The sum, with the errors of its other form too. Those do not cancel against the product's when one
 /// weight is nearly 1.

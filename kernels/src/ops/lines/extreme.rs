@@ -2,20 +2,10 @@
 
 use super::{picked, reduce};
 use crate::ops::indexing::GatheredElements;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, computed};
-use crate::ops::reads::{Dependencies, ReadsAlongAxis};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{Binary, OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::ops::prelude::*;
+use crate::rounding::REACH;
 use crate::rounding::identity::Selection;
-use crate::rounding::local::LocalError;
 use crate::rounding::samples::SAMPLE_STEP;
-use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, REACH};
-use crate::tensor::real::Real;
-use crate::tensor::shape;
-use crate::{HostTensor, Result};
-use std::sync::Arc;
 
 pub(super) struct MaxOrMin {
     pub axis: usize,
@@ -59,6 +49,12 @@ impl Operation for MaxOrMin {
         let function =
             if self.pick == Binary::Maximum { ScalarFunction::Max } else { ScalarFunction::Min };
         Ok(g.reduce(function, operands[0], self.axis))
+    }
+
+    fn gradient(&self, &GradientStep { x, y, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        // Equal extremes share the gradient, as in PyTorch's `amax`.
+        let is_extreme = x.eq(y);
+        Some(dy / is_extreme.sum_keepdim(self.axis as isize) * is_extreme)
     }
 }
 

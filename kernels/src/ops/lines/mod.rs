@@ -18,17 +18,11 @@ pub(super) use norm::Norm;
 pub(super) use softmax::Softmax;
 pub(super) use sum::{mean_errors, mean_of, sum_errors};
 
-use super::operation::Operation;
-use super::{Binary, TensorType};
+use crate::ops::prelude::*;
 use crate::rounding::alike::ComparedPairs;
 use crate::rounding::samples::ElementEstimate;
 use crate::rounding::samples::lines::{self, OperandLine};
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::movement::{self, Shaped};
-use crate::tensor::real::Real;
-use crate::tensor::shape;
-use crate::{Result, ensure};
-use std::sync::Arc;
+use crate::tensor::movement;
 
 /// What a reduction takes of a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +43,43 @@ pub enum Reduction {
         /// 0 for the population variance, 1 for the sample variance.
         correction: usize,
     },
+}
+
+macro_rules! reductions {
+    ($($method:ident $keepdim:ident $kind:ident $doc:literal)*) => {$(
+        #[doc = $doc]
+        #[track_caller]
+        pub fn $method(self, axis: isize) -> Self {
+            self.$keepdim(axis).squeeze(axis)
+        }
+
+        #[doc = concat!("As [`", stringify!($method), "`](Self::", stringify!($method), "), and the axis stays with size 1.")]
+        #[track_caller]
+        pub fn $keepdim(self, axis: isize) -> Self {
+            self.reduce(Reduction::$kind, axis)
+        }
+    )*};
+}
+
+impl Expr {
+    reductions! {
+        sum sum_keepdim Sum "The sum along an axis. That of a mask is an `i64` count."
+        mean mean_keepdim Mean "The mean along an axis."
+        max max_keepdim Max "The largest element along an axis, or NaN if there is one."
+        min min_keepdim Min "The smallest element along an axis, or NaN if there is one."
+        argmax argmax_keepdim Argmax "The `i64` position of the first largest element along an axis. NaN counts as largest."
+    }
+
+    #[track_caller]
+    pub(super) fn reduce(self, kind: Reduction, axis: isize) -> Self {
+        let axis = self.axis(Op::Reduce { kind, axis: 0 }.name(), axis);
+        let x = match kind {
+            Reduction::Sum => self.to_number(),
+            Reduction::Mean | Reduction::Var { .. } => self.to_float(),
+            _ => self,
+        };
+        x.apply(Op::Reduce { kind, axis }, &[])
+    }
 }
 
 impl Reduction {

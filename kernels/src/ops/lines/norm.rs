@@ -4,20 +4,11 @@ use super::centered::{CenteredErrors, mean_square, moments};
 use super::sum::mean_of;
 use super::transform;
 use crate::ops::elementwise::scale_and_shift;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{Dependencies, ReadsAlongAxis};
-use crate::ops::typing::{TypeCheck, same_dtype};
-use crate::ops::{Binary, OpClass, Singularity, TensorType, Unary};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::ops::prelude::*;
 use crate::rounding::accuracy::FUNCTION;
 use crate::rounding::alike::ComparedPairs;
 use crate::rounding::precision::larger;
 use crate::rounding::samples::{ElementEstimate, lines};
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::movement::Shaped;
-use crate::tensor::real::Real;
-use crate::{HostTensor, Result, bail, ensure};
-use std::sync::Arc;
 
 /// Noise shrinks the scale by half of its share in the mean square. In a short line it can also turn the whole
 /// line around, for which this over the length is added.
@@ -28,6 +19,33 @@ pub(crate) struct Norm {
     pub eps: f64,
     pub weight: bool,
     pub bias: bool,
+}
+
+impl Expr {
+    /// `(x - mean) / sqrt(variance + eps) * weight + bias` over the last axis, with the population
+    /// variance. The weight and the bias may be `None`.
+    #[track_caller]
+    pub fn layer_norm(
+        self,
+        weight: impl Into<Option<Self>>,
+        bias: impl Into<Option<Self>>,
+        eps: f64,
+    ) -> Self {
+        self.norm(true, weight.into(), bias.into(), eps)
+    }
+
+    /// `x / sqrt(mean(x^2) + eps) * weight` over the last axis. The weight may be `None`.
+    #[track_caller]
+    pub fn rms_norm(self, weight: impl Into<Option<Self>>, eps: f64) -> Self {
+        self.norm(false, weight.into(), None, eps)
+    }
+
+    #[track_caller]
+    fn norm(self, centered: bool, weight: Option<Self>, bias: Option<Self>, eps: f64) -> Self {
+        let op = Op::Norm { centered, eps, weight: weight.is_some(), bias: bias.is_some() };
+        let operands = floats([Some(self), weight, bias]);
+        operands[0].apply(op, &operands[1..])
+    }
 }
 
 impl Operation for Norm {
@@ -99,9 +117,66 @@ impl Operation for Norm {
         let mut steps = self.affine().zip(&operands[1..]);
         steps.try_fold(y, |y, ((_, function), &by)| function.lower(g, &[y, by], to))
     }
+
+    fn gradient(
+        &self,
+        &GradientStep { slot, operands, dy, shared, .. }: &GradientStep<'_>,
+    ) -> Option<Expr> {
+        Some(shared.get_or_init(|| self.gradients(operands, dy))[slot])
+    }
+
+    fn sums(&self, shapes: &[&[usize]]) -> Option<Sums> {
+        Some(Sums::OfSquares(*shapes[0].last()?))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        let mut faults = vec![Fault::OtherNorm, Fault::MisplacedEpsilon, Fault::Epsilon(self.eps)];
+        faults.extend(if self.centered {
+            Fault::of_variances()
+        } else {
+            vec![Fault::RmsNormDivisor]
+        });
+        faults.extend(dtype::is_narrow(site.dtype()).then_some(Fault::NarrowSquares));
+        site.sum_faults(site.shape().len() - 1, &faults)
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        let (to, is_centered) =
+            (step.site.shape(), self.centered != (step.fault == Fault::OtherNorm));
+        let y = step.along(to.len() - 1, |line| {
+            let (center, variance) = step.moments(line, is_centered, 0);
+            let root = match step.fault {
+                Fault::Epsilon(eps) => (variance + eps).sqrt(),
+                Fault::MisplacedEpsilon => variance.sqrt() + self.eps,
+                _ => (variance + self.eps).sqrt(),
+            };
+            line.iter().map(|x| (x - center) / root).collect()
+        })?;
+        let steps = self.affine().zip(&step.operands[1..]);
+        Some(steps.fold(y, |y, ((_, function), &by)| function.of_each([(&y, to), by], to)))
+    }
 }
 
 impl Norm {
+    /// The gradients of `x`, of the weight if there is one, and of the bias. The forward pass may have
+    /// saved the mean and the reciprocal standard deviation in the dtype.
+    fn gradients(&self, operands: &[Expr], dy: Expr) -> Vec<Expr> {
+        let (x, weight) = (operands[0], self.weight.then(|| operands[1]));
+        let (dtype, row) = (x.storage(), [x.dim(-1)]);
+        let (x, wide_dy) = (x.to_working(), dy.to_working());
+        let (distance, variance) = match self.centered {
+            true => (x - x.mean_keepdim(-1).storable_in(dtype), x.var_keepdim(-1, 0)),
+            false => (x, x.sqr().mean_keepdim(-1)),
+        };
+        let rstd = (variance + self.eps).rsqrt().storable_in(dtype);
+        let unit = (distance * rstd).storable_in(dtype);
+        let of_unit = weight.map_or(wide_dy, |weight| (wide_dy * weight).storable_in(dtype));
+        let across = of_unit - unit * (of_unit * unit).mean_keepdim(-1);
+        let of_x = if self.centered { across - of_unit.mean_keepdim(-1) } else { across } * rstd;
+        let of_weight = weight.map(|_| (wide_dy * unit).summed_to(&row));
+        [of_x].into_iter().chain(of_weight).chain([wide_dy.summed_to(&row)]).collect()
+    }
+
     /// The operands after the first, and how each is applied.
     fn affine(&self) -> impl Iterator<Item = (&'static str, Binary)> {
         let weight = self.weight.then_some(("weight", Binary::Mul));
@@ -148,11 +223,11 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
         let [center, scale] = &mut response.statistics;
         (center.value, center.noise) = (stats.center, stats.center_variance * r * r);
         scale.value = stats.squares;
+        // A root and a division may each be approximate.
         scale.noise = stats.squares_variance * (r * r / (2.0 * n)).powi(2)
             + (precision.working_error(eps) * r * r / 2.0).powi(2)
             + precision.noise(FUNCTION)
-// A root and a division may each be approximate.
-+ 2.0 * precision.division(1.0)
+            + 2.0 * precision.division(1.0)
             + inflation * inflation;
         let (of_center, of_size) =
             (-stats.center_drift * r, -stats.squares_drift * r * r / (2.0 * n));

@@ -3,24 +3,18 @@
 use super::extreme::extreme_of;
 use super::sum::sum_of;
 use super::transform;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{Dependencies, ReadsAlongAxis};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{Binary, OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::ops::fault::TermRange;
+use crate::ops::prelude::*;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::alike::ComparedPairs;
+use crate::rounding::fast_math;
 use crate::rounding::precision::larger;
 use crate::rounding::samples::ElementEstimate;
 use crate::rounding::samples::lines::{self, OperandLine};
 use crate::rounding::summation::{BOUND_IN_DEVIATIONS, SumProfile};
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
-use crate::rounding::{Estimate, NodePrecision, fast_math};
-use crate::tensor::real::Real;
-use crate::{HostTensor, Result};
 use libm::{exp, log, log1p};
 use std::f64::consts::LOG2_E;
-use std::sync::Arc;
 
 /// log2(e) is off by 0.22 unit roundoffs in `f32`, which is the deviation of a uniform error of this size.
 const LOG2_E_ERROR: f64 = 0.4;
@@ -28,6 +22,20 @@ const LOG2_E_ERROR: f64 = 0.4;
 pub(crate) struct Softmax {
     pub axis: usize,
     pub log: bool,
+}
+
+impl Expr {
+    /// `exp(x) / sum(exp(x))` along an axis. A line that is -Inf throughout gives NaN.
+    #[track_caller]
+    pub fn softmax(self, axis: isize) -> Self {
+        self.to_float().apply(Op::Softmax { axis: self.axis("softmax", axis), log: false }, &[])
+    }
+
+    /// The logarithm of [`softmax`](Self::softmax), computed without underflow.
+    #[track_caller]
+    pub fn log_softmax(self, axis: isize) -> Self {
+        self.to_float().apply(Op::Softmax { axis: self.axis("log_softmax", axis), log: true }, &[])
+    }
 }
 
 impl Operation for Softmax {
@@ -71,6 +79,37 @@ impl Operation for Softmax {
         let sum = g.reduce(ScalarFunction::Add, terms, axis);
         let scale = g.reciprocal(sum);
         Ok(g.map(ScalarFunction::Mul, &[terms, scale]))
+    }
+
+    fn gradient(&self, &GradientStep { y, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        let axis = self.axis as isize;
+        Some(match self.log {
+            true => dy - y.exp() * dy.sum_keepdim(axis),
+            false => y * (dy - (dy * y).sum_keepdim(axis)),
+        })
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        let masked = TermRange::within(site.shape()[self.axis]).map(Fault::Masked);
+        site.sum_faults(self.axis, &Vec::from_iter(masked.chain([Fault::Unshifted])))
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        step.along(self.axis, |line| {
+            let mut line = line.to_vec();
+            if let Fault::Masked(part) = step.fault {
+                let part = part.of(line.len());
+                line[part].fill(f64::NEG_INFINITY);
+            }
+            let max = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            let shift = if step.fault == Fault::Unshifted { 0.0 } else { max };
+            let terms: Vec<f64> = line.iter().map(|x| step.working(libm::exp(x - shift))).collect();
+            let total = step.working(step.total(&terms));
+            let result = |(x, term): (&f64, f64)| {
+                if self.log { x - shift - libm::log(total) } else { term / total }
+            };
+            line.iter().zip(terms).map(result).collect()
+        })
     }
 }
 

@@ -2,17 +2,9 @@
 
 use super::exchanged::exchanged_sum;
 use super::{reduce, reduce_errors, reduced, stored};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{Dependencies, ReadsAlongAxis};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
+use crate::ops::prelude::*;
 use crate::rounding::samples::ElementEstimate;
 use crate::rounding::summation::{self, SumProfile};
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::real::Real;
-use crate::{HostTensor, Result};
-use std::sync::Arc;
 
 /// Eager adds up to this many terms from left to right, and more by halves.
 const IN_A_ROW: usize = 16;
@@ -54,6 +46,22 @@ impl Operation for Sum {
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
         Ok(g.reduce(ScalarFunction::Add, operands[0], self.axis))
     }
+
+    fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        Some(dy.broadcast_as(x.shape()))
+    }
+
+    fn sums(&self, shapes: &[&[usize]]) -> Option<Sums> {
+        Some(Sums::OfElements(shapes[0][self.axis]))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        if site.dtype().is_float() { site.sum_faults(self.axis, &[]) } else { vec![] }
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        step.along(self.axis, |line| vec![step.total(line)])
+    }
 }
 
 pub(super) struct Mean {
@@ -89,6 +97,28 @@ impl Operation for Mean {
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
         Ok(g.mean(operands[0], self.axis))
+    }
+
+    fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        Some((dy / x.shape()[self.axis] as f64).broadcast_as(x.shape()))
+    }
+
+    fn sums(&self, shapes: &[&[usize]]) -> Option<Sums> {
+        Some(Sums::OfElements(shapes[0][self.axis]))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        let x = site.operand(0);
+        let is_square = match x.op() {
+            Op::Binary(Binary::Mul) => x.operands()[0] == x.operands()[1],
+            Op::Binary(Binary::Pow) => x.operand(1).scalar() == Some(2.0),
+            op => *op == Op::Unary(Unary::Sqr),
+        };
+        site.sum_faults(self.axis, is_square.then_some(Fault::OtherDivisor).as_slice())
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        step.along(self.axis, |line| vec![step.total(line) / step.divisor(line, 0)])
     }
 }
 

@@ -2,17 +2,9 @@
 
 use super::centered::{CenteredErrors, moments};
 use super::sum::{mean_of, sum_of};
-use super::{reduce, reduce_errors, reduced, stored};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{Dependencies, ReadsAlongAxis};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, ScalarFunction};
-use crate::rounding::Estimate;
+use super::{Reduction, reduce, reduce_errors, reduced, stored};
+use crate::ops::prelude::*;
 use crate::rounding::samples::ElementEstimate;
-use crate::tensor::real::Real;
-use crate::{HostTensor, Result};
-use std::sync::Arc;
 
 /// The mean square of `n` normal errors has a relative variance of `2 / n`. This is four times that, since the
 /// errors differ in size and so count as fewer.
@@ -21,6 +13,20 @@ const SCATTER_OF_NOISE: f64 = 8.0;
 pub(super) struct Variance {
     pub axis: usize,
     pub correction: usize,
+}
+
+impl Expr {
+    /// The variance along an axis: the squared distances from the mean over `n - correction`.
+    #[track_caller]
+    pub fn var(self, axis: isize, correction: usize) -> Self {
+        self.var_keepdim(axis, correction).squeeze(axis)
+    }
+
+    /// As [`var`](Self::var), and the axis stays with size 1.
+    #[track_caller]
+    pub fn var_keepdim(self, axis: isize, correction: usize) -> Self {
+        self.reduce(Reduction::Var { correction }, axis)
+    }
 }
 
 impl Operation for Variance {
@@ -68,6 +74,23 @@ impl Operation for Variance {
         let len = g.nodes[operands[0]].shape[self.axis];
         let (_, variance) = moments(g, operands[0], self.axis);
         Ok(g.map_with(ScalarFunction::Mul, variance, len as f64 / self.divisor(len)))
+    }
+
+    fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        let (axis, len) = (self.axis as isize, x.shape()[self.axis]);
+        Some((x - x.mean_keepdim(axis)) * (dy * (2.0 / len.saturating_sub(self.correction) as f64)))
+    }
+
+    fn sums(&self, shapes: &[&[usize]]) -> Option<Sums> {
+        Some(Sums::OfSquares(shapes[0][self.axis]))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        site.sum_faults(self.axis, &Fault::of_variances())
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        step.along(self.axis, |line| vec![step.moments(line, true, self.correction).1])
     }
 }
 

@@ -1,16 +1,37 @@
 //! Repetition up to a shape.
 
 use super::ViewOperation;
-use crate::ops::TensorType;
-use crate::ops::reads::BatchedOperands;
-use crate::ops::typing::TypeCheck;
-use crate::primitives::PrimitiveGraph;
-use crate::tensor::movement::{self, Rearrangement, Shaped};
-use crate::tensor::shape;
-use crate::{Result, ensure};
+use crate::ops::prelude::*;
+use crate::tensor::movement;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Broadcast;
+
+impl Expr {
+    /// Repeats the tensor up to a shape that it broadcasts to.
+    #[track_caller]
+    pub fn broadcast_as(self, shape: impl AsRef<[usize]>) -> Self {
+        self.resized(Op::Broadcast, shape.as_ref().to_vec())
+    }
+
+    /// The sum of this tensor over the axes that a tensor of shape `to` was broadcast along. It is one sum, as a kernel's is.
+    pub(crate) fn summed_to(self, to: &[usize]) -> Expr {
+        let from = self.shape();
+        let own = [vec![1; from.len() - to.len()], to.to_vec()].concat();
+        let (summed, kept): (Vec<usize>, Vec<usize>) =
+            (0..from.len()).partition(|&axis| own[axis] != from[axis]);
+        match summed[..] {
+            [] => self.reshape(to),
+            [axis] => self.sum_keepdim(axis as isize).reshape(to),
+            _ => {
+                let order: Vec<isize> =
+                    kept.iter().chain(&summed).map(|&axis| axis as isize).collect();
+                self.permute(order).flatten(kept.len() as isize).sum(-1).reshape(to)
+            }
+        }
+        .to_dtype(self.dtype())
+    }
+}
 
 impl Rearrangement for Broadcast {
     fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], to: &[usize], _: T) -> Vec<T> {
@@ -35,5 +56,9 @@ impl ViewOperation for Broadcast {
 
     fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {
         g.broadcast(operands[0], &to.shape)
+    }
+
+    fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Expr {
+        dy.summed_to(&x.shape())
     }
 }

@@ -2,18 +2,26 @@
 
 use super::ViewOperation;
 use crate::host::pages;
-use crate::ops::TensorType;
-use crate::ops::reads::BatchedOperands;
-use crate::ops::typing::TypeCheck;
-use crate::primitives::PrimitiveGraph;
-use crate::primitives::index::{BoundsGuard, IndexExpr};
-use crate::tensor::movement::{Rearrangement, Shaped};
-use crate::tensor::shape;
-use crate::{Result, ensure};
+use crate::ops::prelude::*;
+use crate::primitives::index::BoundsGuard;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cat {
     pub axis: usize,
+}
+
+impl Expr {
+    /// Joins tensors along an axis. Their other axes must agree.
+    #[track_caller]
+    pub fn cat(parts: &[Self], axis: isize) -> Self {
+        let Some(&first) = parts.first() else { panic!("cat: there is nothing to join") };
+        let dtype = parts.iter().map(|part| part.dtype()).fold(first.dtype(), dtype::promote);
+        let mut operands = vec![];
+        for part in parts {
+            operands.push(part.to_dtype(dtype));
+        }
+        first.push(Op::Cat { axis: first.axis("cat", axis) }, &operands, None)
+    }
 }
 
 impl Rearrangement for Cat {
@@ -51,6 +59,21 @@ impl ViewOperation for Cat {
 
     fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {
         join(g, operands, self.axis, &to.shape)
+    }
+
+    fn gradient(&self, &GradientStep { slot, operands, x, dy, .. }: &GradientStep<'_>) -> Expr {
+        let axis = self.axis as isize;
+        dy.narrow(axis, operands[..slot].iter().map(|part| part.dim(axis)).sum(), x.dim(axis))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        let has_halves =
+            site.operands().len() == 2 && site.operand(0).shape() == site.operand(1).shape();
+        Vec::from_iter(has_halves.then_some(Fault::SwappedOperands))
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        Some(self.apply(&[step.operands[1], step.operands[0]], step.site.shape(), 0.0))
     }
 }
 

@@ -9,21 +9,14 @@ mod reshape;
 
 pub(super) use broadcast::Broadcast;
 pub(super) use cat::Cat;
-pub(crate) use narrow::Narrow;
+pub(super) use narrow::Narrow;
 pub(super) use pad::Pad;
 pub(super) use permute::Permute;
 pub(super) use reshape::Reshape;
 
-use super::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use super::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
-use super::typing::{TypeCheck, same_dtype};
-use super::{OpClass, Singularity, TensorType};
-use crate::primitives::PrimitiveGraph;
-use crate::rounding::Estimate;
-use crate::tensor::movement::Rearrangement;
-use crate::tensor::{raw, shape};
-use crate::{Element, HostTensor, Result, bail};
-use std::sync::Arc;
+use crate::Element;
+use crate::ops::prelude::*;
+use crate::tensor::raw;
 
 /// An operation that is just a [`Rearrangement`]. Its value, its rounding and what it reads follow from that.
 pub(crate) trait ViewOperation: Rearrangement + Copy {
@@ -39,6 +32,19 @@ pub(crate) trait ViewOperation: Rearrangement + Copy {
 
     /// As [`Operation::lower`].
     fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize;
+
+    /// As [`Operation::gradient`].
+    fn gradient(&self, step: &GradientStep<'_>) -> Expr;
+
+    /// As [`Operation::faults`].
+    fn faults(&self, _: FaultSite<'_>) -> Vec<Fault> {
+        vec![]
+    }
+
+    /// As [`Operation::with_fault`].
+    fn with_fault(&self, _: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        None
+    }
 
     /// The value of the elements that no operand gives, if there are any.
     fn padding(&self) -> Option<f64> {
@@ -88,6 +94,18 @@ impl<V: ViewOperation> Operation for V {
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         Ok(self.in_primitives(g, operands, to))
+    }
+
+    fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {
+        Some(ViewOperation::gradient(self, step))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        ViewOperation::faults(self, site)
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        ViewOperation::with_fault(self, step)
     }
 }
 

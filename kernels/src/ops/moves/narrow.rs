@@ -1,19 +1,22 @@
 //! A range along an axis.
 
 use super::ViewOperation;
-use crate::ops::TensorType;
-use crate::ops::reads::{BatchedOperands, Dependencies, ReadsAlongAxis};
-use crate::ops::typing::TypeCheck;
-use crate::primitives::PrimitiveGraph;
-use crate::primitives::index::IndexExpr;
-use crate::tensor::movement::{self, Rearrangement, Shaped};
-use crate::tensor::shape;
-use crate::{Result, ensure};
+use crate::ops::prelude::*;
+use crate::tensor::movement;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Narrow {
     pub axis: usize,
     pub start: usize,
+}
+
+impl Expr {
+    /// The `len` positions from `start` along an axis.
+    #[track_caller]
+    pub fn narrow(self, axis: isize, start: usize, len: usize) -> Self {
+        let (shape, axis) = (self.shape(), self.axis("narrow", axis));
+        self.resized(Op::Narrow { axis, start }, shape::with_size(&shape, axis, len))
+    }
 }
 
 impl Rearrangement for Narrow {
@@ -44,5 +47,21 @@ impl ViewOperation for Narrow {
         let mut index = IndexExpr::axes(&to.shape);
         index[self.axis].constant += self.start as i64;
         g.view(operands[0], &to.shape, index, vec![])
+    }
+
+    fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Expr {
+        let (axis, start) = (self.axis as isize, self.start);
+        dy.pad(axis, start, x.dim(axis) - start - dy.dim(axis), 0.0)
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        let (whole, half) = (site.operand(0).shape()[self.axis], site.shape()[self.axis]);
+        let is_half = whole == 2 * half && [0, half].contains(&self.start);
+        Vec::from_iter(is_half.then_some(Fault::OtherHalf))
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        let to = step.site.shape();
+        Some(Self { start: to[self.axis] - self.start, ..*self }.apply(step.operands, to, 0.0))
     }
 }

@@ -1,19 +1,28 @@
 //! Constant padding along an axis.
 
 use super::ViewOperation;
-use crate::ops::TensorType;
-use crate::ops::reads::{BatchedOperands, Dependencies, ReadsAlongAxis};
-use crate::ops::typing::TypeCheck;
-use crate::primitives::{PrimitiveGraph, PrimitiveKind};
-use crate::tensor::movement::{Rearrangement, Shaped};
-use crate::tensor::{dtype, shape};
-use crate::{Result, ensure};
+use crate::ops::prelude::*;
+use crate::tensor::float;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pad {
     pub axis: usize,
     pub before: usize,
     pub value: f64,
+}
+
+impl Expr {
+    /// Adds positions with `value` before and after an axis.
+    #[track_caller]
+    pub fn pad(self, axis: isize, before: usize, after: usize, value: f64) -> Self {
+        let (shape, axis) = (self.shape(), self.axis("pad", axis));
+        let to = shape::with_size(
+            &shape,
+            axis,
+            shape[axis].saturating_add(before).saturating_add(after),
+        );
+        self.resized(Op::Pad { axis, before, value: float::round(value, self.dtype()) }, to)
+    }
 }
 
 impl Rearrangement for Pad {
@@ -57,5 +66,9 @@ impl ViewOperation for Pad {
 
     fn padding(&self) -> Option<f64> {
         Some(self.value)
+    }
+
+    fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Expr {
+        dy.narrow(self.axis as isize, self.before, x.shape()[self.axis])
     }
 }

@@ -1,17 +1,32 @@
 //! Reordered axes.
 
 use super::ViewOperation;
-use crate::ops::TensorType;
-use crate::ops::reads::BatchedOperands;
-use crate::ops::typing::TypeCheck;
-use crate::primitives::PrimitiveGraph;
-use crate::primitives::index::IndexExpr;
-use crate::tensor::movement::{self, Rearrangement, Shaped};
-use crate::{Result, ensure};
+use crate::ops::prelude::*;
+use crate::tensor::movement;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Permute<'a> {
     pub order: &'a [usize],
+}
+
+impl Expr {
+    /// Swaps two axes.
+    #[track_caller]
+    pub fn transpose(self, a: isize, b: isize) -> Self {
+        let mut order: Vec<isize> = (0..self.shape().len() as isize).collect();
+        order.swap(self.axis("transpose", a), self.axis("transpose", b));
+        self.permute(order)
+    }
+
+    /// Reorders the axes: axis `i` of the result is axis `order[i]` of this tensor.
+    #[track_caller]
+    pub fn permute(self, order: impl AsRef<[isize]>) -> Self {
+        let mut axes = vec![];
+        for &axis in order.as_ref() {
+            axes.push(self.axis("permute", axis));
+        }
+        self.apply(Op::Permute { order: axes }, &[])
+    }
 }
 
 impl Rearrangement for Permute<'_> {
@@ -45,5 +60,11 @@ impl ViewOperation for Permute<'_> {
         let mut index = IndexExpr::axes(to);
         self.order.iter().zip(IndexExpr::axes(to)).for_each(|(&axis, i)| index[axis] = i);
         g.view(x, to, index, vec![])
+    }
+
+    fn gradient(&self, &GradientStep { dy, .. }: &GradientStep<'_>) -> Expr {
+        let order = self.order;
+        let back = (0..order.len()).flat_map(|axis| order.iter().position(|&own| own == axis));
+        dy.permute(Vec::from_iter(back.map(|axis| axis as isize)))
     }
 }

@@ -1,16 +1,51 @@
 //! The same elements in another shape.
 
 use super::ViewOperation;
-use crate::ops::TensorType;
-use crate::ops::reads::BatchedOperands;
-use crate::ops::typing::TypeCheck;
-use crate::primitives::PrimitiveGraph;
-use crate::tensor::movement::{Rearrangement, Shaped};
-use crate::tensor::shape;
-use crate::{Result, ensure};
+use crate::graph::expr::position;
+use crate::ops::prelude::*;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reshape;
+
+impl Expr {
+    /// The same elements in row-major order, in another shape.
+    #[track_caller]
+    pub fn reshape(self, shape: impl AsRef<[usize]>) -> Self {
+        let to = shape.as_ref();
+        if self.shape() == to { self } else { self.resized(Op::Reshape, to.to_vec()) }
+    }
+
+    /// Joins all axes from `from` on into one.
+    #[track_caller]
+    pub fn flatten(self, from: isize) -> Self {
+        let shape = self.shape();
+        let from = if shape.is_empty() { 0 } else { self.axis("flatten", from) };
+        self.reshape([&shape[..from], &[shape::count(&shape[from..])]].concat())
+    }
+
+    /// Removes an axis if its size is 1.
+    #[track_caller]
+    pub fn squeeze(self, axis: isize) -> Self {
+        let (mut shape, axis) = (self.shape(), self.axis("squeeze", axis));
+        if shape.remove(axis) == 1 { self.reshape(shape) } else { self }
+    }
+
+    /// Inserts an axis of size 1, which then has this position.
+    #[track_caller]
+    pub fn unsqueeze(self, axis: isize) -> Self {
+        let mut shape = self.shape();
+        let Some(at) = position(axis, shape.len() + 1) else {
+            panic!("unsqueeze: shape {shape:?} cannot get an axis {axis}")
+        };
+        assert!(
+            shape.len() < shape::MAX_RANK,
+            "unsqueeze: shape {shape:?} would have more than {} axes",
+            shape::MAX_RANK
+        );
+        shape.insert(at, 1);
+        self.reshape(shape)
+    }
+}
 
 impl Rearrangement for Reshape {
     fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], _: &[usize], _: T) -> Vec<T> {
@@ -41,5 +76,9 @@ impl ViewOperation for Reshape {
 
     fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {
         g.reshape(operands[0], &to.shape)
+    }
+
+    fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Expr {
+        dy.reshape(x.shape())
     }
 }

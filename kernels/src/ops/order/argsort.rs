@@ -1,14 +1,7 @@
 //! The positions of each line's elements in sorted order. Among ties any order is right.
 
 use super::{Ranking, SortOrder};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation};
-use crate::ops::reads::{Dependencies, ReadsAlongAxis};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::PrimitiveGraph;
-use crate::rounding::Estimate;
-use crate::{DType, HostTensor, Result};
-use std::sync::Arc;
+use crate::ops::prelude::*;
 
 pub(crate) struct Argsort(pub SortOrder);
 

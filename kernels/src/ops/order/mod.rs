@@ -8,12 +8,9 @@ pub(super) use argsort::Argsort;
 pub(crate) use ranking::{InterchangeableRanks, Ranking};
 pub(super) use sort::Sort;
 
-use super::TensorType;
 use super::lines::positions_along;
-use super::typing::TypeCheck;
-use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
-use crate::tensor::{movement, shape};
-use crate::{DType, Result, ensure};
+use crate::ops::prelude::*;
+use crate::tensor::movement;
 use std::cmp::Ordering;
 
 #[derive(Clone, Copy)]

@@ -2,12 +2,10 @@
 
 use super::SortOrder;
 use crate::ops::lines::positions_along;
-use crate::ops::operation::ExactStep;
-use crate::ops::{Composite, Op};
+use crate::ops::prelude::*;
+use crate::rounding::REACH;
 use crate::rounding::jumps::DiscontinuousResult;
 use crate::rounding::thresholds::MAX_SIDES;
-use crate::rounding::{Estimate, REACH};
-use crate::tensor::shape;
 use std::collections::VecDeque;
 
 /// A search tries every order of this many rivals.

@@ -3,20 +3,49 @@
 use super::SortOrder;
 use crate::ops::indexing::{GatheredElements, gathered};
 use crate::ops::lines::{TiedCandidates, contested, positions_along};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{Dependencies, ReadsAlongAxis};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::PrimitiveGraph;
+use crate::ops::prelude::*;
+use crate::rounding::REACH;
 use crate::rounding::identity::Selection;
 use crate::rounding::thresholds::MAX_SIDES;
-use crate::rounding::{Estimate, REACH};
-use crate::tensor::movement::Rearrangement;
-use crate::tensor::real::Real;
-use crate::{HostTensor, Result};
-use std::sync::Arc;
 
 pub(crate) struct Sort(pub SortOrder);
+
+impl Expr {
+    /// The `k` largest elements along an axis, the largest first, and their `i64` positions. NaN counts as largest.
+    ///
+    /// Among elements that are equal, or within rounding of that, any order is right. What is computed from the
+    /// positions is then judged by the order that the kernel took.
+    #[track_caller]
+    pub fn topk(self, k: usize, axis: isize) -> (Self, Self) {
+        self.sorted(k, self.axis("topk", axis), true)
+    }
+
+    /// The elements that [`topk`](Self::topk) gives and their positions, in any order, as PyTorch's `sorted=False` has
+    /// them. Each value has to stand where its position does.
+    #[track_caller]
+    pub fn topk_unsorted(self, k: usize, axis: isize) -> (Self, Self) {
+        let at = self.axis("topk_unsorted", axis);
+        let ids = self.sorted(k, at, true).1.spells(Composite::TopkUnsorted(at), &[self]);
+        (self.gather(ids, axis), ids)
+    }
+
+    /// All elements along an axis in rising order, and their positions. Ties are as in [`topk`](Self::topk).
+    #[track_caller]
+    pub fn sort(self, axis: isize) -> (Self, Self) {
+        let at = self.axis("sort", axis);
+        self.sorted(self.dim(axis), at, false)
+    }
+
+    #[track_caller]
+    pub(crate) fn sorted(self, k: usize, axis: usize, descending: bool) -> (Self, Self) {
+        let to = shape::with_size(&self.shape(), axis, k);
+        let values = self.resized(Op::Sort { axis, descending, ids: false }, to.clone());
+        (
+            values,
+            self.push(Op::Sort { axis, descending, ids: true }, &[self], Some((to, DType::I64))),
+        )
+    }
+}
 
 impl Operation for Sort {
     fn about(&self) -> OpInfo {
@@ -58,6 +87,12 @@ impl Operation for Sort {
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let ids = self.0.in_primitives(g, operands[0], &to.shape);
         Ok(gathered(g, operands[0], ids, self.0.axis))
+    }
+
+    fn gradient(&self, &GradientStep { x, y, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        let SortOrder { axis, descending } = self.0;
+        let zeros = x.filled(&x.shape(), 0.0);
+        Some(zeros.scatter(x.sorted(y.shape()[axis], axis, descending).1, dy, axis as isize))
     }
 }
 

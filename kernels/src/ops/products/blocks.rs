@@ -1,9 +1,7 @@
 //! Products that read a quantised operand from its blocks, so that its values are never stored.
 
-use crate::DType;
-use crate::primitives::index::IndexExpr;
-use crate::primitives::{MatmulPrecision, PrimitiveGraph, PrimitiveKind};
-use crate::tensor::shape;
+use crate::ops::prelude::*;
+use crate::primitives::MatmulPrecision;
 
 /// The product of `a` and `b`, if one of them is a matrix whose blocks lie along the summed axis.
 pub(super) fn in_primitives(

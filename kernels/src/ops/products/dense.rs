@@ -1,7 +1,7 @@
 //! Products of plain row-major matrices.
 
-use crate::tensor::real::Real;
-use crate::tensor::{movement, shape};
+use crate::ops::prelude::*;
+use crate::tensor::movement;
 
 /// The product of `a` and a function of each element of `b`, which is never held whole.
 pub(crate) fn times_each<T: Copy>(

@@ -5,18 +5,14 @@
 
 use super::factors::{FactorSummary, factors};
 use super::{dense, tensor_cores};
-use crate::DType;
 use crate::host::{pages, simd};
+use crate::ops::prelude::*;
 use crate::rounding::alike::in_both;
 use crate::rounding::samples::{
     ElementEstimate, EstimateBlock, PIECE, SAMPLE_STEP, ThreadOutput, fill, narrowed,
 };
 use crate::rounding::summation::{self, SumProfile};
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::real::Real;
-use crate::tensor::{dtype, shape};
 use std::ops::Range;
-use std::sync::Arc;
 
 /// The unit roundoff of tf32. Hardware may truncate to it, which errs by up to twice as much.
 const TF32_UNIT: f64 = 1.0 / 2048.0;

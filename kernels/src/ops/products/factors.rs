@@ -2,11 +2,10 @@
 
 use super::tensor_cores;
 use crate::host::{simd, threads};
+use crate::ops::prelude::*;
 use crate::rounding::alike::{ComparedPairs, PAIRS, StridedLine};
 use crate::rounding::samples::PIECE;
 use crate::rounding::summation::{self, RunningSums, SumProfile};
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::shape;
 
 /// A block of quantised weights has few values, so each is equal to some within this many positions of it. Pairs
 /// from all of a long line would miss those.

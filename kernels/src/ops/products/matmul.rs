@@ -1,17 +1,40 @@
 //! The batched matrix product.
 
+use super::integers;
 use super::{blocks, dense, errors};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
-use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
-use crate::ops::typing::{TypeCheck, same_dtype};
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{MatmulPrecision, Pass, PrimitiveGraph, PrimitiveKind};
-use crate::rounding::Estimate;
-use crate::tensor::{dtype, shape};
-use crate::{DType, HostTensor, Result, bail, ensure};
-use std::sync::Arc;
+use crate::ops::fault::SummationOrder;
+use crate::ops::prelude::*;
+use crate::primitives::{MatmulPrecision, Pass};
+use crate::tensor::float::FloatFormat;
 
 pub(crate) struct Matmul;
+
+impl Expr {
+    /// The matrix product over the last two axes, with the leading ones broadcast. A vector counts
+    /// as a row on the left and as a column on the right.
+    ///
+    /// Integers give integers, which wrap around as their dtype does. So convert `i8` codes to `i32` first.
+    #[track_caller]
+    pub fn matmul(self, other: Self) -> Self {
+        let (a, b) = (self.shape(), other.shape());
+        if a.len() >= 2 && b.len() >= 2 {
+            if let Some(product) = integers::product(&Op::Matmul, self, other, None) {
+                return product;
+            }
+            let operands = floats([Some(self), Some(other)]);
+            return operands[0].apply(Op::Matmul, &operands[1..]);
+        }
+        // The graph would name the shapes that a vector gets below.
+        assert!(
+            !a.is_empty() && a.last() == b.get(b.len().saturating_sub(2)),
+            "matmul: shapes {a:?} and {b:?} do not agree on the axis to sum over"
+        );
+        match b.len() {
+            1 => self.matmul(other.unsqueeze(1)).squeeze(-1),
+            _ => self.unsqueeze(0).matmul(other).squeeze(-2),
+        }
+    }
+}
 
 impl Operation for Matmul {
     fn about(&self) -> OpInfo {
@@ -49,6 +72,51 @@ impl Operation for Matmul {
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         Ok(in_primitives(g, [operands[0], operands[1]], &to.shape, to.dtype))
+    }
+
+    fn gradient(
+        &self,
+        &GradientStep { slot, operands, x, dy, .. }: &GradientStep<'_>,
+    ) -> Option<Expr> {
+        let shape = x.shape();
+        let rows =
+            |x: Expr| x.reshape([shape::count(&x.shape()[..x.shape().len() - 1]), x.dim(-1)]);
+        Some(match (slot, shape::count(shape::matrices(&shape).0)) {
+            (0, _) => dy.matmul(operands[1].transpose(-1, -2)).summed_to(&shape),
+            // A weight that the whole batch shares gets its gradient from one product.
+            (_, 1) => rows(operands[0]).transpose(0, 1).matmul(rows(dy)).reshape(&shape),
+            _ => operands[0].transpose(-1, -2).matmul(dy).summed_to(&shape),
+        })
+    }
+
+    fn sums(&self, shapes: &[&[usize]]) -> Option<Sums> {
+        Some(Sums::OfProducts(*shapes[0].last()?))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        site.sum_faults(site.operand(0).shape().len() - 1, site.tf32_faults())
+    }
+
+    fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
+        let (a, b) = (step.operands[0], step.operands[1]);
+        let ((_, m, k), (_, _, n)) = (shape::matrices(a.1), shape::matrices(b.1));
+        match step.fault {
+            _ if k == 0 => None,
+            Fault::Dropped(part) => {
+                let mut kept = a.0.to_vec();
+                kept.chunks_mut(k).for_each(|row| row[part.of(k)].fill(0.0));
+                Some(dense::matmul((&kept, a.1), b))
+            }
+            Fault::NarrowSums(dtype, order, also_products) => {
+                let (pairs, format) = (dense::batch_pairs(a.1, b.1), FloatFormat::of(dtype));
+                let product = |(i, j): (usize, usize)| {
+                    let (a, b) = (&a.0[i * m * k..][..m * k], &b.0[j * k * n..][..k * n]);
+                    narrow_product(a, b, k, (order, format, also_products))
+                };
+                Some(pairs.into_iter().flat_map(product).collect())
+            }
+            _ => None,
+        }
     }
 }
 
@@ -111,4 +179,32 @@ pub(crate) fn in_primitives(
     let operands =
         [g.broadcast(a, &[batch, &[m, k]].concat()), g.broadcast(b, &[batch, &[k, n]].concat())];
     g.push(kind, &operands, to, working)
+}
+
+/// The product of two matrices with every addition rounded, and perhaps every term.
+fn narrow_product(
+    a: &[f64],
+    b: &[f64],
+    depth: usize,
+    (order, format, also_products): (SummationOrder, FloatFormat, bool),
+) -> Vec<f64> {
+    const COLUMNS: usize = 8;
+    let n = b.len() / depth;
+    let (mut out, mut terms) = (vec![0.0; a.len() / depth * n], vec![]);
+    for first in (0..n).step_by(COLUMNS) {
+        let count = COLUMNS.min(n - first);
+        let panel: Vec<[f64; COLUMNS]> = b
+            .chunks(n)
+            .map(|row| std::array::from_fn(|at| row[first + at.min(count - 1)]))
+            .collect();
+        for (row, out) in a.chunks(depth).zip(out.chunks_mut(n)) {
+            terms.clear();
+            terms.extend(row.iter().zip(&panel).map(|(x, ys)| ys.map(|y| x * y)));
+            if also_products {
+                terms.as_flattened_mut().iter_mut().for_each(|term| *term = format.nearest(*term));
+            }
+            out[first..][..count].copy_from_slice(&order.totals(&terms, format)[..count]);
+        }
+    }
+    out
 }

@@ -4,6 +4,7 @@ mod blocks;
 pub(crate) mod dense;
 pub(super) mod errors;
 mod factors;
+pub(super) mod integers;
 mod matmul;
 mod tensor_cores;
 

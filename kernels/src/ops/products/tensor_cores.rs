@@ -5,8 +5,7 @@
 //! Ampere's, with groups of 8 and one more bit than `f32`. Hopper errs half as much, and Volta twice.
 
 use super::factors::FactorSummary;
-use crate::DType;
-use crate::rounding::Estimate;
+use crate::ops::prelude::*;
 use crate::tensor::float::{self, FloatFormat};
 
 /// The mean spacing of `f32` values, over their size: `1 / (2 ln 2)` of that at 1.

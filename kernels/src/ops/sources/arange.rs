@@ -1,15 +1,17 @@
 //! The whole numbers from 0 on.
 
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation};
-use crate::ops::reads::{Dependencies, ReadsAligned};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind};
-use crate::rounding::Estimate;
-use crate::{DType, HostTensor, Result};
-use std::sync::Arc;
+use crate::ops::prelude::*;
 
 pub(crate) struct Arange;
+
+impl Expr {
+    /// The `i64` numbers below `len`, with so many axes of size 1 after theirs.
+    #[track_caller]
+    pub(crate) fn positions(self, len: usize, trailing: usize) -> Self {
+        self.push(Op::Arange, &[], Some((vec![len], DType::I64)))
+            .reshape([vec![len], vec![1; trailing]].concat())
+    }
+}
 
 impl Operation for Arange {
     fn about(&self) -> OpInfo {

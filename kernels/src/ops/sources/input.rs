@@ -1,16 +1,8 @@
 //! An input of the graph.
 
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation};
-use crate::ops::reads::{Dependencies, ReadsAligned};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind};
-use crate::rounding::Estimate;
-use crate::rounding::local::LocalError;
+use crate::ops::prelude::*;
 use crate::rounding::samples::pointwise::map;
 use crate::tensor::raw;
-use crate::{HostTensor, Result};
-use std::sync::Arc;
 
 /// The one at this position.
 pub(crate) struct Input(pub usize);
@@ -65,5 +57,9 @@ impl Operation for Input {
 
     fn lower(&self, g: &mut PrimitiveGraph, _: &[usize], to: &TensorType) -> Result<usize> {
         Ok(g.push(PrimitiveKind::Input(self.0), &[], &to.shape, to.dtype))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        site.mask_faults()
     }
 }

@@ -1,19 +1,12 @@
 //! A scalar, which is rounded once for all the elements that it meets.
 
 use super::complement::{Complement, in_single};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation};
-use crate::ops::reads::{Dependencies, ReadsAligned};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{OpClass, Singularity, TensorType};
-use crate::primitives::{PrimitiveGraph, PrimitiveKind};
-use crate::rounding::Estimate;
+use crate::ops::prelude::*;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::precision::larger;
 use crate::rounding::samples::{ErrorSample, SAMPLE_STEP};
-use crate::tensor::{dtype, float};
-use crate::{DType, HostTensor, Result};
+use crate::tensor::float;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 pub(crate) struct Scalar(pub f64);
 

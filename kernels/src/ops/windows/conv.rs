@@ -1,21 +1,91 @@
 //! Convolution, as the batched product of filters and patches.
 
+use super::Sides;
 use super::transforms;
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, array, computed};
+use crate::ops::Window;
+use crate::ops::prelude::*;
 use crate::ops::products::{self, dense, errors};
-use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
-use crate::ops::typing::{TypeCheck, same_dtype};
-use crate::ops::{Binary, OpClass, Singularity, TensorType, Window};
-use crate::primitives::index::IndexExpr;
-use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
-use crate::rounding::local::LocalError;
-use crate::rounding::samples::pointwise::pointwise;
-use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::movement::Shaped;
-use crate::tensor::real::Real;
-use crate::tensor::shape;
-use crate::{HostTensor, Result, bail, ensure};
-use std::sync::Arc;
+
+/// The options of [`Expr::conv2d`] and [`Expr::conv1d`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Conv {
+    window: Window,
+    groups: usize,
+}
+
+impl Default for Conv {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Conv {
+    /// Stride 1, no padding, no dilation and one group.
+    pub fn new() -> Self {
+        Self {
+            window: Window { size: [1; 2], stride: [1; 2], padding: [0; 2], dilation: [1; 2] },
+            groups: 1,
+        }
+    }
+
+    /// The step between positions of the weight.
+    pub fn stride(mut self, stride: impl Into<Sides>) -> Self {
+        self.window.stride = stride.into().0;
+        self
+    }
+
+    /// The zeros added on each side.
+    pub fn padding(mut self, padding: impl Into<Sides>) -> Self {
+        self.window.padding = padding.into().0;
+        self
+    }
+
+    /// The step between the weight's taps.
+    pub fn dilation(mut self, dilation: impl Into<Sides>) -> Self {
+        self.window.dilation = dilation.into().0;
+        self
+    }
+
+    /// The number of separate groups of channels.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+}
+
+impl Expr {
+    /// Convolves `[batch, channels, height, width]` with a weight of
+    /// `[out, channels / groups, height, width]`, and adds a bias of `[out]` if there is one.
+    #[track_caller]
+    pub fn conv2d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
+        if self.shape().len() == 3 {
+            return self.unsqueeze(0).conv2d(weight, bias, options).squeeze(0);
+        }
+        let size = weight.shape().last_chunk().copied().unwrap_or_default();
+        let (window, groups) = (Window { size, ..options.window }, options.groups);
+        let (op, bias) = (Op::Conv2d { window, groups }, bias.into());
+        if let Some(product) = products::integers::product(&op, self, weight, bias) {
+            return product;
+        }
+        let operands = floats([Some(self), Some(weight), bias]);
+        operands[0].apply(op, &operands[1..])
+    }
+
+    /// Convolves `[batch, channels, length]` with a weight of `[out, channels / groups, length]`, and adds a
+    /// bias of `[out]` if there is one.
+    #[track_caller]
+    pub fn conv1d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
+        let (own, filter, Window { stride, padding, dilation, .. }) =
+            (self.shape(), weight.shape(), options.window);
+        assert!(
+            matches!((&own[..], &filter[..]), ([_, _] | [_, _, _], [_, _, _])),
+            "conv1d: an input of shape {own:?} and a weight of shape {filter:?} do not both have channels and a length"
+        );
+        let options =
+            options.stride([1, stride[1]]).padding([0, padding[1]]).dilation([1, dilation[1]]);
+        self.unsqueeze(-2).conv2d(weight.unsqueeze(-2), bias, options).squeeze(-2)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Conv2d {
@@ -98,6 +168,25 @@ impl Operation for Conv2d {
         let bias = g.reshape(bias, &[to.shape[1], 1, 1]);
         Ok(g.map(ScalarFunction::Add, &[y, bias]))
     }
+
+    fn gradient(
+        &self,
+        &GradientStep { slot, operands, x, dy, .. }: &GradientStep<'_>,
+    ) -> Option<Expr> {
+        Some(match slot {
+            0 => image_gradient(dy, operands[1], &x.shape(), self.window, self.groups),
+            1 => weight_gradient(dy, operands[0], self.window, self.groups),
+            _ => dy.summed_to(&[x.dim(0), 1, 1]).reshape(x.shape()),
+        })
+    }
+
+    fn sums(&self, shapes: &[&[usize]]) -> Option<Sums> {
+        Some(Sums::OfProducts(shape::count(&shapes[1][1..])))
+    }
+
+    fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
+        [&[Fault::Scale(1.0)], site.tf32_faults()].concat()
+    }
 }
 
 impl Dependencies for Conv2d {
@@ -172,4 +261,52 @@ impl Conv2d {
         let product = products::in_primitives(g, [filters, patches], &grouped, to.dtype);
         g.reshape(product, &to.shape)
     }
+}
+
+/// `dy` is spread out by the stride, and convolved with the flipped weight.
+pub(super) fn image_gradient(
+    mut dy: Expr,
+    weight: Expr,
+    image: &[usize],
+    window: Window,
+    groups: usize,
+) -> Expr {
+    let (out, within) = (weight.dim(0) / groups, weight.dim(1));
+    let [height, width] = window.size;
+    let filters = weight.reshape([groups, out, within, height, width]).transpose(1, 2).reshape([
+        groups * within,
+        out,
+        height,
+        width,
+    ]);
+    for (side, axis) in [2, 3].into_iter().enumerate() {
+        let (stride, padding, len) = (window.stride[side], window.padding[side], dy.dim(axis));
+        let reach = (window.size[side] - 1) * window.dilation[side];
+        let spread = dy.unsqueeze(axis + 1).pad(axis + 1, 0, stride - 1, 0.0);
+        let spread = spread.reshape(shape::with_size(&dy.shape(), side + 2, len * stride));
+        dy = spread.pad(axis, reach, reach, 0.0).narrow(axis, padding, image[side + 2] + reach);
+    }
+    dy.conv2d(
+        filters.flipped(2).flipped(3),
+        None,
+        Conv::new().dilation(window.dilation).groups(groups),
+    )
+}
+
+/// The samples take the place of the channels, and `dy` that of the weight.
+fn weight_gradient(dy: Expr, x: Expr, window: Window, groups: usize) -> Expr {
+    let (batch, within, height, width) = (x.dim(0), x.dim(1) / groups, x.dim(2), x.dim(3));
+    let image = x.reshape([batch, groups, within, height, width]).transpose(0, 2).reshape([
+        within,
+        groups * batch,
+        height,
+        width,
+    ]);
+    let options = Conv::new()
+        .stride(window.dilation)
+        .dilation(window.stride)
+        .padding(window.padding)
+        .groups(groups);
+    let sums = image.conv2d(dy.transpose(0, 1), None, options);
+    sums.narrow(2, 0, window.size[0]).narrow(3, 0, window.size[1]).transpose(0, 1)
 }

@@ -4,14 +4,14 @@ mod conv;
 mod pool;
 mod transforms;
 
+pub use conv::Conv;
 pub(super) use conv::Conv2d;
+pub use pool::Pool;
 pub(super) use pool::{AvgPool, MaxPool};
 
 use crate::host::pages;
-use crate::primitives::index::{BoundsGuard, IndexExpr};
-use crate::tensor::movement::{Rearrangement, Shaped};
-use crate::tensor::shape;
-use crate::{Result, bail};
+use crate::ops::prelude::*;
+use crate::primitives::index::BoundsGuard;
 
 /// A window that slides over the last two axes. Each field is `[vertical, horizontal]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,22 @@ pub struct Window {
     pub padding: [usize; 2],
     /// The step between taps.
     pub dilation: [usize; 2],
+}
+
+/// A size for both axes of an image, or `[vertical, horizontal]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Sides([usize; 2]);
+
+impl From<usize> for Sides {
+    fn from(both: usize) -> Self {
+        Self([both; 2])
+    }
+}
+
+impl From<[usize; 2]> for Sides {
+    fn from(each: [usize; 2]) -> Self {
+        Self(each)
+    }
 }
 
 impl Window {

@@ -1,18 +1,57 @@
 //! Pooling, as a reduction of unfolded windows.
 
+use super::Sides;
+use super::conv::image_gradient;
+use crate::ops::Window;
 use crate::ops::lines::{among, extreme_of, mean_errors, mean_of, reduce};
-use crate::ops::operation::{EagerStep, ExactStep, OpInfo, Operation, computed};
-use crate::ops::reads::{BatchedOperands, Dependencies, MixedAxes, OperandElement, OutputElement};
-use crate::ops::typing::TypeCheck;
-use crate::ops::{Binary, OpClass, Singularity, TensorType, Window};
-use crate::primitives::index::IndexExpr;
-use crate::primitives::{PrimitiveGraph, PrimitiveKind, ScalarFunction};
-use crate::rounding::Estimate;
-use crate::tensor::movement::Shaped;
-use crate::tensor::real::Real;
-use crate::tensor::shape;
-use crate::{HostTensor, Result, ensure};
-use std::sync::Arc;
+use crate::ops::prelude::*;
+
+/// The options of [`Expr::max_pool2d`] and [`Expr::avg_pool2d`]. A plain size converts to one.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Pool(Window);
+
+impl Pool {
+    /// Windows of this size that do not overlap.
+    pub fn new(size: impl Into<Sides>) -> Self {
+        let size = size.into().0;
+        Self(Window { size, stride: size, padding: [0; 2], dilation: [1; 2] })
+    }
+
+    /// The step between windows.
+    pub fn stride(self, stride: impl Into<Sides>) -> Self {
+        Self(Window { stride: stride.into().0, ..self.0 })
+    }
+
+    /// The padding on each side, up to half the size.
+    pub fn padding(self, padding: impl Into<Sides>) -> Self {
+        Self(Window { padding: padding.into().0, ..self.0 })
+    }
+}
+
+impl<T: Into<Sides>> From<T> for Pool {
+    fn from(size: T) -> Self {
+        Self::new(size)
+    }
+}
+
+impl Expr {
+    /// The maximum of each window over the last two axes.
+    #[track_caller]
+    pub fn max_pool2d(self, pool: impl Into<Pool>) -> Self {
+        let op = Op::MaxPool2d(pool.into().0);
+        if dtype::is_integer(self.dtype()) {
+            return self.to_dtype(DType::F64).apply(op, &[]).to_dtype(self.dtype());
+        }
+        self.to_float().apply(op, &[])
+    }
+
+    /// The mean of each window over the last two axes. Padding counts as zeros.
+    #[track_caller]
+    pub fn avg_pool2d(self, pool: impl Into<Pool>) -> Self {
+        self.to_float().apply(Op::AvgPool2d(pool.into().0), &[])
+    }
+}
 
 pub(crate) struct MaxPool(pub Window);
 
@@ -56,6 +95,27 @@ impl Operation for MaxPool {
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         Ok(Pooling(self.0).in_primitives(g, operands[0], ScalarFunction::Max, &to.shape))
     }
+
+    fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        // Each window's gradient goes to its first largest tap.
+        let window = self.0;
+        let (image, dy) = (planes(&x.shape()), dy.reshape(planes(&dy.shape())));
+        let ([height, width], mut taps) = (window.size, x.reshape(image));
+        for side in [1, 0] {
+            let (axis, padding) = (side as isize + 2, window.padding[side]);
+            let pixels = x.positions(window.size[side], 1)
+                + x.positions(dy.dim(axis), 0) * window.stride[side] as f64;
+            taps = taps.pad(axis, padding, padding, f64::NEG_INFINITY).index_select(pixels, axis);
+        }
+        let taps = taps.transpose(3, 4).reshape([image[0], height * width, dy.dim(2), dy.dim(3)]);
+        let numbers = x.positions(height * width, 2);
+        let is_own_tap = numbers.eq(x.positions(height * width, 0).reshape([height, width]));
+        let routed = dy.masked(numbers.eq(taps.argmax_keepdim(1)));
+        Some(
+            image_gradient(routed, is_own_tap.unsqueeze(1).to_dtype(dy.dtype()), &image, window, 1)
+                .reshape(x.shape()),
+        )
+    }
 }
 
 pub(crate) struct AvgPool(pub Window);
@@ -92,6 +152,30 @@ impl Operation for AvgPool {
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let sum = Pooling(self.0).in_primitives(g, operands[0], ScalarFunction::Add, &to.shape);
         Ok(g.map_with(ScalarFunction::Div, sum, self.0.taps() as f64))
+    }
+
+    fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
+        let (window, image) = (self.0, &x.shape());
+        let [height, width] = window.size;
+        let shares = (dy / (height * width) as f64).reshape(planes(&dy.shape()));
+        Some(
+            image_gradient(
+                shares,
+                dy.filled(&[1, 1, height, width], 1.0),
+                &planes(image),
+                window,
+                1,
+            )
+            .reshape(image),
+        )
+    }
+
+    fn sums(&self, _: &[&[usize]]) -> Option<Sums> {
+        Some(Sums::OfElements(self.0.taps()))
+    }
+
+    fn faults(&self, _: FaultSite<'_>) -> Vec<Fault> {
+        vec![Fault::Scale(1.0)]
     }
 }
 
@@ -162,4 +246,10 @@ impl Dependencies for Pooling {
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.only_first().filter(|&axis| axis + 2 < batch.to.len())
     }
+}
+
+/// As images of one channel.
+fn planes(shape: &[usize]) -> [usize; 4] {
+    let (stack, height, width) = shape::matrices(shape);
+    [shape::count(stack), 1, height, width]
 }

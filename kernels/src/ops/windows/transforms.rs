@@ -4,9 +4,9 @@
 //! result's formula reads.
 
 use super::Conv2d;
+use crate::ops::prelude::*;
 use crate::ops::products::dense;
-use crate::rounding::{Convolution, Estimate, NodePrecision};
-use crate::tensor::shape;
+use crate::rounding::Convolution;
 
 /// By how much F(4, 3) magnifies a rounding's variance along one axis, for the last result of a tile. It is the sum of
 /// `A[3][k]^2 |G[k]|^2 |B[k]|^2 / 3` over the rows `k` of its matrices for the points 0, ±1, ±2 and infinity.

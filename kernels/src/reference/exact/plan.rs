@@ -110,10 +110,10 @@ fn roles(program: &Program) -> Vec<NodeRole> {
     roles
 }
 
-/// Sets `is_deterministic` on the nodes that lead to a comparison. IEEE 754 fixes the results of `+
-/// - * /` and of conversions, so equal operands give equal results, and rounding cannot change how
-/// those compare. The exception is a product that is added to something: a vector loop may fuse the
-/// two into an FMA where its scalar tail does not.
+/// Sets `is_deterministic` on the nodes that lead to a comparison. IEEE 754 fixes the results of
+/// the four basic operations and of conversions, so equal operands give equal results, and rounding
+/// cannot change how those compare. The exception is a product that is added to something: a vector
+/// loop may fuse the two into an FMA where its scalar tail does not.
 fn mark_deterministic(program: &Program, roles: &mut [NodeRole]) {
     let nodes = program.nodes();
     let mut is_compared = Vec::from_iter(roles.iter().map(|role| role.setting.is_compared));

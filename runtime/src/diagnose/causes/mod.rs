@@ -13,9 +13,10 @@ use crate::report::{Cause, Row};
 use search::{CauseSearch, explains};
 use suspects::Suspect;
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::{Fault, FaultInjector, WeightedOutput};
+use tensor_parity_kernels::faults::{FaultInjector, WeightedOutput};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::ops::fault::Fault;
 use tensor_parity_kernels::rounding::{Contract, Convolution};
 
 /// The errors of rounding are spread over a tensor: the worst is within this many times their RMS.

@@ -2,8 +2,9 @@
 
 use super::suspects::{self, Suspect};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::{Fault, FaultInjector, Residual, WeightedOutput, WorstRows};
+use tensor_parity_kernels::faults::{FaultInjector, Residual, WeightedOutput, WorstRows};
 use tensor_parity_kernels::graph::Program;
+use tensor_parity_kernels::ops::fault::Fault;
 
 /// The search may do the work of this many runs of the graph, or else this much: about half a second.
 const MAX_RUNS: usize = 16;

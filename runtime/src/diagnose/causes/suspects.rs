@@ -2,31 +2,13 @@
 
 use crate::DType;
 use crate::report::number::{operation, short, value};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::{
-    Fault, FaultInjector, SummationOrder, TermRange, is_half, spelled_epsilon,
-};
+use tensor_parity_kernels::faults::FaultInjector;
 use tensor_parity_kernels::graph::{Node, Program};
-use tensor_parity_kernels::ops::{Binary, Op, Reduction, Unary, is_arithmetic};
-use tensor_parity_kernels::tensor::dtype;
+use tensor_parity_kernels::ops::fault::{Fault, FaultSite, SummationOrder, TermRange};
+use tensor_parity_kernels::ops::{Binary, Op, Unary, is_arithmetic};
 
-/// The widths of vectors and tiles.
-const TILES: [usize; 6] = [4, 8, 16, 32, 64, 128];
-const ORDERS: [SummationOrder; 12] = [
-    SummationOrder::Lanes(1),
-    SummationOrder::Lanes(2),
-    SummationOrder::Warp(32),
-    SummationOrder::Tiles(16),
-    SummationOrder::Lanes(8),
-    SummationOrder::Lanes(4),
-    SummationOrder::Lanes(16),
-    SummationOrder::Lanes(32),
-    SummationOrder::Tiles(8),
-    SummationOrder::Tiles(32),
-    SummationOrder::Tiles(64),
-    SummationOrder::Pairwise,
-];
 /// An added value below this stands for "masked".
 const MASKED: f64 = -1000.0;
 
@@ -44,17 +26,17 @@ pub(super) fn all(
     rerun: &FaultInjector<'_>,
     output: usize,
 ) -> Result<Vec<Suspect>> {
-    let graph = Graph(program);
+    let known = KnownFaults::of(program);
     let mut masks = vec![];
-    for id in graph.find(|_, node| may_be_mask(node)) {
+    for id in known.sites(Fault::MASK_EDGES[0]) {
         let values = rerun.sound(id)?;
         if values.dtype() == DType::Bool || values.to_f64_vec().iter().any(|&x| x < MASKED) {
             masks.push(id);
         }
     }
     let (mut together, mut alone) = (vec![], vec![]);
-    for (fault, sites) in
-        graph.formulas(output, masks).into_iter().chain(graph.numbers()).chain(graph.sums())
+    for Suspect { fault, sites } in
+        [known.formulas(output, &masks), known.numbers(), known.sums()].concat()
     {
         let is_habit = fault.is_of_rounding()
             && !matches!(
@@ -67,7 +49,8 @@ pub(super) fn all(
         together.extend((!sites.is_empty()).then_some(Suspect { fault, sites }));
     }
     // Any node may have the wrong scale, but hardly all at once.
-    let scaled = graph.find(|id, node| id == output || is_scaled(node)).into_iter();
+    let scaled =
+        BTreeSet::from_iter(known.sites(Fault::Scale(1.0)).into_iter().chain([output])).into_iter();
     let scaled = scaled.map(|site| Suspect { fault: Fault::Scale(1.0), sites: vec![site] });
     let is_dropped = |suspect: &Suspect| {
         matches!(suspect.fault, Fault::Dropped(_) | Fault::Masked(_) | Fault::NarrowSums(..))
@@ -76,213 +59,83 @@ pub(super) fn all(
     Ok(together.into_iter().chain(early).chain(scaled).chain(late).collect())
 }
 
-fn is_scaled(node: &Node) -> bool {
-    node.dtype().is_float()
-        && (is_sum(node) || matches!(node.op(), Op::Conv2d { .. } | Op::AvgPool2d(_)))
+/// The faults that each node of a graph can have.
+struct KnownFaults<'a> {
+    program: &'a Program,
+    by_node: Vec<Vec<Fault>>,
 }
 
-fn is_sum(node: &Node) -> bool {
-    use Reduction::{Mean, Sum, Var};
-    node.dtype().is_float()
-        && matches!(
-            node.op(),
-            Op::Reduce { kind: Sum | Mean | Var { .. }, .. }
-                | Op::Softmax { .. }
-                | Op::Norm { .. }
-                | Op::Matmul
-        )
-}
-
-fn may_be_mask(node: &Node) -> bool {
-    !node.shape().is_empty() && matches!(node.op(), Op::Input(_) | Op::Compare(_))
-}
-
-fn is_root(node: &Node) -> bool {
-    matches!(node.op(), Op::Unary(Unary::Sqrt | Unary::Rsqrt))
-}
-
-struct Graph<'a>(&'a Program);
-
-type Group = (Fault, Vec<usize>);
-
-impl Graph<'_> {
-    fn find(&self, is_wanted: impl Fn(usize, &Node) -> bool) -> Vec<usize> {
-        self.0
-            .nodes()
-            .iter()
-            .enumerate()
-            .filter(|&(id, node)| is_wanted(id, node))
-            .map(|(id, _)| id)
-            .collect()
+impl<'a> KnownFaults<'a> {
+    fn of(program: &'a Program) -> Self {
+        let by_node = program.nodes().iter().map(|node| FaultSite { program, node }.faults());
+        Self { program, by_node: by_node.collect() }
     }
 
-    fn operand(&self, node: &Node, slot: usize) -> &Node {
-        &self.0.nodes()[node.operands()[slot]]
+    fn sites(&self, fault: Fault) -> Vec<usize> {
+        (0..self.by_node.len()).filter(|&id| self.by_node[id].contains(&fault)).collect()
     }
 
-    fn is_mean_square(&self, node: &Node) -> bool {
-        let is_square = |x: &Node| match x.op() {
-            Op::Binary(Binary::Mul) => x.operands()[0] == x.operands()[1],
-            Op::Binary(Binary::Pow) => *self.operand(x, 1).op() == Op::Scalar(2.0),
-            op => *op == Op::Unary(Unary::Sqr),
-        };
-        matches!(node.op(), Op::Reduce { kind: Reduction::Mean, .. })
-            && is_square(self.operand(node, 0))
+    fn everywhere(&self, fault: Fault) -> Suspect {
+        Suspect { fault, sites: self.sites(fault) }
     }
 
-    /// The sums of an epsilon: those under a root, and those after one.
-    fn epsilons(&self) -> [Vec<usize>; 2] {
-        let has_epsilon = |id| spelled_epsilon(self.0, id).is_some();
-        let under = self.find(|id, node| is_root(node) && has_epsilon(id));
-        let follows_root = |node: &Node| {
-            (0..2).any(|slot| *self.operand(node, slot).op() == Op::Unary(Unary::Sqrt))
-        };
-        [under, self.find(|id, node| !is_root(node) && has_epsilon(id) && follows_root(node))]
+    /// The suspects that use one formula in place of another.
+    fn formulas(&self, output: usize, masks: &[usize]) -> Vec<Suspect> {
+        use Fault::*;
+        let nodes = self.program.nodes();
+        let first =
+            [OtherGelu, OtherDivisor, RmsNormDivisor, OtherNorm, MisplacedEpsilon, Unshifted];
+        let second = [NarrowSquares, OtherHalf, SwappedOperands];
+        let mut suspects =
+            Vec::from_iter(first.into_iter().chain(second).map(|x| self.everywhere(x)));
+        let has_halves = nodes[output].shape().last().is_some_and(|len| len % 2 == 0);
+        suspects.extend(has_halves.then(|| Suspect { fault: SwappedHalves, sites: vec![output] }));
+        let rounds = |node: &Node| node.dtype().is_float() && is_arithmetic(node.op());
+        let last_rounding = nodes[..=output].iter().rposition(rounds);
+        suspects.extend(last_rounding.map(|id| Suspect { fault: Truncated, sites: vec![id] }));
+        suspects.extend(Fault::MASK_EDGES.map(|fault| Suspect { fault, sites: masks.to_vec() }));
+        suspects.extend([false, true].map(|truncates| self.everywhere(Tf32(truncates))));
+        suspects.extend(SummationOrder::ALL.map(|order| self.everywhere(OnePassVariance(order))));
+        suspects
     }
 
-    /// One formula in place of another.
-    fn formulas(&self, output: usize, masks: Vec<usize>) -> Vec<Group> {
-        let of_op = |is_wanted: fn(&Op) -> bool| self.find(|_, node| is_wanted(node.op()));
-        let norms = of_op(|op| matches!(op, Op::Norm { .. }));
-        let variances = of_op(|op| {
-            matches!(
-                op,
-                Op::Norm { centered: true, .. } | Op::Reduce { kind: Reduction::Var { .. }, .. }
-            )
-        });
-        let joined = |lists: &[&[usize]]| {
-            std::collections::BTreeSet::from_iter(lists.concat()).into_iter().collect()
-        };
-        let [under_roots, after_roots] = self.epsilons();
-        let is_of_halves = |node: &Node| {
-            matches!(node.op(), Op::Cat { .. })
-                && node.operands().len() == 2
-                && self.operand(node, 0).shape() == self.operand(node, 1).shape()
-        };
-        let last = &self.0.nodes()[output];
-        let mut groups = vec![
-            (Fault::OtherGelu, of_op(|op| matches!(op, Op::Unary(Unary::Gelu | Unary::GeluTanh)))),
-            (
-                Fault::OtherDivisor,
-                joined(&[&variances, &self.find(|_, node| self.is_mean_square(node))]),
-            ),
-            (Fault::OtherDivisor, of_op(|op| matches!(op, Op::Norm { centered: false, .. }))),
-            (Fault::OtherNorm, norms.clone()),
-            (Fault::MisplacedEpsilon, joined(&[&norms, &under_roots, &after_roots])),
-            (Fault::Unshifted, of_op(|op| matches!(op, Op::Softmax { .. }))),
-            (
-                Fault::NarrowSquares,
-                self.find(|_, node| {
-                    matches!(node.op(), Op::Norm { .. }) && dtype::is_narrow(node.dtype())
-                }),
-            ),
-            (Fault::SwappedHalves, self.find(|_, node| is_half(self.0, node))),
-            (Fault::SwappedHalves, self.find(|_, node| is_of_halves(node))),
-            (
-                Fault::SwappedHalves,
-                Vec::from_iter(last.shape().last().filter(|&&len| len % 2 == 0).map(|_| output)),
-            ),
-        ];
-        let rounded = self.find(|_, node| node.dtype().is_float() && is_arithmetic(node.op()));
-        groups.extend(
-            rounded.iter().rfind(|&&id| id <= output).map(|&last| (Fault::Truncated, vec![last])),
-        );
-        let edges = [-1, 1]
-            .into_iter()
-            .flat_map(|side| [false, true].map(|is_smaller| Fault::MaskEdge(side, is_smaller)));
-        groups.extend(edges.map(|fault| (fault, masks.clone())));
-        let products = self.find(|_, node| {
-            matches!(node.op(), Op::Matmul | Op::Conv2d { .. }) && node.dtype() == DType::F32
-        });
-        groups.extend([false, true].map(|truncates| (Fault::Tf32(truncates), products.clone())));
-        groups.extend(ORDERS.map(|order| (Fault::OnePassVariance(order), variances.clone())));
-        groups
-    }
-
-    /// A wrong value for one of the graph's numbers, wherever that stands.
-    fn numbers(&self) -> Vec<Group> {
-        let [under_roots, after_roots] = self.epsilons();
-        let sums =
-            under_roots.iter().map(|&root| self.0.nodes()[root].operands()[0]).chain(after_roots);
-        let mut epsilons = BTreeMap::<u64, Vec<usize>>::new();
-        let mut scales = epsilons.clone();
-        for sum in sums {
-            epsilons
-                .entry(spelled_epsilon(self.0, sum).unwrap_or(0.0).to_bits())
-                .or_default()
-                .push(sum);
-        }
-        for (id, node) in
-            self.0.nodes().iter().enumerate().filter(|(_, node)| node.dtype().is_float())
-        {
-            match (node.op(), factor(self.0, node)) {
-                (Op::Norm { eps, .. }, _) => epsilons.entry(eps.to_bits()).or_default().push(id),
-                (_, Some(factor)) => scales.entry(factor.to_bits()).or_default().push(id),
-                _ => {}
+    /// The suspects with a wrong value for one of the graph's numbers, wherever that number is used.
+    fn numbers(&self) -> Vec<Suspect> {
+        let [mut scales, mut epsilons] = [const { BTreeMap::<u64, Vec<usize>>::new() }; 2];
+        for (id, node) in self.program.nodes().iter().enumerate() {
+            if let Some(factor) = factor(self.program, node).filter(|_| node.dtype().is_float()) {
+                scales.entry(factor.to_bits()).or_default().push(id);
+            }
+            for fault in &self.by_node[id] {
+                let Fault::Epsilon(eps) = fault else { continue };
+                epsilons.entry(eps.to_bits()).or_default().push(id);
             }
         }
-        epsilons.values_mut().for_each(|sites| sites.sort_unstable());
-        let epsilons =
-            epsilons.into_iter().map(|(bits, sites)| (Fault::Epsilon(f64::from_bits(bits)), sites));
-        scales.into_values().map(|sites| (Fault::Scale(1.0), sites)).chain(epsilons).collect()
+        let scales = scales.into_values().map(|sites| Suspect { fault: Fault::Scale(1.0), sites });
+        let epsilon =
+            |(bits, sites)| Suspect { fault: Fault::Epsilon(f64::from_bits(bits)), sites };
+        scales.chain(epsilons.into_iter().map(epsilon)).collect()
     }
 
-    /// Sums that lose terms or digits.
-    fn sums(&self) -> Vec<Group> {
-        let sums = self.find(|_, node| is_sum(node));
-        let softmaxes = self.find(|_, node| matches!(node.op(), Op::Softmax { .. }));
-        let single = [TermRange::Last(1), TermRange::First(1)];
-        let tiles = TILES.into_iter().flat_map(|size| {
-            [TermRange::Remainder(size), TermRange::Last(size), TermRange::First(size)]
-        });
-        let mut groups = vec![];
-        for part in single.into_iter().chain(tiles) {
-            let cut = |sites: &[usize]| {
-                Vec::from_iter(
-                    sites.iter().copied().filter(|&id| !part.of(terms(self.0, id)).is_empty()),
-                )
-            };
-            groups.extend([
-                (Fault::Dropped(part), cut(&sums)),
-                (Fault::Masked(part), cut(&softmaxes)),
-            ]);
-        }
-        let halves = [DType::F16, DType::BF16];
-        let used: Vec<_> = halves
-            .into_iter()
-            .filter(|&dtype| self.0.nodes().iter().any(|node| node.dtype() == dtype))
-            .collect();
-        for order in ORDERS {
-            for &dtype in if used.is_empty() { &halves[..] } else { &used } {
-                groups.extend([false, true].map(|also_products| {
-                    (Fault::NarrowSums(dtype, order, also_products), sums.clone())
-                }));
-            }
-        }
-        groups
+    /// The suspects whose sums lose terms or digits. A graph with a 16-bit type is not suspected of
+    /// an accumulator of the other one.
+    fn sums(&self) -> Vec<Suspect> {
+        let has = |dtype| self.program.nodes().iter().any(|node| node.dtype() == dtype);
+        let used =
+            Vec::from_iter([DType::F16, DType::BF16].into_iter().filter(|&dtype| has(dtype)));
+        let is_likely = |fault: &Fault| matches!(fault, Fault::NarrowSums(dtype, ..) if used.is_empty() || used.contains(dtype));
+        let dropped = TermRange::all().flat_map(|part| [Fault::Dropped(part), Fault::Masked(part)]);
+        dropped.chain(Fault::narrow_sums().filter(is_likely)).map(|x| self.everywhere(x)).collect()
     }
 }
 
 /// The scalar that a node multiplies its operand by.
 pub(super) fn factor(program: &Program, node: &Node) -> Option<f64> {
-    let scalar = |slot: usize| match *program.nodes()[node.operands()[slot]].op() {
-        Op::Scalar(value) => Some(value),
-        _ => None,
-    };
+    let scalar = |slot| FaultSite { program, node }.operand(slot).scalar();
     match node.op() {
         Op::Binary(Binary::Mul) => scalar(0).or(scalar(1)),
         Op::Binary(Binary::Div) => scalar(1).map(f64::recip),
         _ => None,
-    }
-}
-
-/// The number of terms in each of a node's sums.
-fn terms(program: &Program, id: usize) -> usize {
-    let node = &program.nodes()[id];
-    let shape = program.nodes()[node.operands()[0]].shape();
-    match *node.op() {
-        Op::Reduce { axis, .. } | Op::Softmax { axis, .. } => shape[axis],
-        _ => shape[shape.len() - 1],
     }
 }
 
@@ -295,7 +148,7 @@ impl Suspect {
             Fault::MisplacedEpsilon => "misplaced_epsilon",
             Fault::OtherGelu => "other_gelu",
             Fault::OtherNorm => "other_norm",
-            Fault::OtherDivisor => "other_divisor",
+            Fault::OtherDivisor | Fault::RmsNormDivisor => "other_divisor",
             Fault::OnePassVariance(_) => "one_pass_variance",
             Fault::Unshifted => "unshifted_softmax",
             Fault::Dropped(TermRange::First(_)) | Fault::Masked(TermRange::First(_)) => {
@@ -307,7 +160,7 @@ impl Suspect {
             Fault::Tf32(_) => "tf32",
             Fault::Truncated => "truncation",
             Fault::MaskEdge(..) => "mask_edge",
-            Fault::SwappedHalves => "swapped_halves",
+            Fault::OtherHalf | Fault::SwappedOperands | Fault::SwappedHalves => "swapped_halves",
         }
     }
 
@@ -318,8 +171,9 @@ impl Suspect {
             1 => operation(first),
             count => format!("{} and {} more", operation(first), count - 1),
         };
-        let sum = if program.nodes().iter().filter(|node| is_sum(node)).count() == self.sites.len()
-        {
+        let sums =
+            Fault::narrow_sums().next().map(|fault| KnownFaults::of(program).sites(fault).len());
+        let sum = if sums == Some(self.sites.len()) {
             "each sum".to_owned()
         } else {
             format!("the sums in {place}")
@@ -339,7 +193,9 @@ impl Suspect {
             }
             Fault::OtherGelu => format!("`gelu` in place of {place}"),
             Fault::OtherNorm => format!("`rms_norm` and `layer_norm` exchanged in {place}"),
-            Fault::OtherDivisor => format!("the other `correction`, n against n - 1, in {place}"),
+            Fault::OtherDivisor | Fault::RmsNormDivisor => {
+                format!("the other `correction`, n against n - 1, in {place}")
+            }
             Fault::OnePassVariance(_) => {
                 format!("a one-pass variance, the mean square less the squared mean, in {place}")
             }
@@ -360,7 +216,9 @@ impl Suspect {
             Fault::Tf32(_) => format!("the operands rounded to tf32 in {place}"),
             Fault::Truncated => format!("truncation in place of rounding in {place}"),
             Fault::MaskEdge(..) => format!("the edge of the mask {place} off by one"),
-            Fault::SwappedHalves => format!("the halves swapped in {place}"),
+            Fault::OtherHalf | Fault::SwappedOperands | Fault::SwappedHalves => {
+                format!("the halves swapped in {place}")
+            }
         }
     }
 }

@@ -5,12 +5,12 @@
 //! two scales before it applies them, as a product of quantised blocks does.
 
 use crate::{Case, DType, HostTensor};
-use tensor_parity_kernels::graph::Node;
-use tensor_parity_kernels::ops::{Composite, Op, Reduction};
+use tensor_parity_kernels::graph::{self, Node, Program};
+use tensor_parity_kernels::ops::{Composite, Op, Sums};
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::rounding::Contract;
+use tensor_parity_kernels::tensor::dtype;
 use tensor_parity_kernels::tensor::float::FloatFormat;
-use tensor_parity_kernels::tensor::{dtype, shape};
 
 /// True if some operation may overflow or underflow when its steps are done in another order.
 pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
@@ -29,7 +29,7 @@ pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
         let is_atomic = matches!(node.op(), Op::Scatter { .. });
         let accumulator =
             contract.accumulate.unwrap_or(if is_atomic { node.dtype() } else { working });
-        let sum = largest_sum(node, nodes, &sizes);
+        let sum = largest_sum(case.program(), node, &sizes);
         // Below this magnitude, multiplying by a factor as small as the unit roundoff gives a
         // subnormal in the working type (f32, or f64 in f64 tests).
         let least = FloatFormat::of(working).min_normal / FloatFormat::of(working).unit;
@@ -44,21 +44,14 @@ pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
 /// An upper bound on the magnitude of a node's sum, or `None` if the node sums nothing. `sizes`
 /// holds the largest magnitude in each node's result. Magnitudes below 1 count as 1, because a
 /// kernel may apply a small factor only after summing.
-fn largest_sum(node: &Node, nodes: &[Node], sizes: &[f64]) -> Option<f64> {
-    let shape = |slot: usize| nodes[node.operands()[slot]].shape();
+fn largest_sum(program: &Program, node: &Node, sizes: &[f64]) -> Option<f64> {
     let size = |slot: usize| sizes[node.operands()[slot]].max(1.0);
-    let last = || shape(0)[shape(0).len() - 1];
-    let (terms, term) = match *node.op() {
-        Op::Reduce { kind: Reduction::Sum | Reduction::Mean, axis } | Op::Cumsum { axis } => {
-            (shape(0)[axis], size(0))
-        }
-        Op::Reduce { kind: Reduction::Var { .. }, axis } => (shape(0)[axis], size(0) * size(0)),
-        Op::Norm { .. } => (last(), size(0) * size(0)),
-        Op::Matmul => (last(), size(0) * size(1)),
-        Op::Conv2d { .. } => (shape::count(&shape(1)[1..]), size(0) * size(1)),
-        Op::AvgPool2d(window) => (shape::count(&window.size), size(0)),
-        Op::Scatter { axis, adds: true } => (1 + shape(2)[axis], size(0).max(size(2))),
-        _ => return None,
+    let is_float = |&slot: &usize| program.nodes()[node.operands()[slot]].dtype().is_float();
+    let largest = (0..node.operands().len()).filter(is_float).map(size).fold(1.0, f64::max);
+    let (terms, term) = match graph::sums(program, node)? {
+        Sums::OfElements(terms) => (terms, largest),
+        Sums::OfSquares(terms) => (terms, size(0) * size(0)),
+        Sums::OfProducts(terms) => (terms, size(0) * size(1)),
     };
     Some(terms as f64 * term)
 }

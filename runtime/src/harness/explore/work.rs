@@ -2,8 +2,7 @@
 //! sizes. It counts work and not time, so that a test makes the same runs on every machine.
 
 use std::collections::HashMap;
-use tensor_parity_kernels::graph::{Node, Program};
-use tensor_parity_kernels::ops::Op;
+use tensor_parity_kernels::graph::{self, Node, Program};
 use tensor_parity_kernels::tensor::shape;
 
 /// The smallest allowance, counted in elements of operations' results. This much work takes a few
@@ -30,12 +29,7 @@ impl WorkAllowance {
     /// Records the cost of one run of `program`, which was traced at `sizes`.
     pub fn measure(&mut self, sizes: &[usize], program: &Program) {
         let of_node = |node: &Node| {
-            let operand = |slot: usize| program.nodes()[node.operands()[slot]].shape();
-            let terms = match node.op() {
-                Op::Matmul => operand(0).last().copied().unwrap_or(1),
-                Op::Conv2d { .. } => shape::count(&operand(1)[1..]),
-                _ => 0,
-            };
+            let terms = graph::products(program, node);
             shape::count(node.shape()).saturating_mul(1 + terms / PRODUCTS_PER_ELEMENT)
         };
         self.by_sizes.insert(sizes.to_vec(), program.nodes().iter().map(of_node).sum());

@@ -1,7 +1,6 @@
 //! Powers of integers, made of products, since `pow` need not be exact.
 
-use super::Expr;
-use tensor_parity_kernels::DType;
+use crate::ops::prelude::*;
 
 /// With an exponent of more bits than these, any base but 0 and ±1 is far beyond 2^53.
 const EXPONENT_BITS: u32 = 6;
@@ -9,7 +8,7 @@ const EXPONENT_BITS: u32 = 6;
 impl Expr {
     /// These integers to integer powers, by squaring. No step is larger than the result.
     #[track_caller]
-    pub(super) fn integer_power(self, exponent: Self) -> Self {
+    pub(crate) fn integer_power(self, exponent: Self) -> Self {
         // A negative power truncates to 0, unless the base is ±1 and so is its own reciprocal.
         let base = (exponent.lt(0.0) * self.abs().ne(1.0)).where_cond(0.0, self);
 

@@ -1,10 +1,10 @@
 //! The handle of a tensor in a graph.
 
-use super::{Trace, with_trace};
+use super::Node;
+use super::trace::{Trace, check_size, with_trace};
+use crate::ops::{Composite, Op, TensorType};
+use crate::{DType, ensure};
 use std::panic::Location;
-use tensor_parity_kernels::graph::Node;
-use tensor_parity_kernels::ops::{Composite, Op, TensorType};
-use tensor_parity_kernels::{DType, ensure};
 
 /// A tensor in a graph. Its operations have PyTorch's semantics and broadcast as in NumPy.
 ///
@@ -19,8 +19,8 @@ use tensor_parity_kernels::{DType, ensure};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Expr {
-    pub(super) graph: u64,
-    pub(super) node: usize,
+    pub(crate) graph: u64,
+    pub(crate) node: usize,
 }
 
 impl Expr {
@@ -45,8 +45,7 @@ impl Expr {
     /// The same tensor, which reports now call by this name.
     #[track_caller]
     pub fn named(self, name: &str) -> Self {
-        let is_input =
-            with_trace(self.graph, |trace| Ok(trace.input_nodes.binary_search(&self.node).is_ok()));
+        let is_input = matches!(self.definition().op(), Op::Input(_));
         // An input keeps the name that kernels know it by.
         let named = if is_input { self.resized(Op::Reshape, self.shape()) } else { self };
         with_trace(self.graph, |trace| {
@@ -55,9 +54,24 @@ impl Expr {
         })
     }
 
+    /// Lets kernels read this tensor as `inputs[name]`.
+    ///
+    /// It is the exact value rounded once to its dtype, and follows the inputs under `stress`. So a backward kernel
+    /// gets the output, the mean or the log-sum-exp that a sound forward pass would have saved.
+    #[track_caller]
+    pub fn save_as(self, name: &str) {
+        with_trace(self.graph, |trace| {
+            let is_taken =
+                trace.inputs.contains_key(name) || trace.saved.iter().any(|x| x.0 == name);
+            ensure!(!is_taken, "save_as: an input or a saved value is already named {name:?}");
+            trace.saved.push((name.to_owned(), trace.builder.clone().finish(&[self.node])));
+            Ok(())
+        });
+    }
+
     /// The position of `axis`, for the operation `name`.
     #[track_caller]
-    pub(super) fn axis(self, name: &str, axis: isize) -> usize {
+    pub(crate) fn axis(self, name: &str, axis: isize) -> usize {
         let shape = self.shape();
         match position(axis, shape.len()) {
             Some(position) => position,
@@ -67,30 +81,31 @@ impl Expr {
 
     /// The test's dtype.
     #[track_caller]
-    pub(super) fn default_float(self) -> DType {
+    pub(crate) fn default_float(self) -> DType {
         with_trace(self.graph, |trace| Ok(trace.dtype))
     }
 
     /// Adds an operation on this tensor and `others`, whose result follows from them.
     #[track_caller]
-    pub(super) fn apply(self, op: Op, others: &[Self]) -> Self {
+    pub(crate) fn apply(self, op: Op, others: &[Self]) -> Self {
         self.push(op, &[&[self], others].concat(), None)
     }
 
     /// The node that gives this tensor.
-    pub(super) fn definition(self) -> Node {
+    #[track_caller]
+    pub(crate) fn definition(self) -> Node {
         with_trace(self.graph, |trace| Ok(trace.builder.node(self.node).clone()))
     }
 
     #[track_caller]
-    pub(super) fn result_type(self) -> TensorType {
+    pub(crate) fn result_type(self) -> TensorType {
         TensorType { shape: self.shape(), dtype: self.dtype() }
     }
 
     /// Gives the caller's line to all that `spell` adds, also from closures. Its operands must have been checked,
     /// since a panic in there would name neither that line nor the user's operation.
     #[track_caller]
-    pub(super) fn at_callers_line<T>(self, spell: impl FnOnce() -> T) -> T {
+    pub(crate) fn at_callers_line<T>(self, spell: impl FnOnce() -> T) -> T {
         let caller = Location::caller();
         let outer =
             with_trace(self.graph, |trace| Ok(trace.line.replace(trace.line.unwrap_or(caller))));
@@ -101,26 +116,26 @@ impl Expr {
 
     /// This tensor, as the result of an operation on `operands` that it spells out.
     #[track_caller]
-    pub(super) fn spells(self, composite: Composite, operands: &[Self]) -> Self {
+    pub(crate) fn spells(self, composite: Composite, operands: &[Self]) -> Self {
         self.apply(Op::Composite(composite), operands)
     }
 
     /// Adds an operation that gives this tensor's elements another shape.
     #[track_caller]
-    pub(super) fn resized(self, op: Op, shape: Vec<usize>) -> Self {
+    pub(crate) fn resized(self, op: Op, shape: Vec<usize>) -> Self {
         self.push(op, &[self], Some((shape, self.dtype())))
     }
 
     /// Adds an operation to this tensor's graph, which checks it.
     #[track_caller]
-    pub(super) fn push(
+    pub(crate) fn push(
         self,
         op: Op,
         operands: &[Self],
         result: Option<(Vec<usize>, DType)>,
     ) -> Self {
         let location = Location::caller();
-        let node = with_trace(self.graph, |Trace { builder, line, .. }| {
+        let node = with_trace(self.graph, |Trace { builder, line, memory, .. }| {
             let location = line.unwrap_or(location);
             ensure!(
                 operands.iter().all(|x| x.graph == self.graph),
@@ -132,7 +147,7 @@ impl Expr {
                 Some(result) => builder.push(op, operands, result, location)?,
                 None => builder.apply(op, operands, location)?,
             };
-            super::check_size(builder.node(node).shape())?;
+            check_size(builder.node(node).shape(), *memory)?;
             Ok(node)
         });
         Self { node, ..self }
@@ -140,7 +155,7 @@ impl Expr {
 }
 
 /// The position of an axis that may be counted from the end.
-pub(super) fn position(axis: isize, rank: usize) -> Option<usize> {
+pub(crate) fn position(axis: isize, rank: usize) -> Option<usize> {
     let position = if axis < 0 { rank.checked_add_signed(axis)? } else { axis.unsigned_abs() };
     (position < rank).then_some(position)
 }

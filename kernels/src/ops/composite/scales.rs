@@ -1,9 +1,7 @@
 //! Quantising with scales and zero points that are tensors of their own, as fp8, GPTQ and AWQ kernels have them.
 
-use super::{Expr, Operand};
-use tensor_parity_kernels::DType;
-use tensor_parity_kernels::ops::Composite;
-use tensor_parity_kernels::tensor::dtype::{self, DTypeKind};
+use crate::ops::prelude::*;
+use crate::tensor::dtype::DTypeKind;
 
 impl Expr {
     /// `(codes - zero) * scale`, in the dtype of `scale`.

@@ -1,19 +1,16 @@
-//! Gradients, as more nodes of the same graph.
+//! The backward pass, which adds more nodes to the same graph.
 //!
-//! Each rule is written as sound backward kernels compute it, from the values that those save and with the
-//! roundings that they may make. The budget of those nodes then admits them.
+//! Each operation's `gradient` is written as a correct backward kernel computes it: from the values
+//! that a forward pass saves, and with the roundings that such a kernel may make. The budget of the
+//! new nodes therefore admits such kernels.
 
-mod elementwise;
-mod layers;
-mod rules;
-mod windows;
-
-use super::{Expr, Operand};
+use super::{Expr, Node};
+use crate::ops::operation::GradientStep;
+use crate::ops::{Composite, Op, Operand};
+use crate::{Result, bail, ensure};
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use tensor_parity_kernels::graph::Node;
-use tensor_parity_kernels::ops::{Composite, Op};
-use tensor_parity_kernels::{Result, bail, ensure};
 
 impl Expr {
     /// The gradient of `x`, given that `dy` is the one of this tensor: what PyTorch's
@@ -60,11 +57,14 @@ impl Expr {
             let Some(&dy) = gradients.get(&id) else { continue };
             let operands: Vec<Self> =
                 node.operands().iter().map(|&node| Self { node, ..self }).collect();
-            let mut step = Step { y: Self { node: id, ..self }, dy, operands, shared: vec![] };
+            let (y, shared) = (Self { node: id, ..self }, &OnceCell::new());
             for slot in passing(node).filter(|&slot| path.contains_key(&node.operands()[slot])) {
-                let Some(part) = step.gradient(node.op(), slot) else {
-                    bail!("{} has no gradient", step.y.label())
+                let step =
+                    GradientStep { operands: &operands, slot, x: operands[slot], y, dy, shared };
+                let Some(part) = node.op().operation().gradient(&step) else {
+                    bail!("{} has no gradient", y.label())
                 };
+                let part = part.to_dtype(step.x.dtype());
                 let sum = |sum: &mut Self| *sum = (*sum + part).to_dtype(part.dtype());
                 gradients.entry(node.operands()[slot]).and_modify(sum).or_insert(part);
             }
@@ -105,48 +105,11 @@ impl Expr {
     }
 }
 
-/// The slots that a node's gradient goes to. That of most composites goes through the nodes that spell them out.
+/// The operands that a node's gradient goes to.
 fn passing(node: &Node) -> Range<usize> {
     match node.op() {
-        Op::Composite(
-            Composite::Attention(_)
-            | Composite::Logsumexp(_)
-            | Composite::FakeQuant(_)
-            | Composite::Clamp,
-        ) => 1..node.operands().len(),
+        Op::Composite(composite) if composite.has_own_gradient() => 1..node.operands().len(),
         Op::Composite(_) => 0..1,
         _ => 0..node.operands().len(),
     }
-}
-
-/// One node on the way back.
-struct Step {
-    y: Expr,
-    dy: Expr,
-    operands: Vec<Expr>,
-    /// The gradients of all operands, for a rule that finds them together.
-    shared: Vec<Expr>,
-}
-
-/// The sum of `x` over the axes that a tensor of shape `to` was broadcast along. It is one sum, as a kernel's is.
-fn summed_to(x: Expr, to: &[usize]) -> Expr {
-    let from = x.shape();
-    let own = [vec![1; from.len() - to.len()], to.to_vec()].concat();
-    let (summed, kept): (Vec<usize>, Vec<usize>) =
-        (0..from.len()).partition(|&axis| own[axis] != from[axis]);
-    match summed[..] {
-        [] => x.reshape(to),
-        [axis] => x.sum_keepdim(axis as isize).reshape(to),
-        _ => {
-            let order: Vec<isize> = kept.iter().chain(&summed).map(|&axis| axis as isize).collect();
-            x.permute(order).flatten(kept.len() as isize).sum(-1).reshape(to)
-        }
-    }
-    .to_dtype(x.dtype())
-}
-
-/// `x` in reverse order along an axis.
-fn flipped(x: Expr, axis: isize) -> Expr {
-    let len = x.dim(axis);
-    x.index_select(len as f64 - 1.0 - x.positions(len, 0), axis)
 }

@@ -19,13 +19,29 @@ pub enum SummationOrder {
 }
 
 impl SummationOrder {
+    /// The orders that are tried, the likeliest first.
+    pub const ALL: [Self; 12] = [
+        Self::Lanes(1),
+        Self::Lanes(2),
+        Self::Warp(32),
+        Self::Tiles(16),
+        Self::Lanes(8),
+        Self::Lanes(4),
+        Self::Lanes(16),
+        Self::Lanes(32),
+        Self::Tiles(8),
+        Self::Tiles(32),
+        Self::Tiles(64),
+        Self::Pairwise,
+    ];
+
     /// The sum of `terms`, with each addition rounded to `dtype`.
-    pub(super) fn total(self, terms: &[f64], dtype: DType) -> f64 {
+    pub(crate) fn total(self, terms: &[f64], dtype: DType) -> f64 {
         self.totals::<1>(terms.as_chunks().0, FloatFormat::of(dtype))[0]
     }
 
     /// Several such sums side by side, so that none waits for its own last step.
-    pub(super) fn totals<const N: usize>(
+    pub(crate) fn totals<const N: usize>(
         self,
         terms: &[[f64; N]],
         format: FloatFormat,
@@ -70,6 +86,18 @@ pub enum TermRange {
 }
 
 impl TermRange {
+    /// The ranges that are tried and that leave some of `len` terms, the likeliest first.
+    pub(crate) fn within(len: usize) -> impl Iterator<Item = Self> {
+        Self::all().filter(move |range| !range.of(len).is_empty())
+    }
+
+    /// Single terms, and then the usual widths of vectors and tiles.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let tiles =
+            [4, 8, 16, 32, 64, 128].map(|n| [Self::Remainder(n), Self::Last(n), Self::First(n)]);
+        [Self::Last(1), Self::First(1)].into_iter().chain(tiles.into_iter().flatten())
+    }
+
     /// Its positions among `len` terms. It is empty where it would be all of them.
     pub fn of(self, len: usize) -> Range<usize> {
         let part = match self {

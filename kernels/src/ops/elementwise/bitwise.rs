@@ -1,10 +1,9 @@
 //! The operators on the bits of integers, and on masks.
 
-use super::{Expr, Operand};
+use super::Bitwise;
+use crate::ops::prelude::*;
+use crate::tensor::float;
 use std::ops::{BitAnd, BitOr, BitXor, Not, Shl, Shr};
-use tensor_parity_kernels::DType;
-use tensor_parity_kernels::ops::{Bitwise, Op};
-use tensor_parity_kernels::tensor::{dtype, float};
 
 impl Expr {
     #[track_caller]

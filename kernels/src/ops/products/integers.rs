@@ -1,11 +1,8 @@
 //! Matrix products and convolutions of integers, which give integers as in PyTorch. They are computed in `f64`,
 //! where sums of whole numbers are exact up to 2^53.
 
-use super::Expr;
-use tensor_parity_kernels::DType;
-use tensor_parity_kernels::ops::Op;
-use tensor_parity_kernels::tensor::dtype;
-use tensor_parity_kernels::tensor::float::MAX_INTEGER;
+use crate::ops::prelude::*;
+use crate::tensor::float::MAX_INTEGER;
 
 /// A 32-bit integer is split into two signed digits of this base. A product of two digits is at most 2^30, so
 /// millions of them have an exact sum.
@@ -13,7 +10,7 @@ const BASE: f64 = 65536.0;
 
 /// The result of `op` on two factors and perhaps a bias, if these promote to an integer dtype.
 #[track_caller]
-pub(super) fn product(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Option<Expr> {
+pub(crate) fn product(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Option<Expr> {
     let of_factors = dtype::promote(a.dtype(), b.dtype());
     let dtype = bias.map_or(of_factors, |bias| dtype::promote(of_factors, bias.dtype()));
     if !dtype::is_integer(dtype) {

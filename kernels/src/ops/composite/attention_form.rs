@@ -1,0 +1,208 @@
+//! What attention has beyond the products and the softmax that spell it out.
+
+use crate::ops::prelude::*;
+use crate::ops::products::errors;
+use crate::primitives::{LogitFormula, Pass};
+use crate::rounding::accuracy::EXTRA_STEP;
+use crate::rounding::jumps::with_jumps;
+use crate::rounding::samples::BroadcastMap;
+use crate::tensor::movement;
+
+/// The widest head whose queries fit a block's shared memory.
+const MAX_WIDTH: usize = 1024;
+
+/// The options of one attention.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct AttentionForm {
+    /// What the products of queries and keys are multiplied by.
+    pub scale: f64,
+    /// `c`, if each logit `s` then becomes `c * tanh(s / c)`.
+    pub softcap: Option<f64>,
+    /// Query `i` sees no key `j` with `j - i` below this.
+    pub least_offset: Option<i64>,
+    /// Nor any with `j - i` above this. It is 0 in PyTorch's causal attention.
+    pub most_offset: Option<i64>,
+}
+
+impl AttentionForm {
+    /// The shape rule.
+    pub(super) fn result(
+        self,
+        [q, k, v]: [&TensorType; 3],
+        mask: Option<&TensorType>,
+    ) -> Result<TensorType> {
+        let shapes = format!("q has shape {:?}, k {:?} and v {:?}", q.shape, k.shape, v.shape);
+        let (&[batch, heads, queries, width], &[_, shared, keys, _], &[.., values]) =
+            (&q.shape[..], &k.shape[..], &v.shape[..])
+        else {
+            bail!("{shapes}, but each must be [batch, heads, positions, width]")
+        };
+        ensure!(
+            k.shape == [batch, shared, keys, width],
+            "{shapes}, but k must have the batch and the width of q"
+        );
+        ensure!(
+            v.shape == [batch, shared, keys, values],
+            "{shapes}, but v may differ from k only in its width"
+        );
+        ensure!(
+            shared > 0 && heads.is_multiple_of(shared),
+            "{shapes}, but the heads of q must be a multiple of those of k"
+        );
+        ensure!(self.scale.is_finite(), "the scale is {}, but must be finite", self.scale);
+        if let Some(cap) = self.softcap {
+            ensure!(
+                cap > 0.0 && cap.is_finite(),
+                "the softcap is {cap}, but must be finite and above 0"
+            );
+        }
+        if let Some(TensorType { shape: own, dtype }) = mask {
+            let logits = vec![batch, heads, queries, keys];
+            let fits = shape::broadcast(own, &logits).as_ref() == Some(&logits);
+            ensure!(fits, "a mask of shape {own:?} does not broadcast to the logits, {logits:?}");
+            ensure!(
+                *dtype == DType::Bool || dtype.is_float(),
+                "the mask is {dtype}, but must be bool or a float"
+            );
+        }
+        same_dtype(&[q, k, v])?;
+        Ok(q.float()?.with_shape(vec![batch, heads, queries, values]))
+    }
+
+    fn band(self, queries: usize, keys: usize) -> [i64; 2] {
+        let (least, most) = (-(queries as i64), keys as i64);
+        [self.least_offset.unwrap_or(least), self.most_offset.unwrap_or(most)]
+            .map(|end| end.clamp(least, most))
+    }
+
+    /// A kernel may scale a logit by log2(e) as well. It may scale the queries first, and round them to their dtype.
+    pub(super) fn logit_errors(
+        self,
+        logits: Arc<Estimate>,
+        [q, k]: [Arc<Estimate>; 2],
+        precision: &NodePrecision,
+    ) -> Estimate {
+        let rounding = q.traits.rounding;
+        if precision.once || rounding <= precision.work.relative || logits.value.is_empty() {
+            return pointwise!([logits], precision, |[s], precision| {
+                LocalError::new(s.value, [1.0]).plus(precision.noise(EXTRA_STEP * s.value))
+            });
+        }
+        let (before, scale) = (precision.earlier(), self.scale);
+        let of_q = pointwise!([q], &before.earlier(), |[q], _| {
+            LocalError::new(0.0, [0.0]).plus(if q.value.is_finite() {
+                rounding * (scale * q.value).powi(2)
+            } else {
+                0.0
+            })
+        });
+        let (stack, keys, width) = shape::matrices(&k.shape);
+        let stack = shape::count(stack);
+        let rows = [stack, logits.value.len() / (stack * keys), width];
+        let mut columns = movement::permute(&k.value, &[stack, keys, width], &[0, 2, 1]);
+        columns.chunks_mut(keys).for_each(|column| self.center(column));
+        let factors = [of_q.reshaped(&rows), Estimate::exact(&[stack, width, keys], columns)];
+        let moved = errors::matmul(factors.map(Arc::new), &before).reshaped(&logits.shape);
+        pointwise!([logits, Arc::new(moved)], precision, |[s, _], precision| {
+            LocalError::new(s.value, [1.0, 1.0]).plus(precision.noise(EXTRA_STEP * s.value))
+        })
+    }
+
+    /// What all keys have in common moves all of a query's logits alike, which a softmax does not see.
+    fn center(self, column: &mut [f64]) {
+        column.iter_mut().filter(|x| !x.is_finite()).for_each(|x| *x = 0.0);
+        let (least, most) = column
+            .iter()
+            .fold((f64::INFINITY, f64::NEG_INFINITY), |ends, &x| (x.min(ends.0), x.max(ends.1)));
+        let common = if self.softcap.is_some() { 0.0 } else { 0f64.clamp(least, most) };
+        column.iter_mut().for_each(|x| *x -= common);
+    }
+
+    /// Leaves open what sound kernels differ on. One skips a hidden key, and another multiplies its NaN by zero.
+    /// One takes logits that an Inf has made -Inf for masked, and another does not.
+    pub(super) fn with_doubts(
+        self,
+        result: Arc<Estimate>,
+        operands: &[Arc<Estimate>],
+        precision: &NodePrecision,
+    ) -> Estimate {
+        let [q, k, v] = [0, 1, 2].map(|slot| &operands[slot]);
+        let result = Estimate::owned(result);
+        if result.value.is_empty()
+            || [q, k, v].iter().all(|x| x.value.iter().all(|x| x.is_finite()))
+        {
+            return result;
+        }
+        let (queries, keys, width, values) = (q.shape[2], k.shape[2], q.shape[3], v.shape[3]);
+        let ([least, most], to) = (self.band(queries, keys), shape::with_size(&q.shape, 3, keys));
+        let mask = operands.get(3).map(|mask| (mask, BroadcastMap::new(&mask.shape, &to)));
+        let sees = |row: usize, key: usize| {
+            let is_masked = mask.as_ref().is_some_and(|(mask, places)| {
+                mask.value[places.at(row * keys + key)]
+                    == if mask.traits.is_integer { 0.0 } else { f64::NEG_INFINITY }
+            });
+            (least..=most).contains(&(key as i64 - (row % queries) as i64)) && !is_masked
+        };
+        let rows_with = |x: &Estimate, is: fn(f64) -> bool| -> Vec<bool> {
+            let rows = shape::count(&x.shape[..3]);
+            (0..rows)
+                .map(|row| x.value[row * x.shape[3]..][..x.shape[3]].iter().any(|&x| is(x)))
+                .collect()
+        };
+        let [odd_q, odd_k, odd_v] = [q, k, v].map(|x| rows_with(x, |x| !x.is_finite()));
+        let [infinite_q, infinite_k] = [q, k].map(|x| rows_with(x, f64::is_infinite));
+        let mut jumps = vec![0.0; result.value.len()];
+        for (row, jumps) in jumps.chunks_mut(values).enumerate() {
+            let first = row / queries / (q.shape[1] / k.shape[1]) * keys;
+            let product = |key: usize| {
+                (0..width)
+                    .map(|at| q.value[row * width + at] * k.value[(first + key) * width + at])
+                    .sum::<f64>()
+            };
+            let is_lost = |key: usize| {
+                (infinite_q[row] || infinite_k[first + key])
+                    && self.scale * product(key) == f64::NEG_INFINITY
+            };
+            let mut hidden = (0..keys).filter(|&key| !sees(row, key));
+            if (infinite_q[row] || infinite_k[first..][..keys].contains(&true) || odd_q[row])
+                && (0..keys).all(|key| !sees(row, key) || is_lost(key))
+                || hidden.clone().any(|key| odd_k[first + key])
+            {
+                jumps.fill(f64::INFINITY);
+            }
+            for key in hidden.by_ref().filter(|&key| odd_v[first + key]) {
+                let own = jumps.iter_mut().zip(&v.value[(first + key) * values..]);
+                own.filter(|(_, value)| !value.is_finite())
+                    .for_each(|(jump, _)| *jump = f64::INFINITY);
+            }
+        }
+        with_jumps(result, jumps, precision)
+    }
+
+    /// One primitive, whose kernel stores no logits. It is for what has elements, with reductions being fused.
+    pub(super) fn in_primitives(
+        self,
+        g: &mut PrimitiveGraph,
+        operands: &[usize],
+        to: &TensorType,
+    ) -> Option<usize> {
+        let (q, k) = (g.shape(operands[0]), g.shape(operands[1]));
+        if k.contains(&0) || q[3].max(to.shape[3]) > MAX_WIDTH || !g.passes.has(Pass::Reduction) {
+            return None;
+        }
+        let mut own = vec![operands[0]];
+        for &shared in &operands[1..3] {
+            let to = shape::with_size(&g.nodes[shared].shape, 1, q[1]);
+            let mut index = IndexExpr::axes(&to);
+            index[1] = index[1].div((q[1] / k[1]) as i64);
+            own.push(g.view(shared, &to, index, vec![]));
+        }
+        own.extend(operands.get(3).map(|&mask| g.broadcast(mask, &shape::with_size(&q, 3, k[2]))));
+        let logits =
+            LogitFormula { scale: self.scale, softcap: self.softcap, band: self.band(q[2], k[2]) };
+        let result = g.push(PrimitiveKind::Attention(logits), &own, &to.shape, to.dtype);
+        g.nodes[result].must_store = true;
+        Some(result)
+    }
+}

@@ -1,0 +1,30 @@
+//! `clamp` with bounds that are tensors.
+
+use crate::ops::prelude::*;
+
+impl Expr {
+    /// `self.maximum(low).minimum(high)`, with the gradient of PyTorch's `clamp`: an element that equals a bound
+    /// gets all of the gradient, and one that is NaN gets none.
+    #[track_caller]
+    pub fn clamp(self, low: impl Into<Operand>, high: impl Into<Operand>) -> Self {
+        let (low, high) = (low.into(), high.into());
+        let clamped = self.maximum(low).minimum(high);
+        // `maximum` and `minimum` with a number already have that gradient.
+        if low.tensor().or(high.tensor()).is_none() {
+            return clamped;
+        }
+        let dtype = clamped.dtype();
+        let operands = [self.to_dtype(dtype), self.rounded(low, dtype), self.rounded(high, dtype)];
+        clamped.spells(Composite::Clamp, &operands)
+    }
+}
+
+/// The gradient of one of the three operands of `clamp`, in the shape of the result. Where the bounds are in the
+/// wrong order, the result is `high`.
+pub(super) fn gradient(operand: usize, [x, low, high]: [Expr; 3], dy: Expr) -> Expr {
+    dy.masked(match operand {
+        0 => x.ge(low) & x.le(high),
+        1 => x.lt(low) & low.lt(high),
+        _ => x.gt(high) | high.lt(low),
+    })
+}
