@@ -42,7 +42,7 @@ fn reporters_rule(g: &Graph) -> Expr {
 
 /// `Case` runs a graph without the macro, and returns the report for inspection.
 #[test]
-fn each_layer_is_fused_and_stands_in_the_growth_table() {
+fn each_layer_is_fused_and_listed_in_the_growth_table() {
     let report = Case::with_seed(DType::F32, 0, addmm)
         .run(&tensor_parity::Fused::cpu(), &rule!(rtol = 1.3e-6, atol = 1e-5));
     // The kernels are three convolutions with GELU, three pools, and three linear layers with bias.

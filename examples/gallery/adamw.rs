@@ -5,7 +5,7 @@ use tensor_parity::prelude::*;
 const LEN: usize = 1000;
 const STEP: i32 = 7;
 
-#[parity_test(stress(except(nonfinite)), kernels(sound, decays_the_gradient(should_fail = wrong)))]
+#[parity_test(stress(except(nonfinite)), kernels(correct, decays_the_gradient(should_fail = wrong)))]
 fn adamw(g: &Graph) -> [Expr; 3] {
     // `g.scalar` makes a constant available to kernels, as `inputs.scalar(name)`.
     let (rate, decay, eps) =
@@ -18,7 +18,7 @@ fn adamw(g: &Graph) -> [Expr; 3] {
     [w * (1.0 - rate * decay) - rate * update, m, v]
 }
 
-fn sound(inputs: &Inputs) -> [Output<f32>; 3] {
+fn correct(inputs: &Inputs) -> [Output<f32>; 3] {
     run(inputs, false)
 }
 

@@ -7,7 +7,7 @@ const POSITIONS: usize = 48;
 const WIDTH: usize = 32;
 const SCALE: f64 = 0.2;
 
-#[parity_test(dtypes(f16, bf16, f32), seeds = 3, kernels(sound, skips_the_diagonal(should_fail = wrong)))]
+#[parity_test(dtypes(f16, bf16, f32), seeds = 3, kernels(correct, skips_the_diagonal(should_fail = wrong)))]
 fn attention_backward(g: &Graph) -> Vec<Expr> {
     let [q, k, v, dy] = ["q", "k", "v", "dy"].map(|name| g.randn(name, [1, 1, POSITIONS, WIDTH]));
     let y = q.attention(k, v, Attention::new().causal().scale(SCALE));
@@ -19,7 +19,7 @@ fn attention_backward(g: &Graph) -> Vec<Expr> {
     y.grads(&[q, k, v], dy)
 }
 
-fn sound(inputs: &Inputs) -> [HostTensor; 3] {
+fn correct(inputs: &Inputs) -> [HostTensor; 3] {
     run(inputs, false)
 }
 

@@ -8,7 +8,7 @@ const CLASSES: usize = 1000;
 /// A target that marks its row as ignored, as PyTorch's default `ignore_index` does.
 const IGNORED: i64 = -100;
 
-#[parity_test(dtypes(bf16, f32), stress(except(nonfinite)), kernels(sound, counts_ignored_rows(should_fail = wrong)))]
+#[parity_test(dtypes(bf16, f32), stress(except(nonfinite)), kernels(correct, counts_ignored_rows(should_fail = wrong)))]
 fn cross_entropy(g: &Graph) -> (Expr, Expr) {
     let logits = g.sample("logits", [ROWS, CLASSES], Fill::normal(0.0, 3.0));
     let targets = g.sample("targets", [ROWS], Fill::indices(CLASSES).set([4], IGNORED as f64));
@@ -17,7 +17,7 @@ fn cross_entropy(g: &Graph) -> (Expr, Expr) {
     (losses, mean.grad(logits, 1.0))
 }
 
-fn sound(inputs: &Inputs) -> (HostTensor, HostTensor) {
+fn correct(inputs: &Inputs) -> (HostTensor, HostTensor) {
     run(inputs, false)
 }
 

@@ -11,7 +11,7 @@ const WIDTH: usize = 32;
 const EXPERTS: usize = 8;
 const CHOSEN: usize = 2;
 
-#[parity_test(dtypes(bf16, f32), kernels(sound, does_not_renormalise(should_fail = wrong)))]
+#[parity_test(dtypes(bf16, f32), kernels(correct, does_not_renormalise(should_fail = wrong)))]
 fn experts(g: &Graph) -> Expr {
     let weights = Fill::normal(0.0, 0.2);
     let x = g.randn("x", [TOKENS, WIDTH]);
@@ -22,7 +22,7 @@ fn experts(g: &Graph) -> Expr {
     (outputs * top.softmax(-1).unsqueeze(-1)).sum(1)
 }
 
-fn sound(inputs: &Inputs) -> HostTensor {
+fn correct(inputs: &Inputs) -> HostTensor {
     run(inputs, false)
 }
 

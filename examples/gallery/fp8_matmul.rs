@@ -8,7 +8,7 @@ const SIZE: usize = 256;
 const TILE: usize = 128;
 const TILES: usize = SIZE / TILE;
 
-#[parity_test(dtypes(bf16, f32), seeds = 3, kernels(sound, transposes_the_scales(should_fail = wrong)))]
+#[parity_test(dtypes(bf16, f32), seeds = 3, kernels(correct, transposes_the_scales(should_fail = wrong)))]
 fn fp8_matmul(g: &Graph) -> Expr {
     let codes = g.sample("w", [SIZE, SIZE], Fill::normal(0.0, 64.0).dtype(DType::F8E4M3));
     let w = codes.dequantize(
@@ -22,7 +22,7 @@ fn fp8_matmul(g: &Graph) -> Expr {
     x.matmul(w.transpose(0, 1)).to_dtype(g.dtype())
 }
 
-fn sound(inputs: &Inputs) -> HostTensor {
+fn correct(inputs: &Inputs) -> HostTensor {
     run(inputs, false)
 }
 

@@ -7,7 +7,7 @@ const ROWS: usize = 24;
 const WIDTH: usize = 96;
 const EPS: f64 = 1e-5;
 
-#[parity_test(dtypes(bf16, f32), stress(except(nonfinite)), kernels(sound, forgets_the_mean(should_fail = wrong)))]
+#[parity_test(dtypes(bf16, f32), stress(except(nonfinite)), kernels(correct, forgets_the_mean(should_fail = wrong)))]
 fn layer_norm_backward(g: &Graph) -> Vec<Expr> {
     let (x, w, b) = (g.randn("x", [ROWS, WIDTH]), g.randn("w", [WIDTH]), g.randn("b", [WIDTH]));
     let wide = x.to_dtype(DType::F32);
@@ -17,7 +17,7 @@ fn layer_norm_backward(g: &Graph) -> Vec<Expr> {
     x.layer_norm(w, b, EPS).grads(&[x, w, b], g.randn("dy", [ROWS, WIDTH]))
 }
 
-fn sound(inputs: &Inputs) -> [HostTensor; 3] {
+fn correct(inputs: &Inputs) -> [HostTensor; 3] {
     run(inputs, false)
 }
 

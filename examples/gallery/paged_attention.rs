@@ -9,7 +9,7 @@ const WIDTH: usize = 32;
 const PAGE: usize = 16;
 const PAGES: usize = 5;
 
-#[parity_test(dtypes(bf16, f32), stress, kernels(sound, reads_whole_pages(should_fail = wrong)))]
+#[parity_test(dtypes(bf16, f32), stress, kernels(correct, reads_whole_pages(should_fail = wrong)))]
 fn paged_attention(g: &Graph) -> Expr {
     let table = g.sample("table", [SEQUENCES, PAGES], Fill::indices(24).dtype(DType::I32));
     let lengths = g.input("lengths", HostTensor::from_vec(vec![80, 1, 37], [SEQUENCES]));
@@ -21,7 +21,7 @@ fn paged_attention(g: &Graph) -> Expr {
     g.randn("q", [SEQUENCES, HEADS, 1, WIDTH]).attention(k, v, Attention::new().mask(is_filled))
 }
 
-fn sound(inputs: &Inputs) -> HostTensor {
+fn correct(inputs: &Inputs) -> HostTensor {
     run(inputs, false)
 }
 

@@ -8,7 +8,7 @@ const DEPTH: usize = 1024;
 const BLOCK: usize = 256;
 const GROUP: usize = 32;
 
-#[parity_test(stress(except(nonfinite)), kernels(sound, swaps_nibbles(should_fail = wrong)))]
+#[parity_test(stress(except(nonfinite)), kernels(correct, swaps_nibbles(should_fail = wrong)))]
 fn q4_k_matvec(g: &Graph) -> Expr {
     let w = g.quantized("w", [ROWS, DEPTH], Quant::Q4_K);
     // `fake_quant` puts the kernel's quantisation of `x` in the graph, so it is not seen as an
@@ -16,7 +16,7 @@ fn q4_k_matvec(g: &Graph) -> Expr {
     g.randn("x", [1, DEPTH]).fake_quant(Quant::Q8_K).matmul(w.transpose(0, 1))
 }
 
-fn sound(inputs: &Inputs) -> Output<f32> {
+fn correct(inputs: &Inputs) -> Output<f32> {
     run(inputs, false)
 }
 
@@ -80,7 +80,7 @@ fn a_graph_that_leaves_the_quantiser_out_is_told_so() {
         g.randn("x", [1, DEPTH])
             .matmul(g.quantized("w", [ROWS, DEPTH], Quant::Q4_K).transpose(0, 1))
     });
-    let report = case.judge(&[sound(case.inputs()).into()]);
+    let report = case.judge(&[correct(case.inputs()).into()]);
     assert!(
         report.causes().any(|cause| cause.text.contains("`x.fake_quant(Quant::Q8_K)`")),
         "{report}"

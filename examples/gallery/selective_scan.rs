@@ -8,7 +8,7 @@ const CHANNELS: usize = 12;
 const STATES: usize = 8;
 const CHUNK: usize = 8;
 
-#[parity_test(dtypes(bf16, f32), kernels(sound, drops_the_carry(should_fail = wrong)))]
+#[parity_test(dtypes(bf16, f32), kernels(correct, drops_the_carry(should_fail = wrong)))]
 fn selective_scan(g: &Graph) -> Expr {
     let x = g.randn("x", [STEPS, CHANNELS, 1]);
     let dt = g.sample("dt", [STEPS, CHANNELS, 1], Fill::uniform(0.01, 0.5));
@@ -22,7 +22,7 @@ fn selective_scan(g: &Graph) -> Expr {
     (Expr::cat(&states, 0) * c).sum_keepdim(-1)
 }
 
-fn sound(inputs: &Inputs) -> HostTensor {
+fn correct(inputs: &Inputs) -> HostTensor {
     run(inputs, false)
 }
 

@@ -9,12 +9,12 @@ use syn::{Expr, Lit};
 ///
 /// Non-ASCII characters are dropped, unless that leaves a name empty or equal to another. Users
 /// refer to tests by name, so this scheme must stay stable.
-pub fn of_values(values: &[Expr]) -> Vec<String> {
+pub fn value_names(values: &[Expr]) -> Vec<String> {
     let plain: Vec<String> = values.iter().map(|value| name(value, |_| " ".to_owned())).collect();
-    let is_telling =
+    let is_unique =
         |own: &str| own != EMPTY && plain.iter().filter(|other| *other == own).count() == 1;
     let choose = |(value, own): (&Expr, &String)| {
-        if is_telling(own) { own.clone() } else { name(value, spelt) }
+        if is_unique(own) { own.clone() } else { name(value, escaped) }
     };
     values.iter().zip(&plain).map(choose).collect()
 }
@@ -35,7 +35,7 @@ fn name(value: &Expr, beyond_ascii: fn(char) -> String) -> String {
 
 /// Keeps a Latin-1 letter, and writes any other character as its code point, such as `u3b1`. The
 /// compiler warns about many letters beyond Latin-1 in identifiers.
-fn spelt(character: char) -> String {
+fn escaped(character: char) -> String {
     match character {
         'À'..='ÿ' if character.is_alphabetic() => character.to_string(),
         _ => format!(" u{:x} ", u32::from(character)),
@@ -95,13 +95,13 @@ mod tests {
             ("\"²→α\"", "ub2_u2192_u3b1"),
             ("Some(true)", "some_true"),
         ] {
-            assert_eq!(super::of_values(&[syn::parse_str(value).unwrap()]), [name]);
+            assert_eq!(super::value_names(&[syn::parse_str(value).unwrap()]), [name]);
         }
     }
 
     #[test]
-    fn values_that_differ_only_beyond_ascii_are_spelt_out() {
+    fn values_that_differ_only_beyond_ascii_are_escaped() {
         let values = ["\"α1\"", "\"β1\"", "\"γ2\""].map(|value| syn::parse_str(value).unwrap());
-        assert_eq!(super::of_values(&values), ["u3b1_1", "u3b2_1", "2"]);
+        assert_eq!(super::value_names(&values), ["u3b1_1", "u3b2_1", "2"]);
     }
 }

@@ -133,7 +133,7 @@ fn parameter(parameter: &PatType) -> Result<GraphParameter> {
 fn values(name: &str, attribute: &Attribute) -> Result<Vec<(Ident, Expr)>> {
     let mut named: Vec<(Ident, Expr)> = vec![];
     let values = options::list::<Expr>(attribute.meta.require_list()?.tokens.clone())?;
-    for (word, value) in naming::of_values(&values).into_iter().zip(values) {
+    for (word, value) in naming::value_names(&values).into_iter().zip(values) {
         let module = quote::format_ident!("{name}_{word}");
         if named.iter().any(|other| other.0 == module) {
             return Err(Error::new_spanned(

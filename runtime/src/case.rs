@@ -81,7 +81,7 @@ impl Case {
     }
 
     /// A case with the same graph and other inputs. It shares no cached reference with `self`.
-    pub(crate) fn derived(&self, inputs: Inputs) -> Self {
+    pub(crate) fn with_inputs(&self, inputs: Inputs) -> Self {
         let (overflowed, padding, exact) = Default::default();
         let eager = LazyEager::new(&self.program, inputs.tensors());
         Self { inputs, program: self.program.clone(), overflowed, eager, padding, exact, ..*self }
@@ -89,7 +89,7 @@ impl Case {
 
     /// True if both cases have the same graph and bit-identical inputs, so that their references
     /// are the same.
-    pub(crate) fn has_references_of(&self, other: &Self) -> bool {
+    pub(crate) fn can_share_with(&self, other: &Self) -> bool {
         let (own, others) = (self.inputs.tensors(), other.inputs.tensors());
         let is_same = |(a, b): (&HostTensor, &HostTensor)| {
             (a.dtype(), a.shape(), a.strides(), a.offset())
@@ -103,7 +103,7 @@ impl Case {
 
     /// Makes this case use the input buffers and cached references of `other`, which saves memory
     /// and time. [`can_share_with`](Self::can_share_with) must be true for the two cases.
-    pub(crate) fn sharing(self, other: &Self) -> Self {
+    pub(crate) fn share_references(self, other: &Self) -> Self {
         Self {
             inputs: self.inputs.map(|at, _| other.inputs.tensors()[at].clone()),
             eager: Arc::clone(&other.eager),

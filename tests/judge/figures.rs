@@ -40,7 +40,7 @@ fn of_tensor(tensor: &Estimate) -> Figures {
         count.ln_1p() - open.ln_1p(),
         logs.iter().sum::<f64>() / count.max(1.0),
         largest,
-        (limits.even + limits.plain).ln(),
+        (limits.normalised + limits.raw).ln(),
     ]
 }
 

@@ -32,7 +32,7 @@ fn rounded(fill: Fill, len: usize) -> (Case, Vec<(f64, f64)>, f64) {
     let exact =
         budget::run(case.program(), &inputs, Default::default(), 1).unwrap().outputs()[0].clone();
     let points = (0..len).map(|flat| (exact.values()[flat], exact.deviation(flat))).collect();
-    (case, points, exact.rms_limits().even.min(exact.rms_limits().plain))
+    (case, points, exact.rms_limits().normalised.min(exact.rms_limits().raw))
 }
 
 #[test]

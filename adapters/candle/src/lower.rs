@@ -16,21 +16,21 @@ pub(crate) fn run(
     inputs: &Inputs,
     device: &Device,
 ) -> std::result::Result<Vec<HostTensor>, Error> {
-    let (needed, mut unquantised) = (program.needed(is_own), HashMap::new());
+    let (needed, mut unquantised) = (program.needed(is_native), HashMap::new());
     let outputs = program.evaluate(|id, operands: &[&Option<Tensor>]| {
         let node = &program.nodes()[id];
         // A composite's first operand is its decomposed result, which a native operation does not
         // use.
         let operands: Vec<&Tensor> =
-            operands.iter().copied().skip(is_own(node).into()).flatten().collect();
+            operands.iter().copied().skip(is_native(node).into()).flatten().collect();
         // `QMatMul` quantises its activations itself, so keep the input of each `fake_quant`.
         if let (Op::Composite(Composite::FakeQuant(_)), [x]) = (node.op(), &operands[..]) {
             unquantised.insert(id, (*x).clone());
         }
         let compute = || {
             let x = node.operands().first().and_then(|first| unquantised.get(first));
-            quantized::product(program, node, x, inputs)
-                .unwrap_or_else(|| step(program, node, &operands, inputs, device))
+            quantized::qmatmul(program, node, x, inputs)
+                .unwrap_or_else(|| run_node(program, node, &operands, inputs, device))
         };
         needed[id].then(compute).transpose().map_err(|error| {
             let (name, dtype, location) = (node.op().name(), node.dtype(), node.location());
@@ -44,7 +44,7 @@ pub(crate) fn run(
 }
 
 /// True if `node` is a composite operation that candle runs natively, and not decomposed.
-fn is_own(node: &Node) -> bool {
+fn is_native(node: &Node) -> bool {
     match *node.op() {
         Op::Composite(Composite::Quantized(quant) | Composite::FakeQuant(quant)) => {
             ggml_type(quant).is_some()
@@ -56,7 +56,7 @@ fn is_own(node: &Node) -> bool {
     }
 }
 
-fn step(
+fn run_node(
     program: &Program,
     node: &Node,
     operands: &[&Tensor],
@@ -93,9 +93,9 @@ fn step(
             let sorted = if ids { positions.to_dtype(dtype)? } else { values };
             sorted.transpose(axis, x.rank() - 1)?.narrow(axis, 0, shape[axis])
         }
-        Op::Composite(composite) => match (composite, is_own(node)) {
+        Op::Composite(composite) => match (composite, is_native(node)) {
             (Composite::Quantized(quant), true) => {
-                quantized::of_node(program, node, quant, inputs, device)?.dequantize(device)
+                quantized::qtensor(program, node, quant, inputs, device)?.dequantize(device)
             }
             (Composite::FakeQuant(quant), true) => {
                 let format = ggml_type(quant).expect("it is candle's own");

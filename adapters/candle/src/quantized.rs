@@ -51,7 +51,7 @@ pub(crate) fn ggml_type(quant: Quant) -> Option<GgmlDType> {
 }
 
 /// The format to which candle's `QMatMul` quantises activations, given the format of the weights.
-fn of_activations(weights: Quant, device: &Device) -> Quant {
+fn activation_format(weights: Quant, device: &Device) -> Quant {
     match weights {
         _ if device.is_cuda() => Quant::Q8_1,
         Quant::Q4_0 | Quant::Q5_0 | Quant::Q8_0 => Quant::Q8_0,
@@ -61,7 +61,7 @@ fn of_activations(weights: Quant, device: &Device) -> Quant {
 }
 
 /// The packed input behind a `Composite::Quantized` node, as a `QTensor`.
-pub(crate) fn of_node(
+pub(crate) fn qtensor(
     program: &Program,
     node: &Node,
     quant: Quant,
@@ -76,7 +76,7 @@ pub(crate) fn of_node(
 /// pair of formats that candle uses. Returns `None` for any other node.
 ///
 /// `QMatMul` quantises the activations itself, so `unquantised` is `x` before its `fake_quant`.
-pub(crate) fn product(
+pub(crate) fn qmatmul(
     program: &Program,
     node: &Node,
     unquantised: Option<&Tensor>,
@@ -87,12 +87,12 @@ pub(crate) fn product(
     let weights =
         operand(transposed, 0).filter(|_| *transposed.op() == Op::Permute { order: vec![1, 0] })?;
     let &Op::Composite(Composite::Quantized(quant)) = weights.op() else { return None };
-    let quantiser = Op::Composite(Composite::FakeQuant(of_activations(quant, x.device())));
+    let quantiser = Op::Composite(Composite::FakeQuant(activation_format(quant, x.device())));
     let is_candles = *node.op() == Op::Matmul
         && node.dtype() == DType::F32
         && *operand(node, 0)?.op() == quantiser;
     (is_candles && ggml_type(quant).is_some()).then(|| {
-        QMatMul::QTensor(Arc::new(of_node(program, weights, quant, inputs, x.device())?))
+        QMatMul::QTensor(Arc::new(qtensor(program, weights, quant, inputs, x.device())?))
             .forward(&x.contiguous()?)
     })
 }

@@ -81,7 +81,7 @@ pub(crate) struct Subgraph<'a> {
 }
 
 impl<'a> SortedNodes<'a> {
-    pub fn of(graph: &'a proto::GraphProto) -> Result<Self, Error> {
+    pub fn new(graph: &'a proto::GraphProto) -> Result<Self, Error> {
         let nodes = sorted(graph)?;
         Ok(Self { writers: writers(&nodes), nodes })
     }

@@ -30,22 +30,22 @@ struct FittedBudgets {
 impl FittedBudgets {
     /// Measures `results` against `budgets`. An integer below the lower bound of its output, such
     /// as a negative count, is allowed no error.
-    fn of(mut budgets: Budgets, walk: &ExactEvaluator<'_>, results: &[HostTensor]) -> Self {
+    fn new(mut budgets: Budgets, walk: &ExactEvaluator<'_>, results: &[HostTensor]) -> Self {
         let mut misfit = (0, 0f64);
         for (output, result) in budgets.outputs.iter_mut().zip(results) {
             if !result.dtype().is_float()
-                && let Some(bounded) = output.above_floor(&result.to_f64_vec())
+                && let Some(bounded) = output.enforce_bound(&result.to_f64_vec())
             {
                 *output = Arc::new(bounded);
             }
             let gauge = ToleranceCheck {
-                standard: Tolerance::budget(Arc::clone(output), walk.contract.once, None),
+                tolerance: Tolerance::budget(Arc::clone(output), walk.contract.once, None),
                 dtype: result.dtype(),
                 signed_zero: false,
                 flush_subnormals: walk.contract.subnormals == Subnormals::Flushed,
                 skip_nonfinite: false,
             }
-            .on_sides_of(result);
+            .on_branches_of(result);
             let tally = gauge.tally(result, walk.threads);
             let share = tally.max_ratio.max(gauge.rms_share(&tally));
             misfit = (misfit.0 + tally.outside + tally.wrong_class.count, misfit.1.max(share));
@@ -55,8 +55,8 @@ impl FittedBudgets {
 
     /// The fit with no tie resolved. Each tie counts as an error as large as its discontinuity, so
     /// these budgets cover any choice of branches.
-    fn with_any_sides(walk: &ExactEvaluator<'_>, results: &[HostTensor]) -> Result<Self> {
-        Ok(Self::of(walk.budgets(&mut |_, _| None)?, walk, results))
+    fn with_any_branches(walk: &ExactEvaluator<'_>, results: &[HostTensor]) -> Result<Self> {
+        Ok(Self::new(walk.budgets(&mut |_, _| None)?, walk, results))
     }
 
     fn passes(&self) -> bool {
@@ -88,17 +88,17 @@ pub(super) fn budgets(
     walk: ExactEvaluator<'_>,
     results: &[HostTensor],
 ) -> Result<Budgets> {
-    let found = best(exact, walk.clone(), results)?;
+    let found = best_fit(exact, walk.clone(), results)?;
     if found.passes() || !exact.has_ties() {
         return Ok(found.budgets);
     }
-    let mut blurred = FittedBudgets::with_any_sides(&walk, results)?;
+    let mut blurred = FittedBudgets::with_any_branches(&walk, results)?;
     if blurred.passes() && walk.contract == Contract::default() {
         let eager = eager::run(walk.program, walk.inputs)?;
-        blurred.budgets.leeway.is_unexplained =
-            eager == results || !best(exact, walk, &eager)?.passes();
+        blurred.budgets.unchecked.is_unexplained =
+            eager == results || !best_fit(exact, walk, &eager)?.passes();
     }
-    Ok(if blurred.budgets.leeway.is_unexplained { blurred.budgets } else { found.budgets })
+    Ok(if blurred.budgets.unchecked.is_unexplained { blurred.budgets } else { found.budgets })
 }
 
 /// True if some choice of branches explains `results` with no tie left unresolved. A first run with
@@ -108,21 +108,21 @@ pub(super) fn are_explained(
     walk: ExactEvaluator<'_>,
     results: &[HostTensor],
 ) -> Result<bool> {
-    if !FittedBudgets::with_any_sides(&walk, results)?.passes() {
+    if !FittedBudgets::with_any_branches(&walk, results)?.passes() {
         return Ok(false);
     }
-    let found = best(exact, walk, results)?;
-    Ok(found.passes() && found.budgets.leeway.blurred.is_empty())
+    let found = best_fit(exact, walk, results)?;
+    Ok(found.passes() && found.budgets.unchecked.unresolved.is_empty())
 }
 
 /// The best fit over all choices. The graph is tried as written, then with block sums taken before
 /// quantising, then with one scalar at a time computed as `1 - rate` in `f32`.
-fn best(
+fn best_fit(
     exact: &ExactReference,
     mut walk: ExactEvaluator<'_>,
     results: &[HostTensor],
 ) -> Result<FittedBudgets> {
-    let is_exacts_order = orders::read_from(&mut walk, Some((results, exact.outputs())));
+    let is_same_order = orders::read_choices(&mut walk, Some((results, exact.outputs())));
     let mut others = vec![];
     if walk.has_block_sums() {
         others.push(walk.clone());
@@ -132,10 +132,10 @@ fn best(
         complements(walk.program)
             .into_iter()
             .take(MAX_COMPLEMENTS)
-            .map(|scalar| walk.computing(scalar)),
+            .map(|scalar| walk.with_f32_scalar(scalar)),
     );
 
-    let usual = (walk, is_exacts_order.then(|| (exact.own.clone(), exact.ties.clone())));
+    let usual = (walk, is_same_order.then(|| (exact.baseline.clone(), exact.ties.clone())));
     let walks = [usual].into_iter().chain(others.into_iter().map(|walk| (walk, None)));
     first_or_nearest(walks.map(|(walk, found)| with_stores(walk, found, results)))
 }
@@ -147,37 +147,41 @@ fn with_stores(
     found: Option<(Budgets, Option<Ties>)>,
     results: &[HostTensor],
 ) -> Result<FittedBudgets> {
-    let budgets = followed(&mut walk, found, results)?;
+    let budgets = resolve_choices(&mut walk, found, results)?;
     let most = MAX_STORES.min(walk.affordable_runs());
     let all = StoreChoices::all(
         walk.program,
-        budgets.leeway.blurred.keys().copied(),
+        budgets.unchecked.unresolved.keys().copied(),
         walk.contract,
         most,
     );
     if all.is_empty() {
-        return Ok(FittedBudgets::of(budgets, &walk, results));
+        return Ok(FittedBudgets::new(budgets, &walk, results));
     }
     drop(budgets);
     // All combinations share one allowance of graph runs. Otherwise their costs would multiply.
     let last_run = walk.runs_so_far() + all.len() + walk.affordable_runs();
     first_or_nearest(all.into_iter().map(|stores| {
         walk.stores = Some(stores);
-        let mut rough = FittedBudgets::with_any_sides(&walk, results)?;
-        if !rough.passes() || rough.budgets.leeway.blurred.is_empty() {
+        let mut rough = FittedBudgets::with_any_branches(&walk, results)?;
+        if !rough.passes() || rough.budgets.unchecked.unresolved.is_empty() {
             Ok(rough)
         } else if walk.runs_so_far() > last_run {
-            rough.budgets.leeway.is_unexplained = true;
+            rough.budgets.unchecked.is_unexplained = true;
             Ok(rough)
         } else {
-            Ok(FittedBudgets::of(followed(&mut walk.clone(), None, results)?, &walk, results))
+            Ok(FittedBudgets::new(
+                resolve_choices(&mut walk.clone(), None, results)?,
+                &walk,
+                results,
+            ))
         }
     }))
 }
 
 /// The budgets with each sort order and each tie resolved as in the kernel. `found` is the result
 /// of [`Ties::find`], if the caller already has it.
-fn followed(
+fn resolve_choices(
     walk: &mut ExactEvaluator<'_>,
     found: Option<(Budgets, Option<Ties>)>,
     results: &[HostTensor],
@@ -185,34 +189,34 @@ fn followed(
     let uninformed = found.map_or_else(|| Ties::find(walk), Ok)?;
     let (before, mut informed) = (walk.clone(), None);
     for node in uninformed.1.as_ref().map(Ties::crowded_nodes).unwrap_or_default() {
-        let (own, ties) = informed.as_ref().unwrap_or(&uninformed);
+        let (baseline, ties) = informed.as_ref().unwrap_or(&uninformed);
         let is_alone = ties.as_ref().is_some_and(|ties| ties.are_all_in(node, walk));
-        if orders::infer(walk, node, is_alone, &own.outputs, results)? {
+        if orders::infer(walk, node, is_alone, &baseline.outputs, results)? {
             informed = Some(Ties::find(walk)?);
         }
     }
     // An order is inferred with all other ties resolved as in the f64 reference. If the kernel took
     // another branch at one of them, that order may be wrong, so it is kept only if it fits.
-    let has_others = uninformed.1.as_ref().is_some_and(Ties::has_jumps);
+    let has_others = uninformed.1.as_ref().is_some_and(Ties::has_threshold_ties);
     if let Some(informed) = informed {
-        let budgets = follow(walk, informed, results)?;
-        if !has_others || FittedBudgets::of(budgets.clone(), walk, results).passes() {
+        let budgets = follow_ties(walk, informed, results)?;
+        if !has_others || FittedBudgets::new(budgets.clone(), walk, results).passes() {
             return Ok(budgets);
         }
         *walk = before;
     }
-    follow(walk, uninformed, results)
+    follow_ties(walk, uninformed, results)
 }
 
-fn follow(
+fn follow_ties(
     walk: &ExactEvaluator<'_>,
-    (own, ties): (Budgets, Option<Ties>),
+    (baseline, ties): (Budgets, Option<Ties>),
     results: &[HostTensor],
 ) -> Result<Budgets> {
     match ties {
-        Some(ties) => ties.follow(walk, own, results, |all| {
-            FittedBudgets::of(all.clone(), walk, results).passes()
+        Some(ties) => ties.follow(walk, baseline, results, |all| {
+            FittedBudgets::new(all.clone(), walk, results).passes()
         }),
-        None => Ok(own),
+        None => Ok(baseline),
     }
 }

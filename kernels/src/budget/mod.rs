@@ -26,7 +26,7 @@ use ties::Ties;
 /// The values do not depend on the number of threads.
 pub struct ExactReference {
     /// The budgets with every tie resolved as in the f64 reference.
-    own: Budgets,
+    baseline: Budgets,
     contract: Contract,
     ties: Option<Ties>,
     /// True if the budgets depend on choices that have to be inferred from a kernel's outputs.
@@ -41,20 +41,20 @@ pub fn run(
     threads: usize,
 ) -> Result<ExactReference> {
     let mut walk = ExactEvaluator::new(program, inputs, contract, threads);
-    orders::read_from(&mut walk, None);
-    let (own, ties) = Ties::find(&walk)?;
+    orders::read_choices(&mut walk, None);
+    let (baseline, ties) = Ties::find(&walk)?;
     let has_choices = ties.is_some()
-        || !own.leeway.blurred.is_empty()
-        || !walk.shown.is_empty()
+        || !baseline.unchecked.unresolved.is_empty()
+        || !walk.observed.is_empty()
         || walk.has_block_sums()
         || !complements(program).is_empty();
-    Ok(ExactReference { own, contract, ties, has_choices })
+    Ok(ExactReference { baseline, contract, ties, has_choices })
 }
 
 impl ExactReference {
     /// The exact outputs and their standard deviations, with every tie resolved as in f64.
     pub fn outputs(&self) -> &[Arc<Estimate>] {
-        &self.own.outputs
+        &self.baseline.outputs
     }
 
     /// True if rounding may carry some value across a discontinuity.
@@ -82,7 +82,7 @@ impl ExactReference {
                 ExactEvaluator::new(program, inputs, self.contract, threads),
                 results,
             ),
-            false => Ok(self.own.clone()),
+            false => Ok(self.baseline.clone()),
         }
     }
 
@@ -111,6 +111,6 @@ pub fn observe(
     threads: usize,
     visit: &mut dyn FnMut(usize, Arc<Estimate>),
 ) -> Result<()> {
-    let conclude = &mut |id, result: &Estimate| visit(id, Arc::new(result.conclusion()));
+    let conclude = &mut |id, result: &Estimate| visit(id, Arc::new(result.to_budget()));
     ExactEvaluator::new(program, inputs, contract, threads).observe(&mut |_, _| None, conclude)
 }

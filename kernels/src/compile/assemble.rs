@@ -214,7 +214,7 @@ impl Assembler<'_> {
             rows,
             depth,
             register: self.graph.working(product),
-            factors: precision,
+            precision,
             left,
             parts: vec![MatmulPart { columns, right, epilogue }],
         }

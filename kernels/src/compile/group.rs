@@ -38,7 +38,7 @@ enum KernelRegion {
     /// The computation of the input of a reduction or scan.
     Prologue,
     /// An operand of a matrix product or of attention. It must be a stored tensor or a view of one.
-    Factor,
+    Operand,
 }
 
 /// The primitives of one kernel.
@@ -74,11 +74,11 @@ pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> 
         if node.shape.contains(&0) {
             continue;
         }
-        if is_output || must_store[id] || !joins(graph, &mut groups, &places, passes) {
+        if is_output || must_store[id] || !try_fuse(graph, &mut groups, &places, passes) {
             groups.push(FusionGroup::new(graph, id));
             let (at, group) = (groups.len() - 1, groups.last_mut().expect("just pushed"));
             let root = group.root.clone();
-            assert!(group.takes(graph, &root), "a fresh kernel can compute its own root");
+            assert!(group.try_adapt(graph, &root), "a fresh kernel can compute its own root");
             places = vec![(at, root, KernelRegion::Epilogue)];
         }
         for (at, element, role) in places {
@@ -89,7 +89,7 @@ pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> 
                 PrimitiveKind::View { .. } | PrimitiveKind::Reshape
             ));
             let role = match node.kind {
-                PrimitiveKind::Matmul(_) | PrimitiveKind::Attention(_) => KernelRegion::Factor,
+                PrimitiveKind::Matmul(_) | PrimitiveKind::Attention(_) => KernelRegion::Operand,
                 PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) => KernelRegion::Prologue,
                 _ => role,
             };
@@ -111,7 +111,7 @@ pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> 
 
 /// Whether a primitive can be computed inline at all of its uses, `places`. If it can and is a
 /// reduction, scan or matmul, this also adds the reduction loop or the product to its kernel.
-fn joins(
+fn try_fuse(
     graph: &PrimitiveGraph,
     groups: &mut [FusionGroup],
     places: &[(usize, PrimitiveElement, KernelRegion)],
@@ -122,7 +122,7 @@ fn joins(
     let has_role = |role| places.iter().any(|place| place.2 == role);
     let mut copies: Vec<_> = places.iter().map(|(at, element, _)| (at, element)).collect();
     copies.dedup();
-    let is_affordable = !has_role(KernelRegion::Factor)
+    let is_affordable = !has_role(KernelRegion::Operand)
         && places.iter().all(|place| place.0 == *at)
         && groups[*at].values < MAX_VALUES;
     match node.kind {
@@ -135,7 +135,7 @@ fn joins(
             places.iter().all(|(_, element, _)| complexity(element) <= MAX_COMPLEXITY)
         }
         PrimitiveKind::Constant(_) | PrimitiveKind::Position(_) | PrimitiveKind::Inside(_) => {
-            !has_role(KernelRegion::Factor)
+            !has_role(KernelRegion::Operand)
         }
         PrimitiveKind::Map(_) => {
             let may_fuse = passes.has(Pass::Elementwise)
@@ -151,7 +151,7 @@ fn joins(
             passes.has(pass)
                 && is_affordable
                 && copies.len() == 1
-                && groups[*at].takes(graph, element)
+                && groups[*at].try_adapt(graph, element)
         }
     }
 }
@@ -181,7 +181,7 @@ impl FusionGroup {
 
     /// Adapts the kernel's loops to compute `element`. Returns false if that is impossible, or
     /// would repeat work.
-    fn takes(&mut self, graph: &PrimitiveGraph, element: &PrimitiveElement) -> bool {
+    fn try_adapt(&mut self, graph: &PrimitiveGraph, element: &PrimitiveElement) -> bool {
         let node = &graph.nodes[element.node];
         let is_plain = self.line.is_none() && self.product.is_none();
         let (points, count) = (shape::count(&self.shape), shape::count(&node.shape));

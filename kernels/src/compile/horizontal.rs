@@ -13,7 +13,7 @@ pub(super) fn merge(kernels: &mut Vec<IrKernel>) {
     while first < kernels.len() {
         let sibling = (first + 1..kernels.len())
             .filter(|&second| are_siblings(&kernels[first], &kernels[second]))
-            .find_map(|second| Some((second, reordered(&kernels[first..=second])?)));
+            .find_map(|second| Some((second, dependents(&kernels[first..=second])?)));
         let Some((second, waits)) = sibling else {
             first += 1;
             continue;
@@ -39,15 +39,15 @@ pub(super) fn merge(kernels: &mut Vec<IrKernel>) {
 
 fn are_siblings(a: &IrKernel, b: &IrKernel) -> bool {
     let (KernelKind::Matmul(a), KernelKind::Matmul(b)) = (&a.work, &b.work) else { return false };
-    let key = |m: &MatmulKernel| (m.batch, m.rows, m.depth, m.factors, m.parts[0].right.dtype);
+    let key = |m: &MatmulKernel| (m.batch, m.rows, m.depth, m.precision, m.parts[0].right.dtype);
     let most_parts =
-        if matches!(a.factors, MatmulPrecision::Blocks { .. }) { 1 } else { MAX_PARTS };
+        if matches!(a.precision, MatmulPrecision::Blocks { .. }) { 1 } else { MAX_PARTS };
     a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= most_parts
 }
 
 /// For each kernel, whether it depends on the first, directly or indirectly. Returns `None` if the
 /// last kernel does, since the first and last then cannot be merged.
-fn reordered(kernels: &[IrKernel]) -> Option<Vec<bool>> {
+fn dependents(kernels: &[IrKernel]) -> Option<Vec<bool>> {
     let (mut waits, mut late) = (vec![true], kernels[0].writes());
     for kernel in &kernels[1..] {
         let must_wait = kernel.reads().iter().any(|buffer| late.contains(buffer));

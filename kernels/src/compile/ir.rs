@@ -85,7 +85,7 @@ pub(crate) struct MatmulKernel {
     /// The size of the summed dimension, often called K.
     pub depth: usize,
     pub register: DType,
-    pub factors: MatmulPrecision,
+    pub precision: MatmulPrecision,
     /// Indexed by the loop variables `Batch`, `Row` and `Depth`.
     pub left: BufferAccess,
     pub parts: Vec<MatmulPart>,
@@ -287,7 +287,7 @@ impl IrKernel {
     }
 
     /// Whether the kernel computes any value in `f64`.
-    pub fn is_wide(&self) -> bool {
+    pub fn uses_f64(&self) -> bool {
         let mut values = self.bodies().into_iter().flat_map(|body| &body.values);
         values.any(|value| value.register == DType::F64)
     }

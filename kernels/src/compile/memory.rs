@@ -24,7 +24,7 @@ impl MemorySlot {
     /// The number and dtype of the elements to allocate for this slot. An input needs none. Scratch
     /// memory is allocated as `f16`, because the sentinel value of `f16` also reads as NaN in
     /// `bf16`, `f32` and `f64`.
-    pub fn own_elements(self) -> (usize, DType) {
+    pub fn allocation(self) -> (usize, DType) {
         match self {
             Self::Input(_, _, dtype) => (0, dtype),
             Self::Output(count, dtype) | Self::Tap(count, dtype) => (count, dtype),

@@ -29,7 +29,7 @@ impl WeightedOutput {
         // A result that had to be exact need not be so with a fault, and a larger one rounds more.
         let weight = |flat: usize| {
             let size = values[flat].abs().max(estimate.values()[flat].abs());
-            1.0 / estimate.deviation(flat).max(float::ROUNDING_IN_STEPS * format.ulp(size))
+            1.0 / estimate.deviation(flat).max(float::ROUNDING_STD_ULPS * format.ulp(size))
         };
         Self { weights: (0..values.len()).map(weight).collect(), values, dtype }
     }

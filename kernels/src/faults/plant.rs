@@ -72,7 +72,8 @@ pub(super) fn faulty(
 
 /// A kernel cuts its `f32` result.
 fn toward_zero(value: f64, dtype: DType) -> f64 {
-    let value = float::round(value, if dtype::is_narrow(dtype) { DType::F32 } else { DType::F64 });
+    let value =
+        float::round(value, if dtype::is_low_precision(dtype) { DType::F32 } else { DType::F64 });
     let step = FloatFormat::of(dtype).ulp(value);
     if value.is_finite() { (value / step).trunc() * step } else { value }
 }

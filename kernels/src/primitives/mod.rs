@@ -172,7 +172,7 @@ impl PrimitiveGraph {
         let (from, to) = (self.working(x), dtype::working(dtype));
         let function = match to {
             _ if from == to => return x,
-            DType::F32 if dtype::is_narrow(dtype) => ScalarFunction::DemoteOdd,
+            DType::F32 if dtype::is_low_precision(dtype) => ScalarFunction::DemoteOdd,
             DType::F32 => ScalarFunction::Demote,
             DType::F64 => ScalarFunction::Promote,
             other => unreachable!("{other} is no working type"),

@@ -42,19 +42,18 @@ impl StridedLine<'_> {
 /// ramp also have correlated rounding errors.
 pub(crate) fn is_ramp(line: StridedLine<'_>) -> bool {
     /// The number of windows that are tested, most of which must be straight, and their length.
-    const STRETCHES: usize = 4;
+    const WINDOWS: usize = 4;
     const LEN: usize = 16;
     /// A window is straight if it is monotonic, and its middle element is within this fraction of
     /// its rise from the mean of its ends.
     const SAG: f64 = 0.25;
-    let is_straight = |stretch: &usize| {
-        let at =
-            |i: usize| line.data[((line.len - LEN - 1) * stretch / STRETCHES + i) * line.stride];
+    let is_straight = |window: &usize| {
+        let at = |i: usize| line.data[((line.len - LEN - 1) * window / WINDOWS + i) * line.stride];
         let (rise, middle) = (at(LEN) - at(0), (at(0) + at(LEN)) / 2.0);
         let is_between = |i: usize| (at(i + 1) - at(i)) * rise >= 0.0;
         rise != 0.0 && (at(LEN / 2) - middle).abs() <= SAG * rise.abs() && (0..LEN).all(is_between)
     };
-    line.len > STRETCHES * LEN && 2 * (0..STRETCHES).filter(is_straight).count() > STRETCHES
+    line.len > WINDOWS * LEN && 2 * (0..WINDOWS).filter(is_straight).count() > WINDOWS
 }
 
 /// A pseudo-random choice of pairs of positions in a line, whose elements are compared.
@@ -134,7 +133,7 @@ impl ComparedPairs {
 /// that two elements of each operand are. If equal elements are few, they only line up by chance.
 /// If they are many, they are assumed to be at the same positions, as padding is.
 #[inline]
-pub(crate) fn in_both(a: f64, b: f64) -> f64 {
+pub(crate) fn products_alike(a: f64, b: f64) -> f64 {
     /// Random 16-bit values stay well below this probability. A line that is a quarter padding
     /// reaches it.
     const MANY: f64 = 1.0 / 16.0;
@@ -142,18 +141,18 @@ pub(crate) fn in_both(a: f64, b: f64) -> f64 {
 }
 
 /// The size of the pseudo-random subset from which statistics of a whole tensor are estimated.
-const LOOKED_AT: usize = 512;
+const SUBSET_LEN: usize = 512;
 
 /// The positions in a pseudo-random subset of `x` whose standard deviation is neither zero nor
 /// infinite.
-pub(crate) fn looked_at(x: &Estimate) -> impl Iterator<Item = usize> {
-    positions(LOOKED_AT, x.value.len()).filter(|&flat| x.errs(flat))
+pub(crate) fn error_subset(x: &Estimate) -> impl Iterator<Item = usize> {
+    positions(SUBSET_LEN, x.value.len()).filter(|&flat| x.has_error(flat))
 }
 
 /// The probability that two elements with an error have exact values of the same magnitude.
 pub(crate) fn equal_share(x: &Estimate) -> f64 {
     let mut drawn: Vec<(u64, usize)> =
-        looked_at(x).map(|flat| (x.value[flat].abs().to_bits(), flat)).collect();
+        error_subset(x).map(|flat| (x.value[flat].abs().to_bits(), flat)).collect();
     drawn.sort_unstable();
     drawn.dedup();
     let pairs = |count: usize| (count * count.saturating_sub(1)) as f64;

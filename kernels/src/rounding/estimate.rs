@@ -1,7 +1,7 @@
 //! A tensor of exact values together with the size of their rounding errors. Rounding rules take
 //! and return these.
 
-use super::alike::{equal_share, looked_at};
+use super::alike::{equal_share, error_subset};
 use super::limits::Averages;
 use super::local::OperandPoint;
 use super::precision::rounded_square;
@@ -25,10 +25,10 @@ pub struct Estimate {
     pub(crate) rms_limits: Averages<f64>,
     /// The branches of all ties that have not been decided, grouped by element.
     pub(crate) alternatives: Vec<TieBranch>,
-    pub(crate) traits: Provenance,
+    pub(crate) origin: Provenance,
     /// How many elements have an error that spans several discontinuities, so that their branches
     /// cannot be listed and the step height is added to their error instead.
-    pub(crate) blurred: usize,
+    pub(crate) unresolved: usize,
     /// How many elements are so far out in the tail of a bounded function that its absolute error
     /// leaves them no significant digit.
     pub(crate) in_tails: usize,
@@ -38,7 +38,7 @@ pub struct Estimate {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Provenance {
     /// No correct kernel gives an element below this, however it rounds.
-    pub floor: Option<f64>,
+    pub lower_bound: Option<f64>,
     /// The number of terms in each of the sums that gave these values, or 0 if they are not sums.
     pub terms: usize,
     /// Whether the values are indices or a mask.
@@ -52,7 +52,7 @@ pub(crate) struct Provenance {
     /// If several operations read the values: the variance that each reader adds to a value of
     /// magnitude 1. One reader may get a value after it was rounded and another before, as under
     /// FMA.
-    pub disputed: f64,
+    pub per_reader: f64,
 }
 
 /// A standard deviation, stored as the upper 32 bits of an `f64`. That keeps the whole range of
@@ -145,16 +145,17 @@ impl Estimate {
     }
 
     /// A copy of the estimate in which the given branches of its ties are taken.
-    pub fn on_sides<'a>(&self, sides: impl IntoIterator<Item = &'a TieBranch>) -> Self {
+    pub fn with_branches<'a>(&self, branches: impl IntoIterator<Item = &'a TieBranch>) -> Self {
         let mut taken = self.bare();
-        sides.into_iter().for_each(|side| taken.take(side));
+        branches.into_iter().for_each(|side| taken.take_branch(side));
         taken
     }
 
     /// A copy that allows no error wherever the kernel's output `values` has an integer below the
     /// tensor's lower bound, such as a negative count. `None` if there is no such element.
-    pub(crate) fn above_floor(&self, values: &[f64]) -> Option<Self> {
-        let floor = self.traits.floor.filter(|_| self.traits.is_integer && !self.is_exact())?;
+    pub(crate) fn enforce_bound(&self, values: &[f64]) -> Option<Self> {
+        let floor =
+            self.origin.lower_bound.filter(|_| self.origin.is_integer && !self.is_exact())?;
         values.iter().any(|&value| value < floor).then(|| {
             let mut bounded = self.bare();
             let each = bounded.deviation.iter_mut().zip(values);
@@ -169,13 +170,13 @@ impl Estimate {
         Self {
             deviation: pages::copied(&self.deviation),
             rms_limits: self.rms_limits,
-            traits: self.traits,
+            origin: self.origin,
             ..Self::exact(&self.shape, pages::copied(&self.value))
         }
     }
 
     /// Gives an element the value and standard deviation of one branch of its tie.
-    pub(crate) fn take(&mut self, side: &TieBranch) {
+    pub(crate) fn take_branch(&mut self, side: &TieBranch) {
         if side.deviation > 0.0 {
             self.deviation.resize(self.value.len(), Deviation::ZERO);
         }
@@ -201,16 +202,16 @@ impl Estimate {
 
     /// The lower bound on the elements, or -Inf if there is none.
     pub(crate) fn lowest(&self) -> f64 {
-        self.traits.floor.unwrap_or(f64::NEG_INFINITY)
+        self.origin.lower_bound.unwrap_or(f64::NEG_INFINITY)
     }
 
     /// The lower bound on the elements, if it rules out negative values.
-    pub(crate) fn positive_floor(&self) -> Option<f64> {
-        self.traits.floor.filter(|&floor| floor >= 0.0)
+    pub(crate) fn nonneg_bound(&self) -> Option<f64> {
+        self.origin.lower_bound.filter(|&floor| floor >= 0.0)
     }
 
     /// Frees the standard deviations and error samples if no element has an error.
-    pub(crate) fn tidy(&mut self) {
+    pub(crate) fn drop_zero_errors(&mut self) {
         if self.deviation.iter().all(|&deviation| deviation == Deviation::ZERO) {
             (self.deviation, self.samples) = (vec![], vec![]);
         }
@@ -218,18 +219,18 @@ impl Estimate {
 
     /// Prepares the estimate for judging an output: computes the RMS limits from the error samples,
     /// and drops the samples.
-    pub(crate) fn concluded(self) -> Self {
+    pub(crate) fn into_budget(self) -> Self {
         Self { rms_limits: self.measure_limits(), samples: vec![], ..self }
     }
 
     /// Like `into_budget`, but copies, for an estimate that is still needed.
-    pub(crate) fn conclusion(&self) -> Self {
+    pub(crate) fn to_budget(&self) -> Self {
         let (rms_limits, alternatives) = (self.measure_limits(), self.alternatives.clone());
         Self { rms_limits, alternatives, ..self.bare() }
     }
 
     /// Whether an element's standard deviation is neither zero nor infinite.
-    pub(crate) fn errs(&self, flat: usize) -> bool {
+    pub(crate) fn has_error(&self, flat: usize) -> bool {
         (f64::MIN_POSITIVE..f64::INFINITY).contains(&self.deviation(flat))
     }
 
@@ -237,13 +238,13 @@ impl Estimate {
     /// the tensor's last rounding in an element's variance.
     fn measure_limits(&self) -> Averages<f64> {
         let share = |flat: usize| {
-            (self.traits.rounding * rounded_square(self.value[flat]) / self.variance(flat)).min(1.0)
+            (self.origin.rounding * rounded_square(self.value[flat]) / self.variance(flat)).min(1.0)
         };
-        let shares: Vec<f64> = looked_at(self).map(share).collect();
+        let shares: Vec<f64> = error_subset(self).map(share).collect();
         let last_rounding = shares.iter().sum::<f64>() / shares.len().max(1) as f64;
         let energies =
-            if self.samples.is_empty() { &self.energies } else { &SquaredErrors::of(self) };
-        let Averages { even, plain } = energies.scatters(equal_share(self));
-        Averages { even: even.limit(last_rounding), plain: plain.limit(last_rounding) }
+            if self.samples.is_empty() { &self.energies } else { &SquaredErrors::new(self) };
+        let Averages { normalised, raw } = energies.spreads(equal_share(self));
+        Averages { normalised: normalised.limit(last_rounding), raw: raw.limit(last_rounding) }
     }
 }

@@ -22,26 +22,26 @@ const WAVE: f64 = 4.180e-7;
 
 /// The relative error of `__expf(x)`: 2 + 1.173 |x| units in the last place.
 #[inline]
-pub(crate) fn of_exp(x: f64) -> f64 {
+pub(crate) fn exp_error(x: f64) -> f64 {
     (2.0 + 1.173 * x.abs()) * ULP
 }
 
 /// The absolute error of `y = __logf(x)`. For `x` far from 1 it is 3 ulp.
 #[inline]
-pub(crate) fn of_log(y: f64) -> f64 {
+pub(crate) fn log_error(y: f64) -> f64 {
     LOG.max(3.0 * ULP * y.abs())
 }
 
 /// The absolute error of `__sinf(x)` and `__cosf(x)`. Beyond ±π it grows with `|x|`, because the
 /// rounding of the argument dominates.
 #[inline]
-pub(crate) fn of_wave(x: f64) -> f64 {
+pub(crate) fn sin_error(x: f64) -> f64 {
     WAVE * (x.abs() / PI).max(1.0)
 }
 
 /// The absolute error of `y = __powf(base, exponent)`, which is computed as `exp2f(exponent *
 /// __log2f(base))`. `exp2f` errs by 2 ulp, and so does the logarithm for a base far from 1.
-pub(crate) fn of_power(base: f64, exponent: f64, y: f64) -> f64 {
+pub(crate) fn pow_error(base: f64, exponent: f64, y: f64) -> f64 {
     let of_log2 = LOG2.max(2.0 * ULP * libm::log2(base.abs()).abs());
     if y == 0.0 { 0.0 } else { (LN_2 * exponent.abs() * of_log2 + 2.0 * ULP) * y }
 }

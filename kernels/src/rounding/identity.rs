@@ -95,10 +95,10 @@ impl ElementRef<'_> {
         let squares = (0..count).map(|sample| (self.error(sample) - other.error(sample)).powi(2));
         let sampled = squares.sum::<f64>() / count as f64;
         let last_roundings: f64 =
-            [self, other].iter().map(|x| x.tensor.traits.rounding * x.exact().powi(2)).sum();
+            [self, other].iter().map(|x| x.tensor.origin.rounding * x.exact().powi(2)).sum();
         // An allowance for the limited resolution of the stored samples.
         let unresolved = unrelated * f64::from(SAMPLE_STEP);
-        (f64::from(samples::largest_variance(count)) * sampled + last_roundings + unresolved)
+        (f64::from(samples::max_var_ratio(count)) * sampled + last_roundings + unresolved)
             .min(unrelated)
             .max(sampled)
     }
@@ -132,13 +132,13 @@ impl Selection {
 pub(crate) struct Selections(RefCell<HashMap<ValueIdentity, Rc<Selection>>>);
 
 impl Selections {
-    pub fn record(&self, result: ElementRef<'_>, contest: Selection) {
+    pub fn record(&self, result: ElementRef<'_>, selection: Selection) {
         if result.deviation().is_normal() {
-            self.0.borrow_mut().insert(result.identity(), Rc::new(contest));
+            self.0.borrow_mut().insert(result.identity(), Rc::new(selection));
         }
     }
 
-    pub fn of(&self, result: ElementRef<'_>) -> Option<Rc<Selection>> {
+    pub fn get(&self, result: ElementRef<'_>) -> Option<Rc<Selection>> {
         let all = self.0.borrow();
         if all.is_empty() { None } else { all.get(&result.identity()).cloned() }
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 /// The variance that models an error of up to `jump`: that of a uniform error with this bound.
 #[inline]
-fn either(jump: f64) -> f64 {
+fn jump_variance(jump: f64) -> f64 {
     jump * jump / 3.0
 }
 
@@ -36,7 +36,7 @@ impl DiscontinuousResult {
     }
 
     /// Allows an element to be off by up to `jump`, or to have any value if `jump` is Inf or NaN.
-    pub fn doubt(&mut self, flat: usize, jump: f64) {
+    pub fn allow_error(&mut self, flat: usize, jump: f64) {
         self.jump.resize(self.value.len(), 0.0);
         self.jump[flat] = if jump.is_nan() { f64::INFINITY } else { jump };
     }
@@ -44,7 +44,7 @@ impl DiscontinuousResult {
     /// Records that an element is a tie, and may have any of the values in `others` instead.
     pub fn tie(&mut self, flat: usize, others: impl Iterator<Item = f64> + Clone) {
         let own = self.value[flat];
-        self.doubt(flat, others.clone().map(|other| other - own).fold(0.0, larger));
+        self.allow_error(flat, others.clone().map(|other| other - own).fold(0.0, larger));
         let side = |value| TieBranch { flat, value, deviation: 0.0 };
         self.alternatives.extend([own].into_iter().chain(others).map(side));
     }
@@ -63,7 +63,9 @@ pub(crate) fn with_jumps(x: Estimate, jumps: Vec<f64>, precision: &NodePrecision
     let jumps = Estimate::exact(&x.shape, jumps);
     map([x, jumps].map(Arc::new), precision, |[x, jump], _| match jump.value {
         f64::INFINITY | f64::NEG_INFINITY => LocalError::unbounded(x.value),
-        jump => LocalError::new(x.value, [1.0, 0.0]).plus(either(jump)).drifting(CROSSING * jump),
+        jump => {
+            LocalError::new(x.value, [1.0, 0.0]).plus(jump_variance(jump)).drifting(CROSSING * jump)
+        }
     })
 }
 
@@ -101,15 +103,15 @@ fn staircase(
     let mut heights = vec![];
     // An operand that is never negative, such as a square or a sigmoid, stays so under any
     // rounding.
-    let lowest = x.positive_floor().map_or(f64::NEG_INFINITY, |_| 0.0);
+    let lowest = x.nonneg_bound().map_or(f64::NEG_INFINITY, |_| 0.0);
     for (flat, &value) in x.value.iter().enumerate() {
         let reach = REACH * x.deviation(flat);
         if is_open(value) || reach == f64::INFINITY {
-            out.doubt(flat, f64::INFINITY);
+            out.allow_error(flat, f64::INFINITY);
         } else if reach > 0.0 {
             let (low, high) = (function((value - reach).max(lowest)), function(value + reach));
             if low.is_finite() != high.is_finite() {
-                out.doubt(flat, f64::INFINITY);
+                out.allow_error(flat, f64::INFINITY);
             } else if high - low == height(low.abs().min(high.abs())) {
                 out.tie(flat, [if out.value[flat] == low { high } else { low }].into_iter());
             } else if high > low {
@@ -129,7 +131,7 @@ fn staircase(
         (std::mem::take(&mut stepped.alternatives), Estimate::exact(&x.shape, heights));
     let blurred = map([Arc::new(stepped), x, Arc::new(heights)], precision, |[y, _, height], _| {
         let passed = LocalError::new(y.value, [1.0, f64::from(height.value > 0.0), 0.0]);
-        passed.plus(either(height.value)).drifting(CROSSING * height.value)
+        passed.plus(jump_variance(height.value)).drifting(CROSSING * height.value)
     });
-    Estimate { alternatives, blurred: spanning, ..blurred }
+    Estimate { alternatives, unresolved: spanning, ..blurred }
 }

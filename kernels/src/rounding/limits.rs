@@ -17,7 +17,7 @@ const PER_SPREAD: [f64; 2] = [1.5, 2.7];
 
 /// How many standard deviations any one of `count` elements may be off. The limit grows slowly,
 /// from 5.4 for one element to 7.7 for four million.
-pub fn of_element(count: usize) -> f64 {
+pub fn per_element(count: usize) -> f64 {
     (2.0 * libm::log(2.0 * count.max(1) as f64 / FALSE_ALARM)).sqrt()
 }
 
@@ -48,9 +48,9 @@ impl RmsSpread {
 pub struct Averages<T> {
     /// Each error is divided by its own standard deviation, so a small element counts as much as a
     /// large one.
-    pub even: T,
+    pub normalised: T,
     /// The errors are averaged as they are, so elements with large standard deviations count most.
-    pub plain: T,
+    pub raw: T,
 }
 
 #[cfg(test)]
@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn the_limits_are_the_documented_ones() {
         let rounded = |x: f64| (x * 100.0).round() / 100.0;
-        assert_eq!([0, 1, 100, 4_000_000].map(of_element).map(rounded), [5.39, 5.39, 6.18, 7.71]);
+        assert_eq!([0, 1, 100, 4_000_000].map(per_element).map(rounded), [5.39, 5.39, 6.18, 7.71]);
         let limit = |typical, spread, last| {
             rounded(RmsSpread { typical, spread, as_rounded: 0.0 }.limit(last))
         };

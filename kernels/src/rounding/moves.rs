@@ -59,7 +59,7 @@ impl Estimate {
         let sample =
             |at| moved(operands, (how, to), |x| x.samples.get(at).map_or(&[], Vec::as_slice), 0);
         out.samples = (0..samples).map(sample).collect();
-        out.traits.is_narrow = operands.iter().all(|x| x.traits.is_narrow);
+        out.origin.is_narrow = operands.iter().all(|x| x.origin.is_narrow);
         out
     }
 
@@ -84,6 +84,6 @@ impl Estimate {
             return lines.reshaped(to);
         }
         let moved = Self::rearranged(&[&lines], &FromLines(axis), to, 0.0);
-        Self { energies: lines.energies, traits: Provenance::default(), ..moved }
+        Self { energies: lines.energies, origin: Provenance::default(), ..moved }
     }
 }

@@ -5,7 +5,7 @@ use super::samples::Sampler;
 use super::wgsl::WgslBounds;
 use crate::DType;
 use crate::tensor::dtype;
-use crate::tensor::float::{self, EXPONENT, FloatFormat, STEPS_OF_F64};
+use crate::tensor::float::{self, EXPONENT, FloatFormat, PIVOT_ULPS};
 
 /// The precision that a kernel declares. The rounding budget is computed for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,14 +108,14 @@ impl FormatRounding {
     /// The magnitude of the actual error of rounding or flushing `value`.
     #[inline]
     pub fn error(&self, value: f64) -> f64 {
-        let (size, pivot) = (value.abs(), self.format.ulp(value) * STEPS_OF_F64);
+        let (size, pivot) = (value.abs(), self.format.ulp(value) * PIVOT_ULPS);
         let error = if size < pivot { (size + pivot - pivot - size).abs() } else { 0.0 };
         if value.abs() < self.flushed_below { size } else { error }
     }
 
     /// Whether the format represents `value` exactly.
     #[inline]
-    pub fn holds(&self, value: f64) -> bool {
+    pub fn represents(&self, value: f64) -> bool {
         self.error(value) == 0.0
     }
 }
@@ -250,14 +250,14 @@ impl NodePrecision {
     /// The variance that an approximate division or root adds to this result.
     #[inline]
     pub fn division(&self, result: f64) -> f64 {
-        self.approximation(|| fast_math::DIVISION * result, |wgsl| wgsl.of_division(1.0) * result)
+        self.approximation(|| fast_math::DIVISION * result, |wgsl| wgsl.div_error(1.0) * result)
             .powi(2)
     }
 
     /// The variance of the relative error of an approximate `exp(x)`.
     #[inline]
     pub fn exponential(&self, x: f64) -> f64 {
-        self.approximation(|| fast_math::of_exp(x), |wgsl| wgsl.of_exp(x)).powi(2)
+        self.approximation(|| fast_math::exp_error(x), |wgsl| wgsl.exp_error(x)).powi(2)
     }
 
     /// The signed error of rounding a constant to the working type.

@@ -26,9 +26,9 @@ const WORST_CASE: f64 = 0.65;
 const EQUAL_TERMS: f64 = 2.0 / BOUND_IN_DEVIATIONS;
 /// The partial sums wander around a straight line from 0 to the total. On average, the mean square
 /// of that excursion is this times the sum of the squared terms.
-const USUAL_STRAYING: f64 = 1.0 / 6.0;
+const USUAL_EXCURSION: f64 = 1.0 / 6.0;
 /// An upper bound on the same ratio as [`USUAL_EXCURSION`], which holds for all but a few sums.
-const STRAYING: f64 = 0.5;
+const MAX_EXCURSION: f64 = 0.5;
 /// A sum that is split over several lanes has smaller partial sums, and so a smaller ulp. This many
 /// ulp sizes are tried, each half of the one before.
 const STEP_SIZES: i32 = 4;
@@ -138,7 +138,7 @@ impl<const N: usize> RunningSums<N> {
 }
 
 impl SumProfile {
-    pub fn of(line: &[f64], partners: &ComparedPairs, accumulator: &FormatRounding) -> Self {
+    pub fn new(line: &[f64], partners: &ComparedPairs, accumulator: &FormatRounding) -> Self {
         let sums = RunningSums::over(line.iter().map(|&term| [term]));
         sums.profile(
             0,
@@ -161,14 +161,14 @@ impl SumProfile {
         // A total of zero gives NaN here, which `min` replaces with 1.
         let rounded = (rounded_square(self.sum) / (self.sum * self.sum)).min(1.0);
         let shuffled =
-            self.len * (self.sum * self.sum / 3.0 * rounded + USUAL_STRAYING * self.squares);
+            self.len * (self.sum * self.sum / 3.0 * rounded + USUAL_EXCURSION * self.squares);
         let squares = shuffled.max(self.partials * rounded) + self.squares;
         accumulator.relative * squares + self.len * accumulator.absolute
     }
 
     /// The variance of the systematic errors: those of equal terms and of absorbed terms.
     #[inline]
-    fn steady_variance(&self, accumulator: &FormatRounding) -> f64 {
+    fn bias_variance(&self, accumulator: &FormatRounding) -> f64 {
         let bounded = 1.0 / (BOUND_IN_DEVIATIONS * BOUND_IN_DEVIATIONS);
         // A rounding's variance is a third of the squared unit roundoff.
         let worst = WORST_CASE
@@ -183,10 +183,13 @@ impl SumProfile {
 
     #[inline]
     pub fn errors(&self, accumulator: &FormatRounding) -> SumErrors {
-        let steady = self.steady_variance(accumulator);
+        let steady = self.bias_variance(accumulator);
         SumErrors {
             variance: self.random_variance(accumulator) + (1.0 - COMMON_SHARE) * steady,
-            caution: accumulator.relative * (STRAYING - USUAL_STRAYING) * self.len * self.squares,
+            margin: accumulator.relative
+                * (MAX_EXCURSION - USUAL_EXCURSION)
+                * self.len
+                * self.squares,
             drift: if steady > 0.0 {
                 -(COMMON_SHARE * steady).sqrt().copysign(self.sum)
             } else {
@@ -203,7 +206,7 @@ pub(crate) struct SumErrors {
     pub variance: f64,
     /// Extra variance for a sum whose partial sums wander unusually far. It widens each element's
     /// standard deviation, since any one sum may do so, but is not drawn in the error samples.
-    pub caution: f64,
+    pub margin: f64,
     /// The signed standard deviation of the systematic error that all sums of a tensor may share.
     pub drift: f64,
 }
@@ -212,17 +215,17 @@ impl SumErrors {
     /// The errors of `scale` times the sum.
     #[inline]
     pub fn times(self, scale: f64) -> Self {
-        let Self { variance, caution, drift } = self;
+        let Self { variance, margin, drift } = self;
         Self {
             variance: scale * scale * variance,
-            caution: scale * scale * caution,
+            margin: scale * scale * margin,
             drift: scale * drift,
         }
     }
 
     #[inline]
     pub fn added_to(self, entry: ElementEstimate) -> ElementEstimate {
-        let (carried, own) = (entry.carried + self.caution, entry.own + self.variance);
+        let (carried, own) = (entry.carried + self.margin, entry.own + self.variance);
         ElementEstimate { carried, own, drift: entry.drift + self.drift, ..entry }
     }
 }
@@ -231,8 +234,8 @@ impl SumErrors {
 /// term's own rounding, and once for each partial sum that contains it, which is half of them on
 /// average.
 #[inline]
-pub(crate) fn scatter(len: f64) -> f64 {
-    1.0 + STRAYING * len
+pub(crate) fn term_weight(len: f64) -> f64 {
+    1.0 + MAX_EXCURSION * len
 }
 
 /// The largest power of two that divides every value. Returns early, with a result below `enough`,

@@ -26,4 +26,4 @@ pub(crate) const REGIONS: usize = 8;
 
 /// The most runs of the graph that one stage of the search spends on one group of ties (values that
 /// rounding may put on either side of a discontinuity). No tie lists more branches than this.
-pub(crate) const MAX_SIDES: usize = 512;
+pub(crate) const MAX_BRANCHES: usize = 512;

@@ -42,51 +42,51 @@ impl WgslBounds {
 
     /// The relative error of a division by `divisor`.
     #[inline]
-    pub fn of_division(self, divisor: f64) -> f64 {
+    pub fn div_error(self, divisor: f64) -> f64 {
         if divisor.abs() > self.largest_divisor { 1.0 } else { 2.5 * self.ulp }
     }
 
     /// The relative error of `inverseSqrt`.
     #[inline]
-    pub fn of_inverse_root(self) -> f64 {
+    pub fn rsqrt_error(self) -> f64 {
         2.0 * self.ulp
     }
 
     /// The relative error of `exp(x)` and `exp2(x)`.
     #[inline]
-    pub fn of_exp(self, x: f64) -> f64 {
+    pub fn exp_error(self, x: f64) -> f64 {
         (self.exp + 2.0 * x.abs()) * self.ulp
     }
 
     /// The absolute error of a `log` that gives `y`.
     #[inline]
-    pub fn of_log(self, y: f64) -> f64 {
+    pub fn log_error(self, y: f64) -> f64 {
         if y.abs() <= LN_2 { self.log } else { 3.0 * self.ulp * y.abs() }
     }
 
     /// The absolute error of `sin(x)` and `cos(x)`. WGSL promises nothing beyond ±π. There the
     /// error of first reducing the argument to that range is added.
     #[inline]
-    pub fn of_wave(self, x: f64) -> f64 {
+    pub fn sin_error(self, x: f64) -> f64 {
         self.wave + self.ulp * (x.abs() - PI).max(0.0)
     }
 
     /// The absolute error of `y = tanh(x)`, which may be computed as `sinh(x) / cosh(x)` from two
     /// calls of `exp`.
     #[inline]
-    pub fn of_tanh(self, x: f64, y: f64) -> f64 {
-        TANH.max(self.of_exp(x) * (1.0 - y * y) + self.of_division(1.0) * y.abs())
+    pub fn tanh_error(self, x: f64, y: f64) -> f64 {
+        TANH.max(self.exp_error(x) * (1.0 - y * y) + self.div_error(1.0) * y.abs())
     }
 
     /// The absolute error of `y = pow(base, exponent)`, which may be computed as `exp2(exponent *
     /// log2(base))`.
-    pub fn of_power(self, base: f64, exponent: f64, y: f64) -> f64 {
+    pub fn pow_error(self, base: f64, exponent: f64, y: f64) -> f64 {
         let log2 = libm::log2(base.abs());
         let of_log2 = if log2.abs() <= 1.0 { self.log } else { 3.0 * self.ulp * log2.abs() };
         if y == 0.0 {
             0.0
         } else {
-            (LN_2 * exponent.abs() * of_log2 + self.of_exp(exponent * log2)) * y
+            (LN_2 * exponent.abs() * of_log2 + self.exp_error(exponent * log2)) * y
         }
     }
 }

@@ -71,7 +71,7 @@ mod unix {
         if copy == 0 {
             let mut file = REPLY.get_or_init(|| file);
             crate::host::pool::do_without_helpers();
-            fenced::begin(side);
+            fenced::enable(side);
             catch_crashes(timeout);
             let reply = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
             let is_done = reply

@@ -68,7 +68,7 @@ pub struct DTypeInfo {
     /// The sentinel value's bits. Outputs are filled with it before a kernel runs, to detect
     /// elements that the kernel never writes. No correct result may have these bits, so this is
     /// `None` if every bit pattern is a likely value.
-    pub marker: Option<u64>,
+    pub sentinel: Option<u64>,
 }
 
 /// The properties of `dtype`.
@@ -80,7 +80,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             bits: 16,
             kind: DTypeKind::Float(FloatFormat::ieee(5, 11)),
             working: DType::F32,
-            marker: Some(0xfff5),
+            sentinel: Some(0xfff5),
         },
         DType::BF16 => DTypeInfo {
             name: "bf16",
@@ -88,7 +88,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             bits: 16,
             kind: DTypeKind::Float(FloatFormat::ieee(8, 8)),
             working: DType::F32,
-            marker: Some(0xfff5),
+            sentinel: Some(0xfff5),
         },
         DType::F32 => DTypeInfo {
             name: "f32",
@@ -96,7 +96,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             bits: 32,
             kind: DTypeKind::Float(FloatFormat::ieee(8, 24)),
             working: DType::F32,
-            marker: Some(0xfff5_fff5),
+            sentinel: Some(0xfff5_fff5),
         },
         DType::F64 => DTypeInfo {
             name: "f64",
@@ -104,7 +104,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             bits: 64,
             kind: DTypeKind::Float(FloatFormat::ieee(11, 53)),
             working: DType::F64,
-            marker: Some(0xfff5_fff5_fff5_fff5),
+            sentinel: Some(0xfff5_fff5_fff5_fff5),
         },
         DType::Bool => DTypeInfo {
             name: "bool",
@@ -112,7 +112,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             bits: 8,
             kind: DTypeKind::Mask,
             working: DType::F32,
-            marker: Some(0xf5),
+            sentinel: Some(0xf5),
         },
         DType::I64 => DTypeInfo {
             name: "i64",
@@ -120,7 +120,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             bits: 64,
             kind: DTypeKind::Integer { least: -MAX_INTEGER, most: MAX_INTEGER },
             working: DType::F64,
-            marker: Some(0xfff5_fff5_fff5_fff5),
+            sentinel: Some(0xfff5_fff5_fff5_fff5),
         },
         DType::I8 => short_integer("i8", "signed char", i8::MIN as f64, 8),
         DType::U8 => short_integer("u8", "unsigned char", 0.0, 8),
@@ -136,7 +136,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
                 ..FloatFormat::ieee(4, 4)
             }),
             working: DType::F32,
-            marker: None,
+            sentinel: None,
         },
         DType::F8E5M2 => DTypeInfo {
             name: "f8e5m2",
@@ -144,7 +144,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             bits: 8,
             kind: DTypeKind::Float(FloatFormat::ieee(5, 3)),
             working: DType::F32,
-            marker: Some(0xfd),
+            sentinel: Some(0xfd),
         },
     }
 }
@@ -157,7 +157,7 @@ const fn short_integer(
     bits: usize,
 ) -> DTypeInfo {
     let kind = DTypeKind::Integer { least, most: least + ((1u64 << bits) - 1) as f64 };
-    DTypeInfo { name, cuda_name, bits, kind, working: DType::F64, marker: None }
+    DTypeInfo { name, cuda_name, bits, kind, working: DType::F64, sentinel: None }
 }
 
 /// Every dtype.
@@ -215,19 +215,19 @@ pub const fn computable(dtype: DType) -> DType {
 /// Whether `dtype` is a 16-bit or 8-bit float type, whose values are computed in f32 and rounded
 /// when stored.
 #[inline]
-pub fn is_narrow(dtype: DType) -> bool {
+pub fn is_low_precision(dtype: DType) -> bool {
     dtype.is_float() && working(dtype) != dtype
 }
 
 /// Whether `wide` is of the same kind as `other` (mask, integer or float) and can represent all of
 /// its values.
-pub fn holds(wide: DType, other: DType) -> bool {
+pub fn covers(wide: DType, other: DType) -> bool {
     match (facts(wide).kind, facts(other).kind) {
         (DTypeKind::Mask, DTypeKind::Mask) => true,
         (DTypeKind::Integer { least, most }, DTypeKind::Integer { least: low, most: high }) => {
             least <= low && high <= most
         }
-        (DTypeKind::Float(wide), DTypeKind::Float(other)) => wide.holds(other),
+        (DTypeKind::Float(wide), DTypeKind::Float(other)) => wide.covers(other),
         (DTypeKind::Mask | DTypeKind::Integer { .. } | DTypeKind::Float(_), _) => false,
     }
 }
@@ -238,9 +238,9 @@ pub fn promote(a: DType, b: DType) -> DType {
     match (facts(a).kind, facts(b).kind) {
         (DTypeKind::Mask, _) | (DTypeKind::Integer { .. }, DTypeKind::Float(_)) => b,
         (_, DTypeKind::Mask) | (DTypeKind::Float(_), DTypeKind::Integer { .. }) => a,
-        _ if holds(a, b) => a,
-        _ if holds(b, a) => b,
-        _ if holds(DType::I32, a) && holds(DType::I32, b) => DType::I32,
+        _ if covers(a, b) => a,
+        _ if covers(b, a) => b,
+        _ if covers(DType::I32, a) && covers(DType::I32, b) => DType::I32,
         (DTypeKind::Integer { .. }, DTypeKind::Integer { .. }) => DType::I64,
         (DTypeKind::Float(_), DTypeKind::Float(_)) => DType::F32,
     }
@@ -258,7 +258,7 @@ pub struct StressMagnitudes {
 
 /// The stress magnitudes of `dtype`, or `None` if it is not a float type, since `stress` changes
 /// only floats.
-pub const fn hard_sizes(dtype: DType) -> Option<StressMagnitudes> {
+pub const fn stress_sizes(dtype: DType) -> Option<StressMagnitudes> {
     let (large_mean, extreme) = match dtype {
         DType::F16 => (1000.0, 8e3),
         DType::BF16 => (100.0, 1e15),
@@ -302,7 +302,7 @@ mod tests {
     #[test]
     fn a_working_type_has_every_value_of_its_floats() {
         for dtype in ALL.into_iter().filter(|dtype| dtype.is_float()) {
-            assert!(holds(working(dtype), dtype), "{dtype}");
+            assert!(covers(working(dtype), dtype), "{dtype}");
         }
     }
 }

@@ -20,8 +20,8 @@ pub enum GuardedEnd {
     End,
 }
 
-static SIDE: OnceLock<GuardedEnd> = OnceLock::new();
-static FENCES: Mutex<Vec<GuardedBuffer>> = Mutex::new(vec![]);
+static GUARDED_END: OnceLock<GuardedEnd> = OnceLock::new();
+static BUFFERS: Mutex<Vec<GuardedBuffer>> = Mutex::new(vec![]);
 
 /// The location of a guarded buffer, kept so that a faulting address can be explained.
 struct GuardedBuffer {
@@ -33,14 +33,14 @@ struct GuardedBuffer {
 }
 
 /// Makes this process put guard pages around all inputs and outputs that it creates from now on.
-pub(crate) fn begin(side: GuardedEnd) {
-    _ = SIDE.set(side);
+pub(crate) fn enable(side: GuardedEnd) {
+    _ = GUARDED_END.set(side);
 }
 
 /// Describes a faulting access to `address`, if that lies in a guarded buffer or its guard regions.
 /// A fault inside a buffer can only be a write to a read-only input.
 pub(crate) fn explain(address: usize) -> Option<String> {
-    let fences = FENCES.try_lock().ok()?;
+    let fences = BUFFERS.try_lock().ok()?;
     let is_near = |fence: &&GuardedBuffer| {
         (fence.start - GUARD..fence.start + fence.len * fence.element + GUARD).contains(&address)
     };
@@ -123,9 +123,9 @@ impl<T: fmt::Debug> fmt::Debug for OutputBuffer<T> {
 /// Copies `bytes` between guard pages and returns the copy's address, or `None` if guard pages are
 /// not enabled. `element` is the size of one element in bytes.
 fn copy(bytes: &[u8], element: usize, name: String, is_writable: bool) -> Option<usize> {
-    let start = between_guards(bytes, *SIDE.get()?, is_writable);
+    let start = between_guards(bytes, *GUARDED_END.get()?, is_writable);
     let fence = GuardedBuffer { name, start, len: bytes.len() / element, element };
-    FENCES.lock().unwrap_or_else(PoisonError::into_inner).push(fence);
+    BUFFERS.lock().unwrap_or_else(PoisonError::into_inner).push(fence);
     Some(start)
 }
 

@@ -11,14 +11,14 @@ pub const MAX_INTEGER: f64 = (1u64 << 53) as f64;
 
 /// The standard deviation of one rounding error, in ulps. It is `1 / sqrt(12)`, as for an error
 /// that is uniform within half an ulp either way.
-pub const ROUNDING_IN_STEPS: f64 = 0.2887;
+pub const ROUNDING_STD_ULPS: f64 = 0.2887;
 
 /// The bits of an `f64` that hold its exponent.
 pub(crate) const EXPONENT: u64 = 0x7ff << 52;
 
 /// 2^52. At `ulp * 2^52`, consecutive `f64` values are `ulp` apart. Adding that pivot to a smaller
 /// number and subtracting it again thus rounds the number to a multiple of `ulp`.
-pub(crate) const STEPS_OF_F64: f64 = (1u64 << 52) as f64;
+pub(crate) const PIVOT_ULPS: f64 = (1u64 << 52) as f64;
 
 /// The precision and range of a floating-point format.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +69,7 @@ impl FloatFormat {
     }
 
     /// Whether this format can represent every value of `other`.
-    pub(super) fn holds(self, other: Self) -> bool {
+    pub(super) fn covers(self, other: Self) -> bool {
         let has_range = self.max >= other.max && self.quantum() <= other.quantum();
         self.unit <= other.unit && has_range && (self.has_infinity || !other.has_infinity)
     }
@@ -103,22 +103,22 @@ impl FloatFormat {
     /// Rounds `x` to the nearest value of this format, ties to even. It is faster than [`round`].
     #[inline]
     pub fn nearest(self, x: f64) -> f64 {
-        let size = self.nearest_size(x);
+        let size = self.nearest_abs(x);
         if size > self.max { self.overflowed(x) } else { size.copysign(x) }
     }
 
     /// Rounds `|x|` to nearest without overflowing, as if the format continued beyond its largest
     /// value.
     #[inline]
-    fn nearest_size(self, x: f64) -> f64 {
-        let pivot = self.ulp(x) * STEPS_OF_F64;
+    fn nearest_abs(self, x: f64) -> f64 {
+        let pivot = self.ulp(x) * PIVOT_ULPS;
         if x.abs() < pivot { x.abs() + pivot - pivot } else { x.abs() }
     }
 
     /// Whether `x` is finite but rounds to Inf or NaN.
     #[inline]
     pub fn overflows(self, x: f64) -> bool {
-        x.abs() > self.max && x.is_finite() && self.nearest_size(x) > self.max
+        x.abs() > self.max && x.is_finite() && self.nearest_abs(x) > self.max
     }
 
     /// Whether `x` is non-zero and below the normal range.
@@ -279,7 +279,7 @@ mod tests {
         assert_eq!((e4m3.nearest(-464.0), e4m3.overflows(-464.0)), (-448.0, false));
         assert!(e4m3.nearest(464.1).is_nan() && e4m3.overflows(464.1));
         assert!(e4m3.nearest(f64::INFINITY).is_nan());
-        assert!(FloatFormat::of(DType::F16).holds(e4m3) && !e4m3.holds(FloatFormat::ieee(3, 2)));
+        assert!(FloatFormat::of(DType::F16).covers(e4m3) && !e4m3.covers(FloatFormat::ieee(3, 2)));
     }
 
     #[test]

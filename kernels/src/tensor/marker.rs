@@ -6,7 +6,7 @@ use crate::{DType, Error, HostTensor, Result};
 
 /// The bytes of one element that holds the marker, if `dtype` has one.
 fn element(dtype: DType) -> Option<Vec<u8>> {
-    let mut bytes = dtype::facts(dtype).marker?.to_le_bytes()[..dtype.size()].to_vec();
+    let mut bytes = dtype::facts(dtype).sentinel?.to_le_bytes()[..dtype.size()].to_vec();
     if cfg!(target_endian = "big") {
         bytes.reverse();
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 /// The size of a cache line. In a buffer aligned to it, aligned vector loads never straddle two
 /// lines.
-const LINE: usize = 64;
+const CACHE_LINE: usize = 64;
 
 /// Fully initialised memory that starts on a cache line. It has no padding at its end, where a
 /// sanitizer would miss an out-of-bounds access.
@@ -48,7 +48,7 @@ impl AlignedBytes {
     }
 
     fn layout(len: usize) -> Layout {
-        Layout::from_size_align(len.max(1), LINE).expect("shapes are limited")
+        Layout::from_size_align(len.max(1), CACHE_LINE).expect("shapes are limited")
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

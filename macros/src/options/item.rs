@@ -54,19 +54,19 @@ impl RawOption {
     pub fn list<T: Parse>(&self, example: &str) -> Result<Vec<T>> {
         match (&self.arguments, &self.value) {
             (Some(arguments), None) => list(arguments.clone()),
-            _ => Err(self.misspelt(&format!("({example})"))),
+            _ => Err(self.syntax_error(&format!("({example})"))),
         }
     }
 
     /// Parses the list in `name(a, b)`, which must not be empty.
-    pub fn filled_list<T: Parse>(&self, example: &str) -> Result<Vec<T>> {
+    pub fn nonempty_list<T: Parse>(&self, example: &str) -> Result<Vec<T>> {
         let list = self.list(example)?;
-        if list.is_empty() { Err(self.misspelt(&format!("({example})"))) } else { Ok(list) }
+        if list.is_empty() { Err(self.syntax_error(&format!("({example})"))) } else { Ok(list) }
     }
 
     /// Parses `name(a, b)` as names of graph inputs, each an identifier or a string literal.
     pub fn input_names(&self) -> Result<Vec<String>> {
-        self.filled_list("x, y")?.iter().map(input_name).collect()
+        self.nonempty_list("x, y")?.iter().map(input_name).collect()
     }
 
     /// The value in `name = value`.
@@ -74,10 +74,10 @@ impl RawOption {
         self.value
             .as_ref()
             .filter(|_| self.arguments.is_none())
-            .ok_or_else(|| self.misspelt(&format!(" = {example}")))
+            .ok_or_else(|| self.syntax_error(&format!(" = {example}")))
     }
 
-    fn misspelt(&self, rest: &str) -> Error {
+    fn syntax_error(&self, rest: &str) -> Error {
         Error::new(self.name.span(), format!("write it as `{}{rest}`", self.name))
     }
 
@@ -86,7 +86,7 @@ impl RawOption {
         match (&self.arguments, self.value.as_ref().map(ungrouped)) {
             (None, None) => Ok(true),
             (None, Some(Expr::Lit(syn::ExprLit { lit: Lit::Bool(value), .. }))) => Ok(value.value),
-            _ => Err(self.misspelt(&format!("` or `{} = false", self.name))),
+            _ => Err(self.syntax_error(&format!("` or `{} = false", self.name))),
         }
     }
 }

@@ -13,7 +13,7 @@ const PARTS: &[&str] = &["only", "except", "fixed"];
 /// Translates the option into an expression of the runtime's type `StressChoice`.
 pub fn expand(item: &RawOption) -> Result<TokenStream> {
     let (is_on, parts) = match item.arguments {
-        Some(_) => (true, item.filled_list::<RawOption>("except(nonfinite)")?),
+        Some(_) => (true, item.nonempty_list::<RawOption>("except(nonfinite)")?),
         None => (item.switch()?, vec![]),
     };
     options::distinct(parts.iter().map(|part| &part.name))?;
@@ -34,7 +34,7 @@ pub fn expand(item: &RawOption) -> Result<TokenStream> {
 }
 
 fn families(part: &RawOption) -> Result<Vec<&'static str>> {
-    let words: Vec<Ident> = part.filled_list("nonfinite, huge")?;
+    let words: Vec<Ident> = part.nonempty_list("nonfinite, huge")?;
     options::distinct(&words)?;
     // `nonfinite` is short for all families that insert NaN or Inf, including the `masked_` ones.
     let known = [FAMILIES.words, &["nonfinite"]].concat();

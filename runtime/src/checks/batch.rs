@@ -55,7 +55,7 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
         );
         let doubt = Finding::new(Verdict::Inconclusive, headline)
             .with("next", "make axis 0 longer, or add `allow_inconclusive`");
-        checked.gaps.push(unchecked("which needs two samples").doubting(doubt));
+        checked.gaps.push(unchecked("which needs two samples").with_finding(doubt));
     }
     Ok(checked)
 }

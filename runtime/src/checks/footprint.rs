@@ -30,7 +30,7 @@ pub(crate) enum DiagnosisStage {
     /// Comparing an output with the eager result, and looking for a pattern in the errors.
     Elements,
     /// Running the graph again and keeping every node's result.
-    Inside,
+    Nodes,
     /// Saving the inputs and the outputs.
     Files,
 }
@@ -46,7 +46,7 @@ impl DiagnosisStage {
         let inputs = case.inputs().to_save().map(|(_, input)| input.len() * input.dtype().size());
         match self {
             Self::Elements => of_eager + COMPARED_BYTES * outputs().max().unwrap_or(0),
-            Self::Inside => {
+            Self::Nodes => {
                 let kept = KEPT_BYTES * nodes.iter().map(count).sum::<usize>();
                 kept + WORKING_BYTES * (largest + patches)
                     + COMPARED_BYTES * outputs().max().unwrap_or(0)
@@ -66,7 +66,7 @@ impl DiagnosisStage {
         const MIB: usize = 1 << 20;
         let what = match self {
             Self::Elements => "the comparison with eager, the map and the search for a cause were",
-            Self::Inside => "the search for a cause was",
+            Self::Nodes => "the search for a cause was",
             Self::Files => "saving the tensors was",
         };
         let (needed, room) = (self.bytes(case) / MIB, memory::room().unwrap_or(0) / MIB);
@@ -81,7 +81,7 @@ impl DiagnosisStage {
 /// on the same free memory. A small case needs no lock and gets `None`.
 pub(crate) fn take_turn(case: &Case) -> Option<MutexGuard<'static, ()>> {
     static TURN: Mutex<()> = Mutex::new(());
-    (DiagnosisStage::Inside.bytes(case) > SMALL)
+    (DiagnosisStage::Nodes.bytes(case) > SMALL)
         .then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
 }
 

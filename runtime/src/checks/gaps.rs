@@ -14,27 +14,27 @@ use tensor_parity_kernels::Result;
 pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec<CoverageGap>> {
     let (case, output, measured) = (run.case(), &run.outputs[at], &run.measured[at]);
     let may_trace = may_trace && !measured.criteria.allow_inconclusive;
-    let mut gaps = Vec::from_iter(range::excused(case, at, measured, may_trace)?);
+    let mut gaps = Vec::from_iter(range::overflow_gap(case, at, measured, may_trace)?);
     gaps.extend(padding(case, at)?);
     let lost = lost::gap(case, at, output, measured, may_trace)?;
-    if let Some(mut vacuous) = vacuous(measured, output, &case.output_label(at)) {
-        let rows = lost.iter().flat_map(|lost| &lost.doubt).flat_map(|doubt| &doubt.rows);
-        if let Some(doubt) = &mut vacuous.doubt {
+    if let Some(mut vacuous) = inconclusive(measured, output, &case.output_label(at)) {
+        let rows = lost.iter().flat_map(|lost| &lost.finding).flat_map(|doubt| &doubt.rows);
+        if let Some(doubt) = &mut vacuous.finding {
             doubt.rows.splice(..0, rows.filter(|row| row.cause.is_some()).cloned());
         }
         gaps.push(vacuous);
     }
     gaps.extend(lost);
-    if run.trial.is_probed && gaps.iter().all(|gap| gap.doubt.is_none()) {
+    if run.trial.is_probed && gaps.iter().all(|gap| gap.finding.is_none()) {
         gaps.extend(probes::gap(run, at));
         gaps.extend(probes::decided_by_ties(run, at)?);
     }
     // Only the first gap's finding is kept, since it explains any others.
-    gaps.iter_mut().filter(|gap| gap.doubt.is_some()).skip(1).for_each(|gap| gap.doubt = None);
+    gaps.iter_mut().filter(|gap| gap.finding.is_some()).skip(1).for_each(|gap| gap.finding = None);
 
     let unjudged = [
         ("ignored_nonfinite", measured.tally.skipped, "ignored as Inf or NaN"),
-        ("pole", measured.tally.open, "too near a pole to judge"),
+        ("pole", measured.tally.unbounded, "too near a pole to judge"),
         ("too_small", measured.probes(output).count_too_small(), "too small for a budget in f64"),
     ];
     let unjudged = unjudged.into_iter().filter(|&(_, count, _)| count > 0);
@@ -46,34 +46,34 @@ pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec
 
 /// The gaps inside the graph: unresolved ties (values so near a discontinuity that rounding may go
 /// either way), values far out in a function's tail, and a scalar computed in `f32`.
-pub(super) fn inside(run: &Run<'_>) -> Vec<CoverageGap> {
+pub(super) fn in_graph(run: &Run<'_>) -> Vec<CoverageGap> {
     let is_budget =
         |measured: &&MeasuredOutput| matches!(measured.criteria.numeric, NumericRule::Budget(_));
-    let Some(MeasuredOutput { leeway, .. }) = run.measured.iter().find(is_budget) else {
+    let Some(MeasuredOutput { unchecked, .. }) = run.measured.iter().find(is_budget) else {
         return vec![];
     };
     let name = |node: usize| operation(&run.case().program().nodes()[node]);
-    let ties = leeway.blurred.iter().map(|(&node, &count)| {
+    let ties = unchecked.unresolved.iter().map(|(&node, &count)| {
         NotChecked::new("ties", count, "tie", format!("in {}, too many to follow", name(node)))
     });
-    let tails = leeway.tails.iter().map(|(&node, &count)| {
+    let tails = unchecked.tails.iter().map(|(&node, &count)| {
         let text = format!("far out in the tail of {}", name(node));
         NotChecked::new("tail", count, "value", text)
     });
-    let scalar = leeway.computed_scalar.map(|node| {
+    let scalar = unchecked.computed_scalar.map(|node| {
         let text =
             format!("taken as computed in f32, and the last digits of the others: {}", name(node));
         NotChecked::new("computed_scalar", 1, "scalar", text)
     });
     let mut gaps: Vec<CoverageGap> =
         ties.chain(tails).chain(scalar).map(CoverageGap::new).collect();
-    if let (true, Some(ties)) = (leeway.is_unexplained, gaps.first_mut()) {
+    if let (true, Some(ties)) = (unchecked.is_unexplained, gaps.first_mut()) {
         let headline = format!(
             "inconclusive: there are {}, and no sides that were tried explain the result",
             ties.entry
         );
         let next = "choose inputs with fewer ties, or make the positions an output too";
-        ties.doubt = Some(Finding::new(Verdict::Inconclusive, headline).with("next", next));
+        ties.finding = Some(Finding::new(Verdict::Inconclusive, headline).with("next", next));
     }
     gaps
 }
@@ -85,19 +85,19 @@ fn padding(case: &Case, output: usize) -> Result<Option<CoverageGap>> {
     if count == padding.len() {
         let headline = format!("inconclusive: all of {} is padding", case.output_label(output));
         let doubt = Finding::new(Verdict::Inconclusive, headline);
-        gap = gap.doubting(doubt.with("next", "set some of the mask of `only_where`"));
+        gap = gap.with_finding(doubt.with("next", "set some of the mask of `only_where`"));
     }
     Ok((count > 0).then_some(gap))
 }
 
 /// The gap for an output whose check was unable to fail, for example because zeros would pass too.
-pub(crate) fn vacuous(
+pub(crate) fn inconclusive(
     measured: &MeasuredOutput,
     output: &HostTensor,
     label: &str,
 ) -> Option<CoverageGap> {
     let is_explicit = matches!(measured.criteria.numeric, NumericRule::Explicit(..));
-    let (reason, remedy) = match measured.vacuity(output)? {
+    let (reason, remedy) = match measured.why_inconclusive(output)? {
         WhyInconclusive::ZerosPass if is_explicit => {
             ("zeros would pass too", "tighten the rule, or scale the inputs up")
         }
@@ -116,7 +116,7 @@ pub(crate) fn vacuous(
             "most numbers are left out, since the result has Inf or NaN in their place",
             "find out why it has, with `nonfinite = must_match`",
         ),
-        WhyInconclusive::MostlyOpen => (
+        WhyInconclusive::MostlyUnbounded => (
             "most elements could be anything",
             "a divisor, or the argument of a root or logarithm, is within its rounding error of zero: keep it away from there",
         ),
@@ -126,6 +126,6 @@ pub(crate) fn vacuous(
     let entry = NotChecked::new("vacuous", 1, "output", format!("for which {reason}"));
     Some(
         CoverageGap::new(entry)
-            .doubting(Finding::new(Verdict::Inconclusive, headline).with("next", next)),
+            .with_finding(Finding::new(Verdict::Inconclusive, headline).with("next", next)),
     )
 }

@@ -66,8 +66,9 @@ fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
 /// True if earlier checks found a budget too wide to be conclusive, although each output as a whole
 /// is close to the f64 reference. Correct layers can then turn the run into a pass.
 fn is_close_anyway(run: &Run<'_>, earlier: &CheckOutcome) -> Result<bool> {
-    let is_vacuous = |(measured, output): (&MeasuredOutput, _)| measured.vacuity(output).is_some();
-    if earlier.gaps.iter().all(|gap| gap.doubt.is_none())
+    let is_vacuous =
+        |(measured, output): (&MeasuredOutput, _)| measured.why_inconclusive(output).is_some();
+    if earlier.gaps.iter().all(|gap| gap.finding.is_none())
         || run.measured.iter().zip(run.outputs).any(is_vacuous)
     {
         return Ok(false);
@@ -87,7 +88,7 @@ pub(crate) fn ask(
     request: &mut Request<'_>,
 ) -> Result<LayerFindings> {
     let criteria = trial.criteria(output);
-    let criteria = criteria.under(criteria.contract());
+    let criteria = criteria.with_budget(criteria.contract());
     let mut check = LayerCheck { criteria, is_diagnosis, found: LayerFindings::default() };
     unwind::caught("it", || trial.backend.check_layers(request, &mut check))?;
     Ok(check.found)

@@ -34,7 +34,7 @@ pub(super) fn gap(
     measured: &MeasuredOutput,
     may_trace: bool,
 ) -> Result<Option<CoverageGap>> {
-    let Tolerance::Budget(budget) = &measured.gauge.standard else { return Ok(None) };
+    let Tolerance::Budget(budget) = &measured.check.tolerance else { return Ok(None) };
     if !result.dtype().is_float() {
         return Ok(None);
     }
@@ -45,11 +45,11 @@ pub(super) fn gap(
         0.0
     };
     let lost =
-        Magnitudes::of(&budget.estimate).lost(result, far_off(case, contract), least, threads());
+        Magnitudes::new(&budget.estimate).lost(result, far_off(case, contract), least, threads());
     let text = "whose digits rounding may destroy";
     let gap = CoverageGap::new(NotChecked::new("lost_digits", lost.count, "element", text));
     let Some(&first) = lost.first.first() else { return Ok((lost.count > 0).then_some(gap)) };
-    let may_trace = may_trace && DiagnosisStage::Inside.fits(case);
+    let may_trace = may_trace && DiagnosisStage::Nodes.fits(case);
     let cause = may_trace.then(|| cause(case, contract, (output, first))).transpose()?;
     let is_edge = |cause: &Cause| is_jump_or_pole(&case.program().nodes()[cause.nodes[0]]);
     if cause.as_ref().is_some_and(is_edge) && 2 * lost.count <= result.len() {
@@ -64,7 +64,7 @@ pub(super) fn gap(
     let next = "do that step in a wider type with `to_dtype`, or choose inputs that it can resolve";
     let doubt =
         cause.into_iter().fold(Finding::new(Verdict::Inconclusive, headline), Finding::because);
-    Ok(Some(gap.doubting(doubt.with("next", next))))
+    Ok(Some(gap.with_finding(doubt.with("next", next))))
 }
 
 /// The relative error beyond which a result has lost its digits. Correct low-precision results are
@@ -87,7 +87,7 @@ pub(crate) fn cause(
         estimates[id] = Some(estimate);
     })?;
     let sizes: Vec<_> =
-        estimates.iter().map(|estimate| estimate.as_deref().map(Magnitudes::of)).collect();
+        estimates.iter().map(|estimate| estimate.as_deref().map(Magnitudes::new)).collect();
     let uncertainty =
         |(id, flat): (usize, usize)| sizes[id].as_ref().map_or(0.0, |x| x.uncertainty(flat));
     let deviation =

@@ -20,10 +20,10 @@ use tensor_parity_kernels::{DType, HostTensor, Result};
 #[derive(Clone)]
 pub(crate) struct MeasuredOutput {
     pub criteria: Criteria,
-    pub gauge: ToleranceCheck,
+    pub check: ToleranceCheck,
     pub tally: ErrorSummary,
     /// What the budget leaves unchecked inside the graph.
-    pub leeway: Unchecked,
+    pub unchecked: Unchecked,
     /// The smallest `e` for which the output times `1 + e` fails, if that was probed.
     pub resolution: Option<f64>,
 }
@@ -40,7 +40,7 @@ pub(crate) enum WhyInconclusive {
     /// or NaN there that `nonfinite = ignore` skips.
     MostlySkipped,
     /// Most elements are not judged, mainly because their budget is infinite.
-    MostlyOpen,
+    MostlyUnbounded,
 }
 
 /// A backend's outputs for a case, which can be measured against different criteria.
@@ -72,8 +72,8 @@ impl<'a> BackendOutputs<'a> {
 
     pub fn measure(&self, output: usize, criteria: Criteria) -> Result<MeasuredOutput> {
         let (tensor, dtype) = (&self.outputs[output], self.case.inputs().outputs()[output].1);
-        let mut leeway = Unchecked::default();
-        let standard = match criteria.numeric {
+        let mut unchecked = Unchecked::default();
+        let tolerance = match criteria.numeric {
             NumericRule::Explicit(allowance, Reference::Eager) => {
                 Tolerance::Fixed(self.case.try_eager()?[output].clone(), allowance)
             }
@@ -83,37 +83,37 @@ impl<'a> BackendOutputs<'a> {
                 Tolerance::Fixed(HostTensor::from_vec(exact, tensor.shape()), allowance)
             }
             NumericRule::Budget(contract) => {
-                let witness = self
+                let eager = self
                     .trusts_eager
                     .then(|| EagerResult::Output(Arc::clone(&self.case.eager), output));
                 let budgets = self.budgets(criteria.contract())?;
-                leeway = budgets.leeway.clone();
-                Tolerance::budget(Arc::clone(&budgets.outputs[output]), contract.once, witness)
+                unchecked = budgets.unchecked.clone();
+                Tolerance::budget(Arc::clone(&budgets.outputs[output]), contract.once, eager)
             }
         };
-        Ok(MeasuredOutput { leeway, ..MeasuredOutput::against(standard, dtype, tensor, criteria) })
+        Ok(MeasuredOutput { unchecked, ..MeasuredOutput::new(tolerance, dtype, tensor, criteria) })
     }
 }
 
 impl MeasuredOutput {
-    pub fn against(
-        standard: Tolerance,
+    pub fn new(
+        tolerance: Tolerance,
         dtype: DType,
         tensor: &HostTensor,
         criteria: Criteria,
     ) -> Self {
-        let gauge = gauge(standard, dtype, criteria).on_sides_of(tensor);
-        let tally = gauge.tally(tensor, threads());
-        Self { criteria, tally, gauge, leeway: Unchecked::default(), resolution: None }
+        let check = check_for(tolerance, dtype, criteria).on_branches_of(tensor);
+        let tally = check.tally(tensor, threads());
+        Self { criteria, tally, check, unchecked: Unchecked::default(), resolution: None }
     }
 
     /// True if another `tensor` would pass the same tolerance check.
     pub fn accepts(&self, tensor: &HostTensor) -> bool {
-        self.gauge.is_within(&self.gauge.tally(tensor, threads()))
+        self.check.is_within(&self.check.tally(tensor, threads()))
     }
 
     pub fn is_within(&self) -> bool {
-        self.gauge.is_within(&self.tally)
+        self.check.is_within(&self.tally)
     }
 
     /// True if the finite elements are within their tolerance.
@@ -123,12 +123,12 @@ impl MeasuredOutput {
 
     /// The root mean square error divided by its limit, or 0 under an explicit tolerance.
     pub fn rms_share(&self) -> f64 {
-        self.gauge.rms_share(&self.tally)
+        self.check.rms_share(&self.tally)
     }
 
     /// Probes that try wrong versions of `tensor`, which must be the output that was measured.
     pub fn probes(&self, tensor: &HostTensor) -> SensitivityProbes<'_> {
-        SensitivityProbes::new(&self.gauge, tensor, self.is_within())
+        SensitivityProbes::new(&self.check, tensor, self.is_within())
     }
 
     /// The factor by which the errors could grow and still pass.
@@ -138,17 +138,18 @@ impl MeasuredOutput {
 
     /// The figures for a report. `tensor` must be the output that was measured.
     pub fn figures(&self, tensor: &HostTensor) -> Figures {
-        let (tally, is_budget) = (&self.tally, matches!(self.gauge.standard, Tolerance::Budget(_)));
+        let (tally, is_budget) =
+            (&self.tally, matches!(self.check.tolerance, Tolerance::Budget(_)));
         let element = |&flat: &usize| {
             let value = raw::element(tensor, flat);
-            let allowed = match self.gauge.read(flat, value) {
+            let allowed = match self.check.judge(flat, value) {
                 ElementVerdict::Number { allowed, .. } => Some(allowed),
                 _ => None,
             };
             WorstElement {
                 index: shape::unravel(flat, tensor.shape()),
                 value,
-                reference: self.gauge.reference(flat),
+                reference: self.check.reference(flat),
                 allowed,
             }
         };
@@ -158,25 +159,25 @@ impl MeasuredOutput {
             rms_share: is_budget.then(|| self.rms_share()),
             outside: tally.outside + tally.wrong_sign.count,
             wrong_nonfinite: tally.wrong_class.count,
-            not_judged: tally.open + tally.skipped,
+            not_judged: tally.unbounded + tally.skipped,
             worst: misplaced.chain(tally.worst.iter().map(|(_, flat)| flat)).map(element).collect(),
         }
     }
 
     /// Why the check was unable to fail, if it was. `tensor` must be the output that was measured.
-    pub fn vacuity(&self, tensor: &HostTensor) -> Option<WhyInconclusive> {
-        let (ErrorSummary { open, skipped, hidden, .. }, len) = (&self.tally, tensor.len());
+    pub fn why_inconclusive(&self, tensor: &HostTensor) -> Option<WhyInconclusive> {
+        let (ErrorSummary { unbounded, skipped, hidden, .. }, len) = (&self.tally, tensor.len());
         if len == 0 {
             None
         } else if *skipped == len {
             Some(WhyInconclusive::AllSkipped)
-        } else if (0..len).all(|flat| self.gauge.reference(flat).is_nan()) {
+        } else if (0..len).all(|flat| self.check.reference(flat).is_nan()) {
             Some(WhyInconclusive::AllNan)
-        } else if 2 * (open + hidden) > len - (skipped - hidden) {
-            Some(if hidden > open {
+        } else if 2 * (unbounded + hidden) > len - (skipped - hidden) {
+            Some(if hidden > unbounded {
                 WhyInconclusive::MostlySkipped
             } else {
-                WhyInconclusive::MostlyOpen
+                WhyInconclusive::MostlyUnbounded
             })
         } else {
             let probes = self.probes(tensor);
@@ -186,10 +187,10 @@ impl MeasuredOutput {
     }
 }
 
-pub(crate) fn gauge(standard: Tolerance, dtype: DType, criteria: Criteria) -> ToleranceCheck {
+pub(crate) fn check_for(tolerance: Tolerance, dtype: DType, criteria: Criteria) -> ToleranceCheck {
     let Criteria { signed_zero, flush_subnormals, .. } = criteria;
     ToleranceCheck {
-        standard,
+        tolerance,
         dtype,
         signed_zero,
         flush_subnormals,

@@ -156,7 +156,7 @@ impl Judgement {
     /// The resolution of each output in this run, and what the run left unchecked.
     pub fn coverage(&self) -> Coverage {
         let mut coverage = Coverage::default();
-        coverage.sharpen(self.measured.iter().map(|measured| measured.resolution));
+        coverage.keep_finest(self.measured.iter().map(|measured| measured.resolution));
         self.gaps.iter().for_each(|gap| coverage.list(&gap.entry));
         coverage
     }
@@ -190,7 +190,7 @@ impl Trial<'_> {
             || budget::holds_order(self.case.program(), output)
                 && !matches!(criteria.numeric, NumericRule::Budget(_))
         {
-            return criteria.under(Contract::default());
+            return criteria.with_budget(Contract::default());
         }
         criteria
     }
@@ -198,7 +198,7 @@ impl Trial<'_> {
     /// Runs the backend and applies every check.
     pub fn judge(&self) -> Judgement {
         let (mut judgement, mut checked) = (Judgement::default(), CheckOutcome::default());
-        if let Err(error) = self.fill(&mut judgement, &mut checked) {
+        if let Err(error) = self.run_and_check(&mut judgement, &mut checked) {
             checked.findings.push(error.into());
         }
         let is_allowed = |gap: &CoverageGap| match gap.output {
@@ -209,22 +209,22 @@ impl Trial<'_> {
         Judgement { findings, gaps, ..judgement }
     }
 
-    fn fill(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
+    fn run_and_check(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
         crate::host::env::env()?;
         self.rule.validate()?;
         let mut request = Request::new(self.case.program(), self.inputs, false);
-        let outputs = self.beside_the_budget(|| {
+        let outputs = self.overlap_with_budget(|| {
             unwind::caught("the reference", || self.case.validate())?;
             self.execute(&mut request)
         });
         judgement.notes = request.notes;
         judgement.outputs = outputs?;
-        self.after(judgement).check(judgement, checked)
+        self.with_notes(judgement).check(judgement, checked)
     }
 
     /// Runs `work`. For an imported model, another thread computes the budget meanwhile, since the
     /// eager run and the loading of an engine use only one core.
-    fn beside_the_budget<T>(&self, work: impl FnOnce() -> T) -> T {
+    fn overlap_with_budget<T>(&self, work: impl FnOnce() -> T) -> T {
         let is_forked = self.rule.is_on(self.case.dtype(), |options| options.isolate);
         if self.inputs.imported.is_none() || is_forked || crate::host::env::threads() == 1 {
             return work();
@@ -238,21 +238,21 @@ impl Trial<'_> {
     }
 
     /// This trial, updated with what the run has revealed about the backend.
-    pub fn after(&self, judgement: &Judgement) -> Self {
+    pub fn with_notes(&self, judgement: &Judgement) -> Self {
         Self { runs_wgsl: judgement.notes.ran_wgsl, ..*self }
     }
 
     fn check(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
         judgement.measured = self.measure(&judgement.outputs)?;
         // These are the outputs for other orders of a GPU kernel's threads. They must pass too.
-        for rival in std::mem::take(&mut judgement.notes.rivals) {
-            let rival = without_padding(rival, self.case.padding()?);
-            let measured = self.measure(&rival)?;
+        for other in std::mem::take(&mut judgement.notes.rivals) {
+            let other = without_padding(other, self.case.padding()?);
+            let measured = self.measure(&other)?;
             if judgement.is_within() && !measured.iter().all(MeasuredOutput::is_within) {
                 let race = "memory error: a race, such as a missing barrier: \
                  the result is wrong with the threads in another order";
                 checked.findings.push(Finding::new(Verdict::Memory, race));
-                (judgement.outputs, judgement.measured) = (rival, measured);
+                (judgement.outputs, judgement.measured) = (other, measured);
             }
         }
         if self.is_probed {

@@ -15,16 +15,16 @@ use tensor_parity_kernels::{Result, budget};
 
 /// An output computed in `f32` or `f64` is plainly wrong if it is too large by this fraction, which
 /// loses 5 of the 7 digits of `f32`.
-const WIDE_SCALE: f64 = 0.01;
+const FINE_SCALE: f64 = 0.01;
 /// The fraction that is plainly wrong for low-precision types, and where unresolved ties count as
 /// errors. A few steps of an iteration in bf16 need a little over a tenth, although correct results
 /// are within 5% of the f64 reference.
-const NARROW_SCALE: f64 = 0.125;
+const COARSE_SCALE: f64 = 0.125;
 
 /// The fraction by which an output has to be too large to count as plainly wrong.
-fn plain_scale(case: &Case, measured: &MeasuredOutput) -> f64 {
+fn wrong_scale(case: &Case, measured: &MeasuredOutput) -> f64 {
     let is_wide = case.coarsest_unit(measured.criteria.contract()) <= f64::from(f32::EPSILON);
-    if is_wide && measured.leeway.blurred.is_empty() { WIDE_SCALE } else { NARROW_SCALE }
+    if is_wide && measured.unchecked.unresolved.is_empty() { FINE_SCALE } else { COARSE_SCALE }
 }
 
 /// The smallest `e` for which the output times `1 + e` fails. `None` if it has no float elements.
@@ -34,7 +34,7 @@ pub(super) fn resolution(
     measured: &MeasuredOutput,
 ) -> Option<f64> {
     let has_floats = result.dtype().is_float() && !result.is_empty();
-    has_floats.then(|| measured.probes(result).resolution(plain_scale(case, measured)))
+    has_floats.then(|| measured.probes(result).resolution(wrong_scale(case, measured)))
 }
 
 /// The gap for a passing output, if it is constant or a plainly wrong output would pass too. Wrong
@@ -52,13 +52,13 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
         return None;
     }
 
-    let scale = plain_scale(case, measured);
+    let scale = wrong_scale(case, measured);
     let (entry, passing) = if !result.dtype().is_float() {
         if !probes.off_by_one_passes() {
             return None;
         }
         let entry = entry("off_by_one", "whose integers could all be off by one");
-        if probes.resolution(NARROW_SCALE) <= NARROW_SCALE {
+        if probes.resolution(COARSE_SCALE) <= COARSE_SCALE {
             // The integers are large, like counts, and their leading digits are checked.
             return Some(CoverageGap::new(entry));
         }
@@ -84,7 +84,7 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
         lost_at: probes.largest().map(|flat| (output, flat)),
         ..Finding::new(Verdict::Inconclusive, headline).with("next", next)
     };
-    Some(CoverageGap::new(entry).doubting(doubt).unless_closed())
+    Some(CoverageGap::new(entry).with_finding(doubt).unless_closed())
 }
 
 /// The gap for a mask or an integer output in which every element is decided by a tie (a value so
@@ -106,12 +106,12 @@ pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<Cov
         return Ok(None);
     }
     for direction in [1.0, -1.0] {
-        let spoiled = |value: f64| match result.dtype() {
+        let corrupt = |value: f64| match result.dtype() {
             DType::Bool => 1.0 - value,
-            _ => value + direction * (NARROW_SCALE * value.abs()).ceil().max(1.0),
+            _ => value + direction * (COARSE_SCALE * value.abs()).ceil().max(1.0),
         };
         let (values, mut outputs) =
-            (result.to_f64_vec().into_iter().map(spoiled), run.outputs.to_vec());
+            (result.to_f64_vec().into_iter().map(corrupt), run.outputs.to_vec());
         outputs[output] = HostTensor::from_f64(values.collect(), result.shape(), result.dtype());
         let is_changed = differences(&outputs[output], result).count == result.len();
         if is_changed
@@ -120,7 +120,7 @@ pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<Cov
             let entry = NotChecked::new("all_ties", 1, "output", "that ties decide throughout");
             let gap = CoverageGap::new(entry).unless_closed();
             let is_order = budget::holds_order(case.program(), output);
-            return Ok(Some(if is_order { gap } else { gap.doubting(all_ties(case, output)) }));
+            return Ok(Some(if is_order { gap } else { gap.with_finding(all_ties(case, output)) }));
         }
     }
     Ok(None)

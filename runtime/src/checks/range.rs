@@ -24,7 +24,7 @@ use tensor_parity_kernels::tensor::raw::element;
 use tensor_parity_kernels::{Result, budget};
 
 /// The gap for elements that pass only because the eager reference overflows to the same result.
-pub(super) fn excused(
+pub(super) fn overflow_gap(
     case: &Case,
     output: usize,
     measured: &MeasuredOutput,
@@ -38,13 +38,13 @@ pub(super) fn excused(
         index(first, &case.inputs().outputs()[output].0)
     );
     let mut finding = Finding::new(Verdict::Inconclusive, headline);
-    if may_trace && let Some(overflow) = of_eager(case, output, measured.criteria)? {
+    if may_trace && let Some(overflow) = eager_overflow(case, output, measured.criteria)? {
         finding = finding.because(as_cause(&overflow, ""));
         finding.rows.extend(overflow.rows.into_iter().filter(|row| row.label == "next"));
     }
     let (count, text) = (measured.tally.as_eager.count, "overflowed as in eager");
     Ok(Some(
-        CoverageGap::new(NotChecked::new("as_eager", count, "element", text)).doubting(finding),
+        CoverageGap::new(NotChecked::new("as_eager", count, "element", text)).with_finding(finding),
     ))
 }
 
@@ -55,9 +55,13 @@ pub(crate) fn as_cause(finding: &Finding, words: &str) -> Cause {
 }
 
 /// Measures the eager reference's output, and returns what [`check`] finds for it.
-pub(crate) fn of_eager(case: &Case, output: usize, criteria: Criteria) -> Result<Option<Finding>> {
+pub(crate) fn eager_overflow(
+    case: &Case,
+    output: usize,
+    criteria: Criteria,
+) -> Result<Option<Finding>> {
     let eager = BackendOutputs::new(case, case.try_eager()?, false);
-    let measured = eager.measure(output, criteria.under(Contract::default()))?;
+    let measured = eager.measure(output, criteria.with_budget(Contract::default()))?;
     Ok(check(case, output, &eager.outputs[output], &measured)?.findings.pop())
 }
 
@@ -73,11 +77,11 @@ pub(crate) fn check(
     let suspects = suspects(case, output, result, measured)?;
     if suspects.is_empty() {
         return Ok(CheckOutcome::default());
-    } else if !DiagnosisStage::Inside.fits(case) {
+    } else if !DiagnosisStage::Nodes.fits(case) {
         let text = "far from exact, whose cause there was no memory to look for";
         let entry = NotChecked::new("memory", suspects.len(), "element", text);
         let doubt = Finding::new(Verdict::Inconclusive, format!("inconclusive: {entry}"));
-        return Ok(CoverageGap::new(entry).in_output(output).doubting(doubt).into());
+        return Ok(CoverageGap::new(entry).in_output(output).with_finding(doubt).into());
     }
     Ok(trace(case, output, suspects, measured)?.map(CheckOutcome::from).unwrap_or_default())
 }
@@ -89,12 +93,12 @@ fn trace(
     suspects: Vec<usize>,
     measured: &MeasuredOutput,
 ) -> Result<Option<Finding>> {
-    let is_unexplained = measured.leeway.is_unexplained;
+    let is_unexplained = measured.unchecked.is_unexplained;
     let inside =
-        EagerIntermediates::of(case, measured.tally.wrong_class.count > 0 || is_unexplained)?;
+        EagerIntermediates::new(case, measured.tally.wrong_class.count > 0 || is_unexplained)?;
     let in_output = suspects.into_iter().map(|flat| (case.program().outputs()[output], flat));
     let first = match measured.is_within() && !is_unexplained {
-        true => in_output.clone().find(|&element| inside.badness(element) > 1.0),
+        true => in_output.clone().find(|&element| inside.ratio(element) > 1.0),
         false => inside.first_bad_behind_ties(in_output),
     };
     let Some(first) = first else { return Ok(None) };
@@ -121,7 +125,7 @@ fn suspects(
     suspects.extend(tally.worst.iter().filter(|(ratio, _)| *ratio > 1.0).map(|(_, flat)| flat));
     suspects.extend(gross_errors(result, exact.outputs()[output].values()));
     suspects.retain(|&flat| {
-        measured.gauge.read(flat, element(result, flat)) != ElementVerdict::Skipped
+        measured.check.judge(flat, element(result, flat)) != ElementVerdict::Skipped
     });
     Ok(suspects)
 }
@@ -133,23 +137,24 @@ type NodeElement = (usize, usize);
 struct EagerIntermediates<'a> {
     program: &'a Program,
     values: Vec<HostTensor>,
-    gauges: HashMap<usize, ToleranceCheck>,
+    checks: HashMap<usize, ToleranceCheck>,
     /// True if the output has a wrong Inf or NaN, or may have one that passes only because some
     /// ties were left unresolved.
     has_wrong_class: bool,
 }
 
 impl<'a> EagerIntermediates<'a> {
-    fn of(case: &'a Case, has_wrong_class: bool) -> Result<Self> {
+    fn new(case: &'a Case, has_wrong_class: bool) -> Result<Self> {
         let (program, inputs) = (case.program(), case.inputs().tensors());
         let contract = Contract { subnormals: Subnormals::Lossless, ..Contract::default() };
         let criteria = Rule::default().criteria(case.dtype());
-        let mut gauges = HashMap::new();
+        let mut checks = HashMap::new();
         budget::observe(program, inputs, contract, threads(), &mut |id, estimate| {
-            let standard = Tolerance::budget(estimate, false, None);
-            gauges.insert(id, measured::gauge(standard, program.nodes()[id].dtype(), criteria));
+            let tolerance = Tolerance::budget(estimate, false, None);
+            checks
+                .insert(id, measured::check_for(tolerance, program.nodes()[id].dtype(), criteria));
         })?;
-        Ok(Self { program, values: eager::trace(program, inputs)?, gauges, has_wrong_class })
+        Ok(Self { program, values: eager::trace(program, inputs)?, checks, has_wrong_class })
     }
 
     fn value(&self, (id, flat): NodeElement) -> f64 {
@@ -157,15 +162,15 @@ impl<'a> EagerIntermediates<'a> {
     }
 
     /// An element's value in the f64 reference, and the verdict on its eager value.
-    fn read(&self, spot @ (id, flat): NodeElement) -> (f64, ElementVerdict) {
-        let gauge = &self.gauges[&id];
-        (gauge.reference(flat), gauge.read(flat, self.value(spot)))
+    fn judge(&self, spot @ (id, flat): NodeElement) -> (f64, ElementVerdict) {
+        let check = &self.checks[&id];
+        (check.reference(flat), check.judge(flat, self.value(spot)))
     }
 
     /// An element's error divided by its allowed error, or infinity for an overflow. The element is
     /// bad if this is above 1.
-    fn badness(&self, spot: NodeElement) -> f64 {
-        let (wanted, reading) = self.read(spot);
+    fn ratio(&self, spot: NodeElement) -> f64 {
+        let (wanted, reading) = self.judge(spot);
         let left_the_range = wanted.is_finite() && !self.value(spot).is_finite();
         match reading {
             ElementVerdict::Number { ratio, .. } => ratio,
@@ -173,7 +178,7 @@ impl<'a> EagerIntermediates<'a> {
             ElementVerdict::SameClass if wanted.is_finite() => f64::INFINITY,
             // These checks resolve no ties, so an element that depends on one may have an infinite
             // budget here although the output's fitted budget is finite.
-            ElementVerdict::Open if self.has_wrong_class && left_the_range => f64::INFINITY,
+            ElementVerdict::Unbounded if self.has_wrong_class && left_the_range => f64::INFINITY,
             _ => 0.0,
         }
     }
@@ -193,11 +198,11 @@ impl<'a> EagerIntermediates<'a> {
     ) -> Option<NodeElement> {
         let (mut pending, mut seen) = (VecDeque::from_iter(elements), HashSet::new());
         while let Some(spot) = pending.pop_front() {
-            if self.badness(spot) > 1.0 {
+            if self.ratio(spot) > 1.0 {
                 return Some(spot);
             }
             let has_jumped = |&source: &NodeElement| {
-                let (value, wanted) = (self.value(source), self.read(source).0);
+                let (value, wanted) = (self.value(source), self.judge(source).0);
                 !value.is_finite()
                     || (value - wanted).abs() >= wanted.abs().min(1.0) && value != wanted
             };
@@ -214,7 +219,7 @@ impl<'a> EagerIntermediates<'a> {
     /// Follows a bad element back to one whose sources are all good.
     fn origin(&self, mut spot: NodeElement) -> NodeElement {
         loop {
-            let rated = self.sources(spot).into_iter().map(|source| (self.badness(source), source));
+            let rated = self.sources(spot).into_iter().map(|source| (self.ratio(source), source));
             match rated.max_by(|a, b| a.0.total_cmp(&b.0)) {
                 Some((badness, source)) if badness > 1.0 => spot = source,
                 _ => return spot,
@@ -226,7 +231,7 @@ impl<'a> EagerIntermediates<'a> {
     /// that follows "its element" in the report. `None` if it is neither.
     fn explain(&self, spot: NodeElement) -> Option<(&'static str, String)> {
         let (node, value, (exact, reading)) =
-            (&self.program.nodes()[spot.0], self.value(spot), self.read(spot));
+            (&self.program.nodes()[spot.0], self.value(spot), self.judge(spot));
         let (own, working, wanted) = (node.dtype(), dtype::working(node.dtype()), short(exact));
         let format = FloatFormat::of(own);
         let squares: f64 =
@@ -235,7 +240,7 @@ impl<'a> EagerIntermediates<'a> {
             matches!(node.op(), Op::Norm { .. } | Op::Reduce { kind: Reduction::Var { .. }, .. });
         if format.overflows(exact) {
             Some(("overflow", format!("is {wanted}, beyond {own}'s {}", short(format.max))))
-        } else if reading == ElementVerdict::Open {
+        } else if reading == ElementVerdict::Unbounded {
             None
         } else if format.is_subnormal(exact) {
             Some(("underflow", format!("is {wanted}, which {own} holds as {}", short(value))))

@@ -86,7 +86,7 @@ impl Check {
         matches!(self.0, CheckKind::BuiltIn(..))
     }
 
-    fn holds_in(&self, module: Option<&str>) -> bool {
+    fn applies_in(&self, module: Option<&str>) -> bool {
         match &self.0 {
             CheckKind::BuiltIn(..) => true,
             CheckKind::User(check) => module.is_some_and(|module| is_within(module, check.module)),
@@ -116,7 +116,7 @@ impl UserCheck {
 /// The checks that apply in `module`, in running order.
 pub(super) fn checks(module: Option<&str>) -> Result<Vec<&'static Check>> {
     let mut checks: Vec<&Check> =
-        inventory::iter::<Check>().filter(|check| check.holds_in(module)).collect();
+        inventory::iter::<Check>().filter(|check| check.applies_in(module)).collect();
     checks.sort_by_key(|check| check.order());
     // On a target that `inventory` does not support it collects nothing, and every test would pass.
     let built_in = checks.iter().filter(|check| check.is_built_in()).count();

@@ -28,11 +28,11 @@ fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
             gaps.extend(gaps::of_output(run, at, may_trace)?);
         }
         let is_allowed = run.measured[at].criteria.allow_inconclusive;
-        doubts += gaps.iter().filter(|gap| gap.doubt.is_some() && !is_allowed).count();
+        doubts += gaps.iter().filter(|gap| gap.finding.is_some() && !is_allowed).count();
         checked.gaps.extend(gaps);
         checked.findings.extend(findings.into_iter().map(|finding| finding.about(at)));
     }
-    checked.gaps.extend(gaps::inside(run));
+    checked.gaps.extend(gaps::in_graph(run));
     Ok(checked)
 }
 
@@ -69,7 +69,7 @@ fn unwritten(run: &Run<'_>, at: usize) -> Option<Finding> {
     // A NaN in an input may have the sentinel's bits and be propagated to the output.
     let has_nan = |input: &HostTensor| holds_nan(input).contains(&true);
     if !positions.is_empty() && run.inputs().tensors().iter().any(has_nan) {
-        positions.retain(|&flat| !measured.gauge.reference(flat).is_nan());
+        positions.retain(|&flat| !measured.check.reference(flat).is_nan());
     }
     let first = index(*positions.first()?, output.shape());
     let (count, label) = (counted(positions.len(), "element"), run.case().output_label(at));
@@ -102,13 +102,14 @@ fn mismatches(
                 Finding::new(Verdict::Wrong, "wrong: further from exact than rounding explains")
             }
             NumericRule::Explicit(..) => {
-                let budget = results.measure(at, measured.criteria.under(Default::default()))?;
+                let budget =
+                    results.measure(at, measured.criteria.with_budget(Default::default()))?;
                 let output = &results.outputs[at];
                 let lost = match may_trace && budget.are_numbers_within() {
                     true => lost::gap(results.case, at, output, &budget, true)?,
                     false => None,
                 };
-                outside_tolerance(&budget, output, lost.and_then(|lost| lost.doubt))
+                outside_tolerance(&budget, output, lost.and_then(|lost| lost.finding))
             }
         });
     }
@@ -126,7 +127,7 @@ fn outside_tolerance(
         let headline = "wrong: outside your tolerance, and more than rounding explains";
         return Finding::new(Verdict::Wrong, headline);
     }
-    match (lost, budget.vacuity(output)) {
+    match (lost, budget.why_inconclusive(output)) {
         (Some(lost), _) => {
             Finding { headline: format!("outside your tolerance, and {}", lost.headline), ..lost }
         }

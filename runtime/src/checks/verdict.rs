@@ -26,7 +26,7 @@ pub(crate) struct CoverageGap {
     pub output: Option<usize>,
     pub extent: GapExtent,
     /// The `inconclusive` finding to report, if the gap could hide a plainly wrong result.
-    pub doubt: Option<Finding>,
+    pub finding: Option<Finding>,
 }
 
 /// Whether other runs of the same test can make up for a gap.
@@ -41,15 +41,15 @@ pub(crate) enum GapExtent {
 impl CoverageGap {
     /// A gap that is only listed as not checked, and does not fail the test.
     pub fn new(entry: NotChecked) -> Self {
-        Self { entry, output: None, extent: GapExtent::Run, doubt: None }
+        Self { entry, output: None, extent: GapExtent::Run, finding: None }
     }
 
     pub fn in_output(self, output: usize) -> Self {
         Self { output: Some(output), ..self }
     }
 
-    pub fn doubting(self, doubt: Finding) -> Self {
-        Self { doubt: Some(doubt), ..self }
+    pub fn with_finding(self, finding: Finding) -> Self {
+        Self { finding: Some(finding), ..self }
     }
 
     pub fn unless_closed(self) -> Self {
@@ -79,10 +79,10 @@ impl CheckOutcome {
         let Self { mut findings, mut gaps, are_layers_right } = self;
         for gap in &mut gaps {
             if are_layers_right && gap.output.is_some() || is_allowed(gap) {
-                gap.doubt = None;
+                gap.finding = None;
             }
         }
-        findings.extend(gaps.iter().filter_map(|gap| gap.doubt.clone()));
+        findings.extend(gaps.iter().filter_map(|gap| gap.finding.clone()));
         findings.sort_by_key(|finding| Reverse(finding.verdict));
         (findings, gaps)
     }
@@ -102,8 +102,8 @@ impl From<CoverageGap> for CheckOutcome {
 
 /// True if a run with these gaps could not have caught a plainly wrong result, and other runs
 /// cannot close the gap.
-pub(crate) fn is_void(gaps: &[CoverageGap]) -> bool {
-    gaps.iter().any(|gap| gap.doubt.is_some() && gap.extent == GapExtent::Run)
+pub(crate) fn cannot_fail(gaps: &[CoverageGap]) -> bool {
+    gaps.iter().any(|gap| gap.finding.is_some() && gap.extent == GapExtent::Run)
 }
 
 /// Combines the coverage of a test's runs over sizes and seeds. It gets only runs on the test's
@@ -111,20 +111,20 @@ pub(crate) fn is_void(gaps: &[CoverageGap]) -> bool {
 #[derive(Default)]
 pub(crate) struct Sweep {
     /// For each combination of sizes, smallest first, whether each seed's run was unable to fail.
-    void: Vec<Vec<bool>>,
+    runs: Vec<Vec<bool>>,
     /// The closable gaps that no run has closed so far. `None` until a run was able to fail.
     unclosed: Option<Vec<CoverageGap>>,
 }
 
 impl Sweep {
     /// Starts recording the runs for the next larger combination of sizes.
-    pub fn grow(&mut self) {
-        self.void.push(vec![]);
+    pub fn next_sizes(&mut self) {
+        self.runs.push(vec![]);
     }
 
     pub fn add(&mut self, gaps: &[CoverageGap]) {
-        self.void.last_mut().expect("a sweep starts with some sizes").push(is_void(gaps));
-        if !is_void(gaps) {
+        self.runs.last_mut().expect("a sweep starts with some sizes").push(cannot_fail(gaps));
+        if !cannot_fail(gaps) {
             let own = || gaps.iter().filter(|gap| gap.extent == GapExtent::UnlessClosed);
             let unclosed = self.unclosed.get_or_insert_with(|| own().cloned().collect());
             unclosed.retain(|gap| own().any(|other| other.is_like(gap)));
@@ -139,14 +139,14 @@ impl Sweep {
     /// True if too many runs were unable to fail. A few may be, as when a single sum comes out near
     /// zero or a batch has one item: as many as one size has, or a quarter of all runs. At least
     /// one run at the largest sizes must have been able to fail.
-    pub fn is_mostly_void(&self) -> bool {
-        let (all, largest) = (self.void.concat(), self.void.last().map_or(&[][..], Vec::as_slice));
+    pub fn is_undertested(&self) -> bool {
+        let (all, largest) = (self.runs.concat(), self.runs.last().map_or(&[][..], Vec::as_slice));
         let count = all.iter().filter(|&&is_void| is_void).count();
         !largest.contains(&false) || count > largest.len().max(all.len() / 4)
     }
 
     /// Decides one of the runs again, without the findings for gaps that other runs have closed.
-    pub fn settle(&self, judgement: Judgement) -> Judgement {
+    pub fn decide_again(&self, judgement: Judgement) -> Judgement {
         let is_closed = |gap: &CoverageGap| {
             gap.extent == GapExtent::UnlessClosed
                 && !self.unclosed().iter().any(|open| open.is_like(gap))
@@ -158,6 +158,6 @@ impl Sweep {
 
     /// True if the runs together could have caught a plainly wrong result.
     pub fn is_conclusive(&self) -> bool {
-        !self.is_mostly_void() && self.unclosed().iter().all(|gap| gap.doubt.is_none())
+        !self.is_undertested() && self.unclosed().iter().all(|gap| gap.finding.is_none())
     }
 }

@@ -18,7 +18,7 @@ pub(crate) enum NumericRule {
 
 impl NumericRule {
     /// The rule that these options set, if any. It is never merged with options from another place.
-    pub(super) fn given(options: &Options) -> Option<Self> {
+    pub(super) fn set_by(options: &Options) -> Option<Self> {
         let Options { ulp, rtol, atol, rounding, accumulate, matmul, precision, .. } = *options;
         if ulp.is_some() || rtol.is_some() || atol.is_some() {
             let allowance = ExplicitTolerance {
@@ -116,7 +116,7 @@ impl Criteria {
     }
 
     /// These criteria, with the numeric rule replaced by the budget for `contract`.
-    pub fn under(self, contract: Contract) -> Self {
+    pub fn with_budget(self, contract: Contract) -> Self {
         Self { numeric: NumericRule::Budget(contract), place: None, ..self }
     }
 

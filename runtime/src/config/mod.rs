@@ -134,16 +134,16 @@ impl Rule {
     /// which is the default for the `wgsl` option.
     pub(crate) fn criteria_for(&self, dtype: DType, ran_wgsl: bool) -> Criteria {
         let wgsl = self.get(dtype, |options| options.wgsl).unwrap_or(ran_wgsl);
-        let given = self.nearest(dtype, NumericRule::given);
+        let given = self.nearest(dtype, NumericRule::set_by);
         let mut numeric =
             given.map_or(NumericRule::Budget(Contract::default()), |(numeric, _)| numeric);
         // A `reference` that is set together with a numeric rule applies only to that rule. One
         // that is set alone applies to any rule. The nearest one that applies wins.
         if let NumericRule::Explicit(_, reference) = &mut numeric {
             let rule_at =
-                self.options(dtype).position(|options| NumericRule::given(options).is_some());
+                self.options(dtype).position(|options| NumericRule::set_by(options).is_some());
             let applies = |&(at, options): &(usize, &Options)| {
-                Some(at) == rule_at || NumericRule::given(options).is_none()
+                Some(at) == rule_at || NumericRule::set_by(options).is_none()
             };
             let nearest = self
                 .options(dtype)

@@ -54,5 +54,5 @@ fn conflict(a: &Options, b: &Options) -> Option<String> {
     if let Some(option) = a.disagreement(b) {
         return Some(format!("`{option}`"));
     }
-    (NumericRule::given(a)? != NumericRule::given(b)?).then(|| "the rule".to_owned())
+    (NumericRule::set_by(a)? != NumericRule::set_by(b)?).then(|| "the rule".to_owned())
 }

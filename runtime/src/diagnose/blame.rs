@@ -8,8 +8,8 @@ use tensor_parity_kernels::Result;
 
 /// Reruns the backend with each switch off alone, and then with all of them off. Returns `None` if
 /// the test fails in every one of these runs.
-pub(super) fn guilty_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<Option<Cause>> {
-    let alone = curing_alone(trial, switches)?;
+pub(super) fn blamed_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<Option<Cause>> {
+    let alone = fixing_alone(trial, switches)?;
     if !alone.is_empty() {
         return Ok(Some(cause(
             &alone,
@@ -20,7 +20,7 @@ pub(super) fn guilty_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<
     if all.len() < 2 || !trial.passes_without(&all)? {
         return Ok(None);
     }
-    let needed = without_the_innocent(trial, &all)?;
+    let needed = minimal_set(trial, &all)?;
     Ok(Some(cause(
         &needed,
         format!("passes {}: the test passes without them", quoted(&needed, " and ")),
@@ -29,7 +29,7 @@ pub(super) fn guilty_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<
 
 /// The switches that each make the test pass when only that switch is off. Ranks are tried from the
 /// lowest, and the search stops at the first rank that has such a switch.
-fn curing_alone<'a>(trial: &Trial<'_>, switches: &'a [Switch]) -> Result<Vec<&'a str>> {
+fn fixing_alone<'a>(trial: &Trial<'_>, switches: &'a [Switch]) -> Result<Vec<&'a str>> {
     let mut ranked: Vec<&Switch> = switches.iter().collect();
     ranked.sort_by_key(|switch| switch.rank);
     let mut guilty = vec![];
@@ -46,7 +46,7 @@ fn curing_alone<'a>(trial: &Trial<'_>, switches: &'a [Switch]) -> Result<Vec<&'a
 
 /// A minimal set of switches that must be off for the test to pass. Starting with `all` off, it
 /// turns each switch on again, and leaves it on if the test still passes.
-fn without_the_innocent<'a>(trial: &Trial<'_>, all: &[&'a str]) -> Result<Vec<&'a str>> {
+fn minimal_set<'a>(trial: &Trial<'_>, all: &[&'a str]) -> Result<Vec<&'a str>> {
     let mut off = all.to_vec();
     for name in all {
         let others: Vec<&str> = off.iter().copied().filter(|other| other != name).collect();

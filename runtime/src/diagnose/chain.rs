@@ -71,7 +71,7 @@ fn steps(case: &Case, values: &[HostTensor], root: (usize, usize)) -> Vec<String
         };
         lines.extend(match (step.node.op(), from.map(|at| step.operands[at])) {
             (&Op::Input(input), _) => Some(step.in_input(case, input)),
-            (_, None) => Some(step.born()),
+            (_, None) => Some(step.origin()),
             (_, Some(from)) if step.value.is_nan() && !from.is_nan() => {
                 Some(step.turned_into_nan(from))
             }
@@ -123,7 +123,7 @@ impl NonFiniteLink<'_> {
     }
 
     /// Describes an operation that produced an Inf or NaN from finite operands.
-    fn born(&self) -> String {
+    fn origin(&self) -> String {
         let ([name, place, value], given) = (self.words(), self.given());
         if self.operands.is_empty() {
             format!("{name} is {value}")

@@ -3,7 +3,7 @@
 
 use crate::checks::measured::MeasuredOutput;
 use crate::report::Row;
-use crate::report::number::{at_least, index, short, value};
+use crate::report::number::{index, round_up, short, value};
 use crate::report::picture::ErrorMap;
 use tensor_parity_kernels::HostTensor;
 use tensor_parity_kernels::budget::measure::{ElementVerdict, ErrorRatios, Tolerance, distance};
@@ -11,7 +11,7 @@ use tensor_parity_kernels::tensor::float::{self, FloatClass, FloatFormat};
 use tensor_parity_kernels::tensor::raw::element;
 
 /// The table of the worst elements has at most this many rows.
-const SHOWN: usize = 5;
+const MAX_ROWS: usize = 5;
 
 /// Builds the table of a result's worst elements. Its memory use does not grow with the size of the
 /// result, so it is available even when memory is too short for other diagnosis.
@@ -60,8 +60,8 @@ impl<'a> WorstElements<'a> {
                 short(rms)
             );
         }
-        if tally.skipped + tally.open > 0 {
-            summary += &format!("; {} not judged", tally.skipped + tally.open);
+        if tally.skipped + tally.unbounded > 0 {
+            summary += &format!("; {} not judged", tally.skipped + tally.unbounded);
         }
 
         let worst = tally
@@ -79,9 +79,9 @@ impl<'a> WorstElements<'a> {
             let tensors = [result].into_iter().chain(self.beside.iter().map(|other| other.1));
             let mut cells = vec![index(flat, result.shape())];
             cells.extend(tensors.map(|tensor| value(element(tensor, flat), dtype)));
-            let (own, reference) = (element(result, flat), self.measured.gauge.reference(flat));
+            let (own, reference) = (element(result, flat), self.measured.check.reference(flat));
             cells.extend(self.beside.is_empty().then(|| value(reference, dtype)));
-            cells.extend(match self.measured.gauge.read(flat, own) {
+            cells.extend(match self.measured.check.judge(flat, own) {
                 ElementVerdict::Number { allowed, .. } => {
                     [short((own - reference).abs()), short(allowed)]
                 }
@@ -97,7 +97,7 @@ impl<'a> WorstElements<'a> {
             .collect();
         [
             Row::text(label, summary),
-            Row::table("", &headings, special.copied().chain(worst).take(SHOWN).map(line)),
+            Row::table("", &headings, special.copied().chain(worst).take(MAX_ROWS).map(line)),
         ]
     }
 }
@@ -115,18 +115,18 @@ pub(crate) struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub fn new(name: &'a str, result: &'a HostTensor, measured: &'a MeasuredOutput) -> Self {
-        let reference = match &measured.gauge.standard {
+        let reference = match &measured.check.tolerance {
             Tolerance::Fixed(reference, _) => reference.to_f64_vec(),
             Tolerance::Budget(budget) => budget.estimate.values().to_vec(),
         };
-        let readings = measured.gauge.readings(result);
+        let readings = measured.check.verdicts(result);
         Self {
             name,
             result,
             measured,
             values: result.to_f64_vec(),
             reference,
-            ratios: ErrorRatios::of(&readings, result.shape()),
+            ratios: ErrorRatios::new(&readings, result.shape()),
             readings,
         }
     }
@@ -159,7 +159,7 @@ impl<'a> Comparison<'a> {
     /// Suggests tolerances that would pass: the smallest `atol` if the rest of the rule is kept,
     /// and the smallest `ulp` on its own. `None` unless float elements break an explicit tolerance.
     pub fn smallest_rule(&self) -> Option<String> {
-        let Tolerance::Fixed(_, allowance) = &self.measured.gauge.standard else { return None };
+        let Tolerance::Fixed(_, allowance) = &self.measured.check.tolerance else { return None };
         let (dtype, mut atol, mut ulp) = (self.result.dtype(), 0f64, 0);
         for ((reading, &value), &wanted) in
             self.readings.iter().zip(&self.values).zip(&self.reference)
@@ -176,7 +176,7 @@ impl<'a> Comparison<'a> {
         let kept =
             if allowance.rtol > 0.0 || allowance.ulp > 0 { " with the rest as it is" } else { "" };
         (self.measured.tally.outside > 0 && dtype.is_float())
-            .then(|| format!("`atol = {}`{kept}, or `ulp = {ulp}` alone", at_least(atol)))
+            .then(|| format!("`atol = {}`{kept}, or `ulp = {ulp}` alone", round_up(atol)))
     }
 }
 

@@ -23,9 +23,9 @@ use tensor_parity_kernels::{DType, HostTensor, Result, budget};
 const MAX_NODES: usize = 2000;
 const MAX_ELEMENTS: usize = 1 << 27;
 /// The table has at most this many rows.
-const SHOWN: usize = 14;
+const MAX_ROWS: usize = 14;
 /// An operation is worth a row if it multiplies the difference from eager by more than this.
-const JUMP: f64 = 2.0;
+const NOTABLE_GROWTH: f64 = 2.0;
 
 /// How far the backend's result of one operation is from the references.
 struct NodeError {
@@ -50,7 +50,7 @@ struct RowPriority {
     is_named: bool,
     /// The operation combines many elements, as a matrix product or a norm does.
     is_layer: bool,
-    is_jump: bool,
+    has_grown: bool,
 }
 
 /// The errors at each operation whose result the backend exposes, in graph order.
@@ -62,14 +62,14 @@ pub(super) struct ErrorGrowth<'a> {
     /// if the verdict is `rounding`.
     first_wrong: Option<usize>,
     /// True for a built-in variant, which exposes every value that it computes.
-    is_whole: bool,
+    is_built_in: bool,
 }
 
 impl<'a> ErrorGrowth<'a> {
     /// Compares the backend's intermediate values with the references. Returns `None` if the
     /// backend exposes none, or if the graph is too large. `is_rounding` is true if the verdict is
     /// `rounding`.
-    pub fn of(trial: &Trial<'a>, is_rounding: bool) -> Result<Option<Self>> {
+    pub fn measure(trial: &Trial<'a>, is_rounding: bool) -> Result<Option<Self>> {
         let nodes = trial.case.program().nodes();
         let elements: usize = nodes.iter().map(|node| shape::count(node.shape())).sum();
         if nodes.len() > MAX_NODES || elements > MAX_ELEMENTS {
@@ -77,27 +77,27 @@ impl<'a> ErrorGrowth<'a> {
         }
         let steps = steps(trial)?;
         let first_wrong = steps.iter().position(|step| step.is_wrong && !is_rounding);
-        let is_whole = trial.backend.built_in().is_some();
+        let is_built_in = trial.backend.built_in().is_some();
         Ok((!steps.is_empty()).then_some(Self {
             variant: trial.variant,
             nodes,
             steps,
             first_wrong,
-            is_whole,
+            is_built_in,
         }))
     }
 
     /// The index in `steps` of the first operation outside its budget, or else of the first one
     /// that differs from the eager result.
-    fn first(&self) -> Option<usize> {
+    fn first_divergent(&self) -> Option<usize> {
         let diverges = |step: &NodeError| step.differs || step.from_eager.max > 0.0;
         self.first_wrong.or(self.steps.iter().position(diverges))
     }
 
     pub fn cause(&self) -> Option<Cause> {
-        let step = &self.steps[self.first()?];
+        let step = &self.steps[self.first_divergent()?];
         let (name, dtype) = (operation(&self.nodes[step.node]), self.nodes[step.node].dtype());
-        let text = if !self.is_whole {
+        let text = if !self.is_built_in {
             // An external engine rounds differently from eager nearly everywhere, so only an
             // operation outside its budget counts as a cause.
             self.first_wrong?;
@@ -133,31 +133,31 @@ impl<'a> ErrorGrowth<'a> {
                 "growth",
                 format!("the largest difference of {} along the graph", self.variant),
             ),
-            Row::table("", &headings, self.shown().into_iter().map(cells)),
+            Row::table("", &headings, self.table_steps().into_iter().map(cells)),
         ]
     }
 
     /// The indices in `steps` of the operations that get a row, in graph order.
-    fn shown(&self) -> Vec<usize> {
-        let (mut shown, first) = (Vec::from_iter(0..self.steps.len()), self.first());
-        if shown.len() > SHOWN {
-            shown.retain(|&at| self.interest(at, first) > RowPriority::default());
-            shown.sort_by_key(|&at| Reverse(self.interest(at, first)));
-            shown.truncate(SHOWN);
+    fn table_steps(&self) -> Vec<usize> {
+        let (mut shown, first) = (Vec::from_iter(0..self.steps.len()), self.first_divergent());
+        if shown.len() > MAX_ROWS {
+            shown.retain(|&at| self.priority(at, first) > RowPriority::default());
+            shown.sort_by_key(|&at| Reverse(self.priority(at, first)));
+            shown.truncate(MAX_ROWS);
             shown.sort_unstable();
         }
         shown
     }
 
-    fn interest(&self, at: usize, first: Option<usize>) -> RowPriority {
+    fn priority(&self, at: usize, first: Option<usize>) -> RowPriority {
         let (step, before) = (&self.steps[at], self.steps[..at].last());
         let node = &self.nodes[step.node];
         RowPriority {
             is_first_or_last: Some(at) == first || at + 1 == self.steps.len(),
             is_named: node.name().is_some(),
             is_layer: ops::class(node.op()) == OpClass::Combination,
-            is_jump: step.from_eager.max
-                > JUMP * before.map_or(0.0, |before| before.from_eager.max),
+            has_grown: step.from_eager.max
+                > NOTABLE_GROWTH * before.map_or(0.0, |before| before.from_eager.max),
         }
     }
 }
@@ -180,7 +180,7 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<NodeError>> {
     }
     let (program, inputs) = (trial.case.program(), trial.case.inputs().tensors());
     let eager = eager::trace(program, inputs)?;
-    let criteria = trial.criteria(0).under(Contract::default());
+    let criteria = trial.criteria(0).with_budget(Contract::default());
     budget::observe(program, inputs, criteria.contract(), threads(), &mut |node, estimate| {
         let Some(held) = inner.get(&node) else { return };
         let (eager, exact) = (&eager[node], estimate.values());
@@ -202,7 +202,7 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<NodeError>> {
                 > 0,
             // Judge in the dtype that the backend holds the value in. A value that is never stored
             // in the node's dtype cannot overflow that dtype.
-            is_wrong: !MeasuredOutput::against(standard, held.dtype(), held, criteria).is_within(),
+            is_wrong: !MeasuredOutput::new(standard, held.dtype(), held, criteria).is_within(),
         });
     })?;
     Ok(steps)

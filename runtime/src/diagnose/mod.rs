@@ -37,9 +37,9 @@ enum DiagnosisDepth {
     Elements,
     /// Everything except tracing Inf and NaN and searching for a known fault. For a model that was
     /// already examined layer by layer, or when memory is short.
-    Outside,
+    Partial,
     /// Every kind of diagnosis.
-    Inside,
+    Full,
 }
 
 /// Builds the report on one run of the test `name`, with a full diagnosis if the run failed.
@@ -53,7 +53,7 @@ pub(crate) fn report(
     if judgement.findings.is_empty() {
         return report;
     }
-    let (trial, _turn) = (&trial.after(judgement), footprint::take_turn(trial.case));
+    let (trial, _turn) = (&trial.with_notes(judgement), footprint::take_turn(trial.case));
     let mut outputs: Vec<usize> =
         judgement.findings.iter().filter_map(|finding| finding.output).collect();
     let first = outputs.first().copied();
@@ -81,13 +81,13 @@ pub(crate) fn report(
         let pictures = &mut report.pictures;
         let depth = match (Some(output) == first, layers.is_empty()) {
             (false, _) => DiagnosisDepth::Elements,
-            (true, false) => DiagnosisDepth::Outside,
-            (true, true) => DiagnosisDepth::Inside,
+            (true, false) => DiagnosisDepth::Partial,
+            (true, true) => DiagnosisDepth::Full,
         };
         let looked = unwind::caught("it", || {
-            look_into(trial, judgement, output, depth, &mut rows, pictures)
+            diagnose_output(trial, judgement, output, depth, &mut rows, pictures)
         });
-        rows.extend(looked.err().map(stopped));
+        rows.extend(looked.err().map(stopped_row));
     }
     rows.extend(layers);
     rows.append(&mut report.rows);
@@ -107,9 +107,9 @@ pub(crate) fn report(
 /// The report with only the findings of the checks, and no diagnosis.
 pub(crate) fn undiagnosed(judgement: &Judgement, coverage: Coverage, name: &str) -> Report {
     let (headline, rows) = match &judgement.findings[..] {
-        [] => (format!("{}{coverage}", passed(judgement)), vec![]),
+        [] => (format!("{}{coverage}", pass_headline(judgement)), vec![]),
         [first, others @ ..] => {
-            (first.headline.clone(), [first.rows.clone(), also(first, others)].concat())
+            (first.headline.clone(), [first.rows.clone(), also_rows(first, others)].concat())
         }
     };
     let kernels = judgement.notes.groups.len();
@@ -128,20 +128,20 @@ pub(crate) fn undiagnosed(judgement: &Judgement, coverage: Coverage, name: &str)
 /// The `cause` row that names the operation which made the budget of an element too wide to judge
 /// it. `element` is an output's index and a row-major position in that output.
 fn where_lost(trial: &Trial<'_>, element @ (output, _): (usize, usize)) -> Row {
-    if !DiagnosisStage::Inside.fits(trial.case) {
-        return DiagnosisStage::Inside.left_out(trial.case);
+    if !DiagnosisStage::Nodes.fits(trial.case) {
+        return DiagnosisStage::Nodes.left_out(trial.case);
     }
     lost::cause(trial.case, trial.criteria(output).contract(), element)
-        .map_or_else(stopped, Row::cause)
+        .map_or_else(stopped_row, Row::cause)
 }
 
 /// The row that says that the diagnosis itself failed.
-fn stopped(error: crate::Error) -> Row {
+fn stopped_row(error: crate::Error) -> Row {
     Row::verbatim("note", &format!("the diagnosis stopped: {error}"))
 }
 
 /// The `also` rows for the findings after the most severe one. Repeated headlines are dropped.
-fn also(first: &Finding, others: &[Finding]) -> Vec<Row> {
+fn also_rows(first: &Finding, others: &[Finding]) -> Vec<Row> {
     let (mut said, mut rows) = (HashSet::from([&first.headline]), vec![]);
     for finding in others.iter().filter(|finding| said.insert(&finding.headline)) {
         rows.push(Row::text("also", &finding.headline));
@@ -151,7 +151,7 @@ fn also(first: &Finding, others: &[Finding]) -> Vec<Row> {
 }
 
 /// The start of the summary line of a pass: the headroom and the rule that was applied.
-fn passed(judgement: &Judgement) -> String {
+fn pass_headline(judgement: &Judgement) -> String {
     let headroom = match judgement.headroom().filter(|headroom| headroom.is_finite()) {
         Some(headroom) => format!("{}x headroom", short(headroom)),
         None => "full headroom".to_owned(),
@@ -168,7 +168,7 @@ fn passed(judgement: &Judgement) -> String {
 }
 
 /// Diagnoses one failing output, and appends the results to `rows` and `pictures`.
-fn look_into(
+fn diagnose_output(
     trial: &Trial<'_>,
     judgement: &Judgement,
     output: usize,
@@ -193,7 +193,7 @@ fn look_into(
     // show the exact result for the branches that the kernel took at such values.
     let (eager, exact) = (
         &case.try_eager()?[output],
-        &match &measured.gauge.standard {
+        &match &measured.check.tolerance {
             Tolerance::Budget(budget) => {
                 HostTensor::from_vec(budget.estimate.values().to_vec(), result.shape())
             }
@@ -216,7 +216,7 @@ fn look_into(
     }
 
     if !measured.is_within() {
-        rows.extend(pictures.last().map(ErrorMap::map));
+        rows.extend(pictures.last().map(ErrorMap::to_row));
         rows.extend(pattern::describe(&comparison).map(|words| Row::text("pattern", words)));
     }
     let verdict = judgement
@@ -227,10 +227,10 @@ fn look_into(
     if !measured.are_numbers_within() && !trial.is_eager() && result.dtype().is_float() {
         rows.push(elements::accuracy(trial.variant, result, eager, exact));
     }
-    let fits = DiagnosisStage::Inside.fits(case);
-    rows.extend((!fits).then(|| DiagnosisStage::Inside.left_out(case)));
-    let depth = if fits { depth } else { DiagnosisDepth::Outside };
-    if let (DiagnosisDepth::Inside, Some(Verdict::NonFinite), Some(&flat)) =
+    let fits = DiagnosisStage::Nodes.fits(case);
+    rows.extend((!fits).then(|| DiagnosisStage::Nodes.left_out(case)));
+    let depth = if fits { depth } else { DiagnosisDepth::Partial };
+    if let (DiagnosisDepth::Full, Some(Verdict::NonFinite), Some(&flat)) =
         (depth, verdict, measured.tally.wrong_class.first.first().or(forbidden.first.first()))
     {
         rows.push(comparison.classes());
@@ -239,7 +239,7 @@ fn look_into(
     // The built-in variants use the graph's own formulas, so a known fault such as a wrong epsilon
     // is only searched for in other code.
     let has_own_formulas = matches!(trial.backend.built_in(), None | Some(BuiltIn::Given));
-    if depth == DiagnosisDepth::Inside
+    if depth == DiagnosisDepth::Full
         && has_own_formulas
         && matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite))
     {
@@ -247,7 +247,7 @@ fn look_into(
         rows.extend(causes::explain(&results, output, measured)?);
     }
     if fits && !measured.is_within() {
-        rows.extend(look_inside(trial, verdict == Some(Verdict::Rounding))?);
+        rows.extend(inspect_backend(trial, verdict == Some(Verdict::Rounding))?);
     }
     if let Some(smallest) =
         comparison.smallest_rule().filter(|_| verdict != Some(Verdict::Inconclusive))
@@ -267,9 +267,9 @@ fn look_into(
 
 /// Locates the fault inside the backend, by turning off its switches and by comparing its
 /// intermediate values with the references. `is_rounding` is true if the verdict is `rounding`.
-fn look_inside(trial: &Trial<'_>, is_rounding: bool) -> Result<Vec<Row>> {
+fn inspect_backend(trial: &Trial<'_>, is_rounding: bool) -> Result<Vec<Row>> {
     let (switches, mut rows) = (trial.backend.switches(), vec![]);
-    let mut blamed = blame::guilty_switches(trial, &switches)?;
+    let mut blamed = blame::blamed_switches(trial, &switches)?;
     if blamed.is_none() && matches!(trial.backend.built_in(), Some(BuiltIn::Variant(_))) {
         let text = "no fusion pass: it fails with all of them off too. \
                     What then differs is the order of sums and the math functions";
@@ -281,7 +281,7 @@ fn look_inside(trial: &Trial<'_>, is_rounding: bool) -> Result<Vec<Row>> {
             format!("it also fails without {}", blame::quoted(&names, ", ")),
         ));
     }
-    let growth = ErrorGrowth::of(trial, is_rounding)?;
+    let growth = ErrorGrowth::measure(trial, is_rounding)?;
     rows.extend(growth.iter().flat_map(ErrorGrowth::rows));
     let cause = match (blamed, growth.and_then(|growth| growth.cause())) {
         (Some(blamed), Some(Cause { nodes, text, .. })) => {

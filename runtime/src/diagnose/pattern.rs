@@ -20,18 +20,18 @@ pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
     if let Some(swap) = misplaced_rows(comparison, &rows, columns) {
         return Some(swap);
     }
-    let place = place(&outside, &rows, shape);
+    let place = region(&outside, &rows, shape);
     // A slight fault affects every element but pushes only a few over their limits, so look for a
     // trend in the whole tensor first.
     let all = 0..comparison.values.len();
     if (place.is_none() || outside.len() > 1)
-        && let Some(kind) = kind(comparison, std::slice::from_ref(&all))
+        && let Some(kind) = error_kind(comparison, std::slice::from_ref(&all))
     {
         return Some(kind);
     }
     let whole_rows = Vec::from_iter(rows.iter().map(|row| row * columns..(row + 1) * columns));
     let each = || Vec::from_iter(outside.iter().map(|&flat| flat..flat + 1));
-    let kind = kind(comparison, &whole_rows).or_else(|| kind(comparison, &each()));
+    let kind = error_kind(comparison, &whole_rows).or_else(|| error_kind(comparison, &each()));
     let scattered =
         || if 2 * outside.len() > all.len() { "most elements" } else { "scattered" }.to_owned();
     let place = place
@@ -42,7 +42,7 @@ pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
 
 /// Names the region that holds the failing elements, or returns `None` if they are scattered.
 /// `outside` holds their row-major positions in ascending order, and `rows` their rows.
-fn place(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<String> {
+fn region(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<String> {
     let (&first, &last) = (outside.first()?, outside.last()?);
     let (width, len) = (shape.last().copied().unwrap_or(1), shape.iter().product::<usize>());
     let (height, columns) =
@@ -99,16 +99,17 @@ fn place(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<S
 
 /// Describes what the errors in the ranges `among` have in common, if anything: all values are
 /// zero, are biased toward zero, or are off by a constant factor or offset.
-fn kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<String> {
+fn error_kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<String> {
     let Comparison { values, reference, measured, result, .. } = comparison;
-    let trend = ErrorTrend::of(values, reference, among);
+    let trend = ErrorTrend::new(values, reference, among);
     if trend.count < 4 || !result.dtype().is_float() {
         return None;
     }
     if trend.zeros == trend.count {
         return Some("all zero".to_owned());
     }
-    let is_low = |share: f64| trend.erring >= 16 && trend.low as f64 >= share * trend.erring as f64;
+    let is_low =
+        |share: f64| trend.differing >= 16 && trend.low as f64 >= share * trend.differing as f64;
     if is_low(0.9) && distance(values, reference, FloatFormat::of(result.dtype())).max_ulp <= 1.5 {
         return Some(
             "a bias toward zero of up to 1 ulp, as truncation gives in place of rounding"
@@ -148,7 +149,7 @@ fn misplaced_rows(
     const MAX_ROWS: usize = 16;
     /// An element helps to identify a row only if its magnitude is over this many times its allowed
     /// error.
-    const TELLING: f64 = 8.0;
+    const MIN_RATIO: f64 = 8.0;
     const FEWEST_VALUES: usize = 4;
     let height = comparison.values.len() / columns.max(1);
     // Whether the values in `row` are correct for row `other`. A constant row, or one with wide
@@ -157,9 +158,9 @@ fn misplaced_rows(
         let (values, mut telling) =
             (&comparison.values[row * columns..][..columns], BTreeSet::new());
         for (flat, &value) in (other * columns..).zip(values) {
-            match comparison.measured.gauge.read(flat, value) {
+            match comparison.measured.check.judge(flat, value) {
                 reading if reading.is_outside() => return false,
-                ElementVerdict::Number { allowed, .. } if TELLING * allowed < value.abs() => {
+                ElementVerdict::Number { allowed, .. } if MIN_RATIO * allowed < value.abs() => {
                     telling.insert(value.to_bits())
                 }
                 _ => false,

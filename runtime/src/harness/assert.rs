@@ -85,7 +85,7 @@ fn judge(
     ensure!(fits, "assert_parity!: actual has shape {own:?}, but expected has {wanted:?}");
     // `expected` may have a more precise float type. For `ulp` it is rounded to the dtype of
     // `actual`, as the f64 reference is.
-    let is_wider = dtype.is_float() && dtype::holds(expected.dtype(), dtype);
+    let is_wider = dtype.is_float() && dtype::covers(expected.dtype(), dtype);
     ensure!(
         dtype == expected.dtype() || is_wider,
         "assert_parity!: actual is {dtype}, but expected is {}",
@@ -103,7 +103,7 @@ fn judge(
     criteria.place =
         criteria.place.filter(|_| matches!(criteria.numeric, NumericRule::Explicit(..)));
     criteria.numeric = NumericRule::Explicit(allowance, Reference::Eager);
-    let measured = MeasuredOutput::against(
+    let measured = MeasuredOutput::new(
         Tolerance::Fixed(expected.clone(), allowance),
         dtype,
         &actual,
@@ -119,7 +119,7 @@ fn judge(
         }
         _ if is_forbidden => Finding::new(Verdict::NonFinite, "Inf or NaN is forbidden").into(),
         _ if !measured.is_within() => Finding::new(Verdict::Wrong, "outside your tolerance").into(),
-        _ => gaps::vacuous(&measured, &actual, "these values")
+        _ => gaps::inconclusive(&measured, &actual, "these values")
             .map(CheckOutcome::from)
             .unwrap_or_default(),
     };
@@ -137,7 +137,7 @@ fn judge(
             if is_forbidden { &measured.tally.nonfinite.first } else { &[] },
         ));
         if !measured.is_within() {
-            rows.push(comparison.picture(String::new()).map());
+            rows.push(comparison.picture(String::new()).to_row());
             rows.extend(pattern::describe(&comparison).map(|words| Row::text("pattern", words)));
         }
         rows.extend((finding.verdict == Verdict::NonFinite).then(|| comparison.classes()));

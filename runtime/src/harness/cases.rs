@@ -20,8 +20,8 @@ static CASES: Mutex<VecDeque<(Arc<Case>, usize)>> = Mutex::new(VecDeque::new());
 /// functions in different blocks may have the same name.
 pub(super) fn shared(case: Case) -> Arc<Case> {
     let mut cases = CASES.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((earlier, _)) = cases.iter().find(|(earlier, _)| case.has_references_of(earlier)) {
-        return Arc::new(case.sharing(earlier));
+    if let Some((earlier, _)) = cases.iter().find(|(earlier, _)| case.can_share_with(earlier)) {
+        return Arc::new(case.share_references(earlier));
     }
     let (size, case) = (bytes(&case), Arc::new(case));
     cases.push_front((Arc::clone(&case), size));

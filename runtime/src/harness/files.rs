@@ -57,7 +57,7 @@ impl TestFolder {
         _ = fs::remove_dir_all(self.path());
     }
 
-    pub fn record(&self, report: &Report, is_ok: bool) -> io::Result<()> {
+    pub fn add_to_index(&self, report: &Report, is_ok: bool) -> io::Result<()> {
         index::record(&self.root, &self.relative, report, is_ok)
     }
 

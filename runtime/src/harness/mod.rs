@@ -151,7 +151,7 @@ impl ParityTest<'_> {
                 .rows
                 .push(Row::new("replay", RowContent::Unbroken(self.replay(&outcome))));
         }
-        self.keep(&mut outcome, is_ok);
+        self.save_files(&mut outcome, is_ok);
         let failure = match (is_ok, expected, outcome.report.verdict()) {
             (true, ..) => None,
             (_, None, found) => Some(format!("the verdict is `{found}`")),
@@ -189,7 +189,7 @@ impl ParityTest<'_> {
     fn replay(&self, SweepOutcome { scenario, is_one_of_many, .. }: &SweepOutcome) -> String {
         let words = [
             Some(format!("PARITY_SEED={}", scenario.seed)),
-            is_one_of_many.then(|| format!("PARITY_CASE={}", scenario.spell(self.dims))),
+            is_one_of_many.then(|| format!("PARITY_CASE={}", scenario.encode(self.dims))),
             Some("cargo test".to_owned()),
             Some(self.cargo.to_owned()),
             Some(feature_flags(self.subject.feature)),
@@ -201,7 +201,7 @@ impl ParityTest<'_> {
     }
 
     /// Saves the report's files and updates `index.html`. An I/O error never changes the verdict.
-    fn keep(&self, outcome: &mut SweepOutcome, is_ok: bool) {
+    fn save_files(&self, outcome: &mut SweepOutcome, is_ok: bool) {
         let Some(root) = env().ok().and_then(|env| env.output.as_deref()) else { return };
         let target = self.split_module().0;
         let folder = TestFolder::new(root, self.package.unwrap_or(target), target, &self.name());
@@ -239,7 +239,7 @@ impl ParityTest<'_> {
             };
             outcome.report.rows.insert(outcome.report.rows.len() - 1, row);
         }
-        _ = folder.record(&outcome.report, is_ok);
+        _ = folder.add_to_index(&outcome.report, is_ok);
     }
 }
 

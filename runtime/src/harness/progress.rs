@@ -5,7 +5,7 @@ use std::sync::Once;
 use std::time::{Duration, Instant};
 
 /// A test prints nothing until it has run this long, and then at most once in this interval.
-const PATIENCE: Duration = Duration::from_secs(3);
+const SLOW_AFTER: Duration = Duration::from_secs(3);
 
 const HINT: &str = "
 tensor-parity: this test is slow because its references are built without optimisation.
@@ -30,7 +30,7 @@ impl Progress {
     /// Reports that test `name` has finished `done` runs, of which `what` describes the latest. It
     /// writes directly to stderr, because libtest would capture `eprintln!` until the test ends.
     pub fn step(&mut self, name: &str, done: usize, what: &str) {
-        if self.last_shown.elapsed() < PATIENCE {
+        if self.last_shown.elapsed() < SLOW_AFTER {
             return;
         }
         self.last_shown = Instant::now();

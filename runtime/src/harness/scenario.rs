@@ -15,7 +15,7 @@ pub(super) struct Scenario {
     pub seed: u64,
     /// The value of each `#[dim]` parameter.
     pub sizes: Vec<usize>,
-    pub twist: InputChange,
+    pub change: InputChange,
 }
 
 /// A change to the values or layouts of the inputs that the graph function created. The default
@@ -83,22 +83,22 @@ impl FromIterator<(usize, Recipe)> for InputChange {
 
 impl Scenario {
     pub fn plain(seed: u64, sizes: Vec<usize>) -> Self {
-        Self { seed, sizes, twist: InputChange::default() }
+        Self { seed, sizes, change: InputChange::default() }
     }
 
     /// A scenario with the same seed and sizes, and another change to the inputs.
-    pub fn with(&self, twist: impl Into<InputChange>) -> Self {
-        Self { twist: twist.into(), ..self.clone() }
+    pub fn with(&self, change: impl Into<InputChange>) -> Self {
+        Self { change: change.into(), ..self.clone() }
     }
 
     /// The value of `PARITY_CASE` that selects this run, such as `n=33,stress=large_mean.0`. The
     /// seed is not included, since it goes in `PARITY_SEED`.
-    pub fn spell(&self, dims: &[Dim]) -> String {
-        let InputChange { recipes, stress, layout } = &self.twist;
+    pub fn encode(&self, dims: &[Dim]) -> String {
+        let InputChange { recipes, stress, layout } = &self.change;
         let sizes = dims.iter().zip(&self.sizes).map(|(dim, size)| format!("{}={size}", dim.name));
         let parts: Vec<String> = sizes
             .chain(recipes.iter().map(|(at, recipe)| format!("input.{at}={recipe}")))
-            .chain(stress.map(|stress| format!("stress={}", stress.spell())))
+            .chain(stress.map(|stress| format!("stress={}", stress.encode())))
             .chain(layout.map(|layout| format!("layout={layout}")))
             .collect();
         if parts.is_empty() { "plain".to_owned() } else { parts.join(",") }
@@ -107,18 +107,18 @@ impl Scenario {
     /// A short name for the lists of runs in a report. It is the first of these that applies: "the
     /// search", the stress family, the layout, the sizes, the seed.
     pub fn name(&self, dims: &[Dim]) -> String {
-        match &self.twist {
+        match &self.change {
             InputChange { recipes, .. } if !recipes.is_empty() => "the search".to_owned(),
             InputChange { stress: Some(stress), .. } => stress.family().to_owned(),
             InputChange { layout: Some(layout), .. } => layout.to_string(),
             _ if dims.is_empty() => format!("seed {}", self.seed),
-            _ => self.spell(dims),
+            _ => self.encode(dims),
         }
     }
 
     /// Parses a value of `PARITY_CASE`. This is the inverse of [`encode`](Self::encode).
     pub fn parse(text: &str, seed: u64, dims: &[Dim]) -> Result<Self> {
-        let (mut sizes, mut twist) = (vec![None; dims.len()], InputChange::default());
+        let (mut sizes, mut change) = (vec![None; dims.len()], InputChange::default());
         for part in text.split(',').filter(|&part| part != "plain") {
             let (key, value) = part.split_once('=').unwrap_or((part, ""));
             let dim = dims.iter().position(|dim| dim.name == key);
@@ -132,11 +132,11 @@ impl Scenario {
                 );
                 sizes[at] = Some(size);
             } else if let Some((at, recipe)) = input.zip(Recipe::parse(value)) {
-                twist.recipes.insert(at, recipe);
+                change.recipes.insert(at, recipe);
             } else if let ("stress", stress @ Some(_)) = (key, Stress::parse(value)) {
-                twist.stress = stress;
+                change.stress = stress;
             } else if let ("layout", Some(_)) = (key, layout) {
-                twist.layout = layout;
+                change.layout = layout;
             } else {
                 bail!(
                     "PARITY_CASE has {part:?}, which is no size, stress family or layout of this test"
@@ -146,6 +146,6 @@ impl Scenario {
         if let Some(missing) = sizes.iter().position(Option::is_none) {
             bail!("PARITY_CASE gives no size for `{}`", dims[missing].name);
         }
-        Ok(Self { seed, sizes: sizes.into_iter().flatten().collect(), twist })
+        Ok(Self { seed, sizes: sizes.into_iter().flatten().collect(), change })
     }
 }

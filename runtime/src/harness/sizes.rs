@@ -9,7 +9,7 @@ use tensor_parity_kernels::tensor::random::RandomStream;
 /// subset runs.
 const MAX_RUNS: usize = 128;
 /// While one dim is swept, the others stay at or below this size to keep the runs cheap.
-const MODEST: usize = 65;
+const SMALL: usize = 65;
 
 /// A `#[dim]` parameter.
 pub struct Dim {
@@ -79,10 +79,9 @@ fn sample(dims: &[Dim]) -> Vec<Vec<usize>> {
     for (at, dim) in dims.iter().enumerate() {
         for &size in &dim.sizes {
             let is_covered =
-                size <= MODEST && runs[2..].iter().filter(|run| run[at] == size).count() >= 2;
+                size <= SMALL && runs[2..].iter().filter(|run| run[at] == size).count() >= 2;
             let mut modest = |other: &Dim| {
-                other.sizes
-                    [random.below(other.sizes.partition_point(|&size| size <= MODEST).max(1))]
+                other.sizes[random.below(other.sizes.partition_point(|&size| size <= SMALL).max(1))]
             };
             let mut run: Vec<usize> = dims.iter().map(&mut modest).collect();
             run[at] = size;
@@ -146,7 +145,7 @@ pub(super) fn unequal(dims: &[Dim]) -> Vec<Vec<usize>> {
     let mut chosen: Vec<Vec<usize>> = vec![];
     for (long, short) in (0..dims.len()).flat_map(|a| (0..dims.len()).map(move |b| (a, b))) {
         let is_modest = |(&size, dim): (&usize, &Dim)| {
-            size <= MODEST.max(dim.sizes[0]) && (size > 1 || *dim.range().end() <= 1)
+            size <= SMALL.max(dim.sizes[0]) && (size > 1 || *dim.range().end() <= 1)
         };
         let is_fit = |sizes: &&Vec<usize>| {
             sizes[long] > sizes[short] && sizes.iter().zip(dims).all(is_modest)

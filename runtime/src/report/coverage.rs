@@ -1,11 +1,11 @@
 //! How much a passing test proves: the smallest error that it would have caught (its resolution),
 //! and what it did not check.
 
-use super::number::{at_least, counted};
+use super::number::{counted, round_up};
 use std::fmt;
 
 /// The summary line of a pass names at most this many unchecked things. `report.json` has them all.
-const NAMED: usize = 4;
+const MAX_NAMED: usize = 4;
 
 /// Something that a test has not checked.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,7 +53,7 @@ pub(crate) struct Coverage {
 
 impl Coverage {
     /// Merges in the per-output resolutions of one more run, keeping the smallest for each output.
-    pub fn sharpen(&mut self, resolutions: impl ExactSizeIterator<Item = Option<f64>>) {
+    pub fn keep_finest(&mut self, resolutions: impl ExactSizeIterator<Item = Option<f64>>) {
         self.resolutions.resize(self.resolutions.len().max(resolutions.len()), None);
         for (finest, own) in self.resolutions.iter_mut().zip(resolutions) {
             *finest = finest.iter().copied().chain(own).reduce(f64::min);
@@ -78,13 +78,13 @@ impl Coverage {
 
     /// The resolution rounded up to two digits, such as `2.4e-7`, or `none` if it is infinite.
     pub fn resolution_in_words(&self) -> Option<String> {
-        self.resolution().map(|e| if e.is_finite() { at_least(e) } else { "none".to_owned() })
+        self.resolution().map(|e| if e.is_finite() { round_up(e) } else { "none".to_owned() })
     }
 
     /// The first few unchecked things as one line of text, or `None` if everything was checked.
     pub fn not_checked_in_words(&self) -> Option<String> {
-        let named = self.not_checked.iter().take(NAMED).map(ToString::to_string);
-        let others = self.not_checked.len().saturating_sub(NAMED);
+        let named = self.not_checked.iter().take(MAX_NAMED).map(ToString::to_string);
+        let others = self.not_checked.len().saturating_sub(MAX_NAMED);
         let all: Vec<String> =
             named.chain((others > 0).then(|| format!("and {others} more"))).collect();
         (!all.is_empty()).then(|| all.join("; "))

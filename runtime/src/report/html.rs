@@ -70,7 +70,7 @@ pub(crate) fn page(
     }
     page += "</dl>\n";
     page.extend(report.layers.plot());
-    page.extend(report.pictures.iter().map(figures));
+    page.extend(report.pictures.iter().map(error_plots));
     page.extend(program.map(|program| graph(program, groups)));
     let link = |file: &String| format!("<a href=\"./{0}\">{0}</a>", escape(file));
     page + &format!(
@@ -101,7 +101,7 @@ fn table(cells: &[Vec<String>]) -> String {
 }
 
 /// The heat map and the histogram of one output's errors.
-fn figures(picture: &ErrorMap) -> String {
+fn error_plots(picture: &ErrorMap) -> String {
     let grid = picture.ratios.grid(64, 256);
     let mut cells = String::new();
     for (y, row) in grid.iter().enumerate() {

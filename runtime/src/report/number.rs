@@ -28,7 +28,7 @@ pub(crate) fn short(x: f64) -> String {
 
 /// Rounds `x` up to two significant digits, so that a tolerance copied from a report is large
 /// enough.
-pub(crate) fn at_least(x: f64) -> String {
+pub(crate) fn round_up(x: f64) -> String {
     let mut candidates = (0..).map(|step| significant(x * (1.0 + 0.005 * f64::from(step)), 2));
     candidates
         .find(|text| text.parse().map_or(true, |rounded: f64| rounded >= x || x.is_nan()))
@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn a_suggested_tolerance_is_rounded_up() {
         assert_eq!(
-            [0.015625, 2.5e-3, 9.91e-7, 0.0].map(at_least),
+            [0.015625, 2.5e-3, 9.91e-7, 0.0].map(round_up),
             ["0.016", "0.0025", "1e-6", "0"]
         );
     }

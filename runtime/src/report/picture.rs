@@ -17,7 +17,7 @@ pub(crate) struct ErrorMap {
 
 impl ErrorMap {
     /// The report row with a small text heat map for the terminal.
-    pub fn map(&self) -> Row {
+    pub fn to_row(&self) -> Row {
         let symbol = |&ratio: &f32| match ratio {
             _ if ratio.is_nan() => 'N',
             ..=0.5 => '.',

@@ -16,7 +16,7 @@ pub(super) fn attach(
 ) -> Result<(), Error> {
     let (model, value) = (probe.model, culprit.value);
     let part =
-        SortedNodes::of(&model.graph)?.part(&[value], |name| culprit.shown.contains_key(name));
+        SortedNodes::new(&model.graph)?.part(&[value], |name| culprit.shown.contains_key(name));
     let declared = |name: &str, x: &HostTensor| {
         let mut infos =
             model.graph.value_info.iter().chain(&model.graph.input).chain(&model.graph.output);

@@ -29,7 +29,7 @@ pub(super) struct SubgraphJudge<'a> {
 impl<'a> SubgraphJudge<'a> {
     pub fn new(model: &'a Model, inputs: &'a [(String, HostTensor)]) -> Result<Self, Error> {
         let (flow, (constants, computed, types, nibbles)) =
-            (SortedNodes::of(&model.graph)?, Default::default());
+            (SortedNodes::new(&model.graph)?, Default::default());
         let inputs = inputs.iter().map(|(name, x)| (&**name, x.clone())).collect();
         let mut parts = Self { model, flow, constants, inputs, computed, types, nibbles };
         trace(|g| parts.learn(&import::values(model, g, &[])?).map(|()| vec![g.arange(1)]))?;

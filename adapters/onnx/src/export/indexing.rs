@@ -24,7 +24,7 @@ impl ModelWriter {
     }
 
     /// Exports a sort or top-k as `TopK`. Returns the indices if `ids`, and otherwise the values.
-    pub(super) fn top(
+    pub(super) fn top_k(
         &mut self,
         x: &ExportedValue,
         axis: usize,
@@ -41,7 +41,7 @@ impl ModelWriter {
             AttributeProto::int("largest", is_largest.into()),
         ];
         let values = self.node("TopK", &[&number, &k], attributes, (number.dtype, shape))?;
-        let positions = self.further_output(DType::I64, shape)?;
+        let positions = self.extra_output(DType::I64, shape)?;
         if ids { Ok(positions) } else { self.cast(&values, x.dtype) }
     }
 }

@@ -17,13 +17,13 @@ use writer::{ExportedValue, ModelWriter};
 pub(crate) fn model(program: &Program) -> Result<proto::ModelProto, Error> {
     let inputs = program.nodes().iter().filter(|node| matches!(node.op(), Op::Input(_)));
     let mut writer = ModelWriter::new(inputs.filter_map(Node::name));
-    let needed = program.needed(is_own);
+    let needed = program.needed(is_native);
     let outputs = program.evaluate(|id, operands: &[&Option<ExportedValue>]| {
         let node = &program.nodes()[id];
         // A composite's first operand is its decomposed result, which a native operator does not
         // use.
         let operands: Vec<&ExportedValue> =
-            operands.iter().copied().skip(is_own(node).into()).flatten().collect();
+            operands.iter().copied().skip(is_native(node).into()).flatten().collect();
         needed[id].then(|| writer.operation(node, &operands)).transpose().map_err(|error| {
             let (name, location) = (node.op().name(), node.location());
             Error::new(format!("cannot export `{name}` ({location}) to ONNX: {error}"))
@@ -35,7 +35,7 @@ pub(crate) fn model(program: &Program) -> Result<proto::ModelProto, Error> {
 /// True if `node` is a composite operation that is exported as one ONNX operator, and not
 /// decomposed. Only plain or causal attention is, and not in f64: ONNX's `Attention` has an f32
 /// scale, and leaves the result undefined for a query whose keys are all masked.
-fn is_own(node: &Node) -> bool {
+fn is_native(node: &Node) -> bool {
     let Op::Composite(Composite::Attention(form)) = node.op() else { return false };
     let is_plain =
         node.operands().len() == 4 && form.softcap.is_none() && form.least_offset.is_none();
@@ -105,8 +105,8 @@ impl ModelWriter {
             Op::Bitwise(function) => self.bitwise(function, [x, operands[1]], shape),
             Op::Gather { axis } => self.node("GatherElements", operands, along(axis), result),
             Op::Scatter { axis, adds } => self.scatter(operands, axis, adds),
-            Op::Sort { axis, descending, ids } => self.top(x, axis, descending, ids, shape),
-            Op::Composite(Composite::Attention(form)) if is_own(node) => {
+            Op::Sort { axis, descending, ids } => self.top_k(x, axis, descending, ids, shape),
+            Op::Composite(Composite::Attention(form)) if is_native(node) => {
                 let is_causal = AttributeProto::int("is_causal", form.most_offset.is_some().into());
                 self.node(
                     "Attention",

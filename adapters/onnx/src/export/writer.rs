@@ -29,7 +29,7 @@ impl ModelWriter {
     }
 
     /// Appends underscores to `name` until it is unique, and reserves it.
-    fn unused(&mut self, mut name: String) -> String {
+    fn unique(&mut self, mut name: String) -> String {
         while !self.names.insert(name.clone()) {
             name.push('_');
         }
@@ -43,14 +43,14 @@ impl ModelWriter {
         shape: &[usize],
     ) -> Result<ExportedValue, Error> {
         // In ONNX an empty name means an omitted value.
-        let name = if name.is_empty() { self.unused("input".into()) } else { name.to_owned() };
+        let name = if name.is_empty() { self.unique("input".into()) } else { name.to_owned() };
         let value = ExportedValue { name, dtype, shape: shape.to_vec() };
         self.graph.input.push(info(&value)?);
         Ok(value)
     }
 
     pub fn constant(&mut self, values: &HostTensor) -> Result<ExportedValue, Error> {
-        let name = self.unused(format!("constant_{}", self.graph.initializer.len()));
+        let name = self.unique(format!("constant_{}", self.graph.initializer.len()));
         self.graph.initializer.push(tensor::encode(&name, values)?);
         Ok(ExportedValue { name, dtype: values.dtype(), shape: values.shape().to_vec() })
     }
@@ -73,7 +73,7 @@ impl ModelWriter {
         attributes: Vec<AttributeProto>,
         (dtype, shape): (DType, &[usize]),
     ) -> Result<ExportedValue, Error> {
-        let name = self.unused(format!("{operator}_{}", self.graph.node.len()));
+        let name = self.unique(format!("{operator}_{}", self.graph.node.len()));
         let value = ExportedValue { name, dtype, shape: shape.to_vec() };
         self.graph.value_info.push(info(&value)?);
         self.push(operator, inputs, attributes, &value);
@@ -81,12 +81,8 @@ impl ModelWriter {
     }
 
     /// Adds another output to the operator that was added last.
-    pub fn further_output(
-        &mut self,
-        dtype: DType,
-        shape: &[usize],
-    ) -> Result<ExportedValue, Error> {
-        let name = self.unused(format!("result_{}", self.graph.value_info.len()));
+    pub fn extra_output(&mut self, dtype: DType, shape: &[usize]) -> Result<ExportedValue, Error> {
+        let name = self.unique(format!("result_{}", self.graph.value_info.len()));
         self.graph.node.last_mut().expect("an operator was added").output.push(name.clone());
         let value = ExportedValue { name, dtype, shape: shape.to_vec() };
         self.graph.value_info.push(info(&value)?);
@@ -150,7 +146,7 @@ impl ModelWriter {
     pub fn finish(mut self, outputs: &[ExportedValue]) -> Result<proto::ModelProto, Error> {
         for (position, value) in outputs.iter().enumerate() {
             let output =
-                ExportedValue { name: self.unused(format!("output_{position}")), ..value.clone() };
+                ExportedValue { name: self.unique(format!("output_{position}")), ..value.clone() };
             self.push("Identity", &[value], vec![], &output);
             self.graph.output.push(info(&output)?);
         }

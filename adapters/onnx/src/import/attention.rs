@@ -1,7 +1,7 @@
 //! Imports attention and rotary embeddings.
 
 use super::ImportFn;
-use super::call::{OnnxNode, along, one, several, wide};
+use super::call::{OnnxNode, along, one, several, upcast};
 use super::scope::ImportedValue;
 use tensor_parity::{Attention, DType, Error, Expr};
 
@@ -51,19 +51,19 @@ fn attention(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 
     // The optional fourth output exposes one stage of the scores, so those are computed step by
     // step.
-    let keys = call.take(wide(k), 1, (0..q.dim(1)).map(|head| head * k.dim(1) / q.dim(1)));
-    let plain = wide(q).matmul(keys.transpose(2, 3)) * scale;
+    let keys = call.take(upcast(k), 1, (0..q.dim(1)).map(|head| head * k.dim(1) / q.dim(1)));
+    let plain = upcast(q).matmul(keys.transpose(2, 3)) * scale;
     let capped = if cap > 0.0 { (plain / cap).tanh() * cap } else { plain };
     let masked = mask.map_or(capped, |mask| match mask.dtype() {
         DType::Bool => mask.where_cond(capped, f64::NEG_INFINITY),
-        _ => capped + wide(mask),
+        _ => capped + upcast(mask),
     });
     let is_empty = masked.max_keepdim(-1).eq(f64::NEG_INFINITY);
     let weights = is_empty.where_cond(0.0, is_empty.where_cond(0.0, masked).softmax(-1));
-    let Some(shown) = [plain, capped, masked, weights].get(mode as usize).copied() else {
+    let Some(scores) = [plain, capped, masked, weights].get(mode as usize).copied() else {
         bail!("`qk_matmul_output_mode = {mode}` is not supported");
     };
-    several(outputs.into_iter().chain([shown.to_dtype(q.dtype())]))
+    several(outputs.into_iter().chain([scores.to_dtype(q.dtype())]))
 }
 
 /// Combines everything that hides keys into one mask: the node's mask input, causality, the sliding

@@ -10,7 +10,7 @@ use tensor_parity::Error;
 ///
 /// Values inside the body are prefixed with the name of the first output of `node`, so that two
 /// calls of one function do not collide.
-pub(super) fn expanded(
+pub(super) fn inlined(
     scope: &ImportScope<'_>,
     node: &proto::NodeProto,
 ) -> Result<Option<Vec<proto::NodeProto>>, Error> {
@@ -29,7 +29,7 @@ pub(super) fn expanded(
             body.chain(results(node, function.output.iter().map(|name| argument(name)))).collect(),
         ));
     }
-    if !is_branch(node) {
+    if !is_if(node) {
         return Ok(None);
     }
     let call = OnnxNode::new(scope, node);
@@ -54,7 +54,7 @@ pub(super) fn expanded(
     ))
 }
 
-pub(super) fn is_branch(node: &proto::NodeProto) -> bool {
+pub(super) fn is_if(node: &proto::NodeProto) -> bool {
     node.op_type == "If" && super::is_standard(&node.domain)
 }
 

@@ -82,7 +82,7 @@ impl<'a> OnnxNode<'a> {
     /// input's dtype.
     pub fn formula(&self, of: impl FnOnce(Expr) -> Expr) -> Result<Vec<ImportedValue>, Error> {
         let x = self.x(0)?;
-        one(of(wide(x)).to_dtype(x.dtype()))
+        one(of(upcast(x)).to_dtype(x.dtype()))
     }
 
     /// The attribute `axis` as a non-negative axis of `x`.
@@ -236,7 +236,7 @@ pub(super) fn along(line: Expr, axis: usize, rank: usize) -> Expr {
 }
 
 /// Converts indices into an axis of size `len` to `i64`, and adds `len` to the negative ones.
-pub(super) fn from_start(ids: Expr, len: usize) -> Expr {
+pub(super) fn wrap_index(ids: Expr, len: usize) -> Expr {
     let ids = ids.to_dtype(DType::I64);
     ids.lt(0.0).where_cond(ids + len as f64, ids)
 }
@@ -260,6 +260,6 @@ pub(super) fn float(x: Expr) -> Expr {
 
 /// Converts f16 and bf16 to f32, and integers to f64. An operator that is decomposed into several
 /// operations computes in that type, so that it rounds to its own dtype only once.
-pub(super) fn wide(x: Expr) -> Expr {
+pub(super) fn upcast(x: Expr) -> Expr {
     float(x.to_dtype(working(x.dtype())))
 }

@@ -1,7 +1,7 @@
 //! Imports elementwise operators: arithmetic, comparisons, logic and casts.
 
 use super::ImportFn;
-use super::call::{OnnxNode, float, one, wide};
+use super::call::{OnnxNode, float, one, upcast};
 use super::scope::ImportedValue;
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr, HostTensor, Operand};
@@ -38,7 +38,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
         "Min" => |call| one(fold(call, Expr::minimum)?),
         "Sum" => |call| one(fold(call, |a, b| a + b)?),
         "Mean" => |call| {
-            let mean = wide(fold(call, |a, b| wide(a) + wide(b))?) / call.all()?.len() as f64;
+            let mean = upcast(fold(call, |a, b| upcast(a) + upcast(b))?) / call.all()?.len() as f64;
             one(mean.to_dtype(call.x(0)?.dtype()))
         },
         "Mod" => modulo,

@@ -1,26 +1,26 @@
 //! Imports the operators that take or produce indices: gathers, scatters, `OneHot` and `NonZero`.
 
 use super::ImportFn;
-use super::call::{OnnxNode, along, from_start, one, position};
+use super::call::{OnnxNode, along, one, position, wrap_index};
 use super::scope::ImportedValue;
-use super::shapes::made;
+use super::shapes::checked_len;
 use tensor_parity::{DType, Error, Expr, HostTensor};
 
 pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
         "Gather" => |call| {
             let (x, ids, axis) = (call.x(0)?, call.x(1)?, call.int("axis", 0) as isize);
-            let selected = x.index_select(from_start(ids, x.dim(axis)), axis);
+            let selected = x.index_select(wrap_index(ids, x.dim(axis)), axis);
             one(if ids.shape().is_empty() { selected.squeeze(axis) } else { selected })
         },
         "GatherElements" => |call| {
             let (x, axis) = (call.x(0)?, call.int("axis", 0) as isize);
-            one(x.gather(from_start(call.x(1)?, x.dim(axis)), axis))
+            one(x.gather(wrap_index(call.x(1)?, x.dim(axis)), axis))
         },
         "GatherND" => gather_slices,
         "Scatter" | "ScatterElements" => |call| {
             let (x, axis) = (call.x(0)?, call.int("axis", 0) as isize);
-            one(scatter(call, x, from_start(call.x(1)?, x.dim(axis)), call.x(2)?, axis)?)
+            one(scatter(call, x, wrap_index(call.x(1)?, x.dim(axis)), call.x(2)?, axis)?)
         },
         "ScatterND" => scatter_slices,
         "OneHot" => one_hot,
@@ -34,7 +34,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
 fn flat(coordinates: Expr, sizes: &[usize]) -> Expr {
     let (len, mut flat) = (sizes.iter().product::<usize>(), None);
     for (at, &size) in sizes.iter().enumerate() {
-        let own = from_start(coordinates.narrow(-1, at, 1).squeeze(-1), size);
+        let own = wrap_index(coordinates.narrow(-1, at, 1).squeeze(-1), size);
         // An out-of-bounds coordinate must give an out-of-bounds index, and not that of another
         // element.
         let own = (own.lt(0.0) | own.ge(size as f64)).where_cond(len as f64, own);
@@ -86,10 +86,10 @@ fn scatter_slices(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 }
 
 fn one_hot(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
-    let (ids, depth, values) = (call.x(0)?, made(&[call.number(1)? as usize])?, call.x(2)?);
+    let (ids, depth, values) = (call.x(0)?, checked_len(&[call.number(1)? as usize])?, call.x(2)?);
     let rank = ids.shape().len() + 1;
     let axis = position(call.int("axis", -1), rank)?;
-    let is_set = from_start(ids, depth).unsqueeze(axis as isize).eq(along(
+    let is_set = wrap_index(ids, depth).unsqueeze(axis as isize).eq(along(
         call.scope.g.arange(depth),
         axis,
         rank,

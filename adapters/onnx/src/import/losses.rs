@@ -1,7 +1,7 @@
 //! Imports classification losses.
 
 use super::ImportFn;
-use super::call::{OnnxNode, one, several, wide};
+use super::call::{OnnxNode, one, several, upcast};
 use tensor_parity::{DType, Error, Expr};
 
 pub(super) fn find(name: &str) -> Option<ImportFn> {
@@ -24,9 +24,9 @@ fn loss(call: &OnnxNode<'_>, logarithms: Expr) -> Result<Expr, Error> {
         None => targets.eq(targets),
     };
     let targets = counts.where_cond(targets, 0.0);
-    let chosen = wide(logarithms).gather(targets.unsqueeze(1), 1).squeeze(1);
+    let chosen = upcast(logarithms).gather(targets.unsqueeze(1), 1).squeeze(1);
     let weights = match call.optional(2)? {
-        Some(weights) => counts.where_cond(wide(weights).index_select(targets, 0), 0.0),
+        Some(weights) => counts.where_cond(upcast(weights).index_select(targets, 0), 0.0),
         None => counts.to_dtype(chosen.dtype()),
     };
     let (losses, total) =

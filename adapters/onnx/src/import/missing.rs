@@ -17,7 +17,7 @@ struct Unsupported {
 
 /// The error messages for all that `model` uses and import does not support. Empty if there is
 /// none.
-pub(super) fn of(model: &Model) -> Vec<String> {
+pub(super) fn reasons(model: &Model) -> Vec<String> {
     let mut missing = Unsupported::default();
     missing.in_graph(model, &model.graph);
     model
@@ -36,8 +36,8 @@ pub(super) fn of(model: &Model) -> Vec<String> {
         .collect()
 }
 
-pub(super) fn is_known(model: &Model, node: &proto::NodeProto) -> bool {
-    operator(node).is_some() || bodies::is_branch(node) || model.function(node).is_some()
+pub(super) fn is_supported(model: &Model, node: &proto::NodeProto) -> bool {
+    operator(node).is_some() || bodies::is_if(node) || model.function(node).is_some()
 }
 
 impl Unsupported {
@@ -57,7 +57,7 @@ impl Unsupported {
     }
 
     fn in_node(&mut self, model: &Model, node: &proto::NodeProto) {
-        if !is_known(model, node) {
+        if !is_supported(model, node) {
             self.operators.insert(match is_standard(&node.domain) {
                 true => node.op_type.clone(),
                 false => format!("{}.{}", node.domain, node.op_type),

@@ -77,8 +77,8 @@ pub(crate) fn values<'a>(
     let nodes = order::sorted(&model.graph)?;
     model.data_files()?;
     model.refuse_too_large()?;
-    let (scope, mut reasons) = (ImportScope::new(g, model), missing::of(model));
-    let is_whole = reasons.is_empty();
+    let (scope, mut reasons) = (ImportScope::new(g, model), missing::reasons(model));
+    let is_covered = reasons.is_empty();
     let mut note = |result: Result<(), Error>| {
         let reason = result.err().map(|error| error.to_string());
         reasons
@@ -96,7 +96,7 @@ pub(crate) fn values<'a>(
         note(bind(&scope, name, value));
     }
     for input in model.graph.input.iter().filter(|input| !bound.contains(&&*input.name)) {
-        match random_input(input).map_err(about("input", &input.name)) {
+        match random_input(input).map_err(context("input", &input.name)) {
             Ok((fill, shape)) => {
                 let x = g.sample(&scope.input_name(&input.name), shape, fill);
                 scope.bind(&input.name, ImportedValue::Traced(x), x.dtype());
@@ -106,9 +106,9 @@ pub(crate) fn values<'a>(
     }
     // Skip the nodes whose errors would only repeat a reason: those that read the output of a
     // failed node, and, if anything is unsupported, function calls, whose bodies may contain it.
-    let is_lacking = |name: &String| !name.is_empty() && scope.get(name).is_err();
-    for node in nodes.into_iter().filter(|node| missing::is_known(model, node)) {
-        if !node.input.iter().any(is_lacking) && (is_whole || model.function(node).is_none()) {
+    let is_undefined = |name: &String| !name.is_empty() && scope.get(name).is_err();
+    for node in nodes.into_iter().filter(|node| missing::is_supported(model, node)) {
+        if !node.input.iter().any(is_undefined) && (is_covered || model.function(node).is_none()) {
             note(add(&scope, node));
         }
     }
@@ -132,7 +132,7 @@ pub(crate) fn outputs(scope: &ImportScope<'_>) -> Result<Vec<Expr>, Error> {
         .graph
         .output
         .iter()
-        .map(|info| output(info).map_err(about("output", &info.name)))
+        .map(|info| output(info).map_err(context("output", &info.name)))
         .collect()
 }
 
@@ -141,19 +141,19 @@ fn bind(scope: &ImportScope<'_>, name: &str, value: ImportedValue) -> Result<(),
     let Some(input) = scope.model.graph.input.iter().find(|input| input.name == name) else {
         bail!("the model has no input {name:?}; it has {:?}", Vec::from_iter(scope.model.inputs()));
     };
-    let dtype = check_type(input, &value).map_err(about("input", name))?;
+    let dtype = check_type(input, &value).map_err(context("input", name))?;
     scope.bind(name, value, dtype);
     Ok(())
 }
 
 /// A function that prefixes an error with the input, output or node that it concerns.
-fn about<'a>(kind: &'a str, name: &'a str) -> impl FnOnce(Error) -> Error + 'a {
+fn context<'a>(kind: &'a str, name: &'a str) -> impl FnOnce(Error) -> Error + 'a {
     move |error| Error::new(format!("cannot import {kind} {name:?}: {error}"))
 }
 
 /// Imports `node` and defines its outputs in `scope`, where its inputs must be defined already.
 pub(crate) fn add(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<(), Error> {
-    add_within(scope, node, 0).map_err(about(&node.op_type, node.label()))
+    add_within(scope, node, 0).map_err(context(&node.op_type, node.label()))
 }
 
 /// Imports a node that lies inside `depth` function calls and `If` branches.
@@ -162,7 +162,7 @@ fn add_within(scope: &ImportScope<'_>, node: &proto::NodeProto, depth: usize) ->
         depth < MAX_DEPTH,
         "its functions call each other in a cycle, or over {MAX_DEPTH} deep"
     );
-    if let Some(body) = bodies::expanded(scope, node)? {
+    if let Some(body) = bodies::inlined(scope, node)? {
         return body.iter().try_for_each(|inner| add_within(scope, inner, depth + 1));
     }
     for (name, value) in

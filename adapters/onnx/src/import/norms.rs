@@ -1,7 +1,7 @@
 //! Imports normalisation operators.
 
 use super::ImportFn;
-use super::call::{OnnxNode, along, one, position, positions, wide};
+use super::call::{OnnxNode, along, one, position, positions, upcast};
 use super::scope::ImportedValue;
 use crate::tensor;
 use tensor_parity::{Error, Expr};
@@ -53,11 +53,11 @@ fn batch_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     ensure!(call.is_test() && !call.flag("training_mode"), "`training_mode` is not supported");
     ensure!(call.int("spatial", 1) == 1, "`spatial = 0` is not supported");
     let x = call.x(0)?;
-    let by_channel = |position| Ok(along(wide(call.x(position)?), 1, x.shape().len()));
+    let by_channel = |position| Ok(along(upcast(call.x(position)?), 1, x.shape().len()));
     let [scale, bias, mean, variance]: [Result<Expr, Error>; 4] = [1, 2, 3, 4].map(by_channel);
     // Engines fold the four parameters into one factor and one addend, so round as they do.
     let factor = scale? * (variance? + call.float("epsilon", 1e-5)).rsqrt();
-    let y = wide(x) * factor + (bias? - mean? * factor);
+    let y = upcast(x) * factor + (bias? - mean? * factor);
     one(y.to_dtype(x.dtype()))
 }
 

@@ -1,7 +1,7 @@
 //! Imports matrix products: `MatMul`, `Gemm` and `Einsum`.
 
 use super::ImportFn;
-use super::call::{OnnxNode, one, wide};
+use super::call::{OnnxNode, one, upcast};
 use super::scope::ImportedValue;
 use tensor_parity::{Error, Expr};
 
@@ -25,7 +25,7 @@ fn gemm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         true => alpha == 1.0,
         false => alpha.fract() == 0.0 && beta.fract() == 0.0,
     };
-    let widen = |x| if keeps_dtype { x } else { wide(x) };
+    let widen = |x| if keeps_dtype { x } else { upcast(x) };
     let matrix = |position, name| {
         let x = widen(call.x(position)?);
         Ok::<_, Error>(if call.flag(name) && x.shape().len() > 1 { x.transpose(-2, -1) } else { x })
@@ -77,7 +77,7 @@ impl EinsumTerm {
         labels.iter().flat_map(all).collect()
     }
 
-    fn those(&self, is_wanted: impl Fn(&u8) -> bool) -> Vec<u8> {
+    fn select(&self, is_wanted: impl Fn(&u8) -> bool) -> Vec<u8> {
         self.labels.iter().copied().filter(is_wanted).collect()
     }
 
@@ -87,7 +87,7 @@ impl EinsumTerm {
 
     /// Replaces all axes that have `label` with their diagonal, which becomes the last axis.
     fn diagonal(&self, call: &OnnxNode<'_>, label: u8) -> Self {
-        let (others, sizes) = (self.those(|&other| other != label), self.sizes(&[label]));
+        let (others, sizes) = (self.select(|&other| other != label), self.sizes(&[label]));
         let mut seen = std::collections::HashSet::new();
         let order: Vec<isize> = self
             .axes(&[&others[..], &[label]].concat())
@@ -102,7 +102,7 @@ impl EinsumTerm {
     }
 
     /// Sums over every axis whose label is not in `kept`.
-    fn keeping(mut self, kept: &[u8]) -> Self {
+    fn sum_to(mut self, kept: &[u8]) -> Self {
         while let Some(axis) = self.labels.iter().rposition(|label| !kept.contains(label)) {
             self.x = self.x.sum(axis as isize).to_dtype(self.x.dtype());
             self.labels.remove(axis);
@@ -120,16 +120,16 @@ impl EinsumTerm {
 
     /// Multiplies two terms as one batched matmul, summing over the labels that are not `needed`
     /// later.
-    fn times(self, other: Self, needed: &[u8]) -> Self {
-        let a = self.keeping(&[needed, &other.labels].concat());
-        let b = other.keeping(&[needed, &a.labels].concat());
+    fn contract(self, other: Self, needed: &[u8]) -> Self {
+        let a = self.sum_to(&[needed, &other.labels].concat());
+        let b = other.sum_to(&[needed, &a.labels].concat());
         let (batch, summed): (Vec<u8>, Vec<u8>) = a
-            .those(|label| b.labels.contains(label))
+            .select(|label| b.labels.contains(label))
             .iter()
             .partition(|label| needed.contains(label));
         let (rows, columns) = (
-            a.those(|label| !b.labels.contains(label)),
-            b.those(|label| !a.labels.contains(label)),
+            a.select(|label| !b.labels.contains(label)),
+            b.select(|label| !a.labels.contains(label)),
         );
         let product =
             a.matrices(&batch, &rows, &summed).matmul(b.matrices(&batch, &summed, &columns));
@@ -151,7 +151,7 @@ fn einsum(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let mut terms = terms.collect::<Result<Vec<_>, Error>>()?;
     let unnamed = terms
         .iter()
-        .map(|term| term.those(|label| !label.is_ascii_alphabetic()).len())
+        .map(|term| term.select(|label| !label.is_ascii_alphabetic()).len())
         .max()
         .unwrap_or(0);
     // Without `->`, the output has the ellipsis and then the letters that occur once, in order.
@@ -163,9 +163,9 @@ fn einsum(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let mut result = terms.remove(0);
     for (at, term) in terms.iter().enumerate() {
         let later = terms[at + 1..].iter().flat_map(|term| &term.labels);
-        result = result.times(term.clone(), &Vec::from_iter(later.chain(&wanted).copied()));
+        result = result.contract(term.clone(), &Vec::from_iter(later.chain(&wanted).copied()));
     }
-    let result = result.keeping(&wanted);
+    let result = result.sum_to(&wanted);
     ensure!(result.labels.len() == wanted.len(), "`{equation}` asks for an axis that no input has");
     one(result.x.permute(result.axes(&wanted)).to_dtype(operands[0].dtype()))
 }

@@ -5,7 +5,7 @@
 //! point.
 
 use super::ImportFn;
-use super::call::{OnnxNode, along, float, one, several, wide};
+use super::call::{OnnxNode, along, float, one, several, upcast};
 use super::scope::ImportedValue;
 use super::windows::convolved;
 use crate::tensor;
@@ -21,7 +21,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
         }
         "ConvInteger" => |call| one(as_int32(convolution(call, [0, 2], [1, 3])?)),
         "QLinearMatMul" => |call| {
-            let scale = for_rows(wide(call.x(1)?)) * wide(call.x(4)?);
+            let scale = for_rows(upcast(call.x(1)?)) * upcast(call.x(4)?);
             let codes = requantize(call, product(call, [0, 2], [3, 5])?, scale)?;
             one(without_added_axes(call, codes, [0, 3])?)
         },
@@ -38,7 +38,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
 
 /// The node's scale and zero point, per tensor, per axis or per block, shaped to broadcast against
 /// `x`.
-fn grid(call: &OnnxNode<'_>, x: Expr) -> Result<(Expr, Option<Expr>), Error> {
+fn scale_and_zero(call: &OnnxNode<'_>, x: Expr) -> Result<(Expr, Option<Expr>), Error> {
     let (axis, block) = (call.axis(1, x), call.int("block_size", 0));
     let spread = |values: Expr| {
         if values.shape().iter().product::<usize>() == 1 {
@@ -60,7 +60,7 @@ fn type_code(call: &OnnxNode<'_>, attribute: &str) -> Option<i32> {
 
 fn quantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let x = call.x(0)?;
-    let (scale, zero) = grid(call, x)?;
+    let (scale, zero) = scale_and_zero(call, x)?;
     let code = type_code(call, "output_dtype");
     let dtype =
         code.map(tensor::held_as).transpose()?.or(zero.map(Expr::dtype)).unwrap_or(DType::U8);
@@ -75,7 +75,7 @@ fn quantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 
     // The division is done in the type of the scale, unless `precision` names another.
     let precision = type_code(call, "precision").map_or(Ok(scale.dtype()), tensor::dtype)?;
-    let steps = wide(float(x.to_dtype(precision)) / float(scale.to_dtype(precision)));
+    let steps = upcast(float(x.to_dtype(precision)) / float(scale.to_dtype(precision)));
     let steps = if dtype.is_float() { steps } else { steps.round() };
     let codes = zero.map_or(steps, |zero| steps + zero.to_dtype(steps.dtype()));
     one(codes.clamp(least, most).to_dtype(dtype))
@@ -83,7 +83,7 @@ fn quantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 
 fn dequantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let codes = call.x(0)?;
-    let (scale, zero) = grid(call, codes)?;
+    let (scale, zero) = scale_and_zero(call, codes)?;
     let scale =
         scale.to_dtype(type_code(call, "output_dtype").map_or(Ok(scale.dtype()), tensor::dtype)?);
     one(zero.map_or_else(|| codes.dequantize(scale, 0.0), |zero| codes.dequantize(scale, zero)))

@@ -1,7 +1,7 @@
 //! Imports the operators that work along an axis: reductions, scans, softmax and `TopK`.
 
 use super::ImportFn;
-use super::call::{OnnxNode, float, one, position, positions, several, wide};
+use super::call::{OnnxNode, float, one, position, positions, several, upcast};
 use super::scope::ImportedValue;
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr};
@@ -11,21 +11,21 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
         "ReduceSum" => |call| reduce(call, Expr::sum),
         "ReduceMean" => |call| reduce(call, |x, axis| float(x).mean(axis).to_dtype(x.dtype())),
         "ReduceMax" => {
-            |call| reduce(call, |x, axis| or_empty(x, axis, f64::NEG_INFINITY).max(axis))
+            |call| reduce(call, |x, axis| pad_empty(x, axis, f64::NEG_INFINITY).max(axis))
         }
-        "ReduceMin" => |call| reduce(call, |x, axis| or_empty(x, axis, f64::INFINITY).min(axis)),
+        "ReduceMin" => |call| reduce(call, |x, axis| pad_empty(x, axis, f64::INFINITY).min(axis)),
         "ReduceProd" => |call| reduce(call, product),
         "ArgMax" => |call| argmax(call, call.x(0)?),
-        "ArgMin" => |call| argmax(call, reversed(call.x(0)?)),
+        "ArgMin" => |call| argmax(call, negated(call.x(0)?)),
         "CumSum" => cumsum,
         "Softmax" => |call| softmax(call, Expr::softmax),
         "LogSoftmax" => |call| softmax(call, Expr::log_softmax),
         "ReduceL1" => |call| reduce_each(call, Expr::abs, |x| x),
-        "ReduceL2" => |call| reduce_each(call, |x| wide(x).sqr(), Expr::sqrt),
+        "ReduceL2" => |call| reduce_each(call, |x| upcast(x).sqr(), Expr::sqrt),
         "ReduceSumSquare" => |call| reduce_each(call, Expr::sqr, |x| x),
-        "ReduceLogSum" => |call| reduce_each(call, wide, Expr::log),
+        "ReduceLogSum" => |call| reduce_each(call, upcast, Expr::log),
         "ReduceLogSumExp" => |call| {
-            reduce(call, |x, axis| float(or_empty(x, axis, f64::NEG_INFINITY)).logsumexp(axis))
+            reduce(call, |x, axis| float(pad_empty(x, axis, f64::NEG_INFINITY)).logsumexp(axis))
         },
         "Hardmax" => |call| {
             let leads = |x: Expr, axis| {
@@ -37,7 +37,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
             };
             softmax(call, leads)
         },
-        "TopK" => top,
+        "TopK" => top_k,
         _ => return None,
     })
 }
@@ -63,10 +63,10 @@ fn reduce_each(
 /// Reduces `x` over the node's axes with a function for one axis. Several axes are flattened into
 /// one first.
 fn reduced(call: &OnnxNode<'_>, x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Expr, Error> {
-    let (keeps, spares) = (call.int("keepdims", 1), call.flag("noop_with_empty_axes"));
+    let (keeps, is_noop) = (call.int("keepdims", 1), call.flag("noop_with_empty_axes"));
     let shape = x.shape();
     let axes = positions(&call.integers(1, "axes")?.unwrap_or_default(), shape.len())?;
-    if axes.is_empty() && spares {
+    if axes.is_empty() && is_noop {
         return Ok(x);
     }
     let is_reduced = |axis: &usize| axes.is_empty() || axes.contains(axis);
@@ -86,7 +86,7 @@ fn reduced(call: &OnnxNode<'_>, x: Expr, of_line: fn(Expr, isize) -> Expr) -> Re
 /// The product along `axis`. Graphs have no such reduction, so this multiplies the two halves of
 /// the axis until one element is left.
 fn product(x: Expr, axis: isize) -> Expr {
-    let mut rest = if x.dtype().is_float() { wide(x) } else { x };
+    let mut rest = if x.dtype().is_float() { upcast(x) } else { x };
     while rest.dim(axis) != 1 {
         let half = rest.dim(axis).div_ceil(2).max(1);
         let even = rest.pad(axis, 0, 2 * half - rest.dim(axis), 1.0);
@@ -97,7 +97,7 @@ fn product(x: Expr, axis: isize) -> Expr {
 
 /// Pads an empty axis with `extreme`, clamped to the dtype's range, which is how ONNX defines the
 /// maximum or minimum of no elements.
-fn or_empty(x: Expr, axis: isize, extreme: f64) -> Expr {
+fn pad_empty(x: Expr, axis: isize, extreme: f64) -> Expr {
     let extreme = match (x.dtype(), tensor::limits(x.dtype())) {
         (DType::Bool, _) => extreme.clamp(0.0, 1.0),
         (_, Some([least, most])) => extreme.clamp(least, most),
@@ -107,11 +107,11 @@ fn or_empty(x: Expr, axis: isize, extreme: f64) -> Expr {
 }
 
 /// Negates `x`, to turn an argmin into an argmax. Integers become `i64` so that none wraps.
-fn reversed(x: Expr) -> Expr {
+fn negated(x: Expr) -> Expr {
     if x.dtype().is_float() { -x } else { -x.to_dtype(DType::I64) }
 }
 
-fn top(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn top_k(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     ensure!(
         call.int("sorted", 1) == 1,
         "`sorted = 0` is not supported, since it leaves the order open"

@@ -5,9 +5,9 @@
 //! so that the budget allows for them.
 
 use super::ImportFn;
-use super::call::{OnnxNode, along, one, positions, wide};
+use super::call::{OnnxNode, along, one, positions, upcast};
 use super::scope::ImportedValue;
-use super::shapes::made;
+use super::shapes::checked_len;
 use crate::proto::AttributeType;
 use tensor_parity::{DType, Error, Expr, HostTensor};
 
@@ -16,7 +16,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
 }
 
 /// The number of results of [`ResizedAxis::formulas`].
-const VARIANTS: usize = 8;
+const FORMULAS: usize = 8;
 
 /// To undo its rounding errors, ONNX Runtime treats a coordinate within this distance of the
 /// midpoint of two inputs as exactly halfway.
@@ -46,25 +46,25 @@ fn resize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         if call.opset() < 11 { "asymmetric" } else { "half_pixel" },
     );
     call.ignore(&["antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value"]);
-    let mut y = if mode == "nearest" { x } else { wide(x) };
+    let mut y = if mode == "nearest" { x } else { upcast(x) };
     // For each cropped axis, a mask of the outputs whose coordinate lies inside the input.
     let mut inside = vec![];
-    for stretch in stretches(call, &x.shape())? {
-        let source = stretch.source(&mapping)?;
-        if (0..stretch.to).all(|at| source.of(at) == at as f64) && stretch.to == stretch.from {
+    for resized in resized_axes(call, &x.shape())? {
+        let source = resized.source(&mapping)?;
+        if (0..resized.to).all(|at| source.apply(at) == at as f64) && resized.to == resized.from {
             continue;
         }
         y = match &mode[..] {
-            "nearest" => stretch.nearest(call, y, source, &rounding)?,
-            "linear" | "cubic" => stretch.interpolated(call, y, source, mode == "cubic")?,
+            "nearest" => resized.nearest(call, y, source, &rounding)?,
+            "linear" | "cubic" => resized.interpolated(call, y, source, mode == "cubic")?,
             other => bail!("the mode `{other}` is not supported"),
         };
         if mapping == "tf_crop_and_resize" {
-            let flags = (0..stretch.to)
-                .map(|at| (0.0..=stretch.from as f64 - 1.0).contains(&source.of(at)));
+            let flags = (0..resized.to)
+                .map(|at| (0.0..=resized.from as f64 - 1.0).contains(&source.apply(at)));
             inside.push(along(
-                call.scope.helper(HostTensor::from_vec(flags.collect(), [stretch.to])),
-                stretch.axis,
+                call.scope.helper(HostTensor::from_vec(flags.collect(), [resized.to])),
+                resized.axis,
                 x.shape().len(),
             ));
         }
@@ -81,7 +81,7 @@ fn resize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 }
 
 /// Reads the scale, output size and region of interest of each axis that the node resizes.
-fn stretches(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>, Error> {
+fn resized_axes(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>, Error> {
     let list = |position| {
         Ok::<_, Error>(if call.has(position) { call.known(position)?.to_f64_vec() } else { vec![] })
     };
@@ -104,7 +104,7 @@ fn stretches(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>, E
         "not_smaller" => ratios.max_by(by_value),
         other => bail!("the policy `{other}` is not supported"),
     };
-    let stretch = |(at, &axis): (usize, &usize)| {
+    let resized = |(at, &axis): (usize, &usize)| {
         let from = shape[axis] as f64;
         let part = if part.len() == 2 * axes.len() {
             [part[at], part[axes.len() + at]]
@@ -118,9 +118,9 @@ fn stretches(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>, E
             (None, None) => ([scales[at], 1.0], f64::from((from * scales[at]) as f32).floor()),
         };
         ensure!(from > 0.0 && scale[0] > 0.0, "an axis of {from} cannot be resized to {to}");
-        Ok(ResizedAxis { axis, from: shape[axis], to: made(&[to as usize])?, scale, part })
+        Ok(ResizedAxis { axis, from: shape[axis], to: checked_len(&[to as usize])?, scale, part })
     };
-    axes.iter().enumerate().map(stretch).collect()
+    axes.iter().enumerate().map(resized).collect()
 }
 
 /// The map from an output position to its coordinate in the input:
@@ -137,7 +137,7 @@ struct SourceCoordinate {
 }
 
 impl SourceCoordinate {
-    fn of(self, position: usize) -> f64 {
+    fn apply(self, position: usize) -> f64 {
         (position as f64 + self.before) * self.times / self.over + self.after
     }
 }
@@ -178,7 +178,7 @@ impl ResizedAxis {
     }
 
     /// Converts a whole-numbered coordinate to an index, clamped to the input's bounds.
-    fn held(self, place: f64) -> usize {
+    fn clamped(self, place: f64) -> usize {
         (place as usize).min(self.from - 1)
     }
 
@@ -211,7 +211,7 @@ impl ResizedAxis {
     /// An engine may divide by the scale, multiply by the scale's reciprocal or by the ratio of the
     /// sizes, or divide last. It may use an FMA, or compute in f64 from the f32 scale and round at
     /// the end.
-    fn variants(self, source: SourceCoordinate, position: usize) -> [f64; VARIANTS] {
+    fn formulas(self, source: SourceCoordinate, position: usize) -> [f64; FORMULAS] {
         let [start, times, over, from] =
             [position as f64 + source.before, source.times, source.over, self.from as f64]
                 .map(|x| x as f32);
@@ -222,7 +222,7 @@ impl ResizedAxis {
         };
         let (after, wide) = (wide_after as f32, f64::from(start) / f64::from(scale) + wide_after);
         [
-            source.of(position),
+            source.apply(position),
             (start / scale + after).into(),
             (start * scale.recip() + after).into(),
             (start * ratio + after).into(),
@@ -250,8 +250,8 @@ impl ResizedAxis {
         };
         let mut choices: Vec<Vec<usize>> = vec![];
         for margin in [0.0, TIE_MARGIN] {
-            for variant in 0..VARIANTS {
-                let index = |at| self.held(round(self.variants(source, at)[variant], margin));
+            for formula in 0..FORMULAS {
+                let index = |at| self.clamped(round(self.formulas(source, at)[formula], margin));
                 let ids = Vec::from_iter((0..self.to).map(index));
                 if !choices.contains(&ids) {
                     choices.push(ids);
@@ -285,7 +285,7 @@ impl ResizedAxis {
             if call.flag("antialias") { (self.scale[0] / self.scale[1]).min(1.0) } else { 1.0 };
         // The number of taps on each side of a coordinate.
         let reach =
-            made(&[(if is_cubic { 2.0 } else { 1.0 } / scale).ceil() as usize, 2, self.to])?
+            checked_len(&[(if is_cubic { 2.0 } else { 1.0 } / scale).ceil() as usize, 2, self.to])?
                 / (2 * self.to).max(1);
         // If rounding moves a coordinate across a whole number, the next input beyond the window
         // gets a tiny weight, so it is an extra tap. The cubic kernel needs none, since its slope
@@ -293,7 +293,7 @@ impl ResizedAxis {
         let has_outer_tap = !is_cubic && !self.has_exact_scale(source);
         let tap_count = 2 * reach + usize::from(has_outer_tap);
         let of_one = |at| {
-            let (place, reach) = (source.of(at), reach as f64);
+            let (place, reach) = (source.apply(at), reach as f64);
             let first = place.floor() + 1.0 - reach;
             let outer = if place - place.floor() < 0.5 { first - 1.0 } else { first + 2.0 * reach };
             (0..2 * reach as usize)
@@ -325,7 +325,7 @@ impl ResizedAxis {
         let (mut shape, tap_axis) = (x.shape(), self.axis + 1);
         shape.splice(self.axis..=self.axis, [self.to, tap_count]);
         let mut neighbours = call
-            .take(x, self.axis, places.into_iter().map(|place| self.held(place)))
+            .take(x, self.axis, places.into_iter().map(|place| self.clamped(place)))
             .reshape(&shape);
         if has_outer_tap {
             // The extra tap has the exact weight 0. Zero an Inf or NaN there, or the output would

@@ -51,7 +51,7 @@ fn known(values: HostTensor) -> Result<Vec<ImportedValue>, Error> {
 }
 
 /// The number of elements in `shape`, or an error if that exceeds [`MAX_MADE`].
-pub(super) fn made(shape: &[usize]) -> Result<usize, Error> {
+pub(super) fn checked_len(shape: &[usize]) -> Result<usize, Error> {
     let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
     let count = count.filter(|&count| count <= MAX_MADE);
     count.ok_or_else(|| Error::new(format!("shape {shape:?} has over {MAX_MADE} elements")))
@@ -86,13 +86,17 @@ fn constant_of_shape(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
             Some(stored) => call.scope.model.tensor(stored)?,
             None => HostTensor::from_vec(vec![0f32], [1]),
         };
-    known(HostTensor::from_f64(value.to_f64_vec().repeat(made(&shape)?), shape, value.dtype()))
+    known(HostTensor::from_f64(
+        value.to_f64_vec().repeat(checked_len(&shape)?),
+        shape,
+        value.dtype(),
+    ))
 }
 
 fn range(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["stash_type"]);
     let (start, limit, step) = (call.number(0)?, call.number(1)?, call.number(2)?);
-    let len = made(&[((limit - start) / step).ceil() as usize])?;
+    let len = checked_len(&[((limit - start) / step).ceil() as usize])?;
     if len > 0 && call.value(0)?.dtype().is_float() && (start.fract() != 0.0 || step.fract() != 0.0)
     {
         // An engine may compute `start + i * step` or keep adding `step`. The budget of a
@@ -249,7 +253,7 @@ fn pad(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
             other => bail!("the mode `{other}` is not supported"),
         };
         let position = |at| (first + source(at - sides[0].max(0), kept)) as usize;
-        x = call.take(x, axis, (0..made(&[padded])? as i64).map(position));
+        x = call.take(x, axis, (0..checked_len(&[padded])? as i64).map(position));
     }
     one(x)
 }

@@ -1,7 +1,7 @@
 //! Imports convolution and pooling, with any number of spatial axes.
 
 use super::ImportFn;
-use super::call::{OnnxNode, float, one, wide};
+use super::call::{OnnxNode, float, one, upcast};
 use super::scope::ImportedValue;
 use crate::tensor::sizes;
 use tensor_parity::{Conv, Error, Expr, Pool};
@@ -116,11 +116,11 @@ pub(super) fn convolved(
     weight: Expr,
     bias: Option<Expr>,
 ) -> Result<Expr, Error> {
-    slid(call, x, weight, bias, &WindowAxis::all(call, x, kernel(call, weight)?)?)
+    convolve_nd(call, x, weight, bias, &WindowAxis::all(call, x, kernel(call, weight)?)?)
 }
 
 /// Convolves over any number of spatial axes with `conv2d`, the graph's only convolution.
-fn slid(
+fn convolve_nd(
     call: &OnnxNode<'_>,
     mut x: Expr,
     weight: Expr,
@@ -137,7 +137,7 @@ fn slid(
             .windows(call, x, 2, 0.0)
             .permute(&order)
             .reshape([&[shape[0] * first.places, shape[1] * first.size], &shape[3..]].concat());
-        let y = slid(
+        let y = convolve_nd(
             call,
             planes,
             weight.reshape([&[kernel[0], kernel[1] * kernel[2]], &kernel[3..]].concat()),
@@ -212,7 +212,7 @@ fn conv_transpose(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (inputs, outputs) = (weight.dim(0) / groups, weight.dim(1));
     let swapped =
         weight.reshape([&[groups, inputs, outputs][..], &kernel].concat()).transpose(1, 2);
-    one(slid(
+    one(convolve_nd(
         call,
         x,
         swapped.reshape([&[groups * outputs, inputs][..], &kernel].concat()),
@@ -229,14 +229,14 @@ fn list(call: &OnnxNode<'_>, name: &str, len: usize, default: usize) -> Result<V
     Ok(list)
 }
 
-fn pool_slides(call: &OnnxNode<'_>, x: Expr) -> Result<Vec<WindowAxis>, Error> {
+fn pool_axes(call: &OnnxNode<'_>, x: Expr) -> Result<Vec<WindowAxis>, Error> {
     WindowAxis::all(call, x, sizes(&call.ints("kernel_shape").unwrap_or_default())?)
 }
 
 fn max_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     call.ignore(&["storage_order"]);
     let x = call.x(0)?;
-    let slides = pool_slides(call, x)?;
+    let slides = pool_axes(call, x)?;
     let along = |x, (axis, slide): (usize, &WindowAxis)| {
         slide.windows(call, x, axis, f64::NEG_INFINITY).max(axis as isize + 1)
     };
@@ -247,7 +247,7 @@ fn max_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 
 fn average_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (x, counts_padding) = (call.x(0)?, call.flag("count_include_pad"));
-    let slides = pool_slides(call, x)?;
+    let slides = pool_axes(call, x)?;
     let has_whole_windows = counts_padding || slides.iter().all(|slide| slide.before == 0);
     if let Some(pool) = WindowAxis::pool(&slides).filter(|_| has_whole_windows) {
         return one(x.avg_pool2d(pool));
@@ -264,7 +264,7 @@ fn average_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         let counts = (axis + 1..x.shape().len()).fold(counts, |counts, _| counts.unsqueeze(-1));
         slide.windows(call, x, axis, 0.0).sum(axis as isize + 1) / counts
     };
-    one((2..).zip(&slides).fold(wide(x), along).to_dtype(x.dtype()))
+    one((2..).zip(&slides).fold(upcast(x), along).to_dtype(x.dtype()))
 }
 
 /// Reduces over all spatial axes, which stay with size 1.

@@ -6,7 +6,7 @@ use tensor_parity::graph::{
 };
 
 /// True if `node` is a composite operation that PyTorch runs natively, and not decomposed.
-pub(super) fn is_own(node: &Node) -> bool {
+pub(super) fn is_native(node: &Node) -> bool {
     use Composite::*;
     match node.op() {
         Op::Composite(Attention(form)) => form.softcap.is_none(),
@@ -55,7 +55,7 @@ impl TorchExpression<'_> {
                 format!("{x}.topk({}, {axis})[{}]", shape[axis], u8::from(ids))
             }
             Op::Sort { axis, ids, .. } => format!("{x}.sort({axis})[{}]", u8::from(ids)),
-            Op::Composite(composite) if is_own(self.node) => self.composite(composite)?,
+            Op::Composite(composite) if is_native(self.node) => self.composite(composite)?,
             // A straight-through estimator: the value is the quantised one, and the gradient goes
             // to the unquantised operand unchanged.
             Op::Composite(Composite::FakeQuant(_)) => {

@@ -1,6 +1,6 @@
 //! Writes a graph as the Python function that a PyTorch user would write.
 
-use super::expression::{TorchExpression, is_own};
+use super::expression::{TorchExpression, is_native};
 use tensor_parity::Error;
 use tensor_parity::graph::{Composite, Op, Program};
 
@@ -13,7 +13,7 @@ pub(super) fn function(
     program: &Program,
     is_stored: &dyn Fn(&Op) -> bool,
 ) -> Result<String, Error> {
-    let (nodes, needed) = (program.nodes(), program.needed(is_own));
+    let (nodes, needed) = (program.nodes(), program.needed(is_native));
     let inputs = (0..nodes.len()).filter(|&id| matches!(nodes[id].op(), Op::Input(_)));
     let variables = |ids: &mut dyn Iterator<Item = usize>| {
         Vec::from_iter(ids.map(|id| format!("v{id}"))).join(", ")

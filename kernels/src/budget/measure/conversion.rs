@@ -4,7 +4,7 @@ use crate::HostTensor;
 
 /// True if both are masking values, which only have to be very negative. Converters turn such a
 /// value into -1e4, -65504 or -Inf.
-fn are_lowest(converted: f64, plain: f64) -> bool {
+fn are_masked(converted: f64, plain: f64) -> bool {
     plain <= -1e8 && converted <= -5e3
 }
 
@@ -14,7 +14,7 @@ pub fn lowest_alike(converted: &HostTensor, plain: &HostTensor) -> HostTensor {
         return converted.clone();
     }
     let pairs = converted.to_f64_vec().into_iter().zip(plain.to_f64_vec());
-    let values = pairs.map(|(own, plain)| if are_lowest(own, plain) { plain } else { own });
+    let values = pairs.map(|(own, plain)| if are_masked(own, plain) { plain } else { own });
     HostTensor::from_f64(values.collect(), converted.shape(), converted.dtype())
 }
 
@@ -23,7 +23,7 @@ pub fn lowest_alike(converted: &HostTensor, plain: &HostTensor) -> HostTensor {
 pub fn damage(converted: &HostTensor, plain: &HostTensor) -> f64 {
     let (mut errors, mut sizes) = (0.0, f64::MIN_POSITIVE);
     for (own, plain) in converted.to_f64_vec().into_iter().zip(plain.to_f64_vec()) {
-        if plain.is_finite() && !are_lowest(own, plain) {
+        if plain.is_finite() && !are_masked(own, plain) {
             (errors, sizes) = (errors + (own - plain).powi(2), sizes + plain * plain);
         }
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct ToleranceCheck {
     /// The reference and the allowed error.
-    pub standard: Tolerance,
+    pub tolerance: Tolerance,
     /// The dtype of the tensor that is measured.
     pub dtype: DType,
     /// Whether -0 differs from +0.
@@ -35,13 +35,9 @@ pub enum Tolerance {
 impl Tolerance {
     /// The budget for `estimate`. The more elements it has, the more standard deviations each may
     /// be off. The other arguments become the fields of [`Budget`].
-    pub fn budget(
-        estimate: Arc<Estimate>,
-        rounds_once: bool,
-        witness: Option<EagerResult>,
-    ) -> Self {
-        let deviations = limits::of_element(estimate.values().len());
-        Self::Budget(Budget { estimate, deviations, rounds_once, witness })
+    pub fn budget(estimate: Arc<Estimate>, rounds_once: bool, eager: Option<EagerResult>) -> Self {
+        let deviations = limits::per_element(estimate.values().len());
+        Self::Budget(Budget { estimate, deviations, rounds_once, eager })
     }
 }
 
@@ -67,7 +63,7 @@ pub struct Budget {
     pub rounds_once: bool,
     /// The eager result, as a second reference. A zero may have the sign that it has there. Unless
     /// `rounds_once` is set, an element may also overflow as it does there.
-    pub witness: Option<EagerResult>,
+    pub eager: Option<EagerResult>,
 }
 
 /// A tensor computed by the eager reference.
@@ -109,7 +105,7 @@ pub enum ElementVerdict {
     /// the graph.
     AsEager,
     /// The element's budget is infinite, as it is near a pole, so any value passes.
-    Open,
+    Unbounded,
     /// The element was skipped because it or the reference is Inf or NaN.
     Skipped,
 }
@@ -120,7 +116,7 @@ impl ElementVerdict {
         match self {
             Self::Number { ratio, .. } => ratio > 1.0,
             Self::WrongClass | Self::WrongSign => true,
-            Self::SameClass | Self::AsEager | Self::Open | Self::Skipped => false,
+            Self::SameClass | Self::AsEager | Self::Unbounded | Self::Skipped => false,
         }
     }
 }
@@ -143,7 +139,7 @@ fn ratio(error: f64, allowed: f64) -> f64 {
 impl ToleranceCheck {
     /// The reference's element at row-major position `flat`.
     pub fn reference(&self, flat: usize) -> f64 {
-        match &self.standard {
+        match &self.tolerance {
             Tolerance::Fixed(reference, _) => raw::element(reference, flat),
             Tolerance::Budget(budget) => budget.estimate.values()[flat],
         }
@@ -155,7 +151,7 @@ impl ToleranceCheck {
         let mut values = vec![0.0; range.len()];
         raw::read(tensor, range.start, &mut values);
         if tensor.dtype() == DType::I64 {
-            let wanted = |flat| match &self.standard {
+            let wanted = |flat| match &self.tolerance {
                 Tolerance::Fixed(reference, _) if reference.dtype() == DType::I64 => {
                     reference.as_slice()[flat]
                 }
@@ -173,7 +169,7 @@ impl ToleranceCheck {
 
     /// The standard deviation of an element's error, or 0 under an explicit tolerance.
     pub(super) fn deviation(&self, flat: usize) -> f64 {
-        match &self.standard {
+        match &self.tolerance {
             Tolerance::Budget(budget) => budget.estimate.deviation(flat),
             Tolerance::Fixed(..) => 0.0,
         }
@@ -188,23 +184,23 @@ impl ToleranceCheck {
     }
 
     /// The verdict on `value` as the element at position `flat`.
-    pub fn read(&self, flat: usize, value: f64) -> ElementVerdict {
-        let mut found = ElementVerdict::Open;
-        self.read_all(flat, &[value], |_, _, reading| found = reading);
+    pub fn judge(&self, flat: usize, value: f64) -> ElementVerdict {
+        let mut found = ElementVerdict::Unbounded;
+        self.judge_all(flat, &[value], |_, _, reading| found = reading);
         found
     }
 
     /// Judges `values` as the elements from position `start` on, and calls `visit` with the
     /// position, value and verdict of each.
     #[inline]
-    pub(super) fn read_all(
+    pub(super) fn judge_all(
         &self,
         start: usize,
         values: &[f64],
         mut visit: impl FnMut(usize, f64, ElementVerdict),
     ) {
         let (format, range) = (FloatFormat::of(self.dtype), start..start + values.len());
-        match &self.standard {
+        match &self.tolerance {
             Tolerance::Fixed(reference, allowance) => {
                 let mut wanted = vec![0.0; values.len()];
                 raw::read(reference, start, &mut wanted);
@@ -278,10 +274,10 @@ impl ToleranceCheck {
         (wanted, deviation): (f64, f64),
     ) -> ElementVerdict {
         if deviation == f64::INFINITY {
-            return ElementVerdict::Open;
+            return ElementVerdict::Unbounded;
         }
         let (format, allowed) = (FloatFormat::of(self.dtype), budget.deviations * deviation);
-        let witness = || budget.witness.as_ref()?.element(flat);
+        let witness = || budget.eager.as_ref()?.element(flat);
         if !value.is_finite() || !wanted.is_finite() || format.overflows(wanted) {
             let is_class_of =
                 |x: f64| FloatClass::of(value) == FloatClass::of(float::round(x, self.dtype));
@@ -308,17 +304,17 @@ impl ToleranceCheck {
                 return ElementVerdict::WrongSign;
             }
         }
-        let [ratio, allowed] = self.ruler(budget).read(value, wanted, deviation);
+        let [ratio, allowed] = self.scale(budget).measure(value, wanted, deviation);
         ElementVerdict::Number { ratio, allowed }
     }
 
     #[inline]
-    pub(super) fn ruler(&self, budget: &Budget) -> BudgetScale {
+    pub(super) fn scale(&self, budget: &Budget) -> BudgetScale {
         BudgetScale {
             format: FloatFormat::of(self.dtype),
             deviations: budget.deviations,
             flushes: self.flush_subnormals,
-            rounds_once: budget.rounds_once && dtype::is_narrow(self.dtype),
+            rounds_once: budget.rounds_once && dtype::is_low_precision(self.dtype),
         }
     }
 }
@@ -335,7 +331,7 @@ pub(super) struct BudgetScale {
 impl BudgetScale {
     /// The `[ratio, allowed]` of an [`ElementVerdict::Number`].
     #[inline(always)]
-    pub fn read(self, value: f64, wanted: f64, deviation: f64) -> [f64; 2] {
+    pub fn measure(self, value: f64, wanted: f64, deviation: f64) -> [f64; 2] {
         let (error, allowed) = ((value - wanted).abs(), self.deviations * deviation);
         // `reach` is the distance from `value` to the end of the interval that rounds to it. If
         // `value` is a power of two, that end is half as far away on the side towards zero.

@@ -11,7 +11,7 @@ use crate::tensor::raw;
 /// size.
 const ALL_DIGITS: f64 = 0.5;
 /// Lost elements are counted in segments of one row, with the length clamped to this range.
-const STRETCH: [usize; 2] = [16, 256];
+const SEGMENT: [usize; 2] = [16, 256];
 
 /// A reference tensor, with the size that each element's error is compared with.
 pub struct Magnitudes<'a> {
@@ -22,9 +22,9 @@ pub struct Magnitudes<'a> {
 
 impl<'a> Magnitudes<'a> {
     /// Computes the mean magnitude of an estimate's elements.
-    pub fn of(estimate: &'a Estimate) -> Self {
+    pub fn new(estimate: &'a Estimate) -> Self {
         let (mut sum, mut count) = (0.0, 0);
-        for block in estimate.values().chunks(STRETCH[1]) {
+        for block in estimate.values().chunks(SEGMENT[1]) {
             sum +=
                 simd::sum(
                     block.len(),
@@ -66,19 +66,19 @@ impl<'a> Magnitudes<'a> {
         threads: usize,
     ) -> ElementCount {
         let (result, len) = (raw::dense(result), result.len());
-        let stretch = result.shape().last().map_or(1, |&row| row).clamp(STRETCH[0], STRETCH[1]);
-        let chunk = CHUNK.next_multiple_of(stretch);
+        let segment = result.shape().last().map_or(1, |&row| row).clamp(SEGMENT[0], SEGMENT[1]);
+        let chunk = CHUNK.next_multiple_of(segment);
         let of_chunk = |number: usize| {
             let mut lost = ElementCount::default();
-            for start in (number * chunk..len.min((number + 1) * chunk)).step_by(stretch) {
-                let values = &mut [0.0; STRETCH[1]][..stretch.min(len - start)];
+            for start in (number * chunk..len.min((number + 1) * chunk)).step_by(segment) {
+                let values = &mut [0.0; SEGMENT[1]][..segment.min(len - start)];
                 raw::read(&result, start, values);
                 let are_lost = simd::widest(
                     #[inline(always)]
                     || self.are_lost(start, values, share, least),
                 );
                 let count = are_lost.iter().filter(|&&is_lost| is_lost).count();
-                if count * REGIONS >= stretch.min(len) {
+                if count * REGIONS >= segment.min(len) {
                     (start..).zip(are_lost).filter(|x| x.1).for_each(|(flat, _)| lost.push(flat));
                 } else {
                     lost.count += count;
@@ -94,8 +94,8 @@ impl<'a> Magnitudes<'a> {
     }
 
     #[inline(always)]
-    fn are_lost(&self, start: usize, values: &[f64], share: f64, least: f64) -> [bool; STRETCH[1]] {
-        let (mut deviations, mut are_lost) = ([0.0; STRETCH[1]], [false; STRETCH[1]]);
+    fn are_lost(&self, start: usize, values: &[f64], share: f64, least: f64) -> [bool; SEGMENT[1]] {
+        let (mut deviations, mut are_lost) = ([0.0; SEGMENT[1]], [false; SEGMENT[1]]);
         self.estimate.read_deviations(start, &mut deviations);
         let elements = values.iter().zip(&self.estimate.values()[start..]).zip(&deviations);
         for (is_lost, ((value, &wanted), &deviation)) in are_lost.iter_mut().zip(elements) {

@@ -73,7 +73,7 @@ pub struct ErrorSummary {
     /// Elements that are Inf or NaN, whether or not the reference agrees.
     pub nonfinite: ElementCount,
     /// The number of elements whose budget is infinite, so that any value passes.
-    pub open: usize,
+    pub unbounded: usize,
     /// The number of elements skipped because they or the reference are Inf or NaN.
     pub skipped: usize,
     /// The number of skipped elements that are finite in the reference.
@@ -90,13 +90,13 @@ impl ErrorSummary {
     pub fn rms_ratios(&self) -> Averages<f64> {
         let rms =
             |[sum, weights]: [f64; 2]| if weights > 0.0 { (sum / weights).sqrt() } else { 0.0 };
-        Averages { even: rms(self.squares.even), plain: rms(self.squares.plain) }
+        Averages { normalised: rms(self.squares.normalised), raw: rms(self.squares.raw) }
     }
 
     fn add_squares(&mut self, more: Averages<[f64; 2]>) {
         for at in 0..2 {
-            self.squares.even[at] += more.even[at];
-            self.squares.plain[at] += more.plain[at];
+            self.squares.normalised[at] += more.normalised[at];
+            self.squares.raw[at] += more.raw[at];
         }
     }
 
@@ -108,15 +108,15 @@ impl ErrorSummary {
             ElementVerdict::Number { ratio, allowed } => {
                 self.add_ratio(flat, ratio);
                 if allowed > 0.0 {
-                    let plain = [(ratio * allowed).powi(2), allowed * allowed];
-                    self.add_squares(Averages { even: [ratio * ratio, 1.0], plain });
+                    let raw = [(ratio * allowed).powi(2), allowed * allowed];
+                    self.add_squares(Averages { normalised: [ratio * ratio, 1.0], raw });
                 }
             }
             ElementVerdict::SameClass => {}
             ElementVerdict::WrongClass => self.wrong_class.push(flat),
             ElementVerdict::WrongSign => self.wrong_sign.push(flat),
             ElementVerdict::AsEager => self.as_eager.push(flat),
-            ElementVerdict::Open => self.open += 1,
+            ElementVerdict::Unbounded => self.unbounded += 1,
             ElementVerdict::Skipped => self.skipped += 1,
         }
     }
@@ -149,7 +149,7 @@ impl ErrorSummary {
         self.wrong_class.merge(later.wrong_class);
         self.wrong_sign.merge(later.wrong_sign);
         self.nonfinite.merge(later.nonfinite);
-        self.open += later.open;
+        self.unbounded += later.unbounded;
         self.skipped += later.skipped;
         self.hidden += later.hidden;
         self.as_eager.merge(later.as_eager);
@@ -173,7 +173,7 @@ impl ToleranceCheck {
                 if screen::add_numbers(&mut tally, self, start, block) {
                     continue;
                 }
-                self.read_all(start, block, |flat, value, reading| {
+                self.judge_all(start, block, |flat, value, reading| {
                     tally.add(flat, value, reading);
                     let is_hidden = reading == ElementVerdict::Skipped && self.is_number(flat);
                     tally.hidden += usize::from(is_hidden);
@@ -189,10 +189,11 @@ impl ToleranceCheck {
     /// The root mean square error divided by its limit, for the worse of the two ways of averaging.
     /// It is 0 under an explicit tolerance, which has no such limit.
     pub fn rms_share(&self, tally: &ErrorSummary) -> f64 {
-        match &self.standard {
+        match &self.tolerance {
             Tolerance::Budget(budget) => {
                 let (ratios, limits) = (tally.rms_ratios(), budget.estimate.rms_limits());
-                budget.deviations * f64::max(ratios.even / limits.even, ratios.plain / limits.plain)
+                budget.deviations
+                    * f64::max(ratios.normalised / limits.normalised, ratios.raw / limits.raw)
             }
             Tolerance::Fixed(..) => 0.0,
         }
@@ -210,10 +211,10 @@ impl ToleranceCheck {
     }
 
     /// The verdict on each element of `tensor`, in row-major order.
-    pub fn readings(&self, tensor: &HostTensor) -> Vec<ElementVerdict> {
+    pub fn verdicts(&self, tensor: &HostTensor) -> Vec<ElementVerdict> {
         let mut readings = pages::with_capacity(tensor.len());
         let values = self.values(&raw::dense(tensor), 0..tensor.len());
-        self.read_all(0, &values, |_, _, reading| readings.push(reading));
+        self.judge_all(0, &values, |_, _, reading| readings.push(reading));
         readings
     }
 }
@@ -223,8 +224,8 @@ impl ToleranceCheck {
 fn is_zero_within(size: f64, deviation: f64) -> bool {
     /// The f64 reference's own error is far below this fraction of the standard deviation for any
     /// less precise type.
-    const OWN_ERROR: f64 = 1.0 / (1 << 20) as f64;
-    size <= if deviation.is_finite() { OWN_ERROR * deviation } else { 0.0 }
+    const F64_ERROR: f64 = 1.0 / (1 << 20) as f64;
+    size <= if deviation.is_finite() { F64_ERROR * deviation } else { 0.0 }
 }
 
 /// How far a tensor is from a reference, over the elements that are finite in both.

@@ -18,7 +18,7 @@ const EXPONENTS: [f64; 2] = [-53.0, 11.0];
 /// A kernel's result and its tolerance check. Each probe corrupts the result in a simple way and
 /// reports whether the check still passes.
 pub struct SensitivityProbes<'a> {
-    gauge: &'a ToleranceCheck,
+    check: &'a ToleranceCheck,
     result: HostTensor,
     /// True if the result itself fails the check, so that the probes corrupt the reference instead.
     is_replaced: bool,
@@ -26,8 +26,8 @@ pub struct SensitivityProbes<'a> {
 
 impl<'a> SensitivityProbes<'a> {
     /// Prepares probes of a kernel's `result`. `is_within` says whether it passes the check.
-    pub fn new(gauge: &'a ToleranceCheck, result: &HostTensor, is_within: bool) -> Self {
-        Self { gauge, result: raw::dense(result), is_replaced: !is_within }
+    pub fn new(check: &'a ToleranceCheck, result: &HostTensor, is_within: bool) -> Self {
+        Self { check, result: raw::dense(result), is_replaced: !is_within }
     }
 
     fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
@@ -48,11 +48,11 @@ impl<'a> SensitivityProbes<'a> {
             for (flat, value) in block.clone().zip(values.iter_mut()) {
                 *value = change(
                     flat,
-                    if self.is_replaced { self.gauge.reference(flat) } else { *value },
+                    if self.is_replaced { self.check.reference(flat) } else { *value },
                 );
             }
-            if !screen::add_numbers(&mut tally, self.gauge, block.start, values) {
-                self.gauge.read_all(block.start, values, |flat, value, reading| {
+            if !screen::add_numbers(&mut tally, self.check, block.start, values) {
+                self.check.judge_all(block.start, values, |flat, value, reading| {
                     tally.add(flat, value, reading)
                 });
             }
@@ -60,7 +60,7 @@ impl<'a> SensitivityProbes<'a> {
                 return false;
             }
         }
-        self.gauge.rms_share(&tally) <= 1.0
+        self.check.rms_share(&tally) <= 1.0
     }
 
     fn scaled(&self, share: f64) -> impl Fn(usize, f64) -> f64 + use<> {
@@ -96,8 +96,8 @@ impl<'a> SensitivityProbes<'a> {
 
     /// True if the reference is zero in every element that is not skipped as Inf or NaN.
     pub fn is_reference_zero(&self) -> bool {
-        let is_left_out = |flat| self.gauge.read(flat, 0.0) == ElementVerdict::Skipped;
-        (0..self.result.len()).all(|flat| self.gauge.is_zero(flat) || is_left_out(flat))
+        let is_left_out = |flat| self.check.judge(flat, 0.0) == ElementVerdict::Skipped;
+        (0..self.result.len()).all(|flat| self.check.is_zero(flat) || is_left_out(flat))
     }
 
     /// True if scaling would change some judged element of the reference. That is not so for a mask
@@ -107,20 +107,20 @@ impl<'a> SensitivityProbes<'a> {
     }
 
     fn has_magnitude(&self, flat: usize) -> bool {
-        self.gauge.deviation(flat).is_finite()
-            && self.gauge.is_number(flat)
-            && !self.gauge.is_zero(flat)
+        self.check.deviation(flat).is_finite()
+            && self.check.is_number(flat)
+            && !self.check.is_zero(flat)
     }
 
     /// The value of the reference's elements, if they are all equal.
     pub fn uniform_value(&self) -> Option<f64> {
-        let first = self.gauge.reference(0);
-        (1..self.result.len()).all(|flat| self.gauge.reference(flat) == first).then_some(first)
+        let first = self.check.reference(0);
+        (1..self.result.len()).all(|flat| self.check.reference(flat) == first).then_some(first)
     }
 
     /// The position of the judged reference element with the largest magnitude.
     pub fn largest(&self) -> Option<usize> {
-        let size = |flat: &usize| self.gauge.reference(*flat).abs();
+        let size = |flat: &usize| self.check.reference(*flat).abs();
         let judged = (0..self.result.len()).filter(|&flat| self.has_magnitude(flat));
         judged.max_by(|a, b| size(a).total_cmp(&size(b)))
     }
@@ -164,8 +164,8 @@ impl<'a> SensitivityProbes<'a> {
         let before = |flat: usize| (flat + len - row) % len;
         let differs = |flat: usize| {
             let (gap, deviation) = (
-                self.gauge.reference(flat) - self.gauge.reference(before(flat)),
-                self.gauge.deviation(flat),
+                self.check.reference(flat) - self.check.reference(before(flat)),
+                self.check.deviation(flat),
             );
             gap.is_finite() && !super::is_zero_within(gap.abs(), deviation)
         };
@@ -177,9 +177,9 @@ impl<'a> SensitivityProbes<'a> {
     pub fn count_too_small(&self) -> usize {
         let least = MIN_VARIANCE.sqrt() / f64::EPSILON;
         let is_possible = self.result.dtype() == crate::DType::F64
-            && matches!(self.gauge.standard, Tolerance::Budget(_));
+            && matches!(self.check.tolerance, Tolerance::Budget(_));
         let sizes = (0..if is_possible { self.result.len() } else { 0 })
-            .map(|flat| self.gauge.reference(flat).abs());
+            .map(|flat| self.check.reference(flat).abs());
         sizes.filter(|&size| size > 0.0 && size < least).count()
     }
 
@@ -197,7 +197,7 @@ impl<'a> SensitivityProbes<'a> {
     /// infinite budget count as zero.
     fn mean_size(&self, range: Range<usize>) -> f64 {
         let is_judged = |&flat: &usize| self.has_magnitude(flat);
-        range.clone().filter(is_judged).map(|flat| self.gauge.reference(flat).abs()).sum::<f64>()
+        range.clone().filter(is_judged).map(|flat| self.check.reference(flat).abs()).sum::<f64>()
             / range.len() as f64
     }
 }

@@ -14,7 +14,7 @@ pub struct ErrorRatios {
 
 impl ErrorRatios {
     /// The ratios for the verdicts on a tensor of this shape.
-    pub fn of(readings: &[ElementVerdict], shape: &[usize]) -> Self {
+    pub fn new(readings: &[ElementVerdict], shape: &[usize]) -> Self {
         let ratio = |reading: &ElementVerdict| match *reading {
             ElementVerdict::Number { ratio, .. } if ratio > 1.0 => {
                 (ratio as f32).max(1f32.next_up())

@@ -14,12 +14,12 @@ pub(super) const BLOCK: usize = 256;
 /// budget or the sign of a zero).
 pub(super) fn add_numbers(
     tally: &mut ErrorSummary,
-    gauge: &ToleranceCheck,
+    check: &ToleranceCheck,
     start: usize,
     values: &[f64],
 ) -> bool {
-    let Tolerance::Budget(budget) = &gauge.standard else { return false };
-    let (ruler, signed_zero, estimate) = (gauge.ruler(budget), gauge.signed_zero, &budget.estimate);
+    let Tolerance::Budget(budget) = &check.tolerance else { return false };
+    let (scale, signed_zero, estimate) = (check.scale(budget), check.signed_zero, &budget.estimate);
     simd::widest(
         #[inline(always)]
         move || {
@@ -31,9 +31,9 @@ pub(super) fn add_numbers(
                 let (value, wanted, deviation) = (values[at], wanted[at], deviations[at]);
                 let has_other_sign = (value == wanted) & (value.to_bits() != wanted.to_bits());
                 let are_finite = value.is_finite() & deviation.is_finite();
-                let is_usual = are_finite & (wanted.abs() <= ruler.format.max);
+                let is_usual = are_finite & (wanted.abs() <= scale.format.max);
                 unusual += u64::from(!is_usual | signed_zero & has_other_sign);
-                [ratios[at], allowances[at]] = ruler.read(value, wanted, deviation);
+                [ratios[at], allowances[at]] = scale.measure(value, wanted, deviation);
             }
             if unusual == 0 {
                 add_ratios(tally, start, &ratios, &allowances);
@@ -57,8 +57,11 @@ fn add_ratios(
         _ => [0.0; 4],
     };
     tally.add_squares(Averages {
-        even: [simd::sum(BLOCK, |at| terms(at)[0].powi(2)), simd::sum(BLOCK, |at| terms(at)[1])],
-        plain: [
+        normalised: [
+            simd::sum(BLOCK, |at| terms(at)[0].powi(2)),
+            simd::sum(BLOCK, |at| terms(at)[1]),
+        ],
+        raw: [
             simd::sum(BLOCK, |at| terms(at)[2].powi(2)),
             simd::sum(BLOCK, |at| terms(at)[3].powi(2)),
         ],
@@ -76,7 +79,7 @@ pub(super) fn clearly_within(
     tensor: &HostTensor,
     range: Range<usize>,
 ) -> Option<f64> {
-    let Tolerance::Fixed(reference, allowance) = &gauge.standard else { return None };
+    let Tolerance::Fixed(reference, allowance) = &gauge.tolerance else { return None };
     if [tensor.dtype(), reference.dtype(), gauge.dtype] != [DType::F32; 3] || gauge.signed_zero {
         return None;
     }
@@ -132,25 +135,31 @@ mod tests {
         for flags in 0..8 {
             let [rounds_once, signed_zero, flush_subnormals] = [1, 2, 4].map(|bit| flags & bit > 0);
             let budget =
-                Budget { estimate: estimate.clone(), deviations: 6.0, rounds_once, witness: None };
-            let (standard, dtype) = (Tolerance::Budget(budget), DType::F16);
+                Budget { estimate: estimate.clone(), deviations: 6.0, rounds_once, eager: None };
+            let (tolerance, dtype) = (Tolerance::Budget(budget), DType::F16);
             let gauge = ToleranceCheck {
-                standard,
+                tolerance,
                 dtype,
                 signed_zero,
                 flush_subnormals,
                 skip_nonfinite: false,
             };
             let (in_blocks, mut singly) = (gauge.tally(&tensor, 1), ErrorSummary::default());
-            gauge
-                .read_all(0, &tensor.to_f64_vec(), |flat, x, reading| singly.add(flat, x, reading));
+            gauge.judge_all(0, &tensor.to_f64_vec(), |flat, x, reading| {
+                singly.add(flat, x, reading)
+            });
 
-            let counts =
-                |x: &ErrorSummary| [x.outside, x.open, x.wrong_class.count, x.wrong_sign.count];
+            let counts = |x: &ErrorSummary| {
+                [x.outside, x.unbounded, x.wrong_class.count, x.wrong_sign.count]
+            };
             assert_eq!((counts(&in_blocks), &in_blocks.worst), (counts(&singly), &singly.worst));
             assert_eq!(counts(&singly)[1..], [1, 2, usize::from(signed_zero)]);
             let [a, b] = [in_blocks, singly].map(|tally| tally.rms_ratios());
-            assert_relative_eq!([a.even, a.plain][..], [b.even, b.plain][..], max_relative = 1e-12);
+            assert_relative_eq!(
+                [a.normalised, a.raw][..],
+                [b.normalised, b.raw][..],
+                max_relative = 1e-12
+            );
         }
     }
 }

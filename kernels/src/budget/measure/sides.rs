@@ -9,14 +9,19 @@ use std::sync::Arc;
 
 impl ToleranceCheck {
     /// This check, with each tied element's reference set to the branch that fits `tensor` best.
-    pub fn on_sides_of(mut self, tensor: &HostTensor) -> Self {
-        let Tolerance::Budget(budget) = &self.standard else { return self };
+    pub fn on_branches_of(mut self, tensor: &HostTensor) -> Self {
+        let Tolerance::Budget(budget) = &self.tolerance else { return self };
         if budget.estimate.alternatives().is_empty() {
             return self;
         }
         let values = raw::dense(tensor).to_f64_vec();
         let misfit = |x: &&TieBranch| {
-            ElementMisfit::of(self.budgeted(budget, x.flat, values[x.flat], (x.value, x.deviation)))
+            ElementMisfit::new(self.budgeted(
+                budget,
+                x.flat,
+                values[x.flat],
+                (x.value, x.deviation),
+            ))
         };
         let ties = budget.estimate.alternatives().chunk_by(|a, b| a.flat == b.flat);
         let best = ties.flat_map(|sides| {
@@ -24,8 +29,8 @@ impl ToleranceCheck {
                 .iter()
                 .reduce(|best, next| if misfit(&next) < misfit(&best) { next } else { best })
         });
-        let estimate = Arc::new(budget.estimate.on_sides(best));
-        if let Tolerance::Budget(budget) = &mut self.standard {
+        let estimate = Arc::new(budget.estimate.with_branches(best));
+        if let Tolerance::Budget(budget) = &mut self.tolerance {
             budget.estimate = estimate;
         }
         self
@@ -41,10 +46,12 @@ struct ElementMisfit {
 }
 
 impl ElementMisfit {
-    fn of(reading: ElementVerdict) -> Self {
+    fn new(reading: ElementVerdict) -> Self {
         let (unjudged, squares) = match reading {
             ElementVerdict::Number { ratio, .. } => (0, ratio * ratio),
-            ElementVerdict::Open | ElementVerdict::Skipped | ElementVerdict::AsEager => (1, 0.0),
+            ElementVerdict::Unbounded | ElementVerdict::Skipped | ElementVerdict::AsEager => {
+                (1, 0.0)
+            }
             ElementVerdict::SameClass | ElementVerdict::WrongClass | ElementVerdict::WrongSign => {
                 (0, 0.0)
             }

@@ -10,7 +10,7 @@ pub struct ErrorTrend {
     /// The number of elements that are zero.
     pub zeros: usize,
     /// The number of elements that differ from the reference.
-    pub erring: usize,
+    pub differing: usize,
     /// The number of elements that are nearer to zero than the reference.
     pub low: usize,
     /// The least-squares factor from the reference to the values, and the fraction of the squared
@@ -23,7 +23,7 @@ pub struct ErrorTrend {
 
 impl ErrorTrend {
     /// The statistics of the elements at the positions in `among`.
-    pub fn of(values: &[f64], reference: &[f64], among: &[Range<usize>]) -> Self {
+    pub fn new(values: &[f64], reference: &[f64], among: &[Range<usize>]) -> Self {
         let pairs = || {
             let pairs = among.iter().cloned().flatten().map(|flat| (values[flat], reference[flat]));
             pairs.filter(|(x, y)| x.is_finite() && y.is_finite())
@@ -32,7 +32,7 @@ impl ErrorTrend {
         pairs().for_each(|(x, y)| {
             trend.count += 1;
             trend.zeros += usize::from(x == 0.0);
-            trend.erring += usize::from(x != y);
+            trend.differing += usize::from(x != y);
             trend.low += usize::from(x.abs() < y.abs());
             (products, squares, gaps) = (products + x * y, squares + y * y, gaps + (x - y));
         });

@@ -21,7 +21,7 @@ use std::sync::Arc;
 /// The label of an element that depends on several ranks.
 const MIXED: ElementLabel = UNLABELLED - 1;
 /// The most elements that all runs together may compute. This many take a few seconds.
-const WORK: usize = 1 << 30;
+const MAX_WORK: usize = 1 << 30;
 
 /// A pairing of a rank with an element that agrees with the kernel's outputs.
 struct RankMatch {
@@ -44,7 +44,7 @@ pub(in crate::budget) fn infer(
     walk: &mut ExactEvaluator<'_>,
     id: usize,
     is_alone: bool,
-    own: &[Arc<Estimate>],
+    baseline: &[Arc<Estimate>],
     results: &[HostTensor],
 ) -> Result<bool> {
     let (program, node) = (walk.program, &walk.program.nodes()[id]);
@@ -54,7 +54,7 @@ pub(in crate::budget) fn infer(
         if at == node.operands()[slot] {
             classes = ranking.interchangeable(estimate, node.shape());
         }
-        if at == id || at < id && walk.shown.contains_key(&walk.original(at)) {
+        if at == id || at < id && walk.observed.contains_key(&walk.original(at)) {
             given.insert(
                 at,
                 HostTensor::from_f64(estimate.values().to_vec(), &estimate.shape, DType::I64),
@@ -63,7 +63,7 @@ pub(in crate::budget) fn infer(
     })?;
     let mut ids = given[&id].to_f64_vec();
     let mut shown = walk
-        .shown
+        .observed
         .get(&walk.original(id))
         .map_or_else(|| vec![None; ids.len()], |shown| shown.to_vec());
     for class in &mut classes {
@@ -74,7 +74,7 @@ pub(in crate::budget) fn infer(
     classes.retain(|class| !class.results.is_empty() && class.ids.len() >= class.results.len());
     let runs = classes.iter().map(|class| class.ids.len()).max().unwrap_or(0);
     let elements: usize = program.nodes().iter().map(|node| shape::count(node.shape())).sum();
-    if runs == 0 || runs.saturating_mul(elements) > WORK {
+    if runs == 0 || runs.saturating_mul(elements) > MAX_WORK {
         return Ok(false);
     }
 
@@ -84,7 +84,7 @@ pub(in crate::budget) fn infer(
         .flat_map(|class| &class.results)
         .for_each(|&result| ranks[result] = result as ElementLabel);
     let observed: Vec<OrderedOutput> =
-        results.iter().zip(own).map(|(result, own)| OrderedOutput::new(result, own)).collect();
+        results.iter().zip(baseline).map(|(result, own)| OrderedOutput::new(result, own)).collect();
     let twins: Vec<usize> =
         (id..program.nodes().len()).filter(|&at| walk.original(at) == walk.original(id)).collect();
     let (mut pairs, mut is_mixed) = (vec![], false);
@@ -103,7 +103,7 @@ pub(in crate::budget) fn infer(
             return Ok(false);
         };
         let mut misfits = vec![[0.0; 2]; ids.len()];
-        for ((labels, observed), &output) in dependence(program, &values, &twins, &ranks)?
+        for ((labels, observed), &output) in rank_labels(program, &values, &twins, &ranks)?
             .iter()
             .zip(&observed)
             .zip(program.outputs())
@@ -128,10 +128,10 @@ pub(in crate::budget) fn infer(
             };
             pairs.extend(class.results.iter().filter_map(pair));
         }
-        let is_exacts = |class: &InterchangeableRanks| {
+        let fits_as_is = |class: &InterchangeableRanks| {
             class.results.iter().all(|&result| misfits[result][0] <= misfits[result][1])
         };
-        if turn == 0 && !is_mixed && classes.iter().all(is_exacts) {
+        if turn == 0 && !is_mixed && classes.iter().all(fits_as_is) {
             break;
         }
     }
@@ -147,7 +147,7 @@ pub(in crate::budget) fn infer(
             .for_each(|&rank| _ = shown[rank as usize].get_or_insert(f64::NAN));
     }
     let has_news = shown.iter().flatten().count() > before;
-    walk.shown.extend(has_news.then(|| (walk.original(id), shown.into())));
+    walk.observed.extend(has_news.then(|| (walk.original(id), shown.into())));
     Ok(has_news)
 }
 
@@ -211,7 +211,7 @@ impl OrderedOutput {
 
 /// For each element of each output, the rank that it depends on. `values` has every node's result
 /// in this run, and `ranks` labels the result of each node in `orders`.
-fn dependence(
+fn rank_labels(
     program: &Program,
     values: &[HostTensor],
     orders: &[usize],
@@ -223,14 +223,14 @@ fn dependence(
         Ok(Arc::new(match orders.contains(&id) {
             true => ranks.to_vec(),
             false if operands.iter().all(|labels| labels.is_empty()) => vec![],
-            false => through(program, node, &values[id], values, &operands)?,
+            false => node_labels(program, node, &values[id], values, &operands)?,
         }))
     })
 }
 
 /// Computes a node's labels from those of its operands. A gather, scatter or sort moves labels by
 /// the indices of this particular run.
-fn through(
+fn node_labels(
     program: &Program,
     node: &Node,
     result: &HostTensor,

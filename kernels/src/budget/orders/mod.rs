@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 /// The operands whose elements `node` copies unchanged, to positions that depend only on shapes. A
 /// cast counts as a copy if its dtype can represent the indices up to `largest`.
-fn copied(node: &Node, largest: usize) -> &[usize] {
+fn copied_from(node: &Node, largest: usize) -> &[usize] {
     let is_held = |id: usize| float::round(id as f64, node.dtype()) == id as f64;
     match node.op() {
         Op::Cast if is_held(largest) && is_held(largest.saturating_sub(1)) => node.operands(),
@@ -37,7 +37,7 @@ pub fn holds_order(program: &Program, output: usize) -> bool {
         if Ranking::of(node.op()).is_some() {
             return true;
         }
-        pending.extend(copied(node, 2));
+        pending.extend(copied_from(node, 2));
     }
     false
 }
@@ -47,7 +47,7 @@ pub fn holds_order(program: &Program, output: usize) -> bool {
 ///
 /// `results` pairs the kernel's outputs with the reference's. If it is `None`, the same elements
 /// are marked as known but given no index (NaN), so the reference's own choice is used.
-pub(super) fn read_from(
+pub(super) fn read_choices(
     walk: &mut ExactEvaluator<'_>,
     results: Option<(&[HostTensor], &[Arc<Estimate>])>,
 ) -> bool {
@@ -76,7 +76,7 @@ pub(super) fn read_from(
             }
         }
     }
-    walk.shown = shown.into_iter().map(|(id, chosen)| (id, chosen.into())).collect();
+    walk.observed = shown.into_iter().map(|(id, chosen)| (id, chosen.into())).collect();
     is_same
 }
 
@@ -92,7 +92,10 @@ fn copies_in_outputs(program: &Program, choice: usize) -> Vec<Vec<ElementLabel>>
         .unwrap_or(1);
     all.insert(choice, Vec::from_iter(0..shape::count(nodes[choice].shape()) as ElementLabel));
     for (id, node) in nodes.iter().enumerate().skip(choice + 1) {
-        if copied(node, largest.saturating_sub(1)).iter().any(|operand| all.contains_key(operand)) {
+        if copied_from(node, largest.saturating_sub(1))
+            .iter()
+            .any(|operand| all.contains_key(operand))
+        {
             let operands: Vec<&[ElementLabel]> = node
                 .operands()
                 .iter()

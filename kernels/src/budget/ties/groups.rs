@@ -25,7 +25,7 @@ pub(super) struct TieGroups {
 impl TieGroups {
     /// Groups `count` ties by propagating their tags through the graph. `elements` lists each tied
     /// element as `(node, position, tie number)`, sorted by node.
-    pub fn of(program: &Program, elements: &[(usize, usize, usize)], count: usize) -> Self {
+    pub fn new(program: &Program, elements: &[(usize, usize, usize)], count: usize) -> Self {
         let mut sets = DisjointSets((0..count as TieTag).collect());
         let mut elements = elements.iter().peekable();
         let mut tags = HashMap::new();
@@ -59,7 +59,7 @@ impl TieGroups {
     }
 
     /// The group that an element depends on, if any.
-    pub fn at(&self, node: usize, flat: usize) -> Option<usize> {
+    pub fn group_of(&self, node: usize, flat: usize) -> Option<usize> {
         self.groups.get(*self.tags.get(&node)?.get(flat)? as usize).copied()
     }
 

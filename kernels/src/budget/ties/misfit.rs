@@ -8,7 +8,7 @@ use crate::tensor::float::{self, FloatClass, FloatFormat};
 
 /// The cap on a squared residual. All larger ones are equally bad, and a sum of capped squares
 /// still distinguishes one wrong element from two.
-const WRONG: f64 = 1e12;
+const MAX_SQUARE: f64 = 1e12;
 
 /// Totals of squared residuals, in standard deviations, over the output elements of one group.
 #[derive(Clone, Copy, Default)]
@@ -16,7 +16,7 @@ pub(super) struct GroupMisfit {
     /// The sum in the baseline's standard deviations, so that different runs can be compared.
     pub sum: f64,
     /// The sum in this run's own standard deviations.
-    own_sum: f64,
+    run_sum: f64,
     /// The largest term of `run_sum`.
     worst: f64,
     /// The number of elements whose reference value differs clearly from the baseline's.
@@ -25,14 +25,14 @@ pub(super) struct GroupMisfit {
 }
 
 impl GroupMisfit {
-    pub const HOPELESS: Self = Self::of(f64::INFINITY, f64::INFINITY, false);
+    pub const IMPOSSIBLE: Self = Self::new(f64::INFINITY, f64::INFINITY, false);
 
     /// The totals for a single element.
-    pub const fn of(square: f64, own_square: f64, has_moved: bool) -> Self {
+    pub const fn new(square: f64, run_square: f64, has_moved: bool) -> Self {
         Self {
             sum: square,
-            own_sum: own_square,
-            worst: own_square,
+            run_sum: run_square,
+            worst: run_square,
             moved: has_moved as u8 as f64,
             count: 1.0,
         }
@@ -40,7 +40,7 @@ impl GroupMisfit {
 
     pub fn add(&mut self, other: Self) {
         self.sum += other.sum;
-        self.own_sum += other.own_sum;
+        self.run_sum += other.run_sum;
         self.worst = self.worst.max(other.worst);
         self.moved += other.moved;
         self.count += other.count;
@@ -48,19 +48,19 @@ impl GroupMisfit {
 
     /// True if some element is off by several times the largest plausible rounding error, as
     /// happens on the wrong branch of a tie.
-    pub fn has_jump(self) -> bool {
+    pub fn has_outlier(self) -> bool {
         self.worst > (REACH * REACH).powi(2)
     }
 
     /// True if the residuals are no larger than rounding errors.
     pub fn is_rounding(self) -> bool {
-        self.own_sum <= self.count && self.worst <= UNLIKELY * UNLIKELY
+        self.run_sum <= self.count && self.worst <= UNLIKELY * UNLIKELY
     }
 
     /// True if this run fits better than `other`. The closer of two runs may also allow less error,
     /// so having no element beyond `UNLIKELY` standard deviations counts for more than the sums.
     pub fn beats(self, other: Self) -> bool {
-        let rank = |x: Self| (x.worst > UNLIKELY * UNLIKELY, x.sum, x.own_sum);
+        let rank = |x: Self| (x.worst > UNLIKELY * UNLIKELY, x.sum, x.run_sum);
         rank(self) < rank(other)
     }
 
@@ -75,18 +75,18 @@ pub(super) struct ResultElement {
     pub result: f64,
     pub dtype: DType,
     /// The element's exact value and standard deviation in the baseline run.
-    pub own: (f64, f64),
+    pub baseline: (f64, f64),
 }
 
 impl ResultElement {
     /// The element's residual against a run that gives it this exact value and standard deviation.
     pub fn misfit(&self, (value, deviation): (f64, f64)) -> GroupMisfit {
-        let (unit, own_unit) = (self.unit((value, deviation)), self.unit(self.own));
-        let comparable = if unit.is_finite() && own_unit.is_finite() { own_unit } else { unit };
-        let has_moved = (value - self.own.0).abs() > (REACH + UNLIKELY) * comparable;
+        let (unit, base_unit) = (self.unit((value, deviation)), self.unit(self.baseline));
+        let comparable = if unit.is_finite() && base_unit.is_finite() { base_unit } else { unit };
+        let has_moved = (value - self.baseline.0).abs() > (REACH + UNLIKELY) * comparable;
         let is_ruled_out = deviation == 0.0 && self.result != float::round(value, self.dtype);
-        let own_square = self.square(value, if is_ruled_out { 0.0 } else { unit });
-        GroupMisfit::of(self.square(value, comparable), own_square, has_moved)
+        let run_square = self.square(value, if is_ruled_out { 0.0 } else { unit });
+        GroupMisfit::new(self.square(value, comparable), run_square, has_moved)
     }
 
     /// The unit that residuals are measured in: the standard deviation, but at least that of
@@ -94,7 +94,7 @@ impl ResultElement {
     fn unit(&self, (value, deviation): (f64, f64)) -> f64 {
         let step = FloatFormat::of(self.dtype).ulp(value.abs().max(self.result.abs()));
         if self.dtype.is_float() {
-            deviation.max(step * float::ROUNDING_IN_STEPS)
+            deviation.max(step * float::ROUNDING_STD_ULPS)
         } else {
             deviation
         }
@@ -107,11 +107,11 @@ impl ResultElement {
         if unit == f64::INFINITY {
             1.0
         } else if !(self.result.is_finite() && rounded.is_finite()) {
-            if FloatClass::of(self.result) == FloatClass::of(rounded) { 0.0 } else { WRONG }
+            if FloatClass::of(self.result) == FloatClass::of(rounded) { 0.0 } else { MAX_SQUARE }
         } else if self.result == value {
             0.0
         } else {
-            ((self.result - value) / unit).powi(2).min(WRONG)
+            ((self.result - value) / unit).powi(2).min(MAX_SQUARE)
         }
     }
 }

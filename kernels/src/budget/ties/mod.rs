@@ -30,22 +30,22 @@ pub(super) struct Ties {
 impl Ties {
     /// Makes the baseline run. Returns its budgets, and its ties if there are any.
     pub fn find(walk: &ExactEvaluator<'_>) -> Result<(Budgets, Option<Self>)> {
-        let (mut met, mut numbers, mut elements) = (vec![], HashMap::new(), vec![]);
-        let own = walk.budgets(&mut |tie, flats| {
-            let number = *numbers.entry(tie.key).or_insert(met.len());
-            met.extend((number == met.len()).then_some(tie));
+        let (mut ties, mut numbers, mut elements) = (vec![], HashMap::new(), vec![]);
+        let baseline = walk.budgets(&mut |tie, flats| {
+            let number = *numbers.entry(tie.key).or_insert(ties.len());
+            ties.extend((number == ties.len()).then_some(tie));
             elements.extend(flats.map(|flat| (tie.node, flat, number)));
             Some(0)
         })?;
-        if met.is_empty() {
-            return Ok((own, None));
+        if ties.is_empty() {
+            return Ok((baseline, None));
         }
-        let groups = TieGroups::of(walk.program, &elements, met.len());
+        let groups = TieGroups::new(walk.program, &elements, ties.len());
         let mut members = vec![vec![]; groups.count()];
-        for tie in met {
-            members[groups.at(tie.node, tie.flat).expect("a tie is in a group")].push(tie);
+        for tie in ties {
+            members[groups.group_of(tie.node, tie.flat).expect("a tie is in a group")].push(tie);
         }
-        Ok((own, Some(Self { groups: Arc::new(groups), members: members.into() })))
+        Ok((baseline, Some(Self { groups: Arc::new(groups), members: members.into() })))
     }
 
     /// The nodes with a tied selection (an argmax or a rank of a sort) in a group that has too many
@@ -56,7 +56,7 @@ impl Ties {
     }
 
     /// True if some tie is at a threshold, as in a comparison or `floor`, and not in a selection.
-    pub fn has_jumps(&self) -> bool {
+    pub fn has_threshold_ties(&self) -> bool {
         self.members.iter().flatten().any(|tie| !tie.is_choice)
     }
 
@@ -70,7 +70,7 @@ impl Ties {
 
     /// Runs the graph with the branches that each group's search proposes.
     fn run(&self, walk: &ExactEvaluator<'_>, searches: &mut [TieSearch]) -> Result<Budgets> {
-        walk.budgets(&mut |tie, _| match self.groups.at(tie.node, tie.flat) {
+        walk.budgets(&mut |tie, _| match self.groups.group_of(tie.node, tie.flat) {
             Some(group) => searches[group].choose(tie),
             None => Some(0),
         })
@@ -85,7 +85,7 @@ impl Ties {
     pub fn follow(
         &self,
         walk: &ExactEvaluator<'_>,
-        own: Budgets,
+        baseline: Budgets,
         results: &[HostTensor],
         within: impl Fn(&Budgets) -> bool,
     ) -> Result<Budgets> {
@@ -98,15 +98,17 @@ impl Ties {
                     let element = ResultElement {
                         result: values[at][flat],
                         dtype: results[at].dtype(),
-                        own: point(&own.outputs[at]),
+                        baseline: point(&baseline.outputs[at]),
                     };
                     misfits[group].add(element.misfit(point(output)));
                 }
             }
             misfits
         };
-        let (mut searches, mut latest) =
-            (Vec::from_iter(self.members.iter().map(|ties| TieSearch::new(ties))), misfits(&own));
+        let (mut searches, mut latest) = (
+            Vec::from_iter(self.members.iter().map(|ties| TieSearch::new(ties))),
+            misfits(&baseline),
+        );
         for _ in 0..walk.affordable_runs() {
             searches.iter_mut().zip(&latest).for_each(|(search, &misfit)| search.advance(misfit));
             if !searches.iter().any(TieSearch::is_active) {
@@ -115,7 +117,7 @@ impl Ties {
             match self.run(walk, &mut searches) {
                 Ok(budgets) => latest = misfits(&budgets),
                 // Some group's branches put an index out of range, so the kernel did not take them.
-                Err(_) => latest.iter_mut().for_each(|misfit| misfit.add(GroupMisfit::HOPELESS)),
+                Err(_) => latest.iter_mut().for_each(|misfit| misfit.add(GroupMisfit::IMPOSSIBLE)),
             }
         }
         searches.iter_mut().for_each(TieSearch::give_up);
@@ -126,14 +128,14 @@ impl Ties {
         if has_guesses {
             let mut blurred = self.run(walk, &mut without_guesses)?;
             if within(&blurred) {
-                blurred.leeway.is_unexplained = true;
+                blurred.unchecked.is_unexplained = true;
                 return Ok(blurred);
             }
         }
-        if searches.iter().all(TieSearch::is_unmoved) {
-            return Ok(own);
+        if searches.iter().all(TieSearch::is_baseline) {
+            return Ok(baseline);
         }
-        drop(own);
+        drop(baseline);
         self.run(walk, &mut searches)
     }
 }
@@ -141,5 +143,5 @@ impl Ties {
 /// True if a tie is among three or more candidates for a rank of a sort. Changing one rank at a
 /// time may not find the kernel's permutation of them.
 fn is_permutation(tie: &Tie, walk: &ExactEvaluator<'_>) -> bool {
-    tie.sides > 2 && Ranking::of(walk.program.nodes()[tie.node].op()).is_some()
+    tie.branches > 2 && Ranking::of(walk.program.nodes()[tie.node].op()).is_some()
 }

@@ -8,11 +8,11 @@
 
 use super::misfit::GroupMisfit;
 use super::{Tie, TieId};
-use crate::rounding::thresholds::MAX_SIDES;
+use crate::rounding::thresholds::MAX_BRANCHES;
 
 /// Up to this many combinations of branches are tried exhaustively from the start. With more, an
 /// exhaustive search is only the last resort after single moves have failed.
-const FEW_WAYS: usize = 32;
+const MAX_EXHAUSTIVE: usize = 32;
 /// A move counts as an improvement if it reduces the sum of squared residuals by this fraction.
 const GAIN: f64 = 0.01;
 
@@ -26,16 +26,16 @@ type BranchChange = (TieId, usize);
 pub(super) struct TieSearch {
     stage: TieSearchStage,
     /// The branches to take in the next run, or the final ones once the search has settled.
-    way: Branches,
+    taken: Branches,
     /// The ties that have come up in that run.
-    met: Vec<Tie>,
+    ties: Vec<Tie>,
     best: Option<BestBranches>,
     /// True if changing one tie has changed most elements. The effects of the ties then overlap, so
     /// single moves can miss the kernel's branches even if none of them improves the fit.
     overlaps: bool,
     /// The moves of the current survey that leave the fit unchanged. `None` once the `Plateau`
     /// stage has tried them.
-    level: Option<Vec<BranchChange>>,
+    neutral: Option<Vec<BranchChange>>,
     /// True if the search has settled without trying every combination, and the best one still
     /// leaves residuals as large as a discontinuity.
     is_guess: bool,
@@ -52,10 +52,10 @@ struct BestBranches {
 #[derive(Clone)]
 enum TieSearchStage {
     /// There are too many combinations to search, so only the f64 reference's branches are tried.
-    OwnWayOnly,
+    BaselineOnly,
     /// Tries every combination, depth first, since a later tie may exist on only one branch of an
     /// earlier one.
-    All {
+    Exhaustive {
         runs: usize,
     },
     /// Tries every combination after single moves have failed. Moves can cancel each other where
@@ -74,31 +74,32 @@ enum TieSearchStage {
     /// Applies the moves that left the fit unchanged, once for each search. A wrong element at one
     /// rank can displace another rank's element to the right one, and correcting the first rank
     /// then gains nothing by itself.
-    Level {
+    Plateau {
         untried: Vec<BranchChange>,
     },
     Settled,
     /// The search has given up, so each tie counts as an error as large as its discontinuity. Many
     /// ties together, as in a sum of rounded values, do behave like such errors.
-    Blurred,
+    Unresolved,
 }
 
 impl TieSearch {
     /// Starts a search for a group that has these ties in the f64 reference.
-    pub fn new(met: &[Tie]) -> Self {
-        let stage = match Self::survey(met, &[]) {
-            _ if are_few(met) => TieSearchStage::All { runs: 0 },
-            TieSearchStage::Blurred => TieSearchStage::OwnWayOnly,
+    pub fn new(ties: &[Tie]) -> Self {
+        let stage = match Self::survey(ties, &[]) {
+            _ if are_few(ties) => TieSearchStage::Exhaustive { runs: 0 },
+            TieSearchStage::Unresolved => TieSearchStage::BaselineOnly,
             survey => survey,
         };
-        let met = if matches!(stage, TieSearchStage::OwnWayOnly) { vec![] } else { met.to_vec() };
+        let ties =
+            if matches!(stage, TieSearchStage::BaselineOnly) { vec![] } else { ties.to_vec() };
         Self {
             stage,
-            way: vec![],
-            met,
+            taken: vec![],
+            ties,
             best: None,
             overlaps: false,
-            level: Some(vec![]),
+            neutral: Some(vec![]),
             is_guess: false,
         }
     }
@@ -106,30 +107,31 @@ impl TieSearch {
     /// The stage that surveys all single moves from the given branches, or `Unresolved` if there
     /// are too many or no tie is a selection (an argmax or a rank of a sort). Single moves only
     /// work if each has a large effect of its own, as a selection has.
-    fn survey(met: &[Tie], way: &[BranchChange]) -> TieSearchStage {
-        if !met.iter().any(|tie| tie.is_choice)
-            || met.iter().map(|tie| tie.sides - 1).sum::<usize>() > MAX_SIDES
+    fn survey(ties: &[Tie], taken: &[BranchChange]) -> TieSearchStage {
+        if !ties.iter().any(|tie| tie.is_choice)
+            || ties.iter().map(|tie| tie.branches - 1).sum::<usize>() > MAX_BRANCHES
         {
-            return TieSearchStage::Blurred;
+            return TieSearchStage::Unresolved;
         }
-        let moves = met.iter().flat_map(|tie| (0..tie.sides).map(|side| (tie.key, side)));
+        let moves = ties.iter().flat_map(|tie| (0..tie.branches).map(|side| (tie.key, side)));
         TieSearchStage::Survey {
-            untried: moves.filter(|&(key, side)| side != side_in(way, key)).collect(),
+            untried: moves.filter(|&(key, side)| side != branch_in(taken, key)).collect(),
             gains: vec![],
         }
     }
 
     pub fn is_active(&self) -> bool {
-        !matches!(self.stage, TieSearchStage::Settled | TieSearchStage::Blurred)
+        !matches!(self.stage, TieSearchStage::Settled | TieSearchStage::Unresolved)
     }
 
-    fn is_blurred(&self) -> bool {
-        matches!(self.stage, TieSearchStage::Blurred)
+    fn is_unresolved(&self) -> bool {
+        matches!(self.stage, TieSearchStage::Unresolved)
     }
 
     /// True if every tie was resolved as in the `f64` reference.
-    pub fn is_unmoved(&self) -> bool {
-        matches!(self.stage, TieSearchStage::Settled) && self.way.iter().all(|&(_, side)| side == 0)
+    pub fn is_baseline(&self) -> bool {
+        matches!(self.stage, TieSearchStage::Settled)
+            && self.taken.iter().all(|&(_, side)| side == 0)
     }
 
     /// Ends the search. An unfinished `LastResort` keeps its best run as a guess, and any other
@@ -138,16 +140,16 @@ impl TieSearch {
         match (&self.stage, self.best.take()) {
             (TieSearchStage::Settled, _) => {}
             (TieSearchStage::LastResort, Some(best)) => self.guess(best),
-            _ => self.stage = TieSearchStage::Blurred,
+            _ => self.stage = TieSearchStage::Unresolved,
         }
     }
 
     /// The branch to take at `tie` in the current run, or `None` to leave it unresolved.
     pub fn choose(&mut self, tie: Tie) -> Option<usize> {
-        if self.is_active() && self.met.iter().all(|other| other.key != tie.key) {
-            self.met.push(tie);
+        if self.is_active() && self.ties.iter().all(|other| other.key != tie.key) {
+            self.ties.push(tie);
         }
-        (!self.is_blurred()).then(|| side_in(&self.way, tie.key).min(tie.sides - 1))
+        (!self.is_unresolved()).then(|| branch_in(&self.taken, tie.key).min(tie.branches - 1))
     }
 
     /// Records how well the current run fits, and prepares the next run.
@@ -156,8 +158,8 @@ impl TieSearch {
             return;
         }
         let present = BestBranches {
-            way: std::mem::take(&mut self.way),
-            met: std::mem::take(&mut self.met),
+            way: std::mem::take(&mut self.taken),
+            met: std::mem::take(&mut self.ties),
             misfit,
         };
         self.overlaps |= present.way.len() == 1 && misfit.moves_most();
@@ -165,14 +167,14 @@ impl TieSearch {
         let is_gain = misfit.sum < (1.0 - GAIN) * best.misfit.sum;
         let next = match &mut self.stage {
             _ if misfit.is_rounding() => return self.settle(present),
-            TieSearchStage::OwnWayOnly => return self.stage = TieSearchStage::Blurred,
-            TieSearchStage::All { runs } => {
+            TieSearchStage::BaselineOnly => return self.stage = TieSearchStage::Unresolved,
+            TieSearchStage::Exhaustive { runs } => {
                 *runs += 1;
-                next_way(&present).map(|way| (way, *runs < FEW_WAYS))
+                next_combination(&present).map(|way| (way, *runs < MAX_EXHAUSTIVE))
             }
-            TieSearchStage::LastResort => next_way(&present).map(|way| (way, true)),
+            TieSearchStage::LastResort => next_combination(&present).map(|way| (way, true)),
             TieSearchStage::Survey { gains, .. } => {
-                if let Some(level) = &mut self.level
+                if let Some(level) = &mut self.neutral
                     && misfit.sum == best.misfit.sum
                 {
                     level.extend(present.way.last());
@@ -184,15 +186,15 @@ impl TieSearch {
             TieSearchStage::Climb { .. } => {
                 return self.make_move(if is_gain { present } else { best });
             }
-            TieSearchStage::Level { .. } => {
+            TieSearchStage::Plateau { .. } => {
                 return self.make_move(if misfit.sum <= best.misfit.sum { present } else { best });
             }
-            TieSearchStage::Settled | TieSearchStage::Blurred => unreachable!("it is active"),
+            TieSearchStage::Settled | TieSearchStage::Unresolved => unreachable!("it is active"),
         };
         let best = if misfit.beats(best.misfit) { present } else { best };
         match next {
             None => self.settle(best),
-            Some((way, true)) => (self.way, self.best) = (way, Some(best)),
+            Some((way, true)) => (self.taken, self.best) = (way, Some(best)),
             Some((_, false)) => {
                 self.stage = Self::survey(&best.met, &best.way);
                 self.make_move(best);
@@ -206,11 +208,11 @@ impl TieSearch {
             self.stage = match &mut self.stage {
                 TieSearchStage::Survey { untried, .. }
                 | TieSearchStage::Climb { untried }
-                | TieSearchStage::Level { untried }
+                | TieSearchStage::Plateau { untried }
                     if !untried.is_empty() =>
                 {
                     let next = untried.pop().expect("it is not empty");
-                    self.way = best
+                    self.taken = best
                         .way
                         .iter()
                         .copied()
@@ -221,37 +223,39 @@ impl TieSearch {
                     return;
                 }
                 TieSearchStage::Survey { gains, .. } if !gains.is_empty() => {
-                    self.level.iter_mut().for_each(Vec::clear);
+                    self.neutral.iter_mut().for_each(Vec::clear);
                     gains.sort_by(|a, b| b.0.total_cmp(&a.0));
                     TieSearchStage::Climb { untried: gains.iter().map(|gain| gain.1).collect() }
                 }
                 TieSearchStage::Survey { .. } if !best.met.iter().all(|tie| tie.is_choice) => {
-                    TieSearchStage::Blurred
+                    TieSearchStage::Unresolved
                 }
                 TieSearchStage::Survey { .. }
-                    if ways(&best.met) > MAX_SIDES
-                        && self.level.as_ref().is_some_and(|level| !level.is_empty()) =>
+                    if combinations(&best.met) > MAX_BRANCHES
+                        && self.neutral.as_ref().is_some_and(|level| !level.is_empty()) =>
                 {
-                    TieSearchStage::Level { untried: self.level.take().unwrap_or_default() }
+                    TieSearchStage::Plateau { untried: self.neutral.take().unwrap_or_default() }
                 }
-                TieSearchStage::Survey { .. } if ways(&best.met) > MAX_SIDES && self.overlaps => {
-                    TieSearchStage::Blurred
+                TieSearchStage::Survey { .. }
+                    if combinations(&best.met) > MAX_BRANCHES && self.overlaps =>
+                {
+                    TieSearchStage::Unresolved
                 }
-                TieSearchStage::Survey { .. } if ways(&best.met) > MAX_SIDES => {
+                TieSearchStage::Survey { .. } if combinations(&best.met) > MAX_BRANCHES => {
                     return self.guess(best);
                 }
                 TieSearchStage::Survey { .. } => {
                     (self.stage, self.best) = (TieSearchStage::LastResort, Some(best));
                     return;
                 }
-                TieSearchStage::Climb { .. } | TieSearchStage::Level { .. } => {
+                TieSearchStage::Climb { .. } | TieSearchStage::Plateau { .. } => {
                     Self::survey(&best.met, &best.way)
                 }
-                TieSearchStage::OwnWayOnly
-                | TieSearchStage::All { .. }
+                TieSearchStage::BaselineOnly
+                | TieSearchStage::Exhaustive { .. }
                 | TieSearchStage::LastResort
                 | TieSearchStage::Settled
-                | TieSearchStage::Blurred => return,
+                | TieSearchStage::Unresolved => return,
             };
         }
     }
@@ -259,40 +263,40 @@ impl TieSearch {
     /// Leaves the ties unresolved if the branches found are only a guess. Returns true if so.
     pub fn drop_guess(&mut self) -> bool {
         if self.is_guess {
-            self.stage = TieSearchStage::Blurred;
+            self.stage = TieSearchStage::Unresolved;
         }
         self.is_guess
     }
 
     fn guess(&mut self, found: BestBranches) {
-        self.is_guess = found.misfit.has_jump();
+        self.is_guess = found.misfit.has_outlier();
         self.settle(found);
     }
 
     fn settle(&mut self, found: BestBranches) {
-        (self.stage, self.way) = (TieSearchStage::Settled, found.way);
+        (self.stage, self.taken) = (TieSearchStage::Settled, found.way);
     }
 }
 
 /// True if these ties have few enough combinations of branches to try them all from the start.
-pub(super) fn are_few(met: &[Tie]) -> bool {
-    ways(met) <= FEW_WAYS
+pub(super) fn are_few(ties: &[Tie]) -> bool {
+    combinations(ties) <= MAX_EXHAUSTIVE
 }
 
-fn ways(met: &[Tie]) -> usize {
-    met.iter().fold(1, |ways, tie| ways.saturating_mul(tie.sides))
+fn combinations(ties: &[Tie]) -> usize {
+    ties.iter().fold(1, |ways, tie| ways.saturating_mul(tie.branches))
 }
 
-fn side_in(way: &[BranchChange], key: TieId) -> usize {
-    way.iter().find(|other| other.0 == key).map_or(0, |other| other.1)
+fn branch_in(taken: &[BranchChange], key: TieId) -> usize {
+    taken.iter().find(|other| other.0 == key).map_or(0, |other| other.1)
 }
 
 /// The next combination in depth-first order. The last tie with a further branch takes it, and the
 /// ties after it go back to branch 0.
-fn next_way(BestBranches { way, met, .. }: &BestBranches) -> Option<Branches> {
-    let last = met.iter().rposition(|tie| side_in(way, tie.key) + 1 < tie.sides)?;
+fn next_combination(BestBranches { way, met, .. }: &BestBranches) -> Option<Branches> {
+    let last = met.iter().rposition(|tie| branch_in(way, tie.key) + 1 < tie.branches)?;
     let mut next: Branches =
-        met[..=last].iter().map(|tie| (tie.key, side_in(way, tie.key))).collect();
+        met[..=last].iter().map(|tie| (tie.key, branch_in(way, tie.key))).collect();
     next[last].1 += 1;
     Some(next)
 }
@@ -312,19 +316,25 @@ mod tests {
         misfit: impl Fn(&[usize]) -> f64,
     ) -> (Option<Vec<usize>>, usize) {
         let ties = || {
-            (0..count).map(move |at| Tie { key: (0, at), node: 0, flat: at, sides: 2, is_choice })
+            (0..count).map(move |at| Tie {
+                key: (0, at),
+                node: 0,
+                flat: at,
+                branches: 2,
+                is_choice,
+            })
         };
         let (mut search, mut sides, mut runs) =
             (TieSearch::new(&Vec::from_iter(ties())), vec![0; count], 0);
         while search.is_active() {
             let square = misfit(&sides);
-            search.advance(GroupMisfit::of(square, square, square == OVERLAPPING));
+            search.advance(GroupMisfit::new(square, square, square == OVERLAPPING));
             let Some(next) = ties().map(|tie| search.choose(tie)).collect() else {
                 return (None, runs);
             };
             (sides, runs) = (next, runs + 1);
         }
-        ((!search.is_blurred()).then_some(sides), runs)
+        ((!search.is_unresolved()).then_some(sides), runs)
     }
 
     fn differences(a: &[usize], b: &[usize]) -> f64 {
@@ -332,19 +342,19 @@ mod tests {
     }
 
     #[test]
-    fn a_result_that_fits_exacts_way_needs_no_other_run() {
+    fn a_result_that_fits_the_baseline_needs_no_other_run() {
         assert_eq!(search(3, false, |_| 1.0), (Some(vec![0; 3]), 1));
     }
 
     #[test]
-    fn few_ways_are_all_tried_even_where_no_single_move_helps() {
+    fn few_combinations_are_all_tried_even_where_no_single_move_helps() {
         let misfit = |sides: &[usize]| if sides == [1, 0, 1, 1, 1] { 0.0 } else { 100.0 };
         assert_eq!(search(5, false, misfit).0, Some(vec![1, 0, 1, 1, 1]));
         assert_eq!(search(9, true, |sides| misfit(&sides[4..])).0.unwrap()[4..], [1, 0, 1, 1, 1]);
     }
 
     #[test]
-    fn the_best_way_stands_where_none_fits() {
+    fn the_best_combination_is_kept_where_none_fits() {
         assert_eq!(
             search(2, false, |sides| 50.0 + differences(sides, &[1, 0])),
             (Some(vec![1, 0]), 4)
@@ -362,6 +372,6 @@ mod tests {
     fn many_other_jumps_and_too_many_choices_count_as_errors() {
         assert_eq!(search(6, false, |_| 100.0).0, None);
         assert_eq!(search(30, true, |_| OVERLAPPING).0, None);
-        assert_eq!(search(MAX_SIDES + 1, true, |_| 100.0).0, None);
+        assert_eq!(search(MAX_BRANCHES + 1, true, |_| 100.0).0, None);
     }
 }

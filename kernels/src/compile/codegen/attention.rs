@@ -68,6 +68,6 @@ pub(super) fn functions(
         out.line("if (row >= QUERIES) return;");
         let frame =
             VectorFrame { single: (LoopVar::Row, queries, queries), vector: value_width, lanes };
-        loops::straight(out, &frame.body(&attention.epilogue));
+        loops::epilogue(out, &frame.body(&attention.epilogue));
     });
 }

@@ -79,7 +79,7 @@ pub(super) struct LaneLayout {
     pub steps: usize,
     /// The limit on the vectors that a worker keeps from one pass for a later one. Above it, values
     /// are recomputed.
-    pub room: usize,
+    pub max_kept: usize,
 }
 
 /// A loop kernel, rewritten in the loop variables `Item`, `Worker`, `Step`, `Lane` and `Depth`, and
@@ -133,7 +133,7 @@ impl LoopSchedule {
             stages.iter().flat_map(|stage| stage.restored.clone()).collect::<BTreeSet<_>>()
         };
         let mut order = stages(&loops.body, line, true);
-        if kept(&order).len() * depth.unwrap_or(layout.steps) > layout.room {
+        if kept(&order).len() * depth.unwrap_or(layout.steps) > layout.max_kept {
             order = stages(&loops.body, line, false);
         }
         Self {
@@ -155,7 +155,7 @@ impl LoopSchedule {
         }
         out.block(format!("for (index_t step = 0; step < {}; step++)", self.steps), |out| {
             if self.depth.is_none() {
-                self.fetch_ahead(out);
+                self.prefetch(out);
             }
             self.passes(out, "depth", self.depth.unwrap_or(0));
         });
@@ -163,7 +163,7 @@ impl LoopSchedule {
 
     /// On a CPU, emits prefetches for the large dense buffers that upcoming work items will read
     /// and write, so that memory transfers overlap with computation.
-    fn fetch_ahead(&self, out: &mut Renderer) {
+    fn prefetch(&self, out: &mut Renderer) {
         if out.dialect != Dialect::C {
             return;
         }
@@ -231,7 +231,7 @@ impl LoopSchedule {
         }
         out.block(format!("for (index_t {counter} = 0; {counter} < {len}; {counter}++)"), |out| {
             if self.is_along_line && std::ptr::eq(stage, self.busiest()) {
-                self.fetch_ahead(out);
+                self.prefetch(out);
             }
             for &id in &stage.restored {
                 out.line(format!("const {}_v v{id} = kept{id}[{counter}];", register(id)));
@@ -274,7 +274,7 @@ impl LoopSchedule {
 }
 
 /// Emits a body without reductions, such as the epilogue of a matmul, as straight-line code.
-pub(super) fn straight(out: &mut Renderer, body: &KernelBody) {
+pub(super) fn epilogue(out: &mut Renderer, body: &KernelBody) {
     for stage in stages(body, None, false) {
         stage.before.iter().for_each(|&id| out.value(body, id));
     }

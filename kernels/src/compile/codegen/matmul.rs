@@ -74,7 +74,7 @@ pub(super) fn functions(
         }
     };
     let deliver = |out: &mut Renderer, from: &BufferAccess| {
-        let statement = match (delivery, matmul.factors, out.whole(from)) {
+        let statement = match (delivery, matmul.precision, out.whole(from)) {
             (OperandSink::Returned, MatmulPrecision::Tf32, _) => {
                 format!("return through_tf32({});", out.load(from))
             }
@@ -120,7 +120,7 @@ pub(super) fn functions(
             inside(out, &VectorFrame { single, vector, lanes }.access(&matmul.parts[at].right));
         });
     };
-    if !matches!(matmul.factors, MatmulPrecision::Blocks { .. }) {
+    if !matches!(matmul.precision, MatmulPrecision::Blocks { .. }) {
         let single = if is_transposed { "column" } else { "depth" };
         out.block(head("right", single), |out| with_right(out, &deliver));
         if out.dialect == Dialect::C {
@@ -143,7 +143,7 @@ pub(super) fn functions(
                 vector: columns(part.columns),
                 lanes,
             };
-            loops::straight(out, &frame.body(&part.epilogue));
+            loops::epilogue(out, &frame.body(&part.epilogue));
         });
     });
 }

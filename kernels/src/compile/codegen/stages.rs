@@ -29,7 +29,7 @@ pub(super) fn stages(body: &KernelBody, line: Option<LoopVar>, keeps: bool) -> V
     let mut facts = StageAnalysis { body, line, known: vec![None; body.values.len()] };
     let stores: Vec<ValueStage> = (body.stores.iter())
         .map(|(to, value)| {
-            let fact = facts.of(*value);
+            let fact = facts.stage_of(*value);
             ValueStage { varies: fact.varies || line.is_some_and(|line| to.uses(line)), ..fact }
         })
         .collect();
@@ -45,7 +45,7 @@ pub(super) fn stages(body: &KernelBody, line: Option<LoopVar>, keeps: bool) -> V
         }
         for (id, value) in body.values.iter().enumerate() {
             if let IrInstruction::Reduce(_, term) = value.instruction
-                && order.facts.of(term).stage == number
+                && order.facts.stage_of(term).stage == number
             {
                 order.require(term);
                 order.current().reductions.push(id);
@@ -71,7 +71,7 @@ struct StageAnalysis<'a> {
 }
 
 impl StageAnalysis<'_> {
-    fn of(&mut self, id: usize) -> ValueStage {
+    fn stage_of(&mut self, id: usize) -> ValueStage {
         if let Some(fact) = self.known[id] {
             return fact;
         }
@@ -82,7 +82,7 @@ impl StageAnalysis<'_> {
         let fact = instruction.operands().iter().fold(
             ValueStage { stage: 0, varies },
             |fact, &operand| {
-                let operand = self.of(operand);
+                let operand = self.stage_of(operand);
                 ValueStage {
                     stage: fact.stage.max(operand.stage),
                     varies: fact.varies || operand.varies,
@@ -112,7 +112,7 @@ impl EmissionOrder<'_> {
 
     /// Makes a value available in the current stage.
     fn require(&mut self, id: usize) {
-        let (number, varies) = (self.stages.len() - 1, self.facts.of(id).varies);
+        let (number, varies) = (self.stages.len() - 1, self.facts.stage_of(id).varies);
         let earlier = self.computed_in[id].replace(number);
         let instruction = &self.facts.body.values[id].instruction;
         // A bounds mask is used through its guards, and is cheaper to recompute than to keep.

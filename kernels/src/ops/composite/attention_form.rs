@@ -83,7 +83,7 @@ impl AttentionForm {
         [q, k]: [Arc<Estimate>; 2],
         precision: &NodePrecision,
     ) -> Estimate {
-        let rounding = q.traits.rounding;
+        let rounding = q.origin.rounding;
         if precision.once || rounding <= precision.work.relative || logits.value.is_empty() {
             return pointwise!([logits], precision, |[s], precision| {
                 LocalError::new(s.value, [1.0]).plus(precision.noise(EXTRA_STEP * s.value))
@@ -140,7 +140,7 @@ impl AttentionForm {
         let sees = |row: usize, key: usize| {
             let is_masked = mask.as_ref().is_some_and(|(mask, places)| {
                 mask.value[places.at(row * keys + key)]
-                    == if mask.traits.is_integer { 0.0 } else { f64::NEG_INFINITY }
+                    == if mask.origin.is_integer { 0.0 } else { f64::NEG_INFINITY }
             });
             (least..=most).contains(&(key as i64 - (row % queries) as i64)) && !is_masked
         };

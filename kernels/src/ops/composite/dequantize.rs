@@ -117,7 +117,7 @@ impl BlockLowering<'_> {
         }
         let g = &mut *self.g;
         let values = match numbers.meaning {
-            CodeEncoding::Less(zero) => g.map_with(ScalarFunction::Sub, bits, zero.into()),
+            CodeEncoding::Biased(zero) => g.map_with(ScalarFunction::Sub, bits, zero.into()),
             CodeEncoding::SignedByte => g.wrapped(bits, DType::I8),
             CodeEncoding::Fp4 => doubled_fp4(g, bits),
         };

@@ -162,7 +162,10 @@ impl Operation for Composite {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].traits.floor.filter(|&floor| floor == 0.0 || !matches!(self, Self::Storable(_)))
+        operands[0]
+            .origin
+            .lower_bound
+            .filter(|&floor| floor == 0.0 || !matches!(self, Self::Storable(_)))
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {

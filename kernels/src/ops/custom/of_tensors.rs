@@ -55,7 +55,7 @@ impl Operation for TensorClosure {
             let squares: f64 = samples.iter().map(|sample| error(sample, flat).powi(2)).sum();
             let (value, carried) = (value[flat], squares / samples.len() as f64);
             let own = precision.noise(roundings * value) + precision.store.variance(value);
-            ElementEstimate { value, carried, own, drift: 0.0 }.checked(false)
+            ElementEstimate { value, carried, own, drift: 0.0 }.unbounded_if(false)
         };
         Ok(fill(to, precision, value.len(), None, |piece| {
             let mut sheet = EstimateBlock::default();
@@ -123,7 +123,7 @@ fn roundings(operands: &[Arc<Estimate>], to: &[usize]) -> f64 {
 fn shaken(x: &Estimate, sample: usize, rounding: &mut impl FnMut(f64) -> f64) -> HostTensor {
     let errors = x.samples.get(sample);
     let element = |(flat, &value): (usize, &f64)| {
-        if !value.is_finite() || x.traits.is_integer {
+        if !value.is_finite() || x.origin.is_integer {
             return value;
         }
         let deviations = errors.map_or(0.0, |errors| f32::from(errors[flat]) * SAMPLE_STEP);

@@ -112,7 +112,7 @@ pub(super) fn divide(
     if precision.approximates() {
         let of_cuda =
             || if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };
-        let share = precision.approximation(of_cuda, |wgsl| wgsl.of_division(b.value));
+        let share = precision.approximation(of_cuda, |wgsl| wgsl.div_error(b.value));
         return local.approximated(share * quotient).stored();
     }
     if is_power_of_two(b) && b.value != 0.0 {
@@ -186,8 +186,8 @@ pub(super) fn power(
         return LocalError::unbounded(value);
     }
     let fast = precision.approximation(
-        || fast_math::of_power(base.value, exponent.value, value),
-        |wgsl| wgsl.of_power(base.value, exponent.value, value),
+        || fast_math::pow_error(base.value, exponent.value, value),
+        |wgsl| wgsl.pow_error(base.value, exponent.value, value),
     );
     LocalError::new(value, [by_base.slopes[0], by_exponent.slopes[0]])
         .drifting(by_base.drift)

@@ -97,7 +97,7 @@ impl Expr {
         let working = dtype::working(dtype);
         if let (Binary::Mul | Binary::Div, [TensorOrScalar::Tensor(x), TensorOrScalar::Tensor(by)]) =
             (function, operands.map(|operand| operand.0))
-            && dtype::is_narrow(dtype)
+            && dtype::is_low_precision(dtype)
             && by.shape().is_empty()
             && ![dtype, DType::Bool].contains(&by.dtype())
         {
@@ -160,15 +160,15 @@ impl Operation for Binary {
 
     fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
         let (a, b) = (&operands[0], &operands[1]);
-        let floors = [a.traits.floor, b.traits.floor].into_iter();
+        let floors = [a.origin.lower_bound, b.origin.lower_bound].into_iter();
         match self {
             _ if dtype::wraps(to.dtype) => None,
             Self::Add => floors.sum(),
             Self::Sub => None,
             Self::Mul if Arc::ptr_eq(a, b) => Some(0.0),
-            Self::Mul | Self::Div => a.positive_floor().and(b.positive_floor()).and(Some(0.0)),
+            Self::Mul | Self::Div => a.nonneg_bound().and(b.nonneg_bound()).and(Some(0.0)),
             Self::Maximum => floors.flatten().reduce(f64::max),
-            Self::Minimum => Some(a.traits.floor?.min(b.traits.floor?)),
+            Self::Minimum => Some(a.origin.lower_bound?.min(b.origin.lower_bound?)),
             Self::Pow => b.value.iter().all(|power| power % 2.0 == 0.0).then_some(0.0),
         }
     }
@@ -272,9 +272,9 @@ impl Binary {
     fn folded_terms(self, a: &Estimate, b: &Estimate) -> usize {
         match self {
             Self::Add | Self::Sub | Self::Mul | Self::Div if b.value.len() < a.value.len() => {
-                a.traits.terms
+                a.origin.terms
             }
-            Self::Add | Self::Sub | Self::Mul if a.value.len() < b.value.len() => b.traits.terms,
+            Self::Add | Self::Sub | Self::Mul if a.value.len() < b.value.len() => b.origin.terms,
             _ => 0,
         }
     }
@@ -293,7 +293,7 @@ impl Binary {
                 pointwise!([a, b], precision, |x, precision| power(x, floors[0], precision))
             }
         };
-        result.traits.terms = terms;
+        result.origin.terms = terms;
         result
     }
 }
@@ -303,7 +303,7 @@ fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &NodePrecision) -> Esti
     // Only a bias or another input is at hand before the sum that it is added to.
     let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.value.len() < sum.value.len();
     let terms = [(&a, &b), (&b, &a)]
-        .map(|(sum, x)| if can_start(x, sum) { sum.traits.terms as f64 } else { 0.0 });
+        .map(|(sum, x)| if can_start(x, sum) { sum.origin.terms as f64 } else { 0.0 });
     let scalar = LongScalar::among([&a, &b]);
     if terms == [0.0; 2] || !precision.dtype.is_float() {
         return pointwise!([a, b], precision, |x, _| scalar.store(add(x, sign)));

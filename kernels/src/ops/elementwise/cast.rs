@@ -94,7 +94,7 @@ impl Operation for Cast {
             dtype::DTypeKind::Mask => is_nonzero(&x, step.precision),
             dtype::DTypeKind::Integer { least, most } => {
                 // Processors differ on NaN and on a float that is out of range.
-                let wraps = x.traits.is_integer && x.is_exact();
+                let wraps = x.origin.is_integer && x.is_exact();
                 let is_open = |x: f64| !(wraps || (least..=most).contains(&x.trunc()));
                 // An error that reaches past the end of the range must not wrap around to its other end.
                 let whole =
@@ -112,7 +112,7 @@ impl Operation for Cast {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
-        let floor = operands[0].positive_floor().filter(|_| !dtype::wraps(to.dtype));
+        let floor = operands[0].nonneg_bound().filter(|_| !dtype::wraps(to.dtype));
         floor.map(|floor| float::round(floor, to.dtype).min(floor))
     }
 
@@ -122,7 +122,7 @@ impl Operation for Cast {
             x = g.map_with(ScalarFunction::Ne, x, 0.0);
         }
         let x = g.convert(x, to.dtype);
-        if dtype::is_narrow(dtype::computable(to.dtype)) && g.passes.has(Pass::DropCasts) {
+        if dtype::is_low_precision(dtype::computable(to.dtype)) && g.passes.has(Pass::DropCasts) {
             return Ok(g.push(PrimitiveKind::Reshape, &[x], &to.shape, dtype::working(to.dtype)));
         }
         Ok(match to.dtype {
@@ -145,8 +145,8 @@ impl Operation for Cast {
 
 /// Whether the result is a copy, since it is stored in a type that holds whatever `x` was computed in.
 fn only_widens(x: &Estimate, precision: &NodePrecision) -> bool {
-    let working = if x.traits.is_double { DType::F64 } else { DType::F32 };
-    !x.traits.is_integer && !precision.store.flushes() && dtype::holds(precision.dtype, working)
+    let working = if x.origin.is_double { DType::F64 } else { DType::F32 };
+    !x.origin.is_integer && !precision.store.flushes() && dtype::covers(precision.dtype, working)
 }
 
 /// A conversion overflows in exact too. Its rounding enters the variance and not the value.

@@ -91,7 +91,7 @@ impl Operation for Compare {
             }
             let rivalry = (0..2).find_map(|slot| {
                 let (contest, candidate) =
-                    (step.contests.of(pair[slot])?, pair[1 - slot].identity());
+                    (step.contests.get(pair[slot])?, pair[1 - slot].identity());
                 contest.candidates.contains_key(&candidate).then_some((slot, contest, candidate))
             });
             let Some((slot, contest, candidate)) = rivalry else {
@@ -187,7 +187,7 @@ impl Compare {
                 None => {
                     return all
                         .iter()
-                        .for_each(|&flat| out.doubt(flat, 1.0 - 2.0 * out.value[flat]));
+                        .for_each(|&flat| out.allow_error(flat, 1.0 - 2.0 * out.value[flat]));
                 }
                 Some(0) => {}
                 Some(_) => {

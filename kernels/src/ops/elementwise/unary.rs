@@ -163,7 +163,7 @@ impl Operation for Unary {
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         match self {
             Self::Abs | Self::Sqr | Self::Relu | Self::Exp | Self::Sigmoid => Some(0.0),
-            Self::Sqrt => Some(operands[0].positive_floor().map_or(0.0, f64::sqrt)),
+            Self::Sqrt => Some(operands[0].nonneg_bound().map_or(0.0, f64::sqrt)),
             Self::Neg | Self::Rsqrt | Self::Recip | Self::Log | Self::Sin | Self::Cos => None,
             Self::Tanh | Self::Erf | Self::Silu | Self::Gelu | Self::GeluTanh => None,
             Self::Floor | Self::Ceil | Self::Round => None,
@@ -422,9 +422,9 @@ impl Unary {
     #[inline]
     fn fast_error(self, x: f64, y: f64) -> f64 {
         match self {
-            Self::Exp if y > 0.0 => fast_math::of_exp(x) * y,
-            Self::Log => fast_math::of_log(y),
-            Self::Sin | Self::Cos => fast_math::of_wave(x),
+            Self::Exp if y > 0.0 => fast_math::exp_error(x) * y,
+            Self::Log => fast_math::log_error(y),
+            Self::Sin | Self::Cos => fast_math::sin_error(x),
             Self::Tanh => fast_math::TANH * y,
             // These are `(1 + tanh(..)) / 2`, alone or times `x`.
             Self::Sigmoid => fast_math::TANH * (y - 0.5).abs(),
@@ -437,22 +437,22 @@ impl Unary {
     /// The same for WGSL. A function that it lacks has the errors of those that shaders make it from.
     #[inline]
     fn wgsl_error(self, wgsl: WgslBounds, x: f64, y: f64) -> f64 {
-        let division = wgsl.of_division(1.0);
+        let division = wgsl.div_error(1.0);
         // `1 / (1 + exp(-x))`, relative to its result.
-        let sigmoid = |share: f64| (1.0 - share) * wgsl.of_exp(x) + division;
+        let sigmoid = |share: f64| (1.0 - share) * wgsl.exp_error(x) + division;
         // One less a rational function times `exp(-x * x)`.
-        let erf = |x: f64| (wgsl.of_exp(x * x) + division) * bell(x);
+        let erf = |x: f64| (wgsl.exp_error(x * x) + division) * bell(x);
         match self {
-            Self::Exp => wgsl.of_exp(x) * y,
-            Self::Log => wgsl.of_log(y),
-            Self::Sin | Self::Cos => wgsl.of_wave(x),
-            Self::Tanh => wgsl.of_tanh(x, y).copysign(y),
-            Self::Rsqrt => wgsl.of_inverse_root() * y,
-            Self::Sqrt => (wgsl.of_inverse_root() + division) * y,
-            Self::Recip => wgsl.of_division(x) * y,
+            Self::Exp => wgsl.exp_error(x) * y,
+            Self::Log => wgsl.log_error(y),
+            Self::Sin | Self::Cos => wgsl.sin_error(x),
+            Self::Tanh => wgsl.tanh_error(x, y).copysign(y),
+            Self::Rsqrt => wgsl.rsqrt_error() * y,
+            Self::Sqrt => (wgsl.rsqrt_error() + division) * y,
+            Self::Recip => wgsl.div_error(x) * y,
             Self::Sigmoid => sigmoid(y) * y,
             Self::Silu => sigmoid(y / x) * y,
-            Self::GeluTanh => wgsl.of_tanh(x, 2.0 * y / x - 1.0) * x / 2.0,
+            Self::GeluTanh => wgsl.tanh_error(x, 2.0 * y / x - 1.0) * x / 2.0,
             Self::Erf => erf(x),
             Self::Gelu => erf(x * std::f64::consts::FRAC_1_SQRT_2) * x / 2.0,
             no_curves!() => 0.0,

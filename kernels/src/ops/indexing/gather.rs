@@ -75,7 +75,7 @@ impl Operation for Gather {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].traits.floor
+        operands[0].origin.lower_bound
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {

@@ -73,7 +73,7 @@ impl Operation for IndexSelect {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].traits.floor
+        operands[0].origin.lower_bound
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {

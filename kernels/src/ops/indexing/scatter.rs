@@ -100,7 +100,7 @@ impl Operation for Scatter {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        Some(operands[0].traits.floor?.min(operands[2].traits.floor?))
+        Some(operands[0].origin.lower_bound?.min(operands[2].origin.lower_bound?))
     }
 
     /// Each position looks for its last writer.

@@ -76,7 +76,7 @@ impl Operation for ScatterAdd {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[2].positive_floor().and(operands[0].positive_floor())
+        operands[2].nonneg_bound().and(operands[0].nonneg_bound())
     }
 
     /// Each position sums its own terms, so that their order is fixed.

@@ -39,17 +39,17 @@ impl CenteredErrors {
         let (n, accumulator) = (line.len() as f64, &precision.accumulator);
         let (mut center, mut center_variance, mut center_drift) = (0.0, 0.0, 0.0);
         if is_centered {
-            let profile = SumProfile::of(line, partners, accumulator);
+            let profile = SumProfile::new(line, partners, accumulator);
             let errors = profile.errors(accumulator).times(1.0 / n);
             (center, center_drift) = (profile.sum / n, errors.drift);
             center_variance = errors.variance
-                + errors.caution
+                + errors.margin
                 + precision.noise(EXTRA_STEP * center)
                 + precision.division(center)
                 + n * precision.work.absolute;
         }
         let squares: Vec<f64> = line.iter().map(|x| (x - center) * (x - center)).collect();
-        let profile = SumProfile::of(&squares, partners, accumulator);
+        let profile = SumProfile::new(&squares, partners, accumulator);
         let errors = profile.errors(accumulator);
         // Welford's running mean is off by a rounding at each step, which enters the sum at once.
         let running = WELFORD * precision.noise(center) * profile.sum * n;
@@ -71,7 +71,7 @@ impl CenteredErrors {
             center_drift: larger(center_drift, lag),
             squares_drift: larger(errors.drift, 2.0 * lag * (n * profile.sum).sqrt()),
             squares_variance: errors.variance
-                + errors.caution
+                + errors.margin
                 + precision.noise(EXTRA_STEP * profile.sum)
                 + running
                 + FOURTH_MOMENT * off_center.powi(2),

@@ -48,7 +48,7 @@ impl Operation for Cumsum {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].positive_floor()
+        operands[0].nonneg_bound()
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
@@ -99,7 +99,8 @@ fn errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate 
     let (len, accumulator) = (x.shape[axis], &precision.accumulator);
     lines::map(x, (axis, len), precision, &|line, response| {
         let finite = line.value.iter().take_while(|x| x.is_finite()).count();
-        let whole = SumProfile::of(&line.value[..finite], &ComparedPairs::new(finite), accumulator);
+        let whole =
+            SumProfile::new(&line.value[..finite], &ComparedPairs::new(finite), accumulator);
         let mut prefix = SumProfile { alike: whole.alike, ..SumProfile::default() };
         let (mut inherited, mut grid) = (0.0, f64::INFINITY);
         let common = &mut response.statistics[0];
@@ -124,11 +125,11 @@ fn errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate 
             }
             let shared = COMMON_SHARE * entry.own;
             (entry.carried, entry.own) = (entry.carried + inherited + shared, entry.own - shared);
-            if !(is_lossless && precision.store.holds(prefix.sum)) {
+            if !(is_lossless && precision.store.represents(prefix.sum)) {
                 entry.own += precision.store.variance(prefix.sum);
             }
             common.effects.push(shared.sqrt());
-            response.entries.push(entry.checked(inherited == f64::INFINITY));
+            response.entries.push(entry.unbounded_if(inherited == f64::INFINITY));
         }
         response.is_running = true;
     })

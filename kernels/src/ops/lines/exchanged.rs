@@ -30,7 +30,7 @@ pub(super) fn exchanged_sum(
     let left =
         movement::expand(&left.value, &left.shape, &shape::with_size(&terms.shape, last, width));
     // The output is stored, and each product may be. Both forms have a sum of their own, as `out` has.
-    let summing = 2.0 * summation::scatter(width as f64) + summation::scatter(keys as f64);
+    let summing = 2.0 * summation::term_weight(width as f64) + summation::term_weight(keys as f64);
     let relative = 2.0 * precision.store.relative + summing * precision.accumulator.relative;
     let of_row = |row: usize| {
         let squares = (row * width..(row + 1) * width).map(|at| (left[at] * out[at]).powi(2));

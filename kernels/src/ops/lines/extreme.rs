@@ -42,7 +42,7 @@ impl Operation for MaxOrMin {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].positive_floor()
+        operands[0].nonneg_bound()
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {

@@ -136,7 +136,7 @@ impl Operation for Norm {
         } else {
             vec![Fault::RmsNormDivisor]
         });
-        faults.extend(dtype::is_narrow(site.dtype()).then_some(Fault::NarrowSquares));
+        faults.extend(dtype::is_low_precision(site.dtype()).then_some(Fault::NarrowSquares));
         site.sum_faults(site.shape().len() - 1, &faults)
     }
 
@@ -205,13 +205,14 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
     let partners = ComparedPairs::new(len);
     lines::map(x, (axis, len), precision, &|line, response| {
         let stats = CenteredErrors::of(line.value, centered, &partners, precision);
-        let (n, c, is_open) = (len as f64, f64::from(centered), line.is_open());
+        let (n, c, is_open) = (len as f64, f64::from(centered), line.is_unbounded());
         let r = 1.0 / (stats.squares / n + eps).sqrt();
         let normalized = || line.value.iter().map(|x| (x - stats.center) * r);
         if r == 0.0 {
             // An infinite element makes all the others exactly zero.
-            let exactly =
-                |value| ElementEstimate { value, ..ElementEstimate::default() }.checked(is_open);
+            let exactly = |value| {
+                ElementEstimate { value, ..ElementEstimate::default() }.unbounded_if(is_open)
+            };
             return response.entries.extend(normalized().map(exactly));
         }
         let moments =
@@ -245,7 +246,7 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
             let carried = (direct + others).max(0.0) + noises[0] + y * y * noises[1];
             let own = precision.noise(y) + precision.store.variance(y);
             let drift = larger(of_center, y * of_size);
-            ElementEstimate { value: y, carried, own, drift }.checked(is_open)
+            ElementEstimate { value: y, carried, own, drift }.unbounded_if(is_open)
         };
         response.set(
             line,

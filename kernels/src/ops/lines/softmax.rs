@@ -167,9 +167,9 @@ fn errors(
     };
     let (len, partners) = (x.shape[axis], ComparedPairs::new(x.shape[axis]));
     lines::map(x, (axis, len), precision, &|line, response| {
-        let is_open = line.is_open();
+        let is_open = line.is_unbounded();
         let all = Exponentials::of(line, None);
-        let profile = SumProfile::of(&all.terms, &partners, &precision.accumulator);
+        let profile = SumProfile::new(&all.terms, &partners, &precision.accumulator);
         let top = line.value.iter().position(|&x| x == all.max);
         let rest =
             || all.terms.iter().enumerate().filter(|&(i, _)| Some(i) != top).map(|x| x.1).sum();
@@ -198,7 +198,7 @@ fn errors(
         summing += precision.exponential(log_sum)
             + match is_log {
                 true => precision
-                    .approximation(|| fast_math::of_log(log_sum), |wgsl| wgsl.of_log(log_sum))
+                    .approximation(|| fast_math::log_error(log_sum), |wgsl| wgsl.log_error(log_sum))
                     .powi(2),
                 false => precision.division(1.0),
             };
@@ -225,11 +225,11 @@ fn errors(
                     + of_shift(shift, precision)
                     + if is_rebuilt { precision.noise(EXTRA_STEP * x) } else { 0.0 };
                 let exponent = if shift.is_finite() { slope * slope * exponent } else { 0.0 };
-                let carried = slope * slope * (linear(p, variance) + summing + errors.caution);
+                let carried = slope * slope * (linear(p, variance) + summing + errors.margin);
                 let flushed = if is_log { 0.0 } else { precision.flushed_exponential(p) };
                 let own = exponent + precision.store.variance(value) + flushed * flushed;
                 ElementEstimate { value, carried, own, drift: -slope * drift - flushed }
-                    .checked(is_open)
+                    .unbounded_if(is_open)
             },
         );
 

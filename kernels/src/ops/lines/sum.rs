@@ -40,7 +40,7 @@ impl Operation for Sum {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].positive_floor()
+        operands[0].nonneg_bound()
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
@@ -92,7 +92,7 @@ impl Operation for Mean {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].positive_floor()
+        operands[0].nonneg_bound()
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
@@ -139,13 +139,13 @@ pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecisio
     let (terms, accumulator) = (x.shape[axis], &precision.accumulator);
     let mut out = reduce_errors(x, axis, precision, &|line, weights, partners| {
         weights.resize(line.deviation.len(), 1.0);
-        let profile = SumProfile::of(line.value, partners, accumulator);
+        let profile = SumProfile::new(line.value, partners, accumulator);
         let bound = (profile.len * profile.squares).sqrt();
         let grid = || summation::grid(line.value.iter().copied(), bound * accumulator.format.unit);
         let is_lossless = line.variances().all(|variance| variance == 0.0)
             && summation::is_lossless(grid(), bound, accumulator);
         let total = stored(profile.sum, precision);
-        if !precision.dtype.is_float() || is_lossless && precision.store.holds(total.value) {
+        if !precision.dtype.is_float() || is_lossless && precision.store.represents(total.value) {
             ElementEstimate { own: 0.0, ..total }
         } else if is_lossless {
             total
@@ -153,14 +153,14 @@ pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecisio
             profile.errors(accumulator).added_to(total)
         }
     });
-    out.traits.terms = terms;
+    out.origin.terms = terms;
     out
 }
 
 /// No mean is taken to be lossless, since each term may be scaled before it is added.
 pub(crate) fn mean_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     reduce_errors(x, axis, precision, &|line, weights, partners| {
-        let profile = SumProfile::of(line.value, partners, &precision.accumulator);
+        let profile = SumProfile::new(line.value, partners, &precision.accumulator);
         let n = profile.len;
         weights.resize(line.deviation.len(), 1.0 / n);
         let mut mean = stored(profile.sum / n, precision);

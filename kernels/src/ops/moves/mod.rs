@@ -86,7 +86,7 @@ impl<V: ViewOperation> Operation for V {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        let mut floors = operands.iter().map(|x| x.traits.floor);
+        let mut floors = operands.iter().map(|x| x.origin.lower_bound);
         floors.try_fold(self.padding().unwrap_or(f64::INFINITY), |lowest, floor| {
             Some(lowest.min(floor?))
         })

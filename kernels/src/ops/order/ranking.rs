@@ -5,7 +5,7 @@ use crate::ops::lines::positions_along;
 use crate::ops::prelude::*;
 use crate::rounding::REACH;
 use crate::rounding::jumps::DiscontinuousResult;
-use crate::rounding::thresholds::MAX_SIDES;
+use crate::rounding::thresholds::MAX_BRANCHES;
 use std::collections::VecDeque;
 
 /// A search tries every order of this many rivals.
@@ -58,7 +58,9 @@ impl Ranking {
             let is_followed = self.is_sorted || line.arrange_results(step);
             line.fill(step, &mut out);
             if !is_followed {
-                line.results.iter().for_each(|&result| out.doubt(result, line.sorted.len() as f64));
+                line.results
+                    .iter()
+                    .for_each(|&result| out.allow_error(result, line.sorted.len() as f64));
             }
         }
         out.finish(&step.to.shape, step.precision)
@@ -159,7 +161,8 @@ impl RankedLine<'_> {
         if rivals.len() <= FEW_RIVALS {
             return rivals.to_vec();
         }
-        let gone = taken.iter().rev().take(MAX_SIDES).filter(|&&flat| self.are_tied(left[0], flat));
+        let gone =
+            taken.iter().rev().take(MAX_BRANCHES).filter(|&&flat| self.are_tied(left[0], flat));
         let mut all = Vec::from_iter(
             gone.map(|&flat| (flat, rivals[0]))
                 .chain(rivals.iter().map(|&place| (left[place], place))),
@@ -199,7 +202,7 @@ impl RankedLine<'_> {
                     gap <= 2.0 * REACH * widest || self.are_tied(best, left[place])
                 };
                 let near =
-                    (0..left.len().min(if is_open { MAX_SIDES } else { 1 })).take_while(is_near);
+                    (0..left.len().min(if is_open { MAX_BRANCHES } else { 1 })).take_while(is_near);
                 let rivals: Vec<usize> =
                     near.filter(|&place| self.are_tied(best, left[place])).collect();
                 let place = match rivals[..] {
@@ -217,7 +220,7 @@ impl RankedLine<'_> {
             taken.push(chosen);
             (out.value[result], is_taken[id]) = (id as f64, true);
             if rank < doubts.until && step.shown.get(result).is_none_or(Option::is_none) {
-                out.doubt(
+                out.allow_error(
                     result,
                     id.abs_diff(doubts.ids[0]).max(id.abs_diff(doubts.ids[1])) as f64,
                 );
@@ -256,7 +259,7 @@ impl EarlierTies {
             [&[result], &line.results[self.grouped_until.clamp(rank + 1, end)..end]].concat();
         self.grouped_until = self.grouped_until.max(end);
         (step.choose)(result, &moved, sides).unwrap_or_else(|| {
-            let unlisted = (rivals.len() == MAX_SIDES).then_some([0, line.sorted.len() - 1]);
+            let unlisted = (rivals.len() == MAX_BRANCHES).then_some([0, line.sorted.len() - 1]);
             let start = if rank < self.until { self.ids } else { [usize::MAX, 0] };
             self.ids = ids
                 .chain(unlisted.into_iter().flatten())

@@ -6,7 +6,7 @@ use crate::ops::lines::{TiedCandidates, contested, positions_along};
 use crate::ops::prelude::*;
 use crate::rounding::REACH;
 use crate::rounding::identity::Selection;
-use crate::rounding::thresholds::MAX_SIDES;
+use crate::rounding::thresholds::MAX_BRANCHES;
 
 pub(crate) struct Sort(pub SortOrder);
 
@@ -81,7 +81,7 @@ impl Operation for Sort {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].traits.floor
+        operands[0].origin.lower_bound
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
@@ -124,7 +124,8 @@ impl Sort {
                 result: results[rank],
                 deviation,
                 pull,
-                contest: (is_compared && !is_open && all().nth(MAX_SIDES).is_none()).then(contest),
+                contest: (is_compared && !is_open && all().nth(MAX_BRANCHES).is_none())
+                    .then(contest),
             })
         };
         self.errors(x, line, results.len()).into_iter().enumerate().filter_map(of_rank).collect()

@@ -7,7 +7,7 @@ use super::factors::{FactorSummary, factors};
 use super::{dense, tensor_cores};
 use crate::host::{pages, simd};
 use crate::ops::prelude::*;
-use crate::rounding::alike::in_both;
+use crate::rounding::alike::products_alike;
 use crate::rounding::samples::{
     ElementEstimate, EstimateBlock, PIECE, SAMPLE_STEP, ThreadOutput, fill, narrowed,
 };
@@ -57,7 +57,7 @@ pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> E
     let rows = rows_at_once(n);
     let to = [&batch[..], &[m, n]].concat();
     let mut out = fill(&to, precision, rows * n, None, |piece| product.write(piece));
-    out.traits.terms = k;
+    out.origin.terms = k;
     out
 }
 
@@ -288,7 +288,11 @@ impl ProductErrors<'_> {
                 accumulator,
             )
         {
-            return if store.holds(value) { ElementEstimate { own: 0.0, ..entry } } else { entry };
+            return if store.represents(value) {
+                ElementEstimate { own: 0.0, ..entry }
+            } else {
+                entry
+            };
         }
 
         let (p, q) = (&row.profile, &column.profile);
@@ -299,7 +303,7 @@ impl ProductErrors<'_> {
             squares,
             partials: (p.partials * column.mean * column.mean)
                 .max(q.partials * row.mean * row.mean),
-            alike: in_both(p.alike, q.alike),
+            alike: products_alike(p.alike, q.alike),
             absorbed: absorbed.copysign(value),
         };
         entry = terms.errors(accumulator).added_to(entry);
@@ -322,7 +326,7 @@ impl ProductErrors<'_> {
             let is_shown = least > 0.0 && carried[at] > least * least;
             *(if is_shown { &mut entry.carried } else { &mut entry.own }) += carried[at];
         }
-        entry.checked(row.error_length + column.error_length == f64::INFINITY)
+        entry.unbounded_if(row.error_length + column.error_length == f64::INFINITY)
     }
 }
 

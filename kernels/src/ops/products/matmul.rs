@@ -155,7 +155,7 @@ pub(crate) fn in_primitives(
     if a_shape.contains(&0) || b_shape.contains(&0) {
         return g.push(PrimitiveKind::Constant(0.0), &[], to, working);
     }
-    let factors = if dtype::is_narrow(dtype) {
+    let factors = if dtype::is_low_precision(dtype) {
         MatmulPrecision::Half
     } else if dtype == DType::F32 && g.passes.has(Pass::Tf32) {
         MatmulPrecision::Tf32

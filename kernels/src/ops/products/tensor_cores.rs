@@ -25,7 +25,7 @@ const DEVIATIONS: f64 = 1.5;
 pub(super) fn can_take(x: &Estimate) -> bool {
     let fits =
         |dtype| x.value.iter().all(|&value| float::round(value, dtype) == value || value.is_nan());
-    x.traits.is_narrow || x.is_exact() && (fits(DType::F16) || fits(DType::BF16))
+    x.origin.is_narrow || x.is_exact() && (fits(DType::F16) || fits(DType::BF16))
 }
 
 /// By what factor a tensor core overrates a line. It does not normalise `f16` subnormals, and so aligns their products as

@@ -30,7 +30,7 @@ impl Operation for Input {
         let input =
             Estimate::exact(tensor.shape(), raw::widened(tensor, step.precision.sampler.threads));
         // Whole numbers are masks or counts, which a narrower type holds too.
-        let is_held = |&x: &f64| x.fract() == 0.0 && step.precision.store.holds(x);
+        let is_held = |&x: &f64| x.fract() == 0.0 && step.precision.store.represents(x);
         if step.precision.dtype != tensor.dtype() && !input.value.iter().all(is_held) {
             return Ok(map([Arc::new(input)], step.precision, |[x], precision| {
                 let is_kept = x.value == 0.0 || !x.value.is_finite();

@@ -89,7 +89,7 @@ impl Operation for MaxPool {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].positive_floor()
+        operands[0].nonneg_bound()
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
@@ -146,7 +146,7 @@ impl Operation for AvgPool {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0].positive_floor().and(Some(0.0))
+        operands[0].nonneg_bound().and(Some(0.0))
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {

@@ -12,7 +12,7 @@ use crate::reference::eager;
 use crate::rounding::local::LocalError;
 use crate::rounding::samples::pointwise::map;
 use crate::rounding::{Estimate, NodePrecision};
-use crate::tensor::float::{FloatFormat, ROUNDING_IN_STEPS};
+use crate::tensor::float::{FloatFormat, ROUNDING_STD_ULPS};
 use crate::tensor::quant::{self, Quant};
 use crate::{DType, HostTensor, Result};
 use std::iter::repeat_n;
@@ -40,7 +40,7 @@ struct QuantisedOperand {
 }
 
 impl QuantisedOperand {
-    fn of(program: &Program, product: usize, slot: usize) -> Self {
+    fn new(program: &Program, product: usize, slot: usize) -> Self {
         let nodes = program.nodes();
         let is_view = |id: usize| {
             ops::class(nodes[id].op()) == OpClass::Move && nodes[id].operands().len() == 1
@@ -63,12 +63,12 @@ impl QuantisedOperand {
 
 impl BlockSums {
     /// Describes node `id` if it multiplies `Q8_1` activations by quantised weights with offsets.
-    pub fn of(program: &Program, id: usize) -> Option<Self> {
+    pub fn find(program: &Program, id: usize) -> Option<Self> {
         let source = |factor: &QuantisedOperand| program.nodes()[factor.path[0]].op();
         let slots =
             if *program.nodes()[id].op() == Op::Matmul { &[[0, 1], [1, 0]][..] } else { &[] };
         slots.iter().find_map(|slots| {
-            let [weights, activations] = slots.map(|slot| QuantisedOperand::of(program, id, slot));
+            let [weights, activations] = slots.map(|slot| QuantisedOperand::new(program, id, slot));
             let &Op::Composite(Composite::Quantized(quant)) = source(&weights) else { return None };
             let has_sums = matches!(
                 source(&activations),
@@ -126,7 +126,7 @@ impl BlockSums {
         let shared = |of_sum: &dyn Fn(f64) -> f64| {
             sums.iter().flat_map(|&sum| repeat_n(of_sum(sum) / len as f64, len)).collect()
         };
-        let deviation = |sum: f64| ROUNDINGS.sqrt() * ROUNDING_IN_STEPS * half.ulp(sum);
+        let deviation = |sum: f64| ROUNDINGS.sqrt() * ROUNDING_STD_ULPS * half.ulp(sum);
         let variances = times(&|x| x * x, shared(&|sum| deviation(sum).powi(2)))?;
         // Equal sums round alike, which makes their error systematic.
         let equal =

@@ -23,7 +23,7 @@ use crate::rounding::samples::Sampler;
 use crate::rounding::{Contract, Estimate, NodePrecision};
 use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result};
-use plan::{EvaluationPlan, NodeRole, passes_on};
+use plan::{EvaluationPlan, NodeRole, only_copies};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -47,7 +47,7 @@ pub(crate) struct Tie {
     pub node: usize,
     pub flat: usize,
     /// The number of possible outcomes.
-    pub sides: usize,
+    pub branches: usize,
     /// Whether the tie is about which element along an axis is the largest or the smallest.
     pub is_choice: bool,
 }
@@ -62,7 +62,7 @@ pub(crate) type BranchChooser<'a> =
 pub struct Unchecked {
     /// For each node, how many ties were left unresolved because there were too many to try. Each
     /// counts as an error as large as its discontinuity.
-    pub blurred: BTreeMap<usize, usize>,
+    pub unresolved: BTreeMap<usize, usize>,
     /// Whether no choice of branches that was tried explains the kernel's outputs, though an
     /// untried one might.
     pub is_unexplained: bool,
@@ -81,7 +81,7 @@ pub struct Budgets {
     /// Each output's exact values and standard deviations.
     pub outputs: Vec<Arc<Estimate>>,
     /// What these budgets leave unchecked.
-    pub leeway: Unchecked,
+    pub unchecked: Unchecked,
 }
 
 /// Runs the exact reference under one set of assumptions about the kernel that is being judged. Its
@@ -96,7 +96,7 @@ pub(crate) struct ExactEvaluator<'a> {
     scalars: ScalarRelations,
     /// For selections such as `argmax` and `sort`: the position that the kernel chose for each
     /// element, where that is known. The key is the first node that computes the selection.
-    pub shown: HashMap<usize, Arc<[Option<f64>]>>,
+    pub observed: HashMap<usize, Arc<[Option<f64>]>>,
     /// Whether the kernel computes the sums in `Q8_1` blocks from the values before quantisation.
     pub has_unrounded_sums: bool,
     /// Which values the kernel stores in 16 bits. If `None`, each such rounding is a random error.
@@ -111,7 +111,7 @@ struct EvaluationState<'a, 'b> {
     /// For each node, how many reads of its result are still to come.
     readers: Vec<usize>,
     choose: RefCell<(&'a mut BranchChooser<'b>, Unchecked)>,
-    contests: Selections,
+    selections: Selections,
 }
 
 impl EvaluationState<'_, '_> {
@@ -123,11 +123,11 @@ impl EvaluationState<'_, '_> {
     }
 
     /// The branch of `tie` to take. If none is chosen, the tie is counted as unresolved.
-    fn side(&self, tie: Tie, flats: &mut dyn Iterator<Item = usize>) -> Option<usize> {
+    fn branch(&self, tie: Tie, flats: &mut dyn Iterator<Item = usize>) -> Option<usize> {
         let (choose, leeway) = &mut *self.choose.borrow_mut();
         let side = choose(tie, flats);
         if side.is_none() {
-            *leeway.blurred.entry(tie.node).or_default() += 1;
+            *leeway.unresolved.entry(tie.node).or_default() += 1;
         }
         side
     }
@@ -140,8 +140,8 @@ impl<'a> ExactEvaluator<'a> {
         contract: Contract,
         threads: usize,
     ) -> Self {
-        let plan = Arc::new(EvaluationPlan::of(program));
-        let (scalars, shown) = (plan.scalars.clone(), HashMap::new());
+        let plan = Arc::new(EvaluationPlan::new(program));
+        let (scalars, observed) = (plan.scalars.clone(), HashMap::new());
         Self {
             program,
             inputs,
@@ -149,7 +149,7 @@ impl<'a> ExactEvaluator<'a> {
             threads,
             plan,
             scalars,
-            shown,
+            observed,
             has_unrounded_sums: false,
             stores: None,
             runs: Arc::default(),
@@ -157,7 +157,7 @@ impl<'a> ExactEvaluator<'a> {
     }
 
     /// A copy of this evaluator for a kernel that computes the scalar `complement` in `f32`.
-    pub fn computing(&self, complement: Complement) -> Self {
+    pub fn with_f32_scalar(&self, complement: Complement) -> Self {
         let mut other = self.clone();
         other.scalars.computed = Some(complement);
         other
@@ -176,13 +176,13 @@ impl<'a> ExactEvaluator<'a> {
     pub fn budgets(&self, choose: &mut BranchChooser<'_>) -> Result<Budgets> {
         let mut pass = self.run(choose, &mut |_, _| {})?;
         let conclude = |&id: &usize| {
-            Arc::new(match Arc::try_unwrap(self.handed_on(pass.read(id), id, None)) {
-                Ok(last) => last.concluded(),
-                Err(shared) => shared.conclusion(),
+            Arc::new(match Arc::try_unwrap(self.as_read(pass.read(id), id, None)) {
+                Ok(last) => last.into_budget(),
+                Err(shared) => shared.to_budget(),
             })
         };
         let outputs = self.program.outputs().iter().map(conclude).collect();
-        Ok(Budgets { outputs, leeway: pass.choose.into_inner().1 })
+        Ok(Budgets { outputs, unchecked: pass.choose.into_inner().1 })
     }
 
     /// Calls `visit` with each node's result, taking the branches of ties that `choose` picks.
@@ -208,13 +208,13 @@ impl<'a> ExactEvaluator<'a> {
         };
         let (results, choose) = (vec![None; readers.len()], RefCell::new((choose, leeway)));
         let mut pass =
-            EvaluationState { results, readers, choose, contests: Selections::default() };
+            EvaluationState { results, readers, choose, selections: Selections::default() };
         for id in self.order() {
             let mut operands: Vec<(usize, Arc<Estimate>)> = vec![];
             for &from in &self.plan.roles[id].reads {
                 let (value, earlier) =
                     (pass.read(from), operands.iter().find(|operand| operand.0 == from));
-                let handed_on = || self.handed_on(value, from, Some(id));
+                let handed_on = || self.as_read(value, from, Some(id));
                 operands
                     .push((from, earlier.map_or_else(handed_on, |earlier| Arc::clone(&earlier.1))));
             }
@@ -225,14 +225,14 @@ impl<'a> ExactEvaluator<'a> {
             }
             let leeway = &mut pass.choose.get_mut().1;
             for (count, counts) in [
-                (&mut result.blurred, &mut leeway.blurred),
+                (&mut result.unresolved, &mut leeway.unresolved),
                 (&mut result.in_tails, &mut leeway.tails),
             ] {
                 if *count > 0 {
                     *counts.entry(id).or_default() += std::mem::take(count);
                 }
             }
-            result.tidy();
+            result.drop_zero_errors();
             visit(id, &result);
             pass.results[id] = Some(Arc::new(result));
         }
@@ -262,13 +262,13 @@ impl<'a> ExactEvaluator<'a> {
 
     /// The result of node `from` as node `to` reads it, or as an output if `to` is `None`. This
     /// applies any rounding that was left to the readers.
-    fn handed_on(&self, value: Arc<Estimate>, from: usize, to: Option<usize>) -> Arc<Estimate> {
+    fn as_read(&self, value: Arc<Estimate>, from: usize, to: Option<usize>) -> Arc<Estimate> {
         match self.deferred_store(from) {
             Some((stores, dtype)) if to.is_some() || !self.contract.once => {
                 let precision = self.precision(from);
                 let precision =
                     precision.with_sampler(precision.sampler.for_reader(to.unwrap_or(usize::MAX)));
-                stores.handed_on(
+                stores.as_read(
                     value,
                     to.map(|to| StorePoint::Between { from, to }),
                     dtype,
@@ -317,21 +317,21 @@ impl<'a> ExactEvaluator<'a> {
         let (node, role, precision) =
             (&self.program.nodes()[id], &self.plan.roles[id], &self.precision(id));
         let (to, operation, traits) =
-            (node.result(), node.op().operation(), self.traits(id, &operands, precision));
-        let choose = &|number: usize, flats: &[usize], sides| {
+            (node.result(), node.op().operation(), self.provenance(id, &operands, precision));
+        let choose = &|number: usize, flats: &[usize], branches| {
             let tie = Tie {
                 key: (role.original, number),
                 node: id,
                 flat: flats[0],
-                sides,
+                branches,
                 is_choice: true,
             };
-            pass.side(tie, &mut flats.iter().copied())
+            pass.branch(tie, &mut flats.iter().copied())
         };
         let inner_store = self.deferred_store(id).map(|(stores, dtype)| {
             move |step: usize, value: Estimate| {
                 let precision = precision.with_sampler(precision.sampler.for_reader(step));
-                stores.handed_on(
+                stores.as_read(
                     Arc::new(value),
                     Some(StorePoint::Inside { node: id, step }),
                     dtype,
@@ -342,12 +342,12 @@ impl<'a> ExactEvaluator<'a> {
         let step = ExactStep {
             to,
             precision,
-            setting: &role.setting,
+            setting: &role.context,
             inputs: self.inputs,
             scalars: &self.scalars,
             choose,
-            shown: self.shown.get(&role.original).map_or(&[], |shown| shown),
-            contests: &pass.contests,
+            shown: self.observed.get(&role.original).map_or(&[], |shown| shown),
+            contests: &pass.selections,
             inner_store: inner_store.as_ref().map(|store| store as _),
         };
         let mut result = match &role.block_sums {
@@ -362,12 +362,12 @@ impl<'a> ExactEvaluator<'a> {
             }
         }
         .map_err(|error| node.failed(error))?;
-        result.traits = Provenance { terms: result.traits.terms, ..traits };
+        result.origin = Provenance { terms: result.origin.terms, ..traits };
         Ok(result)
     }
 
     /// The provenance of the result of node `id`, except for `terms`, which its rounding rule sets.
-    fn traits(
+    fn provenance(
         &self,
         id: usize,
         operands: &[Arc<Estimate>],
@@ -381,19 +381,19 @@ impl<'a> ExactEvaluator<'a> {
             if self.plan.roles[id].readers > 1 { DISAGREEMENT * rounding } else { 0.0 };
         let sources = match node.op() {
             Op::Composite(_) => &operands[..1],
-            _ if passes_on(self.program, node) => operands,
+            _ if only_copies(self.program, node) => operands,
             _ => &[],
         };
         Provenance {
-            floor: node.op().operation().floor(operands, node.result()),
+            lower_bound: node.op().operation().floor(operands, node.result()),
             terms: 0,
             is_integer: !dtype.is_float(),
-            is_narrow: dtype::is_narrow(dtype)
+            is_narrow: dtype::is_low_precision(dtype)
                 || matches!(node.op(), Op::Composite(Composite::Storable(_)))
-                || keeps_width && operands.iter().all(|x| x.traits.is_narrow),
+                || keeps_width && operands.iter().all(|x| x.origin.is_narrow),
             is_double: dtype == DType::F64,
             rounding,
-            disputed: sources.iter().map(|x| x.traits.disputed).fold(own_dispute, f64::max),
+            per_reader: sources.iter().map(|x| x.origin.per_reader).fold(own_dispute, f64::max),
         }
     }
 
@@ -402,10 +402,10 @@ impl<'a> ExactEvaluator<'a> {
     fn decide_ties(&self, id: usize, result: &mut Estimate, pass: &EvaluationState<'_, '_>) {
         let is_choice = ops::edge(self.program.nodes()[id].op()) == Singularity::Choice;
         for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.flat == b.flat) {
-            let (flat, sides) = (all[0].flat, all.len());
-            let tie = Tie { key: (self.original(id), flat), node: id, flat, sides, is_choice };
-            match pass.side(tie, &mut [flat].into_iter()) {
-                Some(side) => result.take(&all[side]),
+            let (flat, branches) = (all[0].flat, all.len());
+            let tie = Tie { key: (self.original(id), flat), node: id, flat, branches, is_choice };
+            match pass.branch(tie, &mut [flat].into_iter()) {
+                Some(side) => result.take_branch(&all[side]),
                 None => result.alternatives.extend(all),
             }
         }

@@ -37,24 +37,24 @@ pub(super) struct NodeRole {
     pub is_regrouped: bool,
     /// Whether equal operands must give equal results here, which a later comparison relies on.
     pub is_deterministic: bool,
-    pub setting: GraphContext,
+    pub context: GraphContext,
     pub block_sums: Option<BlockSums>,
 }
 
 impl EvaluationPlan {
-    pub fn of(program: &Program) -> Self {
+    pub fn new(program: &Program) -> Self {
         let mut roles = roles(program);
         mark_deterministic(program, &mut roles);
         for id in 0..roles.len() {
             let (exchanged, block_sums) =
-                (exchangeable_sums(program, id), BlockSums::of(program, id));
+                (exchangeable_sums(program, id), BlockSums::find(program, id));
             let further =
                 exchanged.into_iter().chain(block_sums.iter().map(|sums| sums.reads(program)));
             for read in further.flatten() {
                 roles[id].reads.push(read);
                 roles[read].readers += 1;
             }
-            (roles[id].setting.is_exchangeable, roles[id].block_sums) =
+            (roles[id].context.is_exchangeable, roles[id].block_sums) =
                 (exchanged.is_some(), block_sums);
         }
         Self { roles, scalars: scalars(program), samples: sample_count(program) }
@@ -74,9 +74,9 @@ fn roles(program: &Program) -> Vec<NodeRole> {
     let mut is_shared = vec![false; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev() {
         let is_computing = is_arithmetic(node.op()) || roles[id].is_computed_with;
-        let hands_on = passes_on(program, node) || picks(node.op());
+        let hands_on = only_copies(program, node) || selects(node.op());
         let is_compared =
-            matches!(node.op(), Op::Compare(_)) || hands_on && roles[id].setting.is_compared;
+            matches!(node.op(), Op::Compare(_)) || hands_on && roles[id].context.is_compared;
         is_shared[id] |= roles[id].readers > 1;
         let shares =
             matches!(ops::class(node.op()), OpClass::Move | OpClass::Conversion) && is_shared[id];
@@ -84,7 +84,7 @@ fn roles(program: &Program) -> Vec<NodeRole> {
             let role = &mut roles[operand];
             role.readers += 1;
             role.is_computed_with |= is_computing;
-            role.setting.is_compared |= is_compared;
+            role.context.is_compared |= is_compared;
             is_shared[operand] |= shares;
         }
     }
@@ -95,14 +95,14 @@ fn roles(program: &Program) -> Vec<NodeRole> {
     for (id, node) in nodes.iter().enumerate() {
         follows_product[id] =
             *node.op() == Op::Matmul || node.operands().iter().any(|&from| follows_product[from]);
-        roles[id].setting.is_recomputed = is_shared[id] && follows_product[id];
+        roles[id].context.is_recomputed = is_shared[id] && follows_product[id];
         match (node.op(), node.operands()) {
             (Op::Binary(Binary::Add | Binary::Sub | Binary::Mul), &[a, b]) => {
                 chains[id] = 1 + chains[a].max(chains[b]);
-                (roles[id].is_regrouped, roles[id].setting.meets_itself) =
+                (roles[id].is_regrouped, roles[id].context.meets_itself) =
                     (chains[id] > SHORT_CHAIN, viewed[a] == viewed[b]);
             }
-            (Op::Binary(Binary::Div), &[_, divisor]) => roles[divisor].setting.is_divisor = true,
+            (Op::Binary(Binary::Div), &[_, divisor]) => roles[divisor].context.is_divisor = true,
             (op, &[x, ..]) if ops::class(op) == OpClass::Move => viewed[id] = viewed[x],
             _ => {}
         }
@@ -116,13 +116,13 @@ fn roles(program: &Program) -> Vec<NodeRole> {
 /// loop may fuse the two into an FMA where its scalar tail does not.
 fn mark_deterministic(program: &Program, roles: &mut [NodeRole]) {
     let nodes = program.nodes();
-    let mut is_compared = Vec::from_iter(roles.iter().map(|role| role.setting.is_compared));
+    let mut is_compared = Vec::from_iter(roles.iter().map(|role| role.context.is_compared));
     for (id, node) in nodes.iter().enumerate().rev() {
         let is_sum = matches!(node.op(), Op::Binary(Binary::Add | Binary::Sub));
         let is_fixed =
             is_sum || matches!(node.op(), Op::Cast | Op::Binary(Binary::Mul | Binary::Div));
         roles[id].is_deterministic = is_fixed && is_compared[id];
-        if is_compared[id] && (is_fixed || passes_on(program, node)) {
+        if is_compared[id] && (is_fixed || only_copies(program, node)) {
             let may_fuse =
                 |operand: usize| is_sum && *nodes[operand].op() == Op::Binary(Binary::Mul);
             for &operand in node.operands() {
@@ -133,18 +133,18 @@ fn mark_deterministic(program: &Program, roles: &mut [NodeRole]) {
 }
 
 /// Whether each element of a node's result is an unchanged copy of some operand element.
-pub(super) fn passes_on(program: &Program, node: &Node) -> bool {
+pub(super) fn only_copies(program: &Program, node: &Node) -> bool {
     match node.op() {
         Op::Where => true,
         Op::Cast => {
-            dtype::holds(node.dtype(), dtype::working(program.nodes()[node.operands()[0]].dtype()))
+            dtype::covers(node.dtype(), dtype::working(program.nodes()[node.operands()[0]].dtype()))
         }
         op => ops::class(op) == OpClass::Move,
     }
 }
 
 /// Whether an operation selects elements of its operand by value, as a maximum or a sort does.
-pub(super) fn picks(op: &Op) -> bool {
+pub(super) fn selects(op: &Op) -> bool {
     matches!(
         op,
         Op::Reduce { kind: Reduction::Max | Reduction::Min, .. }

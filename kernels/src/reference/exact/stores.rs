@@ -5,7 +5,7 @@
 //! the rounding is not really random: each reader gets a whole tensor either as it was stored or as
 //! it was computed. If there are few such places, every combination of them can be tried.
 
-use super::plan::{passes_on, picks};
+use super::plan::{only_copies, selects};
 use crate::DType;
 use crate::graph::{Node, Program};
 use crate::ops::{self, Binary, Composite, Op, OpClass, Unary};
@@ -138,14 +138,14 @@ impl StoreChoices {
     /// An unrounded `value` as its reader gets it at `handover`, which is `None` for an output. An
     /// output, or a reader that leads to no discontinuity, may get either form, so the rounding is
     /// a random error there.
-    pub(super) fn handed_on(
+    pub(super) fn as_read(
         &self,
         value: Arc<Estimate>,
         handover: Option<StorePoint>,
         dtype: DType,
         precision: &NodePrecision,
     ) -> Arc<Estimate> {
-        let (traits, precision) = (value.traits, &precision.storing_in(dtype));
+        let (traits, precision) = (value.origin, &precision.storing_in(dtype));
         let leads_to_jump = match handover {
             Some(StorePoint::Between { to, .. }) => self.leads_to_jump[to],
             other => other.is_some(),
@@ -163,8 +163,8 @@ impl StoreChoices {
                 Estimate::exact(&[], vec![1.0 / float::round(1.0 / value.value[0], dtype)])
             }
         };
-        result.traits = traits;
-        result.tidy();
+        result.origin = traits;
+        result.drop_zero_errors();
         Arc::new(result)
     }
 }
@@ -205,7 +205,7 @@ fn last_form(
     let is_held =
         |value: f64| float::round(value, dtype) == value || !float::round(value, dtype).is_normal();
     let rounds = match *node.op() {
-        Op::Cast => !dtype::holds(dtype, program.nodes()[node.operands()[0]].dtype()),
+        Op::Cast => !dtype::covers(dtype, program.nodes()[node.operands()[0]].dtype()),
         _ if contract.once => false,
         Op::Scalar(value) if is_divisor && !is_held(1.0 / value) => {
             return Some(StoredAs::StoredReciprocal);
@@ -218,7 +218,7 @@ fn last_form(
         )
         | Op::Binary(Binary::Maximum | Binary::Minimum)
         | Op::Input(_) => false,
-        ref op => !passes_on(program, node) && !picks(op),
+        ref op => !only_copies(program, node) && !selects(op),
     };
     rounds.then_some(StoredAs::Stored)
 }

@@ -11,7 +11,7 @@ pub(super) struct Calibration {
     /// The variance of the block as a whole, with a safety margin if it is below 1.
     pooled: f32,
     /// The largest plausible ratio of an element's true variance to its sampled variance.
-    most: f32,
+    max_ratio: f32,
 }
 
 impl Calibration {
@@ -30,7 +30,7 @@ impl Calibration {
         Self {
             // The safety factor covers elements whose errors cancel less than their neighbours'.
             pooled: (CAUTION as f32 * at_most).min(1.0).max(mean),
-            most: largest_variance(energies.len()),
+            max_ratio: max_var_ratio(energies.len()),
         }
     }
 
@@ -38,8 +38,11 @@ impl Calibration {
     /// the range that the element's own samples allow.
     #[inline(always)]
     pub fn variance(&self, sampled: f32) -> f32 {
-        let capped =
-            if self.pooled < self.most * sampled { self.pooled } else { self.most * sampled };
+        let capped = if self.pooled < self.max_ratio * sampled {
+            self.pooled
+        } else {
+            self.max_ratio * sampled
+        };
         if capped > sampled { capped } else { sampled }
     }
 }
@@ -49,7 +52,7 @@ impl Calibration {
 /// By Chernoff's bound, the mean square of `n` normal values falls below `x` times their variance
 /// with a probability under `(e x)^(n / 2)`. This returns `1 / x` for the `x` at which that is
 /// `FALSE_ALARM`. As `n` is a power of two, repeated square roots give the power `2 / n`.
-pub(crate) fn largest_variance(samples: usize) -> f32 {
+pub(crate) fn max_var_ratio(samples: usize) -> f32 {
     let root = (0..(samples / 2).ilog2()).fold(FALSE_ALARM, |root, _| root.sqrt());
     (std::f64::consts::E / root) as f32
 }

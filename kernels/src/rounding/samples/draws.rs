@@ -115,7 +115,7 @@ impl Sampler {
 
     /// A hash of an element's position.
     #[inline(always)]
-    pub(super) fn place(&self, flat: u32) -> u32 {
+    pub(super) fn by_position(&self, flat: u32) -> u32 {
         mix(flat ^ (self.key >> 32) as u32)
     }
 
@@ -123,7 +123,7 @@ impl Sampler {
     #[inline(always)]
     pub(super) fn by_value(&self, value: f64) -> u32 {
         let bits = value.to_bits();
-        self.place(mix(bits as u32) ^ (bits >> 32) as u32)
+        self.by_position(mix(bits as u32) ^ (bits >> 32) as u32)
     }
 
     /// The value in each sample of one error of variance 1 that many elements share. Such an error
@@ -187,7 +187,7 @@ mod tests {
         let key = if follows_values(sample) {
             phase(value, f64::NAN, INTEGERS)
         } else {
-            sampler.place(flat)
+            sampler.by_position(flat)
         };
         uniform(key, sampler.factor(sample)).into()
     }

@@ -26,7 +26,7 @@ pub(crate) struct SquaredErrorSum {
 }
 
 impl SquaredErrors {
-    pub(crate) fn of(estimate: &Estimate) -> Self {
+    pub(crate) fn new(estimate: &Estimate) -> Self {
         let (mut energies, mut errors) = (Self::default(), vec![]);
         for (number, deviations) in estimate.deviation.chunks(BLOCK).enumerate() {
             errors.clear();
@@ -68,18 +68,18 @@ impl SquaredErrors {
                 (dot(even, errors, |x| x * x), dot(plain, errors, |x| x * x));
             count += 1;
         }
-        self.even.add(&sums[0][..count], even, 1.0);
-        self.plain.add(&sums[1][..count], plain, largest * largest);
+        self.normalised.add(&sums[0][..count], even, 1.0);
+        self.raw.add(&sums[1][..count], plain, largest * largest);
     }
 
     pub(super) fn merge(self, other: Self) -> Self {
-        Self { even: self.even.merge(other.even), plain: self.plain.merge(other.plain) }
+        Self { normalised: self.normalised.merge(other.normalised), raw: self.raw.merge(other.raw) }
     }
 
     /// The typical RMS and its spread, for both averages. `equal` is the probability that two
     /// elements have the same value, and so perhaps the same error.
-    pub(crate) fn scatters(&self, equal: f64) -> Averages<RmsSpread> {
-        Averages { even: self.even.scatter(equal), plain: self.plain.scatter(equal) }
+    pub(crate) fn spreads(&self, equal: f64) -> Averages<RmsSpread> {
+        Averages { normalised: self.normalised.spread(equal), raw: self.raw.spread(equal) }
     }
 }
 
@@ -108,7 +108,7 @@ impl SquaredErrorSum {
     /// Each sample's RMS. The samples that derive errors from values may find less than the others,
     /// as where an addend is too small to cause any rounding. A kernel need not round as they do,
     /// so they are raised to the others' mean.
-    fn sizes(&self) -> Vec<f64> {
+    fn rms_values(&self) -> Vec<f64> {
         let mut sizes: Vec<f64> = self.sums.iter().map(|sum| (sum / self.weights).sqrt()).collect();
         let signed =
             |(sample, size): (usize, &f64)| if follows_values(sample) { -size } else { *size };
@@ -124,15 +124,15 @@ impl SquaredErrorSum {
     /// The typical RMS and its spread. The samples show how much a correct kernel's RMS varies,
     /// however its errors are correlated. With `n` independent errors the RMS has a relative
     /// standard deviation of `1 / sqrt(2 n)`, from which the spread `1 / sqrt(n)` follows.
-    fn scatter(&self, equal: f64) -> RmsSpread {
+    fn spread(&self, equal: f64) -> RmsSpread {
         let samples = self.sums.len() as f64;
-        let all = self.sizes();
+        let all = self.rms_values();
         let sizes = || all.iter().copied();
         let mean_square = sizes().map(|size| size * size).sum::<f64>() / samples;
         if !(mean_square > 0.0 && mean_square.is_finite()) {
             return RmsSpread { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
         }
-        let variance = variance_of_sizes(&all);
+        let variance = rms_variance(&all);
         // Equal values, and weights that a few elements dominate, limit how large `n` can be.
         let least = equal + (self.length / self.weights).powi(2);
         let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
@@ -148,7 +148,7 @@ impl SquaredErrorSum {
 /// The variance of the samples' RMS values. Most kernels round equal values alike. If the samples
 /// that do so vary more than the others, beyond what chance explains, their variance is not diluted
 /// by pooling it with the others'.
-fn variance_of_sizes(sizes: &[f64]) -> f64 {
+fn rms_variance(sizes: &[f64]) -> f64 {
     /// The threshold, in standard deviations of the logarithm of the ratio of two variances. If
     /// each is estimated from `n` values, that standard deviation is `2 / sqrt(n - 1)`.
     const BY_CHANCE: f64 = 3.0;
@@ -185,7 +185,7 @@ mod tests {
             energies.add(&deviations, errors.chunks(32));
             energies
         };
-        part(0).merge(part(32)).scatters(equal)
+        part(0).merge(part(32)).spreads(equal)
     }
 
     #[track_caller]
@@ -198,22 +198,25 @@ mod tests {
 
     #[test]
     fn samples_of_one_size_give_that_size_and_the_spread_of_independent_errors() {
-        assert_near(scatters(|_| 3.0, |_, _| 2.0, 0.0).even, [2.0, 0.125]);
-        assert_near(scatters(|_| 3.0, |_, _| 2.0, 0.0).plain, [2.0, 0.125]);
+        assert_near(scatters(|_| 3.0, |_, _| 2.0, 0.0).normalised, [2.0, 0.125]);
+        assert_near(scatters(|_| 3.0, |_, _| 2.0, 0.0).raw, [2.0, 0.125]);
     }
 
     #[test]
     fn a_size_that_few_errors_decide_is_taken_on_the_safe_side() {
-        assert_near(scatters(|_| 1.0, |_, _| 0.5, 15.0 / 64.0).even, [0.75, 0.5]);
+        assert_near(scatters(|_| 1.0, |_, _| 0.5, 15.0 / 64.0).normalised, [0.75, 0.5]);
         assert_near(
-            scatters(|_| 1.0, |sample, _| [0.8, 0.4][sample % 2], 0.0).even,
+            scatters(|_| 1.0, |sample, _| [0.8, 0.4][sample % 2], 0.0).normalised,
             [0.935, 0.478],
         );
     }
 
     #[test]
     fn samples_that_follow_values_never_lower_the_size() {
-        assert_near(scatters(|_| 1.0, |sample, _| [0.0, 2.0][sample % 2], 0.0).even, [2.0, 0.125]);
+        assert_near(
+            scatters(|_| 1.0, |sample, _| [0.0, 2.0][sample % 2], 0.0).normalised,
+            [2.0, 0.125],
+        );
     }
 
     #[test]
@@ -223,16 +226,16 @@ mod tests {
             |_, at| if at == 40 { 3.0 } else { 1.0 },
             0.0,
         );
-        assert_near(found.plain, [3.0, 1.0]);
-        assert_near(found.even, [1.061, 0.125]);
+        assert_near(found.raw, [3.0, 1.0]);
+        assert_near(found.normalised, [1.061, 0.125]);
     }
 
     #[test]
     fn elements_without_error_and_those_that_may_be_anything_do_not_count() {
         let deviation = |at| [0.0, f64::INFINITY, 1.0, 1.0][at % 4];
         let found = scatters(deviation, |_, at| [7.0, 7.0, 2.0, 2.0][at % 4], 0.0);
-        assert_near(found.even, [2.0, 0.177]);
-        assert_near(found.plain, [2.0, 0.177]);
-        assert_near(scatters(|_| 0.0, |_, _| 0.0, 0.0).even, [1.0, 1.0]);
+        assert_near(found.normalised, [2.0, 0.177]);
+        assert_near(found.raw, [2.0, 0.177]);
+        assert_near(scatters(|_| 0.0, |_, _| 0.0, 0.0).normalised, [1.0, 1.0]);
     }
 }

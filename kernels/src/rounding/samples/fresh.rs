@@ -25,7 +25,7 @@ pub(super) struct NewErrors {
     whole_drift: [f64; BLOCK],
     addend: [f64; BLOCK],
     /// 1 for an element whose standard deviation is neither zero nor infinite, and otherwise 0.
-    errs: [f32; BLOCK],
+    has_error: [f32; BLOCK],
     /// The standard deviations of the new independent error (`own`) and the new systematic error
     /// (`drift`), divided by the element's expected standard deviation.
     own: [f32; BLOCK],
@@ -43,7 +43,7 @@ impl NewErrors {
             own_variance: wide,
             whole_drift: wide,
             addend: wide,
-            errs: narrow,
+            has_error: narrow,
             own: narrow,
             drift: narrow,
             phases: [0; BLOCK],
@@ -79,12 +79,12 @@ impl NewErrors {
         for (at, weight) in weights[..len].iter().enumerate() {
             self.own[at] = (self.own_variance[at] * weight * weight) as f32;
             self.drift[at] = (self.whole_drift[at] * weight) as f32;
-            self.errs[at] = (self.deviation[at] * weight) as f32;
+            self.has_error[at] = (self.deviation[at] * weight) as f32;
         }
         for at in 0..len {
             // Any NaN here belongs to an element of weight 0, and is replaced with 0.
             let kept = |share: f32| if share.abs() > NEGLIGIBLE { share } else { 0.0 };
-            self.errs[at] = if self.errs[at] > 0.0 { 1.0 } else { 0.0 };
+            self.has_error[at] = if self.has_error[at] > 0.0 { 1.0 } else { 0.0 };
             (self.own[at], self.drift[at]) = (kept(self.own[at]).sqrt(), kept(self.drift[at]));
         }
         for at in 0..len {
@@ -105,16 +105,16 @@ impl NewErrors {
         may_relate: bool,
     ) -> [f32; BLOCK] {
         let len = samples[0].len().min(BLOCK);
-        let count = sum(&self.errs[..len], |errs| errs);
+        let count = sum(&self.has_error[..len], |errs| errs);
         if count == 0.0 {
-            return self.errs;
+            return self.has_error;
         }
         let (mut places, mut squares, mut energies) =
             ([0; BLOCK], [0.0; BLOCK], [0.0; MAX_SAMPLES]);
         for (at, key) in places[..len].iter_mut().enumerate() {
             *key = match sampler.is_deterministic {
                 true => sampler.by_value(self.value[at]),
-                false => sampler.place((first as u32).wrapping_add(at as u32)),
+                false => sampler.by_position((first as u32).wrapping_add(at as u32)),
             };
         }
         for (sample, errors) in samples.iter_mut().enumerate() {
@@ -131,7 +131,7 @@ impl NewErrors {
         if may_relate {
             self.calibrate(&mut squares[..len], &energies[..samples.len()], count)
         } else {
-            self.errs
+            self.has_error
         }
     }
 
@@ -166,14 +166,14 @@ impl NewErrors {
             // Errors are not taken to cancel to less than the resolution of the stored samples.
             let (earlier, least) = (*square * per_sample, SAMPLE_STEP * SAMPLE_STEP);
             let earlier = if earlier > least { earlier } else { least };
-            *square = self.errs[at] * earlier + self.own[at] * self.own[at];
+            *square = self.has_error[at] * earlier + self.own[at] * self.own[at];
         }
         let (calibration, mut scales) = (Calibration::new(squares, energies, count), [0.0; BLOCK]);
         for (at, &sampled) in squares[..len].iter().enumerate() {
             let factor =
-                if self.errs[at] > 0.0 { calibration.variance(sampled) } else { 1.0 }.sqrt();
+                if self.has_error[at] > 0.0 { calibration.variance(sampled) } else { 1.0 }.sqrt();
             self.deviation[at] *= f64::from(factor);
-            scales[at] = self.errs[at] / factor;
+            scales[at] = self.has_error[at] / factor;
         }
         scales
     }

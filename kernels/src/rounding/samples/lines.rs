@@ -22,7 +22,7 @@ pub(crate) struct OperandLine<'a> {
 
 impl<'a> OperandLine<'a> {
     /// Line `number` of a tensor whose lines are contiguous and have `len` elements.
-    pub fn of(x: &'a Estimate, len: usize, number: usize) -> Self {
+    pub fn new(x: &'a Estimate, len: usize, number: usize) -> Self {
         let range = number * len..(number + 1) * len;
         let deviation = x.deviation.get(range.clone()).unwrap_or_default();
         Self { value: &x.value[range], deviation }
@@ -47,7 +47,7 @@ impl<'a> OperandLine<'a> {
     }
 
     /// Whether a correct kernel may have any value in some element of the line.
-    pub fn is_open(&self) -> bool {
+    pub fn is_unbounded(&self) -> bool {
         self.deviation.contains(&Deviation::new(f64::INFINITY))
     }
 }
@@ -134,7 +134,7 @@ pub(crate) fn map(
                 batch.responses.resize_with(numbers.len(), LineResponse::default);
                 for (response, number) in batch.responses.iter_mut().zip(numbers.clone()) {
                     response.clear();
-                    rule(OperandLine::of(&x, len, number), response);
+                    rule(OperandLine::new(&x, len, number), response);
                 }
                 simd::widest(
                     #[inline(always)]
@@ -196,7 +196,7 @@ impl LineBatch {
         for (at, response) in responses.iter().enumerate() {
             let (number, (weights, errors)) = (first + at, sheet.errors(precision.sampler.count));
             let (line, weights) =
-                (OperandLine::of(x, len, number), &weights[at * results..][..results]);
+                (OperandLine::new(x, len, number), &weights[at * results..][..results]);
             slopes.clear();
             slopes.extend(
                 response

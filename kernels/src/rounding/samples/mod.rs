@@ -17,7 +17,7 @@ pub(crate) mod pointwise;
 mod sheet;
 
 pub(crate) use broadcast::BroadcastMap;
-pub(crate) use calibration::largest_variance;
+pub(crate) use calibration::max_var_ratio;
 pub(crate) use draws::Sampler;
 pub(crate) use energies::SquaredErrors;
 pub(crate) use sheet::{ElementEstimate, EstimateBlock, ThreadOutput, fill};

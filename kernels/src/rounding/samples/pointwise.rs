@@ -52,7 +52,7 @@ fn run<const N: usize>(
 ) -> Estimate {
     let to = operands.iter().try_fold(vec![], |to, x| shape::broadcast(&to, &x.shape));
     let to = to.expect("the graph checked the shapes");
-    let disagreements = operands.each_ref().map(|x| x.traits.disputed);
+    let disagreements = operands.each_ref().map(|x| x.origin.per_reader);
     let (sources, reused) = OperandStorage::all(operands, &to);
     fill(&to, precision, PIECE, reused, |piece| {
         let (mut work, mut sheet) = (PointwiseBlock::new(), EstimateBlock::default());

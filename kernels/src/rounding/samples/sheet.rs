@@ -30,7 +30,7 @@ impl ElementEstimate {
     /// Lets the element have any value if `is_open`, which says that one of its inputs may.
     /// Otherwise an Inf or NaN carries no error.
     #[inline]
-    pub fn checked(self, is_open: bool) -> Self {
+    pub fn unbounded_if(self, is_open: bool) -> Self {
         let carried = if self.value.is_finite() { self.carried } else { 0.0 };
         Self { carried: if is_open { f64::INFINITY } else { carried }, ..self }
     }
@@ -159,7 +159,7 @@ impl ThreadOutput<'_> {
     pub fn commit(&mut self, at: usize, sheet: &mut EstimateBlock) {
         let may_relate = sheet.may_relate;
         sheet.errors.resize(self.precision.sampler.count * sheet.len, 0.0);
-        for (fresh, start) in sheet.blocks.iter_mut().zip((0..sheet.len).step_by(BLOCK)) {
+        for (added, start) in sheet.blocks.iter_mut().zip((0..sheet.len).step_by(BLOCK)) {
             let block = start..sheet.len.min(start + BLOCK);
             let mut samples: [&mut [f32]; MAX_SAMPLES] = Default::default();
             for (sample, errors) in samples.iter_mut().zip(sheet.errors.chunks_mut(sheet.len)) {
@@ -168,7 +168,7 @@ impl ThreadOutput<'_> {
             let samples = &mut samples[..self.precision.sampler.count];
             simd::widest(
                 #[inline(always)]
-                || self.commit_block(at + start, fresh, samples, may_relate),
+                || self.commit_block(at + start, added, samples, may_relate),
             );
         }
     }
@@ -177,22 +177,22 @@ impl ThreadOutput<'_> {
     fn commit_block(
         &mut self,
         at: usize,
-        fresh: &mut NewErrors,
+        added: &mut NewErrors,
         samples: &mut [&mut [f32]],
         may_relate: bool,
     ) {
         let (len, sampler) = (samples[0].len(), self.precision.sampler);
-        self.value[at..][..len].copy_from_slice(&fresh.value[..len]);
-        let scales = fresh.sample(samples, sampler, self.first + at, &self.drifts, may_relate);
+        self.value[at..][..len].copy_from_slice(&added.value[..len]);
+        let scales = added.sample(samples, sampler, self.first + at, &self.drifts, may_relate);
         let deviations = &mut self.deviation[at..][..len];
         deviations
             .iter_mut()
-            .zip(&fresh.deviation)
+            .zip(&added.deviation)
             .for_each(|(to, &from)| *to = Deviation::new(from));
         if sampler.are_read {
             for (kept, errors) in self.samples.iter_mut().zip(&*samples) {
                 for ((kept, error), scale) in kept[at..].iter_mut().zip(&**errors).zip(&scales) {
-                    *kept = keep(error * scale);
+                    *kept = to_sample(error * scale);
                 }
             }
         } else {
@@ -206,7 +206,7 @@ impl ThreadOutput<'_> {
 
 /// Rounds an error, given in standard deviations, to the nearest [`ErrorSample`]. It saturates.
 #[inline(always)]
-fn keep(error: f32) -> ErrorSample {
+fn to_sample(error: f32) -> ErrorSample {
     /// Adding this leaves the nearest integer in the lowest bits of the `f32`.
     const INTEGER: f32 = (3 << 22) as f32;
     const MOST: f32 = ErrorSample::MAX as f32;

@@ -32,7 +32,7 @@ pub(super) fn blocks(
         let is_free = |block: &Arc<AlignedBytes>| Arc::strong_count(block) == 1;
         let is_tap = matches!(slot, MemorySlot::Tap(..));
         spare.next().filter(|block| is_free(block) && !is_tap).unwrap_or_else(|| {
-            let (count, dtype) = slot.own_elements();
+            let (count, dtype) = slot.allocation();
             Arc::new(AlignedBytes::repeating(&marker::unwritten(dtype), count))
         })
     };

@@ -38,7 +38,7 @@ pub fn job(plan: &CompiledPlan, inputs: &[HostTensor], has_tensor_cores: bool) -
                 Buffer::output(format!("output {i}"), &plan.results[i].shape, plan.results[i].dtype)
             }
             None => {
-                let (count, dtype) = slot.own_elements();
+                let (count, dtype) = slot.allocation();
                 Buffer::scratch(format!("scratch {at}"), count, dtype)
             }
         },

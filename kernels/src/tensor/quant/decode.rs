@@ -17,7 +17,7 @@ struct DecodedBlocks {
 }
 
 impl DecodedBlocks {
-    fn of(layout: BlockLayout, bytes: &[u8]) -> Self {
+    fn new(layout: BlockLayout, bytes: &[u8]) -> Self {
         let groups = layout.len / layout.group;
         let of_groups =
             |float: FloatField, sign: f32, numbers: Option<IntegerFields>| -> Vec<f32> {
@@ -86,15 +86,15 @@ impl IntegerFields {
                 numbers[number] |= (i16::from(block[byte]) >> shift & mask) << place;
             }
         }
-        numbers.iter_mut().for_each(|bits| *bits = self.meaning.of(*bits as u8));
+        numbers.iter_mut().for_each(|bits| *bits = self.meaning.decode(*bits as u8));
         numbers
     }
 }
 
 impl CodeEncoding {
-    fn of(self, bits: u8) -> i16 {
+    fn decode(self, bits: u8) -> i16 {
         match self {
-            Self::Less(zero) => i16::from(bits) - i16::from(zero),
+            Self::Biased(zero) => i16::from(bits) - i16::from(zero),
             Self::SignedByte => (bits as i8).into(),
             Self::Fp4 => {
                 i16::from(DOUBLED_FP4[usize::from(bits & 7)]) * if bits < 8 { 1 } else { -1 }
@@ -104,7 +104,7 @@ impl CodeEncoding {
 }
 
 pub(super) fn values(quant: Quant, bytes: &[u8]) -> Vec<f32> {
-    DecodedBlocks::of(layout::of(quant), bytes).values()
+    DecodedBlocks::new(layout::of(quant), bytes).values()
 }
 
 /// For each value, the offset of its group: what a code with all bits zero dequantises to. Kernels
@@ -112,11 +112,11 @@ pub(super) fn values(quant: Quant, bytes: &[u8]) -> Vec<f32> {
 /// activations stores. Returns `None` for formats whose kernels do not use that sum.
 pub(crate) fn offsets(quant: Quant, bytes: &[u8]) -> Option<Vec<f32>> {
     let layout = layout::of(quant);
-    let CodeEncoding::Less(zero) = layout.codes.meaning else { return None };
+    let CodeEncoding::Biased(zero) = layout.codes.meaning else { return None };
     if layout.group != Quant::Q8_1.block_len() {
         return None;
     }
-    let mut parts = DecodedBlocks::of(layout, bytes);
+    let mut parts = DecodedBlocks::new(layout, bytes);
     parts.codes.fill(-i16::from(zero));
     Some(parts.values())
 }
@@ -159,7 +159,7 @@ impl DecodingFault {
                 let middle = 1 << (layout.codes.width() - 1);
                 all.extend([Self::Minimums(0.0), Self::Minimums(-1.0), Self::ZeroPoint(middle)]);
             }
-            (CodeEncoding::Less(zero), None) => all.push(Self::ZeroPoint(-i16::from(zero))),
+            (CodeEncoding::Biased(zero), None) => all.push(Self::ZeroPoint(-i16::from(zero))),
             (CodeEncoding::SignedByte | CodeEncoding::Fp4, None) => {}
         }
         all
@@ -188,7 +188,7 @@ pub fn misread(packed: &Packed, fault: DecodingFault) -> Vec<f32> {
         }
         _ => {}
     }
-    let mut parts = DecodedBlocks::of(layout, &bytes);
+    let mut parts = DecodedBlocks::new(layout, &bytes);
     match fault {
         DecodingFault::SwappedNibbles | DecodingFault::BlockScale(_) => {}
         DecodingFault::InterleavedNibbles => parts.codes.chunks_mut(2 * low.run).for_each(|run| {

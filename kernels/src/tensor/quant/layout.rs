@@ -58,7 +58,7 @@ pub(crate) struct IntegerFields {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum CodeEncoding {
     /// The bits as an unsigned integer, minus this zero point.
-    Less(u8),
+    Biased(u8),
     SignedByte,
     /// A sign bit above a 3-bit index into [`DOUBLED_FP4`].
     Fp4,
@@ -109,7 +109,7 @@ macro_rules! numbers {
 }
 
 pub(crate) fn of(quant: Quant) -> BlockLayout {
-    use CodeEncoding::{Fp4, Less, SignedByte};
+    use CodeEncoding::{Biased, Fp4, SignedByte};
     use FloatField::{Exponent, Half, Single};
     let plain = |len, bytes, scale, codes| BlockLayout {
         len,
@@ -135,38 +135,38 @@ pub(crate) fn of(quant: Quant) -> BlockLayout {
         minimum: Some((Half(2), -1.0)),
         group: 32,
         group_scales: Some(
-            numbers!(Less(0); bits(4, 6, 4); bits(12, 4, 4), bits(4, 2, 4).above(6)),
+            numbers!(Biased(0); bits(4, 6, 4); bits(12, 4, 4), bits(4, 2, 4).above(6)),
         ),
         group_minimums: Some(
-            numbers!(Less(0); bits(8, 6, 4); bits(12, 4, 4).above(4), bits(8, 2, 4).above(6)),
+            numbers!(Biased(0); bits(8, 6, 4); bits(12, 4, 4).above(4), bits(8, 2, 4).above(6)),
         ),
         ..plain(256, bytes, Half(0), codes)
     };
     match quant {
-        Quant::Q4_0 => plain(32, 18, Half(0), numbers!(Less(8); bits(2, 4, 16))),
-        Quant::Q4_1 => with_minimum(20, numbers!(Less(0); bits(4, 4, 16))),
-        Quant::Q5_0 => plain(32, 22, Half(0), numbers!(Less(16); bits(6, 4, 16), bits(2, 1, 1))),
-        Quant::Q5_1 => with_minimum(24, numbers!(Less(0); bits(8, 4, 16), bits(4, 1, 1))),
+        Quant::Q4_0 => plain(32, 18, Half(0), numbers!(Biased(8); bits(2, 4, 16))),
+        Quant::Q4_1 => with_minimum(20, numbers!(Biased(0); bits(4, 4, 16))),
+        Quant::Q5_0 => plain(32, 22, Half(0), numbers!(Biased(16); bits(6, 4, 16), bits(2, 1, 1))),
+        Quant::Q5_1 => with_minimum(24, numbers!(Biased(0); bits(8, 4, 16), bits(4, 1, 1))),
         Quant::Q8_0 => plain(32, 34, Half(0), numbers!(SignedByte; bits(2, 8, 32))),
         Quant::Q8_1 => plain(32, 36, Half(0), numbers!(SignedByte; bits(4, 8, 32))),
         Quant::Q2_K => BlockLayout {
             minimum: Some((Half(82), -1.0)),
-            group_minimums: Some(numbers!(Less(0); bits(0, 4, 16).above(4))),
+            group_minimums: Some(numbers!(Biased(0); bits(0, 4, 16).above(4))),
             ..in_sixteens(
                 84,
                 80,
-                numbers!(Less(0); bits(16, 2, 32)),
-                numbers!(Less(0); bits(0, 4, 16)),
+                numbers!(Biased(0); bits(16, 2, 32)),
+                numbers!(Biased(0); bits(0, 4, 16)),
             )
         },
         Quant::Q3_K => {
-            let codes = numbers!(Less(4); bits(32, 2, 32), bits(0, 1, 32));
-            in_sixteens(110, 108, codes, numbers!(Less(32); bits(96, 4, 8), bits(104, 2, 4)))
+            let codes = numbers!(Biased(4); bits(32, 2, 32), bits(0, 1, 32));
+            in_sixteens(110, 108, codes, numbers!(Biased(32); bits(96, 4, 8), bits(104, 2, 4)))
         }
-        Quant::Q4_K => in_eight_groups(144, numbers!(Less(0); bits(16, 4, 32))),
-        Quant::Q5_K => in_eight_groups(176, numbers!(Less(0); bits(48, 4, 32), bits(16, 1, 32))),
+        Quant::Q4_K => in_eight_groups(144, numbers!(Biased(0); bits(16, 4, 32))),
+        Quant::Q5_K => in_eight_groups(176, numbers!(Biased(0); bits(48, 4, 32), bits(16, 1, 32))),
         Quant::Q6_K => {
-            let codes = numbers!(Less(32); bits(0, 4, 64), bits(128, 2, 32));
+            let codes = numbers!(Biased(32); bits(0, 4, 64), bits(128, 2, 32));
             in_sixteens(210, 208, codes, numbers!(SignedByte; bits(192, 8, 16)))
         }
         Quant::Q8_K => plain(256, 292, Single(0), numbers!(SignedByte; bits(4, 8, 256))),

@@ -10,13 +10,13 @@ use crate::{DType, Result};
 
 /// Of every eight rows, one has large scales and one has subnormal scales. These fill whole rows,
 /// since a large block would hide an error in a small block of the same dot product.
-const ROWS: usize = 8;
+const ROW_PERIOD: usize = 8;
 /// The largest magnitude in a row with large scales. More would overflow the next layer's `f16`
 /// scales.
 const LARGE: f64 = 256.0;
 /// One block in this many has a scale of zero. A prime keeps those blocks from lining up in one
 /// column.
-const BLOCKS: usize = 17;
+const ZERO_PERIOD: usize = 17;
 
 /// The magnitude of the scales of random blocks. A scale may have either sign.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,9 +48,9 @@ pub fn random(
     // Makes the minimum about half as large as the range of the scaled codes.
     let to_minimum = 0.5 / usual / layout.group_minimums.map_or(1.0, largest);
     for (at, block) in bytes.chunks_mut(layout.bytes).enumerate() {
-        let size = match (scales, at / in_row % ROWS) {
+        let size = match (scales, at / in_row % ROW_PERIOD) {
             (ScaleRange::Zero, _) => 0.0,
-            (ScaleRange::Mixed, _) if at % BLOCKS == 3 => 0.0,
+            (ScaleRange::Mixed, _) if at % ZERO_PERIOD == 3 => 0.0,
             (ScaleRange::Mixed, 1) => LARGE * usual,
             (ScaleRange::Subnormal, _) | (ScaleRange::Mixed, 2) => half.min_normal / 16.0,
             (ScaleRange::Mixed, _) => usual,
@@ -72,7 +72,7 @@ pub fn random(
 
 /// Roughly the largest magnitude that these integers can have.
 fn largest(numbers: IntegerFields) -> f64 {
-    let is_signed = numbers.meaning != CodeEncoding::Less(0);
+    let is_signed = numbers.meaning != CodeEncoding::Biased(0);
     (1 << (numbers.width() - usize::from(is_signed))) as f64
 }
 

@@ -67,7 +67,7 @@ pub(super) fn describe(
 fn of_elements(result: &HostTensor, measured: &MeasuredOutput, len: usize) -> Option<String> {
     let values = result.to_f64_vec().into_iter().enumerate();
     let wrong: Vec<usize> = values
-        .filter(|&(flat, x)| measured.gauge.read(flat, x).is_outside())
+        .filter(|&(flat, x)| measured.check.judge(flat, x).is_outside())
         .map(|(flat, _)| flat)
         .collect();
     let [blocks, places] =

@@ -35,7 +35,7 @@ pub(crate) fn explain(
     let observed = WeightedOutput::new(result, estimate);
     let eager = observed.misfit(&case.try_eager()?[output].to_f64_vec());
     if explains(eager, observed.misfit(estimate.values()))
-        && let Some(overflow) = range::of_eager(case, output, criteria)?
+        && let Some(overflow) = range::eager_overflow(case, output, criteria)?
     {
         let words = "a kernel that rounds as eager does must fail here: ";
         return Ok(vec![Row::cause(range::as_cause(&overflow, words))]);
@@ -55,7 +55,8 @@ pub(crate) fn explain(
     };
     let passes = |criteria| -> Result<Option<MeasuredOutput>> {
         let again = results.measure(output, criteria)?;
-        Ok(Some(again).filter(|again| again.is_within() && again.vacuity(result).is_none()))
+        Ok(Some(again)
+            .filter(|again| again.is_within() && again.why_inconclusive(result).is_none()))
     };
     let mut rows = Vec::from_iter(
         blocks::describe(&search, result, measured)?.map(|words| Row::text("blocks", words)),
@@ -96,7 +97,7 @@ fn declaration(suspect: &Suspect, criteria: Criteria) -> Option<(String, Criteri
         Fault::Tf32(_) => ("matmul = tf32".to_owned(), Contract { tf32: true, ..contract }),
         _ => return None,
     };
-    Some((option, criteria.under(contract)))
+    Some((option, criteria.with_budget(contract)))
 }
 
 /// An option for a habit whose errors no run can reproduce, if the result passes with it.
@@ -108,7 +109,7 @@ fn undeclared(
     let NumericRule::Budget(contract) = criteria.numeric else { return Ok(None) };
     let convolves = program.nodes().iter().any(|node| matches!(node.op(), Op::Conv2d { .. }));
     let is_direct = convolves && contract.convolution == Convolution::Direct;
-    let transformed = |convolution| criteria.under(Contract { convolution, ..contract });
+    let transformed = |convolution| criteria.with_budget(Contract { convolution, ..contract });
     let options = [
         (
             !criteria.flush_subnormals,
@@ -120,7 +121,7 @@ fn undeclared(
             contract.once,
             "rounding = per_op",
             "stores values between its steps",
-            criteria.under(Contract { once: false, ..contract }),
+            criteria.with_budget(Contract { once: false, ..contract }),
         ),
         (
             !criteria.fast_math,
@@ -143,7 +144,9 @@ fn undeclared(
     ];
     for (_, option, habit, declared) in options.into_iter().filter(|option| option.0) {
         let Some(MeasuredOutput { tally, .. }) = passes(declared)? else { continue };
-        if option == "flush_subnormals" || tally.max_ratio <= WIDESPREAD * tally.rms_ratios().even {
+        if option == "flush_subnormals"
+            || tally.max_ratio <= WIDESPREAD * tally.rms_ratios().normalised
+        {
             let next =
                 format!("if the kernel {habit} on purpose, say so: it would pass with `{option}`");
             return Ok(Some(Row::text("next", next)));

@@ -27,8 +27,8 @@ impl Explorer<'_> {
     /// Shrinks a failure to the simplest inputs and smallest sizes that give the same verdict, and
     /// returns the outcome there. The report also lists the sizes at which each dim fails and
     /// passes.
-    pub(super) fn failure(mut self, mut attempt: Attempt, is_many: bool) -> SweepOutcome {
-        if !attempt.scenario.twist.recipes.is_empty() && !self.spoils_later_runs(&attempt) {
+    pub(super) fn shrink_failure(mut self, mut attempt: Attempt, is_many: bool) -> SweepOutcome {
+        if !attempt.scenario.change.recipes.is_empty() && !self.must_stop_after(&attempt) {
             attempt = self.simplified(attempt);
         }
         let (dims, verdict, found) =
@@ -104,7 +104,7 @@ impl Explorer<'_> {
         let Attempt { scenario, case, judgement, .. } = attempt;
         let mut report = match &case {
             Some(prepared) => diagnose::report(
-                &self.trial(prepared, &scenario.twist),
+                &self.trial(prepared, &scenario.change),
                 &judgement,
                 coverage,
                 &self.name,
@@ -118,9 +118,9 @@ impl Explorer<'_> {
                 .iter()
                 .zip(&scenario.sizes)
                 .map(|(dim, size)| format!("{} = {size}", dim.name));
-            let twist = case.iter().flat_map(|(case, _)| scenario.twist.describe(case.inputs()));
+            let change = case.iter().flat_map(|(case, _)| scenario.change.describe(case.inputs()));
             let words: Vec<String> =
-                sizes.chain(twist).chain([format!("seed {}", scenario.seed)]).collect();
+                sizes.chain(change).chain([format!("seed {}", scenario.seed)]).collect();
             report.rows.insert(0, Row::text("case", words.join(", ")));
         }
         let extent = |what: &String| match self.passed.contains(what) {

@@ -11,20 +11,20 @@ use crate::{Eager, Verdict};
 
 /// Judges a run. Also returns the reason why the run does not count against the variant, if there
 /// is one.
-pub(super) fn judge(trial: &Trial<'_>, twist: &InputChange) -> (Judgement, Option<&'static str>) {
+pub(super) fn judge(trial: &Trial<'_>, change: &InputChange) -> (Judgement, Option<&'static str>) {
     let (judgement, is_searched) =
-        (trial.judge(), twist.recipes.values().any(|recipe| recipe.changes_values()));
+        (trial.judge(), change.recipes.values().any(|recipe| recipe.changes_values()));
     let excuse = match judgement.verdict() {
         Verdict::Pass => None,
         // A run that breaks an explicit tolerance fails, even if the budget is inconclusive.
         Verdict::Inconclusive if judgement.is_within() => Some("inconclusive"),
         Verdict::Wrong if is_searched && is_marginal(&judgement) => Some("within twice the budget"),
         Verdict::Wrong | Verdict::NonFinite
-            if is_searched && range::may_be_left(trial.case, trial.criteria(0).contract()) =>
+            if is_searched && range::may_be_exceeded(trial.case, trial.criteria(0).contract()) =>
         {
             Some("a sum of such values may overflow or underflow")
         }
-        _ if twist.changes_values() => excuse_of_eager(trial),
+        _ if change.changes_values() => excuse_of_eager(trial),
         _ => None,
     };
     (judgement, excuse)

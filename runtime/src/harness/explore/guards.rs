@@ -25,7 +25,7 @@ impl Explorer<'_> {
         let ends: Vec<usize> = dims.iter().map(|dim| *dim.range().end()).collect();
         if ends.iter().any(|&end| check_size(&[end]).is_err()) {
             let last = Scenario::plain(seed, ends);
-            let at = last.spell(dims);
+            let at = last.encode(dims);
             self.plain_case(&last).map_err(|error| {
                 Error::new(format_args!("the sweep cannot reach {at}: {error}"))
             })?;
@@ -38,13 +38,13 @@ impl Explorer<'_> {
     /// make.
     pub(super) fn chosen_scenario(&mut self, text: &str, seed: u64) -> Result<Scenario> {
         let scenario = Scenario::parse(text, seed, self.test.dims)?;
-        for layout in scenario.twist.layouts() {
+        for layout in scenario.change.layouts() {
             ensure!(
                 self.layouts.contains(&layout),
                 "PARITY_CASE has the layout `{layout}`, which this test does not run"
             );
         }
-        if let Some(stress) = scenario.twist.stress {
+        if let Some(stress) = scenario.change.stress {
             let family = stress.family();
             ensure!(
                 stress.is_chosen(self.stress),
@@ -54,11 +54,11 @@ impl Explorer<'_> {
                 stress
                     .has_effect(&Targets::new(self.plain_case(&scenario)?.inputs(), self.stress)?),
                 "PARITY_CASE has \"stress={}\", but this test has no such input that `{family}` may change",
-                stress.spell()
+                stress.encode()
             );
         }
         ensure!(
-            scenario.twist.recipes.is_empty() || self.space(&scenario)?.holds(&scenario.twist),
+            scenario.change.recipes.is_empty() || self.space(&scenario)?.allows(&scenario.change),
             "PARITY_CASE is {text:?}, but this test's `stress` gives its inputs no such values"
         );
         Ok(scenario)

@@ -4,6 +4,7 @@
 //! they pass, the layouts, the stress families and a search over input values follow. A failure is
 //! shrunk to the smallest sizes that reproduce it.
 
+mod changes;
 mod ending;
 mod excuses;
 mod guards;
@@ -11,7 +12,6 @@ mod part;
 mod prepare;
 mod range;
 mod search;
-mod twists;
 mod work;
 
 use super::progress::Progress;
@@ -128,8 +128,8 @@ impl<'a> Explorer<'a> {
         let mut explorer = Self::new(test, rule)?;
         explorer.check_ranges(first_seed)?;
         let seeds = rule.get(dtype, |options| options.seeds).unwrap_or(1);
-        let has_twists = explorer.stress.is_on || !explorer.layouts.is_empty();
-        let is_many = seeds > 1 || !test.dims.is_empty() || has_twists;
+        let has_changes = explorer.stress.is_on || !explorer.layouts.is_empty();
+        let is_many = seeds > 1 || !test.dims.is_empty() || has_changes;
         if let Some(text) = &env.case {
             let scenario = explorer.chosen_scenario(text, first_seed)?;
             let attempt = explorer.attempt(scenario);
@@ -151,24 +151,24 @@ impl<'a> Explorer<'a> {
 
         // The array keeps two inconclusive runs for the report: the latest that could not have
         // failed at all, and the latest that was only not sensitive enough.
-        let (mut sweep, mut doubtful) = (Sweep::default(), [None, None]);
+        let (mut sweep, mut undecided) = (Sweep::default(), [None, None]);
         for sizes in sizes::combinations(test.dims) {
-            sweep.grow();
+            sweep.next_sizes();
             for seed in (0..seeds).map(|step| first_seed.wrapping_add(step)) {
                 let attempt = explorer.attempt(Scenario::plain(seed, sizes.clone()));
                 if attempt.fails() {
-                    return Ok(explorer.failure(attempt, is_many));
+                    return Ok(explorer.shrink_failure(attempt, is_many));
                 }
                 sweep.add(&attempt.judgement.gaps);
                 if let Some(attempt) = explorer.record(attempt) {
-                    let is_void = verdict::is_void(&attempt.judgement.gaps);
-                    doubtful[usize::from(!is_void)] = Some(attempt);
+                    let is_void = verdict::cannot_fail(&attempt.judgement.gaps);
+                    undecided[usize::from(!is_void)] = Some(attempt);
                 }
             }
         }
         if !sweep.is_conclusive() {
             let attempt =
-                doubtful[usize::from(!sweep.is_mostly_void())].take().expect("a run is in doubt");
+                undecided[usize::from(!sweep.is_undertested())].take().expect("a run is in doubt");
             if !is_many {
                 explorer.left_out.clear();
             }
@@ -177,15 +177,15 @@ impl<'a> Explorer<'a> {
         if explorer.tightest.is_none() {
             // Every run was too insensitive in some output, but each output was checked well by
             // some run. The test passes, and is reported from the last of those runs.
-            let mut attempt = doubtful[1].take().expect("a run is in doubt");
-            attempt.judgement = sweep.settle(attempt.judgement);
+            let mut attempt = undecided[1].take().expect("a run is in doubt");
+            attempt.judgement = sweep.decide_again(attempt.judgement);
             explorer.tightest = Some((f64::INFINITY, attempt));
         }
         sweep.unclosed().iter().for_each(|gap| explorer.coverage.list(&gap.entry));
-        explorer.finish_with_twists(first_seed, is_many)
+        explorer.run_variations(first_seed, is_many)
     }
 
-    fn trial<'t>(&'t self, (case, inputs): &'t Prepared, twist: &InputChange) -> Trial<'t> {
+    fn trial<'t>(&'t self, (case, inputs): &'t Prepared, change: &InputChange) -> Trial<'t> {
         Trial {
             case,
             inputs: inputs.as_ref().unwrap_or(case.inputs()),
@@ -193,7 +193,7 @@ impl<'a> Explorer<'a> {
             backend: &self.backend,
             rule: self.rule,
             runs_wgsl: false,
-            is_probed: twist.is_plain(),
+            is_probed: change.is_plain(),
         }
     }
 
@@ -204,12 +204,12 @@ impl<'a> Explorer<'a> {
             Err(error) => (None, error.into(), None),
             Ok(prepared) => {
                 let (judgement, excuse) =
-                    excuses::judge(&self.trial(&prepared, &scenario.twist), &scenario.twist);
+                    excuses::judge(&self.trial(&prepared, &scenario.change), &scenario.change);
                 (Some(prepared), judgement, excuse)
             }
         };
         self.runs += 1;
-        self.progress.step(&self.name, self.runs, &scenario.spell(self.test.dims));
+        self.progress.step(&self.name, self.runs, &scenario.encode(self.test.dims));
         Attempt { scenario, case, judgement, excuse, took: start.elapsed() }
     }
 
@@ -223,7 +223,7 @@ impl<'a> Explorer<'a> {
     /// unless it passed.
     fn record(&mut self, attempt: Attempt) -> Option<Attempt> {
         let Attempt { scenario, judgement, excuse, .. } = &attempt;
-        self.coverage.sharpen(judgement.measured.iter().map(|measured| measured.resolution));
+        self.coverage.keep_finest(judgement.measured.iter().map(|measured| measured.resolution));
         if let Some(excuse) = excuse {
             self.leave_out(scenario, excuse);
         }
@@ -232,7 +232,7 @@ impl<'a> Explorer<'a> {
         }
         let open = judgement.gaps.iter().filter(|gap| gap.extent == GapExtent::Run);
         open.for_each(|gap| self.coverage.list(&gap.entry));
-        self.passed.extend((!scenario.twist.is_plain()).then(|| scenario.name(self.test.dims)));
+        self.passed.extend((!scenario.change.is_plain()).then(|| scenario.name(self.test.dims)));
         let headroom = judgement.headroom().unwrap_or(f64::INFINITY);
         if self.tightest.as_ref().is_none_or(|tightest| headroom < tightest.0) {
             self.tightest = Some((headroom, attempt));

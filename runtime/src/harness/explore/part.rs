@@ -17,16 +17,16 @@ impl Explorer<'_> {
         is_diagnosed: bool,
     ) -> Result<Result<SweepOutcome, &'static str>, Error> {
         let plain = Scenario::plain(seed, vec![]);
-        let mut twists = Vec::from_iter(self.layouts.iter().copied().map(InputChange::from));
+        let mut changes = Vec::from_iter(self.layouts.iter().copied().map(InputChange::from));
         if self.stress.is_on {
             let targets = Targets::new(self.plain_case(&plain)?.inputs(), self.stress)?;
-            twists.extend(Stress::all(&targets, self.stress).into_iter().map(InputChange::from));
-        } else if twists.is_empty() {
-            twists.push(InputChange::default());
+            changes.extend(Stress::all(&targets, self.stress).into_iter().map(InputChange::from));
+        } else if changes.is_empty() {
+            changes.push(InputChange::default());
         }
         let mut excuse = "it suits no input";
-        for twist in twists {
-            let Some(mut attempt) = self.consider(plain.with(twist)) else {
+        for change in changes {
+            let Some(mut attempt) = self.consider(plain.with(change)) else {
                 continue;
             };
             let overflows = attempt.judgement.verdict() == Verdict::Overflow;

@@ -37,28 +37,28 @@ impl Explorer<'_> {
     }
 
     pub(super) fn prepare(&mut self, scenario: &Scenario) -> Result<Prepared> {
-        let (plain, Scenario { seed, twist, .. }) = (self.plain_case(scenario)?, scenario);
-        if twist.is_plain() {
+        let (plain, Scenario { seed, change, .. }) = (self.plain_case(scenario)?, scenario);
+        if change.is_plain() {
             return Ok((plain, None));
         }
         let targets = Targets::new(plain.inputs(), self.stress)?;
-        let mut inputs = targets.remade(plain.inputs(), &twist.recipes, *seed);
-        if let Some(stress) = twist.stress {
+        let mut inputs = targets.apply_recipes(plain.inputs(), &change.recipes, *seed);
+        if let Some(stress) = change.stress {
             inputs = stress.apply(&inputs, &targets, *seed);
         }
-        let strided = twist.layouts().next().map(|_| {
-            inputs.map(|at, tensor| match (twist.layout_of(at), inputs.origin(at)) {
+        let strided = change.layouts().next().map(|_| {
+            inputs.map(|at, tensor| match (change.layout_of(at), inputs.origin(at)) {
                 (None, _)
                 | (Some(Layout::Broadcast), InputOrigin::Weight)
                 | (_, InputOrigin::Unpacked { .. } | InputOrigin::Blocks) => tensor.clone(),
                 (Some(layout), _) => layouts::apply(layout, tensor),
             })
         });
-        if !twist.changes_values() {
+        if !change.changes_values() {
             return Ok((plain, strided));
         }
         let dense =
             strided.as_ref().map_or(inputs, |strided| strided.map(|_, tensor| raw::dense(tensor)));
-        Ok((cases::shared(plain.derived(dense)), strided))
+        Ok((cases::shared(plain.with_inputs(dense)), strided))
     }
 }

@@ -13,7 +13,7 @@ use tensor_parity_kernels::tensor::dtype;
 use tensor_parity_kernels::tensor::float::FloatFormat;
 
 /// True if some operation may overflow or underflow when its steps are done in another order.
-pub(super) fn may_be_left(case: &Case, contract: Contract) -> bool {
+pub(super) fn may_be_exceeded(case: &Case, contract: Contract) -> bool {
     let Ok(values) = eager::trace(case.program(), case.inputs().tensors()) else { return false };
     let sizes: Vec<f64> = values.iter().map(largest).collect();
     let nodes = case.program().nodes();

@@ -10,7 +10,7 @@ use crate::DType;
 use crate::config::options::{Family, Layout};
 use crate::harness::scenario::{InputChange, Scenario};
 use crate::harness::sizes;
-use crate::harness::stress::recipe::{Recipe, SPREAD, Sign, exponents};
+use crate::harness::stress::recipe::{Recipe, Sign, TAIL_POWER, exponents};
 use crate::harness::stress::{MAX_INPUTS, Stress, Targets};
 use std::ops::ControlFlow;
 use tensor_parity_kernels::Result;
@@ -43,7 +43,7 @@ pub(super) struct SearchSpace {
 
 impl SearchSpace {
     /// True if the test's options permit all recipes of this change.
-    pub fn holds(&self, twist: &InputChange) -> bool {
+    pub fn allows(&self, change: &InputChange) -> bool {
         let is_allowed =
             |(&at, recipe): (&usize, &Recipe)| match self.free.iter().find(|free| free.0 == at) {
                 Some(&(_, dtype)) => {
@@ -53,14 +53,14 @@ impl SearchSpace {
             };
         let changes_values = |recipe: &&Recipe| recipe.changes_values();
         let sign = |recipe: &Recipe| recipe.offset.map(|(sign, _)| sign);
-        let signs: Vec<_> = twist.recipes.values().filter(changes_values).map(sign).collect();
+        let signs: Vec<_> = change.recipes.values().filter(changes_values).map(sign).collect();
         let is_opposed = signs.contains(&Some(Sign::Plus)) && signs.contains(&Some(Sign::Minus));
-        twist.recipes.iter().all(is_allowed)
+        change.recipes.iter().all(is_allowed)
             && !(is_opposed && self.excepted.contains(&Family::OppositeSigns))
     }
 
     /// Redraws one random field of `recipe`, which belongs to the input with index `at`.
-    fn changed(&self, at: usize, mut recipe: Recipe, random: &mut RandomStream) -> Recipe {
+    fn mutated(&self, at: usize, mut recipe: Recipe, random: &mut RandomStream) -> Recipe {
         let sign = [Sign::Plus, Sign::Minus][random.below(2)];
         let free = self.free.iter().find(|free| free.0 == at);
         match (random.below(6), free) {
@@ -80,7 +80,7 @@ impl SearchSpace {
             (_, Some(&(_, dtype))) => {
                 let (least, most) = exponents(dtype).into_inner();
                 let reach = if random.below(2) == 0 { USUAL_POWERS } else { i32::MAX };
-                let (least, most) = (least.max(-reach), (most - SPREAD).min(reach));
+                let (least, most) = (least.max(-reach), (most - TAIL_POWER).min(reach));
                 recipe.scale = Some(least + random.below((most - least + 1) as usize) as i32);
             }
         }
@@ -89,17 +89,17 @@ impl SearchSpace {
 
     /// Redraws one field of the recipe of one random input. If the test's options do not permit the
     /// result, the change is returned as it was.
-    fn step(&self, twist: &InputChange, random: &mut RandomStream) -> InputChange {
+    fn step(&self, change: &InputChange, random: &mut RandomStream) -> InputChange {
         let at = match self.free.is_empty() || !self.layouts.is_empty() && random.below(4) == 0 {
             true => random.below(self.inputs),
             false => pick(&self.free, random).0,
         };
-        let recipe = self.changed(at, twist.recipes.get(&at).copied().unwrap_or_default(), random);
+        let recipe = self.mutated(at, change.recipes.get(&at).copied().unwrap_or_default(), random);
         let InputChange { recipes, .. } =
-            twist.recipes.clone().into_iter().chain([(at, recipe)]).collect();
-        Some(InputChange { recipes, ..twist.clone() })
-            .filter(|next| self.holds(next))
-            .unwrap_or_else(|| twist.clone())
+            change.recipes.clone().into_iter().chain([(at, recipe)]).collect();
+        Some(InputChange { recipes, ..change.clone() })
+            .filter(|next| self.allows(next))
+            .unwrap_or_else(|| change.clone())
     }
 
     /// A random change: several random steps, which in a quarter of the draws start from a stress
@@ -109,7 +109,7 @@ impl SearchSpace {
         let start =
             if has_family { pick(&self.families, random).into() } else { InputChange::default() };
         let steps = 2 + random.below(2 * self.inputs.min(MAX_INPUTS));
-        (0..steps).fold(start, |twist, _| self.step(&twist, random))
+        (0..steps).fold(start, |change, _| self.step(&change, random))
     }
 }
 
@@ -144,8 +144,8 @@ impl Explorer<'_> {
             return Ok(None);
         }
         let mut flow = || {
-            self.reach_the_ends(&small, &space)?;
-            self.wander(seed, &space, usual.len())
+            self.probe_extremes(&small, &space)?;
+            self.random_search(seed, &space, usual.len())
         };
         Ok(flow().break_value().map(|attempt| *attempt))
     }
@@ -161,7 +161,7 @@ impl Explorer<'_> {
 
     /// Gives each input the largest and the smallest values that can still be judged. This exposes
     /// any finite constant that a kernel uses in place of infinity or zero, whatever its value.
-    fn reach_the_ends(&mut self, plain: &Scenario, space: &SearchSpace) -> SearchFlow {
+    fn probe_extremes(&mut self, plain: &Scenario, space: &SearchSpace) -> SearchFlow {
         for &(at, dtype) in space.free.iter().take(MAX_INPUTS) {
             let (least, most) = exponents(dtype).into_inner();
             let constant = |sign, power| Recipe {
@@ -174,12 +174,12 @@ impl Explorer<'_> {
             };
             for sign in [Sign::Minus, Sign::Plus] {
                 let shifted = |power| Recipe { ties: None, ..constant(sign, power) };
-                self.reach(plain, space, most, &|power| {
+                self.probe_limit(plain, space, most, &|power| {
                     InputChange::from_iter([(at, shifted(power))])
                 })?;
             }
-            self.reach(plain, space, most - SPREAD, &scaled)?;
-            self.reach(plain, space, least + SPREAD, &scaled)?;
+            self.probe_limit(plain, space, most - TAIL_POWER, &scaled)?;
+            self.probe_limit(plain, space, least + TAIL_POWER, &scaled)?;
             // The product with the next input is most negative if both are large and of opposite
             // signs. Powers of two keep that product exact.
             let next = space.free.iter().find(|next| next.0 > at && next.1 == dtype);
@@ -187,7 +187,7 @@ impl Explorer<'_> {
                 let opposed = |power| {
                     [(at, constant(Sign::Minus, power)), (next, constant(Sign::Plus, power))]
                 };
-                self.reach(plain, space, most - 1, &|power| {
+                self.probe_limit(plain, space, most - 1, &|power| {
                     InputChange::from_iter(opposed(power))
                 })?;
             }
@@ -198,30 +198,30 @@ impl Explorer<'_> {
     /// Runs the change that the last argument builds from a base-2 exponent, at the permitted
     /// exponent nearest to `end`. If that run cannot be judged, bisects between 0 and that exponent
     /// for the most extreme run that can.
-    fn reach(
+    fn probe_limit(
         &mut self,
         plain: &Scenario,
         space: &SearchSpace,
         end: i32,
-        twist: &dyn Fn(i32) -> InputChange,
+        change: &dyn Fn(i32) -> InputChange,
     ) -> SearchFlow {
         /// Each bisection step costs a run. This many get within an eighth of the dtype's exponent
         /// range.
         const HALVINGS: usize = 4;
         let mut inward = (0..=end.abs()).rev().map(|power| power * end.signum());
-        let Some(end) = inward.find(|&power| space.holds(&twist(power))) else {
+        let Some(end) = inward.find(|&power| space.allows(&change(power))) else {
             return SearchFlow::Continue(());
         };
-        if self.probe(plain.with(twist(end)))? {
+        if self.probe(plain.with(change(end)))? {
             return SearchFlow::Continue(());
         }
         let (mut judged, mut unjudged) = (0, end);
         for _ in 0..HALVINGS {
             let middle = i32::midpoint(judged, unjudged);
-            if middle == judged || !space.holds(&twist(middle)) {
+            if middle == judged || !space.allows(&change(middle)) {
                 break;
             }
-            *(if self.probe(plain.with(twist(middle)))? { &mut judged } else { &mut unjudged }) =
+            *(if self.probe(plain.with(change(middle)))? { &mut judged } else { &mut unjudged }) =
                 middle;
         }
         SearchFlow::Continue(())
@@ -229,22 +229,24 @@ impl Explorer<'_> {
 
     /// Makes random runs, and then mutates the run with the least headroom. `rounds` multiplies the
     /// number of runs of both kinds.
-    fn wander(&mut self, seed: u64, space: &SearchSpace, rounds: usize) -> SearchFlow {
+    fn random_search(&mut self, seed: u64, space: &SearchSpace, rounds: usize) -> SearchFlow {
         let (mut random, runs) = (RandomStream::new(seed, "search"), rounds * (DRAWS + CLIMBS));
         let (mut all, mut tried) = (sizes::combinations(self.test.dims), vec![]);
-        let smallest = self.work.of(&all[0]);
-        all.retain(|sizes| self.work.of(sizes) <= smallest.max(self.work.left() / runs));
+        let smallest = self.work.cost(&all[0]);
+        all.retain(|sizes| self.work.cost(sizes) <= smallest.max(self.work.left() / runs));
         for run in 0..runs {
             let (sizes, tightest) =
                 (pick(&all, &mut random), self.tightest.as_ref().map(|(_, run)| &run.scenario));
             let scenario = match tightest.filter(|_| run >= rounds * DRAWS) {
-                None => Scenario { seed, sizes, twist: space.draw(&mut random) },
+                None => Scenario { seed, sizes, change: space.draw(&mut random) },
                 Some(from) if all.contains(&from.sizes) && random.below(4) > 0 => {
-                    from.with(space.step(&from.twist, &mut random))
+                    from.with(space.step(&from.change, &mut random))
                 }
-                Some(from) => Scenario { sizes, ..from.with(space.step(&from.twist, &mut random)) },
+                Some(from) => {
+                    Scenario { sizes, ..from.with(space.step(&from.change, &mut random)) }
+                }
             };
-            if scenario.twist.recipes.is_empty() || tried.contains(&scenario) {
+            if scenario.change.recipes.is_empty() || tried.contains(&scenario) {
                 continue;
             }
             tried.push(scenario.clone());
@@ -259,17 +261,17 @@ impl Explorer<'_> {
     /// change that the failure does not need, and then bisects for the least extreme exponents.
     pub(super) fn simplified(&mut self, mut attempt: Attempt) -> Attempt {
         let verdict = attempt.judgement.verdict();
-        let mut fails_with = |from: &mut Attempt, twist: InputChange| {
-            let other = self.attempt(from.scenario.with(twist));
+        let mut fails_with = |from: &mut Attempt, change: InputChange| {
+            let other = self.attempt(from.scenario.with(change));
             (other.fails() && other.judgement.verdict() == verdict).then(|| *from = other).is_some()
         };
-        while simpler(&attempt.scenario.twist)
+        while simpler(&attempt.scenario.change)
             .into_iter()
-            .any(|twist| fails_with(&mut attempt, twist))
+            .any(|change| fails_with(&mut attempt, change))
         {}
 
         let (found, mut range) =
-            (attempt.scenario.twist.clone(), [0, largest_power(&attempt.scenario.twist)]);
+            (attempt.scenario.change.clone(), [0, largest_power(&attempt.scenario.change)]);
         while range[1] - range[0] > 1 {
             let middle = i32::midpoint(range[0], range[1]);
             range[usize::from(fails_with(&mut attempt, with_powers_up_to(&found, middle)))] =
@@ -281,37 +283,37 @@ impl Explorer<'_> {
 
 /// Every change that results from removing one part: the stress family, the layout, a whole recipe
 /// or one field of a recipe.
-fn simpler(twist: &InputChange) -> Vec<InputChange> {
+fn simpler(change: &InputChange) -> Vec<InputChange> {
     let mut all = vec![
-        InputChange { stress: None, ..twist.clone() },
-        InputChange { layout: None, ..twist.clone() },
+        InputChange { stress: None, ..change.clone() },
+        InputChange { layout: None, ..change.clone() },
     ];
-    for (&at, recipe) in &twist.recipes {
+    for (&at, recipe) in &change.recipes {
         for other in [Recipe::default()].into_iter().chain(recipe.simpler()) {
-            let each = twist
+            let each = change
                 .recipes
                 .iter()
                 .map(|(&input, &own)| (input, if input == at { other } else { own }));
             all.push(InputChange {
                 recipes: InputChange::from_iter(each).recipes,
-                ..twist.clone()
+                ..change.clone()
             });
         }
     }
-    all.retain(|other| other != twist);
+    all.retain(|other| other != change);
     all.dedup();
     all
 }
 
 /// The largest magnitude of any exponent of a scale or offset in the recipes.
-fn largest_power(twist: &InputChange) -> i32 {
+fn largest_power(change: &InputChange) -> i32 {
     let powers = |recipe: &Recipe| [recipe.scale, recipe.offset.map(|(_, power)| power)];
-    twist.recipes.values().flat_map(powers).flatten().map(i32::abs).max().unwrap_or(0)
+    change.recipes.values().flat_map(powers).flatten().map(i32::abs).max().unwrap_or(0)
 }
 
 /// A copy of the change with each exponent of a scale or offset clamped to `-most..=most`.
-fn with_powers_up_to(twist: &InputChange, most: i32) -> InputChange {
-    let mut milder = twist.clone();
+fn with_powers_up_to(change: &InputChange, most: i32) -> InputChange {
+    let mut milder = change.clone();
     for Recipe { scale, offset, .. } in milder.recipes.values_mut() {
         let powers = scale.iter_mut().chain(offset.iter_mut().map(|(_, power)| power));
         powers.for_each(|power| *power = (*power).clamp(-most, most));

@@ -7,7 +7,7 @@ use tensor_parity_kernels::tensor::shape;
 
 /// The smallest allowance, counted in elements of operations' results. This much work takes a few
 /// seconds.
-const LEAST: usize = 1 << 25;
+const MIN_WORK: usize = 1 << 25;
 /// If the sweep on unmodified inputs is expensive, the allowance is this many times its work.
 /// Sweeping one dim costs about as much as six runs at its largest size, so this pays for one run
 /// of each stress family at that size.
@@ -38,7 +38,7 @@ impl WorkAllowance {
     /// Sets the allowance from the costs recorded so far. Call it after the sweep on unmodified
     /// inputs.
     pub fn set_bound(&mut self) {
-        self.bound = LEAST.max(TIMES_THE_SWEEP * self.by_sizes.values().sum::<usize>());
+        self.bound = MIN_WORK.max(TIMES_THE_SWEEP * self.by_sizes.values().sum::<usize>());
         self.refill();
     }
 
@@ -49,7 +49,7 @@ impl WorkAllowance {
     }
 
     /// The cost of one run at `sizes`, or `usize::MAX` if those sizes were never traced.
-    pub fn of(&self, sizes: &[usize]) -> usize {
+    pub fn cost(&self, sizes: &[usize]) -> usize {
         self.by_sizes.get(sizes).copied().unwrap_or(usize::MAX)
     }
 
@@ -60,6 +60,6 @@ impl WorkAllowance {
     /// Deducts the cost of one run at `sizes`. If too little is left, returns false and deducts
     /// nothing.
     pub fn spend(&mut self, sizes: &[usize]) -> bool {
-        self.left.checked_sub(self.of(sizes)).map(|rest| self.left = rest).is_some()
+        self.left.checked_sub(self.cost(sizes)).map(|rest| self.left = rest).is_some()
     }
 }

@@ -51,13 +51,13 @@ const BELOW_NORMAL: f64 = 8.0;
 const CONSTANT: f64 = 0.7;
 const LARGE_CONSTANT: f64 = 300.3;
 
-fn hard(dtype: DType) -> StressMagnitudes {
-    dtype::hard_sizes(dtype).expect("only floats are changed")
+fn magnitudes(dtype: DType) -> StressMagnitudes {
+    dtype::stress_sizes(dtype).expect("only floats are changed")
 }
 
 /// True if `family` can be applied to an input whose permitted values are `span`.
 pub(super) fn suits(family: Family, span: ValueRange) -> bool {
-    match (FamilyChange::of(family), span.holds) {
+    match (FamilyChange::of(family), span.kind) {
         (_, InputContents::Blocks(_)) => scales(family).is_some(),
         (FamilyChange::Mask(..), InputContents::Biases | InputContents::Flags) => span.has_infinity,
         (_, InputContents::Flags) => false,
@@ -83,9 +83,9 @@ impl FamilyChange {
             Family::LargeMean => Self::Shift(1.0),
             Family::NegativeMean => Self::Shift(-1.0),
             Family::Large => Self::Draw(|z, _| z * LARGE),
-            Family::Huge => Self::Draw(|z, dtype| z * hard(dtype).extreme),
+            Family::Huge => Self::Draw(|z, dtype| z * magnitudes(dtype).extreme),
             Family::Small => Self::Draw(|z, _| z * SMALL),
-            Family::Tiny => Self::Draw(|z, dtype| z / hard(dtype).extreme),
+            Family::Tiny => Self::Draw(|z, dtype| z / magnitudes(dtype).extreme),
             Family::Subnormal => {
                 Self::Draw(|z, dtype| z * FloatFormat::of(dtype).min_normal / BELOW_NORMAL)
             }
@@ -131,12 +131,12 @@ impl FamilyChange {
     }
 
     /// True if the family also gets a run in which it changes all inputs at once.
-    pub fn goes_on_all(self) -> bool {
+    pub fn runs_on_all(self) -> bool {
         matches!(self, Self::Draw(_) | Self::Shift(_) | Self::Zeros | Self::NegativeZeros)
     }
 
     /// The change to the other inputs, in a run that applies this change to one input.
-    pub fn of_others(self) -> Option<Self> {
+    pub fn for_others(self) -> Option<Self> {
         matches!(self, Self::Oppose).then_some(Self::Draw(|_, _| OPPOSED))
     }
 
@@ -155,7 +155,7 @@ impl FamilyChange {
         };
         match self {
             Self::Draw(value) => values = draw(&|z| value(z, dtype)),
-            Self::Shift(sign) => values = draw(&|z| z + sign * hard(dtype).large_mean),
+            Self::Shift(sign) => values = draw(&|z| z + sign * magnitudes(dtype).large_mean),
             Self::Zeros => values.fill(0.0),
             Self::NegativeZeros => values.iter_mut().step_by(2).for_each(|x| *x = -0.0),
             Self::Oppose => values.fill(span.confine(-OPPOSED, dtype)),
@@ -167,7 +167,7 @@ impl FamilyChange {
                     value;
             }
             Self::Mask(from, to) => {
-                let hidden = if span.holds == InputContents::Flags { 0.0 } else { -INF };
+                let hidden = if span.kind == InputContents::Flags { 0.0 } else { -INF };
                 values
                     .chunks_mut(width)
                     .step_by(2)

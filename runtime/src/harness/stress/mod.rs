@@ -38,7 +38,7 @@ impl Stress {
             let change = FamilyChange::of(family);
             let suited = targets.iter().filter(|&(_, span)| suits(family, span)).count();
             let alone = targets.iter().take(MAX_INPUTS).map(|(at, _)| Some(at));
-            let together = (change.goes_on_all() && suited > 1).then_some(None);
+            let together = (change.runs_on_all() && suited > 1).then_some(None);
             alone.chain(together).map(move |input| Self { family, input })
         };
         let runs = Family::ALL.iter().flat_map(of_family);
@@ -90,7 +90,7 @@ impl Stress {
 
     /// The run as it is written in `PARITY_CASE`, such as `large_mean.0`. The input is given by its
     /// index, which unlike a name needs no quoting in a shell.
-    pub fn spell(self) -> String {
+    pub fn encode(self) -> String {
         self.input.map_or(self.family().to_owned(), |at| format!("{}.{at}", self.family()))
     }
 
@@ -117,13 +117,12 @@ impl Stress {
                 true => suits(self.family, span).then(|| self.change()),
                 false => self
                     .change()
-                    .of_others()
-                    .filter(|_| matches!(span.holds, InputContents::Numbers)),
+                    .for_others()
+                    .filter(|_| matches!(span.kind, InputContents::Numbers)),
             };
             let Some(change) = change else { return tensor.clone() };
             let stream = RandomStream::new(seed, &format!("{} {at}", self.family()));
-            if let (InputContents::Blocks(quant), Some(scales)) = (span.holds, scales(self.family))
-            {
+            if let (InputContents::Blocks(quant), Some(scales)) = (span.kind, scales(self.family)) {
                 let packed = quant::random(quant, tensor.shape(), scales, stream)
                     .expect("the shape had blocks before");
                 blocks = Some(packed.blocks().clone());

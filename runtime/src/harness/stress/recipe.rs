@@ -13,7 +13,7 @@ use tensor_parity_kernels::tensor::random::RandomStream;
 
 /// In any tensor that fits in memory, normally distributed values stay within `2^TAIL_POWER`
 /// standard deviations of the mean.
-pub(in crate::harness) const SPREAD: i32 = 3;
+pub(in crate::harness) const TAIL_POWER: i32 = 3;
 
 /// New values or a new layout for one input. If any field but `layout` is set, the values become
 /// `offset + z * 2^scale`, where `z` is drawn from the standard normal distribution.
@@ -38,7 +38,7 @@ pub(in crate::harness) enum Sign {
 }
 
 impl Sign {
-    fn of(self, size: f64) -> f64 {
+    fn apply(self, size: f64) -> f64 {
         if self == Self::Minus { -size } else { size }
     }
 }
@@ -58,12 +58,12 @@ impl Recipe {
     /// The stress families whose values are similar to this recipe's. If a test excludes one of
     /// them with `stress(except(..))`, the search must not use the recipe either.
     pub fn resembles(self, dtype: DType) -> Vec<Family> {
-        let Some(hard) = dtype::hard_sizes(dtype).filter(|_| self.changes_values()) else {
+        let Some(hard) = dtype::stress_sizes(dtype).filter(|_| self.changes_values()) else {
             return vec![];
         };
         let (spread, offset) = (self.spread(), self.offset());
         let size = spread.max(offset.abs());
-        let is_usual = (-SPREAD..=SPREAD).contains(&(size.log2() as i32));
+        let is_usual = (-TAIL_POWER..=TAIL_POWER).contains(&(size.log2() as i32));
         let likenesses = [
             (Family::LargeMean, offset > spread),
             (Family::NegativeMean, -offset > spread),
@@ -88,7 +88,7 @@ impl Recipe {
     }
 
     fn offset(self) -> f64 {
-        self.offset.map_or(0.0, |(sign, power)| sign.of(f64::from(power).exp2().min(f64::MAX)))
+        self.offset.map_or(0.0, |(sign, power)| sign.apply(f64::from(power).exp2().min(f64::MAX)))
     }
 
     /// Draws new values in the shape and dtype of `tensor`. They are all finite and within `span`.
@@ -108,7 +108,7 @@ impl Recipe {
         };
         let largest = FloatFormat::of(dtype).max;
         let value = |z: f64| {
-            let z = self.sign.map_or(z, |sign| sign.of(z.abs()));
+            let z = self.sign.map_or(z, |sign| sign.apply(z.abs()));
             span.confine((offset + z * spread).clamp(-largest, largest), dtype)
         };
         HostTensor::from_f64(draws.into_iter().map(value).collect(), tensor.shape(), dtype)

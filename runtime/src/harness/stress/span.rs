@@ -19,7 +19,7 @@ pub(super) struct ValueRange {
     pub has_zero: bool,
     /// Whether the dtype has Inf.
     pub has_infinity: bool,
-    pub holds: InputContents,
+    pub kind: InputContents,
 }
 
 /// The role of an input, which decides the stress families that apply to it.
@@ -41,7 +41,7 @@ impl ValueRange {
         high: f64::INFINITY,
         has_zero: true,
         has_infinity: true,
-        holds: InputContents::Numbers,
+        kind: InputContents::Numbers,
     };
 
     /// The range for an input, or `None` if stress must not change its values. `is_mask` is true if
@@ -52,7 +52,7 @@ impl ValueRange {
             && !tensor.is_empty()
             && origin != InputOrigin::Weight
         {
-            return Some(Self { holds: InputContents::Flags, ..Self::ALL });
+            return Some(Self { kind: InputContents::Flags, ..Self::ALL });
         }
         if !tensor.dtype().is_float() || tensor.is_empty() {
             return None;
@@ -60,7 +60,7 @@ impl ValueRange {
         let has_infinity = FloatFormat::of(tensor.dtype()).has_infinity;
         Self::of_origin(tensor, origin).map(|span| Self {
             has_infinity,
-            holds: if is_mask { InputContents::Biases } else { span.holds },
+            kind: if is_mask { InputContents::Biases } else { span.kind },
             ..span
         })
     }
@@ -69,7 +69,7 @@ impl ValueRange {
         match origin {
             InputOrigin::Discrete | InputOrigin::Weight | InputOrigin::Blocks => None,
             InputOrigin::Unpacked { quant, is_random } => {
-                is_random.then_some(Self { holds: InputContents::Blocks(quant), ..Self::ALL })
+                is_random.then_some(Self { kind: InputContents::Blocks(quant), ..Self::ALL })
             }
             InputOrigin::Unbounded => Some(Self::ALL),
             InputOrigin::Uniform(low, high) => {

@@ -38,15 +38,19 @@ impl Targets {
     /// The indices of the inputs that may get any values within their ranges. This excludes `bool`
     /// masks and quantised inputs.
     pub fn free(&self) -> impl Iterator<Item = usize> {
-        let is_free = |span: &ValueRange| {
-            matches!(span.holds, InputContents::Numbers | InputContents::Biases)
-        };
+        let is_free =
+            |span: &ValueRange| matches!(span.kind, InputContents::Numbers | InputContents::Biases);
         self.iter().filter(move |(_, span)| is_free(span)).map(|(at, _)| at)
     }
 
     /// A copy of `inputs` with new values for each input that has a recipe. Layouts are not
     /// applied.
-    pub fn remade(&self, inputs: &Inputs, recipes: &BTreeMap<usize, Recipe>, seed: u64) -> Inputs {
+    pub fn apply_recipes(
+        &self,
+        inputs: &Inputs,
+        recipes: &BTreeMap<usize, Recipe>,
+        seed: u64,
+    ) -> Inputs {
         inputs.map(|at, tensor| match (recipes.get(&at), self.span(at)) {
             (Some(recipe), Some(span)) if recipe.changes_values() => {
                 recipe.values(tensor, span, RandomStream::new(seed, &format!("recipe {at}")))

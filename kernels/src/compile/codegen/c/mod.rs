@@ -13,7 +13,7 @@ use crate::primitives::MatmulPrecision;
 use blocks::Integers;
 
 /// The stack memory that a kernel may use to keep values between its passes over a reduction axis.
-const ROOM_BYTES: usize = 128 << 10;
+const KEPT_BYTES: usize = 128 << 10;
 
 /// The size from which a buffer is worth prefetching. A smaller one stays in a core's private
 /// cache.
@@ -57,16 +57,16 @@ pub(crate) fn generate(
     let mut modules: Vec<(usize, GeneratedSource)> = vec![];
     let mut calls = vec![];
     for kernel in &plan.kernels {
-        let integers = Integers::of(kernel, target);
+        let integers = Integers::detect(kernel, target);
         let lanes = match integers {
             Some(_) => Integers::LANES,
-            None => target.vector_bytes / if kernel.is_wide() { 8 } else { 4 },
+            None => target.vector_bytes / if kernel.uses_f64() { 8 } else { 4 },
         };
         let mut out = Renderer::new(Dialect::C, lanes, kernel);
         let size = match &kernel.work {
             KernelKind::Loops(loops) => render_loops(&mut out, loops, target),
             KernelKind::Attention(attention) => render_attention(&mut out, attention, target),
-            KernelKind::Matmul(matmul) => match matmul.factors {
+            KernelKind::Matmul(matmul) => match matmul.precision {
                 MatmulPrecision::Blocks { quant, .. } => {
                     blocks::render(&mut out, matmul, quant, integers)
                 }
@@ -118,7 +118,7 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel, target: CpuTarget) -> Cp
         Some(divisor) => divisor,
         None => vectors.div_ceil(vectors.div_ceil(most)),
     };
-    let layout = LaneLayout { workers: 1, steps, room: ROOM_BYTES / target.vector_bytes };
+    let layout = LaneLayout { workers: 1, steps, max_kept: KEPT_BYTES / target.vector_bytes };
     let schedule = LoopSchedule::new(loops, &split, out.lanes, &layout);
     out.block(
         "INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)",

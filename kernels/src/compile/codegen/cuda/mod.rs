@@ -20,7 +20,7 @@ const LOAD_BYTES: usize = 16;
 const ELEMENTS_PER_WORKER: usize = 32;
 const MAX_WORKERS: usize = 512;
 /// The number of elements that a thread may keep in registers between its passes over a row.
-const ROOM: usize = 64;
+const MAX_KEPT: usize = 64;
 /// With fewer blocks than this, a large GPU has idle multiprocessors.
 const FULL_GRID: usize = 128;
 
@@ -113,7 +113,7 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel) -> LaunchSize {
         loops,
         &split,
         out.lanes,
-        &LaneLayout { workers, steps, room: ROOM / out.lanes },
+        &LaneLayout { workers, steps, max_kept: MAX_KEPT / out.lanes },
     );
     // Workers from several warps synchronise with a block-wide barrier, so they get a block to
     // themselves.
@@ -169,7 +169,7 @@ fn render_matmul(out: &mut Renderer, matmul: &MatmulKernel) -> LaunchSize {
 /// item's result does not depend on the batch size.
 fn suits_tensor_cores(matmul: &MatmulKernel) -> bool {
     let dtype = matmul.left.dtype;
-    matmul.factors == MatmulPrecision::Half
+    matmul.precision == MatmulPrecision::Half
         && matches!(dtype, DType::F16 | DType::BF16)
         && matmul.parts.iter().all(|part| part.right.dtype == dtype)
 }

@@ -1,14 +1,14 @@
 //! The general path of the quantised matmul: dequantises each code to `f32`, and multiplies in
 //! `f32`.
 
-use super::format::{self, BitRange, groups, meant, places};
+use super::format::{self, BitRange, bit_ranges, decoded, groups};
 use super::{FACTORS, MULTIPLY};
 use crate::compile::codegen::renderer::{Renderer, list};
 use crate::tensor::quant::layout::{BlockLayout, IntegerFields};
 use std::ops::Range;
 
 /// The number of low bits of a code that the table lookup `looked_up` in `unpack.h` uses.
-const LOOKED_UP: usize = 4;
+const TABLE_BITS: usize = 4;
 
 pub(super) fn render(out: &mut Renderer, layout: BlockLayout) {
     let reader = BlockReader { layout, lanes: out.lanes };
@@ -35,7 +35,7 @@ impl BlockReader {
                     let wanted = first..groups.min(first + self.lanes);
                     format!(
                         " * {}",
-                        meant(numbers.meaning, &self.bits(numbers, groups, wanted, 32))
+                        decoded(numbers.meaning, &self.bits(numbers, groups, wanted, 32))
                     )
                 });
                 out.line(format!("store_f32(to + {}, {common}{own});", kind * groups + first));
@@ -45,18 +45,18 @@ impl BlockReader {
 
     fn multiply(&self, out: &mut Renderer) {
         let BlockLayout { codes, len, group, minimum, .. } = self.layout;
-        let has_table = self.lanes == 1 << LOOKED_UP && codes.width() <= LOOKED_UP;
+        let has_table = self.lanes == 1 << TABLE_BITS && codes.width() <= TABLE_BITS;
         for (step, first) in (0..len).step_by(self.lanes).enumerate() {
             let factor = |kind: usize| {
                 format!("fill_f32(factors[{}])", kind * groups(self.layout) + first / group)
             };
-            let values = |bits: &str| match (meant(codes.meaning, bits), minimum) {
+            let values = |bits: &str| match (decoded(codes.meaning, bits), minimum) {
                 (codes, None) => format!("{codes} * {}", factor(0)),
                 (codes, _) => format!("fma_f32({codes}, {}, {})", factor(0), factor(1)),
             };
             let bits = |read| self.bits(codes, len, first..first + self.lanes, read);
             let weights = match has_table {
-                true => format!("looked_up({}, {})", values("ALL_CODES"), bits(LOOKED_UP)),
+                true => format!("looked_up({}, {})", values("ALL_CODES"), bits(TABLE_BITS)),
                 false => values(&bits(32)),
             };
             let sum = format!("sums[{}][r]", step % 2);
@@ -75,7 +75,8 @@ impl BlockReader {
         wanted: Range<usize>,
         read: usize,
     ) -> String {
-        let mut left: Vec<Vec<BitRange>> = wanted.map(|at| places(numbers, count, at)).collect();
+        let mut left: Vec<Vec<BitRange>> =
+            wanted.map(|at| bit_ranges(numbers, count, at)).collect();
         let mut terms = vec![];
         // Each term extracts one bit field for every lane whose field lies within the same vector
         // load.

@@ -25,7 +25,7 @@ pub(super) fn factors(layout: BlockLayout) -> usize {
 }
 
 /// The bit ranges of integer `number` in a packed list of `count` integers.
-pub(super) fn places(numbers: IntegerFields, count: usize, number: usize) -> Vec<BitRange> {
+pub(super) fn bit_ranges(numbers: IntegerFields, count: usize, number: usize) -> Vec<BitRange> {
     let share = count / numbers.parts.len();
     let (at, mut place) = (number % share, 0);
     let bits = |field: &layout::BitField| {
@@ -42,9 +42,9 @@ pub(super) fn places(numbers: IntegerFields, count: usize, number: usize) -> Vec
 }
 
 /// A C expression that decodes the unpacked `bits` to a vector of floats.
-pub(super) fn meant(meaning: CodeEncoding, bits: &str) -> String {
+pub(super) fn decoded(meaning: CodeEncoding, bits: &str) -> String {
     match meaning {
-        CodeEncoding::Less(zero) => format!("less({bits}, {zero})"),
+        CodeEncoding::Biased(zero) => format!("less({bits}, {zero})"),
         CodeEncoding::SignedByte => format!("signed_byte({bits})"),
         CodeEncoding::Fp4 => format!("doubled_fp4({bits})"),
     }

@@ -4,7 +4,7 @@
 //! It relies on a property of the K formats: each run of 32 codes, and each run of 4 group scales
 //! or minimums, occupies the same bit positions in consecutive bytes.
 
-use super::format::{self, BitRange, groups, meant, places};
+use super::format::{self, BitRange, bit_ranges, decoded, groups};
 use super::{FACTORS, MULTIPLY};
 use crate::compile::codegen::c::CpuTarget;
 use crate::compile::codegen::renderer::{Renderer, list};
@@ -28,17 +28,17 @@ impl Integers {
 
     /// Returns `Some` if `kernel` can use the integer path. That needs per-group scales, which only
     /// K formats have, and vectors of at least 32 bytes, which only x86 targets have.
-    pub fn of(kernel: &IrKernel, target: CpuTarget) -> Option<Self> {
+    pub fn detect(kernel: &IrKernel, target: CpuTarget) -> Option<Self> {
         let KernelKind::Matmul(MatmulKernel {
-            factors: MatmulPrecision::Blocks { quant, left_is_q8_k: true },
+            precision: MatmulPrecision::Blocks { quant, left_is_q8_k: true },
             ..
         }) = kernel.work
         else {
             return None;
         };
         let BlockLayout { codes, group_scales, .. } = layout::of(quant);
-        let CodeEncoding::Less(zero_point) = codes.meaning else { return None };
-        let fits = group_scales.is_some() && target.vector_bytes >= RUN && !kernel.is_wide();
+        let CodeEncoding::Biased(zero_point) = codes.meaning else { return None };
+        let fits = group_scales.is_some() && target.vector_bytes >= RUN && !kernel.uses_f64();
         fits.then_some(Self { zero_point })
     }
 
@@ -55,7 +55,7 @@ impl Integers {
 fn multiply(out: &mut Renderer, layout: BlockLayout) {
     out.line("u32_v totals[TILE_ROWS] = {0};");
     for run in 0..layout.len / RUN {
-        let fields = places(layout.codes, layout.len, run * RUN).into_iter().map(|bits| {
+        let fields = bit_ranges(layout.codes, layout.len, run * RUN).into_iter().map(|bits| {
             let BitRange { byte, shift, place, .. } = bits;
             format!("(run_at(block + {byte}) >> {shift} & {:#x}) << {place}", mask(bits))
         });
@@ -71,14 +71,14 @@ fn factors(out: &mut Renderer, layout: BlockLayout) {
     let groups = groups(layout);
     let kinds = Vec::from_iter(layout.group_scales.into_iter().chain(layout.group_minimums));
     let fours = (0..format::factors(layout)).step_by(4);
-    let fours = Vec::from_iter(fours.map(|at| places(kinds[at / groups], groups, at % groups)));
+    let fours = Vec::from_iter(fours.map(|at| bit_ranges(kinds[at / groups], groups, at % groups)));
     for at in (0..format::factors(layout)).step_by(out.lanes) {
-        let (bytes, first) = (sixteen(layout, &fours[at / WINDOW * 4..][..4]), at % WINDOW);
+        let (bytes, first) = (window(layout, &fours[at / WINDOW * 4..][..4]), at % WINDOW);
         let factor = match (kinds[at / groups].meaning, format::minimum(layout)) {
             (meaning, Some(common)) if at >= groups => {
-                format!("{common} * {}", meant(meaning, &format!("in_lanes({bytes}, {first})")))
+                format!("{common} * {}", decoded(meaning, &format!("in_lanes({bytes}, {first})")))
             }
-            (CodeEncoding::Less(zero), _) => format!("in_halves({bytes}, {first}, {zero})"),
+            (CodeEncoding::Biased(zero), _) => format!("in_halves({bytes}, {first}, {zero})"),
             _ => format!("in_halves(({bytes}) ^ 0x80808080, {first}, 128)"),
         };
         out.line(format!("store_f32(to + {at}, {factor});"));
@@ -89,7 +89,7 @@ fn factors(out: &mut Renderer, layout: BlockLayout) {
 
 /// A C expression for a vector that holds sixteen group scales or minimums as bytes, repeated in
 /// both of its 128-bit halves. `fours` has the bit ranges of every fourth one.
-fn sixteen(layout: BlockLayout, fours: &[Vec<BitRange>]) -> String {
+fn window(layout: BlockLayout, fours: &[Vec<BitRange>]) -> String {
     let start =
         fours.iter().flatten().fold(layout.bytes - WINDOW, |least, bits| least.min(bits.byte));
     let field = |field: usize| {

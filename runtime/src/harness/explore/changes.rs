@@ -14,16 +14,16 @@ impl Explorer<'_> {
     /// and families at the largest sizes. The report of a failure is about the first failing run,
     /// and lists the other layouts and families that fail. `is_many` is true if the test has
     /// several runs.
-    pub(super) fn finish_with_twists(mut self, seed: u64, is_many: bool) -> Result<SweepOutcome> {
+    pub(super) fn run_variations(mut self, seed: u64, is_many: bool) -> Result<SweepOutcome> {
         let (mut first, mut failures) = (None, Vec::<(String, Verdict)>::new());
         if !self.stress.is_on && self.layouts.is_empty() {
             return Ok(self.success(is_many));
         }
         self.work.set_bound();
         let dims = self.test.dims;
-        let (mut scenarios, limits) = self.twisted(seed, sizes::representatives(dims))?;
+        let (mut scenarios, limits) = self.variations(seed, sizes::representatives(dims))?;
         ensure!(
-            scenarios.iter().any(|run| run.twist.stress.is_some()) || !self.stress.is_narrowed(),
+            scenarios.iter().any(|run| run.change.stress.is_some()) || !self.stress.is_narrowed(),
             "`{}` leaves nothing to run: no chosen family suits a float input that may change{}",
             self.stress,
             limits.map(|limits| format!("; stress keeps {limits}")).unwrap_or_default()
@@ -41,7 +41,7 @@ impl Explorer<'_> {
             }
             let Some(attempt) = self.consider(scenario).filter(Attempt::fails) else { continue };
             failures.push((name, attempt.judgement.verdict()));
-            is_cut_short = self.spoils_later_runs(&attempt);
+            is_cut_short = self.must_stop_after(&attempt);
             first.get_or_insert(attempt);
             if is_cut_short {
                 break;
@@ -55,7 +55,7 @@ impl Explorer<'_> {
         let mut outcome = match first {
             None => self.success(is_many),
             Some(attempt) => {
-                let mut outcome = self.failure(attempt, true);
+                let mut outcome = self.shrink_failure(attempt, true);
                 outcome
                     .report
                     .rows
@@ -75,7 +75,7 @@ impl Explorer<'_> {
     fn at_longest_sizes(&mut self, seed: u64) -> Result<Option<Attempt>> {
         self.work.refill();
         for sizes in sizes::longest(self.test.dims) {
-            for scenario in self.twisted(seed, vec![sizes])?.0 {
+            for scenario in self.variations(seed, vec![sizes])?.0 {
                 if self.can_afford(&scenario)
                     && let Some(failure) = self.consider(scenario).filter(Attempt::fails)
                 {
@@ -88,7 +88,7 @@ impl Explorer<'_> {
 
     /// The scenarios for every layout and stress family at each combination of sizes in `all`, and
     /// a description of the ranges that stress keeps the inputs in.
-    fn twisted(
+    fn variations(
         &mut self,
         seed: u64,
         all: Vec<Vec<usize>>,
@@ -111,7 +111,7 @@ impl Explorer<'_> {
 
     /// True if no run should follow `attempt`. A kernel that hung would hang again, and a memory
     /// fault or a crash leaves the GPU unusable.
-    pub(super) fn spoils_later_runs(&self, attempt: &Attempt) -> bool {
+    pub(super) fn must_stop_after(&self, attempt: &Attempt) -> bool {
         let is_on_gpu = self.test.subject.feature == Some("cuda");
         attempt.may_hang()
             || is_on_gpu && matches!(attempt.judgement.verdict(), Verdict::Memory | Verdict::Error)
