@@ -72,7 +72,7 @@ fn figures_count_the_elements_and_list_the_worst() {
         [(&[0, 1][..], 4.0, None), (&[1, 0], 6.0, Some(0.25)), (&[0, 0], 2.0, Some(0.25))]
     );
     assert_eq!(figures.worst[1].value, 8.0);
-    assert_eq!(report.headline(), "Inf and NaN do not stand where the reference has them");
+    assert_eq!(report.headline(), "Inf and NaN are not where the reference has them");
 }
 
 #[test]

@@ -176,5 +176,8 @@ fn far_out(g: &Graph) -> Expr {
 
 #[test]
 fn what_the_search_finds_must_be_beyond_twice_the_budget() {
-    says("search::far_out", &["2 passed", "left out (within twice the budget)"]);
+    says(
+        "search::far_out",
+        &["2 passed", "left out (searched inputs, and within twice the budget)"],
+    );
 }

@@ -221,7 +221,7 @@ fn reduce(kind: Reduction, x: &Tensor, axis: usize) -> Result<Tensor> {
 fn conv(operands: &[&Tensor], window: &Window, groups: usize) -> Result<Tensor> {
     let Window { stride, padding, dilation, .. } = *window;
     if stride[0] != stride[1] || dilation[0] != dilation[1] {
-        bail!("it has one stride and one dilation for both axes, not {stride:?} and {dilation:?}");
+        bail!("both axes need the same stride and dilation, not {stride:?} and {dilation:?}");
     }
     let shared = padding[0].min(padding[1]);
     let x = pad_plane(operands[0], padding.map(|side| side - shared), 0.0)?;

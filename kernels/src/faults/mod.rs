@@ -1,11 +1,11 @@
 //! The graph with a known fault planted in it, to see whether that reproduces a kernel's error.
 
-mod excerpt;
-mod misfit;
 mod plant;
+mod residual;
+mod worst_rows;
 
-pub use excerpt::WorstRows;
-pub use misfit::{Residual, WeightedOutput};
+pub use residual::{Residual, WeightedOutput};
+pub use worst_rows::WorstRows;
 
 use crate::graph::{self, Program};
 use crate::ops::fault::Fault;

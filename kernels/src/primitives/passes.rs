@@ -5,10 +5,10 @@ use crate::named::named;
 named! {
     /// A pass of the fusing compiler, which can be switched on or off by name.
     Pass {
-        Elementwise "elementwise" "Computes chains of elementwise operations without storing, and so without rounding, in between.",
-        Reduction "reduction" "Joins reductions with the operations before and after them, so that a softmax or a norm is one kernel.",
+        Elementwise "elementwise" "Fuses chains of elementwise operations, so that intermediates are not stored or rounded to their dtype.",
+        Reduction "reduction" "Fuses reductions with the operations before and after them, so that a softmax or a norm is one kernel.",
         Addmm "addmm" "Applies elementwise operations to a matmul's or convolution's result before it is stored.",
-        Horizontal "horizontal" "Joins matmuls that have the same left operand.",
+        Horizontal "horizontal" "Fuses matmuls that have the same left operand.",
         Fma "fma" "Computes `a * b + c` with one rounding.",
         DropCasts "drop_casts" "Ignores conversions to `f16` and `bf16` inside the graph. Off by default.",
         OnePassVariance "one_pass_variance" "Computes a variance as `mean(x^2) - mean(x)^2`. Off by default.",

@@ -47,7 +47,7 @@ pub(crate) fn explain(address: usize) -> Option<String> {
     let GuardedBuffer { name, start, len, element } = fences.iter().find(is_near)?;
     let at = (address as isize - *start as isize).div_euclid(*element as isize);
     Some(match (0..*len as isize).contains(&at) {
-        true => format!("a write to element {at} of {name}"),
+        true => format!("a write to element {at} of {name}, which is read-only"),
         false => format!("an access out of bounds: element {at} of {name}, which has {len}"),
     })
 }

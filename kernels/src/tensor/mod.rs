@@ -141,7 +141,7 @@ impl HostTensor {
     pub fn as_slice<T: Element>(&self) -> &[T] {
         assert!(
             self.is_contiguous(),
-            "the tensor has shape {:?} and strides {:?}, so it is no plain slice; \
+            "the tensor has shape {:?} and strides {:?}, so it is not contiguous; \
              use `storage`, `strides` and `offset`, or `to_vec`",
             self.shape,
             self.strides

@@ -148,20 +148,20 @@ fn enumeration(EnumWords { enumeration, words }: &EnumWords) -> TokenStream {
 /// The options' documentation: a Markdown table for each scope.
 pub fn markdown() -> String {
     let scopes = [
-        (OptionScope::Attribute, "These decide which tests exist."),
+        (OptionScope::Attribute, "These options decide which tests are generated."),
         (
             OptionScope::Test,
-            "These also go on one variant, kernel or backend, as in\n\
+            "These options can also be set for one variant, kernel or backend, as in\n\
              `variants(eager, fused_cpu(ulp = 0, should_fail = rounding))`.",
         ),
         (
             OptionScope::Rule,
-            "These also go in `tolerance!` and `rule!`, and are methods of `Rule`. A switch is turned off\n\
+            "These options also work in `tolerance!` and `rule!`, and as methods of `Rule`. A flag is turned off\n\
              again with `= false`.",
         ),
         (
             OptionScope::Assertion,
-            "These also go in `assert_parity!`. In an attribute or `tolerance!` the numbers are constants.",
+            "These options also work in `assert_parity!`. In an attribute or `tolerance!`, numbers must be constants.",
         ),
     ];
     let row = |option: &OptionSpec| format!("| {} | {} |\n", option.usage, option.meaning);

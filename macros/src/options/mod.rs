@@ -74,9 +74,10 @@ pub fn expand(
 fn value(item: &RawOption, form: &OptionValue, checked: CheckTime) -> Result<TokenStream> {
     let (name, message) = (&item.name, form.requirement(&item.name.to_string()));
     match *form {
-        OptionValue::Budget if !item.switch()? => {
-            Err(Error::new(item.name.span(), "to leave the budget, give `ulp`, `rtol` or `atol`"))
-        }
+        OptionValue::Budget if !item.switch()? => Err(Error::new(
+            item.name.span(),
+            "to turn the budget off, give `ulp`, `rtol` or `atol`",
+        )),
         OptionValue::Switch | OptionValue::Budget => item.switch().map(|is_on| quote!(#is_on)),
         OptionValue::Count(least) => {
             let value = item.value("2")?;

@@ -70,8 +70,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Count(0),
         selects: RuleKind::Explicit,
         usage: "`ulp = 2`",
-        meaning: "An explicit rule in place of the budget: an element passes within this many \
-                  values of the reference.",
+        meaning: "Replaces the budget with an explicit rule: an element passes within this many \
+                  representable values (ULPs) of the reference.",
     },
     OptionSpec {
         name: "rtol",
@@ -87,7 +87,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Tolerance,
         selects: RuleKind::Explicit,
         usage: "`atol = 1e-6`",
-        meaning: "An explicit rule, alone or with `rtol`.",
+        meaning: "An explicit rule: the absolute tolerance, alone or with `rtol`.",
     },
     OptionSpec {
         name: "nonfinite",
@@ -95,7 +95,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Choice(&NONFINITE),
         selects: RuleKind::Neither,
         usage: "`nonfinite = must_match`, `no_new_nan`, `forbid` or `ignore`",
-        meaning: "Where Inf and NaN may stand. The default is `must_match`.",
+        meaning: "Where an output may hold Inf or NaN. The default is `must_match`.",
     },
     OptionSpec {
         name: "signed_zero",
@@ -103,7 +103,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Switch,
         selects: RuleKind::Neither,
         usage: "`signed_zero`",
-        meaning: "Tells -0 from +0.",
+        meaning: "Treats -0 and +0 as different values.",
     },
     OptionSpec {
         name: "flush_subnormals",
@@ -119,7 +119,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Switch,
         selects: RuleKind::Neither,
         usage: "`allow_inconclusive`",
-        meaning: "Passes a test that could not have failed.",
+        meaning: "Accepts the verdict `inconclusive`, which means that a wrong result could pass too.",
     },
     OptionSpec {
         name: "reference",
@@ -127,7 +127,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Choice(&REFERENCE),
         selects: RuleKind::Explicit,
         usage: "`reference = eager` or `exact`",
-        meaning: "What an explicit rule compares with. The default is `eager`.",
+        meaning: "What an explicit rule compares with: the eager result (the default) or the f64 one.",
     },
     OptionSpec {
         name: "budget",
@@ -135,7 +135,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Budget,
         selects: RuleKind::Budget,
         usage: "`budget`",
-        meaning: "Back to the budget, under a module that set an explicit rule.",
+        meaning: "Uses the rounding budget even if an enclosing module sets an explicit rule.",
     },
     OptionSpec {
         name: "rounding",
@@ -143,8 +143,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Choice(&ROUNDING),
         selects: RuleKind::Budget,
         usage: "`rounding = per_op` or `once`",
-        meaning: "The budget's contract: a rounding after every operation (the default), or f32 \
-                  throughout and one rounding to nearest. It implies `budget`.",
+        meaning: "Whether a kernel may round after every operation (the default), or must use f32 \
+                  throughout and round once, to nearest. It implies `budget`.",
     },
     OptionSpec {
         name: "accumulate",
@@ -152,7 +152,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Choice(&ACCUMULATE),
         selects: RuleKind::Budget,
         usage: "`accumulate = f16`, `bf16` or `f32`",
-        meaning: "The type of running sums. A narrow one widens the budget. It implies `budget`.",
+        meaning: "The accumulator type of sums. 16 bits widen the budget. It implies `budget`.",
     },
     OptionSpec {
         name: "matmul",
@@ -168,7 +168,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Choice(&CONVOLUTION),
         selects: RuleKind::Budget,
         usage: "`convolution = winograd`, `fft` or `direct`",
-        meaning: "The algorithm of convolutions. A transform widens the budget. It implies `budget`.",
+        meaning: "The convolution algorithm. Winograd and FFT widen the budget. It implies `budget`.",
     },
     OptionSpec {
         name: "precision",
@@ -185,8 +185,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Switch,
         selects: RuleKind::Neither,
         usage: "`fast_math`",
-        meaning: "Elementary functions, division and square roots may err as CUDA's fast \
-                  intrinsics, such as `__expf` and `__tanhf`, are documented to.",
+        meaning: "Math functions, division and square roots may be as inaccurate as CUDA's fast \
+                  intrinsics, such as `__expf` and `__tanhf`, are documented to be.",
     },
     OptionSpec {
         name: "wgsl",
@@ -194,8 +194,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Switch,
         selects: RuleKind::Neither,
         usage: "`wgsl`",
-        meaning: "Functions and division may err as WGSL's specification permits, and subnormals \
-                  may be flushed. It is the default for what the adapters run on wgpu.",
+        meaning: "Math functions and division may be as inaccurate as WGSL permits, and subnormals \
+                  may be flushed. It is the default for kernels and backends on wgpu.",
     },
     OptionSpec {
         name: "nondeterministic",
@@ -211,8 +211,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::InputNames,
         selects: RuleKind::Neither,
         usage: "`batch_invariant(x, y)`",
-        meaning: "These inputs are batched on axis 0. A sample's output must not change by a bit \
-                  when samples are duplicated or reordered.",
+        meaning: "These inputs are batched on axis 0. A batch item's output must keep its bits \
+                  when items are duplicated or reordered.",
     },
     OptionSpec {
         name: "batch_size_invariant",
@@ -220,7 +220,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::InputNames,
         selects: RuleKind::Neither,
         usage: "`batch_size_invariant(x, y)`",
-        meaning: "These inputs are batched on axis 0. A sample's output must not change by a bit \
+        meaning: "These inputs are batched on axis 0. A batch item's output must keep its bits \
                   when it is run alone.",
     },
     OptionSpec {
@@ -247,8 +247,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         usage: "`stress`, `stress(except(nonfinite, huge))`, `stress(only(large_mean), fixed(w, \
                   b))`",
         meaning: "Also runs on hard input values, which keep the sign and range of each input's \
-                  `Fill`. `only` and `except` choose families by their names in reports, and \
-                  `nonfinite` is all those with NaN, Inf or masks. `fixed` inputs keep their \
+                  `Fill`. `only` and `except` select stress families by name, and \
+                  `nonfinite` means all with NaN, Inf or masks. `fixed` inputs keep their \
                   values, as an imported model's weights always do.",
     },
     OptionSpec {
@@ -274,7 +274,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Passes,
         selects: RuleKind::Neither,
         usage: "`fusion(fma = false, drop_casts = true)`",
-        meaning: "Switches fusion passes. On by default: `elementwise`, `reduction`, `addmm`, \
+        meaning: "Turns fusion passes on or off. On by default: `elementwise`, `reduction`, `addmm`, \
                   `horizontal`, `fma`. Off: `drop_casts`, `one_pass_variance`, `tf32`.",
     },
     OptionSpec {
@@ -293,7 +293,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Tests,
         selects: RuleKind::Neither,
         usage: "`dtypes(f16, bf16, f32, f64)`",
-        meaning: "One group of tests each. Without it the dtype is f32, and names lack that level.",
+        meaning: "A group of tests for each dtype. The default is f32, with no dtype in test names.",
     },
     OptionSpec {
         name: "variants",
@@ -301,7 +301,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Tests,
         selects: RuleKind::Neither,
         usage: "`variants(eager, fused_cpu, fused_gpu, fused_gpu_emulated)`",
-        meaning: "Which built-in variants exist. `variants()` is none.",
+        meaning: "Which built-in variants are tested. `variants()` selects none.",
     },
     OptionSpec {
         name: "kernels",

@@ -148,7 +148,7 @@ impl<'a> BatchCheck<'a> {
                     Err(mixing) => finding.because(Cause::new(
                         "mixed_samples",
                         &[],
-                        format!("the graph itself is not: {mixing}"),
+                        format!("the graph itself mixes the batch: {mixing}"),
                     )),
                     Ok(_) => finding,
                 })

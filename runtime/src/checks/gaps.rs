@@ -62,17 +62,17 @@ pub(super) fn in_graph(run: &Run<'_>) -> Vec<CoverageGap> {
     });
     let scalar = unchecked.computed_scalar.map(|node| {
         let text =
-            format!("taken as computed in f32, and the last digits of the others: {}", name(node));
+            format!("assumed to be computed in f32, which loosens related scalars: {}", name(node));
         NotChecked::new("computed_scalar", 1, "scalar", text)
     });
     let mut gaps: Vec<CoverageGap> =
         ties.chain(tails).chain(scalar).map(CoverageGap::new).collect();
     if let (true, Some(ties)) = (unchecked.is_unexplained, gaps.first_mut()) {
         let headline = format!(
-            "inconclusive: there are {}, and no sides that were tried explain the result",
+            "inconclusive: there are {}, and no branches that were tried explain the result",
             ties.entry
         );
-        let next = "choose inputs with fewer ties, or make the positions an output too";
+        let next = "choose inputs with fewer ties, or make the indices an output too";
         ties.finding = Some(Finding::new(Verdict::Inconclusive, headline).with("next", next));
     }
     gaps
@@ -85,7 +85,7 @@ fn padding(case: &Case, output: usize) -> Result<Option<CoverageGap>> {
     if count == padding.len() {
         let headline = format!("inconclusive: all of {} is padding", case.output_label(output));
         let doubt = Finding::new(Verdict::Inconclusive, headline);
-        gap = gap.with_finding(doubt.with("next", "set some of the mask of `only_where`"));
+        gap = gap.with_finding(doubt.with("next", "make the mask of `only_where` true somewhere"));
     }
     Ok((count > 0).then_some(gap))
 }
@@ -114,7 +114,7 @@ pub(crate) fn inconclusive(
         ),
         WhyInconclusive::MostlySkipped => (
             "most numbers are left out, since the result has Inf or NaN in their place",
-            "find out why it has, with `nonfinite = must_match`",
+            "find their cause with `nonfinite = must_match`",
         ),
         WhyInconclusive::MostlyUnbounded => (
             "most elements could be anything",

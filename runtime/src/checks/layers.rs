@@ -42,7 +42,7 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
     let request = &mut Request::new(trial.case.program(), trial.inputs, true);
     let layers = match ask(trial, suspect.unwrap_or(0), false, request) {
         Ok(layers) if !layers.ratios.is_empty() => layers,
-        Ok(_) => return Ok(unchecked("whose layers the backend does not show".to_owned())),
+        Ok(_) => return Ok(unchecked("whose layers the backend does not expose".to_owned())),
         Err(error) => return Ok(unchecked(format!("whose layers could not be judged: {error}"))),
     };
     if let Some(output) = suspect.filter(|_| layers.culprit.is_some()) {

@@ -105,8 +105,11 @@ pub(crate) fn cause(
     let node = &program.nodes()[at.0];
     let is_computed = |&(id, _): &(usize, usize)| is_arithmetic(program.nodes()[id].op());
     let operand = std::iter::successors(worst_source(at), |&at| worst_source(at)).find(is_computed);
-    let own =
-        format!("{} loses them: it may be off by about {}", operation(node), short(deviation(at)));
+    let own = format!(
+        "{} loses the digits: it may be off by about {}",
+        operation(node),
+        short(deviation(at))
+    );
     let words = match operand {
         None => own,
         Some(operand) => format!(

@@ -47,7 +47,7 @@ pub(crate) fn offenders(
             flags
                 .filter(|&(_, (is_nan, is_inherited))| is_nan && !is_inherited)
                 .for_each(|(flat, _)| new.push(flat));
-            Ok((new, "a NaN was born that no input had"))
+            Ok((new, "a NaN appeared that came from no input"))
         }
         _ => Ok(Default::default()),
     }

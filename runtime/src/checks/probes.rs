@@ -117,7 +117,7 @@ pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<Cov
         if is_changed
             && exact.ties_explain(&outputs, case.program(), case.inputs().tensors(), threads())?
         {
-            let entry = NotChecked::new("all_ties", 1, "output", "that ties decide throughout");
+            let entry = NotChecked::new("all_ties", 1, "output", "in which every element is a tie");
             let gap = CoverageGap::new(entry).unless_closed();
             let is_order = budget::holds_order(case.program(), output);
             return Ok(Some(if is_order { gap } else { gap.with_finding(all_ties(case, output)) }));

@@ -32,7 +32,7 @@ pub(super) fn overflow_gap(
 ) -> Result<Option<CoverageGap>> {
     let Some(&first) = measured.tally.as_eager.first.first() else { return Ok(None) };
     let headline = format!(
-        "inconclusive: {} of {} are as eager's and not as exact's, the first at {}",
+        "inconclusive: {} of {} match eager but not the f64 reference, the first at {}",
         counted(measured.tally.as_eager.count, "element"),
         case.output_label(output),
         index(first, &case.inputs().outputs()[output].0)
@@ -106,7 +106,7 @@ fn trace(
     let Some((kind, what)) = inside.explain(origin) else { return Ok(None) };
 
     let node = &case.program().nodes()[id];
-    let headline = format!("{} {kind}s, and eager's output is wrong for it", operation(node));
+    let headline = format!("{} {kind}s, which makes the eager output wrong", operation(node));
     let cause =
         Cause::new(kind, &[id], format!("its element {} {what}", index(flat, node.shape())));
     let next = "scale the inputs, or do this step in a wider type with `to_dtype`";

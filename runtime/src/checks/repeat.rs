@@ -28,7 +28,7 @@ fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
     else {
         return Ok(CheckOutcome::default());
     };
-    let headline = "unrepeatable: a second run on the same inputs gave other bits";
+    let headline = "unrepeatable: a second run on the same inputs gave different bits";
     let next = "look for a race or unset memory; if the order of additions may vary, add `nondeterministic`";
     Ok(Finding::new(Verdict::Unrepeatable, headline)
         .with(&format!("output {at}"), how)

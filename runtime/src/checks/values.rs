@@ -90,7 +90,7 @@ fn mismatches(
     if measured.tally.wrong_class.count > 0 {
         findings.push(Finding::new(
             Verdict::NonFinite,
-            "Inf and NaN do not stand where the reference has them",
+            "Inf and NaN are not where the reference has them",
         ));
     }
     if measured.tally.wrong_sign.count > 0 {

@@ -35,14 +35,14 @@ pub(super) fn explain(
     let (own_words, place) = (short(own), index(flat, result.shape()));
     if own.is_finite() {
         return story(vec![format!(
-            "exact is not finite at {place}, and {variant} has {own_words}"
+            "the f64 reference is not finite at {place}, and {variant} has {own_words}"
         )]);
     }
     let values = trace(trial.inner_values()?)?;
     if element(&values[root.0], flat).is_finite() {
         let reference = short(reference);
         return story(vec![format!(
-            "the {own_words} was born inside {variant}: eager has {reference} there"
+            "the {own_words} arises inside {variant}: eager has {reference} there"
         )]);
     }
 

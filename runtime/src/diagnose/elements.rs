@@ -173,8 +173,11 @@ impl<'a> Comparison<'a> {
                 atol = atol.max(if relative == 0.0 { error } else { error.next_up() - relative });
             }
         }
-        let kept =
-            if allowance.rtol > 0.0 || allowance.ulp > 0 { " with the rest as it is" } else { "" };
+        let kept = if allowance.rtol > 0.0 || allowance.ulp > 0 {
+            " added to the current rule"
+        } else {
+            ""
+        };
         (self.measured.tally.outside > 0 && dtype.is_float())
             .then(|| format!("`atol = {}`{kept}, or `ulp = {ulp}` alone", round_up(atol)))
     }
@@ -194,7 +197,7 @@ pub(super) fn accuracy(
     let (sentence, [first, second]) = match own.rms.total_cmp(&other.rms) {
         // `classes[0][0]` counts the elements that are finite here and in the exact result.
         _ if other.classes[0][0] < own.classes[0][0] => (
-            format!("eager is not finite everywhere; elsewhere {variant} against eager has"),
+            format!("eager has Inf or NaN; on the finite elements, {variant} against eager has"),
             [own, other],
         ),
         std::cmp::Ordering::Less => {

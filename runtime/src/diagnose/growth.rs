@@ -102,7 +102,7 @@ impl<'a> ErrorGrowth<'a> {
             // operation outside its budget counts as a cause.
             self.first_wrong?;
             format!(
-                "of the operations that {} shows, {name} is the first beyond its budget",
+                "of the operations that {} exposes, {name} is the first beyond its budget",
                 self.variant
             )
         } else if self.first_wrong.is_some() {
@@ -131,7 +131,10 @@ impl<'a> ErrorGrowth<'a> {
         [
             Row::text(
                 "growth",
-                format!("the largest difference of {} along the graph", self.variant),
+                format!(
+                    "the largest difference between {} and the references, by operation",
+                    self.variant
+                ),
             ),
             Row::table("", &headings, self.table_steps().into_iter().map(cells)),
         ]

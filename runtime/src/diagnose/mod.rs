@@ -154,7 +154,7 @@ fn also_rows(first: &Finding, others: &[Finding]) -> Vec<Row> {
 fn pass_headline(judgement: &Judgement) -> String {
     let headroom = match judgement.headroom().filter(|headroom| headroom.is_finite()) {
         Some(headroom) => format!("{}x headroom", short(headroom)),
-        None => "full headroom".to_owned(),
+        None => "unlimited headroom".to_owned(),
     };
     let rule = judgement.measured.iter().find_map(|measured| match measured.criteria.numeric {
         NumericRule::Explicit(..) => {
@@ -256,9 +256,9 @@ fn diagnose_output(
             "next",
             match verdict {
                 Some(Verdict::Rounding) => {
-                    format!("remove the rule to use the budget, or set {smallest}")
+                    format!("remove the explicit tolerance to use the budget, or set {smallest}")
                 }
-                _ => format!("find the fault; hiding it would take {smallest}"),
+                _ => format!("find the fault; it would only pass with {smallest}"),
             },
         ));
     }
@@ -271,14 +271,14 @@ fn inspect_backend(trial: &Trial<'_>, is_rounding: bool) -> Result<Vec<Row>> {
     let (switches, mut rows) = (trial.backend.switches(), vec![]);
     let mut blamed = blame::blamed_switches(trial, &switches)?;
     if blamed.is_none() && matches!(trial.backend.built_in(), Some(BuiltIn::Variant(_))) {
-        let text = "no fusion pass: it fails with all of them off too. \
-                    What then differs is the order of sums and the math functions";
+        let text = "not a fusion pass: the test also fails with all of them off. \
+                    Only the order of summation and the math functions then differ from eager";
         blamed = Some(Cause::new("divergence", &[], text));
     } else if blamed.is_none() && !switches.is_empty() {
         let names: Vec<&str> = switches.iter().map(|switch| &*switch.name).collect();
         rows.push(Row::text(
             "passes",
-            format!("it also fails without {}", blame::quoted(&names, ", ")),
+            format!("the test still fails after turning off {}", blame::quoted(&names, ", ")),
         ));
     }
     let growth = ErrorGrowth::measure(trial, is_rounding)?;

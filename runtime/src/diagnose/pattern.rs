@@ -36,7 +36,7 @@ pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
         || if 2 * outside.len() > all.len() { "most elements" } else { "scattered" }.to_owned();
     let place = place
         .or_else(|| (!outside.is_empty()).then(scattered))
-        .unwrap_or("slight, and spread over the whole tensor".to_owned());
+        .unwrap_or("small errors, spread over the whole tensor".to_owned());
     Some(kind.map_or(place.clone(), |kind| format!("{place}: {kind}")))
 }
 
@@ -79,7 +79,7 @@ fn region(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<
             format!("the first {}", counted(right + 1, "column"))
         }
         _ if shape.len() > 2 && sample < len && first / sample == last / sample => {
-            format!("one batch sample, {}", first / sample)
+            format!("one batch item, {}", first / sample)
         }
         _ if last / width + 1 == height && fills(height - top, height, width) => {
             last_of(height - top, "row")
@@ -112,8 +112,7 @@ fn error_kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<Str
         |share: f64| trend.differing >= 16 && trend.low as f64 >= share * trend.differing as f64;
     if is_low(0.9) && distance(values, reference, FloatFormat::of(result.dtype())).max_ulp <= 1.5 {
         return Some(
-            "a bias toward zero of up to 1 ulp, as truncation gives in place of rounding"
-                .to_owned(),
+            "a bias toward zero of up to 1 ulp, as from truncating instead of rounding".to_owned(),
         );
     }
     let passes = |undo: &dyn Fn(f64) -> f64| {

@@ -114,8 +114,7 @@ fn judge(
         criteria.nonfinite() == NonFinite::Forbid && measured.tally.nonfinite.count > 0;
     let checked = match () {
         _ if measured.tally.wrong_class.count > 0 => {
-            Finding::new(Verdict::NonFinite, "Inf and NaN do not stand where they are expected")
-                .into()
+            Finding::new(Verdict::NonFinite, "Inf or NaN does not match the expected values").into()
         }
         _ if is_forbidden => Finding::new(Verdict::NonFinite, "Inf or NaN is forbidden").into(),
         _ if !measured.is_within() => Finding::new(Verdict::Wrong, "outside your tolerance").into(),

@@ -156,11 +156,11 @@ impl ParityTest<'_> {
             (true, ..) => None,
             (_, None, found) => Some(format!("the verdict is `{found}`")),
             (_, Some((expected, _)), Verdict::Pass) => {
-                Some(format!("it passed, but should fail with `{expected}`"))
+                Some(format!("the test passed, but should fail with `{expected}`"))
             }
-            (_, Some((expected, _)), found) => {
-                Some(format!("it should fail with `{expected}`, but its verdict is `{found}`"))
-            }
+            (_, Some((expected, _)), found) => Some(format!(
+                "the test should fail with `{expected}`, but its verdict is `{found}`"
+            )),
         };
         // Always print a pass that shows less than it seems to: `PARITY_CASE` reduced the test to
         // one run, or an output is constant and so may not depend on the inputs.

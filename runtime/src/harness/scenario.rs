@@ -139,7 +139,7 @@ impl Scenario {
                 change.layout = layout;
             } else {
                 bail!(
-                    "PARITY_CASE has {part:?}, which is no size, stress family or layout of this test"
+                    "PARITY_CASE has {part:?}, which is not a size, stress family or layout of this test"
                 );
             }
         }

@@ -133,9 +133,9 @@ fn error_plots(picture: &ErrorMap) -> String {
                  <figure><svg class=\"map\" role=\"img\" aria-label=\"heat map\" viewBox=\"0 0 {width} {height}\" \
          height=\"{pixels}\" preserveAspectRatio=\"none\">{cells}</svg>\n\
          <figcaption>Heat map of {rows} by {columns}, with the last axis across. A cell shows its worst element, in the \
-         colours below: blue is within what is allowed, and orange to red is outside.</figcaption></figure>\n\
+         colours below: blue is within the allowed error, and orange to red exceeds it.</figcaption></figure>\n\
          <figure><table class=\"bins\">{bars}</table>\n\
-         <figcaption>Histogram of each error over what is allowed. The bars are on a logarithmic scale.</figcaption></figure>\n",
+         <figcaption>Histogram of each error divided by the allowed error. The bars are on a logarithmic scale.</figcaption></figure>\n",
         title = prose(&picture.title),
         width = grid.first().map_or(0, Vec::len),
         height = grid.len(),

@@ -32,7 +32,7 @@ impl ErrorMap {
             .map(|cells| cells.iter().map(symbol).collect())
             .collect();
         lines.push(format!(
-            "{} x {}   . within  : near  x outside  # 10 times outside  N Inf or NaN",
+            "{} x {}   . ok  : near the limit  x over it  # over 10 times  N Inf or NaN",
             self.ratios.rows, self.ratios.columns
         ));
         Row::new("map", RowContent::Map(lines))

@@ -113,7 +113,7 @@ impl<'a> OnnxNode<'a> {
         match self.scope.fixed(&self.value(position)?)? {
             Some(x) => Ok(x),
             None => bail!(
-                "its input {:?} is not a constant; `with_input` can make an input of the model one",
+                "its input {:?} is not a constant; use `with_input` to make a model input constant",
                 self.node.input[position]
             ),
         }

@@ -97,7 +97,7 @@ fn mean_variance_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> 
 
 fn local_response_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (size, channels) = (call.int("size", 0), call.x(0)?.dim(1));
-    ensure!((1..1 << 16).contains(&size), "its size is {size}");
+    ensure!((1..1 << 16).contains(&size), "its size {size} is out of range");
     let size = size as usize;
     call.formula(|x| {
         let squares = x.sqr().pad(1, (size - 1) / 2, size / 2, 0.0);

@@ -114,7 +114,7 @@ fn negated(x: Expr) -> Expr {
 fn top_k(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     ensure!(
         call.int("sorted", 1) == 1,
-        "`sorted = 0` is not supported, since it leaves the order open"
+        "`sorted = 0` is not supported, since it leaves the order unspecified"
     );
     let x = call.x(0)?;
     let (axis, k) = (

@@ -244,7 +244,7 @@ fn pad(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
                 x = if kept < len { x.narrow(axis as isize, first as usize, padded) } else { x };
                 continue;
             }
-            _ if kept <= 0 => bail!("there is nothing to pad with"),
+            _ if kept <= 0 => bail!("the axis has no elements to pad with"),
             "edge" => |at, len| at.clamp(0, len - 1),
             "wrap" => i64::rem_euclid,
             "reflect" => {
@@ -279,7 +279,7 @@ fn tile(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 
 fn eye_like(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     let (like, diagonal) = (call.value(0)?, call.int("k", 0));
-    let [rows, columns] = like.shape()[..] else { bail!("its input is no matrix") };
+    let [rows, columns] = like.shape()[..] else { bail!("its input is not a matrix") };
     let dtype = tensor::dtype(call.int("dtype", tensor::code(like.dtype())?.into()) as i32)?;
     let is_set =
         |flat: usize| f64::from((flat % columns) as i64 - (flat / columns) as i64 == diagonal);
@@ -290,7 +290,7 @@ fn eye_like(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 /// pixels between the image and its channels.
 fn shuffle(call: &OnnxNode<'_>, to_space: bool) -> Result<Vec<ImportedValue>, Error> {
     let (x, side) = (call.x(0)?, sizes(&[call.int("blocksize", 1).max(1)])?[0]);
-    let [n, c, h, w] = x.shape()[..] else { bail!("its input has no four axes") };
+    let [n, c, h, w] = x.shape()[..] else { bail!("its input must have four axes") };
     let (square, is_by_channel) = (side.saturating_mul(side), call.text("mode", "DCR") == "CRD");
     one(match (to_space, is_by_channel) {
         (true, true) => x.reshape([n, c / square, side, side, h, w]).permute([0, 1, 4, 2, 5, 3]),

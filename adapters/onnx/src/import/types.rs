@@ -8,7 +8,7 @@ use tensor_parity::{DType, Error, Fill};
 /// The declared dtype of a value, and its dimensions if the model states them.
 fn declared(info: &proto::ValueInfoProto) -> Result<(DType, Option<&[proto::Dimension]>), Error> {
     let Some(kind) = info.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) else {
-        bail!("a value that is no tensor is not supported");
+        bail!("only tensor values are supported");
     };
     Ok((tensor::dtype(kind.elem_type)?, kind.shape.as_ref().map(|shape| &shape.dim[..])))
 }
@@ -58,7 +58,7 @@ pub(super) fn random_input(info: &proto::ValueInfoProto) -> Result<(Fill, Vec<us
     match dtype {
         DType::Bool => Ok((Fill::mask(0.5), shape)),
         _ if !dtype.is_float() => {
-            bail!("it holds integers, whose range the model does not tell; {ADVICE}")
+            bail!("it holds integers, whose valid range is unknown; {ADVICE}")
         }
         _ => Ok((Fill::normal(0.0, 1.0).dtype(dtype), shape)),
     }

@@ -225,7 +225,7 @@ fn conv_transpose(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 fn list(call: &OnnxNode<'_>, name: &str, len: usize, default: usize) -> Result<Vec<usize>, Error> {
     let list = call.ints(name).map_or(Ok(vec![default; len]), |list| sizes(&list))?;
     let fits = |&value: &usize| (default..1 << 31).contains(&value);
-    ensure!(list.len() == len && list.iter().all(fits), "its {name} are {list:?}");
+    ensure!(list.len() == len && list.iter().all(fits), "its {name} {list:?} are invalid");
     Ok(list)
 }
 

@@ -57,7 +57,7 @@ fn every_tensor_loads_from_every_format(folder: &Path) {
 
 fn anything_else_is_refused_and_never_run(folder: &Path) {
     for (file, name, cause) in [
-        ("zip.pt", Some("complex"), "`torch.ComplexFloatStorage`, which no dtype here can hold"),
+        ("zip.pt", Some("complex"), "`torch.ComplexFloatStorage`, which is not a supported dtype"),
         ("zip.pt", Some("sparse"), "only dense tensors"),
         ("zip.pt", Some("meta"), "only dense tensors with data"),
         ("zip.pt", Some("negated"), "resolve_neg"),

@@ -2,22 +2,22 @@
 //! The loops over elements are here because users build this crate optimised.
 
 mod bits;
+mod branches;
 pub mod conversion;
-mod gauge;
 mod lost;
 mod probes;
 mod ratios;
 mod screen;
-mod sides;
+mod tolerance;
 mod trend;
 
 pub use bits::{differences, holds_nan};
-pub use gauge::{
-    Budget, EagerResult, ElementVerdict, ExplicitTolerance, Tolerance, ToleranceCheck,
-};
 pub use lost::Magnitudes;
 pub use probes::SensitivityProbes;
 pub use ratios::ErrorRatios;
+pub use tolerance::{
+    Budget, EagerResult, ElementVerdict, ExplicitTolerance, Tolerance, ToleranceCheck,
+};
 pub use trend::ErrorTrend;
 
 use crate::HostTensor;

@@ -2,14 +2,14 @@
 //!
 //! A sound implementation is taken to be right within a few roundings, for operands that are within a few roundings.
 
-mod of_element;
-mod of_tensors;
+mod element;
+mod tensors;
 
 use crate::ops::prelude::*;
-use of_element::ElementClosure;
-use of_tensors::TensorClosure;
+use element::ElementClosure;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use tensors::TensorClosure;
 
 const ABOUT: OpInfo =
     OpInfo { name: "custom", class: OpClass::Combination, edge: Singularity::Smooth };

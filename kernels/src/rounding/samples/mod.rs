@@ -10,17 +10,17 @@
 mod broadcast;
 mod calibration;
 mod draws;
-mod energies;
-mod fresh;
 pub(crate) mod lines;
+mod new_errors;
+mod output;
 pub(crate) mod pointwise;
-mod sheet;
+mod squared_errors;
 
 pub(crate) use broadcast::BroadcastMap;
 pub(crate) use calibration::max_var_ratio;
 pub(crate) use draws::Sampler;
-pub(crate) use energies::SquaredErrors;
-pub(crate) use sheet::{ElementEstimate, EstimateBlock, ThreadOutput, fill};
+pub(crate) use output::{ElementEstimate, EstimateBlock, ThreadOutput, fill};
+pub(crate) use squared_errors::SquaredErrors;
 
 /// One element's error in one error sample, in units of [`SAMPLE_STEP`] standard deviations. An
 /// error needs few digits, and the element's standard deviation supplies the range.

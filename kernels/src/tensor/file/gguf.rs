@@ -55,13 +55,15 @@ struct TensorInfo {
 }
 
 fn read(file: &mut BufReader<File>, name: &str) -> Result<Packed> {
-    ensure!(&read_array(file, HEADER)? == b"GGUF", "it is no GGUF file");
+    ensure!(&read_array(file, HEADER)? == b"GGUF", "it is not a GGUF file");
     match read_u32(file)? {
         2 | 3 => {}
         version if matches!(version.swap_bytes(), 2 | 3) => {
             bail!("it is big-endian; convert it with `gguf-convert-endian`")
         }
-        version => bail!("it has version {version} of the GGUF format, and 2 and 3 are known"),
+        version => {
+            bail!("it has version {version} of the GGUF format, and only 2 and 3 are supported")
+        }
     }
     let (tensor_count, key_count) = (read_u64(file)?, read_u64(file)?);
     ensure!(tensor_count <= MAX_TENSORS, "it is damaged: it claims {tensor_count} tensors");
@@ -95,7 +97,7 @@ fn alignment(file: &mut impl Read, key_count: u64) -> Result<u32> {
     for _ in 0..key_count {
         match (&*read_name(file)?, read_u32(file)?) {
             ("general.alignment", UINT32) => alignment = read_u32(file)?,
-            ("general.alignment", _) => bail!("it is damaged: its alignment is no uint32"),
+            ("general.alignment", _) => bail!("it is damaged: its alignment is not a uint32"),
             (_, type_code) => skip_values(file, type_code, 1, 0)?,
         }
     }

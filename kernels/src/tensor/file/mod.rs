@@ -137,7 +137,7 @@ fn format_of(file: &mut (impl Read + Seek)) -> Result<FileFormat> {
         _ if start.starts_with(b"version https://git-lfs") => {
             bail!("it is a Git LFS pointer; fetch the file with `git lfs pull`")
         }
-        _ => bail!("it is no .npy, .npz, safetensors or PyTorch file, or its start is cut off"),
+        _ => bail!("it is not a .npy, .npz, safetensors or PyTorch file, or its start is cut off"),
     })
 }
 

@@ -10,11 +10,13 @@ pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
 pub(super) fn read(mut file: impl Read) -> Result<HostTensor> {
     let start = read_exactly(&mut file, MAGIC.len() + 2, "its header")?;
-    ensure!(start.starts_with(MAGIC), "it is no .npy data");
+    ensure!(start.starts_with(MAGIC), "it is not .npy data");
     let len_bytes = match start[MAGIC.len()] {
         1 => 2,
         2 | 3 => 4,
-        version => bail!("it has version {version} of the .npy format, and 1 to 3 are known"),
+        version => {
+            bail!("it has version {version} of the .npy format, and only 1 to 3 are supported")
+        }
     };
     let len = read_exactly(&mut file, len_bytes, "its header")?
         .iter()
@@ -37,7 +39,7 @@ pub(super) fn read(mut file: impl Read) -> Result<HostTensor> {
             .and_then(|rest| Some(rest.split_once(close)?.0))
             .ok_or_else(|| damaged(key))
     };
-    ensure!(!after("descr")?.starts_with('['), "it holds records, which are no tensor");
+    ensure!(!after("descr")?.starts_with('['), "it holds a structured array, not a tensor");
     let (stored, is_big_endian) = element_type(between("descr", '\'', '\'')?)?;
     let sizes =
         between("shape", '(', ')')?.split(',').map(str::trim).filter(|size| !size.is_empty());

@@ -49,7 +49,7 @@ pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<Hos
         (Some(&(dtype, _)), _) => FileDType::Native(dtype),
         (_, Dtype::I16) => FileDType::Signed(2),
         (_, Dtype::U16 | Dtype::U64) => FileDType::Unsigned(info.dtype.bitsize() / 8),
-        (_, other) => bail!("its elements are {other:?}, which no dtype here can hold"),
+        (_, other) => bail!("its elements are {other:?}, which is not a supported dtype"),
     };
     file.seek(SeekFrom::Start(start + info.data_offsets.0 as u64)).map_err(Error::new)?;
     stored.read(file, &info.shape, false)
@@ -59,10 +59,7 @@ pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<Hos
 pub fn to_safetensors(tensors: &[(String, HostTensor)]) -> Result<Vec<u8>> {
     let mut names = HashSet::new();
     for (name, _) in tensors {
-        ensure!(
-            name != RESERVED,
-            "no tensor can be named {name:?}, which safetensors keeps for itself"
-        );
+        ensure!(name != RESERVED, "no tensor can be named {name:?}, which safetensors reserves");
         ensure!(names.insert(name), "two tensors are named {name:?}");
     }
     let dense: Vec<HostTensor> = tensors.iter().map(|(_, tensor)| raw::dense(tensor)).collect();

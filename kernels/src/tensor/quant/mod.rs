@@ -79,7 +79,7 @@ pub fn shape_of_bytes(quant: Quant, shape: &[usize]) -> Result<Vec<usize>> {
     };
     ensure!(
         width.is_multiple_of(len),
-        "the width of shape {shape:?} is no multiple of {len}, the block of {quant}"
+        "the last axis of shape {shape:?} is not a multiple of {len}, the block length of {quant}"
     );
     shape::checked_count(shape)?;
     Ok(shape::with_size(shape, shape.len() - 1, width / len * quant.block_bytes()))

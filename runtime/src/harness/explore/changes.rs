@@ -24,7 +24,7 @@ impl Explorer<'_> {
         let (mut scenarios, limits) = self.variations(seed, sizes::representatives(dims))?;
         ensure!(
             scenarios.iter().any(|run| run.change.stress.is_some()) || !self.stress.is_narrowed(),
-            "`{}` leaves nothing to run: no chosen family suits a float input that may change{}",
+            "`{}` leaves nothing to run: no chosen family applies to a float input that stress may change{}",
             self.stress,
             limits.map(|limits| format!("; stress keeps {limits}")).unwrap_or_default()
         );

@@ -124,7 +124,7 @@ impl Explorer<'_> {
             report.rows.insert(0, Row::text("case", words.join(", ")));
         }
         let extent = |what: &String| match self.passed.contains(what) {
-            true => format!("part of {what}"),
+            true => format!("some runs of {what}"),
             false => what.clone(),
         };
         for (excuse, what) in &self.left_out {

@@ -18,7 +18,9 @@ pub(super) fn judge(trial: &Trial<'_>, change: &InputChange) -> (Judgement, Opti
         Verdict::Pass => None,
         // A run that breaks an explicit tolerance fails, even if the budget is inconclusive.
         Verdict::Inconclusive if judgement.is_within() => Some("inconclusive"),
-        Verdict::Wrong if is_searched && is_marginal(&judgement) => Some("within twice the budget"),
+        Verdict::Wrong if is_searched && is_marginal(&judgement) => {
+            Some("searched inputs, and within twice the budget")
+        }
         Verdict::Wrong | Verdict::NonFinite
             if is_searched && range::may_be_exceeded(trial.case, trial.criteria(0).contract()) =>
         {
@@ -58,8 +60,8 @@ fn excuse_of_eager(trial: &Trial<'_>) -> Option<&'static str> {
         Verdict::Error if trial.case.validate().is_err() => {
             Some("an index or integer is out of range")
         }
-        Verdict::Check => Some("eager fails your check"),
-        Verdict::NonFinite if eager.is_within() => Some("eager breaks your `nonfinite`"),
+        Verdict::Check => Some("eager also fails your `#[parity_check]`"),
+        Verdict::NonFinite if eager.is_within() => Some("eager also breaks your `nonfinite` rule"),
         _ => None,
     }
 }

@@ -59,7 +59,7 @@ impl Explorer<'_> {
         }
         ensure!(
             scenario.change.recipes.is_empty() || self.space(&scenario)?.allows(&scenario.change),
-            "PARITY_CASE is {text:?}, but this test's `stress` gives its inputs no such values"
+            "PARITY_CASE is {text:?}, but this test's `stress` options do not allow those values"
         );
         Ok(scenario)
     }

@@ -139,12 +139,12 @@ impl<'a> Explorer<'a> {
                     "narrowed",
                     1,
                     "test",
-                    "cut down to one run by PARITY_CASE",
+                    "limited to one run by PARITY_CASE",
                 ));
             }
             let mut outcome =
                 SweepOutcome { is_narrowed: is_many, ..explorer.outcome(attempt, coverage, true) };
-            let note = format!("PARITY_CASE={text} is set, so the test's other runs were not made");
+            let note = format!("PARITY_CASE={text} is set, so the test's other runs were skipped");
             outcome.report.rows.extend(is_many.then(|| Row::text("narrowed", note)));
             return Ok(outcome);
         }
@@ -252,7 +252,7 @@ impl<'a> Explorer<'a> {
     fn can_afford(&mut self, scenario: &Scenario) -> bool {
         let is_affordable = self.work.spend(&scenario.sizes);
         if !is_affordable {
-            self.leave_out(scenario, "beyond the bound on work");
+            self.leave_out(scenario, "over the work limit");
         }
         is_affordable
     }

@@ -24,7 +24,7 @@ impl Explorer<'_> {
         } else if changes.is_empty() {
             changes.push(InputChange::default());
         }
-        let mut excuse = "it suits no input";
+        let mut excuse = "the stress family applies to no input";
         for change in changes {
             let Some(mut attempt) = self.consider(plain.with(change)) else {
                 continue;

@@ -156,12 +156,12 @@ impl Recipe {
         let minus = |sign| if sign == Sign::Minus { "-" } else { "" };
         let parts = [
             self.offset.map(|(sign, power)| format!("around {}2^{power}", minus(sign))),
-            self.scale.map(|power| format!("with a spread of 2^{power}")),
+            self.scale.map(|power| format!("with a standard deviation of 2^{power}")),
             self.sign.map(|sign| {
-                format!("spread only {}", if sign == Sign::Minus { "down" } else { "up" })
+                format!("varying only {}ward", if sign == Sign::Minus { "down" } else { "up" })
             }),
             self.ties.map(|count| {
-                if count == 1 { "constant".into() } else { format!("of {count} different values") }
+                if count == 1 { "constant".into() } else { format!("with {count} distinct values") }
             }),
             self.layout.map(|layout| layout.to_string()),
         ];

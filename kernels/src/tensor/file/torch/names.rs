@@ -93,7 +93,7 @@ impl TensorFinder<'_> {
                         let pairs = first.and_then(|&list| pickle.sequence(list));
                         for &pair in pairs.unwrap_or_default() {
                             let Some(pair @ [_, _]) = pickle.sequence(pair) else {
-                                bail!("its pickle is damaged: an item of a dict is no pair");
+                                bail!("its pickle is damaged: an item of a dict is not a pair");
                             };
                             self.visit_dict(pair, name, depth)?;
                         }

@@ -229,7 +229,7 @@ impl Unpickler<'_> {
             [PickleObject::Text(module), PickleObject::Text(name)] => {
                 Ok(PickleObject::Global(format!("{module:.MAX_BYTES$}.{name:.MAX_BYTES$}")))
             }
-            _ => Err(damaged("the name of a class or function is no text")),
+            _ => Err(damaged("the name of a class or function is not a string")),
         }
     }
 
@@ -269,7 +269,7 @@ impl Unpickler<'_> {
                 items.extend(more);
                 Ok(())
             }
-            _ => Err(damaged("it adds items to something that is no list or dict")),
+            _ => Err(damaged("it adds items to something other than a list or dict")),
         }
     }
 }

@@ -33,7 +33,9 @@ fn element_type(global: &str) -> Result<FileDType> {
     let name = global.rsplit('.').next().filter(|name| !name.is_empty());
     match TYPES.iter().find(|row| name == Some(row.1) || name == Some(row.2)) {
         Some(row) => Ok(row.0),
-        None => bail!("its elements are `{}`, which no dtype here can hold", global.escape_debug()),
+        None => {
+            bail!("its elements are `{}`, which is not a supported dtype", global.escape_debug())
+        }
     }
 }
 

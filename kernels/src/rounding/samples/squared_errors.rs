@@ -3,7 +3,7 @@
 
 use super::calibration::{dot, sum};
 use super::draws::follows_values;
-use super::fresh::NEGLIGIBLE;
+use super::new_errors::NEGLIGIBLE;
 use super::{BLOCK, MAX_SAMPLES, SAMPLE_STEP};
 use crate::host::simd;
 use crate::rounding::Estimate;

@@ -5,7 +5,7 @@
 //! [`EstimateBlock`], adds the errors that are propagated from the operands, and calls
 //! [`ThreadOutput::commit`].
 
-use super::fresh::NewErrors;
+use super::new_errors::NewErrors;
 use super::{BLOCK, ErrorSample, MAX_SAMPLES, SAMPLE_STEP, SquaredErrors};
 use crate::host::{pages, simd, threads};
 use crate::rounding::estimate::Deviation;
