@@ -2,17 +2,18 @@
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("cheat-sheet.md")]
-#[doc = include_str!("cuda-projects.md")]
-#[doc = include_str!("layers.md")]
-#[doc = include_str!("options.md")]
-#[doc = include_str!("own-kernels.md")]
-#[doc = include_str!("quantised.md")]
-#[doc = include_str!("tolerances.md")]
+#[doc = include_str!("tutorial.md")]
+#[doc = include_str!("guides/adapter.md")]
+#[doc = include_str!("guides/attention-and-gradients.md")]
+#[doc = include_str!("guides/cuda-kernel.md")]
+#[doc = include_str!("guides/quantised-kernel.md")]
+#[doc = include_str!("guides/rust-kernel.md")]
+#[doc = include_str!("reference/operations.md")]
+#[doc = include_str!("reference/options.md")]
 mod manual {}
 
 #[cfg(all(doctest, feature = "engines"))]
-#[doc = include_str!("engines.md")]
-#[doc = include_str!("models.md")]
-#[doc = include_str!("onnx.md")]
+#[doc = include_str!("guides/engine.md")]
+#[doc = include_str!("guides/onnx-model.md")]
+#[doc = include_str!("reference/onnx.md")]
 mod engines {}

@@ -83,7 +83,11 @@ fn switches_that_each_do_the_harm_are_blamed_together() {
 #[test]
 fn a_fault_that_no_switch_cures_has_no_such_cause() {
     let report = Engine::new(|_| true).report();
-    assert_says(&report, Verdict::Wrong, &["passes it also fails without `all`, `a`, `b`, `c`"]);
+    assert_says(
+        &report,
+        Verdict::Wrong,
+        &["passes the test still fails after turning off `all`, `a`, `b`, `c`"],
+    );
     assert_eq!(report.causes().count(), 0, "{report}");
 }
 
@@ -100,7 +104,7 @@ fn inner_values_show_the_first_wrong_operation() {
 #[test]
 fn a_nan_is_followed_from_the_inner_value_that_has_it() {
     let hidden = Engine { fault: |_| f32::NAN, ..Engine::new(|_| true) };
-    assert_says(&hidden.report(), Verdict::NonFinite, &["the NaN was born inside backend"]);
+    assert_says(&hidden.report(), Verdict::NonFinite, &["the NaN arises inside backend"]);
     let shown = Engine { shown: &[2], ..hidden };
     assert_says(
         &shown.report(),

@@ -110,8 +110,8 @@ const OPTIONS: &str = tensor_parity::__suite::options_table!();
 #[test]
 fn the_manual_has_the_table_of_options() {
     assert!(
-        include_str!("../../docs/options.md").contains(OPTIONS),
-        "docs/options.md should have:\n{OPTIONS}"
+        include_str!("../../docs/reference/options.md").contains(OPTIONS),
+        "docs/reference/options.md should have:\n{OPTIONS}"
     );
 }
 

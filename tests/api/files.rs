@@ -154,6 +154,6 @@ fn a_name_that_a_file_cannot_hold_is_an_error() {
         HostTensor::save_named(&path, names.map(|name| (name, &x))).unwrap_err().to_string()
     };
     assert!(error(["x", "x"]).contains("two tensors are named \"x\""));
-    assert!(error(["x", "__metadata__"]).contains("safetensors keeps for itself"));
+    assert!(error(["x", "__metadata__"]).contains("safetensors reserves"));
     assert!(!path.exists());
 }

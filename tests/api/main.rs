@@ -18,6 +18,7 @@ mod graph;
 mod inputs;
 mod large;
 mod layers;
+mod manual;
 mod memory;
 mod orders;
 mod padding;

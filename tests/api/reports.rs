@@ -84,7 +84,7 @@ fn the_shape_of_an_error_is_put_in_words() {
         (|y| y.chunks_mut(32).for_each(|row| shift(&mut row[..2])), "the first 2 columns"),
         (|y| y.chunks_mut(32).for_each(|row| row[9] += 1.0), "one column, 9"),
         (|y| shift(&mut y[64..96]), "one row, [0, 2]"),
-        (|y| shift(&mut y[160..320]), "one batch sample, 1"),
+        (|y| shift(&mut y[160..320]), "one batch item, 1"),
         (|y| y.iter_mut().for_each(|x| *x *= 1.5), "a constant factor of 1.5"),
         (
             |y| y[32..64].iter_mut().for_each(|x| *x *= 1.25),

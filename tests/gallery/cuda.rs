@@ -66,7 +66,7 @@ exhibit! {
 
 exhibit! {
     /// Atomics add into an output that nobody cleared.
-    uncleared_output(nondeterministic) cuda_kernels fails with nonfinite, saying ["born inside"];
+    uncleared_output(nondeterministic) cuda_kernels fails with nonfinite, saying ["arises inside"];
     graph(g: &Graph) { g.randn("x", [4, 300]).sum(-1) }
     kernel(inputs) -> CudaLaunch {
         let launch = CudaLaunch::new(include_str!("faults.cu"), "atomic_sum").grid([4, 1, 1]).block([128, 1, 1]).input("x");

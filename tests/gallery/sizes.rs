@@ -60,7 +60,7 @@ exhibit! {
 
 exhibit! {
     /// Every sample gets the first one's scale, which a batch of one cannot show.
-    first_samples_scale() kernels fails with wrong, saying ["case batch = 2,", "passes at batch = 1", "one batch sample, 1"];
+    first_samples_scale() kernels fails with wrong, saying ["case batch = 2,", "passes at batch = 1", "one batch item, 1"];
     graph(g: &Graph, #[dim(1..=4)] batch: usize) { g.randn("x", [batch, 3, 8]) * g.randn("scale", [batch, 1, 1]) }
     kernel(inputs) -> Output<f32> {
         let (x, scale, mut y) = (inputs.slice::<f32>("x"), inputs.slice::<f32>("scale"), inputs.output(0));

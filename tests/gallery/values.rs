@@ -26,7 +26,7 @@ exhibit! {
 
 exhibit! {
     /// Online softmax rescales by `exp(-inf - -inf)` while all that it has seen is masked.
-    masked_start(stress) kernels fails with nonfinite, saying ["family `neg_inf_start`", "born inside faulty"];
+    masked_start(stress) kernels fails with nonfinite, saying ["family `neg_inf_start`", "arises inside faulty"];
     graph(g: &Graph) { g.randn("x", [4, 33]).softmax(-1) }
     kernel(inputs) -> HostTensor {
         by_row(inputs, |row| {

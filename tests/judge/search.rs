@@ -85,7 +85,7 @@ mod softmax {
         };
         assert!(replay(case).contains("the verdict is `nonfinite`"));
         assert!(replay("n=1,input.0=below:126").contains("1 passed"));
-        assert!(replay("n=1,input.1=below:126").contains("gives its inputs no such values"));
+        assert!(replay("n=1,input.1=below:126").contains("do not allow those values"));
     }
 }
 

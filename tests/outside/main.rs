@@ -1,10 +1,12 @@
 //! A crate outside the repository under real `cargo test`: test names, output, replay lines, files,
 //! and a machine that lacks or breaks what a test needs. Its sources are in `fixture/`.
 
+mod adapter;
 mod cuda;
 mod install;
 mod project;
 mod toolchain;
+mod tutorial;
 
 use project::{Project, project, run, test};
 use serde_json::Value;

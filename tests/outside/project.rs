@@ -30,6 +30,7 @@ pub fn project() -> &'static Project {
             ("Cargo.toml", manifest),
             ("Cargo.lock", read("Cargo.lock")),
             ("src/lib.rs", read("tests/outside/fixture/lib.rs")),
+            ("tests/adapter.rs", read("tests/outside/fixture/adapter.rs")),
             ("tests/my-kernels.rs", read("tests/outside/fixture/kernels.rs")),
         ] {
             fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
@@ -61,6 +62,13 @@ impl Project {
     /// A crate that is no more than this folder.
     pub fn at(root: &Path) -> Self {
         Self { root: root.to_owned(), tests: PathBuf::new() }
+    }
+
+    /// Creates or replaces a file of the crate.
+    pub fn write(&self, path: &str, text: &str) {
+        let path = self.root.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
     }
 
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -127,6 +135,12 @@ impl Output {
     #[track_caller]
     pub fn lacks(&self, words: &str) -> &Self {
         assert!(!self.text.contains(words), "{words:?} is in:\n{}", self.text);
+        self
+    }
+
+    #[track_caller]
+    pub fn failed(&self) -> &Self {
+        assert!(!self.is_success, "{}", self.text);
         self
     }
 

@@ -173,11 +173,8 @@ impl<'a> Comparison<'a> {
                 atol = atol.max(if relative == 0.0 { error } else { error.next_up() - relative });
             }
         }
-        let kept = if allowance.rtol > 0.0 || allowance.ulp > 0 {
-            " added to the current rule"
-        } else {
-            ""
-        };
+        let kept =
+            if allowance.rtol > 0.0 || allowance.ulp > 0 { " in the current rule" } else { "" };
         (self.measured.tally.outside > 0 && dtype.is_float())
             .then(|| format!("`atol = {}`{kept}, or `ulp = {ulp}` alone", round_up(atol)))
     }
