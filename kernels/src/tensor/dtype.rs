@@ -74,38 +74,10 @@ pub struct DTypeInfo {
 /// The properties of `dtype`.
 pub const fn facts(dtype: DType) -> DTypeInfo {
     match dtype {
-        DType::F16 => DTypeInfo {
-            name: "f16",
-            cuda_name: "__half",
-            bits: 16,
-            kind: DTypeKind::Float(FloatFormat::ieee(5, 11)),
-            working: DType::F32,
-            sentinel: Some(0xfff5),
-        },
-        DType::BF16 => DTypeInfo {
-            name: "bf16",
-            cuda_name: "__nv_bfloat16",
-            bits: 16,
-            kind: DTypeKind::Float(FloatFormat::ieee(8, 8)),
-            working: DType::F32,
-            sentinel: Some(0xfff5),
-        },
-        DType::F32 => DTypeInfo {
-            name: "f32",
-            cuda_name: "float",
-            bits: 32,
-            kind: DTypeKind::Float(FloatFormat::ieee(8, 24)),
-            working: DType::F32,
-            sentinel: Some(0xfff5_fff5),
-        },
-        DType::F64 => DTypeInfo {
-            name: "f64",
-            cuda_name: "double",
-            bits: 64,
-            kind: DTypeKind::Float(FloatFormat::ieee(11, 53)),
-            working: DType::F64,
-            sentinel: Some(0xfff5_fff5_fff5_fff5),
-        },
+        DType::F16 => ieee_float("f16", "__half", [5, 11], 0xfff5),
+        DType::BF16 => ieee_float("bf16", "__nv_bfloat16", [8, 8], 0xfff5),
+        DType::F32 => ieee_float("f32", "float", [8, 24], 0xfff5_fff5),
+        DType::F64 => ieee_float("f64", "double", [11, 53], 0xfff5_fff5_fff5_fff5),
         DType::Bool => DTypeInfo {
             name: "bool",
             cuda_name: "bool",
@@ -138,15 +110,22 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             working: DType::F32,
             sentinel: None,
         },
-        DType::F8E5M2 => DTypeInfo {
-            name: "f8e5m2",
-            cuda_name: "__nv_fp8_e5m2",
-            bits: 8,
-            kind: DTypeKind::Float(FloatFormat::ieee(5, 3)),
-            working: DType::F32,
-            sentinel: Some(0xfd),
-        },
+        DType::F8E5M2 => ieee_float("f8e5m2", "__nv_fp8_e5m2", [5, 3], 0xfd),
     }
+}
+
+/// The properties of a float type with the IEEE 754 layout. `significant_bits` includes the hidden
+/// bit, which makes up for the sign bit in the type's size.
+const fn ieee_float(
+    name: &'static str,
+    cuda_name: &'static str,
+    [exponent_bits, significant_bits]: [u32; 2],
+    sentinel: u64,
+) -> DTypeInfo {
+    let bits = (exponent_bits + significant_bits) as usize;
+    let kind = DTypeKind::Float(FloatFormat::ieee(exponent_bits, significant_bits));
+    let working = if bits > 32 { DType::F64 } else { DType::F32 };
+    DTypeInfo { name, cuda_name, bits, kind, working, sentinel: Some(sentinel) }
 }
 
 /// The properties of an integer type of fewer than 64 bits, whose smallest value is `least`.

@@ -33,18 +33,18 @@ struct GuardedBuffer {
 }
 
 /// Makes this process put guard pages around all inputs and outputs that it creates from now on.
-pub(crate) fn enable(side: GuardedEnd) {
-    _ = GUARDED_END.set(side);
+pub(crate) fn enable(end: GuardedEnd) {
+    _ = GUARDED_END.set(end);
 }
 
 /// Describes a faulting access to `address`, if that lies in a guarded buffer or its guard regions.
 /// A fault inside a buffer can only be a write to a read-only input.
 pub(crate) fn explain(address: usize) -> Option<String> {
-    let fences = BUFFERS.try_lock().ok()?;
-    let is_near = |fence: &&GuardedBuffer| {
-        (fence.start - GUARD..fence.start + fence.len * fence.element + GUARD).contains(&address)
+    let buffers = BUFFERS.try_lock().ok()?;
+    let is_near = |GuardedBuffer { start, len, element, .. }: &&GuardedBuffer| {
+        (start - GUARD..start + len * element + GUARD).contains(&address)
     };
-    let GuardedBuffer { name, start, len, element } = fences.iter().find(is_near)?;
+    let GuardedBuffer { name, start, len, element } = buffers.iter().find(is_near)?;
     let at = (address as isize - *start as isize).div_euclid(*element as isize);
     Some(match (0..*len as isize).contains(&at) {
         true => format!("a write to element {at} of {name}, which is read-only"),
@@ -77,10 +77,8 @@ impl<T: Element> OutputBuffer<T> {
     #[track_caller]
     pub fn new(start: &HostTensor, position: usize) -> Self {
         let values = start.as_slice().to_vec();
-        Self {
-            values,
-            fenced: copy(raw::bytes(start), size_of::<T>(), format!("output {position}"), true),
-        }
+        let fenced = copy(raw::bytes(start), size_of::<T>(), format!("output {position}"), true);
+        Self { values, fenced }
     }
 
     /// The buffer's current elements as a `Vec`.
@@ -124,36 +122,27 @@ impl<T: fmt::Debug> fmt::Debug for OutputBuffer<T> {
 /// not enabled. `element` is the size of one element in bytes.
 fn copy(bytes: &[u8], element: usize, name: String, is_writable: bool) -> Option<usize> {
     let start = between_guards(bytes, *GUARDED_END.get()?, is_writable);
-    let fence = GuardedBuffer { name, start, len: bytes.len() / element, element };
-    BUFFERS.lock().unwrap_or_else(PoisonError::into_inner).push(fence);
+    let buffer = GuardedBuffer { name, start, len: bytes.len() / element, element };
+    BUFFERS.lock().unwrap_or_else(PoisonError::into_inner).push(buffer);
     Some(start)
 }
 
 #[cfg(unix)]
-fn between_guards(bytes: &[u8], side: GuardedEnd, is_writable: bool) -> usize {
+fn between_guards(bytes: &[u8], end: GuardedEnd, is_writable: bool) -> usize {
     use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE};
     // SAFETY: every call and pointer stays within one new mapping, and the bytes are copied to the
     // part of it that was made writable.
     unsafe {
         let pages = bytes.len().next_multiple_of(libc::sysconf(libc::_SC_PAGESIZE) as usize);
-        let all = libc::mmap(
-            std::ptr::null_mut(),
-            pages + 2 * GUARD,
-            PROT_NONE,
-            MAP_PRIVATE | MAP_ANONYMOUS,
-            -1,
-            0,
-        );
+        let (len, flags) = (pages + 2 * GUARD, MAP_PRIVATE | MAP_ANONYMOUS);
+        let all = libc::mmap(std::ptr::null_mut(), len, PROT_NONE, flags, -1, 0);
         let inside = all.wrapping_byte_add(GUARD);
-        let is_ready =
-            all != MAP_FAILED && libc::mprotect(inside, pages, PROT_READ | PROT_WRITE) == 0;
-        assert!(
-            is_ready,
-            "no memory for a buffer between guard pages: {}",
-            std::io::Error::last_os_error()
-        );
+        if all == MAP_FAILED || libc::mprotect(inside, pages, PROT_READ | PROT_WRITE) != 0 {
+            let error = std::io::Error::last_os_error();
+            panic!("no memory for a buffer between guard pages: {error}");
+        }
         let start =
-            inside.cast::<u8>().add(if side == GuardedEnd::End { pages - bytes.len() } else { 0 });
+            inside.cast::<u8>().add(if end == GuardedEnd::End { pages - bytes.len() } else { 0 });
         start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         if !is_writable {
             libc::mprotect(inside, pages, PROT_READ);
@@ -164,5 +153,5 @@ fn between_guards(bytes: &[u8], side: GuardedEnd, is_writable: bool) -> usize {
 
 #[cfg(not(unix))]
 fn between_guards(_: &[u8], _: GuardedEnd, _: bool) -> usize {
-    unreachable!("only a forked process fences its buffers")
+    unreachable!("only a forked process has guard pages")
 }

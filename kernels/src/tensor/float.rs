@@ -40,7 +40,8 @@ pub(crate) fn is_power_of_two(x: f64) -> bool {
     x.abs().to_bits() & !EXPONENT == 0
 }
 
-const fn power_of_two(exponent: i64) -> f64 {
+/// `2^exponent`, for an exponent in the normal range of `f64`.
+pub(crate) const fn power_of_two(exponent: i64) -> f64 {
     f64::from_bits(((f64::MAX_EXP as i64 - 1 + exponent) as u64) << (f64::MANTISSA_DIGITS - 1))
 }
 
@@ -61,11 +62,11 @@ impl FloatFormat {
     /// type (f32 or f64) in which they are computed.
     #[inline]
     pub fn of(dtype: DType) -> Self {
-        let own = |dtype| match dtype::facts(dtype).kind {
+        let format = |dtype| match dtype::facts(dtype).kind {
             DTypeKind::Float(format) => Some(format),
             DTypeKind::Mask | DTypeKind::Integer { .. } => None,
         };
-        own(dtype).or_else(|| own(dtype::facts(dtype).working)).expect("a working type is a float")
+        format(dtype).or_else(|| format(dtype::working(dtype))).expect("a working type is a float")
     }
 
     /// Whether this format can represent every value of `other`.
@@ -134,8 +135,8 @@ impl FloatFormat {
 #[inline]
 pub(super) fn to_f32_odd(x: f64) -> f32 {
     let nearest = x as f32;
-    let (is_above, is_below) =
-        (f64::from(nearest).abs() > x.abs(), f64::from(nearest).abs() < x.abs());
+    let size = f64::from(nearest).abs();
+    let (is_above, is_below) = (size > x.abs(), size < x.abs());
     f32::from_bits((nearest.to_bits() - u32::from(is_above)) | u32::from(is_above | is_below))
 }
 
@@ -166,12 +167,8 @@ pub fn round(x: f64, dtype: DType) -> f64 {
 /// The positions and values of the finite `values` that overflow `dtype`.
 pub fn overflowing(values: &[f64], dtype: DType) -> Vec<(usize, f64)> {
     let format = FloatFormat::of(dtype);
-    values
-        .iter()
-        .copied()
-        .enumerate()
-        .filter(|&(_, x)| dtype.is_float() && format.overflows(x))
-        .collect()
+    let values = values.iter().copied().enumerate();
+    values.filter(|&(_, x)| dtype.is_float() && format.overflows(x)).collect()
 }
 
 /// The signed rank of `x` among the values of `dtype`, after conversion to it. Neighbouring values

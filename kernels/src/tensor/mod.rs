@@ -188,8 +188,8 @@ impl HostTensor {
     #[must_use]
     #[track_caller]
     pub fn reinterpret(&self, dtype: DType) -> Self {
-        let own = self.dtype;
-        assert!(dtype.size() == own.size(), "reinterpret: {own} and {dtype} differ in size");
+        let from = self.dtype;
+        assert!(dtype.size() == from.size(), "reinterpret: {from} and {dtype} differ in size");
         raw::from_bytes(raw::bytes(&raw::dense(self)), &self.shape, dtype)
     }
 

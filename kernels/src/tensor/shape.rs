@@ -48,8 +48,8 @@ pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
 
 /// The strides that read a row-major tensor of shape `from` as one of shape `to`.
 pub fn broadcast_strides(from: &[usize], to: &[usize]) -> Vec<usize> {
-    let own = from.iter().zip(strides(from)).map(|(&size, by)| if size == 1 { 0 } else { by });
-    std::iter::repeat_n(0, to.len() - from.len()).chain(own).collect()
+    let trailing = from.iter().zip(strides(from)).map(|(&size, by)| if size == 1 { 0 } else { by });
+    std::iter::repeat_n(0, to.len() - from.len()).chain(trailing).collect()
 }
 
 /// The coordinates of the element at row-major position `flat`.

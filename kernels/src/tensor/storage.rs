@@ -35,13 +35,13 @@ impl AlignedBytes {
         let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
         pages::advise(start.as_ptr(), len);
         // SAFETY: these are the bytes just allocated, and nothing else refers to them.
-        let fresh =
+        let memory =
             unsafe { slice::from_raw_parts_mut(start.as_ptr().cast::<MaybeUninit<u8>>(), len) };
         let mut written = pattern.len().min(len);
-        fresh[..written].write_copy_of_slice(&pattern[..written]);
+        memory[..written].write_copy_of_slice(&pattern[..written]);
         while written < len {
             let more = written.min(len - written);
-            fresh.copy_within(..more, written);
+            memory.copy_within(..more, written);
             written += more;
         }
         Self { start, len }
@@ -84,11 +84,8 @@ unsafe impl Sync for TensorStorage {}
 impl TensorStorage {
     /// Takes over a vector without copying it.
     pub(crate) fn adopt<T: Element>(values: Vec<T>) -> Self {
-        Self {
-            start: values.as_ptr().cast(),
-            bytes: size_of_val(&*values),
-            _owner: Box::new(values),
-        }
+        let (start, bytes) = (values.as_ptr().cast(), size_of_val(&*values));
+        Self { start, bytes, _owner: Box::new(values) }
     }
 
     /// Copies `bytes` into new memory that starts on a cache line.

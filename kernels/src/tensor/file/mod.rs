@@ -14,6 +14,7 @@ mod torch;
 pub use self::safetensors::to_safetensors;
 
 use crate::{Error, HostTensor, Result, bail, ensure};
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{BufReader, Read, Seek};
 use std::path::Path;
@@ -117,11 +118,8 @@ enum FileFormat {
 /// Detects a file's format from its first bytes, and rewinds the file.
 fn format_of(file: &mut (impl Read + Seek)) -> Result<FileFormat> {
     let mut start = vec![];
-    file.by_ref()
-        .take(64)
-        .read_to_end(&mut start)
-        .and_then(|_| file.rewind())
-        .map_err(Error::new)?;
+    file.by_ref().take(64).read_to_end(&mut start).map_err(Error::new)?;
+    file.rewind().map_err(Error::new)?;
     let has = |bytes: &[u8]| start.windows(bytes.len()).any(|window| window == bytes);
     Ok(match start[..] {
         [] => bail!("the file is empty"),
@@ -157,17 +155,13 @@ fn choose<'a>(mut names: Vec<&'a str>, wanted: Option<&str>) -> Result<&'a str> 
     }
     // If the list must be cut short, keep the names that share the longest prefix and suffix with
     // the wanted one.
-    let shared = |a: &mut dyn Iterator<Item = u8>, b: &mut dyn Iterator<Item = u8>| {
-        a.zip(b).take_while(|(a, b)| a == b).count()
-    };
     let (text, total) = (wanted.unwrap_or_default(), names.len());
     let likeness = |name: &str| {
-        shared(&mut name.bytes(), &mut text.bytes())
-            + shared(&mut name.bytes().rev(), &mut text.bytes().rev())
+        let prefix = name.bytes().zip(text.bytes()).take_while(|(a, b)| a == b);
+        let suffix = name.bytes().rev().zip(text.bytes().rev()).take_while(|(a, b)| a == b);
+        prefix.count() + suffix.count()
     };
-    names.sort_by_key(|&name| {
-        (std::cmp::Reverse(if total > LISTED { likeness(name) } else { 0 }), name)
-    });
+    names.sort_by_key(|&name| (Reverse(if total > LISTED { likeness(name) } else { 0 }), name));
     names.truncate(LISTED);
     let more = if total > LISTED { format!(" and {} more", total - LISTED) } else { String::new() };
     match wanted {

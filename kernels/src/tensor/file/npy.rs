@@ -1,7 +1,7 @@
 //! NumPy's `.npy` format, versions 1 to 3.
 
 use super::PICKLED;
-use super::stored::{FileDType, read_exactly};
+use super::stored::{FileDType, little_endian, read_exactly};
 use crate::tensor::{raw, shape};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use std::io::Read;
@@ -18,26 +18,19 @@ pub(super) fn read(mut file: impl Read) -> Result<HostTensor> {
             bail!("it has version {version} of the .npy format, and only 1 to 3 are supported")
         }
     };
-    let len = read_exactly(&mut file, len_bytes, "its header")?
-        .iter()
-        .rev()
-        .fold(0, |len, &byte| len << 8 | usize::from(byte));
+    let len = little_endian(&read_exactly(&mut file, len_bytes, "its header")?) as usize;
     let header =
         String::from_utf8_lossy(&read_exactly(&mut file, len, "its header")?).replace('"', "'");
 
     // The header is a Python dictionary with the keys `descr`, `shape` and `fortran_order`.
     let damaged = |key: &str| Error::new(format_args!("its header has no valid {key:?}"));
     let after = |key: &str| {
-        let value = header
-            .split_once(&format!("'{key}'"))
-            .and_then(|(_, rest)| rest.trim_start().strip_prefix(':'));
-        value.map(str::trim_start).ok_or_else(|| damaged(key))
+        let (_, rest) = header.split_once(&format!("'{key}'")).ok_or_else(|| damaged(key))?;
+        rest.trim_start().strip_prefix(':').map(str::trim_start).ok_or_else(|| damaged(key))
     };
     let between = |key: &str, open: char, close: char| {
-        after(key)?
-            .strip_prefix(open)
-            .and_then(|rest| Some(rest.split_once(close)?.0))
-            .ok_or_else(|| damaged(key))
+        let rest = after(key)?.strip_prefix(open);
+        rest.and_then(|rest| Some(rest.split_once(close)?.0)).ok_or_else(|| damaged(key))
     };
     ensure!(!after("descr")?.starts_with('['), "it holds a structured array, not a tensor");
     let (stored, is_big_endian) = element_type(between("descr", '\'', '\'')?)?;
@@ -46,24 +39,19 @@ pub(super) fn read(mut file: impl Read) -> Result<HostTensor> {
     let sizes: Option<Vec<usize>> =
         sizes.map(|size| size.trim_end_matches('L').parse().ok()).collect();
     let sizes = sizes.ok_or_else(|| damaged("shape"))?;
-    let is_fortran = after("fortran_order")?.starts_with("True");
-    ensure!(
-        is_fortran || after("fortran_order")?.starts_with("False"),
-        "{}",
-        damaged("fortran_order")
-    );
+    let is_fortran = match after("fortran_order")? {
+        value if value.starts_with("True") => true,
+        value if value.starts_with("False") => false,
+        _ => return Err(damaged("fortran_order")),
+    };
 
     let mut tensor = stored.read(&mut file, &sizes, is_big_endian)?;
     // Inside an `.npz` archive, reading to the end triggers the check of the member's checksum.
     file.read(&mut [0]).map_err(|error| Error::new(format_args!("it is damaged: {error}")))?;
     if is_fortran {
         let reversed = |values: &[usize]| values.iter().rev().copied().collect::<Vec<_>>();
-        tensor = raw::dense(&raw::view(
-            &tensor,
-            &sizes,
-            &reversed(&shape::strides(&reversed(&sizes))),
-            0,
-        ));
+        let strides = reversed(&shape::strides(&reversed(&sizes)));
+        tensor = raw::dense(&raw::view(&tensor, &sizes, &strides, 0));
     }
     Ok(tensor)
 }

@@ -1,7 +1,7 @@
 //! The safetensors format.
 
 use super::choose;
-use super::stored::{FileDType, read_exactly};
+use super::stored::{FileDType, little_endian, read_exactly};
 use crate::tensor::{dtype, raw};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use safetensors::Dtype;
@@ -29,10 +29,7 @@ const NATIVE: [(DType, Dtype); dtype::ALL.len()] = [
 
 /// Reads only the header and the requested tensor, since a model's file may be very large.
 pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
-    let len = read_exactly(&mut file, 8, "its header")?
-        .iter()
-        .rev()
-        .fold(0, |len, &byte| len << 8 | usize::from(byte));
+    let len = little_endian(&read_exactly(&mut file, 8, "its header")?) as usize;
     let header = read_exactly(&mut file, len, "its header")?;
     let metadata: Metadata = serde_json::from_slice(&header)
         .map_err(|error| Error::new(format_args!("its header is damaged: {error}")))?;

@@ -26,31 +26,28 @@ impl FileDType {
     /// Reads the elements of a tensor.
     pub fn read(self, file: impl Read, shape: &[usize], is_big_endian: bool) -> Result<HostTensor> {
         let mut bytes = read_exactly(file, shape::checked_count(shape)? * self.size(), "its data")?;
-        if is_big_endian != cfg!(target_endian = "big") {
+        // A `DType` is kept in this machine's byte order. Other integers are read as little-endian.
+        let wants_big_endian = cfg!(target_endian = "big") && matches!(self, Self::Native(_));
+        if is_big_endian != wants_big_endian {
             bytes.chunks_mut(self.size()).for_each(<[u8]>::reverse);
         }
-        let integer = |element: &[u8]| {
-            let (mut wide, unused) = ([0; 8], 64 - 8 * element.len());
-            wide[..element.len()].copy_from_slice(element);
-            let high = if cfg!(target_endian = "big") {
-                u64::from_be_bytes(wide)
-            } else {
-                u64::from_le_bytes(wide) << unused
-            };
-            match (self, i64::try_from(high >> unused)) {
-                (Self::Signed(_), _) => Ok(high as i64 >> unused),
-                (_, Ok(value)) => Ok(value),
-                _ => bail!("it holds {high}, which is beyond i64"),
-            }
-        };
-        match self {
-            Self::Native(dtype) => Ok(raw::from_bytes(&bytes, shape, dtype)),
-            _ => Ok(HostTensor::from_vec(
-                bytes.chunks(self.size()).map(integer).collect::<Result<_>>()?,
-                shape,
-            )),
+        if let Self::Native(dtype) = self {
+            return Ok(raw::from_bytes(&bytes, shape, dtype));
         }
+        let unused_bits = 64 - 8 * self.size();
+        let widen = |bits: u64| match (self, i64::try_from(bits)) {
+            (Self::Signed(_), _) => Ok((bits << unused_bits) as i64 >> unused_bits),
+            (_, Ok(value)) => Ok(value),
+            _ => bail!("it holds {bits}, which is beyond i64"),
+        };
+        let values = bytes.chunks(self.size()).map(little_endian).map(widen);
+        Ok(HostTensor::from_vec(values.collect::<Result<_>>()?, shape))
     }
+}
+
+/// The unsigned integer in up to 8 little-endian bytes.
+pub(super) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 
 pub(super) fn read_array<const N: usize>(file: &mut dyn Read, what: &str) -> Result<[u8; N]> {
@@ -81,11 +78,8 @@ fn unreadable(what: &str, error: &io::Error) -> Error {
 /// huge allocation.
 pub(super) fn read_exactly(file: impl Read, len: usize, what: &str) -> Result<Vec<u8>> {
     let mut bytes = vec![];
-    file.take(len as u64).read_to_end(&mut bytes).map_err(|error| unreadable(what, &error))?;
-    ensure!(
-        bytes.len() == len,
-        "it is truncated: {what} should have {len} bytes, and has {}",
-        bytes.len()
-    );
+    let found = file.take(len as u64).read_to_end(&mut bytes);
+    let found = found.map_err(|error| unreadable(what, &error))?;
+    ensure!(found == len, "it is truncated: {what} should have {len} bytes, and has {found}");
     Ok(bytes)
 }

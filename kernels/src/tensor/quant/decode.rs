@@ -1,9 +1,12 @@
 //! Dequantisation of blocks. It can also simulate typical decoding bugs, so that a report can name
 //! the cause of a failure.
 
-use super::layout::{self, BlockLayout, CodeEncoding, DOUBLED_FP4, FloatField, IntegerFields};
+use super::layout::{
+    self, BitRange, BlockLayout, CodeEncoding, DOUBLED_FP4, FloatField, IntegerFields, bit_ranges,
+};
 use super::{Packed, Quant};
 use half::f16;
+use std::iter::{repeat, repeat_n};
 
 /// The unpacked codes, scales and minimums of all blocks of a tensor.
 struct DecodedBlocks {
@@ -19,19 +22,16 @@ struct DecodedBlocks {
 impl DecodedBlocks {
     fn new(layout: BlockLayout, bytes: &[u8]) -> Self {
         let groups = layout.len / layout.group;
-        let of_groups =
-            |float: FloatField, sign: f32, numbers: Option<IntegerFields>| -> Vec<f32> {
-                let own = match numbers {
-                    Some(numbers) => numbers.read(groups, layout, bytes),
-                    None => vec![1; bytes.len() / layout.bytes * groups],
-                };
-                let blocks = bytes.chunks(layout.bytes).zip(own.chunks(groups));
-                blocks
-                    .flat_map(|(block, own)| {
-                        own.iter().map(move |&own| sign * (float.read(block) * f32::from(own)))
-                    })
-                    .collect()
+        // For each group: `sign` times its block's `float` times its own integer in `fields`.
+        let of_groups = |float: FloatField, sign: f32, fields: Option<IntegerFields>| {
+            let integers = match fields {
+                Some(fields) => fields.read(groups, layout, bytes),
+                None => vec![1; bytes.len() / layout.bytes * groups],
             };
+            let blocks = bytes.chunks_exact(layout.bytes);
+            let floats = blocks.flat_map(|block| repeat_n(float.read(block), groups));
+            Vec::from_iter(floats.zip(integers).map(|(x, integer)| sign * (x * f32::from(integer))))
+        };
         let minimums =
             layout.minimum.map(|(float, sign)| of_groups(float, sign, layout.group_minimums));
         Self {
@@ -45,8 +45,9 @@ impl DecodedBlocks {
     fn values(&self) -> Vec<f32> {
         let mut values = Vec::with_capacity(self.codes.len());
         for (at, codes) in self.codes.chunks(self.group).enumerate() {
-            let (scale, minimum) =
-                (self.scales[at], self.minimums.get(at).copied().unwrap_or(-0.0));
+            // Adding -0.0 changes nothing, whereas +0.0 would change the sign of a negative zero.
+            let minimum = self.minimums.get(at).copied().unwrap_or(-0.0);
+            let scale = self.scales[at];
             values.extend(codes.iter().map(|&code| scale * f32::from(code) + minimum));
         }
         values
@@ -66,24 +67,13 @@ impl FloatField {
 impl IntegerFields {
     /// Unpacks `count` integers from each block in `bytes`.
     pub(super) fn read(self, count: usize, layout: BlockLayout, bytes: &[u8]) -> Vec<i16> {
-        let share = count / self.parts.len();
-        // One entry for each bit field of each integer: the integer's index, the byte offset, the
-        // shift within that byte, the mask, and the shift within the integer.
-        let mut pieces = vec![];
-        for number in 0..count {
-            let (i, mut place) = (number % share, 0);
-            for field in self.parts[number / share] {
-                let byte =
-                    field.start + i / (field.run * field.per_byte()) * field.run + i % field.run;
-                let shift = field.skipped + i / field.run % field.per_byte() * field.width;
-                pieces.push((number, byte, shift, (1 << field.width) - 1, place));
-                place += field.width;
-            }
-        }
+        // Each range of bits, with the index of the integer that it belongs to.
+        let of_number = |number| repeat(number).zip(bit_ranges(self, count, number));
+        let pieces = Vec::from_iter((0..count).flat_map(of_number));
         let mut numbers = vec![0i16; bytes.len() / layout.bytes * count];
         for (block, numbers) in bytes.chunks(layout.bytes).zip(numbers.chunks_mut(count)) {
-            for &(number, byte, shift, mask, place) in &pieces {
-                numbers[number] |= (i16::from(block[byte]) >> shift & mask) << place;
+            for &(number, BitRange { byte, shift, width, place }) in &pieces {
+                numbers[number] |= (i16::from(block[byte]) >> shift & ((1 << width) - 1)) << place;
             }
         }
         numbers.iter_mut().for_each(|bits| *bits = self.meaning.decode(*bits as u8));
@@ -142,12 +132,8 @@ impl DecodingFault {
     /// All faults that apply to the format `quant`.
     pub fn all(quant: Quant) -> Vec<Self> {
         let layout = layout::of(quant);
-        let mut all = vec![
-            Self::BlockScale(1),
-            Self::BlockScale(-1),
-            Self::ZeroPoint(1),
-            Self::ZeroPoint(-1),
-        ];
+        let mut all = vec![Self::BlockScale(1), Self::BlockScale(-1)];
+        all.extend([Self::ZeroPoint(1), Self::ZeroPoint(-1)]);
         if layout.codes.parts[0][0].width == 4 {
             all.extend([Self::SwappedNibbles, Self::InterleavedNibbles]);
         }
@@ -172,17 +158,15 @@ pub fn misread(packed: &Packed, fault: DecodingFault) -> Vec<f32> {
     let low = layout.codes.parts[0][0];
     match fault {
         DecodingFault::SwappedNibbles => {
-            let codes = bytes
-                .chunks_mut(layout.bytes)
-                .flat_map(|block| &mut block[low.start..][..layout.len / 2]);
+            let blocks = bytes.chunks_mut(layout.bytes);
+            let codes = blocks.flat_map(|block| &mut block[low.start..][..layout.len / 2]);
             codes.for_each(|byte| *byte = byte.rotate_left(4));
         }
         DecodingFault::BlockScale(step) => {
-            let (own, range) = (packed.bytes.as_slice::<u8>(), layout.scale.range());
+            let blocks = packed.bytes.as_slice().chunks(layout.bytes);
+            let range = layout.scale.range();
             for (at, block) in bytes.chunks_mut(layout.bytes).enumerate() {
-                let other = at
-                    .checked_add_signed(step)
-                    .and_then(|other| own.chunks(layout.bytes).nth(other));
+                let other = at.checked_add_signed(step).and_then(|other| blocks.clone().nth(other));
                 other.inspect(|other| block[range.clone()].copy_from_slice(&other[range.clone()]));
             }
         }
@@ -192,8 +176,8 @@ pub fn misread(packed: &Packed, fault: DecodingFault) -> Vec<f32> {
     match fault {
         DecodingFault::SwappedNibbles | DecodingFault::BlockScale(_) => {}
         DecodingFault::InterleavedNibbles => parts.codes.chunks_mut(2 * low.run).for_each(|run| {
-            let own = run.to_vec();
-            run.iter_mut().enumerate().for_each(|(i, code)| *code = own[i % 2 * low.run + i / 2]);
+            let codes = run.to_vec();
+            run.iter_mut().enumerate().for_each(|(i, code)| *code = codes[i % 2 * low.run + i / 2]);
         }),
         DecodingFault::GroupScale(step) => {
             let groups = layout.len / layout.group;

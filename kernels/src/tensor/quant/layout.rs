@@ -96,6 +96,30 @@ impl BitField {
     }
 }
 
+/// Some bits of a packed integer: `width` bits in the block's byte `byte`, from bit `shift`
+/// upwards.
+#[derive(Clone, Copy)]
+pub(crate) struct BitRange {
+    pub byte: usize,
+    pub shift: usize,
+    pub width: usize,
+    /// The position of these bits in the unpacked integer.
+    pub place: usize,
+}
+
+/// The bit ranges of integer `number` in a packed list of `count` integers.
+pub(crate) fn bit_ranges(numbers: IntegerFields, count: usize, number: usize) -> Vec<BitRange> {
+    let part_len = count / numbers.parts.len();
+    let (at, mut place, mut ranges) = (number % part_len, 0, vec![]);
+    for field in numbers.parts[number / part_len] {
+        let byte = field.start + at / (field.run * field.per_byte()) * field.run + at % field.run;
+        let shift = field.skipped + at / field.run % field.per_byte() * field.width;
+        ranges.push(BitRange { byte, shift, width: field.width, place });
+        place += field.width;
+    }
+    ranges
+}
+
 const fn bits(start: usize, width: usize, run: usize) -> BitField {
     BitField { start, width, run, skipped: 0 }
 }
@@ -149,16 +173,12 @@ pub(crate) fn of(quant: Quant) -> BlockLayout {
         Quant::Q5_1 => with_minimum(24, numbers!(Biased(0); bits(8, 4, 16), bits(4, 1, 1))),
         Quant::Q8_0 => plain(32, 34, Half(0), numbers!(SignedByte; bits(2, 8, 32))),
         Quant::Q8_1 => plain(32, 36, Half(0), numbers!(SignedByte; bits(4, 8, 32))),
-        Quant::Q2_K => BlockLayout {
-            minimum: Some((Half(82), -1.0)),
-            group_minimums: Some(numbers!(Biased(0); bits(0, 4, 16).above(4))),
-            ..in_sixteens(
-                84,
-                80,
-                numbers!(Biased(0); bits(16, 2, 32)),
-                numbers!(Biased(0); bits(0, 4, 16)),
-            )
-        },
+        Quant::Q2_K => {
+            let codes = numbers!(Biased(0); bits(16, 2, 32));
+            let layout = in_sixteens(84, 80, codes, numbers!(Biased(0); bits(0, 4, 16)));
+            let group_minimums = Some(numbers!(Biased(0); bits(0, 4, 16).above(4)));
+            BlockLayout { minimum: Some((Half(82), -1.0)), group_minimums, ..layout }
+        }
         Quant::Q3_K => {
             let codes = numbers!(Biased(4); bits(32, 2, 32), bits(0, 1, 32));
             in_sixteens(110, 108, codes, numbers!(Biased(32); bits(96, 4, 8), bits(104, 2, 4)))

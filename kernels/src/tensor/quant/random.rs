@@ -95,8 +95,8 @@ fn write_sums(quant: Quant, layout: BlockLayout, block: &mut [u8]) {
     let codes = layout.codes.parts[0][0].start;
     let sum = |codes: &[u8]| codes.iter().map(|&code| i16::from(code as i8)).sum::<i16>();
     if quant == Quant::Q8_1 {
-        FloatField::Half(2)
-            .write(f64::from(layout.scale.read(block)) * f64::from(sum(&block[codes..])), block);
+        let total = f64::from(layout.scale.read(block)) * f64::from(sum(&block[codes..]));
+        FloatField::Half(2).write(total, block);
     } else if quant == Quant::Q8_K {
         let (codes, sums) = block[codes..].split_at_mut(layout.len);
         for (codes, to) in codes.chunks(SUMMED).zip(sums.chunks_mut(2)) {

@@ -43,7 +43,7 @@ pub(super) fn read(
     let mut description = BufReader::new(member("data.pkl")?);
     let pickle = Pickle::read(&mut description)?;
     verify(description)?;
-    let view = TorchView::of(&pickle, names::find(&pickle, name)?)?;
+    let view = TorchView::parse(&pickle, names::find(&pickle, name)?)?;
     let mut data = member(&format!("data/{}", view.storage.key))?;
     let tensor = view.read(&mut data, is_big_endian)?;
     verify(data)?;
@@ -65,7 +65,7 @@ pub(super) fn read_legacy(mut file: impl Read + Seek, name: Option<&str>) -> Res
         Pickle::read(&mut file)?;
     }
     let pickle = Pickle::read(&mut file)?;
-    let view = TorchView::of(&pickle, names::find(&pickle, name)?)?;
+    let view = TorchView::parse(&pickle, names::find(&pickle, name)?)?;
     let keys = Pickle::read(&mut file)?;
 
     let mut storages = HashMap::new();
@@ -75,7 +75,7 @@ pub(super) fn read_legacy(mut file: impl Read + Seek, name: Option<&str>) -> Res
             && let Some(&[kind, ..]) = pickle.sequence(fields)
             && pickle.text(kind) == Some("storage")
         {
-            let storage = TorchStorage::of(&pickle, id)?;
+            let storage = TorchStorage::parse(&pickle, id)?;
             storages.entry(storage.key).or_insert(storage);
         }
     }

@@ -138,9 +138,8 @@ fn describe(function: &str, name: &str) -> String {
 /// Whether `function` rebuilds a tensor. This includes sparse and quantised tensors, which cause an
 /// error only if the caller asks for them.
 fn makes_a_tensor(function: &str) -> bool {
-    ["torch._utils._rebuild_", "torch._tensor._rebuild_"]
-        .iter()
-        .any(|start| function.starts_with(start))
+    function.starts_with("torch._utils._rebuild_")
+        || function.starts_with("torch._tensor._rebuild_")
 }
 
 fn joined(name: &str, key: &str) -> String {

@@ -4,7 +4,7 @@
 //! only recorded, as [`PickleObject::Call`], so nothing in a file is ever run. The comments name
 //! opcodes as Python's `pickletools` does.
 
-use crate::tensor::file::stored::{read_array, read_exactly, skip};
+use crate::tensor::file::stored::{little_endian, read_array, read_exactly, skip};
 use crate::{Error, Result, bail, ensure};
 use std::collections::HashMap;
 use std::io::{Read, Take};
@@ -102,9 +102,9 @@ fn damaged(cause: &str) -> Error {
 impl Unpickler<'_> {
     fn run(&mut self) -> Result<ObjectId> {
         loop {
-            let held = self.objects.len().max(self.marks.len()).max(self.memo.len());
+            let count = self.objects.len().max(self.marks.len()).max(self.memo.len());
             ensure!(
-                held < MAX_OBJECTS,
+                count < MAX_OBJECTS,
                 "its pickle has over {MAX_OBJECTS} objects, far more than a state dict needs"
             );
             match read_array(&mut self.file, WHAT)? {
@@ -185,8 +185,7 @@ impl Unpickler<'_> {
 
     /// Reads a little-endian unsigned integer of `N` bytes.
     fn number<const N: usize>(&mut self) -> Result<u64> {
-        let bytes: [u8; N] = read_array(&mut self.file, WHAT)?;
-        Ok(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+        Ok(little_endian(&read_array::<N>(&mut self.file, WHAT)?))
     }
 
     /// Reads a little-endian signed integer of `len` bytes. An integer of over 8 bytes is skipped.
@@ -196,9 +195,8 @@ impl Unpickler<'_> {
         }
         let bytes = read_exactly(&mut self.file, len as usize, WHAT)?;
         let sign = bytes.last().map_or(0, |&last| i64::from(last as i8 >> 7));
-        Ok(PickleObject::Integer(
-            bytes.iter().rev().fold(sign, |value, &byte| value << 8 | i64::from(byte)),
-        ))
+        let value = bytes.iter().rev().fold(sign, |value, &byte| value << 8 | i64::from(byte));
+        Ok(PickleObject::Integer(value))
     }
 
     fn text(&mut self, len: u64) -> Result<PickleObject> {

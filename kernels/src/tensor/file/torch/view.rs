@@ -31,12 +31,10 @@ const TYPES: [(FileDType, &str, &str); 15] = [
 
 fn element_type(global: &str) -> Result<FileDType> {
     let name = global.rsplit('.').next().filter(|name| !name.is_empty());
-    match TYPES.iter().find(|row| name == Some(row.1) || name == Some(row.2)) {
-        Some(row) => Ok(row.0),
-        None => {
-            bail!("its elements are `{}`, which is not a supported dtype", global.escape_debug())
-        }
-    }
+    let Some(row) = TYPES.iter().find(|row| name == Some(row.1) || name == Some(row.2)) else {
+        bail!("its elements are `{}`, which is not a supported dtype", global.escape_debug())
+    };
+    Ok(row.0)
 }
 
 fn damaged() -> Error {
@@ -52,7 +50,7 @@ pub(super) struct TorchStorage<'a> {
 }
 
 impl<'a> TorchStorage<'a> {
-    pub fn of(pickle: &'a Pickle, id: ObjectId) -> Result<Self> {
+    pub fn parse(pickle: &'a Pickle, id: ObjectId) -> Result<Self> {
         let &PickleObject::Persistent(fields) = pickle.get(id) else { return Err(damaged()) };
         let Some(&[_, class, key, _device, len, ref part @ ..]) = pickle.sequence(fields) else {
             return Err(damaged());
@@ -90,7 +88,7 @@ pub(super) struct TorchView<'a> {
 impl<'a> TorchView<'a> {
     /// Parses the recorded call `id` to one of PyTorch's `_rebuild_*` functions, without running
     /// it.
-    pub fn of(pickle: &'a Pickle, id: ObjectId) -> Result<Self> {
+    pub fn parse(pickle: &'a Pickle, id: ObjectId) -> Result<Self> {
         let call = |id| match pickle.get(id) {
             &PickleObject::Call { function, arguments, .. } => Ok((function, arguments)),
             _ => Err(damaged()),
@@ -130,7 +128,7 @@ impl<'a> TorchView<'a> {
         flags: Option<&ObjectId>,
     ) -> Result<Self> {
         let &[storage, offset, shape, strides, ..] = arguments else { return Err(damaged()) };
-        let storage = TorchStorage::of(pickle, storage)?;
+        let storage = TorchStorage::parse(pickle, storage)?;
         let type_name = dtype.map_or(Some(storage.class), |dtype| pickle.global(dtype));
         let stored = element_type(type_name.ok_or_else(damaged)?)?;
         ensure!(
