@@ -86,9 +86,9 @@ impl ComparedPairs {
     /// The mean correlation of two terms' errors when they are rounded to multiples of `step`.
     /// Pairs with a term that `counts` rejects are taken as uncorrelated.
     ///
-    /// Two values a fraction `f` of a step apart have errors with the correlation `1 - 6 f (1 -
-    /// f)`. That averages to zero over scattered values, so the part that chance explains is
-    /// subtracted.
+    /// Two values a fraction `f` of a step apart have errors with the correlation
+    /// `1 - 6 f (1 - f)`. That averages to zero over scattered values, so the part that chance
+    /// explains is subtracted.
     #[inline]
     pub fn alike(&self, line: StridedLine<'_>, step: f64, counts: impl Fn(f64) -> bool) -> f64 {
         let (mut equal, mut near, mut squares, mut near_count) = (0.0, 0.0, 0.0, 0.0);

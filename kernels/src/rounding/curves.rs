@@ -17,9 +17,9 @@ const BEND: f64 = 0.25;
 const WAVE_AT_RANDOM: f64 = 1.25;
 
 /// The value of `function` at `x`, with a slope that covers the function's largest change within
-/// the error of `x`. The function is not probed below `floor`, the lower bound on `x`.
+/// the error of `x`. The function is not probed below `lowest`, the lower bound on `x`.
 #[inline]
-pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, floor: f64) -> LocalError<1> {
+pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, lowest: f64) -> LocalError<1> {
     let value = function(x.value);
     if x.variance == f64::INFINITY {
         return LocalError::unbounded(value);
@@ -28,17 +28,15 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, floor: f64) 
         return LocalError::new(value, [0.0]);
     }
     let deviation = x.variance.sqrt();
-    let moves = |step: f64| {
-        let below = (x.value - step).max(floor.min(x.value));
+    let changes = |step: f64| {
+        let below = (x.value - step).max(lowest.min(x.value));
         (function(x.value + step) - value, function(below) - value)
     };
     let step = (UNLIKELY * deviation).max(x.value.abs() * SMALLEST_STEP);
-    let (up, down) = moves(step);
+    let (up, down) = changes(step);
     if !(up.is_finite() && down.is_finite()) {
-        let stays = !value.is_finite()
-            && [step, -step]
-                .into_iter()
-                .all(|step| function(x.value + step).total_cmp(&value).is_eq());
+        let is_unchanged = |step: f64| function(x.value + step).total_cmp(&value).is_eq();
+        let stays = !value.is_finite() && is_unchanged(step) && is_unchanged(-step);
         return if stays { LocalError::new(value, [0.0]) } else { LocalError::unbounded(value) };
     }
     let mut slope = up.abs().max(down.abs()) / step.max(UNLIKELY * deviation);
@@ -46,7 +44,7 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, floor: f64) 
     // changes in the two directions differ.
     if deviation > SLIGHT * SLIGHT || (up + down).abs() > SLIGHT * up.abs() {
         // It then changes as much over one standard deviation as over four, so probe at one too.
-        let (up, down) = moves(deviation);
+        let (up, down) = changes(deviation);
         slope = slope.max(up.abs().max(down.abs()) / deviation);
     }
     // Curvature shifts the mean of the result by `f'' * variance / 2`, a systematic error.

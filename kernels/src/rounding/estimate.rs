@@ -20,7 +20,7 @@ pub struct Estimate {
     /// standard deviation. Empty if there is no error, or if no later operation reads the samples.
     pub(crate) samples: Vec<Vec<ErrorSample>>,
     /// A summary of the error samples, kept in their place if no later operation reads them.
-    pub(crate) energies: SquaredErrors,
+    pub(crate) squared_errors: SquaredErrors,
     /// The limits on the RMS error. Set by `into_budget` and `to_budget`.
     pub(crate) rms_limits: Averages<f64>,
     /// The branches of all ties that have not been decided, grouped by element.
@@ -147,20 +147,20 @@ impl Estimate {
     /// A copy of the estimate in which the given branches of its ties are taken.
     pub fn with_branches<'a>(&self, branches: impl IntoIterator<Item = &'a TieBranch>) -> Self {
         let mut taken = self.bare();
-        branches.into_iter().for_each(|side| taken.take_branch(side));
+        branches.into_iter().for_each(|branch| taken.take_branch(branch));
         taken
     }
 
     /// A copy that allows no error wherever the kernel's output `values` has an integer below the
     /// tensor's lower bound, such as a negative count. `None` if there is no such element.
     pub(crate) fn enforce_bound(&self, values: &[f64]) -> Option<Self> {
-        let floor =
+        let bound =
             self.origin.lower_bound.filter(|_| self.origin.is_integer && !self.is_exact())?;
-        values.iter().any(|&value| value < floor).then(|| {
+        values.iter().any(|&value| value < bound).then(|| {
             let mut bounded = self.bare();
-            let each = bounded.deviation.iter_mut().zip(values);
-            each.filter(|(_, value)| **value < floor)
-                .for_each(|(deviation, _)| *deviation = Deviation::ZERO);
+            let elements = bounded.deviation.iter_mut().zip(values);
+            let below = elements.filter(|(_, value)| **value < bound);
+            below.for_each(|(deviation, _)| *deviation = Deviation::ZERO);
             bounded
         })
     }
@@ -176,13 +176,13 @@ impl Estimate {
     }
 
     /// Gives an element the value and standard deviation of one branch of its tie.
-    pub(crate) fn take_branch(&mut self, side: &TieBranch) {
-        if side.deviation > 0.0 {
+    pub(crate) fn take_branch(&mut self, branch: &TieBranch) {
+        if branch.deviation > 0.0 {
             self.deviation.resize(self.value.len(), Deviation::ZERO);
         }
-        self.value[side.flat] = side.value;
-        if let Some(deviation) = self.deviation.get_mut(side.flat) {
-            *deviation = Deviation::new(side.deviation);
+        self.value[branch.flat] = branch.value;
+        if let Some(deviation) = self.deviation.get_mut(branch.flat) {
+            *deviation = Deviation::new(branch.deviation);
         }
     }
 
@@ -207,7 +207,7 @@ impl Estimate {
 
     /// The lower bound on the elements, if it rules out negative values.
     pub(crate) fn nonneg_bound(&self) -> Option<f64> {
-        self.origin.lower_bound.filter(|&floor| floor >= 0.0)
+        self.origin.lower_bound.filter(|&bound| bound >= 0.0)
     }
 
     /// Frees the standard deviations and error samples if no element has an error.
@@ -242,9 +242,9 @@ impl Estimate {
         };
         let shares: Vec<f64> = error_subset(self).map(share).collect();
         let last_rounding = shares.iter().sum::<f64>() / shares.len().max(1) as f64;
-        let energies =
-            if self.samples.is_empty() { &self.energies } else { &SquaredErrors::new(self) };
-        let Averages { normalised, raw } = energies.spreads(equal_share(self));
+        let summary =
+            if self.samples.is_empty() { &self.squared_errors } else { &SquaredErrors::new(self) };
+        let Averages { normalised, raw } = summary.spreads(equal_share(self));
         Averages { normalised: normalised.limit(last_rounding), raw: raw.limit(last_rounding) }
     }
 }

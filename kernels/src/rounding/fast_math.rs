@@ -39,8 +39,9 @@ pub(crate) fn sin_error(x: f64) -> f64 {
     WAVE * (x.abs() / PI).max(1.0)
 }
 
-/// The absolute error of `y = __powf(base, exponent)`, which is computed as `exp2f(exponent *
-/// __log2f(base))`. `exp2f` errs by 2 ulp, and so does the logarithm for a base far from 1.
+/// The absolute error of `y = __powf(base, exponent)`, which is computed as
+/// `exp2f(exponent * __log2f(base))`. `exp2f` errs by 2 ulp, and so does the logarithm for a base
+/// far from 1.
 pub(crate) fn pow_error(base: f64, exponent: f64, y: f64) -> f64 {
     let of_log2 = LOG2.max(2.0 * ULP * libm::log2(base.abs()).abs());
     if y == 0.0 { 0.0 } else { (LN_2 * exponent.abs() * of_log2 + 2.0 * ULP) * y }

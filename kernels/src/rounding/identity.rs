@@ -43,8 +43,8 @@ impl ElementRef<'_> {
     }
 
     fn samples(self) -> impl Iterator<Item = ErrorSample> {
-        let errs = self.deviation() > 0.0;
-        self.tensor.samples.iter().filter(move |_| errs).map(move |sample| sample[self.flat])
+        let samples = if self.deviation() > 0.0 { &self.tensor.samples[..] } else { &[] };
+        samples.iter().map(move |sample| sample[self.flat])
     }
 
     /// The element's simulated error in one error sample.
@@ -72,8 +72,8 @@ impl ElementRef<'_> {
 
     /// Whether the two elements are tied: so close that rounding may put either above the other.
     pub fn is_tied_with(self, other: Self) -> bool {
-        let (gap, widest) =
-            ((self.exact() - other.exact()).abs(), self.deviation() + other.deviation());
+        let gap = (self.exact() - other.exact()).abs();
+        let widest = self.deviation() + other.deviation();
         if widest == f64::INFINITY {
             return true;
         }
@@ -87,20 +87,19 @@ impl ElementRef<'_> {
     /// errors, unless the error samples show more, or show less with high confidence. Each
     /// element's last rounding always counts, since a kernel may compare before or after it.
     fn variance_of_gap(self, other: Self) -> f64 {
-        let unrelated = self.deviation().powi(2) + other.deviation().powi(2);
+        let independent = self.deviation().powi(2) + other.deviation().powi(2);
         let count = self.tensor.samples.len().max(other.tensor.samples.len());
         if count == 0 {
-            return unrelated;
+            return independent;
         }
         let squares = (0..count).map(|sample| (self.error(sample) - other.error(sample)).powi(2));
         let sampled = squares.sum::<f64>() / count as f64;
         let last_roundings: f64 =
             [self, other].iter().map(|x| x.tensor.origin.rounding * x.exact().powi(2)).sum();
         // An allowance for the limited resolution of the stored samples.
-        let unresolved = unrelated * f64::from(SAMPLE_STEP);
-        (f64::from(samples::max_var_ratio(count)) * sampled + last_roundings + unresolved)
-            .min(unrelated)
-            .max(sampled)
+        let resolution = independent * f64::from(SAMPLE_STEP);
+        let upper_bound = f64::from(samples::max_var_ratio(count)) * sampled;
+        (upper_bound + last_roundings + resolution).min(independent).max(sampled)
     }
 }
 

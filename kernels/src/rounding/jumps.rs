@@ -43,10 +43,10 @@ impl DiscontinuousResult {
 
     /// Records that an element is a tie, and may have any of the values in `others` instead.
     pub fn tie(&mut self, flat: usize, others: impl Iterator<Item = f64> + Clone) {
-        let own = self.value[flat];
-        self.allow_error(flat, others.clone().map(|other| other - own).fold(0.0, larger));
-        let side = |value| TieBranch { flat, value, deviation: 0.0 };
-        self.alternatives.extend([own].into_iter().chain(others).map(side));
+        let exact = self.value[flat];
+        self.allow_error(flat, others.clone().map(|other| other - exact).fold(0.0, larger));
+        let branch = |value| TieBranch { flat, value, deviation: 0.0 };
+        self.alternatives.extend([exact].into_iter().chain(others).map(branch));
     }
 
     pub fn finish(self, to: &[usize], precision: &NodePrecision) -> Estimate {
@@ -70,14 +70,14 @@ pub(crate) fn with_jumps(x: Estimate, jumps: Vec<f64>, precision: &NodePrecision
 }
 
 /// The result of a rising function that steps from one integer to the next, such as `floor`. It may
-/// have any value where `is_open` is true of the argument.
+/// have any value where `is_unbounded` is true of the argument.
 pub(crate) fn steps(
     x: Arc<Estimate>,
     function: &dyn Fn(f64) -> f64,
-    is_open: impl Fn(f64) -> bool,
+    is_unbounded: impl Fn(f64) -> bool,
     precision: &NodePrecision,
 ) -> Estimate {
-    staircase(x, function, &|_| 1.0, &is_open, precision)
+    staircase(x, function, &|_| 1.0, &is_unbounded, precision)
 }
 
 /// The result of rounding to `format` where that is part of the formula, so that every correct
@@ -91,12 +91,12 @@ pub(crate) fn quantised(
 }
 
 /// The result of a rising step `function`. `height` gives the size of the next step away from zero
-/// at a value, and `is_open` marks the arguments whose result may have any value.
+/// at a value, and `is_unbounded` marks the arguments whose result may have any value.
 fn staircase(
     x: Arc<Estimate>,
     function: &dyn Fn(f64) -> f64,
     height: &dyn Fn(f64) -> f64,
-    is_open: &dyn Fn(f64) -> bool,
+    is_unbounded: &dyn Fn(f64) -> bool,
     precision: &NodePrecision,
 ) -> Estimate {
     let mut out = DiscontinuousResult::new(x.value.iter().map(|&x| function(x)).collect());
@@ -106,7 +106,7 @@ fn staircase(
     let lowest = x.nonneg_bound().map_or(f64::NEG_INFINITY, |_| 0.0);
     for (flat, &value) in x.value.iter().enumerate() {
         let reach = REACH * x.deviation(flat);
-        if is_open(value) || reach == f64::INFINITY {
+        if is_unbounded(value) || reach == f64::INFINITY {
             out.allow_error(flat, f64::INFINITY);
         } else if reach > 0.0 {
             let (low, high) = (function((value - reach).max(lowest)), function(value + reach));
@@ -127,11 +127,11 @@ fn staircase(
     // Where the operand's error spans several steps, no branches are listed. The element inherits
     // that error, plus the error of one step.
     let mut stepped = out.finish(&x.shape, &precision.earlier());
-    let (alternatives, heights) =
-        (std::mem::take(&mut stepped.alternatives), Estimate::exact(&x.shape, heights));
-    let blurred = map([Arc::new(stepped), x, Arc::new(heights)], precision, |[y, _, height], _| {
-        let passed = LocalError::new(y.value, [1.0, f64::from(height.value > 0.0), 0.0]);
-        passed.plus(jump_variance(height.value)).drifting(CROSSING * height.value)
+    let alternatives = std::mem::take(&mut stepped.alternatives);
+    let heights = Arc::new(Estimate::exact(&x.shape, heights));
+    let result = map([Arc::new(stepped), x, heights], precision, |[y, _, height], _| {
+        let inherited = LocalError::new(y.value, [1.0, f64::from(height.value > 0.0), 0.0]);
+        inherited.plus(jump_variance(height.value)).drifting(CROSSING * height.value)
     });
-    Estimate { alternatives, unresolved: spanning, ..blurred }
+    Estimate { alternatives, unresolved: spanning, ..result }
 }

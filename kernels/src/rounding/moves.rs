@@ -84,6 +84,6 @@ impl Estimate {
             return lines.reshaped(to);
         }
         let moved = Self::rearranged(&[&lines], &FromLines(axis), to, 0.0);
-        Self { energies: lines.energies, origin: Provenance::default(), ..moved }
+        Self { squared_errors: lines.squared_errors, origin: Provenance::default(), ..moved }
     }
 }

@@ -157,8 +157,8 @@ pub(crate) struct NodeStorage {
 }
 
 impl NodePrecision {
-    pub fn new(storing: NodeStorage, contract: Contract, sampler: Sampler) -> Self {
-        let NodeStorage { dtype, is_narrow, is_computed_with, is_regrouped } = storing;
+    pub fn new(storage: NodeStorage, contract: Contract, sampler: Sampler) -> Self {
+        let NodeStorage { dtype, is_narrow, is_computed_with, is_regrouped } = storage;
         let work = dtype::working(dtype);
         let subnormals = match contract.subnormals {
             Subnormals::Lossless if !is_computed_with => Subnormals::Gradual,
@@ -193,6 +193,12 @@ impl NodePrecision {
     /// This precision for an earlier step inside the same node, which draws independent errors.
     pub fn earlier(&self) -> Self {
         Self { sampler: self.sampler.earlier(), ..*self }
+    }
+
+    /// This precision for a rounding of the result that only `reader` sees, which draws independent
+    /// errors.
+    pub fn for_reader(&self, reader: usize) -> Self {
+        self.with_sampler(self.sampler.for_reader(reader))
     }
 
     /// This precision with another source of simulated errors.
@@ -241,10 +247,8 @@ impl NodePrecision {
         of_cuda: impl FnOnce() -> f64,
         of_wgsl: impl FnOnce(WgslBounds) -> f64,
     ) -> f64 {
-        larger(
-            if self.fast_math { of_cuda() } else { 0.0 },
-            self.wgsl.copied().map_or(0.0, of_wgsl),
-        )
+        let cuda = if self.fast_math { of_cuda() } else { 0.0 };
+        larger(cuda, self.wgsl.copied().map_or(0.0, of_wgsl))
     }
 
     /// The variance that an approximate division or root adds to this result.

@@ -5,10 +5,8 @@
 //! instead, so their errors add up linearly.
 
 use super::alike::{ComparedPairs, StridedLine, is_ramp};
-use super::precision::MIN_VARIANCE;
-use super::precision::{FormatRounding, larger, rounded_square};
+use super::precision::{FormatRounding, MIN_VARIANCE, larger, rounded_square};
 use super::samples::ElementEstimate;
-
 use crate::tensor::float::is_power_of_two;
 
 /// A systematic error is known by its worst case, which is counted as this many standard
@@ -84,12 +82,12 @@ impl<const N: usize> RunningSums<N> {
         };
         for terms in terms {
             for (i, term) in terms.into_iter().enumerate() {
-                let (other, own) = (sums.alternate[1][i], sums.alternate[0][i] + term);
-                let (sum, size) = (other + own, term.abs());
-                (sums.alternate[0][i], sums.alternate[1][i]) = (other, own);
+                let (other, latest) = (sums.alternate[1][i], sums.alternate[0][i] + term);
+                let (sum, size) = (other + latest, term.abs());
+                (sums.alternate[0][i], sums.alternate[1][i]) = (other, latest);
                 sums.squares[i] += term * term;
                 sums.partials[i] += sum * sum;
-                sums.strided[i] += own * own;
+                sums.strided[i] += latest * latest;
                 sums.largest[i] =
                     if sum.abs() > sums.largest[i] { sum.abs() } else { sums.largest[i] };
                 let size = if size > 0.0 { size } else { f64::INFINITY };
@@ -105,7 +103,7 @@ impl<const N: usize> RunningSums<N> {
         &self,
         i: usize,
         line: StridedLine<'_>,
-        partners: &ComparedPairs,
+        pairs: &ComparedPairs,
         accumulator: &FormatRounding,
     ) -> SumProfile {
         let step = accumulator.format.ulp(self.largest[i]);
@@ -115,7 +113,7 @@ impl<const N: usize> RunningSums<N> {
             sum: self.alternate[0][i] + self.alternate[1][i],
             squares: self.squares[i],
             partials: self.partials[i].max(self.strided[i]),
-            alike: partners.alike(line, step, |term| !is_absorbed(term)),
+            alike: pairs.alike(line, step, |term| !is_absorbed(term)),
             absorbed: 0.0,
         };
         if is_absorbed(self.smallest[i]) {
@@ -131,21 +129,17 @@ impl<const N: usize> RunningSums<N> {
             let lost = |step: f64| line.iter().map(|term| term - round(term / step) * step).sum();
             let losses = (0..STEP_SIZES).map(|halvings| lost(step / f64::from(1 << halvings)));
             profile.absorbed = losses.fold(0.0, larger);
-            profile.alike = profile.alike.min(partners.alike(line, step, |_| true));
+            profile.alike = profile.alike.min(pairs.alike(line, step, |_| true));
         }
         profile
     }
 }
 
 impl SumProfile {
-    pub fn new(line: &[f64], partners: &ComparedPairs, accumulator: &FormatRounding) -> Self {
+    pub fn new(line: &[f64], pairs: &ComparedPairs, accumulator: &FormatRounding) -> Self {
         let sums = RunningSums::over(line.iter().map(|&term| [term]));
-        sums.profile(
-            0,
-            StridedLine { data: line, len: line.len(), stride: 1 },
-            partners,
-            accumulator,
-        )
+        let line = StridedLine { data: line, len: line.len(), stride: 1 };
+        sums.profile(0, line, pairs, accumulator)
     }
 
     /// The sum of the squared partial sums, but no less than if they grew linearly. Their mean
@@ -171,30 +165,20 @@ impl SumProfile {
     fn bias_variance(&self, accumulator: &FormatRounding) -> f64 {
         let bounded = 1.0 / (BOUND_IN_DEVIATIONS * BOUND_IN_DEVIATIONS);
         // A rounding's variance is a third of the squared unit roundoff.
-        let worst = WORST_CASE
-            * WORST_CASE
-            * 3.0
-            * accumulator.relative
-            * self.len
-            * self.partial_squares();
+        let factor = WORST_CASE * WORST_CASE * 3.0 * accumulator.relative;
+        let worst = factor * self.len * self.partial_squares();
         worst * (EQUAL_TERMS * EQUAL_TERMS * self.alike).min(bounded)
             + bounded * self.absorbed * self.absorbed
     }
 
     #[inline]
     pub fn errors(&self, accumulator: &FormatRounding) -> SumErrors {
-        let steady = self.bias_variance(accumulator);
+        let bias = self.bias_variance(accumulator);
+        let extra_excursion = MAX_EXCURSION - USUAL_EXCURSION;
         SumErrors {
-            variance: self.random_variance(accumulator) + (1.0 - COMMON_SHARE) * steady,
-            margin: accumulator.relative
-                * (MAX_EXCURSION - USUAL_EXCURSION)
-                * self.len
-                * self.squares,
-            drift: if steady > 0.0 {
-                -(COMMON_SHARE * steady).sqrt().copysign(self.sum)
-            } else {
-                0.0
-            },
+            variance: self.random_variance(accumulator) + (1.0 - COMMON_SHARE) * bias,
+            margin: accumulator.relative * extra_excursion * self.len * self.squares,
+            drift: if bias > 0.0 { -(COMMON_SHARE * bias).sqrt().copysign(self.sum) } else { 0.0 },
         }
     }
 }
@@ -216,11 +200,8 @@ impl SumErrors {
     #[inline]
     pub fn times(self, scale: f64) -> Self {
         let Self { variance, margin, drift } = self;
-        Self {
-            variance: scale * scale * variance,
-            margin: scale * scale * margin,
-            drift: scale * drift,
-        }
+        let square = scale * scale;
+        Self { variance: square * variance, margin: square * margin, drift: scale * drift }
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! The errors that WGSL permits, from "Floating Point Accuracy" in its specification.
 
+use crate::tensor::float::power_of_two;
 use std::f64::consts::{LN_2, PI};
 
 /// WGSL's error bounds for arithmetic in one float type.
@@ -20,24 +21,20 @@ pub(crate) struct WgslBounds {
 /// The absolute error that `tanh` may always have.
 const TANH: f64 = 1e-5;
 
-const fn two_to(power: i32) -> f64 {
-    f64::from_bits(((1023 + power) as u64) << 52)
-}
-
 impl WgslBounds {
     pub const F32: Self = Self {
-        ulp: two_to(-23),
+        ulp: power_of_two(-23),
         exp: 3.0,
-        log: two_to(-21),
-        wave: two_to(-11),
-        largest_divisor: two_to(126),
+        log: power_of_two(-21),
+        wave: power_of_two(-11),
+        largest_divisor: power_of_two(126),
     };
     pub const F16: Self = Self {
-        ulp: two_to(-10),
+        ulp: power_of_two(-10),
         exp: 1.0,
-        log: two_to(-7),
-        wave: two_to(-7),
-        largest_divisor: two_to(14),
+        log: power_of_two(-7),
+        wave: power_of_two(-7),
+        largest_divisor: power_of_two(14),
     };
 
     /// The relative error of a division by `divisor`.
@@ -78,15 +75,12 @@ impl WgslBounds {
         TANH.max(self.exp_error(x) * (1.0 - y * y) + self.div_error(1.0) * y.abs())
     }
 
-    /// The absolute error of `y = pow(base, exponent)`, which may be computed as `exp2(exponent *
-    /// log2(base))`.
+    /// The absolute error of `y = pow(base, exponent)`, which may be computed as
+    /// `exp2(exponent * log2(base))`.
     pub fn pow_error(self, base: f64, exponent: f64, y: f64) -> f64 {
         let log2 = libm::log2(base.abs());
         let of_log2 = if log2.abs() <= 1.0 { self.log } else { 3.0 * self.ulp * log2.abs() };
-        if y == 0.0 {
-            0.0
-        } else {
-            (LN_2 * exponent.abs() * of_log2 + self.exp_error(exponent * log2)) * y
-        }
+        let relative = LN_2 * exponent.abs() * of_log2 + self.exp_error(exponent * log2);
+        if y == 0.0 { 0.0 } else { relative * y }
     }
 }

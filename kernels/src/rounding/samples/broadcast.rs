@@ -35,8 +35,8 @@ impl BroadcastMap {
 
     /// The position in the operand of the result's element `flat`.
     pub fn at(&self, flat: usize) -> usize {
-        let (mut rest, mut at) =
-            (flat / self.run, if self.is_repeated { 0 } else { flat % self.run });
+        let mut rest = flat / self.run;
+        let mut at = if self.is_repeated { 0 } else { flat % self.run };
         for &(size, stride) in &self.outer {
             at += rest % size * stride;
             rest /= size;
@@ -73,16 +73,12 @@ impl BlockPositions {
         visit: impl Fn(R, T),
     ) {
         match *self {
-            Self::From(first) => {
-                results.zip(&data[first..]).for_each(|(result, &x)| visit(result, x))
-            }
+            Self::From(first) => results.zip(&data[first..]).for_each(|(to, &x)| visit(to, x)),
             Self::AllAt(only) => {
                 let element = data[only];
-                results.for_each(|result| visit(result, element));
+                results.for_each(|to| visit(to, element));
             }
-            Self::Each(ref each) => {
-                results.zip(each).for_each(|(result, &at)| visit(result, data[at]))
-            }
+            Self::Each(ref each) => results.zip(each).for_each(|(to, &at)| visit(to, data[at])),
         }
     }
 }

@@ -15,22 +15,22 @@ pub(super) struct Calibration {
 }
 
 impl Calibration {
-    /// `sampled` has each element's variance over the samples. `energies` has each sample's mean
+    /// `sampled` has each element's variance over the samples. `means` has each sample's mean
     /// squared error over the `count` elements that have an error.
     #[inline(always)]
-    pub fn new(sampled: &[f32], energies: &[f32], count: f32) -> Self {
-        let samples = energies.len() as f32;
+    pub fn new(sampled: &[f32], means: &[f32], count: f32) -> Self {
+        let samples = means.len() as f32;
         let mean = sum(sampled, |x| x) / count;
         // Weighting each variance by itself keeps a majority whose errors cancel completely from
         // pulling the mean down. `1 + 2 / samples` removes the bias that sampling noise adds.
         let weighted = sum(sampled, |x| x * x) / (mean * count) / (1.0 + 2.0 / samples);
-        let center = sum(energies, |x| x) / samples;
-        let scatter = sum(energies, |x| (x - center) * (x - center)) / (samples - 1.0);
-        let at_most = weighted.max(mean + UNLIKELY as f32 * (scatter / samples).sqrt());
+        let center = sum(means, |x| x) / samples;
+        let variance = sum(means, |x| (x - center) * (x - center)) / (samples - 1.0);
+        let at_most = weighted.max(mean + UNLIKELY as f32 * (variance / samples).sqrt());
         Self {
             // The safety factor covers elements whose errors cancel less than their neighbours'.
             pooled: (CAUTION as f32 * at_most).min(1.0).max(mean),
-            max_ratio: max_var_ratio(energies.len()),
+            max_ratio: max_var_ratio(means.len()),
         }
     }
 
@@ -38,11 +38,8 @@ impl Calibration {
     /// the range that the element's own samples allow.
     #[inline(always)]
     pub fn variance(&self, sampled: f32) -> f32 {
-        let capped = if self.pooled < self.max_ratio * sampled {
-            self.pooled
-        } else {
-            self.max_ratio * sampled
-        };
+        let largest = self.max_ratio * sampled;
+        let capped = if self.pooled < largest { self.pooled } else { largest };
         if capped > sampled { capped } else { sampled }
     }
 }
@@ -65,8 +62,8 @@ pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     for chunk in chunks {
         (0..16).for_each(|lane| lanes[lane] += term(chunk[lane]));
     }
-    rest.iter()
-        .fold(if chunks.is_empty() { 0.0 } else { total(&lanes) }, |total, &x| total + term(x))
+    let whole = if chunks.is_empty() { 0.0 } else { total(&lanes) };
+    rest.iter().fold(whole, |total, &x| total + term(x))
 }
 
 /// Adds up the lanes. If this were inlined, the compiler would use narrower vectors in the loop
@@ -80,8 +77,8 @@ fn total(lanes: &[f32; 16]) -> f32 {
 /// Like [`sum`], with each term multiplied by its weight.
 #[inline(always)]
 pub(super) fn dot<T: Copy>(weights: &[f32], values: &[T], term: impl Fn(T) -> f32) -> f32 {
-    let ((weights, last_weights), (chunks, rest)) =
-        (weights.as_chunks::<16>(), values.as_chunks::<16>());
+    let (weights, last_weights) = weights.as_chunks::<16>();
+    let (chunks, rest) = values.as_chunks::<16>();
     let mut lanes = [0.0; 16];
     for (weights, chunk) in weights.iter().zip(chunks) {
         (0..16).for_each(|lane| lanes[lane] += weights[lane] * term(chunk[lane]));

@@ -66,14 +66,8 @@ impl Sampler {
     pub fn new(node: usize, operation: &str, count: usize, are_read: bool, threads: usize) -> Self {
         let operation = if operation == "sub" { "add" } else { operation };
         let grid_key = operation.bytes().fold(0, |key, byte| scramble(key ^ u64::from(byte)));
-        Self {
-            key: scramble(node as u64),
-            grid_key,
-            count,
-            are_read,
-            threads,
-            is_deterministic: false,
-        }
+        let key = scramble(node as u64);
+        Self { key, grid_key, count, are_read, threads, is_deterministic: false }
     }
 
     /// The sampler for an earlier step inside the same node, with independent errors.
@@ -104,11 +98,11 @@ impl Sampler {
     /// similar errors, but different ones in each sample. All nodes with the same operation use the
     /// same grids, as the steps of an iteration do.
     pub(super) fn factor(&self, sample: usize) -> u32 {
-        const OWN_GRID: u32 = 1 << (32 - PHASE_BITS);
+        const REAL_GRID: u32 = 1 << (32 - PHASE_BITS);
         let random = scramble(self.grid_key ^ sample as u64) as u32 | 1;
         match sample {
-            0 => OWN_GRID,
-            _ if follows_values(sample) => OWN_GRID | (random % OWN_GRID),
+            0 => REAL_GRID,
+            _ if follows_values(sample) => REAL_GRID | (random % REAL_GRID),
             _ => random,
         }
     }
@@ -134,8 +128,8 @@ impl Sampler {
         static QUANTILES: LazyLock<Vec<[f32; MAX_SAMPLES]>> = LazyLock::new(|| {
             (0..=MAX_SAMPLES.ilog2()).map(|power| quantiles(1 << power)).collect()
         });
-        let (mut errors, key) =
-            (QUANTILES[self.count.ilog2() as usize], scramble(self.key ^ scramble(cause)));
+        let mut errors = QUANTILES[self.count.ilog2() as usize];
+        let key = scramble(self.key ^ scramble(cause));
         for sample in 1..self.count {
             let random = u64::from(mix((key as u32).wrapping_add(sample as u32)));
             errors.swap(sample, ((random * (sample as u64 + 1)) >> 32) as usize);

@@ -124,25 +124,24 @@ pub(crate) fn map(
     let (outer, len, inner) = shape::around(&x.shape, axis);
     let to = shape::with_size(&x.shape, axis, results);
     let x = Estimate::to_lines(x, axis);
-    let lines_in_piece = PIECE.div_ceil(len.max(1));
-    let lines =
-        fill(&[outer, inner, results], precision, lines_in_piece * results, None, |piece| {
-            let (first, count) = (piece.first / results, piece.len() / results);
-            let mut batch = LineBatch::default();
-            for start in (0..count).step_by(BLOCK.div_ceil(results)) {
-                let numbers = first + start..first + count.min(start + BLOCK.div_ceil(results));
-                batch.responses.resize_with(numbers.len(), LineResponse::default);
-                for (response, number) in batch.responses.iter_mut().zip(numbers.clone()) {
-                    response.clear();
-                    rule(OperandLine::new(&x, len, number), response);
-                }
-                simd::widest(
-                    #[inline(always)]
-                    || batch.carry(&x, numbers.start, [len, results], precision),
-                );
-                piece.commit(start * results, &mut batch.sheet);
+    let piece_len = PIECE.div_ceil(len.max(1)) * results;
+    let lines = fill(&[outer, inner, results], precision, piece_len, None, |piece| {
+        let (first, count) = (piece.first / results, piece.len() / results);
+        let mut batch = LineBatch::default();
+        for start in (0..count).step_by(BLOCK.div_ceil(results)) {
+            let numbers = first + start..first + count.min(start + BLOCK.div_ceil(results));
+            batch.responses.resize_with(numbers.len(), LineResponse::default);
+            for (response, number) in batch.responses.iter_mut().zip(numbers.clone()) {
+                response.clear();
+                rule(OperandLine::new(&x, len, number), response);
             }
-        });
+            simd::widest(
+                #[inline(always)]
+                || batch.propagate(&x, numbers.start, [len, results], precision),
+            );
+            piece.commit(start * results, &mut batch.estimates);
+        }
+    });
     Estimate::from_lines(lines, &to, axis)
 }
 
@@ -150,7 +149,7 @@ pub(crate) fn map(
 #[derive(Default)]
 struct LineBatch {
     responses: Vec<LineResponse>,
-    sheet: EstimateBlock,
+    estimates: EstimateBlock,
     /// For the current line, the factor from each element's stored sample to its weighted result.
     slopes: Vec<f32>,
     statistics: [ScaledStatistic; 2],
@@ -166,55 +165,46 @@ struct ScaledStatistic {
 }
 
 impl LineBatch {
-    /// Writes the responses to `sheet`, and propagates the error samples of `x` to it. `first` is
-    /// the number of the first line, and each line has `len` elements and `results` results.
+    /// Writes the responses to `estimates`, and propagates the error samples of `x` to them.
+    /// `first` is the number of the first line. Each line has `len` elements and `results` results.
     #[inline(always)]
-    fn carry(
+    fn propagate(
         &mut self,
         x: &Estimate,
         first: usize,
         [len, results]: [usize; 2],
         precision: &NodePrecision,
     ) {
-        let Self { responses, sheet, slopes, statistics } = self;
+        let Self { responses, estimates, slopes, statistics } = self;
         match &responses[..] {
-            [only] => sheet.write(
+            [only] => estimates.write(
                 results,
                 precision,
                 #[inline(always)]
                 |at| (only.entries[at], f64::NAN),
             ),
-            all => sheet.write(all.len() * results, precision, |at| {
+            all => estimates.write(all.len() * results, precision, |at| {
                 (all[at / results].entries[at % results], f64::NAN)
             }),
         }
-        sheet.may_relate = !x.is_exact();
+        estimates.may_relate = !x.is_exact();
         let is_noisy = |response: &LineResponse| response.statistics.iter().any(|x| x.noise > 0.0);
         if x.is_exact() && !responses.iter().any(is_noisy) {
             return;
         }
         for (at, response) in responses.iter().enumerate() {
-            let (number, (weights, errors)) = (first + at, sheet.errors(precision.sampler.count));
-            let (line, weights) =
-                (OperandLine::new(x, len, number), &weights[at * results..][..results]);
+            let (weights, errors) = estimates.errors(precision.sampler.count);
+            let (number, weights) = (first + at, &weights[at * results..][..results]);
+            let line = OperandLine::new(x, len, number);
+            let factors = response.slopes.iter().zip(line.steps()).zip(weights);
             slopes.clear();
-            slopes.extend(
-                response
-                    .slopes
-                    .iter()
-                    .zip(line.steps())
-                    .zip(weights)
-                    .map(|((slope, step), weight)| narrowed(slope * step * weight)),
-            );
-            statistics
-                .iter_mut()
-                .zip(&response.statistics)
-                .for_each(|(to, from)| to.scale(from, line, weights));
-            let noises = [0, 1].map(|which| match response.statistics[which].noise {
-                0.0 => [0.0; MAX_SAMPLES],
-                _ => precision
-                    .sampler
-                    .shared(!response.statistics[which].value.to_bits() ^ which as u64),
+            slopes.extend(factors.map(|((slope, step), weight)| narrowed(slope * step * weight)));
+            for (scaled, statistic) in statistics.iter_mut().zip(&response.statistics) {
+                scaled.scale(statistic, line, weights);
+            }
+            let noises = [0, 1].map(|which| match &response.statistics[which] {
+                LineStatistic { noise: 0.0, .. } => [0.0; MAX_SAMPLES],
+                statistic => precision.sampler.shared(!statistic.value.to_bits() ^ which as u64),
             });
 
             for (sample, errors) in errors.enumerate() {
@@ -222,20 +212,17 @@ impl LineBatch {
                 let incoming =
                     x.samples.get(sample).map_or(&[][..], |all| &all[number * len..][..len]);
                 if response.is_running {
-                    run_along(line, incoming, weights, errors);
+                    running_sums(line, incoming, weights, errors);
                 }
                 for ((error, slope), &x) in errors.iter_mut().zip(&*slopes).zip(incoming) {
                     *error += slope * f32::from(x);
                 }
-                for (statistic, noise) in
-                    statistics.iter().zip(&noises).filter(|x| !x.0.effects.is_empty())
-                {
-                    let own = dot(&statistic.weights, incoming, f32::from)
-                        + statistic.noise * noise[sample];
-                    errors
-                        .iter_mut()
-                        .zip(&statistic.effects)
-                        .for_each(|(error, effect)| *error += effect * own);
+                let used = statistics.iter().zip(&noises).filter(|x| !x.0.effects.is_empty());
+                for (statistic, noise) in used {
+                    let propagated = dot(&statistic.weights, incoming, f32::from);
+                    let total = propagated + statistic.noise * noise[sample];
+                    let effects = errors.iter_mut().zip(&statistic.effects);
+                    effects.for_each(|(error, effect)| *error += effect * total);
                 }
             }
         }
@@ -253,25 +240,17 @@ impl ScaledStatistic {
         let per_unit = if unit.is_normal() { 1.0 / unit } else { 0.0 };
         self.weights.clear();
         self.weights.extend(arriving().map(|x| narrowed(x * per_unit)));
+        let effects = statistic.effects.iter().zip(weights);
         self.effects.clear();
-        self.effects.extend(
-            statistic
-                .effects
-                .iter()
-                .zip(weights)
-                .map(|(effect, weight)| narrowed(effect * unit * weight)),
-        );
+        self.effects.extend(effects.map(|(effect, weight)| narrowed(effect * unit * weight)));
         self.noise = narrowed(statistic.noise.sqrt() * per_unit);
     }
 }
 
-/// Writes to `errors` the running sums of a line's errors in one sample, times the results'
-/// weights.
-fn run_along(line: OperandLine<'_>, incoming: &[ErrorSample], weights: &[f64], errors: &mut [f32]) {
+/// Writes to `out` the running sums of a line's errors in one `sample`, times the results' weights.
+fn running_sums(line: OperandLine<'_>, sample: &[ErrorSample], weights: &[f64], out: &mut [f32]) {
     let mut total = 0.0;
-    for (((error, weight), step), &x) in
-        errors.iter_mut().zip(weights).zip(line.steps()).zip(incoming)
-    {
+    for (((error, weight), step), &x) in out.iter_mut().zip(weights).zip(line.steps()).zip(sample) {
         total += step * f64::from(x);
         *error = narrowed(total * weight);
     }

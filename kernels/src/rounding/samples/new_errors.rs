@@ -22,7 +22,7 @@ pub(super) struct NewErrors {
     /// The total expected variance. The next three arrays hold what `fill` was given, unscaled.
     variance: [f64; BLOCK],
     own_variance: [f64; BLOCK],
-    whole_drift: [f64; BLOCK],
+    unscaled_drift: [f64; BLOCK],
     addend: [f64; BLOCK],
     /// 1 for an element whose standard deviation is neither zero nor infinite, and otherwise 0.
     has_error: [f32; BLOCK],
@@ -41,7 +41,7 @@ impl NewErrors {
             deviation: wide,
             variance: wide,
             own_variance: wide,
-            whole_drift: wide,
+            unscaled_drift: wide,
             addend: wide,
             has_error: narrow,
             own: narrow,
@@ -56,12 +56,12 @@ impl NewErrors {
             let (ElementEstimate { value, carried, own, drift }, addend) = entry(at);
             // An Inf or NaN has no error, unless it is marked as unbounded. A finite value whose
             // variance is NaN becomes unbounded.
-            let is_settled = !value.is_finite() & (carried != f64::INFINITY);
+            let is_exact = !value.is_finite() & (carried != f64::INFINITY);
             let total = carried + own + drift * drift;
             let total = if total < f64::INFINITY { total } else { f64::INFINITY };
-            self.variance[at] = if is_settled | (total < f64::MIN_POSITIVE) { 0.0 } else { total };
+            self.variance[at] = if is_exact | (total < f64::MIN_POSITIVE) { 0.0 } else { total };
             (self.value[at], self.addend[at]) = (value, addend);
-            (self.own_variance[at], self.whole_drift[at]) = (own, drift);
+            (self.own_variance[at], self.unscaled_drift[at]) = (own, drift);
         }
     }
 
@@ -72,13 +72,13 @@ impl NewErrors {
         let (len, format) = (weights.len().min(BLOCK), precision.store.format);
         for (at, weight) in weights[..len].iter_mut().enumerate() {
             let (variance, root) = (self.variance[at], reciprocal_root(self.variance[at]));
-            let errs = (variance > 0.0) & (variance < f64::INFINITY);
-            *weight = if errs { root } else { 0.0 };
-            self.deviation[at] = variance * if errs { root } else { 1.0 };
+            let has_error = (variance > 0.0) & (variance < f64::INFINITY);
+            *weight = if has_error { root } else { 0.0 };
+            self.deviation[at] = variance * if has_error { root } else { 1.0 };
         }
         for (at, weight) in weights[..len].iter().enumerate() {
             self.own[at] = (self.own_variance[at] * weight * weight) as f32;
-            self.drift[at] = (self.whole_drift[at] * weight) as f32;
+            self.drift[at] = (self.unscaled_drift[at] * weight) as f32;
             self.has_error[at] = (self.deviation[at] * weight) as f32;
         }
         for at in 0..len {
@@ -92,9 +92,9 @@ impl NewErrors {
         }
     }
 
-    /// Adds the new errors to `samples`, for a block that starts at element `first`. If the errors
-    /// may be correlated (`may_relate`), the samples then correct the standard deviations. Returns
-    /// each element's factor that converts its samples to units of its final standard deviation.
+    /// Adds the new errors to `samples`, for a block that starts at element `first`. If
+    /// `may_correlate` is true, the samples then correct the standard deviations. Returns each
+    /// element's factor that converts its samples to units of its final standard deviation.
     #[inline(always)]
     pub fn sample(
         &mut self,
@@ -102,40 +102,37 @@ impl NewErrors {
         sampler: Sampler,
         first: usize,
         drifts: &[f32; MAX_SAMPLES],
-        may_relate: bool,
+        may_correlate: bool,
     ) -> [f32; BLOCK] {
         let len = samples[0].len().min(BLOCK);
-        let count = sum(&self.has_error[..len], |errs| errs);
+        let count = sum(&self.has_error[..len], |has_error| has_error);
         if count == 0.0 {
             return self.has_error;
         }
-        let (mut places, mut squares, mut energies) =
-            ([0; BLOCK], [0.0; BLOCK], [0.0; MAX_SAMPLES]);
-        for (at, key) in places[..len].iter_mut().enumerate() {
-            *key = match sampler.is_deterministic {
+        let (mut hashes, mut squares, mut means) = ([0; BLOCK], [0.0; BLOCK], [0.0; MAX_SAMPLES]);
+        for (at, hash) in hashes[..len].iter_mut().enumerate() {
+            *hash = match sampler.is_deterministic {
                 true => sampler.by_value(self.value[at]),
                 false => sampler.by_position((first as u32).wrapping_add(at as u32)),
             };
         }
         for (sample, errors) in samples.iter_mut().enumerate() {
-            let keys = if follows_values(sample) { &self.phases } else { &places };
-            if may_relate {
-                self.add(errors, keys, sampler.factor(sample), drifts[sample], |at, square| {
-                    squares[at] += square
-                });
-                energies[sample] = sum(errors, |error| error * error) / count;
+            let keys = if follows_values(sample) { &self.phases } else { &hashes };
+            let (factor, drift) = (sampler.factor(sample), drifts[sample]);
+            if may_correlate {
+                self.add(errors, keys, factor, drift, |at, square| squares[at] += square);
+                means[sample] = sum(errors, |error| error * error) / count;
             } else {
-                self.add(errors, keys, sampler.factor(sample), drifts[sample], |_, _| {});
+                self.add(errors, keys, factor, drift, |_, _| {});
             }
         }
-        if may_relate {
-            self.calibrate(&mut squares[..len], &energies[..samples.len()], count)
-        } else {
-            self.has_error
+        match may_correlate {
+            true => self.calibrate(&mut squares[..len], &means[..samples.len()], count),
+            false => self.has_error,
         }
     }
 
-    /// Adds the new errors to one sample. Calls `note` with each element's squared error minus the
+    /// Adds the new errors to one sample. Calls `visit` with each element's squared error minus the
     /// square of its own new rounding error, whose variance is known without sampling.
     #[inline(always)]
     fn add(
@@ -144,31 +141,31 @@ impl NewErrors {
         keys: &[u32; BLOCK],
         factor: u32,
         drift: f32,
-        mut note: impl FnMut(usize, f32),
+        mut visit: impl FnMut(usize, f32),
     ) {
         let len = errors.len().min(BLOCK);
         for (at, error) in errors[..len].iter_mut().enumerate() {
             let carried = if error.abs() > NEGLIGIBLE { *error } else { 0.0 };
-            let (earlier, own) =
-                (carried + drift * self.drift[at], self.own[at] * uniform(keys[at], factor));
-            *error = earlier + own;
-            note(at, earlier * (*error + own));
+            let earlier = carried + drift * self.drift[at];
+            let added = self.own[at] * uniform(keys[at], factor);
+            *error = earlier + added;
+            visit(at, earlier * (*error + added));
         }
     }
 
     /// Corrects the standard deviations, and returns the factors that rescale the samples to them.
-    /// `squares` has each element's total from `add`, `energies` each sample's mean squared error,
+    /// `squares` has each element's total from `add`, `means` each sample's mean squared error,
     /// and `count` is the number of elements with an error.
     #[inline(always)]
-    fn calibrate(&mut self, squares: &mut [f32], energies: &[f32], count: f32) -> [f32; BLOCK] {
-        let (len, per_sample) = (squares.len().min(BLOCK), 1.0 / energies.len() as f32);
+    fn calibrate(&mut self, squares: &mut [f32], means: &[f32], count: f32) -> [f32; BLOCK] {
+        let (len, per_sample) = (squares.len().min(BLOCK), 1.0 / means.len() as f32);
         for (at, square) in squares[..len].iter_mut().enumerate() {
             // Errors are not taken to cancel to less than the resolution of the stored samples.
             let (earlier, least) = (*square * per_sample, SAMPLE_STEP * SAMPLE_STEP);
             let earlier = if earlier > least { earlier } else { least };
             *square = self.has_error[at] * earlier + self.own[at] * self.own[at];
         }
-        let (calibration, mut scales) = (Calibration::new(squares, energies, count), [0.0; BLOCK]);
+        let (calibration, mut scales) = (Calibration::new(squares, means, count), [0.0; BLOCK]);
         for (at, &sampled) in squares[..len].iter().enumerate() {
             let factor =
                 if self.has_error[at] > 0.0 { calibration.variance(sampled) } else { 1.0 }.sqrt();

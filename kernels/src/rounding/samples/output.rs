@@ -27,12 +27,12 @@ pub(crate) struct ElementEstimate {
 }
 
 impl ElementEstimate {
-    /// Lets the element have any value if `is_open`, which says that one of its inputs may.
+    /// Lets the element have any value if `is_unbounded`, which says that one of its inputs may.
     /// Otherwise an Inf or NaN carries no error.
     #[inline]
-    pub fn unbounded_if(self, is_open: bool) -> Self {
+    pub fn unbounded_if(self, is_unbounded: bool) -> Self {
         let carried = if self.value.is_finite() { self.carried } else { 0.0 };
-        Self { carried: if is_open { f64::INFINITY } else { carried }, ..self }
+        Self { carried: if is_unbounded { f64::INFINITY } else { carried }, ..self }
     }
 }
 
@@ -72,9 +72,8 @@ impl EstimateBlock {
             block.fill(len, entry);
             return block.weigh(&mut self.weights, precision);
         }
-        for (number, (block, weights)) in
-            self.blocks.iter_mut().zip(self.weights.chunks_mut(BLOCK)).enumerate()
-        {
+        let blocks = self.blocks.iter_mut().zip(self.weights.chunks_mut(BLOCK));
+        for (number, (block, weights)) in blocks.enumerate() {
             block.fill(
                 weights.len(),
                 #[inline(always)]
@@ -103,7 +102,7 @@ pub(crate) struct ThreadOutput<'a> {
     precision: &'a NodePrecision,
     /// The value of the shared systematic error in each sample, scaled to variance 1.
     drifts: [f32; MAX_SAMPLES],
-    energies: SquaredErrors,
+    squared_errors: SquaredErrors,
 }
 
 /// Builds a result of shape `to`, by calling `work` in parallel on pieces of `len` elements. The
@@ -138,15 +137,15 @@ pub(crate) fn fill(
         samples: of_samples.iter_mut().flat_map(Iterator::next).collect(),
         precision,
         drifts,
-        energies: SquaredErrors::default(),
+        squared_errors: SquaredErrors::default(),
     });
-    let energies = threads::map_owned(sampler.threads, pieces.collect(), |mut piece| {
+    let sums = threads::map_owned(sampler.threads, pieces.collect(), |mut piece| {
         work(&mut piece);
-        piece.energies
+        piece.squared_errors
     });
-    let energies = energies.into_iter().fold(SquaredErrors::default(), SquaredErrors::merge);
+    let squared_errors = sums.into_iter().fold(SquaredErrors::default(), SquaredErrors::merge);
     let samples = if sampler.are_read { samples } else { vec![] };
-    Estimate { deviation, samples, energies, ..Estimate::exact(to, value) }
+    Estimate { deviation, samples, squared_errors, ..Estimate::exact(to, value) }
 }
 
 impl ThreadOutput<'_> {
@@ -154,21 +153,21 @@ impl ThreadOutput<'_> {
         self.value.len()
     }
 
-    /// Adds the new rounding errors to `sheet`, and writes its elements to this part from position
-    /// `at` on.
-    pub fn commit(&mut self, at: usize, sheet: &mut EstimateBlock) {
-        let may_relate = sheet.may_relate;
-        sheet.errors.resize(self.precision.sampler.count * sheet.len, 0.0);
-        for (added, start) in sheet.blocks.iter_mut().zip((0..sheet.len).step_by(BLOCK)) {
-            let block = start..sheet.len.min(start + BLOCK);
+    /// Adds the new rounding errors to `estimates`, and writes its elements to this part from
+    /// position `at` on.
+    pub fn commit(&mut self, at: usize, estimates: &mut EstimateBlock) {
+        let (len, may_correlate) = (estimates.len, estimates.may_relate);
+        estimates.errors.resize(self.precision.sampler.count * len, 0.0);
+        for (added, start) in estimates.blocks.iter_mut().zip((0..len).step_by(BLOCK)) {
+            let block = start..len.min(start + BLOCK);
             let mut samples: [&mut [f32]; MAX_SAMPLES] = Default::default();
-            for (sample, errors) in samples.iter_mut().zip(sheet.errors.chunks_mut(sheet.len)) {
+            for (sample, errors) in samples.iter_mut().zip(estimates.errors.chunks_mut(len)) {
                 *sample = &mut errors[block.clone()];
             }
             let samples = &mut samples[..self.precision.sampler.count];
             simd::widest(
                 #[inline(always)]
-                || self.commit_block(at + start, added, samples, may_relate),
+                || self.commit_block(at + start, added, samples, may_correlate),
             );
         }
     }
@@ -179,16 +178,14 @@ impl ThreadOutput<'_> {
         at: usize,
         added: &mut NewErrors,
         samples: &mut [&mut [f32]],
-        may_relate: bool,
+        may_correlate: bool,
     ) {
         let (len, sampler) = (samples[0].len(), self.precision.sampler);
         self.value[at..][..len].copy_from_slice(&added.value[..len]);
-        let scales = added.sample(samples, sampler, self.first + at, &self.drifts, may_relate);
+        let scales = added.sample(samples, sampler, self.first + at, &self.drifts, may_correlate);
         let deviations = &mut self.deviation[at..][..len];
-        deviations
-            .iter_mut()
-            .zip(&added.deviation)
-            .for_each(|(to, &from)| *to = Deviation::new(from));
+        let pairs = deviations.iter_mut().zip(&added.deviation);
+        pairs.for_each(|(to, &from)| *to = Deviation::new(from));
         if sampler.are_read {
             for (kept, errors) in self.samples.iter_mut().zip(&*samples) {
                 for ((kept, error), scale) in kept[at..].iter_mut().zip(&**errors).zip(&scales) {
@@ -199,7 +196,7 @@ impl ThreadOutput<'_> {
             for errors in &mut *samples {
                 errors.iter_mut().zip(&scales).for_each(|(error, scale)| *error *= scale);
             }
-            self.energies.add(deviations, samples.iter().map(|errors| &**errors));
+            self.squared_errors.add(deviations, samples.iter().map(|errors| &**errors));
         }
     }
 }

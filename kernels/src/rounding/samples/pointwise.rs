@@ -33,12 +33,12 @@ pub(crate) fn map<const N: usize>(
 
 /// Like [`map`], but forces the rule to be inlined into the loop, which can then be vectorised.
 macro_rules! pointwise {
-    ($operands:expr, $precision:expr, |$points:pat_param, $own:pat_param| $local:expr) => {
+    ($operands:expr, $precision:expr, |$points:pat_param, $roundings:pat_param| $local:expr) => {
         $crate::rounding::samples::pointwise::map(
             $operands,
             $precision,
             #[inline(always)]
-            move |$points, $own| $local,
+            move |$points, $roundings| $local,
         )
     };
 }
@@ -52,10 +52,10 @@ fn run<const N: usize>(
 ) -> Estimate {
     let to = operands.iter().try_fold(vec![], |to, x| shape::broadcast(&to, &x.shape));
     let to = to.expect("the graph checked the shapes");
-    let disagreements = operands.each_ref().map(|x| x.origin.per_reader);
+    let per_reader = operands.each_ref().map(|x| x.origin.per_reader);
     let (sources, reused) = OperandStorage::all(operands, &to);
     fill(&to, precision, PIECE, reused, |piece| {
-        let (mut work, mut sheet) = (PointwiseBlock::new(), EstimateBlock::default());
+        let (mut work, mut estimates) = (PointwiseBlock::new(), EstimateBlock::default());
         for at in (0..piece.len()).step_by(BLOCK) {
             work.len = BLOCK.min(piece.len() - at);
             let blocks = sources.each_ref().map(|source| source.block(piece, at, work.len));
@@ -68,22 +68,21 @@ fn run<const N: usize>(
                 #[inline(always)]
                 || {
                     work.store(precision);
-                    work.describe(&mut sheet, &blocks, disagreements, precision);
-                    work.carry(&blocks, &mut sheet, precision);
+                    work.write_estimates(&mut estimates, &blocks, per_reader, precision);
+                    work.propagate(&blocks, &mut estimates, precision);
                 },
             );
-            piece.commit(at, &mut sheet);
+            piece.commit(at, &mut estimates);
         }
     })
 }
 
 /// Where an operand is read from.
 enum OperandStorage {
-    Own(Arc<Estimate>, BroadcastMap),
+    /// The operand's buffers, which the result does not reuse.
+    Separate(Arc<Estimate>, BroadcastMap),
     /// The result's buffers, which were the operand's and are overwritten block by block.
-    Overwritten {
-        has_errors: bool,
-    },
+    Overwritten { has_errors: bool },
 }
 
 /// A block of an operand.
@@ -100,14 +99,14 @@ impl OperandStorage {
         operands: [Arc<Estimate>; N],
         to: &[usize],
     ) -> ([Self; N], Option<Estimate>) {
-        let is_spare = |x: &Arc<Estimate>| x.shape == to && Arc::strong_count(x) == 1;
-        let spare =
-            (0..N).filter(|&i| is_spare(&operands[i])).max_by_key(|&i| operands[i].samples.len());
+        let is_reusable = |x: &Arc<Estimate>| x.shape == to && Arc::strong_count(x) == 1;
+        let candidates = (0..N).filter(|&i| is_reusable(&operands[i]));
+        let reusable = candidates.max_by_key(|&i| operands[i].samples.len());
         let (mut slots, mut reused) = (0.., None);
         let sources = operands.map(|x| {
-            if slots.next() != spare {
+            if slots.next() != reusable {
                 let broadcast = BroadcastMap::new(&x.shape, to);
-                return Self::Own(x, broadcast);
+                return Self::Separate(x, broadcast);
             }
             let has_errors = !x.is_exact();
             reused = Arc::into_inner(x);
@@ -118,7 +117,7 @@ impl OperandStorage {
 
     fn block<'a>(&'a self, piece: &'a ThreadOutput<'_>, at: usize, len: usize) -> OperandBlock<'a> {
         match *self {
-            Self::Own(ref x, ref broadcast) => OperandBlock {
+            Self::Separate(ref x, ref broadcast) => OperandBlock {
                 positions: broadcast.block(piece.first + at, len),
                 value: &x.value,
                 deviation: &x.deviation,
@@ -140,7 +139,7 @@ impl OperandStorage {
 struct PointwiseBlock<const N: usize> {
     values: [ValueBlock; N],
     deviations: [ValueBlock; N],
-    /// The slopes. `describe` multiplies each by its operand's standard deviation.
+    /// The slopes. `write_estimates` multiplies each by its operand's standard deviation.
     slopes: [ValueBlock; N],
     value: ValueBlock,
     /// The variance that is propagated from the operands. Infinite where the result is unbounded.
@@ -175,14 +174,11 @@ impl<const N: usize> PointwiseBlock<N> {
     #[inline(always)]
     fn load(&mut self, operands: &[OperandBlock<'_>; N]) {
         for (i, OperandBlock { positions, value, deviation, .. }) in operands.iter().enumerate() {
-            positions
-                .for_each(value, self.values[i][..self.len].iter_mut(), |to, value| *to = value);
+            let values = self.values[i][..self.len].iter_mut();
+            positions.for_each(value, values, |to, value| *to = value);
             if !deviation.is_empty() {
-                positions.for_each(
-                    deviation,
-                    self.deviations[i][..self.len].iter_mut(),
-                    |to, from| *to = from.get(),
-                );
+                let deviations = self.deviations[i][..self.len].iter_mut();
+                positions.for_each(deviation, deviations, |to, from| *to = from.get());
             }
         }
     }
@@ -200,8 +196,8 @@ impl<const N: usize> PointwiseBlock<N> {
                 variance: self.deviations[i][at].powi(2),
             };
             let local = rule(std::array::from_fn(point), &precision);
-            (self.value[at], self.own[at], self.drift[at]) =
-                (local.value, local.variance, local.drift);
+            (self.value[at], self.own[at]) = (local.value, local.variance);
+            self.drift[at] = local.drift;
             (self.addend[at], self.store[at]) = (local.addend, local.store);
             self.carried[at] = if local.is_open { f64::INFINITY } else { 0.0 };
             (0..N).for_each(|i| self.slopes[i][at] = local.slopes[i]);
@@ -228,30 +224,26 @@ impl<const N: usize> PointwiseBlock<N> {
             // An exact value has a known rounding error. If that is not zero, the larger of it and
             // the usual error counts: sums of numbers with few digits often land halfway between
             // two representable values, where the error is largest.
-            let (known, usual) =
-                (rounding.error(self.value[at]).powi(2), rounding.variance(self.value[at]));
-            let is_rounded = (self.store[at] == StoreRounding::FromExact)
-                & (rounding.error(self.value[at]) > 0.0);
-            self.own[at] +=
-                if is_rounded { if known > usual { known } else { usual } } else { 0.0 };
+            let error = rounding.error(self.value[at]);
+            let (known, usual) = (error.powi(2), rounding.variance(self.value[at]));
+            let variance = if known > usual { known } else { usual };
+            let is_rounded = (self.store[at] == StoreRounding::FromExact) & (error > 0.0);
+            self.own[at] += if is_rounded { variance } else { 0.0 };
         }
         for at in (0..len).filter(|_| rounding.flushes()) {
-            self.drift[at] -= if self.store[at] == StoreRounding::Unchanged {
-                0.0
-            } else {
-                rounding.flushed(self.value[at])
-            };
+            let is_unchanged = self.store[at] == StoreRounding::Unchanged;
+            self.drift[at] -= if is_unchanged { 0.0 } else { rounding.flushed(self.value[at]) };
         }
     }
 
-    /// Adds the variances that are propagated from the operands, and writes the block to `sheet`.
-    /// `disagreements` has each operand's `Provenance::per_reader`.
+    /// Adds the variances that are propagated from the operands, and writes the block to
+    /// `estimates`. `per_reader` has each operand's `Provenance::per_reader`.
     #[inline(always)]
-    fn describe(
+    fn write_estimates(
         &mut self,
-        sheet: &mut EstimateBlock,
+        estimates: &mut EstimateBlock,
         operands: &[OperandBlock<'_>; N],
-        disagreements: [f64; N],
+        per_reader: [f64; N],
         precision: &NodePrecision,
     ) {
         let len = self.len.min(BLOCK);
@@ -260,32 +252,27 @@ impl<const N: usize> PointwiseBlock<N> {
                 let (slope, deviation) = (self.slopes[i][at], self.deviations[i][at]);
                 let arriving =
                     if (slope != 0.0) & (deviation != 0.0) { slope * deviation } else { 0.0 };
-                let (variance, disputed) =
-                    (arriving * arriving, disagreements[i] * (slope * self.values[i][at]).powi(2));
+                let variance = arriving * arriving;
+                let from_reading = per_reader[i] * (slope * self.values[i][at]).powi(2);
                 // An Inf or NaN result has no error, unless the operand is unbounded.
                 let counts = self.value[at].is_finite() | (deviation == f64::INFINITY);
+                let nan_as_inf = if variance < f64::INFINITY { variance } else { f64::INFINITY };
                 self.slopes[i][at] = arriving;
-                self.carried[at] += if !counts {
-                    0.0
-                } else if variance < f64::INFINITY {
-                    variance
-                } else {
-                    f64::INFINITY
-                };
-                self.own[at] += if disputed < variance { disputed } else { variance };
+                self.carried[at] += if counts { nan_as_inf } else { 0.0 };
+                self.own[at] += if from_reading < variance { from_reading } else { variance };
             }
         }
-        let erring = operands.iter().filter(|operand| !operand.deviation.is_empty()).count();
+        let with_errors = operands.iter().filter(|operand| !operand.deviation.is_empty()).count();
         self.has_addends =
             self.addend[..len].iter().map(|x| u64::from(!x.is_nan())).sum::<u64>() > 0;
-        sheet.may_relate = erring > 1 || erring == 1 && self.has_addends;
+        estimates.may_relate = with_errors > 1 || with_errors == 1 && self.has_addends;
         let entry = |at: usize| ElementEstimate {
             value: self.value[at],
             carried: self.carried[at],
             own: self.own[at],
             drift: self.drift[at],
         };
-        sheet.write(
+        estimates.write(
             len,
             precision,
             #[inline(always)]
@@ -293,26 +280,25 @@ impl<const N: usize> PointwiseBlock<N> {
         );
     }
 
-    /// Adds the operands' error samples, times their slopes, to the errors in `sheet`.
+    /// Adds the operands' error samples, times their slopes, to the errors in `estimates`.
     #[inline(always)]
-    fn carry(
+    fn propagate(
         &self,
         operands: &[OperandBlock<'_>; N],
-        sheet: &mut EstimateBlock,
+        estimates: &mut EstimateBlock,
         precision: &NodePrecision,
     ) {
         let mut factors = [[0.0; BLOCK]; 2];
         for (i, operand) in operands.iter().enumerate().filter(|(_, x)| !x.samples.is_empty()) {
-            let (weights, errors) = sheet.errors(precision.sampler.count);
+            let (weights, errors) = estimates.errors(precision.sampler.count);
             let [plain, stalled] = &mut factors;
             for ((factor, weight), arriving) in plain.iter_mut().zip(weights).zip(&self.slopes[i]) {
                 *factor = narrowed(arriving * weight) * SAMPLE_STEP;
             }
             let may_stall = self.has_addends && self.stall(i, precision, plain, stalled);
             for (number, (errors, sample)) in errors.zip(&operand.samples).enumerate() {
-                let results = errors
-                    .iter_mut()
-                    .zip(&factors[usize::from(may_stall && follows_values(number))]);
+                let factors = &factors[usize::from(may_stall && follows_values(number))];
+                let results = errors.iter_mut().zip(factors);
                 operand.positions.for_each(sample, results, |(error, factor), x| {
                     *error += factor * f32::from(x)
                 });

@@ -22,12 +22,12 @@ pub(crate) struct SquaredErrorSum {
     /// The sum of the weights.
     weights: f64,
     /// The Euclidean norm of the weights.
-    length: f64,
+    norm: f64,
 }
 
 impl SquaredErrors {
     pub(crate) fn new(estimate: &Estimate) -> Self {
-        let (mut energies, mut errors) = (Self::default(), vec![]);
+        let (mut sums, mut errors) = (Self::default(), vec![]);
         for (number, deviations) in estimate.deviation.chunks(BLOCK).enumerate() {
             errors.clear();
             for sample in &estimate.samples {
@@ -36,10 +36,10 @@ impl SquaredErrors {
             }
             simd::widest(
                 #[inline(always)]
-                || energies.add(deviations, errors.chunks(deviations.len())),
+                || sums.add(deviations, errors.chunks(deviations.len())),
             );
         }
-        energies
+        sums
     }
 
     /// Adds a block of elements. `samples` yields each sample's errors, in standard deviations.
@@ -55,21 +55,22 @@ impl SquaredErrors {
         if largest == 0.0 {
             return;
         }
-        let (len, mut even, mut plain) = (deviations.len(), [0.0; BLOCK], [0.0; BLOCK]);
-        for ((even, plain), deviation) in even.iter_mut().zip(&mut plain).zip(deviations) {
+        // Each element's weight in the two averages.
+        let (len, mut normalised, mut raw) = (deviations.len(), [0.0; BLOCK], [0.0; BLOCK]);
+        for ((normalised, raw), deviation) in normalised.iter_mut().zip(&mut raw).zip(deviations) {
             let share = finite(deviation) * (1.0 / largest);
-            *even = if finite(deviation) > 0.0 { 1.0 } else { 0.0 };
-            *plain = if share * share > NEGLIGIBLE.into() { (share * share) as f32 } else { 0.0 };
+            *normalised = if finite(deviation) > 0.0 { 1.0 } else { 0.0 };
+            *raw = if share * share > NEGLIGIBLE.into() { (share * share) as f32 } else { 0.0 };
         }
-        let (even, plain, mut sums, mut count) =
-            (&even[..len], &plain[..len], [[0.0; MAX_SAMPLES]; 2], 0);
+        let (normalised, raw) = (&normalised[..len], &raw[..len]);
+        let (mut sums, mut count) = ([[0.0; MAX_SAMPLES]; 2], 0);
         for errors in samples {
-            (sums[0][count], sums[1][count]) =
-                (dot(even, errors, |x| x * x), dot(plain, errors, |x| x * x));
+            sums[0][count] = dot(normalised, errors, |x| x * x);
+            sums[1][count] = dot(raw, errors, |x| x * x);
             count += 1;
         }
-        self.normalised.add(&sums[0][..count], even, 1.0);
-        self.raw.add(&sums[1][..count], plain, largest * largest);
+        self.normalised.add(&sums[0][..count], normalised, 1.0);
+        self.raw.add(&sums[1][..count], raw, largest * largest);
     }
 
     pub(super) fn merge(self, other: Self) -> Self {
@@ -89,20 +90,16 @@ impl SquaredErrorSum {
         self.sums.resize(sums.len(), 0.0);
         self.sums.iter_mut().zip(sums).for_each(|(total, &sum)| *total += scale * f64::from(sum));
         self.weights += scale * f64::from(sum(weights, |weight| weight));
-        self.length = libm::hypot(
-            self.length,
-            scale * f64::from(sum(weights, |weight| weight * weight).sqrt()),
-        );
+        let added_norm = scale * f64::from(sum(weights, |weight| weight * weight).sqrt());
+        self.norm = libm::hypot(self.norm, added_norm);
     }
 
     fn merge(mut self, other: Self) -> Self {
         self.sums.resize(self.sums.len().max(other.sums.len()), 0.0);
         self.sums.iter_mut().zip(other.sums).for_each(|(sum, more)| *sum += more);
-        Self {
-            weights: self.weights + other.weights,
-            length: libm::hypot(self.length, other.length),
-            ..self
-        }
+        self.weights += other.weights;
+        self.norm = libm::hypot(self.norm, other.norm);
+        self
     }
 
     /// Each sample's RMS. The samples that derive errors from values may find less than the others,
@@ -114,10 +111,8 @@ impl SquaredErrorSum {
             |(sample, size): (usize, &f64)| if follows_values(sample) { -size } else { *size };
         let shortfall =
             sizes.iter().enumerate().map(signed).sum::<f64>() / (sizes.len() / 2) as f64;
-        for (_, size) in sizes.iter_mut().enumerate().filter(|&(sample, _)| follows_values(sample))
-        {
-            *size += shortfall.max(0.0);
-        }
+        let by_value = sizes.iter_mut().enumerate().filter(|&(sample, _)| follows_values(sample));
+        by_value.for_each(|(_, size)| *size += shortfall.max(0.0));
         sizes
     }
 
@@ -125,23 +120,18 @@ impl SquaredErrorSum {
     /// however its errors are correlated. With `n` independent errors the RMS has a relative
     /// standard deviation of `1 / sqrt(2 n)`, from which the spread `1 / sqrt(n)` follows.
     fn spread(&self, equal: f64) -> RmsSpread {
-        let samples = self.sums.len() as f64;
-        let all = self.rms_values();
-        let sizes = || all.iter().copied();
-        let mean_square = sizes().map(|size| size * size).sum::<f64>() / samples;
+        let (sizes, samples) = (self.rms_values(), self.sums.len() as f64);
+        let mean_square = sizes.iter().map(|size| size * size).sum::<f64>() / samples;
         if !(mean_square > 0.0 && mean_square.is_finite()) {
             return RmsSpread { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
         }
-        let variance = rms_variance(&all);
+        let variance = rms_variance(&sizes);
         // Equal values, and weights that a few elements dominate, limit how large `n` can be.
-        let least = equal + (self.length / self.weights).powi(2);
+        let least = equal + (self.norm / self.weights).powi(2);
         let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
         let at_most = mean_square.sqrt() * (1.0 + UNLIKELY * spread / (2.0 * samples).sqrt());
-        RmsSpread {
-            typical: at_most.min(1.0).max(mean_square.sqrt()),
-            spread,
-            as_rounded: sizes().next().unwrap_or(0.0),
-        }
+        let typical = at_most.min(1.0).max(mean_square.sqrt());
+        RmsSpread { typical, spread, as_rounded: sizes[0] }
     }
 }
 
@@ -172,7 +162,7 @@ mod tests {
     use super::*;
 
     /// The RMS statistics of 64 elements in 8 samples. `error(sample, element)` gives each error.
-    fn scatters(
+    fn spreads(
         deviation: fn(usize) -> f64,
         error: fn(usize, usize) -> f32,
         equal: f64,
@@ -181,9 +171,9 @@ mod tests {
             let deviations: Vec<_> =
                 (first..first + 32).map(deviation).map(Deviation::new).collect();
             let errors: Vec<f32> = (0..8 * 32).map(|at| error(at / 32, first + at % 32)).collect();
-            let mut energies = SquaredErrors::default();
-            energies.add(&deviations, errors.chunks(32));
-            energies
+            let mut sums = SquaredErrors::default();
+            sums.add(&deviations, errors.chunks(32));
+            sums
         };
         part(0).merge(part(32)).spreads(equal)
     }
@@ -198,15 +188,15 @@ mod tests {
 
     #[test]
     fn samples_of_one_size_give_that_size_and_the_spread_of_independent_errors() {
-        assert_near(scatters(|_| 3.0, |_, _| 2.0, 0.0).normalised, [2.0, 0.125]);
-        assert_near(scatters(|_| 3.0, |_, _| 2.0, 0.0).raw, [2.0, 0.125]);
+        assert_near(spreads(|_| 3.0, |_, _| 2.0, 0.0).normalised, [2.0, 0.125]);
+        assert_near(spreads(|_| 3.0, |_, _| 2.0, 0.0).raw, [2.0, 0.125]);
     }
 
     #[test]
     fn a_size_that_few_errors_decide_is_taken_on_the_safe_side() {
-        assert_near(scatters(|_| 1.0, |_, _| 0.5, 15.0 / 64.0).normalised, [0.75, 0.5]);
+        assert_near(spreads(|_| 1.0, |_, _| 0.5, 15.0 / 64.0).normalised, [0.75, 0.5]);
         assert_near(
-            scatters(|_| 1.0, |sample, _| [0.8, 0.4][sample % 2], 0.0).normalised,
+            spreads(|_| 1.0, |sample, _| [0.8, 0.4][sample % 2], 0.0).normalised,
             [0.935, 0.478],
         );
     }
@@ -214,14 +204,14 @@ mod tests {
     #[test]
     fn samples_that_follow_values_never_lower_the_size() {
         assert_near(
-            scatters(|_| 1.0, |sample, _| [0.0, 2.0][sample % 2], 0.0).normalised,
+            spreads(|_| 1.0, |sample, _| [0.0, 2.0][sample % 2], 0.0).normalised,
             [2.0, 0.125],
         );
     }
 
     #[test]
     fn the_plain_average_goes_by_the_elements_with_large_deviations() {
-        let found = scatters(
+        let found = spreads(
             |at| if at == 40 { 1e9 } else { 1.0 },
             |_, at| if at == 40 { 3.0 } else { 1.0 },
             0.0,
@@ -233,9 +223,9 @@ mod tests {
     #[test]
     fn elements_without_error_and_those_that_may_be_anything_do_not_count() {
         let deviation = |at| [0.0, f64::INFINITY, 1.0, 1.0][at % 4];
-        let found = scatters(deviation, |_, at| [7.0, 7.0, 2.0, 2.0][at % 4], 0.0);
+        let found = spreads(deviation, |_, at| [7.0, 7.0, 2.0, 2.0][at % 4], 0.0);
         assert_near(found.normalised, [2.0, 0.177]);
         assert_near(found.raw, [2.0, 0.177]);
-        assert_near(scatters(|_| 0.0, |_, _| 0.0, 0.0).normalised, [1.0, 1.0]);
+        assert_near(spreads(|_| 0.0, |_, _| 0.0, 0.0).normalised, [1.0, 1.0]);
     }
 }
