@@ -40,13 +40,13 @@ pub fn run(
     contract: Contract,
     threads: usize,
 ) -> Result<ExactReference> {
-    let mut walk = ExactEvaluator::new(program, inputs, contract, threads);
-    orders::read_choices(&mut walk, None);
-    let (baseline, ties) = Ties::find(&walk)?;
+    let mut evaluator = ExactEvaluator::new(program, inputs, contract, threads);
+    orders::read_choices(&mut evaluator, None);
+    let (baseline, ties) = Ties::find(&evaluator)?;
     let has_choices = ties.is_some()
         || !baseline.unchecked.unresolved.is_empty()
-        || !walk.observed.is_empty()
-        || walk.has_block_sums()
+        || !evaluator.observed.is_empty()
+        || evaluator.has_block_sums()
         || !complements(program).is_empty();
     Ok(ExactReference { baseline, contract, ties, has_choices })
 }
@@ -76,14 +76,10 @@ impl ExactReference {
         inputs: &[HostTensor],
         threads: usize,
     ) -> Result<Budgets> {
-        match self.has_choices {
-            true => fit::budgets(
-                self,
-                ExactEvaluator::new(program, inputs, self.contract, threads),
-                results,
-            ),
-            false => Ok(self.baseline.clone()),
+        if !self.has_choices {
+            return Ok(self.baseline.clone());
         }
+        fit::budgets(self, ExactEvaluator::new(program, inputs, self.contract, threads), results)
     }
 
     /// True if some choice of branches at the ties explains `results`. Runs the graph again.
@@ -94,11 +90,8 @@ impl ExactReference {
         inputs: &[HostTensor],
         threads: usize,
     ) -> Result<bool> {
-        fit::are_explained(
-            self,
-            ExactEvaluator::new(program, inputs, self.contract, threads),
-            results,
-        )
+        let evaluator = ExactEvaluator::new(program, inputs, self.contract, threads);
+        fit::are_explained(self, evaluator, results)
     }
 }
 
@@ -111,6 +104,6 @@ pub fn observe(
     threads: usize,
     visit: &mut dyn FnMut(usize, Arc<Estimate>),
 ) -> Result<()> {
-    let conclude = &mut |id, result: &Estimate| visit(id, Arc::new(result.to_budget()));
-    ExactEvaluator::new(program, inputs, contract, threads).observe(&mut |_, _| None, conclude)
+    let visit = &mut |id, result: &Estimate| visit(id, Arc::new(result.to_budget()));
+    ExactEvaluator::new(program, inputs, contract, threads).observe(&mut |_, _| None, visit)
 }

@@ -81,8 +81,6 @@ pub(crate) fn step_as(
     inputs: &[HostTensor],
 ) -> Result<HostTensor> {
     let to = &TensorType { shape: node.shape().to_vec(), dtype };
-    node.op()
-        .operation()
-        .value(&EagerStep { operands, to, inputs })
-        .map_err(|error| node.failed(error))
+    let call = EagerStep { operands, to, inputs };
+    node.op().operation().value(&call).map_err(|error| node.failed(error))
 }

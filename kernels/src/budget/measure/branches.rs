@@ -15,20 +15,13 @@ impl ToleranceCheck {
             return self;
         }
         let values = raw::dense(tensor).to_f64_vec();
-        let misfit = |x: &&TieBranch| {
-            ElementMisfit::new(self.budgeted(
-                budget,
-                x.flat,
-                values[x.flat],
-                (x.value, x.deviation),
-            ))
+        let mismatch = |x: &TieBranch| {
+            let verdict = self.budgeted(budget, x.flat, values[x.flat], (x.value, x.deviation));
+            ElementMismatch::new(verdict)
         };
+        let closer = |best, next| if mismatch(next) < mismatch(best) { next } else { best };
         let ties = budget.estimate.alternatives().chunk_by(|a, b| a.flat == b.flat);
-        let best = ties.flat_map(|sides| {
-            sides
-                .iter()
-                .reduce(|best, next| if misfit(&next) < misfit(&best) { next } else { best })
-        });
+        let best = ties.flat_map(|branches| branches.iter().reduce(closer));
         let estimate = Arc::new(budget.estimate.with_branches(best));
         if let Tolerance::Budget(budget) = &mut self.tolerance {
             budget.estimate = estimate;
@@ -39,15 +32,15 @@ impl ToleranceCheck {
 
 /// How badly an element fits one branch. The derived order compares the fields from first to last.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-struct ElementMisfit {
+struct ElementMismatch {
     outside: usize,
     unjudged: usize,
     squares: f64,
 }
 
-impl ElementMisfit {
-    fn new(reading: ElementVerdict) -> Self {
-        let (unjudged, squares) = match reading {
+impl ElementMismatch {
+    fn new(verdict: ElementVerdict) -> Self {
+        let (unjudged, squares) = match verdict {
             ElementVerdict::Number { ratio, .. } => (0, ratio * ratio),
             ElementVerdict::Unbounded | ElementVerdict::Skipped | ElementVerdict::AsEager => {
                 (1, 0.0)
@@ -56,6 +49,6 @@ impl ElementMisfit {
                 (0, 0.0)
             }
         };
-        Self { outside: reading.is_outside().into(), unjudged, squares }
+        Self { outside: verdict.is_outside().into(), unjudged, squares }
     }
 }

@@ -25,13 +25,8 @@ impl<'a> Magnitudes<'a> {
     pub fn new(estimate: &'a Estimate) -> Self {
         let (mut sum, mut count) = (0.0, 0);
         for block in estimate.values().chunks(SEGMENT[1]) {
-            sum +=
-                simd::sum(
-                    block.len(),
-                    |at| {
-                        if block[at].is_finite() { block[at].abs() } else { 0.0 }
-                    },
-                );
+            let size = |at: usize| if block[at].is_finite() { block[at].abs() } else { 0.0 };
+            sum += simd::sum(block.len(), size);
             count += block.iter().filter(|value| value.is_finite()).count();
         }
         Self { estimate, typical: sum / count.max(1) as f64 }
@@ -86,10 +81,9 @@ impl<'a> Magnitudes<'a> {
             }
             lost
         };
+        let chunks = threads::map(threads, len.div_ceil(chunk), of_chunk);
         let mut lost = ElementCount::default();
-        threads::map(threads, len.div_ceil(chunk), of_chunk)
-            .into_iter()
-            .for_each(|x| lost.merge(x));
+        chunks.into_iter().for_each(|chunk| lost.merge(chunk));
         lost
     }
 

@@ -100,11 +100,11 @@ impl ErrorSummary {
         }
     }
 
-    fn add(&mut self, flat: usize, value: f64, reading: ElementVerdict) {
+    fn add(&mut self, flat: usize, value: f64, verdict: ElementVerdict) {
         if !value.is_finite() {
             self.nonfinite.push(flat);
         }
-        match reading {
+        match verdict {
             ElementVerdict::Number { ratio, allowed } => {
                 self.add_ratio(flat, ratio);
                 if allowed > 0.0 {
@@ -167,31 +167,30 @@ impl ToleranceCheck {
             if let Some(max_ratio) = screen::clearly_within(self, &tensor, range.clone()) {
                 return ErrorSummary { max_ratio, ..ErrorSummary::default() };
             }
-            let (mut tally, values) =
-                (ErrorSummary::default(), self.values(&tensor, range.clone()));
+            let values = self.values(&tensor, range.clone());
+            let mut summary = ErrorSummary::default();
             for (start, block) in range.step_by(screen::BLOCK).zip(values.chunks(screen::BLOCK)) {
-                if screen::add_numbers(&mut tally, self, start, block) {
+                if screen::add_numbers(&mut summary, self, start, block) {
                     continue;
                 }
-                self.judge_all(start, block, |flat, value, reading| {
-                    tally.add(flat, value, reading);
-                    let is_hidden = reading == ElementVerdict::Skipped && self.is_number(flat);
-                    tally.hidden += usize::from(is_hidden);
+                self.judge_all(start, block, |flat, value, verdict| {
+                    summary.add(flat, value, verdict);
+                    let is_hidden = verdict == ElementVerdict::Skipped && self.is_number(flat);
+                    summary.hidden += usize::from(is_hidden);
                 });
             }
-            tally
+            summary
         };
-        threads::map(threads, tensor.len().div_ceil(CHUNK), of_chunk)
-            .into_iter()
-            .fold(ErrorSummary::default(), ErrorSummary::merge)
+        let chunks = threads::map(threads, tensor.len().div_ceil(CHUNK), of_chunk);
+        chunks.into_iter().fold(ErrorSummary::default(), ErrorSummary::merge)
     }
 
     /// The root mean square error divided by its limit, for the worse of the two ways of averaging.
     /// It is 0 under an explicit tolerance, which has no such limit.
-    pub fn rms_share(&self, tally: &ErrorSummary) -> f64 {
+    pub fn rms_share(&self, summary: &ErrorSummary) -> f64 {
         match &self.tolerance {
             Tolerance::Budget(budget) => {
-                let (ratios, limits) = (tally.rms_ratios(), budget.estimate.rms_limits());
+                let (ratios, limits) = (summary.rms_ratios(), budget.estimate.rms_limits());
                 budget.deviations
                     * f64::max(ratios.normalised / limits.normalised, ratios.raw / limits.raw)
             }
@@ -200,9 +199,9 @@ impl ToleranceCheck {
     }
 
     /// True if a tensor with this summary passes.
-    pub fn is_within(&self, tally: &ErrorSummary) -> bool {
-        tally.outside + tally.wrong_class.count + tally.wrong_sign.count == 0
-            && self.rms_share(tally) <= 1.0
+    pub fn is_within(&self, summary: &ErrorSummary) -> bool {
+        summary.outside + summary.wrong_class.count + summary.wrong_sign.count == 0
+            && self.rms_share(summary) <= 1.0
     }
 
     /// True if the reference's element is still finite after rounding to the dtype.
@@ -212,10 +211,10 @@ impl ToleranceCheck {
 
     /// The verdict on each element of `tensor`, in row-major order.
     pub fn verdicts(&self, tensor: &HostTensor) -> Vec<ElementVerdict> {
-        let mut readings = pages::with_capacity(tensor.len());
+        let mut verdicts = pages::with_capacity(tensor.len());
         let values = self.values(&raw::dense(tensor), 0..tensor.len());
-        self.judge_all(0, &values, |_, _, reading| readings.push(reading));
-        readings
+        self.judge_all(0, &values, |_, _, verdict| verdicts.push(verdict));
+        verdicts
     }
 }
 
@@ -257,11 +256,9 @@ pub fn distance(values: &[f64], reference: &[f64], format: FloatFormat) -> Tenso
         }
     }
     let count = distance.classes[0][0].max(1) as f64;
-    TensorDistance {
-        rms: (distance.rms / count).sqrt(),
-        mean_ulp: distance.mean_ulp / count,
-        ..distance
-    }
+    distance.rms = (distance.rms / count).sqrt();
+    distance.mean_ulp /= count;
+    distance
 }
 
 /// The positions where `tensor` misses a finite element of `exact` by over a quarter of that
@@ -271,12 +268,9 @@ pub fn gross_errors(tensor: &HostTensor, exact: &[f64]) -> Vec<usize> {
     let is_number = |x: &f64| x.is_finite() && !format.overflows(*x);
     let typical =
         exact.iter().filter(|x| is_number(x)).map(|x| x.abs()).sum::<f64>() / exact.len() as f64;
-    let is_near = |value: f64, wanted: f64| {
-        (value - wanted).abs() <= (wanted.abs().max(typical) / 4.0).max(format.quantum())
-    };
+    let allowed = |wanted: f64| (wanted.abs().max(typical) / 4.0).max(format.quantum());
+    let is_near = |value: f64, wanted: f64| (value - wanted).abs() <= allowed(wanted);
     let pairs = tensor.to_f64_vec().into_iter().zip(exact).enumerate();
-    pairs
-        .filter(|&(_, (value, wanted))| is_number(wanted) && !is_near(value, *wanted))
-        .map(|(flat, _)| flat)
-        .collect()
+    let gross = pairs.filter(|&(_, (value, wanted))| is_number(wanted) && !is_near(value, *wanted));
+    gross.map(|(flat, _)| flat).collect()
 }

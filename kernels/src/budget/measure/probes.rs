@@ -41,26 +41,23 @@ impl<'a> SensitivityProbes<'a> {
         blocks: impl Iterator<Item = Range<usize>>,
         change: impl Fn(usize, f64) -> f64,
     ) -> bool {
-        let mut tally = ErrorSummary::default();
+        let mut summary = ErrorSummary::default();
         for block in blocks {
             let values = &mut [0.0; screen::BLOCK][..block.len()];
             raw::read(&self.result, block.start, values);
             for (flat, value) in block.clone().zip(values.iter_mut()) {
-                *value = change(
-                    flat,
-                    if self.is_replaced { self.check.reference(flat) } else { *value },
-                );
+                let correct = if self.is_replaced { self.check.reference(flat) } else { *value };
+                *value = change(flat, correct);
             }
-            if !screen::add_numbers(&mut tally, self.check, block.start, values) {
-                self.check.judge_all(block.start, values, |flat, value, reading| {
-                    tally.add(flat, value, reading)
-                });
+            if !screen::add_numbers(&mut summary, self.check, block.start, values) {
+                let add = |flat, value, verdict| summary.add(flat, value, verdict);
+                self.check.judge_all(block.start, values, add);
             }
-            if tally.outside + tally.wrong_class.count + tally.as_eager.count > 0 {
+            if summary.outside + summary.wrong_class.count + summary.as_eager.count > 0 {
                 return false;
             }
         }
-        self.check.rms_share(&tally) <= 1.0
+        self.check.rms_share(&summary) <= 1.0
     }
 
     fn scaled(&self, share: f64) -> impl Fn(usize, f64) -> f64 + use<> {
@@ -107,9 +104,8 @@ impl<'a> SensitivityProbes<'a> {
     }
 
     fn has_magnitude(&self, flat: usize) -> bool {
-        self.check.deviation(flat).is_finite()
-            && self.check.is_number(flat)
-            && !self.check.is_zero(flat)
+        let check = self.check;
+        check.deviation(flat).is_finite() && check.is_number(flat) && !check.is_zero(flat)
     }
 
     /// The value of the reference's elements, if they are all equal.
@@ -143,18 +139,15 @@ impl<'a> SensitivityProbes<'a> {
     pub fn last_tile_if_zeros_pass(&self) -> Option<usize> {
         let (len, row) = (self.result.len(), self.row_len());
         let start = len - (len / row).div_ceil(REGIONS) * row;
-        let blocks = self
-            .blocks()
-            .filter(|block| block.end > start)
-            .map(|block| block.start.max(start)..block.end);
-        if start == 0 || !self.passes(blocks, |_, _| 0.0) {
+        let blocks = self.blocks().filter(|block| block.end > start);
+        let tile = blocks.map(|block| block.start.max(start)..block.end);
+        if start == 0 || !self.passes(tile, |_, _| 0.0) {
             return None;
         }
-        let is_large = 2.0 * self.mean_size(start..len) >= self.mean_size(0..len)
-            && self.mean_size(start..len) > 0.0;
-        (is_large
-            && self.passes(self.blocks(), |flat, value| if flat < start { value } else { 0.0 }))
-        .then_some(len - start)
+        let tile_size = self.mean_size(start..len);
+        let is_large = 2.0 * tile_size >= self.mean_size(0..len) && tile_size > 0.0;
+        let zero_tile = |flat, value| if flat < start { value } else { 0.0 };
+        (is_large && self.passes(self.blocks(), zero_tile)).then_some(len - start)
     }
 
     /// True if the result would pass with its rows rotated by one, although the reference's rows
@@ -163,11 +156,8 @@ impl<'a> SensitivityProbes<'a> {
         let (len, row) = (self.result.len(), self.row_len());
         let before = |flat: usize| (flat + len - row) % len;
         let differs = |flat: usize| {
-            let (gap, deviation) = (
-                self.check.reference(flat) - self.check.reference(before(flat)),
-                self.check.deviation(flat),
-            );
-            gap.is_finite() && !super::is_zero_within(gap.abs(), deviation)
+            let gap = self.check.reference(flat) - self.check.reference(before(flat));
+            gap.is_finite() && !super::is_zero_within(gap.abs(), self.check.deviation(flat))
         };
         self.passes(self.blocks(), |flat, _| raw::element(&self.result, before(flat)))
             && (0..len).any(differs)
@@ -185,12 +175,8 @@ impl<'a> SensitivityProbes<'a> {
 
     /// The length of the last axis. A tensor with only one row is treated as a column.
     fn row_len(&self) -> usize {
-        self.result
-            .shape()
-            .last()
-            .copied()
-            .filter(|&row| row > 0 && row < self.result.len())
-            .unwrap_or(1)
+        let last = self.result.shape().last().copied();
+        last.filter(|&row| row > 0 && row < self.result.len()).unwrap_or(1)
     }
 
     /// The mean magnitude of the reference's elements in `range`. Inf, NaN and elements with an

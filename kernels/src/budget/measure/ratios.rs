@@ -14,8 +14,8 @@ pub struct ErrorRatios {
 
 impl ErrorRatios {
     /// The ratios for the verdicts on a tensor of this shape.
-    pub fn new(readings: &[ElementVerdict], shape: &[usize]) -> Self {
-        let ratio = |reading: &ElementVerdict| match *reading {
+    pub fn new(verdicts: &[ElementVerdict], shape: &[usize]) -> Self {
+        let ratio = |verdict: &ElementVerdict| match *verdict {
             ElementVerdict::Number { ratio, .. } if ratio > 1.0 => {
                 (ratio as f32).max(1f32.next_up())
             }
@@ -25,11 +25,8 @@ impl ErrorRatios {
             _ => 0.0,
         };
         let columns = shape.last().copied().unwrap_or(1).max(1);
-        Self {
-            rows: readings.len() / columns,
-            columns,
-            ratios: readings.iter().map(ratio).collect(),
-        }
+        let ratios = verdicts.iter().map(ratio).collect();
+        Self { rows: verdicts.len() / columns, columns, ratios }
     }
 
     /// The row-major positions of the elements that fail.

@@ -9,11 +9,11 @@ use std::ops::Range;
 /// The most elements that [`add_numbers`] takes at once.
 pub(super) const BLOCK: usize = 256;
 
-/// Measures a block against a budget and adds it to `tally`. Returns false and adds nothing under
+/// Measures a block against a budget and adds it to `summary`. Returns false and adds nothing under
 /// an explicit tolerance, or if some element needs the slow path (Inf, NaN, overflow, an infinite
 /// budget or the sign of a zero).
 pub(super) fn add_numbers(
-    tally: &mut ErrorSummary,
+    summary: &mut ErrorSummary,
     check: &ToleranceCheck,
     start: usize,
     values: &[f64],
@@ -23,7 +23,7 @@ pub(super) fn add_numbers(
     simd::widest(
         #[inline(always)]
         move || {
-            let ([mut deviations, mut ratios, mut allowances], mut unusual) =
+            let ([mut deviations, mut ratios, mut allowed_errors], mut unusual) =
                 ([[0.0; BLOCK]; 3], 0);
             let wanted = &estimate.values()[start..][..values.len()];
             estimate.read_deviations(start, &mut deviations);
@@ -33,10 +33,10 @@ pub(super) fn add_numbers(
                 let are_finite = value.is_finite() & deviation.is_finite();
                 let is_usual = are_finite & (wanted.abs() <= scale.format.max);
                 unusual += u64::from(!is_usual | signed_zero & has_other_sign);
-                [ratios[at], allowances[at]] = scale.measure(value, wanted, deviation);
+                [ratios[at], allowed_errors[at]] = scale.measure(value, wanted, deviation);
             }
             if unusual == 0 {
-                add_ratios(tally, start, &ratios, &allowances);
+                add_ratios(summary, start, &ratios, &allowed_errors);
             }
             unusual == 0
         },
@@ -47,47 +47,42 @@ pub(super) fn add_numbers(
 /// nothing.
 #[inline(always)]
 fn add_ratios(
-    tally: &mut ErrorSummary,
+    summary: &mut ErrorSummary,
     start: usize,
     ratios: &[f64; BLOCK],
-    allowances: &[f64; BLOCK],
+    allowed_errors: &[f64; BLOCK],
 ) {
-    let terms = |at: usize| match (ratios[at], allowances[at]) {
+    let terms = |at: usize| match (ratios[at], allowed_errors[at]) {
         (ratio, allowed) if allowed > 0.0 => [ratio, 1.0, ratio * allowed, allowed],
         _ => [0.0; 4],
     };
-    tally.add_squares(Averages {
-        normalised: [
-            simd::sum(BLOCK, |at| terms(at)[0].powi(2)),
-            simd::sum(BLOCK, |at| terms(at)[1]),
-        ],
-        raw: [
-            simd::sum(BLOCK, |at| terms(at)[2].powi(2)),
-            simd::sum(BLOCK, |at| terms(at)[3].powi(2)),
-        ],
-    });
-    let least_ranked = tally.least_ranked().min(1.0);
+    let squares = simd::sum(BLOCK, |at| terms(at)[0].powi(2));
+    let count = simd::sum(BLOCK, |at| terms(at)[1]);
+    let raw_squares = simd::sum(BLOCK, |at| terms(at)[2].powi(2));
+    let weights = simd::sum(BLOCK, |at| terms(at)[3].powi(2));
+    summary.add_squares(Averages { normalised: [squares, count], raw: [raw_squares, weights] });
+    let least_ranked = summary.least_ranked().min(1.0);
     if ratios.iter().map(|&ratio| u64::from(ratio > least_ranked)).sum::<u64>() > 0 {
-        (start..).zip(ratios).for_each(|(flat, &ratio)| tally.add_ratio(flat, ratio));
+        (start..).zip(ratios).for_each(|(flat, &ratio)| summary.add_ratio(flat, ratio));
     }
 }
 
 /// The largest error ratio in `range` of an `f32` tensor under an explicit tolerance, if all those
 /// elements are finite and clearly within it. `None` means that they must be judged one by one.
 pub(super) fn clearly_within(
-    gauge: &ToleranceCheck,
+    check: &ToleranceCheck,
     tensor: &HostTensor,
     range: Range<usize>,
 ) -> Option<f64> {
-    let Tolerance::Fixed(reference, allowance) = &gauge.tolerance else { return None };
-    if [tensor.dtype(), reference.dtype(), gauge.dtype] != [DType::F32; 3] || gauge.signed_zero {
+    let Tolerance::Fixed(reference, explicit) = &check.tolerance else { return None };
+    if [tensor.dtype(), reference.dtype(), check.dtype] != [DType::F32; 3] || check.signed_zero {
         return None;
     }
     // The tolerances are rounded down, and kept away from magnitudes at which the `f32` arithmetic
     // below would underflow or overflow.
     let safe = |x: f64| if x < 1e-30 { 0.0 } else { (x.min(1e30) as f32).next_down() };
-    let (rtol, atol) = (safe(allowance.rtol.min(1.0)), safe(allowance.atol));
-    let per_step = if allowance.ulp == 0 { f32::MAX } else { 1.0 / allowance.ulp as f32 };
+    let (rtol, atol) = (safe(explicit.rtol.min(1.0)), safe(explicit.atol));
+    let per_step = if explicit.ulp == 0 { f32::MAX } else { 1.0 / explicit.ulp as f32 };
     let pairs =
         tensor.as_slice::<f32>()[range.clone()].iter().zip(&reference.as_slice::<f32>()[range]);
     // Positive floats sort like their bit patterns, with NaN last, and an integer maximum
@@ -137,16 +132,16 @@ mod tests {
             let budget =
                 Budget { estimate: estimate.clone(), deviations: 6.0, rounds_once, eager: None };
             let (tolerance, dtype) = (Tolerance::Budget(budget), DType::F16);
-            let gauge = ToleranceCheck {
+            let check = ToleranceCheck {
                 tolerance,
                 dtype,
                 signed_zero,
                 flush_subnormals,
                 skip_nonfinite: false,
             };
-            let (in_blocks, mut singly) = (gauge.tally(&tensor, 1), ErrorSummary::default());
-            gauge.judge_all(0, &tensor.to_f64_vec(), |flat, x, reading| {
-                singly.add(flat, x, reading)
+            let (in_blocks, mut singly) = (check.tally(&tensor, 1), ErrorSummary::default());
+            check.judge_all(0, &tensor.to_f64_vec(), |flat, x, verdict| {
+                singly.add(flat, x, verdict)
             });
 
             let counts = |x: &ErrorSummary| {
@@ -154,7 +149,7 @@ mod tests {
             };
             assert_eq!((counts(&in_blocks), &in_blocks.worst), (counts(&singly), &singly.worst));
             assert_eq!(counts(&singly)[1..], [1, 2, usize::from(signed_zero)]);
-            let [a, b] = [in_blocks, singly].map(|tally| tally.rms_ratios());
+            let [a, b] = [in_blocks, singly].map(|summary| summary.rms_ratios());
             assert_relative_eq!(
                 [a.normalised, a.raw][..],
                 [b.normalised, b.raw][..],

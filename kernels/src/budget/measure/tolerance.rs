@@ -41,8 +41,8 @@ impl Tolerance {
     }
 }
 
-/// An element passes if it is within `ulp` representable values of the reference, or within `atol +
-/// rtol * |reference|`.
+/// An element passes if it is within `ulp` representable values of the reference, or within
+/// `atol + rtol * |reference|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[allow(missing_docs, reason = "the formula above defines them")]
 pub struct ExplicitTolerance {
@@ -121,13 +121,6 @@ impl ElementVerdict {
     }
 }
 
-fn number(error: f64, allowed: f64) -> ElementVerdict {
-    ElementVerdict::Number {
-        ratio: if error == 0.0 { 0.0 } else { ratio(error, allowed) },
-        allowed,
-    }
-}
-
 /// `error / allowed`, adjusted so that it is above 1 exactly when `error > allowed`, however the
 /// division rounds.
 #[inline(always)]
@@ -186,7 +179,7 @@ impl ToleranceCheck {
     /// The verdict on `value` as the element at position `flat`.
     pub fn judge(&self, flat: usize, value: f64) -> ElementVerdict {
         let mut found = ElementVerdict::Unbounded;
-        self.judge_all(flat, &[value], |_, _, reading| found = reading);
+        self.judge_all(flat, &[value], |_, _, verdict| found = verdict);
         found
     }
 
@@ -201,11 +194,11 @@ impl ToleranceCheck {
     ) {
         let (format, range) = (FloatFormat::of(self.dtype), start..start + values.len());
         match &self.tolerance {
-            Tolerance::Fixed(reference, allowance) => {
+            Tolerance::Fixed(reference, explicit) => {
                 let mut wanted = vec![0.0; values.len()];
                 raw::read(reference, start, &mut wanted);
                 for (flat, (&value, wanted)) in range.zip(values.iter().zip(wanted)) {
-                    visit(flat, value, self.fixed(value, wanted, allowance, format));
+                    visit(flat, value, self.fixed(value, wanted, explicit, format));
                 }
             }
             Tolerance::Budget(budget) => {
@@ -223,25 +216,24 @@ impl ToleranceCheck {
         &self,
         value: f64,
         wanted: f64,
-        allowance: &ExplicitTolerance,
+        explicit: &ExplicitTolerance,
         format: FloatFormat,
     ) -> ElementVerdict {
         let rounded = float::round(wanted, self.dtype);
         if !(value.is_finite() && rounded.is_finite()) {
             return self.by_class(FloatClass::of(value) == FloatClass::of(rounded));
         }
+        let error = (value - wanted).abs();
         if !self.dtype.is_float() {
-            return number((value - wanted).abs(), 0.0);
+            let ratio = if error == 0.0 { 0.0 } else { ratio(error, 0.0) };
+            return ElementVerdict::Number { ratio, allowed: 0.0 };
         }
-        if self.signed_zero
-            && value == 0.0
-            && rounded == 0.0
-            && value.to_bits() != rounded.to_bits()
-        {
+        let are_zero = value == 0.0 && rounded == 0.0;
+        if self.signed_zero && are_zero && value.to_bits() != rounded.to_bits() {
             return ElementVerdict::WrongSign;
         }
-        let by_size = allowance.atol + allowance.rtol * wanted.abs();
-        let allowed = by_size.max(allowance.ulp as f64 * format.ulp(rounded));
+        let by_size = explicit.atol + explicit.rtol * wanted.abs();
+        let allowed = by_size.max(explicit.ulp as f64 * format.ulp(rounded));
         let is_flushed = |zero: f64, tiny: f64| {
             self.flush_subnormals && zero == 0.0 && format.is_subnormal(tiny)
         };
@@ -249,11 +241,8 @@ impl ToleranceCheck {
             return ElementVerdict::Number { ratio: 0.0, allowed };
         }
         let steps = float::ulp_distance(value, rounded, self.dtype);
-        let by_steps = ratio(steps as f64, allowance.ulp as f64);
-        ElementVerdict::Number {
-            ratio: by_steps.min(ratio((value - wanted).abs(), by_size)),
-            allowed,
-        }
+        let by_steps = ratio(steps as f64, explicit.ulp as f64);
+        ElementVerdict::Number { ratio: by_steps.min(ratio(error, by_size)), allowed }
     }
 
     fn by_class(&self, is_same: bool) -> ElementVerdict {
@@ -277,7 +266,7 @@ impl ToleranceCheck {
             return ElementVerdict::Unbounded;
         }
         let (format, allowed) = (FloatFormat::of(self.dtype), budget.deviations * deviation);
-        let witness = || budget.eager.as_ref()?.element(flat);
+        let eager_value = || budget.eager.as_ref()?.element(flat);
         if !value.is_finite() || !wanted.is_finite() || format.overflows(wanted) {
             let is_class_of =
                 |x: f64| FloatClass::of(value) == FloatClass::of(float::round(x, self.dtype));
@@ -289,18 +278,15 @@ impl ToleranceCheck {
             };
             if self.skip_nonfinite || !value.is_finite() && is_right {
                 return self.by_class(true);
+            } else if !is_right && !budget.rounds_once && eager_value().is_some_and(is_as_eager) {
+                return ElementVerdict::AsEager;
             } else if !is_right {
-                let is_excused = !budget.rounds_once && witness().is_some_and(is_as_eager);
-                return if is_excused {
-                    ElementVerdict::AsEager
-                } else {
-                    ElementVerdict::WrongClass
-                };
+                return ElementVerdict::WrongClass;
             }
         }
         if self.signed_zero && value == 0.0 && wanted == 0.0 {
             let has_sign = |zero: f64| zero.to_bits() == value.to_bits();
-            if !has_sign(wanted) && !witness().is_some_and(has_sign) {
+            if !has_sign(wanted) && !eager_value().is_some_and(has_sign) {
                 return ElementVerdict::WrongSign;
             }
         }

@@ -15,7 +15,7 @@ use crate::rounding::{Estimate, REACH};
 use crate::tensor::float::{FloatClass, FloatFormat};
 use crate::tensor::{movement, shape};
 use crate::{DType, HostTensor, Result};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 /// The label of an element that depends on several ranks.
@@ -26,7 +26,7 @@ const MAX_WORK: usize = 1 << 30;
 /// A pairing of a rank with an element that agrees with the kernel's outputs.
 struct RankMatch {
     /// The mean squared residual of the output elements that depend on the rank.
-    misfit: f64,
+    residual: f64,
     /// The set of interchangeable ranks that the pairing is in.
     class: usize,
     /// The rank, as a row-major position in the result of the sort.
@@ -41,35 +41,33 @@ struct RankMatch {
 /// `baseline` has the outputs for the order of the f64 reference. `is_alone` says that no other
 /// node has a tie that affects an output.
 pub(in crate::budget) fn infer(
-    walk: &mut ExactEvaluator<'_>,
+    evaluator: &mut ExactEvaluator<'_>,
     id: usize,
     is_alone: bool,
     baseline: &[Arc<Estimate>],
     results: &[HostTensor],
 ) -> Result<bool> {
-    let (program, node) = (walk.program, &walk.program.nodes()[id]);
+    let (program, original) = (evaluator.program, evaluator.original(id));
+    let node = &program.nodes()[id];
     let Some((ranking, slot)) = Ranking::of(node.op()) else { return Ok(false) };
     let (mut classes, mut given) = (vec![], BTreeMap::new());
-    walk.observe(&mut |_, _| Some(0), &mut |at, estimate| {
+    evaluator.observe(&mut |_, _| Some(0), &mut |at, estimate| {
         if at == node.operands()[slot] {
             classes = ranking.interchangeable(estimate, node.shape());
         }
-        if at == id || at < id && walk.observed.contains_key(&walk.original(at)) {
-            given.insert(
-                at,
-                HostTensor::from_f64(estimate.values().to_vec(), &estimate.shape, DType::I64),
-            );
+        if at == id || at < id && evaluator.observed.contains_key(&evaluator.original(at)) {
+            let ids = estimate.values().to_vec();
+            given.insert(at, HostTensor::from_f64(ids, &estimate.shape, DType::I64));
         }
     })?;
     let mut ids = given[&id].to_f64_vec();
-    let mut shown = walk
-        .observed
-        .get(&walk.original(id))
-        .map_or_else(|| vec![None; ids.len()], |shown| shown.to_vec());
+    // For each rank, the element that the kernel is known to have put there.
+    let observed = evaluator.observed.get(&original);
+    let mut known = observed.map_or_else(|| vec![None; ids.len()], |known| known.to_vec());
     for class in &mut classes {
-        let claimed: Vec<f64> = class.results.iter().filter_map(|&result| shown[result]).collect();
+        let claimed: Vec<f64> = class.results.iter().filter_map(|&result| known[result]).collect();
         class.ids.retain(|&id| !claimed.contains(&(id as f64)));
-        class.results.retain(|&result| shown[result].is_none());
+        class.results.retain(|&result| known[result].is_none());
     }
     classes.retain(|class| !class.results.is_empty() && class.ids.len() >= class.results.len());
     let runs = classes.iter().map(|class| class.ids.len()).max().unwrap_or(0);
@@ -79,76 +77,60 @@ pub(in crate::budget) fn infer(
     }
 
     let mut ranks = vec![UNLABELLED; ids.len()];
-    classes
-        .iter()
-        .flat_map(|class| &class.results)
-        .for_each(|&result| ranks[result] = result as ElementLabel);
-    let observed: Vec<OrderedOutput> =
-        results.iter().zip(baseline).map(|(result, own)| OrderedOutput::new(result, own)).collect();
-    let twins: Vec<usize> =
-        (id..program.nodes().len()).filter(|&at| walk.original(at) == walk.original(id)).collect();
+    for &result in classes.iter().flat_map(|class| &class.results) {
+        ranks[result] = result as ElementLabel;
+    }
+    let outputs = results.iter().zip(baseline).map(|(x, baseline)| OrderedOutput::new(x, baseline));
+    let outputs = Vec::from_iter(outputs);
+    let is_duplicate = |&at: &usize| evaluator.original(at) == original;
+    let duplicates = Vec::from_iter((id..program.nodes().len()).filter(is_duplicate));
     let (mut pairs, mut is_mixed) = (vec![], false);
     for turn in 0..runs {
         for class in &classes {
             let rotated = class.ids.iter().cycle().skip(turn % class.ids.len());
             class.results.iter().zip(rotated).for_each(|(&result, &id)| ids[result] = id as f64);
         }
-        given.extend(
-            twins
-                .iter()
-                .map(|&at| (at, HostTensor::from_f64(ids.clone(), node.shape(), DType::I64))),
-        );
+        let order = HostTensor::from_f64(ids.clone(), node.shape(), DType::I64);
+        given.extend(duplicates.iter().map(|&at| (at, order.clone())));
         // An order that puts an index out of range cannot be the one that the kernel used.
-        let Ok(values) = eager::trace_from(program, walk.inputs, given.clone()) else {
+        let Ok(values) = eager::trace_from(program, evaluator.inputs, given.clone()) else {
             return Ok(false);
         };
-        let mut misfits = vec![[0.0; 2]; ids.len()];
-        for ((labels, observed), &output) in rank_labels(program, &values, &twins, &ranks)?
-            .iter()
-            .zip(&observed)
-            .zip(program.outputs())
-        {
+        let mut residuals = vec![[0.0; 2]; ids.len()];
+        let all_labels = rank_labels(program, &values, &duplicates, &ranks)?;
+        for ((labels, output), &at) in all_labels.iter().zip(&outputs).zip(program.outputs()) {
             is_mixed |= labels.contains(&MIXED);
-            observed.add_misfits(&values[output].to_f64_vec(), labels, &mut misfits);
+            output.add_residuals(&values[at].to_f64_vec(), labels, &mut residuals);
         }
-        let fits = |result: usize| {
-            Some(misfits[result][0] / misfits[result][1].max(1.0))
-                .filter(|&mean| mean <= REACH * REACH)
-        };
-        for (number, class) in
-            classes.iter().enumerate().filter(|(_, class)| turn < class.ids.len())
-        {
-            let pair = |&result: &usize| {
-                Some(RankMatch {
-                    misfit: fits(result)?,
-                    class: number,
-                    result,
-                    id: ids[result] as usize,
-                })
-            };
-            pairs.extend(class.results.iter().filter_map(pair));
+        for (number, class) in classes.iter().enumerate().filter(|x| turn < x.1.ids.len()) {
+            for &result in &class.results {
+                let [sum, count] = residuals[result];
+                let (residual, id) = (sum / count.max(1.0), ids[result] as usize);
+                if residual <= REACH * REACH {
+                    pairs.push(RankMatch { residual, class: number, result, id });
+                }
+            }
         }
         let fits_as_is = |class: &InterchangeableRanks| {
-            class.results.iter().all(|&result| misfits[result][0] <= misfits[result][1])
+            class.results.iter().all(|&result| residuals[result][0] <= residuals[result][1])
         };
         if turn == 0 && !is_mixed && classes.iter().all(fits_as_is) {
             break;
         }
     }
 
-    let before = shown.iter().flatten().count();
-    assign(pairs, is_mixed, &mut shown);
+    let before = known.iter().flatten().count();
+    assign(pairs, is_mixed, &mut known);
     if is_alone && !is_mixed {
         // No other tie could explain a rank that no element fits. NaN marks such a rank as known,
         // so that the tie search does not spend runs on it.
-        ranks
-            .iter()
-            .filter(|&&rank| rank != UNLABELLED)
-            .for_each(|&rank| _ = shown[rank as usize].get_or_insert(f64::NAN));
+        for &rank in ranks.iter().filter(|&&rank| rank != UNLABELLED) {
+            known[rank as usize].get_or_insert(f64::NAN);
+        }
     }
-    let has_news = shown.iter().flatten().count() > before;
-    walk.observed.extend(has_news.then(|| (walk.original(id), shown.into())));
-    Ok(has_news)
+    let has_new_ranks = known.iter().flatten().count() > before;
+    evaluator.observed.extend(has_new_ranks.then(|| (original, known.into())));
+    Ok(has_new_ranks)
 }
 
 /// Greedily gives each rank the best-fitting element that is still free. Ranks with the fewest
@@ -157,18 +139,16 @@ pub(in crate::budget) fn infer(
 /// `is_mixed` says that some output elements depend on several ranks. Those may distinguish
 /// candidates that fit equally well here, so a rank with several candidates is then left to the tie
 /// search.
-fn assign(mut pairs: Vec<RankMatch>, is_mixed: bool, shown: &mut [Option<f64>]) {
-    let (mut counts, mut taken) = (vec![0; shown.len()], std::collections::HashSet::new());
+fn assign(mut pairs: Vec<RankMatch>, is_mixed: bool, known: &mut [Option<f64>]) {
+    let (mut counts, mut taken) = (vec![0; known.len()], HashSet::new());
     pairs.iter().for_each(|pair| counts[pair.result] += 1);
     pairs.sort_by(|a, b| {
-        counts[a.result].cmp(&counts[b.result]).then(a.misfit.total_cmp(&b.misfit))
+        counts[a.result].cmp(&counts[b.result]).then(a.residual.total_cmp(&b.residual))
     });
     for RankMatch { class, result, id, .. } in pairs {
-        if shown[result].is_none()
-            && (!is_mixed || counts[result] == 1)
-            && taken.insert((class, id))
-        {
-            shown[result] = Some(id as f64);
+        let is_ambiguous = is_mixed && counts[result] > 1;
+        if known[result].is_none() && !is_ambiguous && taken.insert((class, id)) {
+            known[result] = Some(id as f64);
         }
     }
 }
@@ -182,28 +162,27 @@ struct OrderedOutput {
 }
 
 impl OrderedOutput {
-    fn new(result: &HostTensor, own: &Estimate) -> Self {
-        let variances = (0..result.len())
-            .map(|flat| own.variance(flat))
-            .filter(|variance| variance.is_finite());
-        let deviation = (variances.sum::<f64>() / result.len().max(1) as f64).sqrt();
+    fn new(result: &HostTensor, baseline: &Estimate) -> Self {
+        let variances = (0..result.len()).map(|flat| baseline.variance(flat));
+        let total: f64 = variances.filter(|variance| variance.is_finite()).sum();
+        let deviation = (total / result.len().max(1) as f64).sqrt();
         Self { values: result.to_f64_vec(), dtype: result.dtype(), deviation }
     }
 
-    /// Adds each element's squared residual from `candidate`, in standard deviations, to the `[sum,
-    /// count]` of the rank that it depends on. Skips elements that depend on none or several.
-    fn add_misfits(&self, candidate: &[f64], labels: &[ElementLabel], misfits: &mut [[f64; 2]]) {
+    /// Adds each element's squared residual from `candidate`, in standard deviations, to the
+    /// `[sum, count]` of the rank that it depends on. Skips elements that depend on none or
+    /// several.
+    fn add_residuals(&self, candidate: &[f64], labels: &[ElementLabel], totals: &mut [[f64; 2]]) {
         let format = FloatFormat::of(self.dtype);
-        for ((&value, &wanted), &label) in
-            self.values.iter().zip(candidate).zip(labels).filter(|(_, label)| **label < MIXED)
-        {
+        let elements = self.values.iter().zip(candidate).zip(labels);
+        for ((&value, &wanted), &label) in elements.filter(|(_, label)| **label < MIXED) {
             let unit = self.deviation + if self.dtype.is_float() { format.ulp(value) } else { 0.0 };
             let square = match value.is_finite() && wanted.is_finite() {
                 true if value != wanted => ((value - wanted) / unit).powi(2),
                 _ if FloatClass::of(value) == FloatClass::of(wanted) => 0.0,
                 _ => f64::INFINITY,
             };
-            let [sum, count] = &mut misfits[label as usize];
+            let [sum, count] = &mut totals[label as usize];
             (*sum, *count) = (*sum + square, *count + 1.0);
         }
     }
@@ -218,8 +197,8 @@ fn rank_labels(
     ranks: &[ElementLabel],
 ) -> Result<Vec<Arc<Vec<ElementLabel>>>> {
     program.evaluate(|id, operands: &[&Arc<Vec<ElementLabel>>]| {
-        let (node, operands) =
-            (&program.nodes()[id], Vec::from_iter(operands.iter().map(|labels| &labels[..])));
+        let node = &program.nodes()[id];
+        let operands = Vec::from_iter(operands.iter().map(|labels| &labels[..]));
         Ok(Arc::new(match orders.contains(&id) {
             true => ranks.to_vec(),
             false if operands.iter().all(|labels| labels.is_empty()) => vec![],
@@ -248,13 +227,11 @@ fn node_labels(
     let of_data = match *node.op() {
         Op::Sort { axis, ids: true, .. } => return Ok(picked(places(result, axis)?, filled(0))),
         Op::Scatter { axis, .. } => {
-            let mut own = filled(0);
-            for ((place, id), source) in
-                places(value(1), axis)?.into_iter().zip(filled(1)).zip(filled(2))
-            {
-                own[place] = join(own[place], join(id, source));
+            let (mut scattered, targets) = (filled(0), places(value(1), axis)?);
+            for ((place, id), source) in targets.into_iter().zip(filled(1)).zip(filled(2)) {
+                scattered[place] = join(scattered[place], join(id, source));
             }
-            return Ok(own);
+            return Ok(scattered);
         }
         Op::Gather { axis } => picked(places(value(1), axis)?, filled(0)),
         Op::IndexSelect { axis } => {
@@ -263,9 +240,7 @@ fn node_labels(
         }
         _ => return Ok(labels::spread(program, node, operands, &mut |_, _| MIXED)),
     };
-    let of_ids = labels::filled(
-        &labels::spread(program, node, &[&[], operands[1]], &mut |_, _| MIXED),
-        node.shape(),
-    );
+    let of_ids = labels::spread(program, node, &[&[], operands[1]], &mut |_, _| MIXED);
+    let of_ids = labels::filled(&of_ids, node.shape());
     Ok(of_data.into_iter().zip(of_ids).map(|(a, b)| join(a, b)).collect())
 }

@@ -20,9 +20,9 @@ use std::sync::Arc;
 /// The operands whose elements `node` copies unchanged, to positions that depend only on shapes. A
 /// cast counts as a copy if its dtype can represent the indices up to `largest`.
 fn copied_from(node: &Node, largest: usize) -> &[usize] {
-    let is_held = |id: usize| float::round(id as f64, node.dtype()) == id as f64;
+    let is_exact = |id: usize| float::round(id as f64, node.dtype()) == id as f64;
     match node.op() {
-        Op::Cast if is_held(largest) && is_held(largest.saturating_sub(1)) => node.operands(),
+        Op::Cast if is_exact(largest) && is_exact(largest.saturating_sub(1)) => node.operands(),
         op if ops::class(op) != OpClass::Move || ops::edge(op) != Singularity::Smooth => &[],
         Op::Composite(_) => &node.operands()[..1],
         _ => node.operands(),
@@ -48,35 +48,28 @@ pub fn holds_order(program: &Program, output: usize) -> bool {
 /// `results` pairs the kernel's outputs with the reference's. If it is `None`, the same elements
 /// are marked as known but given no index (NaN), so the reference's own choice is used.
 pub(super) fn read_choices(
-    walk: &mut ExactEvaluator<'_>,
+    evaluator: &mut ExactEvaluator<'_>,
     results: Option<(&[HostTensor], &[Arc<Estimate>])>,
 ) -> bool {
-    let (program, mut is_same) = (walk.program, true);
+    let (program, mut is_same) = (evaluator.program, true);
     let dense =
         results.map(|(results, exact)| (Vec::from_iter(results.iter().map(raw::dense)), exact));
     let results = dense.as_ref();
-    let mut shown = HashMap::<usize, Vec<Option<f64>>>::new();
-    for (id, node) in program
-        .nodes()
-        .iter()
-        .enumerate()
-        .filter(|(_, node)| ops::edge(node.op()) == Singularity::Choice)
-    {
+    let mut observed = HashMap::<usize, Vec<Option<f64>>>::new();
+    let nodes = program.nodes().iter().enumerate();
+    for (id, node) in nodes.filter(|(_, node)| ops::edge(node.op()) == Singularity::Choice) {
+        let (original, len) = (evaluator.original(id), shape::count(node.shape()));
         for (output, labels) in copies_in_outputs(program, id).iter().enumerate() {
-            for (flat, &label) in
-                labels.iter().enumerate().filter(|(_, label)| **label != UNLABELLED)
-            {
+            for (flat, &label) in labels.iter().enumerate().filter(|x| *x.1 != UNLABELLED) {
                 let chosen =
                     results.map_or(f64::NAN, |(results, _)| raw::element(&results[output], flat));
                 is_same &= results.is_none_or(|(_, exact)| exact[output].values()[flat] == chosen);
-                let all = shown
-                    .entry(walk.original(id))
-                    .or_insert_with(|| vec![None; shape::count(node.shape())]);
-                all[label as usize] = Some(chosen);
+                let known = observed.entry(original).or_insert_with(|| vec![None; len]);
+                known[label as usize] = Some(chosen);
             }
         }
     }
-    walk.observed = shown.into_iter().map(|(id, chosen)| (id, chosen.into())).collect();
+    evaluator.observed = observed.into_iter().map(|(id, chosen)| (id, chosen.into())).collect();
     is_same
 }
 
@@ -84,25 +77,18 @@ pub(super) fn read_choices(
 fn copies_in_outputs(program: &Program, choice: usize) -> Vec<Vec<ElementLabel>> {
     let (nodes, mut all) = (program.nodes(), HashMap::new());
     let ranked = &nodes[*nodes[choice].operands().last().expect("a choice has an operand")];
-    let sizes = ranked.shape().iter().zip(nodes[choice].shape());
-    let axis_len =
-        Ranking::of(nodes[choice].op()).map(|(ranking, _)| ranked.shape()[ranking.axis()]);
-    let largest = axis_len
-        .or(sizes.filter(|(from, to)| from != to).map(|(from, _)| *from).next())
-        .unwrap_or(1);
+    // The indices are below the length of the sorted axis, or of the axis that an argmax reduces.
+    let mut sizes = ranked.shape().iter().zip(nodes[choice].shape());
+    let axis_len = match Ranking::of(nodes[choice].op()) {
+        Some((ranking, _)) => ranked.shape()[ranking.axis()],
+        None => sizes.find(|(from, to)| from != to).map_or(1, |(from, _)| *from),
+    };
     all.insert(choice, Vec::from_iter(0..shape::count(nodes[choice].shape()) as ElementLabel));
     for (id, node) in nodes.iter().enumerate().skip(choice + 1) {
-        if copied_from(node, largest.saturating_sub(1))
-            .iter()
-            .any(|operand| all.contains_key(operand))
-        {
-            let operands: Vec<&[ElementLabel]> = node
-                .operands()
-                .iter()
-                .map(|id| all.get(id).map_or(&[][..], Vec::as_slice))
-                .collect();
-            let own = labels::spread(program, node, &operands, &mut |_, _| UNLABELLED);
-            all.insert(id, own);
+        if copied_from(node, axis_len.saturating_sub(1)).iter().any(|id| all.contains_key(id)) {
+            let labels_of = |id| all.get(id).map_or(&[][..], Vec::as_slice);
+            let operands = Vec::from_iter(node.operands().iter().map(labels_of));
+            all.insert(id, labels::spread(program, node, &operands, &mut |_, _| UNLABELLED));
         }
     }
     program.outputs().iter().map(|id| all.get(id).cloned().unwrap_or_default()).collect()

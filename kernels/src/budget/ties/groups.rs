@@ -19,7 +19,8 @@ pub(super) struct TieGroups {
     tags: HashMap<usize, Arc<Vec<TieTag>>>,
     /// The group of each tag.
     groups: Vec<usize>,
-    count: usize,
+    /// The number of groups.
+    pub count: usize,
 }
 
 impl TieGroups {
@@ -32,16 +33,17 @@ impl TieGroups {
         let outputs = program.evaluate(|id, operands: &[&Arc<Vec<TieTag>>]| {
             let node = &program.nodes()[id];
             let operands: Vec<&[TieTag]> = operands.iter().map(|tags| &tags[..]).collect();
-            let mut own = labels::spread(program, node, &operands, &mut |a, b| sets.join(a, b));
+            let mut join = |a, b| sets.join(a, b);
+            let mut node_tags = labels::spread(program, node, &operands, &mut join);
             while let Some(&(_, flat, tag)) = elements.next_if(|element| element.0 == id) {
-                own.resize(shape::count(node.shape()), UNLABELLED);
-                own[flat] = labels::joined(own[flat], tag as TieTag, &mut |a, b| sets.join(a, b));
+                node_tags.resize(shape::count(node.shape()), UNLABELLED);
+                node_tags[flat] = labels::joined(node_tags[flat], tag as TieTag, &mut join);
             }
-            let own = Arc::new(own);
+            let node_tags = Arc::new(node_tags);
             if can_tie(node) {
-                tags.insert(id, Arc::clone(&own));
+                tags.insert(id, Arc::clone(&node_tags));
             }
-            Ok(own)
+            Ok(node_tags)
         });
         tags.extend(program.outputs().iter().copied().zip(outputs.expect("no step fails")));
 
@@ -52,10 +54,6 @@ impl TieGroups {
         };
         let groups = (0..count as TieTag).map(number).collect();
         Self { tags, groups, count: numbers.len() }
-    }
-
-    pub fn count(&self) -> usize {
-        self.count
     }
 
     /// The group that an element depends on, if any.

@@ -6,9 +6,12 @@
 //! tried exhaustively. With more, the search climbs by moves, each of which changes one tie's
 //! branch.
 
-use super::misfit::GroupMisfit;
+use super::residuals::GroupResiduals;
 use super::{Tie, TieId};
 use crate::rounding::thresholds::MAX_BRANCHES;
+use TieSearchStage::{
+    BaselineOnly, Climb, Exhaustive, LastResort, Plateau, Settled, Survey, Unresolved,
+};
 
 /// Up to this many combinations of branches are tried exhaustively from the start. With more, an
 /// exhaustive search is only the last resort after single moves have failed.
@@ -29,7 +32,7 @@ pub(super) struct TieSearch {
     taken: Branches,
     /// The ties that have come up in that run.
     ties: Vec<Tie>,
-    best: Option<BestBranches>,
+    best: Option<ScoredRun>,
     /// True if changing one tie has changed most elements. The effects of the ties then overlap, so
     /// single moves can miss the kernel's branches even if none of them improves the fit.
     overlaps: bool,
@@ -43,10 +46,10 @@ pub(super) struct TieSearch {
 
 /// A run that has been scored: the branches taken, the ties that came up, and the fit.
 #[derive(Clone)]
-struct BestBranches {
-    way: Branches,
-    met: Vec<Tie>,
-    misfit: GroupMisfit,
+struct ScoredRun {
+    taken: Branches,
+    ties: Vec<Tie>,
+    residuals: GroupResiduals,
 }
 
 #[derive(Clone)]
@@ -87,60 +90,48 @@ impl TieSearch {
     /// Starts a search for a group that has these ties in the f64 reference.
     pub fn new(ties: &[Tie]) -> Self {
         let stage = match Self::survey(ties, &[]) {
-            _ if are_few(ties) => TieSearchStage::Exhaustive { runs: 0 },
-            TieSearchStage::Unresolved => TieSearchStage::BaselineOnly,
+            _ if are_few(ties) => Exhaustive { runs: 0 },
+            Unresolved => BaselineOnly,
             survey => survey,
         };
-        let ties =
-            if matches!(stage, TieSearchStage::BaselineOnly) { vec![] } else { ties.to_vec() };
-        Self {
-            stage,
-            taken: vec![],
-            ties,
-            best: None,
-            overlaps: false,
-            neutral: Some(vec![]),
-            is_guess: false,
-        }
+        let ties = if matches!(stage, BaselineOnly) { vec![] } else { ties.to_vec() };
+        let neutral = Some(vec![]);
+        Self { stage, taken: vec![], ties, best: None, overlaps: false, neutral, is_guess: false }
     }
 
     /// The stage that surveys all single moves from the given branches, or `Unresolved` if there
     /// are too many or no tie is a selection (an argmax or a rank of a sort). Single moves only
     /// work if each has a large effect of its own, as a selection has.
     fn survey(ties: &[Tie], taken: &[BranchChange]) -> TieSearchStage {
-        if !ties.iter().any(|tie| tie.is_choice)
-            || ties.iter().map(|tie| tie.branches - 1).sum::<usize>() > MAX_BRANCHES
-        {
-            return TieSearchStage::Unresolved;
+        let move_count: usize = ties.iter().map(|tie| tie.branches - 1).sum();
+        if !ties.iter().any(|tie| tie.is_selection) || move_count > MAX_BRANCHES {
+            return Unresolved;
         }
-        let moves = ties.iter().flat_map(|tie| (0..tie.branches).map(|side| (tie.key, side)));
-        TieSearchStage::Survey {
-            untried: moves.filter(|&(key, side)| side != branch_in(taken, key)).collect(),
-            gains: vec![],
-        }
+        let all = ties.iter().flat_map(|tie| (0..tie.branches).map(|branch| (tie.key, branch)));
+        let untried = all.filter(|&(key, branch)| branch != branch_in(taken, key)).collect();
+        Survey { untried, gains: vec![] }
     }
 
     pub fn is_active(&self) -> bool {
-        !matches!(self.stage, TieSearchStage::Settled | TieSearchStage::Unresolved)
+        !matches!(self.stage, Settled | Unresolved)
     }
 
     fn is_unresolved(&self) -> bool {
-        matches!(self.stage, TieSearchStage::Unresolved)
+        matches!(self.stage, Unresolved)
     }
 
     /// True if every tie was resolved as in the `f64` reference.
     pub fn is_baseline(&self) -> bool {
-        matches!(self.stage, TieSearchStage::Settled)
-            && self.taken.iter().all(|&(_, side)| side == 0)
+        matches!(self.stage, Settled) && self.taken.iter().all(|&(_, branch)| branch == 0)
     }
 
     /// Ends the search. An unfinished `LastResort` keeps its best run as a guess, and any other
     /// unfinished stage leaves the ties unresolved.
     pub fn give_up(&mut self) {
         match (&self.stage, self.best.take()) {
-            (TieSearchStage::Settled, _) => {}
-            (TieSearchStage::LastResort, Some(best)) => self.guess(best),
-            _ => self.stage = TieSearchStage::Unresolved,
+            (Settled, _) => {}
+            (LastResort, Some(best)) => self.guess(best),
+            _ => self.stage = Unresolved,
         }
     }
 
@@ -153,109 +144,81 @@ impl TieSearch {
     }
 
     /// Records how well the current run fits, and prepares the next run.
-    pub fn advance(&mut self, misfit: GroupMisfit) {
+    pub fn advance(&mut self, residuals: GroupResiduals) {
         if !self.is_active() {
             return;
         }
-        let present = BestBranches {
-            way: std::mem::take(&mut self.taken),
-            met: std::mem::take(&mut self.ties),
-            misfit,
-        };
-        self.overlaps |= present.way.len() == 1 && misfit.moves_most();
-        let best = self.best.take().unwrap_or_else(|| present.clone());
-        let is_gain = misfit.sum < (1.0 - GAIN) * best.misfit.sum;
-        let next = match &mut self.stage {
-            _ if misfit.is_rounding() => return self.settle(present),
-            TieSearchStage::BaselineOnly => return self.stage = TieSearchStage::Unresolved,
-            TieSearchStage::Exhaustive { runs } => {
+        let (taken, ties) = (std::mem::take(&mut self.taken), std::mem::take(&mut self.ties));
+        let current = ScoredRun { taken, ties, residuals };
+        self.overlaps |= current.taken.len() == 1 && residuals.moves_most();
+        let best = self.best.take().unwrap_or_else(|| current.clone());
+        let (sum, best_sum) = (residuals.sum, best.residuals.sum);
+        let is_gain = sum < (1.0 - GAIN) * best_sum;
+        // Only the two exhaustive stages get past this `match`.
+        let may_continue = match &mut self.stage {
+            _ if residuals.is_rounding() => return self.settle(current),
+            BaselineOnly => return self.stage = Unresolved,
+            Exhaustive { runs } => {
                 *runs += 1;
-                next_combination(&present).map(|way| (way, *runs < MAX_EXHAUSTIVE))
+                *runs < MAX_EXHAUSTIVE
             }
-            TieSearchStage::LastResort => next_combination(&present).map(|way| (way, true)),
-            TieSearchStage::Survey { gains, .. } => {
-                if let Some(level) = &mut self.neutral
-                    && misfit.sum == best.misfit.sum
-                {
-                    level.extend(present.way.last());
+            LastResort => true,
+            Survey { gains, .. } => {
+                if let Some(neutral) = self.neutral.as_mut().filter(|_| sum == best_sum) {
+                    neutral.extend(current.taken.last());
                 }
-                gains
-                    .extend(present.way.last().filter(|_| is_gain).map(|&last| (misfit.sum, last)));
+                gains.extend(current.taken.last().filter(|_| is_gain).map(|&last| (sum, last)));
                 return self.make_move(best);
             }
-            TieSearchStage::Climb { .. } => {
-                return self.make_move(if is_gain { present } else { best });
-            }
-            TieSearchStage::Plateau { .. } => {
-                return self.make_move(if misfit.sum <= best.misfit.sum { present } else { best });
-            }
-            TieSearchStage::Settled | TieSearchStage::Unresolved => unreachable!("it is active"),
+            Climb { .. } => return self.make_move(if is_gain { current } else { best }),
+            Plateau { .. } => return self.make_move(if sum <= best_sum { current } else { best }),
+            Settled | Unresolved => unreachable!("it is active"),
         };
-        let best = if misfit.beats(best.misfit) { present } else { best };
+        let next = next_combination(&current);
+        let best = if residuals.beats(best.residuals) { current } else { best };
         match next {
             None => self.settle(best),
-            Some((way, true)) => (self.taken, self.best) = (way, Some(best)),
-            Some((_, false)) => {
-                self.stage = Self::survey(&best.met, &best.way);
+            Some(next) if may_continue => (self.taken, self.best) = (next, Some(best)),
+            Some(_) => {
+                self.stage = Self::survey(&best.ties, &best.taken);
                 self.make_move(best);
             }
         }
     }
 
     /// Prepares the next single move from `best`, or goes on to the next stage if none is left.
-    fn make_move(&mut self, best: BestBranches) {
+    fn make_move(&mut self, best: ScoredRun) {
+        let has_too_many = combinations(&best.ties) > MAX_BRANCHES;
         loop {
+            let has_neutral = self.neutral.as_ref().is_some_and(|moves| !moves.is_empty());
             self.stage = match &mut self.stage {
-                TieSearchStage::Survey { untried, .. }
-                | TieSearchStage::Climb { untried }
-                | TieSearchStage::Plateau { untried }
+                Survey { untried, .. } | Climb { untried } | Plateau { untried }
                     if !untried.is_empty() =>
                 {
                     let next = untried.pop().expect("it is not empty");
-                    self.taken = best
-                        .way
-                        .iter()
-                        .copied()
-                        .filter(|other| other.0 != next.0)
-                        .chain([next])
-                        .collect();
+                    let others = best.taken.iter().copied().filter(|other| other.0 != next.0);
+                    self.taken = others.chain([next]).collect();
                     self.best = Some(best);
                     return;
                 }
-                TieSearchStage::Survey { gains, .. } if !gains.is_empty() => {
+                Survey { gains, .. } if !gains.is_empty() => {
                     self.neutral.iter_mut().for_each(Vec::clear);
                     gains.sort_by(|a, b| b.0.total_cmp(&a.0));
-                    TieSearchStage::Climb { untried: gains.iter().map(|gain| gain.1).collect() }
+                    Climb { untried: gains.iter().map(|gain| gain.1).collect() }
                 }
-                TieSearchStage::Survey { .. } if !best.met.iter().all(|tie| tie.is_choice) => {
-                    TieSearchStage::Unresolved
+                // The remaining `Survey` arms are reached when no single move has improved the fit.
+                Survey { .. } if !best.ties.iter().all(|tie| tie.is_selection) => Unresolved,
+                Survey { .. } if has_too_many && has_neutral => {
+                    Plateau { untried: self.neutral.take().unwrap_or_default() }
                 }
-                TieSearchStage::Survey { .. }
-                    if combinations(&best.met) > MAX_BRANCHES
-                        && self.neutral.as_ref().is_some_and(|level| !level.is_empty()) =>
-                {
-                    TieSearchStage::Plateau { untried: self.neutral.take().unwrap_or_default() }
-                }
-                TieSearchStage::Survey { .. }
-                    if combinations(&best.met) > MAX_BRANCHES && self.overlaps =>
-                {
-                    TieSearchStage::Unresolved
-                }
-                TieSearchStage::Survey { .. } if combinations(&best.met) > MAX_BRANCHES => {
-                    return self.guess(best);
-                }
-                TieSearchStage::Survey { .. } => {
-                    (self.stage, self.best) = (TieSearchStage::LastResort, Some(best));
+                Survey { .. } if has_too_many && self.overlaps => Unresolved,
+                Survey { .. } if has_too_many => return self.guess(best),
+                Survey { .. } => {
+                    (self.stage, self.best) = (LastResort, Some(best));
                     return;
                 }
-                TieSearchStage::Climb { .. } | TieSearchStage::Plateau { .. } => {
-                    Self::survey(&best.met, &best.way)
-                }
-                TieSearchStage::BaselineOnly
-                | TieSearchStage::Exhaustive { .. }
-                | TieSearchStage::LastResort
-                | TieSearchStage::Settled
-                | TieSearchStage::Unresolved => return,
+                Climb { .. } | Plateau { .. } => Self::survey(&best.ties, &best.taken),
+                BaselineOnly | Exhaustive { .. } | LastResort | Settled | Unresolved => return,
             };
         }
     }
@@ -263,18 +226,18 @@ impl TieSearch {
     /// Leaves the ties unresolved if the branches found are only a guess. Returns true if so.
     pub fn drop_guess(&mut self) -> bool {
         if self.is_guess {
-            self.stage = TieSearchStage::Unresolved;
+            self.stage = Unresolved;
         }
         self.is_guess
     }
 
-    fn guess(&mut self, found: BestBranches) {
-        self.is_guess = found.misfit.has_outlier();
+    fn guess(&mut self, found: ScoredRun) {
+        self.is_guess = found.residuals.has_outlier();
         self.settle(found);
     }
 
-    fn settle(&mut self, found: BestBranches) {
-        (self.stage, self.taken) = (TieSearchStage::Settled, found.way);
+    fn settle(&mut self, found: ScoredRun) {
+        (self.stage, self.taken) = (Settled, found.taken);
     }
 }
 
@@ -284,7 +247,7 @@ pub(super) fn are_few(ties: &[Tie]) -> bool {
 }
 
 fn combinations(ties: &[Tie]) -> usize {
-    ties.iter().fold(1, |ways, tie| ways.saturating_mul(tie.branches))
+    ties.iter().fold(1, |product, tie| product.saturating_mul(tie.branches))
 }
 
 fn branch_in(taken: &[BranchChange], key: TieId) -> usize {
@@ -293,10 +256,10 @@ fn branch_in(taken: &[BranchChange], key: TieId) -> usize {
 
 /// The next combination in depth-first order. The last tie with a further branch takes it, and the
 /// ties after it go back to branch 0.
-fn next_combination(BestBranches { way, met, .. }: &BestBranches) -> Option<Branches> {
-    let last = met.iter().rposition(|tie| branch_in(way, tie.key) + 1 < tie.branches)?;
-    let mut next: Branches =
-        met[..=last].iter().map(|tie| (tie.key, branch_in(way, tie.key))).collect();
+fn next_combination(ScoredRun { taken, ties, .. }: &ScoredRun) -> Option<Branches> {
+    let last = ties.iter().rposition(|tie| branch_in(taken, tie.key) + 1 < tie.branches)?;
+    let kept = ties[..=last].iter().map(|tie| (tie.key, branch_in(taken, tie.key)));
+    let mut next: Branches = kept.collect();
     next[last].1 += 1;
     Some(next)
 }
@@ -312,8 +275,8 @@ mod tests {
     /// ties stay unresolved, and the number of runs.
     fn search(
         count: usize,
-        is_choice: bool,
-        misfit: impl Fn(&[usize]) -> f64,
+        is_selection: bool,
+        residuals: impl Fn(&[usize]) -> f64,
     ) -> (Option<Vec<usize>>, usize) {
         let ties = || {
             (0..count).map(move |at| Tie {
@@ -321,20 +284,20 @@ mod tests {
                 node: 0,
                 flat: at,
                 branches: 2,
-                is_choice,
+                is_selection,
             })
         };
-        let (mut search, mut sides, mut runs) =
+        let (mut search, mut branches, mut runs) =
             (TieSearch::new(&Vec::from_iter(ties())), vec![0; count], 0);
         while search.is_active() {
-            let square = misfit(&sides);
-            search.advance(GroupMisfit::new(square, square, square == OVERLAPPING));
+            let square = residuals(&branches);
+            search.advance(GroupResiduals::new(square, square, square == OVERLAPPING));
             let Some(next) = ties().map(|tie| search.choose(tie)).collect() else {
                 return (None, runs);
             };
-            (sides, runs) = (next, runs + 1);
+            (branches, runs) = (next, runs + 1);
         }
-        ((!search.is_unresolved()).then_some(sides), runs)
+        ((!search.is_unresolved()).then_some(branches), runs)
     }
 
     fn differences(a: &[usize], b: &[usize]) -> f64 {
@@ -348,15 +311,18 @@ mod tests {
 
     #[test]
     fn few_combinations_are_all_tried_even_where_no_single_move_helps() {
-        let misfit = |sides: &[usize]| if sides == [1, 0, 1, 1, 1] { 0.0 } else { 100.0 };
-        assert_eq!(search(5, false, misfit).0, Some(vec![1, 0, 1, 1, 1]));
-        assert_eq!(search(9, true, |sides| misfit(&sides[4..])).0.unwrap()[4..], [1, 0, 1, 1, 1]);
+        let residuals = |branches: &[usize]| if branches == [1, 0, 1, 1, 1] { 0.0 } else { 100.0 };
+        assert_eq!(search(5, false, residuals).0, Some(vec![1, 0, 1, 1, 1]));
+        assert_eq!(
+            search(9, true, |branches| residuals(&branches[4..])).0.unwrap()[4..],
+            [1, 0, 1, 1, 1]
+        );
     }
 
     #[test]
     fn the_best_combination_is_kept_where_none_fits() {
         assert_eq!(
-            search(2, false, |sides| 50.0 + differences(sides, &[1, 0])),
+            search(2, false, |branches| 50.0 + differences(branches, &[1, 0])),
             (Some(vec![1, 0]), 4)
         );
     }
@@ -364,8 +330,14 @@ mod tests {
     #[test]
     fn many_choices_are_found_one_at_a_time() {
         let taken: Vec<usize> = (0..30).map(|at| usize::from(at % 7 == 3)).collect();
-        assert_eq!(search(30, true, |sides| differences(sides, &taken)), (Some(taken.clone()), 35));
-        assert_eq!(search(30, true, |sides| 50.0 + differences(sides, &taken)).0, Some(taken));
+        assert_eq!(
+            search(30, true, |branches| differences(branches, &taken)),
+            (Some(taken.clone()), 35)
+        );
+        assert_eq!(
+            search(30, true, |branches| 50.0 + differences(branches, &taken)).0,
+            Some(taken)
+        );
     }
 
     #[test]

@@ -6,8 +6,9 @@
 //! the values before quantisation.
 
 use crate::graph::Program;
+use crate::ops::Composite::{FakeQuant, Quantized};
 use crate::ops::products::dense;
-use crate::ops::{self, Composite, Op, OpClass};
+use crate::ops::{self, Op, OpClass};
 use crate::reference::eager;
 use crate::rounding::local::LocalError;
 use crate::rounding::samples::pointwise::map;
@@ -55,9 +56,8 @@ impl QuantisedOperand {
     /// Applies the operand's views to `values`, which has one number for each quantised value.
     fn viewed(&self, program: &Program, values: Vec<f64>) -> Result<HostTensor> {
         let start = HostTensor::from_vec(values, program.nodes()[self.path[0]].shape());
-        self.path[1..]
-            .iter()
-            .try_fold(start, |x, &id| eager::step_as(DType::F64, &program.nodes()[id], &[&x], &[]))
+        let view = |x, &id: &usize| eager::step_as(DType::F64, &program.nodes()[id], &[&x], &[]);
+        self.path[1..].iter().try_fold(start, view)
     }
 }
 
@@ -69,31 +69,24 @@ impl BlockSums {
             if *program.nodes()[id].op() == Op::Matmul { &[[0, 1], [1, 0]][..] } else { &[] };
         slots.iter().find_map(|slots| {
             let [weights, activations] = slots.map(|slot| QuantisedOperand::new(program, id, slot));
-            let &Op::Composite(Composite::Quantized(quant)) = source(&weights) else { return None };
-            let has_sums = matches!(
-                source(&activations),
-                Op::Composite(
-                    Composite::FakeQuant(Quant::Q8_1) | Composite::Quantized(Quant::Q8_1)
-                )
-            );
-            (has_sums && quant::offsets(quant, &[]).is_some()).then_some(Self {
-                quant,
-                weights,
-                activations,
-            })
+            let &Op::Composite(Quantized(quant)) = source(&weights) else { return None };
+            let &Op::Composite(FakeQuant(format) | Quantized(format)) = source(&activations) else {
+                return None;
+            };
+            let uses_sums = format == Quant::Q8_1 && quant::offsets(quant, &[]).is_some();
+            uses_sums.then_some(Self { quant, weights, activations })
         })
     }
 
     /// The nodes that `applied` needs: the weights' packed blocks, the quantised activations, and
     /// the activations before quantisation.
     pub fn reads(&self, program: &Program) -> [usize; 3] {
-        let (weights, activations) =
-            (&program.nodes()[self.weights.path[0]], self.activations.path[0]);
-        let before = match program.nodes()[activations].op() {
-            Op::Composite(Composite::FakeQuant(_)) => program.nodes()[activations].operands()[1],
+        let (nodes, activations) = (program.nodes(), self.activations.path[0]);
+        let before = match nodes[activations].op() {
+            Op::Composite(FakeQuant(_)) => nodes[activations].operands()[1],
             _ => activations,
         };
-        [weights.operands()[1], activations, before]
+        [nodes[self.weights.path[0]].operands()[1], activations, before]
     }
 
     /// `product` with the errors of the stored sums added. `is_unrounded` says that the kernel sums
@@ -109,16 +102,14 @@ impl BlockSums {
         let bytes: Vec<u8> = blocks.value.iter().map(|&byte| byte as u8).collect();
         let offsets = quant::offsets(self.quant, &bytes).expect("the format has them");
         // The product of a function of the weights' offsets with one number for each activation.
-        let times =
-            |of_weights: &dyn Fn(f64) -> f64, of_activations: Vec<f64>| -> Result<Arc<Estimate>> {
-                let weights = self
-                    .weights
-                    .viewed(program, offsets.iter().map(|&x| of_weights(x.into())).collect())?;
-                let mut factors = [&weights, &self.activations.viewed(program, of_activations)?];
-                factors.swap(0, self.weights.slot);
-                let [a, b] = factors.map(|x| (x.as_slice::<f64>(), x.shape()));
-                Ok(Arc::new(Estimate::exact(&product.shape, dense::matmul(a, b))))
-            };
+        let times = |of_offset: &dyn Fn(f64) -> f64, activations: Vec<f64>| -> Result<_> {
+            let weights = offsets.iter().map(|&offset| of_offset(offset.into())).collect();
+            let weights = self.weights.viewed(program, weights)?;
+            let mut factors = [&weights, &self.activations.viewed(program, activations)?];
+            factors.swap(0, self.weights.slot);
+            let [a, b] = factors.map(|x| (x.as_slice::<f64>(), x.shape()));
+            Ok(Arc::new(Estimate::exact(&product.shape, dense::matmul(a, b))))
+        };
         let (len, half) = (Quant::Q8_1.block_len(), FloatFormat::of(DType::F16));
         let summed = if is_unrounded { &before } else { &rounded };
         let sums: Vec<f64> = summed.value.chunks(len).map(|block| block.iter().sum()).collect();
@@ -134,18 +125,13 @@ impl BlockSums {
         let drifts = times(&|x| x, shared(&|sum| equal.sqrt() * deviation(sum)))?;
         let shifts =
             times(&|x| x, summed.value.iter().zip(&rounded.value).map(|(a, b)| a - b).collect())?;
-        Ok(map(
-            [Arc::new(product), shifts, variances, drifts],
-            precision,
-            |[y, shift, variance, drift], _| {
-                let local = LocalError::new(y.value, [1.0, 0.0, 0.0, 0.0]);
-                match (shift.value + variance.value).is_finite() {
-                    true => LocalError { value: y.value + shift.value, ..local }
-                        .plus(variance.value)
-                        .drifting(drift.value),
-                    false => local,
-                }
-            },
-        ))
+        let operands = [Arc::new(product), shifts, variances, drifts];
+        Ok(map(operands, precision, |[y, shift, variance, drift], _| {
+            let inherited = |value| LocalError::new(value, [1.0, 0.0, 0.0, 0.0]);
+            if !(shift.value + variance.value).is_finite() {
+                return inherited(y.value);
+            }
+            inherited(y.value + shift.value).plus(variance.value).drifting(drift.value)
+        }))
     }
 }

@@ -33,7 +33,7 @@ use stores::{StorePoint, stored_type};
 /// If several operations read a value, each adds this share of one rounding's variance. Two readers
 /// see values that differ either by a whole rounding or not at all. That is half of the variance on
 /// average, split between the two.
-const DISAGREEMENT: f64 = 0.25;
+const READER_SHARE: f64 = 0.25;
 
 /// Identifies a tie by a node and a number within that node. Nodes that compute the same thing
 /// share their ties, under the id of the first.
@@ -49,7 +49,7 @@ pub(crate) struct Tie {
     /// The number of possible outcomes.
     pub branches: usize,
     /// Whether the tie is about which element along an axis is the largest or the smallest.
-    pub is_choice: bool,
+    pub is_selection: bool,
 }
 
 /// Given a tie and the positions of all its elements, returns the branch to take, or `None` to
@@ -110,7 +110,8 @@ struct EvaluationState<'a, 'b> {
     results: Vec<Option<Arc<Estimate>>>,
     /// For each node, how many reads of its result are still to come.
     readers: Vec<usize>,
-    choose: RefCell<(&'a mut BranchChooser<'b>, Unchecked)>,
+    choose: RefCell<&'a mut BranchChooser<'b>>,
+    unchecked: RefCell<Unchecked>,
     selections: Selections,
 }
 
@@ -124,12 +125,11 @@ impl EvaluationState<'_, '_> {
 
     /// The branch of `tie` to take. If none is chosen, the tie is counted as unresolved.
     fn branch(&self, tie: Tie, flats: &mut dyn Iterator<Item = usize>) -> Option<usize> {
-        let (choose, leeway) = &mut *self.choose.borrow_mut();
-        let side = choose(tie, flats);
-        if side.is_none() {
-            *leeway.unresolved.entry(tie.node).or_default() += 1;
+        let branch = (*self.choose.borrow_mut())(tie, flats);
+        if branch.is_none() {
+            *self.unchecked.borrow_mut().unresolved.entry(tie.node).or_default() += 1;
         }
-        side
+        branch
     }
 }
 
@@ -175,14 +175,14 @@ impl<'a> ExactEvaluator<'a> {
     /// The outputs with their budgets, taking the branches of ties that `choose` picks.
     pub fn budgets(&self, choose: &mut BranchChooser<'_>) -> Result<Budgets> {
         let mut pass = self.run(choose, &mut |_, _| {})?;
-        let conclude = |&id: &usize| {
+        let to_budget = |&id: &usize| {
             Arc::new(match Arc::try_unwrap(self.as_read(pass.read(id), id, None)) {
                 Ok(last) => last.into_budget(),
                 Err(shared) => shared.to_budget(),
             })
         };
-        let outputs = self.program.outputs().iter().map(conclude).collect();
-        Ok(Budgets { outputs, unchecked: pass.choose.into_inner().1 })
+        let outputs = self.program.outputs().iter().map(to_budget).collect();
+        Ok(Budgets { outputs, unchecked: pass.unchecked.into_inner() })
     }
 
     /// Calls `visit` with each node's result, taking the branches of ties that `choose` picks.
@@ -202,31 +202,29 @@ impl<'a> ExactEvaluator<'a> {
         self.runs.fetch_add(1, Ordering::Relaxed);
         let mut readers: Vec<usize> = self.plan.roles.iter().map(|role| role.readers).collect();
         self.program.outputs().iter().for_each(|&id| readers[id] += 1);
-        let leeway = Unchecked {
-            computed_scalar: self.scalars.computed.map(|scalar| scalar.node),
-            ..Unchecked::default()
-        };
-        let (results, choose) = (vec![None; readers.len()], RefCell::new((choose, leeway)));
-        let mut pass =
-            EvaluationState { results, readers, choose, selections: Selections::default() };
+        let computed_scalar = self.scalars.computed.map(|scalar| scalar.node);
+        let unchecked = RefCell::new(Unchecked { computed_scalar, ..Unchecked::default() });
+        let (results, selections) = (vec![None; readers.len()], Selections::default());
+        let choose = RefCell::new(choose);
+        let mut pass = EvaluationState { results, readers, choose, unchecked, selections };
         for id in self.order() {
-            let mut operands: Vec<(usize, Arc<Estimate>)> = vec![];
-            for &from in &self.plan.roles[id].reads {
-                let (value, earlier) =
-                    (pass.read(from), operands.iter().find(|operand| operand.0 == from));
-                let handed_on = || self.as_read(value, from, Some(id));
-                operands
-                    .push((from, earlier.map_or_else(handed_on, |earlier| Arc::clone(&earlier.1))));
+            let (reads, mut operands) = (&self.plan.roles[id].reads, vec![]);
+            for (slot, &from) in reads.iter().enumerate() {
+                let value = pass.read(from);
+                // An operation that reads a node twice gets the same rounding of it both times.
+                operands.push(match reads[..slot].iter().position(|&other| other == from) {
+                    Some(earlier) => Arc::clone(&operands[earlier]),
+                    None => self.as_read(value, from, Some(id)),
+                });
             }
-            let mut result =
-                self.apply(id, operands.into_iter().map(|operand| operand.1).collect(), &pass)?;
+            let mut result = self.apply(id, operands, &pass)?;
             if can_tie(&self.program.nodes()[id]) {
                 self.decide_ties(id, &mut result, &pass);
             }
-            let leeway = &mut pass.choose.get_mut().1;
+            let unchecked = pass.unchecked.get_mut();
             for (count, counts) in [
-                (&mut result.unresolved, &mut leeway.unresolved),
-                (&mut result.in_tails, &mut leeway.tails),
+                (&mut result.unresolved, &mut unchecked.unresolved),
+                (&mut result.in_tails, &mut unchecked.tails),
             ] {
                 if *count > 0 {
                     *counts.entry(id).or_default() += std::mem::take(count);
@@ -254,10 +252,8 @@ impl<'a> ExactEvaluator<'a> {
     /// If node `id` leaves its 16-bit rounding to its readers: the kernel's choice of stores, and
     /// the type that the node's result may be stored in.
     fn deferred_store(&self, id: usize) -> Option<(&StoreChoices, DType)> {
-        self.stores
-            .as_ref()
-            .filter(|stores| stores.is_unrounded(id))
-            .zip(stored_type(&self.program.nodes()[id]))
+        let stores = self.stores.as_ref().filter(|stores| stores.is_unrounded(id));
+        stores.zip(stored_type(&self.program.nodes()[id]))
     }
 
     /// The result of node `from` as node `to` reads it, or as an output if `to` is `None`. This
@@ -265,15 +261,9 @@ impl<'a> ExactEvaluator<'a> {
     fn as_read(&self, value: Arc<Estimate>, from: usize, to: Option<usize>) -> Arc<Estimate> {
         match self.deferred_store(from) {
             Some((stores, dtype)) if to.is_some() || !self.contract.once => {
-                let precision = self.precision(from);
-                let precision =
-                    precision.with_sampler(precision.sampler.for_reader(to.unwrap_or(usize::MAX)));
-                stores.as_read(
-                    value,
-                    to.map(|to| StorePoint::Between { from, to }),
-                    dtype,
-                    &precision,
-                )
+                let precision = self.precision(from).for_reader(to.unwrap_or(usize::MAX));
+                let point = to.map(|to| StorePoint::Between { from, to });
+                stores.as_read(value, point, dtype, &precision)
             }
             _ => value,
         }
@@ -285,13 +275,8 @@ impl<'a> ExactEvaluator<'a> {
         let NodeRole { is_computed_with, is_deterministic, is_regrouped, readers, .. } =
             self.plan.roles[id];
         let is_deferred = self.deferred_store(id).is_some();
-        let mut sampler = Sampler::new(
-            id,
-            node.op().name(),
-            self.plan.samples,
-            readers > 0 || is_deferred,
-            self.threads,
-        );
+        let (name, are_read) = (node.op().name(), readers > 0 || is_deferred);
+        let mut sampler = Sampler::new(id, name, self.plan.samples, are_read, self.threads);
         sampler.is_deterministic = is_deterministic;
         let dtype =
             self.contract.precision.filter(|_| node.dtype() == DType::F32).unwrap_or(node.dtype());
@@ -303,8 +288,8 @@ impl<'a> ExactEvaluator<'a> {
                 !once
             }
         };
-        let storing = NodeStorage { dtype, is_narrow, is_computed_with, is_regrouped };
-        NodePrecision::new(storing, Contract { once, ..self.contract }, sampler)
+        let storage = NodeStorage { dtype, is_narrow, is_computed_with, is_regrouped };
+        NodePrecision::new(storage, Contract { once, ..self.contract }, sampler)
     }
 
     /// Applies the rounding rule of node `id`.
@@ -314,39 +299,28 @@ impl<'a> ExactEvaluator<'a> {
         mut operands: Vec<Arc<Estimate>>,
         pass: &EvaluationState<'_, '_>,
     ) -> Result<Estimate> {
-        let (node, role, precision) =
-            (&self.program.nodes()[id], &self.plan.roles[id], &self.precision(id));
-        let (to, operation, traits) =
-            (node.result(), node.op().operation(), self.provenance(id, &operands, precision));
+        let (node, role) = (&self.program.nodes()[id], &self.plan.roles[id]);
+        let (operation, precision) = (node.op().operation(), &self.precision(id));
+        let origin = self.provenance(id, &operands, precision);
         let choose = &|number: usize, flats: &[usize], branches| {
-            let tie = Tie {
-                key: (role.original, number),
-                node: id,
-                flat: flats[0],
-                branches,
-                is_choice: true,
-            };
+            let key = (role.original, number);
+            let tie = Tie { key, node: id, flat: flats[0], branches, is_selection: true };
             pass.branch(tie, &mut flats.iter().copied())
         };
         let inner_store = self.deferred_store(id).map(|(stores, dtype)| {
             move |step: usize, value: Estimate| {
-                let precision = precision.with_sampler(precision.sampler.for_reader(step));
-                stores.as_read(
-                    Arc::new(value),
-                    Some(StorePoint::Inside { node: id, step }),
-                    dtype,
-                    &precision,
-                )
+                let point = Some(StorePoint::Inside { node: id, step });
+                stores.as_read(Arc::new(value), point, dtype, &precision.for_reader(step))
             }
         });
         let step = ExactStep {
-            to,
+            to: node.result(),
             precision,
             setting: &role.context,
             inputs: self.inputs,
             scalars: &self.scalars,
             choose,
-            shown: self.observed.get(&role.original).map_or(&[], |shown| shown),
+            shown: self.observed.get(&role.original).map_or(&[], |positions| positions),
             contests: &pass.selections,
             inner_store: inner_store.as_ref().map(|store| store as _),
         };
@@ -362,7 +336,7 @@ impl<'a> ExactEvaluator<'a> {
             }
         }
         .map_err(|error| node.failed(error))?;
-        result.origin = Provenance { terms: result.origin.terms, ..traits };
+        result.origin = Provenance { terms: result.origin.terms, ..origin };
         Ok(result)
     }
 
@@ -377,8 +351,8 @@ impl<'a> ExactEvaluator<'a> {
         let keeps_width = matches!(ops::class(node.op()), OpClass::Move | OpClass::Conversion);
         let rounding =
             if dtype.is_float() && !dtype::is_fp8(dtype) { precision.store.relative } else { 0.0 };
-        let own_dispute =
-            if self.plan.roles[id].readers > 1 { DISAGREEMENT * rounding } else { 0.0 };
+        let per_reader =
+            if self.plan.roles[id].readers > 1 { READER_SHARE * rounding } else { 0.0 };
         let sources = match node.op() {
             Op::Composite(_) => &operands[..1],
             _ if only_copies(self.program, node) => operands,
@@ -393,19 +367,20 @@ impl<'a> ExactEvaluator<'a> {
                 || keeps_width && operands.iter().all(|x| x.origin.is_narrow),
             is_double: dtype == DType::F64,
             rounding,
-            per_reader: sources.iter().map(|x| x.origin.per_reader).fold(own_dispute, f64::max),
+            per_reader: sources.iter().map(|x| x.origin.per_reader).fold(per_reader, f64::max),
         }
     }
 
     /// Puts each tie in the result of node `id` on its chosen branch. An unresolved tie keeps its
     /// list of branches, and an error as large as its discontinuity.
     fn decide_ties(&self, id: usize, result: &mut Estimate, pass: &EvaluationState<'_, '_>) {
-        let is_choice = ops::edge(self.program.nodes()[id].op()) == Singularity::Choice;
+        let is_selection = ops::edge(self.program.nodes()[id].op()) == Singularity::Choice;
         for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.flat == b.flat) {
             let (flat, branches) = (all[0].flat, all.len());
-            let tie = Tie { key: (self.original(id), flat), node: id, flat, branches, is_choice };
+            let key = (self.original(id), flat);
+            let tie = Tie { key, node: id, flat, branches, is_selection };
             match pass.branch(tie, &mut [flat].into_iter()) {
-                Some(side) => result.take_branch(&all[side]),
+                Some(branch) => result.take_branch(&all[branch]),
                 None => result.alternatives.extend(all),
             }
         }

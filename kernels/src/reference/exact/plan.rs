@@ -46,16 +46,15 @@ impl EvaluationPlan {
         let mut roles = roles(program);
         mark_deterministic(program, &mut roles);
         for id in 0..roles.len() {
-            let (exchanged, block_sums) =
-                (exchangeable_sums(program, id), BlockSums::find(program, id));
-            let further =
-                exchanged.into_iter().chain(block_sums.iter().map(|sums| sums.reads(program)));
-            for read in further.flatten() {
+            let exchanged = exchangeable_sums(program, id);
+            let block_sums = BlockSums::find(program, id);
+            let of_blocks = block_sums.as_ref().map(|sums| sums.reads(program));
+            for read in exchanged.into_iter().chain(of_blocks).flatten() {
                 roles[id].reads.push(read);
                 roles[read].readers += 1;
             }
-            (roles[id].context.is_exchangeable, roles[id].block_sums) =
-                (exchanged.is_some(), block_sums);
+            roles[id].context.is_exchangeable = exchanged.is_some();
+            roles[id].block_sums = block_sums;
         }
         Self { roles, scalars: scalars(program), samples: sample_count(program) }
     }
@@ -74,9 +73,9 @@ fn roles(program: &Program) -> Vec<NodeRole> {
     let mut is_shared = vec![false; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev() {
         let is_computing = is_arithmetic(node.op()) || roles[id].is_computed_with;
-        let hands_on = only_copies(program, node) || selects(node.op());
+        let forwards = only_copies(program, node) || selects(node.op());
         let is_compared =
-            matches!(node.op(), Op::Compare(_)) || hands_on && roles[id].context.is_compared;
+            matches!(node.op(), Op::Compare(_)) || forwards && roles[id].context.is_compared;
         is_shared[id] |= roles[id].readers > 1;
         let shares =
             matches!(ops::class(node.op()), OpClass::Move | OpClass::Conversion) && is_shared[id];
@@ -99,8 +98,8 @@ fn roles(program: &Program) -> Vec<NodeRole> {
         match (node.op(), node.operands()) {
             (Op::Binary(Binary::Add | Binary::Sub | Binary::Mul), &[a, b]) => {
                 chains[id] = 1 + chains[a].max(chains[b]);
-                (roles[id].is_regrouped, roles[id].context.meets_itself) =
-                    (chains[id] > SHORT_CHAIN, viewed[a] == viewed[b]);
+                roles[id].is_regrouped = chains[id] > SHORT_CHAIN;
+                roles[id].context.meets_itself = viewed[a] == viewed[b];
             }
             (Op::Binary(Binary::Div), &[_, divisor]) => roles[divisor].context.is_divisor = true,
             (op, &[x, ..]) if ops::class(op) == OpClass::Move => viewed[id] = viewed[x],
@@ -211,11 +210,9 @@ fn scalars(program: &Program) -> ScalarRelations {
 fn originals(program: &Program) -> Vec<usize> {
     let (mut originals, mut first) = (Vec::<usize>::new(), HashMap::new());
     for (id, node) in program.nodes().iter().enumerate() {
-        let operands: Vec<usize> =
-            node.operands().iter().map(|&operand| originals[operand]).collect();
-        let original = *first
-            .entry((format!("{:?}", node.op()), operands, node.shape(), node.dtype()))
-            .or_insert(id);
+        let operands = Vec::from_iter(node.operands().iter().map(|&operand| originals[operand]));
+        let key = (format!("{:?}", node.op()), operands, node.shape(), node.dtype());
+        let original = *first.entry(key).or_insert(id);
         originals.push(if program.nodes()[original].op() == node.op() { original } else { id });
     }
     originals

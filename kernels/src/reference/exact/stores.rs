@@ -67,12 +67,12 @@ impl StoreChoices {
             return vec![];
         }
         let mut all = vec![first.clone()];
-        for (handover, &[_, last]) in &first.forms {
+        for (point, &[_, last]) in &first.forms {
             let others =
                 [StoredAs::Stored, StoredAs::StoredReciprocal].into_iter().take(last as usize);
             let with = |form: StoredAs, stores: &Self| {
                 let mut stores = stores.clone();
-                stores.forms.insert(*handover, [form, last]);
+                stores.forms.insert(*point, [form, last]);
                 stores
             };
             let more: Vec<Self> =
@@ -83,7 +83,7 @@ impl StoreChoices {
             }
         }
         all.sort_by_key(|stores| {
-            let is_usual = |(handover, forms): (&StorePoint, &[StoredAs; 2])| match *handover {
+            let is_usual = |(point, forms): (&StorePoint, &[StoredAs; 2])| match *point {
                 StorePoint::Between { from, .. } if program.nodes()[from].operands().is_empty() => {
                     forms[0] == StoredAs::Computed
                 }
@@ -102,8 +102,8 @@ impl StoreChoices {
         contract: Contract,
     ) -> Self {
         let nodes = program.nodes();
-        let (mut leads_to_jump, mut is_unrounded) =
-            (vec![false; nodes.len()], vec![false; nodes.len()]);
+        let mut leads_to_jump = vec![false; nodes.len()];
+        let mut is_unrounded = vec![false; nodes.len()];
         jumps.for_each(|id| leads_to_jump[id] = true);
         let mut forms = BTreeMap::new();
         for (to, node) in nodes.iter().enumerate().rev() {
@@ -114,18 +114,15 @@ impl StoreChoices {
             is_unrounded[to] =
                 stored_type(node).is_some() && ops::class(node.op()) != OpClass::Input;
             for step in (0..steps).filter(|_| is_unrounded[to] && !contract.once) {
-                forms.insert(
-                    StorePoint::Inside { node: to, step },
-                    [StoredAs::Computed, StoredAs::Stored],
-                );
+                let point = StorePoint::Inside { node: to, step };
+                forms.insert(point, [StoredAs::Computed, StoredAs::Stored]);
             }
             for (slot, &from) in node.operands().iter().enumerate() {
                 leads_to_jump[from] = true;
                 let is_divisor = *node.op() == Op::Binary(Binary::Div) && slot == 1;
-                let last = last_form(program, &nodes[from], is_divisor, contract);
-                forms.extend(
-                    last.map(|last| (StorePoint::Between { from, to }, [StoredAs::Computed, last])),
-                );
+                if let Some(last) = last_form(program, &nodes[from], is_divisor, contract) {
+                    forms.insert(StorePoint::Between { from, to }, [StoredAs::Computed, last]);
+                }
             }
         }
         Self { is_unrounded, leads_to_jump, forms }
@@ -135,25 +132,23 @@ impl StoreChoices {
         self.is_unrounded[node]
     }
 
-    /// An unrounded `value` as its reader gets it at `handover`, which is `None` for an output. An
+    /// An unrounded `value` as its reader gets it at `point`, which is `None` for an output. An
     /// output, or a reader that leads to no discontinuity, may get either form, so the rounding is
     /// a random error there.
     pub(super) fn as_read(
         &self,
         value: Arc<Estimate>,
-        handover: Option<StorePoint>,
+        point: Option<StorePoint>,
         dtype: DType,
         precision: &NodePrecision,
     ) -> Arc<Estimate> {
-        let (traits, precision) = (value.origin, &precision.storing_in(dtype));
-        let leads_to_jump = match handover {
+        let (origin, precision) = (value.origin, &precision.storing_in(dtype));
+        let leads_to_jump = match point {
             Some(StorePoint::Between { to, .. }) => self.leads_to_jump[to],
             other => other.is_some(),
         };
-        let form = handover
-            .and_then(|handover| self.forms.get(&handover))
-            .map_or(StoredAs::Computed, |forms| forms[0]);
-        let mut result = match form {
+        let forms = point.and_then(|point| self.forms.get(&point));
+        let mut result = match forms.map_or(StoredAs::Computed, |forms| forms[0]) {
             _ if !leads_to_jump => pointwise!([value], precision, |[x], _| {
                 LocalError::new(x.value, [1.0]).rounded(StoreRounding::Rounded, x.variance == 0.0)
             }),
@@ -163,7 +158,7 @@ impl StoreChoices {
                 Estimate::exact(&[], vec![1.0 / float::round(1.0 / value.value[0], dtype)])
             }
         };
-        result.origin = traits;
+        result.origin = origin;
         result.drop_zero_errors();
         Arc::new(result)
     }
@@ -175,11 +170,10 @@ fn stored(x: Arc<Estimate>, format: FloatFormat, precision: &NodePrecision) -> E
     pointwise!([x], precision, |[x], precision| {
         let reach = REACH * x.variance.sqrt();
         let (low, high) = (format.nearest(x.value - reach), format.nearest(x.value + reach));
+        let half_ulp = format.ulp(x.value) / 2.0;
         match low == high && low.is_finite() && precision.store.flushed(x.value) == 0.0 {
             true => LocalError::new(low, [0.0]),
-            false => {
-                LocalError::new(x.value, [1.0]).plus((format.ulp(x.value) / 2.0).powi(2)).stored()
-            }
+            false => LocalError::new(x.value, [1.0]).plus(half_ulp.powi(2)).stored(),
         }
     })
 }
@@ -202,15 +196,15 @@ fn last_form(
     contract: Contract,
 ) -> Option<StoredAs> {
     let dtype = stored_type(node).filter(|_| inner_stores(node.op()).is_some())?;
-    let is_held =
-        |value: f64| float::round(value, dtype) == value || !float::round(value, dtype).is_normal();
+    // A scalar that overflows or becomes zero in `dtype` also counts as exact.
+    let is_exact = |x: f64| float::round(x, dtype) == x || !float::round(x, dtype).is_normal();
     let rounds = match *node.op() {
         Op::Cast => !dtype::covers(dtype, program.nodes()[node.operands()[0]].dtype()),
         _ if contract.once => false,
-        Op::Scalar(value) if is_divisor && !is_held(1.0 / value) => {
+        Op::Scalar(value) if is_divisor && !is_exact(1.0 / value) => {
             return Some(StoredAs::StoredReciprocal);
         }
-        Op::Scalar(value) => !is_held(value),
+        Op::Scalar(value) => !is_exact(value),
         Op::Composite(Composite::Storable(_)) => true,
         // These commute with rounding, or give whole numbers.
         Op::Unary(

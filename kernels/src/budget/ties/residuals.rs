@@ -12,7 +12,7 @@ const MAX_SQUARE: f64 = 1e12;
 
 /// Totals of squared residuals, in standard deviations, over the output elements of one group.
 #[derive(Clone, Copy, Default)]
-pub(super) struct GroupMisfit {
+pub(super) struct GroupResiduals {
     /// The sum in the baseline's standard deviations, so that different runs can be compared.
     pub sum: f64,
     /// The sum in this run's own standard deviations.
@@ -24,18 +24,13 @@ pub(super) struct GroupMisfit {
     count: f64,
 }
 
-impl GroupMisfit {
+impl GroupResiduals {
     pub const IMPOSSIBLE: Self = Self::new(f64::INFINITY, f64::INFINITY, false);
 
     /// The totals for a single element.
     pub const fn new(square: f64, run_square: f64, has_moved: bool) -> Self {
-        Self {
-            sum: square,
-            run_sum: run_square,
-            worst: run_square,
-            moved: has_moved as u8 as f64,
-            count: 1.0,
-        }
+        let moved = has_moved as u8 as f64;
+        Self { sum: square, run_sum: run_square, worst: run_square, moved, count: 1.0 }
     }
 
     pub fn add(&mut self, other: Self) {
@@ -80,24 +75,21 @@ pub(super) struct ResultElement {
 
 impl ResultElement {
     /// The element's residual against a run that gives it this exact value and standard deviation.
-    pub fn misfit(&self, (value, deviation): (f64, f64)) -> GroupMisfit {
+    pub fn residuals(&self, (value, deviation): (f64, f64)) -> GroupResiduals {
         let (unit, base_unit) = (self.unit((value, deviation)), self.unit(self.baseline));
         let comparable = if unit.is_finite() && base_unit.is_finite() { base_unit } else { unit };
         let has_moved = (value - self.baseline.0).abs() > (REACH + UNLIKELY) * comparable;
         let is_ruled_out = deviation == 0.0 && self.result != float::round(value, self.dtype);
         let run_square = self.square(value, if is_ruled_out { 0.0 } else { unit });
-        GroupMisfit::new(self.square(value, comparable), run_square, has_moved)
+        GroupResiduals::new(self.square(value, comparable), run_square, has_moved)
     }
 
     /// The unit that residuals are measured in: the standard deviation, but at least that of
     /// rounding the result to its dtype.
     fn unit(&self, (value, deviation): (f64, f64)) -> f64 {
         let step = FloatFormat::of(self.dtype).ulp(value.abs().max(self.result.abs()));
-        if self.dtype.is_float() {
-            deviation.max(step * float::ROUNDING_STD_ULPS)
-        } else {
-            deviation
-        }
+        let of_rounding = step * float::ROUNDING_STD_ULPS;
+        if self.dtype.is_float() { deviation.max(of_rounding) } else { deviation }
     }
 
     /// The squared residual from `value`, in multiples of `unit`. An element with an unbounded
