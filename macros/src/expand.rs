@@ -20,8 +20,8 @@ use syn::{
 /// no further errors.
 pub fn parity_test(options: TokenStream, item: TokenStream) -> TokenStream {
     let Ok(function) = syn::parse2::<ItemFn>(item.clone()) else {
-        let error = Error::new(Span::call_site(), "`#[parity_test]` goes on a function")
-            .into_compile_error();
+        let message = "`#[parity_test]` goes on a function";
+        let error = Error::new(Span::call_site(), message).into_compile_error();
         return quote!(#error #item);
     };
     let mut kept = function.clone();
@@ -42,11 +42,11 @@ fn is_one_of(attribute: &Attribute, names: &[&str]) -> bool {
 
 /// A hygienic identifier, which the user's code cannot name. Errors in it point at `tokens`.
 fn local(name: &str, tokens: &dyn Spanned) -> Ident {
-    Ident::new(name, hidden(tokens))
+    Ident::new(name, hygienic(tokens))
 }
 
 /// A hygienic span at the location of `tokens`.
-fn hidden(tokens: &dyn Spanned) -> Span {
+fn hygienic(tokens: &dyn Spanned) -> Span {
     Span::mixed_site().located_at(tokens.span())
 }
 
@@ -58,12 +58,8 @@ fn tests(options: TokenStream, function: &ItemFn) -> Result<TokenStream> {
     let (graph_type, parameters, returned) = signature::parse(&function.sig)?;
     let name = &function.sig.ident;
     let attributes = |names: &[&str]| -> TokenStream {
-        function
-            .attrs
-            .iter()
-            .filter(|attribute| is_one_of(attribute, names))
-            .map(ToTokens::to_token_stream)
-            .collect()
+        let matching = function.attrs.iter().filter(|attribute| is_one_of(attribute, names));
+        matching.map(ToTokens::to_token_stream).collect()
     };
     let tree = TestTree {
         plan: &plan,
@@ -108,24 +104,24 @@ impl TestTree<'_> {
         let (mut dims, mut levels) = (vec![], 0usize..);
         let argument = |GraphParameter { name, ty, source }: &GraphParameter| match source {
             ParameterValues::Values(named) => {
-                let (level, at, value) =
-                    (levels.next(), 0..named.len(), named.iter().map(|named| &named.1));
+                let (level, at) = (levels.next(), 0..named.len());
+                let value = named.iter().map(|(_, value)| value);
                 quote!(match #values[#level] { #(#at => #value,)* _ => ::core::unreachable!() })
             }
             ParameterValues::Dim(range) => {
                 let at = dims.len();
-                dims.push(quote_spanned!(hidden(range)=> ::tensor_parity::__private::Dim::new(#name, #range)));
+                dims.push(quote_spanned!(hygienic(range)=> ::tensor_parity::__private::Dim::new(#name, #range)));
                 let sizes = local("sizes", ty);
-                quote_spanned!(hidden(ty)=> #sizes[#at])
+                quote_spanned!(hygienic(ty)=> #sizes[#at])
             }
         };
         let arguments: Vec<TokenStream> = self.parameters.iter().map(argument).collect();
-        let trace = quote_spanned!(hidden(returned)=>
+        let trace = quote_spanned!(hygienic(returned)=>
             ::tensor_parity::__private::graph_outputs::<#returned>(#function(#graph, #(#arguments),*))
         );
         let arms = self.plan.variants.iter().enumerate().map(|(at, variant)| {
-            let (subject, options) = (self.subject(variant, &test), &variant.options);
-            quote!(#at => (#subject, #options),)
+            let (factory, options) = (self.factory(variant, &test), &variant.options);
+            quote!(#at => (#factory, #options),)
         });
         let (runner, options, cargo) =
             (&self.runner, &self.plan.options, target::cargo_arguments());
@@ -150,54 +146,48 @@ impl TestTree<'_> {
 
     /// An expression for the `BackendFactory` of `variant`. A generic kernel gets one instance for
     /// each dtype, of which `test.dtype` selects one.
-    fn subject(&self, variant: &Variant, test: &Ident) -> TokenStream {
+    fn factory(&self, variant: &Variant, test: &Ident) -> TokenStream {
         let private = quote!(::tensor_parity::__private);
         let by_dtype = |path: &Path, wrap: &dyn Fn(&Path) -> TokenStream| {
             let default = [format_ident!("f32")];
             let dtypes = self.plan.dtypes.as_deref().unwrap_or(&default);
-            let Some(instances) =
-                dtypes.iter().map(|dtype| instance(path, dtype)).collect::<Option<Vec<_>>>()
-            else {
-                return wrap(path);
-            };
-            let (dtypes, instances) =
-                (dtypes.iter().map(options::dtype), instances.iter().map(wrap));
+            let instances: Option<Vec<_>> = dtypes.iter().map(|ty| instance(path, ty)).collect();
+            let Some(instances) = instances else { return wrap(path) };
+            let dtypes = dtypes.iter().map(options::dtype);
+            let instances = instances.iter().map(wrap);
             quote!(match #test.dtype { #(#dtypes => #instances,)* _ => ::core::unreachable!() })
         };
         let is_emulated = variant.needs != Requirement::Gpu;
-        match &variant.subject {
+        match &variant.backend {
             PlannedBackend::BuiltIn => {
                 let name = &variant.name;
                 quote!(#private::BackendFactory::#name())
             }
             PlannedBackend::Kernel(path) => by_dtype(
                 path,
-                &|path| quote_spanned!(hidden(path)=> ::tensor_parity::__private::BackendFactory::kernel(#path)),
+                &|path| quote_spanned!(hygienic(path)=> ::tensor_parity::__private::BackendFactory::kernel(#path)),
             ),
             PlannedBackend::CudaKernel(path) => by_dtype(
                 path,
-                &|path| quote_spanned!(hidden(path)=> ::tensor_parity::__private::BackendFactory::cuda_kernel(#path, #is_emulated)),
+                &|path| quote_spanned!(hygienic(path)=> ::tensor_parity::__private::BackendFactory::cuda_kernel(#path, #is_emulated)),
             ),
             PlannedBackend::Backend(value) => {
-                quote_spanned!(hidden(value)=> ::tensor_parity::__private::BackendFactory::backend(|| #value))
+                quote_spanned!(hygienic(value)=> ::tensor_parity::__private::BackendFactory::backend(|| #value))
             }
         }
     }
 
     /// The contents of the module of tests, with a submodule for each dtype if `dtypes` is given.
     fn modules(&self) -> TokenStream {
-        match &self.plan.dtypes {
-            None => self.level(&options::dtype(&format_ident!("f32")), 1, vec![]),
-            Some(dtypes) => (dtypes.iter())
-                .map(|dtype| {
-                    let (inside, name) = (
-                        self.level(&options::dtype(dtype), 2, vec![]),
-                        format_ident!("{dtype}", span = Span::call_site()),
-                    );
-                    quote!(mod #name { #inside })
-                })
-                .collect(),
-        }
+        let Some(dtypes) = &self.plan.dtypes else {
+            return self.level(&options::dtype(&format_ident!("f32")), 1, vec![]);
+        };
+        let module = |dtype: &Ident| {
+            let inside = self.level(&options::dtype(dtype), 2, vec![]);
+            let name = format_ident!("{dtype}", span = Span::call_site());
+            quote!(mod #name { #inside })
+        };
+        dtypes.iter().map(module).collect()
     }
 
     /// The contents of a module that is `depth` levels below the runner: a submodule for each value
@@ -209,9 +199,8 @@ impl TestTree<'_> {
             ParameterValues::Dim(_) => None,
         });
         let Some(values) = levels.nth(chosen.len()) else {
-            return (0..self.plan.variants.len())
-                .map(|at| self.test(at, dtype, depth, &chosen))
-                .collect();
+            let variants = 0..self.plan.variants.len();
+            return variants.map(|at| self.test(at, dtype, depth, &chosen)).collect();
         };
         let module = |(at, (name, _)): (usize, &(Ident, _))| {
             let inside = self.level(dtype, depth + 1, [&chosen[..], &[at]].concat());
@@ -224,8 +213,8 @@ impl TestTree<'_> {
     fn test(&self, at: usize, dtype: &TokenStream, depth: usize, chosen: &[usize]) -> TokenStream {
         let Self { runner, attributes, is_ignored, .. } = self;
         let variant = &self.plan.variants[at];
-        let (mut name, label, up) =
-            (variant.name.clone(), variant.name.to_string(), vec![quote!(super::); depth]);
+        let (mut name, label) = (variant.name.clone(), variant.name.to_string());
+        let up = vec![quote!(super::); depth];
         name.set_span(Span::call_site());
         let test = quote! {
             #[::core::prelude::v1::test]
@@ -262,11 +251,9 @@ fn instance(path: &Path, dtype: &Ident) -> Option<Path> {
         return None;
     };
     generics.colon2_token = Some(Default::default());
-    let module = if dtype == "f32" || dtype == "f64" {
-        quote!(::core::primitive)
-    } else {
-        quote!(::tensor_parity::half)
-    };
+    let is_primitive = dtype == "f32" || dtype == "f64";
+    let module =
+        if is_primitive { quote!(::core::primitive) } else { quote!(::tensor_parity::half) };
     for argument in &mut generics.args {
         if ["_", "T"].contains(&&*argument.to_token_stream().to_string()) {
             *argument = GenericArgument::Type(parse_quote!(#module::#dtype));

@@ -7,7 +7,6 @@ mod naming;
 mod options;
 mod rule;
 mod signature;
-
 mod suggest;
 mod target;
 mod test_plan;

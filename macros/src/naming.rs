@@ -10,13 +10,13 @@ use syn::{Expr, Lit};
 /// Non-ASCII characters are dropped, unless that leaves a name empty or equal to another. Users
 /// refer to tests by name, so this scheme must stay stable.
 pub fn value_names(values: &[Expr]) -> Vec<String> {
-    let plain: Vec<String> = values.iter().map(|value| name(value, |_| " ".to_owned())).collect();
+    let ascii: Vec<String> = values.iter().map(|value| name(value, |_| " ".to_owned())).collect();
     let is_unique =
-        |own: &str| own != EMPTY && plain.iter().filter(|other| *other == own).count() == 1;
-    let choose = |(value, own): (&Expr, &String)| {
-        if is_unique(own) { own.clone() } else { name(value, escaped) }
+        |word: &str| word != EMPTY && ascii.iter().filter(|other| *other == word).count() == 1;
+    let choose = |(value, word): (&Expr, &String)| {
+        if is_unique(word) { word.clone() } else { name(value, escaped) }
     };
-    values.iter().zip(&plain).map(choose).collect()
+    values.iter().zip(&ascii).map(choose).collect()
 }
 
 const EMPTY: &str = "empty";
@@ -64,14 +64,12 @@ fn collect(tokens: TokenStream, words: &mut Vec<String>) {
 }
 
 fn snake_case(name: &str) -> String {
-    let previous = std::iter::once('_').chain(name.chars());
-    let letters = previous.zip(name.chars()).flat_map(|(previous, letter)| {
-        (previous.is_lowercase() && letter.is_uppercase())
-            .then_some('_')
-            .into_iter()
-            .chain(letter.to_lowercase())
-    });
-    letters.collect()
+    let mut text = String::new();
+    for (previous, letter) in std::iter::once('_').chain(name.chars()).zip(name.chars()) {
+        text.extend((previous.is_lowercase() && letter.is_uppercase()).then_some('_'));
+        text.extend(letter.to_lowercase());
+    }
+    text
 }
 
 #[cfg(test)]

@@ -11,10 +11,8 @@ use syn::{Error, Expr, Result, Token};
 pub fn tolerance(input: TokenStream) -> Result<TokenStream> {
     let items: Vec<RawOption> = options::list(input)?;
     if items.is_empty() {
-        return Err(Error::new(
-            Span::call_site(),
-            "give a rule, as in `tolerance!(f32(rtol = 1e-5))`",
-        ));
+        let message = "give a rule, as in `tolerance!(f32(rtol = 1e-5))`";
+        return Err(Error::new(Span::call_site(), message));
     }
     let (by_dtype, general): (Vec<_>, Vec<_>) =
         items.into_iter().partition(|item| DTYPES.iter().any(|dtype| item.name == dtype));
@@ -32,24 +30,19 @@ pub fn tolerance(input: TokenStream) -> Result<TokenStream> {
         register(quote!(::core::option::Option::None), &general, DTYPES, Span::call_site());
     let by_dtype = by_dtype.iter().map(|item| {
         let dtype = options::dtype(&item.name);
-        register(
-            quote!(::core::option::Option::Some(#dtype)),
-            &item.list("ulp = 2")?,
-            &[],
-            item.name.span(),
-        )
+        let dtype = quote!(::core::option::Option::Some(#dtype));
+        register(dtype, &item.list("ulp = 2")?, &[], item.name.span())
     });
     by_dtype.chain([general]).collect()
 }
 
 pub fn rule(input: TokenStream) -> Result<TokenStream> {
-    let options = options::expand(
-        &options::list(input)?,
-        OptionScope::Rule,
-        CheckTime::AtRunTime,
-        &[],
-        Span::call_site(),
-    )?;
+    rule_in_module(&options::list(input)?, OptionScope::Rule)
+}
+
+/// An expression for the `Rule` that has the options `items`, and inherits those of its module.
+fn rule_in_module(items: &[RawOption], scope: OptionScope) -> Result<TokenStream> {
+    let options = options::expand(items, scope, CheckTime::AtRunTime, &[], Span::call_site())?;
     Ok(quote!(::tensor_parity::__private::rule(::core::module_path!(), #options)))
 }
 
@@ -63,18 +56,6 @@ pub fn assert_parity(input: TokenStream) -> Result<TokenStream> {
         Ok((actual, expected, options::list(input.parse()?)?))
     };
     let (actual, expected, items) = parse.parse2(input)?;
-    let options = options::expand(
-        &items,
-        OptionScope::Assertion,
-        CheckTime::AtRunTime,
-        &[],
-        Span::call_site(),
-    )?;
-    Ok(quote! {
-        ::tensor_parity::__private::assert_parity(
-            &(#actual),
-            &(#expected),
-            &::tensor_parity::__private::rule(::core::module_path!(), #options),
-        )
-    })
+    let rule = rule_in_module(&items, OptionScope::Assertion)?;
+    Ok(quote!(::tensor_parity::__private::assert_parity(&(#actual), &(#expected), &#rule,)))
 }

@@ -21,7 +21,7 @@ pub enum ParameterValues {
     Dim(Box<Expr>),
 }
 
-fn is_ours(attribute: &Attribute) -> bool {
+fn is_values_or_dim(attribute: &Attribute) -> bool {
     attribute.path().is_ident("values") || attribute.path().is_ident("dim")
 }
 
@@ -29,7 +29,7 @@ fn is_ours(attribute: &Attribute) -> bool {
 pub fn strip(signature: &mut Signature) {
     for input in &mut signature.inputs {
         if let FnArg::Typed(parameter) = input {
-            parameter.attrs.retain(|attribute| !is_ours(attribute));
+            parameter.attrs.retain(|attribute| !is_values_or_dim(attribute));
         }
     }
 }
@@ -39,11 +39,8 @@ pub fn require_plain(signature: &Signature, what: &str) -> Result<()> {
     let refuse = |tokens: &dyn quote::ToTokens, reason: &str| {
         Err(Error::new_spanned(tokens, format!("{what} cannot {reason}")))
     };
-    let generic = signature
-        .generics
-        .params
-        .iter()
-        .find(|parameter| !matches!(parameter, syn::GenericParam::Lifetime(_)));
+    let mut generics = signature.generics.params.iter();
+    let generic = generics.find(|parameter| !matches!(parameter, syn::GenericParam::Lifetime(_)));
     match (&signature.asyncness, &signature.unsafety, generic, signature.receiver()) {
         (Some(keyword), ..) => refuse(keyword, "be async"),
         (_, Some(keyword), ..) => refuse(keyword, "be unsafe"),
@@ -60,67 +57,42 @@ pub fn parse(signature: &Signature) -> Result<(&Type, Vec<GraphParameter>, &Type
         FnArg::Typed(parameter) => Some(parameter),
         FnArg::Receiver(_) => None,
     });
-    let graph = match inputs.next() {
-        Some(graph)
-            if matches!(*graph.ty, Type::Reference(_) | Type::Group(_))
-                && !graph.attrs.iter().any(is_ours) =>
-        {
-            graph
-        }
-        Some(other) => {
-            return Err(Error::new_spanned(
-                &other.ty,
-                "a graph function's first parameter is `g: &Graph`",
-            ));
-        }
-        None => {
-            return Err(Error::new(
-                signature.paren_token.span.join(),
-                "a graph function's first parameter is `g: &Graph`",
-            ));
-        }
-    };
+    const FIRST: &str = "a graph function's first parameter is `g: &Graph`";
+    let graph =
+        inputs.next().ok_or_else(|| Error::new(signature.paren_token.span.join(), FIRST))?;
+    let is_reference = matches!(*graph.ty, Type::Reference(_) | Type::Group(_));
+    if !is_reference || graph.attrs.iter().any(is_values_or_dim) {
+        return Err(Error::new_spanned(&graph.ty, FIRST));
+    }
     let ReturnType::Type(_, returned) = &signature.output else {
-        return Err(Error::new(
-            signature.ident.span(),
-            "a graph function returns an `Expr`, a tuple or `Vec` of them, or a `Result` of those",
-        ));
+        let message =
+            "a graph function returns an `Expr`, a tuple or `Vec` of them, or a `Result` of those";
+        return Err(Error::new(signature.ident.span(), message));
     };
     Ok((&graph.ty, inputs.map(parameter).collect::<Result<_>>()?, returned))
 }
 
 fn parameter(parameter: &PatType) -> Result<GraphParameter> {
     let Pat::Ident(pattern) = &*parameter.pat else {
-        return Err(Error::new_spanned(
-            &parameter.pat,
-            "this parameter needs a plain name, which its tests are named after",
-        ));
+        let message = "this parameter needs a plain name, which its tests are named after";
+        return Err(Error::new_spanned(&parameter.pat, message));
     };
     let name = pattern.ident.unraw().to_string().trim_start_matches('_').to_owned();
-    let attribute =
-        match parameter.attrs.iter().filter(|attribute| is_ours(attribute)).collect::<Vec<_>>()[..]
-        {
-            [attribute] => attribute,
-            [] => {
-                return Err(Error::new_spanned(
-                    pattern,
-                    format!("give `{name}` its values with `#[values(1, 33)]` or `#[dim(1..=64)]`"),
-                ));
-            }
-            [_, second, ..] => {
-                return Err(Error::new_spanned(
-                    second,
-                    "a parameter takes one `#[values]` or one `#[dim]`",
-                ));
-            }
-        };
+    let mut attributes = parameter.attrs.iter().filter(|attribute| is_values_or_dim(attribute));
+    let Some(attribute) = attributes.next() else {
+        let message =
+            format!("give `{name}` its values with `#[values(1, 33)]` or `#[dim(1..=64)]`");
+        return Err(Error::new_spanned(pattern, message));
+    };
+    if let Some(second) = attributes.next() {
+        let message = "a parameter takes one `#[values]` or one `#[dim]`";
+        return Err(Error::new_spanned(second, message));
+    }
     let source = if attribute.path().is_ident("dim") {
         match attribute.parse_args()? {
             Expr::Range(range) if range.start.is_none() || range.end.is_none() => {
-                return Err(Error::new_spanned(
-                    range,
-                    "the range needs both ends, as in `1..=4097`",
-                ));
+                let message = "the range needs both ends, as in `1..=4097`";
+                return Err(Error::new_spanned(range, message));
             }
             range => ParameterValues::Dim(Box::new(range)),
         }
@@ -136,16 +108,13 @@ fn values(name: &str, attribute: &Attribute) -> Result<Vec<(Ident, Expr)>> {
     for (word, value) in naming::value_names(&values).into_iter().zip(values) {
         let module = quote::format_ident!("{name}_{word}");
         if named.iter().any(|other| other.0 == module) {
-            return Err(Error::new_spanned(
-                value,
-                format!("two values would both name their tests `{module}`"),
-            ));
+            let message = format!("two values would both name their tests `{module}`");
+            return Err(Error::new_spanned(value, message));
         }
         named.push((module, value));
     }
     if named.is_empty() {
-        Err(Error::new_spanned(attribute, "give at least one value"))
-    } else {
-        Ok(named)
+        return Err(Error::new_spanned(attribute, "give at least one value"));
     }
+    Ok(named)
 }

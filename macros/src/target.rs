@@ -14,14 +14,9 @@ pub fn cargo_arguments() -> String {
     let mut words = vec![];
     words.extend(variable("CARGO_PKG_NAME").map(|package| format!("-p {package}")));
     words.extend(variable("CARGO_CRATE_NAME").map(|name| {
-        let root =
-            arguments.iter().find(|argument| argument.ends_with(".rs")).map_or("", String::as_str);
-        target(
-            &name,
-            Path::new(root),
-            variable("CARGO_BIN_NAME"),
-            variable("CARGO_TARGET_TMPDIR").is_some(),
-        )
+        let root = arguments.iter().find(|argument| argument.ends_with(".rs"));
+        let root = Path::new(root.map_or("", String::as_str));
+        target(&name, root, variable("CARGO_BIN_NAME"), variable("CARGO_TARGET_TMPDIR").is_some())
     }));
     words.extend(features(&arguments));
     words.extend(value_of("--out-dir", &arguments).and_then(|folder| profile(Path::new(folder))));
@@ -54,11 +49,8 @@ fn target(name: &str, root: &Path, binary: Option<String>, is_integration: bool)
     let is_under =
         |folder: &str| root.ancestors().skip(1).take(2).any(|parent| parent.ends_with(folder));
     let stems = [root.file_stem(), root.parent().and_then(Path::file_name)];
-    let stem = stems
-        .into_iter()
-        .flatten()
-        .filter_map(|stem| stem.to_str())
-        .find(|stem| stem.replace('-', "_") == name);
+    let mut stems = stems.into_iter().flatten().filter_map(|stem| stem.to_str());
+    let stem = stems.find(|stem| stem.replace('-', "_") == name);
     // A crate's name has underscores where its target's name may have hyphens. If no file or folder
     // gives the target's name, use a glob that matches both, which cargo accepts.
     let pattern = || {
@@ -77,18 +69,14 @@ fn target(name: &str, root: &Path, binary: Option<String>, is_integration: bool)
 /// The cargo flags for the enabled features. rustc's `--cfg` arguments list those, and
 /// `--check-cfg` shows whether the package has a `default` feature.
 fn features(arguments: &[String]) -> Vec<String> {
-    let enabled: Vec<&str> = arguments
-        .iter()
-        .filter_map(|cfg| cfg.strip_prefix("feature=\"")?.strip_suffix('"'))
-        .collect();
+    let features = arguments.iter().filter_map(|cfg| cfg.strip_prefix("feature=\""));
+    let enabled: Vec<&str> = features.filter_map(|rest| rest.strip_suffix('"')).collect();
     let has_default =
         arguments.iter().any(|cfg| cfg.starts_with("cfg(feature,") && cfg.contains("\"default\""));
     let named: Vec<&str> =
         enabled.iter().copied().filter(|&feature| feature != "default").collect();
     let without_default =
         (has_default && named.len() == enabled.len()).then(|| "--no-default-features".to_owned());
-    without_default
-        .into_iter()
-        .chain((!named.is_empty()).then(|| format!("--features {}", named.join(","))))
-        .collect()
+    let with_named = (!named.is_empty()).then(|| format!("--features {}", named.join(",")));
+    without_default.into_iter().chain(with_named).collect()
 }

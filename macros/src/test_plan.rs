@@ -21,7 +21,7 @@ pub struct TestPlan {
 /// One implementation to test: a built-in variant, or a user's kernel or backend.
 pub struct Variant {
     pub name: Ident,
-    pub subject: PlannedBackend,
+    pub backend: PlannedBackend,
     pub needs: Requirement,
     /// An `Options` expression for the options of this variant alone.
     pub options: TokenStream,
@@ -61,66 +61,40 @@ impl Parse for KernelOption {
 pub fn parse(tokens: TokenStream) -> Result<TestPlan> {
     let items: Vec<RawOption> = options::list(tokens)?;
     options::distinct(items.iter().map(|item| &item.name))?;
-    let own_names = options::names_in(OptionScope::Attribute);
-    let (own, shared): (Vec<_>, Vec<_>) =
-        items.into_iter().partition(|item| own_names.iter().any(|name| item.name == name));
-    let options = options::expand(
-        &shared,
-        OptionScope::Test,
-        CheckTime::AtCompileTime,
-        &own_names,
-        Span::call_site(),
-    )?;
-    let find = |name: &str| own.iter().find(|item| item.name == name);
+    let list_names = options::names_in(OptionScope::Attribute);
+    let (lists, shared): (Vec<_>, Vec<_>) =
+        items.into_iter().partition(|item| list_names.iter().any(|name| item.name == name));
+    let (scope, checked) = (OptionScope::Test, CheckTime::AtCompileTime);
+    let options = options::expand(&shared, scope, checked, &list_names, Span::call_site())?;
+    let find = |name: &str| lists.iter().find(|item| item.name == name);
 
     let mut variants = built_in(find("variants"))?;
-    for KernelOption(path, options) in
-        find("kernels").map_or(Ok(vec![]), |item| item.list("my_kernel"))?
-    {
-        variants.push(variant(
-            last_name(&path),
-            PlannedBackend::Kernel(path),
-            Requirement::Nothing,
-            options,
-        )?);
+    let kernels = |option| find(option).map_or(Ok(vec![]), |item| item.list("my_kernel"));
+    for KernelOption(path, options) in kernels("kernels")? {
+        let (name, backend) = (last_name(&path), PlannedBackend::Kernel(path));
+        variants.push(variant(name, backend, Requirement::Nothing, options)?);
     }
-    for KernelOption(path, options) in
-        find("cuda_kernels").map_or(Ok(vec![]), |item| item.list("my_kernel"))?
-    {
+    for KernelOption(path, options) in kernels("cuda_kernels")? {
         let name = last_name(&path);
-        for (name, needs) in [
-            (name.clone(), Requirement::Gpu),
-            (format_ident!("{name}_emulated"), Requirement::Emulator),
-        ] {
-            variants.push(variant(
-                name,
-                PlannedBackend::CudaKernel(path.clone()),
-                needs,
-                options.clone(),
-            )?);
+        let emulated = format_ident!("{name}_emulated");
+        for (name, needs) in [(name, Requirement::Gpu), (emulated, Requirement::Emulator)] {
+            let backend = PlannedBackend::CudaKernel(path.clone());
+            variants.push(variant(name, backend, needs, options.clone())?);
         }
     }
-    for RawOption { name, arguments, value } in
-        find("backends").map_or(Ok(vec![]), |item| item.list("name = MyBackend::new()"))?
-    {
-        let value = value.ok_or_else(|| {
-            Error::new(name.span(), format!("write it as `{name} = MyBackend::new()`"))
-        })?;
-        variants.push(variant(
-            name,
-            PlannedBackend::Backend(value),
-            Requirement::Nothing,
-            arguments,
-        )?);
+    let backends = find("backends").map_or(Ok(vec![]), |item| item.list("name = MyBackend::new()"));
+    for RawOption { name, arguments, value } in backends? {
+        let missing =
+            || Error::new(name.span(), format!("write it as `{name} = MyBackend::new()`"));
+        let backend = PlannedBackend::Backend(value.ok_or_else(missing)?);
+        variants.push(variant(name, backend, Requirement::Nothing, arguments)?);
     }
     options::distinct(variants.iter().map(|variant| &variant.name)).map_err(|error| {
         Error::new(error.span(), "another test of this function has the same name")
     })?;
     if let (true, Some(item)) = (variants.is_empty(), find("variants")) {
-        return Err(Error::new(
-            item.name.span(),
-            "nothing is left to test: name a variant, a kernel or a backend",
-        ));
+        let message = "nothing is left to test: name a variant, a kernel or a backend";
+        return Err(Error::new(item.name.span(), message));
     }
     Ok(TestPlan { dtypes: find("dtypes").map(dtypes).transpose()?, options, variants })
 }
@@ -134,28 +108,23 @@ fn dtypes(item: &RawOption) -> Result<Vec<Ident>> {
     dtypes.iter().try_for_each(|dtype| suggest::find(dtype, "dtype", DTYPES).map(drop))?;
     options::distinct(&dtypes)?;
     if dtypes.is_empty() {
-        Err(Error::new(item.name.span(), "name at least one dtype"))
-    } else {
-        Ok(dtypes)
+        return Err(Error::new(item.name.span(), "name at least one dtype"));
     }
+    Ok(dtypes)
 }
 
 /// The built-in variants that the option `variants` lists, or all of them if it is absent.
 fn built_in(listed: Option<&RawOption>) -> Result<Vec<Variant>> {
-    let all = || {
-        BUILT_IN
-            .iter()
-            .map(|name| RawOption { name: format_ident!("{name}"), arguments: None, value: None })
-            .collect()
+    let bare =
+        |name: &str| RawOption { name: format_ident!("{name}"), arguments: None, value: None };
+    let items = match listed {
+        Some(item) => item.list("eager, fused_cpu")?,
+        None => BUILT_IN.iter().copied().map(bare).collect(),
     };
-    let items: Vec<RawOption> =
-        listed.map_or_else(|| Ok(all()), |item| item.list("eager, fused_cpu"))?;
     let built_in = |RawOption { name, arguments, value }| {
         if let Some(value) = value {
-            return Err(Error::new_spanned(
-                value,
-                "a built-in variant takes no value; `backends` takes your own",
-            ));
+            let message = "a built-in variant takes no value; `backends` takes your own";
+            return Err(Error::new_spanned(value, message));
         }
         let needs = match BUILT_IN[suggest::find(&name, "variant", BUILT_IN)?] {
             "fused_gpu" => Requirement::Gpu,
@@ -170,19 +139,18 @@ fn built_in(listed: Option<&RawOption>) -> Result<Vec<Variant>> {
 
 fn variant(
     name: Ident,
-    subject: PlannedBackend,
+    backend: PlannedBackend,
     needs: Requirement,
     options: Option<TokenStream>,
 ) -> Result<Variant> {
     let items: Vec<RawOption> = options::list(options.unwrap_or_default())?;
-    let is_fused = matches!(subject, PlannedBackend::BuiltIn) && name != "eager";
+    let is_fused = matches!(backend, PlannedBackend::BuiltIn) && name != "eager";
     if let Some(fusion) = items.iter().find(|item| item.name == "fusion" && !is_fused) {
-        return Err(Error::new(
-            fusion.name.span(),
-            format!("`{name}` is not fused by tensor-parity, so it has no passes to switch"),
-        ));
+        let message =
+            format!("`{name}` is not fused by tensor-parity, so it has no passes to switch");
+        return Err(Error::new(fusion.name.span(), message));
     }
     let options =
         options::expand(&items, OptionScope::Test, CheckTime::AtCompileTime, &[], name.span())?;
-    Ok(Variant { name, subject, needs, options })
+    Ok(Variant { name, backend, needs, options })
 }

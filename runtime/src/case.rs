@@ -4,6 +4,7 @@
 //! The eager reference rounds to the dtype after each operation. The f64 reference gives the exact
 //! result and its rounding-error budget. Both are computed on first use and then cached.
 
+use crate::host::env::{env, threads};
 use crate::host::unwind::or_panic;
 use crate::trace::{self, Overflowed, Traced};
 use crate::{Expr, Graph, GraphOutputs, Inputs};
@@ -53,7 +54,7 @@ impl Case {
     /// If the function returns an error or makes a shape error.
     #[track_caller]
     pub fn new<O: GraphOutputs>(dtype: DType, graph: impl FnOnce(&Graph) -> O) -> Self {
-        Self::with_seed(dtype, or_panic(crate::host::env::env()).seed.unwrap_or(0), graph)
+        Self::with_seed(dtype, or_panic(env()).seed.unwrap_or(0), graph)
     }
 
     /// Like [`new`](Self::new), but uses `seed` and ignores `PARITY_SEED`.
@@ -72,8 +73,8 @@ impl Case {
         graph: impl FnOnce(&Graph) -> Result<Vec<Expr>>,
     ) -> Result<Self> {
         let Traced { program, inputs, overflowed } = trace::trace(dtype, seed, graph)?;
-        let (program, (padding, exact)): (Arc<Program>, _) =
-            (Arc::new(program), Default::default());
+        let program = Arc::new(program);
+        let (padding, exact) = Default::default();
         let eager = LazyEager::new(&program, inputs.tensors());
         let floats = program.nodes().iter().map(Node::dtype).filter(|dtype| dtype.is_float());
         let coarsest_unit = floats.map(|dtype| FloatFormat::of(dtype).unit).fold(0.0, f64::max);
@@ -90,14 +91,14 @@ impl Case {
     /// True if both cases have the same graph and bit-identical inputs, so that their references
     /// are the same.
     pub(crate) fn can_share_with(&self, other: &Self) -> bool {
-        let (own, others) = (self.inputs.tensors(), other.inputs.tensors());
+        let (ours, theirs) = (self.inputs.tensors(), other.inputs.tensors());
         let is_same = |(a, b): (&HostTensor, &HostTensor)| {
             (a.dtype(), a.shape(), a.strides(), a.offset())
                 == (b.dtype(), b.shape(), b.strides(), b.offset())
                 && raw::bytes(a) == raw::bytes(b)
         };
-        own.len() == others.len()
-            && own.iter().zip(others).all(is_same)
+        ours.len() == theirs.len()
+            && ours.iter().zip(theirs).all(is_same)
             && self.program == other.program
     }
 
@@ -184,15 +185,13 @@ impl Case {
     /// held during the computation, so other threads wait for the result and do not repeat the
     /// work.
     pub(crate) fn budgets(&self, contract: Contract) -> Result<Arc<ExactReference>> {
-        let mut known = self.exact.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, exact)) = known.iter().find(|(other, _)| *other == contract) {
+        let mut cache = self.exact.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, exact)) = cache.iter().find(|(other, _)| *other == contract) {
             return Ok(Arc::clone(exact));
         }
-        let run = || {
-            budget::run(&self.program, self.inputs.tensors(), contract, crate::host::env::threads())
-        };
+        let run = || budget::run(&self.program, self.inputs.tensors(), contract, threads());
         let exact = Arc::new(self.inputs.showing("working out the budget", run)?);
-        known.push((contract, Arc::clone(&exact)));
+        cache.push((contract, Arc::clone(&exact)));
         Ok(exact)
     }
 
@@ -201,11 +200,8 @@ impl Case {
     pub(crate) fn coarsest_unit(&self, contract: Contract) -> f64 {
         let declared =
             [contract.accumulate, contract.precision, contract.tf32.then_some(DType::F16)];
-        declared
-            .into_iter()
-            .flatten()
-            .map(|dtype| FloatFormat::of(dtype).unit)
-            .fold(self.coarsest_unit, f64::max)
+        let units = declared.into_iter().flatten().map(|dtype| FloatFormat::of(dtype).unit);
+        units.fold(self.coarsest_unit, f64::max)
     }
 
     /// How reports refer to an output: "output 1", followed by the output's name if it has one.

@@ -33,18 +33,13 @@ pub(super) fn kernel(
         (None, &PrimitiveKind::Attention(logits)) => {
             KernelKind::Attention(Box::new(assembler.attention(logits)))
         }
-        (None, _) => KernelKind::Loops(LoopKernel {
-            shape: group.shape.clone(),
-            line: group.line,
-            body: assembler.body,
-        }),
+        (None, _) => {
+            let (shape, line) = (group.shape.clone(), group.line);
+            KernelKind::Loops(LoopKernel { shape, line, body: assembler.body })
+        }
     };
-    let mut origins: Vec<usize> = group
-        .members
-        .iter()
-        .filter(|&&id| !graph.only_reshapes(id))
-        .map(|&id| graph.nodes[id].origin)
-        .collect();
+    let computed = group.members.iter().filter(|&&id| !graph.only_reshapes(id));
+    let mut origins: Vec<usize> = computed.map(|&id| graph.nodes[id].origin).collect();
     origins.dedup();
     IrKernel { work, origins }
 }
@@ -88,10 +83,7 @@ impl Assembler<'_> {
         is_tapped: &dyn Fn(usize) -> bool,
     ) -> PrimitiveElement {
         while self.group.members.contains(&element.node)
-            && matches!(
-                self.graph.nodes[element.node].kind,
-                PrimitiveKind::View { .. } | PrimitiveKind::Reshape
-            )
+            && self.graph.nodes[element.node].kind.is_view()
             && !is_tapped(element.node)
         {
             element = self.group.operands(self.graph, &element).swap_remove(0);
@@ -99,6 +91,12 @@ impl Assembler<'_> {
         element
     }
 
+    /// The load of an operand of a matmul or of attention. The operand's views become its offset.
+    fn operand_load(&self, operand: &PrimitiveElement) -> BufferAccess {
+        access(self.graph, &self.behind_views(operand.clone(), &|_| false))
+    }
+
+    /// Emits the instructions that compute or load `element`, and returns the index of its value.
     fn value(&mut self, element: &PrimitiveElement) -> usize {
         let element = self.behind_views(element.clone(), self.is_tapped);
         if let Some(&value) = self.elements.get(&element) {
@@ -108,19 +106,13 @@ impl Assembler<'_> {
         let value = if self.group.members.contains(&element.node) {
             let value = self.compute(&element);
             if (self.is_tapped)(element.node) {
-                let tap = BufferAccess {
-                    buffer: IrBuffer::Tap(element.node),
-                    dtype: register,
-                    ..access(self.graph, &element)
-                };
-                self.body.stores.push((tap, value));
+                let (buffer, to) = (IrBuffer::Tap(element.node), access(self.graph, &element));
+                self.body.stores.push((BufferAccess { buffer, dtype: register, ..to }, value));
             }
             value
         } else {
-            self.emit(IrValue {
-                instruction: IrInstruction::Load(access(self.graph, &element)),
-                register,
-            })
+            let instruction = IrInstruction::Load(access(self.graph, &element));
+            self.emit(IrValue { instruction, register })
         };
         self.elements.insert(element, value);
         value
@@ -129,11 +121,8 @@ impl Assembler<'_> {
     fn compute(&mut self, element: &PrimitiveElement) -> usize {
         let kind = &self.graph.nodes[element.node].kind;
         let mut operands = || -> Vec<usize> {
-            self.group
-                .operands(self.graph, element)
-                .iter()
-                .map(|operand| self.value(operand))
-                .collect()
+            let elements = self.group.operands(self.graph, element);
+            elements.iter().map(|operand| self.value(operand)).collect()
         };
         let instruction = match *kind {
             PrimitiveKind::Input(_) => unreachable!("inputs are loaded"),
@@ -141,9 +130,8 @@ impl Assembler<'_> {
             PrimitiveKind::Constant(value) => IrInstruction::Constant(value.to_bits()),
             PrimitiveKind::Position(axis) => IrInstruction::Position(element.index[axis].clone()),
             PrimitiveKind::Inside(ref guards) => {
-                IrInstruction::Inside(BoundsGuard::substitute(guards, &|var| {
-                    element.coordinate(var)
-                }))
+                let replace = |var| element.coordinate(var);
+                IrInstruction::Inside(BoundsGuard::substitute(guards, &replace))
             }
             PrimitiveKind::Map(function) => IrInstruction::Apply(function, operands()),
             PrimitiveKind::Reduce(function, _) => IrInstruction::Reduce(function, operands()[0]),
@@ -166,17 +154,12 @@ impl Assembler<'_> {
         let node = &self.graph.nodes[root.node];
         let (batch, queries, values) = shape::matrices(&node.shape);
         let (_, keys, width) = shape::matrices(&self.graph.nodes[node.operands[1]].shape);
-        let heads = IndexExpr::var(LoopVar::Batch, shape::count(batch)).unravel(batch);
-        let index = [
-            heads,
-            vec![IndexExpr::var(LoopVar::Row, queries), IndexExpr::var(LoopVar::Depth, values)],
-        ]
-        .concat();
+        let mut index = IndexExpr::batch(batch);
+        index.push(IndexExpr::var(LoopVar::Row, queries));
+        index.push(IndexExpr::var(LoopVar::Depth, values));
         let cell = PrimitiveElement { index, ..root.clone() };
         let operands = self.group.operands(self.graph, root);
-        let read = |operand: &PrimitiveElement| {
-            access(self.graph, &self.behind_views(operand.clone(), &|_| false))
-        };
+        let read = |operand| self.operand_load(operand);
         AttentionKernel {
             batch: shape::count(batch),
             queries,
@@ -206,17 +189,10 @@ impl Assembler<'_> {
         let index = IndexExpr::ravel(&cell, &[batch, rows, columns]).unravel(&self.group.shape);
         let cell = PrimitiveElement { node: product, index, guards: vec![] };
         let factors = self.group.operands(self.graph, &cell);
-        let [left, right] =
-            [0, 1].map(|i| access(self.graph, &self.behind_views(factors[i].clone(), &|_| false)));
+        let [left, right] = [0, 1].map(|slot| self.operand_load(&factors[slot]));
         let epilogue = self.body.substitute(&|var| cell.coordinate(var), &[], |_| false);
-        MatmulKernel {
-            batch,
-            rows,
-            depth,
-            register: self.graph.working(product),
-            precision,
-            left,
-            parts: vec![MatmulPart { columns, right, epilogue }],
-        }
+        let register = self.graph.working(product);
+        let parts = vec![MatmulPart { columns, right, epilogue }];
+        MatmulKernel { batch, rows, depth, register, precision, left, parts }
     }
 }

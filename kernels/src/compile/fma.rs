@@ -1,7 +1,7 @@
 //! The `fma` pass, which contracts a multiplication and an addition into a fused multiply-add.
 
 use super::ir::{IrBuffer, IrInstruction, IrValue, KernelBody};
-use crate::primitives::ScalarFunction;
+use crate::primitives::ScalarFunction::{Add, Fma, Mul, Neg, Sub};
 
 /// Turns each addition or subtraction of a product into an FMA, if nothing else reads the product.
 ///
@@ -14,24 +14,23 @@ pub(super) fn contract(body: &mut KernelBody) {
     read.chain(stored.map(|(_, value)| value)).for_each(|&id| readers[id] += 1);
 
     for id in 0..body.values.len() {
-        let IrInstruction::Apply(function @ (ScalarFunction::Add | ScalarFunction::Sub), ref terms) =
-            body.values[id].instruction
-        else {
-            continue;
+        let (function, terms) = match &body.values[id].instruction {
+            IrInstruction::Apply(function @ (Add | Sub), terms) => (*function, terms),
+            _ => continue,
         };
-        let product = (0..2).find_map(|side| match &body.values[terms[side]].instruction {
-            IrInstruction::Apply(ScalarFunction::Mul, factors) if readers[terms[side]] == 1 => {
-                Some((side, vec![factors[0], factors[1], terms[1 - side]]))
+        let product = (0..2).find_map(|slot| match &body.values[terms[slot]].instruction {
+            IrInstruction::Apply(Mul, factors) if readers[terms[slot]] == 1 => {
+                Some((slot, vec![factors[0], factors[1], terms[1 - slot]]))
             }
             _ => None,
         });
-        let Some((side, mut operands)) = product else { continue };
-        if function == ScalarFunction::Sub {
-            let negated = &mut operands[if side == 0 { 2 } else { 0 }];
-            let instruction = IrInstruction::Apply(ScalarFunction::Neg, vec![*negated]);
+        let Some((slot, mut operands)) = product else { continue };
+        if function == Sub {
+            let negated = &mut operands[if slot == 0 { 2 } else { 0 }];
+            let instruction = IrInstruction::Apply(Neg, vec![*negated]);
             *negated = body.values.len();
             body.values.push(IrValue { instruction, register: body.values[id].register });
         }
-        body.values[id].instruction = IrInstruction::Apply(ScalarFunction::Fma, operands);
+        body.values[id].instruction = IrInstruction::Apply(Fma, operands);
     }
 }

@@ -5,6 +5,7 @@
 //! inline at each use, or stored in memory. A stored primitive becomes the root of a new kernel.
 
 use super::ir::ReductionLoop;
+use crate::primitives::index::LoopVar::{Column, Depth, Row};
 use crate::primitives::index::{BoundsGuard, IndexExpr, LoopVar};
 use crate::primitives::{Pass, Passes, PrimitiveGraph, PrimitiveKind};
 use crate::tensor::shape;
@@ -41,6 +42,10 @@ enum KernelRegion {
     Operand,
 }
 
+/// One use of a primitive: the index of the group that needs it, the element, and the part of that
+/// group's kernel.
+type ElementUse = (usize, PrimitiveElement, KernelRegion);
+
 /// The primitives of one kernel.
 pub(super) struct FusionGroup {
     /// The element that the kernel stores.
@@ -61,47 +66,38 @@ pub(super) struct FusionGroup {
 /// Partitions the graph into kernels. Each group comes after the groups whose results it loads.
 pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> {
     let must_store = must_store(graph, passes);
-    // The uses of each primitive: the group's index, the element, and the part of the kernel.
-    let mut wanted: Vec<BTreeSet<(usize, PrimitiveElement, KernelRegion)>> =
-        vec![BTreeSet::new(); graph.nodes.len()];
+
+    let mut uses_of = vec![BTreeSet::<ElementUse>::new(); graph.nodes.len()];
     let mut groups: Vec<FusionGroup> = vec![];
     for (id, node) in graph.nodes.iter().enumerate().rev() {
-        let mut places: Vec<_> = std::mem::take(&mut wanted[id]).into_iter().collect();
+        let mut uses: Vec<_> = std::mem::take(&mut uses_of[id]).into_iter().collect();
         let is_output = graph.outputs.contains(&id);
-        if matches!(node.kind, PrimitiveKind::Input(_)) || places.is_empty() && !is_output {
+        let is_unused = uses.is_empty() && !is_output;
+        if matches!(node.kind, PrimitiveKind::Input(_)) || is_unused || node.shape.contains(&0) {
             continue;
         }
-        if node.shape.contains(&0) {
-            continue;
-        }
-        if is_output || must_store[id] || !try_fuse(graph, &mut groups, &places, passes) {
+        if is_output || must_store[id] || !try_fuse(graph, &mut groups, &uses, passes) {
             groups.push(FusionGroup::new(graph, id));
             let (at, group) = (groups.len() - 1, groups.last_mut().expect("just pushed"));
             let root = group.root.clone();
             assert!(group.try_adapt(graph, &root), "a fresh kernel can compute its own root");
-            places = vec![(at, root, KernelRegion::Epilogue)];
+            uses = vec![(at, root, KernelRegion::Epilogue)];
         }
-        for (at, element, role) in places {
+        for (at, element, region) in uses {
             let group = &mut groups[at];
             group.members.insert(id);
-            group.values += usize::from(!matches!(
-                node.kind,
-                PrimitiveKind::View { .. } | PrimitiveKind::Reshape
-            ));
-            let role = match node.kind {
+            group.values += usize::from(!node.kind.is_view());
+            let region = match node.kind {
                 PrimitiveKind::Matmul(_) | PrimitiveKind::Attention(_) => KernelRegion::Operand,
                 PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) => KernelRegion::Prologue,
-                _ => role,
+                _ => region,
             };
             for operand in group.operands(graph, &element) {
-                wanted[operand.node].insert((at, operand, role));
+                uses_of[operand.node].insert((at, operand, region));
             }
             if let (PrimitiveKind::View { .. }, &[_, ids]) = (&node.kind, &node.operands[..]) {
-                wanted[ids].insert((
-                    at,
-                    PrimitiveElement { node: ids, index: vec![], guards: vec![] },
-                    role,
-                ));
+                let indices = PrimitiveElement { node: ids, index: vec![], guards: vec![] };
+                uses_of[ids].insert((at, indices, region));
             }
         }
     }
@@ -109,21 +105,21 @@ pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> 
     groups
 }
 
-/// Whether a primitive can be computed inline at all of its uses, `places`. If it can and is a
+/// Whether a primitive can be computed inline at all of its `uses`. If it can and is a
 /// reduction, scan or matmul, this also adds the reduction loop or the product to its kernel.
 fn try_fuse(
     graph: &PrimitiveGraph,
     groups: &mut [FusionGroup],
-    places: &[(usize, PrimitiveElement, KernelRegion)],
+    uses: &[ElementUse],
     passes: Passes,
 ) -> bool {
-    let (at, element, _) = &places[0];
+    let (at, element, _) = &uses[0];
     let node = &graph.nodes[element.node];
-    let has_role = |role| places.iter().any(|place| place.2 == role);
-    let mut copies: Vec<_> = places.iter().map(|(at, element, _)| (at, element)).collect();
+    let is_used_in = |region| uses.iter().any(|usage| usage.2 == region);
+    let mut copies: Vec<_> = uses.iter().map(|(at, element, _)| (at, element)).collect();
     copies.dedup();
-    let is_affordable = !has_role(KernelRegion::Operand)
-        && places.iter().all(|place| place.0 == *at)
+    let is_affordable = !is_used_in(KernelRegion::Operand)
+        && uses.iter().all(|usage| usage.0 == *at)
         && groups[*at].values < MAX_VALUES;
     match node.kind {
         PrimitiveKind::Input(_) | PrimitiveKind::Attention(_) => false,
@@ -132,26 +128,20 @@ fn try_fuse(
                 let guards = element.guards.iter().map(|guard| &guard.index);
                 element.index.iter().chain(guards).map(IndexExpr::complexity).sum::<usize>()
             };
-            places.iter().all(|(_, element, _)| complexity(element) <= MAX_COMPLEXITY)
+            uses.iter().all(|(_, element, _)| complexity(element) <= MAX_COMPLEXITY)
         }
         PrimitiveKind::Constant(_) | PrimitiveKind::Position(_) | PrimitiveKind::Inside(_) => {
-            !has_role(KernelRegion::Operand)
+            !is_used_in(KernelRegion::Operand)
         }
         PrimitiveKind::Map(_) => {
             let may_fuse = passes.has(Pass::Elementwise)
-                && (passes.has(Pass::Reduction) || !has_role(KernelRegion::Prologue));
+                && (passes.has(Pass::Reduction) || !is_used_in(KernelRegion::Prologue));
             is_affordable && copies.len() <= MAX_COPIES && (may_fuse || !node.is_result)
         }
         PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) | PrimitiveKind::Matmul(_) => {
-            let pass = if matches!(node.kind, PrimitiveKind::Matmul(_)) {
-                Pass::Addmm
-            } else {
-                Pass::Reduction
-            };
-            passes.has(pass)
-                && is_affordable
-                && copies.len() == 1
-                && groups[*at].try_adapt(graph, element)
+            let is_matmul = matches!(node.kind, PrimitiveKind::Matmul(_));
+            let may_fuse = passes.has(if is_matmul { Pass::Addmm } else { Pass::Reduction });
+            may_fuse && is_affordable && copies.len() == 1 && groups[*at].try_adapt(graph, element)
         }
     }
 }
@@ -168,41 +158,37 @@ impl FusionGroup {
         let index =
             IndexExpr::ravel(&IndexExpr::axes(&shape), &shape).unravel(&graph.nodes[root].shape);
         let root = PrimitiveElement { node: root, index, guards: vec![] };
-        Self {
-            root,
-            shape,
-            line: None,
-            product: None,
-            members: BTreeSet::new(),
-            values: 0,
-            is_scan: false,
-        }
+        let members = BTreeSet::new();
+        Self { root, shape, line: None, product: None, members, values: 0, is_scan: false }
     }
 
     /// Adapts the kernel's loops to compute `element`. Returns false if that is impossible, or
     /// would repeat work.
     fn try_adapt(&mut self, graph: &PrimitiveGraph, element: &PrimitiveElement) -> bool {
         let node = &graph.nodes[element.node];
-        let is_plain = self.line.is_none() && self.product.is_none();
+        let is_elementwise = self.line.is_none() && self.product.is_none();
         let (points, count) = (shape::count(&self.shape), shape::count(&node.shape));
         let is_in_order = count == points
             && IndexExpr::ravel(&element.index, &node.shape)
                 == IndexExpr::ravel(&IndexExpr::axes(&self.shape), &self.shape);
         let is_free =
             |axis: usize| !element.index.iter().any(|index| index.uses(LoopVar::Axis(axis)));
-        match node.kind {
+        let needs_loop = matches!(
+            node.kind,
             PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) | PrimitiveKind::Matmul(_)
-                if !element.guards.is_empty() =>
-            {
-                false
-            }
-            PrimitiveKind::Matmul(_) if is_plain && is_in_order => {
+        );
+        match node.kind {
+            _ if !needs_loop => true,
+            _ if !element.guards.is_empty() => false,
+            PrimitiveKind::Matmul(_) if is_elementwise && is_in_order => {
                 self.product = Some(element.node);
                 true
             }
-            PrimitiveKind::Scan(axis) if is_plain && is_in_order && self.shape == node.shape => {
-                (self.line, self.is_scan) =
-                    (Some(ReductionLoop { axis, is_vectorised: false }), true);
+            PrimitiveKind::Scan(axis)
+                if is_elementwise && is_in_order && self.shape == node.shape =>
+            {
+                self.line = Some(ReductionLoop { axis, is_vectorised: false });
+                self.is_scan = true;
                 true
             }
             PrimitiveKind::Reduce(_, reduced) if self.product.is_none() && !self.is_scan => {
@@ -221,14 +207,11 @@ impl FusionGroup {
                     Some(axis) => axis,
                     None => return false,
                 };
-                self.line = Some(ReductionLoop {
-                    axis,
-                    is_vectorised: inner == 1 && len >= MIN_VECTORISED_LINE,
-                });
+                let is_vectorised = inner == 1 && len >= MIN_VECTORISED_LINE;
+                self.line = Some(ReductionLoop { axis, is_vectorised });
                 true
             }
-            PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) | PrimitiveKind::Matmul(_) => false,
-            _ => true,
+            _ => false,
         }
     }
 
@@ -239,10 +222,21 @@ impl FusionGroup {
         element: &PrimitiveElement,
     ) -> Vec<PrimitiveElement> {
         let node = &graph.nodes[element.node];
-        let of = |slot: usize, index, guards| PrimitiveElement {
+        let operand = |slot: usize, index, guards| PrimitiveElement {
             node: node.operands[slot],
             index,
             guards,
+        };
+        // `vars` has the loop variables for the rows and columns of each operand.
+        let matrices = |vars: &[[LoopVar; 2]]| {
+            let matrix = |(slot, &id): (usize, &usize)| {
+                let (_, rows, columns) = shape::matrices(&graph.nodes[id].shape);
+                let mut index = IndexExpr::batch(shape::matrices(&node.shape).0);
+                index.push(IndexExpr::var(vars[slot][0], rows));
+                index.push(IndexExpr::var(vars[slot][1], columns));
+                operand(slot, index, vec![])
+            };
+            node.operands.iter().enumerate().map(matrix).collect()
         };
         let (mut index, guards) = (element.index.clone(), element.guards.clone());
         match &node.kind {
@@ -251,53 +245,27 @@ impl FusionGroup {
             | PrimitiveKind::Position(_)
             | PrimitiveKind::Inside(_) => vec![],
             PrimitiveKind::Map(_) | PrimitiveKind::Scan(_) => (0..node.operands.len())
-                .map(|slot| of(slot, index.clone(), guards.clone()))
+                .map(|slot| operand(slot, index.clone(), guards.clone()))
                 .collect(),
-            PrimitiveKind::View { index: source, guards: own } => {
+            PrimitiveKind::View { index: source, guards: added } => {
                 let replace = |var| element.coordinate(var);
-                let guards = BoundsGuard::needed(
-                    guards.into_iter().chain(BoundsGuard::substitute(own, &replace)),
-                );
-                vec![of(0, source.iter().map(|i| i.substitute(&replace)).collect(), guards)]
+                let added = BoundsGuard::substitute(added, &replace);
+                let guards = BoundsGuard::needed(guards.into_iter().chain(added));
+                vec![operand(0, source.iter().map(|i| i.substitute(&replace)).collect(), guards)]
             }
             PrimitiveKind::Reshape => {
                 let from = &graph.nodes[node.operands[0]].shape;
-                vec![of(0, IndexExpr::ravel(&index, &node.shape).unravel(from), guards)]
+                vec![operand(0, IndexExpr::ravel(&index, &node.shape).unravel(from), guards)]
             }
             &PrimitiveKind::Reduce(_, reduced) => {
                 let axis = self.line.expect("a kernel that reduces has a line").axis;
                 index[reduced] = IndexExpr::var(LoopVar::Axis(axis), self.shape[axis]);
-                vec![of(0, index, guards)]
+                vec![operand(0, index, guards)]
             }
             PrimitiveKind::Attention(_) => {
-                let (batch, ..) = shape::matrices(&node.shape);
-                let batch = IndexExpr::var(LoopVar::Batch, shape::count(batch)).unravel(batch);
-                let keyed = [LoopVar::Column, LoopVar::Depth];
-                let vars =
-                    [[LoopVar::Row, LoopVar::Depth], keyed, keyed, [LoopVar::Row, LoopVar::Column]];
-                let of_slot = |slot: usize| {
-                    let (_, rows, columns) =
-                        shape::matrices(&graph.nodes[node.operands[slot]].shape);
-                    let own = [
-                        IndexExpr::var(vars[slot][0], rows),
-                        IndexExpr::var(vars[slot][1], columns),
-                    ];
-                    of(slot, [&batch[..], &own].concat(), vec![])
-                };
-                (0..node.operands.len()).map(of_slot).collect()
+                matrices(&[[Row, Depth], [Column, Depth], [Column, Depth], [Row, Column]])
             }
-            PrimitiveKind::Matmul(_) => {
-                let (batch, m, n) = shape::matrices(&node.shape);
-                let (_, _, k) = shape::matrices(&graph.nodes[node.operands[0]].shape);
-                let batch = IndexExpr::var(LoopVar::Batch, shape::count(batch)).unravel(batch);
-                let [row, depth, column] =
-                    [(LoopVar::Row, m), (LoopVar::Depth, k), (LoopVar::Column, n)]
-                        .map(|(var, size)| IndexExpr::var(var, size));
-                vec![
-                    of(0, [&batch[..], &[row, depth.clone()]].concat(), vec![]),
-                    of(1, [&batch[..], &[depth, column]].concat(), vec![]),
-                ]
-            }
+            PrimitiveKind::Matmul(_) => matrices(&[[Row, Depth], [Depth, Column]]),
         }
     }
 }
@@ -329,8 +297,8 @@ fn must_store(graph: &PrimitiveGraph, passes: Passes) -> Vec<bool> {
         for _ in 0..MAX_VALUES / 2 {
             let Some(id) = pending.pop_first() else { break };
             let node = &graph.nodes[id];
-            if id != product && !matches!(node.kind, PrimitiveKind::Map(_) | PrimitiveKind::Reshape)
-            {
+            let is_epilogue = matches!(node.kind, PrimitiveKind::Map(_) | PrimitiveKind::Reshape);
+            if id != product && !is_epilogue {
                 break;
             }
             if pending.is_empty() && node.is_result {

@@ -40,21 +40,21 @@ pub(super) fn merge(kernels: &mut Vec<IrKernel>) {
 fn are_siblings(a: &IrKernel, b: &IrKernel) -> bool {
     let (KernelKind::Matmul(a), KernelKind::Matmul(b)) = (&a.work, &b.work) else { return false };
     let key = |m: &MatmulKernel| (m.batch, m.rows, m.depth, m.precision, m.parts[0].right.dtype);
-    let most_parts =
+    let max_parts =
         if matches!(a.precision, MatmulPrecision::Blocks { .. }) { 1 } else { MAX_PARTS };
-    a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= most_parts
+    a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= max_parts
 }
 
 /// For each kernel, whether it depends on the first, directly or indirectly. Returns `None` if the
 /// last kernel does, since the first and last then cannot be merged.
 fn dependents(kernels: &[IrKernel]) -> Option<Vec<bool>> {
-    let (mut waits, mut late) = (vec![true], kernels[0].writes());
+    let (mut waits, mut results) = (vec![true], kernels[0].writes());
     for kernel in &kernels[1..] {
-        let must_wait = kernel.reads().iter().any(|buffer| late.contains(buffer));
-        if must_wait {
-            late.extend(kernel.writes());
+        let is_dependent = kernel.reads().iter().any(|buffer| results.contains(buffer));
+        if is_dependent {
+            results.extend(kernel.writes());
         }
-        waits.push(must_wait);
+        waits.push(is_dependent);
     }
     (waits.last() == Some(&false)).then_some(waits)
 }

@@ -141,14 +141,9 @@ pub(crate) struct IrKernel {
 impl BufferAccess {
     /// This access with its loop variables substituted, and with `guards` added.
     pub fn substitute(&self, replace: Substitution<'_>, guards: &[BoundsGuard]) -> Self {
-        let guards = BoundsGuard::substitute(&self.guards, replace)
-            .into_iter()
-            .chain(guards.iter().cloned());
-        Self {
-            offset: self.offset.substitute(replace),
-            guards: BoundsGuard::needed(guards),
-            ..*self
-        }
+        let existing = BoundsGuard::substitute(&self.guards, replace);
+        let guards = BoundsGuard::needed(existing.into_iter().chain(guards.iter().cloned()));
+        Self { offset: self.offset.substitute(replace), guards, ..*self }
     }
 
     pub fn indices(&self) -> impl Iterator<Item = &IndexExpr> {
@@ -249,13 +244,13 @@ impl IrKernel {
     pub fn loads(&self) -> Vec<&BufferAccess> {
         let mut loads = match &self.work {
             KernelKind::Loops(_) => vec![],
-            KernelKind::Attention(own) => {
-                [&own.query, &own.key, &own.value].into_iter().chain(&own.mask).collect()
+            KernelKind::Attention(attention) => {
+                let AttentionKernel { query, key, value, mask, .. } = &**attention;
+                [query, key, value].into_iter().chain(mask).collect()
             }
-            KernelKind::Matmul(matmul) => [&matmul.left]
-                .into_iter()
-                .chain(matmul.parts.iter().map(|part| &part.right))
-                .collect(),
+            KernelKind::Matmul(MatmulKernel { left, parts, .. }) => {
+                [left].into_iter().chain(parts.iter().map(|part| &part.right)).collect()
+            }
         };
         loads.extend(self.bodies().into_iter().flat_map(KernelBody::loads));
         loads

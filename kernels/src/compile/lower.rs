@@ -11,8 +11,7 @@ pub(super) fn lower(program: &Program, passes: Passes) -> Result<PrimitiveGraph>
     let mut lowered: Vec<usize> = vec![];
     for (id, node) in program.nodes().iter().enumerate() {
         g.origin = id;
-        let operands: Vec<usize> =
-            node.operands().iter().map(|&operand| lowered[operand]).collect();
+        let operands = Vec::from_iter(node.operands().iter().map(|&operand| lowered[operand]));
         let result = operation(&mut g, node, &operands)?;
         if g.nodes[result].origin == id {
             // If the node ends in reshapes, the primitives before them count as its result too, and
@@ -39,12 +38,8 @@ pub(super) fn lower(program: &Program, passes: Passes) -> Result<PrimitiveGraph>
 
 fn operation(g: &mut PrimitiveGraph, node: &Node, operands: &[usize]) -> Result<usize> {
     if node.shape().contains(&0) && ops::class(node.op()) != OpClass::Input {
-        return Ok(g.push(
-            PrimitiveKind::Constant(0.0),
-            &[],
-            node.shape(),
-            dtype::working(node.dtype()),
-        ));
+        let working = dtype::working(node.dtype());
+        return Ok(g.push(PrimitiveKind::Constant(0.0), &[], node.shape(), working));
     }
     node.op().operation().lower(g, operands, node.result()).map_err(|error| {
         let name = node.name().unwrap_or(node.op().name());

@@ -37,9 +37,8 @@ impl MemorySlot {
     pub fn dense_inputs(slots: &[Self], inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
         for slot in slots {
             if let Self::Input(position, len, dtype) = *slot {
-                let fits = inputs
-                    .get(position)
-                    .is_some_and(|input| (input.len(), input.dtype()) == (len, dtype));
+                let found = inputs.get(position).map(|input| (input.len(), input.dtype()));
+                let fits = found == Some((len, dtype));
                 ensure!(fits, "input {position} should be {len} elements of {dtype}");
             }
         }
@@ -117,11 +116,10 @@ pub(super) fn place(graph: &PrimitiveGraph, kernels: Vec<IrKernel>) -> CompiledP
     plan.results = graph.outputs.iter().map(output).collect();
 
     let reads: Vec<_> = kernels.iter().map(IrKernel::reads).collect();
-    let last_reader: HashMap<IrBuffer, usize> = reads
-        .iter()
-        .enumerate()
-        .flat_map(|(at, reads)| reads.iter().map(move |read| (read.0, at)))
-        .collect();
+    let mut last_reader = HashMap::new();
+    for (at, reads) in reads.iter().enumerate() {
+        last_reader.extend(reads.iter().map(|read| (read.0, at)));
+    }
     // The scratch slots that are free for reuse, by size in bytes.
     let mut free: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     for (at, kernel) in kernels.iter().enumerate() {
@@ -134,10 +132,8 @@ pub(super) fn place(graph: &PrimitiveGraph, kernels: Vec<IrKernel>) -> CompiledP
             let slot = match buffer {
                 _ if plan.buffers.contains_key(&buffer) => continue,
                 IrBuffer::Value(_) => {
-                    match free.range_mut(bytes..).find_map(|(_, slots)| slots.pop()) {
-                        Some(slot) => slot,
-                        None => add(&mut plan, MemorySlot::Scratch(bytes)),
-                    }
+                    let reused = free.range_mut(bytes..).find_map(|(_, slots)| slots.pop());
+                    reused.unwrap_or_else(|| add(&mut plan, MemorySlot::Scratch(bytes)))
                 }
                 IrBuffer::Tap(_) => {
                     let slot = add(&mut plan, MemorySlot::Tap(count(id), dtype));

@@ -15,11 +15,9 @@ pub(crate) mod codegen;
 mod fma;
 mod group;
 mod horizontal;
-
 pub(crate) mod ir;
 mod lower;
 mod memory;
-
 mod verify;
 
 pub use crate::primitives::{Pass, Passes};

@@ -17,27 +17,21 @@ pub(super) fn verify(plan: &CompiledPlan) -> Result<()> {
             held.remove(&plan.buffers[&buffer].0);
         }
         for (buffer, _) in kernel.reads() {
-            let is_ready =
-                |&(slot, _): &(usize, usize)| is_input(slot) || held.get(&slot) == Some(&buffer);
-            ensure!(
-                plan.buffers.get(&buffer).is_some_and(is_ready),
-                "kernel {at} reads {buffer:?} before it is written; {BUG}"
-            );
+            let is_held = |slot| is_input(slot) || held.get(&slot) == Some(&buffer);
+            let is_ready = plan.buffers.get(&buffer).is_some_and(|&(slot, _)| is_held(slot));
+            ensure!(is_ready, "kernel {at} reads {buffer:?} before it is written; {BUG}");
         }
         for access in kernel.loads().into_iter().chain(kernel.stores()) {
-            ensure!(
-                is_in_bounds(access, plan.buffers[&access.buffer].1),
-                "kernel {at} reaches beyond {:?}; {BUG}",
-                access.buffer
-            );
+            let (buffer, len) = (access.buffer, plan.buffers[&access.buffer].1);
+            ensure!(is_in_bounds(access, len), "kernel {at} reaches beyond {buffer:?}; {BUG}");
         }
         held.extend(
             kernel.writes().into_iter().map(|(buffer, _)| (plan.buffers[&buffer].0, buffer)),
         );
     }
     for (slot, kind) in plan.slots.iter().enumerate() {
-        let is_owed = matches!(kind, MemorySlot::Output(1.., _));
-        ensure!(!is_owed || held.contains_key(&slot), "no kernel writes an output; {BUG}");
+        let must_be_written = matches!(kind, MemorySlot::Output(1.., _));
+        ensure!(!must_be_written || held.contains_key(&slot), "no kernel writes an output; {BUG}");
     }
     Ok(())
 }
@@ -46,7 +40,7 @@ pub(super) fn verify(plan: &CompiledPlan) -> Result<()> {
 /// for unguarded strided accesses, so all other accesses are accepted unchecked.
 fn is_in_bounds(access: &BufferAccess, len: usize) -> bool {
     let offset = &access.offset;
-    let is_plain = access.guards.is_empty()
+    let is_strided = access.guards.is_empty()
         && offset.terms.iter().all(|term| matches!(term.0, IndexFactor::Var(..)));
-    !is_plain || offset.constant >= 0 && offset.max_value() < len as i64
+    !is_strided || offset.constant >= 0 && offset.max_value() < len as i64
 }

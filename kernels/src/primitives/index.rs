@@ -103,6 +103,11 @@ impl IndexExpr {
         shape.iter().enumerate().map(|(axis, &size)| Self::var(LoopVar::Axis(axis), size)).collect()
     }
 
+    /// The coordinates along the batch axes `shape`, which `LoopVar::Batch` runs over as one.
+    pub fn batch(shape: &[usize]) -> Vec<Self> {
+        Self::var(LoopVar::Batch, shape::count(shape)).unravel(shape)
+    }
+
     /// The row-major position of `index` in `shape`.
     pub fn ravel(index: &[Self], shape: &[usize]) -> Self {
         let terms = index.iter().zip(shape::strides(shape)).map(|(i, by)| i.clone() * by as i64);
@@ -112,12 +117,9 @@ impl IndexExpr {
     /// Treats `self` as a row-major position in `shape`, and returns its coordinates.
     pub fn unravel(&self, shape: &[usize]) -> Vec<Self> {
         let coordinate = |(&size, stride): (&usize, usize)| {
-            let above = self.div(stride as i64);
-            if size > 1 && size * stride == shape::count(shape) {
-                above
-            } else {
-                above.rem(size as i64)
-            }
+            let quotient = self.div(stride as i64);
+            let is_outermost = size > 1 && size * stride == shape::count(shape);
+            if is_outermost { quotient } else { quotient.rem(size as i64) }
         };
         shape.iter().zip(shape::strides(shape)).map(coordinate).collect()
     }
@@ -191,10 +193,8 @@ impl IndexExpr {
     fn split(&self, by: i64) -> (Self, Self) {
         let (whole, rest): (Vec<_>, _) = self.terms.iter().cloned().partition(|(_, k)| k % by == 0);
         let terms = whole.into_iter().map(|(atom, k)| (atom, k / by)).collect();
-        (
-            Self { constant: self.constant.div_euclid(by), terms },
-            Self { constant: self.constant.rem_euclid(by), terms: rest },
-        )
+        let quotient = Self { constant: self.constant.div_euclid(by), terms };
+        (quotient, Self { constant: self.constant.rem_euclid(by), terms: rest })
     }
 
     /// Returns `(factor, quotient, rest)` such that `self = factor * quotient + rest`, with `rest`
@@ -249,20 +249,22 @@ impl IndexExpr {
     fn rejoined(&self) -> Option<Self> {
         self.terms.iter().enumerate().find_map(|(low, (atom, by))| {
             let IndexFactor::Mod(whole, size) = atom else { return None };
-            let candidates = self.terms.iter().enumerate().filter(|(_, term)| term.1 == by * size);
-            candidates.into_iter().find_map(|(high, (other, _))| {
-                let quotient = whole.div(*size);
-                let joined = match other {
-                    _ if quotient.as_atom() == Some(other) => (**whole).clone(),
-                    IndexFactor::Mod(inner, above) if **inner == quotient => {
-                        IndexFactor::Mod(whole.clone(), size * above).into()
-                    }
-                    _ => return None,
-                };
-                let others = self.terms.iter().enumerate().filter(|&(i, _)| i != low && i != high);
-                let terms = others.map(|(_, term)| term.clone()).collect();
-                Some(Self { constant: self.constant, terms } + joined * *by)
-            })
+            self.terms.iter().enumerate().filter(|(_, term)| term.1 == by * size).find_map(
+                |(high, (other, _))| {
+                    let quotient = whole.div(*size);
+                    let joined = match other {
+                        _ if quotient.as_atom() == Some(other) => (**whole).clone(),
+                        IndexFactor::Mod(inner, above) if **inner == quotient => {
+                            IndexFactor::Mod(whole.clone(), size * above).into()
+                        }
+                        _ => return None,
+                    };
+                    let others =
+                        self.terms.iter().enumerate().filter(|&(i, _)| i != low && i != high);
+                    let terms = others.map(|(_, term)| term.clone()).collect();
+                    Some(Self { constant: self.constant, terms } + joined * *by)
+                },
+            )
         })
     }
 }
@@ -307,15 +309,9 @@ impl BoundsGuard {
     }
 
     /// Applies a substitution to `guards`, and drops the guards that then always hold.
-    pub fn substitute<'a>(
-        guards: impl IntoIterator<Item = &'a Self>,
-        replace: Substitution<'_>,
-    ) -> Vec<Self> {
-        Self::needed(
-            guards
-                .into_iter()
-                .map(|guard| Self { index: guard.index.substitute(replace), ..*guard }),
-        )
+    pub fn substitute(guards: &[Self], replace: Substitution<'_>) -> Vec<Self> {
+        let replaced = |guard: &Self| Self { index: guard.index.substitute(replace), ..*guard };
+        Self::needed(guards.iter().map(replaced))
     }
 
     /// Keeps only the guards that can fail, simplified and without duplicates.

@@ -49,6 +49,13 @@ pub(crate) enum PrimitiveKind {
     Attention(LogitFormula),
 }
 
+impl PrimitiveKind {
+    /// Whether the primitive only rearranges its operand's elements, as a view or a reshape does.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::View { .. } | Self::Reshape)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Primitive {
     pub kind: PrimitiveKind,
@@ -129,9 +136,8 @@ impl PrimitiveGraph {
 
     /// Applies an elementwise function to operands, which are broadcast against each other.
     pub fn map(&mut self, function: ScalarFunction, operands: &[usize]) -> usize {
-        let to = operands
-            .iter()
-            .try_fold(vec![], |to, &id| shape::broadcast(&to, &self.nodes[id].shape));
+        let mut shapes = operands.iter().map(|&id| &self.nodes[id].shape);
+        let to = shapes.try_fold(vec![], |to, from| shape::broadcast(&to, from));
         let to = to.expect("the graph checked the shapes");
         let operands: Vec<usize> = operands.iter().map(|&id| self.broadcast(id, &to)).collect();
         self.push(PrimitiveKind::Map(function), &operands, &to, self.working(operands[0]))
@@ -187,12 +193,8 @@ impl PrimitiveGraph {
         index: Vec<IndexExpr>,
         guards: Vec<BoundsGuard>,
     ) -> usize {
-        self.push(
-            PrimitiveKind::View { index, guards: BoundsGuard::needed(guards) },
-            &[x],
-            to,
-            self.nodes[x].dtype,
-        )
+        let view = PrimitiveKind::View { index, guards: BoundsGuard::needed(guards) };
+        self.push(view, &[x], to, self.nodes[x].dtype)
     }
 
     /// A view that is `fill` where a guard fails.
@@ -205,13 +207,12 @@ impl PrimitiveGraph {
         fill: usize,
     ) -> usize {
         let view = self.view(x, to, index, guards.clone());
-        match BoundsGuard::needed(guards) {
-            guards if guards.is_empty() => view,
-            guards => {
-                let inside = self.leaf(PrimitiveKind::Inside(guards), view);
-                self.map(ScalarFunction::Select, &[inside, view, fill])
-            }
+        let guards = BoundsGuard::needed(guards);
+        if guards.is_empty() {
+            return view;
         }
+        let inside = self.leaf(PrimitiveKind::Inside(guards), view);
+        self.map(ScalarFunction::Select, &[inside, view, fill])
     }
 
     /// `background`, with `x` replacing the range of `axis` that begins at `start`.
@@ -228,10 +229,9 @@ impl PrimitiveGraph {
 
     pub fn reshape(&mut self, x: usize, to: &[usize]) -> usize {
         if self.nodes[x].shape == to {
-            x
-        } else {
-            self.push(PrimitiveKind::Reshape, &[x], to, self.nodes[x].dtype)
+            return x;
         }
+        self.push(PrimitiveKind::Reshape, &[x], to, self.nodes[x].dtype)
     }
 
     pub fn broadcast(&mut self, x: usize, to: &[usize]) -> usize {

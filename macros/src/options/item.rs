@@ -71,10 +71,8 @@ impl RawOption {
 
     /// The value in `name = value`.
     pub fn value(&self, example: &str) -> Result<&Expr> {
-        self.value
-            .as_ref()
-            .filter(|_| self.arguments.is_none())
-            .ok_or_else(|| self.syntax_error(&format!(" = {example}")))
+        let value = self.value.as_ref().filter(|_| self.arguments.is_none());
+        value.ok_or_else(|| self.syntax_error(&format!(" = {example}")))
     }
 
     fn syntax_error(&self, rest: &str) -> Error {

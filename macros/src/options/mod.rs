@@ -65,31 +65,24 @@ pub fn expand(
     let site =
         explicit.or(budget).or(items.first().map(|item| &item.name)).map_or(site, Ident::span);
     let place = quote_spanned!(site=> ::core::file!(), ::core::line!());
-    Ok(
-        quote!(::tensor_parity::__private::Options { #fields ..::tensor_parity::__private::Options::at(#place) }),
-    )
+    let options = quote!(::tensor_parity::__private::Options);
+    Ok(quote!(#options { #fields ..#options::at(#place) }))
 }
 
 /// An expression for the value of one option, which must have the given `form`.
 fn value(item: &RawOption, form: &OptionValue, checked: CheckTime) -> Result<TokenStream> {
     let (name, message) = (&item.name, form.requirement(&item.name.to_string()));
     match *form {
-        OptionValue::Budget if !item.switch()? => Err(Error::new(
-            item.name.span(),
-            "to turn the budget off, give `ulp`, `rtol` or `atol`",
-        )),
+        OptionValue::Budget if !item.switch()? => {
+            Err(Error::new(name.span(), "to turn the budget off, give `ulp`, `rtol` or `atol`"))
+        }
         OptionValue::Switch | OptionValue::Budget => item.switch().map(|is_on| quote!(#is_on)),
         OptionValue::Count(least) => {
             let value = item.value("2")?;
             let is_valid =
                 quote_spanned!(value.span()=> value >= #least as f64 && value % 1.0 == 0.0);
-            let number = number(
-                value,
-                |x| x >= least as f64 && x.fract() == 0.0,
-                &is_valid,
-                &message,
-                checked,
-            )?;
+            let accepts = |x: f64| x >= least as f64 && x.fract() == 0.0;
+            let number = number(value, accepts, &is_valid, &message, checked)?;
             // Cast the original expression, since a large seed would lose bits in `f64`.
             Ok(quote!({ let _ = #number; (#value) as u64 }))
         }
@@ -102,10 +95,10 @@ fn value(item: &RawOption, form: &OptionValue, checked: CheckTime) -> Result<Tok
             Expr::Path(path) if path.path.get_ident().is_some() => {
                 variant(choices, &path.path.segments[0].ident, &format!("`{name}` value"))
             }
-            other => Err(Error::new_spanned(
-                other,
-                format!("expected one of: {}", choices.words.join(", ")),
-            )),
+            other => {
+                let message = format!("expected one of: {}", choices.words.join(", "));
+                Err(Error::new_spanned(other, message))
+            }
         },
         OptionValue::Layouts(choices) => {
             let words: Vec<Ident> = match (&item.arguments, &item.value) {
@@ -115,10 +108,8 @@ fn value(item: &RawOption, form: &OptionValue, checked: CheckTime) -> Result<Tok
                 _ => item.list(choices.words[0])?,
             };
             distinct(&words)?;
-            let variants = words
-                .iter()
-                .map(|word| variant(choices, word, "layout"))
-                .collect::<Result<Vec<_>>>()?;
+            let variants = words.iter().map(|word| variant(choices, word, "layout"));
+            let variants = variants.collect::<Result<Vec<_>>>()?;
             Ok(quote!(&[#(#variants),*]))
         }
         OptionValue::InputNames => {
@@ -130,8 +121,8 @@ fn value(item: &RawOption, form: &OptionValue, checked: CheckTime) -> Result<Tok
             let switches: Vec<RawOption> = item.list("fma = false")?;
             distinct(switches.iter().map(|switch| &switch.name))?;
             let pair = |switch: &RawOption| {
-                let (pass, is_on) =
-                    (PASSES[suggest::find(&switch.name, "pass", PASSES)?], switch.switch()?);
+                let pass = PASSES[suggest::find(&switch.name, "pass", PASSES)?];
+                let is_on = switch.switch()?;
                 Ok(quote!((#pass, #is_on),))
             };
             let pairs = switches.iter().map(pair).collect::<Result<TokenStream>>()?;
@@ -156,10 +147,9 @@ fn number(
         Some(_) => Err(Error::new_spanned(value, message)),
         None => {
             let block = quote_spanned!(value.span()=> { let value = #number; ::core::assert!(#is_valid, #message); value });
-            Ok(if checked == CheckTime::AtCompileTime {
-                quote!({ const VALUE: f64 = #block; VALUE })
-            } else {
-                block
+            Ok(match checked {
+                CheckTime::AtCompileTime => quote!({ const VALUE: f64 = #block; VALUE }),
+                CheckTime::AtRunTime => block,
             })
         }
     }
@@ -181,8 +171,8 @@ fn literal(value: &Expr) -> Option<f64> {
 /// The path of the runtime's enum variant for a word such as `must_match`.
 fn variant(choices: &EnumWords, word: &Ident, what: &str) -> Result<TokenStream> {
     let name = table::variant(choices.words[suggest::find(word, what, choices.words)?]);
-    let (enumeration, name) =
-        (format_ident!("{}", choices.enumeration), Ident::new(&name, word.span()));
+    let name = Ident::new(&name, word.span());
+    let enumeration = format_ident!("{}", choices.enumeration);
     Ok(quote!(::tensor_parity::__private::#enumeration::#name))
 }
 

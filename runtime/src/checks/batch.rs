@@ -6,7 +6,7 @@ use super::registry::{BuiltInOrder, Check};
 use super::repeat::difference;
 use super::verdict::{CheckOutcome, CoverageGap};
 use super::{Finding, Run};
-use crate::report::{Cause, NotChecked};
+use crate::report::Cause;
 use crate::{Inputs, Verdict};
 use tensor_parity_kernels::graph::{Program, batch_axes, single_sample};
 use tensor_parity_kernels::tensor::{raw, shape};
@@ -31,14 +31,8 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
     ];
     for (option, names, test) in checks {
         let Some(names) = names else { continue };
-        let unchecked = |why: &str| {
-            CoverageGap::new(NotChecked::new(
-                "batch",
-                1,
-                "run",
-                format!("without `{option}`, {why}"),
-            ))
-        };
+        let unchecked =
+            |why: &str| CoverageGap::new("batch", 1, "run", &format!("without `{option}`, {why}"));
         if is_strided || !trial.can_rerun() {
             let why = if is_strided { "on strided inputs" } else { "since the outputs were given" };
             checked.gaps.push(unchecked(why));
@@ -49,13 +43,12 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
             checked.findings.extend(test(&batch)?);
             continue;
         }
-        let headline = format!(
-            "inconclusive: `{option}` needs two samples or more, and the batch has {}",
-            batch.size
-        );
-        let doubt = Finding::new(Verdict::Inconclusive, headline)
+        let size = batch.size;
+        let headline =
+            format!("inconclusive: `{option}` needs two samples or more, and the batch has {size}");
+        let finding = Finding::new(Verdict::Inconclusive, headline)
             .with("next", "make axis 0 longer, or add `allow_inconclusive`");
-        checked.gaps.push(unchecked("which needs two samples").with_finding(doubt));
+        checked.gaps.push(unchecked("which needs two samples").with_finding(finding));
     }
     Ok(checked)
 }
@@ -91,25 +84,15 @@ impl<'a> BatchCheck<'a> {
 
     /// The inputs with their batch items in this order.
     fn arranged(&self, order: &[usize]) -> Inputs {
-        let take = |at, tensor: &HostTensor| {
-            if self.inputs.contains(&at) {
-                raw::take_samples(tensor, order)
-            } else {
-                tensor.clone()
-            }
-        };
-        self.run.inputs().map(take)
+        self.run.inputs().map(|at, tensor| match self.inputs.contains(&at) {
+            true => raw::take_samples(tensor, order),
+            false => tensor.clone(),
+        })
     }
 
     /// The slice of an output that belongs to one item in a batch of `size`. An output with no
     /// batch axis is returned whole, so it must not change at all.
-    fn part(
-        &self,
-        outputs: &[HostTensor],
-        output: usize,
-        sample: usize,
-        size: usize,
-    ) -> HostTensor {
+    fn part(&self, outputs: &[HostTensor], output: usize, item: usize, size: usize) -> HostTensor {
         let tensor = raw::dense(&outputs[output]);
         let axis = match &self.axes {
             Ok(axes) => axes[self.run.case().program().outputs()[output]],
@@ -117,12 +100,8 @@ impl<'a> BatchCheck<'a> {
         };
         let Some(axis) = axis.filter(|_| !tensor.is_empty()) else { return tensor };
         let len = tensor.shape()[axis] / size;
-        raw::view(
-            &tensor,
-            &shape::with_size(tensor.shape(), axis, len),
-            tensor.strides(),
-            sample * len * tensor.strides()[axis],
-        )
+        let (shape, strides) = (shape::with_size(tensor.shape(), axis, len), tensor.strides());
+        raw::view(&tensor, &shape, strides, item * len * strides[axis])
     }
 
     /// The finding for the first output that differs between the first run and a rerun on the batch
@@ -134,24 +113,17 @@ impl<'a> BatchCheck<'a> {
         describe: impl Fn(usize, usize) -> String,
     ) -> Option<Finding> {
         (0..outputs.len()).find_map(|output| {
-            order.iter().enumerate().find_map(|(position, &sample)| {
-                let before = self.part(self.run.outputs, output, sample, self.size);
+            order.iter().enumerate().find_map(|(position, &item)| {
+                let before = self.part(self.run.outputs, output, item, self.size);
                 let how = difference(&before, &self.part(outputs, output, position, order.len()))?;
                 let label = self.run.case().output_label(output);
-                let finding = Finding::new(
-                    Verdict::Batch,
-                    format!("not batch invariant: {label} is the first output affected"),
-                )
-                .with("samples", describe(sample, position))
-                .with(&format!("output {output}"), format!("in that sample, {how}"));
-                Some(match &self.axes {
-                    Err(mixing) => finding.because(Cause::new(
-                        "mixed_samples",
-                        &[],
-                        format!("the graph itself mixes the batch: {mixing}"),
-                    )),
-                    Ok(_) => finding,
-                })
+                let headline = format!("not batch invariant: {label} is the first output affected");
+                let finding = Finding::new(Verdict::Batch, headline)
+                    .with("samples", describe(item, position))
+                    .with(&format!("output {output}"), format!("in that sample, {how}"));
+                let Err(mixing) = &self.axes else { return Some(finding) };
+                let text = format!("the graph itself mixes the batch: {mixing}");
+                Some(finding.because(Cause::new("mixed_samples", &[], text)))
             })
         })
     }
@@ -164,12 +136,12 @@ impl<'a> BatchCheck<'a> {
         for order in [duplicated, rotated] {
             let outputs =
                 self.run.trial.rerun(self.run.case().program(), &self.arranged(&order))?;
-            let describe = |sample, position| match sample == position {
+            let describe = |item, position| match item == position {
                 true => format!(
-                    "sample {sample} changes when sample {last} is replaced by a copy of sample 0"
+                    "sample {item} changes when sample {last} is replaced by a copy of sample 0"
                 ),
                 false => format!(
-                    "the same sample gives different outputs as sample {sample} and as sample {position}"
+                    "the same sample gives different outputs as sample {item} and as sample {position}"
                 ),
             };
             if let Some(finding) = self.compare(&outputs, &order, describe) {
@@ -184,26 +156,21 @@ impl<'a> BatchCheck<'a> {
         let axes = match &self.axes {
             Ok(axes) => axes,
             Err(mixing) => {
-                return Ok(Some(Finding::new(
-                    Verdict::Batch,
-                    format!("not batch invariant: {mixing}"),
-                )));
+                let headline = format!("not batch invariant: {mixing}");
+                return Ok(Some(Finding::new(Verdict::Batch, headline)));
             }
         };
-        let program = single_sample(self.run.case().program(), axes, self.size)?;
-        for sample in [0, self.size - 1] {
-            let alone = |saved: &Program| {
-                single_sample(saved, &batch_axes(saved, &self.inputs, self.size)?, self.size)
-            };
-            let inputs = self.arranged(&[sample]).for_program(&program).with_saved(alone)?;
+        let (size, batched) = (self.size, &self.inputs);
+        let program = single_sample(self.run.case().program(), axes, size)?;
+        for item in [0, size - 1] {
+            let alone =
+                |saved: &Program| single_sample(saved, &batch_axes(saved, batched, size)?, size);
+            let inputs = self.arranged(&[item]).for_program(&program).with_saved(alone)?;
             let outputs = self.run.trial.rerun(&program, &inputs)?;
             let describe = |_, _| {
-                format!(
-                    "sample {sample} gives different outputs in a batch of {} and alone",
-                    self.size
-                )
+                format!("sample {item} gives different outputs in a batch of {size} and alone")
             };
-            if let Some(finding) = self.compare(&outputs, &[sample], describe) {
+            if let Some(finding) = self.compare(&outputs, &[item], describe) {
                 return Ok(Some(finding));
             }
         }

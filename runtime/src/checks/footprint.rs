@@ -36,23 +36,24 @@ pub(crate) enum DiagnosisStage {
 }
 
 impl DiagnosisStage {
+    /// An estimate of the memory that this stage needs.
     fn bytes(self, case: &Case) -> usize {
         let nodes = case.program().nodes();
         let count = |node: &Node| shape::count(node.shape());
         let outputs = || case.program().outputs().iter().map(|&id| count(&nodes[id]));
         let largest = nodes.iter().map(count).max().unwrap_or(0);
         let patches = nodes.iter().map(|node| patches(node, nodes)).max().unwrap_or(0);
-        let of_eager = (largest + patches) * 2 * size_of::<f64>();
+        let eager = (largest + patches) * 2 * size_of::<f64>();
+        let compared = COMPARED_BYTES * outputs().max().unwrap_or(0);
         let inputs = case.inputs().to_save().map(|(_, input)| input.len() * input.dtype().size());
         match self {
-            Self::Elements => of_eager + COMPARED_BYTES * outputs().max().unwrap_or(0),
+            Self::Elements => eager + compared,
             Self::Nodes => {
                 let kept = KEPT_BYTES * nodes.iter().map(count).sum::<usize>();
-                kept + WORKING_BYTES * (largest + patches)
-                    + COMPARED_BYTES * outputs().max().unwrap_or(0)
+                kept + WORKING_BYTES * (largest + patches) + compared
             }
             Self::Files => {
-                of_eager + SAVED_BYTES * outputs().sum::<usize>() + 2 * inputs.sum::<usize>()
+                eager + SAVED_BYTES * outputs().sum::<usize>() + 2 * inputs.sum::<usize>()
             }
         }
     }

@@ -4,8 +4,6 @@
 use super::measured::{MeasuredOutput, WhyInconclusive};
 use super::verdict::CoverageGap;
 use super::{Finding, Run, lost, probes, range};
-use crate::config::NumericRule;
-use crate::report::NotChecked;
 use crate::report::number::operation;
 use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::Result;
@@ -17,12 +15,12 @@ pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec
     let mut gaps = Vec::from_iter(range::overflow_gap(case, at, measured, may_trace)?);
     gaps.extend(padding(case, at)?);
     let lost = lost::gap(case, at, output, measured, may_trace)?;
-    if let Some(mut vacuous) = inconclusive(measured, output, &case.output_label(at)) {
-        let rows = lost.iter().flat_map(|lost| &lost.finding).flat_map(|doubt| &doubt.rows);
-        if let Some(doubt) = &mut vacuous.finding {
-            doubt.rows.splice(..0, rows.filter(|row| row.cause.is_some()).cloned());
+    if let Some(mut gap) = inconclusive(measured, output, &case.output_label(at)) {
+        let rows = lost.iter().flat_map(|lost| &lost.finding).flat_map(|finding| &finding.rows);
+        if let Some(finding) = &mut gap.finding {
+            finding.rows.splice(..0, rows.filter(|row| row.cause.is_some()).cloned());
         }
-        gaps.push(vacuous);
+        gaps.push(gap);
     }
     gaps.extend(lost);
     if run.trial.is_probed && gaps.iter().all(|gap| gap.finding.is_none()) {
@@ -38,35 +36,30 @@ pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec
         ("too_small", measured.probes(output).count_too_small(), "too small for a budget in f64"),
     ];
     let unjudged = unjudged.into_iter().filter(|&(_, count, _)| count > 0);
-    gaps.extend(unjudged.map(|(reason, count, text)| {
-        CoverageGap::new(NotChecked::new(reason, count, "element", text))
-    }));
+    gaps.extend(unjudged.map(|(reason, n, text)| CoverageGap::new(reason, n, "element", text)));
     Ok(gaps.into_iter().map(|gap| gap.in_output(at)).collect())
 }
 
 /// The gaps inside the graph: unresolved ties (values so near a discontinuity that rounding may go
 /// either way), values far out in a function's tail, and a scalar computed in `f32`.
 pub(super) fn in_graph(run: &Run<'_>) -> Vec<CoverageGap> {
-    let is_budget =
-        |measured: &&MeasuredOutput| matches!(measured.criteria.numeric, NumericRule::Budget(_));
-    let Some(MeasuredOutput { unchecked, .. }) = run.measured.iter().find(is_budget) else {
+    let Some(measured) = run.measured.iter().find(|output| output.criteria.uses_budget()) else {
         return vec![];
     };
+    let unchecked = &measured.unchecked;
     let name = |node: usize| operation(&run.case().program().nodes()[node]);
     let ties = unchecked.unresolved.iter().map(|(&node, &count)| {
-        NotChecked::new("ties", count, "tie", format!("in {}, too many to follow", name(node)))
+        CoverageGap::new("ties", count, "tie", &format!("in {}, too many to follow", name(node)))
     });
     let tails = unchecked.tails.iter().map(|(&node, &count)| {
-        let text = format!("far out in the tail of {}", name(node));
-        NotChecked::new("tail", count, "value", text)
+        CoverageGap::new("tail", count, "value", &format!("far out in the tail of {}", name(node)))
     });
     let scalar = unchecked.computed_scalar.map(|node| {
         let text =
             format!("assumed to be computed in f32, which loosens related scalars: {}", name(node));
-        NotChecked::new("computed_scalar", 1, "scalar", text)
+        CoverageGap::new("computed_scalar", 1, "scalar", &text)
     });
-    let mut gaps: Vec<CoverageGap> =
-        ties.chain(tails).chain(scalar).map(CoverageGap::new).collect();
+    let mut gaps: Vec<CoverageGap> = ties.chain(tails).chain(scalar).collect();
     if let (true, Some(ties)) = (unchecked.is_unexplained, gaps.first_mut()) {
         let headline = format!(
             "inconclusive: there are {}, and no branches that were tried explain the result",
@@ -78,14 +71,15 @@ pub(super) fn in_graph(run: &Run<'_>) -> Vec<CoverageGap> {
     gaps
 }
 
+/// The gap for the elements of an output that `only_where` marks as padding.
 fn padding(case: &Case, output: usize) -> Result<Option<CoverageGap>> {
     let Some(padding) = &case.padding()?[output] else { return Ok(None) };
     let count = padding.as_slice::<bool>().iter().filter(|&&is_padding| is_padding).count();
-    let mut gap = CoverageGap::new(NotChecked::new("padding", count, "element", "of padding"));
+    let mut gap = CoverageGap::new("padding", count, "element", "of padding");
     if count == padding.len() {
         let headline = format!("inconclusive: all of {} is padding", case.output_label(output));
-        let doubt = Finding::new(Verdict::Inconclusive, headline);
-        gap = gap.with_finding(doubt.with("next", "make the mask of `only_where` true somewhere"));
+        let next = "make the mask of `only_where` true somewhere";
+        gap = gap.with_finding(Finding::new(Verdict::Inconclusive, headline).with("next", next));
     }
     Ok((count > 0).then_some(gap))
 }
@@ -96,9 +90,8 @@ pub(crate) fn inconclusive(
     output: &HostTensor,
     label: &str,
 ) -> Option<CoverageGap> {
-    let is_explicit = matches!(measured.criteria.numeric, NumericRule::Explicit(..));
     let (reason, remedy) = match measured.why_inconclusive(output)? {
-        WhyInconclusive::ZerosPass if is_explicit => {
+        WhyInconclusive::ZerosPass if !measured.criteria.uses_budget() => {
             ("zeros would pass too", "tighten the rule, or scale the inputs up")
         }
         WhyInconclusive::ZerosPass => (
@@ -123,9 +116,6 @@ pub(crate) fn inconclusive(
     };
     let headline = format!("inconclusive: for {label}, {reason}");
     let next = format!("{remedy}; if this is what you meant to test, add `allow_inconclusive`");
-    let entry = NotChecked::new("vacuous", 1, "output", format!("for which {reason}"));
-    Some(
-        CoverageGap::new(entry)
-            .with_finding(Finding::new(Verdict::Inconclusive, headline).with("next", next)),
-    )
+    let gap = CoverageGap::new("vacuous", 1, "output", &format!("for which {reason}"));
+    Some(gap.with_finding(Finding::new(Verdict::Inconclusive, headline).with("next", next)))
 }

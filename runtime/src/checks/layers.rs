@@ -8,13 +8,11 @@ use super::measured::MeasuredOutput;
 use super::registry::{BuiltInOrder, Check};
 use super::verdict::{CheckOutcome, CoverageGap};
 use super::{Finding, Run, Trial};
+use crate::Verdict;
 use crate::backend::{LayerCheck, Request};
 use crate::config::NumericRule;
 use crate::host::unwind;
-use crate::report::NotChecked;
 use crate::report::layers::LayerFindings;
-
-use crate::Verdict;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::budget::measure::conversion::damage;
 
@@ -33,32 +31,31 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
     if !is_model || !earlier.findings.is_empty() {
         return Ok(CheckOutcome::default());
     }
-    let (suspect, may_settle) = (suspicious(run)?, is_close_anyway(run, earlier)?);
-    if suspect.is_none() && !may_settle {
+    let (suspect, may_decide) = (suspicious(run)?, is_close_anyway(run, earlier)?);
+    if suspect.is_none() && !may_decide {
         return Ok(CheckOutcome::default());
     }
-    let unchecked =
-        |why: String| CoverageGap::new(NotChecked::new("layers", 1, "model", why)).into();
+    let unchecked = |why: &str| CoverageGap::new("layers", 1, "model", why).into();
     let request = &mut Request::new(trial.case.program(), trial.inputs, true);
-    let layers = match ask(trial, suspect.unwrap_or(0), false, request) {
+    let layers = match judge(trial, suspect.unwrap_or(0), false, request) {
         Ok(layers) if !layers.ratios.is_empty() => layers,
-        Ok(_) => return Ok(unchecked("whose layers the backend does not expose".to_owned())),
-        Err(error) => return Ok(unchecked(format!("whose layers could not be judged: {error}"))),
+        Ok(_) => return Ok(unchecked("whose layers the backend does not expose")),
+        Err(error) => return Ok(unchecked(&format!("whose layers could not be judged: {error}"))),
     };
     if let Some(output) = suspect.filter(|_| layers.culprit.is_some()) {
         let headline = "wrong: a layer is further from exact than rounding explains, though the outputs are within their budgets";
         return Ok(Finding::new(Verdict::Wrong, headline).about(output).into());
     }
-    let are_layers_right = may_settle && layers.ratios.iter().all(|layer| layer.1 <= 1.0);
+    let are_layers_right = may_decide && layers.ratios.iter().all(|layer| layer.1 <= 1.0);
     Ok(CheckOutcome { are_layers_right, ..CheckOutcome::default() })
 }
 
 /// The first output whose root mean square error is far larger than the eager result's.
 fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
     let eager = run.trial.measure(run.case().try_eager()?)?;
-    let is_suspicious = |(own, eager): (&MeasuredOutput, &MeasuredOutput)| {
-        let is_plain = matches!(own.criteria.numeric, NumericRule::Budget(contract) if contract.precision.is_none());
-        is_plain && own.rms_share() > DECISIVE * eager.rms_share()
+    let is_suspicious = |(engine, eager): (&MeasuredOutput, &MeasuredOutput)| {
+        let is_unconverted = matches!(engine.criteria.numeric, NumericRule::Budget(contract) if contract.precision.is_none());
+        is_unconverted && engine.rms_share() > DECISIVE * eager.rms_share()
     };
     Ok(run.measured.iter().zip(&eager).position(is_suspicious))
 }
@@ -66,22 +63,18 @@ fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
 /// True if earlier checks found a budget too wide to be conclusive, although each output as a whole
 /// is close to the f64 reference. Correct layers can then turn the run into a pass.
 fn is_close_anyway(run: &Run<'_>, earlier: &CheckOutcome) -> Result<bool> {
-    let is_vacuous =
+    let cannot_fail =
         |(measured, output): (&MeasuredOutput, _)| measured.why_inconclusive(output).is_some();
-    if earlier.gaps.iter().all(|gap| gap.finding.is_none())
-        || run.measured.iter().zip(run.outputs).any(is_vacuous)
-    {
+    let is_conclusive = earlier.gaps.iter().all(|gap| gap.finding.is_none());
+    if is_conclusive || run.measured.iter().zip(run.outputs).any(cannot_fail) {
         return Ok(false);
     }
-    Ok(run
-        .outputs
-        .iter()
-        .zip(&run.case().try_exact()?)
-        .all(|(output, exact)| damage(output, exact) <= CLOSE))
+    let exact = run.case().try_exact()?;
+    Ok(run.outputs.iter().zip(&exact).all(|(output, exact)| damage(output, exact) <= CLOSE))
 }
 
 /// Has the backend check its layers against the budget of this output.
-pub(crate) fn ask(
+pub(crate) fn judge(
     trial: &Trial<'_>,
     output: usize,
     is_diagnosis: bool,

@@ -7,7 +7,7 @@ use super::measured::MeasuredOutput;
 use super::verdict::CoverageGap;
 use crate::host::env::threads;
 use crate::report::number::{counted, index, operation, short};
-use crate::report::{Cause, NotChecked};
+use crate::report::{Cause, Row};
 use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::budget::measure::{Magnitudes, Tolerance};
 use tensor_parity_kernels::graph::{Node, sources};
@@ -39,20 +39,18 @@ pub(super) fn gap(
         return Ok(None);
     }
     let contract = measured.criteria.contract();
-    let least = if measured.criteria.flush_subnormals {
-        FloatFormat::of(result.dtype()).min_normal
-    } else {
-        0.0
-    };
+    let min_normal = FloatFormat::of(result.dtype()).min_normal;
+    let least = if measured.criteria.flush_subnormals { min_normal } else { 0.0 };
     let lost =
         Magnitudes::new(&budget.estimate).lost(result, far_off(case, contract), least, threads());
     let text = "whose digits rounding may destroy";
-    let gap = CoverageGap::new(NotChecked::new("lost_digits", lost.count, "element", text));
+    let gap = CoverageGap::new("lost_digits", lost.count, "element", text);
     let Some(&first) = lost.first.first() else { return Ok((lost.count > 0).then_some(gap)) };
     let may_trace = may_trace && DiagnosisStage::Nodes.fits(case);
     let cause = may_trace.then(|| cause(case, contract, (output, first))).transpose()?;
-    let is_edge = |cause: &Cause| is_jump_or_pole(&case.program().nodes()[cause.nodes[0]]);
-    if cause.as_ref().is_some_and(is_edge) && 2 * lost.count <= result.len() {
+    let is_at_singularity =
+        |cause: &Cause| has_singularity(&case.program().nodes()[cause.nodes[0]]);
+    if cause.as_ref().is_some_and(is_at_singularity) && 2 * lost.count <= result.len() {
         return Ok(Some(gap));
     }
     let headline = format!(
@@ -62,9 +60,9 @@ pub(super) fn gap(
         index(first, result.shape())
     );
     let next = "do that step in a wider type with `to_dtype`, or choose inputs that it can resolve";
-    let doubt =
-        cause.into_iter().fold(Finding::new(Verdict::Inconclusive, headline), Finding::because);
-    Ok(Some(gap.with_finding(doubt.with("next", next))))
+    let mut finding = Finding::new(Verdict::Inconclusive, headline);
+    finding.rows.extend(cause.map(Row::cause));
+    Ok(Some(gap.with_finding(finding.with("next", next))))
 }
 
 /// The relative error beyond which a result has lost its digits. Correct low-precision results are
@@ -86,10 +84,10 @@ pub(crate) fn cause(
     budget::observe(program, inputs, contract, threads(), &mut |id, estimate| {
         estimates[id] = Some(estimate);
     })?;
-    let sizes: Vec<_> =
+    let magnitudes: Vec<_> =
         estimates.iter().map(|estimate| estimate.as_deref().map(Magnitudes::new)).collect();
     let uncertainty =
-        |(id, flat): (usize, usize)| sizes[id].as_ref().map_or(0.0, |x| x.uncertainty(flat));
+        |(id, flat): (usize, usize)| magnitudes[id].as_ref().map_or(0.0, |x| x.uncertainty(flat));
     let deviation =
         |(id, flat): (usize, usize)| estimates[id].as_ref().map_or(0.0, |x| x.deviation(flat));
     let worst_source = |(id, flat): (usize, usize)| {
@@ -105,26 +103,23 @@ pub(crate) fn cause(
     let node = &program.nodes()[at.0];
     let is_computed = |&(id, _): &(usize, usize)| is_arithmetic(program.nodes()[id].op());
     let operand = std::iter::successors(worst_source(at), |&at| worst_source(at)).find(is_computed);
-    let own = format!(
-        "{} loses the digits: it may be off by about {}",
-        operation(node),
-        short(deviation(at))
-    );
-    let words = match operand {
-        None => own,
+    let (name, error) = (operation(node), short(deviation(at)));
+    let loss = format!("{name} loses the digits: it may be off by about {error}");
+    let text = match operand {
+        None => loss,
         Some(operand) => format!(
-            "{own}, since {} gives it {} only to about ±{}",
+            "{loss}, since {} gives it {} only to about ±{}",
             operation(&program.nodes()[operand.0]),
             short(estimates[operand.0].as_ref().map_or(0.0, |x| x.values()[operand.1])),
             short(deviation(operand))
         ),
     };
-    Ok(Cause::new("lost_digits", &[at.0], words))
+    Ok(Cause::new("lost_digits", &[at.0], text))
 }
 
 /// True if a node has a discontinuity or a pole, which a few elements of any input may come near. A
 /// conversion to a float type does not count, since it only rounds.
-fn is_jump_or_pole(node: &Node) -> bool {
+fn has_singularity(node: &Node) -> bool {
     let is_conversion = ops::class(node.op()) == OpClass::Conversion;
     !node.dtype().is_float() || !is_conversion && ops::edge(node.op()) != Singularity::Smooth
 }

@@ -60,13 +60,13 @@ impl<'a> BackendOutputs<'a> {
     }
 
     fn budgets(&self, contract: Contract) -> Result<Rc<Budgets>> {
-        let (case, mut known) = (self.case, self.budgets.borrow_mut());
-        if let Some((_, budgets)) = known.iter().find(|(other, _)| *other == contract) {
+        let (case, mut cache) = (self.case, self.budgets.borrow_mut());
+        if let Some((_, budgets)) = cache.iter().find(|(other, _)| *other == contract) {
             return Ok(Rc::clone(budgets));
         }
         let (exact, inputs) = (case.budgets(contract)?, case.inputs().tensors());
         let budgets = Rc::new(exact.fitted(self.outputs, case.program(), inputs, threads())?);
-        known.push((contract, Rc::clone(&budgets)));
+        cache.push((contract, Rc::clone(&budgets)));
         Ok(budgets)
     }
 
@@ -74,18 +74,17 @@ impl<'a> BackendOutputs<'a> {
         let (tensor, dtype) = (&self.outputs[output], self.case.inputs().outputs()[output].1);
         let mut unchecked = Unchecked::default();
         let tolerance = match criteria.numeric {
-            NumericRule::Explicit(allowance, Reference::Eager) => {
-                Tolerance::Fixed(self.case.try_eager()?[output].clone(), allowance)
+            NumericRule::Explicit(explicit, Reference::Eager) => {
+                Tolerance::Fixed(self.case.try_eager()?[output].clone(), explicit)
             }
-            NumericRule::Explicit(allowance, Reference::Exact) => {
+            NumericRule::Explicit(explicit, Reference::Exact) => {
                 let exact =
                     self.case.budgets(criteria.contract())?.outputs()[output].values().to_vec();
-                Tolerance::Fixed(HostTensor::from_vec(exact, tensor.shape()), allowance)
+                Tolerance::Fixed(HostTensor::from_vec(exact, tensor.shape()), explicit)
             }
             NumericRule::Budget(contract) => {
-                let eager = self
-                    .trusts_eager
-                    .then(|| EagerResult::Output(Arc::clone(&self.case.eager), output));
+                let eager = || EagerResult::Output(Arc::clone(&self.case.eager), output);
+                let eager = self.trusts_eager.then(eager);
                 let budgets = self.budgets(criteria.contract())?;
                 unchecked = budgets.unchecked.clone();
                 Tolerance::budget(Arc::clone(&budgets.outputs[output]), contract.once, eager)
@@ -138,20 +137,16 @@ impl MeasuredOutput {
 
     /// The figures for a report. `tensor` must be the output that was measured.
     pub fn figures(&self, tensor: &HostTensor) -> Figures {
-        let (tally, is_budget) =
-            (&self.tally, matches!(self.check.tolerance, Tolerance::Budget(_)));
+        let tally = &self.tally;
+        let is_budget = matches!(self.check.tolerance, Tolerance::Budget(_));
         let element = |&flat: &usize| {
             let value = raw::element(tensor, flat);
             let allowed = match self.check.judge(flat, value) {
                 ElementVerdict::Number { allowed, .. } => Some(allowed),
                 _ => None,
             };
-            WorstElement {
-                index: shape::unravel(flat, tensor.shape()),
-                value,
-                reference: self.check.reference(flat),
-                allowed,
-            }
+            let index = shape::unravel(flat, tensor.shape());
+            WorstElement { index, value, reference: self.check.reference(flat), allowed }
         };
         let misplaced = tally.wrong_class.first.iter().chain(&tally.wrong_sign.first);
         Figures {
@@ -166,34 +161,26 @@ impl MeasuredOutput {
 
     /// Why the check was unable to fail, if it was. `tensor` must be the output that was measured.
     pub fn why_inconclusive(&self, tensor: &HostTensor) -> Option<WhyInconclusive> {
+        use WhyInconclusive::{AllNan, AllSkipped, MostlySkipped, MostlyUnbounded, ZerosPass};
         let (ErrorSummary { unbounded, skipped, hidden, .. }, len) = (&self.tally, tensor.len());
         if len == 0 {
             None
         } else if *skipped == len {
-            Some(WhyInconclusive::AllSkipped)
+            Some(AllSkipped)
         } else if (0..len).all(|flat| self.check.reference(flat).is_nan()) {
-            Some(WhyInconclusive::AllNan)
+            Some(AllNan)
         } else if 2 * (unbounded + hidden) > len - (skipped - hidden) {
-            Some(if hidden > unbounded {
-                WhyInconclusive::MostlySkipped
-            } else {
-                WhyInconclusive::MostlyUnbounded
-            })
+            Some(if hidden > unbounded { MostlySkipped } else { MostlyUnbounded })
         } else {
             let probes = self.probes(tensor);
-            (!probes.is_reference_zero() && probes.zeros_pass())
-                .then_some(WhyInconclusive::ZerosPass)
+            (!probes.is_reference_zero() && probes.zeros_pass()).then_some(ZerosPass)
         }
     }
 }
 
+/// The check of a tensor of `dtype` against `tolerance`, with the other settings of `criteria`.
 pub(crate) fn check_for(tolerance: Tolerance, dtype: DType, criteria: Criteria) -> ToleranceCheck {
     let Criteria { signed_zero, flush_subnormals, .. } = criteria;
-    ToleranceCheck {
-        tolerance,
-        dtype,
-        signed_zero,
-        flush_subnormals,
-        skip_nonfinite: criteria.nonfinite() == NonFinite::Ignore,
-    }
+    let skip_nonfinite = criteria.nonfinite() == NonFinite::Ignore;
+    ToleranceCheck { tolerance, dtype, signed_zero, flush_subnormals, skip_nonfinite }
 }

@@ -20,7 +20,8 @@ pub(crate) mod verdict;
 pub use registry::{Check, CheckResult};
 
 use crate::backend::{Backend, BuiltIn, Request, RunNotes};
-use crate::config::{Criteria, NumericRule};
+use crate::config::Criteria;
+use crate::host::env::{env, threads};
 use crate::host::unwind;
 use crate::report::number::counted;
 use crate::report::{Cause, Coverage, Row};
@@ -110,6 +111,7 @@ impl Finding {
         Self { verdict, headline: headline.into(), output: None, lost_at: None, rows: vec![] }
     }
 
+    /// Marks the finding as one about the elements of this output.
     pub fn about(self, output: usize) -> Self {
         Self { output: Some(output), ..self }
     }
@@ -120,6 +122,7 @@ impl Finding {
         self
     }
 
+    /// Adds a `cause` row to the finding's report.
     pub fn because(mut self, cause: Cause) -> Self {
         self.rows.push(Row::cause(cause));
         self
@@ -183,13 +186,10 @@ impl Trial<'_> {
     /// since only a budget allows for ties.
     pub fn criteria(&self, output: usize) -> Criteria {
         let dtype = self.inputs.outputs()[output].1;
-        let criteria = self
-            .rule
-            .criteria_for(if dtype.is_float() { dtype } else { self.case.dtype() }, self.runs_wgsl);
-        if self.is_eager()
-            || budget::holds_order(self.case.program(), output)
-                && !matches!(criteria.numeric, NumericRule::Budget(_))
-        {
+        let dtype = if dtype.is_float() { dtype } else { self.case.dtype() };
+        let criteria = self.rule.criteria_for(dtype, self.runs_wgsl);
+        let is_order = budget::holds_order(self.case.program(), output);
+        if self.is_eager() || is_order && !criteria.uses_budget() {
             return criteria.with_budget(Contract::default());
         }
         criteria
@@ -210,7 +210,7 @@ impl Trial<'_> {
     }
 
     fn run_and_check(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
-        crate::host::env::env()?;
+        env()?;
         self.rule.validate()?;
         let mut request = Request::new(self.case.program(), self.inputs, false);
         let outputs = self.overlap_with_budget(|| {
@@ -226,7 +226,7 @@ impl Trial<'_> {
     /// eager run and the loading of an engine use only one core.
     fn overlap_with_budget<T>(&self, work: impl FnOnce() -> T) -> T {
         let is_forked = self.rule.is_on(self.case.dtype(), |options| options.isolate);
-        if self.inputs.imported.is_none() || is_forked || crate::host::env::threads() == 1 {
+        if self.inputs.imported.is_none() || is_forked || threads() == 1 {
             return work();
         }
         let (case, contract) = (self.case, self.criteria(0).contract());
@@ -242,6 +242,7 @@ impl Trial<'_> {
         Self { runs_wgsl: judgement.notes.ran_wgsl, ..*self }
     }
 
+    /// Measures the outputs in `judgement`, and adds the outcome of every check to `checked`.
     fn check(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
         judgement.measured = self.measure(&judgement.outputs)?;
         // These are the outputs for other orders of a GPU kernel's threads. They must pass too.
@@ -322,7 +323,8 @@ impl Trial<'_> {
     }
 }
 
-/// Fails unless the outputs of `name` have the number, shapes and dtypes that these inputs call for.
+/// Fails unless the outputs of `name` have the number, shapes and dtypes that these inputs call
+/// for.
 pub(crate) fn ensure_outputs_fit(
     case: &Case,
     inputs: &Inputs,
@@ -337,17 +339,11 @@ pub(crate) fn ensure_outputs_fit(
         wanted.len()
     );
     for (at, (output, (shape, dtype))) in outputs.iter().zip(wanted).enumerate() {
-        let label = case.output_label(at);
-        ensure!(
-            output.shape() == shape,
-            "{label} of {name} has shape {:?}, but the graph's has {shape:?}",
-            output.shape()
-        );
-        ensure!(
-            output.dtype() == *dtype,
-            "{label} of {name} has dtype {}, but the graph's has {dtype}",
-            output.dtype()
-        );
+        let label = format!("{} of {name}", case.output_label(at));
+        let found = output.shape();
+        ensure!(found == shape, "{label} has shape {found:?}, but the graph's has {shape:?}");
+        let found = output.dtype();
+        ensure!(found == *dtype, "{label} has dtype {found}, but the graph's has {dtype}");
     }
     Ok(())
 }

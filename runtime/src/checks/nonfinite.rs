@@ -20,10 +20,8 @@ fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
         let (found, what) = offenders(run.case(), at, &run.outputs[at], measured)?;
         if let Some(&first) = found.first.first() {
             let (count, label) = (counted(found.count, "element"), run.case().output_label(at));
-            let headline = format!(
-                "{what}: {count} of {label}, the first at {}",
-                index(first, run.outputs[at].shape())
-            );
+            let first = index(first, run.outputs[at].shape());
+            let headline = format!("{what}: {count} of {label}, the first at {first}");
             findings.push(Finding::new(Verdict::NonFinite, headline).about(at));
         }
     }

@@ -4,9 +4,7 @@
 use super::measured::MeasuredOutput;
 use super::verdict::CoverageGap;
 use super::{Finding, Run};
-use crate::config::NumericRule;
 use crate::host::env::threads;
-use crate::report::NotChecked;
 use crate::report::number::short;
 use crate::{Case, DType, HostTensor, Verdict};
 use tensor_parity_kernels::budget::measure::{SensitivityProbes, differences};
@@ -23,8 +21,9 @@ const COARSE_SCALE: f64 = 0.125;
 
 /// The fraction by which an output has to be too large to count as plainly wrong.
 fn wrong_scale(case: &Case, measured: &MeasuredOutput) -> f64 {
-    let is_wide = case.coarsest_unit(measured.criteria.contract()) <= f64::from(f32::EPSILON);
-    if is_wide && measured.unchecked.unresolved.is_empty() { FINE_SCALE } else { COARSE_SCALE }
+    let is_f32_or_f64 = case.coarsest_unit(measured.criteria.contract()) <= f64::from(f32::EPSILON);
+    let is_fine = is_f32_or_f64 && measured.unchecked.unresolved.is_empty();
+    if is_fine { FINE_SCALE } else { COARSE_SCALE }
 }
 
 /// The smallest `e` for which the output times `1 + e` fails. `None` if it has no float elements.
@@ -42,49 +41,46 @@ pub(super) fn resolution(
 pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
     let (case, result, measured) = (run.case(), &run.outputs[output], &run.measured[output]);
     let (probes, label) = (measured.probes(result), case.output_label(output));
-    let entry = |reason, text: &str| NotChecked::new(reason, 1, "output", text);
+    let new_gap = |reason, text: &str| CoverageGap::new(reason, 1, "output", text);
     if result.is_empty() {
         return None;
     } else if is_constant(run, output, &probes) {
         let text = "with one value throughout, which shows nothing about the inputs";
-        return Some(CoverageGap::new(entry("constant", text)).unless_closed());
-    } else if matches!(measured.criteria.numeric, NumericRule::Explicit(..)) {
+        return Some(new_gap("constant", text).unless_closed());
+    } else if !measured.criteria.uses_budget() {
         return None;
     }
 
     let scale = wrong_scale(case, measured);
-    let (entry, passing) = if !result.dtype().is_float() {
+    let (gap, passing) = if !result.dtype().is_float() {
         if !probes.off_by_one_passes() {
             return None;
         }
-        let entry = entry("off_by_one", "whose integers could all be off by one");
+        let gap = new_gap("off_by_one", "whose integers could all be off by one");
         if probes.resolution(COARSE_SCALE) <= COARSE_SCALE {
             // The integers are large, like counts, and their leading digits are checked.
-            return Some(CoverageGap::new(entry));
+            return Some(gap);
         }
-        (entry, "integers that are all off by one".to_owned())
+        (gap, "integers that are all off by one".to_owned())
     } else if measured.resolution > Some(scale) && probes.has_magnitudes() {
         let text = format!("that could be {}% too large", short(100.0 * scale));
-        (entry("scale", &text), format!("{} times the result", 1.0 + scale))
+        (new_gap("scale", &text), format!("{} times the result", 1.0 + scale))
     } else if let Some(count) = probes.last_tile_if_zeros_pass() {
-        let entry =
-            NotChecked::new("last_tile", count, "element", "at the end that could be zeros");
-        (entry, "zeros in the last eighth of the rows".to_owned())
+        let gap = CoverageGap::new("last_tile", count, "element", "at the end that could be zeros");
+        (gap, "zeros in the last eighth of the rows".to_owned())
     } else if probes.shifted_rows_pass() {
-        let entry = entry("shifted_rows", "whose rows are too alike to tell apart");
         // The rows differ by no more than rounding, so shifting them is not plainly wrong.
-        return Some(CoverageGap::new(entry).unless_closed());
+        let text = "whose rows are too alike to tell apart";
+        return Some(new_gap("shifted_rows", text).unless_closed());
     } else {
         return None;
     };
     let headline = format!("inconclusive: for {label}, {passing} would pass too");
     let next = "choose inputs that cancel less, or do the step that loses the digits in a wider type; \
                 if this is what you meant to test, add `allow_inconclusive`";
-    let doubt = Finding {
-        lost_at: probes.largest().map(|flat| (output, flat)),
-        ..Finding::new(Verdict::Inconclusive, headline).with("next", next)
-    };
-    Some(CoverageGap::new(entry).with_finding(doubt).unless_closed())
+    let mut finding = Finding::new(Verdict::Inconclusive, headline).with("next", next);
+    finding.lost_at = probes.largest().map(|flat| (output, flat));
+    Some(gap.with_finding(finding).unless_closed())
 }
 
 /// The gap for a mask or an integer output in which every element is decided by a tie (a value so
@@ -95,10 +91,7 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
 pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<CoverageGap>> {
     let (case, result, criteria) =
         (run.case(), &run.outputs[output], run.measured[output].criteria);
-    if result.dtype().is_float()
-        || result.is_empty()
-        || !matches!(criteria.numeric, NumericRule::Budget(_))
-    {
+    if result.dtype().is_float() || result.is_empty() || !criteria.uses_budget() {
         return Ok(None);
     }
     let exact = case.budgets(criteria.contract())?;
@@ -110,15 +103,15 @@ pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<Cov
             DType::Bool => 1.0 - value,
             _ => value + direction * (COARSE_SCALE * value.abs()).ceil().max(1.0),
         };
-        let (values, mut outputs) =
-            (result.to_f64_vec().into_iter().map(corrupt), run.outputs.to_vec());
+        let values = result.to_f64_vec().into_iter().map(corrupt);
+        let mut outputs = run.outputs.to_vec();
         outputs[output] = HostTensor::from_f64(values.collect(), result.shape(), result.dtype());
         let is_changed = differences(&outputs[output], result).count == result.len();
         if is_changed
             && exact.ties_explain(&outputs, case.program(), case.inputs().tensors(), threads())?
         {
-            let entry = NotChecked::new("all_ties", 1, "output", "in which every element is a tie");
-            let gap = CoverageGap::new(entry).unless_closed();
+            let text = "in which every element is a tie";
+            let gap = CoverageGap::new("all_ties", 1, "output", text).unless_closed();
             let is_order = budget::holds_order(case.program(), output);
             return Ok(Some(if is_order { gap } else { gap.with_finding(all_ties(case, output)) }));
         }
@@ -145,7 +138,7 @@ fn is_constant(run: &Run<'_>, output: usize, probes: &SensitivityProbes<'_>) -> 
         |value: f64| result.dtype().is_float() && (value.fract() == 0.0 || result.len() > 1);
     let is_same_for_other_inputs = || {
         let others = run.for_other_inputs.get_or_init(|| for_other_inputs(case));
-        matches!((case.try_eager(), others), (Ok(own), Some(others)) if differences(&own[output], &others[output]).count == 0)
+        matches!((case.try_eager(), others), (Ok(eager), Some(others)) if differences(&eager[output], &others[output]).count == 0)
     };
     probes.is_reference_zero()
         || probes.uniform_value().is_some_and(is_suspect) && is_same_for_other_inputs()

@@ -7,8 +7,8 @@ use super::measured::{self, BackendOutputs, MeasuredOutput};
 use super::verdict::{CheckOutcome, CoverageGap};
 use crate::config::Criteria;
 use crate::host::env::threads;
+use crate::report::Cause;
 use crate::report::number::{counted, index, operation, short};
-use crate::report::{Cause, NotChecked};
 use crate::{Case, HostTensor, Rule, Verdict};
 use std::collections::{HashMap, HashSet, VecDeque};
 use tensor_parity_kernels::budget::measure::{
@@ -43,15 +43,13 @@ pub(super) fn overflow_gap(
         finding.rows.extend(overflow.rows.into_iter().filter(|row| row.label == "next"));
     }
     let (count, text) = (measured.tally.as_eager.count, "overflowed as in eager");
-    Ok(Some(
-        CoverageGap::new(NotChecked::new("as_eager", count, "element", text)).with_finding(finding),
-    ))
+    Ok(Some(CoverageGap::new("as_eager", count, "element", text).with_finding(finding)))
 }
 
-/// Turns a finding from [`check`] into the cause of another finding, with `words` as a prefix.
-pub(crate) fn as_cause(finding: &Finding, words: &str) -> Cause {
-    let own = finding.rows.iter().find_map(|row| row.cause.clone()).expect("each has a cause");
-    Cause { text: format!("{words}{}", finding.headline), ..own }
+/// Turns a finding from [`check`] into the cause of another finding, starting with `prefix`.
+pub(crate) fn as_cause(finding: &Finding, prefix: &str) -> Cause {
+    let cause = finding.rows.iter().find_map(|row| row.cause.clone()).expect("each has a cause");
+    Cause { text: format!("{prefix}{}", finding.headline), ..cause }
 }
 
 /// Measures the eager reference's output, and returns what [`check`] finds for it.
@@ -79,9 +77,9 @@ pub(crate) fn check(
         return Ok(CheckOutcome::default());
     } else if !DiagnosisStage::Nodes.fits(case) {
         let text = "far from exact, whose cause there was no memory to look for";
-        let entry = NotChecked::new("memory", suspects.len(), "element", text);
-        let doubt = Finding::new(Verdict::Inconclusive, format!("inconclusive: {entry}"));
-        return Ok(CoverageGap::new(entry).in_output(output).with_finding(doubt).into());
+        let gap = CoverageGap::new("memory", suspects.len(), "element", text);
+        let finding = Finding::new(Verdict::Inconclusive, format!("inconclusive: {}", gap.entry));
+        return Ok(gap.in_output(output).with_finding(finding).into());
     }
     Ok(trace(case, output, suspects, measured)?.map(CheckOutcome::from).unwrap_or_default())
 }
@@ -94,16 +92,16 @@ fn trace(
     measured: &MeasuredOutput,
 ) -> Result<Option<Finding>> {
     let is_unexplained = measured.unchecked.is_unexplained;
-    let inside =
+    let values =
         EagerIntermediates::new(case, measured.tally.wrong_class.count > 0 || is_unexplained)?;
     let in_output = suspects.into_iter().map(|flat| (case.program().outputs()[output], flat));
     let first = match measured.is_within() && !is_unexplained {
-        true => in_output.clone().find(|&element| inside.ratio(element) > 1.0),
-        false => inside.first_bad_behind_ties(in_output),
+        true => in_output.clone().find(|&element| values.ratio(element) > 1.0),
+        false => values.first_bad_behind_ties(in_output),
     };
     let Some(first) = first else { return Ok(None) };
-    let origin @ (id, flat) = inside.origin(first);
-    let Some((kind, what)) = inside.explain(origin) else { return Ok(None) };
+    let origin @ (id, flat) = values.origin(first);
+    let Some((kind, what)) = values.explain(origin) else { return Ok(None) };
 
     let node = &case.program().nodes()[id];
     let headline = format!("{} {kind}s, which makes the eager output wrong", operation(node));
@@ -151,8 +149,8 @@ impl<'a> EagerIntermediates<'a> {
         let mut checks = HashMap::new();
         budget::observe(program, inputs, contract, threads(), &mut |id, estimate| {
             let tolerance = Tolerance::budget(estimate, false, None);
-            checks
-                .insert(id, measured::check_for(tolerance, program.nodes()[id].dtype(), criteria));
+            let dtype = program.nodes()[id].dtype();
+            checks.insert(id, measured::check_for(tolerance, dtype, criteria));
         })?;
         Ok(Self { program, values: eager::trace(program, inputs)?, checks, has_wrong_class })
     }
@@ -162,17 +160,17 @@ impl<'a> EagerIntermediates<'a> {
     }
 
     /// An element's value in the f64 reference, and the verdict on its eager value.
-    fn judge(&self, spot @ (id, flat): NodeElement) -> (f64, ElementVerdict) {
+    fn judge(&self, at @ (id, flat): NodeElement) -> (f64, ElementVerdict) {
         let check = &self.checks[&id];
-        (check.reference(flat), check.judge(flat, self.value(spot)))
+        (check.reference(flat), check.judge(flat, self.value(at)))
     }
 
     /// An element's error divided by its allowed error, or infinity for an overflow. The element is
     /// bad if this is above 1.
-    fn ratio(&self, spot: NodeElement) -> f64 {
-        let (wanted, reading) = self.judge(spot);
-        let left_the_range = wanted.is_finite() && !self.value(spot).is_finite();
-        match reading {
+    fn ratio(&self, at: NodeElement) -> f64 {
+        let (wanted, verdict) = self.judge(at);
+        let left_the_range = wanted.is_finite() && !self.value(at).is_finite();
+        match verdict {
             ElementVerdict::Number { ratio, .. } => ratio,
             ElementVerdict::WrongClass => f64::INFINITY,
             ElementVerdict::SameClass if wanted.is_finite() => f64::INFINITY,
@@ -197,63 +195,55 @@ impl<'a> EagerIntermediates<'a> {
         elements: impl Iterator<Item = NodeElement>,
     ) -> Option<NodeElement> {
         let (mut pending, mut seen) = (VecDeque::from_iter(elements), HashSet::new());
-        while let Some(spot) = pending.pop_front() {
-            if self.ratio(spot) > 1.0 {
-                return Some(spot);
+        while let Some(at) = pending.pop_front() {
+            if self.ratio(at) > 1.0 {
+                return Some(at);
             }
-            let has_jumped = |&source: &NodeElement| {
+            let has_diverged = |&source: &NodeElement| {
                 let (value, wanted) = (self.value(source), self.judge(source).0);
                 !value.is_finite()
                     || (value - wanted).abs() >= wanted.abs().min(1.0) && value != wanted
             };
-            pending.extend(
-                self.sources(spot)
-                    .into_iter()
-                    .filter(has_jumped)
-                    .filter(|&source| seen.insert(source)),
-            );
+            let diverged = self.sources(at).into_iter().filter(has_diverged);
+            pending.extend(diverged.filter(|&source| seen.insert(source)));
         }
         None
     }
 
     /// Follows a bad element back to one whose sources are all good.
-    fn origin(&self, mut spot: NodeElement) -> NodeElement {
+    fn origin(&self, mut at: NodeElement) -> NodeElement {
         loop {
-            let rated = self.sources(spot).into_iter().map(|source| (self.ratio(source), source));
+            let rated = self.sources(at).into_iter().map(|source| (self.ratio(source), source));
             match rated.max_by(|a, b| a.0.total_cmp(&b.0)) {
-                Some((badness, source)) if badness > 1.0 => spot = source,
-                _ => return spot,
+                Some((ratio, source)) if ratio > 1.0 => at = source,
+                _ => return at,
             }
         }
     }
 
     /// Classifies a bad element as an overflow or an underflow. Returns that word, and the text
     /// that follows "its element" in the report. `None` if it is neither.
-    fn explain(&self, spot: NodeElement) -> Option<(&'static str, String)> {
-        let (node, value, (exact, reading)) =
-            (&self.program.nodes()[spot.0], self.value(spot), self.judge(spot));
-        let (own, working, wanted) = (node.dtype(), dtype::working(node.dtype()), short(exact));
-        let format = FloatFormat::of(own);
+    fn explain(&self, at: NodeElement) -> Option<(&'static str, String)> {
+        let (node, value) = (&self.program.nodes()[at.0], self.value(at));
+        let (exact, verdict) = self.judge(at);
+        let (stored, working, wanted) = (node.dtype(), dtype::working(node.dtype()), short(exact));
+        let format = FloatFormat::of(stored);
         let squares: f64 =
-            self.sources(spot).into_iter().map(|source| self.value(source).powi(2)).sum();
+            self.sources(at).into_iter().map(|source| self.value(source).powi(2)).sum();
         let sums_squares =
             matches!(node.op(), Op::Norm { .. } | Op::Reduce { kind: Reduction::Var { .. }, .. });
         if format.overflows(exact) {
-            Some(("overflow", format!("is {wanted}, beyond {own}'s {}", short(format.max))))
-        } else if reading == ElementVerdict::Unbounded {
+            Some(("overflow", format!("is {wanted}, beyond {stored}'s {}", short(format.max))))
+        } else if verdict == ElementVerdict::Unbounded {
             None
         } else if format.is_subnormal(exact) {
-            Some(("underflow", format!("is {wanted}, which {own} holds as {}", short(value))))
+            Some(("underflow", format!("is {wanted}, which {stored} holds as {}", short(value))))
         } else if !value.is_finite() || sums_squares && squares > FloatFormat::of(working).max {
-            Some((
-                "overflow",
-                format!("should be {wanted}, but a sum inside it is beyond {working}"),
-            ))
+            let text = format!("should be {wanted}, but a sum inside it is beyond {working}");
+            Some(("overflow", text))
         } else if sums_squares {
-            Some((
-                "underflow",
-                format!("should be {wanted}, but the squares inside it vanish in {working}"),
-            ))
+            let text = format!("should be {wanted}, but the squares inside it vanish in {working}");
+            Some(("underflow", text))
         } else {
             None
         }

@@ -53,8 +53,8 @@ impl BuiltInOrder {
 inventory::collect!(Check);
 
 impl Check {
-    pub(super) const fn built_in(turn: BuiltInOrder, function: BuiltInCheck) -> Self {
-        Self(CheckKind::BuiltIn(turn, function))
+    pub(super) const fn built_in(order: BuiltInOrder, function: BuiltInCheck) -> Self {
+        Self(CheckKind::BuiltIn(order, function))
     }
 
     /// The check for a `#[parity_check]` function.
@@ -65,12 +65,8 @@ impl Check {
         line: u32,
         function: UserFunction,
     ) -> Self {
-        Self(CheckKind::User(UserCheck {
-            name,
-            module,
-            place: SourceLine { file, line },
-            function,
-        }))
+        let place = SourceLine { file, line };
+        Self(CheckKind::User(UserCheck { name, module, place, function }))
     }
 
     pub(super) fn run(&self, run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
@@ -95,7 +91,7 @@ impl Check {
 
     fn order(&self) -> CheckOrder {
         match &self.0 {
-            CheckKind::BuiltIn(turn, _) => CheckOrder::BuiltIn(*turn),
+            CheckKind::BuiltIn(order, _) => CheckOrder::BuiltIn(*order),
             CheckKind::User(check) => CheckOrder::User(check.place),
         }
     }

@@ -4,7 +4,6 @@ use super::registry::{BuiltInOrder, Check};
 use super::verdict::{CheckOutcome, CoverageGap};
 use super::{Finding, Run};
 use crate::Verdict;
-use crate::report::NotChecked;
 use crate::report::number::{index, short, value};
 use tensor_parity_kernels::budget::measure::{differences, distance};
 use tensor_parity_kernels::tensor::float::FloatFormat;
@@ -19,21 +18,16 @@ fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
         return Ok(CheckOutcome::default());
     } else if trial.rule.is_on(case.dtype(), |options| options.nondeterministic) {
         let text = "not repeated, under `nondeterministic`";
-        return Ok(CoverageGap::new(NotChecked::new("repeat", 1, "run", text)).into());
+        return Ok(CoverageGap::new("repeat", 1, "run", text).into());
     }
     let again = trial.rerun(case.program(), trial.inputs)?;
-    let mut pairs = run.outputs.iter().zip(&again).enumerate();
-    let Some((at, how)) =
-        pairs.find_map(|(at, (first, second))| Some((at, difference(first, second)?)))
-    else {
-        return Ok(CheckOutcome::default());
-    };
+    let pairs = run.outputs.iter().zip(&again).enumerate();
+    let mut differing = pairs.filter_map(|(at, (a, b))| Some((at, difference(a, b)?)));
+    let Some((at, how)) = differing.next() else { return Ok(CheckOutcome::default()) };
     let headline = "unrepeatable: a second run on the same inputs gave different bits";
     let next = "look for a race or unset memory; if the order of additions may vary, add `nondeterministic`";
-    Ok(Finding::new(Verdict::Unrepeatable, headline)
-        .with(&format!("output {at}"), how)
-        .with("next", next)
-        .into())
+    let finding = Finding::new(Verdict::Unrepeatable, headline).with(&format!("output {at}"), how);
+    Ok(finding.with("next", next).into())
 }
 
 /// Describes how two tensors differ, or returns `None` if they are equal bit for bit.
@@ -42,11 +36,9 @@ pub(super) fn difference(a: &HostTensor, b: &HostTensor) -> Option<String> {
     let first = *found.first.first()?;
     let [x, y] = [a, b].map(|tensor| value(element(tensor, first), tensor.dtype()));
     let largest = distance(&a.to_f64_vec(), &b.to_f64_vec(), FloatFormat::of(a.dtype())).max;
+    let (count, len, first) = (found.count, a.len(), index(first, a.shape()));
     Some(format!(
-        "{} of {} elements differ, by up to {}; the first is {}: {x} against {y}",
-        found.count,
-        a.len(),
-        short(largest),
-        index(first, a.shape())
+        "{count} of {len} elements differ, by up to {}; the first is {first}: {x} against {y}",
+        short(largest)
     ))
 }

@@ -20,15 +20,15 @@ inventory::submit!(Check::built_in(BuiltInOrder::Values, check));
 
 fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
     let results = BackendOutputs::new(run.case(), run.outputs, true);
-    let (mut checked, mut doubts) = (CheckOutcome::default(), 0);
+    let (mut checked, mut inconclusive) = (CheckOutcome::default(), 0);
     for at in 0..run.outputs.len() {
-        let may_trace = checked.findings.len() + doubts < MAX_TRACED;
+        let may_trace = checked.findings.len() + inconclusive < MAX_TRACED;
         let CheckOutcome { findings, mut gaps, .. } = faults(run, &results, at, may_trace)?;
         if findings.is_empty() {
             gaps.extend(gaps::of_output(run, at, may_trace)?);
         }
         let is_allowed = run.measured[at].criteria.allow_inconclusive;
-        doubts += gaps.iter().filter(|gap| gap.finding.is_some() && !is_allowed).count();
+        inconclusive += gaps.iter().filter(|gap| gap.finding.is_some() && !is_allowed).count();
         checked.gaps.extend(gaps);
         checked.findings.extend(findings.into_iter().map(|finding| finding.about(at)));
     }
@@ -88,10 +88,8 @@ fn mismatches(
 ) -> Result<Vec<Finding>> {
     let mut findings = vec![];
     if measured.tally.wrong_class.count > 0 {
-        findings.push(Finding::new(
-            Verdict::NonFinite,
-            "Inf and NaN are not where the reference has them",
-        ));
+        let headline = "Inf and NaN are not where the reference has them";
+        findings.push(Finding::new(Verdict::NonFinite, headline));
     }
     if measured.tally.wrong_sign.count > 0 {
         findings.push(Finding::new(Verdict::Wrong, "wrong: zeros have the wrong sign"));
@@ -127,17 +125,13 @@ fn outside_tolerance(
         let headline = "wrong: outside your tolerance, and more than rounding explains";
         return Finding::new(Verdict::Wrong, headline);
     }
-    match (lost, budget.why_inconclusive(output)) {
-        (Some(lost), _) => {
-            Finding { headline: format!("outside your tolerance, and {}", lost.headline), ..lost }
-        }
-        (None, Some(_)) => Finding::new(
-            Verdict::Wrong,
-            "outside your tolerance; the budget is too wide here to tell why",
-        ),
-        (None, None) => Finding::new(
-            Verdict::Rounding,
-            "outside your tolerance, but this is rounding, not a bug",
-        ),
+    if let Some(lost) = lost {
+        let headline = format!("outside your tolerance, and {}", lost.headline);
+        return Finding { headline, ..lost };
     }
+    if budget.why_inconclusive(output).is_some() {
+        let headline = "outside your tolerance; the budget is too wide here to tell why";
+        return Finding::new(Verdict::Wrong, headline);
+    }
+    Finding::new(Verdict::Rounding, "outside your tolerance, but this is rounding, not a bug")
 }

@@ -39,8 +39,10 @@ pub(crate) enum GapExtent {
 }
 
 impl CoverageGap {
-    /// A gap that is only listed as not checked, and does not fail the test.
-    pub fn new(entry: NotChecked) -> Self {
+    /// A gap that is only listed as not checked, and does not fail the test. The arguments are
+    /// those of [`NotChecked::new`].
+    pub fn new(reason: &'static str, count: usize, unit: &'static str, text: &str) -> Self {
+        let entry = NotChecked::new(reason, count, unit, text);
         Self { entry, output: None, extent: GapExtent::Run, finding: None }
     }
 
@@ -56,6 +58,7 @@ impl CoverageGap {
         Self { extent: GapExtent::UnlessClosed, ..self }
     }
 
+    /// True if both gaps have the same reason and are in the same output.
     fn is_like(&self, other: &Self) -> bool {
         (self.entry.reason, self.output) == (other.entry.reason, other.output)
     }
@@ -125,9 +128,9 @@ impl Sweep {
     pub fn add(&mut self, gaps: &[CoverageGap]) {
         self.runs.last_mut().expect("a sweep starts with some sizes").push(cannot_fail(gaps));
         if !cannot_fail(gaps) {
-            let own = || gaps.iter().filter(|gap| gap.extent == GapExtent::UnlessClosed);
-            let unclosed = self.unclosed.get_or_insert_with(|| own().cloned().collect());
-            unclosed.retain(|gap| own().any(|other| other.is_like(gap)));
+            let closable = || gaps.iter().filter(|gap| gap.extent == GapExtent::UnlessClosed);
+            let unclosed = self.unclosed.get_or_insert_with(|| closable().cloned().collect());
+            unclosed.retain(|gap| closable().any(|other| other.is_like(gap)));
         }
     }
 
@@ -141,7 +144,7 @@ impl Sweep {
     /// one run at the largest sizes must have been able to fail.
     pub fn is_undertested(&self) -> bool {
         let (all, largest) = (self.runs.concat(), self.runs.last().map_or(&[][..], Vec::as_slice));
-        let count = all.iter().filter(|&&is_void| is_void).count();
+        let count = all.iter().filter(|&&cannot_fail| cannot_fail).count();
         !largest.contains(&false) || count > largest.len().max(all.len() / 4)
     }
 

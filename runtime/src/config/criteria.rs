@@ -21,12 +21,9 @@ impl NumericRule {
     pub(super) fn set_by(options: &Options) -> Option<Self> {
         let Options { ulp, rtol, atol, rounding, accumulate, matmul, precision, .. } = *options;
         if ulp.is_some() || rtol.is_some() || atol.is_some() {
-            let allowance = ExplicitTolerance {
-                ulp: ulp.unwrap_or(0),
-                rtol: rtol.unwrap_or(0.0),
-                atol: atol.unwrap_or(0.0),
-            };
-            return Some(Self::Explicit(allowance, options.reference.unwrap_or(Reference::Eager)));
+            let (ulp, rtol, atol) = (ulp.unwrap_or(0), rtol.unwrap_or(0.0), atol.unwrap_or(0.0));
+            let tolerance = ExplicitTolerance { ulp, rtol, atol };
+            return Some(Self::Explicit(tolerance, options.reference.unwrap_or(Reference::Eager)));
         }
         let contract = Contract {
             once: rounding == Some(Rounding::Once),
@@ -53,10 +50,10 @@ impl NumericRule {
 }
 
 /// Formats an explicit tolerance by its option names, as in `ulp 2, atol 0.001`.
-pub(crate) fn describe(allowance: ExplicitTolerance) -> String {
-    let ExplicitTolerance { ulp, rtol, atol } = allowance;
+pub(crate) fn describe(tolerance: ExplicitTolerance) -> String {
+    let ExplicitTolerance { ulp, rtol, atol } = tolerance;
     let parts = [
-        (ulp > 0 || allowance == ExplicitTolerance::default()).then(|| format!("ulp {ulp}")),
+        (ulp > 0 || tolerance == ExplicitTolerance::default()).then(|| format!("ulp {ulp}")),
         (rtol > 0.0).then(|| format!("rtol {}", short(rtol))),
         (atol > 0.0).then(|| format!("atol {}", short(atol))),
     ];
@@ -66,23 +63,18 @@ pub(crate) fn describe(allowance: ExplicitTolerance) -> String {
 impl fmt::Display for NumericRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Explicit(allowance, reference) => {
-                write!(f, "{} against {reference}", describe(allowance))
+            Self::Explicit(tolerance, reference) => {
+                write!(f, "{} against {reference}", describe(tolerance))
             }
             Self::Budget(contract) => {
-                write!(
-                    f,
-                    "rounding budget, {}",
-                    if contract.once { Rounding::Once } else { Rounding::PerOp }
-                )?;
-                contract
-                    .accumulate
-                    .iter()
-                    .try_for_each(|dtype| write!(f, ", accumulate = {dtype}"))?;
-                contract
-                    .precision
-                    .iter()
-                    .try_for_each(|dtype| write!(f, ", precision = {dtype}"))?;
+                let mode = if contract.once { Rounding::Once } else { Rounding::PerOp };
+                write!(f, "rounding budget, {mode}")?;
+                if let Some(dtype) = contract.accumulate {
+                    write!(f, ", accumulate = {dtype}")?;
+                }
+                if let Some(dtype) = contract.precision {
+                    write!(f, ", precision = {dtype}")?;
+                }
                 if contract.tf32 {
                     write!(f, ", matmul = tf32")?;
                 }
@@ -115,6 +107,11 @@ impl Criteria {
         self.nonfinite.map_or(NonFinite::MustMatch, |(policy, _)| policy)
     }
 
+    /// True if elements are judged by the rounding budget, and not by an explicit tolerance.
+    pub fn uses_budget(&self) -> bool {
+        matches!(self.numeric, NumericRule::Budget(_))
+    }
+
     /// These criteria, with the numeric rule replaced by the budget for `contract`.
     pub fn with_budget(self, contract: Contract) -> Self {
         Self { numeric: NumericRule::Budget(contract), place: None, ..self }
@@ -123,10 +120,9 @@ impl Criteria {
     /// The contract to compute the budget for. Under an explicit tolerance it is the default
     /// contract. `flush_subnormals`, `fast_math` and `wgsl` are applied in either case.
     pub fn contract(&self) -> Contract {
-        let contract = if let NumericRule::Budget(contract) = self.numeric {
-            contract
-        } else {
-            Contract::default()
+        let contract = match self.numeric {
+            NumericRule::Budget(contract) => contract,
+            NumericRule::Explicit(..) => Contract::default(),
         };
         let subnormals =
             if self.flush_subnormals { Subnormals::Flushed } else { Subnormals::Gradual };
@@ -137,17 +133,14 @@ impl Criteria {
     /// that differ from their defaults.
     pub fn describe(&self, numeric: &str) -> String {
         let place = self.place.map_or("the default".to_owned(), |place| place.to_string());
-        let others = [
+        let parts = [
+            Some(format!("{numeric} ({place})")),
             self.nonfinite.map(|(policy, place)| format!("nonfinite = {policy} ({place})")),
             self.signed_zero.then(|| "signed_zero".to_owned()),
             self.flush_subnormals.then(|| "flush_subnormals".to_owned()),
             self.fast_math.then(|| "fast_math".to_owned()),
             self.wgsl.then(|| "wgsl".to_owned()),
         ];
-        [format!("{numeric} ({place})")]
-            .into_iter()
-            .chain(others.into_iter().flatten())
-            .collect::<Vec<_>>()
-            .join(", ")
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 }

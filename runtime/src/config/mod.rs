@@ -63,10 +63,8 @@ impl Rule {
     /// and its enclosing modules.
     pub(crate) fn in_module(module: &'static str, own: &[Options]) -> Self {
         let own = own.iter().map(|options| OptionLayer { dtype: None, options: options.clone() });
-        Self {
-            layers: modules::layers(module).map(|outer| own.chain(outer).collect()),
-            module: Some(module),
-        }
+        let layers = modules::layers(module).map(|outer| own.chain(outer).collect());
+        Self { layers, module: Some(module) }
     }
 
     /// Changes the rule's own options. Reports then name the caller's line as their source.
@@ -88,12 +86,10 @@ impl Rule {
         self.layers.as_ref().map(drop).map_err(Clone::clone)
     }
 
+    /// The sets of options that apply to `dtype`, highest precedence first.
     fn options(&self, dtype: DType) -> impl Iterator<Item = &Options> {
-        self.layers
-            .iter()
-            .flatten()
-            .filter(move |layer| layer.dtype.is_none_or(|own| own == dtype))
-            .map(|layer| &layer.options)
+        let applies = move |layer: &&OptionLayer| layer.dtype.is_none_or(|only| only == dtype);
+        self.layers.iter().flatten().filter(applies).map(|layer| &layer.options)
     }
 
     /// The value of one option with the highest precedence, and where it was set.
@@ -105,6 +101,7 @@ impl Rule {
         self.options(dtype).find_map(|options| Some((option(options)?, options.place)))
     }
 
+    /// The value of one option with the highest precedence.
     pub(crate) fn get<'a, T>(
         &'a self,
         dtype: DType,
@@ -145,11 +142,8 @@ impl Rule {
             let applies = |&(at, options): &(usize, &Options)| {
                 Some(at) == rule_at || NumericRule::set_by(options).is_none()
             };
-            let nearest = self
-                .options(dtype)
-                .enumerate()
-                .filter(applies)
-                .find_map(|(_, options)| options.reference);
+            let mut applicable = self.options(dtype).enumerate().filter(applies);
+            let nearest = applicable.find_map(|(_, options)| options.reference);
             *reference = nearest.unwrap_or(Reference::Eager);
         }
         Criteria {

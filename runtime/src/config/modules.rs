@@ -24,29 +24,26 @@ pub(crate) fn is_within(module: &str, outer: &str) -> bool {
 /// The options that apply in `module`, innermost module first. Within a module, options for one
 /// dtype come before those for all. Fails if two `tolerance!` in the same module conflict.
 pub(super) fn layers(module: &str) -> Result<Vec<OptionLayer>> {
-    let holding = inventory::iter::<ModuleRule>().filter(|rule| is_within(module, rule.module));
-    let mut rules: Vec<_> = holding.map(|rule| (rule, (rule.options)())).collect();
+    let enclosing = inventory::iter::<ModuleRule>().filter(|rule| is_within(module, rule.module));
+    let mut rules: Vec<_> = enclosing.map(|rule| (rule, (rule.options)())).collect();
     rules.sort_by_key(|(rule, options)| {
         (Reverse(rule.module.len()), rule.dtype.is_none(), options.place)
     });
     for (at, (rule, first)) in rules.iter().enumerate() {
-        let is_beside =
+        let has_same_scope =
             |other: &ModuleRule| (other.module, other.dtype) == (rule.module, rule.dtype);
-        for (_, second) in rules[at + 1..].iter().filter(|(other, _)| is_beside(other)) {
+        for (_, second) in rules[at + 1..].iter().filter(|(other, _)| has_same_scope(other)) {
             let Some(what) = conflict(first, second) else { continue };
             let dtype = rule.dtype.map(|dtype| format!(" for {dtype}")).unwrap_or_default();
+            let (module, first, second) = (rule.module, first.place, second.place);
             bail!(
-                "two `tolerance!` in module `{}` conflict on {what}{dtype}: {} and {}",
-                rule.module,
-                first.place,
-                second.place
+                "two `tolerance!` in module `{module}` conflict on {what}{dtype}: {first} and {second}"
             );
         }
     }
-    Ok(rules
-        .into_iter()
-        .map(|(rule, options)| OptionLayer { dtype: rule.dtype, options })
-        .collect())
+    let layers =
+        rules.into_iter().map(|(rule, options)| OptionLayer { dtype: rule.dtype, options });
+    Ok(layers.collect())
 }
 
 /// Names what two sets of options for the same module and dtype disagree on, if anything.

@@ -11,20 +11,16 @@ use tensor_parity_kernels::Result;
 pub(super) fn blamed_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<Option<Cause>> {
     let alone = fixing_alone(trial, switches)?;
     if !alone.is_empty() {
-        return Ok(Some(cause(
-            &alone,
-            format!("pass {}: the test passes without it", quoted(&alone, " or ")),
-        )));
+        let text = format!("pass {}: the test passes without it", quoted(&alone, " or "));
+        return Ok(Some(cause(&alone, text)));
     }
     let all: Vec<&str> = switches.iter().map(|switch| &*switch.name).collect();
     if all.len() < 2 || !trial.passes_without(&all)? {
         return Ok(None);
     }
     let needed = minimal_set(trial, &all)?;
-    Ok(Some(cause(
-        &needed,
-        format!("passes {}: the test passes without them", quoted(&needed, " and ")),
-    )))
+    let text = format!("passes {}: the test passes without them", quoted(&needed, " and "));
+    Ok(Some(cause(&needed, text)))
 }
 
 /// The switches that each make the test pass when only that switch is off. Ranks are tried from the
@@ -32,16 +28,16 @@ pub(super) fn blamed_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<
 fn fixing_alone<'a>(trial: &Trial<'_>, switches: &'a [Switch]) -> Result<Vec<&'a str>> {
     let mut ranked: Vec<&Switch> = switches.iter().collect();
     ranked.sort_by_key(|switch| switch.rank);
-    let mut guilty = vec![];
+    let mut blamed = vec![];
     for peers in ranked.chunk_by(|a, b| a.rank == b.rank) {
         for Switch { name, .. } in peers {
-            guilty.extend(trial.passes_without(&[name])?.then_some(name.as_str()));
+            blamed.extend(trial.passes_without(&[name])?.then_some(name.as_str()));
         }
-        if !guilty.is_empty() {
+        if !blamed.is_empty() {
             break;
         }
     }
-    Ok(guilty)
+    Ok(blamed)
 }
 
 /// A minimal set of switches that must be off for the test to pass. Starting with `all` off, it
@@ -62,7 +58,7 @@ fn cause(names: &[&str], text: String) -> Cause {
     Cause { switches, ..Cause::new("switches", &[], text) }
 }
 
-/// Puts each name in backticks, and joins the names with `joint`.
-pub(super) fn quoted(names: &[&str], joint: &str) -> String {
-    names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(joint)
+/// Puts each name in backticks, and joins the names with `separator`.
+pub(super) fn quoted(names: &[&str], separator: &str) -> String {
+    names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(separator)
 }

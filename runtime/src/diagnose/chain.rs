@@ -21,32 +21,30 @@ pub(super) fn explain(
     result: &HostTensor,
 ) -> Result<Row> {
     let (case, variant) = (trial.case, trial.variant);
-    let (own, reference) = (element(result, flat), element(&case.try_eager()?[output], flat));
+    let (actual, reference) = (element(result, flat), element(&case.try_eager()?[output], flat));
     let root = (case.program().outputs()[output], flat);
-    let trace = |given| eager::trace_from(case.program(), case.inputs().tensors(), given);
-    let story = |lines: Vec<String>| Ok(Row::verbatim("chain", &lines.join("\n")));
+    let trace = |known| eager::trace_from(case.program(), case.inputs().tensors(), known);
+    let row = |lines: Vec<String>| Ok(Row::verbatim("chain", &lines.join("\n")));
     if !reference.is_finite() {
         let mut lines = steps(case, &trace(BTreeMap::new())?, root);
-        if FloatClass::of(own) != FloatClass::of(reference) {
-            lines.push(format!("{variant} has {} there instead", short(own)));
+        if FloatClass::of(actual) != FloatClass::of(reference) {
+            lines.push(format!("{variant} has {} there instead", short(actual)));
         }
-        return story(lines);
+        return row(lines);
     }
-    let (own_words, place) = (short(own), index(flat, result.shape()));
-    if own.is_finite() {
-        return story(vec![format!(
-            "the f64 reference is not finite at {place}, and {variant} has {own_words}"
-        )]);
+    let (found, place) = (short(actual), index(flat, result.shape()));
+    if actual.is_finite() {
+        let text = format!("the f64 reference is not finite at {place}, and {variant} has {found}");
+        return row(vec![text]);
     }
     let values = trace(trial.inner_values()?)?;
     if element(&values[root.0], flat).is_finite() {
-        let reference = short(reference);
-        return story(vec![format!(
-            "the {own_words} arises inside {variant}: eager has {reference} there"
-        )]);
+        let text =
+            format!("the {found} arises inside {variant}: eager has {} there", short(reference));
+        return row(vec![text]);
     }
 
-    story(steps(case, &values, root))
+    row(steps(case, &values, root))
 }
 
 /// One line of text for each operation that produced an Inf or NaN or turned an Inf into NaN, in
@@ -58,24 +56,16 @@ fn steps(case: &Case, values: &[HostTensor], root: (usize, usize)) -> Vec<String
         let sources = sources(case.program(), values, id, flat);
         let operands: Vec<f64> =
             sources.iter().map(|&(id, flat)| element(&values[id], flat)).collect();
-        let from = operands
-            .iter()
-            .position(|x| x.is_nan())
-            .or(operands.iter().position(|x| x.is_infinite()));
+        let nan = operands.iter().position(|x| x.is_nan());
+        let from = nan.or(operands.iter().position(|x| x.is_infinite()));
         next = from.map(|at| sources[at]);
-        let step = NonFiniteLink {
-            node: &case.program().nodes()[id],
-            flat,
-            value: element(&values[id], flat),
-            operands,
-        };
-        lines.extend(match (step.node.op(), from.map(|at| step.operands[at])) {
-            (&Op::Input(input), _) => Some(step.in_input(case, input)),
-            (_, None) => Some(step.origin()),
-            (_, Some(from)) if step.value.is_nan() && !from.is_nan() => {
-                Some(step.turned_into_nan(from))
-            }
-            (_, Some(_)) => ((id, flat) == root).then(|| step.passed_on()),
+        let (node, value) = (&case.program().nodes()[id], element(&values[id], flat));
+        let link = NonFiniteLink { node, flat, value, operands };
+        lines.extend(match (node.op(), from.map(|at| link.operands[at])) {
+            (&Op::Input(input), _) => Some(link.in_input(case, input)),
+            (_, None) => Some(link.origin()),
+            (_, Some(from)) if value.is_nan() && !from.is_nan() => Some(link.turned_into_nan(from)),
+            (_, Some(_)) => ((id, flat) == root).then(|| link.passed_on()),
         });
     }
     lines.reverse();
@@ -98,7 +88,7 @@ impl NonFiniteLink<'_> {
     }
 
     /// The operand values as text, or only their largest magnitude if there are more than two.
-    fn given(&self) -> String {
+    fn operands_text(&self) -> String {
         match self.operands[..] {
             [x] => short(x),
             [a, b] => format!("{} and {}", short(a), short(b)),
@@ -124,18 +114,16 @@ impl NonFiniteLink<'_> {
 
     /// Describes an operation that produced an Inf or NaN from finite operands.
     fn origin(&self) -> String {
-        let ([name, place, value], given) = (self.words(), self.given());
+        let ([name, place, value], operands) = (self.words(), self.operands_text());
         if self.operands.is_empty() {
             format!("{name} is {value}")
         } else if self.value.is_nan() {
-            format!("{name} is invalid at {place}: it gives NaN from {given}")
+            format!("{name} is invalid at {place}: it gives NaN from {operands}")
         } else if self.operands.len() <= 2 && self.operands.contains(&0.0) {
-            format!("{name} has a pole at {place}: it gives {value} from {given}")
+            format!("{name} has a pole at {place}: it gives {value} from {operands}")
         } else {
-            format!(
-                "{name} overflows {} at {place}: it gives {value} from {given}",
-                self.node.dtype()
-            )
+            let dtype = self.node.dtype();
+            format!("{name} overflows {dtype} at {place}: it gives {value} from {operands}")
         }
     }
 
@@ -147,8 +135,11 @@ impl NonFiniteLink<'_> {
                 | Op::Softmax { .. }
                 | Op::Reduce { kind: Reduction::Var { .. }, .. }
         );
-        let how =
-            if subtracts { ": Inf - Inf".to_owned() } else { format!(", from {}", self.given()) };
+        let how = if subtracts {
+            ": Inf - Inf".to_owned()
+        } else {
+            format!(", from {}", self.operands_text())
+        };
         format!("{name} turns {} into NaN at {place}{how}", short(from))
     }
 

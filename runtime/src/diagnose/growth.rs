@@ -78,13 +78,8 @@ impl<'a> ErrorGrowth<'a> {
         let steps = steps(trial)?;
         let first_wrong = steps.iter().position(|step| step.is_wrong && !is_rounding);
         let is_built_in = trial.backend.built_in().is_some();
-        Ok((!steps.is_empty()).then_some(Self {
-            variant: trial.variant,
-            nodes,
-            steps,
-            first_wrong,
-            is_built_in,
-        }))
+        let growth = Self { variant: trial.variant, nodes, steps, first_wrong, is_built_in };
+        Ok((!growth.steps.is_empty()).then_some(growth))
     }
 
     /// The index in `steps` of the first operation outside its budget, or else of the first one
@@ -95,25 +90,21 @@ impl<'a> ErrorGrowth<'a> {
     }
 
     pub fn cause(&self) -> Option<Cause> {
-        let step = &self.steps[self.first_divergent()?];
+        let (step, variant) = (&self.steps[self.first_divergent()?], self.variant);
         let (name, dtype) = (operation(&self.nodes[step.node]), self.nodes[step.node].dtype());
         let text = if !self.is_built_in {
             // An external engine rounds differently from eager nearly everywhere, so only an
             // operation outside its budget counts as a cause.
             self.first_wrong?;
             format!(
-                "of the operations that {} exposes, {name} is the first beyond its budget",
-                self.variant
+                "of the operations that {variant} exposes, {name} is the first beyond its budget"
             )
         } else if self.first_wrong.is_some() {
             format!("{name} is the first operation beyond its budget")
         } else if step.differs {
             format!("{name} is the first operation that differs from eager")
         } else {
-            format!(
-                "{} keeps {name} in {}, where eager rounds to {dtype}",
-                self.variant, step.held_in
-            )
+            format!("{variant} keeps {name} in {}, where eager rounds to {dtype}", step.held_in)
         };
         Some(Cause::new("divergence", &[step.node], text))
     }
@@ -121,46 +112,39 @@ impl<'a> ErrorGrowth<'a> {
     pub fn rows(&self) -> [Row; 2] {
         let cells = |at: usize| {
             let step = &self.steps[at];
-            let (node, distances) = (
-                &self.nodes[step.node],
-                [&step.from_eager, &step.from_exact, &step.eager_from_exact],
-            );
+            let node = &self.nodes[step.node];
+            let distances = [&step.from_eager, &step.from_exact, &step.eager_from_exact];
             [label(node), line(node)].into_iter().chain(distances.map(largest)).collect()
         };
         let headings = ["operation", "line", "from eager", "from exact", "eager from exact"];
-        [
-            Row::text(
-                "growth",
-                format!(
-                    "the largest difference between {} and the references, by operation",
-                    self.variant
-                ),
-            ),
-            Row::table("", &headings, self.table_steps().into_iter().map(cells)),
-        ]
+        let variant = self.variant;
+        let title =
+            format!("the largest difference between {variant} and the references, by operation");
+        let table = Row::table("", &headings, self.table_steps().into_iter().map(cells));
+        [Row::text("growth", title), table]
     }
 
     /// The indices in `steps` of the operations that get a row, in graph order.
     fn table_steps(&self) -> Vec<usize> {
-        let (mut shown, first) = (Vec::from_iter(0..self.steps.len()), self.first_divergent());
-        if shown.len() > MAX_ROWS {
-            shown.retain(|&at| self.priority(at, first) > RowPriority::default());
-            shown.sort_by_key(|&at| Reverse(self.priority(at, first)));
-            shown.truncate(MAX_ROWS);
-            shown.sort_unstable();
+        let (mut listed, first) = (Vec::from_iter(0..self.steps.len()), self.first_divergent());
+        if listed.len() > MAX_ROWS {
+            listed.retain(|&at| self.priority(at, first) > RowPriority::default());
+            listed.sort_by_key(|&at| Reverse(self.priority(at, first)));
+            listed.truncate(MAX_ROWS);
+            listed.sort_unstable();
         }
-        shown
+        listed
     }
 
     fn priority(&self, at: usize, first: Option<usize>) -> RowPriority {
-        let (step, before) = (&self.steps[at], self.steps[..at].last());
+        let step = &self.steps[at];
+        let before = self.steps[..at].last().map_or(0.0, |before| before.from_eager.max);
         let node = &self.nodes[step.node];
         RowPriority {
             is_first_or_last: Some(at) == first || at + 1 == self.steps.len(),
             is_named: node.name().is_some(),
             is_layer: ops::class(node.op()) == OpClass::Combination,
-            has_grown: step.from_eager.max
-                > NOTABLE_GROWTH * before.map_or(0.0, |before| before.from_eager.max),
+            has_grown: step.from_eager.max > NOTABLE_GROWTH * before,
         }
     }
 }
@@ -169,13 +153,11 @@ impl<'a> ErrorGrowth<'a> {
 fn largest(distance: &TensorDistance) -> String {
     let stays =
         |(class, counts): (usize, &[usize; 4])| counts.iter().sum::<usize>() == counts[class];
-    if distance.classes.iter().enumerate().all(stays) {
-        short(distance.max)
-    } else {
-        "Inf/NaN".to_owned()
-    }
+    let classes_agree = distance.classes.iter().enumerate().all(stays);
+    if classes_agree { short(distance.max) } else { "Inf/NaN".to_owned() }
 }
 
+/// Measures each intermediate value that the backend exposes, in graph order.
 fn steps(trial: &Trial<'_>) -> Result<Vec<NodeError>> {
     let (inner, mut steps) = (trial.inner_values()?, vec![]);
     if inner.is_empty() {
@@ -187,25 +169,21 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<NodeError>> {
     budget::observe(program, inputs, criteria.contract(), threads(), &mut |node, estimate| {
         let Some(held) = inner.get(&node) else { return };
         let (eager, exact) = (&eager[node], estimate.values());
-        let (own, other, format) =
-            (held.to_f64_vec(), eager.to_f64_vec(), FloatFormat::of(eager.dtype()));
-        let standard = Tolerance::budget(
-            Arc::clone(&estimate),
-            false,
-            Some(EagerResult::Known(eager.clone())),
-        );
+        let (values, eager_values) = (held.to_f64_vec(), eager.to_f64_vec());
+        let format = FloatFormat::of(eager.dtype());
+        let known = EagerResult::Known(eager.clone());
+        let tolerance = Tolerance::budget(Arc::clone(&estimate), false, Some(known));
+        let rounded = |values| HostTensor::from_f64(values, held.shape(), eager.dtype());
         steps.push(NodeError {
             node,
             held_in: held.dtype(),
-            from_eager: distance(&own, &other, format),
-            from_exact: distance(&own, exact, format),
-            eager_from_exact: distance(&other, exact, format),
-            differs: differences(&HostTensor::from_f64(own, held.shape(), eager.dtype()), eager)
-                .count
-                > 0,
+            from_eager: distance(&values, &eager_values, format),
+            from_exact: distance(&values, exact, format),
+            eager_from_exact: distance(&eager_values, exact, format),
+            differs: differences(&rounded(values), eager).count > 0,
             // Judge in the dtype that the backend holds the value in. A value that is never stored
             // in the node's dtype cannot overflow that dtype.
-            is_wrong: !MeasuredOutput::new(standard, held.dtype(), held, criteria).is_within(),
+            is_wrong: !MeasuredOutput::new(tolerance, held.dtype(), held, criteria).is_within(),
         });
     })?;
     Ok(steps)

@@ -9,13 +9,11 @@ use crate::report::Row;
 /// if the backend has no layers.
 pub(super) fn rows(trial: &Trial<'_>, output: usize, report: &mut Report) -> Vec<Row> {
     let mut request = Request::new(trial.case.program(), trial.inputs, true);
-    let mut found = match layers::ask(trial, output, true, &mut request) {
+    let mut found = match layers::judge(trial, output, true, &mut request) {
         Ok(found) => found,
         Err(error) => {
-            return vec![Row::text(
-                "layer",
-                format!("not found, since the search stopped: {error}"),
-            )];
+            let text = format!("not found, since the search stopped: {error}");
+            return vec![Row::text("layer", text)];
         }
     };
     let mut rows = Vec::from_iter(found.rows.drain(..).map(Row::from));

@@ -63,15 +63,13 @@ pub(crate) fn report(
     let mut rows = vec![];
     let is_about_rule = !outputs.is_empty() || judgement.verdict() == Verdict::Inconclusive;
     if let Some(measured) = judgement.measured.get(first.unwrap_or(0)).filter(|_| is_about_rule) {
-        rows.push(Row::text(
-            "rule",
-            measured.criteria.describe(&measured.criteria.numeric.to_string()),
-        ));
+        let criteria = measured.criteria;
+        rows.push(Row::text("rule", criteria.describe(&criteria.numeric.to_string())));
     }
     // The rows of the most severe finding come first if that finding is not about an output's
     // elements. Otherwise they follow the diagnosis of the outputs.
-    let is_lead = judgement.findings[0].output.is_some();
-    if !is_lead {
+    let leads_with_output = judgement.findings[0].output.is_some();
+    if !leads_with_output {
         rows.extend(judgement.findings[0].lost_at.map(|element| where_lost(trial, element)));
         rows.append(&mut report.rows);
     }
@@ -84,19 +82,18 @@ pub(crate) fn report(
             (true, false) => DiagnosisDepth::Partial,
             (true, true) => DiagnosisDepth::Full,
         };
-        let looked = unwind::caught("it", || {
+        let diagnosed = unwind::caught("it", || {
             diagnose_output(trial, judgement, output, depth, &mut rows, pictures)
         });
-        rows.extend(looked.err().map(stopped_row));
+        rows.extend(diagnosed.err().map(stopped_row));
     }
     rows.extend(layers);
     rows.append(&mut report.rows);
-    rows.extend(
-        judgement.notes.in_place.iter().map(|read| Row::text("in place", read.to_string())),
-    );
+    let in_place = judgement.notes.in_place.iter();
+    rows.extend(in_place.map(|read| Row::text("in place", read.to_string())));
     // If the leading finding is about an output, order the rows as evidence, causes, advice.
     rows.sort_by_key(|row| {
-        is_lead.then(|| ["cause", "next"].iter().position(|label| row.label == *label))
+        leads_with_output.then(|| ["cause", "next"].iter().position(|label| row.label == *label))
     });
     if !judgement.notes.remarks.is_empty() {
         rows.push(Row::text("ran", judgement.notes.remarks.join(", ")));
@@ -113,12 +110,8 @@ pub(crate) fn undiagnosed(judgement: &Judgement, coverage: Coverage, name: &str)
         }
     };
     let kernels = judgement.notes.groups.len();
-    let report = Report::new(
-        name,
-        judgement.findings.iter().map(|finding| finding.verdict).collect(),
-        headline,
-        rows,
-    );
+    let verdicts = judgement.findings.iter().map(|finding| finding.verdict).collect();
+    let report = Report::new(name, verdicts, headline, rows);
     let measured = judgement.measured.iter().zip(&judgement.outputs);
     let outputs = measured.map(|(measured, output)| measured.figures(output)).collect();
     let (headroom, kernels) = (judgement.headroom(), (kernels > 0).then_some(kernels));
@@ -142,8 +135,8 @@ fn stopped_row(error: crate::Error) -> Row {
 
 /// The `also` rows for the findings after the most severe one. Repeated headlines are dropped.
 fn also_rows(first: &Finding, others: &[Finding]) -> Vec<Row> {
-    let (mut said, mut rows) = (HashSet::from([&first.headline]), vec![]);
-    for finding in others.iter().filter(|finding| said.insert(&finding.headline)) {
+    let (mut seen, mut rows) = (HashSet::from([&first.headline]), vec![]);
+    for finding in others.iter().filter(|finding| seen.insert(&finding.headline)) {
         rows.push(Row::text("also", &finding.headline));
         rows.extend(finding.rows.iter().map(|row| Row { label: String::new(), ..row.clone() }));
     }
@@ -180,35 +173,25 @@ fn diagnose_output(
         (trial.case, &judgement.outputs[output], &judgement.measured[output]);
     let name = case.program().nodes()[case.program().outputs()[output]].name();
     let label = format!("output {output}");
+    let worst = WorstElements { name: trial.variant, result, measured, beside: &[] };
     if !DiagnosisStage::Elements.fits(case) {
-        rows.extend(WorstElements::new(trial.variant, result, measured, &[]).rows(
-            &label,
-            name,
-            &[],
-        ));
+        rows.extend(worst.rows(&label, name, &[]));
         rows.push(DiagnosisStage::Elements.left_out(case));
         return Ok(());
     }
     // A tie is a value so near a discontinuity that rounding may go either way. Under the budget,
     // show the exact result for the branches that the kernel took at such values.
-    let (eager, exact) = (
-        &case.try_eager()?[output],
-        &match &measured.check.tolerance {
-            Tolerance::Budget(budget) => {
-                HostTensor::from_vec(budget.estimate.values().to_vec(), result.shape())
-            }
-            Tolerance::Fixed(..) => case.try_exact()?.swap_remove(output),
-        },
-    );
+    let eager = &case.try_eager()?[output];
+    let exact = &match &measured.check.tolerance {
+        Tolerance::Budget(budget) => {
+            HostTensor::from_vec(budget.estimate.values().to_vec(), result.shape())
+        }
+        Tolerance::Fixed(..) => case.try_exact()?.swap_remove(output),
+    };
     let forbidden = nonfinite::offenders(case, output, result, measured)?.0;
-    let beside = [("eager", eager), ("exact", exact)];
-    let evidence = WorstElements::new(
-        trial.variant,
-        result,
-        measured,
-        &beside[usize::from(trial.is_eager())..],
-    );
-    rows.extend(evidence.rows(&label, name, &forbidden.first));
+    let references = [("eager", eager), ("exact", exact)];
+    let beside = &references[usize::from(trial.is_eager())..];
+    rows.extend(WorstElements { beside, ..worst }.rows(&label, name, &forbidden.first));
     let comparison = Comparison::new(trial.variant, result, measured);
     pictures.push(comparison.picture(case.output_label(output)));
     if depth == DiagnosisDepth::Elements {
@@ -219,11 +202,8 @@ fn diagnose_output(
         rows.extend(pictures.last().map(ErrorMap::to_row));
         rows.extend(pattern::describe(&comparison).map(|words| Row::text("pattern", words)));
     }
-    let verdict = judgement
-        .findings
-        .iter()
-        .find(|finding| finding.output == Some(output))
-        .map(|finding| finding.verdict);
+    let finding = judgement.findings.iter().find(|finding| finding.output == Some(output));
+    let verdict = finding.map(|finding| finding.verdict);
     if !measured.are_numbers_within() && !trial.is_eager() && result.dtype().is_float() {
         rows.push(elements::accuracy(trial.variant, result, eager, exact));
     }
@@ -249,18 +229,16 @@ fn diagnose_output(
     if fits && !measured.is_within() {
         rows.extend(inspect_backend(trial, verdict == Some(Verdict::Rounding))?);
     }
-    if let Some(smallest) =
-        comparison.smallest_rule().filter(|_| verdict != Some(Verdict::Inconclusive))
+    if let Some(smallest) = comparison.smallest_rule()
+        && verdict != Some(Verdict::Inconclusive)
     {
-        rows.push(Row::text(
-            "next",
-            match verdict {
-                Some(Verdict::Rounding) => {
-                    format!("remove the explicit tolerance to use the budget, or set {smallest}")
-                }
-                _ => format!("find the fault; it would only pass with {smallest}"),
-            },
-        ));
+        let next = match verdict {
+            Some(Verdict::Rounding) => {
+                format!("remove the explicit tolerance to use the budget, or set {smallest}")
+            }
+            _ => format!("find the fault; it would only pass with {smallest}"),
+        };
+        rows.push(Row::text("next", next));
     }
     Ok(())
 }
@@ -276,10 +254,9 @@ fn inspect_backend(trial: &Trial<'_>, is_rounding: bool) -> Result<Vec<Row>> {
         blamed = Some(Cause::new("divergence", &[], text));
     } else if blamed.is_none() && !switches.is_empty() {
         let names: Vec<&str> = switches.iter().map(|switch| &*switch.name).collect();
-        rows.push(Row::text(
-            "passes",
-            format!("the test still fails after turning off {}", blame::quoted(&names, ", ")),
-        ));
+        let text =
+            format!("the test still fails after turning off {}", blame::quoted(&names, ", "));
+        rows.push(Row::text("passes", text));
     }
     let growth = ErrorGrowth::measure(trial, is_rounding)?;
     rows.extend(growth.iter().flat_map(ErrorGrowth::rows));

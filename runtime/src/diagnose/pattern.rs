@@ -45,26 +45,24 @@ pub(crate) fn describe(comparison: &Comparison<'_>) -> Option<String> {
 fn region(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<String> {
     let (&first, &last) = (outside.first()?, outside.last()?);
     let (width, len) = (shape.last().copied().unwrap_or(1), shape.iter().product::<usize>());
-    let (height, columns) =
-        (len / width, outside.iter().map(|flat| flat % width).collect::<BTreeSet<_>>());
+    let height = len / width;
+    let columns: BTreeSet<usize> = outside.iter().map(|flat| flat % width).collect();
     let (&left, &right, &top) = (columns.first()?, columns.last()?, rows.first()?);
-    let sample = len / shape.first().copied().unwrap_or(1);
-    // Whether a region of `count` out of `of` rows or columns, each of `size` elements, is worth
+    let item_len = len / shape.first().copied().unwrap_or(1);
+    // Whether a region of `count` out of `total` rows or columns, each of `size` elements, is worth
     // naming: it is at most half of them, and the failures fill at least a third of it.
-    let fills =
-        |count: usize, of: usize, size: usize| 2 * count <= of && 3 * outside.len() >= count * size;
-    let last_of = |count: usize, noun: &str| {
-        if count == 1 {
-            format!("the last {noun}")
-        } else {
-            format!("the last {}", counted(count, noun))
-        }
+    let fills = |count: usize, total: usize, size: usize| {
+        2 * count <= total && 3 * outside.len() >= count * size
+    };
+    let last_of = |count: usize, noun: &str| match count {
+        1 => format!("the last {noun}"),
+        _ => format!("the last {}", counted(count, noun)),
     };
     Some(match () {
-        _ if outside.len() == 1 => format!(
-            "one element, {}",
-            if first + 1 == len && len > 1 { "the last".to_owned() } else { index(first, shape) }
-        ),
+        _ if outside.len() == 1 && first + 1 == len && len > 1 => {
+            "one element, the last".to_owned()
+        }
+        _ if outside.len() == 1 => format!("one element, {}", index(first, shape)),
         _ if height > 1 && rows.len() == 1 && last + 1 == len && fills(width - left, width, 1) => {
             last_of(width - left, "element")
         }
@@ -78,8 +76,8 @@ fn region(outside: &[usize], rows: &BTreeSet<usize>, shape: &[usize]) -> Option<
         _ if fills(right + 1, width, height) => {
             format!("the first {}", counted(right + 1, "column"))
         }
-        _ if shape.len() > 2 && sample < len && first / sample == last / sample => {
-            format!("one batch item, {}", first / sample)
+        _ if shape.len() > 2 && item_len < len && first / item_len == last / item_len => {
+            format!("one batch item, {}", first / item_len)
         }
         _ if last / width + 1 == height && fills(height - top, height, width) => {
             last_of(height - top, "row")
@@ -111,21 +109,20 @@ fn error_kind(comparison: &Comparison<'_>, among: &[Range<usize>]) -> Option<Str
     let is_low =
         |share: f64| trend.differing >= 16 && trend.low as f64 >= share * trend.differing as f64;
     if is_low(0.9) && distance(values, reference, FloatFormat::of(result.dtype())).max_ulp <= 1.5 {
-        return Some(
-            "a bias toward zero of up to 1 ulp, as from truncating instead of rounding".to_owned(),
-        );
+        let text = "a bias toward zero of up to 1 ulp, as from truncating instead of rounding";
+        return Some(text.to_owned());
     }
     let passes = |undo: &dyn Fn(f64) -> f64| {
-        let mut mended = values.clone();
+        let mut corrected = values.clone();
         let numbers = among.iter().cloned().flatten().filter(|&flat| reference[flat].is_finite());
-        numbers.for_each(|flat| mended[flat] = undo(values[flat]));
-        measured.accepts(&HostTensor::from_vec(mended, result.shape()))
+        numbers.for_each(|flat| corrected[flat] = undo(values[flat]));
+        measured.accepts(&HostTensor::from_vec(corrected, result.shape()))
     };
-    // `left` is the fraction of the squared error that remains after `undo`. A factor or offset
+    // `residual` is the fraction of the squared error that remains after `undo`. A factor or offset
     // explains the error if it leaves under 1/400, or if it leaves under a third and the corrected
     // tensor passes.
-    let explains = |left: f64, undo: &dyn Fn(f64) -> f64| {
-        400.0 * left < 1.0 || 3.0 * left < 1.0 && passes(undo)
+    let explains = |residual: f64, undo: &dyn Fn(f64) -> f64| {
+        400.0 * residual < 1.0 || 3.0 * residual < 1.0 && passes(undo)
     };
     let ([factor, unscaled], [offset, unshifted]) = (trend.factor, trend.offset);
     if explains(unscaled, &|x| x / factor) {
@@ -154,30 +151,30 @@ fn misplaced_rows(
     // Whether the values in `row` are correct for row `other`. A constant row, or one with wide
     // tolerances, would match many rows, so several distinct, significant values must match.
     let fits = |row: usize, other: usize| {
-        let (values, mut telling) =
-            (&comparison.values[row * columns..][..columns], BTreeSet::new());
+        let values = &comparison.values[row * columns..][..columns];
+        let mut significant = BTreeSet::new();
         for (flat, &value) in (other * columns..).zip(values) {
             match comparison.measured.check.judge(flat, value) {
-                reading if reading.is_outside() => return false,
+                verdict if verdict.is_outside() => return false,
                 ElementVerdict::Number { allowed, .. } if MIN_RATIO * allowed < value.abs() => {
-                    telling.insert(value.to_bits())
+                    significant.insert(value.to_bits())
                 }
                 _ => false,
             };
         }
-        telling.len() >= FEWEST_VALUES
+        significant.len() >= FEWEST_VALUES
     };
-    let owner = |&row: &usize| {
+    let source = |&row: &usize| {
         Some((row, rows.iter().copied().chain(0..height).find(|&other| fits(row, other))?))
     };
     let moves: Vec<(usize, usize)> =
-        rows.iter().take(MAX_ROWS).map(owner).collect::<Option<_>>()?;
+        rows.iter().take(MAX_ROWS).map(source).collect::<Option<_>>()?;
     match moves[..] {
         [] => None,
         [(a, b), (c, d)] if (a, b) == (d, c) => Some(format!("rows {a} and {b} are swapped")),
-        [(row, owner)] => Some(format!("one row, {row}, which holds the values of row {owner}")),
-        [(row, owner), ..] => Some(format!(
-            "{} rows are swapped or repeated: row {row} holds the values of row {owner}",
+        [(row, source)] => Some(format!("one row, {row}, which holds the values of row {source}")),
+        [(row, source), ..] => Some(format!(
+            "{} rows are swapped or repeated: row {row} holds the values of row {source}",
             rows.len()
         )),
     }

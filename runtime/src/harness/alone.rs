@@ -6,7 +6,6 @@
 
 use super::TestConclusion;
 use crate::host::env;
-
 use std::io::Write;
 use std::process::Command;
 use std::time::Duration;

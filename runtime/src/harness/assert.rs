@@ -79,10 +79,10 @@ fn judge(
     rule: &Rule,
 ) -> Result<Report> {
     rule.validate()?;
-    let (own, wanted, dtype) = (actual.shape(), expected.shape(), actual.dtype());
+    let (found, wanted, dtype) = (actual.shape(), expected.shape(), actual.dtype());
     let fits =
-        if has_shape && wants_shape { own == wanted } else { actual.len() == expected.len() };
-    ensure!(fits, "assert_parity!: actual has shape {own:?}, but expected has {wanted:?}");
+        if has_shape && wants_shape { found == wanted } else { actual.len() == expected.len() };
+    ensure!(fits, "assert_parity!: actual has shape {found:?}, but expected has {wanted:?}");
     // `expected` may have a more precise float type. For `ulp` it is rounded to the dtype of
     // `actual`, as the f64 reference is.
     let is_wider = dtype.is_float() && dtype::covers(expected.dtype(), dtype);
@@ -91,24 +91,18 @@ fn judge(
         "assert_parity!: actual is {dtype}, but expected is {}",
         expected.dtype()
     );
-    let shape = if has_shape { own } else { wanted };
+    let shape = if has_shape { found } else { wanted };
     let (actual, expected) = (raw::reshape(&actual, shape), raw::reshape(&expected, shape));
 
     let mut criteria = rule.criteria(dtype);
-    let allowance = if let NumericRule::Explicit(allowance, _) = criteria.numeric {
-        allowance
-    } else {
-        ExplicitTolerance::default()
+    let explicit = match criteria.numeric {
+        NumericRule::Explicit(explicit, _) => explicit,
+        NumericRule::Budget(_) => ExplicitTolerance::default(),
     };
-    criteria.place =
-        criteria.place.filter(|_| matches!(criteria.numeric, NumericRule::Explicit(..)));
-    criteria.numeric = NumericRule::Explicit(allowance, Reference::Eager);
-    let measured = MeasuredOutput::new(
-        Tolerance::Fixed(expected.clone(), allowance),
-        dtype,
-        &actual,
-        criteria,
-    );
+    criteria.place = criteria.place.filter(|_| !criteria.uses_budget());
+    criteria.numeric = NumericRule::Explicit(explicit, Reference::Eager);
+    let tolerance = Tolerance::Fixed(expected.clone(), explicit);
+    let measured = MeasuredOutput::new(tolerance, dtype, &actual, criteria);
 
     let is_forbidden =
         criteria.nonfinite() == NonFinite::Forbid && measured.tally.nonfinite.count > 0;
@@ -126,30 +120,22 @@ fn judge(
     let Some(finding) = findings.into_iter().next() else {
         return Ok(Report::new("assert_parity!", vec![], String::new(), vec![]));
     };
-    let mut rows = vec![Row::text("rule", criteria.describe(&config::describe(allowance)))];
+    let mut rows = vec![Row::text("rule", criteria.describe(&config::describe(explicit)))];
     if finding.verdict != Verdict::Inconclusive {
-        let beside = [("expected", &expected)];
+        let beside = &[("expected", &expected)];
         let comparison = Comparison::new("actual", &actual, &measured);
-        rows.extend(WorstElements::new("actual", &actual, &measured, &beside).rows(
-            "values",
-            None,
-            if is_forbidden { &measured.tally.nonfinite.first } else { &[] },
-        ));
+        let worst = WorstElements { name: "actual", result: &actual, measured: &measured, beside };
+        let forbidden = if is_forbidden { &measured.tally.nonfinite.first[..] } else { &[] };
+        rows.extend(worst.rows("values", None, forbidden));
         if !measured.is_within() {
             rows.push(comparison.picture(String::new()).to_row());
             rows.extend(pattern::describe(&comparison).map(|words| Row::text("pattern", words)));
         }
         rows.extend((finding.verdict == Verdict::NonFinite).then(|| comparison.classes()));
-        rows.extend(
-            comparison.smallest_rule().map(|smallest| {
-                Row::text("next", format!("the numbers would pass with {smallest}"))
-            }),
-        );
+        if let Some(smallest) = comparison.smallest_rule() {
+            rows.push(Row::text("next", format!("the numbers would pass with {smallest}")));
+        }
     }
-    Ok(Report::new(
-        "assert_parity!",
-        vec![finding.verdict],
-        finding.headline,
-        [rows, finding.rows].concat(),
-    ))
+    rows.extend(finding.rows);
+    Ok(Report::new("assert_parity!", vec![finding.verdict], finding.headline, rows))
 }

@@ -36,14 +36,8 @@ pub(super) fn shared(case: Case) -> Arc<Case> {
 /// two f64 values, the exact result and its standard deviation.
 fn bytes(case: &Case) -> usize {
     let inputs = case.inputs().tensors().iter().map(|input| input.len() * input.dtype().size());
-    inputs
-        .chain(
-            case.inputs()
-                .outputs()
-                .iter()
-                .map(|(shape, dtype)| shape::count(shape) * (dtype.size() + 16)),
-        )
-        .sum()
+    let outputs = case.inputs().outputs().iter();
+    inputs.chain(outputs.map(|(shape, dtype)| shape::count(shape) * (dtype.size() + 16))).sum()
 }
 
 #[cfg(test)]

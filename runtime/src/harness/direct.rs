@@ -39,15 +39,8 @@ impl Case {
         backend: &'a dyn Backend,
         rule: &'a Rule,
     ) -> Trial<'a> {
-        Trial {
-            case: self,
-            inputs: self.inputs(),
-            variant,
-            backend,
-            rule,
-            runs_wgsl: false,
-            is_probed: true,
-        }
+        let inputs = self.inputs();
+        Trial { case: self, inputs, variant, backend, rule, runs_wgsl: false, is_probed: true }
     }
 }
 

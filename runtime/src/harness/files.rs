@@ -62,42 +62,38 @@ impl TestFolder {
     }
 
     /// Saves a pass, for which only `report.json` is written.
-    pub fn save_pass(&self, report: &Report, evidence: &SavedRun<'_>) -> io::Result<()> {
+    pub fn save_pass(&self, report: &Report, run: &SavedRun<'_>) -> io::Result<()> {
         fs::create_dir_all(self.path())?;
-        fs::write(self.path().join("report.json"), format!("{:#}\n", json(report, evidence)))
+        fs::write(self.path().join("report.json"), format!("{:#}\n", json(report, run)))
     }
 
     /// Saves a failure, and returns the path of `report.html`. If the tensors cannot be serialised,
     /// it writes the other files and then returns an error.
-    pub fn save(&self, report: &Report, evidence: &SavedRun<'_>) -> io::Result<PathBuf> {
+    pub fn save(&self, report: &Report, run: &SavedRun<'_>) -> io::Result<PathBuf> {
         let mut files: Vec<(String, Vec<u8>)> =
-            vec![("report.json".into(), format!("{:#}\n", json(report, evidence)).into())];
-        let mut refusal = None;
-        if let Some((case, inputs)) = evidence.case.filter(|_| evidence.has_room) {
+            vec![("report.json".into(), format!("{:#}\n", json(report, run)).into())];
+        let mut failure = None;
+        if let Some((case, inputs)) = run.case.filter(|_| run.has_room) {
             let numbered = |prefix: &str, tensors: &[HostTensor]| -> Vec<_> {
-                tensors
-                    .iter()
-                    .enumerate()
-                    .map(|(at, tensor)| (format!("{prefix}.{at}"), tensor.clone()))
-                    .collect()
+                let names = (0..).map(|at| format!("{prefix}.{at}"));
+                names.zip(tensors.iter().cloned()).collect()
             };
-            let mut outputs = numbered("result", &evidence.judgement.outputs);
+            let mut outputs = numbered("result", &run.judgement.outputs);
             if let Ok(eager) = case.try_eager() {
                 outputs.extend(numbered("eager", eager));
                 outputs.extend(numbered("exact", &case.try_exact().unwrap_or_default()));
             }
             let inputs =
                 inputs.to_save().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
-            for (name, tensors) in
-                [("inputs.safetensors", inputs), ("outputs.safetensors", outputs)]
-            {
+            let archives = [("inputs.safetensors", inputs), ("outputs.safetensors", outputs)];
+            for (name, tensors) in archives {
                 match to_safetensors(&tensors) {
                     Ok(contents) => files.push((name.into(), contents)),
-                    Err(error) => refusal = Some(io::Error::other(format!("{name}: {error}"))),
+                    Err(error) => failure = Some(io::Error::other(format!("{name}: {error}"))),
                 }
             }
         }
-        for (name, contents) in evidence.judgement.notes.files.iter().chain(&report.layer_files) {
+        for (name, contents) in run.judgement.notes.files.iter().chain(&report.layer_files) {
             let is_taken =
                 |name: &String| name == "report.html" || files.iter().any(|file| file.0 == *name);
             let mut names =
@@ -105,16 +101,14 @@ impl TestFolder {
             files.push((names.find(|name| !is_taken(name)).unwrap_or_default(), contents.clone()));
         }
         let names: Vec<String> = files.iter().map(|file| file.0.clone()).collect();
-        let program = evidence.case.map(|(case, _)| case.program());
-        files.push((
-            "report.html".into(),
-            html::page(report, program, &evidence.judgement.notes.groups, &names).into(),
-        ));
+        let program = run.case.map(|(case, _)| case.program());
+        let page = html::page(report, program, &run.judgement.notes.groups, &names);
+        files.push(("report.html".into(), page.into()));
         fs::create_dir_all(self.path())?;
-        files
-            .iter()
-            .try_for_each(|(name, contents)| fs::write(self.path().join(name), contents))?;
-        refusal.map_or(Ok(self.path().join("report.html")), Err)
+        for (name, contents) in &files {
+            fs::write(self.path().join(name), contents)?;
+        }
+        failure.map_or(Ok(self.path().join("report.html")), Err)
     }
 }
 

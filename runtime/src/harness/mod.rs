@@ -28,7 +28,7 @@ use crate::checks::Judgement;
 use crate::checks::footprint::{self, DiagnosisStage};
 use crate::config::options::Options;
 use crate::host::env::env;
-use crate::report::{Row, RowContent};
+use crate::report::{Report, Row, RowContent};
 use crate::{DType, Error, Expr, Graph, Rule, Verdict, diagnose};
 use explore::{Explorer, SweepOutcome};
 use files::{SavedRun, TestFolder};
@@ -76,7 +76,7 @@ pub struct ParityTest<'a> {
 struct TestConclusion {
     text: String,
     /// True if the text must be printed even though libtest hides the output of a passing test.
-    is_always_shown: bool,
+    is_always_printed: bool,
     /// The panic message, or `None` if the test succeeds.
     failure: Option<String>,
 }
@@ -87,12 +87,12 @@ impl ParityTest<'_> {
     pub fn run(self) {
         let rule = Rule::in_module(self.module, &self.options);
         let here = || self.conclude(&rule, |seed| Explorer::run(&self, &rule, seed));
-        let TestConclusion { text, is_always_shown, failure } = match self.is_isolated(&rule) {
+        let TestConclusion { text, is_always_printed, failure } = match self.is_isolated(&rule) {
             true => alone::conclusion(&self.name(), here)
                 .unwrap_or_else(|error| self.conclude(&rule, |_| Err(error))),
             false => here(),
         };
-        if is_always_shown {
+        if is_always_printed {
             // libtest captures only the printing macros, so a direct write is always visible.
             _ = std::io::stdout().write_all(format!("{text}\n").as_bytes());
         } else {
@@ -104,8 +104,7 @@ impl ParityTest<'_> {
     }
 
     fn is_isolated(&self, rule: &Rule) -> bool {
-        self.subject.can_crash
-            && rule.get(self.identity.dtype, |options| options.isolate) == Some(true)
+        self.subject.can_crash && rule.is_on(self.identity.dtype, |options| options.isolate)
     }
 
     fn first_seed(&self, rule: &Rule) -> u64 {
@@ -140,16 +139,12 @@ impl ParityTest<'_> {
             .map_or(outcome.report.passed(), |(verdict, _)| outcome.report.fails_with(verdict));
         if let Some((verdict, place)) = expected {
             let how = if is_ok { "as expected" } else { "but a different verdict was expected" };
-            outcome.report.rows.insert(
-                0,
-                Row::text("expected", format!("{how}: `should_fail = {verdict}` ({place})")),
-            );
+            let text = format!("{how}: `should_fail = {verdict}` ({place})");
+            outcome.report.rows.insert(0, Row::text("expected", text));
         }
         if !(is_ok && outcome.report.passed()) {
-            outcome
-                .report
-                .rows
-                .push(Row::new("replay", RowContent::Unbroken(self.replay(&outcome))));
+            let command = self.replay(&outcome);
+            outcome.report.rows.push(Row::new("replay", RowContent::Unbroken(command)));
         }
         self.save_files(&mut outcome, is_ok);
         let failure = match (is_ok, expected, outcome.report.verdict()) {
@@ -166,13 +161,10 @@ impl ParityTest<'_> {
         // one run, or an output is constant and so may not depend on the inputs.
         let is_constant =
             outcome.report.not_checked().iter().any(|entry| entry.reason == "constant");
-        let is_always_shown = is_ok
+        let is_always_printed = is_ok
             && (outcome.is_narrowed || is_constant || env().is_ok_and(|env| env.always_report));
-        TestConclusion {
-            text: outcome.report.render(env().is_ok_and(|env| env.has_color)),
-            is_always_shown,
-            failure,
-        }
+        let text = outcome.report.render(env().is_ok_and(|env| env.has_color));
+        TestConclusion { text, is_always_printed, failure }
     }
 
     /// The crate's name, and the path of the test's module within the crate.
@@ -206,11 +198,9 @@ impl ParityTest<'_> {
         let target = self.split_module().0;
         let folder = TestFolder::new(root, self.package.unwrap_or(target), target, &self.name());
         folder.clear();
-        let case = outcome
-            .case
-            .as_ref()
-            .map(|(case, inputs)| (&**case, inputs.as_ref().unwrap_or(case.inputs())));
-        let mut evidence = SavedRun {
+        let case = outcome.case.as_ref();
+        let case = case.map(|(case, inputs)| (&**case, inputs.as_ref().unwrap_or(case.inputs())));
+        let mut run = SavedRun {
             case,
             judgement: &outcome.judgement,
             has_room: true,
@@ -218,26 +208,25 @@ impl ParityTest<'_> {
             replay: &self.replay(outcome),
         };
         if outcome.report.passed() {
-            _ = folder.save_pass(&outcome.report, &evidence);
+            _ = folder.save_pass(&outcome.report, &run);
         } else {
+            let insert_before_replay =
+                |report: &mut Report, row| report.rows.insert(report.rows.len() - 1, row);
             let _turn = case.map(|(case, _)| footprint::take_turn(case));
             if let Some((case, _)) = case.filter(|(case, _)| !DiagnosisStage::Files.fits(case)) {
-                evidence.has_room = false;
-                outcome
-                    .report
-                    .rows
-                    .insert(outcome.report.rows.len() - 1, DiagnosisStage::Files.left_out(case));
+                run.has_room = false;
+                insert_before_replay(&mut outcome.report, DiagnosisStage::Files.left_out(case));
             }
-            let row = match folder.save(&outcome.report, &evidence) {
+            let row = match folder.save(&outcome.report, &run) {
                 // If the page's path is too long for one line, print that of the index, which links
                 // to the page.
                 Ok(page) => Row::path("files", &[page, root.join("index.html")]),
-                Err(error) => Row::text(
-                    "files",
-                    format!("could not be written to {}: {error}", root.display()),
-                ),
+                Err(error) => {
+                    let root = root.display();
+                    Row::text("files", format!("could not be written to {root}: {error}"))
+                }
             };
-            outcome.report.rows.insert(outcome.report.rows.len() - 1, row);
+            insert_before_replay(&mut outcome.report, row);
         }
         _ = folder.add_to_index(&outcome.report, is_ok);
     }

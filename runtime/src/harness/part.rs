@@ -24,14 +24,14 @@ impl ParityTest<'_> {
     pub fn run_part(self, is_known: bool) -> TestEnding {
         let rule = Rule::in_module(self.module, &self.options);
         let explorer = Explorer::new(&self, &rule);
-        let outcome =
-            match explorer.and_then(|explorer| explorer.part(self.first_seed(&rule), !is_known)) {
-                Ok(Err(why)) => return TestEnding::Unjudged(why),
-                Ok(Ok(outcome)) if outcome.report.passed() => return TestEnding::Passed,
-                Ok(Ok(outcome)) if is_known => return TestEnding::Failed(outcome.report.headline),
-                Ok(Ok(outcome)) => Ok(outcome),
-                Err(error) => Err(error),
-            };
+        let seed = self.first_seed(&rule);
+        let outcome = match explorer.and_then(|explorer| explorer.part(seed, !is_known)) {
+            Ok(Err(why)) => return TestEnding::Unjudged(why),
+            Ok(Ok(outcome)) if outcome.report.passed() => return TestEnding::Passed,
+            Ok(Ok(outcome)) if is_known => return TestEnding::Failed(outcome.report.headline),
+            Ok(Ok(outcome)) => Ok(outcome),
+            Err(error) => Err(error),
+        };
         TestEnding::Failed(self.conclude(&rule, |_| outcome).text)
     }
 }

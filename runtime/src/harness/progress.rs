@@ -19,21 +19,21 @@ libm = { opt-level = 3, debug = false }
 ";
 
 pub(super) struct Progress {
-    last_shown: Instant,
+    last_printed: Instant,
 }
 
 impl Progress {
     pub fn new() -> Self {
-        Self { last_shown: Instant::now() }
+        Self { last_printed: Instant::now() }
     }
 
     /// Reports that test `name` has finished `done` runs, of which `what` describes the latest. It
     /// writes directly to stderr, because libtest would capture `eprintln!` until the test ends.
     pub fn step(&mut self, name: &str, done: usize, what: &str) {
-        if self.last_shown.elapsed() < SLOW_AFTER {
+        if self.last_printed.elapsed() < SLOW_AFTER {
             return;
         }
-        self.last_shown = Instant::now();
+        self.last_printed = Instant::now();
         static HINTED: Once = Once::new();
         if !tensor_parity_kernels::IS_OPTIMISED {
             HINTED.call_once(|| _ = stderr().write_all(HINT.as_bytes()));

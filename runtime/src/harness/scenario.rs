@@ -34,6 +34,12 @@ impl InputChange {
         *self == Self::default()
     }
 
+    /// A copy in which this input has `recipe`. The default recipe removes the input's entry.
+    pub fn with_recipe(&self, input: usize, recipe: Recipe) -> Self {
+        let all = self.recipes.clone().into_iter().chain([(input, recipe)]);
+        Self { recipes: Self::from_iter(BTreeMap::from_iter(all)).recipes, ..self.clone() }
+    }
+
     pub fn layout_of(&self, input: usize) -> Option<Layout> {
         self.recipes.get(&input).and_then(|recipe| recipe.layout).or(self.layout)
     }

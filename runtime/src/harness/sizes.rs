@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::{Bound, RangeBounds, RangeInclusive};
-use tensor_parity_kernels::tensor::random::RandomStream;
+use tensor_parity_kernels::tensor::{random::RandomStream, shape};
 
 /// With several dims, all combinations of sizes run if there are at most this many. Otherwise a
 /// subset runs.
@@ -49,11 +49,8 @@ pub(super) fn combinations(dims: &[Dim]) -> Vec<Vec<usize>> {
     let mut runs: Vec<Vec<usize>> = if count <= MAX_RUNS || dims.len() == 1 {
         let lens: Vec<usize> = dims.iter().map(|dim| dim.sizes.len()).collect();
         let run = |flat| {
-            tensor_parity_kernels::tensor::shape::unravel(flat, &lens)
-                .into_iter()
-                .zip(dims)
-                .map(|(at, dim)| dim.sizes[at])
-                .collect()
+            let positions = shape::unravel(flat, &lens);
+            positions.into_iter().zip(dims).map(|(at, dim)| dim.sizes[at]).collect()
         };
         (0..count).map(run).collect()
     } else {
@@ -80,10 +77,10 @@ fn sample(dims: &[Dim]) -> Vec<Vec<usize>> {
         for &size in &dim.sizes {
             let is_covered =
                 size <= SMALL && runs[2..].iter().filter(|run| run[at] == size).count() >= 2;
-            let mut modest = |other: &Dim| {
+            let mut random_small = |other: &Dim| {
                 other.sizes[random.below(other.sizes.partition_point(|&size| size <= SMALL).max(1))]
             };
-            let mut run: Vec<usize> = dims.iter().map(&mut modest).collect();
+            let mut run: Vec<usize> = dims.iter().map(&mut random_small).collect();
             run[at] = size;
             runs.extend((!is_covered).then_some(run));
         }
@@ -124,12 +121,11 @@ pub(super) fn longest(dims: &[Dim]) -> Vec<Vec<usize>> {
     let mut known = representatives(dims);
     let (small, reached, start) = (known[0].clone(), known[known.len() - 1].clone(), known.len());
     let ends: Vec<usize> = dims.iter().map(|dim| *dim.range().end()).collect();
-    let odd = dims
-        .iter()
-        .map(|dim| dim.sizes.iter().rfind(|&size| size % 2 == 1).unwrap_or(&dim.sizes[0]));
-    for ends in [ends, odd.copied().collect()] {
+    let largest_odd =
+        |dim: &Dim| *dim.sizes.iter().rfind(|&size| size % 2 == 1).unwrap_or(&dim.sizes[0]);
+    for ends in [ends, dims.iter().map(largest_odd).collect()] {
         let beyond = || (0..dims.len()).filter(|&at| ends[at] > reached[at]);
-        let alone = beyond().map(|at| [&small[..at], &[ends[at]], &small[at + 1..]].concat());
+        let alone = beyond().map(|at| shape::with_size(&small, at, ends[at]));
         for sizes in alone.chain(beyond().next().map(|_| ends.clone())) {
             known.extend((!known.contains(&sizes)).then_some(sizes));
         }
@@ -144,16 +140,15 @@ pub(super) fn unequal(dims: &[Dim]) -> Vec<Vec<usize>> {
     let swept = combinations(dims);
     let mut chosen: Vec<Vec<usize>> = vec![];
     for (long, short) in (0..dims.len()).flat_map(|a| (0..dims.len()).map(move |b| (a, b))) {
-        let is_modest = |(&size, dim): (&usize, &Dim)| {
+        let is_small = |(&size, dim): (&usize, &Dim)| {
             size <= SMALL.max(dim.sizes[0]) && (size > 1 || *dim.range().end() <= 1)
         };
         let is_fit = |sizes: &&Vec<usize>| {
-            sizes[long] > sizes[short] && sizes.iter().zip(dims).all(is_modest)
+            sizes[long] > sizes[short] && sizes.iter().zip(dims).all(is_small)
         };
         let fitting = || swept.iter().filter(is_fit);
-        for sizes in
-            [fitting().next_back(), fitting().max_by_key(|sizes| sizes[long] / sizes[short].max(1))]
-        {
+        let most_unequal = fitting().max_by_key(|sizes| sizes[long] / sizes[short].max(1));
+        for sizes in [fitting().next_back(), most_unequal] {
             chosen.extend(sizes.filter(|sizes| !chosen.contains(sizes)).cloned());
         }
     }
@@ -170,15 +165,9 @@ pub(super) fn shrink(
     loop {
         let before = sizes.clone();
         for (at, dim) in dims.iter().enumerate() {
-            let mut fails_at =
-                |size: usize| fails(&[&sizes[..at], &[size], &sizes[at + 1..]].concat());
-            let mut high = dim
-                .sizes
-                .iter()
-                .copied()
-                .take_while(|&size| size < sizes[at])
-                .find(|&size| fails_at(size))
-                .unwrap_or(sizes[at]);
+            let mut fails_at = |size: usize| fails(&shape::with_size(&sizes, at, size));
+            let mut smaller = dim.sizes.iter().copied().take_while(|&size| size < sizes[at]);
+            let mut high = smaller.find(|&size| fails_at(size)).unwrap_or(sizes[at]);
             // The smallest failing size may lie between two swept sizes, so search that interval.
             let mut low = dim.sizes.iter().copied().rfind(|&size| size < high).unwrap_or(high);
             while high - low > 1 {

@@ -53,10 +53,8 @@ impl BackendFactory {
     }
 
     pub fn cuda_kernel(launch: fn(&Inputs) -> CudaLaunch, is_emulated: bool) -> Self {
-        Self::new(Some(if is_emulated { "cuda-emulator" } else { "cuda" }), move |_| CudaKernel {
-            launch,
-            is_emulated,
-        })
+        let feature = if is_emulated { "cuda-emulator" } else { "cuda" };
+        Self::new(Some(feature), move |_| CudaKernel { launch, is_emulated })
     }
 
     pub fn backend<B: Backend + 'static>(make: impl Fn() -> B + 'static) -> Self {

@@ -55,8 +55,8 @@ impl Coverage {
     /// Merges in the per-output resolutions of one more run, keeping the smallest for each output.
     pub fn keep_finest(&mut self, resolutions: impl ExactSizeIterator<Item = Option<f64>>) {
         self.resolutions.resize(self.resolutions.len().max(resolutions.len()), None);
-        for (finest, own) in self.resolutions.iter_mut().zip(resolutions) {
-            *finest = finest.iter().copied().chain(own).reduce(f64::min);
+        for (finest, latest) in self.resolutions.iter_mut().zip(resolutions) {
+            *finest = finest.iter().copied().chain(latest).reduce(f64::min);
         }
     }
 
@@ -94,12 +94,12 @@ impl Coverage {
 /// Prints the part of a pass's summary line that follows the headroom.
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.runs
-            .iter()
-            .try_for_each(|&runs| write!(f, ", the least in {}", counted(runs, "run")))?;
-        self.resolution_in_words()
-            .iter()
-            .try_for_each(|words| write!(f, ", resolution {words}"))?;
+        if let Some(runs) = self.runs {
+            write!(f, ", the least in {}", counted(runs, "run"))?;
+        }
+        if let Some(words) = self.resolution_in_words() {
+            write!(f, ", resolution {words}")?;
+        }
         self.not_checked_in_words().iter().try_for_each(|words| write!(f, ". Not checked: {words}"))
     }
 }

@@ -12,12 +12,9 @@ const MAX_NODES: usize = 400;
 /// Escapes `text` for use between tags or in a quoted attribute. Line breaks are escaped too, since
 /// `index.html` keeps each test on one line.
 pub(super) fn escape(text: &str) -> String {
-    let safe = |c: char| {
-        if "<>&\"'".contains(c) || c.is_control() {
-            format!("&#{};", u32::from(c))
-        } else {
-            c.to_string()
-        }
+    let safe = |c: char| match "<>&\"'".contains(c) || c.is_control() {
+        true => format!("&#{};", u32::from(c)),
+        false => c.to_string(),
     };
     text.chars().map(safe).collect()
 }
@@ -52,11 +49,8 @@ pub(crate) fn page(
     files: &[String],
 ) -> String {
     let mut page = head(&report.name);
-    page += &format!(
-        "<p class=\"headline {}\">{}</p>\n<dl>\n",
-        tone(report.verdict()),
-        prose(&report.headline)
-    );
+    let (tone, headline) = (tone(report.verdict()), prose(&report.headline));
+    page += &format!("<p class=\"headline {tone}\">{headline}</p>\n<dl>\n");
     for row in &report.rows {
         let body = match &row.body {
             RowContent::Text(text) => prose(text),
@@ -73,10 +67,8 @@ pub(crate) fn page(
     page.extend(report.pictures.iter().map(error_plots));
     page.extend(program.map(|program| graph(program, groups)));
     let link = |file: &String| format!("<a href=\"./{0}\">{0}</a>", escape(file));
-    page + &format!(
-        "<h2>Files</h2>\n<p>{}</p>\n</html>\n",
-        files.iter().map(link).collect::<Vec<_>>().join(", ")
-    )
+    let links = files.iter().map(link).collect::<Vec<_>>().join(", ");
+    page + &format!("<h2>Files</h2>\n<p>{links}</p>\n</html>\n")
 }
 
 /// Escapes `text`, and turns the parts between backticks into `<code>` elements.
@@ -88,10 +80,8 @@ fn prose(text: &str) -> String {
 }
 
 fn table_row(cells: &[String], tag: &str) -> String {
-    format!(
-        "<tr>{}</tr>",
-        cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect::<String>()
-    )
+    let cells = cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell)));
+    format!("<tr>{}</tr>", cells.collect::<String>())
 }
 
 fn table(cells: &[Vec<String>]) -> String {
@@ -153,32 +143,19 @@ fn graph(program: &Program, groups: &[Vec<usize>]) -> String {
             let node = &program.nodes()[id];
             let operands: Vec<String> =
                 node.operands().iter().map(|operand| format!("%{operand}")).collect();
-            let output = program
-                .outputs()
-                .iter()
-                .position(|&output| output == id)
-                .map(|at| format!("output {at}"));
+            let output = program.outputs().iter().position(|&output| output == id);
+            let output = output.map(|at| format!("output {at}")).unwrap_or_default();
             let call = format!("{} {}", label(node), operands.join(", "));
-            table_row(
-                &[
-                    format!("%{id}"),
-                    call,
-                    format!("{} {:?}", node.dtype(), node.shape()),
-                    line(node),
-                    output.unwrap_or_default(),
-                ],
-                "td",
-            )
+            let result = format!("{} {:?}", node.dtype(), node.shape());
+            table_row(&[format!("%{id}"), call, result, line(node), output], "td")
         };
-        format!(
-            "<table>{}</table>",
-            ids.iter().filter(|&&id| id < MAX_NODES).map(row).collect::<String>()
-        )
+        let rows: String = ids.iter().filter(|&&id| id < MAX_NODES).map(row).collect();
+        format!("<table>{rows}</table>")
     };
-    let outside: Vec<usize> = (0..program.nodes().len().min(MAX_NODES))
-        .filter(|id| !groups.iter().any(|group| group.contains(id)))
-        .collect();
-    let mut text = format!("<h2>Graph</h2>\n{}\n", listing(&outside));
+    let count = program.nodes().len();
+    let is_unfused = |id: &usize| !groups.iter().any(|group| group.contains(id));
+    let unfused: Vec<usize> = (0..count.min(MAX_NODES)).filter(is_unfused).collect();
+    let mut text = format!("<h2>Graph</h2>\n{}\n", listing(&unfused));
     for (at, group) in
         groups.iter().enumerate().filter(|(_, group)| group.iter().any(|&id| id < MAX_NODES))
     {
@@ -189,10 +166,9 @@ fn graph(program: &Program, groups: &[Vec<usize>]) -> String {
             listing(group)
         );
     }
-    if program.nodes().len() > MAX_NODES {
+    if count > MAX_NODES {
         text += &format!(
-            "<p class=\"note\">These are the first {MAX_NODES} of {} operations.</p>\n",
-            program.nodes().len()
+            "<p class=\"note\">These are the first {MAX_NODES} of {count} operations.</p>\n"
         );
     }
     text

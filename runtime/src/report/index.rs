@@ -24,27 +24,19 @@ pub(crate) fn record(root: &Path, folder: &str, report: &Report, is_ok: bool) ->
     } else {
         format!("<a href=\"./{}/report.html\">{name}</a>", escape(folder))
     };
-    let result = match (is_ok, report.passed()) {
-        (true, true) => "pass".to_owned(),
-        (true, false) => format!("{}, as expected", report.verdict()),
-        (false, true) => "passed, but should fail".to_owned(),
-        (false, false) => report.verdict().to_string(),
+    let (result, tone) = match (is_ok, report.passed()) {
+        (true, true) => ("pass".to_owned(), "good"),
+        (true, false) => (format!("{}, as expected", report.verdict()), "good"),
+        (false, true) => ("passed, but should fail".to_owned(), "bad"),
+        (false, false) => (report.verdict().to_string(), tone(report.verdict())),
     };
-    let headroom = report
-        .headroom
-        .map(|x| if x.is_finite() { format!("{}x", short(x)) } else { "no error".to_owned() });
-    let tone = if is_ok {
-        "good"
-    } else if report.passed() {
-        "bad"
-    } else {
-        tone(report.verdict())
-    };
+    let times =
+        |x: f64| if x.is_finite() { format!("{}x", short(x)) } else { "no error".to_owned() };
     let line = format!(
         "{key}{}><td>{}</td><td>{test}</td><td class=\"{tone}\">{result}</td><td>{}</td><td>{}</td><td>{}</td></tr>",
         if is_ok { "" } else { " data-failed" },
         escape(place),
-        headroom.unwrap_or_default(),
+        report.headroom.map(times).unwrap_or_default(),
         report.coverage.resolution_in_words().unwrap_or_default(),
         escape(&report.coverage.not_checked_in_words().unwrap_or_default())
     );

@@ -51,8 +51,8 @@ impl LayerFindings {
                 short(*ratio)
             )
         };
-        let (count, bars) =
-            (self.ratios.len(), String::from_iter(self.ratios.iter().enumerate().map(bar)));
+        let count = self.ratios.len();
+        let bars: String = self.ratios.iter().enumerate().map(bar).collect();
         (count > 0).then(|| format!(
             "<h2>Error over budget by layer</h2>\n<figure><svg class=\"map\" role=\"img\" aria-label=\"error by layer\" \
              viewBox=\"0 0 {count} {}\" height=\"240\" preserveAspectRatio=\"none\">{bars}\

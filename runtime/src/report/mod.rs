@@ -85,11 +85,10 @@ impl Row {
     /// A path below the working directory is printed relative to it.
     pub fn path(label: &str, paths: &[PathBuf]) -> Self {
         let here = std::env::current_dir().unwrap_or_default();
-        let shown: Vec<String> = paths
-            .iter()
-            .map(|path| path.strip_prefix(&here).unwrap_or(path).display().to_string())
-            .collect();
-        Self::verbatim(label, shown.iter().find(|path| text::fits(path)).unwrap_or(&shown[0]))
+        let relative =
+            |path: &PathBuf| path.strip_prefix(&here).unwrap_or(path).display().to_string();
+        let texts: Vec<String> = paths.iter().map(relative).collect();
+        Self::verbatim(label, texts.iter().find(|path| text::fits(path)).unwrap_or(&texts[0]))
     }
 
     pub fn table(

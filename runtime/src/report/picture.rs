@@ -25,12 +25,9 @@ impl ErrorMap {
             ..=10.0 => 'x',
             _ => '#',
         };
-        let mut lines: Vec<String> = self
-            .ratios
-            .grid(6, 64)
-            .iter()
-            .map(|cells| cells.iter().map(symbol).collect())
-            .collect();
+        let grid = self.ratios.grid(6, 64);
+        let mut lines: Vec<String> =
+            grid.iter().map(|row| row.iter().map(symbol).collect()).collect();
         lines.push(format!(
             "{} x {}   . ok  : near the limit  x over it  # over 10 times  N Inf or NaN",
             self.ratios.rows, self.ratios.columns

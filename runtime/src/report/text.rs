@@ -24,30 +24,20 @@ pub(super) fn render(report: &Report, has_color: bool) -> String {
     };
     for row in &report.rows {
         let width = WIDTH - MARGIN;
+        let fitted =
+            |line: String| if fits(&line) { vec![line] } else { wrap(&line, width, width) };
         let body = match &row.body {
             RowContent::Text(text) => wrap(&printable(text), width, width),
             RowContent::Table(cells) => table(cells, width),
-            RowContent::Verbatim(text) => text
-                .lines()
-                .map(printable)
-                .flat_map(
-                    |line| if len(&line) > width { wrap(&line, width, width) } else { vec![line] },
-                )
-                .collect(),
+            RowContent::Verbatim(text) => text.lines().map(printable).flat_map(fitted).collect(),
             RowContent::Unbroken(text) => vec![printable(text)],
             RowContent::Map(lines) => lines.clone(),
         };
         for (at, line) in body.iter().enumerate() {
             let label = if at == 0 { &row.label } else { "" };
             let gap = " ".repeat((MARGIN - 2).saturating_sub(label.len()).max(1));
-            lines.push(
-                format!(
-                    "  {}{gap}{line}",
-                    if label.is_empty() { String::new() } else { paint("1", label) }
-                )
-                .trim_end()
-                .to_owned(),
-            );
+            let label = if label.is_empty() { String::new() } else { paint("1", label) };
+            lines.push(format!("  {label}{gap}{line}").trim_end().to_owned());
         }
     }
     lines.join("\n")

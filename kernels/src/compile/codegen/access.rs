@@ -67,6 +67,7 @@ impl Renderer {
         format!("{}, {start}, {range}", self.pointer(access.buffer))
     }
 
+    /// The C expression for one element of a buffer, and the condition of its guards, if any.
     fn element(&mut self, access: &BufferAccess) -> (String, Option<String>) {
         let offset = self.index(&access.offset);
         (format!("{}[{offset}]", self.pointer(access.buffer)), self.condition(&access.guards))
@@ -75,20 +76,24 @@ impl Renderer {
     /// An expression that loads a vector in the buffer's own dtype.
     pub fn load_raw(&mut self, from: &BufferAccess) -> String {
         let dtype = from.dtype;
-        let or = |holds: Option<String>, value: String, zero: &str| match holds {
-            Some(holds) => format!("{holds} ? {value} : {zero}"),
+        let guarded = |condition: Option<String>, value: String, zero: &str| match condition {
+            Some(condition) => format!("{condition} ? {value} : {zero}"),
             None => value,
         };
-        if let Some((address, holds)) = self.whole(from) {
-            return or(holds, format!("load_{dtype}({address})"), &format!("fill_{dtype}(0)"));
+        if let Some((address, condition)) = self.whole(from) {
+            return guarded(
+                condition,
+                format!("load_{dtype}({address})"),
+                &format!("fill_{dtype}(0)"),
+            );
         }
         if let AccessPattern::Partial = self.pattern(from) {
             return format!("load_part_{dtype}({})", self.partial(from));
         }
-        let (element, holds) = self.element(from);
+        let (element, condition) = self.element(from);
         match self.pattern(from) {
-            AccessPattern::Single => format!("fill_{dtype}({})", or(holds, element, "0")),
-            _ => self.by_lane(dtype, &or(holds, element, "0")),
+            AccessPattern::Single => format!("fill_{dtype}({})", guarded(condition, element, "0")),
+            _ => self.by_lane(dtype, &guarded(condition, element, "0")),
         }
     }
 
@@ -99,24 +104,25 @@ impl Renderer {
 
     pub fn store(&mut self, to: &BufferAccess, value: usize) {
         let (dtype, raw) = (to.dtype, self.temporary());
-        let when =
-            |holds: Option<String>| holds.map(|holds| format!("if ({holds}) ")).unwrap_or_default();
+        let when = |condition: Option<_>| {
+            condition.map_or(String::new(), |condition| format!("if ({condition}) "))
+        };
         self.line(format!("const {dtype}_v {raw} = narrow_{dtype}(v{value});"));
         let statement = match (self.whole(to), self.pattern(to)) {
-            (Some((address, holds)), _) => {
-                format!("{}store_{dtype}({address}, {raw});", when(holds))
+            (Some((address, condition)), _) => {
+                format!("{}store_{dtype}({address}, {raw});", when(condition))
             }
             (_, AccessPattern::Partial) => {
                 format!("store_part_{dtype}({}, {raw});", self.partial(to))
             }
-            (_, pattern) => match (self.element(to), pattern) {
-                ((element, holds), AccessPattern::Single) => {
-                    format!("{}{element} = {raw}[0];", when(holds))
-                }
-                ((element, holds), _) => {
-                    format!("FOR_LANES {}{element} = {raw}[lane];", when(holds))
-                }
-            },
+            (_, AccessPattern::Single) => {
+                let (element, condition) = self.element(to);
+                format!("{}{element} = {raw}[0];", when(condition))
+            }
+            _ => {
+                let (element, condition) = self.element(to);
+                format!("FOR_LANES {}{element} = {raw}[lane];", when(condition))
+            }
         };
         self.line(statement);
     }

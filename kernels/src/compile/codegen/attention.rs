@@ -27,9 +27,7 @@ pub(super) fn functions(
     out.define("LEAST_OFFSET", format!("({})", logits.band[0]));
     out.define("MOST_OFFSET", format!("({})", logits.band[1]));
     out.define("HAS_MASK", u8::from(attention.mask.is_some()));
-    out.define("REAL(name)", format!("name##_{register}"));
-    out.define("SCALAR", format!("{register}_t"));
-    out.define("VECTOR", format!("{register}_v"));
+    out.define_working_type(register);
 
     let rows = (LoopVar::Row, queries, queries.next_multiple_of(query_tile));
     let columns = (LoopVar::Column, keys, keys.next_multiple_of(key_tile));
@@ -41,9 +39,9 @@ pub(super) fn functions(
             if from.dtype == DType::Bool {
                 let widened =
                     if register == DType::F64 { format!("promote_f32({loaded})") } else { loaded };
-                let [seen, hidden] =
+                let [attended, masked] =
                     [0.0, f64::NEG_INFINITY].map(|value| constant(value, register));
-                loaded = format!("select_{register}({widened}, {seen}, {hidden})");
+                loaded = format!("select_{register}({widened}, {attended}, {masked})");
             }
             out.line(format!("return {loaded};"));
         });
@@ -55,12 +53,10 @@ pub(super) fn functions(
 
     out.block(format!("INLINE {register}_v KERNEL(logit)({register}_v product)"), |out| {
         let scaled = format!("mul_{register}(product, {})", constant(logits.scale, register));
-        out.line(match logits.softcap.map(|cap| constant(cap, register)) {
-            Some(cap) => format!(
-                "return mul_{register}({cap}, tanh_{register}(div_{register}({scaled}, {cap})));"
-            ),
-            None => format!("return {scaled};"),
+        let capped = logits.softcap.map(|cap| constant(cap, register)).map(|cap| {
+            format!("mul_{register}({cap}, tanh_{register}(div_{register}({scaled}, {cap})))")
         });
+        out.line(format!("return {};", capped.unwrap_or(scaled)));
     });
     let parameters =
         format!("PARAMETERS, index_t batch, index_t row, index_t step, {register}_v product");

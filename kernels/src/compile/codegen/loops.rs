@@ -30,31 +30,24 @@ impl AxisSplit {
         let line = loops.line.map(|line| line.axis);
         let axes: Vec<usize> = (0..loops.shape.len()).filter(|&axis| Some(axis) != line).collect();
         if let Some(line) = loops.line.filter(|line| line.is_vectorised) {
-            return Self {
-                outer: axes,
-                inner: vec![line.axis],
-                len: loops.shape[line.axis],
-                is_along_line: true,
-            };
+            let (inner, len) = (vec![line.axis], loops.shape[line.axis]);
+            return Self { outer: axes, inner, len, is_along_line: true };
         }
         let at = |first: usize| {
             let (outer, inner) = (axes[..first].to_vec(), axes[first..].to_vec());
             Self { outer, len: shape::count(&sizes(loops, &inner)), inner, is_along_line: false }
         };
         // The number of indices that have no constant stride from lane to lane.
-        let uneven = |split: &Self| {
+        let unstrided = |split: &Self| {
             let position =
                 IndexExpr::var(LoopVar::Lane, split.len).unravel(&sizes(loops, &split.inner));
             let replace = |var| coordinate(var, &split.inner, &position);
-            loops
-                .body
-                .indices()
-                .filter(|index| index.substitute(&replace).stride(LoopVar::Lane).is_none())
-                .count()
+            let indices = loops.body.indices().map(|index| index.substitute(&replace));
+            indices.filter(|index| index.stride(LoopVar::Lane).is_none()).count()
         };
         let mut best = at(axes.len());
         for wider in (0..axes.len()).rev().map(at) {
-            if best.len >= min_len && uneven(&wider) > uneven(&best) {
+            if best.len >= min_len && unstrided(&wider) > unstrided(&best) {
                 break;
             }
             best = wider;
@@ -67,6 +60,7 @@ fn sizes(loops: &LoopKernel, axes: &[usize]) -> Vec<usize> {
     axes.iter().map(|&axis| loops.shape[axis]).collect()
 }
 
+/// The entry of `coordinates` for the axis that `var` runs along, if that is one of `axes`.
 fn coordinate(var: LoopVar, axes: &[usize], coordinates: &[IndexExpr]) -> Option<IndexExpr> {
     axes.iter().position(|&axis| LoopVar::Axis(axis) == var).map(|at| coordinates[at].clone())
 }
@@ -101,28 +95,24 @@ pub(super) struct LoopSchedule {
 impl LoopSchedule {
     pub fn new(loops: &LoopKernel, split: &AxisSplit, lanes: usize, layout: &LaneLayout) -> Self {
         let per_item = layout.steps * layout.workers * lanes;
-        let (rows, pieces) =
-            (shape::count(&sizes(loops, &split.outer)), split.len.div_ceil(per_item));
+        let rows = shape::count(&sizes(loops, &split.outer));
+        let pieces = split.len.div_ceil(per_item);
         let item = IndexExpr::var(LoopVar::Item, rows * pieces);
-        let within = [
-            (LoopVar::Step, layout.steps),
-            (LoopVar::Worker, layout.workers),
-            (LoopVar::Lane, lanes),
+        let vars = [
+            IndexExpr::var(LoopVar::Step, layout.steps),
+            IndexExpr::var(LoopVar::Worker, layout.workers),
+            IndexExpr::var(LoopVar::Lane, lanes),
         ];
-        let position = item.rem(pieces as i64) * per_item as i64
-            + IndexExpr::ravel(
-                &within.map(|(var, size)| IndexExpr::var(var, size)),
-                &within.map(|(_, size)| size),
-            );
+        let within_item = IndexExpr::ravel(&vars, &[layout.steps, layout.workers, lanes]);
+        let position = item.rem(pieces as i64) * per_item as i64 + within_item;
         let outer = item.div(pieces as i64).unravel(&sizes(loops, &split.outer));
         let inner = position.unravel(&sizes(loops, &split.inner));
         let line = loops.line.map(|line| LoopVar::Axis(line.axis));
         let depth = loops.line.filter(|_| !split.is_along_line).map(|line| loops.shape[line.axis]);
         let replace = |var| {
-            let on_line = || Some(IndexExpr::var(LoopVar::Depth, depth?));
             coordinate(var, &split.outer, &outer)
                 .or(coordinate(var, &split.inner, &inner))
-                .or_else(on_line)
+                .or_else(|| Some(IndexExpr::var(LoopVar::Depth, depth?)))
         };
         let tail = BoundsGuard::needed([BoundsGuard::new(position, split.len)]);
         let is_inner = |access: &BufferAccess| {
@@ -205,24 +195,18 @@ impl LoopSchedule {
 
     fn pass(&self, out: &mut Renderer, stage: &ReductionStage, counter: &str, len: usize) {
         let register = |id: usize| self.body.values[id].register;
-        let reductions =
-            stage.reductions.iter().filter_map(|&id| match self.body.values[id].instruction {
-                IrInstruction::Reduce(function, term) => {
-                    let start = constant(function.identity(), register(id));
-                    Some((id, format!("{}_{}", function.name(), register(id)), term, start))
-                }
-                _ => None,
-            });
-        let reductions: Vec<_> = reductions.collect();
-        for (id, _, _, start) in &reductions {
-            out.line(format!("accumulator_{0} a{id} = start_{0}({start});", register(*id)));
+        let mut reductions = vec![];
+        for &id in &stage.reductions {
+            if let IrInstruction::Reduce(function, term) = self.body.values[id].instruction {
+                let start = constant(function.identity(), register(id));
+                out.line(format!("accumulator_{0} a{id} = start_{0}({start});", register(id)));
+                reductions.push((id, format!("{}_{}", function.name(), register(id)), term, start));
+            }
         }
-        for &id in stage
-            .inside
-            .iter()
-            .filter(|&&id| matches!(self.body.values[id].instruction, IrInstruction::Scan(_)))
-        {
-            out.line(format!("{}_v a{id} = {};", register(id), constant(0.0, register(id))));
+        for &id in &stage.inside {
+            if let IrInstruction::Scan(_) = self.body.values[id].instruction {
+                out.line(format!("{}_v a{id} = {};", register(id), constant(0.0, register(id))));
+            }
         }
         // A GPU keeps an array in registers only if its indices are constants, which requires
         // unrolling.
@@ -266,10 +250,9 @@ impl LoopSchedule {
     }
 
     fn stores(&self, out: &mut Renderer, stores: &[usize]) {
-        stores
-            .iter()
-            .map(|&at| &self.body.stores[at])
-            .for_each(|(to, value)| out.store(to, *value));
+        for (to, value) in stores.iter().map(|&at| &self.body.stores[at]) {
+            out.store(to, *value);
+        }
     }
 }
 

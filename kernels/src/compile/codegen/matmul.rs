@@ -49,7 +49,7 @@ pub(super) fn functions(
     out: &mut Renderer,
     matmul: &MatmulKernel,
     tile: MatmulTile,
-    delivery: OperandSink,
+    sink: OperandSink,
 ) {
     let (register, lanes, is_transposed) = (matmul.register, out.lanes, is_transposed(matmul));
     out.define("BATCH", matmul.batch);
@@ -57,9 +57,7 @@ pub(super) fn functions(
     out.define("DEPTH", matmul.depth);
     out.define("PANELS", panels(matmul, tile.columns));
     out.define("RIGHT_IS_TRANSPOSED", u8::from(is_transposed));
-    out.define("REAL(name)", format!("name##_{register}"));
-    out.define("SCALAR", format!("{register}_t"));
-    out.define("VECTOR", format!("{register}_v"));
+    out.define_working_type(register);
 
     let rows = (LoopVar::Row, matmul.rows, matmul.rows.next_multiple_of(tile.rows));
     let depth = (LoopVar::Depth, matmul.depth, matmul.depth.next_multiple_of(tile.depth));
@@ -68,19 +66,19 @@ pub(super) fn functions(
         |single: &str| format!("PARAMETERS, index_t batch, index_t {single}, index_t step");
     let head = |name: &str, single: &str| {
         let parameters = parameters(single);
-        match delivery {
+        match sink {
             OperandSink::Returned => format!("INLINE {register}_v KERNEL({name})({parameters})"),
             OperandSink::Staged => format!("INLINE void KERNEL({name})({parameters}, f16_v *to)"),
         }
     };
-    let deliver = |out: &mut Renderer, from: &BufferAccess| {
-        let statement = match (delivery, matmul.precision, out.whole(from)) {
+    let load = |out: &mut Renderer, from: &BufferAccess| {
+        let statement = match (sink, matmul.precision, out.whole(from)) {
             (OperandSink::Returned, MatmulPrecision::Tf32, _) => {
                 format!("return through_tf32({});", out.load(from))
             }
             (OperandSink::Returned, ..) => format!("return {};", out.load(from)),
-            (OperandSink::Staged, _, Some((address, holds))) => {
-                format!("copy_async(to, {address}, {});", holds.as_deref().unwrap_or("true"))
+            (OperandSink::Staged, _, Some((address, test))) => {
+                format!("copy_async(to, {address}, {});", test.as_deref().unwrap_or("true"))
             }
             (OperandSink::Staged, ..) => format!("*to = {};", out.load_raw(from)),
         };
@@ -94,11 +92,8 @@ pub(super) fn functions(
             for (at, part) in matmul.parts.iter().enumerate() {
                 let end = start + columns(part.columns).2 / unit;
                 let otherwise = if at > 0 { "else " } else { "" };
-                let test = if at + 1 < matmul.parts.len() {
-                    format!("if ({counter} < {end})")
-                } else {
-                    String::new()
-                };
+                let is_last = at + 1 == matmul.parts.len();
+                let test = if is_last { String::new() } else { format!("if ({counter} < {end})") };
                 out.block(format!("{otherwise}{test}").trim_end(), |out| {
                     if start > 0 {
                         out.line(format!("{counter} -= {start};"));
@@ -110,7 +105,7 @@ pub(super) fn functions(
         };
 
     out.block(head("left", "row"), |out| {
-        deliver(out, &VectorFrame { single: rows, vector: depth, lanes }.access(&matmul.left))
+        load(out, &VectorFrame { single: rows, vector: depth, lanes }.access(&matmul.left))
     });
     let with_right = |out: &mut Renderer, inside: &dyn Fn(&mut Renderer, &BufferAccess)| {
         let (counter, unit) = if is_transposed { ("column", 1) } else { ("step", lanes) };
@@ -122,7 +117,7 @@ pub(super) fn functions(
     };
     if !matches!(matmul.precision, MatmulPrecision::Blocks { .. }) {
         let single = if is_transposed { "column" } else { "depth" };
-        out.block(head("right", single), |out| with_right(out, &deliver));
+        out.block(head("right", single), |out| with_right(out, &load));
         if out.dialect == Dialect::C {
             out.block(format!("INLINE void KERNEL(fetch)({})", parameters(single)), |out| {
                 with_right(out, &|out, from| {
@@ -138,11 +133,8 @@ pub(super) fn functions(
         out.line("if (row >= ROWS) return;");
         by_part(out, "step", lanes, &|out, at| {
             let part = &matmul.parts[at];
-            let frame = VectorFrame {
-                single: (LoopVar::Row, matmul.rows, matmul.rows),
-                vector: columns(part.columns),
-                lanes,
-            };
+            let single = (LoopVar::Row, matmul.rows, matmul.rows);
+            let frame = VectorFrame { single, vector: columns(part.columns), lanes };
             loops::epilogue(out, &frame.body(&part.epilogue));
         });
     });

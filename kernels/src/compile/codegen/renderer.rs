@@ -55,15 +55,21 @@ impl Renderer {
         self.define("PARAMETERS", list(self.buffers.iter().enumerate().map(parameter)));
         self.define("ARGUMENTS", list((0..self.buffers.len()).map(|i| format!("b{i}"))));
         let defined = self.macros.iter().map(|(name, value)| format!("#define {name} {value}\n"));
-        let withdrawn = self
-            .macros
-            .iter()
-            .map(|(name, _)| format!("#undef {}\n", name.trim_end_matches("(name)")));
-        defined.chain([self.text]).chain(withdrawn).collect()
+        let names = self.macros.iter().map(|(name, _)| name.trim_end_matches("(name)"));
+        let undefined = names.map(|name| format!("#undef {name}\n"));
+        defined.chain([self.text]).chain(undefined).collect()
     }
 
     pub fn define(&mut self, name: &'static str, value: impl Display) {
         self.macros.push((name, value.to_string()));
+    }
+
+    /// Defines the macros by which a driver names the working type `register` (f32 or f64), its
+    /// vectors and its functions.
+    pub fn define_working_type(&mut self, register: DType) {
+        self.define("REAL(name)", format!("name##_{register}"));
+        self.define("SCALAR", format!("{register}_t"));
+        self.define("VECTOR", format!("{register}_v"));
     }
 
     pub fn line(&mut self, line: impl Display) {
@@ -103,9 +109,8 @@ impl Renderer {
     }
 
     pub fn index(&mut self, index: &IndexExpr) -> String {
-        self.max_index = self
-            .max_index
-            .max((index.max_value() - index.constant).saturating_add(index.constant.abs()));
+        let reach = (index.max_value() - index.constant).saturating_add(index.constant.abs());
+        self.max_index = self.max_index.max(reach);
         let term = |(atom, by): &(IndexFactor, i64)| match (self.atom(atom), by) {
             (atom, 1) => atom,
             (atom, by) => format!("{atom} * {by}"),
@@ -125,11 +130,8 @@ impl Renderer {
             IndexFactor::Div(inner, by) => format!("DIV({}, {by})", self.index(inner)),
             IndexFactor::Mod(inner, by) => format!("MOD({}, {by})", self.index(inner)),
             IndexFactor::Lookup { source, at, len, bound } => {
-                format!(
-                    "LOOKUP({}, {}, {len}, {bound})",
-                    self.pointer(IrBuffer::Value(*source)),
-                    self.index(at)
-                )
+                let indices = self.pointer(IrBuffer::Value(*source));
+                format!("LOOKUP({indices}, {}, {len}, {bound})", self.index(at))
             }
         }
     }
@@ -150,17 +152,16 @@ impl Renderer {
         if guards.iter().any(|guard| guard.index.uses(LoopVar::Lane)) {
             return format!("select_{register}({}, {a}, {b})", self.mask(guards, register));
         }
-        self.condition(guards).map_or_else(|| a.to_owned(), |holds| format!("{holds} ? {a} : {b}"))
+        self.condition(guards).map_or_else(|| a.to_owned(), |test| format!("{test} ? {a} : {b}"))
     }
 
+    /// An expression that is 1 in the lanes where the guards hold, and 0 in the others.
     fn mask(&mut self, guards: &[BoundsGuard], register: DType) -> String {
-        match self.lane_range(guards) {
-            Some(range) => format!("between_{register}({range})"),
-            None => {
-                let holds = self.condition(guards).expect("no guards would be a range");
-                self.by_lane(register, &holds)
-            }
+        if let Some(range) = self.lane_range(guards) {
+            return format!("between_{register}({range})");
         }
+        let condition = self.condition(guards).expect("no guards would be a range");
+        self.by_lane(register, &condition)
     }
 
     /// Emits the declaration of value `id` of `body`. Its operands must already be declared.
@@ -175,21 +176,13 @@ impl Renderer {
             }
             IrInstruction::Inside(guards) => self.mask(guards, register),
             IrInstruction::Apply(function, operands) => {
-                match (function, &body.values[operands[0]].instruction) {
-                    (ScalarFunction::Select, IrInstruction::Inside(guards)) => self.choose(
-                        guards,
-                        register,
-                        &format!("v{}", operands[1]),
-                        &format!("v{}", operands[2]),
-                    ),
-                    _ => {
-                        let arguments = list(operands.iter().map(|operand| format!("v{operand}")));
-                        format!(
-                            "{}_{}({arguments})",
-                            function.name(),
-                            body.values[operands[0]].register
-                        )
+                let first = &body.values[operands[0]];
+                let names: Vec<_> = operands.iter().map(|operand| format!("v{operand}")).collect();
+                match (function, &first.instruction) {
+                    (ScalarFunction::Select, IrInstruction::Inside(guards)) => {
+                        self.choose(guards, register, &names[1], &names[2])
                     }
+                    _ => format!("{}_{}({})", function.name(), first.register, names.join(", ")),
                 }
             }
             IrInstruction::Scan(term) => format!("a{id} = add_{register}(a{id}, v{term})"),

@@ -26,26 +26,26 @@ pub(super) struct ReductionStage {
 /// If `keeps` is true, a value that several passes need is kept from the first, instead of
 /// recomputed in each.
 pub(super) fn stages(body: &KernelBody, line: Option<LoopVar>, keeps: bool) -> Vec<ReductionStage> {
-    let mut facts = StageAnalysis { body, line, known: vec![None; body.values.len()] };
+    let mut analysis = StageAnalysis { body, line, known: vec![None; body.values.len()] };
     let stores: Vec<ValueStage> = (body.stores.iter())
         .map(|(to, value)| {
-            let fact = facts.stage_of(*value);
-            ValueStage { varies: fact.varies || line.is_some_and(|line| to.uses(line)), ..fact }
+            let found = analysis.stage_of(*value);
+            ValueStage { varies: found.varies || line.is_some_and(|line| to.uses(line)), ..found }
         })
         .collect();
-    let count = stores.iter().map(|fact| fact.stage + 1).max().unwrap_or(0);
-    let mut order =
-        EmissionOrder { facts, keeps, computed_in: vec![None; body.values.len()], stages: vec![] };
+    let count = stores.iter().map(|found| found.stage + 1).max().unwrap_or(0);
+    let computed_in = vec![None; body.values.len()];
+    let mut order = EmissionOrder { analysis, keeps, computed_in, stages: vec![] };
     for number in 0..count {
         order.stages.push(ReductionStage::default());
-        for (at, fact) in stores.iter().enumerate().filter(|(_, fact)| fact.stage == number) {
+        for (at, found) in stores.iter().enumerate().filter(|(_, found)| found.stage == number) {
             order.require(body.stores[at].1);
             let stage = order.current();
-            if fact.varies { &mut stage.stores_inside } else { &mut stage.stores_before }.push(at);
+            if found.varies { &mut stage.stores_inside } else { &mut stage.stores_before }.push(at);
         }
         for (id, value) in body.values.iter().enumerate() {
             if let IrInstruction::Reduce(_, term) = value.instruction
-                && order.facts.stage_of(term).stage == number
+                && order.analysis.stage_of(term).stage == number
             {
                 order.require(term);
                 order.current().reductions.push(id);
@@ -64,6 +64,7 @@ struct ValueStage {
     varies: bool,
 }
 
+/// Works out the [`ValueStage`] of each value, and caches it in `known`.
 struct StageAnalysis<'a> {
     body: &'a KernelBody,
     line: Option<LoopVar>,
@@ -72,33 +73,28 @@ struct StageAnalysis<'a> {
 
 impl StageAnalysis<'_> {
     fn stage_of(&mut self, id: usize) -> ValueStage {
-        if let Some(fact) = self.known[id] {
-            return fact;
+        if let Some(found) = self.known[id] {
+            return found;
         }
         let instruction = &self.body.values[id].instruction;
-        let varies = self
-            .line
-            .is_some_and(|line| instruction.indices().iter().any(|index| index.uses(line)));
-        let fact = instruction.operands().iter().fold(
-            ValueStage { stage: 0, varies },
-            |fact, &operand| {
-                let operand = self.stage_of(operand);
-                ValueStage {
-                    stage: fact.stage.max(operand.stage),
-                    varies: fact.varies || operand.varies,
-                }
-            },
-        );
+        let uses = |line| instruction.indices().iter().any(|index| index.uses(line));
+        let mut found = ValueStage { stage: 0, varies: self.line.is_some_and(uses) };
+        for &operand in instruction.operands() {
+            let operand = self.stage_of(operand);
+            found.stage = found.stage.max(operand.stage);
+            found.varies |= operand.varies;
+        }
         *self.known[id].insert(match instruction {
-            IrInstruction::Reduce(..) => ValueStage { stage: fact.stage + 1, varies: false },
-            IrInstruction::Scan(_) => ValueStage { varies: true, ..fact },
-            _ => fact,
+            IrInstruction::Reduce(..) => ValueStage { stage: found.stage + 1, varies: false },
+            IrInstruction::Scan(_) => ValueStage { varies: true, ..found },
+            _ => found,
         })
     }
 }
 
+/// The stages under construction.
 struct EmissionOrder<'a> {
-    facts: StageAnalysis<'a>,
+    analysis: StageAnalysis<'a>,
     keeps: bool,
     /// The latest stage in which each value was made available.
     computed_in: Vec<Option<usize>>,
@@ -112,9 +108,9 @@ impl EmissionOrder<'_> {
 
     /// Makes a value available in the current stage.
     fn require(&mut self, id: usize) {
-        let (number, varies) = (self.stages.len() - 1, self.facts.stage_of(id).varies);
+        let (number, varies) = (self.stages.len() - 1, self.analysis.stage_of(id).varies);
         let earlier = self.computed_in[id].replace(number);
-        let instruction = &self.facts.body.values[id].instruction;
+        let instruction = &self.analysis.body.values[id].instruction;
         // A bounds mask is used through its guards, and is cheaper to recompute than to keep.
         let is_kept = self.keeps && !matches!(instruction, IrInstruction::Inside(_));
         match earlier {

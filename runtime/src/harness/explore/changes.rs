@@ -48,25 +48,22 @@ impl Explorer<'_> {
             }
         }
         if first.is_none() {
-            first = self
-                .search(seed)?
-                .map_or_else(|| self.at_longest_sizes(seed), |found| Ok(Some(found)))?;
+            first = self.search(seed)?;
+        }
+        if first.is_none() {
+            first = self.at_longest_sizes(seed)?;
         }
         let mut outcome = match first {
             None => self.success(is_many),
             Some(attempt) => {
                 let mut outcome = self.shrink_failure(attempt, true);
-                outcome
-                    .report
-                    .rows
-                    .splice(1..1, (!failures.is_empty()).then(|| list(&failures, is_cut_short)));
+                let row = (!failures.is_empty()).then(|| fails_in_row(&failures, is_cut_short));
+                outcome.report.rows.splice(1..1, row);
                 outcome
             }
         };
-        outcome
-            .report
-            .rows
-            .extend(limits.map(|limits| Row::text("stress", format!("kept {limits}"))));
+        let row = limits.map(|limits| Row::text("stress", format!("kept {limits}")));
+        outcome.report.rows.extend(row);
         Ok(outcome)
     }
 
@@ -101,9 +98,8 @@ impl Explorer<'_> {
             if self.stress.is_on {
                 let targets = Targets::new(case.inputs(), self.stress)?;
                 limits = targets.describe_limits(case.inputs());
-                scenarios.extend(
-                    Stress::all(&targets, self.stress).into_iter().map(|stress| plain.with(stress)),
-                );
+                let runs = Stress::all(&targets, self.stress);
+                scenarios.extend(runs.into_iter().map(|stress| plain.with(stress)));
             }
         }
         Ok((scenarios, limits))
@@ -120,7 +116,7 @@ impl Explorer<'_> {
 
 /// The `fails in` row, which groups the failing layouts and families by verdict, such as "large,
 /// huge: wrong; nan_start: nonfinite".
-fn list(failures: &[(String, Verdict)], is_cut_short: bool) -> Row {
+fn fails_in_row(failures: &[(String, Verdict)], is_cut_short: bool) -> Row {
     let mut groups: Vec<(Vec<&str>, Verdict)> = vec![];
     for (name, verdict) in failures {
         match groups.iter_mut().find(|group| group.1 == *verdict) {

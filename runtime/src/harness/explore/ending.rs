@@ -8,6 +8,7 @@ use crate::report::{Coverage, Row};
 use crate::{Verdict, diagnose};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
+use tensor_parity_kernels::tensor::shape;
 
 /// Shrinking a failure starts no new run after this time.
 const SEARCH_TIME: Duration = Duration::from_secs(30);
@@ -17,6 +18,7 @@ const SEARCH_TIME: Duration = Duration::from_secs(30);
 const QUICK_SIZE: usize = 4097;
 
 impl Explorer<'_> {
+    /// The outcome of a test that has passed, reported from its run with the least headroom.
     pub(super) fn success(mut self, is_many: bool) -> SweepOutcome {
         let (_, attempt) = self.tightest.take().expect("a run passed");
         let mut coverage = std::mem::take(&mut self.coverage);
@@ -57,20 +59,18 @@ impl Explorer<'_> {
             tried.extend([smallest[at].saturating_sub(1).max(dim.sizes[0]), smallest[at]]);
             tried.sort_unstable();
             tried.dedup();
-            let verdicts: Vec<_> = tried
-                .iter()
-                .map(|&size| verdict_at(&[&smallest[..at], &[size], &smallest[at + 1..]].concat()))
-                .collect();
-            for (label, passes) in [("fails at", false), ("passes at", true)] {
-                let matching = tried.iter().zip(&verdicts).filter(|(_, found)| {
-                    found.is_some_and(|found| (found == Verdict::Pass) == passes)
-                });
-                let list: Vec<String> = matching.map(|(size, _)| size.to_string()).collect();
-                let list = if list.is_empty() {
-                    "no size that was tried".to_owned()
-                } else {
-                    list.join(", ")
-                };
+            let (mut failing, mut passing) = (vec![], vec![]);
+            for size in tried {
+                match verdict_at(&shape::with_size(&smallest, at, size)) {
+                    Some(Verdict::Pass) => passing.push(size.to_string()),
+                    Some(_) => failing.push(size.to_string()),
+                    None => {}
+                }
+            }
+            for (label, list) in
+                [("fails at", failing.join(", ")), ("passes at", passing.join(", "))]
+            {
+                let list = if list.is_empty() { "no size that was tried" } else { &list };
                 rows.push(Row::text(label, format!("{} = {list}", dim.name)));
             }
         }
@@ -79,10 +79,8 @@ impl Explorer<'_> {
             rows.push(Row::text("", format!("the search for other sizes ended after {seconds} s")));
         }
         // A nondeterministic failure may not recur. The original run is reported in that case.
-        let shrunk = Some(self.attempt(Scenario { sizes: smallest, ..found }))
-            .filter(Attempt::fails)
-            .unwrap_or(attempt);
-        let mut outcome = self.failed(shrunk, true);
+        let shrunk = self.attempt(Scenario { sizes: smallest, ..found });
+        let mut outcome = self.failed(if shrunk.fails() { shrunk } else { attempt }, true);
         outcome.report.rows.splice(1..1, rows);
         outcome
     }
@@ -102,22 +100,13 @@ impl Explorer<'_> {
         is_one_of_many: bool,
     ) -> SweepOutcome {
         let Attempt { scenario, case, judgement, .. } = attempt;
-        let mut report = match &case {
-            Some(prepared) => diagnose::report(
-                &self.trial(prepared, &scenario.change),
-                &judgement,
-                coverage,
-                &self.name,
-            ),
+        let mut report = match case.as_ref().map(|case| self.trial(case, &scenario.change)) {
+            Some(trial) => diagnose::report(&trial, &judgement, coverage, &self.name),
             None => diagnose::undiagnosed(&judgement, coverage, &self.name),
         };
         if is_one_of_many && !report.passed() {
-            let sizes = self
-                .test
-                .dims
-                .iter()
-                .zip(&scenario.sizes)
-                .map(|(dim, size)| format!("{} = {size}", dim.name));
+            let dims = self.test.dims.iter().zip(&scenario.sizes);
+            let sizes = dims.map(|(dim, size)| format!("{} = {size}", dim.name));
             let change = case.iter().flat_map(|(case, _)| scenario.change.describe(case.inputs()));
             let words: Vec<String> =
                 sizes.chain(change).chain([format!("seed {}", scenario.seed)]).collect();

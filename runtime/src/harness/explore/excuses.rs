@@ -5,15 +5,14 @@
 use super::range;
 use crate::checks::measured::MeasuredOutput;
 use crate::checks::{Finding, Judgement, Trial};
-use crate::config::NumericRule;
 use crate::harness::scenario::InputChange;
 use crate::{Eager, Verdict};
 
 /// Judges a run. Also returns the reason why the run does not count against the variant, if there
 /// is one.
 pub(super) fn judge(trial: &Trial<'_>, change: &InputChange) -> (Judgement, Option<&'static str>) {
-    let (judgement, is_searched) =
-        (trial.judge(), change.recipes.values().any(|recipe| recipe.changes_values()));
+    let judgement = trial.judge();
+    let is_searched = change.recipes.values().any(|recipe| recipe.changes_values());
     let excuse = match judgement.verdict() {
         Verdict::Pass => None,
         // A run that breaks an explicit tolerance fails, even if the budget is inconclusive.
@@ -39,7 +38,7 @@ pub(super) fn judge(trial: &Trial<'_>, change: &InputChange) -> (Judgement, Opti
 /// counts only beyond this margin.
 fn is_marginal(judgement: &Judgement) -> bool {
     let is_near = |measured: &MeasuredOutput| {
-        let is_budget = matches!(measured.criteria.numeric, NumericRule::Budget(_));
+        let is_budget = measured.criteria.uses_budget();
         measured.is_within()
             || is_budget && measured.headroom() > 0.5 && measured.tally.wrong_sign.count == 0
     };

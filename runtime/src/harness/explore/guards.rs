@@ -50,9 +50,9 @@ impl Explorer<'_> {
                 stress.is_chosen(self.stress),
                 "PARITY_CASE has the stress family `{family}`, which this test does not run"
             );
+            let targets = Targets::new(self.plain_case(&scenario)?.inputs(), self.stress)?;
             ensure!(
-                stress
-                    .has_effect(&Targets::new(self.plain_case(&scenario)?.inputs(), self.stress)?),
+                stress.has_effect(&targets),
                 "PARITY_CASE has \"stress={}\", but this test has no such input that `{family}` may change",
                 stress.encode()
             );

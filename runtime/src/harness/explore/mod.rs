@@ -103,18 +103,18 @@ impl<'a> Explorer<'a> {
             true => Box::new(Isolated { name: format!("`{}`", test.identity.variant), make }),
             false => unwind::caught("making the backend", || Ok(make()))?,
         };
-        let (name, progress, left_out) = (test.name(), Progress::new(), BTreeMap::new());
+
         Ok(Self {
             test,
             rule,
             backend,
             stress: rule.get(dtype, |options| options.stress).unwrap_or_default(),
             layouts: rule.get(dtype, |options| options.layouts).unwrap_or_default(),
-            name,
-            progress,
+            name: test.name(),
+            progress: Progress::new(),
             runs: 0,
             tightest: None,
-            left_out,
+            left_out: BTreeMap::new(),
             coverage: Coverage::default(),
             passed: HashSet::new(),
             latest: None,
@@ -135,12 +135,8 @@ impl<'a> Explorer<'a> {
             let attempt = explorer.attempt(scenario);
             let mut coverage = attempt.judgement.coverage();
             if is_many {
-                coverage.list(&NotChecked::new(
-                    "narrowed",
-                    1,
-                    "test",
-                    "limited to one run by PARITY_CASE",
-                ));
+                let text = "limited to one run by PARITY_CASE";
+                coverage.list(&NotChecked::new("narrowed", 1, "test", text));
             }
             let mut outcome =
                 SweepOutcome { is_narrowed: is_many, ..explorer.outcome(attempt, coverage, true) };
@@ -149,9 +145,9 @@ impl<'a> Explorer<'a> {
             return Ok(outcome);
         }
 
-        // The array keeps two inconclusive runs for the report: the latest that could not have
-        // failed at all, and the latest that was only not sensitive enough.
-        let (mut sweep, mut undecided) = (Sweep::default(), [None, None]);
+        // Two inconclusive runs are kept for the report: the latest that could not have failed at
+        // all, and the latest that was only not sensitive enough.
+        let (mut sweep, mut unable_to_fail, mut insensitive) = (Sweep::default(), None, None);
         for sizes in sizes::combinations(test.dims) {
             sweep.next_sizes();
             for seed in (0..seeds).map(|step| first_seed.wrapping_add(step)) {
@@ -161,23 +157,24 @@ impl<'a> Explorer<'a> {
                 }
                 sweep.add(&attempt.judgement.gaps);
                 if let Some(attempt) = explorer.record(attempt) {
-                    let is_void = verdict::cannot_fail(&attempt.judgement.gaps);
-                    undecided[usize::from(!is_void)] = Some(attempt);
+                    match verdict::cannot_fail(&attempt.judgement.gaps) {
+                        true => unable_to_fail = Some(attempt),
+                        false => insensitive = Some(attempt),
+                    }
                 }
             }
         }
         if !sweep.is_conclusive() {
-            let attempt =
-                undecided[usize::from(!sweep.is_undertested())].take().expect("a run is in doubt");
+            let attempt = if sweep.is_undertested() { unable_to_fail } else { insensitive };
             if !is_many {
                 explorer.left_out.clear();
             }
-            return Ok(explorer.failed(attempt, is_many));
+            return Ok(explorer.failed(attempt.expect("a run is inconclusive"), is_many));
         }
         if explorer.tightest.is_none() {
             // Every run was too insensitive in some output, but each output was checked well by
             // some run. The test passes, and is reported from the last of those runs.
-            let mut attempt = undecided[1].take().expect("a run is in doubt");
+            let mut attempt = insensitive.expect("a run is inconclusive");
             attempt.judgement = sweep.decide_again(attempt.judgement);
             explorer.tightest = Some((f64::INFINITY, attempt));
         }
@@ -203,8 +200,8 @@ impl<'a> Explorer<'a> {
         let (case, judgement, excuse) = match self.prepare(&scenario) {
             Err(error) => (None, error.into(), None),
             Ok(prepared) => {
-                let (judgement, excuse) =
-                    excuses::judge(&self.trial(&prepared, &scenario.change), &scenario.change);
+                let trial = self.trial(&prepared, &scenario.change);
+                let (judgement, excuse) = excuses::judge(&trial, &scenario.change);
                 (Some(prepared), judgement, excuse)
             }
         };
@@ -240,10 +237,11 @@ impl<'a> Explorer<'a> {
         None
     }
 
+    /// Records that a run does not count towards the verdict, for the reason `excuse`.
     fn leave_out(&mut self, scenario: &Scenario, excuse: &'static str) {
         self.coverage.list(&NotChecked::new("left_out", 1, "run", format!("left out ({excuse})")));
-        let (what, listed) =
-            (scenario.name(self.test.dims), self.left_out.entry(excuse).or_default());
+        let what = scenario.name(self.test.dims);
+        let listed = self.left_out.entry(excuse).or_default();
         listed.extend((!listed.contains(&what)).then_some(what));
     }
 

@@ -26,13 +26,10 @@ impl Explorer<'_> {
         }
         let mut excuse = "the stress family applies to no input";
         for change in changes {
-            let Some(mut attempt) = self.consider(plain.with(change)) else {
-                continue;
-            };
+            let Some(mut attempt) = self.consider(plain.with(change)) else { continue };
             let overflows = attempt.judgement.verdict() == Verdict::Overflow;
-            if let Some(why) =
-                attempt.excuse.or(overflows.then_some("eager overflows or underflows"))
-            {
+            let overflow = overflows.then_some("eager overflows or underflows");
+            if let Some(why) = attempt.excuse.or(overflow) {
                 excuse = why;
                 continue;
             }

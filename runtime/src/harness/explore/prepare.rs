@@ -20,12 +20,9 @@ pub(in crate::harness) type Prepared = (Arc<Case>, Option<Inputs>);
 impl Explorer<'_> {
     /// The case with unmodified inputs at a scenario's seed and sizes. The latest one is cached,
     /// since the following runs usually differ only in their change to the inputs.
-    pub(super) fn plain_case(
-        &mut self,
-        Scenario { seed, sizes, .. }: &Scenario,
-    ) -> Result<Arc<Case>> {
-        let is_wanted =
-            |(own, case): &(Vec<usize>, Arc<Case>)| own == sizes && case.seed() == *seed;
+    pub(super) fn plain_case(&mut self, scenario: &Scenario) -> Result<Arc<Case>> {
+        let Scenario { seed, sizes, .. } = scenario;
+        let is_wanted = |(at, case): &(Vec<usize>, Arc<Case>)| at == sizes && case.seed() == *seed;
         if let Some((_, case)) = self.latest.take().filter(is_wanted) {
             return Ok(Arc::clone(&self.latest.insert((sizes.clone(), case)).1));
         }
@@ -36,6 +33,7 @@ impl Explorer<'_> {
         Ok(Arc::clone(&self.latest.insert((sizes.clone(), case)).1))
     }
 
+    /// The case with a scenario's change applied to its inputs.
     pub(super) fn prepare(&mut self, scenario: &Scenario) -> Result<Prepared> {
         let (plain, Scenario { seed, change, .. }) = (self.plain_case(scenario)?, scenario);
         if change.is_plain() {

@@ -63,12 +63,8 @@ fn largest(tensor: &HostTensor) -> f64 {
 
 /// The smallest non-zero magnitude in a tensor.
 fn smallest(tensor: &HostTensor) -> f64 {
-    tensor
-        .to_f64_vec()
-        .into_iter()
-        .filter(|&x| x != 0.0)
-        .map(f64::abs)
-        .fold(f64::INFINITY, f64::min)
+    let nonzero = tensor.to_f64_vec().into_iter().filter(|&x| x != 0.0);
+    nonzero.map(f64::abs).fold(f64::INFINITY, f64::min)
 }
 
 /// The largest sum that is safe in `accumulator`. Half of its largest value leaves room for a

@@ -74,8 +74,8 @@ impl SearchSpace {
                 // An offset is hard for a kernel if the spread around it is smaller, but still
                 // large enough for the dtype to resolve.
                 let above = 1 + random.below(USUAL_POWERS as usize) as i32;
-                recipe.offset =
-                    Some((sign, (recipe.scale.unwrap_or(0) + above).min(*exponents(dtype).end())));
+                let power = (recipe.scale.unwrap_or(0) + above).min(*exponents(dtype).end());
+                recipe.offset = Some((sign, power));
             }
             (_, Some(&(_, dtype))) => {
                 let (least, most) = exponents(dtype).into_inner();
@@ -95,11 +95,8 @@ impl SearchSpace {
             false => pick(&self.free, random).0,
         };
         let recipe = self.mutated(at, change.recipes.get(&at).copied().unwrap_or_default(), random);
-        let InputChange { recipes, .. } =
-            change.recipes.clone().into_iter().chain([(at, recipe)]).collect();
-        Some(InputChange { recipes, ..change.clone() })
-            .filter(|next| self.allows(next))
-            .unwrap_or_else(|| change.clone())
+        let next = change.with_recipe(at, recipe);
+        if self.allows(&next) { next } else { change.clone() }
     }
 
     /// A random change: several random steps, which in a quarter of the draws start from a stress
@@ -118,20 +115,18 @@ fn pick<T: Clone>(choices: &[T], random: &mut RandomStream) -> T {
 }
 
 impl Explorer<'_> {
+    /// The changes that the search may make to the inputs at the seed and sizes of `plain`.
     pub(super) fn space(&mut self, plain: &Scenario) -> Result<SearchSpace> {
         let (case, choice) = (self.plain_case(plain)?, self.stress);
         let (targets, tensors) = (Targets::new(case.inputs(), choice)?, case.inputs().tensors());
         let free = targets.free().filter(|_| choice.is_on && choice.only.is_empty());
+        let is_excepted = |family: &Family| choice.except.contains(&family.word());
         Ok(SearchSpace {
             free: free.map(|at| (at, tensors[at].dtype())).collect(),
             inputs: tensors.len(),
             layouts: self.layouts,
             families: Stress::all(&targets, choice),
-            excepted: Family::ALL
-                .iter()
-                .copied()
-                .filter(|family| choice.except.contains(&family.word()))
-                .collect(),
+            excepted: Family::ALL.iter().copied().filter(is_excepted).collect(),
         })
     }
 
@@ -164,19 +159,12 @@ impl Explorer<'_> {
     fn probe_extremes(&mut self, plain: &Scenario, space: &SearchSpace) -> SearchFlow {
         for &(at, dtype) in space.free.iter().take(MAX_INPUTS) {
             let (least, most) = exponents(dtype).into_inner();
-            let constant = |sign, power| Recipe {
-                offset: Some((sign, power)),
-                ties: Some(1),
-                ..Recipe::default()
-            };
-            let scaled = |power| {
-                InputChange::from_iter([(at, Recipe { scale: Some(power), ..Recipe::default() })])
-            };
+            let alone = |recipe| InputChange::from_iter([(at, recipe)]);
+            let shifted = |sign, power| Recipe { offset: Some((sign, power)), ..Recipe::default() };
+            let constant = |sign, power| Recipe { ties: Some(1), ..shifted(sign, power) };
+            let scaled = |power| alone(Recipe { scale: Some(power), ..Recipe::default() });
             for sign in [Sign::Minus, Sign::Plus] {
-                let shifted = |power| Recipe { ties: None, ..constant(sign, power) };
-                self.probe_limit(plain, space, most, &|power| {
-                    InputChange::from_iter([(at, shifted(power))])
-                })?;
+                self.probe_limit(plain, space, most, &|power| alone(shifted(sign, power)))?;
             }
             self.probe_limit(plain, space, most - TAIL_POWER, &scaled)?;
             self.probe_limit(plain, space, least + TAIL_POWER, &scaled)?;
@@ -185,19 +173,17 @@ impl Explorer<'_> {
             let next = space.free.iter().find(|next| next.0 > at && next.1 == dtype);
             if let Some(&(next, _)) = next {
                 let opposed = |power| {
-                    [(at, constant(Sign::Minus, power)), (next, constant(Sign::Plus, power))]
+                    alone(constant(Sign::Minus, power))
+                        .with_recipe(next, constant(Sign::Plus, power))
                 };
-                self.probe_limit(plain, space, most - 1, &|power| {
-                    InputChange::from_iter(opposed(power))
-                })?;
+                self.probe_limit(plain, space, most - 1, &opposed)?;
             }
         }
         SearchFlow::Continue(())
     }
 
-    /// Runs the change that the last argument builds from a base-2 exponent, at the permitted
-    /// exponent nearest to `end`. If that run cannot be judged, bisects between 0 and that exponent
-    /// for the most extreme run that can.
+    /// Runs `change(exponent)` at the permitted base-2 exponent nearest to `end`. If that run
+    /// cannot be judged, bisects between 0 and that exponent for the most extreme run that can.
     fn probe_limit(
         &mut self,
         plain: &Scenario,
@@ -221,8 +207,8 @@ impl Explorer<'_> {
             if middle == judged || !space.allows(&change(middle)) {
                 break;
             }
-            *(if self.probe(plain.with(change(middle)))? { &mut judged } else { &mut unjudged }) =
-                middle;
+            let is_judged = self.probe(plain.with(change(middle)))?;
+            if is_judged { judged = middle } else { unjudged = middle }
         }
         SearchFlow::Continue(())
     }
@@ -235,8 +221,8 @@ impl Explorer<'_> {
         let smallest = self.work.cost(&all[0]);
         all.retain(|sizes| self.work.cost(sizes) <= smallest.max(self.work.left() / runs));
         for run in 0..runs {
-            let (sizes, tightest) =
-                (pick(&all, &mut random), self.tightest.as_ref().map(|(_, run)| &run.scenario));
+            let sizes = pick(&all, &mut random);
+            let tightest = self.tightest.as_ref().map(|(_, run)| &run.scenario);
             let scenario = match tightest.filter(|_| run >= rounds * DRAWS) {
                 None => Scenario { seed, sizes, change: space.draw(&mut random) },
                 Some(from) if all.contains(&from.sizes) && random.below(4) > 0 => {
@@ -270,12 +256,12 @@ impl Explorer<'_> {
             .any(|change| fails_with(&mut attempt, change))
         {}
 
-        let (found, mut range) =
-            (attempt.scenario.change.clone(), [0, largest_power(&attempt.scenario.change)]);
-        while range[1] - range[0] > 1 {
-            let middle = i32::midpoint(range[0], range[1]);
-            range[usize::from(fails_with(&mut attempt, with_powers_up_to(&found, middle)))] =
-                middle;
+        let found = attempt.scenario.change.clone();
+        let (mut low, mut high) = (0, largest_power(&found));
+        while high - low > 1 {
+            let middle = i32::midpoint(low, high);
+            let fails = fails_with(&mut attempt, with_powers_up_to(&found, middle));
+            if fails { high = middle } else { low = middle }
         }
         attempt
     }
@@ -289,16 +275,8 @@ fn simpler(change: &InputChange) -> Vec<InputChange> {
         InputChange { layout: None, ..change.clone() },
     ];
     for (&at, recipe) in &change.recipes {
-        for other in [Recipe::default()].into_iter().chain(recipe.simpler()) {
-            let each = change
-                .recipes
-                .iter()
-                .map(|(&input, &own)| (input, if input == at { other } else { own }));
-            all.push(InputChange {
-                recipes: InputChange::from_iter(each).recipes,
-                ..change.clone()
-            });
-        }
+        let others = [Recipe::default()].into_iter().chain(recipe.simpler());
+        all.extend(others.map(|other| change.with_recipe(at, other)));
     }
     all.retain(|other| other != change);
     all.dedup();

@@ -1,6 +1,6 @@
 //! The input values that each stress family generates.
 
-use super::span::{InputContents, ValueRange};
+use super::range::{InputContents, ValueRange};
 use crate::config::options::Family;
 use crate::{DType, HostTensor};
 use tensor_parity_kernels::tensor::dtype::{self, StressMagnitudes};
@@ -55,26 +55,27 @@ fn magnitudes(dtype: DType) -> StressMagnitudes {
     dtype::stress_sizes(dtype).expect("only floats are changed")
 }
 
-/// True if `family` can be applied to an input whose permitted values are `span`.
-pub(super) fn suits(family: Family, span: ValueRange) -> bool {
-    match (FamilyChange::of(family), span.kind) {
+/// True if `family` can be applied to an input whose permitted values are `range`.
+pub(super) fn suits(family: Family, range: ValueRange) -> bool {
+    match (FamilyChange::of(family), range.kind) {
         (_, InputContents::Blocks(_)) => scales(family).is_some(),
-        (FamilyChange::Mask(..), InputContents::Biases | InputContents::Flags) => span.has_infinity,
+        (FamilyChange::Mask(..), InputContents::Biases | InputContents::Flags) => {
+            range.has_infinity
+        }
         (_, InputContents::Flags) => false,
-        (change, InputContents::Numbers | InputContents::Biases) => change.suits(span),
+        (change, InputContents::Numbers | InputContents::Biases) => change.suits(range),
     }
 }
 
 /// The block scales that `family` gives to a random quantised input, or `None` if the family does
 /// not apply to quantised inputs.
 pub(super) fn scales(family: Family) -> Option<ScaleRange> {
-    [
-        (Family::Huge, ScaleRange::Largest),
-        (Family::Subnormal, ScaleRange::Subnormal),
-        (Family::Zeros, ScaleRange::Zero),
-    ]
-    .into_iter()
-    .find_map(|(own, scales)| (own == family).then_some(scales))
+    match family {
+        Family::Huge => Some(ScaleRange::Largest),
+        Family::Subnormal => Some(ScaleRange::Subnormal),
+        Family::Zeros => Some(ScaleRange::Zero),
+        _ => None,
+    }
 }
 
 impl FamilyChange {
@@ -111,18 +112,19 @@ impl FamilyChange {
         }
     }
 
-    /// True if the change can be applied to a float input whose permitted values are `span`. An Inf
-    /// must have a sign that the range permits, but may lie beyond the range's ends.
-    fn suits(self, span: ValueRange) -> bool {
-        let has_sign_of = |x: f64| if x < 0.0 { span.has_negative() } else { span.has_positive() };
+    /// True if the change can be applied to a float input whose permitted values are `range`. An
+    /// Inf must have a sign that the range permits, but may lie beyond the range's ends.
+    fn suits(self, range: ValueRange) -> bool {
+        let has_sign_of =
+            |x: f64| if x < 0.0 { range.has_negative() } else { range.has_positive() };
         match self {
-            Self::Draw(_) | Self::Spike => span.has_positive() || span.has_negative(),
+            Self::Draw(_) | Self::Spike => range.has_positive() || range.has_negative(),
             Self::Shift(sign) => has_sign_of(sign),
-            Self::Zeros => span.has_zero,
-            Self::NegativeZeros => span.has_zero && span.has_negative(),
-            Self::Plant(_, value) => value.is_nan() || span.has_infinity && has_sign_of(value),
-            Self::Mask(..) => span.has_infinity && span.has_negative(),
-            Self::Oppose => span.has_negative(),
+            Self::Zeros => range.has_zero,
+            Self::NegativeZeros => range.has_zero && range.has_negative(),
+            Self::Plant(_, value) => value.is_nan() || range.has_infinity && has_sign_of(value),
+            Self::Mask(..) => range.has_infinity && range.has_negative(),
+            Self::Oppose => range.has_negative(),
         }
     }
 
@@ -140,38 +142,37 @@ impl FamilyChange {
         matches!(self, Self::Oppose).then_some(Self::Draw(|_, _| OPPOSED))
     }
 
+    /// The new values of `tensor`, within `range`.
     pub fn apply(
         self,
         tensor: &HostTensor,
-        span: ValueRange,
+        range: ValueRange,
         mut stream: RandomStream,
     ) -> Vec<f64> {
         let (mut values, dtype) = (tensor.to_f64_vec(), tensor.dtype());
         let width = tensor.shape().last().copied().unwrap_or(1);
-        let part = |share: f64, of: usize| (share * of as f64) as usize;
+        let part = |fraction: f64, len: usize| (fraction * len as f64) as usize;
         let mut draw = |value: &dyn Fn(f64) -> f64| {
             let normal = stream.normal(tensor.len(), 0.0, 1.0);
-            normal.into_iter().map(|z| span.confine(value(z), dtype)).collect()
+            normal.into_iter().map(|z| range.confine(value(z), dtype)).collect()
         };
         match self {
             Self::Draw(value) => values = draw(&|z| value(z, dtype)),
             Self::Shift(sign) => values = draw(&|z| z + sign * magnitudes(dtype).large_mean),
             Self::Zeros => values.fill(0.0),
             Self::NegativeZeros => values.iter_mut().step_by(2).for_each(|x| *x = -0.0),
-            Self::Oppose => values.fill(span.confine(-OPPOSED, dtype)),
-            Self::Spike => spike(&mut values, width, span, dtype),
-            Self::Plant(share, value) => {
+            Self::Oppose => values.fill(range.confine(-OPPOSED, dtype)),
+            Self::Spike => spike(&mut values, width, range, dtype),
+            Self::Plant(fraction, value) => {
                 let rows = values.len() / width;
-                values
-                    [part(share, rows).min(rows - 1) * width + part(share, width).min(width - 1)] =
-                    value;
+                let row = part(fraction, rows).min(rows - 1);
+                values[row * width + part(fraction, width).min(width - 1)] = value;
             }
             Self::Mask(from, to) => {
-                let hidden = if span.kind == InputContents::Flags { 0.0 } else { -INF };
-                values
-                    .chunks_mut(width)
-                    .step_by(2)
-                    .for_each(|row| row[part(from, width)..part(to, width)].fill(hidden));
+                let masked = if range.kind == InputContents::Flags { 0.0 } else { -INF };
+                for row in values.chunks_mut(width).step_by(2) {
+                    row[part(from, width)..part(to, width)].fill(masked);
+                }
             }
         }
         values
@@ -179,18 +180,17 @@ impl FamilyChange {
 }
 
 /// Sets the last element of each row to a value at least 100 times as large as the others. If
-/// `span` does not permit so large a value, the other elements are scaled down.
-fn spike(values: &mut [f64], width: usize, span: ValueRange, dtype: DType) {
+/// `range` does not permit so large a value, the other elements are scaled down.
+fn spike(values: &mut [f64], width: usize, range: ValueRange, dtype: DType) {
     const RATIO: f64 = 100.0;
     let largest =
         values.iter().filter(|x| x.is_finite()).fold(0f64, |largest, x| largest.max(x.abs()));
-    let peak = span.confine(RATIO * largest.max(1.0), dtype);
+    let peak = range.confine(RATIO * largest.max(1.0), dtype);
     if peak.abs() < RATIO * largest {
         let scale = peak.abs() / (RATIO * largest);
-        values
-            .iter_mut()
-            .filter(|x| x.is_finite())
-            .for_each(|x| *x = span.confine(*x * scale, dtype));
+        for x in values.iter_mut().filter(|x| x.is_finite()) {
+            *x = range.confine(*x * scale, dtype);
+        }
     }
     values.chunks_mut(width).for_each(|row| row[width - 1] = peak);
 }

@@ -4,8 +4,8 @@
 //! is a combination of scale, offset and other properties that the search in `explore` chooses.
 
 mod families;
+mod range;
 pub(super) mod recipe;
-mod span;
 mod targets;
 
 pub(super) use targets::Targets;
@@ -13,7 +13,7 @@ pub(super) use targets::Targets;
 use crate::config::options::{Family, StressChoice};
 use crate::{HostTensor, Inputs};
 use families::{FamilyChange, scales, suits};
-use span::InputContents;
+use range::InputContents;
 use tensor_parity_kernels::tensor::quant;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
@@ -36,7 +36,7 @@ impl Stress {
     pub fn all(targets: &Targets, choice: StressChoice) -> Vec<Self> {
         let of_family = |&family: &Family| {
             let change = FamilyChange::of(family);
-            let suited = targets.iter().filter(|&(_, span)| suits(family, span)).count();
+            let suited = targets.iter().filter(|&(_, range)| suits(family, range)).count();
             let alone = targets.iter().take(MAX_INPUTS).map(|(at, _)| Some(at));
             let together = (change.runs_on_all() && suited > 1).then_some(None);
             alone.chain(together).map(move |input| Self { family, input })
@@ -59,7 +59,7 @@ impl Stress {
     /// True if the family can be applied to the input, or for a run on all inputs to at least one.
     /// `opposite_signs` also needs a second input.
     pub fn has_effect(self, targets: &Targets) -> bool {
-        let mut suited = targets.iter().filter(|&(_, span)| suits(self.family, span));
+        let mut suited = targets.iter().filter(|&(_, range)| suits(self.family, range));
         let has_others = || targets.iter().nth(1).is_some();
         match (self.change(), self.input) {
             (FamilyChange::Oppose, None) => false,
@@ -81,10 +81,8 @@ impl Stress {
 
     /// Describes the run for a report, such as "`large_mean` in input `x`".
     pub fn describe(self, inputs: &Inputs) -> String {
-        let name = self
-            .input
-            .and_then(|at| inputs.iter().nth(at))
-            .map(|(name, _)| format!("input `{name}`"));
+        let input = self.input.and_then(|at| inputs.iter().nth(at));
+        let name = input.map(|(name, _)| format!("input `{name}`"));
         format!("`{}` in {}", self.family(), name.as_deref().unwrap_or("all inputs"))
     }
 
@@ -109,26 +107,26 @@ impl Stress {
         // blocks. This carries the new blocks from the first to the second.
         let mut blocks = None;
         inputs.map(|at, tensor| {
-            let Some(span) = targets.span(at) else {
+            let Some(range) = targets.range(at) else {
                 return blocks.take().unwrap_or_else(|| tensor.clone());
             };
-            let is_aimed_at = self.input.is_none_or(|input| input == at);
-            let change = match is_aimed_at {
-                true => suits(self.family, span).then(|| self.change()),
-                false => self
-                    .change()
-                    .for_others()
-                    .filter(|_| matches!(span.kind, InputContents::Numbers)),
+            let change = match self.input.is_none_or(|input| input == at) {
+                true => suits(self.family, range).then(|| self.change()),
+                false => {
+                    self.change().for_others().filter(|_| range.kind == InputContents::Numbers)
+                }
             };
             let Some(change) = change else { return tensor.clone() };
             let stream = RandomStream::new(seed, &format!("{} {at}", self.family()));
-            if let (InputContents::Blocks(quant), Some(scales)) = (span.kind, scales(self.family)) {
+            if let (InputContents::Blocks(quant), Some(scales)) = (range.kind, scales(self.family))
+            {
                 let packed = quant::random(quant, tensor.shape(), scales, stream)
                     .expect("the shape had blocks before");
                 blocks = Some(packed.blocks().clone());
                 return packed.values();
             }
-            HostTensor::from_f64(change.apply(tensor, span, stream), tensor.shape(), tensor.dtype())
+            let values = change.apply(tensor, range, stream);
+            HostTensor::from_f64(values, tensor.shape(), tensor.dtype())
         })
     }
 }

@@ -1,7 +1,8 @@
 //! How the search regenerates one input. It chooses the scale, offset, sign, number of distinct
 //! values and layout independently of each other.
 
-use super::span::ValueRange;
+use super::families;
+use super::range::ValueRange;
 use crate::HostTensor;
 use crate::config::options::{Family, Layout};
 use std::fmt;
@@ -64,20 +65,18 @@ impl Recipe {
         let (spread, offset) = (self.spread(), self.offset());
         let size = spread.max(offset.abs());
         let is_usual = (-TAIL_POWER..=TAIL_POWER).contains(&(size.log2() as i32));
+        let format = FloatFormat::of(dtype);
         let likenesses = [
             (Family::LargeMean, offset > spread),
             (Family::NegativeMean, -offset > spread),
             (Family::Large, size > 1.0 && !is_usual),
-            (Family::Huge, size > super::families::LARGE),
+            (Family::Huge, size > families::LARGE),
             (Family::Small, size < 1.0 && !is_usual),
-            (Family::Tiny, size < super::families::SMALL),
+            (Family::Tiny, size < families::SMALL),
             (Family::Subnormal, size < hard.extreme.recip()),
-            (Family::Zeros, size < FloatFormat::of(dtype).min_normal),
+            (Family::Zeros, size < format.min_normal),
             (Family::Constant, self.ties.is_some()),
-            (
-                Family::LargeConstant,
-                size > 1.0 && spread < offset.abs() * FloatFormat::of(dtype).unit.sqrt(),
-            ),
+            (Family::LargeConstant, size > 1.0 && spread < offset.abs() * format.unit.sqrt()),
         ];
         likenesses.into_iter().filter_map(|(family, is_like)| is_like.then_some(family)).collect()
     }
@@ -91,11 +90,11 @@ impl Recipe {
         self.offset.map_or(0.0, |(sign, power)| sign.apply(f64::from(power).exp2().min(f64::MAX)))
     }
 
-    /// Draws new values in the shape and dtype of `tensor`. They are all finite and within `span`.
+    /// Draws new values in the shape and dtype of `tensor`. They are all finite and within `range`.
     pub(super) fn values(
         self,
         tensor: &HostTensor,
-        span: ValueRange,
+        range: ValueRange,
         mut stream: RandomStream,
     ) -> HostTensor {
         let (dtype, spread, offset) = (tensor.dtype(), self.spread(), self.offset());
@@ -109,7 +108,7 @@ impl Recipe {
         let largest = FloatFormat::of(dtype).max;
         let value = |z: f64| {
             let z = self.sign.map_or(z, |sign| sign.apply(z.abs()));
-            span.confine((offset + z * spread).clamp(-largest, largest), dtype)
+            range.confine((offset + z * spread).clamp(-largest, largest), dtype)
         };
         HostTensor::from_f64(draws.into_iter().map(value).collect(), tensor.shape(), dtype)
     }

@@ -1,7 +1,7 @@
 //! The inputs of a case that stress may change.
 
+use super::range::{InputContents, ValueRange};
 use super::recipe::Recipe;
-use super::span::{InputContents, ValueRange};
 use crate::Inputs;
 use crate::config::options::StressChoice;
 use std::collections::BTreeMap;
@@ -17,30 +17,31 @@ pub(in crate::harness) struct Targets(Vec<Option<ValueRange>>);
 
 impl Targets {
     pub fn new(inputs: &Inputs, choice: StressChoice) -> Result<Self> {
-        let span = |(at, tensor)| ValueRange::of(tensor, inputs.origin(at), inputs.is_mask(at));
-        let mut spans: Vec<_> = inputs.tensors().iter().enumerate().map(span).collect();
+        let range = |(at, tensor)| ValueRange::of(tensor, inputs.origin(at), inputs.is_mask(at));
+        let mut ranges: Vec<_> = inputs.tensors().iter().enumerate().map(range).collect();
         for name in choice.fixed {
             let unknown = |error| Error::new(format_args!("`stress(fixed({name}))`: {error}"));
-            spans[inputs.require(name).map_err(unknown)?] = None;
+            ranges[inputs.require(name).map_err(unknown)?] = None;
         }
-        Ok(Self(spans))
+        Ok(Self(ranges))
     }
 
-    pub(super) fn span(&self, input: usize) -> Option<ValueRange> {
+    pub(super) fn range(&self, input: usize) -> Option<ValueRange> {
         *self.0.get(input)?
     }
 
     /// The index and range of each input that stress may change.
     pub(super) fn iter(&self) -> impl Iterator<Item = (usize, ValueRange)> {
-        self.0.iter().enumerate().filter_map(|(at, span)| Some((at, (*span)?)))
+        self.0.iter().enumerate().filter_map(|(at, range)| Some((at, (*range)?)))
     }
 
     /// The indices of the inputs that may get any values within their ranges. This excludes `bool`
     /// masks and quantised inputs.
     pub fn free(&self) -> impl Iterator<Item = usize> {
-        let is_free =
-            |span: &ValueRange| matches!(span.kind, InputContents::Numbers | InputContents::Biases);
-        self.iter().filter(move |(_, span)| is_free(span)).map(|(at, _)| at)
+        let is_free = |range: &ValueRange| {
+            matches!(range.kind, InputContents::Numbers | InputContents::Biases)
+        };
+        self.iter().filter(move |(_, range)| is_free(range)).map(|(at, _)| at)
     }
 
     /// A copy of `inputs` with new values for each input that has a recipe. Layouts are not
@@ -51,9 +52,9 @@ impl Targets {
         recipes: &BTreeMap<usize, Recipe>,
         seed: u64,
     ) -> Inputs {
-        inputs.map(|at, tensor| match (recipes.get(&at), self.span(at)) {
-            (Some(recipe), Some(span)) if recipe.changes_values() => {
-                recipe.values(tensor, span, RandomStream::new(seed, &format!("recipe {at}")))
+        inputs.map(|at, tensor| match (recipes.get(&at), self.range(at)) {
+            (Some(recipe), Some(range)) if recipe.changes_values() => {
+                recipe.values(tensor, range, RandomStream::new(seed, &format!("recipe {at}")))
             }
             _ => tensor.clone(),
         })
@@ -62,8 +63,9 @@ impl Targets {
     /// Describes the bounded ranges for a report, such as "`a` within (0, 1]". `None` if no input
     /// has a bounded range.
     pub fn describe_limits(&self, inputs: &Inputs) -> Option<String> {
-        let limit = |((name, _), span): ((&str, _), &Option<ValueRange>)| {
-            span.filter(|span| span.is_confined()).map(|span| format!("`{name}` within {span}"))
+        let limit = |((name, _), range): ((&str, _), &Option<ValueRange>)| {
+            let range = range.filter(|range| range.is_confined())?;
+            Some(format!("`{name}` within {range}"))
         };
         let limits: Vec<String> = inputs.iter().zip(&self.0).filter_map(limit).collect();
         match limits.len() {

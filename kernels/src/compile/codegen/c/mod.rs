@@ -74,23 +74,18 @@ pub(crate) fn generate(
             },
         };
         let buffers: Vec<IrBuffer> = out.buffers.iter().map(|buffer| buffer.0).collect();
-        out.block(
-            "void KERNEL(run)(void *const *buffers, index_t first, index_t end, void *scratch)",
-            |out| {
-                let arguments = list((0..buffers.len()).map(|i| format!("buffers[{i}]")));
-                out.line(format!("KERNEL(items)({arguments}, first, end, scratch);"));
-            },
-        );
+        let head =
+            "void KERNEL(run)(void *const *buffers, index_t first, index_t end, void *scratch)";
+        out.block(head, |out| {
+            let arguments = list((0..buffers.len()).map(|i| format!("buffers[{i}]")));
+            out.line(format!("KERNEL(items)({arguments}, first, end, scratch);"));
+        });
         let module = modules.iter().position(|module| module.0 == lanes).unwrap_or_else(|| {
             modules.push((lanes, GeneratedSource::new(prelude(lanes))));
             modules.len() - 1
         });
-        calls.push(CpuKernelCall {
-            module,
-            name: modules[module].1.add(out.finish()) + "_run",
-            buffers,
-            size,
-        });
+        let name = modules[module].1.add(out.finish()) + "_run";
+        calls.push(CpuKernelCall { module, name, buffers, size });
     }
     (modules.into_iter().map(|module| module.1.source).collect(), calls)
 }
@@ -108,6 +103,7 @@ fn prelude(lanes: usize) -> String {
 }
 
 fn render_loops(out: &mut Renderer, loops: &LoopKernel, target: CpuTarget) -> CpuWorkSize {
+    /// The limit on the vectors in a work item, unless a single reduction is longer.
     const MAX_STEPS: usize = 256;
     let split = AxisSplit::new(loops, out.lanes / 2 + 1);
     let vectors = split.len.div_ceil(out.lanes);
@@ -120,18 +116,13 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel, target: CpuTarget) -> Cp
     };
     let layout = LaneLayout { workers: 1, steps, max_kept: KEPT_BYTES / target.vector_bytes };
     let schedule = LoopSchedule::new(loops, &split, out.lanes, &layout);
-    out.block(
-        "INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)",
-        |out| {
-            out.block("for (index_t item = first; item < end; item++)", |out| schedule.render(out));
-        },
-    );
+    let head = "INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)";
+    out.block(head, |out| {
+        out.block("for (index_t item = first; item < end; item++)", |out| schedule.render(out));
+    });
     let vectors = schedule.items * steps * if split.is_along_line { 1 } else { depth };
-    CpuWorkSize {
-        items: schedule.items,
-        scratch_bytes: 0,
-        cost: vectors * (4 + 2 * loops.body.values.len()),
-    }
+    let cost = vectors * (4 + 2 * loops.body.values.len());
+    CpuWorkSize { items: schedule.items, scratch_bytes: 0, cost }
 }
 
 fn render_attention(out: &mut Renderer, work: &AttentionKernel, target: CpuTarget) -> CpuWorkSize {
@@ -149,9 +140,6 @@ fn render_attention(out: &mut Renderer, work: &AttentionKernel, target: CpuTarge
     let [width, values] = work.widths.map(|width| width.next_multiple_of(lanes));
     let scratch = vectors * (width + values + 2 * BLOCK) + BLOCK * width.max(values) / lanes;
     let items = work.batch * work.queries.div_ceil(vectors * lanes);
-    CpuWorkSize {
-        items,
-        scratch_bytes: scratch * target.vector_bytes,
-        cost: items * vectors * work.keys * (width + values),
-    }
+    let cost = items * vectors * work.keys * (width + values);
+    CpuWorkSize { items, scratch_bytes: scratch * target.vector_bytes, cost }
 }

@@ -77,8 +77,6 @@ fn even_share(total: usize, max: usize) -> usize {
 /// The tile size of at most `max` that covers `total` at the lowest cost. Each tile has a fixed
 /// overhead, so a smaller size wins only if it saves much padding.
 fn least_padding(total: usize, max: usize) -> usize {
-    (1..=max)
-        .rev()
-        .min_by_key(|&size| total.div_ceil(size) * (2 * size + 1))
-        .expect("max is not zero")
+    let cost = |&size: &usize| total.div_ceil(size) * (2 * size + 1);
+    (1..=max).rev().min_by_key(cost).expect("max is not zero")
 }

@@ -109,12 +109,8 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel) -> LaunchSize {
         _ => 1,
     };
     let steps = if split.is_along_line { vectors.div_ceil(workers) } else { 1 };
-    let schedule = LoopSchedule::new(
-        loops,
-        &split,
-        out.lanes,
-        &LaneLayout { workers, steps, max_kept: MAX_KEPT / out.lanes },
-    );
+    let layout = LaneLayout { workers, steps, max_kept: MAX_KEPT / out.lanes };
+    let schedule = LoopSchedule::new(loops, &split, out.lanes, &layout);
     // Workers from several warps synchronise with a block-wide barrier, so they get a block to
     // themselves.
     let threads = if workers > 32 { workers } else { 128 };
@@ -134,13 +130,11 @@ fn render_attention(out: &mut Renderer, work: &AttentionKernel) -> LaunchSize {
     out.define("WORKERS", 32);
     attention::functions(out, work, [1, 1]);
     out.paste(include_str!("attention.cuh"));
-    LaunchSize {
-        blocks: (work.batch * work.queries).div_ceil(WARPS),
-        threads: 32 * WARPS,
-        shared_bytes: 0,
-    }
+    let blocks = (work.batch * work.queries).div_ceil(WARPS);
+    LaunchSize { blocks, threads: 32 * WARPS, shared_bytes: 0 }
 }
 
+/// The number of thread blocks: one for each tile of the result.
 fn blocks(matmul: &MatmulKernel, tile: MatmulTile) -> usize {
     matmul.batch * matmul.rows.div_ceil(tile.rows) * matmul::panels(matmul, tile.columns)
 }

@@ -28,17 +28,16 @@ impl BlockReader {
     fn factors(&self, out: &mut Renderer) {
         let (layout, groups) = (self.layout, groups(self.layout));
         let scales = (format::scale(layout), layout.group_scales);
-        let minimums = format::minimum(layout).map(|common| (common, layout.group_minimums));
-        for (kind, (common, numbers)) in [scales].into_iter().chain(minimums).enumerate() {
+        let minimums = format::minimum(layout).map(|per_block| (per_block, layout.group_minimums));
+        for (kind, (per_block, numbers)) in [scales].into_iter().chain(minimums).enumerate() {
             for first in (0..groups).step_by(self.lanes) {
-                let own = numbers.map_or(String::new(), |numbers| {
+                let per_group = numbers.map_or(String::new(), |numbers| {
                     let wanted = first..groups.min(first + self.lanes);
-                    format!(
-                        " * {}",
-                        decoded(numbers.meaning, &self.bits(numbers, groups, wanted, 32))
-                    )
+                    let bits = self.bits(numbers, groups, wanted, 32);
+                    format!(" * {}", decoded(numbers.meaning, &bits))
                 });
-                out.line(format!("store_f32(to + {}, {common}{own});", kind * groups + first));
+                let at = kind * groups + first;
+                out.line(format!("store_f32(to + {at}, {per_block}{per_group});"));
             }
         }
     }
@@ -75,29 +74,27 @@ impl BlockReader {
         wanted: Range<usize>,
         read: usize,
     ) -> String {
-        let mut left: Vec<Vec<BitRange>> =
+        let mut pending: Vec<Vec<BitRange>> =
             wanted.map(|at| bit_ranges(numbers, count, at)).collect();
         let mut terms = vec![];
         // Each term extracts one bit field for every lane whose field lies within the same vector
         // load.
-        while let Some(least) = left.iter().filter_map(|fields| Some(fields.last()?.byte)).min() {
-            let start = least.min(self.layout.bytes - self.lanes);
+        while let Some(lowest) = pending.iter().filter_map(|fields| Some(fields.last()?.byte)).min()
+        {
+            let start = lowest.min(self.layout.bytes - self.lanes);
             let is_reached = |bits: &mut BitRange| bits.byte < start + self.lanes;
-            let taken: Vec<_> = left.iter_mut().map(|fields| fields.pop_if(is_reached)).collect();
-            let each = |of: &dyn Fn(BitRange) -> usize| {
-                list(
-                    (0..self.lanes)
-                        .map(|lane| taken.get(lane).copied().flatten().map_or(0, of).to_string()),
-                )
+            let taken: Vec<_> =
+                pending.iter_mut().map(|fields| fields.pop_if(is_reached)).collect();
+            let each = |property: &dyn Fn(BitRange) -> usize| {
+                let in_lane = |lane: usize| taken.get(lane).copied().flatten().map_or(0, property);
+                list((0..self.lanes).map(|lane| in_lane(lane).to_string()))
             };
             let bytes =
                 format!("PICK(bytes_at(block + {start}), {})", each(&|bits| bits.byte - start));
-            let is_alone = |bits: &Option<BitRange>| {
-                bits.is_some_and(|bits| {
-                    bits.shift + bits.width == 8 || bits.place + bits.width >= read
-                })
-            };
-            let mask = match taken.iter().all(is_alone) {
+            // No mask is needed if the bits above a field are shifted out, or are never read.
+            let needs_no_mask =
+                |bits: BitRange| bits.shift + bits.width == 8 || bits.place + bits.width >= read;
+            let mask = match taken.iter().all(|bits| bits.is_some_and(needs_no_mask)) {
                 true => String::new(),
                 false => format!(" & (u32_v){{{}}}", each(&|bits| (1 << bits.width) - 1)),
             };

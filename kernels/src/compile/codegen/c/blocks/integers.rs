@@ -29,13 +29,8 @@ impl Integers {
     /// Returns `Some` if `kernel` can use the integer path. That needs per-group scales, which only
     /// K formats have, and vectors of at least 32 bytes, which only x86 targets have.
     pub fn detect(kernel: &IrKernel, target: CpuTarget) -> Option<Self> {
-        let KernelKind::Matmul(MatmulKernel {
-            precision: MatmulPrecision::Blocks { quant, left_is_q8_k: true },
-            ..
-        }) = kernel.work
-        else {
-            return None;
-        };
+        let KernelKind::Matmul(MatmulKernel { precision, .. }) = kernel.work else { return None };
+        let MatmulPrecision::Blocks { quant, left_is_q8_k: true } = precision else { return None };
         let BlockLayout { codes, group_scales, .. } = layout::of(quant);
         let CodeEncoding::Biased(zero_point) = codes.meaning else { return None };
         let fits = group_scales.is_some() && target.vector_bytes >= RUN && !kernel.uses_f64();
@@ -93,17 +88,15 @@ fn window(layout: BlockLayout, fours: &[Vec<BitRange>]) -> String {
     let start =
         fours.iter().flatten().fold(layout.bytes - WINDOW, |least, bits| least.min(bits.byte));
     let field = |field: usize| {
-        let each = |of: &dyn Fn(BitRange) -> usize| {
-            let lanes =
-                fours.iter().chain(fours).map(|four| four.get(field).map_or(0, |&bits| of(bits)));
+        let each = |property: &dyn Fn(BitRange) -> usize| {
+            let both_halves = fours.iter().chain(fours);
+            let lanes = both_halves.map(|four| four.get(field).copied().map_or(0, property));
             format!("(u32_v){{{}}}", list(lanes.map(|lane| format!("{lane:#x}"))))
         };
         let bytes = each(&|bits| (bits.byte - start) * 0x0101_0101 + 0x0302_0100);
         let (shifts, places) = (each(&|bits| bits.shift), each(&|bits| bits.place));
-        format!(
-            "(picked(window_at(block + {start}), {bytes}) >> {shifts} & {}) << {places}",
-            each(&mask)
-        )
+        let masks = each(&mask);
+        format!("(picked(window_at(block + {start}), {bytes}) >> {shifts} & {masks}) << {places}")
     };
     Vec::from_iter((0..fours.iter().map(Vec::len).fold(0, usize::max)).map(field)).join(" | ")
 }

@@ -39,12 +39,8 @@ pub(super) fn render(
     out.define("BLOCK_LEN", layout.len);
     out.define("BLOCK_BYTES", layout.bytes);
     out.define("FACTORS", factors);
-    matmul::functions(
-        out,
-        matmul,
-        MatmulTile { rows, columns: lanes, depth: lanes },
-        OperandSink::Returned,
-    );
+    let tile = MatmulTile { rows, columns: lanes, depth: lanes };
+    matmul::functions(out, matmul, tile, OperandSink::Returned);
     out.block("INLINE const u8_t *KERNEL(blocks)(PARAMETERS, index_t column)", |out| {
         let start = out.index(&part.right.offset);
         out.line(format!("return {} + ({start});", out.pointer(part.right.buffer)));
@@ -59,6 +55,6 @@ pub(super) fn render(
     let scratch = rows * matmul.depth + matmul.depth / layout.len * factors + lanes;
     // The cost of the integer path is understated on purpose. Threads then get larger pieces of
     // work, which helps because each piece has to prepare its left rows again.
-    let for_an_item = if integers.is_some() { matmul.depth / 4 } else { matmul.depth * (rows + 3) };
-    CpuWorkSize { items, scratch_bytes: scratch * size_of::<f32>(), cost: items * for_an_item }
+    let item_cost = if integers.is_some() { matmul.depth / 4 } else { matmul.depth * (rows + 3) };
+    CpuWorkSize { items, scratch_bytes: scratch * size_of::<f32>(), cost: items * item_cost }
 }

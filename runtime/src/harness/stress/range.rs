@@ -47,22 +47,19 @@ impl ValueRange {
     /// The range for an input, or `None` if stress must not change its values. `is_mask` is true if
     /// the input is used as an attention mask.
     pub fn of(tensor: &HostTensor, origin: InputOrigin, is_mask: bool) -> Option<Self> {
-        if is_mask
-            && tensor.dtype() == DType::Bool
-            && !tensor.is_empty()
-            && origin != InputOrigin::Weight
-        {
+        if tensor.is_empty() {
+            return None;
+        }
+        if is_mask && tensor.dtype() == DType::Bool && origin != InputOrigin::Weight {
             return Some(Self { kind: InputContents::Flags, ..Self::ALL });
         }
-        if !tensor.dtype().is_float() || tensor.is_empty() {
+        if !tensor.dtype().is_float() {
             return None;
         }
         let has_infinity = FloatFormat::of(tensor.dtype()).has_infinity;
-        Self::of_origin(tensor, origin).map(|span| Self {
-            has_infinity,
-            kind: if is_mask { InputContents::Biases } else { span.kind },
-            ..span
-        })
+        let range = Self::of_origin(tensor, origin)?;
+        let kind = if is_mask { InputContents::Biases } else { range.kind };
+        Some(Self { has_infinity, kind, ..range })
     }
 
     fn of_origin(tensor: &HostTensor, origin: InputOrigin) -> Option<Self> {
@@ -81,9 +78,9 @@ impl ValueRange {
             // The user's own data shows which sign the input must have. But it is only one example,
             // so its minimum and maximum are not bounds.
             InputOrigin::Given => Some(match Self::of_values(tensor) {
-                span if span.low == span.high => Self::ALL,
-                span if span.low == 0.0 => Self { high: f64::INFINITY, ..span },
-                span if span.high == 0.0 => Self { low: f64::NEG_INFINITY, ..span },
+                range if range.low == range.high => Self::ALL,
+                range if range.low == 0.0 => Self { high: f64::INFINITY, ..range },
+                range if range.high == 0.0 => Self { low: f64::NEG_INFINITY, ..range },
                 _ => Self::ALL,
             }),
         }
