@@ -1,6 +1,8 @@
-//! The time and the memory that a verdict on a real model takes, as a user's `cargo test` would build it.
+//! Measures the time and the peak memory that judging a real model takes, when built as a user's
+//! `cargo test` would build it.
 //!
-//! Its arguments are a folder that tests/models/export.py has filled, and perhaps a faulty file for the engine.
+//! The arguments are a folder that tests/models/export.py has filled, and optionally a faulty model
+//! file for the engine to run instead.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -15,12 +17,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let start = Instant::now();
     let case = Case::new(DType::F32, |g| {
         let model = Model::load(folder.join("model.onnx"))?;
-        let input = |name| {
-            Ok((
-                name,
-                g.input(name, HostTensor::load_named(folder.join("inputs.safetensors"), name)?),
-            ))
-        };
+        let file = folder.join("inputs.safetensors");
+        let input = |name| Ok((name, g.input(name, HostTensor::load_named(&file, name)?)));
         model.import_with(g, &model.inputs().map(input).collect::<Result<Vec<_>, Error>>()?)
     });
     println!("{}", case.run(&engine, &rule!()));
@@ -31,7 +29,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let peak =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-    let peak = 1024.0 * peak.ok_or("the system tells no peak of memory")?.parse::<f64>()?;
+    let peak = 1024.0 * peak.ok_or("the system does not report peak memory")?.parse::<f64>()?;
     println!(
         "{seconds:.1} s, and {:.0} MB at most: {:.2} times the model's {:.0} MB",
         peak / 1e6,

@@ -1,4 +1,7 @@
-"""A program for `Command` that runs the model with ONNX Runtime. A first argument may name its optimisations."""
+"""A program for `Command` that runs the model with ONNX Runtime.
+
+An optional first argument names the optimisation level, such as `ORT_DISABLE_ALL`.
+"""
 
 import sys
 

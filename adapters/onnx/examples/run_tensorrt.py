@@ -1,7 +1,8 @@
 """A program for `Command` that runs the model with TensorRT 10 or 11. PyTorch holds the buffers.
 
-The network is strongly typed, so half precision comes from the model's own types. Inner values are further outputs of
-the model. A first argument `tf32` lets products use that format, as TensorRT does by default.
+The network is strongly typed, so half precision comes from the model's own types. Intermediate values
+are requested as extra outputs of the model. With the first argument `tf32`, matrix products may use
+TF32, as they do by default in TensorRT.
 """
 
 import sys
@@ -35,7 +36,7 @@ config, profile = builder.create_builder_config(), builder.create_optimization_p
 if "tf32" not in options:
     config.clear_flag(trt.BuilderFlag.TF32)
 for tensor in map(network.get_input, range(network.num_inputs)):
-    # The least, the usual and the largest are all the one that is given.
+    # The profile's minimum, optimum and maximum are all set to the actual input.
     if tensor.is_shape_tensor:
         profile.set_shape_input(tensor.name, *3 * [given[tensor.name].flatten().tolist()])
     else:

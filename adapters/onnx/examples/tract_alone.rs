@@ -1,4 +1,5 @@
-//! Valid models that tract 0.23.10 gets wrong or cannot run, with tract alone but for writing them.
+//! Reproduces valid models that tract 0.23.10 gets wrong or cannot run. tensor-parity only writes
+//! the models.
 
 use tensor_parity::{Case, Conv, DType, Expr, Graph};
 use tract_onnx::prelude::*;
@@ -25,11 +26,8 @@ fn main() -> Result<(), tensor_parity::Error> {
             g.randn("w", [2, 2]).matmul(g.randn("x", [1, 2, 2]).broadcast_as([9, 2, 2]))
         }),
         ("Reshape, Conv", |g| {
-            g.randn("x", [1, 2]).unsqueeze(0).unsqueeze(0).conv2d(
-                g.randn("w", [3, 1, 1, 1]),
-                None,
-                Conv::new().stride([2, 3]),
-            )
+            let x = g.randn("x", [1, 2]).unsqueeze(0).unsqueeze(0);
+            x.conv2d(g.randn("w", [3, 1, 1, 1]), None, Conv::new().stride([2, 3]))
         }),
         ("Concat, MatMul", |g| {
             let (x, c) = (g.randn("x", [2; 4]), g.randn("c", []).broadcast_as([2; 4]));

@@ -1,4 +1,4 @@
-//! Any engine, behind a program of the user's.
+//! A backend that runs any ONNX engine through a program that the user supplies.
 
 use crate::engine::{self, ModelRun, OnnxEngine};
 use std::ffi::{OsStr, OsString};
@@ -10,14 +10,15 @@ use tensor_parity::{Backend, Error, HostTensor, Request};
 ///
 /// The program is started without a shell. After its own arguments it gets three paths:
 ///
-/// 1. The model: the original file if the graph is just an imported one, and else the graph's export. To find a
-///    wrong layer, it is run on copies that have further outputs, whose types are not declared.
+/// 1. The model. That is the original file if the graph is just an imported model, and otherwise an
+///    export of the graph. To find a wrong layer, the program is also run on copies of the model
+///    that have intermediate values as extra outputs, whose types are not declared.
 /// 2. A safetensors file with a dense tensor for each of the model's inputs, by name.
-/// 3. The file to write, with a tensor for each of the model's outputs, by name. It may hold
-///    safetensors or `.npz`.
+/// 3. The file that the program must write, with a tensor for each of the model's outputs, by name.
+///    It may hold safetensors or `.npz`.
 ///
-/// The test fails, with what the program printed, if it exits with an error, leaves an output out, or
-/// runs longer than `PARITY_TIMEOUT`.
+/// The test fails, and shows what the program printed, if the program exits with an error, leaves
+/// an output out, or runs longer than `PARITY_TIMEOUT`.
 ///
 /// ```
 /// use tensor_parity::prelude::*;
@@ -38,14 +39,11 @@ pub struct Command {
 }
 
 impl Command {
-    /// The program of this name on `PATH`, or at this path. `cargo test` runs in the package's folder.
+    /// Runs `program`, which is a name on `PATH` or a path. `cargo test` runs in the package's
+    /// folder, so a relative path starts there.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self {
-            program: program.as_ref().to_owned(),
-            arguments: vec![],
-            variables: vec![],
-            model: None,
-        }
+        let program = program.as_ref().to_owned();
+        Self { program, arguments: vec![], variables: vec![], model: None }
     }
 
     /// Adds an argument before the three paths.
@@ -65,15 +63,10 @@ impl Command {
         self
     }
 
-    /// Gives the program this converted or optimised file, whose results are judged against the graph.
+    /// Gives the program this converted or optimised file instead of the graph's own model. Its
+    /// results are still judged against the graph.
     pub fn model(self, path: impl AsRef<Path>) -> Self {
         Self { model: Some(path.as_ref().to_owned()), ..self }
-    }
-
-    fn with_paths(&self, paths: [&Path; 3]) -> std::process::Command {
-        let mut command = std::process::Command::new(&self.program);
-        command.args(&self.arguments).args(paths).envs(self.variables.iter().cloned());
-        command
     }
 }
 
@@ -93,23 +86,21 @@ impl OnnxEngine for Command {
         job: &ModelRun<'_>,
         request: &mut Request<'_>,
     ) -> Result<Vec<HostTensor>, Error> {
-        let [inputs, outputs] =
-            ["inputs.safetensors", "outputs.safetensors"].map(|name| job.folder.join(name));
+        let inputs = job.folder.join("inputs.safetensors");
+        let outputs = job.folder.join("outputs.safetensors");
         HostTensor::save_named(&inputs, job.inputs.iter().map(|(name, x)| (&**name, x)))?;
 
-        let (name, command) =
-            (self.program.display(), self.with_paths([job.model, &inputs, &outputs]));
+        let name = self.program.display();
+        let mut command = std::process::Command::new(&self.program);
+        command.args(&self.arguments).args([job.model, &inputs, &outputs]);
+        command.envs(self.variables.iter().cloned());
         let ProcessOutput { status, stdout, .. } = Process::start(command)
             .and_then(|process| process.finish(request.timeout()))
             .map_err(|error| Error::new(format!("cannot run `{name}`: {error}")))?;
         let printed = last_lines(&stdout);
         request.attach("engine.log", stdout);
-        if status.code() != Some(0) {
-            bail!("`{name}` {status}{printed}");
-        }
-        if !outputs.exists() {
-            bail!("`{name}` wrote no outputs file{printed}");
-        }
+        ensure!(status.code() == Some(0), "`{name}` {status}{printed}");
+        ensure!(outputs.exists(), "`{name}` wrote no outputs file{printed}");
         let loaded: Result<_, Error> =
             job.outputs.iter().map(|name| HostTensor::load_named(&outputs, name)).collect();
         loaded.map_err(|error| Error::new(format!("`{name}` wrote bad outputs: {error}{printed}")))
@@ -120,7 +111,7 @@ impl OnnxEngine for Command {
     }
 }
 
-/// The last lines that a program printed, where it says why it failed.
+/// The last lines that a program printed, which usually say why it failed.
 fn last_lines(printed: &[u8]) -> String {
     const LINES: usize = 30;
     let text = String::from_utf8_lossy(printed);

@@ -1,4 +1,5 @@
-//! ONNX for tensor-parity: any graph as a model, a model file as a graph, and backends that run models.
+//! ONNX support for tensor-parity: exports a graph as a model, imports a model file as a graph, and
+//! runs models on inference engines.
 //!
 //! ```
 //! use tensor_parity::prelude::*;
@@ -40,7 +41,16 @@ mod tensor;
 #[cfg(feature = "tract")]
 mod tract;
 
+use std::fmt::Display;
+use std::path::Path;
+use tensor_parity::Error;
+
 pub use command::Command;
 pub use model::Model;
 #[cfg(feature = "tract")]
 pub use tract::Tract;
+
+/// For `map_err`: turns the cause into the error "cannot `verb` `path`: cause".
+fn cannot<E: Display>(verb: &str, path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| Error::new(format!("cannot {verb} {}: {cause}", path.display()))
+}

@@ -1,7 +1,7 @@
-//! A model, as read from a file or made from a graph.
+//! An ONNX model, read from a file or exported from a graph.
 
 use crate::engine::original::OriginalModel;
-use crate::{export, import, proto, tensor};
+use crate::{cannot, export, import, proto, tensor};
 use prost::Message;
 use prost::bytes::Bytes;
 use std::collections::BTreeSet;
@@ -26,22 +26,25 @@ use tensor_parity::{Error, Expr, Graph, HostTensor};
 /// ```
 #[derive(Clone)]
 pub struct Model {
-    /// The file as it was read, with the parts that `graph` leaves out.
+    /// The encoded model, including the fields that `proto` does not decode.
     pub(crate) bytes: Bytes,
     pub(crate) graph: proto::GraphProto,
+    /// The version of the standard operator set, or 0 if the model does not use that set.
     pub(crate) opset: i64,
     pub(crate) functions: Vec<proto::FunctionProto>,
     pub(crate) ir_version: i64,
     pub(crate) opset_import: Vec<proto::OperatorSetIdProto>,
-    /// Its file, beside which lie the weights that are kept in other files.
+    /// The file that the model was loaded from. External data is looked for in its folder.
     pub(crate) path: Option<PathBuf>,
+    /// The inputs that `with_input` has given fixed values.
     pub(crate) constants: Vec<(String, HostTensor)>,
     pub(crate) prefix: String,
 }
 
 impl Model {
-    /// A graph as a model of standard operators, with a type and a shape for every value, in the lowest
-    /// operator set that has them. It has no weights: each of the graph's inputs is one of the model's.
+    /// Exports a graph as a model of standard operators, in the lowest operator set that has them,
+    /// with a type and a shape for every value. The model has no weights: each input of the graph
+    /// becomes an input of the model.
     ///
     /// # Errors
     /// If the graph has a custom operation.
@@ -55,19 +58,18 @@ impl Model {
     /// If the file cannot be read or holds no model. The message names the file and the cause.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let load = || {
+        let load = || -> Result<Self, Error> {
             refuse_beyond_memory(std::fs::metadata(path).map_err(Error::new)?.len())?;
             let model = Self::decode(std::fs::read(path).map_err(Error::new)?.into())?;
             Ok(Self { path: Some(std::path::absolute(path).map_err(Error::new)?), ..model })
         };
-        load()
-            .map_err(|error: Error| Error::new(format!("cannot load {}: {error}", path.display())))
+        load().map_err(cannot("load", path))
     }
 
     /// Reads the contents of a model file.
     ///
     /// # Errors
-    /// If they are no model.
+    /// If the bytes are not an ONNX model.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         Self::decode(Bytes::copy_from_slice(bytes))
     }
@@ -108,14 +110,12 @@ impl Model {
     /// Writes the model's file.
     ///
     /// # Errors
-    /// If it cannot be written.
+    /// If the file cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        let path = path.as_ref();
-        std::fs::write(path, &self.bytes)
-            .map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))
+        std::fs::write(&path, &self.bytes).map_err(cannot("write", path.as_ref()))
     }
 
-    /// The names of the inputs. An exported model has the graph's, in their order.
+    /// The names of the inputs. An exported model has the graph's inputs, in the same order.
     pub fn inputs(&self) -> impl Iterator<Item = &str> {
         self.graph.input.iter().map(|input| &*input.name)
     }
@@ -125,42 +125,45 @@ impl Model {
         self.graph.output.iter().map(|output| &*output.name)
     }
 
-    /// Gives an input these very values on import. An input that holds a shape or axes needs this.
+    /// Fixes the values of an input for import. An input that holds a shape or axes needs this.
     #[must_use]
     pub fn with_input(mut self, name: &str, values: HostTensor) -> Self {
         self.constants.push((name.to_owned(), values));
         self
     }
 
-    /// Puts this before the name of each input and weight that import adds to a graph, so that one graph
-    /// can hold several models.
+    /// Puts `prefix` before the name of each input and weight that import adds to a graph, so that
+    /// one graph can hold several models.
     #[must_use]
     pub fn with_prefix(self, prefix: &str) -> Self {
         Self { prefix: prefix.to_owned(), ..self }
     }
 
-    /// Adds the model to a graph and returns its outputs. Its weights become inputs. Its other float
-    /// inputs are standard normal and its masks random, in the model's own types and shapes.
+    /// Adds the model to a graph and returns its outputs. The model's weights become inputs of the
+    /// graph. Its other float inputs get standard normal values and its masks random ones, in the
+    /// types and shapes that the model declares.
     ///
-    /// If the graph function returns just these outputs, or some of them, an engine gets the model's own file.
+    /// If the graph function returns just these outputs, or some of them, an engine gets the
+    /// model's own file.
     ///
     /// # Errors
-    /// If the model has an operator, an attribute or a type that is not supported, each of which is
-    /// named. Or if an input holds integers or has no fixed shape: see [`import_with`](Self::import_with).
+    /// If the model has operators, attributes or types that are not supported, which the message
+    /// lists. Also if an input holds integers or has no fixed shape: supply such an input with
+    /// [`import_with`](Self::import_with).
     #[track_caller]
     pub fn import(&self, g: &Graph) -> Result<Vec<Expr>, Error> {
         self.import_with(g, &[])
     }
 
-    /// As [`import`](Self::import), with these expressions for the inputs of these names.
+    /// Like [`import`](Self::import), but uses the given expressions for the named model inputs.
     ///
     /// # Errors
-    /// Also if the model has no such input, or wants another dtype or shape.
+    /// As for `import`, and if the model has no such input or declares another dtype or shape.
     #[track_caller]
     pub fn import_with(&self, g: &Graph, inputs: &[(&str, Expr)]) -> Result<Vec<Expr>, Error> {
         let scope = import::values(self, g, inputs)?;
         let outputs = import::outputs(&scope)?;
-        OriginalModel::note(&scope, &outputs)?;
+        OriginalModel::record(&scope, &outputs)?;
         Ok(outputs)
     }
 
@@ -168,15 +171,14 @@ impl Model {
         self.path.as_deref()?.parent()
     }
 
+    /// The model's own function that `node` calls, if any.
     pub(crate) fn function(&self, node: &proto::NodeProto) -> Option<&proto::FunctionProto> {
-        let is_called = |function: &&proto::FunctionProto| {
-            (&function.domain, &function.name, &function.overload)
-                == (&node.domain, &node.op_type, &node.overload)
-        };
-        self.functions.iter().find(is_called)
+        let called = (&node.domain, &node.op_type, &node.overload);
+        self.functions.iter().find(|f| (&f.domain, &f.name, &f.overload) == called)
     }
 
-    /// The other files that hold its weights, as paths from its folder. They all exist, and lie in that folder.
+    /// The external data files that hold the weights, relative to the model's folder. Fails if one
+    /// is missing or lies outside that folder.
     pub(crate) fn data_files(&self) -> Result<BTreeSet<&Path>, Error> {
         fn stored(graph: &proto::GraphProto) -> Vec<&proto::TensorProto> {
             let attributes = graph.node.iter().flat_map(|node| &node.attribute);
@@ -191,6 +193,7 @@ impl Model {
         stored(&self.graph).into_iter().filter_map(file).collect()
     }
 
+    /// Fails if the model, with its external weights, is too large to judge in the memory there is.
     pub(crate) fn refuse_too_large(&self) -> Result<(), Error> {
         let external =
             self.graph.initializer.iter().filter(|stored| !stored.external_data.is_empty());
@@ -203,16 +206,17 @@ impl Model {
     }
 }
 
+/// A function that prefixes an error with the name of the tensor that it concerns.
 fn about(stored: &proto::TensorProto) -> impl FnOnce(Error) -> Error {
     move |error| Error::new(format!("tensor {:?}: {error}", stored.name))
 }
 
 fn refuse_beyond_memory(bytes: u64) -> Result<(), Error> {
-    /// What judging a model takes, in sizes of its weights.
+    /// The memory that judging a model takes, as a multiple of the model's size.
     const TIMES: f64 = 4.0;
     const GIB: f64 = (1u64 << 30) as f64;
-    let (size, memory) =
-        (bytes as f64 / GIB, memory_limit().map_or(f64::INFINITY, |memory| memory as f64 / GIB));
+    let size = bytes as f64 / GIB;
+    let memory = memory_limit().map_or(f64::INFINITY, |memory| memory as f64 / GIB);
     ensure!(
         TIMES * size <= memory,
         "judging a model of {size:.1} GiB takes about {TIMES} times that in memory, and this process may use {memory:.1} GiB"

@@ -9,8 +9,8 @@ use tensor_parity::Error;
 /// nodes, but not every converter writes them so.
 pub(crate) fn sorted(graph: &proto::GraphProto) -> Result<Vec<&proto::NodeProto>, Error> {
     let nodes = Vec::from_iter(&graph.node);
-    let (writers, mut readers, mut waiting) =
-        (writers(&nodes), vec![vec![]; nodes.len()], vec![0; nodes.len()]);
+    let writers = writers(&nodes);
+    let (mut readers, mut waiting) = (vec![vec![]; nodes.len()], vec![0; nodes.len()]);
     let given = graph.input.iter().map(|input| &*input.name);
     let given: HashSet<&str> =
         given.chain(graph.initializer.iter().map(|stored| &*stored.name)).collect();
@@ -24,12 +24,8 @@ pub(crate) fn sorted(graph: &proto::GraphProto) -> Result<Vec<&proto::NodeProto>
         if let Some(name) = node.input.iter().find(|name| !is_defined(name)) {
             bail!("{} {:?} reads {name:?}, which nothing defines", node.op_type, node.label());
         }
-        for &writer in node
-            .reads()
-            .into_iter()
-            .filter(|name| !given.contains(name))
-            .filter_map(|name| writers.get(name))
-        {
+        let computed = node.reads().into_iter().filter(|name| !given.contains(name));
+        for &writer in computed.filter_map(|name| writers.get(name)) {
             // A value inside an `If` branch may have the name of that node's output. That is no
             // cycle.
             if writer != at || node.branches().next().is_none() {
@@ -48,23 +44,16 @@ pub(crate) fn sorted(graph: &proto::GraphProto) -> Result<Vec<&proto::NodeProto>
             ready.extend((waiting[reader] == 0).then_some(Reverse(reader)));
         }
     }
-    match waiting.iter().position(|&count| count > 0) {
-        Some(at) => bail!(
-            "the model has a cycle, on which {} {:?} depends",
-            nodes[at].op_type,
-            nodes[at].label()
-        ),
-        None => Ok(sorted),
+    if let Some((node, _)) = nodes.iter().zip(waiting).find(|&(_, count)| count > 0) {
+        bail!("the model has a cycle, on which {} {:?} depends", node.op_type, node.label());
     }
+    Ok(sorted)
 }
 
 /// Maps the name of each value to the index of the node that writes it.
-pub(crate) fn writers<'a>(nodes: &[&'a proto::NodeProto]) -> HashMap<&'a str, usize> {
-    nodes
-        .iter()
-        .enumerate()
-        .flat_map(|(at, node)| node.writes().map(move |name| (name, at)))
-        .collect()
+fn writers<'a>(nodes: &[&'a proto::NodeProto]) -> HashMap<&'a str, usize> {
+    let numbered = nodes.iter().enumerate();
+    numbered.flat_map(|(at, node)| node.writes().map(move |name| (name, at))).collect()
 }
 
 /// Topologically sorted nodes, with an index for walking from a value back to its inputs.

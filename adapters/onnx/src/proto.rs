@@ -202,12 +202,8 @@ impl NodeProto {
             let outputs = branch.output.iter().map(|output| &*output.name);
             branch.node.iter().flat_map(Self::reads).chain(outputs)
         });
-        self.input
-            .iter()
-            .map(String::as_str)
-            .chain(inside)
-            .filter(|name| !name.is_empty())
-            .collect()
+        let names = self.input.iter().map(String::as_str).chain(inside);
+        names.filter(|name| !name.is_empty()).collect()
     }
 
     pub fn writes(&self) -> impl Iterator<Item = &str> {
@@ -234,10 +230,8 @@ impl ValueInfoProto {
     pub fn new(name: &str, elem_type: i32, shape: &[usize]) -> Self {
         let dimension = |&size: &usize| Dimension { value: Some(size as i64), param: None };
         let shape = Some(TensorShapeProto { dim: shape.iter().map(dimension).collect() });
-        Self {
-            name: name.to_owned(),
-            kind: Some(TypeProto { tensor: Some(TensorTypeProto { elem_type, shape }) }),
-        }
+        let kind = Some(TypeProto { tensor: Some(TensorTypeProto { elem_type, shape }) });
+        Self { name: name.to_owned(), kind }
     }
 
     pub fn elem_type(&self) -> Option<i32> {
@@ -259,10 +253,8 @@ impl AttributeProto {
     }
 
     pub fn ints(name: &str, values: &[usize]) -> Self {
-        Self {
-            ints: values.iter().map(|&value| value as i64).collect(),
-            ..Self::of_kind(name, AttributeType::Ints)
-        }
+        let ints = values.iter().map(|&value| value as i64).collect();
+        Self { ints, ..Self::of_kind(name, AttributeType::Ints) }
     }
 
     fn of_kind(name: &str, kind: AttributeType) -> Self {

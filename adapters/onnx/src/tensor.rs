@@ -1,6 +1,7 @@
-//! Tensors and element types as ONNX stores them.
+//! Converts tensors and element types to and from the form in which ONNX stores them.
 
-use crate::proto;
+use crate::cannot;
+use crate::proto::TensorProto;
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -10,7 +11,7 @@ use tensor_parity::{DType, Error, HostTensor, adapter};
 const UINT4: i32 = 21;
 const INT4: i32 = 22;
 
-/// ONNX's element types, each at the position of its code.
+/// The names of ONNX's element types, each at the position of its code.
 const NAMES: &str = "undefined float uint8 int8 uint16 int16 int32 int64 string bool float16 double \
     uint32 uint64 complex64 complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 \
     float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2";
@@ -30,6 +31,7 @@ const CODES: [(DType, i32); 12] = [
     (DType::F8E5M2, 19),
 ];
 
+/// ONNX's code for the element type `dtype`.
 pub(crate) fn code(dtype: DType) -> Result<i32, Error> {
     match CODES.iter().find(|pair| pair.0 == dtype) {
         Some(&(_, code)) => Ok(code),
@@ -37,7 +39,7 @@ pub(crate) fn code(dtype: DType) -> Result<i32, Error> {
     }
 }
 
-/// The dtype of a code.
+/// The dtype for ONNX's code of an element type.
 pub(crate) fn dtype(code: i32) -> Result<DType, Error> {
     let name = usize::try_from(code).ok().and_then(|at| NAMES.split_whitespace().nth(at));
     match (CODES.iter().find(|pair| pair.1 == code), name) {
@@ -52,12 +54,12 @@ pub(crate) fn working(dtype: DType) -> DType {
     if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
 
-/// Whether a type has two integers to a byte. A weight of such a type is read as bytes.
+/// True for the 4-bit integer types, which ONNX packs two to a byte.
 pub(crate) fn is_nibbles(code: i32) -> bool {
     matches!(code, UINT4 | INT4)
 }
 
-/// The dtype that holds the values of a type. Integers of 4 bits are held in bytes.
+/// The dtype that stores the values of an element type. A 4-bit integer gets a whole byte.
 pub(crate) fn held_as(code: i32) -> Result<DType, Error> {
     match code {
         UINT4 => Ok(DType::U8),
@@ -66,7 +68,7 @@ pub(crate) fn held_as(code: i32) -> Result<DType, Error> {
     }
 }
 
-/// The least and the greatest value of an integer type under 64 bits, or the finite ones of fp8.
+/// The least and greatest value of an integer type below 64 bits, or the finite range of fp8.
 pub(crate) fn limits(dtype: DType) -> Option<[f64; 2]> {
     Some(match dtype {
         DType::I8 => [i8::MIN, i8::MAX].map(f64::from),
@@ -83,9 +85,9 @@ pub(crate) fn is_fp8(dtype: DType) -> bool {
     dtype.is_float() && dtype.size() == 1
 }
 
-pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::TensorProto, Error> {
+pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<TensorProto, Error> {
     let data = adapter::storage_bytes(&adapter::dense(tensor)).to_vec();
-    Ok(proto::TensorProto {
+    Ok(TensorProto {
         name: name.to_owned(),
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
         data_type: code(tensor.dtype())?,
@@ -94,21 +96,15 @@ pub(crate) fn encode(name: &str, tensor: &HostTensor) -> Result<proto::TensorPro
     })
 }
 
-/// A tensor's values. Those in another file are looked for in the model's `folder`.
-pub(crate) fn decode(
-    tensor: &proto::TensorProto,
-    folder: Option<&Path>,
-) -> Result<HostTensor, Error> {
+/// Reads a tensor's values. External data is looked for in the model's `folder`.
+pub(crate) fn decode(tensor: &TensorProto, folder: Option<&Path>) -> Result<HostTensor, Error> {
     let external = read_external(tensor, folder)?;
     let (data, shape) = (external.as_deref().or(tensor.raw_data.as_deref()), sizes(&tensor.dims)?);
     let data = data.map_or_else(|| Cow::Owned(typed_data(tensor)), Cow::Borrowed);
-    ensure!(
-        byte_count(tensor)? == data.len() as u64,
-        "it has shape {:?} and {} bytes of data",
-        tensor.dims,
-        data.len()
-    );
+    let (dims, len) = (&tensor.dims, data.len());
+    ensure!(byte_count(tensor)? == len as u64, "it has shape {dims:?} and {len} bytes of data");
     if is_nibbles(tensor.data_type) {
+        // The low nibble comes first. Shifting each down from the top of a byte extends its sign.
         let high = data.iter().flat_map(|&byte| [byte << 4, byte]).take(shape.iter().product());
         return Ok(match tensor.data_type {
             UINT4 => HostTensor::from_vec(high.map(|byte| byte >> 4).collect(), shape),
@@ -118,28 +114,27 @@ pub(crate) fn decode(
     Ok(adapter::from_bytes(&data, &shape, dtype(tensor.data_type)?))
 }
 
-/// The bytes of the elements in a tensor's typed fields, which hold narrow types in wide ones.
-fn typed_data(tensor: &proto::TensorProto) -> Vec<u8> {
+/// The raw bytes of a tensor whose elements are in the typed fields, such as `int32_data`. Those
+/// fields store small types in wider ones, so each value is cut to the element's size.
+fn typed_data(tensor: &TensorProto) -> Vec<u8> {
     let size = dtype(tensor.data_type).map_or(1, DType::size);
-    let narrow =
-        tensor.int32_data.iter().map(|&x| x as u64).chain(tensor.uint64_data.iter().copied());
-    let floats = tensor
-        .float_data
-        .iter()
-        .map(|x| x.to_bits().into())
-        .chain(tensor.double_data.iter().map(|x| x.to_bits()));
-    let all = narrow.chain(floats).chain(tensor.int64_data.iter().map(|&x| x as u64));
+    let int32s = tensor.int32_data.iter().map(|&x| x as u64);
+    let uint64s = tensor.uint64_data.iter().copied();
+    let floats = tensor.float_data.iter().map(|x| x.to_bits().into());
+    let doubles = tensor.double_data.iter().map(|x| x.to_bits());
+    let int64s = tensor.int64_data.iter().map(|&x| x as u64);
+    let all = int32s.chain(uint64s).chain(floats).chain(doubles).chain(int64s);
     all.flat_map(|bits| bits.to_le_bytes().into_iter().take(size)).collect()
 }
 
-/// ONNX's signed sizes as a shape.
+/// Converts ONNX's signed sizes to a shape.
 pub(crate) fn sizes(dims: &[i64]) -> Result<Vec<usize>, Error> {
     let sizes = dims.iter().map(|&size| usize::try_from(size));
     sizes.collect::<Result<_, _>>().map_err(|_| Error::new(format!("{dims:?} has a negative size")))
 }
 
-/// The bytes that a tensor's shape and type call for.
-pub(crate) fn byte_count(tensor: &proto::TensorProto) -> Result<u64, Error> {
+/// The number of bytes that a tensor's shape and type call for.
+pub(crate) fn byte_count(tensor: &TensorProto) -> Result<u64, Error> {
     let count = sizes(&tensor.dims)?.into_iter().fold(1, usize::saturating_mul);
     Ok(match tensor.data_type {
         UINT4 | INT4 => count.div_ceil(2),
@@ -147,9 +142,10 @@ pub(crate) fn byte_count(tensor: &proto::TensorProto) -> Result<u64, Error> {
     } as u64)
 }
 
-/// The file that holds a tensor's data, as a path from the model's `folder`, if that is not the model's own.
+/// The external file that holds a tensor's data, relative to the model's `folder`, or `None` if the
+/// data is in the model itself. Fails if the file is missing or lies outside the folder.
 pub(crate) fn external_file<'a>(
-    tensor: &'a proto::TensorProto,
+    tensor: &'a TensorProto,
     folder: &Path,
 ) -> Result<Option<&'a Path>, Error> {
     if tensor.external_data.is_empty() {
@@ -163,27 +159,20 @@ pub(crate) fn external_file<'a>(
         location.display()
     );
     let path = folder.join(location);
-    let found = path
-        .metadata()
-        .map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
+    let found = path.metadata().map_err(cannot("read", &path))?;
     ensure!(found.is_file(), "cannot read {}: it is no file", path.display());
     Ok(Some(location))
 }
 
-/// A tensor with its data in itself.
-pub(crate) fn inlined(
-    tensor: &proto::TensorProto,
-    folder: Option<&Path>,
-) -> Result<proto::TensorProto, Error> {
+/// A copy of a tensor that holds its data itself, even if the original has external data.
+pub(crate) fn inlined(tensor: &TensorProto, folder: Option<&Path>) -> Result<TensorProto, Error> {
     let raw_data = read_external(tensor, folder)?.map(Into::into).or(tensor.raw_data.clone());
-    Ok(proto::TensorProto { raw_data, external_data: vec![], data_location: 0, ..tensor.clone() })
+    Ok(TensorProto { raw_data, external_data: vec![], data_location: 0, ..tensor.clone() })
 }
 
-/// With no length among the entries, the data takes the bytes that it needs, whatever follows it.
-fn read_external(
-    tensor: &proto::TensorProto,
-    folder: Option<&Path>,
-) -> Result<Option<Vec<u8>>, Error> {
+/// Reads a tensor's external data, if it has any. If the model states no length, this reads as many
+/// bytes as the shape and type need.
+fn read_external(tensor: &TensorProto, folder: Option<&Path>) -> Result<Option<Vec<u8>>, Error> {
     let entries = &tensor.external_data;
     ensure!(
         entries.is_empty() || folder.is_some(),
@@ -196,15 +185,15 @@ fn read_external(
         let number = entry(key).map(|text| text.parse::<u64>()).transpose();
         number.map_err(|_| Error::new(format!("the {key} of its data is no number")))
     };
-    let (offset, length) =
-        (number("offset")?.unwrap_or(0), number("length")?.unwrap_or(byte_count(tensor)?));
+    let offset = number("offset")?.unwrap_or(0);
+    let length = number("length")?.unwrap_or(byte_count(tensor)?);
     let path = folder.join(location);
     let mut bytes = vec![];
     let read = File::open(&path).and_then(|mut file| {
         file.seek(SeekFrom::Start(offset))?;
         file.take(length).read_to_end(&mut bytes)
     });
-    read.map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
+    read.map_err(cannot("read", &path))?;
     ensure!(length == bytes.len() as u64, "{} is truncated", path.display());
     Ok(Some(bytes))
 }

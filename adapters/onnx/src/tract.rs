@@ -1,4 +1,4 @@
-//! The tract engine.
+//! The backend for the tract inference engine.
 
 use crate::engine::{self, ModelRun, OnnxEngine};
 use std::path::{Path, PathBuf};
@@ -7,9 +7,10 @@ use tensor_parity::half::f16;
 use tensor_parity::{Backend, DType, Element, Error, HostTensor, Request};
 use tract_onnx::prelude::*;
 
-/// Runs an imported model, or the export of another graph, with [tract](https://github.com/sonos/tract), optimised.
+/// Runs an imported model, or the export of any other graph, with
+/// [tract](https://github.com/sonos/tract) and its optimisations.
 ///
-/// tract has no bf16, and takes no strided inputs, so it gets copies of them.
+/// tract has no bf16. It takes no strided inputs, so it gets dense copies of them.
 ///
 /// ```
 /// use tensor_parity::prelude::*;
@@ -32,7 +33,8 @@ impl Tract {
         Self::default()
     }
 
-    /// Runs this converted or optimised file, whose results are judged against the graph.
+    /// Runs this converted or optimised file instead of the graph's own model. Its results are
+    /// still judged against the graph.
     #[must_use]
     pub fn model(self, path: impl AsRef<Path>) -> Self {
         Self { model: Some(path.as_ref().to_owned()) }
@@ -70,19 +72,16 @@ impl OnnxEngine for Tract {
     }
 }
 
-/// The inputs' shapes take the place of the sizes that the file names.
+/// Runs a model file. The shapes of `inputs` replace the shapes that the file declares.
 fn run(file: &Path, inputs: &[(String, HostTensor)]) -> TractResult<Vec<HostTensor>> {
-    let inputs =
-        inputs.iter().map(|(_, input)| to_tract(input)).collect::<TractResult<Vec<_>>>()?;
+    let inputs = inputs.iter().map(|(_, x)| to_tract(x)).collect::<TractResult<Vec<_>>>()?;
     let reader = tract_onnx::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
     let mut model = reader.model_for_path(file)?;
     for (at, input) in inputs.iter().enumerate() {
         model.set_input_fact(at, InferenceFact::dt_shape(input.datum_type(), input.shape()))?;
     }
-    let outputs = model
-        .into_optimized()?
-        .into_runnable()?
-        .run(inputs.into_iter().map(Into::into).collect())?;
+    let plan = model.into_optimized()?.into_runnable()?;
+    let outputs = plan.run(inputs.into_iter().map(Into::into).collect())?;
     outputs.iter().map(|output| from_tract(output)).collect()
 }
 
@@ -111,7 +110,7 @@ fn from_tract(tensor: &Tensor) -> TractResult<HostTensor> {
         DatumType::F16 => host::<f16>(tensor),
         DatumType::F32 => host::<f32>(tensor),
         DatumType::F64 => host::<f64>(tensor),
-        // tract casts to its type for sizes where a model says int64.
+        // tract may use `TDim`, its type for sizes, where a model says int64.
         DatumType::I64 | DatumType::TDim => host::<i64>(tensor),
         DatumType::I8 => host::<i8>(tensor),
         DatumType::U8 => host::<u8>(tensor),

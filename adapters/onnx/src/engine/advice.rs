@@ -1,120 +1,112 @@
-//! Which nodes a conversion to half precision has to leave in f32.
+//! Finds the nodes that a conversion of the model to half precision has to keep in f32.
 //!
-//! The model runs node by node, once as it is and once with its values rounded. Where the two part, that node is kept
-//! in f32, and then those before it, until they meet again.
+//! The model is run node by node, once unchanged and once with its values rounded to 16 bits. Where
+//! the two runs diverge, that node is kept in f32, and then the nodes before it, until they agree.
 
 use super::layers::LayerSearch;
 use super::parts::{NamedValues, SubgraphJudge};
+use crate::order::Subgraph;
 use std::collections::BTreeSet;
 use tensor_parity::adapter::LayerCheck;
 use tensor_parity::{DType, Eager, Error, Request};
 
 struct HalfPrecisionSimulation<'a> {
-    parts: &'a SubgraphJudge<'a>,
+    judge: &'a SubgraphJudge<'a>,
     check: &'a LayerCheck,
     /// The positions of the nodes that stay in f32.
     kept: BTreeSet<usize>,
+    /// The values of the unchanged model.
     plain: NamedValues<'a>,
-    /// The conversion's values, before they are stored.
+    /// The values of the converted model, each before it is rounded for storing.
     converted: NamedValues<'a>,
 }
 
+/// Adds the nodes that must stay in f32 to the report, if a conversion to `dtype` has any.
 pub(super) fn add(
     search: &LayerSearch<'_>,
     dtype: DType,
     check: &mut LayerCheck,
     request: &mut Request<'_>,
 ) -> Result<(), Error> {
-    let (parts, (kept, plain, converted)) = (search.parts, Default::default());
-    let mut simulation = HalfPrecisionSimulation { parts, check, kept, plain, converted };
-    let mut reason = None;
-    for (done, &value) in parts.computed.iter().enumerate() {
-        search.now(format!("trying layer {} of {} in {dtype}", done + 1, parts.computed.len()));
-        let damage = simulation.step(value)?;
-        reason = reason.or(damage.map(|damage| (parts.writer(value).label(), damage)));
+    let (judge, (kept, plain, converted)) = (search.judge, Default::default());
+    let mut simulation = HalfPrecisionSimulation { judge, check, kept, plain, converted };
+    let (layers, mut reason) = (judge.computed.len(), None);
+    for (done, &value) in judge.computed.iter().enumerate() {
+        search.set_stage(format!("trying layer {} of {layers} in {dtype}", done + 1));
+        let loss = simulation.step(value)?;
+        reason = reason.or(loss.map(|loss| (judge.writer(value).label(), loss)));
     }
-    let Some((first, damage)) = reason else { return Ok(()) };
-    let nodes = Vec::from_iter(simulation.kept.iter().map(|&at| parts.flow.nodes[at]));
+    let Some((first, loss)) = reason else { return Ok(()) };
+    let nodes = Vec::from_iter(simulation.kept.iter().map(|&at| judge.sorted.nodes[at]));
     let names = Vec::from_iter(nodes.iter().map(|node| node.label()));
-    let how = if damage.is_finite() { "loses its digits" } else { "overflows" };
-    let reason =
-        format!("`{first}` is the first that {how} in {dtype}. `keep_f32.json` lists them");
-    check.keep_f32(&names, &search.positions(&nodes, request), &reason);
+    let how = if loss.is_finite() { "loses its digits" } else { "overflows" };
+    let why = format!("`{first}` is the first that {how} in {dtype}. `keep_f32.json` lists them");
+    check.keep_f32(&names, &search.positions(&nodes, request), &why);
     request.attach("keep_f32.json", serde_json::Value::from(names).to_string());
     Ok(())
 }
 
 impl<'a> HalfPrecisionSimulation<'a> {
-    /// Computes a value both ways, and keeps what it needs. Gives its damage if it had any.
+    /// Computes `value` in both runs, and keeps nodes in f32 until the two agree. Returns the
+    /// value's [`loss`](Self::loss) from before those nodes were kept.
     fn step(&mut self, value: &'a str) -> Result<Option<f64>, Error> {
-        let part = self.parts.part(&[value], |name| self.plain.contains_key(name));
-        self.plain.insert(
-            value,
-            self.parts.case(&part, &[value], &self.plain)?.outputs_of(&Eager)?.remove(0),
-        );
+        let case = self.judge.case(&self.part(value), &[value], &self.plain)?;
+        self.plain.insert(value, case.outputs_of(&Eager)?.remove(0));
         self.convert(value)?;
-        let found = self.damage(value);
-        let (mut ring, mut redone) = (vec![value], BTreeSet::new());
-        while self.damage(value).is_some() && !ring.is_empty() {
-            redone.extend(ring.iter().map(|&name| (self.parts.flow.writers[name], name)));
+        let (first_loss, writers) = (self.loss(value), &self.judge.sorted.writers);
+        let (mut frontier, mut redone) = (vec![value], BTreeSet::new());
+        while self.loss(value).is_some() && !frontier.is_empty() {
+            redone.extend(frontier.iter().map(|&name| (writers[name], name)));
             self.kept.extend(redone.iter().map(|&(at, _)| at));
             redone.iter().try_for_each(|&(_, name)| self.convert(name))?;
-            let is_new = |name: &&str| {
-                self.plain.contains_key(name)
-                    && !redone.contains(&(self.parts.flow.writers[name], *name))
-            };
-            let before = Vec::from_iter(
-                ring.iter()
-                    .flat_map(|&name| {
-                        self.parts.part(&[name], |name| self.plain.contains_key(name)).reads
-                    })
-                    .filter(is_new),
-            );
-            // A value that the narrow type ruins is the likely cause, and else any may be.
+            frontier = frontier.iter().flat_map(|name| self.part(name).reads).collect();
+            frontier.retain(|name| self.plain.contains_key(name));
+            frontier.retain(|&name| !redone.contains(&(writers[name], name)));
+            // An operand that is far off in 16 bits is the likely cause. If none is, any may be.
             let is_ruined = |name: &&str| {
-                self.check
-                    .conversion_loss(
-                        &self.check.converted(&self.converted[name]),
-                        &self.plain[name],
-                    )
-                    .is_some()
+                let stored = self.check.converted(&self.converted[name]);
+                self.check.conversion_loss(&stored, &self.plain[name]).is_some()
             };
-            ring = if before.iter().any(is_ruined) {
-                before.iter().copied().filter(is_ruined).collect()
-            } else {
-                before
-            };
+            if frontier.iter().any(is_ruined) {
+                frontier.retain(is_ruined);
+            }
         }
-        Ok(found)
+        Ok(first_loss)
+    }
+
+    /// The subgraph that computes `value` from the values that are already computed.
+    fn part(&self, value: &str) -> Subgraph<'a> {
+        self.judge.part(&[value], |name| self.plain.contains_key(name))
     }
 
     fn is_kept(&self, value: &str) -> bool {
-        self.parts.flow.writers.get(value).is_some_and(|at| self.kept.contains(at))
+        self.judge.sorted.writers.get(value).is_some_and(|at| self.kept.contains(at))
     }
 
-    fn damage(&self, value: &str) -> Option<f64> {
+    /// The relative error of `value` as the converted model stores it, if that is far more than a
+    /// conversion should cause. An overflow gives infinity.
+    fn loss(&self, value: &str) -> Option<f64> {
         let x = &self.converted[value];
         let stored = if self.is_kept(value) { x.clone() } else { self.check.converted(x) };
         self.check.conversion_loss(&stored, &self.plain[value])
     }
 
+    /// Computes `value` as the converted model does. Its operands are rounded to 16 bits, except
+    /// that a kept node reads inputs, weights and the results of other kept nodes in f32.
     fn convert(&mut self, value: &'a str) -> Result<(), Error> {
-        let SubgraphJudge { inputs, constants, .. } = self.parts;
-        let part = self.parts.part(&[value], |name| self.plain.contains_key(name));
+        let SubgraphJudge { inputs, constants, .. } = self.judge;
         let operand = |&name: &&'a str| {
             let x = self.converted.get(name).or(inputs.get(name)).or(constants.get(name))?;
             let stays =
                 self.is_kept(value) && (self.is_kept(name) || !self.converted.contains_key(name));
             Some((name, if stays { x.clone() } else { self.check.converted(x) }))
         };
-        let result = match self.plain[value].dtype().is_float() {
-            true => self
-                .parts
-                .case(&part, &[value], &part.reads.iter().filter_map(operand).collect())?
-                .outputs_of(&Eager)?
-                .remove(0),
-            false => self.plain[value].clone(),
-        };
+        let mut result = self.plain[value].clone();
+        if result.dtype().is_float() {
+            let part = self.part(value);
+            let operands = part.reads.iter().filter_map(operand).collect();
+            result = self.judge.case(&part, &[value], &operands)?.outputs_of(&Eager)?.remove(0);
+        }
         self.converted.insert(value, result);
         Ok(())
     }

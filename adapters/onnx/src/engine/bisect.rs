@@ -1,21 +1,25 @@
-//! Finding a fault that goes away when inner values are asked for, since that switches fusions off.
+//! Locates a fault that disappears when all intermediate values are requested, because extra
+//! outputs prevent fusion.
 //!
-//! The model is cut at a few places of its order, and only the values that cross those are asked for.
+//! The topologically sorted model is cut at a few points, and only the values that cross a cut are
+//! requested. The engine can still fuse the nodes of a *span*, the range between two cuts.
 
 use super::layers::{LayerSearch, WrongLayer};
-use super::parts::NamedValues;
+use std::collections::HashMap;
 use std::ops::Range;
 use tensor_parity::adapter::LayerCheck;
 use tensor_parity::{Error, Request};
 
 struct CutPoints<'a, 'b> {
     search: &'b LayerSearch<'a>,
+    /// The values that the engine can return, in topological order. Spans index this list.
     visible: &'b [&'a str],
-    /// For each of those, the position of the last one that is computed from it. An output's is beyond them all.
+    /// For each visible value, the position of the last one that is computed directly from it, or
+    /// `usize::MAX` for an output of the model.
     last_reader: Vec<usize>,
 }
 
-/// A wrong value at the end of a short stretch of the model.
+/// Narrows the fault down to a short span, and returns a wrong value at the end of that span.
 pub(super) fn culprit<'a>(
     search: &LayerSearch<'a>,
     visible: &[&'a str],
@@ -23,29 +27,27 @@ pub(super) fn culprit<'a>(
     request: &mut Request<'_>,
 ) -> Result<Option<WrongLayer<'a>>, Error> {
     let cuts = CutPoints::new(search, visible);
-    let mut fails = |stretches: &[Range<usize>]| cuts.first_wrong(stretches, check, request);
-    let Some((mut stretch, mut found)) = fails(std::slice::from_ref(&(0..visible.len())))? else {
-        return Ok(None);
-    };
-    let middle = |start: usize, end: usize| start.midpoint(end);
-    while stretch.len() > 1 {
-        let cut = middle(stretch.start, stretch.end);
-        let Some(half) = fails(&[stretch.start..cut, cut..stretch.end])? else { break };
-        (stretch, found) = half;
+    let mut fails = |spans: &[Range<usize>]| cuts.first_wrong(spans, check, request);
+    let whole = 0..visible.len();
+    let Some((mut span, mut found)) = fails(&[whole])? else { return Ok(None) };
+    while span.len() > 1 {
+        let cut = span.start.midpoint(span.end);
+        let Some(half) = fails(&[span.start..cut, cut..span.end])? else { break };
+        (span, found) = half;
     }
-    // A cut in the middle hides the fault, so each end closes in on it alone.
-    let inside = middle(stretch.start, stretch.end);
+    // A cut in the middle hides the fault, so move each end towards the middle in a binary search.
+    let middle = span.start.midpoint(span.end);
     for is_start in [true, false] {
-        let mut beyond = inside;
+        let mut too_far = middle;
         loop {
-            let end = if is_start { stretch.start } else { stretch.end };
-            if end.abs_diff(beyond) <= 1 {
+            let end = if is_start { span.start } else { span.end };
+            if end.abs_diff(too_far) <= 1 {
                 break;
             }
-            let cut = middle(end, beyond);
-            match fails(&[if is_start { cut..stretch.end } else { stretch.start..cut }])? {
-                Some(shorter) => (stretch, found) = shorter,
-                None => beyond = cut,
+            let cut = end.midpoint(too_far);
+            match fails(&[if is_start { cut..span.end } else { span.start..cut }])? {
+                Some(shorter) => (span, found) = shorter,
+                None => too_far = cut,
             }
         }
     }
@@ -54,58 +56,51 @@ pub(super) fn culprit<'a>(
 
 impl<'a, 'b> CutPoints<'a, 'b> {
     fn new(search: &'b LayerSearch<'a>, visible: &'b [&'a str]) -> Self {
-        let positions: std::collections::HashMap<&str, usize> =
-            visible.iter().copied().zip(0..).collect();
+        let positions: HashMap<&str, usize> = visible.iter().copied().zip(0..).collect();
         let mut last_reader = vec![0; visible.len()];
         for (at, value) in visible.iter().enumerate() {
-            let reads = search.parts.part(&[value], |name| positions.contains_key(name)).reads;
-            reads
-                .iter()
-                .filter_map(|name| positions.get(name))
-                .for_each(|&read| last_reader[read] = at);
+            let reads = search.judge.part(&[value], |name| positions.contains_key(name)).reads;
+            for &read in reads.iter().filter_map(|name| positions.get(name)) {
+                last_reader[read] = at;
+            }
         }
-        search
-            .parts
-            .model
-            .outputs()
-            .filter_map(|name| positions.get(name))
-            .for_each(|&at| last_reader[at] = usize::MAX);
+        for &output in search.judge.model.outputs().filter_map(|name| positions.get(name)) {
+            last_reader[output] = usize::MAX;
+        }
         Self { search, visible, last_reader }
     }
 
-    /// The values from `before` that are still needed at `cut`.
-    fn crossing(&self, before: Range<usize>, cut: usize) -> Vec<&'a str> {
-        before.filter(|&at| self.last_reader[at] >= cut).map(|at| self.visible[at]).collect()
+    /// The values of `span` that are still needed after its end.
+    fn results(&self, span: &Range<usize>) -> Vec<&'a str> {
+        let needed = span.clone().filter(|&at| self.last_reader[at] >= span.end);
+        needed.map(|at| self.visible[at]).collect()
     }
 
-    /// The first of these stretches that is wrong in one run that shows only their ends.
+    /// Runs the engine once, requesting only the values that cross the ends of `spans`. Returns the
+    /// first span that has a wrong result.
     fn first_wrong(
         &self,
-        stretches: &[Range<usize>],
+        spans: &[Range<usize>],
         check: &LayerCheck,
         request: &mut Request<'_>,
     ) -> Result<Option<(Range<usize>, WrongLayer<'a>)>, Error> {
-        let LayerSearch { parts, probe, .. } = self.search;
-        self.search.now(format!("bisecting layers {stretches:?}"));
-        let results = |stretch: &Range<usize>| self.crossing(stretch.clone(), stretch.end);
-        let ends = stretches
-            .iter()
-            .flat_map(|stretch| [self.crossing(0..stretch.start, stretch.start), results(stretch)]);
-        let shown: NamedValues<'a> = probe.show(&Vec::from_iter(ends.flatten()), parts, request)?;
-        for stretch in stretches {
-            let outputs = Vec::from_iter(
-                results(stretch).into_iter().filter(|name| shown.contains_key(name)),
-            );
+        let LayerSearch { judge, probe, .. } = self.search;
+        self.search.set_stage(format!("bisecting layers {spans:?}"));
+        let ends = spans.iter().flat_map(|span| [0..span.start, span.clone()]);
+        let crossing = Vec::from_iter(ends.flat_map(|span| self.results(&span)));
+        let observed = probe.observe(&crossing, judge, request)?;
+        for span in spans {
+            let mut outputs = self.results(span);
+            outputs.retain(|name| observed.contains_key(name));
             if outputs.is_empty() {
                 continue;
             }
-            let ratios =
-                parts.trial(&outputs, &shown, |name| !outputs.contains(&name), check)?.ratios;
+            let trusted = |name: &str| !outputs.contains(&name);
+            let ratios = judge.trial(&outputs, &observed, trusted, check)?.ratios;
             for (value, _) in outputs.iter().zip(ratios).filter(|(_, ratio)| *ratio > 1.0) {
-                let trial =
-                    parts.trial(&[value], &shown, |name| !outputs.contains(&name), check)?;
+                let trial = judge.trial(&[value], &observed, trusted, check)?;
                 if trial.ratios[0] > 1.0 {
-                    return Ok(Some((stretch.clone(), WrongLayer::new(value, trial, &shown))));
+                    return Ok(Some((span.clone(), WrongLayer::new(value, trial, &observed))));
                 }
             }
         }

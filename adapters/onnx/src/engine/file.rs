@@ -1,37 +1,35 @@
-//! A model as an engine gets it, and what has to be known of it without reading it again.
+//! The file that an engine gets, and its inputs and outputs, which are kept so that the file need
+//! not be parsed again.
 
-use super::converted;
-use crate::{Model, proto, tensor};
+use super::coerced;
+use crate::{Model, cannot, proto, tensor};
 use prost::bytes::Bytes;
 use std::path::{Path, PathBuf};
 use tensor_parity::{Error, HostTensor};
 
-/// A model's file.
 #[derive(Clone)]
 pub(super) enum ModelFile {
-    /// One with this path, beside its external data.
-    Stored(PathBuf),
-    /// One that is only in memory. A failure saves it as [`ModelFile::NAME`].
-    Made(Bytes),
+    /// A file at this path, with any external data in the same folder.
+    OnDisk(PathBuf),
+    /// A model that has no file yet. A failed test saves it as [`ModelFile::NAME`].
+    InMemory(Bytes),
 }
 
 impl ModelFile {
-    /// What one that is made is called in a folder.
+    /// The name under which a model in memory is written to a folder.
     pub const NAME: &str = "model.onnx";
 
-    pub(super) fn of(model: &Model) -> Self {
-        model.path.clone().map_or_else(|| Self::Made(model.bytes.clone()), Self::Stored)
+    pub fn new(model: &Model) -> Self {
+        model.path.clone().map_or_else(|| Self::InMemory(model.bytes.clone()), Self::OnDisk)
     }
 
-    /// Its path. One that is made is first written into this folder.
+    /// The file's path. A model in memory is first written into `folder`.
     pub fn path(&self, folder: &Path) -> Result<PathBuf, Error> {
         match self {
-            Self::Stored(path) => Ok(path.clone()),
-            Self::Made(bytes) => {
+            Self::OnDisk(path) => Ok(path.clone()),
+            Self::InMemory(bytes) => {
                 let path = folder.join(Self::NAME);
-                std::fs::write(&path, bytes).map_err(|error| {
-                    Error::new(format!("cannot write {}: {error}", path.display()))
-                })?;
+                std::fs::write(&path, bytes).map_err(cannot("write", &path))?;
                 Ok(path)
             }
         }
@@ -41,14 +39,15 @@ impl ModelFile {
 /// A model's inputs and outputs.
 #[derive(Clone)]
 pub(super) struct ModelInterface {
-    /// Each with whether the file has a value for it.
+    /// Each input, and whether the model has a default value (an initialiser) for it.
     inputs: Vec<(proto::ValueInfoProto, bool)>,
     pub outputs: Vec<String>,
 }
 
 impl ModelInterface {
-    /// It also refuses a model whose external data an engine must not be sent to.
-    pub fn of(model: &Model) -> Result<Self, Error> {
+    /// Fails if the model's external data is missing or lies outside its folder, so that no engine
+    /// is sent to read such a path.
+    pub fn new(model: &Model) -> Result<Self, Error> {
         model.data_files()?;
         let input = |input: &proto::ValueInfoProto| {
             (input.clone(), model.graph.initializer.iter().any(|stored| stored.name == input.name))
@@ -59,7 +58,7 @@ impl ModelInterface {
         })
     }
 
-    /// The inputs that the model wants, from among these, in the types that it declares.
+    /// Picks the model's inputs from `given`, in the order and with the types that it declares.
     pub fn feeds(
         &self,
         given: &[(String, HostTensor)],
@@ -67,10 +66,10 @@ impl ModelInterface {
         let mut feeds = vec![];
         for (input, is_stored) in &self.inputs {
             match given.iter().find(|(name, _)| *name == input.name) {
-                Some((name, x)) => feeds.push((
-                    name.clone(),
-                    converted(x, input.elem_type().map_or(Ok(x.dtype()), tensor::dtype)?),
-                )),
+                Some((name, x)) => {
+                    let dtype = input.elem_type().map_or(Ok(x.dtype()), tensor::dtype)?;
+                    feeds.push((name.clone(), coerced(x, dtype)));
+                }
                 None => ensure!(
                     *is_stored,
                     "the engine's model has an input {:?}, but the graph has only {:?}",

@@ -1,30 +1,35 @@
-//! The first node of a model whose output is wrong, given the engine's own inputs to it.
+//! Finds the first node of a model whose output is wrong.
+//!
+//! The engine is asked for the model's intermediate values (`probe`), and each node is judged on
+//! the engine's own inputs to it (`parts`), so that errors do not accumulate. Values that the
+//! engine has returned are called *observed*.
 
 use super::original::OriginalModel;
 use super::parts::{NamedValues, SubgraphJudge, SubgraphTrial};
 use super::probe::InstrumentedModel;
 use super::{OnnxEngine, advice, bisect, excerpt};
+use crate::proto::NodeProto;
 use crate::{Model, tensor};
 use std::sync::Mutex;
 use tensor_parity::adapter::{LayerCheck, with_progress};
 use tensor_parity::{DType, Error, Request};
 
-/// The most elements of inner values that one run shows.
-const MAX_SHOWN: usize = 1 << 26;
+/// The number of elements of intermediate values at which one run of the engine takes no more.
+const MAX_OBSERVED: usize = 1 << 26;
 
 pub(super) struct LayerSearch<'a> {
-    pub parts: &'a SubgraphJudge<'a>,
+    pub judge: &'a SubgraphJudge<'a>,
     pub probe: &'a InstrumentedModel<'a>,
-
-    /// What it is doing, for people who wait.
-    pub stage: &'a Mutex<String>,
+    /// The current step, for progress messages.
+    stage: &'a Mutex<String>,
 }
 
-/// A wrong value, with the engine's values that it was judged on.
+/// A value that the engine computed wrongly.
 pub(super) struct WrongLayer<'a> {
     pub value: &'a str,
     pub trial: SubgraphTrial<'a>,
-    pub shown: NamedValues<'a>,
+    /// The engine's results for the value and for the inputs of its subgraph.
+    pub observed: NamedValues<'a>,
 }
 
 /// Searches for the wrong layer, if the request's graph is an imported model. The engine is run on
@@ -34,32 +39,28 @@ pub fn check_layers(
     request: &mut Request<'_>,
     check: &mut LayerCheck,
 ) -> Result<(), Error> {
-    let Some((original, _)) = OriginalModel::of(request) else { return Ok(()) };
+    let Some((original, _)) = OriginalModel::find(request) else { return Ok(()) };
     let stage = Mutex::new("reading the model".to_owned());
     let search = || {
         let inputs = original.inputs(request);
-        let model = inputs
-            .iter()
-            .fold(original.model()?, |model, (name, x)| model.with_input(name, x.clone()));
+        let model = Model { constants: inputs.clone(), ..original.model()? };
         let converted = engine.converted().map(Model::load).transpose()?;
-        let (parts, probe) = (
-            SubgraphJudge::new(&model, &inputs)?,
-            InstrumentedModel::new(engine, converted.as_ref().unwrap_or(&model), &inputs)?,
-        );
-        LayerSearch { parts: &parts, probe: &probe, stage: &stage }.run(check, request)
+        let judge = &SubgraphJudge::new(&model, &inputs)?;
+        let probe = &InstrumentedModel::new(engine, converted.as_ref().unwrap_or(&model), &inputs)?;
+        LayerSearch { judge, probe, stage: &stage }.run(check, request)
     };
     with_progress(|| stage.lock().map(|stage| stage.clone()).unwrap_or_default(), search)
 }
 
 impl<'a> LayerSearch<'a> {
-    pub fn now(&self, what: String) {
-        self.stage.lock().iter_mut().for_each(|stage| stage.clone_from(&what));
+    pub fn set_stage(&self, text: String) {
+        self.stage.lock().iter_mut().for_each(|stage| stage.clone_from(&text));
     }
 
     fn run(&self, check: &mut LayerCheck, request: &mut Request<'_>) -> Result<(), Error> {
-        let visible =
-            Vec::from_iter(self.parts.computed.iter().copied().filter(|name| self.probe.has(name)));
-        let culprit = self.each(&visible, check, request)?;
+        let computed = self.judge.computed.iter().copied();
+        let visible = Vec::from_iter(computed.filter(|name| self.probe.has(name)));
+        let culprit = self.judge_each(&visible, check, request)?;
         if !check.is_diagnosis() {
             return Ok(());
         }
@@ -69,30 +70,23 @@ impl<'a> LayerSearch<'a> {
             self.describe(&culprit, check, request)?;
             check.note("layer", "no layer alone is wrong when all inner values are asked for, so the fault is in a fusion, or is slight");
         }
-        let has = |dtype| {
-            self.probe
-                .model
-                .graph
-                .initializer
-                .iter()
-                .any(|stored| tensor::dtype(stored.data_type).is_ok_and(|own| own == dtype))
+        if let Some(dtype) = check.precision() {
+            return advice::add(self, dtype, check, request);
+        }
+        let weights = &self.probe.model.graph.initializer;
+        let only_engine_has = |&dtype: &DType| {
+            weights.iter().any(|stored| tensor::dtype(stored.data_type).ok() == Some(dtype))
+                && self.judge.constants.values().all(|x| x.dtype() != dtype)
         };
-        match check.precision() {
-            Some(dtype) => advice::add(self, dtype, check, request)?,
-            None => {
-                let is_new = |&dtype: &DType| {
-                    has(dtype) && self.parts.constants.values().all(|x| x.dtype() != dtype)
-                };
-                if let Some(dtype) = [DType::F16, DType::BF16].into_iter().find(is_new) {
-                    check.note("next", format!("the engine's file has {dtype} weights: if that is meant, add `precision = {dtype}`"));
-                }
-            }
+        if let Some(dtype) = [DType::F16, DType::BF16].into_iter().find(only_engine_has) {
+            check.note("next", format!("the engine's file has {dtype} weights: if that is meant, add `precision = {dtype}`"));
         }
         Ok(())
     }
 
-    /// Judges every value on those just before it, and gives the first that is wrong.
-    fn each(
+    /// Judges each value on the nearest observed values that it is computed from, and returns the
+    /// one to blame. `visible` are the values that the engine's file has too, in order.
+    fn judge_each(
         &self,
         visible: &[&'a str],
         check: &mut LayerCheck,
@@ -100,25 +94,23 @@ impl<'a> LayerSearch<'a> {
     ) -> Result<Option<WrongLayer<'a>>, Error> {
         let (mut culprit, mut rest, mut judged) = (None, visible, 0);
         while !rest.is_empty() {
-            let sizes = rest.iter().map(|name| self.parts.types[name].1.iter().product::<usize>());
-            let fitting = sizes
-                .scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size)))
-                .take_while(|&sum| sum < MAX_SHOWN)
-                .count();
-            let (window, later) = rest.split_at(fitting);
-            let before = self.parts.part(window, |name| visible.contains(&name)).reads;
-            self.now("asking the engine for inner values".into());
-            let mut shown = self.probe.show(&[window, &before].concat(), self.parts, request)?;
-            for value in
-                Vec::from_iter(window.iter().copied().filter(|name| shown.contains_key(name)))
-            {
+            let sizes = rest.iter().map(|name| self.judge.types[name].1.iter().product::<usize>());
+            let starts = sizes.scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size)));
+            let (window, later) = rest.split_at(starts.take_while(|&at| at < MAX_OBSERVED).count());
+            let before = self.judge.part(window, |name| visible.contains(&name)).reads;
+            self.set_stage("asking the engine for inner values".into());
+            let mut observed =
+                self.probe.observe(&[window, &before].concat(), self.judge, request)?;
+            let returned = window.iter().copied().filter(|name| observed.contains_key(name));
+            for value in Vec::from_iter(returned) {
                 judged += 1;
-                self.now(format!("judging layer {judged} of {}", visible.len()));
-                let trial = self.parts.trial(&[value], &shown, |_| true, check)?;
-                if check.would_blame(trial.ratios[0]) && self.is_misnamed(value, &shown, check)? {
-                    shown.remove(value);
-                } else if check.record(self.parts.writer(value).label(), trial.ratios[0]) {
-                    culprit = Some(WrongLayer::new(value, trial, &shown));
+                self.set_stage(format!("judging layer {judged} of {}", visible.len()));
+                let trial = self.judge.trial(&[value], &observed, |_| true, check)?;
+                let ratio = trial.ratios[0];
+                if check.would_blame(ratio) && self.is_misnamed(value, &observed, check)? {
+                    observed.remove(value);
+                } else if check.record(self.judge.writer(value).label(), ratio) {
+                    culprit = Some(WrongLayer::new(value, trial, &observed));
                 }
             }
             rest = later;
@@ -126,75 +118,67 @@ impl<'a> LayerSearch<'a> {
         Ok(culprit)
     }
 
-    /// Whether an optimiser has given the name to another value. The next one is then wrong too, and right without it.
+    /// True if an optimiser seems to have reused the name `value` for a different value. The next
+    /// value then fails when it is judged on `value`, but passes when judged on earlier values.
     fn is_misnamed(
         &self,
         value: &str,
-        shown: &NamedValues<'a>,
+        observed: &NamedValues<'a>,
         check: &LayerCheck,
     ) -> Result<bool, Error> {
-        let later = self.parts.computed.iter().copied().skip_while(|name| *name != value).skip(1);
-        let reads_it = |name: &&str| {
-            self.parts.part(&[name], |name| shown.contains_key(name)).reads.contains(&value)
-        };
-        let Some(next) = later.filter(|name| shown.contains_key(name)).find(reads_it) else {
+        let is_observed = |name: &str| observed.contains_key(name);
+        let later = self.judge.computed.iter().copied().skip_while(|name| *name != value).skip(1);
+        let reads_it = |name: &&str| self.judge.part(&[name], is_observed).reads.contains(&value);
+        let Some(next) = later.filter(|name| is_observed(name)).find(reads_it) else {
             return Ok(false);
         };
-        let with_it = self.parts.trial(&[next], shown, |_| true, check)?;
-        let without_it = || self.parts.trial(&[next], shown, |name| name != value, check);
+        let with_it = self.judge.trial(&[next], observed, |_| true, check)?;
+        let without_it = || self.judge.trial(&[next], observed, |name| name != value, check);
         Ok(with_it.ratios[0] > 1.0 && without_it()?.ratios[0] <= 1.0)
     }
 
+    /// Names the wrong layer in the report, and saves it as a model of its own.
     fn describe(
         &self,
         culprit: &WrongLayer<'a>,
         check: &mut LayerCheck,
         request: &mut Request<'_>,
     ) -> Result<(), Error> {
-        let WrongLayer { value, trial, shown } = culprit;
-        self.now("looking for the cause".into());
-        let (node, nodes) = (self.parts.writer(value), self.positions(&trial.part.nodes, request));
+        let WrongLayer { value, trial, observed } = culprit;
+        self.set_stage("looking for the cause".into());
+        let (node, nodes) = (self.judge.writer(value), self.positions(&trial.part.nodes, request));
         let name = format!("`{}` ({})", node.label(), node.op_type);
-        check.blame(name, &nodes, &trial.case, &shown[value])?;
+        check.blame(name, &nodes, &trial.case, &observed[value])?;
         let others = trial.part.nodes.iter().filter(|other| other.op_type != "Constant");
         let others = others.map(|other| other.label()).filter(|&other| other != node.label());
         if let others @ [_, ..] = &Vec::from_iter(others)[..] {
             check.note("layer", format!("it is judged together with {}", listed(others)));
         }
-        match excerpt::attach(self.probe, culprit, request) {
-            Ok(()) => check.note(
-                "layer",
-                "`layer.onnx` is that part alone, and `layer.safetensors` its inputs",
-            ),
-            Err(error) => check.note("layer", format!("that part could not be saved: {error}")),
-        }
+        let saved = match excerpt::attach(self.probe, culprit, request) {
+            Ok(()) => "`layer.onnx` is that part alone, and `layer.safetensors` its inputs".into(),
+            Err(error) => format!("that part could not be saved: {error}"),
+        };
+        check.note("layer", saved);
         Ok(())
     }
 
-    /// The positions in a request's graph of these nodes' results.
-    pub fn positions(
-        &self,
-        nodes: &[&crate::proto::NodeProto],
-        request: &Request<'_>,
-    ) -> Vec<usize> {
-        let is_written = |name: &str| nodes.iter().any(|node| node.writes().any(|own| own == name));
+    /// The positions in the request's graph of the results of these ONNX nodes.
+    pub fn positions(&self, nodes: &[&NodeProto], request: &Request<'_>) -> Vec<usize> {
+        let is_written = |name: &str| nodes.iter().any(|node| node.writes().any(|out| out == name));
         let all = request.program().nodes().iter().enumerate();
         all.filter(|(_, node)| node.name().is_some_and(is_written)).map(|(id, _)| id).collect()
     }
 }
 
 impl<'a> WrongLayer<'a> {
-    pub fn new(value: &'a str, trial: SubgraphTrial<'a>, shown: &NamedValues<'a>) -> Self {
+    pub fn new(value: &'a str, trial: SubgraphTrial<'a>, observed: &NamedValues<'a>) -> Self {
         let names = trial.part.reads.iter().chain([&value]);
-        Self {
-            value,
-            shown: names.filter_map(|&name| Some((name, shown.get(name)?.clone()))).collect(),
-            trial,
-        }
+        let observed = names.filter_map(|&name| Some((name, observed.get(name)?.clone())));
+        Self { value, observed: observed.collect(), trial }
     }
 }
 
-/// The first few names, and the number of the rest.
+/// Lists the first few names for a message, and counts the rest.
 fn listed(names: &[&str]) -> String {
     let (first, rest) = names.split_at(names.len().min(12));
     let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };

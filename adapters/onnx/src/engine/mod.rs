@@ -1,4 +1,4 @@
-//! For adapters of engines that read ONNX files.
+//! Support for writing an adapter for an engine that reads ONNX files.
 //!
 //! Implement [`OnnxEngine`], which only has to run a file. [`run`] and [`check_layers`] then give
 //! you a whole [`Backend`](tensor_parity::Backend): they choose the file, convert the inputs and
@@ -64,35 +64,37 @@ pub trait OnnxEngine {
 /// One run of an ONNX file.
 #[non_exhaustive]
 pub struct ModelRun<'a> {
-    /// The file. Any external data lies beside it.
+    /// The model file. Any external data is in the same folder.
     pub model: &'a Path,
-    /// The model's inputs by name, in the order and with the types that it declares.
+    /// The model's inputs by name, in the order and with the types that the model declares.
     pub inputs: &'a [(String, HostTensor)],
     /// The names of all of the model's outputs. In the search for a wrong layer these include
     /// intermediate values, whose types the file does not declare.
     pub outputs: &'a [&'a str],
-    /// A temporary folder for the engine's own files. If the model is an export of the graph, it
-    /// lies in there, under the name that a failure saves it by.
+    /// A temporary folder for the engine's own files. If the model is an export of the graph, it is
+    /// in this folder, under the same name as among the saved files of a failed test.
     pub folder: &'a Path,
 }
 
-/// The model that an engine gets, and how the graph's inputs and outputs are found in it.
+/// The model that an engine gets, and how the graph's inputs and outputs map to the model's.
 struct ChosenModel<'a> {
     file: ModelFile,
     interface: ModelInterface,
+    /// The request's inputs, under the model's names.
     given: Vec<(String, HostTensor)>,
-    /// Each of the graph's outputs by its name in the model, and else by its position.
+    /// For each output of the graph, its name in the model, and the position to use if the model
+    /// has no output of that name.
     wanted: Vec<(&'a str, usize)>,
 }
 
+/// Chooses the `converted` file if there is one. Otherwise chooses the original file if the graph
+/// is just an imported model, and else exports the graph.
 fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<ChosenModel<'a>, Error> {
-    let opened =
-        |model: Model| Ok::<_, Error>((ModelFile::of(&model), ModelInterface::of(&model)?));
-    if let Some((original, positions)) = OriginalModel::of(request)
+    if let Some((original, positions)) = OriginalModel::find(request)
         && (converted.is_some() || original.fits(request))
     {
-        let (file, interface) = match converted {
-            Some(path) => opened(Model::load(path)?)?,
+        let (file, interface) = match converted.map(Model::load).transpose()? {
+            Some(model) => (ModelFile::new(&model), ModelInterface::new(&model)?),
             None => (original.file.clone(), original.interface.clone()),
         };
         let wanted = positions.iter().map(|&at| (&*original.interface.outputs[at], at)).collect();
@@ -100,62 +102,55 @@ fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<ChosenM
     }
     let model = converted.map_or_else(|| Model::export(request.program()), Model::load)?;
     // An export has the graph's inputs in order, though not always under their names.
-    let mut exported = model.inputs().filter(|_| converted.is_none());
-    let given = request
-        .inputs()
-        .iter()
-        .map(|(name, x)| (exported.next().unwrap_or(name).to_owned(), x.clone()))
-        .collect();
+    let mut names = model.inputs().filter(|_| converted.is_none());
+    let renamed = request.inputs().iter().map(|(name, x)| (names.next().unwrap_or(name), x));
+    let given = renamed.map(|(name, x)| (name.to_owned(), x.clone())).collect();
     let wanted = (0..request.program().outputs().len()).map(|at| ("", at)).collect();
-    drop(exported);
-    opened(model).map(|(file, interface)| ChosenModel { file, interface, given, wanted })
+    let (file, interface) = (ModelFile::new(&model), ModelInterface::new(&model)?);
+    Ok(ChosenModel { file, interface, given, wanted })
 }
 
 /// Runs a request's graph on the engine. The engine gets the original file if the graph is just an
 /// imported model, and an export of the graph otherwise.
 pub fn run(engine: &dyn OnnxEngine, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-    let (program, ChosenModel { file, interface, given, wanted }) =
-        (request.program(), choose(engine.converted(), request)?);
-    let (inputs, outputs) =
-        (interface.feeds(&given)?, Vec::from_iter(interface.outputs.iter().map(String::as_str)));
+    let ChosenModel { file, interface, given, wanted } = choose(engine.converted(), request)?;
+    let inputs = &interface.feeds(&given)?;
+    let outputs = &Vec::from_iter(interface.outputs.iter().map(String::as_str));
     match &file {
-        ModelFile::Made(bytes) => request.attach(ModelFile::NAME, bytes.to_vec()),
-        ModelFile::Stored(path) => {
+        ModelFile::InMemory(bytes) => request.attach(ModelFile::NAME, bytes.to_vec()),
+        ModelFile::OnDisk(path) => {
             let here = std::env::current_dir().unwrap_or_default();
             request.remark(path.strip_prefix(here).unwrap_or(path).to_string_lossy());
         }
     }
-    let is_exported = matches!(file, ModelFile::Made(_)) && OriginalModel::of(request).is_none();
-    let temporary = temporary()?;
+    let exported = matches!(file, ModelFile::InMemory(_)) && OriginalModel::find(request).is_none();
+    let temporary = temp_folder()?;
     let (folder, model) = (temporary.path(), &file.path(temporary.path())?);
-    let results =
-        engine.execute(&ModelRun { model, inputs: &inputs, outputs: &outputs, folder }, request)?;
+    let results = engine.execute(&ModelRun { model, inputs, outputs, folder }, request)?;
     let result = |((name, position), &id): ((&str, usize), &usize)| {
-        let Some(result) =
-            results.get(outputs.iter().position(|own| *own == name).unwrap_or(position))
-        else {
+        let at = outputs.iter().position(|output| *output == name).unwrap_or(position);
+        let Some(result) = results.get(at) else {
             bail!("the engine's model has no output {name:?}, nor one at position {position}");
         };
-        let dtype = program.nodes()[id].dtype();
-        Ok(if is_exported && dtype.is_float() { result.clone() } else { converted(result, dtype) })
+        let dtype = request.program().nodes()[id].dtype();
+        // An export declares the graph's float types, so another one is the engine's mistake.
+        Ok(if exported && dtype.is_float() { result.clone() } else { coerced(result, dtype) })
     };
-    wanted.into_iter().zip(program.outputs()).map(result).collect()
+    wanted.into_iter().zip(request.program().outputs()).map(result).collect()
 }
 
-fn temporary() -> Result<TempDir, Error> {
+fn temp_folder() -> Result<TempDir, Error> {
     tempfile::tempdir()
         .map_err(|error| Error::new(format!("cannot make a temporary folder: {error}")))
 }
 
-/// Floats as other floats, and integers as other integers if those hold them. Anything else stays, to be refused.
-fn converted(x: &HostTensor, dtype: DType) -> HostTensor {
-    if x.dtype() == dtype
-        || x.dtype().is_float() != dtype.is_float()
-        || [x.dtype(), dtype].contains(&DType::Bool)
-    {
+/// Converts floats to another float type, and integers to another integer type that holds their
+/// values. Any other tensor is returned unchanged, so that a later check rejects its dtype.
+fn coerced(x: &HostTensor, dtype: DType) -> HostTensor {
+    let has_mask = [x.dtype(), dtype].contains(&DType::Bool);
+    if x.dtype() == dtype || x.dtype().is_float() != dtype.is_float() || has_mask {
         return x.clone();
     }
-    Some(x.to_dtype(dtype))
-        .filter(|y| dtype.is_float() || y.to_f64_vec() == x.to_f64_vec())
-        .unwrap_or_else(|| x.clone())
+    let y = x.to_dtype(dtype);
+    if dtype.is_float() || y.to_f64_vec() == x.to_f64_vec() { y } else { x.clone() }
 }

@@ -1,4 +1,5 @@
-//! What a graph remembers of the model that it is.
+//! Records on a graph the model that it was imported from, so that an engine can run the original
+//! file instead of an export.
 
 use super::file::{ModelFile, ModelInterface};
 use crate::Model;
@@ -7,21 +8,24 @@ use tensor_parity::adapter::{input_position, mark_model, model_of};
 use tensor_parity::{Error, Expr, HostTensor, Request};
 
 pub(crate) struct OriginalModel {
-    /// A stored one is read again for its layers, so that a test does not hold the weights twice.
+    /// A file on disk is read again for the layer search, so that a test does not hold the weights
+    /// twice.
     pub(super) file: ModelFile,
     inputs: Vec<(String, InputSource)>,
     pub(super) interface: ModelInterface,
 }
 
+/// Where the values of a model input come from.
 enum InputSource {
-    /// The graph's input at this position, which had this shape.
+    /// The graph's input at this position, which had this shape at import.
     Input(usize, Vec<usize>),
+    /// Fixed values from [`Model::with_input`].
     Given(HostTensor),
 }
 
 impl OriginalModel {
-    /// Has the graph remember an import, unless it computes an input of the model.
-    pub fn note(scope: &ImportScope<'_>, outputs: &[Expr]) -> Result<(), Error> {
+    /// Records an import on its graph, unless the graph computes one of the model's inputs.
+    pub fn record(scope: &ImportScope<'_>, outputs: &[Expr]) -> Result<(), Error> {
         let source = |(name, value): &(String, ImportedValue)| {
             let source = match value.known() {
                 Ok(x) => InputSource::Given(x.clone()),
@@ -30,28 +34,32 @@ impl OriginalModel {
             Some((name.clone(), source))
         };
         if let Some(inputs) = scope.bound.borrow().iter().map(source).collect() {
-            let (file, interface) = (ModelFile::of(scope.model), ModelInterface::of(scope.model)?);
+            let interface = ModelInterface::new(scope.model)?;
+            let file = ModelFile::new(scope.model);
             mark_model(scope.g, Self { file, inputs, interface }, outputs);
         }
         Ok(())
     }
 
-    /// The model that a request's graph is, and the position among its outputs of each of the graph's.
-    pub(super) fn of<'a>(request: &Request<'a>) -> Option<(&'a Self, &'a [usize])> {
+    /// If the request's graph is just an imported model, that model, and the position of each of
+    /// the graph's outputs among the model's outputs.
+    pub(super) fn find<'a>(request: &Request<'a>) -> Option<(&'a Self, &'a [usize])> {
         let (model, outputs) = model_of(request.inputs())?;
         Some((model.downcast_ref()?, outputs))
     }
 
-    /// Whether the inputs still have their shapes. The check of a batch runs one sample of it.
+    /// True if the request's inputs have the shapes that they had at import. They do not when the
+    /// batch check runs a single batch item.
     pub(super) fn fits(&self, request: &Request<'_>) -> bool {
-        let fits = |((_, source), (_, x)): (&(String, InputSource), &(String, HostTensor))| !matches!(source, InputSource::Input(_, shape) if shape != x.shape());
-        self.inputs.iter().zip(&self.inputs(request)).all(fits)
+        self.inputs.iter().zip(self.inputs(request)).all(|((_, source), (_, x))| {
+    !matches!(source, InputSource::Input(_, shape) if shape != x.shape())
+})
     }
 
     pub(super) fn model(&self) -> Result<Model, Error> {
         match &self.file {
-            ModelFile::Stored(path) => Model::load(path),
-            ModelFile::Made(bytes) => Model::from_bytes(bytes),
+            ModelFile::OnDisk(path) => Model::load(path),
+            ModelFile::InMemory(bytes) => Model::from_bytes(bytes),
         }
     }
 

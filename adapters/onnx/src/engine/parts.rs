@@ -1,4 +1,5 @@
-//! Parts of the original model as graphs of their own, whose inputs are values from elsewhere.
+//! Imports a subgraph of the original model as a test case of its own, with the engine's values as
+//! its inputs, so that it can be judged like any other graph.
 
 use crate::Model;
 use crate::import::{self, ImportScope, ImportedValue};
@@ -10,39 +11,42 @@ use tensor_parity::{Case, DType, Error, HostTensor};
 /// Some of a model's values, by name.
 pub(super) type NamedValues<'a> = HashMap<&'a str, HostTensor>;
 
-/// A larger value that follows from weights alone is left to the engine to fold.
+/// A value that depends only on weights is not judged on its own if it has more elements than this.
+/// The engine is left to constant-fold it.
 const MAX_FOLDED: usize = 1 << 16;
 
 pub(super) struct SubgraphJudge<'a> {
     pub model: &'a Model,
-    pub flow: SortedNodes<'a>,
-    /// The weights, and what follows exactly from them and from shapes.
+    pub sorted: SortedNodes<'a>,
+    /// The weights, and the values that follow from weights and shapes without rounding.
     pub constants: NamedValues<'a>,
     pub inputs: NamedValues<'a>,
-    /// The values that the model computes, in order.
+    /// The intermediate values and outputs that can be judged, in topological order.
     pub computed: Vec<&'a str>,
     pub types: HashMap<&'a str, (DType, Vec<usize>)>,
-    /// The values that have 4 bits in the model.
+    /// The values that have a 4-bit type in the model.
     nibbles: HashSet<String>,
 }
 
 impl<'a> SubgraphJudge<'a> {
     pub fn new(model: &'a Model, inputs: &'a [(String, HostTensor)]) -> Result<Self, Error> {
-        let (flow, (constants, computed, types, nibbles)) =
-            (SortedNodes::new(&model.graph)?, Default::default());
+        let sorted = SortedNodes::new(&model.graph)?;
+        let (constants, computed, types, nibbles) = Default::default();
         let inputs = inputs.iter().map(|(name, x)| (&**name, x.clone())).collect();
-        let mut parts = Self { model, flow, constants, inputs, computed, types, nibbles };
-        trace(|g| parts.learn(&import::values(model, g, &[])?).map(|()| vec![g.arange(1)]))?;
-        Ok(parts)
+        let mut judge = Self { model, sorted, constants, inputs, computed, types, nibbles };
+        // Only the import's scope is of use, but a graph needs an output.
+        trace(|g| judge.classify(&import::values(model, g, &[])?).map(|()| vec![g.arange(1)]))?;
+        Ok(judge)
     }
 
-    fn learn(&mut self, scope: &ImportScope<'_>) -> Result<(), Error> {
+    /// Sorts the values of an import of the whole model into constants and computed values.
+    fn classify(&mut self, scope: &ImportScope<'_>) -> Result<(), Error> {
         self.nibbles.clone_from(&scope.nibbles.borrow());
         let mut varying: HashSet<&str> = self.inputs.keys().copied().collect();
         for (name, x) in &mut self.inputs {
             *x = x.to_dtype(scope.get(name)?.dtype());
         }
-        for &node in &self.flow.nodes {
+        for &node in &self.sorted.nodes {
             let varies = node.reads().iter().any(|name| varying.contains(name));
             for name in node.reads() {
                 if let Ok(ImportedValue::Constant(x)) = scope.get(name) {
@@ -52,7 +56,7 @@ impl<'a> SubgraphJudge<'a> {
             for name in node.writes() {
                 let value @ ImportedValue::Traced(_) = scope.get(name)? else { continue };
                 varying.extend(varies.then_some(name));
-                // An engine cannot return 4-bit values, so their node is judged together with the next.
+                // An engine cannot return 4-bit values, so their node is judged with the next one.
                 let is_wanted = varies || value.shape().iter().product::<usize>() <= MAX_FOLDED;
                 self.computed.extend((is_wanted && !self.nibbles.contains(name)).then_some(name));
                 self.types.insert(name, (value.dtype(), value.shape()));
@@ -61,12 +65,14 @@ impl<'a> SubgraphJudge<'a> {
         Ok(())
     }
 
-    /// The nodes that compute `outputs` from the nearest values that `is_known`.
+    /// The subgraph that computes `outputs` from constants and from the nearest values for which
+    /// `is_known` is true.
     pub fn part(&self, outputs: &[&str], is_known: impl Fn(&str) -> bool) -> Subgraph<'a> {
-        self.flow.part(outputs, |name| self.constants.contains_key(name) || is_known(name))
+        self.sorted.part(outputs, |name| self.constants.contains_key(name) || is_known(name))
     }
 
-    /// The graph of a part. What it reads comes from `values`, or else is the model's own.
+    /// Imports a subgraph as a test case. Its inputs come from `values`, or else from the model's
+    /// own inputs and constants.
     pub fn case(
         &self,
         part: &Subgraph<'_>,
@@ -77,13 +83,11 @@ impl<'a> SubgraphJudge<'a> {
             let scope = ImportScope::new(g, self.model);
             scope.nibbles.borrow_mut().clone_from(&self.nibbles);
             for &name in &part.reads {
-                let own = self.inputs.get(name).or(self.constants.get(name));
-                match values.get(name).or(own) {
-                    Some(x) if self.constants.contains_key(name) => {
-                        scope.define(name, ImportedValue::Constant(x.clone()))
-                    }
-                    Some(x) => scope.define(name, ImportedValue::Given(x.clone())),
-                    None => {}
+                let from_model = self.inputs.get(name).or(self.constants.get(name));
+                let Some(x) = values.get(name).or(from_model) else { continue };
+                match self.constants.contains_key(name) {
+                    true => scope.define(name, ImportedValue::Constant(x.clone())),
+                    false => scope.define(name, ImportedValue::Given(x.clone())),
                 }
             }
             part.nodes.iter().try_for_each(|node| import::add(&scope, node))?;
@@ -91,30 +95,31 @@ impl<'a> SubgraphJudge<'a> {
         })
     }
 
-    /// An engine's `outputs` beside the part that computes them from its own values that are `trusted`.
+    /// Measures the engine's `outputs` against the subgraph that computes them from the nearest
+    /// values that are both `observed` and `trusted`.
     pub fn trial(
         &self,
         outputs: &[&'a str],
-        shown: &NamedValues<'a>,
+        observed: &NamedValues<'a>,
         trusted: impl Fn(&str) -> bool,
         check: &LayerCheck,
     ) -> Result<SubgraphTrial<'a>, Error> {
-        let part = self.part(outputs, |name| shown.contains_key(name) && trusted(name));
-        let case = self.case(&part, outputs, shown)?;
-        let results = Vec::from_iter(outputs.iter().map(|name| shown[name].clone()));
+        let part = self.part(outputs, |name| observed.contains_key(name) && trusted(name));
+        let case = self.case(&part, outputs, observed)?;
+        let results = Vec::from_iter(outputs.iter().map(|name| observed[name].clone()));
         Ok(SubgraphTrial { ratios: check.measure(&case, &results)?, part, case })
     }
 
     /// The node that writes a value.
     pub fn writer(&self, value: &str) -> &'a crate::proto::NodeProto {
-        self.flow.nodes[self.flow.writers[value]]
+        self.sorted.nodes[self.sorted.writers[value]]
     }
 }
 
+/// The result of judging one subgraph.
 pub(super) struct SubgraphTrial<'a> {
     pub part: Subgraph<'a>,
     pub case: Case,
-
-    /// Each result's error over its budget.
+    /// For each output, its error divided by its budget. A ratio above 1 fails.
     pub ratios: Vec<f64>,
 }

@@ -1,18 +1,14 @@
 //! Exports elementwise operations.
 
-use super::{ExportedValue, ModelWriter};
+use super::{ExportResult, ExportedValue, ModelWriter};
 use crate::proto::AttributeProto;
 use crate::tensor::working;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use tensor_parity::DType;
 use tensor_parity::graph::{Binary, Bitwise, Compare, Unary};
-use tensor_parity::{DType, Error};
 
 impl ModelWriter {
-    pub(super) fn unary(
-        &mut self,
-        function: Unary,
-        x: &ExportedValue,
-    ) -> Result<ExportedValue, Error> {
+    pub(super) fn unary(&mut self, function: Unary, x: &ExportedValue) -> ExportResult {
         let operator = match function {
             Unary::Neg => "Neg",
             Unary::Abs => "Abs",
@@ -49,7 +45,7 @@ impl ModelWriter {
     }
 
     /// ONNX defines `Gelu` with f32 constants, so in f64 it is decomposed.
-    fn gelu(&mut self, x: &ExportedValue, is_tanh: bool) -> Result<ExportedValue, Error> {
+    fn gelu(&mut self, x: &ExportedValue, is_tanh: bool) -> ExportResult {
         if x.dtype != DType::F64 {
             let form = AttributeProto::text("approximate", if is_tanh { "tanh" } else { "none" });
             return self.node("Gelu", &[x], vec![form], (x.dtype, &x.shape));
@@ -74,7 +70,7 @@ impl ModelWriter {
         operator: &str,
         x: &ExportedValue,
         scalar: f64,
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let scalar = self.scalar(scalar, x.dtype)?;
         self.map(operator, &[x, &scalar])
     }
@@ -84,7 +80,7 @@ impl ModelWriter {
         function: Binary,
         [a, b]: [&ExportedValue; 2],
         (dtype, shape): (DType, &[usize]),
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let operator = match (function, dtype) {
             (Binary::Maximum, DType::Bool) => "Or",
             (Binary::Minimum, DType::Bool) => "And",
@@ -108,7 +104,7 @@ impl ModelWriter {
         function: Bitwise,
         [a, b]: [&ExportedValue; 2],
         shape: &[usize],
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let operator = match function {
             Bitwise::And => "BitwiseAnd",
             Bitwise::Or => "BitwiseOr",
@@ -129,7 +125,7 @@ impl ModelWriter {
         is_left: bool,
         [a, b]: [&ExportedValue; 2],
         shape: &[usize],
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let (wide, places) = (self.cast(a, DType::F64)?, self.cast(b, DType::F64)?);
         let (zero, two) = (self.scalar(0.0, DType::F64)?, self.scalar(2.0, DType::F64)?);
         let bits = self.scalar(8.0 * a.dtype.size() as f64, DType::F64)?;
@@ -143,12 +139,8 @@ impl ModelWriter {
             let is_kept = self.compare(Compare::Lt, [&places, &bits], &b.shape)?;
             power = self.node("Where", &[&is_kept, &power, &zero], vec![], of_places)?;
         }
-        let scaled = self.node(
-            if is_left { "Mul" } else { "Div" },
-            &[&wide, &power],
-            vec![],
-            (DType::F64, shape),
-        )?;
+        let operator = if is_left { "Mul" } else { "Div" };
+        let scaled = self.node(operator, &[&wide, &power], vec![], (DType::F64, shape))?;
         let mut whole = self.map("Floor", &[&scaled])?;
         if is_left && a.dtype != DType::I64 {
             // Drop all but the low 32 bits before the cast, so that the integer stays within 2^53.
@@ -170,7 +162,7 @@ impl ModelWriter {
         &mut self,
         operands: &[&ExportedValue],
         (dtype, shape): (DType, &[usize]),
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let (a, b) = (self.cast(operands[1], DType::F32)?, self.cast(operands[2], DType::F32)?);
         let y = self.node("Where", &[operands[0], &a, &b], vec![], (DType::F32, shape))?;
         self.cast(&y, dtype)
@@ -181,7 +173,7 @@ impl ModelWriter {
         relation: Compare,
         [a, b]: [&ExportedValue; 2],
         shape: &[usize],
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let operator = match relation {
             Compare::Eq | Compare::Ne => "Equal",
             Compare::Lt => "Less",

@@ -1,9 +1,9 @@
 //! Exports scatters and sorts.
 
-use super::{ExportedValue, ModelWriter};
+use super::{ExportResult, ExportedValue, ModelWriter};
 use crate::proto::AttributeProto;
 use crate::tensor::working;
-use tensor_parity::{DType, Error};
+use tensor_parity::DType;
 
 impl ModelWriter {
     pub(super) fn scatter(
@@ -11,7 +11,7 @@ impl ModelWriter {
         operands: &[&ExportedValue],
         axis: usize,
         adds: bool,
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let mut attributes = vec![AttributeProto::int("axis", axis)];
         attributes.extend(adds.then(|| AttributeProto::text("reduction", "add")));
         let [x, ids, src] = [0, 1, 2].map(|at| operands[at]);
@@ -31,15 +31,13 @@ impl ModelWriter {
         is_largest: bool,
         ids: bool,
         shape: &[usize],
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         // `TopK` takes f16, but neither bf16 nor fp8.
         let is_wide = x.dtype == DType::F64 || x.dtype == DType::F16 || !x.dtype.is_float();
         let number = if is_wide { self.number(x)? } else { self.cast(x, DType::F32)? };
         let k = self.sizes(&[shape[axis]])?;
-        let attributes = vec![
-            AttributeProto::int("axis", axis),
-            AttributeProto::int("largest", is_largest.into()),
-        ];
+        let largest = AttributeProto::int("largest", is_largest.into());
+        let attributes = vec![AttributeProto::int("axis", axis), largest];
         let values = self.node("TopK", &[&number, &k], attributes, (number.dtype, shape))?;
         let positions = self.extra_output(DType::I64, shape)?;
         if ids { Ok(positions) } else { self.cast(&values, x.dtype) }

@@ -1,10 +1,10 @@
 //! Exports reductions, norms, convolution and pooling.
 
-use super::{ExportedValue, ModelWriter};
+use super::{ExportResult, ExportedValue, ModelWriter};
 use crate::proto::AttributeProto;
 use crate::tensor::working;
 use tensor_parity::graph::{Reduction, Window};
-use tensor_parity::{DType, Error, HostTensor};
+use tensor_parity::{DType, HostTensor};
 
 impl ModelWriter {
     pub(super) fn reduce(
@@ -12,7 +12,7 @@ impl ModelWriter {
         kind: Reduction,
         x: &ExportedValue,
         axis: usize,
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let mut shape = x.shape.clone();
         let len = std::mem::replace(&mut shape[axis], 1);
         let operator = match kind {
@@ -45,7 +45,7 @@ impl ModelWriter {
         self.cast(&y, x.dtype)
     }
 
-    fn centered(&mut self, x: &ExportedValue, axis: usize) -> Result<ExportedValue, Error> {
+    fn centered(&mut self, x: &ExportedValue, axis: usize) -> ExportResult {
         let mean = self.reduce(Reduction::Mean, x, axis)?;
         self.map("Sub", &[x, &mean])
     }
@@ -57,7 +57,7 @@ impl ModelWriter {
         eps: f64,
         weight: Option<&ExportedValue>,
         bias: Option<&ExportedValue>,
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let axis = x.shape.len() - 1;
         let weight = match weight {
             Some(weight) => weight.clone(),
@@ -90,7 +90,7 @@ impl ModelWriter {
         window: &Window,
         groups: usize,
         shape: &[usize],
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let mut attributes = sliding(window);
         attributes.push(AttributeProto::ints("dilations", &window.dilation));
         attributes.push(AttributeProto::int("group", groups));
@@ -103,7 +103,7 @@ impl ModelWriter {
         x: &ExportedValue,
         window: &Window,
         shape: &[usize],
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         // ONNX pools `[batch, channels, height, width]`, so other ranks are reshaped to that.
         let as_images = |shape: &[usize]| match shape.split_at(shape.len() - 2) {
             ([_, _], _) => shape.to_vec(),

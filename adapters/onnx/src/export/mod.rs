@@ -12,7 +12,7 @@ use crate::proto::{self, AttributeProto};
 use crate::tensor::{is_fp8, working};
 use tensor_parity::graph::{Composite, Node, Op, Program};
 use tensor_parity::{DType, Error, HostTensor};
-use writer::{ExportedValue, ModelWriter};
+use writer::{ExportResult, ExportedValue, ModelWriter};
 
 pub(crate) fn model(program: &Program) -> Result<proto::ModelProto, Error> {
     let inputs = program.nodes().iter().filter(|node| matches!(node.op(), Op::Input(_)));
@@ -47,32 +47,18 @@ fn is_native(node: &Node) -> bool {
 
 impl ModelWriter {
     /// Adds the operators for one graph node, and returns its result.
-    fn operation(
-        &mut self,
-        node: &Node,
-        operands: &[&ExportedValue],
-    ) -> Result<ExportedValue, Error> {
-        let takes_fp8 = matches!(
-            node.op(),
-            Op::Input(_)
-                | Op::Scalar(_)
-                | Op::Cast
-                | Op::Reshape
-                | Op::Permute { .. }
-                | Op::Composite(_)
-        );
+    fn operation(&mut self, node: &Node, operands: &[&ExportedValue]) -> ExportResult {
+        let op = node.op();
+        let takes_fp8 = matches!(op, Op::Input(_) | Op::Scalar(_) | Op::Composite(_))
+            || matches!(op, Op::Cast | Op::Reshape | Op::Permute { .. });
         if takes_fp8 || !operands.iter().any(|x| is_fp8(x.dtype)) {
             return self.operation_in(node.dtype(), node, operands);
         }
         // Few operators accept fp8, so compute in f32, which holds every fp8 value.
-        let widen =
-            |x: &&ExportedValue| self.cast(x, if is_fp8(x.dtype) { DType::F32 } else { x.dtype });
-        let wide = operands.iter().map(widen).collect::<Result<Vec<_>, _>>()?;
-        let result = self.operation_in(
-            if is_fp8(node.dtype()) { DType::F32 } else { node.dtype() },
-            node,
-            &Vec::from_iter(&wide),
-        )?;
+        let widen = |dtype| if is_fp8(dtype) { DType::F32 } else { dtype };
+        let wide = operands.iter().map(|x| self.cast(x, widen(x.dtype)));
+        let wide = wide.collect::<Result<Vec<_>, _>>()?;
+        let result = self.operation_in(widen(node.dtype()), node, &Vec::from_iter(&wide))?;
         self.cast(&result, node.dtype())
     }
 
@@ -82,7 +68,7 @@ impl ModelWriter {
         dtype: DType,
         node: &Node,
         operands: &[&ExportedValue],
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let result @ (_, shape) = (dtype, node.shape());
         let x = match *node.op() {
             Op::Input(_) => return self.input(node.name().unwrap_or_default(), dtype, shape),
@@ -107,13 +93,9 @@ impl ModelWriter {
             Op::Scatter { axis, adds } => self.scatter(operands, axis, adds),
             Op::Sort { axis, descending, ids } => self.top_k(x, axis, descending, ids, shape),
             Op::Composite(Composite::Attention(form)) if is_native(node) => {
+                let scale = AttributeProto::float("scale", form.scale);
                 let is_causal = AttributeProto::int("is_causal", form.most_offset.is_some().into());
-                self.node(
-                    "Attention",
-                    operands,
-                    vec![AttributeProto::float("scale", form.scale), is_causal],
-                    result,
-                )
+                self.node("Attention", operands, vec![scale, is_causal], result)
             }
             Op::Composite(_) => Ok(x.clone()),
             Op::Where if dtype.size() == 1 => self.select_bytes(operands, result),
@@ -163,7 +145,7 @@ impl ModelWriter {
     }
 
     /// Casts a mask to `i64`, since ONNX defines no order on booleans. Other types are unchanged.
-    fn number(&mut self, x: &ExportedValue) -> Result<ExportedValue, Error> {
+    fn number(&mut self, x: &ExportedValue) -> ExportResult {
         self.cast(x, if x.dtype == DType::Bool { DType::I64 } else { x.dtype })
     }
 }

@@ -13,6 +13,9 @@ pub(super) struct ExportedValue {
     pub shape: Vec<usize>,
 }
 
+/// The result of the operators that were just added to the model.
+pub(super) type ExportResult = Result<ExportedValue, Error>;
+
 pub(super) struct ModelWriter {
     graph: proto::GraphProto,
     opset: i64,
@@ -36,12 +39,7 @@ impl ModelWriter {
         name
     }
 
-    pub fn input(
-        &mut self,
-        name: &str,
-        dtype: DType,
-        shape: &[usize],
-    ) -> Result<ExportedValue, Error> {
+    pub fn input(&mut self, name: &str, dtype: DType, shape: &[usize]) -> ExportResult {
         // In ONNX an empty name means an omitted value.
         let name = if name.is_empty() { self.unique("input".into()) } else { name.to_owned() };
         let value = ExportedValue { name, dtype, shape: shape.to_vec() };
@@ -49,18 +47,18 @@ impl ModelWriter {
         Ok(value)
     }
 
-    pub fn constant(&mut self, values: &HostTensor) -> Result<ExportedValue, Error> {
+    pub fn constant(&mut self, values: &HostTensor) -> ExportResult {
         let name = self.unique(format!("constant_{}", self.graph.initializer.len()));
         self.graph.initializer.push(tensor::encode(&name, values)?);
         Ok(ExportedValue { name, dtype: values.dtype(), shape: values.shape().to_vec() })
     }
 
-    pub fn scalar(&mut self, value: f64, dtype: DType) -> Result<ExportedValue, Error> {
+    pub fn scalar(&mut self, value: f64, dtype: DType) -> ExportResult {
         self.constant(&HostTensor::from_f64(vec![value], [], dtype))
     }
 
     /// Adds an `i64` vector constant, the form in which operators take shapes and axes.
-    pub fn sizes(&mut self, sizes: &[usize]) -> Result<ExportedValue, Error> {
+    pub fn sizes(&mut self, sizes: &[usize]) -> ExportResult {
         let integers = sizes.iter().map(|&size| size as i64).collect();
         self.constant(&HostTensor::from_vec(integers, [sizes.len()]))
     }
@@ -72,7 +70,7 @@ impl ModelWriter {
         inputs: &[&ExportedValue],
         attributes: Vec<AttributeProto>,
         (dtype, shape): (DType, &[usize]),
-    ) -> Result<ExportedValue, Error> {
+    ) -> ExportResult {
         let name = self.unique(format!("{operator}_{}", self.graph.node.len()));
         let value = ExportedValue { name, dtype, shape: shape.to_vec() };
         self.graph.value_info.push(info(&value)?);
@@ -81,7 +79,7 @@ impl ModelWriter {
     }
 
     /// Adds another output to the operator that was added last.
-    pub fn extra_output(&mut self, dtype: DType, shape: &[usize]) -> Result<ExportedValue, Error> {
+    pub fn extra_output(&mut self, dtype: DType, shape: &[usize]) -> ExportResult {
         let name = self.unique(format!("result_{}", self.graph.value_info.len()));
         self.graph.node.last_mut().expect("an operator was added").output.push(name.clone());
         let value = ExportedValue { name, dtype, shape: shape.to_vec() };
@@ -90,15 +88,11 @@ impl ModelWriter {
     }
 
     /// Adds an operator without attributes whose result has the dtype and shape of its first input.
-    pub fn map(
-        &mut self,
-        operator: &str,
-        inputs: &[&ExportedValue],
-    ) -> Result<ExportedValue, Error> {
+    pub fn map(&mut self, operator: &str, inputs: &[&ExportedValue]) -> ExportResult {
         self.node(operator, inputs, vec![], (inputs[0].dtype, &inputs[0].shape))
     }
 
-    pub fn cast(&mut self, x: &ExportedValue, dtype: DType) -> Result<ExportedValue, Error> {
+    pub fn cast(&mut self, x: &ExportedValue, dtype: DType) -> ExportResult {
         if x.dtype == dtype {
             return Ok(x.clone());
         }
@@ -107,7 +101,7 @@ impl ModelWriter {
         self.node("Cast", &[x], attributes, (dtype, &x.shape))
     }
 
-    pub fn reshape(&mut self, x: &ExportedValue, shape: &[usize]) -> Result<ExportedValue, Error> {
+    pub fn reshape(&mut self, x: &ExportedValue, shape: &[usize]) -> ExportResult {
         if x.shape == shape {
             return Ok(x.clone());
         }
@@ -150,6 +144,7 @@ impl ModelWriter {
             self.push("Identity", &[value], vec![], &output);
             self.graph.output.push(info(&output)?);
         }
+        let standard = proto::OperatorSetIdProto { domain: String::new(), version: self.opset };
         Ok(proto::ModelProto {
             ir_version: match self.opset {
                 ..=18 => 8,
@@ -158,10 +153,7 @@ impl ModelWriter {
                 _ => 11,
             },
             producer_name: "tensor-parity".into(),
-            opset_import: vec![proto::OperatorSetIdProto {
-                domain: String::new(),
-                version: self.opset,
-            }],
+            opset_import: vec![standard],
             graph: Some(self.graph),
             functions: vec![],
         })

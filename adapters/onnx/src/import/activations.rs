@@ -31,14 +31,12 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
             |call| call.formula(|x| elu(x, call.float("alpha", 1.0), call.float("alpha", 1.0)))
         }
         "Selu" => |call| {
-            call.formula(|x| {
-                elu(x, call.float("alpha", 1.673_263_2), 1.0) * call.float("gamma", 1.050_701)
-            })
+            let (alpha, gamma) = (call.float("alpha", 1.673_263_2), call.float("gamma", 1.050_701));
+            call.formula(|x| elu(x, alpha, 1.0) * gamma)
         },
         "HardSigmoid" => |call| {
-            call.formula(|x| {
-                (x * call.float("alpha", 0.2) + call.float("beta", 0.5)).clamp(0.0, 1.0)
-            })
+            let (alpha, beta) = (call.float("alpha", 0.2), call.float("beta", 0.5));
+            call.formula(|x| (x * alpha + beta).clamp(0.0, 1.0))
         },
         "HardSwish" => |call| call.formula(|x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
         "Softplus" => |call| call.formula(softplus),
@@ -85,9 +83,6 @@ fn log1p(x: Expr) -> Expr {
 }
 
 fn expm1(x: Expr) -> Expr {
-    near_zero(
-        x,
-        |power| (1..=power).map(|factor| f64::from(factor).recip()).product(),
-        |x| x.exp() - 1.0,
-    )
+    let inverse_factorial = |power| (1..=power).map(|factor| f64::from(factor).recip()).product();
+    near_zero(x, inverse_factorial, |x| x.exp() - 1.0)
 }

@@ -1,8 +1,7 @@
 //! Imports attention and rotary embeddings.
 
-use super::ImportFn;
 use super::call::{OnnxNode, along, one, several, upcast};
-use super::scope::ImportedValue;
+use super::{ImportFn, ImportResult};
 use tensor_parity::{Attention, DType, Error, Expr};
 
 pub(super) fn find(name: &str) -> Option<ImportFn> {
@@ -27,7 +26,7 @@ fn as_given(call: &OnnxNode<'_>, y: Expr) -> Result<Expr, Error> {
     Ok(if call.x(0)?.shape().len() == 3 { y.transpose(1, 2).flatten(2) } else { y })
 }
 
-fn attention(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn attention(call: &OnnxNode<'_>) -> ImportResult {
     call.ignore(&["softmax_precision"]);
     // Keys and values are inputs 1 and 2, and their caches are inputs 4 and 5.
     let with_past = |position| {
@@ -35,11 +34,10 @@ fn attention(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         Ok::<_, Error>(past.map_or(new, |past| Expr::cat(&[past, new], 2)))
     };
     let (q, k, v) = (by_head(call, 0, "q_num_heads")?, with_past(1)?, with_past(2)?);
-    let scale = Some(call.float("scale", f32::NAN))
-        .filter(|scale| !scale.is_nan())
-        .unwrap_or((q.dim(3) as f64).sqrt().recip());
-    let (cap, mode, mask) =
-        (call.float("softcap", 0.0), call.int("qk_matmul_output_mode", 0), mask(call, q, k)?);
+    let scale = call.float("scale", f32::NAN);
+    let scale = if scale.is_nan() { (q.dim(3) as f64).sqrt().recip() } else { scale };
+    let (cap, mode) = (call.float("softcap", 0.0), call.int("qk_matmul_output_mode", 0));
+    let mask = mask(call, q, k)?;
     let mut options = mask.into_iter().fold(Attention::new().scale(scale), Attention::mask);
     if cap > 0.0 {
         options = options.softcap(cap);
@@ -86,23 +84,23 @@ fn mask(call: &OnnxNode<'_>, q: Expr, k: Expr) -> Result<Option<Expr>, Error> {
         lens.map(|lens| keys.lt(lens)),
     ];
     let seen = limits.into_iter().flatten().reduce(|a, b| a & b);
-    let Some(own) = call.optional(3)? else { return Ok(seen) };
-    let missing = k.dim(2).saturating_sub(own.dim(-1));
-    Ok(Some(match own.dtype() {
-        DType::Bool => seen.into_iter().fold(own.pad(-1, 0, missing, 0.0), |own, seen| own & seen),
+    let Some(given) = call.optional(3)? else { return Ok(seen) };
+    let missing = k.dim(2).saturating_sub(given.dim(-1));
+    Ok(Some(match given.dtype() {
+        DType::Bool => {
+            seen.into_iter().fold(given.pad(-1, 0, missing, 0.0), |given, seen| given & seen)
+        }
         _ => {
-            let own = own.to_dtype(q.dtype()).pad(-1, 0, missing, f64::NEG_INFINITY);
-            seen.map_or(own, |seen| seen.where_cond(own, f64::NEG_INFINITY))
+            let given = given.to_dtype(q.dtype()).pad(-1, 0, missing, f64::NEG_INFINITY);
+            seen.map_or(given, |seen| seen.where_cond(given, f64::NEG_INFINITY))
         }
     }))
 }
 
-fn rotary(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn rotary(call: &OnnxNode<'_>) -> ImportResult {
     let (x, ids) = (by_head(call, 0, "num_heads")?, call.optional(3)?);
-    let width = usize::try_from(call.int("rotary_embedding_dim", 0))
-        .ok()
-        .filter(|&width| width > 0)
-        .unwrap_or(x.dim(3));
+    let stated = call.int("rotary_embedding_dim", 0);
+    let width = if stated > 0 { stated as usize } else { x.dim(3) };
     let [cos, sin] = [call.x(1)?, call.x(2)?].map(|table| {
         ids.map_or(table, |ids| table.index_select(ids, 0)).narrow(-1, 0, width / 2).unsqueeze(1)
     });

@@ -16,31 +16,26 @@ pub(super) fn inlined(
 ) -> Result<Option<Vec<proto::NodeProto>>, Error> {
     let prefix = format!("{}/", node.writes().next().unwrap_or_default());
     if let Some(function) = scope.model.function(node) {
-        let argument = |name: &str| {
-            let at = function.input.iter().position(|input| input == name);
-            at.map_or(format!("{prefix}{name}"), |at| {
-                node.input.get(at).cloned().unwrap_or_default()
-            })
+        let argument = |name: &str| match function.input.iter().position(|input| input == name) {
+            Some(at) => node.input.get(at).cloned().unwrap_or_default(),
+            None => format!("{prefix}{name}"),
         };
         // The call's attributes come first, so that they override the function's defaults.
         let given = Vec::from_iter(node.attribute.iter().chain(&function.attribute_proto));
         let body = function.node.iter().map(|inner| rewritten(inner, &argument, &given));
-        return Ok(Some(
-            body.chain(results(node, function.output.iter().map(|name| argument(name)))).collect(),
-        ));
+        let outputs = function.output.iter().map(|name| argument(name));
+        return Ok(Some(body.chain(results(node, outputs)).collect()));
     }
     if !is_if(node) {
         return Ok(None);
     }
     let call = OnnxNode::new(scope, node);
-    let side = if call.number(0)? == 0.0 { "else_branch" } else { "then_branch" };
-    let Some(branch) = call.attribute(side, AttributeType::Graph).and_then(|side| side.g.as_ref())
-    else {
-        bail!("it lacks its `{side}`");
-    };
+    let taken = if call.number(0)? == 0.0 { "else_branch" } else { "then_branch" };
+    let branch = call.attribute(taken, AttributeType::Graph).and_then(|found| found.g.as_ref());
+    let Some(branch) = branch else { bail!("it lacks its `{taken}`") };
     let is_inner = |name: &str| {
         branch.initializer.iter().any(|stored| stored.name == name)
-            || branch.node.iter().any(|inner| inner.writes().any(|own| own == name))
+            || branch.node.iter().any(|inner| inner.writes().any(|out| out == name))
     };
     let rename =
         |name: &str| if is_inner(name) { format!("{prefix}{name}") } else { name.to_owned() };
@@ -48,10 +43,8 @@ pub(super) fn inlined(
         scope.define_stored(&rename(&stored.name), stored)?;
     }
     let body = branch.node.iter().map(|inner| rewritten(inner, &rename, &[]));
-    Ok(Some(
-        body.chain(results(node, branch.output.iter().map(|output| rename(&output.name))))
-            .collect(),
-    ))
+    let outputs = branch.output.iter().map(|output| rename(&output.name));
+    Ok(Some(body.chain(results(node, outputs)).collect()))
 }
 
 pub(super) fn is_if(node: &proto::NodeProto) -> bool {
@@ -78,12 +71,7 @@ fn rewritten(
     rename: &dyn Fn(&str) -> String,
     given: &[&proto::AttributeProto],
 ) -> proto::NodeProto {
-    let all = |names: &[String]| {
-        names
-            .iter()
-            .map(|name| if name.is_empty() { String::new() } else { rename(name) })
-            .collect()
-    };
+    let unless_omitted = |name: &String| if name.is_empty() { String::new() } else { rename(name) };
     let resolve = |attribute: &proto::AttributeProto| {
         if !attribute.ref_attr_name.is_empty() {
             let value = *given.iter().find(|given| given.name == attribute.ref_attr_name)?;
@@ -98,8 +86,8 @@ fn rewritten(
         Some(attribute)
     };
     proto::NodeProto {
-        input: all(&node.input),
-        output: all(&node.output),
+        input: node.input.iter().map(unless_omitted).collect(),
+        output: node.output.iter().map(unless_omitted).collect(),
         attribute: node.attribute.iter().filter_map(resolve).collect(),
         ..node.clone()
     }

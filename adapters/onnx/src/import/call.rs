@@ -1,6 +1,7 @@
 //! Access to the inputs and attributes of the node that is being imported, and small functions that
 //! the importers of all operators share.
 
+use super::ImportResult;
 use super::scope::{ImportScope, ImportedValue};
 use crate::proto::{self, AttributeType};
 use crate::tensor::working;
@@ -80,9 +81,9 @@ impl<'a> OnnxNode<'a> {
 
     /// Applies a formula to the first input in f32 or f64, and rounds the result once, to that
     /// input's dtype.
-    pub fn formula(&self, of: impl FnOnce(Expr) -> Expr) -> Result<Vec<ImportedValue>, Error> {
+    pub fn formula(&self, formula: impl FnOnce(Expr) -> Expr) -> ImportResult {
         let x = self.x(0)?;
-        one(of(upcast(x)).to_dtype(x.dtype()))
+        one(formula(upcast(x)).to_dtype(x.dtype()))
     }
 
     /// The attribute `axis` as a non-negative axis of `x`.
@@ -92,12 +93,8 @@ impl<'a> OnnxNode<'a> {
 
     /// The input's value if it is an exact float constant of rank 0, and `None` otherwise.
     pub fn scalar(&self, position: usize) -> Result<Option<f64>, Error> {
-        Ok(match self.value(position)? {
-            ImportedValue::Constant(x) if x.shape().is_empty() && x.dtype().is_float() => {
-                Some(x.to_f64_vec()[0])
-            }
-            _ => None,
-        })
+        let ImportedValue::Constant(x) = self.value(position)? else { return Ok(None) };
+        Ok((x.shape().is_empty() && x.dtype().is_float()).then(|| x.to_f64_vec()[0]))
     }
 
     /// An input as a plain number if [`Self::scalar`] finds one, and otherwise as a tensor.
@@ -133,10 +130,8 @@ impl<'a> OnnxNode<'a> {
             return Ok(self.ints(attribute));
         }
         let values = self.known(position)?;
-        ensure!(
-            matches!(values.dtype(), DType::I64 | DType::I32),
-            "input {position} must hold integers"
-        );
+        let is_integer = matches!(values.dtype(), DType::I64 | DType::I32);
+        ensure!(is_integer, "input {position} must hold integers");
         Ok(Some(values.to_dtype(DType::I64).to_vec()))
     }
 
@@ -148,17 +143,14 @@ impl<'a> OnnxNode<'a> {
     /// Finds an attribute and marks it as read. An attribute of the wrong type is not found, so
     /// [`Self::refuse_unread_attributes`] rejects it later.
     pub fn attribute(&self, name: &str, kind: AttributeType) -> Option<&'a proto::AttributeProto> {
-        let is_wanted = |attribute: &&proto::AttributeProto| {
-            attribute.name == name && attribute.kind == kind as i32
-        };
-        let attribute = self.node.attribute.iter().find(is_wanted)?;
+        let mut attributes = self.node.attribute.iter();
+        let attribute = attributes.find(|found| found.name == name && found.kind == kind as i32)?;
         self.read.borrow_mut().insert(&attribute.name);
         Some(attribute)
     }
 
     pub fn int(&self, name: &str, default: i64) -> i64 {
-        self.attribute(name, AttributeType::Int)
-            .map_or(default, |attribute| attribute.i.unwrap_or(0))
+        self.attribute(name, AttributeType::Int).map_or(default, |found| found.i.unwrap_or(0))
     }
 
     pub fn flag(&self, name: &str) -> bool {
@@ -166,9 +158,8 @@ impl<'a> OnnxNode<'a> {
     }
 
     pub fn float(&self, name: &str, default: f32) -> f64 {
-        self.attribute(name, AttributeType::Float)
-            .map_or(default, |attribute| attribute.f.unwrap_or(0.0))
-            .into()
+        let found = self.attribute(name, AttributeType::Float);
+        found.map_or(default, |found| found.f.unwrap_or(0.0)).into()
     }
 
     pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
@@ -176,8 +167,7 @@ impl<'a> OnnxNode<'a> {
     }
 
     pub fn text(&self, name: &str, default: &str) -> String {
-        let text =
-            self.attribute(name, AttributeType::Text).and_then(|attribute| attribute.s.as_deref());
+        let text = self.attribute(name, AttributeType::Text).and_then(|found| found.s.as_deref());
         text.map_or(default.into(), |text| String::from_utf8_lossy(text).into())
     }
 
@@ -189,12 +179,12 @@ impl<'a> OnnxNode<'a> {
     /// Fails if the node has an attribute that was never read, since it might change the result.
     pub fn refuse_unread_attributes(&self) -> Result<(), Error> {
         let read = self.read.borrow();
-        match self.node.attribute.iter().find(|attribute| !read.contains(&attribute.name[..])) {
-            Some(attribute) => {
-                bail!("its attribute `{}` is not supported, or has the wrong type", attribute.name)
+        for proto::AttributeProto { name, .. } in &self.node.attribute {
+            if !read.contains(name.as_str()) {
+                bail!("its attribute `{name}` is not supported, or has the wrong type");
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 
     /// Selects the slices of `x` at `positions` along `axis`. Consecutive positions need no index
@@ -210,8 +200,7 @@ impl<'a> OnnxNode<'a> {
 
     /// The indices `0, 1, ...` along `axis` of `x`, shaped to broadcast against `x`.
     pub fn positions_along(&self, x: Expr, axis: usize) -> Expr {
-        let len = x.shape()[axis];
-        along(self.scope.g.arange(len), axis, x.shape().len())
+        along(self.scope.g.arange(x.shape()[axis]), axis, x.shape().len())
     }
 
     pub fn flip(&self, x: Expr, axis: usize) -> Expr {
@@ -230,9 +219,9 @@ pub(super) fn positions(axes: &[i64], rank: usize) -> Result<Vec<usize>, Error> 
     axes.iter().map(|&axis| position(axis, rank)).collect()
 }
 
-/// Appends axes of size 1 to a vector, so that it broadcasts along `axis` of a tensor of `rank`.
-pub(super) fn along(line: Expr, axis: usize, rank: usize) -> Expr {
-    (axis + 1..rank).fold(line, |line, _| line.unsqueeze(-1))
+/// Appends axes of size 1 to `x`, so that its last axis lines up with `axis` of a tensor of `rank`.
+pub(super) fn along(x: Expr, axis: usize, rank: usize) -> Expr {
+    (axis + 1..rank).fold(x, |x, _| x.unsqueeze(-1))
 }
 
 /// Converts indices into an axis of size `len` to `i64`, and adds `len` to the negative ones.
@@ -242,15 +231,18 @@ pub(super) fn wrap_index(ids: Expr, len: usize) -> Expr {
 }
 
 /// Wraps `outputs` as the return value of an [`ImportFn`](super::ImportFn).
-pub(super) fn several(
-    outputs: impl IntoIterator<Item = Expr>,
-) -> Result<Vec<ImportedValue>, Error> {
+pub(super) fn several(outputs: impl IntoIterator<Item = Expr>) -> ImportResult {
     Ok(outputs.into_iter().map(ImportedValue::Traced).collect())
 }
 
 /// Wraps a single output as the return value of an [`ImportFn`](super::ImportFn).
-pub(super) fn one(x: Expr) -> Result<Vec<ImportedValue>, Error> {
+pub(super) fn one(x: Expr) -> ImportResult {
     Ok(vec![ImportedValue::Traced(x)])
+}
+
+/// Wraps a single output that is known at import time.
+pub(super) fn known(values: HostTensor) -> ImportResult {
+    Ok(vec![ImportedValue::Constant(values)])
 }
 
 /// Converts integers and masks to f64, for an operation that only takes floats.

@@ -1,8 +1,8 @@
 //! Imports elementwise operators: arithmetic, comparisons, logic and casts.
 
-use super::ImportFn;
 use super::call::{OnnxNode, float, one, upcast};
 use super::scope::ImportedValue;
+use super::{ImportFn, ImportResult};
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr, HostTensor, Operand};
 
@@ -92,7 +92,7 @@ fn arithmetic(
     call: &OnnxNode<'_>,
     of_tensor: fn(Expr, Operand) -> Expr,
     of_scalar: fn(f64, Expr) -> Expr,
-) -> Result<Vec<ImportedValue>, Error> {
+) -> ImportResult {
     call.refuse_mixed_types()?;
     ensure!(!call.has(2), "it has more than two inputs");
     match call.scalar(0)? {
@@ -106,7 +106,7 @@ fn fold(call: &OnnxNode<'_>, combine: fn(Expr, Expr) -> Expr) -> Result<Expr, Er
     Ok(call.all()?.into_iter().reduce(combine).expect("`all` gives at least one"))
 }
 
-fn modulo(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn modulo(call: &OnnxNode<'_>) -> ImportResult {
     let (a, b) = (call.x(0)?, call.x(1)?);
     ensure!(!a.dtype().is_float(), "the remainder of {} is not supported", a.dtype());
     let quotient = if call.flag("fmod") { float(a) / b } else { (float(a) / b).floor() };
@@ -114,7 +114,7 @@ fn modulo(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 }
 
 /// Imports `Pow`. The exponent's type may differ from the base's, and the result has the base's.
-fn pow(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn pow(call: &OnnxNode<'_>) -> ImportResult {
     let x = call.x(0)?;
     let power = match call.scalar(1)? {
         Some(exponent) => float(x).powf(exponent),
@@ -124,7 +124,7 @@ fn pow(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(power.to_dtype(x.dtype()))
 }
 
-fn clip(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn clip(call: &OnnxNode<'_>) -> ImportResult {
     // Before opset 11 the bounds are attributes, with finite defaults.
     let bound = |position, name, default| match call.opset() {
         11.. => call.has(position).then(|| call.operand(position)).transpose(),
@@ -135,7 +135,7 @@ fn clip(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(bound(2, "max", f32::MAX)?.map_or(x, |high| x.minimum(high)))
 }
 
-fn cast(call: &OnnxNode<'_>, to: DType) -> Result<Vec<ImportedValue>, Error> {
+fn cast(call: &OnnxNode<'_>, to: DType) -> ImportResult {
     call.ignore(&["round_mode"]);
     let saturates = call.int("saturate", 1) != 0;
     match (call.value(0)?, tensor::limits(to)) {
@@ -148,12 +148,10 @@ fn cast(call: &OnnxNode<'_>, to: DType) -> Result<Vec<ImportedValue>, Error> {
 }
 
 /// Imports `Dropout` in inference mode, where it returns its input and a mask of ones.
-fn dropout(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn dropout(call: &OnnxNode<'_>) -> ImportResult {
     call.ignore(&["ratio", "seed"]);
-    ensure!(
-        call.is_test() && (!call.has(2) || call.number(2)? == 0.0),
-        "`training_mode` is not supported"
-    );
+    let is_inference = call.is_test() && (!call.has(2) || call.number(2)? == 0.0);
+    ensure!(is_inference, "`training_mode` is not supported");
     let x = call.value(0)?;
     // Before opset 10 the mask has the input's type.
     let dtype = if call.opset() < 10 { x.dtype() } else { DType::Bool };

@@ -1,9 +1,10 @@
 //! Constant folding of arithmetic on shapes, whose results later nodes need at import time.
 
+use super::ImportResult;
 use super::scope::{ImportScope, ImportedValue, MAX_INTEGER, has_huge_integer};
 use crate::proto;
 use std::rc::Rc;
-use tensor_parity::{Case, DType, Eager, Error, HostTensor};
+use tensor_parity::{Case, DType, Eager, HostTensor};
 
 /// Computes the outputs of a node whose operands are all known, by importing it into a temporary
 /// graph and running that eagerly.
@@ -14,7 +15,7 @@ pub(super) fn outputs(
     scope: &ImportScope<'_>,
     node: &proto::NodeProto,
     operands: &[(&str, ImportedValue)],
-) -> Result<Vec<ImportedValue>, Error> {
+) -> ImportResult {
     let known = || operands.iter().filter_map(|(name, value)| Some((*name, value.known().ok()?)));
     // Models write "to the end" of a slice as `i64::MAX`, but a graph only holds integers up to
     // 2^53. Around an operator that only moves elements, clamp such values and then restore them.
@@ -22,27 +23,22 @@ pub(super) fn outputs(
         &node.op_type[..],
         "Unsqueeze" | "Squeeze" | "Concat" | "Reshape" | "Gather" | "Slice"
     ) && known().any(|(_, x)| has_huge_integer(x));
-    let with_ends = |x: &HostTensor, end: i64| match moves_an_end && x.dtype() == DType::I64 {
-        true => {
-            let at_most =
-                |x: i64| if x.saturating_abs() >= MAX_INTEGER { x.signum() * end } else { x };
-            HostTensor::from_vec(
-                x.to_f64_vec().into_iter().map(|x| at_most(x as i64)).collect(),
-                x.shape(),
-            )
+    let with_ends = |x: &HostTensor, end: i64| {
+        if !moves_an_end || x.dtype() != DType::I64 {
+            return x.clone();
         }
-        false => x.clone(),
+        let limit = |x: i64| if x.saturating_abs() >= MAX_INTEGER { x.signum() * end } else { x };
+        HostTensor::from_vec(x.to_f64_vec().iter().map(|&x| limit(x as i64)).collect(), x.shape())
     };
 
     let mut results = Ok(vec![]);
     let case = Case::with_seed(DType::F32, 0, |g| {
         let inner = ImportScope::new(g, scope.model);
-        known().for_each(|(name, x)| {
-            inner.define(name, ImportedValue::Constant(with_ends(x, MAX_INTEGER)))
-        });
-        inner.nibbles.borrow_mut().extend(
-            node.input.iter().filter(|name| scope.nibbles.borrow().contains(*name)).cloned(),
-        );
+        for (name, x) in known() {
+            inner.define(name, ImportedValue::Constant(with_ends(x, MAX_INTEGER)));
+        }
+        let nibbles = node.input.iter().filter(|name| scope.nibbles.borrow().contains(*name));
+        inner.nibbles.borrow_mut().extend(nibbles.cloned());
         results = super::apply(&inner, node);
         let traced = results.iter().flatten().filter_map(|value| value.known().err());
         // A graph needs an output, even if the operator returned only constants.

@@ -1,9 +1,8 @@
 //! Imports the operators that take or produce indices: gathers, scatters, `OneHot` and `NonZero`.
 
-use super::ImportFn;
-use super::call::{OnnxNode, along, one, position, wrap_index};
-use super::scope::ImportedValue;
+use super::call::{OnnxNode, along, known, one, position, wrap_index};
 use super::shapes::checked_len;
+use super::{ImportFn, ImportResult};
 use tensor_parity::{DType, Error, Expr, HostTensor};
 
 pub(super) fn find(name: &str) -> Option<ImportFn> {
@@ -34,30 +33,29 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
 fn flat(coordinates: Expr, sizes: &[usize]) -> Expr {
     let (len, mut flat) = (sizes.iter().product::<usize>(), None);
     for (at, &size) in sizes.iter().enumerate() {
-        let own = wrap_index(coordinates.narrow(-1, at, 1).squeeze(-1), size);
+        let index = wrap_index(coordinates.narrow(-1, at, 1).squeeze(-1), size);
         // An out-of-bounds coordinate must give an out-of-bounds index, and not that of another
         // element.
-        let own = (own.lt(0.0) | own.ge(size as f64)).where_cond(len as f64, own);
-        flat = Some(flat.map_or(own, |flat: Expr| flat * size as f64 + own));
+        let index = (index.lt(0.0) | index.ge(size as f64)).where_cond(len as f64, index);
+        flat = Some(flat.map_or(index, |flat: Expr| flat * size as f64 + index));
     }
     flat.expect("there is a coordinate")
 }
 
 /// Imports `GatherND` as a gather on `x` reshaped to `[batch items, indexed slices, width]`.
-fn gather_slices(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn gather_slices(call: &OnnxNode<'_>) -> ImportResult {
     let (x, coordinates) = (call.x(0)?, call.x(1)?);
     let (shape, batch) = (x.shape(), position(call.int("batch_dims", 0), x.shape().len())?);
-    let Some(sizes) =
-        shape.get(batch..batch + coordinates.dim(-1)).filter(|sizes| !sizes.is_empty())
-    else {
+    let sizes = shape.get(batch..batch + coordinates.dim(-1));
+    let Some(sizes) = sizes.filter(|sizes| !sizes.is_empty()) else {
         bail!("coordinates of shape {:?} do not fit shape {shape:?}", coordinates.shape());
     };
     let (ids, rest) = (flat(coordinates, sizes), &shape[batch + sizes.len()..]);
-    let [samples, len, width] =
+    let [items, len, width] =
         [&shape[..batch], sizes, rest].map(|sizes| sizes.iter().product::<usize>());
     let each = ids.shape()[batch..].iter().product();
-    let in_rows = ids.reshape([samples, each, 1]).broadcast_as([samples, each, width]);
-    one(x.reshape([samples, len, width]).gather(in_rows, 1).reshape([&ids.shape(), rest].concat()))
+    let in_rows = ids.reshape([items, each, 1]).broadcast_as([items, each, width]);
+    one(x.reshape([items, len, width]).gather(in_rows, 1).reshape([&ids.shape(), rest].concat()))
 }
 
 fn scatter(call: &OnnxNode<'_>, x: Expr, ids: Expr, src: Expr, axis: isize) -> Result<Expr, Error> {
@@ -69,48 +67,38 @@ fn scatter(call: &OnnxNode<'_>, x: Expr, ids: Expr, src: Expr, axis: isize) -> R
 }
 
 /// Imports `ScatterND` as a scatter on `x` reshaped to `[indexed slices, width]`.
-fn scatter_slices(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn scatter_slices(call: &OnnxNode<'_>) -> ImportResult {
     let (x, coordinates) = (call.x(0)?, call.x(1)?);
     let shape = x.shape();
-    let Some((sizes, rest)) =
-        shape.split_at_checked(coordinates.dim(-1)).filter(|(sizes, _)| !sizes.is_empty())
-    else {
+    let Some((sizes @ [_, ..], rest)) = shape.split_at_checked(coordinates.dim(-1)) else {
         bail!("coordinates of shape {:?} do not fit shape {shape:?}", coordinates.shape());
     };
     let ids = flat(coordinates, sizes);
     let [len, count, width] =
         [sizes, &ids.shape(), rest].map(|sizes| sizes.iter().product::<usize>());
     let in_rows = ids.reshape([count, 1]).broadcast_as([count, width]);
-    one(scatter(call, x.reshape([len, width]), in_rows, call.x(2)?.reshape([count, width]), 0)?
-        .reshape(shape))
+    let (x, src) = (x.reshape([len, width]), call.x(2)?.reshape([count, width]));
+    one(scatter(call, x, in_rows, src, 0)?.reshape(shape))
 }
 
-fn one_hot(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn one_hot(call: &OnnxNode<'_>) -> ImportResult {
     let (ids, depth, values) = (call.x(0)?, checked_len(&[call.number(1)? as usize])?, call.x(2)?);
     let rank = ids.shape().len() + 1;
     let axis = position(call.int("axis", -1), rank)?;
-    let is_set = wrap_index(ids, depth).unsqueeze(axis as isize).eq(along(
-        call.scope.g.arange(depth),
-        axis,
-        rank,
-    ));
+    let ids = wrap_index(ids, depth).unsqueeze(axis as isize);
+    let is_set = ids.eq(along(call.scope.g.arange(depth), axis, rank));
     one(is_set.where_cond(values.narrow(0, 1, 1), values.narrow(0, 0, 1)))
 }
 
 /// Imports `NonZero`. The output's shape depends on the input's values, so those must be known at
 /// import time.
-fn non_zero(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn non_zero(call: &OnnxNode<'_>) -> ImportResult {
     let x = call.known(0)?;
-    let set: Vec<usize> = (0..)
-        .zip(x.to_dtype(DType::Bool).to_vec())
-        .filter_map(|(flat, is_set): (_, bool)| is_set.then_some(flat))
-        .collect();
+    let is_set: Vec<bool> = x.to_dtype(DType::Bool).to_vec();
+    let set = Vec::from_iter((0..is_set.len()).filter(|&flat| is_set[flat]));
     let coordinates = x.shape().iter().enumerate().flat_map(|(axis, size)| {
         let stride: usize = x.shape()[axis + 1..].iter().product();
         set.iter().map(move |flat| (flat / stride % size) as i64)
     });
-    Ok(vec![ImportedValue::Constant(HostTensor::from_vec(
-        coordinates.collect(),
-        [x.shape().len(), set.len()],
-    ))])
+    known(HostTensor::from_vec(coordinates.collect(), [x.shape().len(), set.len()]))
 }

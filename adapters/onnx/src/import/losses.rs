@@ -29,8 +29,8 @@ fn loss(call: &OnnxNode<'_>, logarithms: Expr) -> Result<Expr, Error> {
         Some(weights) => counts.where_cond(upcast(weights).index_select(targets, 0), 0.0),
         None => counts.to_dtype(chosen.dtype()),
     };
-    let (losses, total) =
-        (counts.where_cond(-chosen * weights, 0.0), |x: Expr| x.flatten(0).sum(0));
+    let losses = counts.where_cond(-chosen * weights, 0.0);
+    let total = |x: Expr| x.flatten(0).sum(0);
     let loss = match &call.text("reduction", "mean")[..] {
         "none" => losses,
         "sum" => total(losses),

@@ -20,20 +20,18 @@ struct Unsupported {
 pub(super) fn reasons(model: &Model) -> Vec<String> {
     let mut missing = Unsupported::default();
     missing.in_graph(model, &model.graph);
-    model
-        .functions
-        .iter()
-        .flat_map(|function| &function.node)
-        .for_each(|node| missing.in_node(model, node));
-    let operators = Vec::from_iter(missing.operators);
-    let opset = format!("operator set {} is not supported, only 1 to {NEWEST_OPSET}", model.opset);
-    let operators = (!operators.is_empty())
-        .then(|| format!("these operators are not supported: {}", operators.join(", ")));
-    operators
-        .into_iter()
-        .chain(missing.types)
-        .chain((!(1..=NEWEST_OPSET).contains(&model.opset)).then_some(opset))
-        .collect()
+    for node in model.functions.iter().flat_map(|function| &function.node) {
+        missing.in_node(model, node);
+    }
+    let (opset, mut reasons) = (model.opset, Vec::from_iter(missing.types));
+    if !missing.operators.is_empty() {
+        let operators = Vec::from_iter(missing.operators).join(", ");
+        reasons.insert(0, format!("these operators are not supported: {operators}"));
+    }
+    if !(1..=NEWEST_OPSET).contains(&opset) {
+        reasons.push(format!("operator set {opset} is not supported, only 1 to {NEWEST_OPSET}"));
+    }
+    reasons
 }
 
 pub(super) fn is_supported(model: &Model, node: &proto::NodeProto) -> bool {
@@ -47,11 +45,8 @@ impl Unsupported {
         // 4-bit types are supported everywhere except in the model's own inputs and outputs.
         let is_model = std::ptr::eq(graph, &model.graph);
         let declared = declared.filter(|&code| is_model || !tensor::is_nibbles(code));
-        let stored = graph
-            .initializer
-            .iter()
-            .map(|stored| stored.data_type)
-            .filter(|&code| !tensor::is_nibbles(code));
+        let stored = graph.initializer.iter().map(|stored| stored.data_type);
+        let stored = stored.filter(|&code| !tensor::is_nibbles(code));
         declared.chain(stored).filter(|&code| code != 0).for_each(|code| self.in_type(code));
         graph.node.iter().for_each(|node| self.in_node(model, node));
     }
@@ -63,10 +58,7 @@ impl Unsupported {
                 false => format!("{}.{}", node.domain, node.op_type),
             });
         }
-        let casts = node
-            .attribute
-            .iter()
-            .filter(|attribute| node.op_type == "Cast" && attribute.name == "to");
+        let casts = node.attribute.iter().filter(|to| node.op_type == "Cast" && to.name == "to");
         casts.filter_map(|to| to.i).for_each(|code| self.in_type(code as i32));
         node.branches().for_each(|branch| self.in_graph(model, branch));
     }

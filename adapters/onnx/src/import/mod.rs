@@ -36,8 +36,10 @@ const MAX_DEPTH: usize = 32;
 /// The most problems that the error of a failed import lists.
 const MAX_REASONS: usize = 20;
 
-/// Translates one ONNX node into graph operations, and returns the node's outputs.
-type ImportFn = fn(&OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error>;
+/// The outputs of an imported node.
+type ImportResult = Result<Vec<ImportedValue>, Error>;
+/// Translates one ONNX node into graph operations.
+type ImportFn = fn(&OnnxNode<'_>) -> ImportResult;
 
 /// True for the domain of ONNX's standard operators, which has two spellings.
 pub(crate) fn is_standard(domain: &str) -> bool {
@@ -80,9 +82,10 @@ pub(crate) fn values<'a>(
     let (scope, mut reasons) = (ImportScope::new(g, model), missing::reasons(model));
     let is_covered = reasons.is_empty();
     let mut note = |result: Result<(), Error>| {
-        let reason = result.err().map(|error| error.to_string());
-        reasons
-            .extend(reason.filter(|reason| !reasons.iter().any(|known| reason.ends_with(known))));
+        let Err(reason) = result.map_err(|error| error.to_string()) else { return };
+        if !reasons.iter().any(|known| reason.ends_with(known)) {
+            reasons.push(reason);
+        }
     };
     for stored in &model.graph.initializer {
         note(scope.define_stored(&stored.name, stored));
@@ -127,13 +130,8 @@ pub(crate) fn outputs(scope: &ImportScope<'_>) -> Result<Vec<Expr>, Error> {
         check_type(output, &ImportedValue::Traced(x))?;
         Ok(x.named(&output.name))
     };
-    scope
-        .model
-        .graph
-        .output
-        .iter()
-        .map(|info| output(info).map_err(context("output", &info.name)))
-        .collect()
+    let declared = scope.model.graph.output.iter();
+    declared.map(|info| output(info).map_err(context("output", &info.name))).collect()
 }
 
 /// Sets the model input `name` to `value`, which must fit the input's declared type and shape.
@@ -165,9 +163,8 @@ fn add_within(scope: &ImportScope<'_>, node: &proto::NodeProto, depth: usize) ->
     if let Some(body) = bodies::inlined(scope, node)? {
         return body.iter().try_for_each(|inner| add_within(scope, inner, depth + 1));
     }
-    for (name, value) in
-        node.output.iter().zip(evaluate(scope, node)?).filter(|(name, _)| !name.is_empty())
-    {
+    let outputs = node.output.iter().zip(evaluate(scope, node)?);
+    for (name, value) in outputs.filter(|(name, _)| !name.is_empty()) {
         ensure!(scope.get(name).is_err(), "the model defines {name:?} twice");
         scope.define(name, value);
     }
@@ -179,7 +176,7 @@ fn add_within(scope: &ImportScope<'_>, node: &proto::NodeProto, depth: usize) ->
 
 /// The outputs of `node`. They are computed now if all of its operands can be constant-folded.
 /// Otherwise they are added to the graph, under their names in the model.
-fn evaluate(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<Vec<ImportedValue>, Error> {
+fn evaluate(scope: &ImportScope<'_>, node: &proto::NodeProto) -> ImportResult {
     let names = node.input.iter().filter(|name| !name.is_empty());
     let operands =
         names.map(|name| Ok((&name[..], scope.get(name)?))).collect::<Result<Vec<_>, Error>>()?;
@@ -194,7 +191,7 @@ fn evaluate(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<Vec<Impo
 }
 
 /// Runs the [`ImportFn`] of `node`, and rejects any attribute or output that it did not handle.
-fn apply(scope: &ImportScope<'_>, node: &proto::NodeProto) -> Result<Vec<ImportedValue>, Error> {
+fn apply(scope: &ImportScope<'_>, node: &proto::NodeProto) -> ImportResult {
     let (call, Some(operator)) = (OnnxNode::new(scope, node), operator(node)) else {
         bail!("the operator {} is not supported", node.op_type);
     };

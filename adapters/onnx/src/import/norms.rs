@@ -1,8 +1,7 @@
 //! Imports normalisation operators.
 
-use super::ImportFn;
-use super::call::{OnnxNode, along, one, position, positions, upcast};
-use super::scope::ImportedValue;
+use super::call::{OnnxNode, along, one, position, positions, several, upcast};
+use super::{ImportFn, ImportResult};
 use crate::tensor;
 use tensor_parity::{Error, Expr};
 
@@ -24,7 +23,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
 
 /// Imports layer norm if `centered`, and otherwise RMS norm, over all axes from `axis` on. Layer
 /// norm can also output its mean and its reciprocal standard deviation.
-fn norm(call: &OnnxNode<'_>, centered: bool) -> Result<Vec<ImportedValue>, Error> {
+fn norm(call: &OnnxNode<'_>, centered: bool) -> ImportResult {
     let (x, weight, bias) = (call.x(0)?, call.x(1)?, call.optional(2)?);
     let (shape, eps) = (x.shape(), call.float("epsilon", 1e-5));
     let (axis, stash) = (position(call.int("axis", -1), shape.len())?, call.int("stash_type", 1));
@@ -45,10 +44,10 @@ fn norm(call: &OnnxNode<'_>, centered: bool) -> Result<Vec<ImportedValue>, Error
     let reduced = [&shape[..axis], &vec![1; shape.len() - axis]].concat();
     let statistics =
         [lines.mean(-1), (lines.var(-1, 0) + eps).rsqrt()].map(|x| x.reshape(&reduced));
-    Ok([y].into_iter().chain(statistics).map(ImportedValue::Traced).collect())
+    several([y].into_iter().chain(statistics))
 }
 
-fn batch_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn batch_norm(call: &OnnxNode<'_>) -> ImportResult {
     call.ignore(&["momentum"]);
     ensure!(call.is_test() && !call.flag("training_mode"), "`training_mode` is not supported");
     ensure!(call.int("spatial", 1) == 1, "`spatial = 0` is not supported");
@@ -63,7 +62,7 @@ fn batch_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 
 /// Imports group or instance norm. Before opset 21, `GroupNormalization` has a weight and a bias
 /// for each group, which are repeated here for each of its channels.
-fn group_norm(call: &OnnxNode<'_>, groups: usize) -> Result<Vec<ImportedValue>, Error> {
+fn group_norm(call: &OnnxNode<'_>, groups: usize) -> ImportResult {
     call.ignore(&["stash_type"]);
     let x = call.x(0)?;
     let [weight, bias] = [call.x(1)?, call.x(2)?].map(|values| {
@@ -73,7 +72,7 @@ fn group_norm(call: &OnnxNode<'_>, groups: usize) -> Result<Vec<ImportedValue>, 
     one(x.group_norm(groups, weight, bias, call.float("epsilon", 1e-5)))
 }
 
-fn lp_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn lp_norm(call: &OnnxNode<'_>) -> ImportResult {
     let axis = call.axis(-1, call.x(0)?)? as isize;
     let length: fn(Expr, isize) -> Expr = match call.int("p", 2) {
         1 => |x, axis| x.abs().sum_keepdim(axis),
@@ -86,7 +85,7 @@ fn lp_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     })
 }
 
-fn mean_variance_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn mean_variance_norm(call: &OnnxNode<'_>) -> ImportResult {
     let axes = positions(&call.ints("axes").unwrap_or(vec![0, 2, 3]), call.x(0)?.shape().len())?;
     let mean = |x: Expr| axes.iter().fold(x, |x, &axis| x.mean_keepdim(axis as isize));
     call.formula(|x| {
@@ -95,7 +94,7 @@ fn mean_variance_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> 
     })
 }
 
-fn local_response_norm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn local_response_norm(call: &OnnxNode<'_>) -> ImportResult {
     let (size, channels) = (call.int("size", 0), call.x(0)?.dim(1));
     ensure!((1..1 << 16).contains(&size), "its size {size} is out of range");
     let size = size as usize;

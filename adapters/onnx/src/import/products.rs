@@ -1,8 +1,7 @@
 //! Imports matrix products: `MatMul`, `Gemm` and `Einsum`.
 
-use super::ImportFn;
 use super::call::{OnnxNode, one, upcast};
-use super::scope::ImportedValue;
+use super::{ImportFn, ImportResult};
 use tensor_parity::{Error, Expr};
 
 pub(super) fn find(name: &str) -> Option<ImportFn> {
@@ -17,7 +16,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-fn gemm(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn gemm(call: &OnnxNode<'_>) -> ImportResult {
     let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
     // Before it is scaled by `alpha`, the product may overflow a 16-bit float, so it is computed in
     // f32. Integers are computed in f64 unless both factors are whole numbers.
@@ -61,9 +60,7 @@ impl EinsumTerm {
         let labels = labels(text, rank.saturating_sub(labels(text, 0).len()));
         ensure!(labels.len() == rank, "`{text}` does not fit shape {:?}", x.shape());
         let mut term = Self { x, labels };
-        while let Some(twice) =
-            term.labels.iter().copied().find(|label| term.axes(&[*label]).len() > 1)
-        {
+        while let Some(&twice) = term.labels.iter().find(|&&label| term.axes(&[label]).len() > 1) {
             term = term.diagonal(call, twice);
         }
         Ok(term)
@@ -72,7 +69,7 @@ impl EinsumTerm {
     /// The axes that have these labels, in the order of `labels`.
     fn axes(&self, labels: &[u8]) -> Vec<isize> {
         let all = |label| {
-            (0..).zip(&self.labels).filter(move |(_, own)| *own == label).map(|(axis, _)| axis)
+            (0..).zip(&self.labels).filter(move |(_, found)| *found == label).map(|(axis, _)| axis)
         };
         labels.iter().flat_map(all).collect()
     }
@@ -89,11 +86,8 @@ impl EinsumTerm {
     fn diagonal(&self, call: &OnnxNode<'_>, label: u8) -> Self {
         let (others, sizes) = (self.select(|&other| other != label), self.sizes(&[label]));
         let mut seen = std::collections::HashSet::new();
-        let order: Vec<isize> = self
-            .axes(&[&others[..], &[label]].concat())
-            .into_iter()
-            .filter(|&axis| seen.insert(axis))
-            .collect();
+        let mut order = self.axes(&[&others[..], &[label]].concat());
+        order.retain(|&axis| seen.insert(axis));
         let labels =
             order[..=others.len()].iter().map(|&axis| self.labels[axis as usize]).collect();
         let step = sizes[1..].iter().fold(1, |step, size| step * size + 1);
@@ -113,9 +107,8 @@ impl EinsumTerm {
     /// Permutes and reshapes the term to `[batch..., rows, columns]`, given the labels of each.
     fn matrices(&self, batch: &[u8], rows: &[u8], columns: &[u8]) -> Expr {
         let [m, n] = [rows, columns].map(|labels| self.sizes(labels).iter().product::<usize>());
-        self.x
-            .permute(self.axes(&[batch, rows, columns].concat()))
-            .reshape([self.sizes(batch), vec![m, n]].concat())
+        let order = self.axes(&[batch, rows, columns].concat());
+        self.x.permute(order).reshape([self.sizes(batch), vec![m, n]].concat())
     }
 
     /// Multiplies two terms as one batched matmul, summing over the labels that are not `needed`
@@ -123,14 +116,10 @@ impl EinsumTerm {
     fn contract(self, other: Self, needed: &[u8]) -> Self {
         let a = self.sum_to(&[needed, &other.labels].concat());
         let b = other.sum_to(&[needed, &a.labels].concat());
-        let (batch, summed): (Vec<u8>, Vec<u8>) = a
-            .select(|label| b.labels.contains(label))
-            .iter()
-            .partition(|label| needed.contains(label));
-        let (rows, columns) = (
-            a.select(|label| !b.labels.contains(label)),
-            b.select(|label| !a.labels.contains(label)),
-        );
+        let shared = a.select(|label| b.labels.contains(label));
+        let (batch, summed): (Vec<u8>, Vec<u8>) = shared.iter().partition(|l| needed.contains(l));
+        let rows = a.select(|label| !shared.contains(label));
+        let columns = b.select(|label| !shared.contains(label));
         let product =
             a.matrices(&batch, &rows, &summed).matmul(b.matrices(&batch, &summed, &columns));
         let shape = [&product.shape()[..batch.len()], &a.sizes(&rows), &b.sizes(&columns)].concat();
@@ -138,28 +127,20 @@ impl EinsumTerm {
     }
 }
 
-fn einsum(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn einsum(call: &OnnxNode<'_>) -> ImportResult {
     let (equation, operands) = (call.text("equation", "").replace(' ', ""), call.all()?);
     let (left, right) =
         equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
-    ensure!(
-        left.split(',').count() == operands.len(),
-        "`{equation}` does not fit its {} inputs",
-        operands.len()
-    );
+    let count = operands.len();
+    ensure!(left.split(',').count() == count, "`{equation}` does not fit its {count} inputs");
     let terms = left.split(',').zip(&operands).map(|(text, &x)| EinsumTerm::new(call, text, x));
     let mut terms = terms.collect::<Result<Vec<_>, Error>>()?;
-    let unnamed = terms
-        .iter()
-        .map(|term| term.select(|label| !label.is_ascii_alphabetic()).len())
-        .max()
-        .unwrap_or(0);
+    let ellipses = terms.iter().map(|term| term.select(|label| !label.is_ascii_alphabetic()));
+    let unnamed = ellipses.map(|labels| labels.len()).max().unwrap_or(0);
     // Without `->`, the output has the ellipsis and then the letters that occur once, in order.
     let once = ('A'..='z').filter(|&letter| left.matches(letter).count() == 1);
-    let wanted = labels(
-        &right.map_or_else(|| format!("...{}", String::from_iter(once)), str::to_owned),
-        unnamed,
-    );
+    let implicit = format!("...{}", String::from_iter(once));
+    let wanted = labels(right.unwrap_or(&implicit), unnamed);
     let mut result = terms.remove(0);
     for (at, term) in terms.iter().enumerate() {
         let later = terms[at + 1..].iter().flat_map(|term| &term.labels);

@@ -4,10 +4,9 @@
 //! noted, a `[usize; 2]` parameter holds the input indices of a tensor of codes and of its zero
 //! point.
 
-use super::ImportFn;
 use super::call::{OnnxNode, along, float, one, several, upcast};
-use super::scope::ImportedValue;
 use super::windows::convolved;
+use super::{ImportFn, ImportResult};
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr};
 
@@ -58,20 +57,20 @@ fn type_code(call: &OnnxNode<'_>, attribute: &str) -> Option<i32> {
     Some(call.int(attribute, 0) as i32).filter(|&code| code != 0)
 }
 
-fn quantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn quantize(call: &OnnxNode<'_>) -> ImportResult {
     let x = call.x(0)?;
     let (scale, zero) = scale_and_zero(call, x)?;
     let code = type_code(call, "output_dtype");
     let dtype =
         code.map(tensor::held_as).transpose()?.or(zero.map(Expr::dtype)).unwrap_or(DType::U8);
     ensure!(call.int("saturate", 1) == 1 || !dtype.is_float(), "`saturate = 0` is not supported");
-    let [least, most] =
-        match (call.is_nibbles(2) || code.is_some_and(tensor::is_nibbles), tensor::limits(dtype)) {
-            (true, _) if dtype == DType::I8 => [-8.0, 7.0],
-            (true, _) => [0.0, 15.0],
-            (false, Some(limits)) => limits,
-            (false, None) => bail!("quantising to {dtype} is not supported"),
-        };
+    let is_nibbles = call.is_nibbles(2) || code.is_some_and(tensor::is_nibbles);
+    let [least, most] = match tensor::limits(dtype) {
+        _ if is_nibbles && dtype == DType::I8 => [-8.0, 7.0],
+        _ if is_nibbles => [0.0, 15.0],
+        Some(limits) => limits,
+        None => bail!("quantising to {dtype} is not supported"),
+    };
 
     // The division is done in the type of the scale, unless `precision` names another.
     let precision = type_code(call, "precision").map_or(Ok(scale.dtype()), tensor::dtype)?;
@@ -81,7 +80,7 @@ fn quantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(codes.clamp(least, most).to_dtype(dtype))
 }
 
-fn dequantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn dequantize(call: &OnnxNode<'_>) -> ImportResult {
     let codes = call.x(0)?;
     let (scale, zero) = scale_and_zero(call, codes)?;
     let scale =
@@ -90,7 +89,7 @@ fn dequantize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 }
 
 /// Imports `DynamicQuantizeLinear`, which maps the input's range, extended to include 0, to `u8`.
-fn quantize_by_range(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn quantize_by_range(call: &OnnxNode<'_>) -> ImportResult {
     let (x, steps) = (call.x(0)?, f64::from(u8::MAX));
     let least = x.flatten(0).min(0).minimum(0.0);
     let range = x.flatten(0).max(0).maximum(0.0) - least;
@@ -140,12 +139,8 @@ fn without_added_axes(call: &OnnxNode<'_>, y: Expr, [a, b]: [usize; 2]) -> Resul
 
 fn convolution(call: &OnnxNode<'_>, x: [usize; 2], weight: [usize; 2]) -> Result<Expr, Error> {
     let rank = call.x(0)?.shape().len();
-    convolved(
-        call,
-        centred(call, x, |zero| zero)?,
-        centred(call, weight, |zero| along(zero, 0, rank))?,
-        None,
-    )
+    let x = centred(call, x, |zero| zero)?;
+    convolved(call, x, centred(call, weight, |zero| along(zero, 0, rank))?, None)
 }
 
 /// Multiplies integer sums by `scale`, and quantises them with the output's scale and zero point,

@@ -1,8 +1,7 @@
 //! Imports the operators that work along an axis: reductions, scans, softmax and `TopK`.
 
-use super::ImportFn;
 use super::call::{OnnxNode, float, one, position, positions, several, upcast};
-use super::scope::ImportedValue;
+use super::{ImportFn, ImportResult};
 use crate::tensor;
 use tensor_parity::{DType, Error, Expr};
 
@@ -29,10 +28,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
         },
         "Hardmax" => |call| {
             let leads = |x: Expr, axis| {
-                let ids = call.positions_along(
-                    x,
-                    position(axis as i64, x.shape().len()).expect("it has the axis"),
-                );
+                let at = position(axis as i64, x.shape().len()).expect("it has the axis");
+                let ids = call.positions_along(x, at);
                 x.argmax_keepdim(axis).eq(ids).to_dtype(x.dtype())
             };
             softmax(call, leads)
@@ -42,12 +39,9 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-fn reduce(
-    call: &OnnxNode<'_>,
-    of_line: fn(Expr, isize) -> Expr,
-) -> Result<Vec<ImportedValue>, Error> {
+fn reduce(call: &OnnxNode<'_>, along: fn(Expr, isize) -> Expr) -> ImportResult {
     let x = call.x(0)?;
-    one(reduced(call, x, of_line)?.to_dtype(x.dtype()))
+    one(reduced(call, x, along)?.to_dtype(x.dtype()))
 }
 
 /// Imports a reduction of the form `after(sum(before(x)))`.
@@ -55,14 +49,14 @@ fn reduce_each(
     call: &OnnxNode<'_>,
     before: fn(Expr) -> Expr,
     after: fn(Expr) -> Expr,
-) -> Result<Vec<ImportedValue>, Error> {
+) -> ImportResult {
     let x = call.x(0)?;
     one(after(reduced(call, before(x), Expr::sum)?).to_dtype(x.dtype()))
 }
 
 /// Reduces `x` over the node's axes with a function for one axis. Several axes are flattened into
 /// one first.
-fn reduced(call: &OnnxNode<'_>, x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Expr, Error> {
+fn reduced(call: &OnnxNode<'_>, x: Expr, along: fn(Expr, isize) -> Expr) -> Result<Expr, Error> {
     let (keeps, is_noop) = (call.int("keepdims", 1), call.flag("noop_with_empty_axes"));
     let shape = x.shape();
     let axes = positions(&call.integers(1, "axes")?.unwrap_or_default(), shape.len())?;
@@ -73,10 +67,10 @@ fn reduced(call: &OnnxNode<'_>, x: Expr, of_line: fn(Expr, isize) -> Expr) -> Re
     let (reduced, kept): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(is_reduced);
     let y = match reduced[..] {
         [] => x,
-        [axis] => of_line(x, axis as isize),
+        [axis] => along(x, axis as isize),
         _ => {
             let order = Vec::from_iter(kept.iter().chain(&reduced).map(|&axis| axis as isize));
-            of_line(x.permute(order).flatten(kept.len() as isize), -1)
+            along(x.permute(order).flatten(kept.len() as isize), -1)
         }
     };
     let with_ones = (0..shape.len()).map(|axis| if is_reduced(&axis) { 1 } else { shape[axis] });
@@ -111,16 +105,14 @@ fn negated(x: Expr) -> Expr {
     if x.dtype().is_float() { -x } else { -x.to_dtype(DType::I64) }
 }
 
-fn top_k(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn top_k(call: &OnnxNode<'_>) -> ImportResult {
     ensure!(
         call.int("sorted", 1) == 1,
         "`sorted = 0` is not supported, since it leaves the order unspecified"
     );
     let x = call.x(0)?;
-    let (axis, k) = (
-        call.axis(-1, x)? as isize,
-        if call.has(1) { call.number(1)? } else { call.int("k", 0) as f64 },
-    );
+    let axis = call.axis(-1, x)? as isize;
+    let k = if call.has(1) { call.number(1)? } else { call.int("k", 0) as f64 };
     let (values, ids) = match call.int("largest", 1) {
         0 => {
             let (values, ids) = x.sort(axis);
@@ -131,8 +123,8 @@ fn top_k(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     several([values, ids])
 }
 
-fn argmax(call: &OnnxNode<'_>, x: Expr) -> Result<Vec<ImportedValue>, Error> {
-    let axis = position(call.int("axis", 0), x.shape().len())?;
+fn argmax(call: &OnnxNode<'_>, x: Expr) -> ImportResult {
+    let axis = call.axis(0, x)?;
     let y = match call.flag("select_last_index") {
         true => (x.shape()[axis] as f64 - 1.0) - call.flip(x, axis).argmax_keepdim(axis as isize),
         false => x.argmax_keepdim(axis as isize),
@@ -140,7 +132,7 @@ fn argmax(call: &OnnxNode<'_>, x: Expr) -> Result<Vec<ImportedValue>, Error> {
     one(if call.int("keepdims", 1) == 0 { y.squeeze(axis as isize) } else { y })
 }
 
-fn cumsum(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn cumsum(call: &OnnxNode<'_>) -> ImportResult {
     let x = call.x(0)?;
     let axis = position(call.number(1)? as i64, x.shape().len())?;
     let turn = |x| if call.flag("reverse") { call.flip(x, axis) } else { x };
@@ -154,10 +146,7 @@ fn cumsum(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 
 /// Imports `Softmax`, `LogSoftmax` or `Hardmax`. Before opset 13 they work on all axes from `axis`
 /// on, flattened into one.
-fn softmax(
-    call: &OnnxNode<'_>,
-    along: impl Fn(Expr, isize) -> Expr,
-) -> Result<Vec<ImportedValue>, Error> {
+fn softmax(call: &OnnxNode<'_>, along: impl Fn(Expr, isize) -> Expr) -> ImportResult {
     let x = call.x(0)?;
     match call.opset() {
         13.. => one(along(x, call.int("axis", -1) as isize)),

@@ -4,10 +4,9 @@
 //! rounding errors, mostly because it has rounded the scale to f32. The graph models those errors,
 //! so that the budget allows for them.
 
-use super::ImportFn;
 use super::call::{OnnxNode, along, one, positions, upcast};
-use super::scope::ImportedValue;
 use super::shapes::checked_len;
+use super::{ImportFn, ImportResult};
 use crate::proto::AttributeType;
 use tensor_parity::{DType, Error, Expr, HostTensor};
 
@@ -35,16 +34,13 @@ struct ResizedAxis {
     part: [f64; 2],
 }
 
-fn resize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn resize(call: &OnnxNode<'_>) -> ImportResult {
     let x = call.x(0)?;
-    let (mode, rounding) = (
-        call.text("mode", "nearest"),
-        call.text("nearest_mode", if call.opset() < 11 { "floor" } else { "round_prefer_floor" }),
-    );
-    let mapping = call.text(
-        "coordinate_transformation_mode",
-        if call.opset() < 11 { "asymmetric" } else { "half_pixel" },
-    );
+    let mode = call.text("mode", "nearest");
+    let is_old = call.opset() < 11;
+    let rounding = call.text("nearest_mode", if is_old { "floor" } else { "round_prefer_floor" });
+    let default_mapping = if is_old { "asymmetric" } else { "half_pixel" };
+    let mapping = call.text("coordinate_transformation_mode", default_mapping);
     call.ignore(&["antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value"]);
     let mut y = if mode == "nearest" { x } else { upcast(x) };
     // For each cropped axis, a mask of the outputs whose coordinate lies inside the input.
@@ -60,24 +56,18 @@ fn resize(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
             other => bail!("the mode `{other}` is not supported"),
         };
         if mapping == "tf_crop_and_resize" {
-            let flags = (0..resized.to)
-                .map(|at| (0.0..=resized.from as f64 - 1.0).contains(&source.apply(at)));
-            inside.push(along(
-                call.scope.helper(HostTensor::from_vec(flags.collect(), [resized.to])),
-                resized.axis,
-                x.shape().len(),
-            ));
+            let bounds = 0.0..=resized.from as f64 - 1.0;
+            let flags = (0..resized.to).map(|at| bounds.contains(&source.apply(at))).collect();
+            let mask = call.scope.helper(HostTensor::from_vec(flags, [resized.to]));
+            inside.push(along(mask, resized.axis, x.shape().len()));
         }
     }
-    y = inside
-        .into_iter()
-        .fold(y, |y, inside| inside.where_cond(y, call.float("extrapolation_value", 0.0)));
-    ensure!(
-        y.dtype().is_float() == x.dtype().is_float(),
-        "interpolating {} is not supported",
-        x.dtype()
-    );
-    one(y.to_dtype(x.dtype()))
+    for mask in inside {
+        y = mask.where_cond(y, call.float("extrapolation_value", 0.0));
+    }
+    let dtype = x.dtype();
+    ensure!(y.dtype().is_float() == dtype.is_float(), "interpolating {dtype} is not supported");
+    one(y.to_dtype(dtype))
 }
 
 /// Reads the scale, output size and region of interest of each axis that the node resizes.
@@ -106,11 +96,8 @@ fn resized_axes(call: &OnnxNode<'_>, shape: &[usize]) -> Result<Vec<ResizedAxis>
     };
     let resized = |(at, &axis): (usize, &usize)| {
         let from = shape[axis] as f64;
-        let part = if part.len() == 2 * axes.len() {
-            [part[at], part[axes.len() + at]]
-        } else {
-            [0.0, 1.0]
-        };
+        let has_part = part.len() == 2 * axes.len();
+        let part = if has_part { [part[at], part[axes.len() + at]] } else { [0.0, 1.0] };
         let (scale, to) = match (common, sizes.get(at)) {
             (Some(scale), _) => (scale, (from * scale[0] / scale[1]).round()),
             (None, Some(&size)) => ([size, from], size),
@@ -148,13 +135,8 @@ impl ResizedAxis {
         let ([over, times], from, [start, end]) = (self.scale, self.from as f64, self.part);
         let (wide, last) = (from * over / times, from - 1.0);
         let centres = SourceCoordinate { before: 0.5, times, over, after: -0.5, is_centred: false };
-        let fixed = |after| SourceCoordinate {
-            before: 0.0,
-            times: 0.0,
-            over: 1.0,
-            after,
-            is_centred: false,
-        };
+        let fixed =
+            |after| SourceCoordinate { before: 0.0, times: 0.0, over: 1.0, after, ..centres };
         Ok(match mapping {
             "pytorch_half_pixel" | "align_corners" if self.to == 1 => fixed(0.0),
             "half_pixel" | "pytorch_half_pixel" => centres,
@@ -168,11 +150,10 @@ impl ResizedAxis {
                 SourceCoordinate { times: last, over: self.to as f64 - 1.0, ..fixed(0.0) }
             }
             "tf_crop_and_resize" if self.to == 1 => fixed((start + end) / 2.0 * last),
-            "tf_crop_and_resize" => SourceCoordinate {
-                times: (end - start) * last,
-                over: wide - 1.0,
-                ..fixed(start * last)
-            },
+            "tf_crop_and_resize" => {
+                let times = (end - start) * last;
+                SourceCoordinate { times, over: wide - 1.0, ..fixed(start * last) }
+            }
             other => bail!("the mapping `{other}` is not supported"),
         })
     }
@@ -212,9 +193,8 @@ impl ResizedAxis {
     /// sizes, or divide last. It may use an FMA, or compute in f64 from the f32 scale and round at
     /// the end.
     fn formulas(self, source: SourceCoordinate, position: usize) -> [f64; FORMULAS] {
-        let [start, times, over, from] =
-            [position as f64 + source.before, source.times, source.over, self.from as f64]
-                .map(|x| x as f32);
+        let (start, from) = ((position as f64 + source.before) as f32, self.from as f32);
+        let (times, over) = (source.times as f32, source.over as f32);
         let (scale, ratio) = (over / times, times / over);
         let wide_after = match source.is_centred {
             true => f64::from(from / 2.0 * (1.0 - self.to as f32 / (from * scale))) - 0.5,
@@ -248,11 +228,12 @@ impl ResizedAxis {
             "ceil" => |place, _| place.ceil(),
             other => bail!("the rounding `{other}` is not supported"),
         };
+        let places = Vec::from_iter((0..self.to).map(|at| self.formulas(source, at)));
         let mut choices: Vec<Vec<usize>> = vec![];
         for margin in [0.0, TIE_MARGIN] {
             for formula in 0..FORMULAS {
-                let index = |at| self.clamped(round(self.formulas(source, at)[formula], margin));
-                let ids = Vec::from_iter((0..self.to).map(index));
+                let rounded = places.iter().map(|place| round(place[formula], margin));
+                let ids = Vec::from_iter(rounded.map(|place| self.clamped(place)));
                 if !choices.contains(&ids) {
                     choices.push(ids);
                 }
@@ -284,34 +265,28 @@ impl ResizedAxis {
         let scale =
             if call.flag("antialias") { (self.scale[0] / self.scale[1]).min(1.0) } else { 1.0 };
         // The number of taps on each side of a coordinate.
-        let reach =
-            checked_len(&[(if is_cubic { 2.0 } else { 1.0 } / scale).ceil() as usize, 2, self.to])?
-                / (2 * self.to).max(1);
+        let radius = if is_cubic { 2.0 } else { 1.0 } / scale;
+        let reach = checked_len(&[radius.ceil() as usize, 2, self.to])? / (2 * self.to).max(1);
         // If rounding moves a coordinate across a whole number, the next input beyond the window
         // gets a tiny weight, so it is an extra tap. The cubic kernel needs none, since its slope
         // is zero at the edge of the window.
         let has_outer_tap = !is_cubic && !self.has_exact_scale(source);
         let tap_count = 2 * reach + usize::from(has_outer_tap);
-        let of_one = |at| {
+        let taps_of = |at| {
             let (place, reach) = (source.apply(at), reach as f64);
             let first = place.floor() + 1.0 - reach;
             let outer = if place - place.floor() < 0.5 { first - 1.0 } else { first + 2.0 * reach };
-            (0..2 * reach as usize)
-                .map(move |tap| first + tap as f64)
-                .chain(has_outer_tap.then_some(outer))
+            let inner = (0..2 * reach as usize).map(move |tap| first + tap as f64);
+            inner.chain(has_outer_tap.then_some(outer))
         };
-        let places: Vec<f64> = (0..self.to).flat_map(of_one).collect();
-        let taps = call.scope.helper(HostTensor::from_f64(
-            places.clone(),
-            [self.to, tap_count],
-            x.dtype(),
-        ));
+        let places: Vec<f64> = (0..self.to).flat_map(taps_of).collect();
+        let taps = HostTensor::from_f64(places.clone(), [self.to, tap_count], x.dtype());
+        let taps = call.scope.helper(taps);
         let wanted = self.coordinates(call, source, x.dtype());
         let distance = (wanted.unsqueeze(1) - taps).abs() * scale;
-        let mut weights = if is_cubic {
-            cubic(distance, call.float("cubic_coeff_a", -0.75))
-        } else {
-            (1.0 - distance).relu()
+        let mut weights = match is_cubic {
+            true => cubic(distance, call.float("cubic_coeff_a", -0.75)),
+            false => (1.0 - distance).relu(),
         };
         if call.flag("exclude_outside") {
             weights = (taps.ge(0.0) & taps.lt(self.from as f64)).where_cond(weights, 0.0);
@@ -324,9 +299,8 @@ impl ResizedAxis {
         weights = weights * rounded_ones(call, 1, x.dtype());
         let (mut shape, tap_axis) = (x.shape(), self.axis + 1);
         shape.splice(self.axis..=self.axis, [self.to, tap_count]);
-        let mut neighbours = call
-            .take(x, self.axis, places.into_iter().map(|place| self.clamped(place)))
-            .reshape(&shape);
+        let ids = places.into_iter().map(|place| self.clamped(place));
+        let mut neighbours = call.take(x, self.axis, ids).reshape(&shape);
         if has_outer_tap {
             // The extra tap has the exact weight 0. Zero an Inf or NaN there, or the output would
             // be NaN.

@@ -1,4 +1,5 @@
-//! The values of a model during its import: those that are known already, and those that the graph computes.
+//! The named values of a model during its import. Each is either known at import time or computed
+//! by the graph.
 
 use crate::{Model, proto, tensor};
 use std::cell::{Cell, RefCell};
@@ -7,23 +8,25 @@ use std::rc::Rc;
 use tensor_parity::adapter::{constant_value, weight};
 use tensor_parity::{DType, Error, Expr, Graph, HostTensor};
 
-/// The largest integer that a graph computes with.
+/// The largest integer that a graph can compute with, since it must be exact in f64.
 pub(super) const MAX_INTEGER: i64 = 1 << 53;
 
 #[derive(Clone)]
 pub(crate) enum ImportedValue {
-    /// A weight, or what follows exactly from weights and shapes alone.
+    /// A weight, or a value that follows from weights and shapes without rounding.
     Constant(HostTensor),
-    /// What follows from them with a rounding, as this output of this node. A shape
-    /// may depend on its value, but the graph computes it anew, so that the budget knows its error.
+    /// A value that follows from constants but was rounded, with the node and the output index that
+    /// produce it. A shape may depend on it, but the graph computes it again, so that the budget
+    /// accounts for its rounding error.
     Rounded(HostTensor, Rc<proto::NodeProto>, usize),
-    /// An input whose values are known.
+    /// A model input whose values are known.
     Given(HostTensor),
+    /// A value that the graph computes.
     Traced(Expr),
 }
 
 impl ImportedValue {
-    /// Its values if they are known, and else its expression.
+    /// The tensor if it is known at import time, and otherwise the expression that computes it.
     pub fn known(&self) -> Result<&HostTensor, Expr> {
         match self {
             Self::Constant(x) | Self::Rounded(x, ..) | Self::Given(x) => Ok(x),
@@ -39,9 +42,11 @@ impl ImportedValue {
         self.known().map_or_else(Expr::dtype, HostTensor::dtype)
     }
 
-    /// Whether it may be part of arithmetic on shapes. Arithmetic on weights is left to the graph.
+    /// True for constants that may take part in arithmetic on shapes: integers, masks and single
+    /// floats. Arithmetic on weights is left to the graph.
     pub fn is_foldable(&self) -> bool {
-        matches!(self, Self::Constant(x) | Self::Rounded(x, ..) if matches!(x.dtype(), DType::I64 | DType::I32 | DType::Bool) || x.len() <= 1)
+        let (Self::Constant(x) | Self::Rounded(x, ..)) = self else { return false };
+        matches!(x.dtype(), DType::I64 | DType::I32 | DType::Bool) || x.len() <= 1
     }
 }
 
@@ -49,14 +54,15 @@ pub(crate) struct ImportScope<'a> {
     pub g: &'a Graph,
     pub model: &'a Model,
     values: RefCell<HashMap<String, ImportedValue>>,
-    /// The known values that have entered the graph.
+    /// The expression of each value that has been used in the graph, so that it is added only once.
     entered: RefCell<HashMap<String, Expr>>,
     /// The graph's inputs that hold the values of [`ImportedValue::Given`].
     given: RefCell<Vec<Expr>>,
+    /// The number of [`helper`](Self::helper) constants so far, for naming the next.
     helpers: Cell<usize>,
-    /// The values that are `int4` or `uint4` in the model, and bytes here.
+    /// The values that are `int4` or `uint4` in the model, and are stored as bytes in the graph.
     pub nibbles: RefCell<HashSet<String>>,
-    /// The model's inputs as they were given.
+    /// The model's inputs as they were supplied, before conversion to their declared dtypes.
     pub bound: RefCell<Vec<(String, ImportedValue)>>,
 }
 
@@ -66,15 +72,15 @@ impl<'a> ImportScope<'a> {
         Self { g, model, values, entered, given, helpers, bound, nibbles }
     }
 
-    /// The values of something that follows from constants and given inputs alone.
+    /// Evaluates a value that depends only on constants and given inputs. `None` for any other.
     pub fn fixed(&self, value: &ImportedValue) -> Result<Option<HostTensor>, Error> {
-        value.known().map_or_else(
-            |x| constant_value(self.g, x, &self.given.borrow()),
-            |x| Ok(Some(x.clone())),
-        )
+        match value.known() {
+            Ok(x) => Ok(Some(x.clone())),
+            Err(x) => constant_value(self.g, x, &self.given.borrow()),
+        }
     }
 
-    /// What the graph calls an input of this name.
+    /// The name in the graph of the model's input or weight `name`.
     pub fn input_name(&self, name: &str) -> String {
         format!("{}{name}", self.model.prefix)
     }
@@ -83,16 +89,16 @@ impl<'a> ImportScope<'a> {
         self.values.borrow_mut().insert(name.to_owned(), value);
     }
 
-    /// Defines a weight of the model, or of a branch in it.
+    /// Defines a weight of the model, or of one of its `If` branches.
     pub fn define_stored(&self, name: &str, stored: &proto::TensorProto) -> Result<(), Error> {
         self.define(name, ImportedValue::Constant(self.model.tensor(stored)?));
-        self.nibbles
-            .borrow_mut()
-            .extend(tensor::is_nibbles(stored.data_type).then(|| name.to_owned()));
+        if tensor::is_nibbles(stored.data_type) {
+            self.nibbles.borrow_mut().insert(name.to_owned());
+        }
         Ok(())
     }
 
-    /// Defines an input of the model, which has this dtype there.
+    /// Defines an input of the model, converted to its declared `dtype`.
     pub fn bind(&self, input: &str, value: ImportedValue, dtype: DType) {
         self.bound.borrow_mut().push((input.to_owned(), value.clone()));
         let converted = match value.known() {
@@ -107,6 +113,7 @@ impl<'a> ImportScope<'a> {
         value.ok_or_else(|| Error::new(format!("nothing before it defines {name:?}")))
     }
 
+    /// The value `name` as a graph expression. A known value is added to the graph on first use.
     pub fn expr(&self, name: &str) -> Result<Expr, Error> {
         if let Some(&x) = self.entered.borrow().get(name) {
             return Ok(x);
@@ -136,11 +143,13 @@ impl<'a> ImportScope<'a> {
         }
     }
 
-    /// An input that the model does not have, for an operator that is composed of several operations.
+    /// Adds a [`helper`](Self::helper) constant that is a vector of `i64`.
     pub fn integers(&self, values: &[i64]) -> Expr {
         self.helper(HostTensor::from_vec(values.to_vec(), [values.len()]))
     }
 
+    /// Adds a constant that the model does not have, for an operator that is decomposed into
+    /// several operations.
     pub fn helper(&self, values: HostTensor) -> Expr {
         let name = format!("(integers {})", self.helpers.replace(self.helpers.get() + 1));
         weight(self.g, &self.input_name(&name), values)

@@ -1,8 +1,8 @@
 //! Imports the operators that create constants or only move elements.
 
-use super::ImportFn;
-use super::call::{OnnxNode, one, position, positions};
+use super::call::{OnnxNode, known, one, position, positions};
 use super::scope::ImportedValue;
+use super::{ImportFn, ImportResult};
 use crate::proto::AttributeType;
 use crate::tensor::{self, sizes};
 use tensor_parity::{Error, Expr, HostTensor};
@@ -31,10 +31,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
         "Split" => split,
         "Slice" => slice,
         "Size" => |call| {
-            known(HostTensor::from_vec(
-                vec![call.value(0)?.shape().iter().product::<usize>() as i64],
-                [],
-            ))
+            let len: usize = call.value(0)?.shape().iter().product();
+            known(HostTensor::from_vec(vec![len as i64], []))
         },
         "Tile" => tile,
         "EyeLike" => eye_like,
@@ -46,10 +44,6 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-fn known(values: HostTensor) -> Result<Vec<ImportedValue>, Error> {
-    Ok(vec![ImportedValue::Constant(values)])
-}
-
 /// The number of elements in `shape`, or an error if that exceeds [`MAX_MADE`].
 pub(super) fn checked_len(shape: &[usize]) -> Result<usize, Error> {
     let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
@@ -57,7 +51,7 @@ pub(super) fn checked_len(shape: &[usize]) -> Result<usize, Error> {
     count.ok_or_else(|| Error::new(format!("shape {shape:?} has over {MAX_MADE} elements")))
 }
 
-fn constant(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn constant(call: &OnnxNode<'_>) -> ImportResult {
     let forms = [
         ("value", AttributeType::Tensor),
         ("value_float", AttributeType::Float),
@@ -79,34 +73,31 @@ fn constant(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     })
 }
 
-fn constant_of_shape(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn constant_of_shape(call: &OnnxNode<'_>) -> ImportResult {
     let shape = sizes(&call.required(0, "shape")?)?;
-    let value =
-        match call.attribute("value", AttributeType::Tensor).and_then(|value| value.t.as_ref()) {
-            Some(stored) => call.scope.model.tensor(stored)?,
-            None => HostTensor::from_vec(vec![0f32], [1]),
-        };
-    known(HostTensor::from_f64(
-        value.to_f64_vec().repeat(checked_len(&shape)?),
-        shape,
-        value.dtype(),
-    ))
+    let stored = call.attribute("value", AttributeType::Tensor).and_then(|value| value.t.as_ref());
+    let value = match stored {
+        Some(stored) => call.scope.model.tensor(stored)?,
+        None => HostTensor::from_vec(vec![0f32], [1]),
+    };
+    let values = value.to_f64_vec().repeat(checked_len(&shape)?);
+    known(HostTensor::from_f64(values, shape, value.dtype()))
 }
 
-fn range(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn range(call: &OnnxNode<'_>) -> ImportResult {
     call.ignore(&["stash_type"]);
     let (start, limit, step) = (call.number(0)?, call.number(1)?, call.number(2)?);
     let len = checked_len(&[((limit - start) / step).ceil() as usize])?;
-    if len > 0 && call.value(0)?.dtype().is_float() && (start.fract() != 0.0 || step.fract() != 0.0)
-    {
+    let dtype = call.value(0)?.dtype();
+    if len > 0 && dtype.is_float() && (start.fract() != 0.0 || step.fract() != 0.0) {
         // An engine may compute `start + i * step` or keep adding `step`. The budget of a
         // cumulative sum allows for both.
-        let (start, steps) =
-            (call.x(0)?.reshape([1]), call.x(2)?.reshape([1]).broadcast_as([len - 1]));
+        let start = call.x(0)?.reshape([1]);
+        let steps = call.x(2)?.reshape([1]).broadcast_as([len - 1]);
         return one(Expr::cat(&[start, steps], 0).cumsum(0));
     }
     let values = (0..len).map(|i| start + i as f64 * step).collect();
-    known(HostTensor::from_f64(values, [len], call.value(0)?.dtype()))
+    known(HostTensor::from_f64(values, [len], dtype))
 }
 
 /// Adds `len` to a negative position, and clamps the result to `low..=high`.
@@ -115,7 +106,7 @@ fn clamped(position: i64, len: usize, low: i64, high: i64) -> i64 {
     position.min(high).max(low)
 }
 
-fn shape(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn shape(call: &OnnxNode<'_>) -> ImportResult {
     let shape = call.value(0)?.shape();
     let end = |name, default| clamped(call.int(name, default), shape.len(), 0, shape.len() as i64);
     let sizes: Vec<i64> =
@@ -123,11 +114,10 @@ fn shape(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     known(HostTensor::from_vec(sizes.clone(), [sizes.len()]))
 }
 
-fn reshape(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn reshape(call: &OnnxNode<'_>) -> ImportResult {
     let (x, mut to, keeps_zero) = (call.x(0)?, call.required(1, "shape")?, call.flag("allowzero"));
-    for (size, from) in to.iter_mut().zip(x.shape()).filter(|(size, _)| **size == 0 && !keeps_zero)
-    {
-        *size = from as i64;
+    for (size, from) in to.iter_mut().zip(x.shape()) {
+        *size = if *size == 0 && !keeps_zero { from as i64 } else { *size };
     }
     if let Some(open) = to.iter().position(|&size| size == -1) {
         to[open] = 1;
@@ -138,14 +128,14 @@ fn reshape(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(x.reshape(sizes(&to)?))
 }
 
-fn flatten(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn flatten(call: &OnnxNode<'_>) -> ImportResult {
     let (x, axis) = (call.x(0)?, call.int("axis", 1));
     let shape = x.shape();
     let axis = position(axis, shape.len() + usize::from(axis >= 0))?;
     one(x.reshape([shape[..axis].iter().product(), shape[axis..].iter().product::<usize>()]))
 }
 
-fn squeeze(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn squeeze(call: &OnnxNode<'_>) -> ImportResult {
     let x = call.x(0)?;
     let shape = x.shape();
     let axes = call.integers(1, "axes")?.map(|axes| positions(&axes, shape.len())).transpose()?;
@@ -153,7 +143,7 @@ fn squeeze(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(x.reshape(Vec::from_iter((0..shape.len()).filter(stays).map(|axis| shape[axis]))))
 }
 
-fn unsqueeze(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn unsqueeze(call: &OnnxNode<'_>) -> ImportResult {
     let (x, axes) = (call.x(0)?, call.required(1, "axes")?);
     let mut axes = positions(&axes, x.shape().len() + axes.len())?;
     axes.sort_unstable();
@@ -161,16 +151,16 @@ fn unsqueeze(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 }
 
 /// Imports `Expand`, which broadcasts both ways: a size of 1 in the target shape keeps the input's.
-fn expand(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn expand(call: &OnnxNode<'_>) -> ImportResult {
     let (x, wanted) = (call.x(0)?, sizes(&call.required(1, "shape")?)?);
     let mut to = [vec![1; x.shape().len().saturating_sub(wanted.len())], wanted].concat();
-    for (size, own) in to.iter_mut().rev().zip(x.shape().into_iter().rev()) {
-        *size = if *size == 1 { own } else { *size };
+    for (size, from) in to.iter_mut().rev().zip(x.shape().into_iter().rev()) {
+        *size = if *size == 1 { from } else { *size };
     }
     one(x.broadcast_as(to))
 }
 
-fn split(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn split(call: &OnnxNode<'_>) -> ImportResult {
     let (x, axis, parts) = (call.x(0)?, call.int("axis", 0) as isize, call.output_count());
     let (len, mut start) = (x.dim(axis), 0);
     let lens = match call.integers(1, "split")? {
@@ -194,9 +184,9 @@ fn split(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     Ok(lens.into_iter().map(part).collect())
 }
 
-fn slice(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
-    let (mut x, starts, ends) =
-        (call.x(0)?, call.required(1, "starts")?, call.required(2, "ends")?);
+fn slice(call: &OnnxNode<'_>) -> ImportResult {
+    let mut x = call.x(0)?;
+    let (starts, ends) = (call.required(1, "starts")?, call.required(2, "ends")?);
     let axes = call.integers(3, "axes")?.unwrap_or((0..starts.len() as i64).collect());
     let steps = call.integers(4, "steps")?.unwrap_or(vec![1; starts.len()]);
     ensure!(
@@ -211,26 +201,25 @@ fn slice(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
                 [starts[i], ends[i]].map(|at| clamped(at, len, 0, last + 1) as usize);
             call.take(x, axis, (start..end).step_by(step))
         } else {
-            let (start, end) =
-                (clamped(starts[i], len, 0, last).min(last), clamped(ends[i], len, -1, last));
+            let start = clamped(starts[i], len, 0, last).min(last);
+            let end = clamped(ends[i], len, -1, last);
             call.take(x, axis, ((end + 1) as usize..(start + 1) as usize).rev().step_by(step))
         };
     }
     one(x)
 }
 
-fn pad(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
-    let (mut x, pads, mode) =
-        (call.x(0)?, call.required(1, "pads")?, call.text("mode", "constant"));
+fn pad(call: &OnnxNode<'_>) -> ImportResult {
+    let (mut x, pads) = (call.x(0)?, call.required(1, "pads")?);
+    let mode = call.text("mode", "constant");
     let value = if call.has(2) { call.number(2)? } else { call.float("value", 0.0) };
     let rank = x.shape().len();
     let axes = positions(&call.integers(3, "axes")?.unwrap_or((0..rank as i64).collect()), rank)?;
     ensure!(pads.len() == 2 * axes.len(), "pads {pads:?} do not fit axes {axes:?}");
     for (i, &axis) in axes.iter().enumerate() {
         let (sides, len) = ([pads[i], pads[axes.len() + i]], x.shape()[axis] as i64);
-        let Ok(padded) =
-            usize::try_from(sides.iter().fold(len, |len, &side| len.saturating_add(side)))
-        else {
+        let padded = len.saturating_add(sides[0]).saturating_add(sides[1]);
+        let Ok(padded) = usize::try_from(padded) else {
             bail!("pads {pads:?} remove more than shape {:?} has", x.shape());
         };
         // A negative pad removes elements, and the padding at the other end must not copy those.
@@ -258,13 +247,13 @@ fn pad(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(x)
 }
 
-fn trilu(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn trilu(call: &OnnxNode<'_>) -> ImportResult {
     let (x, diagonal) = (call.x(0)?, if call.has(1) { call.number(1)? } else { 0.0 });
     let diagonal = diagonal as isize;
     one(if call.int("upper", 1) == 0 { x.tril(diagonal) } else { x.triu(diagonal) })
 }
 
-fn tile(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn tile(call: &OnnxNode<'_>) -> ImportResult {
     let (x, repeats) = (call.x(0)?, sizes(&call.required(1, "repeats")?)?);
     let shape = x.shape();
     ensure!(repeats.len() == shape.len(), "repeats {repeats:?} do not fit shape {shape:?}");
@@ -277,7 +266,7 @@ fn tile(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
     one(repeats.iter().enumerate().filter(|(_, times)| **times != 1).fold(x, repeat))
 }
 
-fn eye_like(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn eye_like(call: &OnnxNode<'_>) -> ImportResult {
     let (like, diagonal) = (call.value(0)?, call.int("k", 0));
     let [rows, columns] = like.shape()[..] else { bail!("its input is not a matrix") };
     let dtype = tensor::dtype(call.int("dtype", tensor::code(like.dtype())?.into()) as i32)?;
@@ -288,23 +277,18 @@ fn eye_like(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
 
 /// Imports `DepthToSpace` if `to_space`, and otherwise `SpaceToDepth`. Both move square blocks of
 /// pixels between the image and its channels.
-fn shuffle(call: &OnnxNode<'_>, to_space: bool) -> Result<Vec<ImportedValue>, Error> {
+fn shuffle(call: &OnnxNode<'_>, to_space: bool) -> ImportResult {
     let (x, side) = (call.x(0)?, sizes(&[call.int("blocksize", 1).max(1)])?[0]);
     let [n, c, h, w] = x.shape()[..] else { bail!("its input must have four axes") };
     let (square, is_by_channel) = (side.saturating_mul(side), call.text("mode", "DCR") == "CRD");
-    one(match (to_space, is_by_channel) {
-        (true, true) => x.reshape([n, c / square, side, side, h, w]).permute([0, 1, 4, 2, 5, 3]),
-        (true, false) => x.reshape([n, side, side, c / square, h, w]).permute([0, 3, 4, 1, 5, 2]),
-        (false, true) => {
-            x.reshape([n, c, h / side, side, w / side, side]).permute([0, 1, 3, 5, 2, 4])
-        }
-        (false, false) => {
-            x.reshape([n, c, h / side, side, w / side, side]).permute([0, 3, 5, 1, 2, 4])
-        }
+    if to_space {
+        let blocks = match is_by_channel {
+            true => x.reshape([n, c / square, side, side, h, w]).permute([0, 1, 4, 2, 5, 3]),
+            false => x.reshape([n, side, side, c / square, h, w]).permute([0, 3, 4, 1, 5, 2]),
+        };
+        return one(blocks.reshape([n, c / square, h * side, w * side]));
     }
-    .reshape(if to_space {
-        [n, c / square, h * side, w * side]
-    } else {
-        [n, c * square, h / side, w / side]
-    }))
+    let order = if is_by_channel { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+    let blocks = x.reshape([n, c, h / side, side, w / side, side]).permute(order);
+    one(blocks.reshape([n, c * square, h / side, w / side]))
 }

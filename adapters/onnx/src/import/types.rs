@@ -31,13 +31,10 @@ pub(super) fn check_type(
     info: &proto::ValueInfoProto,
     value: &ImportedValue,
 ) -> Result<DType, Error> {
-    let ((dtype, dimensions), shape) = (declared(info)?, value.shape());
-    ensure!(
-        value.dtype() == dtype
-            || [value.dtype(), dtype].iter().all(|x| matches!(x, DType::I32 | DType::I64)),
-        "it is {}, but the model says {dtype}",
-        value.dtype()
-    );
+    let (dtype, dimensions) = declared(info)?;
+    let (actual, shape) = (value.dtype(), value.shape());
+    let are_indices = [actual, dtype].iter().all(|x| matches!(x, DType::I32 | DType::I64));
+    ensure!(actual == dtype || are_indices, "it is {actual}, but the model says {dtype}");
     let Some(dimensions) = dimensions else { return Ok(dtype) };
     let fits = |(&size, dimension)| fixed_size(dimension).is_none_or(|fixed| fixed == size);
     ensure!(
@@ -55,13 +52,11 @@ pub(super) fn random_input(info: &proto::ValueInfoProto) -> Result<(Fill, Vec<us
     let Some(shape) = dimensions.iter().map(fixed_size).collect() else {
         bail!("its shape {} is not fixed; {ADVICE}", describe(dimensions));
     };
-    match dtype {
-        DType::Bool => Ok((Fill::mask(0.5), shape)),
-        _ if !dtype.is_float() => {
-            bail!("it holds integers, whose valid range is unknown; {ADVICE}")
-        }
-        _ => Ok((Fill::normal(0.0, 1.0).dtype(dtype), shape)),
+    if dtype == DType::Bool {
+        return Ok((Fill::mask(0.5), shape));
     }
+    ensure!(dtype.is_float(), "it holds integers, whose valid range is unknown; {ADVICE}");
+    Ok((Fill::normal(0.0, 1.0).dtype(dtype), shape))
 }
 
 /// True if the outputs of `node` are `int4` or `uint4`, which the graph stores as bytes. Only
@@ -72,11 +67,9 @@ pub(super) fn gives_nibbles(scope: &ImportScope<'_>, node: &proto::NodeProto) ->
         node.input.get(position).is_some_and(|name| scope.nibbles.borrow().contains(name))
     };
     let has_type = |attribute: &proto::AttributeProto| {
-        let stated =
-            attribute.i.filter(|_| attribute.name == "output_dtype").map(|code| code as i32);
-        stated
-            .or(attribute.t.as_ref().map(|stored| stored.data_type))
-            .is_some_and(tensor::is_nibbles)
+        let stated = attribute.i.filter(|_| attribute.name == "output_dtype");
+        let stored = attribute.t.as_ref().map(|stored| stored.data_type);
+        stated.map(|code| code as i32).or(stored).is_some_and(tensor::is_nibbles)
     };
     match &node.op_type[..] {
         "Constant" | "ConstantOfShape" | "QuantizeLinear" => {

@@ -1,8 +1,7 @@
 //! Imports convolution and pooling, with any number of spatial axes.
 
-use super::ImportFn;
-use super::call::{OnnxNode, float, one, upcast};
-use super::scope::ImportedValue;
+use super::call::{OnnxNode, along, float, one, upcast};
+use super::{ImportFn, ImportResult};
 use crate::tensor::sizes;
 use tensor_parity::{Conv, Error, Expr, Pool};
 
@@ -45,8 +44,8 @@ impl WindowAxis {
         let (pads, auto_pad) = (list("pads", 2 * rank, 0)?, call.text("auto_pad", "NOTSET"));
         let rounds_up = call.flag("ceil_mode") && auto_pad == "NOTSET";
         let slide = |axis: usize| {
-            let (len, size, stride, dilation) =
-                (shape[axis + 2], kernel[axis], strides[axis], dilations[axis]);
+            let (len, size) = (shape[axis + 2], kernel[axis]);
+            let (stride, dilation) = (strides[axis], dilations[axis]);
             let reach = size.saturating_sub(1).saturating_mul(dilation).saturating_add(1);
             let same = (len.saturating_sub(1) / stride * stride + reach).saturating_sub(len);
             let (before, after) = match &auto_pad[..] {
@@ -98,10 +97,8 @@ impl WindowAxis {
 fn kernel(call: &OnnxNode<'_>, weight: Expr) -> Result<Vec<usize>, Error> {
     let kernel: Vec<usize> = weight.shape().into_iter().skip(2).collect();
     if let Some(stated) = call.ints("kernel_shape") {
-        ensure!(
-            sizes(&stated)? == kernel,
-            "its kernel_shape is {stated:?}, but its weight's {kernel:?}"
-        );
+        let agrees = sizes(&stated)? == kernel;
+        ensure!(agrees, "its kernel_shape is {stated:?}, but its weight's {kernel:?}");
     }
     Ok(kernel)
 }
@@ -133,32 +130,24 @@ fn convolve_nd(
         // batch.
         let (shape, kernel) = (x.shape(), weight.shape());
         let order = Vec::from_iter([0, 2, 1].into_iter().chain(3..=shape.len() as isize));
-        let planes = first
-            .windows(call, x, 2, 0.0)
-            .permute(&order)
-            .reshape([&[shape[0] * first.places, shape[1] * first.size], &shape[3..]].concat());
-        let y = convolve_nd(
-            call,
-            planes,
-            weight.reshape([&[kernel[0], kernel[1] * kernel[2]], &kernel[3..]].concat()),
-            bias,
-            rest,
-        )?;
-        return Ok(y
-            .reshape([&[shape[0], first.places], &y.shape()[1..]].concat())
-            .transpose(1, 2));
+        let planes = [&[shape[0] * first.places, shape[1] * first.size], &shape[3..]].concat();
+        let x = first.windows(call, x, 2, 0.0).permute(&order).reshape(planes);
+        let weight = weight.reshape([&[kernel[0], kernel[1] * kernel[2]], &kernel[3..]].concat());
+        let y = convolve_nd(call, x, weight, bias, rest)?;
+        let unmerged = [&[shape[0], first.places], &y.shape()[1..]].concat();
+        return Ok(y.reshape(unmerged).transpose(1, 2));
     }
     // `conv2d` pads both ends alike, so any excess at one end is padded here.
     for (axis, slide) in (2..).zip(slides).filter(|(_, slide)| slide.before != slide.after) {
         let shared = slide.before.min(slide.after);
         x = x.pad(axis, slide.before - shared, slide.after - shared, 0.0);
     }
-    let sides =
-        |of: fn(&WindowAxis) -> usize, neutral| [of(first), rest.first().map_or(neutral, of)];
+    let pair =
+        |get: fn(&WindowAxis) -> usize, neutral| [get(first), rest.first().map_or(neutral, get)];
     let options = Conv::new()
-        .stride(sides(|slide| slide.stride, 1))
-        .dilation(sides(|slide| slide.dilation, 1))
-        .padding(sides(|slide| slide.before.min(slide.after), 0))
+        .stride(pair(|slide| slide.stride, 1))
+        .dilation(pair(|slide| slide.dilation, 1))
+        .padding(pair(|slide| slide.before.min(slide.after), 0))
         .groups(groups(call));
     Ok(match rest {
         [] => x.unsqueeze(-1).conv2d(weight.unsqueeze(-1), bias, options).squeeze(-1),
@@ -168,10 +157,10 @@ fn convolve_nd(
 
 /// Imports `ConvTranspose` as a convolution with the flipped weight, on an input that has
 /// `stride - 1` zeros inserted between its elements.
-fn conv_transpose(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn conv_transpose(call: &OnnxNode<'_>) -> ImportResult {
     let (mut x, mut weight) = (call.x(0)?, call.x(1)?);
-    let (kernel, auto_pad, groups) =
-        (kernel(call, weight)?, call.text("auto_pad", "NOTSET"), groups(call).max(1));
+    let (kernel, groups) = (kernel(call, weight)?, groups(call).max(1));
+    let auto_pad = call.text("auto_pad", "NOTSET");
     let rank = kernel.len();
     let (strides, dilations) = (list(call, "strides", rank, 1)?, list(call, "dilations", rank, 1)?);
     let (pads, extra) = (list(call, "pads", 2 * rank, 0)?, list(call, "output_padding", rank, 0)?);
@@ -180,45 +169,30 @@ fn conv_transpose(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         let (axis, stride, dilation) = (at + 2, strides[at], dilations[at]);
         let (len, reach) = (x.dim(axis as isize), size.saturating_sub(1) * dilation);
         let full = (len.saturating_sub(1) * stride + reach + 1 + extra[at]) as i64;
-        let wanted =
-            stated.as_ref().and_then(|shape| shape.iter().rev().nth(rank - 1 - at).copied());
-        let (cut, places) =
-            match wanted.or(auto_pad.starts_with("SAME").then_some((len * stride) as i64)) {
-                Some(places) => {
-                    (((full - places).max(0) + i64::from(auto_pad != "SAME_UPPER")) / 2, places)
-                }
-                None => (pads[at] as i64, full - (pads[at] + pads[rank + at]) as i64),
-            };
+        let wanted = stated.as_ref().and_then(|shape| shape.iter().rev().nth(rank - 1 - at));
+        let same = auto_pad.starts_with("SAME").then_some((len * stride) as i64);
+        let round_up = i64::from(auto_pad != "SAME_UPPER");
+        // The number of outputs to drop at the start, and the number to keep.
+        let (cut, places) = match wanted.copied().or(same) {
+            Some(places) => (((full - places).max(0) + round_up) / 2, places),
+            None => (pads[at] as i64, full - (pads[at] + pads[rank + at]) as i64),
+        };
         let (cut, places) = (cut as usize, sizes(&[places])?[0]);
         let mut shape = x.shape();
         shape[axis] *= stride;
-        let spread = x
-            .unsqueeze(axis as isize + 1)
-            .pad(axis as isize + 1, 0, stride - 1, 0.0)
-            .reshape(shape);
+        let gaps = axis as isize + 1;
+        let spread = x.unsqueeze(gaps).pad(gaps, 0, stride - 1, 0.0).reshape(shape);
         let after = (cut + places).saturating_sub(len * stride);
         x = spread.pad(axis as isize, reach, after, 0.0).narrow(axis as isize, cut, places + reach);
         weight = call.flip(weight, axis);
-        slides.push(WindowAxis {
-            len: places + reach,
-            size,
-            stride: 1,
-            dilation,
-            before: 0,
-            after: 0,
-            places,
-        });
+        let len = places + reach;
+        slides.push(WindowAxis { len, size, stride: 1, dilation, before: 0, after: 0, places });
     }
     let (inputs, outputs) = (weight.dim(0) / groups, weight.dim(1));
+    let grouped = weight.reshape([&[groups, inputs, outputs][..], &kernel].concat());
     let swapped =
-        weight.reshape([&[groups, inputs, outputs][..], &kernel].concat()).transpose(1, 2);
-    one(convolve_nd(
-        call,
-        x,
-        swapped.reshape([&[groups * outputs, inputs][..], &kernel].concat()),
-        call.optional(2)?,
-        &slides,
-    )?)
+        grouped.transpose(1, 2).reshape([&[groups * outputs, inputs][..], &kernel].concat());
+    one(convolve_nd(call, x, swapped, call.optional(2)?, &slides)?)
 }
 
 /// An attribute that lists `len` sizes. `default` is also the least valid value.
@@ -233,26 +207,27 @@ fn pool_axes(call: &OnnxNode<'_>, x: Expr) -> Result<Vec<WindowAxis>, Error> {
     WindowAxis::all(call, x, sizes(&call.ints("kernel_shape").unwrap_or_default())?)
 }
 
-fn max_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn max_pool(call: &OnnxNode<'_>) -> ImportResult {
     call.ignore(&["storage_order"]);
     let x = call.x(0)?;
     let slides = pool_axes(call, x)?;
-    let along = |x, (axis, slide): (usize, &WindowAxis)| {
+    if let Some(pool) = WindowAxis::pool(&slides) {
+        return one(x.max_pool2d(pool).to_dtype(x.dtype()));
+    }
+    let pool_axis = |x, (axis, slide): (usize, &WindowAxis)| {
         slide.windows(call, x, axis, f64::NEG_INFINITY).max(axis as isize + 1)
     };
-    one(WindowAxis::pool(&slides)
-        .map_or_else(|| (2..).zip(&slides).fold(float(x), along), |pool| x.max_pool2d(pool))
-        .to_dtype(x.dtype()))
+    one((2..).zip(&slides).fold(float(x), pool_axis).to_dtype(x.dtype()))
 }
 
-fn average_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
+fn average_pool(call: &OnnxNode<'_>) -> ImportResult {
     let (x, counts_padding) = (call.x(0)?, call.flag("count_include_pad"));
     let slides = pool_axes(call, x)?;
     let has_whole_windows = counts_padding || slides.iter().all(|slide| slide.before == 0);
     if let Some(pool) = WindowAxis::pool(&slides).filter(|_| has_whole_windows) {
         return one(x.avg_pool2d(pool));
     }
-    let along = |x: Expr, (axis, slide): (usize, &WindowAxis)| {
+    let pool_axis = |x: Expr, (axis, slide): (usize, &WindowAxis)| {
         // ONNX's own tests count the part of a `ceil_mode` window beyond the padding as padding
         // too.
         let counted = match counts_padding {
@@ -261,14 +236,13 @@ fn average_pool(call: &OnnxNode<'_>) -> Result<Vec<ImportedValue>, Error> {
         };
         let count = |place| slide.taps(place).filter(|tap| counted.contains(tap)).count() as i64;
         let counts = call.scope.integers(&Vec::from_iter((0..slide.places).map(count)));
-        let counts = (axis + 1..x.shape().len()).fold(counts, |counts, _| counts.unsqueeze(-1));
+        let counts = along(counts, axis, x.shape().len());
         slide.windows(call, x, axis, 0.0).sum(axis as isize + 1) / counts
     };
-    one((2..).zip(&slides).fold(upcast(x), along).to_dtype(x.dtype()))
+    one((2..).zip(&slides).fold(upcast(x), pool_axis).to_dtype(x.dtype()))
 }
 
 /// Reduces over all spatial axes, which stay with size 1.
-fn global(x: Expr, of_line: fn(Expr, isize) -> Expr) -> Result<Vec<ImportedValue>, Error> {
-    let y = of_line(x.flatten(2), -1);
-    one((2..x.shape().len()).fold(y, |y, _| y.unsqueeze(-1)))
+fn global(x: Expr, reduce: fn(Expr, isize) -> Expr) -> ImportResult {
+    one(along(reduce(x.flatten(2), -1), 1, x.shape().len()))
 }
