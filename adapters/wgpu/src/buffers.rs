@@ -1,32 +1,40 @@
-//! A buffer's contents before a run, and what they tell after it.
+//! Fills a shader's buffers before a run, and checks them for out-of-bounds accesses after it.
+//!
+//! Each buffer's data is followed by a *guard*, a region filled with a known bit pattern. The
+//! `guards` module redirects out-of-bounds indices into it.
 
 use crate::reflect::ShaderVariable;
 use crate::shader::{Binding, InitialContents};
 use tensor_parity::{DType, Error, HostTensor, Inputs, adapter};
 use wgpu::naga::{Scalar, ScalarKind};
 
-/// The least size of a guard. A constant index goes to it only if it is this near.
+/// The minimum size of a guard. Constant indices are not redirected, so they are caught only if
+/// they land within the guard.
 const GUARD_BYTES: usize = 4096;
-/// Two bytes that make a huge number in every float type. With a NaN, a stray update in place would change no bit.
+/// The guard pattern of outputs and scratch buffers, which is a huge number in every float type. A
+/// NaN would not do, since an out-of-bounds `+=` would leave its bits unchanged.
 const WRITTEN_GUARD: u16 = 0xfb5a;
-/// Two bytes that make a quiet NaN in every float type, also with up to `TAGS - 1` added.
+/// The guard pattern of read-only buffers. It is a quiet NaN in every float type, even with a tag
+/// below [`TAGS`] added, which tells the buffers apart.
 const READ_GUARD: u16 = 0x7ff8;
 const TAGS: usize = 7;
 
 pub(crate) struct BoundBuffer<'a> {
     pub given: &'a Binding,
-    /// The data, as the shader sees it.
+    /// The initial data, in the dtype that the shader sees.
     start: HostTensor,
-    /// The dtype that the graph has it in.
+    /// The data's dtype in the graph.
     dtype: DType,
     guard: [u8; 2],
     guard_bytes: usize,
+    /// The most bytes of data that any variable bound to the buffer may use. The guard follows.
+    used: usize,
     pub is_written: bool,
 }
 
 impl Binding {
-    /// Whether both are one buffer.
-    pub fn is(&self, other: &Self) -> bool {
+    /// True if the two bindings refer to the same buffer.
+    pub fn is_same_buffer(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Input(a), Self::Input(b))
             | (Self::Scratch { name: a, .. }, Self::Scratch { name: b, .. }) => a == b,
@@ -45,46 +53,40 @@ impl Binding {
         }
     }
 
-    fn is_constant(&self) -> bool {
+    fn is_read_only(&self) -> bool {
         !matches!(self, Self::Output { .. } | Self::Scratch { .. })
     }
 
+    /// The data that the buffer starts with, in the graph's dtype.
     fn tensor(&self, inputs: &Inputs) -> Result<HostTensor, Error> {
-        let (marked, start) = match self {
+        let (unwritten, start) = match self {
             Self::Bytes(bytes) | Self::Uniform(bytes) => {
                 return Ok(HostTensor::from_vec(bytes.clone(), [bytes.len()]));
             }
             Self::Input(name) => {
                 let x = adapter::stored_input(inputs, name)?;
-                let reach = x
-                    .shape()
-                    .iter()
-                    .zip(x.strides())
-                    .map(|(size, stride)| size.saturating_sub(1) * stride);
+                let axes = x.shape().iter().zip(x.strides());
+                let reach = axes.map(|(size, stride)| size.saturating_sub(1) * stride);
                 let len = if x.is_empty() { 0 } else { reach.sum::<usize>() + 1 };
                 return Ok(adapter::dense(&adapter::as_strided(x, &[len], &[1], x.offset())));
             }
             Self::Output { position, start: InitialContents::Input(name) } => {
-                return adapter::output_buffer(inputs, *position, Some(name))
-                    .map(|x| adapter::dense(&x));
+                return Ok(adapter::dense(&adapter::output_buffer(inputs, *position, Some(name))?));
             }
             Self::Output { position, start } => {
                 (adapter::output_buffer(inputs, *position, None)?, start)
             }
             Self::Scratch { len, dtype, start, .. } => (adapter::unwritten(&[*len], *dtype), start),
         };
-        Ok(match start {
-            InitialContents::Zeros => adapter::from_bytes(
-                &vec![0; adapter::storage_bytes(&marked).len()],
-                marked.shape(),
-                marked.dtype(),
-            ),
-            _ => marked,
-        })
+        if *start != InitialContents::Zeros {
+            return Ok(unwritten);
+        }
+        let zeros = vec![0; adapter::storage_bytes(&unwritten).len()];
+        Ok(adapter::from_bytes(&zeros, unwritten.shape(), unwritten.dtype()))
     }
 }
 
-/// The dtype in which a variable sees a tensor.
+/// The dtype in which a variable sees a tensor of `dtype`. Masks and `i64` become 32-bit words.
 fn seen_as(dtype: DType, variable: &ShaderVariable) -> DType {
     match (dtype, variable.scalar) {
         (DType::Bool | DType::I64, Some(Scalar::U32)) => DType::U32,
@@ -94,7 +96,8 @@ fn seen_as(dtype: DType, variable: &ShaderVariable) -> DType {
 }
 
 impl<'a> BoundBuffer<'a> {
-    /// The buffer with this number, as the first variable that is bound to it sees it.
+    /// Creates the buffer for `given`, in the dtype of `variable`, the first that is bound to it.
+    /// `number` is the buffer's position, and chooses the tag of its guard.
     pub fn new(
         number: usize,
         given: &'a Binding,
@@ -105,105 +108,91 @@ impl<'a> BoundBuffer<'a> {
         let (dtype, seen) = (tensor.dtype(), seen_as(tensor.dtype(), variable));
         let start = match given {
             _ if seen == dtype => tensor,
-            Binding::Output { start: InitialContents::Marker, .. }
-            | Binding::Scratch { start: InitialContents::Marker, .. } => {
+            Binding::Output { start: InitialContents::Sentinel, .. }
+            | Binding::Scratch { start: InitialContents::Sentinel, .. } => {
                 adapter::unwritten(tensor.shape(), seen)
             }
             _ => {
                 let words = tensor.to_dtype(seen);
-                if let Some((lost, _)) =
-                    tensor.to_f64_vec().into_iter().zip(words.to_f64_vec()).find(|(a, b)| a != b)
-                {
-                    bail!(
-                        "{} holds {lost}, which does not fit the {seen} of `{}`",
-                        given.label(),
-                        variable.name
-                    );
+                let mut pairs = tensor.to_f64_vec().into_iter().zip(words.to_f64_vec());
+                if let Some((lost, _)) = pairs.find(|(a, b)| a != b) {
+                    let (label, name) = (given.label(), &variable.name);
+                    bail!("{label} holds {lost}, which does not fit the {seen} of `{name}`");
                 }
                 words
             }
         };
         let guard =
-            if given.is_constant() { READ_GUARD + (number % TAGS) as u16 } else { WRITTEN_GUARD };
-        Ok(Self {
-            given,
-            start,
-            dtype,
-            guard: guard.to_ne_bytes(),
-            guard_bytes: GUARD_BYTES,
-            is_written: false,
-        })
+            if given.is_read_only() { READ_GUARD + (number % TAGS) as u16 } else { WRITTEN_GUARD };
+        let (guard, guard_bytes) = (guard.to_ne_bytes(), GUARD_BYTES);
+        Ok(Self { given, start, dtype, guard, guard_bytes, used: 0, is_written: false })
     }
 
-    /// Binds a variable to it, if that fits.
+    /// Binds a variable to this buffer. Fails if the variable's kind, type or size does not fit.
     pub fn bind(&mut self, given: &Binding, variable: &ShaderVariable) -> Result<(), Error> {
         let ShaderVariable { name, binding, fixed, .. } = variable;
-        let about = format!("binding {binding} is given {}, but `{name}`", given.label());
+        let label = given.label();
+        let about = format!("binding {binding} is given {label}, but `{name}`");
         let is_uniform = matches!(given, Binding::Uniform(_));
         if is_uniform != (variable.kind == wgpu::BufferBindingType::Uniform) {
             bail!("{about} is {}", if is_uniform { "a storage buffer" } else { "a uniform" });
         }
         let is_tensor = !matches!(given, Binding::Bytes(_) | Binding::Uniform(_));
-        let dtype = self.dtype;
+        let (dtype, seen) = (self.dtype, self.start.dtype());
         if let Some(Scalar { kind, width }) = variable.scalar.filter(|_| is_tensor) {
-            let is_own_float = [DType::F16, DType::F32, DType::F64].contains(&dtype)
+            let is_same_float = [DType::F16, DType::F32, DType::F64].contains(&dtype)
                 && dtype.size() == usize::from(width);
-            if kind == ScalarKind::Float && !is_own_float {
+            if kind == ScalarKind::Float && !is_same_float {
                 bail!("{about} holds f{} and not {dtype}", 8 * width);
             }
         }
-        if seen_as(dtype, variable) != self.start.dtype() {
-            bail!(
-                "{about} does not hold the {} that an earlier dispatch has it in",
-                self.start.dtype()
-            );
+        if seen_as(dtype, variable) != seen {
+            bail!("{about} does not hold {seen}, the type that an earlier dispatch uses for it");
         }
         if self.data_bytes(variable) < *fixed {
-            bail!(
-                "{about} takes {fixed} bytes, and that has only {}",
-                adapter::storage_bytes(&self.start).len()
-            );
+            let bytes = adapter::storage_bytes(&self.start).len();
+            bail!("{about} takes {fixed} bytes, and that has only {bytes}");
         }
-        if let (Binding::Scratch { len, dtype: own, .. }, first) = (given, self.start.len())
-            && (*len, *own) != (first, dtype)
+        if let (Binding::Scratch { len, dtype: other, .. }, first) = (given, self.start.len())
+            && (*len, *other) != (first, dtype)
         {
             bail!(
-                "{} has {first} elements of {dtype} in one place, and {len} of {own} in another",
-                given.label()
+                "{label} has {first} elements of {dtype} in one place, and {len} of {other} in another"
             );
         }
+        // A redirected index can skip a partial element, so the guard needs room for two.
         self.guard_bytes =
             self.guard_bytes.max(2 * variable.stride.unwrap_or(0).next_multiple_of(4));
+        self.used = self.used.max(self.data_bytes(variable));
         self.is_written |= variable.is_written;
         Ok(())
     }
 
-    /// The bytes that a variable may use. Packed elements are filled up to a whole word.
+    /// The number of bytes that a variable may use. Packed elements are padded to a whole word.
     pub fn data_bytes(&self, variable: &ShaderVariable) -> usize {
         let word = variable.scalar.map_or(4, |scalar| usize::from(scalar.width).min(4));
         let bytes = adapter::storage_bytes(&self.start).len();
         if matches!(self.given, Binding::Uniform(_)) { bytes } else { bytes.next_multiple_of(word) }
     }
 
-    /// Its data, of which the shader may use `used` bytes, and then its guard.
-    pub fn contents(&self, used: usize) -> Vec<u8> {
+    /// The bytes to upload: the padded data, and then the guard.
+    pub fn contents(&self) -> Vec<u8> {
         let mut bytes = adapter::storage_bytes(&self.start).to_vec();
-        bytes.resize(used, 0);
-        bytes.extend(
-            self.guard.iter().cycle().take(used.next_multiple_of(4) - used + self.guard_bytes),
-        );
+        bytes.resize(self.used, 0);
+        let len = self.used.next_multiple_of(4) + self.guard_bytes;
+        bytes.extend(self.guard.iter().cycle().take(len - self.used));
         bytes
     }
 
-    /// What it holds after a run, unless the shader has written where it must not.
-    pub fn result(&self, used: usize, after: &[u8]) -> Result<HostTensor, Error> {
-        let (before, label, len) = (self.contents(used), self.given.label(), self.start.len());
-        if before[used..] != after[used..] {
-            return Err(Error::memory_fault(format!(
-                "the shader wrote outside {label}, which has {len} elements"
-            )));
+    /// The tensor that the buffer holds, given its bytes `after` a run. Fails if the shader wrote
+    /// into the guard or changed a read-only buffer.
+    pub fn result(&self, after: &[u8]) -> Result<HostTensor, Error> {
+        let (before, label, len) = (self.contents(), self.given.label(), self.start.len());
+        if before[self.used..] != after[self.used..] {
+            let message = format!("the shader wrote outside {label}, which has {len} elements");
+            return Err(Error::memory_fault(message));
         }
-        if self.given.is_constant() && before != after {
+        if self.given.is_read_only() && before != after {
             return Err(Error::memory_fault(format!("the shader changed {label}")));
         }
         let data = &after[..adapter::storage_bytes(&self.start).len()];
@@ -219,14 +208,14 @@ impl<'a> BoundBuffer<'a> {
         Ok(seen.to_dtype(self.dtype))
     }
 
-    /// The first element of an output that is this buffer's guard. Many adapters pass a NaN's bits on.
+    /// The first element of `output` that has the bits of this buffer's guard, which reveals an
+    /// out-of-bounds read. Many adapters preserve a NaN's bits through arithmetic.
     pub fn guard_in(&self, output: &HostTensor) -> Option<usize> {
+        // A 16-bit float has too few bits to tell the guard from another NaN.
+        if !self.given.is_read_only() || ![DType::F32, DType::F64].contains(&output.dtype()) {
+            return None;
+        }
         let guard = self.guard.repeat(output.dtype().size() / 2);
-        // The two bytes of a shorter float are too few to tell one NaN from another.
-        let can_tell =
-            self.given.is_constant() && [DType::F32, DType::F64].contains(&output.dtype());
-        can_tell.then(|| {
-            adapter::storage_bytes(output).chunks(guard.len()).position(|element| element == guard)
-        })?
+        adapter::storage_bytes(output).chunks(guard.len()).position(|element| element == guard)
     }
 }

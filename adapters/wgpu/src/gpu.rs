@@ -1,17 +1,16 @@
-//! The device that the tests of a process share.
+//! Opens the wgpu device that all tests of a process share, and turns its failures into errors.
 
 use pollster::block_on;
 use std::sync::{Arc, OnceLock, mpsc};
-use tensor_parity::Error;
-use tensor_parity::adapter;
-use wgpu::{Adapter, DeviceType, ErrorFilter};
+use tensor_parity::{Error, adapter};
+use wgpu::{Adapter, DeviceType, ErrorFilter, PollType};
 
 pub(crate) struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    /// The adapter, as reports name it.
+    /// The adapter's name in reports.
     pub name: String,
-    /// Why the device is lost, once it is.
+    /// Set to the reason when the device is lost or hangs.
     loss: Arc<OnceLock<String>>,
 }
 
@@ -21,7 +20,7 @@ impl Gpu {
         GPU.get_or_init(Self::open).as_ref().map_err(Clone::clone)
     }
 
-    /// With all the stable features and the limits that the adapter has.
+    /// Opens a device with all of the adapter's stable features and its full limits.
     fn open() -> Result<Self, Error> {
         let adapter = adapter()?;
         let info = adapter.get_info();
@@ -40,7 +39,7 @@ impl Gpu {
         Ok(Self { device, queue, name, loss })
     }
 
-    /// Does some work with the device. If wgpu objects, the error is `what` with wgpu's words.
+    /// Runs `work`, and turns any wgpu error that it causes into an error that starts with `what`.
     pub fn checked<T>(&self, what: &str, work: impl FnOnce() -> T) -> Result<T, Error> {
         self.ensure_alive()?;
         let scopes = [ErrorFilter::Internal, ErrorFilter::OutOfMemory, ErrorFilter::Validation]
@@ -54,27 +53,20 @@ impl Gpu {
         }
     }
 
-    /// Waits for the work before it, and gives the contents of a buffer that can be mapped.
+    /// Waits for all submitted work, and returns the contents of a mappable buffer.
     pub fn read(&self, buffer: &wgpu::Buffer) -> Result<Vec<u8>, Error> {
         let (sender, receiver) = mpsc::channel();
         self.checked("cannot read a result", || {
             buffer.map_async(wgpu::MapMode::Read, .., move |result| _ = sender.send(result))
         })?;
-        let is_done = self
-            .device
-            .poll(wgpu::PollType::Wait {
-                submission_index: None,
-                timeout: Some(adapter::timeout()),
-            })
-            .is_ok();
-        let Some(mapped) =
-            is_done.then(|| receiver.recv_timeout(adapter::timeout()).ok()).flatten()
-        else {
-            let seconds = adapter::timeout().as_secs_f64();
+        let timeout = adapter::timeout();
+        let wait = PollType::Wait { submission_index: None, timeout: Some(timeout) };
+        let mapped = self.device.poll(wait).ok().and_then(|_| receiver.recv_timeout(timeout).ok());
+        let Some(mapped) = mapped else {
+            let (seconds, name) = (timeout.as_secs_f64(), &self.name);
             _ = self.loss.set("an earlier shader did not finish".into());
             bail!(
-                "the shader did not finish in {seconds} s on {} (PARITY_TIMEOUT sets that limit)",
-                self.name
+                "the shader did not finish in {seconds} s on {name} (PARITY_TIMEOUT sets that limit)"
             );
         };
         self.ensure_alive()?;
@@ -90,7 +82,7 @@ impl Gpu {
     }
 }
 
-/// The most capable one, among those that wgpu's variables of the environment allow.
+/// The most capable adapter among those that `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` allow.
 fn adapter() -> Result<Adapter, Error> {
     let instance =
         wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
@@ -107,18 +99,13 @@ fn adapter() -> Result<Adapter, Error> {
     let is_wanted =
         |adapter: &Adapter| adapter.get_info().name.to_lowercase().contains(&wanted.to_lowercase());
     let rank = |adapter: &Adapter| {
+        use DeviceType::{Cpu, DiscreteGpu, IntegratedGpu, Other, VirtualGpu};
         let info = adapter.get_info();
-        let kinds = [
-            DeviceType::DiscreteGpu,
-            DeviceType::IntegratedGpu,
-            DeviceType::VirtualGpu,
-            DeviceType::Other,
-            DeviceType::Cpu,
-        ];
+        let kinds = [DiscreteGpu, IntegratedGpu, VirtualGpu, Other, Cpu];
         (kinds.iter().position(|&kind| kind == info.device_type), info.backend == wgpu::Backend::Gl)
     };
-    let best = all.into_iter().filter(is_wanted).min_by_key(rank);
-    best.ok_or_else(|| {
-        Error::new(format!("WGPU_ADAPTER_NAME is {wanted:?}, but wgpu finds only {names:?}"))
-    })
+    match all.into_iter().filter(is_wanted).min_by_key(rank) {
+        Some(best) => Ok(best),
+        None => bail!("WGPU_ADAPTER_NAME is {wanted:?}, but wgpu finds only {names:?}"),
+    }
 }

@@ -1,66 +1,55 @@
-//! Sending a stray index into a buffer's guard.
+//! Rewrites a shader so that an out-of-bounds index lands in its buffer's guard.
 //!
-//! An adapter clamps an index that is out of bounds, or drops the access, and says nothing. So each array without a
-//! size is bound with a guard behind it, and the source is changed in two ways: every index beyond the data leads to the
-//! guard, and `arrayLength` does not count it.
+//! An adapter silently clamps such an index, or drops the access. So each runtime-sized array is
+//! bound with a guard region after its data (see `buffers`), and the source is changed in two ways:
+//! every index beyond the data leads into the guard, and `arrayLength` does not count the guard.
 
-use crate::reflect::ShaderVariable;
+use crate::reflect::{ShaderVariable, functions};
 use wgpu::naga::{Expression, Function, Handle, Module, TypeInner};
 
-/// A function, since no local name can hide it and no constant is folded through it.
+/// The name of the added function that clamps an index. It is used instead of `min`, since no local
+/// name hides it and no constant is folded through it.
 const AT_MOST: &str = "tensor_parity_at_most";
 
-/// The order of insertions at one place, where a length is the start or the end of an index.
+/// Orders insertions at the same offset, where an `arrayLength` call starts or ends an index.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum InsertionOrder {
+enum Insertion {
     IndexStart,
     Length,
     IndexEnd,
 }
 
-/// The source for these variables, each with the bytes of its data. Its lines keep their numbers.
+/// The rewritten source, with unchanged line numbers. `bound` pairs each variable with the size of
+/// its data in bytes.
 pub(crate) fn guarded(source: &str, module: &Module, bound: &[(&ShaderVariable, usize)]) -> String {
-    let functions = module
-        .functions
-        .iter()
-        .map(|(_, function)| function)
-        .chain(module.entry_points.iter().map(|point| &point.function));
     let mut insertions = vec![];
-    for function in functions {
-        // The bytes of an array's data, and its stride.
+    let mut insert = |at: usize, kind, text: String| insertions.push((at, kind, text));
+    for function in functions(module) {
+        // For a pointer to a runtime-sized array, the size of its data and its stride, in bytes.
         let array = |pointer| {
-            let global = function
-                .originating_global(pointer)
-                .filter(|_| is_unsized_array(module, function, pointer))?;
+            let global = function.originating_global(pointer)?;
             let (variable, bytes) = bound.iter().find(|(variable, _)| variable.handle == global)?;
-            Some((bytes - variable.fixed, variable.stride?))
+            let stride = variable.stride.filter(|_| is_unsized_array(module, function, pointer))?;
+            Some((bytes - variable.fixed, stride))
         };
         for (handle, expression) in function.expressions.iter() {
             let Some(span) = function.expressions.get_span(handle).to_range() else { continue };
             match *expression {
                 Expression::ArrayLength(pointer) if let Some((bytes, stride)) = array(pointer) => {
-                    insertions.push((span.start, InsertionOrder::Length, format!("{AT_MOST}(")));
-                    insertions.push((
-                        end_of_call(source, span.start),
-                        InsertionOrder::Length,
-                        format!(", {}u)", bytes / stride),
-                    ));
+                    let (end, len) = (end_of_call(source, span.start), bytes / stride);
+                    insert(span.start, Insertion::Length, format!("{AT_MOST}("));
+                    insert(end, Insertion::Length, format!(", {len}u)"));
                 }
-                // No array holds one without a size, so the first bracket is this access's own.
+                // A runtime-sized array is never inside another array, so the first bracket opens
+                // this access's index.
                 Expression::Access { base, .. }
                     if let (Some((bytes, stride)), Some(bracket)) =
                         (array(base), source[span.clone()].find('[')) =>
                 {
-                    insertions.push((
-                        span.start + bracket + 1,
-                        InsertionOrder::IndexStart,
-                        format!("{AT_MOST}(u32("),
-                    ));
-                    insertions.push((
-                        span.end - 1,
-                        InsertionOrder::IndexEnd,
-                        format!("), {}u)", bytes.div_ceil(stride)),
-                    ));
+                    let (start, first_in_guard) =
+                        (span.start + bracket + 1, bytes.div_ceil(stride));
+                    insert(start, Insertion::IndexStart, format!("{AT_MOST}(u32("));
+                    insert(span.end - 1, Insertion::IndexEnd, format!("), {first_in_guard}u)"));
                 }
                 _ => {}
             }
@@ -74,7 +63,7 @@ pub(crate) fn guarded(source: &str, module: &Module, bound: &[(&ShaderVariable, 
     )
 }
 
-/// The place after the parenthesis that closes the first one from `start` on.
+/// The offset just after the closing parenthesis of the call that begins at `start`.
 fn end_of_call(source: &str, start: usize) -> usize {
     let mut depth = 0;
     let closes = |c: char| {
@@ -84,16 +73,16 @@ fn end_of_call(source: &str, start: usize) -> usize {
     source[start..].find(closes).map_or(source.len(), |at| start + at + 1)
 }
 
-/// Whether a pointer into a buffer that ends in an array without a size is to that array.
+/// True if `pointer`, into a buffer that ends in a runtime-sized array, points to that array: it is
+/// the whole variable, or the last member of the variable's struct.
 fn is_unsized_array(module: &Module, function: &Function, pointer: Handle<Expression>) -> bool {
-    let members = |pointer| match function.expressions[pointer] {
-        Expression::GlobalVariable(global) => {
-            match &module.types[module.global_variables[global].ty].inner {
-                TypeInner::Struct { members, .. } => Some(members.len()),
-                _ => Some(0),
-            }
+    // For a global variable, its number of members, or 0 if it is not a struct.
+    let members = |pointer| {
+        let Expression::GlobalVariable(global) = function.expressions[pointer] else { return None };
+        match &module.types[module.global_variables[global].ty].inner {
+            TypeInner::Struct { members, .. } => Some(members.len()),
+            _ => Some(0),
         }
-        _ => None,
     };
     match function.expressions[pointer] {
         Expression::AccessIndex { base, index } => members(base) == Some(index as usize + 1),

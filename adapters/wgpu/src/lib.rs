@@ -1,4 +1,5 @@
-//! Runs a WGSL compute shader as one of tensor-parity's `kernels`, on any adapter that [wgpu](https://wgpu.rs) finds.
+//! Tests WGSL compute shaders with tensor-parity. A [`Shader`] runs as one of a test's `kernels`,
+//! on any adapter that [wgpu](https://wgpu.rs) finds.
 //!
 //! ```
 //! use tensor_parity::prelude::*;

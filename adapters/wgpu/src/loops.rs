@@ -1,49 +1,39 @@
-//! Counting a thread's rounds through loops. Mesa's software adapter ends all loops after 65,535 of them, and says
-//! nothing, so a sound shader would seem to be wrong.
+//! Instruments a shader to count each thread's loop iterations. Mesa's software adapter silently
+//! exits all loops after 65,535 iterations in total, so a correct shader would seem to be wrong.
 
-use crate::reflect::reflect;
+use crate::reflect::{declared_bindings, functions, reflect};
 use crate::shader::{Binding, Dispatch, InitialContents};
 use tensor_parity::{DType, Error};
 use wgpu::naga::{Block, Statement};
 
-/// The scratch word that is set when a thread comes near that limit.
+/// The name of the scratch word that is set when a thread comes near the limit.
 pub(crate) const FLAG: &str = "a flag for long loops";
+/// Follows the adapter's name in the report if the flag was set.
 pub(crate) const WARNING: &str = "which ends a thread's loops after 65,535 rounds in all. This shader comes near that, so try a smaller size";
-/// Threads that run together share the adapter's count, so it may be ahead of each one's own.
+/// The count that sets the flag. Threads that run in lockstep share the adapter's count, so that
+/// can be ahead of each thread's own.
 const NEAR: u32 = 50_000;
 
-/// The last that WebGPU promises.
+/// The highest binding number that WebGPU guarantees.
 const MAX_BINDING: usize = 999;
 
+/// True if the adapter of this name has the limit on loop iterations.
 pub(crate) fn are_cut_short(adapter: &str) -> bool {
     adapter.contains("llvmpipe")
 }
 
-/// The same dispatch, which also sets the flag. Its lines keep their numbers.
+/// A copy of the dispatch that counts iterations and sets the flag, with unchanged line numbers.
 pub(crate) fn counted(dispatch: &Dispatch) -> Result<Dispatch, Error> {
     let ((module, _), mut counted, mut starts) = (reflect(dispatch)?, dispatch.clone(), vec![]);
-    let functions = module
-        .functions
-        .iter()
-        .map(|(_, function)| function)
-        .chain(module.entry_points.iter().map(|point| &point.function));
-    functions.for_each(|function| find(&function.body, &mut starts));
-    // No expression has a brace, so the first is the body's.
-    let mut bodies = Vec::from_iter(
-        starts
-            .into_iter()
-            .filter_map(|start| Some(start + dispatch.source[start..].find('{')? + 1)),
-    );
+    functions(&module).for_each(|function| find_loops(&function.body, &mut starts));
+    // No WGSL expression has a brace, so the first one in a loop opens its body.
+    let body = |start: usize| Some(start + dispatch.source[start..].find('{')? + 1);
+    let mut bodies = Vec::from_iter(starts.into_iter().filter_map(body));
     bodies.sort_unstable();
     bodies.into_iter().rev().for_each(|at| counted.source.insert_str(at, "tensor_parity_count();"));
-    // Another entry point may use bindings that this one is not given.
-    let declared = module
-        .global_variables
-        .iter()
-        .filter_map(|(_, global)| global.binding)
-        .filter(|place| place.group == 0);
+    // Another entry point may use bindings that this one is not given, so the flag follows those.
     let free =
-        declared.map(|place| place.binding as usize + 1).fold(dispatch.bindings.len(), usize::max);
+        declared_bindings(&module).map(|at| at + 1).fold(dispatch.bindings.len(), usize::max);
     counted.bindings.resize(free.min(MAX_BINDING), Binding::Bytes(vec![]));
     counted.source += &format!(
         "
@@ -52,17 +42,13 @@ pub(crate) fn counted(dispatch: &Dispatch) -> Result<Dispatch, Error> {
         fn tensor_parity_count() {{ tensor_parity_rounds++; if tensor_parity_rounds == {NEAR} {{ tensor_parity_flag = 1; }} }}",
         counted.bindings.len()
     );
-    counted.bindings.push(Binding::Scratch {
-        name: FLAG.into(),
-        len: 1,
-        dtype: DType::U32,
-        start: InitialContents::Zeros,
-    });
+    let start = InitialContents::Zeros;
+    counted.bindings.push(Binding::Scratch { name: FLAG.into(), len: 1, dtype: DType::U32, start });
     Ok(counted)
 }
 
-/// Adds the place in the source of each loop in a block.
-fn find(block: &Block, starts: &mut Vec<usize>) {
+/// Adds the source offset of each loop in `block` to `starts`.
+fn find_loops(block: &Block, starts: &mut Vec<usize>) {
     for (statement, span) in block.span_iter() {
         let inner = match statement {
             Statement::Loop { body, continuing, .. } => {
@@ -74,6 +60,6 @@ fn find(block: &Block, starts: &mut Vec<usize>) {
             Statement::Switch { cases, .. } => cases.iter().map(|case| &case.body).collect(),
             _ => vec![],
         };
-        inner.into_iter().for_each(|inner| find(inner, starts));
+        inner.into_iter().for_each(|inner| find_loops(inner, starts));
     }
 }

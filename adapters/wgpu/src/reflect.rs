@@ -1,4 +1,4 @@
-//! What a shader declares.
+//! Parses a shader with naga, to find the buffers and overrides that it declares.
 
 use crate::shader::Dispatch;
 use tensor_parity::Error;
@@ -14,15 +14,16 @@ pub(crate) struct ShaderVariable {
     pub binding: usize,
     pub kind: wgpu::BufferBindingType,
     pub is_written: bool,
-    /// The type of all its numbers, unless they differ.
+    /// The scalar type of all numbers in the variable, or `None` if it mixes types.
     pub scalar: Option<Scalar>,
-    /// The bytes of its members of a fixed size.
+    /// The size in bytes of the variable's fixed-size part.
     pub fixed: usize,
-    /// The bytes from one element to the next, of the array without a size that follows those.
+    /// The stride in bytes of the runtime-sized array after the fixed-size part, if there is one.
     pub stride: Option<usize>,
 }
 
-/// A shader that compiles, and the buffers of a dispatch's entry point. Each of those is bound.
+/// Parses and validates a dispatch's shader, and returns it with the buffers that the entry point
+/// uses. Fails unless the dispatch supplies a binding for each of them.
 pub(crate) fn reflect(dispatch: &Dispatch) -> Result<(Module, Vec<ShaderVariable>), Error> {
     let Dispatch { source, entry, bindings, .. } = dispatch;
     let refusal =
@@ -33,36 +34,22 @@ pub(crate) fn reflect(dispatch: &Dispatch) -> Result<(Module, Vec<ShaderVariable
         .validate(&module)
         .map_err(|error| refusal(error.emit_to_string(source)))?;
 
-    let computes = module
-        .entry_points
-        .iter()
-        .enumerate()
-        .filter(|(_, point)| point.stage == naga::ShaderStage::Compute);
+    let points = module.entry_points.iter().enumerate();
+    let computes = points.filter(|(_, point)| point.stage == naga::ShaderStage::Compute);
     let Some((at, _)) = computes.clone().find(|(_, point)| point.name == *entry) else {
-        bail!(
-            "the shader has no `@compute` function `{entry}`; it has {:?}",
-            Vec::from_iter(computes.map(|(_, point)| &point.name))
-        );
+        let names = Vec::from_iter(computes.map(|(_, point)| &point.name));
+        bail!("the shader has no `@compute` function `{entry}`; it has {names:?}");
     };
-    let declares = |binding: usize| {
-        module
-            .global_variables
-            .iter()
-            .filter_map(|(_, global)| global.binding)
-            .any(|place| (place.group, place.binding as usize) == (0, binding))
-    };
-    if let Some((binding, given)) =
-        bindings.iter().enumerate().next_back().filter(|&(binding, _)| !declares(binding))
+    if let Some((binding, given)) = bindings.iter().enumerate().next_back()
+        && !declared_bindings(&module).any(|declared| declared == binding)
     {
-        bail!(
-            "binding {binding} is given {}, but the shader declares no such binding",
-            given.label()
-        );
+        let label = given.label();
+        bail!("binding {binding} is given {label}, but the shader declares no such binding");
     }
     let mut variables = vec![];
     for (handle, global) in module.global_variables.iter() {
-        let (uses, name) =
-            (info.get_entry_point(at)[handle], global.name.clone().unwrap_or_default());
+        let uses = info.get_entry_point(at)[handle];
+        let name = global.name.clone().unwrap_or_default();
         let Some(place) = global.binding.filter(|_| !uses.is_empty()) else { continue };
         let kind = match global.space {
             AddressSpace::Uniform => wgpu::BufferBindingType::Uniform,
@@ -73,12 +60,9 @@ pub(crate) fn reflect(dispatch: &Dispatch) -> Result<(Module, Vec<ShaderVariable
                 bail!("`{entry}` uses `{name}`, which is no buffer, and only buffers can be bound")
             }
         };
-        let binding = place.binding as usize;
-        if place.group != 0 {
-            bail!(
-                "`{entry}` uses `{name}` in group {}, and only group 0 can be bound",
-                place.group
-            );
+        let (group, binding) = (place.group, place.binding as usize);
+        if group != 0 {
+            bail!("`{entry}` uses `{name}` in group {group}, and only group 0 can be bound");
         }
         if binding >= bindings.len() {
             bail!(
@@ -87,40 +71,42 @@ pub(crate) fn reflect(dispatch: &Dispatch) -> Result<(Module, Vec<ShaderVariable
         }
         let ((fixed, stride), scalar) = (extent(&module, global.ty), scalar(&module, global.ty));
         let is_written = uses.intersects(GlobalUse::WRITE | GlobalUse::ATOMIC);
-        variables.push(ShaderVariable {
-            handle,
-            name,
-            binding,
-            kind,
-            is_written,
-            scalar,
-            fixed,
-            stride,
-        });
+        let variable =
+            ShaderVariable { handle, name, binding, kind, is_written, scalar, fixed, stride };
+        variables.push(variable);
     }
     Ok((module, variables))
 }
 
-/// The values of a dispatch's overrides, under the keys that wgpu wants.
+/// All functions of a shader, including its entry points.
+pub(crate) fn functions(module: &Module) -> impl Iterator<Item = &naga::Function> {
+    let entry_points = module.entry_points.iter().map(|point| &point.function);
+    module.functions.iter().map(|(_, function)| function).chain(entry_points)
+}
+
+/// The bindings of group 0 that a shader declares, for any of its entry points.
+pub(crate) fn declared_bindings(module: &Module) -> impl Iterator<Item = usize> {
+    let places = module.global_variables.iter().filter_map(|(_, global)| global.binding);
+    places.filter(|place| place.group == 0).map(|place| place.binding as usize)
+}
+
+/// The values of a dispatch's overrides, keyed as wgpu wants: by `@id` if there is one, and
+/// otherwise by name.
 pub(crate) fn constants(dispatch: &Dispatch, module: &Module) -> Result<Vec<(String, f64)>, Error> {
-    let all =
-        Vec::from_iter(module.overrides.iter().map(|(_, own)| {
-            (own.name.clone().unwrap_or_default(), own.id.map(|id| id.to_string()))
-        }));
-    let keyed = |(wanted, value): &(String, f64)| match all
-        .iter()
-        .find(|(name, id)| name == wanted || id.as_ref() == Some(wanted))
-    {
-        Some((name, id)) => Ok((id.as_ref().unwrap_or(name).clone(), *value)),
-        None => bail!(
-            "the shader has no override `{wanted}`; it has {:?}",
-            Vec::from_iter(all.iter().map(|own| &own.0))
-        ),
+    let all = || module.overrides.iter().map(|(_, declared)| declared);
+    let names = Vec::from_iter(all().map(|declared| declared.name.clone().unwrap_or_default()));
+    let keyed = |(wanted, value): &(String, f64)| {
+        let mut keys = names.iter().zip(all().map(|declared| declared.id.map(|id| id.to_string())));
+        match keys.find(|(name, id)| *name == wanted || id.as_ref() == Some(wanted)) {
+            Some((name, id)) => Ok((id.unwrap_or_else(|| name.clone()), *value)),
+            None => bail!("the shader has no override `{wanted}`; it has {names:?}"),
+        }
     };
     dispatch.overrides.iter().map(keyed).collect()
 }
 
-/// As [`ShaderVariable::fixed`] and [`ShaderVariable::stride`]. Padding at the end of a struct does not count.
+/// The [`ShaderVariable::fixed`] and [`ShaderVariable::stride`] of a type. Padding at the end of a
+/// struct does not count.
 fn extent(module: &Module, ty: Handle<Type>) -> (usize, Option<usize>) {
     match &module.types[ty].inner {
         &TypeInner::Array { size: ArraySize::Dynamic, stride, .. } => (0, Some(stride as usize)),
@@ -132,6 +118,7 @@ fn extent(module: &Module, ty: Handle<Type>) -> (usize, Option<usize>) {
     }
 }
 
+/// The [`ShaderVariable::scalar`] of a type.
 fn scalar(module: &Module, ty: Handle<Type>) -> Option<Scalar> {
     match &module.types[ty].inner {
         &TypeInner::Array { base, .. } => scalar(module, base),
