@@ -1,4 +1,4 @@
-//! A `#[cube]` kernel under test, beside burn's own SiLU.
+//! Tests a CubeCL `#[cube]` kernel for SiLU, and burn's own SiLU for comparison.
 
 use cubecl::prelude::*;
 use tensor_parity::{DType, Expr, Graph, HostTensor, Inputs, parity_test};
@@ -22,13 +22,8 @@ fn mine(inputs: &Inputs) -> HostTensor {
     // SAFETY: both buffers hold `n` floats.
     let [x_arg, y_arg] =
         [x, y.clone()].map(|handle| unsafe { BufferArg::from_raw_parts(handle, n) });
-    cube_silu::launch(
-        &client,
-        CubeCount::new_1d(n.div_ceil(64) as u32),
-        CubeDim::new_1d(64),
-        x_arg,
-        y_arg,
-    );
+    let groups = CubeCount::new_1d(n.div_ceil(64) as u32);
+    cube_silu::launch(&client, groups, CubeDim::new_1d(64), x_arg, y_arg);
     HostTensor::from_f32(f32::from_bytes(&client.read_one(y).unwrap()).to_vec(), [n], DType::F32)
 }
 

@@ -1,4 +1,4 @@
-//! Tensors from and to burn.
+//! Converts between `HostTensor` and burn's `Tensor`.
 
 use crate::wgpu_adapter;
 use burn::tensor::kind::{Basic, Kind};
@@ -20,11 +20,12 @@ const TYPES: [(DType, BurnType); 10] = [
     (DType::Bool, BurnType::Bool(BoolStore::Native)),
 ];
 
-/// The type that holds a dtype on a device. A mask has the device's own, and so has `i64` where that is lacking.
+/// The burn type that stores `dtype` on `device`. A mask gets the device's boolean type, and `i64`
+/// gets its default integer type if the device lacks `i64`.
 pub(crate) fn burn_type(dtype: DType, device: &Device) -> Result<BurnType, Error> {
     match TYPES.iter().find(|pair| pair.0 == dtype) {
         Some((DType::Bool, _)) => Ok(device.settings().bool_dtype.into()),
-        Some(&(_, own)) if device.supports_dtype(own) => Ok(own),
+        Some(&(_, stored)) if device.supports_dtype(stored) => Ok(stored),
         Some((DType::I64, _)) => Ok(device.settings().int_dtype.into()),
         _ => bail!("burn has no {dtype} on this device"),
     }
@@ -38,44 +39,42 @@ pub(crate) fn kind(dtype: DType) -> Kind {
     }
 }
 
-/// The same values on `device`. A strided tensor becomes the slice, permutation and expansion of a dense one that has
-/// those strides. One with no axes gets one of size 1, and `i64` becomes `i32` on a device that lacks it.
+/// Copies a tensor to a burn `device`. A strided tensor becomes a view with the same strides, made
+/// by slicing, permuting and expanding a dense tensor. A tensor of rank 0 gets the shape `[1]`, and
+/// `i64` becomes `i32` on a device that lacks it.
 ///
 /// # Errors
-/// If the rank or the kind is not the tensor's, the device lacks its dtype, or an integer does not fit.
+/// If `D` or `K` does not match the tensor, the device lacks its dtype, or an integer does not fit.
 pub fn to_burn<const D: usize, K: Basic>(
     tensor: &HostTensor,
     device: &Device,
 ) -> Result<Tensor<D, K>, Error> {
     let (dtype, rank) = (tensor.dtype(), tensor.shape().len());
     if D != rank.max(1) || K::KIND != kind(dtype) {
-        bail!(
-            "a tensor of {dtype} {:?} is a `Tensor<{}, {:?}>` in burn, not a `Tensor<{D}, {:?}>`",
-            tensor.shape(),
-            rank.max(1),
-            kind(dtype),
-            K::KIND
-        );
+        let (shape, rank, kind) = (tensor.shape(), rank.max(1), kind(dtype));
+        let expected = format!("`Tensor<{rank}, {kind:?}>`");
+        let asked = format!("`Tensor<{D}, {:?}>`", K::KIND);
+        bail!("a tensor of {dtype} {shape:?} is a {expected} in burn, not a {asked}");
     }
     wgpu_adapter::name(device)?;
     if rank == 0 || tensor.is_empty() || tensor.is_contiguous() && tensor.offset() == 0 {
         return upload(tensor, device);
     }
-    let (shape, strides): ([usize; D], _) =
-        (from_fn(|axis| tensor.shape()[axis]), tensor.strides());
+    let shape: [usize; D] = from_fn(|axis| tensor.shape()[axis]);
+    let strides = tensor.strides();
+    // The axes of the dense tensor: the broadcast ones, and then the others by falling stride.
     let mut order: [usize; D] = from_fn(|axis| axis);
     order.sort_by_key(|&axis| (strides[axis] > 0, Reverse(strides[axis])));
-    let [kept, steps] = [
-        order.map(|axis| if strides[axis] == 0 { 1 } else { shape[axis] }),
-        order.map(|axis| strides[axis]),
-    ];
-    // Each axis reaches to the next position of the one outside it.
+    let kept = order.map(|axis| if strides[axis] == 0 { 1 } else { shape[axis] });
+    let steps = order.map(|axis| strides[axis]);
+    // The dense tensor's shape. Each axis is long enough to fill one stride of the axis before it.
     let mut whole: [usize; D] = from_fn(|at| {
         match at.checked_sub(1).and_then(|outer| steps[outer].checked_div(steps[at])) {
             Some(room) => room.max(kept[at]),
             None => kept[at],
         }
     });
+    // The part of the offset that can be expressed as a slice of the innermost axis.
     let start = match (steps[D - 1], D) {
         (1, 1) => tensor.offset(),
         (1, _) => tensor.offset().min(whole[D - 1] - kept[D - 1]),
@@ -86,45 +85,37 @@ pub fn to_burn<const D: usize, K: Basic>(
     let (first, mut bytes) = (tensor.offset() - start, adapter::storage_bytes(tensor).to_vec());
     let len = first + 1 + (0..D).map(|at| (whole[at] - 1) * steps[at]).sum::<usize>();
     bytes.resize(len * dtype.size(), 0);
-    let mut view = upload::<D, K>(
-        &adapter::as_strided(&adapter::from_bytes(&bytes, &[len], dtype), &whole, &steps, first),
-        device,
-    )?;
+    let storage = adapter::from_bytes(&bytes, &[len], dtype);
+    let mut view = upload::<D, K>(&adapter::as_strided(&storage, &whole, &steps, first), device)?;
     for at in (0..D).filter(|&at| whole[at] > kept[at]) {
         view = view.narrow(at, if at == D - 1 { start } else { 0 }, kept[at]);
     }
     if !order.is_sorted() {
-        view = view.permute(from_fn::<_, D, _>(|axis| {
-            order.iter().position(|&own| own == axis).unwrap_or(axis)
-        }));
+        let inverse = |axis| order.iter().position(|&at| at == axis).unwrap_or(axis);
+        view = view.permute(from_fn::<_, D, _>(inverse));
     }
     Ok(if view.dims() == shape { view } else { view.expand(shape) })
 }
 
+/// Copies a tensor to `device` as a dense one.
 fn upload<const D: usize, K: Basic>(
     tensor: &HostTensor,
     device: &Device,
 ) -> Result<Tensor<D, K>, Error> {
-    let (dtype, own) = (tensor.dtype(), burn_type(tensor.dtype(), device)?);
-    if own == BurnType::I32
+    let (dtype, stored) = (tensor.dtype(), burn_type(tensor.dtype(), device)?);
+    if stored == BurnType::I32
         && let Some(lost) = tensor.to_f64_vec().into_iter().find(|&x| f64::from(x as i32) != x)
     {
         bail!("burn's integers are i32 on this device, too short for {lost}");
     }
     let shape = if tensor.shape().is_empty() { vec![1] } else { tensor.shape().to_vec() };
-    let given = TYPES.iter().find(|pair| pair.0 == dtype).map_or(own, |pair| pair.1);
-    Ok(Tensor::from_data(
-        TensorData::from_bytes_vec(
-            adapter::storage_bytes(&adapter::dense(tensor)).to_vec(),
-            shape,
-            given,
-        ),
-        (device, own),
-    ))
+    let given = TYPES.iter().find(|pair| pair.0 == dtype).map_or(stored, |pair| pair.1);
+    let bytes = adapter::storage_bytes(&adapter::dense(tensor)).to_vec();
+    Ok(Tensor::from_data(TensorData::from_bytes_vec(bytes, shape, given), (device, stored)))
 }
 
-/// The same values on the host, in the tensor's own dtype. If they come from wgpu, the kernel that calls this is
-/// judged by WGSL's bounds.
+/// Copies a burn tensor to the host, keeping its dtype. If the tensor comes from wgpu, the kernel
+/// that calls this is judged by WGSL's accuracy bounds.
 ///
 /// # Errors
 /// If the device fails, or a `HostTensor` lacks the dtype.

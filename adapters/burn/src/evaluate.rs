@@ -1,14 +1,13 @@
-//! Running a graph's nodes in turn, and its gradients with burn's autodiff.
+//! Runs a graph's nodes in order, and computes its gradients with burn's autodiff.
 
 use crate::convert::from_burn;
-use crate::layers::is_own;
+use crate::layers::is_native;
 use crate::lower::BurnNode;
 use crate::value::{BurnValue, MAX_RANK, with_kind, with_rank};
 use burn::tensor::{Device, Float};
 use std::collections::{BTreeMap, BTreeSet};
-use tensor_parity::adapter;
 use tensor_parity::graph::{Composite, Node, Op, Program};
-use tensor_parity::{DType, Error, HostTensor, Inputs};
+use tensor_parity::{DType, Error, HostTensor, Inputs, adapter};
 
 pub(crate) fn run(
     program: &Program,
@@ -16,16 +15,16 @@ pub(crate) fn run(
     device: &Device,
     fuses: bool,
 ) -> Result<Vec<HostTensor>, Error> {
-    let values = BurnEvaluator { program, inputs, device, fuses }
-        .values(program.outputs(), BTreeMap::new())?;
+    let evaluator = BurnEvaluator { program, inputs, device, fuses };
+    let values = evaluator.values(program.outputs(), BTreeMap::new())?;
     let to_host = |(value, &id): (BurnValue, &usize)| {
         let (shape, dtype) = (program.nodes()[id].shape(), program.nodes()[id].dtype());
-        let x = with_rank!(shape.len(), D => with_kind!(dtype, K in [Float, Int, Bool] => from_burn(value.tensor::<D, K>())))?;
-        let x = if shape.is_empty() && x.shape() == [1] {
-            adapter::as_strided(&x, &[], &[], x.offset())
-        } else {
-            x
-        };
+        let mut x = with_rank!(shape.len(), D => {
+            with_kind!(dtype, K in [Float, Int, Bool] => from_burn(value.tensor::<D, K>()))
+        })?;
+        if shape.is_empty() && x.shape() == [1] {
+            x = adapter::as_strided(&x, &[], &[], x.offset());
+        }
         Ok(if dtype == DType::I64 && !x.dtype().is_float() { x.to_dtype(dtype) } else { x })
     };
     values.into_iter().zip(program.outputs()).map(to_host).collect()
@@ -35,11 +34,13 @@ struct BurnEvaluator<'a> {
     program: &'a Program,
     inputs: &'a Inputs,
     device: &'a Device,
+    /// If false, the device is synchronised after each node, which prevents fusion.
     fuses: bool,
 }
 
 impl BurnEvaluator<'_> {
-    /// The values of the `wanted` nodes, from those that are `known` and from the inputs.
+    /// Computes the `wanted` nodes from the inputs and the `known` values. Each value is moved into
+    /// its last use.
     fn values(
         &self,
         wanted: &[usize],
@@ -67,16 +68,15 @@ impl BurnEvaluator<'_> {
         Ok(wanted.iter().map(|id| take(&mut known, id)).collect())
     }
 
-    /// The nodes whose values a node is computed from. A scalar is passed as a number.
+    /// The nodes whose tensors node `id` is computed from. Scalars are left out, since they are
+    /// passed as numbers. A gradient reads all that is needed to rerun its forward pass.
     fn reads(&self, id: usize) -> Vec<usize> {
         let nodes = self.program.nodes();
         let all = match (nodes[id].op(), nodes[id].operands()) {
             (Op::Composite(Composite::Gradient), &[_, y, x, dy]) => {
                 let between = self.between(x, y);
-                let reads = between
-                    .iter()
-                    .flat_map(|&id| self.reads(id))
-                    .filter(|read| !between.contains(read));
+                let reads = between.iter().flat_map(|&id| self.reads(id));
+                let reads = reads.filter(|read| !between.contains(read));
                 return BTreeSet::from_iter(reads.chain([x, dy])).into_iter().collect();
             }
             _ => arguments(&nodes[id]),
@@ -84,7 +84,7 @@ impl BurnEvaluator<'_> {
         all.iter().copied().filter(|&read| !matches!(nodes[read].op(), Op::Scalar(_))).collect()
     }
 
-    /// The nodes after `x` that lie on a way from it to `y`.
+    /// The nodes after `x` that lie on a path from `x` to `y`.
     fn between(&self, x: usize, y: usize) -> BTreeSet<usize> {
         let nodes = self.program.nodes();
         let mut reached = BTreeSet::new();
@@ -109,19 +109,15 @@ impl BurnEvaluator<'_> {
         };
         let value = match (node.op(), node.operands()) {
             _ if node.shape().len() > MAX_RANK => {
-                Err(Error::new(format!("it is given at most {MAX_RANK} axes")))
+                Err(Error::new(format!("the adapter supports at most {MAX_RANK} axes")))
             }
             (Op::Composite(Composite::Gradient), &[_, y, x, dy]) => {
                 self.gradient([y, x, dy], operands.into_iter().collect())
             }
-            _ => BurnNode::new(
-                self.program,
-                node,
-                self.inputs,
-                self.device,
-                operands.into_iter().map(|operand| operand.1),
-            )
-            .run(),
+            _ => {
+                let values = operands.into_iter().map(|(_, value)| value);
+                BurnNode::new(self.program, node, self.inputs, self.device, values).run()
+            }
         };
         if !self.fuses {
             self.device.sync().map_err(|error| refusal(Error::new(error)))?;
@@ -129,18 +125,16 @@ impl BurnEvaluator<'_> {
         value.map_err(refusal)
     }
 
-    /// Computes `y` again from an `x` that burn tracks, and goes back from the sum of `y * dy`.
+    /// The gradient of `sum(y * dy)` with respect to `x`. It recomputes `y` from a copy of `x` that
+    /// burn's autodiff tracks.
     fn gradient(
         &self,
         [y, x, dy]: [usize; 3],
         mut known: BTreeMap<usize, BurnValue>,
     ) -> Result<BurnValue, Error> {
         let nodes = self.program.nodes();
-        if self
-            .between(x, y)
-            .iter()
-            .any(|&id| *nodes[id].op() == Op::Composite(Composite::Gradient))
-        {
+        let is_gradient = |&id: &usize| *nodes[id].op() == Op::Composite(Composite::Gradient);
+        if self.between(x, y).iter().any(is_gradient) {
             bail!("its autodiff has no gradient of a gradient");
         }
         let dy = known[&dy].clone();
@@ -148,17 +142,21 @@ impl BurnEvaluator<'_> {
             let tracked = known[&x].clone().tensor::<D, Float>().autodiff().require_grad();
             known.insert(x, tracked.clone().into());
             let result = self.values(&[y], known)?.remove(0);
-            let gradients = with_rank!(nodes[y].shape().len(), R => (result.tensor::<R, Float>() * dy.tensor::<R, Float>()).sum().backward());
-            tracked.grad(&gradients).map(BurnValue::from).ok_or_else(|| Error::new("its autodiff gave no gradient"))
+            let gradients = with_rank!(nodes[y].shape().len(), R => {
+                (result.tensor::<R, Float>() * dy.tensor::<R, Float>()).sum().backward()
+            });
+            let gradient = tracked.grad(&gradients).map(BurnValue::from);
+            gradient.ok_or_else(|| Error::new("its autodiff gave no gradient"))
         })
     }
 }
 
-/// The operands that burn gets. A composite's first spells it out, for when burn has no operation for it.
+/// The operands that burn gets. A composite's first operand is its decomposed result, which is used
+/// only if burn does not run the composite natively.
 pub(crate) fn arguments(node: &Node) -> &[usize] {
     match node.op() {
         Op::Composite(Composite::FakeQuant(_)) => node.operands(),
-        Op::Composite(_) if is_own(node) => &node.operands()[1..],
+        Op::Composite(_) if is_native(node) => &node.operands()[1..],
         Op::Composite(_) => &node.operands()[..1],
         _ => node.operands(),
     }

@@ -1,7 +1,7 @@
-//! Puts [burn](https://burn.dev) and its fusion under tensor-parity's verdict.
+//! Tests [burn](https://burn.dev) and its kernel fusion with tensor-parity.
 //!
-//! [`Burn`] runs a whole graph with burn's operations. [`to_burn`] and [`from_burn`] convert tensors, for testing one
-//! operation of your own.
+//! [`Burn`] is a backend that runs a whole graph with burn's operations. To test a single operation
+//! of your own, convert its tensors with [`to_burn`] and [`from_burn`].
 //!
 //! ```
 //! use tensor_parity::prelude::*;
@@ -41,10 +41,12 @@ use tensor_parity::{Backend, Error, HostTensor, Request, Switch, adapter};
 
 const FUSION: &str = "fusion";
 
-/// Runs a graph with burn, and its gradients with burn's autodiff. Strided inputs stay views.
+/// A backend that runs a graph with burn, and computes its gradients with burn's autodiff. Strided
+/// inputs reach burn as views.
 ///
-/// On a device that fuses, a failure's report says whether it goes away without the pass `fusion`: when each of the
-/// graph's operations has to finish before the next is queued.
+/// If the outputs are wrong on a device that fuses, the graph is run again with the pass `fusion`
+/// off, which makes each operation finish before the next is queued. The report says whether the
+/// failure then goes away.
 #[derive(Clone, Debug)]
 pub struct Burn {
     device: Device,
@@ -56,12 +58,14 @@ impl Burn {
         Self::on(Device::flex())
     }
 
-    /// CubeCL's kernels with fusion, on wgpu's default adapter. They are judged by WGSL's bounds.
+    /// CubeCL's kernels with fusion, on wgpu's default adapter. They are judged by WGSL's accuracy
+    /// bounds.
     pub fn wgpu() -> Self {
         Self::on(Device::wgpu(DeviceKind::DefaultDevice))
     }
 
-    /// Any device that your own features of burn provide, such as CUDA or CubeCL's CPU runtime.
+    /// Any device that the burn features of your crate provide, such as CUDA or CubeCL's CPU
+    /// runtime.
     pub fn on(device: Device) -> Self {
         Self { device: device.without_autodiff() }
     }

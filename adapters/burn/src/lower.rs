@@ -1,7 +1,11 @@
-//! Each operation as someone who uses burn would write it.
+//! Translates each graph operation into burn calls, as a burn user would write it.
+//!
+//! burn's tensors have their rank and kind in their type, which here are the parameters `D` and
+//! `K`. A `slot` is an operand index.
 
-use crate::convert::{burn_type, to_burn};
+use crate::convert::{burn_type, kind, to_burn};
 use crate::evaluate::arguments;
+use crate::layers::is_native;
 use crate::value::{BurnValue, dims, with_kind, with_rank};
 use burn::tensor::kind::{Basic, Kind, Numeric, Ordered};
 use burn::tensor::ops::PadMode;
@@ -15,13 +19,13 @@ use tensor_parity::graph::{
 };
 use tensor_parity::{Error, Inputs};
 
-/// One node, with the values of its operands.
+/// A node that is being run, with the values of its operands.
 pub(crate) struct BurnNode<'a> {
     pub node: &'a Node,
     inputs: &'a Inputs,
     pub device: &'a Device,
     pub operands: Vec<&'a Node>,
-    /// Those of scalars are missing, and so is each once it is taken.
+    /// The value of each operand. It is `None` for a scalar, and after the value has been taken.
     values: Vec<Option<BurnValue>>,
 }
 
@@ -34,23 +38,21 @@ impl<'a> BurnNode<'a> {
         mut values: impl Iterator<Item = BurnValue>,
     ) -> Self {
         let operands = Vec::from_iter(arguments(node).iter().map(|&id| &program.nodes()[id]));
-        let values = operands
-            .iter()
-            .map(|operand| if matches!(operand.op(), Op::Scalar(_)) { None } else { values.next() })
-            .collect();
+        let is_tensor = |operand: &Node| !matches!(operand.op(), Op::Scalar(_));
+        let values = operands.iter().map(|x| is_tensor(x).then(|| values.next())?).collect();
         Self { node, inputs, device, operands, values }
     }
 
     pub fn run(mut self) -> Result<BurnValue, Error> {
         burn_type(self.node.dtype(), self.device)?;
-        with_rank!(self.node.shape().len(), D => self.of_rank::<D>())
+        with_rank!(self.node.shape().len(), D => self.run_at_rank::<D>())
     }
 
     fn scalar(&self, slot: usize) -> Option<f64> {
         if let Op::Scalar(value) = *self.operands[slot].op() { Some(value) } else { None }
     }
 
-    /// An operand, which can be taken once.
+    /// Takes an operand's value, which can be done only once. A scalar becomes a tensor.
     pub fn value<K: Basic + 'static>(&mut self, slot: usize) -> Result<BurnValue, Error> {
         match self.values[slot].take() {
             Some(value) => Ok(value),
@@ -60,10 +62,11 @@ impl<'a> BurnNode<'a> {
 
     fn constant<K: Basic + 'static>(&self, node: &Node) -> Result<BurnValue, Error> {
         let Op::Scalar(value) = *node.op() else { unreachable!("an operand is taken once") };
-        Ok(Tensor::<1, K>::full([1], value, (self.device, burn_type(node.dtype(), self.device)?))
-            .into())
+        let dtype = burn_type(node.dtype(), self.device)?;
+        Ok(Tensor::<1, K>::full([1], value, (self.device, dtype)).into())
     }
 
+    /// Takes an operand as a tensor of rank `D`.
     pub fn take<const D: usize, K: Basic + 'static>(
         &mut self,
         slot: usize,
@@ -71,7 +74,8 @@ impl<'a> BurnNode<'a> {
         Ok(self.value::<K>(slot)?.tensor())
     }
 
-    /// An operand in the result's shape, for an operation that does not broadcast.
+    /// Takes an operand and expands it to the result's shape, for an operation that does not
+    /// broadcast.
     fn spread<const D: usize, K: Basic + 'static>(
         &mut self,
         slot: usize,
@@ -80,7 +84,7 @@ impl<'a> BurnNode<'a> {
         Ok(if x.shape() == shape { x } else { x.expand(shape) })
     }
 
-    fn of_rank<const D: usize>(&mut self) -> Result<BurnValue, Error> {
+    fn run_at_rank<const D: usize>(&mut self) -> Result<BurnValue, Error> {
         let (node, dtype) = (self.node, self.node.dtype());
         let from = self.operands.first().map_or(dtype, |first| first.dtype());
         Ok(match *node.op() {
@@ -95,21 +99,18 @@ impl<'a> BurnNode<'a> {
                 Some(exponent) => self.take::<D, Float>(0)?.powf_scalar(exponent).into(),
                 None => self.take::<D, Float>(0)?.powf(self.take(1)?).into(),
             },
-            Op::Binary(function) if crate::convert::kind(dtype) == Kind::Bool => {
+            Op::Binary(function) if kind(dtype) == Kind::Bool => {
                 let (a, b) = (self.spread::<D, Bool>(0)?, self.spread(1)?);
                 if function == Binary::Maximum { a.bool_or(b) } else { a.bool_and(b) }.into()
             }
             Op::Bitwise(function) => {
                 bitwise(function, self.spread::<D, Int>(0)?, self.spread(1)?)?.into()
             }
-            // Its gradient passes straight through.
+            // A straight-through estimator: the gradient goes to the unquantised operand unchanged.
             Op::Composite(Composite::FakeQuant(_)) => {
-                match (self.take::<D, Float>(0)?, self.take::<D, Float>(1)?) {
-                    (rounded, x) if x.is_tracked() => {
-                        (rounded.detach() + (x.clone() - x.detach())).into()
-                    }
-                    (rounded, _) => rounded.into(),
-                }
+                let (rounded, x) = (self.take::<D, Float>(0)?, self.take::<D, Float>(1)?);
+                if x.is_tracked() { rounded.detach() + (x.clone() - x.detach()) } else { rounded }
+                    .into()
             }
             Op::Cast => self.cast::<D>()?,
             Op::Compare(Compare::Eq | Compare::Ne) => {
@@ -123,7 +124,7 @@ impl<'a> BurnNode<'a> {
             | Op::Cumsum { .. }
             | Op::Pad { .. }
             | Op::Composite(Composite::Tril(_) | Composite::Triu(_))
-                if crate::convert::kind(from) != Kind::Bool =>
+                if kind(from) != Kind::Bool =>
             {
                 with_kind!(from, K in [Float, Int] => self.numeric::<D, K>()?)
             }
@@ -140,31 +141,21 @@ impl<'a> BurnNode<'a> {
         })
     }
 
-    /// What burn has for tensors of every kind.
+    /// The operations that burn has for tensors of every kind.
     fn basic<const D: usize, K: Basic + 'static>(&mut self) -> Result<BurnValue, Error> {
         let (node, shape) = (self.node, self.node.shape());
         let update = |adds| if adds { IndexingUpdateOp::Add } else { IndexingUpdateOp::Assign };
         let result: Tensor<D, K> = match *node.op() {
             Op::Input(_) => to_burn(&self.inputs[node.name().unwrap_or_default()], self.device)?,
             Op::Compare(relation @ (Compare::Eq | Compare::Ne)) => {
-                let (x, is_eq) = (self.spread::<D, K>(0)?, relation == Compare::Eq);
-                return Ok(match self.scalar(1) {
-                    Some(c) => {
-                        if is_eq {
-                            x.equal_scalar(c)
-                        } else {
-                            x.not_equal_scalar(c)
-                        }
-                    }
-                    None => {
-                        if is_eq {
-                            x.equal(self.spread(1)?)
-                        } else {
-                            x.not_equal(self.spread(1)?)
-                        }
-                    }
-                }
-                .into());
+                let x = self.spread::<D, K>(0)?;
+                let mask = match (relation, self.scalar(1)) {
+                    (Compare::Eq, Some(c)) => x.equal_scalar(c),
+                    (Compare::Eq, None) => x.equal(self.spread(1)?),
+                    (_, Some(c)) => x.not_equal_scalar(c),
+                    (_, None) => x.not_equal(self.spread(1)?),
+                };
+                return Ok(mask.into());
             }
             Op::Where => match (self.spread::<D, Bool>(0)?, self.scalar(1), self.scalar(2)) {
                 (mask, Some(value), _) => self.spread::<D, K>(2)?.mask_fill(mask, value),
@@ -176,32 +167,31 @@ impl<'a> BurnNode<'a> {
             Op::Scatter { axis, adds } => {
                 self.take::<D, K>(0)?.scatter(axis, self.take(1)?, self.take(2)?, update(adds))
             }
-            Op::Composite(Composite::IndexAdd(axis)) => self.take::<D, K>(0)?.select_assign(
-                axis,
-                self.take(1)?,
-                self.take(2)?,
-                update(true),
-            ),
+            Op::Composite(Composite::IndexAdd(axis)) => {
+                let x = self.take::<D, K>(0)?;
+                x.select_assign(axis, self.take(1)?, self.take(2)?, IndexingUpdateOp::Add)
+            }
             Op::Reshape => self.value::<K>(0)?.reshaped(shape),
             Op::Broadcast => self.spread(0)?,
-            Op::Permute { ref order } => self
-                .take::<D, K>(0)?
-                .permute(from_fn::<_, D, _>(|axis| order.get(axis).copied().unwrap_or(0))),
+            Op::Permute { ref order } => {
+                let order: [_; D] = from_fn(|axis| order.get(axis).copied().unwrap_or(0));
+                self.take::<D, K>(0)?.permute(order)
+            }
             Op::Narrow { axis, start } => self.take::<D, K>(0)?.narrow(axis, start, shape[axis]),
-            Op::Cat { axis } => Tensor::cat(
-                (0..self.operands.len()).map(|slot| self.take(slot)).collect::<Result<_, _>>()?,
-                axis,
-            ),
-            Op::Composite(_) if !crate::layers::is_own(node) => self.take(0)?,
-            _ => bail!(
-                "it has no such operation on {}",
-                self.operands.first().unwrap_or(&node).dtype()
-            ),
+            Op::Cat { axis } => {
+                let parts = (0..self.operands.len()).map(|slot| self.take(slot));
+                Tensor::cat(parts.collect::<Result<_, _>>()?, axis)
+            }
+            Op::Composite(_) if !is_native(node) => self.take(0)?,
+            _ => {
+                let dtype = self.operands.first().unwrap_or(&node).dtype();
+                bail!("it has no such operation on {dtype}")
+            }
         };
         Ok(result.into())
     }
 
-    /// What it has for floats and integers.
+    /// The operations that burn has for floats and integers, but not for masks.
     fn numeric<const D: usize, K: Ordered + 'static>(&mut self) -> Result<BurnValue, Error> {
         let shape = self.node.shape();
         let result: Tensor<D, K> = match *self.node.op() {
@@ -246,7 +236,7 @@ impl<'a> BurnNode<'a> {
         Ok(result.into())
     }
 
-    /// burn gives positions in the device's own type of integer.
+    /// Casts indices, which burn returns in the device's default integer type, to the node's dtype.
     fn indices<const D: usize>(&self, positions: Tensor<D, Int>) -> Result<BurnValue, Error> {
         Ok(positions.cast(IntDType::from(burn_type(self.node.dtype(), self.device)?)).into())
     }
@@ -293,7 +283,8 @@ impl<'a> BurnNode<'a> {
         })
     }
 
-    /// burn's own padding takes an `f32`, so any other value is joined on.
+    /// burn's `pad` takes an `f32` value, so an f64 tensor is padded by concatenation if f32 cannot
+    /// hold the value.
     fn pad<const D: usize, K: Numeric>(
         &self,
         x: Tensor<D, K>,
@@ -303,29 +294,26 @@ impl<'a> BurnNode<'a> {
     ) -> Tensor<D, K> {
         let after = self.node.shape()[axis] - before - x.dims()[axis];
         if x.dtype() != BurnType::F64 || f64::from(value as f32) == value {
-            let sides: [_; D] = from_fn(|own| if own == axis { (before, after) } else { (0, 0) });
+            let sides: [_; D] = from_fn(|at| if at == axis { (before, after) } else { (0, 0) });
             return x.pad(sides, PadMode::Constant(value as f32));
         }
         let border = |len| {
-            Tensor::full(
-                from_fn::<_, D, _>(|own| if own == axis { len } else { x.dims()[own] }),
-                value,
-                (self.device, x.dtype()),
-            )
+            let shape: [_; D] = from_fn(|at| if at == axis { len } else { x.dims()[at] });
+            Tensor::full(shape, value, (self.device, x.dtype()))
         };
         Tensor::cat(vec![border(before), x.clone(), border(after)], axis)
     }
 
     fn cast<const D: usize>(&mut self) -> Result<BurnValue, Error> {
         let (from, to) = (self.operands[0].dtype(), self.node.dtype());
-        let own = burn_type(to, self.device)?;
-        Ok(match crate::convert::kind(to) {
-            Kind::Float => {
-                with_kind!(from, K in [Float, Int, Bool] => self.take::<D, K>(0)?.cast(FloatDType::from(own)).into())
-            }
-            Kind::Int => {
-                with_kind!(from, K in [Float, Int, Bool] => self.take::<D, K>(0)?.cast(IntDType::from(own)).into())
-            }
+        let target = burn_type(to, self.device)?;
+        Ok(match kind(to) {
+            Kind::Float => with_kind!(from, K in [Float, Int, Bool] => {
+                self.take::<D, K>(0)?.cast(FloatDType::from(target)).into()
+            }),
+            Kind::Int => with_kind!(from, K in [Float, Int, Bool] => {
+                self.take::<D, K>(0)?.cast(IntDType::from(target)).into()
+            }),
             Kind::Bool => {
                 with_kind!(from, K in [Float, Int] => self.take::<D, K>(0)?.bool().into())
             }

@@ -1,14 +1,16 @@
-//! A tensor of burn's whose rank and kind are known only at run time.
+//! A burn tensor whose rank and kind (float, integer or mask) are known only at run time, and
+//! macros that turn those into the compile-time parameters that burn needs.
 
 use burn::tensor::kind::Basic;
 use burn::tensor::{Shape, Tensor};
 use std::any::Any;
 use std::rc::Rc;
 
-/// The most axes that burn's tensors are given here.
+/// The highest rank that this adapter supports.
 pub(crate) const MAX_RANK: usize = 6;
 
-/// Evaluates an expression with a constant for this rank. burn has no tensor without axes, so 0 counts as 1.
+/// Evaluates `$body` with the constant `$name` set to `$rank`. burn has no tensors of rank 0, so 0
+/// counts as 1.
 macro_rules! with_rank {
     ($rank:expr, $name:ident => $body:expr) => {
         with_rank!($rank, $name => $body, 2 3 4 5 6)
@@ -27,7 +29,8 @@ macro_rules! with_rank {
     };
 }
 
-/// Evaluates an expression with a type for this dtype's kind, which must be among those that are listed.
+/// Evaluates `$body` with the type `$name` set to the kind of `$dtype`. Returns an error from the
+/// enclosing function if that kind is not listed.
 macro_rules! with_kind {
     ($dtype:expr, $name:ident in [$($kind:ident),*] => $body:expr) => {
         match $crate::convert::kind($dtype) {
@@ -43,7 +46,8 @@ macro_rules! with_kind {
 
 pub(crate) use {with_kind, with_rank};
 
-/// burn may write into a tensor that nothing else holds, so a value is moved into its last use and not cloned.
+/// A type-erased burn tensor. burn may overwrite a tensor that has no other owner, so a value is
+/// moved into its last use and not cloned, as in a user's code.
 #[derive(Clone)]
 pub(crate) struct BurnValue {
     tensor: Rc<dyn Any>,
@@ -57,24 +61,25 @@ impl<const D: usize, K: Basic + 'static> From<Tensor<D, K>> for BurnValue {
 }
 
 impl BurnValue {
-    fn own<const D: usize, K: Basic + 'static>(self) -> Tensor<D, K> {
+    fn downcast<const D: usize, K: Basic + 'static>(self) -> Tensor<D, K> {
         Rc::unwrap_or_clone(self.tensor.downcast().expect("its kind is its node's"))
     }
 
-    /// The tensor with this many axes, of which those that it lacks come first and have size 1.
+    /// The tensor with rank `D`. Missing axes are added at the front, with size 1.
     pub fn tensor<const D: usize, K: Basic + 'static>(self) -> Tensor<D, K> {
         match self.rank == D {
-            true => self.own(),
-            false => with_rank!(self.rank, R => self.own::<R, K>().unsqueeze()),
+            true => self.downcast(),
+            false => with_rank!(self.rank, R => self.downcast::<R, K>().unsqueeze()),
         }
     }
 
-    /// The tensor in a shape with `D` axes, or with none.
+    /// The tensor reshaped to `shape`, which has `D` axes or none.
     pub fn reshaped<const D: usize, K: Basic + 'static>(self, shape: &[usize]) -> Tensor<D, K> {
-        with_rank!(self.rank, R => self.own::<R, K>().reshape(dims(shape)))
+        with_rank!(self.rank, R => self.downcast::<R, K>().reshape(dims(shape)))
     }
 }
 
+/// Converts a shape to burn's, in which a scalar has the shape `[1]`.
 pub(crate) fn dims(shape: &[usize]) -> Shape {
     if shape.is_empty() { Shape::new([1]) } else { Shape::from(shape.to_vec()) }
 }

@@ -1,4 +1,4 @@
-//! Which adapter of wgpu's a device is.
+//! Finds the wgpu adapter behind a burn device, so that reports can name it.
 
 use burn::backend::{DispatchDevice, RuntimeId};
 use burn::tensor::wgpu::wgpu;
@@ -8,17 +8,16 @@ use tensor_parity::Error;
 
 static ADAPTERS: LazyLock<Vec<wgpu::AdapterInfo>> = LazyLock::new(|| {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
-    read_sync(instance.enumerate_adapters(wgpu::Backends::PRIMARY))
-        .iter()
-        .map(wgpu::Adapter::get_info)
-        .collect()
+    let adapters = read_sync(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+    adapters.iter().map(wgpu::Adapter::get_info).collect()
 });
 
-/// Its name for a report, if the device is wgpu's. Without an adapter, burn itself would panic.
+/// The adapter's name, or `None` if `device` does not use wgpu. Fails if wgpu finds no adapter,
+/// where burn itself would panic.
 pub(crate) fn name(device: &Device) -> Result<Option<String>, Error> {
     let device = device.clone().without_autodiff();
-    if !matches!(device.as_dispatch(), DispatchDevice::Cube(own) if own.runtime() == RuntimeId::Wgpu)
-    {
+    let DispatchDevice::Cube(cube) = device.as_dispatch() else { return Ok(None) };
+    if cube.runtime() != RuntimeId::Wgpu {
         return Ok(None);
     }
     if ADAPTERS.is_empty() {

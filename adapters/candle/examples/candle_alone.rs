@@ -1,4 +1,5 @@
-//! Errors and crashes of candle 0.11.1 on the CPU, with candle alone. The last one ends the process.
+//! Reproduces errors and crashes of candle 0.11.1 on the CPU, without tensor-parity. The last one
+//! ends the process.
 
 use candle_core::{DType, Device, Result, Tensor};
 use std::panic::catch_unwind;

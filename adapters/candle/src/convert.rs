@@ -24,13 +24,8 @@ pub fn to_candle(tensor: &HostTensor, device: &Device) -> Result<Tensor> {
         DType::I32 => flat(tensor.storage::<i32>(), device),
         DType::U32 => flat(tensor.storage::<u32>(), device),
         DType::F8E4M3 => {
-            let bytes = tensor.reinterpret(DType::U8);
-            return Tensor::from_raw_buffer(
-                bytes.as_slice(),
-                CandleType::F8E4M3,
-                tensor.shape(),
-                device,
-            );
+            let (bytes, shape) = (tensor.reinterpret(DType::U8), tensor.shape());
+            return Tensor::from_raw_buffer(bytes.as_slice(), CandleType::F8E4M3, shape, device);
         }
         DType::Bool => {
             Tensor::from_iter(tensor.storage::<bool>().iter().map(|&x| u8::from(x)), device)

@@ -32,8 +32,8 @@ use tensor_parity::{Backend, Error, HostTensor, Request};
 /// A backend that runs a graph with candle, using candle's fused softmax, sigmoid and norms, and
 /// its quantised matmul.
 ///
-/// Strided inputs reach candle as views. They are copied only for an operation that needs
-/// contiguous input.
+/// Strided inputs reach candle as views, and are copied only for an operation that needs contiguous
+/// input. The exception is a strided fp8 input, which is always copied.
 #[derive(Clone, Copy, Debug)]
 pub struct Candle {
     gpu: Option<usize>,

@@ -65,6 +65,7 @@ fn run_node(
 ) -> Result<Tensor> {
     let (shape, dtype) = (node.shape(), candle_type(node.dtype())?);
     let spread = |position: usize| operands[position].broadcast_as(shape);
+    let dense = |position: usize| operands[position].contiguous();
     let x = match *node.op() {
         Op::Input(_) => return to_candle(&inputs[node.name().unwrap_or_default()], device),
         Op::Scalar(value) => return Tensor::new(value, device)?.to_dtype(dtype),
@@ -81,11 +82,11 @@ fn run_node(
         Op::Where => spread(0)?.where_cond(&spread(1)?, &spread(2)?),
         Op::Cast if node.dtype() == DType::Bool => x.ne(0.0),
         Op::Cast => x.to_dtype(dtype),
-        Op::IndexSelect { axis } => x.contiguous()?.index_select(&operands[1].contiguous()?, axis),
-        Op::Gather { axis } => x.contiguous()?.gather(&operands[1].contiguous()?, axis),
+        Op::IndexSelect { axis } => dense(0)?.index_select(&dense(1)?, axis),
+        Op::Gather { axis } => dense(0)?.gather(&dense(1)?, axis),
         Op::Scatter { axis, adds } => {
             let scatter = if adds { Tensor::scatter_add } else { Tensor::scatter };
-            scatter(&x.contiguous()?, &operands[1].contiguous()?, &operands[2].contiguous()?, axis)
+            scatter(&dense(0)?, &dense(1)?, &dense(2)?, axis)
         }
         Op::Sort { axis, descending, ids } => {
             let (values, positions) =
@@ -102,11 +103,7 @@ fn run_node(
                 QTensor::quantize(x, format)?.dequantize(device)?.to_dtype(dtype)
             }
             (Composite::Logsumexp(axis), _) => x.log_sum_exp(axis)?.reshape(shape),
-            (Composite::IndexAdd(axis), _) => x.contiguous()?.index_add(
-                &operands[1].contiguous()?,
-                &operands[2].contiguous()?,
-                axis,
-            ),
+            (Composite::IndexAdd(axis), _) => dense(0)?.index_add(&dense(1)?, &dense(2)?, axis),
             _ => Ok(x.clone()),
         },
         Op::Reduce { kind, axis } => reduce(kind, x, axis)?.to_dtype(dtype),
@@ -116,22 +113,19 @@ fn run_node(
         Op::Softmax { axis, .. } => ops::softmax(x, axis),
         Op::Norm { centered, eps, weight, bias } => {
             let given_or = |is_given: bool, position: usize, neutral| match is_given {
-                true => operands[position].contiguous(),
+                true => dense(position),
                 false => full(x, &shape[shape.len() - 1..], neutral),
             };
             let (x, weight) = (x.contiguous()?, given_or(weight, 1, 1.0)?);
-            match centered {
-                true => {
-                    let bias = given_or(bias, operands.len() - 1, 0.0)?;
-                    ops::layer_norm(&x, &weight, &bias, eps as f32)
-                }
-                false => ops::rms_norm(&x, &weight, eps as f32),
+            if !centered {
+                return ops::rms_norm(&x, &weight, eps as f32);
             }
+            ops::layer_norm(&x, &weight, &given_or(bias, operands.len() - 1, 0.0)?, eps as f32)
         }
         // candle's matmul rejects some strided layouts. Retry those with contiguous copies.
-        Op::Matmul => x
-            .broadcast_matmul(operands[1])
-            .or_else(|_| x.contiguous()?.broadcast_matmul(&operands[1].contiguous()?)),
+        Op::Matmul => {
+            x.broadcast_matmul(operands[1]).or_else(|_| dense(0)?.broadcast_matmul(&dense(1)?))
+        }
         Op::Conv2d { ref window, groups } => conv(operands, window, groups),
         Op::MaxPool2d(ref window) => planes(x, window, f64::NEG_INFINITY)?
             .max_pool2d_with_stride(pair(window.size), pair(window.stride))?

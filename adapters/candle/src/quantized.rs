@@ -1,10 +1,10 @@
 //! Builds candle's quantised tensors, and runs its quantised matmul.
 
-use candle_core::quantized::{GgmlDType, QMatMul, QTensor, ggml_file};
+use candle_core::quantized::{GgmlDType, QMatMul, QStorage, QTensor, ggml_file};
 use candle_core::{Device, Module, Result, Tensor, bail};
 use std::sync::Arc;
 use tensor_parity::graph::{Composite, Node, Op, Program};
-use tensor_parity::{DType, Inputs, Quant};
+use tensor_parity::{DType, Inputs, Packed, Quant};
 
 /// Builds a candle `QTensor` on `device` from packed `blocks`, such as `inputs.packed(name)`
 /// returns. `shape` is the shape of the unpacked values.
@@ -18,18 +18,13 @@ pub fn to_qtensor(
     device: &Device,
 ) -> Result<QTensor> {
     let Some(dtype) = ggml_type(quant) else { bail!("candle has no {quant}") };
-    let packed =
-        tensor_parity::Packed::new(quant, shape, blocks).map_err(candle_core::Error::msg)?;
-    match quant {
-        // These two formats are for activations, and candle's file loader rejects them.
-        Quant::Q8_1 | Quant::Q8_K => {
-            let bytes = std::borrow::Cow::Borrowed(packed.blocks().as_slice());
-            QTensor::new(candle_core::quantized::QStorage::from_data(bytes, device, dtype)?, shape)
-        }
-        _ => {
-            ggml_file::qtensor_from_ggml(dtype, packed.blocks().as_slice(), shape.to_vec(), device)
-        }
+    let packed = Packed::new(quant, shape, blocks).map_err(candle_core::Error::msg)?;
+    let bytes: &[u8] = packed.blocks().as_slice();
+    // These two formats are for activations, and candle's file loader rejects them.
+    if matches!(quant, Quant::Q8_1 | Quant::Q8_K) {
+        return QTensor::new(QStorage::from_data(bytes.into(), device, dtype)?, shape);
     }
+    ggml_file::qtensor_from_ggml(dtype, bytes, shape.to_vec(), device)
 }
 
 pub(crate) fn ggml_type(quant: Quant) -> Option<GgmlDType> {

@@ -1,4 +1,4 @@
-"""ONNX Runtime 1.32 expands one element to none, and gives one."""
+"""Reproduces a defect of ONNX Runtime 1.32: expanding one element to shape [0] gives one element, not none."""
 
 import numpy as np
 import onnx.parser

@@ -1,4 +1,4 @@
-//! Puts PyTorch, `torch.compile` and ONNX Runtime under tensor-parity's verdict.
+//! Tests PyTorch, `torch.compile` and ONNX Runtime with tensor-parity.
 //!
 //! ```
 //! use tensor_parity::prelude::*;
@@ -14,7 +14,7 @@
 //! process share one worker, so that each package is imported once. A worker that crashes, or takes
 //! longer than `PARITY_TIMEOUT`, fails that test and is replaced.
 //!
-//! A failure leaves `reproduce.py` beside its tensors. That is the very script which the worker ran,
+//! A failed test saves `reproduce.py` next to its tensors. That is the script which the worker ran,
 //! and it needs only the engine.
 
 mod onnx_runtime;

@@ -1,4 +1,4 @@
-//! ONNX Runtime.
+//! The backend for ONNX Runtime, which runs through its Python package.
 
 use crate::script::{Script, quoted};
 use std::path::{Path, PathBuf};
@@ -6,19 +6,21 @@ use tensor_parity::adapter::LayerCheck;
 use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
 use tensor_parity_onnx::engine::{self, ModelRun, OnnxEngine};
 
-/// The inputs under the model's names, and in its types.
+/// The file that holds the inputs, under the model's names and in its types.
 const FEEDS: &str = "feeds.safetensors";
 
-/// The levels of optimisation. Each includes those before it.
+/// ONNX Runtime's optimisation levels. Each includes those before it.
 const LEVELS: [&str; 4] =
     ["ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"];
 
-/// Runs an imported model, or the export of another graph, with ONNX Runtime's default optimisations.
+/// Runs an imported model, or the export of any other graph, with ONNX Runtime's default
+/// optimisations.
 ///
-/// It needs the Python package `onnxruntime`. That takes no strided inputs, so it gets copies of them.
+/// It needs the Python package `onnxruntime`. ONNX Runtime takes no strided inputs, so it gets
+/// dense copies of them.
 ///
-/// If its outputs are wrong, it is run at lower levels of optimisation, and the report names the level that the
-/// failure comes with.
+/// If the outputs are wrong, the model is run again at lower optimisation levels, and the report
+/// names the level that introduces the failure.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct OnnxRuntime {
@@ -31,7 +33,8 @@ impl OnnxRuntime {
         Self { model: None }
     }
 
-    /// Runs this converted or optimised file, whose results are judged against the graph.
+    /// Runs this converted or optimised file instead of the graph's own model. Its results are
+    /// still judged against the graph.
     #[must_use]
     pub fn model(self, path: impl AsRef<Path>) -> Self {
         Self { model: Some(path.as_ref().to_owned()) }
@@ -59,23 +62,18 @@ impl OnnxEngine for OnnxRuntime {
         job: &ModelRun<'_>,
         request: &mut Request<'_>,
     ) -> Result<Vec<HostTensor>, Error> {
-        let level = LEVELS
-            .into_iter()
-            .take_while(|level| !request.is_off(level))
-            .last()
-            .unwrap_or(LEVELS[0]);
+        let enabled = LEVELS.into_iter().take_while(|level| !request.is_off(level));
+        let level = enabled.last().unwrap_or(LEVELS[0]);
         let feeds = job.folder.join(FEEDS);
         HostTensor::save_named(&feeds, job.inputs.iter().map(|(name, x)| (&**name, x)))?;
         request.attach(FEEDS, std::fs::read(feeds).map_err(Error::new)?);
-        // A failure saves an exported model beside the script, so the script names it by a relative path.
-        let model =
-            quoted(&job.model.strip_prefix(job.folder).unwrap_or(job.model).to_string_lossy());
+        // A failed test saves an exported model next to the script, so the script refers to it by a
+        // relative path.
+        let model = job.model.strip_prefix(job.folder).unwrap_or(job.model);
+        let model = quoted(&model.to_string_lossy());
         let generated = format!("MODEL = {model}\nLEVEL = ort.GraphOptimizationLevel.{level}\n");
-        Script::new(include_str!("scripts/on_onnx_runtime.py"), &generated).run_in(
-            job.folder,
-            job.outputs.len(),
-            request,
-        )
+        let script = Script::new(include_str!("scripts/on_onnx_runtime.py"), &generated);
+        script.run_in(job.folder, job.outputs.len(), request)
     }
 
     fn converted(&self) -> Option<&Path> {

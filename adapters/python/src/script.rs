@@ -1,4 +1,4 @@
-//! The stand-alone script that runs one graph on one engine.
+//! Builds and runs the stand-alone Python script that runs one graph on one engine.
 
 use crate::worker;
 use std::fmt::Write;
@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 use tensor_parity::{Error, HostTensor, Request};
 
-/// A script is a template with this file in the place of its import.
+/// The module that every template imports. It replaces that import, so that a script is one file.
 const SHARED: &str = include_str!("scripts/saved_tensors.py");
 
 pub(crate) struct Script {
@@ -14,7 +14,8 @@ pub(crate) struct Script {
 }
 
 impl Script {
-    /// A template, with `generated` in the place of the stand-in between its two marks.
+    /// Fills in a template: `generated` replaces the placeholder code between the lines `#
+    /// Generated:` and `# End of generated.`.
     pub fn new(template: &str, generated: &str) -> Self {
         let (head, rest) = template.split_once("from saved_tensors import").expect("an import");
         let (middle, rest) = rest.split_once("# Generated:\n").expect("a first mark");
@@ -24,14 +25,16 @@ impl Script {
         Self { source: format!("{head}{shared}\n{middle}{generated}{tail}") }
     }
 
-    /// Has the worker run the script on a request's inputs, in a folder laid out like that of a failure.
+    /// Runs the script on a request's inputs, in a temporary folder that is laid out like the saved
+    /// files of a failed test.
     pub fn run(self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
         let folder = tempfile::tempdir().map_err(unwritable)?;
         HostTensor::save_named(folder.path().join("inputs.safetensors"), request.inputs().iter())?;
         self.run_in(folder.path(), request.program().outputs().len(), request)
     }
 
-    /// The script's `count` results, from a folder that has its inputs.
+    /// Runs the script in a `folder` that already holds its inputs, and returns its `count`
+    /// results.
     pub fn run_in(
         self,
         folder: &Path,
@@ -43,9 +46,8 @@ impl Script {
         let engine = worker::run(folder, request.timeout())?;
         request.remark(engine);
         let results = folder.join("results.safetensors");
-        (0..count)
-            .map(|position| HostTensor::load_named(&results, &format!("result.{position}")))
-            .collect()
+        let load = |position| HostTensor::load_named(&results, &format!("result.{position}"));
+        (0..count).map(load).collect()
     }
 }
 
@@ -53,7 +55,8 @@ fn unwritable(error: std::io::Error) -> Error {
     Error::new(format!("cannot write to a temporary folder: {error}"))
 }
 
-/// A Python string with this text. Whatever could end it or a line is escaped.
+/// A Python string literal for `text`. Any character that could end the literal or the line is
+/// escaped.
 pub(crate) fn quoted(text: &str) -> String {
     let mut literal = String::from('"');
     for c in text.chars() {

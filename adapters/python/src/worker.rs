@@ -1,4 +1,4 @@
-//! The Python process that runs scripts for all tests of this one.
+//! Manages the Python process that runs the scripts of all tests in this process.
 
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -9,12 +9,13 @@ use std::time::Duration;
 use tensor_parity::Error;
 use tensor_parity::adapter::{Process, ProcessOutput, ProcessStatus};
 
-/// Its first line keeps a file in the current folder from hiding a package of the same name.
+/// The worker's source. The first line takes the current folder off the module path, so that a file
+/// there cannot hide a package of the same name.
 const SOURCE: &str = concat!(
     "import sys; sys.path[:] = filter(None, sys.path)\n",
     include_str!("scripts/worker.py")
 );
-/// Starts a line that is a reply. Every other line is the engine's own output.
+/// The prefix of a line that is a reply. Every other line is the engine's own output.
 const REPLY: &str = "tensor-parity reply ";
 
 /// Runs the `reproduce.py` in a folder, and returns the name and version of its engine.
@@ -25,7 +26,7 @@ pub(crate) fn run(folder: &Path, timeout: Duration) -> Result<String, Error> {
     let mut worker = alive.map_or_else(Worker::start, Ok)?;
     let mut printed = vec![];
     let reply = worker.ask(folder, timeout, &mut printed);
-    // A worker whose CUDA has faulted is of no more use, and says so.
+    // After a CUDA error the worker cannot use the GPU again. It replies `spent`, and is dropped.
     *idle = reply.as_ref().is_ok_and(|reply| reply["spent"] != true).then_some(worker);
     let cause = match reply {
         Ok(reply) => match reply["engine"].as_str() {
@@ -37,7 +38,7 @@ pub(crate) fn run(folder: &Path, timeout: Duration) -> Result<String, Error> {
     Err(Error::new(format!("{cause}\n{}", abridged(printed).join("\n"))))
 }
 
-/// The first and the last lines. A crash tells its cause first, and an exception last.
+/// Keeps the first and the last lines, since a crash prints its cause first and an exception last.
 fn abridged(mut lines: Vec<String>) -> Vec<String> {
     const KEPT: usize = 20;
     if lines.len() > 2 * KEPT {
@@ -46,7 +47,7 @@ fn abridged(mut lines: Vec<String>) -> Vec<String> {
     lines
 }
 
-/// ONNX Runtime colours its log even in a pipe.
+/// Removes ANSI colour codes, which ONNX Runtime writes even to a pipe.
 fn without_colors(line: &str) -> String {
     let mut parts = line.split("\x1b[");
     let first = parts.next().unwrap_or_default().to_owned();
@@ -55,7 +56,7 @@ fn without_colors(line: &str) -> String {
 
 struct Worker {
     python: OsString,
-    /// When its input closes, as it does when our process ends, it ends too.
+    /// The process exits when its standard input closes, so it does not outlive the tests.
     process: Process,
 }
 
@@ -65,16 +66,15 @@ impl Worker {
         let python = python.unwrap_or("python3".into());
         let mut command = Command::new(&python);
         command.args(["-u", "-c", SOURCE, REPLY]);
-        match Process::start(command) {
-            Ok(process) => Ok(Self { python, process }),
-            Err(error) => Err(Error::new(format!(
-                "cannot run `{}`: {error}; install Python 3, or name it in PARITY_PYTHON",
-                python.display()
-            ))),
-        }
+        let process = Process::start(command).map_err(|error| {
+            let advice = "install Python 3, or name it in PARITY_PYTHON";
+            Error::new(format!("cannot run `{}`: {error}; {advice}", python.display()))
+        })?;
+        Ok(Self { python, process })
     }
 
-    /// The reply to one request, or why there is none.
+    /// Sends one request, and returns the reply or the reason why there is none. The engine's own
+    /// output is appended to `printed`.
     fn ask(
         &mut self,
         folder: &Path,
@@ -84,10 +84,8 @@ impl Worker {
         let folder = folder.as_os_str().as_encoded_bytes();
         let request = json!({ "folder": folder, "seconds": timeout.as_secs_f64() });
         self.process.send(format!("{request}\n").as_bytes());
-        let ProcessOutput { status, stdout, .. } = self
-            .process
-            .wait(timeout, |bytes| reply_in(bytes).is_some())
-            .map_err(|error| error.to_string())?;
+        let output = self.process.wait(timeout, |bytes| reply_in(bytes).is_some());
+        let ProcessOutput { status, stdout, .. } = output.map_err(|error| error.to_string())?;
         let text = String::from_utf8_lossy(&stdout);
         let is_of_engine = |line: &&str| !line.starts_with(REPLY) && !line.trim().is_empty();
         printed.extend(text.lines().filter(is_of_engine).map(without_colors));
@@ -100,7 +98,7 @@ impl Worker {
     }
 }
 
-/// The reply among what the worker printed, once its line is whole.
+/// Finds the reply in the worker's output, once its line is complete.
 fn reply_in(printed: &[u8]) -> Option<&[u8]> {
     let mut lines = printed.split_inclusive(|&byte| byte == b'\n');
     lines.find_map(|line| line.strip_prefix(REPLY.as_bytes())?.strip_suffix(b"\n"))

@@ -1,4 +1,4 @@
-//! Tensors from and to rten, which has only `f32`, `i32`, `i8` and `u8`.
+//! Converts between `HostTensor` and rten's tensors, which hold only `f32`, `i32`, `i8` or `u8`.
 
 use crate::AnyError;
 use rten::Value;
@@ -20,10 +20,8 @@ pub(crate) fn to_rten(x: &HostTensor) -> Result<Value, AnyError> {
                 i32::try_from(value)
                     .map_err(|_| format!("it holds i64 as i32, too short for {value}"))
             };
-            Value::from_shape(
-                shape,
-                x.to_vec::<i64>().into_iter().map(narrowed).collect::<Result<Vec<_>, _>>()?,
-            )?
+            let values: Result<Vec<_>, _> = x.to_vec::<i64>().into_iter().map(narrowed).collect();
+            Value::from_shape(shape, values?)?
         }
         other => return Err(format!("it has no {other}").into()),
     })
@@ -42,7 +40,8 @@ pub(crate) fn from_rten(value: Value) -> Result<HostTensor, AnyError> {
     })
 }
 
-/// An output in the dtype that rten's own stands for. A mask that holds more than 0 and 1 stays, to be refused.
+/// Converts an output from the type in which rten stores `dtype` back to `dtype`. A mask that holds
+/// values other than 0 and 1 stays `i32`, so that the test rejects it.
 pub(crate) fn declared(x: HostTensor, dtype: DType) -> HostTensor {
     match (x.dtype(), dtype) {
         (DType::F32, DType::F16) => x.to_dtype(dtype),

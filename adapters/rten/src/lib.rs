@@ -1,4 +1,4 @@
-//! Puts [rten](https://github.com/robertknight/rten) under tensor-parity's verdict.
+//! Tests the [rten](https://github.com/robertknight/rten) inference engine with tensor-parity.
 //!
 //! ```
 //! use tensor_parity::prelude::*;
@@ -18,13 +18,14 @@ use tensor_parity::adapter::{LayerCheck, model_of};
 use tensor_parity::{Backend, DType, Error, HostTensor, Request, Switch};
 use tensor_parity_onnx::engine::{self, ModelRun, OnnxEngine};
 
-/// rten's fusions and folding of constants, as a switch.
+/// The name of the switch for rten's fusions and constant folding.
 const OPTIMIZATION: &str = "optimization";
 
-/// Runs an imported model, or the export of another graph, with rten's default optimisations.
+/// Runs an imported model, or the export of any other graph, with rten's default optimisations.
 ///
-/// rten computes in `f32`, also a model in `f16`, and holds `i64` and masks as `i32`. It gets copies of strided
-/// inputs. If its outputs are wrong, the report says whether they are right without `optimization`.
+/// rten computes in `f32`, even for an `f16` model, and stores `i64` and masks as `i32`. It gets
+/// dense copies of strided inputs. If the outputs are wrong, the report says whether they are right
+/// without `optimization`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Rten {
@@ -37,7 +38,8 @@ impl Rten {
         Self::default()
     }
 
-    /// Runs this converted or optimised ONNX file, whose results are judged against the graph.
+    /// Runs this converted or optimised ONNX file instead of the graph's own model. Its results are
+    /// still judged against the graph.
     #[must_use]
     pub fn model(self, path: impl AsRef<Path>) -> Self {
         Self { model: Some(path.as_ref().to_owned()) }
@@ -46,21 +48,16 @@ impl Rten {
 
 impl Backend for Rten {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
-        let program = request.program();
-        let wanted = program.outputs().iter().map(|&id| &program.nodes()[id]);
-        // rten would compute in f32, and seem to be wrong. A model's few steps in f64 are left to it, as in production.
+        let nodes = request.program().nodes();
+        // rten would compute an f64 graph in f32, and so seem to be wrong. An imported model with a
+        // few f64 steps is run all the same, as it would be in production.
         let is_model = model_of(request.inputs()).is_some();
-        if let Some(node) =
-            program.nodes().iter().find(|node| node.dtype() == DType::F64 && !is_model)
-        {
+        if let Some(node) = nodes.iter().find(|node| node.dtype() == DType::F64 && !is_model) {
             let (name, location) = (node.op().name(), node.location());
             return Err(Error::new(format!("rten has no f64, the dtype of `{name}` ({location})")));
         }
-        Ok(engine::run(self, request)?
-            .into_iter()
-            .zip(wanted)
-            .map(|(x, node)| convert::declared(x, node.dtype()))
-            .collect())
+        let outputs = engine::run(self, request)?.into_iter().zip(request.program().outputs());
+        Ok(outputs.map(|(x, &id)| convert::declared(x, nodes[id].dtype())).collect())
     }
 
     fn switches(&self) -> Vec<Switch> {
@@ -78,8 +75,8 @@ impl OnnxEngine for Rten {
         job: &ModelRun<'_>,
         request: &mut Request<'_>,
     ) -> Result<Vec<HostTensor>, Error> {
-        let (file, inputs, optimises) =
-            (job.model.to_owned(), job.inputs.to_vec(), !request.is_off(OPTIMIZATION));
+        let (file, inputs) = (job.model.to_owned(), job.inputs.to_vec());
+        let optimises = !request.is_off(OPTIMIZATION);
         let outputs = Vec::from_iter(job.outputs.iter().map(|&name| name.to_owned()));
         request.remark("rten");
         request.watch("rten", move |_, _| {

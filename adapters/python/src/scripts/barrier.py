@@ -1,6 +1,6 @@
 import torch
 
-# Inductor cannot see into an operator of ours, so it has to store the operand in its dtype.
+# Inductor cannot fuse across a custom operator, so it has to store the operand in its dtype.
 if not hasattr(torch.ops.tensor_parity, "stored"):
 
     @torch.library.custom_op("tensor_parity::stored", mutates_args=())

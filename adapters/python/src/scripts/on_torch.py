@@ -51,7 +51,7 @@ def compiled() -> Callable[..., list[torch.Tensor]]:
 
 
 def laid_out(saved: Saved, strides: list[int], offset: int) -> torch.Tensor:
-    """The tensor as a view, with NaN in the unused slots of its storage."""
+    """Rebuilds a tensor with these strides and offset. Unused storage holds NaN, or 0 for integers."""
     dtype, shape = DTYPES[saved.dtype], saved.shape
     if not saved.data:
         return torch.empty(shape, dtype=dtype, device=DEVICE)

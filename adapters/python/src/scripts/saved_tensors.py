@@ -1,4 +1,4 @@
-"""What every script has: safetensors files without a package for them, and its closing comparison."""
+"""Code that all scripts share: reads and writes safetensors without that package, and compares results."""
 
 import json
 import math
@@ -24,7 +24,7 @@ class Saved(NamedTuple):
         if self.dtype == "F8_E5M2":
             return Saved("F16", self.shape, b"".join(bytes([0, byte]) for byte in self.data)).numbers()
         if self.dtype == "F8_E4M3":
-            # In the bits of a float16, it is off by the difference of the two biases.
+            # Read as float16, the value is 256 times too small, since the exponent biases are 15 and 7.
             halves = b"".join(struct.pack("<H", (byte & 0x80) << 8 | (byte & 0x7F) << 7) for byte in self.data)
             return tuple(
                 256 * x if abs(256 * x) <= 448 else math.nan for x in Saved("F16", self.shape, halves).numbers()
@@ -59,7 +59,7 @@ def save_named(path: Path, tensors: dict[str, Saved]) -> None:
 
 
 def compare(label: str, results: list[Saved], folder: Path) -> None:
-    """Prints how far results are from the graph in float64, which outputs.safetensors holds."""
+    """Prints how far the results are from the float64 reference in outputs.safetensors."""
     saved = load(folder / "outputs.safetensors")
     for position, result in enumerate(results):
         pairs = list(zip(result.numbers(), saved[f"exact.{position}"].numbers(), strict=True))

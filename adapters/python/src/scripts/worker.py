@@ -1,4 +1,4 @@
-"""Runs the script in each folder that a line of standard input names, and prints a reply."""
+"""Reads one JSON request from each line of standard input, runs the script in its folder, and prints a reply."""
 
 import faulthandler
 import json
@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 from typing import Any, TextIO
 
-# A script that is run again keeps what its engine compiled.
+# The most recent scripts stay loaded, so that running one again reuses what its engine has compiled.
 KEPT_SCRIPTS = 32
 scripts: dict[str, dict[str, Any]] = {}
 
@@ -47,7 +47,7 @@ def listen(lines: TextIO, requests: "queue.Queue[str]") -> None:
 
 def main() -> None:
     faulthandler.enable()
-    # The engine, and what it starts, must not read our requests.
+    # Keep the requests on a private descriptor, so that the engine and its child processes cannot read them.
     lines = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     requests: queue.Queue[str] = queue.Queue()

@@ -10,19 +10,9 @@ pub(super) fn is_native(node: &Node) -> bool {
     use Composite::*;
     match node.op() {
         Op::Composite(Attention(form)) => form.softcap.is_none(),
-        op => matches!(
-            op,
-            Op::Composite(
-                Logsumexp(_)
-                    | CrossEntropy
-                    | Clamp
-                    | GroupNorm { .. }
-                    | IndexAdd(_)
-                    | Tril(_)
-                    | Triu(_)
-                    | Gradient
-            )
-        ),
+        Op::Composite(Logsumexp(_) | CrossEntropy | Clamp | GroupNorm { .. }) => true,
+        Op::Composite(IndexAdd(_) | Tril(_) | Triu(_) | Gradient) => true,
+        _ => false,
     }
 }
 
@@ -40,8 +30,6 @@ impl TorchExpression<'_> {
         }
         let x = self.tensor(0)?;
         let last = self.node.operands().len() - 1;
-        let optional =
-            |is_given, position| if is_given { self.tensor(position) } else { Some("None".into()) };
         Some(match *self.node.op() {
             Op::Unary(function) => unary(function, &x)?,
             Op::Binary(function) => self.binary(function)?,
@@ -70,21 +58,19 @@ impl TorchExpression<'_> {
             Op::Cumsum { axis } => format!("{x}.cumsum({axis})"),
             Op::Softmax { axis, .. } => format!("{x}.{}({axis})", self.node.op().name()),
             Op::Norm { centered, eps, weight, bias } => {
-                let (width, weight) = (shape.last()?, optional(weight, 1)?);
+                let (width, weight) = (shape.last()?, self.optional(weight, 1)?);
+                let bias = self.optional(centered && bias, last)?;
                 match centered {
-                    true => format!(
-                        "F.layer_norm({x}, [{width}], {weight}, {}, {eps:?})",
-                        optional(bias, last)?
-                    ),
+                    true => format!("F.layer_norm({x}, [{width}], {weight}, {bias}, {eps:?})"),
                     false => format!("F.rms_norm({x}, [{width}], {weight}, {eps:?})"),
                 }
             }
             Op::Matmul => format!("{x} @ {}", self.tensor(1)?),
-            Op::Conv2d { window: Window { stride, padding, dilation, .. }, groups } => format!(
-                "F.conv2d({x}, {}, {}, {stride:?}, {padding:?}, {dilation:?}, {groups})",
-                self.tensor(1)?,
-                optional(last == 2, 2)?
-            ),
+            Op::Conv2d { window: Window { stride, padding, dilation, .. }, groups } => {
+                let operands =
+                    format!("{x}, {}, {}", self.tensor(1)?, self.optional(last == 2, 2)?);
+                format!("F.conv2d({operands}, {stride:?}, {padding:?}, {dilation:?}, {groups})")
+            }
             Op::MaxPool2d(ref window) | Op::AvgPool2d(ref window) => self.pool(&x, window),
             Op::Reshape => format!("{x}.reshape({shape:?})"),
             Op::Broadcast => format!("{x}.expand({shape:?})"),
@@ -118,17 +104,22 @@ impl TorchExpression<'_> {
 
     /// An operand for a place where PyTorch needs a tensor, so a scalar becomes `torch.full`.
     fn tensor(&self, position: usize) -> Option<String> {
-        let text = self.number(position)?;
-        Some(match (self.operand(position).op(), dtype(self.operand(position).dtype())?) {
-            (Op::Scalar(_), dtype) => {
-                format!("torch.full([], {text}, dtype={dtype}, device=DEVICE)")
-            }
+        let (text, operand) = (self.number(position)?, self.operand(position));
+        let dtype = dtype(operand.dtype())?;
+        Some(match operand.op() {
+            Op::Scalar(_) => format!("torch.full([], {text}, dtype={dtype}, device=DEVICE)"),
             _ => text,
         })
     }
 
+    /// An optional operand as a tensor, or Python's `None` if it is not given.
+    fn optional(&self, is_given: bool, position: usize) -> Option<String> {
+        if is_given { self.tensor(position) } else { Some("None".into()) }
+    }
+
     fn binary(&self, function: Binary) -> Option<String> {
         let (a, b) = (self.number(0)?, self.number(1)?);
+        let is_bound = matches!(self.operand(1).op(), Op::Scalar(bound) if !bound.is_nan());
         Some(match function {
             Binary::Add => format!("{a} + {b}"),
             Binary::Sub => format!("{a} - {b}"),
@@ -136,14 +127,8 @@ impl TorchExpression<'_> {
             // PyTorch computes `number / tensor` as a reciprocal and a product, which rounds twice.
             Binary::Div => format!("torch.div({a}, {b})"),
             Binary::Pow => format!("torch.pow({a}, {b})"),
-            Binary::Maximum | Binary::Minimum if matches!(self.operand(1).op(), Op::Scalar(bound) if !bound.is_nan()) =>
-            {
-                format!(
-                    "{}.clamp_{}({b})",
-                    self.tensor(0)?,
-                    if function == Binary::Maximum { "min" } else { "max" }
-                )
-            }
+            Binary::Maximum if is_bound => format!("{}.clamp_min({b})", self.tensor(0)?),
+            Binary::Minimum if is_bound => format!("{}.clamp_max({b})", self.tensor(0)?),
             Binary::Maximum | Binary::Minimum => {
                 format!("torch.{}({}, {})", function.name(), self.tensor(0)?, self.tensor(1)?)
             }
@@ -162,26 +147,15 @@ impl TorchExpression<'_> {
             Composite::CrossEntropy => {
                 let (classes, shape) = (self.operand(1).shape().last()?, self.node.shape());
                 let rows: usize = shape.iter().product();
-                let targets = if self.operand(2).dtype().is_float() {
-                    vec![rows, *classes]
-                } else {
-                    vec![rows]
-                };
-                let operands = format!(
-                    "{x}.reshape({rows}, {classes}), {}.reshape({targets:?})",
-                    self.tensor(2)?
-                );
+                let has_soft_targets = self.operand(2).dtype().is_float();
+                let sizes = if has_soft_targets { vec![rows, *classes] } else { vec![rows] };
+                let targets = format!("{}.reshape({sizes:?})", self.tensor(2)?);
+                let operands = format!("{x}.reshape({rows}, {classes}), {targets}");
                 format!("F.cross_entropy({operands}, reduction=\"none\").reshape({shape:?})")
             }
             Composite::GroupNorm { groups, eps, weight, bias } => {
-                let optional = |is_given, position| {
-                    if is_given { self.tensor(position) } else { Some("None".into()) }
-                };
-                format!(
-                    "torch.group_norm({x}, {groups}, {}, {}, {eps:?})",
-                    optional(weight, 2)?,
-                    optional(bias, last)?
-                )
+                let (weight, bias) = (self.optional(weight, 2)?, self.optional(bias, last)?);
+                format!("torch.group_norm({x}, {groups}, {weight}, {bias}, {eps:?})")
             }
             Composite::IndexAdd(axis) => {
                 format!("{x}.index_add({axis}, {}, {})", self.tensor(2)?, self.tensor(3)?)
@@ -199,26 +173,22 @@ impl TorchExpression<'_> {
         let [q, k, v] = [self.tensor(1)?, self.tensor(2)?, self.tensor(3)?];
         let (queries, keys) = (self.operand(1).shape(), self.operand(2).shape());
         let logits = [queries[0], queries[1], queries[2], keys[2]];
-        let given = self
-            .tensor(4)
-            .map(|mask| (format!("{mask}.expand({logits:?})"), self.operand(4).dtype()));
+        let expanded = |mask| (format!("{mask}.expand({logits:?})"), self.operand(4).dtype());
+        let given = self.tensor(4).map(expanded);
         let mut band = format!("torch.ones({:?}, dtype=torch.bool, device=DEVICE)", &logits[2..]);
         band.extend(form.least_offset.map(|least| format!(".triu({least})")));
         band.extend(form.most_offset.map(|most| format!(".tril({most})")));
         let mask = match (form.least_offset, form.most_offset, given) {
-            (None, None, given) => {
-                format!("attn_mask={}", given.map_or("None".to_owned(), |given| given.0))
-            }
+            (None, None, None) => "attn_mask=None".to_owned(),
+            (None, None, Some((mask, _))) => format!("attn_mask={mask}"),
             (None, Some(0), None) => "is_causal=True".to_owned(),
             (.., None) => format!("attn_mask={band}"),
             (.., Some((mask, DType::Bool))) => format!("attn_mask={band} & {mask}"),
             (.., Some((mask, _))) => format!("attn_mask={mask}.masked_fill(~{band}, -torch.inf)"),
         };
         let shared = if keys[1] == queries[1] { "" } else { ", enable_gqa=True" };
-        Some(format!(
-            "F.scaled_dot_product_attention({q}, {k}, {v}, {mask}, scale={:?}{shared})",
-            form.scale
-        ))
+        let options = format!("{mask}, scale={:?}{shared}", form.scale);
+        Some(format!("F.scaled_dot_product_attention({q}, {k}, {v}, {options})"))
     }
 
     /// PyTorch's 2D pools only take three or four axes, so any rank but four is reshaped to four.

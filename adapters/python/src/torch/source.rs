@@ -15,15 +15,11 @@ pub(super) fn function(
 ) -> Result<String, Error> {
     let (nodes, needed) = (program.nodes(), program.needed(is_native));
     let inputs = (0..nodes.len()).filter(|&id| matches!(nodes[id].op(), Op::Input(_)));
-    let variables = |ids: &mut dyn Iterator<Item = usize>| {
-        Vec::from_iter(ids.map(|id| format!("v{id}"))).join(", ")
-    };
+    let variables =
+        |ids: &[usize]| Vec::from_iter(ids.iter().map(|id| format!("v{id}"))).join(", ");
     let body = FunctionBody { program, needed: &needed, is_stored }.statements(&needed, "    ")?;
-    let outputs = variables(&mut program.outputs().iter().copied());
-    Ok(format!(
-        "def graph({}):\n{body}    return [{outputs}]\n",
-        variables(&mut inputs.into_iter())
-    ))
+    let (inputs, outputs) = (variables(&Vec::from_iter(inputs)), variables(program.outputs()));
+    Ok(format!("def graph({inputs}):\n{body}    return [{outputs}]\n"))
 }
 
 struct FunctionBody<'a> {
@@ -37,13 +33,8 @@ impl FunctionBody<'_> {
     /// An assignment for each node that is set in `is_wanted`. Inputs and scalars need none.
     fn statements(&self, is_wanted: &[bool], indent: &str) -> Result<String, Error> {
         let mut text = String::new();
-        for (id, node) in self
-            .program
-            .nodes()
-            .iter()
-            .enumerate()
-            .filter(|&(id, _)| is_wanted.get(id) == Some(&true))
-        {
+        let nodes = self.program.nodes().iter().enumerate();
+        for (id, node) in nodes.filter(|&(id, _)| is_wanted.get(id) == Some(&true)) {
             let expression = match (node.op(), node.operands()) {
                 (Op::Input(_) | Op::Scalar(_), _) => continue,
                 // Use PyTorch's own autograd, through `torch.func.vjp`, which `torch.compile` can
@@ -56,15 +47,13 @@ impl FunctionBody<'_> {
                 }
                 _ => TorchExpression { program: self.program, node }.expression(),
             };
-            let Some(expression) = expression else {
+            let Some(mut expression) = expression else {
                 let (name, location) = (node.op().name(), node.location());
                 return Err(Error::new(format!("PyTorch has no `{name}` ({location})")));
             };
-            let expression = if (self.is_stored)(node.op()) {
-                format!("stored({expression})")
-            } else {
-                expression
-            };
+            if (self.is_stored)(node.op()) {
+                expression = format!("stored({expression})");
+            }
             text += &format!("{indent}v{id} = {expression}\n");
         }
         Ok(text)
