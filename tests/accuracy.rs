@@ -42,7 +42,8 @@ fn activations_on_every_value(g: &Graph) -> Vec<Expr> {
     vec![x.sigmoid(), x.silu(), x.gelu(), x.gelu_tanh()]
 }
 
-/// Each value of the dtype, the tie after it, and that tie's two neighbours in the wider type.
+/// Converts the midpoint after each 16-bit value, and that midpoint's two neighbours in f32 and in
+/// f64, to the 16-bit dtype. These are the hardest cases for rounding to nearest even.
 #[parity_test(dtypes(f16, bf16), ulp = 0, reference = exact, signed_zero)]
 fn narrowing_at_every_tie(g: &Graph) -> (Expr, Expr) {
     let values = Case::new(g.dtype(), every_value).inputs()["x"].to_f64_vec();
@@ -61,7 +62,7 @@ fn narrowing_at_every_tie(g: &Graph) -> (Expr, Expr) {
     )
 }
 
-/// The largest error of a vector function in units of the last place, over every `step`th f32.
+/// The largest error in ulp of a generated vector function, over every `step`th f32 bit pattern.
 fn worst_ulp(function: Unary, step: usize) -> f64 {
     let special = [
         0.0,

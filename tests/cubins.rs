@@ -1,4 +1,4 @@
-//! The benchmark kernels as NVRTC builds them, which needs no GPU.
+//! Checks the PTX and the cubins that NVRTC builds for the benchmark kernels. No GPU is needed.
 
 #[path = "../benches/workloads/graphs.rs"]
 #[allow(dead_code, reason = "only the graphs are needed here")]

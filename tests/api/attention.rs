@@ -1,4 +1,4 @@
-//! What `attention` admits and what it finds.
+//! Which implementations of `attention` pass, and which faults in them are caught.
 
 use crate::cases::{case, panic_of};
 use tensor_parity::Fused;
@@ -7,7 +7,7 @@ use tensor_parity::prelude::*;
 const WIDTH: usize = 64;
 const KEYS: usize = 40;
 
-/// How a kernel departs from the plain online softmax.
+/// The options in which a kernel may differ from the plain online softmax.
 #[derive(Clone, Copy)]
 struct Habits {
     first_max: f32,
@@ -19,6 +19,7 @@ struct Habits {
 const SOUND: Habits =
     Habits { first_max: f32::MIN, rounds_queries: false, shifts: true, guards_empty_rows: true };
 
+/// Attention by an online softmax, with the variations that `habits` selects.
 fn online(inputs: &Inputs, habits: Habits) -> HostTensor {
     let ([q, k, v], dtype) =
         (["q", "k", "v"].map(|name| inputs[name].to_f32_vec()), inputs["q"].dtype());

@@ -1,4 +1,5 @@
-//! Blame through what any backend may offer: switches, and inner values.
+//! Locating a fault through the two optional hooks of `Backend`: switches, which turn an
+//! optimisation off, and inner values, which expose intermediate results.
 
 use crate::{assert_says, case};
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ struct Engine {
     switches: Vec<Switch>,
     is_faulty: fn(&Request<'_>) -> bool,
     fault: fn(f32) -> f32,
-    /// The nodes whose results it shows.
+    /// The ids of the nodes whose results the engine exposes as inner values.
     shown: &'static [usize],
 }
 

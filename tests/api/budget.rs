@@ -1,10 +1,11 @@
-//! Each lesson of the rounding budget: a sound result that it must pass, and a fault that it must not.
+//! Situations that the rounding budget must handle: correct results that it must pass, and faults
+//! that it must catch.
 
 use crate::{assert_says, case, given, spoiled};
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused};
 
-/// The verdict on one value for each row of `x`.
+/// The verdict on a kernel that applies `reduce` to each row of the input `x`.
 fn of_rows(case: &Case, reduce: impl Fn(&[f32]) -> f32) -> Verdict {
     let (x, output) = (&case.inputs()["x"], &case.eager()[0]);
     let values = x.to_f32_vec().chunks(x.shape()[1]).map(reduce).collect();
@@ -90,7 +91,8 @@ fn eager_being_exactly_right_does_not_narrow_the_budget() {
 
 #[test]
 fn near_a_jump_either_side_is_right_and_nothing_else() {
-    // The first product is within its rounding of 2.5, and of 1 in the comparison.
+    // The first product, 0.832 * 3, is within its rounding error of 2.5, where `round`, the
+    // comparison and the `argmax` below all change their result.
     let accepted = |graph: fn(Expr) -> Expr, value: f64| {
         let case =
             case(DType::BF16, |g| graph(given(g, "x", &[0.832, 2.0]) * given(g, "y", &[3.0, 3.0])));

@@ -1,4 +1,5 @@
-//! A graph refuses a node that breaks its operation's shape rule, whoever builds it.
+//! `ProgramBuilder` itself refuses a node that breaks its operation's shape rule, so an invalid
+//! graph cannot be built even without going through `Expr`.
 
 use std::panic::Location;
 use tensor_parity::DType::{self, Bool, F16, F32, I64};
@@ -7,7 +8,8 @@ use tensor_parity_kernels::graph::ProgramBuilder;
 
 type Type = (&'static [usize], DType);
 
-/// Why `op` is refused on inputs of these types, with its result stated or not.
+/// The error from adding `op` on inputs of the types `operands`. The type of its result is stated
+/// if `result` is given, and is inferred otherwise.
 #[track_caller]
 fn refusal(op: Op, operands: &[Type], result: Option<Type>) -> String {
     let (mut builder, here) = (ProgramBuilder::default(), Location::caller());

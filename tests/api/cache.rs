@@ -1,4 +1,5 @@
-//! A kernel is built again when anything that its build read has changed, and only then.
+//! The cache of compiled kernels: a kernel is rebuilt when anything that its build read has
+//! changed, and only then.
 
 use crate::case;
 use std::fs;
@@ -27,23 +28,24 @@ impl Bench {
         self.folder.path().join(name).display().to_string()
     }
 
-    /// Writes a file whose time of modification is always the same.
+    /// Writes a file with a fixed modification time, so that the time cannot reveal an edit.
     fn write(&self, name: &str, text: &str) {
         let path = PathBuf::from(self.path(name));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, text).unwrap();
         fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-        // A build that starts in the same tick of the file system's clock is not kept.
+        // A build is not cached if it starts in the same tick of the file system's clock as a
+        // change to one of its files.
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
 
-    /// The `VALUE` that an emulated kernel sees after these lines.
+    /// The value of the macro `VALUE` in an emulated kernel whose source starts with `head`.
     fn emulated(&self, head: &str) -> f32 {
         let outcome = emulator::run(&job(head), Order::Forward, &self.toolchain).unwrap();
         outcome.results[0].to_f32_vec()[0]
     }
 
-    /// A command that runs this shell script.
+    /// Saves `text` as a shell script, and returns the command that runs it.
     fn script(&self, text: &str) -> Vec<String> {
         self.write("wrapper.sh", text);
         vec!["sh".into(), self.path("wrapper.sh")]

@@ -1,10 +1,12 @@
-//! A cause is named where the graph with that fault reproduces the error, and nowhere else.
+//! The `cause` row of a report. It names a known fault only if the graph with that fault planted in
+//! it reproduces the kernel's error.
 
 use crate::{assert_says, case, spoiled};
 use tensor_parity::half::f16;
 use tensor_parity::prelude::*;
 
-/// Asserts that a kernel which computes `faulty` is wrong for `graph`, with these words as the cause.
+/// Asserts that a kernel which computes `faulty` is wrong for `graph`, and that the report names a
+/// cause and contains `words`.
 #[track_caller]
 fn assert_cause(graph: impl Fn(&Graph) -> Expr, faulty: impl Fn(&Graph) -> Expr, words: &str) {
     let report = case(DType::F32, graph).judge(case(DType::F32, faulty).eager());
@@ -29,7 +31,7 @@ fn w(g: &Graph) -> Expr {
     g.randn("w", [50, 24])
 }
 
-/// Rows of several sizes, so that an epsilon does not act as one factor on all.
+/// Rows of different magnitudes, so that a wrong epsilon does not look like one wrong scale factor.
 fn uneven(g: &Graph) -> Expr {
     x(g) * g.sample("sizes", [16, 1], Fill::uniform(0.02, 1.0))
 }
@@ -91,7 +93,7 @@ fn dropped_terms_and_tiles_are_found() {
     assert_cause(graph, kept(0, 32), "a multiple of 32");
 }
 
-/// There each suspect is first run on the worst rows alone.
+/// In a large output, each candidate fault is first tried on the rows with the worst errors only.
 #[test]
 fn causes_are_found_in_a_large_output() {
     let x = |g: &Graph| g.randn("x", [4, 2048, 50]);

@@ -1,4 +1,4 @@
-//! Kernels from whole files, with their headers and host code.
+//! CUDA kernels that are taken from whole source files, with their headers and host code.
 
 use std::fs;
 use tensor_parity::prelude::*;
@@ -60,7 +60,7 @@ fn a_fault_is_reported_at_the_users_file_and_line() {
     assert!(report.contains(places), "{report}");
 }
 
-/// A folder with the file `k.cu`, whose kernel gets `float *y`.
+/// A temporary folder with the file `k.cu`, whose kernel takes the one argument `float *y`.
 struct Project(tempfile::TempDir);
 
 impl Project {

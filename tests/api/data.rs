@@ -1,4 +1,4 @@
-//! A rule that is built without a macro, and a report that is read without its text.
+//! Rules that are built without a macro, and reports that are read as data instead of text.
 
 use crate::{assert_says, case, given, panic_of, spoiled};
 use tensor_parity::options::{NonFinite, Reference, Rounding};

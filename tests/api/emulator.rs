@@ -1,11 +1,12 @@
-//! What the emulator refuses, and how it survives a kernel that breaks down.
+//! What the CUDA emulator refuses, and how it reports a kernel that hangs, crashes or traps.
 
 use std::time::Duration;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::run::cuda::emulator::{self, Order};
 use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch};
 
-/// The error of a kernel with this body, which gets `float *y` and `int zero`.
+/// The emulator's error for a kernel with this `body` and the parameters `float *y, int zero`.
+/// `head` is source text that precedes the kernel, and `change` edits the launch.
 fn error_of(head: &str, body: &str, change: impl FnOnce(&mut Launch)) -> Error {
     let arguments = vec![Argument::Buffer(0), Argument::Integer(vec![0; 4])];
     let mut launch = Launch {
@@ -189,7 +190,8 @@ fn other_static_variables_are_not_taken_for_shared_memory(
     g.randn("x", [32])
 }
 
-/// Any of three kinds of static variable comes first in the source.
+/// A kernel with static shared memory, dynamic shared memory and a `__device__` variable. The
+/// scalar `first` chooses which of the three is declared first.
 fn beside_shared_arrays(inputs: &Inputs) -> CudaLaunch {
     let mut parts = [
         "__device__ float fixed(float x) { __shared__ float a[32]; a[threadIdx.x] = x; return a[threadIdx.x]; }",

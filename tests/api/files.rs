@@ -5,6 +5,8 @@ use tensor_parity::prelude::*;
 use tensor_parity_kernels::tensor::file::{read, to_safetensors};
 use tensor_parity_kernels::tensor::random::RandomStream;
 
+/// The bytes of a `.npy` file of this format version. `code`, `order` and `shape` are the header's
+/// `descr`, `fortran_order` and `shape`.
 fn npy(version: u8, code: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': '{code}', 'fortran_order': {order}, 'shape': {shape}, }}\n");
     let len = (header.len() as u32).to_le_bytes();
@@ -22,7 +24,8 @@ fn loaded(bytes: &[u8], name: Option<&str>) -> Result<HostTensor, String> {
     read(Cursor::new(bytes), name).map_err(|error| error.to_string())
 }
 
-/// `numpy.savez_compressed` of `a`, the f32 values 0 to 5 as [2, 3], and `b`, the i16 values -1 and 2.
+/// A file from `numpy.savez_compressed`. Its array `a` has the f32 values 0 to 5 in the shape `[2,
+/// 3]`, and `b` has the i16 values -1 and 2.
 const NPZ: &[u8] = include_bytes!("two_arrays.npz");
 
 #[test]

@@ -1,4 +1,5 @@
-//! What is fused, what must not be, and that neither threads nor looking change a result.
+//! Which graphs are fused and which must not be. Also checks that results change neither with the
+//! number of threads nor when intermediate values are exposed for diagnosis.
 
 use crate::{assert_says, case};
 use tensor_parity::prelude::*;
@@ -6,7 +7,7 @@ use tensor_parity::{Fused, Pass};
 use tensor_parity_kernels::compile::{self, Passes};
 use tensor_parity_kernels::run::{InstructionSet, Toolchain, cpu};
 
-/// The number of kernels of a result that passes.
+/// Asserts that `graph` passes on `fused`, and returns the number of kernels that it compiled to.
 #[track_caller]
 fn kernels_with(fused: Fused, graph: fn(&Graph) -> Vec<Expr>) -> usize {
     let report = case(DType::BF16, graph).run(&fused, &rule!());

@@ -1,4 +1,4 @@
-//! Gradients that do not exist, and values that a backward kernel is handed.
+//! Errors for gradients that do not exist, and forward values that are saved for a backward kernel.
 
 use crate::cases::{case, panic_of};
 use tensor_parity::prelude::*;

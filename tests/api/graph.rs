@@ -16,7 +16,7 @@ fn gives(graph: impl FnOnce(&Graph) -> Expr, shape: &[usize], expected: &[f64]) 
     }
 }
 
-/// 1, 2, 3 and so on.
+/// An input with the values 1, 2, 3 and so on.
 fn counting(g: &Graph, name: &str, shape: &[usize]) -> Expr {
     g.sample(
         name,
@@ -127,7 +127,7 @@ fn dtypes_promote_as_in_pytorch() {
     });
 }
 
-/// Asserts what each built-in variant that needs no GPU gives, and that it passes.
+/// Asserts that each built-in variant that needs no GPU gives the `expected` outputs and passes.
 #[track_caller]
 fn assert_gives(case: &Case, expected: &[(DType, &[f64])]) {
     for backend in [&Eager as &dyn Backend, &Fused::cpu(), &Fused::gpu_emulated()] {
@@ -305,7 +305,7 @@ fn tracing_and_finding_inputs_takes_time_in_step_with_their_number() {
         );
         start.elapsed().as_secs_f64()
     };
-    // Thirty times as many would take 900 times as long if each were compared with all others.
+    // With a quadratic search, 30 times as many inputs would take 900 times as long.
     let (few, many) = (seconds(1000), seconds(30_000));
     assert!(many < 200.0 * few, "{few} s and {many} s");
 }

@@ -1,4 +1,5 @@
-//! The values that a seed gives. Users keep seeds, so these must never change.
+//! The input values that each seed generates. Users record seeds to replay failures, so these
+//! values must never change.
 
 use crate::panic_of;
 use tensor_parity::prelude::*;

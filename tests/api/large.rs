@@ -1,4 +1,5 @@
-//! Positions beyond 2^31. No reference could be held in memory there, so the values are known instead.
+//! Element indices beyond 2^31. A reference for such tensors would not fit in memory, so the tests
+//! compare with known values.
 
 use std::panic::Location;
 use tensor_parity::prelude::*;
@@ -10,7 +11,8 @@ use tensor_parity_kernels::run::{cpu, cuda};
 const ROW: usize = 1 << 30;
 const EXPECTED: [f32; 5] = [1.0, 0.0, 0.0, 1.0, 0.0];
 
-/// The last five of three rows of masks, as numbers. Memory that stays zero takes no room.
+/// A plan that converts the last five elements of a `[3, 2^30]` mask to f32, and its input. Pages
+/// that stay zero take no physical memory.
 fn far_end() -> (CompiledPlan, [HostTensor; 1]) {
     let mut builder = ProgramBuilder::default();
     let steps = [

@@ -1,9 +1,10 @@
-//! The folders of each crate depend one way. docs/architecture.md says what each is for.
+//! Checks that the top-level modules of each crate form layers, with no use of a higher layer by a
+//! lower one. docs/architecture.md says what each layer is for.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Each may use only those before it.
+/// The layers of the crate in `kernels/`, lowest first. Each may use only the layers before it.
 const KERNELS: &[&str] = &[
     "error",
     "named",
@@ -19,6 +20,7 @@ const KERNELS: &[&str] = &[
     "compile",
     "run",
 ];
+/// The layers of the crate in `runtime/`, lowest first.
 const RUNTIME: &[&str] = &[
     "host",
     "report",
@@ -51,7 +53,7 @@ fn files(module: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// A file without its comments and unit tests.
+/// The text of a file without its comments and unit tests.
 fn code(file: &Path) -> String {
     let text = fs::read_to_string(file).unwrap();
     let lines = text.lines().take_while(|line| *line != "#[cfg(test)]");
@@ -62,7 +64,8 @@ fn is_in_name(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// The names that follow `prefix` in paths: `a` of `crate::a::b`, and `a` and `c` of `crate::{a::b, c}`.
+/// The first path segments that follow `prefix` in `code`. For the prefix `crate::`, that is `a` in
+/// `crate::a::b`, and `a` and `c` in `crate::{a::b, c}`.
 fn names_after(prefix: &str, code: &str) -> Vec<String> {
     let first_name =
         |path: &str| path.trim_start().chars().take_while(|&c| is_in_name(c)).collect();
@@ -82,7 +85,7 @@ fn names_after(prefix: &str, code: &str) -> Vec<String> {
     names.into_iter().filter(|name: &String| !name.is_empty()).collect()
 }
 
-/// The position of the layer that is called `name`, or that the crate's root takes it from.
+/// The index of the layer that is called `name`, or from which the crate root re-exports `name`.
 fn layer_of(name: &str, layers: &[&str], root: &str) -> Option<usize> {
     let exports = |layer: &&str| {
         let mut lists =
@@ -92,7 +95,7 @@ fn layer_of(name: &str, layers: &[&str], root: &str) -> Option<usize> {
     layers.iter().position(|layer| *layer == name).or(layers.iter().position(exports))
 }
 
-/// Each use of a later layer.
+/// Describes each place in the crate at `source` where a layer uses a higher one.
 fn upward_uses(source: &Path, layers: &[&str]) -> Vec<String> {
     let (root, mut found) = (code(&source.join("lib.rs")), vec![]);
     for (at, layer) in layers.iter().enumerate() {
@@ -103,7 +106,8 @@ fn upward_uses(source: &Path, layers: &[&str]) -> Vec<String> {
             let names =
                 [names_after("crate::", &code), names_after(&"super::".repeat(depth), &code)]
                     .concat();
-            // Operations write their gradients into a graph of operations, so those two use each other.
+            // An operation adds its gradient to a graph of operations, so `ops` may also use
+            // `graph`.
             let at = at + usize::from(*layer == "ops");
             let later = names.into_iter().filter(|name| layer_of(name, layers, &root) > Some(at));
             found.extend(later.map(|name| format!("{} uses {name}", below.display())));

@@ -1,4 +1,5 @@
-//! The library's behaviour, as far as it can be seen from inside a test process.
+//! Tests of the library's behaviour that can be observed from inside a test process. Those that
+//! need a real `cargo test` of a user's crate are in `tests/outside`.
 
 mod attention;
 mod blame;

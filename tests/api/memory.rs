@@ -1,4 +1,5 @@
-//! A failure under a cap on memory that its pass fits.
+//! Under a memory limit that is enough for a test to pass, a failure must still get a report, with
+//! less diagnosis.
 
 use std::process::Command;
 use tensor_parity::prelude::*;

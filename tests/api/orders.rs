@@ -1,4 +1,5 @@
-//! Ties in `topk` and `sort`, and indices that are out of range.
+//! Ties in `topk`, `sort` and `scatter`, where a correct kernel may choose among equal candidates,
+//! and indices that are out of range.
 
 use crate::cases::{assert_says, case, given};
 use tensor_parity::Eager;

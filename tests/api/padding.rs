@@ -1,4 +1,4 @@
-//! `only_where`.
+//! `only_where`, which marks elements of an output as padding that is not judged.
 
 use crate::cases::{assert_says, case, spoiled};
 use tensor_parity::prelude::*;

@@ -12,7 +12,8 @@ fn weights(g: &Graph) -> Expr {
     g.quantized("w", [24, 128], Quant::Q4_0)
 }
 
-/// What the graph gives for the blocks of `weights` after a change.
+/// The report on a kernel that computes `graph` correctly, but from packed weights whose bytes
+/// `change` has edited.
 fn with_blocks(graph: fn(&Graph, Expr) -> Expr, change: impl Fn(&mut [u8])) -> Report {
     let right = case(DType::F32, |g| graph(g, weights(g)));
     let mut bytes = right.inputs().packed("w").to_vec();

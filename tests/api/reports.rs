@@ -1,10 +1,10 @@
-//! The text of reports, and the words for the shape of an error.
+//! The text of reports, and how a report describes the pattern of the wrong elements.
 
 use crate::{assert_says, case, given, spoiled};
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused, Pass};
 
-/// Line numbers are left out, so that editing this file does not change the snapshots.
+/// A report's text without line numbers, so that editing this file does not change the snapshots.
 fn snapshot(report: &Report) -> String {
     let text = report.to_string();
     assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");

@@ -1,9 +1,9 @@
-//! The 17 graphs of the verdict corpus.
+//! The 17 graphs of the short corpus, a set of labelled outputs that docs/budget.md describes.
 
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// Gives an input, from its name and from the shape and fill that the corpus drew it with.
+/// Supplies an input, given its name and the shape and distribution that it has in the corpus.
 pub type Source<'a> = &'a dyn Fn(&str, &[usize], Fill) -> Expr;
 
 pub const NAMES: [&str; 17] = [
@@ -26,13 +26,14 @@ pub const NAMES: [&str; 17] = [
     "relu_max_nan",
 ];
 
-/// The graph of this name. Its first axis is `scale` times as long as in the corpus.
+/// Builds the graph called `name`, with a first axis that is `scale` times as long as in the
+/// corpus.
 pub fn graph(name: &str, input: Source<'_>, scale: usize, seed: u64) -> Option<Expr> {
     let normal =
         |name, shape: &[usize], deviation| input(name, shape, Fill::normal(0.0, deviation));
     let gain = |n| input("w", &[n], Fill::normal(1.0, 0.1));
     let layer_norm = |x: Expr| x.layer_norm(gain(x.dim(1)), normal("b", &[x.dim(1)], 0.1), 1e-5);
-    // Rows whose scales span four decades.
+    // Rows whose scales span four orders of magnitude.
     let uneven = |rows: usize, n| {
         let scaled = |(at, x): (usize, f64)| {
             x * 10f64.powf(4.0 * (at / n % rows) as f64 / (rows - 1) as f64 - 2.0)

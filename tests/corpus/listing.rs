@@ -1,8 +1,10 @@
-//! Graphs that a corpus writes down: an operation a line, with `%N` for the value of line N.
+//! Reads the text format in which a corpus stores its graphs: one operation on each line, with `%N`
+//! for the value of line N, counted from 0.
 
 use tensor_parity::prelude::*;
 
-/// The last line's value. Reductions, norms and softmax work along the last axis and keep it.
+/// Builds the graph that `text` lists, and returns the value of its last line. Reductions, norms
+/// and softmax work along the last axis and keep it.
 pub fn build(text: &str, input: &dyn Fn(&str) -> Expr) -> Result<Expr, Error> {
     let mut values = vec![];
     for line in text.lines() {

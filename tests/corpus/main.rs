@@ -1,4 +1,5 @@
-//! No false alarms: every built-in variant on every corpus graph, over many seeds and at a large size.
+//! Checks for false alarms: every built-in variant must pass on every graph of the short corpus,
+//! over many seeds and at a large size.
 
 mod graphs;
 
@@ -23,7 +24,8 @@ fn over_200_seeds(
     corpus_graph(g, graph, 1)
 }
 
-/// Outputs of 4M elements. Where that would take over 17M inputs, as for the sums, those are the limit.
+/// Scales each graph to an output of 4M elements. If its input would then exceed 17M elements, as
+/// for the sums, the input sets the scale instead.
 #[parity_test(dtypes(f32, f16, bf16))]
 #[ignore = "takes minutes; .ci/run runs it"]
 fn at_4m_elements(

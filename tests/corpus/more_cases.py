@@ -6,7 +6,7 @@ Each is a function of an engine `o` and its inputs. A keyword argument is a plac
 import torch
 from engines import GAINS, Jax, OnTorch, case, causal, normal, uniform, weight
 
-# The mask of each row's maximum, as numbers.
+# Adds the operation `is_max` to the engines: 1 at each row's maximum, and 0 elsewhere.
 OnTorch.is_max = lambda _, x: (x >= x.amax(-1, keepdim=True)).to(x.dtype)
 Jax.is_max = lambda _, x: (x >= x.max(-1, keepdims=True)).astype(x.dtype)
 
@@ -21,7 +21,8 @@ def positive(*shape):
     dtypes=("f32",),
 )
 def routed_experts(o, x, router, up, down, gain=1):
-    """In 16 bits sound engines choose other experts, and a fault's size would mean nothing."""
+    """Runs in f32 only. In 16 bits, correct engines differ in the experts that they choose."""
+    # Their errors would then be so large that a fault's size relative to them means nothing.
     scores = o.softmax(o.matmul(x, router))
     gates = scores * o.is_max(scores)
     total = x

@@ -26,7 +26,7 @@ engines = __import__("engines")
 
 
 def outputs(graph, more, args):
-    """PyTorch has its default settings, as its users have."""
+    """The output of each PyTorch variant, with PyTorch's default settings."""
 
     def plain(*args):
         return graph(engines.Torch(), *args)
@@ -38,7 +38,7 @@ def outputs(graph, more, args):
 
 
 def run(name, dtype):
-    """Writes the files of one graph in one dtype, and returns its labels. The inputs are the corpus's own."""
+    """Writes one graph's files in one dtype, on the corpus's inputs, and returns its labels."""
     warnings.simplefilter("ignore")
     logging.disable()
     torch.set_grad_enabled(False)

@@ -1,8 +1,10 @@
-//! Scores the default verdict, and the causes that it names, on a corpus of labelled outputs.
+//! Scores the default verdict, and the causes that reports name, on a corpus of outputs that are
+//! labelled as correct (`sound`) or faulty (`fault`).
 //!
-//! `cargo run --example score_corpus -- FOLDER`, where FOLDER or its `data` holds `labels.tsv`, a
-//! `GRAPH.DTYPE.safetensors` for each graph, and a `GRAPH.graph` for any that graphs.rs lacks. It fails
-//! unless the scores are those that docs/budget.md promises.
+//! Run `cargo run --example score_corpus -- FOLDER`. FOLDER, or its subfolder `data`, holds
+//! `labels.tsv`, a `GRAPH.DTYPE.safetensors` for each graph, and a `GRAPH.graph` for each graph
+//! that graphs.rs lacks. The program fails unless the scores are those that docs/budget.md
+//! promises.
 
 #[allow(dead_code, reason = "the list of names is for the tests")]
 mod graphs;
@@ -13,14 +15,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use tensor_parity::prelude::*;
 
-/// A fault's size is its RMS error over that of the worst sound output. From this size on all are caught.
+/// Every fault of at least this size must be caught. A fault's size is its RMS error divided by
+/// that of the worst correct output.
 const CLEAR: f64 = 3.0;
-/// How many of a corpus's smaller faults are missed, as docs/budget.md says.
+/// How many of a corpus's faults below the size `CLEAR` may be missed, as docs/budget.md says.
 const SLIGHT_MISSED: usize = 1;
-/// Where faults have sizes, the sound output nearest to its limit has less headroom than this.
+/// In a corpus that gives fault sizes, each graph must have a correct output with less headroom
+/// than this. That shows that the budget is not much wider than real errors.
 const WIDEST: f64 = 3.0;
 
-/// For each planted fault, words that are in the true cause. Any cause is false for the others.
+/// Pairs of a planted fault's name prefix and words that its true cause contains. For a fault that
+/// is not listed, any cause that a report names counts as false.
 const CAUSES: &[(&str, &str)] = &[
     ("narrow_accumulator", "running sums kept in"),
     ("narrow_carry", "running sums kept in"),
@@ -45,7 +50,7 @@ struct Label<'a> {
     size: Option<f64>,
 }
 
-/// How many of a kind of output were judged wrongly, and how many there are.
+/// The number of outputs of one kind that were judged wrongly, and the total number of that kind.
 #[derive(Default)]
 struct Count(usize, usize);
 
@@ -61,6 +66,8 @@ impl std::fmt::Display for Count {
     }
 }
 
+/// The mistakes on correct outputs, on faults below the size `CLEAR`, on the other faults, and
+/// among the causes that were named.
 #[derive(Default)]
 struct Score {
     sound: Count,
@@ -70,7 +77,7 @@ struct Score {
 }
 
 impl Score {
-    /// Counts one report, and returns what is wrong with it.
+    /// Counts one report, and describes its mistake if it has one.
     fn add(&mut self, label: &Label<'_>, report: &Report) -> Option<String> {
         let headroom = report.headroom().unwrap_or(0.0);
         let verdict = format!("{} is {} at {headroom:.2}", label.candidate, report.verdict());
@@ -78,7 +85,7 @@ impl Score {
             self.sound.add(!report.passed());
             return (!report.passed()).then_some(verdict);
         }
-        // A fault is caught only if it is called one.
+        // A fault counts as caught only with the verdict `wrong` or `nonfinite`.
         let is_missed = !matches!(report.verdict(), Verdict::Wrong | Verdict::NonFinite);
         match label.size {
             Some(size) if size < CLEAR => self.slight.add(is_missed),

@@ -1,5 +1,5 @@
-// What CUDA's manuals say of single functions and instructions. Each kernel runs on 64 threads, and leaves the
-// line of a check that fails in `failed`.
+// Checks single functions and instructions against CUDA's manuals. Each kernel runs on 64 threads.
+// If a check fails, the kernel stores that check's line number in `failed`.
 
 #include <assert.h>
 #include <cooperative_groups.h>
@@ -26,7 +26,7 @@ namespace cg = cooperative_groups;
 #define CHECK(...) if (!(__VA_ARGS__)) atomicMax(failed, (long long)__LINE__)
 #define KERNEL(name) __global__ void name(long long *failed)
 
-// A value that the compiler cannot fold.
+// Returns `x` in a way that the compiler cannot constant-fold.
 template <class T> __device__ T hidden(T x) {
     volatile T copy = x;
     return copy;
@@ -106,7 +106,7 @@ KERNEL(warps) {
     CHECK(__match_any_sync(~0u, (long long)(lane / 8) << 40) == 0xffu << lane / 8 * 8);
     CHECK(__shfl_down_sync(~0u, lane, 3, 8) == (lane % 8 < 5 ? lane + 3 : lane));
     CHECK(__shfl_up_sync(~0u, double(lane), 1) == max(lane - 1, 0) && __shfl_sync(~0u, lane, -1, 16) == (lane | 15));
-    // Threads that have exited count as arrived.
+    // Threads that have exited count as having arrived at a barrier.
     if (threadIdx.x >= 40) return;
     __shared__ alignas(16) int slots[40];
     slots[threadIdx.x] = threadIdx.x;
@@ -150,7 +150,7 @@ KERNEL(sorting) {
     typedef cub::BlockRadixSort<float, 64, 2, int> Sort;
     __shared__ Sort::TempStorage storage;
     const int own = threadIdx.x;
-    // Both zeros are equal, and so keep their order.
+    // The two zeros compare equal, so the stable sort keeps their order.
     float keys[2] = {own % 2 ? -0.0f : 0.0f, -1.0f - own};
     int values[2] = {own, 100 + own};
     Sort(storage).SortDescendingBlockedToStriped(keys, values);

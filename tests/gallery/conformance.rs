@@ -1,9 +1,11 @@
-//! CUDA's language as its manuals describe it, on a GPU and in the emulator alike.
+//! Checks that CUDA's functions and instructions behave as its manuals say, both on a GPU and in
+//! the emulator.
 
 use crate::exhibit;
 use tensor_parity::prelude::*;
 
-/// A test for each of these kernels of `conformance.cu`. If one fails, its output is the line of the check.
+/// Declares a test for each named kernel of `conformance.cu`. A kernel's output is 0, or the line
+/// number of a check that failed.
 macro_rules! conforms {
     ($($name:ident),*) => {$(
         mod $name {
@@ -63,7 +65,8 @@ fn integer_products(g: &Graph) -> Expr {
     product(operand("a"), operand("b"))
 }
 
-/// 1 + 1.75 ulp, which rounds to 1 + 2 ulp and is cut to 1 + 1 ulp.
+/// Each exact sum is 1.75 ulp above 1. Rounding would give 2 ulp above 1, but tensor cores
+/// truncate, and give 1 ulp above 1.
 #[parity_test(dtypes(f16), variants(), cuda_kernels(wmma, ptx), ulp = 0)]
 fn sums_are_cut_and_not_rounded(g: &Graph) -> Expr {
     let rows = |second: f32| {
@@ -79,7 +82,8 @@ fn sums_are_cut_and_not_rounded(g: &Graph) -> Expr {
         + f64::from(f32::EPSILON)
 }
 
-/// The emulator's model of Hopper's sums, against a card's own. Older cards sum in other groups, and fail here.
+/// Compares the emulator's model of Hopper's tensor core sums with a real GPU, bit for bit. Older
+/// GPUs add the products in groups of another size, and fail this test.
 #[parity_test(dtypes(f16, bf16), variants(), cuda_kernels(wmma), ulp = 0)]
 fn products_have_the_emulators_bits(
     g: &Graph,
@@ -102,7 +106,7 @@ mod emulator_only {
     use super::*;
 
     exhibit! {
-        /// The tiles are read before their copies have been waited for.
+        /// The kernel reads the tiles without waiting for their asynchronous copies.
         missing_wait(dtypes(f16)) cuda_kernels fails with memory, saying ["before the wait for an asynchronous copy"];
         graph(g: &Graph) { product(g.randn("a", [16, 32]), g.randn("b", [16, 32])) }
         kernel(inputs) -> CudaLaunch { by_one_warp(&format!("with_ptx<{}>", !FAULTY), inputs) }

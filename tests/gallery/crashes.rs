@@ -4,12 +4,12 @@ use crate::exhibit;
 use std::sync::atomic::{AtomicBool, Ordering};
 use tensor_parity::prelude::*;
 
-/// Twice `x`, with the read and the write of each element moved by so many places from where they belong.
+/// Doubles `x`. `stray` gives the offsets of an element's read and write from their right places.
 fn doubled(inputs: &Inputs, stray: impl Fn(isize) -> [isize; 2]) -> Output<f32> {
     let (x, mut y) = (inputs.slice::<f32>("x"), inputs.output::<f32>(0));
     for at in 0..x.len() as isize {
         let [read, write] = stray(at);
-        // SAFETY: none, unless both are 0. The guard pages stop the process at the first stray access.
+        // SAFETY: none, unless both offsets are 0. Guard pages stop any out-of-bounds access.
         unsafe {
             x.as_ptr().offset(at + read).read_volatile();
             y.as_mut_ptr().offset(at + write).write_volatile(2.0 * x[at as usize]);
@@ -19,7 +19,7 @@ fn doubled(inputs: &Inputs, stray: impl Fn(isize) -> [isize; 2]) -> Output<f32> 
 }
 
 exhibit! {
-    /// The last vector of four is loaded whole.
+    /// The last vector of four elements is loaded whole, even if the input ends inside it.
     read_past_the_end(isolate) kernels fails with memory, saying ["case n = 1,", "element 3 of input `x`, which has 1", "at tests/gallery/crashes.rs:14"];
     graph(g: &Graph, #[dim(1..=40)] n: usize) { g.randn("x", [n]) * 2.0 }
     kernel(inputs) -> Output<f32> { doubled(inputs, |at| [if FAULTY { 3 - at % 4 } else { 0 }, 0]) }
@@ -33,19 +33,19 @@ exhibit! {
 }
 
 exhibit! {
-    /// Each result lands one place too far.
+    /// Each result is written one element too far.
     write_past_the_end(isolate) kernels fails with memory, saying ["element 100 of output 0, which has 100"];
     graph(g: &Graph) { g.randn("x", [100]) * 2.0 }
     kernel(inputs) -> Output<f32> { doubled(inputs, |_| [0, FAULTY.into()]) }
 }
 
 exhibit! {
-    /// The input is used as scratch.
+    /// The kernel uses its input as scratch memory.
     write_to_an_input(isolate) kernels fails with memory, saying ["a write to element 0 of input `x`"];
     graph(g: &Graph) { g.randn("x", [100]) * 2.0 }
     kernel(inputs) -> Output<f32> {
         if FAULTY {
-            // SAFETY: none. The page cannot be written.
+            // SAFETY: none. The page is read-only, so the write stops the process.
             unsafe { inputs.slice::<f32>("x").as_ptr().cast_mut().write_volatile(0.0) };
         }
         doubled(inputs, |_| [0, 0])
@@ -53,7 +53,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// What the first call leaves behind spoils the second, though each run has a process of its own.
+    /// State left by the first call corrupts the second. `isolate` must not hide that.
     stale_state(isolate) kernels fails with unrepeatable, saying ["second run"];
     graph(g: &Graph) { g.randn("x", [100]) * 2.0 }
     kernel(inputs) -> Output<f32> {
@@ -67,7 +67,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// In place, each difference is taken from one that was already stored.
+    /// Working in place, the kernel subtracts a neighbour that it has already overwritten.
     overwritten_neighbour(isolate) kernels fails with wrong, saying ["98 of 100 elements outside"];
     graph(g: &Graph) {
         let x = g.randn("x", [100]);
@@ -83,7 +83,7 @@ exhibit! {
     }
 }
 
-/// Its pool of threads is not there after a fork.
+/// `isolate` forks, and the backend must cope with having no thread pool in the child.
 #[parity_test(isolate, variants(), backends(compiled = tensor_parity::Fused::cpu()))]
 fn a_backend_with_threads(g: &Graph) -> Expr {
     g.randn("x", [512, 1024]).softmax(-1)

@@ -1,12 +1,13 @@
 //! Faults in CUDA kernels. Their source is in `faults.cu`.
 //!
-//! A race or a read of unwritten shared memory is certain to show only in the emulator, so the
-//! exhibits in `emulator_only` are left out on a GPU, as are those that would crash it.
+//! Only the emulator is certain to detect a race or a read of unwritten shared memory. So those
+//! tests are in the module `emulator_only`, which is skipped on a GPU, together with the tests that
+//! would crash a GPU.
 
 use crate::exhibit;
 use tensor_parity::prelude::*;
 
-/// A block of 128 threads for each row of `x`.
+/// Launches `kernel` with one block of 128 threads for each row of `x`.
 fn per_row(kernel: &str, is_faulty: bool, inputs: &Inputs) -> CudaLaunch {
     let (x, name) = (&inputs["x"], format!("{kernel}<{is_faulty}>"));
     let launch = CudaLaunch::new(include_str!("faults.cu"), &name)
@@ -23,14 +24,14 @@ exhibit! {
 }
 
 exhibit! {
-    /// The loop over `float4` has no tail.
+    /// The loop over `float4` does not handle the remaining elements.
     vector_tail() cuda_kernels fails with memory, saying ["case n = 5,", "never written"];
     graph(g: &Graph, #[dim(4..=600)] n: usize) { g.randn("x", [1, n]) * 2.0 }
     kernel(inputs) -> CudaLaunch { per_row("by_float4", FAULTY, inputs) }
 }
 
 exhibit! {
-    /// The input is used as scratch.
+    /// The kernel uses its input as scratch memory.
     changed_input() cuda_kernels fails with memory, saying ["changed element 0 of input `x`"];
     graph(g: &Graph) { g.randn("x", [2, 100]) * 2.0 }
     kernel(inputs) -> CudaLaunch { per_row("in_place", FAULTY, inputs) }
@@ -75,7 +76,8 @@ exhibit! {
 }
 
 exhibit! {
-    /// In place, the second result is made from the first.
+    /// Working in place, the kernel computes the second result from an operand that the first has
+    /// overwritten.
     overwritten_operand() cuda_kernels fails with wrong, saying ["elements outside"];
     graph(g: &Graph) {
         let x = g.randn("x", [2, 100]);
@@ -91,7 +93,8 @@ mod emulator_only {
     use super::*;
 
     exhibit! {
-        /// In place, a thread may read what its neighbour has already replaced.
+        /// Working in place, a thread may read an element that its neighbour has already
+        /// overwritten.
         overwritten_neighbour() cuda_kernels fails with memory, saying ["a race", "(in place of `x`) was read after it had been overwritten"];
         graph(g: &Graph) {
             let x = g.randn("x", [64]);
@@ -103,49 +106,49 @@ mod emulator_only {
     }
 
     exhibit! {
-        /// The largest value is also taken from lanes that have exited.
+        /// The maximum includes values that are shuffled from lanes which have exited.
         exited_lanes() cuda_kernels fails with memory, saying ["depends on a shuffle's value from lane"];
         graph(g: &Graph) { g.randn("x", [4, 20]).max(-1) }
         kernel(inputs) -> CudaLaunch { per_row("lane_max", FAULTY, inputs) }
     }
 
     exhibit! {
-        /// The tree of sums has no barrier between its levels.
+        /// The tree reduction has no barrier between its levels.
         missing_barrier() cuda_kernels fails with memory, saying ["a race, such as a missing barrier"];
         graph(g: &Graph) { g.randn("x", [4, 300]).sum(-1) }
         kernel(inputs) -> CudaLaunch { per_row("tree_sum", FAULTY, inputs) }
     }
 
     exhibit! {
-        /// Threads beyond the row never set their slot.
+        /// Threads beyond the end of the row never write their element of shared memory.
         unwritten_slots() cuda_kernels fails with memory, saying ["a read of unwritten shared memory: byte 400 of `slots`"];
         graph(g: &Graph) { g.randn("x", [4, 100]).sum(-1) }
         kernel(inputs) -> CudaLaunch { per_row("slot_sum", FAULTY, inputs) }
     }
 
     exhibit! {
-        /// Each branch calls the helper that has the barrier.
+        /// The two branches of a divergent `if` each call the helper that has the barrier.
         divergent_barrier() cuda_kernels fails with memory, saying ["not all threads reach the same barrier", "called from line"];
         graph(g: &Graph) { g.randn("x", [2, 100]) * 2.0 }
         kernel(inputs) -> CudaLaunch { per_row("staged", FAULTY, inputs).shared_memory(512) }
     }
 
     exhibit! {
-        /// The launch asks for elements where bytes are meant.
+        /// The launch gives the size of shared memory in elements instead of bytes.
         short_shared_memory() cuda_kernels fails with memory, saying ["a write out of bounds: byte 128 of shared"];
         graph(g: &Graph) { g.randn("x", [2, 100]) * 2.0 }
         kernel(inputs) -> CudaLaunch { per_row("staged", false, inputs).shared_memory(if FAULTY { 128 } else { 512 }) }
     }
 
     exhibit! {
-        /// The second row of an odd length is not aligned for `float4`.
+        /// With an odd row length, the second row is not aligned for `float4`.
         misaligned_row() cuda_kernels fails with memory, saying ["misaligned"];
         graph(g: &Graph) { g.randn("x", [2, 101]) * 2.0 }
         kernel(inputs) -> CudaLaunch { per_row(if FAULTY { "by_float4" } else { "write_all" }, false, inputs) }
     }
 
     exhibit! {
-        /// A value is read past the end and then not used, which no result can show.
+        /// A value is read out of bounds and then not used, so the output cannot reveal the fault.
         unused_overread() cuda_kernels fails with memory, saying ["a read out of bounds: element 100 of input `x`"];
         graph(g: &Graph) { g.randn("x", [1, 100]) * 2.0 }
         kernel(inputs) -> CudaLaunch { per_row("prefetch", FAULTY, inputs) }

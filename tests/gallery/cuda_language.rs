@@ -1,4 +1,5 @@
-//! Sound kernels that use CUDA as people write it. They pass on a GPU and in the emulator alike.
+//! Correct kernels in everyday CUDA style, from `language.cu`. They must pass both on a GPU and in
+//! the emulator.
 
 use tensor_parity::prelude::*;
 

@@ -1,4 +1,4 @@
-// Each kernel takes a row of `x` for each block. With FAULTY it has the fault that cuda.rs names.
+// Mostly one block for each row of `x`. With FAULTY, a kernel has the fault that cuda.rs describes.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

@@ -1,3 +1,5 @@
+// Correct kernels that use many features of CUDA. cuda_language.rs launches them.
+
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>

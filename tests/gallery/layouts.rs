@@ -3,7 +3,8 @@
 use crate::exhibit;
 use tensor_parity::prelude::*;
 
-/// Twice the matrix `x`, read with the strides and offset that `believed` makes of the true ones.
+/// Doubles the matrix `x`. `believed` maps its true `[row stride, column stride, offset]` to the
+/// layout that the kernel reads it with.
 fn doubled(inputs: &Inputs, believed: impl Fn([usize; 3]) -> [usize; 3]) -> Output<f32> {
     let (x, mut y) = (&inputs["x"], inputs.output(0));
     let [down, across, offset] = believed([x.strides()[0], x.strides()[1], x.offset()]);
@@ -14,7 +15,7 @@ fn doubled(inputs: &Inputs, believed: impl Fn([usize; 3]) -> [usize; 3]) -> Outp
 }
 
 exhibit! {
-    /// A tensor without gaps is taken to be row-major.
+    /// The kernel assumes that a tensor without gaps is row-major.
     dense_means_row_major(layouts) kernels fails with wrong, saying ["layout `transposed`"];
     graph(g: &Graph) { g.randn("x", [5, 12]) * 2.0 }
     kernel(inputs) -> Output<f32> {
@@ -23,14 +24,14 @@ exhibit! {
 }
 
 exhibit! {
-    /// The offset is ignored, and the NaN in unused memory comes through.
+    /// The offset is ignored, so the kernel reads the NaN that fills unused memory.
     ignored_offset(layouts) kernels fails with nonfinite, saying ["layout `sliced`"];
     graph(g: &Graph) { g.randn("x", [5, 12]) * 2.0 }
     kernel(inputs) -> Output<f32> { doubled(inputs, |[down, across, offset]| [down, across, if FAULTY { 0 } else { offset }]) }
 }
 
 exhibit! {
-    /// A stride of 0 is taken for "not given".
+    /// A stride of 0 is mistaken for "not given".
     stride_zero(layouts) kernels fails with wrong, saying ["layout `broadcast`"];
     graph(g: &Graph) { g.randn("x", [5, 12]) * 2.0 }
     kernel(inputs) -> Output<f32> {

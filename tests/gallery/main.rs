@@ -1,5 +1,5 @@
-//! Small kernels with the faults that real ones have. Each must be caught for the right reason, and
-//! its corrected twin must pass under the same options.
+//! Small kernels with the faults that real kernels have. Each fault must be caught for the right
+//! reason, and the corrected kernel must pass under the same options.
 
 mod conformance;
 mod crashes;
@@ -27,7 +27,7 @@ fn by_element(inputs: &Inputs, function: impl Fn(f32) -> f32) -> HostTensor {
     by_row(inputs, |row| row.iter_mut().for_each(|x| *x = function(*x)))
 }
 
-/// One value for each row of the matrix `x`.
+/// Applies `reduce` to each row of the matrix `x`.
 fn of_rows(inputs: &Inputs, reduce: impl Fn(&[f32]) -> f32) -> HostTensor {
     let x = &inputs["x"];
     let values = x.to_f32_vec().chunks(x.shape()[1]).map(reduce).collect();
@@ -39,8 +39,9 @@ fn larger(a: f32, b: f32) -> f32 {
     if a >= b || a.is_nan() { a } else { b }
 }
 
-/// Declares a kernel's faulty and corrected forms, and their tests. `FAULTY` tells the kernel's body
-/// which it is. The faulty one's report must contain each of the words.
+/// Declares a module with a faulty kernel, its corrected form, and the tests of both. They share
+/// one body, in which the constant `FAULTY` tells them apart. The faulty kernel must get the
+/// verdict after `fails with`, and its report must contain each string after `saying`.
 macro_rules! exhibit {
     (
         $(#[$doc:meta])*

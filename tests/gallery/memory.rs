@@ -1,11 +1,12 @@
-//! Faults that leave memory unwritten, read what was never set, or do not repeat.
+//! Faults that leave memory unwritten, read uninitialised memory, or give another result on each
+//! run.
 
 use crate::{exhibit, of_rows};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use tensor_parity::prelude::*;
 
 exhibit! {
-    /// Only positive results are stored, on the belief that the buffer holds zeros.
+    /// Only positive results are stored, on the assumption that the buffer starts as zeros.
     counts_on_zeros() kernels fails with memory, saying ["never written"];
     graph(g: &Graph) { g.randn("x", [4, 16]).relu() }
     kernel(inputs) -> Output<f32> {
@@ -16,7 +17,8 @@ exhibit! {
 }
 
 exhibit! {
-    /// Lanes beyond the row are multiplied by zero, and not left out. Unused memory may hold NaN.
+    /// Lanes beyond the row are multiplied by zero instead of skipped, but unused memory may hold
+    /// NaN.
     masks_by_multiplying(layouts(sliced)) kernels fails with nonfinite, saying ["layout `sliced`"];
     graph(g: &Graph) { g.randn("x", [4, 13]).sum(-1) }
     kernel(inputs) -> Output<f32> {
@@ -30,7 +32,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// The partial sums are joined in the order in which they happen to finish.
+    /// The partial sums are added in the order in which they happen to finish.
     order_of_arrival() kernels fails with unrepeatable, saying ["a second run"];
     graph(g: &Graph) { g.randn("x", [16, 256]).sum(-1) }
     kernel(inputs) -> HostTensor {

@@ -1,4 +1,4 @@
-//! Faults in what is fused before or after a reduction or a matmul.
+//! Faults in a prologue or an epilogue that is fused with a reduction or a matmul.
 
 use crate::{by_row, exhibit, larger, of_rows};
 use tensor_parity::prelude::*;
@@ -17,7 +17,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// The padding lanes are zero before `exp`, and so add 1 each.
+    /// The padding lanes are zero before `exp`, so each adds 1 to the sum.
     prologue_on_padding() kernels fails with wrong, saying ["case n = 9,", "a constant offset of 7"];
     graph(g: &Graph, #[dim(8..=40)] n: usize) { g.randn("x", [6, n]).exp().sum(-1) }
     kernel(inputs) -> HostTensor {
@@ -27,7 +27,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// A negative scale is moved past the maximum.
+    /// A negative scale is applied after the maximum instead of before it.
     hoisted_scale() kernels fails with wrong, saying ["most elements"];
     graph(g: &Graph) { (g.randn("x", [8, 20]) * -2.0).max(-1) }
     kernel(inputs) -> HostTensor {

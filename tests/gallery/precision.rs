@@ -1,4 +1,5 @@
-//! Faults of precision and of formula, which need long sums or an independent reference.
+//! Faults of precision and wrong formulas. They are visible only in long sums or against an
+//! independent reference.
 
 use crate::{by_element, by_row, exhibit, of_rows};
 use tensor_parity::half::bf16;
@@ -14,7 +15,8 @@ exhibit! {
 }
 
 exhibit! {
-    /// One element of 4097 is missing from the sum. That moves no result by a whole bf16 step.
+    /// One element of 4097 is missing from the sum, which changes each result by less than 1 ulp of
+    /// bf16.
     one_missing_in_4097(dtypes(bf16), rounding = once) kernels fails with wrong, saying ["rounding budget, once"];
     graph(g: &Graph) { g.randn("x", [4, 4097]).rms_norm(None, 1e-5) }
     kernel(inputs) -> HostTensor {
@@ -26,7 +28,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// The result's low bits are cut off. That stays within 1 ulp.
+    /// The result is truncated instead of rounded, so its error is still below 1 ulp.
     truncation(dtypes(bf16), rounding = once) kernels fails with wrong, saying ["a bias toward zero", "truncation"];
     graph(g: &Graph) { g.randn("x", [4, 64]).silu() }
     kernel(inputs) -> HostTensor {
@@ -45,8 +47,8 @@ exhibit! {
 }
 
 exhibit! {
-    /// The variance divides by `n - 1`, and the graph's by `n`. A test against the kernel's own
-    /// unfused form would have agreed.
+    /// The kernel's variance divides by `n - 1`, and the graph's by `n`. A test against an unfused
+    /// form of the same kernel would have passed.
     sample_variance() kernels fails with wrong, saying ["a constant factor of 1.0159", "the other `correction`"];
     graph(g: &Graph) { g.randn("x", [8, 64]).var(-1, 0) }
     kernel(inputs) -> HostTensor {
@@ -58,8 +60,8 @@ exhibit! {
 }
 
 exhibit! {
-    /// `ln(1 + e^x)` taken literally loses everything for negative `x`. `Expr` has no softplus, so
-    /// the reference is a closure.
+    /// Computed literally, `ln(1 + e^x)` loses all digits for very negative `x`. `Expr` has no
+    /// softplus, so the reference is a closure.
     naive_softplus() kernels fails with wrong, saying ["further from exact"];
     graph(g: &Graph) { g.sample("x", [4, 64], Fill::normal(0.0, 5.0)).map("softplus", |x| x.exp().ln_1p()) }
     kernel(inputs) -> HostTensor { by_element(inputs, |x| if FAULTY { (1.0 + x.exp()).ln() } else { x.exp().ln_1p() }) }

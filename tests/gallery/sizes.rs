@@ -1,10 +1,11 @@
-//! Faults that show at a vector or tile width plus or minus one, or in the second sample.
+//! Faults that appear only at some sizes: next to a multiple of a vector or tile width, or in a
+//! batch of more than one item.
 
 use crate::{by_row, exhibit, of_rows};
 use tensor_parity::prelude::*;
 
 exhibit! {
-    /// The loop takes eight at a time and forgets the rest.
+    /// The loop takes eight elements at a time and drops the remainder.
     dropped_remainder() kernels fails with wrong, saying ["case n = 9,", "passes at n = 8, 16, 24, 32", "the last term of each sum left out"];
     graph(g: &Graph, #[dim(8..=64)] n: usize) { g.randn("x", [4, n]).sum(-1) }
     kernel(inputs) -> HostTensor {
@@ -40,7 +41,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// The second tile of the depth starts its sums afresh.
+    /// Each tile along `k` restarts the sums from zero instead of adding to them.
     restarted_tile() kernels fails with wrong, saying ["case m = 1, k = 65, n = 1,"];
     graph(g: &Graph, #[dim(1..=33)] m: usize, #[dim(1..=257)] k: usize, #[dim(1..=33)] n: usize) {
         g.randn("a", [m, k]).matmul(g.randn("b", [k, n]))
@@ -70,7 +71,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// The order of a sum depends on the row's place in the batch.
+    /// The order of summation depends on the row's position in the batch.
     order_by_position(batch_invariant(x)) kernels fails with batch, saying ["as sample 0 and as sample 3"];
     graph(g: &Graph) { g.randn("x", [4, 300]).sum(-1) }
     kernel(inputs) -> HostTensor {
@@ -80,7 +81,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// A small batch is given a split sum, as libraries do to fill a GPU.
+    /// A batch of one uses a split sum, as libraries do to fill a GPU.
     split_when_alone(batch_size_invariant(x)) kernels fails with batch, saying ["in a batch of 4 and alone"];
     graph(g: &Graph) { g.randn("x", [4, 300]).sum(-1) }
     kernel(inputs) -> HostTensor {

@@ -20,7 +20,7 @@ template <class T> __global__ void with_wmma(const T *a, const T *b, float *c, i
 
 __device__ unsigned shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 
-// With WAITS false it reads the tiles while they are on their way.
+// If WAITS is false, the kernel reads the tiles while their asynchronous copies are in flight.
 template <bool WAITS> __global__ void with_ptx(const __half *a, const __half *b, float *c, int depth) {
     __shared__ alignas(16) __half tiles[2][16][16];
     const int lane = threadIdx.x, row = lane % 16, column = lane / 16 * 8;
@@ -48,7 +48,7 @@ template <bool WAITS> __global__ void with_ptx(const __half *a, const __half *b,
     for (int i = 0; i < 8; i++) c[(lane / 4 + i / 2 % 2 * 8) * 16 + i / 4 * 8 + lane % 4 * 2 + i % 2] = sums[i / 4][i % 4];
 }
 
-// The operands are 128 more than the signed bytes that they stand for.
+// Each element of `a` and `b` holds a signed byte plus 128.
 __global__ void with_bytes(const long long *a, const long long *b, float *c, int depth) {
     const int group = threadIdx.x / 4, quarter = threadIdx.x % 4;
     const auto packed = [&](const long long *matrix, int row, int k) {

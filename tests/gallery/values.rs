@@ -1,4 +1,4 @@
-//! Faults that normal values never show.
+//! Faults that normally distributed inputs never reveal, and that the hard values of `stress` do.
 
 use crate::{by_element, by_row, exhibit, larger, of_rows};
 use tensor_parity::prelude::*;
@@ -11,14 +11,14 @@ exhibit! {
 }
 
 exhibit! {
-    /// Halves go away from zero, and not to even.
+    /// Halfway cases are rounded away from zero instead of to even.
     halves_away(stress) kernels fails with wrong, saying ["family `halves`"];
     graph(g: &Graph) { g.randn("x", [2, 9]).round() }
     kernel(inputs) -> HostTensor { by_element(inputs, if FAULTY { f32::round } else { f32::round_ties_even }) }
 }
 
 exhibit! {
-    /// `0 - x` is not `-x` for zero.
+    /// `0 - x` gives +0 for `x = 0`, where `-x` gives -0.
     lost_sign(stress, signed_zero) kernels fails with wrong, saying ["zeros have the wrong sign", "family `zeros`"];
     graph(g: &Graph) { -g.randn("x", [4, 33]) }
     kernel(inputs) -> HostTensor { by_element(inputs, |x| if FAULTY { 0.0 - x } else { -x }) }
@@ -41,7 +41,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// The maximum is not taken off, so `exp` overflows.
+    /// The maximum is not subtracted, so `exp` overflows.
     unshifted_softmax(stress) kernels fails with nonfinite, saying ["family `large_mean`"];
     graph(g: &Graph) { g.randn("x", [4, 33]).softmax(-1) }
     kernel(inputs) -> HostTensor {
@@ -54,7 +54,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// The maximum starts at zero, which only a negative row shows.
+    /// The running maximum starts at zero, which is wrong only for a row of negative values.
     maximum_from_zero(stress) kernels fails with wrong, saying ["family `negative_mean`", "all zero"];
     graph(g: &Graph) { g.randn("x", [4, 33]).max(-1) }
     kernel(inputs) -> HostTensor {
@@ -63,7 +63,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// `mean(x^2) - mean(x)^2` cancels.
+    /// `mean(x^2) - mean(x)^2` suffers from cancellation if the mean is large.
     one_pass_variance(stress) kernels fails with wrong, saying ["family `large_mean`"];
     graph(g: &Graph) { g.randn("x", [4, 64]).var(-1, 0) }
     kernel(inputs) -> HostTensor {
@@ -76,7 +76,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// Eps is added outside the root, which matters only for small values.
+    /// The epsilon is added outside the square root, which matters only for small values.
     eps_outside_root(dtypes(bf16), stress) kernels fails with wrong, saying ["family `small`"];
     graph(g: &Graph) { g.randn("x", [4, 64]).rms_norm(None, g.scalar("eps", 1e-5)) }
     kernel(inputs) -> HostTensor {
@@ -90,7 +90,7 @@ exhibit! {
 }
 
 exhibit! {
-    /// A tanh from one exponential is `inf / inf` for large values.
+    /// A tanh that is computed from `exp(2x)` gives `inf / inf` for large `x`.
     overflowing_tanh(stress) kernels fails with nonfinite, saying ["family `large_mean`"];
     graph(g: &Graph) { g.randn("x", [4, 33]).tanh() }
     kernel(inputs) -> HostTensor {

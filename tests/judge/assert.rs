@@ -1,4 +1,4 @@
-//! Comparing without a graph.
+//! `assert_parity!` and the traits of `approx`, which compare values without a graph.
 
 use crate::panic_of;
 use tensor_parity::approx::{abs_diff_eq, relative_eq, ulps_eq};

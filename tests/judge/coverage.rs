@@ -1,4 +1,5 @@
-//! What a pass says that it has shown, and when it has shown too little to be a pass.
+//! What a passing report lists as not checked, and when a test checks so little that its verdict is
+//! `inconclusive`.
 
 use crate::cases::*;
 use crate::endings::says;
@@ -6,7 +7,8 @@ use std::ops::Div;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Rule};
 
-/// The reasons and the counts of what eager's pass has not checked.
+/// Asserts that the eager variant passes, and returns the reason and the count of each entry that
+/// its report lists as not checked.
 #[track_caller]
 fn not_checked(case: &Case, rule: &Rule) -> Vec<(&'static str, usize)> {
     let report = case.run(&Eager, rule);
@@ -57,7 +59,8 @@ fn the_resolution_is_that_of_the_coarsest_float_output() {
     assert_eq!(resolution(case(DType::F32, |g| g.randn("x", [4, 9]).argmax(-1))), None);
 }
 
-/// The result keeps about 24 - log2(offset) bits.
+/// A graph that adds and then subtracts `offset`. In f32 its result keeps about 24 - log2(offset)
+/// bits.
 fn cancelling(dtype: DType, offset: f64) -> Case {
     case(dtype, |g| g.sample("x", [64], Fill::uniform(1.0, 1.5)) * 1.1 + offset - offset)
 }
@@ -233,7 +236,8 @@ fn a_pass_that_shows_nothing_says_so_unasked_and_in_its_files() {
     assert_eq!(json["not_checked"][0]["count"], 1);
 }
 
-/// Sums of six comparisons that rounding may turn either way, which is more combinations than are tried.
+/// Sums of six comparisons that are all ties: rounding may turn each either way. They have more
+/// combinations of branches than the search tries.
 fn counts_of_ties(g: &Graph) -> Expr {
     let x = g.randn("tied", [1, 8, 6]) * 0.7;
     x.div(x).ge(1.0).sum(-1)

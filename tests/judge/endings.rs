@@ -1,9 +1,11 @@
-//! Tests that must fail, run in another process to see how they end.
+//! How a test ends: whether it fails, and what it prints. The tests under study are `#[ignore]`d,
+//! and are run in a child process.
 
 use crate::sweeps::{copy_unless, right, wrong_beside_nan, wrong_if_strided};
 use tensor_parity::prelude::*;
 
-/// Asserts that the ignored tests under `name` print all of `words`, and returns what they print.
+/// Runs the ignored tests under `name` in a child process, asserts that they print all of `words`,
+/// and returns their output.
 #[track_caller]
 pub fn says(name: &str, words: &[&str]) -> String {
     let (mut again, folder) = (

@@ -1,5 +1,6 @@
-//! The size of the budget on many graphs, against the recorded figures. Other tests say that it is right, and leave room on
-//! both sides. This one shows any change within that room, so that none is made unnoticed.
+//! Compares the size of the rounding budget on many graphs with the figures recorded in `figures/`.
+//! Other tests check that the budget is neither too tight nor too loose, but leave a margin. These
+//! tests detect any change within that margin, so that none goes unnoticed.
 
 use std::ops::{Div, Sub};
 use std::sync::Arc;
@@ -8,12 +9,14 @@ use tensor_parity_conformance::__graphs::{BEYOND_DENSE, RandomGraph, WITH_TIES, 
 use tensor_parity_kernels::budget;
 use tensor_parity_kernels::rounding::{Contract, Convolution, Estimate, Subnormals};
 
+/// A summary of a budget. `of_tensor` says what the four numbers are.
 type Figures = [f64; 4];
 
-/// The figures are logarithms. They may differ by this much, since processors sum the samples in different orders.
+/// How far a figure, which is a logarithm, may be from its record. Processors differ slightly
+/// because they sum the error samples in different orders.
 const TOLERANCE: f64 = 0.01;
 
-/// The default comes first.
+/// The contracts to measure the budget under. The default comes first.
 fn contracts() -> [Contract; 8] {
     let usual = Contract::default();
     [
@@ -28,8 +31,12 @@ fn contracts() -> [Contract; 8] {
     ]
 }
 
-/// The logarithms of: the number of elements with a finite error over that with an unbounded one, the geometric mean and the
-/// largest of the finite deviations, and the limits on the root mean square.
+/// The logarithms of four measures of a tensor's budget:
+///
+/// - the number of elements with a finite standard deviation, over the number with an infinite one
+/// - the geometric mean of the finite standard deviations
+/// - the largest finite standard deviation
+/// - the sum of the two limits on the RMS error
 fn of_tensor(tensor: &Estimate) -> Figures {
     let deviations = (0..tensor.values().len()).map(|flat| tensor.deviation(flat));
     let open = deviations.clone().filter(|x| x.is_infinite()).count() as f64;
@@ -49,7 +56,9 @@ fn sum(all: impl IntoIterator<Item = Figures>) -> Figures {
     all.into_iter().fold([0.0; 4], |sum, next| std::array::from_fn(|at| sum[at] + number(next[at])))
 }
 
-/// The sum over the outputs with each tie as in exact, and over all nodes with each tie counted as an error.
+/// The figures of a case, summed over its outputs with every tie resolved as in the f64 reference.
+/// A tie is a value so near a discontinuity that rounding may go either way. If there are any, this
+/// adds the figures of all nodes with each tie counted as an error.
 fn of_case(case: &Case, contract: Contract) -> Figures {
     let inputs = Vec::from_iter(case.inputs().iter().map(|(_, input)| input.clone()));
     let Ok(exact) = budget::run(case.program(), &inputs, contract, 1) else { return [0.0; 4] };
@@ -99,12 +108,14 @@ fn the_budget_of_each_operation_is_as_recorded() {
 
 #[test]
 fn the_budget_of_random_graphs_is_as_recorded() {
-    // Half of the graphs get the default contract, and the others each of the rest in turn.
+    // Half of the graphs get the default contract. The others cycle through the remaining
+    // contracts.
     let of_graph = |seed: u64| {
         let contract = if seed.is_multiple_of(2) { 0 } else { 1 + seed as usize % 7 };
         of_case(&RandomGraph::new(seed).case(), contracts()[contract])
     };
-    // A row sums five graphs. Every tenth row would have long ones, which take most of the time.
+    // Each row sums five graphs. Every tenth row is skipped, because it would hold the long graphs,
+    // which take most of the time.
     let firsts =
         [0, BEYOND_DENSE, WITH_TIES].into_iter().flat_map(|first| (first..first + 600).step_by(5));
     let row = |first: u64| (first.to_string(), sum((first..first + 5).map(of_graph)));
@@ -113,7 +124,7 @@ fn the_budget_of_random_graphs_is_as_recorded() {
 
 type Formula = fn(&Graph) -> Expr;
 
-/// Graphs for the rules that random ones hardly ever meet.
+/// Graphs for the rounding rules that random graphs hardly ever exercise.
 const RARE: [(&str, Formula); 9] = [
     ("closure_of_an_element", |g| (g.randn("x", [64]) * 0.7).map("cube", |x| x * x * x).recip()),
     ("closure_of_tensors", |g| {

@@ -1,11 +1,13 @@
-//! Reruns, batches and unwritten outputs.
+//! The checks beside the comparison of values: a second run gives the same bits, a batch item does
+//! not depend on its batch, and every output element is written.
 
 use crate::{Kernel, assert_says, case, given};
 use std::cell::Cell;
 use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 
-/// The verdict on a kernel that copies `[4, 3]` values, and then lets `change` move one by a last place.
+/// The report on a kernel that copies a `[4, 3]` input, and then adds 1 ulp to the element whose
+/// index `change` returns, if any.
 fn of_a_copy(rule: Rule, change: impl Fn(&[f32]) -> Option<usize>) -> Report {
     let kernel = Kernel(|inputs: &Inputs| {
         let mut values = inputs["x"].to_f32_vec();
@@ -91,7 +93,8 @@ fn an_unwritten_element_is_a_memory_error_under_any_rule() {
     };
     assert_eq!(verdict(&[1.0, 2.0], rule!(nonfinite = ignore)), Verdict::Memory);
     assert_eq!(verdict(&[f64::NAN, 2.0], rule!()), Verdict::Memory);
-    // Here the NaN is right, and may have come from the input.
+    // This NaN is the correct result, and the kernel may have copied it from the input, so the
+    // element does not count as unwritten.
     assert_eq!(verdict(&[1.0, f64::NAN], rule!()), Verdict::Pass);
     let born = case(DType::F32, |g| given(g, "x", &[1.0, -1.0]).sqrt());
     assert_eq!(born.run(&lazy, &rule!()).verdict(), Verdict::Memory);
@@ -117,7 +120,8 @@ fn a_broken_rule_is_rounding_only_within_a_budget_that_can_tell() {
     says(|g| given(g, "x", &[3.3]) + 300.0 - 300.0, 3.5, Verdict::Wrong, "too wide");
 }
 
-/// With atomics each order of threads may give its own result, and every one of them is judged.
+/// With atomics, each order of threads may give a different result. The emulator's result is judged
+/// for every order that it runs.
 #[parity_test(variants(), nondeterministic, cuda_kernels(summed, summed_in_a_race(should_fail = memory)))]
 fn orders_of_threads(g: &Graph) -> Expr {
     g.randn("x", [64]).sum_keepdim(0)
@@ -127,7 +131,8 @@ fn summed(_: &Inputs) -> CudaLaunch {
     atomic_sum("__syncthreads();")
 }
 
-/// In forward order the last thread finds the whole sum without waiting.
+/// Lacks the barrier. When the threads run in forward order, the last one still finds the whole
+/// sum, so only another order gives a wrong value.
 fn summed_in_a_race(_: &Inputs) -> CudaLaunch {
     atomic_sum("")
 }

@@ -1,4 +1,5 @@
-//! Each limit from both sides: just within it passes, and just beyond it fails.
+//! Tests each limit on an error from both sides: a result just within it passes, and a result just
+//! beyond it fails.
 
 use crate::{assert_says, case, given};
 use tensor_parity::Rule;
@@ -7,7 +8,7 @@ use tensor_parity_kernels::budget;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
 const INF: f64 = f64::INFINITY;
-/// More than the elements that one thread measures at a time.
+/// A length above the number of elements that one thread measures at a time.
 const LONG: usize = 17_000;
 
 fn judge(case: &Case, values: &[f64], rule: &Rule) -> Report {
@@ -22,8 +23,9 @@ fn assert_headroom(report: &Report, expected: f64) {
     assert!((headroom / expected - 1.0).abs() < 2e-3, "{headroom} for {expected}");
 }
 
-/// A case whose f64 output has the errors of a rounding to f32, and so can be moved finely. With it come
-/// its exact values, their deviations, and the limit of the errors' root mean square.
+/// A case whose f64 output has the error of a rounding to f32, so that a test can move it by small
+/// fractions of its budget. Also returns each element's exact value and standard deviation, and the
+/// limit on the RMS error.
 fn rounded(fill: Fill, len: usize) -> (Case, Vec<(f64, f64)>, f64) {
     let case = case(DType::F64, |g| {
         g.sample("x", [len], fill).exp().to_dtype(DType::F32).to_dtype(DType::F64)
@@ -99,7 +101,7 @@ fn an_explicit_rule_is_its_formula_also_on_the_quick_path_for_f32() {
         );
         let passes = got.is_finite() && (error == 0.0 || ratio <= 1.0);
         assert_eq!(report.passed(), passes, "{got:e} for {wanted:e}: {report}");
-        // The quick path may understate the headroom, and never overstates it.
+        // The fast path for f32 may understate the headroom, but never overstates it.
         if passes && ratio > 1e-30 {
             let headroom = report.headroom().unwrap() * ratio;
             let is_plain = wanted.abs() > 1e-20 && got * wanted > 0.0 && rtol < 1.0 && atol < 1e20;
@@ -143,7 +145,7 @@ fn rounding_once_allows_the_nearest_value_and_both_at_a_tie() {
         };
         judge(&case(DType::BF16, sum), &[got], &rule!(rounding = once)).passed()
     };
-    // Above 256 the spacing is 2, and below it 1.
+    // The spacing of bf16 values is 2 above 256, and 1 below it.
     for (exact, right, wrong) in
         [(256.375, 256.0, 258.0), (255.75, 256.0, 255.0), (255.375, 255.0, 256.0)]
     {
@@ -170,13 +172,14 @@ fn at_the_edge_of_overflow_both_sides_are_right_and_beyond_it_one() {
         [[false; 2], [true, false]]
     );
     assert_eq!(passes([40032.0, 4000.0], INF), [false; 2]);
-    // Exact is over the edge and eager is too, but a sound result may still be below it.
+    // The exact and the eager result both overflow f16, but a correct result may still be finite.
     assert_eq!(passes([40032.0, 5500.0], 65504.0), [true, false]);
 }
 
 #[test]
 fn where_eager_overflows_its_class_is_right_too() {
-    // Eager's square is Inf, so it has Inf in the first element and 2 in the second. Exact has neither.
+    // The eager square overflows to Inf, so the eager result is Inf in the first element and 2 in
+    // the second. The f64 reference has neither value.
     let case = case(DType::F16, |g| {
         let square = given(g, "x", &[300.0]).sqr();
         Expr::cat(&[square.sqrt(), 2.0 + square.recip() * 6e4 * 6e4 * 2.0], 0)
@@ -188,7 +191,8 @@ fn where_eager_overflows_its_class_is_right_too() {
 
 #[test]
 fn a_zero_may_have_the_sign_of_eagers_or_of_exacts() {
-    // Just below zero, exact's ceiling is -0. Eager has lost the difference by then, and has +0.
+    // The exact difference is just below zero, so its ceiling is -0. The eager reference has
+    // rounded the 1e-4 away, and gives +0.
     let case = case(DType::F16, |g| (given(g, "x", &[1.0, 0.5]) - 1e-4 - 1.0).ceil());
     let passes =
         |values: [f64; 2]| judge(&case, &values, &rule!(signed_zero, allow_inconclusive)).passed();
@@ -280,7 +284,8 @@ fn one_element_that_zeros_would_miss_makes_a_test_conclusive() {
     );
     let zeros = case(DType::F32, |g| given(g, "x", &[0.0, INF]));
     assert!(zeros.judge_by(zeros.eager(), &rule!(nonfinite = ignore)).passed());
-    // Exact's own rounding does not make a zero into a value that zeros would hide.
+    // The true sum is zero. The f64 reference's own rounding error must not count as a nonzero
+    // value that an output of zeros would hide.
     let cancelled = case(DType::F32, |g| g.randn("x", [50]).layer_norm(None, None, 1e-5).sum(0));
     assert!(cancelled.judge(cancelled.eager()).passed());
 }
@@ -384,10 +389,11 @@ fn a_rounding_on_top_is_allowed_only_under_once_and_in_16_bits() {
         let case = case(dtype, |g| given(g, "x", &[3.0; 9]) * 0.1);
         judge(&case, &[got; 9], &rule).headroom().unwrap_or(0.0)
     };
-    // A value just beyond half a step may round down, within the noise of `f32`.
+    // This value is just above the midpoint of two bf16 values. It may still round down, because it
+    // is within f32's rounding error of the midpoint.
     let near_tie = case(DType::BF16, |g| given(g, "x", &[1.0]) * (1.0 + 1.0 / 256.0 + 1e-8));
     assert!(judge(&near_tie, &[1.0], &rule!(rounding = once)).passed());
-    // The nearest bf16 is off by 0.4 of its last place. Under `once` that is no error at all.
+    // The nearest bf16 value to 0.3 is off by 0.4 ulp. Under `once` that counts as no error at all.
     assert_eq!(step(DType::BF16, 0.3, rule!(rounding = once)), INF);
     assert!(
         step(DType::BF16, 0.3, rule!()) < 20.0

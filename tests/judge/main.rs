@@ -1,5 +1,5 @@
-//! The code that decides pass or fail. These tests are quick, since `cargo mutants` runs them for each
-//! change that it makes to that code.
+//! Tests of the code that decides between pass and fail. They have to be quick, since `cargo
+//! mutants` runs them for each change that it makes to that code.
 
 mod assert;
 #[path = "../support/cases.rs"]
@@ -20,7 +20,7 @@ mod ties;
 use cases::*;
 use tensor_parity::prelude::*;
 
-/// A function of the inputs as a backend.
+/// A backend that computes its outputs with a closure of the inputs.
 struct Kernel<F>(F);
 
 impl<F: Fn(&Inputs) -> Vec<HostTensor>> Backend for Kernel<F> {

@@ -1,4 +1,5 @@
-//! Which setting wins. Each kernel is off by the number of f32 steps in its name.
+//! Which setting wins among modules, test attributes and kernels. The kernels `one` and `three` are
+//! off by that many ulp.
 
 use tensor_parity::prelude::*;
 
@@ -66,7 +67,7 @@ mod outer {
     }
 }
 
-/// Its name starts as `outer` does, and it is no part of it.
+/// This module's name starts with `outer`, but it must not inherit that module's settings.
 mod outermost {
     use super::*;
 

@@ -36,7 +36,8 @@ fn an_underflow_fails_eager_only_if_it_matters() {
 
 #[test]
 fn an_error_is_gross_beyond_a_quarter_of_the_value_or_of_the_typical_one() {
-    // The finite values that f16 holds add up to 64, so the typical one of these eight is 8.
+    // The finite values within f16's range add up to 64, so the typical magnitude of the eight
+    // elements is 8.
     let exact = [28.0, 28.0, 4.0, 4.0, 0.0, 1e9, f64::NAN, f64::INFINITY];
     let values = vec![35.0, 36.0, 6.0, 1.5, 0.0, 0.0, 0.0, 0.0];
     assert_eq!(gross_errors(&HostTensor::from_f64(values, [8], DType::F16), &exact), [1, 3]);

@@ -9,7 +9,7 @@ use tensor_parity_kernels::tensor::random::RandomStream;
 const NAN: f64 = f64::NAN;
 const INF: f64 = f64::INFINITY;
 
-/// The verdict on `got`, for a graph that returns `wanted` unchanged.
+/// The verdict on the output `got`, for a graph that returns its input `wanted` unchanged.
 fn verdict(dtype: DType, got: &[f64], wanted: &[f64], rule: tensor_parity::Rule) -> Verdict {
     case(dtype, |g| given(g, "x", wanted))
         .judge_by(&[HostTensor::from_f64(got.to_vec(), [got.len()], dtype)], &rule)
@@ -22,7 +22,8 @@ fn explicit_rules_agree_with_approx() {
     for _ in 0..500 {
         let wanted =
             (random.normal(1, 0.0, 1.0)[0] * 10f64.powi(random.below(20) as i32 - 10)) as f32;
-        // Toward zero, so that the reference is the larger one, as `approx` takes it.
+        // `got` is nearer to zero than `wanted`, because `approx` scales its relative tolerance by
+        // the larger value and our rule scales it by the reference.
         let got = f32::from_bits(wanted.to_bits() - random.below(12) as u32);
         let (a, b, ulp) = (f64::from(got), f64::from(wanted), random.below(12) as u32);
         let (rtol, atol) = (random.unit() * 1e-6, random.unit() * 1e-6 * b.abs());

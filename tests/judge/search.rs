@@ -1,4 +1,5 @@
-//! Faults that no single family finds, since they need other constants, sizes or layouts, or several things at once.
+//! The search for failing inputs. No single stress family finds these faults, because they need
+//! other constants, sizes or layouts, or several of those at once.
 
 use crate::endings::says;
 use crate::sweeps::copy_unless;
@@ -25,7 +26,7 @@ fn tanh_keeps_its_digits_near_zero(g: &Graph) -> Expr {
 mod softmax {
     use super::*;
 
-    /// With a running maximum that starts at `-10^POWER`.
+    /// A softmax whose running maximum starts at `-10^POWER`.
     fn starting_at<const POWER: i32>(inputs: &Inputs) -> HostTensor {
         let (x, start) = (&inputs["x"], -(10f32.powi(POWER)));
         let mut y = x.to_f32_vec();
@@ -151,7 +152,8 @@ fn a_sum_may_overflow_before_its_division(g: &Graph) -> Expr {
     g.randn("x", [1, 16]).softmax(-1).matmul(g.randn("v", [16, 1]))
 }
 
-/// Off by `steps` last places, on values that only the search gives.
+/// A kernel that is off by `steps` f32 epsilons, but only on huge inputs, which only the search
+/// generates.
 fn off_when_far_out(inputs: &Inputs, steps: f64) -> HostTensor {
     let x = &inputs["x"];
     let is_far_out = x.to_f32_vec().iter().any(|x| x.abs() > 1e30);

@@ -1,4 +1,4 @@
-//! Which families `stress` runs, on which inputs, and with what values.
+//! Which families of hard values `stress` runs, which inputs it changes, and what values they get.
 
 use crate::endings::says;
 use crate::sweeps::{copy_unless, right, wrong_beside_nan};
@@ -115,7 +115,7 @@ mod attention {
 
     const WIDTH: usize = 64;
 
-    /// With a running maximum that starts at `start`, and an output of 0 for a row of no weight.
+    /// Attention whose running maximum starts at `start`. A row whose weights are all 0 gives 0.
     fn attend(inputs: &Inputs, start: f32) -> HostTensor {
         let [q, k, v] = ["q", "k", "v"].map(|name| inputs[name].to_f32_vec());
         let mut out = vec![];

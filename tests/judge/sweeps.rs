@@ -1,9 +1,10 @@
-//! What one `#[test]` runs, and how it ends.
+//! Which sizes, seeds, layouts and stress families one `#[test]` runs, and how their verdicts
+//! combine into its result.
 
 use std::cell::Cell;
 use tensor_parity::prelude::*;
 
-/// Copies `x`, but doubles it if `is_wrong` says so.
+/// Copies the input `x`, or doubles it if `is_wrong` returns true for it.
 pub fn copy_unless(inputs: &Inputs, is_wrong: impl Fn(&HostTensor) -> bool) -> HostTensor {
     let (x, factor) = (&inputs["x"], if is_wrong(&inputs["x"]) { 2.0 } else { 1.0 });
     HostTensor::from_f32(x.to_f32_vec().iter().map(|x| x * factor).collect(), x.shape(), x.dtype())
@@ -51,7 +52,8 @@ fn and_none_that_was_not_asked_for(g: &Graph) -> Expr {
     each_sweep_is_run(g)
 }
 
-/// Values that we made up are not held against a kernel if eager fails on them too.
+/// A failure on stress values does not count against a kernel if the eager reference fails on the
+/// same values.
 mod excused {
     use super::*;
 
@@ -99,7 +101,7 @@ mod excused {
     }
 }
 
-/// Zeros would pass at the first `blind` of nine sizes.
+/// A graph that is unable to fail under `atol = 0.1` if `n <= blind`, since zeros would pass.
 fn partly_blind(g: &Graph, n: usize, blind: usize) -> Expr {
     g.sample("x", [n], Fill::constant(if n <= blind { 1e-3 } else { 1.0 }))
 }

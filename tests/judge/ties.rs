@@ -1,4 +1,6 @@
-//! A value equals its own copy, positions are distinct and in range, and equal keys may come in any order.
+//! Ties: values so near a discontinuity that rounding may go either way. Even at a tie, a value
+//! equals its own copy, and sorted positions are distinct and in range. Equal keys may come in any
+//! order.
 
 use crate::cases::*;
 use tensor_parity::prelude::*;

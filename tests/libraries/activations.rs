@@ -38,7 +38,7 @@ fn log(g: &Graph) -> Expr {
     g.sample("x", SHAPE, Fill::uniform(1e-3, 4.0)).log()
 }
 
-/// Cephes `logf`, as Eigen vectorises it: a polynomial in the mantissa less one.
+/// Cephes `logf`, as Eigen vectorises it: a polynomial in the mantissa minus one.
 fn cephes_log<T: Float>(inputs: &Inputs) -> Output<T> {
     const P: [f32; 9] = [
         7.0376836292e-2,
@@ -146,7 +146,8 @@ fn gelu(g: &Graph) -> Expr {
     preactivations(g).gelu()
 }
 
-/// The GELU of PyTorch's CPU vectors and of oneDNN: erf by Abramowitz and Stegun's 7.1.26.
+/// The GELU of PyTorch's vectorised CPU code and of oneDNN, with erf from formula 7.1.26 of
+/// Abramowitz and Stegun.
 fn abramowitz_stegun_gelu<T: Float>(inputs: &Inputs) -> Output<T> {
     const A: [f32; 5] = [1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592];
     const P: f32 = 0.3275911;

@@ -17,7 +17,7 @@ fn scale() -> f32 {
     (WIDTH as f64).sqrt().recip() as f32
 }
 
-/// Queries, keys and values. All heads of queries share one head of keys.
+/// Queries, keys and values. All query heads share one key and value head.
 fn operands(g: &Graph, heads: usize, queries: usize, keys: usize) -> [Expr; 3] {
     let [k, v] = ["k", "v"].map(|name| g.randn(name, [1, 1, keys, WIDTH]));
     [g.sample("q", [1, heads, queries, WIDTH], Fill::normal(0.0, 2.0)), k, v]
@@ -33,7 +33,8 @@ fn decode(g: &Graph) -> Expr {
     q.attention(k, v, Attention::new())
 }
 
-/// Applies `attend` to each query with the keys and values that it sees. A prefill is causal.
+/// Applies `attend` to each query with the keys and values that the query may see: all of them when
+/// decoding, and the causal prefix in a prefill.
 fn map_queries<T: Float>(
     inputs: &Inputs,
     attend: impl Fn(&[f32], &[f32], &[f32]) -> Vec<f32>,
@@ -59,7 +60,8 @@ fn mma_scores(q: &[f32], k: &[f32]) -> Vec<f32> {
     k.chunks(WIDTH).map(|k| mma_dot(16, 0.0, q, k)).collect()
 }
 
-/// The unnormalised output of an online softmax, with its sum of weights and its reference score.
+/// The state of an online softmax: the score that is subtracted before the exponential, the sum of
+/// the weights, and the unnormalised output.
 struct Accumulator {
     max: f32,
     total: f32,
@@ -71,7 +73,8 @@ impl Accumulator {
         Self { max: f32::NEG_INFINITY, total: 0.0, y: vec![0.0; WIDTH] }
     }
 
-    /// Rescales by `shrink` and adds a tile. Only the product with `v` takes weights rounded to `T`.
+    /// Rescales the state by `shrink` and adds a tile. The weights are rounded to `T` for the
+    /// product with `v`, but not for their sum.
     fn add<T: Float>(&mut self, max: f32, shrink: f32, weights: &[f32], v: &[f32]) {
         (self.max, self.total) = (max, self.total.mul_add(shrink, lane_sum(4, weights)));
         self.y = scaled(&self.y, shrink);
@@ -80,7 +83,7 @@ impl Accumulator {
         }
     }
 
-    /// Adds a tile of scores that are natural logarithms.
+    /// Adds a tile of scores, whose weights are `exp(score - max)`.
     fn add_scores<T: Float>(&mut self, scores: &[f32], v: &[f32], exp: fn(f32) -> f32) {
         let max = maximum(scores).max(self.max);
         let shrink = if self.total == 0.0 { 0.0 } else { exp(self.max - max) };
@@ -105,7 +108,8 @@ fn gpu_prefill(g: &Graph) -> Expr {
     causal_prefill(g, Attention::new())
 }
 
-/// FlashAttention-2: tiles from last to first, with the scale and the maximum in one FMA before `exp2`.
+/// FlashAttention-2: tiles from last to first, with the scale and the maximum in one FMA before
+/// `exp2`.
 fn flash_attention_2<T: Float>(inputs: &Inputs) -> Output<T> {
     map_queries(inputs, |q, k, v| {
         let (mut sums, factor) = (Accumulator::new(), scale() * LOG2_E);
@@ -120,7 +124,8 @@ fn flash_attention_2<T: Float>(inputs: &Inputs) -> Output<T> {
     })
 }
 
-/// FlashAttention-4: a maximum that moves only on a large rise, and a cubic for some of the `exp2`.
+/// FlashAttention-4: the running maximum is updated only when it rises by a lot, and a cubic
+/// polynomial replaces some of the calls of `exp2`.
 fn flash_attention_4<T: Float>(inputs: &Inputs) -> Output<T> {
     const RESCALE_THRESHOLD: f32 = 8.0;
     const CUBIC: [f32; 4] = [0.077_119_09, 0.227_564_4, 0.695_146_14, 1.0];
@@ -142,7 +147,8 @@ fn flash_attention_4<T: Float>(inputs: &Inputs) -> Output<T> {
     })
 }
 
-/// Ring attention: each device's output is stored in the dtype, and blended by a sigmoid of log-sum-exps.
+/// Ring attention: each device's output is rounded to the dtype, and the outputs are blended by a
+/// sigmoid of the difference of their log-sum-exps.
 fn ring_attention<T: Float>(inputs: &Inputs) -> Output<T> {
     map_queries(inputs, |q, k, v| {
         let devices = tiles(PREFILL / 4, k, v).rev().map(|(k, v)| {
@@ -181,7 +187,8 @@ fn softcapped_window(g: &Graph) -> Expr {
     causal_prefill(g, Attention::new().window(WINDOW).softcap(SOFTCAP.into()))
 }
 
-/// vLLM's Triton attention: a sliding window, and a soft cap whose tanh is made of two exponentials.
+/// vLLM's Triton attention: a sliding window, and a soft cap whose tanh is made of two
+/// exponentials.
 fn triton_softcapped_window<T: Float>(inputs: &Inputs) -> Output<T> {
     let capped = |score: f32| {
         let [up, down] = [1.0, -1.0].map(|sign| fast_exp(sign * score * scale() / SOFTCAP));
@@ -206,7 +213,8 @@ fn gpu_decode(g: &Graph) -> Expr {
     decode(g)
 }
 
-/// Flash-Decoding: split keys give f32 outputs, which are combined by their log-sum-exps.
+/// Flash-Decoding: each split of the keys gives an f32 output, and those are combined by their
+/// log-sum-exps.
 fn flash_decoding<T: Float>(inputs: &Inputs) -> Output<T> {
     map_queries(inputs, |q, k, v| {
         let split = |(k, v): (&[f32], &[f32])| {
@@ -226,7 +234,8 @@ fn flash_decoding<T: Float>(inputs: &Inputs) -> Output<T> {
     })
 }
 
-/// vLLM's paged attention: 1e-6 added to the sum, and normalised weights times values in the dtype.
+/// vLLM's paged attention: 1e-6 is added to the softmax's sum, and the normalised weights are
+/// multiplied by the values in the dtype.
 fn vllm_paged_attention<T: Float>(inputs: &Inputs) -> Output<T> {
     const GUARD: f32 = 1e-6;
     map_queries(inputs, |q, k, v| {
@@ -247,7 +256,8 @@ fn half_decode(g: &Graph) -> Expr {
     decode(g)
 }
 
-/// FlashInfer's early tensor core decode: queries stored with the base-2 scale, and sums of rounded weights.
+/// FlashInfer's early tensor core decode: the queries are multiplied by the scale and by `log2(e)`
+/// and rounded to the dtype, and the softmax sums rounded weights.
 fn flashinfer_prescaled_decode<T: Float>(inputs: &Inputs) -> Output<T> {
     map_queries(inputs, |q, k, v| {
         let q: Vec<f32> = scaled(q, scale() * LOG2_E).into_iter().map(round::<T>).collect();
@@ -273,7 +283,8 @@ fn backward(g: &Graph) -> Vec<Expr> {
     y.grads(&[q, k, v], g.randn("dy", y.shape()))
 }
 
-/// FlashAttention-2's backward pass: weights recomputed by `exp2`, rounded operands, and the scale last.
+/// FlashAttention-2's backward pass: the weights are recomputed with `exp2`, the operands of the
+/// products are rounded, and the scale is applied last.
 fn flash_attention_backward<T: Float>(inputs: &Inputs) -> [Output<T>; 3] {
     let [q, k, v, y, dy, lse] = load(inputs, ["q", "k", "v", "y", "dy", "lse"]);
     let [mut dq, mut dk, mut dv] = [(); 3].map(|()| vec![0.0; q.len()]);

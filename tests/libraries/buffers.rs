@@ -1,4 +1,4 @@
-//! Loads into f32 registers, and stores in the dtype of the test.
+//! Helpers for the kernels: loading inputs as f32, and storing outputs in the test's dtype.
 
 use tensor_parity::prelude::*;
 

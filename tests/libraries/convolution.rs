@@ -22,7 +22,7 @@ fn convolved(g: &Graph) -> Expr {
     image(g).conv2d(w, g.sample("b", [FILTERS], Fill::normal(0.0, 0.1)), Conv::new().padding(1))
 }
 
-/// An element of a plane, at coordinates that count the padding.
+/// The pixel of a channel at row `top` and column `left` of the zero-padded image.
 fn padded(x: &[f32], channel: usize, top: usize, left: usize) -> f32 {
     let is_inside = (1..=SIDE).contains(&top) && (1..=SIDE).contains(&left);
     if is_inside { x[channel * PIXELS + (top - 1) * SIDE + left - 1] } else { 0.0 }
@@ -98,7 +98,8 @@ fn convolution_batch_norm_relu(g: &Graph) -> Expr {
     ((convolved(g) - mean) / (variance + EPS).sqrt() * gain + shift).relu()
 }
 
-/// oneDNN's direct convolution: batch norm folded into the weights, and sums that start at the bias.
+/// oneDNN's direct convolution: batch norm folded into the weights, and sums that start at the
+/// bias.
 fn direct_convolution_with_folded_norm<T: Float>(inputs: &Inputs) -> Output<T> {
     let [x, w, b, mean, shift, variance, gain] =
         load(inputs, ["x", "w", "b", "mean", "shift", "variance", "gain"]);
@@ -132,7 +133,8 @@ fn average_pool(g: &Graph) -> Expr {
     image(g).avg_pool2d(Pool::new(3).stride(1).padding(1))
 }
 
-/// MLAS's vector pooling: sums down the columns, then along the row, and a scale by the window's size.
+/// MLAS's vectorised pooling: it sums down the columns and then along the row, and divides by the
+/// window's size.
 fn separable_average_pool<T: Float>(inputs: &Inputs) -> Output<T> {
     let [x] = load(inputs, ["x"]);
     store_planes(inputs, CHANNELS, |channel, pixel| {

@@ -12,7 +12,7 @@ pub fn power_of_two(n: f32) -> f32 {
     f32::from_bits(((n as i32 + 127).max(0) as u32) << 23)
 }
 
-/// `(n, r)` with `x = n ln 2 + r`, by Cody and Waite's two-part `ln 2`.
+/// Returns `(n, r)` with `x = n ln 2 + r`, by Cody and Waite's reduction with `ln 2` in two parts.
 pub fn reduce_by_ln_2(x: f32) -> (f32, f32) {
     let [high, low] = [0x3f31_7200, 0x35bf_be8e].map(f32::from_bits);
     let n = (x * LOG2_E).round_ties_even();

@@ -2,7 +2,7 @@
 
 pub const WARP: usize = 32;
 
-/// One accumulator for each lane. Lane `l` folds the indices `l`, `l + lanes`, and so on.
+/// Returns one accumulator for each lane. Lane `l` folds the indices `l`, `l + lanes`, and so on.
 pub fn strided<A: Copy>(
     lanes: usize,
     len: usize,
@@ -21,7 +21,7 @@ pub fn tree<A: Copy>(mut lanes: Vec<A>, merge: impl Fn(A, A) -> A) -> A {
     lanes[0]
 }
 
-/// A tree within each warp, and then one over the warps.
+/// A tree reduction within each warp, and then another over the warps' results.
 pub fn block_tree<A: Copy>(lanes: Vec<A>, merge: impl Fn(A, A) -> A) -> A {
     tree(lanes.chunks(WARP).map(|warp| tree(warp.to_vec(), &merge)).collect(), &merge)
 }
@@ -34,7 +34,7 @@ pub fn lane_dot(lanes: usize, a: &[f32], b: &[f32]) -> f32 {
     block_tree(strided(lanes, a.len(), 0.0, |sum, i| a[i].mul_add(b[i], sum)), |a, b| a + b)
 }
 
-/// One chain of FMAs onto `start`.
+/// A dot product as one chain of FMAs, starting from `start`.
 pub fn fma_dot(start: f32, a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).fold(start, |sum, (a, b)| a.mul_add(*b, sum))
 }
@@ -43,7 +43,8 @@ pub fn add_scaled(sums: &mut [f32], factor: f32, x: &[f32]) {
     sums.iter_mut().zip(x).for_each(|(sum, x)| *sum = factor.mul_add(*x, *sum));
 }
 
-/// A tensor core adds `depth` exact products to its accumulator at a time, and truncates the sum.
+/// A dot product as on a tensor core, which adds `depth` exact products to its accumulator at a
+/// time and truncates the sum.
 pub fn mma_dot(depth: usize, start: f32, a: &[f32], b: &[f32]) -> f32 {
     a.chunks(depth).zip(b.chunks(depth)).fold(start, |sum, (a, b)| {
         let products = a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b));

@@ -70,7 +70,7 @@ fn half_precision(g: &Graph) -> Expr {
     linear(g)
 }
 
-/// CUTLASS's serial split-K: each slice accumulates in f32, and adds itself to the 16-bit output.
+/// CUTLASS's serial split-K: each slice accumulates in f32, and is then added to the 16-bit output.
 fn split_k_gemm<T: Float>(inputs: &Inputs) -> Output<T> {
     let y = products(inputs, |x, w| {
         let slices = x.chunks(DEPTH / 4).zip(w.chunks(DEPTH / 4));
@@ -106,7 +106,7 @@ fn pairwise_distance(g: &Graph) -> Expr {
     differences.sqr().sum(-1).sqrt()
 }
 
-/// PyTorch's `cdist` and FAISS: both squared norms less twice a matrix product.
+/// PyTorch's `cdist` and FAISS: the sum of both squared norms, minus twice a matrix product.
 fn matmul_pairwise_distance<T: Float>(inputs: &Inputs) -> Output<T> {
     let y = products(inputs, |x, w| {
         (-2.0 * fma_dot(0.0, x, w) + lane_dot(8, x, x) + lane_dot(8, w, w)).max(0.0).sqrt()

@@ -21,7 +21,7 @@ pub struct Moments {
 }
 
 impl Moments {
-    /// Welford's update in each lane, and Chan's merge across the lanes.
+    /// The moments of `x`, by Welford's update in each lane and Chan's merge across the lanes.
     pub fn of(lanes: usize, x: &[f32]) -> Self {
         block_tree(strided(lanes, x.len(), Self::default(), |own, i| own.push(x[i])), Self::merge)
     }
@@ -76,7 +76,8 @@ fn skip_layer_norm(g: &Graph) -> Expr {
     x.layer_norm(weight(g, WIDTH), bias(g, WIDTH), EPS.into())
 }
 
-/// ONNX Runtime's CPU skip layer norm: serial sums, and the mean square less the squared mean.
+/// ONNX Runtime's CPU skip layer norm: serial sums, and the variance as the mean square minus the
+/// squared mean.
 fn onnx_runtime_skip_layer_norm<T: Float>(inputs: &Inputs) -> Output<T> {
     let [x, skip, w, b] = &load(inputs, ["x", "skip", "w", "b"]);
     let sums: Vec<f32> = x.iter().zip(skip).map(|(x, skip)| x + skip).collect();
@@ -124,7 +125,8 @@ fn feature_maps(g: &Graph) -> Expr {
     g.sample("x", [4, CHANNELS, PIXELS], Fill::normal(1.0, 1.5))
 }
 
-/// Applies `x * scale + shift` to each channel's plane, given that plane's mean and `rstd`.
+/// Applies `x * scale + shift` to each channel's plane. `statistics` gives a plane's mean and
+/// reciprocal standard deviation (`rstd`).
 fn folded_affine(inputs: &Inputs, statistics: impl Fn(usize) -> (f32, f32)) -> Vec<f32> {
     let [x, w, b] = load(inputs, ["x", "w", "b"]);
     let planes = x.chunks(PIXELS).enumerate().flat_map(|(plane, x)| {
@@ -158,7 +160,8 @@ fn batch_norm_training(g: &Graph) -> [Expr; 3] {
     [(x - channels.mean_keepdim(1)) * rstd * w + b, channels.mean(1), channels.var(1, 1)]
 }
 
-/// Synchronised batch norm: each device's variance is recovered from its `rstd`, and merged by Chan's rule.
+/// Synchronised batch norm: each device's variance is recovered from its `rstd`, and merged by
+/// Chan's rule.
 fn synchronised_batch_norm<T: Float>(inputs: &Inputs) -> [Output<T>; 3] {
     let [x] = load(inputs, ["x"]);
     let gathered = |channel: usize| {
@@ -182,7 +185,8 @@ fn layer_norm_backward(g: &Graph) -> Vec<Expr> {
     x.layer_norm(w, b, EPS.into()).grads(&[x, w, b], g.randn("dy", [ROWS, WIDTH]))
 }
 
-/// PyTorch's CPU layer norm gradient, `rstd dy w + slope x + offset`, from sums over the uncentred `x`.
+/// PyTorch's CPU layer norm gradient, `rstd dy w + slope x + offset`, from sums over the uncentred
+/// `x`.
 fn torch_folded_layer_norm_backward<T: Float>(inputs: &Inputs) -> [Output<T>; 3] {
     let [x, w, dy, mean, rstd] = load(inputs, ["x", "w", "dy", "mean", "rstd"]);
     let (mut dx, mut dw, mut db) = (vec![], vec![0.0; WIDTH], vec![0.0; WIDTH]);
@@ -208,7 +212,8 @@ fn layer_norm_backward_from_output(g: &Graph) -> Vec<Expr> {
     y.grads(&[x, w], g.randn("dy", [ROWS, WIDTH]))
 }
 
-/// Apex's memory-efficient layer norm gradient, which recovers the normalised input as `(y - b) / w`.
+/// Apex's memory-efficient layer norm gradient, which recovers the normalised input as `(y - b) /
+/// w`.
 fn apex_invertible_layer_norm_backward<T: Float>(inputs: &Inputs) -> [Output<T>; 2] {
     let [y, w, b, dy, rstd] = load(inputs, ["y", "w", "b", "dy", "rstd"]);
     let (mut dx, mut dw, n) = (vec![], vec![0.0; WIDTH], WIDTH as f32);
@@ -229,7 +234,8 @@ fn rms_norm_backward(g: &Graph) -> Vec<Expr> {
     x.rms_norm(w, EPS.into()).grads(&[x, w], g.randn("dy", [ROWS, WIDTH]))
 }
 
-/// Liger's RMS norm gradient with Llama's casts, and one partial weight gradient for each program.
+/// Liger's RMS norm gradient with Llama's casts, and one partial weight gradient for each Triton
+/// program.
 fn liger_rms_norm_backward<T: Float>(inputs: &Inputs) -> [Output<T>; 2] {
     const ROWS_PER_PROGRAM: usize = 4;
     let [x, w, dy, rstd] = load(inputs, ["x", "w", "dy", "rstd"]);
@@ -259,7 +265,8 @@ fn group_norm_backward(g: &Graph) -> Vec<Expr> {
     y.grads(&[x, w], g.randn("dy", x.shape()))
 }
 
-/// PyTorch's CUDA group norm gradient, from each plane's sums of `dy x` and `dy` and moments in the dtype.
+/// PyTorch's CUDA group norm gradient. It uses each plane's sums of `dy * x` and of `dy`, and a
+/// mean and `rstd` that were saved in the dtype.
 fn torch_folded_group_norm_backward<T: Float>(inputs: &Inputs) -> [Output<T>; 2] {
     const PLANES: usize = CHANNELS / GROUPS;
     let [x, w, dy, mean, rstd] = load(inputs, ["x", "w", "dy", "mean", "rstd"]);

@@ -1,4 +1,5 @@
-//! One step of an optimiser. Rates are f64 where the library's host code derives them, and else f32.
+//! One step of an optimiser. Hyperparameters are f64 where the library's host code derives them,
+//! and f32 otherwise.
 
 use crate::buffers::{load, round, store_all};
 use crate::elementary::rsqrt;
@@ -44,7 +45,8 @@ fn adam_direction(g: &Graph) -> [Expr; 4] {
     [w, m / bias_correction(BETA1) / ((v / bias_correction(BETA2)).sqrt() + EPS), m, v]
 }
 
-/// Apex's AdamW direction and moments. The kernel gets the betas as f32, and subtracts them from one.
+/// Apex's AdamW direction and moments. The kernel gets the betas as f32, and subtracts them from
+/// one.
 fn apex_direction([w, dw, m, v]: [f32; 4]) -> [f32; 3] {
     let [beta1, beta2, decay, eps] = [BETA1, BETA2, DECAY, EPS].map(|x| x as f32);
     let [first, second] = [beta1, beta2].map(|beta| bias_correction(beta.into()) as f32);
@@ -115,7 +117,8 @@ fn apex_lamb<T: Float>(inputs: &Inputs) -> [Output<T>; 1] {
     store_all(inputs, [w.iter().zip(update).map(|(w, u)| u.mul_add(-ratio, *w)).collect()])
 }
 
-/// A known false positive. The kernel's `(m - dw) * beta + dw` cancels where the graph's blend does not.
+/// A known false alarm. The kernel's `(m - dw) * beta + dw` suffers from cancellation, and the
+/// graph's `beta * m + (1 - beta) * dw` does not.
 #[parity_test(dtypes(f32, bf16), variants(), kernels(triton_lion<T>), should_fail = wrong)]
 fn lion(g: &Graph) -> [Expr; 2] {
     let [w, dw, m, _] = state(g);
@@ -163,7 +166,8 @@ fn nesterov(g: &Graph) -> [Expr; 2] {
     [w - RATE * (dw + BETA1 * m), m]
 }
 
-/// PyTorch's fused SGD: f64 rates promote each statement, whose result is kept in f32.
+/// PyTorch's fused SGD: the f64 hyperparameters promote each statement to f64, and its result is
+/// stored in f32.
 fn torch_fused_nesterov<T: Float>(inputs: &Inputs) -> [Output<T>; 2] {
     let axpy = |rate: f64, x: f32, y: f32| rate.mul_add(x.into(), y.into()) as f32;
     let results = map_state(inputs, |[w, dw, m, _]| {
@@ -181,7 +185,8 @@ fn gradient_clipping(g: &Graph) -> [Expr; 2] {
     [dw * (norm + g.scalar("guard", 1e-6)).recip().minimum(1.0), norm]
 }
 
-/// PyTorch's `clip_grad_norm_`: the total is the norm of each tensor's stored norm.
+/// PyTorch's `clip_grad_norm_`: the total norm is the norm of the tensors' own norms, each of which
+/// is rounded to the dtype.
 fn torch_clip_by_norm_of_norms<T: Float>(inputs: &Inputs) -> [Output<T>; 2] {
     let norm = |x: &[f32]| round::<T>(lane_dot(128, x, x).sqrt());
     let [dw] = load(inputs, ["dw"]);

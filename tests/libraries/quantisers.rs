@@ -19,7 +19,8 @@ fn activations(g: &Graph) -> Expr {
     g.sample("x", [TOKENS, DEPTH], Fill::normal(0.0, 1.5))
 }
 
-/// The scales that take the largest magnitude of each `len` elements of a row to `limit`.
+/// The scale of each group of `len` elements in a row, which maps the group's largest magnitude to
+/// `limit`.
 fn symmetric_scales(x: Expr, len: usize, limit: f32) -> Expr {
     x.reshape([TOKENS, DEPTH / len, len]).abs().max(-1) / f64::from(limit)
 }
@@ -42,7 +43,7 @@ fn integer_dot(a: &[f32], b: &[f32]) -> i32 {
     a.iter().zip(b).map(|(&a, &b)| a as i32 * b as i32).sum()
 }
 
-/// Applies `quantise` to each `len` elements of `x`, and gives the codes and the scales.
+/// Applies `quantise` to each group of `len` elements of `x`, and returns the codes and the scales.
 fn map_groups<T: Float>(
     inputs: &Inputs,
     len: usize,
@@ -85,7 +86,8 @@ fn per_token_int8_in_the_dtype(g: &Graph) -> [Expr; 2] {
     [(x / scales).round().clamp(-127.0, 127.0).to_dtype(DType::I8), scales]
 }
 
-/// Inductor's fusion of a 16-bit quantiser: the scale and the quotient stay in f32 until they are stored.
+/// Inductor's fusion of a 16-bit quantiser: the scale and the quotient stay in f32 until they are
+/// stored.
 fn inductor_per_token_int8<T: Float>(inputs: &Inputs) -> (HostTensor, Output<T>) {
     map_groups(inputs, DEPTH, DType::I8, |x| {
         let scale = largest_magnitude(x) * 127f32.recip();
@@ -100,7 +102,8 @@ fn per_group_fp8(g: &Graph) -> [Expr; 2] {
     [x.quantize(scales, 0, DType::F8E4M3), scales]
 }
 
-/// SGLang's Triton fp8 quantiser for groups, which multiplies by the reciprocal of the rounded scale.
+/// SGLang's Triton fp8 quantiser for groups, which multiplies by the reciprocal of the rounded
+/// scale.
 fn sglang_per_group_fp8(inputs: &Inputs) -> (HostTensor, Output<f32>) {
     map_groups(inputs, GROUP, DType::F8E4M3, |x| {
         let scale = largest_magnitude(x) / FP8_MAX;
@@ -116,7 +119,8 @@ fn rms_norm_to_fp8(g: &Graph) -> [Expr; 2] {
     [y.quantize(scales, 0, DType::F8E4M3), scales]
 }
 
-/// vLLM's fused RMS norm and dynamic fp8 quantiser, which rounds to the dtype before and after the weight.
+/// vLLM's fused RMS norm and dynamic fp8 quantiser, which rounds to the dtype before and after the
+/// weight.
 fn vllm_rms_norm_to_fp8<T: Float>(inputs: &Inputs) -> (HostTensor, Output<f32>) {
     let [w] = load(inputs, ["w"]);
     map_groups(inputs, DEPTH, DType::F8E4M3, |x| {
@@ -192,7 +196,8 @@ fn asymmetric_linear(g: &Graph) -> Expr {
     x.quantize(scale, zero, DType::U8).dequantize(scale, zero).matmul(int8_weights(g))
 }
 
-/// MLAS's dynamic uint8 product, which takes the zero point out by the sums of the weight's rows.
+/// MLAS's dynamic uint8 product, which corrects for the zero point with the sums of the weight's
+/// rows.
 fn mlas_dynamic_uint8_gemm<T: Float>(inputs: &Inputs) -> Output<T> {
     let [x, w, scales] = load(inputs, ["x", "w", "scales"]);
     let lowest = -maximum(&scaled(&x, -1.0)).max(0.0);
@@ -245,7 +250,8 @@ fn marlin_w4a16<T: Float>(inputs: &Inputs) -> Output<T> {
     map_rows(inputs, |x| w.chunks(DEPTH).map(|w| mma_dot(16, 0.0, x, w)).collect())
 }
 
-/// MLX's int4 matrix-vector product: the scale times a dot with raw codes, plus an offset times the sum of `x`.
+/// MLX's int4 matrix-vector product: the scale times a dot product with the raw codes, plus an
+/// offset times the sum of `x`.
 fn mlx_factored_int4<T: Float>(inputs: &Inputs) -> Output<T> {
     const PER_THREAD: usize = 16;
     let [codes, scales] = load(inputs, ["w", "scales"]);
@@ -268,7 +274,8 @@ fn block_linear(g: &Graph) -> Expr {
     activations(g).fake_quant(Quant::Q8_0).matmul(w.transpose(0, 1))
 }
 
-/// ggml's AVX2 `Q4_0` by `Q8_0` product: codes rounded to even, f16 scales, and eight lanes of FMAs.
+/// ggml's AVX2 `Q4_0` by `Q8_0` product: codes rounded to even, f16 scales, and eight lanes of
+/// FMAs.
 fn ggml_q4_0_dot<T: Float>(inputs: &Inputs) -> Output<T> {
     const BLOCK: usize = 32;
     let bytes = Quant::Q4_0.block_bytes();

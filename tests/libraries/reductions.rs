@@ -38,7 +38,8 @@ fn kahan_sum<T: Float>(inputs: &Inputs) -> Output<T> {
     })
 }
 
-/// The CUDA samples' single-pass sum: each block reduces by shuffles, and adds its result atomically.
+/// The CUDA samples' single-pass sum: each block reduces by shuffles, and adds its result
+/// atomically.
 fn atomic_block_sum<T: Float>(inputs: &Inputs) -> Output<T> {
     map_rows(inputs, |x| {
         let blocks: Vec<f32> = x.chunks(256).map(|block| lane_sum(256, block)).collect();
@@ -51,7 +52,7 @@ fn standard_deviation(g: &Graph) -> Expr {
     g.sample("x", [16, 4096], Fill::normal(10.0, 1.0)).var(-1, 1).sqrt()
 }
 
-/// PyTorch's `std`: Welford's running mean over long runs, here of four threads.
+/// PyTorch's `std`: Welford's algorithm over long runs of elements, here in four threads.
 fn torch_welford_std<T: Float>(inputs: &Inputs) -> Output<T> {
     map_rows(inputs, |x| {
         let moments = Moments::of(4, x);
@@ -102,7 +103,8 @@ fn blelloch_scan<T: Float>(inputs: &Inputs) -> Output<T> {
     })
 }
 
-/// CUB's device scan: serial in a thread, Kogge-Stone across threads, and a prefix from earlier tiles.
+/// CUB's device scan: serial in a thread, Kogge-Stone across threads, and a prefix from earlier
+/// tiles.
 fn cub_chained_scan<T: Float>(inputs: &Inputs) -> Output<T> {
     const ITEMS: usize = 4;
     map_rows(inputs, |x| {
@@ -163,7 +165,8 @@ fn gated_linear_attention(g: &Graph) -> Expr {
     (recurrence(log_decays.exp(), g.randn("v", [STEPS, STATES, 1]) * k) * q).sum(-1)
 }
 
-/// Mamba-2's chunked form: masked products within a chunk, and decays from differences of prefix sums.
+/// Mamba-2's chunked form: masked products within a chunk, and decays from differences of prefix
+/// sums.
 fn mamba2_chunked_scan<T: Float>(inputs: &Inputs) -> Output<T> {
     const CHUNK: usize = 32;
     let [q, k, v, log_decays] = load(inputs, ["q", "k", "v", "log_decays"]);

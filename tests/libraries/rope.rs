@@ -72,13 +72,14 @@ fn from_a_ratio(g: &Graph) -> Expr {
     from_positions(g)
 }
 
-/// A known false positive. The power magnifies the ratio's rounding to four times eager's error, which shows in `f32`.
+/// A known false alarm. Raising the rounded ratio to a power magnifies its error to four times that
+/// of the eager reference, which is enough to fail in `f32`.
 #[parity_test(variants(), should_fail = wrong, kernels(ggml_iterated_rope<T>, ggml_cuda_power_rope<T>))]
 fn from_a_ratio_in_f32(g: &Graph) -> Expr {
     from_positions(g)
 }
 
-/// The same kernels pass against a graph that has their formula.
+/// The same kernels pass against a graph that uses their formula for the angles.
 #[parity_test(variants(), kernels(ggml_iterated_rope<T>, ggml_cuda_power_rope<T>))]
 fn from_a_ratio_in_the_graph(g: &Graph) -> Expr {
     let ratio = (g.arange(1) + BASE).powf(-2.0 / WIDTH as f64);

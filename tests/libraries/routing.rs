@@ -1,4 +1,4 @@
-//! Routers of experts, token permutations, histograms and scatters.
+//! Mixture-of-experts routers, token permutations, histograms and scatters.
 
 use crate::buffers::{load, load_indices, map_rows, round, row, store, store_indices};
 use crate::lanes::{add_scaled, arrival_order, mma_dot, scaled};
@@ -69,7 +69,8 @@ fn grouped_router(g: &Graph) -> (Expr, Expr) {
     (gates / gates.sum_keepdim(-1), experts)
 }
 
-/// TensorRT-LLM's DeepSeek-V3 gate: a sigmoid through tanh, the best two groups, and their best experts.
+/// TensorRT-LLM's DeepSeek-V3 gate: a sigmoid through tanh, the best two groups, and their best
+/// experts.
 fn deepseek_grouped_gate(inputs: &Inputs) -> (Output<f32>, Output<i64>) {
     let [bias] = load(inputs, ["bias"]);
     map_tokens(inputs, |x| {
@@ -95,7 +96,8 @@ fn mixture_of_experts(g: &Graph) -> Expr {
     (outputs * (gates / gates.sum_keepdim(-1)).unsqueeze(-1)).sum(1)
 }
 
-/// vLLM's fused experts: stored router logits, the gate applied to each accumulator, and a sum of stored rows.
+/// vLLM's fused experts: the router's logits are rounded to the dtype, the gate is applied to each
+/// accumulator, and the experts' rounded results are summed.
 fn vllm_fused_experts<T: Float>(inputs: &Inputs) -> Output<T> {
     let [router, w] = load(inputs, ["router", "w"]);
     map_rows(inputs, |x| {
@@ -117,7 +119,8 @@ fn token_permutation(g: &Graph) -> (Expr, Expr) {
     (g.randn("x", [TOKENS * CHOSEN, WIDTH]).index_select(order, 0), order)
 }
 
-/// vLLM's alignment of tokens: a counting sort by expert, in which tokens claim their slots atomically.
+/// vLLM's alignment of tokens: a counting sort by expert, in which tokens claim their slots
+/// atomically.
 fn atomic_counting_sort_permutation<T: Float>(inputs: &Inputs) -> (Output<T>, Output<i64>) {
     let ([x], experts) = (load(inputs, ["x"]), load_indices(inputs, "experts"));
     let first_slot = |expert| experts.iter().filter(|&&other| other < expert).count();
@@ -194,7 +197,7 @@ fn scatter_with_duplicates(g: &Graph) -> Expr {
     g.randn("x", [TOKENS, WIDTH]).scatter(columns, g.randn("updates", [TOKENS, WIDTH]), 1)
 }
 
-/// PyTorch's CUDA `scatter_`: plain stores, of which the last to arrive at an element stays.
+/// PyTorch's CUDA `scatter_`: plain stores, so the last store to an element wins.
 fn racing_scatter<T: Float>(inputs: &Inputs) -> Output<T> {
     let ([mut x, updates], columns) =
         (load(inputs, ["x", "updates"]), load_indices(inputs, "columns"));

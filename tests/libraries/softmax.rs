@@ -101,7 +101,8 @@ fn logsumexp(g: &Graph) -> Expr {
     logits(g).logsumexp(-1)
 }
 
-/// Unsloth's log-sum-exp for large vocabularies: one for each chunk, and one over the chunks.
+/// Unsloth's log-sum-exp for large vocabularies: a log-sum-exp of each chunk, and then another over
+/// the chunks' results.
 fn chunked_logsumexp<T: Float>(inputs: &Inputs) -> Output<T> {
     let of_chunk = |x: &[f32]| {
         let max = maximum(x);
@@ -140,7 +141,7 @@ fn smoothed_cross_entropy(g: &Graph) -> Expr {
     (1.0 - SMOOTHING) * losses - SMOOTHING * x.log_softmax(-1).mean(-1)
 }
 
-/// Apex's label smoothing, which takes the log-sum-exp less the mean logit for the uniform term.
+/// Apex's label smoothing, whose uniform term is the log-sum-exp minus the mean logit.
 fn apex_smoothed_cross_entropy<T: Float>(inputs: &Inputs) -> Output<T> {
     let ([x], smoothing) = (load(inputs, ["x"]), SMOOTHING as f32);
     let losses = x.chunks(CLASSES).zip(load_indices(inputs, "targets")).map(|(x, target)| {
@@ -158,7 +159,8 @@ fn binary_cross_entropy(g: &Graph) -> Expr {
     (x.relu() - x * targets + (1.0 + (-x.abs()).exp()).log()).mean(-1)
 }
 
-/// PyTorch's binary cross-entropy: `(1 - t) x - log_sigmoid(x)`, with `log1p` and stored steps.
+/// PyTorch's binary cross-entropy: `(1 - t) x - log_sigmoid(x)`, with `log1p`, and with each step
+/// rounded to the dtype.
 fn torch_bce_with_logits<T: Float>(inputs: &Inputs) -> Output<T> {
     let [x, targets] = load(inputs, ["x", "targets"]);
     let losses = x.iter().zip(targets).map(|(x, target)| {
@@ -177,7 +179,8 @@ fn softmax_backward(g: &Graph) -> Expr {
     y.grad(x, g.randn("dy", [64, 256]))
 }
 
-/// PyTorch's CUDA softmax gradient: it stores `dy * y`, and subtracts `y` times a warp's sum of that.
+/// PyTorch's CUDA softmax gradient: it stores `dy * y`, and subtracts `y` times a warp's sum of
+/// that.
 fn torch_warp_softmax_backward<T: Float>(inputs: &Inputs) -> Output<T> {
     let ([y, dy], width) = (load(inputs, ["y", "dy"]), inputs["x"].shape()[1]);
     let products: Vec<f32> = y.iter().zip(dy).map(|(y, dy)| round::<T>(y * dy)).collect();

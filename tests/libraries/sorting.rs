@@ -1,4 +1,4 @@
-//! Sorts, top-k selection, and the filters of samplers. In 16 bits many elements tie.
+//! Sorts, top-k selection, and the filters of token samplers. In 16 bits many elements are equal.
 
 use crate::buffers::{load, map_rows, store, store_indices};
 use crate::lanes::{lane_sum, maximum, scaled, warp_scan};
@@ -91,7 +91,8 @@ fn heap_top_k<T: Float>(inputs: &Inputs) -> (Output<T>, Output<i64>) {
     })
 }
 
-/// PyTorch's CUDA top-k: a radix search for the k-th key, a gather down to it, and an unstable sort.
+/// PyTorch's CUDA top-k: a radix search for the k-th largest key, a gather of the keys that reach
+/// it, and an unstable sort.
 fn torch_radix_select<T: Float>(inputs: &Inputs) -> (Output<T>, Output<i64>) {
     map_orders(inputs, |x| {
         let keys: Vec<u32> = x.iter().map(|&x| radix_key(x)).collect();
@@ -131,7 +132,7 @@ fn top_p_filter(g: &Graph) -> Expr {
     x.scatter(order, is_dropped.where_cond(f64::NEG_INFINITY, sorted), -1).softmax(-1)
 }
 
-/// vLLM's top-p: a rising sort, and a parallel prefix sum that marks the tail to drop.
+/// vLLM's top-p: an ascending sort, and a parallel prefix sum that marks the tail to drop.
 fn vllm_sorted_top_p<T: Float>(inputs: &Inputs) -> Output<T> {
     map_rows(inputs, |x| {
         let (mut kept, mut order) = (x.to_vec(), (0..LEN).collect::<Vec<_>>());
@@ -145,7 +146,8 @@ fn vllm_sorted_top_p<T: Float>(inputs: &Inputs) -> Output<T> {
     })
 }
 
-/// FlashInfer's top-p without a sort: a bisection for the smallest probability to keep, and a rescale.
+/// FlashInfer's top-p without a sort: a bisection for the smallest probability to keep, and a
+/// rescale.
 fn flashinfer_bisected_top_p<T: Float>(inputs: &Inputs) -> Output<T> {
     map_rows(inputs, |x| {
         let p = probabilities(x);

@@ -1,3 +1,5 @@
+//! `attention` with masks, shared heads, windows and awkward sizes.
+
 use tensor_parity::prelude::*;
 
 #[parity_test(

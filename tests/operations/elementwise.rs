@@ -1,6 +1,9 @@
+//! Elementwise functions, arithmetic, comparisons and conversions.
+
 use tensor_parity::prelude::*;
 
-/// A normal fill leaves stress free to make them huge or negative.
+/// An input of almost only positive values. Its distribution is normal and not uniform, so that
+/// `stress` may still make the values huge or negative.
 fn positive(g: &Graph, name: &str, shape: [usize; 2]) -> Expr {
     g.sample(name, shape, Fill::normal(2.0, 0.6))
 }
@@ -33,7 +36,7 @@ fn powers(g: &Graph) -> Vec<Expr> {
     ]
 }
 
-/// Each function of an operand that has an error of its own.
+/// Applies each function to an operand that already has a rounding error.
 #[parity_test(dtypes(f16, bf16, f32, f64), stress, variants(eager, fused_cpu))]
 fn of_a_product(
     g: &Graph,
@@ -155,7 +158,7 @@ fn sizes(g: &Graph, #[dim(0..=65)] n: usize) -> (Expr, Expr, Expr) {
         x.clamp(-1.0, 1.0),
         x.le(y).where_cond(x, y),
     ];
-    // One sum of them all keeps each size to a few kernels.
+    // Adding all results into one output keeps each size to a few kernels.
     let sum = of_x.into_iter().chain(of_y).chain(of_both).fold(x - y, |sum, term| sum + term);
     (sum, x.gt(y) * x.ne(0.0) + x.eq(y) + x.lt(-1.0) * x.ge(-2.0), x.to_dtype(DType::F16))
 }

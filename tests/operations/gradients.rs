@@ -1,3 +1,5 @@
+//! The gradient rule of each operation: its value, and its rounding budget.
+
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused};
 use tensor_parity_conformance::__graphs::catalogue::{self, CatalogueEntry, OPERATIONS};
@@ -6,7 +8,8 @@ fn differentiable() -> impl Iterator<Item = &'static CatalogueEntry> {
     OPERATIONS.iter().filter(|operation| catalogue::has_gradient(operation))
 }
 
-/// Rounding has no slope that a difference could show.
+/// Conversions and `fake_quant` are skipped: they round, so a finite difference cannot measure
+/// their slope.
 #[test]
 fn every_rule_agrees_with_finite_differences() {
     const STEP: f64 = 1e-6;

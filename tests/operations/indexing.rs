@@ -1,3 +1,5 @@
+//! Gathers, scatters and sorts, and also losses, group norm and `conv1d`.
+
 use tensor_parity::prelude::*;
 
 #[parity_test(dtypes(bf16, f32, f64), stress, layouts)]

@@ -1,6 +1,8 @@
+//! Integer types, bit operations and fp8.
+
 use tensor_parity::prelude::*;
 
-/// All values of a type of one byte.
+/// An input with all 256 values of a one-byte dtype.
 fn all_values(g: &Graph, name: &str, dtype: DType) -> Expr {
     g.input(name, HostTensor::from_vec((0..=u8::MAX).collect(), [256]).reinterpret(dtype))
 }
@@ -32,7 +34,8 @@ fn bits_of_i64_and_of_masks(g: &Graph) -> Vec<Expr> {
     ]
 }
 
-/// Each value, each tie between two, their neighbours, and what is beyond the largest.
+/// Converts each fp8 value, each midpoint of two values, the midpoints' neighbours, and values
+/// outside the format's range.
 #[parity_test(ulp = 0, signed_zero)]
 fn fp8_conversions(g: &Graph, #[values(DType::F8E4M3, DType::F8E5M2)] dtype: DType) -> Vec<Expr> {
     let codes = all_values(g, "codes", dtype);

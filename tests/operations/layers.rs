@@ -1,3 +1,5 @@
+//! Softmax, norms, matrix products, convolutions and pooling.
+
 use tensor_parity::prelude::*;
 
 #[parity_test(dtypes(f16, bf16, f32, f64), stress, layouts)]
@@ -55,7 +57,7 @@ fn matmul_sizes(
     g.randn("a", [m, k]).matmul(g.randn("b", [k, n])) + g.randn("bias", [m, 1])
 }
 
-/// Enough tiles for a GPU to take its largest.
+/// The product has enough tiles for the GPU code to choose its largest tile size.
 #[parity_test(dtypes(f16, f32))]
 fn wide_matmul(g: &Graph, #[values(false, true)] transposed: bool) -> Expr {
     let b = if transposed {
@@ -117,7 +119,8 @@ fn sizes(g: &Graph, #[dim(1..=65)] n: usize) -> Vec<Expr> {
     ]
 }
 
-/// The largest element's result is minus the sum of the others' tiny probabilities, and not 0.
+/// The log-softmax of the largest element is not 0, but minus the sum of the other elements' tiny
+/// probabilities.
 #[parity_test(dtypes(f32, f64), ulp = 8, reference = exact, variants(fused_cpu, fused_gpu, fused_gpu_emulated))]
 fn log_softmax_of_a_peak(g: &Graph) -> Expr {
     g.sample("x", [3], Fill::values([-40.0, 0.0, -40.0])).log_softmax(0)

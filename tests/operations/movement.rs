@@ -1,3 +1,5 @@
+//! Operations that only move elements: views, padding, `cat` and `index_select`.
+
 use tensor_parity::prelude::*;
 
 #[parity_test(dtypes(f16, bf16, f32, f64), stress, layouts, ulp = 0, signed_zero)]

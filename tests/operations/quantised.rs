@@ -1,3 +1,5 @@
+//! Block formats, quantisers, and products of quantised operands.
+
 use tensor_parity::prelude::*;
 
 #[parity_test(ulp = 0, signed_zero, stress, layouts)]
@@ -5,7 +7,8 @@ fn every_format_is_read_bit_for_bit(g: &Graph) -> Vec<Expr> {
     Quant::ALL.iter().map(|&quant| g.quantized(&quant.to_string(), [4, 256], quant)).collect()
 }
 
-/// Each row of the other operand picks one weight, so no sum hides a wrong bit.
+/// The other operand is an identity matrix, so each result is one weight and no sum can hide a
+/// wrong bit.
 #[parity_test(variants(fused_cpu), ulp = 0)]
 fn a_product_reads_every_format_bit_for_bit(g: &Graph) -> Vec<Expr> {
     let picks = g.arange(512).unsqueeze(1).eq(g.arange(512)).to_dtype(DType::F32);
@@ -13,7 +16,7 @@ fn a_product_reads_every_format_bit_for_bit(g: &Graph) -> Vec<Expr> {
     Quant::ALL.iter().map(|quant| picks.matmul(weights(quant).transpose(0, 1))).collect()
 }
 
-/// Products with rows that were rounded to `Q8_K` are taken in integers.
+/// `fused_cpu` multiplies a K format by rows that were quantised to `Q8_K` in integer arithmetic.
 mod k_formats {
     use super::*;
 
@@ -29,14 +32,16 @@ mod k_formats {
         times_each(g, |w| x.matmul(w.transpose(0, 1)))
     }
 
-    /// The transpose of a single row is a reshape, and so is multiplied in floats.
+    /// The transpose of a single row is a reshape, so with one row the product is computed in
+    /// floats.
     #[parity_test(variants(fused_cpu))]
     fn on_the_left(g: &Graph, #[values(1, 3)] rows: usize) -> Vec<Expr> {
         let x = g.randn("x", [rows, 512]).fake_quant(Quant::Q8_K);
         times_each(g, |w| w.matmul(x.transpose(0, 1)))
     }
 
-    /// Each row picks one weight, so no sum hides a wrong code.
+    /// Each row of `x` has one nonzero element and so selects one weight. No sum can hide a wrong
+    /// code.
     #[parity_test(variants(fused_cpu), seeds = 3)]
     fn one_weight_at_a_time(g: &Graph) -> Vec<Expr> {
         let picks = g.arange(512).unsqueeze(1).eq(g.arange(512)).to_dtype(DType::F32);

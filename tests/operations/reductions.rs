@@ -1,3 +1,5 @@
+//! Reductions and prefix sums along an axis.
+
 use tensor_parity::prelude::*;
 
 #[parity_test(dtypes(f16, bf16, f32, f64), stress, layouts)]
@@ -56,7 +58,8 @@ fn over_nothing(g: &Graph) -> Vec<Expr> {
     ]
 }
 
-/// A line is kept on the stack while partial vectors pass through it, and the two must not share a slot.
+/// The generated C keeps a slice along the axis on the stack while it loads partial vectors. gcc
+/// miscompiles this if it may give both the same stack slot.
 #[parity_test(dtypes(f32, f64))]
 fn kept_lines_beside_partial_loads(g: &Graph, #[values(5, 9)] rows: usize) -> Expr {
     let x = g.sample("x", [8, rows, 3], Fill::normal(0.0, 1.0).set([0, rows - 1, 1], 9.0));

@@ -5,7 +5,7 @@ use crate::project::Project;
 #[test]
 #[ignore = "fetches and builds cudarc once more; .ci/run runs it"]
 fn a_users_own_cudarc_may_choose_the_version_and_no_gpu_is_never_a_pass() {
-    // This is the oldest that we admit.
+    // This is the oldest version of cudarc that tensor-parity accepts.
     let project = Project::with(
         "with_cudarc",
         "cudarc = { version = \"=0.19.0\", features = [\"cuda-12040\"] }\n",

@@ -1,4 +1,4 @@
-//! The README's example as a stranger gets it, in a folder outside the repository.
+//! Runs the README's example as a new user would, in a folder outside the repository.
 
 use crate::project::Project;
 use std::fs;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
-/// The README's first block in a language.
+/// The README's first code block in this language.
 fn block(language: &str) -> String {
     let readme = fs::read_to_string(Path::new(REPOSITORY).join("README.md")).unwrap();
     readme
@@ -19,7 +19,8 @@ fn block(language: &str) -> String {
         .to_owned()
 }
 
-/// Runs the example with tensor-parity from `source`, and asserts each line that the README shows.
+/// Runs the example with tensor-parity from `source`, and asserts that it prints each line that the
+/// README shows. `more` is appended to the manifest.
 fn example(folder: &Path, source: &str, more: &str) -> Project {
     let dependencies = block("toml").replace("path = \"../tensor-parity/runtime\"", source);
     assert!(dependencies.contains(source));
@@ -68,7 +69,7 @@ fn from_packages() {
 fn from_a_git_url_and_then_from_a_nextest_archive_in_parts() {
     let folder = tempfile::tempdir().unwrap();
     let [here, there] = ["here", "there"].map(|name| folder.path().join(name));
-    // A repository of the files as they are now, committed or not.
+    // Makes a git repository of the working tree, including uncommitted changes.
     let publish = format!(
         "mkdir origin && cd origin && tar -C '{REPOSITORY}' --exclude ./target --exclude './.*' -c . | tar -x && \
          git init -q && git add . && git -c user.name=test -c user.email=test commit -qm test"

@@ -1,5 +1,6 @@
-//! A crate outside the repository under real `cargo test`: test names, output, replay lines, files,
-//! and a machine that lacks or breaks what a test needs. Its sources are in `fixture/`.
+//! Runs a user's crate, outside the workspace, under a real `cargo test`. The tests cover test
+//! names, output, replay lines, saved files, and machines on which something that a test needs is
+//! missing or broken. The crate's sources are in `fixture/`.
 
 mod adapter;
 mod cuda;

@@ -1,4 +1,4 @@
-//! The fixture crate, built once.
+//! Builds the crate in `fixture/` once, and runs commands and tests in it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -44,7 +44,8 @@ pub fn project() -> &'static Project {
 }
 
 impl Project {
-    /// A copy of the crate with these further dependencies, which is built when a command needs it.
+    /// A copy of the fixture crate, with `dependencies` appended to its manifest. It is not built
+    /// until a command needs it.
     pub fn with(name: &str, dependencies: &str) -> Self {
         let copy = project().root.with_file_name(name);
         for path in ["Cargo.toml", "Cargo.lock", "src/lib.rs"] {
@@ -59,7 +60,7 @@ impl Project {
         Self { root: copy, tests: PathBuf::new() }
     }
 
-    /// A crate that is no more than this folder.
+    /// The crate in an existing folder. Nothing is written or built.
     pub fn at(root: &Path) -> Self {
         Self { root: root.to_owned(), tests: PathBuf::new() }
     }
@@ -87,12 +88,12 @@ impl Project {
         command
     }
 
-    /// Runs a line of shell.
+    /// Runs a shell command line in the crate's folder.
     pub fn cargo(&self, line: &str) -> Output {
         self.command("sh").args(["-c", line]).output().unwrap().into()
     }
 
-    /// The test binary, with these variables.
+    /// A command that runs the test binary with these environment variables.
     pub fn tests(&self, variables: &[(&str, &str)]) -> Command {
         let mut command = self.command(&self.tests);
         command.envs(variables.iter().copied());
@@ -121,7 +122,7 @@ impl From<std::process::Output> for Output {
 }
 
 impl Output {
-    /// Asserts that the words are there, wherever lines break.
+    /// Asserts that the output contains `words`, ignoring line breaks.
     #[track_caller]
     pub fn has(&self, words: &str) -> &Self {
         assert!(

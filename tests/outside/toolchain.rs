@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 const FUSED: &str = "named::f32::n_33::shift_1::fused_cpu";
 
-/// A fresh folder with an awkward name, and its path.
+/// A new temporary folder whose name has spaces, a quote and accents, and its path.
 fn folder() -> (tempfile::TempDir, String) {
     let folder = tempfile::Builder::new().prefix("caché d'été ").tempdir().unwrap();
     let path = folder.path().to_str().unwrap().to_owned();
@@ -20,11 +20,12 @@ fn entries(cache: &str) -> Vec<PathBuf> {
     paths.filter(|path| path.is_dir()).collect()
 }
 
-/// A compiler that runs this line of shell.
+/// Creates a fake compiler that runs the shell script `line`, and returns its path.
 fn compiler(folder: &str, line: &str) -> String {
     let path = format!("{folder}/cc.sh");
     fs::write(&path, line).unwrap();
-    // Another thread's child could hold a file that this process had opened for writing.
+    // `install` writes the executable. If this process did, a child that another thread forks could
+    // inherit the open file, and running it would fail with "text file busy".
     assert!(
         std::process::Command::new("install")
             .args([&path, &format!("{folder}/cc")])

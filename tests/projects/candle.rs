@@ -1,3 +1,5 @@
+//! candle's CUDA kernels. The comment on a `should_fail` test gives the cause of the failure.
+
 use crate::launching::{Arguments, matrix};
 use crate::sources::CANDLE;
 use crate::{rotate_halves, rotate_neighbours};
@@ -5,7 +7,7 @@ use tensor_parity::prelude::*;
 
 const EPS: f32 = 1e-5;
 
-/// The kernel of this name for the dtype of `x`.
+/// A launch of the kernel `name`, with the suffix for the dtype of `x`.
 fn typed(inputs: &Inputs, file: &str, name: &str) -> CudaLaunch {
     CANDLE.launch(file, &format!("{name}_{}", inputs["x"].dtype()))
 }
@@ -36,7 +38,7 @@ fn layer_norm(g: &Graph) -> Expr {
     g.randn("x", [2, 1025]).layer_norm(g.randn("w", [1025]), g.randn("b", [1025]), EPS.into())
 }
 
-/// The variance is the mean square less the squared mean.
+/// The kernel computes the variance as the mean square minus the squared mean, which cancels.
 #[parity_test(stress(only(large_mean)), variants(), cuda_kernels(layernorm), should_fail = nonfinite)]
 fn layer_norm_of_a_large_mean(g: &Graph) -> Expr {
     layer_norm(g)
@@ -53,7 +55,7 @@ fn softmax(g: &Graph) -> Expr {
     g.randn("x", [4, 333]).softmax(-1)
 }
 
-/// Each difference from the maximum is rounded to bf16 before its exponential.
+/// The kernel rounds `x - max` to bf16 before the exponential.
 #[parity_test(dtypes(bf16), variants(), cuda_kernels(softmax_rows), should_fail = wrong)]
 fn softmax_in_bf16(g: &Graph) -> Expr {
     softmax(g)
@@ -118,7 +120,7 @@ fn sum(g: &Graph) -> Expr {
     g.randn("x", [3, 1500]).sum(-1)
 }
 
-/// Partial sums are kept in f16.
+/// The kernel keeps its partial sums in f16.
 #[parity_test(dtypes(f16), stress(only(large)), variants(), cuda_kernels(fast_sum), should_fail = wrong)]
 fn sum_in_f16(g: &Graph) -> Expr {
     sum(g)
@@ -138,7 +140,7 @@ fn max(g: &Graph) -> Expr {
     g.randn("x", [3, 100]).max(-1)
 }
 
-/// `fmaxf` passes over a NaN.
+/// The kernel uses `fmaxf`, which drops a NaN.
 #[parity_test(stress(only(nan_middle)), variants(), cuda_kernels(fast_max), should_fail = nonfinite)]
 fn max_of_nan(g: &Graph) -> Expr {
     max(g)
@@ -167,7 +169,7 @@ fn gelu_tanh(g: &Graph) -> Expr {
     g.randn("x", [3, 101]).gelu_tanh()
 }
 
-/// `1 + tanh` is formed in f16.
+/// The kernel computes `1 + tanh` in f16, which cancels for negative arguments.
 #[parity_test(dtypes(f16), variants(), cuda_kernels(ugelu), should_fail = wrong)]
 fn gelu_tanh_in_f16(g: &Graph) -> Expr {
     gelu_tanh(g)
@@ -183,7 +185,7 @@ fn convolution(g: &Graph) -> Expr {
     g.randn("x", [2, 3, 9, 9]).conv2d(g.randn("w", [4, 3, 3, 3]), None, options)
 }
 
-/// Padding is skipped, so its zeros never meet the weight.
+/// The kernel skips the padding instead of multiplying it, so a NaN weight is lost at the border.
 #[parity_test(stress(only(nan_start), fixed(x)), variants(), cuda_kernels(conv2d), should_fail = nonfinite)]
 fn convolution_with_a_nan_weight(g: &Graph) -> Expr {
     convolution(g)
@@ -201,7 +203,7 @@ fn average_pool(g: &Graph) -> Expr {
     g.randn("x", [2, 3, 9, 9]).avg_pool2d(3)
 }
 
-/// The reciprocal of the window's size is a `float`.
+/// The f64 kernel holds the reciprocal of the window's size in a `float`.
 #[parity_test(dtypes(f64), variants(), cuda_kernels(avg_pool2d), should_fail = wrong)]
 fn average_pool_in_f64(g: &Graph) -> Expr {
     average_pool(g)
@@ -219,14 +221,14 @@ fn avg_pool2d(inputs: &Inputs) -> CudaLaunch {
 const EXPERTS: usize = 2;
 const TOKENS_EACH: usize = 37;
 
-/// A product on tensor cores, of each expert's tokens with its weights.
+/// Multiplies each expert's tokens by that expert's weights, on tensor cores.
 #[parity_test(dtypes(bf16), variants(), cuda_kernels(moe_wmma))]
 fn experts(g: &Graph) -> Expr {
     let w = g.randn("w", [EXPERTS, 40, 128]);
     g.randn("x", [EXPERTS, TOKENS_EACH, 128]).matmul(w.transpose(1, 2))
 }
 
-/// Each result is its own bit pattern as a number.
+/// The f16 kernel converts the bit pattern of each result to `half`, as if it were an integer.
 #[parity_test(dtypes(f16), variants(), cuda_kernels(moe_wmma), should_fail = wrong)]
 fn experts_in_f16(g: &Graph) -> Expr {
     experts(g)

@@ -1,13 +1,16 @@
+//! ggml's CUDA kernels. The comment on a `should_fail` test gives the cause of the failure.
+
 use crate::launching::{Arguments, divisor, matrix};
 use crate::rotate_halves;
 use crate::sources::GGML;
 use tensor_parity::prelude::*;
 
 const EPS: f32 = 1e-5;
-/// What ggml's reductions over a block may take.
+/// Enough dynamic shared memory for ggml's reductions over a block.
 const SHARED_BYTES: usize = 256;
 
-/// A kernel of norm.cu with a block for each row. Rows of 1024 or more get as many threads.
+/// Launches a kernel of norm.cu with one block for each row. A block has 1024 threads if the rows
+/// are at least that long, and 32 otherwise.
 fn of_rows(inputs: &Inputs, name: &str) -> CudaLaunch {
     let (rows, n) = matrix(inputs);
     let threads = if n < 1024 { 32 } else { 1024 };
@@ -25,7 +28,7 @@ fn layer_norm(g: &Graph) -> Expr {
     g.randn("x", [3, 1100]).layer_norm(None, None, EPS.into())
 }
 
-/// The variance is the mean square less the squared mean.
+/// The kernel computes the variance as the mean square minus the squared mean, which cancels.
 #[parity_test(stress(only(large_mean)), variants(), cuda_kernels(norm), should_fail = nonfinite)]
 fn layer_norm_of_a_large_mean(g: &Graph) -> Expr {
     layer_norm(g)
@@ -81,7 +84,7 @@ fn unit_length(g: &Graph) -> Expr {
     x / (x * x).sum_keepdim(-1).sqrt().maximum(f64::from(EPS))
 }
 
-/// `fmaxf` takes epsilon for a sum that is NaN.
+/// If the sum of squares is NaN, the kernel's `fmaxf` drops it and divides the row by epsilon.
 #[parity_test(stress(only(nan_middle)), variants(), cuda_kernels(l2_norm), should_fail = nonfinite)]
 fn unit_length_of_nan(g: &Graph) -> Expr {
     unit_length(g)
@@ -149,7 +152,7 @@ fn running_sum(g: &Graph) -> Expr {
     g.randn("x", [2, 2500]).cumsum(-1)
 }
 
-/// A thread subtracts its own sum from an inclusive scan.
+/// Each thread subtracts its own sum from an inclusive scan, which turns Inf into NaN.
 #[parity_test(stress(only(inf_middle)), variants(), cuda_kernels(cumsum_cub), should_fail = nonfinite)]
 fn running_sum_of_inf(g: &Graph) -> Expr {
     running_sum(g)
@@ -189,7 +192,7 @@ fn cross_entropy_loss_back(inputs: &Inputs) -> CudaLaunch {
     launch.over(rows, 32).inputs(&["dy", "x", "labels"]).output(0).ints(&[n])
 }
 
-/// The rate, both betas, epsilon, the decay, and both corrections of bias.
+/// The learning rate, both betas, epsilon, the weight decay, and both bias corrections.
 const ADAMW: [f32; 7] = [1e-2, 0.9, 0.999, 1e-8, 0.1, 2.0, 50.0];
 
 #[parity_test(stress, variants(), cuda_kernels(opt_step_adamw))]
@@ -236,7 +239,7 @@ fn soft_relu(g: &Graph) -> Expr {
     g.randn("x", [250]).map("softplus", |x| x.max(0.0) + (-x.abs()).exp().ln_1p())
 }
 
-/// It is `log(1 + exp(x))`, and not `log1p`.
+/// The kernel computes `log(1 + exp(x))` without `log1p`, so it loses all digits far below zero.
 #[parity_test(stress(only(large)), variants(), cuda_kernels(softplus), should_fail = wrong)]
 fn soft_relu_far_below_zero(g: &Graph) -> Expr {
     soft_relu(g)
@@ -274,7 +277,7 @@ fn fwht(_: &Inputs) -> CudaLaunch {
 const POSITIONS: [usize; 3] = [0, 7, 4000];
 const HEADS: usize = 2;
 const WIDTH: usize = 64;
-/// Each pair turns this much slower than the one before.
+/// The ratio of each pair's rotation frequency to that of the pair before it.
 const SLOWING: f32 = 0.75;
 
 #[parity_test(stress(fixed(positions, pairs, slowing)), variants(), cuda_kernels(rope_neox))]
@@ -310,7 +313,7 @@ fn rope_neox(_: &Inputs) -> CudaLaunch {
 
 const KEYS: usize = 512;
 
-/// One query of each head over a cache in f16.
+/// Attention of one query for each head, over an f16 cache of keys and values.
 #[parity_test(stress, variants(), cuda_kernels(flash_attn_ext_vec))]
 fn attention(g: &Graph) -> Expr {
     let half = |name, shape: &[usize]| {

@@ -12,13 +12,13 @@ impl Project {
 }
 
 pub trait Arguments {
-    /// A grid and a block with one axis each.
+    /// Sets a one-dimensional grid and block.
     fn over(self, blocks: usize, threads: usize) -> Self;
     fn inputs(self, names: &[&str]) -> Self;
     fn ints(self, values: &[usize]) -> Self;
     fn longs(self, values: &[usize]) -> Self;
     fn floats(self, values: &[f32]) -> Self;
-    /// A pointer to an array of `int`.
+    /// Passes a pointer to an array of `int` with these values.
     fn int_table(self, values: impl IntoIterator<Item = usize>) -> Self;
 }
 
@@ -49,13 +49,13 @@ impl Arguments for CudaLaunch {
     }
 }
 
-/// The rows and columns of the input `x`.
+/// The numbers of rows and columns of the input `x`.
 pub fn matrix(inputs: &Inputs) -> (usize, usize) {
     let columns = *inputs["x"].shape().last().unwrap();
     (inputs["x"].len() / columns, columns)
 }
 
-/// A divisor as ggml passes it: a multiplier, a shift, and itself.
+/// A divisor as ggml passes it for fast division: a multiplier, a shift, and the divisor itself.
 pub fn divisor(value: usize) -> [u32; 3] {
     let power = value.next_power_of_two();
     [(((power - value) << 32) / value + 1) as u32, power.ilog2(), value as u32]

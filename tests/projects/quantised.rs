@@ -5,7 +5,8 @@ use crate::sources::{CANDLE, GGML};
 use Quant::*;
 use tensor_parity::prelude::*;
 
-/// One of candle's tiles. In a partial one it reads shared memory that nothing has written, and drops the results.
+/// The rows of the weights: one whole tile of candle's. In a partial tile, candle reads unwritten
+/// shared memory for results that it then drops, and the emulator would report that read.
 const ROWS: usize = 128;
 const DEPTH: usize = 1024;
 
@@ -18,7 +19,7 @@ fn format(inputs: &Inputs) -> Quant {
     Quant::ALL[inputs.scalar("format") as usize]
 }
 
-/// As in the names of kernels: `q4_0` or `q4_K`.
+/// The weights' format as it is written in the names of kernels, such as `q4_0` or `q4_K`.
 fn suffix(inputs: &Inputs) -> String {
     format(inputs).to_string().to_lowercase().replace("_k", "_K")
 }
@@ -39,7 +40,7 @@ fn values_in_ggml(
     weights(g, quant)
 }
 
-/// A block of threads for each 256 values.
+/// Adds the grid and the arguments that the dequantising kernel of this format takes.
 fn dequantize(launch: CudaLaunch, quant: Quant) -> CudaLaunch {
     let (len, launch) = (ROWS * DEPTH, launch.input("w").output(0));
     match quant {
@@ -99,14 +100,15 @@ fn product_in_ggml(
     product_with_bytes(g, quant, 2)
 }
 
-/// The scales of the two blocks are multiplied in `f16`.
+/// The kernel multiplies the scales of the two blocks in `f16`.
 #[parity_test(variants(), cuda_kernels(ggml_mul_mat_vec_q), should_fail = wrong)]
 fn product_with_minimums_in_ggml(g: &Graph, #[values(Q4_1, Q5_1)] quant: Quant) -> Expr {
     product_with_bytes(g, quant, 2)
 }
 
 trait Activations {
-    /// A pointer to the blocks of `x`, with room for the 128 rows that a tile may read.
+    /// Passes a pointer to the quantised blocks of `x`, with room for the 128 rows that a tile may
+    /// read.
     fn activations(self) -> Self;
 }
 
@@ -141,7 +143,7 @@ fn candle_mul_mat_q(inputs: &Inputs) -> CudaLaunch {
 }
 
 fn ggml_mul_mat_vec_q(inputs: &Inputs) -> CudaLaunch {
-    /// The size of `ggml_cuda_mm_fusion_args_device` in words, none of which is set.
+    /// A zeroed `ggml_cuda_mm_fusion_args_device`, which asks for no fusion.
     const NO_FUSION: [u64; 10] = [0; 10];
     let ((tokens, _), quant) = (matrix(inputs), format(inputs));
     let quantize = GGML

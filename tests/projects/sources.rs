@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-/// What a project's own build tells nvcc.
+/// The options that a project's own build passes to nvcc.
 pub struct Project {
-    /// The folder of its `.cu` files.
+    /// The folder of the project's `.cu` files.
     folder: &'static str,
     include_dirs: &'static [&'static str],
     pub defines: &'static [(&'static str, &'static str)],

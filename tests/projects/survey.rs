@@ -1,8 +1,10 @@
-//! Builds each kernel of other projects from its unchanged file, and tells why the rest do not build.
+//! Tries to build every kernel of another project from its unchanged file, and prints the reason
+//! for each one that does not build.
 //!
 //! `cargo run --example survey_cuda -- emulator|nvrtc candle|ggml|vllm [PART OF A PATH]...`
 //!
-//! A template is built once, with the arguments that `instances/` gives it.
+//! A template is built once, with the arguments that the project's list in `instances/` gives for
+//! it.
 
 mod sources;
 
@@ -13,7 +15,7 @@ use tensor_parity::Error;
 use tensor_parity_kernels::run::Toolchain;
 use tensor_parity_kernels::run::cuda::{Defined, Job, Launch, Source, emulator, nvrtc};
 
-/// Parts of the names of files that only a build for AMD's cards takes.
+/// Files whose paths contain one of these are built only for AMD GPUs, and are skipped.
 const FOR_AMD: [&str; 3] = ["rocm", "rdna", "cdna"];
 
 type Build = fn(&Job, &Toolchain) -> Result<(), Error>;
@@ -85,7 +87,8 @@ struct Survey {
     build: Build,
     instances: &'static str,
     toolchain: &'static Toolchain,
-    /// The kernels so far. One in a header is tried from the first file that includes it.
+    /// The kernels tried so far. A kernel in a header is tried only from the first file that
+    /// includes it.
     seen: HashSet<String>,
     built: usize,
 }
@@ -95,7 +98,8 @@ impl Survey {
         let kernels = match emulator::kernels(source, self.toolchain) {
             Ok(kernels) => kernels,
             Err(error) => {
-                // Its kernels count as failures, as far as its own text shows them.
+                // The file cannot be read, so each `__global__` in its text counts as a kernel that
+                // does not build.
                 let text = std::fs::read_to_string(path).unwrap_or_default();
                 let places = text.match_indices("__global__");
                 self.seen.extend(places.map(|(at, _)| format!("{}:{at}", path.display())));
@@ -124,7 +128,8 @@ impl Survey {
         Some(format!("{}<{}", kernel.name, self.instances.lines().find_map(arguments)?))
     }
 
-    /// A file's kernels are built together, which is much faster, and apart if that fails.
+    /// Builds a file's kernels together, which is much faster. If that fails, it bisects the list
+    /// to find the kernels that do not build.
     fn build_all(&mut self, path: &Path, source: &Source, names: &[String]) {
         if names.is_empty() {
             return;

@@ -1,3 +1,5 @@
+//! vLLM's CUDA kernels. The comment on a `should_fail` test gives the cause of the failure.
+
 use crate::launching::{Arguments, matrix};
 use crate::sources::VLLM;
 use crate::{rotate_halves, rotate_neighbours};
@@ -111,7 +113,7 @@ fn gelu_tanh(g: &Graph) -> Expr {
     g.randn("x", [3, 250]).gelu_tanh()
 }
 
-/// `1 + tanh` is formed in f16.
+/// The kernel computes `1 + tanh` in f16, which cancels for negative arguments.
 #[parity_test(dtypes(f16), variants(), cuda_kernels(gelu_new), should_fail = wrong)]
 fn gelu_tanh_in_f16(g: &Graph) -> Expr {
     gelu_tanh(g)
@@ -122,7 +124,8 @@ fn gelu_new(inputs: &Inputs) -> CudaLaunch {
     typed(inputs, "activation_kernels.cu", kernel).over(3, 250).output(0).input("x").ints(&[250])
 }
 
-/// It reads a sum of +Inf as that of no keys, on purpose.
+/// The kernel deliberately treats a log-sum-exp of +Inf as -Inf, meaning no keys, so the test
+/// leaves out the `nonfinite` stress families.
 #[parity_test(stress(except(nonfinite)), variants(), cuda_kernels(merge_attn_states))]
 fn merged_attention(g: &Graph) -> Expr {
     let [x, y] = ["x", "y"].map(|name| g.randn(name, [TOKENS, HEADS, WIDTH]));
@@ -143,7 +146,8 @@ fn merge_attn_states(inputs: &Inputs) -> CudaLaunch {
         .null()
 }
 
-/// These kernels write 0 for NaN, on purpose.
+/// Launches one of the router's kernels. They deliberately write 0 for NaN, so their tests leave
+/// out the `nonfinite` stress families.
 fn router(inputs: &Inputs, name: &str) -> CudaLaunch {
     let (rows, n) = matrix(inputs);
     let launch = typed(inputs, "moe/topk_softmax_kernels.cu", &format!("moe::{name}<256, $T>"));

@@ -1,4 +1,4 @@
-//! Planting one fault in a graph, as a kernel's author might make it.
+//! Plants one fault in a graph, of a kind that a kernel's author might make.
 
 use crate::variants::{apply, changed, converted, line};
 use std::collections::BTreeMap;
@@ -33,7 +33,7 @@ impl Fault {
     ];
 }
 
-/// A graph with eager's result at each of its nodes.
+/// A graph without a fault, with the eager result of each of its nodes.
 pub struct Sound<'a> {
     program: &'a Program,
     inputs: Vec<HostTensor>,
@@ -48,7 +48,8 @@ impl<'a> Sound<'a> {
         Self { program: case.program(), inputs, values }
     }
 
-    /// The outputs with a fault in one node, if that node can have such a fault and the graph still runs.
+    /// The graph's outputs with `fault` planted in node `id`. Returns `None` if that node cannot
+    /// have such a fault, or if the graph then fails to run.
     pub fn with(
         &self,
         fault: Fault,
@@ -114,7 +115,7 @@ impl<'a> Sound<'a> {
     }
 }
 
-/// The operation that a fault puts in a node's place.
+/// The wrong operation that `fault` substitutes for the operation of `node`, if there is one.
 fn other_operation(fault: Fault, node: &Node, random: &mut RandomStream) -> Option<Op> {
     let rank = node.shape().len();
     Some(match (fault, node.op().clone()) {
@@ -151,7 +152,7 @@ fn other_operation(fault: Fault, node: &Node, random: &mut RandomStream) -> Opti
     })
 }
 
-/// The tensor with zeros in the last place of an axis.
+/// The tensor with zeros at the last index of `axis`.
 fn without_last(tensor: &HostTensor, axis: usize) -> HostTensor {
     let (len, inner) = line(tensor, axis);
     changed(tensor, |flat, x| if flat / inner % len == len - 1 { 0.0 } else { x })

@@ -1,4 +1,5 @@
-//! Random graphs under random passes. No built-in variant may be wrong, or be called wrong.
+//! Runs random graphs with random choices of fusion passes. A failure is either a bug in a built-in
+//! variant or a false alarm.
 //!
 //! `PARITY_GRAPHS=0..10000 cargo test --test random_graphs -- --nocapture` runs other graphs.
 
@@ -16,7 +17,9 @@ use tensor_parity_kernels::tensor::random::RandomStream;
 /// How many failures of a test are shrunk and printed.
 const SHOWN: usize = 3;
 
-/// The graphs that `PARITY_GRAPHS` names. Otherwise this many, of which a third have computed ties.
+/// The seeds of the graphs that `PARITY_GRAPHS` names, or else `usual_count` seeds. A third of
+/// those are for graphs that compute ties: values so near a discontinuity that rounding may go
+/// either way.
 fn graphs(usual_count: u64) -> Vec<u64> {
     let with_ties = if std::env::var_os("PARITY_GRAPHS").is_some() { 0 } else { usual_count / 3 };
     seeds(usual_count - with_ties)
@@ -26,7 +29,7 @@ fn graphs(usual_count: u64) -> Vec<u64> {
         .collect()
 }
 
-/// Half of the graphs get the default passes, and the others some of them.
+/// Keeps the default fusion passes for an even seed, and a random subset of them for an odd seed.
 fn with_random_passes(fused: Fused, seed: u64) -> Fused {
     let mut random = RandomStream::new(seed, "passes");
     let sound = [Pass::Elementwise, Pass::Reduction, Pass::Addmm, Pass::Horizontal, Pass::Fma];
@@ -59,7 +62,8 @@ fn run<B: Backend>(usual_count: u64, backend: impl Fn(u64) -> B) {
     }
     println!("{counts:?}");
     assert!(failures.is_empty(), "these graphs fail: {failures:?}");
-    // About one graph in sixteen is NaN throughout or near a pole, and a small sample may have a few more.
+    // About one graph in sixteen is inconclusive because it is NaN throughout or near a pole. A
+    // small set of graphs may have a few more.
     let total: usize = counts.values().sum();
     assert!(total - counts["pass"] <= total / 8 + 3, "too few graphs were judged");
 }
@@ -69,8 +73,12 @@ fn eager() {
     run(2000, |_| Eager);
 }
 
-/// Ties whose nearer side allows less than the farther one, and errors that would seem to cancel: a quotient's, a
-/// scalar's in two uses, and one through a bend. Also padding, whose errors all outputs share.
+/// Graphs that need rarely used parts of the budget:
+///
+/// - ties whose nearer branch allows a smaller error than the farther branch
+/// - errors that only seem to cancel: a quotient's, that of a scalar with two uses, and one that
+///   passes through a curved function
+/// - padding, whose errors all outputs share
 #[test]
 fn eager_on_rare_graphs() {
     for seed in [2147, 2335, 11775, 20537, 21637, 38158, 39095, 66597, 79613, 80581, 91276, 97699] {
@@ -109,7 +117,8 @@ tensor_parity::__with_gpu! {
     }
 }
 
-/// A chain is left out if it rounds to a shorter type, or has a kink or a pole where it is tried.
+/// Each chain is a random sequence of operations. It is skipped if it rounds to a type shorter than
+/// f64, or if it has a kink or a pole at the point where it is differentiated.
 #[test]
 fn gradients_agree_with_finite_differences() {
     const STEP: f64 = 1e-6;

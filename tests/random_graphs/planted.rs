@@ -1,4 +1,5 @@
-//! A fault that moves an output far more than any sound variant's error must never pass.
+//! Plants faults in random graphs. A fault that changes an output by far more than the error of any
+//! correct variant must not pass.
 
 use crate::faults::{Fault, Sound};
 use crate::variants;
@@ -9,21 +10,24 @@ use tensor_parity_conformance::__graphs::RandomGraph;
 use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// A fault is clear if it moves an output by this many times the largest error of a sound variant.
+/// A fault is called clear if it changes an output by more than this many times the largest error
+/// of a correct variant.
 const CLEAR: f64 = 10.0;
-/// The kinds and the nodes that are drawn in search of a clear fault, at most.
+/// The most pairs of a fault kind and a node that are drawn in the search for a clear fault.
 const DRAWS: usize = 400;
 
-/// How many variants with random choices stand beside the built-in ones.
+/// How many correct variants with random choices are run in addition to the built-in ones.
 const VARIANTS: u64 = 16;
 
-/// The graphs of the usual sample whose fault passes. Each has so few independent roundings that all variants are far
-/// nearer to exact than the budget expects.
+/// The seeds in the default set whose planted fault passes. Each of these graphs has so few
+/// independent roundings that all variants are far nearer to the exact result than the budget
+/// expects.
 const KNOWN_MISSES: [u64; 2] = [1_000_031, 1_000_075];
-/// The most faults in a hundred that may be `inconclusive`. docs/testing.md has the measured share.
+/// The largest percentage of faults that may be `inconclusive`. docs/testing.md has the measured
+/// rate.
 const MAX_INCONCLUSIVE: usize = 3;
 
-/// Outputs that were computed beforehand.
+/// A backend that returns outputs which were computed beforehand.
 struct Given<'a>(&'a [HostTensor]);
 
 impl Backend for Given<'_> {
@@ -32,7 +36,8 @@ impl Backend for Given<'_> {
     }
 }
 
-/// The largest difference between two tensors. It is infinite where only one of them is a number.
+/// The largest absolute difference between two tensors. It is infinite if they differ in where they
+/// have Inf or NaN.
 fn distance(a: &HostTensor, b: &HostTensor) -> f64 {
     let gap = |(a, b): (f64, f64)| match (a - b).abs() {
         _ if a == b || a.is_nan() && b.is_nan() => 0.0,
@@ -42,7 +47,8 @@ fn distance(a: &HostTensor, b: &HostTensor) -> f64 {
     a.to_f64_vec().into_iter().zip(b.to_f64_vec()).map(gap).fold(0.0, f64::max)
 }
 
-/// For each output, the largest error among these variants. One that is right by luck counts as off by one rounding.
+/// For each output, the largest error among these variants. It is at least one rounding error,
+/// since the variants may all be exact by chance.
 fn largest_errors(case: &Case, variants: &[Vec<HostTensor>]) -> Vec<f64> {
     let of_output = |(at, exact): (usize, HostTensor)| {
         let dtype = variants[0][at].dtype();
@@ -59,7 +65,7 @@ fn is_clear(case: &Case, faulty: &[HostTensor], errors: &[f64]) -> bool {
     moves.zip(errors).any(|(moved, error)| moved > CLEAR * error)
 }
 
-/// A fault in a node, and the verdict on it.
+/// A planted fault, with the outputs that it leads to and the verdict on them.
 struct Planted {
     fault: Fault,
     node: usize,
@@ -67,7 +73,8 @@ struct Planted {
     outputs: Vec<HostTensor>,
 }
 
-/// The clear faults that random draws of these kinds find in a case.
+/// Draws random nodes of a case for each of these kinds of fault, and yields the faults that are
+/// clear.
 fn clear_faults(case: &Case, kinds: Vec<Fault>) -> impl Iterator<Item = Planted> {
     let mut random = RandomStream::new(case.seed(), "nodes");
     let mut sound_outputs = Vec::from_iter(case.outputs_of(&Eager));
@@ -85,7 +92,8 @@ fn clear_faults(case: &Case, kinds: Vec<Fault>) -> impl Iterator<Item = Planted>
             return None;
         }
         let verdict = tensor_parity::__suite::verdict(case, &Given(&outputs), &rule!());
-        // More variants can only raise the bar, so they wait until a fault is not called wrong.
+        // More variants can only make a fault less clear, so they are run only once a fault has not
+        // been caught.
         if verdict <= Verdict::Inconclusive && sound_outputs.len() == 1 {
             let unfused =
                 Pass::ALL.iter().fold(Fused::cpu(), |fused, &pass| fused.with(pass, false));
@@ -103,7 +111,7 @@ fn clear_faults(case: &Case, kinds: Vec<Fault>) -> impl Iterator<Item = Planted>
     })
 }
 
-/// Prints the smallest graph that is found in which such a fault passes.
+/// Shrinks the graph for as long as a fault of this kind still passes in it, and prints the result.
 fn print_shrunk(graph: RandomGraph, fault: Fault) {
     let passing =
         |case: &Case| clear_faults(case, vec![fault]).take(12).find(|x| x.verdict == Verdict::Pass);
@@ -124,7 +132,8 @@ fn a_clear_fault_does_not_pass() {
         (BTreeMap::<Fault, usize>::new(), BTreeMap::<Verdict, usize>::new());
     let (seeds, mut misses) = (crate::graphs(600), vec![]);
     for &seed in &seeds {
-        // Each kind gets its turn to come first, since any node can lose a tile.
+        // The kinds are tried from a random start. Otherwise a kind that fits any node, such as a
+        // dropped tile, would crowd out the kinds after it.
         let (graph, mut order) = (RandomGraph::new(seed), Fault::ALL.to_vec());
         order.rotate_left(RandomStream::new(seed, "fault").below(Fault::ALL.len()));
         let Some(Planted { fault, verdict, .. }) = clear_faults(&graph.case(), order).next() else {

@@ -1,4 +1,5 @@
-//! A graph that is printed as a test is the same graph.
+//! Checks that the Rust source that is printed for a random graph compiles and gives the same
+//! graph.
 
 #![allow(clippy::approx_constant, clippy::eq_op, reason = "the printed graphs are random")]
 
@@ -7,7 +8,8 @@ use tensor_parity_conformance::__graphs::RandomGraph;
 
 include!("printed.rs");
 
-/// Seeds with their functions in `printed.rs`, which between them call nearly every method.
+/// Pairs each seed with its function in `printed.rs`. Together those functions call nearly every
+/// method of `Expr`.
 macro_rules! printed {
     ($($seed:literal $function:ident)*) => { [$(($seed, $function as fn(&Graph) -> Vec<Expr>)),*] };
 }

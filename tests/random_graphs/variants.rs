@@ -1,5 +1,5 @@
-//! Sound implementations of a graph that make the choices a kernel has at random: which values to round, and how to order
-//! equal keys. They know nothing of the budget.
+//! Correct implementations of a graph that make a kernel's legitimate choices at random: which
+//! values to round, and how to order equal keys. They are independent of the budget's code.
 
 use std::ops::Range;
 use tensor_parity::graph::{Binary, Composite, Node, Op, Reduction, Unary};
@@ -10,7 +10,7 @@ use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::tensor::{dtype, float};
 
-/// The implementation that this seed chooses.
+/// A correct implementation whose choices are drawn from this seed.
 pub struct Variant(pub u64);
 
 impl Backend for Variant {
@@ -29,7 +29,8 @@ impl Backend for Variant {
 }
 
 impl Variant {
-    /// The order in which it visits the elements of a line: forwards, backwards or shuffled.
+    /// The order in which the variant visits `len` elements along an axis: forwards, backwards or
+    /// shuffled.
     fn order(&self, len: usize, random: &mut RandomStream) -> Vec<usize> {
         let mut order = Vec::from_iter(0..len);
         match self.0 % 3 {
@@ -40,9 +41,10 @@ impl Variant {
         order
     }
 
-    /// A node's result. One in 16 bits is held in `f32`, whether it has been rounded or not.
+    /// Computes a node's result. A 16-bit result is held in `f32`, whether or not it has been
+    /// rounded to 16 bits.
     fn result(&self, node: &Node, operands: Vec<HostTensor>) -> Result<HostTensor, Error> {
-        // A kernel computes equal nodes alike.
+        // Seeded by the operation and the shape, because a kernel computes equal nodes alike.
         let mut random = RandomStream::new(self.0, &format!("{:?} {:?}", node.op(), node.shape()));
         let held_in =
             if node.dtype().is_float() { dtype::working(node.dtype()) } else { node.dtype() };
@@ -86,7 +88,8 @@ impl Variant {
             }
             _ => apply(node, node.op().clone(), &operands, held_in)?,
         };
-        // A conversion overflows in any kernel, and a copy of a value is that value.
+        // A cast that overflows does so in any kernel, so it is always rounded. An operation that
+        // only copies values is never rounded, since a copy must equal its original.
         let overflows = |x: f64| x.is_finite() && !float::round(x, node.dtype()).is_finite();
         let is_stored = !only_copies(node) && random.below(2) == 0
             || *node.op() == Op::Cast && result.to_f64_vec().into_iter().any(overflows);
@@ -117,12 +120,12 @@ fn has_reciprocals(divisor: &HostTensor) -> bool {
         && divisor.to_f64_vec().into_iter().all(|x| is_normal(x) && is_normal(x.recip()))
 }
 
-/// The outputs of these variants, as far as they run.
+/// The outputs of the variants with these seeds, without those that fail to run.
 pub fn outputs(case: &Case, seeds: Range<u64>) -> impl Iterator<Item = Vec<HostTensor>> {
     seeds.filter_map(|seed| case.outputs_of(&Variant(seed)).ok())
 }
 
-/// Eager's result of an operation in a node's place, in this dtype.
+/// The eager result of `op` on `operands`, with the shape of `node` and this dtype.
 pub fn apply(
     node: &Node,
     op: Op,
@@ -138,7 +141,7 @@ pub fn apply(
     Ok(eager::run(&builder.finish(&[id]), operands)?.remove(0))
 }
 
-/// The tensor with each element changed, given its row-major position.
+/// The tensor with `change` applied to each element's row-major index and value.
 pub fn changed(tensor: &HostTensor, change: impl Fn(usize, f64) -> f64) -> HostTensor {
     let values = tensor.to_f64_vec().into_iter().enumerate().map(|(flat, x)| change(flat, x));
     HostTensor::from_f64(values.collect(), tensor.shape(), tensor.dtype())
@@ -152,7 +155,7 @@ pub fn converted(tensor: &HostTensor, dtype: DType) -> HostTensor {
     }
 }
 
-/// The length of an axis, and the distance between its elements.
+/// The length of an axis, and its stride in row-major order.
 pub fn line(tensor: &HostTensor, axis: usize) -> (usize, usize) {
     (tensor.shape()[axis], tensor.shape()[axis + 1..].iter().product())
 }

@@ -1,10 +1,11 @@
-//! The ways in which sound libraries add up terms and approximate functions, all in `f32`.
+//! The ways in which correct libraries add up terms and approximate functions, all in `f32`.
 
 use std::f32::consts::{FRAC_1_PI, LN_2, LOG2_E};
 
 pub type Sum = fn(&[f32]) -> f32;
 
-/// The orders of a plain loop, a vectorised loop, a tree, and a split across blocks.
+/// Orders of summation: a plain loop in each direction, a vectorised loop, a tree, and a split into
+/// blocks.
 pub const SUMS: [Sum; 5] = [forward, backward, in_lanes, pairwise, in_blocks];
 
 pub fn forward(terms: &[f32]) -> f32 {
@@ -41,12 +42,13 @@ pub fn products(a: &[f32], b: &[f32]) -> Vec<f32> {
     a.iter().zip(b).map(|(a, b)| a * b).collect()
 }
 
-/// A plain loop of fused multiply-adds.
+/// A dot product as a plain loop of fused multiply-adds.
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).fold(0.0, |sum, (a, &b)| a.mul_add(b, sum))
 }
 
-/// Each row of `left` with each row of `right`: the product of one matrix and the other's transpose.
+/// Applies `dot` to each row of `left` and each row of `right`, which gives `left` times the
+/// transpose of `right`.
 pub fn row_by_row(
     left: &[f32],
     right: &[f32],
@@ -61,7 +63,7 @@ pub fn largest(values: &[f32]) -> f32 {
     values.iter().copied().fold(f32::NEG_INFINITY, f32::max)
 }
 
-/// The mean and the summed squares around it.
+/// The mean, and the sum of squared distances from the mean.
 pub type Moments = (f32, f32);
 
 pub fn two_passes(values: &[f32], sum: Sum) -> Moments {
@@ -88,7 +90,7 @@ pub fn online_denominator(logits: &[f32]) -> (f32, f32) {
     })
 }
 
-/// The coefficients are in order of falling degree.
+/// Evaluates a polynomial by Horner's rule. The coefficient of the highest power comes first.
 fn polynomial(x: f32, coefficients: &[f32]) -> f32 {
     coefficients.iter().fold(0.0, |sum, &coefficient| sum.mul_add(x, coefficient))
 }
@@ -97,7 +99,8 @@ pub fn exp_by_exp2(x: f32) -> f32 {
     (x * LOG2_E).exp2()
 }
 
-/// The polynomial of degree five that vectorised libraries use, after taking out a multiple of ln 2.
+/// `exp` as vectorised libraries compute it: a range reduction by a multiple of ln 2, and a
+/// polynomial of degree five.
 pub fn exp_by_polynomial(x: f32) -> f32 {
     const SERIES: [f32; 6] =
         [0.008_289_291, 0.041_897_82, 0.166_676_52, 0.499_991_5, 0.999_999_7, 1.0];
@@ -105,7 +108,8 @@ pub fn exp_by_polynomial(x: f32) -> f32 {
     polynomial(doublings.mul_add(-LN_2, x), &SERIES) * doublings.exp2()
 }
 
-/// Taylor's series, after taking out a multiple of π in two parts.
+/// `sin` by its Taylor series, after a range reduction by a multiple of π that is split in two
+/// parts.
 pub fn sin_by_polynomial(x: f32) -> f32 {
     sin_after(x, (x * FRAC_1_PI).round(), 0.0)
 }
@@ -114,7 +118,7 @@ pub fn cos_by_polynomial(x: f32) -> f32 {
     sin_after(x, (x * FRAC_1_PI + 0.5).round(), 0.5)
 }
 
-/// `sin(x + phase * π)`, given the nearest number of half turns.
+/// Computes `sin(x + phase * π)`. `half_turns` is the whole number nearest to that argument over π.
 fn sin_after(x: f32, half_turns: f32, phase: f32) -> f32 {
     const PI: [f32; 2] = [201.0 / 64.0, 9.676_536e-4];
     const FACTORIALS: [f32; 6] = [-39_916_800.0, 362_880.0, -5040.0, 120.0, -6.0, 1.0];
@@ -127,7 +131,7 @@ pub fn tanh_by_exp(x: f32) -> f32 {
     1.0 - 2.0 / (exp_by_exp2(2.0 * x) + 1.0)
 }
 
-/// The rational function of Eigen and ONNX Runtime.
+/// `tanh` by the rational function of Eigen and ONNX Runtime.
 pub fn tanh_by_quotient(x: f32) -> f32 {
     const SATURATION: f32 = 9.0;
     const ODD: [f32; 7] = [
@@ -152,7 +156,7 @@ pub fn sigmoid_by_tanh(x: f32) -> f32 {
     0.5 + 0.5 * tanh_by_quotient(0.5 * x)
 }
 
-/// Formula 7.1.26 of Abramowitz and Stegun, as in PyTorch's vectorised code.
+/// `erf` by formula 7.1.26 of Abramowitz and Stegun, as in PyTorch's vectorised code.
 pub fn erf_by_polynomial(x: f32) -> f32 {
     const SCALE: f32 = 0.327_591_1;
     const SERIES: [f32; 5] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6];
@@ -160,7 +164,7 @@ pub fn erf_by_polynomial(x: f32) -> f32 {
     (1.0 - t * polynomial(t, &SERIES) * (-x * x).exp()).copysign(x)
 }
 
-/// A value to 12 bits, as the estimating instructions of x86 give it.
+/// Rounds a value to 12 bits, the accuracy of x86's reciprocal estimate instructions.
 fn estimate(value: f32) -> f32 {
     const DROPPED: u32 = 12;
     let rounded = value.to_bits() + (1 << (DROPPED - 1));

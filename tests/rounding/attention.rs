@@ -15,7 +15,7 @@ fn add_scaled(to: &mut [f32], factor: f32, row: &[f32]) {
     to.iter_mut().zip(row).for_each(|(to, x)| *to += factor * x);
 }
 
-/// One query's output and log-sum-exp, by an online softmax whose weights are stored in `dtype`.
+/// One query's output and log-sum-exp, by an online softmax whose weights are rounded to `dtype`.
 fn attend(query: &[f32], k: &[f32], v: &[f32], dtype: DType) -> (Vec<f32>, f32) {
     const TILE: usize = 8 * WIDTH;
     let (mut max, mut total, mut out) = (f32::MIN, 0.0, vec![0.0; WIDTH]);
@@ -41,7 +41,8 @@ fn gradients_of(g: &Graph, positions: usize, deviation: f64) -> [Expr; 3] {
     [ds.matmul(k), ds.transpose(0, 1).matmul(q), p.transpose(0, 1).matmul(dy)]
 }
 
-/// The gradients, from the forward pass's stored output and its log-sum-exp in the type `saved`.
+/// The gradients of `q`, `k` and `v`, computed from the forward pass's rounded output and from its
+/// log-sum-exp, which is rounded to the type `saved`.
 fn backward(inputs: &Inputs, saved: DType) -> Outputs {
     let [q, k, v, dy] = ["q", "k", "v", "dy"].map(|name| inputs[name].to_f32_vec());
     let (shape, dtype) = (inputs["q"].shape(), inputs["q"].dtype());

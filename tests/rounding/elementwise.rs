@@ -1,11 +1,12 @@
-//! The rule of each elementwise operation is tight.
+//! The budget of each elementwise operation is tight: correct kernels pass, and a few times their
+//! error fails.
 
 use crate::algorithms::*;
 use crate::*;
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2};
 use tensor_parity::prelude::*;
 
-/// Enough for the root mean square error to settle.
+/// Enough elements for a stable RMS error.
 const LEN: usize = 2048;
 
 fn signed() -> Fill {
@@ -16,6 +17,8 @@ fn positive() -> Fill {
     Fill::uniform(0.05, 9.0)
 }
 
+/// A check that the budget of `operation` is tight around `kernels`. The check takes a dtype and
+/// the factor on the error that must fail.
 fn unary(
     fill: Fill,
     operation: fn(Expr) -> Expr,
@@ -47,7 +50,8 @@ fn gelu_argument(x: f32) -> f32 {
     SQRT_2_OVER_PI * (x + CUBIC * x * x * x)
 }
 
-/// A library function that uses all of the error that CUDA documents for it: any `f32` within `ulps`.
+/// Models a library function that uses all of the error that CUDA documents for it. Returns a
+/// pseudo-random `f32` within `ulps` of the exact result.
 fn at_worst(function: fn(f64) -> f64, ulps: f64, x: f32) -> f32 {
     let exact = function(x.into());
     let step = f64::from((exact as f32).abs().next_up() - (exact as f32).abs());
@@ -61,7 +65,8 @@ fn sigmoid_at_worst(x: f32) -> f32 {
     0.5 + 0.5 * at_worst(f64::tanh, 2.0, 0.5 * x)
 }
 
-/// Whichever of two sound ways is the worse: that by `tanh` for a negative argument, and else a quotient.
+/// The less accurate of two correct ways to compute a sigmoid: through `tanh` for a negative
+/// argument, and as a quotient otherwise.
 fn sigmoid_by_either(x: f32) -> f32 {
     let quotient = at_worst(f64::recip, 2.0, 1.0 + at_worst(f64::exp, 2.0, -x));
     if x < 0.0 { sigmoid_at_worst(x) } else { quotient }
@@ -189,7 +194,8 @@ fn in_f64(operation: fn(Expr) -> Expr, kernel: fn(f64) -> f64) {
     assert_tight(&case, [output(&case, x.into_iter().map(kernel))]);
 }
 
-/// A function's result in `f64`, off by the one last place that CUDA documents, either way.
+/// Moves an `f64` result by up to 1 ulp in either direction, which is the error that CUDA
+/// documents.
 fn off_by_one(y: f64) -> f64 {
     [y.next_down(), y, y.next_up()][(y.to_bits() % 3) as usize]
 }

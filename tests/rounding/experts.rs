@@ -1,16 +1,17 @@
-//! Mixtures of experts in bf16. A router may choose any expert within rounding of the best, and no other.
+//! Mixtures of experts in bf16. A router may choose any expert whose logit is within rounding error
+//! of the best, and no other.
 
 use crate::*;
 use tensor_parity::prelude::*;
 
-/// Enough for several near ties in each layer.
+/// Enough tokens for each layer to have several whose best logits are nearly equal.
 const TOKENS: usize = 48;
 const WIDTH: usize = 16;
 const EXPERTS: usize = 8;
-/// Below every logit.
+/// A value below every logit, to mask experts out.
 const NEVER: f64 = -100.0;
 
-/// A layer's result, from its tokens, their logits and the experts' matrices.
+/// Computes a layer's result from its tokens, their logits and the experts' matrices.
 type Routing = fn(Expr, Expr, Expr) -> Expr;
 
 fn top_one(x: Expr, logits: Expr, experts: Expr) -> Expr {
@@ -31,12 +32,12 @@ fn mixture(x: Expr, is_chosen: Expr, logits: Expr, experts: Expr) -> Expr {
     (x.matmul(experts) * gates.transpose(0, 1).unsqueeze(-1)).sum(0)
 }
 
-/// The best, and the best of the rest.
+/// Routes each token to its best expert and to the best of the remaining experts.
 fn top_two(x: Expr, logits: Expr, experts: Expr) -> Expr {
     mixture(x, is_best(logits).maximum(is_best(without_best(logits))), logits, experts)
 }
 
-/// All that reach the second best.
+/// Routes each token to all experts whose logit is at least the second best.
 fn top_two_by_threshold(x: Expr, logits: Expr, experts: Expr) -> Expr {
     mixture(x, logits.ge(without_best(logits).max_keepdim(-1)), logits, experts)
 }
@@ -49,7 +50,8 @@ struct Model {
 }
 
 impl Model {
-    /// With `misrouted`, that token prefers the worst experts in the first layer.
+    /// The model as a case. If `misrouted` names a token, that token prefers the worst experts in
+    /// the first layer.
     fn case(self, seed: u64, misrouted: Option<usize>) -> Case {
         Case::with_seed(DType::BF16, seed, |g| {
             let mut x = g.randn("x", [TOKENS, WIDTH]);
@@ -105,7 +107,8 @@ table! {
     four_layers_of_top_one_with_attention_are_tight: with_attention(top_one, 4).is_tight();
 }
 
-/// One token's result for logits that have the error of one rounding, if a kernel goes by `used` instead.
+/// The verdict on one token if the graph has `logits`, with the error of one rounding, and the
+/// kernel routes by the logits `used` instead.
 fn verdict_for(routing: Routing, logits: [f64; 4], used: [f64; 4]) -> Verdict {
     let layer = |logits: [f64; 4]| {
         case(DType::BF16, |g| {

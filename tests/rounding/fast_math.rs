@@ -1,4 +1,5 @@
-//! `fast_math` admits CUDA's intrinsics at their documented errors, and little more.
+//! The option `fast_math` allows the errors that CUDA documents for its intrinsics, and little
+//! more.
 
 use crate::algorithms::*;
 use crate::*;
@@ -7,12 +8,12 @@ use tensor_parity::prelude::*;
 
 const LEN: usize = 1024;
 
-/// Where an error lies within its bound, from -1 to 1, for an argument.
+/// Gives the signed error at an argument as a fraction of the error bound, from -1 to 1.
 type Lean = fn(f32) -> f64;
 
 const LEANS: [Lean; 3] = [|_| 1.0, |_| -1.0, scattered];
 
-/// At the bound, with a sign that is as good as random.
+/// An error at the bound, with a pseudo-random sign.
 fn scattered(x: f32) -> f64 {
     if x.to_bits().count_ones().is_multiple_of(2) { 1.0 } else { -1.0 }
 }
@@ -23,7 +24,8 @@ fn ulp(y: f64) -> f64 {
     f64::from(size.next_up() - size)
 }
 
-/// A function, and the bound of its error given an argument and the result.
+/// A CUDA intrinsic: the exact function, and its error bound given the argument and the exact
+/// result.
 #[derive(Clone, Copy)]
 struct Intrinsic(fn(f64) -> f64, fn(f64, f64) -> f64);
 
@@ -46,7 +48,8 @@ const POW: Intrinsic =
 const RECIP: Intrinsic = Intrinsic(f64::recip, |_, y| 2.0 * ulp(y));
 
 impl Intrinsic {
-    /// The furthest `f32` on one side that is still within the bound.
+    /// The intrinsic's result at `x`: the `f32` that is furthest in the direction of `lean` and
+    /// still within the error bound.
     fn at(self, x: f32, lean: Lean) -> f32 {
         let exact = self.0(x.into());
         let bound = self.1(x.into(), exact);
@@ -59,7 +62,8 @@ impl Intrinsic {
     }
 }
 
-/// Asserts that a kernel needs `fast_math`, however its intrinsics lean, and is tight under it.
+/// Asserts that a kernel is wrong without `fast_math`, whatever the signs of its intrinsics'
+/// errors, and that the budget is tight with that option.
 #[track_caller]
 fn assert_needs_fast_math(case: &Case, kernel: impl Fn(&[f32], Lean) -> Vec<f32>) {
     let sound = LEANS.map(|lean| output(case, kernel(&input(case, "x"), lean)));
@@ -90,7 +94,8 @@ fn silu_through_the_fast_tanh_is_admitted() {
     assert_needs_fast_math(&case, |x, lean| each(x, |x| silu(x, lean)));
 }
 
-/// Sums of results that are all too large, whatever their own signs.
+/// Checks sums of an intrinsic's results whose errors are all positive, whatever the results'
+/// signs.
 fn summed(operation: fn(Expr) -> Expr, intrinsic: Intrinsic, [low, high]: [f64; 2]) {
     const WIDTH: usize = 256;
     let fill = Fill::uniform(low, high);

@@ -1,26 +1,28 @@
-//! Asserting that a budget is wide enough, and no wider.
+//! Assertions that a budget is *tight*: wide enough to pass correct kernels, and narrow enough to
+//! fail a few times their error.
 
 use tensor_parity::half::{bf16, f16};
 use tensor_parity::prelude::*;
 use tensor_parity::{Fused, Rule};
 
-/// An error of this many times the worst sound one is a fault.
+/// An error of this many times that of the worst correct kernel must be judged wrong.
 pub const FAULT: f64 = 3.0;
 
-/// The same for a whole graph, or for few elements. One run of those shows less of what a sound one may do.
+/// Replaces [`FAULT`] for a whole network or for few elements. There one run says less about how
+/// large a correct kernel's error can be.
 pub const LARGE_FAULT: f64 = 5.0;
 
-/// The dtypes that kernels compute in `f32`.
+/// The dtypes for which kernels compute in `f32`.
 pub const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
-/// The seeds of a test whose verdict might depend on luck.
+/// The seeds to run a test on if its verdict might depend on the random inputs.
 pub fn seeds() -> std::ops::Range<u64> {
     0..2
 }
 
 pub type Outputs = Vec<HostTensor>;
 
-/// Makes a test of each row.
+/// Declares one test for each `name: expression;`.
 macro_rules! table {
     ($($name:ident: $check:expr;)*) => {$(
         #[test]
@@ -31,7 +33,8 @@ macro_rules! table {
 }
 pub(crate) use table;
 
-/// Makes a module of tests for each operation, from a function of a dtype and a fault's factor.
+/// Declares a module of tests for each `name: check;`. `check` is called with a dtype and the
+/// factor on the error that must fail.
 macro_rules! operations {
     ($($name:ident: $check:expr;)*) => {$(
         mod $name {
@@ -66,7 +69,7 @@ pub fn epsilon(dtype: DType) -> f64 {
     }
 }
 
-/// `value` as `dtype` holds it.
+/// `value` rounded to `dtype`.
 pub fn stored(value: f32, dtype: DType) -> f32 {
     match dtype {
         DType::F16 => f16::from_f32(value).to_f32(),
@@ -75,12 +78,12 @@ pub fn stored(value: f32, dtype: DType) -> f32 {
     }
 }
 
-/// Values rounded to the dtype of a case's only output, in its shape.
+/// The only output of a case, made from `values` with that output's dtype and shape.
 pub fn output<T: Into<f64>>(case: &Case, values: impl IntoIterator<Item = T>) -> Outputs {
     outputs(case, [values.into_iter().collect()])
 }
 
-/// As [`output`], for each of several.
+/// All outputs of a case, each made from its values with that output's dtype and shape.
 pub fn outputs<T: Into<f64>>(case: &Case, all: impl IntoIterator<Item = Vec<T>>) -> Outputs {
     let tensor = |(values, like): (Vec<T>, &HostTensor)| {
         let values = values.into_iter().map(T::into).collect();
@@ -94,7 +97,7 @@ pub fn fused(case: &Case) -> Outputs {
     case.outputs_of(&Fused::cpu()).unwrap()
 }
 
-/// Outputs whose every error is `factor` times that of `sound`.
+/// Outputs in which every error is `factor` times the error in the correct outputs `sound`.
 pub fn magnified(case: &Case, sound: &[HostTensor], factor: f64) -> Outputs {
     let magnify = |(sound, exact): (&HostTensor, HostTensor)| {
         let pairs = sound.to_f64_vec().into_iter().zip(exact.to_f64_vec());
@@ -110,19 +113,20 @@ pub fn assert_verdict(case: &Case, outputs: &[HostTensor], verdict: Verdict) {
     assert_eq!(report.verdict(), verdict, "{}, seed {}: {report}", case.dtype(), case.seed());
 }
 
-/// Asserts that eager and these outputs pass, and that [`FAULT`] times the worst error is wrong.
+/// Asserts that the eager result and all outputs in `sound` pass, and that [`FAULT`] times the
+/// error of the worst of them is wrong.
 #[track_caller]
 pub fn assert_tight(case: &Case, sound: impl IntoIterator<Item = Outputs>) {
     assert_tight_by(case, sound, &rule!(), FAULT);
 }
 
-/// As [`assert_tight`], for a [`LARGE_FAULT`].
+/// Like [`assert_tight`], but with the factor [`LARGE_FAULT`].
 #[track_caller]
 pub fn assert_snug(case: &Case, sound: impl IntoIterator<Item = Outputs>) {
     assert_tight_by(case, sound, &rule!(), LARGE_FAULT);
 }
 
-/// As [`assert_tight`], under another rule or for another factor.
+/// Like [`assert_tight`], but under `rule` and with the factor `fault`.
 #[track_caller]
 pub fn assert_tight_by(
     case: &Case,
@@ -135,7 +139,8 @@ pub fn assert_tight_by(
     for (kernel, outputs) in sound.into_iter().chain([case.eager().to_vec()]).enumerate() {
         let report = case.judge_by(&outputs, rule);
         assert_eq!(report.verdict(), Verdict::Pass, "{which}, kernel {kernel}: {report}");
-        // A kernel that computes a scalar in `f32` has a budget of its own, and a larger error than those that do not.
+        // A kernel that computes a scalar such as `1 - beta` in `f32` gets a wider budget, and has
+        // a larger error than the others. So it counts as the worst, whatever its headroom.
         let is_usual = report.not_checked().iter().all(|entry| entry.reason != "computed_scalar");
         passed.push(((is_usual, report.headroom().unwrap()), outputs));
     }
@@ -145,7 +150,7 @@ pub fn assert_tight_by(
     assert_eq!(verdict, Verdict::Wrong, "{which}: the least headroom is {headroom:.2}");
 }
 
-/// As [`assert_snug`], for a graph's generated CPU code on several seeds.
+/// Runs [`assert_snug`] on a graph's generated CPU code, in each dtype and on several seeds.
 #[track_caller]
 pub fn assert_graph_is_snug(graph: fn(&Graph) -> Expr) {
     for dtype in DTYPES {

@@ -1,18 +1,20 @@
-//! The rule of each operation along an axis is tight.
+//! The budget of each operation along an axis is tight: correct kernels pass, and a few times their
+//! error fails.
 
 use crate::algorithms::*;
 use crate::*;
 use tensor_parity::prelude::*;
 
-/// Enough rows for the root mean square error to settle, when each gives one result.
+/// Enough rows for a stable RMS error, even if each row gives only one result.
 const ROWS: usize = 96;
 const WIDTH: usize = 250;
 const EPS: f32 = 1e-5;
 
-/// A function of one row, given a way to sum.
+/// Computes the results of one row, with a given order of summation.
 type Kernel = fn(&[f32], Sum) -> Vec<f32>;
 
-/// Tries rows whose terms cancel, and rows whose terms do not. The first kernel sums in every order.
+/// A check that the budget of `operation` is tight around `kernels`, on rows whose terms cancel and
+/// on rows whose terms do not. The first kernel is run with every order of summation.
 fn of_rows(operation: fn(Expr) -> Expr, kernels: &[Kernel]) -> impl Fn(DType, f64) {
     move |dtype, fault| {
         for fill in [Fill::normal(0.0, 2.0), Fill::uniform(1.0, 3.0)] {
@@ -74,7 +76,7 @@ fn layer_norm(row: &[f32], (mean, squares): Moments) -> Vec<f32> {
     each(row, |x| (x - mean) * scale)
 }
 
-/// As PyTorch's CPU kernel does it, with the mean folded into a bias.
+/// A layer norm with the mean folded into a bias, as in PyTorch's CPU kernel.
 fn layer_norm_by_bias(row: &[f32], (mean, squares): Moments) -> Vec<f32> {
     let scale = (squares / WIDTH as f32 + EPS).sqrt().recip();
     each(row, |x| x * scale - mean * scale)
@@ -158,7 +160,7 @@ struct Ramp {
     len: usize,
 }
 
-/// Asserts that a kernel passes on one row in `f32` that rises evenly.
+/// Asserts that a kernel passes on one `f32` row of evenly rising values.
 #[track_caller]
 fn passes_on_a_ramp(ramp: Ramp, operation: fn(Expr) -> Expr, kernel: fn(&[f32]) -> Vec<f32>) {
     let values = Vec::from_iter((0..ramp.len).map(|at| ramp.start + at as f64 * ramp.step));
@@ -166,7 +168,7 @@ fn passes_on_a_ramp(ramp: Ramp, operation: fn(Expr) -> Expr, kernel: fn(&[f32]) 
     assert_verdict(&case, &output(&case, kernel(&input(&case, "x"))), Verdict::Pass);
 }
 
-/// The bias that ALiBi's flattest head adds to a row of logits.
+/// The bias that the ALiBi head with the smallest slope adds to a row of logits.
 const ALIBI: Ramp = Ramp { start: -16.0, step: 1.0 / 256.0, len: 4096 };
 const GENTLE: Ramp = Ramp { start: 0.0, step: 1e-3, len: 8000 };
 const TENTHS: Ramp = Ramp { start: 0.0, step: 0.1, len: 20_000 };

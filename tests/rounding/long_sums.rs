@@ -1,4 +1,4 @@
-//! Sums whose roundings do not fall at random.
+//! Long sums whose rounding errors are correlated, and so do not average out.
 
 use crate::algorithms::*;
 use crate::*;
@@ -47,7 +47,8 @@ fn additions_that_stall_in_16_bits_are_inconclusive() {
     assert_verdict(&case, case.eager(), Verdict::Inconclusive);
 }
 
-/// A sum of `len` terms, and what a kernel gives that leaves out this share of them.
+/// A case that sums `len` terms, and the output of a kernel that drops the fraction `share` of
+/// them.
 fn with_dropped_terms(len: usize, fill: Fill, share: f64) -> (Case, Outputs) {
     let case = case(DType::F32, |g| g.sample("x", [len], fill).sum(0));
     let short = output(&case, [case.exact()[0].to_f64_vec()[0] * (1.0 - share)]);
@@ -59,7 +60,7 @@ fn dropping_a_fifth_of_four_million_equal_terms_never_passes() {
     let (case, short) = with_dropped_terms(4_000_000, Fill::constant(0.1), 0.2);
     let verdict = case.judge(&short).verdict();
     assert!(matches!(verdict, Verdict::Wrong | Verdict::Inconclusive), "{verdict}");
-    // A plain loop loses 4% here, so no result can be shown to be right.
+    // A plain loop loses 4% here, so the budget is too wide to show that any result is right.
     let plain = output(&case, [forward(case.inputs().slice("x"))]);
     assert_says(&case.judge(&plain), Verdict::Inconclusive, &["`sum`"]);
 }
@@ -74,7 +75,7 @@ fn dropping_a_tenth_of_sixteen_million_uniform_terms_is_wrong() {
 const ROWS: usize = 32;
 const WIDTH: usize = 3000;
 
-/// Sums of rows that start out random, and that `arrange` has changed.
+/// Asserts that the budget is tight for the sums of random rows that `arrange` has changed.
 fn sums_are_tight(fill: Fill, arrange: fn(&mut [f32])) {
     for seed in seeds() {
         let random =

@@ -1,9 +1,9 @@
-//! Where overflow or rounding leaves nothing to compare, the verdict is never a plain pass.
+//! If overflow or rounding leaves no digits to compare, the verdict must not be a plain pass.
 
 use crate::*;
 use tensor_parity::prelude::*;
 
-/// The squares are beyond f16's range, and the results are near 120.
+/// A graph whose intermediate squares overflow f16, although its results are near 120.
 fn overflowing_squares() -> Case {
     case(DType::F16, |g| {
         let x = g.sample("x", [64], Fill::uniform(300.0, 400.0));
@@ -49,7 +49,7 @@ fn ignoring_nan_does_not_pass_an_output_that_is_mostly_nan() {
 const FAR_POSITION: f64 = 15962.0;
 const FREQUENCIES: usize = 32;
 
-/// Half of a rotary embedding in bf16, whose angles have this dtype.
+/// Half of a rotary embedding in bf16, whose angles are computed in the dtype `angles`.
 fn rope(positions: &[f64], angles: DType) -> Case {
     let frequency = |at: usize| 10_000f64.powf(-(at as f64) / FREQUENCIES as f64);
     let frequencies = Fill::values(Vec::from_iter((0..FREQUENCIES).map(frequency)));

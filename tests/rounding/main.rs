@@ -1,4 +1,5 @@
-//! The rounding budget from both sides: sound kernels pass, and a few times their error does not.
+//! Tests that the rounding budget is *tight*: correct kernels pass, and a few times their error
+//! does not.
 
 mod algorithms;
 mod attention;

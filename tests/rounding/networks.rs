@@ -1,4 +1,4 @@
-//! Deep networks, and tensors whose elements differ widely in size.
+//! Deep networks, and tensors whose elements differ widely in magnitude.
 
 use crate::*;
 use tensor_parity::prelude::*;
@@ -28,7 +28,7 @@ fn outlier_channel(g: &Graph) -> Expr {
     g.sample("outliers", [WIDTH], Fill::constant(0.0).set([OUTLIER], 300.0))
 }
 
-/// With `gain` on the branch of the middle layer.
+/// A residual network of 24 layers. `gain` multiplies the residual branch of the middle layer.
 fn residual_network(g: &Graph, gain: Option<f64>) -> Expr {
     (0..24).fold(tokens(g), |x, layer| match gain.filter(|_| layer == 12) {
         Some(gain) => x + feed_forward(g, layer, x) * gain,
@@ -48,14 +48,15 @@ fn convolutional_network(g: &Graph) -> Expr {
     (0..8).fold(g.randn("x", [2, 6, 8, 8]), block).max_pool2d(2)
 }
 
-/// A weight's gradient behind a ReLU, whose mask has ties wherever a sum is near zero.
+/// A weight's gradient through a ReLU. Where a pre-activation is within rounding error of zero, a
+/// correct kernel's mask may go either way.
 fn gradient_behind_a_relu(g: &Graph) -> Expr {
     let hidden = tokens(g).matmul(weights(g, "w", 0, &[WIDTH, WIDTH])).relu();
     let is_active = hidden.matmul(weights(g, "w", 1, &[WIDTH, WIDTH])).gt(0.0);
     hidden.transpose(0, 1).matmul(is_active.where_cond(g.randn("dy", [TOKENS, WIDTH]), 0.0))
 }
 
-/// Activations on a grid of 255 steps for each token, in a product.
+/// A product with activations that are quantised to 255 levels for each token.
 fn quantised_product(g: &Graph) -> Expr {
     let x = g.randn("x", [TOKENS, 256]);
     let step = x.abs().max_keepdim(-1) / 127.0;
@@ -76,16 +77,19 @@ table! {
 
 #[test]
 fn one_layer_of_24_that_is_slightly_off_is_wrong() {
-    // The branch is a quarter of the stream's size, and each layer rounds the whole stream.
+    // The branch has a quarter of the residual stream's magnitude, and each layer rounds the whole
+    // stream, so the gain has to be many times the dtype's epsilon to be detected.
     for (dtype, gain) in [(DType::F32, 1.000_02), (DType::F16, 1.04), (DType::BF16, 1.3)] {
         let faulty = case(dtype, |g| residual_network(g, Some(gain)));
         assert_verdict(&case(dtype, |g| residual_network(g, None)), faulty.eager(), Verdict::Wrong);
     }
 }
 
-/// Asserts that the first element may not be off by more steps of its own than rounding explains.
+/// Asserts that the first element, which is small, fails if its relative error is more than
+/// rounding explains. The larger elements must not widen its budget.
 fn small_element_is_watched(graph: fn(&Graph) -> Expr) {
-    // In f32 that is twice the bound of a sum of `WIDTH` terms. In 16 bits only a few stores round.
+    // The relative error, in epsilons. In f32 it is twice the error bound of a sum of `WIDTH`
+    // terms. In 16 bits the only errors that matter are those of a few stores.
     let faults = [(DType::F32, WIDTH as f64), (DType::F16, 8.0), (DType::BF16, 8.0)];
     for (dtype, steps) in faults {
         let case = case(dtype, graph);

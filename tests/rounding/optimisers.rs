@@ -1,4 +1,5 @@
-//! AdamW, whose kernels get their rates as `f32` and form `1 - beta` from the rounded value.
+//! AdamW, whose kernels get their hyperparameters as `f32` and compute `1 - beta` from the rounded
+//! value.
 
 use crate::*;
 use std::ops::RangeInclusive;
@@ -10,7 +11,7 @@ const DECAY: f64 = 0.01;
 const EPS: f64 = 1e-8;
 const USUAL_BETAS: [f64; 2] = [0.9, 0.999];
 
-/// The move of the weights, from both moments and their bias corrections.
+/// Computes the update of the weights from both moments and their bias corrections.
 type Update = fn([Expr; 2], [f64; 2]) -> Expr;
 
 fn as_in_the_paper([m, v]: [Expr; 2], [first, second]: [f64; 2]) -> Expr {
@@ -25,7 +26,7 @@ fn as_in_pytorch([m, v]: [Expr; 2], [first, second]: [f64; 2]) -> Expr {
 struct Training {
     betas: [f64; 2],
     steps: RangeInclusive<i32>,
-    /// The deviation of the weights. Small ones let the update's own error show.
+    /// The standard deviation of the weights. Small weights do not hide the error of the update.
     weights: f64,
     update: Update,
 }
@@ -35,7 +36,7 @@ impl Training {
         Self { betas: USUAL_BETAS, steps, weights: 0.02, update: as_in_the_paper }
     }
 
-    /// The weights and both moments after the steps.
+    /// A case whose outputs are the weights and both moments after the steps.
     fn case(&self) -> Case {
         let [beta1, beta2] = self.betas;
         let seen = self.betas.map(|beta| 1.0 - beta.powi(self.steps.start() - 1));
@@ -54,7 +55,8 @@ impl Training {
         })
     }
 
-    /// A kernel in `f32` throughout, whose count of steps is ahead by `miscount`.
+    /// The outputs of a kernel that computes in `f32` throughout, and whose step counter is ahead
+    /// by `miscount`.
     fn kernel(&self, case: &Case, miscount: i32) -> Outputs {
         let [beta1, beta2] = self.betas.map(|beta| beta as f32);
         let [rate, decay, eps] = [RATE, DECAY, EPS].map(|scalar| scalar as f32);

@@ -1,28 +1,31 @@
-//! The rules of matrix products, convolutions and pools are tight.
+//! The budgets of matrix products, convolutions and pooling are tight: correct kernels pass, and a
+//! few times their error fails.
 
 use crate::algorithms::*;
 use crate::*;
 use tensor_parity::prelude::*;
 
-/// The rows of each operand of a product.
+/// The number of rows in each operand of a product.
 const ROWS: usize = 12;
 /// The height and width of an image, and of a window on it.
 const SIDE: usize = 10;
 const WINDOW: usize = 3;
 
-/// Terms that cancel, and terms that do not.
+/// Two distributions of inputs: one whose terms cancel, and one whose terms do not.
 fn fills() -> [Fill; 2] {
     [Fill::normal(0.0, 1.0), Fill::uniform(0.0, 1.0)]
 }
 
-/// A product of rows with rows, in each order of summation and with fused multiply-adds.
+/// The product of `left` and the transpose of `right`, once in each order of summation and once
+/// with fused multiply-adds.
 fn in_each_order(case: &Case, left: &[f32], right: &[f32], width: usize) -> Vec<Outputs> {
     let summed = |sum: Sum| row_by_row(left, right, width, |a, b| sum(&products(a, b)));
     let all = SUMS.map(summed).into_iter().chain([row_by_row(left, right, width, dot)]);
     all.map(|values| output(case, values)).collect()
 }
 
-/// What each window covers of some images, one window after the other.
+/// The pixels that each position of the window covers in all `images`, one position after the other
+/// (im2col).
 fn patches(images: &[f32]) -> Vec<f32> {
     let square = |side: usize| (0..side * side).map(move |at| at / side * SIDE + at % side);
     let patch = |corner: usize| {
@@ -96,7 +99,7 @@ mod transforms {
     const CHANNELS: usize = 16;
     const SIDE: usize = 6;
 
-    /// One tile of F(4, 3) for each of many images.
+    /// A convolution of many images, each of which is one tile of Winograd's F(4, 3).
     fn convolution() -> Case {
         case(DType::F32, |g| {
             g.randn("x", [32, CHANNELS, SIDE, SIDE]).conv2d(
@@ -107,7 +110,7 @@ mod transforms {
         })
     }
 
-    /// `m x m^T`, for a square `x`.
+    /// The matrix product `m x m^T`, for a square `x`.
     fn transformed<const N: usize>(m: &[[f32; N]], x: &[f32]) -> Vec<f32> {
         let across =
             |x: &[f32]| Vec::from_iter(m.iter().flat_map(|m| x.chunks(N).map(|row| dot(m, row))));

@@ -1,4 +1,4 @@
-//! Loops that feed on their own result. The budget must damp errors as the loop does.
+//! Recurrences and iterations. Where a loop damps its errors, the budget must damp them too.
 
 use crate::algorithms::*;
 use crate::*;
@@ -16,10 +16,10 @@ fn steps(g: &Graph, name: &str, fill: Fill) -> impl Iterator<Item = Expr> + use<
     (0..STEPS).map(move |step| all.narrow(0, step, 1).squeeze(0))
 }
 
-/// What a cell shows, and what it remembers.
+/// A recurrent cell's hidden state and its memory (the cell state of an LSTM).
 type States<T> = [T; 2];
 
-/// What a cell needs of its values, so that one definition serves a graph and a plain loop.
+/// The arithmetic that a cell needs, so that one definition serves both a graph and a plain loop.
 trait Value: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {
     fn sigmoid(self) -> Self;
     fn tanh(self) -> Self;
@@ -45,7 +45,8 @@ impl Value for f32 {
     }
 }
 
-/// The next states, from the `N` projections of the input, those of the first state, and the states.
+/// Computes the next states from the `N` projections of the input, the `N` projections of the
+/// hidden state, and the current states.
 type Cell<T, const N: usize> = fn([T; N], [T; N], States<T>) -> States<T>;
 
 fn gru<T: Value>(x: [T; 3], h: [T; 3], [state, _]: States<T>) -> States<T> {
@@ -124,7 +125,7 @@ table! {
     sinkhorns_iteration_is_tight: assert_graph_is_snug(sinkhorn);
 }
 
-/// The step `h -> decay * h + x`, as its two numbers.
+/// The step `h -> decay * h + x`, as `(decay, x)`.
 type Step = (f32, f32);
 
 fn then(first: Step, second: Step) -> Step {
@@ -139,7 +140,7 @@ fn as_tree(steps: &[Step]) -> Step {
     }
 }
 
-/// Runs the steps of one channel.
+/// Combines all steps of one channel into one step.
 type Scan = fn(&[Step]) -> Step;
 
 fn in_turn(steps: &[Step]) -> Step {
@@ -175,7 +176,8 @@ table! {
         gated_recurrence_is_tight(Fill::constant(0.99), as_tree);
 }
 
-/// An average that nears its target stalls short of it, once a step is under half the spacing there.
+/// A moving average stalls short of its target once its update is less than half an ulp. The budget
+/// must allow for that.
 fn moving_average_is_tight(dtypes: &[DType], rate: f64, count: usize) {
     for &dtype in dtypes {
         let case = case(dtype, |g| {

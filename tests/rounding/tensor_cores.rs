@@ -1,4 +1,4 @@
-//! Products whose sums are cut toward zero, as on tensor cores (arXiv 2512.07004).
+//! Matrix products whose sums are truncated toward zero, as on tensor cores (arXiv 2512.07004).
 
 use crate::algorithms::*;
 use crate::*;
@@ -19,7 +19,7 @@ const VOLTA: TensorCore = TensorCore { group: 4, extra_bits: 0 };
 const F32_BITS: i32 = f32::MANTISSA_DIGITS as i32;
 const ROWS: usize = 8;
 
-/// `value` without what lies beyond the leading `bits` of `largest`.
+/// Truncates `value` to the precision that `largest` has with `bits` significant bits.
 fn cut(value: f64, largest: f64, bits: i32) -> f64 {
     const EXPONENT: u64 = 0x7ff << 52;
     let step = f64::from_bits(largest.to_bits() & EXPONENT) * 2f64.powi(1 - bits);
@@ -45,7 +45,7 @@ impl TensorCore {
     }
 }
 
-/// An `f32` product of operands that have this dtype.
+/// An `f32` product of two inputs of type `dtype`.
 fn product(dtype: DType, seed: u64, [a, b]: &[Fill; 2], width: usize) -> Case {
     Case::with_seed(dtype, seed, |g| {
         let operand =

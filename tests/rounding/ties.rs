@@ -1,4 +1,5 @@
-//! The two largest of a softmax, by repeated `argmax`. Only what is tied may swap.
+//! Finding the two largest elements of a softmax by repeated `argmax`. Elements may swap only if
+//! they are tied, that is, within rounding error of each other.
 
 use crate::*;
 use std::borrow::Borrow;
@@ -20,7 +21,8 @@ fn two_largest(g: &Graph, rows: &[impl Borrow<[f64]>]) -> [Expr; 2] {
     [first, ids.eq(first).where_cond(-1.0, p).argmax_keepdim(-1)]
 }
 
-/// The pairs of ids that pass for `row`, above some rows without a tie. All others must be wrong.
+/// The pairs of indices that pass for `row`, when `untied` rows without a tie follow it. Asserts
+/// that all other pairs are wrong. With `is_one_output`, both indices are in one output tensor.
 fn accepted(dtype: DType, row: Row, untied: usize, is_one_output: bool) -> Vec<[i64; 2]> {
     let rows = [vec![row], vec![UNTIED; untied]].concat();
     let case = case(dtype, |g| {
@@ -70,7 +72,7 @@ fn each_of_many_tied_rows_takes_its_own_side() {
     assert_verdict(&case, &ending_in([0, 3]), Verdict::Wrong);
 }
 
-/// Logits whose even places are all tied for the lead.
+/// Logits with `tied` equal maxima, at the even indices.
 fn every_second_tied(tied: usize) -> Vec<f64> {
     [2.0, 0.0].repeat(tied)
 }
@@ -89,7 +91,8 @@ fn any_of_many_tied_is_the_best_and_no_loser_is() {
     }
 }
 
-/// With too many to follow the verdict may be inconclusive, but a sound choice is never wrong.
+/// If the tied candidates are too many to try, the verdict may be inconclusive. But a correct
+/// choice must never be called wrong.
 fn any_of_the_tied_may_pick_a_row(tied: usize, argmax: fn(Expr, isize) -> Expr) {
     const WIDTH: usize = 8;
     let case = case(DType::BF16, |g| {

@@ -12,14 +12,15 @@ pub fn given(g: &Graph, name: &str, values: &[f64]) -> Expr {
     g.sample(name, [values.len()], Fill::values(values))
 }
 
-/// Eager's first output after a change to its values.
+/// The first eager output after `change` has edited its values, as a stand-in for a kernel's
+/// output.
 pub fn spoiled(case: &Case, change: impl FnOnce(&mut [f64])) -> [HostTensor; 1] {
     let (output, mut values) = (&case.eager()[0], case.eager()[0].to_f64_vec());
     change(&mut values);
     [HostTensor::from_f64(values, output.shape(), output.dtype())]
 }
 
-/// Asserts a report's verdict, and that it has these words wherever its lines break.
+/// Asserts a report's verdict, and that its text contains all of `words`, ignoring line breaks.
 #[track_caller]
 pub fn assert_says(report: &Report, verdict: Verdict, words: &[&str]) {
     let text = report.to_string().split_whitespace().collect::<Vec<_>>().join(" ");

@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-/// Asserts that the faulty kernel of the exhibit in `module` gets a report with all these words.
+/// Runs the faulty kernel that `exhibit!` declared in `module`, and asserts that its report
+/// contains all of `words`.
 pub fn says(module: &str, is_cuda: bool, words: &[&str]) {
     let (_, module) = module.split_once("::").expect("an exhibit is a module");
     let faulty = if is_cuda { "::faulty_emulated" } else { "::faulty" };

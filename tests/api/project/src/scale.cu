@@ -1,4 +1,4 @@
-// A file as projects have them: kernels among host code, for libraries that are not installed.
+// A typical project file: kernels among host code that needs libraries which are not installed.
 
 #include <torch/extension.h>
 
