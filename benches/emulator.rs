@@ -1,4 +1,5 @@
-//! Times the emulator on a 256 x 1024 x 1024 tiled matmul, with all its checks, beside a plain f64 loop.
+//! Times the emulator, with all its checks, on a 256 x 1024 x 1024 tiled matmul, and compares it
+//! with a plain f64 loop.
 
 mod timing;
 

@@ -1,4 +1,5 @@
-//! fused_cpu's f32 matmul beside the `gemm` crate and the processor's peak, on the same threads.
+//! Compares the f32 matmul of `fused_cpu` with the `gemm` crate and with the processor's peak rate,
+//! on the same number of threads.
 //!
 //! `cargo bench --bench matmul --features gemm`
 
@@ -45,7 +46,8 @@ fn with_gemm([a, b]: &[HostTensor; 2], threads: usize) -> HostTensor {
     let (a, b) = (a.as_slice::<f32>().as_ptr(), b.as_slice::<f32>().as_ptr());
     let (mut out, on) = (Vec::with_capacity(m * n), gemm::Parallelism::Rayon(threads));
     let (to, a_row, row) = (out.as_mut_ptr(), k as isize, n as isize);
-    // SAFETY: all three are row-major with these sizes, and the product is written whole without being read.
+    // SAFETY: all three matrices are row-major with these sizes, and `gemm` writes every element of
+    // the output without reading it.
     unsafe {
         gemm::gemm(
             m, n, k, to, 1, row, false, a, 1, a_row, b, 1, row, 0.0, 1.0, false, false, false, on,
@@ -55,11 +57,13 @@ fn with_gemm([a, b]: &[HostTensor; 2], threads: usize) -> HostTensor {
     HostTensor::from_vec(out, [m, n])
 }
 
-/// The rate of fused multiply-adds that wait for nothing.
+/// The processor's peak GFLOP/s on this many threads, measured with independent fused
+/// multiply-adds.
 fn peak_gflops(threads: usize) -> f64 {
     const ROUNDS: usize = 5_000_000;
 
-    /// Twelve registers' worth of independent chains. It returns the operations that it did.
+    /// Runs `LANES` independent chains of FMAs, and returns the number of floating-point
+    /// operations. Callers choose enough lanes to fill at least twelve vector registers.
     #[inline(always)]
     fn chains<const LANES: usize>() -> usize {
         let (mut sums, factor) = (black_box([1f32; LANES]), black_box(0.5));

@@ -1,4 +1,5 @@
-//! What a verdict costs in time and memory, and how that grows. `benches/peers/verdict.py` puts PyTorch beside it.
+//! Measures the time and memory that a verdict takes, and how they grow with the size and depth of
+//! a graph. `benches/peers/verdict.py` compares them with PyTorch.
 //!
 //! `cargo bench --bench verdict -- [NAME..]` prints a TSV.
 
@@ -28,18 +29,19 @@ static PEAK: AtomicUsize = AtomicUsize::new(0);
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         PEAK.fetch_max(IN_USE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the caller upholds the contract of `alloc`, which is the same for `System`.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         IN_USE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: `pointer` came from `System` with this `layout`, as the caller guarantees.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
 
-/// The time of a whole verdict on `fused_cpu` once the inputs are drawn, and its peak bytes with them.
+/// The milliseconds that a passing verdict on `fused_cpu` takes, without generating the inputs, and
+/// its peak memory in bytes, including the inputs.
 fn passing(case: impl Fn() -> Case) -> (f64, f64) {
     let before = IN_USE.load(Relaxed);
     PEAK.store(before, Relaxed);
@@ -47,7 +49,8 @@ fn passing(case: impl Fn() -> Case) -> (f64, f64) {
     (ms, (PEAK.load(Relaxed) - before) as f64)
 }
 
-/// The time of a verdict and its diagnosis, on outputs whose every thousandth element is doubled.
+/// The milliseconds that a failing verdict and its diagnosis take, on outputs in which every
+/// thousandth element is doubled.
 fn failing(case: impl Fn() -> Case) -> f64 {
     let spoil = |output: HostTensor| {
         let mut values = output.to_f32_vec();

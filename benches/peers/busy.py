@@ -1,4 +1,4 @@
-"""Times fused_cpu and PyTorch eager beside a busy process on each core: python busy.py"""
+"""Times fused_cpu and PyTorch eager while another process loads each core: python busy.py"""
 
 import os
 import subprocess

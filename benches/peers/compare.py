@@ -40,7 +40,8 @@ def copy(name: str, device: str) -> float:
 
 
 def arithmetic(command: list[str], name: str) -> float:
-    """The time on all cores if memory were free, from that of one core on a 32nd which stays in its cache."""
+    """The time on all cores with no memory traffic, from one core's time on 1/32 of the data."""
+    # That much data stays in the core's cache.
     ((ms,),) = table(["env", "PARITY_THREADS=1", *command, "--tsv", f"{name}_small"]).values()
     return ms * 32 / (os.cpu_count() or 1)
 

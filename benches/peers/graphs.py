@@ -67,7 +67,7 @@ class Workload(NamedTuple):
 
 
 def memory_bound(suffix: str, scale: int) -> dict[str, Workload]:
-    """The workloads that read their inputs once and write an output of the first one's shape."""
+    """The workloads that read their inputs once and write an output shaped like the first input."""
     batch, rows = 2 * scale, 2048 * scale
     return {
         f"rope{suffix}": Workload(rope, torch.bfloat16, [(batch, 32, 512, 128), (batch, 512, 128), (batch, 512, 128)]),
@@ -92,7 +92,7 @@ LAYERS = {
         mlp_backward, torch.float32, [(256, 512), (512,), (512,), (512, 2048), (2048, 512), (256, 512)]
     ),
 }
-# Sizes beyond a GPU's L2 cache, and products that fill its tensor cores.
+# Tensors too large for a GPU's L2 cache, and products large enough to saturate its tensor cores.
 LARGE = memory_bound("_large", 16) | {
     "matmul_f16": Workload(torch.matmul, torch.float16, [(4096, 4096), (4096, 4096)]),
     "matmul_bf16": Workload(torch.matmul, torch.bfloat16, [(4096, 4096), (4096, 4096)]),

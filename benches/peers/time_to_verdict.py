@@ -1,4 +1,4 @@
-"""One parity check of the bf16 RoPE graph as a PyTorch user writes it. Time the whole process."""
+"""A parity check of the bf16 RoPE graph in PyTorch. turnaround.py times the whole process."""
 
 import torch
 from graphs import rope

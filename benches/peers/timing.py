@@ -1,4 +1,4 @@
-"""Timing a peer as benches/timing.rs does it, and reading our own times."""
+"""Times other libraries in the same way as benches/timing.rs, and reads our benchmarks' times."""
 
 import statistics
 import subprocess

@@ -70,7 +70,7 @@ def main(root: Path) -> None:
     rows.append(('With those and `lto = "off"`', seconds(build, no_lto, 1), "candle-core", candle))
 
     def edit() -> None:
-        """A new constant makes a kernel that is in no cache."""
+        """Changes a constant in the test, so that its kernel is not in any cache."""
         (tuned / "tests/user.rs").write_text(ROPE.replace("SCALE", str(random.uniform(1, 2))))
 
     script = [sys.executable, "time_to_verdict.py"]

@@ -1,4 +1,4 @@
-"""Times a whole verdict beside the check that it replaces: python verdict.py"""
+"""Times a whole verdict and the PyTorch check that it replaces: python verdict.py"""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def check(workload: Workload, inputs: list[Tensor]) -> None:
-    """The tolerances are wide, since a failure would take longer."""
+    """Compares with an f64 run. The tolerances are wide because a failure would take longer."""
     exact = workload.function(*(x.double() for x in inputs))
     torch.testing.assert_close(workload.function(*inputs), exact, rtol=0.05, atol=0.05, check_dtype=False)
 

@@ -7,7 +7,7 @@ pub struct Workload {
     pub name: &'static str,
     pub dtype: DType,
     pub graph: fn(&Graph) -> Vec<Expr>,
-    /// The multiplications and additions of its matrix product, if that is all there is to it.
+    /// The number of floating-point operations, if the workload is a single matrix product.
     pub flops: Option<f64>,
 }
 
@@ -32,13 +32,13 @@ pub const STANDARD: &[Workload] = &[
     workload("kv_attention", DType::F16, kv_attention),
 ];
 
-/// These do not count toward the geometric mean.
+/// Further workloads, which do not count toward the geometric mean of the speed-ups.
 pub const LAYERS: &[Workload] = &[
     workload("attention", DType::F32, attention),
     workload("mlp_backward", DType::F32, mlp_backward),
 ];
 
-/// A 32nd of the standard sizes, which stays in one core's L2 cache.
+/// The memory-bound workloads at 1/32 of their standard size, which fits in one core's L2 cache.
 pub const SMALL: &[Workload] = &[
     workload("rope_small", DType::BF16, rope::<2, 16>),
     workload("layer_norm_small", DType::F16, layer_norm::<128>),
@@ -51,7 +51,7 @@ pub const CPU_MATMULS: &[Workload] = &[
     product::<1000, 777, 901>("matmul_ragged", DType::F32),
 ];
 
-/// Sizes beyond a GPU's L2 cache, and products that fill its tensor cores.
+/// Tensors too large for a GPU's L2 cache, and products large enough to saturate its tensor cores.
 pub const LARGE: &[Workload] = &[
     workload("rope_large", DType::BF16, rope::<32, 512>),
     workload("layer_norm_large", DType::F16, layer_norm::<65536>),
@@ -116,7 +116,7 @@ fn attention(g: &Graph) -> Vec<Expr> {
     vec![q.attention(k, v, Attention::new().causal())]
 }
 
-/// The forward pass is a part of it.
+/// An MLP block's forward and backward passes, which are timed together.
 fn mlp_backward(g: &Graph) -> Vec<Expr> {
     let (x, w, b) = (small(g, "x", [256, 512]), small(g, "w", [512]), small(g, "b", [512]));
     let (up, down) = (small(g, "up", [512, 2048]), small(g, "down", [2048, 512]));

@@ -2,7 +2,8 @@
 //!
 //! `cargo bench --bench workloads -- [--tsv] [--all] [--gpu] [NAME..]`
 //!
-//! With the feature `engines`, a name may be a folder that adapters/onnx/tests/models/export.py has written.
+//! With the feature `engines`, a name may be a folder that adapters/onnx/tests/models/export.py has
+//! written.
 
 mod graphs;
 #[path = "../timing.rs"]
@@ -15,7 +16,7 @@ use tensor_parity_kernels::compile::{self, CompiledPlan, Passes};
 use tensor_parity_kernels::run::{Toolchain, cpu};
 use timing::median_ms;
 
-/// The median time of a plan, and its outputs.
+/// The median time of a plan in milliseconds, and its outputs.
 type Timed = Result<(f64, Vec<HostTensor>), Error>;
 
 type Timer = fn(&CompiledPlan, &[HostTensor], &Toolchain) -> Timed;
@@ -93,13 +94,15 @@ fn model(_: &Path) -> Case {
     panic!("a model needs --features engines")
 }
 
-/// Each run allocates its outputs and packs its operands afresh, as it does in a test.
+/// Times a plan on the CPU. Each run allocates its outputs and packs its operands again, as it does
+/// in a test.
 fn on_cpu(plan: &CompiledPlan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
     let executable = cpu::Executable::new(plan, toolchain)?;
     Ok((median_ms(|| executable.run(inputs)), executable.run(inputs)?))
 }
 
-/// Each run launches all kernels and waits for them, with the buffers on the device.
+/// Times a plan on the GPU. Each run launches all kernels and waits for them, with the buffers
+/// already on the device.
 #[cfg(feature = "cuda")]
 fn on_gpu(plan: &CompiledPlan, inputs: &[HostTensor], toolchain: &Toolchain) -> Timed {
     use tensor_parity_kernels::run::cuda::{self, device::device};

@@ -1,4 +1,5 @@
-//! The suite on engines with planted faults. This program runs itself as that suite.
+//! Tests the conformance suite on an engine with planted faults. Each test runs this program again
+//! with `SUITE` set, which makes it act as that suite.
 
 use libtest_mimic::{Arguments, Trial};
 use std::process::{Command, ExitCode};
@@ -7,8 +8,9 @@ use tensor_parity::Eager;
 use tensor_parity::graph::{Op, Unary};
 use tensor_parity::prelude::*;
 
-/// It has no bf16, its `sqrt` is wrong, its `tanh` is on more than 64 columns, its `sin` may crash, and its `cos`
-/// may vary.
+/// An engine with planted faults. It has no bf16, its `sqrt` is wrong, and its `tanh` is wrong on
+/// more than 64 columns. Its `sin` crashes if `CRASH` is set, and its `cos` varies from run to run
+/// if `VARY` is set.
 struct Faulty;
 
 impl Backend for Faulty {
@@ -58,7 +60,9 @@ suites! {
     varying (nondeterministic);
 }
 
-/// Asserts what a suite prints for a command line. It may start with variables, and `!` starts what must not be there.
+/// Runs a suite with the command line `line`, whose words of the form `NAME=value` set environment
+/// variables. Asserts that the output contains each string of `wanted`, except that a string which
+/// starts with `!` must be absent.
 #[track_caller]
 fn assert_prints(suite: &str, line: &str, wanted: &[&str]) {
     let (variables, arguments): (Vec<&str>, Vec<&str>) =

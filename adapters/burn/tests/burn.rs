@@ -1,4 +1,5 @@
-//! The conversions, and graphs on both devices. wgpu needs an adapter, and CI has a software one.
+//! Conversions to and from burn's tensors, and graphs on its CPU and wgpu devices. wgpu needs a
+//! graphics adapter, and CI has a software one.
 
 use tensor_parity::prelude::*;
 use tensor_parity_burn::burn::backend::Flex;

@@ -1,4 +1,5 @@
-//! Times `fused_cpu` beside candle on a product of a Q4_K matrix and a vector, and checks the verdict on both.
+//! Times `fused_cpu` and candle on the product of a Q4_K matrix and a vector, and checks that both
+//! results pass.
 //!
 //! candle's vector code needs `RUSTFLAGS="-C target-cpu=native"`.
 

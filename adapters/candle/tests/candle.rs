@@ -1,4 +1,5 @@
-//! What candle gets right, what it lacks, and the conversions.
+//! Operations that candle computes correctly, errors for what it does not support, and conversions
+//! to and from its tensors.
 
 use tensor_parity::prelude::*;
 use tensor_parity_candle::candle_core::{Device, Tensor};
@@ -23,7 +24,7 @@ fn rope(g: &Graph) -> Expr {
     q * cos + Expr::cat(&[-q.narrow(-1, 4, 4), q.narrow(-1, 0, 4)], -1) * sin
 }
 
-/// One of candle's custom operations, tested as a user tests theirs.
+/// One of candle's custom operations, tested in the way that users would test their own.
 fn fused_rope(inputs: &Inputs) -> Outcome {
     let [q, cos, sin] = ["q", "cos", "sin"].map(|name| to_candle(&inputs[name], &Device::Cpu));
     Ok(from_candle(&candle_nn::rotary_emb::rope(&q?, &cos?, &sin?)?)?)

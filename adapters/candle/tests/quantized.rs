@@ -20,7 +20,7 @@ fn quantisers_round_bit_for_bit(
     g.randn("x", [64, 1024]).fake_quant(quant)
 }
 
-/// The format of the activations that go with weights in this one.
+/// The format to which candle quantises the activations for weights in the format `quant`.
 fn of_activations(quant: Quant) -> Quant {
     match quant {
         Q4_0 | Q5_0 | Q8_0 => Q8_0,
@@ -29,7 +29,8 @@ fn of_activations(quant: Quant) -> Quant {
     }
 }
 
-/// The values that overflow the sum in a block of `Q8_1` are left to the test below.
+/// Leaves out the stress families that overflow the f16 sum in a `Q8_1` block.
+/// `matmul_of_a_large_mean` covers that overflow.
 #[parity_test(seeds = 3, stress(except(nonfinite, large_mean, negative_mean, huge)), variants(), backends(candle = Candle::cpu()))]
 fn matmul(
     g: &Graph,
@@ -49,7 +50,7 @@ fn matmul_with_the_largest_scales(
     matmul(g, quant, rows)
 }
 
-/// A block of `Q8_1` keeps its sum in `f16`.
+/// A `Q8_1` block stores the sum of its values in `f16`, which a large mean overflows.
 #[parity_test(stress(only(large_mean)), variants(), backends(candle = Candle::cpu()), should_fail = nonfinite)]
 fn matmul_of_a_large_mean(g: &Graph) -> Expr {
     matmul(g, Q4_1, 1)

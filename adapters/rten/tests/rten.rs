@@ -1,4 +1,4 @@
-//! rten on exports and on a model's own file.
+//! Runs rten on exported graphs and on a model's original file.
 
 use tensor_parity::prelude::*;
 use tensor_parity_onnx::Model;

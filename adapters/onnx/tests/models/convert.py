@@ -1,4 +1,4 @@
-"""Writes ONNX Runtime's own versions of FOLDER/model.onnx into OUT: optimised at each level, and converted to f16."""
+"""Has ONNX Runtime optimise FOLDER/model.onnx at each level, and convert it to f16, into OUT."""
 
 import sys
 from pathlib import Path

@@ -24,7 +24,7 @@ TEXT = (
 
 
 class Call(torch.nn.Module):
-    """A model, called with plain tensors."""
+    """Wraps a model so that it takes and returns plain tensors."""
 
     def __init__(self, model, call):
         super().__init__()

@@ -1,5 +1,5 @@
-//! Real models on real engines. `MODELS` names the folder that export.py has filled, and `MODEL` may choose some
-//! of them by a part of their names.
+//! Real models on real engines. The environment variable `MODELS` names the folder that export.py
+//! has filled. `MODEL` may select some of the models by comma-separated parts of their names.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -47,7 +47,7 @@ fn models() -> impl Iterator<Item = (PathBuf, String, Case)> {
     })
 }
 
-/// Prints how a run went, and tells whether it passed.
+/// Runs a case, prints the time and the report, and returns true if it passed.
 fn passes(case: &Case, name: &str, backend: &dyn Backend, rule: &Rule) -> bool {
     let start = Instant::now();
     let report = case.run(backend, rule);
@@ -113,7 +113,8 @@ fn what_onnx_runtime_makes_of_them_passes() {
     assert_eq!(failures, 0);
 }
 
-/// The largest RMS error of an output, over that of the sound engine.
+/// The size of a fault: the faulty engine's RMS error divided by the correct engine's, for the
+/// output where that ratio is largest.
 fn size(exact: &[HostTensor], faulty: &[HostTensor], sound: &[HostTensor]) -> f64 {
     let error = |at: usize, of: &[HostTensor]| {
         of[at]

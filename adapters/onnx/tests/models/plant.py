@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 
 class Copy:
-    """The model, to be changed."""
+    """A copy of the model, with helpers for planting a fault in it."""
 
     def __init__(self, model, folder):
         self.model, self.folder = copy.deepcopy(model), folder
@@ -26,7 +26,7 @@ class Copy:
                 self.stored[node.output[0]] = node.attribute[0].t
 
     def tensor(self, name):
-        """The float constant of this name, if it is one."""
+        """The float constant of this name, or None if the name is not one."""
         while name in self.writers and self.writers[name].op_type == "Identity":
             name = self.writers[name].input[0]
         stored = self.stored.get(name)
@@ -36,7 +36,7 @@ class Copy:
         return numpy_helper.to_array(copy.deepcopy(self.tensor(name)), str(self.folder)).copy()
 
     def scalar(self, node):
-        """The position and the value of a node's operand that is one number."""
+        """The index and the value of a node's first operand that is a constant scalar."""
         for at, name in enumerate(node.input):
             if self.tensor(name) is not None and np.prod(self.tensor(name).dims) == 1:
                 return at, self.values(name).item()
@@ -67,7 +67,8 @@ def set_attribute(node, name, value):
     node.attribute.extend([*kept, helper.make_attribute(name, value)])
 
 
-# Each fault tells whether it fits a node, and with `plant` also plants itself there.
+# Each function below is one kind of fault. With `plant` false, it returns whether the fault can be
+# planted in `node`. With `plant` true, it plants the fault there.
 def epsilon(model, node, plant):
     if node.op_type.endswith("Normalization"):
         own = next((attribute.f for attribute in node.attribute if attribute.name == "epsilon"), 1e-5)
@@ -109,7 +110,7 @@ def gelu(model, node, plant):
         is_tanh = any(attribute.s == b"tanh" for attribute in node.attribute)
         return not plant or set_attribute(node, "approximate", "none" if is_tanh else "tanh")
     if node.op_type == "Erf" and plant:
-        # With u = x / sqrt(2), the other GELU has tanh(a u + b u^3) for erf(u).
+        # With u = x / sqrt(2), the tanh GELU has tanh(a u + b u^3) in place of erf(u).
         u, (a, b) = node.input[0], np.float32([1.1283792, 0.1009109])
         steps = [
             ("Mul", u, u),
@@ -123,7 +124,7 @@ def gelu(model, node, plant):
 
 
 def mask(model, node, plant):
-    """The addend before a softmax, moved by one key."""
+    """Shifts the mask that is added before a softmax by one key."""
     readers = [other for other in model.graph.node if node.output[0] in other.input]
     fits = node.op_type == "Add" and any(reader.op_type == "Softmax" for reader in readers)
     if fits and plant:

@@ -1,3 +1,5 @@
+//! The backend `Command`, which runs a model through an external program.
+
 use crate::{assert_says, python};
 use tensor_parity::prelude::*;
 use tensor_parity_onnx::Command;

@@ -1,4 +1,4 @@
-"""Writes ONNX's own node tests to a folder, and prints each one's name, operators and tolerances."""
+"""Writes ONNX's node tests to a folder, and prints each one's name, operators and tolerances."""
 
 import sys
 import warnings

@@ -1,10 +1,12 @@
+//! Exporting graphs as ONNX models.
+
 use crate::{assert_says, script};
 use tensor_parity::Eager;
 use tensor_parity::prelude::*;
 use tensor_parity_conformance::__graphs::{BEYOND_DENSE, RandomGraph, catalogue};
 use tensor_parity_onnx::Model;
 
-/// Each operation in each dtype, and random graphs.
+/// Named cases of each operation in each float dtype, and of random graphs.
 fn cases() -> impl Iterator<Item = (String, Case)> {
     let operations = catalogue::FLOATS.into_iter().flat_map(|dtype| {
         let case = move |op: &catalogue::CatalogueEntry| {
@@ -44,7 +46,7 @@ fn an_exported_model_imports_as_a_sound_implementation() {
             .fold(exported, |model, (name, x)| model.with_input(name, x.clone()));
         let imported =
             Case::new(DType::F32, |g| model.import(g).map_err(|error| format!("{name}: {error}")));
-        // A model's `int32` is widened.
+        // Import widens a model's `int32` outputs to `i64`, so they are converted back.
         let outputs = imported.eager().iter().zip(case.eager()).map(|(x, own)| {
             if own.dtype() == DType::I32 { x.to_dtype(DType::I32) } else { x.clone() }
         });

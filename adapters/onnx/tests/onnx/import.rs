@@ -1,3 +1,5 @@
+//! Importing ONNX models, and the errors for models that cannot be imported.
+
 use crate::{assert_says, script};
 use std::fs;
 use tensor_parity::Fused;
@@ -80,7 +82,8 @@ fn models_from_other_tools_import_or_are_refused_with_the_cause() {
         &["call each other in a cycle"],
     );
 
-    // A constant that takes a rounding is computed in the graph, and so has an error in the budget.
+    // A constant expression that rounds is not folded on import. It stays in the graph, so that the
+    // budget includes its error.
     let twice = Case::new(DType::F32, |g| {
         ["a.", "b."].map(|prefix| load("scaled").with_prefix(prefix).import(g))
     });

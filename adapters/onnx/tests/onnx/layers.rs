@@ -1,4 +1,5 @@
-//! The original file, converted files, and the first wrong layer.
+//! Running a model's original file or a converted copy on an engine, and finding the first wrong
+//! layer. make_layers.py writes the models.
 
 use crate::{assert_says, python, script};
 use std::fs;

@@ -43,14 +43,14 @@ fn parsed(opset: u32, graphs: impl IntoIterator<Item: AsRef<str>>) -> Vec<Model>
     paths.iter().map(|path| Model::from_bytes(&std::fs::read(path).unwrap()).unwrap()).collect()
 }
 
-/// Asserts the values that each graph gives on `eager` and `fused_cpu`, and that both pass. Import checks the shape
-/// and the type against those that the graph declares.
+/// Asserts that each graph gives the expected values and passes, on `eager` and `fused_cpu`. Import
+/// itself checks the output's shape and type against those that the graph declares.
 #[track_caller]
 fn assert_values(opset: u32, table: &[(&str, &[f64])]) {
     let mut failures = vec![];
     for (model, (graph, expected)) in parsed(opset, table.iter().map(|row| row.0)).iter().zip(table)
     {
-        // The model's own types must hold in a test of a narrower dtype.
+        // The test's dtype is f16, to check that the model keeps its own, wider types.
         let case =
             Case::new(DType::F16, |g| model.import(g).map_err(|error| format!("{graph}: {error}")));
         for backend in [&Eager as &dyn Backend, &Fused::cpu()] {

@@ -11,7 +11,7 @@ WIDTH = 64
 
 
 def model(*, gain=1.0, shift=0.0, epsilon=1e-6, is_misnamed=False, is_unnamed=False):
-    """Block 3 has the `epsilon`. The input is multiplied by `gain` and moved by `shift`."""
+    """Six blocks, of which block 3 uses `epsilon`. The first block gets `x * gain + shift`."""
     random, lines, weights = np.random.default_rng(0), ["[scaled] s = Mul(x, gain)", "[shifted] h0 = Add(s, shift)"], {}
     weights |= {"gain": gain, "shift": shift, "two": 2.0, "half": 0.5}
     for at in range(6):

@@ -64,7 +64,8 @@ g (bool flag) => (float[2] y) <float[2] w = {1, -2}> { t = own.Twice<slope = 0.5
 onnx.save(parse_model(FUNCTIONS % "Neg(t)"), folder / "functions.onnx")
 onnx.save(parse_model(FUNCTIONS % "own.Twice(t, flag)"), folder / "recursive.onnx")
 
-# Weights with an offset and no length: at the end of their file, and before others.
+# External weights with an offset but no length, both at the end of their file and before other
+# data.
 (folder / "counting").write_bytes(torch.arange(6.0).numpy().tobytes())
 places = [("last", "counting", 16), ("inner", "counting", 8), ("cut", "counting", 20)]
 for name, location, offset in [*places, ("absent", "nowhere", 0), ("outside", "../counting", 0)]:

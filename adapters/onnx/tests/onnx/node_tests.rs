@@ -7,7 +7,8 @@ use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Fused};
 use tensor_parity_onnx::Model;
 
-/// The model on the test's inputs. They stay inputs of the graph, unless import asks for a constant.
+/// Imports the model with the test's inputs. An input becomes a constant if import requires that,
+/// or if it holds integers of 2^53 or more. The others stay inputs of the graph.
 fn import(mut model: Model, tensors: &Path) -> Result<Case, Error> {
     let load = |name: &str| HostTensor::load_named(tensors, &format!("in.{name}"));
     let mut variable: Vec<String> =
@@ -37,7 +38,7 @@ fn import(mut model: Model, tensors: &Path) -> Result<Case, Error> {
     }
 }
 
-/// The first output that is outside the test's own tolerance.
+/// Describes the first output that is outside the ONNX test's own tolerance, if there is one.
 fn difference(
     outputs: &[HostTensor],
     expected: &[HostTensor],
@@ -84,7 +85,8 @@ fn each_passes_on_eager_and_fused_cpu_or_is_refused_by_name() {
                     Vec::from_iter(model.outputs().map(load)),
                     [rtol, atol].map(|x| x.parse().unwrap()),
                 );
-                // A chain of f16 operators may round otherwise than NumPy did, by more than the test allows.
+                // A chain of f16 operators may round differently from NumPy, which computed the
+                // expected values, by more than the test's tolerance.
                 let is_chain = operator == "several" && expected[0].dtype() == DType::F16;
                 for backend in [&Eager as &dyn Backend, &Fused::cpu()] {
                     let report = case.run(backend, &rule!(allow_inconclusive));
@@ -118,7 +120,7 @@ fn each_passes_on_eager_and_fused_cpu_or_is_refused_by_name() {
     println!("in all {passed} pass, and {refused} are refused");
     assert!(passed >= 1500, "{passed}");
 
-    // The manual lists each claimed operator with the number of its tests that pass.
+    // The manual must list each supported operator, and each must pass at least one test.
     let manual = std::fs::read_to_string("../../docs/onnx.md").unwrap();
     for (operator, [passed, _]) in
         counts.iter().filter(|(name, _)| name.starts_with(char::is_uppercase))

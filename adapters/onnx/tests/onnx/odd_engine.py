@@ -1,4 +1,4 @@
-"""A program for `Command` with a habit that its first argument names."""
+"""An engine for `Command`. Its first argument, `bad_fusion` or `half`, selects its behaviour."""
 
 import sys
 
@@ -12,10 +12,11 @@ model = onnx.load(path)
 names = [output.name for output in model.graph.output]
 stored = {stored.name: stored for stored in model.graph.initializer}
 if habit == "bad_fusion" and not {"r3", "v3", "d3"} & set(names):
-    # Block 3's norm is one kernel, unless a value inside it is wanted.
+    # Imitates a faulty fusion of block 3's norm, which is not fused if one of its intermediate
+    # values is an output.
     stored["e3"].CopyFrom(onnx.numpy_helper.from_array(np.float32(1e-3), "e3"))
 if habit == "half":
-    # Every node stores its result in f16, which ONNX Runtime's do not on a CPU.
+    # Rounds every node's result to f16, which ONNX Runtime does not do on a CPU.
     nodes = []
     for node in model.graph.node:
         result, node.output[0] = node.output[0], f"{node.output[0]}.wide"

@@ -4,13 +4,14 @@ use crate::{assert_says, assert_values, parsed};
 use tensor_parity::prelude::*;
 use tensor_parity_python::OnnxRuntime;
 
-// The text format gives a 16-bit float by its bits. In f16, 11878 is 0.09997559, 5145 is 0.00100040, 18720 is 10.25
-// and 15360 is 1.
+// ONNX's text format gives a 16-bit float by its bit pattern. In f16, 11878 is 0.09997559, 5145 is
+// 0.00100040, 18720 is 10.25 and 15360 is 1.
 
 #[test]
 #[ignore = "needs Python with onnx"]
 fn quantising_divides_in_the_type_of_the_scale_or_of_the_precision() {
-    // 10.25 / 0.09997559 is 102.525, which is 102.5 in f16, so it rounds to 102 there and to 103 in f32.
+    // 10.25 / 0.09997559 is 102.525. In f16 that is 102.5, which rounds to the even 102. In f32 it
+    // rounds to 103.
     let graph = |x: &str, precision: &str| {
         format!(
             "() => (uint8[2] y) <{x}, float16 s = {{11878}}> {{ y = QuantizeLinear{precision}(x, s) }}"

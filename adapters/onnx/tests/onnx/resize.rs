@@ -53,7 +53,8 @@ fn rounded_coordinates_pass() {
         ];
         graphs.extend(sizes.map(|(from, to)| to_size(from, to, &attributes)));
         let scales = [(10, 1.2), (30, 0.6), (20, 1.7), (12, 1.5), (150, 0.6), (25, 1.32)];
-        // These put a coordinate within a millionth of the middle of two inputs.
+        // These scales put a coordinate within a millionth of the midpoint between two input
+        // pixels.
         let near_ties = [(21, 0.6), (32, 0.3), (32, 1.2)];
         let scales = scales.into_iter().chain(near_ties);
         graphs.extend(scales.map(|(from, scale)| by_scale(from, scale, &attributes)));
@@ -72,7 +73,7 @@ fn rounded_coordinates_pass() {
 #[test]
 #[ignore = "needs Python with onnx"]
 fn aligned_corners_may_be_found_with_a_rounded_ratio_as_in_pytorch() {
-    // Doubling a size is exact, but the ratio of the last indices is not.
+    // Even where the ratio of the sizes is exact, the ratio of the last indices is rounded.
     let sizes = [(8, 16), (100, 200), (301, 1204), (512, 256), (333, 1000)];
     let graphs = sizes.map(|(from, to)| {
         format!(
@@ -104,7 +105,8 @@ fn other_coordinates_are_wrong() {
         [by_scale(10, 1.2, &floor), by_scale(10, 1.2, &ceil)],
         [by_scale(150, 0.6, &floor), by_scale(150, 0.603, &floor)],
         [by_scale(10, 1.2, &floor), by_scale(10, 1.25, &floor)],
-        // No rounding of these scales moves a coordinate off a boundary, so only one neighbour is right.
+        // In these two pairs rounding cannot move a coordinate off the boundary between two pixels,
+        // so only one of them is correct.
         [to_size(8, 16, &half_down), to_size(8, 16, &half_up)],
         [by_scale(4, 3.0, &floor), by_scale(4, 3.0001, &floor)],
     ];

@@ -1,3 +1,5 @@
+//! The backend `Tract`.
+
 use crate::assert_says;
 use tensor_parity::prelude::*;
 use tensor_parity_onnx::Tract;

@@ -1,4 +1,4 @@
-//! A failure names the engine's own optimisation that it needs.
+//! A failure's report names the engine's optimisation without which the test passes.
 
 use tensor_parity::prelude::*;
 use tensor_parity_python::{OnnxRuntime, Torch};
@@ -25,7 +25,8 @@ fn inductor_is_blamed_for_keeping_values_wide() {
     assert_eq!(blamed(&report), ["fusion"], "{report}");
 }
 
-/// It moves the factor behind the product, which rounds otherwise.
+/// ONNX Runtime applies the factor after the product instead of before it, which rounds
+/// differently.
 #[test]
 #[ignore = "needs Python with onnxruntime"]
 fn onnx_runtime_is_blamed_at_the_level_that_fuses() {

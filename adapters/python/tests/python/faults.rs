@@ -1,6 +1,7 @@
-//! A Python that is missing, broken or stuck, and the script that a failure leaves.
+//! A Python that is missing, broken or stuck, and the script that a failure saves to reproduce it.
 //!
-//! The worker and the environment belong to a process, so each test starts this binary again.
+//! The Python worker and the environment variables are shared by a whole process, so the tests run
+//! this binary again as a child process.
 
 use std::fs;
 use std::path::Path;
@@ -24,7 +25,8 @@ fn words(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Asserts that these tests, with these variables, print all of `expected`.
+/// Runs these ignored tests with these environment variables, and asserts that they print all of
+/// `expected`.
 #[track_caller]
 fn run(tests: &[&str], variables: &[(&str, &str)], expected: &[&str]) {
     let output = tempfile::tempdir().unwrap();
@@ -36,6 +38,7 @@ fn run(tests: &[&str], variables: &[(&str, &str)], expected: &[&str]) {
 }
 
 /// Runs the two eager tests with a Python that first runs `code`, which can hook into imports.
+/// `seconds` is the timeout.
 #[track_caller]
 fn run_after(code: &str, seconds: &str, expected: &[&str]) {
     let folder = tempfile::Builder::new().prefix("à part ").tempdir().unwrap();
@@ -45,7 +48,7 @@ fn run_after(code: &str, seconds: &str, expected: &[&str]) {
     run(&["subject::a", "subject::b"], &variables, expected);
 }
 
-/// Code that does `action` when PyTorch is imported, in the first worker only.
+/// Python code that runs `action` when PyTorch is imported, in the first worker only.
 fn on_first_import(action: &str) -> String {
     format!(
         "import os, sys\n\

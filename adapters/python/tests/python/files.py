@@ -1,4 +1,4 @@
-"""Writes files with PyTorch, NumPy, safetensors, huggingface_hub and gguf, and what they should load as."""
+"""Writes test files with PyTorch, NumPy, safetensors, huggingface_hub and gguf, for files.rs."""
 
 import argparse
 import json

@@ -88,7 +88,7 @@ fn anything_else_is_refused_and_never_run(folder: &Path) {
     assert!(!folder.join("made_by_the_pickle").exists());
 }
 
-/// Copies with up to three random bytes.
+/// `count` copies of a file, each with up to three bytes overwritten at random.
 fn damaged(whole: &[u8], count: usize) -> impl Iterator<Item = Vec<u8>> {
     let mut random = RandomStream::new(0, "damage");
     (0..count).map(move |_| {

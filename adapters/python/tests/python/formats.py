@@ -1,4 +1,4 @@
-"""Writes what PyTorch, ml_dtypes and gguf make of the tensors in a folder's given.safetensors."""
+"""Converts the tensors of a folder's given.safetensors with PyTorch, ml_dtypes and gguf."""
 
 import sys
 from pathlib import Path

@@ -6,7 +6,7 @@ use tensor_parity::prelude::*;
 
 const FP8: [DType; 2] = [DType::F8E4M3, DType::F8E5M2];
 
-/// The folder in which formats.py has worked on these tensors.
+/// Runs formats.py on these tensors, and returns the folder with its results.
 fn consulted(given: &[(String, HostTensor)]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let named = given.iter().map(|(name, tensor)| (&**name, tensor));
@@ -27,7 +27,7 @@ fn found(folder: &TempDir, name: &str) -> HostTensor {
     HostTensor::load_named(folder.path().join("found.safetensors"), name).unwrap()
 }
 
-/// NaN is NaN, whatever its sign.
+/// Asserts that two tensors have the same bits, except that all NaNs count as equal.
 #[track_caller]
 fn assert_same_bits(ours: &HostTensor, theirs: &HostTensor, name: &str) {
     assert_eq!(ours.shape(), theirs.shape(), "{name}");
@@ -105,7 +105,7 @@ fn every_byte_and_every_conversion_is_as_in_pytorch_and_numpy() {
 #[ignore = "needs Python with torch, ml_dtypes and gguf"]
 fn blocks_are_read_as_gguf_reads_them_also_from_its_file() {
     let quants = Quant::ALL.iter().filter(|quant| ![Quant::Q8_1, Quant::Q8_K].contains(quant));
-    // Bytes of no pattern at all have Inf and NaN among their scales.
+    // Random bytes also give some blocks a scale of Inf or NaN.
     let arbitrary = |&quant: &Quant| {
         let shape = [64, 4 * quant.block_bytes()];
         let bytes = Case::new(DType::F32, |g| {
@@ -151,7 +151,8 @@ fn blocks_are_read_as_gguf_reads_them_also_from_its_file() {
 #[ignore = "needs Python with torch, ml_dtypes and gguf"]
 fn quantisers_round_as_ggufs_do() {
     use Quant::*;
-    // Ordinary rows, then halves that are ties, zeros, tiny values, and the number that a half would round up.
+    // Ordinary rows, halfway cases, zeros, and tiny and large values. The largest f32 below 0.5 is
+    // there too, since `floor(x + 0.5)` would round it up.
     let x = Case::new(DType::F32, |g| {
         let halves = g.sample("halves", [8, 256], Fill::indices(33)) * 0.5 - 8.0;
         let of_bytes = g.sample(

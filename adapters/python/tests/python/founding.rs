@@ -1,4 +1,5 @@
-//! The four founding cases on the engines that they were reported for, or the nearest at hand.
+//! Runs the four public bug reports in `examples/` on the engines that they were reported for, or
+//! on the most similar engine that is available.
 
 #![allow(dead_code, reason = "the examples have a `main`")]
 
@@ -14,7 +15,8 @@ mod rope;
 use tensor_parity::prelude::*;
 use tensor_parity_python::{OnnxRuntime, Torch};
 
-/// Eager is where ours is, bit for bit. Inductor rounds once, which breaks the reporter's limit.
+/// PyTorch's eager result equals ours bit for bit. Inductor rounds only once, and so differs from
+/// it by more than the bug report's tolerance.
 #[ignore = "needs Python with torch"]
 #[parity_test(dtypes(bf16), variants(), backends(
     torch(ulp = 0) = Torch::eager(),
@@ -41,7 +43,7 @@ fn layer_norm_is_finite_in_f32(g: &Graph) -> Expr {
     layer_norm::in_f32(g)
 }
 
-/// Both give the same NaN row, which no input had.
+/// Eager PyTorch and Inductor give the same row of NaN, although no input is NaN.
 #[ignore = "needs Python with torch"]
 #[parity_test(dtypes(f16), variants(), backends(
     torch = Torch::eager(),

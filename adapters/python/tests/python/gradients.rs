@@ -5,8 +5,8 @@ use tensor_parity_conformance::__graphs::catalogue::{self, OPERATIONS};
 use tensor_parity_conformance::__graphs::chain;
 use tensor_parity_python::Torch;
 
-/// On the CPU, PyTorch keeps the sums of these backward passes in the dtype. For a convolution it does so where
-/// oneDNN lacks that dtype on the processor.
+/// The operations whose backward pass PyTorch accumulates in the test's dtype on the CPU. For a
+/// convolution it does so if oneDNN does not support that dtype on the processor.
 const NARROW_SUMS: [&str; 5] = ["layer_norm", "max_pool2d", "conv1d", "conv2d", "grouped_conv2d"];
 
 #[test]
@@ -58,7 +58,8 @@ fn a_gradient_of_a_gradient(g: &Graph) -> Expr {
 #[ignore = "needs Python with torch"]
 fn clamp_has_pytorchs_gradient_at_its_bounds_and_at_nan() {
     let case = Case::new(DType::F32, |g| {
-        // The three axes give every order of the three operands.
+        // Each operand varies along its own axis, so broadcasting gives every ordering of the
+        // three.
         let [x, low, high] = [("x", [4, 1, 1]), ("low", [1, 4, 1]), ("high", [1, 1, 4])]
             .map(|(name, shape)| g.sample(name, shape, Fill::values([1.0, 2.0, 3.0, f64::NAN])));
         let dy = g.sample("dy", [4, 4, 4], Fill::indices(1000).dtype(DType::F32));

@@ -1,4 +1,5 @@
-//! The real engines. The ignored tests need Python with torch and onnxruntime, and `.ci/run` runs them.
+//! Tests against real engines in Python. The ignored tests need torch and onnxruntime, and
+//! `.ci/run` runs them.
 
 mod blame;
 mod faults;

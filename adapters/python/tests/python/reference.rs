@@ -4,13 +4,14 @@ use tensor_parity::prelude::*;
 use tensor_parity_conformance::__graphs::catalogue::{self, FLOATS, OPERATIONS};
 use tensor_parity_python::{OnnxRuntime, Torch};
 
-/// The operations that have one right result, down to the sign of a zero.
+/// The operations that have exactly one correct result, including the sign of a zero.
 const EXACT: &str = "neg abs sqr recip floor ceil round add sub mul div scalar_mul scalar_sub eq ne lt le gt ge \
     where_cond to_f16 to_bf16 to_f32 to_f64 to_bool to_i64 index_select max min argmax max_pool2d permute \
     broadcast_as narrow pad cat integer_arithmetic integer_sums integer_to_float mask_logic to_i8 to_f8e4m3 \
     to_f8e5m2 gather scatter topk dequantize quantize fake_quant quantized";
 
-/// On the CPU, PyTorch's f32 and bf16 GELU makes NaN of +Inf, where its f16 and f64 one gives +Inf.
+/// Replaces PyTorch's NaN by +Inf where our result is +Inf. On the CPU, PyTorch's GELU of +Inf is
+/// NaN in f32 and bf16, but +Inf in f16 and f64.
 fn mend_gelu(theirs: &HostTensor, ours: &HostTensor) -> HostTensor {
     let pairs = theirs.to_f64_vec().into_iter().zip(ours.to_f64_vec());
     let values = pairs.map(|(a, b)| if a.is_nan() && b == f64::INFINITY { b } else { a });
@@ -29,13 +30,14 @@ fn our_eager_agrees_with_pytorchs_on_every_operation_and_dtype() {
         if name == "gelu" {
             theirs[0] = mend_gelu(&theirs[0], &case.eager()[0]);
         }
-        // Otherwise the two may round differently inside, in the type that they compute in.
+        // The tolerance for the operations that are not in `EXACT`. Their intermediate values may
+        // round differently in the two implementations.
         let noise = match (dtype, name) {
             (DType::F64, _) => 2e-14,
-            // PyTorch keeps this one's sum in the dtype.
+            // PyTorch keeps the sum of `log_softmax` in the test's dtype.
             (DType::F16, "log_softmax") => 2f64.powi(-11),
             (DType::BF16, "log_softmax") => 2f64.powi(-8),
-            // It rounds the weights to the dtype.
+            // PyTorch rounds the attention weights to the test's dtype.
             (DType::F16, _) if name.ends_with("attention") => 2f64.powi(-10),
             (DType::BF16, _) if name.ends_with("attention") => 2f64.powi(-7),
             _ => 1e-5,

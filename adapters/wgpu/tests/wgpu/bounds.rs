@@ -1,4 +1,5 @@
-//! WGSL's bounds from both sides, with errors that the shader makes on purpose.
+//! WGSL's accuracy bounds. The shaders add errors on purpose: an error that the specification
+//! permits must pass, and ten times that must fail.
 
 use crate::{AsBackend, of_floats};
 use tensor_parity::Rule;

@@ -1,4 +1,4 @@
-//! Shaders on whatever adapter wgpu finds. CI has a software one.
+//! Runs WGSL shaders on whichever graphics adapter wgpu finds. CI has a software one.
 
 mod bounds;
 mod memory;
@@ -8,13 +8,13 @@ mod sound;
 use tensor_parity::prelude::*;
 use tensor_parity_wgpu::Shader;
 
-/// A shader with 64 threads in a group, which runs `body` with its index as `i`.
+/// A shader with 64 threads in a workgroup. Each thread runs `body`, with its global index as `i`.
 fn shader(declarations: &str, body: &str) -> Shader {
     let main = "@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u)";
     Shader::new(format!("{declarations}\n{main} {{ let i = id.x; {body} }}"), "main")
 }
 
-/// The buffers `x` and `y`, with elements of these types.
+/// WGSL declarations of the buffers `x` and `y`, with elements of these types.
 fn x_and_y(x: &str, y: &str) -> String {
     format!(
         "enable f16;
@@ -23,7 +23,7 @@ fn x_and_y(x: &str, y: &str) -> String {
     )
 }
 
-/// One from the input `x` to output 0, both in f32.
+/// A shader that runs `body` with the input `x` and with output 0 as `y`, both in f32.
 fn of_floats(body: &str) -> Shader {
     shader(&x_and_y("f32", "f32"), body).input("x").output(0)
 }
@@ -36,7 +36,7 @@ impl Backend for AsBackend {
     }
 }
 
-/// The report of a shader that should double 50 values.
+/// The report on a shader that should double 50 values.
 fn doubling(shader: Shader) -> Report {
     Case::new(DType::F32, |g| g.randn("x", [50]) * 2.0).run(&AsBackend(shader), &rule!())
 }

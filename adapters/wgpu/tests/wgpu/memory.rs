@@ -1,4 +1,5 @@
-//! What an adapter would let pass in silence.
+//! Faults that a graphics adapter does not report itself, such as out-of-bounds accesses and output
+//! elements that are never written.
 
 use crate::{AsBackend, assert_ends, doubling, of_floats, shader, x_and_y};
 use tensor_parity::prelude::*;

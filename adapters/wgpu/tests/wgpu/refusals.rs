@@ -1,4 +1,4 @@
-//! What cannot run fails with its cause.
+//! A shader that cannot run must fail with an error that names the cause.
 
 use crate::{assert_ends, doubling, of_floats, shader, x_and_y};
 use tensor_parity::prelude::*;

@@ -1,4 +1,4 @@
-// One workgroup for each row.
+// A softmax with one workgroup for each row.
 struct Sizes { rows: u32, width: u32 }
 
 @group(0) @binding(0) var<storage> x: array<f32>;

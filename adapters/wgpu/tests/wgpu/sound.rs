@@ -1,4 +1,4 @@
-//! Each way to bind a buffer.
+//! Correct shaders that between them use each way to bind a buffer.
 
 use crate::{shader, x_and_y};
 use tensor_parity::prelude::*;
