@@ -167,11 +167,9 @@ impl Op {
             Self::Gather { axis } => Box::new(indexing::Gather { axis }),
             Self::Scatter { axis, adds: false } => Box::new(indexing::Scatter { axis }),
             Self::Scatter { axis, adds: true } => Box::new(indexing::ScatterAdd { axis }),
-            Self::Sort { axis, descending, ids: false } => {
-                Box::new(order::Sort(order::SortOrder { axis, descending }))
-            }
-            Self::Sort { axis, descending, ids: true } => {
-                Box::new(order::Argsort(order::SortOrder { axis, descending }))
+            Self::Sort { axis, descending, ids } => {
+                let order = order::SortOrder { axis, descending };
+                if ids { Box::new(order::Argsort(order)) } else { Box::new(order::Sort(order)) }
             }
             Self::Composite(composite) => Box::new(composite),
             Self::Reduce { kind, axis } => kind.along(axis),

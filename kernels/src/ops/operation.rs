@@ -38,32 +38,34 @@ pub(crate) trait Operation {
 
     /// A bound from below that holds under any rounding, so that `sqrt(x * x + eps)` is not taken to be near a
     /// pole however uncertain `x` is. `None` is always safe.
-    fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64>;
+    fn floor(&self, _operands: &[Arc<Estimate>], _to: &TensorType) -> Option<f64> {
+        None
+    }
 
     /// Writes it in primitives, and returns the one that is its result. That has at least one element.
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize>;
 
     /// Adds the gradient of one operand to the graph. With the default, `grad` panics with the
     /// message that this operation has no gradient.
-    fn gradient(&self, _: &GradientStep<'_>) -> Option<Expr> {
+    fn gradient(&self, _step: &GradientStep<'_>) -> Option<Expr> {
         None
     }
 
     /// The mistakes that kernels are known to make in this operation. A report's search for a cause
     /// tries each of them.
-    fn faults(&self, _: FaultSite<'_>) -> Vec<Fault> {
+    fn faults(&self, _site: FaultSite<'_>) -> Vec<Fault> {
         vec![]
     }
 
     /// The result under one of [`faults`](Self::faults), or `None` if it stays the same. Faults that
     /// only change the operands or the result, such as [`Fault::Scale`], do not get here.
-    fn with_fault(&self, _: &FaultyStep<'_>) -> Option<Vec<f64>> {
+    fn with_fault(&self, _step: &FaultyStep<'_>) -> Option<Vec<f64>> {
         None
     }
 
     /// What each element of the result adds up, given the operands' shapes. It is used to estimate
     /// the cost of a run, and to tell whether `stress` may overflow a sum.
-    fn sums(&self, _: &[&[usize]]) -> Option<Sums> {
+    fn sums(&self, _shapes: &[&[usize]]) -> Option<Sums> {
         None
     }
 }
@@ -143,7 +145,7 @@ pub(crate) struct EagerStep<'a> {
 /// types, and sees the operands in the one that suits.
 macro_rules! computed {
     ($call:expr, |$operands:ident| $elements:expr) => {
-        match $call.is_wide() {
+        match $call.is_f64() {
             true => $call.compute::<f64>(|$operands| $elements),
             false => $call.compute::<f32>(|$operands| $elements),
         }
@@ -153,7 +155,7 @@ pub(crate) use computed;
 
 impl EagerStep<'_> {
     /// Whether it is computed in `f64`.
-    pub fn is_wide(&self) -> bool {
+    pub fn is_f64(&self) -> bool {
         [self.to.dtype, self.operands[0].dtype()].map(dtype::working).contains(&DType::F64)
     }
 
@@ -174,7 +176,7 @@ impl EagerStep<'_> {
     }
 }
 
-type RankChooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
+type BranchChooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
 
 /// One operation of exact's run.
 pub(crate) struct ExactStep<'a> {
@@ -186,7 +188,7 @@ pub(crate) struct ExactStep<'a> {
     pub scalars: &'a ScalarRelations,
     /// For ties whose sides depend on one another: given the number of one, its elements and its number of sides, the side
     /// to take. `None` if the sides are too many to follow.
-    pub choose: &'a RankChooser<'a>,
+    pub choose: &'a BranchChooser<'a>,
     /// For each element of a choice, the position that a kernel is known to have chosen. It is empty if none is known.
     pub shown: &'a [Option<f64>],
     pub contests: &'a Selections,

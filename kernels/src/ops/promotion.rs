@@ -1,7 +1,8 @@
 //! Operands that may be tensors or numbers, and PyTorch's rules for the dtype that they promote to.
 
 use crate::ops::prelude::*;
-use crate::tensor::float::{self, MAX_INTEGER};
+use crate::tensor::float::MAX_INTEGER;
+use TensorOrScalar::{Scalar, Tensor};
 use std::mem::discriminant;
 
 /// What integers and masks become where a result has fractions: PyTorch's default dtype. A 16-bit type would
@@ -20,57 +21,53 @@ pub(crate) enum TensorOrScalar {
 
 impl From<Expr> for Operand {
     fn from(tensor: Expr) -> Self {
-        Self(TensorOrScalar::Tensor(tensor))
+        Self(Tensor(tensor))
     }
 }
 
 impl From<f64> for Operand {
     fn from(scalar: f64) -> Self {
-        Self(TensorOrScalar::Scalar(scalar))
+        Self(Scalar(scalar))
     }
 }
 
-macro_rules! whole_scalars {
-    ($($type:ty),*) => {$(
-        impl From<$type> for Operand {
-            fn from(scalar: $type) -> Self {
-                f64::from(scalar).into()
-            }
-        }
-    )*};
+impl From<i32> for Operand {
+    fn from(scalar: i32) -> Self {
+        f64::from(scalar).into()
+    }
 }
 
-whole_scalars!(i32, u32);
+impl From<u32> for Operand {
+    fn from(scalar: u32) -> Self {
+        f64::from(scalar).into()
+    }
+}
 
 impl Operand {
     /// The tensor, unless it is a number.
     pub(crate) fn tensor(self) -> Option<Expr> {
-        if let TensorOrScalar::Tensor(tensor) = self.0 { Some(tensor) } else { None }
+        if let Tensor(tensor) = self.0 { Some(tensor) } else { None }
     }
 }
 
 impl Expr {
     #[track_caller]
-    pub(crate) fn common_dtype(self, operands: [Operand; 2]) -> DType {
-        dtype::computable(match operands.map(|operand| operand.0) {
-            [TensorOrScalar::Scalar(_), TensorOrScalar::Scalar(_)] => self.default_float(),
-            [TensorOrScalar::Tensor(x), TensorOrScalar::Scalar(value)]
-            | [TensorOrScalar::Scalar(value), TensorOrScalar::Tensor(x)] => match x.dtype() {
+    pub(crate) fn common_dtype(self, [a, b]: [Operand; 2]) -> DType {
+        dtype::computable(match [a.0, b.0] {
+            [Scalar(_), Scalar(_)] => self.default_float(),
+            [Tensor(x), Scalar(value)] | [Scalar(value), Tensor(x)] => match x.dtype() {
                 dtype if dtype.is_float() => dtype,
                 _ if value.fract() != 0.0 || value.abs() > MAX_INTEGER => FLOAT_OF_INTEGERS,
                 DType::Bool => DType::I64,
                 dtype => dtype,
             },
             // A tensor with no axes gives way to one that has some, as a scalar does.
-            [TensorOrScalar::Tensor(a), TensorOrScalar::Tensor(b)] => {
+            [Tensor(a), Tensor(b)] => {
+                let kind = |dtype| discriminant(&dtype::facts(dtype).kind);
+                let is_same_kind = kind(a.dtype()) == kind(b.dtype());
                 match (a.shape().is_empty(), b.shape().is_empty()) {
-                    _ if discriminant(&dtype::facts(a.dtype()).kind)
-                        != discriminant(&dtype::facts(b.dtype()).kind) =>
-                    {
-                        dtype::promote(a.dtype(), b.dtype())
-                    }
-                    (false, true) => a.dtype(),
-                    (true, false) => b.dtype(),
+                    (false, true) if is_same_kind => a.dtype(),
+                    (true, false) if is_same_kind => b.dtype(),
                     _ => dtype::promote(a.dtype(), b.dtype()),
                 }
             }
@@ -80,8 +77,8 @@ impl Expr {
     #[track_caller]
     pub(crate) fn tensor(self, operand: Operand, dtype: DType) -> Self {
         match operand.0 {
-            TensorOrScalar::Tensor(x) => x.to_dtype(dtype),
-            TensorOrScalar::Scalar(value) => {
+            Tensor(x) => x.to_dtype(dtype),
+            Scalar(value) => {
                 let value = if dtype::wraps(dtype) { float::round(value, dtype) } else { value };
                 self.push(Op::Scalar(value), &[], Some((vec![], dtype)))
             }
@@ -97,12 +94,10 @@ impl Expr {
     /// An operand that is only compared or picked. A scalar is then a value of the dtype.
     #[track_caller]
     pub(crate) fn rounded(self, operand: Operand, dtype: DType) -> Self {
-        let operand = if let TensorOrScalar::Scalar(value) = operand.0 {
-            float::round(value, dtype).into()
-        } else {
-            operand
-        };
-        self.tensor(operand, dtype)
+        match operand.0 {
+            Tensor(x) => x.to_dtype(dtype),
+            Scalar(value) => self.tensor(float::round(value, dtype).into(), dtype),
+        }
     }
 }
 
@@ -110,12 +105,8 @@ impl Expr {
 #[track_caller]
 pub(crate) fn floats(operands: impl IntoIterator<Item = Option<Expr>>) -> Vec<Expr> {
     let mut operands: Vec<Expr> = operands.into_iter().flatten().collect();
-    let dtype = operands
-        .iter()
-        .map(|x| x.dtype())
-        .reduce(dtype::promote)
-        .filter(|dtype| dtype.is_float())
-        .map(dtype::computable);
+    let promoted = operands.iter().map(|x| x.dtype()).reduce(dtype::promote);
+    let dtype = promoted.filter(|dtype| dtype.is_float()).map(dtype::computable);
     let dtype = dtype.unwrap_or(operands[0].default_float());
     for operand in &mut operands {
         *operand = operand.to_dtype(dtype);

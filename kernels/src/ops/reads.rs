@@ -86,20 +86,18 @@ pub(crate) struct BatchedOperands<'a> {
 impl BatchedOperands<'_> {
     /// The first operand's axis, if no other operand has one.
     pub fn only_first(&self) -> Option<usize> {
-        let others_are_plain = self.operands[1..].iter().all(|(_, axis)| axis.is_none());
-        self.operands[0].1.filter(|_| others_are_plain)
+        let others_unbatched = self.operands[1..].iter().all(|(_, axis)| axis.is_none());
+        self.operands[0].1.filter(|_| others_unbatched)
     }
 
     /// The axis of operands that broadcast. They must agree on it, and the others must be constant along it.
     pub fn aligned(&self) -> Option<usize> {
         let rank = self.to.len();
-        let in_result = |&(shape, own): &(&[usize], Option<usize>)| Some(own? + rank - shape.len());
+        let in_result = |&(shape, at): &(&[usize], Option<usize>)| Some(at? + rank - shape.len());
         let axis = self.operands.iter().find_map(in_result)?;
-        let agrees = |&(shape, own): &(&[usize], Option<usize>)| match (axis + shape.len())
-            .checked_sub(rank)
-        {
-            Some(at) if own.is_none() => shape[at] == 1,
-            at => at == own,
+        let agrees = |&(shape, actual): &(&[usize], Option<usize>)| {
+            let expected = (axis + shape.len()).checked_sub(rank);
+            actual == expected || actual.is_none() && expected.is_some_and(|at| shape[at] == 1)
         };
         self.operands.iter().all(agrees).then_some(axis)
     }

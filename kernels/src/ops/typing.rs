@@ -39,10 +39,8 @@ impl TensorType {
     /// Itself, if it holds indices.
     pub(crate) fn indices(&self) -> Result<&Self> {
         let dtype = self.dtype;
-        ensure!(
-            dtype == DType::I64,
-            "the indices are {dtype}, not i64; `Fill::indices` makes some"
-        );
+        let is_i64 = dtype == DType::I64;
+        ensure!(is_i64, "the indices are {dtype}, not i64; `Fill::indices` makes some");
         Ok(self)
     }
 

@@ -1,18 +1,17 @@
 //! A closure of each element.
 
-use super::{ABOUT, refusal};
+use super::{INFO, cannot_compile};
 use crate::ops::prelude::*;
 use crate::rounding::accuracy::EXTRA_STEP;
 use crate::rounding::curves::probe;
 use crate::rounding::local::OperandPoint;
-use crate::rounding::samples::pointwise::map;
 
 #[derive(Clone)]
 pub(super) struct ElementClosure(pub Arc<dyn Fn(f64) -> f64 + Send + Sync>);
 
 impl Operation for ElementClosure {
     fn about(&self) -> OpInfo {
-        ABOUT
+        INFO
     }
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
@@ -41,11 +40,7 @@ impl Operation for ElementClosure {
         }))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        None
-    }
-
     fn lower(&self, _: &mut PrimitiveGraph, _: &[usize], _: &TensorType) -> Result<usize> {
-        refusal()
+        cannot_compile()
     }
 }

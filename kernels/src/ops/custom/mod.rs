@@ -6,12 +6,13 @@ mod element;
 mod tensors;
 
 use crate::ops::prelude::*;
+use CustomReference::{OfElement, OfTensors};
 use element::ElementClosure;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use tensors::TensorClosure;
 
-const ABOUT: OpInfo =
+const INFO: OpInfo =
     OpInfo { name: "custom", class: OpClass::Combination, edge: Singularity::Smooth };
 
 /// An operation that only its reference closure defines, so that no compiler can run it.
@@ -32,12 +33,8 @@ impl Expr {
     /// `variants(eager)`.
     #[track_caller]
     pub fn map(self, name: &str, reference: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Self {
-        self.to_float()
-            .apply(
-                Op::Custom(Custom(CustomReference::OfElement(ElementClosure(Arc::new(reference))))),
-                &[],
-            )
-            .named(name)
+        let custom = Custom(OfElement(ElementClosure(Arc::new(reference))));
+        self.to_float().apply(Op::Custom(custom), &[]).named(name)
     }
 
     /// As [`map`](Self::map), for a function of whole tensors. `reference` gets the operands as `f64`
@@ -54,26 +51,21 @@ impl Expr {
         let Some(&first) = operands.first() else { panic!("custom: {name:?} needs an operand") };
         let floats = operands.iter().map(|x| x.dtype()).filter(|dtype| dtype.is_float());
         let dtype = floats.reduce(dtype::promote).unwrap_or(first.default_float());
-        first
-            .push(
-                Op::Custom(Custom(CustomReference::OfTensors(TensorClosure(Arc::new(reference))))),
-                operands,
-                Some((shape.as_ref().to_vec(), dtype)),
-            )
-            .named(name)
+        let custom = Custom(OfTensors(TensorClosure(Arc::new(reference))));
+        first.push(Op::Custom(custom), operands, Some((shape.as_ref().to_vec(), dtype))).named(name)
     }
 }
 
 impl Custom {
     pub(super) fn operation(&self) -> Box<dyn Operation> {
         match self.0.clone() {
-            CustomReference::OfElement(closure) => Box::new(closure),
-            CustomReference::OfTensors(closure) => Box::new(closure),
+            OfElement(closure) => Box::new(closure),
+            OfTensors(closure) => Box::new(closure),
         }
     }
 }
 
-fn refusal() -> Result<usize> {
+fn cannot_compile() -> Result<usize> {
     bail!("is a closure, which cannot be compiled: give the test `variants(eager)`")
 }
 
@@ -85,12 +77,8 @@ impl UnwindSafe for Custom {}
 impl PartialEq for Custom {
     fn eq(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (CustomReference::OfElement(a), CustomReference::OfElement(b)) => {
-                Arc::ptr_eq(&a.0, &b.0)
-            }
-            (CustomReference::OfTensors(a), CustomReference::OfTensors(b)) => {
-                Arc::ptr_eq(&a.0, &b.0)
-            }
+            (OfElement(a), OfElement(b)) => Arc::ptr_eq(&a.0, &b.0),
+            (OfTensors(a), OfTensors(b)) => Arc::ptr_eq(&a.0, &b.0),
             _ => false,
         }
     }

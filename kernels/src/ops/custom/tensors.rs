@@ -1,6 +1,6 @@
 //! A closure of whole tensors.
 
-use super::{ABOUT, refusal};
+use super::{INFO, cannot_compile};
 use crate::ops::prelude::*;
 use crate::rounding::samples::{ElementEstimate, EstimateBlock, SAMPLE_STEP, fill, narrowed};
 use crate::rounding::thresholds::CAUTION;
@@ -16,7 +16,7 @@ pub(super) struct TensorClosure(pub Arc<TensorFn>);
 
 impl Operation for TensorClosure {
     fn about(&self) -> OpInfo {
-        ABOUT
+        INFO
     }
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
@@ -46,8 +46,8 @@ impl Operation for TensorClosure {
             |x: f64| precision.noise(roundings * x).sqrt().copysign(signs.unit() - 0.5);
         let mut samples = vec![];
         for sample in 0..precision.sampler.count {
-            let shaken = operands.iter().map(|x| shaken(x, sample, &mut rounding));
-            samples.push(self.call(shaken.collect(), to)?);
+            let nearby = operands.iter().map(|x| perturbed(x, sample, &mut rounding));
+            samples.push(self.call(nearby.collect(), to)?);
         }
 
         let error = |sample: &[f64], flat: usize| CAUTION * (sample[flat] - value[flat]);
@@ -58,24 +58,20 @@ impl Operation for TensorClosure {
             ElementEstimate { value, carried, own, drift: 0.0 }.unbounded_if(false)
         };
         Ok(fill(to, precision, value.len(), None, |piece| {
-            let mut sheet = EstimateBlock::default();
-            sheet.write(value.len(), precision, |flat| (entry(flat), f64::NAN));
-            let (weights, errors) = sheet.errors(samples.len());
+            let mut block = EstimateBlock::default();
+            block.write(value.len(), precision, |flat| (entry(flat), f64::NAN));
+            let (weights, errors) = block.errors(samples.len());
             for (errors, sample) in errors.zip(&samples) {
                 for (flat, weighted) in errors.iter_mut().enumerate() {
                     *weighted = narrowed(error(sample, flat) * weights[flat]);
                 }
             }
-            piece.commit(0, &mut sheet);
+            piece.commit(0, &mut block);
         }))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        None
-    }
-
     fn lower(&self, _: &mut PrimitiveGraph, _: &[usize], _: &TensorType) -> Result<usize> {
-        refusal()
+        cannot_compile()
     }
 }
 
@@ -91,8 +87,8 @@ impl Dependencies for TensorClosure {
 
     /// The closure is trusted to keep the samples apart, and eager's own check shows whether it does.
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
-        let (from, own) = batch.operands[0];
-        own.filter(|&axis| batch.to.get(axis) == Some(&from[axis]))
+        let (from, batch_axis) = batch.operands[0];
+        batch_axis.filter(|&axis| batch.to.get(axis) == Some(&from[axis]))
     }
 }
 
@@ -100,11 +96,8 @@ impl TensorClosure {
     /// The elements of a result of shape `to`, from `f64` operands.
     fn call(&self, operands: Vec<HostTensor>, to: &[usize]) -> Result<Vec<f64>> {
         let values = self.0(&operands);
-        ensure!(
-            values.len() == shape::count(to),
-            "a custom operation gave {} values for shape {to:?}",
-            values.len()
-        );
+        let len = values.len();
+        ensure!(len == shape::count(to), "a custom operation gave {len} values for shape {to:?}");
         Ok(values)
     }
 }
@@ -120,7 +113,7 @@ fn roundings(operands: &[Arc<Estimate>], to: &[usize]) -> f64 {
 }
 
 /// An operand with its errors in one sample, and a further `rounding` of each element.
-fn shaken(x: &Estimate, sample: usize, rounding: &mut impl FnMut(f64) -> f64) -> HostTensor {
+fn perturbed(x: &Estimate, sample: usize, rounding: &mut impl FnMut(f64) -> f64) -> HostTensor {
     let errors = x.samples.get(sample);
     let element = |(flat, &value): (usize, &f64)| {
         if !value.is_finite() || x.origin.is_integer {

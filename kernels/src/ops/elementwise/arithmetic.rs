@@ -4,10 +4,8 @@ use crate::ops::prelude::*;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::curves::probe;
 use crate::rounding::local::{OperandPoint, StoreRounding};
-use crate::rounding::samples::pointwise::map;
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
 use crate::rounding::{REACH, fast_math};
-use crate::tensor::float;
 
 /// The mean of an error whose one side is cut off, in deviations: 0.4 at the cut, and less away from it.
 const CLIPPED_MEAN: f64 = 0.2;
@@ -56,11 +54,8 @@ pub(super) fn multiply([a, b]: [OperandPoint; 2]) -> LocalError<2> {
     let is_exact = (a.variance + b.variance == 0.0) & (a.value.mul_add(b.value, -product) == 0.0)
         | is_zero(a)
         | is_zero(b);
-    let store = if is_power_of_two(a) | is_power_of_two(b) {
-        StoreRounding::Scaled
-    } else {
-        StoreRounding::Rounded
-    };
+    let is_scaled = is_power_of_two(a) | is_power_of_two(b);
+    let store = if is_scaled { StoreRounding::Scaled } else { StoreRounding::Rounded };
     let (from_a, from_b) = (a.value - 1.0, b.value - 1.0);
     let (moved, by) =
         if from_a.abs() < from_b.abs() { (b.value, from_a) } else { (a.value, from_b) };
@@ -70,13 +65,13 @@ pub(super) fn multiply([a, b]: [OperandPoint; 2]) -> LocalError<2> {
     let is_open = a.value.is_infinite() & b.reaches(0.0)
         | b.value.is_infinite() & a.reaches(0.0)
         | (a.variance + b.variance == f64::INFINITY);
-    let both =
+    let cross =
         if (a.variance == 0.0) | (b.variance == 0.0) { 0.0 } else { a.variance * b.variance };
     // Where both operands are all error, they may be the same error, whose square is never negative.
     let is_all_error = (a.value * a.value < a.variance) & (b.value * b.value < b.variance);
     let local = LocalError { addend, is_open, ..LocalError::new(product, [b.value, a.value]) };
-    let drift = if is_all_error { both } else { 0.0 }.sqrt();
-    local.plus(both).drifting(drift).rounded(store, is_exact)
+    let drift = if is_all_error { cross } else { 0.0 }.sqrt();
+    local.plus(cross).drifting(drift).rounded(store, is_exact)
 }
 
 /// The square of an error has that error's variance as its mean, and twice the square of that as its variance.
@@ -90,11 +85,11 @@ pub(super) fn square(x: OperandPoint) -> LocalError<1> {
 #[inline(always)]
 pub(super) fn divide(
     [a, b]: [OperandPoint; 2],
-    floor: f64,
+    lowest: f64,
     precision: &NodePrecision,
 ) -> LocalError<2> {
     let quotient = a.value / b.value;
-    if floor <= 0.0 && b.reaches(0.0) || b.value == 0.0 && a.reaches(0.0) {
+    if lowest <= 0.0 && b.reaches(0.0) || b.value == 0.0 && a.reaches(0.0) {
         return LocalError::unbounded(quotient);
     }
     if is_zero(a) && b.variance.is_finite() {
@@ -104,16 +99,16 @@ pub(super) fn divide(
         return LocalError::new(quotient, [0.0, if b.variance == 0.0 { 0.0 } else { 1.0 }]);
     }
     // Both slopes are steeper on the side of the pole, by one factor, so errors cancel as far as they really do.
-    let nearest = (b.value.abs() - UNLIKELY * b.variance.sqrt()).max(floor);
+    let nearest = (b.value.abs() - UNLIKELY * b.variance.sqrt()).max(lowest);
     let excess = (b.value.abs() / nearest - 1.0).max(0.0);
     // A slight excess fades out, or it would compound over a deep graph.
     let slope = (1.0 + excess * (excess / SLIGHT).min(1.0)) / b.value;
     let local = LocalError::new(quotient, [slope, -quotient * slope]);
     if precision.approximates() {
-        let of_cuda =
+        let on_cuda =
             || if b.value.abs() > fast_math::LARGEST_DIVISOR { 1.0 } else { fast_math::DIVISION };
-        let share = precision.approximation(of_cuda, |wgsl| wgsl.div_error(b.value));
-        return local.approximated(share * quotient).stored();
+        let relative = precision.approximation(on_cuda, |wgsl| wgsl.div_error(b.value));
+        return local.approximated(relative * quotient).stored();
     }
     if is_power_of_two(b) && b.value != 0.0 {
         return local.rounded(StoreRounding::Scaled, a.variance == 0.0);
@@ -156,32 +151,27 @@ fn overlap(gap: f64, deviation: f64) -> f64 {
 #[inline]
 pub(super) fn power(
     [base, exponent]: [OperandPoint; 2],
-    floor: f64,
+    lowest: f64,
     precision: &NodePrecision,
 ) -> LocalError<2> {
     let pow = libm::pow;
-    let by_base = probe(|a| pow(a, exponent.value), base, floor);
+    let by_base = probe(|a| pow(a, exponent.value), base, lowest);
     let value = by_base.value;
     let has_pole =
-        exponent.value < 0.0 && floor <= 0.0 || exponent.value.fract() != 0.0 && floor < 0.0;
+        exponent.value < 0.0 && lowest <= 0.0 || exponent.value.fract() != 0.0 && lowest < 0.0;
     // PyTorch takes a root for these, which differs from C's `pow` at -Inf and -0.
-    let is_disputed = exponent.value.abs() == 0.5 && base.value == f64::NEG_INFINITY
+    let is_ambiguous = exponent.value.abs() == 0.5 && base.value == f64::NEG_INFINITY
         || exponent.value == -0.5 && base.value == 0.0 && base.value.is_sign_negative();
-    if has_pole && base.reaches(0.0) || is_disputed {
-        return LocalError::unbounded(value);
-    }
     // NaN to the power 0 is 1, and so is 1 to the power NaN.
-    if base.value.is_nan() && exponent.reaches(0.0) || exponent.value.is_nan() && base.reaches(1.0)
-    {
+    let may_drop_nan = base.value.is_nan() && exponent.reaches(0.0)
+        || exponent.value.is_nan() && base.reaches(1.0);
+    if has_pole && base.reaches(0.0) || is_ambiguous || may_drop_nan {
         return LocalError::unbounded(value);
     }
     let by_exponent = probe(|b| pow(base.value, b), exponent, f64::NEG_INFINITY);
     // Through `exp2(b * log2(a))`, whose argument is the logarithm of the result.
-    let size = if value == 0.0 {
-        0.0
-    } else {
-        value * (FUNCTION + EXTRA_STEP * libm::log(value.abs()).abs())
-    };
+    let roundoffs = FUNCTION + EXTRA_STEP * libm::log(value.abs()).abs();
+    let size = if value == 0.0 { 0.0 } else { value * roundoffs };
     if by_base.is_open || by_exponent.is_open {
         return LocalError::unbounded(value);
     }
@@ -198,21 +188,12 @@ pub(super) fn power(
 
 /// `x * weight + bias`, with both roundings.
 pub(crate) fn scale_and_shift(operands: [Arc<Estimate>; 3], precision: &NodePrecision) -> Estimate {
-    map(
-        operands,
-        precision,
-        #[inline(always)]
-        |[x, weight, bias], precision| {
-            let product = multiply([x, weight]);
-            let local = LocalError::new(product.value + bias.value, [weight.value, x.value, 1.0]);
-            let local = LocalError { is_open: product.is_open, ..local }.drifting(product.drift);
-            let is_exact = x.variance + weight.variance + product.value.abs() == 0.0;
-            match is_exact {
-                true => local,
-                false => {
-                    local.plus(product.variance + precision.store.variance(product.value)).stored()
-                }
-            }
-        },
-    )
+    pointwise!(operands, precision, |[x, weight, bias], precision| {
+        let product = multiply([x, weight]);
+        let local = LocalError::new(product.value + bias.value, [weight.value, x.value, 1.0]);
+        let local = LocalError { is_open: product.is_open, ..local }.drifting(product.drift);
+        let is_exact = x.variance + weight.variance + product.value.abs() == 0.0;
+        let variance = product.variance + precision.store.variance(product.value);
+        if is_exact { local } else { local.plus(variance).stored() }
+    })
 }

@@ -4,7 +4,7 @@ use super::arithmetic::{add, add_to_sum, divide, extreme, is_power_of_two, multi
 use super::{IntegerOperation, zip};
 use crate::named::named;
 use crate::ops::prelude::*;
-use crate::ops::promotion::{FLOAT_OF_INTEGERS, TensorOrScalar};
+use crate::ops::promotion::{FLOAT_OF_INTEGERS, TensorOrScalar::Tensor};
 use crate::ops::typing::broadcast;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::local::StoreRounding;
@@ -69,13 +69,11 @@ impl Expr {
     pub fn powf(self, exponent: impl Into<Operand>) -> Self {
         let operands = [self.into(), exponent.into()];
         match (self.common_dtype(operands), operands[1].0) {
-            (dtype, TensorOrScalar::Tensor(exponent)) if dtype::is_integer(dtype) => {
+            (dtype, Tensor(exponent)) if dtype::is_integer(dtype) => {
                 let (a, b) = (self.shape(), exponent.shape());
                 // It is made of other operations, whose names would mean nothing to the caller.
-                assert!(
-                    shape::broadcast(&a, &b).is_some(),
-                    "powf: shapes {a:?} and {b:?} do not broadcast"
-                );
+                let fits = shape::broadcast(&a, &b).is_some();
+                assert!(fits, "powf: shapes {a:?} and {b:?} do not broadcast");
                 self.to_number().integer_power(exponent.to_number()).to_dtype(dtype)
             }
             _ => self.binary(Binary::Pow, operands),
@@ -83,11 +81,10 @@ impl Expr {
     }
 
     #[track_caller]
-    fn binary(self, function: Binary, operands: [Operand; 2]) -> Self {
-        let (function, dtype) = match (function, self.common_dtype(operands)) {
-            (Binary::Div | Binary::Pow, dtype) if !dtype.is_float() => {
-                (function, FLOAT_OF_INTEGERS)
-            }
+    fn binary(self, function: Binary, [a, b]: [Operand; 2]) -> Self {
+        let dtype = self.common_dtype([a, b]);
+        let (function, dtype) = match (function, dtype) {
+            (Binary::Div | Binary::Pow, _) if !dtype.is_float() => (function, FLOAT_OF_INTEGERS),
             (Binary::Add, DType::Bool) => (Binary::Maximum, DType::Bool),
             (Binary::Mul, DType::Bool) => (Binary::Minimum, DType::Bool),
             (Binary::Sub, DType::Bool) => (function, DType::I64),
@@ -95,21 +92,18 @@ impl Expr {
         };
         // As on PyTorch's CPU, a factor or divisor with no axes is not rounded to 16 bits first. Other engines round it.
         let working = dtype::working(dtype);
-        if let (Binary::Mul | Binary::Div, [TensorOrScalar::Tensor(x), TensorOrScalar::Tensor(by)]) =
-            (function, operands.map(|operand| operand.0))
+        if let (Binary::Mul | Binary::Div, Tensor(x), Tensor(by)) = (function, a.0, b.0)
             && dtype::is_low_precision(dtype)
             && by.shape().is_empty()
             && ![dtype, DType::Bool].contains(&by.dtype())
         {
             let by = by.to_dtype(working).storable_in(dtype);
-            let wide = [x.to_dtype(dtype).to_dtype(working).into(), by.into()];
-            return self.binary(function, wide).to_dtype(dtype);
+            let widened = [x.to_dtype(dtype).to_dtype(working).into(), by.into()];
+            return self.binary(function, widened).to_dtype(dtype);
         }
         let operands = match function {
-            Binary::Maximum | Binary::Minimum => {
-                [self.rounded(operands[0], dtype), self.rounded(operands[1], dtype)]
-            }
-            _ => [self.tensor(operands[0], dtype), self.tensor(operands[1], dtype)],
+            Binary::Maximum | Binary::Minimum => [self.rounded(a, dtype), self.rounded(b, dtype)],
+            _ => [self.tensor(a, dtype), self.tensor(b, dtype)],
         };
         self.push(Op::Binary(function), &operands, None)
     }
@@ -119,9 +113,8 @@ impl Operation for Binary {
     fn about(&self) -> OpInfo {
         let edge = match self {
             Self::Div | Self::Pow => Singularity::Pole,
-            Self::Add | Self::Sub | Self::Mul | Self::Maximum | Self::Minimum => {
-                Singularity::Smooth
-            }
+            Self::Add | Self::Sub | Self::Mul => Singularity::Smooth,
+            Self::Maximum | Self::Minimum => Singularity::Smooth,
         };
         OpInfo { name: self.name(), class: OpClass::Elementwise, edge }
     }
@@ -152,7 +145,7 @@ impl Operation for Binary {
         match IntegerOperation::wrapping(*self, step.to.dtype) {
             Some(wrapping) => wrapping.rounding(step, operands),
             None if *self == Self::Sub && step.setting.meets_itself => {
-                Ok(difference_within(array(operands), &step.to.shape, step.precision))
+                Ok(self_difference(array(operands), &step.to.shape, step.precision))
             }
             None => Ok(self.errors(array(operands), step.precision)),
         }
@@ -160,14 +153,14 @@ impl Operation for Binary {
 
     fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
         let (a, b) = (&operands[0], &operands[1]);
-        let floors = [a.origin.lower_bound, b.origin.lower_bound].into_iter();
+        let bounds = [a.origin.lower_bound, b.origin.lower_bound].into_iter();
         match self {
             _ if dtype::wraps(to.dtype) => None,
-            Self::Add => floors.sum(),
+            Self::Add => bounds.sum(),
             Self::Sub => None,
             Self::Mul if Arc::ptr_eq(a, b) => Some(0.0),
             Self::Mul | Self::Div => a.nonneg_bound().and(b.nonneg_bound()).and(Some(0.0)),
-            Self::Maximum => floors.flatten().reduce(f64::max),
+            Self::Maximum => bounds.flatten().reduce(f64::max),
             Self::Minimum => Some(a.origin.lower_bound?.min(b.origin.lower_bound?)),
             Self::Pow => b.value.iter().all(|power| power % 2.0 == 0.0).then_some(0.0),
         }
@@ -198,12 +191,10 @@ impl Operation for Binary {
         })
     }
 
-    fn gradient(
-        &self,
-        &GradientStep { slot, operands, y, dy, .. }: &GradientStep<'_>,
-    ) -> Option<Expr> {
+    fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {
+        let &GradientStep { slot, operands, x, y, dy, .. } = step;
         let (a, b) = (operands[0], operands[1]);
-        let (own, other) = if slot == 0 { (a, b) } else { (b, a) };
+        let other = operands[1 - slot];
         let scalar =
             if let Op::Scalar(value) = *other.definition().op() { Some(value) } else { None };
         let gradient = match (*self, slot, scalar) {
@@ -213,11 +204,11 @@ impl Operation for Binary {
             (Self::Div, 0, _) => dy / b,
             (Self::Div, ..) => -dy * (y / b),
             // With a number, these are PyTorch's `clamp`: a tie gets all of the gradient, and NaN gets none.
-            (Self::Maximum, _, Some(_)) => dy.masked(own.ge(other)),
-            (Self::Minimum, _, Some(_)) => dy.masked(own.le(other)),
+            (Self::Maximum, _, Some(_)) => dy.masked(x.ge(other)),
+            (Self::Minimum, _, Some(_)) => dy.masked(x.le(other)),
             (Self::Maximum | Self::Minimum, ..) => {
-                let loses = if *self == Self::Maximum { own.lt(other) } else { own.gt(other) };
-                loses.where_cond(0.0, own.eq(other).where_cond(dy * 0.5, dy))
+                let loses = if *self == Self::Maximum { x.lt(other) } else { x.gt(other) };
+                loses.where_cond(0.0, x.eq(other).where_cond(dy * 0.5, dy))
             }
             (Self::Pow, 0, Some(0.0)) => dy.filled(&dy.shape(), 0.0),
             (Self::Pow, 0, Some(2.0)) => dy * (a * 2.0),
@@ -225,7 +216,7 @@ impl Operation for Binary {
             (Self::Pow, 0, None) => b.eq(0.0).where_cond(0.0, dy * (b * a.powf(b - 1.0))),
             (Self::Pow, ..) => (a.eq(0.0) & b.ge(0.0)).where_cond(0.0, dy * (y * a.log())),
         };
-        Some(gradient.summed_to(&own.shape()))
+        Some(gradient.summed_to(&x.shape()))
     }
 
     fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
@@ -270,28 +261,24 @@ impl Binary {
     /// The length of the sums that the result still is. By the distributive law a factor or an addend that many sums share
     /// may be folded into their terms and their starting values, as a batch norm is into a convolution.
     fn folded_terms(self, a: &Estimate, b: &Estimate) -> usize {
+        let (len_a, len_b) = (a.value.len(), b.value.len());
         match self {
-            Self::Add | Self::Sub | Self::Mul | Self::Div if b.value.len() < a.value.len() => {
-                a.origin.terms
-            }
-            Self::Add | Self::Sub | Self::Mul if a.value.len() < b.value.len() => b.origin.terms,
+            Self::Add | Self::Sub | Self::Mul | Self::Div if len_b < len_a => a.origin.terms,
+            Self::Add | Self::Sub | Self::Mul if len_a < len_b => b.origin.terms,
             _ => 0,
         }
     }
 
     pub(crate) fn errors(self, [a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
-        let (floors, terms) = ([a.lowest(), b.lowest()], self.folded_terms(&a, &b));
+        let (min_a, min_b) = (a.lowest(), b.lowest());
+        let terms = self.folded_terms(&a, &b);
         let mut result = match self {
             Self::Add => sum([a, b], 1.0, precision),
             Self::Sub => sum([a, b], -1.0, precision),
             Self::Mul => product([a, b], precision),
-            Self::Div => {
-                pointwise!([a, b], precision, |x, precision| divide(x, floors[1], precision))
-            }
+            Self::Div => pointwise!([a, b], precision, |x, precision| divide(x, min_b, precision)),
             Self::Maximum | Self::Minimum => pointwise!([a, b], precision, |x, _| extreme(self, x)),
-            Self::Pow => {
-                pointwise!([a, b], precision, |x, precision| power(x, floors[0], precision))
-            }
+            Self::Pow => pointwise!([a, b], precision, |x, precision| power(x, min_a, precision)),
         };
         result.origin.terms = terms;
         result
@@ -304,7 +291,7 @@ fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &NodePrecision) -> Esti
     let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.value.len() < sum.value.len();
     let terms = [(&a, &b), (&b, &a)]
         .map(|(sum, x)| if can_start(x, sum) { sum.origin.terms as f64 } else { 0.0 });
-    let scalar = LongScalar::among([&a, &b]);
+    let scalar = HasInexactScalar::among([&a, &b]);
     if terms == [0.0; 2] || !precision.dtype.is_float() {
         return pointwise!([a, b], precision, |x, _| scalar.store(add(x, sign)));
     }
@@ -314,7 +301,7 @@ fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &NodePrecision) -> Esti
 
 /// `a - b` for two views of one tensor. An element less its own copy is 0, but for the rounding of a product that FMA
 /// leaves out on one side.
-fn difference_within(
+fn self_difference(
     [a, b]: [Arc<Estimate>; 2],
     to: &[usize],
     precision: &NodePrecision,
@@ -322,19 +309,16 @@ fn difference_within(
     if a.is_exact() {
         return sum([a, b], -1.0, precision);
     }
-    let places = [&a, &b].map(|x| BroadcastMap::new(&x.shape, to));
+    let maps = [&a, &b].map(|x| BroadcastMap::new(&x.shape, to));
     let is_copy =
-        |flat: usize| f64::from(a.at(places[0].at(flat)).is_copy_of(b.at(places[1].at(flat))));
+        |flat: usize| f64::from(a.at(maps[0].at(flat)).is_copy_of(b.at(maps[1].at(flat))));
     let copies = Arc::new(Estimate::exact(to, (0..shape::count(to)).map(is_copy).collect()));
     pointwise!([a, b, copies], precision, |[a, b, is_copy], precision| {
         let LocalError { value, addend, store, .. } = add([a, b], -1.0);
         let is_rounded = (a.variance > 0.0) & precision.dtype.is_float();
+        let fma_noise = if is_rounded { precision.noise(a.value) } else { 0.0 };
         match is_copy.value == 1.0 {
-            true => LocalError::new(value, [0.0; 3]).plus(if is_rounded {
-                precision.noise(a.value)
-            } else {
-                0.0
-            }),
+            true => LocalError::new(value, [0.0; 3]).plus(fma_noise),
             false => LocalError { addend, store, ..LocalError::new(value, [1.0, -1.0, 0.0]) },
         }
     })
@@ -349,16 +333,16 @@ fn product([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
     } else if only_scales(&b, &a, precision) {
         scaled(a, b.value[0])
     } else {
-        let scalar = LongScalar::among([&a, &b]);
+        let scalar = HasInexactScalar::among([&a, &b]);
         pointwise!([a, b], precision, |x, _| scalar.store(multiply(x)))
     }
 }
 
 /// Whether an operand is a scalar that may have more digits than the dtype. Then even `1 * s` and `0 + s` round.
 #[derive(Clone, Copy)]
-struct LongScalar(bool);
+struct HasInexactScalar(bool);
 
-impl LongScalar {
+impl HasInexactScalar {
     fn among(operands: [&Estimate; 2]) -> Self {
         Self(operands.iter().any(|x| x.shape.is_empty() && !x.is_exact()))
     }
@@ -377,19 +361,19 @@ fn only_scales(factor: &Estimate, x: &Estimate, precision: &NodePrecision) -> bo
         return false;
     }
     let factor = factor.point(0);
-    let (least, most) =
-        (2.0 * precision.store.format.min_normal / factor.value, f64::MAX / factor.value);
-    let strays = |value: &&f64| (value.abs() < least) | (value.abs() > most);
-    is_power_of_two(factor) && factor.value > 0.0 && x.value.iter().filter(strays).count() == 0
+    let least = 2.0 * precision.store.format.min_normal / factor.value;
+    let most = f64::MAX / factor.value;
+    let is_outside = |value: &&f64| (value.abs() < least) | (value.abs() > most);
+    is_power_of_two(factor) && factor.value > 0.0 && x.value.iter().filter(is_outside).count() == 0
 }
 
 fn scaled(x: Arc<Estimate>, factor: f64) -> Estimate {
     let mut x = Estimate::owned(x);
     x.alternatives.clear();
     x.value.iter_mut().for_each(|value| *value *= factor);
-    x.deviation
-        .iter_mut()
-        .for_each(|deviation| *deviation = Deviation::new(deviation.get() * factor));
+    for deviation in &mut x.deviation {
+        *deviation = Deviation::new(deviation.get() * factor);
+    }
     x
 }
 

@@ -2,19 +2,17 @@
 
 use super::Bitwise;
 use crate::ops::prelude::*;
-use crate::tensor::float;
 use std::ops::{BitAnd, BitOr, BitXor, Not, Shl, Shr};
 
 impl Expr {
     #[track_caller]
     fn bitwise(self, function: Bitwise, other: Operand) -> Self {
-        match (function, self.common_dtype([self.into(), other])) {
+        let dtype = self.common_dtype([self.into(), other]);
+        match (function, dtype) {
             (Bitwise::And, DType::Bool) => self.minimum(other),
             (Bitwise::Or, DType::Bool) => self.maximum(other),
             (Bitwise::Xor, DType::Bool) => self.ne(other),
-            (_, dtype) => {
-                self.to_dtype(dtype).apply(Op::Bitwise(function), &[self.tensor(other, dtype)])
-            }
+            _ => self.to_dtype(dtype).apply(Op::Bitwise(function), &[self.tensor(other, dtype)]),
         }
     }
 
@@ -25,14 +23,12 @@ impl Expr {
         let (mut shape, at, dtype) = (self.shape(), self.axis("unpack", axis), self.dtype());
         assert!(dtype::wraps(dtype), "unpack: it takes integers of 8 or 32 bits, not {dtype}");
         let word = dtype::facts(dtype).bits;
-        assert!(
-            bits < word && word.is_multiple_of(bits),
-            "unpack: {dtype} does not split into codes of {bits} bits"
-        );
-        let places =
-            (self.positions(word / bits, shape.len() - 1 - at) * bits as f64).to_dtype(dtype);
+        let splits = bits < word && word.is_multiple_of(bits);
+        assert!(splits, "unpack: {dtype} does not split into codes of {bits} bits");
+        let codes = self.positions(word / bits, shape.len() - 1 - at);
+        let shifts = (codes * bits as f64).to_dtype(dtype);
         shape[at] *= word / bits;
-        ((self.unsqueeze(at as isize + 1) >> places) & ((1u64 << bits) - 1) as f64).reshape(shape)
+        ((self.unsqueeze(at as isize + 1) >> shifts) & ((1u64 << bits) - 1) as f64).reshape(shape)
     }
 }
 

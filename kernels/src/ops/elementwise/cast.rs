@@ -4,7 +4,7 @@ use crate::ops::prelude::*;
 use crate::primitives::Pass;
 use crate::rounding::jumps::{self, DiscontinuousResult};
 use crate::rounding::local::StoreRounding;
-use crate::tensor::float::{self, FloatFormat};
+use crate::tensor::float::FloatFormat;
 
 pub(crate) struct Cast;
 
@@ -17,20 +17,16 @@ impl Expr {
     #[track_caller]
     pub fn to_dtype(self, dtype: DType) -> Self {
         if self.dtype() == dtype {
-            self
-        } else {
-            self.push(Op::Cast, &[self], Some((self.shape(), dtype)))
+            return self;
         }
+        self.push(Op::Cast, &[self], Some((self.shape(), dtype)))
     }
 
     /// The tensor itself if it holds floats, and else in the test's dtype.
     #[track_caller]
     pub(crate) fn to_float(self) -> Self {
-        self.to_dtype(if self.dtype().is_float() {
-            dtype::computable(self.dtype())
-        } else {
-            self.default_float()
-        })
+        let from = self.dtype();
+        self.to_dtype(if from.is_float() { dtype::computable(from) } else { self.default_float() })
     }
 
     /// The tensor in the type that arithmetic on it is done in.
@@ -82,7 +78,7 @@ impl Operation for Cast {
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let (x, TensorType { shape, dtype }) = (call.operands[0], call.to);
-        Ok(match call.is_wide() {
+        Ok(match call.is_f64() {
             true => HostTensor::from_f64(x.to_f64_vec(), shape, *dtype),
             false => HostTensor::from_f32(x.to_f32_vec(), shape, *dtype),
         })
@@ -95,11 +91,11 @@ impl Operation for Cast {
             dtype::DTypeKind::Integer { least, most } => {
                 // Processors differ on NaN and on a float that is out of range.
                 let wraps = x.origin.is_integer && x.is_exact();
-                let is_open = |x: f64| !(wraps || (least..=most).contains(&x.trunc()));
+                let is_undefined = |x: f64| !(wraps || (least..=most).contains(&x.trunc()));
                 // An error that reaches past the end of the range must not wrap around to its other end.
                 let whole =
                     |x: f64| float::round(if wraps { x } else { x.clamp(least, most) }, dtype);
-                jumps::steps(x, &whole, is_open, step.precision)
+                jumps::steps(x, &whole, is_undefined, step.precision)
             }
             dtype::DTypeKind::Float(format) if dtype::is_fp8(dtype) => {
                 jumps::quantised(x, format, step.precision)
@@ -112,8 +108,8 @@ impl Operation for Cast {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
-        let floor = operands[0].nonneg_bound().filter(|_| !dtype::wraps(to.dtype));
-        floor.map(|floor| float::round(floor, to.dtype).min(floor))
+        let bound = operands[0].nonneg_bound().filter(|_| !dtype::wraps(to.dtype))?;
+        Some(float::round(bound, to.dtype).min(bound))
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
@@ -151,11 +147,11 @@ fn only_widens(x: &Estimate, precision: &NodePrecision) -> bool {
 
 /// A conversion overflows in exact too. Its rounding enters the variance and not the value.
 fn to_float(x: Arc<Estimate>, format: FloatFormat, step: &ExactStep<'_>) -> Estimate {
-    let edge = format.max + format.ulp(format.max) / 2.0;
+    let threshold = format.max + format.ulp(format.max) / 2.0;
     pointwise!([x], step.precision, |[x], _| {
         let is_too_large = format.overflows(x.value) || x.value.is_infinite();
         let value = if is_too_large { format.overflowed(x.value) } else { x.value };
-        if edge.is_finite() && x.reaches(edge.copysign(x.value)) {
+        if threshold.is_finite() && x.reaches(threshold.copysign(x.value)) {
             return LocalError::unbounded(value);
         }
         LocalError::new(value, [1.0]).rounded(StoreRounding::Rounded, x.variance == 0.0)

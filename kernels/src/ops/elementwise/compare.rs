@@ -3,7 +3,6 @@
 use super::zip;
 use crate::named::named;
 use crate::ops::prelude::*;
-use crate::ops::promotion::TensorOrScalar;
 use crate::ops::typing::broadcast;
 use crate::rounding::identity::{Selection, ValueIdentity};
 use crate::rounding::jumps::DiscontinuousResult;
@@ -24,8 +23,8 @@ named! {
 }
 
 /// The comparisons of a contest's result with its own candidates, as in `x >= max(x)`.
-struct SelectionComparison {
-    contest: Rc<Selection>,
+struct SelectionTies {
+    selection: Rc<Selection>,
     /// The operand that is the result.
     slot: usize,
     /// Each candidate, with the positions at which it is compared.
@@ -48,12 +47,9 @@ impl Expr {
 
     #[track_caller]
     fn compare(self, relation: Compare, other: Operand) -> Self {
-        let dtype = match (self.common_dtype([self.into(), other]), other.0) {
-            (dtype, TensorOrScalar::Scalar(_)) if dtype.is_float() && !self.dtype().is_float() => {
-                DType::F64
-            }
-            (dtype, _) => dtype,
-        };
+        let common = self.common_dtype([self.into(), other]);
+        let needs_f64 = other.tensor().is_none() && common.is_float() && !self.dtype().is_float();
+        let dtype = if needs_f64 { DType::F64 } else { common };
         self.to_dtype(dtype).apply(Op::Compare(relation), &[self.rounded(other, dtype)])
     }
 }
@@ -74,43 +70,42 @@ impl Operation for Compare {
     }
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| zip([x[0], x[1]], &call.to.shape, |a, b| self.of(a, b)))
+        computed!(call, |x| zip([x[0], x[1]], &call.to.shape, |a, b| self.eval(a, b)))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let to = &step.to.shape;
-        let places = [0, 1].map(|slot| BroadcastMap::new(&operands[slot].shape, to));
-        let values = |flat: usize| [0, 1].map(|slot| operands[slot].at(places[slot].at(flat)));
-        let exactly = (0..shape::count(to)).map(values).map(|[a, b]| self.of(a.exact(), b.exact()));
-        let (mut out, mut rivalries, mut numbers) =
-            (DiscontinuousResult::new(exactly.collect()), vec![], HashMap::new());
+        let maps = [0, 1].map(|slot| BroadcastMap::new(&operands[slot].shape, to));
+        let values = |flat: usize| [0, 1].map(|slot| operands[slot].at(maps[slot].at(flat)));
+        let exact = (0..shape::count(to)).map(values).map(|[a, b]| self.eval(a.exact(), b.exact()));
+        let mut out = DiscontinuousResult::new(exact.collect());
+        let (mut groups, mut numbers) = (vec![], HashMap::new());
         for flat in 0..out.value.len() {
             let pair = values(flat);
             if !pair[0].is_tied_with(pair[1]) {
                 continue;
             }
-            let rivalry = (0..2).find_map(|slot| {
-                let (contest, candidate) =
-                    (step.contests.get(pair[slot])?, pair[1 - slot].identity());
-                contest.candidates.contains_key(&candidate).then_some((slot, contest, candidate))
+            let found = (0..2).find_map(|slot| {
+                let selection = step.contests.get(pair[slot])?;
+                let candidate = pair[1 - slot].identity();
+                let is_candidate = selection.candidates.contains_key(&candidate);
+                is_candidate.then_some((slot, selection, candidate))
             });
-            let Some((slot, contest, candidate)) = rivalry else {
+            let Some((slot, selection, candidate)) = found else {
                 out.tie(flat, [1.0 - out.value[flat]].into_iter());
                 continue;
             };
-            let number = *numbers.entry((Rc::as_ptr(&contest), slot)).or_insert(rivalries.len());
-            rivalries.extend((number == rivalries.len()).then(|| SelectionComparison {
-                contest,
-                slot,
-                compared: vec![],
-            }));
-            let compared = &mut rivalries[number].compared;
+            let number = *numbers.entry((Rc::as_ptr(&selection), slot)).or_insert(groups.len());
+            if number == groups.len() {
+                groups.push(SelectionTies { selection, slot, compared: vec![] });
+            }
+            let compared = &mut groups[number].compared;
             match compared.iter_mut().find(|(known, _)| *known == candidate) {
                 Some((_, flats)) => flats.push(flat),
                 None => compared.push((candidate, vec![flat])),
             }
         }
-        rivalries.into_iter().for_each(|rivalry| self.settle(rivalry, step, &mut out));
+        groups.into_iter().for_each(|ties| self.resolve(ties, step, &mut out));
         Ok(out.finish(to, step.precision))
     }
 
@@ -139,7 +134,7 @@ impl Operation for Compare {
 impl Compare {
     /// 1 where it holds, and else 0.
     #[inline(always)]
-    fn of<T: Real>(self, a: T, b: T) -> T {
+    fn eval<T: Real>(self, a: T, b: T) -> T {
         let holds = match self {
             Self::Eq => a == b,
             Self::Ne => a != b,
@@ -153,47 +148,40 @@ impl Compare {
 
     /// Chooses the outcomes of a rivalry. Any candidate may round to the result or not, but the result is one of them,
     /// and has its rank among them. So `x >= kth_largest(x)` holds at least `k` times, however they round.
-    fn settle(
-        self,
-        SelectionComparison { contest, slot, mut compared }: SelectionComparison,
-        step: &ExactStep<'_>,
-        out: &mut DiscontinuousResult,
-    ) {
-        let (below, above) = (self.of(0.0, 1.0), self.of(1.0, 0.0));
+    fn resolve(self, ties: SelectionTies, step: &ExactStep<'_>, out: &mut DiscontinuousResult) {
+        let SelectionTies { selection, slot, mut compared } = ties;
+        let (below, above) = (self.eval(0.0, 1.0), self.eval(1.0, 0.0));
         let (if_before, if_after) =
-            if contest.descending == (slot == 1) { (above, below) } else { (below, above) };
-        let (if_equal, total) = (self.of(0.0, 0.0), contest.candidates.values().sum::<usize>());
+            if selection.descending == (slot == 1) { (above, below) } else { (below, above) };
+        let if_equal = self.eval(0.0, 0.0);
+        let total: usize = selection.candidates.values().sum();
         let needed = match (if_before == if_equal, if_after == if_equal) {
-            (true, _) => contest.rank + 1,
-            (_, true) => total - contest.rank,
+            (true, _) => selection.rank + 1,
+            (_, true) => total - selection.rank,
             _ => 1,
         };
 
         // Those that may come to compare as equal ones do go first, since they make room for others to drop out.
         compared.sort_by_key(|(_, flats)| out.value[flats[0]] == if_equal);
         let unlike = compared.iter().filter(|(_, flats)| out.value[flats[0]] != if_equal);
-        let mut count =
-            total - unlike.map(|(candidate, _)| contest.candidates[candidate]).sum::<usize>();
-        let all: Vec<usize> =
-            compared.iter().flat_map(|(_, flats)| flats.iter().copied()).collect();
+        let unlike: usize = unlike.map(|(candidate, _)| selection.candidates[candidate]).sum();
+        let mut count = total - unlike;
+        let all = Vec::from_iter(compared.iter().flat_map(|(_, flats)| flats.iter().copied()));
         let mut others = &all[..];
         for (candidate, flats) in &compared {
-            let (own, copies) = (out.value[flats[0]], contest.candidates[candidate]);
-            if own == if_equal && count < needed + copies {
+            let (outcome, copies) = (out.value[flats[0]], selection.candidates[candidate]);
+            if outcome == if_equal && count < needed + copies {
                 continue;
             }
             // The first tie names all of the positions, which makes them one group.
-            match (step.choose)(flats[0], &[&flats[..], std::mem::take(&mut others)].concat(), 2) {
-                None => {
-                    return all
-                        .iter()
-                        .for_each(|&flat| out.allow_error(flat, 1.0 - 2.0 * out.value[flat]));
-                }
-                Some(0) => {}
-                Some(_) => {
-                    count = if own == if_equal { count - copies } else { count + copies };
-                    flats.iter().for_each(|&flat| out.value[flat] = 1.0 - own);
-                }
+            let affected = [&flats[..], std::mem::take(&mut others)].concat();
+            let Some(branch) = (step.choose)(flats[0], &affected, 2) else {
+                all.iter().for_each(|&flat| out.allow_error(flat, 1.0 - 2.0 * out.value[flat]));
+                return;
+            };
+            if branch != 0 {
+                count = if outcome == if_equal { count - copies } else { count + copies };
+                flats.iter().for_each(|&flat| out.value[flat] = 1.0 - outcome);
             }
         }
     }

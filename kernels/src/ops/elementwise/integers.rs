@@ -7,8 +7,6 @@ use crate::ops::prelude::*;
 use crate::ops::typing::broadcast;
 use crate::rounding::REACH;
 use crate::rounding::local::OperandPoint;
-use crate::rounding::samples::pointwise::map;
-use crate::tensor::float;
 
 named! {
     /// A function of the bits of two integers. A shift by a negative number, or by all the bits or more, shifts
@@ -34,16 +32,16 @@ pub(crate) enum IntegerOperation {
 impl IntegerOperation {
     /// What stands for `function` in `dtype`, if it wraps around there.
     pub(super) fn wrapping(function: Binary, dtype: DType) -> Option<Self> {
-        let own = match function {
+        let operation = match function {
             Binary::Add => Self::Add,
             Binary::Sub => Self::Sub,
             Binary::Mul => Self::Mul,
             Binary::Div | Binary::Pow | Binary::Maximum | Binary::Minimum => return None,
         };
-        dtype::wraps(dtype).then_some(own)
+        dtype::wraps(dtype).then_some(operation)
     }
 
-    fn of(self, a: f64, b: f64, dtype: DType) -> f64 {
+    fn eval(self, a: f64, b: f64, dtype: DType) -> f64 {
         let (a, b, bits) = (a as i128, b as i128, dtype::facts(dtype).bits as i128);
         let whole = match self {
             Self::Add => a + b,
@@ -63,8 +61,8 @@ impl IntegerOperation {
     }
 
     /// An operand's error passes only through arithmetic that stays clear of wrapping.
-    fn local(self, [a, b]: [OperandPoint; 2], dtype: DType) -> LocalError<2> {
-        let value = self.of(a.value, b.value, dtype);
+    fn local_error(self, [a, b]: [OperandPoint; 2], dtype: DType) -> LocalError<2> {
+        let value = self.eval(a.value, b.value, dtype);
         let plain = match self {
             _ if a.variance + b.variance == 0.0 => return LocalError::new(value, [0.0; 2]),
             Self::Add => add([a, b], 1.0),
@@ -74,12 +72,9 @@ impl IntegerOperation {
         };
         let variance = plain.slopes[0].powi(2) * a.variance + plain.slopes[1].powi(2) * b.variance;
         let reach = (REACH * (variance + plain.variance).sqrt()).ceil();
-        let is_held = |x: f64| float::round(x, dtype) == x;
-        if is_held(plain.value - reach) && is_held(plain.value + reach) {
-            plain
-        } else {
-            LocalError::unbounded(value)
-        }
+        let fits = |x: f64| float::round(x, dtype) == x;
+        let stays_in_range = fits(plain.value - reach) && fits(plain.value + reach);
+        if stays_in_range { plain } else { LocalError::unbounded(value) }
     }
 }
 
@@ -106,27 +101,23 @@ impl Operation for IntegerOperation {
     }
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        call.compute(|x| zip([x[0], x[1]], &call.to.shape, |a, b| self.of(a, b, call.to.dtype)))
+        call.compute(|x| zip([x[0], x[1]], &call.to.shape, |a, b| self.eval(a, b, call.to.dtype)))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (function, dtype) = (*self, step.to.dtype);
-        Ok(map(array(operands), step.precision, move |x, _| function.local(x, dtype)))
-    }
-
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        None
+        Ok(map(array(operands), step.precision, move |x, _| function.local_error(x, dtype)))
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
+        let max_shift = dtype::facts(to.dtype).bits.min(63) as f64;
         // Any number of places that is out of range becomes one that leaves nothing.
         let shift = |g: &mut PrimitiveGraph, function| {
-            let (places, all) = (operands[1], dtype::facts(to.dtype).bits.min(63) as f64);
-            let (is_negative, most) =
-                (g.map_with(ScalarFunction::Lt, places, 0.0), g.constant(all, places));
-            let places = g.map(ScalarFunction::Select, &[is_negative, most, places]);
-            let places = g.map(ScalarFunction::Min, &[places, most]);
-            (g.map(function, &[operands[0], places]), places, all)
+            let is_negative = g.map_with(ScalarFunction::Lt, operands[1], 0.0);
+            let most = g.constant(max_shift, operands[1]);
+            let amount = g.map(ScalarFunction::Select, &[is_negative, most, operands[1]]);
+            let amount = g.map(ScalarFunction::Min, &[amount, most]);
+            (g.map(function, &[operands[0], amount]), amount)
         };
         let whole = match self {
             Self::Add => g.map(ScalarFunction::Add, operands),
@@ -137,9 +128,9 @@ impl Operation for IntegerOperation {
             Self::Bitwise(Bitwise::Xor) => return Ok(g.map(ScalarFunction::Xor, operands)),
             Self::Bitwise(Bitwise::Shr) => return Ok(shift(g, ScalarFunction::Shr).0),
             Self::Bitwise(Bitwise::Shl) => {
-                let (shifted, places, all) = shift(g, ScalarFunction::Shl);
-                let (is_kept, zero) =
-                    (g.map_with(ScalarFunction::Lt, places, all), g.constant(0.0, shifted));
+                let (shifted, amount) = shift(g, ScalarFunction::Shl);
+                let is_kept = g.map_with(ScalarFunction::Lt, amount, max_shift);
+                let zero = g.constant(0.0, shifted);
                 g.map(ScalarFunction::Select, &[is_kept, shifted, zero])
             }
         };

@@ -14,7 +14,6 @@ pub(super) use arithmetic::scale_and_shift;
 pub use binary::Binary;
 pub(super) use cast::Cast;
 pub use compare::Compare;
-
 pub use integers::Bitwise;
 pub(super) use integers::IntegerOperation;
 pub(super) use select::Select;
@@ -22,7 +21,6 @@ pub use unary::Unary;
 
 use crate::host::pages;
 use crate::ops::prelude::*;
-use crate::tensor::movement;
 
 /// A function of each pair of elements, of operands that broadcast to `to`.
 fn zip<T: Copy>([a, b]: [Shaped<'_, T>; 2], to: &[usize], function: impl Fn(T, T) -> T) -> Vec<T> {

@@ -5,8 +5,6 @@ use crate::ops::prelude::*;
 use crate::ops::typing::broadcast;
 use crate::rounding::TieBranch;
 use crate::rounding::samples::BroadcastMap;
-use crate::rounding::samples::pointwise::map;
-use crate::tensor::movement;
 
 pub(crate) struct Select;
 
@@ -33,11 +31,8 @@ impl Operation for Select {
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [mask, a, b] = typing.exactly()?;
-        ensure!(
-            mask.dtype == DType::Bool,
-            "the mask is {}, not bool; `ne(0.0)` makes one",
-            mask.dtype
-        );
+        let dtype = mask.dtype;
+        ensure!(dtype == DType::Bool, "the mask is {dtype}, not bool; `ne(0.0)` makes one");
         same_dtype(&[a, b])?;
         Ok(a.with_shape(broadcast(&[mask, a, b])?))
     }
@@ -52,43 +47,40 @@ impl Operation for Select {
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let (operands, to) = (array::<3>(operands), &step.to.shape);
-        let [mask, a, b] = operands.each_ref().map(|x| (x, BroadcastMap::new(&x.shape, to)));
-        if mask.0.is_exact() && !(a.0.is_exact() && b.0.is_exact()) {
-            let pick = |flat: usize| match mask.0.value[mask.1.at(flat)] != 0.0 {
-                true => a.1.at(flat),
-                false => a.0.value.len() + b.1.at(flat),
-            };
+        let [mask, a, b] = &operands;
+        let [in_mask, in_a, in_b] = operands.each_ref().map(|x| BroadcastMap::new(&x.shape, to));
+        let is_set = |flat: usize| mask.value[in_mask.at(flat)] != 0.0;
+        if mask.is_exact() && !(a.is_exact() && b.is_exact()) {
+            let pick =
+                |flat| if is_set(flat) { in_a.at(flat) } else { a.value.len() + in_b.at(flat) };
             let picks: Vec<usize> = (0..shape::count(to)).map(pick).collect();
-            return Ok(Estimate::rearranged(&[a.0, b.0], &GatheredElements(&picks), to, 0.0));
+            return Ok(Estimate::rearranged(&[a, b], &GatheredElements(&picks), to, 0.0));
         }
         let mut alternatives = vec![];
-        let doubtful = if mask.0.is_exact() { 0 } else { shape::count(to) };
-        for flat in (0..doubtful).filter(|&flat| mask.0.deviation(mask.1.at(flat)) != 0.0) {
-            let sides = if mask.0.value[mask.1.at(flat)] != 0.0 { [&a, &b] } else { [&b, &a] };
-            alternatives.extend(sides.map(|(x, places)| {
-                let at = places.at(flat);
-                TieBranch { flat, value: x.value[at], deviation: x.deviation(at) }
-            }));
+        let to_check = if mask.is_exact() { 0 } else { shape::count(to) };
+        for flat in (0..to_check).filter(|&flat| mask.deviation(in_mask.at(flat)) != 0.0) {
+            let (a, b) = ((a, in_a.at(flat)), (b, in_b.at(flat)));
+            for (x, at) in if is_set(flat) { [a, b] } else { [b, a] } {
+                alternatives.push(TieBranch {
+                    flat,
+                    value: x.value[at],
+                    deviation: x.deviation(at),
+                });
+            }
         }
         let out = map(operands, step.precision, |[mask, a, b], _| {
-            let value = if mask.value != 0.0 { a.value } else { b.value };
-            match a.value - b.value {
-                _ if mask.variance == 0.0 => {
-                    LocalError::new(value, [0.0, mask.value, 1.0 - mask.value])
-                }
-                jump if jump.is_finite() && mask.variance.is_finite() => {
-                    let other = if mask.value != 0.0 { b } else { a };
-                    LocalError::new(value, [jump, mask.value, 1.0 - mask.value])
-                        .plus(other.variance)
-                }
-                _ => LocalError::unbounded(value),
+            let (chosen, other) = if mask.value != 0.0 { (a, b) } else { (b, a) };
+            let jump = a.value - b.value;
+            if mask.variance == 0.0 {
+                LocalError::new(chosen.value, [0.0, mask.value, 1.0 - mask.value])
+            } else if jump.is_finite() && mask.variance.is_finite() {
+                LocalError::new(chosen.value, [jump, mask.value, 1.0 - mask.value])
+                    .plus(other.variance)
+            } else {
+                LocalError::unbounded(chosen.value)
             }
         });
         Ok(Estimate { alternatives, ..out })
-    }
-
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        None
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
@@ -96,10 +88,8 @@ impl Operation for Select {
         Ok(g.map(ScalarFunction::Select, &[mask, operands[1], operands[2]]))
     }
 
-    fn gradient(
-        &self,
-        &GradientStep { slot, operands, x, dy, .. }: &GradientStep<'_>,
-    ) -> Option<Expr> {
+    fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {
+        let &GradientStep { slot, operands, x, dy, .. } = step;
         Some(dy.masked(if slot == 1 { operands[0] } else { !operands[0] }).summed_to(&x.shape()))
     }
 }

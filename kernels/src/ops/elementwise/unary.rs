@@ -12,6 +12,7 @@ use crate::rounding::local::OperandPoint;
 use crate::rounding::thresholds::UNLIKELY;
 use crate::rounding::wgsl::WgslBounds;
 use crate::rounding::{fast_math, jumps};
+use ErrorPropagation::{Arithmetic, Curve, Pole, Steps};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::ops::Neg;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -50,7 +51,7 @@ const GELU_CUBIC: f64 = 0.044715;
 const ABSOLUTE: f64 = EXTRA_STEP;
 
 /// The pattern of the functions that no implementation approximates.
-macro_rules! no_curves {
+macro_rules! unapproximated {
     () => {
         Self::Neg | Self::Abs | Self::Sqr | Self::Relu | Self::Floor | Self::Ceil | Self::Round
     };
@@ -129,21 +130,19 @@ impl Expr {
 
 impl Operation for Unary {
     fn about(&self) -> OpInfo {
-        let edge = match self.form() {
-            ErrorPropagation::Arithmetic(_) | ErrorPropagation::Curve => Singularity::Smooth,
-            ErrorPropagation::Steps => Singularity::Jump,
-            ErrorPropagation::Pole => Singularity::Pole,
+        let edge = match self.propagation() {
+            Arithmetic(_) | Curve => Singularity::Smooth,
+            Steps => Singularity::Jump,
+            Pole => Singularity::Pole,
         };
         OpInfo { name: self.name(), class: OpClass::Elementwise, edge }
     }
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
-        match self.form() {
-            ErrorPropagation::Arithmetic(_) => x.unwrapped().cloned(),
-            ErrorPropagation::Steps | ErrorPropagation::Curve | ErrorPropagation::Pole => {
-                x.float().cloned()
-            }
+        match self.propagation() {
+            Arithmetic(_) => x.unwrapped().cloned(),
+            Steps | Curve | Pole => x.float().cloned(),
         }
     }
 
@@ -178,7 +177,7 @@ impl Operation for Unary {
     fn gradient(&self, &GradientStep { x, y, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
         // Rules that PyTorch takes from the saved output `y` do so here too.
         // A slope of several steps is computed in the working type.
-        let sloped = |slope: fn(Expr) -> Expr| {
+        let times_slope = |slope: fn(Expr) -> Expr| {
             dy.to_working() * slope(x.to_working()).storable_in(x.dtype())
         };
         Some(match self {
@@ -196,15 +195,15 @@ impl Operation for Unary {
             Self::Erf => dy * ((-x.sqr()).exp() * FRAC_2_SQRT_PI),
             Self::Sigmoid => dy * (1.0 - y) * y,
             Self::Relu => x.le(0.0).where_cond(0.0, dy),
-            Self::Silu => sloped(|x| {
+            Self::Silu => times_slope(|x| {
                 let gate = x.sigmoid();
                 gate * (1.0 + x * (1.0 - gate))
             }),
-            Self::Gelu => sloped(|x| {
+            Self::Gelu => times_slope(|x| {
                 ((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5
                     + x * (x.sqr() * -0.5).exp() * (GELU_SCALE / 2.0)
             }),
-            Self::GeluTanh => sloped(|x| {
+            Self::GeluTanh => times_slope(|x| {
                 let tanh = ((x + x.sqr() * x * GELU_CUBIC) * GELU_SCALE).tanh();
                 (1.0 + tanh
                     + x * (1.0 - tanh.sqr()) * (1.0 + x.sqr() * (3.0 * GELU_CUBIC)) * GELU_SCALE)
@@ -267,12 +266,10 @@ impl Unary {
         }
     }
 
-    fn form(self) -> ErrorPropagation {
+    fn propagation(self) -> ErrorPropagation {
         macro_rules! rule {
             (|$x:ident| $local:expr) => {
-                ErrorPropagation::Arithmetic(|x, precision| {
-                    pointwise!([x], precision, |[$x], _| $local)
-                })
+                Arithmetic(|x, precision| pointwise!([x], precision, |[$x], _| $local))
             };
         }
         match self {
@@ -280,12 +277,10 @@ impl Unary {
             Self::Abs => rule!(|x| LocalError::new(x.value.abs(), [x.value.signum()])),
             Self::Sqr => rule!(|x| square(x)),
             Self::Relu => rule!(|x| positive_part(x)),
-            Self::Floor | Self::Ceil | Self::Round => ErrorPropagation::Steps,
-            Self::Rsqrt | Self::Recip | Self::Log => ErrorPropagation::Pole,
-            Self::Sqrt | Self::Exp | Self::Sin | Self::Cos | Self::Tanh | Self::Erf => {
-                ErrorPropagation::Curve
-            }
-            Self::Sigmoid | Self::Silu | Self::Gelu | Self::GeluTanh => ErrorPropagation::Curve,
+            Self::Floor | Self::Ceil | Self::Round => Steps,
+            Self::Rsqrt | Self::Recip | Self::Log => Pole,
+            Self::Sqrt | Self::Exp | Self::Sin | Self::Cos | Self::Tanh | Self::Erf => Curve,
+            Self::Sigmoid | Self::Silu | Self::Gelu | Self::GeluTanh => Curve,
         }
     }
 
@@ -295,21 +290,20 @@ impl Unary {
             value.iter_mut().for_each(|value| *value = -*value);
             return Estimate::exact(&shape, value);
         }
-        let floor = x.lowest();
-        let is_open_at_zero = match self.form() {
-            ErrorPropagation::Arithmetic(rule) => return rule(x, precision),
-            ErrorPropagation::Steps => {
-                return jumps::steps(x, &|x| self.of(x), |_| false, precision);
-            }
-            ErrorPropagation::Curve => self == Self::Sqrt && floor < 0.0,
-            ErrorPropagation::Pole => floor <= 0.0,
+        let lowest = x.lowest();
+        let is_singular = match self.propagation() {
+            Arithmetic(rule) => return rule(x, precision),
+            Steps => return jumps::steps(x, &|x| self.of(x), |_| false, precision),
+            Curve => self == Self::Sqrt && lowest < 0.0,
+            Pole => lowest <= 0.0,
         };
         let in_tails = &AtomicUsize::new(0);
-        let result =
-            pointwise!([x], precision, |[x], precision| match is_open_at_zero && x.reaches(0.0) {
+        let result = pointwise!([x], precision, |[x], precision| {
+            match is_singular && x.reaches(0.0) {
                 true => LocalError::unbounded(self.of(x.value)),
-                false => self.curve(x, floor, precision, in_tails),
-            });
+                false => self.curve(x, lowest, precision, in_tails),
+            }
+        });
         Estimate { in_tails: in_tails.load(Ordering::Relaxed), ..result }
     }
 
@@ -317,28 +311,24 @@ impl Unary {
     fn curve(
         self,
         x: OperandPoint,
-        floor: f64,
+        lowest: f64,
         precision: &NodePrecision,
         in_tails: &AtomicUsize,
     ) -> LocalError<1> {
-        let local = if self == Self::Sin {
-            wave(libm::sin(x.value), libm::cos(x.value), x.variance)
-        } else if self == Self::Cos {
-            wave(libm::cos(x.value), -libm::sin(x.value), x.variance)
-        } else {
-            self.tangent(x).unwrap_or_else(|| probe(|x| self.of(x), x, floor))
+        let mut local = match self {
+            Self::Sin => wave(libm::sin(x.value), libm::cos(x.value), x.variance),
+            Self::Cos => wave(libm::cos(x.value), -libm::sin(x.value), x.variance),
+            _ => self.tangent(x).unwrap_or_else(|| probe(|x| self.of(x), x, lowest)),
         };
         if !x.value.is_finite() && local.value.is_finite() {
             // A limit, such as exp(-inf) or tanh(inf). Approximations come within a rounding of it.
             return local.plus(precision.noise(FUNCTION * local.value)).stored();
         }
-        let local = match precision.approximates() {
-            true => local.approximated(precision.approximation(
-                || self.fast_error(x.value, local.value),
-                |wgsl| self.wgsl_error(wgsl, x.value, local.value),
-            )),
-            false => local,
-        };
+        if precision.approximates() {
+            let on_cuda = || self.fast_error(x.value, local.value);
+            let in_wgsl = |wgsl| self.wgsl_error(wgsl, x.value, local.value);
+            local = local.approximated(precision.approximation(on_cuda, in_wgsl));
+        }
         let shortfall = precision.noise(self.shortfall(x.value)).sqrt().copysign(x.value);
         let noise = precision.noise(self.accuracy(x.value.abs(), local.value.abs()));
         if REACH * REACH * noise > local.value * local.value && x.value != 0.0 {
@@ -368,8 +358,8 @@ impl Unary {
     #[inline(always)]
     fn tangent(self, x: OperandPoint) -> Option<LocalError<1>> {
         /// Over this share of the argument, curvature adds under a hundredth of an f32 rounding.
-        const STRAIGHT: f64 = 1.0 / (1 << 16) as f64;
-        let reach = STRAIGHT * x.value.abs().min(1.0);
+        const LINEAR_RANGE: f64 = 1.0 / (1 << 16) as f64;
+        let reach = LINEAR_RANGE * x.value.abs().min(1.0);
         if !(x.variance > 0.0 && UNLIKELY * UNLIKELY * x.variance <= reach * reach) {
             return None;
         }
@@ -386,10 +376,10 @@ impl Unary {
             Self::Log => Some(1.0 / x),
             Self::Tanh => Some(1.0 - y * y),
             Self::Sigmoid => Some(y * (1.0 - y)),
-            Self::Erf => Some(FRAC_2_SQRT_PI * bell(x)),
+            Self::Erf => Some(FRAC_2_SQRT_PI * gaussian(x)),
             Self::Sqrt | Self::Rsqrt | Self::Recip | Self::Sin | Self::Cos => None,
             Self::Silu | Self::Gelu | Self::GeluTanh => None,
-            no_curves!() => None,
+            unapproximated!() => None,
         }
     }
 
@@ -397,7 +387,7 @@ impl Unary {
     /// sizes.
     #[inline(always)]
     fn accuracy(self, x: f64, y: f64) -> f64 {
-        let both = |absolute: f64| (FUNCTION * FUNCTION * y * y + absolute * absolute).sqrt();
+        let combined = |absolute: f64| (FUNCTION * FUNCTION * y * y + absolute * absolute).sqrt();
         match self {
             // Through `exp2`, whose argument is a rounded product.
             Self::Exp if y > 0.0 => (FUNCTION + x) * y,
@@ -405,16 +395,16 @@ impl Unary {
             // The absolute error comes from reducing the argument, or from `exp`. Below 1/2 a sound function does
             // neither, and is a polynomial that keeps its relative accuracy down to 0.
             Self::Sin => FUNCTION * y + ABSOLUTE * (2.0 * x).min(1.0),
-            Self::Tanh => both(ABSOLUTE * (2.0 * x).min(1.0)),
+            Self::Tanh => combined(ABSOLUTE * (2.0 * x).min(1.0)),
             Self::Cos => FUNCTION * y + ABSOLUTE,
             // It comes from `exp` or from `tanh`, and has the error of only one.
             Self::Sigmoid => (FUNCTION * y).max(ABSOLUTE),
             // The usual polynomial for it is twice as far off.
             Self::Erf => FUNCTION * y + 2.0 * ABSOLUTE,
             // The argument times such a function.
-            Self::Silu | Self::GeluTanh => both(ABSOLUTE * x),
+            Self::Silu | Self::GeluTanh => combined(ABSOLUTE * x),
             Self::Gelu => FUNCTION * (y + x),
-            no_curves!() => 0.0,
+            unapproximated!() => 0.0,
         }
     }
 
@@ -430,7 +420,7 @@ impl Unary {
             Self::Sigmoid => fast_math::TANH * (y - 0.5).abs(),
             Self::Silu | Self::GeluTanh => fast_math::TANH * (y - x / 2.0).abs(),
             Self::Sqrt | Self::Rsqrt | Self::Recip => fast_math::DIVISION * y,
-            Self::Exp | Self::Erf | Self::Gelu | no_curves!() => 0.0,
+            Self::Exp | Self::Erf | Self::Gelu | unapproximated!() => 0.0,
         }
     }
 
@@ -439,9 +429,9 @@ impl Unary {
     fn wgsl_error(self, wgsl: WgslBounds, x: f64, y: f64) -> f64 {
         let division = wgsl.div_error(1.0);
         // `1 / (1 + exp(-x))`, relative to its result.
-        let sigmoid = |share: f64| (1.0 - share) * wgsl.exp_error(x) + division;
+        let sigmoid = |value: f64| (1.0 - value) * wgsl.exp_error(x) + division;
         // One less a rational function times `exp(-x * x)`.
-        let erf = |x: f64| (wgsl.exp_error(x * x) + division) * bell(x);
+        let erf = |x: f64| (wgsl.exp_error(x * x) + division) * gaussian(x);
         match self {
             Self::Exp => wgsl.exp_error(x) * y,
             Self::Log => wgsl.log_error(y),
@@ -454,8 +444,8 @@ impl Unary {
             Self::Silu => sigmoid(y / x) * y,
             Self::GeluTanh => wgsl.tanh_error(x, 2.0 * y / x - 1.0) * x / 2.0,
             Self::Erf => erf(x),
-            Self::Gelu => erf(x * std::f64::consts::FRAC_1_SQRT_2) * x / 2.0,
-            no_curves!() => 0.0,
+            Self::Gelu => erf(x * FRAC_1_SQRT_2) * x / 2.0,
+            unapproximated!() => 0.0,
         }
     }
 
@@ -496,10 +486,8 @@ impl Unary {
             Self::Gelu => {
                 let scaled = g.map_with(ScalarFunction::Mul, x, FRAC_1_SQRT_2);
                 let erf = g.map(ScalarFunction::Erf, &[scaled]);
-                let (gate, half) = (
-                    g.map_with(ScalarFunction::Add, erf, 1.0),
-                    g.map_with(ScalarFunction::Mul, x, 0.5),
-                );
+                let gate = g.map_with(ScalarFunction::Add, erf, 1.0);
+                let half = g.map_with(ScalarFunction::Mul, x, 0.5);
                 g.map(ScalarFunction::Mul, &[half, gate])
             }
             Self::GeluTanh => {
@@ -517,7 +505,7 @@ impl Unary {
 
 /// `exp(-x^2)` to two digits where it matters, and never less: the 16th power of a short series.
 #[inline]
-fn bell(x: f64) -> f64 {
+fn gaussian(x: f64) -> f64 {
     const SQUARINGS: u32 = 4;
     let t = x * x / f64::from(1 << SQUARINGS);
     1.0 / (0..SQUARINGS).fold(1.0 + t + t * t / 2.0, |power, _| power * power)

@@ -59,23 +59,14 @@ impl Fault {
     /// Whether it changes how values round, so that it can only be reproduced on the values that a kernel
     /// really holds. Eager's come nearest to those.
     pub fn is_of_rounding(self) -> bool {
-        matches!(
-            self,
-            Self::OnePassVariance(_)
-                | Self::NarrowSums(..)
-                | Self::NarrowSquares
-                | Self::Tf32(_)
-                | Self::Unshifted
-        )
+        use Fault::{NarrowSquares, NarrowSums, OnePassVariance, Tf32, Unshifted};
+        matches!(self, OnePassVariance(_) | NarrowSums(..) | NarrowSquares | Tf32(_) | Unshifted)
     }
 
     /// The faults of anything that computes a variance.
     pub(crate) fn of_variances() -> Vec<Self> {
-        SummationOrder::ALL
-            .map(Self::OnePassVariance)
-            .into_iter()
-            .chain([Self::OtherDivisor])
-            .collect()
+        let one_pass = SummationOrder::ALL.map(Self::OnePassVariance);
+        [&one_pass[..], &[Self::OtherDivisor]].concat()
     }
 
     /// A mask that is off by one, in each of the four ways.
@@ -88,12 +79,10 @@ impl Fault {
 
     /// Every 16-bit accumulator, the likeliest first.
     pub fn narrow_sums() -> impl Iterator<Item = Self> {
-        let kinds = [DType::F16, DType::BF16].map(|dtype| [(dtype, false), (dtype, true)]).concat();
-        let in_order = move |order| {
-            kinds
-                .clone()
-                .into_iter()
-                .map(move |(dtype, products)| Self::NarrowSums(dtype, order, products))
+        let in_order = |order| {
+            let in_dtype =
+                move |dtype| [false, true].map(|flag| Self::NarrowSums(dtype, order, flag));
+            [DType::F16, DType::BF16].into_iter().flat_map(in_dtype)
         };
         SummationOrder::ALL.into_iter().flat_map(in_order)
     }
@@ -141,11 +130,8 @@ impl FaultSite<'_> {
     /// The faults of any sum along this axis of the first operand, followed by `others`.
     pub(crate) fn sum_faults(self, axis: usize, others: &[Fault]) -> Vec<Fault> {
         let dropped = TermRange::within(self.operand(0).shape()[axis]).map(Fault::Dropped);
-        dropped
-            .chain(Fault::narrow_sums())
-            .chain([Fault::Scale(1.0)])
-            .chain(others.to_vec())
-            .collect()
+        let common = dropped.chain(Fault::narrow_sums()).chain([Fault::Scale(1.0)]);
+        common.chain(others.to_vec()).collect()
     }
 
     /// The faults of a product that tensor cores might compute in tf32.

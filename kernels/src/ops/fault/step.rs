@@ -16,8 +16,8 @@ impl FaultyStep<'_> {
     /// Applies `rule` to each row of the first operand along an axis. Empty rows have no fault.
     pub fn along(&self, axis: usize, rule: impl Fn(&[f64]) -> Vec<f64>) -> Option<Vec<f64>> {
         let (x, from) = self.operands[0];
-        let results =
-            movement::to_lines(x, from, axis).chunks(from[axis].max(1)).flat_map(rule).collect();
+        let rows = movement::to_lines(x, from, axis);
+        let results = rows.chunks(from[axis].max(1)).flat_map(rule).collect();
         (from[axis] > 0).then(|| movement::from_lines(results, self.site.shape(), axis))
     }
 
@@ -46,35 +46,23 @@ impl FaultyStep<'_> {
 
     /// A value in the working type, where that is part of the fault.
     pub fn working(&self, value: f64) -> f64 {
-        if self.fault.is_of_rounding() {
-            float::round(value, dtype::working(self.site.dtype()))
-        } else {
-            value
-        }
+        let working = dtype::working(self.site.dtype());
+        if self.fault.is_of_rounding() { float::round(value, working) } else { value }
     }
 
-    pub fn divisor(&self, line: &[f64], correction: usize) -> f64 {
-        let other = usize::from(correction == 0);
-        line.len().saturating_sub(
-            if matches!(self.fault, Fault::OtherDivisor | Fault::RmsNormDivisor) {
-                other
-            } else {
-                correction
-            },
-        ) as f64
+    pub fn divisor(&self, row: &[f64], correction: usize) -> f64 {
+        let is_wrong = matches!(self.fault, Fault::OtherDivisor | Fault::RmsNormDivisor);
+        let correction = if is_wrong { usize::from(correction == 0) } else { correction };
+        row.len().saturating_sub(correction) as f64
     }
 
     /// The center of a line, and the variance about it.
-    pub fn moments(&self, line: &[f64], is_centered: bool, correction: usize) -> (f64, f64) {
-        let n = line.len() as f64;
-        let center = if is_centered { self.working(self.total(line) / n) } else { 0.0 };
+    pub fn moments(&self, row: &[f64], is_centered: bool, correction: usize) -> (f64, f64) {
+        let n = row.len() as f64;
+        let center = if is_centered { self.working(self.total(row) / n) } else { 0.0 };
         let squares = |center: f64| {
-            self.total(
-                &line
-                    .iter()
-                    .map(|x| self.term(self.working(x - center).powi(2)))
-                    .collect::<Vec<_>>(),
-            )
+            let terms = row.iter().map(|x| self.term(self.working(x - center).powi(2)));
+            self.total(&Vec::from_iter(terms))
         };
         let squares = match self.fault {
             Fault::OnePassVariance(_) => {
@@ -82,6 +70,6 @@ impl FaultyStep<'_> {
             }
             _ => squares(center),
         };
-        (center, squares / self.divisor(line, correction))
+        (center, squares / self.divisor(row, correction))
     }
 }

@@ -1,6 +1,6 @@
 //! One element of a line for each index.
 
-use super::{check_places, jump_to, places, reached};
+use super::{check_ids, distance, places, reachable_offsets};
 use crate::ops::prelude::*;
 use crate::primitives::index::IndexFactor;
 use crate::rounding::jumps::with_jumps;
@@ -21,13 +21,11 @@ impl Expr {
 
     /// The part that indices of this shape reach, on all axes but one.
     #[track_caller]
-    pub(super) fn cut_to(mut self, reached: &[usize], whole: Option<usize>) -> Self {
+    pub(super) fn cut_to(mut self, limits: &[usize], except: Option<usize>) -> Self {
         let shape = self.shape();
-        for axis in
-            (0..shape.len()).filter(|&axis| shape.len() == reached.len() && Some(axis) != whole)
-        {
-            if reached[axis] < shape[axis] {
-                self = self.narrow(axis as isize, 0, reached[axis]);
+        for axis in 0..shape.len() {
+            if shape.len() == limits.len() && Some(axis) != except && limits[axis] < shape[axis] {
+                self = self.narrow(axis as isize, 0, limits[axis]);
             }
         }
         self
@@ -41,7 +39,7 @@ impl Operation for Gather {
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x, ids] = typing.exactly()?;
-        check_places(x, ids, self.axis)?;
+        check_ids(x, ids, self.axis)?;
         Ok(x.with_shape(ids.shape.clone()))
     }
 
@@ -51,26 +49,21 @@ impl Operation for Gather {
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let (x, ids) = (call.operands[0], call.operands[1]);
-        let places = places(&ids.to_f64_vec(), ids.shape(), x.shape(), self.axis)?;
-        computed!(call, |x| GatheredElements(&places).apply(&x[..1], &call.to.shape, Real::ZERO))
+        let offsets = places(&ids.to_f64_vec(), ids.shape(), x.shape(), self.axis)?;
+        computed!(call, |x| GatheredElements(&offsets).apply(&x[..1], &call.to.shape, Real::ZERO))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x, ids] = array(operands);
-        let places = places(&ids.value, &ids.shape, &x.shape, self.axis)?;
-        let out = Estimate::rearranged(&[&x], &GatheredElements(&places), &step.to.shape, 0.0);
+        let offsets = places(&ids.value, &ids.shape, &x.shape, self.axis)?;
+        let out = Estimate::rearranged(&[&x], &GatheredElements(&offsets), &step.to.shape, 0.0);
         if ids.is_exact() {
             return Ok(out);
         }
-        let (_, len, inner) = shape::around(&x.shape, self.axis);
-        let jump = |flat: usize| {
-            let first = places[flat] - ids.value[flat] as usize * inner;
-            let rivals = reached(&ids, flat, len).filter(|_| ids.deviation(flat) > 0.0);
-            rivals
-                .map(|rival| jump_to(&x, first + rival * inner, out.value[flat]))
-                .fold(0.0, f64::max)
-        };
-        let jumps = (0..places.len()).map(jump).collect();
+        let mut jumps = vec![0.0f64; offsets.len()];
+        for (flat, offset) in reachable_offsets(&ids, &offsets, &x.shape, self.axis) {
+            jumps[flat] = jumps[flat].max(distance(&x, offset, out.value[flat]));
+        }
         Ok(with_jumps(out, jumps, step.precision))
     }
 
@@ -122,8 +115,7 @@ pub(crate) fn gathered(g: &mut PrimitiveGraph, x: usize, ids: usize, axis: usize
     let to = g.shape(ids);
     let mut index = IndexExpr::axes(&to);
     let (len, bound) = (shape::count(&to) as i64, g.nodes[x].shape[axis] as i64);
-    index[axis] =
-        IndexFactor::Lookup { source: ids, at: Rc::new(IndexExpr::ravel(&index, &to)), len, bound }
-            .into();
+    let at = Rc::new(IndexExpr::ravel(&index, &to));
+    index[axis] = IndexFactor::Lookup { source: ids, at, len, bound }.into();
     g.push(PrimitiveKind::View { index, guards: vec![] }, &[x, ids], &to, g.nodes[x].dtype)
 }

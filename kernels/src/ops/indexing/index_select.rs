@@ -1,10 +1,9 @@
 //! The slices of a tensor at positions that another one gives.
 
-use super::{jump_to, position, reached};
+use super::{distance, position, reachable};
 use crate::ops::prelude::*;
 use crate::primitives::index::IndexFactor;
 use crate::rounding::jumps::with_jumps;
-use crate::tensor::movement;
 use std::rc::Rc;
 
 #[derive(Clone, Copy)]
@@ -19,12 +18,8 @@ impl Expr {
     pub fn index_select(self, ids: Self, axis: isize) -> Self {
         let (shape, axis) = (self.shape(), self.axis("index_select", axis));
         let selected = self.apply(Op::IndexSelect { axis }, &[ids.to_indices().flatten(0)]);
-        match ids.shape() {
-            own if own.len() > 1 => {
-                selected.reshape([&shape[..axis], &own, &shape[axis + 1..]].concat())
-            }
-            _ => selected,
-        }
+        let to = [&shape[..axis], &ids.shape(), &shape[axis + 1..]].concat();
+        if ids.shape().len() > 1 { selected.reshape(to) } else { selected }
     }
 
     /// This tensor in reverse order along an axis.
@@ -44,11 +39,8 @@ impl Operation for IndexSelect {
         let [count] = ids.indices()?.shape[..] else {
             bail!("the indices have shape {:?}, not one axis", ids.shape)
         };
-        ensure!(
-            x.size(axis)? > 0 || count == 0,
-            "axis {axis} of shape {:?} has nothing to select",
-            x.shape
-        );
+        let can_select = x.size(axis)? > 0 || count == 0;
+        ensure!(can_select, "axis {axis} of shape {:?} has nothing to select", x.shape);
         Ok(x.with_shape(shape::with_size(&x.shape, axis, count)))
     }
 
@@ -82,12 +74,8 @@ impl Operation for IndexSelect {
         let mut index = IndexExpr::axes(&to.shape);
         let at = Rc::new(index[axis].clone());
         index[axis] = IndexFactor::Lookup { source, at, len, bound }.into();
-        Ok(g.push(
-            PrimitiveKind::View { index, guards: vec![] },
-            operands,
-            &to.shape,
-            g.nodes[x].dtype,
-        ))
+        let view = PrimitiveKind::View { index, guards: vec![] };
+        Ok(g.push(view, operands, &to.shape, g.nodes[x].dtype))
     }
 
     fn gradient(&self, &GradientStep { operands, x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
@@ -103,11 +91,8 @@ impl Dependencies for IndexSelect {
     }
 
     fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
-        if slot == 0 {
-            MixedAxes::Axes(self.axis..self.axis + 1)
-        } else {
-            MixedAxes::Slices(self.axis)
-        }
+        let axis = self.axis;
+        if slot == 0 { MixedAxes::Axes(axis..axis + 1) } else { MixedAxes::Slices(axis) }
     }
 
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
@@ -141,15 +126,14 @@ impl Rearrangement for SelectedSlices {
 impl SelectedSlices {
     /// How far each element of `out` is from that of any slice that its index may reach.
     fn jumps(&self, x: &Estimate, ids: &Estimate, out: &Estimate) -> Vec<f64> {
-        let ((outer, len, inner), positions) =
-            (shape::around(&x.shape, self.axis), &self.positions);
+        let (outer, len, inner) = shape::around(&x.shape, self.axis);
+        let count = self.positions.len();
         let mut jumps = vec![0.0; out.value.len()];
-        for slot in (0..positions.len()).filter(|&slot| ids.deviation(slot) > 0.0) {
+        for id in (0..count).filter(|&id| ids.deviation(id) > 0.0) {
             for (block, i) in (0..outer).flat_map(|block| (0..inner).map(move |i| (block, i))) {
-                let flat = (block * positions.len() + slot) * inner + i;
-                let jump =
-                    |rival: usize| jump_to(x, (block * len + rival) * inner + i, out.value[flat]);
-                jumps[flat] = reached(ids, slot, len).map(jump).fold(0.0, f64::max);
+                let flat = (block * count + id) * inner + i;
+                let jump = |at: usize| distance(x, (block * len + at) * inner + i, out.value[flat]);
+                jumps[flat] = reachable(ids, id, len).map(jump).fold(0.0, f64::max);
             }
         }
         jumps

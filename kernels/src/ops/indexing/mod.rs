@@ -24,38 +24,48 @@ fn position(id: f64, len: usize) -> Result<usize> {
 /// have its sizes.
 pub(crate) fn places(
     ids: &[f64],
-    of_ids: &[usize],
+    ids_shape: &[usize],
     within: &[usize],
     axis: usize,
 ) -> Result<Vec<usize>> {
-    let ((_, len, inner), count) = (shape::around(within, axis), of_ids[axis]);
-    let place = |(flat, &id): (usize, &f64)| {
+    let ((_, len, inner), count) = (shape::around(within, axis), ids_shape[axis]);
+    let offset = |(flat, &id): (usize, &f64)| {
         Ok((flat / inner / count * len + position(id, len)?) * inner + flat % inner)
     };
-    ids.iter().enumerate().map(place).collect()
+    ids.iter().enumerate().map(offset).collect()
 }
 
 /// The shape rule for such indices.
-fn check_places(x: &TensorType, ids: &TensorType, axis: usize) -> Result<()> {
-    let (len, own) = (x.size(axis)?, &ids.indices()?.shape);
-    let fits = own.len() == x.shape.len() && shape::with_size(own, axis, len) == x.shape;
-    ensure!(
-        fits,
-        "shape {:?} and indices of shape {own:?} differ in more than axis {axis}",
-        x.shape
-    );
-    ensure!(len > 0 || own.contains(&0), "axis {axis} of shape {:?} has no positions", x.shape);
+fn check_ids(x: &TensorType, ids: &TensorType, axis: usize) -> Result<()> {
+    let (shape, len, ids) = (&x.shape, x.size(axis)?, &ids.indices()?.shape);
+    let fits = ids.len() == shape.len() && shape::with_size(ids, axis, len) == *shape;
+    ensure!(fits, "shape {shape:?} and indices of shape {ids:?} differ in more than axis {axis}");
+    ensure!(len > 0 || ids.contains(&0), "axis {axis} of shape {shape:?} has no positions");
     Ok(())
 }
 
 /// The positions on an axis of size `len` that an index may stand for, if its ties are too many to follow.
-fn reached(ids: &Estimate, flat: usize, len: usize) -> Range<usize> {
+fn reachable(ids: &Estimate, flat: usize, len: usize) -> Range<usize> {
     let (id, reach) = (ids.value[flat], REACH * ids.deviation(flat));
     (id - reach).ceil() as usize..len.min(((id + reach) as usize).saturating_add(1))
 }
 
+/// Each index whose ties
+fn reachable_offsets(
+    ids: &Estimate,
+    offsets: &[usize],
+    within: &[usize],
+    axis: usize,
+) -> impl Iterator<Item = (usize, usize)> {
+    let (_, len, inner) = shape::around(within, axis);
+    (0..offsets.len()).filter(|&flat| ids.deviation(flat) > 0.0).flat_map(move |flat| {
+        let first = offsets[flat] - ids.value[flat] as usize * inner;
+        reachable(ids, flat, len).map(move |position| (flat, first + position * inner))
+    })
+}
+
 /// How far an element of `x`, with its error, is from `value`.
-fn jump_to(x: &Estimate, flat: usize, value: f64) -> f64 {
+fn distance(x: &Estimate, flat: usize, value: f64) -> f64 {
     let jump = (x.value[flat] - value).abs() + REACH / 2.0 * x.deviation(flat);
     if jump.is_nan() { f64::INFINITY } else { jump }
 }

@@ -1,6 +1,6 @@
 //! Elements put at the positions that indices give.
 
-use super::{GatheredElements, check_places, gathered, jump_to, places, reached};
+use super::{GatheredElements, check_ids, distance, gathered, places, reachable_offsets};
 use crate::ops::prelude::*;
 use crate::rounding::TieBranch;
 use crate::rounding::jumps::with_jumps;
@@ -24,16 +24,14 @@ impl Expr {
 
     #[track_caller]
     pub(super) fn scattered(self, ids: Self, src: Self, axis: usize, adds: bool) -> Self {
-        let (shape, reached) = (self.shape(), ids.shape());
+        let (shape, limits) = (self.shape(), ids.shape());
         let is_longer =
-            |&at: &usize| shape.len() == reached.len() && at != axis && reached[at] < shape[at];
+            |&at: &usize| shape.len() == limits.len() && at != axis && limits[at] < shape[at];
         let Some(at) = (0..shape.len()).find(is_longer) else {
-            return self.apply(
-                Op::Scatter { axis, adds },
-                &[ids.to_indices(), src.cut_to(&reached, None)],
-            );
+            let operands = [ids.to_indices(), src.cut_to(&limits, None)];
+            return self.apply(Op::Scatter { axis, adds }, &operands);
         };
-        let (along, len) = (at as isize, reached[at]);
+        let (along, len) = (at as isize, limits[at]);
         let written = self.narrow(along, 0, len).scattered(ids, src, axis, adds);
         Self::cat(&[written, self.narrow(along, len, shape[at] - len)], along)
     }
@@ -46,9 +44,10 @@ impl Operation for Scatter {
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x, ids, src] = typing.exactly()?;
-        check_places(x, ids, self.axis)?;
-        let (of_ids, own) = (&ids.shape, &src.shape);
-        ensure!(of_ids == own, "the indices have shape {of_ids:?}, but the source has {own:?}");
+        check_ids(x, ids, self.axis)?;
+        let (of_ids, of_src) = (&ids.shape, &src.shape);
+        let fits = of_ids == of_src;
+        ensure!(fits, "the indices have shape {of_ids:?}, but the source has {of_src:?}");
         same_dtype(&[x, src])?;
         Ok(x.clone())
     }
@@ -66,31 +65,28 @@ impl Operation for Scatter {
     /// Where several elements go to one place, each is a side of a tie.
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x, ids, src], to) = (array(operands), &step.to.shape);
-        let places = places(&ids.value, &ids.shape, to, self.axis)?;
-        let out = Estimate::rearranged(
-            &[&x, &src],
-            &GatheredElements(&last_writers(&places, to)),
-            to,
-            0.0,
-        );
+        let offsets = places(&ids.value, &ids.shape, to, self.axis)?;
+        let picks = last_writers(&offsets, to);
+        let out = Estimate::rearranged(&[&x, &src], &GatheredElements(&picks), to, 0.0);
         let mut jumps = vec![0.0f64; out.value.len()];
-        let mut may_be = |place: usize, other: &Estimate, flat: usize| {
-            jumps[place] = jumps[place].max(jump_to(other, flat, out.value[place]));
+        let mut allow = |offset: usize, other: &Estimate, flat: usize| {
+            jumps[offset] = jumps[offset].max(distance(other, flat, out.value[offset]));
         };
-        let (mut writers, mut alternatives) = (Vec::from_iter((0..places.len()).rev()), vec![]);
-        writers.sort_by_key(|&writer| places[writer]);
-        for rivals in writers.chunk_by(|&a, &b| places[a] == places[b]) {
-            let flat = places[rivals[0]];
-            let differs = |&rival: &usize| src.value[rival].to_bits() != out.value[flat].to_bits();
-            for &rival in rivals.iter().filter(|_| rivals.iter().any(differs)) {
-                let (value, deviation) = (src.value[rival], src.deviation(rival));
+        let (mut writers, mut alternatives) = (Vec::from_iter((0..offsets.len()).rev()), vec![]);
+        writers.sort_by_key(|&writer| offsets[writer]);
+        for colliding in writers.chunk_by(|&a, &b| offsets[a] == offsets[b]) {
+            let flat = offsets[colliding[0]];
+            let differs =
+                |&writer: &usize| src.value[writer].to_bits() != out.value[flat].to_bits();
+            for &writer in colliding.iter().filter(|_| colliding.iter().any(differs)) {
+                let (value, deviation) = (src.value[writer], src.deviation(writer));
                 alternatives.push(TieBranch { flat, value, deviation });
-                may_be(flat, &src, rival);
+                allow(flat, &src, writer);
             }
         }
-        for (writer, place) in self.strays(&ids, &places, to) {
-            may_be(place, &src, writer);
-            may_be(place, &x, place);
+        for (writer, offset) in reachable_offsets(&ids, &offsets, to, self.axis) {
+            allow(offset, &src, writer);
+            allow(offset, &x, offset);
         }
         if alternatives.is_empty() && ids.is_exact() {
             return Ok(out);
@@ -105,50 +101,32 @@ impl Operation for Scatter {
 
     /// Each position looks for its last writer.
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        let (&[x, ids, src], axis) = (operands, self.axis) else {
-            unreachable!("it has three operands")
-        };
+        let &[x, ids, src] = operands else { unreachable!("it has three operands") };
+        let axis = self.axis;
         if g.nodes[ids].shape[axis] == 0 {
             return Ok(x);
         }
-        let writes = self.writes(g, ids, &to.shape);
-        let (writer, none) =
-            (g.leaf(PrimitiveKind::Position(axis + 1), writes), g.constant(-1.0, writes));
-        let writers = g.map(ScalarFunction::Select, &[writes, writer, none]);
+        let write_mask = self.write_mask(g, ids, &to.shape);
+        let writer = g.leaf(PrimitiveKind::Position(axis + 1), write_mask);
+        let none = g.constant(-1.0, write_mask);
+        let writers = g.map(ScalarFunction::Select, &[write_mask, writer, none]);
         let last = g.reduce(ScalarFunction::Max, writers, axis + 1);
         let last = g.push(PrimitiveKind::Reshape, &[last], &to.shape, DType::I64);
-        let (written, is_untouched) =
-            (gathered(g, src, last, axis), g.map_with(ScalarFunction::Lt, last, 0.0));
+        let written = gathered(g, src, last, axis);
+        let is_untouched = g.map_with(ScalarFunction::Lt, last, 0.0);
         let is_untouched = g.convert(is_untouched, g.working(x));
         Ok(g.map(ScalarFunction::Select, &[is_untouched, x, written]))
     }
 
-    fn gradient(
-        &self,
-        &GradientStep { slot, operands, dy, .. }: &GradientStep<'_>,
-    ) -> Option<Expr> {
-        let (ids, axis) = (operands[1], self.axis as isize);
-        Some(if slot == 2 { dy.gather(ids, axis) } else { dy.scatter(ids, 0.0, axis) })
+    fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {
+        let (ids, dy, axis) = (step.operands[1], step.dy, self.axis as isize);
+        Some(if step.slot == 2 { dy.gather(ids, axis) } else { dy.scatter(ids, 0.0, axis) })
     }
 }
 
 impl Scatter {
-    /// Each index whose ties are too many to follow, with each place that it may stand for.
-    pub(super) fn strays(
-        &self,
-        ids: &Estimate,
-        places: &[usize],
-        to: &[usize],
-    ) -> impl Iterator<Item = (usize, usize)> {
-        let (_, len, inner) = shape::around(to, self.axis);
-        (0..places.len()).filter(|&flat| ids.deviation(flat) > 0.0).flat_map(move |flat| {
-            let first = places[flat] - ids.value[flat] as usize * inner;
-            reached(ids, flat, len).map(move |position| (flat, first + position * inner))
-        })
-    }
-
     /// In primitives: whether each position is the one of each index. Those lie along a new axis after its own.
-    pub(super) fn writes(&self, g: &mut PrimitiveGraph, ids: usize, to: &[usize]) -> usize {
+    pub(super) fn write_mask(&self, g: &mut PrimitiveGraph, ids: usize, to: &[usize]) -> usize {
         let ids = g.repeated(ids, self.axis, to[self.axis]);
         let position = g.leaf(PrimitiveKind::Position(self.axis), ids);
         g.map(ScalarFunction::Eq, &[ids, position])
@@ -167,16 +145,14 @@ impl Dependencies for Scatter {
     }
 
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
-        batch.operands.iter().find_map(|operand| operand.1).filter(|&axis| {
-            axis != self.axis
-                && batch.operands.iter().all(|operand| operand.1.is_none_or(|own| own == axis))
-        })
+        let mut axes = batch.operands.iter().filter_map(|operand| operand.1);
+        axes.next().filter(|&axis| axis != self.axis && axes.all(|other| other == axis))
     }
 }
 
 /// Where each element of the result comes from, counted through the target and then the source.
-fn last_writers(places: &[usize], to: &[usize]) -> Vec<usize> {
+fn last_writers(offsets: &[usize], to: &[usize]) -> Vec<usize> {
     let mut picks: Vec<usize> = (0..shape::count(to)).collect();
-    places.iter().zip(picks.len()..).for_each(|(&place, writer)| picks[place] = writer);
+    offsets.iter().zip(picks.len()..).for_each(|(&offset, writer)| picks[offset] = writer);
     picks
 }

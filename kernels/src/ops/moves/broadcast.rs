@@ -2,7 +2,6 @@
 
 use super::ViewOperation;
 use crate::ops::prelude::*;
-use crate::tensor::movement;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Broadcast;
@@ -17,15 +16,14 @@ impl Expr {
     /// The sum of this tensor over the axes that a tensor of shape `to` was broadcast along. It is one sum, as a kernel's is.
     pub(crate) fn summed_to(self, to: &[usize]) -> Expr {
         let from = self.shape();
-        let own = [vec![1; from.len() - to.len()], to.to_vec()].concat();
+        let padded = [vec![1; from.len() - to.len()], to.to_vec()].concat();
         let (summed, kept): (Vec<usize>, Vec<usize>) =
-            (0..from.len()).partition(|&axis| own[axis] != from[axis]);
+            (0..from.len()).partition(|&axis| padded[axis] != from[axis]);
         match summed[..] {
             [] => self.reshape(to),
             [axis] => self.sum_keepdim(axis as isize).reshape(to),
             _ => {
-                let order: Vec<isize> =
-                    kept.iter().chain(&summed).map(|&axis| axis as isize).collect();
+                let order = Vec::from_iter(kept.iter().chain(&summed).map(|&axis| axis as isize));
                 self.permute(order).flatten(kept.len() as isize).sum(-1).reshape(to)
             }
         }
@@ -50,7 +48,7 @@ impl ViewOperation for Broadcast {
         Ok(to.clone())
     }
 
-    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
+    fn moved_batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.aligned()
     }
 

@@ -45,15 +45,15 @@ impl ViewOperation for Cat {
         let (first, axis) = (typing.operands[0], self.axis);
         let (size, shape) = (first.size(axis)?, &first.shape);
         let mut len = 0;
-        for TensorType { shape: own, .. } in typing.operands {
-            let fits = own.len() == shape.len() && shape::with_size(own, axis, size) == *shape;
-            ensure!(fits, "shapes {shape:?} and {own:?} differ in more than axis {axis}");
-            len += own[axis];
+        for TensorType { shape: other, .. } in typing.operands {
+            let fits = other.len() == shape.len() && shape::with_size(other, axis, size) == *shape;
+            ensure!(fits, "shapes {shape:?} and {other:?} differ in more than axis {axis}");
+            len += other[axis];
         }
         Ok(shape::with_size(shape, axis, len))
     }
 
-    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
+    fn moved_batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         batch.aligned().filter(|&axis| axis != self.axis)
     }
 
@@ -82,8 +82,7 @@ fn join(g: &mut PrimitiveGraph, parts: &[usize], axis: usize, to: &[usize]) -> u
     let size = |g: &PrimitiveGraph, parts: &[usize]| {
         parts.iter().map(|&part| g.nodes[part].shape[axis]).sum()
     };
-    let parts: Vec<usize> =
-        parts.iter().copied().filter(|&part| size(g, &[part]) > 0usize).collect();
+    let parts = Vec::from_iter(parts.iter().copied().filter(|&part| size(g, &[part]) > 0usize));
     if let [only] = parts[..] {
         return only;
     }

@@ -28,7 +28,7 @@ pub(crate) trait ViewOperation: Rearrangement + Copy {
     fn shape(&self, typing: &TypeCheck<'_>) -> Result<Vec<usize>>;
 
     /// As [`Dependencies::batch_axis`].
-    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize>;
+    fn moved_batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize>;
 
     /// As [`Operation::lower`].
     fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize;
@@ -86,10 +86,8 @@ impl<V: ViewOperation> Operation for V {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        let mut floors = operands.iter().map(|x| x.origin.lower_bound);
-        floors.try_fold(self.padding().unwrap_or(f64::INFINITY), |lowest, floor| {
-            Some(lowest.min(floor?))
-        })
+        let padding = self.padding().unwrap_or(f64::INFINITY);
+        operands.iter().try_fold(padding, |lowest, x| Some(lowest.min(x.origin.lower_bound?)))
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
@@ -126,6 +124,6 @@ impl<V: ViewOperation> Dependencies for V {
     }
 
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
-        self.samples_along(batch)
+        self.moved_batch_axis(batch)
     }
 }

@@ -2,7 +2,6 @@
 
 use super::ViewOperation;
 use crate::ops::prelude::*;
-use crate::tensor::movement;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Narrow {
@@ -39,7 +38,7 @@ impl ViewOperation for Narrow {
         Ok(shape::with_size(&x.shape, axis, len))
     }
 
-    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
+    fn moved_batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         ReadsAlongAxis(self.axis).batch_axis(batch)
     }
 

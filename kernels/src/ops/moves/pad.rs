@@ -2,7 +2,6 @@
 
 use super::ViewOperation;
 use crate::ops::prelude::*;
-use crate::tensor::float;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pad {
@@ -16,11 +15,8 @@ impl Expr {
     #[track_caller]
     pub fn pad(self, axis: isize, before: usize, after: usize, value: f64) -> Self {
         let (shape, axis) = (self.shape(), self.axis("pad", axis));
-        let to = shape::with_size(
-            &shape,
-            axis,
-            shape[axis].saturating_add(before).saturating_add(after),
-        );
+        let len = shape[axis].saturating_add(before).saturating_add(after);
+        let to = shape::with_size(&shape, axis, len);
         self.resized(Op::Pad { axis, before, value: float::round(value, self.dtype()) }, to)
     }
 }
@@ -32,8 +28,8 @@ impl Rearrangement for Pad {
         let mut out = vec![fill; shape::count(to)];
         for block in 0..outer {
             let start = (block * to[self.axis] + self.before) * inner;
-            out[start..][..len * inner]
-                .copy_from_slice(&data[block * len * inner..][..len * inner]);
+            let source = &data[block * len * inner..][..len * inner];
+            out[start..][..source.len()].copy_from_slice(source);
         }
         out
     }
@@ -46,21 +42,18 @@ impl ViewOperation for Pad {
         let ([x], Self { axis, before, .. }) = (typing.exactly()?, *self);
         let (size, len) = (x.size(axis)?, typing.stated()?.size(axis)?);
         let fits = before.checked_add(size).is_some_and(|end| end <= len);
-        ensure!(
-            fits,
-            "{before} positions and axis {axis} of shape {:?} do not fit into {len}",
-            x.shape
-        );
-        Ok(shape::with_size(&x.shape, axis, len))
+        let from = &x.shape;
+        ensure!(fits, "{before} positions and axis {axis} of shape {from:?} do not fit into {len}");
+        Ok(shape::with_size(from, axis, len))
     }
 
-    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
+    fn moved_batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         ReadsAlongAxis(self.axis).batch_axis(batch)
     }
 
     fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {
-        let fill =
-            g.push(PrimitiveKind::Constant(self.value), &[], &to.shape, dtype::working(to.dtype));
+        let dtype = dtype::working(to.dtype);
+        let fill = g.push(PrimitiveKind::Constant(self.value), &[], &to.shape, dtype);
         g.overlay(operands[0], self.axis, self.before, fill)
     }
 

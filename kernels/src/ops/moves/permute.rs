@@ -2,7 +2,6 @@
 
 use super::ViewOperation;
 use crate::ops::prelude::*;
-use crate::tensor::movement;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Permute<'a> {
@@ -47,7 +46,7 @@ impl ViewOperation for Permute<'_> {
         Ok(order.iter().map(|&axis| from[axis]).collect())
     }
 
-    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
+    fn moved_batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         self.order.iter().position(|&axis| Some(axis) == batch.operands[0].1)
     }
 
@@ -64,7 +63,7 @@ impl ViewOperation for Permute<'_> {
 
     fn gradient(&self, &GradientStep { dy, .. }: &GradientStep<'_>) -> Expr {
         let order = self.order;
-        let back = (0..order.len()).flat_map(|axis| order.iter().position(|&own| own == axis));
-        dy.permute(Vec::from_iter(back.map(|axis| axis as isize)))
+        let inverse = (0..order.len()).flat_map(|axis| order.iter().position(|&from| from == axis));
+        dy.permute(Vec::from_iter(inverse.map(|axis| axis as isize)))
     }
 }

@@ -37,11 +37,8 @@ impl Expr {
         let Some(at) = position(axis, shape.len() + 1) else {
             panic!("unsqueeze: shape {shape:?} cannot get an axis {axis}")
         };
-        assert!(
-            shape.len() < shape::MAX_RANK,
-            "unsqueeze: shape {shape:?} would have more than {} axes",
-            shape::MAX_RANK
-        );
+        let max = shape::MAX_RANK;
+        assert!(shape.len() < max, "unsqueeze: shape {shape:?} would have more than {max} axes");
         shape.insert(at, 1);
         self.reshape(shape)
     }
@@ -59,19 +56,16 @@ impl ViewOperation for Reshape {
 
     fn shape(&self, typing: &TypeCheck<'_>) -> Result<Vec<usize>> {
         let ([TensorType { shape: from, .. }], to) = (typing.exactly()?, &typing.stated()?.shape);
-        ensure!(
-            shape::count(from) == shape::count(to),
-            "shapes {from:?} and {to:?} have different numbers of elements"
-        );
+        let fits = shape::count(from) == shape::count(to);
+        ensure!(fits, "shapes {from:?} and {to:?} have different numbers of elements");
         Ok(to.clone())
     }
 
-    fn samples_along(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
-        let ((from, own), to) = (batch.operands[0], batch.to);
-        let before = shape::count(&from[..own?]);
-        (0..to.len()).find(|&axis| {
-            shape::count(&to[..axis]) == before && to[axis].is_multiple_of(batch.size)
-        })
+    fn moved_batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
+        let ((from, batch_axis), to) = (batch.operands[0], batch.to);
+        let before = shape::count(&from[..batch_axis?]);
+        let mut aligned = (0..to.len()).filter(|&axis| shape::count(&to[..axis]) == before);
+        aligned.find(|&axis| to[axis].is_multiple_of(batch.size))
     }
 
     fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {

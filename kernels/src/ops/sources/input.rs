@@ -1,7 +1,6 @@
 //! An input of the graph.
 
 use crate::ops::prelude::*;
-use crate::rounding::samples::pointwise::map;
 use crate::tensor::raw;
 
 /// The one at this position.
@@ -27,18 +26,15 @@ impl Operation for Input {
 
     fn rounding(&self, step: &ExactStep<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let tensor = &step.inputs[self.0];
-        let input =
-            Estimate::exact(tensor.shape(), raw::widened(tensor, step.precision.sampler.threads));
+        let values = raw::widened(tensor, step.precision.sampler.threads);
+        let input = Estimate::exact(tensor.shape(), values);
         // Whole numbers are masks or counts, which a narrower type holds too.
-        let is_held = |&x: &f64| x.fract() == 0.0 && step.precision.store.represents(x);
-        if step.precision.dtype != tensor.dtype() && !input.value.iter().all(is_held) {
+        let is_count = |&x: &f64| x.fract() == 0.0 && step.precision.store.represents(x);
+        if step.precision.dtype != tensor.dtype() && !input.value.iter().all(is_count) {
             return Ok(map([Arc::new(input)], step.precision, |[x], precision| {
                 let is_kept = x.value == 0.0 || !x.value.is_finite();
-                LocalError::new(x.value, [0.0]).plus(if is_kept {
-                    0.0
-                } else {
-                    precision.store.variance(x.value)
-                })
+                let variance = if is_kept { 0.0 } else { precision.store.variance(x.value) };
+                LocalError::new(x.value, [0.0]).plus(variance)
             }));
         }
         if !step.precision.store.flushes() {
@@ -49,10 +45,6 @@ impl Operation for Input {
             let lost = precision.store.flushed(x.value);
             LocalError::new(x.value, [0.0]).plus(lost * lost / 2.0).drifting(-lost / 2.0)
         }))
-    }
-
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        None
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, _: &[usize], to: &TensorType) -> Result<usize> {

@@ -3,7 +3,6 @@
 mod arange;
 mod complement;
 mod input;
-
 mod scalar;
 
 pub(super) use arange::Arange;

@@ -1,11 +1,10 @@
 //! A scalar, which is rounded once for all the elements that it meets.
 
-use super::complement::{Complement, in_single};
+use super::complement::{Complement, in_f32};
 use crate::ops::prelude::*;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::precision::larger;
 use crate::rounding::samples::{ErrorSample, SAMPLE_STEP};
-use crate::tensor::float;
 use std::collections::{HashMap, HashSet};
 
 pub(crate) struct Scalar(pub f64);
@@ -45,7 +44,7 @@ impl Operation for Scalar {
 #[derive(Clone)]
 pub(crate) struct ScalarRelations {
     /// By its bits, a number for each size of scalar that its dtype does not hold.
-    numbers: HashMap<u64, usize>,
+    sign_rows: HashMap<u64, usize>,
     /// The bits of the scalars whose complements the graph has too. Those are rates, and come from no other rate.
     paired: HashSet<u64>,
     /// The scalar that the kernel is taken to compute in `f32`, if there is one.
@@ -60,33 +59,29 @@ impl ScalarRelations {
         let pairs = all.iter().map(|&(value, _)| [value, 1.0 - value].map(f64::to_bits));
         let paired = pairs.filter(|[_, complement]| bits.contains(complement)).flatten().collect();
         let inexact = all.into_iter().filter(|&(value, dtype)| float::round(value, dtype) != value);
-        let values: Vec<f64> = inexact.map(|(value, _)| value).collect();
-        let mut numbers = HashMap::new();
-        for value in &values {
-            let next = numbers.len() + 1;
-            numbers.entry(value.abs().to_bits()).or_insert(next);
+        let mut sign_rows = HashMap::new();
+        for (value, _) in inexact {
+            let next = sign_rows.len() + 1;
+            sign_rows.entry(value.abs().to_bits()).or_insert(next);
         }
-
-        Self { numbers, paired, computed: None }
+        Self { sign_rows, paired, computed: None }
     }
 
     /// A kernel may round any of its scalars, or not. So the samples give each one's error both signs,
     /// by the rows of a Hadamard matrix, which no two scalars can cancel throughout.
     fn estimate(&self, value: f64, step: &ExactStep<'_>) -> Estimate {
+        let rounding = |value| rounding_error(value, step);
+        let is_paired = self.paired.contains(&value.to_bits());
         let (value, error) = match self.computed {
             Some(complement) if complement.exact == value => {
-                (complement.in_single(), rounding_error(complement.in_single(), step))
+                (complement.in_f32(), rounding(complement.in_f32()))
             }
-            Some(_) if self.paired.contains(&value.to_bits()) => {
-                (value, larger(rounding_error(value, step), in_single(value) - value))
-            }
-            Some(complement) => {
-                (value, larger(rounding_error(value, step), complement.error_of(value)))
-            }
-            None => (value, rounding_error(value, step)),
+            Some(_) if is_paired => (value, larger(rounding(value), in_f32(value) - value)),
+            Some(complement) => (value, larger(rounding(value), complement.derived_error(value))),
+            None => (value, rounding(value)),
         };
         let mut scalar = Estimate::exact(&[], vec![value]);
-        let row = self.numbers.get(&value.abs().to_bits()).copied().unwrap_or(0);
+        let row = self.sign_rows.get(&value.abs().to_bits()).copied().unwrap_or(0);
         let sample = |sample: usize| {
             let sign = if (row & sample).count_ones().is_multiple_of(2) { error } else { -error };
             vec![(1.0 / SAMPLE_STEP).copysign(sign as f32) as ErrorSample]
@@ -99,11 +94,8 @@ impl ScalarRelations {
 
 /// How far a kernel may move a scalar by rounding it. A division may be a product with the rounded reciprocal.
 fn rounding_error(value: f64, step: &ExactStep<'_>) -> f64 {
-    let own = step.precision.constant_error(value);
-    let of_reciprocal = -step.precision.constant_error(1.0 / value) * value * value;
-    if step.setting.is_divisor && of_reciprocal.abs() < value.abs() {
-        larger(own, of_reciprocal)
-    } else {
-        own
-    }
+    let direct = step.precision.constant_error(value);
+    let via_reciprocal = -step.precision.constant_error(1.0 / value) * value * value;
+    let may_invert = step.setting.is_divisor && via_reciprocal.abs() < value.abs();
+    if may_invert { larger(direct, via_reciprocal) } else { direct }
 }
