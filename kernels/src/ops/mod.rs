@@ -1,8 +1,11 @@
-//! The operations, in a folder for each family.
+//! The operations that a graph can contain, in one folder for each family.
 //!
-//! An operation's file has all that the library knows about it: its method of `Expr`, and an
-//! implementation of `Operation` with its shape rule, its value, its rounding errors, its lowering
-//! for the compiler, its gradient and its known faults. [`Op`] names it in a graph.
+//! An operation's file holds all that the library knows about it: the method of `Expr` that adds it
+//! to a graph, and its implementation of the trait `Operation`. That trait has the shape rule, the
+//! eager result, the rounding rule, the lowering for the compiler, the gradient and the known
+//! faults. To add an operation, start with its documentation in `operation.rs`.
+//!
+//! A graph stores each operation as a variant of [`Op`].
 
 mod composite;
 pub mod custom;

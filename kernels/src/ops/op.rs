@@ -1,4 +1,5 @@
-//! The list of operations, as a graph and its backends know them.
+//! [`Op`], the public description of an operation that graphs store and backends match on, and the
+//! mapping from each variant to the type that implements it.
 
 use super::custom::Custom;
 use super::operation::Operation;
@@ -7,67 +8,72 @@ use super::{
     elementwise, indexing, lines, moves, order, products, sources, windows,
 };
 
-/// What a node computes. Its semantics are PyTorch's.
+/// The operation that a node computes, with PyTorch's semantics.
 ///
-/// Axes are counted from the front. The operands of an arithmetic operation have one dtype, since
-/// promotion appears in the graph as [`Op::Cast`]. Elementwise operands broadcast as in NumPy.
+/// Axes are counted from the front. The operands of an arithmetic operation all have the same
+/// dtype, since type promotion appears in the graph as [`Op::Cast`]. Elementwise operands broadcast
+/// as in NumPy.
 ///
-/// A variant never gains a field, which a backend could overlook. A new meaning is a new variant.
+/// An existing variant never gains a field, because a backend could overlook it. New behaviour
+/// always gets a new variant.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Op {
-    /// The input at this position.
+    /// The graph's input at this position.
     Input(usize),
-    /// A number with no axes. It has the dtype of the tensor it meets, but as in PyTorch it takes
-    /// part in `f16` and `bf16` arithmetic at `f32` precision.
+    /// A constant with no axes. It has the dtype of the tensor that it is combined with, but as in
+    /// PyTorch it keeps `f32` precision in `f16` and `bf16` arithmetic.
     Scalar(f64),
-    /// The `i64` numbers from 0 on, as many as the node's shape says.
+    /// The `i64` sequence 0, 1, 2 and so on. The node's shape gives its length.
     Arange,
-    /// A function of each element.
+    /// An elementwise function of one operand.
     Unary(Unary),
-    /// A function of each pair of elements.
+    /// An elementwise function of two operands.
     Binary(Binary),
-    /// A function of the bits of each pair of integers.
+    /// An elementwise bit operation on two integer operands.
     Bitwise(Bitwise),
-    /// A comparison of each pair of elements, giving a mask.
+    /// An elementwise comparison, which gives a `bool` mask.
     Compare(Compare),
-    /// Operands `mask, a, b`: `a` where the mask is set, else `b`.
+    /// Takes `mask, a, b`, and gives `a` where the mask is true and `b` elsewhere.
     Where,
     /// Conversion to the node's dtype.
     Cast,
-    /// Operands `x, ids`: the slices of `x` at the one-dimensional `ids`.
+    /// Takes `x, ids`, and gives the slices of `x` at the one-dimensional indices `ids`.
     IndexSelect {
         /// The axis that `ids` index.
         axis: usize,
     },
-    /// Operands `x, ids`: for each of `ids`, the element of `x` at that position along the axis. On the other
-    /// axes both have one size.
+    /// Takes `x, ids`, and gives for each index the element of `x` at that position along the axis.
+    /// On all other axes, `x` and `ids` have the same size.
     Gather {
         /// The axis that `ids` index.
         axis: usize,
     },
-    /// Operands `x, ids, src`: `x` with each element of `src` put at the position along the axis that `ids` has
-    /// in its place. `ids` and `src` have one shape, which on the other axes is that of `x`.
+    /// Takes `x, ids, src`, and gives `x` with each element of `src` written at the position along
+    /// the axis that the matching element of `ids` names. `ids` and `src` have the same shape,
+    /// which equals that of `x` on all other axes.
     Scatter {
         /// The axis that `ids` index.
         axis: usize,
-        /// Whether the elements are added to what is there. Otherwise any one of those for a position stays.
+        /// Whether the elements are added to `x`. Otherwise they overwrite it, and if several go to
+        /// the same position, any one of them may win.
         adds: bool,
     },
-    /// The first elements of each line in sorted order, as many as the node's shape says. NaN counts as largest.
+    /// Sorts along an axis, and keeps as many leading elements as the node's shape has room for.
+    /// NaN counts as the largest value.
     Sort {
-        /// The axis of the lines.
+        /// The axis to sort along.
         axis: usize,
         /// Whether the largest comes first.
         descending: bool,
-        /// Whether the result has the elements' `i64` positions in place of their values.
+        /// Whether the result holds the elements' `i64` indices instead of their values.
         ids: bool,
     },
-    /// One value for each line along an axis, which stays with size 1.
+    /// Reduces an axis, which is kept with size 1.
     Reduce {
-        /// What is taken of each line.
+        /// The kind of reduction.
         kind: Reduction,
-        /// The axis of the lines.
+        /// The axis to reduce.
         axis: usize,
     },
     /// Running sums.
@@ -79,27 +85,27 @@ pub enum Op {
     Softmax {
         /// The axis to sum along.
         axis: usize,
-        /// Whether the result is the logarithm of that.
+        /// Whether the result is the logarithm of the softmax.
         log: bool,
     },
-    /// Layer norm or RMS norm over the last axis. Operands `x`, then the weight and the bias if
-    /// there are any.
+    /// Layer norm or RMS norm over the last axis. Takes `x`, followed by the weight and the bias if
+    /// they are present.
     Norm {
         /// Whether the mean is removed first, as in layer norm.
         centered: bool,
-        /// Added to the mean square, under the root.
+        /// Added to the mean square before the square root is taken.
         eps: f64,
         /// Whether a weight is among the operands.
         weight: bool,
         /// Whether a bias is among the operands.
         bias: bool,
     },
-    /// `[.., m, k]` times `[.., k, n]`. The leading axes broadcast.
+    /// The matrix product of `[.., m, k]` and `[.., k, n]`. The leading axes broadcast.
     Matmul,
-    /// Operands `x` as `[batch, channels, height, width]`, the weight as
-    /// `[out, channels / groups, height, width]`, and perhaps a bias.
+    /// A 2D convolution. Takes `x` of shape `[batch, channels, height, width]`, a weight of shape
+    /// `[out, channels / groups, height, width]`, and an optional bias.
     Conv2d {
-        /// Where the weight is applied.
+        /// The size, stride, padding and dilation of the sliding window.
         window: Window,
         /// The number of separate groups of channels.
         groups: usize,
@@ -108,21 +114,22 @@ pub enum Op {
     MaxPool2d(Window),
     /// The mean of each window over the last two axes. Padding counts as zeros.
     AvgPool2d(Window),
-    /// An operation that the user's closure defines. The node has its name.
+    /// An operation defined by a user's closure. The node carries the name that the user gave it.
     Custom(Custom),
-    /// An operation that other nodes spell out. Their result is its first operand, so a backend may just pass
-    /// that on. One that has the operation finds its operands after that.
+    /// A higher-level operation that earlier nodes already compute in several steps. The first
+    /// operand is the result of those steps, so a backend may simply return it. A backend that
+    /// implements the operation itself uses the remaining operands instead.
     Composite(Composite),
     /// The same elements in the node's shape.
     Reshape,
-    /// Repetition up to the node's shape.
+    /// Broadcasts the operand to the node's shape.
     Broadcast,
-    /// Reordered axes.
+    /// Reorders the axes.
     Permute {
         /// Axis `i` of the result is axis `order[i]` of the operand.
         order: Vec<usize>,
     },
-    /// A range along an axis, as long as the node's shape says.
+    /// A contiguous range along an axis. The node's shape gives its length.
     Narrow {
         /// The axis to cut.
         axis: usize,
@@ -138,7 +145,7 @@ pub enum Op {
         /// The value of the added elements.
         value: f64,
     },
-    /// The operands joined along an axis.
+    /// Concatenates the operands along an axis.
     Cat {
         /// The axis to join along.
         axis: usize,
@@ -146,12 +153,12 @@ pub enum Op {
 }
 
 impl Op {
-    /// The name of the `Expr` method that makes this operation.
+    /// The name of the `Expr` method that creates this operation.
     pub fn name(&self) -> &'static str {
         self.operation().about().name
     }
 
-    /// The type that implements it.
+    /// This operation's implementation.
     pub(crate) fn operation(&self) -> Box<dyn Operation + '_> {
         match *self {
             Self::Input(position) => Box::new(sources::Input(position)),
@@ -193,14 +200,14 @@ impl Op {
     }
 }
 
-// These are functions, so that they stay out of the public `Op`.
+// These are free functions and not methods, so that they are no part of the public API of `Op`.
 
-/// What `op` does with elements.
+/// The kind of work that `op` does on elements.
 pub fn class(op: &Op) -> OpClass {
     op.operation().about().class
 }
 
-/// Where `op` may turn a small error into a large one.
+/// The kind of point at which `op` may turn a small error into a large one.
 pub fn edge(op: &Op) -> Singularity {
     op.operation().about().edge
 }

@@ -1,7 +1,4 @@
-//! The trait that every operation implements.
-//!
-//! The methods that a verdict depends on have no default, so the compiler names those that a new
-//! operation lacks.
+//! The trait [`Operation`], which every operation implements, and the arguments of its methods.
 
 use super::TensorType;
 use super::fault::{Fault, FaultSite, FaultyStep};
@@ -20,57 +17,124 @@ use crate::{DType, HostTensor, Result, ensure};
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+/// Everything that the library needs to know about one operation.
+///
+/// A test walks its graph for several tasks, and each task calls a method on every node:
+///
+/// | Task | Method | Required |
+/// |---|---|---|
+/// | Naming and classifying the node | [`info`](Self::info) | yes |
+/// | Building the graph | [`result_type`](Self::result_type) | yes |
+/// | Tracing elements back to operands | [`dependencies`](Self::dependencies) | yes |
+/// | The eager reference | [`eager`](Self::eager) | yes |
+/// | The f64 reference and its error budget | [`rounding`](Self::rounding) | yes |
+/// | Compiling fused kernels | [`lower`](Self::lower) | yes |
+/// | Ruling out poles | [`lower_bound`](Self::lower_bound) | no |
+/// | The backward pass | [`gradient`](Self::gradient) | no |
+/// | Naming a failure's cause | [`faults`](Self::faults), [`with_fault`](Self::with_fault) | no |
+/// | Predicting cost and overflow | [`sums`](Self::sums) | no |
+///
+/// The required methods have no default that would be safe, so the compiler lists those that a new
+/// operation lacks. A parameter named `to` is the type or shape of the result, and `slot` is an
+/// operand's index.
+///
+/// # Adding an operation
+///
+/// 1. Add a variant to [`Op`](super::Op), and map it to your type in `Op::operation`.
+/// 2. Create a file in the family's folder, and import `crate::ops::prelude::*` there.
+/// 3. In that file, add a `#[track_caller]` method to [`Expr`] that creates the node.
+/// 4. Implement this trait.
+///
+/// `sources/arange.rs` is the shortest example, and `elementwise/unary.rs` has gradients and faults
+/// too. An operation that only moves elements implements the smaller
+/// [`ViewOperation`](super::moves::ViewOperation) instead. One that can be written with existing
+/// operations only needs an `Expr` method and a variant of [`Composite`](super::Composite).
 pub(crate) trait Operation {
+    /// The operation's name and its classification.
     fn about(&self) -> OpInfo;
 
-    /// The shape rule: the type of the result, or what is wrong with the operands. The other methods are only
-    /// asked about operands that passed it.
+    /// The shape rule: checks the operands' number, shapes and dtypes, and returns the result's
+    /// type.
+    ///
+    /// An error becomes a panic at the user's line, with the operation's name in front of the
+    /// message. The methods below may assume that the operands have passed this check.
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType>;
 
-    /// Which elements a result of this type is computed from.
+    /// Describes which operand elements each element of the result is computed from.
+    ///
+    /// Most operations return [`ReadsAligned`](super::reads::ReadsAligned) if they are elementwise,
+    /// or [`ReadsAlongAxis`](super::reads::ReadsAlongAxis) if they work on whole rows.
     fn reads(&self, to: &TensorType) -> Box<dyn Dependencies + '_>;
 
-    /// Eager's result. It shares no arithmetic with [`lower`](Self::lower).
+    /// Computes the result as an unfused framework would: in the working type (f32, or f64 for f64
+    /// and integer tensors), and then rounded to the result's dtype. The macro `computed!` does
+    /// those conversions.
+    ///
+    /// This must share no arithmetic with [`lower`](Self::lower), so that no bug can be common to
+    /// the reference and the kernel under test. Return an error for invalid values, such as an
+    /// index out of range.
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor>;
 
-    /// The exact result, with the errors that a sound implementation may have.
+    /// The rounding rule: computes the exact result in f64, and for each element the standard
+    /// deviation of the error that a correct kernel may have.
+    ///
+    /// The rule has to propagate the errors of `operands`, and add the roundings that any
+    /// reasonable implementation may make. If it allows too little, correct kernels fail. If it
+    /// allows too much, bugs pass. An elementwise operation gives `pointwise!` a
+    /// [`LocalError`](crate::rounding::local::LocalError) for one element, and one that moves
+    /// elements calls [`Estimate::rearranged`]. [`crate::rounding`] explains the model.
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate>;
 
-    /// A bound from below that holds under any rounding, so that `sqrt(x * x + eps)` is not taken to be near a
-    /// pole however uncertain `x` is. `None` is always safe.
+    /// A value that no element of the result falls below in a correct kernel, however it rounds.
+    ///
+    /// Later operations use it to rule out poles: `rsqrt(x * x + eps)` stays away from its pole at
+    /// zero, however large the error of `x` is. The default `None` is always safe, but may leave
+    /// more elements unchecked.
     fn floor(&self, _operands: &[Arc<Estimate>], _to: &TensorType) -> Option<f64> {
         None
     }
 
-    /// Writes it in primitives, and returns the one that is its result. That has at least one element.
+    /// Decomposes the operation into primitives, the simple steps that the fusing compiler works
+    /// on.
+    ///
+    /// Adds them to `g`, and returns the id of the one that holds the result. `operands` has the
+    /// ids of the operands' primitives. Except for an input, this is never called for an empty
+    /// result. Return an error if the operation cannot be compiled.
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize>;
 
-    /// Adds the gradient of one operand to the graph. With the default, `grad` panics with the
-    /// message that this operation has no gradient.
+    /// Adds the nodes that compute the gradient of the operand `step.x`, and returns that gradient.
+    /// It must have the operand's shape, and the caller converts it to the operand's dtype.
+    ///
+    /// Write it in the steps that a real backward kernel takes, since their roundings make up its
+    /// error budget. With the default, `grad` panics and says that the operation has no gradient.
     fn gradient(&self, _step: &GradientStep<'_>) -> Option<Expr> {
         None
     }
 
-    /// The mistakes that kernels are known to make in this operation. A report's search for a cause
-    /// tries each of them.
+    /// The bugs that kernels are known to have in this operation. After a test fails, each one is
+    /// simulated, and the report names it as the cause if it reproduces the kernel's output.
     fn faults(&self, _site: FaultSite<'_>) -> Vec<Fault> {
         vec![]
     }
 
-    /// The result under one of [`faults`](Self::faults), or `None` if it stays the same. Faults that
-    /// only change the operands or the result, such as [`Fault::Scale`], do not get here.
+    /// Computes the result that a kernel with one of the [`faults`](Self::faults) gives, in
+    /// row-major order. Returns `None` if the fault changes nothing.
+    ///
+    /// This is not called for faults that only alter the operands or the result, such as
+    /// [`Fault::Scale`]. Those are simulated in the same way for all operations.
     fn with_fault(&self, _step: &FaultyStep<'_>) -> Option<Vec<f64>> {
         None
     }
 
-    /// What each element of the result adds up, given the operands' shapes. It is used to estimate
-    /// the cost of a run, and to tell whether `stress` may overflow a sum.
+    /// The kind and number of terms that each element of the result sums, given the operands'
+    /// shapes, or `None` if the operation sums nothing. This serves to estimate the cost of a run,
+    /// and to tell whether the inputs that `stress` makes may overflow a sum.
     fn sums(&self, _shapes: &[&[usize]]) -> Option<Sums> {
         None
     }
 }
 
-/// The terms that an operation adds up for each element of its result, with their number.
+/// The kind of terms that an operation sums for each element of its result, and their number.
 #[derive(Clone, Copy)]
 pub enum Sums {
     /// Elements of the operands.
@@ -81,10 +145,12 @@ pub enum Sums {
     OfProducts(usize),
 }
 
-/// The gradient of one operand of one node, as it is asked for in the backward pass.
+/// The arguments of [`Operation::gradient`], which is called once for each operand that needs a
+/// gradient.
 pub(crate) struct GradientStep<'a> {
+    /// All of the node's operands.
     pub operands: &'a [Expr],
-    /// The position of `x` in `operands`.
+    /// The index of `x` in `operands`.
     pub slot: usize,
     /// The operand whose gradient is wanted.
     pub x: Expr,
@@ -92,57 +158,64 @@ pub(crate) struct GradientStep<'a> {
     pub y: Expr,
     /// The gradient of `y`.
     pub dy: Expr,
-    /// The gradients of all operands, for a rule that computes them together.
+    /// A cache that the calls for one node share, for a rule that computes the gradients of all
+    /// operands at once.
     pub shared: &'a OnceCell<Vec<Expr>>,
 }
 
+/// An operation's name and classification.
 pub(crate) struct OpInfo {
-    /// That of the `Expr` method which makes it.
+    /// The name of the `Expr` method that creates the operation. Reports and errors use it.
     pub name: &'static str,
     pub class: OpClass,
     pub edge: Singularity,
 }
 
-/// What an operation does with elements.
+/// The kind of work that an operation does on elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OpClass {
-    /// It is an input of the graph, which is stored in its dtype.
+    /// An input of the graph, which is already stored in its dtype.
     Input,
-    /// It is a number that the graph itself has.
+    /// A constant that is part of the graph.
     Constant,
-    /// It copies elements.
+    /// Copies elements without changing them.
     Move,
-    /// It gives each element another dtype.
+    /// Converts each element to another dtype.
     Conversion,
-    /// It computes each element from one of each operand.
+    /// Computes each element from one element of each operand.
     Elementwise,
-    /// It computes an element from many, whose errors may add up or cancel.
+    /// Computes each element from many, as a sum does. Their errors may add up or cancel.
     Combination,
 }
 
-/// Where a small error in an operand may make a large one in the result.
+/// The kind of point at which a small error in an operand may cause a large one in the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Singularity {
-    /// Nowhere.
+    /// The operation has no such point.
     Smooth,
-    /// Near a pole.
+    /// A pole, as in `1 / x`.
     Pole,
-    /// Near a jump. Its rule may give alternatives, for the ties there.
+    /// A discontinuity, as in `floor` or a comparison. The rounding rule may report ties: elements
+    /// so near it that rounding may go either way.
     Jump,
-    /// Near a jump that is about which element of a line is the largest.
+    /// A discontinuity in the order of elements, as in `argmax`: rounding may change which of two
+    /// close values is the larger.
     Choice,
 }
 
-/// One operation of eager's run.
+/// The arguments of [`Operation::eager`].
 pub(crate) struct EagerStep<'a> {
     pub operands: &'a [&'a HostTensor],
+    /// The type of the result.
     pub to: &'a TensorType,
     /// The graph's inputs.
     pub inputs: &'a [HostTensor],
 }
 
-/// The result of a [`EagerStep`], from an expression that gives its elements. That is compiled for both working
-/// types, and sees the operands in the one that suits.
+/// Computes the result of an [`EagerStep`] from an expression that returns its elements, as in
+/// `computed!(call, |x| f(x[0]))`. The expression is compiled for both f32 and f64. It gets each
+/// operand as `(elements, shape)` in the working type, and its result is rounded to the node's
+/// dtype.
 macro_rules! computed {
     ($call:expr, |$operands:ident| $elements:expr) => {
         match $call.is_f64() {
@@ -154,11 +227,13 @@ macro_rules! computed {
 pub(crate) use computed;
 
 impl EagerStep<'_> {
-    /// Whether it is computed in `f64`.
+    /// Whether the operation is computed in `f64` and not in `f32`.
     pub fn is_f64(&self) -> bool {
         [self.to.dtype, self.operands[0].dtype()].map(dtype::working).contains(&DType::F64)
     }
 
+    /// Converts the operands to `T`, calls `elements` on them, and rounds the values that it
+    /// returns to the result's dtype.
     pub fn compute<T: Real>(
         &self,
         elements: impl FnOnce(&[Shaped<'_, T>]) -> Vec<T>,
@@ -178,42 +253,52 @@ impl EagerStep<'_> {
 
 type BranchChooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
 
-/// One operation of exact's run.
+/// The arguments of [`Operation::rounding`]. Most rules only need `out` and `precision`.
 pub(crate) struct ExactStep<'a> {
+    /// The type of the result.
     pub to: &'a TensorType,
+    /// How a correct kernel may round in this node.
     pub precision: &'a NodePrecision,
+    /// Facts about the nodes around this one.
     pub setting: &'a GraphContext,
     /// The graph's inputs.
     pub inputs: &'a [HostTensor],
+    /// How the rounding errors of the graph's scalars are related.
     pub scalars: &'a ScalarRelations,
-    /// For ties whose sides depend on one another: given the number of one, its elements and its number of sides, the side
-    /// to take. `None` if the sides are too many to follow.
+    /// Picks the branch of a tie (a value that rounding may send either way), for rules whose ties
+    /// depend on one another. The arguments are a number that identifies the tie within the node,
+    /// the result elements that it affects, and its number of branches. Returns `None` if there are
+    /// too many ties to try their branches.
     pub choose: &'a BranchChooser<'a>,
-    /// For each element of a choice, the position that a kernel is known to have chosen. It is empty if none is known.
+    /// For an operation that returns indices, such as `argmax`: the index that the kernel is known
+    /// to have chosen for each element. Empty if none is known.
     pub shown: &'a [Option<f64>],
+    /// The maxima, minima and sorted values so far in this run that had tied candidates.
     pub contests: &'a Selections,
-    /// If it is known which values the kernel stores in 16 bits: what becomes of the one after each inner step.
+    /// Present if this run fixes which intermediate values the kernel stores in 16 bits. Takes the
+    /// number of a step inside the operation and that step's result, and returns the value that the
+    /// next step reads.
     pub inner_store: Option<&'a dyn Fn(usize, Estimate) -> Arc<Estimate>>,
 }
 
-/// What a rule has to know of the graph around its operation.
+/// What a rounding rule needs to know about the nodes around its operation.
 #[derive(Clone, Default)]
 pub(crate) struct GraphContext {
-    /// Several operations read the result, which comes from a matrix product. That is far larger than its operands, so a
-    /// kernel may compute it anew for each reader.
+    /// Several operations read the result, and it derives from a matrix product. Such a product can
+    /// be far larger than its operands, so a kernel may recompute it for each reader.
     pub is_recomputed: bool,
     /// A comparison reads the result, or a copy of it.
     pub is_compared: bool,
-    /// Something is divided by the result.
+    /// The result is the divisor of a division.
     pub is_divisor: bool,
-    /// Both operands are views of one tensor.
+    /// Both operands are views of the same tensor.
     pub meets_itself: bool,
-    /// It is a sum over a product with a matrix product, so the two sums may be exchanged. Its rule then gets
-    /// three more operands: the other factor, and those of the matrix product.
+    /// The operation is the sum in `sum(w * (l @ r))`, which a kernel may exchange with the sum
+    /// inside the matrix product. The rule then gets `w`, `l` and `r` as three extra operands.
     pub is_exchangeable: bool,
 }
 
-/// The operands of a rule that has this many.
+/// A rounding rule's operands as an array, for patterns such as `let [a, b] = array(operands)`.
 pub(crate) fn array<const N: usize>(operands: Vec<Arc<Estimate>>) -> [Arc<Estimate>; N] {
     operands.try_into().ok().expect("the graph checked the number of operands")
 }

@@ -1,15 +1,16 @@
-//! Operands that may be tensors or numbers, and PyTorch's rules for the dtype that they promote to.
+//! Operands that may be tensors or scalars, and PyTorch's rules for the dtype that they promote to.
 
 use crate::ops::prelude::*;
 use crate::tensor::float::MAX_INTEGER;
 use TensorOrScalar::{Scalar, Tensor};
 use std::mem::discriminant;
 
-/// What integers and masks become where a result has fractions: PyTorch's default dtype. A 16-bit type would
-/// lose positions beyond 256 or 2048.
+/// The dtype that integers and masks promote to when the result can have fractions: PyTorch's
+/// default dtype. The test's own dtype would not do, since bf16 and f16 only hold all integers up
+/// to 256 and 2048.
 pub(crate) const FLOAT_OF_INTEGERS: DType = DType::F32;
 
-/// An [`Expr`] or a number.
+/// An argument that may be an [`Expr`] or a number (`f64`, `i32` or `u32`).
 #[derive(Clone, Copy, Debug)]
 pub struct Operand(pub(crate) TensorOrScalar);
 
@@ -44,13 +45,14 @@ impl From<u32> for Operand {
 }
 
 impl Operand {
-    /// The tensor, unless it is a number.
+    /// The tensor, or `None` if the operand is a scalar.
     pub(crate) fn tensor(self) -> Option<Expr> {
         if let Tensor(tensor) = self.0 { Some(tensor) } else { None }
     }
 }
 
 impl Expr {
+    /// The dtype that two operands promote to. `self` only supplies the graph.
     #[track_caller]
     pub(crate) fn common_dtype(self, [a, b]: [Operand; 2]) -> DType {
         dtype::computable(match [a.0, b.0] {
@@ -61,7 +63,8 @@ impl Expr {
                 DType::Bool => DType::I64,
                 dtype => dtype,
             },
-            // A tensor with no axes gives way to one that has some, as a scalar does.
+            // Like a scalar, a tensor with no axes takes the dtype of one that has axes, unless
+            // they differ in kind (mask, integer or float).
             [Tensor(a), Tensor(b)] => {
                 let kind = |dtype| discriminant(&dtype::facts(dtype).kind);
                 let is_same_kind = kind(a.dtype()) == kind(b.dtype());
@@ -74,6 +77,8 @@ impl Expr {
         })
     }
 
+    /// `operand` as a tensor of `dtype`, in the graph of `self`. A float scalar is not rounded to
+    /// `dtype`, since arithmetic uses it at a higher precision.
     #[track_caller]
     pub(crate) fn tensor(self, operand: Operand, dtype: DType) -> Self {
         match operand.0 {
@@ -85,13 +90,14 @@ impl Expr {
         }
     }
 
-    /// A tensor of this shape and of this one's dtype, with one value throughout.
+    /// A tensor with the given shape and the dtype of `self`, in which every element is `value`.
     #[track_caller]
     pub(crate) fn filled(self, shape: &[usize], value: f64) -> Self {
         self.rounded(value.into(), self.dtype()).broadcast_as(shape)
     }
 
-    /// An operand that is only compared or picked. A scalar is then a value of the dtype.
+    /// Like [`tensor`](Self::tensor), but rounds a scalar to `dtype`. This is for operands that are
+    /// compared or selected, and take no part in arithmetic.
     #[track_caller]
     pub(crate) fn rounded(self, operand: Operand, dtype: DType) -> Self {
         match operand.0 {
@@ -101,7 +107,8 @@ impl Expr {
     }
 }
 
-/// The operands that are present, in the one float dtype that they promote to.
+/// Converts the operands that are `Some` to the float dtype that they promote to, or to the test's
+/// dtype if none is a float.
 #[track_caller]
 pub(crate) fn floats(operands: impl IntoIterator<Item = Option<Expr>>) -> Vec<Expr> {
     let mut operands: Vec<Expr> = operands.into_iter().flatten().collect();

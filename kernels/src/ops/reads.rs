@@ -1,46 +1,56 @@
-//! Which elements of its operands an operation reads. Reports follow a value back by this, ties are grouped by
-//! it, and it tells whether the samples of a batch stay apart.
+//! Describes which elements of its operands an operation reads.
+//!
+//! Reports use this to trace a wrong value back through the graph. It also tells which ties (values
+//! that rounding may send either way) affect the same outputs, and whether the items of a batch are
+//! computed independently.
 
 use crate::HostTensor;
 use crate::tensor::movement::Shaped;
 use crate::tensor::{raw, shape};
 use std::ops::Range;
 
+/// How the elements of an operation's result depend on the elements of its operands.
 pub(crate) trait Dependencies {
-    /// The elements that one element of the result is computed from.
+    /// The operand elements that one element of the result is computed from, given the actual
+    /// values of any masks and indices.
     fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement>;
 
-    /// How the elements of the operand in `slot`, which has `rank` axes, reach the result.
+    /// Which elements of operand number `slot`, which has `rank` axes, may contribute to the same
+    /// element of the result, whatever values the masks and indices have.
     fn mixing(&self, slot: usize, rank: usize) -> MixedAxes<'_>;
 
-    /// The axis of the result that the samples lie along, or `None` if it mixes them.
+    /// The axis of the result along which the batch items lie, or `None` if the operation mixes
+    /// them.
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize>;
 }
 
-/// An operand's slot, and a row-major position in it.
+/// An operand's index, and a row-major position in that operand.
 pub(crate) type OperandElement = (usize, usize);
 
-/// One element of a result.
+/// One element of an operation's result, whose sources are asked for.
 pub(crate) struct OutputElement<'a> {
+    /// The element's coordinates.
     pub index: Vec<usize>,
+    /// The shape of the result.
     pub to: &'a [usize],
-    /// Their values matter too, since masks and indices decide what is read.
+    /// The operands with their values, since masks and indices decide what is read.
     pub operands: Vec<&'a HostTensor>,
 }
 
 impl OutputElement<'_> {
-    /// The element of an operand that broadcasts to `index`.
+    /// The element of operand number `slot` that broadcasts to the coordinates `index`.
     pub fn at(&self, slot: usize, index: &[usize]) -> OperandElement {
         let strides = shape::broadcast_strides(self.operands[slot].shape(), index);
         (slot, shape::ravel(index, &strides))
     }
 
-    /// The elements that stand where this one does, in the operands from slot `first` on.
+    /// The element that broadcasts to this one, in each operand from number `first` on.
     pub fn aligned(&self, first: usize) -> impl Iterator<Item = OperandElement> {
         (first..self.operands.len()).map(|slot| self.at(slot, &self.index))
     }
 
-    /// The first `len` elements of an operand's line through this one.
+    /// The first `len` elements along `axis` of operand number `slot`, at this element's
+    /// coordinates on the other axes.
     pub fn line(
         &self,
         slot: usize,
@@ -50,47 +60,53 @@ impl OutputElement<'_> {
         (0..len).map(move |at| self.at(slot, &shape::with_size(&self.index, axis, at)))
     }
 
+    /// The value of an operand element.
     pub fn value(&self, (slot, flat): OperandElement) -> f64 {
         raw::element(self.operands[slot], flat)
     }
 }
 
-/// Moves a label of each element to a shape, with a label for padding.
+/// Rearranges a label for each operand element as the operation rearranges the elements. The
+/// arguments are those of `Rearrangement::apply`.
 type MoveLabels<'a> = dyn Fn(&[Shaped<'_, u32>], &[usize], u32) -> Vec<u32> + 'a;
 
+/// Which elements of one operand may contribute to the same element of the result.
 pub(crate) enum MixedAxes<'a> {
-    /// One result may read every element along these axes of the operand, and otherwise the operand broadcasts.
+    /// A result element may read all elements along these axes of the operand. On the other axes,
+    /// the operand broadcasts.
     Axes(Range<usize>),
     /// The operand has one element for each position along this axis of the result.
     Slices(usize),
-    /// The operand does not reach it.
+    /// The result does not depend on the operand.
     Unread,
-    /// All operands are only moved, in this way.
+    /// The operation only rearranges its operands, as this function does.
     Moved(Box<MoveLabels<'a>>),
 }
 
 impl MixedAxes<'_> {
-    /// A result reads one element of the operand.
+    /// Each result element reads a single element of the operand.
     pub const NONE: Self = Self::Axes(0..0);
 }
 
-/// An operation of which some operand depends on the samples of a batch.
+/// The shapes and batch axes of a node that has at least one batched operand.
 pub(crate) struct BatchedOperands<'a> {
-    /// The number of samples.
+    /// The number of batch items.
     pub size: usize,
+    /// The shape of the result.
     pub to: &'a [usize],
-    /// The shape of each, and the axis that its samples lie along.
+    /// Each operand's shape, and its batch axis if it has one.
     pub operands: Vec<(&'a [usize], Option<usize>)>,
 }
 
 impl BatchedOperands<'_> {
-    /// The first operand's axis, if no other operand has one.
+    /// The first operand's batch axis, provided that no other operand has one.
     pub fn only_first(&self) -> Option<usize> {
         let others_unbatched = self.operands[1..].iter().all(|(_, axis)| axis.is_none());
         self.operands[0].1.filter(|_| others_unbatched)
     }
 
-    /// The axis of operands that broadcast. They must agree on it, and the others must be constant along it.
+    /// The result's batch axis for operands that broadcast. All batched operands must agree on it,
+    /// and the others must be constant along it.
     pub fn aligned(&self) -> Option<usize> {
         let rank = self.to.len();
         let in_result = |&(shape, at): &(&[usize], Option<usize>)| Some(at? + rank - shape.len());
@@ -103,7 +119,8 @@ impl BatchedOperands<'_> {
     }
 }
 
-/// Each result reads the elements that broadcast to it.
+/// The dependencies of an elementwise operation: each result element reads the operand elements
+/// that broadcast to it.
 pub(crate) struct ReadsAligned;
 
 impl Dependencies for ReadsAligned {
@@ -120,7 +137,8 @@ impl Dependencies for ReadsAligned {
     }
 }
 
-/// Each result reads its whole line of the first operand along this axis. Further operands are aligned.
+/// The dependencies of an operation on rows: each result element reads the whole slice of the first
+/// operand along this axis. Any further operands are read elementwise.
 pub(crate) struct ReadsAlongAxis(pub usize);
 
 impl Dependencies for ReadsAlongAxis {

@@ -1,4 +1,4 @@
-//! What shape rules are written with.
+//! Tensor types, and the checks that shape rules (`Operation::result_type`) are built from.
 
 use crate::tensor::{dtype, shape};
 use crate::{DType, Error, Result, bail, ensure};
@@ -18,25 +18,26 @@ impl TensorType {
         Self { shape, dtype: self.dtype }
     }
 
-    /// The size of an axis that has to exist.
+    /// The size of an axis, or an error if there is no such axis.
     pub(crate) fn size(&self, axis: usize) -> Result<usize> {
         ensure!(axis < self.shape.len(), "shape {:?} has no axis {axis}", self.shape);
         Ok(self.shape[axis])
     }
 
-    /// Itself, if it holds floats.
+    /// Checks that the dtype is a float other than fp8, and returns `self`.
     pub(crate) fn float(&self) -> Result<&Self> {
         ensure!(self.dtype.is_float(), "it takes floats, not {}", self.dtype);
         self.number()
     }
 
-    /// Itself, if it holds floats or `i64`, whose arithmetic does not wrap around.
+    /// Checks that the dtype has arithmetic that does not wrap around, and returns `self`. Those
+    /// are `i64` and the floats other than fp8.
     pub(crate) fn unwrapped(&self) -> Result<&Self> {
         ensure!(!dtype::wraps(self.dtype), "it takes floats or i64, not {}", self.dtype);
         self.number()
     }
 
-    /// Itself, if it holds indices.
+    /// Checks that the dtype is `i64`, as indices must be, and returns `self`.
     pub(crate) fn indices(&self) -> Result<&Self> {
         let dtype = self.dtype;
         let is_i64 = dtype == DType::I64;
@@ -44,7 +45,7 @@ impl TensorType {
         Ok(self)
     }
 
-    /// Itself, if there is arithmetic in its dtype.
+    /// Checks that the dtype has arithmetic, which `bool` and fp8 do not, and returns `self`.
     pub(crate) fn number(&self) -> Result<&Self> {
         ensure!(self.dtype != DType::Bool, "it takes numbers, not a mask");
         ensure!(!dtype::is_fp8(self.dtype), "nothing computes in {}", self.dtype);
@@ -52,28 +53,29 @@ impl TensorType {
     }
 }
 
-/// An operation that is about to join a graph.
+/// The input of a shape rule: the types of a node that is about to be added to a graph.
 pub(crate) struct TypeCheck<'a> {
     pub operands: &'a [&'a TensorType],
-    /// The type that its maker says the result has.
+    /// The result's type, if the code that adds the node has stated one.
     pub stated: Option<&'a TensorType>,
 }
 
 impl<'a> TypeCheck<'a> {
-    /// The operands, if there are this many.
+    /// The operands, or an error if there are not exactly `N`.
     pub fn exactly<const N: usize>(&self) -> Result<[&'a TensorType; N]> {
         let given = self.operands.len();
         let wrong = |_| Error::new(format_args!("its number of operands is {given}, not {N}"));
         self.operands.try_into().map_err(wrong)
     }
 
-    /// The result's type, for an operation whose operands do not decide that.
+    /// The stated type of the result, or an error if there is none. This is for operations whose
+    /// operands do not determine that type, such as a reshape.
     pub fn stated(&self) -> Result<&'a TensorType> {
         self.stated.ok_or_else(|| Error::new("the type of its result has to be stated"))
     }
 }
 
-/// Promotion is a cast of its own, so the operands of arithmetic have one dtype.
+/// Checks that all operands have the same dtype. Type promotion adds explicit casts before this.
 pub(crate) fn same_dtype(operands: &[&TensorType]) -> Result<()> {
     for pair in operands.windows(2) {
         let (a, b) = (pair[0].dtype, pair[1].dtype);
@@ -82,7 +84,7 @@ pub(crate) fn same_dtype(operands: &[&TensorType]) -> Result<()> {
     Ok(())
 }
 
-/// The shape that all of these broadcast to.
+/// The shape that all operands broadcast to.
 pub(crate) fn broadcast(operands: &[&TensorType]) -> Result<Vec<usize>> {
     operands.iter().try_fold(vec![], |to, TensorType { shape, .. }| {
         match shape::broadcast(&to, shape) {

@@ -136,8 +136,8 @@ impl<'a> Comparison<'a> {
                 atol = atol.max(if relative == 0.0 { error } else { error.next_up() - relative });
             }
         }
-        let kept =
-            if allowance.rtol > 0.0 || allowance.ulp > 0 { " in the current rule" } else { "" };
+        let has_other_terms = tolerance.rtol > 0.0 || tolerance.ulp > 0;
+        let kept = if has_other_terms { " in the current rule" } else { "" };
         (self.measured.tally.outside > 0 && dtype.is_float())
             .then(|| format!("`atol = {}`{kept}, or `ulp = {ulp}` alone", round_up(atol)))
     }

@@ -1,4 +1,4 @@
-//! A closure of each element.
+//! The operation behind `Expr::map`: a user's closure that is applied to each element.
 
 use super::{INFO, cannot_compile};
 use crate::ops::prelude::*;
@@ -33,6 +33,7 @@ impl Operation for ElementClosure {
         let sampler = step.precision.sampler.on_one_thread();
         Ok(map(array(operands), &step.precision.with_sampler(sampler), |[x], precision| {
             let local = probe(&*self.0, x, f64::NEG_INFINITY);
+            // The closure's inner steps are modelled as a few roundings of its argument.
             let nearby = OperandPoint { variance: precision.noise(EXTRA_STEP * x.value), ..x };
             let [slope] = probe(&*self.0, nearby, f64::NEG_INFINITY).slopes;
             let inner = if x.value.is_finite() { slope * slope * nearby.variance } else { 0.0 };

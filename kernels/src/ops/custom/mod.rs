@@ -1,6 +1,8 @@
-//! Operations that the user defines with a closure. Their errors are found by trying that on nearby operands.
+//! Operations that the user defines with a closure.
 //!
-//! A sound implementation is taken to be right within a few roundings, for operands that are within a few roundings.
+//! The closure's steps are unknown, so its errors are estimated by calling it on slightly perturbed
+//! operands. A correct kernel is assumed to be within a few roundings of the exact result for some
+//! operands that are within a few roundings of the given ones.
 
 mod element;
 mod tensors;
@@ -15,7 +17,7 @@ use tensors::TensorClosure;
 const INFO: OpInfo =
     OpInfo { name: "custom", class: OpClass::Combination, edge: Singularity::Smooth };
 
-/// An operation that only its reference closure defines, so that no compiler can run it.
+/// An operation that is defined only by a user's closure, and so cannot be compiled.
 #[derive(Clone)]
 pub struct Custom(CustomReference);
 
@@ -26,21 +28,24 @@ enum CustomReference {
 }
 
 impl Expr {
-    /// A function of each element, for an operation that `Expr` lacks.
+    /// Applies the closure `reference` to each element, for an operation that `Expr` lacks. Reports
+    /// call the operation `name`.
     ///
-    /// Eager and exact both call `reference`, and the budget allows a few `f32` roundings in its
-    /// argument and its result. No fused variant can run a closure, so give the test
-    /// `variants(eager)`.
+    /// The eager and f64 references both call the closure, and the error budget allows a few `f32`
+    /// roundings in its argument and its result. Fused variants cannot run a closure, so give the
+    /// test `variants(eager)`.
     #[track_caller]
     pub fn map(self, name: &str, reference: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Self {
         let custom = Custom(OfElement(ElementClosure(Arc::new(reference))));
         self.to_float().apply(Op::Custom(custom), &[]).named(name)
     }
 
-    /// As [`map`](Self::map), for a function of whole tensors. `reference` gets the operands as `f64`
-    /// tensors, and returns the elements of a result of this shape in row-major order.
+    /// Like [`map`](Self::map), but for a function of whole tensors. `reference` gets the operands
+    /// as `f64` tensors, and returns the elements of a result of the given `shape` in row-major
+    /// order.
     ///
-    /// The budget comes from calling it on a dozen nearby operands, so it should be smooth.
+    /// The error budget is estimated by calling the closure on up to 32 slightly perturbed copies
+    /// of the operands, so the function should be smooth.
     #[track_caller]
     pub fn custom(
         name: &str,
@@ -69,11 +74,11 @@ fn cannot_compile() -> Result<usize> {
     bail!("is a closure, which cannot be compiled: give the test `variants(eager)`")
 }
 
-/// The closure is only ever called, and is taken to be a pure function.
+/// The closure is only ever called, and is assumed to be pure, so a panic leaves no broken state.
 impl RefUnwindSafe for Custom {}
 impl UnwindSafe for Custom {}
 
-/// Closures are equal if they are the same one.
+/// Two custom operations are equal if they share the same closure object.
 impl PartialEq for Custom {
     fn eq(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {

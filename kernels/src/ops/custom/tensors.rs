@@ -1,4 +1,4 @@
-//! A closure of whole tensors.
+//! The operation behind `Expr::custom`: a user's closure that takes whole tensors.
 
 use super::{INFO, cannot_compile};
 use crate::ops::prelude::*;
@@ -6,7 +6,7 @@ use crate::rounding::samples::{ElementEstimate, EstimateBlock, SAMPLE_STEP, fill
 use crate::rounding::thresholds::CAUTION;
 use crate::tensor::random::RandomStream;
 
-/// The roundings of a closure that sums nothing.
+/// The number of roundings that a closure is assumed to make besides those of its sums.
 const FEW_ROUNDINGS: f64 = 4.0;
 
 type TensorFn = dyn Fn(&[HostTensor]) -> Vec<f64> + Send + Sync;
@@ -40,7 +40,7 @@ impl Operation for TensorClosure {
         let exact = |x: &Arc<Estimate>| HostTensor::from_vec(x.value.clone(), &x.shape);
         let value = self.call(operands.iter().map(exact).collect(), to)?;
 
-        // Each sample is the closure's result for the operands with their errors in that sample.
+        // For each error sample, call the closure on operands that have that sample's errors.
         let mut signs = RandomStream::new(0, "custom");
         let mut rounding =
             |x: f64| precision.noise(roundings * x).sqrt().copysign(signs.unit() - 0.5);
@@ -85,7 +85,8 @@ impl Dependencies for TensorClosure {
         MixedAxes::Axes(0..rank)
     }
 
-    /// The closure is trusted to keep the samples apart, and eager's own check shows whether it does.
+    /// The closure is assumed to keep batch items independent. Checking the eager reference shows
+    /// whether it really does.
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         let (from, batch_axis) = batch.operands[0];
         batch_axis.filter(|&axis| batch.to.get(axis) == Some(&from[axis]))
@@ -93,7 +94,8 @@ impl Dependencies for TensorClosure {
 }
 
 impl TensorClosure {
-    /// The elements of a result of shape `to`, from `f64` operands.
+    /// Calls the closure on `f64` operands, and checks that it returns enough elements for the
+    /// shape `to` and no more.
     fn call(&self, operands: Vec<HostTensor>, to: &[usize]) -> Result<Vec<f64>> {
         let values = self.0(&operands);
         let len = values.len();
@@ -102,8 +104,9 @@ impl TensorClosure {
     }
 }
 
-/// The error of an operand or a result, in unit roundoffs. The closure may sum along any axis, or over as many
-/// elements as it has for each result, and partial sums have a third of the total's square on average.
+/// The relative error that is assumed for each operand and for the result, in unit roundoffs. The
+/// closure may sum along any axis, or over all the operand elements that it has for each result
+/// element. Each addition rounds a partial sum, whose square is on average a third of the total's.
 fn roundings(operands: &[Arc<Estimate>], to: &[usize]) -> f64 {
     let longest = |x: &Arc<Estimate>| {
         x.shape.iter().copied().fold(x.value.len() / shape::count(to).max(1), usize::max)
@@ -112,7 +115,8 @@ fn roundings(operands: &[Arc<Estimate>], to: &[usize]) -> f64 {
     (FEW_ROUNDINGS + terms as f64 / 3.0).sqrt()
 }
 
-/// An operand with its errors in one sample, and a further `rounding` of each element.
+/// The operand `x` with its errors from one error sample, and with `rounding` added to each
+/// element.
 fn perturbed(x: &Estimate, sample: usize, rounding: &mut impl FnMut(f64) -> f64) -> HostTensor {
     let errors = x.samples.get(sample);
     let element = |(flat, &value): (usize, &f64)| {

@@ -1,4 +1,7 @@
-//! How the arithmetic of one or two elements may round.
+//! The rounding rules of basic arithmetic, for a single element.
+//!
+//! Each function takes the exact values and error variances of the operands, and returns a
+//! [`LocalError`]. `unary.rs` and `binary.rs` apply these rules to whole tensors.
 
 use crate::ops::prelude::*;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
@@ -7,7 +10,9 @@ use crate::rounding::local::{OperandPoint, StoreRounding};
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
 use crate::rounding::{REACH, fast_math};
 
-/// The mean of an error whose one side is cut off, in deviations: 0.4 at the cut, and less away from it.
+/// The mean of an error that a maximum or minimum clips on one side, in standard deviations. It is
+/// 0.4 if the value lies right at the clipping point and less further away, so this is about the
+/// average.
 const CLIPPED_MEAN: f64 = 0.2;
 
 /// `a + sign * b`.
@@ -21,8 +26,9 @@ pub(super) fn add([a, b]: [OperandPoint; 2], sign: f64) -> LocalError<2> {
     LocalError { addend, ..LocalError::new(sum, [1.0, sign]) }.rounded(store, is_exact)
 }
 
-/// As [`add`], where an operand is a sum of `terms` terms. That may have been accumulated on top of the
-/// other, as a matmul is on its bias, and each of those additions rounds at the larger size.
+/// Like [`add`], for operands that are themselves sums, with the numbers of terms in `terms`. A
+/// kernel may accumulate such a sum on top of the other operand, as a matmul does on its bias. Each
+/// of those additions then rounds at the larger magnitude.
 #[inline(always)]
 pub(super) fn add_to_sum(
     [a, b]: [OperandPoint; 2],
@@ -36,13 +42,15 @@ pub(super) fn add_to_sum(
     local.plus(if is_exact { 0.0 } else { precision.accumulator.relative * sizes })
 }
 
-/// Whether every sound kernel has zero here. Its product with any number is then zero too.
+/// Whether every correct kernel has exactly zero here, so that a product with any finite number is
+/// zero too.
 #[inline(always)]
 fn is_zero(x: OperandPoint) -> bool {
     x.value.abs() + x.variance == 0.0
 }
 
-/// Whether an operand only changes the exponent of what it multiplies or divides.
+/// Whether `x` is an exact power of two, so that multiplying or dividing by it only changes the
+/// exponent.
 #[inline(always)]
 pub(super) fn is_power_of_two(x: OperandPoint) -> bool {
     (x.variance == 0.0) & float::is_power_of_two(x.value)
@@ -59,22 +67,26 @@ pub(super) fn multiply([a, b]: [OperandPoint; 2]) -> LocalError<2> {
     let (from_a, from_b) = (a.value - 1.0, b.value - 1.0);
     let (moved, by) =
         if from_a.abs() < from_b.abs() { (b.value, from_a) } else { (a.value, from_b) };
-    // A factor near 1 moves a value by little, and so rounds it as a small addend does.
+    // A factor near 1 changes the other operand only slightly, so the product rounds like a sum
+    // with a small addend.
     let addend = if by.abs() < SLIGHT { moved * by } else { f64::NAN };
-    // What may be anything may be Inf or NaN, which a factor of zero does not undo.
+    // The product is unbounded if it may be `Inf * 0`. An unbounded operand may be Inf or NaN,
+    // which even a factor of zero does not remove.
     let is_open = a.value.is_infinite() & b.reaches(0.0)
         | b.value.is_infinite() & a.reaches(0.0)
         | (a.variance + b.variance == f64::INFINITY);
+    // The variance of the product of the two errors.
     let cross =
         if (a.variance == 0.0) | (b.variance == 0.0) { 0.0 } else { a.variance * b.variance };
-    // Where both operands are all error, they may be the same error, whose square is never negative.
+    // If both operands are smaller than their errors, those may be the same error. Its square is
+    // never negative, which biases the product.
     let is_all_error = (a.value * a.value < a.variance) & (b.value * b.value < b.variance);
     let local = LocalError { addend, is_open, ..LocalError::new(product, [b.value, a.value]) };
     let drift = if is_all_error { cross } else { 0.0 }.sqrt();
     local.plus(cross).drifting(drift).rounded(store, is_exact)
 }
 
-/// The square of an error has that error's variance as its mean, and twice the square of that as its variance.
+/// `x * x`. The square of an error with variance `v` has the mean `v` and the variance `2 * v * v`.
 #[inline(always)]
 pub(super) fn square(x: OperandPoint) -> LocalError<1> {
     let LocalError { value, store, is_open, .. } = multiply([x, x]);
@@ -82,6 +94,7 @@ pub(super) fn square(x: OperandPoint) -> LocalError<1> {
     square.plus(2.0 * x.variance * x.variance).drifting(x.variance)
 }
 
+/// `a / b`, where `lowest` is a lower bound on `b`.
 #[inline(always)]
 pub(super) fn divide(
     [a, b]: [OperandPoint; 2],
@@ -98,10 +111,11 @@ pub(super) fn divide(
     if b.value.is_infinite() {
         return LocalError::new(quotient, [0.0, if b.variance == 0.0 { 0.0 } else { 1.0 }]);
     }
-    // Both slopes are steeper on the side of the pole, by one factor, so errors cancel as far as they really do.
+    // The slopes are taken at the divisor nearest to the pole that its error can reach. Both grow
+    // by the same factor, so errors that cancel in a real kernel still cancel here.
     let nearest = (b.value.abs() - UNLIKELY * b.variance.sqrt()).max(lowest);
     let excess = (b.value.abs() / nearest - 1.0).max(0.0);
-    // A slight excess fades out, or it would compound over a deep graph.
+    // A slight excess is faded out, since it would otherwise compound over a deep graph.
     let slope = (1.0 + excess * (excess / SLIGHT).min(1.0)) / b.value;
     let local = LocalError::new(quotient, [slope, -quotient * slope]);
     if precision.approximates() {
@@ -114,10 +128,12 @@ pub(super) fn divide(
         return local.rounded(StoreRounding::Scaled, a.variance == 0.0);
     }
     let addend = if (b.value - 1.0).abs() < SLIGHT { quotient - a.value } else { f64::NAN };
+    // The extra step allows for a product with the reciprocal.
     LocalError { addend, ..local }.plus(precision.noise(EXTRA_STEP * quotient)).stored()
 }
 
-/// The larger or smaller operand, with its error. The other one's counts as far as it reaches past it.
+/// The maximum or minimum of two operands. The result has the selected operand's error. The other
+/// operand's error counts as far as it can reach past the selected value.
 #[inline(always)]
 pub(super) fn extreme(function: Binary, [a, b]: [OperandPoint; 2]) -> LocalError<2> {
     let value = function.of(a.value, b.value);
@@ -132,7 +148,7 @@ pub(super) fn extreme(function: Binary, [a, b]: [OperandPoint; 2]) -> LocalError
         .drifting(CLIPPED_MEAN * pull)
 }
 
-/// The larger of `x` and zero.
+/// `max(x, 0)`.
 #[inline(always)]
 pub(super) fn positive_part(x: OperandPoint) -> LocalError<1> {
     let larger = extreme(Binary::Maximum, [x, OperandPoint { value: 0.0, variance: 0.0 }]);
@@ -140,14 +156,15 @@ pub(super) fn positive_part(x: OperandPoint) -> LocalError<1> {
     LocalError { value, slopes: [slope], variance, drift, addend, store, is_open }
 }
 
-/// How far an error of this deviation reaches beyond a gap, in the sense of a deviation.
+/// The part of a standard deviation that is left after its error has bridged `gap`, or 0 if the
+/// error cannot reach that far.
 #[inline(always)]
 fn overlap(gap: f64, deviation: f64) -> f64 {
     let overlap = deviation - gap / REACH;
     if overlap > 0.0 { overlap } else { 0.0 }
 }
 
-/// `base` to the power `exponent`.
+/// `base` to the power `exponent`, where `lowest` is a lower bound on `base`.
 #[inline]
 pub(super) fn power(
     [base, exponent]: [OperandPoint; 2],
@@ -159,7 +176,8 @@ pub(super) fn power(
     let value = by_base.value;
     let has_pole =
         exponent.value < 0.0 && lowest <= 0.0 || exponent.value.fract() != 0.0 && lowest < 0.0;
-    // PyTorch takes a root for these, which differs from C's `pow` at -Inf and -0.
+    // For the exponents ±0.5 PyTorch takes a square root, which differs from C's `pow` at -Inf and
+    // -0.
     let is_ambiguous = exponent.value.abs() == 0.5 && base.value == f64::NEG_INFINITY
         || exponent.value == -0.5 && base.value == 0.0 && base.value.is_sign_negative();
     // NaN to the power 0 is 1, and so is 1 to the power NaN.
@@ -169,7 +187,8 @@ pub(super) fn power(
         return LocalError::unbounded(value);
     }
     let by_exponent = probe(|b| pow(base.value, b), exponent, f64::NEG_INFINITY);
-    // Through `exp2(b * log2(a))`, whose argument is the logarithm of the result.
+    // A kernel may compute `exp2(b * log2(a))`. The argument of `exp2` is the logarithm of the
+    // result, so its rounding error grows with that logarithm.
     let roundoffs = FUNCTION + EXTRA_STEP * libm::log(value.abs()).abs();
     let size = if value == 0.0 { 0.0 } else { value * roundoffs };
     if by_base.is_open || by_exponent.is_open {
@@ -186,7 +205,7 @@ pub(super) fn power(
         .stored()
 }
 
-/// `x * weight + bias`, with both roundings.
+/// `x * weight + bias`, where both the product and the sum may be rounded.
 pub(crate) fn scale_and_shift(operands: [Arc<Estimate>; 3], precision: &NodePrecision) -> Estimate {
     pointwise!(operands, precision, |[x, weight, bias], precision| {
         let product = multiply([x, weight]);

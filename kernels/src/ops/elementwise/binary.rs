@@ -1,4 +1,4 @@
-//! Functions of two elements.
+//! Elementwise functions of two operands: `+ - * /`, `maximum`, `minimum` and `powf`.
 
 use super::arithmetic::{add, add_to_sum, divide, extreme, is_power_of_two, multiply, power};
 use super::{IntegerOperation, zip};
@@ -12,15 +12,15 @@ use crate::rounding::samples::BroadcastMap;
 use std::ops::{Add, Div, Mul, Sub};
 
 named! {
-    /// A function of two elements.
+    /// An elementwise function of two operands `a` and `b`.
     Binary {
         Add "add" "`a + b`",
         Sub "sub" "`a - b`",
         Mul "mul" "`a * b`",
         Div "div" "`a / b`",
-        Maximum "maximum" "The larger one, or NaN if either is.",
-        Minimum "minimum" "The smaller one, or NaN if either is.",
-        Pow "powf" "`a` to the power `b`, as in C.",
+        Maximum "maximum" "The larger operand, or NaN if either is NaN.",
+        Minimum "minimum" "The smaller operand, or NaN if either is NaN.",
+        Pow "powf" "`a` to the power `b`, as C's `pow` computes it.",
     }
 }
 
@@ -49,29 +49,31 @@ macro_rules! operators {
 operators!(Add add Sub sub Mul mul Div div);
 
 impl Expr {
-    /// The larger of each pair, or NaN if either is.
+    /// The elementwise maximum. It is NaN where either operand is NaN.
     #[track_caller]
     pub fn maximum(self, other: impl Into<Operand>) -> Self {
         self.binary(Binary::Maximum, [self.into(), other.into()])
     }
 
-    /// The smaller of each pair, or NaN if either is.
+    /// The elementwise minimum. It is NaN where either operand is NaN.
     #[track_caller]
     pub fn minimum(self, other: impl Into<Operand>) -> Self {
         self.binary(Binary::Minimum, [self.into(), other.into()])
     }
 
-    /// Each element to a power, as C's `pow` gives it. For ±0.5 the budget also allows a square root's
-    /// other results at -Inf and -0.
+    /// Raises each element to a power, as C's `pow` does. For the exponents ±0.5, a kernel may also
+    /// take a square root, whose results differ at -Inf and -0.
     ///
-    /// Two tensors of integers give integers, truncated toward zero. With a scalar exponent they give `f32`.
+    /// Two integer tensors give integers, truncated toward zero. An integer tensor with a scalar
+    /// exponent gives `f32`.
     #[track_caller]
     pub fn powf(self, exponent: impl Into<Operand>) -> Self {
         let operands = [self.into(), exponent.into()];
         match (self.common_dtype(operands), operands[1].0) {
             (dtype, Tensor(exponent)) if dtype::is_integer(dtype) => {
                 let (a, b) = (self.shape(), exponent.shape());
-                // It is made of other operations, whose names would mean nothing to the caller.
+                // Checked here, since an error from the steps of `integer_power` would name
+                // operations that the user never wrote.
                 let fits = shape::broadcast(&a, &b).is_some();
                 assert!(fits, "powf: shapes {a:?} and {b:?} do not broadcast");
                 self.to_number().integer_power(exponent.to_number()).to_dtype(dtype)
@@ -80,6 +82,8 @@ impl Expr {
         }
     }
 
+    /// Promotes both operands to a common dtype, and adds the operation. `self` only supplies the
+    /// graph.
     #[track_caller]
     fn binary(self, function: Binary, [a, b]: [Operand; 2]) -> Self {
         let dtype = self.common_dtype([a, b]);
@@ -90,7 +94,8 @@ impl Expr {
             (Binary::Sub, DType::Bool) => (function, DType::I64),
             other => other,
         };
-        // As on PyTorch's CPU, a factor or divisor with no axes is not rounded to 16 bits first. Other engines round it.
+        // PyTorch on the CPU does not round a factor or divisor with no axes to 16 bits first, but
+        // other engines do. The graph allows both.
         let working = dtype::working(dtype);
         if let (Binary::Mul | Binary::Div, Tensor(x), Tensor(by)) = (function, a.0, b.0)
             && dtype::is_low_precision(dtype)
@@ -203,7 +208,8 @@ impl Operation for Binary {
             (Self::Mul, ..) => dy * other,
             (Self::Div, 0, _) => dy / b,
             (Self::Div, ..) => -dy * (y / b),
-            // With a number, these are PyTorch's `clamp`: a tie gets all of the gradient, and NaN gets none.
+            // With a scalar these follow PyTorch's `clamp`: an element equal to the scalar gets the
+            // whole gradient, and NaN gets none.
             (Self::Maximum, _, Some(_)) => dy.masked(x.ge(other)),
             (Self::Minimum, _, Some(_)) => dy.masked(x.le(other)),
             (Self::Maximum | Self::Minimum, ..) => {
@@ -241,6 +247,7 @@ impl Operation for Binary {
 }
 
 impl Binary {
+    /// Applies the function to one pair of values.
     #[inline(always)]
     pub(crate) fn of<T: Real>(self, a: T, b: T) -> T {
         match self {
@@ -254,12 +261,14 @@ impl Binary {
         }
     }
 
+    /// Applies the function to two tensors, which broadcast to the shape `to`.
     pub(crate) fn of_each<T: Real>(self, operands: [Shaped<'_, T>; 2], to: &[usize]) -> Vec<T> {
         zip(operands, to, |a, b| self.of(a, b))
     }
 
-    /// The length of the sums that the result still is. By the distributive law a factor or an addend that many sums share
-    /// may be folded into their terms and their starting values, as a batch norm is into a convolution.
+    /// The number of terms in the result, if a kernel may still compute it as one sum, and
+    /// otherwise 0. By the distributive law, a factor or addend that many sums share can be folded
+    /// into their terms and starting values, as a batch norm is folded into a convolution.
     fn folded_terms(self, a: &Estimate, b: &Estimate) -> usize {
         let (len_a, len_b) = (a.value.len(), b.value.len());
         match self {
@@ -269,6 +278,8 @@ impl Binary {
         }
     }
 
+    /// The rounding rule, for dtypes that do not wrap around. Other operations use it for their own
+    /// steps.
     pub(crate) fn errors(self, [a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
         let (min_a, min_b) = (a.lowest(), b.lowest());
         let terms = self.folded_terms(&a, &b);
@@ -287,7 +298,7 @@ impl Binary {
 
 /// `a + sign * b`.
 fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &NodePrecision) -> Estimate {
-    // Only a bias or another input is at hand before the sum that it is added to.
+    // Only a bias or another input is available early enough to be the starting value of a sum.
     let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.value.len() < sum.value.len();
     let terms = [(&a, &b), (&b, &a)]
         .map(|(sum, x)| if can_start(x, sum) { sum.origin.terms as f64 } else { 0.0 });
@@ -299,8 +310,8 @@ fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &NodePrecision) -> Esti
         .store(add_to_sum(x, sign, terms, precision)))
 }
 
-/// `a - b` for two views of one tensor. An element less its own copy is 0, but for the rounding of a product that FMA
-/// leaves out on one side.
+/// `a - b` for two views of the same tensor. An element minus its own copy is 0, except that an FMA
+/// may skip the rounding of a product on one side only.
 fn self_difference(
     [a, b]: [Arc<Estimate>; 2],
     to: &[usize],
@@ -324,6 +335,7 @@ fn self_difference(
     })
 }
 
+/// `a * b`, with special cases for a square and for scaling by a power of two.
 fn product([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
     if Arc::ptr_eq(&a, &b) {
         drop(b);
@@ -338,7 +350,8 @@ fn product([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
     }
 }
 
-/// Whether an operand is a scalar that may have more digits than the dtype. Then even `1 * s` and `0 + s` round.
+/// Whether one operand is a scalar `s` that may have more digits than the dtype holds. Then even `1
+/// * s` and `0 + s` are rounded.
 #[derive(Clone, Copy)]
 struct HasInexactScalar(bool);
 
@@ -347,6 +360,7 @@ impl HasInexactScalar {
         Self(operands.iter().any(|x| x.shape.is_empty() && !x.is_exact()))
     }
 
+    /// Marks `local` as rounded if the scalar makes that necessary.
     #[inline(always)]
     fn store(self, local: LocalError<2>) -> LocalError<2> {
         let rounds = self.0 & (local.store != StoreRounding::FromExact) & (local.value != 0.0);
@@ -354,8 +368,8 @@ impl HasInexactScalar {
     }
 }
 
-/// Whether `factor` is one positive power of two that takes none of `x` out of the normal range. Then
-/// nothing is rounded, and the samples stay as they are.
+/// Whether `factor` is a single positive power of two that takes no element of `x` out of the
+/// normal range. The product is then exact, and the error samples of `x` can be kept.
 fn only_scales(factor: &Estimate, x: &Estimate, precision: &NodePrecision) -> bool {
     if !(factor.shape.is_empty() && precision.dtype.is_float()) {
         return false;
@@ -367,6 +381,7 @@ fn only_scales(factor: &Estimate, x: &Estimate, precision: &NodePrecision) -> bo
     is_power_of_two(factor) && factor.value > 0.0 && x.value.iter().filter(is_outside).count() == 0
 }
 
+/// `x * factor`, for a factor that passes [`only_scales`].
 fn scaled(x: Arc<Estimate>, factor: f64) -> Estimate {
     let mut x = Estimate::owned(x);
     x.alternatives.clear();
@@ -379,7 +394,7 @@ fn scaled(x: Arc<Estimate>, factor: f64) -> Estimate {
 
 /// The scalar that a node adds to a tensor, if it is small enough to be an epsilon.
 pub(super) fn added_epsilon(site: FaultSite<'_>) -> Option<f64> {
-    /// A larger scalar is taken to be a part of the formula.
+    /// A larger scalar is assumed to be an ordinary term of the formula.
     const LARGEST: f64 = 0.01;
     (*site.op() == Op::Binary(Binary::Add)).then_some(())?;
     match [0, 1].map(|slot| site.operand(slot).scalar()) {

@@ -1,4 +1,5 @@
-//! The operators on the bits of integers, and on masks.
+//! The operators `& | ^ << >> !` on integers and masks, and `unpack`. `integers.rs` implements the
+//! operations behind them.
 
 use super::Bitwise;
 use crate::ops::prelude::*;
@@ -16,8 +17,9 @@ impl Expr {
         }
     }
 
-    /// The codes of `bits` bits in each of these integers, the lowest first, side by side along an axis. So GPTQ's
-    /// `[k / 8, n]` of `i32` gives `[k, n]` with `unpack(4, 0)`.
+    /// Splits each integer into unsigned fields of `bits` bits, and lays them side by side along
+    /// `axis`, with the lowest bits first. For example, `unpack(4, 0)` turns GPTQ's `i32` weights
+    /// of shape `[k / 8, n]` into 4-bit values of shape `[k, n]`.
     #[track_caller]
     pub fn unpack(self, bits: usize, axis: isize) -> Self {
         let (mut shape, at, dtype) = (self.shape(), self.axis("unpack", axis), self.dtype());
@@ -47,7 +49,7 @@ macro_rules! operators {
 
 operators!(BitAnd bitand And BitOr bitor Or BitXor bitxor Xor Shl shl Shl Shr shr Shr);
 
-/// PyTorch's `~`.
+/// PyTorch's `~`: logical not for masks, and bitwise not for integers.
 impl Not for Expr {
     type Output = Self;
 

@@ -1,4 +1,4 @@
-//! Conversion to another dtype.
+//! `to_dtype`: conversion to another dtype.
 
 use crate::ops::prelude::*;
 use crate::primitives::Pass;
@@ -9,11 +9,16 @@ use crate::tensor::float::FloatFormat;
 pub(crate) struct Cast;
 
 impl Expr {
-    /// The elements converted to `dtype`. Floats round to nearest and may overflow, in exact too.
-    /// Masks test for zero. An integer wraps around into a shorter one. A float truncates to an integer, which the
-    /// budget does not judge if that is NaN or out of range.
+    /// Converts the elements to `dtype`.
     ///
-    /// A kernel may skip a rounding to 16 bits. One to fp8 is a quantiser, which it has to follow.
+    /// - To a float, values round to nearest. They may overflow, in the f64 reference too.
+    /// - To `bool`, every nonzero value becomes true.
+    /// - From an integer to a shorter one, values wrap around.
+    /// - From a float to an integer, values are truncated. The result is not checked for NaN or for
+    ///   values out of range.
+    ///
+    /// A kernel may skip a conversion to a 16-bit float and keep more precision. A conversion to
+    /// fp8 counts as quantisation, which the kernel must perform.
     #[track_caller]
     pub fn to_dtype(self, dtype: DType) -> Self {
         if self.dtype() == dtype {
@@ -22,32 +27,34 @@ impl Expr {
         self.push(Op::Cast, &[self], Some((self.shape(), dtype)))
     }
 
-    /// The tensor itself if it holds floats, and else in the test's dtype.
+    /// The tensor as floats that have arithmetic. fp8 becomes `f32`, and integers and masks get the
+    /// test's dtype.
     #[track_caller]
     pub(crate) fn to_float(self) -> Self {
         let from = self.dtype();
         self.to_dtype(if from.is_float() { dtype::computable(from) } else { self.default_float() })
     }
 
-    /// The tensor in the type that arithmetic on it is done in.
+    /// The tensor in its working type (f32 or f64), in which arithmetic on it is done.
     #[track_caller]
     pub(crate) fn to_working(self) -> Self {
         self.to_dtype(dtype::working(self.dtype()))
     }
 
-    /// The tensor as floats, or else as `i64`.
+    /// Like [`to_float`](Self::to_float), but integers and masks become `i64`.
     #[track_caller]
     pub(crate) fn to_number(self) -> Self {
         if self.dtype().is_float() { self.to_float() } else { self.to_dtype(DType::I64) }
     }
 
-    /// The same values, which a kernel may store in `dtype` on its way.
+    /// The same values, marked so that the budget allows a kernel to round them to `dtype`.
     #[track_caller]
     pub(crate) fn storable_in(self, dtype: DType) -> Self {
         if self.dtype() == dtype { self } else { self.spells(Composite::Storable(dtype), &[]) }
     }
 
-    /// The type that a kernel may store it in.
+    /// The dtype that a kernel may store this tensor in: its own, or the one given to
+    /// [`storable_in`](Self::storable_in).
     pub(crate) fn storage(self) -> DType {
         match self.definition().op() {
             &Op::Composite(Composite::Storable(dtype)) => dtype,
@@ -55,7 +62,8 @@ impl Expr {
         }
     }
 
-    /// Integers as `i64`. Anything else stays, for a shape rule to refuse.
+    /// Converts integers to `i64`. Other dtypes stay as they are, so that a shape rule rejects
+    /// them.
     #[track_caller]
     pub(crate) fn to_indices(self) -> Self {
         if dtype::is_integer(self.dtype()) { self.to_dtype(DType::I64) } else { self }
@@ -89,10 +97,11 @@ impl Operation for Cast {
         Ok(match dtype::facts(dtype).kind {
             dtype::DTypeKind::Mask => is_nonzero(&x, step.precision),
             dtype::DTypeKind::Integer { least, most } => {
-                // Processors differ on NaN and on a float that is out of range.
+                // Processors give different results for NaN and for floats that are out of range.
                 let wraps = x.origin.is_integer && x.is_exact();
                 let is_undefined = |x: f64| !(wraps || (least..=most).contains(&x.trunc()));
-                // An error that reaches past the end of the range must not wrap around to its other end.
+                // Clamped, so that an error that reaches past one end of the range does not wrap
+                // around to the other.
                 let whole =
                     |x: f64| float::round(if wraps { x } else { x.clamp(least, most) }, dtype);
                 jumps::steps(x, &whole, is_undefined, step.precision)
@@ -139,13 +148,15 @@ impl Operation for Cast {
     }
 }
 
-/// Whether the result is a copy, since it is stored in a type that holds whatever `x` was computed in.
+/// Whether the conversion cannot round, because the new dtype holds every value of the type that
+/// `x` was computed in.
 fn only_widens(x: &Estimate, precision: &NodePrecision) -> bool {
     let working = if x.origin.is_double { DType::F64 } else { DType::F32 };
     !x.origin.is_integer && !precision.store.flushes() && dtype::covers(precision.dtype, working)
 }
 
-/// A conversion overflows in exact too. Its rounding enters the variance and not the value.
+/// The rounding rule of a conversion to a float. An overflow changes the exact value, while
+/// ordinary rounding only adds to the variance.
 fn to_float(x: Arc<Estimate>, format: FloatFormat, step: &ExactStep<'_>) -> Estimate {
     let threshold = format.max + format.ulp(format.max) / 2.0;
     pointwise!([x], step.precision, |[x], _| {
@@ -158,6 +169,8 @@ fn to_float(x: Arc<Estimate>, format: FloatFormat, step: &ExactStep<'_>) -> Esti
     })
 }
 
+/// The rounding rule of a conversion to `bool`. An element whose error may reach zero is a tie: a
+/// correct kernel may give either result.
 fn is_nonzero(x: &Estimate, precision: &NodePrecision) -> Estimate {
     let mut out = DiscontinuousResult::new(x.value.iter().map(|&x| f64::from(x != 0.0)).collect());
     for flat in 0..x.deviation.len() {

@@ -1,4 +1,7 @@
-//! Comparisons.
+//! Elementwise comparisons, which give masks.
+//!
+//! Two operands are *tied* if they are so close that rounding may change the outcome. Both outcomes
+//! are then correct, and each is a *branch* of the tie.
 
 use super::zip;
 use crate::named::named;
@@ -11,7 +14,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 named! {
-    /// A comparison. With a NaN operand only `Ne` holds.
+    /// An elementwise comparison of `a` and `b`. If either is NaN, only `Ne` is true.
     Compare {
         Eq "eq" "`a == b`",
         Ne "ne" "`a != b`",
@@ -22,18 +25,21 @@ named! {
     }
 }
 
-/// The comparisons of a contest's result with its own candidates, as in `x >= max(x)`.
+/// The tied comparisons between the result of a selection (a maximum, a minimum or one rank of a
+/// sort) and its own candidates, as in `x >= max(x)`. Their outcomes depend on one another.
 struct SelectionTies {
     selection: Rc<Selection>,
-    /// The operand that is the result.
+    /// The index of the operand that holds the selection's result.
     slot: usize,
-    /// Each candidate, with the positions at which it is compared.
+    /// Each candidate, with the elements of the mask at which it is compared.
     compared: Vec<(ValueIdentity, Vec<usize>)>,
 }
 
 macro_rules! comparisons {
     ($($method:ident $relation:ident $doc:literal)*) => {$(
-        #[doc = concat!("The mask of `self ", $doc, " other`. A scalar is first rounded to the dtype.")]
+        #[doc = concat!("Compares elementwise, and returns the mask of `self ", $doc, " other`.")]
+        ///
+        /// A scalar is first rounded to the dtype of a float tensor.
         #[track_caller]
         pub fn $method(self, other: impl Into<Operand>) -> Self {
             self.compare(Compare::$relation, other.into())
@@ -48,6 +54,7 @@ impl Expr {
     #[track_caller]
     fn compare(self, relation: Compare, other: Operand) -> Self {
         let common = self.common_dtype([self.into(), other]);
+        // Integers are compared with a fractional scalar in `f64`, which holds both exactly.
         let needs_f64 = other.tensor().is_none() && common.is_float() && !self.dtype().is_float();
         let dtype = if needs_f64 { DType::F64 } else { common };
         self.to_dtype(dtype).apply(Op::Compare(relation), &[self.rounded(other, dtype)])
@@ -85,6 +92,7 @@ impl Operation for Compare {
             if !pair[0].is_tied_with(pair[1]) {
                 continue;
             }
+            // Check whether one operand was selected from candidates that include the other.
             let found = (0..2).find_map(|slot| {
                 let selection = step.contests.get(pair[slot])?;
                 let candidate = pair[1 - slot].identity();
@@ -132,7 +140,7 @@ impl Operation for Compare {
 }
 
 impl Compare {
-    /// 1 where it holds, and else 0.
+    /// 1 if the comparison is true, and otherwise 0.
     #[inline(always)]
     fn eval<T: Real>(self, a: T, b: T) -> T {
         let holds = match self {
@@ -146,22 +154,27 @@ impl Compare {
         if holds { T::ONE } else { T::ZERO }
     }
 
-    /// Chooses the outcomes of a rivalry. Any candidate may round to the result or not, but the result is one of them,
-    /// and has its rank among them. So `x >= kth_largest(x)` holds at least `k` times, however they round.
+    /// Chooses consistent branches for the ties of one selection. Each candidate may or may not
+    /// round to the selected value, but that value is one of the candidates and has a fixed rank
+    /// among them. So `x >= kth_largest(x)` is true at least `k` times, however they round.
     fn resolve(self, ties: SelectionTies, step: &ExactStep<'_>, out: &mut DiscontinuousResult) {
         let SelectionTies { selection, slot, mut compared } = ties;
         let (below, above) = (self.eval(0.0, 1.0), self.eval(1.0, 0.0));
+        // The outcomes for a candidate that sorts before the selected value, and after it.
         let (if_before, if_after) =
             if selection.descending == (slot == 1) { (above, below) } else { (below, above) };
         let if_equal = self.eval(0.0, 0.0);
         let total: usize = selection.candidates.values().sum();
+        // At least this many candidates must have the outcome `if_equal`. `count` tracks how many
+        // do.
         let needed = match (if_before == if_equal, if_after == if_equal) {
             (true, _) => selection.rank + 1,
             (_, true) => total - selection.rank,
             _ => 1,
         };
 
-        // Those that may come to compare as equal ones do go first, since they make room for others to drop out.
+        // Candidates that may switch to the outcome `if_equal` go first, since they make room for
+        // others to switch away from it.
         compared.sort_by_key(|(_, flats)| out.value[flats[0]] == if_equal);
         let unlike = compared.iter().filter(|(_, flats)| out.value[flats[0]] != if_equal);
         let unlike: usize = unlike.map(|(candidate, _)| selection.candidates[candidate]).sum();
@@ -173,7 +186,8 @@ impl Compare {
             if outcome == if_equal && count < needed + copies {
                 continue;
             }
-            // The first tie names all of the positions, which makes them one group.
+            // The first tie lists all of the elements, so that the search treats these ties as one
+            // group.
             let affected = [&flats[..], std::mem::take(&mut others)].concat();
             let Some(branch) = (step.choose)(flats[0], &affected, 2) else {
                 all.iter().for_each(|&flat| out.allow_error(flat, 1.0 - 2.0 * out.value[flat]));

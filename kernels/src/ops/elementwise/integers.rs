@@ -1,4 +1,5 @@
-//! Arithmetic on the bits of integers: the bitwise functions, and sums and products that wrap around.
+//! Integer operations that work on bits: the bitwise functions, and the sums and products of 8-bit
+//! and 32-bit integers, which wrap around.
 
 use super::arithmetic::{add, multiply};
 use super::zip;
@@ -9,8 +10,8 @@ use crate::rounding::REACH;
 use crate::rounding::local::OperandPoint;
 
 named! {
-    /// A function of the bits of two integers. A shift by a negative number, or by all the bits or more, shifts
-    /// every bit out.
+    /// An elementwise bit operation on two integers. A shift by a negative amount, or by the width
+    /// of the type or more, shifts out every bit.
     Bitwise {
         And "bitand" "`a & b`",
         Or "bitor" "`a | b`",
@@ -20,7 +21,7 @@ named! {
     }
 }
 
-/// An operation on two integers.
+/// A bit operation, or arithmetic that wraps around on overflow.
 #[derive(Clone, Copy)]
 pub(crate) enum IntegerOperation {
     Bitwise(Bitwise),
@@ -30,7 +31,7 @@ pub(crate) enum IntegerOperation {
 }
 
 impl IntegerOperation {
-    /// What stands for `function` in `dtype`, if it wraps around there.
+    /// The wrapping form of `function`, or `None` if it cannot wrap around in `dtype`.
     pub(super) fn wrapping(function: Binary, dtype: DType) -> Option<Self> {
         let operation = match function {
             Binary::Add => Self::Add,
@@ -41,6 +42,7 @@ impl IntegerOperation {
         dtype::wraps(dtype).then_some(operation)
     }
 
+    /// Applies the operation to two integers of `dtype`, which are held in `f64`.
     fn eval(self, a: f64, b: f64, dtype: DType) -> f64 {
         let (a, b, bits) = (a as i128, b as i128, dtype::facts(dtype).bits as i128);
         let whole = match self {
@@ -60,7 +62,8 @@ impl IntegerOperation {
         }
     }
 
-    /// An operand's error passes only through arithmetic that stays clear of wrapping.
+    /// The rounding rule for one element. An operand's error is propagated only through arithmetic
+    /// that cannot wrap around. Otherwise it makes the result unbounded.
     fn local_error(self, [a, b]: [OperandPoint; 2], dtype: DType) -> LocalError<2> {
         let value = self.eval(a.value, b.value, dtype);
         let plain = match self {
@@ -111,7 +114,8 @@ impl Operation for IntegerOperation {
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let max_shift = dtype::facts(to.dtype).bits.min(63) as f64;
-        // Any number of places that is out of range becomes one that leaves nothing.
+        // A shift amount that is out of range becomes `max_shift`, which shifts out every bit.
+        // Returns the shifted value and the amount that was used.
         let shift = |g: &mut PrimitiveGraph, function| {
             let is_negative = g.map_with(ScalarFunction::Lt, operands[1], 0.0);
             let most = g.constant(max_shift, operands[1]);

@@ -1,4 +1,4 @@
-//! Operations that compute each element from one of each operand.
+//! Elementwise operations, which compute each result element from one element of each operand.
 
 mod arithmetic;
 mod binary;
@@ -22,7 +22,7 @@ pub use unary::Unary;
 use crate::host::pages;
 use crate::ops::prelude::*;
 
-/// A function of each pair of elements, of operands that broadcast to `to`.
+/// Applies `function` to each pair of elements, after broadcasting both operands to the shape `to`.
 fn zip<T: Copy>([a, b]: [Shaped<'_, T>; 2], to: &[usize], function: impl Fn(T, T) -> T) -> Vec<T> {
     let (a, b) = (movement::expand(a.0, a.1, to), movement::expand(b.0, b.1, to));
     let mut results = pages::with_capacity(a.len());

@@ -1,18 +1,20 @@
-//! Powers of integers, made of products, since `pow` need not be exact.
+//! Powers of integers. They are built from products, since `pow` need not be exact.
 
 use crate::ops::prelude::*;
 
-/// With an exponent of more bits than these, any base but 0 and ±1 is far beyond 2^53.
+/// The number of exponent bits that are used. With a larger exponent, the power of any base but 0
+/// and ±1 is far beyond 2^53.
 const EXPONENT_BITS: u32 = 6;
 
 impl Expr {
-    /// These integers to integer powers, by squaring. No step is larger than the result.
+    /// Raises integers to integer powers by repeated squaring. No intermediate value is larger than
+    /// the result.
     #[track_caller]
     pub(crate) fn integer_power(self, exponent: Self) -> Self {
         // A negative power truncates to 0, unless the base is ±1 and so is its own reciprocal.
         let base = (exponent.lt(0.0) * self.abs().ne(1.0)).where_cond(0.0, self);
 
-        // Of a larger exponent, only whether it is odd still matters.
+        // For an exponent beyond `EXPONENT_BITS` bits, only its parity still matters.
         let largest_even = f64::from((1 << EXPONENT_BITS) - 2);
         let size = exponent.abs();
         let parity = size - (size.to_dtype(DType::F64) * 0.5).to_dtype(DType::I64) * 2.0;

@@ -1,4 +1,4 @@
-//! `where_cond`: one of two elements, as a mask says.
+//! `where_cond`: picks each element from one of two tensors, according to a mask.
 
 use crate::ops::indexing::GatheredElements;
 use crate::ops::prelude::*;
@@ -9,7 +9,7 @@ use crate::rounding::samples::BroadcastMap;
 pub(crate) struct Select;
 
 impl Expr {
-    /// `a` where this mask is set, and `b` elsewhere.
+    /// Gives `a` where this mask is true, and `b` elsewhere, like PyTorch's `where`.
     #[track_caller]
     pub fn where_cond(self, a: impl Into<Operand>, b: impl Into<Operand>) -> Self {
         let operands = [a.into(), b.into()];
@@ -17,7 +17,7 @@ impl Expr {
         self.apply(Op::Where, &[self.rounded(operands[0], dtype), self.rounded(operands[1], dtype)])
     }
 
-    /// This tensor where the mask is set, and zeros of its dtype elsewhere.
+    /// This tensor where `mask` is true, and zero elsewhere.
     #[track_caller]
     pub(crate) fn masked(self, mask: Self) -> Self {
         mask.apply(Op::Where, &[self, self.tensor(0.0.into(), self.dtype())])
@@ -56,6 +56,8 @@ impl Operation for Select {
             let picks: Vec<usize> = (0..shape::count(to)).map(pick).collect();
             return Ok(Estimate::rearranged(&[a, b], &GatheredElements(&picks), to, 0.0));
         }
+        // A mask element with an error is a tie: a correct kernel may pick either operand. The
+        // branch that the f64 reference takes is listed first.
         let mut alternatives = vec![];
         let to_check = if mask.is_exact() { 0 } else { shape::count(to) };
         for flat in (0..to_check).filter(|&flat| mask.deviation(in_mask.at(flat)) != 0.0) {

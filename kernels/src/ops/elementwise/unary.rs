@@ -1,4 +1,4 @@
-//! Functions of one element.
+//! Elementwise functions of one operand, with the accuracy that correct implementations have.
 
 use super::arithmetic::{positive_part, square};
 use super::binary::added_epsilon;
@@ -18,7 +18,7 @@ use std::ops::Neg;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 named! {
-    /// A function of one element.
+    /// An elementwise function of one operand `x`.
     Unary {
         Neg "neg" "`-x`",
         Abs "abs" "`|x|`",
@@ -47,26 +47,27 @@ named! {
 const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 const GELU_CUBIC: f64 = 0.044715;
 
-/// The absolute error of a function that is the difference of two terms near 1, each of them rounded, in unit roundoffs.
+/// The absolute error, in unit roundoffs, of a function that is computed as the difference of two
+/// rounded terms near 1.
 const ABSOLUTE: f64 = EXTRA_STEP;
 
-/// The pattern of the functions that no implementation approximates.
+/// A pattern that matches the functions which no implementation approximates.
 macro_rules! unapproximated {
     () => {
         Self::Neg | Self::Abs | Self::Sqr | Self::Relu | Self::Floor | Self::Ceil | Self::Round
     };
 }
 
-/// How a function passes an error on.
+/// How a function propagates its operand's error.
 #[derive(Clone, Copy)]
 enum ErrorPropagation {
-    /// It has a rule of its own, and also takes integers.
+    /// Plain arithmetic, with this rounding rule. These functions also accept `i64`.
     Arithmetic(fn(Arc<Estimate>, &NodePrecision) -> Estimate),
-    /// It steps from one integer to the next.
+    /// A step function with integer results.
     Steps,
-    /// It is a smooth approximation.
+    /// A smooth function, which implementations approximate.
     Curve,
-    /// So it is, but for a pole at zero.
+    /// Like `Curve`, but with a pole at zero.
     Pole,
 }
 
@@ -91,27 +92,28 @@ impl Neg for Expr {
 
 impl Expr {
     unary! {
-        abs Abs "`|x|`"
-        sqr Sqr "`x * x`"
-        sqrt Sqrt "The square root."
-        rsqrt Rsqrt "`1 / sqrt(x)`"
-        recip Recip "`1 / x`"
-        exp Exp "`e^x`"
-        log Log "The natural logarithm."
-        sin Sin "The sine."
-        cos Cos "The cosine."
-        tanh Tanh "The hyperbolic tangent."
-        erf Erf "The error function."
-        sigmoid Sigmoid "`1 / (1 + exp(-x))`"
-        relu Relu "`max(x, 0)`. NaN stays NaN."
-        silu Silu "`x * sigmoid(x)`"
-        gelu Gelu "GELU in its exact form, with `erf`."
-        gelu_tanh GeluTanh "GELU in its `tanh` approximation."
-        floor Floor "Rounds down."
-        ceil Ceil "Rounds up."
-        round Round "Rounds to the nearest integer, and halves to the even one."
+        abs Abs "The absolute value of each element."
+        sqr Sqr "The square of each element."
+        sqrt Sqrt "The square root of each element."
+        rsqrt Rsqrt "The reciprocal square root of each element, `1 / sqrt(x)`."
+        recip Recip "The reciprocal of each element, `1 / x`."
+        exp Exp "The exponential of each element, `e^x`."
+        log Log "The natural logarithm of each element."
+        sin Sin "The sine of each element, which is an angle in radians."
+        cos Cos "The cosine of each element, which is an angle in radians."
+        tanh Tanh "The hyperbolic tangent of each element."
+        erf Erf "The Gauss error function of each element."
+        sigmoid Sigmoid "The logistic sigmoid of each element, `1 / (1 + exp(-x))`."
+        relu Relu "The ReLU activation, `max(x, 0)`. NaN stays NaN."
+        silu Silu "The SiLU (swish) activation, `x * sigmoid(x)`."
+        gelu Gelu "The GELU activation in its exact form, `x / 2 * (1 + erf(x / sqrt(2)))`."
+        gelu_tanh GeluTanh "The GELU activation in its `tanh` approximation."
+        floor Floor "Rounds each element down to an integer."
+        ceil Ceil "Rounds each element up to an integer."
+        round Round "Rounds each element to the nearest integer, with ties to even."
     }
 
+    /// Converts the tensor to a dtype that `function` accepts, and adds the operation.
     #[track_caller]
     fn unary(self, function: Unary) -> Self {
         let x = match function {
@@ -175,8 +177,8 @@ impl Operation for Unary {
     }
 
     fn gradient(&self, &GradientStep { x, y, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
-        // Rules that PyTorch takes from the saved output `y` do so here too.
-        // A slope of several steps is computed in the working type.
+        // Where PyTorch computes a gradient from the saved output `y`, so does this. A derivative
+        // that takes several steps is computed in the working type (f32, or f64 in f64 tests).
         let times_slope = |slope: fn(Expr) -> Expr| {
             dy.to_working() * slope(x.to_working()).storable_in(x.dtype())
         };
@@ -229,6 +231,7 @@ impl Operation for Unary {
             let other = if *self == Self::Gelu { Self::GeluTanh } else { Self::Gelu };
             return Some(x.map(|&x| other.of(x)).collect());
         }
+        // `Fault::MisplacedEpsilon`: `sqrt(x) + eps` in place of `sqrt(x + eps)`.
         let eps = added_epsilon(step.site.operand(0))?;
         let roots = x.map(|sum| (sum - eps).max(0.0).sqrt() + eps);
         Some(roots.map(|root| if *self == Self::Sqrt { root } else { 1.0 / root }).collect())
@@ -236,6 +239,7 @@ impl Operation for Unary {
 }
 
 impl Unary {
+    /// Applies the function to one value.
     #[inline(always)]
     pub(crate) fn of<T: Real>(self, x: T) -> T {
         let number = T::from_f64;
@@ -284,6 +288,7 @@ impl Unary {
         }
     }
 
+    /// The rounding rule.
     pub(super) fn errors(self, x: Arc<Estimate>, precision: &NodePrecision) -> Estimate {
         if self == Self::Neg && x.is_exact() && precision.dtype.is_float() {
             let Estimate { shape, mut value, .. } = Estimate::owned(x);
@@ -291,6 +296,8 @@ impl Unary {
             return Estimate::exact(&shape, value);
         }
         let lowest = x.lowest();
+        // Whether the operand's lower bound lets an error reach the pole at zero, or leave the
+        // domain of a square root.
         let is_singular = match self.propagation() {
             Arithmetic(rule) => return rule(x, precision),
             Steps => return jumps::steps(x, &|x| self.of(x), |_| false, precision),
@@ -307,6 +314,9 @@ impl Unary {
         Estimate { in_tails: in_tails.load(Ordering::Relaxed), ..result }
     }
 
+    /// The rounding rule of a smooth function for one element, where `lowest` is a lower bound on
+    /// `x`. `in_tails` counts the results that are so small that the function's absolute error
+    /// leaves them no significant digit.
     #[inline(always)]
     fn curve(
         self,
@@ -321,7 +331,8 @@ impl Unary {
             _ => self.tangent(x).unwrap_or_else(|| probe(|x| self.of(x), x, lowest)),
         };
         if !x.value.is_finite() && local.value.is_finite() {
-            // A limit, such as exp(-inf) or tanh(inf). Approximations come within a rounding of it.
+            // The result is a limit, such as `exp(-inf)` or `tanh(inf)`. Approximations come within
+            // a rounding of it.
             return local.plus(precision.noise(FUNCTION * local.value)).stored();
         }
         if precision.approximates() {
@@ -339,11 +350,12 @@ impl Unary {
         local.plus(noise + flushed * flushed).drifting(shortfall - flushed).stored()
     }
 
-    /// In unit roundoffs, how far from its limit a rational approximation may stop. It clamps its argument
-    /// so as never to pass that, and all elements beyond that share the error.
+    /// How far short of its limit a saturating function may stop, in unit roundoffs. A rational
+    /// approximation clamps its argument so that it never overshoots the limit, and all elements
+    /// beyond the clamp then share the same error.
     #[inline(always)]
     fn shortfall(self, x: f64) -> f64 {
-        /// That of tract, the largest that we know.
+        /// The shortfall of tract's approximations, which is the largest known.
         const SHORTFALL: f64 = 10.0;
         match self {
             Self::Tanh if x.abs() > 7.5 => SHORTFALL,
@@ -354,10 +366,12 @@ impl Unary {
         }
     }
 
-    /// As [`probe`], if the error is so small that the function is straight across it.
+    /// A faster form of [`probe`], for an error so small that the function is linear across it.
+    /// Returns `None` for other errors.
     #[inline(always)]
     fn tangent(self, x: OperandPoint) -> Option<LocalError<1>> {
-        /// Over this share of the argument, curvature adds under a hundredth of an f32 rounding.
+        /// Over this fraction of the argument, curvature adds less than a hundredth of an f32
+        /// rounding error.
         const LINEAR_RANGE: f64 = 1.0 / (1 << 16) as f64;
         let reach = LINEAR_RANGE * x.value.abs().min(1.0);
         if !(x.variance > 0.0 && UNLIKELY * UNLIKELY * x.variance <= reach * reach) {
@@ -368,7 +382,8 @@ impl Unary {
         (slope.is_finite() && y.is_finite() && x + reach != x).then(|| LocalError::new(y, [slope]))
     }
 
-    /// The slope where it gives `y` for `x`, if that is quicker to find than a second value.
+    /// The derivative at `x`, where the function has the value `y`. Returns `None` unless that is
+    /// cheaper than evaluating the function a second time.
     #[inline(always)]
     fn quick_slope(self, x: f64, y: f64) -> Option<f64> {
         match self {
@@ -383,32 +398,35 @@ impl Unary {
         }
     }
 
-    /// The error that a good implementation may have, in unit roundoffs, for an argument and a result of these
-    /// sizes.
+    /// The error that a correct implementation may have, in unit roundoffs, for an argument of
+    /// magnitude `x` and a result of magnitude `y`.
     #[inline(always)]
     fn accuracy(self, x: f64, y: f64) -> f64 {
         let combined = |absolute: f64| (FUNCTION * FUNCTION * y * y + absolute * absolute).sqrt();
         match self {
-            // Through `exp2`, whose argument is a rounded product.
+            // A kernel may call `exp2`, whose argument is then a rounded product.
             Self::Exp if y > 0.0 => (FUNCTION + x) * y,
             Self::Exp | Self::Log | Self::Sqrt | Self::Rsqrt | Self::Recip => FUNCTION * y,
-            // The absolute error comes from reducing the argument, or from `exp`. Below 1/2 a sound function does
-            // neither, and is a polynomial that keeps its relative accuracy down to 0.
+            // The absolute error comes from range reduction, or from the use of `exp`. Below 1/2 a
+            // correct implementation needs neither, and uses a polynomial that keeps its relative
+            // accuracy down to 0.
             Self::Sin => FUNCTION * y + ABSOLUTE * (2.0 * x).min(1.0),
             Self::Tanh => combined(ABSOLUTE * (2.0 * x).min(1.0)),
             Self::Cos => FUNCTION * y + ABSOLUTE,
-            // It comes from `exp` or from `tanh`, and has the error of only one.
+            // A sigmoid is computed from either `exp` or `tanh`, so only one of the two errors
+            // applies.
             Self::Sigmoid => (FUNCTION * y).max(ABSOLUTE),
-            // The usual polynomial for it is twice as far off.
+            // The usual polynomial for `erf` has twice the absolute error.
             Self::Erf => FUNCTION * y + 2.0 * ABSOLUTE,
-            // The argument times such a function.
+            // These are `x` times a function with an absolute error.
             Self::Silu | Self::GeluTanh => combined(ABSOLUTE * x),
             Self::Gelu => FUNCTION * (y + x),
             unapproximated!() => 0.0,
         }
     }
 
-    /// What `fast_math` adds where it gives `y` for `x`. An error that is relative has the sign of `y`.
+    /// The extra error that `fast_math` allows for the result `y` at the argument `x`. A relative
+    /// error has the sign of `y`.
     #[inline]
     fn fast_error(self, x: f64, y: f64) -> f64 {
         match self {
@@ -424,13 +442,14 @@ impl Unary {
         }
     }
 
-    /// The same for WGSL. A function that it lacks has the errors of those that shaders make it from.
+    /// The extra error that WGSL allows for the result `y` at the argument `x`. A function that
+    /// WGSL lacks gets the errors of the functions that shaders build it from.
     #[inline]
     fn wgsl_error(self, wgsl: WgslBounds, x: f64, y: f64) -> f64 {
         let division = wgsl.div_error(1.0);
-        // `1 / (1 + exp(-x))`, relative to its result.
+        // The relative error of `1 / (1 + exp(-x))`, given its value.
         let sigmoid = |value: f64| (1.0 - value) * wgsl.exp_error(x) + division;
-        // One less a rational function times `exp(-x * x)`.
+        // Shaders compute `erf` as `1 - r(x) * exp(-x * x)`, with a rational function `r`.
         let erf = |x: f64| (wgsl.exp_error(x * x) + division) * gaussian(x);
         match self {
             Self::Exp => wgsl.exp_error(x) * y,
@@ -449,6 +468,7 @@ impl Unary {
         }
     }
 
+    /// Adds the primitives that apply the function to the primitive `x`, and returns the last one.
     pub(crate) fn in_primitives(self, g: &mut PrimitiveGraph, x: usize) -> usize {
         let one_plus_exp = |g: &mut PrimitiveGraph, x, scale| {
             let scaled = g.map_with(ScalarFunction::Mul, x, scale);
@@ -503,7 +523,8 @@ impl Unary {
     }
 }
 
-/// `exp(-x^2)` to two digits where it matters, and never less: the 16th power of a short series.
+/// A cheap upper bound on `exp(-x^2)`, with two correct digits where the value matters. It is the
+/// 16th power of a short series for `exp(-x^2 / 16)`.
 #[inline]
 fn gaussian(x: f64) -> f64 {
     const SQUARINGS: u32 = 4;

@@ -1,5 +1,7 @@
-//! The mistakes that kernels are known to make. Each operation lists those that it can have, and
-//! computes its result under them. A report names one as the cause if it reproduces a kernel's error.
+//! Faults: the bugs that kernels are known to have.
+//!
+//! Each operation lists the faults that it can have, and computes its result with each of them.
+//! After a test fails, the report names a fault as the cause if it reproduces the kernel's error.
 
 mod step;
 mod sums;
@@ -14,40 +16,41 @@ use crate::graph::{Node, Program};
 /// A way in which a kernel may get one operation wrong.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
-    /// Its result is this many times too large.
+    /// The result is multiplied by this factor.
     Scale(f64),
-    /// A norm, or the addition beside a root, has this epsilon.
+    /// A norm, or an addition next to a square root, uses this epsilon.
     Epsilon(f64),
-    /// The epsilon is on the other side of the root.
+    /// The epsilon is added outside the square root instead of inside, or the reverse.
     MisplacedEpsilon,
-    /// GELU has its other form.
+    /// The `tanh` approximation of GELU is used instead of the exact form, or the reverse.
     OtherGelu,
-    /// A layer norm is an RMS norm, or the reverse.
+    /// An RMS norm is computed instead of a layer norm, or the reverse.
     OtherNorm,
     /// A variance is divided by `n - 1` in place of `n`, or the reverse.
     OtherDivisor,
     /// An RMS norm divides by `n - 1`.
     RmsNormDivisor,
-    /// A variance is the mean square less the squared mean, from sums in this order.
+    /// A variance is computed as `mean(x^2) - mean(x)^2`, with sums in this order.
     OnePassVariance(SummationOrder),
     /// A softmax does not subtract the maximum.
     Unshifted,
     /// A sum leaves out some of its terms.
     Dropped(TermRange),
-    /// A softmax takes some of its elements for masked.
+    /// A softmax wrongly masks out some of its elements.
     Masked(TermRange),
-    /// A sum is kept in this type. With the flag, so is each of its products.
+    /// A sum is accumulated in this 16-bit dtype, in this order. If the flag is true, each product
+    /// is also rounded to that dtype before it is added.
     NarrowSums(DType, SummationOrder, bool),
     /// The squares in a norm are rounded to its dtype.
     NarrowSquares,
-    /// The operands of a product are rounded to 11 bits, or with the flag cut to them.
+    /// The operands of a product are rounded to tf32's 11 bits, or truncated if the flag is true.
     Tf32(bool),
     /// The result is rounded toward zero.
     Truncated,
-    /// One edge of a mask is off by one: each element becomes the larger of itself and its neighbour on this
-    /// side, or with the flag the smaller.
+    /// One edge of a mask is off by one. Each element becomes the larger of itself and its
+    /// neighbour at this offset (-1 or 1) in the row, or the smaller if the flag is true.
     MaskEdge(isize, bool),
-    /// A slice of one half of a tensor takes the other half.
+    /// A slice that should take one half of a tensor takes the other half.
     OtherHalf,
     /// Two halves are joined in the wrong order.
     SwappedOperands,
@@ -56,8 +59,9 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// Whether it changes how values round, so that it can only be reproduced on the values that a kernel
-    /// really holds. Eager's come nearest to those.
+    /// Whether the fault changes how values are rounded. Such a fault can only be reproduced from
+    /// the intermediate values that a kernel really has, and those of the eager reference come
+    /// closest.
     pub fn is_of_rounding(self) -> bool {
         use Fault::{NarrowSquares, NarrowSums, OnePassVariance, Tf32, Unshifted};
         matches!(self, OnePassVariance(_) | NarrowSums(..) | NarrowSquares | Tf32(_) | Unshifted)
@@ -69,7 +73,7 @@ impl Fault {
         [&one_pass[..], &[Self::OtherDivisor]].concat()
     }
 
-    /// A mask that is off by one, in each of the four ways.
+    /// The four ways in which a mask can be off by one.
     pub const MASK_EDGES: [Self; 4] = [
         Self::MaskEdge(-1, false),
         Self::MaskEdge(-1, true),
@@ -77,7 +81,7 @@ impl Fault {
         Self::MaskEdge(1, true),
     ];
 
-    /// Every 16-bit accumulator, the likeliest first.
+    /// Every way to accumulate a sum in 16 bits, the likeliest first.
     pub fn narrow_sums() -> impl Iterator<Item = Self> {
         let in_order = |order| {
             let in_dtype =
@@ -106,12 +110,13 @@ impl std::ops::Deref for FaultSite<'_> {
 }
 
 impl FaultSite<'_> {
-    /// The faults that the node's operation can have here. One with a number has the graph's own.
+    /// The faults that the node's operation can have here. A fault with a numeric parameter, such
+    /// as an epsilon, holds the graph's correct value as a placeholder.
     pub fn faults(self) -> Vec<Fault> {
         self.op().operation().faults(self)
     }
 
-    /// The node of one of its operands.
+    /// The site of operand number `slot`.
     pub fn operand(self, slot: usize) -> Self {
         Self { node: &self.program.nodes()[self.operands()[slot]], ..self }
     }
@@ -121,7 +126,7 @@ impl FaultSite<'_> {
         if let Op::Scalar(value) = *self.op() { Some(value) } else { None }
     }
 
-    /// Returns true if the node is the first operand of such an operation.
+    /// Whether this node is the first operand of an operation that satisfies `is_reader`.
     pub(crate) fn is_read_by(self, is_reader: impl Fn(&Op) -> bool) -> bool {
         let nodes = self.program.nodes();
         nodes.iter().any(|x| is_reader(x.op()) && std::ptr::eq(&nodes[x.operands()[0]], self.node))

@@ -1,11 +1,11 @@
-//! The arithmetic that operations share when they run with a fault.
+//! Arithmetic with a fault built in, which the implementations of `Operation::with_fault` share.
 
 use super::{Fault, FaultSite};
 use crate::tensor::dtype;
 use crate::tensor::float::{self, FloatFormat};
 use crate::tensor::movement::{self, Shaped};
 
-/// One node that is run with a fault.
+/// The arguments of `Operation::with_fault`: a fault, and the node and operands to apply it to.
 pub(crate) struct FaultyStep<'a> {
     pub fault: Fault,
     pub site: FaultSite<'a>,
@@ -13,7 +13,8 @@ pub(crate) struct FaultyStep<'a> {
 }
 
 impl FaultyStep<'_> {
-    /// Applies `rule` to each row of the first operand along an axis. Empty rows have no fault.
+    /// Applies `rule` to each row of the first operand along `axis`. Returns `None` if the rows are
+    /// empty, since the fault then changes nothing.
     pub fn along(&self, axis: usize, rule: impl Fn(&[f64]) -> Vec<f64>) -> Option<Vec<f64>> {
         let (x, from) = self.operands[0];
         let rows = movement::to_lines(x, from, axis);
@@ -21,7 +22,7 @@ impl FaultyStep<'_> {
         (from[axis] > 0).then(|| movement::from_lines(results, self.site.shape(), axis))
     }
 
-    /// The sum of `terms` under the fault.
+    /// The sum of `terms`, as a kernel with the fault computes it.
     pub fn total(&self, terms: &[f64]) -> f64 {
         match self.fault {
             Fault::NarrowSums(dtype, order, _) => order.total(terms, dtype),
@@ -34,7 +35,7 @@ impl FaultyStep<'_> {
         }
     }
 
-    /// A product, or a square, as it is added to its sum.
+    /// Rounds a product or a square as a kernel with the fault does before adding it to a sum.
     fn term(&self, product: f64) -> f64 {
         match self.fault {
             Fault::NarrowSums(dtype, _, true) => FloatFormat::of(dtype).nearest(product),
@@ -44,19 +45,22 @@ impl FaultyStep<'_> {
         }
     }
 
-    /// A value in the working type, where that is part of the fault.
+    /// Rounds `value` to the working type (f32, or f64 in f64 tests) if the fault is about
+    /// rounding.
     pub fn working(&self, value: f64) -> f64 {
         let working = dtype::working(self.site.dtype());
         if self.fault.is_of_rounding() { float::round(value, working) } else { value }
     }
 
+    /// The divisor of a mean or a variance. It is `row.len() - correction`, unless the fault is a
+    /// wrong divisor.
     pub fn divisor(&self, row: &[f64], correction: usize) -> f64 {
         let is_wrong = matches!(self.fault, Fault::OtherDivisor | Fault::RmsNormDivisor);
         let correction = if is_wrong { usize::from(correction == 0) } else { correction };
         row.len().saturating_sub(correction) as f64
     }
 
-    /// The center of a line, and the variance about it.
+    /// A row's mean, or 0 unless `is_centered`, and the variance about that value.
     pub fn moments(&self, row: &[f64], is_centered: bool, correction: usize) -> (f64, f64) {
         let n = row.len() as f64;
         let center = if is_centered { self.working(self.total(row) / n) } else { 0.0 };

@@ -1,20 +1,24 @@
-//! Sums as faulty kernels take them.
+//! The ways in which a faulty kernel may compute a sum: the order of its additions, and the terms
+//! that it may drop.
 
 use crate::DType;
 use crate::tensor::float::FloatFormat;
 use std::array::from_fn;
 use std::ops::Range;
 
-/// An order of additions.
+/// An order in which a kernel may add up the terms of a sum.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SummationOrder {
-    /// This many sums, of every so-manyth term, which are then added from left to right. One is a plain loop.
+    /// This many interleaved partial sums, as in SIMD lanes, which are then added from left to
+    /// right. `Lanes(1)` is a plain loop.
     Lanes(usize),
-    /// As `Lanes`, with the last step by halves, as a warp's shuffles do it.
+    /// Like `Lanes`, but the partial sums are combined by repeated halving, as a warp's shuffles
+    /// do.
     Warp(usize),
-    /// Groups of this many terms, each added to the total in one step.
+    /// Groups of this many terms are summed exactly, and each group is added to the total in one
+    /// step.
     Tiles(usize),
-    /// Each half on its own.
+    /// The two halves are summed recursively, and then added.
     Pairwise,
 }
 
@@ -40,7 +44,8 @@ impl SummationOrder {
         self.totals::<1>(terms.as_chunks().0, FloatFormat::of(dtype))[0]
     }
 
-    /// Several such sums side by side, so that none waits for its own last step.
+    /// Computes `N` independent sums side by side, with each addition rounded to `format`. This
+    /// hides the latency of the additions.
     pub(crate) fn totals<const N: usize>(
         self,
         terms: &[[f64; N]],
@@ -74,31 +79,32 @@ impl SummationOrder {
     }
 }
 
-/// Some of the terms of a sum.
+/// A range of the terms of a sum, which a faulty kernel drops or masks out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TermRange {
-    /// The first so many.
+    /// This many terms at the start.
     First(usize),
-    /// The last so many.
+    /// This many terms at the end.
     Last(usize),
-    /// Those after the last whole tile of this size.
+    /// The terms after the last full tile of this size.
     Remainder(usize),
 }
 
 impl TermRange {
-    /// The ranges that are tried and that leave some of `len` terms, the likeliest first.
+    /// The ranges of [`all`](Self::all) that cover some but not all of `len` terms, the likeliest
+    /// first.
     pub(crate) fn within(len: usize) -> impl Iterator<Item = Self> {
         Self::all().filter(move |range| !range.of(len).is_empty())
     }
 
-    /// Single terms, and then the usual widths of vectors and tiles.
+    /// The ranges that are tried: single terms, and then the usual widths of vectors and tiles.
     pub fn all() -> impl Iterator<Item = Self> {
         let tiles =
             [4, 8, 16, 32, 64, 128].map(|n| [Self::Remainder(n), Self::Last(n), Self::First(n)]);
         [Self::Last(1), Self::First(1)].into_iter().chain(tiles.into_iter().flatten())
     }
 
-    /// Its positions among `len` terms. It is empty where it would be all of them.
+    /// The positions of the range among `len` terms. Empty if it would cover all of them.
     pub fn of(self, len: usize) -> Range<usize> {
         let part = match self {
             Self::First(count) => 0..count,

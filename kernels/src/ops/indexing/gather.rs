@@ -1,4 +1,4 @@
-//! One element of a line for each index.
+//! `gather`: picks one element along an axis for each index.
 
 use super::{check_ids, distance, places, reachable_offsets};
 use crate::ops::prelude::*;
@@ -12,14 +12,16 @@ pub(crate) struct Gather {
 }
 
 impl Expr {
-    /// For each of `ids`, the element at that position along the axis, and in its own place on the others.
+    /// Picks one element along `axis` for each index, like PyTorch's `gather`. The result has the
+    /// shape of `ids`. For a matrix and axis 1, `result[i][j] = self[i][ids[i][j]]`.
     #[track_caller]
     pub fn gather(self, ids: Self, axis: isize) -> Self {
         let axis = self.axis("gather", axis);
         self.cut_to(&ids.shape(), Some(axis)).apply(Op::Gather { axis }, &[ids.to_indices()])
     }
 
-    /// The part that indices of this shape reach, on all axes but one.
+    /// Narrows each axis other than `except` to at most its size in `limits`, which is the shape of
+    /// the indices. If the ranks differ, the tensor is left for the shape rule to reject.
     #[track_caller]
     pub(super) fn cut_to(mut self, limits: &[usize], except: Option<usize>) -> Self {
         let shape = self.shape();
@@ -99,7 +101,8 @@ impl Dependencies for Gather {
     }
 }
 
-/// The elements at these row-major positions, counted through one operand after another.
+/// Picks the elements at these row-major positions. Positions past the end of the first operand
+/// continue into the second.
 pub(crate) struct GatheredElements<'a>(pub &'a [usize]);
 
 impl Rearrangement for GatheredElements<'_> {
@@ -110,7 +113,8 @@ impl Rearrangement for GatheredElements<'_> {
     }
 }
 
-/// In primitives, for `ids` that are stored as `i64`.
+/// Adds a primitive that gathers from `x` along `axis`. The primitive `ids` must be stored as
+/// `i64`.
 pub(crate) fn gathered(g: &mut PrimitiveGraph, x: usize, ids: usize, axis: usize) -> usize {
     let to = g.shape(ids);
     let mut index = IndexExpr::axes(&to);

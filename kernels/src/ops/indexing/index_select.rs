@@ -1,4 +1,4 @@
-//! The slices of a tensor at positions that another one gives.
+//! `index_select`: picks whole slices along an axis, as an embedding lookup does.
 
 use super::{distance, position, reachable};
 use crate::ops::prelude::*;
@@ -12,8 +12,8 @@ pub(crate) struct IndexSelect {
 }
 
 impl Expr {
-    /// The slices along an axis at the positions `ids`, whose shape takes that axis's place.
-    /// A position outside the axis fails the test.
+    /// Picks the slices along `axis` at the indices `ids`, as an embedding lookup does. In the
+    /// result's shape, the shape of `ids` replaces that axis. An index out of range fails the test.
     #[track_caller]
     pub fn index_select(self, ids: Self, axis: isize) -> Self {
         let (shape, axis) = (self.shape(), self.axis("index_select", axis));
@@ -110,7 +110,7 @@ impl IndexSelect {
     }
 }
 
-/// The move that some indices stand for.
+/// The rearrangement that picks the slices at `positions` along `axis`.
 struct SelectedSlices {
     axis: usize,
     positions: Vec<usize>,
@@ -124,7 +124,8 @@ impl Rearrangement for SelectedSlices {
 }
 
 impl SelectedSlices {
-    /// How far each element of `out` is from that of any slice that its index may reach.
+    /// For each element of `out`, the largest distance to an element that its index may select
+    /// instead.
     fn jumps(&self, x: &Estimate, ids: &Estimate, out: &Estimate) -> Vec<f64> {
         let (outer, len, inner) = shape::around(&x.shape, self.axis);
         let count = self.positions.len();

@@ -1,4 +1,11 @@
-//! Operations that read or write at the positions which a tensor gives.
+//! Operations that read or write at positions given by a tensor of indices.
+//!
+//! An *offset* is a row-major position in the indexed tensor.
+//!
+//! Indices can have errors too. An index from `argmax`, for example, may be a tie: so close a call
+//! that rounding may go either way. If there are too many ties to try each outcome, the index gets
+//! a standard deviation instead. The result's error then has to cover every element that such an
+//! index may select.
 
 mod gather;
 mod index_select;
@@ -14,14 +21,14 @@ use crate::ops::prelude::*;
 use crate::rounding::REACH;
 use std::ops::Range;
 
-/// The position that `id` stands for on an axis of size `len`.
+/// Converts the index `id` to a position on an axis of size `len`. Fails if it is out of range.
 fn position(id: f64, len: usize) -> Result<usize> {
     ensure!((0.0..len as f64).contains(&id), "index {id} is outside an axis of size {len}");
     Ok(id as usize)
 }
 
-/// The row-major position in a tensor of shape `within` that each of `ids` stands for. On the other axes they
-/// have its sizes.
+/// The offset that each of `ids` selects along `axis` in a tensor of shape `within`. On all other
+/// axes, `ids_shape` equals that shape.
 pub(crate) fn places(
     ids: &[f64],
     ids_shape: &[usize],
@@ -35,7 +42,7 @@ pub(crate) fn places(
     ids.iter().enumerate().map(offset).collect()
 }
 
-/// The shape rule for such indices.
+/// Checks that `ids` can index `x` along `axis`, as [`offsets`] requires.
 fn check_ids(x: &TensorType, ids: &TensorType, axis: usize) -> Result<()> {
     let (shape, len, ids) = (&x.shape, x.size(axis)?, &ids.indices()?.shape);
     let fits = ids.len() == shape.len() && shape::with_size(ids, axis, len) == *shape;
@@ -44,13 +51,14 @@ fn check_ids(x: &TensorType, ids: &TensorType, axis: usize) -> Result<()> {
     Ok(())
 }
 
-/// The positions on an axis of size `len` that an index may stand for, if its ties are too many to follow.
+/// The positions on an axis of size `len` that element `flat` of `ids` may select, given its error.
 fn reachable(ids: &Estimate, flat: usize, len: usize) -> Range<usize> {
     let (id, reach) = (ids.value[flat], REACH * ids.deviation(flat));
     (id - reach).ceil() as usize..len.min(((id + reach) as usize).saturating_add(1))
 }
 
-/// Each index whose ties
+/// Pairs the position in `ids` of each index that has an error with each offset that the index may
+/// select. `offsets` has the offsets that the exact indices select.
 fn reachable_offsets(
     ids: &Estimate,
     offsets: &[usize],
@@ -64,7 +72,8 @@ fn reachable_offsets(
     })
 }
 
-/// How far an element of `x`, with its error, is from `value`.
+/// The distance from `value` to element `flat` of `x`, plus a margin for the error of that element.
+/// Infinite if either is NaN.
 fn distance(x: &Estimate, flat: usize, value: f64) -> f64 {
     let jump = (x.value[flat] - value).abs() + REACH / 2.0 * x.deviation(flat);
     if jump.is_nan() { f64::INFINITY } else { jump }

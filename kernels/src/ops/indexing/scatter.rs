@@ -1,4 +1,4 @@
-//! Elements put at the positions that indices give.
+//! `scatter`: overwrites the elements at positions given by indices.
 
 use super::{GatheredElements, check_ids, distance, gathered, places, reachable_offsets};
 use crate::ops::prelude::*;
@@ -11,8 +11,11 @@ pub(crate) struct Scatter {
 }
 
 impl Expr {
-    /// This tensor with each element of `src` put at the position along the axis that `ids` has in its place.
-    /// Where several go to one position, any of them is right.
+    /// A copy of this tensor with the elements of `src` written at the indices `ids` along `axis`,
+    /// like PyTorch's `scatter`. For a matrix and axis 1, `result[i][ids[i][j]] = src[i][j]`. `src`
+    /// may also be a number.
+    ///
+    /// If several elements go to the same position, a kernel may keep any one of them.
     #[track_caller]
     pub fn scatter(self, ids: Self, src: impl Into<Operand>, axis: isize) -> Self {
         let src = match src.into() {
@@ -22,6 +25,8 @@ impl Expr {
         self.scattered(ids, src, self.axis("scatter", axis), false)
     }
 
+    /// Adds a scatter, which accumulates if `adds` is true. The node needs `ids` to cover all axes
+    /// but `axis`, so any part of this tensor beyond them is split off and joined on again.
     #[track_caller]
     pub(super) fn scattered(self, ids: Self, src: Self, axis: usize, adds: bool) -> Self {
         let (shape, limits) = (self.shape(), ids.shape());
@@ -62,7 +67,8 @@ impl Operation for Scatter {
         computed!(call, |x| GatheredElements(&picks).apply(&[x[0], x[2]], to, Real::ZERO))
     }
 
-    /// Where several elements go to one place, each is a side of a tie.
+    /// If several different values go to one position, that element is a tie, with one branch for
+    /// each value.
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x, ids, src], to) = (array(operands), &step.to.shape);
         let offsets = places(&ids.value, &ids.shape, to, self.axis)?;
@@ -99,7 +105,7 @@ impl Operation for Scatter {
         Some(operands[0].origin.lower_bound?.min(operands[2].origin.lower_bound?))
     }
 
-    /// Each position looks for its last writer.
+    /// Each element of the result searches the indices for the last one that writes to it.
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let &[x, ids, src] = operands else { unreachable!("it has three operands") };
         let axis = self.axis;
@@ -125,7 +131,8 @@ impl Operation for Scatter {
 }
 
 impl Scatter {
-    /// In primitives: whether each position is the one of each index. Those lie along a new axis after its own.
+    /// Adds a primitive that tells, for each element of the result and each index, whether the
+    /// index points at the element. The indices lie along a new axis after `self.axis`.
     pub(super) fn write_mask(&self, g: &mut PrimitiveGraph, ids: usize, to: &[usize]) -> usize {
         let ids = g.repeated(ids, self.axis, to[self.axis]);
         let position = g.leaf(PrimitiveKind::Position(self.axis), ids);
@@ -150,7 +157,8 @@ impl Dependencies for Scatter {
     }
 }
 
-/// Where each element of the result comes from, counted through the target and then the source.
+/// The origin of each result element, as [`GatheredElements`] takes it: a position in the target,
+/// or past its end a position in the source. The last write to an offset wins.
 fn last_writers(offsets: &[usize], to: &[usize]) -> Vec<usize> {
     let mut picks: Vec<usize> = (0..shape::count(to)).collect();
     offsets.iter().zip(picks.len()..).for_each(|(&offset, writer)| picks[offset] = writer);

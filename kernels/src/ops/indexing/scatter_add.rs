@@ -1,4 +1,4 @@
-//! Elements added at the positions that indices give.
+//! `scatter_add` and `index_add`: add elements at positions given by indices.
 
 use super::{GatheredElements, Scatter, distance, places, reachable_offsets};
 use crate::ops::lines::sum_errors;
@@ -18,15 +18,16 @@ impl ScatterAdd {
 }
 
 impl Expr {
-    /// As [`scatter`](Self::scatter), and the elements are added to what is there. A kernel may keep those sums
-    /// in the dtype, as atomic additions do.
+    /// Like [`scatter`](Self::scatter), but adds the elements of `src` instead of overwriting. A
+    /// kernel may accumulate these sums in the tensor's dtype, as atomic additions do.
     #[track_caller]
     pub fn scatter_add(self, ids: Self, src: Self, axis: isize) -> Self {
         let (x, axis) = (self.to_number(), self.axis("scatter_add", axis));
         x.scattered(ids, src.to_dtype(x.dtype()), axis, true).to_dtype(self.dtype())
     }
 
-    /// This tensor with each slice of `src` along the axis added to the one at its position in `ids`.
+    /// A copy of this tensor with slice `i` of `src` along `axis` added to slice `ids[i]`, like
+    /// PyTorch's `index_add`. `ids` has one axis.
     #[track_caller]
     pub fn index_add(self, ids: Self, src: Self, axis: isize) -> Self {
         let (shape, at) = (self.shape(), self.axis("index_add", axis));
@@ -79,7 +80,7 @@ impl Operation for ScatterAdd {
         operands[2].nonneg_bound().and(operands[0].nonneg_bound())
     }
 
-    /// Each position sums its own terms, so that their order is fixed.
+    /// Each element of the result sums its own terms, so that the order of the additions is fixed.
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let &[x, ids, src] = operands else { unreachable!("it has three operands") };
         let axis = self.axis;
@@ -106,17 +107,21 @@ impl Operation for ScatterAdd {
     }
 }
 
+/// `x` with each of `terms` added at its offset.
 fn added<T: Real>(x: &[T], offsets: &[usize], terms: &[T]) -> Vec<T> {
     let mut sums = x.to_vec();
     offsets.iter().zip(terms).for_each(|(&offset, &term)| sums[offset] = sums[offset] + term);
     sums
 }
 
-/// Each element is the sum of its own line of terms. Atomic additions keep that sum in the dtype.
+/// The rounding rule for exact indices. Each element that is written to is the sum of one row of
+/// terms: its value in `x`, and the elements of `src` that go there. Atomic additions keep that sum
+/// in the tensor's dtype.
 fn sums(x: &Estimate, offsets: &[usize], src: &Estimate, precision: &NodePrecision) -> Estimate {
     let mut terms: Vec<usize> = (0..offsets.len()).collect();
     terms.sort_by_key(|&term| offsets[term]);
-    // By their length, the places of the lines and their terms.
+    // Rows of equal length are summed together. For each length, this holds the offsets that the
+    // rows go to, and the positions of their terms in `x` followed by `src`.
     let mut rows = BTreeMap::<usize, (Vec<usize>, Vec<usize>)>::new();
     for group in terms.chunk_by(|&a, &b| offsets[a] == offsets[b]) {
         let (targets, picks) = rows.entry(1 + group.len()).or_default();
@@ -137,7 +142,8 @@ fn sums(x: &Estimate, offsets: &[usize], src: &Estimate, precision: &NodePrecisi
     Estimate::rearranged(&operands, &Overwrite(&offsets), &x.shape, 0.0)
 }
 
-/// The first operand, with the elements of the others at these places.
+/// Copies the first operand, and overwrites these offsets with the elements of the other operands,
+/// in order.
 struct Overwrite<'a>(&'a [usize]);
 
 impl Rearrangement for Overwrite<'_> {

@@ -1,4 +1,4 @@
-//! Repetition up to a shape.
+//! `broadcast_as`: repeats a tensor to fill a larger shape.
 
 use super::ViewOperation;
 use crate::ops::prelude::*;
@@ -7,13 +7,15 @@ use crate::ops::prelude::*;
 pub(crate) struct Broadcast;
 
 impl Expr {
-    /// Repeats the tensor up to a shape that it broadcasts to.
+    /// Broadcasts the tensor to `shape`, by repeating it along new leading axes and axes of size 1.
     #[track_caller]
     pub fn broadcast_as(self, shape: impl AsRef<[usize]>) -> Self {
         self.resized(Op::Broadcast, shape.as_ref().to_vec())
     }
 
-    /// The sum of this tensor over the axes that a tensor of shape `to` was broadcast along. It is one sum, as a kernel's is.
+    /// Sums this tensor down to the shape `to`, over the axes along which that shape broadcasts.
+    /// This is the gradient of a broadcast. All of those axes go into a single sum, as they do in a
+    /// kernel.
     pub(crate) fn summed_to(self, to: &[usize]) -> Expr {
         let from = self.shape();
         let padded = [vec![1; from.len() - to.len()], to.to_vec()].concat();

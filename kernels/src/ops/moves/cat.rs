@@ -1,4 +1,4 @@
-//! Tensors joined along an axis.
+//! `cat`: concatenation along an axis.
 
 use super::ViewOperation;
 use crate::host::pages;
@@ -11,7 +11,8 @@ pub(crate) struct Cat {
 }
 
 impl Expr {
-    /// Joins tensors along an axis. Their other axes must agree.
+    /// Concatenates tensors along an axis. They must have the same size on all other axes, and are
+    /// promoted to a common dtype.
     #[track_caller]
     pub fn cat(parts: &[Self], axis: isize) -> Self {
         let Some(&first) = parts.first() else { panic!("cat: there is nothing to join") };
@@ -77,7 +78,8 @@ impl ViewOperation for Cat {
     }
 }
 
-/// Joins halves, so that many parts make a shallow tree and no long chain.
+/// Concatenates the primitives `parts` by joining their two halves recursively, so that many parts
+/// make a shallow tree and not a long chain.
 fn join(g: &mut PrimitiveGraph, parts: &[usize], axis: usize, to: &[usize]) -> usize {
     let size = |g: &PrimitiveGraph, parts: &[usize]| {
         parts.iter().map(|&part| g.nodes[part].shape[axis]).sum()

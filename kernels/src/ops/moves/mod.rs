@@ -1,4 +1,4 @@
-//! Operations that move elements and compute nothing.
+//! Operations that only rearrange elements, and so add no rounding error.
 
 mod broadcast;
 mod cat;
@@ -18,35 +18,40 @@ use crate::Element;
 use crate::ops::prelude::*;
 use crate::tensor::raw;
 
-/// An operation that is just a [`Rearrangement`]. Its value, its rounding and what it reads follow from that.
+/// An operation that only rearranges elements. A type that implements this trait gets [`Operation`]
+/// for free: the eager result, the rounding rule and the dependencies all follow from its
+/// [`Rearrangement`]. `narrow.rs` is a short example.
 pub(crate) trait ViewOperation: Rearrangement + Copy {
+    /// The name of the `Expr` method that creates the operation.
     const NAME: &'static str;
-    /// Whether the elements stay in their order, so that nothing has to be copied.
+    /// Whether the elements keep their row-major order, so that nothing has to be copied.
     const KEEPS_ORDER: bool = false;
 
-    /// The shape rule. The first operand exists, and the result has its dtype.
+    /// The shape rule: checks the operands and returns the result's shape. There is at least one
+    /// operand, and all have the result's dtype.
     fn shape(&self, typing: &TypeCheck<'_>) -> Result<Vec<usize>>;
 
-    /// As [`Dependencies::batch_axis`].
+    /// The result's batch axis, or `None` if batch items are mixed. See
+    /// [`Dependencies::batch_axis`].
     fn moved_batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize>;
 
-    /// As [`Operation::lower`].
+    /// Decomposes the operation into primitives. See [`Operation::lower`].
     fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize;
 
-    /// As [`Operation::gradient`].
+    /// Adds one operand's gradient to the graph. See [`Operation::gradient`].
     fn gradient(&self, step: &GradientStep<'_>) -> Expr;
 
-    /// As [`Operation::faults`].
+    /// The bugs that kernels are known to have here. See [`Operation::faults`].
     fn faults(&self, _: FaultSite<'_>) -> Vec<Fault> {
         vec![]
     }
 
-    /// As [`Operation::with_fault`].
+    /// The result with one of those bugs. See [`Operation::with_fault`].
     fn with_fault(&self, _: &FaultyStep<'_>) -> Option<Vec<f64>> {
         None
     }
 
-    /// The value of the elements that no operand gives, if there are any.
+    /// The value of result elements that come from no operand, if the operation has such elements.
     fn padding(&self) -> Option<f64> {
         None
     }
@@ -109,6 +114,8 @@ impl<V: ViewOperation> Operation for V {
 
 impl<V: ViewOperation> Dependencies for V {
     fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
+        // Label each operand element with its own position, and see which label is moved to
+        // `element`.
         let label = |(slot, x): (usize, &&HostTensor)| -> Vec<_> {
             (0..x.len()).map(|flat| Some((slot, flat))).collect()
         };

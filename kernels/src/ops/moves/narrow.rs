@@ -1,4 +1,4 @@
-//! A range along an axis.
+//! `narrow`: a contiguous range along an axis.
 
 use super::ViewOperation;
 use crate::ops::prelude::*;
@@ -10,7 +10,7 @@ pub(crate) struct Narrow {
 }
 
 impl Expr {
-    /// The `len` positions from `start` along an axis.
+    /// The slice `start..start + len` along an axis.
     #[track_caller]
     pub fn narrow(self, axis: isize, start: usize, len: usize) -> Self {
         let (shape, axis) = (self.shape(), self.axis("narrow", axis));

@@ -1,4 +1,4 @@
-//! Constant padding along an axis.
+//! `pad`: constant padding along an axis.
 
 use super::ViewOperation;
 use crate::ops::prelude::*;
@@ -11,7 +11,7 @@ pub(crate) struct Pad {
 }
 
 impl Expr {
-    /// Adds positions with `value` before and after an axis.
+    /// Pads an axis with `value`, adding `before` positions at its start and `after` at its end.
     #[track_caller]
     pub fn pad(self, axis: isize, before: usize, after: usize, value: f64) -> Self {
         let (shape, axis) = (self.shape(), self.axis("pad", axis));

@@ -1,4 +1,4 @@
-//! Reordered axes.
+//! `permute` and `transpose`: reordering of axes.
 
 use super::ViewOperation;
 use crate::ops::prelude::*;
@@ -52,6 +52,7 @@ impl ViewOperation for Permute<'_> {
 
     fn in_primitives(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {
         let (x, to) = (operands[0], &to.shape);
+        // If only axes of size 1 move, the elements keep their order.
         let long_axes = self.order.iter().zip(to).filter(|&(_, &size)| size > 1);
         if long_axes.is_sorted() {
             return g.reshape(x, to);

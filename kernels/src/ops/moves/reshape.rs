@@ -1,4 +1,4 @@
-//! The same elements in another shape.
+//! `reshape` and its special cases: the same elements in another shape.
 
 use super::ViewOperation;
 use crate::graph::expr::position;
@@ -8,14 +8,14 @@ use crate::ops::prelude::*;
 pub(crate) struct Reshape;
 
 impl Expr {
-    /// The same elements in row-major order, in another shape.
+    /// Gives the tensor another shape, and keeps the row-major order of its elements.
     #[track_caller]
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Self {
         let to = shape.as_ref();
         if self.shape() == to { self } else { self.resized(Op::Reshape, to.to_vec()) }
     }
 
-    /// Joins all axes from `from` on into one.
+    /// Merges the axis `from` and all later axes into one.
     #[track_caller]
     pub fn flatten(self, from: isize) -> Self {
         let shape = self.shape();
@@ -23,14 +23,14 @@ impl Expr {
         self.reshape([&shape[..from], &[shape::count(&shape[from..])]].concat())
     }
 
-    /// Removes an axis if its size is 1.
+    /// Removes an axis of size 1. If the axis has another size, returns the tensor unchanged.
     #[track_caller]
     pub fn squeeze(self, axis: isize) -> Self {
         let (mut shape, axis) = (self.shape(), self.axis("squeeze", axis));
         if shape.remove(axis) == 1 { self.reshape(shape) } else { self }
     }
 
-    /// Inserts an axis of size 1, which then has this position.
+    /// Inserts an axis of size 1. `axis` is its position in the result.
     #[track_caller]
     pub fn unsqueeze(self, axis: isize) -> Self {
         let mut shape = self.shape();

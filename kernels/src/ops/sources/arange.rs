@@ -1,11 +1,12 @@
-//! The whole numbers from 0 on.
+//! `arange`: the integers 0, 1, 2 and so on.
 
 use crate::ops::prelude::*;
 
 pub(crate) struct Arange;
 
 impl Expr {
-    /// The `i64` numbers below `len`, with so many axes of size 1 after theirs.
+    /// The `i64` values `0..len` along the first axis, followed by `trailing` axes of size 1.
+    /// `self` only supplies the graph.
     #[track_caller]
     pub(crate) fn positions(self, len: usize, trailing: usize) -> Self {
         self.push(Op::Arange, &[], Some((vec![len], DType::I64)))

@@ -1,7 +1,9 @@
-//! Scalars that a kernel computes by a subtraction from 1, as an optimiser does with `1 - beta`.
+//! Complements: scalars of the form `1 - rate`, such as an optimiser's `1 - beta`.
 //!
-//! The graph has the result of that in `f64`. A kernel that gets `beta` as an `f32` has another, since the cancellation
-//! magnifies the rounding of `beta`. That other value is known exactly, so only those two are right.
+//! The graph only has the result of that subtraction, computed in `f64`. A kernel that receives
+//! `beta` as an `f32` gets a noticeably different value, because the cancellation magnifies the
+//! rounding error of `beta`. That second value can be computed exactly, so the budget accepts those
+//! two values and needs no wider tolerance.
 
 /// The spacing of `f64` values just below 1, and of `f32` values.
 const F64_STEP: f64 = f64::EPSILON / 2.0;
@@ -14,14 +16,17 @@ pub(crate) struct Complement {
     pub exact: f64,
 }
 
-/// What a scalar becomes if it is `1 - rate` for a rate in `f32`.
+/// The value of `scalar` in a kernel that computes it as `1 - rate` from an `f32` rate.
 pub(super) fn in_f32(scalar: f64) -> f64 {
     1.0 - f64::from((1.0 - scalar) as f32)
 }
 
 impl Complement {
-    /// Those among a graph's scalars, the smallest first. A subtraction from 1 shows in a value: it has no bits below
-    /// the last one of the rate. Otherwise the graph must have the rate itself.
+    /// Finds the possible complements among a graph's `(node, value)` scalars, smallest first.
+    ///
+    /// A scalar qualifies if it has no bits below the last bit of the rate, as is true of any
+    /// result of `1 - rate`, or if the graph also has the rate itself. It must also be below 0.5,
+    /// and change by more than a rounding when it is computed in `f32`.
     pub fn among(scalars: &[(usize, f64)]) -> Vec<Self> {
         let mut values: Vec<f64> = scalars.iter().map(|&(_, value)| value).collect();
         values.sort_by(f64::total_cmp);
@@ -39,15 +44,17 @@ impl Complement {
         all
     }
 
-    /// Its value in a kernel that subtracts in `f32`.
+    /// The complement's value in a kernel that subtracts in `f32`.
     pub fn in_f32(self) -> f64 {
         in_f32(self.exact)
     }
 
-    /// The error of any other scalar in such a kernel, which may come from the same rate, as `1 - rate^steps` does.
+    /// The error of another `scalar` in a kernel that subtracts in `f32`. That scalar may derive
+    /// from the same rate, as `1 - rate^steps` does.
     ///
-    /// With `p` for that power, the complement's relative error arrives times `-p ln(p) / (1 - p)`. That is at most 1,
-    /// and vanishes as the scalar nears 1. The power's own rounding is a quarter of a step on average.
+    /// With `p = rate^steps`, the complement's relative error is multiplied by `-p ln(p) / (1 -
+    /// p)`. That factor is at most 1, and vanishes as the scalar nears 1. Rounding the power itself
+    /// adds a quarter of an ulp on average.
     pub fn derived_error(self, scalar: f64) -> f64 {
         let relative = (self.in_f32() - self.exact).abs().max(F32_STEP / 4.0) / self.exact;
         let power = (1.0 - scalar.abs()).abs();

@@ -3,7 +3,7 @@
 use crate::ops::prelude::*;
 use crate::tensor::raw;
 
-/// The one at this position.
+/// The graph's input at this position.
 pub(crate) struct Input(pub usize);
 
 impl Operation for Input {
@@ -28,7 +28,8 @@ impl Operation for Input {
         let tensor = &step.inputs[self.0];
         let values = raw::widened(tensor, step.precision.sampler.threads);
         let input = Estimate::exact(tensor.shape(), values);
-        // Whole numbers are masks or counts, which a narrower type holds too.
+        // The contract may let a kernel keep an f32 input in 16 bits, which rounds it. An input of
+        // whole numbers that this format represents, such as a mask or counts, stays exact.
         let is_count = |&x: &f64| x.fract() == 0.0 && step.precision.store.represents(x);
         if step.precision.dtype != tensor.dtype() && !input.value.iter().all(is_count) {
             return Ok(map([Arc::new(input)], step.precision, |[x], precision| {
@@ -40,7 +41,7 @@ impl Operation for Input {
         if !step.precision.store.flushes() {
             return Ok(input);
         }
-        // A subnormal value is lost whole or not at all, which is half of it on average.
+        // A subnormal value is either flushed to zero or kept, so half of it is lost on average.
         Ok(map([Arc::new(input)], step.precision, |[x], precision| {
             let lost = precision.store.flushed(x.value);
             LocalError::new(x.value, [0.0]).plus(lost * lost / 2.0).drifting(-lost / 2.0)

@@ -1,4 +1,4 @@
-//! Operations with no operands.
+//! Operations with no operands: inputs, scalars and `arange`.
 
 mod arange;
 mod complement;

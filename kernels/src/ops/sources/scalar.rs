@@ -1,4 +1,4 @@
-//! A scalar, which is rounded once for all the elements that it meets.
+//! Scalar constants. A kernel rounds a scalar once, so all elements that use it share that error.
 
 use super::complement::{Complement, in_f32};
 use crate::ops::prelude::*;
@@ -40,19 +40,21 @@ impl Operation for Scalar {
     }
 }
 
-/// What a graph's scalars have to do with one another.
+/// How the rounding errors of a graph's scalars are related.
 #[derive(Clone)]
 pub(crate) struct ScalarRelations {
-    /// By its bits, a number for each size of scalar that its dtype does not hold.
+    /// For each magnitude that its dtype cannot represent, keyed by its bits: the row of the
+    /// Hadamard matrix that gives the signs of its error samples.
     sign_rows: HashMap<u64, usize>,
-    /// The bits of the scalars whose complements the graph has too. Those are rates, and come from no other rate.
+    /// The bits of each scalar `x` for which the graph also has `1 - x`. Such a scalar is a rate or
+    /// its complement, so it does not derive from any other rate.
     paired: HashSet<u64>,
-    /// The scalar that the kernel is taken to compute in `f32`, if there is one.
+    /// The scalar that the kernel is assumed to compute as `1 - rate` in `f32`, if there is one.
     pub computed: Option<Complement>,
 }
 
 impl ScalarRelations {
-    /// From each of a graph's scalars with its dtype.
+    /// Takes the value and dtype of every scalar in a graph.
     pub fn new(all: impl Iterator<Item = (f64, DType)>) -> Self {
         let all: Vec<(f64, DType)> = all.collect();
         let bits: HashSet<u64> = all.iter().map(|(value, _)| value.to_bits()).collect();
@@ -67,8 +69,11 @@ impl ScalarRelations {
         Self { sign_rows, paired, computed: None }
     }
 
-    /// A kernel may round any of its scalars, or not. So the samples give each one's error both signs,
-    /// by the rows of a Hadamard matrix, which no two scalars can cancel throughout.
+    /// The scalar `value` with its rounding error.
+    ///
+    /// A kernel may round each of its scalars or not, so the error samples give each scalar's error
+    /// both signs. The signs follow a row of a Hadamard matrix. The rows are orthogonal, so the
+    /// errors of two scalars cannot cancel in all samples.
     fn estimate(&self, value: f64, step: &ExactStep<'_>) -> Estimate {
         let rounding = |value| rounding_error(value, step);
         let is_paired = self.paired.contains(&value.to_bits());
@@ -92,7 +97,8 @@ impl ScalarRelations {
     }
 }
 
-/// How far a kernel may move a scalar by rounding it. A division may be a product with the rounded reciprocal.
+/// The signed error that a kernel may make by rounding a scalar. For a divisor, the kernel may
+/// instead multiply by the rounded reciprocal, and the larger of the two errors counts.
 fn rounding_error(value: f64, step: &ExactStep<'_>) -> f64 {
     let direct = step.precision.constant_error(value);
     let via_reciprocal = -step.precision.constant_error(1.0 / value) * value * value;
