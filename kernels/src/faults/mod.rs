@@ -1,4 +1,5 @@
-//! The graph with a known fault planted in it, to see whether that reproduces a kernel's error.
+//! Runs the graph with a known fault injected, to see whether that reproduces a kernel's error. A
+//! report names such a fault as the cause. The faults themselves are listed in `ops::fault`.
 
 mod plant;
 mod residual;
@@ -16,18 +17,19 @@ use crate::{HostTensor, Result};
 use std::collections::HashSet;
 use std::sync::OnceLock;
 
-/// A graph that is run again and again, each time with one fault.
+/// Runs a graph repeatedly, each time with one fault. Only the nodes that the fault affects are
+/// recomputed.
 pub struct FaultInjector<'a> {
     program: &'a Program,
     inputs: &'a [HostTensor],
-    /// Every node's result without a fault: in `f64`, and as eager has it.
+    /// Every node's result without a fault: first in `f64`, then rounded as in the eager reference.
     sound: [OnceLock<Result<Vec<HostTensor>>>; 2],
-    /// The casts that are a part of the formula, and so round in `f64` too.
+    /// The casts whose rounding is a part of the formula, and so also happens in the `f64` run.
     quantisers: HashSet<usize>,
 }
 
 impl<'a> FaultInjector<'a> {
-    /// A graph on these inputs.
+    /// Prepares to run `program` on `inputs`.
     pub fn new(program: &'a Program, inputs: &'a [HostTensor]) -> Self {
         let rounded =
             program.nodes().iter().filter(|node| *node.op() == Op::Composite(Composite::Rounded));
@@ -40,7 +42,8 @@ impl<'a> FaultInjector<'a> {
         Ok(&self.all_sound(false)?[id])
     }
 
-    /// A node's result on these operands, without any fault.
+    /// The result of node `id` on these operands, without any fault. It is rounded to the node's
+    /// dtype if `as_eager`, and otherwise kept in `f64`.
     pub fn step(&self, id: usize, operands: &[&HostTensor], as_eager: bool) -> Result<HostTensor> {
         plant::sound(&self.program.nodes()[id], operands, self.inputs, self.rounds(id, as_eager))
     }
@@ -62,7 +65,7 @@ impl<'a> FaultInjector<'a> {
         self.sound[usize::from(as_eager)].get_or_init(trace).as_deref().map_err(Clone::clone)
     }
 
-    /// For each node, whether a fault at `sites` reaches it and it leads to node `output`.
+    /// For each node up to `output`, whether it lies on a path from one of `sites` to `output`.
     fn affected(&self, sites: &[usize], output: usize) -> Vec<bool> {
         let nodes = &self.program.nodes()[..=output];
         let (mut is_reached, mut is_needed) = (vec![false; nodes.len()], vec![false; nodes.len()]);
@@ -81,14 +84,14 @@ impl<'a> FaultInjector<'a> {
             .collect()
     }
 
-    /// The work of [`with`](Self::with), in elementwise operations on one element. It is 0 if the fault
-    /// does not reach the output.
+    /// Estimates the cost of running with `fault` at `sites`, in units of one elementwise operation
+    /// on one element. It is 0 if the fault does not reach the output.
     pub fn work(&self, fault: Fault, sites: &[usize], output: usize) -> usize {
-        /// A library's product takes this many terms in the time of one such operation.
+        /// An optimised matmul computes this many terms in one unit.
         const TERMS: usize = 16;
-        /// A term that is rounded by hand takes this many.
+        /// The cost of one term of a product whose every addition is rounded in software.
         const BY_HAND: usize = 2;
-        /// The work of setting up any operation.
+        /// The cost of setting up any operation.
         const OVERHEAD: usize = 200;
         let nodes = self.program.nodes();
         let of_node = |id: usize| {
@@ -106,14 +109,16 @@ impl<'a> FaultInjector<'a> {
         (0..affected.len()).filter(|&id| affected[id]).map(of_node).sum()
     }
 
-    /// The elements of node `output` with the fault at each of `sites`, which are in order.
+    /// The elements of node `output`, with `fault` injected at each of the nodes `sites`, which
+    /// must be sorted.
     pub fn with(&self, fault: Fault, sites: &[usize], output: usize) -> Result<Vec<f64>> {
         self.changed(sites, output, fault.is_of_rounding(), &|id, operands| {
             plant::faulty(fault, self.program, &self.program.nodes()[id], operands, self.inputs)
         })
     }
 
-    /// The same, with the result of each site given by its position and its operands.
+    /// The elements of node `output`, if the result of each of the sorted nodes `sites` is replaced
+    /// with `change(id, operands)`. `as_eager` is as in [`step`](Self::step).
     pub fn changed(
         &self,
         sites: &[usize],

@@ -1,4 +1,4 @@
-//! One operation, with or without a fault.
+//! Computes the result of one node, with or without a fault.
 
 use crate::graph::{Node, Program};
 use crate::ops::fault::{Fault, FaultSite, FaultyStep};
@@ -8,7 +8,8 @@ use crate::tensor::movement;
 use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result};
 
-/// A node's result as eager has it, or else in `f64`.
+/// A node's result without a fault: rounded as in the eager reference if `as_eager`, and otherwise
+/// in `f64`. Integers, masks and fp8 always keep their dtype.
 pub(super) fn sound(
     node: &Node,
     operands: &[&HostTensor],
@@ -21,6 +22,8 @@ pub(super) fn sound(
     eager::step_as(DType::F64, node, operands, inputs)
 }
 
+/// A node's result with `fault`. Faults that only change the operands or the result are applied
+/// here, and all others by the node's operation.
 pub(super) fn faulty(
     fault: Fault,
     program: &Program,
@@ -70,7 +73,8 @@ pub(super) fn faulty(
     ))
 }
 
-/// A kernel cuts its `f32` result.
+/// Truncates `value` to `dtype`. For a low-precision dtype it is first rounded to `f32`, since that
+/// is the value that a kernel would truncate.
 fn toward_zero(value: f64, dtype: DType) -> f64 {
     let value =
         float::round(value, if dtype::is_low_precision(dtype) { DType::F32 } else { DType::F64 });
@@ -78,12 +82,15 @@ fn toward_zero(value: f64, dtype: DType) -> f64 {
     if value.is_finite() { (value / step).trunc() * step } else { value }
 }
 
+/// Rounds or truncates `value` to the 11 significant bits of tf32.
 fn to_tf32(value: f64, truncates: bool) -> f64 {
     const LAST_PLACE: u32 = 1 << 13;
     let bits = (value as f32).to_bits().wrapping_add(if truncates { 0 } else { LAST_PLACE / 2 });
     if value.is_finite() { f32::from_bits(bits & !(LAST_PLACE - 1)).into() } else { value }
 }
 
+/// Shifts the edge of a mask by one column. Each element becomes the larger of itself and its left
+/// (`side` -1) or right (`side` 1) neighbour, or the smaller if `is_smaller`.
 fn move_edge(mask: &[f64], shape: &[usize], side: isize, is_smaller: bool) -> Vec<f64> {
     let size = |back: usize| shape.len().checked_sub(back).map_or(1, |axis| shape[axis]);
     let (height, width, pick) = (size(2), size(1), if is_smaller { f64::min } else { f64::max });
@@ -91,7 +98,7 @@ fn move_edge(mask: &[f64], shape: &[usize], side: isize, is_smaller: bool) -> Ve
         let has = |at: usize, step: isize, len: usize| {
             at.checked_add_signed(step).is_some_and(|at| at < len)
         };
-        // Beyond its last column a mask goes on along its diagonals.
+        // Beyond its first and last columns, the mask is continued along its diagonals.
         match (has(flat % width, side, width), has(flat / width % height, -side, height)) {
             (true, _) => flat.wrapping_add_signed(side),
             (false, true) => flat.wrapping_add_signed(-side * width as isize),

@@ -1,32 +1,36 @@
-//! How far a kernel's output is from what the graph gives with a fault.
+//! Measures how well a *candidate*, the graph's output with some fault, matches a kernel's output.
 
 use crate::rounding::Estimate;
 use crate::tensor::float::{self, FloatClass, FloatFormat};
 use crate::{DType, HostTensor};
 
-/// A kernel's output, with the weight of each element.
+/// A kernel's output, with a weight for each element that scales differences to standard
+/// deviations.
 pub struct WeightedOutput {
     values: Vec<f64>,
-    /// One over each element's deviation, or 0 if it may be anything.
+    /// The reciprocal of each element's standard deviation, or 0 if a correct kernel may give any
+    /// value.
     weights: Vec<f64>,
     dtype: DType,
 }
 
-/// What a candidate leaves unexplained.
+/// The difference between a kernel's output and a candidate. Residuals compare by `classes` first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub struct Residual {
-    /// The elements that are not of one class, such as NaN, in both.
+    /// The number of elements whose class (finite, NaN, +Inf or -Inf) differs.
     pub classes: usize,
-    /// The mean square of the other differences, in deviations.
+    /// The mean square of the differences between finite elements, in standard deviations.
     pub squares: f64,
 }
 
 impl WeightedOutput {
-    /// An output and its budget.
+    /// Weights `output` by the standard deviations in its budget `estimate`.
     pub fn new(output: &HostTensor, estimate: &Estimate) -> Self {
         let (values, dtype) = (output.to_f64_vec(), output.dtype());
         let format = FloatFormat::of(dtype);
-        // A result that had to be exact need not be so with a fault, and a larger one rounds more.
+        // Each element gets at least the error of one rounding. A result that is exact without a
+        // fault need not be so with one, and a fault that enlarges it also enlarges its rounding
+        // error.
         let weight = |flat: usize| {
             let size = values[flat].abs().max(estimate.values()[flat].abs());
             1.0 / estimate.deviation(flat).max(float::ROUNDING_STD_ULPS * format.ulp(size))
@@ -34,12 +38,12 @@ impl WeightedOutput {
         Self { weights: (0..values.len()).map(weight).collect(), values, dtype }
     }
 
-    /// How far the output is from `candidate`.
+    /// The residual between the output and `candidate`.
     pub fn misfit(&self, candidate: &[f64]) -> Residual {
         self.misfit_from(0, candidate)
     }
 
-    /// The same for the elements from `start` on that `candidate` has.
+    /// The residual between `candidate` and as many elements of the output, from `start` on.
     pub(super) fn misfit_from(&self, start: usize, candidate: &[f64]) -> Residual {
         let (mut misfit, values) = (Residual::default(), &self.values[start..]);
         for ((&value, &wanted), &weight) in values.iter().zip(candidate).zip(&self.weights[start..])
@@ -55,20 +59,21 @@ impl WeightedOutput {
         Residual { squares: misfit.squares / candidate.len().max(1) as f64, ..misfit }
     }
 
-    /// The elements that `select` takes.
+    /// The part of the output that `select` takes from a list of all elements.
     pub(super) fn part(&self, select: &dyn Fn(&[f64]) -> Vec<f64>) -> Self {
         Self { values: select(&self.values), weights: select(&self.weights), dtype: self.dtype }
     }
 
-    /// The mean square of the differences between two candidates, in deviations.
+    /// The mean square of the differences between two candidates, in standard deviations.
     pub fn distance(&self, a: &[f64], b: &[f64]) -> f64 {
         let squares =
             a.iter().zip(b).zip(&self.weights).map(|((a, b), weight)| ((a - b) * weight).powi(2));
         squares.filter(|square| square.is_finite()).sum::<f64>() / self.values.len().max(1) as f64
     }
 
-    /// How many times the way from `from` to `to` leads nearest to the output, and the share of the
-    /// squared distance that it leaves.
+    /// Projects the output onto the line through the candidates `from` and `to`. Returns the `t`
+    /// for which `from + t * (to - from)` is nearest to the output, and the fraction of the squared
+    /// distance from `from` that remains there.
     pub fn step(&self, from: &[f64], to: &[f64]) -> (f64, f64) {
         let (mut along, mut way, mut distance) = (0.0, 0.0, 0.0);
         for (((value, from), to), weight) in self.values.iter().zip(from).zip(to).zip(&self.weights)
@@ -82,7 +87,7 @@ impl WeightedOutput {
         (along / way, 1.0 - along / way * along / distance)
     }
 
-    /// The number of distinct numbers in the output, up to `most`.
+    /// The number of distinct finite magnitudes in the output, counted up to `most`.
     pub fn distinct(&self, most: usize) -> usize {
         let mut seen = std::collections::HashSet::new();
         let numbers = self.values.iter().filter(|value| value.is_finite());

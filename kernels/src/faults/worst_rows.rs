@@ -1,4 +1,5 @@
-//! A first look at a fault, on only those rows of a large output that are the most wrong.
+//! A cheap first test of a fault, on only those rows of a large output that have the largest
+//! errors.
 
 use super::{FaultInjector, Residual, WeightedOutput, plant};
 use crate::HostTensor;
@@ -12,16 +13,17 @@ use std::collections::HashMap;
 const ELEMENTS: usize = 1 << 15;
 const WORTHWHILE: usize = 8;
 
-/// Some rows of an output.
+/// The rows of a kernel's output that are furthest from the exact result.
 pub struct WorstRows {
     rows: Vec<usize>,
     observed: WeightedOutput,
-    /// What exact leaves of their error.
+    /// The residual between these rows and the exact result, which a fault has to reduce.
     pub whole: Residual,
 }
 
 impl WorstRows {
-    /// The rows of this width that are furthest from `exact`, if they are a small part of the output.
+    /// Finds the rows of `width` elements that are furthest from `exact`. `None` if they would not
+    /// be a small part of the output.
     pub fn of(observed: &WeightedOutput, exact: &[f64], width: usize) -> Option<Self> {
         let (height, count) = (exact.len().checked_div(width)?, ELEMENTS.div_ceil(width));
         if height < WORTHWHILE * count {
@@ -38,7 +40,8 @@ impl WorstRows {
         Some(Self { whole: observed.misfit(&select(exact)), observed, rows })
     }
 
-    /// What the fault leaves of their error. That is not known if these rows depend on others that it changes.
+    /// The residual of these rows with `fault` injected at `sites`. `None` if they cannot be
+    /// computed alone, because they depend on other rows that the fault changes.
     pub fn misfit(
         &self,
         rerun: &FaultInjector<'_>,
@@ -54,6 +57,8 @@ impl WorstRows {
             if self::leading(node.shape()) != leading || !goes_by_rows(node, fault) {
                 return None;
             }
+            // An operand for these rows. A matmul's right operand is needed whole, so it has to be
+            // a single matrix that the fault leaves unchanged.
             let operand = |(slot, id): (usize, &usize)| {
                 let (whole, is_weight) = (&sound[*id], *node.op() == Op::Matmul && slot == 1);
                 match (changed.get(id), self::leading(whole.shape())) {
@@ -77,7 +82,7 @@ impl WorstRows {
         Some(self.observed.misfit(&changed.get(&output)?.to_f64_vec()))
     }
 
-    /// The shape of these rows of a tensor, with as many axes.
+    /// The shape of these rows of a tensor of shape `whole`, with the same number of axes.
     fn shape(&self, whole: &[usize]) -> Vec<usize> {
         [&vec![1; whole.len() - 2][..], &[self.rows.len(), whole[whole.len() - 1]]].concat()
     }
@@ -94,7 +99,8 @@ fn leading(shape: &[usize]) -> &[usize] {
     &shape[..shape.len().saturating_sub(1)]
 }
 
-/// Whether each row of a node's result comes from the same row of its operands, also with the fault.
+/// Whether each row of a node's result depends only on the same row of its operands, even with the
+/// fault.
 fn goes_by_rows(node: &Node, fault: Fault) -> bool {
     match *node.op() {
         _ if matches!(fault, Fault::MaskEdge(..)) => false,

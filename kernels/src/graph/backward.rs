@@ -13,18 +13,19 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 impl Expr {
-    /// The gradient of `x`, given that `dy` is the one of this tensor: what PyTorch's
-    /// `torch.autograd.grad(y, x, dy)` gives. `x` may be any float tensor that this one is computed from, and `dy`
-    /// may be a number.
+    /// The gradient with respect to `x`, given the gradient `dy` of this tensor. It is what
+    /// PyTorch's `torch.autograd.grad(y, x, dy)` returns. `x` may be any float tensor that this one
+    /// is computed from, and `dy` may be a number.
     ///
     /// # Panics
-    /// If there is no such gradient, or the way to `x` leads through a closure.
+    /// If there is no such gradient, or if the path from `x` to this tensor leads through a
+    /// closure.
     #[track_caller]
     pub fn grad(self, x: Self, dy: impl Into<Operand>) -> Self {
         self.grads(&[x], dy)[0]
     }
 
-    /// As [`grad`](Self::grad), for each of `xs`. They share the backward pass.
+    /// Like [`grad`](Self::grad), for each of `xs`. The gradients share one backward pass.
     #[track_caller]
     pub fn grads(self, xs: &[Self], dy: impl Into<Operand>) -> Vec<Self> {
         match self.at_callers_line(|| self.backward(xs, dy.into())) {
@@ -80,7 +81,8 @@ impl Expr {
         xs.iter().map(gradient).collect()
     }
 
-    /// The nodes up to this one that change with some of `xs`.
+    /// The nodes of `xs`, and the float nodes up to this one that depend differentiably on any of
+    /// them.
     fn paths_from(self, xs: &[Self]) -> BTreeMap<usize, Node> {
         let mut path = BTreeMap::new();
         for id in xs.iter().map(|x| x.node).min().unwrap_or(self.node)..=self.node {
@@ -93,7 +95,7 @@ impl Expr {
         path
     }
 
-    /// Its name, or its operation, with its line.
+    /// The tensor's name, or else its operation's, with its source line. For error messages.
     fn label(self) -> String {
         let node = self.definition();
         format!(
@@ -105,7 +107,7 @@ impl Expr {
     }
 }
 
-/// The operands that a node's gradient goes to.
+/// The indices of the operands that a node passes its gradient to.
 fn passing(node: &Node) -> Range<usize> {
     match node.op() {
         Op::Composite(composite) if composite.has_own_gradient() => 1..node.operands().len(),

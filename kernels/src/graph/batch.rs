@@ -1,12 +1,14 @@
-//! The axes along which a batch's samples lie, and the program for one of them.
+//! Follows the batch axis through a graph, and derives the graph for a single batch item. The batch
+//! checks use both to test that a kernel treats the items independently.
 
 use super::{Node, Program, ProgramBuilder};
 use crate::ops::Op;
 use crate::ops::reads::BatchedOperands;
 use crate::{Result, bail};
 
-/// For each node, the axis along which the samples of the `batched` inputs lie, if it depends on
-/// them. A sample may take several positions of that axis. Fails where the graph mixes samples.
+/// For each node, the axis along which the `size` batch items lie, or `None` if the node does not
+/// depend on them. `batched` has the positions of the inputs whose first axis is the batch. An item
+/// may span several indices of its axis. Fails if an operation mixes the items.
 pub fn batch_axes(program: &Program, batched: &[usize], size: usize) -> Result<Vec<Option<usize>>> {
     let mut axes: Vec<Option<usize>> = vec![];
     for node in &program.nodes {
@@ -31,7 +33,7 @@ fn batch_axis(node: &Node, batch: &BatchedOperands<'_>) -> Result<usize> {
     }
 }
 
-/// The program for one sample of a batch of `size`, given its [`batch_axes`].
+/// The program for one item of a batch of `size` items, given the [`batch_axes`] of `program`.
 pub fn single_sample(program: &Program, axes: &[Option<usize>], size: usize) -> Result<Program> {
     let mut single = ProgramBuilder::default();
     for (node, axis) in program.nodes.iter().zip(axes) {

@@ -1,4 +1,4 @@
-//! Collecting nodes into a program.
+//! Checks nodes and collects them into a [`Program`].
 
 use super::{Node, Program};
 use crate::ops::typing::TypeCheck;
@@ -10,7 +10,7 @@ use std::panic::Location;
 /// The most operations that a graph may have.
 const MAX_NODES: usize = 1_000_000;
 
-/// A program under construction. It takes only nodes that keep their operation's shape rule.
+/// A program under construction. It rejects any node that breaks its operation's shape rule.
 #[derive(Clone, Default)]
 pub struct ProgramBuilder {
     nodes: Vec<Node>,
@@ -18,7 +18,7 @@ pub struct ProgramBuilder {
 }
 
 impl ProgramBuilder {
-    /// Adds a node whose type follows from its operands, and returns its position.
+    /// Adds a node whose shape and dtype follow from its operands, and returns its index.
     pub fn apply(
         &mut self,
         op: Op,
@@ -28,7 +28,7 @@ impl ProgramBuilder {
         self.add(op, operands, None, location)
     }
 
-    /// Adds a node of this shape and dtype, and returns its position.
+    /// Adds a node with the given shape and dtype, and returns its index.
     pub fn push(
         &mut self,
         op: Op,
@@ -54,7 +54,8 @@ impl ProgramBuilder {
         Ok(self.nodes.len() - 1)
     }
 
-    /// The type of a node that may join the graph.
+    /// Checks that `op` on the nodes `ids` may be added to the graph, and returns the type of its
+    /// result.
     fn check(
         &self,
         op: &Op,
@@ -85,7 +86,7 @@ impl ProgramBuilder {
         Ok(result)
     }
 
-    /// The node at a position.
+    /// The node with index `id`.
     pub fn node(&self, id: usize) -> &Node {
         &self.nodes[id]
     }
@@ -95,7 +96,7 @@ impl ProgramBuilder {
         self.nodes[id].name = Some(name.to_owned());
     }
 
-    /// The program with these outputs, less the operations that none of them needs.
+    /// The program with these outputs. Operations that no output depends on are removed.
     pub fn finish(self, outputs: &[usize]) -> Program {
         let mut needed = vec![false; self.nodes.len()];
         outputs.iter().for_each(|&id| needed[id] = true);

@@ -1,4 +1,5 @@
-//! The handle of a tensor in a graph.
+//! [`Expr`], the handle of a tensor in a graph. The methods for operations are in `ops`, each in
+//! its operation's file.
 
 use super::Node;
 use super::trace::{Trace, check_size, with_trace};
@@ -8,18 +9,21 @@ use std::panic::Location;
 
 /// A tensor in a graph. Its operations have PyTorch's semantics and broadcast as in NumPy.
 ///
-/// An axis is counted from the front, or from the end if negative. A scalar takes its tensor's
-/// dtype, and two dtypes promote as in PyTorch. Where a result has fractions, elementwise operations
-/// turn integers and masks into `f32`. A whole scalar counts as an integer, so `mask + 1.0` is `i64`.
-/// Arithmetic on fp8 is done in `f32`, or in the other operand's wider float.
+/// An axis is counted from the front, or from the end if it is negative. A scalar takes the dtype
+/// of the tensor that it is combined with, and two dtypes promote as in PyTorch. Elementwise
+/// operations whose results have fractions convert integers and masks to `f32`. A scalar that is a
+/// whole number counts as an integer, so `mask + 1.0` is `i64`. Arithmetic on fp8 is done in `f32`,
+/// or in the other operand's dtype if that is a wider float.
 ///
 /// # Panics
-/// Every method panics at the caller's line if shapes do not fit, and names them. An `Expr` can only
-/// be used while its graph function runs.
+/// If shapes do not fit, a method panics at the caller's line with a message that names them. An
+/// `Expr` can only be used while its graph function runs.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Expr {
+    /// The id of the graph that is being recorded.
     pub(crate) graph: u64,
+    /// The node's index in that graph.
     pub(crate) node: usize,
 }
 
@@ -42,11 +46,11 @@ impl Expr {
         with_trace(self.graph, |trace| Ok(trace.builder.node(self.node).dtype()))
     }
 
-    /// The same tensor, which reports now call by this name.
+    /// Gives the tensor a name for reports to use, and returns it.
     #[track_caller]
     pub fn named(self, name: &str) -> Self {
         let is_input = matches!(self.definition().op(), Op::Input(_));
-        // An input keeps the name that kernels know it by.
+        // An input has to keep the name that kernels look it up by, so a copy of it is named.
         let named = if is_input { self.resized(Op::Reshape, self.shape()) } else { self };
         with_trace(self.graph, |trace| {
             trace.builder.name(named.node, name);
@@ -56,8 +60,9 @@ impl Expr {
 
     /// Lets kernels read this tensor as `inputs[name]`.
     ///
-    /// It is the exact value rounded once to its dtype, and follows the inputs under `stress`. So a backward kernel
-    /// gets the output, the mean or the log-sum-exp that a sound forward pass would have saved.
+    /// They get its exact value, rounded once to its dtype, and recomputed when `stress` changes
+    /// the inputs. Use it to give a backward kernel the output, the mean or the log-sum-exp that a
+    /// correct forward pass would have saved.
     #[track_caller]
     pub fn save_as(self, name: &str) {
         with_trace(self.graph, |trace| {
@@ -69,7 +74,8 @@ impl Expr {
         });
     }
 
-    /// The position of `axis`, for the operation `name`.
+    /// Resolves an `axis` that may be negative. If it does not exist, the panic names the operation
+    /// `name`.
     #[track_caller]
     pub(crate) fn axis(self, name: &str, axis: isize) -> usize {
         let shape = self.shape();
@@ -85,13 +91,13 @@ impl Expr {
         with_trace(self.graph, |trace| Ok(trace.dtype))
     }
 
-    /// Adds an operation on this tensor and `others`, whose result follows from them.
+    /// Adds an operation on this tensor and `others`, whose shape and dtype follow from theirs.
     #[track_caller]
     pub(crate) fn apply(self, op: Op, others: &[Self]) -> Self {
         self.push(op, &[&[self], others].concat(), None)
     }
 
-    /// The node that gives this tensor.
+    /// The node that computes this tensor.
     #[track_caller]
     pub(crate) fn definition(self) -> Node {
         with_trace(self.graph, |trace| Ok(trace.builder.node(self.node).clone()))
@@ -102,8 +108,9 @@ impl Expr {
         TensorType { shape: self.shape(), dtype: self.dtype() }
     }
 
-    /// Gives the caller's line to all that `spell` adds, also from closures. Its operands must have been checked,
-    /// since a panic in there would name neither that line nor the user's operation.
+    /// Runs `build`, and attributes all nodes that it adds to the caller's line, even those added
+    /// in closures. Check the operands first, since a panic inside `build` would name neither that
+    /// line nor the user's operation.
     #[track_caller]
     pub(crate) fn at_callers_line<T>(self, spell: impl FnOnce() -> T) -> T {
         let caller = Location::caller();
@@ -114,19 +121,21 @@ impl Expr {
         result
     }
 
-    /// This tensor, as the result of an operation on `operands` that it spells out.
+    /// Marks this tensor as the result of the `composite` operation on `operands`. The tensor must
+    /// have been computed by that operation's decomposition.
     #[track_caller]
     pub(crate) fn spells(self, composite: Composite, operands: &[Self]) -> Self {
         self.apply(Op::Composite(composite), operands)
     }
 
-    /// Adds an operation that gives this tensor's elements another shape.
+    /// Adds an operation on this tensor, whose result has the given shape and the same dtype.
     #[track_caller]
     pub(crate) fn resized(self, op: Op, shape: Vec<usize>) -> Self {
         self.push(op, &[self], Some((shape, self.dtype())))
     }
 
-    /// Adds an operation to this tensor's graph, which checks it.
+    /// Checks an operation and adds it to this tensor's graph. `to` has the result's shape and
+    /// dtype, unless they follow from the operands.
     #[track_caller]
     pub(crate) fn push(
         self,
@@ -154,7 +163,7 @@ impl Expr {
     }
 }
 
-/// The position of an axis that may be counted from the end.
+/// Resolves an axis that is counted from the end if negative. `None` if it is out of range.
 pub(crate) fn position(axis: isize, rank: usize) -> Option<usize> {
     let position = if axis < 0 { rank.checked_add_signed(axis)? } else { axis.unsigned_abs() };
     (position < rank).then_some(position)

@@ -1,4 +1,5 @@
-//! Following a label on each element through the graph, to learn which elements depend on which.
+//! Propagates a label on each element through the graph, to find out which elements depend on
+//! which. The budget uses it to find the outputs that a tie or a sorted index affects.
 
 use super::{Node, Program};
 use crate::ops::reads::MixedAxes;
@@ -8,15 +9,17 @@ use std::ops::Range;
 pub(crate) type ElementLabel = u32;
 pub(crate) const UNLABELLED: ElementLabel = ElementLabel::MAX;
 
-/// The label of an element that depends on two with these different labels.
+/// Gives the label of an element that depends on two elements with different labels.
 pub(crate) type JoinLabels<'a> = dyn FnMut(ElementLabel, ElementLabel) -> ElementLabel + 'a;
 
+/// Combines two labels. `join` is only called if both are set and they differ.
 pub(crate) fn joined(a: ElementLabel, b: ElementLabel, join: &mut JoinLabels<'_>) -> ElementLabel {
     if a == b || a == UNLABELLED || b == UNLABELLED { a.min(b) } else { join(a, b) }
 }
 
-/// A node's labels from its operands', whatever its indices and masks hold. A tensor's labels are empty if none of
-/// its elements has one.
+/// Computes a node's labels from those of its operands. An element counts as read if it could be
+/// for any values of the node's indices and masks. A tensor with no labelled element may have an
+/// empty list.
 pub(crate) fn spread(
     program: &Program,
     node: &Node,
@@ -53,14 +56,15 @@ pub(crate) fn spread(
     own
 }
 
-/// A label for each element of a tensor of this shape, also if it has none.
+/// One label for each element of a tensor of this shape. An empty list is filled with `UNLABELLED`.
 pub(crate) fn filled(labels: &[ElementLabel], shape: &[usize]) -> Vec<ElementLabel> {
     let mut labels = labels.to_vec();
     labels.resize(shape::count(shape), UNLABELLED);
     labels
 }
 
-/// One label for all the elements along `axes`, and the shape that this leaves.
+/// Joins the labels of all elements along `axes`. Returns the joined labels and their shape, which
+/// has size 1 on those axes.
 fn join_lines(
     mut labels: Vec<ElementLabel>,
     shape: &[usize],

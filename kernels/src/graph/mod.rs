@@ -1,4 +1,8 @@
-//! The graph that every variant runs. Only a [`ProgramBuilder`] makes one, and that checks each node.
+//! The graph of operations that the references and every backend run.
+//!
+//! A test's graph function calls methods of [`Expr`], which [`trace`] records as nodes. A
+//! [`ProgramBuilder`] checks each node against its operation's shape rule, and is the only way to
+//! make a [`Program`]. So every program is valid.
 
 mod backward;
 mod batch;
@@ -18,7 +22,7 @@ use crate::tensor::shape;
 use crate::{DType, Error, Result};
 use std::panic::Location;
 
-/// One operation of a [`Program`], and the tensor that it gives.
+/// One operation of a [`Program`], with the shape and the dtype of its result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     op: Op,
@@ -34,27 +38,27 @@ impl Node {
         &self.op
     }
 
-    /// The positions of its operands in [`Program::nodes`]. They all come before it.
+    /// The indices of the node's operands in [`Program::nodes`]. They all come before the node.
     pub fn operands(&self) -> &[usize] {
         &self.operands
     }
 
-    /// The shape of its result.
+    /// The shape of the node's result.
     pub fn shape(&self) -> &[usize] {
         &self.result.shape
     }
 
-    /// The dtype of its result.
+    /// The dtype of the node's result.
     pub fn dtype(&self) -> DType {
         self.result.dtype
     }
 
-    /// An input's name, or the one given with `named`.
+    /// The name of an input, or the name given with [`Expr::named`].
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }
 
-    /// The line of the graph function that made it.
+    /// The line of the graph function that added the node.
     pub fn location(&self) -> &'static Location<'static> {
         self.location
     }
@@ -63,12 +67,12 @@ impl Node {
         &self.result
     }
 
-    /// The same operation on a part of its operands.
+    /// A copy of the node with another result shape, for running it on a part of its operands.
     pub(crate) fn with_shape(&self, shape: Vec<usize>) -> Self {
         Self { result: self.result.with_shape(shape), ..self.clone() }
     }
 
-    /// An error of this node's operation, with its name and its line in front.
+    /// Prefixes an error with the name of the node's operation and its source line.
     pub(crate) fn failed(&self, error: Error) -> Error {
         let (file, line) = (self.location.file(), self.location.line());
         Error::new(format_args!("{} ({file}:{line}): {error}", self.op.name()))
@@ -77,7 +81,7 @@ impl Node {
 
 /// A traced graph function: a list of operations, each after its operands.
 ///
-/// It holds every input, and of the other nodes only those that an output needs.
+/// It contains every input, but only those other nodes that an output depends on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Program {
     nodes: Vec<Node>,
@@ -90,13 +94,15 @@ impl Program {
         &self.nodes
     }
 
-    /// The positions of the outputs in [`nodes`](Self::nodes).
+    /// The indices of the outputs in [`nodes`](Self::nodes).
     pub fn outputs(&self) -> &[usize] {
         &self.outputs
     }
 
-    /// For each node, whether a backend has to compute it. `is_own` says which [`Op::Composite`] nodes it has an
-    /// operation for, so that it needs their operands and not what spells them out.
+    /// For each node, whether a backend has to compute it.
+    ///
+    /// `is_native` says which [`Op::Composite`] nodes the backend has an operation of its own for.
+    /// It needs the operands of those nodes, and not the simpler nodes that they decompose into.
     pub fn needed(&self, is_own: impl Fn(&Node) -> bool) -> Vec<bool> {
         let mut needed = vec![false; self.nodes.len()];
         self.outputs.iter().for_each(|&id| needed[id] = true);
@@ -113,8 +119,10 @@ impl Program {
         needed
     }
 
-    /// Computes a value for each node in turn, from its position and its operands' values, and returns
-    /// those of the outputs. A value is dropped once nothing needs it.
+    /// Runs the graph on values of any type, and returns the values of the outputs.
+    ///
+    /// `compute` is called for each node in order, with the node's index and the values of its
+    /// operands. A value is dropped after its last use.
     pub fn evaluate<V: Clone>(
         &self,
         mut compute: impl FnMut(usize, &[&V]) -> Result<V>,
@@ -134,7 +142,8 @@ impl Program {
     }
 }
 
-/// For each node, the last one that needs it. An output is needed beyond the end.
+/// For each node, the last node that reads it, or the node itself if none does. For an output it is
+/// `usize::MAX`.
 fn last_uses(program: &Program) -> Vec<usize> {
     let mut last_use: Vec<usize> = (0..program.nodes.len()).collect();
     for (id, node) in program.nodes.iter().enumerate() {
@@ -144,7 +153,7 @@ fn last_uses(program: &Program) -> Vec<usize> {
     last_use
 }
 
-/// The most elements that are alive at once when the nodes run in order. Inputs always are.
+/// The peak number of elements in memory when the nodes run in order. Inputs are never freed.
 pub fn live_elements(program: &Program) -> usize {
     let last_use = last_uses(program);
     let mut freed_after = vec![0; program.nodes.len()];
@@ -161,13 +170,13 @@ pub fn live_elements(program: &Program) -> usize {
     peak
 }
 
-/// What each element of a node's result adds up, if the node sums at all.
+/// The terms that are summed for each element of a node's result. `None` if the node has no sums.
 pub fn sums(program: &Program, node: &Node) -> Option<Sums> {
     let shapes = Vec::from_iter(node.operands.iter().map(|&id| program.nodes[id].shape()));
     node.op.operation().sums(&shapes)
 }
 
-/// The number of products in each element of a node's result.
+/// The number of products that are summed for each element of a node's result, or 0.
 pub fn products(program: &Program, node: &Node) -> usize {
     if let Some(Sums::OfProducts(count)) = sums(program, node) { count } else { 0 }
 }

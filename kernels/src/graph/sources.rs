@@ -1,4 +1,5 @@
-//! Which elements one element of a node is computed from.
+//! Finds the elements that one element of a node is computed from, so that a report can trace a
+//! wrong value back through the graph.
 
 use super::Program;
 use crate::HostTensor;

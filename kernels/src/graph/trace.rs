@@ -1,7 +1,7 @@
-//! Recording the operations of a graph function.
+//! Records the operations that a graph function performs.
 //!
 //! An [`Expr`] is `Copy` and has no lifetime, so it cannot point at its graph. It holds the graph's
-//! number instead, and each thread keeps a list of the graphs that it is recording.
+//! id instead, and each thread keeps a list of the graphs that it is recording.
 
 use super::{Expr, Program, ProgramBuilder};
 use crate::ops::{Composite, Op};
@@ -27,7 +27,7 @@ pub(crate) struct Trace {
     pub masks: BTreeSet<usize>,
     /// The name and the program of each value from [`Expr::save_as`].
     pub saved: Vec<(String, Program)>,
-    /// The user's line, while an operation is being written out as several others.
+    /// The user's source line, while an operation is being decomposed into several nodes.
     pub line: Option<&'static Location<'static>>,
 }
 
@@ -35,7 +35,8 @@ thread_local! {
     static TRACES: RefCell<Vec<Trace>> = const { RefCell::new(vec![]) };
 }
 
-/// Records one graph until it is dropped, which also happens if the graph function panics.
+/// Records one graph. The recording ends when this is dropped, which also happens if the graph
+/// function panics.
 #[derive(Debug)]
 pub struct Recorder(u64);
 
@@ -45,7 +46,7 @@ pub struct Recording {
     pub program: Program,
     /// The positions of the inputs that are attention masks.
     pub masks: BTreeSet<usize>,
-    /// The name and the program of each saved value.
+    /// The name and the program of each value from [`Expr::save_as`].
     pub saved: Vec<(String, Program)>,
 }
 
@@ -83,19 +84,20 @@ impl Recorder {
         Expr { graph: self.0, node }
     }
 
-    /// Declares that the input `values` is what the input `blocks` unpacks to.
+    /// Declares that the input `values` holds what the input `blocks` decodes to in the format
+    /// `quant`.
     #[track_caller]
     pub fn unpacked(&self, values: Expr, blocks: Expr, quant: Quant) -> Expr {
         values.spells(Composite::Quantized(quant), &[blocks])
     }
 
-    /// The `i64` numbers from 0 up to `len`.
+    /// The `i64` numbers `0..len`.
     #[track_caller]
     pub fn arange(&self, len: usize) -> Expr {
         Expr { graph: self.0, node: 0 }.positions(len, 0)
     }
 
-    /// The graph so far, with these outputs.
+    /// The graph that has been recorded so far, with these outputs.
     pub fn recording(&self, outputs: &[Expr]) -> Result<Recording> {
         ensure!(!outputs.is_empty(), "the graph function returned no output");
         ensure!(
@@ -116,7 +118,7 @@ impl Drop for Recorder {
     }
 }
 
-/// Returns true if the two are the same node of the same graph.
+/// Whether `a` and `b` are the same node of the same graph.
 pub fn is_same(a: Expr, b: Expr) -> bool {
     (a.graph, a.node) == (b.graph, b.node)
 }
@@ -126,7 +128,8 @@ pub fn input_position(x: Expr) -> Option<usize> {
     if let Op::Input(position) = *x.definition().op() { Some(position) } else { None }
 }
 
-/// Runs `work` on a graph that is being recorded. An error becomes a panic at the user's line.
+/// Runs `work` on the graph with this `id`, which this thread must be recording. An error becomes a
+/// panic at the user's line.
 #[track_caller]
 pub(crate) fn with_trace<T>(id: u64, work: impl FnOnce(&mut Trace) -> Result<T>) -> T {
     let result = TRACES.with_borrow_mut(|traces| match traces.iter_mut().rfind(|trace| trace.id == id) {
@@ -139,9 +142,10 @@ pub(crate) fn with_trace<T>(id: u64, work: impl FnOnce(&mut Trace) -> Result<T>)
     }
 }
 
-/// Refuses a tensor that could not be judged in this process's memory, before any is allocated.
+/// The number of elements of `shape`. Fails if judging such a tensor would need more than `memory`
+/// bytes, so that it is rejected before anything is allocated.
 pub fn check_size(shape: &[usize], memory: usize) -> Result<usize> {
-    /// An exact value, its deviation and some samples of its error.
+    /// An exact value, its standard deviation and some error samples.
     const BYTES_PER_ELEMENT: usize = 16;
     const GIB: f64 = (1u64 << 30) as f64;
     let count = shape::checked_count(shape)?;

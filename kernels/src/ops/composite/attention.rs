@@ -1,5 +1,6 @@
-//! Attention, spelled out as sound kernels compute it: logits and softmax in the working type, and weights that may
-//! be rounded to the dtype before they meet the values.
+//! `attention` and its gradient, decomposed as correct kernels compute them. The logits and the
+//! softmax are in the working type (f32, or f64 in f64 tests), and the weights may be rounded to
+//! the dtype before they are multiplied by the values.
 
 use super::AttentionForm;
 use crate::graph::trace::with_trace;
@@ -19,46 +20,49 @@ pub struct Attention {
 }
 
 impl Attention {
-    /// Each query sees every key, and the scale is `1 / sqrt(width)`.
+    /// Attention in which each query attends to every key, with the scale `1 / sqrt(width)`.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A query sees no key after its own position. As in PyTorch, the first query stands at the first key, unless
-    /// [`first_position`](Self::first_position) moves it.
+    /// Masks the keys after each query's own position. As in PyTorch, the first query is aligned
+    /// with the first key, unless [`first_position`](Self::first_position) moves it.
     pub fn causal(self) -> Self {
         Self { is_causal: true, ..self }
     }
 
-    /// The position among the keys of the first query. With a cache that is the number of keys less that of queries.
+    /// Sets the position of the first query among the keys. With a KV cache, that is the number of
+    /// keys minus the number of queries.
     pub fn first_position(self, position: isize) -> Self {
         Self { first_position: position, ..self }
     }
 
-    /// What the products of queries and keys are multiplied by.
+    /// Sets the factor that the products of queries and keys are multiplied by.
     pub fn scale(self, scale: f64) -> Self {
         Self { scale: Some(scale), ..self }
     }
 
-    /// A mask that broadcasts to `[batch, heads, queries, keys]`. A `bool` one is set where a query sees a key, and
-    /// floats are added to the logits.
+    /// Applies a mask that broadcasts to `[batch, heads, queries, keys]`. A `bool` mask is true
+    /// where a query attends to a key. A float mask is added to the logits.
     pub fn mask(self, mask: Expr) -> Self {
         Self { mask: Some(mask), ..self }
     }
 
-    /// A query sees only keys that are less than `len` positions from its own. With `causal` those are the last
-    /// `len`, its own among them.
+    /// Limits each query to the keys that are less than `len` positions from its own (a sliding
+    /// window). With [`causal`](Self::causal), those are the last `len` keys, including the query's
+    /// own position.
     pub fn window(self, len: usize) -> Self {
         Self { window: Some(len), ..self }
     }
 
-    /// Each logit `s` becomes `cap * tanh(s / cap)`, before the mask.
+    /// Replaces each logit `s` with `cap * tanh(s / cap)`, before the mask is applied.
     pub fn softcap(self, cap: f64) -> Self {
         Self { softcap: Some(cap), ..self }
     }
 
+    /// The options as the graph stores them, for heads of this `width`.
     fn form(self, width: usize) -> AttentionForm {
-        /// No tensor has so many positions.
+        /// More positions than any tensor has. Clamping to it keeps the offsets from overflowing.
         const FAR: i64 = 1 << 41;
         let own = (self.first_position as i64).clamp(-FAR, FAR);
         let reach = self.window.map(|len| len.min(2 * FAR as usize) as i64 - 1);
@@ -71,11 +75,14 @@ impl Attention {
 }
 
 impl Expr {
-    /// `softmax(q @ k^T * scale) @ v`, for `[batch, heads, positions, width]`. `k` and `v` may have fewer heads,
-    /// each of which then serves some neighbours among those of `q`. A query that sees no key gives zeros.
+    /// `softmax(q @ k^T * scale) @ v`, where this tensor is `q` and all three have the shape
+    /// `[batch, heads, positions, width]`. `k` and `v` may have fewer heads, each of which is then
+    /// shared by consecutive heads of `q` (grouped-query attention). A query whose keys are all
+    /// masked gives zeros.
     ///
-    /// A kernel has to keep its logits and sums in `f32`. It may work in tiles, and round the scaled queries and the
-    /// weights to the dtype. What a NaN or Inf in a hidden key or value may reach is not judged.
+    /// A kernel has to keep its logits and sums in `f32`. It may work in tiles, and may round the
+    /// scaled queries and the weights to the dtype. Results that a NaN or Inf in a masked key or
+    /// value could reach are not judged.
     #[track_caller]
     pub fn attention(self, k: Self, v: Self, options: Attention) -> Self {
         let [q, k, v] = floats([self, k, v].map(Some))[..] else { unreachable!("three are given") };
@@ -102,7 +109,8 @@ impl Expr {
         })
     }
 
-    /// If this is a view of an input, has `stress` mask whole rows of that.
+    /// If this tensor is an input, or a view or cast of one, records that input as an attention
+    /// mask. `stress` then masks whole rows of it.
     fn mark_as_mask(self) {
         with_trace(self.graph, |trace| {
             let mut node = trace.builder.node(self.node);
@@ -119,7 +127,7 @@ impl Expr {
     }
 }
 
-/// The steps that attention and its gradient share. All are in the working type.
+/// The steps that attention and its gradient share. All are computed in the working type.
 #[derive(Clone, Copy)]
 pub(crate) struct AttentionSteps {
     pub form: AttentionForm,
@@ -129,26 +137,26 @@ pub(crate) struct AttentionSteps {
 }
 
 impl AttentionSteps {
-    /// With the heads that share a key as more rows of one.
+    /// Reshapes `x` so that the query heads which share a key head become more rows of one head.
     pub fn grouped(self, x: Expr) -> Expr {
         let shared = self.k.dim(1);
         x.reshape([x.dim(0), shared, x.dim(1) / shared * x.dim(2), x.dim(3)])
     }
 
-    /// The products of each row of `rows` with each key's row of `of_keys`.
+    /// The dot product of each row of `rows` (one for each query) with each row of `per_key`.
     pub fn products(self, rows: Expr, of_keys: Expr) -> Expr {
         let products = self.grouped(rows.to_working()).matmul(of_keys.to_working().transpose(2, 3));
         products.reshape([rows.dim(0), rows.dim(1), rows.dim(2), of_keys.dim(2)])
     }
 
-    /// The logits before the mask.
+    /// The logits after the scale and the softcap, but before the mask.
     pub fn capped(self) -> Expr {
         let logits = (self.products(self.q, self.k) * self.form.scale)
             .spells(Composite::Logits(self.form), &[self.q, self.k]);
         self.form.softcap.map_or(logits, |cap| (logits / cap).tanh() * cap)
     }
 
-    /// Which keys each query sees, unless that is all.
+    /// A mask of the keys that each query attends to. `None` if nothing is masked.
     pub fn seen(self, logits: Expr) -> Option<Expr> {
         let offsets = logits.diagonals("attention");
         let unmasked = self.mask.map(|mask| {
@@ -161,7 +169,8 @@ impl AttentionSteps {
         band.into_iter().chain([unmasked]).flatten().reduce(|a, b| a & b)
     }
 
-    /// With -Inf for the keys that are not `seen`. A row of nothing else has zeros, so that no NaN arises.
+    /// The logits plus a float mask, with -Inf for the keys that are not `visible`. A row with no
+    /// visible key gets zeros instead, so that its softmax is not NaN.
     pub fn masked(self, logits: Expr, seen: Option<Expr>) -> Expr {
         let bias = self.mask.filter(|mask| mask.dtype().is_float());
         let logits = bias.map_or(logits, |bias| logits + bias.to_dtype(logits.dtype()));
@@ -178,8 +187,9 @@ impl AttentionSteps {
     }
 }
 
-/// Those of `q`, `k`, `v` and a mask. The weights are rebuilt from a saved log-sum-exp, with logits that need not
-/// be the forward pass's bit for bit, and the row term comes from the saved output.
+/// The gradients of `q`, `k`, `v` and the mask, as FlashAttention's backward pass computes them.
+/// The weights are recomputed from a saved log-sum-exp, with logits that may be rounded differently
+/// from the forward pass's. The row term `sum(dy * y)` comes from the saved output.
 pub(super) fn gradients(own: AttentionSteps, v: Expr, y: Expr, dy: Expr) -> Vec<Expr> {
     let AttentionSteps { q, k, form, mask } = own;
     let (logits, dtype) = (own.capped(), q.dtype());

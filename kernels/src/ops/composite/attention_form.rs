@@ -1,4 +1,6 @@
-//! What attention has beyond the products and the softmax that spell it out.
+//! The rules of attention that do not follow from its decomposition: the shape rule, the extra
+//! rounding errors of the logits, the results that NaN and Inf leave unspecified, and the lowering
+//! to one fused primitive.
 
 use crate::ops::prelude::*;
 use crate::ops::products::errors;
@@ -8,25 +10,26 @@ use crate::rounding::jumps::with_jumps;
 use crate::rounding::samples::BroadcastMap;
 use crate::tensor::movement;
 
-/// The widest head whose queries fit a block's shared memory.
+/// The largest head width whose queries fit a GPU block's shared memory.
 const MAX_WIDTH: usize = 1024;
 
-/// The options of one attention.
+/// The options of an attention node.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct AttentionForm {
-    /// What the products of queries and keys are multiplied by.
+    /// The factor that the products of queries and keys are multiplied by.
     pub scale: f64,
-    /// `c`, if each logit `s` then becomes `c * tanh(s / c)`.
+    /// If this is `Some(c)`, each scaled logit `s` becomes `c * tanh(s / c)`.
     pub softcap: Option<f64>,
-    /// Query `i` sees no key `j` with `j - i` below this.
+    /// Key `j` is masked for query `i` if `j - i` is below this.
     pub least_offset: Option<i64>,
-    /// Nor any with `j - i` above this. It is 0 in PyTorch's causal attention.
+    /// Key `j` is masked for query `i` if `j - i` is above this. It is 0 in PyTorch's causal
+    /// attention.
     pub most_offset: Option<i64>,
 }
 
 impl AttentionForm {
-    /// The shape rule.
+    /// The shape rule: the type of the result, or what is wrong with the operands.
     pub(super) fn result(
         self,
         [q, k, v]: [&TensorType; 3],
@@ -70,13 +73,15 @@ impl AttentionForm {
         Ok(q.float()?.with_shape(vec![batch, heads, queries, values]))
     }
 
+    /// The smallest and the largest `j - i` for which query `i` may attend to key `j`.
     fn band(self, queries: usize, keys: usize) -> [i64; 2] {
         let (least, most) = (-(queries as i64), keys as i64);
         [self.least_offset.unwrap_or(least), self.most_offset.unwrap_or(most)]
             .map(|end| end.clamp(least, most))
     }
 
-    /// A kernel may scale a logit by log2(e) as well. It may scale the queries first, and round them to their dtype.
+    /// The rounding rule of the logits. A kernel may multiply them by log2(e) as well as by the
+    /// scale. It may also scale the queries first, and round the scaled queries to their dtype.
     pub(super) fn logit_errors(
         self,
         logits: Arc<Estimate>,
@@ -109,7 +114,9 @@ impl AttentionForm {
         })
     }
 
-    /// What all keys have in common moves all of a query's logits alike, which a softmax does not see.
+    /// Takes one feature of all keys, zeroes its NaN and Inf, and subtracts the part that all keys
+    /// have in common. That part shifts all logits of a query equally, which does not change their
+    /// softmax unless there is a softcap.
     fn center(self, column: &mut [f64]) {
         column.iter_mut().filter(|x| !x.is_finite()).for_each(|x| *x = 0.0);
         let (least, most) = column
@@ -119,8 +126,11 @@ impl AttentionForm {
         column.iter_mut().for_each(|x| *x -= common);
     }
 
-    /// Leaves open what sound kernels differ on. One skips a hidden key, and another multiplies its NaN by zero.
-    /// One takes logits that an Inf has made -Inf for masked, and another does not.
+    /// Lets a result have any value where correct kernels differ because of NaN or Inf in `q`, `k`
+    /// or `v`.
+    ///
+    /// One kernel skips a masked key, while another multiplies its NaN by zero. And if an Inf makes
+    /// all of a query's logits -Inf, one kernel treats the row as masked while another does not.
     pub(super) fn with_doubts(
         self,
         result: Arc<Estimate>,
@@ -180,7 +190,9 @@ impl AttentionForm {
         with_jumps(result, jumps, precision)
     }
 
-    /// One primitive, whose kernel stores no logits. It is for what has elements, with reductions being fused.
+    /// Lowers attention to one primitive, whose kernel never stores the logits. Returns `None`, so
+    /// that the decomposition is used, if `k` is empty, a head is too wide or the `reduction` pass
+    /// is off.
     pub(super) fn in_primitives(
         self,
         g: &mut PrimitiveGraph,

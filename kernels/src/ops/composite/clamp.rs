@@ -1,4 +1,4 @@
-//! `clamp` with bounds that are tensors.
+//! `clamp`, which needs a gradient of its own if a bound is a tensor.
 
 use crate::ops::prelude::*;
 
@@ -19,8 +19,8 @@ impl Expr {
     }
 }
 
-/// The gradient of one of the three operands of `clamp`, in the shape of the result. Where the bounds are in the
-/// wrong order, the result is `high`.
+/// The gradient of one of the three operands of `clamp`, in the shape of the result. Where `high <
+/// low`, the result is `high`.
 pub(super) fn gradient(operand: usize, [x, low, high]: [Expr; 3], dy: Expr) -> Expr {
     dy.masked(match operand {
         0 => x.ge(low) & x.le(high),

@@ -1,12 +1,14 @@
-//! Reading blocks in primitives. All of it is on whole numbers in `f64`, up to the last products.
+//! Lowers the decoding of GGML's block formats to primitives. The bits are manipulated as whole
+//! numbers in `f64`, and only the final products are in `f32`.
 
 use crate::ops::prelude::*;
 use crate::tensor::quant::Quant;
 use crate::tensor::quant::layout::{self, BitField, CodeEncoding, FloatField, IntegerFields};
 
-/// The place of an `f32`'s exponent among its bits.
+/// The position of the lowest exponent bit in an `f32`.
 const EXPONENT: f64 = 23.0;
 
+/// The values, of shape `to`, that the primitive `bytes` holds in the format `quant`.
 pub(super) fn in_primitives(
     g: &mut PrimitiveGraph,
     quant: Quant,
@@ -17,6 +19,7 @@ pub(super) fn in_primitives(
     let (count, groups) = (shape::count(to) / layout.len, layout.len / layout.group);
     let bytes = g.reshape(bytes, &[count, layout.bytes]);
     let mut blocks = BlockLowering { g, bytes, count };
+    // The scale or the minimum of each group. It is stored, so that it is decoded only once.
     let mut of_groups = |float: FloatField, numbers: Option<IntegerFields>| {
         let mut factor = blocks.float(float);
         if let Some(numbers) = numbers {
@@ -42,27 +45,29 @@ pub(super) fn in_primitives(
     g.reshape(values, to)
 }
 
+/// Builds the primitives that read the fields of all blocks at once.
 struct BlockLowering<'a> {
     g: &'a mut PrimitiveGraph,
-    /// A row for each of the `count` blocks.
+    /// The packed bytes, with one row for each of the `count` blocks.
     bytes: usize,
     count: usize,
 }
 
 impl BlockLowering<'_> {
-    /// `len` bytes of each block, from where `place` says.
+    /// `len` bytes of each block. `offset` maps an index below `len` to a byte offset in the block.
     fn bytes(&mut self, len: usize, place: impl Fn(&IndexExpr) -> IndexExpr) -> usize {
         let to = [self.count, len];
         let index = IndexExpr::axes(&to);
         self.g.view(self.bytes, &to, vec![index[0].clone(), place(&index[1])], vec![])
     }
 
+    /// `low + (high << shift)`.
     fn joined(&mut self, low: usize, high: usize, place: usize) -> usize {
         let high = self.g.map_with(ScalarFunction::Mul, high, (1u64 << place) as f64);
         self.g.map(ScalarFunction::Add, &[low, high])
     }
 
-    /// A column of `f32`.
+    /// A float field of each block, as a column of `f32`.
     fn float(&mut self, float: FloatField) -> usize {
         let bytes: Vec<usize> =
             float.range().map(|at| self.bytes(1, |_| (at as i64).into())).collect();
@@ -72,7 +77,8 @@ impl BlockLowering<'_> {
             FloatField::Single(_) => g.map(ScalarFunction::FloatOfBits, &[bits]),
             FloatField::Half(_) => half(g, bits),
             FloatField::Exponent(_) => {
-                // Two factors, since one `f32` has neither the least power nor twice the largest.
+                // `2^(bits - 128)` as a product of two factors, since it may be subnormal and then
+                // cannot be built from exponent bits.
                 let low = g.map_with(ScalarFunction::Shr, bits, 1.0);
                 let powers = [g.map(ScalarFunction::Sub, &[bits, low]), low].map(|half| {
                     let biased = g.map_with(ScalarFunction::Add, half, 127.0 - 64.0);
@@ -85,6 +91,7 @@ impl BlockLowering<'_> {
         g.convert(value, DType::F32)
     }
 
+    /// A bit field of each of `len` integers in each block.
     fn field(&mut self, field: BitField, len: usize) -> usize {
         let (run, per_byte) = (field.run as i64, field.per_byte());
         let bytes = self
@@ -102,7 +109,7 @@ impl BlockLowering<'_> {
         self.g.map_with(ScalarFunction::And, shifted, f64::from((1 << field.width) - 1))
     }
 
-    /// `len` numbers of each block, in `f32`.
+    /// Decodes `len` packed integers of each block to `f32`.
     fn numbers(&mut self, numbers: IntegerFields, len: usize) -> usize {
         let share = len / numbers.parts.len();
         let mut bits =
@@ -125,7 +132,9 @@ impl BlockLowering<'_> {
     }
 }
 
-/// Moved into the bits of an `f32`, a half is off by the difference of the biases, subnormal or not.
+/// Decodes the bits of an `f16`. Moved to the same fields of an `f32`, they give a value that is
+/// too small by the difference of the exponent biases, also for subnormals. Inf and NaN need all
+/// exponent bits set.
 fn half(g: &mut PrimitiveGraph, bits: usize) -> usize {
     let (size, sign) = (
         g.map_with(ScalarFunction::And, bits, 32767.0),
@@ -141,7 +150,8 @@ fn half(g: &mut PrimitiveGraph, bits: usize) -> usize {
     g.map_with(ScalarFunction::Mul, small, 2f64.powi(127 - 15))
 }
 
-/// The steps between the sizes are 1 up to 4, then 2 up to 8, and then 4.
+/// Decodes an FP4 code to twice its value. The magnitudes rise in steps of 1 up to 4, then in steps
+/// of 2 up to 8, and then by 4.
 fn doubled_fp4(g: &mut PrimitiveGraph, bits: usize) -> usize {
     let position = g.map_with(ScalarFunction::And, bits, 7.0);
     let size = [(4.0, 1.0), (6.0, 2.0)].into_iter().fold(position, |size, (from, more)| {

@@ -1,16 +1,20 @@
-//! GGML's reference quantisers, written out as other operations.
+//! `fake_quant`: GGML's reference quantisers, decomposed into other operations. Each function below
+//! takes blocks along the last axis, and returns their values after quantising and dequantising.
 
 use crate::ops::prelude::*;
 use crate::tensor::quant::{self, Quant};
 
 impl Expr {
-    /// The tensor rounded to a block format along its last axis, and back, as GGML's reference quantisers do it.
+    /// Quantises the tensor to a block format along its last axis and dequantises it again, as
+    /// GGML's reference quantisers do.
     ///
-    /// A kernel has to round the same way. Only where an element or a scale is within rounding of a tie is either
-    /// neighbour right. A gradient passes straight through.
+    /// A kernel has to round in the same way. Either neighbour is accepted only where an element or
+    /// a scale is within rounding error of the midpoint between two. The gradient passes straight
+    /// through.
     ///
     /// # Panics
-    /// For `Q2_K` to `Q6_K`. Their quantisers search for a good scale, each implementation in its own way.
+    /// For `Q2_K` to `Q6_K`. Their quantisers search for a good scale, and each implementation does
+    /// so differently.
     #[track_caller]
     pub fn fake_quant(self, quant: Quant) -> Self {
         let (x, shape) = (self.to_float(), self.shape());
@@ -43,28 +47,30 @@ impl Expr {
     }
 }
 
-/// `1 / scale`, or 1 for a block of which nothing is `spread` out.
+/// `1 / scale`, or 1 for a block whose `range` is zero.
 fn inverse(scale: Expr, spread: Expr) -> Expr {
     spread.eq(0.0).where_cond(1.0, scale).recip()
 }
 
-/// A scale as a block holds it. No kernel may skip this rounding.
+/// A scale or minimum rounded to `f16`, as a block stores it. No kernel may skip this rounding.
 fn stored(scale: Expr) -> Expr {
     scale.to_dtype(DType::F16).spells(Composite::Rounded, &[scale])
 }
 
-/// The first element of each block that is furthest from zero.
+/// The first element of each block that has the largest magnitude.
 fn furthest(x: Expr) -> Expr {
     x.gather(x.abs().argmax_keepdim(-1), -1)
 }
 
-/// C's `roundf`, whose halves go away from zero. Adding a half would round the largest number below it up.
+/// C's `roundf`, which rounds halves away from zero. Magnitudes below 0.5 are masked, since adding
+/// 0.5 to the largest of them would round up to 1.
 fn round_away(x: Expr) -> Expr {
     let size = (x.abs() + 0.5).floor().masked(!x.abs().lt(0.5));
     x.lt(0.0).where_cond(0.0 - size, size)
 }
 
-/// The furthest element gets the code 0, which stands for `-zero` steps.
+/// `Q4_0` and `Q5_0`. The element of largest magnitude gets the code 0, which stands for `-zero`
+/// times the scale.
 fn around_zero(x: Expr, zero: f64) -> Expr {
     let furthest = furthest(x);
     let scale = furthest / -zero;
@@ -72,6 +78,7 @@ fn around_zero(x: Expr, zero: f64) -> Expr {
     (codes - zero) * stored(scale)
 }
 
+/// `Q4_1` and `Q5_1`: `steps` equal steps from the block's minimum to its maximum.
 fn above_minimum(x: Expr, steps: f64) -> Expr {
     let least = x.min_keepdim(-1);
     let range = x.max_keepdim(-1) - least;
@@ -80,20 +87,23 @@ fn above_minimum(x: Expr, steps: f64) -> Expr {
     codes * stored(scale) + stored(least)
 }
 
+/// `Q8_0` and `Q8_1`: signed bytes with an `f16` scale.
 fn bytes(x: Expr) -> Expr {
     let largest = x.abs().max_keepdim(-1);
     let scale = largest / f64::from(i8::MAX);
     round_away(x * inverse(scale, largest)) * stored(scale)
 }
 
-/// GGML gives the scale the sign that makes the furthest code negative, which changes no value.
+/// `Q8_K`: signed bytes with an `f32` scale. GGML gives the scale the sign that makes the code of
+/// largest magnitude negative. That changes no value, and so is left out.
 fn bytes_with_single_scale(x: Expr) -> Expr {
     let largest = x.abs().max_keepdim(-1);
     let inverse = f64::from(i8::MAX) / largest.eq(0.0).where_cond(1.0, largest);
     round_away(x * inverse) * inverse.recip()
 }
 
-/// The scale is a quarter of the power of two below the largest size. An element halfway goes toward zero.
+/// `MXFP4`. The scale is a quarter of the largest power of two up to the block's largest magnitude.
+/// An element halfway between two codes is rounded towards zero.
 fn fp4(x: Expr) -> Expr {
     const SIZES: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
     let (size, least) = (x.abs(), 4.0 * 2f64.powi(-127));

@@ -1,8 +1,8 @@
-//! Layers that are written out as other operations: `logsumexp`, `cross_entropy` and `group_norm`.
+//! Layers that are decomposed into other operations: `logsumexp`, `cross_entropy` and `group_norm`.
 
 use crate::ops::prelude::*;
 
-/// The target of a row that has no loss, as in PyTorch.
+/// The target that marks a row as having no loss: PyTorch's default `ignore_index`.
 const IGNORED: f64 = -100.0;
 
 impl Expr {
@@ -12,12 +12,13 @@ impl Expr {
         self.logsumexp_keepdim(axis).squeeze(axis)
     }
 
-    /// As [`logsumexp`](Self::logsumexp), and the axis stays with size 1.
+    /// Like [`logsumexp`](Self::logsumexp), but keeps the axis with size 1.
     #[track_caller]
     pub fn logsumexp_keepdim(self, axis: isize) -> Self {
         let (x, at) = (self.to_float(), self.axis("logsumexp", axis));
         let wide = x.to_working();
         let max = if x.dim(axis) == 0 { wide.sum_keepdim(axis) } else { wide.max_keepdim(axis) };
+        // An infinite maximum is not subtracted, since that would give NaN.
         let shift = max.masked(max.abs().ne(f64::INFINITY));
         let log = (wide - shift)
             .exp()
@@ -28,18 +29,20 @@ impl Expr {
         (log + shift).to_dtype(x.dtype()).spells(Composite::Logsumexp(at), &[x])
     }
 
-    /// The loss of each line of logits along the axis of classes, as with PyTorch's `reduction="none"`.
+    /// The cross-entropy loss of each row of logits along the class axis, as with PyTorch's
+    /// `reduction="none"`.
     ///
-    /// `targets` has an integer for each line, of which -100 stands for no loss. Or it has the logits' own shape,
-    /// and holds probabilities.
+    /// `targets` has a class index for each row, where -100 means that the row's loss is zero.
+    /// Alternatively it has the shape of the logits, and holds probabilities.
     ///
-    /// With three or more axes, the shape of the targets says where the classes are. Logits of
-    /// `[batch, classes, length]` with targets of `[batch, length]` have them on axis 1, as in PyTorch. Logits of
-    /// `[batch, length, classes]` with the same targets have them on the last axis, as a language model does.
+    /// With three or more axes, the shape of the targets decides which is the class axis. Logits of
+    /// shape `[batch, classes, length]` with targets of shape `[batch, length]` have the classes on
+    /// axis 1, as in PyTorch. Logits of shape `[batch, length, classes]` with the same targets have
+    /// them on the last axis, as in a language model.
     ///
     /// # Panics
-    /// If the targets fit neither axis, or both, as probabilities always do. Reshape such logits to
-    /// `[rows, classes]`.
+    /// If the targets fit neither axis, or fit both, as probabilities always do with three or more
+    /// axes. Reshape such logits to `[rows, classes]`.
     #[track_caller]
     pub fn cross_entropy(self, targets: Self) -> Self {
         let (shape, last, own) = (self.shape(), self.axis("cross_entropy", -1), targets.shape());
@@ -48,7 +51,7 @@ impl Expr {
             dtype if dtype.is_float() => own == shape,
             _ => own == [&shape[..classes], &shape[classes + 1..]].concat(),
         };
-        // With one logit for each item of the batch, both axes give the same loss.
+        // With only one logit for each batch item, both axes give the same loss.
         let axes_differ = last > 1 && shape[1..].iter().any(|&size| size != 1);
         match (axes_differ && fits(1), fits(last)) {
             (false, true) => self.cross_entropy_of_last_axis(targets),
@@ -84,8 +87,8 @@ impl Expr {
         (-chosen).masked(counts).spells(Composite::CrossEntropy, &[x, targets])
     }
 
-    /// Normalises each of `groups` groups of the channels of `[batch, channels, ..]`, and then applies a weight
-    /// and a bias for each channel, which may be `None`.
+    /// Splits the channels of a `[batch, channels, ..]` tensor into `groups` groups and normalises
+    /// each. It then applies a weight and a bias for each channel, either of which may be `None`.
     #[track_caller]
     pub fn group_norm(
         self,

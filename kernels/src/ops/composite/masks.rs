@@ -1,24 +1,29 @@
-//! Triangular masks, and outputs with padding.
+//! `tril` and `triu`, and `only_where` for outputs that have padding.
 
 use crate::ops::prelude::*;
 
 impl Expr {
-    /// The matrices of the last two axes with zeros above a diagonal, which is counted up from the main one.
+    /// The lower triangle of the matrices in the last two axes, with zeros above `diagonal`. The
+    /// main diagonal is 0, and those above it are positive.
     #[track_caller]
     pub fn tril(self, diagonal: isize) -> Self {
         self.masked(self.diagonals("tril").le(diagonal as f64))
             .spells(Composite::Tril(diagonal), &[self])
     }
 
-    /// The same with zeros below the diagonal.
+    /// The upper triangle of the matrices in the last two axes, with zeros below `diagonal`.
+    /// Diagonals are numbered as in [`tril`](Self::tril).
     #[track_caller]
     pub fn triu(self, diagonal: isize) -> Self {
         self.masked(self.diagonals("triu").ge(diagonal as f64))
             .spells(Composite::Triu(diagonal), &[self])
     }
 
-    /// This tensor as an output whose elements are padding where `mask` is not set. A kernel may leave anything
-    /// there. They stay padding through reshapes, transposes, `narrow`, `cat` and casts, and are zeros to all else.
+    /// Marks the elements where `mask` is false as padding. In an output, a kernel may leave any
+    /// value there.
+    ///
+    /// The elements stay padding through reshapes, transposes, `narrow`, `cat` and casts. All other
+    /// operations read them as zeros.
     #[track_caller]
     pub fn only_where(self, mask: Self) -> Self {
         let (own, of_mask, dtype) = (self.shape(), mask.shape(), mask.dtype());
@@ -31,7 +36,8 @@ impl Expr {
         self.masked(mask).spells(Composite::OnlyWhere, &[mask])
     }
 
-    /// For a matrix of the last two axes, each element's column less its row.
+    /// The matrix of `column - row` for the last two axes. `name` is the operation to name in a
+    /// panic.
     #[track_caller]
     pub(crate) fn diagonals(self, name: &str) -> Self {
         let shape = self.shape();

@@ -1,7 +1,9 @@
-//! Operations that other nodes spell out.
+//! Operations that are decomposed into other operations, such as attention and `cross_entropy`.
 //!
-//! Such a node passes on the result of those, so its value, its budget and its code follow from theirs. It
-//! tells an engine what it may use its own operation for, and has rules only where the whole differs from its parts.
+//! The method of `Expr` adds the decomposition to the graph, followed by a *composite* node that
+//! passes its result on. So the value, the budget and the generated code follow from the
+//! decomposition. The composite node tells an engine that it may use a native operation instead,
+//! and has rules of its own only where the whole differs from its parts.
 
 mod attention;
 mod attention_form;
@@ -22,19 +24,24 @@ use crate::rounding::local::StoreRounding;
 use crate::tensor::float::FloatFormat;
 use crate::tensor::quant::{self, Quant};
 
-/// What an [`Op::Composite`](crate::ops::Op::Composite) stands for. The operands named here follow its first.
+/// The operation that an [`Op::Composite`](crate::ops::Op::Composite) node stands for.
+///
+/// The node's first operand is the result, as computed by simpler nodes. The operands listed here
+/// come after it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Composite {
-    /// Operands `q, k, v`, and perhaps a mask that broadcasts to the logits.
+    /// Operands `q, k, v` and an optional mask that broadcasts to the logits: scaled dot-product
+    /// attention.
     Attention(AttentionForm),
     /// Operands `q, k`: their scaled products, inside attention or its gradient.
     Logits(AttentionForm),
     /// Operand `x`: `log(sum(exp(x)))` along this axis, which stays with size 1.
     Logsumexp(usize),
-    /// Operands `logits, targets`: one loss for each line along the last axis.
+    /// Operands `logits, targets`: the cross-entropy loss of each row, with the classes on the last
+    /// axis.
     CrossEntropy,
-    /// Operands `x, weight, bias`, of which the last two are there as the flags say.
+    /// Operands `x`, then the weight and the bias if there are any: a group norm.
     GroupNorm {
         /// The number of groups that axis 1 is split into.
         groups: usize,
@@ -45,40 +52,42 @@ pub enum Composite {
         /// Whether a bias is among the operands.
         bias: bool,
     },
-    /// Operands `x, ids, src`: the slices of `src` added to those of `x` along this axis.
+    /// Operands `x, ids, src`: `x` with the slices of `src` added at the indices `ids` of this
+    /// axis.
     IndexAdd(usize),
     /// Operand `x`, with zeros above this diagonal.
     Tril(isize),
     /// Operand `x`, with zeros below this diagonal.
     Triu(isize),
-    /// Operand `blocks`: the values that those bytes stand for.
+    /// Operand `blocks`: the values that those packed bytes decode to.
     Quantized(Quant),
-    /// Operand `x`, rounded to the format and back.
+    /// Operand `x`, quantised to the format and dequantised again.
     FakeQuant(Quant),
-    /// Operands `codes, scale, zero`: `(codes - zero) * scale`, with each of those for a block.
+    /// Operands `codes, scale, zero`: `(codes - zero) * scale`, where each scale and zero point
+    /// applies to a block of codes.
     Dequantize,
-    /// No further operand: a kernel may store the values in this narrower dtype, and need not.
+    /// No further operands: a kernel may round the values to this lower-precision dtype, but does
+    /// not have to.
     Storable(DType),
     /// Operand `x`, rounded to this node's dtype as a step of the formula, which no kernel may skip.
     Rounded,
-    /// Operand `x`: the positions of its largest elements along this axis, in any order.
+    /// Operand `x`: the indices of its largest elements along this axis, in any order.
     TopkUnsorted(usize),
-    /// Operand `mask`: where that is not set, the elements are padding.
+    /// Operand `mask`: the elements where the mask is false are padding, and are not judged.
     OnlyWhere,
-    /// Operands `y, x, dy`: the gradient of `x`, given that of `y`.
+    /// Operands `y, x, dy`: the gradient of `x`, given the gradient `dy` of `y`.
     Gradient,
-    /// Operands `x, low, high`: `x` held between two bounds, of which at least one is a tensor.
+    /// Operands `x, low, high`: `x` clamped to two bounds, of which at least one is a tensor.
     Clamp,
 }
 
 impl Composite {
-    /// Returns true if the gradient goes straight to the operands, and not through the nodes that
-    /// compute the result.
+    /// Whether the gradient goes straight to the operands, and not through the decomposition.
     pub(crate) fn has_own_gradient(self) -> bool {
         matches!(self, Self::Attention(_) | Self::Logsumexp(_) | Self::FakeQuant(_) | Self::Clamp)
     }
 
-    /// Whether its rule of rounding reads more than the first operand.
+    /// Whether the rounding rule reads other operands than the first.
     pub(crate) fn has_own_rule(self) -> bool {
         matches!(self, Self::Attention(_) | Self::Logits(_) | Self::Rounded | Self::TopkUnsorted(_))
     }

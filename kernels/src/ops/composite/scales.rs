@@ -1,18 +1,22 @@
-//! Quantising with scales and zero points that are tensors of their own, as fp8, GPTQ and AWQ kernels have them.
+//! `quantize` and `dequantize`, for scales and zero points that are separate tensors, as in fp8,
+//! GPTQ and AWQ kernels.
 
 use crate::ops::prelude::*;
 use crate::tensor::dtype::DTypeKind;
 
 impl Expr {
-    /// `(codes - zero) * scale`, in the dtype of `scale`.
+    /// `(codes - zero) * scale`, where this tensor holds the codes. The result has the dtype of
+    /// `scale`.
     ///
-    /// The shape of `scale`, and of `zero` unless that is a number, says what shares one. Each axis is split into as
-    /// many equal blocks as it has there. For codes of `[n, k]`, `[]` is per tensor, `[n, 1]` per channel,
-    /// `[n, k / 128]` per group, and `[n / 128, k / 128]` per tile.
+    /// The shape of `scale` says which codes share a scale: each axis of the codes is split into as
+    /// many equal blocks as `scale` has elements along it. The same goes for `zero`, unless it is a
+    /// number. For codes of shape `[n, k]`, `[]` is per tensor, `[n, 1]` per channel, `[n, k /
+    /// 128]` per group, and `[n / 128, k / 128]` per tile.
     #[track_caller]
     pub fn dequantize(self, scale: Self, zero: impl Into<Operand>) -> Self {
         let (scale, zero, shape) = (scale.to_float(), zero.into(), self.shape());
-        // Codes of 32 bits, such as the sums of an integer matmul, may be far beyond the range of f16.
+        // Codes of more than 8 bits, such as the sums of an integer matmul, may be far beyond the
+        // range of f16.
         let dtype = scale.dtype();
         let has_wide_codes = dtype::is_integer(self.dtype()) && self.dtype().size() > 1;
         let working = if has_wide_codes { dtype::working(dtype) } else { dtype };
@@ -23,10 +27,11 @@ impl Expr {
             .spells(Composite::Dequantize, &[self, scale, zero])
     }
 
-    /// `round(x / scale) + zero` as integers of this dtype, or `x / scale + zero` in fp8. Both saturate. The shapes
-    /// are as in [`dequantize`](Self::dequantize).
+    /// `round(x / scale) + zero` for an integer `dtype`, or `x / scale + zero` for fp8. Both
+    /// saturate. The shapes of `scale` and `zero` are as in [`dequantize`](Self::dequantize).
     ///
-    /// A kernel has to round the same way. Only within rounding of a tie is either neighbour right.
+    /// A kernel has to give the same codes. Either neighbouring code is accepted only for a value
+    /// within rounding error of the midpoint between them.
     #[track_caller]
     pub fn quantize(self, scale: Self, zero: impl Into<Operand>, dtype: DType) -> Self {
         let x = if self.dtype().is_float() { self.to_working() } else { self.to_dtype(DType::F32) };
@@ -44,7 +49,8 @@ impl Expr {
         }
     }
 
-    /// Each element repeated over its block, in a shape that broadcasts to `to`.
+    /// Repeats each scale or zero point over its block, which gives a shape that broadcasts to
+    /// `to`. `name` is the operation to name in a panic.
     #[track_caller]
     fn per_block(mut self, name: &str, to: &[usize]) -> Self {
         let own = self.shape();

@@ -1,4 +1,7 @@
-//! The position of each line's largest element.
+//! `argmax`: the index of the largest element along an axis.
+//!
+//! If several elements are within rounding of the largest (a tie), a correct kernel may return the
+//! index of any of them.
 
 use super::extreme::{extreme_of, winner};
 use super::{picked, reduce};
@@ -53,6 +56,7 @@ impl Operation for Argmax {
         let (is_max, is_nan) =
             (g.map(ScalarFunction::Eq, &[x, max]), g.map(ScalarFunction::Ne, &[x, x]));
         let mut wins = g.map(ScalarFunction::Add, &[is_max, is_nan]);
+        // Indices are computed as floats, and `f32` cannot represent those beyond 2^24.
         if len > 1 << f32::MANTISSA_DIGITS {
             wins = g.convert(wins, DType::F64);
         }
@@ -70,7 +74,7 @@ fn first_largest<T: Real>(line: &[T]) -> T {
     T::from_f64(first.expect("the maximum is one of the elements") as f64)
 }
 
-/// The row-major positions of each line along `axis`.
+/// For each slice along `axis`, the row-major positions of its elements.
 pub(crate) fn positions_along(shape: &[usize], axis: usize) -> impl Iterator<Item = Vec<usize>> {
     let (outer, len, inner) = shape::around(shape, axis);
     (0..outer * inner).map(move |line| {
@@ -78,7 +82,8 @@ pub(crate) fn positions_along(shape: &[usize], axis: usize) -> impl Iterator<Ite
     })
 }
 
-/// The places in a line of the elements that may be its largest, exact's first.
+/// The indices along the axis that a correct kernel may return for the elements at `line`. The f64
+/// reference's index comes first.
 fn contenders(x: &Estimate, line: &[usize]) -> Vec<usize> {
     let best = winner(line.iter().map(|&at| x.value[at]), Binary::Maximum);
     let is_rival =

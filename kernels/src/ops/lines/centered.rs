@@ -1,4 +1,5 @@
-//! A mean and the squared distances from it, as a variance and a norm both need them.
+//! The mean of a row and the sum of squared distances from it, which the variance and the norms
+//! share.
 
 use crate::ops::prelude::*;
 use crate::primitives::Pass;
@@ -7,29 +8,32 @@ use crate::rounding::alike::{ComparedPairs, StridedLine, is_ramp};
 use crate::rounding::precision::larger;
 use crate::rounding::summation::{BOUND_IN_DEVIATIONS, SumProfile};
 
-/// An error in Welford's running mean enters the sum of squares twice, which is four times in the variance.
+/// An error in Welford's running mean enters the sum of squares twice, which multiplies its
+/// variance by 4.
 const WELFORD: f64 = 4.0;
-/// The fourth power of a normal error has this mean, in squared variances.
+/// The mean of the fourth power of a normal error, in units of its squared variance.
 const FOURTH_MOMENT: f64 = 3.0;
-/// The square of a bounded error's largest size, over its variance.
+/// The squared bound of a uniform error, in units of its variance.
 const PEAK: f64 = 3.0;
 
-/// The errors of a line less its mean.
+/// A row's mean and sum of squared distances, with the errors from computing them.
 pub(super) struct CenteredErrors {
+    /// The mean, or 0 if the row is not centred.
     pub center: f64,
-    /// The variance of the error that computing the mean adds to every element.
+    /// The variance of the random error in `center`.
     pub center_variance: f64,
-    /// The deviation of a further one, which all lines may share.
+    /// The standard deviation of the systematic error in `center`, which all rows may share.
     pub center_drift: f64,
-    /// The sum of the squared distances from the mean.
+    /// The sum of the squared distances from `center`.
     pub squares: f64,
-    /// The variance of the error that computing that sum adds.
+    /// The variance of the random error in `squares`.
     pub squares_variance: f64,
+    /// The standard deviation of the systematic error in `squares`.
     pub squares_drift: f64,
 }
 
 impl CenteredErrors {
-    /// With `is_centered` false the center is zero.
+    /// If `is_centered` is false, as in an RMS norm, distances are measured from zero.
     pub fn of(
         line: &[f64],
         is_centered: bool,
@@ -51,9 +55,11 @@ impl CenteredErrors {
         let squares: Vec<f64> = line.iter().map(|x| (x - center) * (x - center)).collect();
         let profile = SumProfile::new(&squares, partners, accumulator);
         let errors = profile.errors(accumulator);
-        // Welford's running mean is off by a rounding at each step, which enters the sum at once.
+        // Welford's running mean is rounded at each step, and that error enters the sum of squares
+        // to first order.
         let running = WELFORD * precision.noise(center) * profile.sum * n;
-        // On a ramp those roundings are all alike, and the mean falls behind by up to half a step each time.
+        // If the row rises or falls in equal steps (a ramp), those roundings all go the same way,
+        // and the mean lags by up to half an ulp for each element.
         let is_ramp =
             is_centered && is_ramp(StridedLine { data: line, len: line.len(), stride: 1 });
         let size = center.abs().max((profile.sum / n).sqrt());
@@ -62,7 +68,7 @@ impl CenteredErrors {
         } else {
             0.0
         };
-        // An error in the center adds its square for each element.
+        // An error `e` in the mean adds `n * e^2` to the sum of squares.
         let off_center = n * (center_variance + PEAK * center_drift * center_drift);
         Self {
             center,
@@ -79,7 +85,7 @@ impl CenteredErrors {
     }
 }
 
-/// `x` less its mean, and its population variance.
+/// Lowers `x - mean(x)` and the population variance of `x` to primitives, and returns both.
 pub(super) fn moments(g: &mut PrimitiveGraph, x: usize, axis: usize) -> (usize, usize) {
     let mean = g.mean(x, axis);
     let centered = g.map(ScalarFunction::Sub, &[x, mean]);

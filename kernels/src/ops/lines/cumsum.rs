@@ -1,4 +1,4 @@
-//! Running sums.
+//! `cumsum`: running sums along an axis.
 
 use super::transform;
 use crate::ops::prelude::*;
@@ -6,8 +6,9 @@ use crate::rounding::alike::ComparedPairs;
 use crate::rounding::samples::{ElementEstimate, lines};
 use crate::rounding::summation::{self, SumProfile};
 
-/// A plain loop hands each error on to the later sums, and a parallel scan rounds each sum anew. So this
-/// share of a sum's own variance is taken to be common to its line.
+/// The share of a running sum's rounding variance that is modelled as common to its whole row. A
+/// plain loop passes each error on to all later sums, while a parallel scan rounds each sum
+/// independently, so this lies between the two.
 const COMMON_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy)]
@@ -95,6 +96,7 @@ fn accumulate<T: Real>(line: &mut [T]) {
     }
 }
 
+/// The rounding rule. Each result gets the errors of a sum of all terms up to its position.
 fn errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     let (len, accumulator) = (x.shape[axis], &precision.accumulator);
     lines::map(x, (axis, len), precision, &|line, response| {
@@ -117,6 +119,9 @@ fn errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate 
             inherited += line.variance(i);
 
             let bound = (prefix.len * prefix.squares).sqrt();
+            // Integer sums are exact. So are those of error-free terms that are all multiples of a
+            // power of two (`grid`), as long as the accumulator can represent the largest partial
+            // sum.
             let is_lossless = !precision.dtype.is_float()
                 || inherited == 0.0 && summation::is_lossless(grid, bound, accumulator);
             let mut entry = ElementEstimate { value: prefix.sum, ..ElementEstimate::default() };

@@ -1,7 +1,8 @@
-//! Two sums that a kernel may take in either order.
+//! The error of a sum over a matrix product, where a kernel may exchange the two summations.
 //!
-//! By the distributive law `sum(w * (l @ r))` is `sum(l * (w @ r^T))`. Attention's backward pass uses this to get the
-//! sum from its stored output.
+//! By the distributive law, `sum(w * (l @ r))` along the last axis equals `sum(l * (w @ r^T))`.
+//! Attention's backward pass uses the second form, since `w @ r^T` is the output that the forward
+//! pass has stored.
 
 use super::sum::sum_errors;
 use crate::ops::prelude::*;
@@ -10,8 +11,10 @@ use crate::rounding::samples::pointwise::map;
 use crate::rounding::summation;
 use crate::tensor::movement;
 
-/// The sum, with the errors of its other form too. Those do not cancel against the product's when one
-/// weight is nearly 1.
+/// The sum of `terms`, which are `weights * (left @ right)`, with the errors of both forms.
+///
+/// When one weight is nearly 1, the first form's error cancels if the sum is later subtracted from
+/// `left @ right`, as in a softmax gradient. The second form's error does not.
 pub(super) fn exchanged_sum(
     [terms, weights, left, right]: [Arc<Estimate>; 4],
     precision: &NodePrecision,
@@ -29,7 +32,8 @@ pub(super) fn exchanged_sum(
     let last = terms.shape.len() - 1;
     let left =
         movement::expand(&left.value, &left.shape, &shape::with_size(&terms.shape, last, width));
-    // The output is stored, and each product may be. Both forms have a sum of their own, as `out` has.
+    // `out` is rounded when it is stored, and its products with `left` may be too. Each form has
+    // one sum over `width`, and `out` is a sum over `keys`.
     let summing = 2.0 * summation::term_weight(width as f64) + summation::term_weight(keys as f64);
     let relative = 2.0 * precision.store.relative + summing * precision.accumulator.relative;
     let of_row = |row: usize| {

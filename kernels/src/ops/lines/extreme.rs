@@ -1,4 +1,8 @@
-//! The maximum or the minimum of each line.
+//! `max` and `min` along an axis, and the rounding rule that they share with max pooling and
+//! sorting.
+//!
+//! Such a result is a copy of one element, with that element's error. If other candidates are
+//! within rounding of it (tied), a kernel may select one of those instead, which widens the error.
 
 use super::{picked, reduce};
 use crate::ops::indexing::GatheredElements;
@@ -58,11 +62,12 @@ impl Operation for MaxOrMin {
     }
 }
 
+/// The maximum or the minimum of a non-empty row, as `pick` says.
 pub(crate) fn extreme_of<T: Real>(line: &[T], pick: Binary) -> T {
     line.iter().fold(line[0], |best, &x| pick.of(best, x))
 }
 
-/// The position of the first extreme element. NaN counts as extreme.
+/// The index of the first maximum or minimum, as `pick` says. NaN wins over any number.
 #[inline]
 pub(super) fn winner(line: impl Iterator<Item = f64>, pick: Binary) -> usize {
     let beats = |x: f64, best: f64| {
@@ -73,8 +78,12 @@ pub(super) fn winner(line: impl Iterator<Item = f64>, pick: Binary) -> usize {
     best.expect("the graph checked that there is one").0
 }
 
-/// Each result is the extreme of its `candidates`, with that one's error. Any other that can reach past it
-/// may pass on its error instead, and many such pull one way.
+/// The rounding rule of a maximum or minimum. `candidates` gives, for each result, the positions in
+/// `x` that it is selected from.
+///
+/// A result has the error of the winning element, or that of any candidate whose error can carry it
+/// past the winner. Many such candidates also bias the result: the maximum of `n` normal errors
+/// grows as `sqrt(ln n)`.
 pub(crate) fn among<I: Iterator<Item = usize>>(
     x: &Estimate,
     candidates: impl Fn(usize) -> I,
@@ -113,18 +122,20 @@ pub(crate) fn among<I: Iterator<Item = usize>>(
     contested(x, &winners, all_rivals, step)
 }
 
-/// The other elements that rounding may put in the place of one result.
+/// The effect on one result of the other elements that rounding may select in its place.
 pub(crate) struct TiedCandidates {
-    /// The position of that result.
+    /// The result's row-major position.
     pub result: usize,
-    /// The deviation of its error with theirs.
+    /// The standard deviation of the result's error, including that of the tied candidates.
     pub deviation: f64,
-    /// How far their errors pull it one way.
+    /// The signed systematic error that the candidates cause.
     pub pull: f64,
+    /// The candidates themselves, if a later comparison needs them.
     pub contest: Option<Selection>,
 }
 
-/// The elements of `x` at `picks`. Each is a plain copy, unless it has rivals.
+/// The elements of `x` at `picks`. Each keeps its error unchanged, unless it has an entry in
+/// `ties`.
 pub(crate) fn contested(
     x: &Estimate,
     picks: &[usize],
@@ -145,7 +156,8 @@ pub(crate) fn contested(
     let operands = [winners, figures(|rivals| rivals.deviation), figures(|rivals| rivals.pull)];
     let precision = step.precision.with_sampler(step.precision.sampler.always_read());
     let widened = pointwise!(operands.map(Arc::new), &precision, |[x, deviation, pull], _| {
-        // The least that the samples show, so that the result is not taken for a copy of exact's winner.
+        // Add at least the smallest variance that the error samples can resolve, so that the result
+        // is not mistaken for a copy of the f64 reference's winner.
         let least = x.variance * f64::from(SAMPLE_STEP);
         let of_rivals = (deviation.value * deviation.value - x.variance).max(least);
         let local = LocalError::new(x.value, [1.0, 0.0, 0.0]).plus(of_rivals).drifting(pull.value);

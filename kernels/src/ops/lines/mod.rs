@@ -1,4 +1,8 @@
-//! Operations on each line along an axis.
+//! Operations that work along one axis: reductions, `cumsum`, softmax and norms.
+//!
+//! A *line* is one slice of a tensor along that axis, such as a row. This file has what the
+//! operations share: shape rules, loops over lines for the eager reference, and the propagation of
+//! errors through a reduction.
 
 mod argmax;
 mod centered;
@@ -24,7 +28,7 @@ use crate::rounding::samples::ElementEstimate;
 use crate::rounding::samples::lines::{self, OperandLine};
 use crate::tensor::movement;
 
-/// What a reduction takes of a line.
+/// What a reduction computes from each slice along its axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
@@ -32,19 +36,21 @@ pub enum Reduction {
     Sum,
     /// The mean.
     Mean,
-    /// The largest element, or NaN if there is one.
+    /// The largest element, or NaN if any element is NaN.
     Max,
-    /// The smallest element, or NaN if there is one.
+    /// The smallest element, or NaN if any element is NaN.
     Min,
     /// The position of the first largest element. NaN counts as largest.
     Argmax,
-    /// The squared distances from the mean, summed and divided by `n - correction`.
+    /// The variance: the sum of the squared distances from the mean, divided by `n - correction`.
     Var {
         /// 0 for the population variance, 1 for the sample variance.
         correction: usize,
     },
 }
 
+/// Defines two methods of `Expr` for each reduction: one that removes the axis, and one that keeps
+/// it.
 macro_rules! reductions {
     ($($method:ident $keepdim:ident $kind:ident $doc:literal)*) => {$(
         #[doc = $doc]
@@ -83,6 +89,7 @@ impl Expr {
 }
 
 impl Reduction {
+    /// The operation that applies this reduction along `axis`.
     pub(super) fn along(self, axis: usize) -> Box<dyn Operation> {
         match self {
             Self::Sum => Box::new(sum::Sum { axis }),
@@ -95,19 +102,19 @@ impl Reduction {
     }
 }
 
-/// The type of one value for each line.
+/// The type of a reduction's result: that of `x`, with size 1 on `axis`.
 fn reduced(x: &TensorType, axis: usize) -> Result<TensorType> {
     x.size(axis)?;
     Ok(x.with_shape(shape::with_size(&x.shape, axis, 1)))
 }
 
-/// The same, for a value that an empty line does not have.
+/// Like [`reduced`], but rejects an empty axis, which has no maximum or minimum.
 fn picked(x: &TensorType, axis: usize) -> Result<TensorType> {
     ensure!(x.size(axis)? > 0, "axis {axis} of shape {:?} has no elements", x.shape);
     reduced(x, axis)
 }
 
-/// One value for each line.
+/// Reduces each line along `axis` to one value with `of_line`.
 pub(super) fn reduce<T: Real>(
     (x, from): Shaped<'_, T>,
     axis: usize,
@@ -118,18 +125,21 @@ pub(super) fn reduce<T: Real>(
     (0..outer * inner).map(|line| of_line(&lines[line * len..][..len])).collect()
 }
 
-/// Each line, changed in place.
+/// A copy of `x` in which `change` has been applied to each line along `axis`.
 fn transform<T: Real>((x, from): Shaped<'_, T>, axis: usize, change: impl Fn(&mut [T])) -> Vec<T> {
     let mut lines = movement::to_lines(x, from, axis).into_owned();
     lines.chunks_mut(from[axis].max(1)).for_each(change);
     movement::from_lines(lines, from, axis)
 }
 
-/// Gives a line's result with the errors that arise in it, and fills in how much of each element's error it gets.
+/// The rounding rule of a reduction, for one line. It returns the result with the errors of the
+/// reduction's own roundings, and pushes to the vector the weight with which each element's error
+/// enters the result.
 type LineRule<'a> =
     dyn Fn(OperandLine<'_>, &mut Vec<f64>, &ComparedPairs) -> ElementEstimate + Sync + 'a;
 
-/// The errors of one value for each line.
+/// Applies a reduction's rounding rule to each line along `axis`, and adds the errors that the
+/// results inherit from `x`.
 fn reduce_errors(
     x: Arc<Estimate>,
     axis: usize,
@@ -148,7 +158,7 @@ fn reduce_errors(
     })
 }
 
-/// A result with the rounding of its store.
+/// A result whose only error so far is the rounding from storing it.
 fn stored(value: f64, precision: &NodePrecision) -> ElementEstimate {
     ElementEstimate { value, own: precision.store.variance(value), ..ElementEstimate::default() }
 }

@@ -1,4 +1,4 @@
-//! Layer norm and RMS norm.
+//! `layer_norm` and `rms_norm`.
 
 use super::centered::{CenteredErrors, mean_square, moments};
 use super::sum::mean_of;
@@ -10,8 +10,9 @@ use crate::rounding::alike::ComparedPairs;
 use crate::rounding::precision::larger;
 use crate::rounding::samples::{ElementEstimate, lines};
 
-/// Noise shrinks the scale by half of its share in the mean square. In a short line it can also turn the whole
-/// line around, for which this over the length is added.
+/// Errors in `x` add to the mean square, and so shrink the scale by half of their share in it. In a
+/// short row they can also change the direction of the whole row, for which this constant divided
+/// by the row's length is added to that half.
 const SHORT_LINE: f64 = 2.0;
 
 pub(crate) struct Norm {
@@ -85,7 +86,8 @@ impl Operation for Norm {
         let Some((_, function)) = self.affine().next() else {
             return Ok(normalize(x, self.centered, self.eps, precision));
         };
-        // A kernel may store it narrow before its weight, and before its bias.
+        // A kernel may round to 16 bits before applying the weight, and again before adding the
+        // bias.
         let y = normalize(x, self.centered, self.eps, &precision.earlier());
         if let Some(store) = step.inner_store {
             let (mut y, earlier) = (y, precision.earlier().earlier());
@@ -158,8 +160,8 @@ impl Operation for Norm {
 }
 
 impl Norm {
-    /// The gradients of `x`, of the weight if there is one, and of the bias. The forward pass may have
-    /// saved the mean and the reciprocal standard deviation in the dtype.
+    /// The gradients of `x`, of the weight if there is one, and of the bias. The forward pass may
+    /// have saved the mean and the reciprocal standard deviation rounded to the dtype of `x`.
     fn gradients(&self, operands: &[Expr], dy: Expr) -> Vec<Expr> {
         let (x, weight) = (operands[0], self.weight.then(|| operands[1]));
         let (dtype, row) = (x.storage(), [x.dim(-1)]);
@@ -177,7 +179,7 @@ impl Norm {
         [of_x].into_iter().chain(of_weight).chain([wide_dy.summed_to(&row)]).collect()
     }
 
-    /// The operands after the first, and how each is applied.
+    /// The name of each operand after `x`, and the function that applies it.
     fn affine(&self) -> impl Iterator<Item = (&'static str, Binary)> {
         let weight = self.weight.then_some(("weight", Binary::Mul));
         weight.into_iter().chain(self.bias.then_some(("bias", Binary::Add)))
@@ -198,8 +200,10 @@ impl Norm {
     }
 }
 
-/// `y = (x - mean) * r` with `r = 1 / sqrt(mean square + eps)`. To first order an error `e` in `x`
-/// gives `r * (e - mean(e) - y * mean(y * e))`.
+/// The rounding rule of a norm before its weight and bias.
+///
+/// The result is `y = (x - mean) * r`, with `r = 1 / sqrt(mean square + eps)`. To first order, an
+/// error `e` in `x` changes it by `r * (e - mean(e) - y * mean(y * e))`.
 fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecision) -> Estimate {
     let (axis, len) = (x.shape.len() - 1, x.shape[x.shape.len() - 1]);
     let partners = ComparedPairs::new(len);
@@ -209,7 +213,7 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
         let r = 1.0 / (stats.squares / n + eps).sqrt();
         let normalized = || line.value.iter().map(|x| (x - stats.center) * r);
         if r == 0.0 {
-            // An infinite element makes all the others exactly zero.
+            // An infinite element makes all other results of its row exactly zero.
             let exactly = |value| {
                 ElementEstimate { value, ..ElementEstimate::default() }.unbounded_if(is_open)
             };
@@ -219,12 +223,14 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
             normalized().zip(line.variances()).fold([0.0; 3], |[a, b, c], (y, variance)| {
                 [a + variance, b + y * variance, c + y * y * variance]
             });
+        // The variance of `r * mean(e)`, its covariance with `r * mean(y * e)`, and the variance of
+        // the latter.
         let [of_mean, mixed, of_scale] = moments.map(|moment| r * r * moment / (n * n));
         let inflation = of_mean * (n - c) * (0.5 + SHORT_LINE / n);
         let [center, scale] = &mut response.statistics;
         (center.value, center.noise) = (stats.center, stats.center_variance * r * r);
         scale.value = stats.squares;
-        // A root and a division may each be approximate.
+        // The square root and the division may each be approximate.
         scale.noise = stats.squares_variance * (r * r / (2.0 * n)).powi(2)
             + (precision.working_error(eps) * r * r / 2.0).powi(2)
             + precision.noise(FUNCTION)

@@ -1,4 +1,4 @@
-//! Softmax and its logarithm.
+//! `softmax` and `log_softmax`.
 
 use super::extreme::extreme_of;
 use super::sum::sum_of;
@@ -16,7 +16,8 @@ use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
 use libm::{exp, log, log1p};
 use std::f64::consts::LOG2_E;
 
-/// log2(e) is off by 0.22 unit roundoffs in `f32`, which is the deviation of a uniform error of this size.
+/// In `f32`, log2(e) is off by 0.22 unit roundoffs. A uniform error with this bound has that
+/// standard deviation.
 const LOG2_E_ERROR: f64 = 0.4;
 
 pub(crate) struct Softmax {
@@ -25,7 +26,7 @@ pub(crate) struct Softmax {
 }
 
 impl Expr {
-    /// `exp(x) / sum(exp(x))` along an axis. A line that is -Inf throughout gives NaN.
+    /// `exp(x) / sum(exp(x))` along an axis. A row whose elements are all -Inf gives NaN.
     #[track_caller]
     pub fn softmax(self, axis: isize) -> Self {
         self.to_float().apply(Op::Softmax { axis: self.axis("softmax", axis), log: false }, &[])
@@ -117,7 +118,8 @@ impl Softmax {
     fn of_line<T: Real>(&self, line: &mut [T]) {
         let max = extreme_of(line, Binary::Maximum);
         if self.log {
-            // The largest term is 1. It is kept apart, so that a rest below its rounding still counts.
+            // The largest term is exactly 1. Leaving it out and using `log1p` keeps terms that
+            // would be lost when added to 1.
             let is_largest = |x: T| x - max == T::ZERO;
             let ties = line.iter().filter(|&&x| is_largest(x)).count();
             let others = sum_of(line, |x| if is_largest(x) { T::ZERO } else { (x - max).exp() });
@@ -131,7 +133,8 @@ impl Softmax {
     }
 }
 
-/// The largest term is 1. It is kept apart, so that a rest below its rounding still counts.
+/// Lowers `log(sum(terms))`, where `terms` is `exp(shifted)`. The largest term is exactly 1. It is
+/// left out of the sum, so that terms which would be lost when added to 1 still count.
 fn log_of_sum(g: &mut PrimitiveGraph, shifted: usize, terms: usize, axis: usize) -> usize {
     let is_largest = g.map_with(ScalarFunction::Eq, shifted, 0.0);
     let (zero, one) = (g.constant(0.0, terms), g.constant(1.0, terms));
@@ -141,7 +144,7 @@ fn log_of_sum(g: &mut PrimitiveGraph, shifted: usize, terms: usize, axis: usize)
     });
     let further_ties = g.map_with(ScalarFunction::Sub, ties, 1.0);
     let rest = g.map(ScalarFunction::Add, &[others, further_ties]);
-    // log(1 + rest), with what the addition lost put back to first order.
+    // `log1p(rest)`: `log(1 + rest)`, corrected to first order for the rounding of the addition.
     let sum = g.map_with(ScalarFunction::Add, rest, 1.0);
     let kept = g.map_with(ScalarFunction::Sub, sum, 1.0);
     let lost = g.map(ScalarFunction::Sub, &[rest, kept]);
@@ -150,10 +153,12 @@ fn log_of_sum(g: &mut PrimitiveGraph, shifted: usize, terms: usize, axis: usize)
     g.map(ScalarFunction::Add, &[log, correction])
 }
 
-/// Element `i` is `sigmoid(x_i - logsumexp(the others))`, so its error is that of this one logit.
+/// The rounding rule. Result `i` is `sigmoid(x_i - logsumexp(the others))`, so its error follows
+/// from the error of that one logit.
 ///
-/// It may also be `exp(x - log_sum_exp)`, whose log-sum-exp rounds at its full size. If several operations read it, it
-/// `is_rebuilt` for the later ones from a saved log-sum-exp, and from logits that are scaled and rounded anew.
+/// A kernel may also compute `exp(x - logsumexp(x))`, where the log-sum-exp has a rounding error
+/// relative to its full size. If several operations read the result, the later ones may recompute
+/// it from a saved log-sum-exp and from logits that are scaled and rounded again.
 fn errors(
     x: Arc<Estimate>,
     axis: usize,
@@ -174,7 +179,8 @@ fn errors(
         let rest =
             || all.terms.iter().enumerate().filter(|&(i, _)| Some(i) != top).map(|x| x.1).sum();
         let log_sum = if is_log && all.sum < 2.0 { log1p(rest()) } else { log(all.sum) };
-        // The relative error of the denominator. Online softmax rescales it as it goes.
+        // The relative error of the denominator, which an online softmax also rescales at each new
+        // maximum.
         let errors = profile.errors(&precision.accumulator).times(1.0 / all.sum);
         let mut summing = errors.variance + precision.noise(FUNCTION);
         let drift = larger(
@@ -182,17 +188,20 @@ fn errors(
             all.rescalings() * precision.work.format.unit / BOUND_IN_DEVIATIONS * EXTRA_STEP,
         );
         if is_log {
-            // The sum and its logarithm may be stored narrow, and `max + log_sum` taken first.
+            // A kernel may store the sum and its logarithm in 16 bits, and may compute `max +
+            // log_sum` before subtracting it.
             summing +=
                 precision.store.relative * (1.0 + log_sum * log_sum) + precision.noise(all.max);
         }
         if is_rebuilt {
             summing += precision.noise(EXTRA_STEP * (all.max.abs() + log_sum));
         } else if !is_log {
-            // A kernel that has the choice is sound in that form only while it leaves half of the digits.
+            // A kernel may use `exp(x - logsumexp(x))`, but that only counts as correct while it
+            // keeps half of the digits.
             let largest = precision.work.format.unit.sqrt().recip();
             let step = precision.work.format.ulp((all.max + log_sum).abs().min(largest));
-            // The larger error counts, since that of the sum is already the worst of all orders.
+            // Take the larger of the two errors and not their sum, since `summing` already assumes
+            // the worst order of summation.
             summing = summing.max(precision.noise(step / 2.0 / precision.work.format.unit));
         }
         summing += precision.exponential(log_sum)
@@ -210,7 +219,8 @@ fn errors(
         let linear =
             all.terms.iter().zip(line.variances()).map(|(term, variance)| term * term * variance);
         let linear_pull = linear.sum::<f64>() / (all.sum * all.sum);
-        // What an element inherits to first order, over its squared slope.
+        // The variance that a result with probability `p` inherits to first order, divided by its
+        // squared slope.
         let linear =
             move |p: f64, variance: f64| (variance * (1.0 - 2.0 * p) + linear_pull).max(0.0);
         let (max, sum, own_precision) = (all.max, all.sum, *precision);
@@ -233,6 +243,8 @@ fn errors(
             },
         );
 
+        // Add the errors of an approximate `exp`, and the effects beyond first order of large
+        // errors in `x`.
         let pulled = all.weighted_variance / (all.sum * all.sum);
         let is_approximate = !is_log && precision.approximates();
         for i in (0..len).take_while(|_| is_approximate || !line.deviation.is_empty()) {
@@ -241,7 +253,8 @@ fn errors(
             if is_approximate && shift.is_finite() {
                 entry.own += slope * slope * precision.exponential(shift);
             }
-            // An exponential is straight across an error of a small deviation.
+            // For small errors the exponential is nearly linear, so first order is enough.
+            // Otherwise it is evaluated at several distances from the logit.
             if variance + pulled > SLIGHT.powi(4) && shift.is_finite() {
                 let (logit, rest) = all.logit(line, i, top);
                 let deviation = (variance + rest.max(0.0)).sqrt();
@@ -254,7 +267,8 @@ fn errors(
     })
 }
 
-/// The variance of an exponent `shift`. Its subtraction rounds, and so do log2(e) and the product with it.
+/// The variance of the error in the exponent `shift = x - max`. The subtraction rounds, and so do
+/// log2(e) and the product with it in a kernel that uses `exp2`.
 #[inline(always)]
 fn of_shift(shift: f64, precision: &NodePrecision) -> f64 {
     let format = precision.work.format;
@@ -264,7 +278,7 @@ fn of_shift(shift: f64, precision: &NodePrecision) -> f64 {
     precision.noise(subtracted) + precision.noise(scaled) + precision.noise(LOG2_E_ERROR * shift)
 }
 
-/// The exponentials of a line less its maximum.
+/// The terms `exp(x - max)` of one row, and their sum.
 struct Exponentials {
     max: f64,
     terms: Vec<f64>,
@@ -275,7 +289,8 @@ struct Exponentials {
 }
 
 impl Exponentials {
-    /// Element `i` less the log-sum-exp of the others, and the variance of the latter.
+    /// Returns `x_i - logsumexp(the others)` and the variance of that log-sum-exp. `top` is the
+    /// index of the row's maximum.
     fn logit(&self, line: OperandLine<'_>, i: usize, top: Option<usize>) -> (f64, f64) {
         let (max, sum, variance) = if Some(i) == top {
             let others = Self::of(line, top);
@@ -287,10 +302,11 @@ impl Exponentials {
         (line.value[i] - max - log(sum), variance / sum.powi(2))
     }
 
-    /// An online softmax rescales its sum at each new maximum. This is how often that happens to the average
-    /// term, beyond the few times that any line has. On a ramp each of those errs alike.
+    /// How many times an online softmax rescales the average term, beyond the few times that are
+    /// usual. It rescales its sum at each new maximum, and on a steadily rising row those
+    /// rescalings all err in the same direction.
     fn rescalings(&self) -> f64 {
-        /// A random line has a few new maxima, whose errors are in the rule for its sum.
+        /// A random row has a few new maxima. The rule for the sum already covers their errors.
         const USUAL: f64 = 4.0;
         let (mut highest, mut before, mut rescaled) = (0.0, 0.0, 0.0);
         for &term in &self.terms {
@@ -302,6 +318,7 @@ impl Exponentials {
         (rescaled / self.sum - USUAL).max(0.0)
     }
 
+    /// The exponentials of `line`, leaving out the element at index `without`.
     fn of(line: OperandLine<'_>, without: Option<usize>) -> Self {
         let kept = |(i, &x): (usize, &f64)| if Some(i) == without { f64::NEG_INFINITY } else { x };
         let values = || line.value.iter().enumerate().map(kept);
@@ -313,7 +330,7 @@ impl Exponentials {
             if variance < SLIGHT.powi(4) || x == f64::NEG_INFINITY {
                 return linear;
             }
-            // A term that is too small to matter may still rise to matter within its error.
+            // A term that is negligible at its exact value may become significant within its error.
             let risen = x - max + UNLIKELY * variance.sqrt() - log(sum);
             let moved =
                 if risen > -log(f64::EPSILON) { risen } else { log1p(exp(risen) - term / sum) };

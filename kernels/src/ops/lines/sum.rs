@@ -1,4 +1,4 @@
-//! Sums and means.
+//! `sum` and `mean` along an axis.
 
 use super::exchanged::exchanged_sum;
 use super::{reduce, reduce_errors, reduced, stored};
@@ -6,7 +6,8 @@ use crate::ops::prelude::*;
 use crate::rounding::samples::ElementEstimate;
 use crate::rounding::summation::{self, SumProfile};
 
-/// Eager adds up to this many terms from left to right, and more by halves.
+/// The eager reference adds up to this many terms from left to right, and splits longer sums in
+/// half.
 const IN_A_ROW: usize = 16;
 
 pub(super) struct Sum {
@@ -109,6 +110,7 @@ impl Operation for Mean {
 
     fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
         let x = site.operand(0);
+        // A mean of squares may be a variance, which a kernel may divide by `n - 1`.
         let is_square = match x.op() {
             Op::Binary(Binary::Mul) => x.operands()[0] == x.operands()[1],
             Op::Binary(Binary::Pow) => x.operand(1).scalar() == Some(2.0),
@@ -122,7 +124,8 @@ impl Operation for Mean {
     }
 }
 
-/// A pairwise sum, whose error grows only with the logarithm of the length.
+/// The sum of `term(x)` over a row. It is a pairwise sum, whose error grows only with the logarithm
+/// of the length.
 pub(super) fn sum_of<T: Real>(line: &[T], term: impl Fn(T) -> T + Copy) -> T {
     if line.len() <= IN_A_ROW {
         return line.iter().fold(T::ZERO, |total, &x| total + term(x));
@@ -135,6 +138,7 @@ pub(crate) fn mean_of<T: Real>(line: &[T], term: impl Fn(T) -> T + Copy) -> T {
     sum_of(line, term) / T::from_f64(line.len() as f64)
 }
 
+/// The rounding rule of a sum along `axis`, whose terms a kernel may add in any order.
 pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     let (terms, accumulator) = (x.shape[axis], &precision.accumulator);
     let mut out = reduce_errors(x, axis, precision, &|line, weights, partners| {
@@ -157,7 +161,8 @@ pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecisio
     out
 }
 
-/// No mean is taken to be lossless, since each term may be scaled before it is added.
+/// The rounding rule of a mean along `axis`. Unlike a sum, a mean is never assumed to be exact,
+/// since a kernel may scale each term before adding it.
 pub(crate) fn mean_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     reduce_errors(x, axis, precision, &|line, weights, partners| {
         let profile = SumProfile::new(line.value, partners, &precision.accumulator);

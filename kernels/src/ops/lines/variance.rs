@@ -1,4 +1,4 @@
-//! The variance of each line.
+//! `var`: the variance along an axis.
 
 use super::centered::{CenteredErrors, moments};
 use super::sum::{mean_of, sum_of};
@@ -6,8 +6,8 @@ use super::{Reduction, reduce, reduce_errors, reduced, stored};
 use crate::ops::prelude::*;
 use crate::rounding::samples::ElementEstimate;
 
-/// The mean square of `n` normal errors has a relative variance of `2 / n`. This is four times that, since the
-/// errors differ in size and so count as fewer.
+/// The mean square of `n` normal errors has a relative variance of `2 / n`. The numerator here is
+/// four times as large, since errors of unequal sizes average out as if there were fewer of them.
 const SCATTER_OF_NOISE: f64 = 8.0;
 
 pub(super) struct Variance {
@@ -16,13 +16,14 @@ pub(super) struct Variance {
 }
 
 impl Expr {
-    /// The variance along an axis: the squared distances from the mean over `n - correction`.
+    /// The variance along an axis: the sum of the squared distances from the mean, divided by `n -
+    /// correction`.
     #[track_caller]
     pub fn var(self, axis: isize, correction: usize) -> Self {
         self.var_keepdim(axis, correction).squeeze(axis)
     }
 
-    /// As [`var`](Self::var), and the axis stays with size 1.
+    /// Like [`var`](Self::var), but keeps the axis with size 1.
     #[track_caller]
     pub fn var_keepdim(self, axis: isize, correction: usize) -> Self {
         self.reduce(Reduction::Var { correction }, axis)
@@ -53,7 +54,8 @@ impl Operation for Variance {
             let centered = CenteredErrors::of(line.value, true, partners, precision);
             let (n, divisor) = (line.value.len() as f64, self.divisor(line.value.len()));
             weights.extend(line.value.iter().map(|x| 2.0 * (x - centered.center) / divisor));
-            // Noise has a variance of its own, which adds to the result whatever its sign.
+            // The errors in `x` have a variance themselves, which raises the result whatever their
+            // signs.
             let inflation = line.variances().sum::<f64>() * (1.0 - 1.0 / n) / divisor;
             let result = stored(centered.squares / divisor, precision);
             let summing =

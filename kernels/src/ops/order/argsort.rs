@@ -1,4 +1,5 @@
-//! The positions of each line's elements in sorted order. Among ties any order is right.
+//! The indices that `sort` and `topk` return. Elements that are equal, or within rounding of each
+//! other, may come in any order.
 
 use super::{Ranking, SortOrder};
 use crate::ops::prelude::*;

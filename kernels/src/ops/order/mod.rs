@@ -1,4 +1,7 @@
-//! Lines in sorted order: their values, and the positions that those come from.
+//! `sort` and `topk`. The sorted values and their indices are separate nodes of a graph.
+//!
+//! In this folder a *line* is one slice along the sorted axis, and an element's *rank* is its place
+//! in the sorted line.
 
 mod argsort;
 mod ranking;
@@ -13,6 +16,7 @@ use crate::ops::prelude::*;
 use crate::tensor::movement;
 use std::cmp::Ordering;
 
+/// The axis and the direction of a sort.
 #[derive(Clone, Copy)]
 pub(crate) struct SortOrder {
     pub axis: usize,
@@ -24,7 +28,7 @@ impl SortOrder {
         if self.descending { "topk" } else { "sort" }
     }
 
-    /// The type of the values that are kept.
+    /// The shape rule: the type of the sorted values, of which the first `k` in each line are kept.
     fn kept(self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let ([x], axis) = (typing.exactly()?, self.axis);
         let (len, kept) = (x.size(axis)?, typing.stated()?.size(axis)?);
@@ -36,13 +40,13 @@ impl SortOrder {
         Ok(x.with_shape(shape::with_size(&x.shape, axis, kept)))
     }
 
-    /// NaN is the largest, and the two zeros are equal.
+    /// The sort's comparison. NaN counts as largest, and -0.0 equals 0.0.
     fn compare(self, a: f64, b: f64) -> Ordering {
         let rising = a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
         if self.descending { rising.reverse() } else { rising }
     }
 
-    /// The row-major positions of each line's elements in sorted order. Equal ones stay in theirs.
+    /// For each line, the row-major positions of its elements in sorted order. The sort is stable.
     fn lines(self, values: &[f64], from: &[usize]) -> impl Iterator<Item = Vec<usize>> {
         positions_along(from, self.axis).map(move |mut line| {
             line.sort_by(|&a, &b| self.compare(values[a], values[b]));
@@ -50,24 +54,25 @@ impl SortOrder {
         })
     }
 
-    /// The row-major position that each element of a result of shape `to` comes from.
+    /// For each element of a result of shape `to`, the row-major position that it is copied from.
     fn picks(self, values: &[f64], from: &[usize], to: &[usize]) -> Vec<usize> {
         let kept = self.lines(values, from).flat_map(|line| line.into_iter().take(to[self.axis]));
         movement::from_lines(kept.collect(), to, self.axis)
     }
 
-    /// The position along the axis of a row-major one.
+    /// The index along the sorted axis of the element at row-major position `flat`.
     fn position(self, flat: usize, from: &[usize]) -> usize {
         let (_, len, inner) = shape::around(from, self.axis);
         flat / inner % len
     }
 
-    /// The positions in primitives. Each element counts those before it, and each rank looks for its element.
+    /// Lowers the sorted indices to primitives, by comparing all pairs. An element's rank is the
+    /// number of elements that sort before it. Each rank then finds the element that has it.
     fn in_primitives(self, g: &mut PrimitiveGraph, x: usize, to: &[usize]) -> usize {
         let (from, axis) = (g.shape(x), self.axis);
         let (own, other) = (g.repeated(x, axis + 1, from[axis]), g.repeated(x, axis, from[axis]));
         let (low, high) = if self.descending { (own, other) } else { (other, own) };
-        // `a <= b`, with NaN as the largest.
+        // Non-zero where `a <= b`, with NaN as the largest value.
         let at_most = |g: &mut PrimitiveGraph, a, b| {
             let (is_below, is_nan) =
                 (g.map(ScalarFunction::Le, &[a, b]), g.map(ScalarFunction::Ne, &[b, b]));

@@ -1,4 +1,9 @@
-//! Which orders of a line are right: any that differs from exact's only among tied elements.
+//! The rounding rule for the indices of a sort or top-k.
+//!
+//! Two elements are *tied* if they are equal, or so close that rounding may swap them. A kernel's
+//! order is correct if it differs from the f64 reference's only among tied elements. Where the
+//! kernel's indices are observed in its outputs, the reference follows them as far as they are
+//! correct. Elsewhere the search over ties chooses a branch for each rank.
 
 use super::SortOrder;
 use crate::ops::lines::positions_along;
@@ -8,26 +13,27 @@ use crate::rounding::jumps::DiscontinuousResult;
 use crate::rounding::thresholds::MAX_BRANCHES;
 use std::collections::VecDeque;
 
-/// A search tries every order of this many rivals.
+/// Up to this many tied candidates, the search over ties tries every order.
 const FEW_RIVALS: usize = 5;
 
-/// An operation that gives the positions of each line's first elements.
+/// An operation that returns the indices of the first elements of each sorted line.
 #[derive(Clone, Copy)]
 pub(crate) struct Ranking {
     pub(super) order: SortOrder,
-    /// Whether it gives them in their order, or else in any.
+    /// Whether the indices are returned in sorted order. Otherwise any order is correct.
     pub(super) is_sorted: bool,
 }
 
-/// Some results of a [`Ranking`], and the positions that they may hold in any order.
+/// A group of results of a [`Ranking`], and the indices that they may hold in any order.
 pub(crate) struct InterchangeableRanks {
+    /// The results' row-major positions.
     pub results: Vec<usize>,
-    /// The first are exact's own, one for each result.
+    /// The candidate indices, starting with the f64 reference's index for each result.
     pub ids: Vec<usize>,
 }
 
 impl Ranking {
-    /// What `op` is, if it is such an operation, and the operand that it ranks.
+    /// The ranking that `op` performs, if any, and the operand index of the tensor that it ranks.
     pub fn of(op: &Op) -> Option<(Self, usize)> {
         match *op {
             Op::Sort { axis, descending, ids: true } => {
@@ -38,6 +44,7 @@ impl Ranking {
         }
     }
 
+    /// The ranking of `topk_unsorted`.
     pub fn unsorted(axis: usize) -> Self {
         Self { order: SortOrder { axis, descending: true }, is_sorted: false }
     }
@@ -51,7 +58,8 @@ impl Ranking {
         lines.map(move |(sorted, results)| RankedLine { x, order: self.order, sorted, results })
     }
 
-    /// The positions in the order that a kernel has shown, as far as that is a right one, and else as a search asks.
+    /// The indices for `x`. They follow the kernel's observed order as far as that is correct, and
+    /// otherwise the branches that `step` chooses.
     pub fn positions(self, x: &Estimate, step: &ExactStep<'_>) -> Estimate {
         let mut out = DiscontinuousResult::new(vec![0.0; shape::count(&step.to.shape)]);
         for mut line in self.lines(x, &step.to.shape) {
@@ -66,7 +74,8 @@ impl Ranking {
         out.finish(&step.to.shape, step.precision)
     }
 
-    /// The runs of ranks that are each tied with the next, for a result of shape `to`.
+    /// The groups of consecutive ranks in which each is tied with the next, for a result of shape
+    /// `to`. If the order is unspecified, all kept ranks of a line are in one group.
     pub fn interchangeable(self, x: &Estimate, to: &[usize]) -> Vec<InterchangeableRanks> {
         let mut all = vec![];
         for line in self.lines(x, to) {
@@ -92,17 +101,19 @@ impl Ranking {
     }
 }
 
-/// One line. Rank after rank goes to the first element that is left, or to one that is tied with it.
+/// One line of a ranking. Each rank in turn goes to the first remaining element in sorted order, or
+/// to an element that is tied with it.
 struct RankedLine<'a> {
     x: &'a Estimate,
     order: SortOrder,
-    /// The row-major positions of its elements, in exact's order.
+    /// The row-major positions of the line's elements, as the f64 reference sorts them.
     sorted: Vec<usize>,
     /// The row-major position of each rank's result.
     results: Vec<usize>,
 }
 
 impl RankedLine<'_> {
+    /// The index along the axis of the element at row-major position `flat`.
     fn id(&self, flat: usize) -> usize {
         self.order.position(flat, &self.x.shape)
     }
@@ -112,22 +123,23 @@ impl RankedLine<'_> {
         self.order.compare(a.exact(), b.exact()).is_eq() || a.is_tied_with(b)
     }
 
-    /// For each position along the axis, its rank in exact's order.
+    /// For each index along the axis, the element's rank in the f64 reference.
     fn exact_ranks(&self) -> Vec<usize> {
         let mut ranks = vec![0; self.sorted.len()];
         self.sorted.iter().enumerate().for_each(|(rank, &flat)| ranks[self.id(flat)] = rank);
         ranks
     }
 
-    /// The position that a kernel has shown for a result, if that is one of the line's.
+    /// The index that the kernel's output has for a result, if that is known and in range.
     fn shown_id(&self, step: &ExactStep<'_>, result: usize) -> Option<usize> {
         let is_position =
             |id: &f64| id.fract() == 0.0 && (0.0..self.sorted.len() as f64).contains(id);
         step.shown.get(result).copied().flatten().filter(is_position).map(|id| id as usize)
     }
 
-    /// Gives each rank the result that a kernel has put it in, or that a search asks for. Tells whether that was
-    /// followed.
+    /// For an unsorted top-k: reorders `results`, so that each rank goes to the result where the
+    /// kernel put it, or else to the one that `step` chooses. Returns false if `step` left a choice
+    /// unresolved.
     fn arrange_results(&mut self, step: &ExactStep<'_>) -> bool {
         let (exact_ranks, kept) = (self.exact_ranks(), self.results.len());
         let (mut placed, mut beyond, mut free) = (vec![None; kept], vec![], vec![]);
@@ -138,13 +150,14 @@ impl RankedLine<'_> {
                 _ => free.push(result),
             }
         }
-        // An element from beyond exact's choice can only stand for one of the last ranks.
+        // An element that is not in the f64 reference's top k can only replace one of the last
+        // ranks.
         for slot in placed.iter_mut().rev().filter(|slot| slot.is_none()) {
             *slot = beyond.pop();
         }
         let (mut is_followed, first) = (true, shape::count(&step.to.shape));
         for (rank, slot) in placed.iter_mut().enumerate().filter(|(_, slot)| slot.is_none()) {
-            // These ties are numbered after those of the ranks.
+            // These ties are numbered from `first` on, after the ties between ranks.
             let choose = || (step.choose)(first + self.results[rank], &self.results, free.len());
             let side = if free.len() > 1 { choose() } else { Some(0) };
             is_followed &= side.is_some();
@@ -154,9 +167,13 @@ impl RankedLine<'_> {
         is_followed
     }
 
-    /// The place in `left` that each side of the next rank's tie stands for. Among many rivals a search moves one rank
-    /// at a time, so a side has to mean the same element whatever earlier ranks take: the first is the rank's own in
-    /// exact's order. That of a taken one means the first rival.
+    /// For each branch of the next rank's tie, the index in `left` of the element that it selects.
+    /// `tied` has the indices in `left` of the candidates, and `taken` the elements of the earlier
+    /// ranks.
+    ///
+    /// With many candidates, the search changes one rank at a time, so a branch has to select the
+    /// same element whatever the earlier ranks took. Branch 0 is the f64 reference's element for
+    /// this rank. A branch whose element is already taken selects the first candidate instead.
     fn sides(&self, rivals: &[usize], left: &VecDeque<usize>, taken: &[usize]) -> Vec<usize> {
         if rivals.len() <= FEW_RIVALS {
             return rivals.to_vec();
@@ -174,7 +191,8 @@ impl RankedLine<'_> {
         all.into_iter().map(|(_, place)| place).collect()
     }
 
-    /// Writes each rank's position. No position is written twice, so a kernel that repeats one is wrong.
+    /// Writes each rank's index to `out`. No index is written twice, so a kernel that repeats one
+    /// fails.
     fn fill(&self, step: &ExactStep<'_>, out: &mut DiscontinuousResult) {
         let (len, exact_ranks) = (self.sorted.len(), self.exact_ranks());
         let widest = self.sorted.iter().map(|&flat| self.x.deviation(flat)).fold(0.0, f64::max);
@@ -183,6 +201,7 @@ impl RankedLine<'_> {
             .iter()
             .filter_map(|&result| self.shown_id(step, result))
             .for_each(|id| is_claimed[id] = true);
+        // The elements that no observed result claims and no rank has taken, in sorted order.
         let mut left: VecDeque<usize> =
             self.sorted.iter().copied().filter(|&flat| !is_claimed[self.id(flat)]).collect();
         let (mut first, mut taken, mut doubts) = (0, vec![], EarlierTies::default());
@@ -229,19 +248,21 @@ impl RankedLine<'_> {
     }
 }
 
-/// What the ties of a line's earlier ranks mean for its later ones.
+/// How the ties at a line's earlier ranks affect its later ranks.
 #[derive(Default)]
 struct EarlierTies {
-    /// The ranks below this are in a group with an earlier tie.
+    /// The ranks below this one already belong to the group of an earlier tie.
     grouped_until: usize,
-    /// The ranks below this are in doubt, since such a tie is not followed.
+    /// The ranks below this one are uncertain, because an earlier tie was left unresolved.
     until: usize,
-    /// The least and the greatest position that those may hold.
+    /// The smallest and the largest index that the uncertain ranks may hold.
     ids: [usize; 2],
 }
 
 impl EarlierTies {
-    /// The side to take at a rank whose `rivals` have these `ids`.
+    /// Asks `step` which of `branches` to take at `rank`, whose `tied` candidates have the indices
+    /// `ids`. If it leaves the tie unresolved, this records the ranks that become uncertain and
+    /// returns branch 0.
     fn choose(
         &mut self,
         line: &RankedLine<'_>,

@@ -1,4 +1,7 @@
-//! The values of each line in sorted order. They have no ties: elements that change places are alike.
+//! `sort` and `topk`, and the operation that gives their values.
+//!
+//! Unlike the indices, the values have no discontinuity: elements that rounding may swap are nearly
+//! equal, so a swap only widens the error.
 
 use super::SortOrder;
 use crate::ops::indexing::{GatheredElements, gathered};
@@ -11,17 +14,18 @@ use crate::rounding::thresholds::MAX_BRANCHES;
 pub(crate) struct Sort(pub SortOrder);
 
 impl Expr {
-    /// The `k` largest elements along an axis, the largest first, and their `i64` positions. NaN counts as largest.
+    /// The `k` largest elements along an axis in descending order, and their `i64` indices. NaN
+    /// counts as largest.
     ///
-    /// Among elements that are equal, or within rounding of that, any order is right. What is computed from the
-    /// positions is then judged by the order that the kernel took.
+    /// Elements that are equal, or within rounding of each other, may come in any order. Whatever
+    /// is computed from the indices is then judged against the order that the kernel chose.
     #[track_caller]
     pub fn topk(self, k: usize, axis: isize) -> (Self, Self) {
         self.sorted(k, self.axis("topk", axis), true)
     }
 
-    /// The elements that [`topk`](Self::topk) gives and their positions, in any order, as PyTorch's `sorted=False` has
-    /// them. Each value has to stand where its position does.
+    /// Like [`topk`](Self::topk), but the `k` elements may come in any order, as with PyTorch's
+    /// `sorted=False`. The values and the indices must be in the same order.
     #[track_caller]
     pub fn topk_unsorted(self, k: usize, axis: isize) -> (Self, Self) {
         let at = self.axis("topk_unsorted", axis);
@@ -29,13 +33,15 @@ impl Expr {
         (self.gather(ids, axis), ids)
     }
 
-    /// All elements along an axis in rising order, and their positions. Ties are as in [`topk`](Self::topk).
+    /// All elements along an axis in ascending order, and their `i64` indices. Nearly equal
+    /// elements may come in any order, as in [`topk`](Self::topk).
     #[track_caller]
     pub fn sort(self, axis: isize) -> (Self, Self) {
         let at = self.axis("sort", axis);
         self.sorted(self.dim(axis), at, false)
     }
 
+    /// The first `k` values of the sort, and their indices.
     #[track_caller]
     pub(crate) fn sorted(self, k: usize, axis: usize, descending: bool) -> (Self, Self) {
         let to = shape::with_size(&self.shape(), axis, k);
@@ -97,7 +103,8 @@ impl Operation for Sort {
 }
 
 impl Sort {
-    /// The rivals of the first ranks of a sorted line, whose `results` have these positions.
+    /// The tied candidates of each kept rank that has any. `line` has the positions in `x` in
+    /// sorted order, and `results` the position of each rank's result.
     fn rivals(
         &self,
         x: &Estimate,
@@ -130,10 +137,12 @@ impl Sort {
         };
         self.errors(x, line, results.len()).into_iter().enumerate().filter_map(of_rank).collect()
     }
-    /// For the first ranks of a sorted line: the deviation, and how far errors pull them all one way.
+    /// The standard deviation and the signed systematic error of each of the first `kept` ranks of
+    /// a sorted line.
     ///
-    /// A rank's value lies between those that it has if all errors are at either end of their reach. Among
-    /// elements that are closer than their errors, the first ranks go to those that err forward.
+    /// A rank's value is bounded by its values when all elements err by `-REACH` and by `+REACH`
+    /// standard deviations. Among elements that are closer than their errors, the first ranks go to
+    /// those whose errors point towards the front, which biases those ranks.
     fn errors(&self, x: &Estimate, line: &[usize], kept: usize) -> Vec<(f64, f64)> {
         let order = self.0;
         if line.iter().any(|&at| x.deviation(at) == f64::INFINITY) {

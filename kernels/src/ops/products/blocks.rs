@@ -1,9 +1,11 @@
-//! Products that read a quantised operand from its blocks, so that its values are never stored.
+//! Lowers matrix products that read a quantised operand directly from its packed blocks, so that
+//! the dequantised matrix is never stored.
 
 use crate::ops::prelude::*;
 use crate::primitives::MatmulPrecision;
 
-/// The product of `a` and `b`, if one of them is a matrix whose blocks lie along the summed axis.
+/// The product of `a` and `b`. Returns `None` unless one of them is a quantised matrix whose blocks
+/// lie along the summed axis.
 pub(super) fn in_primitives(
     g: &mut PrimitiveGraph,
     [a, b]: [usize; 2],
@@ -25,7 +27,8 @@ pub(super) fn in_primitives(
     Some(transpose(g, product))
 }
 
-/// `source` has the same elements as `rows`, in the same order.
+/// `rows` times the transpose of the quantised matrix `weights`. `source` is a primitive with the
+/// same elements as `rows` in the same order, and tells whether they have been rounded to `Q8_K`.
 fn times_transpose(
     g: &mut PrimitiveGraph,
     rows: usize,
@@ -34,6 +37,7 @@ fn times_transpose(
 ) -> usize {
     let left_is_q8_k = source.is_some_and(|source| g.q8_k.contains(&source));
     let ((quant, bytes), [columns, depth]) = (g.blocks[&weights], sides(g, weights));
+    // A view of the operand's shape, in which each column points at the first byte of its blocks.
     let index = vec![IndexExpr::axes(&[depth, columns]).remove(1), 0.into()];
     let first_bytes = g.view(bytes, &[depth, columns], index, vec![]);
     let to = [sides(g, rows)[0], columns];
@@ -49,6 +53,7 @@ fn sides(g: &PrimitiveGraph, matrix: usize) -> [usize; 2] {
     [0, 1].map(|axis| g.nodes[matrix].shape[axis])
 }
 
+/// The index of a view of this shape that transposes a matrix.
 fn swapped_axes(shape: &[usize]) -> Vec<IndexExpr> {
     IndexExpr::axes(shape).into_iter().rev().collect()
 }
@@ -58,7 +63,7 @@ fn transpose(g: &mut PrimitiveGraph, matrix: usize) -> usize {
     g.view(matrix, &[columns, rows], swapped_axes(&[columns, rows]), vec![])
 }
 
-/// The matrix that `x` is the transpose of.
+/// The matrix that `x` is the transpose of, if `x` is such a view.
 fn transposed_source(g: &PrimitiveGraph, x: usize) -> Option<usize> {
     let node = &g.nodes[x];
     let (PrimitiveKind::View { index, guards }, &[source], &[rows, columns]) =

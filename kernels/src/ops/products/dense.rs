@@ -1,16 +1,17 @@
-//! Products of plain row-major matrices.
+//! Products of plain row-major matrices, for the eager reference and for rounding rules.
 
 use crate::ops::prelude::*;
 use crate::tensor::movement;
 
-/// The product of `a` and a function of each element of `b`, which is never held whole.
+/// The matrix product of `a` (`m` by `k`) and `b` (`k` by `n`) with `function` applied to each
+/// element of `b`. The function is applied to a slab of rows at a time, to save memory.
 pub(crate) fn times_each<T: Copy>(
     a: &[f64],
     b: &[T],
     function: impl Fn(T) -> f64,
     [m, k, n]: [usize; 3],
 ) -> Vec<f64> {
-    /// The rows of `b` that are taken at once.
+    /// The number of rows of `b` in a slab.
     const SLAB: usize = 128;
     assert!(a.len() == m * k && b.len() == k * n);
     let (mut out, mut slab) = (vec![0.0; m * n], vec![]);
@@ -43,7 +44,8 @@ pub(crate) fn times_each<T: Copy>(
     out
 }
 
-/// For each matrix of a batched product, the positions of the two matrices that it multiplies.
+/// For each matrix of a batched product of shapes `a` and `b`, the indices of the two matrices that
+/// it multiplies.
 pub(crate) fn batch_pairs(a: &[usize], b: &[usize]) -> Vec<(usize, usize)> {
     let (a, b) = (shape::matrices(a).0, shape::matrices(b).0);
     let batch = shape::broadcast(a, b).expect("the graph checked the shapes");

@@ -1,7 +1,8 @@
-//! The error of a matrix product.
+//! The rounding rule of a matrix product.
 //!
-//! What is linear in the operands' squares comes from further products, and so do the samples. The rest
-//! is estimated from a profile of each row and each column.
+//! Visiting every term of every dot product would be too slow. So the sums of squared terms, the
+//! inherited variances and the error samples are computed as further matrix products. The other
+//! statistics of a dot product are estimated from a [`FactorSummary`] of its row and of its column.
 
 use super::factors::{FactorSummary, factors};
 use super::{dense, tensor_cores};
@@ -14,16 +15,17 @@ use crate::rounding::samples::{
 use crate::rounding::summation::{self, SumProfile};
 use std::ops::Range;
 
-/// The unit roundoff of tf32. Hardware may truncate to it, which errs by up to twice as much.
+/// The unit roundoff of tf32. Hardware may truncate to tf32, which errs by up to twice as much.
 const TF32_UNIT: f64 = 1.0 / 2048.0;
 
-/// Samples are multiplied in `f32`, with each line scaled to length 1. So they do not show an error below
-/// this share of its lines' lengths.
+/// Error samples are multiplied in `f32`, with each row and column scaled to norm 1. So they cannot
+/// represent an error below this fraction of the product of those norms.
 const SMALLEST_SHOWN: f64 = 1e-14;
 
-/// The elements that are described at once, whose samples then stay in the cache.
+/// The number of results that are processed at once, so that their error samples stay in the cache.
 const SHEET: usize = 512;
 
+/// The exact batched product of `a` and `b`, with the errors that a correct kernel may have.
 pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
     let ((a_batch, m, k), (b_batch, _, n)) = (shape::matrices(&a.shape), shape::matrices(&b.shape));
     let batch = shape::broadcast(a_batch, b_batch).expect("the graph checked the shapes");
@@ -61,10 +63,11 @@ pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> E
     out
 }
 
-/// The rows of a result with `columns` that are worked on together.
+/// How many rows of a result with this many `columns` form one piece of work.
 fn rows_at_once(columns: usize) -> usize {
-    /// So many rows are worth packing the right operand for. More are taken while the band stays in the
-    /// second-level cache, and fewer if it would take many megabytes.
+    /// The first number of rows pays for packing the right operand. Up to the second are taken
+    /// while their elements fit the L2 cache (`CACHED`), and fewer if they would exceed
+    /// `MOST_ELEMENTS`.
     const WORTHWHILE: [usize; 2] = [64, 128];
     const CACHED: usize = 1 << 16;
     const MOST_ELEMENTS: usize = 1 << 20;
@@ -74,35 +77,39 @@ fn rows_at_once(columns: usize) -> usize {
     rows.max(FEWEST).max(rows_of(PIECE))
 }
 
+/// `1 / norm`, or 0 if the norm is zero, subnormal or not finite.
 #[inline(always)]
 fn reciprocal(length: f64) -> f64 {
     if length.is_normal() { 1.0 / length } else { 0.0 }
 }
 
+/// What the threads share while they compute the errors of one batched product.
 struct ProductErrors<'a> {
     operands: [&'a Estimate; 2],
-    /// Of one matrix product: rows, depth and columns.
+    /// `[m, k, n]` of one matrix product.
     sizes: [usize; 3],
-    /// For each matrix of the result, the two that it is the product of.
+    /// For each matrix of the result, the indices of its left and right matrices.
     pairs: Vec<(usize, usize)>,
     rows: Vec<FactorSummary>,
     columns: Vec<FactorSummary>,
-    /// The right operand with columns of length 1, if the left one has samples.
+    /// The right operand with each column scaled to norm 1. Empty if the left operand has no error.
     right_scaled: Vec<f32>,
     takes_tensor_cores: bool,
     precision: &'a NodePrecision,
 }
 
-/// Some rows of one matrix of the result. The arrays after `squares` are empty if that operand is exact.
+/// Consecutive rows of one matrix of the result. `carried` and `samples` have an entry for each
+/// operand, which is empty if that operand has no error.
 struct RowBand<'a> {
     rows: &'a [FactorSummary],
     columns: &'a [FactorSummary],
     value: Vec<f64>,
-    /// The summed squares of each element's terms.
+    /// The sum of the squared terms of each element.
     squares: Vec<f64>,
-    /// The variance from each operand's errors, if those were unrelated.
+    /// The variance that each element inherits from the operand, if the operand's errors were
+    /// independent.
     carried: [Vec<f64>; 2],
-    /// What arrives of each operand's samples, over the lengths of the lines that it comes from.
+    /// The operand's error samples after the product, divided by [`error_scale`].
     samples: [Vec<f32>; 2],
 }
 
@@ -128,7 +135,7 @@ impl ProductErrors<'_> {
         }
     }
 
-    /// The products of these rows of the left operand with one matrix of the right.
+    /// Multiplies these rows of the left operand by matrix number `matrix` of the right operand.
     fn band(&self, rows: Range<usize>, matrix: usize) -> RowBand<'_> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let (left, right) = (rows.start * k..rows.end * k, matrix * k * n..(matrix + 1) * k * n);
@@ -172,7 +179,8 @@ impl ProductErrors<'_> {
         band
     }
 
-    /// The left operand's errors times the right one's values, all samples in one product.
+    /// The left operand's error samples times the right operand's values, all in one matrix
+    /// product. `left` and `right` are the ranges of the operands' elements that the band reads.
     fn left_samples(
         &self,
         band: &RowBand<'_>,
@@ -198,7 +206,8 @@ impl ProductErrors<'_> {
         out
     }
 
-    /// The left operand, with its errors, times the right one's errors.
+    /// The left operand, perturbed by its own errors, times the right operand's errors. That takes
+    /// one matrix product for each error sample.
     fn right_samples(
         &self,
         band: &RowBand<'_>,
@@ -234,7 +243,7 @@ impl ProductErrors<'_> {
         out
     }
 
-    /// Puts some of a band's rows on the sheet.
+    /// Writes the estimates and the propagated error samples of some of a band's rows to `block`.
     #[inline(always)]
     fn describe(&self, band: &RowBand<'_>, rows: Range<usize>, sheet: &mut EstimateBlock) {
         let n = band.columns.len();
@@ -268,6 +277,7 @@ impl ProductErrors<'_> {
         }
     }
 
+    /// The estimate of element `at` of the band, which is the dot product of this row and column.
     #[inline(always)]
     fn entry(
         &self,
@@ -308,7 +318,8 @@ impl ProductErrors<'_> {
         };
         entry = terms.errors(accumulator).added_to(entry);
         if *tf32 {
-            // Both operands are cut, by up to a step: half of one on average, and the rest at random.
+            // Both operands are truncated by up to an ulp. Half an ulp of that is systematic, and
+            // the rest is random.
             entry.own += TF32_UNIT * TF32_UNIT * (2.0 * squares / 3.0 + value * value);
             entry.drift -= TF32_UNIT * value;
         }
@@ -323,6 +334,7 @@ impl ProductErrors<'_> {
         }
         for (side, carried) in band.carried.iter().enumerate().filter(|side| !side.1.is_empty()) {
             let least = SMALLEST_SHOWN * error_scale(side, lines);
+            // An inherited error that is too small for the error samples is drawn anew.
             let is_shown = least > 0.0 && carried[at] > least * least;
             *(if is_shown { &mut entry.carried } else { &mut entry.own }) += carried[at];
         }
@@ -330,7 +342,8 @@ impl ProductErrors<'_> {
     }
 }
 
-/// What the samples that arrive from the left or the right operand were divided by.
+/// The scale that the propagated error samples of the left (`slot` 0) or the right operand were
+/// divided by.
 #[inline(always)]
 fn error_scale(side: usize, [row, column]: [&FactorSummary; 2]) -> f64 {
     match side {
@@ -339,7 +352,8 @@ fn error_scale(side: usize, [row, column]: [&FactorSummary; 2]) -> f64 {
     }
 }
 
-/// For rows of `len` elements, what `element` gives for each row and position, as an `f32`.
+/// Computes `element(row, position)` as `f32` for each element of `rows`, which have `len` elements
+/// each.
 #[inline(always)]
 fn scaled(
     rows: &[FactorSummary],

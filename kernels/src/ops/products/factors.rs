@@ -1,4 +1,5 @@
-//! What the error of a matrix product needs to know of each row and each column of its operands.
+//! Summarises each row of a matrix product's left operand and each column of its right operand, for
+//! the rounding rule in `errors`. A *line* is such a row or column.
 
 use super::tensor_cores;
 use crate::host::{simd, threads};
@@ -7,36 +8,37 @@ use crate::rounding::alike::{ComparedPairs, PAIRS, StridedLine};
 use crate::rounding::samples::PIECE;
 use crate::rounding::summation::{self, RunningSums, SumProfile};
 
-/// A block of quantised weights has few values, so each is equal to some within this many positions of it. Pairs
-/// from all of a long line would miss those.
+/// A block of quantised weights has few distinct values, so equal values occur within this many
+/// positions of each other. Pairs drawn from all of a long line would miss them.
 const NEARBY: usize = 16;
 
-/// The lines that are summed side by side.
+/// The number of lines that are summed side by side, so that the loop vectorises.
 const BAND: usize = 8;
 
-/// A row of the left operand, or a column of the right one.
+/// The statistics of a row of the left operand, or of a column of the right one.
 pub(super) struct FactorSummary {
     pub profile: SumProfile,
     pub mean: f64,
-    /// The share of its elements that are positive, less that of the negative ones.
+    /// The fraction of positive elements minus the fraction of negative ones.
     pub balance: f64,
-    /// The root of its summed squares.
+    /// The Euclidean norm of the elements.
     pub length: f64,
-    /// The same of its deviations. It is infinite if some element may be anything.
+    /// The Euclidean norm of their standard deviations. It is infinite if a correct kernel may have
+    /// any value in some element.
     pub error_length: f64,
-    /// A power of two that divides all of its elements, or 0.
+    /// A power of two that divides all elements, or 0.
     pub grid: f64,
-    /// See [`tensor_cores::overrating`].
+    /// See [`tensor_cores::inflation`].
     pub overrating: f64,
 }
 
-/// The lines along `axis`, in row-major order of the other axes.
+/// Summarises each line along `axis`, in row-major order of the other axes.
 pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> Vec<FactorSummary> {
     let (outer, len, stride) = shape::around(&x.shape, axis);
     let (count, partners) = (outer * stride, ComparedPairs::at_most(PAIRS, len));
     let neighbours = ComparedPairs::within(NEARBY, PAIRS, len);
     let of_band = |band: usize| {
-        // The last band repeats its last line.
+        // An incomplete last band is filled up with copies of its last line.
         let start = |line: usize| line / stride * len * stride + line % stride;
         let starts: [usize; BAND] =
             std::array::from_fn(|i| start((band * BAND + i).min(count - 1)));
@@ -58,7 +60,7 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> V
                 neighbours.on_one_grid(line, precision.accumulator.format.ulp(sums.largest[i]));
             profile.alike = profile.alike.max(nearby * (2.0 * NEARBY as f64 / len as f64).min(1.0));
             let length = profile.squares.sqrt();
-            // Below this, only a product with zeros is lossless.
+            // With a grid finer than this, only a product with zeros can be exact.
             let too_fine = length * precision.accumulator.format.unit;
             let erring = if x.is_exact() { 0 } else { len };
             let factor = FactorSummary {

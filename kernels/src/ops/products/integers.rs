@@ -1,14 +1,15 @@
-//! Matrix products and convolutions of integers, which give integers as in PyTorch. They are computed in `f64`,
-//! where sums of whole numbers are exact up to 2^53.
+//! Matrix products and convolutions of integers, which give integers as in PyTorch. They are
+//! decomposed into operations on `f64`, where sums of whole numbers are exact up to 2^53.
 
 use crate::ops::prelude::*;
 use crate::tensor::float::MAX_INTEGER;
 
-/// A 32-bit integer is split into two signed digits of this base. A product of two digits is at most 2^30, so
-/// millions of them have an exact sum.
+/// A 32-bit integer is split into two signed digits of this base. A product of two digits is at
+/// most 2^30, so millions of them can be summed exactly.
 const BASE: f64 = 65536.0;
 
-/// The result of `op` on two factors and perhaps a bias, if these promote to an integer dtype.
+/// Applies the matmul or convolution `op` to two factors and an optional bias. Returns `None`
+/// unless they promote to an integer dtype.
 #[track_caller]
 pub(crate) fn product(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Option<Expr> {
     let of_factors = dtype::promote(a.dtype(), b.dtype());
@@ -22,7 +23,8 @@ pub(crate) fn product(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Option<E
         if dtype::wraps(dtype) {
             return Some(whole.to_dtype(dtype));
         }
-        // The conversion saturates at 2^53. Doubling such a sum gives the error that all other `i64` arithmetic gives.
+        // The conversion saturates at 2^53. Doubling a saturated sum takes it beyond that limit, so
+        // that it is reported like an overflow in any other `i64` arithmetic.
         return Some(whole + whole.masked(sums.abs().gt(MAX_INTEGER)));
     }
     // The product of the two high digits is a multiple of 2^32, so wrapping around drops it.
@@ -34,8 +36,10 @@ pub(crate) fn product(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Option<E
     Some((low + middle * BASE).to_dtype(dtype))
 }
 
-/// The budget gives every sum of floats a small error. Rounding to whole numbers removes it, where a conversion
-/// would truncate, and so admit a result that is one too small.
+/// Applies `op` in `f64`, and rounds the result to whole numbers.
+///
+/// The budget gives every sum of floats a small error, which this rounding removes. A conversion
+/// alone would truncate, and so accept a result that is too small by one.
 #[track_caller]
 fn sums_of_products(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Expr {
     let mut others = vec![b.to_dtype(DType::F64)];
@@ -45,7 +49,8 @@ fn sums_of_products(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Expr {
     a.to_dtype(DType::F64).apply(op.clone(), &others).round()
 }
 
-/// `[high, low]`, so that `x` is `high * BASE + low` in its low 32 bits.
+/// Splits `x` into `[high, low]`, so that `high * BASE + low` equals the low 32 bits of `x`, read
+/// as an `i32`.
 #[track_caller]
 fn digits(x: Expr) -> [Expr; 2] {
     let x = x.to_dtype(DType::I32).to_dtype(DType::F64);

@@ -1,4 +1,4 @@
-//! The batched matrix product.
+//! `matmul`: the batched matrix product.
 
 use super::integers;
 use super::{blocks, dense, errors};
@@ -10,10 +10,11 @@ use crate::tensor::float::FloatFormat;
 pub(crate) struct Matmul;
 
 impl Expr {
-    /// The matrix product over the last two axes, with the leading ones broadcast. A vector counts
-    /// as a row on the left and as a column on the right.
+    /// The matrix product over the last two axes. The leading axes broadcast. A vector counts as a
+    /// row on the left and as a column on the right.
     ///
-    /// Integers give integers, which wrap around as their dtype does. So convert `i8` codes to `i32` first.
+    /// Integers give integers, which wrap around in their dtype. So convert `i8` codes to `i32`
+    /// first.
     #[track_caller]
     pub fn matmul(self, other: Self) -> Self {
         let (a, b) = (self.shape(), other.shape());
@@ -24,7 +25,8 @@ impl Expr {
             let operands = floats([Some(self), Some(other)]);
             return operands[0].apply(Op::Matmul, &operands[1..]);
         }
-        // The graph would name the shapes that a vector gets below.
+        // Check the shapes here, so that the message has the caller's shapes and not the unsqueezed
+        // ones.
         assert!(
             !a.is_empty() && a.last() == b.get(b.len().saturating_sub(2)),
             "matmul: shapes {a:?} and {b:?} do not agree on the axis to sum over"
@@ -142,7 +144,7 @@ impl Dependencies for Matmul {
     }
 }
 
-/// The product of `a` and `b`, which stand for tensors of `dtype`.
+/// Lowers the product of the primitives `a` and `b`, whose result has the type `to`.
 pub(crate) fn in_primitives(
     g: &mut PrimitiveGraph,
     [a, b]: [usize; 2],
@@ -170,7 +172,7 @@ pub(crate) fn in_primitives(
     }
     let kind = PrimitiveKind::Matmul(factors);
     if shape::count(&b_shape) == k * n {
-        // One right operand for the whole batch: its matrices are just more rows.
+        // The whole batch shares one right matrix, so the left matrices can be stacked into one.
         let rows = shape::count(batch) * m;
         let operands = [g.reshape(a, &[rows, k]), g.reshape(b, &[k, n])];
         let product = g.push(kind, &operands, &[rows, n], working);
@@ -181,7 +183,8 @@ pub(crate) fn in_primitives(
     g.push(kind, &operands, to, working)
 }
 
-/// The product of two matrices with every addition rounded, and perhaps every term.
+/// The product of two matrices as a kernel with a 16-bit accumulator computes it: in `order`, with
+/// every addition rounded to `format`. With `rounds_terms`, each product is rounded too.
 fn narrow_product(
     a: &[f64],
     b: &[f64],

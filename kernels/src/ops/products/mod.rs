@@ -1,4 +1,5 @@
-//! Matrix products.
+//! Matrix products. `matmul` has the operation and `errors` its rounding rule, which convolution
+//! and attention also use.
 
 mod blocks;
 pub(crate) mod dense;

@@ -1,54 +1,63 @@
 //! The error of sums on tensor cores (arXiv 2512.07004).
 //!
-//! They align a group of exact products with the running sum and cut off the lowest bits, and then cut
-//! the group's sum to `f32`. Each cut is toward zero, so the errors add up in full. The figures are
-//! Ampere's, with groups of 8 and one more bit than `f32`. Hopper errs half as much, and Volta twice.
+//! A tensor core aligns a group of exact products with the running sum, truncates their lowest
+//! bits, and then truncates the group's sum to `f32`. Every truncation is towards zero, so the
+//! errors add up linearly. The figures are Ampere's, with groups of 8 and one more bit than `f32`.
+//! Hopper's error is half as large, and Volta's twice as large.
 
 use super::factors::FactorSummary;
 use crate::ops::prelude::*;
 use crate::tensor::float::{self, FloatFormat};
 
-/// The mean spacing of `f32` values, over their size: `1 / (2 ln 2)` of that at 1.
+/// The mean ulp of an `f32` relative to its magnitude, which is `1 / (2 ln 2)` times the ulp at 1.
 const SPACING: f64 = 0.72 * f32::EPSILON as f64;
-/// The terms in a group.
+/// The number of products in a group.
 const GROUP: f64 = 8.0;
-/// What cutting the groups' sums loses for each term, over the size of the running sum: half a step for each group.
+/// The loss for each term from truncating the groups' sums, relative to the running sum: half an
+/// ulp for each group.
 const OF_SUM: f64 = SPACING / 2.0 / GROUP;
-/// What cutting a product loses, likewise: half of a step that has one more bit.
+/// The loss from truncating one product, relative to the running sum: half an ulp of a format with
+/// one more bit.
 const OF_PRODUCT: f64 = SPACING / 2.0 / 2.0;
-/// The mean size of the product of two normal values, over its root mean square.
+/// The mean magnitude of the product of two normal values, divided by its root mean square.
 const MEAN_SIZE: f64 = std::f64::consts::FRAC_2_PI;
-/// How many deviations the expected loss is taken for. That leaves room for Volta's.
+/// The expected loss counts as this many standard deviations, which leaves room for Volta's larger
+/// loss.
 const DEVIATIONS: f64 = 1.5;
 
-/// Whether an operand can be given to a tensor core without loss.
+/// Whether a kernel can pass the operand to a tensor core in 16 bits, with no further rounding.
 pub(super) fn can_take(x: &Estimate) -> bool {
     let fits =
         |dtype| x.value.iter().all(|&value| float::round(value, dtype) == value || value.is_nan());
     x.origin.is_narrow || x.is_exact() && (fits(DType::F16) || fits(DType::BF16))
 }
 
-/// By what factor a tensor core overrates a line. It does not normalise `f16` subnormals, and so aligns their products as
-/// if they were the smallest normal value. The errors of computed values are larger than what that loses.
+/// The factor by which a tensor core overestimates the magnitudes in a row or column. It does not
+/// normalise `f16` subnormals, and so aligns their products as if they were the smallest normal
+/// value. This only applies to exact operands, since the errors of computed ones are larger than
+/// that loss.
 pub(super) fn overrating(line: &FactorSummary) -> f64 {
     let format = FloatFormat::of(DType::F16);
     let is_f16 = line.grid >= format.quantum() && line.length > 0.0;
     if is_f16 { (format.min_normal * line.profile.len.sqrt() / line.length).max(1.0) } else { 1.0 }
 }
 
-/// One element of a product.
+/// The statistics of the terms of one dot product.
 pub(super) struct DotProductTerms {
     pub len: f64,
     pub sum: f64,
+    /// The sum of the squared terms.
     pub squares: f64,
-    /// The summed squares of the running sum.
+    /// The sum of the squared partial sums.
     pub partials: f64,
-    /// The share of positive terms less that of negative ones, as far as the operands' signs tell.
+    /// The fraction of positive terms minus that of negative ones, estimated from the operands'
+    /// signs.
     pub balance: f64,
 }
 
 impl DotProductTerms {
-    /// The deviation of the loss that follows from the total, whose running sum is half of it on average.
+    /// The signed standard deviation of the loss that is proportional to the total. The running sum
+    /// is half of the total on average.
     #[inline]
     pub fn drift(&self) -> f64 {
         let by_size = (self.sum.abs() / (MEAN_SIZE * (self.len * self.squares).sqrt())).min(1.0);
@@ -56,8 +65,9 @@ impl DotProductTerms {
         -self.len * (OF_SUM + OF_PRODUCT * balance) * self.sum / 2.0 / DEVIATIONS
     }
 
-    /// The variance of the loss on the running sum's way there. It strays as a Brownian bridge, whose
-    /// mean has a twelfth of the summed squares as its variance.
+    /// The variance of the loss from the running sum's excursions around a straight line to the
+    /// total. They form a Brownian bridge, whose mean has a variance of a twelfth of the summed
+    /// squares. Sorted terms make them larger.
     #[inline]
     pub fn variance(&self) -> f64 {
         let sorted = (self.partials / self.len - self.sum * self.sum / 3.0).max(0.0);

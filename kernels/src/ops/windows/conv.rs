@@ -1,4 +1,5 @@
-//! Convolution, as the batched product of filters and patches.
+//! `conv2d` and `conv1d`, as a batched matrix product of the filters and the image's patches
+//! (im2col).
 
 use super::Sides;
 use super::transforms;
@@ -29,33 +30,34 @@ impl Conv {
         }
     }
 
-    /// The step between positions of the weight.
+    /// Sets the step between positions of the filter.
     pub fn stride(mut self, stride: impl Into<Sides>) -> Self {
         self.window.stride = stride.into().0;
         self
     }
 
-    /// The zeros added on each side.
+    /// Sets the number of zeros that are added on each side of the input.
     pub fn padding(mut self, padding: impl Into<Sides>) -> Self {
         self.window.padding = padding.into().0;
         self
     }
 
-    /// The step between the weight's taps.
+    /// Sets the step between the filter's elements.
     pub fn dilation(mut self, dilation: impl Into<Sides>) -> Self {
         self.window.dilation = dilation.into().0;
         self
     }
 
-    /// The number of separate groups of channels.
+    /// Splits the input and output channels into this many groups, which are convolved separately.
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }
 }
 
 impl Expr {
-    /// Convolves `[batch, channels, height, width]` with a weight of
-    /// `[out, channels / groups, height, width]`, and adds a bias of `[out]` if there is one.
+    /// Convolves an input of shape `[batch, channels, height, width]` with a weight of shape `[out,
+    /// channels / groups, height, width]`, and adds an optional bias of shape `[out]`. The input's
+    /// batch axis may be left out.
     #[track_caller]
     pub fn conv2d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
         if self.shape().len() == 3 {
@@ -71,8 +73,9 @@ impl Expr {
         operands[0].apply(op, &operands[1..])
     }
 
-    /// Convolves `[batch, channels, length]` with a weight of `[out, channels / groups, length]`, and adds a
-    /// bias of `[out]` if there is one.
+    /// Convolves an input of shape `[batch, channels, length]` with a weight of shape `[out,
+    /// channels / groups, length]`, and adds an optional bias of shape `[out]`. The input's batch
+    /// axis may be left out.
     #[track_caller]
     pub fn conv1d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
         let (own, filter, Window { stride, padding, dilation, .. }) =
@@ -153,7 +156,7 @@ impl Operation for Conv2d {
             })
         };
         let Some(bias) = bias else { return Ok(sums(precision)) };
-        // The result may be stored narrow before the bias is added, as cuDNN's is.
+        // A kernel may round the result to 16 bits before it adds the bias, as cuDNN does.
         let sums = sums(&precision.earlier());
         Ok(Binary::Add.errors([Arc::new(sums), reshaped(bias, &[to[1], 1, 1])], precision))
     }
@@ -211,7 +214,7 @@ impl Dependencies for Conv2d {
     }
 }
 
-/// The shapes of the product's operands.
+/// The shapes of the matrix product's operands. `depth` is the number of elements in one filter.
 struct ConvShapes {
     /// `[groups, out channels of a group, depth]`
     filters: [usize; 3],
@@ -238,7 +241,8 @@ impl Conv2d {
         }
     }
 
-    /// The patches are a view of the image.
+    /// Lowers the convolution without its bias. The patches are a view of the image, and so are not
+    /// copied.
     fn product_in_primitives(
         &self,
         g: &mut PrimitiveGraph,

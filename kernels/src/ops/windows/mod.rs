@@ -1,4 +1,7 @@
-//! Operations on a window that slides over the last two axes.
+//! Convolution and pooling: operations on a window that slides over the last two axes.
+//!
+//! A *plane* is one matrix of those two axes. A *tap* is one element of the window, and a
+//! *position* is one placement of the window on a plane.
 
 mod conv;
 mod pool;
@@ -16,17 +19,18 @@ use crate::primitives::index::BoundsGuard;
 /// A window that slides over the last two axes. Each field is `[vertical, horizontal]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
-    /// The number of taps.
+    /// The number of elements (taps) in the window.
     pub size: [usize; 2],
     /// The step between positions of the window.
     pub stride: [usize; 2],
     /// The padding on each side.
     pub padding: [usize; 2],
-    /// The step between taps.
+    /// The step between the window's elements.
     pub dilation: [usize; 2],
 }
 
-/// A size for both axes of an image, or `[vertical, horizontal]`.
+/// A size, stride, padding or dilation: one number for both axes of an image, or `[vertical,
+/// horizontal]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Sides([usize; 2]);
 
@@ -47,7 +51,8 @@ impl Window {
         self.size[0] * self.size[1]
     }
 
-    /// How many positions the window has on a plane, if it fits at all.
+    /// The number of positions of the window along each axis of a `[height, width]` plane. `None`
+    /// if the window does not fit.
     pub fn positions(&self, plane: [usize; 2]) -> Option<[usize; 2]> {
         let along = |axis: usize| {
             let reach = self.size[axis].checked_sub(1)?.checked_mul(self.dilation[axis])?;
@@ -57,7 +62,7 @@ impl Window {
         Some([along(0)?, along(1)?])
     }
 
-    /// An image's shape with the window's positions as its last two axes.
+    /// The result's shape: that of `image`, with the window's positions as the last two axes.
     fn slide(&self, image: &[usize]) -> Result<Vec<usize>> {
         let Self { size, stride, padding, dilation } = self;
         let (stack, height, width) = shape::matrices(image);
@@ -70,14 +75,16 @@ impl Window {
         }
     }
 
-    /// The pixel that a tap reads along one `side` of a plane, which has `len` there, unless that is padding.
+    /// The coordinate that a tap reads along the vertical (`axis` 0) or horizontal axis of a plane,
+    /// whose size there is `len`. `None` if the tap is in the padding.
     #[inline]
     fn pixel(&self, side: usize, position: usize, tap: usize, len: usize) -> Option<usize> {
         let padded = position * self.stride[side] + tap * self.dilation[side];
         padded.checked_sub(self.padding[side]).filter(|&at| at < len)
     }
 
-    /// The coordinates in a tensor of shape `from` that the window at `index` covers.
+    /// The coordinates that the window covers in a tensor of shape `from`, for the result at
+    /// `index`.
     fn covered(&self, from: &[usize], index: Vec<usize>) -> impl Iterator<Item = Vec<usize>> {
         let (stack, height, width) = shape::matrices(from);
         (0..self.taps()).filter_map(move |tap| {
@@ -87,8 +94,8 @@ impl Window {
         })
     }
 
-    /// The windows over a stack of `[.., height, width]` planes, as `[.., taps, positions]`.
-    /// Taps outside a plane take the value `fill`.
+    /// Copies the windows of `[.., height, width]` planes to a `[.., taps, positions]` tensor, as
+    /// im2col does. Taps in the padding get the value `fill`.
     fn unfold<T: Copy>(&self, (data, from): Shaped<'_, T>, fill: T) -> Vec<T> {
         let (stack, height, width) = shape::matrices(from);
         let [rows, columns] =
@@ -108,7 +115,8 @@ impl Window {
         out
     }
 
-    /// In primitives: the pixel that a tap of the window at `position` reads, and the guards for padding.
+    /// Index expressions for the pixel that a tap reads when the window is at `position`, and the
+    /// guards that fail in the padding.
     fn tap(
         &self,
         plane: &[usize],

@@ -1,4 +1,4 @@
-//! Pooling, as a reduction of unfolded windows.
+//! `max_pool2d` and `avg_pool2d`, as reductions over the elements (taps) of each window.
 
 use super::Sides;
 use super::conv::image_gradient;
@@ -6,24 +6,25 @@ use crate::ops::Window;
 use crate::ops::lines::{among, extreme_of, mean_errors, mean_of, reduce};
 use crate::ops::prelude::*;
 
-/// The options of [`Expr::max_pool2d`] and [`Expr::avg_pool2d`]. A plain size converts to one.
+/// The options of [`Expr::max_pool2d`] and [`Expr::avg_pool2d`]. A plain window size can be passed
+/// in their place.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Pool(Window);
 
 impl Pool {
-    /// Windows of this size that do not overlap.
+    /// Windows of this size that do not overlap, with no padding.
     pub fn new(size: impl Into<Sides>) -> Self {
         let size = size.into().0;
         Self(Window { size, stride: size, padding: [0; 2], dilation: [1; 2] })
     }
 
-    /// The step between windows.
+    /// Sets the step between windows. The default is the window's size.
     pub fn stride(self, stride: impl Into<Sides>) -> Self {
         Self(Window { stride: stride.into().0, ..self.0 })
     }
 
-    /// The padding on each side, up to half the size.
+    /// Sets the padding on each side, which may be at most half of the window's size.
     pub fn padding(self, padding: impl Into<Sides>) -> Self {
         Self(Window { padding: padding.into().0, ..self.0 })
     }
@@ -97,7 +98,8 @@ impl Operation for MaxPool {
     }
 
     fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
-        // Each window's gradient goes to its first largest tap.
+        // Each window's gradient goes to its first largest tap. It is put in one channel for each
+        // tap, and a transposed convolution with one-hot filters takes it back to the pixels.
         let window = self.0;
         let (image, dy) = (planes(&x.shape()), dy.reshape(planes(&dy.shape())));
         let ([height, width], mut taps) = (window.size, x.reshape(image));
@@ -179,11 +181,11 @@ impl Operation for AvgPool {
     }
 }
 
-/// What both have in common.
+/// What max pooling and average pooling have in common.
 struct Pooling(Window);
 
 impl Pooling {
-    /// No window may be all padding.
+    /// The shape rule. The limit on the padding ensures that every window covers a pixel.
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let ([x], Window { size, padding, dilation, .. }) = (typing.exactly()?, self.0);
         let has_plane = x.shape.last_chunk::<2>().is_some_and(|plane| !plane.contains(&0));
@@ -196,7 +198,7 @@ impl Pooling {
         Ok(x.float()?.with_shape(self.0.slide(&x.shape)?))
     }
 
-    /// `[planes, taps, positions]`, for a result of shape `to`.
+    /// The shape `[planes, taps, positions]` of the unfolded windows, for a result of shape `to`.
     fn unfolded(&self, to: &[usize]) -> [usize; 3] {
         let (stack, rows, columns) = shape::matrices(to);
         [shape::count(stack), self.0.taps(), rows * columns]
@@ -213,7 +215,7 @@ impl Pooling {
         reduce((&windows, &self.unfolded(to)), 1, of_taps)
     }
 
-    /// A reduction over a view whose first axis holds the taps.
+    /// Lowers the pooling to a reduction with `op`, over a view whose first axis holds the taps.
     fn in_primitives(
         &self,
         g: &mut PrimitiveGraph,
@@ -248,7 +250,7 @@ impl Dependencies for Pooling {
     }
 }
 
-/// As images of one channel.
+/// `shape` as a batch of images with one channel each.
 fn planes(shape: &[usize]) -> [usize; 4] {
     let (stack, height, width) = shape::matrices(shape);
     [shape::count(stack), 1, height, width]

@@ -1,22 +1,25 @@
-//! The errors of a convolution that is computed as a product of transforms.
+//! The extra errors of a convolution that is computed with Winograd's algorithm or with FFTs.
 //!
-//! A transform mixes the pixels of a tile, so its roundings are relative to all of them, and not just to those that a
-//! result's formula reads.
+//! A transform mixes the pixels of a tile, so its rounding errors are relative to all of them, and
+//! not only to the pixels in a result's own window.
 
 use super::Conv2d;
 use crate::ops::prelude::*;
 use crate::ops::products::dense;
 use crate::rounding::Convolution;
 
-/// By how much F(4, 3) magnifies a rounding's variance along one axis, for the last result of a tile. It is the sum of
-/// `A[3][k]^2 |G[k]|^2 |B[k]|^2 / 3` over the rows `k` of its matrices for the points 0, ±1, ±2 and infinity.
+/// The factor by which Winograd's F(4, 3) magnifies a rounding's variance along one axis, for the
+/// last result of a tile. It is the sum of `A[3][k]^2 |G[k]|^2 |B[k]|^2 / 3` over the rows `k` of
+/// the transform matrices for the points 0, ±1, ±2 and infinity.
 const WINOGRAD_GAIN: f64 = 31.5;
-/// The other pixels that share a tile of F(4, 3) with a window are within this many of it.
+/// The pixels that share a tile of F(4, 3) with a window are at most this far from the window.
 const TILE_REACH: usize = 3;
-/// The image, the filter and the result are each transformed along two axes.
+/// The number of one-dimensional transforms: the image, the filter and the result are each
+/// transformed along two axes.
 const TRANSFORMS: f64 = 6.0;
 
-/// The variance that the declared algorithm adds to each element of a result of shape `to`, unless it is the direct one.
+/// The variance that the kernel's declared algorithm adds to each element of a result of shape
+/// `to`. `None` for a direct convolution, or an empty one.
 pub(super) fn variances(
     conv: Conv2d,
     [x, weight]: [&Estimate; 2],
