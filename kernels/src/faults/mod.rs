@@ -11,7 +11,6 @@ pub use worst_rows::WorstRows;
 use crate::graph::{self, Program};
 use crate::ops::fault::Fault;
 use crate::ops::{Composite, Op, is_arithmetic};
-
 use crate::tensor::shape;
 use crate::{HostTensor, Result};
 use std::collections::HashSet;
@@ -23,7 +22,7 @@ pub struct FaultInjector<'a> {
     program: &'a Program,
     inputs: &'a [HostTensor],
     /// Every node's result without a fault: first in `f64`, then rounded as in the eager reference.
-    sound: [OnceLock<Result<Vec<HostTensor>>>; 2],
+    faultless: [OnceLock<Result<Vec<HostTensor>>>; 2],
     /// The casts whose rounding is a part of the formula, and so also happens in the `f64` run.
     quantisers: HashSet<usize>,
 }
@@ -34,18 +33,23 @@ impl<'a> FaultInjector<'a> {
         let rounded =
             program.nodes().iter().filter(|node| *node.op() == Op::Composite(Composite::Rounded));
         let quantisers = rounded.map(|node| node.operands()[0]).collect();
-        Self { program, inputs, sound: Default::default(), quantisers }
+        Self { program, inputs, faultless: Default::default(), quantisers }
     }
 
     /// A node's result in `f64`, without any fault.
     pub fn sound(&self, id: usize) -> Result<&HostTensor> {
-        Ok(&self.all_sound(false)?[id])
+        Ok(&self.all_faultless(false)?[id])
     }
 
     /// The result of node `id` on these operands, without any fault. It is rounded to the node's
     /// dtype if `as_eager`, and otherwise kept in `f64`.
     pub fn step(&self, id: usize, operands: &[&HostTensor], as_eager: bool) -> Result<HostTensor> {
-        plant::sound(&self.program.nodes()[id], operands, self.inputs, self.rounds(id, as_eager))
+        plant::faultless(
+            &self.program.nodes()[id],
+            operands,
+            self.inputs,
+            self.rounds(id, as_eager),
+        )
     }
 
     /// Whether a node's result is rounded to its dtype.
@@ -53,7 +57,7 @@ impl<'a> FaultInjector<'a> {
         as_eager || self.quantisers.contains(&id)
     }
 
-    fn all_sound(&self, as_eager: bool) -> Result<&[HostTensor]> {
+    fn all_faultless(&self, as_eager: bool) -> Result<&[HostTensor]> {
         let trace = || {
             let mut values: Vec<HostTensor> = vec![];
             for (id, node) in self.program.nodes().iter().enumerate() {
@@ -62,7 +66,7 @@ impl<'a> FaultInjector<'a> {
             }
             Ok(values)
         };
-        self.sound[usize::from(as_eager)].get_or_init(trace).as_deref().map_err(Clone::clone)
+        self.faultless[usize::from(as_eager)].get_or_init(trace).as_deref().map_err(Clone::clone)
     }
 
     /// For each node up to `output`, whether it lies on a path from one of `sites` to `output`.
@@ -77,11 +81,7 @@ impl<'a> FaultInjector<'a> {
         for (id, node) in nodes.iter().enumerate().rev() {
             node.operands().iter().for_each(|&operand| is_needed[operand] |= is_needed[id]);
         }
-        is_reached
-            .into_iter()
-            .zip(is_needed)
-            .map(|(is_reached, is_needed)| is_reached && is_needed)
-            .collect()
+        (0..=output).map(|id| is_reached[id] && is_needed[id]).collect()
     }
 
     /// Estimates the cost of running with `fault` at `sites`, in units of one elementwise operation
@@ -90,20 +90,17 @@ impl<'a> FaultInjector<'a> {
         /// An optimised matmul computes this many terms in one unit.
         const TERMS: usize = 16;
         /// The cost of one term of a product whose every addition is rounded in software.
-        const BY_HAND: usize = 2;
+        const EMULATED: usize = 2;
         /// The cost of setting up any operation.
         const OVERHEAD: usize = 200;
         let nodes = self.program.nodes();
         let of_node = |id: usize| {
-            let (node, read) = (
-                &nodes[id],
-                nodes[id].operands().iter().map(|&id| shape::count(nodes[id].shape())),
-            );
+            let node = &nodes[id];
+            let read: usize =
+                node.operands().iter().map(|&id| shape::count(nodes[id].shape())).sum();
             let terms = shape::count(node.shape()) * graph::products(self.program, node);
-            let is_by_hand = matches!(fault, Fault::NarrowSums(..)) && is_arithmetic(node.op());
-            OVERHEAD
-                + read.sum::<usize>()
-                + if is_by_hand { BY_HAND * terms } else { terms / TERMS }
+            let is_emulated = matches!(fault, Fault::NarrowSums(..)) && is_arithmetic(node.op());
+            OVERHEAD + read + if is_emulated { EMULATED * terms } else { terms / TERMS }
         };
         let affected = self.affected(sites, output);
         (0..affected.len()).filter(|&id| affected[id]).map(of_node).sum()
@@ -127,20 +124,16 @@ impl<'a> FaultInjector<'a> {
         change: &dyn Fn(usize, &[&HostTensor]) -> Result<HostTensor>,
     ) -> Result<Vec<f64>> {
         let affected = self.affected(sites, output);
-        let sound = self.all_sound(as_eager)?;
+        let faultless = self.all_faultless(as_eager)?;
         let mut changed: Vec<Option<HostTensor>> = vec![None; affected.len()];
         for id in (0..affected.len()).filter(|&id| affected[id]) {
-            let node = &self.program.nodes()[id];
-            let operands: Vec<_> = node
-                .operands()
-                .iter()
-                .map(|&id| changed[id].as_ref().unwrap_or(&sound[id]))
-                .collect();
+            let value = |&id: &usize| changed[id].as_ref().unwrap_or(&faultless[id]);
+            let operands: Vec<_> = self.program.nodes()[id].operands().iter().map(value).collect();
             changed[id] = Some(match sites.binary_search(&id) {
                 Ok(_) => change(id, &operands)?,
                 Err(_) => self.step(id, &operands, as_eager)?,
             });
         }
-        Ok(changed[output].as_ref().unwrap_or(&sound[output]).to_f64_vec())
+        Ok(changed[output].as_ref().unwrap_or(&faultless[output]).to_f64_vec())
     }
 }

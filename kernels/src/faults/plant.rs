@@ -4,13 +4,12 @@ use crate::graph::{Node, Program};
 use crate::ops::fault::{Fault, FaultSite, FaultyStep};
 use crate::reference::eager;
 use crate::tensor::float::{self, FloatFormat};
-use crate::tensor::movement;
-use crate::tensor::{dtype, shape};
+use crate::tensor::{dtype, movement, shape};
 use crate::{DType, HostTensor, Result};
 
 /// A node's result without a fault: rounded as in the eager reference if `as_eager`, and otherwise
 /// in `f64`. Integers, masks and fp8 always keep their dtype.
-pub(super) fn sound(
+pub(super) fn faultless(
     node: &Node,
     operands: &[&HostTensor],
     inputs: &[HostTensor],
@@ -34,22 +33,20 @@ pub(super) fn faulty(
     let values: Vec<Vec<f64>> = operands.iter().map(|x| x.to_f64_vec()).collect();
     let shaped: Vec<_> =
         values.iter().zip(operands).map(|(values, x)| (&values[..], x.shape())).collect();
-    let unchanged = || sound(node, operands, inputs, false).map(|result| result.to_f64_vec());
+    let unchanged = || faultless(node, operands, inputs, false).map(|result| result.to_f64_vec());
     let each =
         |values: Vec<f64>, change: &dyn Fn(f64) -> f64| values.into_iter().map(change).collect();
     let result: Vec<f64> = match fault {
         Fault::Scale(factor) => each(unchanged()?, &|y| y * factor),
         Fault::Truncated => each(unchanged()?, &|y| toward_zero(y, node.dtype())),
         Fault::Tf32(truncates) => {
-            let cut = |(slot, x): (usize, &&HostTensor)| match slot {
-                0 | 1 => HostTensor::from_vec(
-                    each(x.to_f64_vec(), &|x| to_tf32(x, truncates)),
-                    x.shape(),
-                ),
-                _ => (*x).clone(),
-            };
-            let operands: Vec<_> = operands.iter().enumerate().map(cut).collect();
-            sound(node, &operands.iter().collect::<Vec<_>>(), inputs, false)?.to_f64_vec()
+            let mut operands: Vec<HostTensor> = operands.iter().map(|&x| x.clone()).collect();
+            // Only the two factors are rounded, and not a bias.
+            for x in operands.iter_mut().take(2) {
+                let rounded = each(x.to_f64_vec(), &|x| to_tf32(x, truncates));
+                *x = HostTensor::from_vec(rounded, x.shape());
+            }
+            faultless(node, &operands.iter().collect::<Vec<_>>(), inputs, false)?.to_f64_vec()
         }
         Fault::MaskEdge(side, is_smaller) => {
             move_edge(&unchanged()?, node.shape(), side, is_smaller)
@@ -66,18 +63,15 @@ pub(super) fn faulty(
         }
     };
     let keeps_dtype = fault.is_of_rounding() || !node.dtype().is_float();
-    Ok(HostTensor::from_f64(
-        result,
-        node.shape(),
-        if keeps_dtype { node.dtype() } else { DType::F64 },
-    ))
+    let dtype = if keeps_dtype { node.dtype() } else { DType::F64 };
+    Ok(HostTensor::from_f64(result, node.shape(), dtype))
 }
 
 /// Truncates `value` to `dtype`. For a low-precision dtype it is first rounded to `f32`, since that
 /// is the value that a kernel would truncate.
 fn toward_zero(value: f64, dtype: DType) -> f64 {
-    let value =
-        float::round(value, if dtype::is_low_precision(dtype) { DType::F32 } else { DType::F64 });
+    let computed_in = if dtype::is_low_precision(dtype) { DType::F32 } else { DType::F64 };
+    let value = float::round(value, computed_in);
     let step = FloatFormat::of(dtype).ulp(value);
     if value.is_finite() { (value / step).trunc() * step } else { value }
 }

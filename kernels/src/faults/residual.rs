@@ -40,23 +40,22 @@ impl WeightedOutput {
 
     /// The residual between the output and `candidate`.
     pub fn misfit(&self, candidate: &[f64]) -> Residual {
-        self.misfit_from(0, candidate)
+        self.residual_from(0, candidate)
     }
 
     /// The residual between `candidate` and as many elements of the output, from `start` on.
-    pub(super) fn misfit_from(&self, start: usize, candidate: &[f64]) -> Residual {
-        let (mut misfit, values) = (Residual::default(), &self.values[start..]);
-        for ((&value, &wanted), &weight) in values.iter().zip(candidate).zip(&self.weights[start..])
-        {
+    pub(super) fn residual_from(&self, start: usize, candidate: &[f64]) -> Residual {
+        let (mut classes, mut squares) = (0, 0.0);
+        let (values, weights) = (&self.values[start..], &self.weights[start..]);
+        for ((&value, &wanted), &weight) in values.iter().zip(candidate).zip(weights) {
             if value.is_finite() && wanted.is_finite() {
-                misfit.squares += ((value - wanted) * weight).powi(2);
+                squares += ((value - wanted) * weight).powi(2);
             } else if weight > 0.0 {
-                misfit.classes += usize::from(
-                    FloatClass::of(value) != FloatClass::of(float::round(wanted, self.dtype)),
-                );
+                let wanted = float::round(wanted, self.dtype);
+                classes += usize::from(FloatClass::of(value) != FloatClass::of(wanted));
             }
         }
-        Residual { squares: misfit.squares / candidate.len().max(1) as f64, ..misfit }
+        Residual { classes, squares: squares / candidate.len().max(1) as f64 }
     }
 
     /// The part of the output that `select` takes from a list of all elements.
@@ -75,16 +74,17 @@ impl WeightedOutput {
     /// for which `from + t * (to - from)` is nearest to the output, and the fraction of the squared
     /// distance from `from` that remains there.
     pub fn step(&self, from: &[f64], to: &[f64]) -> (f64, f64) {
-        let (mut along, mut way, mut distance) = (0.0, 0.0, 0.0);
-        for (((value, from), to), weight) in self.values.iter().zip(from).zip(to).zip(&self.weights)
-        {
+        let (mut dot, mut step_squares, mut gap_squares) = (0.0, 0.0, 0.0);
+        let elements = self.values.iter().zip(from).zip(to).zip(&self.weights);
+        for (((value, from), to), weight) in elements {
             let (gap, step) = ((value - from) * weight, (to - from) * weight);
             if gap.is_finite() && step.is_finite() {
-                (along, way, distance) =
-                    (along + gap * step, way + step * step, distance + gap * gap);
+                dot += gap * step;
+                step_squares += step * step;
+                gap_squares += gap * gap;
             }
         }
-        (along / way, 1.0 - along / way * along / distance)
+        (dot / step_squares, 1.0 - dot / step_squares * dot / gap_squares)
     }
 
     /// The number of distinct finite magnitudes in the output, counted up to `most`.

@@ -9,8 +9,9 @@ use crate::ops::{self, Op, OpClass};
 use crate::tensor::{movement, raw, shape};
 use std::collections::HashMap;
 
-/// The elements that are looked at, and how many times as many an output must have for that to pay.
+/// The number of elements that are tested.
 const ELEMENTS: usize = 1 << 15;
+/// The test only pays off for an output with at least this many times as many elements.
 const WORTHWHILE: usize = 8;
 
 /// The rows of a kernel's output that are furthest from the exact result.
@@ -29,8 +30,9 @@ impl WorstRows {
         if height < WORTHWHILE * count {
             return None;
         }
-        let misfit = |row: usize| observed.misfit_from(row * width, &exact[row * width..][..width]);
-        let mut rows: Vec<(Residual, usize)> = (0..height).map(|row| (misfit(row), row)).collect();
+        let residual =
+            |row: usize| observed.residual_from(row * width, &exact[row * width..][..width]);
+        let mut rows = Vec::from_iter((0..height).map(|row| (residual(row), row)));
         rows.sort_by(|(a, _), (b, _)| {
             b.classes.cmp(&a.classes).then(b.squares.total_cmp(&a.squares))
         });
@@ -50,32 +52,35 @@ impl WorstRows {
         output: usize,
     ) -> Option<Residual> {
         let (nodes, as_eager) = (rerun.program.nodes(), fault.is_of_rounding());
-        let (leading, sound) = (leading(nodes[output].shape()), rerun.all_sound(as_eager).ok()?);
+        let (row_axes, faultless) =
+            (leading(nodes[output].shape()), rerun.all_faultless(as_eager).ok()?);
         let mut changed: HashMap<usize, HostTensor> = HashMap::new();
-        for id in (0..).zip(rerun.affected(sites, output)).filter(|x| x.1).map(|x| x.0) {
-            let node = &nodes[id];
-            if self::leading(node.shape()) != leading || !goes_by_rows(node, fault) {
+        let affected = rerun.affected(sites, output);
+        for (id, node) in nodes[..=output].iter().enumerate().filter(|&(id, _)| affected[id]) {
+            if leading(node.shape()) != row_axes || !is_row_wise(node, fault) {
                 return None;
             }
             // An operand for these rows. A matmul's right operand is needed whole, so it has to be
             // a single matrix that the fault leaves unchanged.
             let operand = |(slot, id): (usize, &usize)| {
-                let (whole, is_weight) = (&sound[*id], *node.op() == Op::Matmul && slot == 1);
-                match (changed.get(id), self::leading(whole.shape())) {
+                let (whole, is_weight) = (&faultless[*id], *node.op() == Op::Matmul && slot == 1);
+                match (changed.get(id), leading(whole.shape())) {
                     (None, [_]) if is_weight => Some(whole.clone()),
                     _ if is_weight => None,
                     (Some(rows), _) => Some(rows.clone()),
-                    (None, own) if own == leading => Some(self.rows_of(whole)),
-                    (None, own) => (shape::count(own) == 1).then(|| whole.clone()),
+                    (None, axes) if axes == row_axes => Some(self.rows_of(whole)),
+                    (None, axes) => (shape::count(axes) == 1).then(|| whole.clone()),
                 }
             };
             let operands: Vec<_> =
                 node.operands().iter().enumerate().map(operand).collect::<Option<_>>()?;
-            let (node, operands) =
-                (&node.with_shape(self.shape(node.shape())), &Vec::from_iter(&operands));
+            let operands = &Vec::from_iter(&operands);
+            let node = &node.with_shape(self.shape(node.shape()));
             let result = match sites.binary_search(&id) {
                 Ok(_) => plant::faulty(fault, rerun.program, node, operands, rerun.inputs),
-                Err(_) => plant::sound(node, operands, rerun.inputs, rerun.rounds(id, as_eager)),
+                Err(_) => {
+                    plant::faultless(node, operands, rerun.inputs, rerun.rounds(id, as_eager))
+                }
             };
             changed.insert(id, result.ok()?);
         }
@@ -101,7 +106,7 @@ fn leading(shape: &[usize]) -> &[usize] {
 
 /// Whether each row of a node's result depends only on the same row of its operands, even with the
 /// fault.
-fn goes_by_rows(node: &Node, fault: Fault) -> bool {
+fn is_row_wise(node: &Node, fault: Fault) -> bool {
     match *node.op() {
         _ if matches!(fault, Fault::MaskEdge(..)) => false,
         Op::Composite(_) => false,

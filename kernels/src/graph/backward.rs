@@ -35,33 +35,26 @@ impl Expr {
     }
 
     fn backward(self, xs: &[Self], dy: Operand) -> Result<Vec<Self>> {
-        let all = xs.iter().chain(dy.tensor().as_ref()).all(|x| x.graph == self.graph);
-        ensure!(all, "the operands belong to different graphs");
-        for x in xs.iter().chain([&self]) {
-            ensure!(
-                x.dtype().is_float(),
-                "{} is {}, and only floats have gradients",
-                x.label(),
-                x.dtype()
-            );
+        let is_one_graph = xs.iter().chain(dy.tensor().as_ref()).all(|x| x.graph == self.graph);
+        ensure!(is_one_graph, "the operands belong to different graphs");
+        if let Some(x) = xs.iter().chain([&self]).find(|x| !x.dtype().is_float()) {
+            bail!("{} is {}, and only floats have gradients", x.label(), x.dtype());
         }
-        let (shape, own) = (self.shape(), dy.tensor().map(Self::shape));
-        let dy = match own {
+        let shape = self.shape();
+        let dy = match dy.tensor().map(Self::shape) {
             None => self.rounded(dy, self.dtype()).broadcast_as(&shape),
-            Some(own) if own == shape => self.tensor(dy, self.dtype()),
-            Some(own) => bail!(
-                "dy has shape {own:?}, but the tensor that it is the gradient of has {shape:?}"
+            Some(given) if given == shape => self.tensor(dy, self.dtype()),
+            Some(given) => bail!(
+                "dy has shape {given:?}, but the tensor that it is the gradient of has {shape:?}"
             ),
         };
         let (path, mut gradients) = (self.paths_from(xs), BTreeMap::from([(self.node, dy)]));
         for (&id, node) in path.iter().rev() {
             let Some(&dy) = gradients.get(&id) else { continue };
-            let operands: Vec<Self> =
-                node.operands().iter().map(|&node| Self { node, ..self }).collect();
+            let operands = &Vec::from_iter(node.operands.iter().map(|&node| Self { node, ..self }));
             let (y, shared) = (Self { node: id, ..self }, &OnceCell::new());
-            for slot in passing(node).filter(|&slot| path.contains_key(&node.operands()[slot])) {
-                let step =
-                    GradientStep { operands: &operands, slot, x: operands[slot], y, dy, shared };
+            for slot in grad_slots(node).filter(|&slot| path.contains_key(&node.operands[slot])) {
+                let step = GradientStep { operands, slot, x: operands[slot], y, dy, shared };
                 let Some(part) = node.op().operation().gradient(&step) else {
                     bail!("{} has no gradient", y.label())
                 };
@@ -70,13 +63,12 @@ impl Expr {
                 gradients.entry(node.operands()[slot]).and_modify(sum).or_insert(part);
             }
         }
-        let gradient = |&x: &Self| match gradients.get(&x.node) {
-            Some(gradient) => Ok(gradient.spells(Composite::Gradient, &[self, x, dy])),
-            None => bail!(
-                "{} is not computed from {}, or only through integers and masks",
-                self.label(),
-                x.label()
-            ),
+        let gradient = |&x: &Self| {
+            let Some(gradient) = gradients.get(&x.node) else {
+                let (y, x) = (self.label(), x.label());
+                bail!("{y} is not computed from {x}, or only through integers and masks")
+            };
+            Ok(gradient.spells(Composite::Gradient, &[self, x, dy]))
         };
         xs.iter().map(gradient).collect()
     }
@@ -87,7 +79,7 @@ impl Expr {
         let mut path = BTreeMap::new();
         for id in xs.iter().map(|x| x.node).min().unwrap_or(self.node)..=self.node {
             let node = Self { node: id, ..self }.definition();
-            let is_reached = passing(&node).any(|slot| path.contains_key(&node.operands()[slot]));
+            let is_reached = grad_slots(&node).any(|slot| path.contains_key(&node.operands[slot]));
             if is_reached && node.dtype().is_float() || xs.iter().any(|x| x.node == id) {
                 path.insert(id, node);
             }
@@ -98,17 +90,13 @@ impl Expr {
     /// The tensor's name, or else its operation's, with its source line. For error messages.
     fn label(self) -> String {
         let node = self.definition();
-        format!(
-            "`{}` ({}:{})",
-            node.name().unwrap_or(node.op().name()),
-            node.location().file(),
-            node.location().line()
-        )
+        let (file, line) = (node.location.file(), node.location.line());
+        format!("`{}` ({file}:{line})", node.name().unwrap_or(node.op.name()))
     }
 }
 
 /// The indices of the operands that a node passes its gradient to.
-fn passing(node: &Node) -> Range<usize> {
+fn grad_slots(node: &Node) -> Range<usize> {
     match node.op() {
         Op::Composite(composite) if composite.has_own_gradient() => 1..node.operands().len(),
         Op::Composite(_) => 0..1,

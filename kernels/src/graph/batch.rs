@@ -39,12 +39,8 @@ pub fn single_sample(program: &Program, axes: &[Option<usize>], size: usize) -> 
     for (node, axis) in program.nodes.iter().zip(axes) {
         let mut shape = node.shape().to_vec();
         axis.inspect(|&axis| shape[axis] /= size);
-        let id = single.push(
-            node.op.clone(),
-            node.operands.clone(),
-            (shape, node.dtype()),
-            node.location,
-        )?;
+        let Node { op, operands, location, .. } = node.clone();
+        let id = single.push(op, operands, (shape, node.dtype()), location)?;
         node.name().inspect(|name| single.name(id, name));
     }
     Ok(single.finish(&program.outputs))

@@ -1,6 +1,6 @@
 //! Checks nodes and collects them into a [`Program`].
 
-use super::{Node, Program};
+use super::{Node, Program, reachable};
 use crate::ops::typing::TypeCheck;
 use crate::ops::{Op, TensorType};
 use crate::tensor::shape;
@@ -9,6 +9,9 @@ use std::panic::Location;
 
 /// The most operations that a graph may have.
 const MAX_NODES: usize = 1_000_000;
+
+/// The line of the graph function that adds a node.
+type CallSite = &'static Location<'static>;
 
 /// A program under construction. It rejects any node that breaks its operation's shape rule.
 #[derive(Clone, Default)]
@@ -19,12 +22,7 @@ pub struct ProgramBuilder {
 
 impl ProgramBuilder {
     /// Adds a node whose shape and dtype follow from its operands, and returns its index.
-    pub fn apply(
-        &mut self,
-        op: Op,
-        operands: Vec<usize>,
-        location: &'static Location<'static>,
-    ) -> Result<usize> {
+    pub fn apply(&mut self, op: Op, operands: Vec<usize>, location: CallSite) -> Result<usize> {
         self.add(op, operands, None, location)
     }
 
@@ -34,7 +32,7 @@ impl ProgramBuilder {
         op: Op,
         operands: Vec<usize>,
         (shape, dtype): (Vec<usize>, DType),
-        location: &'static Location<'static>,
+        location: CallSite,
     ) -> Result<usize> {
         self.add(op, operands, Some(TensorType { shape, dtype }), location)
     }
@@ -44,11 +42,10 @@ impl ProgramBuilder {
         op: Op,
         operands: Vec<usize>,
         stated: Option<TensorType>,
-        location: &'static Location<'static>,
+        location: CallSite,
     ) -> Result<usize> {
-        let result = self
-            .check(&op, &operands, stated.as_ref())
-            .map_err(|error| Error::new(format_args!("{}: {error}", op.name())))?;
+        let named = |error| Error::new(format_args!("{}: {error}", op.name()));
+        let result = self.check(&op, &operands, stated.as_ref()).map_err(named)?;
         self.inputs += usize::from(matches!(op, Op::Input(_)));
         self.nodes.push(Node { op, operands, result, name: None, location });
         Ok(self.nodes.len() - 1)
@@ -56,19 +53,11 @@ impl ProgramBuilder {
 
     /// Checks that `op` on the nodes `ids` may be added to the graph, and returns the type of its
     /// result.
-    fn check(
-        &self,
-        op: &Op,
-        operands: &[usize],
-        stated: Option<&TensorType>,
-    ) -> Result<TensorType> {
+    fn check(&self, op: &Op, ids: &[usize], stated: Option<&TensorType>) -> Result<TensorType> {
         ensure!(self.nodes.len() < MAX_NODES, "the graph has more than {MAX_NODES} operations");
         if let Op::Input(position) = *op {
-            ensure!(
-                position == self.inputs,
-                "its position is {position}, but the next is {}",
-                self.inputs
-            );
+            let next = self.inputs;
+            ensure!(position == next, "its position is {position}, but the next is {next}");
         }
         if let Some(stated) = stated {
             shape::checked_count(&stated.shape)?;
@@ -77,7 +66,7 @@ impl ProgramBuilder {
             Some(operand) => Ok(&operand.result),
             None => bail!("its operand {id} is no earlier node"),
         };
-        let operands = operands.iter().map(type_of).collect::<Result<Vec<_>>>()?;
+        let operands = ids.iter().map(type_of).collect::<Result<Vec<_>>>()?;
         let result = op.operation().result(&TypeCheck { operands: &operands, stated })?;
         shape::checked_count(&result.shape)?;
         if let Some(TensorType { shape, dtype }) = stated.filter(|&stated| *stated != result) {
@@ -98,14 +87,7 @@ impl ProgramBuilder {
 
     /// The program with these outputs. Operations that no output depends on are removed.
     pub fn finish(self, outputs: &[usize]) -> Program {
-        let mut needed = vec![false; self.nodes.len()];
-        outputs.iter().for_each(|&id| needed[id] = true);
-        for (id, node) in self.nodes.iter().enumerate().rev() {
-            needed[id] |= matches!(node.op, Op::Input(_));
-            if needed[id] {
-                node.operands.iter().for_each(|&operand| needed[operand] = true);
-            }
-        }
+        let needed = reachable(&self.nodes, outputs, Node::operands);
         let mut moved_to = vec![0; self.nodes.len()];
         let mut nodes = Vec::new();
         for (id, mut node) in self.nodes.into_iter().enumerate().filter(|&(id, _)| needed[id]) {

@@ -112,11 +112,11 @@ impl Expr {
     /// in closures. Check the operands first, since a panic inside `build` would name neither that
     /// line nor the user's operation.
     #[track_caller]
-    pub(crate) fn at_callers_line<T>(self, spell: impl FnOnce() -> T) -> T {
+    pub(crate) fn at_callers_line<T>(self, build: impl FnOnce() -> T) -> T {
         let caller = Location::caller();
         let outer =
             with_trace(self.graph, |trace| Ok(trace.line.replace(trace.line.unwrap_or(caller))));
-        let result = spell();
+        let result = build();
         with_trace(self.graph, |trace| Ok(std::mem::replace(&mut trace.line, outer)));
         result
     }
@@ -137,23 +137,15 @@ impl Expr {
     /// Checks an operation and adds it to this tensor's graph. `to` has the result's shape and
     /// dtype, unless they follow from the operands.
     #[track_caller]
-    pub(crate) fn push(
-        self,
-        op: Op,
-        operands: &[Self],
-        result: Option<(Vec<usize>, DType)>,
-    ) -> Self {
+    pub(crate) fn push(self, op: Op, operands: &[Self], to: Option<(Vec<usize>, DType)>) -> Self {
         let location = Location::caller();
         let node = with_trace(self.graph, |Trace { builder, line, memory, .. }| {
             let location = line.unwrap_or(location);
-            ensure!(
-                operands.iter().all(|x| x.graph == self.graph),
-                "{}: the operands belong to different graphs",
-                op.name()
-            );
+            let is_one_graph = operands.iter().all(|x| x.graph == self.graph);
+            ensure!(is_one_graph, "{}: the operands belong to different graphs", op.name());
             let operands = operands.iter().map(|x| x.node).collect();
-            let node = match result {
-                Some(result) => builder.push(op, operands, result, location)?,
+            let node = match to {
+                Some(to) => builder.push(op, operands, to, location)?,
                 None => builder.apply(op, operands, location)?,
             };
             check_size(builder.node(node).shape(), *memory)?;

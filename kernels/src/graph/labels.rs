@@ -33,7 +33,7 @@ pub(crate) fn spread(
     let filled = |slot: usize| filled(operands[slot], shape_of(slot));
     let (operation, to) = (node.op().operation(), node.shape());
     let reads = operation.reads(node.result());
-    let mut own = vec![UNLABELLED; shape::count(to)];
+    let mut result = vec![UNLABELLED; shape::count(to)];
     for slot in (0..operands.len()).filter(|&slot| !operands[slot].is_empty()) {
         let (labels, from) = match reads.mixing(slot, shape_of(slot).len()) {
             MixedAxes::Axes(axes) => join_lines(filled(slot), shape_of(slot), axes, join),
@@ -43,17 +43,16 @@ pub(crate) fn spread(
             MixedAxes::Unread => continue,
             MixedAxes::Moved(apply) => {
                 let all: Vec<_> = (0..operands.len()).map(filled).collect();
-                let all: Vec<_> =
-                    (0..all.len()).map(|slot| (&all[slot][..], shape_of(slot))).collect();
+                let all = Vec::from_iter((0..all.len()).map(|at| (&all[at][..], shape_of(at))));
                 return apply(&all, to, UNLABELLED);
             }
         };
         let from = if labels.len() == 1 { &[] } else { &from[..] };
-        for (own, &label) in own.iter_mut().zip(&*movement::expand(&labels, from, to)) {
-            *own = joined(*own, label, join);
+        for (result, &label) in result.iter_mut().zip(&*movement::expand(&labels, from, to)) {
+            *result = joined(*result, label, join);
         }
     }
-    own
+    result
 }
 
 /// One label for each element of a tensor of this shape. An empty list is filled with `UNLABELLED`.

@@ -103,20 +103,12 @@ impl Program {
     ///
     /// `is_native` says which [`Op::Composite`] nodes the backend has an operation of its own for.
     /// It needs the operands of those nodes, and not the simpler nodes that they decompose into.
-    pub fn needed(&self, is_own: impl Fn(&Node) -> bool) -> Vec<bool> {
-        let mut needed = vec![false; self.nodes.len()];
-        self.outputs.iter().for_each(|&id| needed[id] = true);
-        for (id, node) in self.nodes.iter().enumerate().rev() {
-            needed[id] |= matches!(node.op, Op::Input(_));
-            let operands = match node.op {
-                _ if !needed[id] => &[],
-                Op::Composite(_) if is_own(node) => &node.operands[1..],
-                Op::Composite(_) => &node.operands[..1],
-                _ => &node.operands[..],
-            };
-            operands.iter().for_each(|&operand| needed[operand] = true);
-        }
-        needed
+    pub fn needed(&self, is_native: impl Fn(&Node) -> bool) -> Vec<bool> {
+        reachable(&self.nodes, &self.outputs, |node| match node.op {
+            Op::Composite(_) if is_native(node) => &node.operands[1..],
+            Op::Composite(_) => &node.operands[..1],
+            _ => &node.operands,
+        })
     }
 
     /// Runs the graph on values of any type, and returns the values of the outputs.
@@ -140,6 +132,18 @@ impl Program {
         }
         Ok(self.outputs.iter().map(|&id| values[id].clone().expect("outputs are kept")).collect())
     }
+}
+
+/// For each node, whether it is an input or is reached from `outputs` by following `reads`.
+fn reachable(nodes: &[Node], outputs: &[usize], reads: impl Fn(&Node) -> &[usize]) -> Vec<bool> {
+    let mut reached = Vec::from_iter(nodes.iter().map(|node| matches!(node.op, Op::Input(_))));
+    outputs.iter().for_each(|&id| reached[id] = true);
+    for (id, node) in nodes.iter().enumerate().rev() {
+        if reached[id] {
+            reads(node).iter().for_each(|&operand| reached[operand] = true);
+        }
+    }
+    reached
 }
 
 /// For each node, the last node that reads it, or the node itself if none does. For an output it is

@@ -100,10 +100,8 @@ impl Recorder {
     /// The graph that has been recorded so far, with these outputs.
     pub fn recording(&self, outputs: &[Expr]) -> Result<Recording> {
         ensure!(!outputs.is_empty(), "the graph function returned no output");
-        ensure!(
-            outputs.iter().all(|output| output.graph == self.0),
-            "the graph function returned an `Expr` of another graph"
-        );
+        let is_this_graph = outputs.iter().all(|output| output.graph == self.0);
+        ensure!(is_this_graph, "the graph function returned an `Expr` of another graph");
         let outputs = Vec::from_iter(outputs.iter().map(|output| output.node));
         Ok(with_trace(self.0, |Trace { builder, masks, saved, .. }| {
             let program = builder.clone().finish(&outputs);

@@ -64,12 +64,12 @@ impl Attention {
     fn form(self, width: usize) -> AttentionForm {
         /// More positions than any tensor has. Clamping to it keeps the offsets from overflowing.
         const FAR: i64 = 1 << 41;
-        let own = (self.first_position as i64).clamp(-FAR, FAR);
-        let reach = self.window.map(|len| len.min(2 * FAR as usize) as i64 - 1);
-        let ahead = if self.is_causal { Some(0) } else { reach };
+        let first = (self.first_position as i64).clamp(-FAR, FAR);
+        let behind = self.window.map(|len| len.min(2 * FAR as usize) as i64 - 1);
+        let ahead = if self.is_causal { Some(0) } else { behind };
         let scale = self.scale.unwrap_or(1.0 / (width.max(1) as f64).sqrt());
-        let (least_offset, most_offset) =
-            (reach.map(|reach| own - reach), ahead.map(|ahead| own + ahead));
+        let least_offset = behind.map(|behind| first - behind);
+        let most_offset = ahead.map(|ahead| first + ahead);
         AttentionForm { scale, softcap: self.softcap, least_offset, most_offset }
     }
 }
@@ -94,18 +94,12 @@ impl Expr {
         }
         mask.inspect(|mask| mask.mark_as_mask());
         self.at_callers_line(|| {
-            let own = AttentionSteps { form, q, k, mask };
-            let weights = own.weights().storable_in(q.dtype());
-            let y = own.grouped(weights).matmul(v.to_working()).reshape([
-                q.dim(0),
-                q.dim(1),
-                q.dim(2),
-                v.dim(3),
-            ]);
-            y.to_dtype(q.dtype()).spells(
-                Composite::Attention(form),
-                &Vec::from_iter([q, k, v].into_iter().chain(mask)),
-            )
+            let steps = AttentionSteps { form, q, k, mask };
+            let weights = steps.weights().storable_in(q.dtype());
+            let to = shape::with_size(&q.shape(), 3, v.dim(3));
+            let y = steps.grouped(weights).matmul(v.to_working()).reshape(to);
+            let operands = Vec::from_iter([q, k, v].into_iter().chain(mask));
+            y.to_dtype(q.dtype()).spells(Composite::Attention(form), &operands)
         })
     }
 
@@ -113,10 +107,9 @@ impl Expr {
     /// mask. `stress` then masks whole rows of it.
     fn mark_as_mask(self) {
         with_trace(self.graph, |trace| {
+            let is_copy = |op: &Op| matches!(class(op), OpClass::Move | OpClass::Conversion);
             let mut node = trace.builder.node(self.node);
-            while matches!(class(node.op()), OpClass::Move | OpClass::Conversion)
-                && node.operands().len() == 1
-            {
+            while is_copy(node.op()) && node.operands().len() == 1 {
                 node = trace.builder.node(node.operands()[0]);
             }
             if let Op::Input(position) = *node.op() {
@@ -129,86 +122,83 @@ impl Expr {
 
 /// The steps that attention and its gradient share. All are computed in the working type.
 #[derive(Clone, Copy)]
-pub(crate) struct AttentionSteps {
-    pub form: AttentionForm,
-    pub q: Expr,
-    pub k: Expr,
-    pub mask: Option<Expr>,
+struct AttentionSteps {
+    form: AttentionForm,
+    q: Expr,
+    k: Expr,
+    mask: Option<Expr>,
 }
 
 impl AttentionSteps {
     /// Reshapes `x` so that the query heads which share a key head become more rows of one head.
-    pub fn grouped(self, x: Expr) -> Expr {
+    fn grouped(self, x: Expr) -> Expr {
         let shared = self.k.dim(1);
         x.reshape([x.dim(0), shared, x.dim(1) / shared * x.dim(2), x.dim(3)])
     }
 
     /// The dot product of each row of `rows` (one for each query) with each row of `per_key`.
-    pub fn products(self, rows: Expr, of_keys: Expr) -> Expr {
-        let products = self.grouped(rows.to_working()).matmul(of_keys.to_working().transpose(2, 3));
-        products.reshape([rows.dim(0), rows.dim(1), rows.dim(2), of_keys.dim(2)])
+    fn products(self, rows: Expr, per_key: Expr) -> Expr {
+        let products = self.grouped(rows.to_working()).matmul(per_key.to_working().transpose(2, 3));
+        products.reshape([rows.dim(0), rows.dim(1), rows.dim(2), per_key.dim(2)])
     }
 
     /// The logits after the scale and the softcap, but before the mask.
-    pub fn capped(self) -> Expr {
+    fn logits(self) -> Expr {
         let logits = (self.products(self.q, self.k) * self.form.scale)
             .spells(Composite::Logits(self.form), &[self.q, self.k]);
         self.form.softcap.map_or(logits, |cap| (logits / cap).tanh() * cap)
     }
 
     /// A mask of the keys that each query attends to. `None` if nothing is masked.
-    pub fn seen(self, logits: Expr) -> Option<Expr> {
+    fn visible(self, logits: Expr) -> Option<Expr> {
         let offsets = logits.diagonals("attention");
         let unmasked = self.mask.map(|mask| {
             if mask.dtype() == DType::Bool { mask } else { mask.ne(f64::NEG_INFINITY) }
         });
-        let band = [
-            self.form.least_offset.map(|least| offsets.ge(least as f64)),
-            self.form.most_offset.map(|most| offsets.le(most as f64)),
-        ];
-        band.into_iter().chain([unmasked]).flatten().reduce(|a, b| a & b)
+        let above = self.form.least_offset.map(|least| offsets.ge(least as f64));
+        let below = self.form.most_offset.map(|most| offsets.le(most as f64));
+        [above, below, unmasked].into_iter().flatten().reduce(|a, b| a & b)
     }
 
     /// The logits plus a float mask, with -Inf for the keys that are not `visible`. A row with no
     /// visible key gets zeros instead, so that its softmax is not NaN.
-    pub fn masked(self, logits: Expr, seen: Option<Expr>) -> Expr {
+    fn masked(self, logits: Expr, visible: Option<Expr>) -> Expr {
         let bias = self.mask.filter(|mask| mask.dtype().is_float());
         let logits = bias.map_or(logits, |bias| logits + bias.to_dtype(logits.dtype()));
-        let Some(seen) = seen.filter(|_| logits.dim(3) > 0) else { return logits };
-        let sees_any = if seen.shape().is_empty() { seen } else { seen.max_keepdim(-1) };
-        seen.where_cond(logits, logits.filled(&[], f64::NEG_INFINITY).masked(sees_any))
+        let Some(visible) = visible.filter(|_| logits.dim(3) > 0) else { return logits };
+        let sees_any = if visible.shape().is_empty() { visible } else { visible.max_keepdim(-1) };
+        visible.where_cond(logits, logits.filled(&[], f64::NEG_INFINITY).masked(sees_any))
     }
 
     fn weights(self) -> Expr {
-        let logits = self.capped();
-        let seen = self.seen(logits);
-        let weights = self.masked(logits, seen).softmax(-1);
-        seen.map_or(weights, |seen| weights.masked(seen))
+        let logits = self.logits();
+        let visible = self.visible(logits);
+        let weights = self.masked(logits, visible).softmax(-1);
+        visible.map_or(weights, |visible| weights.masked(visible))
     }
 }
 
 /// The gradients of `q`, `k`, `v` and the mask, as FlashAttention's backward pass computes them.
 /// The weights are recomputed from a saved log-sum-exp, with logits that may be rounded differently
 /// from the forward pass's. The row term `sum(dy * y)` comes from the saved output.
-pub(super) fn gradients(own: AttentionSteps, v: Expr, y: Expr, dy: Expr) -> Vec<Expr> {
-    let AttentionSteps { q, k, form, mask } = own;
-    let (logits, dtype) = (own.capped(), q.dtype());
-    let seen = own.seen(logits);
-    let saved = own.masked(own.capped(), seen).logsumexp_keepdim(-1);
-    let weights = (own.masked(logits, seen) - saved).exp();
-    let weights = seen.map_or(weights, |seen| weights.masked(seen));
+pub(super) fn gradients(form: AttentionForm, step: &GradientStep<'_>) -> Vec<Expr> {
+    let GradientStep { operands, y, dy, .. } = *step;
+    let (q, k, v, mask) = (operands[1], operands[2], operands[3], operands.get(4).copied());
+    let steps = AttentionSteps { form, q, k, mask };
+    let (logits, dtype) = (steps.logits(), q.dtype());
+    let visible = steps.visible(logits);
+    let saved = steps.masked(steps.logits(), visible).logsumexp_keepdim(-1);
+    let weights = (steps.masked(logits, visible) - saved).exp();
+    let weights = visible.map_or(weights, |visible| weights.masked(visible));
 
     let row_term = (dy.to_working() * y.to_working()).sum_keepdim(-1);
-    let of_logits = weights * (own.products(dy, v) - row_term);
-    let of_products =
-        form.softcap.map_or(of_logits, |cap| of_logits * (1.0 - (logits / cap).sqr()));
-    let [weights, of_products] = [weights, of_products].map(|x| own.grouped(x.storable_in(dtype)));
+    let d_logits = weights * (steps.products(dy, v) - row_term);
+    let d_products = form.softcap.map_or(d_logits, |cap| d_logits * (1.0 - (logits / cap).sqr()));
+    let [weights, d_products] = [weights, d_products].map(|x| steps.grouped(x.storable_in(dtype)));
 
-    let of_q = of_products.matmul(k.to_working()).reshape(q.shape()) * form.scale;
-    let of_k = of_products.transpose(2, 3).matmul(own.grouped(q.to_working())) * form.scale;
-    let of_v = weights.transpose(2, 3).matmul(own.grouped(dy.to_working()));
-    [of_q, of_k, of_v]
-        .into_iter()
-        .chain(mask.map(|mask| of_logits.summed_to(&mask.shape())))
-        .collect()
+    let dq = d_products.matmul(k.to_working()).reshape(q.shape()) * form.scale;
+    let dk = d_products.transpose(2, 3).matmul(steps.grouped(q.to_working())) * form.scale;
+    let dv = weights.transpose(2, 3).matmul(steps.grouped(dy.to_working()));
+    let d_mask = mask.map(|mask| d_logits.summed_to(&mask.shape()));
+    [dq, dk, dv].into_iter().chain(d_mask).collect()
 }

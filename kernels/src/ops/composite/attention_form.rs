@@ -36,38 +36,28 @@ impl AttentionForm {
         mask: Option<&TensorType>,
     ) -> Result<TensorType> {
         let shapes = format!("q has shape {:?}, k {:?} and v {:?}", q.shape, k.shape, v.shape);
-        let (&[batch, heads, queries, width], &[_, shared, keys, _], &[.., values]) =
+        let (&[batch, heads, queries, width], &[_, kv_heads, keys, _], &[.., values]) =
             (&q.shape[..], &k.shape[..], &v.shape[..])
         else {
             bail!("{shapes}, but each must be [batch, heads, positions, width]")
         };
-        ensure!(
-            k.shape == [batch, shared, keys, width],
-            "{shapes}, but k must have the batch and the width of q"
-        );
-        ensure!(
-            v.shape == [batch, shared, keys, values],
-            "{shapes}, but v may differ from k only in its width"
-        );
-        ensure!(
-            shared > 0 && heads.is_multiple_of(shared),
-            "{shapes}, but the heads of q must be a multiple of those of k"
-        );
+        let k_fits = k.shape == [batch, kv_heads, keys, width];
+        ensure!(k_fits, "{shapes}, but k must have the batch and the width of q");
+        let v_fits = v.shape == [batch, kv_heads, keys, values];
+        ensure!(v_fits, "{shapes}, but v may differ from k only in its width");
+        let heads_fit = kv_heads > 0 && heads.is_multiple_of(kv_heads);
+        ensure!(heads_fit, "{shapes}, but the heads of q must be a multiple of those of k");
         ensure!(self.scale.is_finite(), "the scale is {}, but must be finite", self.scale);
         if let Some(cap) = self.softcap {
-            ensure!(
-                cap > 0.0 && cap.is_finite(),
-                "the softcap is {cap}, but must be finite and above 0"
-            );
+            let is_valid = cap > 0.0 && cap.is_finite();
+            ensure!(is_valid, "the softcap is {cap}, but must be finite and above 0");
         }
-        if let Some(TensorType { shape: own, dtype }) = mask {
+        if let Some(TensorType { shape, dtype }) = mask {
             let logits = vec![batch, heads, queries, keys];
-            let fits = shape::broadcast(own, &logits).as_ref() == Some(&logits);
-            ensure!(fits, "a mask of shape {own:?} does not broadcast to the logits, {logits:?}");
-            ensure!(
-                *dtype == DType::Bool || dtype.is_float(),
-                "the mask is {dtype}, but must be bool or a float"
-            );
+            let fits = shape::broadcast(shape, &logits).as_ref() == Some(&logits);
+            ensure!(fits, "a mask of shape {shape:?} does not broadcast to the logits, {logits:?}");
+            let is_valid = *dtype == DType::Bool || dtype.is_float();
+            ensure!(is_valid, "the mask is {dtype}, but must be bool or a float");
         }
         same_dtype(&[q, k, v])?;
         Ok(q.float()?.with_shape(vec![batch, heads, queries, values]))
@@ -95,21 +85,21 @@ impl AttentionForm {
             });
         }
         let (before, scale) = (precision.earlier(), self.scale);
-        let of_q = pointwise!([q], &before.earlier(), |[q], _| {
-            LocalError::new(0.0, [0.0]).plus(if q.value.is_finite() {
-                rounding * (scale * q.value).powi(2)
-            } else {
-                0.0
-            })
+        // Zeros with the error of rounding the scaled queries, which is then multiplied by the
+        // keys.
+        let q_errors = pointwise!([q], &before.earlier(), |[q], _| {
+            let scaled = scale * q.value;
+            let variance = if q.value.is_finite() { rounding * scaled.powi(2) } else { 0.0 };
+            LocalError::new(0.0, [0.0]).plus(variance)
         });
         let (stack, keys, width) = shape::matrices(&k.shape);
         let stack = shape::count(stack);
         let rows = [stack, logits.value.len() / (stack * keys), width];
         let mut columns = movement::permute(&k.value, &[stack, keys, width], &[0, 2, 1]);
         columns.chunks_mut(keys).for_each(|column| self.center(column));
-        let factors = [of_q.reshaped(&rows), Estimate::exact(&[stack, width, keys], columns)];
-        let moved = errors::matmul(factors.map(Arc::new), &before).reshaped(&logits.shape);
-        pointwise!([logits, Arc::new(moved)], precision, |[s, _], precision| {
+        let factors = [q_errors.reshaped(&rows), Estimate::exact(&[stack, width, keys], columns)];
+        let logit_errors = errors::matmul(factors.map(Arc::new), &before).reshaped(&logits.shape);
+        pointwise!([logits, Arc::new(logit_errors)], precision, |[s, _], precision| {
             LocalError::new(s.value, [1.0, 1.0]).plus(precision.noise(EXTRA_STEP * s.value))
         })
     }
@@ -119,9 +109,8 @@ impl AttentionForm {
     /// softmax unless there is a softcap.
     fn center(self, column: &mut [f64]) {
         column.iter_mut().filter(|x| !x.is_finite()).for_each(|x| *x = 0.0);
-        let (least, most) = column
-            .iter()
-            .fold((f64::INFINITY, f64::NEG_INFINITY), |ends, &x| (x.min(ends.0), x.max(ends.1)));
+        let widen = |(least, most): (f64, f64), &x: &f64| (x.min(least), x.max(most));
+        let (least, most) = column.iter().fold((f64::INFINITY, f64::NEG_INFINITY), widen);
         let common = if self.softcap.is_some() { 0.0 } else { 0f64.clamp(least, most) };
         column.iter_mut().for_each(|x| *x -= common);
     }
@@ -131,7 +120,7 @@ impl AttentionForm {
     ///
     /// One kernel skips a masked key, while another multiplies its NaN by zero. And if an Inf makes
     /// all of a query's logits -Inf, one kernel treats the row as masked while another does not.
-    pub(super) fn with_doubts(
+    pub(super) fn allow_non_finite(
         self,
         result: Arc<Estimate>,
         operands: &[Arc<Estimate>],
@@ -139,9 +128,8 @@ impl AttentionForm {
     ) -> Estimate {
         let [q, k, v] = [0, 1, 2].map(|slot| &operands[slot]);
         let result = Estimate::owned(result);
-        if result.value.is_empty()
-            || [q, k, v].iter().all(|x| x.value.iter().all(|x| x.is_finite()))
-        {
+        let is_finite = |x: &Estimate| x.value.iter().all(|x| x.is_finite());
+        if result.value.is_empty() || is_finite(q) && is_finite(k) && is_finite(v) {
             return result;
         }
         let (queries, keys, width, values) = (q.shape[2], k.shape[2], q.shape[3], v.shape[3]);
@@ -154,37 +142,32 @@ impl AttentionForm {
             });
             (least..=most).contains(&(key as i64 - (row % queries) as i64)) && !is_masked
         };
-        let rows_with = |x: &Estimate, is: fn(f64) -> bool| -> Vec<bool> {
-            let rows = shape::count(&x.shape[..3]);
-            (0..rows)
-                .map(|row| x.value[row * x.shape[3]..][..x.shape[3]].iter().any(|&x| is(x)))
-                .collect()
+        let rows_with = |x: &Estimate, test: fn(f64) -> bool| -> Vec<bool> {
+            let row = |row: usize| &x.value[row * x.shape[3]..][..x.shape[3]];
+            (0..shape::count(&x.shape[..3])).map(|at| row(at).iter().any(|&x| test(x))).collect()
         };
-        let [odd_q, odd_k, odd_v] = [q, k, v].map(|x| rows_with(x, |x| !x.is_finite()));
+        let [nonfinite_q, nonfinite_k, nonfinite_v] =
+            [q, k, v].map(|x| rows_with(x, |x| !x.is_finite()));
         let [infinite_q, infinite_k] = [q, k].map(|x| rows_with(x, f64::is_infinite));
         let mut jumps = vec![0.0; result.value.len()];
         for (row, jumps) in jumps.chunks_mut(values).enumerate() {
+            // The row of `k` and `v` with the first key of this query's head.
             let first = row / queries / (q.shape[1] / k.shape[1]) * keys;
-            let product = |key: usize| {
-                (0..width)
-                    .map(|at| q.value[row * width + at] * k.value[(first + key) * width + at])
-                    .sum::<f64>()
-            };
-            let is_lost = |key: usize| {
+            let has_lowest_logit = |key: usize| {
+                let term = |at| q.value[row * width + at] * k.value[(first + key) * width + at];
                 (infinite_q[row] || infinite_k[first + key])
-                    && self.scale * product(key) == f64::NEG_INFINITY
+                    && self.scale * (0..width).map(term).sum::<f64>() == f64::NEG_INFINITY
             };
-            let mut hidden = (0..keys).filter(|&key| !sees(row, key));
-            if (infinite_q[row] || infinite_k[first..][..keys].contains(&true) || odd_q[row])
-                && (0..keys).all(|key| !sees(row, key) || is_lost(key))
-                || hidden.clone().any(|key| odd_k[first + key])
+            let masked = (0..keys).filter(|&key| !sees(row, key));
+            let is_affected = nonfinite_q[row] || infinite_k[first..][..keys].contains(&true);
+            if is_affected && (0..keys).all(|key| !sees(row, key) || has_lowest_logit(key))
+                || masked.clone().any(|key| nonfinite_k[first + key])
             {
                 jumps.fill(f64::INFINITY);
             }
-            for key in hidden.by_ref().filter(|&key| odd_v[first + key]) {
-                let own = jumps.iter_mut().zip(&v.value[(first + key) * values..]);
-                own.filter(|(_, value)| !value.is_finite())
-                    .for_each(|(jump, _)| *jump = f64::INFINITY);
+            for key in masked.filter(|&key| nonfinite_v[first + key]) {
+                let each = jumps.iter_mut().zip(&v.value[(first + key) * values..]);
+                each.filter(|(_, x)| !x.is_finite()).for_each(|(jump, _)| *jump = f64::INFINITY);
             }
         }
         with_jumps(result, jumps, precision)
@@ -193,27 +176,28 @@ impl AttentionForm {
     /// Lowers attention to one primitive, whose kernel never stores the logits. Returns `None`, so
     /// that the decomposition is used, if `k` is empty, a head is too wide or the `reduction` pass
     /// is off.
-    pub(super) fn in_primitives(
+    pub(super) fn lower(
         self,
         g: &mut PrimitiveGraph,
-        operands: &[usize],
+        ids: &[usize],
         to: &TensorType,
     ) -> Option<usize> {
-        let (q, k) = (g.shape(operands[0]), g.shape(operands[1]));
+        let (q, k) = (g.shape(ids[0]), g.shape(ids[1]));
         if k.contains(&0) || q[3].max(to.shape[3]) > MAX_WIDTH || !g.passes.has(Pass::Reduction) {
             return None;
         }
-        let mut own = vec![operands[0]];
-        for &shared in &operands[1..3] {
+        let mut operands = vec![ids[0]];
+        // View `k` and `v` with one head for each head of `q`.
+        for &shared in &ids[1..3] {
             let to = shape::with_size(&g.nodes[shared].shape, 1, q[1]);
             let mut index = IndexExpr::axes(&to);
             index[1] = index[1].div((q[1] / k[1]) as i64);
-            own.push(g.view(shared, &to, index, vec![]));
+            operands.push(g.view(shared, &to, index, vec![]));
         }
-        own.extend(operands.get(3).map(|&mask| g.broadcast(mask, &shape::with_size(&q, 3, k[2]))));
+        operands.extend(ids.get(3).map(|&mask| g.broadcast(mask, &shape::with_size(&q, 3, k[2]))));
         let logits =
             LogitFormula { scale: self.scale, softcap: self.softcap, band: self.band(q[2], k[2]) };
-        let result = g.push(PrimitiveKind::Attention(logits), &own, &to.shape, to.dtype);
+        let result = g.push(PrimitiveKind::Attention(logits), &operands, &to.shape, to.dtype);
         g.nodes[result].must_store = true;
         Some(result)
     }

@@ -21,10 +21,11 @@ impl Expr {
 
 /// The gradient of one of the three operands of `clamp`, in the shape of the result. Where `high <
 /// low`, the result is `high`.
-pub(super) fn gradient(operand: usize, [x, low, high]: [Expr; 3], dy: Expr) -> Expr {
-    dy.masked(match operand {
-        0 => x.ge(low) & x.le(high),
-        1 => x.lt(low) & low.lt(high),
+pub(super) fn gradient(&GradientStep { slot, operands, dy, .. }: &GradientStep<'_>) -> Expr {
+    let (x, low, high) = (operands[1], operands[2], operands[3]);
+    dy.masked(match slot {
+        1 => x.ge(low) & x.le(high),
+        2 => x.lt(low) & low.lt(high),
         _ => x.gt(high) | high.lt(low),
     })
 }

@@ -2,6 +2,9 @@
 //! numbers in `f64`, and only the final products are in `f32`.
 
 use crate::ops::prelude::*;
+use crate::primitives::ScalarFunction::{
+    Add, And, FloatOfBits, Lt, Max, Mul, Or, Select, Shl, Shr, Sub,
+};
 use crate::tensor::quant::Quant;
 use crate::tensor::quant::layout::{self, BitField, CodeEncoding, FloatField, IntegerFields};
 
@@ -9,38 +12,30 @@ use crate::tensor::quant::layout::{self, BitField, CodeEncoding, FloatField, Int
 const EXPONENT: f64 = 23.0;
 
 /// The values, of shape `to`, that the primitive `bytes` holds in the format `quant`.
-pub(super) fn in_primitives(
-    g: &mut PrimitiveGraph,
-    quant: Quant,
-    bytes: usize,
-    to: &[usize],
-) -> usize {
+pub(super) fn lower(g: &mut PrimitiveGraph, quant: Quant, bytes: usize, to: &[usize]) -> usize {
     let layout = layout::of(quant);
     let (count, groups) = (shape::count(to) / layout.len, layout.len / layout.group);
     let bytes = g.reshape(bytes, &[count, layout.bytes]);
     let mut blocks = BlockLowering { g, bytes, count };
     // The scale or the minimum of each group. It is stored, so that it is decoded only once.
-    let mut of_groups = |float: FloatField, numbers: Option<IntegerFields>| {
+    let mut per_group = |float: FloatField, numbers: Option<IntegerFields>| {
         let mut factor = blocks.float(float);
         if let Some(numbers) = numbers {
-            let own = blocks.numbers(numbers, groups);
-            factor = blocks.g.map(ScalarFunction::Mul, &[factor, own]);
+            let integers = blocks.numbers(numbers, groups);
+            factor = blocks.g.map(Mul, &[factor, integers]);
         }
         let factor = blocks.g.reshape(factor, &[count * groups, 1]);
         blocks.g.nodes[factor].must_store = true;
         factor
     };
-    let scales = of_groups(layout.scale, layout.group_scales);
+    let scales = per_group(layout.scale, layout.group_scales);
     let minimums =
-        layout.minimum.map(|(float, sign)| (of_groups(float, layout.group_minimums), sign));
+        layout.minimum.map(|(float, sign)| (per_group(float, layout.group_minimums), sign));
     let codes = blocks.numbers(layout.codes, layout.len);
     let codes = g.reshape(codes, &[count * groups, layout.group]);
-    let mut values = g.map(ScalarFunction::Mul, &[scales, codes]);
+    let mut values = g.map(Mul, &[scales, codes]);
     if let Some((minimums, sign)) = minimums {
-        values = g.map(
-            if sign < 0.0 { ScalarFunction::Sub } else { ScalarFunction::Add },
-            &[values, minimums],
-        );
+        values = g.map(if sign < 0.0 { Sub } else { Add }, &[values, minimums]);
     }
     g.reshape(values, to)
 }
@@ -55,16 +50,16 @@ struct BlockLowering<'a> {
 
 impl BlockLowering<'_> {
     /// `len` bytes of each block. `offset` maps an index below `len` to a byte offset in the block.
-    fn bytes(&mut self, len: usize, place: impl Fn(&IndexExpr) -> IndexExpr) -> usize {
+    fn bytes(&mut self, len: usize, offset: impl Fn(&IndexExpr) -> IndexExpr) -> usize {
         let to = [self.count, len];
         let index = IndexExpr::axes(&to);
-        self.g.view(self.bytes, &to, vec![index[0].clone(), place(&index[1])], vec![])
+        self.g.view(self.bytes, &to, vec![index[0].clone(), offset(&index[1])], vec![])
     }
 
     /// `low + (high << shift)`.
-    fn joined(&mut self, low: usize, high: usize, place: usize) -> usize {
-        let high = self.g.map_with(ScalarFunction::Mul, high, (1u64 << place) as f64);
-        self.g.map(ScalarFunction::Add, &[low, high])
+    fn joined(&mut self, low: usize, high: usize, shift: usize) -> usize {
+        let high = self.g.map_with(Mul, high, (1u64 << shift) as f64);
+        self.g.map(Add, &[low, high])
     }
 
     /// A float field of each block, as a column of `f32`.
@@ -74,18 +69,18 @@ impl BlockLowering<'_> {
         let bits = (1..bytes.len()).fold(bytes[0], |low, at| self.joined(low, bytes[at], 8 * at));
         let g = &mut *self.g;
         let value = match float {
-            FloatField::Single(_) => g.map(ScalarFunction::FloatOfBits, &[bits]),
+            FloatField::Single(_) => g.map(FloatOfBits, &[bits]),
             FloatField::Half(_) => half(g, bits),
             FloatField::Exponent(_) => {
                 // `2^(bits - 128)` as a product of two factors, since it may be subnormal and then
                 // cannot be built from exponent bits.
-                let low = g.map_with(ScalarFunction::Shr, bits, 1.0);
-                let powers = [g.map(ScalarFunction::Sub, &[bits, low]), low].map(|half| {
-                    let biased = g.map_with(ScalarFunction::Add, half, 127.0 - 64.0);
-                    let bits = g.map_with(ScalarFunction::Shl, biased, EXPONENT);
-                    g.map(ScalarFunction::FloatOfBits, &[bits])
+                let low = g.map_with(Shr, bits, 1.0);
+                let powers = [g.map(Sub, &[bits, low]), low].map(|half| {
+                    let biased = g.map_with(Add, half, 127.0 - 64.0);
+                    let bits = g.map_with(Shl, biased, EXPONENT);
+                    g.map(FloatOfBits, &[bits])
                 });
-                g.map(ScalarFunction::Mul, &powers)
+                g.map(Mul, &powers)
             }
         };
         g.convert(value, DType::F32)
@@ -97,16 +92,12 @@ impl BlockLowering<'_> {
         let bytes = self
             .bytes(len, |i| i.div(run * per_byte as i64) * run + i.rem(run) + field.start as i64);
         let slots = self.g.push(PrimitiveKind::Position(0), &[], &[per_byte], DType::F64);
-        let slots = self.g.view(
-            slots,
-            &[len],
-            vec![IndexExpr::axes(&[len])[0].div(run).rem(per_byte as i64)],
-            vec![],
-        );
-        let places = self.g.map_with(ScalarFunction::Mul, slots, field.width as f64);
-        let places = self.g.map_with(ScalarFunction::Add, places, field.skipped as f64);
-        let shifted = self.g.map(ScalarFunction::Shr, &[bytes, places]);
-        self.g.map_with(ScalarFunction::And, shifted, f64::from((1 << field.width) - 1))
+        let index = IndexExpr::axes(&[len])[0].div(run).rem(per_byte as i64);
+        let slots = self.g.view(slots, &[len], vec![index], vec![]);
+        let shifts = self.g.map_with(Mul, slots, field.width as f64);
+        let shifts = self.g.map_with(Add, shifts, field.skipped as f64);
+        let shifted = self.g.map(Shr, &[bytes, shifts]);
+        self.g.map_with(And, shifted, f64::from((1 << field.width) - 1))
     }
 
     /// Decodes `len` packed integers of each block to `f32`.
@@ -115,16 +106,16 @@ impl BlockLowering<'_> {
         let mut bits =
             self.g.push(PrimitiveKind::Constant(0.0), &[], &[self.count, len], DType::F64);
         for (at, fields) in numbers.parts.iter().enumerate() {
-            let (mut part, mut place) = (self.field(fields[0], share), fields[0].width);
+            let (mut part, mut shift) = (self.field(fields[0], share), fields[0].width);
             for &field in &fields[1..] {
                 let high = self.field(field, share);
-                (part, place) = (self.joined(part, high, place), place + field.width);
+                (part, shift) = (self.joined(part, high, shift), shift + field.width);
             }
             bits = self.g.overlay(part, 1, at * share, bits);
         }
         let g = &mut *self.g;
         let values = match numbers.meaning {
-            CodeEncoding::Biased(zero) => g.map_with(ScalarFunction::Sub, bits, zero.into()),
+            CodeEncoding::Biased(zero) => g.map_with(Sub, bits, zero.into()),
             CodeEncoding::SignedByte => g.wrapped(bits, DType::I8),
             CodeEncoding::Fp4 => doubled_fp4(g, bits),
         };
@@ -136,31 +127,28 @@ impl BlockLowering<'_> {
 /// too small by the difference of the exponent biases, also for subnormals. Inf and NaN need all
 /// exponent bits set.
 fn half(g: &mut PrimitiveGraph, bits: usize) -> usize {
-    let (size, sign) = (
-        g.map_with(ScalarFunction::And, bits, 32767.0),
-        g.map_with(ScalarFunction::And, bits, 32768.0),
-    );
-    let is_finite = g.map_with(ScalarFunction::Lt, size, f64::from(0x7c00));
-    let special = g.map_with(ScalarFunction::Or, size, f64::from(0xff << 10));
-    let size = g.map(ScalarFunction::Select, &[is_finite, size, special]);
-    let (size, sign) =
-        (g.map_with(ScalarFunction::Shl, size, 13.0), g.map_with(ScalarFunction::Shl, sign, 16.0));
-    let moved = g.map(ScalarFunction::Or, &[size, sign]);
-    let small = g.map(ScalarFunction::FloatOfBits, &[moved]);
-    g.map_with(ScalarFunction::Mul, small, 2f64.powi(127 - 15))
+    let size = g.map_with(And, bits, 32767.0);
+    let sign = g.map_with(And, bits, 32768.0);
+    let is_finite = g.map_with(Lt, size, f64::from(0x7c00));
+    let special = g.map_with(Or, size, f64::from(0xff << 10));
+    let size = g.map(Select, &[is_finite, size, special]);
+    let (size, sign) = (g.map_with(Shl, size, 13.0), g.map_with(Shl, sign, 16.0));
+    let moved = g.map(Or, &[size, sign]);
+    let small = g.map(FloatOfBits, &[moved]);
+    g.map_with(Mul, small, 2f64.powi(127 - 15))
 }
 
 /// Decodes an FP4 code to twice its value. The magnitudes rise in steps of 1 up to 4, then in steps
 /// of 2 up to 8, and then by 4.
 fn doubled_fp4(g: &mut PrimitiveGraph, bits: usize) -> usize {
-    let position = g.map_with(ScalarFunction::And, bits, 7.0);
+    let position = g.map_with(And, bits, 7.0);
     let size = [(4.0, 1.0), (6.0, 2.0)].into_iter().fold(position, |size, (from, more)| {
-        let beyond = g.map_with(ScalarFunction::Sub, position, from);
-        let beyond = g.map_with(ScalarFunction::Max, beyond, 0.0);
-        let added = g.map_with(ScalarFunction::Mul, beyond, more);
-        g.map(ScalarFunction::Add, &[size, added])
+        let beyond = g.map_with(Sub, position, from);
+        let beyond = g.map_with(Max, beyond, 0.0);
+        let added = g.map_with(Mul, beyond, more);
+        g.map(Add, &[size, added])
     });
-    let (is_positive, zero) = (g.map_with(ScalarFunction::Lt, bits, 8.0), g.constant(0.0, size));
-    let negative = g.map(ScalarFunction::Sub, &[zero, size]);
-    g.map(ScalarFunction::Select, &[is_positive, size, negative])
+    let (is_positive, zero) = (g.map_with(Lt, bits, 8.0), g.constant(0.0, size));
+    let negative = g.map(Sub, &[zero, size]);
+    g.map(Select, &[is_positive, size, negative])
 }

@@ -22,12 +22,12 @@ impl Expr {
             panic!("fake_quant: {error}");
         }
         let round: fn(Self) -> Self = match quant {
-            Quant::Q4_0 => |x| around_zero(x, 8.0),
-            Quant::Q5_0 => |x| around_zero(x, 16.0),
-            Quant::Q4_1 => |x| above_minimum(x, 15.0),
-            Quant::Q5_1 => |x| above_minimum(x, 31.0),
-            Quant::Q8_0 | Quant::Q8_1 => bytes,
-            Quant::Q8_K => bytes_with_single_scale,
+            Quant::Q4_0 => |x| symmetric(x, 8.0),
+            Quant::Q5_0 => |x| symmetric(x, 16.0),
+            Quant::Q4_1 => |x| asymmetric(x, 15.0),
+            Quant::Q5_1 => |x| asymmetric(x, 31.0),
+            Quant::Q8_0 | Quant::Q8_1 => q8,
+            Quant::Q8_K => q8_k,
             Quant::MXFP4 => fp4,
             _ => panic!(
                 "fake_quant: {quant} has no one right quantiser, since each searches for its scales in its own way; \
@@ -36,20 +36,16 @@ impl Expr {
         };
         self.at_callers_line(|| {
             let (last, len) = (shape.len() - 1, quant.block_len());
-            let blocks = x
-                .to_dtype(DType::F32)
-                .reshape([&shape::with_size(&shape, last, shape[last] / len)[..], &[len]].concat());
-            round(blocks)
-                .reshape(&shape)
-                .to_dtype(x.dtype())
-                .spells(Composite::FakeQuant(quant), &[x])
+            let blocked = [&shape[..last], &[shape[last] / len, len]].concat();
+            let rounded = round(x.to_dtype(DType::F32).reshape(blocked)).reshape(&shape);
+            rounded.to_dtype(x.dtype()).spells(Composite::FakeQuant(quant), &[x])
         })
     }
 }
 
 /// `1 / scale`, or 1 for a block whose `range` is zero.
-fn inverse(scale: Expr, spread: Expr) -> Expr {
-    spread.eq(0.0).where_cond(1.0, scale).recip()
+fn inverse(scale: Expr, range: Expr) -> Expr {
+    range.eq(0.0).where_cond(1.0, scale).recip()
 }
 
 /// A scale or minimum rounded to `f16`, as a block stores it. No kernel may skip this rounding.
@@ -71,7 +67,7 @@ fn round_away(x: Expr) -> Expr {
 
 /// `Q4_0` and `Q5_0`. The element of largest magnitude gets the code 0, which stands for `-zero`
 /// times the scale.
-fn around_zero(x: Expr, zero: f64) -> Expr {
+fn symmetric(x: Expr, zero: f64) -> Expr {
     let furthest = furthest(x);
     let scale = furthest / -zero;
     let codes = (x * inverse(scale, furthest) + (zero + 0.5)).floor().minimum(2.0 * zero - 1.0);
@@ -79,7 +75,7 @@ fn around_zero(x: Expr, zero: f64) -> Expr {
 }
 
 /// `Q4_1` and `Q5_1`: `steps` equal steps from the block's minimum to its maximum.
-fn above_minimum(x: Expr, steps: f64) -> Expr {
+fn asymmetric(x: Expr, steps: f64) -> Expr {
     let least = x.min_keepdim(-1);
     let range = x.max_keepdim(-1) - least;
     let scale = range / steps;
@@ -88,7 +84,7 @@ fn above_minimum(x: Expr, steps: f64) -> Expr {
 }
 
 /// `Q8_0` and `Q8_1`: signed bytes with an `f16` scale.
-fn bytes(x: Expr) -> Expr {
+fn q8(x: Expr) -> Expr {
     let largest = x.abs().max_keepdim(-1);
     let scale = largest / f64::from(i8::MAX);
     round_away(x * inverse(scale, largest)) * stored(scale)
@@ -96,7 +92,7 @@ fn bytes(x: Expr) -> Expr {
 
 /// `Q8_K`: signed bytes with an `f32` scale. GGML gives the scale the sign that makes the code of
 /// largest magnitude negative. That changes no value, and so is left out.
-fn bytes_with_single_scale(x: Expr) -> Expr {
+fn q8_k(x: Expr) -> Expr {
     let largest = x.abs().max_keepdim(-1);
     let inverse = f64::from(i8::MAX) / largest.eq(0.0).where_cond(1.0, largest);
     round_away(x * inverse) * inverse.recip()
@@ -108,13 +104,12 @@ fn fp4(x: Expr) -> Expr {
     const SIZES: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
     let (size, least) = (x.abs(), 4.0 * 2f64.powi(-127));
     let largest = size.max_keepdim(-1);
-    let power = [64, 64, 64, 32, 16, 8, 4, 2, 1].into_iter().fold(
-        x.filled(&[], least),
-        |power, exponent| {
-            let higher = power * 2f64.powi(exponent);
-            largest.ge(higher).where_cond(higher, power)
-        },
-    );
+    // A binary search for that power of two.
+    let mut power = x.filled(&[], least);
+    for exponent in [64, 64, 64, 32, 16, 8, 4, 2, 1] {
+        let higher = power * 2f64.powi(exponent);
+        power = largest.ge(higher).where_cond(higher, power);
+    }
     let scale = power * 0.25;
     let nearest = SIZES.windows(2).fold(x.filled(&[], 0.0), |nearest, pair| {
         size.gt(scale * ((pair[0] + pair[1]) / 2.0)).where_cond(pair[1], nearest)

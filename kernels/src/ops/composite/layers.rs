@@ -20,12 +20,8 @@ impl Expr {
         let max = if x.dim(axis) == 0 { wide.sum_keepdim(axis) } else { wide.max_keepdim(axis) };
         // An infinite maximum is not subtracted, since that would give NaN.
         let shift = max.masked(max.abs().ne(f64::INFINITY));
-        let log = (wide - shift)
-            .exp()
-            .sum_keepdim(axis)
-            .storable_in(x.dtype())
-            .log()
-            .storable_in(x.dtype());
+        let sum = (wide - shift).exp().sum_keepdim(axis).storable_in(x.dtype());
+        let log = sum.log().storable_in(x.dtype());
         (log + shift).to_dtype(x.dtype()).spells(Composite::Logsumexp(at), &[x])
     }
 
@@ -45,11 +41,11 @@ impl Expr {
     /// axes. Reshape such logits to `[rows, classes]`.
     #[track_caller]
     pub fn cross_entropy(self, targets: Self) -> Self {
-        let (shape, last, own) = (self.shape(), self.axis("cross_entropy", -1), targets.shape());
+        let (shape, last, given) = (self.shape(), self.axis("cross_entropy", -1), targets.shape());
         let fits = |classes: usize| match targets.dtype() {
             DType::Bool => false,
-            dtype if dtype.is_float() => own == shape,
-            _ => own == [&shape[..classes], &shape[classes + 1..]].concat(),
+            dtype if dtype.is_float() => given == shape,
+            _ => given == [&shape[..classes], &shape[classes + 1..]].concat(),
         };
         // With only one logit for each batch item, both axes give the same loss.
         let axes_differ = last > 1 && shape[1..].iter().any(|&size| size != 1);
@@ -60,12 +56,12 @@ impl Expr {
                 self.permute(order).cross_entropy_of_last_axis(targets)
             }
             (true, true) => panic!(
-                "cross_entropy: with logits of shape {shape:?} and targets of shape {own:?}, the classes may be on \
+                "cross_entropy: with logits of shape {shape:?} and targets of shape {given:?}, the classes may be on \
                  axis 1, where PyTorch has them, or on the last axis; reshape the logits to [rows, classes]"
             ),
             (false, false) => panic!(
-                "cross_entropy: the targets are {} {own:?}, but logits of shape {shape:?} need integers of that shape \
-                 without the axis of classes, such as {:?}, or floats of their own",
+                "cross_entropy: the targets are {} {given:?}, but logits of shape {shape:?} need integers of that shape \
+                 without the axis of classes, such as {:?}, or floats of the logits' shape",
                 targets.dtype(),
                 &shape[..last]
             ),
@@ -75,16 +71,15 @@ impl Expr {
     #[track_caller]
     fn cross_entropy_of_last_axis(self, targets: Self) -> Self {
         if targets.dtype().is_float() {
-            let [x, targets] = floats([Some(self), Some(targets)])[..] else {
-                unreachable!("two are given")
-            };
-            return (-(x.log_softmax(-1) * targets).sum(-1))
-                .spells(Composite::CrossEntropy, &[x, targets]);
+            let operands = floats([Some(self), Some(targets)]);
+            let loss = -(operands[0].log_softmax(-1) * operands[1]).sum(-1);
+            return loss.spells(Composite::CrossEntropy, &operands);
         }
         let (x, targets) = (self.to_float(), targets.to_indices());
-        let counts = targets.ne(IGNORED);
-        let chosen = x.log_softmax(-1).gather(targets.masked(counts).unsqueeze(-1), -1).squeeze(-1);
-        (-chosen).masked(counts).spells(Composite::CrossEntropy, &[x, targets])
+        let has_loss = targets.ne(IGNORED);
+        let chosen =
+            x.log_softmax(-1).gather(targets.masked(has_loss).unsqueeze(-1), -1).squeeze(-1);
+        (-chosen).masked(has_loss).spells(Composite::CrossEntropy, &[x, targets])
     }
 
     /// Splits the channels of a `[batch, channels, ..]` tensor into `groups` groups and normalises
@@ -102,29 +97,25 @@ impl Expr {
             shape.len() >= 2 && groups > 0 && shape[1].is_multiple_of(groups),
             "group_norm: axis 1 of shape {shape:?} does not split into {groups} groups"
         );
-        assert!(
-            eps >= 0.0 && eps.is_finite(),
-            "group_norm: eps is {eps}, but must be finite and 0 or more"
-        );
+        let is_valid = eps >= 0.0 && eps.is_finite();
+        assert!(is_valid, "group_norm: eps is {eps}, but must be finite and 0 or more");
         let operands = floats([Some(self), weight, bias]);
         let dtype = operands[0].dtype();
         let lines = operands[0].reshape([shape[0], groups, shape::count(&shape[1..]) / groups]);
         let mut y =
             lines.to_working().storable_in(dtype).layer_norm(None, None, eps).reshape(&shape);
         for (slot, by) in operands[1..].iter().enumerate() {
-            let (own, is_weight) = (by.shape(), slot == 0 && weight.is_some());
+            let (given, is_weight) = (by.shape(), slot == 0 && weight.is_some());
             let what = if is_weight { "weight" } else { "bias" };
             assert!(
-                own == shape[1..2],
-                "group_norm: the {what} has shape {own:?}, but there are {} channels",
+                given == shape[1..2],
+                "group_norm: the {what} has shape {given:?}, but there are {} channels",
                 shape[1]
             );
-            let by = by.reshape([own, vec![1; shape.len() - 2]].concat());
+            let by = by.reshape([given, vec![1; shape.len() - 2]].concat());
             y = if is_weight { y.storable_in(dtype) * by } else { y.storable_in(dtype) + by };
         }
-        y.to_dtype(dtype).spells(
-            Composite::GroupNorm { groups, eps, weight: weight.is_some(), bias: bias.is_some() },
-            &operands,
-        )
+        let (weight, bias) = (weight.is_some(), bias.is_some());
+        y.to_dtype(dtype).spells(Composite::GroupNorm { groups, eps, weight, bias }, &operands)
     }
 }

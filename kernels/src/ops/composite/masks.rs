@@ -7,16 +7,16 @@ impl Expr {
     /// main diagonal is 0, and those above it are positive.
     #[track_caller]
     pub fn tril(self, diagonal: isize) -> Self {
-        self.masked(self.diagonals("tril").le(diagonal as f64))
-            .spells(Composite::Tril(diagonal), &[self])
+        let keep = self.diagonals("tril").le(diagonal as f64);
+        self.masked(keep).spells(Composite::Tril(diagonal), &[self])
     }
 
     /// The upper triangle of the matrices in the last two axes, with zeros below `diagonal`.
     /// Diagonals are numbered as in [`tril`](Self::tril).
     #[track_caller]
     pub fn triu(self, diagonal: isize) -> Self {
-        self.masked(self.diagonals("triu").ge(diagonal as f64))
-            .spells(Composite::Triu(diagonal), &[self])
+        let keep = self.diagonals("triu").ge(diagonal as f64);
+        self.masked(keep).spells(Composite::Triu(diagonal), &[self])
     }
 
     /// Marks the elements where `mask` is false as padding. In an output, a kernel may leave any
@@ -26,13 +26,11 @@ impl Expr {
     /// operations read them as zeros.
     #[track_caller]
     pub fn only_where(self, mask: Self) -> Self {
-        let (own, of_mask, dtype) = (self.shape(), mask.shape(), mask.dtype());
-        assert!(
-            dtype == DType::Bool,
-            "only_where: the mask is {dtype}, not bool; `ne(0.0)` makes one"
-        );
-        let fits = shape::broadcast(&own, &of_mask).as_ref() == Some(&own);
-        assert!(fits, "only_where: a mask of shape {of_mask:?} does not broadcast to {own:?}");
+        let (shape, mask_shape, dtype) = (self.shape(), mask.shape(), mask.dtype());
+        let is_bool = dtype == DType::Bool;
+        assert!(is_bool, "only_where: the mask is {dtype}, not bool; `ne(0.0)` makes one");
+        let fits = shape::broadcast(&shape, &mask_shape).as_ref() == Some(&shape);
+        assert!(fits, "only_where: a mask of shape {mask_shape:?} does not broadcast to {shape:?}");
         self.masked(mask).spells(Composite::OnlyWhere, &[mask])
     }
 

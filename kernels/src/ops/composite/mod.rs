@@ -121,18 +121,16 @@ impl Operation for Composite {
     }
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
-        let &[result, ref own @ ..] = typing.operands else { bail!("it has no operand") };
-        match (*self, own) {
+        let &[result, ref operands @ ..] = typing.operands else { bail!("it has no operand") };
+        match (*self, operands) {
             (Self::Attention(form), [q, k, v, mask @ ..]) if mask.len() <= 1 => {
-                ensure!(
-                    form.result([q, k, v], mask.first().copied())? == *result,
-                    "its result does not fit"
-                );
+                let expected = form.result([q, k, v], mask.first().copied())?;
+                ensure!(expected == *result, "its result does not fit");
             }
             (Self::Quantized(quant), [blocks]) => {
                 let shape = quant::shape_of_bytes(quant, &result.shape)?;
                 ensure!(
-                    **blocks == TensorType { shape, dtype: DType::U8 },
+                    blocks.shape == shape && blocks.dtype == DType::U8,
                     "its blocks do not fit"
                 );
             }
@@ -154,7 +152,7 @@ impl Operation for Composite {
     fn rounding(&self, step: &ExactStep<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let result = operands.remove(0);
         Ok(match self {
-            Self::Attention(form) => form.with_doubts(result, &operands, step.precision),
+            Self::Attention(form) => form.allow_non_finite(result, &operands, step.precision),
             Self::Rounded => {
                 jumps::quantised(operands.remove(0), FloatFormat::of(step.to.dtype), step.precision)
             }
@@ -171,19 +169,16 @@ impl Operation for Composite {
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        operands[0]
-            .origin
-            .lower_bound
-            .filter(|&floor| floor == 0.0 || !matches!(self, Self::Storable(_)))
+        // Rounding to a lower precision may cross any bound other than zero.
+        let is_kept = |&bound: &f64| bound == 0.0 || !matches!(self, Self::Storable(_));
+        operands[0].origin.lower_bound.filter(is_kept)
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         Ok(match *self {
-            Self::Attention(form) => {
-                form.in_primitives(g, &operands[1..], to).unwrap_or(operands[0])
-            }
+            Self::Attention(form) => form.lower(g, &operands[1..], to).unwrap_or(operands[0]),
             Self::Quantized(quant) => {
-                let values = dequantize::in_primitives(g, quant, operands[1], &to.shape);
+                let values = dequantize::lower(g, quant, operands[1], &to.shape);
                 if matches!(g.nodes[operands[1]].kind, PrimitiveKind::Input(_)) {
                     g.blocks.insert(values, (quant, operands[1]));
                 }
@@ -197,22 +192,13 @@ impl Operation for Composite {
         })
     }
 
-    fn gradient(
-        &self,
-        &GradientStep { slot, operands, x, y, dy, shared }: &GradientStep<'_>,
-    ) -> Option<Expr> {
+    fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {
+        let GradientStep { slot, x, y, dy, shared, .. } = *step;
         Some(match *self {
             Self::Attention(form) => {
-                let steps = attention::AttentionSteps {
-                    form,
-                    q: operands[1],
-                    k: operands[2],
-                    mask: operands.get(4).copied(),
-                };
-                shared.get_or_init(|| attention::gradients(steps, operands[3], y, dy))[slot - 1]
+                shared.get_or_init(|| attention::gradients(form, step))[slot - 1]
             }
-            Self::Clamp => clamp::gradient(slot - 1, [1, 2, 3].map(|at| operands[at]), dy)
-                .summed_to(&x.shape()),
+            Self::Clamp => clamp::gradient(step).summed_to(&x.shape()),
             Self::Logsumexp(_) => dy * (x - y).exp(),
             _ => dy,
         })

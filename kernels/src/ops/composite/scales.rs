@@ -22,9 +22,9 @@ impl Expr {
         let working = if has_wide_codes { dtype::working(dtype) } else { dtype };
         let zero = zero.tensor().unwrap_or(self.tensor(zero, working));
         let steps = self.to_dtype(working) - zero.to_dtype(working).per_block("dequantize", &shape);
-        (steps.storable_in(dtype) * scale.to_dtype(working).per_block("dequantize", &shape))
-            .to_dtype(dtype)
-            .spells(Composite::Dequantize, &[self, scale, zero])
+        let steps = steps.storable_in(dtype);
+        let values = steps * scale.to_dtype(working).per_block("dequantize", &shape);
+        values.to_dtype(dtype).spells(Composite::Dequantize, &[self, scale, zero])
     }
 
     /// `round(x / scale) + zero` for an integer `dtype`, or `x / scale + zero` for fp8. Both
@@ -53,17 +53,17 @@ impl Expr {
     /// `to`. `name` is the operation to name in a panic.
     #[track_caller]
     fn per_block(mut self, name: &str, to: &[usize]) -> Self {
-        let own = self.shape();
-        let fits = own.len() <= to.len()
-            && own.iter().rev().zip(to.iter().rev()).all(|(&own, to)| to.is_multiple_of(own));
+        let from = self.shape();
+        let mut sizes = from.iter().rev().zip(to.iter().rev());
+        let fits = from.len() <= to.len() && sizes.all(|(&from, to)| to.is_multiple_of(from));
         assert!(
             fits,
-            "{name}: a scale or zero point of shape {own:?} does not split shape {to:?} into equal blocks"
+            "{name}: a scale or zero point of shape {from:?} does not split shape {to:?} into equal blocks"
         );
-        for (axis, &size) in to[to.len() - own.len()..].iter().enumerate() {
-            if ![1, size].contains(&own[axis]) {
+        for (axis, &size) in to[to.len() - from.len()..].iter().enumerate() {
+            if ![1, size].contains(&from[axis]) {
                 let (mut repeated, mut joined) = (self.shape(), self.shape());
-                repeated.insert(axis + 1, size / own[axis]);
+                repeated.insert(axis + 1, size / from[axis]);
                 joined[axis] = size;
                 self = self.unsqueeze(axis as isize + 1).broadcast_as(repeated).reshape(joined);
             }

@@ -4,7 +4,7 @@
 //! index of any of them.
 
 use super::extreme::{extreme_of, winner};
-use super::{picked, reduce};
+use super::{reduce, reduced_nonempty};
 use crate::ops::prelude::*;
 use crate::rounding::jumps::DiscontinuousResult;
 
@@ -19,7 +19,7 @@ impl Operation for Argmax {
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
-        Ok(TensorType { dtype: DType::I64, ..picked(x, self.axis)? })
+        Ok(TensorType { dtype: DType::I64, ..reduced_nonempty(x, self.axis)? })
     }
 
     fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
@@ -34,12 +34,13 @@ impl Operation for Argmax {
         let (x, to) = (&operands[0], &step.to.shape);
         let mut out = DiscontinuousResult::new(vec![0.0; shape::count(to)]);
         for (flat, line) in positions_along(&x.shape, self.axis).enumerate() {
-            let places = contenders(x, &line);
-            let shown = step.shown.get(flat).copied().flatten();
-            let is_shown = |place: &&usize| Some(**place as f64) == shown;
-            out.value[flat] = *places.iter().find(is_shown).unwrap_or(&places[0]) as f64;
-            if places.len() > 1 && shown.is_none() {
-                out.tie(flat, places[1..].iter().map(|&place| place as f64));
+            let indices = candidates(x, &line);
+            // Use the index in the kernel's output, if that is known and is a candidate.
+            let observed = step.shown.get(flat).copied().flatten();
+            let chosen = indices.iter().find(|&&index| Some(index as f64) == observed);
+            out.value[flat] = *chosen.unwrap_or(&indices[0]) as f64;
+            if indices.len() > 1 && observed.is_none() {
+                out.tie(flat, indices[1..].iter().map(|&index| index as f64));
             }
         }
         Ok(out.finish(to, step.precision))
@@ -53,8 +54,8 @@ impl Operation for Argmax {
         let (x, axis) = (operands[0], self.axis);
         let len = g.nodes[x].shape[axis];
         let max = g.reduce(ScalarFunction::Max, x, axis);
-        let (is_max, is_nan) =
-            (g.map(ScalarFunction::Eq, &[x, max]), g.map(ScalarFunction::Ne, &[x, x]));
+        let is_max = g.map(ScalarFunction::Eq, &[x, max]);
+        let is_nan = g.map(ScalarFunction::Ne, &[x, x]);
         let mut wins = g.map(ScalarFunction::Add, &[is_max, is_nan]);
         // Indices are computed as floats, and `f32` cannot represent those beyond 2^24.
         if len > 1 << f32::MANTISSA_DIGITS {
@@ -84,9 +85,8 @@ pub(crate) fn positions_along(shape: &[usize], axis: usize) -> impl Iterator<Ite
 
 /// The indices along the axis that a correct kernel may return for the elements at `line`. The f64
 /// reference's index comes first.
-fn contenders(x: &Estimate, line: &[usize]) -> Vec<usize> {
+fn candidates(x: &Estimate, line: &[usize]) -> Vec<usize> {
     let best = winner(line.iter().map(|&at| x.value[at]), Binary::Maximum);
-    let is_rival =
-        |&place: &usize| place != best && x.at(line[best]).is_tied_with(x.at(line[place]));
-    [best].into_iter().chain((0..line.len()).filter(is_rival)).collect()
+    let is_tied = |&i: &usize| i != best && x.at(line[best]).is_tied_with(x.at(line[i]));
+    [best].into_iter().chain((0..line.len()).filter(is_tied)).collect()
 }

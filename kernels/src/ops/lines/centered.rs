@@ -34,16 +34,16 @@ pub(super) struct CenteredErrors {
 
 impl CenteredErrors {
     /// If `is_centered` is false, as in an RMS norm, distances are measured from zero.
-    pub fn of(
+    pub fn new(
         line: &[f64],
         is_centered: bool,
-        partners: &ComparedPairs,
+        pairs: &ComparedPairs,
         precision: &NodePrecision,
     ) -> Self {
         let (n, accumulator) = (line.len() as f64, &precision.accumulator);
         let (mut center, mut center_variance, mut center_drift) = (0.0, 0.0, 0.0);
         if is_centered {
-            let profile = SumProfile::new(line, partners, accumulator);
+            let profile = SumProfile::new(line, pairs, accumulator);
             let errors = profile.errors(accumulator).times(1.0 / n);
             (center, center_drift) = (profile.sum / n, errors.drift);
             center_variance = errors.variance
@@ -53,7 +53,7 @@ impl CenteredErrors {
                 + n * precision.work.absolute;
         }
         let squares: Vec<f64> = line.iter().map(|x| (x - center) * (x - center)).collect();
-        let profile = SumProfile::new(&squares, partners, accumulator);
+        let profile = SumProfile::new(&squares, pairs, accumulator);
         let errors = profile.errors(accumulator);
         // Welford's running mean is rounded at each step, and that error enters the sum of squares
         // to first order.
@@ -63,11 +63,8 @@ impl CenteredErrors {
         let is_ramp =
             is_centered && is_ramp(StridedLine { data: line, len: line.len(), stride: 1 });
         let size = center.abs().max((profile.sum / n).sqrt());
-        let lag = if is_ramp {
-            n * accumulator.format.unit * size / 2.0 / BOUND_IN_DEVIATIONS
-        } else {
-            0.0
-        };
+        let worst_lag = n * accumulator.format.unit * size / 2.0;
+        let lag = if is_ramp { worst_lag / BOUND_IN_DEVIATIONS } else { 0.0 };
         // An error `e` in the mean adds `n * e^2` to the sum of squares.
         let off_center = n * (center_variance + PEAK * center_drift * center_drift);
         Self {
@@ -90,8 +87,8 @@ pub(super) fn moments(g: &mut PrimitiveGraph, x: usize, axis: usize) -> (usize, 
     let mean = g.mean(x, axis);
     let centered = g.map(ScalarFunction::Sub, &[x, mean]);
     if g.passes.has(Pass::OnePassVariance) {
-        let (mean_square, square) =
-            (mean_square(g, x, axis), g.map(ScalarFunction::Mul, &[mean, mean]));
+        let mean_square = mean_square(g, x, axis);
+        let square = g.map(ScalarFunction::Mul, &[mean, mean]);
         return (centered, g.map(ScalarFunction::Sub, &[mean_square, square]));
     }
     (centered, mean_square(g, centered, axis))

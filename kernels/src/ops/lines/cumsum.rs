@@ -53,15 +53,10 @@ impl Operation for Cumsum {
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        Ok(match to.shape[self.axis] {
-            1 => g.map_with(ScalarFunction::Add, operands[0], 0.0),
-            _ => g.push(
-                PrimitiveKind::Scan(self.axis),
-                operands,
-                &to.shape,
-                dtype::working(to.dtype),
-            ),
-        })
+        if to.shape[self.axis] == 1 {
+            return Ok(g.map_with(ScalarFunction::Add, operands[0], 0.0));
+        }
+        Ok(g.push(PrimitiveKind::Scan(self.axis), operands, &to.shape, dtype::working(to.dtype)))
     }
 
     fn gradient(&self, &GradientStep { dy, .. }: &GradientStep<'_>) -> Option<Expr> {

@@ -23,11 +23,9 @@ pub(super) fn exchanged_sum(
     let mut order: Vec<usize> = (0..rank).collect();
     order.swap(rank - 2, rank - 1);
     let (batch, width, keys) = shape::matrices(&right.shape);
-    let values = movement::permute(&right.value, &right.shape, &order);
-    let out = dense::matmul(
-        (&weights.value, &weights.shape),
-        (&values, &[batch, &[keys, width]].concat()),
-    );
+    let transposed = movement::permute(&right.value, &right.shape, &order);
+    let transposed_shape = [batch, &[keys, width]].concat();
+    let out = dense::matmul((&weights.value, &weights.shape), (&transposed, &transposed_shape));
 
     let last = terms.shape.len() - 1;
     let left =
@@ -36,12 +34,12 @@ pub(super) fn exchanged_sum(
     // one sum over `width`, and `out` is a sum over `keys`.
     let summing = 2.0 * summation::term_weight(width as f64) + summation::term_weight(keys as f64);
     let relative = 2.0 * precision.store.relative + summing * precision.accumulator.relative;
-    let of_row = |row: usize| {
+    let row_variance = |row: usize| {
         let squares = (row * width..(row + 1) * width).map(|at| (left[at] * out[at]).powi(2));
         Some(relative * squares.sum::<f64>()).filter(|variance| variance.is_finite()).unwrap_or(0.0)
     };
     let sums = sum_errors(terms, last, &precision.earlier());
-    let variances = Estimate::exact(&sums.shape, (0..sums.value.len()).map(of_row).collect());
+    let variances = Estimate::exact(&sums.shape, (0..sums.value.len()).map(row_variance).collect());
     map([sums, variances].map(Arc::new), precision, |[sum, variance], _| {
         LocalError::new(sum.value, [1.0, 0.0]).plus(variance.value)
     })

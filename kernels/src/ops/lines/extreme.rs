@@ -4,7 +4,7 @@
 //! Such a result is a copy of one element, with that element's error. If other candidates are
 //! within rounding of it (tied), a kernel may select one of those instead, which widens the error.
 
-use super::{picked, reduce};
+use super::{reduce, reduced_nonempty};
 use crate::ops::indexing::GatheredElements;
 use crate::ops::prelude::*;
 use crate::rounding::REACH;
@@ -25,7 +25,7 @@ impl Operation for MaxOrMin {
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
-        picked(x, self.axis)
+        reduced_nonempty(x, self.axis)
     }
 
     fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
@@ -42,7 +42,7 @@ impl Operation for MaxOrMin {
             let first = result / inner * len * inner + result % inner;
             (0..len).map(move |at| first + at * inner)
         };
-        Ok(among(&operands[0], line, self.pick, step))
+        Ok(extremes_among(&operands[0], line, self.pick, step))
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
@@ -50,8 +50,8 @@ impl Operation for MaxOrMin {
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
-        let function =
-            if self.pick == Binary::Maximum { ScalarFunction::Max } else { ScalarFunction::Min };
+        let is_max = self.pick == Binary::Maximum;
+        let function = if is_max { ScalarFunction::Max } else { ScalarFunction::Min };
         Ok(g.reduce(function, operands[0], self.axis))
     }
 
@@ -84,14 +84,14 @@ pub(super) fn winner(line: impl Iterator<Item = f64>, pick: Binary) -> usize {
 /// A result has the error of the winning element, or that of any candidate whose error can carry it
 /// past the winner. Many such candidates also bias the result: the maximum of `n` normal errors
 /// grows as `sqrt(ln n)`.
-pub(crate) fn among<I: Iterator<Item = usize>>(
+pub(crate) fn extremes_among<I: Iterator<Item = usize>>(
     x: &Estimate,
     candidates: impl Fn(usize) -> I,
     pick: Binary,
     step: &ExactStep<'_>,
 ) -> Estimate {
-    let (descending, mut line, mut winners, mut all_rivals) =
-        (pick == Binary::Maximum, vec![], vec![], vec![]);
+    let descending = pick == Binary::Maximum;
+    let (mut line, mut winners, mut ties) = (vec![], vec![], vec![]);
     for result in 0..shape::count(&step.to.shape) {
         line.clear();
         line.extend(candidates(result));
@@ -101,25 +101,24 @@ pub(crate) fn among<I: Iterator<Item = usize>>(
             continue;
         }
         let (mut deviation, mut close, mut tied) = (0.0f64, 1.0, vec![]);
-        for &other in
-            line.iter().filter(|&&other| other != best && x.at(other).is_tied_with(x.at(best)))
-        {
-            let (gap, both) =
-                ((x.value[other] - x.value[best]).abs(), x.variance(other) + x.variance(best));
-            deviation =
-                deviation.max(if both == f64::INFINITY { both } else { both.sqrt() - gap / REACH });
+        let is_tied = |&&other: &&usize| other != best && x.at(other).is_tied_with(x.at(best));
+        for &other in line.iter().filter(is_tied) {
+            let gap = (x.value[other] - x.value[best]).abs();
+            let both = x.variance(other) + x.variance(best);
+            let excess = if both == f64::INFINITY { both } else { both.sqrt() - gap / REACH };
+            deviation = deviation.max(excess);
             close += f64::from(gap > 0.0 && gap * gap < x.variance(other));
             tied.push(x.at(other));
         }
         if !tied.is_empty() {
-            let pull = if close > 1.0 { deviation * libm::log(close).sqrt() } else { 0.0 };
-            let contest = || Selection::new(tied.into_iter().chain([x.at(best)]), 0, descending);
-            let (pull, contest) =
-                (if descending { pull } else { -pull }, step.setting.is_compared.then(contest));
-            all_rivals.push(TiedCandidates { result, deviation, pull, contest });
+            let bias = if close > 1.0 { deviation * libm::log(close).sqrt() } else { 0.0 };
+            let drift = if descending { bias } else { -bias };
+            let selection = || Selection::new(tied.into_iter().chain([x.at(best)]), 0, descending);
+            let selection = step.setting.is_compared.then(selection);
+            ties.push(TiedCandidates { result, deviation, drift, selection });
         }
     }
-    contested(x, &winners, all_rivals, step)
+    selected(x, &winners, ties, step)
 }
 
 /// The effect on one result of the other elements that rounding may select in its place.
@@ -129,44 +128,43 @@ pub(crate) struct TiedCandidates {
     /// The standard deviation of the result's error, including that of the tied candidates.
     pub deviation: f64,
     /// The signed systematic error that the candidates cause.
-    pub pull: f64,
+    pub drift: f64,
     /// The candidates themselves, if a later comparison needs them.
-    pub contest: Option<Selection>,
+    pub selection: Option<Selection>,
 }
 
 /// The elements of `x` at `picks`. Each keeps its error unchanged, unless it has an entry in
 /// `ties`.
-pub(crate) fn contested(
+pub(crate) fn selected(
     x: &Estimate,
     picks: &[usize],
-    rivals: Vec<TiedCandidates>,
+    ties: Vec<TiedCandidates>,
     step: &ExactStep<'_>,
 ) -> Estimate {
     let to = &step.to.shape;
     let picked = Estimate::rearranged(&[x], &GatheredElements(picks), to, 0.0);
-    if rivals.is_empty() {
+    if ties.is_empty() {
         return picked;
     }
-    let (flat_shape, results) =
-        ([rivals.len()], Vec::from_iter(rivals.iter().map(|rivals| rivals.result)));
-    let figures = |of: fn(&TiedCandidates) -> f64| {
-        Estimate::exact(&flat_shape, rivals.iter().map(of).collect())
-    };
+    let results = Vec::from_iter(ties.iter().map(|tie| tie.result));
+    let flat_shape = [ties.len()];
+    let deviations = Estimate::exact(&flat_shape, ties.iter().map(|tie| tie.deviation).collect());
+    let drifts = Estimate::exact(&flat_shape, ties.iter().map(|tie| tie.drift).collect());
     let winners = Estimate::rearranged(&[&picked], &GatheredElements(&results), &flat_shape, 0.0);
-    let operands = [winners, figures(|rivals| rivals.deviation), figures(|rivals| rivals.pull)];
+    let operands = [winners, deviations, drifts];
     let precision = step.precision.with_sampler(step.precision.sampler.always_read());
-    let widened = pointwise!(operands.map(Arc::new), &precision, |[x, deviation, pull], _| {
+    let widened = pointwise!(operands.map(Arc::new), &precision, |[x, deviation, drift], _| {
         // Add at least the smallest variance that the error samples can resolve, so that the result
         // is not mistaken for a copy of the f64 reference's winner.
         let least = x.variance * f64::from(SAMPLE_STEP);
-        let of_rivals = (deviation.value * deviation.value - x.variance).max(least);
-        let local = LocalError::new(x.value, [1.0, 0.0, 0.0]).plus(of_rivals).drifting(pull.value);
+        let extra = (deviation.value * deviation.value - x.variance).max(least);
+        let local = LocalError::new(x.value, [1.0, 0.0, 0.0]).plus(extra).drifting(drift.value);
         LocalError { is_open: deviation.value == f64::INFINITY, ..local }
     });
     let mut sources: Vec<usize> = (0..picks.len()).collect();
-    for (at, TiedCandidates { result, contest, .. }) in rivals.into_iter().enumerate() {
+    for (at, TiedCandidates { result, selection, .. }) in ties.into_iter().enumerate() {
         sources[result] = picks.len() + at;
-        contest.into_iter().for_each(|contest| step.contests.record(widened.at(at), contest));
+        selection.into_iter().for_each(|selection| step.contests.record(widened.at(at), selection));
     }
     Estimate::rearranged(&[&picked, &widened], &GatheredElements(&sources), to, 0.0)
 }

@@ -10,14 +10,13 @@ mod cumsum;
 mod exchanged;
 mod extreme;
 mod norm;
-
 mod softmax;
 mod sum;
 mod variance;
 
 pub(super) use argmax::positions_along;
 pub(super) use cumsum::Cumsum;
-pub(super) use extreme::{TiedCandidates, among, contested, extreme_of};
+pub(super) use extreme::{TiedCandidates, extreme_of, extremes_among, selected};
 pub(super) use norm::Norm;
 pub(super) use softmax::Softmax;
 pub(super) use sum::{mean_errors, mean_of, sum_errors};
@@ -59,7 +58,7 @@ macro_rules! reductions {
             self.$keepdim(axis).squeeze(axis)
         }
 
-        #[doc = concat!("As [`", stringify!($method), "`](Self::", stringify!($method), "), and the axis stays with size 1.")]
+        #[doc = concat!("Like [`", stringify!($method), "`](Self::", stringify!($method), "), but keeps the axis with size 1.")]
         #[track_caller]
         pub fn $keepdim(self, axis: isize) -> Self {
             self.reduce(Reduction::$kind, axis)
@@ -69,11 +68,11 @@ macro_rules! reductions {
 
 impl Expr {
     reductions! {
-        sum sum_keepdim Sum "The sum along an axis. That of a mask is an `i64` count."
+        sum sum_keepdim Sum "The sum along an axis. For a mask, the `i64` count of true elements."
         mean mean_keepdim Mean "The mean along an axis."
-        max max_keepdim Max "The largest element along an axis, or NaN if there is one."
-        min min_keepdim Min "The smallest element along an axis, or NaN if there is one."
-        argmax argmax_keepdim Argmax "The `i64` position of the first largest element along an axis. NaN counts as largest."
+        max max_keepdim Max "The largest element along an axis, or NaN if any element is NaN."
+        min min_keepdim Min "The smallest element along an axis, or NaN if any element is NaN."
+        argmax argmax_keepdim Argmax "The `i64` index of the first largest element along an axis. NaN counts as largest."
     }
 
     #[track_caller]
@@ -109,7 +108,7 @@ fn reduced(x: &TensorType, axis: usize) -> Result<TensorType> {
 }
 
 /// Like [`reduced`], but rejects an empty axis, which has no maximum or minimum.
-fn picked(x: &TensorType, axis: usize) -> Result<TensorType> {
+fn reduced_nonempty(x: &TensorType, axis: usize) -> Result<TensorType> {
     ensure!(x.size(axis)? > 0, "axis {axis} of shape {:?} has no elements", x.shape);
     reduced(x, axis)
 }
@@ -146,10 +145,10 @@ fn reduce_errors(
     precision: &NodePrecision,
     rule: &LineRule<'_>,
 ) -> Estimate {
-    let partners = ComparedPairs::new(x.shape[axis]);
+    let pairs = ComparedPairs::new(x.shape[axis]);
     lines::map(x, (axis, 1), precision, &|line, response| {
         let result = &mut response.statistics[0];
-        let entry = rule(line, &mut result.weights, &partners);
+        let entry = rule(line, &mut result.weights, &pairs);
         let weighted = line.variances().zip(&result.weights).filter(|(_, weight)| **weight != 0.0);
         let inherited: f64 = weighted.map(|(variance, weight)| variance * weight * weight).sum();
         result.effects.push(1.0);

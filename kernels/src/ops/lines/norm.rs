@@ -62,11 +62,11 @@ impl Operation for Norm {
         ensure!(eps >= 0.0 && eps.is_finite(), "eps is {eps}, but must be finite and 0 or more");
         let x = typing.operands[0].float()?;
         let Some(&len) = x.shape.last() else { bail!("shape [] has no axis -1") };
-        for ((what, _), TensorType { shape: own, .. }) in self.affine().zip(&typing.operands[1..]) {
+        let input = &x.shape;
+        for ((what, _), TensorType { shape, .. }) in self.affine().zip(&typing.operands[1..]) {
             ensure!(
-                *own == [len],
-                "the {what} has shape {own:?}, but an input of shape {:?} needs [{len}]",
-                x.shape
+                *shape == [len],
+                "the {what} has shape {shape:?}, but an input of shape {input:?} needs [{len}]"
             );
         }
         same_dtype(typing.operands)?;
@@ -78,7 +78,7 @@ impl Operation for Norm {
     }
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| self.of(x))
+        computed!(call, |x| self.eager(x))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
@@ -93,8 +93,8 @@ impl Operation for Norm {
             let (mut y, earlier) = (y, precision.earlier().earlier());
             for (stage, ((_, function), by)) in self.affine().zip(operands).enumerate() {
                 let is_last = stage + 1 == self.affine().count();
-                y = function
-                    .errors([store(stage, y), by], if is_last { precision } else { &earlier });
+                let precision = if is_last { precision } else { &earlier };
+                y = function.errors([store(stage, y), by], precision);
             }
             return Ok(y);
         }
@@ -120,11 +120,8 @@ impl Operation for Norm {
         steps.try_fold(y, |y, ((_, function), &by)| function.lower(g, &[y, by], to))
     }
 
-    fn gradient(
-        &self,
-        &GradientStep { slot, operands, dy, shared, .. }: &GradientStep<'_>,
-    ) -> Option<Expr> {
-        Some(shared.get_or_init(|| self.gradients(operands, dy))[slot])
+    fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {
+        Some(step.shared.get_or_init(|| self.gradients(step.operands, step.dy))[step.slot])
     }
 
     fn sums(&self, shapes: &[&[usize]]) -> Option<Sums> {
@@ -133,18 +130,17 @@ impl Operation for Norm {
 
     fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
         let mut faults = vec![Fault::OtherNorm, Fault::MisplacedEpsilon, Fault::Epsilon(self.eps)];
-        faults.extend(if self.centered {
-            Fault::of_variances()
-        } else {
-            vec![Fault::RmsNormDivisor]
-        });
+        match self.centered {
+            true => faults.extend(Fault::of_variances()),
+            false => faults.push(Fault::RmsNormDivisor),
+        }
         faults.extend(dtype::is_low_precision(site.dtype()).then_some(Fault::NarrowSquares));
         site.sum_faults(site.shape().len() - 1, &faults)
     }
 
     fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
-        let (to, is_centered) =
-            (step.site.shape(), self.centered != (step.fault == Fault::OtherNorm));
+        let to = step.site.shape();
+        let is_centered = self.centered != (step.fault == Fault::OtherNorm);
         let y = step.along(to.len() - 1, |line| {
             let (center, variance) = step.moments(line, is_centered, 0);
             let root = match step.fault {
@@ -172,11 +168,11 @@ impl Norm {
         };
         let rstd = (variance + self.eps).rsqrt().storable_in(dtype);
         let unit = (distance * rstd).storable_in(dtype);
-        let of_unit = weight.map_or(wide_dy, |weight| (wide_dy * weight).storable_in(dtype));
-        let across = of_unit - unit * (of_unit * unit).mean_keepdim(-1);
-        let of_x = if self.centered { across - of_unit.mean_keepdim(-1) } else { across } * rstd;
-        let of_weight = weight.map(|_| (wide_dy * unit).summed_to(&row));
-        [of_x].into_iter().chain(of_weight).chain([wide_dy.summed_to(&row)]).collect()
+        let d_unit = weight.map_or(wide_dy, |weight| (wide_dy * weight).storable_in(dtype));
+        let projected = d_unit - unit * (d_unit * unit).mean_keepdim(-1);
+        let dx = if self.centered { projected - d_unit.mean_keepdim(-1) } else { projected } * rstd;
+        let d_weight = weight.map(|_| (wide_dy * unit).summed_to(&row));
+        [dx].into_iter().chain(d_weight).chain([wide_dy.summed_to(&row)]).collect()
     }
 
     /// The name of each operand after `x`, and the function that applies it.
@@ -185,7 +181,7 @@ impl Norm {
         weight.into_iter().chain(self.bias.then_some(("bias", Binary::Add)))
     }
 
-    fn of<T: Real>(&self, operands: &[Shaped<'_, T>]) -> Vec<T> {
+    fn eager<T: Real>(&self, operands: &[Shaped<'_, T>]) -> Vec<T> {
         let (to, eps) = (operands[0].1, T::from_f64(self.eps));
         let y = transform(operands[0], to.len() - 1, |line| {
             if self.centered {
@@ -206,18 +202,17 @@ impl Norm {
 /// error `e` in `x` changes it by `r * (e - mean(e) - y * mean(y * e))`.
 fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecision) -> Estimate {
     let (axis, len) = (x.shape.len() - 1, x.shape[x.shape.len() - 1]);
-    let partners = ComparedPairs::new(len);
+    let pairs = ComparedPairs::new(len);
     lines::map(x, (axis, len), precision, &|line, response| {
-        let stats = CenteredErrors::of(line.value, centered, &partners, precision);
-        let (n, c, is_open) = (len as f64, f64::from(centered), line.is_unbounded());
+        let stats = CenteredErrors::new(line.value, centered, &pairs, precision);
+        let (n, c, is_unbounded) = (len as f64, f64::from(centered), line.is_unbounded());
         let r = 1.0 / (stats.squares / n + eps).sqrt();
         let normalized = || line.value.iter().map(|x| (x - stats.center) * r);
         if r == 0.0 {
             // An infinite element makes all other results of its row exactly zero.
-            let exactly = |value| {
-                ElementEstimate { value, ..ElementEstimate::default() }.unbounded_if(is_open)
-            };
-            return response.entries.extend(normalized().map(exactly));
+            let exact = |value| ElementEstimate { value, ..ElementEstimate::default() };
+            let entries = normalized().map(|y| exact(y).unbounded_if(is_unbounded));
+            return response.entries.extend(entries);
         }
         let moments =
             normalized().zip(line.variances()).fold([0.0; 3], |[a, b, c], (y, variance)| {
@@ -225,8 +220,8 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
             });
         // The variance of `r * mean(e)`, its covariance with `r * mean(y * e)`, and the variance of
         // the latter.
-        let [of_mean, mixed, of_scale] = moments.map(|moment| r * r * moment / (n * n));
-        let inflation = of_mean * (n - c) * (0.5 + SHORT_LINE / n);
+        let [mean_var, covariance, scale_var] = moments.map(|moment| r * r * moment / (n * n));
+        let inflation = mean_var * (n - c) * (0.5 + SHORT_LINE / n);
         let [center, scale] = &mut response.statistics;
         (center.value, center.noise) = (stats.center, stats.center_variance * r * r);
         scale.value = stats.squares;
@@ -236,8 +231,8 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
             + precision.noise(FUNCTION)
             + 2.0 * precision.division(1.0)
             + inflation * inflation;
-        let (of_center, of_size) =
-            (-stats.center_drift * r, -stats.squares_drift * r * r / (2.0 * n));
+        let center_drift = -stats.center_drift * r;
+        let scale_drift = -stats.squares_drift * r * r / (2.0 * n);
         center.effects.resize(if centered { len } else { 0 }, -1.0);
         scale.effects.extend(normalized().map(|y| -y));
         if !line.deviation.is_empty() {
@@ -247,12 +242,12 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
         }
         let (noises, precision) = ([center.noise, scale.noise], *precision);
         let entry = move |y: f64, variance: f64| {
-            let others = c * (of_mean + 2.0 * y * mixed) + y * y * of_scale;
+            let others = c * (mean_var + 2.0 * y * covariance) + y * y * scale_var;
             let direct = r * r * variance * (1.0 - (c + y * y) * (2.0 / n));
             let carried = (direct + others).max(0.0) + noises[0] + y * y * noises[1];
             let own = precision.noise(y) + precision.store.variance(y);
-            let drift = larger(of_center, y * of_size);
-            ElementEstimate { value: y, carried, own, drift }.unbounded_if(is_open)
+            let drift = larger(center_drift, y * scale_drift);
+            ElementEstimate { value: y, carried, own, drift }.unbounded_if(is_unbounded)
         };
         response.set(
             line,

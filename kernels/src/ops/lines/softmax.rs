@@ -56,12 +56,12 @@ impl Operation for Softmax {
     }
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| transform(x[0], self.axis, |line| self.of_line(line)))
+        computed!(call, |x| transform(x[0], self.axis, |line| self.eager(line)))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x] = array(operands);
-        Ok(errors(x, self.axis, self.log, step.setting.is_recomputed, step.precision))
+        Ok(errors(x, self, step))
     }
 
     fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
@@ -115,15 +115,15 @@ impl Operation for Softmax {
 }
 
 impl Softmax {
-    fn of_line<T: Real>(&self, line: &mut [T]) {
+    fn eager<T: Real>(&self, line: &mut [T]) {
         let max = extreme_of(line, Binary::Maximum);
         if self.log {
             // The largest term is exactly 1. Leaving it out and using `log1p` keeps terms that
             // would be lost when added to 1.
             let is_largest = |x: T| x - max == T::ZERO;
-            let ties = line.iter().filter(|&&x| is_largest(x)).count();
+            let maxima = line.iter().filter(|&&x| is_largest(x)).count();
             let others = sum_of(line, |x| if is_largest(x) { T::ZERO } else { (x - max).exp() });
-            let log_sum = T::from_f64(log1p(others.to_f64() + (ties as f64 - 1.0)));
+            let log_sum = T::from_f64(log1p(others.to_f64() + (maxima as f64 - 1.0)));
             line.iter_mut().for_each(|x| *x = *x - max - log_sum);
         } else {
             line.iter_mut().for_each(|x| *x = (*x - max).exp());
@@ -138,18 +138,18 @@ impl Softmax {
 fn log_of_sum(g: &mut PrimitiveGraph, shifted: usize, terms: usize, axis: usize) -> usize {
     let is_largest = g.map_with(ScalarFunction::Eq, shifted, 0.0);
     let (zero, one) = (g.constant(0.0, terms), g.constant(1.0, terms));
-    let [others, ties] = [[zero, terms], [one, zero]].map(|[largest, other]| {
+    let [others, maxima] = [[zero, terms], [one, zero]].map(|[largest, other]| {
         let part = g.map(ScalarFunction::Select, &[is_largest, largest, other]);
         g.reduce(ScalarFunction::Add, part, axis)
     });
-    let further_ties = g.map_with(ScalarFunction::Sub, ties, 1.0);
-    let rest = g.map(ScalarFunction::Add, &[others, further_ties]);
+    let other_maxima = g.map_with(ScalarFunction::Sub, maxima, 1.0);
+    let rest = g.map(ScalarFunction::Add, &[others, other_maxima]);
     // `log1p(rest)`: `log(1 + rest)`, corrected to first order for the rounding of the addition.
     let sum = g.map_with(ScalarFunction::Add, rest, 1.0);
     let kept = g.map_with(ScalarFunction::Sub, sum, 1.0);
     let lost = g.map(ScalarFunction::Sub, &[rest, kept]);
-    let (log, correction) =
-        (g.map(ScalarFunction::Log, &[sum]), g.map(ScalarFunction::Div, &[lost, sum]));
+    let log = g.map(ScalarFunction::Log, &[sum]);
+    let correction = g.map(ScalarFunction::Div, &[lost, sum]);
     g.map(ScalarFunction::Add, &[log, correction])
 }
 
@@ -159,22 +159,18 @@ fn log_of_sum(g: &mut PrimitiveGraph, shifted: usize, terms: usize, axis: usize)
 /// A kernel may also compute `exp(x - logsumexp(x))`, where the log-sum-exp has a rounding error
 /// relative to its full size. If several operations read the result, the later ones may recompute
 /// it from a saved log-sum-exp and from logits that are scaled and rounded again.
-fn errors(
-    x: Arc<Estimate>,
-    axis: usize,
-    is_log: bool,
-    is_rebuilt: bool,
-    precision: &NodePrecision,
-) -> Estimate {
-    let of_logit = |logit: f64| match is_log {
+fn errors(x: Arc<Estimate>, softmax: &Softmax, step: &ExactStep<'_>) -> Estimate {
+    let Softmax { axis, log: is_log } = *softmax;
+    let (precision, is_recomputed) = (step.precision, step.setting.is_recomputed);
+    let from_logit = |logit: f64| match is_log {
         true => logit.min(0.0) - log1p(exp(-logit.abs())),
         false => 1.0 / (1.0 + exp(-logit)),
     };
-    let (len, partners) = (x.shape[axis], ComparedPairs::new(x.shape[axis]));
+    let (len, pairs) = (x.shape[axis], ComparedPairs::new(x.shape[axis]));
     lines::map(x, (axis, len), precision, &|line, response| {
-        let is_open = line.is_unbounded();
-        let all = Exponentials::of(line, None);
-        let profile = SumProfile::new(&all.terms, &partners, &precision.accumulator);
+        let is_unbounded = line.is_unbounded();
+        let all = Exponentials::new(line, None);
+        let profile = SumProfile::new(&all.terms, &pairs, &precision.accumulator);
         let top = line.value.iter().position(|&x| x == all.max);
         let rest =
             || all.terms.iter().enumerate().filter(|&(i, _)| Some(i) != top).map(|x| x.1).sum();
@@ -183,46 +179,40 @@ fn errors(
         // maximum.
         let errors = profile.errors(&precision.accumulator).times(1.0 / all.sum);
         let mut summing = errors.variance + precision.noise(FUNCTION);
-        let drift = larger(
-            errors.drift,
-            all.rescalings() * precision.work.format.unit / BOUND_IN_DEVIATIONS * EXTRA_STEP,
-        );
+        let format = precision.work.format;
+        let rescaling = all.rescalings() * format.unit / BOUND_IN_DEVIATIONS * EXTRA_STEP;
+        let drift = larger(errors.drift, rescaling);
         if is_log {
             // A kernel may store the sum and its logarithm in 16 bits, and may compute `max +
             // log_sum` before subtracting it.
             summing +=
                 precision.store.relative * (1.0 + log_sum * log_sum) + precision.noise(all.max);
         }
-        if is_rebuilt {
+        if is_recomputed {
             summing += precision.noise(EXTRA_STEP * (all.max.abs() + log_sum));
         } else if !is_log {
             // A kernel may use `exp(x - logsumexp(x))`, but that only counts as correct while it
             // keeps half of the digits.
-            let largest = precision.work.format.unit.sqrt().recip();
-            let step = precision.work.format.ulp((all.max + log_sum).abs().min(largest));
+            let largest = format.unit.sqrt().recip();
+            let ulp = format.ulp((all.max + log_sum).abs().min(largest));
             // Take the larger of the two errors and not their sum, since `summing` already assumes
             // the worst order of summation.
-            summing = summing.max(precision.noise(step / 2.0 / precision.work.format.unit));
+            summing = summing.max(precision.noise(ulp / 2.0 / format.unit));
         }
-        summing += precision.exponential(log_sum)
-            + match is_log {
-                true => precision
-                    .approximation(|| fast_math::log_error(log_sum), |wgsl| wgsl.log_error(log_sum))
-                    .powi(2),
-                false => precision.division(1.0),
-            };
+        let cuda_log = || fast_math::log_error(log_sum);
+        let log_error = precision.approximation(cuda_log, |wgsl| wgsl.log_error(log_sum));
+        let last_step = if is_log { log_error.powi(2) } else { precision.division(1.0) };
+        summing += precision.exponential(log_sum) + last_step;
         let denominator = &mut response.statistics[0];
         (denominator.value, denominator.noise) = (all.sum, summing);
         denominator.weights.extend(all.terms.iter().map(|term| term / all.sum));
         response.slopes.extend(denominator.weights.iter().map(|&p| if is_log { 1.0 } else { p }));
         denominator.effects.extend(response.slopes.iter().map(|slope| -slope));
-        let linear =
-            all.terms.iter().zip(line.variances()).map(|(term, variance)| term * term * variance);
-        let linear_pull = linear.sum::<f64>() / (all.sum * all.sum);
+        let weighted = all.terms.iter().zip(line.variances()).map(|(t, variance)| t * t * variance);
+        let from_sum = weighted.sum::<f64>() / (all.sum * all.sum);
         // The variance that a result with probability `p` inherits to first order, divided by its
         // squared slope.
-        let linear =
-            move |p: f64, variance: f64| (variance * (1.0 - 2.0 * p) + linear_pull).max(0.0);
+        let linear = move |p: f64, variance: f64| (variance * (1.0 - 2.0 * p) + from_sum).max(0.0);
         let (max, sum, own_precision) = (all.max, all.sum, *precision);
         response.set(
             line,
@@ -232,20 +222,20 @@ fn errors(
                 let (shift, p, precision) = (x - max, term / sum, &own_precision);
                 let (value, slope) = if is_log { (shift - log_sum, 1.0) } else { (p, p) };
                 let exponent = precision.noise(FUNCTION)
-                    + of_shift(shift, precision)
-                    + if is_rebuilt { precision.noise(EXTRA_STEP * x) } else { 0.0 };
+                    + shift_variance(shift, precision)
+                    + if is_recomputed { precision.noise(EXTRA_STEP * x) } else { 0.0 };
                 let exponent = if shift.is_finite() { slope * slope * exponent } else { 0.0 };
                 let carried = slope * slope * (linear(p, variance) + summing + errors.margin);
                 let flushed = if is_log { 0.0 } else { precision.flushed_exponential(p) };
                 let own = exponent + precision.store.variance(value) + flushed * flushed;
                 ElementEstimate { value, carried, own, drift: -slope * drift - flushed }
-                    .unbounded_if(is_open)
+                    .unbounded_if(is_unbounded)
             },
         );
 
         // Add the errors of an approximate `exp`, and the effects beyond first order of large
         // errors in `x`.
-        let pulled = all.weighted_variance / (all.sum * all.sum);
+        let sum_variance = all.sum_variance / (all.sum * all.sum);
         let is_approximate = !is_log && precision.approximates();
         for i in (0..len).take_while(|_| is_approximate || !line.deviation.is_empty()) {
             let (entry, slope) = (&mut response.entries[i], response.slopes[i]);
@@ -255,10 +245,10 @@ fn errors(
             }
             // For small errors the exponential is nearly linear, so first order is enough.
             // Otherwise it is evaluated at several distances from the logit.
-            if variance + pulled > SLIGHT.powi(4) && shift.is_finite() {
+            if variance + sum_variance > SLIGHT.powi(4) && shift.is_finite() {
                 let (logit, rest) = all.logit(line, i, top);
                 let deviation = (variance + rest.max(0.0)).sqrt();
-                let moved = |by: f64| (of_logit(logit + by * deviation) - entry.value) / by;
+                let moved = |by: f64| (from_logit(logit + by * deviation) - entry.value) / by;
                 let moves = [1.0, -1.0, UNLIKELY, -UNLIKELY].map(|by| moved(by).powi(2));
                 let linear = slope * slope * linear(all.terms[i] / sum, variance);
                 entry.own += moves.into_iter().fold(linear, f64::max) - linear;
@@ -270,11 +260,11 @@ fn errors(
 /// The variance of the error in the exponent `shift = x - max`. The subtraction rounds, and so do
 /// log2(e) and the product with it in a kernel that uses `exp2`.
 #[inline(always)]
-fn of_shift(shift: f64, precision: &NodePrecision) -> f64 {
+fn shift_variance(shift: f64, precision: &NodePrecision) -> f64 {
     let format = precision.work.format;
     let per_step = 0.5 / format.unit;
-    let (subtracted, scaled) =
-        (format.ulp(shift) * per_step, format.ulp(shift * LOG2_E) * (per_step / LOG2_E));
+    let subtracted = format.ulp(shift) * per_step;
+    let scaled = format.ulp(shift * LOG2_E) * (per_step / LOG2_E);
     precision.noise(subtracted) + precision.noise(scaled) + precision.noise(LOG2_E_ERROR * shift)
 }
 
@@ -283,9 +273,10 @@ struct Exponentials {
     max: f64,
     terms: Vec<f64>,
     sum: f64,
-    /// The variance that the sum inherits from each term, and from all.
-    pulls: Vec<f64>,
-    weighted_variance: f64,
+    /// The variance that the sum inherits from each term. Empty if the row has no error.
+    variances: Vec<f64>,
+    /// The total of `variances`.
+    sum_variance: f64,
 }
 
 impl Exponentials {
@@ -293,11 +284,11 @@ impl Exponentials {
     /// index of the row's maximum.
     fn logit(&self, line: OperandLine<'_>, i: usize, top: Option<usize>) -> (f64, f64) {
         let (max, sum, variance) = if Some(i) == top {
-            let others = Self::of(line, top);
-            (others.max, others.sum, others.weighted_variance)
+            let others = Self::new(line, top);
+            (others.max, others.sum, others.sum_variance)
         } else {
-            let pull = self.pulls.get(i).unwrap_or(&0.0);
-            (self.max, self.sum - self.terms[i], self.weighted_variance - pull)
+            let inherited = self.variances.get(i).unwrap_or(&0.0);
+            (self.max, self.sum - self.terms[i], self.sum_variance - inherited)
         };
         (line.value[i] - max - log(sum), variance / sum.powi(2))
     }
@@ -319,13 +310,13 @@ impl Exponentials {
     }
 
     /// The exponentials of `line`, leaving out the element at index `without`.
-    fn of(line: OperandLine<'_>, without: Option<usize>) -> Self {
+    fn new(line: OperandLine<'_>, without: Option<usize>) -> Self {
         let kept = |(i, &x): (usize, &f64)| if Some(i) == without { f64::NEG_INFINITY } else { x };
         let values = || line.value.iter().enumerate().map(kept);
         let max = values().fold(f64::NEG_INFINITY, Real::larger);
         let terms: Vec<f64> = values().map(|x| exp(x - max)).collect();
         let sum: f64 = terms.iter().sum();
-        let pull = |((x, term), variance): ((f64, &f64), f64)| {
+        let inherited = |((x, term), variance): ((f64, &f64), f64)| {
             let linear = term * term * variance;
             if variance < SLIGHT.powi(4) || x == f64::NEG_INFINITY {
                 return linear;
@@ -336,7 +327,8 @@ impl Exponentials {
                 if risen > -log(f64::EPSILON) { risen } else { log1p(exp(risen) - term / sum) };
             linear.max((sum * moved / UNLIKELY).powi(2))
         };
-        let pulls: Vec<f64> = values().zip(&terms).zip(line.variances()).map(pull).collect();
-        Self { max, sum, weighted_variance: pulls.iter().sum(), pulls, terms }
+        let variances: Vec<f64> =
+            values().zip(&terms).zip(line.variances()).map(inherited).collect();
+        Self { max, sum, sum_variance: variances.iter().sum(), variances, terms }
     }
 }

@@ -8,7 +8,7 @@ use crate::rounding::summation::{self, SumProfile};
 
 /// The eager reference adds up to this many terms from left to right, and splits longer sums in
 /// half.
-const IN_A_ROW: usize = 16;
+const SEQUENTIAL_TERMS: usize = 16;
 
 pub(super) struct Sum {
     pub axis: usize,
@@ -127,7 +127,7 @@ impl Operation for Mean {
 /// The sum of `term(x)` over a row. It is a pairwise sum, whose error grows only with the logarithm
 /// of the length.
 pub(super) fn sum_of<T: Real>(line: &[T], term: impl Fn(T) -> T + Copy) -> T {
-    if line.len() <= IN_A_ROW {
+    if line.len() <= SEQUENTIAL_TERMS {
         return line.iter().fold(T::ZERO, |total, &x| total + term(x));
     }
     let (left, right) = line.split_at(line.len() / 2);
@@ -141,9 +141,9 @@ pub(crate) fn mean_of<T: Real>(line: &[T], term: impl Fn(T) -> T + Copy) -> T {
 /// The rounding rule of a sum along `axis`, whose terms a kernel may add in any order.
 pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     let (terms, accumulator) = (x.shape[axis], &precision.accumulator);
-    let mut out = reduce_errors(x, axis, precision, &|line, weights, partners| {
+    let mut out = reduce_errors(x, axis, precision, &|line, weights, pairs| {
         weights.resize(line.deviation.len(), 1.0);
-        let profile = SumProfile::new(line.value, partners, accumulator);
+        let profile = SumProfile::new(line.value, pairs, accumulator);
         let bound = (profile.len * profile.squares).sqrt();
         let grid = || summation::grid(line.value.iter().copied(), bound * accumulator.format.unit);
         let is_lossless = line.variances().all(|variance| variance == 0.0)
@@ -164,14 +164,13 @@ pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecisio
 /// The rounding rule of a mean along `axis`. Unlike a sum, a mean is never assumed to be exact,
 /// since a kernel may scale each term before adding it.
 pub(crate) fn mean_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
-    reduce_errors(x, axis, precision, &|line, weights, partners| {
-        let profile = SumProfile::new(line.value, partners, &precision.accumulator);
+    reduce_errors(x, axis, precision, &|line, weights, pairs| {
+        let profile = SumProfile::new(line.value, pairs, &precision.accumulator);
         let n = profile.len;
         weights.resize(line.deviation.len(), 1.0 / n);
         let mut mean = stored(profile.sum / n, precision);
-        mean.own += precision.noise(mean.value)
-            + precision.division(mean.value)
-            + n * precision.work.absolute;
+        let dividing = precision.noise(mean.value) + precision.division(mean.value);
+        mean.own += dividing + n * precision.work.absolute;
         profile.errors(&precision.accumulator).times(1.0 / n).added_to(mean)
     })
 }

@@ -45,13 +45,13 @@ impl Operation for Variance {
     }
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| reduce(x[0], self.axis, |line| self.of_line(line)))
+        computed!(call, |x| reduce(x[0], self.axis, |line| self.eager(line)))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x], precision) = (array(operands), step.precision);
-        Ok(reduce_errors(x, self.axis, precision, &|line, weights, partners| {
-            let centered = CenteredErrors::of(line.value, true, partners, precision);
+        Ok(reduce_errors(x, self.axis, precision, &|line, weights, pairs| {
+            let centered = CenteredErrors::new(line.value, true, pairs, precision);
             let (n, divisor) = (line.value.len() as f64, self.divisor(line.value.len()));
             weights.extend(line.value.iter().map(|x| 2.0 * (x - centered.center) / divisor));
             // The errors in `x` have a variance themselves, which raises the result whatever their
@@ -101,7 +101,7 @@ impl Variance {
         len.saturating_sub(self.correction) as f64
     }
 
-    fn of_line<T: Real>(&self, line: &[T]) -> T {
+    fn eager<T: Real>(&self, line: &[T]) -> T {
         let center = mean_of(line, |x| x);
         sum_of(line, |x| (x - center) * (x - center)) / T::from_f64(self.divisor(line.len()))
     }

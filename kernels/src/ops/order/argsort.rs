@@ -12,7 +12,7 @@ impl Operation for Argsort {
     }
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
-        Ok(TensorType { dtype: DType::I64, ..self.0.kept(typing)? })
+        Ok(TensorType { dtype: DType::I64, ..self.0.values_type(typing)? })
     }
 
     fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
@@ -21,11 +21,9 @@ impl Operation for Argsort {
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let (x, to) = (call.operands[0], &call.to.shape);
-        let picks = self.0.picks(&x.to_f64_vec(), x.shape(), to).into_iter();
-        Ok(HostTensor::from_vec(
-            picks.map(|flat| self.0.position(flat, x.shape()) as i64).collect(),
-            to,
-        ))
+        let picks = self.0.picks(&x.to_f64_vec(), x.shape(), to);
+        let ids = picks.into_iter().map(|flat| self.0.position(flat, x.shape()) as i64);
+        Ok(HostTensor::from_vec(ids.collect(), to))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
@@ -37,6 +35,6 @@ impl Operation for Argsort {
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        Ok(self.0.in_primitives(g, operands[0], &to.shape))
+        Ok(self.0.lower_indices(g, operands[0], &to.shape))
     }
 }

@@ -29,15 +29,11 @@ impl SortOrder {
     }
 
     /// The shape rule: the type of the sorted values, of which the first `k` in each line are kept.
-    fn kept(self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn values_type(self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let ([x], axis) = (typing.exactly()?, self.axis);
-        let (len, kept) = (x.size(axis)?, typing.stated()?.size(axis)?);
-        ensure!(
-            kept <= len,
-            "k is {kept}, but axis {axis} of shape {:?} has only {len} elements",
-            x.shape
-        );
-        Ok(x.with_shape(shape::with_size(&x.shape, axis, kept)))
+        let (len, k, from) = (x.size(axis)?, typing.stated()?.size(axis)?, &x.shape);
+        ensure!(k <= len, "k is {k}, but axis {axis} of shape {from:?} has only {len} elements");
+        Ok(x.with_shape(shape::with_size(from, axis, k)))
     }
 
     /// The sort's comparison. NaN counts as largest, and -0.0 equals 0.0.
@@ -68,19 +64,19 @@ impl SortOrder {
 
     /// Lowers the sorted indices to primitives, by comparing all pairs. An element's rank is the
     /// number of elements that sort before it. Each rank then finds the element that has it.
-    fn in_primitives(self, g: &mut PrimitiveGraph, x: usize, to: &[usize]) -> usize {
+    fn lower_indices(self, g: &mut PrimitiveGraph, x: usize, to: &[usize]) -> usize {
         let (from, axis) = (g.shape(x), self.axis);
-        let (own, other) = (g.repeated(x, axis + 1, from[axis]), g.repeated(x, axis, from[axis]));
-        let (low, high) = if self.descending { (own, other) } else { (other, own) };
+        let (this, other) = (g.repeated(x, axis + 1, from[axis]), g.repeated(x, axis, from[axis]));
+        let (low, high) = if self.descending { (this, other) } else { (other, this) };
         // Non-zero where `a <= b`, with NaN as the largest value.
         let at_most = |g: &mut PrimitiveGraph, a, b| {
-            let (is_below, is_nan) =
-                (g.map(ScalarFunction::Le, &[a, b]), g.map(ScalarFunction::Ne, &[b, b]));
+            let is_below = g.map(ScalarFunction::Le, &[a, b]);
+            let is_nan = g.map(ScalarFunction::Ne, &[b, b]);
             g.map(ScalarFunction::Add, &[is_below, is_nan])
         };
         let (is_no_later, is_no_earlier) = (at_most(g, low, high), at_most(g, high, low));
         let is_earlier = g.map_with(ScalarFunction::Eq, is_no_earlier, 0.0);
-        let positions = [axis + 1, axis].map(|axis| g.leaf(PrimitiveKind::Position(axis), own));
+        let positions = [axis + 1, axis].map(|axis| g.leaf(PrimitiveKind::Position(axis), this));
         let stands_first = g.map(ScalarFunction::Lt, &positions);
         let is_before = g.map(ScalarFunction::Select, &[stands_first, is_no_later, is_earlier]);
         let ranks = g.reduce(ScalarFunction::Add, is_before, axis + 1);

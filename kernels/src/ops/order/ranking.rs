@@ -14,7 +14,7 @@ use crate::rounding::thresholds::MAX_BRANCHES;
 use std::collections::VecDeque;
 
 /// Up to this many tied candidates, the search over ties tries every order.
-const FEW_RIVALS: usize = 5;
+const FEW_CANDIDATES: usize = 5;
 
 /// An operation that returns the indices of the first elements of each sorted line.
 #[derive(Clone, Copy)]
@@ -63,12 +63,11 @@ impl Ranking {
     pub fn positions(self, x: &Estimate, step: &ExactStep<'_>) -> Estimate {
         let mut out = DiscontinuousResult::new(vec![0.0; shape::count(&step.to.shape)]);
         for mut line in self.lines(x, &step.to.shape) {
-            let is_followed = self.is_sorted || line.arrange_results(step);
+            let is_resolved = self.is_sorted || line.arrange_results(step);
             line.fill(step, &mut out);
-            if !is_followed {
-                line.results
-                    .iter()
-                    .for_each(|&result| out.allow_error(result, line.sorted.len() as f64));
+            if !is_resolved {
+                let len = line.sorted.len() as f64;
+                line.results.iter().for_each(|&result| out.allow_error(result, len));
             }
         }
         out.finish(&step.to.shape, step.precision)
@@ -82,17 +81,15 @@ impl Ranking {
             let (mut start, kept) = (0, line.results.len());
             let is_free = |rank: usize| !self.is_sorted && rank < kept;
             for end in 1..=line.sorted.len() {
-                let goes_on = end < line.sorted.len()
+                let continues = end < line.sorted.len()
                     && (is_free(end) || line.are_tied(line.sorted[end - 1], line.sorted[end]));
-                if goes_on {
+                if continues {
                     continue;
                 }
                 if start < kept && end - start > 1 {
                     let ids = line.sorted[start..end].iter().map(|&flat| line.id(flat)).collect();
-                    all.push(InterchangeableRanks {
-                        results: line.results[start..end.min(kept)].to_vec(),
-                        ids,
-                    });
+                    let results = line.results[start..end.min(kept)].to_vec();
+                    all.push(InterchangeableRanks { results, ids });
                 }
                 start = end;
             }
@@ -131,7 +128,7 @@ impl RankedLine<'_> {
     }
 
     /// The index that the kernel's output has for a result, if that is known and in range.
-    fn shown_id(&self, step: &ExactStep<'_>, result: usize) -> Option<usize> {
+    fn observed_id(&self, step: &ExactStep<'_>, result: usize) -> Option<usize> {
         let is_position =
             |id: &f64| id.fract() == 0.0 && (0.0..self.sorted.len() as f64).contains(id);
         step.shown.get(result).copied().flatten().filter(is_position).map(|id| id as usize)
@@ -144,7 +141,7 @@ impl RankedLine<'_> {
         let (exact_ranks, kept) = (self.exact_ranks(), self.results.len());
         let (mut placed, mut beyond, mut free) = (vec![None; kept], vec![], vec![]);
         for &result in &self.results {
-            match self.shown_id(step, result).map(|id| exact_ranks[id]) {
+            match self.observed_id(step, result).map(|id| exact_ranks[id]) {
                 Some(rank) if placed.get(rank) == Some(&None) => placed[rank] = Some(result),
                 _ if step.shown.get(result).is_some_and(Option::is_some) => beyond.push(result),
                 _ => free.push(result),
@@ -155,16 +152,16 @@ impl RankedLine<'_> {
         for slot in placed.iter_mut().rev().filter(|slot| slot.is_none()) {
             *slot = beyond.pop();
         }
-        let (mut is_followed, first) = (true, shape::count(&step.to.shape));
+        let (mut is_resolved, first) = (true, shape::count(&step.to.shape));
         for (rank, slot) in placed.iter_mut().enumerate().filter(|(_, slot)| slot.is_none()) {
             // These ties are numbered from `first` on, after the ties between ranks.
             let choose = || (step.choose)(first + self.results[rank], &self.results, free.len());
-            let side = if free.len() > 1 { choose() } else { Some(0) };
-            is_followed &= side.is_some();
-            *slot = Some(free.remove(side.unwrap_or(0)));
+            let branch = if free.len() > 1 { choose() } else { Some(0) };
+            is_resolved &= branch.is_some();
+            *slot = Some(free.remove(branch.unwrap_or(0)));
         }
         self.results = placed.into_iter().flatten().collect();
-        is_followed
+        is_resolved
     }
 
     /// For each branch of the next rank's tie, the index in `left` of the element that it selects.
@@ -174,19 +171,20 @@ impl RankedLine<'_> {
     /// With many candidates, the search changes one rank at a time, so a branch has to select the
     /// same element whatever the earlier ranks took. Branch 0 is the f64 reference's element for
     /// this rank. A branch whose element is already taken selects the first candidate instead.
-    fn sides(&self, rivals: &[usize], left: &VecDeque<usize>, taken: &[usize]) -> Vec<usize> {
-        if rivals.len() <= FEW_RIVALS {
-            return rivals.to_vec();
+    fn branches(&self, tied: &[usize], left: &VecDeque<usize>, taken: &[usize]) -> Vec<usize> {
+        if tied.len() <= FEW_CANDIDATES {
+            return tied.to_vec();
         }
+        let recent = taken.iter().rev().take(MAX_BRANCHES);
         let gone =
-            taken.iter().rev().take(MAX_BRANCHES).filter(|&&flat| self.are_tied(left[0], flat));
-        let mut all = Vec::from_iter(
-            gone.map(|&flat| (flat, rivals[0]))
-                .chain(rivals.iter().map(|&place| (left[place], place))),
-        );
-        let (own, value) = (self.sorted[taken.len()], |flat: usize| self.x.value[flat]);
+            recent.filter(|&&flat| self.are_tied(left[0], flat)).map(|&flat| (flat, tied[0]));
+        let mut all = Vec::from_iter(gone.chain(tied.iter().map(|&place| (left[place], place))));
+        let (exact, value) = (self.sorted[taken.len()], |flat: usize| self.x.value[flat]);
         all.sort_by(|&(a, _), &(b, _)| {
-            (a != own).cmp(&(b != own)).then(self.order.compare(value(a), value(b))).then(a.cmp(&b))
+            (a != exact)
+                .cmp(&(b != exact))
+                .then(self.order.compare(value(a), value(b)))
+                .then(a.cmp(&b))
         });
         all.into_iter().map(|(_, place)| place).collect()
     }
@@ -197,52 +195,46 @@ impl RankedLine<'_> {
         let (len, exact_ranks) = (self.sorted.len(), self.exact_ranks());
         let widest = self.sorted.iter().map(|&flat| self.x.deviation(flat)).fold(0.0, f64::max);
         let (mut is_taken, mut is_claimed) = (vec![false; len], vec![false; len]);
-        self.results
-            .iter()
-            .filter_map(|&result| self.shown_id(step, result))
-            .for_each(|id| is_claimed[id] = true);
+        for id in self.results.iter().filter_map(|&result| self.observed_id(step, result)) {
+            is_claimed[id] = true;
+        }
         // The elements that no observed result claims and no rank has taken, in sorted order.
         let mut left: VecDeque<usize> =
             self.sorted.iter().copied().filter(|&flat| !is_claimed[self.id(flat)]).collect();
-        let (mut first, mut taken, mut doubts) = (0, vec![], EarlierTies::default());
+        let (mut first, mut taken, mut earlier) = (0, vec![], EarlierTies::default());
         for (rank, &result) in self.results.iter().enumerate() {
             while is_taken[self.id(self.sorted[first])] {
                 first += 1;
             }
             let best = self.sorted[first];
-            let shown = self
-                .shown_id(step, result)
-                .filter(|&id| !is_taken[id])
-                .map(|id| self.sorted[exact_ranks[id]]);
-            let chosen = shown.filter(|&shown| self.are_tied(best, shown)).unwrap_or_else(|| {
-                let is_open = step.shown.get(result).is_none_or(Option::is_none);
+            let is_unknown = step.shown.get(result).is_none_or(Option::is_none);
+            let observed = self.observed_id(step, result).filter(|&id| !is_taken[id]);
+            let observed = observed.map(|id| self.sorted[exact_ranks[id]]);
+            let chosen = observed.filter(|&flat| self.are_tied(best, flat)).unwrap_or_else(|| {
                 let is_near = |&place: &usize| {
                     let gap = (self.x.value[left[place]] - self.x.value[best]).abs();
                     gap <= 2.0 * REACH * widest || self.are_tied(best, left[place])
                 };
-                let near =
-                    (0..left.len().min(if is_open { MAX_BRANCHES } else { 1 })).take_while(is_near);
-                let rivals: Vec<usize> =
-                    near.filter(|&place| self.are_tied(best, left[place])).collect();
-                let place = match rivals[..] {
+                let limit = left.len().min(if is_unknown { MAX_BRANCHES } else { 1 });
+                let near = (0..limit).take_while(is_near);
+                let tied = Vec::from_iter(near.filter(|&place| self.are_tied(best, left[place])));
+                let place = match tied[..] {
                     [] => return best,
                     [only] => only,
                     _ => {
-                        let sides = self.sides(&rivals, &left, &taken);
-                        let ids = rivals.iter().map(|&place| self.id(left[place]));
-                        sides[doubts.choose(self, step, rank, &rivals, sides.len(), ids)]
+                        let branches = self.branches(&tied, &left, &taken);
+                        let ids = tied.iter().map(|&place| self.id(left[place]));
+                        branches[earlier.choose(self, step, rank, &tied, branches.len(), ids)]
                     }
                 };
-                left.remove(place).expect("a rival is left")
+                left.remove(place).expect("a tied candidate is left")
             });
             let id = self.id(chosen);
             taken.push(chosen);
             (out.value[result], is_taken[id]) = (id as f64, true);
-            if rank < doubts.until && step.shown.get(result).is_none_or(Option::is_none) {
-                out.allow_error(
-                    result,
-                    id.abs_diff(doubts.ids[0]).max(id.abs_diff(doubts.ids[1])) as f64,
-                );
+            if rank < earlier.open_until && is_unknown {
+                let [low, high] = earlier.ids;
+                out.allow_error(result, id.abs_diff(low).max(id.abs_diff(high)) as f64);
             }
         }
     }
@@ -254,7 +246,7 @@ struct EarlierTies {
     /// The ranks below this one already belong to the group of an earlier tie.
     grouped_until: usize,
     /// The ranks below this one are uncertain, because an earlier tie was left unresolved.
-    until: usize,
+    open_until: usize,
     /// The smallest and the largest index that the uncertain ranks may hold.
     ids: [usize; 2],
 }
@@ -268,24 +260,22 @@ impl EarlierTies {
         line: &RankedLine<'_>,
         step: &ExactStep<'_>,
         rank: usize,
-        rivals: &[usize],
-        sides: usize,
+        tied: &[usize],
+        branches: usize,
         ids: impl Iterator<Item = usize>,
     ) -> usize {
-        let is_partly_shown = !step.shown.is_empty();
-        let reached =
-            if is_partly_shown { usize::MAX } else { rank + 1 + rivals[rivals.len() - 1] };
+        let is_observed = !step.shown.is_empty();
+        let reached = if is_observed { usize::MAX } else { rank + 1 + tied[tied.len() - 1] };
         let (result, end) = (line.results[rank], line.results.len().min(reached));
         let moved =
             [&[result], &line.results[self.grouped_until.clamp(rank + 1, end)..end]].concat();
         self.grouped_until = self.grouped_until.max(end);
-        (step.choose)(result, &moved, sides).unwrap_or_else(|| {
-            let unlisted = (rivals.len() == MAX_BRANCHES).then_some([0, line.sorted.len() - 1]);
-            let start = if rank < self.until { self.ids } else { [usize::MAX, 0] };
-            self.ids = ids
-                .chain(unlisted.into_iter().flatten())
-                .fold(start, |[low, high], id| [low.min(id), high.max(id)]);
-            self.until = self.until.max(end);
+        (step.choose)(result, &moved, branches).unwrap_or_else(|| {
+            let unlisted = (tied.len() == MAX_BRANCHES).then_some([0, line.sorted.len() - 1]);
+            let start = if rank < self.open_until { self.ids } else { [usize::MAX, 0] };
+            let ids = ids.chain(unlisted.into_iter().flatten());
+            self.ids = ids.fold(start, |[low, high], id| [low.min(id), high.max(id)]);
+            self.open_until = self.open_until.max(end);
             0
         })
     }

@@ -5,7 +5,7 @@
 
 use super::SortOrder;
 use crate::ops::indexing::{GatheredElements, gathered};
-use crate::ops::lines::{TiedCandidates, contested, positions_along};
+use crate::ops::lines::{TiedCandidates, positions_along, selected};
 use crate::ops::prelude::*;
 use crate::rounding::REACH;
 use crate::rounding::identity::Selection;
@@ -46,10 +46,8 @@ impl Expr {
     pub(crate) fn sorted(self, k: usize, axis: usize, descending: bool) -> (Self, Self) {
         let to = shape::with_size(&self.shape(), axis, k);
         let values = self.resized(Op::Sort { axis, descending, ids: false }, to.clone());
-        (
-            values,
-            self.push(Op::Sort { axis, descending, ids: true }, &[self], Some((to, DType::I64))),
-        )
+        let ids = Op::Sort { axis, descending, ids: true };
+        (values, self.push(ids, &[self], Some((to, DType::I64))))
     }
 }
 
@@ -59,7 +57,7 @@ impl Operation for Sort {
     }
 
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
-        self.0.kept(typing)
+        self.0.values_type(typing)
     }
 
     fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
@@ -74,16 +72,15 @@ impl Operation for Sort {
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x], to) = (array(operands), &step.to.shape);
-        let (mut picks, mut rivals) = (vec![0; to.iter().product()], vec![]);
-        for (line, results) in
-            self.0.lines(&x.value, &x.shape).zip(positions_along(to, self.0.axis))
-        {
+        let (mut picks, mut ties) = (vec![0; shape::count(to)], vec![]);
+        let lines = self.0.lines(&x.value, &x.shape);
+        for (line, results) in lines.zip(positions_along(to, self.0.axis)) {
             results.iter().zip(&line).for_each(|(&result, &pick)| picks[result] = pick);
             if !x.is_exact() {
-                rivals.extend(self.rivals(&x, &line, &results, step.setting.is_compared));
+                ties.extend(self.ties(&x, &line, &results, step.setting.is_compared));
             }
         }
-        Ok(contested(&x, &picks, rivals, step))
+        Ok(selected(&x, &picks, ties, step))
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
@@ -91,7 +88,7 @@ impl Operation for Sort {
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        let ids = self.0.in_primitives(g, operands[0], &to.shape);
+        let ids = self.0.lower_indices(g, operands[0], &to.shape);
         Ok(gathered(g, operands[0], ids, self.0.axis))
     }
 
@@ -105,7 +102,7 @@ impl Operation for Sort {
 impl Sort {
     /// The tied candidates of each kept rank that has any. `line` has the positions in `x` in
     /// sorted order, and `results` the position of each rank's result.
-    fn rivals(
+    fn ties(
         &self,
         x: &Estimate,
         line: &[usize],
@@ -113,30 +110,27 @@ impl Sort {
         is_compared: bool,
     ) -> Vec<TiedCandidates> {
         let widest = line.iter().map(|&at| x.deviation(at)).fold(0.0, f64::max);
-        let of_rank = |(rank, (deviation, pull)): (usize, (f64, f64))| {
-            let own = x.at(line[rank]);
+        let of_rank = |(rank, (deviation, drift)): (usize, (f64, f64))| {
+            let this = x.at(line[rank]);
             let is_near = |at: &&usize| {
-                (x.value[**at] - own.exact()).abs() <= REACH * (widest + own.deviation())
+                (x.value[**at] - this.exact()).abs() <= REACH * (widest + this.deviation())
             };
-            let is_rival = |at: &&usize| x.at(**at).is_tied_with(own) || x.at(**at).is_copy_of(own);
-            let before = || line[..rank].iter().rev().take_while(is_near).filter(is_rival);
-            let all = || {
-                before()
-                    .chain(line[rank..].iter().take_while(is_near).filter(is_rival))
-                    .map(|&at| x.at(at))
-            };
-            let is_open = deviation == f64::INFINITY;
-            let contest = || Selection::new(all(), before().count(), self.0.descending);
-            (is_open || all().any(|other| !other.is_copy_of(own))).then(|| TiedCandidates {
-                result: results[rank],
-                deviation,
-                pull,
-                contest: (is_compared && !is_open && all().nth(MAX_BRANCHES).is_none())
-                    .then(contest),
+            let is_tied =
+                |at: &&usize| x.at(**at).is_tied_with(this) || x.at(**at).is_copy_of(this);
+            let before = || line[..rank].iter().rev().take_while(is_near).filter(is_tied);
+            let after = || line[rank..].iter().take_while(is_near).filter(is_tied);
+            let all = || before().chain(after()).map(|&at| x.at(at));
+            let is_unbounded = deviation == f64::INFINITY;
+            (is_unbounded || all().any(|other| !other.is_copy_of(this))).then(|| {
+                let is_listed = is_compared && !is_unbounded && all().nth(MAX_BRANCHES).is_none();
+                let selection =
+                    is_listed.then(|| Selection::new(all(), before().count(), self.0.descending));
+                TiedCandidates { result: results[rank], deviation, drift, selection }
             })
         };
         self.errors(x, line, results.len()).into_iter().enumerate().filter_map(of_rank).collect()
     }
+
     /// The standard deviation and the signed systematic error of each of the first `kept` ranks of
     /// a sorted line.
     ///

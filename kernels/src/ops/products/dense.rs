@@ -19,27 +19,12 @@ pub(crate) fn times_each<T: Copy>(
         let depth = SLAB.min(k - first);
         slab.clear();
         slab.extend(b[first * n..][..depth * n].iter().map(|&x| function(x)));
-        let (left, a_row, row) = (a[first..].as_ptr(), k as isize, n as isize);
-        // SAFETY: `a` has `m` rows of `k`, of which `depth` columns from `first` on are read. The slab and `out`
-        // are row-major, with `depth` and `m` rows of `n`.
-        unsafe {
-            matrixmultiply::dgemm(
-                m,
-                depth,
-                n,
-                1.0,
-                left,
-                a_row,
-                1,
-                slab.as_ptr(),
-                row,
-                1,
-                1.0,
-                out.as_mut_ptr(),
-                row,
-                1,
-            )
-        }
+        let (a, b, out) = (a[first..].as_ptr(), slab.as_ptr(), out.as_mut_ptr());
+        let (a_row, row) = (k as isize, n as isize);
+        // SAFETY: `a` has `m` rows with stride `k`, and `first + depth <= k`, so the `depth`
+        // columns that are read exist. The slab and `out` are row-major, with `depth` and `m` rows
+        // of `n` elements.
+        unsafe { matrixmultiply::dgemm(m, depth, n, 1.0, a, a_row, 1, b, row, 1, 1.0, out, row, 1) }
     }
     out
 }
@@ -49,17 +34,14 @@ pub(crate) fn times_each<T: Copy>(
 pub(crate) fn batch_pairs(a: &[usize], b: &[usize]) -> Vec<(usize, usize)> {
     let (a, b) = (shape::matrices(a).0, shape::matrices(b).0);
     let batch = shape::broadcast(a, b).expect("the graph checked the shapes");
-    let spread = |own: &[usize]| {
-        movement::expand(&(0..shape::count(own)).collect::<Vec<_>>(), own, &batch).into_owned()
+    let indices = |from: &[usize]| {
+        movement::expand(&Vec::from_iter(0..shape::count(from)), from, &batch).into_owned()
     };
-    spread(a).into_iter().zip(spread(b)).collect()
+    indices(a).into_iter().zip(indices(b)).collect()
 }
 
 /// The batched product of row-major tensors.
-pub(crate) fn matmul<T: Real>(
-    (a, a_shape): movement::Shaped<'_, T>,
-    (b, b_shape): movement::Shaped<'_, T>,
-) -> Vec<T> {
+pub(crate) fn matmul<T: Real>((a, a_shape): Shaped<'_, T>, (b, b_shape): Shaped<'_, T>) -> Vec<T> {
     let ((_, m, k), (_, _, n)) = (shape::matrices(a_shape), shape::matrices(b_shape));
     let pairs = batch_pairs(a_shape, b_shape);
     let mut out = vec![T::ZERO; pairs.len() * m * n];

@@ -4,11 +4,13 @@
 //! inherited variances and the error samples are computed as further matrix products. The other
 //! statistics of a dot product are estimated from a [`FactorSummary`] of its row and of its column.
 
+use super::dense;
 use super::factors::{FactorSummary, factors};
-use super::{dense, tensor_cores};
+use super::tensor_cores::{self, DotProductTerms};
 use crate::host::{pages, simd};
 use crate::ops::prelude::*;
 use crate::rounding::alike::products_alike;
+use crate::rounding::estimate::Deviation;
 use crate::rounding::samples::{
     ElementEstimate, EstimateBlock, PIECE, SAMPLE_STEP, ThreadOutput, fill, narrowed,
 };
@@ -20,10 +22,10 @@ const TF32_UNIT: f64 = 1.0 / 2048.0;
 
 /// Error samples are multiplied in `f32`, with each row and column scaled to norm 1. So they cannot
 /// represent an error below this fraction of the product of those norms.
-const SMALLEST_SHOWN: f64 = 1e-14;
+const MIN_SAMPLED: f64 = 1e-14;
 
 /// The number of results that are processed at once, so that their error samples stay in the cache.
-const SHEET: usize = 512;
+const BLOCK_LEN: usize = 512;
 
 /// The exact batched product of `a` and `b`, with the errors that a correct kernel may have.
 pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
@@ -34,26 +36,24 @@ pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> E
     if !a.is_exact() {
         right_scaled = pages::with_capacity(b.value.len());
         for (matrix, columns) in b.value.chunks((k * n).max(1)).zip(columns.chunks(n.max(1))) {
-            let scales: Vec<f64> = columns.iter().map(|column| reciprocal(column.length)).collect();
+            let scales: Vec<f64> = columns.iter().map(|column| reciprocal(column.norm)).collect();
             for row in matrix.chunks(n) {
                 right_scaled.extend(row.iter().zip(&scales).map(|(x, scale)| narrowed(x * scale)));
             }
         }
     }
-    let takes_tensor_cores = dtype::working(precision.dtype) == DType::F32
+    let on_tensor_cores = dtype::working(precision.dtype) == DType::F32
         && (precision.tf32 || tensor_cores::can_take(&a) && tensor_cores::can_take(&b));
+    // If `b` is a single matrix, all matrices of `a` are stacked into one.
+    let is_stacked = b_batch.is_empty();
     let product = ProductErrors {
         operands: [&a, &b],
-        sizes: if b_batch.is_empty() { [shape::count(a_batch) * m, k, n] } else { [m, k, n] },
-        pairs: if b_batch.is_empty() {
-            vec![(0, 0)]
-        } else {
-            dense::batch_pairs(&a.shape, &b.shape)
-        },
+        sizes: if is_stacked { [shape::count(a_batch) * m, k, n] } else { [m, k, n] },
+        pairs: if is_stacked { vec![(0, 0)] } else { dense::batch_pairs(&a.shape, &b.shape) },
         rows: factors(&a, a.shape.len() - 1, precision),
         columns,
         right_scaled,
-        takes_tensor_cores,
+        on_tensor_cores,
         precision,
     };
     let rows = rows_at_once(n);
@@ -79,8 +79,8 @@ fn rows_at_once(columns: usize) -> usize {
 
 /// `1 / norm`, or 0 if the norm is zero, subnormal or not finite.
 #[inline(always)]
-fn reciprocal(length: f64) -> f64 {
-    if length.is_normal() { 1.0 / length } else { 0.0 }
+fn reciprocal(norm: f64) -> f64 {
+    if norm.is_normal() { 1.0 / norm } else { 0.0 }
 }
 
 /// What the threads share while they compute the errors of one batched product.
@@ -94,7 +94,7 @@ struct ProductErrors<'a> {
     columns: Vec<FactorSummary>,
     /// The right operand with each column scaled to norm 1. Empty if the left operand has no error.
     right_scaled: Vec<f32>,
-    takes_tensor_cores: bool,
+    on_tensor_cores: bool,
     precision: &'a NodePrecision,
 }
 
@@ -116,20 +116,20 @@ struct RowBand<'a> {
 impl ProductErrors<'_> {
     fn write(&self, piece: &mut ThreadOutput<'_>) {
         let [m, _, n] = self.sizes;
-        let (mut at, mut sheet) = (0, EstimateBlock::default());
-        sheet.may_relate = self.operands.iter().any(|x| !x.is_exact());
+        let (mut at, mut block) = (0, EstimateBlock::default());
+        block.may_relate = self.operands.iter().any(|x| !x.is_exact());
         while at < piece.len() {
             let row = (piece.first + at) / n;
             let count = (m - row % m).min((piece.len() - at) / n);
             let (left, right) = self.pairs[row / m];
             let band = self.band(left * m + row % m..left * m + row % m + count, right);
-            let at_once = SHEET.div_ceil(n);
+            let at_once = BLOCK_LEN.div_ceil(n);
             for first in (0..count).step_by(at_once) {
                 simd::widest(
                     #[inline(always)]
-                    || self.describe(&band, first..count.min(first + at_once), &mut sheet),
+                    || self.write_rows(&band, first..count.min(first + at_once), &mut block),
                 );
-                piece.commit(at + first * n, &mut sheet);
+                piece.commit(at + first * n, &mut block);
             }
             at += count * n;
         }
@@ -139,66 +139,47 @@ impl ProductErrors<'_> {
     fn band(&self, rows: Range<usize>, matrix: usize) -> RowBand<'_> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let (left, right) = (rows.start * k..rows.end * k, matrix * k * n..(matrix + 1) * k * n);
+        let (a_values, b_values) = (&a.value[left.clone()], &b.value[right.clone()]);
         let mut value = vec![0.0; rows.len() * n];
-        f64::gemm(&a.value[left.clone()], &b.value[right.clone()], [rows.len(), k, n], &mut value);
-        let mut squares: Vec<f64> = a.value[left.clone()].iter().map(|x| x * x).collect();
-        squares.extend(
-            a.deviation.get(left.clone()).unwrap_or_default().iter().map(|x| x.get().powi(2)),
-        );
+        f64::gemm(a_values, b_values, [rows.len(), k, n], &mut value);
+        // The variances of `a` are stacked below its squares, so that one product serves both.
+        let mut squares: Vec<f64> = a_values.iter().map(|x| x * x).collect();
+        let variance = |deviation: Deviation| deviation.get().powi(2);
+        squares
+            .extend(a.deviation.get(left.clone()).unwrap_or_default().iter().map(|&x| variance(x)));
+        let stacked_rows = if a.is_exact() { rows.len() } else { 2 * rows.len() };
         let mut band = RowBand {
             rows: &self.rows[rows.clone()],
             columns: &self.columns[matrix * n..][..n],
             value,
-            squares: dense::times_each(
-                &squares,
-                &b.value[right.clone()],
-                |x| x * x,
-                [if a.is_exact() { 1 } else { 2 } * rows.len(), k, n],
-            ),
+            squares: dense::times_each(&squares, b_values, |x| x * x, [stacked_rows, k, n]),
             carried: Default::default(),
             samples: Default::default(),
         };
         let left_variances = squares.split_off(left.len());
         if !a.is_exact() {
             band.carried[0] = band.squares.split_off(band.value.len());
-            band.samples[0] = self.left_samples(&band, left.clone(), right.clone());
+            band.samples[0] = self.left_samples(&band, [left.clone(), right.clone()]);
         }
         if !b.is_exact() {
-            squares
-                .iter_mut()
-                .zip(left_variances)
-                .for_each(|(square, variance)| *square += variance);
-            band.carried[1] = dense::times_each(
-                &squares,
-                &b.deviation[right.clone()],
-                |x| x.get().powi(2),
-                [rows.len(), k, n],
-            );
-            band.samples[1] = self.right_samples(&band, left, right);
+            squares.iter_mut().zip(left_variances).for_each(|(sum, variance)| *sum += variance);
+            let deviations = &b.deviation[right.clone()];
+            band.carried[1] = dense::times_each(&squares, deviations, variance, [rows.len(), k, n]);
+            band.samples[1] = self.right_samples(&band, [left, right]);
         }
         band
     }
 
     /// The left operand's error samples times the right operand's values, all in one matrix
     /// product. `left` and `right` are the ranges of the operands' elements that the band reads.
-    fn left_samples(
-        &self,
-        band: &RowBand<'_>,
-        left: Range<usize>,
-        right: Range<usize>,
-    ) -> Vec<f32> {
+    fn left_samples(&self, band: &RowBand<'_>, [left, right]: [Range<usize>; 2]) -> Vec<f32> {
         let (a, [_, k, n]) = (self.operands[0], self.sizes);
-        let steps = scaled(band.rows, k, |row, at| {
-            a.deviation(left.start + at) * reciprocal(row.error_length)
-        });
+        let scale = |row: &FactorSummary| reciprocal(row.error_norm);
+        let steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * scale(row));
         let mut errors = Vec::with_capacity(a.samples.len() * left.len());
         for sample in &a.samples {
-            errors.extend(
-                steps
-                    .iter()
-                    .zip(&sample[left.clone()])
-                    .map(|(step, &x)| step * SAMPLE_STEP * f32::from(x)),
-            );
+            let each = steps.iter().zip(&sample[left.clone()]);
+            errors.extend(each.map(|(step, &x)| step * SAMPLE_STEP * f32::from(x)));
         }
         let rows = a.samples.len() * band.rows.len();
         let mut out = vec![0.0; rows * n];
@@ -208,48 +189,40 @@ impl ProductErrors<'_> {
 
     /// The left operand, perturbed by its own errors, times the right operand's errors. That takes
     /// one matrix product for each error sample.
-    fn right_samples(
-        &self,
-        band: &RowBand<'_>,
-        left: Range<usize>,
-        right: Range<usize>,
-    ) -> Vec<f32> {
+    fn right_samples(&self, band: &RowBand<'_>, [left, right]: [Range<usize>; 2]) -> Vec<f32> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
-        let scale = |row: &FactorSummary| reciprocal(row.length + row.error_length);
+        let scale = |row: &FactorSummary| reciprocal(row.norm + row.error_norm);
         let values = scaled(band.rows, k, |row, at| a.value[left.start + at] * scale(row));
         let left_steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * scale(row));
-        let scales: Vec<f64> =
-            band.columns.iter().map(|column| reciprocal(column.error_length)).collect();
+        let scales = Vec::from_iter(band.columns.iter().map(|x| reciprocal(x.error_norm)));
         let mut steps = Vec::with_capacity(right.len());
         for row in b.deviation[right.clone()].chunks(n) {
-            steps.extend(
-                row.iter().zip(&scales).map(|(x, scale)| narrowed(x.get() * scale) * SAMPLE_STEP),
-            );
+            let each = row.iter().zip(&scales);
+            steps.extend(each.map(|(x, scale)| narrowed(x.get() * scale) * SAMPLE_STEP));
         }
 
-        let (len, mut shaken, mut errors) = (band.value.len(), values.clone(), steps.clone());
+        let (len, mut perturbed, mut errors) = (band.value.len(), values.clone(), steps.clone());
         let mut out = vec![0.0; b.samples.len() * len];
         for (at, (sample, out)) in b.samples.iter().zip(out.chunks_mut(len)).enumerate() {
-            for (i, &x) in
-                a.samples.get(at).map_or(&[][..], |all| &all[left.clone()]).iter().enumerate()
-            {
-                shaken[i] = values[i] + left_steps[i] * SAMPLE_STEP * f32::from(x);
+            let left_sample = a.samples.get(at).map_or(&[][..], |all| &all[left.clone()]);
+            for (i, &x) in left_sample.iter().enumerate() {
+                perturbed[i] = values[i] + left_steps[i] * SAMPLE_STEP * f32::from(x);
             }
             for ((error, step), &x) in errors.iter_mut().zip(&steps).zip(&sample[right.clone()]) {
                 *error = step * f32::from(x);
             }
-            f32::gemm(&shaken, &errors, [band.rows.len(), k, n], out);
+            f32::gemm(&perturbed, &errors, [band.rows.len(), k, n], out);
         }
         out
     }
 
     /// Writes the estimates and the propagated error samples of some of a band's rows to `block`.
     #[inline(always)]
-    fn describe(&self, band: &RowBand<'_>, rows: Range<usize>, sheet: &mut EstimateBlock) {
+    fn write_rows(&self, band: &RowBand<'_>, rows: Range<usize>, block: &mut EstimateBlock) {
         let n = band.columns.len();
         let (start, len) = (rows.start * n, rows.len() * n);
         let (mut row, mut column) = (rows.start, 0);
-        sheet.write(
+        block.write(
             len,
             self.precision,
             #[inline(always)]
@@ -259,15 +232,12 @@ impl ProductErrors<'_> {
                 (entry, f64::NAN)
             },
         );
-        for (side, samples) in band.samples.iter().enumerate().filter(|side| !side.1.is_empty()) {
-            let (weights, errors) = sheet.errors(self.precision.sampler.count);
+        for (slot, samples) in band.samples.iter().enumerate().filter(|slot| !slot.1.is_empty()) {
+            let (weights, errors) = block.errors(self.precision.sampler.count);
             let mut factors = Vec::with_capacity(len);
             for (row, weights) in band.rows[rows.clone()].iter().zip(weights.chunks(n)) {
-                factors.extend(
-                    band.columns.iter().zip(weights).map(|(column, weight)| {
-                        narrowed(error_scale(side, [row, column]) * weight)
-                    }),
-                );
+                let factor = |(column, weight)| narrowed(error_scale(slot, [row, column]) * weight);
+                factors.extend(band.columns.iter().zip(weights).map(factor));
             }
             for (errors, sample) in errors.zip(samples.chunks(band.value.len())) {
                 for ((error, factor), x) in errors.iter_mut().zip(&factors).zip(&sample[start..]) {
@@ -279,43 +249,26 @@ impl ProductErrors<'_> {
 
     /// The estimate of element `at` of the band, which is the dot product of this row and column.
     #[inline(always)]
-    fn entry(
-        &self,
-        band: &RowBand<'_>,
-        at: usize,
-        lines @ [row, column]: [&FactorSummary; 2],
-    ) -> ElementEstimate {
+    fn entry(&self, band: &RowBand<'_>, at: usize, lines: [&FactorSummary; 2]) -> ElementEstimate {
+        let [row, column] = lines;
         let NodePrecision { accumulator, store, tf32, .. } = self.precision;
         let (value, squares) = (band.value[at], band.squares[at]);
         let mut entry =
             ElementEstimate { value, own: store.variance(value), ..ElementEstimate::default() };
-        let overrating =
-            if self.takes_tensor_cores { row.overrating * column.overrating } else { 1.0 };
-        if !tf32
-            && summation::is_lossless(
-                row.grid * column.grid,
-                row.length * column.length * overrating,
-                accumulator,
-            )
-        {
-            return if store.represents(value) {
-                ElementEstimate { own: 0.0, ..entry }
-            } else {
-                entry
-            };
+        let inflation = if self.on_tensor_cores { row.inflation * column.inflation } else { 1.0 };
+        let (grid, bound) = (row.grid * column.grid, row.norm * column.norm * inflation);
+        if !tf32 && summation::is_lossless(grid, bound, accumulator) {
+            let own = if store.represents(value) { 0.0 } else { entry.own };
+            return ElementEstimate { own, ..entry };
         }
 
         let (p, q) = (&row.profile, &column.profile);
         let absorbed = (p.absorbed * column.mean).abs().max((q.absorbed * row.mean).abs());
-        let terms = SumProfile {
-            len: p.len,
-            sum: value,
-            squares,
-            partials: (p.partials * column.mean * column.mean)
-                .max(q.partials * row.mean * row.mean),
-            alike: products_alike(p.alike, q.alike),
-            absorbed: absorbed.copysign(value),
-        };
+        let partials =
+            (p.partials * column.mean * column.mean).max(q.partials * row.mean * row.mean);
+        let (len, alike) = (p.len, products_alike(p.alike, q.alike));
+        let absorbed = absorbed.copysign(value);
+        let terms = SumProfile { len, sum: value, squares, partials, alike, absorbed };
         entry = terms.errors(accumulator).added_to(entry);
         if *tf32 {
             // Both operands are truncated by up to an ulp. Half an ulp of that is systematic, and
@@ -323,43 +276,37 @@ impl ProductErrors<'_> {
             entry.own += TF32_UNIT * TF32_UNIT * (2.0 * squares / 3.0 + value * value);
             entry.drift -= TF32_UNIT * value;
         }
-        if self.takes_tensor_cores {
-            let (len, partials, balance) =
-                (terms.len, terms.partials, row.balance * column.balance);
-            let squares = squares * overrating * overrating;
-            let terms =
-                tensor_cores::DotProductTerms { len, sum: value, squares, partials, balance };
+        if self.on_tensor_cores {
+            let (squares, balance) =
+                (squares * inflation * inflation, row.balance * column.balance);
+            let terms = DotProductTerms { len, sum: value, squares, partials, balance };
             entry.own += terms.variance();
             entry.drift += terms.drift();
         }
-        for (side, carried) in band.carried.iter().enumerate().filter(|side| !side.1.is_empty()) {
-            let least = SMALLEST_SHOWN * error_scale(side, lines);
+        for (slot, carried) in band.carried.iter().enumerate().filter(|slot| !slot.1.is_empty()) {
+            let least = MIN_SAMPLED * error_scale(slot, lines);
             // An inherited error that is too small for the error samples is drawn anew.
-            let is_shown = least > 0.0 && carried[at] > least * least;
-            *(if is_shown { &mut entry.carried } else { &mut entry.own }) += carried[at];
+            let is_sampled = least > 0.0 && carried[at] > least * least;
+            *(if is_sampled { &mut entry.carried } else { &mut entry.own }) += carried[at];
         }
-        entry.unbounded_if(row.error_length + column.error_length == f64::INFINITY)
+        entry.unbounded_if(row.error_norm + column.error_norm == f64::INFINITY)
     }
 }
 
 /// The scale that the propagated error samples of the left (`slot` 0) or the right operand were
 /// divided by.
 #[inline(always)]
-fn error_scale(side: usize, [row, column]: [&FactorSummary; 2]) -> f64 {
-    match side {
-        0 => row.error_length * column.length,
-        _ => (row.length + row.error_length) * column.error_length,
+fn error_scale(slot: usize, [row, column]: [&FactorSummary; 2]) -> f64 {
+    match slot {
+        0 => row.error_norm * column.norm,
+        _ => (row.norm + row.error_norm) * column.error_norm,
     }
 }
 
 /// Computes `element(row, position)` as `f32` for each element of `rows`, which have `len` elements
 /// each.
 #[inline(always)]
-fn scaled(
-    rows: &[FactorSummary],
-    len: usize,
-    element: impl Fn(&FactorSummary, usize) -> f64,
-) -> Vec<f32> {
+fn scaled<R>(rows: &[R], len: usize, element: impl Fn(&R, usize) -> f64) -> Vec<f32> {
     let mut out = Vec::with_capacity(rows.len() * len);
     for (number, row) in rows.iter().enumerate() {
         out.extend((number * len..(number + 1) * len).map(|at| narrowed(element(row, at))));

@@ -7,6 +7,7 @@ use crate::ops::prelude::*;
 use crate::rounding::alike::{ComparedPairs, PAIRS, StridedLine};
 use crate::rounding::samples::PIECE;
 use crate::rounding::summation::{self, RunningSums, SumProfile};
+use std::array::from_fn;
 
 /// A block of quantised weights has few distinct values, so equal values occur within this many
 /// positions of each other. Pairs drawn from all of a long line would miss them.
@@ -22,26 +23,26 @@ pub(super) struct FactorSummary {
     /// The fraction of positive elements minus the fraction of negative ones.
     pub balance: f64,
     /// The Euclidean norm of the elements.
-    pub length: f64,
+    pub norm: f64,
     /// The Euclidean norm of their standard deviations. It is infinite if a correct kernel may have
     /// any value in some element.
-    pub error_length: f64,
+    pub error_norm: f64,
     /// A power of two that divides all elements, or 0.
     pub grid: f64,
     /// See [`tensor_cores::inflation`].
-    pub overrating: f64,
+    pub inflation: f64,
 }
 
 /// Summarises each line along `axis`, in row-major order of the other axes.
 pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> Vec<FactorSummary> {
     let (outer, len, stride) = shape::around(&x.shape, axis);
-    let (count, partners) = (outer * stride, ComparedPairs::at_most(PAIRS, len));
+    let (count, accumulator) = (outer * stride, &precision.accumulator);
+    let pairs = ComparedPairs::at_most(PAIRS, len);
     let neighbours = ComparedPairs::within(NEARBY, PAIRS, len);
     let of_band = |band: usize| {
         // An incomplete last band is filled up with copies of its last line.
         let start = |line: usize| line / stride * len * stride + line % stride;
-        let starts: [usize; BAND] =
-            std::array::from_fn(|i| start((band * BAND + i).min(count - 1)));
+        let starts: [usize; BAND] = from_fn(|i| start((band * BAND + i).min(count - 1)));
         let is_adjacent = (0..BAND).all(|i| starts[i] == starts[0] + i);
         let terms = |at: usize| match x.value[starts[0] + at * stride..].first_chunk() {
             Some(&terms) if is_adjacent => terms,
@@ -52,39 +53,33 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> V
             || RunningSums::over((0..len).map(terms)),
         );
         let lines = starts.into_iter().enumerate().take(count - band * BAND);
-        let (partners, neighbours) = (&partners, &neighbours);
+        let (pairs, neighbours) = (&pairs, &neighbours);
         lines.map(move |(i, start)| {
             let line = StridedLine { data: x.value.get(start..).unwrap_or_default(), len, stride };
-            let mut profile = sums.profile(i, line, partners, &precision.accumulator);
-            let nearby =
-                neighbours.on_one_grid(line, precision.accumulator.format.ulp(sums.largest[i]));
+            let mut profile = sums.profile(i, line, pairs, accumulator);
+            let nearby = neighbours.on_one_grid(line, accumulator.format.ulp(sums.largest[i]));
             profile.alike = profile.alike.max(nearby * (2.0 * NEARBY as f64 / len as f64).min(1.0));
-            let length = profile.squares.sqrt();
+            let norm = profile.squares.sqrt();
             // With a grid finer than this, only a product with zeros can be exact.
-            let too_fine = length * precision.accumulator.format.unit;
-            let erring = if x.is_exact() { 0 } else { len };
+            let too_fine = norm * accumulator.format.unit;
+            let with_errors = if x.is_exact() { 0..0 } else { 0..len };
+            let variance: f64 = with_errors.map(|at| x.variance(start + at * stride)).sum();
             let factor = FactorSummary {
                 profile,
                 mean: profile.sum / profile.len.max(1.0),
                 balance: sums.signs[i] / profile.len.max(1.0),
-                length,
-                error_length: (0..erring)
-                    .map(|at| x.variance(start + at * stride))
-                    .sum::<f64>()
-                    .abs()
-                    .sqrt(),
+                norm,
+                error_norm: variance.abs().sqrt(),
                 grid: if x.is_exact() { summation::grid(line.iter(), too_fine) } else { 0.0 },
-                overrating: 1.0,
+                inflation: 1.0,
             };
-            FactorSummary { overrating: tensor_cores::overrating(&factor), ..factor }
+            FactorSummary { inflation: tensor_cores::inflation(&factor), ..factor }
         })
     };
     let (bands, at_once) = (count.div_ceil(BAND), PIECE.div_ceil(BAND * len.max(1)));
     let of_piece = |piece: usize| -> Vec<FactorSummary> {
         (piece * at_once..bands.min((piece + 1) * at_once)).flat_map(of_band).collect()
     };
-    threads::map(precision.sampler.threads, bands.div_ceil(at_once), of_piece)
-        .into_iter()
-        .flatten()
-        .collect()
+    let pieces = threads::map(precision.sampler.threads, bands.div_ceil(at_once), of_piece);
+    pieces.into_iter().flatten().collect()
 }

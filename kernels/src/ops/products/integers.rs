@@ -12,8 +12,8 @@ const BASE: f64 = 65536.0;
 /// unless they promote to an integer dtype.
 #[track_caller]
 pub(crate) fn product(op: &Op, a: Expr, b: Expr, bias: Option<Expr>) -> Option<Expr> {
-    let of_factors = dtype::promote(a.dtype(), b.dtype());
-    let dtype = bias.map_or(of_factors, |bias| dtype::promote(of_factors, bias.dtype()));
+    let factor_dtype = dtype::promote(a.dtype(), b.dtype());
+    let dtype = bias.map_or(factor_dtype, |bias| dtype::promote(factor_dtype, bias.dtype()));
     if !dtype::is_integer(dtype) {
         return None;
     }

@@ -1,7 +1,6 @@
 //! `matmul`: the batched matrix product.
 
-use super::integers;
-use super::{blocks, dense, errors};
+use super::{blocks, dense, errors, integers};
 use crate::ops::fault::SummationOrder;
 use crate::ops::prelude::*;
 use crate::primitives::{MatmulPrecision, Pass};
@@ -73,13 +72,11 @@ impl Operation for Matmul {
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        Ok(in_primitives(g, [operands[0], operands[1]], &to.shape, to.dtype))
+        Ok(in_primitives(g, [operands[0], operands[1]], to))
     }
 
-    fn gradient(
-        &self,
-        &GradientStep { slot, operands, x, dy, .. }: &GradientStep<'_>,
-    ) -> Option<Expr> {
+    fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {
+        let GradientStep { slot, operands, x, dy, .. } = *step;
         let shape = x.shape();
         let rows =
             |x: Expr| x.reshape([shape::count(&x.shape()[..x.shape().len() - 1]), x.dim(-1)]);
@@ -109,11 +106,11 @@ impl Operation for Matmul {
                 kept.chunks_mut(k).for_each(|row| row[part.of(k)].fill(0.0));
                 Some(dense::matmul((&kept, a.1), b))
             }
-            Fault::NarrowSums(dtype, order, also_products) => {
+            Fault::NarrowSums(dtype, order, rounds_terms) => {
                 let (pairs, format) = (dense::batch_pairs(a.1, b.1), FloatFormat::of(dtype));
                 let product = |(i, j): (usize, usize)| {
                     let (a, b) = (&a.0[i * m * k..][..m * k], &b.0[j * k * n..][..k * n]);
-                    narrow_product(a, b, k, (order, format, also_products))
+                    rounded_product(a, b, k, (order, format, rounds_terms))
                 };
                 Some(pairs.into_iter().flat_map(product).collect())
             }
@@ -124,8 +121,7 @@ impl Operation for Matmul {
 
 impl Dependencies for Matmul {
     fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
-        let ((_, _, depth), rank) =
-            (shape::matrices(element.operands[0].shape()), element.to.len());
+        let (depth, rank) = (shape::matrices(element.operands[0].shape()).2, element.to.len());
         element.line(0, rank - 1, depth).chain(element.line(1, rank - 2, depth)).collect()
     }
 
@@ -145,32 +141,28 @@ impl Dependencies for Matmul {
 }
 
 /// Lowers the product of the primitives `a` and `b`, whose result has the type `to`.
-pub(crate) fn in_primitives(
-    g: &mut PrimitiveGraph,
-    [a, b]: [usize; 2],
-    to: &[usize],
-    dtype: DType,
-) -> usize {
+pub(crate) fn in_primitives(g: &mut PrimitiveGraph, [a, b]: [usize; 2], to: &TensorType) -> usize {
+    let (to, dtype) = (&to.shape[..], to.dtype);
     let (batch, m, n) = shape::matrices(to);
     let (a_shape, b_shape, working) = (g.shape(a), g.shape(b), g.working(a));
     let (_, _, k) = shape::matrices(&a_shape);
     if a_shape.contains(&0) || b_shape.contains(&0) {
         return g.push(PrimitiveKind::Constant(0.0), &[], to, working);
     }
-    let factors = if dtype::is_low_precision(dtype) {
+    let precision = if dtype::is_low_precision(dtype) {
         MatmulPrecision::Half
     } else if dtype == DType::F32 && g.passes.has(Pass::Tf32) {
         MatmulPrecision::Tf32
     } else {
         MatmulPrecision::Full
     };
-    if factors == MatmulPrecision::Full
+    if precision == MatmulPrecision::Full
         && g.passes.is_for_cpu
-        && let Some(product) = blocks::in_primitives(g, [a, b], to)
+        && let Some(product) = blocks::lower(g, [a, b], to)
     {
         return product;
     }
-    let kind = PrimitiveKind::Matmul(factors);
+    let kind = PrimitiveKind::Matmul(precision);
     if shape::count(&b_shape) == k * n {
         // The whole batch shares one right matrix, so the left matrices can be stacked into one.
         let rows = shape::count(batch) * m;
@@ -185,25 +177,23 @@ pub(crate) fn in_primitives(
 
 /// The product of two matrices as a kernel with a 16-bit accumulator computes it: in `order`, with
 /// every addition rounded to `format`. With `rounds_terms`, each product is rounded too.
-fn narrow_product(
+fn rounded_product(
     a: &[f64],
     b: &[f64],
     depth: usize,
-    (order, format, also_products): (SummationOrder, FloatFormat, bool),
+    (order, format, rounds_terms): (SummationOrder, FloatFormat, bool),
 ) -> Vec<f64> {
     const COLUMNS: usize = 8;
     let n = b.len() / depth;
     let (mut out, mut terms) = (vec![0.0; a.len() / depth * n], vec![]);
     for first in (0..n).step_by(COLUMNS) {
         let count = COLUMNS.min(n - first);
-        let panel: Vec<[f64; COLUMNS]> = b
-            .chunks(n)
-            .map(|row| std::array::from_fn(|at| row[first + at.min(count - 1)]))
-            .collect();
+        let columns = |row: &[f64]| std::array::from_fn(|at| row[first + at.min(count - 1)]);
+        let panel: Vec<[f64; COLUMNS]> = b.chunks(n).map(columns).collect();
         for (row, out) in a.chunks(depth).zip(out.chunks_mut(n)) {
             terms.clear();
             terms.extend(row.iter().zip(&panel).map(|(x, ys)| ys.map(|y| x * y)));
-            if also_products {
+            if rounds_terms {
                 terms.as_flattened_mut().iter_mut().for_each(|term| *term = format.nearest(*term));
             }
             out[first..][..count].copy_from_slice(&order.totals(&terms, format)[..count]);

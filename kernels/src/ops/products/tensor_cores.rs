@@ -15,10 +15,10 @@ const SPACING: f64 = 0.72 * f32::EPSILON as f64;
 const GROUP: f64 = 8.0;
 /// The loss for each term from truncating the groups' sums, relative to the running sum: half an
 /// ulp for each group.
-const OF_SUM: f64 = SPACING / 2.0 / GROUP;
+const SUM_LOSS: f64 = SPACING / 2.0 / GROUP;
 /// The loss from truncating one product, relative to the running sum: half an ulp of a format with
 /// one more bit.
-const OF_PRODUCT: f64 = SPACING / 2.0 / 2.0;
+const PRODUCT_LOSS: f64 = SPACING / 2.0 / 2.0;
 /// The mean magnitude of the product of two normal values, divided by its root mean square.
 const MEAN_SIZE: f64 = std::f64::consts::FRAC_2_PI;
 /// The expected loss counts as this many standard deviations, which leaves room for Volta's larger
@@ -36,10 +36,10 @@ pub(super) fn can_take(x: &Estimate) -> bool {
 /// normalise `f16` subnormals, and so aligns their products as if they were the smallest normal
 /// value. This only applies to exact operands, since the errors of computed ones are larger than
 /// that loss.
-pub(super) fn overrating(line: &FactorSummary) -> f64 {
+pub(super) fn inflation(line: &FactorSummary) -> f64 {
     let format = FloatFormat::of(DType::F16);
-    let is_f16 = line.grid >= format.quantum() && line.length > 0.0;
-    if is_f16 { (format.min_normal * line.profile.len.sqrt() / line.length).max(1.0) } else { 1.0 }
+    let is_f16 = line.grid >= format.quantum() && line.norm > 0.0;
+    if is_f16 { (format.min_normal * line.profile.len.sqrt() / line.norm).max(1.0) } else { 1.0 }
 }
 
 /// The statistics of the terms of one dot product.
@@ -62,7 +62,7 @@ impl DotProductTerms {
     pub fn drift(&self) -> f64 {
         let by_size = (self.sum.abs() / (MEAN_SIZE * (self.len * self.squares).sqrt())).min(1.0);
         let balance = if by_size > self.balance.abs() { by_size } else { self.balance.abs() };
-        -self.len * (OF_SUM + OF_PRODUCT * balance) * self.sum / 2.0 / DEVIATIONS
+        -self.len * (SUM_LOSS + PRODUCT_LOSS * balance) * self.sum / 2.0 / DEVIATIONS
     }
 
     /// The variance of the loss from the running sum's excursions around a straight line to the
@@ -71,6 +71,6 @@ impl DotProductTerms {
     #[inline]
     pub fn variance(&self) -> f64 {
         let sorted = (self.partials / self.len - self.sum * self.sum / 3.0).max(0.0);
-        (DEVIATIONS * self.len * OF_SUM).powi(2) * (self.squares / 12.0 + sorted)
+        (DEVIATIONS * self.len * SUM_LOSS).powi(2) * (self.squares / 12.0 + sorted)
     }
 }

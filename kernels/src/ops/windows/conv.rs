@@ -1,9 +1,7 @@
 //! `conv2d` and `conv1d`, as a batched matrix product of the filters and the image's patches
 //! (im2col).
 
-use super::Sides;
-use super::transforms;
-use crate::ops::Window;
+use super::{Sides, Window, transforms};
 use crate::ops::prelude::*;
 use crate::ops::products::{self, dense, errors};
 
@@ -24,10 +22,8 @@ impl Default for Conv {
 impl Conv {
     /// Stride 1, no padding, no dilation and one group.
     pub fn new() -> Self {
-        Self {
-            window: Window { size: [1; 2], stride: [1; 2], padding: [0; 2], dilation: [1; 2] },
-            groups: 1,
-        }
+        let window = Window { size: [1; 2], stride: [1; 2], padding: [0; 2], dilation: [1; 2] };
+        Self { window, groups: 1 }
     }
 
     /// Sets the step between positions of the filter.
@@ -78,11 +74,11 @@ impl Expr {
     /// axis may be left out.
     #[track_caller]
     pub fn conv1d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
-        let (own, filter, Window { stride, padding, dilation, .. }) =
-            (self.shape(), weight.shape(), options.window);
+        let (input, filter) = (self.shape(), weight.shape());
+        let Window { stride, padding, dilation, .. } = options.window;
         assert!(
-            matches!((&own[..], &filter[..]), ([_, _] | [_, _, _], [_, _, _])),
-            "conv1d: an input of shape {own:?} and a weight of shape {filter:?} do not both have channels and a length"
+            matches!(input.len(), 2 | 3) && filter.len() == 3,
+            "conv1d: an input of shape {input:?} and a weight of shape {filter:?} do not both have channels and a length"
         );
         let options =
             options.stride([1, stride[1]]).padding([0, padding[1]]).dilation([1, dilation[1]]);
@@ -116,11 +112,9 @@ impl Operation for Conv2d {
             fits,
             "an input of shape {image:?} and a weight of shape {filter:?} do not fit with groups = {groups}"
         );
-        if let Some(TensorType { shape: own, .. }) = typing.operands.get(2) {
-            ensure!(
-                *own == filter[..1],
-                "a bias of shape {own:?} does not fit a weight of shape {filter:?}"
-            );
+        if let Some(TensorType { shape: bias, .. }) = typing.operands.get(2) {
+            let fits = *bias == filter[..1];
+            ensure!(fits, "a bias of shape {bias:?} does not fit a weight of shape {filter:?}");
         }
         same_dtype(typing.operands)?;
         Ok(x.float()?.with_shape(shape::with_size(&self.window.slide(image)?, 1, filter[0])))
@@ -131,7 +125,7 @@ impl Operation for Conv2d {
     }
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| self.of(x, &call.to.shape))
+        computed!(call, |x| self.eager(x, &call.to.shape))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
@@ -139,7 +133,7 @@ impl Operation for Conv2d {
         let (to, precision, window) = (&step.to.shape, step.precision, &self.window);
         let bias = operands.split_off(2).pop();
         let [x, weight] = array(operands);
-        let of_transforms = transforms::variances(*self, [&x, &weight], to, precision);
+        let transform_errors = transforms::variances(*self, [&x, &weight], to, precision);
         let shapes = self.shapes(&weight.shape, to);
         let patches = match (window.size, window.stride, window.padding) {
             ([1, 1], [1, 1], [0, 0]) => reshaped(x, &shapes.patches),
@@ -147,7 +141,7 @@ impl Operation for Conv2d {
         };
         let factors = [reshaped(weight, &shapes.filters), patches];
         let sums = |precision: &NodePrecision| {
-            let Some(variances) = of_transforms else {
+            let Some(variances) = transform_errors else {
                 return errors::matmul(factors, precision).reshaped(to);
             };
             let direct = errors::matmul(factors, &precision.earlier()).reshaped(to);
@@ -166,19 +160,17 @@ impl Operation for Conv2d {
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        let y = self.product_in_primitives(g, [operands[0], operands[1]], to);
+        let y = self.lower_product(g, operands, to);
         let Some(&bias) = operands.get(2) else { return Ok(y) };
         let bias = g.reshape(bias, &[to.shape[1], 1, 1]);
         Ok(g.map(ScalarFunction::Add, &[y, bias]))
     }
 
-    fn gradient(
-        &self,
-        &GradientStep { slot, operands, x, dy, .. }: &GradientStep<'_>,
-    ) -> Option<Expr> {
+    fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {
+        let GradientStep { slot, operands, x, dy, .. } = *step;
         Some(match slot {
-            0 => image_gradient(dy, operands[1], &x.shape(), self.window, self.groups),
-            1 => weight_gradient(dy, operands[0], self.window, self.groups),
+            0 => self.image_gradient(dy, operands[1], &x.shape()),
+            1 => self.weight_gradient(dy, operands[0]),
             _ => dy.summed_to(&[x.dim(0), 1, 1]).reshape(x.shape()),
         })
     }
@@ -231,7 +223,7 @@ impl Conv2d {
         }
     }
 
-    fn of<T: Real>(&self, operands: &[Shaped<'_, T>], to: &[usize]) -> Vec<T> {
+    fn eager<T: Real>(&self, operands: &[Shaped<'_, T>], to: &[usize]) -> Vec<T> {
         let (weight, shapes) = (operands[1].0, self.shapes(operands[1].1, to));
         let patches = self.window.unfold(operands[0], T::ZERO);
         let y = dense::matmul((weight, &shapes.filters), (&patches, &shapes.patches));
@@ -243,12 +235,8 @@ impl Conv2d {
 
     /// Lowers the convolution without its bias. The patches are a view of the image, and so are not
     /// copied.
-    fn product_in_primitives(
-        &self,
-        g: &mut PrimitiveGraph,
-        [x, weight]: [usize; 2],
-        to: &TensorType,
-    ) -> usize {
+    fn lower_product(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> usize {
+        let (x, weight) = (operands[0], operands[1]);
         let (image, filter) = (g.shape(x), g.shape(weight));
         if image.contains(&0) {
             return g.push(PrimitiveKind::Constant(0.0), &[], &to.shape, g.working(x));
@@ -262,55 +250,38 @@ impl Conv2d {
         let patches = g.view(x, &shapes.patches, index, guards);
         let filters = g.reshape(weight, &shapes.filters);
         let grouped = shape::with_size(&shapes.patches, 2, shapes.filters[1]);
-        let product = products::in_primitives(g, [filters, patches], &grouped, to.dtype);
+        let product = products::in_primitives(g, [filters, patches], &to.with_shape(grouped));
         g.reshape(product, &to.shape)
     }
-}
 
-/// `dy` is spread out by the stride, and convolved with the flipped weight.
-pub(super) fn image_gradient(
-    mut dy: Expr,
-    weight: Expr,
-    image: &[usize],
-    window: Window,
-    groups: usize,
-) -> Expr {
-    let (out, within) = (weight.dim(0) / groups, weight.dim(1));
-    let [height, width] = window.size;
-    let filters = weight.reshape([groups, out, within, height, width]).transpose(1, 2).reshape([
-        groups * within,
-        out,
-        height,
-        width,
-    ]);
-    for (side, axis) in [2, 3].into_iter().enumerate() {
-        let (stride, padding, len) = (window.stride[side], window.padding[side], dy.dim(axis));
-        let reach = (window.size[side] - 1) * window.dilation[side];
-        let spread = dy.unsqueeze(axis + 1).pad(axis + 1, 0, stride - 1, 0.0);
-        let spread = spread.reshape(shape::with_size(&dy.shape(), side + 2, len * stride));
-        dy = spread.pad(axis, reach, reach, 0.0).narrow(axis, padding, image[side + 2] + reach);
+    /// The gradient of an input of shape `image`. Zeros are inserted between the elements of `dy`
+    /// to undo the stride, and the result is convolved with the flipped weight.
+    pub(super) fn image_gradient(self, mut dy: Expr, weight: Expr, image: &[usize]) -> Expr {
+        let Self { window, groups } = self;
+        let (out, within) = (weight.dim(0) / groups, weight.dim(1));
+        let [height, width] = window.size;
+        let swapped = weight.reshape([groups, out, within, height, width]).transpose(1, 2);
+        let filters = swapped.reshape([groups * within, out, height, width]);
+        for (side, axis) in [2, 3].into_iter().enumerate() {
+            let (stride, padding, len) = (window.stride[side], window.padding[side], dy.dim(axis));
+            let reach = (window.size[side] - 1) * window.dilation[side];
+            let spread = dy.unsqueeze(axis + 1).pad(axis + 1, 0, stride - 1, 0.0);
+            let spread = spread.reshape(shape::with_size(&dy.shape(), side + 2, len * stride));
+            dy = spread.pad(axis, reach, reach, 0.0).narrow(axis, padding, image[side + 2] + reach);
+        }
+        let options = Conv::new().dilation(window.dilation).groups(groups);
+        dy.conv2d(filters.flipped(2).flipped(3), None, options)
     }
-    dy.conv2d(
-        filters.flipped(2).flipped(3),
-        None,
-        Conv::new().dilation(window.dilation).groups(groups),
-    )
-}
 
-/// The samples take the place of the channels, and `dy` that of the weight.
-fn weight_gradient(dy: Expr, x: Expr, window: Window, groups: usize) -> Expr {
-    let (batch, within, height, width) = (x.dim(0), x.dim(1) / groups, x.dim(2), x.dim(3));
-    let image = x.reshape([batch, groups, within, height, width]).transpose(0, 2).reshape([
-        within,
-        groups * batch,
-        height,
-        width,
-    ]);
-    let options = Conv::new()
-        .stride(window.dilation)
-        .dilation(window.stride)
-        .padding(window.padding)
-        .groups(groups);
-    let sums = image.conv2d(dy.transpose(0, 1), None, options);
-    sums.narrow(2, 0, window.size[0]).narrow(3, 0, window.size[1]).transpose(0, 1)
+    /// The gradient of the weight. It is a convolution of `x` with `dy` as the filter, in which the
+    /// batch and channel axes are exchanged, and so are stride and dilation.
+    fn weight_gradient(self, dy: Expr, x: Expr) -> Expr {
+        let Self { window: Window { size, stride, padding, dilation }, groups } = self;
+        let (batch, within, height, width) = (x.dim(0), x.dim(1) / groups, x.dim(2), x.dim(3));
+        let swapped = x.reshape([batch, groups, within, height, width]).transpose(0, 2);
+        let image = swapped.reshape([within, groups * batch, height, width]);
+        let options = Conv::new().stride(dilation).dilation(stride).padding(padding).groups(groups);
+        let sums = image.conv2d(dy.transpose(0, 1), None, options);
+        sums.narrow(2, 0, size[0]).narrow(3, 0, size[1]).transpose(0, 1)
+    }
 }

@@ -78,9 +78,9 @@ impl Window {
     /// The coordinate that a tap reads along the vertical (`axis` 0) or horizontal axis of a plane,
     /// whose size there is `len`. `None` if the tap is in the padding.
     #[inline]
-    fn pixel(&self, side: usize, position: usize, tap: usize, len: usize) -> Option<usize> {
-        let padded = position * self.stride[side] + tap * self.dilation[side];
-        padded.checked_sub(self.padding[side]).filter(|&at| at < len)
+    fn pixel(&self, axis: usize, position: usize, tap: usize, len: usize) -> Option<usize> {
+        let padded = position * self.stride[axis] + tap * self.dilation[axis];
+        padded.checked_sub(self.padding[axis]).filter(|&at| at < len)
     }
 
     /// The coordinates that the window covers in a tensor of shape `from`, for the result at
@@ -123,11 +123,11 @@ impl Window {
         tap: &[IndexExpr],
         position: &[IndexExpr],
     ) -> (Vec<IndexExpr>, Vec<BoundsGuard>) {
-        let along = |side: usize| {
-            let pixel = position[side].clone() * self.stride[side] as i64
-                + tap[side].clone() * self.dilation[side] as i64
-                + -(self.padding[side] as i64);
-            (pixel.clone(), BoundsGuard::new(pixel, plane[side]))
+        let along = |axis: usize| {
+            let pixel = position[axis].clone() * self.stride[axis] as i64
+                + tap[axis].clone() * self.dilation[axis] as i64
+                + -(self.padding[axis] as i64);
+            (pixel.clone(), BoundsGuard::new(pixel, plane[axis]))
         };
         (0..2).map(along).unzip()
     }

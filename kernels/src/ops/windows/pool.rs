@@ -1,9 +1,8 @@
 //! `max_pool2d` and `avg_pool2d`, as reductions over the elements (taps) of each window.
 
-use super::Sides;
-use super::conv::image_gradient;
-use crate::ops::Window;
-use crate::ops::lines::{among, extreme_of, mean_errors, mean_of, reduce};
+use super::{Conv2d, Sides, Window};
+use crate::Element;
+use crate::ops::lines::{extreme_of, extremes_among, mean_errors, mean_of, reduce};
 use crate::ops::prelude::*;
 
 /// The options of [`Expr::max_pool2d`] and [`Expr::avg_pool2d`]. A plain window size can be passed
@@ -70,23 +69,24 @@ impl Operation for MaxPool {
     }
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        let (pool, to) = (Pooling(self.0), &call.to.shape);
-        computed!(call, |x| pool
-            .of(x[0], to, f64::NEG_INFINITY, |taps| extreme_of(taps, Binary::Maximum)))
+        let unfolded = Pooling(self.0).unfolded(&call.to.shape);
+        computed!(call, |x| {
+            let windows = self.0.unfold(x[0], Element::from_f64(f64::NEG_INFINITY));
+            reduce((&windows, &unfolded), 1, |taps| extreme_of(taps, Binary::Maximum))
+        })
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let (x, to) = (&operands[0], &step.to.shape);
-        let ((_, height, width), (_, rows, columns)) =
-            (shape::matrices(&x.shape), shape::matrices(to));
+        let x = &operands[0];
+        let (_, height, width) = shape::matrices(&x.shape);
+        let [_, _, positions] = Pooling(self.0).unfolded(&step.to.shape);
         let in_plane: Vec<Option<usize>> = (0..height * width).map(Some).collect();
-        let (taps, positions) =
-            (self.0.unfold((&in_plane, &[height, width]), None), rows * columns);
+        let taps = self.0.unfold((&in_plane, &[height, width]), None);
         let covered = |result: usize| {
             let (first, position) = (result / positions * height * width, result % positions);
             taps[position..].iter().step_by(positions).flatten().map(move |at| first + at)
         };
-        Ok(among(x, covered, Binary::Maximum, step))
+        Ok(extremes_among(x, covered, Binary::Maximum, step))
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
@@ -94,7 +94,7 @@ impl Operation for MaxPool {
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        Ok(Pooling(self.0).in_primitives(g, operands[0], ScalarFunction::Max, &to.shape))
+        Ok(Pooling(self.0).lower(g, operands[0], ScalarFunction::Max, &to.shape))
     }
 
     fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
@@ -111,12 +111,11 @@ impl Operation for MaxPool {
         }
         let taps = taps.transpose(3, 4).reshape([image[0], height * width, dy.dim(2), dy.dim(3)]);
         let numbers = x.positions(height * width, 2);
-        let is_own_tap = numbers.eq(x.positions(height * width, 0).reshape([height, width]));
+        let one_hot = numbers.eq(x.positions(height * width, 0).reshape([height, width]));
         let routed = dy.masked(numbers.eq(taps.argmax_keepdim(1)));
-        Some(
-            image_gradient(routed, is_own_tap.unsqueeze(1).to_dtype(dy.dtype()), &image, window, 1)
-                .reshape(x.shape()),
-        )
+        let filters = one_hot.unsqueeze(1).to_dtype(dy.dtype());
+        let conv = Conv2d { window, groups: 1 };
+        Some(conv.image_gradient(routed, filters, &image).reshape(x.shape()))
     }
 }
 
@@ -136,15 +135,17 @@ impl Operation for AvgPool {
     }
 
     fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        let (pool, to) = (Pooling(self.0), &call.to.shape);
-        computed!(call, |x| pool.of(x[0], to, 0.0, |taps| mean_of(taps, |x| x)))
+        let unfolded = Pooling(self.0).unfolded(&call.to.shape);
+        computed!(call, |x| {
+            let windows = self.0.unfold(x[0], Real::ZERO);
+            reduce((&windows, &unfolded), 1, |taps| mean_of(taps, |x| x))
+        })
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let to = &step.to.shape;
-        let windows =
-            Estimate::rearranged(&[&operands[0]], &self.0, &Pooling(self.0).unfolded(to), 0.0);
-        Ok(mean_errors(Arc::new(windows), 1, step.precision).reshaped(to))
+        let unfolded = Pooling(self.0).unfolded(&step.to.shape);
+        let windows = Estimate::rearranged(&[&operands[0]], &self.0, &unfolded, 0.0);
+        Ok(mean_errors(Arc::new(windows), 1, step.precision).reshaped(&step.to.shape))
     }
 
     fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
@@ -152,24 +153,16 @@ impl Operation for AvgPool {
     }
 
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        let sum = Pooling(self.0).in_primitives(g, operands[0], ScalarFunction::Add, &to.shape);
+        let sum = Pooling(self.0).lower(g, operands[0], ScalarFunction::Add, &to.shape);
         Ok(g.map_with(ScalarFunction::Div, sum, self.0.taps() as f64))
     }
 
     fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
-        let (window, image) = (self.0, &x.shape());
-        let [height, width] = window.size;
+        let (conv, image) = (Conv2d { window: self.0, groups: 1 }, &x.shape());
+        let [height, width] = self.0.size;
         let shares = (dy / (height * width) as f64).reshape(planes(&dy.shape()));
-        Some(
-            image_gradient(
-                shares,
-                dy.filled(&[1, 1, height, width], 1.0),
-                &planes(image),
-                window,
-                1,
-            )
-            .reshape(image),
-        )
+        let ones = dy.filled(&[1, 1, height, width], 1.0);
+        Some(conv.image_gradient(shares, ones, &planes(image)).reshape(image))
     }
 
     fn sums(&self, _: &[&[usize]]) -> Option<Sums> {
@@ -191,10 +184,8 @@ impl Pooling {
         let has_plane = x.shape.last_chunk::<2>().is_some_and(|plane| !plane.contains(&0));
         ensure!(has_plane, "shape {:?} has no plane to pool", x.shape);
         ensure!(dilation == [1; 2], "it takes no dilation");
-        ensure!(
-            (0..2).all(|side| padding[side] <= size[side] / 2),
-            "padding {padding:?} is over half of size {size:?}"
-        );
+        let fits = (0..2).all(|axis| padding[axis] <= size[axis] / 2);
+        ensure!(fits, "padding {padding:?} is over half of size {size:?}");
         Ok(x.float()?.with_shape(self.0.slide(&x.shape)?))
     }
 
@@ -204,33 +195,15 @@ impl Pooling {
         [shape::count(stack), self.0.taps(), rows * columns]
     }
 
-    fn of<T: Real>(
-        &self,
-        x: Shaped<'_, T>,
-        to: &[usize],
-        fill: f64,
-        of_taps: impl Fn(&[T]) -> T,
-    ) -> Vec<T> {
-        let windows = self.0.unfold(x, T::from_f64(fill));
-        reduce((&windows, &self.unfolded(to)), 1, of_taps)
-    }
-
     /// Lowers the pooling to a reduction with `op`, over a view whose first axis holds the taps.
-    fn in_primitives(
-        &self,
-        g: &mut PrimitiveGraph,
-        x: usize,
-        function: ScalarFunction,
-        to: &[usize],
-    ) -> usize {
+    fn lower(&self, g: &mut PrimitiveGraph, x: usize, op: ScalarFunction, to: &[usize]) -> usize {
         let (unfolded, stack) = ([&[self.0.taps()], to].concat(), to.len() - 2);
         let i = IndexExpr::axes(&unfolded);
-        let (pixel, guards) =
-            self.0.tap(&g.shape(x)[stack..], &i[0].unravel(&self.0.size), &i[stack + 1..]);
-        let fill =
-            g.push(PrimitiveKind::Constant(function.identity()), &[], &unfolded, g.working(x));
+        let tap = i[0].unravel(&self.0.size);
+        let (pixel, guards) = self.0.tap(&g.shape(x)[stack..], &tap, &i[stack + 1..]);
+        let fill = g.push(PrimitiveKind::Constant(op.identity()), &[], &unfolded, g.working(x));
         let windows = g.padded(x, &unfolded, [&i[1..=stack], &pixel].concat(), guards, fill);
-        let reduced = g.reduce(function, windows, 0);
+        let reduced = g.reduce(op, windows, 0);
         g.reshape(reduced, to)
     }
 }

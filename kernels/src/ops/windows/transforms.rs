@@ -3,7 +3,7 @@
 //! A transform mixes the pixels of a tile, so its rounding errors are relative to all of them, and
 //! not only to the pixels in a result's own window.
 
-use super::Conv2d;
+use super::{Conv2d, Window};
 use crate::ops::prelude::*;
 use crate::ops::products::dense;
 use crate::rounding::Convolution;
@@ -42,23 +42,21 @@ pub(super) fn variances(
     let filters = weight.value.chunks(conv.window.taps());
     let filters: Vec<f64> =
         filters.map(|taps| relative * taps.iter().map(square).sum::<f64>()).collect();
+    let Window { size, stride, padding, dilation } = conv.window;
+    // The pixels along one axis that may share a tile with the window at `position`.
+    let tile = |axis: usize, position: usize, len: usize| {
+        let (first, span) = (position * stride[axis], (size[axis] - 1) * dilation[axis] + 1);
+        let inside = |padded: usize| padded.saturating_sub(padding[axis] + TILE_REACH).min(len);
+        inside(first)..inside(first + span + 2 * TILE_REACH)
+    };
+    // For each plane and position, the mean square of those pixels. An FFT mixes the whole plane.
     let mut energies = Vec::with_capacity(x.value.len() / (height * width) * positions);
     for plane in x.value.chunks(height * width) {
         let overall = plane.iter().map(square).sum::<f64>() / plane.len() as f64;
         let least = if precision.convolution == Convolution::Fft { overall } else { 0.0 };
         for position in 0..positions {
-            let [rows, columns] = [(0, position / to[3], height), (1, position % to[3], width)]
-                .map(|(side, at, len)| {
-                    let window = &conv.window;
-                    let (first, span) = (
-                        at * window.stride[side],
-                        (window.size[side] - 1) * window.dilation[side] + 1,
-                    );
-                    let inside = |padded: usize| {
-                        padded.saturating_sub(window.padding[side] + TILE_REACH).min(len)
-                    };
-                    inside(first)..inside(first + span + 2 * TILE_REACH)
-                });
+            let rows = tile(0, position / to[3], height);
+            let columns = tile(1, position % to[3], width);
             let count = (rows.len() * columns.len()).max(1) as f64;
             let near = rows.flat_map(|row| &plane[row * width..][columns.clone()]);
             energies.push(least.max(near.map(square).sum::<f64>() / count));
@@ -66,8 +64,6 @@ pub(super) fn variances(
     }
     let groups = conv.groups;
     let filters = (&filters[..], &[groups, to[1] / groups, channels][..]);
-    Some(Estimate::exact(
-        to,
-        dense::matmul(filters, (&energies, &[to[0], groups, channels, positions])),
-    ))
+    let variances = dense::matmul(filters, (&energies, &[to[0], groups, channels, positions]));
+    Some(Estimate::exact(to, variances))
 }
