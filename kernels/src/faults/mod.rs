@@ -44,12 +44,8 @@ impl<'a> FaultInjector<'a> {
     /// The result of node `id` on these operands, without any fault. It is rounded to the node's
     /// dtype if `as_eager`, and otherwise kept in `f64`.
     pub fn step(&self, id: usize, operands: &[&HostTensor], as_eager: bool) -> Result<HostTensor> {
-        plant::faultless(
-            &self.program.nodes()[id],
-            operands,
-            self.inputs,
-            self.rounds(id, as_eager),
-        )
+        let node = &self.program.nodes()[id];
+        plant::faultless(node, operands, self.inputs, self.rounds(id, as_eager))
     }
 
     /// Whether a node's result is rounded to its dtype.

@@ -52,8 +52,8 @@ impl WorstRows {
         output: usize,
     ) -> Option<Residual> {
         let (nodes, as_eager) = (rerun.program.nodes(), fault.is_of_rounding());
-        let (row_axes, faultless) =
-            (leading(nodes[output].shape()), rerun.all_faultless(as_eager).ok()?);
+        let row_axes = leading(nodes[output].shape());
+        let faultless = rerun.all_faultless(as_eager).ok()?;
         let mut changed: HashMap<usize, HostTensor> = HashMap::new();
         let affected = rerun.affected(sites, output);
         for (id, node) in nodes[..=output].iter().enumerate().filter(|&(id, _)| affected[id]) {
@@ -76,11 +76,10 @@ impl WorstRows {
                 node.operands().iter().enumerate().map(operand).collect::<Option<_>>()?;
             let operands = &Vec::from_iter(&operands);
             let node = &node.with_shape(self.shape(node.shape()));
+            let rounds = rerun.rounds(id, as_eager);
             let result = match sites.binary_search(&id) {
                 Ok(_) => plant::faulty(fault, rerun.program, node, operands, rerun.inputs),
-                Err(_) => {
-                    plant::faultless(node, operands, rerun.inputs, rerun.rounds(id, as_eager))
-                }
+                Err(_) => plant::faultless(node, operands, rerun.inputs, rounds),
             };
             changed.insert(id, result.ok()?);
         }

@@ -3,8 +3,8 @@
 use crate::ops::prelude::*;
 
 impl Expr {
-    /// `self.maximum(low).minimum(high)`, with the gradient of PyTorch's `clamp`: an element that equals a bound
-    /// gets all of the gradient, and one that is NaN gets none.
+    /// `self.maximum(low).minimum(high)`, with the gradient of PyTorch's `clamp`: an element that
+    /// equals a bound gets all of the gradient, and a NaN gets none.
     #[track_caller]
     pub fn clamp(self, low: impl Into<Operand>, high: impl Into<Operand>) -> Self {
         let (low, high) = (low.into(), high.into());
@@ -19,8 +19,8 @@ impl Expr {
     }
 }
 
-/// The gradient of one of the three operands of `clamp`, in the shape of the result. Where `high <
-/// low`, the result is `high`.
+/// The gradient of one of the three operands of `clamp`, in the shape of the result. Where
+/// `high < low`, the result is `high`.
 pub(super) fn gradient(&GradientStep { slot, operands, dy, .. }: &GradientStep<'_>) -> Expr {
     let (x, low, high) = (operands[1], operands[2], operands[3]);
     dy.masked(match slot {

@@ -40,7 +40,7 @@ impl Expr {
     pub(crate) fn diagonals(self, name: &str) -> Self {
         let shape = self.shape();
         let [.., rows, columns] = shape[..] else {
-            panic!("{name}: shape {shape:?} has no two axes")
+            panic!("{name}: shape {shape:?} has fewer than two axes")
         };
         self.positions(columns, 0) - self.positions(rows, 1)
     }

@@ -69,7 +69,8 @@ pub enum Composite {
     /// No further operands: a kernel may round the values to this lower-precision dtype, but does
     /// not have to.
     Storable(DType),
-    /// Operand `x`, rounded to this node's dtype as a step of the formula, which no kernel may skip.
+    /// Operand `x`, rounded to this node's dtype as a step of the formula. No kernel may skip that
+    /// rounding.
     Rounded,
     /// Operand `x`: the indices of its largest elements along this axis, in any order.
     TopkUnsorted(usize),
@@ -129,10 +130,8 @@ impl Operation for Composite {
             }
             (Self::Quantized(quant), [blocks]) => {
                 let shape = quant::shape_of_bytes(quant, &result.shape)?;
-                ensure!(
-                    blocks.shape == shape && blocks.dtype == DType::U8,
-                    "its blocks do not fit"
-                );
+                let expected = TensorType { shape, dtype: DType::U8 };
+                ensure!(expected == **blocks, "its blocks do not fit");
             }
             (Self::Storable(_), []) => {}
             (Self::Attention(_) | Self::Quantized(_), _) | (_, []) => bail!("it lacks operands"),

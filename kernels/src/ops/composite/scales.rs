@@ -10,8 +10,8 @@ impl Expr {
     ///
     /// The shape of `scale` says which codes share a scale: each axis of the codes is split into as
     /// many equal blocks as `scale` has elements along it. The same goes for `zero`, unless it is a
-    /// number. For codes of shape `[n, k]`, `[]` is per tensor, `[n, 1]` per channel, `[n, k /
-    /// 128]` per group, and `[n / 128, k / 128]` per tile.
+    /// number. For codes of shape `[n, k]`, `[]` is per tensor, `[n, 1]` per channel,
+    /// `[n, k / 128]` per group, and `[n / 128, k / 128]` per tile.
     #[track_caller]
     pub fn dequantize(self, scale: Self, zero: impl Into<Operand>) -> Self {
         let (scale, zero, shape) = (scale.to_float(), zero.into(), self.shape());

@@ -183,8 +183,8 @@ fn errors(x: Arc<Estimate>, softmax: &Softmax, step: &ExactStep<'_>) -> Estimate
         let rescaling = all.rescalings() * format.unit / BOUND_IN_DEVIATIONS * EXTRA_STEP;
         let drift = larger(errors.drift, rescaling);
         if is_log {
-            // A kernel may store the sum and its logarithm in 16 bits, and may compute `max +
-            // log_sum` before subtracting it.
+            // A kernel may store the sum and its logarithm in 16 bits, and may compute
+            // `max + log_sum` before subtracting it.
             summing +=
                 precision.store.relative * (1.0 + log_sum * log_sum) + precision.noise(all.max);
         }

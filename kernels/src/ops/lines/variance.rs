@@ -16,8 +16,8 @@ pub(super) struct Variance {
 }
 
 impl Expr {
-    /// The variance along an axis: the sum of the squared distances from the mean, divided by `n -
-    /// correction`.
+    /// The variance along an axis: the sum of the squared distances from the mean, divided by
+    /// `n - correction`.
     #[track_caller]
     pub fn var(self, axis: isize, correction: usize) -> Self {
         self.var_keepdim(axis, correction).squeeze(axis)

@@ -181,10 +181,8 @@ impl RankedLine<'_> {
         let mut all = Vec::from_iter(gone.chain(tied.iter().map(|&place| (left[place], place))));
         let (exact, value) = (self.sorted[taken.len()], |flat: usize| self.x.value[flat]);
         all.sort_by(|&(a, _), &(b, _)| {
-            (a != exact)
-                .cmp(&(b != exact))
-                .then(self.order.compare(value(a), value(b)))
-                .then(a.cmp(&b))
+            let exact_first = (a != exact).cmp(&(b != exact));
+            exact_first.then(self.order.compare(value(a), value(b))).then(a.cmp(&b))
         });
         all.into_iter().map(|(_, place)| place).collect()
     }

@@ -145,8 +145,8 @@ impl ProductErrors<'_> {
         // The variances of `a` are stacked below its squares, so that one product serves both.
         let mut squares: Vec<f64> = a_values.iter().map(|x| x * x).collect();
         let variance = |deviation: Deviation| deviation.get().powi(2);
-        squares
-            .extend(a.deviation.get(left.clone()).unwrap_or_default().iter().map(|&x| variance(x)));
+        let deviations = a.deviation.get(left.clone()).unwrap_or_default();
+        squares.extend(deviations.iter().copied().map(variance));
         let stacked_rows = if a.is_exact() { rows.len() } else { 2 * rows.len() };
         let mut band = RowBand {
             rows: &self.rows[rows.clone()],
@@ -277,8 +277,8 @@ impl ProductErrors<'_> {
             entry.drift -= TF32_UNIT * value;
         }
         if self.on_tensor_cores {
-            let (squares, balance) =
-                (squares * inflation * inflation, row.balance * column.balance);
+            let squares = squares * inflation * inflation;
+            let balance = row.balance * column.balance;
             let terms = DotProductTerms { len, sum: value, squares, partials, balance };
             entry.own += terms.variance();
             entry.drift += terms.drift();

@@ -51,9 +51,9 @@ impl Conv {
 }
 
 impl Expr {
-    /// Convolves an input of shape `[batch, channels, height, width]` with a weight of shape `[out,
-    /// channels / groups, height, width]`, and adds an optional bias of shape `[out]`. The input's
-    /// batch axis may be left out.
+    /// Convolves an input of shape `[batch, channels, height, width]` with a weight of shape
+    /// `[out, channels / groups, height, width]`, and adds an optional bias of shape `[out]`. The
+    /// input's batch axis may be left out.
     #[track_caller]
     pub fn conv2d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
         if self.shape().len() == 3 {
@@ -69,9 +69,9 @@ impl Expr {
         operands[0].apply(op, &operands[1..])
     }
 
-    /// Convolves an input of shape `[batch, channels, length]` with a weight of shape `[out,
-    /// channels / groups, length]`, and adds an optional bias of shape `[out]`. The input's batch
-    /// axis may be left out.
+    /// Convolves an input of shape `[batch, channels, length]` with a weight of shape
+    /// `[out, channels / groups, length]`, and adds an optional bias of shape `[out]`. The input's
+    /// batch axis may be left out.
     #[track_caller]
     pub fn conv1d(self, weight: Self, bias: impl Into<Option<Self>>, options: Conv) -> Self {
         let (input, filter) = (self.shape(), weight.shape());

@@ -29,8 +29,8 @@ pub struct Window {
     pub dilation: [usize; 2],
 }
 
-/// A size, stride, padding or dilation: one number for both axes of an image, or `[vertical,
-/// horizontal]`.
+/// A size, stride, padding or dilation: one number for both axes of an image, or
+/// `[vertical, horizontal]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Sides([usize; 2]);
 
