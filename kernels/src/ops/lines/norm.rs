@@ -105,10 +105,6 @@ impl Operation for Norm {
         })
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        None
-    }
-
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let (x, axis) = (operands[0], to.shape.len() - 1);
         let (x, variance) =

@@ -67,10 +67,6 @@ impl Operation for Matmul {
         Ok(errors::matmul(array(operands), step.precision))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        None
-    }
-
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         Ok(in_primitives(g, [operands[0], operands[1]], to))
     }

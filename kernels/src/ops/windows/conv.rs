@@ -155,10 +155,6 @@ impl Operation for Conv2d {
         Ok(Binary::Add.errors([Arc::new(sums), reshaped(bias, &[to[1], 1, 1])], precision))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
-        None
-    }
-
     fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
         let y = self.lower_product(g, operands, to);
         let Some(&bias) = operands.get(2) else { return Ok(y) };
