@@ -1,4 +1,4 @@
-//! Each operation by itself, for putting an outside engine through all of them.
+//! A small graph for each operation, so that an engine can be tested on one operation at a time.
 
 use std::cell::RefCell;
 use tensor_parity::prelude::*;
@@ -6,18 +6,20 @@ use tensor_parity::prelude::*;
 pub const FLOATS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
 
 const INF: f64 = f64::INFINITY;
+/// Edge cases: NaN, infinities, signed zeros, halves, and values at which `exp` overflows.
 const SPECIAL: [f64; 14] =
     [f64::NAN, INF, -INF, 0.0, -0.0, 0.5, 1.5, 2.5, -0.5, 1.0, -1.0, -2.0, 100.0, -100.0];
 
-/// Gives an operation its operands.
+/// Creates the operands of an entry in [`OPERATIONS`].
 pub struct CatalogueInputs<'a> {
     g: &'a Graph,
     has_special_values: bool,
-    /// The length of the axis that the operation works along, in the place of its usual one.
+    /// Overrides the length of the axis that the operation works along.
     size: Option<usize>,
-    /// How far each float operand is moved, in a random direction.
+    /// The step by which each float operand is moved in a random direction. Tests use it to check
+    /// gradients against finite differences.
     shift: f64,
-    /// Each float operand so far, with that direction.
+    /// Each float operand that has been created, and the direction in which it was moved.
     operands: RefCell<Vec<[Expr; 2]>>,
 }
 
@@ -43,11 +45,13 @@ impl<'a> CatalogueInputs<'a> {
         self.size_or(40)
     }
 
-    /// A second size that follows the first, as far as both together stay small.
+    /// The length of a second axis. It follows the size override, up to a cap that keeps the tensor
+    /// small.
     fn side_or(&self, usual: usize) -> usize {
         self.size_or(usual).min(257)
     }
 
+    /// Creates a float operand, and records it in `operands`.
     fn float(&self, name: &str, shape: &[usize], fill: Fill) -> Expr {
         let x = self.g.sample(name, shape, fill);
         let direction =
@@ -57,7 +61,8 @@ impl<'a> CatalogueInputs<'a> {
         x
     }
 
-    /// If special values are wanted, each of the first rows has one, at its start, middle or end.
+    /// Creates a matrix. If special values are wanted, each of the first rows gets one of them, at
+    /// its start, middle or end.
     fn sample(&self, name: &str, shape: [usize; 2], fill: Fill) -> Expr {
         let plant = |fill: Fill, (row, &value): (usize, &f64)| {
             fill.set([row, row % 3 * (shape[1] - 1) / 2], value)
@@ -74,7 +79,7 @@ impl<'a> CatalogueInputs<'a> {
         self.sample("x", [24, self.n()], Fill::uniform(0.1, 4.0))
     }
 
-    /// A second operand. Each of its special values meets each of the first's.
+    /// A second operand. It broadcasts against `x` so that every pair of special values occurs.
     fn y(&self) -> Expr {
         let plant = |fill: Fill, (at, &value): (usize, &f64)| fill.set([at, 0, 0], value);
         let planted = if self.has_special_values { &SPECIAL[..] } else { &[] };
@@ -95,7 +100,7 @@ impl<'a> CatalogueInputs<'a> {
         self.g.sample(name, [5, self.size_or(9)], Fill::indices(24))
     }
 
-    /// Integers from all of a type's range.
+    /// Integers from the whole range of `dtype`.
     fn words(&self, name: &str, dtype: DType) -> Expr {
         self.g.sample(name, [5, self.size_or(9)], Fill::indices(1 << 32).dtype(dtype))
     }
@@ -104,11 +109,12 @@ impl<'a> CatalogueInputs<'a> {
         self.g.sample("ids", shape, Fill::indices(bound))
     }
 
+    /// The number of keys in attention.
     fn keys(&self) -> usize {
         self.size_or(19)
     }
 
-    /// Four heads of 12 queries, on two heads of keys.
+    /// Grouped-query attention: four heads of 12 queries share two heads of keys and values.
     fn attend(&self, options: Attention) -> Expr {
         let [k, v] = ["k", "v"].map(|name| self.weight(name, [2, 2, self.keys(), 8]));
         self.weight("q", [2, 4, 12, 8]).attention(k, v, options)
@@ -119,6 +125,7 @@ impl<'a> CatalogueInputs<'a> {
     }
 }
 
+/// The name of an operation, and the function that builds its graph.
 pub type CatalogueEntry = (&'static str, fn(&CatalogueInputs<'_>) -> Expr);
 
 pub const OPERATIONS: &[CatalogueEntry] = &[
@@ -267,20 +274,21 @@ pub fn case((_, graph): &CatalogueEntry, dtype: DType, has_special_values: bool)
     })
 }
 
-/// Whether an operation gives floats that are computed from float operands.
+/// True if an operation's result is a float that is computed from float operands.
 pub fn has_gradient(operation: &CatalogueEntry) -> bool {
     let case = case(operation, DType::F32, false);
     let result = &case.program().nodes()[case.program().outputs()[0]];
     result.dtype().is_float() && !["integer_to_float", "quantized"].contains(&operation.0)
 }
 
-/// An operation's result and its float operands, each with the direction in which it has been moved by `shift`.
+/// Builds an operation with each float operand moved by `shift` in a random direction. Returns the
+/// result, and each float operand with its direction.
 pub fn moved((_, graph): &CatalogueEntry, g: &Graph, shift: f64) -> (Expr, Vec<[Expr; 2]>) {
     let data = CatalogueInputs { shift, ..CatalogueInputs::new(g) };
     (graph(&data), data.operands.take())
 }
 
-/// The gradients of all float operands.
+/// Builds the backward pass of an operation, and returns the gradient of each float operand.
 pub fn backward(operation: &CatalogueEntry, g: &Graph) -> Vec<Expr> {
     let (y, operands) = moved(operation, g, 0.0);
     y.grads(&Vec::from_iter(operands.iter().map(|[x, _]| *x)), g.randn("dy", y.shape()))

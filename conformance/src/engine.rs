@@ -1,4 +1,4 @@
-//! Running one test on one engine.
+//! Runs one test of the suite on one engine.
 
 use crate::item::{CaseKind, SingleOperation, SuiteItem};
 use crate::known::KnownFailure;
@@ -14,15 +14,15 @@ use tensor_parity::prelude::*;
 pub struct SuiteEngine {
     pub name: &'static str,
     pub make: fn() -> Box<dyn Backend>,
-    /// The expression that `make` evaluates.
+    /// The source text of the expression that `make` evaluates, for printing a test to paste.
     pub source: &'static str,
-    /// The path and the text of its list of known failures.
+    /// The path and the contents of the file of known failures.
     pub known: Option<(&'static str, &'static str)>,
     pub is_isolated: bool,
     pub is_nondeterministic: bool,
     pub module: &'static str,
     pub package: Option<&'static str>,
-    /// The arguments that select its target and features.
+    /// The Cargo arguments that select the test target and its features, for the replay command.
     pub cargo: &'static str,
 }
 
@@ -31,7 +31,7 @@ impl SuiteEngine {
         if self.is_isolated { Box::new(isolated(self.name, self.make)) } else { (self.make)() }
     }
 
-    /// What the module's `tolerance!` says, and the engine's own options.
+    /// The rule from the engine's own options and the module's `tolerance!`.
     pub(crate) fn rule(&self) -> Rule {
         rule(self.module, self.own_options())
     }
@@ -42,7 +42,7 @@ impl SuiteEngine {
         options
     }
 
-    /// A failure that `is_known` is only told apart from a pass.
+    /// Runs one test. If `is_known`, a failure is expected, so it is neither shrunk nor diagnosed.
     pub(crate) fn run(
         &self,
         item: SuiteItem,
@@ -62,6 +62,7 @@ impl SuiteEngine {
         }
     }
 
+    /// Judges a random graph. A new failure is shrunk, and printed as a test that can be pasted.
     fn run_random(&self, graph: RandomGraph, known: &[KnownFailure], is_known: bool) -> TestEnding {
         let (backend, rule) = (self.backend(), self.rule());
         let verdict = match graph.verdict(&backend, &rule) {
@@ -101,6 +102,7 @@ impl SuiteEngine {
         ))
     }
 
+    /// Runs a graph function through the harness, under the name of `item`.
     fn test(
         &self,
         item: SuiteItem,
@@ -129,6 +131,7 @@ impl SuiteEngine {
     }
 }
 
+/// The options that select a test's layout or stress family, if it has one.
 fn options(single: SingleOperation) -> Options {
     let mut options = Options::at(file!(), line!());
     match single.kind {
@@ -145,7 +148,8 @@ fn options(single: SingleOperation) -> Options {
     options
 }
 
-/// A seed's graph, in a dtype that the engine has and without the steps that are known to fail.
+/// The random graph for `seed`, changed to avoid the dtypes and operations that are known to fail.
+/// Returns `None` if nothing is left.
 pub(crate) fn avoiding(seed: u64, known: &[KnownFailure]) -> Option<RandomGraph> {
     let mut graph = RandomGraph::new(seed);
     if !known.iter().any(KnownFailure::is_about_graphs) {

@@ -1,15 +1,16 @@
-//! The tests that each engine gets.
+//! Enumerates and names the tests that each engine gets.
 
 use crate::catalogue::{self, CatalogueEntry, CatalogueInputs, FLOATS, OPERATIONS};
 use std::fmt;
 use tensor_parity::__suite::{Family, Layout};
 use tensor_parity::prelude::*;
 
-/// Around the widths of vectors and tiles, and long enough to show a narrow sum.
+/// Axis lengths around common vector and tile widths, and some that are long enough to expose a
+/// 16-bit accumulator.
 const SIZES: [usize; 21] =
     [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 255, 257, 1025, 4097];
 
-/// The random graphs that run unless `PARITY_GRAPHS` names others.
+/// The number of random graphs that run unless `PARITY_GRAPHS` selects others.
 pub(crate) const USUAL_GRAPHS: u64 = 200;
 
 /// The seed in a name such as `random::17`.
@@ -17,13 +18,14 @@ pub(crate) fn seed_in(name: &str) -> Option<u64> {
     name.strip_prefix("random::")?.split("::").next()?.parse::<u32>().ok().map(u64::from)
 }
 
+/// One test of the suite: a single operation, or the random graph with this seed.
 #[derive(Clone, Copy)]
 pub(crate) enum SuiteItem {
     Single(SingleOperation),
     Random(u64),
 }
 
-/// One operation.
+/// A test of one operation from the catalogue.
 #[derive(Clone, Copy)]
 pub(crate) struct SingleOperation {
     operation: &'static CatalogueEntry,
@@ -31,6 +33,7 @@ pub(crate) struct SingleOperation {
     pub kind: CaseKind,
 }
 
+/// The conditions under which an operation is tested.
 #[derive(Clone, Copy)]
 pub(crate) enum CaseKind {
     Plain,
@@ -41,6 +44,7 @@ pub(crate) enum CaseKind {
     Stress(Family),
 }
 
+/// Every combination of operation, dtype and kind, including some that do not `exist`.
 pub(crate) fn singles() -> impl Iterator<Item = SingleOperation> {
     let kinds = || {
         [CaseKind::Plain, CaseKind::SpecialValues, CaseKind::Gradient]
@@ -56,12 +60,14 @@ pub(crate) fn singles() -> impl Iterator<Item = SingleOperation> {
 }
 
 impl SingleOperation {
-    /// Whether there is such a test. It takes a trace, so ask only of those that are wanted.
+    /// False for the gradient test of an operation that has no gradient. This builds the graph, so
+    /// call it only for tests that pass the name filter.
     pub fn exists(self) -> bool {
         !matches!(self.kind, CaseKind::Gradient) || catalogue::has_gradient(self.operation)
     }
 
-    /// A test with the same operations and dtypes, which many share.
+    /// A test whose graph has the same operations and dtypes as this one's. Many tests share it, so
+    /// it serves as a cache key.
     pub fn representative(self) -> Self {
         if matches!(self.kind, CaseKind::Gradient) {
             self
@@ -81,7 +87,7 @@ impl SingleOperation {
     }
 }
 
-/// Its name, without the engine's.
+/// The name of the test, without the engine's name at the end.
 impl fmt::Display for SuiteItem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let SingleOperation { operation: (name, _), dtype, kind } = match self {

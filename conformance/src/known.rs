@@ -1,4 +1,4 @@
-//! An engine's list of known failures.
+//! Parses an engine's file of known failures, and matches its lines against tests.
 
 use crate::item::{SingleOperation, SuiteItem};
 use std::collections::HashMap;
@@ -6,21 +6,23 @@ use tensor_parity::graph::{Node, Program};
 use tensor_parity::{Case, DType, Error};
 use wildmatch::WildMatch;
 
-/// A line of the list.
+/// One line of the file of known failures.
 pub(crate) struct KnownFailure {
-    /// Such as `known.txt:12`.
+    /// The file and line number, such as `known.txt:12`.
     pub place: String,
-    /// Its words, without its comment.
+    /// The text of the line, without any comment.
     pub text: String,
     form: FailurePattern,
 }
 
 enum FailurePattern {
+    /// The tests whose names match this pattern.
     Names(WildMatch),
-    /// Graphs with a node that each of these words describes.
+    /// A `uses` line: the graphs that have a node which all of these words describe.
     Uses(Vec<String>),
 }
 
+/// Parses the contents of a file of known failures. Blank and repeated lines are skipped.
 pub(crate) fn parse(path: &str, text: &str) -> Result<Vec<KnownFailure>, Error> {
     let mut entries: Vec<KnownFailure> = vec![];
     for (at, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
@@ -47,28 +49,30 @@ pub(crate) fn parse(path: &str, text: &str) -> Result<Vec<KnownFailure>, Error> 
 }
 
 impl KnownFailure {
-    /// Whether it lists the test of this name, which lacks the engine's own.
+    /// True if this line matches the name of a test, given without the engine's name.
     pub fn names(&self, test: &str) -> bool {
         matches!(&self.form, FailurePattern::Names(pattern) if pattern.matches(test))
     }
 
+    /// True for a `uses` line.
     pub fn is_about_graphs(&self) -> bool {
         matches!(self.form, FailurePattern::Uses(_))
     }
 
-    /// Whether it lists something that a graph uses.
+    /// True if this is a `uses` line that matches a node of `program`.
     pub fn is_used_by(&self, program: &Program) -> bool {
         let FailurePattern::Uses(words) = &self.form else { return false };
         program.nodes().iter().any(|node| words.iter().all(|word| describes(word, node, program)))
     }
 
-    /// Whether it lists all that has this dtype.
+    /// True if this line is `uses <dtype>`, which covers every graph with that dtype.
     pub fn bans(&self, dtype: DType) -> bool {
         matches!(&self.form, FailurePattern::Uses(words) if *words == [dtype.to_string()])
     }
 }
 
-/// Which tests of single operations use something that some entries list. Most share their answer with others.
+/// Finds out which tests of single operations match a `uses` line of `entries`. That needs the
+/// test's graph, so the answer is cached for all tests with the same operations and dtypes.
 pub(crate) struct UsageCache<'a> {
     entries: &'a [KnownFailure],
     answers: HashMap<String, bool>,
@@ -90,8 +94,8 @@ impl<'a> UsageCache<'a> {
     }
 }
 
-/// Whether a word is a node's operation, or the dtype of its result or of an operand. `empty` is for a tensor with no
-/// elements.
+/// True if `word` is the name of a node's operation, or the dtype of its result or of an operand.
+/// The word `empty` matches if one of those tensors has no elements.
 fn describes(word: &str, node: &Node, program: &Program) -> bool {
     let mut tensors = node.operands().iter().map(|&id| &program.nodes()[id]).chain([node]);
     word == node.op().name()

@@ -1,4 +1,5 @@
-//! A conformance suite for any [`Backend`](tensor_parity::Backend) of tensor-parity. See [`suite!`].
+//! A conformance suite that tests every operation of any [`Backend`](tensor_parity::Backend) of
+//! tensor-parity. See [`suite!`].
 
 #![allow(missing_docs, reason = "the macro is all that is public")]
 
@@ -10,7 +11,7 @@ mod random;
 mod stale;
 mod suite;
 
-/// What the macro's expansion uses. Nothing here is public API.
+/// Items that the expansion of `suite!` refers to. Nothing here is public API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::engine::SuiteEngine;
@@ -28,22 +29,27 @@ pub mod __graphs {
     }
 }
 
-/// Makes a test program with a named test for each operation in each dtype, at boundary sizes, in each layout and
-/// under each stress family, and for random graphs. Its `[[test]]` in `Cargo.toml` needs `harness = false`.
+/// Generates the `main` function of a test program that runs the suite on one or more backends.
+///
+/// The program has a named test for each operation in each dtype, at boundary sizes, in each memory
+/// layout and with each family of stress values. It also has tests of random graphs. Its `[[test]]`
+/// entry in `Cargo.toml` needs `harness = false`.
 ///
 /// ```no_run
 /// tensor_parity_conformance::suite!(mine = tensor_parity::Fused::cpu());
 /// ```
 ///
-/// It takes one or more backends with their names. Each may have options, as in
-/// `mine(known_failures = "tests/known.txt", isolate) = ..`:
+/// Each backend is written as `name = expression`. It may have options, as in `mine(known_failures
+/// = "tests/known.txt", isolate) = ..`:
 ///
-/// - `known_failures` is a list of the tests that are known to fail, relative to the package.
-/// - `isolate` runs the backend in a child process, so that a crash fails one test and can be shrunk. The tests then
-///   run one at a time, unless cargo-nextest gives each a process.
-/// - `nondeterministic` lets a second run give other bits, as atomic additions do.
+/// - `known_failures` is the path of a file that lists the tests which are known to fail, relative
+///   to the package.
+/// - `isolate` runs the backend in a child process, so that a crash fails only one test and its
+///   graph can be shrunk. The tests then run one at a time, unless cargo-nextest gives each its own
+///   process.
+/// - `nondeterministic` allows two runs to differ in their bits, as they do with atomic additions.
 ///
-/// A [`tolerance!`](tensor_parity::tolerance) beside it holds for all its tests.
+/// A [`tolerance!`](tensor_parity::tolerance) in the same module applies to all of the tests.
 #[macro_export]
 macro_rules! suite {
     (@option $engine:ident isolate) => {
@@ -83,7 +89,8 @@ macro_rules! suite {
             }),+])
         }
 
-        // Only libtest builds this, which would otherwise find no test and pass.
+        // This is only built if `harness = false` is missing. libtest would then find no other
+        // test, and report success.
         #[test]
         fn the_suite_has_its_own_harness() {
             ::core::panic!("none of the suite has run: give this target a `[[test]]` with `harness = false` in Cargo.toml");

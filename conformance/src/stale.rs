@@ -1,4 +1,4 @@
-//! The test that a line of known failures is still true.
+//! The test that each line of known failures gets, which fails once the line is out of date.
 
 use crate::engine::SuiteEngine;
 use crate::item::{self, SuiteItem, USUAL_GRAPHS, seed_in};
@@ -8,10 +8,11 @@ use libtest_mimic::Failed;
 use tensor_parity::__suite::TestEnding;
 use tensor_parity::Verdict;
 
-/// The random graphs among which a failure is sought for a `uses` line that no single operation shows.
+/// How many random graphs are searched for a failure, if no test of a single operation confirms a
+/// `uses` line.
 const SEARCHED_GRAPHS: u64 = 2000;
 
-/// Runs the tests that an entry lists until one fails.
+/// Runs the tests that `entry` covers until one fails. It is an error if none does.
 pub(crate) fn still_fails(
     engine: &SuiteEngine,
     entry: &KnownFailure,
@@ -47,7 +48,8 @@ pub(crate) fn still_fails(
     .into())
 }
 
-/// For each random graph that uses what an entry lists, whether it fails through that: its smallest form still uses it.
+/// For each random graph that matches a `uses` line, yields whether the graph fails because of what
+/// the line lists. That is so if the graph fails and still matches the line after shrinking.
 fn graphs_that_use(
     engine: &SuiteEngine,
     entry: &KnownFailure,

@@ -1,4 +1,5 @@
-//! The test program: which tests there are, and which of them are known to fail.
+//! The `main` function of the test program. It lists the tests, and marks known failures as
+//! ignored.
 
 use crate::engine::SuiteEngine;
 use crate::item::{self, SuiteItem, USUAL_GRAPHS, seed_in};
@@ -22,7 +23,7 @@ pub fn main(engines: Vec<SuiteEngine>) -> ExitCode {
                 return ExitCode::FAILURE;
             }
         };
-        // A fork would copy any lock that another test holds.
+        // Isolation forks, and a child would inherit any lock that another test's thread holds.
         if engine.is_isolated && !trials.iter().all(|trial| arguments.is_filtered_out(trial)) {
             arguments.test_threads = Some(1);
         }
@@ -31,11 +32,12 @@ pub fn main(engines: Vec<SuiteEngine>) -> ExitCode {
     libtest_mimic::run(&arguments, all).exit_code()
 }
 
-/// The tests whose names have `filter` in them. Under cargo-nextest each process wants just one.
+/// An engine's tests, limited to those whose names contain `filter`. Filtering early saves time
+/// under cargo-nextest, which starts a process for each test.
 fn trials(engine: &'static SuiteEngine, filter: &str) -> Result<Vec<Trial>, Error> {
     let known: &[KnownFailure] =
         engine.known.map_or(Ok(vec![]), |(path, text)| known::parse(path, text))?.leak();
-    // Any graph can be asked for by name, so that a replay finds its test.
+    // Any random graph can be selected by name, so that a replay command finds its test.
     let mut seeds = random::seeds(USUAL_GRAPHS)?;
     seeds.extend(seed_in(filter).filter(|seed| !seeds.contains(seed)));
 

@@ -1,9 +1,9 @@
-//! The numerics behind `tensor-parity`: tensors, graphs, the eager and exact references, a fusing
-//! compiler, and its execution on the CPU and with CUDA.
+//! The numerics behind `tensor-parity`: tensors, graphs, the eager and f64 references, the rounding
+//! budget, a fusing compiler, and the code that runs kernels on the CPU and with CUDA.
 //!
 //! This crate is internal and its interface may change in any release. Use `tensor-parity`.
 //!
-//! Its folders depend one way, in the order that docs/architecture.md gives.
+//! The modules form layers without cycles. docs/architecture.md lists them in order.
 
 pub mod budget;
 pub mod compile;

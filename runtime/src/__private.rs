@@ -1,4 +1,4 @@
-//! What the expansions of this crate's macros use. Nothing here is public API.
+//! Items that the expansions of this crate's macros refer to. Nothing here is public API.
 
 pub use crate::Verdict;
 pub use crate::checks::{Check, CheckResult};
@@ -13,7 +13,8 @@ pub use tensor_parity_macros::cargo_arguments;
 
 use crate::{Error, Expr, GraphOutputs, Rule};
 
-/// A graph function's result as a list. A wrong return type is reported here.
+/// Converts a graph function's return value to a list. The compiler reports an unsupported return
+/// type at this call.
 pub fn graph_outputs<O: GraphOutputs>(outputs: O) -> Result<Vec<Expr>, Error> {
     outputs.into_outputs()
 }
@@ -23,9 +24,10 @@ pub fn rule(module: &'static str, options: Options) -> Rule {
     Rule::in_module(module, &[options])
 }
 
-// A `#[cfg]` in an expansion would test the user's features. These macros test ours.
+// A `#[cfg]` in a macro's expansion would test the features of the user's crate. The macros below
+// are defined according to this crate's features instead.
 
-/// A test that needs a GPU.
+/// Wraps a test that needs a GPU, and emits it unchanged.
 #[cfg(all(feature = "cuda", not(gpu_off)))]
 #[macro_export]
 #[doc(hidden)]
@@ -33,7 +35,7 @@ macro_rules! __with_gpu {
     ($($test:tt)*) => { $($test)* };
 }
 
-/// A test that needs a GPU.
+/// Wraps a test that needs a GPU, and marks it as ignored.
 #[cfg(all(feature = "cuda", gpu_off))]
 #[macro_export]
 #[doc(hidden)]
@@ -41,7 +43,7 @@ macro_rules! __with_gpu {
     ($($test:tt)*) => { #[ignore = "built with PARITY_GPU=off"] $($test)* };
 }
 
-/// A test that needs a GPU.
+/// Wraps a test that needs a GPU, and marks it as ignored.
 #[cfg(not(feature = "cuda"))]
 #[macro_export]
 #[doc(hidden)]
@@ -49,7 +51,7 @@ macro_rules! __with_gpu {
     ($($test:tt)*) => { #[ignore = "needs the `cuda` feature"] $($test)* };
 }
 
-/// A test that needs the emulator.
+/// Wraps a test that needs the emulator, and emits it unchanged.
 #[cfg(feature = "cuda-emulator")]
 #[macro_export]
 #[doc(hidden)]
@@ -57,7 +59,7 @@ macro_rules! __with_emulator {
     ($mode:ident $($test:tt)*) => { $($test)* };
 }
 
-/// A test that needs the emulator.
+/// Wraps a test that needs the emulator, and drops it or marks it as ignored.
 #[cfg(not(feature = "cuda-emulator"))]
 #[macro_export]
 #[doc(hidden)]

@@ -1,5 +1,6 @@
-//! What `tensor-parity-conformance` and this repository's own tests and benchmarks use to drive the
-//! harness without a macro. Nothing here is public API, so that crate pins this one exactly.
+//! Access to the test harness without the macros, for `tensor-parity-conformance` and this
+//! repository's own tests and benchmarks. Nothing here is public API, so the conformance crate has
+//! to depend on this exact version.
 
 pub use crate::__private::rule;
 pub use crate::config::options::{Family, Layout, Options, StressChoice};
@@ -9,18 +10,18 @@ pub use tensor_parity_macros::options_table;
 
 use crate::{Backend, CudaLaunch, Error, Inputs};
 
-/// A backend that is created and run in a fork of this process each time. No other thread may be
-/// running at that moment.
+/// A backend that calls `make` and runs the result in a forked process, anew for each run. No other
+/// thread may be running at the time of a run.
 pub fn isolated(name: &str, make: fn() -> Box<dyn Backend>) -> impl Backend + use<> {
     crate::variants::Isolated { name: format!("`{name}`"), make }
 }
 
-/// A CUDA kernel on the emulator.
+/// A backend that runs a CUDA kernel in the emulator.
 pub fn emulated(launch: fn(&Inputs) -> CudaLaunch) -> impl Backend {
     crate::variants::CudaKernel { launch, is_emulated: true }
 }
 
-/// The compilers, the cache and the threads that the environment chooses.
+/// The compilers, cache folder and number of threads that the environment variables select.
 pub fn toolchain() -> Result<&'static tensor_parity_kernels::run::Toolchain, Error> {
     Ok(&crate::host::env::env()?.toolchain)
 }

@@ -1,9 +1,13 @@
-//! Tests fused tensor kernels under plain `cargo test`, and tells rounding from bugs.
+//! Tests fused tensor kernels under plain `cargo test`, and tells rounding errors from bugs.
 //!
-//! Write the graph that your kernel computes. [`parity_test`] runs it one operation at a time, fused
-//! on the CPU and fused on the GPU, runs your own kernels beside those, and judges each against the
-//! exact result. You give no tolerance: the error that rounding may cause is worked out for each
-//! element.
+//! You describe what your kernel computes as a graph of tensor operations. [`parity_test`] runs
+//! that graph in several ways, called *variants*: one operation at a time (`eager`), fused on the
+//! CPU, fused on the GPU, and through your own kernels. Each result is compared with a reference
+//! that is computed in `f64`.
+//!
+//! You do not choose a tolerance. For each output element, the crate works out how much error
+//! rounding can cause, which is called the element's *budget*. A kernel that exceeds the budget
+//! fails, with a report on where it is wrong and, if possible, why.
 //!
 //! ```
 //! use tensor_parity::prelude::*;
@@ -19,6 +23,18 @@
 //!     HostTensor::from_f32(y, x.shape(), x.dtype())
 //! }
 //! ```
+//!
+//! # Where to start
+//!
+//! | To | See |
+//! |---|---|
+//! | Write a test and choose its options | [`parity_test`] |
+//! | Describe a computation and its inputs | [`Graph`], [`Expr`], [`Fill`] |
+//! | Test a Rust kernel | [`Inputs`], [`HostTensor`] |
+//! | Test a CUDA kernel | [`CudaLaunch`] |
+//! | Test a whole inference engine | [`Backend`] |
+//! | Set explicit tolerances | [`tolerance!`], [`assert_parity!`] |
+//! | Check outputs without the macro | [`Case`], [`Report`] |
 //!
 //! # Features
 //!
@@ -59,11 +75,13 @@ pub use trace::{Fill, Graph, GraphOutputs};
 pub use variants::{CudaLaunch, CudaScalar, Fused};
 pub use {approx, half};
 
-/// Expands a graph function into a test for each dtype, value and variant.
+/// Turns a function that builds a graph into tests: one for each combination of dtype, parameter
+/// value and variant.
 ///
-/// The function takes a [`&Graph`](Graph), returns [`Expr`]s, and stays callable. Each further
-/// parameter is marked `#[values(1, 33)]`, for a test per value, or `#[dim(1..=4097)]`, for a sweep
-/// of sizes inside each test. `#[ignore]`, `#[cfg]` and doc comments carry over.
+/// The function takes a [`&Graph`](Graph) and returns one or more [`Expr`]s. It can still be called
+/// as an ordinary function. Mark each further parameter either with `#[values(1, 33)]`, to get a
+/// test for each value, or with `#[dim(1..=4097)]`, to sweep over sizes within each test.
+/// `#[ignore]`, `#[cfg]` and doc comments are passed on to the tests.
 ///
 /// ```
 /// # use tensor_parity::prelude::*;
@@ -78,7 +96,8 @@ pub use {approx, half};
 #[doc = tensor_parity_macros::options_table!()]
 pub use tensor_parity_macros::parity_test;
 
-/// Makes a function an assertion of every test in its module and the modules below.
+/// Registers a function as an extra assertion for every test in its module and submodules. The
+/// function gets each [`Run`], and fails the test by returning an error.
 ///
 /// ```
 /// # use tensor_parity::prelude::*;
@@ -92,11 +111,13 @@ pub use tensor_parity_macros::parity_test;
 /// ```
 pub use tensor_parity_macros::parity_check;
 
-/// Sets options for the tests of a module and of the modules below it, for all dtypes or for one.
+/// Sets options for the tests in a module and its submodules, either for all dtypes or for one.
 ///
-/// The nearest setting wins: a kernel's, the attribute's, the module's, an outer module's. A numeric
-/// rule is taken whole from one place and never merged. An output goes by the rule of its own dtype,
-/// and a dtype with no rule gets the budget.
+/// The most specific setting wins. In order, that is the setting of a single kernel, of the test's
+/// attribute, of its module, and of an outer module. A numeric rule (such as `ulp`, `rtol` and
+/// `atol`) is taken from one of these places as a whole, and is never merged with another. Each
+/// output is checked by the rule for its own dtype, or by the rounding budget if that dtype has no
+/// rule.
 ///
 /// ```
 /// # use tensor_parity::prelude::*;
@@ -104,8 +125,9 @@ pub use tensor_parity_macros::parity_check;
 /// ```
 pub use tensor_parity_macros::tolerance;
 
-/// Makes a [`Rule`] from the options that [`tolerance!`] takes for all dtypes. The module's own
-/// settings and checks hold behind it.
+/// Makes a [`Rule`], for checking outputs with a [`Case`]. It takes the options that [`tolerance!`]
+/// takes for all dtypes. Options that it leaves out come from the enclosing module's `tolerance!`,
+/// and the module's [`parity_check`] functions apply too.
 ///
 /// ```
 /// # use tensor_parity::prelude::*;
@@ -114,12 +136,14 @@ pub use tensor_parity_macros::tolerance;
 /// ```
 pub use tensor_parity_macros::rule;
 
-/// Asserts that two slices, `Vec`s or [`HostTensor`]s agree, and else panics with the worst elements.
+/// Asserts that two slices, `Vec`s or [`HostTensor`]s agree. If they do not, it panics with a
+/// report of the worst elements. The actual values come first, and the expected values second.
 ///
-/// It takes `ulp`, `rtol`, `atol`, `nonfinite`, `signed_zero`, `flush_subnormals` and
-/// `allow_inconclusive`. With no graph there is no budget, so without a rule here or in a
-/// [`tolerance!`] the values must be equal. The expected ones may have a wider float type, and stand
-/// for the inputs under `no_new_nan`.
+/// It takes the options `ulp`, `rtol`, `atol`, `nonfinite`, `signed_zero`, `flush_subnormals` and
+/// `allow_inconclusive`. There is no graph to derive a rounding budget from, so the values must be
+/// equal unless a rule is given here or in a [`tolerance!`]. The expected values may have a wider
+/// float type than the actual ones. For `nonfinite = no_new_nan`, they take the place of the
+/// inputs.
 ///
 /// ```
 /// # use tensor_parity::prelude::*;
@@ -127,7 +151,7 @@ pub use tensor_parity_macros::rule;
 /// ```
 pub use tensor_parity_macros::assert_parity;
 
-/// A traced graph, for a [`Backend`] to walk.
+/// The nodes and operations of a recorded graph, for a [`Backend`] to walk.
 pub mod graph {
     pub use tensor_parity_kernels::graph::{Node, Program};
     pub use tensor_parity_kernels::ops::custom::Custom;

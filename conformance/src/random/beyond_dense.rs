@@ -1,4 +1,5 @@
-//! Steps with short integers, fp8, blocks, indices, orders, attention and gradients.
+//! Random steps with short integers, fp8, quantised blocks, indexing, sorting, attention and
+//! gradients.
 
 use super::draw::Distribution;
 use super::step::{MAX_ELEMENTS, RandomStep};
@@ -8,7 +9,7 @@ use tensor_parity::prelude::*;
 const INTEGERS: [DType; 4] = [DType::I8, DType::U8, DType::I32, DType::U32];
 const FP8: [DType; 2] = [DType::F8E4M3, DType::F8E5M2];
 
-/// A few operations on `x` in a row, as far as they have gradients.
+/// Applies a short random chain of operations with float results to `x`, for tests of gradients.
 pub fn chain(g: &Graph, seed: u64, x: Expr) -> Expr {
     RandomStep::new(g, RandomStream::new(seed, "chain"), &[x], format!("chain {seed}.")).chain(x)
 }
@@ -110,7 +111,8 @@ impl RandomStep<'_> {
                 let (lines, classes) = (&shape[..shape.len() - 1], x.dim(-1));
                 let (targets, rows) =
                     (self.sample(lines, Distribution::Indices(classes)), count(x) / classes);
-                // If all later axes have one size, the targets do not tell which of them has the classes.
+                // If all axes after the first have the same length, the shape of the targets does
+                // not tell which axis holds the classes.
                 if shape.len() > 2 && shape[1..].iter().all(|&size| size == classes) {
                     return x
                         .reshape([rows, classes])

@@ -1,4 +1,5 @@
-//! The fills of a random graph's inputs, which can also be written as source.
+//! The distributions of a random graph's inputs. Unlike a `Fill`, they can be printed as Rust
+//! source.
 
 use std::fmt;
 use tensor_parity::{DType, Fill};
@@ -10,7 +11,7 @@ pub(super) enum Distribution {
     Constant(f64),
     Indices(usize),
     Mask(f64),
-    /// Integers from all of a type's range.
+    /// Integers from the whole range of this dtype.
     Words(DType),
 }
 

@@ -1,7 +1,10 @@
 //! Random graphs over all operations.
 //!
-//! A graph is a list of seeds, one for each step. A step picks an operation and its operands from
-//! what earlier steps made, so any sublist is a graph too, and that is how a failure is shrunk.
+//! A graph is a list of seeds, one for each step. A step picks an operation, and takes its operands
+//! from the results of earlier steps or from new inputs. Any sublist is therefore a valid graph
+//! too, which is how a failing graph is shrunk.
+//!
+//! Lists of known failures name graphs by their seed, so the order of random draws must not change.
 
 mod beyond_dense;
 mod draw;
@@ -22,16 +25,20 @@ use tensor_parity::graph::Program;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Rule};
 
-/// Graphs from this seed on have every operation and type. Those before it keep to dense forward passes.
+/// Graphs from this seed on use every operation and dtype. Graphs with lower seeds have only dense
+/// forward passes.
 pub const BEYOND_DENSE: u64 = 1_000_000;
-/// Graphs from this seed on also have computed ties: filters, ranks, histograms and quantisers with their own scales.
+/// Graphs from this seed on also have steps that provoke ties (values so near a discontinuity that
+/// rounding may go either way): top-k filters, ranks, histograms and quantisers with computed
+/// scales.
 pub const WITH_TIES: u64 = 1_000_000_000;
-/// The steps of graph `seed` have the seeds from `seed` times this on.
+/// The limit on a graph's steps. Step `i` of graph `seed` has the seed `seed * MAX_STEPS + i`.
 const MAX_STEPS: u64 = 100;
-/// No smaller graph is tried after this long.
+/// The time limit for shrinking a graph.
 const SHRINKING_TIME: Duration = Duration::from_secs(120);
 
-/// The graphs that `PARITY_GRAPHS` names, or else this many, half of them of each kind.
+/// The seeds that `PARITY_GRAPHS` selects. If it is unset, there are `usual` seeds, half of them
+/// from 0 and half from [`BEYOND_DENSE`].
 pub fn seeds(usual: u64) -> Result<Vec<u64>, Error> {
     const MOST: u64 = 1_000_000;
     let Some(text) = std::env::var_os("PARITY_GRAPHS").filter(|text| !text.is_empty()) else {
@@ -58,21 +65,24 @@ pub fn seeds(usual: u64) -> Result<Vec<u64>, Error> {
     }
 }
 
+/// The recipe for a random graph, which may have been shrunk.
 #[derive(Clone)]
 pub struct RandomGraph {
     pub seed: u64,
     pub dtype: DType,
+    /// The seed of each step.
     steps: Vec<u64>,
-    /// The most that a new axis may be long.
+    /// The upper limit on the length of a new axis. Shrinking lowers it.
     largest: usize,
-    /// The position of the one output that is kept, if the others are not.
+    /// The position of the only output to keep, or `None` to keep all of them.
     only: Option<usize>,
 }
 
 impl RandomGraph {
+    /// The dtype for each seed modulo 5. `f32` is listed twice so that it is twice as common.
     pub const DTYPES: [DType; 5] = [DType::F32, DType::F16, DType::BF16, DType::F32, DType::F64];
 
-    /// Most graphs have up to 15 steps, and every tenth has 40 to 99.
+    /// The graph for a seed. Most graphs have up to 15 steps, and one in ten has 40 to 99.
     pub fn new(seed: u64) -> Self {
         let lengths = if seed / 5 % 10 == 9 { 40..MAX_STEPS as usize } else { 2..16 };
         let length = lengths.start + RandomStream::new(seed, "length").below(lengths.len());
@@ -86,7 +96,7 @@ impl RandomGraph {
         }
     }
 
-    /// The same without the steps that would make `is_allowed` false, unless that leaves none.
+    /// Drops the steps that would make `is_allowed` false. Returns `None` if no step is left.
     pub fn keeping(&self, is_allowed: impl Fn(&Program) -> bool) -> Option<Self> {
         if is_allowed(self.case().program()) {
             return Some(self.clone());
@@ -101,11 +111,12 @@ impl RandomGraph {
         (!kept.steps.is_empty()).then_some(kept)
     }
 
-    /// The outputs: the last step's result, and some earlier ones.
+    /// Builds the graph. Its outputs are the last step's result, and some earlier results.
     pub fn graph(&self, g: &Graph) -> Vec<Expr> {
         self.trace(g, &mut BTreeMap::new())
     }
 
+    /// Builds the graph, and records the distribution of each input in `draws`.
     fn trace(&self, g: &Graph, draws: &mut BTreeMap<String, Distribution>) -> Vec<Expr> {
         let (mut pool, mut outputs) = (vec![], vec![]);
         for (at, &seed) in self.steps.iter().enumerate() {
@@ -136,7 +147,8 @@ impl RandomGraph {
         Case::with_seed(self.dtype, self.seed, |g| self.graph(g))
     }
 
-    /// A graph in which eager overflows, or an integer does, has no one right answer, and so no verdict.
+    /// The verdict on a backend, or `None` if the eager reference or an integer overflows. Such a
+    /// graph has no single right answer.
     pub fn verdict(&self, backend: &dyn Backend, rule: &Rule) -> Option<Verdict> {
         let case = self.case();
         let is_in_range =
@@ -144,7 +156,8 @@ impl RandomGraph {
         is_in_range.then(|| verdict(&case, backend, rule))
     }
 
-    /// A graph with fewer steps, shorter axes and fewer outputs that still `fails`.
+    /// Shrinks the graph to fewer steps, shorter axes and fewer outputs, for as long as `fails`
+    /// stays true.
     pub fn shrunk(mut self, fails: impl Fn(&Self) -> bool) -> Self {
         let start = Instant::now();
         let fails = |other: &Self| start.elapsed() < SHRINKING_TIME && fails(other);
@@ -158,7 +171,8 @@ impl RandomGraph {
         single.find(fails).unwrap_or(self.clone())
     }
 
-    /// Drops long stretches first, and in the end single steps until none can go.
+    /// Drops long runs of steps first, then shorter ones, and finally single steps until no more
+    /// can be dropped.
     fn with_fewer_steps(mut self, fails: &dyn Fn(&Self) -> bool) -> Self {
         let mut stretch = self.steps.len().div_ceil(2);
         loop {
@@ -177,14 +191,15 @@ impl RandomGraph {
         }
     }
 
-    /// The source of a graph function that makes the same graph with the same inputs.
+    /// The Rust source of a graph function that builds this graph with the same inputs.
     pub fn function(&self) -> String {
         let mut draws = BTreeMap::new();
         let case = Case::with_seed(self.dtype, self.seed, |g| self.trace(g, &mut draws));
         source::function(&format!("graph_{}", self.seed), case.program(), &draws)
     }
 
-    /// That function as a test, with these options to say what it runs.
+    /// The Rust source of a test of this graph. `subject` holds the options that select what to
+    /// run.
     pub fn as_test(&self, subject: &str) -> String {
         format!(
             "#[parity_test(dtypes({}), seed = {}, {subject})]\n{}",

@@ -1,4 +1,4 @@
-//! A graph as the Rust function that makes it.
+//! Prints a graph as the Rust function that builds it.
 
 use super::draw::Distribution;
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use tensor_parity::graph::{
     AttentionForm, Binary, Bitwise, Composite, Node, Op, Program, Reduction, Unary, Window,
 };
 
-/// `draws` says how each input was drawn.
+/// The source of a graph function called `name`. `draws` has the distribution of each input.
 pub(super) fn function(
     name: &str,
     program: &Program,
@@ -19,6 +19,7 @@ pub(super) fn function(
             arguments(&nodes[id]).iter().for_each(|&operand| is_wanted[operand] = true);
         }
     }
+    // `words` holds the text by which later nodes refer to each node: a variable or a literal.
     let (mut words, mut body, mut count) = (vec![String::new(); nodes.len()], String::new(), 0);
     for (id, node) in nodes.iter().enumerate().filter(|&(id, _)| is_wanted[id]) {
         let operands = Vec::from_iter(arguments(node).iter().map(|&operand| &*words[operand]));
@@ -36,7 +37,8 @@ pub(super) fn function(
     format!("fn {name}(g: &Graph) -> Vec<Expr> {{\n{body}    vec![{outputs}]\n}}\n")
 }
 
-/// The operands that a node's method takes. A composite's first only spells it out.
+/// The operands that a node's `Expr` method takes. A composite's first operand is left out, since
+/// it is the result of the composite's decomposition into simpler operations.
 fn arguments(node: &Node) -> &[usize] {
     match node.op() {
         Op::Composite(Composite::Quantized(_)) => &[],
@@ -46,6 +48,7 @@ fn arguments(node: &Node) -> &[usize] {
     }
 }
 
+/// A Rust expression for a float.
 fn number(value: f64) -> String {
     match value {
         f64::INFINITY => "f64::INFINITY".into(),
@@ -55,6 +58,7 @@ fn number(value: f64) -> String {
     }
 }
 
+/// The Rust expression that builds `node`, given the text of each of its `arguments`.
 fn expression(
     program: &Program,
     node: &Node,
@@ -71,7 +75,7 @@ fn expression(
         format!("{x}.{method}({})", Vec::from_iter(all).join(", "))
     };
     let infix = |sign: &str| format!("{x} {sign} {}", rest[0]);
-    // A weight and a bias, of which those are among the operands that are present.
+    // The text of the optional weight and bias arguments. Only those that exist are operands.
     let optional = |[weight, bias]: [bool; 2]| {
         [(weight, rest.first()), (bias, rest.last())]
             .map(|(is_there, word)| word.filter(|_| is_there).map_or("None", |word| word))
@@ -162,8 +166,9 @@ fn expression(
     }
 }
 
+/// The Rust expression for an attention's options.
 fn attention(form: AttentionForm, mask: Option<&&str>) -> String {
-    // Any band of keys is a causal window that ends at its last.
+    // Any band of keys can be written as a causal window that ends at the band's last key.
     let parts = [
         form.most_offset.map(|last| format!(".causal().first_position({last})")),
         form.most_offset

@@ -1,10 +1,11 @@
-//! One step of a random graph: an operation, on what earlier steps made or on new inputs.
+//! One step of a random graph: an operation on the results of earlier steps or on new inputs.
 
 use super::draw::Distribution;
 use std::collections::BTreeMap;
 use tensor_parity::__suite::RandomStream;
 use tensor_parity::prelude::*;
 
+/// A result with more elements than this is not used as an operand of later steps.
 pub(super) const MAX_ELEMENTS: usize = 6000;
 const SIZES: [usize; 16] = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 70];
 const DTYPES: [DType; 6] =
@@ -13,11 +14,13 @@ const DTYPES: [DType; 6] =
 pub(super) struct RandomStep<'a> {
     pub g: &'a Graph,
     pub random: RandomStream,
+    /// The results of earlier steps.
     pub pool: &'a [Expr],
+    /// The name of the latest input. It grows by an `x` for each input, to keep names unique.
     pub name: String,
-    /// The most that a new axis may be long.
+    /// The upper limit on the length of a new axis.
     pub largest: usize,
-    /// How each input that it has made was drawn, by name.
+    /// The distribution of each input that this step has created, by name.
     pub draws: BTreeMap<String, Distribution>,
 }
 
@@ -38,6 +41,7 @@ impl<'a> RandomStep<'a> {
         choices[self.below(choices.len())]
     }
 
+    /// A random length for a new axis, which is occasionally 0.
     pub fn size(&mut self) -> usize {
         if self.chance(60) { 0 } else { self.pick(&SIZES).min(self.largest) }
     }
@@ -59,7 +63,8 @@ impl<'a> RandomStep<'a> {
         self.sample(shape, draw)
     }
 
-    /// Mostly a recent result, so that graphs grow deep, and sometimes an old one or a new input.
+    /// Picks an operand: usually the latest result, so that graphs grow deep, and sometimes an
+    /// older one or a new input.
     pub fn operand(&mut self) -> Expr {
         let pool = self.pool;
         match pool {
@@ -76,7 +81,8 @@ impl<'a> RandomStep<'a> {
         }
     }
 
-    /// Something that broadcasts against `x`: an earlier result if one does.
+    /// Picks a second operand that broadcasts against `x`: usually an earlier result if one fits,
+    /// and otherwise a new input.
     fn partner(&mut self, x: Expr) -> Expr {
         let shape = x.shape();
         let fits = |other: &Expr| {
@@ -101,12 +107,13 @@ impl<'a> RandomStep<'a> {
         self.pick(&[0.0, 0.5, 1.0, 2.0, -1.0, 0.1, -0.3, 3.0, 7.7])
     }
 
-    /// `x` with at least one axis, and one of those.
+    /// Picks a random axis of `x`. Also returns `x`, with an axis added if it had none.
     pub fn axis_of(&mut self, x: Expr) -> (Expr, isize) {
         let x = if x.shape().is_empty() { x.unsqueeze(0) } else { x };
         (x, if self.chance(2) { -1 } else { self.below(x.shape().len()) as isize })
     }
 
+    /// Applies a random dense operation to `x`.
     pub fn operation(&mut self, x: Expr) -> Expr {
         let (with_axis, axis) = self.axis_of(x);
         match self.below(20) {
@@ -184,6 +191,7 @@ impl<'a> RandomStep<'a> {
         }
     }
 
+    /// Applies a reduction, a scan, a softmax or a norm.
     fn along(&mut self, x: Expr, axis: isize) -> Expr {
         let last = [x.dim(-1)];
         let kept = match self.below(13) {

@@ -1,4 +1,5 @@
-//! Steps that compare computed values with their own copies, or round them to few levels.
+//! Random steps that provoke ties: values so near a discontinuity that rounding may go either way.
+//! They compare computed values with copies of themselves, or round them to a few levels.
 
 use super::step::{MAX_ELEMENTS, RandomStep};
 use tensor_parity::prelude::*;

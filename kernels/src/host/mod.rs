@@ -1,4 +1,4 @@
-//! What hot loops need of the machine: memory, vector instructions and threads.
+//! Support for hot loops on the host: large allocations, vector instructions and threads.
 
 pub(crate) mod pages;
 pub(crate) mod pool;

@@ -1,16 +1,18 @@
-//! Room for large arrays. Faulting in fresh 4 KiB pages takes longer than the arithmetic that fills them.
+//! Allocation of large arrays on huge pages. With 4 KiB pages, the page faults on first use take
+//! longer than the arithmetic that fills the array.
 
-/// An empty vector with this capacity. A large one asks Linux for huge pages.
+/// An empty vector with this capacity. On Linux, a large vector is backed by huge pages.
 pub(crate) fn with_capacity<T>(capacity: usize) -> Vec<T> {
     advised(Vec::with_capacity(capacity))
 }
 
-/// As [`with_capacity`], filled with zeros. Fresh pages are not touched, since they hold zeros already.
+/// A vector of `len` zeros, allocated as in [`with_capacity`]. New pages are not touched, since the
+/// system hands them out zeroed.
 pub(crate) fn zeros<T: Clone + Default>(len: usize) -> Vec<T> {
     advised(vec![T::default(); len])
 }
 
-/// As [`with_capacity`], filled with a copy.
+/// A copy of `elements`, allocated with [`with_capacity`].
 pub(crate) fn copied<T: Copy>(elements: &[T]) -> Vec<T> {
     let mut copy = with_capacity(elements.len());
     copy.extend_from_slice(elements);
@@ -22,7 +24,7 @@ fn advised<T>(mut vector: Vec<T>) -> Vec<T> {
     vector
 }
 
-/// Asks for huge pages behind an allocation.
+/// Asks the system to use huge pages for the aligned 2 MiB ranges within an allocation.
 #[cfg(target_os = "linux")]
 pub(crate) fn advise(address: *mut u8, bytes: usize) {
     const HUGE_PAGE: usize = 2 << 20;
@@ -31,7 +33,7 @@ pub(crate) fn advise(address: *mut u8, bytes: usize) {
         (address.addr() + bytes) / HUGE_PAGE * HUGE_PAGE,
     );
     if start < end {
-        // SAFETY: this advice changes no contents.
+        // SAFETY: `MADV_HUGEPAGE` does not change the contents of memory.
         unsafe { libc::madvise(address.with_addr(start).cast(), end - start, libc::MADV_HUGEPAGE) };
     }
 }

@@ -1,13 +1,14 @@
-//! A thread pool whose callers never wait for a worker that has not started.
+//! A thread pool whose callers never wait for a helper thread that has not started on their work.
 //!
-//! Tests run side by side, so the machine is usually busy and a worker may not get a core for
+//! Tests run side by side, so the machine is usually busy and a helper may not get a core for
 //! milliseconds. Work is therefore only offered: the caller starts on it at once, and afterwards
-//! withdraws the offers that no worker has taken.
+//! withdraws the offers that no helper has taken.
 //!
 //! rayon's scopes cannot do that, since they wait until every spawned job has run. With
 //! `rayon_core::ThreadPool::in_place_scope` in place of this pool, the six standard workloads of
 //! `cargo bench --bench workloads` took 1.9 times as long beside a busy process on each of two
-//! cores (the median of seven pairs of runs, from 1.2 to 3.1). On an idle machine the two were level.
+//! cores (the median of seven pairs of runs, from 1.2 to 3.1). On an idle machine the two were
+//! equally fast.
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -16,38 +17,43 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-/// How long a helper looks out for more work before it sleeps. Waking it takes about as long.
+/// How long an idle helper polls for work before it sleeps. Waking a thread takes about as long.
 const WAKEFUL: Duration = Duration::from_micros(50);
 
 type Work<'a> = dyn Fn() + Sync + 'a;
 
+/// One call of [`on_threads`], shared between the caller and the helpers.
 struct Job {
-    /// A helper holds the read lock while it works. The caller takes the work away before it returns.
+    /// A thread holds the read lock while it runs the closure. The caller sets this to `None`
+    /// before it returns, and so waits only for helpers that have already started.
     work: RwLock<Option<&'static Work<'static>>>,
+    /// The first panic on any of the threads, which the caller resumes.
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// Each is for one helper.
+/// The queue of jobs on offer. A job has one entry for each helper that may join it.
 static OFFERS: Mutex<VecDeque<Arc<Job>>> = Mutex::new(VecDeque::new());
 static OFFERED: Condvar = Condvar::new();
-/// A hint that needs no lock.
+/// True if `OFFERS` is not empty. Idle helpers poll this flag instead of taking the lock.
 static HAS_OFFERS: AtomicBool = AtomicBool::new(false);
 static HAS_HELPERS: AtomicBool = AtomicBool::new(true);
 
-/// For a forked process, which has none of the threads.
+/// Makes callers do all work on their own thread. A forked process must call this, since it does
+/// not inherit the helper threads.
 #[cfg(unix)]
 pub(crate) fn do_without_helpers() {
     HAS_HELPERS.store(false, Relaxed);
 }
 
-/// Runs `work` on the caller's thread, and on up to `threads - 1` others that are free meanwhile.
+/// Calls `work` on the caller's thread, and on up to `threads - 1` helpers that become free before
+/// that call returns. Any number of calls may happen, so `work` must take its tasks from a queue.
 pub(super) fn on_threads(threads: usize, work: &Work<'_>) {
     if threads <= 1 || !HAS_HELPERS.load(Relaxed) {
         return work();
     }
     start_helpers();
-    // SAFETY: helpers use the reference only under the read lock, and it is taken away under the write lock below.
-    // Nothing between here and there unwinds.
+    // SAFETY: helpers use the reference only under the read lock, and it is removed under the write
+    // lock below, before `work` goes out of scope. Nothing in between unwinds.
     let lent = unsafe { std::mem::transmute::<&Work<'_>, &'static Work<'static>>(work) };
     let job = Arc::new(Job { work: RwLock::new(Some(lent)), panic: Mutex::new(None) });
     change_offers(|offers| offers.extend((1..threads).map(|_| Arc::clone(&job))));
@@ -69,6 +75,7 @@ pub(super) fn spin(limit: Duration, is_ready: impl Fn() -> bool) {
 }
 
 impl Job {
+    /// Runs the closure on this thread, unless the caller has already withdrawn it.
     fn join_in(&self) {
         if let Ok(work) = self.work.try_read()
             && let Some(work) = *work
@@ -84,12 +91,13 @@ fn start_helpers() {
     STARTED.call_once(|| {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         for helper in 1..cores.max(2) {
-            // Without a helper, callers do all of their work.
+            // A failure to spawn is harmless, since callers then do the work themselves.
             _ = std::thread::Builder::new().name(format!("parity-{helper}")).spawn(help);
         }
     });
 }
 
+/// The main loop of a helper thread.
 fn help() {
     loop {
         spin(WAKEFUL, || HAS_OFFERS.load(Relaxed));
@@ -100,6 +108,7 @@ fn help() {
     }
 }
 
+/// Modifies the queue and keeps `HAS_OFFERS` up to date.
 fn change_offers<T>(change: impl FnOnce(&mut VecDeque<Arc<Job>>) -> T) -> T {
     let mut offers = lock(&OFFERS);
     let result = change(&mut offers);

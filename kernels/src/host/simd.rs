@@ -1,7 +1,9 @@
-//! Building a hot loop a second time, for wider vectors than every processor has.
+//! Vectorisation of hot loops, with the instruction set chosen at run time.
 
-/// Runs `work` with AVX2 if the processor has it. That reaches only what is inlined into `work`, which
-/// must itself be `#[inline(always)]`. Rust never contracts or reorders, so the results are the same.
+/// Runs `work` compiled for AVX2 if the processor has it, and for the baseline otherwise.
+///
+/// Only code that is inlined here is compiled for AVX2, so `work` must be `#[inline(always)]`. Rust
+/// never fuses or reorders floating-point operations, so both versions give the same results.
 #[inline(always)]
 pub(crate) fn widest<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]

@@ -1,12 +1,13 @@
-//! Sharing work out among threads.
+//! Parallel loops on top of the thread pool.
 
 use super::pool::{on_threads, spin};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-/// A piece that takes longer is likely on a thread that has lost its core. Yielding any sooner would give
-/// a whole time slice to another process, for a wait of microseconds.
+/// How long a thread spins at the end of a phase before it starts to yield. A piece that takes
+/// longer is probably on a thread that has been preempted. Yielding sooner would give up a whole
+/// time slice for a wait of microseconds.
 const PATIENCE: Duration = Duration::from_micros(300);
 
 /// Hands out `0..count`, each number to whichever thread asks first.
@@ -26,11 +27,12 @@ impl WorkQueue {
     }
 }
 
-/// Runs the pieces of each phase in any order, and a phase only after the one before it.
+/// Runs phases one after another, and the pieces of each phase in parallel. `pieces` has the number
+/// of pieces in each phase.
 ///
-/// `worker` makes the function that a thread calls with each `(phase, piece)` that it takes; that
-/// must not panic. Threads stay awake between phases, since waking one costs more than a small
-/// kernel does.
+/// Each thread calls `worker` once, and then calls the returned function with each `(phase, piece)`
+/// that it takes. That function must not panic. Threads stay awake between phases, since waking one
+/// costs more than a small kernel does.
 pub(crate) fn in_phases<F: FnMut(usize, usize)>(
     threads: usize,
     pieces: &[usize],
@@ -55,7 +57,7 @@ pub(crate) fn in_phases<F: FnMut(usize, usize)>(
     });
 }
 
-/// The results of `work` for `0..count`, in order.
+/// Calls `work` in parallel for each of `0..count`, and returns the results in order.
 pub(crate) fn map<T: Send + Sync>(
     threads: usize,
     count: usize,
@@ -71,7 +73,7 @@ pub(crate) fn map<T: Send + Sync>(
     results.into_iter().map(|result| result.into_inner().expect("each was taken")).collect()
 }
 
-/// The results of `work` for each of `tasks`, in order.
+/// Calls `work` in parallel for each of `tasks`, and returns the results in order.
 pub(crate) fn map_owned<T: Send, R: Send + Sync>(
     threads: usize,
     tasks: Vec<T>,

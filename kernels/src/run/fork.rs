@@ -1,12 +1,14 @@
-//! Running a function in a copy of this process, so that its crash or hang ends nothing else.
+//! Runs a function in a forked process, so that a crash or a hang fails only that run. This
+//! implements the `isolate` option.
 //!
-//! A copy has only the thread that made it. So no other thread may be at work then, or it could leave a lock held.
+//! The child inherits only the thread that forked. No other thread may be running at that moment,
+//! since a lock that it held would stay locked in the child.
 
 use crate::Result;
 use crate::tensor::fenced::GuardedEnd;
 use std::time::Duration;
 
-/// The bytes that `work` gives, with its buffers fenced on one side. An error calls it `who`.
+/// Always fails, since forking needs Unix.
 #[cfg(not(unix))]
 pub fn run(_: &str, _: GuardedEnd, _: Duration, _: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
     crate::bail!("`isolate` needs Unix; on Windows, use WSL")
@@ -28,16 +30,21 @@ mod unix {
     use std::process::ExitStatus;
     use std::sync::{Mutex, OnceLock};
 
-    /// What the copy writes first: that its work is done, or that it has crashed, and whether through its memory.
+    /// The first byte of the child's reply: the work finished, it crashed, or it crashed on a
+    /// memory error.
     const DONE: u8 = b'd';
     const CRASH: u8 = b'c';
     const MEMORY_FAULT: u8 = b'm';
 
+    /// The temporary file that the child writes its reply to. The signal handler needs it too.
     static REPLY: OnceLock<File> = OnceLock::new();
-    /// The latest panic's message. One that cannot unwind ends in an abort.
+    /// The latest panic message. A panic that cannot unwind aborts, and the handler then reports
+    /// this.
     static PANIC: Mutex<String> = Mutex::new(String::new());
 
-    /// The bytes that `work` gives, with its buffers fenced on one side. An error calls it `who`.
+    /// Runs `work` in a forked process, and returns the bytes that it produces. Its input and
+    /// output buffers have a guard page at the end `side`. Error messages refer to the code as
+    /// `who`.
     pub fn run(
         who: &str,
         side: GuardedEnd,
@@ -59,6 +66,7 @@ mod unix {
         }
     }
 
+    /// Forks, runs `work` in the child, and returns the child's exit status and reply.
     fn in_copy(
         side: GuardedEnd,
         timeout: Duration,
@@ -66,7 +74,8 @@ mod unix {
     ) -> io::Result<(ExitStatus, Vec<u8>)> {
         let mut file = tempfile::tempfile()?;
         io::stdout().flush()?;
-        // SAFETY: by this module's rule no other thread holds a lock. The copy never returns from here.
+        // SAFETY: this module requires that no other thread is running, so none holds a lock. The
+        // child never returns from this function.
         let copy = unsafe { libc::fork() };
         if copy == 0 {
             let mut file = REPLY.get_or_init(|| file);
@@ -77,11 +86,11 @@ mod unix {
             let is_done = reply
                 .is_ok_and(|reply| file.write_all(&[DONE]).and(file.write_all(&reply)).is_ok());
             _ = io::stdout().flush();
-            // SAFETY: it takes no pointers.
+            // SAFETY: `_exit` takes no pointers.
             unsafe { libc::_exit((!is_done).into()) };
         }
         let (mut status, mut reply) = (0, vec![]);
-        // SAFETY: the pointer is valid.
+        // SAFETY: the pointer to `status` is valid.
         while copy < 0 || unsafe { libc::waitpid(copy, &mut status, 0) } < 0 {
             let error = io::Error::last_os_error();
             if copy < 0 || error.kind() != io::ErrorKind::Interrupted {
@@ -93,16 +102,17 @@ mod unix {
         Ok((ExitStatus::from_raw(status), reply))
     }
 
+    /// Installs the child's signal handlers, and sets an alarm that kills it after `timeout`.
     fn catch_crashes(timeout: Duration) {
-        /// Naming the functions of a backtrace takes far more than a usual stack for signals has.
+        /// Symbolising a backtrace needs far more stack than signal handlers usually have.
         const STACK_BYTES: usize = 1 << 20;
         let previous = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |info| {
             _ = PANIC.lock().map(|mut latest| *latest = info.to_string());
             previous(info);
         }));
-        // SAFETY: zeros are a valid value of both structs, the stack is never freed, and the handler has the
-        // signature that `SA_SIGINFO` asks for.
+        // SAFETY: all zeros are a valid value of both structs, the stack is never freed, and the
+        // handler has the signature that `SA_SIGINFO` requires.
         unsafe {
             let mut stack: libc::stack_t = std::mem::zeroed();
             (stack.ss_sp, stack.ss_size) =
@@ -118,10 +128,12 @@ mod unix {
         }
     }
 
-    /// Much of this is not safe in a handler. But the process is lost anyway, and each part of the reply is
-    /// written before the next is tried.
+    /// Describes the crash in the reply, and exits.
+    ///
+    /// Much of this is not async-signal-safe. But the process is lost anyway, and each part of the
+    /// reply is written before the next is attempted.
     extern "C" fn on_crash(signal: c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
-        /// How long the rest may take, in case it waits for a lock that the crash left held.
+        /// The time limit for this handler, in case it waits for a lock that the crash left held.
         const SECONDS: u32 = 10;
         let Some(mut file) = REPLY.get() else { return };
         // SAFETY: the system passes a valid pointer.
@@ -130,7 +142,7 @@ mod unix {
         let panic = panic.as_deref().map_or("", String::as_str);
         let (kind, what) = match signal {
             SIGSEGV | SIGBUS => (MEMORY_FAULT, "crashed with a segmentation fault"),
-            // A build with debug assertions checks `get_unchecked` and its kin.
+            // With debug assertions, `get_unchecked` and similar functions abort on misuse.
             SIGABRT if panic.contains("unsafe precondition") => {
                 (MEMORY_FAULT, "broke a rule of unsafe code")
             }
@@ -148,11 +160,12 @@ mod unix {
         if signal == SIGABRT && !panic.is_empty() {
             _ = write!(file, "\n{panic}");
         }
-        // SAFETY: it takes no pointers.
+        // SAFETY: `_exit` takes no pointers.
         unsafe { libc::_exit(1) }
     }
 
-    /// The innermost line of a backtrace that is neither in a standard library nor in this file.
+    /// The innermost source location in a backtrace that is neither in the standard library nor in
+    /// this file.
     fn users_place(backtrace: &str) -> Option<&str> {
         let is_users = |place: &&str| {
             place.contains(".rs:")

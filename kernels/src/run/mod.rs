@@ -1,5 +1,5 @@
-//! Running compiled code: on the CPU, on a device and in the emulator, with the compilers, the cache and the
-//! child processes that this takes.
+//! Builds and runs kernel source on the CPU, on a GPU and in the CUDA emulator. The compilers, the
+//! cache of built kernels and the handling of child processes are here too.
 
 mod cache;
 pub mod cpu;

@@ -1,4 +1,4 @@
-//! Running another program, with a limit on its time.
+//! Runs child processes with a time limit, and collects their output.
 
 use std::io::{self, Read, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -6,33 +6,36 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-/// The pause between two looks at a program starts short, for one that ends at once, and doubles.
+/// The first and the longest pause between polls of a child. The pause starts short, for programs
+/// that exit at once, and then doubles.
 const PAUSES: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)];
 
-/// How long to wait for the last output of a program that has ended, since its children may keep its pipes
-/// open. A tool's output is its result, so that is given far longer than a log is.
+/// How long to wait for the rest of a tool's output after it has exited. There has to be a limit,
+/// since its children may keep the pipes open. It is long because the output is the tool's result.
 const WAIT_FOR_RESULT: Duration = Duration::from_secs(5);
+/// The same limit for an engine or a program that timed out, whose output is only a log.
 const WAIT_FOR_LOG: Duration = Duration::from_millis(200);
 
-/// What kind of program it is.
+/// The kind of program, which decides how its output is collected and how it is stopped.
 #[derive(Clone, Copy, PartialEq)]
 enum ProcessRole {
-    /// A compiler, or a runner of ours. Its standard error is kept apart.
+    /// A compiler, or one of this project's own programs. Its standard error is collected
+    /// separately.
     Tool,
-    /// An outside engine. All that it prints counts as standard output, in order. It may be a script around the
-    /// real thing, so it gets a process group of its own, which is stopped as a whole.
+    /// An external engine. Its standard error is merged into its standard output, in order. It may
+    /// be a wrapper script, so it gets its own process group, which is killed as a whole.
     Engine,
 }
 
-/// How a wait for a program ended. It is shown as what follows the program's name.
+/// How a wait for a program ended. It displays as a phrase that follows the program's name.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum ProcessStatus {
-    /// The program ended.
+    /// The program exited.
     Exited(ExitStatus),
-    /// It was stopped after this time.
+    /// The program was stopped because it exceeded this time limit.
     TimedOut(Duration),
-    /// It printed what was waited for, and runs on.
+    /// The program printed the answer that was waited for. It may still be running.
     Answered,
 }
 
@@ -60,7 +63,7 @@ impl fmt::Display for ProcessStatus {
 /// How a wait ended, and what the program printed meanwhile.
 #[non_exhaustive]
 pub struct ProcessOutput {
-    /// Why it ended.
+    /// Why the wait ended.
     pub status: ProcessStatus,
     /// The standard output.
     pub stdout: Vec<u8>,
@@ -69,13 +72,15 @@ pub struct ProcessOutput {
 }
 
 impl ProcessOutput {
-    /// What went wrong with a tool, to follow its name.
+    /// Describes a failure, as a phrase that follows the program's name: the status, and the first
+    /// 30 lines of standard error.
     pub fn describe(&self) -> String {
         const MAX_LINES: usize = 30;
         self.with_lines(MAX_LINES)
     }
 
-    /// The same with all that it printed, for a caller that picks from that.
+    /// Works like [`describe`](Self::describe), but with all of standard error, for callers that
+    /// parse it.
     pub(crate) fn describe_fully(&self) -> String {
         self.with_lines(usize::MAX)
     }
@@ -87,7 +92,7 @@ impl ProcessOutput {
     }
 }
 
-/// Runs a tool, such as a compiler, to its end with `input` on its standard input.
+/// Runs a tool, such as a compiler, to completion with `input` on its standard input.
 pub fn run(command: Command, input: &[u8], timeout: Duration) -> io::Result<ProcessOutput> {
     let process = Process::start_as(ProcessRole::Tool, command)?;
     process.send(input);
@@ -97,21 +102,24 @@ pub fn run(command: Command, input: &[u8], timeout: Duration) -> io::Result<Proc
 /// The number of a stream, 0 for standard output and 1 for standard error, and some bytes of it.
 type OutputChunk = (usize, Vec<u8>);
 
-/// An engine that runs as a child process. Dropping this stops it, and any processes that it started.
+/// An engine that runs as a child process. Dropping this value kills the engine and any processes
+/// that it started.
 pub struct Process {
     child: Child,
     role: ProcessRole,
+    /// Feeds the thread that writes to standard input. Dropping it closes that pipe.
     input: Option<Sender<Vec<u8>>>,
     output: Receiver<OutputChunk>,
 }
 
 impl Process {
-    /// Starts the program. Its standard output and standard error are collected together, in order.
+    /// Starts the program. Its standard error is merged into its standard output, in order.
     pub fn start(command: Command) -> io::Result<Self> {
         Self::start_as(ProcessRole::Engine, command)
     }
 
-    /// The threads that serve the pipes are never joined, since grandchildren may keep the pipes open.
+    /// Starts the program, and the threads that serve its pipes. Those threads are never joined,
+    /// since the program's own children may keep the pipes open.
     fn start_as(role: ProcessRole, mut command: Command) -> io::Result<Self> {
         let (pieces, output) = mpsc::channel();
         let stdout = pipe_to(0, pieces.clone())?;
@@ -128,19 +136,21 @@ impl Process {
         Ok(Self { child, role, input: Some(input), output })
     }
 
-    /// Writes to its standard input. If it has ended, the next wait shows that.
+    /// Writes to the program's standard input. If the program has exited, the next wait reports
+    /// that.
     pub fn send(&self, bytes: &[u8]) {
         if let Some(input) = &self.input {
             _ = input.send(bytes.to_vec());
         }
     }
 
-    /// Whether it has yet to end.
+    /// Returns true if the program has not exited yet.
     pub fn is_running(&mut self) -> bool {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// Waits until it ends, or its new standard output `has_answer`, or its time is up.
+    /// Waits until the program exits, `timeout` runs out, or `has_answer` returns true for the
+    /// standard output that has arrived since the previous wait.
     pub fn wait(
         &mut self,
         timeout: Duration,
@@ -178,7 +188,8 @@ impl Process {
         self.wait(timeout, |_| false)
     }
 
-    /// Adds what arrives until the pipes close or `patience` runs out, and returns whether anything did.
+    /// Appends output to `printed` until the pipes close or `limit` runs out. Returns true if there
+    /// was any.
     fn gather(&self, printed: &mut [Vec<u8>; 2], patience: Duration) -> bool {
         let (start, mut has_news) = (Instant::now(), false);
         while let Ok((stream, bytes)) =
@@ -186,7 +197,7 @@ impl Process {
         {
             printed[stream].extend(bytes);
             has_news = true;
-            // A program that prints without end must still run out of time.
+            // Without this, a program that prints endlessly would never time out.
             if start.elapsed() > patience + WAIT_FOR_LOG {
                 break;
             }
@@ -197,7 +208,8 @@ impl Process {
     fn stop(&mut self) -> io::Result<()> {
         #[cfg(unix)]
         if self.role == ProcessRole::Engine && self.is_running() {
-            // SAFETY: it takes no pointers. The child has not been reaped, so the group is still its own.
+            // SAFETY: `killpg` takes no pointers. The child has not been reaped, so its id still
+            // names its own process group.
             unsafe { libc::killpg(self.child.id() as libc::pid_t, libc::SIGKILL) };
         }
         self.child.kill()?;
@@ -211,7 +223,8 @@ impl Drop for Process {
     }
 }
 
-/// A pipe whose bytes are sent on as pieces of `stream`. It is read for as long as anything can write to it.
+/// Creates a pipe, and a thread that forwards its bytes as chunks of `stream` until every writer
+/// has closed it.
 fn pipe_to(stream: usize, pieces: Sender<OutputChunk>) -> io::Result<io::PipeWriter> {
     const PIPE_CAPACITY: usize = 1 << 16;
     let (mut reader, writer) = io::pipe()?;

@@ -1,10 +1,11 @@
-//! The marker: a sentinel value that fills memory which a kernel has yet to write. In a float type
-//! it is a NaN with a payload that no arithmetic produces.
+//! The sentinel value that fills a buffer before a kernel runs, so that elements which the kernel
+//! never wrote can be found. In a float type it is a NaN with a payload that no arithmetic
+//! produces.
 
 use super::{dtype, raw, shape};
 use crate::{DType, Error, HostTensor, Result};
 
-/// The bytes of one element that holds the marker, if `dtype` has one.
+/// The bytes of the sentinel value of `dtype`, if it has one.
 fn element(dtype: DType) -> Option<Vec<u8>> {
     let mut bytes = dtype::facts(dtype).sentinel?.to_le_bytes()[..dtype.size()].to_vec();
     if cfg!(target_endian = "big") {
@@ -13,8 +14,8 @@ fn element(dtype: DType) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// The bytes of one unwritten element. A type without a marker gets its highest bits set, which is at least
-/// an unusual value.
+/// The bytes that one unwritten element holds. A dtype without a sentinel gets `0xf5` in every
+/// byte, which is at least an unusual value.
 pub(crate) fn unwritten(dtype: DType) -> Vec<u8> {
     element(dtype).unwrap_or_else(|| vec![0xf5; dtype.size()])
 }
@@ -30,19 +31,20 @@ pub fn tensor(shape: &[usize], dtype: DType) -> HostTensor {
     raw::from_bytes(&bytes(dtype, shape::count(shape)), shape, dtype)
 }
 
+/// The positions of the elements in `bytes` that hold the sentinel.
 fn find(bytes: &[u8], dtype: DType) -> impl Iterator<Item = usize> {
     let marker = element(dtype);
     let elements = bytes.chunks(dtype.size()).enumerate();
     elements.filter(move |(_, bytes)| Some(*bytes) == marker.as_deref()).map(|(flat, _)| flat)
 }
 
-/// The row-major positions at which a tensor holds the marker.
+/// The row-major positions at which a tensor holds the sentinel.
 pub fn positions(tensor: &HostTensor) -> Vec<usize> {
     find(raw::bytes(&raw::dense(tensor)), tensor.dtype()).collect()
 }
 
-/// Fails if the raw bytes of the `bool` buffer `name` hold the marker. This has to be checked before
-/// they become a tensor, which can only hold 0 and 1.
+/// Fails if `dtype` is `bool` and the buffer `name` still holds the sentinel. The raw bytes have to
+/// be checked, since converting them to a tensor turns every byte into 0 or 1.
 pub(crate) fn check_masks(bytes: &[u8], dtype: DType, name: &str) -> Result<()> {
     if dtype == DType::Bool
         && let Some(flat) = find(bytes, dtype).next()

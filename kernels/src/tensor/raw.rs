@@ -1,5 +1,5 @@
-//! Access to a tensor's bytes and layout. These are functions, not methods, so that they stay out
-//! of the public `HostTensor`.
+//! Low-level access to a tensor's bytes and layout. These are free functions so that they do not
+//! become methods of the public `HostTensor`.
 
 use super::{AlignedBytes, Element, HostTensor, TensorStorage, shape, with_element};
 use crate::DType;
@@ -19,7 +19,8 @@ pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> HostTensor {
     HostTensor::row_major(TensorStorage::copy(bytes), shape, dtype)
 }
 
-/// Works like [`from_bytes`], but shares the memory. Masks are still copied, since not every byte is a `bool`.
+/// Works like [`from_bytes`], but shares the memory. A `bool` tensor is still copied, since not
+/// every byte is a valid `bool`.
 pub(crate) fn from_block(block: &Arc<AlignedBytes>, shape: &[usize], dtype: DType) -> HostTensor {
     if dtype == DType::Bool {
         return from_bytes(block.bytes(), shape, dtype);
@@ -27,7 +28,7 @@ pub(crate) fn from_block(block: &Arc<AlignedBytes>, shape: &[usize], dtype: DTyp
     HostTensor::row_major(TensorStorage::share(Arc::clone(block)), shape, dtype)
 }
 
-/// All the memory behind a tensor. For a strided tensor that includes the gaps between its elements.
+/// All the memory behind a tensor, including any gaps between the elements of a strided tensor.
 pub fn bytes(tensor: &HostTensor) -> &[u8] {
     tensor.storage.bytes()
 }
@@ -45,7 +46,8 @@ pub fn aligned(tensor: &HostTensor) -> HostTensor {
     from_bytes(bytes(&dense(tensor)), &tensor.shape, tensor.dtype)
 }
 
-/// A view of a tensor's storage with another shape, strides and offset. Both count elements.
+/// A view of a tensor's storage with another shape, strides and offset. The strides and the offset
+/// count elements, not bytes.
 ///
 /// # Panics
 /// If the layout reaches beyond the storage.
@@ -57,7 +59,7 @@ pub fn view(tensor: &HostTensor, shape: &[usize], strides: &[usize], offset: usi
     HostTensor { shape: shape.to_vec(), strides: strides.to_vec(), offset, ..tensor.clone() }
 }
 
-/// A tensor's values in row-major order, under another shape.
+/// A tensor with the same values in row-major order, and another shape.
 pub fn reshape(tensor: &HostTensor, shape: &[usize]) -> HostTensor {
     view(&dense(tensor), shape, &shape::strides(shape), 0)
 }
@@ -68,7 +70,7 @@ pub fn element(tensor: &HostTensor, flat: usize) -> f64 {
     with_element!(tensor.dtype, T => Element::to_f64(tensor.storage::<T>()[at]))
 }
 
-/// Fills `into` with a contiguous tensor's elements from `start` on.
+/// Fills `into` with the elements of a contiguous tensor, beginning at position `start`.
 pub(crate) fn read(tensor: &HostTensor, start: usize, into: &mut [f64]) {
     let range = start..start + into.len();
     match tensor.dtype {
@@ -89,7 +91,7 @@ pub(crate) fn widened(tensor: &HostTensor, threads: usize) -> Vec<f64> {
     values
 }
 
-/// The slices along axis 0 in another order. A slice may be taken more than once.
+/// Selects the slices along axis 0 that `order` lists. A slice may be listed more than once.
 pub fn take_samples(tensor: &HostTensor, order: &[usize]) -> HostTensor {
     let shape = shape::with_size(&tensor.shape, 0, order.len());
     with_element!(tensor.dtype, T => {

@@ -12,23 +12,24 @@ use std::fmt::Display;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::budget::measure::conversion::{damage, lowest_alike};
 
-/// The most layers that a row lists by name.
+/// The most layers that one row of the report lists by name.
 const LISTED: usize = 12;
 
 impl LayerCheck {
-    /// Returns true if the test has failed already, so that a slow search for the cause is
-    /// worthwhile. Otherwise only the recorded ratios are used.
+    /// Returns true if the test has already failed, so that a slow search for the cause is
+    /// worthwhile. If it returns false, only the ratios given to [`record`](Self::record) are used.
     pub fn is_diagnosis(&self) -> bool {
         self.is_diagnosis
     }
 
-    /// The 16-bit type that the test's option `precision` says the model was converted to.
+    /// The 16-bit type that the model was converted to, according to the test's `precision` option.
     pub fn precision(&self) -> Option<DType> {
         self.criteria.contract().precision
     }
 
-    /// For each of the engine's outputs of a layer, its error divided by its budget. A ratio above
-    /// 1 is more than rounding explains, and a misplaced Inf or NaN gives an infinite one.
+    /// Measures the engine's `outputs` for one layer. For each output, returns the ratio of its
+    /// error to its rounding budget. A ratio above 1 is more than rounding explains, and a
+    /// misplaced Inf or NaN gives an infinite ratio.
     pub fn measure(&self, layer: &Case, outputs: &[HostTensor]) -> Result<Vec<f64>> {
         let outputs = self.comparable(layer, outputs)?;
         let results = BackendOutputs::new(layer, &outputs, true);
@@ -40,8 +41,9 @@ impl LayerCheck {
         (0..outputs.len()).map(ratio).collect()
     }
 
-    /// Returns true if the next layer would be the one to blame if it had this ratio. That is the
-    /// first layer above 3, or else, in a diagnosis, the first above 1.
+    /// Returns true if recording this ratio next would make its layer the one to blame. That is the
+    /// first layer with a ratio above 3. If there is none and the test has already failed, it is
+    /// the first with a ratio above 1.
     pub fn would_blame(&self, ratio: f64) -> bool {
         match self.found.culprit {
             None => ratio > if self.is_diagnosis { 1.0 } else { DECISIVE },
@@ -92,8 +94,8 @@ impl LayerCheck {
         Ok(())
     }
 
-    /// Adds a row to the report, or continues the row that has this label. The label `next` is for
-    /// advice. Files go through [`Request::attach`](crate::Request::attach).
+    /// Adds a row to the report, or appends a line to the row that already has this label. Use the
+    /// label `next` for advice. To save a file, use [`Request::attach`](crate::Request::attach).
     pub fn note(&mut self, label: &str, text: impl Into<String>) {
         let rows = &mut self.found.rows;
         let Some(first) = rows.iter().position(|row| row.label == label) else {
@@ -104,15 +106,16 @@ impl LayerCheck {
         rows.insert(first + length, row);
     }
 
-    /// Advises keeping these layers in `f32` when the model is converted. `nodes` are as for
-    /// [`blame`](Self::blame), and `reason` follows the word "since".
+    /// Adds advice to keep these layers in `f32` when the model is converted. `nodes` are as for
+    /// [`blame`](Self::blame). In the report, `reason` follows the word "since".
     pub fn keep_f32(&mut self, names: &[&str], nodes: &[usize], reason: &str) {
         let text = format!("{}, since {reason}", listed(names));
         self.add_row("keep f32", text, Some(("keep_f32", nodes)));
     }
 
-    /// An `f32` tensor as it is after a conversion to [`precision`](Self::precision) and back. Very
-    /// low values stay as they are, since they mask attention and converters keep them low.
+    /// Rounds an `f32` tensor to [`precision`](Self::precision) and back. Hugely negative values
+    /// are left unchanged, since they serve as attention masks and converters keep them hugely
+    /// negative.
     pub fn converted(&self, original: &HostTensor) -> HostTensor {
         match self.precision().filter(|_| original.dtype() == DType::F32) {
             Some(dtype) => lowest_alike(&original.to_dtype(dtype).to_dtype(DType::F32), original),
@@ -120,14 +123,16 @@ impl LayerCheck {
         }
     }
 
-    /// The relative RMS error of a converted model's value, if it is far more than a conversion
-    /// should cause: over 1/32 in `f16`, or 1/8 in `bf16`. An overflow gives an infinite error.
+    /// Returns the relative RMS error of a value in a converted model, if it is far more than
+    /// conversion should cause: over 1/32 in `f16`, or 1/8 in `bf16`. An overflow gives an infinite
+    /// error.
     pub fn conversion_loss(&self, converted: &HostTensor, original: &HostTensor) -> Option<f64> {
         let limit = if self.precision() == Some(DType::F16) { 1.0 / 32.0 } else { 1.0 / 8.0 };
         Some(damage(converted, original)).filter(|&error| error > limit)
     }
 
-    /// The outputs, with a converted model's masking values put back to the original's.
+    /// Checks that the outputs fit the layer. For a converted model, it also replaces their hugely
+    /// negative masking values with those of the eager reference.
     fn comparable(&self, layer: &Case, outputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
         crate::checks::ensure_outputs_fit(layer, layer.inputs(), "the layer", outputs)?;
         if self.precision().is_none() {
@@ -146,7 +151,7 @@ impl LayerCheck {
     }
 }
 
-/// As many names as a row has room for.
+/// Joins the first `MAX_LISTED` names with commas, and says how many more there are.
 fn listed(names: &[&str]) -> String {
     let first =
         Vec::from_iter(names.iter().take(LISTED).map(|name| format!("`{name}`"))).join(", ");

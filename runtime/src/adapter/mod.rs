@@ -1,4 +1,4 @@
-//! For crates that connect an engine, a kernel language or a model format to tensor-parity.
+//! Support for crates that connect an engine, a kernel language or a model format to tensor-parity.
 //!
 //! Most adapters need only [`Backend`](crate::Backend). This module has the rest of what the
 //! project's own adapters use, and it is as stable as any other part of the crate.
@@ -28,12 +28,14 @@ pub use tensor_parity_kernels::tensor::raw::{
 
 use crate::{Case, DType, Error, Expr, Graph, HostTensor, Inputs};
 
-/// Runs a graph function in `f32` with seed 0. Unlike [`Case::new`], it returns the function's error.
+/// Makes a [`Case`] from a graph function, in `f32` with seed 0. Unlike [`Case::new`], it returns
+/// the function's error instead of panicking.
 pub fn trace(graph: impl FnOnce(&Graph) -> Result<Vec<Expr>, Error>) -> Result<Case, Error> {
     Case::trace(DType::F32, 0, graph)
 }
 
-/// The input of this name as a kernel reads it. For a quantised input, that is its packed blocks.
+/// The input `name` in the form that a kernel reads. For a quantised input, that is its packed
+/// blocks.
 pub fn stored_input<'a>(inputs: &'a Inputs, name: &str) -> Result<&'a HostTensor, Error> {
     inputs.blocks(name).map_or_else(|| inputs.tensor(name), Ok)
 }

@@ -5,7 +5,8 @@ use crate::report::number::counted;
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// The `eager` variant: one operation at a time, each rounded to the dtype.
+/// The `eager` variant. It runs the graph one operation at a time, and rounds each result to its
+/// dtype.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Eager;
 

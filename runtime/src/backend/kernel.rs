@@ -5,14 +5,14 @@ use crate::{Inputs, Output};
 use std::fmt::Display;
 use tensor_parity_kernels::{Element, Error, HostTensor, Result};
 
-/// What a kernel may return: a [`HostTensor`] or an [`Output`], a tuple, array or `Vec` of them, or
-/// a `Result` of those.
+/// The types that a Rust kernel may return: a [`HostTensor`] or an [`Output`], a tuple, array or
+/// `Vec` of them, or a `Result` of any of those.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot return `{Self}`",
     label = "expected a `HostTensor`, a tuple or `Vec` of them, or a `Result` of those"
 )]
 pub trait KernelOutputs {
-    /// The outputs in order.
+    /// Converts the value to a list of outputs, in order.
     fn into_outputs(self) -> Result<Vec<HostTensor>>;
 }
 
@@ -38,6 +38,7 @@ impl<T: KernelOutputs, E: Display> KernelOutputs for std::result::Result<T, E> {
 
 crate::trace::collections_of_outputs!(KernelOutputs, HostTensor);
 
+/// A function that is listed in a test's `kernels` option.
 pub(crate) struct RustKernel<F>(pub F);
 
 impl<F: Fn(&Inputs) -> O, O: KernelOutputs> Backend for RustKernel<F> {
@@ -46,7 +47,7 @@ impl<F: Fn(&Inputs) -> O, O: KernelOutputs> Backend for RustKernel<F> {
     }
 }
 
-/// Outputs that were computed beforehand.
+/// A backend that only returns outputs which were computed beforehand.
 pub(crate) struct PrecomputedOutputs<'a>(pub &'a [HostTensor]);
 
 impl Backend for PrecomputedOutputs<'_> {

@@ -1,17 +1,17 @@
-//! The state of a check of a model's layers. Its public methods are in `adapter/layers.rs`.
+//! The state of a layer-by-layer check of a model. Its public methods are in `adapter/layers.rs`.
 
 use crate::config::Criteria;
 use crate::report::layers::LayerFindings;
 
 /// Judges the layers of a model one at a time, for [`Backend::check_layers`].
 ///
-/// In a deep model, rounding errors pile up and hide a slight fault in one layer. So a backend that
-/// can show its intermediate values builds a small [`Case`] for each layer, whose inputs are the
-/// engine's own inputs to that layer, and has the engine's output judged against it.
+/// In a deep model, rounding errors pile up and hide a slight fault in one layer. A backend that
+/// can expose its intermediate values avoids that: it builds a small [`Case`] for each layer, whose
+/// inputs are the engine's own inputs to that layer, and measures the engine's output against it.
 ///
-/// The check runs when an output is outside its budget. For a graph that is
-/// [marked as a model](crate::adapter::mark_model), it also runs when the outputs pass with over 3
-/// times the error of the eager reference, or are inconclusive, and it then decides the test.
+/// The check runs when an output is outside its budget, to explain the failure. For a graph that is
+/// [marked as a model](crate::adapter::mark_model), it also runs when the result is inconclusive,
+/// or passes with over 3 times the error of the eager reference. It then decides the test.
 ///
 /// ```
 /// use tensor_parity::adapter::{self, LayerCheck};
@@ -36,10 +36,11 @@ use crate::report::layers::LayerFindings;
 ///         Ok(Self::values(&request.inputs()["x"])[2..].to_vec())
 ///     }
 ///
-///     fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<(), Error> {
+///     fn check_layers(&self, request: &mut Request, check: &mut LayerCheck) -> Result<(), Error> {
 ///         let (values, mut wrong) = (Self::values(&request.inputs()["x"]), None);
 ///         for (at, (name, formula)) in LAYERS.into_iter().enumerate() {
-///             let layer = adapter::trace(|g| Ok(vec![formula(g.input("x", values[at].clone()))]))?;
+///             let x = values[at].clone();
+///             let layer = adapter::trace(|g| Ok(vec![formula(g.input("x", x))]))?;
 ///             let ratio = check.measure(&layer, &values[at + 1..][..1])?[0];
 ///             if check.record(name, ratio) {
 ///                 wrong = Some((at, name, layer));
@@ -59,7 +60,7 @@ use crate::report::layers::LayerFindings;
 /// [`Backend::check_layers`]: crate::Backend::check_layers
 /// [`Case`]: crate::Case
 pub struct LayerCheck {
-    /// The budget that the whole model is held to.
+    /// The budget settings of the whole model, which apply to each layer too.
     pub(crate) criteria: Criteria,
     /// True if the check explains a failure, and false if it decides the test.
     pub(crate) is_diagnosis: bool,

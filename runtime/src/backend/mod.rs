@@ -1,4 +1,5 @@
-//! What runs a graph. Every variant is a [`Backend`], the built-in ones too.
+//! The [`Backend`] trait, through which a test runs a graph. Every variant implements it, including
+//! the built-in ones.
 
 mod eager;
 mod kernel;
@@ -16,10 +17,15 @@ pub(crate) use request::RunNotes;
 use std::collections::BTreeMap;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// Something that runs a whole graph, such as an inference engine.
+/// Something that can run any graph, such as an inference engine.
 ///
-/// A backend walks [`Request::program`] and gives each operation to its engine. For one that it
-/// cannot run it returns an error, and never a substitute's result.
+/// Implement [`run`](Self::run) by walking the nodes of [`Request::program`] and passing each
+/// operation to your engine. If the engine lacks an operation, return an error. Do not fall back to
+/// another implementation, since the test would then check that one instead. The other methods are
+/// optional, and make failure reports more precise.
+///
+/// To test a backend, list it in the `backends` option of [`parity_test`](crate::parity_test), or
+/// pass it to [`Case::run`](crate::Case::run).
 ///
 /// ```
 /// use tensor_parity::graph::{Op, Unary};
@@ -50,19 +56,24 @@ use tensor_parity_kernels::{HostTensor, Result};
 /// ```
 #[diagnostic::on_unimplemented(message = "`{Self}` is no `Backend`")]
 pub trait Backend {
-    /// The program's outputs, in order. A test calls this several times, with other inputs too.
+    /// Runs the graph on the request's inputs, and returns its outputs in order. One test calls
+    /// this several times, with the same inputs and with others.
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>>;
 
-    /// What it does that [`Request::is_off`] can switch off. When its outputs are wrong it is run again without
-    /// these, singly and then together, and the report names those that the failure needs.
+    /// Lists the optimisations that this backend can turn off.
+    ///
+    /// If its outputs are wrong, the backend is run again with these turned off, first singly and
+    /// then together. The report names the ones that the failure depends on. [`run`](Self::run) has
+    /// to ask [`Request::is_off`] about each of them.
     fn switches(&self) -> Vec<Switch> {
         vec![]
     }
 
-    /// The results of as many nodes as it can show, by their positions in [`Program::nodes`], from a run that
-    /// computes what [`run`](Self::run) does. A report then names the first operation that goes wrong.
+    /// Returns as many intermediate results as the backend can expose, so that a report can name
+    /// the first operation that goes wrong. The keys are positions in [`Program::nodes`].
     ///
-    /// Each has its node's shape, and the dtype that the backend holds it in.
+    /// The values must come from a run that computes the same as [`run`](Self::run). Each must have
+    /// its node's shape, and the dtype that the backend stores it in.
     ///
     /// [`Program::nodes`]: crate::graph::Program::nodes
     fn inner_values(&self, _request: &mut Request<'_>) -> Result<BTreeMap<usize, HostTensor>> {
@@ -81,6 +92,7 @@ pub trait Backend {
     }
 }
 
+/// Implements `Backend` for pointers to a backend, by forwarding every method.
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
         #[diagnostic::do_not_recommend]
@@ -111,7 +123,7 @@ fn built_in(&self) -> Option<BuiltIn> {
 
 pointers!(&B, Box<B>);
 
-/// Something that a backend does and could leave undone, such as an optimisation. Reports call it a pass.
+/// An optimisation that a backend can turn off, for [`Backend::switches`]. Reports call it a pass.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Switch {
     pub(crate) name: String,
@@ -119,27 +131,29 @@ pub struct Switch {
 }
 
 impl Switch {
-    /// The one that [`Request::is_off`] is asked about by this name.
+    /// A switch with this name, which is also the name to give to [`Request::is_off`].
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), rank: 0 }
     }
 
-    /// It is only blamed if none of a lower rank cures the failure alone. The default is 0. Give a higher rank
-    /// to one that others depend on, since switching it off also stops them.
+    /// Sets the rank, which is 0 by default. A switch is blamed only if turning off no single
+    /// switch of a lower rank fixes the failure. Give a higher rank to an optimisation that others
+    /// depend on, since turning it off disables them too.
     #[must_use]
     pub fn rank(self, rank: usize) -> Self {
         Self { rank, ..self }
     }
 }
 
-/// What the judge has to know of the backends that are part of this crate.
+/// Identifies this crate's own backends, which the checks treat specially.
 #[derive(Clone, Copy, PartialEq)]
 pub enum BuiltIn {
-    /// It is a reference too, so no contract narrows its budget.
+    /// The eager variant. It also serves as a reference, so options that tighten the budget do not
+    /// apply to it.
     Eager,
-    /// Outputs that were computed beforehand, and cannot be computed again.
+    /// Outputs that were computed beforehand, so they cannot be rerun on other inputs.
     Given,
-    /// A fused variant of this name. It has the graph's own formulas.
+    /// The fused variant of this name. It is known to use the graph's own formulas.
     Variant(&'static str),
 }
 

@@ -1,4 +1,4 @@
-//! What a backend is asked for, and what it may say besides its outputs.
+//! The argument of a backend's methods: what to run, and a place for notes about the run.
 
 use crate::Inputs;
 use std::fmt::Display;
@@ -7,30 +7,34 @@ use std::time::Duration;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// One run that a [`Backend`](crate::Backend) is asked for.
+/// A request to a [`Backend`](crate::Backend) to run a graph once. It provides the graph and its
+/// inputs, and collects remarks and files for the report.
 pub struct Request<'a> {
     program: &'a Program,
     inputs: &'a Inputs,
-    /// Whether this run is to be compared with an earlier one.
+    /// False for the first run of a case, and true for the later runs of checks and diagnosis.
     pub(crate) is_rerun: bool,
     /// The names of the switches that are off.
     pub(crate) off: &'a [&'a str],
     pub(crate) notes: RunNotes,
 }
 
-/// What a backend says besides its outputs.
+/// What a backend reports about a run, besides its outputs.
 #[derive(Default)]
 pub(crate) struct RunNotes {
-    /// Such as the number of kernels, or the engine's version.
+    /// Short phrases for the report, such as the number of kernels or the engine's version.
     pub remarks: Vec<String>,
+    /// The name and contents of each file to save if the test fails.
     pub files: Vec<(String, Vec<u8>)>,
-    /// Whether the outputs come from WGSL.
+    /// True if a WGSL shader computed the outputs.
     pub ran_wgsl: bool,
     /// The nodes of each fused kernel.
     pub groups: Vec<Vec<usize>>,
-    /// Other outputs that the same run might have given. They must pass too.
+    /// The outputs for other orders of a GPU kernel's threads, where they differ. They must pass
+    /// too.
     pub rivals: Vec<Vec<HostTensor>>,
-    /// Where a kernel read what it had changed in place, which is worth telling only if it fails.
+    /// Where an in-place kernel read an element that it had already overwritten. A correct kernel
+    /// may do that, so it is reported only if the test fails.
     pub in_place: Option<Box<dyn Display + Send + Sync>>,
 }
 
@@ -44,23 +48,29 @@ impl<'a> Request<'a> {
         self.program
     }
 
-    /// Its inputs. They are strided only in a test with `layouts`.
+    /// The graph's inputs. They are contiguous unless the test has the `layouts` option.
     pub fn inputs(&self) -> &'a Inputs {
         self.inputs
     }
 
-    /// Whether this run is to do without one of the backend's [`switches`](crate::Backend::switches).
+    /// Returns true if this run must not use the named optimisation, which is one of the backend's
+    /// [`switches`](crate::Backend::switches).
     pub fn is_off(&self, switch: &str) -> bool {
         self.off.contains(&switch)
     }
 
-    /// How long an engine may take before it counts as hung: `PARITY_TIMEOUT`.
+    /// How long an engine may run before it counts as hung. The environment variable
+    /// `PARITY_TIMEOUT` sets this.
     pub fn timeout(&self) -> Duration {
         crate::host::env::timeout()
     }
 
-    /// Runs an engine that lives in this process on a thread of its own, and gives up on it after
-    /// [`timeout`](Self::timeout). The error for a hang or a panic calls it `engine`.
+    /// Runs `work` on a new thread, and turns a panic or a hang into an error. Use it for an engine
+    /// that runs in this process.
+    ///
+    /// `work` is given the graph and its inputs. If it takes longer than
+    /// [`timeout`](Self::timeout), its thread is abandoned. `engine` is the name to use in the
+    /// error message.
     pub fn watch<T: Send + 'static>(
         &self,
         engine: &str,
@@ -70,13 +80,13 @@ impl<'a> Request<'a> {
         crate::host::unwind::watched(engine, self.timeout(), move || work(&program, &inputs))
     }
 
-    /// Adds a few words to the report, such as the engine's version.
+    /// Adds a short phrase to the report, such as the engine's version.
     pub fn remark(&mut self, remark: impl Into<String>) {
         self.notes.remarks.push(remark.into());
     }
 
-    /// Gives a file to save beside `inputs.safetensors` and `outputs.safetensors` if the test fails,
-    /// such as generated source.
+    /// Attaches a file, such as generated source. If the test fails, the file is saved beside
+    /// `inputs.safetensors` and `outputs.safetensors`.
     pub fn attach(&mut self, name: &str, contents: impl Into<Vec<u8>>) {
         self.notes.files.push((name.to_owned(), contents.into()));
     }

@@ -1,4 +1,5 @@
-//! What an adapter tells of a shader that it has run. It is called from a user's kernel, which has no [`Request`].
+//! Lets an adapter report that it ran a WGSL shader. The adapter is called from a user's kernel,
+//! which has no [`Request`], so the fact is passed through a thread-local variable.
 
 use super::{Backend, Request};
 use std::cell::RefCell;
@@ -8,14 +9,14 @@ thread_local! {
     static ADAPTER: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-/// Declares that the kernel or backend which this thread is running got its outputs from WGSL, on
-/// the wgpu adapter of this name. They are then judged by the error bounds of WGSL.
+/// Declares that the kernel or backend running on this thread computed its outputs with a WGSL
+/// shader, on the wgpu adapter of this name. The outputs are then judged by WGSL's error bounds.
 pub fn ran_wgsl(adapter: &str) {
     ADAPTER.set(Some(adapter.to_owned()));
 }
 
 impl Request<'_> {
-    /// Runs a backend, and notes whether that ran a shader.
+    /// Runs a backend on this request, and records whether it called [`ran_wgsl`].
     pub(crate) fn run_on(&mut self, backend: &dyn Backend) -> Result<Vec<HostTensor>> {
         ADAPTER.take();
         let outputs = backend.run(self);

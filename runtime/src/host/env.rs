@@ -1,4 +1,4 @@
-//! Everything that is read from the environment. docs/options.md lists it.
+//! Reads and validates the environment variables. docs/options.md lists them.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,20 +9,22 @@ use tensor_parity_kernels::{Error, Result, bail};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How a test with `isolate` tells the process that it starts for itself what that is for.
+/// A test with `isolate` reruns itself in a child process. This variable gives the child the name
+/// of that test.
 pub(crate) const ALONE: &str = "PARITY_ISOLATED_TEST";
 
+/// The settings from the environment. They are read once for each process.
 pub(crate) struct Env {
-    /// The test that this process was started for.
+    /// The name of the test, if this process is the child of a test with `isolate`.
     pub alone: Option<String>,
     pub seed: Option<u64>,
-    /// The one scenario of a sweep to run.
+    /// `PARITY_CASE`: the only scenario of a sweep to run.
     pub case: Option<String>,
-    /// Whether a pass is printed even when the test's output is captured.
+    /// `PARITY_REPORT`: print a passing test's report even if its output is captured.
     pub always_report: bool,
-    /// Where failures and the index are written.
+    /// `PARITY_OUTPUT`: the folder for failure reports and the index.
     pub output: Option<PathBuf>,
-    /// The architecture that emulated kernels are also built for with NVRTC.
+    /// `PARITY_CUBIN`: if set, emulated kernels are also built for this architecture with NVRTC.
     #[cfg_attr(
         not(feature = "cuda-emulator"),
         expect(dead_code, reason = "only the emulator asks")
@@ -32,18 +34,19 @@ pub(crate) struct Env {
     pub toolchain: Toolchain,
 }
 
-/// The environment, or which variable is wrong.
+/// The settings from the environment, or an error that names the invalid variable.
 pub(crate) fn env() -> Result<&'static Env> {
     static ENV: OnceLock<Result<Env>> = OnceLock::new();
     ENV.get_or_init(read).as_ref().map_err(Error::clone)
 }
 
-/// The threads to measure with. A wrong variable is reported elsewhere.
+/// The number of threads to use for measuring errors. An invalid variable is reported elsewhere.
 pub(crate) fn threads() -> usize {
     env().map_or(1, |env| env.toolchain.threads)
 }
 
-/// How long a compiler or an engine may run before it counts as hung: `PARITY_TIMEOUT`.
+/// How long a compiler or an engine may run before it counts as hung. The environment variable
+/// `PARITY_TIMEOUT` sets this.
 pub fn timeout() -> Duration {
     env().map_or(DEFAULT_TIMEOUT, |env| env.toolchain.timeout)
 }
@@ -70,6 +73,7 @@ fn read() -> Result<Env> {
     })?;
     let megabytes =
         parsed("PARITY_CACHE_MB", "a whole number", |&megabytes: &u64| megabytes < 1 << 40)?;
+    // The build script acts on this variable. Here it is only validated.
     choice("PARITY_GPU", &[("on", ()), ("off", ())])?;
     Ok(Env {
         alone: parsed(ALONE, "text", |_| true)?,
@@ -97,11 +101,12 @@ fn read() -> Result<Env> {
     })
 }
 
-/// An empty variable counts as unset.
+/// The value of a variable, as a path. An empty variable counts as unset.
 fn path(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+/// Parses a variable, if it is set. `expected` describes the valid values for the error message.
 fn parsed<T: FromStr>(
     name: &str,
     expected: &str,
@@ -114,6 +119,7 @@ fn parsed<T: FromStr>(
     }
 }
 
+/// Looks up a variable's value among the names of `choices`, if it is set.
 fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
     let find =
         |text: &String| choices.iter().find(|choice| choice.0 == text).map(|choice| choice.1);
@@ -121,7 +127,8 @@ fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
     Ok(parsed(name, &names.join(" or "), |text| find(text).is_some())?.as_ref().and_then(find))
 }
 
-/// A program and its arguments, as in `CC="ccache gcc"`. The path of a file is taken whole.
+/// Splits a variable into a program and its arguments, as in `CC="ccache gcc"`. The path of an
+/// existing file is not split, even if it contains spaces.
 fn command(name: &str, default: &str) -> Vec<String> {
     let text = path(name).unwrap_or_default();
     match text.to_string_lossy() {
@@ -131,7 +138,7 @@ fn command(name: &str, default: &str) -> Vec<String> {
     }
 }
 
-/// Cargo's target folder. A test binary lies in `target/[triple/]profile/deps`.
+/// Cargo's target folder, found from the test binary, which is in `target/[triple/]profile/deps`.
 fn target_folder() -> Option<PathBuf> {
     let program = std::env::current_exe().ok()?;
     let is_built_here = program

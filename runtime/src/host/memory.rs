@@ -1,26 +1,28 @@
-//! How much memory this process may use.
+//! Finds out how much memory this process may use, from Linux's `/proc` and `/sys`.
 
 use std::fs;
 use std::path::Path;
 use std::sync::OnceLock;
 
-/// The bytes of memory that this process may use: the least of the machine's memory and the limits
-/// on the process and its container. It is `None` if the system does not say.
+/// The number of bytes that this process may use: the smallest of the machine's memory, the
+/// process's limits and its container's limits. Returns `None` if the system does not report them.
 pub fn limit() -> Option<usize> {
     static LIMIT: OnceLock<Option<usize>> = OnceLock::new();
     *LIMIT.get_or_init(|| limit_below(Path::new("/")))
 }
 
-/// In bytes: how much more it may take now.
+/// The number of bytes that this process may still allocate.
 pub(crate) fn room() -> Option<usize> {
     static LIMITS: OnceLock<Vec<MemoryLimit>> = OnceLock::new();
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     room_in(LIMITS.get_or_init(|| limits_below(Path::new("/"))), &status)
 }
 
-/// A number of bytes, and the label in `/proc/self/status` of the use that counts against it.
+/// A limit in bytes, and the label of the line in `/proc/self/status` that gives the usage which
+/// counts against that limit.
 type MemoryLimit = (usize, &'static str);
 
+/// The least room left under any of `limits`. `status` is the text of `/proc/self/status`.
 fn room_in(limits: &[MemoryLimit], status: &str) -> Option<usize> {
     let used = |label| number_after(status, label).unwrap_or(0) << 10;
     limits.iter().map(|&(limit, label)| limit.saturating_sub(used(label))).min()
@@ -30,6 +32,7 @@ fn limit_below(root: &Path) -> Option<usize> {
     room_in(&limits_below(root), "")
 }
 
+/// Reads the limits from the file system at `root`, which is `/` except in tests.
 fn limits_below(root: &Path) -> Vec<MemoryLimit> {
     let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
     let kilobytes = number_after(&read("proc/meminfo".as_ref()), "MemTotal:");
@@ -40,7 +43,8 @@ fn limits_below(root: &Path) -> Vec<MemoryLimit> {
         (number_after(&of_process, "Max data size"), "VmData:"),
     ];
 
-    // Each line is like `4:memory:/a/b`, with no controller in version 2. Outer groups limit inner ones.
+    // Each line looks like `4:memory:/a/b`. In cgroups v2, the controller field is empty. The
+    // limits of all enclosing groups apply too.
     for line in read("proc/self/cgroup".as_ref()).lines() {
         let (mount, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
             [_, "", group] => ("sys/fs/cgroup", "memory.max", group),
@@ -54,7 +58,7 @@ fn limits_below(root: &Path) -> Vec<MemoryLimit> {
     limits.into_iter().filter_map(|(limit, label)| Some((limit?, label))).collect()
 }
 
-/// The word after `label` at the start of a line, if it is a number, and not `max` or `unlimited`.
+/// The number after `label` at the start of a line, or `None` for `max` or `unlimited`.
 fn number_after(text: &str, label: &str) -> Option<usize> {
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }

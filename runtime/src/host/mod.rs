@@ -1,4 +1,5 @@
-//! The process that a test runs in: its environment, its memory, and its panics.
+//! The process that a test runs in: environment variables, memory limits, progress messages and
+//! panics.
 
 pub(crate) mod env;
 pub(crate) mod memory;

@@ -1,4 +1,4 @@
-//! Signs of life during one long piece of work.
+//! Progress messages during long computations.
 
 use std::io::{Write, stderr};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// Runs `work`, and every 5 seconds prints a line that says `what` is being done. The line bypasses
-/// the test runner's capture of output, which would hold it back until the test ends.
+/// Runs `work`, and every 5 seconds prints a line with the text that `what` returns. The line
+/// bypasses the test runner's capture of output, which would hold it back until the test ends.
 pub fn with_progress<T>(what: impl Fn() -> String + Sync, work: impl FnOnce() -> T) -> T {
     let ((done, waiting), start, what) = (channel::<()>(), Instant::now(), &what);
     let test = std::thread::current().name().unwrap_or("tensor-parity").to_owned();

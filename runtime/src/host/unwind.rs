@@ -1,4 +1,4 @@
-//! Catching a panic or a hang in the user's code, so that it becomes part of a report.
+//! Turns a panic or a hang in the user's code into an error, so that it becomes part of a report.
 
 use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
@@ -11,9 +11,11 @@ thread_local! {
     static LOCATION: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-/// Runs `work`. If it panics, the error says that `what` did, where, and with what message.
+/// Runs `work`, and turns a panic into an error with its location and message. The error refers to
+/// the code as `what`.
 pub(crate) fn caught<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    // Only a hook learns where a panic was. Ours leaves all other panics to the one before it.
+    // Only a panic hook can see a panic's location. This hook passes all other panics on to the
+    // previous one.
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let previous = panic::take_hook();
@@ -44,13 +46,13 @@ pub(crate) fn caught<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<
     })
 }
 
-/// As [`caught`], on another thread, which is left behind if it takes longer than `timeout`.
+/// Works like [`caught`], but on a new thread, which is abandoned if it exceeds `timeout`.
 pub(crate) fn watched<T: Send + 'static>(
     what: &str,
     timeout: Duration,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    /// That of a main thread, which engines are written for.
+    /// The usual stack size of a main thread, which is what engines expect.
     const STACK_BYTES: usize = 8 << 20;
     let ((sender, receiver), name) = (mpsc::channel(), what.to_owned());
     std::thread::Builder::new()
@@ -65,7 +67,7 @@ pub(crate) fn watched<T: Send + 'static>(
     })?
 }
 
-/// The value, or a panic with the error at the caller's line.
+/// Unwraps `result`. An error becomes a panic with just its message, at the caller's line.
 #[track_caller]
 pub(crate) fn or_panic<T>(result: Result<T>) -> T {
     match result {

@@ -6,11 +6,13 @@ use tensor_parity_kernels::tensor::quant::{self, Packed, Quant, ScaleRange};
 use tensor_parity_kernels::tensor::random::RandomStream;
 
 impl Graph {
-    /// An input of random blocks, as the `f32` values that they stand for. A kernel finds the blocks in
-    /// [`Inputs::packed`](crate::Inputs::packed), and the values in `inputs[name]`.
+    /// Adds an input of random blocks in the format `quant`, and returns their dequantised `f32`
+    /// values. A kernel reads the blocks with [`Inputs::packed`](crate::Inputs::packed), or the
+    /// dequantised values as `inputs[name]`.
     ///
-    /// Most values reach about 1. Scales have either sign, some are zero, and of each eight rows one has large
-    /// ones and one subnormal ones. `stress` goes on to the largest that `f16` holds.
+    /// Most values have a magnitude of up to about 1. Scales can have either sign, and some are
+    /// zero. Of every eight rows, one has large scales and one has subnormal scales. The `stress`
+    /// option also tries the largest scales that `f16` can hold.
     #[track_caller]
     pub fn quantized(&self, name: &str, shape: impl AsRef<[usize]>, quant: Quant) -> Expr {
         let (shape, stream) = (shape.as_ref(), RandomStream::new(self.seed(), name));
@@ -22,7 +24,7 @@ impl Graph {
         }
     }
 
-    /// As [`quantized`](Self::quantized), with these very blocks.
+    /// Works like [`quantized`](Self::quantized), but with the given blocks instead of random ones.
     #[track_caller]
     pub fn packed(&self, name: &str, packed: &Packed) -> Expr {
         if let Err(error) = super::check_size(packed.shape()) {
@@ -31,6 +33,7 @@ impl Graph {
         self.blocks(name, packed, false)
     }
 
+    /// Adds two inputs: the dequantised values, and directly after them the blocks.
     #[track_caller]
     fn blocks(&self, name: &str, packed: &Packed, is_random: bool) -> Expr {
         let quant = packed.quant();

@@ -1,20 +1,23 @@
-//! How an input's values are made.
+//! The distributions from which an input's values are drawn.
 
 use crate::trace::inputs::InputOrigin;
 use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::tensor::shape;
 use tensor_parity_kernels::{DType, Result, ensure};
 
-/// How an input's values are made, for [`Graph::sample`](crate::Graph::sample).
+/// Describes how to generate an input's values, for [`Graph::sample`](crate::Graph::sample).
 ///
-/// Values are drawn in `f64` and rounded once, so every dtype sees the same ones.
+/// Values are drawn in `f64` and then rounded once, so the tests for all dtypes start from the same
+/// values.
 ///
-/// `stress` keeps the sign of a fill's values, and makes none larger than the fill could. Only
-/// [`normal`](Self::normal) leaves it free.
+/// The fill also limits the values that the `stress` option may substitute: they keep the signs
+/// that the fill can produce, and finite ones are no larger than the fill's largest. Only
+/// [`normal`](Self::normal) allows any value.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fill {
     source: FillSource,
+    /// The index and value of each call of `set`.
     overrides: Vec<(Vec<usize>, f64)>,
     dtype: Option<DType>,
     has_same_samples: bool,
@@ -34,49 +37,49 @@ impl Fill {
         Self { source, overrides: vec![], dtype, has_same_samples: false }
     }
 
-    /// Normal values with this mean and standard deviation.
+    /// Normally distributed values with this mean and standard deviation.
     pub fn normal(mean: f64, deviation: f64) -> Self {
         Self::new(FillSource::Normal(mean, deviation), None)
     }
 
-    /// Uniform values from `low` up to `high`.
+    /// Uniformly distributed values from `low` up to `high`.
     pub fn uniform(low: f64, high: f64) -> Self {
         Self::new(FillSource::Uniform(low, high), None)
     }
 
-    /// One value throughout.
+    /// The same value in every element.
     pub fn constant(value: f64) -> Self {
         Self::values([value])
     }
 
-    /// These values in row-major order. Fewer than the input has are repeated, and must then go
-    /// into it a whole number of times.
+    /// The given values, in row-major order. If the input has more elements, the values are
+    /// repeated, and their number must then divide the number of elements.
     pub fn values(values: impl AsRef<[f64]>) -> Self {
         Self::new(FillSource::Values(values.as_ref().to_vec()), None)
     }
 
-    /// `i64` indices, uniform in `0..bound`.
+    /// `i64` indices, uniformly distributed in `0..bound`.
     pub fn indices(bound: usize) -> Self {
         Self::new(FillSource::Indices(bound), Some(DType::I64))
     }
 
-    /// A `bool` mask whose elements are set with this probability.
+    /// A `bool` mask in which each element is true with this probability.
     pub fn mask(probability: f64) -> Self {
         Self::new(FillSource::Mask(probability), Some(DType::Bool))
     }
 
-    /// The same values, but for the element at `index`.
+    /// Overrides the element at `index` with `value`.
     pub fn set(mut self, index: impl AsRef<[usize]>, value: f64) -> Self {
         self.overrides.push((index.as_ref().to_vec(), value));
         self
     }
 
-    /// The first slice along axis 0 in place of all others, for a batch of identical samples.
+    /// Copies the first slice along axis 0 to all the others, to make a batch of identical items.
     pub fn same_samples(self) -> Self {
         Self { has_same_samples: true, ..self }
     }
 
-    /// The same values in this dtype, whatever the test's is.
+    /// Gives the input this dtype instead of the test's dtype.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }
@@ -94,6 +97,7 @@ impl Fill {
         }
     }
 
+    /// Generates the values of an input of this shape, in row-major order.
     pub(super) fn draw(&self, shape: &[usize], mut stream: RandomStream) -> Result<Vec<f64>> {
         let count = shape::count(shape);
         let mut values = match self.source {

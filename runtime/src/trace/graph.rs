@@ -11,10 +11,11 @@ use tensor_parity_kernels::tensor::float::{self, MAX_INTEGER};
 use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::tensor::raw;
 
-/// Gives a graph function its inputs.
+/// The handle that a graph function uses to declare its inputs. Each input is an [`Expr`], whose
+/// methods and operators build the rest of the graph.
 ///
-/// An input's values depend only on the seed, its name, its shape and its fill, on every platform
-/// and in every release.
+/// An input's values depend only on the seed and on the input's name, shape and [`Fill`]. They are
+/// the same on every platform and in every release.
 pub struct Graph {
     pub(super) recorder: Recorder,
     pub(super) dtype: DType,
@@ -35,23 +36,24 @@ impl Graph {
         self.given.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The dtype that this test is for.
+    /// The dtype that this test runs in, which is the default dtype of its inputs.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
-    /// The seed of this run, for inputs that the graph function makes itself.
+    /// The random seed of this run, for a graph function that generates input values itself.
     pub fn seed(&self) -> u64 {
         self.seed
     }
 
-    /// An input of standard normal values.
+    /// Adds an input with normally distributed values, of mean 0 and standard deviation 1.
     #[track_caller]
     pub fn randn(&self, name: &str, shape: impl AsRef<[usize]>) -> Expr {
         self.sample(name, shape, Fill::normal(0.0, 1.0))
     }
 
-    /// An input with the values of `fill`, rounded to the test's dtype unless the fill has its own.
+    /// Adds an input with values from `fill`. They are rounded to the test's dtype, unless the fill
+    /// has its own.
     #[track_caller]
     pub fn sample(&self, name: &str, shape: impl AsRef<[usize]>, fill: Fill) -> Expr {
         let (shape, dtype) = (shape.as_ref(), fill.dtype_or(self.dtype));
@@ -69,7 +71,7 @@ impl Graph {
         self.input_from(fill.origin(), name, HostTensor::from_f64(values, shape, dtype))
     }
 
-    /// An input with these very values. It keeps its own dtype.
+    /// Adds an input with the given values. It keeps its own dtype, whatever the test's dtype is.
     #[track_caller]
     pub fn input(&self, name: &str, values: HostTensor) -> Expr {
         self.input_from(InputOrigin::Given, name, values)
@@ -87,14 +89,15 @@ impl Graph {
         input
     }
 
-    /// The `i64` numbers from 0 up to `len`. They are no input.
+    /// The `i64` numbers `0..len`. They are a constant of the graph, so kernels do not get them as
+    /// an input.
     #[track_caller]
     pub fn arange(&self, len: usize) -> Expr {
         self.recorder.arange(len)
     }
 
-    /// Returns `value`, and lets kernels read it as [`Inputs::scalar`](crate::Inputs::scalar), so
-    /// that an eps or a scale is written once.
+    /// Declares a named constant, such as an epsilon or a scale, and returns `value`. Kernels can
+    /// read it with [`Inputs::scalar`](crate::Inputs::scalar), so it has to be written only once.
     #[track_caller]
     pub fn scalar(&self, name: &str, value: f64) -> f64 {
         or_panic(self.given().inputs.push_scalar(name, value));

@@ -1,4 +1,5 @@
-//! What an importer of models needs from a graph, and how a graph remembers the model that it is.
+//! Support for importers of models: weights, constant folding, and a record of which model a graph
+//! came from.
 
 use super::inputs::InputOrigin;
 use crate::{Expr, Graph, Inputs};
@@ -10,13 +11,13 @@ use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// Whatever an importer keeps of a model.
+/// The data that an importer attaches to a model. Only the importer knows its type.
 type ModelData = Arc<dyn Any + Send + Sync + RefUnwindSafe>;
 
-/// A model in a graph that is being recorded, with all of the model's outputs.
+/// A model that was marked while the graph was being recorded, and all of the model's outputs.
 pub(super) struct MarkedModel(ModelData, Vec<Expr>);
 
-/// The model that a graph is, with nothing computed before or after it.
+/// The model that a graph consists of. Each output of the graph is an output of the model.
 #[derive(Clone)]
 pub(crate) struct Imported {
     model: ModelData,
@@ -41,7 +42,8 @@ impl MarkedModel {
     }
 }
 
-/// An input that `stress` and `layouts` never change. A failure of a marked model does not save it.
+/// Adds an input that the `stress` and `layouts` options never change. If the graph is a [marked
+/// model](mark_model), the input is also left out of the files that a failure saves.
 #[track_caller]
 pub fn weight(g: &Graph, name: &str, values: HostTensor) -> Expr {
     g.input_from(InputOrigin::Weight, name, values)
@@ -59,8 +61,8 @@ pub fn model_of(inputs: &Inputs) -> Option<(&dyn Any, &[usize])> {
     inputs.imported.as_ref().map(|imported| (&*imported.model as &dyn Any, &imported.outputs[..]))
 }
 
-/// Computes `x` now, if it depends only on [weights](weight) and on the inputs in `known`. An
-/// importer needs that where a shape depends on a tensor's values.
+/// Evaluates `x` now, if it depends only on [weights](weight) and on the inputs in `known`, and
+/// otherwise returns `None`. An importer needs this where a shape depends on a tensor's values.
 pub fn constant_value(g: &Graph, x: Expr, known: &[Expr]) -> Result<Option<HostTensor>> {
     let known = Vec::from_iter(known.iter().filter_map(|&x| input_position(x)));
     let (program, inputs) = (g.recorder.recording(&[x])?.program, g.given().inputs.clone());

@@ -1,4 +1,4 @@
-//! What a kernel is given, and the buffers that it fills.
+//! The inputs that a kernel is given, and the output buffers that it fills.
 
 use super::imported::Imported;
 use super::saved::SavedValue;
@@ -11,16 +11,18 @@ use tensor_parity_kernels::tensor::quant::Quant;
 use tensor_parity_kernels::tensor::{marker, raw, shape};
 use tensor_parity_kernels::{DType, Element, HostTensor, Result, bail, ensure};
 
-/// A graph's inputs by name, as in `&inputs["x"]`, and the shapes of its outputs.
+/// The argument of a kernel: the values of the graph's inputs, and buffers for its outputs.
 ///
-/// Asking for a name that the graph does not have panics, and lists those that it has.
+/// Look up an input by the name that the graph function gave it, as in `&inputs["x"]`. That also
+/// finds values that were saved with [`Expr::save_as`](crate::Expr::save_as). Indexing with an
+/// unknown name panics, with a list of the names that exist.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
     names: Vec<String>,
     tensors: Vec<HostTensor>,
     origins: Vec<InputOrigin>,
     positions: BTreeMap<String, usize>,
-    /// The positions of the inputs that are attention's masks.
+    /// The positions of the inputs that are used as attention masks.
     masks: BTreeSet<usize>,
     saved: Vec<SavedValue>,
     scalars: BTreeMap<String, f64>,
@@ -28,51 +30,52 @@ pub struct Inputs {
     pub(crate) imported: Option<Imported>,
 }
 
-/// Where an input's values come from, which tells what others it could have had.
+/// Where an input's values came from. This determines which values `stress` may substitute.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum InputOrigin {
     /// A normal fill.
     Unbounded,
-    /// A uniform fill between these ends.
+    /// A uniform fill between these bounds.
     Uniform(f64, f64),
     /// A fill of listed values, or of a constant.
     Listed,
-    /// A fill of indices or of a mask, in whatever dtype.
+    /// A fill of indices or of a mask, in any dtype.
     Discrete,
-    /// A tensor of the user's.
+    /// A tensor that the user supplied.
     Given,
-    /// An imported model.
+    /// A weight of an imported model.
     Weight,
-    /// The blocks in the next input.
+    /// The dequantised values of the blocks in the next input.
     Unpacked { quant: Quant, is_random: bool },
-    /// Those blocks.
+    /// The packed blocks of the previous input.
     Blocks,
 }
 
-/// The name of the input that holds the blocks of a quantised one.
+/// The name of the input that holds the blocks of the quantised input `name`.
 pub(super) fn blocks_of(name: &str) -> String {
     format!("{name}.blocks")
 }
 
 impl Inputs {
-    /// The input or the saved value of this name, if there is one.
+    /// The input or saved value with this name, or `None` if there is none.
     pub fn get(&self, name: &str) -> Option<&HostTensor> {
         self.tensor(name).ok()
     }
 
-    /// Each input with its name, in the order that the graph function made them.
+    /// Iterates over the inputs and their names, in the order in which the graph function added
+    /// them.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &HostTensor)> {
         self.names.iter().map(String::as_str).zip(&self.tensors)
     }
 
-    /// The elements of a contiguous input: `inputs[name].as_slice()`.
+    /// The elements of a contiguous input. This is short for `inputs[name].as_slice()`.
     #[track_caller]
     pub fn slice<T: Element>(&self, name: &str) -> &[T] {
         self[name].as_slice()
     }
 
-    /// The blocks of a [quantised](crate::Graph::quantized) input. Of any other contiguous input, such as one in fp8,
-    /// these are the bytes of its elements.
+    /// The packed blocks of a [quantised](crate::Graph::quantized) input. For any other input, such
+    /// as one in fp8, it returns the bytes of the elements, and panics if they are not contiguous.
     #[track_caller]
     pub fn packed(&self, name: &str) -> &[u8] {
         let tensor = self.blocks(name).unwrap_or(&self[name]);
@@ -97,10 +100,11 @@ impl Inputs {
         }
     }
 
-    /// A buffer for the graph's output at this position, for a kernel to fill and return.
+    /// Allocates a buffer for the graph's output number `position`, for the kernel to fill and
+    /// return. Panics if there is no such output, or if `T` is not its dtype.
     ///
-    /// A float buffer starts out as a marker NaN, so an element that is never written is reported
-    /// as just that.
+    /// A float buffer starts filled with a special NaN, so the report can point out elements that
+    /// the kernel never wrote.
     #[track_caller]
     pub fn output<T: Element>(&self, position: usize) -> Output<T> {
         let (shape, dtype) = match self.require_output(position) {
@@ -118,8 +122,11 @@ impl Inputs {
         }
     }
 
-    /// A buffer that starts as the input of this name, in row-major order, for a kernel to change into the output at
-    /// this position. One that reads an element after overwriting it gets the new value, as it does in production.
+    /// Allocates a buffer for an in-place kernel. It starts as a row-major copy of the input
+    /// `name`, and the kernel turns it into the graph's output number `position` and returns it.
+    ///
+    /// A kernel that reads an element after overwriting it gets the new value, as it would in
+    /// production.
     #[track_caller]
     pub fn in_place<T: Element>(&self, name: &str, position: usize) -> Output<T> {
         match self.start_of_output(name, position) {
@@ -131,7 +138,8 @@ impl Inputs {
         }
     }
 
-    /// The values of an input, in the shape of the output that takes its place.
+    /// The initial contents of an in-place output: the values of the input `name`, in the output's
+    /// shape.
     pub(crate) fn start_of_output(&self, name: &str, position: usize) -> Result<HostTensor> {
         let (input, (shape, dtype)) = (self.tensor(name)?, self.require_output(position)?);
         ensure!(
@@ -143,7 +151,7 @@ impl Inputs {
         Ok(raw::reshape(input, shape))
     }
 
-    /// The shape and dtype of an output that must exist.
+    /// The shape and dtype of an output, or an error if the graph has no such output.
     pub(crate) fn require_output(&self, position: usize) -> Result<&(Vec<usize>, DType)> {
         match self.outputs.get(position) {
             Some(output) => Ok(output),
@@ -159,7 +167,7 @@ impl Inputs {
         self.positions.get(name).copied()
     }
 
-    /// The position of an input that must exist.
+    /// The position of an input, or an error that lists the names that exist.
     pub(crate) fn require(&self, name: &str) -> Result<usize> {
         match self.position(name) {
             Some(position) => Ok(position),
@@ -170,7 +178,7 @@ impl Inputs {
         }
     }
 
-    /// An input or a saved value that must exist.
+    /// An input or a saved value, or an error that lists the names that exist.
     pub(crate) fn tensor(&self, name: &str) -> Result<&HostTensor> {
         match self.saved.iter().find(|saved| saved.name == name) {
             Some(saved) => saved.value(&self.tensors),
@@ -178,7 +186,7 @@ impl Inputs {
         }
     }
 
-    /// The blocks of an input, if it is a quantised one.
+    /// The packed blocks of an input, if it is quantised.
     pub(crate) fn blocks(&self, name: &str) -> Option<&HostTensor> {
         self.position(name)
             .filter(|&at| matches!(self.origins[at], InputOrigin::Unpacked { .. }))
@@ -189,7 +197,7 @@ impl Inputs {
         self.saved.iter().map(|saved| &*saved.name)
     }
 
-    /// The same, with the program of each saved value replaced.
+    /// Replaces the program that computes each saved value.
     pub(crate) fn with_saved(
         mut self,
         replace: impl Fn(&Program) -> Result<Program>,
@@ -208,14 +216,15 @@ impl Inputs {
         self.origins[position]
     }
 
-    /// Does work that takes long on a large graph, and then says `what` it is now and then.
+    /// Runs `work`. If the inputs are large, it prints `what` as a progress message now and then.
     pub(crate) fn showing<T>(&self, what: &str, work: impl FnOnce() -> T) -> T {
         const LARGE: usize = 1 << 22;
         let is_large = self.tensors.iter().map(HostTensor::len).sum::<usize>() > LARGE;
         if is_large { crate::host::ticker::with_progress(|| what.to_owned(), work) } else { work() }
     }
 
-    /// Those that a failure saves. A model's weights are in its file.
+    /// The inputs and saved values to write to a file when a test fails. A marked model's weights
+    /// are left out, since they are in the model's own file.
     pub(crate) fn to_save(&self) -> impl Iterator<Item = (&str, &HostTensor)> {
         let is_wanted =
             |origin: &InputOrigin| self.imported.is_none() || *origin != InputOrigin::Weight;
@@ -250,7 +259,7 @@ impl Inputs {
         Ok(())
     }
 
-    /// The inputs, with what is only known once the graph function has returned.
+    /// Adds what is only known once the graph function has returned.
     pub(super) fn completed(
         self,
         masks: BTreeSet<usize>,
@@ -261,18 +270,19 @@ impl Inputs {
         Self { masks, saved: saved.collect(), imported, ..self }
     }
 
-    /// The same inputs, with the output shapes of `program`.
+    /// Sets the shapes and dtypes of the outputs to those of `program`.
     pub(crate) fn for_program(self, program: &Program) -> Self {
         let nodes = program.outputs().iter().map(|&id| &program.nodes()[id]);
         Self { outputs: nodes.map(|node| (node.shape().to_vec(), node.dtype())).collect(), ..self }
     }
 
-    /// The same between guard pages, in a process that has them.
+    /// A copy with each tensor between guard pages, if this process has those enabled.
     pub(crate) fn fenced(&self) -> Self {
         self.map(|at, tensor| fenced::input(tensor, &self.names[at]))
     }
 
-    /// The inputs with each tensor replaced, given its position.
+    /// A copy with each tensor replaced by `replace(position, tensor)`. Saved values are computed
+    /// again from the new tensors.
     pub(crate) fn map(&self, mut replace: impl FnMut(usize, &HostTensor) -> HostTensor) -> Self {
         Self {
             tensors: self
@@ -303,7 +313,8 @@ impl Index<&str> for Inputs {
     }
 }
 
-/// An output's elements in row-major order, from [`Inputs::output`]. It is used as a slice.
+/// A buffer for one of a kernel's outputs, from [`Inputs::output`] or [`Inputs::in_place`]. It
+/// dereferences to a slice of the elements in row-major order.
 #[derive(Clone, Debug)]
 pub struct Output<T> {
     values: OutputBuffer<T>,
@@ -330,9 +341,9 @@ impl<T: Element> From<Output<T>> for HostTensor {
     }
 }
 
-/// `f16`, `bf16`, `f32` or `f64`, for a kernel that is generic over them.
+/// The float types `f16`, `bf16`, `f32` and `f64`, as a bound for a generic kernel.
 ///
-/// List such a kernel as `kernels(my_kernel<T>)`, and each test gives it its own type.
+/// List such a kernel as `kernels(my_kernel<T>)`, and each test instantiates it with its own dtype.
 pub trait Float:
     Element
     + Debug

@@ -1,4 +1,5 @@
-//! Running a graph function: the [`Graph`] that it gets its inputs from, and those inputs.
+//! Runs a user's graph function and records its operations. [`Graph`] is the handle from which the
+//! function gets its inputs, and [`Inputs`] holds their values for the kernels.
 
 mod blocks;
 mod fill;
@@ -18,22 +19,25 @@ use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::graph::trace::{self, Recorder};
 use tensor_parity_kernels::{DType, Result};
 
-/// An input's element that was finite until it was converted to the input's dtype.
+/// An element of an input that was finite until it was converted to the input's dtype.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Overflowed {
+    /// The position of the input.
     pub input: usize,
+    /// The element's row-major position.
     pub flat: usize,
+    /// The value before the conversion.
     pub from: f64,
 }
 
-/// What a graph function made.
+/// The result of running a graph function.
 pub(crate) struct Traced {
     pub program: Program,
     pub inputs: Inputs,
     pub overflowed: Vec<Overflowed>,
 }
 
-/// Runs a graph function.
+/// Runs a graph function, and records its operations and inputs.
 pub(crate) fn trace(
     dtype: DType,
     seed: u64,
@@ -54,7 +58,8 @@ fn memory() -> usize {
     crate::host::memory::limit().unwrap_or(usize::MAX)
 }
 
-/// Refuses a tensor that is too large to judge in this process, before it is allocated.
+/// Returns the number of elements of a shape, or an error if such a tensor is too large for this
+/// process to judge. Call it before allocating the tensor.
 pub(crate) fn check_size(shape: &[usize]) -> Result<usize> {
     trace::check_size(shape, memory())
 }

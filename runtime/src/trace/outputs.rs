@@ -1,17 +1,17 @@
-//! What a graph function may return.
+//! The return types of graph functions.
 
 use crate::Expr;
 use std::fmt::Display;
 use tensor_parity_kernels::{Error, Result};
 
-/// What a graph function may return: an [`Expr`], a tuple, array or `Vec` of them, or a `Result` of
-/// those.
+/// The types that a graph function may return: an [`Expr`], a tuple, array or `Vec` of them, or a
+/// `Result` of any of those.
 #[diagnostic::on_unimplemented(
     message = "a graph function cannot return `{Self}`",
     label = "expected an `Expr`, a tuple or `Vec` of them, or a `Result` of those"
 )]
 pub trait GraphOutputs {
-    /// The outputs in order.
+    /// Converts the value to a list of outputs, in order.
     fn into_outputs(self) -> Result<Vec<Expr>>;
 }
 
@@ -31,7 +31,8 @@ impl<T: GraphOutputs, E: Display> GraphOutputs for std::result::Result<T, E> {
     }
 }
 
-/// Implements a trait of outputs for vectors, arrays and tuples of what has it.
+/// Implements `GraphOutputs` or `KernelOutputs` for vectors, arrays and tuples of types that
+/// implement it.
 macro_rules! collections_of_outputs {
     ($trait:ident, $item:ty) => {
         #[diagnostic::do_not_recommend]

@@ -1,4 +1,5 @@
-//! Values from inside the graph that a kernel is handed, as a backward kernel is handed what its forward pass saved.
+//! Intermediate values of the graph that a kernel gets as extra inputs, through `Expr::save_as`. A
+//! backward kernel uses them for what its forward pass would have saved.
 
 use std::sync::{Arc, OnceLock};
 use tensor_parity_kernels::faults::FaultInjector;
@@ -6,7 +7,7 @@ use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::tensor::raw;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// The one output of a program on the graph's inputs, computed when it is first read.
+/// A saved value. It is the only output of `program`, and is computed when it is first read.
 #[derive(Clone, Debug)]
 pub(crate) struct SavedValue {
     pub name: String,
@@ -19,6 +20,7 @@ impl SavedValue {
         Self { name: name.to_owned(), program: program.into(), value: OnceLock::new() }
     }
 
+    /// The value for these inputs of the graph, computed in f64 and rounded once to its dtype.
     pub fn value(&self, inputs: &[HostTensor]) -> Result<&HostTensor> {
         let (program, output) = (&*self.program, self.program.outputs()[0]);
         let compute = || {

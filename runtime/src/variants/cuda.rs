@@ -1,9 +1,11 @@
-//! Running a CUDA job on a GPU or in the emulator, as far as the features allow.
+//! Runs a CUDA job on a GPU or in the emulator. Each of the two needs a Cargo feature, and without
+//! it returns an error that names the feature.
 
 use crate::backend::Request;
 use tensor_parity_kernels::run::cuda::Job;
 use tensor_parity_kernels::{HostTensor, Result};
 
+/// Where CUDA code runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Processor {
     Device,
@@ -18,6 +20,7 @@ impl Processor {
         }
     }
 
+    /// Runs the job, and attaches its sources to the request.
     pub fn run(self, job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         for (at, source) in job.sources.iter().enumerate() {
             let number = if at == 0 { String::new() } else { format!("_{}", at + 1) };
@@ -67,8 +70,9 @@ mod emulator {
     use tensor_parity_kernels::run::cuda::{nvrtc, signature};
     use tensor_parity_kernels::{Error, budget::measure, tensor::shape};
 
-    /// A rerun takes the threads in reverse, as a device may. A user's kernel also gets all three
-    /// orders the first time, so that a race is reported as one.
+    /// Runs a job in the emulator. A GPU may run threads in any order, so a rerun takes them in
+    /// reverse. The first run of a user's kernel also tries the reversed and a shuffled order, so
+    /// that a race is reported as a race.
     pub fn run(job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let env = crate::host::env::env()?;
         request.remark("emulated");
@@ -102,6 +106,7 @@ mod emulator {
             else {
                 continue;
             };
+            // With atomics, a correct kernel's result may depend on the order.
             if first.used_atomics {
                 request.notes.rivals.push(other);
                 continue;

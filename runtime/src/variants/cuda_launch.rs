@@ -10,10 +10,13 @@ use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, Role, Sour
 use tensor_parity_kernels::tensor::{dtype, shape};
 use tensor_parity_kernels::{DType, HostTensor, Result, ensure};
 
-/// How to launch a CUDA kernel on a graph's inputs, for `cuda_kernels`.
+/// Describes how to launch a CUDA kernel on a graph's inputs. The functions that a test lists in
+/// its `cuda_kernels` option return one.
 ///
-/// Arguments are given in the order of the kernel's parameters. Outputs have the graph's shapes and
-/// dtypes, are row-major, and start out as a marker NaN.
+/// Start with [`new`](Self::new) or [`file`](Self::file), and add the arguments in the order of the
+/// kernel's parameters. Output buffers are row-major, and have the shapes and dtypes of the graph's
+/// outputs. They start filled with a sentinel value (a special NaN for floats), so the report can
+/// point out elements that the kernel never wrote.
 ///
 /// ```
 /// # use tensor_parity::prelude::*;
@@ -34,6 +37,7 @@ pub struct CudaLaunch {
     steps: Vec<LaunchStep>,
 }
 
+/// One kernel launch. `CudaLaunch::then` chains several.
 #[derive(Clone, Debug)]
 struct LaunchStep {
     source: Source,
@@ -44,6 +48,7 @@ struct LaunchStep {
     arguments: Vec<LaunchArgument>,
 }
 
+/// An argument as the user describes it, before it is resolved to a buffer of the job.
 #[derive(Clone, Debug)]
 enum LaunchArgument {
     Input(String),
@@ -54,7 +59,7 @@ enum LaunchArgument {
     Scalar(Argument),
 }
 
-/// A value that a kernel takes by value: an integer, a float or a `bool`.
+/// A scalar argument of a CUDA kernel: an integer, a float or a `bool`. See [`CudaLaunch::scalar`].
 #[derive(Clone, Debug)]
 pub struct CudaScalar(Argument);
 
@@ -80,21 +85,31 @@ impl From<bool> for CudaScalar {
 }
 
 impl CudaLaunch {
-    /// A launch of the `__global__` function `kernel` in `source`, on one thread until told otherwise.
-    /// A template is named with its arguments, as in `"softmax<__half, 256>"`, and one of several overloads
-    /// with its parameters' types, as in `"scale(float *, int)"`.
+    /// Launches the `__global__` function `kernel` from the CUDA C++ text `source`. The default is
+    /// one block of one thread.
+    ///
+    /// Name a template with its arguments, as in `"softmax<__half, 256>"`. Name one of several
+    /// overloads with its parameter types, as in `"scale(float *, int)"`.
     pub fn new(source: &str, kernel: &str) -> Self {
         Self::of(source.into(), kernel)
     }
 
-    /// The same for a kernel in a file as it is, with its includes and its host code. The path is relative to the
-    /// package. Only the kernel and what it reaches have to build.
+    /// Works like [`new`](Self::new), but reads the source from a file, whose path is relative to
+    /// the package under test.
+    ///
+    /// The file can be used unchanged, with its includes and host code. Only the kernel and the
+    /// code that it uses have to compile.
     ///
     /// ```
     /// # use tensor_parity::prelude::*;
     /// fn norm(_: &Inputs) -> CudaLaunch {
-    ///     let launch = CudaLaunch::file("src/norm.cu", "norm<float, 256>").include_dir("include").define("FAST", "1");
-    ///     launch.grid([4, 1, 1]).block([256, 1, 1]).in_place("x", 0).null()
+    ///     CudaLaunch::file("src/norm.cu", "norm<float, 256>")
+    ///         .include_dir("include")
+    ///         .define("FAST", "1")
+    ///         .grid([4, 1, 1])
+    ///         .block([256, 1, 1])
+    ///         .in_place("x", 0)
+    ///         .null()
     /// }
     /// ```
     pub fn file(path: impl AsRef<Path>, kernel: &str) -> Self {
@@ -120,7 +135,8 @@ impl CudaLaunch {
         dtype::facts(dtype).cuda_name
     }
 
-    /// Adds a folder to look for headers in, as `-I` does. It is relative to the package.
+    /// Adds a folder to search for headers, as `-I` does. The path is relative to the package under
+    /// test.
     pub fn include_dir(self, folder: impl AsRef<Path>) -> Self {
         self.change(|step| step.source.include_dir(folder.as_ref()))
     }
@@ -130,45 +146,50 @@ impl CudaLaunch {
         self.change(|step| step.source.define(name, value))
     }
 
-    /// The number of blocks.
+    /// Sets the number of blocks along x, y and z.
     pub fn grid(self, blocks: [usize; 3]) -> Self {
         self.change(|step| step.grid = blocks)
     }
 
-    /// The number of threads in a block.
+    /// Sets the number of threads in a block along x, y and z.
     pub fn block(self, threads: [usize; 3]) -> Self {
         self.change(|step| step.block = threads)
     }
 
-    /// The bytes of `extern __shared__` memory.
+    /// Sets the size in bytes of dynamic (`extern __shared__`) memory.
     pub fn shared_memory(self, bytes: usize) -> Self {
         self.change(|step| step.shared_bytes = bytes)
     }
 
-    /// Passes a pointer to an input's first element. Its offset is applied already, and its strides
-    /// are those of `inputs[name]`. The kernel must not write to it. Of a quantised input it gets the blocks.
+    /// Passes a pointer to the first element of the input `name`, which the kernel must not write
+    /// to.
+    ///
+    /// The pointer already includes the tensor's offset, and the strides are those of
+    /// `inputs[name]`. For a quantised input, it points to the packed blocks.
     pub fn input(self, name: &str) -> Self {
         self.argument(LaunchArgument::Input(name.to_owned()))
     }
 
-    /// Passes a pointer to the graph's output at this position.
+    /// Passes a pointer to the graph's output number `position`.
     pub fn output(self, position: usize) -> Self {
         self.argument(LaunchArgument::Output { position, is_zeroed: false })
     }
 
-    /// As [`output`](Self::output), for a kernel that adds into it: it starts out as zeros.
+    /// Works like [`output`](Self::output), but the buffer starts as zeros, for a kernel that
+    /// accumulates into it.
     pub fn zeroed_output(self, position: usize) -> Self {
         self.argument(LaunchArgument::Output { position, is_zeroed: true })
     }
 
-    /// Passes a pointer to one buffer that starts as the input of this name, in row-major order, and ends as the
-    /// output at this position. Any other pointer to that output is to the same buffer.
+    /// Passes a pointer to a buffer that the kernel changes in place. It starts as a row-major copy
+    /// of the input `name`, and ends as the graph's output number `position`. Any other pointer to
+    /// that output refers to the same buffer.
     pub fn in_place(self, name: &str, position: usize) -> Self {
         self.argument(LaunchArgument::InPlace { name: name.to_owned(), position })
     }
 
-    /// Passes a pointer to these bytes, such as a table or indices of a type that graphs lack. The kernel must not
-    /// write to them.
+    /// Passes a pointer to a copy of these bytes, which the kernel must not write to. Use it for a
+    /// lookup table, or for indices of a type that graphs do not have.
     pub fn bytes(self, bytes: impl AsRef<[u8]>) -> Self {
         self.argument(LaunchArgument::Bytes(bytes.as_ref().to_vec()))
     }
@@ -178,11 +199,11 @@ impl CudaLaunch {
         self.argument(LaunchArgument::Scalar(Argument::Null))
     }
 
-    /// Passes a `#[repr(C)]` struct, or an array for a type such as `uint3`. Only its size can be
-    /// checked against the parameter.
+    /// Passes a `#[repr(C)]` struct by value, or an array for a type such as `uint3`. Only its size
+    /// can be checked against the parameter.
     ///
-    /// Rust may not read padding bytes, so the struct has to derive [`NoUninit`] and give its
-    /// padding a field:
+    /// Rust may not read padding bytes, so the struct has to derive [`NoUninit`] and declare any
+    /// padding as a field:
     ///
     /// ```
     /// # use tensor_parity::prelude::*;
@@ -198,8 +219,8 @@ impl CudaLaunch {
         self.argument(LaunchArgument::Scalar(Argument::Value(bytemuck::bytes_of(value).to_vec())))
     }
 
-    /// Passes a pointer to `len` elements that start out as the marker. Launches that use the same
-    /// name share them.
+    /// Passes a pointer to `len` elements of scratch memory, which start as sentinel values.
+    /// Launches that use the same `name` share the buffer.
     pub fn scratch(self, name: &str, len: usize, dtype: DType) -> Self {
         self.argument(LaunchArgument::Scratch {
             name: name.to_owned(),
@@ -209,7 +230,7 @@ impl CudaLaunch {
         })
     }
 
-    /// As [`scratch`](Self::scratch), starting out as zeros.
+    /// Works like [`scratch`](Self::scratch), but the buffer starts as zeros.
     pub fn zeroed_scratch(self, name: &str, len: usize, dtype: DType) -> Self {
         self.argument(LaunchArgument::Scratch {
             name: name.to_owned(),
@@ -219,12 +240,14 @@ impl CudaLaunch {
         })
     }
 
-    /// Passes a value. Its Rust type must match the parameter's: `i32` for `int`, `f32` for `float`.
+    /// Passes a scalar. Its Rust type must match the parameter's type: `i32` for `int`, `f32` for
+    /// `float`.
     pub fn scalar(self, value: impl Into<CudaScalar>) -> Self {
         self.argument(LaunchArgument::Scalar(value.into().0))
     }
 
-    /// This launch, and then another.
+    /// Adds a launch that runs after this one, on the same inputs, outputs and scratch buffers.
+    /// Further method calls apply to the added launch.
     pub fn then(mut self, next: Self) -> Self {
         self.steps.extend(next.steps);
         self
@@ -234,11 +257,13 @@ impl CudaLaunch {
         self.change(|step| step.arguments.push(argument))
     }
 
+    /// Applies `change` to the last launch.
     fn change(mut self, change: impl FnOnce(&mut LaunchStep)) -> Self {
         change(self.steps.last_mut().expect("there is always a step"));
         self
     }
 
+    /// Resolves the arguments to buffers. The graph's outputs are the job's first buffers.
     fn job(self, inputs: &Inputs) -> Result<Job> {
         let output = |(at, (shape, dtype)): (usize, &(Vec<usize>, DType))| {
             Buffer::output(format!("output {at}"), shape, *dtype)
@@ -273,7 +298,7 @@ impl CudaLaunch {
 }
 
 impl LaunchArgument {
-    /// The argument, whose buffer is added to the job unless it is there.
+    /// Converts this to an argument of the job, and adds its buffer unless the job already has it.
     fn place(self, job: &mut Job, inputs: &Inputs) -> Result<Argument> {
         let (buffer, is_zeroed) = match self {
             Self::Scalar(argument) => return Ok(argument),
@@ -316,6 +341,7 @@ impl LaunchArgument {
     }
 }
 
+/// A function that is listed in a test's `cuda_kernels` option.
 pub(crate) struct CudaKernel<F> {
     pub launch: F,
     pub is_emulated: bool,

@@ -11,37 +11,39 @@ use tensor_parity_kernels::run::{cpu, cuda};
 use tensor_parity_kernels::tensor::marker;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// The fused variants: fusion passes, and then generated code.
+/// The built-in fused variants, as a [`Backend`]. They fuse the graph's operations, generate C or
+/// CUDA source for the resulting kernels, and run it.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Fused {
-    /// `None` is the CPU.
+    /// Where the generated CUDA runs, or `None` to generate C for the CPU.
     processor: Option<Processor>,
     passes: Passes,
 }
 
 impl Fused {
-    /// `fused_cpu`, which needs a C compiler.
+    /// The variant `fused_cpu`, which needs a C compiler.
     pub fn cpu() -> Self {
         Self { processor: None, passes: Passes::default() }
     }
 
-    /// `fused_gpu`, which needs the `cuda` feature and a GPU.
+    /// The variant `fused_gpu`, which needs the `cuda` feature and a GPU.
     pub fn gpu() -> Self {
         Self { processor: Some(Processor::Device), ..Self::cpu() }
     }
 
-    /// `fused_gpu_emulated`, which needs the `cuda-emulator` feature and a C++ compiler.
+    /// The variant `fused_gpu_emulated`, which needs the `cuda-emulator` feature and a C++
+    /// compiler.
     pub fn gpu_emulated() -> Self {
         Self { processor: Some(Processor::Emulator), ..Self::cpu() }
     }
 
-    /// The same variant with a pass switched on or off.
+    /// Turns one of the compiler's passes on or off.
     pub fn with(self, pass: Pass, is_on: bool) -> Self {
         Self { passes: self.passes.with(pass, is_on), ..self }
     }
 
-    /// The same for each of these, by name.
+    /// Turns each of the named passes on or off.
     pub(crate) fn with_named(self, switches: &[(&str, bool)]) -> Self {
         switches.iter().fold(self, |fused, &(name, is_on)| {
             let pass = Pass::ALL.iter().find(|pass| pass.name() == name);
@@ -49,13 +51,15 @@ impl Fused {
         })
     }
 
+    /// The passes to use for a request, without those that it has turned off.
     fn passes_for(&self, request: &Request<'_>) -> Passes {
         let off = Pass::ALL.iter().filter(|pass| request.is_off(pass.name()));
         let passes = if self.processor.is_none() { self.passes.for_cpu() } else { self.passes };
         off.fold(passes, |passes, &pass| passes.with(pass, false))
     }
 
-    /// The results of a plan, taps included.
+    /// Runs a plan. Returns the graph's outputs, followed by any taps (intermediate results that
+    /// the plan keeps for diagnosis).
     fn execute(&self, plan: &CompiledPlan, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let (toolchain, inputs) = (&env()?.toolchain, request.inputs().tensors());
         let Some(processor) = self.processor else {
@@ -80,14 +84,15 @@ impl Backend for Fused {
         self.execute(&plan, request)
     }
 
-    /// A pass that is off by default is the likelier cause, though it may need the others to do harm.
+    /// Passes that are off by default get the lower rank. Such a pass is the likelier cause, even
+    /// if it only does harm together with the default passes.
     fn switches(&self) -> Vec<Switch> {
         let switch =
             |&pass: &Pass| Switch::new(pass.name()).rank(Passes::default().has(pass).into());
         Pass::ALL.iter().filter(|&&pass| self.passes.has(pass)).map(switch).collect()
     }
 
-    /// An element that the kernels never compute is eager's.
+    /// Elements that the fused kernels never compute are filled in from the eager reference.
     fn inner_values(&self, request: &mut Request<'_>) -> Result<BTreeMap<usize, HostTensor>> {
         let program = request.program();
         let eager = eager::trace(program, request.inputs().tensors())?;

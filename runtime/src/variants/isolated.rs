@@ -1,4 +1,5 @@
-//! A backend whose every run is in a process of its own, between guard pages.
+//! Implements the `isolate` option: each run of a backend happens in a forked process, with its
+//! buffers between guard pages.
 
 use super::reply::{self, Answer};
 use crate::backend::{Backend, BuiltIn, LayerCheck, Request, RunNotes, Switch};
@@ -9,13 +10,16 @@ use tensor_parity_kernels::run::fork;
 use tensor_parity_kernels::tensor::fenced::GuardedEnd;
 use tensor_parity_kernels::{Error, HostTensor, Result};
 
-/// The backend is made anew for each run, since threads that it starts would not survive a fork.
+/// A wrapper that runs a backend in a forked process. `make` creates the backend anew in each
+/// child, since threads that the backend starts would not survive a fork.
 pub(crate) struct Isolated<F> {
     pub name: String,
     pub make: F,
 }
 
 impl<F: Fn() -> Box<dyn Backend>> Isolated<F> {
+    /// Calls `work` in a forked process, with guard pages at the end `side` of each buffer. The
+    /// child's notes are copied to `request`.
     fn ask(
         &self,
         request: &mut Request<'_>,
@@ -39,7 +43,7 @@ impl<F: Fn() -> Box<dyn Backend>> Isolated<F> {
 impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let work = |backend: &dyn Backend, request: &mut Request<'_>| {
-            // A second run has to meet whatever a first one leaves in the process.
+            // A rerun has to see any state that a first run leaves in the process.
             if request.is_rerun {
                 backend.run(request)?;
             }
@@ -48,6 +52,7 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
             Ok(Answer { tensors, ..Answer::default() })
         };
         let outputs = self.ask(request, GuardedEnd::End, work)?;
+        // Only one end of a buffer can touch a guard page, so a second run checks the other.
         if !request.is_rerun {
             self.ask(
                 &mut Request::new(request.program(), request.inputs(), false),
@@ -86,7 +91,7 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
         Ok(())
     }
 
-    /// Whatever runs in isolation is judged as a user's own code, which gets every check.
+    /// An isolated backend is always treated as a user's own code, which gets every check.
     fn built_in(&self) -> Option<BuiltIn> {
         None
     }

@@ -1,5 +1,6 @@
-//! The backends that compile or start processes: the fused variants, a user's CUDA kernels, and `isolate`. Only this
-//! folder knows the compiler.
+//! The backends that compile code or start processes: the fused variants, a user's CUDA kernels,
+//! and the wrapper for `isolate`. The checks and the diagnosis do not depend on the fusing
+//! compiler, which only these backends call.
 
 mod cuda;
 mod cuda_launch;

@@ -1,4 +1,4 @@
-//! What an isolated backend sends back from its process.
+//! The message that an isolated backend's child process sends to its parent.
 
 use crate::backend::RunNotes;
 use crate::report::layers::LayerFindings;
@@ -8,16 +8,17 @@ use std::collections::BTreeMap;
 use tensor_parity_kernels::tensor::{dtype, raw};
 use tensor_parity_kernels::{Error, HostTensor, Result};
 
-/// What a method of a backend returns.
+/// The result of one of the `Backend` methods. Each method fills in only the field that it needs.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Answer {
-    /// The key is the position of a node, or of an output.
+    /// Outputs by their position, or intermediate values by the position of their node.
     pub tensors: BTreeMap<usize, SentTensor>,
     pub layers: LayerFindings,
     /// The name and the rank of each switch.
     pub switches: Vec<(String, usize)>,
 }
 
+/// A `HostTensor` in a form that can be serialised.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SentTensor {
     dtype: String,
@@ -52,7 +53,8 @@ struct Reply {
     in_place: Option<String>,
 }
 
-/// The notes are taken apart in full, so that a new field does not compile until it is sent too.
+/// Serialises a reply. The notes are destructured in full, so that adding a field to them is a
+/// compile error until it is sent too.
 pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
     let RunNotes { remarks, files, ran_wgsl, groups, rivals, in_place } = notes;
     let reply = Reply {
@@ -68,7 +70,7 @@ pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
     postcard::to_allocvec(&reply).expect("every list knows its length")
 }
 
-/// Returns `None` if the reply is damaged.
+/// Parses a reply and stores its notes in `notes`. Returns `None` if the reply is damaged.
 pub(super) fn decode(reply: &[u8], notes: &mut RunNotes) -> Option<Result<Answer>> {
     let reply: Reply = postcard::from_bytes(reply).ok()?;
     *notes = RunNotes {

@@ -1,11 +1,12 @@
-//! The headers that a C or C++ text may ask for.
+//! Finds the headers that C or C++ source may include, so that the cache can track them.
 //!
-//! Conditions and comments are not understood, so this finds too many, and never too few.
+//! The scan ignores `#if` and does not skip comments. It may therefore find too many headers, but
+//! never too few.
 
 /// One `#include` or `__has_include`.
 #[derive(Debug, PartialEq)]
 pub(super) enum IncludeDirective {
-    /// `"name"`, which is first looked for beside the file that asks.
+    /// `"name"`, which is first looked up in the folder of the including file.
     Quoted(String),
     /// `<name>`
     Angled(String),
@@ -15,6 +16,7 @@ pub(super) enum IncludeDirective {
     TestedByMacro,
 }
 
+/// Every `#include`, `#include_next` and `__has_include` in `text`.
 pub(super) fn mentions(text: &str) -> Vec<IncludeDirective> {
     let text = text.trim_start_matches('\u{feff}').replace("\\\r\n", "").replace("\\\n", "");
     let mention = |(at, word): (usize, &str)| {
@@ -29,7 +31,7 @@ pub(super) fn mentions(text: &str) -> Vec<IncludeDirective> {
     text.match_indices("include").filter_map(mention).collect()
 }
 
-/// Whether a word that follows this text may be the name of a directive.
+/// True if a word that follows `text` may be the name of a preprocessor directive.
 fn opens_directive(text: &str) -> bool {
     let line = text.rsplit(['\n', '\r']).next().unwrap_or(text).trim_end();
     match line.strip_suffix('#').or(line.strip_suffix("%:")).map(str::trim_end) {
@@ -38,13 +40,14 @@ fn opens_directive(text: &str) -> bool {
     }
 }
 
+/// Skips leading whitespace and block comments.
 fn skip_blanks(text: &str) -> &str {
     let text = text.trim_start();
     let comment = text.strip_prefix("/*").and_then(|rest| rest.split_once("*/"));
     comment.map_or(text, |(_, rest)| skip_blanks(rest))
 }
 
-/// The header that this text starts with.
+/// Parses the `"name"` or `<name>` at the start of `text`.
 fn header(text: &str) -> Option<IncludeDirective> {
     let between = |open, close| Some(text.strip_prefix(open)?.split_once(close)?.0.to_owned());
     between('"', '"')

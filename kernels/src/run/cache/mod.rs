@@ -1,12 +1,15 @@
-//! Built kernels on disk.
+//! The on-disk cache of built kernels.
 //!
 //! An entry is a folder. It is built under a temporary name and then renamed, so other processes
-//! see all of it or nothing, and need no lock. Its seal holds the whole key and a checksum of the
-//! product, so neither a hash collision nor a damaged file gets loaded.
+//! see all of it or nothing, and need no lock. The entry's *seal* file holds the whole key and a
+//! checksum of the built file, the *product*, so neither a hash collision nor a damaged file gets
+//! loaded.
 //!
-//! A key holds what is known before a build. An entry also records the files that its build read, and
-//! is used only while they are unchanged. Its name follows from both, since the loader would take a new
-//! library at an old path for the one that it has open. A pointer file names each key's latest entry.
+//! The key holds what is known before a build, such as the source and the flags. An entry also has
+//! a *record* of the files that its build read, and is used only while they are unchanged. The
+//! entry's name is a hash of both the key and the record, because the dynamic loader would mistake
+//! a rebuilt library at the same path for the one that it already has open. For each key, a
+//! *pointer* file names the latest entry.
 
 mod includes;
 mod reads;
@@ -21,25 +24,27 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use tempfile::TempDir;
 
-/// The file that `build` must leave in its folder.
+/// The name of the file that a build must leave in its folder.
 pub(crate) const PRODUCT: &str = "product";
 const SEAL: &str = "seal";
 const RECORD: &str = "reads";
+/// The prefix of a pointer file's name.
 const POINTER: &str = "latest-";
+/// The prefix of the name of a folder whose build has not finished.
 const BUILDING: &str = "building-";
-/// What was touched more recently than this may be in use by another process.
+/// An entry that was used more recently than this may still be in use by another process.
 const IN_USE: Duration = Duration::from_secs(600);
 
-/// A built product.
+/// A built file, from the cache or from a new build.
 pub(crate) struct CacheEntry {
     pub path: PathBuf,
-    /// What went into it, and so into whatever is built from it.
+    /// The files that the build read. Anything built from this product depends on them too.
     #[cfg_attr(
         not(feature = "cuda-emulator"),
         expect(dead_code, reason = "only the emulator links")
     )]
     pub reads: BuildInputs,
-    /// Holds the product when the cache could not take it.
+    /// Keeps the product's temporary folder alive if it could not be moved into the cache.
     _temporary: Option<TempDir>,
 }
 
@@ -47,11 +52,12 @@ pub(crate) struct CacheEntry {
 struct UncachedBuild {
     folder: TempDir,
     reads: BuildInputs,
-    /// The name of its entry, unless it is good for this once only.
+    /// The name of the cache entry to create, or `None` if the build must not be reused.
     name: Option<String>,
 }
 
 impl UncachedBuild {
+    /// Runs `build` in a new temporary folder within `parent`, and adds the record and the seal.
     fn new(parent: &Path, key: &str, build: impl Fn(&Path) -> Result<BuildInputs>) -> Result<Self> {
         let cannot = |error| {
             Error::new(format_args!("cannot build a kernel in {}: {error}", parent.display()))
@@ -62,7 +68,7 @@ impl UncachedBuild {
             .tempdir_in(parent)
             .map_err(cannot)?;
         let path = folder.path();
-        // Files are stamped by a clock that lags behind `SystemTime::now`.
+        // The start time comes from the file system, whose clock lags behind `SystemTime::now`.
         let start = path.metadata().and_then(|folder| folder.modified()).map_err(cannot)?;
         let reads = build(path)?.outside(path);
         let Some(record) = reads.record(start) else {
@@ -80,7 +86,8 @@ impl UncachedBuild {
     }
 }
 
-/// The product for `key`, built first if the cache has no sound one. `build` tells what it read.
+/// Returns the product for `key`, and builds it first if the cache has no valid entry. `build` is
+/// given an empty folder, and returns the files that it read.
 pub(crate) fn fetch(
     toolchain: &Toolchain,
     key: &str,
@@ -109,7 +116,8 @@ pub(crate) fn fetch(
     if home.exists() && sealed_record(&home, key).is_none() {
         _ = fs::remove_dir_all(&home);
     }
-    // The rename fails if another process got there first, or if an edit was undone.
+    // The rename fails if the entry already exists: another process got there first, or an edit to
+    // a header was undone.
     let is_moved = fs::rename(built.folder.path(), &home).is_ok();
     _ = fs::write(pointer, name);
     if !is_moved {
@@ -118,12 +126,12 @@ pub(crate) fn fetch(
     Ok(CacheEntry { path: home.join(PRODUCT), reads: built.reads, _temporary: None })
 }
 
-/// The folder that a pointer file names.
+/// The folder of the entry that a pointer file names.
 fn target(pointer: &Path) -> Option<PathBuf> {
     Some(pointer.with_file_name(fs::read_to_string(pointer).ok()?))
 }
 
-/// The entry in this folder, if a build would give the same now.
+/// Returns the entry in the folder `home` if it is intact and up to date, and marks it as used.
 fn reuse(home: &Path, key: &str) -> Option<CacheEntry> {
     let reads = BuildInputs::if_unchanged(&sealed_record(home, key)?)?;
     _ = fs::File::open(home).and_then(|folder| folder.set_modified(SystemTime::now()));
@@ -138,7 +146,7 @@ pub(crate) fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Re
         .map_err(|error| Error::new(format_args!("cannot write {}: {error}", path.display())))
 }
 
-/// Removes what a build no longer needs from its folder.
+/// Removes everything but the product from the folder of a build.
 #[cfg(builds_cuda)]
 pub(crate) fn keep_only_product(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -147,6 +155,7 @@ pub(crate) fn keep_only_product(folder: &Path) {
     }
 }
 
+/// Permissions that give access to the owner only.
 #[cfg(unix)]
 fn private() -> Result<fs::Permissions> {
     Ok(std::os::unix::fs::PermissionsExt::from_mode(0o700))
@@ -157,8 +166,8 @@ fn private() -> Result<fs::Permissions> {
     Err(Error::new("generated kernels can only be built on Unix; on Windows, use WSL"))
 }
 
-/// The folder of entries within `cache`, or `None` if it cannot be written. Code is loaded from it,
-/// so it must be this user's alone.
+/// Creates or opens the folder of entries within `cache`, and returns `None` if it is not writable.
+/// Code is loaded from that folder, so it is an error if other users could have written to it.
 fn open(cache: &Path) -> Result<Option<PathBuf>> {
     let root = cache.join("kernels");
     let is_new = fs::create_dir_all(cache).and_then(|()| fs::create_dir(&root)).is_ok();
@@ -185,7 +194,7 @@ fn open(cache: &Path) -> Result<Option<PathBuf>> {
     Ok(std::path::absolute(root).ok())
 }
 
-/// Whether a build could have failed for lack of space.
+/// True if 4 MiB can be written to `root`. If not, a build may have failed for lack of space.
 fn has_room(root: &Path) -> bool {
     use std::io::Write;
     tempfile::tempfile_in(root).and_then(|mut file| file.write_all(&vec![0; 4 << 20])).is_ok()
@@ -197,26 +206,28 @@ fn hash(bytes: &[u8]) -> u64 {
     hasher.finish()
 }
 
+/// The contents that the seal file of `folder` should have.
 fn seal(folder: &Path, key: &str, record: &str) -> std::io::Result<String> {
     let product = fs::read(folder.join(PRODUCT))?;
     Ok(format!("{:016x} {:016x}\n{key}", hash(&product), hash(record.as_bytes())))
 }
 
-/// An entry's record of what was read, if the entry is whole and is for this key.
+/// An entry's record of the files that its build read, if the entry is intact and is for `key`.
 fn sealed_record(folder: &Path, key: &str) -> Option<String> {
     let record = fs::read_to_string(folder.join(RECORD)).ok()?;
     let found = fs::read_to_string(folder.join(SEAL)).ok()?;
     (seal(folder, key, &record).ok()? == found).then_some(record)
 }
 
-/// Removes the entries that were used longest ago until the rest fit, and what killed builds left.
+/// Removes the least recently used entries until the rest fit into `limit` bytes. Also removes the
+/// folders of killed builds, and pointer files whose entry is gone.
 fn trim(root: &Path, limit: u64) {
     let describe = |entry: fs::DirEntry| {
         let age = entry.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
         let files = fs::read_dir(entry.path()).ok()?.flatten();
         Some((age, files.filter_map(|file| Some(file.metadata().ok()?.len())).sum::<u64>(), entry))
     };
-    // Measuring a large cache takes longer than a compile, so it is done once in a while.
+    // Measuring a large cache takes longer than a compile, so it is done at most once a minute.
     let stamp = root.join("trimmed");
     let since = stamp
         .metadata()

@@ -1,4 +1,5 @@
-//! The files that a build depends on, which are known only once it has run.
+//! Tracks the files that a build depends on, so that the cache can tell when an entry is out of
+//! date. These files are only known after the build has run.
 
 use super::hash;
 use super::includes::{IncludeDirective, mentions};
@@ -8,16 +9,18 @@ use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// A file up to this size is known by its contents. Larger ones are mostly compilers and libraries,
-/// which would take longer to read than a kernel takes to build.
+/// A file up to this size is identified by a hash of its contents, and a larger one by its
+/// metadata. Large files are mostly compilers and libraries, which would take longer to read than a
+/// kernel takes to build.
 const MAX_HASHED_BYTES: u64 = 1 << 20;
 
-/// What a build read, and where it would have read a file if there had been one.
+/// The files that a build read, and the paths where it looked for a file and found none. A new file
+/// at such a path could shadow a header, so it invalidates the build too.
 #[derive(Clone, Default)]
 pub(crate) struct BuildInputs {
     found: BTreeSet<PathBuf>,
     missing: BTreeSet<PathBuf>,
-    /// The build may have read more than is listed, so its product must not be kept.
+    /// True if the build may have read more than is listed. Its product is then not cached.
     is_incomplete: bool,
 }
 
@@ -32,16 +35,18 @@ struct FileState {
 type Fingerprints = BTreeMap<PathBuf, Option<FileState>>;
 
 impl BuildInputs {
-    /// For a build that does not tell what it read.
+    /// The inputs of a build that cannot report which files it read.
     pub fn unknown() -> Self {
         Self { is_incomplete: true, ..Self::default() }
     }
 
-    /// For a compiler that read these `files`, and looks for headers in the folders of `search`.
+    /// The inputs of a compiler that read `files`, and that looks for headers in the `search`
+    /// folders.
     pub fn of_files(files: &[PathBuf], search: &[PathBuf]) -> Self {
         let below_search =
             |file| search.iter().filter_map(move |folder| Path::strip_prefix(file, folder).ok());
-        // These are also the names that a macro or the command line gave.
+        // Each file's path relative to a search folder. These cover the headers that were named by
+        // a macro or on the command line, which the scan below cannot see.
         let names: Vec<&Path> = files.iter().flat_map(|file| below_search(file)).collect();
         let mut wanted: BTreeSet<PathBuf> = names.iter().map(PathBuf::from).collect();
         let mut reads = Self { found: files.iter().cloned().collect(), ..Self::default() };
@@ -67,7 +72,8 @@ impl BuildInputs {
         reads
     }
 
-    /// For a compiler that does not list its files: all that a `source` in `folder` could reach.
+    /// The inputs of a compiler that does not list the files it reads: every header that `source`,
+    /// placed in `folder`, could include directly or indirectly.
     #[cfg(builds_cuda)]
     pub fn reachable(source: &str, folder: &Path, search: &[PathBuf]) -> Self {
         let (mut reads, mut followed) = (Self::default(), BTreeSet::new());
@@ -81,7 +87,8 @@ impl BuildInputs {
                 let folders = search.iter().map(PathBuf::as_path).chain([&beside, folder]);
                 for file in folders.map(|folder| folder.join(&name)) {
                     let parent = file.parent().unwrap_or(&file).to_owned();
-                    // Headers that include each other through `..` have ever longer paths.
+                    // Headers that include each other through `..` have ever longer paths, so files
+                    // are compared by their canonical folder.
                     let place = (parent.canonicalize().ok(), file.file_name().map(PathBuf::from));
                     if reads.look_at(file.clone()) && followed.insert(place) {
                         pending.push((text_of(&file), parent));
@@ -92,19 +99,19 @@ impl BuildInputs {
         reads
     }
 
-    /// Notes a place where the build may have looked, and tells whether a file is there.
+    /// Records a path where the build may have looked for a file. Returns true if a file is there.
     pub fn look_at(&mut self, path: PathBuf) -> bool {
         if path.is_file() {
             self.found.insert(path);
             return true;
         }
-        // One missing folder stands for all that was looked for in it.
+        // Recording the outermost missing folder covers every path inside it.
         let outermost = path.ancestors().take_while(|part| !part.exists()).last();
         self.missing.extend(outermost.map(Path::to_owned));
         false
     }
 
-    /// What either of two steps read.
+    /// Merges the inputs of two build steps.
     #[cfg(builds_cuda)]
     pub fn and(mut self, other: Self) -> Self {
         self.found.extend(other.found);
@@ -112,7 +119,8 @@ impl BuildInputs {
         Self { is_incomplete: self.is_incomplete || other.is_incomplete, ..self }
     }
 
-    /// Leaves out the build's own folder, whose files follow from its key, and which is about to move.
+    /// Drops the paths inside the build's own `folder`. Those files are determined by the key, and
+    /// the folder is about to be renamed.
     pub(super) fn outside(self, folder: &Path) -> Self {
         let outside = |path: PathBuf| {
             let Ok(within) = path.strip_prefix(folder) else { return Some(path) };
@@ -123,7 +131,8 @@ impl BuildInputs {
         Self { found, missing, ..self }
     }
 
-    /// The state of the files as text, unless it may not be what a build that began at `start` saw.
+    /// Serialises the state of the files. Returns `None` if the list is incomplete, or if a file
+    /// may have changed since the build began at `start`.
     pub(super) fn record(&self, start: SystemTime) -> Option<String> {
         if self.is_incomplete {
             return None;
@@ -133,20 +142,20 @@ impl BuildInputs {
         for file in &self.found {
             let (stamp, fingerprint) = (stamp(&file.metadata().ok()?), fingerprint(file)?);
             record.insert(file.clone(), Some(FileState { stamp, fingerprint }));
-            // Asked second, so that an edit in between is noticed too.
+            // The age is checked after the fingerprint, so that an edit in between is noticed.
             is_older(file, start).then_some(())?;
         }
 
         serde_json::to_string(&record).ok()
     }
 
-    /// The reads in a [`record`](Self::record), if every file is still as it says.
+    /// Parses a [`record`](Self::record). Returns `None` if any file has changed, appeared or gone.
     pub(super) fn if_unchanged(record: &str) -> Option<Self> {
         let mut reads = Self::default();
         for (path, recorded) in serde_json::from_str::<Fingerprints>(record).ok()? {
             match (recorded, path.metadata()) {
                 (None, Err(_)) => reads.missing.insert(path),
-                // The file was older than the build, so any edit since has given it a later stamp.
+                // The file predates the build, so any later edit would have changed its stamp.
                 (Some(old), Ok(file)) if old.stamp == stamp(&file) => reads.found.insert(path),
                 (Some(old), Ok(_)) if old.fingerprint == fingerprint(&path)? => {
                     reads.found.insert(path)
@@ -162,7 +171,7 @@ fn text_of(file: &Path) -> String {
     String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()
 }
 
-/// Changes when the file does. `None` if nothing is there.
+/// A string that changes whenever the file does, or `None` if the path does not exist.
 pub(crate) fn fingerprint(path: &Path) -> Option<String> {
     let file = path.metadata().ok()?;
     let is_hashed = file.is_file() && file.len() <= MAX_HASHED_BYTES;
@@ -172,7 +181,7 @@ pub(crate) fn fingerprint(path: &Path) -> Option<String> {
     })
 }
 
-/// What the file system tells of a file without reading it.
+/// A file's inode, size and timestamps, which can be compared without reading it.
 fn stamp(file: &Metadata) -> String {
     let since_1970 = |time: Option<SystemTime>| time?.duration_since(SystemTime::UNIX_EPOCH).ok();
     let times = [file.modified().ok(), changed(file)].map(since_1970);
@@ -183,19 +192,20 @@ fn stamp(file: &Metadata) -> String {
     format!("{inode} {} {times:?}", file.len())
 }
 
-/// Whether the file, and each link on the way to it, was last changed before `time`.
+/// True if the file, and each symbolic link in its path, was last changed before `time`.
 fn is_older(file: &Path, time: SystemTime) -> bool {
     let links = file.ancestors().filter(|part| part.is_symlink()).map(Path::symlink_metadata);
     let mut parts = links.chain([file.metadata()]);
     parts.all(|part| part.ok().and_then(|part| changed(&part)).is_some_and(|last| last < time))
 }
 
-/// The latest that a file can have been changed. Unlike its time of modification, no tool sets this back.
+/// An upper bound on the time of a file's last change. It uses `ctime`, since tools can set `mtime`
+/// back.
 #[cfg(unix)]
 fn changed(file: &Metadata) -> Option<SystemTime> {
     use std::os::unix::fs::MetadataExt;
     use std::time::Duration;
-    /// The step of the coarsest clock among file systems that keep no fractions of a second.
+    /// The coarsest resolution among file systems that store no fractions of a second.
     const COARSE_STEP: Duration = Duration::from_secs(2);
     let stamp = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
     let doubt = if stamp.subsec_nanos() == 0 { COARSE_STEP } else { Duration::ZERO };

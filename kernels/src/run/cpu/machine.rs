@@ -1,19 +1,21 @@
-//! What this processor can do.
+//! Detects the host processor's vector instructions, and chooses compiler flags for them.
 
 use crate::compile::codegen::c::CpuTarget;
 use crate::run::{InstructionSet, Toolchain};
 
+/// The host processor, as the code generator and the C compiler need to know it.
 pub(super) struct HostCpu {
     pub target: CpuTarget,
-    /// The compiler's flags for it.
+    /// The compiler flags that enable the processor's instruction set extensions.
     pub flags: &'static str,
-    /// Differs between processors for which those flags mean different things.
+    /// The architecture and operating system. They are part of the cache key, since the same flags
+    /// give different code on different platforms.
     pub identity: String,
 }
 
 impl HostCpu {
-    /// Flags name the extensions, where `-march=native` would let a cache that two machines share
-    /// give one of them instructions that it lacks.
+    /// The flags list each extension explicitly. With `-march=native`, two machines that share a
+    /// cache would have the same key, and one could load instructions that it lacks.
     #[cfg(target_arch = "x86_64")]
     pub fn new(toolchain: &Toolchain) -> Self {
         macro_rules! has {

@@ -1,10 +1,11 @@
-//! The memory that kernels work in. All of it is initialised, whatever the kernels do.
+//! The buffers and scratch memory of CPU kernels. All of it is initialised when it is allocated, so
+//! it is safe to read even if a kernel fails to write it.
 
 use crate::compile::MemorySlot;
 use crate::tensor::{AlignedBytes, marker};
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// Things that are costly to make, kept from one run for the next.
+/// A pool of allocations that are kept from one run for the next.
 pub(super) struct Spares<T>(Mutex<Vec<T>>);
 
 impl<T> Spares<T> {
@@ -21,8 +22,11 @@ impl<T> Spares<T> {
     }
 }
 
-/// A block for each slot, which nothing else refers to. A fresh one holds the marker, so that an element
-/// which no kernel writes is found in the first run. Later runs reuse those of `spare` that no result holds.
+/// Returns an unshared block of memory for each slot.
+///
+/// A new block is filled with the sentinel value, so the first run finds any element that no kernel
+/// writes. Later runs reuse the blocks in `spare` that no result tensor still refers to. A tap (an
+/// intermediate result kept for diagnosis) always gets a new block.
 pub(super) fn blocks(
     slots: &[MemorySlot],
     spare: Vec<Arc<AlignedBytes>>,
@@ -39,14 +43,15 @@ pub(super) fn blocks(
     slots.iter().map(block).collect()
 }
 
-/// A thread's own memory for one run.
+/// One thread's scratch memory for one run. It returns to the pool when it is dropped.
 pub(super) struct Scratch<'a> {
     block: Option<AlignedBytes>,
     spares: &'a Spares<AlignedBytes>,
 }
 
 impl<'a> Scratch<'a> {
-    /// All of `spares` have this many bytes.
+    /// Takes a block from `spares` or allocates one. Every block in `spares` must have `bytes`
+    /// bytes.
     pub fn new(bytes: usize, spares: &'a Spares<AlignedBytes>) -> Self {
         Self {
             block: Some(spares.take().unwrap_or_else(|| AlignedBytes::repeating(&[0], bytes))),

@@ -1,4 +1,5 @@
-//! Runs a plan on the CPU: generated C, built by the system's compiler and loaded into the process.
+//! Runs a compiled plan on the CPU. It generates C, builds that with the system's compiler, and
+//! loads the library into this process.
 
 mod machine;
 mod memory;
@@ -14,17 +15,21 @@ use libloading::Library;
 use memory::{Scratch, Spares};
 use std::sync::Arc;
 
-/// `(buffers, first item, end of items, scratch)`
+/// A generated kernel. Its parameters are the buffers, the start and end of the range of work items
+/// to compute, and the thread's scratch memory.
 type KernelFn = unsafe extern "C" fn(*const *mut u8, i64, i64, *mut u8);
 
-/// A piece of work is about this many vector instructions: enough to outweigh taking it.
+/// A kernel's work items are split into pieces of about this many vector instructions, which is
+/// enough to outweigh the cost of taking a piece from the queue.
 const PIECE_COST: usize = 20_000;
 
-/// With this many pieces for each thread, one that falls behind delays the others little.
+/// The most pieces for each thread. With this many, a thread that falls behind delays the others
+/// little.
 const PIECES_PER_THREAD: usize = 32;
 
 struct LoadedKernel {
     entry: KernelFn,
+    /// The memory slot of each of the kernel's buffers.
     slots: Vec<usize>,
     size: CpuWorkSize,
     pieces: usize,
@@ -39,12 +44,12 @@ pub struct Executable {
     sources: Vec<String>,
     spare_blocks: Spares<Vec<Arc<AlignedBytes>>>,
     spare_scratch: Spares<AlignedBytes>,
-    /// Keeps each `entry` valid.
+    /// Keeps the libraries loaded, and so each kernel's `entry` valid.
     _libraries: Vec<Library>,
 }
 
 impl Executable {
-    /// Builds a plan, or finds it in the cache.
+    /// Builds the plan's kernels, or finds them in the cache, and loads them.
     pub fn new(plan: &CompiledPlan, toolchain: &Toolchain) -> Result<Self> {
         let machine = machine::HostCpu::new(toolchain);
         let (sources, calls) = c::generate(plan, machine.target);
@@ -53,7 +58,7 @@ impl Executable {
             .map(|source| load(source, &machine, toolchain))
             .collect::<Result<Vec<_>>>()?;
         let kernel = |call: c::CpuKernelCall| {
-            // SAFETY: every generated kernel has the signature of `Entry`.
+            // SAFETY: every generated kernel has the signature `KernelFn`.
             let entry = *unsafe { libraries[call.module].get::<KernelFn>(&*call.name) }
                 .map_err(Error::new)?;
             let slots = call.buffers.iter().map(|buffer| plan.buffers[buffer].0).collect();
@@ -78,7 +83,7 @@ impl Executable {
         &self.sources
     }
 
-    /// The plan's results.
+    /// Runs the kernels on `inputs`, and returns the plan's results.
     pub fn run(&self, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
         let inputs = MemorySlot::dense_inputs(&self.slots, inputs)?;
         let mut blocks = memory::blocks(&self.slots, self.spare_blocks.take().unwrap_or_default());
@@ -105,6 +110,7 @@ impl Executable {
         results
     }
 
+    /// Runs the kernels one after another, each on all threads.
     fn launch(&self, addresses: &SlotAddresses) {
         let pieces: Vec<usize> = self.kernels.iter().map(|kernel| kernel.pieces).collect();
         let scratch_bytes =
@@ -118,19 +124,20 @@ impl Executable {
                     [piece, piece + 1].map(|piece| (piece * size.items / pieces) as i64);
                 buffers.clear();
                 buffers.extend(slots.iter().map(|&slot| addresses.of(slot)));
-                // SAFETY: the buffers have the sizes that the verified plan was made for, and earlier
-                // phases have written those that this kernel reads. Inputs are only read. Items write
-                // separate elements, but for taps, where they may write the same value.
+                // SAFETY: the buffers have the sizes that the verified plan was made for, and
+                // earlier phases have written those that this kernel reads. Inputs are only read.
+                // Work items write disjoint elements, except in taps, where several may write the
+                // same value.
                 unsafe { entry(buffers.as_ptr(), first, end, scratch.as_mut_ptr()) };
             }
         });
     }
 }
 
-/// The start of each slot's memory.
+/// The address of each slot's memory.
 struct SlotAddresses(Vec<*mut u8>);
 
-// SAFETY: the pointers are only handed to kernels, whose accesses `launch` argues for.
+// SAFETY: the pointers are only passed to kernels. `launch` explains why their accesses are safe.
 unsafe impl Sync for SlotAddresses {}
 
 impl SlotAddresses {
@@ -139,6 +146,7 @@ impl SlotAddresses {
     }
 }
 
+/// Builds C source into a shared library, or finds it in the cache, and loads it.
 fn load(source: &str, machine: &machine::HostCpu, toolchain: &Toolchain) -> Result<Library> {
     const FLAGS: &str = "-std=gnu11 -O2 -shared -fPIC -pipe -w -Wno-psabi -fno-strict-aliasing \
                          -ffp-contract=off -fno-math-errno -fno-trapping-math";
@@ -154,7 +162,7 @@ fn load(source: &str, machine: &machine::HostCpu, toolchain: &Toolchain) -> Resu
             cache::PRODUCT,
         )
     })?;
-    // SAFETY: the library was built from our own source, which runs nothing when it is loaded.
+    // SAFETY: the library was built from generated source, which runs no code when it is loaded.
     unsafe { Library::new(&entry.path) }.map_err(|error| {
         let cause =
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);

@@ -11,7 +11,8 @@ use cudarc::driver::{
 use cudarc::nvrtc::Ptx;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-/// The marker bytes on each side of every buffer. A stray read gives NaN, and a stray write shows.
+/// The number of bytes of sentinel values on each side of every buffer. An out-of-bounds read of
+/// floats then gives NaN, and an out-of-bounds write is detected.
 const GUARD: usize = 16 << 10;
 
 /// The first GPU.
@@ -19,13 +20,14 @@ pub struct Device {
     context: Arc<CudaContext>,
     /// The card's name.
     pub name: String,
-    /// Its compute capability.
+    /// The card's compute capability, as major and minor version.
     pub capability: (i32, i32),
-    /// A fault ends all work in a context, so jobs take turns. Holds the first fault.
+    /// Lets one job run at a time, since a fault ends all work in a context. It holds a description
+    /// of the first fault, after which the context is unusable.
     turn: Mutex<Option<String>>,
 }
 
-/// The first GPU, or what is missing.
+/// Opens the first GPU on first use. The error says what is missing.
 pub fn device() -> Result<&'static Device> {
     static DEVICE: OnceLock<Result<Device>> = OnceLock::new();
     DEVICE.get_or_init(open).as_ref().map_err(Error::clone)
@@ -33,8 +35,8 @@ pub fn device() -> Result<&'static Device> {
 
 fn open() -> Result<Device> {
     const OR_SKIP: &str = "or build with PARITY_GPU=off to have GPU tests ignored";
-    // cudarc panics if it finds no driver.
-    // SAFETY: this is NVIDIA's library, which is made to be loaded this way.
+    // cudarc panics if it finds no driver, so look for the library first.
+    // SAFETY: this is NVIDIA's driver library, which is designed to be loaded at run time.
     let is_present = |name: &&str| unsafe { libloading::Library::new(*name) }.is_ok();
     if !["libcuda.so.1", "libcuda.so"].iter().any(is_present) {
         bail!("no NVIDIA driver (libcuda) was found: install one, {OR_SKIP}");
@@ -50,6 +52,7 @@ fn open() -> Result<Device> {
     Ok(Device { context, name, capability, turn: Mutex::new(None) })
 }
 
+/// Converts a driver error. An illegal or misaligned address counts as a memory fault.
 fn failed(error: DriverError) -> Error {
     match error.0 {
         CUresult::CUDA_ERROR_ILLEGAL_ADDRESS | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS => {
@@ -62,10 +65,11 @@ fn failed(error: DriverError) -> Error {
     }
 }
 
-/// The error of a driver that does not take what NVRTC built.
+/// The error for a module that the driver cannot load. The usual cause is that NVRTC is newer than
+/// the driver.
 fn refused(error: DriverError, toolchain: &Toolchain) -> Error {
     let mut driver = 0;
-    // SAFETY: the pointer is valid.
+    // SAFETY: the pointer to `driver` is valid.
     unsafe { cudarc::driver::sys::cuDriverGetVersion(&mut driver) };
     let driver = (driver / 1000, driver % 1000 / 10);
     match nvrtc::version(toolchain) {
@@ -79,19 +83,20 @@ fn refused(error: DriverError, toolchain: &Toolchain) -> Error {
 }
 
 impl Device {
-    /// Whether it has the tensor core instructions that generated code uses.
+    /// True if the card has the tensor core instructions that generated code uses.
     pub fn has_tensor_cores(&self) -> bool {
         self.capability.0 >= 8
     }
 
-    /// The job's results.
+    /// Runs a job, and returns its results.
     pub fn run(&self, job: &Job, toolchain: &Toolchain) -> Result<Vec<HostTensor>> {
         let mut loaded = self.load(job, toolchain)?;
         loaded.launch()?;
         loaded.results()
     }
 
-    /// Builds a job and copies its buffers to the device. No other job runs until it is dropped.
+    /// Builds a job and copies its buffers to the device. No other job can run until the result is
+    /// dropped.
     pub fn load<'a>(&'a self, job: &'a Job, toolchain: &Toolchain) -> Result<LoadedJob<'a>> {
         job.check()?;
         let card = 10 * self.capability.0 + self.capability.1;
@@ -110,7 +115,7 @@ impl Device {
                 "the GPU is unusable in this process since {fault}; run this test alone, or under cargo-nextest"
             );
         }
-        // For a card that is newer than NVRTC, the driver finishes the build.
+        // If NVRTC is too old to know this card, the driver compiles the PTX instead.
         let code = |module: &nvrtc::Module| match known == card {
             true => Ptx::from_binary(module.cubin.clone()),
             false => Ptx::from_src(&module.ptx),
@@ -166,12 +171,13 @@ impl Device {
     }
 }
 
-/// A job on the device.
+/// A job whose kernels and buffers are on the device.
 pub struct LoadedJob<'a> {
     job: &'a Job,
     stream: Arc<CudaStream>,
     functions: Vec<CudaFunction>,
-    /// Each launch's arguments. The driver reads as many bytes from the start of each as the parameter has.
+    /// For each launch, the bytes of each argument as 8-byte words. The driver gets a pointer to
+    /// the first word, and reads as many bytes as the parameter has.
     arguments: Vec<Vec<Vec<u64>>>,
     memory: Vec<CudaSlice<u8>>,
     turn: MutexGuard<'a, Option<String>>,
@@ -187,8 +193,8 @@ impl LoadedJob<'_> {
             arguments.iter().for_each(|argument| _ = builder.arg(&argument[0]));
             let [grid_dim, block_dim] =
                 [launch.grid, launch.block].map(|sizes| sizes.map(|size| size as u32).into());
-            // SAFETY: the arguments match the kernel's parameters in number and size. What the kernel
-            // does with them cannot touch host memory.
+            // SAFETY: the arguments match the kernel's parameters in number and size, and the
+            // kernel cannot touch host memory.
             unsafe {
                 builder.launch(LaunchConfig {
                     grid_dim,
@@ -209,7 +215,7 @@ impl LoadedJob<'_> {
         })
     }
 
-    /// Copies the results back, after checking that the kernels wrote nowhere else.
+    /// Copies the results back. Fails if a kernel wrote to a guard region or a read-only buffer.
     pub fn results(&self) -> Result<Vec<HostTensor>> {
         let mut contents = vec![];
         for (buffer, memory) in self.job.buffers.iter().zip(&self.memory) {

@@ -1,8 +1,9 @@
-//! CUDA source as the user gives it. Tests can describe a launch even if no feature can build it.
+//! CUDA source as the user gives it. This module needs no feature, so that a test can describe a
+//! launch even where it cannot be built.
 
 use std::path::{Path, PathBuf};
 
-/// CUDA C++ with what a command line would add to it.
+/// CUDA C++ source, with its include folders (`-I`) and macro definitions (`-D`).
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub(super) origin: Origin,
@@ -22,14 +23,14 @@ impl<T: Into<String>> From<T> for Source {
     }
 }
 
-/// The folder that a user's paths are relative to.
+/// The folder of the package under test, which a user's paths are relative to.
 pub(super) fn package() -> PathBuf {
     let of_cargo = std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from);
     of_cargo.or_else(|| std::env::current_dir().ok()).unwrap_or_default()
 }
 
 impl Source {
-    /// A file, relative to the package under test.
+    /// The source in a file, whose path is relative to the package under test.
     pub fn file(path: &Path) -> Self {
         Self { origin: Origin::File(package().join(path)), ..Self::from("") }
     }
@@ -39,12 +40,12 @@ impl Source {
         self.include_dirs.push(package().join(folder));
     }
 
-    /// Adds a macro.
+    /// Defines a preprocessor macro.
     pub fn define(&mut self, name: &str, value: &str) {
         self.defines.push((name.into(), value.into()));
     }
 
-    /// The text, unless it is in a file.
+    /// The source text, or `None` if the source is a file.
     pub fn text(&self) -> Option<&str> {
         if let Origin::Text(text) = &self.origin { Some(text) } else { None }
     }

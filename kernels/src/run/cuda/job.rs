@@ -1,66 +1,68 @@
-//! What to run: source, buffers and launches. A device and the emulator take the same job.
+//! A description of CUDA work: sources, buffers and launches. A GPU and the emulator take the same
+//! description.
 
 use super::Source;
 use crate::tensor::{marker, raw, shape};
 use crate::{DType, HostTensor, Result, ensure};
 
-/// Launches of kernels over shared buffers, in order.
+/// A sequence of kernel launches that share buffers.
 #[derive(Clone, Debug)]
 pub struct Job {
     /// CUDA C++ source files.
     pub sources: Vec<Source>,
-    /// Whether the source is ours. It then spells out its FMAs and includes no header.
+    /// True if this crate's compiler generated the source. Such source writes its FMAs explicitly
+    /// and includes no header.
     pub is_generated: bool,
-    /// The memory that the launches work in.
+    /// The device memory that the launches use.
     pub buffers: Vec<Buffer>,
-    /// The launches.
+    /// The launches, in the order in which they run.
     pub launches: Vec<Launch>,
-    /// The buffers to return.
+    /// The positions in `buffers` of the results.
     pub results: Vec<usize>,
 }
 
 /// A block of device memory.
 #[derive(Clone, Debug)]
 pub struct Buffer {
-    /// How messages name it.
+    /// The buffer's name in error messages.
     pub name: String,
-    /// The type that messages count its elements in.
+    /// The element type, which determines the sentinel value and the indices in error messages.
     pub dtype: DType,
-    /// Its size.
+    /// The size in bytes.
     pub bytes: usize,
-    /// What it is for.
+    /// What the buffer is for.
     pub role: Role,
-    /// Whether it starts out as zeros, and not as the marker.
+    /// True if the buffer starts as zeros instead of sentinel values.
     pub is_zeroed: bool,
 }
 
-/// What a buffer is for.
+/// What a buffer is for, which determines its initial contents and whether it is writable.
 #[derive(Clone, Debug)]
 pub enum Role {
-    /// It holds this tensor's storage, and must not change.
+    /// A read-only copy of this tensor's storage.
     Input(HostTensor),
-    /// It becomes a tensor of this shape.
+    /// A result with this shape.
     Output(Vec<usize>),
-    /// It starts as this dense tensor, and becomes one of its shape.
+    /// A result that starts as this dense tensor, and has the same shape.
     InPlace(HostTensor),
-    /// It holds these bytes, and must not change.
+    /// A read-only copy of these bytes.
     Bytes(Vec<u8>),
-    /// Nobody looks at it afterwards.
+    /// Working memory that is not read back.
     Scratch,
 }
 
 /// One launch of a kernel.
 #[derive(Clone, Debug)]
 pub struct Launch {
-    /// The position of the kernel's source.
+    /// The position of the kernel's source in [`Job::sources`].
     pub source: usize,
-    /// A C++ name, perhaps with template arguments.
+    /// The kernel's C++ name, perhaps with template arguments or parameter types.
     pub kernel: String,
     /// The number of blocks.
     pub grid: [usize; 3],
     /// The number of threads in a block.
     pub block: [usize; 3],
-    /// The size of dynamic shared memory.
+    /// The size of dynamic shared memory in bytes.
     pub shared_bytes: usize,
     /// The kernel's arguments.
     pub arguments: Vec<Argument>,
@@ -69,20 +71,20 @@ pub struct Launch {
 /// An argument of a launch.
 #[derive(Clone, Debug)]
 pub enum Argument {
-    /// A pointer to the first element of this buffer.
+    /// A pointer to the first element of the buffer at this position in [`Job::buffers`].
     Buffer(usize),
     /// An integer, as its bytes.
     Integer(Vec<u8>),
     /// A float, as its bytes.
     Float(Vec<u8>),
-    /// Plain data, as its bytes.
+    /// A struct or an array that is passed by value, as its bytes.
     Value(Vec<u8>),
     /// A null pointer.
     Null,
 }
 
 impl Argument {
-    /// What the kernel gets, given the address of each buffer.
+    /// The bytes that the kernel receives. `address` gives the address of each buffer.
     pub fn bytes(&self, address: impl Fn(usize) -> u64) -> Vec<u8> {
         match self {
             Self::Buffer(buffer) => address(*buffer).to_ne_bytes().into(),
@@ -93,7 +95,7 @@ impl Argument {
 }
 
 impl Buffer {
-    /// A buffer with all of a tensor's storage.
+    /// A read-only buffer with all of a tensor's storage, including any gaps between elements.
     pub fn input(name: String, tensor: &HostTensor) -> Self {
         Self {
             name,
@@ -120,7 +122,7 @@ impl Buffer {
         Self { name, dtype, bytes: len * dtype.size(), role: Role::Scratch, is_zeroed: false }
     }
 
-    /// A buffer of raw bytes. Messages count them one by one, as they do masks.
+    /// A read-only buffer of raw bytes. Its dtype is `bool`, so that error messages count bytes.
     pub fn raw(name: String, bytes: Vec<u8>) -> Self {
         Self {
             name,
@@ -131,12 +133,12 @@ impl Buffer {
         }
     }
 
-    /// Whether a kernel may change it.
+    /// True if a kernel may write to the buffer.
     pub fn is_writable(&self) -> bool {
         !matches!(self.role, Role::Input(_) | Role::Bytes(_))
     }
 
-    /// Its bytes before the first launch.
+    /// The buffer's contents before the first launch.
     pub fn initial(&self) -> Vec<u8> {
         match &self.role {
             Role::Input(tensor) | Role::InPlace(tensor) => raw::bytes(tensor).to_vec(),
@@ -146,17 +148,17 @@ impl Buffer {
         }
     }
 
-    /// So many bytes of unwritten elements.
+    /// `bytes` bytes of the sentinel value of the buffer's dtype.
     pub fn unwritten(&self, bytes: usize) -> Vec<u8> {
         marker::bytes(self.dtype, bytes / self.dtype.size())
     }
 
-    /// How far into it a kernel's pointer is.
+    /// The offset in bytes from the start of the buffer to the pointer that a kernel receives.
     pub fn start(&self) -> usize {
         if let Role::Input(tensor) = &self.role { tensor.offset() * self.dtype.size() } else { 0 }
     }
 
-    /// The tensor that it holds, given its bytes after the last launch.
+    /// Converts the buffer's contents after the last launch to a tensor.
     pub fn result(&self, bytes: &[u8]) -> Result<HostTensor> {
         let shape = match &self.role {
             Role::Output(shape) => shape,
@@ -170,7 +172,7 @@ impl Buffer {
 }
 
 impl Job {
-    /// The kernels that are launched from one source, each once.
+    /// The names of the kernels that are launched from one source, sorted and without duplicates.
     pub fn kernels(&self, source: usize) -> Vec<&str> {
         let launches = self.launches.iter().filter(|launch| launch.source == source);
         let mut names: Vec<&str> = launches.map(|launch| &*launch.kernel).collect();
@@ -179,7 +181,8 @@ impl Job {
         names
     }
 
-    /// Refuses what any current device would, and kernel names that are more than names.
+    /// Rejects launches that exceed the limits of every current GPU. Also rejects a kernel name
+    /// with other C++ code in it, since names are pasted into the source.
     pub fn check(&self) -> Result<()> {
         const MAX_SHARED_BYTES: usize = 227 << 10;
         for Launch { kernel, grid, block, shared_bytes, .. } in &self.launches {

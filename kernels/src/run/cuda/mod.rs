@@ -1,4 +1,4 @@
-//! Runs CUDA source, ours or a user's, on a device or in the emulator.
+//! Runs CUDA source, either generated or written by a user, on a GPU or in the emulator.
 
 #[cfg(feature = "cuda")]
 pub mod device;
@@ -21,11 +21,13 @@ pub use source::Defined;
 use crate::compile::{CompiledPlan, MemorySlot, codegen};
 use crate::{HostTensor, Result};
 
-/// Changes with any file in this folder, and so with what becomes of a source on its way to a compiler.
+/// A hash of all files in this folder. It is part of the cache keys, since this code transforms a
+/// source before the compiler sees it.
 #[cfg(builds_cuda)]
 const SOURCES_DIGEST: &str = env!("CUDA_SOURCES_DIGEST");
 
-/// The job that runs a plan on these inputs. Tensor cores need sm_80.
+/// Generates CUDA for a plan, and returns the job that runs it on `inputs`. Set `has_tensor_cores`
+/// only for sm_80 or later.
 pub fn job(plan: &CompiledPlan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result<Job> {
     let inputs = MemorySlot::dense_inputs(&plan.slots, inputs)?;
     let (source, calls) = codegen::cuda::generate(plan, has_tensor_cores);

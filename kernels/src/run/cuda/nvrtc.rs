@@ -14,15 +14,15 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-/// One source file, built.
+/// The result of building one source file.
 pub struct Module {
     /// The machine code.
     pub cubin: Vec<u8>,
-    /// The assembly that it was made from.
+    /// The PTX that the machine code was assembled from.
     pub ptx: String,
-    /// What the assembler said of each kernel's registers and spills.
+    /// The compiler's log, with each kernel's registers and spills.
     pub log: String,
-    /// The symbol of each of the job's kernels, in the order of [`Job::kernels`].
+    /// The mangled name of each kernel, in the order of [`Job::kernels`].
     pub symbols: Vec<String>,
 }
 
@@ -36,7 +36,8 @@ pub fn version(toolchain: &Toolchain) -> Result<(i32, i32)> {
     Ok(loaded(toolchain)?.version)
 }
 
-/// The newest architecture that NVRTC knows and that a card of this one can run, as 90 for `sm_90`.
+/// The newest architecture that NVRTC supports and that is no newer than `card`. Both are numbers
+/// such as 90 for `sm_90`.
 pub fn architecture_for(card: i32, toolchain: &Toolchain) -> Result<i32> {
     let Nvrtc { architectures, version: (major, minor), .. } = loaded(toolchain)?;
     let newest = architectures.iter().copied().filter(|&known| known <= card).max();
@@ -55,7 +56,7 @@ pub fn build(
     let nvrtc = loaded(toolchain)?;
     let (kernels, source) = (job.kernels(source), &job.sources[source]);
     let options = nvrtc.options(job, source.plain_text().is_none(), architecture);
-    // NVRTC takes the source to lie in the working folder, and looks for headers there too.
+    // NVRTC treats the source as a file in the working folder, and looks for headers there too.
     let here = if job.is_generated {
         PathBuf::new()
     } else {
@@ -80,6 +81,8 @@ pub fn build(
         let reads = source.build(&kernels, &target, (folder, toolchain), |text, kernels| {
             let text = whole(text, kernels);
             let Module { cubin, ptx, log, symbols } = nvrtc.compile(&text, &options, kernels)?;
+            // The product holds the module's parts, separated by NUL bytes. The cubin comes last,
+            // since only it can contain NUL.
             let parts = [symbols.join(" ").into_bytes(), log.into(), ptx.into(), cubin];
             cache::write(folder, cache::PRODUCT, parts.join(&0))?;
             let search: Vec<_> = nvrtc.includes.iter().map(|folder| here.join(folder)).collect();
@@ -95,13 +98,14 @@ pub fn build(
     Ok(Module { cubin: parts.next().unwrap_or_default().to_vec(), ptx, log, symbols })
 }
 
-/// NVRTC has no headers of C or of CUDA's runtime, and kernels written for nvcc include these.
+/// The C headers that kernels written for nvcc include. NVRTC does not have them.
 const OF_C: &str = "assert.h cassert float.h cfloat limits.h climits math.h cmath stddef.h cstddef stdint.h cstdint \
                     stdio.h cstdio stdlib.h cstdlib string.h cstring";
-/// The headers of C++ that CCCL has a counterpart of.
+/// The C++ headers for which CCCL (NVIDIA's C++ libraries) has a `cuda/std/` version.
 const OF_CPP: &str = "algorithm array limits tuple type_traits utility";
 
-/// The headers that NVRTC is handed, by name. What C's have is in [`whole`].
+/// The name and text of each header that NVRTC is given in place of a missing one. The C headers
+/// are empty, since [`with_prelude`] adds their declarations. The C++ headers forward to CCCL.
 fn virtual_headers() -> Vec<(&'static str, String)> {
     let empty = [OF_C, headers::OF_THE_RUNTIME].into_iter().flat_map(str::split_whitespace);
     let forwarded = |name| {
@@ -112,7 +116,8 @@ fn virtual_headers() -> Vec<(&'static str, String)> {
     empty.map(|name| (name, String::new())).chain(OF_CPP.split(' ').map(forwarded)).collect()
 }
 
-/// A source with what nvcc gives it unasked, and with the signatures of its kernels.
+/// Adds to a source the declarations that nvcc provides implicitly, and the signature variables of
+/// its kernels.
 fn whole(text: &str, kernels: &[&str]) -> String {
     let before =
         [headers::VERSION, headers::LIMITS, include_str!("source/standard.cuh"), signature::HEADER];
@@ -131,18 +136,20 @@ fn whole(text: &str, kernels: &[&str]) -> String {
 type Program = *mut c_void;
 type Strings = *const *const c_char;
 
+/// The loaded NVRTC library.
 struct Nvrtc {
     library: Library,
-    /// Tells apart two builds of the library, also those of one version.
+    /// A part of the cache key that differs between builds of the library, even of one version.
     identity: String,
     version: (i32, i32),
     architectures: Vec<c_int>,
     /// The folders of CUDA's headers.
     includes: Vec<PathBuf>,
+    /// Keeps NVRTC's builtins library loaded.
     _builtins: Vec<Library>,
 }
 
-/// Calls an NVRTC function, given each argument's type, and gives its status.
+/// Calls an NVRTC function and evaluates to its status. Each argument is written `value => type`.
 macro_rules! call {
     ($library:expr, $name:ident($($argument:expr => $type:ty),*)) => {{
         let function: Symbol<'_, unsafe extern "C" fn($($type),*) -> c_int> =
@@ -171,7 +178,7 @@ impl Nvrtc {
                 folders.flat_map(|folder| in_folder(&folder)).chain(by_name).collect()
             }
         };
-        // SAFETY: these are NVIDIA's libraries, which are made to be loaded this way.
+        // SAFETY: these are NVIDIA's libraries, which are designed to be loaded at run time.
         let open = |path: &PathBuf| unsafe { Library::new(path) }.ok();
         let Some((library, path)) = candidates.iter().find_map(|path| Some((open(path)?, path)))
         else {
@@ -181,14 +188,15 @@ impl Nvrtc {
             }
         };
         let loaded = file_of(&library).unwrap_or_else(|| path.clone());
-        // NVRTC opens its builtins by name, which fails outside the loader's path unless they are open.
+        // NVRTC opens its builtins library by name. Outside the loader's search path, that only
+        // works if the library is already open.
         let folder = path.parent().unwrap_or(path);
         let builtins = files(folder, "libnvrtc-builtins.so").iter().filter_map(open).collect();
         let beside = [folder.join("../include"), folder.join("../../cuda_runtime/include")];
         let includes =
             beside.into_iter().chain(toolchain.cuda_roots.iter().map(|root| root.join("include")));
         let includes = includes.filter(|folder| folder.join("cuda_fp16.h").is_file()).take(1);
-        // CUDA 13 has CUB in a folder of its own, and the Python packages of CUDA 12 in another package.
+        // CUB is in a subfolder in CUDA 13, and in a separate Python package for CUDA 12.
         let with_cccl =
             |folder: PathBuf| [folder.join("cccl"), folder.join("../../cuda_cccl/include"), folder];
         let includes = includes.flat_map(with_cccl).filter(|folder| folder.is_dir()).collect();
@@ -217,6 +225,8 @@ impl Nvrtc {
         })
     }
 
+    /// The compiler options. `is_sliced` is true if the source is the part of a user's file that
+    /// its kernels need, as `source/slice.rs` cuts it out.
     fn options(&self, job: &Job, is_sliced: bool, architecture: &str) -> Vec<String> {
         let mut options = vec![
             format!("--gpu-architecture={architecture}"),
@@ -230,7 +240,7 @@ impl Nvrtc {
                 self.includes.iter().map(|folder| format!("--include-path={}", folder.display())),
             );
         }
-        // A slice has no host code, but its `constexpr` functions need not say so.
+        // A slice has no host code, but its `constexpr` functions may lack `__device__`.
         options.extend(is_sliced.then(|| "--device-as-default-execution-space".into()));
         options
     }
@@ -248,8 +258,8 @@ impl Nvrtc {
         let (names, headers): (Vec<_>, Vec<_>) =
             virtual_headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
         let mut program: Program = std::ptr::null_mut();
-        // SAFETY: the signatures are nvrtc.h's. Every string outlives the program, which is destroyed
-        // only after `finish` is done with it.
+        // SAFETY: the signatures are nvrtc.h's. Every string outlives the program, which is
+        // destroyed only after `finish` is done with it.
         unsafe {
             let status = call!(self.library, nvrtcCreateProgram(
                 &mut program => *mut Program, source.as_ptr() => *const c_char, c"kernel.cu".as_ptr() => *const c_char,
@@ -262,6 +272,8 @@ impl Nvrtc {
         }
     }
 
+    /// Compiles `program`, and reads back the results.
+    ///
     /// # Safety
     /// `program` must be live and not yet compiled.
     unsafe fn finish(
@@ -283,7 +295,7 @@ impl Nvrtc {
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         // SAFETY: the signatures are nvrtc.h's, and each buffer has the size that NVRTC asked for.
         unsafe {
-            // A variable that nothing names would be left out.
+            // NVRTC drops unreferenced variables, so the signature variables are named too.
             let variable =
                 |at| CString::new(format!("&{}", signature::variable(at))).unwrap_or_default();
             let variables: Vec<CString> = (0..kernels.len()).map(variable).collect();
@@ -311,11 +323,11 @@ impl Nvrtc {
     }
 }
 
-/// The file that the loader chose, for a library that may have been opened by name.
+/// The file that the dynamic loader chose for a library, which may have been opened by name only.
 #[cfg(target_os = "linux")]
 fn file_of(library: &Library) -> Option<PathBuf> {
-    // SAFETY: the symbol is only used as an address. `Dl_info` is pointers, which may be null, and on
-    // success its name is a string that lives as long as the library.
+    // SAFETY: the symbol is only used as an address. `Dl_info` holds only pointers, so all zeros
+    // are valid. On success, its file name is a string that lives as long as the library.
     unsafe {
         let address = *library.get::<*const c_void>("nvrtcVersion").ok()?;
         let mut info: libc::Dl_info = std::mem::zeroed();
@@ -329,7 +341,7 @@ fn file_of(_: &Library) -> Option<PathBuf> {
     None
 }
 
-/// The files in a folder whose names start with `prefix`.
+/// The files in a folder whose names start with `prefix`, sorted.
 fn files(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries

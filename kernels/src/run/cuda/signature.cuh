@@ -1,4 +1,4 @@
-// Leaves the types of a kernel's parameters in the built program, where signature.rs finds them.
+// Embeds the types of a kernel's parameters in the built program, where signature.rs finds them.
 
 struct __half;
 struct __half2;
@@ -7,7 +7,7 @@ struct __nv_bfloat162;
 
 namespace parity {
 
-// 'p'ointer, 'h'alf, 'b'float16, other 'f'loat, signed 'i'nteger, 'u'nsigned integer, or '?'.
+// `kind` is 'p'ointer, 'h'alf, 'b'float16, other 'f'loat, signed 'i'nt, 'u'nsigned, or '?' (other).
 struct Shape { char kind, bytes; };
 
 template <class T> constexpr Shape shape_of = {'?'};

@@ -1,4 +1,9 @@
-//! The parameters of a built kernel, and whether a launch's arguments fit them.
+//! Checks a launch's arguments against the kernel's parameters.
+//!
+//! The C++ compiler works out the parameter types: for each kernel, a `Signature` variable from
+//! signature.cuh is appended to the source. Each variable starts with a unique string, its *mark*,
+//! by which it is found in the built program's bytes. This works for a cubin and for the emulator's
+//! program alike.
 
 use super::source::tokens::{self, Token};
 use super::{Argument, Buffer, Job, Launch, Role};
@@ -6,15 +11,16 @@ use crate::tensor::dtype::{self, DTypeKind};
 use crate::{DType, Result, bail, ensure};
 use std::fmt::Write;
 
-/// What has to be compiled after the kernels, ahead of their [`definitions`].
+/// The C++ header that must be compiled before the [`definitions`].
 pub(super) const HEADER: &str = include_str!("signature.cuh");
 
-/// The sizes of the fields of `Signature` in that header.
+/// The sizes of the fields of `Signature` in signature.cuh.
 const MARK_BYTES: usize = 32;
 const NAMES_BYTES: usize = 1024;
 const PARAMETER_BYTES: usize = 6;
 
-/// The variable that holds the signature of a source's kernel at this position.
+/// The name of the variable that holds the signature of the kernel at this position in
+/// [`Job::kernels`].
 pub(super) fn variable(kernel: usize) -> String {
     format!("parity_signature_{kernel}")
 }
@@ -23,7 +29,8 @@ fn mark(kernel: usize) -> String {
     format!("{:\0<MARK_BYTES$}", format!("parity:signature:{kernel}"))
 }
 
-/// A kernel's address in C++. The types of its parameters may follow its name, to choose among overloads.
+/// A C++ expression for a kernel's address. The name may be followed by parameter types, which
+/// select one of several overloads.
 pub(super) fn address(kernel: &str) -> String {
     let tokens = tokens::tokenize(kernel);
     match tokens::last_brackets(&tokens) {
@@ -35,7 +42,8 @@ pub(super) fn address(kernel: &str) -> String {
     }
 }
 
-/// The variables for the `kernels` of a text, each with this `attribute`.
+/// C++ source that defines the signature variable of each of the `kernels` in `text`, with
+/// `attribute` before each definition.
 pub(super) fn definitions(text: &str, kernels: &[&str], attribute: &str) -> String {
     let (tokens, mut out) = (tokens::tokenize(text), String::new());
     for (at, kernel) in kernels.iter().enumerate() {
@@ -50,7 +58,8 @@ pub(super) fn definitions(text: &str, kernels: &[&str], attribute: &str) -> Stri
     out
 }
 
-/// The names of a kernel's parameters, unless a macro hides them or it is one of several overloads.
+/// The names of a kernel's parameters, or `None` if a macro hides them or the kernel is one of
+/// several overloads.
 fn parameter_names<'a>(tokens: &[Token<'a>], kernel: &str) -> Option<Vec<&'a str>> {
     let name = kernel.split('<').next().filter(|_| !kernel.trim_end().ends_with(')'))?;
     let name = name.rsplit("::").next()?.trim();
@@ -67,7 +76,8 @@ fn parameter_names<'a>(tokens: &[Token<'a>], kernel: &str) -> Option<Vec<&'a str
     tokens::split(list, ",").into_iter().map(name).collect()
 }
 
-/// Checks the arguments of each launch from a source, given the program that it was built to.
+/// Checks the arguments of each launch from the job's source number `source`. `program` is the
+/// binary that was built from that source.
 pub fn check(job: &Job, source: usize, program: &[u8]) -> Result<()> {
     let kernels = job.kernels(source);
     for launch in job.launches.iter().filter(|launch| launch.source == source) {
@@ -84,12 +94,13 @@ pub fn check(job: &Job, source: usize, program: &[u8]) -> Result<()> {
 struct KernelParameter<'a> {
     name: Option<&'a str>,
     bytes: usize,
-    /// One of the letters of `Shape` in the header.
+    /// One of the letters that `Shape` in signature.cuh lists.
     kind: u8,
-    /// The same of what it points to, with that one's size.
+    /// For a pointer, the letter and the size in bytes of the type that it points to.
     pointee: (u8, u8),
 }
 
+/// Finds and parses the signature of kernel number `kernel` in a built program.
 fn read(program: &[u8], kernel: usize) -> Option<Vec<KernelParameter<'_>>> {
     let mark = mark(kernel);
     let start = program.windows(MARK_BYTES).position(|bytes| bytes == mark.as_bytes())?;
@@ -129,6 +140,8 @@ fn check_launch(
     Ok(())
 }
 
+/// Describes how an argument does not match its parameter, as a phrase that follows the parameter's
+/// name. Returns `None` if it matches.
 fn misfit(
     parameter: &KernelParameter<'_>,
     argument: &Argument,
@@ -160,8 +173,10 @@ fn misfit(
     }
 }
 
-/// Only a pointer to numbers says what a buffer holds. Kernels move any type as `float4`, as bytes, or as the bits
-/// of an unsigned integer, and keep what they like in scratch.
+/// Describes how a buffer's dtype does not match the type that a pointer parameter points to.
+///
+/// Only pointers to scalar numbers are checked, since kernels move data of any type as `float4`, as
+/// bytes, or as the bits of an unsigned integer. Scratch buffers may hold anything.
 fn pointee_misfit(pointee: (u8, u8), buffer: &Buffer) -> Option<String> {
     let (Buffer { name, dtype, role, .. }, facts) = (buffer, dtype::facts(buffer.dtype));
     let is_integer = matches!(facts.kind, DTypeKind::Integer { .. });

@@ -1,6 +1,6 @@
-//! What gcc and clang tell of the files that they use.
+//! Parses what gcc and clang report about the files and programs that they use.
 
-/// The files that the first rule of a dependency file names, which is in the syntax of `make`.
+/// The prerequisites of the first rule in a dependency file, as `-MD` writes it in `make` syntax.
 pub(crate) fn prerequisites(rules: &str) -> Option<Vec<String>> {
     let rules = rules.replace("\\\n", " ");
     let (_, list) = rules.lines().next()?.split_once(": ")?;
@@ -9,7 +9,7 @@ pub(crate) fn prerequisites(rules: &str) -> Option<Vec<String>> {
     Some(list.split_ascii_whitespace().map(|path| path.replace('\0', " ")).collect())
 }
 
-/// The folders that the output of `-v` says are searched for headers, or would be if they existed.
+/// The header search folders in the output of `-v`, including those that do not exist yet.
 pub(super) fn search_folders(log: &str) -> Option<Vec<&str>> {
     let (_, rest) = log.split_once("search starts here:")?;
     let (list, _) = rest.split_once("End of search list.")?;
@@ -20,7 +20,7 @@ pub(super) fn search_folders(log: &str) -> Option<Vec<&str>> {
     Some(searched.chain(absent).collect())
 }
 
-/// The programs that the output of `-v` says ran, whatever wrapper started them.
+/// The programs that ran according to the output of `-v`. This sees through wrapper scripts.
 pub(super) fn programs(log: &str) -> impl Iterator<Item = &str> {
     log.lines().filter_map(|line| match line.strip_prefix(" \"") {
         Some(quoted) => quoted.split('"').next(),

@@ -1,4 +1,4 @@
-//! The tools and folders that generated code is built with.
+//! Finds and runs the C and C++ compilers, and holds the settings for building generated code.
 
 mod listing;
 
@@ -15,42 +15,42 @@ use std::time::Duration;
 /// Which of the processor's vector instructions generated C may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum InstructionSet {
-    /// All that it has.
+    /// Everything that the processor supports.
     Native,
     /// No more than AVX2, FMA and F16C.
     Avx2,
-    /// What every processor of its architecture has.
+    /// Only what every processor of this architecture supports.
     Baseline,
 }
 
 /// How generated code is built and run.
 #[derive(Clone, Debug)]
 pub struct Toolchain {
-    /// The folder of built kernels. Without one, they last as long as the process.
+    /// The folder in which built kernels are cached. If it is `None`, each build is temporary.
     pub cache: Option<PathBuf>,
     /// The size that the cache is trimmed to.
     pub cache_bytes: u64,
     /// The C compiler, and any arguments that it always takes.
     pub cc: Vec<String>,
-    /// The C++ compiler, likewise.
+    /// The C++ compiler, and any arguments that it always takes.
     pub cxx: Vec<String>,
     /// The instructions that generated C may use.
     pub instructions: InstructionSet,
-    /// The threads that run a CPU kernel.
+    /// The number of threads that run a CPU kernel.
     pub threads: usize,
-    /// The NVRTC library or its folder, if the usual places do not have it.
+    /// The NVRTC library or its folder. If it is `None`, the usual places are searched.
     pub nvrtc: Option<PathBuf>,
     /// CUDA toolkit folders to search.
     pub cuda_roots: Vec<PathBuf>,
-    /// How long another process may run.
+    /// How long a child process may run before it is stopped.
     pub timeout: Duration,
 }
 
-/// gcc can give two arrays one stack slot while both are in use, if one's address is taken ahead of its
-/// scope. clang has neither that fault nor this flag.
+/// Works around a gcc bug: two live arrays can get the same stack slot if the address of one is
+/// taken before its scope begins. clang has neither the bug nor this flag.
 const NO_STACK_REUSE: &str = "-fstack-reuse=none";
 
-/// The variables that change what gcc or clang reads, runs or makes.
+/// The environment variables that change what gcc or clang reads, runs or produces.
 const STEERING_VARIABLES: [&str; 13] = [
     "PATH",
     "CPATH",
@@ -67,16 +67,17 @@ const STEERING_VARIABLES: [&str; 13] = [
     "NIX_LDFLAGS",
 ];
 
-/// Where the compiler lists the files that it read.
+/// The name of the file in which the compiler lists the files that it read.
 const DEPENDENCIES: &str = "dependencies";
 
-/// A compiler that was found.
+/// A C or C++ compiler that is known to exist.
 pub(crate) struct Compiler<'a> {
     command: &'a [String],
-    /// The environment variable that names it.
+    /// The environment variable that selects this compiler, for error messages.
     variable: &'static str,
     timeout: Duration,
-    /// Changes when the compiler, its arguments or its environment do. Asking it for its version would cost a process.
+    /// A part of the cache key that changes when the compiler, its arguments or its environment do.
+    /// It is made from file fingerprints, since running `--version` would cost a process.
     pub identity: String,
 }
 
@@ -110,7 +111,8 @@ impl Toolchain {
     }
 }
 
-/// The file that a word of a command stands for, as in `ccache gcc`, `@flags` or `-specs=/a/file`.
+/// The file that a word of a command line refers to, as in `ccache gcc`, `@flags` or
+/// `-specs=/a/file`.
 fn named_file(word: &str) -> Option<PathBuf> {
     let last_part = word.rsplit(['@', '=', ',']).next()?;
     find_program(word).or_else(|| find_program(last_part))
@@ -120,6 +122,7 @@ fn find_program(name: &str) -> Option<PathBuf> {
     places_of_program(name).into_iter().find(|path| path.is_file())
 }
 
+/// The paths at which a shell would look for the program `name`, in order.
 fn places_of_program(name: &str) -> Vec<PathBuf> {
     if name.contains(std::path::is_separator) {
         return vec![name.into()];
@@ -130,7 +133,8 @@ fn places_of_program(name: &str) -> Vec<PathBuf> {
 }
 
 impl Compiler<'_> {
-    /// Refuses clang with the `reason`, before it can stumble over one of gcc's flags.
+    /// Fails with `reason` if this compiler is clang, which would otherwise fail less clearly on
+    /// one of gcc's flags.
     #[cfg(builds_cuda)]
     pub fn refuse_clang(&self, folder: &Path, reason: &str) -> Result<()> {
         let words = ["-dM", "-E", "-x", "c++", "/dev/null"].map(OsStr::new);
@@ -144,7 +148,8 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    /// Builds the file `source` of `folder` into the file `output`, and tells what that read.
+    /// Compiles the file `source` into the file `output`, both in `folder`. Returns the files that
+    /// the compiler read.
     pub fn compile(
         &self,
         folder: &Path,
@@ -157,7 +162,8 @@ impl Compiler<'_> {
         Ok(self.reads(folder, flags, source).unwrap_or_else(BuildInputs::unknown))
     }
 
-    /// Runs the compiler in `folder` for the file `output`.
+    /// Runs the compiler in `folder` to produce the file `output`. If the compiler rejects
+    /// `NO_STACK_REUSE`, it is run again without that flag.
     pub fn make(&self, folder: &Path, arguments: &[&OsStr], output: &str) -> Result<()> {
         let plain = [arguments, &["-o".as_ref(), output.as_ref()]].concat();
         match self.run(folder, &[&[NO_STACK_REUSE.as_ref()], &plain[..]].concat()) {
@@ -173,12 +179,13 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    /// What the compile of `source` read, if this compiler tells.
+    /// The files that compiling `source` read, or `None` if this compiler does not report them.
     fn reads(&self, folder: &Path, flags: &[&str], source: &str) -> Option<BuildInputs> {
         let rules = std::fs::read_to_string(folder.join(DEPENDENCIES)).ok()?;
         let files: Vec<_> = prerequisites(&rules)?.iter().map(|file| folder.join(file)).collect();
 
-        // With `-v` on the compile itself, its errors would be buried.
+        // The search path comes from a separate run on an empty file, since `-v` on the real
+        // compile would bury its error messages.
         let empty = format!("empty-{source}");
         std::fs::write(folder.join(&empty), "").ok()?;
         let words = flags.iter().copied().chain(["-E", "-v", &empty]);
@@ -193,13 +200,14 @@ impl Compiler<'_> {
         Some(reads)
     }
 
-    /// `folder` also takes the temporary files.
+    /// Runs the compiler with `folder` as its working folder and as the place for temporary files.
     fn run(&self, folder: &Path, arguments: &[&OsStr]) -> Result<ProcessOutput> {
         let name = &self.command[0];
         let program = find_program(name).and_then(|path| std::path::absolute(path).ok());
         let mut command = Command::new(program.unwrap_or_else(|| name.into()));
         command.args(&self.command[1..]).args(arguments).current_dir(folder).env("TMPDIR", folder);
-        // Its output is read in English. ccache would overlook a new header that hides an old one.
+        // The compiler's messages are parsed, so they must be in English. ccache is disabled
+        // because it would miss a new header that shadows an old one.
         command.env("LANGUAGE", "C").env("CCACHE_DISABLE", "1");
         match process::run(command, &[], self.timeout) {
             Ok(outcome) if outcome.status.code() == Some(0) => Ok(outcome),

@@ -1,4 +1,4 @@
-//! Which blocks of a quantised tensor an error lies in.
+//! Locates an error in the blocks of a quantised tensor.
 
 use super::search::CauseSearch;
 use crate::HostTensor;
@@ -9,13 +9,14 @@ use tensor_parity_kernels::Result;
 use tensor_parity_kernels::ops::{Composite, Op};
 use tensor_parity_kernels::tensor::shape;
 
-/// Each block of a row takes a run of the graph to look into.
+/// The most blocks in a row that are examined, since each one costs a run of the graph.
 const MAX_BLOCKS: usize = 32;
-/// One block has the error if it explains all but this share of its squares.
+/// A block is blamed if rescaling it leaves at most this fraction of the squared error.
 const LEFT: f64 = 0.25;
+/// The most blocks that the report lists by index.
 const LISTED: usize = 6;
 
-/// The words of the row `blocks`, for the last tensor whose rows are in blocks.
+/// The text of the report's row `blocks`, about the last block-quantised tensor before the output.
 pub(super) fn describe(
     search: &CauseSearch<'_>,
     result: &HostTensor,
@@ -39,6 +40,8 @@ pub(super) fn describe(
     if result.shape() == nodes[id].shape() {
         return Ok(of_elements(result, measured, len));
     }
+    // Zero one block of each row at a time, and test whether a multiple of the resulting change
+    // explains the error, as when a kernel skips that block or counts it twice.
     let (values, count) = (search.rerun.sound(id)?.to_f64_vec(), width / len);
     for block in (0..count).filter(|_| (2..=MAX_BLOCKS).contains(&count)) {
         let without = values
@@ -55,7 +58,7 @@ pub(super) fn describe(
         if left <= LEFT && search.observed.distinct(2 * count) == 2 * count {
             return Ok(Some(format!(
                 "block {block} of the {count} in each row counts {:.2} times, and not once",
-                // Adding zero makes 0 of -0.
+                // Adding zero turns -0 into 0.
                 (100.0 * (1.0 - lost)).round() / 100.0 + 0.0
             )));
         }
@@ -63,7 +66,8 @@ pub(super) fn describe(
     Ok(None)
 }
 
-/// For a result that is itself in blocks of `len`.
+/// Lists the wrong blocks, and the wrong positions within them, for an output that itself consists
+/// of blocks of `len` elements.
 fn of_elements(result: &HostTensor, measured: &MeasuredOutput, len: usize) -> Option<String> {
     let values = result.to_f64_vec().into_iter().enumerate();
     let wrong: Vec<usize> = values

@@ -1,5 +1,7 @@
-//! Why a kernel's result is wrong. A cause is named only if the graph, run with that fault, reproduces most
-//! of the error. That a wider budget would cover the error says nothing of its cause.
+//! Finds out why a kernel's output is wrong, by rerunning the graph with known faults injected.
+//!
+//! A fault is named as the cause only if that run reproduces most of the kernel's error. It is not
+//! enough that a wider budget would cover the error.
 
 mod blocks;
 mod quantised;
@@ -19,10 +21,12 @@ use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::ops::fault::Fault;
 use tensor_parity_kernels::rounding::{Contract, Convolution};
 
-/// The errors of rounding are spread over a tensor: the worst is within this many times their RMS.
+/// Rounding errors are spread over a whole tensor: the largest is at most this many times their
+/// RMS. A more concentrated error is not put down to rounding.
 const WIDESPREAD: f64 = 8.0;
 
-/// The rows `blocks`, `cause` and `next`, as far as anything is known.
+/// Diagnoses one wrong output. Returns those of the report's rows `blocks`, `cause` and `next` for
+/// which something was found.
 pub(crate) fn explain(
     results: &BackendOutputs<'_>,
     output: usize,
@@ -87,7 +91,8 @@ pub(crate) fn explain(
     Ok(rows)
 }
 
-/// The option that declares a fault as the kernel's precision, and the criteria with it.
+/// If a suspect is a loss of precision that a test can declare as intended, returns the option that
+/// declares it, and the criteria with that option set.
 fn declaration(suspect: &Suspect, criteria: Criteria) -> Option<(String, Criteria)> {
     let contract = criteria.contract();
     let (option, contract) = match suspect.fault {
@@ -100,7 +105,8 @@ fn declaration(suspect: &Suspect, criteria: Criteria) -> Option<(String, Criteri
     Some((option, criteria.with_budget(contract)))
 }
 
-/// An option for a habit whose errors no run can reproduce, if the result passes with it.
+/// Suggests an option that would make the output pass. These options describe kernel behaviour
+/// whose errors no injected fault can reproduce.
 fn undeclared(
     program: &Program,
     criteria: Criteria,
@@ -110,6 +116,8 @@ fn undeclared(
     let convolves = program.nodes().iter().any(|node| matches!(node.op(), Op::Conv2d { .. }));
     let is_direct = convolves && contract.convolution == Convolution::Direct;
     let transformed = |convolution| criteria.with_budget(Contract { convolution, ..contract });
+    // For each option: whether it is worth trying, its text, what it says of the kernel, and the
+    // criteria with it set.
     let options = [
         (
             !criteria.flush_subnormals,

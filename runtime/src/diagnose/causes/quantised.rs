@@ -1,5 +1,5 @@
-//! The faults of quantised kernels: blocks and scales that are read wrongly, and activations that are quantised
-//! though the graph does not say so.
+//! Diagnoses faults that are specific to quantised kernels: misread blocks, scales and zero points,
+//! and activations that the kernel quantises although the graph does not.
 
 use super::search::{CauseSearch, explains};
 use crate::report::number::operation;
@@ -12,17 +12,18 @@ use tensor_parity_kernels::ops::{self, Composite, Op, OpClass};
 use tensor_parity_kernels::tensor::quant::{DecodingFault, misread};
 use tensor_parity_kernels::tensor::{dtype, raw, shape};
 
-/// A fault leaves at most this share of the error's squares. It is no less, since the kernel may also round its
-/// sums of blocks, or fall on other sides of ties.
+/// A fault is accepted if it leaves at most this fraction of the squared error. The limit cannot be
+/// lower, since the kernel may also round its block sums, or round values near a tie the other way.
 const LEFT: f64 = 0.05;
-/// An error is of the size of a quantiser's if their squares are within this factor.
+/// An error is of the size that quantising would cause if its mean square is at most this many
+/// times that of the quantiser's error.
 const ALIKE: f64 = 8.0;
 /// Each fault runs the graph once, so only the last few quantised tensors are tried.
 const MAX_SITES: usize = 4;
 
 type Quantiser = fn(Expr) -> Expr;
 
-/// The usual ways to quantise activations, each as a graph says it.
+/// The usual ways to quantise activations: the code to suggest to the user, and its implementation.
 const QUANTISERS: [(&str, Quantiser); 5] = [
     ("`x.fake_quant(Quant::Q8_1)`, or `Q8_0` if it keeps no sums", |x| x.fake_quant(Quant::Q8_1)),
     ("`x.fake_quant(Quant::Q8_K)`", |x| x.fake_quant(Quant::Q8_K)),
@@ -40,11 +41,12 @@ const QUANTISERS: [(&str, Quantiser); 5] = [
     ),
 ];
 
+/// Quantises `x` to `dtype` with this scale and no zero point, and dequantises it again.
 fn scaled(x: Expr, scale: Expr, dtype: DType) -> Expr {
     x.quantize(scale, 0, dtype).dequantize(scale, 0)
 }
 
-/// A fault that has been run.
+/// A fault, and the residual of a run with it: the difference from the kernel's output.
 struct TriedBlockFault {
     kind: &'static str,
     words: String,
@@ -52,7 +54,8 @@ struct TriedBlockFault {
     misfit: Residual,
 }
 
-/// The row `cause` if one of these faults reproduces the error, or else perhaps a hint.
+/// Returns the report's row `cause` if one of these faults reproduces the error. Otherwise it may
+/// return a hint in the row `next`.
 pub(super) fn explain(search: &CauseSearch<'_>) -> Result<Option<Row>> {
     let (nodes, whole) =
         (&search.program.nodes()[..=search.output], search.observed.misfit(search.exact));
@@ -135,7 +138,7 @@ fn is_dequantised(program: &Program, id: usize) -> bool {
     )
 }
 
-/// The left operands of products with quantised weights that are not quantised themselves.
+/// The unquantised left operands of the matmuls whose right operand is quantised.
 fn plain_activations(program: &Program, output: usize) -> Vec<usize> {
     let nodes = program.nodes();
     let is_quantised = |mut id: usize| loop {
@@ -156,7 +159,8 @@ fn plain_activations(program: &Program, output: usize) -> Vec<usize> {
     std::collections::BTreeSet::from_iter(plain.map(|factors| factors[0])).into_iter().collect()
 }
 
-/// Its kind, its words, and the values that it gives.
+/// A way to misread a quantised tensor: its `Cause::kind`, its description, and a function that
+/// computes the misread values.
 type BlockFault<'a> = (&'static str, String, Box<dyn Fn() -> Vec<f64> + 'a>);
 
 fn neighbour(step: isize) -> &'static str {
@@ -171,6 +175,7 @@ fn off_by(excess: f64) -> String {
     )
 }
 
+/// The ways to misread a tensor in one of GGML's block formats.
 fn of_blocks(packed: &Packed) -> Vec<BlockFault<'static>> {
     let fault = |fault: DecodingFault| -> BlockFault<'static> {
         let (kind, words) = match fault {
@@ -204,8 +209,9 @@ fn of_blocks(packed: &Packed) -> Vec<BlockFault<'static>> {
     DecodingFault::all(packed.quant()).into_iter().map(fault).collect()
 }
 
+/// The ways to misread the operands of a `dequantize`.
 fn of_scales([codes, scale, zero]: [&HostTensor; 3]) -> Vec<BlockFault<'_>> {
-    /// Moves the coordinates of a code and of its scale, and changes its zero point.
+    /// Modifies the index of a code, the index of its scale, and the value of its zero point.
     type Slip = Box<dyn Fn(&mut [usize], &mut [usize], &mut f64)>;
     let (to, mut slips) = (codes.shape(), Vec::<(&str, String, Slip)>::new());
     for excess in [1.0, -1.0] {
@@ -227,6 +233,7 @@ fn of_scales([codes, scale, zero]: [&HostTensor; 3]) -> Vec<BlockFault<'_>> {
             ));
         }
     }
+    // Maps the index of a code to an index into the scales or zero points, whose shape is `own`.
     let block_of = move |index: &[usize], own: &[usize]| -> Vec<usize> {
         let skipped = to.len() - own.len();
         own.iter()

@@ -1,4 +1,8 @@
-//! Trying each suspect, and choosing among those that reproduce the error.
+//! Runs the graph with each suspected fault, and picks those that reproduce the kernel's error.
+//!
+//! The *residual* of a run is its difference from the kernel's output, in units of each element's
+//! standard deviation. Faults in a scale or an epsilon have a numeric *parameter*, which is fitted
+//! to minimise the residual.
 
 use super::suspects::{self, Suspect};
 use tensor_parity_kernels::Result;
@@ -6,56 +10,69 @@ use tensor_parity_kernels::faults::{FaultInjector, Residual, WeightedOutput, Wor
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::ops::fault::Fault;
 
-/// The search may do the work of this many runs of the graph, or else this much: about half a second.
+/// The search may cost as much as `MAX_RUNS` runs of the graph, or `MAX_WORK` elementwise
+/// operations (about half a second), whichever is more.
 const MAX_RUNS: usize = 16;
 const MAX_WORK: usize = 1 << 26;
 
-/// A cause leaves at most this share of the error's squares.
+/// A fault explains an error if it leaves less than this fraction of the squared error.
 const LEFT: f64 = 0.5;
-/// Or at most this share of the misplaced Inf and NaN, which are all or nothing and so show a cause more sharply.
+/// If the output has misplaced Inf or NaN, a fault must instead leave at most this fraction of
+/// them. They either match or do not, so they identify a cause more sharply.
 const CLASSES_LEFT: f64 = 0.25;
-/// A wrong formula leaves only rounding, whose mean square in deviations is about 1. With a fault a kernel
-/// rounds other values than the budget is for.
+/// The largest mean squared residual that counts as only rounding. A correct kernel has about 1,
+/// but a faulty kernel rounds other values than the budget was computed for.
 const ROUNDING: f64 = 4.0;
-/// A fault of rounding is reproduced only roughly where its operands differ by a last place. Then it leaves
-/// at most this share.
+/// A fault in rounding is reproduced only roughly if the kernel's operands differ from the graph's
+/// by an ulp. It is still accepted if it leaves at most this fraction of the squared error.
 const ROUGHLY_LEFT: f64 = 0.05;
-/// A number can be fitted to any few values.
+/// The output needs this many distinct values before a parameter is fitted, since a fit to fewer
+/// would prove nothing.
 const FEWEST_VALUES: usize = 8;
-/// A suspect is followed up if a first look leaves less than this share: a linear guess of its number, or a run of
-/// the worst rows.
+/// A suspect is pursued only if a cheap first test leaves less than this fraction of the squared
+/// error. That test is a linear estimate of its parameter, or a run on the worst rows only.
 const PROMISING: f64 = 0.9;
-/// A first guess changes a number by this share, over which its effect is linear. An epsilon of zero becomes one
-/// that is smaller than any in use.
+/// The linear estimate changes a parameter by this fraction, which is small enough for the effect
+/// to be linear.
 const NUDGE: f64 = 1.0 / 1024.0;
+/// The change to an epsilon of zero, which is smaller than any epsilon in use.
 const NUDGE_OF_ZERO: f64 = 1e-9;
-/// The fits that are refined, and the steps that each takes at most.
+/// The number of scales, and of epsilons, whose fit is refined.
 const REFINED: usize = 4;
+/// The most secant steps in one fit.
 const STEPS: usize = 8;
-/// By how much two misfits must differ to be told apart: this share, and this over the number of elements.
+/// Two residuals count as equal unless they differ by a fraction of more than `MARGIN[0] +
+/// MARGIN[1] / n`, for an output of `n` elements.
 const MARGIN: [f64; 2] = [0.02, 8.0];
 
+/// The data for diagnosing one wrong output.
 pub(super) struct CauseSearch<'a> {
     pub program: &'a Program,
     pub rerun: FaultInjector<'a>,
-    /// The node whose result was observed.
+    /// The node that computes the output.
     pub output: usize,
+    /// The kernel's output.
     pub observed: &'a WeightedOutput,
+    /// The f64 reference for the output.
     pub exact: &'a [f64],
+    /// The residual of the eager reference.
     pub eager: Residual,
-    /// What the graph leaves when it is run as for a suspect, with no fault. No cast overflows in such a run.
+    /// The residual of a run through the fault injector with no fault. No cast overflows in such a
+    /// run.
     pub faultless: Residual,
-    /// Then any change may happen to flip the tie that the kernel flipped, and so seem to explain much.
+    /// True if the graph has ties: values so near a discontinuity that rounding may go either way.
+    /// Any small change may then flip the same tie as the kernel did, and so seem to explain much.
     pub has_ties: bool,
 }
 
-/// A suspect that has been run.
+/// A suspect, and the residual of a run with it.
 struct TriedSuspect {
     suspect: Suspect,
     misfit: Residual,
 }
 
-/// Whether `misfit` leaves little of `whole`.
+/// True if `residual` is a small enough part of the error `whole` for its fault to explain that
+/// error.
 pub(super) fn explains(misfit: Residual, whole: Residual) -> bool {
     match whole.classes {
         0 => misfit.classes == 0 && misfit.squares < LEFT * whole.squares,
@@ -64,14 +81,16 @@ pub(super) fn explains(misfit: Residual, whole: Residual) -> bool {
 }
 
 impl CauseSearch<'_> {
-    /// The best suspect of each kind that reproduces the error about as well as any, the best first.
+    /// Returns the suspects that reproduce the error about as well as the best one does. They are
+    /// sorted with the best first, and there is at most one of each kind.
     pub fn run(&self) -> Result<Vec<Suspect>> {
         let everything: Vec<usize> = (0..=self.output).collect();
         let work =
             MAX_WORK.max(MAX_RUNS * self.rerun.work(Fault::Truncated, &everything, self.output));
         let suspects = suspects::all(self.program, &self.rerun, self.output)?.into_iter();
-        // Sums by hand are slow, and a formula that leaves only rounding leaves nothing for them to explain.
-        // A fitted number does: an accumulator that stalls looks like a wrong scale.
+        // Emulating a 16-bit accumulator is slow, so it is skipped if a wrong formula already
+        // explains the error. A fitted parameter is not enough for that, since an accumulator that
+        // stalls looks like a wrong scale.
         let (slow, quick): (Vec<_>, Vec<_>) =
             suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
         let width = self.program.nodes()[self.output].shape().last().map_or(1, |&width| width);
@@ -87,7 +106,7 @@ impl CauseSearch<'_> {
         Ok(self.choose(&tried))
     }
 
-    /// Those that reach the output, as far as they fit into so much `work`.
+    /// Keeps the suspects that affect the output, for as long as their total cost fits into `work`.
     fn affordable(&self, suspects: Vec<Suspect>, mut work: usize) -> impl Iterator<Item = Suspect> {
         suspects.into_iter().filter(move |suspect| {
             let needed = self.rerun.work(suspect.fault, &suspect.sites, self.output);
@@ -97,13 +116,16 @@ impl CauseSearch<'_> {
         })
     }
 
-    /// Whether a suspect may explain a part of the worst rows' error. One with a number has yet to be fitted.
+    /// False if a run on just the worst rows shows that a suspect explains too little of their
+    /// error. A suspect with a parameter always passes, since it has not been fitted yet.
     fn helps(&self, rows: &WorstRows, Suspect { fault, sites }: &Suspect) -> bool {
         let bar = Residual { squares: PROMISING * rows.whole.squares, ..rows.whole };
         number(*fault).is_some()
             || rows.misfit(&self.rerun, *fault, sites, self.output).is_none_or(|left| left < bar)
     }
 
+    /// Runs each suspect. Of those with a parameter, only the most promising are fitted and
+    /// returned.
     fn try_all(&self, suspects: impl Iterator<Item = Suspect>) -> Vec<TriedSuspect> {
         let can_fit = self.observed.distinct(FEWEST_VALUES) == FEWEST_VALUES;
         let (mut tried, mut to_fit) = (vec![], vec![]);
@@ -123,14 +145,15 @@ impl CauseSearch<'_> {
         tried
     }
 
-    /// A graph that cannot run with the fault, as when an index leaves its range, is not the kernel's.
+    /// Runs the graph with a suspect, and also returns that run's output. Returns `None` if the run
+    /// fails, as when an index goes out of range, since the kernel then cannot have this fault.
     fn try_out(&self, suspect: Suspect) -> Option<(TriedSuspect, Vec<f64>)> {
         let values = self.rerun.with(suspect.fault, &suspect.sites, self.output).ok()?;
         Some((TriedSuspect { suspect, misfit: self.observed.misfit(&values) }, values))
     }
 
-    /// What a slight change of the suspect's number says: the share of the error that would be left if its
-    /// effect were linear, and the number for that.
+    /// Estimates a suspect's parameter from one small change, assuming that its effect is linear.
+    /// Returns the fraction of the squared error that would be left, the suspect, and the estimate.
     fn first_step(&self, suspect: Suspect) -> Option<(f64, Suspect, f64)> {
         let own = number(suspect.fault)?;
         let change = if own == 0.0 { NUDGE_OF_ZERO } else { own * NUDGE };
@@ -139,7 +162,9 @@ impl CauseSearch<'_> {
         left.is_finite().then_some((left, suspect, own + steps * change))
     }
 
-    /// The number that fits best, by the secant method from `guess`, and from the usual slips in a scale.
+    /// Fits a suspect's parameter by the secant method. The starting point is the best of `guess`
+    /// and the common mistakes in a scale: omitting it, applying it twice, or taking its square
+    /// root.
     fn fit(&self, suspect: &Suspect, guess: f64) -> Option<TriedSuspect> {
         let at = |number: f64| self.try_out(with_number(suspect, number));
         let factor = suspects::factor(self.program, &self.program.nodes()[suspect.sites[0]]);
@@ -167,7 +192,7 @@ impl CauseSearch<'_> {
         Some(best.0)
     }
 
-    /// Whether a suspect accounts for nearly all of the error, which is `whole`.
+    /// True if a suspect accounts for nearly all of the kernel's error `whole`.
     fn reproduces(
         &self,
         &TriedSuspect { ref suspect, misfit }: &TriedSuspect,
@@ -178,18 +203,20 @@ impl CauseSearch<'_> {
             return explains(misfit, whole) && explains(misfit, self.faultless) && leaves_rounding;
         }
         let is_roughly_right = !self.has_ties && misfit.squares <= ROUGHLY_LEFT * whole.squares;
-        // Eager's own roundings explain a part of any kernel that rounds as it does.
+        // The fault must also beat the eager reference, whose own rounding errors explain a part of
+        // the error of any kernel that rounds as it does.
         explains(misfit, whole)
             && explains(misfit, self.eager)
             && (leaves_rounding || is_roughly_right)
     }
 
+    /// Picks the result of [`run`](Self::run) from the suspects that have been tried.
     fn choose(&self, tried: &[TriedSuspect]) -> Vec<Suspect> {
         let whole = self.observed.misfit(self.exact);
         let margin = MARGIN[0] + MARGIN[1] / self.exact.len() as f64;
         let mut tried: Vec<&TriedSuspect> =
             tried.iter().filter(|tried| self.reproduces(tried, whole)).collect();
-        // A fitted number has to do clearly better than a fault that has none.
+        // A fault with a fitted parameter has to do clearly better than a fault without one.
         let score = |TriedSuspect { suspect, misfit }: &&TriedSuspect| {
             let handicap = if number(suspect.fault).is_some() { 1.0 + 2.0 * margin } else { 1.0 };
             Residual { squares: handicap * misfit.squares, ..*misfit }
@@ -207,6 +234,7 @@ impl CauseSearch<'_> {
     }
 }
 
+/// The parameter of a fault, if it has one to fit.
 fn number(fault: Fault) -> Option<f64> {
     if let Fault::Scale(number) | Fault::Epsilon(number) = fault { Some(number) } else { None }
 }

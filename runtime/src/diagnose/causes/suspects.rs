@@ -1,4 +1,4 @@
-//! The faults that a kernel for a graph may have, and their words.
+//! Lists the faults that a kernel for a given graph could have, and describes them for the report.
 
 use crate::DType;
 use crate::report::number::{operation, short, value};
@@ -9,18 +9,19 @@ use tensor_parity_kernels::graph::{Node, Program};
 use tensor_parity_kernels::ops::fault::{Fault, FaultSite, SummationOrder, TermRange};
 use tensor_parity_kernels::ops::{Binary, Op, Unary, is_arithmetic};
 
-/// An added value below this stands for "masked".
+/// A tensor with a value below this is taken to be an additive attention mask.
 const MASKED: f64 = -1000.0;
 
-/// One fault at some nodes.
+/// A fault that the kernel may have, and the nodes at which to inject it.
 #[derive(Clone)]
 pub(super) struct Suspect {
-    /// One with a number has the graph's own, and has yet to be fitted.
+    /// A scale or an epsilon starts at the value that leaves the graph unchanged, until it is
+    /// fitted.
     pub fault: Fault,
     pub sites: Vec<usize>,
 }
 
-/// The suspects for an output, the likeliest and cheapest first.
+/// The suspects for the node `output`, with the likeliest and cheapest first.
 pub(super) fn all(
     program: &Program,
     rerun: &FaultInjector<'_>,
@@ -34,6 +35,9 @@ pub(super) fn all(
             masks.push(id);
         }
     }
+    // Each fault is tried at all of its sites together, and most also at each site alone. Faults in
+    // rounding usually affect a whole kernel, so only plain tf32 and a sequential 16-bit
+    // accumulator are tried alone.
     let (mut together, mut alone) = (vec![], vec![]);
     for Suspect { fault, sites } in
         [known.formulas(output, &masks), known.numbers(), known.sums()].concat()
@@ -48,7 +52,7 @@ pub(super) fn all(
         }
         together.extend((!sites.is_empty()).then_some(Suspect { fault, sites }));
     }
-    // Any node may have the wrong scale, but hardly all at once.
+    // Any one node may have a wrong scale, but it is pointless to scale all of them at once.
     let scaled =
         BTreeSet::from_iter(known.sites(Fault::Scale(1.0)).into_iter().chain([output])).into_iter();
     let scaled = scaled.map(|site| Suspect { fault: Fault::Scale(1.0), sites: vec![site] });
@@ -71,6 +75,7 @@ impl<'a> KnownFaults<'a> {
         Self { program, by_node: by_node.collect() }
     }
 
+    /// The nodes that can have this fault.
     fn sites(&self, fault: Fault) -> Vec<usize> {
         (0..self.by_node.len()).filter(|&id| self.by_node[id].contains(&fault)).collect()
     }
@@ -79,7 +84,8 @@ impl<'a> KnownFaults<'a> {
         Suspect { fault, sites: self.sites(fault) }
     }
 
-    /// The suspects that use one formula in place of another.
+    /// The suspects that use one formula in place of another. `masks` are the nodes that hold
+    /// masks.
     fn formulas(&self, output: usize, masks: &[usize]) -> Vec<Suspect> {
         use Fault::*;
         let nodes = self.program.nodes();
@@ -99,7 +105,8 @@ impl<'a> KnownFaults<'a> {
         suspects
     }
 
-    /// The suspects with a wrong value for one of the graph's numbers, wherever that number is used.
+    /// The suspects with a wrong scale or epsilon. Nodes that use the same constant form one
+    /// suspect.
     fn numbers(&self) -> Vec<Suspect> {
         let [mut scales, mut epsilons] = [const { BTreeMap::<u64, Vec<usize>>::new() }; 2];
         for (id, node) in self.program.nodes().iter().enumerate() {
@@ -117,8 +124,8 @@ impl<'a> KnownFaults<'a> {
         scales.chain(epsilons.into_iter().map(epsilon)).collect()
     }
 
-    /// The suspects whose sums lose terms or digits. A graph with a 16-bit type is not suspected of
-    /// an accumulator of the other one.
+    /// The suspects whose sums drop terms or have a 16-bit accumulator. A graph that uses only one
+    /// of `f16` and `bf16` is not suspected of an accumulator of the other.
     fn sums(&self) -> Vec<Suspect> {
         let has = |dtype| self.program.nodes().iter().any(|node| node.dtype() == dtype);
         let used =
@@ -129,7 +136,7 @@ impl<'a> KnownFaults<'a> {
     }
 }
 
-/// The scalar that a node multiplies its operand by.
+/// The scalar that a node multiplies its operand by, if it is such a multiplication or division.
 pub(super) fn factor(program: &Program, node: &Node) -> Option<f64> {
     let scalar = |slot| FaultSite { program, node }.operand(slot).scalar();
     match node.op() {
@@ -140,7 +147,7 @@ pub(super) fn factor(program: &Program, node: &Node) -> Option<f64> {
 }
 
 impl Suspect {
-    /// Its kind as a `Cause`. Suspects of one kind are mended by much the same change.
+    /// The value of `Cause::kind` for this suspect. Faults of one kind have much the same fix.
     pub fn kind(&self) -> &'static str {
         match self.fault {
             Fault::Scale(_) => "scale",
@@ -164,7 +171,7 @@ impl Suspect {
         }
     }
 
-    /// The words after "the graph with".
+    /// Describes the fault, as a phrase that follows "it matches the graph with".
     pub fn describe(&self, program: &Program) -> String {
         let first = &program.nodes()[self.sites[0]];
         let place = match self.sites.len() {
