@@ -47,28 +47,29 @@ impl<'a> CatalogueInputs<'a> {
 
     /// The length of a second axis. It follows the size override, up to a cap that keeps the tensor
     /// small.
-    fn side_or(&self, usual: usize) -> usize {
+    fn second_size_or(&self, usual: usize) -> usize {
         self.size_or(usual).min(257)
     }
 
     /// Creates a float operand, and records it in `operands`.
     fn float(&self, name: &str, shape: &[usize], fill: Fill) -> Expr {
         let x = self.g.sample(name, shape, fill);
-        let direction =
-            if self.shift == 0.0 { x } else { self.g.randn(&format!("{name}'"), shape) };
-        let x = if self.shift == 0.0 { x } else { x + direction * self.shift };
-        self.operands.borrow_mut().push([x, direction]);
+        let direction = (self.shift != 0.0).then(|| self.g.randn(&format!("{name}'"), shape));
+        let x = direction.map_or(x, |direction| x + direction * self.shift);
+        self.operands.borrow_mut().push([x, direction.unwrap_or(x)]);
         x
+    }
+
+    /// If special values are wanted, sets the element at `index(i)` to the `i`th of them.
+    fn planted(&self, fill: Fill, index: impl Fn(usize) -> Vec<usize>) -> Fill {
+        let values = if self.has_special_values { &SPECIAL[..] } else { &[] };
+        values.iter().enumerate().fold(fill, |fill, (i, &value)| fill.set(index(i), value))
     }
 
     /// Creates a matrix. If special values are wanted, each of the first rows gets one of them, at
     /// its start, middle or end.
     fn sample(&self, name: &str, shape: [usize; 2], fill: Fill) -> Expr {
-        let plant = |fill: Fill, (row, &value): (usize, &f64)| {
-            fill.set([row, row % 3 * (shape[1] - 1) / 2], value)
-        };
-        let planted = if self.has_special_values { &SPECIAL[..] } else { &[] };
-        self.float(name, &shape, planted.iter().enumerate().fold(fill, plant))
+        self.float(name, &shape, self.planted(fill, |row| vec![row, row % 3 * (shape[1] - 1) / 2]))
     }
 
     fn x(&self) -> Expr {
@@ -81,10 +82,7 @@ impl<'a> CatalogueInputs<'a> {
 
     /// A second operand. It broadcasts against `x` so that every pair of special values occurs.
     fn y(&self) -> Expr {
-        let plant = |fill: Fill, (at, &value): (usize, &f64)| fill.set([at, 0, 0], value);
-        let planted = if self.has_special_values { &SPECIAL[..] } else { &[] };
-        let fill = planted.iter().enumerate().fold(Fill::normal(0.0, 1.0), plant);
-        self.float("y", &[16, 1, 1], fill)
+        self.float("y", &[16, 1, 1], self.planted(Fill::normal(0.0, 1.0), |at| vec![at, 0, 0]))
     }
 
     fn image(&self) -> Expr {
@@ -189,9 +187,9 @@ pub const OPERATIONS: &[CatalogueEntry] = &[
     ("layer_norm", |d| d.x().layer_norm(d.weight("w", [d.n()]), d.weight("b", [d.n()]), 1e-5)),
     ("plain_layer_norm", |d| d.x().layer_norm(None, None, 1e-5)),
     ("rms_norm", |d| d.x().rms_norm(d.weight("w", [d.n()]), 1e-5)),
-    ("matmul", |d| d.x().matmul(d.weight("w", [d.n(), d.side_or(9)]))),
+    ("matmul", |d| d.x().matmul(d.weight("w", [d.n(), d.second_size_or(9)]))),
     ("batched_matmul", |d| {
-        d.x().reshape([2, 1, 12, d.n()]).matmul(d.weight("w", [3, d.n(), d.side_or(9)]))
+        d.x().reshape([2, 1, 12, d.n()]).matmul(d.weight("w", [3, d.n(), d.second_size_or(9)]))
     }),
     ("conv2d", |d| {
         d.image().conv2d(d.weight("w", [5, 4, 3, 3]), d.weight("b", [5]), Conv::new().padding(1))
@@ -258,11 +256,8 @@ pub const OPERATIONS: &[CatalogueEntry] = &[
         d.words("a", DType::I32).unpack(4, 0).dequantize(d.weight("scale", [4, d.size_or(9)]), 8)
     }),
     ("quantize", |d| {
-        d.weight("w", [24, d.n()]).quantize(
-            d.float("scale", &[24, 1], Fill::uniform(0.01, 0.1)),
-            3,
-            DType::I8,
-        )
+        let w = d.weight("w", [24, d.n()]);
+        w.quantize(d.float("scale", &[24, 1], Fill::uniform(0.01, 0.1)), 3, DType::I8)
     }),
     ("fake_quant", |d| d.weight("w", [d.size_or(3), 64]).fake_quant(Quant::Q8_0)),
     ("quantized", |d| d.g.quantized("w", [d.size_or(3), 256], Quant::Q4_K)),

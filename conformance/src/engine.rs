@@ -79,13 +79,8 @@ impl SuiteEngine {
             graph.shrunk(|other| is_new(other) && other.verdict(&backend, &rule) == Some(verdict));
         let mut options = Options::at(file!(), line!());
         options.seed = Some(smallest.seed);
-        let report = match self.test(
-            SuiteItem::Random(smallest.seed),
-            smallest.dtype,
-            options,
-            &|g| smallest.graph(g),
-            false,
-        ) {
+        let item = SuiteItem::Random(smallest.seed);
+        let report = match self.test(item, smallest.dtype, options, &|g| smallest.graph(g), false) {
             TestEnding::Failed(report) => report,
             _ => format!("the verdict was `{verdict}`, but a later run did not repeat that"),
         };
@@ -96,10 +91,9 @@ impl SuiteEngine {
             if self.is_isolated { "(isolate)" } else { "" },
             self.source
         );
-        TestEnding::Failed(format!(
-            "{report}\n\nThe smallest graph that fails so, as a test:\n\n{}",
-            smallest.as_test(&subject)
-        ))
+        let test = smallest.as_test(&subject);
+        let report = format!("{report}\n\nThe smallest graph that fails so, as a test:\n\n{test}");
+        TestEnding::Failed(report)
     }
 
     /// Runs a graph function through the harness, under the name of `item`.
@@ -112,13 +106,9 @@ impl SuiteEngine {
         is_known: bool,
     ) -> TestEnding {
         let (root, engine) = (self.module.split("::").next().unwrap_or_default(), *self);
+        let module = format!("{root}::{item}").leak();
         let test = ParityTest {
-            identity: TestId {
-                module: format!("{root}::{item}").leak(),
-                variant: self.name,
-                dtype,
-                is_ignored: false,
-            },
+            identity: TestId { module, variant: self.name, dtype, is_ignored: false },
             module: self.module,
             package: self.package,
             cargo: self.cargo,
@@ -137,11 +127,8 @@ fn options(single: SingleOperation) -> Options {
     match single.kind {
         CaseKind::Layout(layout) => options.layouts = Some(std::slice::from_ref(layout)),
         CaseKind::Stress(family) => {
-            options.stress = Some(StressChoice {
-                is_on: true,
-                only: vec![family.word()].leak(),
-                ..Default::default()
-            })
+            let only = vec![family.word()].leak();
+            options.stress = Some(StressChoice { is_on: true, only, ..Default::default() });
         }
         CaseKind::Plain | CaseKind::SpecialValues | CaseKind::Gradient | CaseKind::Size(_) => {}
     }
@@ -152,7 +139,7 @@ fn options(single: SingleOperation) -> Options {
 /// Returns `None` if nothing is left.
 pub(crate) fn avoiding(seed: u64, known: &[KnownFailure]) -> Option<RandomGraph> {
     let mut graph = RandomGraph::new(seed);
-    if !known.iter().any(KnownFailure::is_about_graphs) {
+    if !known.iter().any(KnownFailure::is_uses_line) {
         return Some(graph);
     }
     let mut dtypes = [graph.dtype].into_iter().chain(RandomGraph::DTYPES);

@@ -69,10 +69,9 @@ impl SingleOperation {
     /// A test whose graph has the same operations and dtypes as this one's. Many tests share it, so
     /// it serves as a cache key.
     pub fn representative(self) -> Self {
-        if matches!(self.kind, CaseKind::Gradient) {
-            self
-        } else {
-            Self { kind: CaseKind::Plain, ..self }
+        match self.kind {
+            CaseKind::Gradient => self,
+            _ => Self { kind: CaseKind::Plain, ..self },
         }
     }
 

@@ -24,6 +24,8 @@ enum FailurePattern {
 
 /// Parses the contents of a file of known failures. Blank and repeated lines are skipped.
 pub(crate) fn parse(path: &str, text: &str) -> Result<Vec<KnownFailure>, Error> {
+    const MALFORMED: &str = "neither a test's name such as `sum::f16::*`, nor a line such as \
+                             `uses erf f64`. A comment starts with `#`.";
     let mut entries: Vec<KnownFailure> = vec![];
     for (at, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
         let words = Vec::from_iter(line.split('#').next().unwrap_or_default().split_whitespace());
@@ -35,13 +37,7 @@ pub(crate) fn parse(path: &str, text: &str) -> Result<Vec<KnownFailure>, Error> 
                 FailurePattern::Uses(words[1..].iter().map(|&word| word.to_owned()).collect())
             }
             [pattern] => FailurePattern::Names(WildMatch::new(pattern)),
-            _ => {
-                let forms =
-                    "a test's name such as `sum::f16::*`, nor a line such as `uses erf f64`";
-                return Err(Error::new(format!(
-                    "{place}: {text:?} is neither {forms}. A comment starts with `#`."
-                )));
-            }
+            _ => return Err(Error::new(format!("{place}: {text:?} is {MALFORMED}"))),
         };
         entries.push(KnownFailure { place, text, form });
     }
@@ -50,12 +46,12 @@ pub(crate) fn parse(path: &str, text: &str) -> Result<Vec<KnownFailure>, Error> 
 
 impl KnownFailure {
     /// True if this line matches the name of a test, given without the engine's name.
-    pub fn names(&self, test: &str) -> bool {
+    pub fn matches_name(&self, test: &str) -> bool {
         matches!(&self.form, FailurePattern::Names(pattern) if pattern.matches(test))
     }
 
     /// True for a `uses` line.
-    pub fn is_about_graphs(&self) -> bool {
+    pub fn is_uses_line(&self) -> bool {
         matches!(self.form, FailurePattern::Uses(_))
     }
 
@@ -83,13 +79,13 @@ impl<'a> UsageCache<'a> {
         Self { entries, answers: HashMap::new() }
     }
 
-    pub fn of(&mut self, single: SingleOperation) -> bool {
+    pub fn matches(&mut self, single: SingleOperation) -> bool {
         let (entries, single) = (self.entries, single.representative());
         let trace = || {
             let case = Case::with_seed(single.dtype, 0, |g| single.graph(g));
             entries.iter().any(|entry| entry.is_used_by(case.program()))
         };
-        entries.iter().any(KnownFailure::is_about_graphs)
+        entries.iter().any(KnownFailure::is_uses_line)
             && *self.answers.entry(SuiteItem::Single(single).to_string()).or_insert_with(trace)
     }
 }

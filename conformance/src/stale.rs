@@ -19,27 +19,27 @@ pub(crate) fn still_fails(
     known: &[KnownFailure],
 ) -> Result<(), Failed> {
     let mut uses = UsageCache::new(std::slice::from_ref(entry));
-    let singles = item::singles().filter(|&single| match entry.is_about_graphs() {
-        true => single.exists() && uses.of(single),
-        false => entry.names(&SuiteItem::Single(single).to_string()) && single.exists(),
+    let singles = item::singles().filter(|&single| match entry.is_uses_line() {
+        true => single.exists() && uses.matches(single),
+        false => entry.matches_name(&SuiteItem::Single(single).to_string()) && single.exists(),
     });
     let seeds =
         seed_in(&entry.text).map_or_else(|| random::seeds(USUAL_GRAPHS), |seed| Ok(vec![seed]))?;
-    let graphs =
-        seeds.into_iter().map(SuiteItem::Random).filter(|item| entry.names(&item.to_string()));
-    let named = singles
-        .map(SuiteItem::Single)
-        .chain(graphs)
-        .map(|item| matches!(engine.run(item, known, true), TestEnding::Failed(_)));
+    let graphs = seeds
+        .into_iter()
+        .map(SuiteItem::Random)
+        .filter(|item| entry.matches_name(&item.to_string()));
+    let fails = |item| matches!(engine.run(item, known, true), TestEnding::Failed(_));
+    let named = singles.map(SuiteItem::Single).chain(graphs).map(fails);
+    let failures = named.chain(graphs_that_use(engine, entry, known));
 
     let mut count = 0;
-    if named.chain(graphs_that_use(engine, entry, known)).inspect(|_| count += 1).any(|fails| fails)
-    {
+    if failures.inspect(|_| count += 1).any(|fails| fails) {
         return Ok(());
     }
     let KnownFailure { place, text, .. } = entry;
     Err(match count {
-        0 if entry.is_about_graphs() => format!(
+        0 if entry.is_uses_line() => format!(
             "{place}: `{text}` matches no test, and none of {SEARCHED_GRAPHS} random graphs that the other lines leave."
         ),
         0 => format!("{place}: `{text}` matches no test. A name there leaves out the engine's, `::{}`.", engine.name),
@@ -60,15 +60,11 @@ fn graphs_that_use(
     };
     let uses_it = |graph: &RandomGraph| entry.is_used_by(graph.case().program());
     let fails = |graph: &RandomGraph| {
-        graph
-            .verdict(&engine.backend(), &engine.rule())
-            .is_some_and(|verdict| verdict > Verdict::Inconclusive)
+        let verdict = graph.verdict(&engine.backend(), &engine.rule());
+        verdict.is_some_and(|verdict| verdict > Verdict::Inconclusive)
     };
-    let seeds = (0..SEARCHED_GRAPHS)
-        .filter(|_| entry.is_about_graphs())
-        .map(|at| at / 2 + at % 2 * BEYOND_DENSE);
-    let graphs = seeds
-        .filter_map(move |seed| RandomGraph::new(seed).keeping(is_free_of_others))
-        .filter(uses_it);
-    graphs.map(move |graph| fails(&graph) && uses_it(&graph.shrunk(fails)))
+    let count = if entry.is_uses_line() { SEARCHED_GRAPHS } else { 0 };
+    let seeds = (0..count).map(|at| at / 2 + at % 2 * BEYOND_DENSE);
+    let graphs = seeds.filter_map(move |seed| RandomGraph::new(seed).keeping(is_free_of_others));
+    graphs.filter(uses_it).map(move |graph| fails(&graph) && uses_it(&graph.shrunk(fails)))
 }

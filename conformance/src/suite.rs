@@ -44,13 +44,13 @@ fn trials(engine: &'static SuiteEngine, filter: &str) -> Result<Vec<Trial>, Erro
     let (mut trials, mut uses) = (vec![], UsageCache::new(known));
     let singles = seed_in(filter).is_none().then(item::singles).into_iter().flatten();
     for item in singles.map(SuiteItem::Single).chain(seeds.into_iter().map(SuiteItem::Random)) {
-        let own = item.to_string();
-        let name = format!("{own}::{}", engine.name);
+        let item_name = item.to_string();
+        let name = format!("{item_name}::{}", engine.name);
         if !name.contains(filter) || matches!(item, SuiteItem::Single(single) if !single.exists()) {
             continue;
         }
-        let is_known = known.iter().any(|entry| entry.names(&own))
-            || matches!(item, SuiteItem::Single(single) if uses.of(single));
+        let is_known = known.iter().any(|entry| entry.matches_name(&item_name))
+            || matches!(item, SuiteItem::Single(single) if uses.matches(single));
         let run = move || match engine.run(item, known, false) {
             TestEnding::Passed => Ok(Completion::Completed),
             TestEnding::Unjudged(why) => Ok(Completion::ignored_with(why)),
@@ -58,12 +58,9 @@ fn trials(engine: &'static SuiteEngine, filter: &str) -> Result<Vec<Trial>, Erro
         };
         trials.push(Trial::ignorable_test(name, run).with_ignored_flag(is_known));
     }
-    let check = |entry: &'static KnownFailure| {
-        Trial::test(
-            format!("known::{}::{}", entry.text.replace(' ', "_"), engine.name),
-            move || still_fails(engine, entry, known),
-        )
-    };
-    trials.extend(known.iter().map(check));
+    for entry in known {
+        let name = format!("known::{}::{}", entry.text.replace(' ', "_"), engine.name);
+        trials.push(Trial::test(name, move || still_fails(engine, entry, known)));
+    }
     Ok(trials)
 }

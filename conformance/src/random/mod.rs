@@ -15,12 +15,11 @@ mod ties;
 pub use beyond_dense::chain;
 
 use draw::Distribution;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
-use step::{MAX_ELEMENTS, RandomStep};
-use tensor_parity::__suite::RandomStream;
-use tensor_parity::__suite::verdict;
+use step::{RandomStep, is_small};
+use tensor_parity::__suite::{RandomStream, verdict};
 use tensor_parity::graph::Program;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Rule};
@@ -40,12 +39,9 @@ const SHRINKING_TIME: Duration = Duration::from_secs(120);
 /// The seeds that `PARITY_GRAPHS` selects. If it is unset, there are `usual` seeds, half of them
 /// from 0 and half from [`BEYOND_DENSE`].
 pub fn seeds(usual: u64) -> Result<Vec<u64>, Error> {
-    const MOST: u64 = 1_000_000;
+    const MAX_SEEDS: u64 = 1_000_000;
     let Some(text) = std::env::var_os("PARITY_GRAPHS").filter(|text| !text.is_empty()) else {
-        return Ok([0, BEYOND_DENSE]
-            .into_iter()
-            .flat_map(|first| first..first + usual / 2)
-            .collect());
+        return Ok((0..usual / 2).chain(BEYOND_DENSE..BEYOND_DENSE + usual / 2).collect());
     };
     let range = |part: &str| {
         let (first, end) = part.trim().split_once("..")?;
@@ -53,14 +49,11 @@ pub fn seeds(usual: u64) -> Result<Vec<u64>, Error> {
             .filter(|range| range.start <= range.end)
     };
     let ranges: Option<Vec<Range<u64>>> = text.to_string_lossy().split(',').map(range).collect();
-    match ranges
-        .filter(|ranges| ranges.iter().map(|range| range.end - range.start).sum::<u64>() <= MOST)
-    {
-        Some(ranges) => Ok(std::collections::BTreeSet::from_iter(ranges.into_iter().flatten())
-            .into_iter()
-            .collect()),
+    let count = |ranges: &[Range<u64>]| ranges.iter().map(|range| range.end - range.start).sum();
+    match ranges.filter(|ranges| MAX_SEEDS >= count(ranges)) {
+        Some(ranges) => Ok(Vec::from_iter(BTreeSet::from_iter(ranges.into_iter().flatten()))),
         None => Err(Error::new(format!(
-            "PARITY_GRAPHS is {text:?}, but must be ranges such as 0..500,1000000..1000500, with at most {MOST} seeds"
+            "PARITY_GRAPHS is {text:?}, but must be ranges such as 0..500,1000000..1000500, with at most {MAX_SEEDS} seeds"
         ))),
     }
 }
@@ -87,13 +80,8 @@ impl RandomGraph {
         let lengths = if seed / 5 % 10 == 9 { 40..MAX_STEPS as usize } else { 2..16 };
         let length = lengths.start + RandomStream::new(seed, "length").below(lengths.len());
         let steps = (0..length as u64).map(|step| seed * MAX_STEPS + step).collect();
-        Self {
-            seed,
-            dtype: Self::DTYPES[seed as usize % 5],
-            steps,
-            largest: usize::MAX,
-            only: None,
-        }
+        let dtype = Self::DTYPES[seed as usize % 5];
+        Self { seed, dtype, steps, largest: usize::MAX, only: None }
     }
 
     /// Drops the steps that would make `is_allowed` false. Returns `None` if no step is left.
@@ -120,10 +108,9 @@ impl RandomGraph {
     fn trace(&self, g: &Graph, draws: &mut BTreeMap<String, Distribution>) -> Vec<Expr> {
         let (mut pool, mut outputs) = (vec![], vec![]);
         for (at, &seed) in self.steps.iter().enumerate() {
-            let mut step = RandomStep {
-                largest: self.largest,
-                ..RandomStep::new(g, RandomStream::new(seed, "step"), &pool, format!("{seed}."))
-            };
+            let random = RandomStream::new(seed, "step");
+            let mut step = RandomStep::new(g, random, &pool, format!("{seed}."));
+            step.largest = self.largest;
             let is_output = step.chance(6);
             let x = step.operand();
             let result = if self.seed >= WITH_TIES && step.chance(4) {
@@ -134,8 +121,7 @@ impl RandomGraph {
                 step.operation(x)
             };
             draws.extend(step.draws);
-            if result.shape().iter().product::<usize>() <= MAX_ELEMENTS && result.shape().len() <= 5
-            {
+            if is_small(result) {
                 pool.push(result);
             }
             outputs.extend((is_output || at + 1 == self.steps.len()).then_some(result));
@@ -174,20 +160,20 @@ impl RandomGraph {
     /// Drops long runs of steps first, then shorter ones, and finally single steps until no more
     /// can be dropped.
     fn with_fewer_steps(mut self, fails: &dyn Fn(&Self) -> bool) -> Self {
-        let mut stretch = self.steps.len().div_ceil(2);
+        let mut run = self.steps.len().div_ceil(2);
         loop {
             let before = self.steps.len();
-            for start in (0..before).step_by(stretch).rev() {
+            for start in (0..before).step_by(run).rev() {
                 let mut other = self.clone();
-                other.steps.drain(start..(start + stretch).min(self.steps.len()));
+                other.steps.drain(start..(start + run).min(self.steps.len()));
                 if !other.steps.is_empty() && fails(&other) {
                     self = other;
                 }
             }
-            if stretch == 1 && self.steps.len() == before {
+            if run == 1 && self.steps.len() == before {
                 return self;
             }
-            stretch = stretch.div_ceil(2);
+            run = run.div_ceil(2);
         }
     }
 
@@ -201,11 +187,7 @@ impl RandomGraph {
     /// The Rust source of a test of this graph. `subject` holds the options that select what to
     /// run.
     pub fn as_test(&self, subject: &str) -> String {
-        format!(
-            "#[parity_test(dtypes({}), seed = {}, {subject})]\n{}",
-            self.dtype,
-            self.seed,
-            self.function()
-        )
+        let Self { dtype, seed, .. } = self;
+        format!("#[parity_test(dtypes({dtype}), seed = {seed}, {subject})]\n{}", self.function())
     }
 }

@@ -65,13 +65,11 @@ fn expression(
     operands: &[&str],
     draws: &BTreeMap<String, Distribution>,
 ) -> String {
-    let (shape, name) = (node.shape(), node.op().name());
+    let (shape, name, input) = (node.shape(), node.op().name(), node.name().unwrap_or_default());
     let (x, rest) = operands.split_first().map_or(("", &[][..]), |(x, rest)| (*x, rest));
     let call = |method: &str, more: &[&dyn ToString]| {
-        let all = rest
-            .iter()
-            .map(|&word| word.to_owned())
-            .chain(more.iter().map(|word| word.to_string()));
+        let more = more.iter().map(|word| word.to_string());
+        let all = rest.iter().map(|&word| word.to_owned()).chain(more);
         format!("{x}.{method}({})", Vec::from_iter(all).join(", "))
     };
     let infix = |sign: &str| format!("{x} {sign} {}", rest[0]);
@@ -82,11 +80,9 @@ fn expression(
     };
     let first = || &program.nodes()[node.operands()[0]];
     match *node.op() {
-        Op::Input(_) => match draws[node.name().unwrap_or_default()] {
-            Distribution::Normal(0.0, 1.0) => {
-                format!("g.randn({:?}, {shape:?})", node.name().unwrap_or_default())
-            }
-            draw => format!("g.sample({:?}, {shape:?}, {draw})", node.name().unwrap_or_default()),
+        Op::Input(_) => match draws[input] {
+            Distribution::Normal(0.0, 1.0) => format!("g.randn({:?}, {shape:?})", input),
+            draw => format!("g.sample({:?}, {shape:?}, {draw})", input),
         },
         Op::Scalar(value) => number(value),
         Op::Arange => format!("g.arange({})", shape[0]),
@@ -137,10 +133,10 @@ fn expression(
         Op::Broadcast => format!("{x}.broadcast_as({shape:?})"),
         Op::Permute { ref order } => format!("{x}.permute({order:?})"),
         Op::Narrow { axis, start } => call(name, &[&axis, &start, &shape[axis]]),
-        Op::Pad { axis, before, value } => call(
-            name,
-            &[&axis, &before, &(shape[axis] - before - first().shape()[axis]), &number(value)],
-        ),
+        Op::Pad { axis, before, value } => {
+            let after = shape[axis] - before - first().shape()[axis];
+            call(name, &[&axis, &before, &after, &number(value)])
+        }
         Op::Cat { axis } => format!("Expr::cat(&[{}], {axis})", operands.join(", ")),
         Op::Composite(Composite::Attention(form)) => {
             format!("{x}.attention({}, {}, {})", rest[0], rest[1], attention(form, rest.get(2)))
@@ -169,17 +165,13 @@ fn expression(
 /// The Rust expression for an attention's options.
 fn attention(form: AttentionForm, mask: Option<&&str>) -> String {
     // Any band of keys can be written as a causal window that ends at the band's last key.
+    let band = form.most_offset.zip(form.least_offset);
     let parts = [
         form.most_offset.map(|last| format!(".causal().first_position({last})")),
-        form.most_offset
-            .zip(form.least_offset)
-            .map(|(last, first)| format!(".window({})", last - first + 1)),
+        band.map(|(last, first)| format!(".window({})", last - first + 1)),
         form.softcap.map(|cap| format!(".softcap({cap:?})")),
         mask.map(|mask| format!(".mask({mask})")),
     ];
-    format!(
-        "Attention::new().scale({:?}){}",
-        form.scale,
-        String::from_iter(parts.into_iter().flatten())
-    )
+    let options = String::from_iter(parts.into_iter().flatten());
+    format!("Attention::new().scale({:?}){options}", form.scale)
 }

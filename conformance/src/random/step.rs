@@ -11,6 +11,15 @@ const SIZES: [usize; 16] = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 70]
 const DTYPES: [DType; 6] =
     [DType::F16, DType::BF16, DType::F32, DType::F64, DType::I64, DType::Bool];
 
+pub(super) fn count(x: Expr) -> usize {
+    x.shape().iter().product()
+}
+
+/// True if `x` is small enough to be an operand of a later step.
+pub(super) fn is_small(x: Expr) -> bool {
+    count(x) <= MAX_ELEMENTS && x.shape().len() <= 5
+}
+
 pub(super) struct RandomStep<'a> {
     pub g: &'a Graph,
     pub random: RandomStream,
@@ -86,21 +95,18 @@ impl<'a> RandomStep<'a> {
     fn partner(&mut self, x: Expr) -> Expr {
         let shape = x.shape();
         let fits = |other: &Expr| {
-            other.shape().iter().rev().zip(shape.iter().rev()).all(|(&a, &b)| a == b || a == 1)
+            let other = other.shape();
+            let mut sizes = other.iter().rev().zip(shape.iter().rev());
+            other.len() <= shape.len() && sizes.all(|(&a, &b)| a == b || a == 1)
         };
-        let earlier: Vec<Expr> = self
-            .pool
-            .iter()
-            .copied()
-            .filter(|other| fits(other) && other.shape().len() <= shape.len())
-            .collect();
+        let earlier: Vec<Expr> = self.pool.iter().copied().filter(fits).collect();
         if !earlier.is_empty() && !self.chance(3) {
             return self.pick(&earlier);
         }
         let kept = &shape[self.below(shape.len() + 1)..];
-        let own: Vec<usize> =
+        let broadcastable: Vec<usize> =
             kept.iter().map(|&size| if self.chance(4) { 1 } else { size }).collect();
-        self.input(&own)
+        self.input(&broadcastable)
     }
 
     fn scalar(&mut self) -> f64 {
@@ -232,8 +238,8 @@ impl<'a> RandomStep<'a> {
             return x;
         }
         let size = [2, 3].map(|axis| 1 + self.below(x.dim(axis).min(3)));
-        let (stride, padding) =
-            ([1 + self.below(2), 1 + self.below(3)], size.map(|size| self.below(size / 2 + 1)));
+        let stride = [1 + self.below(2), 1 + self.below(3)];
+        let padding = size.map(|size| self.below(size / 2 + 1));
         let pool = Pool::new(size).stride(stride).padding(padding);
         let groups = if self.chance(3) { x.dim(1).max(1) } else { 1 };
         let channels = groups * (1 + self.below(4));
@@ -243,10 +249,9 @@ impl<'a> RandomStep<'a> {
             kind => {
                 let weight = self.input(&[channels, x.dim(1) / groups, size[0], size[1]]);
                 let options = Conv::new().stride(stride).groups(groups);
-                let options = if kind == 2 {
-                    options.dilation(2).padding(2)
-                } else {
-                    options.padding(padding)
+                let options = match kind {
+                    2 => options.dilation(2).padding(2),
+                    _ => options.padding(padding),
                 };
                 x.conv2d(weight, self.chance(2).then(|| self.input(&[channels])), options)
             }
@@ -261,7 +266,7 @@ impl<'a> RandomStep<'a> {
             1 => x.permute((0..shape.len() as isize).rev().collect::<Vec<_>>()),
             2 => x.flatten(axis.min(shape.len() as isize - 2).max(0)),
             3 => {
-                let count: usize = shape.iter().product();
+                let count = count(x);
                 let divisors: Vec<usize> =
                     (1..=count.max(1)).filter(|size| count.is_multiple_of(*size)).collect();
                 let rows = self.pick(&divisors);

@@ -1,14 +1,14 @@
 //! Random steps that provoke ties: values so near a discontinuity that rounding may go either way.
 //! They compare computed values with copies of themselves, or round them to a few levels.
 
-use super::step::{MAX_ELEMENTS, RandomStep};
+use super::step::{MAX_ELEMENTS, RandomStep, count};
 use tensor_parity::prelude::*;
 
 impl RandomStep<'_> {
     pub(super) fn with_ties(&mut self, x: Expr) -> Expr {
         let x = if x.dtype().is_float() { x } else { x.to_dtype(self.g.dtype()) };
         let x = self.axis_of(x).0 * self.pick(&[0.7, -1.3, 3.0]);
-        let (len, count) = (x.dim(-1), x.shape().iter().product::<usize>());
+        let (len, count) = (x.dim(-1), count(x));
         if count == 0 || count * len.max(10) > 4 * MAX_ELEMENTS {
             return x;
         }

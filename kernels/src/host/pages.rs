@@ -28,10 +28,8 @@ fn advised<T>(mut vector: Vec<T>) -> Vec<T> {
 #[cfg(target_os = "linux")]
 pub(crate) fn advise(address: *mut u8, bytes: usize) {
     const HUGE_PAGE: usize = 2 << 20;
-    let (start, end) = (
-        address.addr().next_multiple_of(HUGE_PAGE),
-        (address.addr() + bytes) / HUGE_PAGE * HUGE_PAGE,
-    );
+    let start = address.addr().next_multiple_of(HUGE_PAGE);
+    let end = (address.addr() + bytes) / HUGE_PAGE * HUGE_PAGE;
     if start < end {
         // SAFETY: `MADV_HUGEPAGE` does not change the contents of memory.
         unsafe { libc::madvise(address.with_addr(start).cast(), end - start, libc::MADV_HUGEPAGE) };

@@ -18,7 +18,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 /// How long an idle helper polls for work before it sleeps. Waking a thread takes about as long.
-const WAKEFUL: Duration = Duration::from_micros(50);
+const IDLE_SPIN: Duration = Duration::from_micros(50);
 
 type Work<'a> = dyn Fn() + Sync + 'a;
 
@@ -54,8 +54,8 @@ pub(super) fn on_threads(threads: usize, work: &Work<'_>) {
     start_helpers();
     // SAFETY: helpers use the reference only under the read lock, and it is removed under the write
     // lock below, before `work` goes out of scope. Nothing in between unwinds.
-    let lent = unsafe { std::mem::transmute::<&Work<'_>, &'static Work<'static>>(work) };
-    let job = Arc::new(Job { work: RwLock::new(Some(lent)), panic: Mutex::new(None) });
+    let erased = unsafe { std::mem::transmute::<&Work<'_>, &'static Work<'static>>(work) };
+    let job = Arc::new(Job { work: RwLock::new(Some(erased)), panic: Mutex::new(None) });
     change_offers(|offers| offers.extend((1..threads).map(|_| Arc::clone(&job))));
     (1..threads).for_each(|_| OFFERED.notify_one());
     job.join_in();
@@ -100,7 +100,7 @@ fn start_helpers() {
 /// The main loop of a helper thread.
 fn help() {
     loop {
-        spin(WAKEFUL, || HAS_OFFERS.load(Relaxed));
+        spin(IDLE_SPIN, || HAS_OFFERS.load(Relaxed));
         drop(OFFERED.wait_while(lock(&OFFERS), |offers| offers.is_empty()));
         if let Some(job) = change_offers(VecDeque::pop_front) {
             job.join_in();

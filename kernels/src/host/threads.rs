@@ -8,7 +8,7 @@ use std::time::Duration;
 /// How long a thread spins at the end of a phase before it starts to yield. A piece that takes
 /// longer is probably on a thread that has been preempted. Yielding sooner would give up a whole
 /// time slice for a wait of microseconds.
-const PATIENCE: Duration = Duration::from_micros(300);
+const MAX_SPIN: Duration = Duration::from_micros(300);
 
 /// Hands out `0..count`, each number to whichever thread asks first.
 struct WorkQueue {
@@ -49,7 +49,7 @@ pub(crate) fn in_phases<F: FnMut(usize, usize)>(
                 done.fetch_add(1, Ordering::Release);
             }
             let is_over = || done.load(Ordering::Acquire) == queue.count;
-            spin(PATIENCE, is_over);
+            spin(MAX_SPIN, is_over);
             while !is_over() {
                 std::thread::yield_now();
             }

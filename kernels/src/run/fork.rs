@@ -53,21 +53,20 @@ mod unix {
     ) -> Result<Vec<u8>> {
         let cannot =
             |error| Error::new(format_args!("cannot run {who} in a process of its own: {error}"));
-        let (status, reply) = in_copy(side, timeout, work).map_err(cannot)?;
-        let words = || String::from_utf8_lossy(&reply[1..]);
+        let (status, reply) = in_child(side, timeout, work).map_err(cannot)?;
+        let message = || String::from_utf8_lossy(&reply[1..]);
+        let is_timeout = status.signal() == Some(SIGALRM);
         match reply.first() {
             Some(&DONE) if status.success() => Ok(reply[1..].to_vec()),
-            Some(&MEMORY_FAULT) => Err(Error::memory_fault(format_args!("{who} {}", words()))),
-            Some(&CRASH) => bail!("{who} {}", words()),
-            _ if status.signal() == Some(SIGALRM) => {
-                bail!("{who} {}", ProcessStatus::TimedOut(timeout))
-            }
+            Some(&MEMORY_FAULT) => Err(Error::memory_fault(format_args!("{who} {}", message()))),
+            Some(&CRASH) => bail!("{who} {}", message()),
+            _ if is_timeout => bail!("{who} {}", ProcessStatus::TimedOut(timeout)),
             _ => bail!("{who} ended its process ({status})"),
         }
     }
 
     /// Forks, runs `work` in the child, and returns the child's exit status and reply.
-    fn in_copy(
+    fn in_child(
         side: GuardedEnd,
         timeout: Duration,
         work: impl FnOnce() -> Vec<u8>,
@@ -76,8 +75,8 @@ mod unix {
         io::stdout().flush()?;
         // SAFETY: this module requires that no other thread is running, so none holds a lock. The
         // child never returns from this function.
-        let copy = unsafe { libc::fork() };
-        if copy == 0 {
+        let child = unsafe { libc::fork() };
+        if child == 0 {
             let mut file = REPLY.get_or_init(|| file);
             crate::host::pool::do_without_helpers();
             fenced::enable(side);
@@ -91,9 +90,9 @@ mod unix {
         }
         let (mut status, mut reply) = (0, vec![]);
         // SAFETY: the pointer to `status` is valid.
-        while copy < 0 || unsafe { libc::waitpid(copy, &mut status, 0) } < 0 {
+        while child < 0 || unsafe { libc::waitpid(child, &mut status, 0) } < 0 {
             let error = io::Error::last_os_error();
-            if copy < 0 || error.kind() != io::ErrorKind::Interrupted {
+            if child < 0 || error.kind() != io::ErrorKind::Interrupted {
                 return Err(error);
             }
         }
@@ -115,8 +114,8 @@ mod unix {
         // handler has the signature that `SA_SIGINFO` requires.
         unsafe {
             let mut stack: libc::stack_t = std::mem::zeroed();
-            (stack.ss_sp, stack.ss_size) =
-                (vec![0u8; STACK_BYTES].leak().as_mut_ptr().cast(), STACK_BYTES);
+            stack.ss_sp = vec![0u8; STACK_BYTES].leak().as_mut_ptr().cast();
+            stack.ss_size = STACK_BYTES;
             libc::sigaltstack(&stack, std::ptr::null_mut());
             let mut action: libc::sigaction = std::mem::zeroed();
             action.sa_sigaction = on_crash as *const () as usize;
@@ -140,12 +139,11 @@ mod unix {
         let address = unsafe { (libc::alarm(SECONDS), (*info).si_addr() as usize).1 };
         let panic = PANIC.try_lock().ok();
         let panic = panic.as_deref().map_or("", String::as_str);
+        // With debug assertions, `get_unchecked` and similar functions abort on misuse.
+        let is_unsafe_misuse = panic.contains("unsafe precondition");
         let (kind, what) = match signal {
             SIGSEGV | SIGBUS => (MEMORY_FAULT, "crashed with a segmentation fault"),
-            // With debug assertions, `get_unchecked` and similar functions abort on misuse.
-            SIGABRT if panic.contains("unsafe precondition") => {
-                (MEMORY_FAULT, "broke a rule of unsafe code")
-            }
+            SIGABRT if is_unsafe_misuse => (MEMORY_FAULT, "broke a rule of unsafe code"),
             SIGABRT => (CRASH, "aborted"),
             SIGFPE => (CRASH, "crashed with an arithmetic fault"),
             _ => (CRASH, "crashed with an illegal instruction"),
@@ -154,7 +152,8 @@ mod unix {
         if let Some(access) = fenced::explain(address).filter(|_| signal != SIGABRT) {
             _ = write!(file, " from {access}");
         }
-        if let Some(place) = users_place(&std::backtrace::Backtrace::force_capture().to_string()) {
+        if let Some(place) = user_location(&std::backtrace::Backtrace::force_capture().to_string())
+        {
             _ = write!(file, ", at {place}");
         }
         if signal == SIGABRT && !panic.is_empty() {
@@ -166,7 +165,7 @@ mod unix {
 
     /// The innermost source location in a backtrace that is neither in the standard library nor in
     /// this file.
-    fn users_place(backtrace: &str) -> Option<&str> {
+    fn user_location(backtrace: &str) -> Option<&str> {
         let is_users = |place: &&str| {
             place.contains(".rs:")
                 && !["/rustc/", "/rustlib/", "run/fork.rs"].iter().any(|part| place.contains(part))

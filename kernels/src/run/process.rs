@@ -121,10 +121,10 @@ impl Process {
     /// Starts the program, and the threads that serve its pipes. Those threads are never joined,
     /// since the program's own children may keep the pipes open.
     fn start_as(role: ProcessRole, mut command: Command) -> io::Result<Self> {
-        let (pieces, output) = mpsc::channel();
-        let stdout = pipe_to(0, pieces.clone())?;
+        let (chunks, output) = mpsc::channel();
+        let stdout = pipe_to(0, chunks.clone())?;
         let stderr =
-            if role == ProcessRole::Engine { stdout.try_clone()? } else { pipe_to(1, pieces)? };
+            if role == ProcessRole::Engine { stdout.try_clone()? } else { pipe_to(1, chunks)? };
         #[cfg(unix)]
         if role == ProcessRole::Engine {
             std::os::unix::process::CommandExt::process_group(&mut command, 0);
@@ -156,24 +156,21 @@ impl Process {
         timeout: Duration,
         has_answer: impl Fn(&[u8]) -> bool,
     ) -> io::Result<ProcessOutput> {
+        use ProcessStatus::{Answered, Exited, TimedOut};
         let (start, mut pause, mut printed) = (Instant::now(), PAUSES[0], [vec![], vec![]]);
         let status = loop {
             if self.gather(&mut printed, Duration::ZERO) && has_answer(&printed[0]) {
-                break ProcessStatus::Answered;
+                break Answered;
             }
             if let Some(status) = self.child.try_wait()? {
                 let is_tool = self.role == ProcessRole::Tool;
                 self.gather(&mut printed, if is_tool { WAIT_FOR_RESULT } else { WAIT_FOR_LOG });
-                break if has_answer(&printed[0]) {
-                    ProcessStatus::Answered
-                } else {
-                    ProcessStatus::Exited(status)
-                };
+                break if has_answer(&printed[0]) { Answered } else { Exited(status) };
             }
             if start.elapsed() >= timeout {
                 self.stop()?;
                 self.gather(&mut printed, WAIT_FOR_LOG);
-                break ProcessStatus::TimedOut(timeout);
+                break TimedOut(timeout);
             }
             thread::sleep(pause);
             pause = (2 * pause).min(PAUSES[1]);
@@ -190,19 +187,18 @@ impl Process {
 
     /// Appends output to `printed` until the pipes close or `limit` runs out. Returns true if there
     /// was any.
-    fn gather(&self, printed: &mut [Vec<u8>; 2], patience: Duration) -> bool {
-        let (start, mut has_news) = (Instant::now(), false);
-        while let Ok((stream, bytes)) =
-            self.output.recv_timeout(patience.saturating_sub(start.elapsed()))
-        {
+    fn gather(&self, printed: &mut [Vec<u8>; 2], limit: Duration) -> bool {
+        let (start, mut has_output) = (Instant::now(), false);
+        let time_left = || limit.saturating_sub(start.elapsed());
+        while let Ok((stream, bytes)) = self.output.recv_timeout(time_left()) {
             printed[stream].extend(bytes);
-            has_news = true;
+            has_output = true;
             // Without this, a program that prints endlessly would never time out.
-            if start.elapsed() > patience + WAIT_FOR_LOG {
+            if start.elapsed() > limit + WAIT_FOR_LOG {
                 break;
             }
         }
-        has_news
+        has_output
     }
 
     fn stop(&mut self) -> io::Result<()> {
@@ -225,13 +221,13 @@ impl Drop for Process {
 
 /// Creates a pipe, and a thread that forwards its bytes as chunks of `stream` until every writer
 /// has closed it.
-fn pipe_to(stream: usize, pieces: Sender<OutputChunk>) -> io::Result<io::PipeWriter> {
+fn pipe_to(stream: usize, chunks: Sender<OutputChunk>) -> io::Result<io::PipeWriter> {
     const PIPE_CAPACITY: usize = 1 << 16;
     let (mut reader, writer) = io::pipe()?;
     thread::spawn(move || {
         let mut buffer = vec![0; PIPE_CAPACITY];
         while let Ok(len @ 1..) = reader.read(&mut buffer) {
-            _ = pieces.send((stream, buffer[..len].to_vec()));
+            _ = chunks.send((stream, buffer[..len].to_vec()));
         }
     });
     Ok(writer)

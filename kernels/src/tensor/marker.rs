@@ -33,9 +33,9 @@ pub fn tensor(shape: &[usize], dtype: DType) -> HostTensor {
 
 /// The positions of the elements in `bytes` that hold the sentinel.
 fn find(bytes: &[u8], dtype: DType) -> impl Iterator<Item = usize> {
-    let marker = element(dtype);
+    let sentinel = element(dtype);
     let elements = bytes.chunks(dtype.size()).enumerate();
-    elements.filter(move |(_, bytes)| Some(*bytes) == marker.as_deref()).map(|(flat, _)| flat)
+    elements.filter(move |(_, bytes)| Some(*bytes) == sentinel.as_deref()).map(|(flat, _)| flat)
 }
 
 /// The row-major positions at which a tensor holds the sentinel.

@@ -13,7 +13,7 @@ use tensor_parity_kernels::Result;
 use tensor_parity_kernels::budget::measure::conversion::{damage, lowest_alike};
 
 /// The most layers that one row of the report lists by name.
-const LISTED: usize = 12;
+const MAX_LISTED: usize = 12;
 
 impl LayerCheck {
     /// Returns true if the test has already failed, so that a slow search for the cause is
@@ -138,11 +138,8 @@ impl LayerCheck {
         if self.precision().is_none() {
             return Ok(outputs.to_vec());
         }
-        Ok(outputs
-            .iter()
-            .zip(layer.try_eager()?)
-            .map(|(y, eager)| lowest_alike(y, eager))
-            .collect())
+        let pairs = outputs.iter().zip(layer.try_eager()?);
+        Ok(pairs.map(|(output, eager)| lowest_alike(output, eager)).collect())
     }
 
     fn add_row(&mut self, label: &str, text: String, cause: Option<(&'static str, &[usize])>) {
@@ -153,7 +150,9 @@ impl LayerCheck {
 
 /// Joins the first `MAX_LISTED` names with commas, and says how many more there are.
 fn listed(names: &[&str]) -> String {
-    let first =
-        Vec::from_iter(names.iter().take(LISTED).map(|name| format!("`{name}`"))).join(", ");
-    if names.len() > LISTED { format!("{first} and {} more", names.len() - LISTED) } else { first }
+    let quoted = Vec::from_iter(names.iter().take(MAX_LISTED).map(|name| format!("`{name}`")));
+    match names.len().saturating_sub(MAX_LISTED) {
+        0 => quoted.join(", "),
+        more => format!("{} and {more} more", quoted.join(", ")),
+    }
 }

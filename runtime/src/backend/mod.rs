@@ -111,10 +111,10 @@ macro_rules! pointers {
             }
 
             fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<()> {
-B::check_layers(self, request, check)
-}
+                B::check_layers(self, request, check)
+            }
 
-fn built_in(&self) -> Option<BuiltIn> {
+            fn built_in(&self) -> Option<BuiltIn> {
                 B::built_in(self)
             }
         }

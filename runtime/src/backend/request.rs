@@ -2,7 +2,6 @@
 
 use crate::Inputs;
 use std::fmt::Display;
-
 use std::time::Duration;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{HostTensor, Result};

@@ -1,6 +1,8 @@
 //! Reads and validates the environment variables. docs/options.md lists them.
 
-use std::path::PathBuf;
+use std::env::current_dir;
+use std::io::{IsTerminal, stdout};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -25,10 +27,7 @@ pub(crate) struct Env {
     /// `PARITY_OUTPUT`: the folder for failure reports and the index.
     pub output: Option<PathBuf>,
     /// `PARITY_CUBIN`: if set, emulated kernels are also built for this architecture with NVRTC.
-    #[cfg_attr(
-        not(feature = "cuda-emulator"),
-        expect(dead_code, reason = "only the emulator asks")
-    )]
+    #[cfg_attr(not(feature = "cuda-emulator"), expect(dead_code))]
     pub cubin: Option<String>,
     pub has_color: bool,
     pub toolchain: Toolchain,
@@ -62,15 +61,13 @@ fn read() -> Result<Env> {
     ];
     let is_architecture = |text: &String| {
         // A letter at the end, as in `sm_90a`, adds the features of that one chip or family.
-        let number =
-            text.strip_prefix("sm_").map(|rest| rest.strip_suffix(['a', 'f']).unwrap_or(rest));
-        number.is_some_and(|number| {
-            number.len() >= 2 && number.bytes().all(|digit| digit.is_ascii_digit())
-        })
+        let Some(rest) = text.strip_prefix("sm_") else { return false };
+        let number = rest.strip_suffix(['a', 'f']).unwrap_or(rest);
+        number.len() >= 2 && number.bytes().all(|digit| digit.is_ascii_digit())
     };
-    let seconds = parsed("PARITY_TIMEOUT", "a number of seconds above 0", |&seconds: &f64| {
-        seconds > 0.0 && seconds < 1e9
-    })?;
+    let is_timeout = |&seconds: &f64| seconds > 0.0 && seconds < 1e9;
+    let is_thread_count = |count: &usize| (1..=1024).contains(count);
+    let seconds = parsed("PARITY_TIMEOUT", "a number of seconds above 0", is_timeout)?;
     let megabytes =
         parsed("PARITY_CACHE_MB", "a whole number", |&megabytes: &u64| megabytes < 1 << 40)?;
     // The build script acts on this variable. Here it is only validated.
@@ -82,18 +79,15 @@ fn read() -> Result<Env> {
         always_report: choice("PARITY_REPORT", &[("1", true), ("0", false)])?.unwrap_or(false),
         output: path("PARITY_OUTPUT").or_else(|| Some(target_folder()?.join("parity"))),
         cubin: parsed("PARITY_CUBIN", "an architecture such as sm_90", is_architecture)?,
-        has_color: path("NO_COLOR").is_none()
-            && std::io::IsTerminal::is_terminal(&std::io::stdout()),
+        has_color: path("NO_COLOR").is_none() && stdout().is_terminal(),
         toolchain: Toolchain {
             cache: path("PARITY_CACHE").or_else(|| Some(home_cache()?.join("tensor-parity"))),
             cache_bytes: megabytes.unwrap_or(1024) << 20,
             cc: command("CC", "cc"),
             cxx: command("CXX", "c++"),
             instructions: choice("PARITY_CPU", &instructions)?.unwrap_or(InstructionSet::Native),
-            threads: parsed("PARITY_THREADS", "a whole number from 1 to 1024", |n| {
-                (1..=1024).contains(n)
-            })?
-            .unwrap_or(cores),
+            threads: parsed("PARITY_THREADS", "a whole number from 1 to 1024", is_thread_count)?
+                .unwrap_or(cores),
             nvrtc: path("PARITY_NVRTC"),
             cuda_roots: roots.chain(["/usr/local/cuda".into()]).collect(),
             timeout: seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs_f64),
@@ -141,21 +135,14 @@ fn command(name: &str, default: &str) -> Vec<String> {
 /// Cargo's target folder, found from the test binary, which is in `target/[triple/]profile/deps`.
 fn target_folder() -> Option<PathBuf> {
     let program = std::env::current_exe().ok()?;
-    let is_built_here = program
-        .parent()
-        .is_some_and(|folder| folder.ends_with("deps") || folder.ends_with("examples"));
-    let mut above = program.ancestors().skip(3).take(2).filter(|_| is_built_here);
-    match (above.next(), above.next()) {
-        (Some(triple), Some(target))
-            if target.join(".rustc_info.json").exists()
-                && triple.join("CACHEDIR.TAG").exists()
-                && !triple.join(".rustc_info.json").exists() =>
-        {
-            Some(target.into())
-        }
-        (Some(target), _) => Some(target.into()),
-        _ => {
-            path("CARGO_TARGET_DIR").or_else(|| Some(std::env::current_dir().ok()?.join("target")))
-        }
-    }
+    let is_cargo_folder = |folder: &Path| folder.ends_with("deps") || folder.ends_with("examples");
+    let is_built_by_cargo = program.parent().is_some_and(is_cargo_folder);
+    let Some(above_profile) = program.ancestors().nth(3).filter(|_| is_built_by_cargo) else {
+        return path("CARGO_TARGET_DIR").or_else(|| Some(current_dir().ok()?.join("target")));
+    };
+    // Cargo puts `.rustc_info.json` only in the target folder, but `CACHEDIR.TAG` in both.
+    let is_target = |folder: &Path| folder.join(".rustc_info.json").exists();
+    let is_triple = above_profile.join("CACHEDIR.TAG").exists() && !is_target(above_profile);
+    let above_triple = above_profile.parent().filter(|folder| is_triple && is_target(folder));
+    Some(above_triple.unwrap_or(above_profile).into())
 }

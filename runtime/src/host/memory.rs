@@ -36,11 +36,11 @@ fn limit_below(root: &Path) -> Option<usize> {
 fn limits_below(root: &Path) -> Vec<MemoryLimit> {
     let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
     let kilobytes = number_after(&read("proc/meminfo".as_ref()), "MemTotal:");
-    let of_process = read("proc/self/limits".as_ref());
+    let process_limits = read("proc/self/limits".as_ref());
     let mut limits = vec![
         (kilobytes.map(|kilobytes| kilobytes << 10), "VmRSS:"),
-        (number_after(&of_process, "Max address space"), "VmSize:"),
-        (number_after(&of_process, "Max data size"), "VmData:"),
+        (number_after(&process_limits, "Max address space"), "VmSize:"),
+        (number_after(&process_limits, "Max data size"), "VmData:"),
     ];
 
     // Each line looks like `4:memory:/a/b`. In cgroups v2, the controller field is empty. The

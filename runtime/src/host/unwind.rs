@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Once, mpsc};
 use std::time::Duration;
-use tensor_parity_kernels::{Error, Result};
+use tensor_parity_kernels::{Error, Result, bail};
 
 thread_local! {
     static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
@@ -34,15 +34,10 @@ pub(crate) fn caught<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     IS_CATCHING.set(was_catching);
     result.unwrap_or_else(|payload| {
-        let message = payload
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(payload.downcast_ref::<&str>().copied());
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(payload.downcast_ref::<&str>().copied());
         let place = LOCATION.take().map(|location| format!(" at {location}")).unwrap_or_default();
-        Err(Error::new(format_args!(
-            "{what} panicked{place}:\n{}",
-            message.unwrap_or("(no message)")
-        )))
+        bail!("{what} panicked{place}:\n{}", message.unwrap_or("(no message)"))
     })
 }
 
@@ -59,12 +54,10 @@ pub(crate) fn watched<T: Send + 'static>(
         .stack_size(STACK_BYTES)
         .spawn(move || _ = sender.send(caught(&name, work)))
         .map_err(|error| Error::new(format_args!("cannot start a thread for {what}: {error}")))?;
-    receiver.recv_timeout(timeout).map_err(|_| {
-        Error::new(format_args!(
-            "{what} did not finish in {} s (PARITY_TIMEOUT sets that limit)",
-            timeout.as_secs_f64()
-        ))
-    })?
+    receiver.recv_timeout(timeout).unwrap_or_else(|_| {
+        let seconds = timeout.as_secs_f64();
+        bail!("{what} did not finish in {seconds} s (PARITY_TIMEOUT sets that limit)")
+    })
 }
 
 /// Unwraps `result`. An error becomes a panic with just its message, at the caller's line.

@@ -1,6 +1,7 @@
 //! Inputs in GGML's block formats.
 
 use super::inputs::{InputOrigin, blocks_of};
+use super::{check_size, or_refuse_input};
 use crate::{Expr, Graph};
 use tensor_parity_kernels::tensor::quant::{self, Packed, Quant, ScaleRange};
 use tensor_parity_kernels::tensor::random::RandomStream;
@@ -16,20 +17,15 @@ impl Graph {
     #[track_caller]
     pub fn quantized(&self, name: &str, shape: impl AsRef<[usize]>, quant: Quant) -> Expr {
         let (shape, stream) = (shape.as_ref(), RandomStream::new(self.seed(), name));
-        match super::check_size(shape)
-            .and_then(|_| quant::random(quant, shape, ScaleRange::Mixed, stream))
-        {
-            Ok(packed) => self.blocks(name, &packed, true),
-            Err(error) => panic!("input {name:?}: {error}"),
-        }
+        or_refuse_input(name, check_size(shape));
+        let packed = or_refuse_input(name, quant::random(quant, shape, ScaleRange::Mixed, stream));
+        self.blocks(name, &packed, true)
     }
 
     /// Works like [`quantized`](Self::quantized), but with the given blocks instead of random ones.
     #[track_caller]
     pub fn packed(&self, name: &str, packed: &Packed) -> Expr {
-        if let Err(error) = super::check_size(packed.shape()) {
-            panic!("input {name:?}: {error}");
-        }
+        or_refuse_input(name, check_size(packed.shape()));
         self.blocks(name, packed, false)
     }
 
@@ -37,8 +33,8 @@ impl Graph {
     #[track_caller]
     fn blocks(&self, name: &str, packed: &Packed, is_random: bool) -> Expr {
         let quant = packed.quant();
-        let values =
-            self.input_from(InputOrigin::Unpacked { quant, is_random }, name, packed.values());
+        let origin = InputOrigin::Unpacked { quant, is_random };
+        let values = self.input_from(origin, name, packed.values());
         let blocks =
             self.input_from(InputOrigin::Blocks, &blocks_of(name), packed.blocks().clone());
         self.recorder.unpacked(values, blocks, quant)

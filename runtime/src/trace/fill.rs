@@ -117,12 +117,9 @@ impl Fill {
                 stream.uniform(count, low, high)
             }
             FillSource::Values(ref values) => {
-                ensure!(
-                    count.is_multiple_of(values.len()),
-                    "{} values do not fill shape {shape:?}",
-                    values.len()
-                );
-                values.repeat(count / values.len().max(1))
+                let len = values.len();
+                ensure!(count.is_multiple_of(len), "{len} values do not fill shape {shape:?}");
+                values.repeat(count / len.max(1))
             }
             FillSource::Indices(bound) => {
                 ensure!(bound > 0 || count == 0, "Fill::indices(0) has no index to draw");

@@ -2,7 +2,7 @@
 
 use super::imported::MarkedModel;
 use super::inputs::InputOrigin;
-use super::{Fill, Overflowed};
+use super::{Fill, Overflowed, check_size, or_refuse_input};
 use crate::host::unwind::or_panic;
 use crate::{DType, Expr, HostTensor, Inputs};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -57,17 +57,12 @@ impl Graph {
     #[track_caller]
     pub fn sample(&self, name: &str, shape: impl AsRef<[usize]>, fill: Fill) -> Expr {
         let (shape, dtype) = (shape.as_ref(), fill.dtype_or(self.dtype));
-        let drawn = super::check_size(shape)
-            .and_then(|_| fill.draw(shape, RandomStream::new(self.seed, name)));
-        let values = match drawn {
-            Ok(values) => values,
-            Err(error) => panic!("input {name:?}: {error}"),
-        };
-        let overflowed = float::overflowing(&values, dtype);
+        or_refuse_input(name, check_size(shape));
+        let values = or_refuse_input(name, fill.draw(shape, RandomStream::new(self.seed, name)));
         let input = self.given().inputs.len();
-        let overflowed =
-            overflowed.into_iter().map(|(flat, from)| Overflowed { input, flat, from });
-        self.given().overflowed.extend(overflowed);
+        for (flat, from) in float::overflowing(&values, dtype) {
+            self.given().overflowed.push(Overflowed { input, flat, from });
+        }
         self.input_from(fill.origin(), name, HostTensor::from_f64(values, shape, dtype))
     }
 

@@ -35,10 +35,8 @@ impl MarkedModel {
     /// Returns the model if each of the graph's outputs is one of the model's.
     pub fn with_outputs(self, outputs: &[Expr]) -> Option<Imported> {
         let position = |&output| self.1.iter().position(|&own| is_same(own, output));
-        Some(Imported {
-            outputs: outputs.iter().map(position).collect::<Option<_>>()?,
-            model: self.0,
-        })
+        let outputs = outputs.iter().map(position).collect::<Option<_>>()?;
+        Some(Imported { model: self.0, outputs })
     }
 }
 

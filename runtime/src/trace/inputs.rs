@@ -2,6 +2,7 @@
 
 use super::imported::Imported;
 use super::saved::SavedValue;
+use crate::host::unwind::or_panic;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::ops::{Add, Deref, DerefMut, Div, Index, Mul, Neg, Sub};
@@ -9,7 +10,7 @@ use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::tensor::fenced::{self, OutputBuffer};
 use tensor_parity_kernels::tensor::quant::Quant;
 use tensor_parity_kernels::tensor::{marker, raw, shape};
-use tensor_parity_kernels::{DType, Element, HostTensor, Result, bail, ensure};
+use tensor_parity_kernels::{DType, Element, Error, HostTensor, Result, bail, ensure};
 
 /// The argument of a kernel: the values of the graph's inputs, and buffers for its outputs.
 ///
@@ -91,13 +92,11 @@ impl Inputs {
     /// The value that the graph function gave to [`Graph::scalar`](crate::Graph::scalar).
     #[track_caller]
     pub fn scalar(&self, name: &str) -> f64 {
-        match self.scalars.get(name) {
-            Some(&value) => value,
-            None => {
-                let names: Vec<&String> = self.scalars.keys().collect();
-                panic!("the graph has no scalar {name:?}; it has {names:?}")
-            }
-        }
+        let Some(&value) = self.scalars.get(name) else {
+            let names: Vec<&String> = self.scalars.keys().collect();
+            panic!("the graph has no scalar {name:?}; it has {names:?}")
+        };
+        value
     }
 
     /// Allocates a buffer for the graph's output number `position`, for the kernel to fill and
@@ -107,19 +106,12 @@ impl Inputs {
     /// the kernel never wrote.
     #[track_caller]
     pub fn output<T: Element>(&self, position: usize) -> Output<T> {
-        let (shape, dtype) = match self.require_output(position) {
-            Ok(output) => output,
-            Err(error) => panic!("{error}"),
-        };
-        assert!(
-            *dtype == T::DTYPE,
-            "output {position} is {dtype}, but a buffer of {} was asked for",
-            T::DTYPE
-        );
-        Output {
-            values: OutputBuffer::new(&marker::tensor(shape, *dtype), position),
-            shape: shape.clone(),
+        let (shape, dtype) = or_panic(self.require_output(position));
+        if *dtype != T::DTYPE {
+            panic!("output {position} is {dtype}, but a buffer of {} was asked for", T::DTYPE);
         }
+        let values = OutputBuffer::new(&marker::tensor(shape, *dtype), position);
+        Output { values, shape: shape.clone() }
     }
 
     /// Allocates a buffer for an in-place kernel. It starts as a row-major copy of the input
@@ -129,13 +121,8 @@ impl Inputs {
     /// production.
     #[track_caller]
     pub fn in_place<T: Element>(&self, name: &str, position: usize) -> Output<T> {
-        match self.start_of_output(name, position) {
-            Ok(start) => Output {
-                values: OutputBuffer::new(&start, position),
-                shape: start.shape().to_vec(),
-            },
-            Err(error) => panic!("{error}"),
-        }
+        let start = or_panic(self.start_of_output(name, position));
+        Output { values: OutputBuffer::new(&start, position), shape: start.shape().to_vec() }
     }
 
     /// The initial contents of an in-place output: the values of the input `name`, in the output's
@@ -169,13 +156,11 @@ impl Inputs {
 
     /// The position of an input, or an error that lists the names that exist.
     pub(crate) fn require(&self, name: &str) -> Result<usize> {
-        match self.position(name) {
-            Some(position) => Ok(position),
-            None => bail!(
-                "the graph has no input {name:?}; it has {:?}",
-                Vec::from_iter(self.names.iter().map(String::as_str).chain(self.saved_names()))
-            ),
-        }
+        self.position(name).ok_or_else(|| {
+            let names = self.names.iter().map(String::as_str).chain(self.saved_names());
+            let names: Vec<&str> = names.collect();
+            Error::new(format_args!("the graph has no input {name:?}; it has {names:?}"))
+        })
     }
 
     /// An input or a saved value, or an error that lists the names that exist.
@@ -188,9 +173,8 @@ impl Inputs {
 
     /// The packed blocks of an input, if it is quantised.
     pub(crate) fn blocks(&self, name: &str) -> Option<&HostTensor> {
-        self.position(name)
-            .filter(|&at| matches!(self.origins[at], InputOrigin::Unpacked { .. }))
-            .map(|at| &self.tensors[at + 1])
+        let at = self.position(name)?;
+        matches!(self.origins[at], InputOrigin::Unpacked { .. }).then(|| &self.tensors[at + 1])
     }
 
     pub(crate) fn saved_names(&self) -> impl Iterator<Item = &str> {
@@ -226,13 +210,10 @@ impl Inputs {
     /// The inputs and saved values to write to a file when a test fails. A marked model's weights
     /// are left out, since they are in the model's own file.
     pub(crate) fn to_save(&self) -> impl Iterator<Item = (&str, &HostTensor)> {
-        let is_wanted =
-            |origin: &InputOrigin| self.imported.is_none() || *origin != InputOrigin::Weight;
-        let own = self
-            .iter()
-            .zip(&self.origins)
-            .filter_map(move |(input, origin)| is_wanted(origin).then_some(input));
-        own.chain(self.saved_names().filter_map(|name| Some((name, self.get(name)?))))
+        let is_in_model = |at| self.imported.is_some() && self.origin(at) == InputOrigin::Weight;
+        let inputs = self.iter().enumerate().filter(move |&(at, _)| !is_in_model(at));
+        let inputs = inputs.map(|(_, input)| input);
+        inputs.chain(self.saved_names().filter_map(|name| Some((name, self.get(name)?))))
     }
 
     pub(crate) fn tensors(&self) -> &[HostTensor] {
@@ -284,20 +265,9 @@ impl Inputs {
     /// A copy with each tensor replaced by `replace(position, tensor)`. Saved values are computed
     /// again from the new tensors.
     pub(crate) fn map(&self, mut replace: impl FnMut(usize, &HostTensor) -> HostTensor) -> Self {
-        Self {
-            tensors: self
-                .tensors
-                .iter()
-                .enumerate()
-                .map(|(at, tensor)| replace(at, tensor))
-                .collect(),
-            saved: self
-                .saved
-                .iter()
-                .map(|saved| SavedValue::new(&saved.name, saved.program.clone()))
-                .collect(),
-            ..self.clone()
-        }
+        let tensors = self.tensors.iter().enumerate().map(|(at, tensor)| replace(at, tensor));
+        let saved = self.saved.iter().map(|old| SavedValue::new(&old.name, old.program.clone()));
+        Self { tensors: tensors.collect(), saved: saved.collect(), ..self.clone() }
     }
 }
 
@@ -306,10 +276,7 @@ impl Index<&str> for Inputs {
 
     #[track_caller]
     fn index(&self, name: &str) -> &HostTensor {
-        match self.tensor(name) {
-            Ok(tensor) => tensor,
-            Err(error) => panic!("{error}"),
-        }
+        or_panic(self.tensor(name))
     }
 }
 

@@ -14,10 +14,11 @@ pub use graph::Graph;
 pub use outputs::GraphOutputs;
 pub(crate) use outputs::collections_of_outputs;
 
+use crate::host::unwind::or_panic;
 use crate::{Expr, Inputs};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::graph::trace::{self, Recorder};
-use tensor_parity_kernels::{DType, Result};
+use tensor_parity_kernels::{DType, Error, Result};
 
 /// An element of an input that was finite until it was converted to the input's dtype.
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +53,12 @@ pub(crate) fn trace(
     let inputs = inputs.completed(recording.masks, recording.saved, imported);
     let program = recording.program;
     Ok(Traced { inputs: inputs.for_program(&program), program, overflowed })
+}
+
+/// Unwraps `result`, or panics at the user's line with an error about the input `name`.
+#[track_caller]
+fn or_refuse_input<T>(name: &str, result: Result<T>) -> T {
+    or_panic(result.map_err(|error| Error::new(format_args!("input {name:?}: {error}"))))
 }
 
 fn memory() -> usize {

@@ -2,7 +2,7 @@
 
 use crate::Expr;
 use std::fmt::Display;
-use tensor_parity_kernels::{Error, Result};
+use tensor_parity_kernels::{Result, bail};
 
 /// The types that a graph function may return: an [`Expr`], a tuple, array or `Vec` of them, or a
 /// `Result` of any of those.
@@ -24,10 +24,10 @@ impl GraphOutputs for Expr {
 #[diagnostic::do_not_recommend]
 impl<T: GraphOutputs, E: Display> GraphOutputs for std::result::Result<T, E> {
     fn into_outputs(self) -> Result<Vec<Expr>> {
-        self.map_err(|error| {
-            Error::new(format_args!("the graph function returned an error: {error:#}"))
-        })?
-        .into_outputs()
+        match self {
+            Ok(outputs) => outputs.into_outputs(),
+            Err(error) => bail!("the graph function returned an error: {error:#}"),
+        }
     }
 }
 

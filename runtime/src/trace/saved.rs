@@ -24,11 +24,8 @@ impl SavedValue {
     pub fn value(&self, inputs: &[HostTensor]) -> Result<&HostTensor> {
         let (program, output) = (&*self.program, self.program.outputs()[0]);
         let compute = || {
-            Ok(raw::aligned(
-                &FaultInjector::new(program, inputs)
-                    .sound(output)?
-                    .to_dtype(program.nodes()[output].dtype()),
-            ))
+            let dtype = program.nodes()[output].dtype();
+            Ok(raw::aligned(&FaultInjector::new(program, inputs).sound(output)?.to_dtype(dtype)))
         };
         self.value.get_or_init(compute).as_ref().map_err(Clone::clone)
     }

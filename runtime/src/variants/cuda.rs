@@ -76,11 +76,8 @@ mod emulator {
     pub fn run(job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let env = crate::host::env::env()?;
         request.remark("emulated");
-        let first = emulator::run(
-            job,
-            if request.is_rerun { Order::Reverse } else { Order::Forward },
-            &env.toolchain,
-        )?;
+        let order = if request.is_rerun { Order::Reverse } else { Order::Forward };
+        let first = emulator::run(job, order, &env.toolchain)?;
         if request.is_rerun {
             return Ok(first.results);
         }
@@ -92,20 +89,15 @@ mod emulator {
             }
             request.remark(format!("built for {architecture}"));
         }
-        for (order, words) in [(Order::Reverse, "in reverse"), (Order::Shuffled, "shuffled")]
-            .into_iter()
-            .filter(|_| !job.is_generated)
-        {
+        let other_orders = [(Order::Reverse, "in reverse"), (Order::Shuffled, "shuffled")];
+        for (order, words) in other_orders.into_iter().filter(|_| !job.is_generated) {
             let other = emulator::run(job, order, &env.toolchain)?;
             let read_after_write = first.read_after_write.clone().or(other.read_after_write);
             let other = other.results;
-            let differences =
-                first.results.iter().zip(&other).map(|(a, b)| measure::differences(a, b));
-            let Some((output, differences)) =
-                differences.enumerate().find(|(_, found)| found.count > 0)
-            else {
-                continue;
-            };
+            let pairs = first.results.iter().zip(&other);
+            let mut by_output = pairs.map(|(a, b)| measure::differences(a, b)).enumerate();
+            let changed = by_output.find(|(_, differences)| differences.count > 0);
+            let Some((output, differences)) = changed else { continue };
             // With atomics, a correct kernel's result may depend on the order.
             if first.used_atomics {
                 request.notes.rivals.push(other);

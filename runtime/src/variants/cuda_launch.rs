@@ -91,7 +91,7 @@ impl CudaLaunch {
     /// Name a template with its arguments, as in `"softmax<__half, 256>"`. Name one of several
     /// overloads with its parameter types, as in `"scale(float *, int)"`.
     pub fn new(source: &str, kernel: &str) -> Self {
-        Self::of(source.into(), kernel)
+        Self::from_source(source.into(), kernel)
     }
 
     /// Works like [`new`](Self::new), but reads the source from a file, whose path is relative to
@@ -113,21 +113,13 @@ impl CudaLaunch {
     /// }
     /// ```
     pub fn file(path: impl AsRef<Path>, kernel: &str) -> Self {
-        Self::of(Source::file(path.as_ref()), kernel)
+        Self::from_source(Source::file(path.as_ref()), kernel)
     }
 
-    fn of(source: Source, kernel: &str) -> Self {
-        let kernel = kernel.to_owned();
-        Self {
-            steps: vec![LaunchStep {
-                source,
-                kernel,
-                grid: [1; 3],
-                block: [1; 3],
-                shared_bytes: 0,
-                arguments: vec![],
-            }],
-        }
+    fn from_source(source: Source, kernel: &str) -> Self {
+        let (kernel, grid, block) = (kernel.to_owned(), [1; 3], [1; 3]);
+        let step = LaunchStep { source, kernel, grid, block, shared_bytes: 0, arguments: vec![] };
+        Self { steps: vec![step] }
     }
 
     /// The name of a dtype in CUDA, such as `float` or `__nv_bfloat16`, for a template argument.
@@ -222,22 +214,12 @@ impl CudaLaunch {
     /// Passes a pointer to `len` elements of scratch memory, which start as sentinel values.
     /// Launches that use the same `name` share the buffer.
     pub fn scratch(self, name: &str, len: usize, dtype: DType) -> Self {
-        self.argument(LaunchArgument::Scratch {
-            name: name.to_owned(),
-            len,
-            dtype,
-            is_zeroed: false,
-        })
+        self.argument(LaunchArgument::Scratch { name: name.into(), len, dtype, is_zeroed: false })
     }
 
     /// Works like [`scratch`](Self::scratch), but the buffer starts as zeros.
     pub fn zeroed_scratch(self, name: &str, len: usize, dtype: DType) -> Self {
-        self.argument(LaunchArgument::Scratch {
-            name: name.to_owned(),
-            len,
-            dtype,
-            is_zeroed: true,
-        })
+        self.argument(LaunchArgument::Scratch { name: name.into(), len, dtype, is_zeroed: true })
     }
 
     /// Passes a scalar. Its Rust type must match the parameter's type: `i32` for `int`, `f32` for
@@ -269,29 +251,14 @@ impl CudaLaunch {
             Buffer::output(format!("output {at}"), shape, *dtype)
         };
         let buffers: Vec<Buffer> = inputs.outputs().iter().enumerate().map(output).collect();
-        let mut job = Job {
-            sources: vec![],
-            is_generated: false,
-            results: (0..buffers.len()).collect(),
-            buffers,
-            launches: vec![],
-        };
+        let results = (0..buffers.len()).collect();
+        let mut job =
+            Job { sources: vec![], is_generated: false, buffers, launches: vec![], results };
         for LaunchStep { source, kernel, grid, block, shared_bytes, arguments } in self.steps {
-            let arguments = arguments
-                .into_iter()
-                .map(|given| given.place(&mut job, inputs))
-                .collect::<Result<_>>()?;
-            let known = job.sources.iter().position(|other| *other == source);
-            let launch = Launch {
-                source: known.unwrap_or(job.sources.len()),
-                kernel,
-                grid,
-                block,
-                shared_bytes,
-                arguments,
-            };
-            job.sources.extend(known.is_none().then_some(source));
-            job.launches.push(launch);
+            let arguments = arguments.into_iter().map(|given| given.resolve(&mut job, inputs));
+            let arguments = arguments.collect::<Result<_>>()?;
+            let source = position_or_push(&mut job.sources, source, Source::eq);
+            job.launches.push(Launch { source, kernel, grid, block, shared_bytes, arguments });
         }
         Ok(job)
     }
@@ -299,7 +266,7 @@ impl CudaLaunch {
 
 impl LaunchArgument {
     /// Converts this to an argument of the job, and adds its buffer unless the job already has it.
-    fn place(self, job: &mut Job, inputs: &Inputs) -> Result<Argument> {
+    fn resolve(self, job: &mut Job, inputs: &Inputs) -> Result<Argument> {
         let (buffer, is_zeroed) = match self {
             Self::Scalar(argument) => return Ok(argument),
             Self::Input(name) => match (format!("input `{name}`"), inputs.blocks(&name)) {
@@ -312,8 +279,8 @@ impl LaunchArgument {
                 return Ok(Argument::Buffer(position));
             }
             Self::InPlace { name, position } => {
-                let (start, buffer) =
-                    (inputs.start_of_output(&name, position)?, &mut job.buffers[position]);
+                let start = inputs.start_of_output(&name, position)?;
+                let buffer = &mut job.buffers[position];
                 let label = format!("output {position} (in place of `{name}`)");
                 let is_other = matches!(buffer.role, Role::InPlace(_)) && buffer.name != label;
                 ensure!(!is_other, "{} cannot also be in place of `{name}`", buffer.name);
@@ -325,20 +292,25 @@ impl LaunchArgument {
                     job.buffers.iter().filter(|buffer| matches!(buffer.role, Role::Bytes(_)));
                 (Buffer::raw(format!("buffer of bytes {}", earlier.count()), bytes), false)
             }
-            Self::Scratch { name, len, dtype, is_zeroed } => (
-                Buffer::scratch(format!("scratch `{name}`"), shape::checked_count(&[len])?, dtype),
-                is_zeroed,
-            ),
+            Self::Scratch { name, len, dtype, is_zeroed } => {
+                let len = shape::checked_count(&[len])?;
+                (Buffer::scratch(format!("scratch `{name}`"), len, dtype), is_zeroed)
+            }
         };
-        let at =
-            job.buffers.iter().position(|other| other.name == buffer.name).unwrap_or_else(|| {
-                job.buffers.push(buffer.clone());
-                job.buffers.len() - 1
-            });
-        ensure!(job.buffers[at].bytes == buffer.bytes, "{} is given with two sizes", buffer.name);
+        let bytes = buffer.bytes;
+        let at = position_or_push(&mut job.buffers, buffer, |a, b| a.name == b.name);
+        ensure!(job.buffers[at].bytes == bytes, "{} is given with two sizes", job.buffers[at].name);
         job.buffers[at].is_zeroed |= is_zeroed;
         Ok(Argument::Buffer(at))
     }
+}
+
+/// The position of the element of `list` that `is_same` as `item`. If there is none, adds `item`.
+fn position_or_push<T>(list: &mut Vec<T>, item: T, is_same: impl Fn(&T, &T) -> bool) -> usize {
+    list.iter().position(|other| is_same(other, &item)).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
 }
 
 /// A function that is listed in a test's `cuda_kernels` option.

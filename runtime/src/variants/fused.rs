@@ -65,10 +65,7 @@ impl Fused {
         let Some(processor) = self.processor else {
             let executable = cpu::Executable::new(plan, toolchain)?;
             for (at, source) in executable.sources().iter().enumerate() {
-                request.attach(
-                    &format!("kernels{}.c", if at == 0 { "" } else { "_2" }),
-                    source.as_str(),
-                );
+                request.attach(if at == 0 { "kernels.c" } else { "kernels_2.c" }, source.as_str());
             }
             return executable.run(inputs);
         };

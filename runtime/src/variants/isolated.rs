@@ -4,7 +4,6 @@
 use super::reply::{self, Answer};
 use crate::backend::{Backend, BuiltIn, LayerCheck, Request, RunNotes, Switch};
 use crate::host::{env, unwind};
-
 use std::collections::BTreeMap;
 use tensor_parity_kernels::run::fork;
 use tensor_parity_kernels::tensor::fenced::GuardedEnd;
@@ -20,7 +19,7 @@ pub(crate) struct Isolated<F> {
 impl<F: Fn() -> Box<dyn Backend>> Isolated<F> {
     /// Calls `work` in a forked process, with guard pages at the end `side` of each buffer. The
     /// child's notes are copied to `request`.
-    fn ask(
+    fn in_child(
         &self,
         request: &mut Request<'_>,
         side: GuardedEnd,
@@ -28,10 +27,10 @@ impl<F: Fn() -> Box<dyn Backend>> Isolated<F> {
     ) -> Result<Answer> {
         let reply = fork::run(&self.name, side, env::timeout(), || {
             let inputs = request.inputs().fenced();
-            let mut own = Request::new(request.program(), &inputs, request.is_rerun);
-            own.off = request.off;
-            let result = unwind::caught(&self.name, || work(&*(self.make)(), &mut own));
-            reply::encode(result, own.notes)
+            let mut forked = Request::new(request.program(), &inputs, request.is_rerun);
+            forked.off = request.off;
+            let result = unwind::caught(&self.name, || work(&*(self.make)(), &mut forked));
+            reply::encode(result, forked.notes)
         })?;
         let damaged =
             || Error::memory_fault(format_args!("{} damaged the memory of its process", self.name));
@@ -51,14 +50,11 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
                 request.run_on(backend)?.into_iter().map(Into::into).enumerate().collect();
             Ok(Answer { tensors, ..Answer::default() })
         };
-        let outputs = self.ask(request, GuardedEnd::End, work)?;
+        let outputs = self.in_child(request, GuardedEnd::End, work)?;
         // Only one end of a buffer can touch a guard page, so a second run checks the other.
         if !request.is_rerun {
-            self.ask(
-                &mut Request::new(request.program(), request.inputs(), false),
-                GuardedEnd::Start,
-                work,
-            )?;
+            let mut second = Request::new(request.program(), request.inputs(), false);
+            self.in_child(&mut second, GuardedEnd::Start, work)?;
         }
         Ok(outputs.tensors.into_values().map(Into::into).collect())
     }
@@ -75,7 +71,7 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
     }
 
     fn inner_values(&self, request: &mut Request<'_>) -> Result<BTreeMap<usize, HostTensor>> {
-        let answer = self.ask(request, GuardedEnd::End, |backend, request| {
+        let answer = self.in_child(request, GuardedEnd::End, |backend, request| {
             let tensors = backend.inner_values(request)?.into_iter().map(|(id, x)| (id, x.into()));
             Ok(Answer { tensors: tensors.collect(), ..Answer::default() })
         })?;
@@ -83,7 +79,7 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
     }
 
     fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<()> {
-        let answer = self.ask(request, GuardedEnd::End, |backend, request| {
+        let answer = self.in_child(request, GuardedEnd::End, |backend, request| {
             backend.check_layers(request, check)?;
             Ok(Answer { layers: check.found.clone(), ..Answer::default() })
         })?;

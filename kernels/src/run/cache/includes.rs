@@ -17,9 +17,9 @@ pub(super) enum IncludeDirective {
 }
 
 /// Every `#include`, `#include_next` and `__has_include` in `text`.
-pub(super) fn mentions(text: &str) -> Vec<IncludeDirective> {
+pub(super) fn directives(text: &str) -> Vec<IncludeDirective> {
     let text = text.trim_start_matches('\u{feff}').replace("\\\r\n", "").replace("\\\n", "");
-    let mention = |(at, word): (usize, &str)| {
+    let directive = |(at, word): (usize, &str)| {
         let (before, after) = (&text[..at], &text[at + word.len()..]);
         let after = skip_blanks(after.strip_prefix("_next").unwrap_or(after));
         if before.ends_with("__has_") {
@@ -28,7 +28,7 @@ pub(super) fn mentions(text: &str) -> Vec<IncludeDirective> {
         }
         opens_directive(before).then(|| header(after).unwrap_or(IncludeDirective::IncludedByMacro))
     };
-    text.match_indices("include").filter_map(mention).collect()
+    text.match_indices("include").filter_map(directive).collect()
 }
 
 /// True if a word that follows `text` may be the name of a preprocessor directive.
@@ -50,15 +50,14 @@ fn skip_blanks(text: &str) -> &str {
 /// Parses the `"name"` or `<name>` at the start of `text`.
 fn header(text: &str) -> Option<IncludeDirective> {
     let between = |open, close| Some(text.strip_prefix(open)?.split_once(close)?.0.to_owned());
-    between('"', '"')
-        .map(IncludeDirective::Quoted)
-        .or_else(|| between('<', '>').map(IncludeDirective::Angled))
+    let quoted = between('"', '"').map(IncludeDirective::Quoted);
+    quoted.or_else(|| between('<', '>').map(IncludeDirective::Angled))
 }
 
 #[cfg(test)]
 mod tests {
     use super::IncludeDirective::*;
-    use super::mentions;
+    use super::directives;
 
     #[test]
     fn every_spelling_of_an_include_is_found() {
@@ -70,10 +69,10 @@ mod tests {
             "#inc\\\nlude \\\n \"a.h\"",
             "#if defined(__has_include) && __has_include ( \"a.h\" )",
         ] {
-            assert_eq!(mentions(text), [Quoted("a.h".into())], "{text}");
+            assert_eq!(directives(text), [Quoted("a.h".into())], "{text}");
         }
         assert_eq!(
-            mentions("#include <a/b>\n#include NAME\n#if __has_include(NAME)\n// #include it"),
+            directives("#include <a/b>\n#include NAME\n#if __has_include(NAME)\n// #include it"),
             [Angled("a/b".into()), IncludedByMacro, TestedByMacro]
         );
     }

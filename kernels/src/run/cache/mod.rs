@@ -39,10 +39,8 @@ const IN_USE: Duration = Duration::from_secs(600);
 pub(crate) struct CacheEntry {
     pub path: PathBuf,
     /// The files that the build read. Anything built from this product depends on them too.
-    #[cfg_attr(
-        not(feature = "cuda-emulator"),
-        expect(dead_code, reason = "only the emulator links")
-    )]
+    /// Only the emulator links one product into another, and so reads this.
+    #[cfg_attr(not(feature = "cuda-emulator"), expect(dead_code))]
     pub reads: BuildInputs,
     /// Keeps the product's temporary folder alive if it could not be moved into the cache.
     _temporary: Option<TempDir>,
@@ -62,11 +60,9 @@ impl UncachedBuild {
         let cannot = |error| {
             Error::new(format_args!("cannot build a kernel in {}: {error}", parent.display()))
         };
-        let folder = tempfile::Builder::new()
-            .prefix(BUILDING)
-            .permissions(private()?)
-            .tempdir_in(parent)
-            .map_err(cannot)?;
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(BUILDING).permissions(owner_only()?);
+        let folder = builder.tempdir_in(parent).map_err(cannot)?;
         let path = folder.path();
         // The start time comes from the file system, whose clock lags behind `SystemTime::now`.
         let start = path.metadata().and_then(|folder| folder.modified()).map_err(cannot)?;
@@ -93,14 +89,9 @@ pub(crate) fn fetch(
     key: &str,
     build: impl Fn(&Path) -> Result<BuildInputs>,
 ) -> Result<CacheEntry> {
-    let uncached = || {
-        UncachedBuild::new(&std::env::temp_dir(), key, &build).map(UncachedBuild::into_temporary)
-    };
-    let Some(root) =
-        toolchain.cache.as_deref().and_then(|cache| open(cache).transpose()).transpose()?
-    else {
-        return uncached();
-    };
+    let uncached = || Ok(UncachedBuild::new(&std::env::temp_dir(), key, &build)?.into_temporary());
+    let Some(cache) = &toolchain.cache else { return uncached() };
+    let Some(root) = open(cache)? else { return uncached() };
     let pointer = root.join(format!("{POINTER}{:016x}", hash(key.as_bytes())));
     if let Some(entry) = target(&pointer).and_then(|home| reuse(&home, key)) {
         return Ok(entry);
@@ -146,23 +137,27 @@ pub(crate) fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Re
         .map_err(|error| Error::new(format_args!("cannot write {}: {error}", path.display())))
 }
 
+/// The readable entries of a folder. A folder that cannot be read has none.
+pub(crate) fn list(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
 /// Removes everything but the product from the folder of a build.
 #[cfg(builds_cuda)]
 pub(crate) fn keep_only_product(folder: &Path) {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    for path in entries.map(|entry| entry.path()).filter(|path| !path.ends_with(PRODUCT)) {
+    for path in list(folder).map(|entry| entry.path()).filter(|path| !path.ends_with(PRODUCT)) {
         _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
     }
 }
 
 /// Permissions that give access to the owner only.
 #[cfg(unix)]
-fn private() -> Result<fs::Permissions> {
+fn owner_only() -> Result<fs::Permissions> {
     Ok(std::os::unix::fs::PermissionsExt::from_mode(0o700))
 }
 
 #[cfg(not(unix))]
-fn private() -> Result<fs::Permissions> {
+fn owner_only() -> Result<fs::Permissions> {
     Err(Error::new("generated kernels can only be built on Unix; on Windows, use WSL"))
 }
 
@@ -184,10 +179,10 @@ fn open(cache: &Path) -> Result<Option<PathBuf>> {
         crate::ensure!(
             folder.uid() == probe.uid() && !is_open_to_others,
             "the kernel cache {} can be written by other users, so no code is loaded from it: \
-             remove it, or name a private folder in PARITY_CACHE",
+             remove it, or name a owner_only folder in PARITY_CACHE",
             root.display()
         );
-        if folder.mode() & 0o077 != 0 && fs::set_permissions(&root, private()?).is_err() {
+        if folder.mode() & 0o077 != 0 && fs::set_permissions(&root, owner_only()?).is_err() {
             return Ok(None);
         }
     }
@@ -222,23 +217,19 @@ fn sealed_record(folder: &Path, key: &str) -> Option<String> {
 /// Removes the least recently used entries until the rest fit into `limit` bytes. Also removes the
 /// folders of killed builds, and pointer files whose entry is gone.
 fn trim(root: &Path, limit: u64) {
+    let age = |file: fs::Metadata| Some(file.modified().ok()?.elapsed().unwrap_or_default());
     let describe = |entry: fs::DirEntry| {
-        let age = entry.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
+        let age = age(entry.metadata().ok()?)?;
         let files = fs::read_dir(entry.path()).ok()?.flatten();
         Some((age, files.filter_map(|file| Some(file.metadata().ok()?.len())).sum::<u64>(), entry))
     };
     // Measuring a large cache takes longer than a compile, so it is done at most once a minute.
     let stamp = root.join("trimmed");
-    let since = stamp
-        .metadata()
-        .and_then(|stamp| stamp.modified())
-        .map(|time| time.elapsed().unwrap_or_default());
-    if since.is_ok_and(|since| since < Duration::from_secs(60)) || fs::write(&stamp, "\n").is_err()
-    {
+    let is_recent = stamp.metadata().ok().and_then(age).is_some_and(|age| age.as_secs() < 60);
+    if is_recent || fs::write(&stamp, "\n").is_err() {
         return;
     }
-    let mut entries: Vec<_> =
-        fs::read_dir(root).into_iter().flatten().flatten().filter_map(describe).collect();
+    let mut entries: Vec<_> = list(root).filter_map(describe).collect();
     entries.sort_by_key(|entry| entry.0);
     let mut total = 0;
     for (age, bytes, entry) in entries {
@@ -249,7 +240,7 @@ fn trim(root: &Path, limit: u64) {
             _ = fs::remove_dir_all(entry.path());
         }
     }
-    for file in fs::read_dir(root).into_iter().flatten().flatten() {
+    for file in list(root) {
         let is_pointer = file.file_name().to_string_lossy().starts_with(POINTER);
         if is_pointer && target(&file.path()).is_some_and(|home| !home.exists()) {
             _ = fs::remove_file(file.path());

@@ -2,7 +2,8 @@
 //! date. These files are only known after the build has run.
 
 use super::hash;
-use super::includes::{IncludeDirective, mentions};
+use super::includes::IncludeDirective::{Angled, IncludedByMacro, Quoted, TestedByMacro};
+use super::includes::directives;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
@@ -52,22 +53,22 @@ impl BuildInputs {
         let mut reads = Self { found: files.iter().cloned().collect(), ..Self::default() };
         for file in files {
             let beside = file.parent().unwrap_or(file);
-            for mention in mentions(&text_of(file)) {
-                match mention {
-                    IncludeDirective::Quoted(name) => {
-                        reads.look_at(beside.join(&name));
+            for directive in directives(&text_of(file)) {
+                match directive {
+                    Quoted(name) => {
+                        reads.probe(beside.join(&name));
                         wanted.insert(name.into());
                     }
-                    IncludeDirective::Angled(name) => _ = wanted.insert(name.into()),
-                    IncludeDirective::IncludedByMacro => {
-                        names.iter().for_each(|name| _ = reads.look_at(beside.join(name)));
+                    Angled(name) => _ = wanted.insert(name.into()),
+                    IncludedByMacro => {
+                        names.iter().for_each(|name| _ = reads.probe(beside.join(name)));
                     }
-                    IncludeDirective::TestedByMacro => reads.is_incomplete = true,
+                    TestedByMacro => reads.is_incomplete = true,
                 }
             }
         }
         for folder in search {
-            wanted.iter().for_each(|name| _ = reads.look_at(folder.join(name)));
+            wanted.iter().for_each(|name| _ = reads.probe(folder.join(name)));
         }
         reads
     }
@@ -79,9 +80,8 @@ impl BuildInputs {
         let (mut reads, mut followed) = (Self::default(), BTreeSet::new());
         let mut pending = vec![(source.to_owned(), folder.to_owned())];
         while let Some((text, beside)) = pending.pop() {
-            for mention in mentions(&text) {
-                let (IncludeDirective::Quoted(name) | IncludeDirective::Angled(name)) = mention
-                else {
+            for directive in directives(&text) {
+                let (Quoted(name) | Angled(name)) = directive else {
                     return Self::unknown();
                 };
                 let folders = search.iter().map(PathBuf::as_path).chain([&beside, folder]);
@@ -90,7 +90,7 @@ impl BuildInputs {
                     // Headers that include each other through `..` have ever longer paths, so files
                     // are compared by their canonical folder.
                     let place = (parent.canonicalize().ok(), file.file_name().map(PathBuf::from));
-                    if reads.look_at(file.clone()) && followed.insert(place) {
+                    if reads.probe(file.clone()) && followed.insert(place) {
                         pending.push((text_of(&file), parent));
                     }
                 }
@@ -100,7 +100,7 @@ impl BuildInputs {
     }
 
     /// Records a path where the build may have looked for a file. Returns true if a file is there.
-    pub fn look_at(&mut self, path: PathBuf) -> bool {
+    pub fn probe(&mut self, path: PathBuf) -> bool {
         if path.is_file() {
             self.found.insert(path);
             return true;
@@ -145,7 +145,6 @@ impl BuildInputs {
             // The age is checked after the fingerprint, so that an edit in between is noticed.
             is_older(file, start).then_some(())?;
         }
-
         serde_json::to_string(&record).ok()
     }
 
@@ -184,7 +183,7 @@ pub(crate) fn fingerprint(path: &Path) -> Option<String> {
 /// A file's inode, size and timestamps, which can be compared without reading it.
 fn stamp(file: &Metadata) -> String {
     let since_1970 = |time: Option<SystemTime>| time?.duration_since(SystemTime::UNIX_EPOCH).ok();
-    let times = [file.modified().ok(), changed(file)].map(since_1970);
+    let times = [file.modified().ok(), last_change(file)].map(since_1970);
     #[cfg(unix)]
     let inode = std::os::unix::fs::MetadataExt::ino(file);
     #[cfg(not(unix))]
@@ -196,23 +195,23 @@ fn stamp(file: &Metadata) -> String {
 fn is_older(file: &Path, time: SystemTime) -> bool {
     let links = file.ancestors().filter(|part| part.is_symlink()).map(Path::symlink_metadata);
     let mut parts = links.chain([file.metadata()]);
-    parts.all(|part| part.ok().and_then(|part| changed(&part)).is_some_and(|last| last < time))
+    parts.all(|part| part.ok().and_then(|part| last_change(&part)).is_some_and(|last| last < time))
 }
 
 /// An upper bound on the time of a file's last change. It uses `ctime`, since tools can set `mtime`
 /// back.
 #[cfg(unix)]
-fn changed(file: &Metadata) -> Option<SystemTime> {
+fn last_change(file: &Metadata) -> Option<SystemTime> {
     use std::os::unix::fs::MetadataExt;
     use std::time::Duration;
     /// The coarsest resolution among file systems that store no fractions of a second.
     const COARSE_STEP: Duration = Duration::from_secs(2);
     let stamp = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
-    let doubt = if stamp.subsec_nanos() == 0 { COARSE_STEP } else { Duration::ZERO };
-    Some(SystemTime::UNIX_EPOCH + stamp + doubt)
+    let margin = if stamp.subsec_nanos() == 0 { COARSE_STEP } else { Duration::ZERO };
+    Some(SystemTime::UNIX_EPOCH + stamp + margin)
 }
 
 #[cfg(not(unix))]
-fn changed(file: &Metadata) -> Option<SystemTime> {
+fn last_change(file: &Metadata) -> Option<SystemTime> {
     file.modified().ok()
 }

@@ -18,6 +18,8 @@ impl HostCpu {
     /// cache would have the same key, and one could load instructions that it lacks.
     #[cfg(target_arch = "x86_64")]
     pub fn new(toolchain: &Toolchain) -> Self {
+        const AVX512: &str = "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mbmi2 \
+                              -mtune=skylake-avx512 -mprefer-vector-width=512";
         macro_rules! has {
             ($($feature:tt),*) => { $(is_x86_feature_detected!($feature))&&* };
         }
@@ -26,11 +28,7 @@ impl HostCpu {
         let has_avx512 = toolchain.instructions == InstructionSet::Native
             && has!("avx512f", "avx512bw", "avx512dq", "avx512vl");
         let (vector_bytes, registers, flags) = match (has_avx2, has_avx512) {
-            (true, true) => (
-                64,
-                32,
-                "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mbmi2 -mtune=skylake-avx512 -mprefer-vector-width=512",
-            ),
+            (true, true) => (64, 32, AVX512),
             (true, false) => (32, 16, "-mavx2 -mfma -mf16c -mbmi2 -mtune=haswell"),
             (false, _) => (16, 16, ""),
         };
@@ -44,10 +42,7 @@ impl HostCpu {
     }
 
     fn with(target: CpuTarget, flags: &'static str) -> Self {
-        Self {
-            target,
-            flags,
-            identity: format!("{} {}", std::env::consts::ARCH, std::env::consts::OS),
-        }
+        let identity = format!("{} {}", std::env::consts::ARCH, std::env::consts::OS);
+        Self { target, flags, identity }
     }
 }

@@ -53,10 +53,8 @@ impl<'a> Scratch<'a> {
     /// Takes a block from `spares` or allocates one. Every block in `spares` must have `bytes`
     /// bytes.
     pub fn new(bytes: usize, spares: &'a Spares<AlignedBytes>) -> Self {
-        Self {
-            block: Some(spares.take().unwrap_or_else(|| AlignedBytes::repeating(&[0], bytes))),
-            spares,
-        }
+        let block = spares.take().unwrap_or_else(|| AlignedBytes::repeating(&[0], bytes));
+        Self { block: Some(block), spares }
     }
 
     pub fn as_mut_ptr(&mut self) -> *mut u8 {

@@ -53,10 +53,8 @@ impl Executable {
     pub fn new(plan: &CompiledPlan, toolchain: &Toolchain) -> Result<Self> {
         let machine = machine::HostCpu::new(toolchain);
         let (sources, calls) = c::generate(plan, machine.target);
-        let libraries = sources
-            .iter()
-            .map(|source| load(source, &machine, toolchain))
-            .collect::<Result<Vec<_>>>()?;
+        let libraries = sources.iter().map(|source| load(source, &machine, toolchain));
+        let libraries = libraries.collect::<Result<Vec<_>>>()?;
         let kernel = |call: c::CpuKernelCall| {
             // SAFETY: every generated kernel has the signature `KernelFn`.
             let entry = *unsafe { libraries[call.module].get::<KernelFn>(&*call.name) }
@@ -116,14 +114,14 @@ impl Executable {
         let scratch_bytes =
             self.kernels.iter().map(|kernel| kernel.size.scratch_bytes).max().unwrap_or(0);
         threads::in_phases(self.threads, &pieces, || {
-            let (mut scratch, mut buffers) =
-                (Scratch::new(scratch_bytes, &self.spare_scratch), vec![]);
+            let mut scratch = Scratch::new(scratch_bytes, &self.spare_scratch);
+            let mut buffers = vec![];
             move |kernel: usize, piece: usize| {
                 let LoadedKernel { entry, slots, size, pieces } = &self.kernels[kernel];
                 let [first, end] =
                     [piece, piece + 1].map(|piece| (piece * size.items / pieces) as i64);
                 buffers.clear();
-                buffers.extend(slots.iter().map(|&slot| addresses.of(slot)));
+                buffers.extend(slots.iter().map(|&slot| addresses.0[slot]));
                 // SAFETY: the buffers have the sizes that the verified plan was made for, and
                 // earlier phases have written those that this kernel reads. Inputs are only read.
                 // Work items write disjoint elements, except in taps, where several may write the
@@ -140,12 +138,6 @@ struct SlotAddresses(Vec<*mut u8>);
 // SAFETY: the pointers are only passed to kernels. `launch` explains why their accesses are safe.
 unsafe impl Sync for SlotAddresses {}
 
-impl SlotAddresses {
-    fn of(&self, slot: usize) -> *mut u8 {
-        self.0[slot]
-    }
-}
-
 /// Builds C source into a shared library, or finds it in the cache, and loads it.
 fn load(source: &str, machine: &machine::HostCpu, toolchain: &Toolchain) -> Result<Library> {
     const FLAGS: &str = "-std=gnu11 -O2 -shared -fPIC -pipe -w -Wno-psabi -fno-strict-aliasing \
@@ -155,12 +147,8 @@ fn load(source: &str, machine: &machine::HostCpu, toolchain: &Toolchain) -> Resu
     let key = format!("{}\n{flags}\n{}\n{source}", compiler.identity, machine.identity);
     let entry = cache::fetch(toolchain, &key, |folder| {
         cache::write(folder, "kernel.c", source)?;
-        compiler.compile(
-            folder,
-            &flags.split_whitespace().collect::<Vec<_>>(),
-            "kernel.c",
-            cache::PRODUCT,
-        )
+        let flags: Vec<&str> = flags.split_whitespace().collect();
+        compiler.compile(folder, &flags, "kernel.c", cache::PRODUCT)
     })?;
     // SAFETY: the library was built from generated source, which runs no code when it is loaded.
     unsafe { Library::new(&entry.path) }.map_err(|error| {

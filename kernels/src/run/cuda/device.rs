@@ -41,27 +41,23 @@ fn open() -> Result<Device> {
     if !["libcuda.so.1", "libcuda.so"].iter().any(is_present) {
         bail!("no NVIDIA driver (libcuda) was found: install one, {OR_SKIP}");
     }
-    let context = CudaContext::new(0).map_err(|error| {
-        Error::new(format_args!(
-            "the NVIDIA driver has no usable GPU ({:?}): attach one, {OR_SKIP}",
-            error.0
-        ))
-    })?;
-    let (name, capability) =
-        (context.name().map_err(failed)?, context.compute_capability().map_err(failed)?);
+    let no_gpu = |DriverError(code)| {
+        Error::new(format!("the NVIDIA driver has no usable GPU ({code:?}): attach one, {OR_SKIP}"))
+    };
+    let context = CudaContext::new(0).map_err(no_gpu)?;
+    let name = context.name().map_err(failed)?;
+    let capability = context.compute_capability().map_err(failed)?;
     Ok(Device { context, name, capability, turn: Mutex::new(None) })
 }
 
 /// Converts a driver error. An illegal or misaligned address counts as a memory fault.
-fn failed(error: DriverError) -> Error {
-    match error.0 {
+fn failed(DriverError(code): DriverError) -> Error {
+    let reported = format!("the GPU reported {code:?}");
+    match code {
         CUresult::CUDA_ERROR_ILLEGAL_ADDRESS | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS => {
-            Error::memory_fault(format_args!(
-                "the GPU reported {:?}; the emulator can tell which access it was",
-                error.0
-            ))
+            Error::memory_fault(format!("{reported}; the emulator can tell which access it was"))
         }
-        other => Error::new(format_args!("the GPU reported {other:?}")),
+        _ => Error::new(reported),
     }
 }
 
@@ -102,13 +98,11 @@ impl Device {
         let card = 10 * self.capability.0 + self.capability.1;
         let known = nvrtc::architecture_for(card, toolchain)?;
         let architecture = format!("sm_{known}");
-        let built = (0..job.sources.len())
-            .map(|source| nvrtc::build(job, source, &architecture, toolchain));
-        let built = built.collect::<Result<Vec<_>>>()?;
-        built
-            .iter()
-            .enumerate()
-            .try_for_each(|(at, module)| signature::check(job, at, &module.cubin))?;
+        let build = |source| nvrtc::build(job, source, &architecture, toolchain);
+        let built = (0..job.sources.len()).map(build).collect::<Result<Vec<_>>>()?;
+        for (source, module) in built.iter().enumerate() {
+            signature::check(job, source, &module.cubin)?;
+        }
         let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(fault) = &*turn {
             bail!(
@@ -120,28 +114,20 @@ impl Device {
             true => Ptx::from_binary(module.cubin.clone()),
             false => Ptx::from_src(&module.ptx),
         };
-        let modules = built.iter().map(|module| self.context.load_module(code(module)));
-        let modules = modules
-            .collect::<std::result::Result<Vec<_>, _>>()
-            .map_err(|error| refused(error, toolchain))?;
-        let function = |launch: &Launch| {
-            let at =
-                job.kernels(launch.source).binary_search(&&*launch.kernel).expect("it is launched");
-            let symbol = &built[launch.source].symbols[at];
-            let function = modules[launch.source].load_function(symbol).map_err(failed)?;
+        let load = |module| {
+            self.context.load_module(code(module)).map_err(|error| refused(error, toolchain))
+        };
+        let modules = built.iter().map(load).collect::<Result<Vec<_>>>()?;
+        let function = |Launch { source, kernel, .. }: &Launch| {
+            let at = job.kernels(*source).binary_search(&&**kernel).expect("it is launched");
+            let symbol = &built[*source].symbols[at];
+            let function = modules[*source].load_function(symbol).map_err(failed)?;
             let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            let most = job
-                .launches
-                .iter()
-                .filter(|other| other.kernel == launch.kernel)
-                .map(|other| other.shared_bytes)
-                .max();
-            function.set_attribute(limit, most.unwrap_or(0) as i32).map_err(|_| {
-                Error::new(format_args!(
-                    "{} has too little shared memory for `{}`",
-                    self.name, launch.kernel
-                ))
-            })?;
+            let launches = job.launches.iter().filter(|launch| launch.kernel == *kernel);
+            let most = launches.map(|launch| launch.shared_bytes).max().unwrap_or(0);
+            if function.set_attribute(limit, most as i32).is_err() {
+                bail!("{} has too little shared memory for `{kernel}`", self.name);
+            }
             Ok(function)
         };
         let functions = job.launches.iter().map(function).collect::<Result<_>>()?;
@@ -162,11 +148,8 @@ impl Device {
             };
             argument.bytes(|buffer| pointers[buffer]).chunks(size_of::<u64>()).map(word).collect()
         };
-        let arguments = job
-            .launches
-            .iter()
-            .map(|launch| launch.arguments.iter().map(words).collect())
-            .collect();
+        let arguments_of = |launch: &Launch| launch.arguments.iter().map(words).collect();
+        let arguments = job.launches.iter().map(arguments_of).collect();
         Ok(LoadedJob { job, stream, functions, arguments, memory, turn })
     }
 }
@@ -186,28 +169,19 @@ pub struct LoadedJob<'a> {
 impl LoadedJob<'_> {
     /// Runs all launches and waits for them.
     pub fn launch(&mut self) -> Result<()> {
-        for ((launch, function), arguments) in
-            self.job.launches.iter().zip(&self.functions).zip(&self.arguments)
-        {
+        let launches = self.job.launches.iter().zip(&self.functions).zip(&self.arguments);
+        for ((launch, function), arguments) in launches {
             let mut builder = self.stream.launch_builder(function);
             arguments.iter().for_each(|argument| _ = builder.arg(&argument[0]));
             let [grid_dim, block_dim] =
                 [launch.grid, launch.block].map(|sizes| sizes.map(|size| size as u32).into());
+            let shared_mem_bytes = launch.shared_bytes as u32;
+            let config = LaunchConfig { grid_dim, block_dim, shared_mem_bytes };
             // SAFETY: the arguments match the kernel's parameters in number and size, and the
             // kernel cannot touch host memory.
-            unsafe {
-                builder.launch(LaunchConfig {
-                    grid_dim,
-                    block_dim,
-                    shared_mem_bytes: launch.shared_bytes as u32,
-                })
+            if let Err(DriverError(code)) = unsafe { builder.launch(config) } {
+                bail!("the GPU refused to launch `{}`: {code:?}", launch.kernel);
             }
-            .map_err(|error| {
-                Error::new(format_args!(
-                    "the GPU refused to launch `{}`: {:?}",
-                    launch.kernel, error.0
-                ))
-            })?;
         }
         self.stream.synchronize().map_err(|error| {
             *self.turn = Some(format!("an earlier test's kernel failed with {:?}", error.0));
@@ -225,12 +199,11 @@ impl LoadedJob<'_> {
             let wanted = initial.as_deref().unwrap_or(inside);
             let guard = buffer.unwritten(GUARD);
             let expected = guard.iter().chain(wanted).chain(&guard);
-            if let Some(at) =
-                bytes.iter().zip(expected).position(|(found, expected)| found != expected)
-            {
+            let difference = bytes.iter().zip(expected).position(|(a, b)| a != b);
+            if let Some(at) = difference {
                 let (size, name) = (buffer.dtype.size() as i64, &buffer.name);
-                let (element, len) =
-                    ((at as i64 - GUARD as i64).div_euclid(size), buffer.bytes as i64 / size);
+                let element = (at as i64 - GUARD as i64).div_euclid(size);
+                let len = buffer.bytes as i64 / size;
                 return Err(Error::memory_fault(match (0..len).contains(&element) {
                     true => format!("a kernel changed element {element} of {name}"),
                     false => format!(

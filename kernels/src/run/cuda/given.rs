@@ -25,8 +25,8 @@ impl<T: Into<String>> From<T> for Source {
 
 /// The folder of the package under test, which a user's paths are relative to.
 pub(super) fn package() -> PathBuf {
-    let of_cargo = std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from);
-    of_cargo.or_else(|| std::env::current_dir().ok()).unwrap_or_default()
+    let from_cargo = std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from);
+    from_cargo.or_else(|| std::env::current_dir().ok()).unwrap_or_default()
 }
 
 impl Source {

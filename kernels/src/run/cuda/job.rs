@@ -95,42 +95,28 @@ impl Argument {
 }
 
 impl Buffer {
+    fn new(name: String, dtype: DType, bytes: usize, role: Role) -> Self {
+        Self { name, dtype, bytes, role, is_zeroed: false }
+    }
+
     /// A read-only buffer with all of a tensor's storage, including any gaps between elements.
     pub fn input(name: String, tensor: &HostTensor) -> Self {
-        Self {
-            name,
-            dtype: tensor.dtype(),
-            bytes: raw::bytes(tensor).len(),
-            role: Role::Input(tensor.clone()),
-            is_zeroed: false,
-        }
+        Self::new(name, tensor.dtype(), raw::bytes(tensor).len(), Role::Input(tensor.clone()))
     }
 
     /// A buffer for a result.
     pub fn output(name: String, shape: &[usize], dtype: DType) -> Self {
-        Self {
-            name,
-            dtype,
-            bytes: shape::count(shape) * dtype.size(),
-            role: Role::Output(shape.to_vec()),
-            is_zeroed: false,
-        }
+        Self::new(name, dtype, shape::count(shape) * dtype.size(), Role::Output(shape.to_vec()))
     }
 
     /// A buffer of `len` elements for passing values between launches.
     pub fn scratch(name: String, len: usize, dtype: DType) -> Self {
-        Self { name, dtype, bytes: len * dtype.size(), role: Role::Scratch, is_zeroed: false }
+        Self::new(name, dtype, len * dtype.size(), Role::Scratch)
     }
 
     /// A read-only buffer of raw bytes. Its dtype is `bool`, so that error messages count bytes.
     pub fn raw(name: String, bytes: Vec<u8>) -> Self {
-        Self {
-            name,
-            dtype: DType::Bool,
-            bytes: bytes.len(),
-            role: Role::Bytes(bytes),
-            is_zeroed: false,
-        }
+        Self::new(name, DType::Bool, bytes.len(), Role::Bytes(bytes))
     }
 
     /// True if a kernel may write to the buffer.
@@ -184,6 +170,8 @@ impl Job {
     /// Rejects launches that exceed the limits of every current GPU. Also rejects a kernel name
     /// with other C++ code in it, since names are pasted into the source.
     pub fn check(&self) -> Result<()> {
+        const MAX_GRID: [usize; 3] = [(1 << 31) - 1, 65535, 65535];
+        const MAX_BLOCK: [usize; 3] = [1024, 1024, 64];
         const MAX_SHARED_BYTES: usize = 227 << 10;
         for Launch { kernel, grid, block, shared_bytes, .. } in &self.launches {
             let is_name = |c: char| c.is_ascii_alphanumeric() || "_:<>,- ".contains(c);
@@ -194,9 +182,7 @@ impl Job {
                     && arguments.chars().all(|c| is_name(c) || "()*&+.".contains(c)),
                 "{kernel:?} is not the name of a kernel"
             );
-            for (what, sizes, limits) in
-                [("grid", grid, [(1 << 31) - 1, 65535, 65535]), ("block", block, [1024, 1024, 64])]
-            {
+            for (what, sizes, limits) in [("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)] {
                 ensure!(
                     sizes.iter().zip(limits).all(|(size, limit)| (1..=limit).contains(size)),
                     "a device refuses to launch `{kernel}` with a {what} of {sizes:?}: each size must be from 1 to {limits:?}"

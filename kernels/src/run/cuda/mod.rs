@@ -31,31 +31,24 @@ const SOURCES_DIGEST: &str = env!("CUDA_SOURCES_DIGEST");
 pub fn job(plan: &CompiledPlan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result<Job> {
     let inputs = MemorySlot::dense_inputs(&plan.slots, inputs)?;
     let (source, calls) = codegen::cuda::generate(plan, has_tensor_cores);
-    let buffer = |(at, slot): (usize, &MemorySlot)| match *slot {
-        MemorySlot::Input(position, ..) => {
+    let buffer = |(at, slot): (usize, &MemorySlot)| {
+        if let MemorySlot::Input(position, ..) = *slot {
             Buffer::input(format!("input {position}"), &inputs[position])
+        } else if let Some(i) = plan.results.iter().position(|result| result.slot == at) {
+            Buffer::output(format!("output {i}"), &plan.results[i].shape, plan.results[i].dtype)
+        } else {
+            let (count, dtype) = slot.allocation();
+            Buffer::scratch(format!("scratch {at}"), count, dtype)
         }
-        _ => match plan.results.iter().position(|result| result.slot == at) {
-            Some(i) => {
-                Buffer::output(format!("output {i}"), &plan.results[i].shape, plan.results[i].dtype)
-            }
-            None => {
-                let (count, dtype) = slot.allocation();
-                Buffer::scratch(format!("scratch {at}"), count, dtype)
-            }
-        },
     };
+    let argument = |buffer| Argument::Buffer(plan.buffers[&buffer].0);
     let launch = |call: codegen::cuda::CudaKernelCall| Launch {
         source: 0,
         kernel: call.name,
         grid: [call.size.blocks, 1, 1],
         block: [call.size.threads, 1, 1],
         shared_bytes: call.size.shared_bytes,
-        arguments: call
-            .buffers
-            .iter()
-            .map(|buffer| Argument::Buffer(plan.buffers[buffer].0))
-            .collect(),
+        arguments: call.buffers.into_iter().map(argument).collect(),
     };
     Ok(Job {
         sources: vec![source.into()],

@@ -10,7 +10,9 @@ use crate::run::Toolchain;
 use crate::run::cache::{self, BuildInputs};
 use crate::{Error, Result, bail, ensure};
 use libloading::{Library, Symbol};
+use std::env::current_dir;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -57,11 +59,7 @@ pub fn build(
     let (kernels, source) = (job.kernels(source), &job.sources[source]);
     let options = nvrtc.options(job, source.plain_text().is_none(), architecture);
     // NVRTC treats the source as a file in the working folder, and looks for headers there too.
-    let here = if job.is_generated {
-        PathBuf::new()
-    } else {
-        std::env::current_dir().map_err(Error::new)?
-    };
+    let here = if job.is_generated { PathBuf::new() } else { current_dir().map_err(Error::new)? };
     let preprocessor = match source.plain_text() {
         Some(_) => String::new(),
         None => toolchain.cxx_compiler()?.identity,
@@ -72,14 +70,11 @@ pub fn build(
         source.key()
     );
     let digits = architecture.trim_matches(|c: char| !c.is_ascii_digit());
-    let target = Target {
-        version: nvrtc.version,
-        architecture: digits.parse().unwrap_or(0),
-        is_emulated: false,
-    };
+    let architecture = digits.parse().unwrap_or(0);
+    let target = Target { version: nvrtc.version, architecture, is_emulated: false };
     let entry = cache::fetch(toolchain, &key, |folder| {
         let reads = source.build(&kernels, &target, (folder, toolchain), |text, kernels| {
-            let text = whole(text, kernels);
+            let text = with_prelude(text, kernels);
             let Module { cubin, ptx, log, symbols } = nvrtc.compile(&text, &options, kernels)?;
             // The product holds the module's parts, separated by NUL bytes. The cubin comes last,
             // since only it can contain NUL.
@@ -99,36 +94,33 @@ pub fn build(
 }
 
 /// The C headers that kernels written for nvcc include. NVRTC does not have them.
-const OF_C: &str = "assert.h cassert float.h cfloat limits.h climits math.h cmath stddef.h cstddef stdint.h cstdint \
+const C_HEADERS: &str = "assert.h cassert float.h cfloat limits.h climits math.h cmath stddef.h cstddef stdint.h cstdint \
                     stdio.h cstdio stdlib.h cstdlib string.h cstring";
 /// The C++ headers for which CCCL (NVIDIA's C++ libraries) has a `cuda/std/` version.
-const OF_CPP: &str = "algorithm array limits tuple type_traits utility";
+const CPP_HEADERS: &str = "algorithm array limits tuple type_traits utility";
 
 /// The name and text of each header that NVRTC is given in place of a missing one. The C headers
 /// are empty, since [`with_prelude`] adds their declarations. The C++ headers forward to CCCL.
 fn virtual_headers() -> Vec<(&'static str, String)> {
-    let empty = [OF_C, headers::OF_THE_RUNTIME].into_iter().flat_map(str::split_whitespace);
+    let empty = [C_HEADERS, headers::OF_THE_RUNTIME].into_iter().flat_map(str::split_whitespace);
     let forwarded = |name| {
         let include =
             format!("#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}");
         (name, format!("#if __has_include(<cuda/std/{name}>)\n{include}\n#endif\n"))
     };
-    empty.map(|name| (name, String::new())).chain(OF_CPP.split(' ').map(forwarded)).collect()
+    empty.map(|name| (name, String::new())).chain(CPP_HEADERS.split(' ').map(forwarded)).collect()
 }
 
 /// Adds to a source the declarations that nvcc provides implicitly, and the signature variables of
 /// its kernels.
-fn whole(text: &str, kernels: &[&str]) -> String {
+fn with_prelude(text: &str, kernels: &[&str]) -> String {
     let before =
         [headers::VERSION, headers::LIMITS, include_str!("source/standard.cuh"), signature::HEADER];
     let after = signature::definitions(text, kernels, "__device__");
     // `int64_t` is `long` for nvcc, but CCCL makes it `long long` for NVRTC.
-    let starts = ["cub/", "cuda/", "cooperative_groups", "cuda_pipeline.h"]
-        .into_iter()
-        .chain(OF_CPP.split(' '));
-    let has_cccl = starts
-        .flat_map(|start| ['<', '"'].map(|quote| format!("{quote}{start}")))
-        .any(|name| text.contains(&name));
+    let cccl = ["cub/", "cuda/", "cooperative_groups", "cuda_pipeline.h"];
+    let mentions = |start| ['<', '"'].iter().any(|quote| text.contains(&format!("{quote}{start}")));
+    let has_cccl = cccl.into_iter().chain(CPP_HEADERS.split(' ')).any(mentions);
     let long = if has_cccl { "long long" } else { "long" };
     format!("#define PARITY_LONG {long}\n{}{text}\n#line 1 \"{LAUNCH}\"\n{after}", before.concat())
 }
@@ -169,10 +161,8 @@ impl Nvrtc {
             Some(path) if path.is_dir() => in_folder(path),
             Some(path) => vec![path.clone()],
             None => {
-                let folders = toolchain
-                    .cuda_roots
-                    .iter()
-                    .flat_map(|root| [root.join("lib64"), root.join("lib")]);
+                let roots = toolchain.cuda_roots.iter();
+                let folders = roots.flat_map(|root| [root.join("lib64"), root.join("lib")]);
                 let by_name =
                     ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"].map(PathBuf::from);
                 folders.flat_map(|folder| in_folder(&folder)).chain(by_name).collect()
@@ -215,30 +205,20 @@ impl Nvrtc {
         let parts: Vec<_> =
             parts.iter().chain([&loaded]).map(|file| cache::fingerprint(file)).collect();
         let identity = format!("nvrtc {major}.{minor} {loaded:?} {parts:?}");
-        Ok(Self {
-            library,
-            identity,
-            version: (major, minor),
-            architectures,
-            includes,
-            _builtins: builtins,
-        })
+        let version = (major, minor);
+        Ok(Self { library, identity, version, architectures, includes, _builtins: builtins })
     }
 
     /// The compiler options. `is_sliced` is true if the source is the part of a user's file that
     /// its kernels need, as `source/slice.rs` cuts it out.
     fn options(&self, job: &Job, is_sliced: bool, architecture: &str) -> Vec<String> {
-        let mut options = vec![
-            format!("--gpu-architecture={architecture}"),
-            "--std=c++17".into(),
-            "--ptxas-options=-v".into(),
-        ];
+        let gpu = format!("--gpu-architecture={architecture}");
+        let mut options = vec![gpu, "--std=c++17".into(), "--ptxas-options=-v".into()];
         if job.is_generated {
             options.push("--fmad=false".into());
         } else {
-            options.extend(
-                self.includes.iter().map(|folder| format!("--include-path={}", folder.display())),
-            );
+            let include = |folder: &PathBuf| format!("--include-path={}", folder.display());
+            options.extend(self.includes.iter().map(include));
         }
         // A slice has no host code, but its `constexpr` functions may lack `__device__`.
         options.extend(is_sliced.then(|| "--device-as-default-execution-space".into()));
@@ -343,11 +323,8 @@ fn file_of(_: &Library) -> Option<PathBuf> {
 
 /// The files in a folder whose names start with `prefix`, sorted.
 fn files(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths: Vec<_> = entries
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
-        .map(|entry| entry.path())
-        .collect();
+    let has_prefix = |entry: &DirEntry| entry.file_name().to_string_lossy().starts_with(prefix);
+    let mut paths = Vec::from_iter(cache::list(folder).filter(has_prefix).map(|file| file.path()));
     paths.sort();
     paths
 }

@@ -81,12 +81,21 @@ fn parameter_names<'a>(tokens: &[Token<'a>], kernel: &str) -> Option<Vec<&'a str
 pub fn check(job: &Job, source: usize, program: &[u8]) -> Result<()> {
     let kernels = job.kernels(source);
     for launch in job.launches.iter().filter(|launch| launch.source == source) {
-        let kernel = &launch.kernel;
-        let Some(parameters) = read(program, kernels.partition_point(|other| **other < **kernel))
-        else {
+        let Launch { kernel, arguments, .. } = launch;
+        let position = kernels.partition_point(|other| **other < **kernel);
+        let Some(parameters) = read(program, position) else {
             bail!("`{kernel}` was built without the types of its parameters")
         };
-        check_launch(launch, &parameters, &job.buffers)?;
+        let (wanted, given) = (parameters.len(), arguments.len());
+        ensure!(
+            wanted == given,
+            "`{kernel}` has {wanted} parameters, but the launch gives {given} arguments"
+        );
+        for (at, (parameter, argument)) in parameters.iter().zip(arguments).enumerate() {
+            let Some(mismatch) = mismatch(parameter, argument, job) else { continue };
+            let name = parameter.name.map(|name| format!(" (`{name}`)")).unwrap_or_default();
+            bail!("parameter {at}{name} of `{kernel}` {mismatch}");
+        }
     }
     Ok(())
 }
@@ -109,44 +118,18 @@ fn read(program: &[u8], kernel: usize) -> Option<Vec<KernelParameter<'_>>> {
     let count = usize::from(u16::from_le_bytes(*count));
     let names: Vec<&str> =
         str::from_utf8(names).ok()?.trim_end_matches('\0').split_whitespace().collect();
-    let parameter =
-        |(at, &[low, high, kind, pointee, size, _]): (usize, &[u8; PARAMETER_BYTES])| {
-            KernelParameter {
-                name: (names.len() == count).then(|| names[at]),
-                bytes: u16::from_le_bytes([low, high]).into(),
-                kind,
-                pointee: (pointee, size),
-            }
-        };
-    Some(rest.as_chunks().0.iter().take(count).enumerate().map(parameter).collect())
-}
-
-fn check_launch(
-    launch: &Launch,
-    parameters: &[KernelParameter<'_>],
-    buffers: &[Buffer],
-) -> Result<()> {
-    let (kernel, wanted, given) = (&launch.kernel, parameters.len(), launch.arguments.len());
-    ensure!(
-        wanted == given,
-        "`{kernel}` has {wanted} parameters, but the launch gives {given} arguments"
-    );
-    for (at, (parameter, argument)) in parameters.iter().zip(&launch.arguments).enumerate() {
-        if let Some(misfit) = misfit(parameter, argument, buffers) {
-            let name = parameter.name.map(|name| format!(" (`{name}`)")).unwrap_or_default();
-            bail!("parameter {at}{name} of `{kernel}` {misfit}");
-        }
-    }
-    Ok(())
+    let records = rest.as_chunks::<PARAMETER_BYTES>().0.iter().take(count);
+    let parameters = records.enumerate().map(|(at, &[low, high, kind, pointee, size, _])| {
+        let name = (names.len() == count).then(|| names[at]);
+        let bytes = u16::from_le_bytes([low, high]).into();
+        KernelParameter { name, bytes, kind, pointee: (pointee, size) }
+    });
+    Some(parameters.collect())
 }
 
 /// Describes how an argument does not match its parameter, as a phrase that follows the parameter's
 /// name. Returns `None` if it matches.
-fn misfit(
-    parameter: &KernelParameter<'_>,
-    argument: &Argument,
-    buffers: &[Buffer],
-) -> Option<String> {
+fn mismatch(parameter: &KernelParameter<'_>, argument: &Argument, job: &Job) -> Option<String> {
     const POINTER: &str = "a pointer";
     let wanted = match parameter.kind {
         b'p' => Some(POINTER),
@@ -168,7 +151,7 @@ fn misfit(
         _ if parameter.bytes != bytes => {
             Some(format!("has {} bytes, but its argument has {bytes}", parameter.bytes))
         }
-        (.., Argument::Buffer(at)) => pointee_misfit(parameter.pointee, &buffers[*at]),
+        (.., Argument::Buffer(at)) => pointee_mismatch(parameter.pointee, &job.buffers[*at]),
         _ => None,
     }
 }
@@ -177,7 +160,7 @@ fn misfit(
 ///
 /// Only pointers to scalar numbers are checked, since kernels move data of any type as `float4`, as
 /// bytes, or as the bits of an unsigned integer. Scratch buffers may hold anything.
-fn pointee_misfit(pointee: (u8, u8), buffer: &Buffer) -> Option<String> {
+fn pointee_mismatch(pointee: (u8, u8), buffer: &Buffer) -> Option<String> {
     let (Buffer { name, dtype, role, .. }, facts) = (buffer, dtype::facts(buffer.dtype));
     let is_integer = matches!(facts.kind, DTypeKind::Integer { .. });
     let has_size = usize::from(pointee.1) == dtype.size();

@@ -11,12 +11,11 @@ pub(crate) fn prerequisites(rules: &str) -> Option<Vec<String>> {
 
 /// The header search folders in the output of `-v`, including those that do not exist yet.
 pub(super) fn search_folders(log: &str) -> Option<Vec<&str>> {
+    const ABSENT: &str = "ignoring nonexistent directory \"";
     let (_, rest) = log.split_once("search starts here:")?;
     let (list, _) = rest.split_once("End of search list.")?;
     let searched = list.lines().filter_map(|line| line.strip_prefix(' '));
-    let absent = log.lines().filter_map(|line| {
-        line.strip_prefix("ignoring nonexistent directory \"")?.strip_suffix('"')
-    });
+    let absent = log.lines().filter_map(|line| line.strip_prefix(ABSENT)?.strip_suffix('"'));
     Some(searched.chain(absent).collect())
 }
 

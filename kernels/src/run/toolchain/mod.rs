@@ -51,7 +51,7 @@ pub struct Toolchain {
 const NO_STACK_REUSE: &str = "-fstack-reuse=none";
 
 /// The environment variables that change what gcc or clang reads, runs or produces.
-const STEERING_VARIABLES: [&str; 13] = [
+const COMPILER_VARIABLES: [&str; 13] = [
     "PATH",
     "CPATH",
     "C_INCLUDE_PATH",
@@ -105,7 +105,7 @@ impl Toolchain {
             );
         };
         let files: Vec<_> = command.iter().map(|word| fingerprint(&named_file(word)?)).collect();
-        let variables = STEERING_VARIABLES.map(std::env::var_os);
+        let variables = COMPILER_VARIABLES.map(std::env::var_os);
         let identity = format!("{path:?} {command:?} {files:?} {variables:?} {NO_STACK_REUSE}");
         Ok(Compiler { command, variable, timeout: self.timeout, identity })
     }
@@ -119,11 +119,11 @@ fn named_file(word: &str) -> Option<PathBuf> {
 }
 
 fn find_program(name: &str) -> Option<PathBuf> {
-    places_of_program(name).into_iter().find(|path| path.is_file())
+    candidate_paths(name).into_iter().find(|path| path.is_file())
 }
 
 /// The paths at which a shell would look for the program `name`, in order.
-fn places_of_program(name: &str) -> Vec<PathBuf> {
+fn candidate_paths(name: &str) -> Vec<PathBuf> {
     if name.contains(std::path::is_separator) {
         return vec![name.into()];
     }
@@ -194,8 +194,8 @@ impl Compiler<'_> {
             listing::search_folders(&log)?.iter().map(|path| folder.join(path)).collect();
 
         let mut reads = BuildInputs::of_files(&files, &search);
-        for place in listing::programs(&log).chain(["as", "ld"]).flat_map(places_of_program) {
-            reads.look_at(folder.join(place));
+        for path in listing::programs(&log).chain(["as", "ld"]).flat_map(candidate_paths) {
+            reads.probe(folder.join(path));
         }
         Some(reads)
     }

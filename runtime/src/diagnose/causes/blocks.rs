@@ -12,9 +12,9 @@ use tensor_parity_kernels::tensor::shape;
 /// The most blocks in a row that are examined, since each one costs a run of the graph.
 const MAX_BLOCKS: usize = 32;
 /// A block is blamed if rescaling it leaves at most this fraction of the squared error.
-const LEFT: f64 = 0.25;
+const MAX_RESIDUAL: f64 = 0.25;
 /// The most blocks that the report lists by index.
-const LISTED: usize = 6;
+const MAX_LISTED: usize = 6;
 
 /// The text of the report's row `blocks`, about the last block-quantised tensor before the output.
 pub(super) fn describe(
@@ -38,24 +38,19 @@ pub(super) fn describe(
     };
     let Some((id, width, len)) = (0..nodes.len()).rev().find_map(blocked) else { return Ok(None) };
     if result.shape() == nodes[id].shape() {
-        return Ok(of_elements(result, measured, len));
+        return Ok(wrong_blocks(result, measured, len));
     }
     // Zero one block of each row at a time, and test whether a multiple of the resulting change
     // explains the error, as when a kernel skips that block or counts it twice.
     let (values, count) = (search.rerun.sound(id)?.to_f64_vec(), width / len);
     for block in (0..count).filter(|_| (2..=MAX_BLOCKS).contains(&count)) {
-        let without = values
-            .iter()
-            .enumerate()
-            .map(|(flat, &x)| if flat % width / len == block { 0.0 } else { x });
-        let without = HostTensor::from_vec(without.collect(), nodes[id].shape());
-        let Ok(changed) =
-            search.rerun.changed(&[id], search.output, false, &|_, _| Ok(without.clone()))
-        else {
-            continue;
-        };
+        let zeroed = |(flat, &x): (usize, &f64)| if flat % width / len == block { 0.0 } else { x };
+        let without = values.iter().enumerate().map(zeroed).collect();
+        let without = HostTensor::from_vec(without, nodes[id].shape());
+        let run = search.rerun.changed(&[id], search.output, false, &|_, _| Ok(without.clone()));
+        let Ok(changed) = run else { continue };
         let (lost, left) = search.observed.step(search.exact, &changed);
-        if left <= LEFT && search.observed.distinct(2 * count) == 2 * count {
+        if left <= MAX_RESIDUAL && search.observed.distinct(2 * count) == 2 * count {
             return Ok(Some(format!(
                 "block {block} of the {count} in each row counts {:.2} times, and not once",
                 // Adding zero turns -0 into 0.
@@ -68,31 +63,26 @@ pub(super) fn describe(
 
 /// Lists the wrong blocks, and the wrong positions within them, for an output that itself consists
 /// of blocks of `len` elements.
-fn of_elements(result: &HostTensor, measured: &MeasuredOutput, len: usize) -> Option<String> {
-    let values = result.to_f64_vec().into_iter().enumerate();
-    let wrong: Vec<usize> = values
-        .filter(|&(flat, x)| measured.check.judge(flat, x).is_outside())
-        .map(|(flat, _)| flat)
-        .collect();
-    let [blocks, places] =
-        [|flat, len| flat / len, |flat, len| flat % len].map(|part: fn(usize, usize) -> usize| {
-            BTreeSet::from_iter(wrong.iter().map(|&flat| part(flat, len)))
-        });
-    let (&first, &last) = (places.first()?, places.last()?);
-    let of_blocks =
+fn wrong_blocks(result: &HostTensor, measured: &MeasuredOutput, len: usize) -> Option<String> {
+    let (mut blocks, mut offsets) = (BTreeSet::new(), BTreeSet::new());
+    for (flat, x) in result.to_f64_vec().into_iter().enumerate() {
+        if measured.check.judge(flat, x).is_outside() {
+            blocks.insert(flat / len);
+            offsets.insert(flat % len);
+        }
+    }
+    let (&first, &last) = (offsets.first()?, offsets.last()?);
+    let grid =
         shape::with_size(result.shape(), result.shape().len() - 1, result.shape().last()? / len);
-    let listed = Vec::from_iter(blocks.iter().take(LISTED).map(|&block| index(block, &of_blocks)))
-        .join(", ");
-    let within = match places.len() {
+    let indices = blocks.iter().take(MAX_LISTED).map(|&block| index(block, &grid));
+    let listed = Vec::from_iter(indices).join(", ");
+    let within = match offsets.len() {
         count if count == len => "every position".to_owned(),
         1 => format!("position {first}"),
         count if count == last - first + 1 => format!("positions {first} to {last}"),
         count => format!("{} from {first} to {last}", counted(count, "position")),
     };
-    let more = if blocks.len() > LISTED { " and more" } else { "" };
-    Some(format!(
-        "{} of {} blocks of {len} are wrong, at {within}: {listed}{more}",
-        blocks.len(),
-        result.len() / len
-    ))
+    let more = if blocks.len() > MAX_LISTED { " and more" } else { "" };
+    let (wrong, all) = (blocks.len(), result.len() / len);
+    Some(format!("{wrong} of {all} blocks of {len} are wrong, at {within}: {listed}{more}"))
 }

@@ -23,7 +23,7 @@ use tensor_parity_kernels::rounding::{Contract, Convolution};
 
 /// Rounding errors are spread over a whole tensor: the largest is at most this many times their
 /// RMS. A more concentrated error is not put down to rounding.
-const WIDESPREAD: f64 = 8.0;
+const MAX_PEAK_TO_RMS: f64 = 8.0;
 
 /// Diagnoses one wrong output. Returns those of the report's rows `blocks`, `cause` and `next` for
 /// which something was found.
@@ -45,8 +45,8 @@ pub(crate) fn explain(
         return Ok(vec![Row::cause(range::as_cause(&overflow, words))]);
     }
 
-    let (rerun, node) =
-        (FaultInjector::new(program, case.inputs().tensors()), program.outputs()[output]);
+    let rerun = FaultInjector::new(program, case.inputs().tensors());
+    let node = program.outputs()[output];
     let search = CauseSearch {
         program,
         faultless: observed.misfit(&rerun.sound(node)?.to_f64_vec()),
@@ -59,19 +59,17 @@ pub(crate) fn explain(
     };
     let passes = |criteria| -> Result<Option<MeasuredOutput>> {
         let again = results.measure(output, criteria)?;
-        Ok(Some(again)
-            .filter(|again| again.is_within() && again.why_inconclusive(result).is_none()))
+        Ok((again.is_within() && again.why_inconclusive(result).is_none()).then_some(again))
     };
-    let mut rows = Vec::from_iter(
-        blocks::describe(&search, result, measured)?.map(|words| Row::text("blocks", words)),
-    );
-    let of_quantising = quantised::explain(&search)?;
-    if of_quantising.as_ref().is_some_and(|row| row.cause.is_some()) {
-        rows.extend(of_quantising);
+    let blocks = blocks::describe(&search, result, measured)?;
+    let mut rows = Vec::from_iter(blocks.map(|text| Row::text("blocks", text)));
+    let quantised_row = quantised::explain(&search)?;
+    if quantised_row.as_ref().is_some_and(|row| row.cause.is_some()) {
+        rows.extend(quantised_row);
         return Ok(rows);
     }
     rows.extend(match &search.run()?[..] {
-        [] => undeclared(program, criteria, &passes)?.or(of_quantising),
+        [] => suggest_option(program, criteria, &passes)?.or(quantised_row),
         [only] => {
             let mut cause = format!("it matches the graph with {}", only.describe(program));
             if let Some((option, declared)) = declaration(only, criteria)
@@ -82,8 +80,7 @@ pub(crate) fn explain(
             Some(Row::cause(Cause::new(only.kind(), &only.sites, cause)))
         }
         several => {
-            let each: Vec<String> =
-                several.iter().map(|suspect| suspect.describe(program)).collect();
+            let each = Vec::from_iter(several.iter().map(|suspect| suspect.describe(program)));
             let next = format!("these inputs cannot tell which it has: {}", each.join("; or "));
             Some(Row::text("next", next))
         }
@@ -107,7 +104,7 @@ fn declaration(suspect: &Suspect, criteria: Criteria) -> Option<(String, Criteri
 
 /// Suggests an option that would make the output pass. These options describe kernel behaviour
 /// whose errors no injected fault can reproduce.
-fn undeclared(
+fn suggest_option(
     program: &Program,
     criteria: Criteria,
     passes: &dyn Fn(Criteria) -> Result<Option<MeasuredOutput>>,
@@ -115,48 +112,27 @@ fn undeclared(
     let NumericRule::Budget(contract) = criteria.numeric else { return Ok(None) };
     let convolves = program.nodes().iter().any(|node| matches!(node.op(), Op::Conv2d { .. }));
     let is_direct = convolves && contract.convolution == Convolution::Direct;
-    let transformed = |convolution| criteria.with_budget(Contract { convolution, ..contract });
+    let flushing = Criteria { flush_subnormals: true, ..criteria };
+    let per_op = criteria.with_budget(Contract { once: false, ..contract });
+    let fast_math = Criteria { fast_math: true, ..criteria };
+    let [fft, winograd] = [Convolution::Fft, Convolution::Winograd]
+        .map(|convolution| criteria.with_budget(Contract { convolution, ..contract }));
     // For each option: whether it is worth trying, its text, what it says of the kernel, and the
     // criteria with it set.
     let options = [
-        (
-            !criteria.flush_subnormals,
-            "flush_subnormals",
-            "flushes subnormals to zero",
-            Criteria { flush_subnormals: true, ..criteria },
-        ),
-        (
-            contract.once,
-            "rounding = per_op",
-            "stores values between its steps",
-            criteria.with_budget(Contract { once: false, ..contract }),
-        ),
-        (
-            !criteria.fast_math,
-            "fast_math",
-            "uses fast intrinsics such as `__expf`",
-            Criteria { fast_math: true, ..criteria },
-        ),
-        (
-            is_direct,
-            "convolution = fft",
-            "convolves by Fourier transforms",
-            transformed(Convolution::Fft),
-        ),
-        (
-            is_direct,
-            "convolution = winograd",
-            "uses Winograd's transforms",
-            transformed(Convolution::Winograd),
-        ),
+        (!criteria.flush_subnormals, "flush_subnormals", "flushes subnormals to zero", flushing),
+        (contract.once, "rounding = per_op", "stores values between its steps", per_op),
+        (!criteria.fast_math, "fast_math", "uses fast intrinsics such as `__expf`", fast_math),
+        (is_direct, "convolution = fft", "convolves by Fourier transforms", fft),
+        (is_direct, "convolution = winograd", "uses Winograd's transforms", winograd),
     ];
-    for (_, option, habit, declared) in options.into_iter().filter(|option| option.0) {
+    for (_, option, does, declared) in options.into_iter().filter(|option| option.0) {
         let Some(MeasuredOutput { tally, .. }) = passes(declared)? else { continue };
         if option == "flush_subnormals"
-            || tally.max_ratio <= WIDESPREAD * tally.rms_ratios().normalised
+            || tally.max_ratio <= MAX_PEAK_TO_RMS * tally.rms_ratios().normalised
         {
             let next =
-                format!("if the kernel {habit} on purpose, say so: it would pass with `{option}`");
+                format!("if the kernel {does} on purpose, say so: it would pass with `{option}`");
             return Ok(Some(Row::text("next", next)));
         }
     }

@@ -2,6 +2,7 @@
 //! and activations that the kernel quantises although the graph does not.
 
 use super::search::{CauseSearch, explains};
+use crate::host::unwind::caught;
 use crate::report::number::operation;
 use crate::report::{Cause, Row};
 use crate::{Case, DType, Expr, HostTensor, Packed, Quant};
@@ -9,15 +10,18 @@ use tensor_parity_kernels::Result;
 use tensor_parity_kernels::faults::Residual;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::ops::{self, Composite, Op, OpClass};
+use tensor_parity_kernels::tensor::quant::DecodingFault::{
+    BlockScale, GroupScale, InterleavedNibbles, Minimums, SwappedNibbles, ZeroPoint,
+};
 use tensor_parity_kernels::tensor::quant::{DecodingFault, misread};
 use tensor_parity_kernels::tensor::{dtype, raw, shape};
 
 /// A fault is accepted if it leaves at most this fraction of the squared error. The limit cannot be
 /// lower, since the kernel may also round its block sums, or round values near a tie the other way.
-const LEFT: f64 = 0.05;
+const MAX_RESIDUAL: f64 = 0.05;
 /// An error is of the size that quantising would cause if its mean square is at most this many
 /// times that of the quantiser's error.
-const ALIKE: f64 = 8.0;
+const SIMILAR_SIZE: f64 = 8.0;
 /// Each fault runs the graph once, so only the last few quantised tensors are tried.
 const MAX_SITES: usize = 4;
 
@@ -46,29 +50,21 @@ fn scaled(x: Expr, scale: Expr, dtype: DType) -> Expr {
     x.quantize(scale, 0, dtype).dequantize(scale, 0)
 }
 
-/// A fault, and the residual of a run with it: the difference from the kernel's output.
-struct TriedBlockFault {
-    kind: &'static str,
-    words: String,
-    sites: Vec<usize>,
-    misfit: Residual,
-}
-
 /// Returns the report's row `cause` if one of these faults reproduces the error. Otherwise it may
 /// return a hint in the row `next`.
 pub(super) fn explain(search: &CauseSearch<'_>) -> Result<Option<Row>> {
-    let (nodes, whole) =
-        (&search.program.nodes()[..=search.output], search.observed.misfit(search.exact));
-    let mut tried = vec![];
-    for id in
-        (0..nodes.len()).rev().filter(|&id| is_dequantised(search.program, id)).take(MAX_SITES)
-    {
+    let nodes = &search.program.nodes()[..=search.output];
+    let whole = search.observed.misfit(search.exact);
+    // Each fault that has been run, after its residual: the difference from the kernel's output.
+    let mut tried: Vec<(Residual, Cause)> = vec![];
+    let dequantised = (0..nodes.len()).rev().filter(|&id| is_dequantised(search.program, id));
+    for id in dequantised.take(MAX_SITES) {
         let operand = |slot: usize| search.rerun.sound(nodes[id].operands()[slot]);
         let faults = match *nodes[id].op() {
             Op::Composite(Composite::Quantized(quant)) => {
-                of_blocks(&Packed::new(quant, nodes[id].shape(), operand(1)?.as_slice())?)
+                packed_faults(&Packed::new(quant, nodes[id].shape(), operand(1)?.as_slice())?)
             }
-            _ => of_scales([operand(1)?, operand(2)?, operand(3)?]),
+            _ => scale_faults([operand(1)?, operand(2)?, operand(3)?]),
         };
         let place = match nodes[nodes[id].operands()[0]].name() {
             Some(name) => format!("`{name}`"),
@@ -78,64 +74,43 @@ pub(super) fn explain(search: &CauseSearch<'_>) -> Result<Option<Row>> {
             let values = search.rerun.changed(&[id], search.output, false, &|_, _| {
                 Ok(HostTensor::from_vec(values(), nodes[id].shape()))
             });
+            let Ok(values) = values else { continue };
             let words = format!("it matches the graph with {words} of {place}");
-            tried.extend(values.ok().map(|values| TriedBlockFault {
-                kind,
-                words,
-                sites: vec![id],
-                misfit: search.observed.misfit(&values),
-            }));
+            tried.push((search.observed.misfit(&values), Cause::new(kind, &[id], words)));
         }
     }
     let (sites, mut hint) = (plain_activations(search.program, search.output), None);
-    for (spelling, quantiser) in QUANTISERS.into_iter().filter(|_| !sites.is_empty()) {
+    for (code, quantiser) in QUANTISERS.into_iter().filter(|_| !sites.is_empty()) {
         let quantised = |id: usize, operands: &[&HostTensor]| {
             let x = search.rerun.step(id, operands, false)?.to_dtype(DType::F32);
             let graph = || Case::trace(DType::F32, 0, |g| Ok(vec![quantiser(g.input("x", x))]));
-            Ok(crate::host::unwind::caught("the quantiser", graph)?.try_eager()?[0]
-                .to_dtype(DType::F64))
+            Ok(caught("the quantiser", graph)?.try_eager()?[0].to_dtype(DType::F64))
         };
         let Ok(values) = search.rerun.changed(&sites, search.output, false, &quantised) else {
             continue;
         };
         let place = operation(&nodes[sites[0]]);
         let words = format!(
-            "it matches the graph with {place} quantised; if that is meant, say so with {spelling}"
+            "it matches the graph with {place} quantised; if that is meant, say so with {code}"
         );
-        let misfit = search.observed.misfit(&values);
-        if misfit.squares <= 2.0 * whole.squares
-            && whole.squares <= ALIKE * search.observed.distance(search.exact, &values)
+        let residual = search.observed.misfit(&values);
+        if residual.squares <= 2.0 * whole.squares
+            && whole.squares <= SIMILAR_SIZE * search.observed.distance(search.exact, &values)
         {
-            hint.get_or_insert(format!("the error is of the size that quantising {place} gives; if the kernel does that, say so, as with {spelling}"));
+            hint.get_or_insert(format!("the error is of the size that quantising {place} gives; if the kernel does that, say so, as with {code}"));
         }
-        tried.push(TriedBlockFault {
-            kind: "quantised_activations",
-            words,
-            sites: sites.clone(),
-            misfit,
-        });
+        tried.push((residual, Cause::new("quantised_activations", &sites, words)));
     }
-    tried.retain(|tried| {
-        explains(tried.misfit, whole) && tried.misfit.squares <= LEFT * whole.squares
+    tried.retain(|(residual, _)| {
+        explains(*residual, whole) && residual.squares <= MAX_RESIDUAL * whole.squares
     });
-    Ok(
-        match tried
-            .into_iter()
-            .reduce(|best, next| if next.misfit < best.misfit { next } else { best })
-        {
-            Some(TriedBlockFault { kind, words, sites, .. }) => {
-                Some(Row::cause(Cause::new(kind, &sites, words)))
-            }
-            None => hint.map(|hint| Row::text("next", hint)),
-        },
-    )
+    let best = tried.into_iter().reduce(|best, next| if next.0 < best.0 { next } else { best });
+    Ok(best.map(|(_, cause)| Row::cause(cause)).or(hint.map(|hint| Row::text("next", hint))))
 }
 
 fn is_dequantised(program: &Program, id: usize) -> bool {
-    matches!(
-        program.nodes()[id].op(),
-        Op::Composite(Composite::Quantized(_) | Composite::Dequantize)
-    )
+    let op = program.nodes()[id].op();
+    matches!(op, Op::Composite(Composite::Quantized(_) | Composite::Dequantize))
 }
 
 /// The unquantised left operands of the matmuls whose right operand is quantised.
@@ -168,95 +143,75 @@ fn neighbour(step: isize) -> &'static str {
 }
 
 fn off_by(excess: f64) -> String {
-    format!(
-        "a zero point that is {} too {}",
-        excess.abs(),
-        if excess > 0.0 { "large" } else { "small" }
-    )
+    let direction = if excess > 0.0 { "large" } else { "small" };
+    format!("a zero point that is {} too {direction}", excess.abs())
 }
 
 /// The ways to misread a tensor in one of GGML's block formats.
-fn of_blocks(packed: &Packed) -> Vec<BlockFault<'static>> {
+fn packed_faults(packed: &Packed) -> Vec<BlockFault<'static>> {
     let fault = |fault: DecodingFault| -> BlockFault<'static> {
-        let (kind, words) = match fault {
-            DecodingFault::SwappedNibbles => {
-                ("swapped_nibbles", "the two nibbles of each byte swapped".to_owned())
-            }
-            DecodingFault::InterleavedNibbles => {
-                ("swapped_nibbles", "the two nibbles of each byte taken for neighbours".to_owned())
-            }
-            DecodingFault::BlockScale(step) => {
-                ("neighbours_scale", format!("the scale of the {} block", neighbour(step)))
-            }
-            DecodingFault::GroupScale(step) => (
-                "neighbours_scale",
-                format!("each group's scale taken from the {} group", neighbour(step)),
-            ),
-            DecodingFault::ZeroPoint(excess) => ("zero_point", off_by(excess.into())),
-            DecodingFault::Minimums(0.0) => ("zero_point", "the minimums left out".to_owned()),
-            DecodingFault::Minimums(_) => {
-                ("zero_point", "the wrong sign for the minimums".to_owned())
-            }
+        let kind = match fault {
+            SwappedNibbles | InterleavedNibbles => "swapped_nibbles",
+            BlockScale(_) | GroupScale(_) => "neighbours_scale",
+            ZeroPoint(_) | Minimums(_) => "zero_point",
         };
-        let (packed, words) =
-            (packed.clone(), format!("{words}, in every {} block", packed.quant()));
-        (
-            kind,
-            words,
-            Box::new(move || misread(&packed, fault).into_iter().map(f64::from).collect()),
-        )
+        let words = match fault {
+            SwappedNibbles => "the two nibbles of each byte swapped".to_owned(),
+            InterleavedNibbles => "the two nibbles of each byte taken for neighbours".to_owned(),
+            BlockScale(step) => format!("the scale of the {} block", neighbour(step)),
+            GroupScale(step) => {
+                format!("each group's scale taken from the {} group", neighbour(step))
+            }
+            ZeroPoint(excess) => off_by(excess.into()),
+            Minimums(0.0) => "the minimums left out".to_owned(),
+            Minimums(_) => "the wrong sign for the minimums".to_owned(),
+        };
+        let (packed, quant) = (packed.clone(), packed.quant());
+        let values = move || misread(&packed, fault).into_iter().map(f64::from).collect();
+        (kind, format!("{words}, in every {quant} block"), Box::new(values))
     };
     DecodingFault::all(packed.quant()).into_iter().map(fault).collect()
 }
 
 /// The ways to misread the operands of a `dequantize`.
-fn of_scales([codes, scale, zero]: [&HostTensor; 3]) -> Vec<BlockFault<'_>> {
+fn scale_faults([codes, scale, zero]: [&HostTensor; 3]) -> Vec<BlockFault<'_>> {
     /// Modifies the index of a code, the index of its scale, and the value of its zero point.
-    type Slip = Box<dyn Fn(&mut [usize], &mut [usize], &mut f64)>;
-    let (to, mut slips) = (codes.shape(), Vec::<(&str, String, Slip)>::new());
+    type Mistake = Box<dyn Fn(&mut [usize], &mut [usize], &mut f64)>;
+    let (to, mut mistakes) = (codes.shape(), Vec::<(&str, String, Mistake)>::new());
     for excess in [1.0, -1.0] {
-        slips.push(("zero_point", off_by(excess), Box::new(move |_, _, zero| *zero += excess)));
+        mistakes.push(("zero_point", off_by(excess), Box::new(move |_, _, zero| *zero += excess)));
     }
-    slips.push(("zero_point", "no zero point".to_owned(), Box::new(|_, _, zero| *zero = 0.0)));
+    mistakes.push(("zero_point", "no zero point".to_owned(), Box::new(|_, _, zero| *zero = 0.0)));
     for axis in (0..to.len()).filter(|&axis| to[axis] % 2 == 0) {
         let words = format!("each two codes along axis {axis} swapped, as nibbles may be");
-        slips.push(("swapped_nibbles", words, Box::new(move |code, _, _| code[axis] ^= 1)));
+        mistakes.push(("swapped_nibbles", words, Box::new(move |code, _, _| code[axis] ^= 1)));
     }
     for (axis, &len) in scale.shape().iter().enumerate().filter(|(_, len)| **len > 1) {
         for step in [1, -1] {
             let words = format!("the {} scale along axis {axis}", neighbour(step));
             let moved = move |at: usize| (at + len).wrapping_add_signed(step) % len;
-            slips.push((
-                "neighbours_scale",
-                words,
-                Box::new(move |_, block, _| block[axis] = moved(block[axis])),
-            ));
+            let mistake: Mistake = Box::new(move |_, block, _| block[axis] = moved(block[axis]));
+            mistakes.push(("neighbours_scale", words, mistake));
         }
     }
-    // Maps the index of a code to an index into the scales or zero points, whose shape is `own`.
-    let block_of = move |index: &[usize], own: &[usize]| -> Vec<usize> {
-        let skipped = to.len() - own.len();
-        own.iter()
-            .enumerate()
-            .map(|(axis, len)| index[skipped + axis] / (to[skipped + axis] / len))
-            .collect()
+    // Maps the index of a code to an index into the scales or zero points, whose shape is `grid`.
+    let block_of = move |index: &[usize], grid: &[usize]| -> Vec<usize> {
+        let axes = (to.len() - grid.len()..).zip(grid);
+        axes.map(|(axis, len)| index[axis] / (to[axis] / len)).collect()
     };
     let at = |tensor: &HostTensor, index: &[usize]| {
         raw::element(tensor, shape::ravel(index, &shape::strides(tensor.shape())))
     };
-    let fault = |(kind, words, slip): (&'static str, String, Slip)| -> BlockFault<'_> {
+    let fault = |(kind, words, mistake): (&'static str, String, Mistake)| -> BlockFault<'_> {
         let value = move |flat: usize| {
             let mut code = shape::unravel(flat, to);
-            let (mut block, mut zero) =
-                (block_of(&code, scale.shape()), at(zero, &block_of(&code, zero.shape())));
-            slip(&mut code, &mut block, &mut zero);
+            let mut block = block_of(&code, scale.shape());
+            let mut zero = at(zero, &block_of(&code, zero.shape()));
+            mistake(&mut code, &mut block, &mut zero);
             (at(codes, &code) - zero) * at(scale, &block)
         };
-        (
-            kind,
-            format!("{words}, in every block"),
-            Box::new(move || (0..codes.len()).map(&value).collect()),
-        )
+        let values = move || (0..codes.len()).map(&value).collect();
+        (kind, format!("{words}, in every block"), Box::new(values))
     };
-    slips.into_iter().map(fault).collect()
+    mistakes.into_iter().map(fault).collect()
 }

@@ -16,19 +16,19 @@ const MAX_RUNS: usize = 16;
 const MAX_WORK: usize = 1 << 26;
 
 /// A fault explains an error if it leaves less than this fraction of the squared error.
-const LEFT: f64 = 0.5;
+const MAX_RESIDUAL: f64 = 0.5;
 /// If the output has misplaced Inf or NaN, a fault must instead leave at most this fraction of
 /// them. They either match or do not, so they identify a cause more sharply.
-const CLASSES_LEFT: f64 = 0.25;
+const MAX_NONFINITE_LEFT: f64 = 0.25;
 /// The largest mean squared residual that counts as only rounding. A correct kernel has about 1,
 /// but a faulty kernel rounds other values than the budget was computed for.
-const ROUNDING: f64 = 4.0;
+const ROUNDING_RESIDUAL: f64 = 4.0;
 /// A fault in rounding is reproduced only roughly if the kernel's operands differ from the graph's
 /// by an ulp. It is still accepted if it leaves at most this fraction of the squared error.
-const ROUGHLY_LEFT: f64 = 0.05;
+const MAX_ROUGH_RESIDUAL: f64 = 0.05;
 /// The output needs this many distinct values before a parameter is fitted, since a fit to fewer
 /// would prove nothing.
-const FEWEST_VALUES: usize = 8;
+const MIN_VALUES: usize = 8;
 /// A suspect is pursued only if a cheap first test leaves less than this fraction of the squared
 /// error. That test is a linear estimate of its parameter, or a run on the worst rows only.
 const PROMISING: f64 = 0.9;
@@ -38,9 +38,9 @@ const NUDGE: f64 = 1.0 / 1024.0;
 /// The change to an epsilon of zero, which is smaller than any epsilon in use.
 const NUDGE_OF_ZERO: f64 = 1e-9;
 /// The number of scales, and of epsilons, whose fit is refined.
-const REFINED: usize = 4;
+const MAX_FITS: usize = 4;
 /// The most secant steps in one fit.
-const STEPS: usize = 8;
+const MAX_STEPS: usize = 8;
 /// Two residuals count as equal unless they differ by a fraction of more than `MARGIN[0] +
 /// MARGIN[1] / n`, for an output of `n` elements.
 const MARGIN: [f64; 2] = [0.02, 8.0];
@@ -68,15 +68,15 @@ pub(super) struct CauseSearch<'a> {
 /// A suspect, and the residual of a run with it.
 struct TriedSuspect {
     suspect: Suspect,
-    misfit: Residual,
+    residual: Residual,
 }
 
 /// True if `residual` is a small enough part of the error `whole` for its fault to explain that
 /// error.
-pub(super) fn explains(misfit: Residual, whole: Residual) -> bool {
+pub(super) fn explains(residual: Residual, whole: Residual) -> bool {
     match whole.classes {
-        0 => misfit.classes == 0 && misfit.squares < LEFT * whole.squares,
-        classes => misfit.classes as f64 <= CLASSES_LEFT * classes as f64,
+        0 => residual.classes == 0 && residual.squares < MAX_RESIDUAL * whole.squares,
+        classes => residual.classes as f64 <= MAX_NONFINITE_LEFT * classes as f64,
     }
 }
 
@@ -94,10 +94,10 @@ impl CauseSearch<'_> {
         let (slow, quick): (Vec<_>, Vec<_>) =
             suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
         let width = self.program.nodes()[self.output].shape().last().map_or(1, |&width| width);
-        let excerpt = WorstRows::of(self.observed, self.exact, width);
-        let is_promising = |x: &Suspect| excerpt.as_ref().is_none_or(|rows| self.helps(rows, x));
+        let worst = WorstRows::of(self.observed, self.exact, width);
+        let is_promising = |x: &Suspect| worst.as_ref().is_none_or(|rows| self.helps(rows, x));
         let mut tried = self.try_all(self.affordable(quick, work).filter(is_promising));
-        let is_formula = |x: &Suspect| !x.fault.is_of_rounding() && number(x.fault).is_none();
+        let is_formula = |x: &Suspect| !x.fault.is_of_rounding() && parameter(x.fault).is_none();
         let chosen = self.choose(&tried);
         if chosen.first().is_some_and(is_formula) {
             return Ok(chosen);
@@ -119,18 +119,18 @@ impl CauseSearch<'_> {
     /// False if a run on just the worst rows shows that a suspect explains too little of their
     /// error. A suspect with a parameter always passes, since it has not been fitted yet.
     fn helps(&self, rows: &WorstRows, Suspect { fault, sites }: &Suspect) -> bool {
-        let bar = Residual { squares: PROMISING * rows.whole.squares, ..rows.whole };
-        number(*fault).is_some()
-            || rows.misfit(&self.rerun, *fault, sites, self.output).is_none_or(|left| left < bar)
+        let limit = Residual { squares: PROMISING * rows.whole.squares, ..rows.whole };
+        parameter(*fault).is_some()
+            || rows.misfit(&self.rerun, *fault, sites, self.output).is_none_or(|left| left < limit)
     }
 
     /// Runs each suspect. Of those with a parameter, only the most promising are fitted and
     /// returned.
     fn try_all(&self, suspects: impl Iterator<Item = Suspect>) -> Vec<TriedSuspect> {
-        let can_fit = self.observed.distinct(FEWEST_VALUES) == FEWEST_VALUES;
+        let can_fit = self.observed.distinct(MIN_VALUES) == MIN_VALUES;
         let (mut tried, mut to_fit) = (vec![], vec![]);
         for suspect in suspects {
-            match number(suspect.fault) {
+            match parameter(suspect.fault) {
                 None => tried.extend(self.try_out(suspect).map(|(tried, _)| tried)),
                 Some(_) if can_fit => to_fit.extend(self.first_step(suspect)),
                 Some(_) => {}
@@ -140,7 +140,7 @@ impl CauseSearch<'_> {
         to_fit.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (scales, epsilons): (Vec<_>, Vec<_>) =
             to_fit.into_iter().partition(|fit| matches!(fit.1.fault, Fault::Scale(_)));
-        let promising = scales.iter().take(REFINED).chain(epsilons.iter().take(REFINED));
+        let promising = scales.iter().take(MAX_FITS).chain(epsilons.iter().take(MAX_FITS));
         tried.extend(promising.filter_map(|(_, suspect, guess)| self.fit(suspect, *guess)));
         tried
     }
@@ -149,65 +149,59 @@ impl CauseSearch<'_> {
     /// fails, as when an index goes out of range, since the kernel then cannot have this fault.
     fn try_out(&self, suspect: Suspect) -> Option<(TriedSuspect, Vec<f64>)> {
         let values = self.rerun.with(suspect.fault, &suspect.sites, self.output).ok()?;
-        Some((TriedSuspect { suspect, misfit: self.observed.misfit(&values) }, values))
+        Some((TriedSuspect { suspect, residual: self.observed.misfit(&values) }, values))
     }
 
     /// Estimates a suspect's parameter from one small change, assuming that its effect is linear.
     /// Returns the fraction of the squared error that would be left, the suspect, and the estimate.
     fn first_step(&self, suspect: Suspect) -> Option<(f64, Suspect, f64)> {
-        let own = number(suspect.fault)?;
-        let change = if own == 0.0 { NUDGE_OF_ZERO } else { own * NUDGE };
-        let (_, values) = self.try_out(with_number(&suspect, own + change))?;
+        let start = parameter(suspect.fault)?;
+        let change = if start == 0.0 { NUDGE_OF_ZERO } else { start * NUDGE };
+        let (_, values) = self.try_out(with_parameter(&suspect, start + change))?;
         let (steps, left) = self.observed.step(self.exact, &values);
-        left.is_finite().then_some((left, suspect, own + steps * change))
+        left.is_finite().then_some((left, suspect, start + steps * change))
     }
 
     /// Fits a suspect's parameter by the secant method. The starting point is the best of `guess`
     /// and the common mistakes in a scale: omitting it, applying it twice, or taking its square
     /// root.
     fn fit(&self, suspect: &Suspect, guess: f64) -> Option<TriedSuspect> {
-        let at = |number: f64| self.try_out(with_number(suspect, number));
+        let at = |parameter: f64| self.try_out(with_parameter(suspect, parameter));
         let factor = suspects::factor(self.program, &self.program.nodes()[suspect.sites[0]]);
-        let slips = factor
-            .into_iter()
-            .flat_map(|factor| [1.0 / factor, factor, factor.abs().sqrt() / factor]);
-        let mut best = [guess]
-            .into_iter()
-            .chain(slips)
-            .filter_map(at)
-            .reduce(|a, b| if b.0.misfit < a.0.misfit { b } else { a })?;
-        let mut other = (number(suspect.fault)?, self.exact.to_vec());
-        for _ in 0..STEPS {
-            let present = number(best.0.suspect.fault)?;
+        let mistakes = factor.map(|factor| [1.0 / factor, factor, factor.abs().sqrt() / factor]);
+        let starts = [guess].into_iter().chain(mistakes.into_iter().flatten()).filter_map(at);
+        let mut best = starts.reduce(|a, b| if b.0.residual < a.0.residual { b } else { a })?;
+        let mut other = (parameter(suspect.fault)?, self.exact.to_vec());
+        for _ in 0..MAX_STEPS {
+            let present = parameter(best.0.suspect.fault)?;
             let (steps, left) = self.observed.step(&best.1, &other.1);
             if left.is_nan() || left > 1.0 - MARGIN[0] / 4.0 {
                 break;
             }
             let mut next = at(present + steps * (other.0 - present))?;
-            if next.0.misfit < best.0.misfit {
+            if next.0.residual < best.0.residual {
                 std::mem::swap(&mut best, &mut next);
             }
-            other = (number(next.0.suspect.fault)?, next.1);
+            other = (parameter(next.0.suspect.fault)?, next.1);
         }
         Some(best.0)
     }
 
     /// True if a suspect accounts for nearly all of the kernel's error `whole`.
-    fn reproduces(
-        &self,
-        &TriedSuspect { ref suspect, misfit }: &TriedSuspect,
-        whole: Residual,
-    ) -> bool {
-        let leaves_rounding = misfit.squares <= ROUNDING;
-        if !suspect.fault.is_of_rounding() {
-            return explains(misfit, whole) && explains(misfit, self.faultless) && leaves_rounding;
+    fn reproduces(&self, tried: &TriedSuspect, whole: Residual) -> bool {
+        let residual = tried.residual;
+        let leaves_rounding = residual.squares <= ROUNDING_RESIDUAL;
+        if !explains(residual, whole) {
+            return false;
         }
-        let is_roughly_right = !self.has_ties && misfit.squares <= ROUGHLY_LEFT * whole.squares;
+        if !tried.suspect.fault.is_of_rounding() {
+            return explains(residual, self.faultless) && leaves_rounding;
+        }
+        let is_roughly_right =
+            !self.has_ties && residual.squares <= MAX_ROUGH_RESIDUAL * whole.squares;
         // The fault must also beat the eager reference, whose own rounding errors explain a part of
         // the error of any kernel that rounds as it does.
-        explains(misfit, whole)
-            && explains(misfit, self.eager)
-            && (leaves_rounding || is_roughly_right)
+        explains(residual, self.eager) && (leaves_rounding || is_roughly_right)
     }
 
     /// Picks the result of [`run`](Self::run) from the suspects that have been tried.
@@ -217,15 +211,16 @@ impl CauseSearch<'_> {
         let mut tried: Vec<&TriedSuspect> =
             tried.iter().filter(|tried| self.reproduces(tried, whole)).collect();
         // A fault with a fitted parameter has to do clearly better than a fault without one.
-        let score = |TriedSuspect { suspect, misfit }: &&TriedSuspect| {
-            let handicap = if number(suspect.fault).is_some() { 1.0 + 2.0 * margin } else { 1.0 };
-            Residual { squares: handicap * misfit.squares, ..*misfit }
+        let score = |TriedSuspect { suspect, residual }: &&TriedSuspect| {
+            let handicap =
+                if parameter(suspect.fault).is_some() { 1.0 + 2.0 * margin } else { 1.0 };
+            Residual { squares: handicap * residual.squares, ..*residual }
         };
         tried.sort_by(|a, b| score(a).partial_cmp(&score(b)).expect("it explains the error"));
         let Some(best) = tried.first().map(score) else { return vec![] };
-        let bar = Residual { squares: (1.0 + margin) * best.squares, ..best };
+        let limit = Residual { squares: (1.0 + margin) * best.squares, ..best };
         let mut chosen: Vec<Suspect> = vec![];
-        for TriedSuspect { suspect, .. } in tried.iter().filter(|tried| score(tried) <= bar) {
+        for TriedSuspect { suspect, .. } in tried.iter().filter(|tried| score(tried) <= limit) {
             if chosen.iter().all(|earlier| earlier.kind() != suspect.kind()) {
                 chosen.push(suspect.clone());
             }
@@ -235,14 +230,18 @@ impl CauseSearch<'_> {
 }
 
 /// The parameter of a fault, if it has one to fit.
-fn number(fault: Fault) -> Option<f64> {
-    if let Fault::Scale(number) | Fault::Epsilon(number) = fault { Some(number) } else { None }
+fn parameter(fault: Fault) -> Option<f64> {
+    if let Fault::Scale(parameter) | Fault::Epsilon(parameter) = fault {
+        Some(parameter)
+    } else {
+        None
+    }
 }
 
-fn with_number(suspect: &Suspect, number: f64) -> Suspect {
+fn with_parameter(suspect: &Suspect, parameter: f64) -> Suspect {
     let fault = match suspect.fault {
-        Fault::Epsilon(_) => Fault::Epsilon(number.max(0.0)),
-        _ => Fault::Scale(number),
+        Fault::Epsilon(_) => Fault::Epsilon(parameter.max(0.0)),
+        _ => Fault::Scale(parameter),
     };
     Suspect { fault, sites: suspect.sites.clone() }
 }

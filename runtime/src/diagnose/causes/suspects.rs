@@ -39,27 +39,22 @@ pub(super) fn all(
     // rounding usually affect a whole kernel, so only plain tf32 and a sequential 16-bit
     // accumulator are tried alone.
     let (mut together, mut alone) = (vec![], vec![]);
-    for Suspect { fault, sites } in
-        [known.formulas(output, &masks), known.numbers(), known.sums()].concat()
-    {
-        let is_habit = fault.is_of_rounding()
-            && !matches!(
-                fault,
-                Fault::Tf32(false) | Fault::NarrowSums(_, SummationOrder::Lanes(1), false)
-            );
-        if sites.len() > 1 && !is_habit {
+    let suspects = [known.formulas(output, &masks), known.constants(), known.sums()].concat();
+    for Suspect { fault, sites } in suspects {
+        let is_sequential = matches!(fault, Fault::NarrowSums(_, SummationOrder::Lanes(1), false));
+        let is_local = !fault.is_of_rounding() || fault == Fault::Tf32(false) || is_sequential;
+        if sites.len() > 1 && is_local {
             alone.extend(sites.iter().map(|&site| Suspect { fault, sites: vec![site] }));
         }
         together.extend((!sites.is_empty()).then_some(Suspect { fault, sites }));
     }
     // Any one node may have a wrong scale, but it is pointless to scale all of them at once.
-    let scaled =
-        BTreeSet::from_iter(known.sites(Fault::Scale(1.0)).into_iter().chain([output])).into_iter();
-    let scaled = scaled.map(|site| Suspect { fault: Fault::Scale(1.0), sites: vec![site] });
-    let is_dropped = |suspect: &Suspect| {
+    let scaled = BTreeSet::from_iter(known.sites(Fault::Scale(1.0)).into_iter().chain([output]));
+    let scaled = scaled.iter().map(|&site| Suspect { fault: Fault::Scale(1.0), sites: vec![site] });
+    let is_in_sums = |suspect: &Suspect| {
         matches!(suspect.fault, Fault::Dropped(_) | Fault::Masked(_) | Fault::NarrowSums(..))
     };
-    let (late, early): (Vec<_>, Vec<_>) = alone.into_iter().partition(is_dropped);
+    let (late, early): (Vec<_>, Vec<_>) = alone.into_iter().partition(is_in_sums);
     Ok(together.into_iter().chain(early).chain(scaled).chain(late).collect())
 }
 
@@ -107,7 +102,7 @@ impl<'a> KnownFaults<'a> {
 
     /// The suspects with a wrong scale or epsilon. Nodes that use the same constant form one
     /// suspect.
-    fn numbers(&self) -> Vec<Suspect> {
+    fn constants(&self) -> Vec<Suspect> {
         let [mut scales, mut epsilons] = [const { BTreeMap::<u64, Vec<usize>>::new() }; 2];
         for (id, node) in self.program.nodes().iter().enumerate() {
             if let Some(factor) = factor(self.program, node).filter(|_| node.dtype().is_float()) {
@@ -180,11 +175,8 @@ impl Suspect {
         };
         let sums =
             Fault::narrow_sums().next().map(|fault| KnownFaults::of(program).sites(fault).len());
-        let sum = if sums == Some(self.sites.len()) {
-            "each sum".to_owned()
-        } else {
-            format!("the sums in {place}")
-        };
+        let is_everywhere = sums == Some(self.sites.len());
+        let sum = if is_everywhere { "each sum".into() } else { format!("the sums in {place}") };
         match self.fault {
             Fault::Scale(factor) => {
                 let digits = if (factor - 1.0).abs() < 1e-3 { DType::F32 } else { DType::F16 };
