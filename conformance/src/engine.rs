@@ -92,7 +92,7 @@ impl SuiteEngine {
             self.source
         );
         let test = smallest.as_test(&subject);
-        let report = format!("{report}\n\nThe smallest graph that fails so, as a test:\n\n{test}");
+        let report = format!("{report}\n\nThe smallest failing graph, as a test:\n\n{test}");
         TestEnding::Failed(report)
     }
 

@@ -25,10 +25,8 @@ pub(crate) fn still_fails(
     });
     let seeds =
         seed_in(&entry.text).map_or_else(|| random::seeds(USUAL_GRAPHS), |seed| Ok(vec![seed]))?;
-    let graphs = seeds
-        .into_iter()
-        .map(SuiteItem::Random)
-        .filter(|item| entry.matches_name(&item.to_string()));
+    let graphs = seeds.into_iter().map(SuiteItem::Random);
+    let graphs = graphs.filter(|item| entry.matches_name(&item.to_string()));
     let fails = |item| matches!(engine.run(item, known, true), TestEnding::Failed(_));
     let named = singles.map(SuiteItem::Single).chain(graphs).map(fails);
     let failures = named.chain(graphs_that_use(engine, entry, known));

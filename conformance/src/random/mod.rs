@@ -49,8 +49,8 @@ pub fn seeds(usual: u64) -> Result<Vec<u64>, Error> {
             .filter(|range| range.start <= range.end)
     };
     let ranges: Option<Vec<Range<u64>>> = text.to_string_lossy().split(',').map(range).collect();
-    let count = |ranges: &[Range<u64>]| ranges.iter().map(|range| range.end - range.start).sum();
-    match ranges.filter(|ranges| MAX_SEEDS >= count(ranges)) {
+    let total = |all: &[Range<u64>]| all.iter().map(|range| range.end - range.start).sum::<u64>();
+    match ranges.filter(|ranges| total(ranges) <= MAX_SEEDS) {
         Some(ranges) => Ok(Vec::from_iter(BTreeSet::from_iter(ranges.into_iter().flatten()))),
         None => Err(Error::new(format!(
             "PARITY_GRAPHS is {text:?}, but must be ranges such as 0..500,1000000..1000500, with at most {MAX_SEEDS} seeds"

@@ -81,8 +81,8 @@ fn expression(
     let first = || &program.nodes()[node.operands()[0]];
     match *node.op() {
         Op::Input(_) => match draws[input] {
-            Distribution::Normal(0.0, 1.0) => format!("g.randn({:?}, {shape:?})", input),
-            draw => format!("g.sample({:?}, {shape:?}, {draw})", input),
+            Distribution::Normal(0.0, 1.0) => format!("g.randn({input:?}, {shape:?})"),
+            draw => format!("g.sample({input:?}, {shape:?}, {draw})"),
         },
         Op::Scalar(value) => number(value),
         Op::Arange => format!("g.arange({})", shape[0]),

@@ -152,8 +152,8 @@ mod unix {
         if let Some(access) = fenced::explain(address).filter(|_| signal != SIGABRT) {
             _ = write!(file, " from {access}");
         }
-        if let Some(place) = user_location(&std::backtrace::Backtrace::force_capture().to_string())
-        {
+        let backtrace = std::backtrace::Backtrace::force_capture().to_string();
+        if let Some(place) = user_location(&backtrace) {
             _ = write!(file, ", at {place}");
         }
         if signal == SIGABRT && !panic.is_empty() {

@@ -60,8 +60,8 @@ fn read() -> Result<Env> {
         ("baseline", InstructionSet::Baseline),
     ];
     let is_architecture = |text: &String| {
-        // A letter at the end, as in `sm_90a`, adds the features of that one chip or family.
         let Some(rest) = text.strip_prefix("sm_") else { return false };
+        // A letter at the end, as in `sm_90a`, adds the features of that one chip or family.
         let number = rest.strip_suffix(['a', 'f']).unwrap_or(rest);
         number.len() >= 2 && number.bytes().all(|digit| digit.is_ascii_digit())
     };
@@ -140,7 +140,7 @@ fn target_folder() -> Option<PathBuf> {
     let Some(above_profile) = program.ancestors().nth(3).filter(|_| is_built_by_cargo) else {
         return path("CARGO_TARGET_DIR").or_else(|| Some(current_dir().ok()?.join("target")));
     };
-    // Cargo puts `.rustc_info.json` only in the target folder, but `CACHEDIR.TAG` in both.
+    // A triple's folder has `CACHEDIR.TAG`, as the target folder does, but no `.rustc_info.json`.
     let is_target = |folder: &Path| folder.join(".rustc_info.json").exists();
     let is_triple = above_profile.join("CACHEDIR.TAG").exists() && !is_target(above_profile);
     let above_triple = above_profile.parent().filter(|folder| is_triple && is_target(folder));

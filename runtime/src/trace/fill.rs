@@ -105,7 +105,7 @@ impl Fill {
                 let is_valid = mean.is_finite() && deviation.is_finite() && deviation >= 0.0;
                 ensure!(
                     is_valid,
-                    "Fill::normal({mean}, {deviation}) needs a finite mean and a finite deviation of 0 or more"
+                    "Fill::normal({mean}, {deviation}) needs a finite mean and a finite standard deviation of 0 or more"
                 );
                 stream.normal(count, mean, deviation)
             }

@@ -39,7 +39,7 @@ const IN_USE: Duration = Duration::from_secs(600);
 pub(crate) struct CacheEntry {
     pub path: PathBuf,
     /// The files that the build read. Anything built from this product depends on them too.
-    /// Only the emulator links one product into another, and so reads this.
+    /// Only the emulator uses this field, since only it links one product into another.
     #[cfg_attr(not(feature = "cuda-emulator"), expect(dead_code))]
     pub reads: BuildInputs,
     /// Keeps the product's temporary folder alive if it could not be moved into the cache.
@@ -179,7 +179,7 @@ fn open(cache: &Path) -> Result<Option<PathBuf>> {
         crate::ensure!(
             folder.uid() == probe.uid() && !is_open_to_others,
             "the kernel cache {} can be written by other users, so no code is loaded from it: \
-             remove it, or name a owner_only folder in PARITY_CACHE",
+             remove it, or name a private folder in PARITY_CACHE",
             root.display()
         );
         if folder.mode() & 0o077 != 0 && fs::set_permissions(&root, owner_only()?).is_err() {

@@ -94,8 +94,8 @@ pub fn build(
 }
 
 /// The C headers that kernels written for nvcc include. NVRTC does not have them.
-const C_HEADERS: &str = "assert.h cassert float.h cfloat limits.h climits math.h cmath stddef.h cstddef stdint.h cstdint \
-                    stdio.h cstdio stdlib.h cstdlib string.h cstring";
+const C_HEADERS: &str = "assert.h cassert float.h cfloat limits.h climits math.h cmath stddef.h \
+                         cstddef stdint.h cstdint stdio.h cstdio stdlib.h cstdlib string.h cstring";
 /// The C++ headers for which CCCL (NVIDIA's C++ libraries) has a `cuda/std/` version.
 const CPP_HEADERS: &str = "algorithm array limits tuple type_traits utility";
 

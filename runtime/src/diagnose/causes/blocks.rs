@@ -52,7 +52,7 @@ pub(super) fn describe(
         let (lost, left) = search.observed.step(search.exact, &changed);
         if left <= MAX_RESIDUAL && search.observed.distinct(2 * count) == 2 * count {
             return Ok(Some(format!(
-                "block {block} of the {count} in each row counts {:.2} times, and not once",
+                "block {block} of the {count} in each row counts {:.2} times instead of once",
                 // Adding zero turns -0 into 0.
                 (100.0 * (1.0 - lost)).round() / 100.0 + 0.0
             )));

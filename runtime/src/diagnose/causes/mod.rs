@@ -81,7 +81,8 @@ pub(crate) fn explain(
         }
         several => {
             let each = Vec::from_iter(several.iter().map(|suspect| suspect.describe(program)));
-            let next = format!("these inputs cannot tell which it has: {}", each.join("; or "));
+            let next =
+                format!("these inputs cannot tell which fault it has: {}", each.join("; or "));
             Some(Row::text("next", next))
         }
     });
@@ -126,13 +127,14 @@ fn suggest_option(
         (is_direct, "convolution = fft", "convolves by Fourier transforms", fft),
         (is_direct, "convolution = winograd", "uses Winograd's transforms", winograd),
     ];
-    for (_, option, does, declared) in options.into_iter().filter(|option| option.0) {
+    for (_, option, behaviour, declared) in options.into_iter().filter(|option| option.0) {
         let Some(MeasuredOutput { tally, .. }) = passes(declared)? else { continue };
         if option == "flush_subnormals"
             || tally.max_ratio <= MAX_PEAK_TO_RMS * tally.rms_ratios().normalised
         {
-            let next =
-                format!("if the kernel {does} on purpose, say so: it would pass with `{option}`");
+            let next = format!(
+                "if the kernel {behaviour} on purpose, say so: it would pass with `{option}`"
+            );
             return Ok(Some(Row::text("next", next)));
         }
     }

@@ -31,18 +31,16 @@ type Quantiser = fn(Expr) -> Expr;
 const QUANTISERS: [(&str, Quantiser); 5] = [
     ("`x.fake_quant(Quant::Q8_1)`, or `Q8_0` if it keeps no sums", |x| x.fake_quant(Quant::Q8_1)),
     ("`x.fake_quant(Quant::Q8_K)`", |x| x.fake_quant(Quant::Q8_K)),
+    ("`x.quantize(s, 0, DType::I8).dequantize(s, 0)`, with `s` each row's absmax over 127", |x| {
+        scaled(x, x.abs().max_keepdim(-1) / 127.0, DType::I8)
+    }),
     (
-        "`x.quantize(s, 0, DType::I8).dequantize(s, 0)`, with `s` each row's largest size over 127",
-        |x| scaled(x, x.abs().max_keepdim(-1) / 127.0, DType::I8),
-    ),
-    (
-        "`x.quantize(s, 0, DType::F8E4M3).dequantize(s, 0)`, with `s` each row's largest size over 448",
+        "`x.quantize(s, 0, DType::F8E4M3).dequantize(s, 0)`, with `s` each row's absmax over 448",
         |x| scaled(x, x.abs().max_keepdim(-1) / 448.0, DType::F8E4M3),
     ),
-    (
-        "`x.quantize(s, 0, DType::F8E4M3).dequantize(s, 0)`, with `s` the largest size over 448",
-        |x| scaled(x, x.abs().flatten(0).max(0) / 448.0, DType::F8E4M3),
-    ),
+    ("`x.quantize(s, 0, DType::F8E4M3).dequantize(s, 0)`, with `s` the absmax over 448", |x| {
+        scaled(x, x.abs().flatten(0).max(0) / 448.0, DType::F8E4M3)
+    }),
 ];
 
 /// Quantises `x` to `dtype` with this scale and no zero point, and dequantises it again.
@@ -55,7 +53,7 @@ fn scaled(x: Expr, scale: Expr, dtype: DType) -> Expr {
 pub(super) fn explain(search: &CauseSearch<'_>) -> Result<Option<Row>> {
     let nodes = &search.program.nodes()[..=search.output];
     let whole = search.observed.misfit(search.exact);
-    // Each fault that has been run, after its residual: the difference from the kernel's output.
+    // For each fault that was run: its difference from the kernel's output, and its description.
     let mut tried: Vec<(Residual, Cause)> = vec![];
     let dequantised = (0..nodes.len()).rev().filter(|&id| is_dequantised(search.program, id));
     for id in dequantised.take(MAX_SITES) {
@@ -183,7 +181,7 @@ fn scale_faults([codes, scale, zero]: [&HostTensor; 3]) -> Vec<BlockFault<'_>> {
     }
     mistakes.push(("zero_point", "no zero point".to_owned(), Box::new(|_, _, zero| *zero = 0.0)));
     for axis in (0..to.len()).filter(|&axis| to[axis] % 2 == 0) {
-        let words = format!("each two codes along axis {axis} swapped, as nibbles may be");
+        let words = format!("each pair of codes along axis {axis} swapped, as nibbles may be");
         mistakes.push(("swapped_nibbles", words, Box::new(move |code, _, _| code[axis] ^= 1)));
     }
     for (axis, &len) in scale.shape().iter().enumerate().filter(|(_, len)| **len > 1) {

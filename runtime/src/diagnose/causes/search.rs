@@ -41,8 +41,8 @@ const NUDGE_OF_ZERO: f64 = 1e-9;
 const MAX_FITS: usize = 4;
 /// The most secant steps in one fit.
 const MAX_STEPS: usize = 8;
-/// Two residuals count as equal unless they differ by a fraction of more than `MARGIN[0] +
-/// MARGIN[1] / n`, for an output of `n` elements.
+/// Two residuals count as equal unless they differ by a fraction of more than
+/// `MARGIN[0] + MARGIN[1] / n`, for an output of `n` elements.
 const MARGIN: [f64; 2] = [0.02, 8.0];
 
 /// The data for diagnosing one wrong output.
@@ -231,11 +231,7 @@ impl CauseSearch<'_> {
 
 /// The parameter of a fault, if it has one to fit.
 fn parameter(fault: Fault) -> Option<f64> {
-    if let Fault::Scale(parameter) | Fault::Epsilon(parameter) = fault {
-        Some(parameter)
-    } else {
-        None
-    }
+    if let Fault::Scale(value) | Fault::Epsilon(value) = fault { Some(value) } else { None }
 }
 
 fn with_parameter(suspect: &Suspect, parameter: f64) -> Suspect {
