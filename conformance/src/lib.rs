@@ -39,8 +39,8 @@ pub mod __graphs {
 /// tensor_parity_conformance::suite!(mine = tensor_parity::Fused::cpu());
 /// ```
 ///
-/// Each backend is written as `name = expression`. It may have options, as in `mine(known_failures
-/// = "tests/known.txt", isolate) = ..`:
+/// Each backend is written as `name = expression`. It may have options, as in
+/// `mine(known_failures = "tests/known.txt", isolate) = ..`:
 ///
 /// - `known_failures` is the path of a file that lists the tests which are known to fail, relative
 ///   to the package.
