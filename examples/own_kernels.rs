@@ -1,4 +1,4 @@
-//! How to test your own Rust and CUDA kernels, as explained in docs/own-kernels.md.
+//! How to test your own Rust and CUDA kernels, as explained in docs/guides.
 //!
 //! Each kernel has a bug that a test with one shape and normally distributed values can miss.
 //! `should_fail` names the expected verdict, so these tests pass. Remove it to see them fail.

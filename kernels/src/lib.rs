@@ -3,7 +3,7 @@
 //!
 //! This crate is internal and its interface may change in any release. Use `tensor-parity`.
 //!
-//! The modules form layers without cycles. docs/architecture.md lists them in order.
+//! The modules form layers without cycles. docs/contributing/architecture.md lists them in order.
 
 pub mod budget;
 pub mod compile;

@@ -97,7 +97,7 @@ fn inner_values_show_the_first_wrong_operation() {
     let cause = Engine { shown: &[1, 2, 3], switches: vec![], ..Engine::new(|_| true) }.cause();
     assert_eq!((cause.kind, &cause.nodes[..]), ("divergence", &[2][..]));
     assert!(
-        cause.text.contains("shows, `sqrt`") && cause.text.ends_with("beyond its budget"),
+        cause.text.contains("exposes, `sqrt`") && cause.text.ends_with("beyond its budget"),
         "{cause:?}"
     );
 }

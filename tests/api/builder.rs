@@ -76,5 +76,5 @@ fn operands_and_inputs_come_in_order() {
         "input: its position is 1, but the next is 0"
     );
     let early = ProgramBuilder::default().apply(ADD, vec![0, 0], Location::caller());
-    assert_eq!(early.unwrap_err().to_string(), "add: its operand 0 is no earlier node");
+    assert_eq!(early.unwrap_err().to_string(), "add: its operand 0 is not an earlier node");
 }

@@ -1,5 +1,5 @@
 //! Checks that the top-level modules of each crate form layers, with no use of a higher layer by a
-//! lower one. docs/architecture.md says what each layer is for.
+//! lower one. docs/contributing/architecture.md says what each layer is for.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -164,7 +164,8 @@ fn bad_input_is_refused_with_its_cause() {
     );
     assert!(error(|g| g.randn("x", [33]).fake_quant(Quant::Q8_0)).contains("no multiple of 32"));
     assert!(
-        error(|g| g.randn("x", [256]).fake_quant(Quant::Q4_K)).contains("no one right quantiser")
+        error(|g| g.randn("x", [256]).fake_quant(Quant::Q4_K))
+            .contains("no single correct quantiser")
     );
     assert!(
         error(|g| g.randn("x", [10]).dequantize(g.randn("s", [3]), 0))

@@ -1,4 +1,4 @@
-//! The 17 graphs of the short corpus, a set of labelled outputs that docs/budget.md describes.
+//! The 17 graphs of the short corpus, a set of labelled outputs that docs/reference/budget.md describes.
 
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::tensor::random::RandomStream;

@@ -3,7 +3,7 @@
 //!
 //! Run `cargo run --example score_corpus -- FOLDER`. FOLDER, or its subfolder `data`, holds
 //! `labels.tsv`, a `GRAPH.DTYPE.safetensors` for each graph, and a `GRAPH.graph` for each graph
-//! that graphs.rs lacks. The program fails unless the scores are those that docs/budget.md
+//! that graphs.rs lacks. The program fails unless the scores are those that docs/results/accuracy.md
 //! promises.
 
 #[allow(dead_code, reason = "the list of names is for the tests")]
@@ -18,7 +18,7 @@ use tensor_parity::prelude::*;
 /// Every fault of at least this size must be caught. A fault's size is its RMS error divided by
 /// that of the worst correct output.
 const CLEAR: f64 = 3.0;
-/// How many of a corpus's faults below the size `CLEAR` may be missed, as docs/budget.md says.
+/// How many of a corpus's faults below the size `CLEAR` may be missed, as docs/results/accuracy.md says.
 const SLIGHT_MISSED: usize = 1;
 /// In a corpus that gives fault sizes, each graph must have a correct output with less headroom
 /// than this. That shows that the budget is not much wider than real errors.

@@ -42,7 +42,7 @@ fn what_cannot_be_compared_is_refused() {
     assert!(panic_of(|| assert_parity!([f32::NAN], [f32::NAN], ulp = 1)).contains("inconclusive"));
     assert!(
         panic_of(|| assert_parity!([f32::NAN, 1.0], [1.0f32, 1.0], atol = 0.5))
-            .contains("Inf and NaN")
+            .contains("Inf or NaN")
     );
 }
 

@@ -174,7 +174,7 @@ fn a_graph_that_mixes_samples_is_not_batch_invariant() {
     assert_says(
         &case.run(&Eager, &rule!(batch_invariant(x))),
         Verdict::Batch,
-        &["`softmax`", "mixes the samples"],
+        &["`softmax`", "mixes the items"],
     );
     assert_says(&case.run(&Eager, &rule!(batch_invariant(y))), Verdict::Error, &["no input \"y\""]);
 }

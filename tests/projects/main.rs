@@ -2,7 +2,7 @@
 //! launches them.
 //!
 //! Run `scripts/fetch-cuda-projects` first. Each `should_fail` marks a problem that was found in a
-//! kernel, and docs/cuda-projects.md explains it.
+//! kernel, and docs/results/findings.md explains it.
 
 mod candle;
 mod ggml;

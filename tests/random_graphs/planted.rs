@@ -23,7 +23,7 @@ const VARIANTS: u64 = 16;
 /// independent roundings that all variants are far nearer to the exact result than the budget
 /// expects.
 const KNOWN_MISSES: [u64; 2] = [1_000_031, 1_000_075];
-/// The largest percentage of faults that may be `inconclusive`. docs/testing.md has the measured
+/// The largest percentage of faults that may be `inconclusive`. docs/results/accuracy.md has the measured
 /// rate.
 const MAX_INCONCLUSIVE: usize = 3;
 

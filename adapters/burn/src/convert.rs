@@ -106,7 +106,7 @@ fn upload<const D: usize, K: Basic>(
     if stored == BurnType::I32
         && let Some(lost) = tensor.to_f64_vec().into_iter().find(|&x| f64::from(x as i32) != x)
     {
-        bail!("burn's integers are i32 on this device, too short for {lost}");
+        bail!("burn's integers are i32 on this device, too small for {lost}");
     }
     let shape = if tensor.shape().is_empty() { vec![1] } else { tensor.shape().to_vec() };
     let given = TYPES.iter().find(|pair| pair.0 == dtype).map_or(stored, |pair| pair.1);

@@ -18,7 +18,7 @@ pub(crate) fn to_rten(x: &HostTensor) -> Result<Value, AnyError> {
         DType::I64 => {
             let narrowed = |value| {
                 i32::try_from(value)
-                    .map_err(|_| format!("it holds i64 as i32, too short for {value}"))
+                    .map_err(|_| format!("it stores i64 as i32, too small for {value}"))
             };
             let values: Result<Vec<_>, _> = x.to_vec::<i64>().into_iter().map(narrowed).collect();
             Value::from_shape(shape, values?)?

@@ -47,6 +47,6 @@ fn what_rten_lacks_is_an_error() {
     assert!(error(DType::BF16, |g| g.randn("x", [4]).exp()).contains("no bf16"));
     assert!(
         error(DType::F32, |g| -g.input("x", HostTensor::from_vec(vec![1i64 << 40], [1])))
-            .contains("too short for 1099511627776")
+            .contains("too small for 1099511627776")
     );
 }

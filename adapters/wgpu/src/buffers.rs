@@ -151,7 +151,7 @@ impl<'a> BoundBuffer<'a> {
         }
         if self.data_bytes(variable) < *fixed {
             let bytes = adapter::storage_bytes(&self.start).len();
-            bail!("{about} takes {fixed} bytes, and that has only {bytes}");
+            bail!("{about} takes {fixed} bytes, and the buffer has only {bytes}");
         }
         if let (Binding::Scratch { len, dtype: other, .. }, first) = (given, self.start.len())
             && (*len, *other) != (first, dtype)

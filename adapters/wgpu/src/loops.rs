@@ -9,7 +9,7 @@ use wgpu::naga::{Block, Statement};
 /// The name of the scratch word that is set when a thread comes near the limit.
 pub(crate) const FLAG: &str = "a flag for long loops";
 /// Follows the adapter's name in the report if the flag was set.
-pub(crate) const WARNING: &str = "which ends a thread's loops after 65,535 rounds in all. This shader comes near that, so try a smaller size";
+pub(crate) const WARNING: &str = "which ends a thread's loops after 65,535 iterations in total. This shader comes near that, so try a smaller size";
 /// The count that sets the flag. Threads that run in lockstep share the adapter's count, so that
 /// can be ahead of each thread's own.
 const NEAR: u32 = 50_000;

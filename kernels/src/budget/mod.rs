@@ -4,7 +4,7 @@
 //! Some differences between correct kernels are discrete choices and not random errors: the order
 //! of equal sort keys, which intermediate values are stored in 16 bits, and the branch taken at
 //! each tie (a value so near a discontinuity that rounding may go either way). `orders`, `ties` and
-//! `fit` search for the choices that explain a kernel's outputs. docs/budget.md describes the
+//! `fit` search for the choices that explain a kernel's outputs. docs/reference/budget.md describes the
 //! method.
 
 mod fit;

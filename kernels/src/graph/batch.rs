@@ -29,7 +29,7 @@ fn batch_axis(node: &Node, batch: &BatchedOperands<'_>) -> Result<usize> {
     let (name, file, line) = (node.op.name(), node.location.file(), node.location.line());
     match node.op.operation().reads(&node.result).batch_axis(batch) {
         Some(axis) => Ok(axis),
-        None => bail!("`{name}` ({file}:{line}) mixes the samples of the batch"),
+        None => bail!("`{name}` ({file}:{line}) mixes the items of the batch"),
     }
 }
 

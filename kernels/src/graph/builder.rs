@@ -64,7 +64,7 @@ impl ProgramBuilder {
         }
         let type_of = |&id: &usize| match self.nodes.get(id) {
             Some(operand) => Ok(&operand.result),
-            None => bail!("its operand {id} is no earlier node"),
+            None => bail!("its operand {id} is not an earlier node"),
         };
         let operands = ids.iter().map(type_of).collect::<Result<Vec<_>>>()?;
         let result = op.operation().result(&TypeCheck { operands: &operands, stated })?;

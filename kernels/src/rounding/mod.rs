@@ -3,7 +3,7 @@
 //! An [`Estimate`] holds a tensor's exact values and, for each element, the standard deviation of
 //! the error that a correct kernel may have. The `samples` module simulates errors of those sizes
 //! and propagates them through the graph, where they add up or cancel as real ones do.
-//! docs/budget.md explains the method.
+//! docs/reference/budget.md explains the method.
 //!
 //! These terms recur:
 //!

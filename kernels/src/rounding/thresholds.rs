@@ -1,4 +1,4 @@
-//! Thresholds that several rounding rules share. docs/budget.md lists those that belong to one
+//! Thresholds that several rounding rules share. docs/reference/budget.md lists those that belong to one
 //! rule.
 
 /// How many standard deviations an error is assumed to reach when deciding whether it may cross a

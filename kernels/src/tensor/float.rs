@@ -209,10 +209,6 @@ pub enum FloatClass {
 }
 
 impl FloatClass {
-    /// All classes, in the order of their discriminants.
-    pub const ALL: [Self; 4] =
-        [Self::Finite, Self::PositiveInfinity, Self::NegativeInfinity, Self::NaN];
-
     /// The class of `x`.
     #[inline]
     pub fn of(x: f64) -> Self {

@@ -54,7 +54,7 @@ use tensor_parity_kernels::{HostTensor, Result};
 /// let case = Case::new(DType::F32, |g| g.randn("x", [64]).relu());
 /// assert!(case.run(&OnlyRelu, &rule!()).passed());
 /// ```
-#[diagnostic::on_unimplemented(message = "`{Self}` is no `Backend`")]
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a `Backend`")]
 pub trait Backend {
     /// Runs the graph on the request's inputs, and returns its outputs in order. One test calls
     /// this several times, with the same inputs and with others.

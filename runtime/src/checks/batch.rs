@@ -44,11 +44,12 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
             continue;
         }
         let size = batch.size;
-        let headline =
-            format!("inconclusive: `{option}` needs two samples or more, and the batch has {size}");
+        let headline = format!(
+            "inconclusive: `{option}` needs two batch items or more, and the batch has {size}"
+        );
         let finding = Finding::new(Verdict::Inconclusive, headline)
             .with("next", "make axis 0 longer, or add `allow_inconclusive`");
-        checked.gaps.push(unchecked("which needs two samples").with_finding(finding));
+        checked.gaps.push(unchecked("which needs two batch items").with_finding(finding));
     }
     Ok(checked)
 }

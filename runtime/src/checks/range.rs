@@ -76,7 +76,7 @@ pub(crate) fn check(
     if suspects.is_empty() {
         return Ok(CheckOutcome::default());
     } else if !DiagnosisStage::Nodes.fits(case) {
-        let text = "far from exact, whose cause there was no memory to look for";
+        let text = "far from the f64 reference, with too little memory to find out why";
         let gap = CoverageGap::new("memory", suspects.len(), "element", text);
         let finding = Finding::new(Verdict::Inconclusive, format!("inconclusive: {}", gap.entry));
         return Ok(gap.in_output(output).with_finding(finding).into());

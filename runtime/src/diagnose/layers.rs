@@ -20,7 +20,7 @@ pub(super) fn rows(trial: &Trial<'_>, output: usize, report: &mut Report) -> Vec
     if let count @ 1.. = found.ratios.len()
         && rows.iter().all(|row| row.label != "layer")
     {
-        let text = format!("none of the {count} that the engine shows is beyond its budget");
+        let text = format!("none of the {count} that the engine exposes is beyond its budget");
         rows.insert(0, Row::text("layer", text));
     }
     (report.layers, report.layer_files) = (found, request.notes.files);

@@ -1,4 +1,4 @@
-//! Saves a test's report and tensors. docs/reports.md describes the file formats, which must stay
+//! Saves a test's report and tensors. docs/reference/reports.md describes the file formats, which must stay
 //! compatible because users keep the files.
 
 use crate::checks::Judgement;

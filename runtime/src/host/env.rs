@@ -1,4 +1,4 @@
-//! Reads and validates the environment variables. docs/options.md lists them.
+//! Reads and validates the environment variables. docs/reference/options.md lists them.
 
 use std::env::current_dir;
 use std::io::{IsTerminal, stdout};

@@ -12,7 +12,7 @@ const MAX_NAMED: usize = 4;
 #[non_exhaustive]
 pub struct NotChecked {
     /// Why it was not checked, such as `pole`. These identifiers stay the same in later releases,
-    /// and docs/reports.md lists them.
+    /// and docs/reference/reports.md lists them.
     pub reason: &'static str,
     /// How many elements, ties, outputs or runs were not checked, summed over the test's runs.
     pub count: usize,

@@ -45,7 +45,7 @@ pub struct WorstElement {
 #[non_exhaustive]
 pub struct Cause {
     /// The kind of cause, such as `epsilon`. These identifiers stay the same in later releases, and
-    /// docs/reports.md lists them.
+    /// docs/reference/reports.md lists them.
     pub kind: &'static str,
     /// The operations where the cause lies, as indices into
     /// [`Program::nodes`](crate::graph::Program::nodes).

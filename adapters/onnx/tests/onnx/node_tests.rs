@@ -121,7 +121,7 @@ fn each_passes_on_eager_and_fused_cpu_or_is_refused_by_name() {
     assert!(passed >= 1500, "{passed}");
 
     // The manual must list each supported operator, and each must pass at least one test.
-    let manual = std::fs::read_to_string("../../docs/onnx.md").unwrap();
+    let manual = std::fs::read_to_string("../../docs/reference/onnx.md").unwrap();
     for (operator, [passed, _]) in
         counts.iter().filter(|(name, _)| name.starts_with(char::is_uppercase))
     {

@@ -1,4 +1,4 @@
-//! The conformance suite. docs/engines.md explains the known failures.
+//! The conformance suite. docs/results/findings.md explains the known failures.
 
 use tensor_parity_python::{OnnxRuntime, Torch};
 

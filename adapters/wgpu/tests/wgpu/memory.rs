@@ -74,7 +74,7 @@ fn a_loop_that_the_software_adapter_cuts_short_is_pointed_out() {
         Case::new(DType::F32, |g| g.sample("x", [100_000], Fill::uniform(0.0, 1.0)).sum_keepdim(0));
     let report = case.run(&AsBackend(of_floats("var sum = 0.0; for (var k = 0u; k < 100000; k++) { sum += x[k]; } if i == 0 { y[0] = sum; }")), &rule!());
     if !report.passed() {
-        assert_ends(&report, Verdict::Wrong, "after 65,535 rounds");
+        assert_ends(&report, Verdict::Wrong, "after 65,535 iterations");
     }
     assert!(
         !doubling(of_floats("for (var k = i; k < 50; k += 64) { y[k] = x[k] * 2; }"))

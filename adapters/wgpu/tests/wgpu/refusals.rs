@@ -34,7 +34,7 @@ fn each_mistake_is_named() {
             "`x` holds f16 and not f32",
         ),
         (sizes().input("x"), "`n` is a uniform"),
-        (sizes().uniform(&1u32), "takes 8 bytes, and that has only 4"),
+        (sizes().uniform(&1u32), "takes 8 bytes, and the buffer has only 4"),
         (with("@group(1) @binding(0) var<uniform> n: u32;", "_ = n;"), "only group 0"),
         (with("override N: u32;", "if N == 0 { return; }"), "'N'"),
         (of_floats(DOUBLE).constant("N", 1), "no override `N`"),

@@ -30,7 +30,7 @@ impl Expr {
             Quant::Q8_K => q8_k,
             Quant::MXFP4 => fp4,
             _ => panic!(
-                "fake_quant: {quant} has no one right quantiser, since each searches for its scales in its own way; \
+                "fake_quant: {quant} has no single correct quantiser, since each searches for its scales in its own way; \
                  quantise with yours, and give the blocks to `Graph::packed`"
             ),
         };

@@ -24,7 +24,8 @@ pub(super) fn factors(layout: BlockLayout) -> usize {
     groups(layout) * (1 + usize::from(layout.minimum.is_some()))
 }
 
-/// The bit ranges of integer `number` in a packed list of `count` integers.
+/// The bit ranges of integer `number` in a packed list of `count` integers. The references have
+/// their own version of this, so that a mistake in it cannot be common to both sides of a test.
 pub(super) fn bit_ranges(numbers: IntegerFields, count: usize, number: usize) -> Vec<BitRange> {
     let share = count / numbers.parts.len();
     let (at, mut place) = (number % share, 0);
