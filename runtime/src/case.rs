@@ -154,7 +154,7 @@ impl Case {
     }
 
     pub(crate) fn try_eager(&self) -> Result<&[HostTensor]> {
-        self.inputs.showing("running eager", || self.eager.outputs())
+        self.inputs.with_progress("running eager", || self.eager.outputs())
     }
 
     /// Runs the eager reference if the graph can fail at run time. An out-of-range index must stop
@@ -190,7 +190,7 @@ impl Case {
             return Ok(Arc::clone(exact));
         }
         let run = || budget::run(&self.program, self.inputs.tensors(), contract, threads());
-        let exact = Arc::new(self.inputs.showing("working out the budget", run)?);
+        let exact = Arc::new(self.inputs.with_progress("working out the budget", run)?);
         cache.push((contract, Arc::clone(&exact)));
         Ok(exact)
     }

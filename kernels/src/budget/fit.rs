@@ -46,7 +46,7 @@ impl FittedBudgets {
                 skip_nonfinite: false,
             }
             .on_branches_of(result);
-            let summary = check.tally(result, evaluator.threads);
+            let summary = check.summarise(result, evaluator.threads);
             mismatch.0 += summary.outside + summary.wrong_class.count;
             mismatch.1 = mismatch.1.max(summary.max_ratio.max(check.rms_share(&summary)));
         }

@@ -13,7 +13,7 @@ mod orders;
 mod ties;
 
 pub use crate::reference::{Budgets, Unchecked};
-pub use orders::holds_order;
+pub use orders::contains_order;
 
 use crate::graph::Program;
 use crate::reference::exact::{ExactEvaluator, complements};

@@ -37,7 +37,7 @@ impl<'a> FaultInjector<'a> {
     }
 
     /// A node's result in `f64`, without any fault.
-    pub fn sound(&self, id: usize) -> Result<&HostTensor> {
+    pub fn faultless(&self, id: usize) -> Result<&HostTensor> {
         Ok(&self.all_faultless(false)?[id])
     }
 
@@ -104,15 +104,15 @@ impl<'a> FaultInjector<'a> {
 
     /// The elements of node `output`, with `fault` injected at each of the nodes `sites`, which
     /// must be sorted.
-    pub fn with(&self, fault: Fault, sites: &[usize], output: usize) -> Result<Vec<f64>> {
-        self.changed(sites, output, fault.is_of_rounding(), &|id, operands| {
+    pub fn with_fault(&self, fault: Fault, sites: &[usize], output: usize) -> Result<Vec<f64>> {
+        self.replacing(sites, output, fault.changes_rounding(), &|id, operands| {
             plant::faulty(fault, self.program, &self.program.nodes()[id], operands, self.inputs)
         })
     }
 
     /// The elements of node `output`, if the result of each of the sorted nodes `sites` is replaced
     /// with `change(id, operands)`. `as_eager` is as in [`step`](Self::step).
-    pub fn changed(
+    pub fn replacing(
         &self,
         sites: &[usize],
         output: usize,

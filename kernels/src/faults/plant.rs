@@ -62,7 +62,7 @@ pub(super) fn faulty(
             node.op().operation().with_fault(&step).map_or_else(unchanged, Ok)?
         }
     };
-    let keeps_dtype = fault.is_of_rounding() || !node.dtype().is_float();
+    let keeps_dtype = fault.changes_rounding() || !node.dtype().is_float();
     let dtype = if keeps_dtype { node.dtype() } else { DType::F64 };
     Ok(HostTensor::from_f64(result, node.shape(), dtype))
 }

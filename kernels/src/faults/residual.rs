@@ -39,7 +39,7 @@ impl WeightedOutput {
     }
 
     /// The residual between the output and `candidate`.
-    pub fn misfit(&self, candidate: &[f64]) -> Residual {
+    pub fn residual(&self, candidate: &[f64]) -> Residual {
         self.residual_from(0, candidate)
     }
 
@@ -73,7 +73,7 @@ impl WeightedOutput {
     /// Projects the output onto the line through the candidates `from` and `to`. Returns the `t`
     /// for which `from + t * (to - from)` is nearest to the output, and the fraction of the squared
     /// distance from `from` that remains there.
-    pub fn step(&self, from: &[f64], to: &[f64]) -> (f64, f64) {
+    pub fn project(&self, from: &[f64], to: &[f64]) -> (f64, f64) {
         let (mut dot, mut step_squares, mut gap_squares) = (0.0, 0.0, 0.0);
         let elements = self.values.iter().zip(from).zip(to).zip(&self.weights);
         for (((value, from), to), weight) in elements {

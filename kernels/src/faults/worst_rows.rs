@@ -19,13 +19,13 @@ pub struct WorstRows {
     rows: Vec<usize>,
     observed: WeightedOutput,
     /// The residual between these rows and the exact result, which a fault has to reduce.
-    pub whole: Residual,
+    pub baseline: Residual,
 }
 
 impl WorstRows {
     /// Finds the rows of `width` elements that are furthest from `exact`. `None` if they would not
     /// be a small part of the output.
-    pub fn of(observed: &WeightedOutput, exact: &[f64], width: usize) -> Option<Self> {
+    pub fn find(observed: &WeightedOutput, exact: &[f64], width: usize) -> Option<Self> {
         let (height, count) = (exact.len().checked_div(width)?, ELEMENTS.div_ceil(width));
         if height < WORTHWHILE * count {
             return None;
@@ -39,19 +39,19 @@ impl WorstRows {
         let rows: Vec<usize> = rows[..count].iter().map(|&(_, row)| row).collect();
         let select = |all: &[f64]| movement::select(all, &[height, width], 0, &rows);
         let observed = observed.part(&select);
-        Some(Self { whole: observed.misfit(&select(exact)), observed, rows })
+        Some(Self { baseline: observed.residual(&select(exact)), observed, rows })
     }
 
     /// The residual of these rows with `fault` injected at `sites`. `None` if they cannot be
     /// computed alone, because they depend on other rows that the fault changes.
-    pub fn misfit(
+    pub fn residual(
         &self,
         rerun: &FaultInjector<'_>,
         fault: Fault,
         sites: &[usize],
         output: usize,
     ) -> Option<Residual> {
-        let (nodes, as_eager) = (rerun.program.nodes(), fault.is_of_rounding());
+        let (nodes, as_eager) = (rerun.program.nodes(), fault.changes_rounding());
         let row_axes = leading(nodes[output].shape());
         let faultless = rerun.all_faultless(as_eager).ok()?;
         let mut changed: HashMap<usize, HostTensor> = HashMap::new();
@@ -83,7 +83,7 @@ impl WorstRows {
             };
             changed.insert(id, result.ok()?);
         }
-        Some(self.observed.misfit(&changed.get(&output)?.to_f64_vec()))
+        Some(self.observed.residual(&changed.get(&output)?.to_f64_vec()))
     }
 
     /// The shape of these rows of a tensor of shape `whole`, with the same number of axes.
@@ -94,7 +94,7 @@ impl WorstRows {
     fn rows_of(&self, whole: &HostTensor) -> HostTensor {
         let to = self.shape(whole.shape());
         let matrix = raw::reshape(whole, &[shape::count(leading(whole.shape())), to[to.len() - 1]]);
-        raw::reshape(&raw::take_samples(&matrix, &self.rows), &to)
+        raw::reshape(&raw::take_slices(&matrix, &self.rows), &to)
     }
 }
 

@@ -68,7 +68,7 @@ impl Expr {
                 let (y, x) = (self.label(), x.label());
                 bail!("{y} is not computed from {x}, or only through integers and masks")
             };
-            Ok(gradient.spells(Composite::Gradient, &[self, x, dy]))
+            Ok(gradient.result_of(Composite::Gradient, &[self, x, dy]))
         };
         xs.iter().map(gradient).collect()
     }

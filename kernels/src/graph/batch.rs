@@ -19,7 +19,7 @@ pub fn batch_axes(program: &Program, batched: &[usize], size: usize) -> Result<V
         } else if operands.iter().all(|(_, axis)| axis.is_none()) {
             None
         } else {
-            Some(batch_axis(node, &BatchedOperands { size, to: node.shape(), operands })?)
+            Some(batch_axis(node, &BatchedOperands { size, out_shape: node.shape(), operands })?)
         });
     }
     Ok(axes)
@@ -27,14 +27,14 @@ pub fn batch_axes(program: &Program, batched: &[usize], size: usize) -> Result<V
 
 fn batch_axis(node: &Node, batch: &BatchedOperands<'_>) -> Result<usize> {
     let (name, file, line) = (node.op.name(), node.location.file(), node.location.line());
-    match node.op.operation().reads(&node.result).batch_axis(batch) {
+    match node.op.operation().dependencies(&node.result).batch_axis(batch) {
         Some(axis) => Ok(axis),
         None => bail!("`{name}` ({file}:{line}) mixes the items of the batch"),
     }
 }
 
 /// The program for one item of a batch of `size` items, given the [`batch_axes`] of `program`.
-pub fn single_sample(program: &Program, axes: &[Option<usize>], size: usize) -> Result<Program> {
+pub fn single_item(program: &Program, axes: &[Option<usize>], size: usize) -> Result<Program> {
     let mut single = ProgramBuilder::default();
     for (node, axis) in program.nodes.iter().zip(axes) {
         let mut shape = node.shape().to_vec();

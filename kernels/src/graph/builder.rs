@@ -67,7 +67,7 @@ impl ProgramBuilder {
             None => bail!("its operand {id} is not an earlier node"),
         };
         let operands = ids.iter().map(type_of).collect::<Result<Vec<_>>>()?;
-        let result = op.operation().result(&TypeCheck { operands: &operands, stated })?;
+        let result = op.operation().result_type(&TypeCheck { operands: &operands, stated })?;
         shape::checked_count(&result.shape)?;
         if let Some(TensorType { shape, dtype }) = stated.filter(|&stated| *stated != result) {
             bail!("it gives {} {:?}, not {dtype} {shape:?}", result.dtype, result.shape);

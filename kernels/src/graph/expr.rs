@@ -124,7 +124,7 @@ impl Expr {
     /// Marks this tensor as the result of the `composite` operation on `operands`. The tensor must
     /// have been computed by that operation's decomposition.
     #[track_caller]
-    pub(crate) fn spells(self, composite: Composite, operands: &[Self]) -> Self {
+    pub(crate) fn result_of(self, composite: Composite, operands: &[Self]) -> Self {
         self.apply(Op::Composite(composite), operands)
     }
 

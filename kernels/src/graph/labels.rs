@@ -20,7 +20,7 @@ pub(crate) fn joined(a: ElementLabel, b: ElementLabel, join: &mut JoinLabels<'_>
 /// Computes a node's labels from those of its operands. An element counts as read if it could be
 /// for any values of the node's indices and masks. A tensor with no labelled element may have an
 /// empty list.
-pub(crate) fn spread(
+pub(crate) fn propagate(
     program: &Program,
     node: &Node,
     operands: &[&[ElementLabel]],
@@ -32,10 +32,10 @@ pub(crate) fn spread(
     let shape_of = |slot: usize| program.nodes()[node.operands()[slot]].shape();
     let filled = |slot: usize| filled(operands[slot], shape_of(slot));
     let (operation, to) = (node.op().operation(), node.shape());
-    let reads = operation.reads(node.result());
+    let reads = operation.dependencies(node.result());
     let mut result = vec![UNLABELLED; shape::count(to)];
     for slot in (0..operands.len()).filter(|&slot| !operands[slot].is_empty()) {
-        let (labels, from) = match reads.mixing(slot, shape_of(slot).len()) {
+        let (labels, from) = match reads.mixed_axes(slot, shape_of(slot).len()) {
             MixedAxes::Axes(axes) => join_lines(filled(slot), shape_of(slot), axes, join),
             MixedAxes::Slices(axis) => {
                 (filled(slot), shape::with_size(&vec![1; to.len()], axis, to[axis]))

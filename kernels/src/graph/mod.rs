@@ -12,7 +12,7 @@ pub(crate) mod labels;
 mod sources;
 pub mod trace;
 
-pub use batch::{batch_axes, single_sample};
+pub use batch::{batch_axes, single_item};
 pub use builder::ProgramBuilder;
 pub use expr::Expr;
 pub use sources::sources;

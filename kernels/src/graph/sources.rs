@@ -17,9 +17,9 @@ pub fn sources(
     let node = &program.nodes[id];
     let element = OutputElement {
         index: shape::unravel(flat, node.shape()),
-        to: node.shape(),
+        shape: node.shape(),
         operands: node.operands.iter().map(|&operand| &values[operand]).collect(),
     };
-    let sources = node.op.operation().reads(&node.result).sources(&element);
+    let sources = node.op.operation().dependencies(&node.result).sources(&element);
     sources.into_iter().map(|(slot, flat)| (node.operands[slot], flat)).collect()
 }

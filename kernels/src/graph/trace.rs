@@ -88,7 +88,7 @@ impl Recorder {
     /// `quant`.
     #[track_caller]
     pub fn unpacked(&self, values: Expr, blocks: Expr, quant: Quant) -> Expr {
-        values.spells(Composite::Quantized(quant), &[blocks])
+        values.result_of(Composite::Quantized(quant), &[blocks])
     }
 
     /// The `i64` numbers `0..len`.

@@ -5,7 +5,7 @@
 /// Only code that is inlined here is compiled for AVX2, so `work` must be `#[inline(always)]`. Rust
 /// never fuses or reorders floating-point operations, so both versions give the same results.
 #[inline(always)]
-pub(crate) fn widest<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
         #[target_feature(enable = "avx2,fma")]

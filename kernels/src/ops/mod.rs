@@ -27,9 +27,9 @@ mod windows;
 
 pub use composite::{Attention, AttentionForm, Composite};
 pub use elementwise::{Binary, Bitwise, Compare, Unary};
-pub(crate) use indexing::places;
+pub(crate) use indexing::offsets;
 pub use lines::Reduction;
-pub use op::{Op, class, edge, is_arithmetic};
+pub use op::{Op, class, is_arithmetic, singularity};
 pub use operation::{OpClass, Singularity, Sums};
 pub(crate) use order::{InterchangeableRanks, Ranking};
 pub use promotion::Operand;

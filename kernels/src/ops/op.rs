@@ -155,7 +155,7 @@ pub enum Op {
 impl Op {
     /// The name of the `Expr` method that creates this operation.
     pub fn name(&self) -> &'static str {
-        self.operation().about().name
+        self.operation().info().name
     }
 
     /// This operation's implementation.
@@ -204,12 +204,12 @@ impl Op {
 
 /// The kind of work that `op` does on elements.
 pub fn class(op: &Op) -> OpClass {
-    op.operation().about().class
+    op.operation().info().class
 }
 
 /// The kind of point at which `op` may turn a small error into a large one.
-pub fn edge(op: &Op) -> Singularity {
-    op.operation().about().edge
+pub fn singularity(op: &Op) -> Singularity {
+    op.operation().info().singularity
 }
 
 /// Whether `op` computes new values, rather than supplying or moving them.

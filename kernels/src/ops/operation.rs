@@ -51,20 +51,20 @@ use std::sync::Arc;
 /// operations only needs an `Expr` method and a variant of [`Composite`](super::Composite).
 pub(crate) trait Operation {
     /// The operation's name and its classification.
-    fn about(&self) -> OpInfo;
+    fn info(&self) -> OpInfo;
 
     /// The shape rule: checks the operands' number, shapes and dtypes, and returns the result's
     /// type.
     ///
     /// An error becomes a panic at the user's line, with the operation's name in front of the
     /// message. The methods below may assume that the operands have passed this check.
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType>;
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType>;
 
     /// Describes which operand elements each element of the result is computed from.
     ///
     /// Most operations return [`ReadsAligned`](super::reads::ReadsAligned) if they are elementwise,
     /// or [`ReadsAlongAxis`](super::reads::ReadsAlongAxis) if they work on whole rows.
-    fn reads(&self, to: &TensorType) -> Box<dyn Dependencies + '_>;
+    fn dependencies(&self, to: &TensorType) -> Box<dyn Dependencies + '_>;
 
     /// Computes the result as an unfused framework would: in the working type (f32, or f64 for f64
     /// and integer tensors), and then rounded to the result's dtype. The macro `computed!` does
@@ -73,7 +73,7 @@ pub(crate) trait Operation {
     /// This must share no arithmetic with [`lower`](Self::lower), so that no bug can be common to
     /// the reference and the kernel under test. Return an error for invalid values, such as an
     /// index out of range.
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor>;
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor>;
 
     /// The rounding rule: computes the exact result in f64, and for each element the standard
     /// deviation of the error that a correct kernel may have.
@@ -90,7 +90,7 @@ pub(crate) trait Operation {
     /// Later operations use it to rule out poles: `rsqrt(x * x + eps)` stays away from its pole at
     /// zero, however large the error of `x` is. The default `None` is always safe, but may leave
     /// more elements unchecked.
-    fn floor(&self, _operands: &[Arc<Estimate>], _to: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, _operands: &[Arc<Estimate>], _to: &TensorType) -> Option<f64> {
         None
     }
 
@@ -168,7 +168,7 @@ pub(crate) struct OpInfo {
     /// The name of the `Expr` method that creates the operation. Reports and errors use it.
     pub name: &'static str,
     pub class: OpClass,
-    pub edge: Singularity,
+    pub singularity: Singularity,
 }
 
 /// The kind of work that an operation does on elements.
@@ -207,7 +207,7 @@ pub enum Singularity {
 pub(crate) struct EagerStep<'a> {
     pub operands: &'a [&'a HostTensor],
     /// The type of the result.
-    pub to: &'a TensorType,
+    pub out: &'a TensorType,
     /// The graph's inputs.
     pub inputs: &'a [HostTensor],
 }
@@ -229,7 +229,7 @@ pub(crate) use computed;
 impl EagerStep<'_> {
     /// Whether the operation is computed in `f64` and not in `f32`.
     pub fn is_f64(&self) -> bool {
-        [self.to.dtype, self.operands[0].dtype()].map(dtype::working).contains(&DType::F64)
+        [self.out.dtype, self.operands[0].dtype()].map(dtype::working).contains(&DType::F64)
     }
 
     /// Converts the operands to `T`, calls `elements` on them, and rounds the values that it
@@ -244,10 +244,10 @@ impl EagerStep<'_> {
         let out = elements(&operands);
         let is_inexact = |x: &T| x.to_f64().abs() > MAX_INTEGER;
         ensure!(
-            !(dtype::is_integer(self.to.dtype) && out.iter().any(is_inexact)),
+            !(dtype::is_integer(self.out.dtype) && out.iter().any(is_inexact)),
             "it gives an integer beyond 2^53, which a graph cannot compute with exactly"
         );
-        Ok(T::write(out, &self.to.shape, self.to.dtype))
+        Ok(T::write(out, &self.out.shape, self.out.dtype))
     }
 }
 
@@ -256,11 +256,11 @@ type BranchChooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
 /// The arguments of [`Operation::rounding`]. Most rules only need `out` and `precision`.
 pub(crate) struct ExactStep<'a> {
     /// The type of the result.
-    pub to: &'a TensorType,
+    pub out: &'a TensorType,
     /// How a correct kernel may round in this node.
     pub precision: &'a NodePrecision,
     /// Facts about the nodes around this one.
-    pub setting: &'a GraphContext,
+    pub context: &'a GraphContext,
     /// The graph's inputs.
     pub inputs: &'a [HostTensor],
     /// How the rounding errors of the graph's scalars are related.
@@ -272,9 +272,9 @@ pub(crate) struct ExactStep<'a> {
     pub choose: &'a BranchChooser<'a>,
     /// For an operation that returns indices, such as `argmax`: the index that the kernel is known
     /// to have chosen for each element. Empty if none is known.
-    pub shown: &'a [Option<f64>],
+    pub observed: &'a [Option<f64>],
     /// The maxima, minima and sorted values so far in this run that had tied candidates.
-    pub contests: &'a Selections,
+    pub selections: &'a Selections,
     /// Present if this run fixes which intermediate values the kernel stores in 16 bits. Takes the
     /// number of a step inside the operation and that step's result, and returns the value that the
     /// next step reads.
@@ -292,7 +292,7 @@ pub(crate) struct GraphContext {
     /// The result is the divisor of a division.
     pub is_divisor: bool,
     /// Both operands are views of the same tensor.
-    pub meets_itself: bool,
+    pub has_one_source: bool,
     /// The operation is the sum in `sum(w * (l @ r))`, which a kernel may exchange with the sum
     /// inside the matrix product. The rule then gets `w`, `l` and `r` as three extra operands.
     pub is_exchangeable: bool,

@@ -17,7 +17,7 @@ pub(crate) trait Dependencies {
 
     /// Which elements of operand number `slot`, which has `rank` axes, may contribute to the same
     /// element of the result, whatever values the masks and indices have.
-    fn mixing(&self, slot: usize, rank: usize) -> MixedAxes<'_>;
+    fn mixed_axes(&self, slot: usize, rank: usize) -> MixedAxes<'_>;
 
     /// The axis of the result along which the batch items lie, or `None` if the operation mixes
     /// them.
@@ -32,7 +32,7 @@ pub(crate) struct OutputElement<'a> {
     /// The element's coordinates.
     pub index: Vec<usize>,
     /// The shape of the result.
-    pub to: &'a [usize],
+    pub shape: &'a [usize],
     /// The operands with their values, since masks and indices decide what is read.
     pub operands: Vec<&'a HostTensor>,
 }
@@ -93,7 +93,7 @@ pub(crate) struct BatchedOperands<'a> {
     /// The number of batch items.
     pub size: usize,
     /// The shape of the result.
-    pub to: &'a [usize],
+    pub out_shape: &'a [usize],
     /// Each operand's shape, and its batch axis if it has one.
     pub operands: Vec<(&'a [usize], Option<usize>)>,
 }
@@ -108,7 +108,7 @@ impl BatchedOperands<'_> {
     /// The result's batch axis for operands that broadcast. All batched operands must agree on it,
     /// and the others must be constant along it.
     pub fn aligned(&self) -> Option<usize> {
-        let rank = self.to.len();
+        let rank = self.out_shape.len();
         let in_result = |&(shape, at): &(&[usize], Option<usize>)| Some(at? + rank - shape.len());
         let axis = self.operands.iter().find_map(in_result)?;
         let agrees = |&(shape, actual): &(&[usize], Option<usize>)| {
@@ -128,7 +128,7 @@ impl Dependencies for ReadsAligned {
         element.aligned(0).collect()
     }
 
-    fn mixing(&self, _: usize, _: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, _: usize, _: usize) -> MixedAxes<'_> {
         MixedAxes::NONE
     }
 
@@ -147,7 +147,7 @@ impl Dependencies for ReadsAlongAxis {
         element.line(0, self.0, len).chain(element.aligned(1)).collect()
     }
 
-    fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, slot: usize, _: usize) -> MixedAxes<'_> {
         if slot == 0 { MixedAxes::Axes(self.0..self.0 + 1) } else { MixedAxes::NONE }
     }
 

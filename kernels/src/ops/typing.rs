@@ -32,7 +32,7 @@ impl TensorType {
 
     /// Checks that the dtype has arithmetic that does not wrap around, and returns `self`. Those
     /// are `i64` and the floats other than fp8.
-    pub(crate) fn unwrapped(&self) -> Result<&Self> {
+    pub(crate) fn float_or_i64(&self) -> Result<&Self> {
         ensure!(!dtype::wraps(self.dtype), "it takes floats or i64, not {}", self.dtype);
         self.number()
     }

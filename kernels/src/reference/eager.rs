@@ -80,7 +80,7 @@ pub(crate) fn step_as(
     operands: &[&HostTensor],
     inputs: &[HostTensor],
 ) -> Result<HostTensor> {
-    let to = &TensorType { shape: node.shape().to_vec(), dtype };
-    let call = EagerStep { operands, to, inputs };
-    node.op().operation().value(&call).map_err(|error| node.failed(error))
+    let out = &TensorType { shape: node.shape().to_vec(), dtype };
+    let call = EagerStep { operands, out, inputs };
+    node.op().operation().eager(&call).map_err(|error| node.failed(error))
 }

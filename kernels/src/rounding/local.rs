@@ -50,7 +50,7 @@ pub(crate) struct LocalError<const N: usize> {
     /// How the result is rounded when it is stored, in addition to the errors above.
     pub store: StoreRounding,
     /// Whether a correct kernel may give any value.
-    pub is_open: bool,
+    pub is_unbounded: bool,
 }
 
 impl<const N: usize> LocalError<N> {
@@ -64,14 +64,14 @@ impl<const N: usize> LocalError<N> {
             drift: 0.0,
             addend: f64::NAN,
             store: StoreRounding::Unchanged,
-            is_open: false,
+            is_unbounded: false,
         }
     }
 
     /// A result that may have any value, for example because an operand's error reaches a pole.
     #[inline]
     pub fn unbounded(value: f64) -> Self {
-        Self { is_open: true, ..Self::new(value, [0.0; N]) }
+        Self { is_unbounded: true, ..Self::new(value, [0.0; N]) }
     }
 
     /// Adds an independent error with this variance.

@@ -168,7 +168,7 @@ impl HostTensor {
 
     /// The elements in row-major order, converted to `f64`.
     pub fn to_f64_vec(&self) -> Vec<f64> {
-        raw::widened(self, 1)
+        raw::to_f64(self, 1)
     }
 
     /// Converts the tensor to another dtype, rounding as [`from_f64`](Self::from_f64) does.

@@ -63,7 +63,7 @@ impl RandomStream {
                 (points[kept], scales[kept]) = ([x, y], square);
                 kept += usize::from((square > 0.0) & (square < 1.0));
             }
-            simd::widest(
+            simd::vectorised(
                 #[inline(always)]
                 || scales[..kept].iter_mut().for_each(|x| *x = (-2.0 * ln(*x) / *x).sqrt()),
             );

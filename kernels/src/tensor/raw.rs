@@ -83,7 +83,7 @@ pub(crate) fn read(tensor: &HostTensor, start: usize, into: &mut [f64]) {
 }
 
 /// All elements as `f64`, in row-major order.
-pub(crate) fn widened(tensor: &HostTensor, threads: usize) -> Vec<f64> {
+pub(crate) fn to_f64(tensor: &HostTensor, threads: usize) -> Vec<f64> {
     const PART: usize = 1 << 15;
     let (tensor, mut values) = (dense(tensor), pages::zeros(tensor.len()));
     let parts = (0..).step_by(PART).zip(values.chunks_mut(PART)).collect();
@@ -92,7 +92,7 @@ pub(crate) fn widened(tensor: &HostTensor, threads: usize) -> Vec<f64> {
 }
 
 /// Selects the slices along axis 0 that `order` lists. A slice may be listed more than once.
-pub fn take_samples(tensor: &HostTensor, order: &[usize]) -> HostTensor {
+pub fn take_slices(tensor: &HostTensor, order: &[usize]) -> HostTensor {
     let shape = shape::with_size(&tensor.shape, 0, order.len());
     with_element!(tensor.dtype, T => {
         let taken = crate::tensor::movement::select(&tensor.ordered::<T>(), &tensor.shape, 0, order);

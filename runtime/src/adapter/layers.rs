@@ -10,7 +10,7 @@ use crate::report::number::short;
 use crate::{Case, DType, HostTensor};
 use std::fmt::Display;
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::budget::measure::conversion::{damage, lowest_alike};
+use tensor_parity_kernels::budget::measure::conversion::{relative_rms, restore_masks};
 
 /// The most layers that one row of the report lists by name.
 const MAX_LISTED: usize = 12;
@@ -118,7 +118,7 @@ impl LayerCheck {
     /// negative.
     pub fn converted(&self, original: &HostTensor) -> HostTensor {
         match self.precision().filter(|_| original.dtype() == DType::F32) {
-            Some(dtype) => lowest_alike(&original.to_dtype(dtype).to_dtype(DType::F32), original),
+            Some(dtype) => restore_masks(&original.to_dtype(dtype).to_dtype(DType::F32), original),
             None => original.clone(),
         }
     }
@@ -128,7 +128,7 @@ impl LayerCheck {
     /// error.
     pub fn conversion_loss(&self, converted: &HostTensor, original: &HostTensor) -> Option<f64> {
         let limit = if self.precision() == Some(DType::F16) { 1.0 / 32.0 } else { 1.0 / 8.0 };
-        Some(damage(converted, original)).filter(|&error| error > limit)
+        Some(relative_rms(converted, original)).filter(|&error| error > limit)
     }
 
     /// Checks that the outputs fit the layer. For a converted model, it also replaces their hugely
@@ -139,7 +139,7 @@ impl LayerCheck {
             return Ok(outputs.to_vec());
         }
         let pairs = outputs.iter().zip(layer.try_eager()?);
-        Ok(pairs.map(|(output, eager)| lowest_alike(output, eager)).collect())
+        Ok(pairs.map(|(output, eager)| restore_masks(output, eager)).collect())
     }
 
     fn add_row(&mut self, label: &str, text: String, cause: Option<(&'static str, &[usize])>) {

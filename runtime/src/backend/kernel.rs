@@ -56,6 +56,6 @@ impl Backend for PrecomputedOutputs<'_> {
     }
 
     fn built_in(&self) -> Option<BuiltIn> {
-        Some(BuiltIn::Given)
+        Some(BuiltIn::Precomputed)
     }
 }

@@ -152,7 +152,7 @@ pub enum BuiltIn {
     /// apply to it.
     Eager,
     /// Outputs that were computed beforehand, so they cannot be rerun on other inputs.
-    Given,
+    Precomputed,
     /// The fused variant of this name. It is known to use the graph's own formulas.
     Variant(&'static str),
 }
@@ -161,7 +161,7 @@ impl BuiltIn {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Eager => "eager",
-            Self::Given => "result",
+            Self::Precomputed => "result",
             Self::Variant(name) => name,
         }
     }

@@ -31,7 +31,7 @@ pub(crate) struct RunNotes {
     pub groups: Vec<Vec<usize>>,
     /// The outputs for other orders of a GPU kernel's threads, where they differ. They must pass
     /// too.
-    pub rivals: Vec<Vec<HostTensor>>,
+    pub other_orders: Vec<Vec<HostTensor>>,
     /// Where an in-place kernel read an element that it had already overwritten. A correct kernel
     /// may do that, so it is reported only if the test fails.
     pub in_place: Option<Box<dyn Display + Send + Sync>>,

@@ -8,7 +8,7 @@ use super::verdict::{CheckOutcome, CoverageGap};
 use super::{Finding, Run};
 use crate::report::Cause;
 use crate::{Inputs, Verdict};
-use tensor_parity_kernels::graph::{Program, batch_axes, single_sample};
+use tensor_parity_kernels::graph::{Program, batch_axes, single_item};
 use tensor_parity_kernels::tensor::{raw, shape};
 use tensor_parity_kernels::{HostTensor, Result, bail, ensure};
 
@@ -86,7 +86,7 @@ impl<'a> BatchCheck<'a> {
     /// The inputs with their batch items in this order.
     fn arranged(&self, order: &[usize]) -> Inputs {
         self.run.inputs().map(|at, tensor| match self.inputs.contains(&at) {
-            true => raw::take_samples(tensor, order),
+            true => raw::take_slices(tensor, order),
             false => tensor.clone(),
         })
     }
@@ -162,10 +162,10 @@ impl<'a> BatchCheck<'a> {
             }
         };
         let (size, batched) = (self.size, &self.inputs);
-        let program = single_sample(self.run.case().program(), axes, size)?;
+        let program = single_item(self.run.case().program(), axes, size)?;
         for item in [0, size - 1] {
             let alone =
-                |saved: &Program| single_sample(saved, &batch_axes(saved, batched, size)?, size);
+                |saved: &Program| single_item(saved, &batch_axes(saved, batched, size)?, size);
             let inputs = self.arranged(&[item]).for_program(&program).with_saved(alone)?;
             let outputs = self.run.trial.rerun(&program, &inputs)?;
             let describe = |_, _| {

@@ -14,7 +14,7 @@ use crate::config::NumericRule;
 use crate::host::unwind;
 use crate::report::layers::LayerFindings;
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::budget::measure::conversion::damage;
+use tensor_parity_kernels::budget::measure::conversion::relative_rms;
 
 /// An error this many times that of a correct kernel does not occur by chance, even among hundreds
 /// of layers. An engine whose error exceeds the eager reference's by this factor has its layers
@@ -70,7 +70,7 @@ fn is_close_anyway(run: &Run<'_>, earlier: &CheckOutcome) -> Result<bool> {
         return Ok(false);
     }
     let exact = run.case().try_exact()?;
-    Ok(run.outputs.iter().zip(&exact).all(|(output, exact)| damage(output, exact) <= CLOSE))
+    Ok(run.outputs.iter().zip(&exact).all(|(output, exact)| relative_rms(output, exact) <= CLOSE))
 }
 
 /// Has the backend check its layers against the budget of this output.

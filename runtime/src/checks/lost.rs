@@ -121,5 +121,5 @@ pub(crate) fn cause(
 /// conversion to a float type does not count, since it only rounds.
 fn has_singularity(node: &Node) -> bool {
     let is_conversion = ops::class(node.op()) == OpClass::Conversion;
-    !node.dtype().is_float() || !is_conversion && ops::edge(node.op()) != Singularity::Smooth
+    !node.dtype().is_float() || !is_conversion && ops::singularity(node.op()) != Singularity::Smooth
 }

@@ -102,13 +102,13 @@ impl MeasuredOutput {
         criteria: Criteria,
     ) -> Self {
         let check = check_for(tolerance, dtype, criteria).on_branches_of(tensor);
-        let tally = check.tally(tensor, threads());
+        let tally = check.summarise(tensor, threads());
         Self { criteria, tally, check, unchecked: Unchecked::default(), resolution: None }
     }
 
     /// True if another `tensor` would pass the same tolerance check.
     pub fn accepts(&self, tensor: &HostTensor) -> bool {
-        self.check.is_within(&self.check.tally(tensor, threads()))
+        self.check.is_within(&self.check.summarise(tensor, threads()))
     }
 
     pub fn is_within(&self) -> bool {

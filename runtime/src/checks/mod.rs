@@ -178,7 +178,7 @@ impl Trial<'_> {
 
     /// False if the outputs were supplied by the user, so that there is no backend to run again.
     fn can_rerun(&self) -> bool {
-        !matches!(self.backend.built_in(), Some(BuiltIn::Given))
+        !matches!(self.backend.built_in(), Some(BuiltIn::Precomputed))
     }
 
     /// The criteria for one output. Masks and integers use the rule for the test's dtype. The eager
@@ -188,7 +188,7 @@ impl Trial<'_> {
         let dtype = self.inputs.outputs()[output].1;
         let dtype = if dtype.is_float() { dtype } else { self.case.dtype() };
         let criteria = self.rule.criteria_for(dtype, self.runs_wgsl);
-        let is_order = budget::holds_order(self.case.program(), output);
+        let is_order = budget::contains_order(self.case.program(), output);
         if self.is_eager() || is_order && !criteria.uses_budget() {
             return criteria.with_budget(Contract::default());
         }
@@ -246,7 +246,7 @@ impl Trial<'_> {
     fn check(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
         judgement.measured = self.measure(&judgement.outputs)?;
         // These are the outputs for other orders of a GPU kernel's threads. They must pass too.
-        for other in std::mem::take(&mut judgement.notes.rivals) {
+        for other in std::mem::take(&mut judgement.notes.other_orders) {
             let other = without_padding(other, self.case.padding()?);
             let measured = self.measure(&other)?;
             if judgement.is_within() && !measured.iter().all(MeasuredOutput::is_within) {
@@ -313,7 +313,7 @@ impl Trial<'_> {
     fn execute(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let name = format!("`{}`", self.variant);
         let run = || unwind::caught(&name, || request.run_on(self.backend));
-        let outputs = self.inputs.showing("running the backend", run)?;
+        let outputs = self.inputs.with_progress("running the backend", run)?;
         ensure_outputs_fit(self.case, request.inputs(), &name, &outputs)?;
         let (program, inputs) = (request.program(), request.inputs());
         Ok(match std::ptr::eq(inputs, self.inputs) {

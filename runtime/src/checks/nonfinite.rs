@@ -9,7 +9,7 @@ use crate::config::options::NonFinite;
 use crate::report::number::{counted, index};
 use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::budget::measure::{ElementCount, holds_nan};
+use tensor_parity_kernels::budget::measure::{ElementCount, nan_flags};
 use tensor_parity_kernels::reference::inherited_nans;
 
 inventory::submit!(Check::built_in(BuiltInOrder::NonFinite, check));
@@ -41,7 +41,7 @@ pub(crate) fn offenders(
             let inherited =
                 inherited_nans(case.program(), case.inputs().tensors())?.swap_remove(output);
             let mut new = ElementCount::default();
-            let flags = holds_nan(tensor).into_iter().zip(inherited).enumerate();
+            let flags = nan_flags(tensor).into_iter().zip(inherited).enumerate();
             flags
                 .filter(|&(_, (is_nan, is_inherited))| is_nan && !is_inherited)
                 .for_each(|(flat, _)| new.push(flat));

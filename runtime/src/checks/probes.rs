@@ -112,7 +112,7 @@ pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<Cov
         {
             let text = "in which every element is a tie";
             let gap = CoverageGap::new("all_ties", 1, "output", text).unless_closed();
-            let is_order = budget::holds_order(case.program(), output);
+            let is_order = budget::contains_order(case.program(), output);
             return Ok(Some(if is_order { gap } else { gap.with_finding(all_ties(case, output)) }));
         }
     }

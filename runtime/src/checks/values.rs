@@ -8,7 +8,7 @@ use crate::Verdict;
 use crate::config::NumericRule;
 use crate::report::Cause;
 use crate::report::number::{counted, index};
-use tensor_parity_kernels::budget::measure::holds_nan;
+use tensor_parity_kernels::budget::measure::nan_flags;
 use tensor_parity_kernels::tensor::marker;
 use tensor_parity_kernels::{HostTensor, Result};
 
@@ -67,7 +67,7 @@ fn unwritten(run: &Run<'_>, at: usize) -> Option<Finding> {
     }
     let mut positions = marker::positions(output);
     // A NaN in an input may have the sentinel's bits and be propagated to the output.
-    let has_nan = |input: &HostTensor| holds_nan(input).contains(&true);
+    let has_nan = |input: &HostTensor| nan_flags(input).contains(&true);
     if !positions.is_empty() && run.inputs().tensors().iter().any(has_nan) {
         positions.retain(|&flat| !measured.check.reference(flat).is_nan());
     }

@@ -218,7 +218,7 @@ fn diagnose_output(
     }
     // The built-in variants use the graph's own formulas, so a known fault such as a wrong epsilon
     // is only searched for in other code.
-    let has_own_formulas = matches!(trial.backend.built_in(), None | Some(BuiltIn::Given));
+    let has_own_formulas = matches!(trial.backend.built_in(), None | Some(BuiltIn::Precomputed));
     if depth == DiagnosisDepth::Full
         && has_own_formulas
         && matches!(verdict, Some(Verdict::Wrong | Verdict::NonFinite))

@@ -22,7 +22,7 @@ pub(super) fn conclusion(
     name: &str,
     run: impl FnOnce() -> TestConclusion,
 ) -> Result<TestConclusion> {
-    if env::env()?.alone.as_deref() == Some(name) {
+    if env::env()?.isolated_test.as_deref() == Some(name) {
         print!("{START}");
         let conclusion = serde_json::to_string(&run()).map_err(Error::new)?;
         println!("{END}{conclusion}");
@@ -31,7 +31,9 @@ pub(super) fn conclusion(
     }
     let cannot = |error| Error::new(format_args!("cannot start a process for `isolate`: {error}"));
     let mut command = Command::new(std::env::current_exe().map_err(cannot)?);
-    command.args([name, "--exact", "--include-ignored", "--nocapture"]).env(env::ALONE, name);
+    command
+        .args([name, "--exact", "--include-ignored", "--nocapture"])
+        .env(env::ISOLATED_TEST, name);
     // Each run of the kernel has its own limit.
     let outcome = process::run(command, &[], Duration::MAX).map_err(cannot)?;
 

@@ -13,12 +13,12 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A test with `isolate` reruns itself in a child process. This variable gives the child the name
 /// of that test.
-pub(crate) const ALONE: &str = "PARITY_ISOLATED_TEST";
+pub(crate) const ISOLATED_TEST: &str = "PARITY_ISOLATED_TEST";
 
 /// The settings from the environment. They are read once for each process.
 pub(crate) struct Env {
     /// The name of the test, if this process is the child of a test with `isolate`.
-    pub alone: Option<String>,
+    pub isolated_test: Option<String>,
     pub seed: Option<u64>,
     /// `PARITY_CASE`: the only scenario of a sweep to run.
     pub case: Option<String>,
@@ -73,7 +73,7 @@ fn read() -> Result<Env> {
     // The build script acts on this variable. Here it is only validated.
     choice("PARITY_GPU", &[("on", ()), ("off", ())])?;
     Ok(Env {
-        alone: parsed(ALONE, "text", |_| true)?,
+        isolated_test: parsed(ISOLATED_TEST, "text", |_| true)?,
         seed: parsed("PARITY_SEED", "a whole number from 0 to 2^64 - 1", |_| true)?,
         case: parsed("PARITY_CASE", "text", |_| true)?,
         always_report: choice("PARITY_REPORT", &[("1", true), ("0", false)])?.unwrap_or(false),

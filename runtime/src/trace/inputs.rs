@@ -201,7 +201,7 @@ impl Inputs {
     }
 
     /// Runs `work`. If the inputs are large, it prints `what` as a progress message now and then.
-    pub(crate) fn showing<T>(&self, what: &str, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn with_progress<T>(&self, what: &str, work: impl FnOnce() -> T) -> T {
         const LARGE: usize = 1 << 22;
         let is_large = self.tensors.iter().map(HostTensor::len).sum::<usize>() > LARGE;
         if is_large { crate::host::ticker::with_progress(|| what.to_owned(), work) } else { work() }

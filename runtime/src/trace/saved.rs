@@ -25,7 +25,9 @@ impl SavedValue {
         let (program, output) = (&*self.program, self.program.outputs()[0]);
         let compute = || {
             let dtype = program.nodes()[output].dtype();
-            Ok(raw::aligned(&FaultInjector::new(program, inputs).sound(output)?.to_dtype(dtype)))
+            Ok(raw::aligned(
+                &FaultInjector::new(program, inputs).faultless(output)?.to_dtype(dtype),
+            ))
         };
         self.value.get_or_init(compute).as_ref().map_err(Clone::clone)
     }

@@ -100,7 +100,7 @@ mod emulator {
             let Some((output, differences)) = changed else { continue };
             // With atomics, a correct kernel's result may depend on the order.
             if first.used_atomics {
-                request.notes.rivals.push(other);
+                request.notes.other_orders.push(other);
                 continue;
             }
             return Err(Error::memory_fault(format_args!(

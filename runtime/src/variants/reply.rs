@@ -49,14 +49,14 @@ struct Reply {
     files: Vec<(String, ByteBuf)>,
     ran_wgsl: bool,
     groups: Vec<Vec<usize>>,
-    rivals: Vec<Vec<SentTensor>>,
+    other_orders: Vec<Vec<SentTensor>>,
     in_place: Option<String>,
 }
 
 /// Serialises a reply. The notes are destructured in full, so that adding a field to them is a
 /// compile error until it is sent too.
 pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
-    let RunNotes { remarks, files, ran_wgsl, groups, rivals, in_place } = notes;
+    let RunNotes { remarks, files, ran_wgsl, groups, other_orders, in_place } = notes;
     let reply = Reply {
         is_memory_fault: answer.as_ref().is_err_and(Error::is_memory_fault),
         answer: answer.map_err(|error| error.to_string()),
@@ -64,7 +64,7 @@ pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
         files: files.into_iter().map(|(name, bytes)| (name, bytes.into())).collect(),
         ran_wgsl,
         groups,
-        rivals: rivals.into_iter().map(convert).collect(),
+        other_orders: other_orders.into_iter().map(convert).collect(),
         in_place: in_place.map(|read| read.to_string()),
     };
     postcard::to_allocvec(&reply).expect("every list knows its length")
@@ -78,7 +78,7 @@ pub(super) fn decode(reply: &[u8], notes: &mut RunNotes) -> Option<Result<Answer
         files: reply.files.into_iter().map(|(name, bytes)| (name, bytes.into_vec())).collect(),
         ran_wgsl: reply.ran_wgsl,
         groups: reply.groups,
-        rivals: reply.rivals.into_iter().map(convert).collect(),
+        other_orders: reply.other_orders.into_iter().map(convert).collect(),
         in_place: reply.in_place.map(|text| Box::new(text) as _),
     };
     Some(reply.answer.map_err(if reply.is_memory_fault { Error::memory_fault } else { Error::new }))

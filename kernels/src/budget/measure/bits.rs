@@ -22,6 +22,6 @@ pub fn differences(a: &HostTensor, b: &HostTensor) -> ElementCount {
 }
 
 /// For each element, whether it is NaN.
-pub fn holds_nan(tensor: &HostTensor) -> Vec<bool> {
+pub fn nan_flags(tensor: &HostTensor) -> Vec<bool> {
     tensor.to_f64_vec().into_iter().map(f64::is_nan).collect()
 }

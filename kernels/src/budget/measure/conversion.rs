@@ -9,7 +9,7 @@ fn are_masked(converted: f64, original: f64) -> bool {
 }
 
 /// A copy of `converted` that has the value from `original` wherever both have a masking value.
-pub fn lowest_alike(converted: &HostTensor, original: &HostTensor) -> HostTensor {
+pub fn restore_masks(converted: &HostTensor, original: &HostTensor) -> HostTensor {
     if !original.dtype().is_float() {
         return converted.clone();
     }
@@ -20,7 +20,7 @@ pub fn lowest_alike(converted: &HostTensor, original: &HostTensor) -> HostTensor
 
 /// The relative root mean square error of `converted` against `original`, without masking values.
 /// It is infinite if `converted` has an Inf or NaN where `original` is finite.
-pub fn damage(converted: &HostTensor, original: &HostTensor) -> f64 {
+pub fn relative_rms(converted: &HostTensor, original: &HostTensor) -> f64 {
     let (mut errors, mut sizes) = (0.0, f64::MIN_POSITIVE);
     for (value, original) in converted.to_f64_vec().into_iter().zip(original.to_f64_vec()) {
         if original.is_finite() && !are_masked(value, original) {

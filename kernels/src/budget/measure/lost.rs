@@ -68,7 +68,7 @@ impl<'a> Magnitudes<'a> {
             for start in (number * chunk..len.min((number + 1) * chunk)).step_by(segment) {
                 let values = &mut [0.0; SEGMENT[1]][..segment.min(len - start)];
                 raw::read(&result, start, values);
-                let are_lost = simd::widest(
+                let are_lost = simd::vectorised(
                     #[inline(always)]
                     || self.are_lost(start, values, share, least),
                 );

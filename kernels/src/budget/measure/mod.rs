@@ -11,7 +11,7 @@ mod screen;
 mod tolerance;
 mod trend;
 
-pub use bits::{differences, holds_nan};
+pub use bits::{differences, nan_flags};
 pub use lost::Magnitudes;
 pub use probes::SensitivityProbes;
 pub use ratios::ErrorRatios;
@@ -160,7 +160,7 @@ impl ErrorSummary {
 
 impl ToleranceCheck {
     /// Measures every element of `tensor`, which must have the reference's shape.
-    pub fn tally(&self, tensor: &HostTensor, threads: usize) -> ErrorSummary {
+    pub fn summarise(&self, tensor: &HostTensor, threads: usize) -> ErrorSummary {
         let tensor = raw::dense(tensor);
         let of_chunk = |chunk: usize| {
             let range = chunk * CHUNK..tensor.len().min((chunk + 1) * CHUNK);

@@ -20,7 +20,7 @@ pub(super) fn add_numbers(
 ) -> bool {
     let Tolerance::Budget(budget) = &check.tolerance else { return false };
     let (scale, signed_zero, estimate) = (check.scale(budget), check.signed_zero, &budget.estimate);
-    simd::widest(
+    simd::vectorised(
         #[inline(always)]
         move || {
             let ([mut deviations, mut ratios, mut allowed_errors], mut unusual) =
@@ -139,7 +139,7 @@ mod tests {
                 flush_subnormals,
                 skip_nonfinite: false,
             };
-            let (in_blocks, mut singly) = (check.tally(&tensor, 1), ErrorSummary::default());
+            let (in_blocks, mut singly) = (check.summarise(&tensor, 1), ErrorSummary::default());
             check.judge_all(0, &tensor.to_f64_vec(), |flat, x, verdict| {
                 singly.add(flat, x, verdict)
             });

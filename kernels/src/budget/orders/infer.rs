@@ -8,7 +8,7 @@
 
 use crate::graph::labels::{self, ElementLabel, UNLABELLED};
 use crate::graph::{Node, Program};
-use crate::ops::{InterchangeableRanks, Op, Ranking, places};
+use crate::ops::{InterchangeableRanks, Op, Ranking, offsets};
 use crate::reference::eager;
 use crate::reference::exact::ExactEvaluator;
 use crate::rounding::{Estimate, REACH};
@@ -49,7 +49,7 @@ pub(in crate::budget) fn infer(
 ) -> Result<bool> {
     let (program, original) = (evaluator.program, evaluator.original(id));
     let node = &program.nodes()[id];
-    let Some((ranking, slot)) = Ranking::of(node.op()) else { return Ok(false) };
+    let Some((ranking, slot)) = Ranking::from_op(node.op()) else { return Ok(false) };
     let (mut classes, mut given) = (vec![], BTreeMap::new());
     evaluator.observe(&mut |_, _| Some(0), &mut |at, estimate| {
         if at == node.operands()[slot] {
@@ -220,7 +220,7 @@ fn node_labels(
     let value = |slot: usize| &values[node.operands()[slot]];
     let filled = |slot: usize| labels::filled(operands[slot], value(slot).shape());
     let places =
-        |ids: &HostTensor, axis| places(&ids.to_f64_vec(), ids.shape(), value(0).shape(), axis);
+        |ids: &HostTensor, axis| offsets(&ids.to_f64_vec(), ids.shape(), value(0).shape(), axis);
     let picked = |places: Vec<usize>, from: Vec<ElementLabel>| {
         Vec::from_iter(places.into_iter().map(|place| from[place]))
     };
@@ -238,9 +238,9 @@ fn node_labels(
             let slices = Vec::from_iter(value(1).to_f64_vec().into_iter().map(|id| id as usize));
             movement::select(&filled(0), value(0).shape(), axis, &slices)
         }
-        _ => return Ok(labels::spread(program, node, operands, &mut |_, _| MIXED)),
+        _ => return Ok(labels::propagate(program, node, operands, &mut |_, _| MIXED)),
     };
-    let of_ids = labels::spread(program, node, &[&[], operands[1]], &mut |_, _| MIXED);
+    let of_ids = labels::propagate(program, node, &[&[], operands[1]], &mut |_, _| MIXED);
     let of_ids = labels::filled(&of_ids, node.shape());
     Ok(of_data.into_iter().zip(of_ids).map(|(a, b)| join(a, b)).collect())
 }

@@ -23,7 +23,7 @@ fn copied_from(node: &Node, largest: usize) -> &[usize] {
     let is_exact = |id: usize| float::round(id as f64, node.dtype()) == id as f64;
     match node.op() {
         Op::Cast if is_exact(largest) && is_exact(largest.saturating_sub(1)) => node.operands(),
-        op if ops::class(op) != OpClass::Move || ops::edge(op) != Singularity::Smooth => &[],
+        op if ops::class(op) != OpClass::Move || ops::singularity(op) != Singularity::Smooth => &[],
         Op::Composite(_) => &node.operands()[..1],
         _ => node.operands(),
     }
@@ -31,10 +31,10 @@ fn copied_from(node: &Node, largest: usize) -> &[usize] {
 
 /// True if an output contains the indices from a sort or top-k. Tied keys may come in any order, so
 /// such an output has no single correct value to compare with.
-pub fn holds_order(program: &Program, output: usize) -> bool {
+pub fn contains_order(program: &Program, output: usize) -> bool {
     let mut pending = std::collections::BTreeSet::from([program.outputs()[output]]);
     while let Some(node) = pending.pop_last().map(|id| &program.nodes()[id]) {
-        if Ranking::of(node.op()).is_some() {
+        if Ranking::from_op(node.op()).is_some() {
             return true;
         }
         pending.extend(copied_from(node, 2));
@@ -57,7 +57,7 @@ pub(super) fn read_choices(
     let results = dense.as_ref();
     let mut observed = HashMap::<usize, Vec<Option<f64>>>::new();
     let nodes = program.nodes().iter().enumerate();
-    for (id, node) in nodes.filter(|(_, node)| ops::edge(node.op()) == Singularity::Choice) {
+    for (id, node) in nodes.filter(|(_, node)| ops::singularity(node.op()) == Singularity::Choice) {
         let (original, len) = (evaluator.original(id), shape::count(node.shape()));
         for (output, labels) in copies_in_outputs(program, id).iter().enumerate() {
             for (flat, &label) in labels.iter().enumerate().filter(|x| *x.1 != UNLABELLED) {
@@ -79,7 +79,7 @@ fn copies_in_outputs(program: &Program, choice: usize) -> Vec<Vec<ElementLabel>>
     let ranked = &nodes[*nodes[choice].operands().last().expect("a choice has an operand")];
     // The indices are below the length of the sorted axis, or of the axis that an argmax reduces.
     let mut sizes = ranked.shape().iter().zip(nodes[choice].shape());
-    let axis_len = match Ranking::of(nodes[choice].op()) {
+    let axis_len = match Ranking::from_op(nodes[choice].op()) {
         Some((ranking, _)) => ranked.shape()[ranking.axis()],
         None => sizes.find(|(from, to)| from != to).map_or(1, |(from, _)| *from),
     };
@@ -88,7 +88,7 @@ fn copies_in_outputs(program: &Program, choice: usize) -> Vec<Vec<ElementLabel>>
         if copied_from(node, axis_len.saturating_sub(1)).iter().any(|id| all.contains_key(id)) {
             let labels_of = |id| all.get(id).map_or(&[][..], Vec::as_slice);
             let operands = Vec::from_iter(node.operands().iter().map(labels_of));
-            all.insert(id, labels::spread(program, node, &operands, &mut |_, _| UNLABELLED));
+            all.insert(id, labels::propagate(program, node, &operands, &mut |_, _| UNLABELLED));
         }
     }
     program.outputs().iter().map(|id| all.get(id).cloned().unwrap_or_default()).collect()

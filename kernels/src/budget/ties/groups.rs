@@ -34,7 +34,7 @@ impl TieGroups {
             let node = &program.nodes()[id];
             let operands: Vec<&[TieTag]> = operands.iter().map(|tags| &tags[..]).collect();
             let mut join = |a, b| sets.join(a, b);
-            let mut node_tags = labels::spread(program, node, &operands, &mut join);
+            let mut node_tags = labels::propagate(program, node, &operands, &mut join);
             while let Some(&(_, flat, tag)) = elements.next_if(|element| element.0 == id) {
                 node_tags.resize(shape::count(node.shape()), UNLABELLED);
                 node_tags[flat] = labels::joined(node_tags[flat], tag as TieTag, &mut join);

@@ -144,5 +144,5 @@ impl Ties {
 /// True if a tie is among three or more candidates for a rank of a sort. Changing one rank at a
 /// time may not find the kernel's permutation of them.
 fn is_permutation(tie: &Tie, evaluator: &ExactEvaluator<'_>) -> bool {
-    tie.branches > 2 && Ranking::of(evaluator.program.nodes()[tie.node].op()).is_some()
+    tie.branches > 2 && Ranking::from_op(evaluator.program.nodes()[tie.node].op()).is_some()
 }

@@ -99,7 +99,7 @@ impl Expr {
             let to = shape::with_size(&q.shape(), 3, v.dim(3));
             let y = steps.grouped(weights).matmul(v.to_working()).reshape(to);
             let operands = Vec::from_iter([q, k, v].into_iter().chain(mask));
-            y.to_dtype(q.dtype()).spells(Composite::Attention(form), &operands)
+            y.to_dtype(q.dtype()).result_of(Composite::Attention(form), &operands)
         })
     }
 
@@ -145,7 +145,7 @@ impl AttentionSteps {
     /// The logits after the scale and the softcap, but before the mask.
     fn logits(self) -> Expr {
         let logits = (self.products(self.q, self.k) * self.form.scale)
-            .spells(Composite::Logits(self.form), &[self.q, self.k]);
+            .result_of(Composite::Logits(self.form), &[self.q, self.k]);
         self.form.softcap.map_or(logits, |cap| (logits / cap).tanh() * cap)
     }
 

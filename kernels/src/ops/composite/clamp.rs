@@ -15,7 +15,7 @@ impl Expr {
         }
         let dtype = clamped.dtype();
         let operands = [self.to_dtype(dtype), self.rounded(low, dtype), self.rounded(high, dtype)];
-        clamped.spells(Composite::Clamp, &operands)
+        clamped.result_of(Composite::Clamp, &operands)
     }
 }
 

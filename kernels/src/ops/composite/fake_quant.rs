@@ -38,7 +38,7 @@ impl Expr {
             let (last, len) = (shape.len() - 1, quant.block_len());
             let blocked = [&shape[..last], &[shape[last] / len, len]].concat();
             let rounded = round(x.to_dtype(DType::F32).reshape(blocked)).reshape(&shape);
-            rounded.to_dtype(x.dtype()).spells(Composite::FakeQuant(quant), &[x])
+            rounded.to_dtype(x.dtype()).result_of(Composite::FakeQuant(quant), &[x])
         })
     }
 }
@@ -50,7 +50,7 @@ fn inverse(scale: Expr, range: Expr) -> Expr {
 
 /// A scale or minimum rounded to `f16`, as a block stores it. No kernel may skip this rounding.
 fn stored(scale: Expr) -> Expr {
-    scale.to_dtype(DType::F16).spells(Composite::Rounded, &[scale])
+    scale.to_dtype(DType::F16).result_of(Composite::Rounded, &[scale])
 }
 
 /// The first element of each block that has the largest magnitude.

@@ -22,7 +22,7 @@ impl Expr {
         let shift = max.masked(max.abs().ne(f64::INFINITY));
         let sum = (wide - shift).exp().sum_keepdim(axis).storable_in(x.dtype());
         let log = sum.log().storable_in(x.dtype());
-        (log + shift).to_dtype(x.dtype()).spells(Composite::Logsumexp(at), &[x])
+        (log + shift).to_dtype(x.dtype()).result_of(Composite::Logsumexp(at), &[x])
     }
 
     /// The cross-entropy loss of each row of logits along the class axis, as with PyTorch's
@@ -73,13 +73,13 @@ impl Expr {
         if targets.dtype().is_float() {
             let operands = floats([Some(self), Some(targets)]);
             let loss = -(operands[0].log_softmax(-1) * operands[1]).sum(-1);
-            return loss.spells(Composite::CrossEntropy, &operands);
+            return loss.result_of(Composite::CrossEntropy, &operands);
         }
         let (x, targets) = (self.to_float(), targets.to_indices());
         let has_loss = targets.ne(IGNORED);
         let chosen =
             x.log_softmax(-1).gather(targets.masked(has_loss).unsqueeze(-1), -1).squeeze(-1);
-        (-chosen).masked(has_loss).spells(Composite::CrossEntropy, &[x, targets])
+        (-chosen).masked(has_loss).result_of(Composite::CrossEntropy, &[x, targets])
     }
 
     /// Splits the channels of a `[batch, channels, ..]` tensor into `groups` groups and normalises
@@ -116,6 +116,6 @@ impl Expr {
             y = if is_weight { y.storable_in(dtype) * by } else { y.storable_in(dtype) + by };
         }
         let (weight, bias) = (weight.is_some(), bias.is_some());
-        y.to_dtype(dtype).spells(Composite::GroupNorm { groups, eps, weight, bias }, &operands)
+        y.to_dtype(dtype).result_of(Composite::GroupNorm { groups, eps, weight, bias }, &operands)
     }
 }

@@ -8,7 +8,7 @@ impl Expr {
     #[track_caller]
     pub fn tril(self, diagonal: isize) -> Self {
         let keep = self.diagonals("tril").le(diagonal as f64);
-        self.masked(keep).spells(Composite::Tril(diagonal), &[self])
+        self.masked(keep).result_of(Composite::Tril(diagonal), &[self])
     }
 
     /// The upper triangle of the matrices in the last two axes, with zeros below `diagonal`.
@@ -16,7 +16,7 @@ impl Expr {
     #[track_caller]
     pub fn triu(self, diagonal: isize) -> Self {
         let keep = self.diagonals("triu").ge(diagonal as f64);
-        self.masked(keep).spells(Composite::Triu(diagonal), &[self])
+        self.masked(keep).result_of(Composite::Triu(diagonal), &[self])
     }
 
     /// Marks the elements where `mask` is false as padding. In an output, a kernel may leave any
@@ -31,7 +31,7 @@ impl Expr {
         assert!(is_bool, "only_where: the mask is {dtype}, not bool; `ne(0.0)` makes one");
         let fits = shape::broadcast(&shape, &mask_shape).as_ref() == Some(&shape);
         assert!(fits, "only_where: a mask of shape {mask_shape:?} does not broadcast to {shape:?}");
-        self.masked(mask).spells(Composite::OnlyWhere, &[mask])
+        self.masked(mask).result_of(Composite::OnlyWhere, &[mask])
     }
 
     /// The matrix of `column - row` for the last two axes. `name` is the operation to name in a

@@ -95,7 +95,7 @@ impl Composite {
 }
 
 impl Operation for Composite {
-    fn about(&self) -> OpInfo {
+    fn info(&self) -> OpInfo {
         let name = match self {
             Self::Attention(_) | Self::Logits(_) => "attention",
             Self::Logsumexp(_) => "logsumexp",
@@ -113,15 +113,15 @@ impl Operation for Composite {
             Self::Gradient => "grad",
             Self::Clamp => "clamp",
         };
-        let edge = match self {
+        let singularity = match self {
             Self::Rounded => Singularity::Jump,
             Self::TopkUnsorted(_) => Singularity::Choice,
             _ => Singularity::Smooth,
         };
-        OpInfo { name, class: OpClass::Move, edge }
+        OpInfo { name, class: OpClass::Move, singularity }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let &[result, ref operands @ ..] = typing.operands else { bail!("it has no operand") };
         match (*self, operands) {
             (Self::Attention(form), [q, k, v, mask @ ..]) if mask.len() <= 1 => {
@@ -140,11 +140,11 @@ impl Operation for Composite {
         Ok(result.clone())
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         Ok(call.operands[0].clone())
     }
 
@@ -152,9 +152,11 @@ impl Operation for Composite {
         let result = operands.remove(0);
         Ok(match self {
             Self::Attention(form) => form.allow_non_finite(result, &operands, step.precision),
-            Self::Rounded => {
-                jumps::quantised(operands.remove(0), FloatFormat::of(step.to.dtype), step.precision)
-            }
+            Self::Rounded => jumps::quantised(
+                operands.remove(0),
+                FloatFormat::of(step.out.dtype),
+                step.precision,
+            ),
             &Self::TopkUnsorted(axis) => Ranking::unsorted(axis).positions(&operands[0], step),
             Self::Logits(form) => form.logit_errors(result, array(operands), step.precision),
             &Self::Storable(dtype) if !step.precision.once => {
@@ -167,7 +169,7 @@ impl Operation for Composite {
         })
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         // Rounding to a lower precision may cross any bound other than zero.
         let is_kept = |&bound: &f64| bound == 0.0 || !matches!(self, Self::Storable(_));
         operands[0].origin.lower_bound.filter(is_kept)
@@ -209,7 +211,7 @@ impl Dependencies for Composite {
         vec![element.at(0, &element.index)]
     }
 
-    fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, slot: usize, _: usize) -> MixedAxes<'_> {
         match (*self, slot) {
             (Self::TopkUnsorted(axis), 1) => MixedAxes::Axes(axis..axis + 1),
             (Self::TopkUnsorted(_), _) => MixedAxes::Unread,

@@ -24,7 +24,7 @@ impl Expr {
         let steps = self.to_dtype(working) - zero.to_dtype(working).per_block("dequantize", &shape);
         let steps = steps.storable_in(dtype);
         let values = steps * scale.to_dtype(working).per_block("dequantize", &shape);
-        values.to_dtype(dtype).spells(Composite::Dequantize, &[self, scale, zero])
+        values.to_dtype(dtype).result_of(Composite::Dequantize, &[self, scale, zero])
     }
 
     /// `round(x / scale) + zero` for an integer `dtype`, or `x / scale + zero` for fp8. Both

@@ -10,22 +10,22 @@ use crate::rounding::local::OperandPoint;
 pub(super) struct ElementClosure(pub Arc<dyn Fn(f64) -> f64 + Send + Sync>);
 
 impl Operation for ElementClosure {
-    fn about(&self) -> OpInfo {
+    fn info(&self) -> OpInfo {
         INFO
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         x.float().cloned()
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let values = call.operands[0].to_f64_vec().into_iter().map(&*self.0).collect();
-        Ok(HostTensor::from_f64(values, &call.to.shape, call.to.dtype))
+        Ok(HostTensor::from_f64(values, &call.out.shape, call.out.dtype))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {

@@ -15,7 +15,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use tensors::TensorClosure;
 
 const INFO: OpInfo =
-    OpInfo { name: "custom", class: OpClass::Combination, edge: Singularity::Smooth };
+    OpInfo { name: "custom", class: OpClass::Combination, singularity: Singularity::Smooth };
 
 /// An operation that is defined only by a user's closure, and so cannot be compiled.
 #[derive(Clone)]

@@ -15,27 +15,27 @@ type TensorFn = dyn Fn(&[HostTensor]) -> Vec<f64> + Send + Sync;
 pub(super) struct TensorClosure(pub Arc<TensorFn>);
 
 impl Operation for TensorClosure {
-    fn about(&self) -> OpInfo {
+    fn info(&self) -> OpInfo {
         INFO
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         ensure!(!typing.operands.is_empty(), "it has no operand");
         typing.stated()?.float().cloned()
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(self.clone())
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let widened = |x: &&HostTensor| HostTensor::from_vec(x.to_f64_vec(), x.shape());
-        let values = self.call(call.operands.iter().map(widened).collect(), &call.to.shape)?;
-        Ok(HostTensor::from_f64(values, &call.to.shape, call.to.dtype))
+        let values = self.call(call.operands.iter().map(widened).collect(), &call.out.shape)?;
+        Ok(HostTensor::from_f64(values, &call.out.shape, call.out.dtype))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let (to, precision) = (&step.to.shape, step.precision);
+        let (to, precision) = (&step.out.shape, step.precision);
         let roundings = roundings(&operands, to);
         let exact = |x: &Arc<Estimate>| HostTensor::from_vec(x.value.clone(), &x.shape);
         let value = self.call(operands.iter().map(exact).collect(), to)?;
@@ -81,7 +81,7 @@ impl Dependencies for TensorClosure {
         operands.flat_map(|(slot, x)| (0..x.len()).map(move |flat| (slot, flat))).collect()
     }
 
-    fn mixing(&self, _: usize, rank: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, _: usize, rank: usize) -> MixedAxes<'_> {
         MixedAxes::Axes(0..rank)
     }
 
@@ -89,7 +89,7 @@ impl Dependencies for TensorClosure {
     /// whether it really does.
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         let (from, batch_axis) = batch.operands[0];
-        batch_axis.filter(|&axis| batch.to.get(axis) == Some(&from[axis]))
+        batch_axis.filter(|&axis| batch.out_shape.get(axis) == Some(&from[axis]))
     }
 }
 

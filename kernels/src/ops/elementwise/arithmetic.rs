@@ -72,7 +72,7 @@ pub(super) fn multiply([a, b]: [OperandPoint; 2]) -> LocalError<2> {
     let addend = if by.abs() < SLIGHT { moved * by } else { f64::NAN };
     // The product is unbounded if it may be `Inf * 0`. An unbounded operand may be Inf or NaN,
     // which even a factor of zero does not remove.
-    let is_open = a.value.is_infinite() & b.reaches(0.0)
+    let is_unbounded = a.value.is_infinite() & b.reaches(0.0)
         | b.value.is_infinite() & a.reaches(0.0)
         | (a.variance + b.variance == f64::INFINITY);
     // The variance of the product of the two errors.
@@ -81,7 +81,7 @@ pub(super) fn multiply([a, b]: [OperandPoint; 2]) -> LocalError<2> {
     // If both operands are smaller than their errors, those may be the same error. Its square is
     // never negative, which biases the product.
     let is_all_error = (a.value * a.value < a.variance) & (b.value * b.value < b.variance);
-    let local = LocalError { addend, is_open, ..LocalError::new(product, [b.value, a.value]) };
+    let local = LocalError { addend, is_unbounded, ..LocalError::new(product, [b.value, a.value]) };
     let drift = if is_all_error { cross } else { 0.0 }.sqrt();
     local.plus(cross).drifting(drift).rounded(store, is_exact)
 }
@@ -89,8 +89,8 @@ pub(super) fn multiply([a, b]: [OperandPoint; 2]) -> LocalError<2> {
 /// `x * x`. The square of an error with variance `v` has the mean `v` and the variance `2 * v * v`.
 #[inline(always)]
 pub(super) fn square(x: OperandPoint) -> LocalError<1> {
-    let LocalError { value, store, is_open, .. } = multiply([x, x]);
-    let square = LocalError { store, is_open, ..LocalError::new(value, [2.0 * x.value]) };
+    let LocalError { value, store, is_unbounded, .. } = multiply([x, x]);
+    let square = LocalError { store, is_unbounded, ..LocalError::new(value, [2.0 * x.value]) };
     square.plus(2.0 * x.variance * x.variance).drifting(x.variance)
 }
 
@@ -136,14 +136,14 @@ pub(super) fn divide(
 /// operand's error counts as far as it can reach past the selected value.
 #[inline(always)]
 pub(super) fn extreme(function: Binary, [a, b]: [OperandPoint; 2]) -> LocalError<2> {
-    let value = function.of(a.value, b.value);
+    let value = function.eval(a.value, b.value);
     let (gap, deviation) = ((a.value - b.value).abs(), (a.variance + b.variance).sqrt());
     let is_first = value == a.value || a.value.is_nan();
     let local = LocalError::new(value, if is_first { [1.0, 0.0] } else { [0.0, 1.0] });
     let overlap = overlap(gap, deviation);
     let pull = if function == Binary::Maximum { overlap } else { -overlap };
     let beyond = (overlap * overlap - if is_first { a.variance } else { b.variance }).max(0.0);
-    LocalError { is_open: deviation == f64::INFINITY, ..local }
+    LocalError { is_unbounded: deviation == f64::INFINITY, ..local }
         .plus(beyond)
         .drifting(CLIPPED_MEAN * pull)
 }
@@ -152,8 +152,9 @@ pub(super) fn extreme(function: Binary, [a, b]: [OperandPoint; 2]) -> LocalError
 #[inline(always)]
 pub(super) fn positive_part(x: OperandPoint) -> LocalError<1> {
     let larger = extreme(Binary::Maximum, [x, OperandPoint { value: 0.0, variance: 0.0 }]);
-    let LocalError { value, slopes: [slope, _], variance, drift, addend, store, is_open } = larger;
-    LocalError { value, slopes: [slope], variance, drift, addend, store, is_open }
+    let LocalError { value, slopes: [slope, _], variance, drift, addend, store, is_unbounded } =
+        larger;
+    LocalError { value, slopes: [slope], variance, drift, addend, store, is_unbounded }
 }
 
 /// The part of a standard deviation that is left after its error has bridged `gap`, or 0 if the
@@ -191,7 +192,7 @@ pub(super) fn power(
     // result, so its rounding error grows with that logarithm.
     let roundoffs = FUNCTION + EXTRA_STEP * libm::log(value.abs()).abs();
     let size = if value == 0.0 { 0.0 } else { value * roundoffs };
-    if by_base.is_open || by_exponent.is_open {
+    if by_base.is_unbounded || by_exponent.is_unbounded {
         return LocalError::unbounded(value);
     }
     let fast = precision.approximation(
@@ -210,7 +211,8 @@ pub(crate) fn scale_and_shift(operands: [Arc<Estimate>; 3], precision: &NodePrec
     pointwise!(operands, precision, |[x, weight, bias], precision| {
         let product = multiply([x, weight]);
         let local = LocalError::new(product.value + bias.value, [weight.value, x.value, 1.0]);
-        let local = LocalError { is_open: product.is_open, ..local }.drifting(product.drift);
+        let local =
+            LocalError { is_unbounded: product.is_unbounded, ..local }.drifting(product.drift);
         let is_exact = x.variance + weight.variance + product.value.abs() == 0.0;
         let variance = product.variance + precision.store.variance(product.value);
         if is_exact { local } else { local.plus(variance).stored() }

@@ -115,16 +115,16 @@ impl Expr {
 }
 
 impl Operation for Binary {
-    fn about(&self) -> OpInfo {
-        let edge = match self {
+    fn info(&self) -> OpInfo {
+        let singularity = match self {
             Self::Div | Self::Pow => Singularity::Pole,
             Self::Add | Self::Sub | Self::Mul => Singularity::Smooth,
             Self::Maximum | Self::Minimum => Singularity::Smooth,
         };
-        OpInfo { name: self.name(), class: OpClass::Elementwise, edge }
+        OpInfo { name: self.name(), class: OpClass::Elementwise, singularity }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [a, b] = typing.exactly()?;
         same_dtype(&[a, b])?;
         let a = match self {
@@ -135,28 +135,28 @@ impl Operation for Binary {
         Ok(a.with_shape(broadcast(&[a, b])?))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        if let Some(wrapping) = IntegerOperation::wrapping(*self, call.to.dtype) {
-            return wrapping.value(call);
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        if let Some(wrapping) = IntegerOperation::wrapping(*self, call.out.dtype) {
+            return wrapping.eager(call);
         }
-        computed!(call, |x| self.of_each([x[0], x[1]], &call.to.shape))
+        computed!(call, |x| self.eval_each([x[0], x[1]], &call.out.shape))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        match IntegerOperation::wrapping(*self, step.to.dtype) {
+        match IntegerOperation::wrapping(*self, step.out.dtype) {
             Some(wrapping) => wrapping.rounding(step, operands),
-            None if *self == Self::Sub && step.setting.meets_itself => {
-                Ok(self_difference(array(operands), &step.to.shape, step.precision))
+            None if *self == Self::Sub && step.context.has_one_source => {
+                Ok(self_difference(array(operands), &step.out.shape, step.precision))
             }
             None => Ok(self.errors(array(operands), step.precision)),
         }
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
         let (a, b) = (&operands[0], &operands[1]);
         let bounds = [a.origin.lower_bound, b.origin.lower_bound].into_iter();
         match self {
@@ -249,7 +249,7 @@ impl Operation for Binary {
 impl Binary {
     /// Applies the function to one pair of values.
     #[inline(always)]
-    pub(crate) fn of<T: Real>(self, a: T, b: T) -> T {
+    pub(crate) fn eval<T: Real>(self, a: T, b: T) -> T {
         match self {
             Self::Add => a + b,
             Self::Sub => a - b,
@@ -262,8 +262,8 @@ impl Binary {
     }
 
     /// Applies the function to two tensors, which broadcast to the shape `to`.
-    pub(crate) fn of_each<T: Real>(self, operands: [Shaped<'_, T>; 2], to: &[usize]) -> Vec<T> {
-        zip(operands, to, |a, b| self.of(a, b))
+    pub(crate) fn eval_each<T: Real>(self, operands: [Shaped<'_, T>; 2], to: &[usize]) -> Vec<T> {
+        zip(operands, to, |a, b| self.eval(a, b))
     }
 
     /// The number of terms in the result, if a kernel may still compute it as one sum, and

@@ -50,7 +50,7 @@ impl Expr {
     /// The same values, marked so that the budget allows a kernel to round them to `dtype`.
     #[track_caller]
     pub(crate) fn storable_in(self, dtype: DType) -> Self {
-        if self.dtype() == dtype { self } else { self.spells(Composite::Storable(dtype), &[]) }
+        if self.dtype() == dtype { self } else { self.result_of(Composite::Storable(dtype), &[]) }
     }
 
     /// The dtype that a kernel may store this tensor in: its own, or the one given to
@@ -71,21 +71,21 @@ impl Expr {
 }
 
 impl Operation for Cast {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "to_dtype", class: OpClass::Conversion, edge: Singularity::Jump }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "to_dtype", class: OpClass::Conversion, singularity: Singularity::Jump }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         Ok(typing.stated()?.with_shape(x.shape.clone()))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        let (x, TensorType { shape, dtype }) = (call.operands[0], call.to);
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let (x, TensorType { shape, dtype }) = (call.operands[0], call.out);
         Ok(match call.is_f64() {
             true => HostTensor::from_f64(x.to_f64_vec(), shape, *dtype),
             false => HostTensor::from_f32(x.to_f32_vec(), shape, *dtype),
@@ -93,7 +93,7 @@ impl Operation for Cast {
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let ([x], dtype) = (array(operands), step.to.dtype);
+        let ([x], dtype) = (array(operands), step.out.dtype);
         Ok(match dtype::facts(dtype).kind {
             dtype::DTypeKind::Mask => is_nonzero(&x, step.precision),
             dtype::DTypeKind::Integer { least, most } => {
@@ -116,7 +116,7 @@ impl Operation for Cast {
         })
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
         let bound = operands[0].nonneg_bound().filter(|_| !dtype::wraps(to.dtype))?;
         Some(float::round(bound, to.dtype).min(bound))
     }

@@ -62,26 +62,26 @@ impl Expr {
 }
 
 impl Operation for Compare {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: self.name(), class: OpClass::Elementwise, edge: Singularity::Jump }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: self.name(), class: OpClass::Elementwise, singularity: Singularity::Jump }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let operands = typing.exactly::<2>()?;
         same_dtype(&operands)?;
         Ok(TensorType { shape: broadcast(&operands)?, dtype: DType::Bool })
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| zip([x[0], x[1]], &call.to.shape, |a, b| self.eval(a, b)))
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        computed!(call, |x| zip([x[0], x[1]], &call.out.shape, |a, b| self.eval(a, b)))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let to = &step.to.shape;
+        let to = &step.out.shape;
         let maps = [0, 1].map(|slot| BroadcastMap::new(&operands[slot].shape, to));
         let values = |flat: usize| [0, 1].map(|slot| operands[slot].at(maps[slot].at(flat)));
         let exact = (0..shape::count(to)).map(values).map(|[a, b]| self.eval(a.exact(), b.exact()));
@@ -94,7 +94,7 @@ impl Operation for Compare {
             }
             // Check whether one operand was selected from candidates that include the other.
             let found = (0..2).find_map(|slot| {
-                let selection = step.contests.get(pair[slot])?;
+                let selection = step.selections.get(pair[slot])?;
                 let candidate = pair[1 - slot].identity();
                 let is_candidate = selection.candidates.contains_key(&candidate);
                 is_candidate.then_some((slot, selection, candidate))
@@ -117,7 +117,7 @@ impl Operation for Compare {
         Ok(out.finish(to, step.precision))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(0.0)
     }
 

@@ -82,33 +82,33 @@ impl IntegerOperation {
 }
 
 impl Operation for IntegerOperation {
-    fn about(&self) -> OpInfo {
+    fn info(&self) -> OpInfo {
         let name = match self {
             Self::Bitwise(function) => function.name(),
             Self::Add => Binary::Add.name(),
             Self::Sub => Binary::Sub.name(),
             Self::Mul => Binary::Mul.name(),
         };
-        OpInfo { name, class: OpClass::Elementwise, edge: Singularity::Jump }
+        OpInfo { name, class: OpClass::Elementwise, singularity: Singularity::Jump }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [a, b] = typing.exactly()?;
         same_dtype(&[a, b])?;
         ensure!(dtype::is_integer(a.dtype), "it takes integers, not {}", a.dtype);
         Ok(a.with_shape(broadcast(&[a, b])?))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        call.compute(|x| zip([x[0], x[1]], &call.to.shape, |a, b| self.eval(a, b, call.to.dtype)))
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        call.compute(|x| zip([x[0], x[1]], &call.out.shape, |a, b| self.eval(a, b, call.out.dtype)))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let (function, dtype) = (*self, step.to.dtype);
+        let (function, dtype) = (*self, step.out.dtype);
         Ok(map(array(operands), step.precision, move |x, _| function.local_error(x, dtype)))
     }
 

@@ -25,11 +25,11 @@ impl Expr {
 }
 
 impl Operation for Select {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "where_cond", class: OpClass::Elementwise, edge: Singularity::Jump }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "where_cond", class: OpClass::Elementwise, singularity: Singularity::Jump }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [mask, a, b] = typing.exactly()?;
         let dtype = mask.dtype;
         ensure!(dtype == DType::Bool, "the mask is {dtype}, not bool; `ne(0.0)` makes one");
@@ -37,16 +37,16 @@ impl Operation for Select {
         Ok(a.with_shape(broadcast(&[mask, a, b])?))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(Self)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| select([x[0], x[1], x[2]], &call.to.shape))
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        computed!(call, |x| select([x[0], x[1], x[2]], &call.out.shape))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let (operands, to) = (array::<3>(operands), &step.to.shape);
+        let (operands, to) = (array::<3>(operands), &step.out.shape);
         let [mask, a, b] = &operands;
         let [in_mask, in_a, in_b] = operands.each_ref().map(|x| BroadcastMap::new(&x.shape, to));
         let is_set = |flat: usize| mask.value[in_mask.at(flat)] != 0.0;
@@ -102,7 +102,7 @@ impl Dependencies for Select {
         vec![element.at(if element.value(mask) != 0.0 { 1 } else { 2 }, &element.index), mask]
     }
 
-    fn mixing(&self, _: usize, _: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, _: usize, _: usize) -> MixedAxes<'_> {
         MixedAxes::NONE
     }
 

@@ -131,29 +131,29 @@ impl Expr {
 }
 
 impl Operation for Unary {
-    fn about(&self) -> OpInfo {
-        let edge = match self.propagation() {
+    fn info(&self) -> OpInfo {
+        let singularity = match self.propagation() {
             Arithmetic(_) | Curve => Singularity::Smooth,
             Steps => Singularity::Jump,
             Pole => Singularity::Pole,
         };
-        OpInfo { name: self.name(), class: OpClass::Elementwise, edge }
+        OpInfo { name: self.name(), class: OpClass::Elementwise, singularity }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         match self.propagation() {
-            Arithmetic(_) => x.unwrapped().cloned(),
+            Arithmetic(_) => x.float_or_i64().cloned(),
             Steps | Curve | Pole => x.float().cloned(),
         }
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| x[0].0.iter().map(|&x| self.of(x)).collect())
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        computed!(call, |x| x[0].0.iter().map(|&x| self.eval(x)).collect())
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
@@ -161,7 +161,7 @@ impl Operation for Unary {
         Ok(self.errors(x, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         match self {
             Self::Abs | Self::Sqr | Self::Relu | Self::Exp | Self::Sigmoid => Some(0.0),
             Self::Sqrt => Some(operands[0].nonneg_bound().map_or(0.0, f64::sqrt)),
@@ -229,7 +229,7 @@ impl Operation for Unary {
         let x = step.operands[0].0.iter();
         if step.fault == Fault::OtherGelu {
             let other = if *self == Self::Gelu { Self::GeluTanh } else { Self::Gelu };
-            return Some(x.map(|&x| other.of(x)).collect());
+            return Some(x.map(|&x| other.eval(x)).collect());
         }
         // `Fault::MisplacedEpsilon`: `sqrt(x) + eps` in place of `sqrt(x + eps)`.
         let eps = added_epsilon(step.site.operand(0))?;
@@ -241,7 +241,7 @@ impl Operation for Unary {
 impl Unary {
     /// Applies the function to one value.
     #[inline(always)]
-    pub(crate) fn of<T: Real>(self, x: T) -> T {
+    pub(crate) fn eval<T: Real>(self, x: T) -> T {
         let number = T::from_f64;
         match self {
             Self::Neg => -x,
@@ -300,14 +300,14 @@ impl Unary {
         // domain of a square root.
         let is_singular = match self.propagation() {
             Arithmetic(rule) => return rule(x, precision),
-            Steps => return jumps::steps(x, &|x| self.of(x), |_| false, precision),
+            Steps => return jumps::steps(x, &|x| self.eval(x), |_| false, precision),
             Curve => self == Self::Sqrt && lowest < 0.0,
             Pole => lowest <= 0.0,
         };
         let in_tails = &AtomicUsize::new(0);
         let result = pointwise!([x], precision, |[x], precision| {
             match is_singular && x.reaches(0.0) {
-                true => LocalError::unbounded(self.of(x.value)),
+                true => LocalError::unbounded(self.eval(x.value)),
                 false => self.curve(x, lowest, precision, in_tails),
             }
         });
@@ -328,7 +328,7 @@ impl Unary {
         let mut local = match self {
             Self::Sin => wave(libm::sin(x.value), libm::cos(x.value), x.variance),
             Self::Cos => wave(libm::cos(x.value), -libm::sin(x.value), x.variance),
-            _ => self.tangent(x).unwrap_or_else(|| probe(|x| self.of(x), x, lowest)),
+            _ => self.tangent(x).unwrap_or_else(|| probe(|x| self.eval(x), x, lowest)),
         };
         if !x.value.is_finite() && local.value.is_finite() {
             // The result is a limit, such as `exp(-inf)` or `tanh(inf)`. Approximations come within
@@ -377,8 +377,8 @@ impl Unary {
         if !(x.variance > 0.0 && UNLIKELY * UNLIKELY * x.variance <= reach * reach) {
             return None;
         }
-        let (x, y) = (x.value, self.of(x.value));
-        let slope = self.quick_slope(x, y).unwrap_or_else(|| (self.of(x + reach) - y) / reach);
+        let (x, y) = (x.value, self.eval(x.value));
+        let slope = self.quick_slope(x, y).unwrap_or_else(|| (self.eval(x + reach) - y) / reach);
         (slope.is_finite() && y.is_finite() && x + reach != x).then(|| LocalError::new(y, [slope]))
     }
 

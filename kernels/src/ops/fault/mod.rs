@@ -62,7 +62,7 @@ impl Fault {
     /// Whether the fault changes how values are rounded. Such a fault can only be reproduced from
     /// the intermediate values that a kernel really has, and those of the eager reference come
     /// closest.
-    pub fn is_of_rounding(self) -> bool {
+    pub fn changes_rounding(self) -> bool {
         use Fault::{NarrowSquares, NarrowSums, OnePassVariance, Tf32, Unshifted};
         matches!(self, OnePassVariance(_) | NarrowSums(..) | NarrowSquares | Tf32(_) | Unshifted)
     }

@@ -15,7 +15,7 @@ pub(crate) struct FaultyStep<'a> {
 impl FaultyStep<'_> {
     /// Applies `rule` to each row of the first operand along `axis`. Returns `None` if the rows are
     /// empty, since the fault then changes nothing.
-    pub fn along(&self, axis: usize, rule: impl Fn(&[f64]) -> Vec<f64>) -> Option<Vec<f64>> {
+    pub fn map_rows(&self, axis: usize, rule: impl Fn(&[f64]) -> Vec<f64>) -> Option<Vec<f64>> {
         let (x, from) = self.operands[0];
         let rows = movement::to_lines(x, from, axis);
         let results = rows.chunks(from[axis].max(1)).flat_map(rule).collect();
@@ -28,7 +28,7 @@ impl FaultyStep<'_> {
             Fault::NarrowSums(dtype, order, _) => order.total(terms, dtype),
             Fault::OnePassVariance(order) => order.total(terms, dtype::working(self.site.dtype())),
             Fault::Dropped(part) => {
-                let part = part.of(terms.len());
+                let part = part.range(terms.len());
                 terms[..part.start].iter().chain(&terms[part.end..]).sum()
             }
             _ => terms.iter().sum(),
@@ -49,7 +49,7 @@ impl FaultyStep<'_> {
     /// rounding.
     pub fn working(&self, value: f64) -> f64 {
         let working = dtype::working(self.site.dtype());
-        if self.fault.is_of_rounding() { float::round(value, working) } else { value }
+        if self.fault.changes_rounding() { float::round(value, working) } else { value }
     }
 
     /// The divisor of a mean or a variance. It is `row.len() - correction`, unless the fault is a

@@ -94,7 +94,7 @@ impl TermRange {
     /// The ranges of [`all`](Self::all) that cover some but not all of `len` terms, the likeliest
     /// first.
     pub(crate) fn within(len: usize) -> impl Iterator<Item = Self> {
-        Self::all().filter(move |range| !range.of(len).is_empty())
+        Self::all().filter(move |range| !range.range(len).is_empty())
     }
 
     /// The ranges that are tried: single terms, and then the usual widths of vectors and tiles.
@@ -105,7 +105,7 @@ impl TermRange {
     }
 
     /// The positions of the range among `len` terms. Empty if it would cover all of them.
-    pub fn of(self, len: usize) -> Range<usize> {
+    pub fn range(self, len: usize) -> Range<usize> {
         let part = match self {
             Self::First(count) => 0..count,
             Self::Last(count) => len.saturating_sub(count)..len,
@@ -141,6 +141,6 @@ mod tests {
             TermRange::Last(10),
             TermRange::Remainder(16),
         ];
-        assert_eq!(parts.map(|part| part.of(10)), [0..2, 7..10, 8..10, 0..0, 0..0]);
+        assert_eq!(parts.map(|part| part.range(10)), [0..2, 7..10, 8..10, 0..0, 0..0]);
     }
 }

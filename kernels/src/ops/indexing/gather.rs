@@ -1,6 +1,6 @@
 //! `gather`: picks one element along an axis for each index.
 
-use super::{check_ids, distance, places, reachable_offsets};
+use super::{check_ids, distance, offsets, reachable_offsets};
 use crate::ops::prelude::*;
 use crate::primitives::index::IndexFactor;
 use crate::rounding::jumps::with_jumps;
@@ -35,30 +35,30 @@ impl Expr {
 }
 
 impl Operation for Gather {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "gather", class: OpClass::Move, edge: Singularity::Jump }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "gather", class: OpClass::Move, singularity: Singularity::Jump }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x, ids] = typing.exactly()?;
         check_ids(x, ids, self.axis)?;
         Ok(x.with_shape(ids.shape.clone()))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let (x, ids) = (call.operands[0], call.operands[1]);
-        let offsets = places(&ids.to_f64_vec(), ids.shape(), x.shape(), self.axis)?;
-        computed!(call, |x| GatheredElements(&offsets).apply(&x[..1], &call.to.shape, Real::ZERO))
+        let offsets = offsets(&ids.to_f64_vec(), ids.shape(), x.shape(), self.axis)?;
+        computed!(call, |x| GatheredElements(&offsets).apply(&x[..1], &call.out.shape, Real::ZERO))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x, ids] = array(operands);
-        let offsets = places(&ids.value, &ids.shape, &x.shape, self.axis)?;
-        let out = Estimate::rearranged(&[&x], &GatheredElements(&offsets), &step.to.shape, 0.0);
+        let offsets = offsets(&ids.value, &ids.shape, &x.shape, self.axis)?;
+        let out = Estimate::rearranged(&[&x], &GatheredElements(&offsets), &step.out.shape, 0.0);
         if ids.is_exact() {
             return Ok(out);
         }
@@ -69,7 +69,7 @@ impl Operation for Gather {
         Ok(with_jumps(out, jumps, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].origin.lower_bound
     }
 
@@ -89,7 +89,7 @@ impl Dependencies for Gather {
         vec![element.at(0, &shape::with_size(&element.index, self.axis, position)), id]
     }
 
-    fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, slot: usize, _: usize) -> MixedAxes<'_> {
         if slot == 0 { MixedAxes::Axes(self.axis..self.axis + 1) } else { MixedAxes::NONE }
     }
 

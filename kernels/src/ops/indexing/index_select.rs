@@ -30,11 +30,11 @@ impl Expr {
 }
 
 impl Operation for IndexSelect {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "index_select", class: OpClass::Move, edge: Singularity::Jump }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "index_select", class: OpClass::Move, singularity: Singularity::Jump }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let ([x, ids], axis) = (typing.exactly()?, self.axis);
         let [count] = ids.indices()?.shape[..] else {
             bail!("the indices have shape {:?}, not one axis", ids.shape)
@@ -44,19 +44,19 @@ impl Operation for IndexSelect {
         Ok(x.with_shape(shape::with_size(&x.shape, axis, count)))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let slices = self.slices(&call.operands[1].to_f64_vec(), call.operands[0].shape())?;
-        computed!(call, |x| slices.apply(x, &call.to.shape, Real::ZERO))
+        computed!(call, |x| slices.apply(x, &call.out.shape, Real::ZERO))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let [x, ids] = array(operands);
         let slices = self.slices(&ids.value, &x.shape)?;
-        let out = Estimate::rearranged(&[&x], &slices, &step.to.shape, 0.0);
+        let out = Estimate::rearranged(&[&x], &slices, &step.out.shape, 0.0);
         if ids.is_exact() {
             return Ok(out);
         }
@@ -64,7 +64,7 @@ impl Operation for IndexSelect {
         Ok(with_jumps(out, jumps, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].origin.lower_bound
     }
 
@@ -90,7 +90,7 @@ impl Dependencies for IndexSelect {
         vec![element.at(0, &shape::with_size(&element.index, self.axis, position)), id]
     }
 
-    fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, slot: usize, _: usize) -> MixedAxes<'_> {
         let axis = self.axis;
         if slot == 0 { MixedAxes::Axes(axis..axis + 1) } else { MixedAxes::Slices(axis) }
     }

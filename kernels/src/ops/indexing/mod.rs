@@ -29,7 +29,7 @@ fn position(id: f64, len: usize) -> Result<usize> {
 
 /// The offset that each of `ids` selects along `axis` in a tensor of shape `within`. On all other
 /// axes, `ids_shape` equals that shape.
-pub(crate) fn places(
+pub(crate) fn offsets(
     ids: &[f64],
     ids_shape: &[usize],
     within: &[usize],

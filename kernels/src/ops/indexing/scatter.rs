@@ -1,6 +1,6 @@
 //! `scatter`: overwrites the elements at positions given by indices.
 
-use super::{GatheredElements, check_ids, distance, gathered, places, reachable_offsets};
+use super::{GatheredElements, check_ids, distance, gathered, offsets, reachable_offsets};
 use crate::ops::prelude::*;
 use crate::rounding::TieBranch;
 use crate::rounding::jumps::with_jumps;
@@ -43,11 +43,11 @@ impl Expr {
 }
 
 impl Operation for Scatter {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "scatter", class: OpClass::Move, edge: Singularity::Jump }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "scatter", class: OpClass::Move, singularity: Singularity::Jump }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x, ids, src] = typing.exactly()?;
         check_ids(x, ids, self.axis)?;
         let (of_ids, of_src) = (&ids.shape, &src.shape);
@@ -57,21 +57,21 @@ impl Operation for Scatter {
         Ok(x.clone())
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        let (to, ids) = (&call.to.shape, call.operands[1]);
-        let picks = last_writers(&places(&ids.to_f64_vec(), ids.shape(), to, self.axis)?, to);
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let (to, ids) = (&call.out.shape, call.operands[1]);
+        let picks = last_writers(&offsets(&ids.to_f64_vec(), ids.shape(), to, self.axis)?, to);
         computed!(call, |x| GatheredElements(&picks).apply(&[x[0], x[2]], to, Real::ZERO))
     }
 
     /// If several different values go to one position, that element is a tie, with one branch for
     /// each value.
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let ([x, ids, src], to) = (array(operands), &step.to.shape);
-        let offsets = places(&ids.value, &ids.shape, to, self.axis)?;
+        let ([x, ids, src], to) = (array(operands), &step.out.shape);
+        let offsets = offsets(&ids.value, &ids.shape, to, self.axis)?;
         let picks = last_writers(&offsets, to);
         let out = Estimate::rearranged(&[&x, &src], &GatheredElements(&picks), to, 0.0);
         let mut jumps = vec![0.0f64; out.value.len()];
@@ -101,7 +101,7 @@ impl Operation for Scatter {
         Ok(Estimate { alternatives, ..with_jumps(out, jumps, step.precision) })
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(operands[0].origin.lower_bound?.min(operands[2].origin.lower_bound?))
     }
 
@@ -147,7 +147,7 @@ impl Dependencies for Scatter {
         writers.map(|(_, flat)| (2, flat)).chain([element.at(0, &element.index)]).collect()
     }
 
-    fn mixing(&self, slot: usize, _: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, slot: usize, _: usize) -> MixedAxes<'_> {
         if slot == 0 { MixedAxes::NONE } else { MixedAxes::Axes(self.axis..self.axis + 1) }
     }
 

@@ -1,6 +1,6 @@
 //! `scatter_add` and `index_add`: add elements at positions given by indices.
 
-use super::{GatheredElements, Scatter, distance, places, reachable_offsets};
+use super::{GatheredElements, Scatter, distance, offsets, reachable_offsets};
 use crate::ops::lines::sum_errors;
 use crate::ops::prelude::*;
 use crate::rounding::jumps::with_jumps;
@@ -39,32 +39,32 @@ impl Expr {
         let (ids, src) = (ids.to_indices(), src.to_dtype(self.dtype()));
         let along_axis = shape::with_size(&vec![1; shape.len()], at, of_ids[0]);
         let spread = ids.reshape(along_axis).broadcast_as(of_src);
-        self.scatter_add(spread, src, axis).spells(Composite::IndexAdd(at), &[self, ids, src])
+        self.scatter_add(spread, src, axis).result_of(Composite::IndexAdd(at), &[self, ids, src])
     }
 }
 
 impl Operation for ScatterAdd {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "scatter_add", class: OpClass::Combination, edge: Singularity::Jump }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "scatter_add", class: OpClass::Combination, singularity: Singularity::Jump }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
-        self.scatter().result(typing)?.unwrapped().cloned()
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+        self.scatter().result_type(typing)?.float_or_i64().cloned()
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(self.scatter())
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         let ids = call.operands[1];
-        let offsets = places(&ids.to_f64_vec(), ids.shape(), &call.to.shape, self.axis)?;
+        let offsets = offsets(&ids.to_f64_vec(), ids.shape(), &call.out.shape, self.axis)?;
         computed!(call, |x| added(x[0].0, &offsets, x[2].0))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let ([x, ids, src], to) = (array(operands), &step.to.shape);
-        let offsets = places(&ids.value, &ids.shape, to, self.axis)?;
+        let ([x, ids, src], to) = (array(operands), &step.out.shape);
+        let offsets = offsets(&ids.value, &ids.shape, to, self.axis)?;
         let out = sums(&x, &offsets, &src, step.precision);
         if ids.is_exact() {
             return Ok(out);
@@ -76,7 +76,7 @@ impl Operation for ScatterAdd {
         Ok(with_jumps(out, jumps, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[2].nonneg_bound().and(operands[0].nonneg_bound())
     }
 

@@ -13,30 +13,30 @@ pub(super) struct Argmax {
 }
 
 impl Operation for Argmax {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "argmax", class: OpClass::Combination, edge: Singularity::Choice }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "argmax", class: OpClass::Combination, singularity: Singularity::Choice }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         Ok(TensorType { dtype: DType::I64, ..reduced_nonempty(x, self.axis)? })
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, first_largest))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let (x, to) = (&operands[0], &step.to.shape);
+        let (x, to) = (&operands[0], &step.out.shape);
         let mut out = DiscontinuousResult::new(vec![0.0; shape::count(to)]);
         for (flat, line) in positions_along(&x.shape, self.axis).enumerate() {
             let indices = candidates(x, &line);
             // Use the index in the kernel's output, if that is known and is a candidate.
-            let observed = step.shown.get(flat).copied().flatten();
+            let observed = step.observed.get(flat).copied().flatten();
             let chosen = indices.iter().find(|&&index| Some(index as f64) == observed);
             out.value[flat] = *chosen.unwrap_or(&indices[0]) as f64;
             if indices.len() > 1 && observed.is_none() {
@@ -46,7 +46,7 @@ impl Operation for Argmax {
         Ok(out.finish(to, step.precision))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(0.0)
     }
 

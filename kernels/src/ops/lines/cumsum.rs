@@ -25,21 +25,21 @@ impl Expr {
 }
 
 impl Operation for Cumsum {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "cumsum", class: OpClass::Combination, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "cumsum", class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         x.size(self.axis)?;
-        x.unwrapped().cloned()
+        x.float_or_i64().cloned()
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| transform(x[0], self.axis, accumulate))
     }
 
@@ -48,7 +48,7 @@ impl Operation for Cumsum {
         Ok(errors(x, self.axis, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].nonneg_bound()
     }
 
@@ -74,7 +74,7 @@ impl Dependencies for Cumsum {
         element.line(0, self.axis, element.index[self.axis] + 1).collect()
     }
 
-    fn mixing(&self, _: usize, _: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, _: usize, _: usize) -> MixedAxes<'_> {
         MixedAxes::Axes(self.axis..self.axis + 1)
     }
 

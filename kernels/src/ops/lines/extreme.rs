@@ -18,21 +18,21 @@ pub(super) struct MaxOrMin {
 }
 
 impl Operation for MaxOrMin {
-    fn about(&self) -> OpInfo {
+    fn info(&self) -> OpInfo {
         let name = if self.pick == Binary::Maximum { "max" } else { "min" };
-        OpInfo { name, class: OpClass::Combination, edge: Singularity::Smooth }
+        OpInfo { name, class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         reduced_nonempty(x, self.axis)
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, |line| extreme_of(line, self.pick)))
     }
 
@@ -45,7 +45,7 @@ impl Operation for MaxOrMin {
         Ok(extremes_among(&operands[0], line, self.pick, step))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].nonneg_bound()
     }
 
@@ -64,7 +64,7 @@ impl Operation for MaxOrMin {
 
 /// The maximum or the minimum of a non-empty row, as `pick` says.
 pub(crate) fn extreme_of<T: Real>(line: &[T], pick: Binary) -> T {
-    line.iter().fold(line[0], |best, &x| pick.of(best, x))
+    line.iter().fold(line[0], |best, &x| pick.eval(best, x))
 }
 
 /// The index of the first maximum or minimum, as `pick` says. NaN wins over any number.
@@ -92,7 +92,7 @@ pub(crate) fn extremes_among<I: Iterator<Item = usize>>(
 ) -> Estimate {
     let descending = pick == Binary::Maximum;
     let (mut line, mut winners, mut ties) = (vec![], vec![], vec![]);
-    for result in 0..shape::count(&step.to.shape) {
+    for result in 0..shape::count(&step.out.shape) {
         line.clear();
         line.extend(candidates(result));
         let best = line[winner(line.iter().map(|&at| x.value[at]), pick)];
@@ -114,7 +114,7 @@ pub(crate) fn extremes_among<I: Iterator<Item = usize>>(
             let bias = if close > 1.0 { deviation * libm::log(close).sqrt() } else { 0.0 };
             let drift = if descending { bias } else { -bias };
             let selection = || Selection::new(tied.into_iter().chain([x.at(best)]), 0, descending);
-            let selection = step.setting.is_compared.then(selection);
+            let selection = step.context.is_compared.then(selection);
             ties.push(TiedCandidates { result, deviation, drift, selection });
         }
     }
@@ -141,7 +141,7 @@ pub(crate) fn selected(
     ties: Vec<TiedCandidates>,
     step: &ExactStep<'_>,
 ) -> Estimate {
-    let to = &step.to.shape;
+    let to = &step.out.shape;
     let picked = Estimate::rearranged(&[x], &GatheredElements(picks), to, 0.0);
     if ties.is_empty() {
         return picked;
@@ -159,12 +159,14 @@ pub(crate) fn selected(
         let least = x.variance * f64::from(SAMPLE_STEP);
         let extra = (deviation.value * deviation.value - x.variance).max(least);
         let local = LocalError::new(x.value, [1.0, 0.0, 0.0]).plus(extra).drifting(drift.value);
-        LocalError { is_open: deviation.value == f64::INFINITY, ..local }
+        LocalError { is_unbounded: deviation.value == f64::INFINITY, ..local }
     });
     let mut sources: Vec<usize> = (0..picks.len()).collect();
     for (at, TiedCandidates { result, selection, .. }) in ties.into_iter().enumerate() {
         sources[result] = picks.len() + at;
-        selection.into_iter().for_each(|selection| step.contests.record(widened.at(at), selection));
+        selection
+            .into_iter()
+            .for_each(|selection| step.selections.record(widened.at(at), selection));
     }
     Estimate::rearranged(&[&picked, &widened], &GatheredElements(&sources), to, 0.0)
 }

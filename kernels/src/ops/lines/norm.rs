@@ -50,12 +50,12 @@ impl Expr {
 }
 
 impl Operation for Norm {
-    fn about(&self) -> OpInfo {
+    fn info(&self) -> OpInfo {
         let name = if self.centered { "layer_norm" } else { "rms_norm" };
-        OpInfo { name, class: OpClass::Combination, edge: Singularity::Smooth }
+        OpInfo { name, class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let (given, eps) = (typing.operands.len(), self.eps);
         let wanted = 1 + self.affine().count();
         ensure!(given == wanted, "its number of operands is {given}, not {wanted}");
@@ -73,11 +73,11 @@ impl Operation for Norm {
         Ok(x.clone())
     }
 
-    fn reads(&self, to: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, to: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAlongAxis(to.shape.len() - 1))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| self.eager(x))
     }
 
@@ -137,7 +137,7 @@ impl Operation for Norm {
     fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
         let to = step.site.shape();
         let is_centered = self.centered != (step.fault == Fault::OtherNorm);
-        let y = step.along(to.len() - 1, |line| {
+        let y = step.map_rows(to.len() - 1, |line| {
             let (center, variance) = step.moments(line, is_centered, 0);
             let root = match step.fault {
                 Fault::Epsilon(eps) => (variance + eps).sqrt(),
@@ -147,7 +147,7 @@ impl Operation for Norm {
             line.iter().map(|x| (x - center) / root).collect()
         })?;
         let steps = self.affine().zip(&step.operands[1..]);
-        Some(steps.fold(y, |y, ((_, function), &by)| function.of_each([(&y, to), by], to)))
+        Some(steps.fold(y, |y, ((_, function), &by)| function.eval_each([(&y, to), by], to)))
     }
 }
 
@@ -184,11 +184,11 @@ impl Norm {
                 let center = mean_of(line, |x| x);
                 line.iter_mut().for_each(|x| *x = *x - center);
             }
-            let scale = Unary::Rsqrt.of(mean_of(line, |x| x * x) + eps);
+            let scale = Unary::Rsqrt.eval(mean_of(line, |x| x * x) + eps);
             line.iter_mut().for_each(|x| *x = *x * scale);
         });
         let steps = self.affine().zip(&operands[1..]);
-        steps.fold(y, |y, ((_, function), &by)| function.of_each([(&y, to), by], to))
+        steps.fold(y, |y, ((_, function), &by)| function.eval_each([(&y, to), by], to))
     }
 }
 

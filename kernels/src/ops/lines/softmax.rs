@@ -40,22 +40,22 @@ impl Expr {
 }
 
 impl Operation for Softmax {
-    fn about(&self) -> OpInfo {
+    fn info(&self) -> OpInfo {
         let name = if self.log { "log_softmax" } else { "softmax" };
-        OpInfo { name, class: OpClass::Combination, edge: Singularity::Smooth }
+        OpInfo { name, class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         x.size(self.axis)?;
         x.float().cloned()
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| transform(x[0], self.axis, |line| self.eager(line)))
     }
 
@@ -64,7 +64,7 @@ impl Operation for Softmax {
         Ok(errors(x, self, step))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         (!self.log).then_some(0.0)
     }
 
@@ -96,10 +96,10 @@ impl Operation for Softmax {
     }
 
     fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
-        step.along(self.axis, |line| {
+        step.map_rows(self.axis, |line| {
             let mut line = line.to_vec();
             if let Fault::Masked(part) = step.fault {
-                let part = part.of(line.len());
+                let part = part.range(line.len());
                 line[part].fill(f64::NEG_INFINITY);
             }
             let max = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
@@ -161,7 +161,7 @@ fn log_of_sum(g: &mut PrimitiveGraph, shifted: usize, terms: usize, axis: usize)
 /// it from a saved log-sum-exp and from logits that are scaled and rounded again.
 fn errors(x: Arc<Estimate>, softmax: &Softmax, step: &ExactStep<'_>) -> Estimate {
     let Softmax { axis, log: is_log } = *softmax;
-    let (precision, is_recomputed) = (step.precision, step.setting.is_recomputed);
+    let (precision, is_recomputed) = (step.precision, step.context.is_recomputed);
     let from_logit = |logit: f64| match is_log {
         true => logit.min(0.0) - log1p(exp(-logit.abs())),
         false => 1.0 / (1.0 + exp(-logit)),

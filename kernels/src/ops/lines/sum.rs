@@ -15,32 +15,32 @@ pub(super) struct Sum {
 }
 
 impl Operation for Sum {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "sum", class: OpClass::Combination, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "sum", class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
-        reduced(x.unwrapped()?, self.axis)
+        reduced(x.float_or_i64()?, self.axis)
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, |line| sum_of(line, |x| x)))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        if step.setting.is_exchangeable {
+        if step.context.is_exchangeable {
             return Ok(exchanged_sum(array(operands), step.precision));
         }
         let [x] = array(operands);
         Ok(sum_errors(x, self.axis, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].nonneg_bound()
     }
 
@@ -61,7 +61,7 @@ impl Operation for Sum {
     }
 
     fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
-        step.along(self.axis, |line| vec![step.total(line)])
+        step.map_rows(self.axis, |line| vec![step.total(line)])
     }
 }
 
@@ -70,20 +70,20 @@ pub(super) struct Mean {
 }
 
 impl Operation for Mean {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "mean", class: OpClass::Combination, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "mean", class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         reduced(x.float()?, self.axis)
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, |line| mean_of(line, |x| x)))
     }
 
@@ -92,7 +92,7 @@ impl Operation for Mean {
         Ok(mean_errors(x, self.axis, step.precision))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].nonneg_bound()
     }
 
@@ -120,7 +120,7 @@ impl Operation for Mean {
     }
 
     fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
-        step.along(self.axis, |line| vec![step.total(line) / step.divisor(line, 0)])
+        step.map_rows(self.axis, |line| vec![step.total(line) / step.divisor(line, 0)])
     }
 }
 

@@ -31,20 +31,20 @@ impl Expr {
 }
 
 impl Operation for Variance {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "var", class: OpClass::Combination, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "var", class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [x] = typing.exactly()?;
         reduced(x.float()?, self.axis)
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAlongAxis(self.axis))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| reduce(x[0], self.axis, |line| self.eager(line)))
     }
 
@@ -68,7 +68,7 @@ impl Operation for Variance {
         }))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(0.0)
     }
 
@@ -92,7 +92,7 @@ impl Operation for Variance {
     }
 
     fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
-        step.along(self.axis, |line| vec![step.moments(line, true, self.correction).1])
+        step.map_rows(self.axis, |line| vec![step.moments(line, true, self.correction).1])
     }
 }
 

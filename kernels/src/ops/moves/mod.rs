@@ -58,22 +58,22 @@ pub(crate) trait ViewOperation: Rearrangement + Copy {
 }
 
 impl<V: ViewOperation> Operation for V {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: V::NAME, class: OpClass::Move, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: V::NAME, class: OpClass::Move, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let Some(first) = typing.operands.first() else { bail!("it has no operand") };
         same_dtype(typing.operands)?;
         Ok(first.with_shape(self.shape(typing)?))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        let (to, fill) = (&call.to.shape, self.padding().unwrap_or(0.0));
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let (to, fill) = (&call.out.shape, self.padding().unwrap_or(0.0));
         if V::KEEPS_ORDER {
             return Ok(raw::reshape(call.operands[0], to));
         }
@@ -81,7 +81,7 @@ impl<V: ViewOperation> Operation for V {
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let (to, fill) = (&step.to.shape, self.padding().unwrap_or(0.0));
+        let (to, fill) = (&step.out.shape, self.padding().unwrap_or(0.0));
         if V::KEEPS_ORDER {
             let [x] = array(operands);
             return Ok(Estimate::owned(x).reshaped(to));
@@ -90,7 +90,7 @@ impl<V: ViewOperation> Operation for V {
         Ok(Estimate::rearranged(&operands, self, to, fill))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         let padding = self.padding().unwrap_or(f64::INFINITY);
         operands.iter().try_fold(padding, |lowest, x| Some(lowest.min(x.origin.lower_bound?)))
     }
@@ -122,11 +122,11 @@ impl<V: ViewOperation> Dependencies for V {
         let labels: Vec<_> = element.operands.iter().enumerate().map(label).collect();
         let shapes = element.operands.iter().map(|x| x.shape());
         let operands: Vec<_> = labels.iter().map(Vec::as_slice).zip(shapes).collect();
-        let flat = shape::ravel(&element.index, &shape::strides(element.to));
-        Vec::from_iter(self.apply(&operands, element.to, None)[flat])
+        let flat = shape::ravel(&element.index, &shape::strides(element.shape));
+        Vec::from_iter(self.apply(&operands, element.shape, None)[flat])
     }
 
-    fn mixing(&self, _: usize, _: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, _: usize, _: usize) -> MixedAxes<'_> {
         MixedAxes::Moved(Box::new(|labels, to, fill| self.apply(labels, to, fill)))
     }
 

@@ -62,7 +62,7 @@ impl ViewOperation for Reshape {
     }
 
     fn moved_batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
-        let ((from, batch_axis), to) = (batch.operands[0], batch.to);
+        let ((from, batch_axis), to) = (batch.operands[0], batch.out_shape);
         let before = shape::count(&from[..batch_axis?]);
         let mut aligned = (0..to.len()).filter(|&axis| shape::count(&to[..axis]) == before);
         aligned.find(|&axis| to[axis].is_multiple_of(batch.size))

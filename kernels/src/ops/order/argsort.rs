@@ -7,20 +7,24 @@ use crate::ops::prelude::*;
 pub(crate) struct Argsort(pub SortOrder);
 
 impl Operation for Argsort {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: self.0.name(), class: OpClass::Combination, edge: Singularity::Choice }
+    fn info(&self) -> OpInfo {
+        OpInfo {
+            name: self.0.name(),
+            class: OpClass::Combination,
+            singularity: Singularity::Choice,
+        }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         Ok(TensorType { dtype: DType::I64, ..self.0.values_type(typing)? })
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAlongAxis(self.0.axis))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        let (x, to) = (call.operands[0], &call.to.shape);
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let (x, to) = (call.operands[0], &call.out.shape);
         let picks = self.0.picks(&x.to_f64_vec(), x.shape(), to);
         let ids = picks.into_iter().map(|flat| self.0.position(flat, x.shape()) as i64);
         Ok(HostTensor::from_vec(ids.collect(), to))
@@ -30,7 +34,7 @@ impl Operation for Argsort {
         Ok(Ranking { order: self.0, is_sorted: true }.positions(&operands[0], step))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(0.0)
     }
 

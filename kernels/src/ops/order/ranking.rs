@@ -34,7 +34,7 @@ pub(crate) struct InterchangeableRanks {
 
 impl Ranking {
     /// The ranking that `op` performs, if any, and the operand index of the tensor that it ranks.
-    pub fn of(op: &Op) -> Option<(Self, usize)> {
+    pub fn from_op(op: &Op) -> Option<(Self, usize)> {
         match *op {
             Op::Sort { axis, descending, ids: true } => {
                 Some((Self { order: SortOrder { axis, descending }, is_sorted: true }, 0))
@@ -61,8 +61,8 @@ impl Ranking {
     /// The indices for `x`. They follow the kernel's observed order as far as that is correct, and
     /// otherwise the branches that `step` chooses.
     pub fn positions(self, x: &Estimate, step: &ExactStep<'_>) -> Estimate {
-        let mut out = DiscontinuousResult::new(vec![0.0; shape::count(&step.to.shape)]);
-        for mut line in self.lines(x, &step.to.shape) {
+        let mut out = DiscontinuousResult::new(vec![0.0; shape::count(&step.out.shape)]);
+        for mut line in self.lines(x, &step.out.shape) {
             let is_resolved = self.is_sorted || line.arrange_results(step);
             line.fill(step, &mut out);
             if !is_resolved {
@@ -70,7 +70,7 @@ impl Ranking {
                 line.results.iter().for_each(|&result| out.allow_error(result, len));
             }
         }
-        out.finish(&step.to.shape, step.precision)
+        out.finish(&step.out.shape, step.precision)
     }
 
     /// The groups of consecutive ranks in which each is tied with the next, for a result of shape
@@ -131,7 +131,7 @@ impl RankedLine<'_> {
     fn observed_id(&self, step: &ExactStep<'_>, result: usize) -> Option<usize> {
         let is_position =
             |id: &f64| id.fract() == 0.0 && (0.0..self.sorted.len() as f64).contains(id);
-        step.shown.get(result).copied().flatten().filter(is_position).map(|id| id as usize)
+        step.observed.get(result).copied().flatten().filter(is_position).map(|id| id as usize)
     }
 
     /// For an unsorted top-k: reorders `results`, so that each rank goes to the result where the
@@ -143,7 +143,7 @@ impl RankedLine<'_> {
         for &result in &self.results {
             match self.observed_id(step, result).map(|id| exact_ranks[id]) {
                 Some(rank) if placed.get(rank) == Some(&None) => placed[rank] = Some(result),
-                _ if step.shown.get(result).is_some_and(Option::is_some) => beyond.push(result),
+                _ if step.observed.get(result).is_some_and(Option::is_some) => beyond.push(result),
                 _ => free.push(result),
             }
         }
@@ -152,7 +152,7 @@ impl RankedLine<'_> {
         for slot in placed.iter_mut().rev().filter(|slot| slot.is_none()) {
             *slot = beyond.pop();
         }
-        let (mut is_resolved, first) = (true, shape::count(&step.to.shape));
+        let (mut is_resolved, first) = (true, shape::count(&step.out.shape));
         for (rank, slot) in placed.iter_mut().enumerate().filter(|(_, slot)| slot.is_none()) {
             // These ties are numbered from `first` on, after the ties between ranks.
             let choose = || (step.choose)(first + self.results[rank], &self.results, free.len());
@@ -205,7 +205,7 @@ impl RankedLine<'_> {
                 first += 1;
             }
             let best = self.sorted[first];
-            let is_unknown = step.shown.get(result).is_none_or(Option::is_none);
+            let is_unknown = step.observed.get(result).is_none_or(Option::is_none);
             let observed = self.observed_id(step, result).filter(|&id| !is_taken[id]);
             let observed = observed.map(|id| self.sorted[exact_ranks[id]]);
             let chosen = observed.filter(|&flat| self.are_tied(best, flat)).unwrap_or_else(|| {
@@ -262,7 +262,7 @@ impl EarlierTies {
         branches: usize,
         ids: impl Iterator<Item = usize>,
     ) -> usize {
-        let is_observed = !step.shown.is_empty();
+        let is_observed = !step.observed.is_empty();
         let reached = if is_observed { usize::MAX } else { rank + 1 + tied[tied.len() - 1] };
         let (result, end) = (line.results[rank], line.results.len().min(reached));
         let moved =

@@ -29,7 +29,7 @@ impl Expr {
     #[track_caller]
     pub fn topk_unsorted(self, k: usize, axis: isize) -> (Self, Self) {
         let at = self.axis("topk_unsorted", axis);
-        let ids = self.sorted(k, at, true).1.spells(Composite::TopkUnsorted(at), &[self]);
+        let ids = self.sorted(k, at, true).1.result_of(Composite::TopkUnsorted(at), &[self]);
         (self.gather(ids, axis), ids)
     }
 
@@ -52,38 +52,42 @@ impl Expr {
 }
 
 impl Operation for Sort {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: self.0.name(), class: OpClass::Combination, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo {
+            name: self.0.name(),
+            class: OpClass::Combination,
+            singularity: Singularity::Smooth,
+        }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         self.0.values_type(typing)
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAlongAxis(self.0.axis))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        let (x, to) = (call.operands[0], &call.to.shape);
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let (x, to) = (call.operands[0], &call.out.shape);
         let picks = self.0.picks(&x.to_f64_vec(), x.shape(), to);
         computed!(call, |x| GatheredElements(&picks).apply(x, to, Real::ZERO))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let ([x], to) = (array(operands), &step.to.shape);
+        let ([x], to) = (array(operands), &step.out.shape);
         let (mut picks, mut ties) = (vec![0; shape::count(to)], vec![]);
         let lines = self.0.lines(&x.value, &x.shape);
         for (line, results) in lines.zip(positions_along(to, self.0.axis)) {
             results.iter().zip(&line).for_each(|(&result, &pick)| picks[result] = pick);
             if !x.is_exact() {
-                ties.extend(self.ties(&x, &line, &results, step.setting.is_compared));
+                ties.extend(self.ties(&x, &line, &results, step.context.is_compared));
             }
         }
         Ok(selected(&x, &picks, ties, step))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].origin.lower_bound
     }
 

@@ -117,7 +117,7 @@ impl ProductErrors<'_> {
     fn write(&self, piece: &mut ThreadOutput<'_>) {
         let [m, _, n] = self.sizes;
         let (mut at, mut block) = (0, EstimateBlock::default());
-        block.may_relate = self.operands.iter().any(|x| !x.is_exact());
+        block.may_correlate = self.operands.iter().any(|x| !x.is_exact());
         while at < piece.len() {
             let row = (piece.first + at) / n;
             let count = (m - row % m).min((piece.len() - at) / n);
@@ -125,7 +125,7 @@ impl ProductErrors<'_> {
             let band = self.band(left * m + row % m..left * m + row % m + count, right);
             let at_once = BLOCK_LEN.div_ceil(n);
             for first in (0..count).step_by(at_once) {
-                simd::widest(
+                simd::vectorised(
                     #[inline(always)]
                     || self.write_rows(&band, first..count.min(first + at_once), &mut block),
                 );

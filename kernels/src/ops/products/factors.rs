@@ -48,7 +48,7 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> V
             Some(&terms) if is_adjacent => terms,
             _ => starts.map(|start| x.value[start + at * stride]),
         };
-        let sums = simd::widest(
+        let sums = simd::vectorised(
             #[inline(always)]
             || RunningSums::over((0..len).map(terms)),
         );

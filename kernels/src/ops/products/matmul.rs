@@ -38,11 +38,11 @@ impl Expr {
 }
 
 impl Operation for Matmul {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "matmul", class: OpClass::Combination, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "matmul", class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [left, right] = typing.exactly()?;
         let (a, b) = (&left.shape, &right.shape);
         ensure!(a.len() >= 2 && b.len() >= 2, "shapes {a:?} and {b:?} are not both matrices");
@@ -55,11 +55,11 @@ impl Operation for Matmul {
         Ok(left.float()?.with_shape([&batch[..], &[m, n]].concat()))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(Self)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         computed!(call, |x| dense::matmul(x[0], x[1]))
     }
 
@@ -99,7 +99,7 @@ impl Operation for Matmul {
             _ if k == 0 => None,
             Fault::Dropped(part) => {
                 let mut kept = a.0.to_vec();
-                kept.chunks_mut(k).for_each(|row| row[part.of(k)].fill(0.0));
+                kept.chunks_mut(k).for_each(|row| row[part.range(k)].fill(0.0));
                 Some(dense::matmul((&kept, a.1), b))
             }
             Fault::NarrowSums(dtype, order, rounds_terms) => {
@@ -117,17 +117,17 @@ impl Operation for Matmul {
 
 impl Dependencies for Matmul {
     fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
-        let (depth, rank) = (shape::matrices(element.operands[0].shape()).2, element.to.len());
+        let (depth, rank) = (shape::matrices(element.operands[0].shape()).2, element.shape.len());
         element.line(0, rank - 1, depth).chain(element.line(1, rank - 2, depth)).collect()
     }
 
-    fn mixing(&self, slot: usize, rank: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, slot: usize, rank: usize) -> MixedAxes<'_> {
         let summed = rank - 1 - slot;
         MixedAxes::Axes(summed..summed + 1)
     }
 
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
-        let ((a, b), rank) = ((batch.operands[0].0, batch.operands[1].0), batch.to.len());
+        let ((a, b), rank) = ((batch.operands[0].0, batch.operands[1].0), batch.out_shape.len());
         match (batch.operands[0].1, batch.operands[1].1) {
             (Some(rows), None) if rows == a.len() - 2 => Some(rank - 2),
             (None, Some(columns)) if columns == b.len() - 1 => Some(rank - 1),

@@ -15,28 +15,28 @@ impl Expr {
 }
 
 impl Operation for Arange {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "arange", class: OpClass::Constant, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "arange", class: OpClass::Constant, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [] = typing.exactly()?;
         Ok(TensorType { shape: vec![typing.stated()?.size(0)?], dtype: DType::I64 })
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        Ok(HostTensor::from_vec((0..call.to.shape[0] as i64).collect(), &call.to.shape))
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        Ok(HostTensor::from_vec((0..call.out.shape[0] as i64).collect(), &call.out.shape))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        Ok(Estimate::exact(&step.to.shape, (0..step.to.shape[0]).map(|at| at as f64).collect()))
+        Ok(Estimate::exact(&step.out.shape, (0..step.out.shape[0]).map(|at| at as f64).collect()))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, _: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         Some(0.0)
     }
 

@@ -7,26 +7,26 @@ use crate::tensor::raw;
 pub(crate) struct Input(pub usize);
 
 impl Operation for Input {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "input", class: OpClass::Input, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "input", class: OpClass::Input, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [] = typing.exactly()?;
         typing.stated().cloned()
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
         Ok(raw::dense(&call.inputs[self.0]))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let tensor = &step.inputs[self.0];
-        let values = raw::widened(tensor, step.precision.sampler.threads);
+        let values = raw::to_f64(tensor, step.precision.sampler.threads);
         let input = Estimate::exact(tensor.shape(), values);
         // The contract may let a kernel keep an f32 input in 16 bits, which rounds it. An input of
         // whole numbers that this format represents, such as a mask or counts, stays exact.

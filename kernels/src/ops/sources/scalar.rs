@@ -10,28 +10,28 @@ use std::collections::{HashMap, HashSet};
 pub(crate) struct Scalar(pub f64);
 
 impl Operation for Scalar {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "scalar", class: OpClass::Constant, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "scalar", class: OpClass::Constant, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let [] = typing.exactly()?;
         Ok(typing.stated()?.with_shape(vec![]))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(ReadsAligned)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        Ok(HostTensor::from_f64(vec![self.0], [], dtype::working(call.to.dtype)))
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        Ok(HostTensor::from_f64(vec![self.0], [], dtype::working(call.out.dtype)))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, _: Vec<Arc<Estimate>>) -> Result<Estimate> {
         Ok(step.scalars.estimate(self.0, step))
     }
 
-    fn floor(&self, _: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, _: &[Arc<Estimate>], to: &TensorType) -> Option<f64> {
         Some(float::round(self.0, to.dtype).min(self.0))
     }
 
@@ -50,7 +50,7 @@ pub(crate) struct ScalarRelations {
     /// its complement, so it does not derive from any other rate.
     paired: HashSet<u64>,
     /// The scalar that the kernel is assumed to compute as `1 - rate` in `f32`, if there is one.
-    pub computed: Option<Complement>,
+    pub f32_complement: Option<Complement>,
 }
 
 impl ScalarRelations {
@@ -66,7 +66,7 @@ impl ScalarRelations {
             let next = sign_rows.len() + 1;
             sign_rows.entry(value.abs().to_bits()).or_insert(next);
         }
-        Self { sign_rows, paired, computed: None }
+        Self { sign_rows, paired, f32_complement: None }
     }
 
     /// The scalar `value` with its rounding error.
@@ -77,7 +77,7 @@ impl ScalarRelations {
     fn estimate(&self, value: f64, step: &ExactStep<'_>) -> Estimate {
         let rounding = |value| rounding_error(value, step);
         let is_paired = self.paired.contains(&value.to_bits());
-        let (value, error) = match self.computed {
+        let (value, error) = match self.f32_complement {
             Some(complement) if complement.exact == value => {
                 (complement.in_f32(), rounding(complement.in_f32()))
             }
@@ -102,6 +102,6 @@ impl ScalarRelations {
 fn rounding_error(value: f64, step: &ExactStep<'_>) -> f64 {
     let direct = step.precision.constant_error(value);
     let via_reciprocal = -step.precision.constant_error(1.0 / value) * value * value;
-    let may_invert = step.setting.is_divisor && via_reciprocal.abs() < value.abs();
+    let may_invert = step.context.is_divisor && via_reciprocal.abs() < value.abs();
     if may_invert { larger(direct, via_reciprocal) } else { direct }
 }

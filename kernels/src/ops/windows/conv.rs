@@ -93,11 +93,11 @@ pub(crate) struct Conv2d {
 }
 
 impl Operation for Conv2d {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "conv2d", class: OpClass::Combination, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "conv2d", class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let (&[x, weight] | &[x, weight, _]) = typing.operands else {
             bail!("its number of operands is {}, not 2 or 3", typing.operands.len());
         };
@@ -120,17 +120,17 @@ impl Operation for Conv2d {
         Ok(x.float()?.with_shape(shape::with_size(&self.window.slide(image)?, 1, filter[0])))
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(*self)
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| self.eager(x, &call.to.shape))
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        computed!(call, |x| self.eager(x, &call.out.shape))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, mut operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let reshaped = |x: Arc<Estimate>, to: &[usize]| Arc::new(Estimate::owned(x).reshaped(to));
-        let (to, precision, window) = (&step.to.shape, step.precision, &self.window);
+        let (to, precision, window) = (&step.out.shape, step.precision, &self.window);
         let bias = operands.split_off(2).pop();
         let [x, weight] = array(operands);
         let transform_errors = transforms::variances(*self, [&x, &weight], to, precision);
@@ -184,7 +184,7 @@ impl Dependencies for Conv2d {
     fn sources(&self, element: &OutputElement<'_>) -> Vec<OperandElement> {
         let (image, filter) = (element.operands[0].shape(), element.operands[1].shape());
         let (out, depth) = (element.index[1], shape::count(&filter[1..]));
-        let first = out / (element.to[1] / self.groups) * filter[1];
+        let first = out / (element.shape[1] / self.groups) * filter[1];
         let pixels = (first..first + filter[1]).flat_map(|channel| {
             self.window.covered(image, shape::with_size(&element.index, 1, channel))
         });
@@ -193,7 +193,7 @@ impl Dependencies for Conv2d {
         pixels.map(|pixel| element.at(0, &pixel)).chain(weights).chain(bias).collect()
     }
 
-    fn mixing(&self, slot: usize, rank: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, slot: usize, rank: usize) -> MixedAxes<'_> {
         MixedAxes::Axes(if slot == 0 { 1..rank } else { 0..rank })
     }
 
@@ -224,7 +224,7 @@ impl Conv2d {
         let patches = self.window.unfold(operands[0], T::ZERO);
         let y = dense::matmul((weight, &shapes.filters), (&patches, &shapes.patches));
         match operands.get(2) {
-            Some(&(bias, _)) => Binary::Add.of_each([(&y, to), (bias, &[to[1], 1, 1])], to),
+            Some(&(bias, _)) => Binary::Add.eval_each([(&y, to), (bias, &[to[1], 1, 1])], to),
             None => y,
         }
     }

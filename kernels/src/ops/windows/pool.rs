@@ -56,20 +56,20 @@ impl Expr {
 pub(crate) struct MaxPool(pub Window);
 
 impl Operation for MaxPool {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "max_pool2d", class: OpClass::Combination, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "max_pool2d", class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         Pooling(self.0).result(typing)
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(Pooling(self.0))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        let unfolded = Pooling(self.0).unfolded(&call.to.shape);
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let unfolded = Pooling(self.0).unfolded(&call.out.shape);
         computed!(call, |x| {
             let windows = self.0.unfold(x[0], Element::from_f64(f64::NEG_INFINITY));
             reduce((&windows, &unfolded), 1, |taps| extreme_of(taps, Binary::Maximum))
@@ -79,7 +79,7 @@ impl Operation for MaxPool {
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let x = &operands[0];
         let (_, height, width) = shape::matrices(&x.shape);
-        let [_, _, positions] = Pooling(self.0).unfolded(&step.to.shape);
+        let [_, _, positions] = Pooling(self.0).unfolded(&step.out.shape);
         let in_plane: Vec<Option<usize>> = (0..height * width).map(Some).collect();
         let taps = self.0.unfold((&in_plane, &[height, width]), None);
         let covered = |result: usize| {
@@ -89,7 +89,7 @@ impl Operation for MaxPool {
         Ok(extremes_among(x, covered, Binary::Maximum, step))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].nonneg_bound()
     }
 
@@ -122,20 +122,20 @@ impl Operation for MaxPool {
 pub(crate) struct AvgPool(pub Window);
 
 impl Operation for AvgPool {
-    fn about(&self) -> OpInfo {
-        OpInfo { name: "avg_pool2d", class: OpClass::Combination, edge: Singularity::Smooth }
+    fn info(&self) -> OpInfo {
+        OpInfo { name: "avg_pool2d", class: OpClass::Combination, singularity: Singularity::Smooth }
     }
 
-    fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
+    fn result_type(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         Pooling(self.0).result(typing)
     }
 
-    fn reads(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
+    fn dependencies(&self, _: &TensorType) -> Box<dyn Dependencies + '_> {
         Box::new(Pooling(self.0))
     }
 
-    fn value(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        let unfolded = Pooling(self.0).unfolded(&call.to.shape);
+    fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
+        let unfolded = Pooling(self.0).unfolded(&call.out.shape);
         computed!(call, |x| {
             let windows = self.0.unfold(x[0], Real::ZERO);
             reduce((&windows, &unfolded), 1, |taps| mean_of(taps, |x| x))
@@ -143,12 +143,12 @@ impl Operation for AvgPool {
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
-        let unfolded = Pooling(self.0).unfolded(&step.to.shape);
+        let unfolded = Pooling(self.0).unfolded(&step.out.shape);
         let windows = Estimate::rearranged(&[&operands[0]], &self.0, &unfolded, 0.0);
-        Ok(mean_errors(Arc::new(windows), 1, step.precision).reshaped(&step.to.shape))
+        Ok(mean_errors(Arc::new(windows), 1, step.precision).reshaped(&step.out.shape))
     }
 
-    fn floor(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
+    fn lower_bound(&self, operands: &[Arc<Estimate>], _: &TensorType) -> Option<f64> {
         operands[0].nonneg_bound().and(Some(0.0))
     }
 
@@ -214,12 +214,12 @@ impl Dependencies for Pooling {
         pixels.map(|pixel| element.at(0, &pixel)).collect()
     }
 
-    fn mixing(&self, _: usize, rank: usize) -> MixedAxes<'_> {
+    fn mixed_axes(&self, _: usize, rank: usize) -> MixedAxes<'_> {
         MixedAxes::Axes(rank - 2..rank)
     }
 
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
-        batch.only_first().filter(|&axis| axis + 2 < batch.to.len())
+        batch.only_first().filter(|&axis| axis + 2 < batch.out_shape.len())
     }
 }
 

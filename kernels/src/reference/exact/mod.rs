@@ -159,7 +159,7 @@ impl<'a> ExactEvaluator<'a> {
     /// A copy of this evaluator for a kernel that computes the scalar `complement` in `f32`.
     pub fn with_f32_scalar(&self, complement: Complement) -> Self {
         let mut other = self.clone();
-        other.scalars.computed = Some(complement);
+        other.scalars.f32_complement = Some(complement);
         other
     }
 
@@ -202,7 +202,7 @@ impl<'a> ExactEvaluator<'a> {
         self.runs.fetch_add(1, Ordering::Relaxed);
         let mut readers: Vec<usize> = self.plan.roles.iter().map(|role| role.readers).collect();
         self.program.outputs().iter().for_each(|&id| readers[id] += 1);
-        let computed_scalar = self.scalars.computed.map(|scalar| scalar.node);
+        let computed_scalar = self.scalars.f32_complement.map(|scalar| scalar.node);
         let unchecked = RefCell::new(Unchecked { computed_scalar, ..Unchecked::default() });
         let (results, selections) = (vec![None; readers.len()], Selections::default());
         let choose = RefCell::new(choose);
@@ -314,14 +314,14 @@ impl<'a> ExactEvaluator<'a> {
             }
         });
         let step = ExactStep {
-            to: node.result(),
+            out: node.result(),
             precision,
-            setting: &role.context,
+            context: &role.context,
             inputs: self.inputs,
             scalars: &self.scalars,
             choose,
-            shown: self.observed.get(&role.original).map_or(&[], |positions| positions),
-            contests: &pass.selections,
+            observed: self.observed.get(&role.original).map_or(&[], |positions| positions),
+            selections: &pass.selections,
             inner_store: inner_store.as_ref().map(|store| store as _),
         };
         let mut result = match &role.block_sums {
@@ -359,7 +359,7 @@ impl<'a> ExactEvaluator<'a> {
             _ => &[],
         };
         Provenance {
-            lower_bound: node.op().operation().floor(operands, node.result()),
+            lower_bound: node.op().operation().lower_bound(operands, node.result()),
             terms: 0,
             is_integer: !dtype.is_float(),
             is_narrow: dtype::is_low_precision(dtype)
@@ -374,7 +374,7 @@ impl<'a> ExactEvaluator<'a> {
     /// Puts each tie in the result of node `id` on its chosen branch. An unresolved tie keeps its
     /// list of branches, and an error as large as its discontinuity.
     fn decide_ties(&self, id: usize, result: &mut Estimate, pass: &EvaluationState<'_, '_>) {
-        let is_selection = ops::edge(self.program.nodes()[id].op()) == Singularity::Choice;
+        let is_selection = ops::singularity(self.program.nodes()[id].op()) == Singularity::Choice;
         for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.flat == b.flat) {
             let (flat, branches) = (all[0].flat, all.len());
             let key = (self.original(id), flat);

@@ -99,7 +99,7 @@ fn roles(program: &Program) -> Vec<NodeRole> {
             (Op::Binary(Binary::Add | Binary::Sub | Binary::Mul), &[a, b]) => {
                 chains[id] = 1 + chains[a].max(chains[b]);
                 roles[id].is_regrouped = chains[id] > SHORT_CHAIN;
-                roles[id].context.meets_itself = viewed[a] == viewed[b];
+                roles[id].context.has_one_source = viewed[a] == viewed[b];
             }
             (Op::Binary(Binary::Div), &[_, divisor]) => roles[divisor].context.is_divisor = true,
             (op, &[x, ..]) if ops::class(op) == OpClass::Move => viewed[id] = viewed[x],
@@ -155,7 +155,7 @@ pub(super) fn selects(op: &Op) -> bool {
 /// Whether a node has a discontinuity, so that its rounding rule can report ties: values for which
 /// rounding may go either way.
 pub(crate) fn can_tie(node: &Node) -> bool {
-    matches!(ops::edge(node.op()), Singularity::Jump | Singularity::Choice)
+    matches!(ops::singularity(node.op()), Singularity::Jump | Singularity::Choice)
 }
 
 /// The operands that a node's rounding rule reads. Most composites only pass on their first.

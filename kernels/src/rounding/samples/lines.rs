@@ -92,7 +92,7 @@ impl LineResponse {
     ) {
         self.entries.resize(line.value.len(), ElementEstimate::default());
         let each = self.entries.iter_mut().zip(elements);
-        simd::widest(
+        simd::vectorised(
             #[inline(always)]
             || match line.deviation {
                 [] => each.for_each(|(to, x)| *to = entry(x, 0.0)),
@@ -135,7 +135,7 @@ pub(crate) fn map(
                 response.clear();
                 rule(OperandLine::new(&x, len, number), response);
             }
-            simd::widest(
+            simd::vectorised(
                 #[inline(always)]
                 || batch.propagate(&x, numbers.start, [len, results], precision),
             );
@@ -187,7 +187,7 @@ impl LineBatch {
                 (all[at / results].entries[at % results], f64::NAN)
             }),
         }
-        estimates.may_relate = !x.is_exact();
+        estimates.may_correlate = !x.is_exact();
         let is_noisy = |response: &LineResponse| response.statistics.iter().any(|x| x.noise > 0.0);
         if x.is_exact() && !responses.iter().any(is_noisy) {
             return;

@@ -48,7 +48,7 @@ pub(crate) struct EstimateBlock {
     errors: Vec<f32>,
     /// Whether errors that may be correlated meet here, so that the error samples have to correct
     /// the expected variances.
-    pub may_relate: bool,
+    pub may_correlate: bool,
 }
 
 impl EstimateBlock {
@@ -156,7 +156,7 @@ impl ThreadOutput<'_> {
     /// Adds the new rounding errors to `estimates`, and writes its elements to this part from
     /// position `at` on.
     pub fn commit(&mut self, at: usize, estimates: &mut EstimateBlock) {
-        let (len, may_correlate) = (estimates.len, estimates.may_relate);
+        let (len, may_correlate) = (estimates.len, estimates.may_correlate);
         estimates.errors.resize(self.precision.sampler.count * len, 0.0);
         for (added, start) in estimates.blocks.iter_mut().zip((0..len).step_by(BLOCK)) {
             let block = start..len.min(start + BLOCK);
@@ -165,7 +165,7 @@ impl ThreadOutput<'_> {
                 *sample = &mut errors[block.clone()];
             }
             let samples = &mut samples[..self.precision.sampler.count];
-            simd::widest(
+            simd::vectorised(
                 #[inline(always)]
                 || self.commit_block(at + start, added, samples, may_correlate),
             );

@@ -24,7 +24,7 @@ pub(crate) fn map<const N: usize>(
     rule: impl Fn([OperandPoint; N], &NodePrecision) -> LocalError<N> + Copy + Sync,
 ) -> Estimate {
     run(operands, precision, &|work| {
-        simd::widest(
+        simd::vectorised(
             #[inline(always)]
             || work.apply(rule, *precision),
         )
@@ -59,12 +59,12 @@ fn run<const N: usize>(
         for at in (0..piece.len()).step_by(BLOCK) {
             work.len = BLOCK.min(piece.len() - at);
             let blocks = sources.each_ref().map(|source| source.block(piece, at, work.len));
-            simd::widest(
+            simd::vectorised(
                 #[inline(always)]
                 || work.load(&blocks),
             );
             rule(&mut work);
-            simd::widest(
+            simd::vectorised(
                 #[inline(always)]
                 || {
                     work.store(precision);
@@ -199,7 +199,7 @@ impl<const N: usize> PointwiseBlock<N> {
             (self.value[at], self.own[at]) = (local.value, local.variance);
             self.drift[at] = local.drift;
             (self.addend[at], self.store[at]) = (local.addend, local.store);
-            self.carried[at] = if local.is_open { f64::INFINITY } else { 0.0 };
+            self.carried[at] = if local.is_unbounded { f64::INFINITY } else { 0.0 };
             (0..N).for_each(|i| self.slopes[i][at] = local.slopes[i]);
         }
     }
@@ -265,7 +265,7 @@ impl<const N: usize> PointwiseBlock<N> {
         let with_errors = operands.iter().filter(|operand| !operand.deviation.is_empty()).count();
         self.has_addends =
             self.addend[..len].iter().map(|x| u64::from(!x.is_nan())).sum::<u64>() > 0;
-        estimates.may_relate = with_errors > 1 || with_errors == 1 && self.has_addends;
+        estimates.may_correlate = with_errors > 1 || with_errors == 1 && self.has_addends;
         let entry = |at: usize| ElementEstimate {
             value: self.value[at],
             carried: self.carried[at],

@@ -34,7 +34,7 @@ impl SquaredErrors {
                 let block = &sample[number * BLOCK..][..deviations.len()];
                 errors.extend(block.iter().map(|&error| f32::from(error) * SAMPLE_STEP));
             }
-            simd::widest(
+            simd::vectorised(
                 #[inline(always)]
                 || sums.add(deviations, errors.chunks(deviations.len())),
             );

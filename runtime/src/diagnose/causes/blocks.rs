@@ -42,14 +42,14 @@ pub(super) fn describe(
     }
     // Zero one block of each row at a time, and test whether a multiple of the resulting change
     // explains the error, as when a kernel skips that block or counts it twice.
-    let (values, count) = (search.rerun.sound(id)?.to_f64_vec(), width / len);
+    let (values, count) = (search.rerun.faultless(id)?.to_f64_vec(), width / len);
     for block in (0..count).filter(|_| (2..=MAX_BLOCKS).contains(&count)) {
         let zeroed = |(flat, &x): (usize, &f64)| if flat % width / len == block { 0.0 } else { x };
         let without = values.iter().enumerate().map(zeroed).collect();
         let without = HostTensor::from_vec(without, nodes[id].shape());
-        let run = search.rerun.changed(&[id], search.output, false, &|_, _| Ok(without.clone()));
+        let run = search.rerun.replacing(&[id], search.output, false, &|_, _| Ok(without.clone()));
         let Ok(changed) = run else { continue };
-        let (lost, left) = search.observed.step(search.exact, &changed);
+        let (lost, left) = search.observed.project(search.exact, &changed);
         if left <= MAX_RESIDUAL && search.observed.distinct(2 * count) == 2 * count {
             return Ok(Some(format!(
                 "block {block} of the {count} in each row counts {:.2} times instead of once",

@@ -37,8 +37,8 @@ pub(crate) fn explain(
     let exact = case.budgets(criteria.contract())?;
     let estimate = &exact.outputs()[output];
     let observed = WeightedOutput::new(result, estimate);
-    let eager = observed.misfit(&case.try_eager()?[output].to_f64_vec());
-    if explains(eager, observed.misfit(estimate.values()))
+    let eager = observed.residual(&case.try_eager()?[output].to_f64_vec());
+    if explains(eager, observed.residual(estimate.values()))
         && let Some(overflow) = range::eager_overflow(case, output, criteria)?
     {
         let words = "a kernel that rounds as eager does must fail here: ";
@@ -49,7 +49,7 @@ pub(crate) fn explain(
     let node = program.outputs()[output];
     let search = CauseSearch {
         program,
-        faultless: observed.misfit(&rerun.sound(node)?.to_f64_vec()),
+        faultless: observed.residual(&rerun.faultless(node)?.to_f64_vec()),
         rerun,
         output: node,
         observed: &observed,

@@ -52,12 +52,12 @@ fn scaled(x: Expr, scale: Expr, dtype: DType) -> Expr {
 /// return a hint in the row `next`.
 pub(super) fn explain(search: &CauseSearch<'_>) -> Result<Option<Row>> {
     let nodes = &search.program.nodes()[..=search.output];
-    let whole = search.observed.misfit(search.exact);
+    let whole = search.observed.residual(search.exact);
     // For each fault that was run: its difference from the kernel's output, and its description.
     let mut tried: Vec<(Residual, Cause)> = vec![];
     let dequantised = (0..nodes.len()).rev().filter(|&id| is_dequantised(search.program, id));
     for id in dequantised.take(MAX_SITES) {
-        let operand = |slot: usize| search.rerun.sound(nodes[id].operands()[slot]);
+        let operand = |slot: usize| search.rerun.faultless(nodes[id].operands()[slot]);
         let faults = match *nodes[id].op() {
             Op::Composite(Composite::Quantized(quant)) => {
                 packed_faults(&Packed::new(quant, nodes[id].shape(), operand(1)?.as_slice())?)
@@ -69,12 +69,12 @@ pub(super) fn explain(search: &CauseSearch<'_>) -> Result<Option<Row>> {
             None => operation(&nodes[id]),
         };
         for (kind, words, values) in faults {
-            let values = search.rerun.changed(&[id], search.output, false, &|_, _| {
+            let values = search.rerun.replacing(&[id], search.output, false, &|_, _| {
                 Ok(HostTensor::from_vec(values(), nodes[id].shape()))
             });
             let Ok(values) = values else { continue };
             let words = format!("it matches the graph with {words} of {place}");
-            tried.push((search.observed.misfit(&values), Cause::new(kind, &[id], words)));
+            tried.push((search.observed.residual(&values), Cause::new(kind, &[id], words)));
         }
     }
     let (sites, mut hint) = (plain_activations(search.program, search.output), None);
@@ -84,14 +84,14 @@ pub(super) fn explain(search: &CauseSearch<'_>) -> Result<Option<Row>> {
             let graph = || Case::trace(DType::F32, 0, |g| Ok(vec![quantiser(g.input("x", x))]));
             Ok(caught("the quantiser", graph)?.try_eager()?[0].to_dtype(DType::F64))
         };
-        let Ok(values) = search.rerun.changed(&sites, search.output, false, &quantised) else {
+        let Ok(values) = search.rerun.replacing(&sites, search.output, false, &quantised) else {
             continue;
         };
         let place = operation(&nodes[sites[0]]);
         let words = format!(
             "it matches the graph with {place} quantised; if that is meant, say so with {code}"
         );
-        let residual = search.observed.misfit(&values);
+        let residual = search.observed.residual(&values);
         if residual.squares <= 2.0 * whole.squares
             && whole.squares <= SIMILAR_SIZE * search.observed.distance(search.exact, &values)
         {

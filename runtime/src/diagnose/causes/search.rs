@@ -94,10 +94,10 @@ impl CauseSearch<'_> {
         let (slow, quick): (Vec<_>, Vec<_>) =
             suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
         let width = self.program.nodes()[self.output].shape().last().map_or(1, |&width| width);
-        let worst = WorstRows::of(self.observed, self.exact, width);
+        let worst = WorstRows::find(self.observed, self.exact, width);
         let is_promising = |x: &Suspect| worst.as_ref().is_none_or(|rows| self.helps(rows, x));
         let mut tried = self.try_all(self.affordable(quick, work).filter(is_promising));
-        let is_formula = |x: &Suspect| !x.fault.is_of_rounding() && parameter(x.fault).is_none();
+        let is_formula = |x: &Suspect| !x.fault.changes_rounding() && parameter(x.fault).is_none();
         let chosen = self.choose(&tried);
         if chosen.first().is_some_and(is_formula) {
             return Ok(chosen);
@@ -119,9 +119,11 @@ impl CauseSearch<'_> {
     /// False if a run on just the worst rows shows that a suspect explains too little of their
     /// error. A suspect with a parameter always passes, since it has not been fitted yet.
     fn helps(&self, rows: &WorstRows, Suspect { fault, sites }: &Suspect) -> bool {
-        let limit = Residual { squares: PROMISING * rows.whole.squares, ..rows.whole };
+        let limit = Residual { squares: PROMISING * rows.baseline.squares, ..rows.baseline };
         parameter(*fault).is_some()
-            || rows.misfit(&self.rerun, *fault, sites, self.output).is_none_or(|left| left < limit)
+            || rows
+                .residual(&self.rerun, *fault, sites, self.output)
+                .is_none_or(|left| left < limit)
     }
 
     /// Runs each suspect. Of those with a parameter, only the most promising are fitted and
@@ -148,8 +150,8 @@ impl CauseSearch<'_> {
     /// Runs the graph with a suspect, and also returns that run's output. Returns `None` if the run
     /// fails, as when an index goes out of range, since the kernel then cannot have this fault.
     fn try_out(&self, suspect: Suspect) -> Option<(TriedSuspect, Vec<f64>)> {
-        let values = self.rerun.with(suspect.fault, &suspect.sites, self.output).ok()?;
-        Some((TriedSuspect { suspect, residual: self.observed.misfit(&values) }, values))
+        let values = self.rerun.with_fault(suspect.fault, &suspect.sites, self.output).ok()?;
+        Some((TriedSuspect { suspect, residual: self.observed.residual(&values) }, values))
     }
 
     /// Estimates a suspect's parameter from one small change, assuming that its effect is linear.
@@ -158,7 +160,7 @@ impl CauseSearch<'_> {
         let start = parameter(suspect.fault)?;
         let change = if start == 0.0 { NUDGE_OF_ZERO } else { start * NUDGE };
         let (_, values) = self.try_out(with_parameter(&suspect, start + change))?;
-        let (steps, left) = self.observed.step(self.exact, &values);
+        let (steps, left) = self.observed.project(self.exact, &values);
         left.is_finite().then_some((left, suspect, start + steps * change))
     }
 
@@ -174,7 +176,7 @@ impl CauseSearch<'_> {
         let mut other = (parameter(suspect.fault)?, self.exact.to_vec());
         for _ in 0..MAX_STEPS {
             let present = parameter(best.0.suspect.fault)?;
-            let (steps, left) = self.observed.step(&best.1, &other.1);
+            let (steps, left) = self.observed.project(&best.1, &other.1);
             if left.is_nan() || left > 1.0 - MARGIN[0] / 4.0 {
                 break;
             }
@@ -194,7 +196,7 @@ impl CauseSearch<'_> {
         if !explains(residual, whole) {
             return false;
         }
-        if !tried.suspect.fault.is_of_rounding() {
+        if !tried.suspect.fault.changes_rounding() {
             return explains(residual, self.faultless) && leaves_rounding;
         }
         let is_roughly_right =
@@ -206,7 +208,7 @@ impl CauseSearch<'_> {
 
     /// Picks the result of [`run`](Self::run) from the suspects that have been tried.
     fn choose(&self, tried: &[TriedSuspect]) -> Vec<Suspect> {
-        let whole = self.observed.misfit(self.exact);
+        let whole = self.observed.residual(self.exact);
         let margin = MARGIN[0] + MARGIN[1] / self.exact.len() as f64;
         let mut tried: Vec<&TriedSuspect> =
             tried.iter().filter(|tried| self.reproduces(tried, whole)).collect();

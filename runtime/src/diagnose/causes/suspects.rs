@@ -30,7 +30,7 @@ pub(super) fn all(
     let known = KnownFaults::of(program);
     let mut masks = vec![];
     for id in known.sites(Fault::MASK_EDGES[0]) {
-        let values = rerun.sound(id)?;
+        let values = rerun.faultless(id)?;
         if values.dtype() == DType::Bool || values.to_f64_vec().iter().any(|&x| x < MASKED) {
             masks.push(id);
         }
@@ -42,7 +42,7 @@ pub(super) fn all(
     let suspects = [known.formulas(output, &masks), known.constants(), known.sums()].concat();
     for Suspect { fault, sites } in suspects {
         let is_sequential = matches!(fault, Fault::NarrowSums(_, SummationOrder::Lanes(1), false));
-        let is_local = !fault.is_of_rounding() || fault == Fault::Tf32(false) || is_sequential;
+        let is_local = !fault.changes_rounding() || fault == Fault::Tf32(false) || is_sequential;
         if sites.len() > 1 && is_local {
             alone.extend(sites.iter().map(|&site| Suspect { fault, sites: vec![site] }));
         }
