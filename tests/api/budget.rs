@@ -131,7 +131,7 @@ fn a_slight_fault_everywhere_is_found_by_the_rms() {
     assert_says(
         &case.judge(&[HostTensor::from_f64(scaled, [4096], DType::BF16)]),
         Verdict::Wrong,
-        &["0 of 4096 elements outside, but the RMS"],
+        &["0 of 4096 elements outside tolerance, but the RMS"],
     );
 }
 

@@ -31,8 +31,10 @@ fn each_step_prints_what_the_tutorial_shows() {
         } else {
             output.failed()
         };
-        // The command of a replay names the package, which has another name here.
-        for line in shown.lines().filter(|line| !line.contains("...") && !line.contains("replay")) {
+        // Paths and commands name the package, which has another name here.
+        for line in
+            shown.lines().filter(|line| line.trim() != "..." && !line.contains("my-kernels"))
+        {
             output.has(&Vec::from_iter(line.split_whitespace()).join(" "));
         }
     };

@@ -251,7 +251,7 @@ impl EagerStep<'_> {
     }
 }
 
-type BranchChooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
+type RankChooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
 
 /// The arguments of [`Operation::rounding`]. Most rules only need `out` and `precision`.
 pub(crate) struct ExactStep<'a> {
@@ -269,7 +269,7 @@ pub(crate) struct ExactStep<'a> {
     /// depend on one another. The arguments are a number that identifies the tie within the node,
     /// the result elements that it affects, and its number of branches. Returns `None` if there are
     /// too many ties to try their branches.
-    pub choose: &'a BranchChooser<'a>,
+    pub choose: &'a RankChooser<'a>,
     /// For an operation that returns indices, such as `argmax`: the index that the kernel is known
     /// to have chosen for each element. Empty if none is known.
     pub observed: &'a [Option<f64>],

@@ -39,7 +39,7 @@ impl WorstElements<'_> {
             0 if rms <= 1.0 && !forbidden.is_empty() => {
                 format!("{} of {} elements are Inf or NaN", tally.nonfinite.count, result.len())
             }
-            _ => format!("{outside} of {} elements outside", result.len()),
+            _ => format!("{outside} of {} elements outside tolerance", result.len()),
         };
         if rms > 1.0 {
             let conjunction = if outside == 0 { "but" } else { "and" };

@@ -70,8 +70,14 @@ impl Explorer<'_> {
             for (label, list) in
                 [("fails at", failing.join(", ")), ("passes at", passing.join(", "))]
             {
-                let list = if list.is_empty() { "no size that was tried" } else { &list };
-                rows.push(Row::text(label, format!("{} = {list}", dim.name)));
+                let name = dim.name;
+                rows.push(Row::text(
+                    label,
+                    match list.is_empty() {
+                        true => format!("no {name} that was tried"),
+                        false => format!("{name} = {list}"),
+                    },
+                ));
             }
         }
         if known.values().any(Option::is_none) && start.elapsed() > SEARCH_TIME {
