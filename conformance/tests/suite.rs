@@ -111,7 +111,7 @@ fn what_is_not_judged_is_not_ok() {
     assert_prints(
         "listed",
         "bit_logic::f32::stress_huge",
-        &["ignored (it suits no input)", "0 passed"],
+        &["ignored (the stress family applies to no input)", "0 passed"],
     );
     assert_prints("listed", "sqrt::f32::plain::faulty --exact", &["0 passed; 0 failed; 1 ignored"]);
     assert_prints(

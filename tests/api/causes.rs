@@ -123,6 +123,14 @@ fn swapped_halves_are_found() {
         }
     };
     assert_cause(gated(0), gated(25), "the halves swapped");
+
+    let joined = |order: [usize; 4]| {
+        move |g: &Graph| {
+            let x = g.randn("x", [16, 7]).exp();
+            Expr::cat(&order.map(|part| x.narrow(0, 4 * part, 4)), 0)
+        }
+    };
+    assert_cause(joined([0, 1, 2, 3]), joined([2, 3, 0, 1]), "the halves swapped");
 }
 
 #[test]

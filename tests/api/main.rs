@@ -1,6 +1,7 @@
 //! Tests of the library's behaviour that can be observed from inside a test process. Those that
 //! need a real `cargo test` of a user's crate are in `tests/outside`.
 
+mod adapter;
 mod attention;
 mod blame;
 mod budget;

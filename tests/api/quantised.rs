@@ -162,7 +162,7 @@ fn bad_input_is_refused_with_its_cause() {
         error(|g| g.quantized("w", [2, 100], Quant::Q4_K))
             .contains("[2, 100] is not a multiple of 256, the block length of Q4_K")
     );
-    assert!(error(|g| g.randn("x", [33]).fake_quant(Quant::Q8_0)).contains("no multiple of 32"));
+    assert!(error(|g| g.randn("x", [33]).fake_quant(Quant::Q8_0)).contains("not a multiple of 32"));
     assert!(
         error(|g| g.randn("x", [256]).fake_quant(Quant::Q4_K))
             .contains("no single correct quantiser")

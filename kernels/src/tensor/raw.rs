@@ -12,7 +12,10 @@ use std::sync::Arc;
 ///
 /// # Panics
 /// If the number of bytes does not fit the shape and the dtype.
+#[track_caller]
 pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> HostTensor {
+    let len = bytes.len();
+    assert!(len.is_multiple_of(dtype.size()), "{len} bytes are not whole elements of {dtype}");
     if dtype == DType::Bool {
         return HostTensor::from_vec(bytes.iter().map(|&byte| byte != 0).collect(), shape);
     }
@@ -51,11 +54,15 @@ pub fn aligned(tensor: &HostTensor) -> HostTensor {
 ///
 /// # Panics
 /// If the layout reaches beyond the storage.
+#[track_caller]
 pub fn view(tensor: &HostTensor, shape: &[usize], strides: &[usize], offset: usize) -> HostTensor {
-    let last: Vec<usize> = shape.iter().map(|size| size.saturating_sub(1)).collect();
-    let needed =
-        if shape.contains(&0) { offset } else { offset + shape::ravel(&last, strides) + 1 };
-    assert!(shape.len() == strides.len() && needed * tensor.dtype.size() <= bytes(tensor).len());
+    let reach = |(&size, &stride): (&usize, &usize)| size.saturating_sub(1).saturating_mul(stride);
+    let last = shape.iter().zip(strides).map(reach).fold(offset, usize::saturating_add);
+    let len = bytes(tensor).len() / tensor.dtype.size();
+    assert!(
+        shape.len() == strides.len() && if shape.contains(&0) { offset <= len } else { last < len },
+        "shape {shape:?} with strides {strides:?} and offset {offset} does not fit a storage of {len} elements"
+    );
     HostTensor { shape: shape.to_vec(), strides: strides.to_vec(), offset, ..tensor.clone() }
 }
 

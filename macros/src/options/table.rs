@@ -246,8 +246,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         selects: RuleKind::Neither,
         usage: "`stress`, `stress(except(nonfinite, huge))`, `stress(only(large_mean), fixed(w, \
                   b))`",
-        meaning: "Also runs on hard input values, which keep the sign and range of each input's \
-                  `Fill`. `only` and `except` select stress families by name, and \
+        meaning: "Also runs on hard input values, which keep the sign and the largest magnitude \
+                  of each input's `Fill`. `only` and `except` select stress families by name, and \
                   `nonfinite` means all with NaN, Inf or masks. `fixed` inputs keep their \
                   values, as an imported model's weights always do.",
     },
@@ -284,8 +284,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         selects: RuleKind::Neither,
         usage: "`should_fail = KIND`",
         meaning: "The test passes only on this verdict: `rounding`, `wrong`, `nonfinite`, \
-                  `overflow`, `batch`, `unrepeatable`, `memory`, `check` or `inconclusive`. A \
-                  missing tool or a crash never counts.",
+                  `overflow`, `batch`, `unrepeatable`, `memory`, `check` or `inconclusive`. The \
+                  verdict `error` never counts.",
     },
     OptionSpec {
         name: "dtypes",

@@ -45,6 +45,7 @@ impl LayerCheck {
     /// first layer with a ratio above 3. If there is none and the test has already failed, it is
     /// the first with a ratio above 1.
     pub fn would_blame(&self, ratio: f64) -> bool {
+        let ratio = valid(ratio);
         match self.found.culprit {
             None => ratio > if self.is_diagnosis { 1.0 } else { DECISIVE },
             Some(earlier) => self.found.ratios[earlier].1 <= DECISIVE && ratio > DECISIVE,
@@ -53,15 +54,19 @@ impl LayerCheck {
 
     /// Records the ratio of the next layer, for the verdict and for the plot in `report.html`.
     /// Returns true if this is now the layer to [`blame`](Self::blame).
+    ///
+    /// The recorded layers together have to cover the whole model, because a test may pass on the
+    /// grounds that all of them are within their budgets. NaN or a negative ratio counts as infinite.
     pub fn record(&mut self, name: &str, ratio: f64) -> bool {
         let is_culprit = self.would_blame(ratio);
         self.found.culprit = is_culprit.then_some(self.found.ratios.len()).or(self.found.culprit);
-        self.found.ratios.push((name.to_owned(), ratio));
+        self.found.ratios.push((name.to_owned(), valid(ratio)));
         is_culprit
     }
 
     /// Names the wrong layer in the report, with the known fault that reproduces its output if
     /// there is one. `nodes` are the layer's positions among the nodes of the test's own graph.
+    /// `layer` must have just one output, so build it again for the wrong one if it has several.
     pub fn blame(
         &mut self,
         name: impl Display,
@@ -95,7 +100,7 @@ impl LayerCheck {
     }
 
     /// Adds a row to the report, or appends a line to the row that already has this label. Use the
-    /// label `next` for advice. To save a file, use [`Request::attach`](crate::Request::attach).
+    /// label `next` for advice.
     pub fn note(&mut self, label: &str, text: impl Into<String>) {
         let rows = &mut self.found.rows;
         let Some(first) = rows.iter().position(|row| row.label == label) else {
@@ -104,6 +109,12 @@ impl LayerCheck {
         let length = 1 + rows[first + 1..].iter().take_while(|row| row.label.is_empty()).count();
         let row = LayerRow { label: String::new(), text: text.into(), cause: None };
         rows.insert(first + length, row);
+    }
+
+    /// Gives a file to save with the report. Files that are attached to the request during this check
+    /// are not saved, since the engine may run many times.
+    pub fn attach(&mut self, name: &str, contents: impl Into<Vec<u8>>) {
+        self.found.files.push((name.to_owned(), contents.into().into()));
     }
 
     /// Adds advice to keep these layers in `f32` when the model is converted. `nodes` are as for
@@ -155,4 +166,9 @@ fn listed(names: &[&str]) -> String {
         0 => quoted.join(", "),
         more => format!("{} and {more} more", quoted.join(", ")),
     }
+}
+
+/// A ratio that is not a magnitude must not count as a correct layer.
+fn valid(ratio: f64) -> f64 {
+    if ratio >= 0.0 { ratio } else { f64::INFINITY }
 }

@@ -1,7 +1,10 @@
 //! The state of a layer-by-layer check of a model. Its public methods are in `adapter/layers.rs`.
 
+use super::{Backend, Request};
 use crate::config::Criteria;
-use crate::report::layers::LayerFindings;
+use crate::host::unwind;
+use crate::report::layers::{LayerFindings, LayerRow};
+use tensor_parity_kernels::Result;
 
 /// Judges the layers of a model one at a time, for [`Backend::check_layers`].
 ///
@@ -65,4 +68,18 @@ pub struct LayerCheck {
     /// True if the check explains a failure, and false if it decides the test.
     pub(crate) is_diagnosis: bool,
     pub(crate) found: LayerFindings,
+}
+
+impl LayerCheck {
+    /// Has the backend check its layers. An error after a wrong layer does not undo that finding.
+    pub(crate) fn run(&mut self, backend: &dyn Backend, request: &mut Request<'_>) -> Result<()> {
+        match unwind::caught("it", || backend.check_layers(request, self)) {
+            Err(error) if self.found.culprit.is_some() => {
+                let text = format!("the search of the layers stopped: {error}");
+                self.found.rows.push(LayerRow { label: "next".into(), text, cause: None });
+                Ok(())
+            }
+            result => result,
+        }
+    }
 }

@@ -11,7 +11,6 @@ use super::{Finding, Run, Trial};
 use crate::Verdict;
 use crate::backend::{LayerCheck, Request};
 use crate::config::NumericRule;
-use crate::host::unwind;
 use crate::report::layers::LayerFindings;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::budget::measure::conversion::relative_rms;
@@ -36,8 +35,8 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
         return Ok(CheckOutcome::default());
     }
     let unchecked = |why: &str| CoverageGap::new("layers", 1, "model", why).into();
-    let request = &mut Request::new(trial.case.program(), trial.inputs, true);
-    let layers = match judge(trial, suspect.unwrap_or(0), false, request) {
+
+    let layers = match judge(trial, suspect.unwrap_or(0), false) {
         Ok(layers) if !layers.ratios.is_empty() => layers,
         Ok(_) => return Ok(unchecked("whose layers the backend does not expose")),
         Err(error) => return Ok(unchecked(&format!("whose layers could not be judged: {error}"))),
@@ -74,15 +73,10 @@ fn is_close_anyway(run: &Run<'_>, earlier: &CheckOutcome) -> Result<bool> {
 }
 
 /// Has the backend check its layers against the budget of this output.
-pub(crate) fn judge(
-    trial: &Trial<'_>,
-    output: usize,
-    is_diagnosis: bool,
-    request: &mut Request<'_>,
-) -> Result<LayerFindings> {
+pub(crate) fn judge(trial: &Trial<'_>, output: usize, is_diagnosis: bool) -> Result<LayerFindings> {
     let criteria = trial.criteria(output);
     let criteria = criteria.with_budget(criteria.contract());
     let mut check = LayerCheck { criteria, is_diagnosis, found: LayerFindings::default() };
-    unwind::caught("it", || trial.backend.check_layers(request, &mut check))?;
+    check.run(trial.backend, &mut Request::new(trial.case.program(), trial.inputs, true))?;
     Ok(check.found)
 }

@@ -1,15 +1,13 @@
 //! The rows about the layers of a model that has failed.
 
 use crate::Report;
-use crate::backend::Request;
 use crate::checks::{Trial, layers};
 use crate::report::Row;
 
 /// Has the backend check its layers, and keeps their plot and files in the report. Returns no rows
 /// if the backend has no layers.
 pub(super) fn rows(trial: &Trial<'_>, output: usize, report: &mut Report) -> Vec<Row> {
-    let mut request = Request::new(trial.case.program(), trial.inputs, true);
-    let mut found = match layers::judge(trial, output, true, &mut request) {
+    let mut found = match layers::judge(trial, output, true) {
         Ok(found) => found,
         Err(error) => {
             let text = format!("not found, since the search stopped: {error}");
@@ -20,9 +18,12 @@ pub(super) fn rows(trial: &Trial<'_>, output: usize, report: &mut Report) -> Vec
     if let count @ 1.. = found.ratios.len()
         && rows.iter().all(|row| row.label != "layer")
     {
-        let text = format!("none of the {count} that the engine exposes is beyond its budget");
+        let text = match found.culprit {
+            Some(at) => format!("`{}` is beyond its budget", found.ratios[at].0),
+            None => format!("none of the {count} that the engine exposes is beyond its budget"),
+        };
         rows.insert(0, Row::text("layer", text));
     }
-    (report.layers, report.layer_files) = (found, request.notes.files);
+    report.layers = found;
     rows
 }

@@ -93,12 +93,14 @@ impl TestFolder {
                 }
             }
         }
-        for (name, contents) in run.judgement.notes.files.iter().chain(&report.layer_files) {
+        let of_layers = report.layers.files.iter().map(|(name, bytes)| (name, &bytes[..]));
+        let attached = run.judgement.notes.files.iter().map(|(name, bytes)| (name, &bytes[..]));
+        for (name, contents) in attached.chain(of_layers) {
             let is_taken =
                 |name: &String| name == "report.html" || files.iter().any(|file| file.0 == *name);
             let mut names =
                 std::iter::successors(Some(file_name(name)), |name| Some(format!("_{name}")));
-            files.push((names.find(|name| !is_taken(name)).unwrap_or_default(), contents.clone()));
+            files.push((names.find(|name| !is_taken(name)).unwrap_or_default(), contents.to_vec()));
         }
         let names: Vec<String> = files.iter().map(|file| file.0.clone()).collect();
         let program = run.case.map(|(case, _)| case.program());

@@ -15,6 +15,8 @@ pub(crate) struct LayerFindings {
     /// The position in `ratios` of the layer to blame.
     pub culprit: Option<usize>,
     pub rows: Vec<LayerRow>,
+    /// The names and contents of files that a failure saves.
+    pub files: Vec<(String, serde_bytes::ByteBuf)>,
 }
 
 /// A row of the report, in a form that an isolated backend can send from its process.

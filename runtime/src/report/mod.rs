@@ -35,8 +35,6 @@ pub struct Report {
     pub(crate) outputs: Vec<Figures>,
     pub(crate) pictures: Vec<ErrorMap>,
     pub(crate) layers: layers::LayerFindings,
-    /// The files that the check of a model's layers wants saved.
-    pub(crate) layer_files: Vec<(String, Vec<u8>)>,
 }
 
 /// One labelled entry of a report, such as `cause` or `replay`. A row with an empty label continues
@@ -119,7 +117,6 @@ impl Report {
             outputs: vec![],
             pictures: vec![],
             layers: Default::default(),
-            layer_files: vec![],
         }
     }
 

@@ -80,7 +80,7 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
 
     fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<()> {
         let answer = self.in_child(request, GuardedEnd::End, |backend, request| {
-            backend.check_layers(request, check)?;
+            check.run(backend, request)?;
             Ok(Answer { layers: check.found.clone(), ..Answer::default() })
         })?;
         check.found = answer.layers;

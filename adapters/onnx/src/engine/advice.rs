@@ -26,7 +26,7 @@ pub(super) fn add(
     search: &LayerSearch<'_>,
     dtype: DType,
     check: &mut LayerCheck,
-    request: &mut Request<'_>,
+    request: &Request<'_>,
 ) -> Result<(), Error> {
     let (judge, (kept, plain, converted)) = (search.judge, Default::default());
     let mut simulation = HalfPrecisionSimulation { judge, check, kept, plain, converted };
@@ -42,7 +42,7 @@ pub(super) fn add(
     let how = if loss.is_finite() { "loses its digits" } else { "overflows" };
     let why = format!("`{first}` is the first that {how} in {dtype}. `keep_f32.json` lists them");
     check.keep_f32(&names, &search.positions(&nodes, request), &why);
-    request.attach("keep_f32.json", serde_json::Value::from(names).to_string());
+    check.attach("keep_f32.json", serde_json::Value::from(names).to_string());
     Ok(())
 }
 

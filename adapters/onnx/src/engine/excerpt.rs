@@ -6,14 +6,15 @@ use super::{coerced, temp_folder};
 use crate::order::SortedNodes;
 use crate::{proto, tensor};
 use prost::Message;
-use tensor_parity::{Error, HostTensor, Request};
+use tensor_parity::adapter::LayerCheck;
+use tensor_parity::{Error, HostTensor};
 
 /// Attaches three files to the report: the wrong subgraph as a model, its inputs, and the engine's
 /// result together with the f64 reference.
 pub(super) fn attach(
     probe: &InstrumentedModel<'_>,
     culprit: &WrongLayer<'_>,
-    request: &mut Request<'_>,
+    check: &mut LayerCheck,
 ) -> Result<(), Error> {
     let (model, WrongLayer { value, trial, observed }) = (probe.model, culprit);
     let part = SortedNodes::new(&model.graph)?.part(&[value], |name| observed.contains_key(name));
@@ -51,14 +52,14 @@ pub(super) fn attach(
         opset_import: model.opset_import.clone(),
         functions: model.functions.clone(),
     };
-    request.attach("layer.onnx", excerpt.encode_to_vec());
+    check.attach("layer.onnx", excerpt.encode_to_vec());
     let exact = trial.case.exact().remove(0);
     let outputs = vec![("result.0", observed[value].clone()), ("exact.0", exact)];
     let folder = temp_folder()?;
     for (name, tensors) in [("layer.safetensors", inputs), ("layer.outputs.safetensors", outputs)] {
         let path = folder.path().join(name);
         HostTensor::save_named(&path, tensors.iter().map(|(name, x)| (*name, x)))?;
-        request.attach(name, std::fs::read(path).map_err(Error::new)?);
+        check.attach(name, std::fs::read(path).map_err(Error::new)?);
     }
     Ok(())
 }

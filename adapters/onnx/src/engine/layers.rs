@@ -142,7 +142,7 @@ impl<'a> LayerSearch<'a> {
         &self,
         culprit: &WrongLayer<'a>,
         check: &mut LayerCheck,
-        request: &mut Request<'_>,
+        request: &Request<'_>,
     ) -> Result<(), Error> {
         let WrongLayer { value, trial, observed } = culprit;
         self.set_stage("looking for the cause".into());
@@ -154,7 +154,7 @@ impl<'a> LayerSearch<'a> {
         if let others @ [_, ..] = &Vec::from_iter(others)[..] {
             check.note("layer", format!("it is judged together with {}", listed(others)));
         }
-        let saved = match excerpt::attach(self.probe, culprit, request) {
+        let saved = match excerpt::attach(self.probe, culprit, check) {
             Ok(()) => "`layer.onnx` is that part alone, and `layer.safetensors` its inputs".into(),
             Err(error) => format!("that part could not be saved: {error}"),
         };

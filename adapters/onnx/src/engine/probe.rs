@@ -122,6 +122,11 @@ impl<'a> InstrumentedModel<'a> {
         let temp = temp_folder()?;
         let run = ModelRun { model, inputs: &self.inputs, outputs: &outputs, folder: temp.path() };
         let results = self.engine.execute(&run, request)?;
+        let (given, wanted) = (results.len(), outputs.len());
+        ensure!(
+            given == wanted,
+            "the engine returned {given} outputs of a model that has {wanted}"
+        );
         let results: NamedValues<'_> = outputs.into_iter().zip(results).collect();
         let value = |&name: &&'b str| {
             let (dtype, shape) = judge.types.get(name)?;

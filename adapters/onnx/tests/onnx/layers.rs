@@ -168,6 +168,9 @@ fn a_failure_saves_the_layer_and_no_weights() {
             .success()
     );
     let folder = output.path().join("tensor-parity-onnx/onnx/layers.saved.faulty");
+    // The runs of the engine in the search for the layer leave no files of their own.
+    let names = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(names.filter(|name| name.to_string_lossy().ends_with("reproduce.py")).count(), 1);
     assert_eq!(HostTensor::load(folder.join("inputs.safetensors")).unwrap().shape(), [16, 64]);
     assert_says(
         fs::read_to_string(folder.join("report.html")).unwrap(),

@@ -228,11 +228,10 @@ impl Operation for Binary {
     fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
         let Some(eps) = added_epsilon(site) else { return vec![] };
         let follows_root = (0..2).any(|slot| *site.operand(slot).op() == Op::Unary(Unary::Sqrt));
-        let is_root = |op: &Op| matches!(op, Op::Unary(Unary::Sqrt | Unary::Rsqrt));
-        match follows_root {
-            true => vec![Fault::Epsilon(eps), Fault::MisplacedEpsilon],
-            false => Vec::from_iter(site.is_read_by(is_root).then_some(Fault::Epsilon(eps))),
-        }
+        [Fault::Epsilon(eps)]
+            .into_iter()
+            .chain(follows_root.then_some(Fault::MisplacedEpsilon))
+            .collect()
     }
 
     fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {

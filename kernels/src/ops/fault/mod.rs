@@ -52,7 +52,7 @@ pub enum Fault {
     MaskEdge(isize, bool),
     /// A slice that should take one half of a tensor takes the other half.
     OtherHalf,
-    /// Two halves are joined in the wrong order.
+    /// The two halves of a concatenation are in the wrong order.
     SwappedOperands,
     /// The halves of the last axis of the result are exchanged.
     SwappedHalves,
@@ -124,12 +124,6 @@ impl FaultSite<'_> {
     /// The node's value, if it is a scalar.
     pub fn scalar(self) -> Option<f64> {
         if let Op::Scalar(value) = *self.op() { Some(value) } else { None }
-    }
-
-    /// Whether this node is the first operand of an operation that satisfies `is_reader`.
-    pub(crate) fn is_read_by(self, is_reader: impl Fn(&Op) -> bool) -> bool {
-        let nodes = self.program.nodes();
-        nodes.iter().any(|x| is_reader(x.op()) && std::ptr::eq(&nodes[x.operands()[0]], self.node))
     }
 
     /// The faults of any sum along this axis of the first operand, followed by `others`.

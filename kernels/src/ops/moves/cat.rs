@@ -68,13 +68,18 @@ impl ViewOperation for Cat {
     }
 
     fn faults(&self, site: FaultSite<'_>) -> Vec<Fault> {
-        let has_halves =
-            site.operands().len() == 2 && site.operand(0).shape() == site.operand(1).shape();
-        Vec::from_iter(has_halves.then_some(Fault::SwappedOperands))
+        Vec::from_iter(site.shape()[self.axis].is_multiple_of(2).then_some(Fault::SwappedOperands))
     }
 
     fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
-        Some(self.apply(&[step.operands[1], step.operands[0]], step.site.shape(), 0.0))
+        let to = step.site.shape();
+        let (len, joined) = (to[self.axis], self.apply(step.operands, to, 0.0));
+        Some(movement::select(
+            &joined,
+            to,
+            self.axis,
+            &Vec::from_iter((len / 2..len).chain(0..len / 2)),
+        ))
     }
 }
 

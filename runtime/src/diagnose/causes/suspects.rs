@@ -104,11 +104,15 @@ impl<'a> KnownFaults<'a> {
     /// suspect.
     fn constants(&self) -> Vec<Suspect> {
         let [mut scales, mut epsilons] = [const { BTreeMap::<u64, Vec<usize>>::new() }; 2];
+        // A small added scalar is only an epsilon if it stands directly before or after a root.
+        let first_operand = |id: usize| self.program.nodes()[id].operands()[0];
+        let roots = self.sites(Fault::MisplacedEpsilon).into_iter();
+        let beside_roots = BTreeSet::from_iter(roots.flat_map(|id| [id, first_operand(id)]));
         for (id, node) in self.program.nodes().iter().enumerate() {
             if let Some(factor) = factor(self.program, node).filter(|_| node.dtype().is_float()) {
                 scales.entry(factor.to_bits()).or_default().push(id);
             }
-            for fault in &self.by_node[id] {
+            for fault in self.by_node[id].iter().filter(|_| beside_roots.contains(&id)) {
                 let Fault::Epsilon(eps) = fault else { continue };
                 epsilons.entry(eps.to_bits()).or_default().push(id);
             }
