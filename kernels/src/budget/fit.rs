@@ -14,13 +14,15 @@ use crate::rounding::{Contract, Subnormals};
 use crate::{HostTensor, Result};
 use std::sync::Arc;
 
-/// The most combinations of 16-bit stores to try: eight values, each stored or not.
+/// The most combinations to try when searching for the intermediate tensors that a kernel stores in
+/// 16 bits. It allows for eight tensors, each stored or not.
 const MAX_STORES: usize = 1 << 8;
-/// The most scalars to try as the one that a kernel computes as `1 - rate` in `f32`. An optimiser
-/// has three candidates: two rates and a decay.
+/// A kernel may compute a scalar such as `1 - beta` in `f32`, which changes its value. At most this
+/// many scalars are tried as that one. An optimiser has three candidates: two rates and a decay.
 const MAX_COMPLEMENTS: usize = 3;
 
-/// The budgets for one combination of choices, and how badly a kernel's outputs fit them.
+/// The budgets for one combination of the choices that a correct kernel has, such as the order of
+/// equal sort keys, and how badly a kernel's outputs fit them.
 struct FittedBudgets {
     budgets: Budgets,
     /// The number of failing elements, then the largest ratio of an error to its limit.
@@ -53,8 +55,8 @@ impl FittedBudgets {
         Self { budgets, mismatch }
     }
 
-    /// The fit with no tie resolved. Each tie counts as an error as large as its discontinuity, so
-    /// these budgets cover any choice of branches.
+    /// Measures `results` against budgets that hold whichever side of each discontinuity the kernel
+    /// landed on. Each value near one counts as an error as large as that discontinuity.
     fn with_any_branches(evaluator: &ExactEvaluator<'_>, results: &[HostTensor]) -> Result<Self> {
         Ok(Self::new(evaluator.budgets(&mut |_, _| None)?, evaluator, results))
     }
@@ -77,12 +79,13 @@ fn first_or_nearest(fits: impl Iterator<Item = Result<FittedBudgets>>) -> Result
     Ok(nearest.expect("there is at least one"))
 }
 
-/// The budgets that `results` are judged by.
+/// The budgets that a kernel's `results` are judged by, after a search for the choices that it
+/// made, such as its branches at ties (values near a discontinuity).
 ///
-/// The search for a kernel's choices can miss them. The eager reference is a correct kernel, so if
-/// the search cannot explain the eager outputs either, the search is to blame. Results that some
-/// choice of branches could give are then marked as unexplained, which makes the verdict
-/// `inconclusive` instead of `wrong`.
+/// The search can miss those choices. The eager reference is a correct kernel, so if the search
+/// cannot explain the eager outputs either, the search is to blame. Results that some choice of
+/// branches could give are then marked as unexplained, which makes the verdict `inconclusive`
+/// instead of `wrong`.
 pub(super) fn budgets(
     exact: &ExactReference,
     evaluator: ExactEvaluator<'_>,
@@ -101,8 +104,9 @@ pub(super) fn budgets(
     Ok(if widest.budgets.unchecked.is_unexplained { widest.budgets } else { found.budgets })
 }
 
-/// True if some choice of branches explains `results` with no tie left unresolved. A first run with
-/// budgets that cover all branches rules out most other results cheaply.
+/// True if `results` are within the budget for some definite outcome at every tie (a value near a
+/// discontinuity). A first run with budgets that cover all outcomes rules out most other results
+/// cheaply.
 pub(super) fn are_explained(
     exact: &ExactReference,
     evaluator: ExactEvaluator<'_>,
@@ -115,8 +119,9 @@ pub(super) fn are_explained(
     Ok(found.passes() && found.budgets.unchecked.unresolved.is_empty())
 }
 
-/// The best fit over all choices. The graph is tried as written, then with block sums taken before
-/// quantising, then with one scalar at a time computed as `1 - rate` in `f32`.
+/// The budgets that fit `results` best, over all choices that a correct kernel has. The graph is
+/// tried as written, then with the sums in `Q8_1` blocks taken before quantising, then with one
+/// scalar at a time computed as `1 - rate` in `f32`.
 fn best_fit(
     exact: &ExactReference,
     mut evaluator: ExactEvaluator<'_>,
@@ -137,8 +142,9 @@ fn best_fit(
     first_or_nearest(as_written.chain(others))
 }
 
-/// Resolves the ties. If there are too many, tries each combination of 16-bit stores before them: a
-/// known store adds almost no uncertainty, so far fewer values are tied.
+/// Finds the kernel's branches at ties (values near a discontinuity). If there are too many ties,
+/// tries each combination of storing the tensors before them in 16 bits or not. A rounding that is
+/// known to happen adds almost no uncertainty, so far fewer values are then tied.
 fn with_stores(
     mut evaluator: ExactEvaluator<'_>,
     baseline: Option<BaselineRun>,
@@ -152,7 +158,8 @@ fn with_stores(
         return Ok(FittedBudgets::new(budgets, &evaluator, results));
     }
     drop(budgets);
-    // All combinations share one allowance of graph runs. Otherwise their costs would multiply.
+    // One limit on the runs of the graph covers all combinations of 16-bit stores. Otherwise the
+    // costs of their searches would multiply.
     let last_run = evaluator.runs_so_far() + all.len() + evaluator.affordable_runs();
     first_or_nearest(all.into_iter().map(|stores| {
         evaluator.stores = Some(stores);
@@ -169,8 +176,8 @@ fn with_stores(
     }))
 }
 
-/// The budgets with each sort order and each tie resolved as in the kernel. `baseline` is the
-/// result of [`Ties::find`], if the caller already has it.
+/// The budgets for the sort orders and the branches at ties that best explain the kernel's
+/// `results`. `baseline` is the result of [`Ties::find`], if the caller already has it.
 fn resolve_choices(
     evaluator: &mut ExactEvaluator<'_>,
     baseline: Option<BaselineRun>,
@@ -185,8 +192,9 @@ fn resolve_choices(
             reordered = Some(Ties::find(evaluator)?);
         }
     }
-    // An order is inferred with all other ties resolved as in the f64 reference. If the kernel took
-    // another branch at one of them, that order may be wrong, so it is kept only if it fits.
+    // A sort order is inferred with all other ties on the branches of the f64 reference. If the
+    // kernel took another branch at one of them, that order may be wrong, so it is kept only if it
+    // fits.
     let has_others = initial.1.as_ref().is_some_and(Ties::has_threshold_ties);
     if let Some(reordered) = reordered {
         let budgets = follow_ties(evaluator, reordered, results)?;

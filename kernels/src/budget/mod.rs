@@ -4,8 +4,8 @@
 //! Some differences between correct kernels are discrete choices and not random errors: the order
 //! of equal sort keys, which intermediate values are stored in 16 bits, and the branch taken at
 //! each tie (a value so near a discontinuity that rounding may go either way). `orders`, `ties` and
-//! `fit` search for the choices that explain a kernel's outputs. docs/reference/budget.md describes the
-//! method.
+//! `fit` search for the choices that explain a kernel's outputs. docs/reference/budget.md describes
+//! the method.
 
 mod fit;
 pub mod measure;
@@ -22,14 +22,16 @@ use crate::{HostTensor, Result};
 use std::sync::Arc;
 use ties::Ties;
 
-/// The f64 reference of a program with its budgets, before they are fitted to any kernel's choices.
-/// The values do not depend on the number of threads.
+/// The f64 reference of a program with its rounding budgets, before they are fitted to the choices
+/// that a particular kernel made, such as the order of equal sort keys. The values do not depend on
+/// the number of threads.
 pub struct ExactReference {
-    /// The budgets with every tie resolved as in the f64 reference.
+    /// The budgets if every value near a discontinuity falls on the same side as in f64.
     baseline: Budgets,
     contract: Contract,
     ties: Option<Ties>,
-    /// True if the budgets depend on choices that have to be inferred from a kernel's outputs.
+    /// True if the budgets depend on choices that have to be inferred from a kernel's outputs, such
+    /// as which side of a discontinuity a value fell on.
     has_choices: bool,
 }
 
@@ -52,7 +54,8 @@ pub fn run(
 }
 
 impl ExactReference {
-    /// The exact outputs and their standard deviations, with every tie resolved as in f64.
+    /// The exact outputs and their standard deviations, if every value near a discontinuity falls
+    /// on the same side as in f64.
     pub fn outputs(&self) -> &[Arc<Estimate>] {
         &self.baseline.outputs
     }
@@ -67,8 +70,9 @@ impl ExactReference {
         self.has_choices
     }
 
-    /// The budgets for the choices that best explain a kernel's `results`. `program` and `inputs`
-    /// must be the ones that this reference was computed from.
+    /// The budgets for the choices that best explain a kernel's `results`, such as its order of
+    /// equal sort keys and its outcomes at discontinuities. `program` and `inputs` must be the ones
+    /// that this reference was computed from.
     pub fn fitted(
         &self,
         results: &[HostTensor],
@@ -82,7 +86,8 @@ impl ExactReference {
         fit::budgets(self, ExactEvaluator::new(program, inputs, self.contract, threads), results)
     }
 
-    /// True if some choice of branches at the ties explains `results`. Runs the graph again.
+    /// True if `results` are within the budget for some choice of outcomes at the ties (values that
+    /// rounding may put on either side of a discontinuity). Runs the graph again.
     pub fn ties_explain(
         &self,
         results: &[HostTensor],
@@ -95,8 +100,8 @@ impl ExactReference {
     }
 }
 
-/// Calls `visit` with the id and the estimate of each node. Ties are not resolved: each counts as
-/// an error as large as its discontinuity.
+/// Calls `visit` with each node's id and its exact values with their standard deviations. A value
+/// that rounding may carry across a discontinuity gets an error as large as that discontinuity.
 pub fn observe(
     program: &Program,
     inputs: &[HostTensor],

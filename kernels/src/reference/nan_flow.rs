@@ -5,8 +5,8 @@ use crate::graph::Program;
 use crate::ops::Op;
 use crate::{HostTensor, Result};
 
-/// A stand-in value from which no operation makes a NaN. It also hides no NaN, as 1 would in
-/// `powf(1, NaN)`.
+/// The value that replaces every other number while NaNs are traced through the graph. No operation
+/// makes a NaN from it. It also hides no NaN, as 1 would in `powf(1, NaN)`.
 const HARMLESS: f32 = 1.5;
 
 /// For each output, which elements are computed from a NaN in the graph's inputs or constants.

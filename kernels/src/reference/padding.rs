@@ -6,8 +6,8 @@ use crate::ops::{self, Composite, Op, OpClass};
 use crate::tensor::{Element, movement, with_element};
 use crate::{DType, HostTensor, Result};
 
-/// For each output, a mask that is true at its padding, or `None` if it has none. Padding is
-/// tracked through views and casts.
+/// For each output, a mask that is true at the elements that `only_where` excludes from the verdict
+/// (its padding), or `None` if it has none. Padding is tracked through views and casts.
 pub fn padding(program: &Program, inputs: &[HostTensor]) -> Result<Vec<Option<HostTensor>>> {
     if program.nodes().iter().all(|node| *node.op() != Op::Composite(Composite::OnlyWhere)) {
         return Ok(vec![None; program.outputs().len()]);
@@ -28,8 +28,8 @@ pub fn padding(program: &Program, inputs: &[HostTensor]) -> Result<Vec<Option<Ho
             }
             _ if operands.iter().all(|x| x.1.is_none()) => None,
             (Op::Composite(_), _) | (_, OpClass::Conversion) => operands[0].1.clone(),
-            // These cannot be run on masks: a pad's fill value would be read as a flag, and index
-            // operands have to stay indices.
+            // These operations cannot be applied to the padding masks: a pad's fill value would be
+            // read as a flag, and index operands have to stay indices.
             (Op::Pad { .. }, _) => None,
             (Op::IndexSelect { .. } | Op::Gather { .. } | Op::Scatter { .. }, _) => None,
             (_, OpClass::Move) => {
@@ -43,7 +43,8 @@ pub fn padding(program: &Program, inputs: &[HostTensor]) -> Result<Vec<Option<Ho
     Ok(outputs.into_iter().map(|(_, padding)| padding).collect())
 }
 
-/// `output` with its padding set to zero, as it is in the references.
+/// `output` with zeros where the mask `padding` is true. The references have zeros there too, so
+/// those elements always agree.
 pub fn without_padding(output: &HostTensor, padding: &HostTensor) -> HostTensor {
     fn cleared<T: Element>(output: &HostTensor, padding: &[bool]) -> HostTensor {
         let kept = |(x, &is_padding): (T, &bool)| if is_padding { T::default() } else { x };

@@ -6,10 +6,11 @@
 use super::Estimate;
 use crate::tensor::random::scramble;
 
-/// The base number of pairs that are compared in a line. It is enough to notice when each term
-/// equals a few others.
+/// The base number of pairs of a sum's terms that are compared to estimate how many terms are
+/// equal. It is enough to notice when each term equals a few others.
 pub(crate) const PAIRS: usize = 64;
-/// A sum of correlations within this many standard deviations of zero is put down to chance.
+/// When the correlations between pairs of rounding errors are added up, a total within this many
+/// standard deviations of zero is put down to chance.
 const BY_CHANCE: f64 = 2.0;
 
 /// A pseudo-random position in `0..len`, determined by `key`.
@@ -38,10 +39,10 @@ impl StridedLine<'_> {
     }
 }
 
-/// Whether a line rises or falls in nearly equal steps, as position indices do. The terms of such a
-/// ramp also have correlated rounding errors.
+/// Whether a row or column rises or falls in nearly equal steps, as position indices do. When such
+/// terms are summed, their rounding errors are correlated.
 pub(crate) fn is_ramp(line: StridedLine<'_>) -> bool {
-    /// The number of windows that are tested, most of which must be straight, and their length.
+    /// `WINDOWS` windows of `LEN` steps each are tested, and most of them must be straight.
     const WINDOWS: usize = 4;
     const LEN: usize = 16;
     /// A window is straight if it is monotonic, and its middle element is within this fraction of
@@ -56,17 +57,18 @@ pub(crate) fn is_ramp(line: StridedLine<'_>) -> bool {
     line.len > WINDOWS * LEN && 2 * (0..WINDOWS).filter(is_straight).count() > WINDOWS
 }
 
-/// A pseudo-random choice of pairs of positions in a line, whose elements are compared.
+/// A pseudo-random choice of pairs of positions in a row or column. Their elements are compared to
+/// estimate how many are equal, and so round alike.
 pub(crate) struct ComparedPairs {
     pairs: Vec<[usize; 2]>,
-    /// The number of pairs divided by the length of the line.
+    /// The number of pairs divided by the length of the row or column.
     coverage: f64,
 }
 
 impl ComparedPairs {
     /// Enough pairs to notice when each of `len` terms equals a few others.
     pub fn new(len: usize) -> Self {
-        /// One element in this many gets a partner, which keeps the cost below that of the sum.
+        /// One pair is compared for this many terms, which keeps the cost below that of the sum.
         const SPARSITY: usize = 8;
         Self::at_most(PAIRS.max(len / SPARSITY), len)
     }
@@ -114,9 +116,9 @@ impl ComparedPairs {
         (f64::max(equal - (1.0 - self.coverage), 0.0) + f64::max(near - chance, 0.0)) / pairs
     }
 
-    /// The fraction of pairs that round alike in a line that may be quantised, or 0 if no pair is
-    /// equal and non-zero. Quantised values lie on a grid with an offset, so besides equal pairs
-    /// this counts those that are a whole number of `step`s apart.
+    /// The fraction of pairs that round alike in a row or column that may be quantised, or 0 if no
+    /// pair is equal and non-zero. Quantised values lie on a grid with an offset, so besides equal
+    /// pairs this counts those that are a whole number of `step`s apart.
     pub fn on_one_grid(&self, line: StridedLine<'_>, step: f64) -> f64 {
         let pairs = self.pairs.iter().map(|pair| pair.map(|at| line.data[at * line.stride]));
         let equal = pairs.clone().filter(|&[a, b]| a == b && a != 0.0).count();
@@ -134,8 +136,8 @@ impl ComparedPairs {
 /// If they are many, they are assumed to be at the same positions, as padding is.
 #[inline]
 pub(crate) fn products_alike(a: f64, b: f64) -> f64 {
-    /// Random 16-bit values stay well below this probability. A line that is a quarter padding
-    /// reaches it.
+    /// From this probability on, equal elements count as many. Random 16-bit values stay well below
+    /// it, and a row that is a quarter padding reaches it.
     const MANY: f64 = 1.0 / 16.0;
     a.min(b) * (a.max(b) / MANY).min(1.0)
 }

@@ -4,12 +4,13 @@
 use super::local::{LocalError, OperandPoint};
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
 
-/// The smallest probing step, relative to the argument. A smaller one would be lost in the rounding
-/// of `f64` itself.
+/// The smallest step of the finite differences that measure a function's slope, relative to the
+/// argument. A smaller one would be lost in the rounding of `f64` itself.
 const SMALLEST_STEP: f64 = 1.0 / (1u64 << 30) as f64;
 
-/// The factor on the variance that non-linearity adds. Over the probed interval, the slope's excess
-/// is on average half of its final size, and a variance takes the square of that.
+/// A curved function is steeper somewhere within its argument's error than at the argument. This
+/// factor turns the square of that excess slope into a variance: the excess is on average half of
+/// its final size, and a variance takes the square of that.
 const BEND: f64 = 0.25;
 
 /// A sine at a random argument differs from its peak by 1.22 in the root mean square. This is just
@@ -17,7 +18,8 @@ const BEND: f64 = 0.25;
 const WAVE_AT_RANDOM: f64 = 1.25;
 
 /// The value of `function` at `x`, with a slope that covers the function's largest change within
-/// the error of `x`. The function is not probed below `lowest`, the lower bound on `x`.
+/// the error of `x`. The slope comes from finite differences, which never go below `lowest`, the
+/// lower bound on `x`.
 #[inline]
 pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, lowest: f64) -> LocalError<1> {
     let value = function(x.value);
@@ -40,10 +42,12 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, lowest: f64)
         return if stays { LocalError::new(value, [0.0]) } else { LocalError::unbounded(value) };
     }
     let mut slope = up.abs().max(down.abs()) / step.max(UNLIKELY * deviation);
-    // The function may level off within the probed interval if the error is large, or if the
-    // changes in the two directions differ.
+    // If the function saturates within four standard deviations, as tanh does, `slope` is too
+    // small. That is possible if the error is large, or if the changes in the two directions
+    // differ.
     if deviation > SLIGHT * SLIGHT || (up + down).abs() > SLIGHT * up.abs() {
-        // It then changes as much over one standard deviation as over four, so probe at one too.
+        // A saturating function changes as much over one standard deviation as over four, so the
+        // slope is measured over one too.
         let (up, down) = changes(deviation);
         slope = slope.max(up.abs().max(down.abs()) / deviation);
     }
@@ -58,7 +62,7 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, lowest: f64)
 }
 
 /// The error of a sine or cosine with this `value` and `slope`, whose argument has this `variance`.
-/// Probing would skip whole periods, and at large arguments would not change the argument at all.
+/// Finite differences would skip whole periods, and their step would be lost in a large argument.
 /// However uncertain the argument is, the result stays within ±1.
 #[inline]
 pub(crate) fn wave(value: f64, slope: f64, variance: f64) -> LocalError<1> {

@@ -16,18 +16,21 @@ pub struct Estimate {
     pub(crate) value: Vec<f64>,
     /// The standard deviation of each element's error. Empty if no element has an error.
     pub(crate) deviation: Vec<Deviation>,
-    /// `samples[s][i]` is the error of element `i` in error sample `s`, relative to that element's
-    /// standard deviation. Empty if there is no error, or if no later operation reads the samples.
+    /// `samples[s][i]` is the error of element `i` in simulated run `s` (an error sample), relative
+    /// to that element's standard deviation. Empty if there is no error, or if no later operation
+    /// reads the samples.
     pub(crate) samples: Vec<Vec<ErrorSample>>,
-    /// A summary of the error samples, kept in their place if no later operation reads them.
+    /// Sums of the squared simulated errors, from which `rms_limits` is computed. They are kept in
+    /// place of `samples` if no later operation reads those.
     pub(crate) squared_errors: SquaredErrors,
     /// The limits on the RMS error. Set by `into_budget` and `to_budget`.
     pub(crate) rms_limits: Averages<f64>,
-    /// The branches of all ties that have not been decided, grouped by element.
+    /// The possible values of each element whose outcome at a discontinuity (a tie) has not been
+    /// chosen yet, grouped by element.
     pub(crate) alternatives: Vec<TieBranch>,
     pub(crate) origin: Provenance,
-    /// How many elements have an error that spans several discontinuities, so that their branches
-    /// cannot be listed and the step height is added to their error instead.
+    /// How many elements have an error that spans several steps of a function such as `floor`.
+    /// Their possible values are not listed, and the step height is added to their error instead.
     pub(crate) unresolved: usize,
     /// How many elements are so far out in the tail of a bounded function that its absolute error
     /// leaves them no significant digit.
@@ -39,7 +42,8 @@ pub struct Estimate {
 pub(crate) struct Provenance {
     /// No correct kernel gives an element below this, however it rounds.
     pub lower_bound: Option<f64>,
-    /// The number of terms in each of the sums that gave these values, or 0 if they are not sums.
+    /// The number of terms in each of the sums that gave these values, or 0 if they are not sums. A
+    /// kernel may start such a sum from a bias that the graph adds later.
     pub terms: usize,
     /// Whether the values are indices or a mask.
     pub is_integer: bool,
@@ -74,7 +78,8 @@ impl Deviation {
         pages::zeros(len).into_iter().map(Self).collect()
     }
 
-    /// This standard deviation, or zero if it is infinite (the element is unbounded).
+    /// This standard deviation, or zero if it is infinite, as for an element that may have any
+    /// value.
     #[inline]
     pub fn if_finite(self) -> Self {
         if self < Self::new(f64::INFINITY) { self } else { Self::ZERO }
@@ -92,9 +97,9 @@ impl Deviation {
 pub struct TieBranch {
     /// The element's row-major position.
     pub flat: usize,
-    /// The element's exact value on this branch.
+    /// The element's exact value if rounding goes this way.
     pub value: f64,
-    /// The standard deviation of the element's error on this branch.
+    /// The standard deviation of the element's error if rounding goes this way.
     pub deviation: f64,
 }
 
@@ -138,13 +143,15 @@ impl Estimate {
         self.rms_limits
     }
 
-    /// The values that a correct kernel may give at ties, sorted by element. Each element's first
-    /// branch is the one that the f64 reference takes.
+    /// The values that a correct kernel may give at ties (elements so near a discontinuity that
+    /// rounding may go either way), sorted by element. Each element's first value is that of the
+    /// f64 reference.
     pub fn alternatives(&self) -> &[TieBranch] {
         &self.alternatives
     }
 
-    /// A copy of the estimate in which the given branches of its ties are taken.
+    /// A copy of the estimate in which each element named in `branches` has the value and standard
+    /// deviation given there.
     pub fn with_branches<'a>(&self, branches: impl IntoIterator<Item = &'a TieBranch>) -> Self {
         let mut taken = self.bare();
         branches.into_iter().for_each(|branch| taken.take_branch(branch));
@@ -165,7 +172,8 @@ impl Estimate {
         })
     }
 
-    /// A copy without the error samples and the branches of ties.
+    /// A copy with the values and standard deviations, but without the simulated errors and the
+    /// alternative values of tied elements.
     fn bare(&self) -> Self {
         Self {
             deviation: pages::copied(&self.deviation),
@@ -175,7 +183,8 @@ impl Estimate {
         }
     }
 
-    /// Gives an element the value and standard deviation of one branch of its tie.
+    /// Gives an element near a discontinuity the value and standard deviation of one of its
+    /// possible outcomes.
     pub(crate) fn take_branch(&mut self, branch: &TieBranch) {
         if branch.deviation > 0.0 {
             self.deviation.resize(self.value.len(), Deviation::ZERO);
@@ -217,13 +226,14 @@ impl Estimate {
         }
     }
 
-    /// Prepares the estimate for judging an output: computes the RMS limits from the error samples,
-    /// and drops the samples.
+    /// Prepares the estimate for judging an output: computes the limits on the RMS error from the
+    /// simulated errors, which are then dropped.
     pub(crate) fn into_budget(self) -> Self {
         Self { rms_limits: self.measure_limits(), samples: vec![], ..self }
     }
 
-    /// Like `into_budget`, but copies, for an estimate that is still needed.
+    /// A copy that is ready for judging an output: it has the limits on the RMS error, and no
+    /// simulated errors.
     pub(crate) fn to_budget(&self) -> Self {
         let (rms_limits, alternatives) = (self.measure_limits(), self.alternatives.clone());
         Self { rms_limits, alternatives, ..self.bare() }
@@ -234,8 +244,8 @@ impl Estimate {
         (f64::MIN_POSITIVE..f64::INFINITY).contains(&self.deviation(flat))
     }
 
-    /// Computes the RMS limits from the error samples. The limits also depend on the mean share of
-    /// the tensor's last rounding in an element's variance.
+    /// Computes the limits on the RMS error from the simulated errors. The limits are wider where
+    /// the tensor's last rounding makes up much of an element's variance.
     fn measure_limits(&self) -> Averages<f64> {
         let share = |flat: usize| {
             (self.origin.rounding * rounded_square(self.value[flat]) / self.variance(flat)).min(1.0)

@@ -17,7 +17,7 @@ pub(crate) const TANH: f64 = 1.0 / 2048.0;
 const LOG: f64 = 3.589e-7;
 /// The absolute error of `__log2f` on `[0.5, 2]`, 2^-22.
 const LOG2: f64 = 2.0 * ULP;
-/// The absolute error of `__cosf` within ±π, 2^-21.19. That of `__sinf` is a little less.
+/// The absolute error of `__cosf` within ±π, 2^-21.19. The error of `__sinf` is a little less.
 const WAVE: f64 = 4.180e-7;
 
 /// The relative error of `__expf(x)`: 2 + 1.173 |x| units in the last place.

@@ -18,8 +18,9 @@ pub(crate) struct ElementRef<'a> {
     flat: usize,
 }
 
-/// A fingerprint that all copies of a value share. Separate roundings draw their error samples
-/// independently, so no other value has the same one.
+/// A fingerprint that all copies of a value share: its exact value and its simulated rounding
+/// errors. Separate roundings draw those errors independently, so a value that is equal but was
+/// rounded separately has another fingerprint.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ValueIdentity {
     bits: u64,
@@ -61,8 +62,8 @@ impl ElementRef<'_> {
         }
     }
 
-    /// Whether a kernel must have the same value in both elements. That is never so for an
-    /// unbounded element, since it may be NaN, which equals nothing.
+    /// Whether a kernel must have the same value in both elements. That is never so for an element
+    /// with an infinite standard deviation, since it may be NaN, which equals nothing.
     pub fn is_copy_of(self, other: Self) -> bool {
         self.exact() == other.exact()
             && self.deviation() == other.deviation()
@@ -83,9 +84,10 @@ impl ElementRef<'_> {
             && gap * gap <= REACH * REACH * self.variance_of_gap(other)
     }
 
-    /// The variance of the error in the difference of the two elements. It is that of independent
-    /// errors, unless the error samples show more, or show less with high confidence. Each
-    /// element's last rounding always counts, since a kernel may compare before or after it.
+    /// The variance of the error in the difference of the two elements. Their errors are taken as
+    /// independent, unless the simulated errors show a larger variance, or a smaller one with high
+    /// confidence. Each element's last rounding always counts, since a kernel may compare before or
+    /// after it.
     fn variance_of_gap(self, other: Self) -> f64 {
         let independent = self.deviation().powi(2) + other.deviation().powi(2);
         let count = self.tensor.samples.len().max(other.tensor.samples.len());
@@ -96,20 +98,21 @@ impl ElementRef<'_> {
         let sampled = squares.sum::<f64>() / count as f64;
         let last_roundings: f64 =
             [self, other].iter().map(|x| x.tensor.origin.rounding * x.exact().powi(2)).sum();
-        // An allowance for the limited resolution of the stored samples.
+        // The samples are stored as 16-bit integers, so a tiny difference may not show in them.
         let resolution = independent * f64::from(SAMPLE_STEP);
         let upper_bound = f64::from(samples::max_var_ratio(count)) * sampled;
         (upper_bound + last_roundings + resolution).min(independent).max(sampled)
     }
 }
 
-/// A maximum, a minimum or one rank of a sort, with the tied candidates that rounding may select.
+/// A maximum, a minimum or one position in a sorted result, with the candidates that are so close
+/// that rounding may select any of them.
 pub(crate) struct Selection {
     /// How many copies of each tied candidate there are.
     pub candidates: HashMap<ValueIdentity, usize>,
     /// How many of the candidates come before the selected one in sorted order.
     pub rank: usize,
-    /// Whether the largest comes first.
+    /// Whether the candidates are sorted with the largest first.
     pub descending: bool,
 }
 
@@ -125,8 +128,9 @@ impl Selection {
     }
 }
 
-/// The selections in one run of the graph, keyed by the identity of their results. A later
-/// comparison can thus find the selection behind a value, wherever that value was moved to.
+/// The maxima, minima and sorted elements in one run of the graph that had tied candidates, keyed
+/// by the fingerprint of the result. A later comparison can thus find the candidates behind a
+/// value, wherever that value was moved to.
 #[derive(Default)]
 pub(crate) struct Selections(RefCell<HashMap<ValueIdentity, Rc<Selection>>>);
 

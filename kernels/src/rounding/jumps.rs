@@ -22,10 +22,12 @@ fn jump_variance(jump: f64) -> f64 {
 /// may all cross in the same direction, so this fraction of the step counts as a systematic error.
 const CROSSING: f64 = 0.25;
 
-/// Collects the result of a discontinuous operation, with its ties.
+/// Collects the result of a discontinuous operation, with its ties: the elements that rounding may
+/// put on either side of a discontinuity.
 pub(crate) struct DiscontinuousResult {
     pub value: Vec<f64>,
-    /// For each element, the signed distance to its furthest other branch. Empty until one is set.
+    /// For each element, the signed distance to the furthest other value that a correct kernel may
+    /// give. Empty until one is set.
     jump: Vec<f64>,
     alternatives: Vec<TieBranch>,
 }
@@ -41,7 +43,8 @@ impl DiscontinuousResult {
         self.jump[flat] = if jump.is_nan() { f64::INFINITY } else { jump };
     }
 
-    /// Records that an element is a tie, and may have any of the values in `others` instead.
+    /// Records that an element is so near a discontinuity that a correct kernel may give any of the
+    /// values in `others` instead.
     pub fn tie(&mut self, flat: usize, others: impl Iterator<Item = f64> + Clone) {
         let exact = self.value[flat];
         self.allow_error(flat, others.clone().map(|other| other - exact).fold(0.0, larger));
@@ -124,8 +127,8 @@ fn staircase(
         return out.finish(&x.shape, precision);
     }
     let spanning = heights.iter().filter(|&&height| height > 0.0).count();
-    // Where the operand's error spans several steps, no branches are listed. The element inherits
-    // that error, plus the error of one step.
+    // Where the operand's error spans several steps, the possible results are not listed. The
+    // element inherits that error, plus the error of one step.
     let mut stepped = out.finish(&x.shape, &precision.earlier());
     let alternatives = std::mem::take(&mut stepped.alternatives);
     let heights = Arc::new(Estimate::exact(&x.shape, heights));

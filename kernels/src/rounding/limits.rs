@@ -4,15 +4,17 @@
 /// and as large as the budget allows.
 pub(crate) const FALSE_ALARM: f64 = 1e-6;
 
-/// The limit on the root mean square (RMS) of many independent errors, as a multiple of the RMS in
-/// the error samples. Real roundings have about 0.85 of the budget's standard deviation, and at the
-/// very worst 1.15.
+/// The limit on the root mean square (RMS) of a kernel's errors if they are many and independent,
+/// as a multiple of the RMS of the simulated errors. Real roundings have about 0.85 of the budget's
+/// standard deviation, and at the very worst 1.15.
 const MANY_ERRORS: f64 = 1.15;
-/// Added to [`MANY_ERRORS`] where the whole error comes from a single rounding. It leaves room for
-/// two more roundings.
+/// Added to the factor [`MANY_ERRORS`] in the limit on the RMS error, where the whole error comes
+/// from a single rounding. It lets a kernel round twice more than the model expects.
 const ONE_ROUNDING: f64 = 0.35;
-/// The coefficients of `spread` and `spread^2` in the RMS limit. With them the limit follows the
-/// quantile of the chi-squared distribution at [`FALSE_ALARM`], up to 5.4 for a single error.
+/// The RMS of a few errors varies more than that of many, so its limit grows with `spread`, which
+/// is `1 / sqrt(n)` for `n` independent errors. With these coefficients of `spread` and `spread^2`,
+/// the limit follows the quantile of the chi-squared distribution at [`FALSE_ALARM`], up to 5.4 for
+/// a single error.
 const PER_SPREAD: [f64; 2] = [1.5, 2.7];
 
 /// How many standard deviations any one of `count` elements may be off. The limit grows slowly,
@@ -21,14 +23,15 @@ pub fn per_element(count: usize) -> f64 {
     (2.0 * libm::log(2.0 * count.max(1) as f64 / FALSE_ALARM)).sqrt()
 }
 
-/// The RMS error of a tensor in its error samples, in standard deviations, and how much it varies.
+/// The root mean square (RMS) of a tensor's simulated errors, in standard deviations, and how much
+/// it varies from one simulated run to the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct RmsSpread {
     /// The typical RMS. It is below 1 where the elements' standard deviations are overestimates.
     pub typical: f64,
     /// `1 / sqrt(n)` for `n` effectively independent errors: 1 if all elements share one error.
     pub spread: f64,
-    /// The RMS in the first error sample, which rounds as the real format does and so shows
+    /// The RMS in the first simulated run, which rounds as the real format does and so shows
     /// systematic errors.
     pub as_rounded: f64,
 }

@@ -10,7 +10,7 @@ pub(crate) struct OperandPoint {
 }
 
 impl OperandPoint {
-    /// Whether the element has an error that could carry it to `x` in a correct kernel.
+    /// Whether the element has a rounding error that could make it `x` in a correct kernel.
     #[inline]
     pub fn reaches(self, x: f64) -> bool {
         let gap = self.value - x;
@@ -18,8 +18,8 @@ impl OperandPoint {
     }
 }
 
-/// How a result is rounded when it is stored. It has the width of an `f64`, so that rules
-/// vectorise.
+/// How an operation's result is rounded when it is stored. The enum is as wide as an `f64`, so that
+/// the loops over elements vectorise.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u64)]
 pub(crate) enum StoreRounding {
@@ -41,15 +41,16 @@ pub(crate) struct LocalError<const N: usize> {
     pub slopes: [f64; N],
     /// The variance of the independent error that the operation adds.
     pub variance: f64,
-    /// The standard deviation of an added systematic error, which all elements share. The sign
-    /// gives its direction at this element.
+    /// The standard deviation of a systematic error that the operation adds, with a sign for its
+    /// direction at this element. All elements share one random factor for this error, so it does
+    /// not average out.
     pub drift: f64,
-    /// If the result is a stored value plus a smaller addend: that addend, which alone decides the
-    /// rounding error. Otherwise NaN.
+    /// If the result is an already rounded value plus a smaller addend: that addend, which alone
+    /// decides the rounding error of the sum. Otherwise NaN.
     pub addend: f64,
-    /// How the result is rounded when it is stored, in addition to the errors above.
+    /// How the result is rounded when it is stored. That error is not part of `variance`.
     pub store: StoreRounding,
-    /// Whether a correct kernel may give any value.
+    /// Whether a correct kernel may give any value for this element, as it may near a pole.
     pub is_unbounded: bool,
 }
 
@@ -80,20 +81,21 @@ impl<const N: usize> LocalError<N> {
         Self { variance: self.variance + variance, ..self }
     }
 
-    /// Adds a systematic error with this signed standard deviation.
+    /// Adds a systematic error, which does not average out over the elements. `drift` is its
+    /// standard deviation, with a sign for its direction at this element.
     #[inline]
     pub fn drifting(self, drift: f64) -> Self {
         Self { drift: self.drift + drift, ..self }
     }
 
-    /// Sets how the result is rounded: as `store` says, or as [`StoreRounding::FromExact`] if
-    /// `is_exact` says that it has no error so far.
+    /// Sets how the result is rounded when it is stored: as `store` says, or as
+    /// [`StoreRounding::FromExact`] if `is_exact` says that it has no error up to then.
     #[inline(always)]
     pub fn rounded(self, store: StoreRounding, is_exact: bool) -> Self {
         Self { store: if is_exact { StoreRounding::FromExact } else { store }, ..self }
     }
 
-    /// Adds the rounding of the result.
+    /// Marks the result as rounded when it is stored, which adds the error of that rounding.
     #[inline]
     pub fn stored(self) -> Self {
         Self { store: StoreRounding::Rounded, ..self }

@@ -44,7 +44,8 @@ fn moved<T: Copy>(
 }
 
 impl Estimate {
-    /// The result of moving elements. Padding has the value `fill` and no error.
+    /// The estimate for an operation that only moves elements, each with its error. `how` moves
+    /// them into the shape `to`. Padding has the value `fill` and no error.
     pub(crate) fn rearranged(
         operands: &[&Self],
         how: &impl Rearrangement,

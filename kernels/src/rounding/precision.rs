@@ -10,8 +10,8 @@ use crate::tensor::float::{self, EXPONENT, FloatFormat, PIVOT_ULPS};
 /// The precision that a kernel declares. The rounding budget is computed for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Contract {
-    /// The kernel computes in `f32` throughout and rounds only its outputs. The computed variances
-    /// then leave that last rounding out.
+    /// The kernel computes in `f32` throughout and rounds only its outputs to their dtype. The
+    /// budget's variances leave that last rounding out, and half an ulp is allowed for it instead.
     pub once: bool,
     /// The kernel keeps running sums in this 16-bit type.
     pub accumulate: Option<DType>,
@@ -44,13 +44,13 @@ pub enum Convolution {
 /// What a kernel does with values below the normal range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Subnormals {
-    /// They are rounded as IEEE 754 specifies.
+    /// Subnormal values are rounded as IEEE 754 specifies.
     #[default]
     Gradual,
-    /// They may be replaced with zero.
+    /// Subnormal values may be replaced with zero.
     Flushed,
-    /// They keep full precision until the output. No real kernel does this. Comparing with it shows
-    /// how much error is due to underflow.
+    /// Subnormal values keep full precision until the output. No real kernel does this, but
+    /// comparing with such a run shows how much of an error is due to underflow.
     Lossless,
 }
 
@@ -99,7 +99,7 @@ impl FormatRounding {
         self.flushed_below > 0.0
     }
 
-    /// What flushing `value` to zero may lose.
+    /// What flushing to zero may lose: `value` if it is a subnormal that may be flushed, or else 0.
     #[inline]
     pub fn flushed(&self, value: f64) -> f64 {
         if value.abs() < self.flushed_below { value } else { 0.0 }
@@ -144,11 +144,12 @@ pub(crate) struct NodePrecision {
     pub sampler: Sampler,
 }
 
-/// The facts about a node that decide its roundings, together with the contract.
+/// The facts about a graph node that decide its roundings, together with the precision that the
+/// kernel declares.
 #[derive(Clone, Copy)]
 pub(crate) struct NodeStorage {
     pub dtype: DType,
-    /// Whether the result may be rounded to `dtype`, and not only to the working type.
+    /// Whether the result may be rounded to `dtype`. If not, it stays in `f32` (or `f64`).
     pub is_narrow: bool,
     /// Whether a later arithmetic operation reads the result.
     pub is_computed_with: bool,
@@ -190,13 +191,14 @@ impl NodePrecision {
         }
     }
 
-    /// This precision for an earlier step inside the same node, which draws independent errors.
+    /// A copy for an earlier step inside the same operation. Its simulated rounding errors are
+    /// independent of this step's.
     pub fn earlier(&self) -> Self {
         Self { sampler: self.sampler.earlier(), ..*self }
     }
 
-    /// This precision for a rounding of the result that only `reader` sees, which draws independent
-    /// errors.
+    /// A copy for a rounding of the result that only one of its readers sees. Its simulated
+    /// rounding errors are independent for each `reader`.
     pub fn for_reader(&self, reader: usize) -> Self {
         self.with_sampler(self.sampler.for_reader(reader))
     }
@@ -218,7 +220,8 @@ impl NodePrecision {
         Self { store: FormatRounding::new(dtype, subnormals), ..*self }
     }
 
-    /// The variance of an error that is uniform within `size` unit roundoffs of the working type.
+    /// The variance of an error that is uniform within `size` unit roundoffs of the working type
+    /// (f32, or f64 in f64 tests).
     #[inline]
     pub fn noise(&self, size: f64) -> f64 {
         self.work.relative * size * size
@@ -264,13 +267,13 @@ impl NodePrecision {
         self.approximation(|| fast_math::exp_error(x), |wgsl| wgsl.exp_error(x)).powi(2)
     }
 
-    /// The signed error of rounding a constant to the working type.
+    /// The signed error of rounding a constant to the working type (f32, or f64 in f64 tests).
     pub fn working_error(&self, value: f64) -> f64 {
         error_in(dtype::working(self.dtype), value)
     }
 
-    /// The signed error of a constant that a kernel may round either to the working type or to the
-    /// dtype of its results, whichever is larger.
+    /// The signed error of a constant that a kernel may round either to `f32` (or `f64`) or to the
+    /// dtype of its results. The larger of the two errors is returned.
     pub fn constant_error(&self, value: f64) -> f64 {
         let is_narrow = self.store.format.unit > self.work.format.unit;
         let stored = if is_narrow { error_in(self.dtype, value) } else { 0.0 };

@@ -9,26 +9,29 @@ use super::precision::{FormatRounding, MIN_VARIANCE, larger, rounded_square};
 use super::samples::ElementEstimate;
 use crate::tensor::float::is_power_of_two;
 
-/// A systematic error is known by its worst case, which is counted as this many standard
-/// deviations.
+/// Only the worst case of a sum's systematic error is known. To turn it into a variance, that worst
+/// case is counted as this many standard deviations.
 pub(crate) const BOUND_IN_DEVIATIONS: f64 = 3.0;
-/// The share of a systematic error's variance that all sums of a tensor may have in common.
+/// The share of the variance of a sum's systematic error that is modelled as common to all sums of
+/// a tensor. The rest is modelled as independent from sum to sum.
 const COMMON_SHARE: f64 = 0.75;
 /// The worst error of a sum is this times `u * sqrt(len * partials)`, where `u` is the unit
 /// roundoff and `partials` the sum of the squared partial sums. It assumes an error of half an ulp
 /// at every addition, and partial sums that grow linearly.
 const WORST_CASE: f64 = 0.65;
-/// The standard deviation of the error from equal terms, as a multiple of the worst case times the
-/// fraction of terms that are equal. The 2 allows for padding, which comes at the end, where the
-/// partial sums are twice their mean.
+/// Equal terms of a sum round alike, so their errors add up. The standard deviation of that error
+/// is this constant times the sum's worst-case error times the fraction of terms that are equal.
+/// The 2 allows for padding, which comes at the end, where the partial sums are twice their mean.
 const EQUAL_TERMS: f64 = 2.0 / BOUND_IN_DEVIATIONS;
-/// The partial sums wander around a straight line from 0 to the total. On average, the mean square
-/// of that excursion is this times the sum of the squared terms.
+/// As terms are added, the partial sums wander around a straight line from 0 to the total. On
+/// average, their mean squared distance from that line is this times the sum of the squared terms.
 const USUAL_EXCURSION: f64 = 1.0 / 6.0;
-/// An upper bound on the same ratio as [`USUAL_EXCURSION`], which holds for all but a few sums.
+/// For all but a few sums, the partial sums' mean squared distance from a straight line between 0
+/// and the total is at most this times the sum of the squared terms.
 const MAX_EXCURSION: f64 = 0.5;
-/// A sum that is split over several lanes has smaller partial sums, and so a smaller ulp. This many
-/// ulp sizes are tried, each half of the one before.
+/// Small terms are lost when they are rounded to the accumulator's ulp. A sum that is split over
+/// several lanes has smaller partial sums and so a smaller ulp, so the loss is measured for this
+/// many ulp sizes, each half of the one before.
 const STEP_SIZES: i32 = 4;
 
 /// The statistics of a sum's terms that its error depends on.
@@ -57,7 +60,7 @@ pub(crate) struct RunningSums<const N: usize> {
     squares: [f64; N],
     /// The sum of the squared partial sums.
     partials: [f64; N],
-    /// The sum of the squared partial sums of `alternate`.
+    /// The sum of the squared partial sums when even and odd terms are summed separately.
     strided: [f64; N],
     /// The largest magnitude of a partial sum.
     pub largest: [f64; N],
@@ -98,7 +101,8 @@ impl<const N: usize> RunningSums<N> {
         sums
     }
 
-    /// The profile of sum `i`, whose terms are `line`.
+    /// The statistics that decide the rounding error of sum `i`, whose terms are `line`. `pairs`
+    /// says which terms to compare when looking for equal ones.
     pub fn profile(
         &self,
         i: usize,
@@ -122,9 +126,9 @@ impl<const N: usize> RunningSums<N> {
         let is_ramp = is_ramp(line);
         if is_ramp || profile.absorbed.powi(2) > profile.random_variance(accumulator) {
             // Terms just above half an ulp are rounded up, which may offset the smaller terms that
-            // are lost. A ramp may stay in phase with the accumulator's grid, so that even its
-            // halfway cases all round the same way. In both cases the loss is measured, by rounding
-            // each term to that grid.
+            // are lost. Evenly rising terms (a ramp) may stay in phase with the multiples of the
+            // accumulator's ulp, so that even halfway cases all round the same way. In both cases
+            // the loss is measured, by rounding each term to such a multiple.
             let round = if is_ramp { f64::round } else { f64::round_ties_even };
             let lost = |step: f64| line.iter().map(|term| term - round(term / step) * step).sum();
             let losses = (0..STEP_SIZES).map(|halvings| lost(step / f64::from(1 << halvings)));
@@ -149,7 +153,7 @@ impl SumProfile {
         self.partials.max(self.len * self.sum * self.sum / 3.0)
     }
 
-    /// The variance of the random errors in a typical sum with this profile.
+    /// The variance of the random rounding errors in a typical sum with these statistics.
     #[inline]
     fn random_variance(&self, accumulator: &FormatRounding) -> f64 {
         // A total of zero gives NaN here, which `min` replaces with 1.
@@ -160,7 +164,8 @@ impl SumProfile {
         accumulator.relative * squares + self.len * accumulator.absolute
     }
 
-    /// The variance of the systematic errors: those of equal terms and of absorbed terms.
+    /// The variance of a sum's systematic errors, which come from equal terms that round alike and
+    /// from terms that are too small to change the accumulator.
     #[inline]
     fn bias_variance(&self, accumulator: &FormatRounding) -> f64 {
         let bounded = 1.0 / (BOUND_IN_DEVIATIONS * BOUND_IN_DEVIATIONS);
@@ -188,8 +193,9 @@ impl SumProfile {
 pub(crate) struct SumErrors {
     /// The variance of the error that is independent from sum to sum.
     pub variance: f64,
-    /// Extra variance for a sum whose partial sums wander unusually far. It widens each element's
-    /// standard deviation, since any one sum may do so, but is not drawn in the error samples.
+    /// Extra variance for a sum whose partial sums are unusually large. Any one sum may be like
+    /// that, so this widens each element's standard deviation. Few sums are, so the simulated
+    /// errors (the error samples) leave it out.
     pub margin: f64,
     /// The signed standard deviation of the systematic error that all sums of a tensor may share.
     pub drift: f64,
@@ -231,7 +237,8 @@ pub(crate) fn grid(values: impl IntoIterator<Item = f64>, enough: f64) -> f64 {
             break;
         }
     }
-    // Callers bound the sum by its squared terms, which underflow for a grid this fine.
+    // Callers test whether a sum is exact with a bound from its squared terms. Those underflow for
+    // values this small, so 0 is returned, which fails that test.
     if grid * grid < MIN_VARIANCE { 0.0 } else { grid }
 }
 

@@ -8,7 +8,8 @@ use crate::tensor::raw;
 use std::sync::Arc;
 
 impl ToleranceCheck {
-    /// This check, with each tied element's reference set to the branch that fits `tensor` best.
+    /// This check, adapted to `tensor`: where an element near a discontinuity has several correct
+    /// values, its reference becomes the one that fits `tensor` best.
     pub fn on_branches_of(mut self, tensor: &HostTensor) -> Self {
         let Tolerance::Budget(budget) = &self.tolerance else { return self };
         if budget.estimate.alternatives().is_empty() {
@@ -30,7 +31,8 @@ impl ToleranceCheck {
     }
 }
 
-/// How badly an element fits one branch. The derived order compares the fields from first to last.
+/// How badly an element fits one of its possible correct values. The derived order compares the
+/// fields from first to last.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 struct ElementMismatch {
     outside: usize,

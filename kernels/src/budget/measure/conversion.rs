@@ -2,13 +2,14 @@
 
 use crate::HostTensor;
 
-/// True if both are masking values, which only have to be very negative. Converters turn such a
-/// value into -1e4, -65504 or -Inf.
+/// True if both are masking values, as in an attention mask, which only have to be very negative. A
+/// conversion to half precision turns such a value into -1e4, -65504 or -Inf.
 fn are_masked(converted: f64, original: f64) -> bool {
     original <= -1e8 && converted <= -5e3
 }
 
-/// A copy of `converted` that has the value from `original` wherever both have a masking value.
+/// A copy of `converted` that has the value from `original` wherever both are very negative, as in
+/// an attention mask. Converting a model to half precision changes such values harmlessly.
 pub fn restore_masks(converted: &HostTensor, original: &HostTensor) -> HostTensor {
     if !original.dtype().is_float() {
         return converted.clone();
@@ -18,8 +19,8 @@ pub fn restore_masks(converted: &HostTensor, original: &HostTensor) -> HostTenso
     HostTensor::from_f64(values.collect(), converted.shape(), converted.dtype())
 }
 
-/// The relative root mean square error of `converted` against `original`, without masking values.
-/// It is infinite if `converted` has an Inf or NaN where `original` is finite.
+/// The relative root mean square error of `converted` against `original`, without the very negative
+/// values of masks. It is infinite if `converted` has an Inf or NaN where `original` is finite.
 pub fn relative_rms(converted: &HostTensor, original: &HostTensor) -> f64 {
     let (mut errors, mut sizes) = (0.0, f64::MIN_POSITIVE);
     for (value, original) in converted.to_f64_vec().into_iter().zip(original.to_f64_vec()) {

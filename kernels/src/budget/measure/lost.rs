@@ -8,9 +8,10 @@ use crate::rounding::thresholds::REGIONS;
 use crate::tensor::raw;
 
 /// An element has no significant digits if its standard deviation is over this fraction of its
-/// size.
+/// magnitude, or of the tensor's mean magnitude if that is larger.
 const ALL_DIGITS: f64 = 0.5;
-/// Lost elements are counted in segments of one row, with the length clamped to this range.
+/// Elements that have lost their significant digits are counted in segments as long as a row, with
+/// that length clamped to this range.
 const SEGMENT: [usize; 2] = [16, 256];
 
 /// A reference tensor, with the size that each element's error is compared with.
@@ -39,7 +40,8 @@ impl<'a> Magnitudes<'a> {
         value.abs().max(self.typical)
     }
 
-    /// An element's standard deviation divided by its size.
+    /// An element's standard deviation divided by its magnitude, or by the tensor's mean magnitude
+    /// if that is larger.
     #[inline]
     pub fn uncertainty(&self, flat: usize) -> f64 {
         match self.estimate.deviation(flat) {
@@ -49,10 +51,11 @@ impl<'a> Magnitudes<'a> {
     }
 
     /// The elements in which a correct kernel may have no correct digit, and those that `result`
-    /// misses by over `share` of their size. Sizes below `least` count as zero.
+    /// misses by over `share` of their size. That size is the element's magnitude or the tensor's
+    /// mean, whichever is larger, and counts as zero below `least`.
     ///
-    /// Positions are recorded only in segments where at least an eighth of the elements are lost.
-    /// Scattered elements are only counted.
+    /// Positions are recorded only where such elements make up at least an eighth of a segment,
+    /// which is as long as a row but has 16 to 256 elements. Scattered ones are only counted.
     pub fn lost(
         &self,
         result: &HostTensor,

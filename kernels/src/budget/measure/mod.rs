@@ -62,13 +62,14 @@ impl ElementCount {
 pub struct ErrorSummary {
     /// The number of finite elements that are further off than allowed.
     pub outside: usize,
-    /// The largest ratios, each with its element's position, largest first.
+    /// The largest ratios of error to allowed error, largest first, each with its element's
+    /// position.
     pub worst: Vec<(f64, usize)>,
-    /// The largest ratio, or 0 if there is none.
+    /// The largest ratio of an error to its allowed error, or 0 if there is none.
     pub max_ratio: f64,
     /// Elements of another class (finite, +Inf, -Inf or NaN) than the reference.
     pub wrong_class: ElementCount,
-    /// Zeros with the wrong sign, if signs count.
+    /// Zeros with the wrong sign, if the check distinguishes -0 from +0.
     pub wrong_sign: ElementCount,
     /// Elements that are Inf or NaN, whether or not the reference agrees.
     pub nonfinite: ElementCount,
@@ -76,17 +77,21 @@ pub struct ErrorSummary {
     pub unbounded: usize,
     /// The number of elements skipped because they or the reference are Inf or NaN.
     pub skipped: usize,
-    /// The number of skipped elements that are finite in the reference.
+    /// The number of elements that are skipped as Inf or NaN although the reference is finite
+    /// there.
     pub hidden: usize,
     /// Elements that pass only because the eager reference overflows to the same result.
     pub as_eager: ElementCount,
-    /// For each way of averaging: the weighted sum of squared ratios, and the sum of the weights.
+    /// The weighted sum of the squared ratios of error to allowed error, and the sum of the
+    /// weights. `normalised` weights all elements equally, and `raw` each by its squared allowed
+    /// error.
     squares: Averages<[f64; 2]>,
 }
 
 impl ErrorSummary {
-    /// The root mean square of the ratios for each way of averaging, over the elements whose
-    /// allowed error is not zero.
+    /// The root mean square of the ratios of error to allowed error, both unweighted (`normalised`)
+    /// and weighted by the squared allowed error (`raw`). Elements that are allowed no error are
+    /// left out.
     pub fn rms_ratios(&self) -> Averages<f64> {
         let rms =
             |[sum, weights]: [f64; 2]| if weights > 0.0 { (sum / weights).sqrt() } else { 0.0 };
@@ -130,7 +135,7 @@ impl ErrorSummary {
         }
     }
 
-    /// The value that a ratio has to exceed to enter `worst`.
+    /// The value that an element's ratio of error to allowed error has to exceed to enter `worst`.
     #[inline]
     fn least_ranked(&self) -> f64 {
         self.worst.get(EXAMPLES - 1).map_or(0.0, |last| last.0)
@@ -185,8 +190,9 @@ impl ToleranceCheck {
         chunks.into_iter().fold(ErrorSummary::default(), ErrorSummary::merge)
     }
 
-    /// The root mean square error divided by its limit, for the worse of the two ways of averaging.
-    /// It is 0 under an explicit tolerance, which has no such limit.
+    /// The root mean square error divided by its limit. It is taken both over the errors in
+    /// standard deviations and over the plain errors, and the worse counts. It is 0 under an
+    /// explicit tolerance, which has no such limit.
     pub fn rms_share(&self, summary: &ErrorSummary) -> f64 {
         match &self.tolerance {
             Tolerance::Budget(budget) => {
@@ -221,8 +227,8 @@ impl ToleranceCheck {
 /// True if a reference value of magnitude `size` is zero apart from `f64` rounding error.
 #[inline]
 fn is_zero_within(size: f64, deviation: f64) -> bool {
-    /// The f64 reference's own error is far below this fraction of the standard deviation for any
-    /// less precise type.
+    /// The f64 reference's own rounding error is far below this fraction of the standard deviation
+    /// that a kernel in any less precise type gets.
     const F64_ERROR: f64 = 1.0 / (1 << 20) as f64;
     size <= if deviation.is_finite() { F64_ERROR * deviation } else { 0.0 }
 }

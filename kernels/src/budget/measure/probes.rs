@@ -8,11 +8,14 @@ use crate::rounding::thresholds::REGIONS;
 use crate::tensor::{float, raw};
 use std::ops::Range;
 
-/// The resolution of a large output is estimated from this many evenly spaced blocks of elements.
+/// The resolution is the smallest relative error that would fail a check. For a large output it is
+/// estimated from this many evenly spaced blocks of elements.
 const SAMPLED_BLOCKS: usize = 16;
-/// The resolution is found to within 1% by this many bisections of `EXPONENTS`.
+/// This many bisections of `EXPONENTS` find the smallest relative error that would fail a check to
+/// within 1%.
 const HALVINGS: usize = 13;
-/// The range of the resolution's base-2 exponent, from the unit roundoff of `f64` upwards.
+/// The range that is searched for the smallest relative error that would fail a check, as base-2
+/// exponents. It starts at the unit roundoff of `f64`.
 const EXPONENTS: [f64; 2] = [-53.0, 11.0];
 
 /// A kernel's result and its tolerance check. Each probe corrupts the result in a simple way and
@@ -25,7 +28,8 @@ pub struct SensitivityProbes<'a> {
 }
 
 impl<'a> SensitivityProbes<'a> {
-    /// Prepares probes of a kernel's `result`. `is_within` says whether it passes the check.
+    /// Prepares to try corrupted versions of a kernel's `result` against `check`. `is_within` says
+    /// whether `result` itself passes.
     pub fn new(check: &'a ToleranceCheck, result: &HostTensor, is_within: bool) -> Self {
         Self { check, result: raw::dense(result), is_replaced: !is_within }
     }
@@ -35,7 +39,8 @@ impl<'a> SensitivityProbes<'a> {
         (0..len).step_by(screen::BLOCK).map(move |start| start..len.min(start + screen::BLOCK))
     }
 
-    /// True if these blocks pass after each element is replaced by `change(position, value)`.
+    /// True if these ranges of the result pass the check after each element is replaced by
+    /// `change(position, value)`.
     fn passes(
         &self,
         blocks: impl Iterator<Item = Range<usize>>,
@@ -97,8 +102,8 @@ impl<'a> SensitivityProbes<'a> {
         (0..self.result.len()).all(|flat| self.check.is_zero(flat) || is_left_out(flat))
     }
 
-    /// True if scaling would change some judged element of the reference. That is not so for a mask
-    /// of 0 and -Inf.
+    /// True if multiplying the reference by a factor would change some element that the check
+    /// judges. That is not so for a mask of 0 and -Inf.
     pub fn has_magnitudes(&self) -> bool {
         (0..self.result.len()).any(|flat| self.has_magnitude(flat))
     }
@@ -114,7 +119,8 @@ impl<'a> SensitivityProbes<'a> {
         (1..self.result.len()).all(|flat| self.check.reference(flat) == first).then_some(first)
     }
 
-    /// The position of the judged reference element with the largest magnitude.
+    /// The position of the largest reference element by magnitude, among those that are finite, not
+    /// zero and have a finite budget.
     pub fn largest(&self) -> Option<usize> {
         let size = |flat: &usize| self.check.reference(*flat).abs();
         let judged = (0..self.result.len()).filter(|&flat| self.has_magnitude(flat));
@@ -134,8 +140,9 @@ impl<'a> SensitivityProbes<'a> {
         self.passes(self.blocks(), change)
     }
 
-    /// The number of elements in the last eighth of the rows, if the result would pass with zeros
-    /// there although their mean magnitude is at least half that of the whole tensor.
+    /// Tests whether a kernel could skip its last tile unnoticed. Returns the number of elements in
+    /// the last eighth of the rows, if the result would pass with zeros there although their mean
+    /// magnitude is at least half that of the whole tensor.
     pub fn last_tile_if_zeros_pass(&self) -> Option<usize> {
         let (len, row) = (self.result.len(), self.row_len());
         let start = len - (len / row).div_ceil(REGIONS) * row;

@@ -2,8 +2,8 @@
 
 use super::ElementVerdict;
 
-/// A tensor's error ratios, as a matrix whose columns run along the last axis. NaN marks an element
-/// whose class (finite, +Inf, -Inf or NaN) is wrong.
+/// Each element's error divided by its allowed error, as a matrix with one row for each slice along
+/// the tensor's last axis. NaN marks an element whose class (finite, +Inf, -Inf or NaN) is wrong.
 #[derive(Clone)]
 #[allow(missing_docs, reason = "they are the matrix's sizes")]
 pub struct ErrorRatios {

@@ -9,9 +9,9 @@ use std::ops::Range;
 /// The most elements that [`add_numbers`] takes at once.
 pub(super) const BLOCK: usize = 256;
 
-/// Measures a block against a budget and adds it to `summary`. Returns false and adds nothing under
-/// an explicit tolerance, or if some element needs the slow path (Inf, NaN, overflow, an infinite
-/// budget or the sign of a zero).
+/// Measures `values`, the elements from position `start` on, against a rounding budget and adds
+/// them to `summary`. Returns false and adds nothing under an explicit tolerance, or if some
+/// element needs the slow path (Inf, NaN, overflow, an infinite budget or the sign of a zero).
 pub(super) fn add_numbers(
     summary: &mut ErrorSummary,
     check: &ToleranceCheck,
@@ -67,8 +67,9 @@ fn add_ratios(
     }
 }
 
-/// The largest error ratio in `range` of an `f32` tensor under an explicit tolerance, if all those
-/// elements are finite and clearly within it. `None` means that they must be judged one by one.
+/// The largest ratio of error to allowed error in `range` of an `f32` tensor under an explicit
+/// tolerance, if all those elements are finite and clearly within it. `None` means that they must
+/// be judged one by one.
 pub(super) fn clearly_within(
     check: &ToleranceCheck,
     tensor: &HostTensor,
@@ -95,7 +96,8 @@ pub(super) fn clearly_within(
         let steps = (value.to_bits() as i32).wrapping_sub(wanted.to_bits() as i32).wrapping_abs();
         let is_across = (value.to_bits() ^ wanted.to_bits()) >> 31 == 1;
         let by_steps = if is_across { f32::INFINITY } else { steps as f32 * per_step };
-        // `error * 0` is NaN unless both the value and the reference are finite.
+        // `error * 0` makes the ratio NaN unless both the value and the reference are finite, so
+        // that the range is then judged element by element.
         let ratio = if by_steps < by_size { by_steps } else { by_size } + error * 0.0;
         worst = worst.max((ratio.to_bits() & 0x7fff_ffff) as i32);
     }

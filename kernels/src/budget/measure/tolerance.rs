@@ -61,8 +61,8 @@ pub struct Budget {
     /// Whether the contract is `rounding = once`. The standard deviations then leave out the final
     /// rounding to a low-precision dtype, so half an ulp is allowed on top of them.
     pub rounds_once: bool,
-    /// The eager result, as a second reference. A zero may have the sign that it has there. Unless
-    /// `rounds_once` is set, an element may also overflow as it does there.
+    /// The eager result, as a second reference. A zero may have the same sign as in the eager
+    /// result. Unless `rounds_once` is set, an element may also overflow as the eager one does.
     pub eager: Option<EagerResult>,
 }
 
@@ -101,8 +101,8 @@ pub enum ElementVerdict {
     WrongClass,
     /// The element is a zero with the wrong sign.
     WrongSign,
-    /// The element is of the wrong class, but matches the eager result, which has overflowed inside
-    /// the graph.
+    /// The element differs from the reference in class (finite, +Inf, -Inf or NaN). It passes
+    /// because it matches the eager result, which has overflowed inside the graph.
     AsEager,
     /// The element's budget is infinite, as it is near a pole, so any value passes.
     Unbounded,
@@ -315,7 +315,8 @@ pub(super) struct BudgetScale {
 }
 
 impl BudgetScale {
-    /// The `[ratio, allowed]` of an [`ElementVerdict::Number`].
+    /// Returns `[ratio, allowed]` for one finite element: its error divided by the allowed error,
+    /// and that allowed error.
     #[inline(always)]
     pub fn measure(self, value: f64, wanted: f64, deviation: f64) -> [f64; 2] {
         let (error, allowed) = ((value - wanted).abs(), self.deviations * deviation);

@@ -18,25 +18,30 @@ use crate::{DType, HostTensor, Result};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-/// The label of an element that depends on several ranks.
+/// Marks an element that depends on several positions of a sorted result. Other elements are
+/// labelled with the one position that they depend on, if any.
 const MIXED: ElementLabel = UNLABELLED - 1;
-/// The most elements that all runs together may compute. This many take a few seconds.
+/// The most elements that all runs of the graph together may compute to infer one sort order. This
+/// many take a few seconds.
 const MAX_WORK: usize = 1 << 30;
 
-/// A pairing of a rank with an element that agrees with the kernel's outputs.
+/// A placement of one element at one position of a sorted result (a rank) that agrees with the
+/// kernel's outputs.
 struct RankMatch {
-    /// The mean squared residual of the output elements that depend on the rank.
+    /// The mean squared difference from the kernel, in standard deviations, over the output
+    /// elements that depend on this sorted position.
     residual: f64,
-    /// The set of interchangeable ranks that the pairing is in.
+    /// The index of the set of sorted positions whose keys are tied with this one's.
     class: usize,
-    /// The rank, as a row-major position in the result of the sort.
+    /// The sorted position, as a row-major index into the result of the sort.
     result: usize,
     /// The index of the element along the sorted axis.
     id: usize,
 }
 
-/// Infers the order in node `id` from the kernel's `results` and records it in the evaluator.
-/// Returns true if any new rank was determined.
+/// Infers from the kernel's `results` how it ordered the tied keys of the sort or top-k in node
+/// `id`, and records that in the evaluator. Returns true if the element at any further sorted
+/// position was determined.
 ///
 /// `baseline` has the outputs for the order of the f64 reference. `is_alone` says that no other
 /// node has a tie that affects an output.
@@ -61,7 +66,7 @@ pub(in crate::budget) fn infer(
         }
     })?;
     let mut ids = given[&id].to_f64_vec();
-    // For each rank, the element that the kernel is known to have put there.
+    // For each sorted position, the element that the kernel is known to have put there.
     let observed = evaluator.observed.get(&original);
     let mut known = observed.map_or_else(|| vec![None; ids.len()], |known| known.to_vec());
     for class in &mut classes {
@@ -122,8 +127,8 @@ pub(in crate::budget) fn infer(
     let before = known.iter().flatten().count();
     assign(pairs, is_mixed, &mut known);
     if is_alone && !is_mixed {
-        // No other tie could explain a rank that no element fits. NaN marks such a rank as known,
-        // so that the tie search does not spend runs on it.
+        // No other tie could explain a sorted position that no element fits. NaN marks such a
+        // position as known, so that the later search over ties spends no runs on it.
         for &rank in ranks.iter().filter(|&&rank| rank != UNLABELLED) {
             known[rank as usize].get_or_insert(f64::NAN);
         }
@@ -133,12 +138,13 @@ pub(in crate::budget) fn infer(
     Ok(has_new_ranks)
 }
 
-/// Greedily gives each rank the best-fitting element that is still free. Ranks with the fewest
-/// candidates choose first, since any element fits a rank that affects no output.
+/// Greedily gives each position of a sorted result the free element that best explains the kernel's
+/// outputs, and records it in `known`. Positions with the fewest candidates choose first, since any
+/// element fits a position that affects no output.
 ///
-/// `is_mixed` says that some output elements depend on several ranks. Those may distinguish
-/// candidates that fit equally well here, so a rank with several candidates is then left to the tie
-/// search.
+/// `is_mixed` says that some output elements depend on several positions. Those may distinguish
+/// candidates that fit equally well here, so a position with several candidates is then left to the
+/// later search over ties.
 fn assign(mut pairs: Vec<RankMatch>, is_mixed: bool, known: &mut [Option<f64>]) {
     let (mut counts, mut taken) = (vec![0; known.len()], HashSet::new());
     pairs.iter().for_each(|pair| counts[pair.result] += 1);
@@ -154,7 +160,8 @@ fn assign(mut pairs: Vec<RankMatch>, is_mixed: bool, known: &mut [Option<f64>]) 
 }
 
 /// A kernel's output, with one typical standard deviation for all of its elements. The standard
-/// deviations of single elements cannot be used, because they change with the order.
+/// deviations of single elements cannot be used, because they change with the sort order that is
+/// being inferred.
 struct OrderedOutput {
     values: Vec<f64>,
     dtype: DType,
@@ -169,9 +176,9 @@ impl OrderedOutput {
         Self { values: result.to_f64_vec(), dtype: result.dtype(), deviation }
     }
 
-    /// Adds each element's squared residual from `candidate`, in standard deviations, to the
-    /// `[sum, count]` of the rank that it depends on. Skips elements that depend on none or
-    /// several.
+    /// Adds each element's squared difference from `candidate`, in standard deviations, to the
+    /// `[sum, count]` of the sorted position that it depends on, which `labels` gives. Skips
+    /// elements that depend on no position or on several.
     fn add_residuals(&self, candidate: &[f64], labels: &[ElementLabel], totals: &mut [[f64; 2]]) {
         let format = FloatFormat::of(self.dtype);
         let elements = self.values.iter().zip(candidate).zip(labels);
@@ -188,8 +195,9 @@ impl OrderedOutput {
     }
 }
 
-/// For each element of each output, the rank that it depends on. `values` has every node's result
-/// in this run, and `ranks` labels the result of each node in `orders`.
+/// For each element of each output, the position of a sorted result that it depends on (its label).
+/// `values` has every node's result in this run. `orders` lists the nodes that compute the sort,
+/// and `ranks` has the labels of their result.
 fn rank_labels(
     program: &Program,
     values: &[HostTensor],
@@ -207,8 +215,9 @@ fn rank_labels(
     })
 }
 
-/// Computes a node's labels from those of its operands. A gather, scatter or sort moves labels by
-/// the indices of this particular run.
+/// For each element of a node's result, finds the sorted position that it depends on (its label),
+/// given the labels of the operands. A gather, scatter or sort moves labels by the indices of this
+/// particular run.
 fn node_labels(
     program: &Program,
     node: &Node,

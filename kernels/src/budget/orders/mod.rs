@@ -45,8 +45,8 @@ pub fn contains_order(program: &Program, output: usize) -> bool {
 /// Tells the evaluator which indices the kernel chose in each sort, top-k or argmax, as far as the
 /// outputs contain copies of them. Returns true if they match those of the f64 reference.
 ///
-/// `results` pairs the kernel's outputs with the reference's. If it is `None`, the same elements
-/// are marked as known but given no index (NaN), so the reference's own choice is used.
+/// `results` pairs the kernel's outputs with the reference's. If it is `None`, the indices that the
+/// outputs would reveal are recorded as NaN, which selects the reference's own choice.
 pub(super) fn read_choices(
     evaluator: &mut ExactEvaluator<'_>,
     results: Option<(&[HostTensor], &[Arc<Estimate>])>,
@@ -73,7 +73,8 @@ pub(super) fn read_choices(
     is_same
 }
 
-/// For each element of each output, the element of node `choice` that it is a copy of, if any.
+/// For each element of each output, the position in the result of node `choice` (a sort, top-k or
+/// argmax) that it is a copy of, or `UNLABELLED`.
 fn copies_in_outputs(program: &Program, choice: usize) -> Vec<Vec<ElementLabel>> {
     let (nodes, mut all) = (program.nodes(), HashMap::new());
     let ranked = &nodes[*nodes[choice].operands().last().expect("a choice has an operand")];

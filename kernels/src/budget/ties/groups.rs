@@ -10,22 +10,24 @@ use crate::tensor::shape;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// The number of a tie that an element depends on.
+/// Labels an element with the index of a tie (a value near a discontinuity) that it depends on.
 type TieTag = ElementLabel;
 
-/// The groups of ties, and which group each element depends on.
+/// The groups of ties (values near a discontinuity), and which group each element depends on. Two
+/// ties are in one group if some element depends on both.
 pub(super) struct TieGroups {
-    /// By node, the tag of each element. Kept only for outputs and for nodes that can have ties.
+    /// By node, the index of a tie that each element depends on. Kept only for outputs and for
+    /// nodes that can have ties.
     tags: HashMap<usize, Arc<Vec<TieTag>>>,
-    /// The group of each tag.
+    /// The group of each tie, by the tie's index.
     groups: Vec<usize>,
     /// The number of groups.
     pub count: usize,
 }
 
 impl TieGroups {
-    /// Groups `count` ties by propagating their tags through the graph. `elements` lists each tied
-    /// element as `(node, position, tie number)`, sorted by node.
+    /// Groups `count` ties by following which elements of the graph depend on each. `elements`
+    /// lists each tied element as `(node, position, tie number)`, sorted by node.
     pub fn new(program: &Program, elements: &[(usize, usize, usize)], count: usize) -> Self {
         let mut sets = DisjointSets((0..count as TieTag).collect());
         let mut elements = elements.iter().peekable();
@@ -56,7 +58,7 @@ impl TieGroups {
         Self { tags, groups, count: numbers.len() }
     }
 
-    /// The group that an element depends on, if any.
+    /// The group of ties that element `flat` of `node` depends on, if any.
     pub fn group_of(&self, node: usize, flat: usize) -> Option<usize> {
         self.groups.get(*self.tags.get(&node)?.get(flat)? as usize).copied()
     }
@@ -68,7 +70,7 @@ impl TieGroups {
     }
 }
 
-/// A union-find structure over tags. Each entry is the parent of that tag.
+/// A union-find structure over the indices of ties. Each entry is the parent of that index.
 struct DisjointSets(Vec<TieTag>);
 
 impl DisjointSets {

@@ -19,19 +19,22 @@ use search::TieSearch;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-/// The budgets of the baseline run, and its ties if it has any.
+/// The budgets if every value near a discontinuity (a tie) falls on the same side as in the f64
+/// reference, and those ties if there are any.
 pub(super) type BaselineRun = (Budgets, Option<Ties>);
 
-/// The ties that occur in the baseline run, which resolves every tie as the f64 reference does.
+/// The ties of a graph: the values so near a discontinuity that rounding may go either way. They
+/// are those of the run in which each takes the same branch as in the f64 reference.
 #[derive(Clone)]
 pub(super) struct Ties {
     groups: Arc<TieGroups>,
-    /// The ties of each group.
+    /// The ties of each group. Ties are in one group if some element depends on both.
     members: Arc<[Vec<Tie>]>,
 }
 
 impl Ties {
-    /// Makes the baseline run.
+    /// Runs the graph with every tie on the same branch as in the f64 reference, and collects the
+    /// ties.
     pub fn find(evaluator: &ExactEvaluator<'_>) -> Result<BaselineRun> {
         let (mut ties, mut numbers, mut elements) = (vec![], HashMap::new(), vec![]);
         let baseline = evaluator.budgets(&mut |tie, flats| {
@@ -51,14 +54,15 @@ impl Ties {
         Ok((baseline, Some(Self { groups: Arc::new(groups), members: members.into() })))
     }
 
-    /// The nodes with a tied selection (an argmax or a rank of a sort) in a group that has too many
-    /// combinations of branches to try them all.
+    /// The argmax, sort and similar nodes whose tied candidates, together with the other ties that
+    /// affect the same elements, have too many combinations to try them all.
     pub fn crowded_nodes(&self) -> BTreeSet<usize> {
         let crowded = self.members.iter().filter(|ties| !search::are_few(ties));
         crowded.flatten().filter(|tie| tie.is_selection).map(|tie| tie.node).collect()
     }
 
-    /// True if some tie is at a threshold, as in a comparison or `floor`, and not in a selection.
+    /// True if some value is within rounding of a threshold, as in a comparison or `floor`. Tied
+    /// candidates of an argmax or a sort do not count.
     pub fn has_threshold_ties(&self) -> bool {
         self.members.iter().flatten().any(|tie| !tie.is_selection)
     }
@@ -70,7 +74,8 @@ impl Ties {
         groups.into_iter().flat_map(|group| &self.members[group]).all(|tie| tie.node == node)
     }
 
-    /// Runs the graph with the branches that each group's search proposes.
+    /// Runs the graph once. Each independent group of ties takes the branches that its entry in
+    /// `searches` proposes.
     fn run(&self, evaluator: &ExactEvaluator<'_>, searches: &mut [TieSearch]) -> Result<Budgets> {
         evaluator.budgets(&mut |tie, _| match self.groups.group_of(tie.node, tie.flat) {
             Some(group) => searches[group].choose(tie),
@@ -78,12 +83,12 @@ impl Ties {
         })
     }
 
-    /// The budgets for the branches that fit `results` best. `baseline` has those of the baseline
-    /// run.
+    /// Searches for the branch of each tie that fits `results` best, and returns the budgets for
+    /// those branches. `baseline` has the budgets for the branches of the f64 reference.
     ///
     /// If only some permutations of tied sort keys could be tried and none fits, an untried one
-    /// still might. Those ties are then left unresolved, and if `passes` accepts the wider budgets
-    /// that this gives, they are returned and marked as unexplained.
+    /// still might. Each of those ties then counts as an error as large as its discontinuity. If
+    /// `passes` accepts these wider budgets, they are returned with `is_unexplained` set.
     pub fn follow(
         &self,
         evaluator: &ExactEvaluator<'_>,
@@ -141,8 +146,8 @@ impl Ties {
     }
 }
 
-/// True if a tie is among three or more candidates for a rank of a sort. Changing one rank at a
-/// time may not find the kernel's permutation of them.
+/// True if three or more candidates are tied for one position of a sorted result. Changing one
+/// position at a time may not find the kernel's permutation of them.
 fn is_permutation(tie: &Tie, evaluator: &ExactEvaluator<'_>) -> bool {
     tie.branches > 2 && Ranking::from_op(evaluator.program.nodes()[tie.node].op()).is_some()
 }

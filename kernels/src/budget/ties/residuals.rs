@@ -6,20 +6,23 @@ use crate::DType;
 use crate::rounding::thresholds::{REACH, UNLIKELY};
 use crate::tensor::float::{self, FloatClass, FloatFormat};
 
-/// The cap on a squared residual. All larger ones are equally bad, and a sum of capped squares
-/// still distinguishes one wrong element from two.
+/// The cap on an element's squared difference from the kernel, in standard deviations. All larger
+/// ones are equally bad, and a sum of capped squares still distinguishes one wrong element from
+/// two.
 const MAX_SQUARE: f64 = 1e12;
 
-/// Totals of squared residuals, in standard deviations, over the output elements of one group.
+/// Totals of the squared differences between a kernel and one run of the reference, in standard
+/// deviations. They cover the output elements that one group of ties affects.
 #[derive(Clone, Copy, Default)]
 pub(super) struct GroupResiduals {
-    /// The sum in the baseline's standard deviations, so that different runs can be compared.
+    /// The sum of squares, in the standard deviations of the run that takes the f64 reference's
+    /// branches. With that common unit, different runs can be compared.
     pub sum: f64,
-    /// The sum in this run's own standard deviations.
+    /// The sum of squares, in this run's own standard deviations.
     run_sum: f64,
     /// The largest term of `run_sum`.
     worst: f64,
-    /// The number of elements whose reference value differs clearly from the baseline's.
+    /// The number of elements that this run's branches have clearly changed from the f64 reference.
     moved: f64,
     count: f64,
 }
@@ -47,19 +50,20 @@ impl GroupResiduals {
         self.worst > (REACH * REACH).powi(2)
     }
 
-    /// True if the residuals are no larger than rounding errors.
+    /// True if the differences from the kernel are no larger than rounding errors.
     pub fn is_rounding(self) -> bool {
         self.run_sum <= self.count && self.worst <= UNLIKELY * UNLIKELY
     }
 
-    /// True if this run fits better than `other`. The closer of two runs may also allow less error,
-    /// so having no element beyond `UNLIKELY` standard deviations counts for more than the sums.
+    /// True if this run fits the kernel better than `other`. The closer of two runs may also allow
+    /// less error, so having no element beyond `UNLIKELY` standard deviations counts for more than
+    /// the sums.
     pub fn beats(self, other: Self) -> bool {
         let rank = |x: Self| (x.worst > UNLIKELY * UNLIKELY, x.sum, x.run_sum);
         rank(self) < rank(other)
     }
 
-    /// True if these branches change most of the group's elements from the baseline.
+    /// True if this run's branches change most of the affected elements from the f64 reference.
     pub fn moves_most(self) -> bool {
         2.0 * self.moved > self.count
     }
@@ -69,12 +73,14 @@ impl GroupResiduals {
 pub(super) struct ResultElement {
     pub result: f64,
     pub dtype: DType,
-    /// The element's exact value and standard deviation in the baseline run.
+    /// The element's exact value and standard deviation if every tie takes the same branch as in
+    /// the f64 reference.
     pub baseline: (f64, f64),
 }
 
 impl ResultElement {
-    /// The element's residual against a run that gives it this exact value and standard deviation.
+    /// How far the kernel's element is from a run of the reference that gives it this exact value
+    /// and standard deviation.
     pub fn residuals(&self, (value, deviation): (f64, f64)) -> GroupResiduals {
         let (unit, base_unit) = (self.unit((value, deviation)), self.unit(self.baseline));
         let comparable = if unit.is_finite() && base_unit.is_finite() { base_unit } else { unit };
@@ -92,8 +98,8 @@ impl ResultElement {
         if self.dtype.is_float() { deviation.max(of_rounding) } else { deviation }
     }
 
-    /// The squared residual from `value`, in multiples of `unit`. An element with an unbounded
-    /// error counts as 1, like a typical rounding error.
+    /// The squared difference between the kernel's element and `value`, in multiples of `unit`. An
+    /// infinite `unit` gives 1, like a typical rounding error.
     fn square(&self, value: f64, unit: f64) -> f64 {
         let rounded = float::round(value, self.dtype);
         if unit == f64::INFINITY {

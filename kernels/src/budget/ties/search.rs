@@ -13,38 +13,43 @@ use TieSearchStage::{
     BaselineOnly, Climb, Exhaustive, LastResort, Plateau, Settled, Survey, Unresolved,
 };
 
-/// Up to this many combinations of branches are tried exhaustively from the start. With more, an
-/// exhaustive search is only the last resort after single moves have failed.
+/// A group of ties with up to this many combinations of branches has them all tried from the start.
+/// With more, the search first changes one tie at a time.
 const MAX_EXHAUSTIVE: usize = 32;
-/// A move counts as an improvement if it reduces the sum of squared residuals by this fraction.
+/// Changing one tie's branch counts as an improvement if it reduces the sum of squared differences
+/// from the kernel's outputs by this fraction.
 const GAIN: f64 = 0.01;
 
-/// A choice of branches. A tie that is not listed takes branch 0, as the f64 reference does.
+/// The branch (outcome) to take at each tie. A tie that is not listed takes branch 0, as the f64
+/// reference does.
 type Branches = Vec<(TieId, usize)>;
-/// A move: one tie, and the branch to take there.
+/// One move of the search: a tie, and the branch (outcome) to take there.
 type BranchChange = (TieId, usize);
 
-/// The state of the search in one group.
+/// The search for the branches that a kernel took in one group of ties, which are values near a
+/// discontinuity that affect the same elements.
 #[derive(Clone)]
 pub(super) struct TieSearch {
     stage: TieSearchStage,
     /// The branches to take in the next run, or the final ones once the search has settled.
     taken: Branches,
-    /// The ties that have come up in that run.
+    /// The ties that have come up so far in the run that takes the branches in `taken`.
     ties: Vec<Tie>,
     best: Option<ScoredRun>,
-    /// True if changing one tie has changed most elements. The effects of the ties then overlap, so
-    /// single moves can miss the kernel's branches even if none of them improves the fit.
+    /// True if changing one tie has changed most of the group's output elements. The effects of the
+    /// ties then overlap, so the kernel may have taken other branches even if no change of a single
+    /// tie improves the fit.
     overlaps: bool,
-    /// The moves of the current survey that leave the fit unchanged. `None` once the `Plateau`
-    /// stage has tried them.
+    /// The changes of one tie's branch that the current `Survey` stage has found to leave the fit
+    /// unchanged. `None` once the `Plateau` stage has tried them.
     neutral: Option<Vec<BranchChange>>,
-    /// True if the search has settled without trying every combination, and the best one still
-    /// leaves residuals as large as a discontinuity.
+    /// True if the search has ended without trying every combination, and the best one still misses
+    /// the kernel's outputs by far more than rounding explains.
     is_guess: bool,
 }
 
-/// A run that has been scored: the branches taken, the ties that came up, and the fit.
+/// One run of the graph: the branches taken, the ties that came up, and how well its outputs fit
+/// the kernel's.
 #[derive(Clone)]
 struct ScoredRun {
     taken: Branches,
@@ -61,22 +66,23 @@ enum TieSearchStage {
     Exhaustive {
         runs: usize,
     },
-    /// Tries every combination after single moves have failed. Moves can cancel each other where
-    /// their effects overlap.
+    /// Tries every combination of branches, after changing one tie at a time has failed. Such
+    /// changes can cancel each other where their effects overlap.
     LastResort,
-    /// Tries each single move from the best run. `gains` collects the moves that improve the fit,
-    /// each with its sum of squared residuals.
+    /// Starting from the best run, tries each change of a single tie's branch. `gains` collects the
+    /// changes that improve the fit, each with its sum of squared residuals.
     Survey {
         untried: Vec<BranchChange>,
         gains: Vec<(f64, BranchChange)>,
     },
-    /// Applies the improving moves cumulatively. They are popped from the end, best first.
+    /// Applies the changes that improved the fit in `Survey` on top of each other, and keeps those
+    /// that still help. They are popped from the end, best first.
     Climb {
         untried: Vec<BranchChange>,
     },
-    /// Applies the moves that left the fit unchanged, once for each search. A wrong element at one
-    /// rank can displace another rank's element to the right one, and correcting the first rank
-    /// then gains nothing by itself.
+    /// Applies the changes that left the fit unchanged in `Survey`, once for each search. A wrong
+    /// element at one position of a sort can displace another position's element to the right one,
+    /// and correcting the first position then gains nothing by itself.
     Plateau {
         untried: Vec<BranchChange>,
     },
@@ -99,9 +105,10 @@ impl TieSearch {
         Self { stage, taken: vec![], ties, best: None, overlaps: false, neutral, is_guess: false }
     }
 
-    /// The stage that surveys all single moves from the given branches, or `Unresolved` if there
-    /// are too many or no tie is a selection (an argmax or a rank of a sort). Single moves only
-    /// work if each has a large effect of its own, as a selection has.
+    /// The stage that tries each change of a single tie from the branches `taken`. Returns
+    /// `Unresolved` if there are too many such changes, or if no tie is in an argmax, a sort or a
+    /// similar selection. Changing one tie at a time only works if each change has a large effect
+    /// of its own, as it has in a selection.
     fn survey(ties: &[Tie], taken: &[BranchChange]) -> TieSearchStage {
         let move_count: usize = ties.iter().map(|tie| tie.branches - 1).sum();
         if !ties.iter().any(|tie| tie.is_selection) || move_count > MAX_BRANCHES {
@@ -120,7 +127,7 @@ impl TieSearch {
         matches!(self.stage, Unresolved)
     }
 
-    /// True if every tie was resolved as in the `f64` reference.
+    /// True if the search has ended with every tie on the same branch as in the `f64` reference.
     pub fn is_baseline(&self) -> bool {
         matches!(self.stage, Settled) && self.taken.iter().all(|&(_, branch)| branch == 0)
     }
@@ -135,7 +142,8 @@ impl TieSearch {
         }
     }
 
-    /// The branch to take at `tie` in the current run, or `None` to leave it unresolved.
+    /// The branch to take at `tie` in the current run. `None` if the search has given up, so that
+    /// the tie counts as an error as large as its discontinuity.
     pub fn choose(&mut self, tie: Tie) -> Option<usize> {
         if self.is_active() && self.ties.iter().all(|other| other.key != tie.key) {
             self.ties.push(tie);
@@ -143,7 +151,8 @@ impl TieSearch {
         (!self.is_unresolved()).then(|| branch_in(&self.taken, tie.key).min(tie.branches - 1))
     }
 
-    /// Records how well the current run fits, and prepares the next run.
+    /// Records how well the current run fits the kernel's outputs, and picks the branches of the
+    /// next run.
     pub fn advance(&mut self, residuals: GroupResiduals) {
         if !self.is_active() {
             return;
@@ -186,7 +195,8 @@ impl TieSearch {
         }
     }
 
-    /// Prepares the next single move from `best`, or goes on to the next stage if none is left.
+    /// Prepares a run that differs from `best` in one tie's branch, or goes on to the next stage if
+    /// no such change is left to try.
     fn make_move(&mut self, best: ScoredRun) {
         let has_too_many = combinations(&best.ties) > MAX_BRANCHES;
         loop {
@@ -206,7 +216,8 @@ impl TieSearch {
                     gains.sort_by(|a, b| b.0.total_cmp(&a.0));
                     Climb { untried: gains.iter().map(|gain| gain.1).collect() }
                 }
-                // The remaining `Survey` arms are reached when no single move has improved the fit.
+                // The remaining `Survey` arms are reached when no change of one tie improved the
+                // fit.
                 Survey { .. } if !best.ties.iter().all(|tie| tie.is_selection) => Unresolved,
                 Survey { .. } if has_too_many && has_neutral => {
                     Plateau { untried: self.neutral.take().unwrap_or_default() }
@@ -223,7 +234,8 @@ impl TieSearch {
         }
     }
 
-    /// Leaves the ties unresolved if the branches found are only a guess. Returns true if so.
+    /// Gives up on the ties if the branches found are only a guess, which does not fit the kernel's
+    /// outputs. Returns true if so.
     pub fn drop_guess(&mut self) -> bool {
         if self.is_guess {
             self.stage = Unresolved;
@@ -254,8 +266,8 @@ fn branch_in(taken: &[BranchChange], key: TieId) -> usize {
     taken.iter().find(|other| other.0 == key).map_or(0, |other| other.1)
 }
 
-/// The next combination in depth-first order. The last tie with a further branch takes it, and the
-/// ties after it go back to branch 0.
+/// The next combination of branches in depth-first order. The last tie with a further branch takes
+/// it, and the ties after it go back to branch 0.
 fn next_combination(ScoredRun { taken, ties, .. }: &ScoredRun) -> Option<Branches> {
     let last = ties.iter().rposition(|tie| branch_in(taken, tie.key) + 1 < tie.branches)?;
     let kept = ties[..=last].iter().map(|tie| (tie.key, branch_in(taken, tie.key)));

@@ -19,8 +19,8 @@ use crate::{DType, HostTensor, Result};
 use std::iter::repeat_n;
 use std::sync::Arc;
 
-/// The number of roundings to `f16` in one term `offset * sum`: of the sum, of the scale that the
-/// sum was computed with, and of a product.
+/// The number of roundings to `f16` when a weight block's offset is multiplied by the stored sum of
+/// an activation block: of the sum, of the scale that the sum was computed with, and of a product.
 const ROUNDINGS: f64 = 3.0;
 
 /// A matrix product in which a kernel may use the stored sums of `Q8_1` blocks.
@@ -31,10 +31,10 @@ pub(super) struct BlockSums {
     activations: QuantisedOperand,
 }
 
-/// An operand of the product.
+/// A quantised operand of a matrix product.
 #[derive(Clone)]
 struct QuantisedOperand {
-    /// The operand's index in the product.
+    /// Which operand of the matrix product this is: 0 or 1.
     slot: usize,
     /// The node that quantises the operand, followed by the views between it and the product.
     path: Vec<usize>,
@@ -89,8 +89,9 @@ impl BlockSums {
         [nodes[self.weights.path[0]].operands()[1], activations, before]
     }
 
-    /// `product` with the errors of the stored sums added. `is_unrounded` says that the kernel sums
-    /// the activations before quantisation, which also shifts the exact result.
+    /// `product` with the errors added that come from the `f16` sums stored in `Q8_1` blocks.
+    /// `is_unrounded` says that the kernel sums the activations before quantisation, which also
+    /// shifts the exact result.
     pub fn applied(
         &self,
         program: &Program,
@@ -101,7 +102,8 @@ impl BlockSums {
     ) -> Result<Estimate> {
         let bytes: Vec<u8> = blocks.value.iter().map(|&byte| byte as u8).collect();
         let offsets = quant::offsets(self.quant, &bytes).expect("the format has them");
-        // The product of a function of the weights' offsets with one number for each activation.
+        // Repeats the matrix product, with `of_offset` of each weight's offset in place of the
+        // weight, and with the given numbers in place of the activations.
         let times = |of_offset: &dyn Fn(f64) -> f64, activations: Vec<f64>| -> Result<_> {
             let weights = offsets.iter().map(|&offset| of_offset(offset.into())).collect();
             let weights = self.weights.viewed(program, weights)?;
@@ -113,7 +115,7 @@ impl BlockSums {
         let (len, half) = (Quant::Q8_1.block_len(), FloatFormat::of(DType::F16));
         let summed = if is_unrounded { &before } else { &rounded };
         let sums: Vec<f64> = summed.value.chunks(len).map(|block| block.iter().sum()).collect();
-        // Spreads a quantity of each block's sum evenly over the block's elements.
+        // Spreads `of_sum` of each block's sum evenly over the block's elements.
         let shared = |of_sum: &dyn Fn(f64) -> f64| {
             sums.iter().flat_map(|&sum| repeat_n(of_sum(sum) / len as f64, len)).collect()
         };

@@ -30,13 +30,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use stores::{StorePoint, stored_type};
 
-/// If several operations read a value, each adds this share of one rounding's variance. Two readers
-/// see values that differ either by a whole rounding or not at all. That is half of the variance on
-/// average, split between the two.
+/// If several operations read a value, each may get it before or after it is rounded, so each adds
+/// this share of one rounding's variance. Two readers see values that differ either by a whole
+/// rounding or not at all. That is half of the variance on average, split between the two.
 const READER_SHARE: f64 = 0.25;
 
-/// Identifies a tie by a node and a number within that node. Nodes that compute the same thing
-/// share their ties, under the id of the first.
+/// Identifies a tie (a value near a discontinuity) by a node and a number within that node. Nodes
+/// that compute the same thing share their ties, under the id of the first.
 pub(crate) type TieId = (usize, usize);
 
 /// A tie: one or more elements so near a discontinuity that rounding may go either way.
@@ -52,25 +52,27 @@ pub(crate) struct Tie {
     pub is_selection: bool,
 }
 
-/// Given a tie and the positions of all its elements, returns the branch to take, or `None` to
-/// leave the tie unresolved. Branch 0 is that of the f64 reference.
+/// Given a tie and the positions of all its elements, returns the branch (outcome) to take. Branch
+/// 0 is that of the f64 reference. `None` leaves the tie unresolved, so that it counts as an error
+/// as large as its discontinuity.
 pub(crate) type BranchChooser<'a> =
     dyn FnMut(Tie, &mut dyn Iterator<Item = usize>) -> Option<usize> + 'a;
 
 /// What a rounding budget leaves unchecked inside the graph.
 #[derive(Clone, Debug, Default)]
 pub struct Unchecked {
-    /// For each node, how many ties were left unresolved because there were too many to try. Each
-    /// counts as an error as large as its discontinuity.
+    /// For each node, how many ties (values that rounding may put on either side of a
+    /// discontinuity) were left unresolved because there were too many to try. Each counts as an
+    /// error as large as its discontinuity.
     pub unresolved: BTreeMap<usize, usize>,
-    /// Whether no choice of branches that was tried explains the kernel's outputs, though an
-    /// untried one might.
+    /// Whether none of the outcomes that were tried for the values near a discontinuity explains
+    /// the kernel's outputs, though an untried one might.
     pub is_unexplained: bool,
     /// For each node, how many elements are so far out in the tail of a bounded function that none
     /// of their digits is checked.
     pub tails: BTreeMap<usize, usize>,
-    /// The node of a scalar, such as `1 - beta`, that the kernel is taken to compute in `f32`. The
-    /// other scalars may then be off by as much as that one is.
+    /// The node of a scalar, such as `1 - beta`, that the kernel is taken to compute in `f32`.
+    /// Other scalars that may derive from the same `beta` may then share its error.
     pub computed_scalar: Option<usize>,
 }
 
@@ -94,18 +96,20 @@ pub(crate) struct ExactEvaluator<'a> {
     pub threads: usize,
     plan: Arc<EvaluationPlan>,
     scalars: ScalarRelations,
-    /// For selections such as `argmax` and `sort`: the position that the kernel chose for each
-    /// element, where that is known. The key is the first node that computes the selection.
+    /// For operations such as `argmax` and `sort`: the index that the kernel chose for each element
+    /// of the result, where that is known. The key is the first node that computes that result.
     pub observed: HashMap<usize, Arc<[Option<f64>]>>,
     /// Whether the kernel computes the sums in `Q8_1` blocks from the values before quantisation.
     pub has_unrounded_sums: bool,
-    /// Which values the kernel stores in 16 bits. If `None`, each such rounding is a random error.
+    /// Which intermediate tensors the kernel stores in 16 bits. If `None`, that is not known, and
+    /// each such rounding is modelled as a random error.
     pub stores: Option<StoreChoices>,
     /// How many times this evaluator and its clones have run the graph.
     runs: Arc<AtomicUsize>,
 }
 
-/// The state of one pass. A result is released to its last reader, which may reuse its memory.
+/// The state of one pass over the graph. A node's result is handed over to its last reader, which
+/// may reuse its memory.
 struct EvaluationState<'a, 'b> {
     results: Vec<Option<Arc<Estimate>>>,
     /// For each node, how many reads of its result are still to come.
@@ -172,7 +176,8 @@ impl<'a> ExactEvaluator<'a> {
         self.plan.roles.iter().any(|role| role.block_sums.is_some())
     }
 
-    /// The outputs with their budgets, taking the branches of ties that `choose` picks.
+    /// The exact outputs with their budgets. `choose` picks the outcome of each value that rounding
+    /// may put on either side of a discontinuity.
     pub fn budgets(&self, choose: &mut BranchChooser<'_>) -> Result<Budgets> {
         let mut pass = self.run(choose, &mut |_, _| {})?;
         let to_budget = |&id: &usize| {
@@ -185,7 +190,8 @@ impl<'a> ExactEvaluator<'a> {
         Ok(Budgets { outputs, unchecked: pass.unchecked.into_inner() })
     }
 
-    /// Calls `visit` with each node's result, taking the branches of ties that `choose` picks.
+    /// Calls `visit` with each node's id and result. `choose` picks the outcome of each value that
+    /// rounding may put on either side of a discontinuity.
     pub fn observe(
         &self,
         choose: &mut BranchChooser<'_>,
@@ -249,15 +255,16 @@ impl<'a> ExactEvaluator<'a> {
         needed.chain(self.program.outputs().iter().copied()).filter(is_new).collect()
     }
 
-    /// If node `id` leaves its 16-bit rounding to its readers: the kernel's choice of stores, and
-    /// the type that the node's result may be stored in.
+    /// If node `id` keeps its result in `f32`, so that each reader may get it rounded to 16 bits or
+    /// not: the kernel's choices of where to round, and the 16-bit type.
     fn deferred_store(&self, id: usize) -> Option<(&StoreChoices, DType)> {
         let stores = self.stores.as_ref().filter(|stores| stores.is_unrounded(id));
         stores.zip(stored_type(&self.program.nodes()[id]))
     }
 
-    /// The result of node `from` as node `to` reads it, or as an output if `to` is `None`. This
-    /// applies any rounding that was left to the readers.
+    /// The result of node `from` as node `to` reads it, or as an output if `to` is `None`. If
+    /// `from` has kept its result in `f32`, this applies the 16-bit rounding that this reader may
+    /// see.
     fn as_read(&self, value: Arc<Estimate>, from: usize, to: Option<usize>) -> Arc<Estimate> {
         match self.deferred_store(from) {
             Some((stores, dtype)) if to.is_some() || !self.contract.once => {
@@ -292,7 +299,8 @@ impl<'a> ExactEvaluator<'a> {
         NodePrecision::new(storage, Contract { once, ..self.contract }, sampler)
     }
 
-    /// Applies the rounding rule of node `id`.
+    /// Computes the exact result of node `id` and its errors, with the rounding rule of its
+    /// operation.
     fn apply(
         &self,
         id: usize,
@@ -340,7 +348,8 @@ impl<'a> ExactEvaluator<'a> {
         Ok(result)
     }
 
-    /// The provenance of the result of node `id`, except for `terms`, which its rounding rule sets.
+    /// What later operations need to know about how node `id` computes its result. The field
+    /// `terms` is left at 0, because the node's rounding rule sets it.
     fn provenance(
         &self,
         id: usize,
@@ -371,8 +380,9 @@ impl<'a> ExactEvaluator<'a> {
         }
     }
 
-    /// Puts each tie in the result of node `id` on its chosen branch. An unresolved tie keeps its
-    /// list of branches, and an error as large as its discontinuity.
+    /// Gives each element of node `id` that is near a discontinuity the outcome that the caller
+    /// chooses. If none is chosen, the element keeps its list of possible values, and an error as
+    /// large as the discontinuity.
     fn decide_ties(&self, id: usize, result: &mut Estimate, pass: &EvaluationState<'_, '_>) {
         let is_selection = ops::singularity(self.program.nodes()[id].op()) == Singularity::Choice;
         for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.flat == b.flat) {
@@ -390,11 +400,11 @@ impl<'a> ExactEvaluator<'a> {
         self.runs.load(Ordering::Relaxed)
     }
 
-    /// How many runs of the graph the search for a kernel's branches may use: some seconds' worth,
-    /// but at least as many as a few ties need.
+    /// How many runs of the graph may be spent on searching for a kernel's outcomes at ties (values
+    /// near a discontinuity): some seconds' worth, but at least as many as a few ties need.
     pub fn affordable_runs(&self) -> usize {
-        /// The work allowed, in elements times error samples. Setting up a node costs as much as
-        /// `OVERHEAD` more elements.
+        /// The work that all runs together may do, in elements times simulated errors for each.
+        /// Setting up a node costs as much as `OVERHEAD` more elements.
         const WORK: usize = 1 << 33;
         const OVERHEAD: usize = 200;
         /// The fewest and the most runs. A few ties need the first, and beyond the second a search

@@ -12,17 +12,17 @@ use crate::tensor::{dtype, shape};
 use std::collections::HashMap;
 
 /// A chain of up to this many sums and products, such as two steps of `h = a * h + x`, is too short
-/// for a kernel to reassociate.
+/// for a kernel to reassociate. A longer one is allowed extra roundings for that.
 const SHORT_CHAIN: usize = 4;
 
 pub(super) struct EvaluationPlan {
     pub roles: Vec<NodeRole>,
     pub scalars: ScalarRelations,
-    /// The number of error samples.
+    /// The number of error samples, each of which simulates the roundings in one run of a kernel.
     pub samples: usize,
 }
 
-/// What the rest of the graph implies for one node.
+/// The facts about one node's rounding errors that depend on the rest of the graph.
 #[derive(Clone, Default)]
 pub(super) struct NodeRole {
     /// The nodes that this node's rounding rule reads: its operands, then any others that it needs.
@@ -60,7 +60,8 @@ impl EvaluationPlan {
     }
 }
 
-/// Each node's role, as far as its operands and its readers decide it.
+/// For each node, the facts that follow from its operands and its readers, such as how often it is
+/// read and whether it is compared.
 fn roles(program: &Program) -> Vec<NodeRole> {
     let nodes = program.nodes();
     let role = |(node, original): (&Node, usize)| NodeRole {
@@ -158,7 +159,8 @@ pub(crate) fn can_tie(node: &Node) -> bool {
     matches!(ops::singularity(node.op()), Singularity::Jump | Singularity::Choice)
 }
 
-/// The operands that a node's rounding rule reads. Most composites only pass on their first.
+/// The operands that a node's rounding rule reads. A composite operation's first operand is its
+/// result, computed step by step, and most composites only pass that on.
 fn read_operands(node: &Node) -> &[usize] {
     match node.op() {
         Op::Composite(composite) if !composite.has_own_rule() => &node.operands()[..1],
@@ -190,7 +192,8 @@ fn exchangeable_sums(program: &Program, id: usize) -> Option<[usize; 3]> {
     })
 }
 
-/// The scalars that a kernel may compute as `1 - x` in `f32`.
+/// The scalars of the graph, such as `1 - beta` in Adam, that a kernel may compute as `1 - x` in
+/// `f32`.
 pub(crate) fn complements(program: &Program) -> Vec<Complement> {
     let scalar = |(id, node): (usize, &Node)| match *node.op() {
         Op::Scalar(value) if dtype::working(node.dtype()) == DType::F32 => Some((id, value)),
@@ -218,7 +221,7 @@ fn originals(program: &Program) -> Vec<usize> {
     originals
 }
 
-/// The number of error samples to simulate for this graph.
+/// How many runs of a kernel to simulate for this graph, each with its own random rounding errors.
 fn sample_count(program: &Program) -> usize {
     let (mut largest, mut combines_errors) = (0, false);
     let mut is_computed: Vec<bool> = vec![];

@@ -26,8 +26,8 @@ pub(super) enum StorePoint {
     Inside { node: usize, step: usize },
 }
 
-/// The form in which a reader gets a value. The order matters: a [`StorePoint`] allows all forms up
-/// to some last one.
+/// The form in which an operation gets a value that a kernel may or may not round to 16 bits. The
+/// order of the variants matters: a [`StorePoint`] allows all forms up to some last one.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum StoredAs {
     /// As it was computed in the working type (f32).
@@ -38,24 +38,26 @@ pub(super) enum StoredAs {
     StoredReciprocal,
 }
 
-/// One combination of choices: the form that the value takes at each [`StorePoint`].
+/// One combination of choices: whether a kernel rounds to 16 bits, at each place where it may do so
+/// on the way to a discontinuity.
 #[derive(Clone)]
 pub(crate) struct StoreChoices {
-    /// For each node, whether its result stays in the working type, so that only its readers round
-    /// it.
+    /// For each node, whether its result stays in `f32`, so that any rounding to 16 bits is applied
+    /// separately for each reader.
     is_unrounded: Vec<bool>,
-    /// For each node, whether its result leads to one of the discontinuities.
+    /// For each node, whether its result leads to one of the discontinuous nodes that these choices
+    /// were listed for.
     leads_to_jump: Vec<bool>,
-    /// For each store point on the way to a discontinuity: the chosen form, and the last form that
-    /// is possible there.
+    /// For each place on the way to a discontinuity where a kernel may round to 16 bits: the chosen
+    /// form of the value, and the last [`StoredAs`] variant that is possible there.
     forms: BTreeMap<StorePoint, [StoredAs; 2]>,
 }
 
 impl StoreChoices {
-    /// All combinations on the way to the discontinuous nodes `jumps`, or none if there are fewer
-    /// than two or more than `most`, or if the contract sets `precision`. The two likeliest come
-    /// first: storing nothing, as a fused kernel does, and storing every computed result, as an
-    /// unfused one does.
+    /// All combinations of rounding to 16 bits or not, on the way to the discontinuous nodes
+    /// `jumps`. Returns none if there are fewer than two or more than `most`, or if the contract
+    /// sets `precision`. The two likeliest come first: storing nothing, as a fused kernel does, and
+    /// storing every computed result, as an unfused one does.
     pub fn all(
         program: &Program,
         jumps: impl Iterator<Item = usize>,
@@ -95,7 +97,8 @@ impl StoreChoices {
         all
     }
 
-    /// Finds the store points by walking back from `jumps`, and chooses to round at none of them.
+    /// Walks back from the discontinuous nodes `jumps` to find the places where a kernel may round
+    /// to 16 bits, and chooses to round at none of them.
     fn storing_nothing(
         program: &Program,
         jumps: impl Iterator<Item = usize>,
@@ -132,9 +135,9 @@ impl StoreChoices {
         self.is_unrounded[node]
     }
 
-    /// An unrounded `value` as its reader gets it at `point`, which is `None` for an output. An
-    /// output, or a reader that leads to no discontinuity, may get either form, so the rounding is
-    /// a random error there.
+    /// An `f32` result `value` as its reader gets it at `point`: rounded to `dtype` or not, as
+    /// these choices say. `point` is `None` for an output. An output, or a reader that leads to no
+    /// discontinuity, may get either form, so the rounding is a random error there.
     pub(super) fn as_read(
         &self,
         value: Arc<Estimate>,
@@ -187,8 +190,9 @@ pub(super) fn stored_type(node: &Node) -> Option<DType> {
     .filter(|&dtype| matches!(dtype, DType::F16 | DType::BF16))
 }
 
-/// The last [`StoredAs`] form in which a reader may get a node's result. `None` if all forms give
-/// the same value, or if the node's roundings cannot be enumerated.
+/// The last [`StoredAs`] variant in which a reader may get a node's result; all earlier ones are
+/// possible too. `None` if rounding to 16 bits changes nothing, or if the node's roundings are only
+/// modelled as random errors.
 fn last_form(
     program: &Program,
     node: &Node,
@@ -206,7 +210,8 @@ fn last_form(
         }
         Op::Scalar(value) => !is_exact(value),
         Op::Composite(Composite::Storable(_)) => true,
-        // These commute with rounding, or give whole numbers.
+        // These operations commute with rounding or give whole numbers, so storing their result in
+        // 16 bits adds no choice.
         Op::Unary(
             Unary::Neg | Unary::Abs | Unary::Relu | Unary::Floor | Unary::Ceil | Unary::Round,
         )

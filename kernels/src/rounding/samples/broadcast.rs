@@ -4,12 +4,12 @@ use crate::tensor::shape;
 
 /// Maps positions in a result to positions in an operand that is broadcast to it.
 pub(crate) struct BroadcastMap {
-    /// The size and the operand's stride of each axis outside a run, innermost first.
+    /// The size and the operand's stride of each axis that `run` does not cover, innermost first.
     outer: Vec<(usize, usize)>,
     /// The length of a run: consecutive result elements that map either to consecutive operand
     /// elements, or all to the same one.
     run: usize,
-    /// Whether a run maps to a single operand element.
+    /// Whether `run` consecutive result elements all read the same operand element.
     is_repeated: bool,
 }
 

@@ -1,4 +1,5 @@
-//! Corrects the expected variances of a block of elements with what their error samples show.
+//! Corrects the expected variances of a block of elements with what their simulated errors (error
+//! samples) show.
 //!
 //! All variances here are relative to the element's expected variance: the one that it would have
 //! if its operands' errors were independent. A variance is raised wherever the samples show more
@@ -8,15 +9,17 @@ use crate::rounding::limits::FALSE_ALARM;
 use crate::rounding::thresholds::{CAUTION, UNLIKELY};
 
 pub(super) struct Calibration {
-    /// The variance of the block as a whole, with a safety margin if it is below 1.
+    /// The variance of the block's simulated errors, relative to what independent errors would
+    /// give. If it is below 1, it includes a safety margin.
     pooled: f32,
-    /// The largest plausible ratio of an element's true variance to its sampled variance.
+    /// The largest plausible ratio of an element's true variance to that of its simulated errors.
     max_ratio: f32,
 }
 
 impl Calibration {
-    /// `sampled` has each element's variance over the samples. `means` has each sample's mean
-    /// squared error over the `count` elements that have an error.
+    /// `sampled` has each element's variance over the simulated runs. `means` has each run's mean
+    /// squared error over the `count` elements that have an error. Both are relative to the
+    /// variance that independent errors would give.
     #[inline(always)]
     pub fn new(sampled: &[f32], means: &[f32], count: f32) -> Self {
         let samples = means.len() as f32;
@@ -34,8 +37,8 @@ impl Calibration {
         }
     }
 
-    /// The corrected variance of an element with this `sampled` variance: the block's, clamped to
-    /// the range that the element's own samples allow.
+    /// The variance to use for an element whose simulated errors have the variance `sampled`. It is
+    /// that of the whole block, clamped to the range that `sampled` makes plausible.
     #[inline(always)]
     pub fn variance(&self, sampled: f32) -> f32 {
         let largest = self.max_ratio * sampled;

@@ -12,29 +12,32 @@ use crate::tensor::float::{EXPONENT, FloatFormat};
 use crate::tensor::random::scramble;
 use std::sync::LazyLock;
 
-/// The source of simulated errors for one step of one node.
+/// The source of simulated rounding errors for one step of one graph node.
 #[derive(Clone, Copy)]
 pub(crate) struct Sampler {
     /// The seed of the errors that are specific to this node and step.
     key: u64,
-    /// The seed of the samples' rounding grids. All nodes with the same operation share it.
+    /// The seed from which each simulated run picks the spacing of the grid that it rounds values
+    /// to. All nodes with the same operation share it, so that they round equal values alike.
     grid_key: u64,
-    /// The number of error samples.
+    /// The number of error samples, each of which simulates one run of a kernel.
     pub count: usize,
-    /// Whether a later step reads the samples. If none does, only a summary of them is kept.
+    /// Whether a later step reads the simulated errors. If none does, only sums of their squares
+    /// are kept.
     pub are_read: bool,
     /// The number of threads that share the work.
     pub threads: usize,
-    /// Whether equal values round alike in every sample, and not only in the even-numbered ones.
+    /// Whether equal values get the same rounding error in every simulated run. Otherwise they do
+    /// so only in the even-numbered runs.
     pub is_deterministic: bool,
 }
 
-/// The number of fractional bits in a [`phase`].
+/// The number of bits in a [`phase`] that say where a value lies between two representable ones.
 const PHASE_BITS: u32 = 16;
 
 /// `value` in ulps of `format`, as a fixed-point number that wraps around. The fractional bits say
 /// where it lies between two representable values, which decides its rounding error. If `value` is
-/// a stored value plus `addend`, only the addend matters. Otherwise `addend` is NaN.
+/// an already rounded value plus `addend`, only the addend matters. Otherwise `addend` is NaN.
 #[inline(always)]
 pub(super) fn phase(value: f64, addend: f64, format: FloatFormat) -> u32 {
     /// Adding this leaves a number's fixed-point form in the lowest bits of the `f64`.
@@ -48,15 +51,17 @@ pub(super) fn phase(value: f64, addend: f64, format: FloatFormat) -> u32 {
     (moved * per_step + FIXED_POINT).to_bits() as u32
 }
 
-/// A uniform error of variance 1. `key` is an element's phase or the hash of its position, and
-/// `factor` is the sample's [`Sampler::factor`].
+/// A simulated rounding error, uniform with variance 1. `key` is an element's [`phase`] (where it
+/// lies between two representable values) or the hash of its position. `factor` comes from
+/// [`Sampler::factor`], and differs for each simulated run.
 #[inline(always)]
 pub(super) fn uniform(key: u32, factor: u32) -> f32 {
     const UNIT: f32 = -1.732_050_8 / (1u32 << 31) as f32;
     key.wrapping_mul(factor) as i32 as f32 * UNIT
 }
 
-/// Whether a sample derives its errors from the values' phases, and not from their positions.
+/// Whether simulated run `sample` derives each rounding error from the value that is rounded, so
+/// that equal values round alike. The other runs derive it from the element's position.
 #[inline(always)]
 pub(super) fn follows_values(sample: usize) -> bool {
     sample.is_multiple_of(2)
@@ -80,8 +85,8 @@ impl Sampler {
         Self { key: scramble(self.key ^ scramble(reader as u64)), are_read: true, ..self }
     }
 
-    /// This sampler, for a result whose samples must be kept because another step of the node reads
-    /// them.
+    /// This sampler, for a result whose simulated errors must be kept because another step of the
+    /// same operation reads them.
     pub fn always_read(self) -> Self {
         Self { are_read: true, ..self }
     }
@@ -90,13 +95,13 @@ impl Sampler {
         Self { threads: 1, ..self }
     }
 
-    /// The factor that turns a key into an error for this sample: the error is the lowest 32 bits
-    /// of their product.
+    /// The factor that [`uniform`] multiplies an element's key by in simulated run `sample`. The
+    /// element's error is the lowest 32 bits of the product.
     ///
-    /// For a phase, that product is the error of rounding to a grid. Sample 0 uses the format's
-    /// real grid. The other even samples use grids up to twice as fine, so that nearby values have
-    /// similar errors, but different ones in each sample. All nodes with the same operation use the
-    /// same grids, as the steps of an iteration do.
+    /// If the key is a [`phase`], that product is the error of rounding the value to an evenly
+    /// spaced grid. Sample 0 uses the format's real grid. The other even samples use grids up to
+    /// twice as fine, so that nearby values have similar errors, but different ones in each sample.
+    /// All nodes with the same operation use the same grids, as the steps of an iteration do.
     pub(super) fn factor(&self, sample: usize) -> u32 {
         const REAL_GRID: u32 = 1 << (32 - PHASE_BITS);
         let random = scramble(self.grid_key ^ sample as u64) as u32 | 1;
@@ -120,10 +125,10 @@ impl Sampler {
         self.by_position(mix(bits as u32) ^ (bits >> 32) as u32)
     }
 
-    /// The value in each sample of one error of variance 1 that many elements share. Such an error
-    /// cannot be averaged over elements, so a few random draws would misjudge its size. Instead the
-    /// samples take evenly spaced quantiles of a normal distribution, shuffled with `cause` as the
-    /// seed.
+    /// For each simulated run, the value of one error of variance 1 that many elements share. Such
+    /// an error cannot be averaged over elements, so a few random draws would misjudge its size.
+    /// Instead the runs take evenly spaced quantiles of a normal distribution, shuffled with
+    /// `cause` as the seed.
     pub(super) fn shared(&self, cause: u64) -> [f32; MAX_SAMPLES] {
         static QUANTILES: LazyLock<Vec<[f32; MAX_SAMPLES]>> = LazyLock::new(|| {
             (0..=MAX_SAMPLES.ilog2()).map(|power| quantiles(1 << power)).collect()

@@ -12,7 +12,7 @@ use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::shape;
 use std::sync::Arc;
 
-/// One line of an operand.
+/// One line of an operand: a slice along the axis that the operation works on.
 #[derive(Clone, Copy)]
 pub(crate) struct OperandLine<'a> {
     pub value: &'a [f64],
@@ -21,7 +21,7 @@ pub(crate) struct OperandLine<'a> {
 }
 
 impl<'a> OperandLine<'a> {
-    /// Line `number` of a tensor whose lines are contiguous and have `len` elements.
+    /// Line `number` of `x`, which must be laid out as contiguous lines (rows) of `len` elements.
     pub fn new(x: &'a Estimate, len: usize, number: usize) -> Self {
         let range = number * len..(number + 1) * len;
         let deviation = x.deviation.get(range.clone()).unwrap_or_default();
@@ -39,8 +39,8 @@ impl<'a> OperandLine<'a> {
         self.deviation.iter().map(|deviation| deviation.get().powi(2))
     }
 
-    /// For each element, the error that an [`ErrorSample`] of 1 stands for. It is 0 for an
-    /// unbounded element, which has no samples.
+    /// For each element, the error that an [`ErrorSample`] of 1 stands for. It is 0 for an element
+    /// with an infinite standard deviation, whose errors are not simulated.
     #[inline(always)]
     fn steps(&self) -> impl Iterator<Item = f64> {
         self.deviation.iter().map(|deviation| deviation.if_finite().get() * f64::from(SAMPLE_STEP))
@@ -52,11 +52,12 @@ impl<'a> OperandLine<'a> {
     }
 }
 
-/// A number that is computed from a whole line and that the line's results depend on, such as a
-/// mean.
+/// A number that is computed from a whole slice along the axis and that the slice's results depend
+/// on, such as the mean in a norm.
 #[derive(Default)]
 pub(crate) struct LineStatistic {
-    /// The statistic's value, which seeds its error. Lines with the same value get the same error.
+    /// The statistic's value, which seeds its simulated rounding error. Rows with the same value
+    /// thus get the same error.
     pub value: f64,
     /// The factor by which each element's error enters the statistic. May be empty if the line has
     /// no error.
@@ -68,12 +69,14 @@ pub(crate) struct LineStatistic {
     pub effects: Vec<f64>,
 }
 
-/// What a rounding rule says about one line. A result's propagated error is its slope times the
-/// error of the operand element at the same position, plus the effects of the statistics' errors.
+/// What an operation's rounding rule says about one line (a slice along its axis). A result
+/// inherits its slope times the error of the operand element at the same position, plus a share of
+/// the errors of `statistics`, such as the line's mean.
 #[derive(Default)]
 pub(crate) struct LineResponse {
     pub entries: Vec<ElementEstimate>,
-    /// Empty if errors reach the results only through the statistics.
+    /// For each result, the factor on the error of the operand element at the same position. Empty
+    /// if errors reach the results only through `statistics`.
     pub slopes: Vec<f64>,
     /// Whether each result gets the errors of all elements up to its position, as in `cumsum`.
     pub is_running: bool,
@@ -114,7 +117,8 @@ impl LineResponse {
     }
 }
 
-/// Applies `rule` to each line along `axis`. The rule gives `results` elements for each line.
+/// Applies the rounding rule `rule` to each slice of `x` along `axis`. The rule gives `results`
+/// elements for each slice.
 pub(crate) fn map(
     x: Arc<Estimate>,
     (axis, results): (usize, usize),
@@ -145,18 +149,19 @@ pub(crate) fn map(
     Estimate::from_lines(lines, &to, axis)
 }
 
-/// Scratch space for a group of lines that have enough results to fill a block.
+/// Scratch space for several slices along the axis, as many as give about [`BLOCK`] results.
 #[derive(Default)]
 struct LineBatch {
     responses: Vec<LineResponse>,
     estimates: EstimateBlock,
-    /// For the current line, the factor from each element's stored sample to its weighted result.
+    /// For the current slice, the factor that turns each element's [`ErrorSample`] into the error
+    /// of its result, in units of that result's standard deviation.
     slopes: Vec<f32>,
     statistics: [ScaledStatistic; 2],
 }
 
-/// A [`LineStatistic`] rescaled so that it fits `f32`. `weights` applies to stored error samples,
-/// and `effects` gives errors in units of the results' expected standard deviations.
+/// A [`LineStatistic`] rescaled so that it fits `f32`. `weights` multiplies the operand's
+/// [`ErrorSample`]s, and `effects` gives errors in units of the results' standard deviations.
 #[derive(Default)]
 struct ScaledStatistic {
     weights: Vec<f32>,
@@ -165,8 +170,9 @@ struct ScaledStatistic {
 }
 
 impl LineBatch {
-    /// Writes the responses to `estimates`, and propagates the error samples of `x` to them.
-    /// `first` is the number of the first line. Each line has `len` elements and `results` results.
+    /// Writes the rounding rule's `responses` to `estimates`, and propagates the simulated errors
+    /// of `x` to them. `first` is the number of the first row of `x` in this batch. Each row has
+    /// `len` elements and `results` results.
     #[inline(always)]
     fn propagate(
         &mut self,
@@ -247,7 +253,8 @@ impl ScaledStatistic {
     }
 }
 
-/// Writes to `out` the running sums of a line's errors in one `sample`, times the results' weights.
+/// Writes to `out` the cumulative sums of a row's errors in one simulated run, `sample`. Each sum
+/// is multiplied by its entry in `weights`.
 fn running_sums(line: OperandLine<'_>, sample: &[ErrorSample], weights: &[f64], out: &mut [f32]) {
     let mut total = 0.0;
     for (((error, weight), step), &x) in out.iter_mut().zip(weights).zip(line.steps()).zip(sample) {

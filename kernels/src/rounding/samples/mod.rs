@@ -22,12 +22,13 @@ pub(crate) use draws::Sampler;
 pub(crate) use output::{ElementEstimate, EstimateBlock, ThreadOutput, fill};
 pub(crate) use squared_errors::SquaredErrors;
 
-/// One element's error in one error sample, in units of [`SAMPLE_STEP`] standard deviations. An
-/// error needs few digits, and the element's standard deviation supplies the range.
+/// One element's error in one simulated run of a kernel, in units of [`SAMPLE_STEP`] standard
+/// deviations. An error needs few digits, and the element's standard deviation supplies the range.
 pub(crate) type ErrorSample = i16;
 
-/// The resolution of a stored error, in standard deviations. An `i16` then spans ±8, which is
-/// enough: none of [`MAX_SAMPLES`] errors can exceed their root mean square by that factor.
+/// The unit in which a simulated error is stored, in standard deviations. An `i16` then spans ±8,
+/// which is enough: none of [`MAX_SAMPLES`] errors can exceed their root mean square by that
+/// factor.
 pub(crate) const SAMPLE_STEP: f32 = 1.0 / 4096.0;
 
 const MAX_SAMPLES: usize = 32;
@@ -38,8 +39,8 @@ const BLOCK: usize = 256;
 /// The number of elements in one thread's piece of work.
 pub(crate) const PIECE: usize = 32 * BLOCK;
 
-/// Converts a factor for error samples to `f32`. The result is zero if the factor is NaN, or so
-/// small or so large that its products could be subnormal or overflow.
+/// Converts a factor that simulated errors are multiplied by to `f32`. The result is zero if the
+/// factor is NaN, or so small or so large that its products could be subnormal or overflow.
 #[inline(always)]
 pub(crate) fn narrowed(x: f64) -> f32 {
     const LIMIT: f32 = 1e18;
@@ -47,13 +48,14 @@ pub(crate) fn narrowed(x: f64) -> f32 {
     if (x.abs() > 1.0 / LIMIT) & (x.abs() < LIMIT) { x } else { 0.0 }
 }
 
-/// The number of error samples, a power of two, for a graph whose largest result has `largest`
-/// elements. A large tensor needs few, since statistics are pooled over its elements.
+/// The number of simulated runs (error samples), a power of two, for a graph whose largest result
+/// has `largest` elements. A large tensor needs few, since statistics are pooled over its elements.
 /// `combines_errors` says whether the graph has a sum or similar over computed values.
 pub(crate) fn count(largest: usize, combines_errors: bool) -> usize {
     /// The target for samples times elements in the largest result.
     const ERRORS: usize = 1 << 20;
-    // A sum may combine many errors into one element, which has no others to pool with.
+    // A sum may reduce a large tensor to one element, whose variance must then be estimated from
+    // its own samples alone.
     let fewest = if combines_errors { 8 } else { 4 };
     (ERRORS / largest.next_power_of_two()).clamp(fewest, MAX_SAMPLES)
 }

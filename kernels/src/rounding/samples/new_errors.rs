@@ -12,22 +12,24 @@ use crate::rounding::NodePrecision;
 /// could be subnormal, which is slow.
 pub(super) const NEGLIGIBLE: f32 = 1e-12;
 
-/// The estimates of one block of elements, as one array for each part. The arrays start on cache
-/// lines, so that no vector straddles two.
+/// The exact values of one block of a result and the parts of their errors, as one array for each
+/// field. The arrays start on cache lines, so that no vector straddles two.
 #[repr(C, align(64))]
 pub(super) struct NewErrors {
     pub value: [f64; BLOCK],
-    /// The expected standard deviation, until `calibrate` corrects it with the error samples.
+    /// Each element's standard deviation. It assumes independent errors, until `calibrate` corrects
+    /// it with the simulated ones.
     pub deviation: [f64; BLOCK],
-    /// The total expected variance. The next three arrays hold what `fill` was given, unscaled.
+    /// Each element's total variance, if its errors are independent. The next three arrays hold
+    /// what `fill` was given, unscaled.
     variance: [f64; BLOCK],
     own_variance: [f64; BLOCK],
     unscaled_drift: [f64; BLOCK],
     addend: [f64; BLOCK],
     /// 1 for an element whose standard deviation is neither zero nor infinite, and otherwise 0.
     has_error: [f32; BLOCK],
-    /// The standard deviations of the new independent error (`own`) and the new systematic error
-    /// (`drift`), divided by the element's expected standard deviation.
+    /// The standard deviation of the operation's own random error, divided by that of the element's
+    /// whole error. `drift` has the same for its systematic error, with a sign for the direction.
     own: [f32; BLOCK],
     drift: [f32; BLOCK],
     phases: [u32; BLOCK],
@@ -54,8 +56,8 @@ impl NewErrors {
     pub fn fill(&mut self, len: usize, mut entry: impl FnMut(usize) -> (ElementEstimate, f64)) {
         for at in 0..len.min(BLOCK) {
             let (ElementEstimate { value, carried, own, drift }, addend) = entry(at);
-            // An Inf or NaN has no error, unless it is marked as unbounded. A finite value whose
-            // variance is NaN becomes unbounded.
+            // An Inf or NaN has no error, unless an infinite `carried` lets it have any value. A
+            // finite value whose variance is NaN may also have any value.
             let is_exact = !value.is_finite() & (carried != f64::INFINITY);
             let total = carried + own + drift * drift;
             let total = if total < f64::INFINITY { total } else { f64::INFINITY };
@@ -65,8 +67,8 @@ impl NewErrors {
         }
     }
 
-    /// Computes the expected standard deviations, writes their reciprocals to `weights`, and scales
-    /// the new errors by those.
+    /// Computes each element's standard deviation for independent errors, writes the reciprocals to
+    /// `weights`, and scales the operation's own errors by those.
     #[inline(always)]
     pub fn weigh(&mut self, weights: &mut [f64], precision: &NodePrecision) {
         let (len, format) = (weights.len().min(BLOCK), precision.store.format);
@@ -92,9 +94,10 @@ impl NewErrors {
         }
     }
 
-    /// Adds the new errors to `samples`, for a block that starts at element `first`. If
-    /// `may_correlate` is true, the samples then correct the standard deviations. Returns each
-    /// element's factor that converts its samples to units of its final standard deviation.
+    /// Adds the operation's own errors to each simulated run in `samples`, for a block that starts
+    /// at element `first`. If `may_correlate` is true, the samples then correct the standard
+    /// deviations. Returns each element's factor that converts its samples to units of its final
+    /// standard deviation.
     #[inline(always)]
     pub fn sample(
         &mut self,
@@ -132,8 +135,9 @@ impl NewErrors {
         }
     }
 
-    /// Adds the new errors to one sample. Calls `visit` with each element's squared error minus the
-    /// square of its own new rounding error, whose variance is known without sampling.
+    /// Adds the operation's own errors to the `errors` of one simulated run. Calls `visit` with
+    /// each element's squared error minus the square of its new random error, whose variance is
+    /// known without sampling.
     #[inline(always)]
     fn add(
         &self,
@@ -153,14 +157,16 @@ impl NewErrors {
         }
     }
 
-    /// Corrects the standard deviations, and returns the factors that rescale the samples to them.
-    /// `squares` has each element's total from `add`, `means` each sample's mean squared error,
-    /// and `count` is the number of elements with an error.
+    /// Corrects the standard deviations where the simulated errors add up or cancel, and returns
+    /// the factors that rescale those errors to the new standard deviations. `squares` has each
+    /// element's total from `add`, `means` each simulated run's mean squared error, and `count` is
+    /// the number of elements with an error.
     #[inline(always)]
     fn calibrate(&mut self, squares: &mut [f32], means: &[f32], count: f32) -> [f32; BLOCK] {
         let (len, per_sample) = (squares.len().min(BLOCK), 1.0 / means.len() as f32);
         for (at, square) in squares[..len].iter_mut().enumerate() {
-            // Errors are not taken to cancel to less than the resolution of the stored samples.
+            // The samples are stored as 16-bit integers, so they cannot show that errors cancel to
+            // less than `SAMPLE_STEP`.
             let (earlier, least) = (*square * per_sample, SAMPLE_STEP * SAMPLE_STEP);
             let earlier = if earlier > least { earlier } else { least };
             *square = self.has_error[at] * earlier + self.own[at] * self.own[at];

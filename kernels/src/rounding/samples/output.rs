@@ -16,19 +16,20 @@ use crate::tensor::shape;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ElementEstimate {
     pub value: f64,
-    /// The expected variance of the error that the rule propagates to this element, if all of its
+    /// The variance of the error that this element inherits from the operands, if all of its
     /// sources were independent. Infinity means that a correct kernel may give any value.
     pub carried: f64,
-    /// The variance of the element's own roundings, for which new errors are drawn.
+    /// The variance of the roundings in this operation itself, for which new random errors are
+    /// drawn.
     pub own: f64,
-    /// The standard deviation of a systematic error, which all elements share. The sign gives its
-    /// direction at this element.
+    /// The standard deviation of a systematic error, with a sign for its direction at this element.
+    /// All elements share one random factor for this error, so it does not average out.
     pub drift: f64,
 }
 
 impl ElementEstimate {
     /// Lets the element have any value if `is_unbounded`, which says that one of its inputs may.
-    /// Otherwise an Inf or NaN carries no error.
+    /// Otherwise an element that is Inf or NaN inherits no error.
     #[inline]
     pub fn unbounded_if(self, is_unbounded: bool) -> Self {
         let carried = if self.value.is_finite() { self.carried } else { 0.0 };
@@ -41,19 +42,21 @@ impl ElementEstimate {
 pub(crate) struct EstimateBlock {
     len: usize,
     blocks: Vec<NewErrors>,
-    /// The reciprocal of each expected standard deviation, or 0 where that is zero or infinite.
+    /// For each element, the reciprocal of the standard deviation that it would have with
+    /// independent errors, or 0 where that is zero or infinite. It scales errors to fit `f32`.
     weights: Vec<f64>,
-    /// The propagated errors times their elements' weights, one sample after another. Empty if none
-    /// are propagated.
+    /// The simulated errors inherited from the operands, each times its element's entry in
+    /// `weights`, one error sample after another. Empty if none are inherited.
     errors: Vec<f32>,
-    /// Whether errors that may be correlated meet here, so that the error samples have to correct
-    /// the expected variances.
+    /// Whether errors that may be correlated meet here. The variances, which assume independent
+    /// errors, then have to be corrected with the simulated errors.
     pub may_correlate: bool,
 }
 
 impl EstimateBlock {
     /// Replaces the contents with `len` elements. `entry` gives each element's estimate and its
-    /// addend: the number added to a stored value if the element is such a sum, and otherwise NaN.
+    /// addend: if the element is an already rounded value plus a smaller number, that number, and
+    /// otherwise NaN.
     #[inline(always)]
     pub fn write(
         &mut self,
@@ -83,8 +86,9 @@ impl EstimateBlock {
         }
     }
 
-    /// The elements' weights, and one slice for each sample, which starts as zeros. The caller adds
-    /// each propagated error to it, times the element's weight.
+    /// Returns each element's weight (the reciprocal of its standard deviation), and one slice of
+    /// errors for each simulated run, which starts as zeros. The caller adds each error that is
+    /// inherited from an operand to that slice, times the element's weight.
     #[inline(always)]
     pub fn errors(&mut self, samples: usize) -> (&[f64], impl Iterator<Item = &mut [f32]>) {
         self.errors.resize(samples * self.len, 0.0);
@@ -100,7 +104,8 @@ pub(crate) struct ThreadOutput<'a> {
     pub deviation: &'a mut [Deviation],
     pub samples: Vec<&'a mut [ErrorSample]>,
     precision: &'a NodePrecision,
-    /// The value of the shared systematic error in each sample, scaled to variance 1.
+    /// For each simulated run, the random factor of the systematic error that all elements share.
+    /// It has variance 1.
     drifts: [f32; MAX_SAMPLES],
     squared_errors: SquaredErrors,
 }

@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 type ValueBlock = [f64; BLOCK];
 
-/// Applies `rule` to each element of the broadcast operands. The rule should capture by value, so
-/// that its captures stay in registers.
+/// Applies the rounding rule `rule` to each element of the broadcast operands. The closure should
+/// capture by value, so that its captures stay in registers.
 #[inline]
 pub(crate) fn map<const N: usize>(
     operands: [Arc<Estimate>; N],
@@ -139,10 +139,12 @@ impl OperandStorage {
 struct PointwiseBlock<const N: usize> {
     values: [ValueBlock; N],
     deviations: [ValueBlock; N],
-    /// The slopes. `write_estimates` multiplies each by its operand's standard deviation.
+    /// The partial derivatives of the result by each operand. `write_estimates` multiplies each by
+    /// its operand's standard deviation.
     slopes: [ValueBlock; N],
     value: ValueBlock,
-    /// The variance that is propagated from the operands. Infinite where the result is unbounded.
+    /// The variance that is inherited from the operands. Infinite where a correct kernel may give
+    /// any value.
     carried: ValueBlock,
     own: ValueBlock,
     drift: ValueBlock,
@@ -221,9 +223,10 @@ impl<const N: usize> PointwiseBlock<N> {
             from_exact += u64::from(store == StoreRounding::FromExact);
         }
         for at in 0..if from_exact > 0 { len } else { 0 } {
-            // An exact value has a known rounding error. If that is not zero, the larger of it and
-            // the usual error counts: sums of numbers with few digits often land halfway between
-            // two representable values, where the error is largest.
+            // For a value with no earlier error, the actual rounding error is known. If that is not
+            // zero, the larger of it and the usual modelled error counts: sums of numbers with few
+            // digits often land halfway between two representable values, where the error is
+            // largest.
             let error = rounding.error(self.value[at]);
             let (known, usual) = (error.powi(2), rounding.variance(self.value[at]));
             let variance = if known > usual { known } else { usual };
@@ -236,8 +239,9 @@ impl<const N: usize> PointwiseBlock<N> {
         }
     }
 
-    /// Adds the variances that are propagated from the operands, and writes the block to
-    /// `estimates`. `per_reader` has each operand's `Provenance::per_reader`.
+    /// Adds the variances that are inherited from the operands, and writes the block to
+    /// `estimates`. `per_reader` has the relative variance that each operand adds because it has
+    /// several readers, which may get it before or after it is rounded.
     #[inline(always)]
     fn write_estimates(
         &mut self,
@@ -254,7 +258,7 @@ impl<const N: usize> PointwiseBlock<N> {
                     if (slope != 0.0) & (deviation != 0.0) { slope * deviation } else { 0.0 };
                 let variance = arriving * arriving;
                 let from_reading = per_reader[i] * (slope * self.values[i][at]).powi(2);
-                // An Inf or NaN result has no error, unless the operand is unbounded.
+                // An Inf or NaN result has no error, unless the operand may have any value.
                 let counts = self.value[at].is_finite() | (deviation == f64::INFINITY);
                 let nan_as_inf = if variance < f64::INFINITY { variance } else { f64::INFINITY };
                 self.slopes[i][at] = arriving;
@@ -280,7 +284,8 @@ impl<const N: usize> PointwiseBlock<N> {
         );
     }
 
-    /// Adds the operands' error samples, times their slopes, to the errors in `estimates`.
+    /// Adds the operands' simulated errors, times the partial derivatives, to the errors in
+    /// `estimates`.
     #[inline(always)]
     fn propagate(
         &self,
@@ -306,11 +311,11 @@ impl<const N: usize> PointwiseBlock<N> {
         }
     }
 
-    /// Models that an addend below half an ulp is lost, and its error with it. An iteration then
-    /// stalls short of its goal, where it would otherwise correct itself.
+    /// Models that an addend below half an ulp of the sum is lost, and its error with it. An
+    /// iteration then stalls before it converges, where it would otherwise correct itself.
     ///
-    /// Returns whether this block may have such addends. If so, `stalled` gets the factors `plain`
-    /// of operand `i`, with zeros where that operand is lost.
+    /// Returns whether this block may have such addends. If so, `stalled` becomes a copy of
+    /// `plain`, the factors on the errors of operand `i`, with zeros where that operand is lost.
     #[inline(always)]
     fn stall(
         &self,

@@ -1,5 +1,5 @@
-//! Sums each error sample's squared errors over a whole tensor. The limits on a kernel's root mean
-//! square (RMS) error are derived from these sums.
+//! Sums the squared errors of each simulated run (error sample) over a whole tensor. The limits on
+//! a kernel's root mean square (RMS) error are derived from these sums.
 
 use super::calibration::{dot, sum};
 use super::draws::follows_values;
@@ -11,17 +11,19 @@ use crate::rounding::estimate::Deviation;
 use crate::rounding::limits::{Averages, RmsSpread};
 use crate::rounding::thresholds::UNLIKELY;
 
-/// The sums for both averages. `normalised` weights all elements with an error equally, and `raw`
-/// weights each by its variance.
+/// Sums of a tensor's squared simulated errors, weighted in two ways. `normalised` weights all
+/// elements with an error equally, and `raw` weights each by its variance.
 pub(crate) type SquaredErrors = Averages<SquaredErrorSum>;
 
-/// For each error sample, a weighted sum of its squared errors, which are in standard deviations.
+/// For each simulated run, a weighted sum of the elements' squared errors. Each error is in units
+/// of its element's standard deviation.
 #[derive(Clone, Default)]
 pub(crate) struct SquaredErrorSum {
     sums: Vec<f64>,
-    /// The sum of the weights.
+    /// The sum of the elements' weights.
     weights: f64,
-    /// The Euclidean norm of the weights.
+    /// The Euclidean norm of the elements' weights. It is near their sum if a few elements
+    /// dominate.
     norm: f64,
 }
 
@@ -42,7 +44,8 @@ impl SquaredErrors {
         sums
     }
 
-    /// Adds a block of elements. `samples` yields each sample's errors, in standard deviations.
+    /// Adds a block of elements to the sums. `samples` yields their errors in each simulated run,
+    /// in standard deviations.
     #[inline(always)]
     pub(super) fn add<'a>(
         &mut self,
@@ -77,8 +80,9 @@ impl SquaredErrors {
         Self { normalised: self.normalised.merge(other.normalised), raw: self.raw.merge(other.raw) }
     }
 
-    /// The typical RMS and its spread, for both averages. `equal` is the probability that two
-    /// elements have the same value, and so perhaps the same error.
+    /// The typical RMS error and how much it varies, for both ways of weighting the elements.
+    /// `equal` is the probability that two elements have the same value, and so perhaps the same
+    /// error.
     pub(crate) fn spreads(&self, equal: f64) -> Averages<RmsSpread> {
         Averages { normalised: self.normalised.spread(equal), raw: self.raw.spread(equal) }
     }
@@ -102,9 +106,9 @@ impl SquaredErrorSum {
         self
     }
 
-    /// Each sample's RMS. The samples that derive errors from values may find less than the others,
-    /// as where an addend is too small to cause any rounding. A kernel need not round as they do,
-    /// so they are raised to the others' mean.
+    /// The RMS error of each simulated run. The runs that derive errors from the rounded values may
+    /// find less than those that draw them at random, as where an addend is too small to cause any
+    /// rounding. A kernel need not round as they do, so their mean is raised to the others'.
     fn rms_values(&self) -> Vec<f64> {
         let mut sizes: Vec<f64> = self.sums.iter().map(|sum| (sum / self.weights).sqrt()).collect();
         let signed =
@@ -116,9 +120,10 @@ impl SquaredErrorSum {
         sizes
     }
 
-    /// The typical RMS and its spread. The samples show how much a correct kernel's RMS varies,
-    /// however its errors are correlated. With `n` independent errors the RMS has a relative
-    /// standard deviation of `1 / sqrt(2 n)`, from which the spread `1 / sqrt(n)` follows.
+    /// The typical RMS error and how much it varies. The simulated runs show how much a correct
+    /// kernel's RMS varies, however its errors are correlated. With `n` independent errors the RMS
+    /// has a relative standard deviation of `1 / sqrt(2 n)`, from which the spread `1 / sqrt(n)`
+    /// follows.
     fn spread(&self, equal: f64) -> RmsSpread {
         let (sizes, samples) = (self.rms_values(), self.sums.len() as f64);
         let mean_square = sizes.iter().map(|size| size * size).sum::<f64>() / samples;
@@ -126,7 +131,8 @@ impl SquaredErrorSum {
             return RmsSpread { typical: 1.0, spread: 1.0, as_rounded: 0.0 };
         }
         let variance = rms_variance(&sizes);
-        // Equal values, and weights that a few elements dominate, limit how large `n` can be.
+        // There are fewer independent errors if values are equal, or if a few elements have most of
+        // the weight. That puts a lower bound on the spread.
         let least = equal + (self.norm / self.weights).powi(2);
         let spread = (2.0 * variance / mean_square).max(least).min(1.0).sqrt();
         let at_most = mean_square.sqrt() * (1.0 + UNLIKELY * spread / (2.0 * samples).sqrt());
@@ -135,12 +141,13 @@ impl SquaredErrorSum {
     }
 }
 
-/// The variance of the samples' RMS values. Most kernels round equal values alike. If the samples
-/// that do so vary more than the others, beyond what chance explains, their variance is not diluted
-/// by pooling it with the others'.
+/// The variance of `sizes`, the RMS errors of the simulated runs. Half of the runs round equal
+/// values alike, as most kernels do. If those vary more than the others, beyond what chance
+/// explains, their variance is not diluted by pooling it with the others'.
 fn rms_variance(sizes: &[f64]) -> f64 {
-    /// The threshold, in standard deviations of the logarithm of the ratio of two variances. If
-    /// each is estimated from `n` values, that standard deviation is `2 / sqrt(n - 1)`.
+    /// Two variances differ by more than chance if the logarithm of their ratio exceeds this many
+    /// standard deviations. If each is estimated from `n` values, that standard deviation is `2 /
+    /// sqrt(n - 1)`.
     const BY_CHANCE: f64 = 3.0;
     let [following, others] = [true, false].map(|follows| {
         let samples = (0..sizes.len()).filter(move |&sample| follows_values(sample) == follows);
