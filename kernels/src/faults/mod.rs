@@ -1,5 +1,6 @@
-//! Runs the graph with a known fault injected, to see whether that reproduces a kernel's error. A
-//! report names such a fault as the cause. The faults themselves are listed in `ops::fault`.
+//! Runs the graph with a known kernel bug (a *fault*) injected, to see whether that reproduces a
+//! kernel's wrong output. If it does, the report names the fault as the cause of the failure. The
+//! faults themselves are listed in `ops::fault`.
 
 mod plant;
 mod residual;
@@ -16,14 +17,16 @@ use crate::{HostTensor, Result};
 use std::collections::HashSet;
 use std::sync::OnceLock;
 
-/// Runs a graph repeatedly, each time with one fault. Only the nodes that the fault affects are
-/// recomputed.
+/// Runs a graph repeatedly, each time with one simulated kernel bug (a fault). Only the nodes that
+/// the fault affects are recomputed.
 pub struct FaultInjector<'a> {
     program: &'a Program,
     inputs: &'a [HostTensor],
-    /// Every node's result without a fault: first in `f64`, then rounded as in the eager reference.
+    /// Every node's result with no bug injected, computed on first use. Entry 0 is in `f64`, and
+    /// entry 1 has each node rounded to its dtype, as in the eager reference.
     faultless: [OnceLock<Result<Vec<HostTensor>>>; 2],
-    /// The casts whose rounding is a part of the formula, and so also happens in the `f64` run.
+    /// The indices of the casts whose rounding is a part of the formula, such as that of a
+    /// quantiser's scale to `f16`. They round even when the rest of the graph runs in `f64`.
     quantisers: HashSet<usize>,
 }
 
@@ -48,7 +51,8 @@ impl<'a> FaultInjector<'a> {
         plant::faultless(node, operands, self.inputs, self.rounds(id, as_eager))
     }
 
-    /// Whether a node's result is rounded to its dtype.
+    /// Whether the result of node `id` is rounded to its dtype. With `as_eager` every node's is,
+    /// and otherwise only that of a cast which is part of a quantiser.
     fn rounds(&self, id: usize, as_eager: bool) -> bool {
         as_eager || self.quantisers.contains(&id)
     }
@@ -65,7 +69,8 @@ impl<'a> FaultInjector<'a> {
         self.faultless[usize::from(as_eager)].get_or_init(trace).as_deref().map_err(Clone::clone)
     }
 
-    /// For each node up to `output`, whether it lies on a path from one of `sites` to `output`.
+    /// For each node up to `output`, whether it has to be recomputed when the nodes `sites` change:
+    /// whether it lies on a path from one of them to `output`.
     fn affected(&self, sites: &[usize], output: usize) -> Vec<bool> {
         let nodes = &self.program.nodes()[..=output];
         let (mut is_reached, mut is_needed) = (vec![false; nodes.len()], vec![false; nodes.len()]);
@@ -80,14 +85,17 @@ impl<'a> FaultInjector<'a> {
         (0..=output).map(|id| is_reached[id] && is_needed[id]).collect()
     }
 
-    /// Estimates the cost of running with `fault` at `sites`, in units of one elementwise operation
-    /// on one element. It is 0 if the fault does not reach the output.
+    /// Estimates the cost of recomputing node `output` with `fault` injected at the nodes `sites`.
+    /// The unit is one elementwise operation on one element. The cost is 0 if the fault does not
+    /// reach the output.
     pub fn work(&self, fault: Fault, sites: &[usize], output: usize) -> usize {
-        /// An optimised matmul computes this many terms in one unit.
+        /// An optimised matmul computes this many multiply-adds in the time of one elementwise
+        /// operation on one element.
         const TERMS: usize = 16;
-        /// The cost of one term of a product whose every addition is rounded in software.
+        /// The cost of one multiply-add of a matmul whose 16-bit accumulator is simulated in
+        /// software, in elementwise operations on one element.
         const EMULATED: usize = 2;
-        /// The cost of setting up any operation.
+        /// The fixed cost of running any node, in elementwise operations on one element.
         const OVERHEAD: usize = 200;
         let nodes = self.program.nodes();
         let of_node = |id: usize| {
@@ -110,8 +118,9 @@ impl<'a> FaultInjector<'a> {
         })
     }
 
-    /// The elements of node `output`, if the result of each of the sorted nodes `sites` is replaced
-    /// with `change(id, operands)`. `as_eager` is as in [`step`](Self::step).
+    /// The elements of node `output`, if the result of each of the nodes `sites` is replaced with
+    /// `change(id, operands)`. `sites` must be sorted. The other nodes are rounded to their dtypes
+    /// if `as_eager`, and otherwise kept in `f64`.
     pub fn replacing(
         &self,
         sites: &[usize],

@@ -1,4 +1,4 @@
-//! Computes the result of one node, with or without a fault.
+//! Computes the result of one node, with or without a simulated kernel bug (a fault).
 
 use crate::graph::{Node, Program};
 use crate::ops::fault::{Fault, FaultSite, FaultyStep};
@@ -21,8 +21,8 @@ pub(super) fn faultless(
     eager::step_as(DType::F64, node, operands, inputs)
 }
 
-/// A node's result with `fault`. Faults that only change the operands or the result are applied
-/// here, and all others by the node's operation.
+/// A node's result as a kernel with the bug `fault` computes it. Faults that only change the
+/// operands or the result are simulated here, and all others by the node's `Operation::with_fault`.
 pub(super) fn faulty(
     fault: Fault,
     program: &Program,

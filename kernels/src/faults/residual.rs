@@ -4,27 +4,30 @@ use crate::rounding::Estimate;
 use crate::tensor::float::{self, FloatClass, FloatFormat};
 use crate::{DType, HostTensor};
 
-/// A kernel's output, with a weight for each element that scales differences to standard
-/// deviations.
+/// A kernel's output, prepared for comparison with the outputs of simulated bugs. Each element has
+/// a weight that converts a difference into standard deviations of its allowed rounding error.
 pub struct WeightedOutput {
     values: Vec<f64>,
-    /// The reciprocal of each element's standard deviation, or 0 if a correct kernel may give any
-    /// value.
+    /// For each element, the reciprocal of the standard deviation of its allowed rounding error. It
+    /// is 0 if a correct kernel may give any value there.
     weights: Vec<f64>,
     dtype: DType,
 }
 
-/// The difference between a kernel's output and a candidate. Residuals compare by `classes` first.
+/// How far a kernel's output is from a candidate explanation: the graph's output with some
+/// simulated bug. Less is a better match, and `classes` is compared before `squares`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub struct Residual {
     /// The number of elements whose class (finite, NaN, +Inf or -Inf) differs.
     pub classes: usize,
-    /// The mean square of the differences between finite elements, in standard deviations.
+    /// The mean square of the differences between finite elements, each measured in standard
+    /// deviations of that element's allowed rounding error.
     pub squares: f64,
 }
 
 impl WeightedOutput {
-    /// Weights `output` by the standard deviations in its budget `estimate`.
+    /// Weights each element of a kernel's `output` by the reciprocal of the standard deviation that
+    /// the error budget `estimate` gives it.
     pub fn new(output: &HostTensor, estimate: &Estimate) -> Self {
         let (values, dtype) = (output.to_f64_vec(), output.dtype());
         let format = FloatFormat::of(dtype);
@@ -38,12 +41,13 @@ impl WeightedOutput {
         Self { weights: (0..values.len()).map(weight).collect(), values, dtype }
     }
 
-    /// The residual between the output and `candidate`.
+    /// How far the kernel's output is from `candidate`, the graph's output with some simulated bug.
     pub fn residual(&self, candidate: &[f64]) -> Residual {
         self.residual_from(0, candidate)
     }
 
-    /// The residual between `candidate` and as many elements of the output, from `start` on.
+    /// Like [`residual`](Self::residual), but compares `candidate` with only a part of the kernel's
+    /// output: the `candidate.len()` elements from position `start` on.
     pub(super) fn residual_from(&self, start: usize, candidate: &[f64]) -> Residual {
         let (mut classes, mut squares) = (0, 0.0);
         let (values, weights) = (&self.values[start..], &self.weights[start..]);
@@ -58,21 +62,23 @@ impl WeightedOutput {
         Residual { classes, squares: squares / candidate.len().max(1) as f64 }
     }
 
-    /// The part of the output that `select` takes from a list of all elements.
+    /// A subset of the kernel's output, with its weights. `select` takes one value for each
+    /// element, and returns those of the subset.
     pub(super) fn part(&self, select: &dyn Fn(&[f64]) -> Vec<f64>) -> Self {
         Self { values: select(&self.values), weights: select(&self.weights), dtype: self.dtype }
     }
 
-    /// The mean square of the differences between two candidates, in standard deviations.
+    /// The mean square of the differences between two simulated outputs, each difference measured
+    /// in standard deviations of that element's allowed rounding error.
     pub fn distance(&self, a: &[f64], b: &[f64]) -> f64 {
         let squares =
             a.iter().zip(b).zip(&self.weights).map(|((a, b), weight)| ((a - b) * weight).powi(2));
         squares.filter(|square| square.is_finite()).sum::<f64>() / self.values.len().max(1) as f64
     }
 
-    /// Projects the output onto the line through the candidates `from` and `to`. Returns the `t`
-    /// for which `from + t * (to - from)` is nearest to the output, and the fraction of the squared
-    /// distance from `from` that remains there.
+    /// Fits the kernel's output by least squares to the line through two simulated outputs, `from`
+    /// and `to`. Returns the `t` for which `from + t * (to - from)` is nearest to the kernel's
+    /// output, and the squared distance at that `t` as a fraction of the one at `from`.
     pub fn project(&self, from: &[f64], to: &[f64]) -> (f64, f64) {
         let (mut dot, mut step_squares, mut gap_squares) = (0.0, 0.0, 0.0);
         let elements = self.values.iter().zip(from).zip(to).zip(&self.weights);
@@ -87,7 +93,8 @@ impl WeightedOutput {
         (dot / step_squares, 1.0 - dot / step_squares * dot / gap_squares)
     }
 
-    /// The number of distinct finite magnitudes in the output, counted up to `most`.
+    /// The number of distinct finite magnitudes in the kernel's output, counted up to `most`. If
+    /// there are few, a bug with a fitted parameter may match the output by chance.
     pub fn distinct(&self, most: usize) -> usize {
         let mut seen = std::collections::HashSet::new();
         let numbers = self.values.iter().filter(|value| value.is_finite());

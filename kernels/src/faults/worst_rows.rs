@@ -1,5 +1,5 @@
-//! A cheap first test of a fault, on only those rows of a large output that have the largest
-//! errors.
+//! A cheap first test of whether a simulated bug (a fault) explains a kernel's wrong output. It
+//! recomputes only those rows of a large output that have the largest errors.
 
 use super::{FaultInjector, Residual, WeightedOutput, plant};
 use crate::HostTensor;
@@ -9,22 +9,27 @@ use crate::ops::{self, Op, OpClass};
 use crate::tensor::{movement, raw, shape};
 use std::collections::HashMap;
 
-/// The number of elements that are tested.
+/// The number of output elements, rounded up to whole rows, on which a suspected bug is tried
+/// first.
 const ELEMENTS: usize = 1 << 15;
-/// The test only pays off for an output with at least this many times as many elements.
+/// Trying a suspected bug on a few rows first only pays off if the output has at least this many
+/// times as many rows.
 const WORTHWHILE: usize = 8;
 
-/// The rows of a kernel's output that are furthest from the exact result.
+/// The rows of a kernel's output that are furthest from the f64 reference. A suspected bug is
+/// simulated on these rows first, which is cheaper than on the whole output.
 pub struct WorstRows {
     rows: Vec<usize>,
     observed: WeightedOutput,
-    /// The residual between these rows and the exact result, which a fault has to reduce.
+    /// How far these rows are from the f64 reference. A simulated bug has to come closer to explain
+    /// them.
     pub baseline: Residual,
 }
 
 impl WorstRows {
-    /// Finds the rows of `width` elements that are furthest from `exact`. `None` if they would not
-    /// be a small part of the output.
+    /// Finds the rows of the kernel's output `observed` that are furthest from the f64 reference
+    /// `exact`. A row has `width` elements. Returns `None` if the output is too small for a test on
+    /// a few rows to save time.
     pub fn find(observed: &WeightedOutput, exact: &[f64], width: usize) -> Option<Self> {
         let (height, count) = (exact.len().checked_div(width)?, ELEMENTS.div_ceil(width));
         if height < WORTHWHILE * count {
@@ -42,8 +47,9 @@ impl WorstRows {
         Some(Self { baseline: observed.residual(&select(exact)), observed, rows })
     }
 
-    /// The residual of these rows with `fault` injected at `sites`. `None` if they cannot be
-    /// computed alone, because they depend on other rows that the fault changes.
+    /// How far these rows of the kernel's output are from those of node `output`, with `fault`
+    /// injected at the nodes `sites`. `None` if the rows cannot be computed alone, because they
+    /// depend on other rows that the fault changes.
     pub fn residual(
         &self,
         rerun: &FaultInjector<'_>,
@@ -60,8 +66,8 @@ impl WorstRows {
             if leading(node.shape()) != row_axes || !is_row_wise(node, fault) {
                 return None;
             }
-            // An operand for these rows. A matmul's right operand is needed whole, so it has to be
-            // a single matrix that the fault leaves unchanged.
+            // The part of an operand that the selected rows need. A matmul's right operand is
+            // needed whole, so it has to be a single matrix that the fault leaves unchanged.
             let operand = |(slot, id): (usize, &usize)| {
                 let (whole, is_weight) = (&faultless[*id], *node.op() == Op::Matmul && slot == 1);
                 match (changed.get(id), leading(whole.shape())) {
@@ -86,7 +92,8 @@ impl WorstRows {
         Some(self.observed.residual(&changed.get(&output)?.to_f64_vec()))
     }
 
-    /// The shape of these rows of a tensor of shape `whole`, with the same number of axes.
+    /// The shape of a tensor of shape `whole` when it is cut down to the selected rows. It keeps
+    /// its number of axes.
     fn shape(&self, whole: &[usize]) -> Vec<usize> {
         [&vec![1; whole.len() - 2][..], &[self.rows.len(), whole[whole.len() - 1]]].concat()
     }
@@ -104,7 +111,7 @@ fn leading(shape: &[usize]) -> &[usize] {
 }
 
 /// Whether each row of a node's result depends only on the same row of its operands, even with the
-/// fault.
+/// fault. A matmul qualifies, since the caller supplies all of its right operand.
 fn is_row_wise(node: &Node, fault: Fault) -> bool {
     match *node.op() {
         _ if matches!(fault, Fault::MaskEdge(..)) => false,

@@ -18,8 +18,8 @@ impl Expr {
     /// is computed from, and `dy` may be a number.
     ///
     /// # Panics
-    /// If there is no such gradient, or if the path from `x` to this tensor leads through a
-    /// closure.
+    /// If there is no such gradient, or if the path from `x` to this tensor leads through an
+    /// operation that a closure defines ([`map`](Self::map) or [`custom`](Self::custom)).
     #[track_caller]
     pub fn grad(self, x: Self, dy: impl Into<Operand>) -> Self {
         self.grads(&[x], dy)[0]
@@ -73,8 +73,8 @@ impl Expr {
         xs.iter().map(gradient).collect()
     }
 
-    /// The nodes of `xs`, and the float nodes up to this one that depend differentiably on any of
-    /// them.
+    /// The nodes that the backward pass may visit, by index: those of `xs`, and the float nodes up
+    /// to this one that depend differentiably on any of them.
     fn paths_from(self, xs: &[Self]) -> BTreeMap<usize, Node> {
         let mut path = BTreeMap::new();
         for id in xs.iter().map(|x| x.node).min().unwrap_or(self.node)..=self.node {

@@ -33,7 +33,8 @@ fn batch_axis(node: &Node, batch: &BatchedOperands<'_>) -> Result<usize> {
     }
 }
 
-/// The program for one item of a batch of `size` items, given the [`batch_axes`] of `program`.
+/// Derives the program for a single batch item from `program`, which computes `size` items. `axes`
+/// has each node's batch axis, from [`batch_axes`].
 pub fn single_item(program: &Program, axes: &[Option<usize>], size: usize) -> Result<Program> {
     let mut single = ProgramBuilder::default();
     for (node, axis) in program.nodes.iter().zip(axes) {

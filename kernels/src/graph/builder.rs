@@ -13,7 +13,8 @@ const MAX_NODES: usize = 1_000_000;
 /// The line of the graph function that adds a node.
 type CallSite = &'static Location<'static>;
 
-/// A program under construction. It rejects any node that breaks its operation's shape rule.
+/// A program under construction. It rejects any node whose operands have the wrong number, shapes
+/// or dtypes for its operation.
 #[derive(Clone, Default)]
 pub struct ProgramBuilder {
     nodes: Vec<Node>,
@@ -80,7 +81,7 @@ impl ProgramBuilder {
         &self.nodes[id]
     }
 
-    /// Names a node.
+    /// Gives node `id` the name by which reports refer to it.
     pub fn name(&mut self, id: usize, name: &str) {
         self.nodes[id].name = Some(name.to_owned());
     }

@@ -60,9 +60,9 @@ impl Expr {
 
     /// Lets kernels read this tensor as `inputs[name]`.
     ///
-    /// They get its exact value, rounded once to its dtype, and recomputed when `stress` changes
-    /// the inputs. Use it to give a backward kernel the output, the mean or the log-sum-exp that a
-    /// correct forward pass would have saved.
+    /// They get its exact value, rounded once to its dtype, and recomputed whenever the `stress`
+    /// option changes the inputs. Use it to give a backward kernel the output, the mean or the
+    /// log-sum-exp that a correct forward pass would have saved.
     #[track_caller]
     pub fn save_as(self, name: &str) {
         with_trace(self.graph, |trace| {
@@ -85,7 +85,8 @@ impl Expr {
         }
     }
 
-    /// The test's dtype.
+    /// The float dtype that the test runs in. It is the dtype of a float result when no operand
+    /// decides that.
     #[track_caller]
     pub(crate) fn default_float(self) -> DType {
         with_trace(self.graph, |trace| Ok(trace.dtype))
@@ -121,8 +122,9 @@ impl Expr {
         result
     }
 
-    /// Marks this tensor as the result of the `composite` operation on `operands`. The tensor must
-    /// have been computed by that operation's decomposition.
+    /// Adds a node which records that this tensor is the result of a higher-level operation
+    /// (`composite`) on `operands`, so that a backend may use its own kernel for that. The tensor
+    /// must have been computed by that operation's decomposition into simpler ones.
     #[track_caller]
     pub(crate) fn result_of(self, composite: Composite, operands: &[Self]) -> Self {
         self.apply(Op::Composite(composite), operands)

@@ -1,5 +1,7 @@
-//! Propagates a label on each element through the graph, to find out which elements depend on
-//! which. The budget uses it to find the outputs that a tie or a sorted index affects.
+//! Finds out which elements of a graph depend on which, by giving some elements a number (a
+//! *label*) and passing it on to all elements that are computed from them. The budget uses this to
+//! find the outputs that are affected by an index from a sort, or by a tie (a value that rounding
+//! may send either way).
 
 use super::{Node, Program};
 use crate::ops::reads::MixedAxes;
@@ -9,17 +11,22 @@ use std::ops::Range;
 pub(crate) type ElementLabel = u32;
 pub(crate) const UNLABELLED: ElementLabel = ElementLabel::MAX;
 
-/// Gives the label of an element that depends on two elements with different labels.
+/// Merges two different labels (numbers that track what an element depends on) into the label of an
+/// element that depends on both.
 pub(crate) type JoinLabels<'a> = dyn FnMut(ElementLabel, ElementLabel) -> ElementLabel + 'a;
 
-/// Combines two labels. `join` is only called if both are set and they differ.
+/// The label (the number that tracks what an element depends on) of an element that is computed
+/// from elements labelled `a` and `b`. `join` is only called if they differ and neither is
+/// `UNLABELLED`.
 pub(crate) fn joined(a: ElementLabel, b: ElementLabel, join: &mut JoinLabels<'_>) -> ElementLabel {
     if a == b || a == UNLABELLED || b == UNLABELLED { a.min(b) } else { join(a, b) }
 }
 
-/// Computes a node's labels from those of its operands. An element counts as read if it could be
-/// for any values of the node's indices and masks. A tensor with no labelled element may have an
-/// empty list.
+/// Tracks dependencies through one node. Each operand element may carry a number (its label), and
+/// each result element gets the labels of the elements that it reads, merged by `join`.
+///
+/// An element counts as read if it could be for any values of the node's indices and masks. An
+/// empty list stands for a tensor with no labelled element.
 pub(crate) fn propagate(
     program: &Program,
     node: &Node,
@@ -55,15 +62,17 @@ pub(crate) fn propagate(
     result
 }
 
-/// One label for each element of a tensor of this shape. An empty list is filled with `UNLABELLED`.
+/// `labels` with one entry for each element of a tensor of this shape. An empty list, which is
+/// short for a tensor with no labelled element, is filled with `UNLABELLED`.
 pub(crate) fn filled(labels: &[ElementLabel], shape: &[usize]) -> Vec<ElementLabel> {
     let mut labels = labels.to_vec();
     labels.resize(shape::count(shape), UNLABELLED);
     labels
 }
 
-/// Joins the labels of all elements along `axes`. Returns the joined labels and their shape, which
-/// has size 1 on those axes.
+/// Tracks dependencies through a reduction: merges the labels (numbers that say what an element
+/// depends on) of all elements along `axes`. Returns the merged labels and their shape, which has
+/// size 1 on those axes.
 fn join_lines(
     mut labels: Vec<ElementLabel>,
     shape: &[usize],

@@ -67,7 +67,8 @@ impl Node {
         &self.result
     }
 
-    /// A copy of the node with another result shape, for running it on a part of its operands.
+    /// A copy of the node with another result shape, for running it on only some rows of its
+    /// operands.
     pub(crate) fn with_shape(&self, shape: Vec<usize>) -> Self {
         Self { result: self.result.with_shape(shape), ..self.clone() }
     }
@@ -101,8 +102,9 @@ impl Program {
 
     /// For each node, whether a backend has to compute it.
     ///
-    /// `is_native` says which [`Op::Composite`] nodes the backend has an operation of its own for.
-    /// It needs the operands of those nodes, and not the simpler nodes that they decompose into.
+    /// An [`Op::Composite`] node, such as attention, is also in the graph as several simpler nodes.
+    /// If `is_native` says that the backend has an operation of its own for it, the backend needs
+    /// that operation's operands and not the simpler nodes.
     pub fn needed(&self, is_native: impl Fn(&Node) -> bool) -> Vec<bool> {
         reachable(&self.nodes, &self.outputs, |node| match node.op {
             Op::Composite(_) if is_native(node) => &node.operands[1..],
@@ -134,7 +136,8 @@ impl Program {
     }
 }
 
-/// For each node, whether it is an input or is reached from `outputs` by following `reads`.
+/// For each node, whether it is an input or is reached by walking back from `outputs`. `reads`
+/// gives the operands to follow from a node.
 fn reachable(nodes: &[Node], outputs: &[usize], reads: impl Fn(&Node) -> &[usize]) -> Vec<bool> {
     let mut reached = Vec::from_iter(nodes.iter().map(|node| matches!(node.op, Op::Input(_))));
     outputs.iter().for_each(|&id| reached[id] = true);
@@ -146,8 +149,8 @@ fn reachable(nodes: &[Node], outputs: &[usize], reads: impl Fn(&Node) -> &[usize
     reached
 }
 
-/// For each node, the last node that reads it, or the node itself if none does. For an output it is
-/// `usize::MAX`.
+/// For each node, the index of the last node that reads it, after which its value can be freed. A
+/// node with no reader gets its own index, and an output gets `usize::MAX`.
 fn last_uses(program: &Program) -> Vec<usize> {
     let mut last_use: Vec<usize> = (0..program.nodes.len()).collect();
     for (id, node) in program.nodes.iter().enumerate() {
@@ -174,13 +177,15 @@ pub fn live_elements(program: &Program) -> usize {
     peak
 }
 
-/// The terms that are summed for each element of a node's result. `None` if the node has no sums.
+/// The kind and number of terms that are summed for each element of a node's result, such as `k`
+/// products in a matmul. `None` if the node sums nothing.
 pub fn sums(program: &Program, node: &Node) -> Option<Sums> {
     let shapes = Vec::from_iter(node.operands.iter().map(|&id| program.nodes[id].shape()));
     node.op.operation().sums(&shapes)
 }
 
-/// The number of products that are summed for each element of a node's result, or 0.
+/// The number of products that are summed for each element of a matmul's or convolution's result.
+/// It is 0 for other nodes.
 pub fn products(program: &Program, node: &Node) -> usize {
     if let Some(Sums::OfProducts(count)) = sums(program, node) { count } else { 0 }
 }

@@ -16,18 +16,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// A graph that is being recorded.
 pub(crate) struct Trace {
     id: u64,
-    /// The test's dtype.
+    /// The float dtype that the test runs in.
     pub dtype: DType,
     /// The bytes of memory that the process may use.
     pub memory: usize,
     pub builder: ProgramBuilder,
     /// The node of each input, by name.
     pub inputs: HashMap<String, usize>,
-    /// The positions of the inputs that are attention masks.
+    /// The positions, among the graph's inputs, of those that are attention masks. The `stress`
+    /// option masks whole rows of them.
     pub masks: BTreeSet<usize>,
-    /// The name and the program of each value from [`Expr::save_as`].
+    /// The name of each value that [`Expr::save_as`] gives to kernels as an extra input, and the
+    /// program that computes it.
     pub saved: Vec<(String, Program)>,
-    /// The user's source line, while an operation is being decomposed into several nodes.
+    /// While one call by the user adds several nodes: the source line of that call, which all of
+    /// those nodes get as their location.
     pub line: Option<&'static Location<'static>>,
 }
 
@@ -44,9 +47,11 @@ pub struct Recorder(u64);
 pub struct Recording {
     /// The graph.
     pub program: Program,
-    /// The positions of the inputs that are attention masks.
+    /// The positions, among the graph's inputs, of those that are attention masks. The `stress`
+    /// option masks whole rows of them.
     pub masks: BTreeSet<usize>,
-    /// The name and the program of each value from [`Expr::save_as`].
+    /// The name of each value that [`Expr::save_as`] gives to kernels as an extra input, and the
+    /// program that computes it.
     pub saved: Vec<(String, Program)>,
 }
 
@@ -91,7 +96,7 @@ impl Recorder {
         values.result_of(Composite::Quantized(quant), &[blocks])
     }
 
-    /// The `i64` numbers `0..len`.
+    /// Adds a tensor of the `i64` numbers `0..len` to the graph.
     #[track_caller]
     pub fn arange(&self, len: usize) -> Expr {
         Expr { graph: self.0, node: 0 }.positions(len, 0)
@@ -143,7 +148,8 @@ pub(crate) fn with_trace<T>(id: u64, work: impl FnOnce(&mut Trace) -> Result<T>)
 /// The number of elements of `shape`. Fails if judging such a tensor would need more than `memory`
 /// bytes, so that it is rejected before anything is allocated.
 pub fn check_size(shape: &[usize], memory: usize) -> Result<usize> {
-    /// An exact value, its standard deviation and some error samples.
+    /// The memory that judging one element needs: its f64 reference value, the standard deviation
+    /// of its error, and some simulated errors.
     const BYTES_PER_ELEMENT: usize = 16;
     const GIB: f64 = (1u64 << 30) as f64;
     let count = shape::checked_count(shape)?;

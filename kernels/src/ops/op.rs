@@ -158,7 +158,7 @@ impl Op {
         self.operation().info().name
     }
 
-    /// This operation's implementation.
+    /// The object that implements this operation's shape checks, references, gradient and so on.
     pub(crate) fn operation(&self) -> Box<dyn Operation + '_> {
         match *self {
             Self::Input(position) => Box::new(sources::Input(position)),
@@ -207,7 +207,8 @@ pub fn class(op: &Op) -> OpClass {
     op.operation().info().class
 }
 
-/// The kind of point at which `op` may turn a small error into a large one.
+/// Whether `op` has a pole or a discontinuity, near which it may turn a small error into a large
+/// one, and of which kind.
 pub fn singularity(op: &Op) -> Singularity {
     op.operation().info().singularity
 }

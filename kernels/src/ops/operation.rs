@@ -88,8 +88,8 @@ pub(crate) trait Operation {
     /// A value that no element of the result falls below in a correct kernel, however it rounds.
     ///
     /// Later operations use it to rule out poles: `rsqrt(x * x + eps)` stays away from its pole at
-    /// zero, however large the error of `x` is. The default `None` is always safe, but may leave
-    /// more elements unchecked.
+    /// zero, however large the error of `x` is. The default `None` is always safe, but the budget
+    /// may then have to accept any value for more elements.
     fn lower_bound(&self, _operands: &[Arc<Estimate>], _to: &TensorType) -> Option<f64> {
         None
     }
@@ -112,7 +112,8 @@ pub(crate) trait Operation {
     }
 
     /// The bugs that kernels are known to have in this operation. After a test fails, each one is
-    /// simulated, and the report names it as the cause if it reproduces the kernel's output.
+    /// simulated, and the report names it as the cause of the failure if it reproduces the kernel's
+    /// output.
     fn faults(&self, _site: FaultSite<'_>) -> Vec<Fault> {
         vec![]
     }
@@ -128,7 +129,7 @@ pub(crate) trait Operation {
 
     /// The kind and number of terms that each element of the result sums, given the operands'
     /// shapes, or `None` if the operation sums nothing. This serves to estimate the cost of a run,
-    /// and to tell whether the inputs that `stress` makes may overflow a sum.
+    /// and to tell whether the inputs that the `stress` option generates may overflow a sum.
     fn sums(&self, _shapes: &[&[usize]]) -> Option<Sums> {
         None
     }
@@ -158,8 +159,8 @@ pub(crate) struct GradientStep<'a> {
     pub y: Expr,
     /// The gradient of `y`.
     pub dy: Expr,
-    /// A cache that the calls for one node share, for a rule that computes the gradients of all
-    /// operands at once.
+    /// A cache that the `gradient` calls for one node's operands share. An operation that computes
+    /// all of its operands' gradients at once keeps them here.
     pub shared: &'a OnceCell<Vec<Expr>>,
 }
 
@@ -199,7 +200,7 @@ pub enum Singularity {
     /// so near it that rounding may go either way.
     Jump,
     /// A discontinuity in the order of elements, as in `argmax`: rounding may change which of two
-    /// close values is the larger.
+    /// close values is the larger, and so which index is returned.
     Choice,
 }
 
@@ -253,52 +254,62 @@ impl EagerStep<'_> {
 
 type RankChooser<'a> = dyn Fn(usize, &[usize], usize) -> Option<usize> + 'a;
 
-/// The arguments of [`Operation::rounding`]. Most rules only need `out` and `precision`.
+/// The arguments of [`Operation::rounding`], which computes a node's f64 reference and its allowed
+/// error. Most operations only need `out` and `precision`.
 pub(crate) struct ExactStep<'a> {
     /// The type of the result.
     pub out: &'a TensorType,
     /// How a correct kernel may round in this node.
     pub precision: &'a NodePrecision,
-    /// Facts about the nodes around this one.
+    /// Facts about the nodes around this one that change how a kernel may round here.
     pub context: &'a GraphContext,
     /// The graph's inputs.
     pub inputs: &'a [HostTensor],
-    /// How the rounding errors of the graph's scalars are related.
+    /// Gives each scalar constant of the graph its rounding error. It is shared by all nodes, since
+    /// the errors of scalars such as `beta` and `1 - beta` are related.
     pub scalars: &'a ScalarRelations,
-    /// Picks the branch of a tie (a value that rounding may send either way), for rules whose ties
-    /// depend on one another. The arguments are a number that identifies the tie within the node,
-    /// the result elements that it affects, and its number of branches. Returns `None` if there are
-    /// too many ties to try their branches.
+    /// Picks which outcome (branch) this run takes at a tie, a value that rounding may send either
+    /// way. It is for operations whose ties depend on one another, such as a sort. The arguments
+    /// are a number that identifies the tie within the node, the result elements that it affects,
+    /// and its number of branches. Returns the branch's index, or `None` if there are too many ties
+    /// to try their branches.
     pub choose: &'a RankChooser<'a>,
     /// For an operation that returns indices, such as `argmax`: the index that the kernel is known
     /// to have chosen for each element. Empty if none is known.
     pub observed: &'a [Option<f64>],
-    /// The maxima, minima and sorted values so far in this run that had tied candidates.
+    /// The maxima, minima and sorted values so far in this run for which rounding could have
+    /// selected another element. A comparison such as `x >= max(x)` looks them up to keep its
+    /// outcomes consistent.
     pub selections: &'a Selections,
-    /// Present if this run fixes which intermediate values the kernel stores in 16 bits. Takes the
-    /// number of a step inside the operation and that step's result, and returns the value that the
-    /// next step reads.
+    /// Present if this run of the f64 reference assumes a particular choice of the intermediate
+    /// values that the kernel stores in 16 bits. Takes the number of a step inside the operation
+    /// and that step's result, and returns the value that the next step reads, rounded or not.
     pub inner_store: Option<&'a dyn Fn(usize, Estimate) -> Arc<Estimate>>,
 }
 
-/// What a rounding rule needs to know about the nodes around its operation.
+/// The facts about the surrounding nodes that change which rounding errors a kernel may make in an
+/// operation.
 #[derive(Clone, Default)]
 pub(crate) struct GraphContext {
     /// Several operations read the result, and it derives from a matrix product. Such a product can
     /// be far larger than its operands, so a kernel may recompute it for each reader.
     pub is_recomputed: bool,
-    /// A comparison reads the result, or a copy of it.
+    /// A comparison reads the result, or a copy of it. A maximum, minimum or sort then records the
+    /// elements that rounding could select instead, for that comparison to use.
     pub is_compared: bool,
-    /// The result is the divisor of a division.
+    /// The result is the divisor of a division, so a kernel may multiply by its rounded reciprocal
+    /// instead.
     pub is_divisor: bool,
-    /// Both operands are views of the same tensor.
+    /// Both operands are views of the same tensor, so a subtraction may take an element from
+    /// itself, which cancels its error.
     pub has_one_source: bool,
     /// The operation is the sum in `sum(w * (l @ r))`, which a kernel may exchange with the sum
     /// inside the matrix product. The rule then gets `w`, `l` and `r` as three extra operands.
     pub is_exchangeable: bool,
 }
 
-/// A rounding rule's operands as an array, for patterns such as `let [a, b] = array(operands)`.
+/// Converts the operands of [`Operation::rounding`] to an array, for patterns such as
+/// `let [a, b] = array(operands)`.
 pub(crate) fn array<const N: usize>(operands: Vec<Arc<Estimate>>) -> [Arc<Estimate>; N] {
     operands.try_into().ok().expect("the graph checked the number of operands")
 }

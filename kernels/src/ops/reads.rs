@@ -27,7 +27,8 @@ pub(crate) trait Dependencies {
 /// An operand's index, and a row-major position in that operand.
 pub(crate) type OperandElement = (usize, usize);
 
-/// One element of an operation's result, whose sources are asked for.
+/// One element of an operation's result, for which [`Dependencies::sources`] is to find the operand
+/// elements that it was computed from.
 pub(crate) struct OutputElement<'a> {
     /// The element's coordinates.
     pub index: Vec<usize>,
@@ -44,7 +45,7 @@ impl OutputElement<'_> {
         (slot, shape::ravel(index, &strides))
     }
 
-    /// The element that broadcasts to this one, in each operand from number `first` on.
+    /// For each operand from index `first` on, the element that broadcasts to this result element.
     pub fn aligned(&self, first: usize) -> impl Iterator<Item = OperandElement> {
         (first..self.operands.len()).map(|slot| self.at(slot, &self.index))
     }
@@ -66,8 +67,9 @@ impl OutputElement<'_> {
     }
 }
 
-/// Rearranges a label for each operand element as the operation rearranges the elements. The
-/// arguments are those of `Rearrangement::apply`.
+/// Takes one number for each operand element, and rearranges the numbers as the operation
+/// rearranges the elements. The arguments are the numbers, the result's shape and the number to use
+/// for padding.
 type MoveLabels<'a> = dyn Fn(&[Shaped<'_, u32>], &[usize], u32) -> Vec<u32> + 'a;
 
 /// Which elements of one operand may contribute to the same element of the result.
@@ -75,7 +77,8 @@ pub(crate) enum MixedAxes<'a> {
     /// A result element may read all elements along these axes of the operand. On the other axes,
     /// the operand broadcasts.
     Axes(Range<usize>),
-    /// The operand has one element for each position along this axis of the result.
+    /// The operand has one element for each position along this axis of the result, which the whole
+    /// slice at that position reads. The indices of `index_select` are an example.
     Slices(usize),
     /// The result does not depend on the operand.
     Unread,
@@ -88,7 +91,8 @@ impl MixedAxes<'_> {
     pub const NONE: Self = Self::Axes(0..0);
 }
 
-/// The shapes and batch axes of a node that has at least one batched operand.
+/// What is needed to find the axis of a node's result along which the batch items lie. At least one
+/// of the node's operands has such an axis.
 pub(crate) struct BatchedOperands<'a> {
     /// The number of batch items.
     pub size: usize,

@@ -53,7 +53,8 @@ impl TensorType {
     }
 }
 
-/// The input of a shape rule: the types of a node that is about to be added to a graph.
+/// The argument of `Operation::result_type`: the shapes and dtypes to check for a node that is
+/// about to be added to a graph.
 pub(crate) struct TypeCheck<'a> {
     pub operands: &'a [&'a TensorType],
     /// The result's type, if the code that adds the node has stated one.

@@ -66,8 +66,8 @@ pub(crate) enum ScalarFunction {
 }
 
 impl ScalarFunction {
-    /// The function's name in snake case. The C and CUDA preludes define it with the suffix `_f32`
-    /// or `_f64`, according to the type of the operands.
+    /// The function's name in snake case. The support code that generated C and CUDA kernels start
+    /// with defines it with the suffix `_f32` or `_f64`, according to the type of the operands.
     pub(crate) fn name(self) -> String {
         let mut name = String::new();
         for letter in format!("{self:?}").chars() {
@@ -96,11 +96,12 @@ pub(crate) enum MatmulPrecision {
     Tf32,
     /// The operands are 16-bit in the graph, so tensor cores are accurate enough.
     Half,
-    /// The right operand is quantised in blocks along the summed dimension. Its primitive addresses
-    /// the first byte of each column's blocks.
+    /// The right operand is quantised in blocks along the summed dimension. Its primitive is a view
+    /// of the packed bytes, in which each column points at the first byte of its blocks.
     Blocks {
         quant: Quant,
-        /// Whether the left operand has been rounded to `Q8_K` along the summed dimension.
+        /// Whether the left operand has been rounded to GGML's `Q8_K` format along the summed
+        /// dimension, which allows integer dot products.
         left_is_q8_k: bool,
     },
 }

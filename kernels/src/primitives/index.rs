@@ -5,8 +5,8 @@ use crate::tensor::shape;
 use std::ops::{Add, Mul};
 use std::rc::Rc;
 
-/// A loop variable. Primitives use only `Axis`. The compiler replaces that with the others as it
-/// lays out a kernel's loops.
+/// A variable in an index expression. Before fusion, indices use only `Axis`. The compiler replaces
+/// that with the other variables as it lays out a kernel's loops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum LoopVar {
     /// The coordinate along this axis of a primitive or of a loop kernel.
@@ -14,16 +14,17 @@ pub(crate) enum LoopVar {
     Batch,
     Row,
     Column,
-    /// The summed dimension of a matmul, the head dimension of attention, or a reduction axis that
-    /// each lane walks alone.
+    /// The summed dimension of a matmul, the head dimension of attention, or a reduced axis over
+    /// which each SIMD lane loops by itself.
     Depth,
-    /// A work item: a unit of work that can run on any thread.
+    /// The index of a work item: a part of a kernel's work that can run on any thread.
     Item,
-    /// One of the GPU threads that share a work item.
+    /// The index of a GPU thread among those that compute one part of a kernel's work (a work item)
+    /// together.
     Worker,
-    /// The index of a whole vector along the vectorised dimension.
+    /// The index of a whole SIMD vector along the vectorised dimension.
     Step,
-    /// The position within a vector.
+    /// The position within a SIMD vector.
     Lane,
 }
 
@@ -45,8 +46,9 @@ pub(crate) enum IndexFactor {
     },
 }
 
-/// A constant plus a sum of atoms with positive coefficients. The terms are sorted, so equal sums
-/// compare equal.
+/// An integer index into a tensor: a constant plus a sum of terms. Each term is a loop variable,
+/// quotient, remainder or loaded index, times a positive coefficient. The terms are sorted, so
+/// equal sums compare equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct IndexExpr {
     pub constant: i64,
@@ -103,7 +105,8 @@ impl IndexExpr {
         shape.iter().enumerate().map(|(axis, &size)| Self::var(LoopVar::Axis(axis), size)).collect()
     }
 
-    /// The coordinates along the batch axes `shape`, which `LoopVar::Batch` runs over as one.
+    /// Splits the flat batch index `LoopVar::Batch` into one coordinate for each batch axis.
+    /// `shape` has the sizes of those axes.
     pub fn batch(shape: &[usize]) -> Vec<Self> {
         Self::var(LoopVar::Batch, shape::count(shape)).unravel(shape)
     }
@@ -131,7 +134,8 @@ impl IndexExpr {
         })
     }
 
-    /// Calls `visit` on every atom, at any depth.
+    /// Calls `visit` on every variable, quotient, remainder and lookup in the expression, including
+    /// nested ones.
     pub fn visit(&self, visit: &mut dyn FnMut(&IndexFactor)) {
         for (atom, _) in &self.terms {
             visit(atom);
@@ -139,7 +143,8 @@ impl IndexExpr {
         }
     }
 
-    /// The number of atoms, including nested ones.
+    /// The size of the expression: its number of variables, quotients, remainders and lookups,
+    /// including nested ones.
     pub fn complexity(&self) -> usize {
         let mut atoms = 0;
         self.visit(&mut |_| atoms += 1);
@@ -197,8 +202,10 @@ impl IndexExpr {
         (quotient, Self { constant: self.constant.rem_euclid(by), terms: rest })
     }
 
-    /// Returns `(factor, quotient, rest)` such that `self = factor * quotient + rest`, with `rest`
-    /// below `factor`. `factor` is the largest such divisor that `by` shares with a coefficient.
+    /// Helps to simplify a division by `by`. Returns `(factor, quotient, rest)` such that
+    /// `self = factor * quotient + rest`, with `rest` always below `factor`. `factor` is the
+    /// largest greatest common divisor of `by` and a coefficient for which that holds. `None` if
+    /// there is none above 1.
     fn common_factor(&self, by: i64) -> Option<(i64, Self, Self)> {
         let factors = self.terms.iter().map(|&(_, k)| gcd(k, by)).filter(|&factor| factor > 1);
         let splits = factors.map(|factor| (factor, self.split(factor)));
@@ -308,7 +315,8 @@ impl BoundsGuard {
         Self { index, size: size as i64 }
     }
 
-    /// Applies a substitution to `guards`, and drops the guards that then always hold.
+    /// Replaces loop variables in the bounds checks `guards`, and drops the checks that can then no
+    /// longer fail.
     pub fn substitute(guards: &[Self], replace: Substitution<'_>) -> Vec<Self> {
         let replaced = |guard: &Self| Self { index: guard.index.substitute(replace), ..*guard };
         Self::needed(guards.iter().map(replaced))

@@ -24,13 +24,14 @@ pub(crate) enum PrimitiveKind {
     Constant(f64),
     /// Each element's coordinate along an axis.
     Position(usize),
-    /// 1 where all bounds guards hold, else 0.
+    /// 1 at the coordinates where all of these bounds checks pass, and 0 elsewhere.
     Inside(Vec<BoundsGuard>),
     /// An elementwise function. All operands have the primitive's shape.
     Map(ScalarFunction),
-    /// Reads the first operand at the coordinates `index`. Where a guard fails, an operand in
-    /// memory reads as zero, and one computed in the same kernel has an arbitrary value. An
-    /// optional second operand holds the indices for a lookup in `index`.
+    /// Reads the first operand at the coordinates `index`. Where a bounds check in `guards` fails,
+    /// an operand in memory reads as zero, and one computed in the same kernel has an arbitrary
+    /// value. If `index` loads indices from a tensor, as a gather does, that tensor is the second
+    /// operand.
     View {
         index: Vec<IndexExpr>,
         guards: Vec<BoundsGuard>,
@@ -61,8 +62,8 @@ pub(crate) struct Primitive {
     pub kind: PrimitiveKind,
     pub operands: Vec<usize>,
     pub shape: Vec<usize>,
-    /// The dtype in memory, if the primitive is stored. In a register it has this dtype's working
-    /// type (f32 or f64).
+    /// The dtype in memory, if the primitive is stored. In a register it is f32 or f64, as
+    /// `dtype::working` gives for this dtype.
     pub dtype: DType,
     /// The program node that this primitive was lowered from.
     pub origin: usize,
@@ -72,19 +73,23 @@ pub(crate) struct Primitive {
     pub must_store: bool,
 }
 
-/// A lowered program. Each primitive comes after its operands.
+/// A program that has been decomposed (lowered) into primitives, the simple steps that the compiler
+/// fuses into kernels. Each primitive comes after its operands.
 #[derive(Default)]
 pub(crate) struct PrimitiveGraph {
     pub nodes: Vec<Primitive>,
     pub outputs: Vec<usize>,
-    /// The program node that is currently being lowered.
+    /// The index of the program node that is being decomposed into primitives. Each new primitive
+    /// records it as its origin.
     pub origin: usize,
-    /// The enabled passes. Some of them change how an operation is lowered.
+    /// The compiler passes that are switched on. Some of them change which primitives an operation
+    /// is decomposed into.
     pub passes: Passes,
     /// Maps each primitive that holds dequantised values to their block format and to the primitive
-    /// that holds the raw blocks.
+    /// that holds the raw blocks. A matmul can then read the blocks directly.
     pub blocks: HashMap<usize, (Quant, usize)>,
-    /// The primitives that have been rounded to `Q8_K` along their last axis.
+    /// The primitives whose values have been rounded to GGML's `Q8_K` format along their last axis.
+    /// A matmul of such values with quantised weights can use integer dot products.
     pub q8_k: HashSet<usize>,
 }
 
@@ -125,7 +130,8 @@ impl PrimitiveGraph {
         dtype::working(self.nodes[id].dtype)
     }
 
-    /// A primitive with no operands, and the shape and working type of `like`.
+    /// Adds a primitive with no operands, such as a constant. It gets the shape and the register
+    /// type (f32 or f64) of the primitive `like`.
     pub fn leaf(&mut self, kind: PrimitiveKind, like: usize) -> usize {
         self.push(kind, &[], &self.shape(like), self.working(like))
     }
@@ -172,8 +178,9 @@ impl PrimitiveGraph {
         self.map_with(ScalarFunction::Add, from_least, least)
     }
 
-    /// Converts `x` to the working type of `dtype`. For a low-precision `dtype`, f64 is rounded to
-    /// odd, so that the later rounding to `dtype` equals a direct one.
+    /// Converts `x` to the register type (f32 or f64) in which values of `dtype` are computed. For
+    /// a low-precision `dtype`, f64 is rounded to odd, so that the later rounding to `dtype` equals
+    /// a direct one.
     pub fn convert(&mut self, x: usize, dtype: DType) -> usize {
         let (from, to) = (self.working(x), dtype::working(dtype));
         let function = match to {
@@ -197,7 +204,8 @@ impl PrimitiveGraph {
         self.push(view, &[x], to, self.nodes[x].dtype)
     }
 
-    /// A view that is `fill` where a guard fails.
+    /// Adds a view of shape `to` that reads `x` at the coordinates `index`. Where a bounds check in
+    /// `guards` fails, it has the value of the primitive `fill` instead.
     pub fn padded(
         &mut self,
         x: usize,

@@ -20,12 +20,14 @@ named! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Passes {
     bits: u32,
-    /// Whether the plan will run only on the CPU. See [`for_cpu`](Self::for_cpu).
+    /// Whether the compiled kernels will run only on the CPU, where a matmul may read quantised
+    /// blocks directly.
     pub(crate) is_for_cpu: bool,
 }
 
 impl Passes {
-    /// No passes: each operation gets at least one kernel, and every result is stored.
+    /// All compiler passes are off: each operation gets at least one kernel, and every result is
+    /// stored.
     pub const NONE: Self = Self { bits: 0, is_for_cpu: false };
 
     /// Whether `pass` is on.
@@ -39,8 +41,8 @@ impl Passes {
         Self { bits: self.bits & !(1 << pass as u32) | (is_on as u32) << pass as u32, ..self }
     }
 
-    /// This set, marked for a plan that runs only on the CPU. Matrix products in such a plan may
-    /// read quantised blocks directly.
+    /// This set of passes, for compiling kernels that will run only on the CPU. Their matrix
+    /// products may then read quantised blocks directly.
     #[must_use]
     pub const fn for_cpu(self) -> Self {
         Self { is_for_cpu: true, ..self }

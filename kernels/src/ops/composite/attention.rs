@@ -60,7 +60,8 @@ impl Attention {
         Self { softcap: Some(cap), ..self }
     }
 
-    /// The options as the graph stores them, for heads of this `width`.
+    /// The options as the graph stores them, with the causal mask and the window as limits on
+    /// `key - query`. `width` is the head dimension, which gives the default scale.
     fn form(self, width: usize) -> AttentionForm {
         /// More positions than any tensor has. Clamping to it keeps the offsets from overflowing.
         const FAR: i64 = 1 << 41;
@@ -104,7 +105,7 @@ impl Expr {
     }
 
     /// If this tensor is an input, or a view or cast of one, records that input as an attention
-    /// mask. `stress` then masks whole rows of it.
+    /// mask. The `stress` option then also tests the kernel with whole rows of it masked out.
     fn mark_as_mask(self) {
         with_trace(self.graph, |trace| {
             let is_copy = |op: &Op| matches!(class(op), OpClass::Move | OpClass::Conversion);
@@ -120,7 +121,8 @@ impl Expr {
     }
 }
 
-/// The steps that attention and its gradient share. All are computed in the working type.
+/// The steps that attention and its gradient share. All are computed in f32, or in f64 in f64
+/// tests.
 #[derive(Clone, Copy)]
 struct AttentionSteps {
     form: AttentionForm,
@@ -136,7 +138,8 @@ impl AttentionSteps {
         x.reshape([x.dim(0), shared, x.dim(1) / shared * x.dim(2), x.dim(3)])
     }
 
-    /// The dot product of each row of `rows` (one for each query) with each row of `per_key`.
+    /// The dot product of each row of `rows` with each row of `per_key`, as in `q @ k^T` or
+    /// `dy @ v^T`. The result has the shape `[batch, heads, queries, keys]`.
     fn products(self, rows: Expr, per_key: Expr) -> Expr {
         let products = self.grouped(rows.to_working()).matmul(per_key.to_working().transpose(2, 3));
         products.reshape([rows.dim(0), rows.dim(1), rows.dim(2), per_key.dim(2)])

@@ -10,7 +10,8 @@ use crate::rounding::jumps::with_jumps;
 use crate::rounding::samples::BroadcastMap;
 use crate::tensor::movement;
 
-/// The largest head width whose queries fit a GPU block's shared memory.
+/// The largest head dimension for which attention is compiled to one fused kernel. Wider queries
+/// would not fit a GPU block's shared memory.
 const MAX_WIDTH: usize = 1024;
 
 /// The options of an attention node.
@@ -29,7 +30,7 @@ pub struct AttentionForm {
 }
 
 impl AttentionForm {
-    /// The shape rule: the type of the result, or what is wrong with the operands.
+    /// Checks the shapes and dtypes of attention's operands, and returns those of its result.
     pub(super) fn result(
         self,
         [q, k, v]: [&TensorType; 3],
@@ -70,8 +71,9 @@ impl AttentionForm {
             .map(|end| end.clamp(least, most))
     }
 
-    /// The rounding rule of the logits. A kernel may multiply them by log2(e) as well as by the
-    /// scale. It may also scale the queries first, and round the scaled queries to their dtype.
+    /// Adds the rounding errors that attention's logits may have beyond those of `q @ k^T * scale`.
+    /// A kernel may multiply them by log2(e) as well as by the scale. It may also scale the queries
+    /// first, and round the scaled queries to their dtype.
     pub(super) fn logit_errors(
         self,
         logits: Arc<Estimate>,
@@ -85,8 +87,8 @@ impl AttentionForm {
             });
         }
         let (before, scale) = (precision.earlier(), self.scale);
-        // Zeros with the error of rounding the scaled queries, which is then multiplied by the
-        // keys.
+        // The error from rounding the scaled queries, as a tensor whose exact value is zero.
+        // Multiplying it by the keys gives its effect on the logits.
         let q_errors = pointwise!([q], &before.earlier(), |[q], _| {
             let scaled = scale * q.value;
             let variance = if q.value.is_finite() { rounding * scaled.powi(2) } else { 0.0 };
@@ -151,7 +153,7 @@ impl AttentionForm {
         let [infinite_q, infinite_k] = [q, k].map(|x| rows_with(x, f64::is_infinite));
         let mut jumps = vec![0.0; result.value.len()];
         for (row, jumps) in jumps.chunks_mut(values).enumerate() {
-            // The row of `k` and `v` with the first key of this query's head.
+            // The row of `k` and `v` that holds the first key of this query's head.
             let first = row / queries / (q.shape[1] / k.shape[1]) * keys;
             let has_lowest_logit = |key: usize| {
                 let term = |at| q.value[row * width + at] * k.value[(first + key) * width + at];

@@ -11,13 +11,15 @@ use crate::tensor::quant::layout::{self, BitField, CodeEncoding, FloatField, Int
 /// The position of the lowest exponent bit in an `f32`.
 const EXPONENT: f64 = 23.0;
 
-/// The values, of shape `to`, that the primitive `bytes` holds in the format `quant`.
+/// Adds the primitives that decode the packed `bytes` of the block format `quant`, and returns the
+/// one that holds the `f32` values in the shape `to`.
 pub(super) fn lower(g: &mut PrimitiveGraph, quant: Quant, bytes: usize, to: &[usize]) -> usize {
     let layout = layout::of(quant);
     let (count, groups) = (shape::count(to) / layout.len, layout.len / layout.group);
     let bytes = g.reshape(bytes, &[count, layout.bytes]);
     let mut blocks = BlockLowering { g, bytes, count };
-    // The scale or the minimum of each group. It is stored, so that it is decoded only once.
+    // Decodes the scale or the minimum of each group of values within a block. The result is
+    // stored, so that it is not decoded again for each value.
     let mut per_group = |float: FloatField, numbers: Option<IntegerFields>| {
         let mut factor = blocks.float(float);
         if let Some(numbers) = numbers {
@@ -40,7 +42,8 @@ pub(super) fn lower(g: &mut PrimitiveGraph, quant: Quant, bytes: usize, to: &[us
     g.reshape(values, to)
 }
 
-/// Builds the primitives that read the fields of all blocks at once.
+/// Builds the primitives that decode the fields (scales, minimums and codes) of all quantised
+/// blocks of a tensor at once.
 struct BlockLowering<'a> {
     g: &'a mut PrimitiveGraph,
     /// The packed bytes, with one row for each of the `count` blocks.
@@ -49,7 +52,8 @@ struct BlockLowering<'a> {
 }
 
 impl BlockLowering<'_> {
-    /// `len` bytes of each block. `offset` maps an index below `len` to a byte offset in the block.
+    /// A view of `len` bytes of each quantised block. `offset` maps an index below `len` to a byte
+    /// offset in the block.
     fn bytes(&mut self, len: usize, offset: impl Fn(&IndexExpr) -> IndexExpr) -> usize {
         let to = [self.count, len];
         let index = IndexExpr::axes(&to);
@@ -62,7 +66,8 @@ impl BlockLowering<'_> {
         self.g.map(Add, &[low, high])
     }
 
-    /// A float field of each block, as a column of `f32`.
+    /// Decodes one float of each quantised block, such as its scale, to an `f32` tensor of shape
+    /// `[blocks, 1]`.
     fn float(&mut self, float: FloatField) -> usize {
         let bytes: Vec<usize> =
             float.range().map(|at| self.bytes(1, |_| (at as i64).into())).collect();
@@ -86,7 +91,8 @@ impl BlockLowering<'_> {
         g.convert(value, DType::F32)
     }
 
-    /// A bit field of each of `len` integers in each block.
+    /// Extracts the bits that `field` describes, for each of `len` packed integers in each
+    /// quantised block.
     fn field(&mut self, field: BitField, len: usize) -> usize {
         let (run, per_byte) = (field.run as i64, field.per_byte());
         let bytes = self

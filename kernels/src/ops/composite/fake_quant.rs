@@ -43,7 +43,8 @@ impl Expr {
     }
 }
 
-/// `1 / scale`, or 1 for a block whose `range` is zero.
+/// `1 / scale`, or 1 for a block whose `range` (the value that its scale is derived from) is zero.
+/// That avoids a division by zero.
 fn inverse(scale: Expr, range: Expr) -> Expr {
     range.eq(0.0).where_cond(1.0, scale).recip()
 }
@@ -65,8 +66,8 @@ fn round_away(x: Expr) -> Expr {
     x.lt(0.0).where_cond(0.0 - size, size)
 }
 
-/// `Q4_0` and `Q5_0`. The element of largest magnitude gets the code 0, which stands for `-zero`
-/// times the scale.
+/// Quantises blocks to `Q4_0` or `Q5_0` and dequantises them. The element of largest magnitude gets
+/// the code 0, which stands for `-zero` times the scale.
 fn symmetric(x: Expr, zero: f64) -> Expr {
     let furthest = furthest(x);
     let scale = furthest / -zero;
@@ -74,7 +75,8 @@ fn symmetric(x: Expr, zero: f64) -> Expr {
     (codes - zero) * stored(scale)
 }
 
-/// `Q4_1` and `Q5_1`: `steps` equal steps from the block's minimum to its maximum.
+/// Quantises blocks to `Q4_1` or `Q5_1` and dequantises them. The codes divide the range from a
+/// block's minimum to its maximum into `steps` equal steps.
 fn asymmetric(x: Expr, steps: f64) -> Expr {
     let least = x.min_keepdim(-1);
     let range = x.max_keepdim(-1) - least;
@@ -83,28 +85,30 @@ fn asymmetric(x: Expr, steps: f64) -> Expr {
     codes * stored(scale) + stored(least)
 }
 
-/// `Q8_0` and `Q8_1`: signed bytes with an `f16` scale.
+/// Quantises blocks to `Q8_0` or `Q8_1` (signed bytes with an `f16` scale) and dequantises them.
 fn q8(x: Expr) -> Expr {
     let largest = x.abs().max_keepdim(-1);
     let scale = largest / f64::from(i8::MAX);
     round_away(x * inverse(scale, largest)) * stored(scale)
 }
 
-/// `Q8_K`: signed bytes with an `f32` scale. GGML gives the scale the sign that makes the code of
-/// largest magnitude negative. That changes no value, and so is left out.
+/// Quantises blocks to `Q8_K` (signed bytes with an `f32` scale) and dequantises them. GGML gives
+/// the scale the sign that makes the code of largest magnitude negative. That changes no value, and
+/// so is left out.
 fn q8_k(x: Expr) -> Expr {
     let largest = x.abs().max_keepdim(-1);
     let inverse = f64::from(i8::MAX) / largest.eq(0.0).where_cond(1.0, largest);
     round_away(x * inverse) * inverse.recip()
 }
 
-/// `MXFP4`. The scale is a quarter of the largest power of two up to the block's largest magnitude.
-/// An element halfway between two codes is rounded towards zero.
+/// Quantises blocks to `MXFP4` and dequantises them. The scale is a quarter of the largest power of
+/// two up to the block's largest magnitude. An element halfway between two codes is rounded towards
+/// zero.
 fn fp4(x: Expr) -> Expr {
     const SIZES: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
     let (size, least) = (x.abs(), 4.0 * 2f64.powi(-127));
     let largest = size.max_keepdim(-1);
-    // A binary search for that power of two.
+    // A binary search for the largest power of two up to `largest`.
     let mut power = x.filled(&[], least);
     for exponent in [64, 64, 64, 32, 16, 8, 4, 2, 1] {
         let higher = power * 2f64.powi(exponent);

@@ -34,7 +34,7 @@ pub enum Composite {
     /// Operands `q, k, v` and an optional mask that broadcasts to the logits: scaled dot-product
     /// attention.
     Attention(AttentionForm),
-    /// Operands `q, k`: their scaled products, inside attention or its gradient.
+    /// Operands `q, k`: the logits `q @ k^T * scale`, inside attention or its gradient.
     Logits(AttentionForm),
     /// Operand `x`: `log(sum(exp(x)))` along this axis, which stays with size 1.
     Logsumexp(usize),
@@ -66,8 +66,8 @@ pub enum Composite {
     /// Operands `codes, scale, zero`: `(codes - zero) * scale`, where each scale and zero point
     /// applies to a block of codes.
     Dequantize,
-    /// No further operands: a kernel may round the values to this lower-precision dtype, but does
-    /// not have to.
+    /// No further operands: marks values that a kernel may round to this lower-precision dtype, but
+    /// does not have to.
     Storable(DType),
     /// Operand `x`, rounded to this node's dtype as a step of the formula. No kernel may skip that
     /// rounding.
@@ -83,12 +83,14 @@ pub enum Composite {
 }
 
 impl Composite {
-    /// Whether the gradient goes straight to the operands, and not through the decomposition.
+    /// Whether this operation has a gradient formula of its own. Otherwise the backward pass goes
+    /// through the simpler nodes that it is decomposed into.
     pub(crate) fn has_own_gradient(self) -> bool {
         matches!(self, Self::Attention(_) | Self::Logsumexp(_) | Self::FakeQuant(_) | Self::Clamp)
     }
 
-    /// Whether the rounding rule reads other operands than the first.
+    /// Whether the error budget of this operation needs its original operands. Otherwise it only
+    /// needs the node's first operand, which is the result as computed by simpler nodes.
     pub(crate) fn has_own_rule(self) -> bool {
         matches!(self, Self::Attention(_) | Self::Logits(_) | Self::Rounded | Self::TopkUnsorted(_))
     }

@@ -16,7 +16,7 @@ impl Expr {
     pub fn dequantize(self, scale: Self, zero: impl Into<Operand>) -> Self {
         let (scale, zero, shape) = (scale.to_float(), zero.into(), self.shape());
         // Codes of more than 8 bits, such as the sums of an integer matmul, may be far beyond the
-        // range of f16.
+        // range of f16. So they are dequantised in f32 or f64.
         let dtype = scale.dtype();
         let has_wide_codes = dtype::is_integer(self.dtype()) && self.dtype().size() > 1;
         let working = if has_wide_codes { dtype::working(dtype) } else { dtype };

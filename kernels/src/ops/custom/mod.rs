@@ -32,8 +32,8 @@ impl Expr {
     /// call the operation `name`.
     ///
     /// The eager and f64 references both call the closure, and the error budget allows a few `f32`
-    /// roundings in its argument and its result. Fused variants cannot run a closure, so give the
-    /// test `variants(eager)`.
+    /// roundings in its argument and its result. The fusing compiler cannot compile a closure, so
+    /// give the test `variants(eager)` to leave out the compiled variants.
     #[track_caller]
     pub fn map(self, name: &str, reference: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Self {
         let custom = Custom(OfElement(ElementClosure(Arc::new(reference))));

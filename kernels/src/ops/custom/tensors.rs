@@ -40,7 +40,8 @@ impl Operation for TensorClosure {
         let exact = |x: &Arc<Estimate>| HostTensor::from_vec(x.value.clone(), &x.shape);
         let value = self.call(operands.iter().map(exact).collect(), to)?;
 
-        // For each error sample, call the closure on operands that have that sample's errors.
+        // For each simulated set of rounding errors, call the closure on operands that have those
+        // errors.
         let mut signs = RandomStream::new(0, "custom");
         let mut rounding =
             |x: f64| precision.noise(roundings * x).sqrt().copysign(signs.unit() - 0.5);
@@ -85,8 +86,8 @@ impl Dependencies for TensorClosure {
         MixedAxes::Axes(0..rank)
     }
 
-    /// The closure is assumed to keep batch items independent. Checking the eager reference shows
-    /// whether it really does.
+    /// The closure is assumed to keep batch items independent. Running the batch checks on the
+    /// `eager` variant, which calls the closure, shows whether it really does.
     fn batch_axis(&self, batch: &BatchedOperands<'_>) -> Option<usize> {
         let (from, batch_axis) = batch.operands[0];
         batch_axis.filter(|&axis| batch.out_shape.get(axis) == Some(&from[axis]))
@@ -104,9 +105,10 @@ impl TensorClosure {
     }
 }
 
-/// The relative error that is assumed for each operand and for the result, in unit roundoffs. The
-/// closure may sum along any axis, or over all the operand elements that it has for each result
-/// element. Each addition rounds a partial sum, whose square is on average a third of the total's.
+/// The relative error that is assumed for each operand of a user's closure and for its result, in
+/// unit roundoffs. The closure may sum along any axis, or over all the operand elements that it has
+/// for each result element. Each addition rounds a partial sum, whose square is on average a third
+/// of the total's.
 fn roundings(operands: &[Arc<Estimate>], to: &[usize]) -> f64 {
     let longest = |x: &Arc<Estimate>| {
         x.shape.iter().copied().fold(x.value.len() / shape::count(to).max(1), usize::max)
@@ -115,8 +117,8 @@ fn roundings(operands: &[Arc<Estimate>], to: &[usize]) -> f64 {
     (FEW_ROUNDINGS + terms as f64 / 3.0).sqrt()
 }
 
-/// The operand `x` with its errors from one error sample, and with `rounding` added to each
-/// element.
+/// The exact values of `x`, plus their simulated errors from set number `sample`, plus a further
+/// error `rounding(value)` on each element. Integers, Inf and NaN stay unchanged.
 fn perturbed(x: &Estimate, sample: usize, rounding: &mut impl FnMut(f64) -> f64) -> HostTensor {
     let errors = x.samples.get(sample);
     let element = |(flat, &value): (usize, &f64)| {

@@ -15,7 +15,7 @@ use crate::rounding::{REACH, fast_math};
 /// average.
 const CLIPPED_MEAN: f64 = 0.2;
 
-/// `a + sign * b`.
+/// The exact value and the rounding error of `a + sign * b`, for one element.
 #[inline(always)]
 pub(super) fn add([a, b]: [OperandPoint; 2], sign: f64) -> LocalError<2> {
     let (x, y) = (a.value, sign * b.value);
@@ -26,7 +26,7 @@ pub(super) fn add([a, b]: [OperandPoint; 2], sign: f64) -> LocalError<2> {
     LocalError { addend, ..LocalError::new(sum, [1.0, sign]) }.rounded(store, is_exact)
 }
 
-/// Like [`add`], for operands that are themselves sums, with the numbers of terms in `terms`. A
+/// Like [`add`], for operands that are themselves sums. `terms` has the number of terms in each. A
 /// kernel may accumulate such a sum on top of the other operand, as a matmul does on its bias. Each
 /// of those additions then rounds at the larger magnitude.
 #[inline(always)]
@@ -70,8 +70,9 @@ pub(super) fn multiply([a, b]: [OperandPoint; 2]) -> LocalError<2> {
     // A factor near 1 changes the other operand only slightly, so the product rounds like a sum
     // with a small addend.
     let addend = if by.abs() < SLIGHT { moved * by } else { f64::NAN };
-    // The product is unbounded if it may be `Inf * 0`. An unbounded operand may be Inf or NaN,
-    // which even a factor of zero does not remove.
+    // A correct kernel may give any value if the product may be `Inf * 0`. The same goes if an
+    // operand may have any value (infinite variance), since even a factor of zero does not remove
+    // Inf or NaN.
     let is_unbounded = a.value.is_infinite() & b.reaches(0.0)
         | b.value.is_infinite() & a.reaches(0.0)
         | (a.variance + b.variance == f64::INFINITY);
@@ -86,7 +87,8 @@ pub(super) fn multiply([a, b]: [OperandPoint; 2]) -> LocalError<2> {
     local.plus(cross).drifting(drift).rounded(store, is_exact)
 }
 
-/// `x * x`. The square of an error with variance `v` has the mean `v` and the variance `2 * v * v`.
+/// The exact value and the rounding error of `x * x`, for one element. The square of an error with
+/// variance `v` has the mean `v` and the variance `2 * v * v`.
 #[inline(always)]
 pub(super) fn square(x: OperandPoint) -> LocalError<1> {
     let LocalError { value, store, is_unbounded, .. } = multiply([x, x]);
@@ -94,7 +96,8 @@ pub(super) fn square(x: OperandPoint) -> LocalError<1> {
     square.plus(2.0 * x.variance * x.variance).drifting(x.variance)
 }
 
-/// `a / b`, where `lowest` is a lower bound on `b`.
+/// The exact value and the rounding error of `a / b`, for one element. `lowest` is a lower bound on
+/// `b`, which rules out a division by zero if it is positive.
 #[inline(always)]
 pub(super) fn divide(
     [a, b]: [OperandPoint; 2],
@@ -111,11 +114,12 @@ pub(super) fn divide(
     if b.value.is_infinite() {
         return LocalError::new(quotient, [0.0, if b.variance == 0.0 { 0.0 } else { 1.0 }]);
     }
-    // The slopes are taken at the divisor nearest to the pole that its error can reach. Both grow
-    // by the same factor, so errors that cancel in a real kernel still cancel here.
+    // The derivatives are taken at the divisor nearest to zero that its error can reach. Both are
+    // enlarged by the same factor, so errors that cancel in a real kernel still cancel here.
     let nearest = (b.value.abs() - UNLIKELY * b.variance.sqrt()).max(lowest);
     let excess = (b.value.abs() / nearest - 1.0).max(0.0);
-    // A slight excess is faded out, since it would otherwise compound over a deep graph.
+    // If that enlarges them only slightly, the enlargement is faded out, since it would otherwise
+    // compound over a deep graph.
     let slope = (1.0 + excess * (excess / SLIGHT).min(1.0)) / b.value;
     let local = LocalError::new(quotient, [slope, -quotient * slope]);
     if precision.approximates() {
@@ -128,12 +132,13 @@ pub(super) fn divide(
         return local.rounded(StoreRounding::Scaled, a.variance == 0.0);
     }
     let addend = if (b.value - 1.0).abs() < SLIGHT { quotient - a.value } else { f64::NAN };
-    // The extra step allows for a product with the reciprocal.
+    // `EXTRA_STEP` allows for the further rounding in a kernel that computes `a * (1 / b)`.
     LocalError { addend, ..local }.plus(precision.noise(EXTRA_STEP * quotient)).stored()
 }
 
-/// The maximum or minimum of two operands. The result has the selected operand's error. The other
-/// operand's error counts as far as it can reach past the selected value.
+/// The exact value and the error of the maximum or minimum of two operands, for one element. The
+/// result has the selected operand's error. The other operand's error counts as far as it can reach
+/// past the selected value.
 #[inline(always)]
 pub(super) fn extreme(function: Binary, [a, b]: [OperandPoint; 2]) -> LocalError<2> {
     let value = function.eval(a.value, b.value);
@@ -148,7 +153,7 @@ pub(super) fn extreme(function: Binary, [a, b]: [OperandPoint; 2]) -> LocalError
         .drifting(CLIPPED_MEAN * pull)
 }
 
-/// `max(x, 0)`.
+/// The exact value and the error of `max(x, 0)`, for one element.
 #[inline(always)]
 pub(super) fn positive_part(x: OperandPoint) -> LocalError<1> {
     let larger = extreme(Binary::Maximum, [x, OperandPoint { value: 0.0, variance: 0.0 }]);
@@ -157,15 +162,17 @@ pub(super) fn positive_part(x: OperandPoint) -> LocalError<1> {
     LocalError { value, slopes: [slope], variance, drift, addend, store, is_unbounded }
 }
 
-/// The part of a standard deviation that is left after its error has bridged `gap`, or 0 if the
-/// error cannot reach that far.
+/// How much an error with the standard deviation `deviation` can overshoot `gap`, again as a
+/// standard deviation. Errors are taken to reach `REACH` standard deviations, so it is 0 for a
+/// wider gap.
 #[inline(always)]
 fn overlap(gap: f64, deviation: f64) -> f64 {
     let overlap = deviation - gap / REACH;
     if overlap > 0.0 { overlap } else { 0.0 }
 }
 
-/// `base` to the power `exponent`, where `lowest` is a lower bound on `base`.
+/// The exact value and the rounding error of `base` to the power `exponent`, for one element.
+/// `lowest` is a lower bound on `base`.
 #[inline]
 pub(super) fn power(
     [base, exponent]: [OperandPoint; 2],
@@ -206,7 +213,8 @@ pub(super) fn power(
         .stored()
 }
 
-/// `x * weight + bias`, where both the product and the sum may be rounded.
+/// The exact values and the rounding errors of `x * weight + bias`, where a kernel may round both
+/// the product and the sum.
 pub(crate) fn scale_and_shift(operands: [Arc<Estimate>; 3], precision: &NodePrecision) -> Estimate {
     pointwise!(operands, precision, |[x, weight, bias], precision| {
         let product = multiply([x, weight]);

@@ -265,9 +265,10 @@ impl Binary {
         zip(operands, to, |a, b| self.eval(a, b))
     }
 
-    /// The number of terms in the result, if a kernel may still compute it as one sum, and
-    /// otherwise 0. By the distributive law, a factor or addend that many sums share can be folded
-    /// into their terms and starting values, as a batch norm is folded into a convolution.
+    /// If an operand consists of sums that a kernel may fold this operation into, the number of
+    /// terms in each of them, and otherwise 0. By the distributive law, a factor or addend that
+    /// many sums share can be folded into their terms and starting values, as a batch norm is
+    /// folded into a convolution.
     fn folded_terms(self, a: &Estimate, b: &Estimate) -> usize {
         let (len_a, len_b) = (a.value.len(), b.value.len());
         match self {
@@ -277,8 +278,8 @@ impl Binary {
         }
     }
 
-    /// The rounding rule, for dtypes that do not wrap around. Other operations use it for their own
-    /// steps.
+    /// Computes the exact result and the rounding errors that a correct kernel may have, for dtypes
+    /// that do not wrap around. Other operations use it for their own steps, such as adding a bias.
     pub(crate) fn errors(self, [a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
         let (min_a, min_b) = (a.lowest(), b.lowest());
         let terms = self.folded_terms(&a, &b);
@@ -295,9 +296,11 @@ impl Binary {
     }
 }
 
-/// `a + sign * b`.
+/// The exact values and the rounding errors of `a + sign * b`.
 fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &NodePrecision) -> Estimate {
-    // Only a bias or another input is available early enough to be the starting value of a sum.
+    // If one operand is a sum, a kernel may start its accumulator from the other. That other
+    // operand has to be available early, so it must be free of error (an input) or smaller (a
+    // bias).
     let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.value.len() < sum.value.len();
     let terms = [(&a, &b), (&b, &a)]
         .map(|(sum, x)| if can_start(x, sum) { sum.origin.terms as f64 } else { 0.0 });
@@ -309,8 +312,9 @@ fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &NodePrecision) -> Esti
         .store(add_to_sum(x, sign, terms, precision)))
 }
 
-/// `a - b` for two views of the same tensor. An element minus its own copy is 0, except that an FMA
-/// may skip the rounding of a product on one side only.
+/// The exact values and the rounding errors of `a - b`, for two views of the same tensor. An
+/// element minus its own copy is 0, except that an FMA may skip the rounding of a product on one
+/// side only.
 fn self_difference(
     [a, b]: [Arc<Estimate>; 2],
     to: &[usize],
@@ -334,7 +338,8 @@ fn self_difference(
     })
 }
 
-/// `a * b`, with special cases for a square and for scaling by a power of two.
+/// The exact values and the rounding errors of `a * b`, with special cases for a square and for
+/// scaling by a power of two.
 fn product([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
     if Arc::ptr_eq(&a, &b) {
         drop(b);
@@ -349,8 +354,8 @@ fn product([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
     }
 }
 
-/// Whether one operand is a scalar `s` that may have more digits than the dtype holds. Then even `1
-/// * s` and `0 + s` are rounded.
+/// Whether one operand is a scalar that may have more digits than the dtype holds. The result is
+/// then rounded even if the other operand is a factor of 1 or an addend of 0.
 #[derive(Clone, Copy)]
 struct HasInexactScalar(bool);
 
@@ -359,7 +364,8 @@ impl HasInexactScalar {
         Self(operands.iter().any(|x| x.shape.is_empty() && !x.is_exact()))
     }
 
-    /// Marks `local` as rounded if the scalar makes that necessary.
+    /// If an operand is a scalar with more digits than the dtype holds, marks the element `local`
+    /// as rounded when it is stored, unless it is zero or free of error.
     #[inline(always)]
     fn store(self, local: LocalError<2>) -> LocalError<2> {
         let rounds = self.0 & (local.store != StoreRounding::FromExact) & (local.value != 0.0);
@@ -368,7 +374,8 @@ impl HasInexactScalar {
 }
 
 /// Whether `factor` is a single positive power of two that takes no element of `x` out of the
-/// normal range. The product is then exact, and the error samples of `x` can be kept.
+/// normal range. The product then adds no rounding error, and the errors of `x` only have to be
+/// scaled.
 fn only_scales(factor: &Estimate, x: &Estimate, precision: &NodePrecision) -> bool {
     if !(factor.shape.is_empty() && precision.dtype.is_float()) {
         return false;
@@ -380,7 +387,8 @@ fn only_scales(factor: &Estimate, x: &Estimate, precision: &NodePrecision) -> bo
     is_power_of_two(factor) && factor.value > 0.0 && x.value.iter().filter(is_outside).count() == 0
 }
 
-/// `x * factor`, for a factor that passes [`only_scales`].
+/// Multiplies the values and standard deviations of `x` by `factor`, a power of two for which
+/// [`only_scales`] has found that the product is not rounded.
 fn scaled(x: Arc<Estimate>, factor: f64) -> Estimate {
     let mut x = Estimate::owned(x);
     x.alternatives.clear();
@@ -393,7 +401,8 @@ fn scaled(x: Arc<Estimate>, factor: f64) -> Estimate {
 
 /// The scalar that a node adds to a tensor, if it is small enough to be an epsilon.
 pub(super) fn added_epsilon(site: FaultSite<'_>) -> Option<f64> {
-    /// A larger scalar is assumed to be an ordinary term of the formula.
+    /// The largest added scalar that counts as an epsilon. A larger one is assumed to be an
+    /// ordinary term of the formula.
     const LARGEST: f64 = 0.01;
     (*site.op() == Op::Binary(Binary::Add)).then_some(())?;
     match [0, 1].map(|slot| site.operand(slot).scalar()) {

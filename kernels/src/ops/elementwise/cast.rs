@@ -27,8 +27,8 @@ impl Expr {
         self.push(Op::Cast, &[self], Some((self.shape(), dtype)))
     }
 
-    /// The tensor as floats that have arithmetic. fp8 becomes `f32`, and integers and masks get the
-    /// test's dtype.
+    /// Converts the tensor to a float dtype that supports arithmetic. fp8 becomes `f32`, other
+    /// floats stay as they are, and integers and masks get the dtype that the test runs in.
     #[track_caller]
     pub(crate) fn to_float(self) -> Self {
         let from = self.dtype();
@@ -41,7 +41,8 @@ impl Expr {
         self.to_dtype(dtype::working(self.dtype()))
     }
 
-    /// Like [`to_float`](Self::to_float), but integers and masks become `i64`.
+    /// Converts the tensor to a dtype for arithmetic that does not wrap around. Integers and masks
+    /// become `i64`, fp8 becomes `f32`, and other floats stay as they are.
     #[track_caller]
     pub(crate) fn to_number(self) -> Self {
         if self.dtype().is_float() { self.to_float() } else { self.to_dtype(DType::I64) }
@@ -62,8 +63,8 @@ impl Expr {
         }
     }
 
-    /// Converts integers to `i64`. Other dtypes stay as they are, so that a shape rule rejects
-    /// them.
+    /// Converts integers to `i64`, the dtype of indices. Other dtypes stay as they are, so that the
+    /// operation that takes the indices rejects them.
     #[track_caller]
     pub(crate) fn to_indices(self) -> Self {
         if dtype::is_integer(self.dtype()) { self.to_dtype(DType::I64) } else { self }
@@ -155,8 +156,8 @@ fn only_widens(x: &Estimate, precision: &NodePrecision) -> bool {
     !x.origin.is_integer && !precision.store.flushes() && dtype::covers(precision.dtype, working)
 }
 
-/// The rounding rule of a conversion to a float. An overflow changes the exact value, while
-/// ordinary rounding only adds to the variance.
+/// The exact values and the errors of a conversion to a float. An overflow changes the exact value,
+/// while ordinary rounding only adds to the error's variance.
 fn to_float(x: Arc<Estimate>, format: FloatFormat, step: &ExactStep<'_>) -> Estimate {
     let threshold = format.max + format.ulp(format.max) / 2.0;
     pointwise!([x], step.precision, |[x], _| {
@@ -169,8 +170,8 @@ fn to_float(x: Arc<Estimate>, format: FloatFormat, step: &ExactStep<'_>) -> Esti
     })
 }
 
-/// The rounding rule of a conversion to `bool`. An element whose error may reach zero is a tie: a
-/// correct kernel may give either result.
+/// The exact values and the allowed outcomes of a conversion to `bool`. If an element's error may
+/// reach zero, a correct kernel may give either true or false.
 fn is_nonzero(x: &Estimate, precision: &NodePrecision) -> Estimate {
     let mut out = DiscontinuousResult::new(x.value.iter().map(|&x| f64::from(x != 0.0)).collect());
     for flat in 0..x.deviation.len() {

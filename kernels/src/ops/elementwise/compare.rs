@@ -25,13 +25,15 @@ named! {
     }
 }
 
-/// The tied comparisons between the result of a selection (a maximum, a minimum or one rank of a
-/// sort) and its own candidates, as in `x >= max(x)`. Their outcomes depend on one another.
+/// The comparisons of a selected value (a maximum, a minimum or the k-th value of a sort) with the
+/// elements that rounding could have selected instead, as in `x >= max(x)`. Each may go either way,
+/// but their outcomes depend on one another.
 struct SelectionTies {
     selection: Rc<Selection>,
-    /// The index of the operand that holds the selection's result.
+    /// The index of the comparison's operand that holds the selected value: 1 in `x >= max(x)`.
     slot: usize,
-    /// Each candidate, with the elements of the mask at which it is compared.
+    /// Each element that rounding could have selected, with the positions in the resulting mask at
+    /// which it is compared with the selected value.
     compared: Vec<(ValueIdentity, Vec<usize>)>,
 }
 
@@ -92,7 +94,8 @@ impl Operation for Compare {
             if !pair[0].is_tied_with(pair[1]) {
                 continue;
             }
-            // Check whether one operand was selected from candidates that include the other.
+            // Check whether one operand is a maximum, minimum or sorted value for which rounding
+            // could have selected the other operand, as in `x >= max(x)`.
             let found = (0..2).find_map(|slot| {
                 let selection = step.selections.get(pair[slot])?;
                 let candidate = pair[1 - slot].identity();
@@ -154,9 +157,10 @@ impl Compare {
         if holds { T::ONE } else { T::ZERO }
     }
 
-    /// Chooses consistent branches for the ties of one selection. Each candidate may or may not
-    /// round to the selected value, but that value is one of the candidates and has a fixed rank
-    /// among them. So `x >= kth_largest(x)` is true at least `k` times, however they round.
+    /// Chooses consistent outcomes for the comparisons of a selected value, such as a maximum, with
+    /// the candidates that are within rounding of it. Each candidate may or may not round to the
+    /// selected value, but that value is one of the candidates and has a fixed place in their
+    /// order. So `x >= kth_largest(x)` is true at least `k` times, however they round.
     fn resolve(self, ties: SelectionTies, step: &ExactStep<'_>, out: &mut DiscontinuousResult) {
         let SelectionTies { selection, slot, mut compared } = ties;
         let (below, above) = (self.eval(0.0, 1.0), self.eval(1.0, 0.0));
@@ -186,8 +190,8 @@ impl Compare {
             if outcome == if_equal && count < needed + copies {
                 continue;
             }
-            // The first tie lists all of the elements, so that the search treats these ties as one
-            // group.
+            // The first call of `choose` lists the mask elements of all candidates as affected, so
+            // that the search for the kernel's outcomes treats them as one group.
             let affected = [&flats[..], std::mem::take(&mut others)].concat();
             let Some(branch) = (step.choose)(flats[0], &affected, 2) else {
                 all.iter().for_each(|&flat| out.allow_error(flat, 1.0 - 2.0 * out.value[flat]));

@@ -62,8 +62,9 @@ impl IntegerOperation {
         }
     }
 
-    /// The rounding rule for one element. An operand's error is propagated only through arithmetic
-    /// that cannot wrap around. Otherwise it makes the result unbounded.
+    /// The exact value and the error of one element. An operand's error is propagated only through
+    /// arithmetic that stays within the range of `dtype`. After a bit operation or a possible
+    /// wrap-around, an operand with an error lets the result have any value.
     fn local_error(self, [a, b]: [OperandPoint; 2], dtype: DType) -> LocalError<2> {
         let value = self.eval(a.value, b.value, dtype);
         let plain = match self {

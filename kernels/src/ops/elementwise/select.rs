@@ -56,8 +56,8 @@ impl Operation for Select {
             let picks: Vec<usize> = (0..shape::count(to)).map(pick).collect();
             return Ok(Estimate::rearranged(&[a, b], &GatheredElements(&picks), to, 0.0));
         }
-        // A mask element with an error is a tie: a correct kernel may pick either operand. The
-        // branch that the f64 reference takes is listed first.
+        // Where the mask has an error, rounding may have flipped it, so a correct kernel may pick
+        // either operand. Both are listed, starting with the one that the f64 reference picks.
         let mut alternatives = vec![];
         let to_check = if mask.is_exact() { 0 } else { shape::count(to) };
         for flat in (0..to_check).filter(|&flat| mask.deviation(in_mask.at(flat)) != 0.0) {

@@ -61,13 +61,14 @@ macro_rules! unapproximated {
 /// How a function propagates its operand's error.
 #[derive(Clone, Copy)]
 enum ErrorPropagation {
-    /// Plain arithmetic, with this rounding rule. These functions also accept `i64`.
+    /// Plain arithmetic, whose exact values and errors the given function computes. Such operations
+    /// also accept `i64`.
     Arithmetic(fn(Arc<Estimate>, &NodePrecision) -> Estimate),
     /// A step function with integer results.
     Steps,
     /// A smooth function, which implementations approximate.
     Curve,
-    /// Like `Curve`, but with a pole at zero.
+    /// A function that implementations approximate, and that is smooth except for a pole at zero.
     Pole,
 }
 
@@ -288,7 +289,8 @@ impl Unary {
         }
     }
 
-    /// The rounding rule.
+    /// Applies the function to the exact values of `x`, and computes the error that a correct
+    /// kernel may have in each result.
     pub(super) fn errors(self, x: Arc<Estimate>, precision: &NodePrecision) -> Estimate {
         if self == Self::Neg && x.is_exact() && precision.dtype.is_float() {
             let Estimate { shape, mut value, .. } = Estimate::owned(x);
@@ -314,9 +316,9 @@ impl Unary {
         Estimate { in_tails: in_tails.load(Ordering::Relaxed), ..result }
     }
 
-    /// The rounding rule of a smooth function for one element, where `lowest` is a lower bound on
-    /// `x`. `in_tails` counts the results that are so small that the function's absolute error
-    /// leaves them no significant digit.
+    /// The exact value and the error of a smooth function for one element, where `lowest` is a
+    /// lower bound on `x`. `in_tails` counts the results that are so small that the function's
+    /// absolute error leaves them no significant digit.
     #[inline(always)]
     fn curve(
         self,
@@ -355,7 +357,8 @@ impl Unary {
     /// beyond the clamp then share the same error.
     #[inline(always)]
     fn shortfall(self, x: f64) -> f64 {
-        /// The shortfall of tract's approximations, which is the largest known.
+        /// How far the approximations in the tract inference engine stop short of the function's
+        /// limit, in unit roundoffs. No known implementation stops shorter.
         const SHORTFALL: f64 = 10.0;
         match self {
             Self::Tanh if x.abs() > 7.5 => SHORTFALL,
@@ -366,12 +369,13 @@ impl Unary {
         }
     }
 
-    /// A faster form of [`probe`], for an error so small that the function is linear across it.
-    /// Returns `None` for other errors.
+    /// The function's value and derivative at `x`, if the error of `x` is so small that the
+    /// function is linear across it. Otherwise returns `None`, and the slower [`probe`] has to
+    /// evaluate the function across the error's range.
     #[inline(always)]
     fn tangent(self, x: OperandPoint) -> Option<LocalError<1>> {
-        /// Over this fraction of the argument, curvature adds less than a hundredth of an f32
-        /// rounding error.
+        /// The function counts as linear within this fraction of `min(|x|, 1)` from its argument
+        /// `x`. Curvature adds less than a hundredth of an f32 rounding error there.
         const LINEAR_RANGE: f64 = 1.0 / (1 << 16) as f64;
         let reach = LINEAR_RANGE * x.value.abs().min(1.0);
         if !(x.variance > 0.0 && UNLIKELY * UNLIKELY * x.variance <= reach * reach) {
@@ -425,8 +429,8 @@ impl Unary {
         }
     }
 
-    /// The extra error that `fast_math` allows for the result `y` at the argument `x`. A relative
-    /// error has the sign of `y`.
+    /// The extra error that CUDA's fast intrinsics (the `fast_math` option) may have in the result
+    /// `y` at the argument `x`. A relative error has the sign of `y`.
     #[inline]
     fn fast_error(self, x: f64, y: f64) -> f64 {
         match self {

@@ -1,7 +1,8 @@
 //! Faults: the bugs that kernels are known to have.
 //!
 //! Each operation lists the faults that it can have, and computes its result with each of them.
-//! After a test fails, the report names a fault as the cause if it reproduces the kernel's error.
+//! After a test fails, the report names a fault as the cause of the failure if it reproduces the
+//! kernel's wrong output.
 
 mod step;
 mod sums;
@@ -18,7 +19,7 @@ use crate::graph::{Node, Program};
 pub enum Fault {
     /// The result is multiplied by this factor.
     Scale(f64),
-    /// A norm, or an addition next to a square root, uses this epsilon.
+    /// A norm, or an addition next to a square root, uses this epsilon in place of the graph's.
     Epsilon(f64),
     /// The epsilon is added outside the square root instead of inside, or the reverse.
     MisplacedEpsilon,
@@ -32,7 +33,8 @@ pub enum Fault {
     RmsNormDivisor,
     /// A variance is computed as `mean(x^2) - mean(x)^2`, with sums in this order.
     OnePassVariance(SummationOrder),
-    /// A softmax does not subtract the maximum.
+    /// A softmax does not subtract the row's maximum before `exp`, and so may overflow or
+    /// underflow.
     Unshifted,
     /// A sum leaves out some of its terms.
     Dropped(TermRange),
@@ -41,33 +43,34 @@ pub enum Fault {
     /// A sum is accumulated in this 16-bit dtype, in this order. If the flag is true, each product
     /// is also rounded to that dtype before it is added.
     NarrowSums(DType, SummationOrder, bool),
-    /// The squares in a norm are rounded to its dtype.
+    /// A norm rounds the squares of its elements to its 16-bit dtype before it sums them.
     NarrowSquares,
     /// The operands of a product are rounded to tf32's 11 bits, or truncated if the flag is true.
     Tf32(bool),
-    /// The result is rounded toward zero.
+    /// The result is rounded toward zero, and not to nearest.
     Truncated,
     /// One edge of a mask is off by one. Each element becomes the larger of itself and its
     /// neighbour at this offset (-1 or 1) in the row, or the smaller if the flag is true.
     MaskEdge(isize, bool),
     /// A slice that should take one half of a tensor takes the other half.
     OtherHalf,
-    /// The two halves of a concatenation are in the wrong order.
+    /// `cat` joins two tensors of the same shape in the wrong order.
     SwappedOperands,
     /// The halves of the last axis of the result are exchanged.
     SwappedHalves,
 }
 
 impl Fault {
-    /// Whether the fault changes how values are rounded. Such a fault can only be reproduced from
-    /// the intermediate values that a kernel really has, and those of the eager reference come
-    /// closest.
+    /// Whether the bug changes how values are rounded. Its effect depends on the exact bits of a
+    /// kernel's intermediate values. So it is simulated with each node rounded to its dtype, as in
+    /// the eager reference, and not in `f64`.
     pub fn changes_rounding(self) -> bool {
         use Fault::{NarrowSquares, NarrowSums, OnePassVariance, Tf32, Unshifted};
         matches!(self, OnePassVariance(_) | NarrowSums(..) | NarrowSquares | Tf32(_) | Unshifted)
     }
 
-    /// The faults of anything that computes a variance.
+    /// The bugs that any operation which computes a variance may have: the one-pass formula, and
+    /// the wrong divisor.
     pub(crate) fn of_variances() -> Vec<Self> {
         let one_pass = SummationOrder::ALL.map(Self::OnePassVariance);
         [&one_pass[..], &[Self::OtherDivisor]].concat()
@@ -92,7 +95,8 @@ impl Fault {
     }
 }
 
-/// A node that may have a fault, with the graph around it.
+/// A node in which a kernel may have a bug, with the graph around it, which decides what bugs are
+/// possible there.
 #[derive(Clone, Copy)]
 pub struct FaultSite<'a> {
     /// The graph.
@@ -110,13 +114,14 @@ impl std::ops::Deref for FaultSite<'_> {
 }
 
 impl FaultSite<'_> {
-    /// The faults that the node's operation can have here. A fault with a numeric parameter, such
-    /// as an epsilon, holds the graph's correct value as a placeholder.
+    /// The known bugs that a kernel can have in this node. A bug with a numeric parameter, such as
+    /// an epsilon, holds the graph's correct value, and the caller fits the kernel's value from
+    /// there.
     pub fn faults(self) -> Vec<Fault> {
         self.op().operation().faults(self)
     }
 
-    /// The site of operand number `slot`.
+    /// The node that computes the operand with index `slot`, in the same graph.
     pub fn operand(self, slot: usize) -> Self {
         Self { node: &self.program.nodes()[self.operands()[slot]], ..self }
     }
@@ -126,19 +131,22 @@ impl FaultSite<'_> {
         if let Op::Scalar(value) = *self.op() { Some(value) } else { None }
     }
 
-    /// The faults of any sum along this axis of the first operand, followed by `others`.
+    /// The bugs that any sum along this axis of the first operand may have (dropped terms, a 16-bit
+    /// accumulator, a wrong scale), followed by `others`.
     pub(crate) fn sum_faults(self, axis: usize, others: &[Fault]) -> Vec<Fault> {
         let dropped = TermRange::within(self.operand(0).shape()[axis]).map(Fault::Dropped);
         let common = dropped.chain(Fault::narrow_sums()).chain([Fault::Scale(1.0)]);
         common.chain(others.to_vec()).collect()
     }
 
-    /// The faults of a product that tensor cores might compute in tf32.
+    /// The bugs of a matmul or convolution that uses tf32 on tensor cores: its operands are rounded
+    /// or truncated. Empty unless the node is `f32`.
     pub(crate) fn tf32_faults(self) -> &'static [Fault] {
         if self.dtype() == DType::F32 { &[Fault::Tf32(false), Fault::Tf32(true)] } else { &[] }
     }
 
-    /// The faults of a tensor that may be a mask.
+    /// The bugs that the node may have if it is a mask: an edge that is off by one. Empty for a
+    /// tensor with no axes.
     pub(crate) fn mask_faults(self) -> Vec<Fault> {
         if self.shape().is_empty() { vec![] } else { Fault::MASK_EDGES.to_vec() }
     }

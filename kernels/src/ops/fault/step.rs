@@ -1,4 +1,5 @@
-//! Arithmetic with a fault built in, which the implementations of `Operation::with_fault` share.
+//! Sums, means and variances as a kernel with a given bug (a fault) computes them. The
+//! implementations of `Operation::with_fault` share them.
 
 use super::{Fault, FaultSite};
 use crate::tensor::dtype;
@@ -45,8 +46,8 @@ impl FaultyStep<'_> {
         }
     }
 
-    /// Rounds `value` to the working type (f32, or f64 in f64 tests) if the fault is about
-    /// rounding.
+    /// Rounds `value` to f32 (f64 in f64 tests) if the simulated bug changes how values are
+    /// rounded. Other bugs are simulated in f64, so `value` stays unchanged.
     pub fn working(&self, value: f64) -> f64 {
         let working = dtype::working(self.site.dtype());
         if self.fault.changes_rounding() { float::round(value, working) } else { value }
@@ -60,7 +61,8 @@ impl FaultyStep<'_> {
         row.len().saturating_sub(correction) as f64
     }
 
-    /// A row's mean, or 0 unless `is_centered`, and the variance about that value.
+    /// A row's mean (or 0 unless `is_centered`) and its variance about that value, as a kernel with
+    /// the fault computes them. A correct kernel divides by `row.len() - correction`.
     pub fn moments(&self, row: &[f64], is_centered: bool, correction: usize) -> (f64, f64) {
         let n = row.len() as f64;
         let center = if is_centered { self.working(self.total(row) / n) } else { 0.0 };

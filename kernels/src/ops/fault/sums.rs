@@ -12,8 +12,8 @@ pub enum SummationOrder {
     /// This many interleaved partial sums, as in SIMD lanes, which are then added from left to
     /// right. `Lanes(1)` is a plain loop.
     Lanes(usize),
-    /// Like `Lanes`, but the partial sums are combined by repeated halving, as a warp's shuffles
-    /// do.
+    /// This many interleaved partial sums, which are then combined by repeated halving, as a warp's
+    /// shuffles do.
     Warp(usize),
     /// Groups of this many terms are summed exactly, and each group is added to the total in one
     /// step.
@@ -23,7 +23,7 @@ pub enum SummationOrder {
 }
 
 impl SummationOrder {
-    /// The orders that are tried, the likeliest first.
+    /// The orders that are tried when simulating a kernel's faulty sum, the likeliest first.
     pub const ALL: [Self; 12] = [
         Self::Lanes(1),
         Self::Lanes(2),
@@ -97,7 +97,8 @@ impl TermRange {
         Self::all().filter(move |range| !range.range(len).is_empty())
     }
 
-    /// The ranges that are tried: single terms, and then the usual widths of vectors and tiles.
+    /// The terms that a faulty kernel is suspected of leaving out: the first or last one, and then
+    /// the usual widths of vectors and tiles at either end.
     pub fn all() -> impl Iterator<Item = Self> {
         let tiles =
             [4, 8, 16, 32, 64, 128].map(|n| [Self::Remainder(n), Self::Last(n), Self::First(n)]);

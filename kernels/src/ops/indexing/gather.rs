@@ -21,7 +21,8 @@ impl Expr {
     }
 
     /// Narrows each axis other than `except` to at most its size in `limits`, which is the shape of
-    /// the indices. If the ranks differ, the tensor is left for the shape rule to reject.
+    /// the indices. If the numbers of axes differ, the tensor stays unchanged, and the gather or
+    /// scatter then rejects it.
     #[track_caller]
     pub(super) fn cut_to(mut self, limits: &[usize], except: Option<usize>) -> Self {
         let shape = self.shape();

@@ -124,8 +124,8 @@ impl Rearrangement for SelectedSlices {
 }
 
 impl SelectedSlices {
-    /// For each element of `out`, the largest distance to an element that its index may select
-    /// instead.
+    /// For each element of the result `out`, the largest distance to an element of `x` that a
+    /// kernel may select instead, because the index in `ids` has an error.
     fn jumps(&self, x: &Estimate, ids: &Estimate, out: &Estimate) -> Vec<f64> {
         let (outer, len, inner) = shape::around(&x.shape, self.axis);
         let count = self.positions.len();

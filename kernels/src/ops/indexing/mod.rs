@@ -27,8 +27,8 @@ fn position(id: f64, len: usize) -> Result<usize> {
     Ok(id as usize)
 }
 
-/// The offset that each of `ids` selects along `axis` in a tensor of shape `within`. On all other
-/// axes, `ids_shape` equals that shape.
+/// The row-major position that each of `ids` selects along `axis` in a tensor of shape `within`. On
+/// all other axes, `ids_shape` equals that shape.
 pub(crate) fn offsets(
     ids: &[f64],
     ids_shape: &[usize],
@@ -42,7 +42,8 @@ pub(crate) fn offsets(
     ids.iter().enumerate().map(offset).collect()
 }
 
-/// Checks that `ids` can index `x` along `axis`, as [`offsets`] requires.
+/// Checks that `ids` can index `x` along `axis`: they are `i64`, and have the size of `x` on all
+/// other axes.
 fn check_ids(x: &TensorType, ids: &TensorType, axis: usize) -> Result<()> {
     let (shape, len, ids) = (&x.shape, x.size(axis)?, &ids.indices()?.shape);
     let fits = ids.len() == shape.len() && shape::with_size(ids, axis, len) == *shape;
@@ -51,14 +52,17 @@ fn check_ids(x: &TensorType, ids: &TensorType, axis: usize) -> Result<()> {
     Ok(())
 }
 
-/// The positions on an axis of size `len` that element `flat` of `ids` may select, given its error.
+/// The positions on an axis of size `len` that element `flat` of `ids` may select in a correct
+/// kernel. An index can have an error, for example if it comes from an `argmax` of nearly equal
+/// values.
 fn reachable(ids: &Estimate, flat: usize, len: usize) -> Range<usize> {
     let (id, reach) = (ids.value[flat], REACH * ids.deviation(flat));
     (id - reach).ceil() as usize..len.min(((id + reach) as usize).saturating_add(1))
 }
 
-/// Pairs the position in `ids` of each index that has an error with each offset that the index may
-/// select. `offsets` has the offsets that the exact indices select.
+/// For each index that has an error, yields its position in `ids` with each row-major position that
+/// it may select in a tensor of shape `within`. `offsets` has the positions that the exact indices
+/// select.
 fn reachable_offsets(
     ids: &Estimate,
     offsets: &[usize],
@@ -72,8 +76,8 @@ fn reachable_offsets(
     })
 }
 
-/// The distance from `value` to element `flat` of `x`, plus a margin for the error of that element.
-/// Infinite if either is NaN.
+/// How far a result may move from `value` if an index selects element `flat` of `x` instead. It
+/// includes a margin for the error of that element, and is infinite if either value is NaN.
 fn distance(x: &Estimate, flat: usize, value: f64) -> f64 {
     let jump = (x.value[flat] - value).abs() + REACH / 2.0 * x.deviation(flat);
     if jump.is_nan() { f64::INFINITY } else { jump }

@@ -67,8 +67,8 @@ impl Operation for Scatter {
         computed!(call, |x| GatheredElements(&picks).apply(&[x[0], x[2]], to, Real::ZERO))
     }
 
-    /// If several different values go to one position, that element is a tie, with one branch for
-    /// each value.
+    /// If several different values go to one position, each of them is recorded as a correct result
+    /// there.
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
         let ([x, ids, src], to) = (array(operands), &step.out.shape);
         let offsets = offsets(&ids.value, &ids.shape, to, self.axis)?;
@@ -157,8 +157,9 @@ impl Dependencies for Scatter {
     }
 }
 
-/// The origin of each result element, as [`GatheredElements`] takes it: a position in the target,
-/// or past its end a position in the source. The last write to an offset wins.
+/// Where each element of a scatter's result comes from, as a row-major position in the destination
+/// followed by `src`. Element `i` of `src` is written to position `offsets[i]`, and the last write
+/// wins.
 fn last_writers(offsets: &[usize], to: &[usize]) -> Vec<usize> {
     let mut picks: Vec<usize> = (0..shape::count(to)).collect();
     offsets.iter().zip(picks.len()..).for_each(|(&offset, writer)| picks[offset] = writer);

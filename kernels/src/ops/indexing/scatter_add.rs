@@ -107,21 +107,22 @@ impl Operation for ScatterAdd {
     }
 }
 
-/// `x` with each of `terms` added at its offset.
+/// `x` with each `terms[i]` added at the row-major position `offsets[i]`.
 fn added<T: Real>(x: &[T], offsets: &[usize], terms: &[T]) -> Vec<T> {
     let mut sums = x.to_vec();
     offsets.iter().zip(terms).for_each(|(&offset, &term)| sums[offset] = sums[offset] + term);
     sums
 }
 
-/// The rounding rule for exact indices. Each element that is written to is the sum of one row of
-/// terms: its value in `x`, and the elements of `src` that go there. Atomic additions keep that sum
-/// in the tensor's dtype.
+/// The exact values and the rounding errors of a `scatter_add` whose indices have no error. Element
+/// `i` of `src` is added at the row-major position `offsets[i]` of `x`. A kernel may keep each sum
+/// in the tensor's dtype, as atomic additions do.
 fn sums(x: &Estimate, offsets: &[usize], src: &Estimate, precision: &NodePrecision) -> Estimate {
     let mut terms: Vec<usize> = (0..offsets.len()).collect();
     terms.sort_by_key(|&term| offsets[term]);
-    // Rows of equal length are summed together. For each length, this holds the offsets that the
-    // rows go to, and the positions of their terms in `x` followed by `src`.
+    // Sums with the same number of terms are computed together, as the rows of one matrix. For each
+    // such number, this holds the positions of the sums in the result, and the positions of their
+    // terms in `x` followed by `src`.
     let mut rows = BTreeMap::<usize, (Vec<usize>, Vec<usize>)>::new();
     for group in terms.chunk_by(|&a, &b| offsets[a] == offsets[b]) {
         let (targets, picks) = rows.entry(1 + group.len()).or_default();
@@ -142,8 +143,8 @@ fn sums(x: &Estimate, offsets: &[usize], src: &Estimate, precision: &NodePrecisi
     Estimate::rearranged(&operands, &Overwrite(&offsets), &x.shape, 0.0)
 }
 
-/// Copies the first operand, and overwrites these offsets with the elements of the other operands,
-/// in order.
+/// Copies the first operand, and overwrites these row-major positions with the elements of the
+/// other operands, in order.
 struct Overwrite<'a>(&'a [usize]);
 
 impl Rearrangement for Overwrite<'_> {

@@ -35,7 +35,8 @@ impl Operation for Argmax {
         let mut out = DiscontinuousResult::new(vec![0.0; shape::count(to)]);
         for (flat, line) in positions_along(&x.shape, self.axis).enumerate() {
             let indices = candidates(x, &line);
-            // Use the index in the kernel's output, if that is known and is a candidate.
+            // Use the index in the kernel's output, if that is known and its element is within
+            // rounding of the maximum.
             let observed = step.observed.get(flat).copied().flatten();
             let chosen = indices.iter().find(|&&index| Some(index as f64) == observed);
             out.value[flat] = *chosen.unwrap_or(&indices[0]) as f64;
@@ -83,8 +84,8 @@ pub(crate) fn positions_along(shape: &[usize], axis: usize) -> impl Iterator<Ite
     })
 }
 
-/// The indices along the axis that a correct kernel may return for the elements at `line`. The f64
-/// reference's index comes first.
+/// The indices that a correct `argmax` may return for one slice, whose elements are at the
+/// row-major positions `line` of `x`. The f64 reference's index comes first.
 fn candidates(x: &Estimate, line: &[usize]) -> Vec<usize> {
     let best = winner(line.iter().map(|&at| x.value[at]), Binary::Maximum);
     let is_tied = |&i: &usize| i != best && x.at(line[best]).is_tied_with(x.at(line[i]));

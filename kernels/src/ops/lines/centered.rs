@@ -16,24 +16,28 @@ const FOURTH_MOMENT: f64 = 3.0;
 /// The squared bound of a uniform error, in units of its variance.
 const PEAK: f64 = 3.0;
 
-/// A row's mean and sum of squared distances, with the errors from computing them.
+/// A row's mean and its sum of squared distances from that mean, with the rounding errors that a
+/// kernel may make in computing them.
 pub(super) struct CenteredErrors {
-    /// The mean, or 0 if the row is not centred.
+    /// The row's mean, or 0 if the operation subtracts no mean, as in an RMS norm.
     pub center: f64,
-    /// The variance of the random error in `center`.
+    /// The variance of the random rounding error in the row's mean.
     pub center_variance: f64,
-    /// The standard deviation of the systematic error in `center`, which all rows may share.
+    /// The systematic rounding error in the row's mean, which all rows may share. It is a standard
+    /// deviation whose sign gives the error's direction.
     pub center_drift: f64,
     /// The sum of the squared distances from `center`.
     pub squares: f64,
     /// The variance of the random error in `squares`.
     pub squares_variance: f64,
-    /// The standard deviation of the systematic error in `squares`.
+    /// The systematic rounding error in `squares`, as a standard deviation whose sign gives the
+    /// error's direction.
     pub squares_drift: f64,
 }
 
 impl CenteredErrors {
-    /// If `is_centered` is false, as in an RMS norm, distances are measured from zero.
+    /// Computes the mean of the row `line`, its sum of squared distances, and their errors. If
+    /// `is_centered` is false, as in an RMS norm, distances are measured from zero.
     pub fn new(
         line: &[f64],
         is_centered: bool,

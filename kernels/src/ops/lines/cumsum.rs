@@ -91,7 +91,8 @@ fn accumulate<T: Real>(line: &mut [T]) {
     }
 }
 
-/// The rounding rule. Each result gets the errors of a sum of all terms up to its position.
+/// The exact running sums along `axis`, and their rounding errors. Each result gets the errors of a
+/// sum of all terms up to its position.
 fn errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     let (len, accumulator) = (x.shape[axis], &precision.accumulator);
     lines::map(x, (axis, len), precision, &|line, response| {

@@ -11,10 +11,13 @@ use crate::rounding::samples::pointwise::map;
 use crate::rounding::summation;
 use crate::tensor::movement;
 
-/// The sum of `terms`, which are `weights * (left @ right)`, with the errors of both forms.
+/// The exact row sums of `terms`, which are `weights * (left @ right)`, and their rounding errors.
+/// The errors also cover a kernel that exchanges the two summations, and computes
+/// `sum(left * (weights @ right^T))`.
 ///
-/// When one weight is nearly 1, the first form's error cancels if the sum is later subtracted from
-/// `left @ right`, as in a softmax gradient. The second form's error does not.
+/// The difference matters in a softmax gradient, which subtracts the sum from `left @ right`. When
+/// one weight is nearly 1, the direct form's error cancels there, and the exchanged form's does
+/// not.
 pub(super) fn exchanged_sum(
     [terms, weights, left, right]: [Arc<Estimate>; 4],
     precision: &NodePrecision,
@@ -30,8 +33,8 @@ pub(super) fn exchanged_sum(
     let last = terms.shape.len() - 1;
     let left =
         movement::expand(&left.value, &left.shape, &shape::with_size(&terms.shape, last, width));
-    // `out` is rounded when it is stored, and its products with `left` may be too. Each form has
-    // one sum over `width`, and `out` is a sum over `keys`.
+    // `out` is rounded when it is stored, and its products with `left` may be too. The direct and
+    // the exchanged form each have one sum over `width`, and `out` is a sum over `keys`.
     let summing = 2.0 * summation::term_weight(width as f64) + summation::term_weight(keys as f64);
     let relative = 2.0 * precision.store.relative + summing * precision.accumulator.relative;
     let row_variance = |row: usize| {

@@ -78,8 +78,8 @@ pub(super) fn winner(line: impl Iterator<Item = f64>, pick: Binary) -> usize {
     best.expect("the graph checked that there is one").0
 }
 
-/// The rounding rule of a maximum or minimum. `candidates` gives, for each result, the positions in
-/// `x` that it is selected from.
+/// The exact values and the errors of a maximum or minimum. `candidates` gives, for each result,
+/// the positions in `x` that it is selected from.
 ///
 /// A result has the error of the winning element, or that of any candidate whose error can carry it
 /// past the winner. Many such candidates also bias the result: the maximum of `n` normal errors
@@ -121,20 +121,25 @@ pub(crate) fn extremes_among<I: Iterator<Item = usize>>(
     selected(x, &winners, ties, step)
 }
 
-/// The effect on one result of the other elements that rounding may select in its place.
+/// The error of one result of a maximum, minimum or sort, where other elements (its tied
+/// candidates) are so close that rounding may select one of them instead.
 pub(crate) struct TiedCandidates {
     /// The result's row-major position.
     pub result: usize,
-    /// The standard deviation of the result's error, including that of the tied candidates.
+    /// The standard deviation that the result's error needs in order to cover the selection of a
+    /// nearly equal element instead.
     pub deviation: f64,
-    /// The signed systematic error that the candidates cause.
+    /// The signed bias from selecting among nearly equal elements. For example, a maximum tends to
+    /// pick an element whose error is positive.
     pub drift: f64,
-    /// The candidates themselves, if a later comparison needs them.
+    /// The elements that rounding may select, if a later comparison such as `x >= max(x)` needs
+    /// them.
     pub selection: Option<Selection>,
 }
 
-/// The elements of `x` at `picks`. Each keeps its error unchanged, unless it has an entry in
-/// `ties`.
+/// The result of a maximum, minimum or sort: the elements of `x` at the row-major positions
+/// `picks`. Each keeps its error, which is widened if `ties` says that rounding may select another
+/// element.
 pub(crate) fn selected(
     x: &Estimate,
     picks: &[usize],
@@ -154,8 +159,9 @@ pub(crate) fn selected(
     let operands = [winners, deviations, drifts];
     let precision = step.precision.with_sampler(step.precision.sampler.always_read());
     let widened = pointwise!(operands.map(Arc::new), &precision, |[x, deviation, drift], _| {
-        // Add at least the smallest variance that the error samples can resolve, so that the result
-        // is not mistaken for a copy of the f64 reference's winner.
+        // Add at least the smallest variance that changes the simulated errors. Otherwise a later
+        // comparison would take the result for an exact copy of the element that the f64 reference
+        // selects.
         let least = x.variance * f64::from(SAMPLE_STEP);
         let extra = (deviation.value * deviation.value - x.variance).max(least);
         let local = LocalError::new(x.value, [1.0, 0.0, 0.0]).plus(extra).drifting(drift.value);

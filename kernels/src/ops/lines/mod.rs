@@ -113,7 +113,7 @@ fn reduced_nonempty(x: &TensorType, axis: usize) -> Result<TensorType> {
     reduced(x, axis)
 }
 
-/// Reduces each line along `axis` to one value with `of_line`.
+/// Reduces each slice along `axis` to one value with `of_line`.
 pub(super) fn reduce<T: Real>(
     (x, from): Shaped<'_, T>,
     axis: usize,
@@ -124,21 +124,21 @@ pub(super) fn reduce<T: Real>(
     (0..outer * inner).map(|line| of_line(&lines[line * len..][..len])).collect()
 }
 
-/// A copy of `x` in which `change` has been applied to each line along `axis`.
+/// A copy of `x` in which `change` has been applied to each slice along `axis`.
 fn transform<T: Real>((x, from): Shaped<'_, T>, axis: usize, change: impl Fn(&mut [T])) -> Vec<T> {
     let mut lines = movement::to_lines(x, from, axis).into_owned();
     lines.chunks_mut(from[axis].max(1)).for_each(change);
     movement::from_lines(lines, from, axis)
 }
 
-/// The rounding rule of a reduction, for one line. It returns the result with the errors of the
-/// reduction's own roundings, and pushes to the vector the weight with which each element's error
-/// enters the result.
+/// Computes a reduction's exact result for one slice along its axis, with the errors of the
+/// reduction's own roundings. It also pushes to the vector the weight with which each element's
+/// error enters the result.
 type LineRule<'a> =
     dyn Fn(OperandLine<'_>, &mut Vec<f64>, &ComparedPairs) -> ElementEstimate + Sync + 'a;
 
-/// Applies a reduction's rounding rule to each line along `axis`, and adds the errors that the
-/// results inherit from `x`.
+/// The exact values and the errors of a reduction along `axis`. `rule` gives each slice's result
+/// with the reduction's own rounding errors, and this adds the errors that are inherited from `x`.
 fn reduce_errors(
     x: Arc<Estimate>,
     axis: usize,

@@ -10,9 +10,9 @@ use crate::rounding::alike::ComparedPairs;
 use crate::rounding::precision::larger;
 use crate::rounding::samples::{ElementEstimate, lines};
 
-/// Errors in `x` add to the mean square, and so shrink the scale by half of their share in it. In a
-/// short row they can also change the direction of the whole row, for which this constant divided
-/// by the row's length is added to that half.
+/// Errors in a norm's input add to its mean square, and so shrink the results by 0.5 times their
+/// share of it. In a short row they can also turn the direction of the whole row. To cover that,
+/// the factor 0.5 is raised by this constant divided by the row's length.
 const SHORT_LINE: f64 = 2.0;
 
 pub(crate) struct Norm {
@@ -192,7 +192,8 @@ impl Norm {
     }
 }
 
-/// The rounding rule of a norm before its weight and bias.
+/// The exact values and the rounding errors of a layer norm or RMS norm, before its weight and
+/// bias.
 ///
 /// The result is `y = (x - mean) * r`, with `r = 1 / sqrt(mean square + eps)`. To first order, an
 /// error `e` in `x` changes it by `r * (e - mean(e) - y * mean(y * e))`.

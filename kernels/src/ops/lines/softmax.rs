@@ -16,8 +16,9 @@ use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
 use libm::{exp, log, log1p};
 use std::f64::consts::LOG2_E;
 
-/// In `f32`, log2(e) is off by 0.22 unit roundoffs. A uniform error with this bound has that
-/// standard deviation.
+/// Rounded to `f32`, the log2(e) of a kernel that uses `exp2` is off by 0.22 unit roundoffs. That
+/// is modelled as a uniform error within this many unit roundoffs, whose standard deviation is
+/// about 0.22.
 const LOG2_E_ERROR: f64 = 0.4;
 
 pub(crate) struct Softmax {
@@ -153,8 +154,8 @@ fn log_of_sum(g: &mut PrimitiveGraph, shifted: usize, terms: usize, axis: usize)
     g.map(ScalarFunction::Add, &[log, correction])
 }
 
-/// The rounding rule. Result `i` is `sigmoid(x_i - logsumexp(the others))`, so its error follows
-/// from the error of that one logit.
+/// The exact values and the rounding errors of a softmax or log-softmax. Result `i` is
+/// `sigmoid(x_i - logsumexp(the others))`, so its error follows from the error of that one logit.
 ///
 /// A kernel may also compute `exp(x - logsumexp(x))`, where the log-sum-exp has a rounding error
 /// relative to its full size. If several operations read the result, the later ones may recompute
@@ -244,7 +245,8 @@ fn errors(x: Arc<Estimate>, softmax: &Softmax, step: &ExactStep<'_>) -> Estimate
                 entry.own += slope * slope * precision.exponential(shift);
             }
             // For small errors the exponential is nearly linear, so first order is enough.
-            // Otherwise it is evaluated at several distances from the logit.
+            // Otherwise the result is evaluated with its logit moved up and down by 1 and by
+            // `UNLIKELY` standard deviations.
             if variance + sum_variance > SLIGHT.powi(4) && shift.is_finite() {
                 let (logit, rest) = all.logit(line, i, top);
                 let deviation = (variance + rest.max(0.0)).sqrt();
@@ -273,7 +275,8 @@ struct Exponentials {
     max: f64,
     terms: Vec<f64>,
     sum: f64,
-    /// The variance that the sum inherits from each term. Empty if the row has no error.
+    /// The variance of the error that the sum inherits from each term. Empty if the row has no
+    /// error.
     variances: Vec<f64>,
     /// The total of `variances`.
     sum_variance: f64,
@@ -297,7 +300,8 @@ impl Exponentials {
     /// usual. It rescales its sum at each new maximum, and on a steadily rising row those
     /// rescalings all err in the same direction.
     fn rescalings(&self) -> f64 {
-        /// A random row has a few new maxima. The rule for the sum already covers their errors.
+        /// The number of rescalings of an online softmax's sum that count as usual. A random row
+        /// has a few new maxima, and the error allowed for the sum already covers those.
         const USUAL: f64 = 4.0;
         let (mut highest, mut before, mut rescaled) = (0.0, 0.0, 0.0);
         for &term in &self.terms {
@@ -309,7 +313,7 @@ impl Exponentials {
         (rescaled / self.sum - USUAL).max(0.0)
     }
 
-    /// The exponentials of `line`, leaving out the element at index `without`.
+    /// Computes `exp(x - max)` for the row `line`, leaving out the element at index `without`.
     fn new(line: OperandLine<'_>, without: Option<usize>) -> Self {
         let kept = |(i, &x): (usize, &f64)| if Some(i) == without { f64::NEG_INFINITY } else { x };
         let values = || line.value.iter().enumerate().map(kept);

@@ -138,7 +138,8 @@ pub(crate) fn mean_of<T: Real>(line: &[T], term: impl Fn(T) -> T + Copy) -> T {
     sum_of(line, term) / T::from_f64(line.len() as f64)
 }
 
-/// The rounding rule of a sum along `axis`, whose terms a kernel may add in any order.
+/// The exact sums along `axis`, and the rounding errors of a kernel that may add their terms in any
+/// order.
 pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     let (terms, accumulator) = (x.shape[axis], &precision.accumulator);
     let mut out = reduce_errors(x, axis, precision, &|line, weights, pairs| {
@@ -161,8 +162,8 @@ pub(crate) fn sum_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecisio
     out
 }
 
-/// The rounding rule of a mean along `axis`. Unlike a sum, a mean is never assumed to be exact,
-/// since a kernel may scale each term before adding it.
+/// The exact means along `axis`, and their rounding errors. Unlike a sum, a mean is never assumed
+/// to be free of error, since a kernel may scale each term before adding it.
 pub(crate) fn mean_errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate {
     reduce_errors(x, axis, precision, &|line, weights, pairs| {
         let profile = SumProfile::new(line.value, pairs, &precision.accumulator);

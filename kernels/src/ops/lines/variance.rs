@@ -6,8 +6,10 @@ use super::{Reduction, reduce, reduce_errors, reduced, stored};
 use crate::ops::prelude::*;
 use crate::rounding::samples::ElementEstimate;
 
-/// The mean square of `n` normal errors has a relative variance of `2 / n`. The numerator here is
-/// four times as large, since errors of unequal sizes average out as if there were fewer of them.
+/// Errors in the input raise `var` by their mean square, and that rise has a relative variance of
+/// this constant over the row length `n`. For equal normal errors it would be `2 / n`. The constant
+/// is four times as large, since errors of unequal sizes average out as if there were fewer of
+/// them.
 const SCATTER_OF_NOISE: f64 = 8.0;
 
 pub(super) struct Variance {

@@ -27,8 +27,8 @@ pub(crate) trait ViewOperation: Rearrangement + Copy {
     /// Whether the elements keep their row-major order, so that nothing has to be copied.
     const KEEPS_ORDER: bool = false;
 
-    /// The shape rule: checks the operands and returns the result's shape. There is at least one
-    /// operand, and all have the result's dtype.
+    /// Checks the operands' shapes and returns the result's shape. There is at least one operand,
+    /// and all have the result's dtype.
     fn shape(&self, typing: &TypeCheck<'_>) -> Result<Vec<usize>>;
 
     /// The result's batch axis, or `None` if batch items are mixed. See
@@ -46,7 +46,8 @@ pub(crate) trait ViewOperation: Rearrangement + Copy {
         vec![]
     }
 
-    /// The result with one of those bugs. See [`Operation::with_fault`].
+    /// The result of a kernel that has one of the bugs from [`faults`](Self::faults). See
+    /// [`Operation::with_fault`].
     fn with_fault(&self, _: &FaultyStep<'_>) -> Option<Vec<f64>> {
         None
     }

@@ -28,7 +28,8 @@ impl SortOrder {
         if self.descending { "topk" } else { "sort" }
     }
 
-    /// The shape rule: the type of the sorted values, of which the first `k` in each line are kept.
+    /// Checks the operand of a sort or top-k, and returns the shape and dtype of the sorted values.
+    /// The stated result shape gives `k`, the number that are kept along the axis.
     fn values_type(self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let ([x], axis) = (typing.exactly()?, self.axis);
         let (len, k, from) = (x.size(axis)?, typing.stated()?.size(axis)?, &x.shape);
@@ -42,7 +43,8 @@ impl SortOrder {
         if self.descending { rising.reverse() } else { rising }
     }
 
-    /// For each line, the row-major positions of its elements in sorted order. The sort is stable.
+    /// For each slice along the sorted axis, the row-major positions of its elements in sorted
+    /// order. The sort is stable.
     fn lines(self, values: &[f64], from: &[usize]) -> impl Iterator<Item = Vec<usize>> {
         positions_along(from, self.axis).map(move |mut line| {
             line.sort_by(|&a, &b| self.compare(values[a], values[b]));
@@ -50,7 +52,8 @@ impl SortOrder {
         })
     }
 
-    /// For each element of a result of shape `to`, the row-major position that it is copied from.
+    /// For each element of the sorted result, of shape `to`, the row-major position in `values`
+    /// that it is copied from.
     fn picks(self, values: &[f64], from: &[usize], to: &[usize]) -> Vec<usize> {
         let kept = self.lines(values, from).flat_map(|line| line.into_iter().take(to[self.axis]));
         movement::from_lines(kept.collect(), to, self.axis)
@@ -62,8 +65,9 @@ impl SortOrder {
         flat / inner % len
     }
 
-    /// Lowers the sorted indices to primitives, by comparing all pairs. An element's rank is the
-    /// number of elements that sort before it. Each rank then finds the element that has it.
+    /// Adds the primitives that compute a sort's indices, by comparing all pairs. An element's
+    /// sorted position (its rank) is the number of elements that sort before it. Each position of
+    /// the result then finds the element that belongs there.
     fn lower_indices(self, g: &mut PrimitiveGraph, x: usize, to: &[usize]) -> usize {
         let (from, axis) = (g.shape(x), self.axis);
         let (this, other) = (g.repeated(x, axis + 1, from[axis]), g.repeated(x, axis, from[axis]));

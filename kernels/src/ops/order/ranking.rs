@@ -1,9 +1,10 @@
-//! The rounding rule for the indices of a sort or top-k.
+//! Decides which indices a correct sort or top-k may return.
 //!
 //! Two elements are *tied* if they are equal, or so close that rounding may swap them. A kernel's
 //! order is correct if it differs from the f64 reference's only among tied elements. Where the
-//! kernel's indices are observed in its outputs, the reference follows them as far as they are
-//! correct. Elsewhere the search over ties chooses a branch for each rank.
+//! kernel's outputs show its indices, the reference follows them as far as they are correct.
+//! Elsewhere a search tries the tied elements at each sorted position (*rank*), to find the order
+//! that fits the kernel's outputs.
 
 use super::SortOrder;
 use crate::ops::lines::positions_along;
@@ -13,10 +14,12 @@ use crate::rounding::jumps::DiscontinuousResult;
 use crate::rounding::thresholds::MAX_BRANCHES;
 use std::collections::VecDeque;
 
-/// Up to this many tied candidates, the search over ties tries every order.
+/// If at most this many nearly equal elements compete for a sorted position, the search for the
+/// kernel's order tries every order of them.
 const FEW_CANDIDATES: usize = 5;
 
-/// An operation that returns the indices of the first elements of each sorted line.
+/// An operation that sorts each slice along an axis and returns the indices of its first elements:
+/// the index output of `sort`, `topk` or `topk_unsorted`.
 #[derive(Clone, Copy)]
 pub(crate) struct Ranking {
     pub(super) order: SortOrder,
@@ -24,16 +27,19 @@ pub(crate) struct Ranking {
     pub(super) is_sorted: bool,
 }
 
-/// A group of results of a [`Ranking`], and the indices that they may hold in any order.
+/// A group of elements in the index output of a sort or top-k, and the indices that a correct
+/// kernel may put there in any order.
 pub(crate) struct InterchangeableRanks {
-    /// The results' row-major positions.
+    /// The row-major positions of the group's elements in the index output.
     pub results: Vec<usize>,
-    /// The candidate indices, starting with the f64 reference's index for each result.
+    /// The indices that may appear at `results`. The list starts with the f64 reference's index for
+    /// each of them, and may go on with those of nearly equal elements just outside the top k.
     pub ids: Vec<usize>,
 }
 
 impl Ranking {
-    /// The ranking that `op` performs, if any, and the operand index of the tensor that it ranks.
+    /// If `op` returns the indices of a sort or top-k: its description, and the operand index of
+    /// the tensor that it sorts.
     pub fn from_op(op: &Op) -> Option<(Self, usize)> {
         match *op {
             Op::Sort { axis, descending, ids: true } => {
@@ -44,7 +50,8 @@ impl Ranking {
         }
     }
 
-    /// The ranking of `topk_unsorted`.
+    /// Describes the indices of `topk_unsorted` along `axis`: those of the largest elements, in any
+    /// order.
     pub fn unsorted(axis: usize) -> Self {
         Self { order: SortOrder { axis, descending: true }, is_sorted: false }
     }
@@ -58,8 +65,8 @@ impl Ranking {
         lines.map(move |(sorted, results)| RankedLine { x, order: self.order, sorted, results })
     }
 
-    /// The indices for `x`. They follow the kernel's observed order as far as that is correct, and
-    /// otherwise the branches that `step` chooses.
+    /// The reference indices for sorting `x`. They follow the order in the kernel's output, as far
+    /// as that is known and correct. Elsewhere `step.choose` decides among nearly equal elements.
     pub fn positions(self, x: &Estimate, step: &ExactStep<'_>) -> Estimate {
         let mut out = DiscontinuousResult::new(vec![0.0; shape::count(&step.out.shape)]);
         for mut line in self.lines(x, &step.out.shape) {
@@ -73,8 +80,9 @@ impl Ranking {
         out.finish(&step.out.shape, step.precision)
     }
 
-    /// The groups of consecutive ranks in which each is tied with the next, for a result of shape
-    /// `to`. If the order is unspecified, all kept ranks of a line are in one group.
+    /// The groups of consecutive sorted positions whose elements a kernel may exchange, because
+    /// each is within rounding of the next. `to` is the result's shape. In an unsorted top-k, all
+    /// `k` results of a slice are in one group.
     pub fn interchangeable(self, x: &Estimate, to: &[usize]) -> Vec<InterchangeableRanks> {
         let mut all = vec![];
         for line in self.lines(x, to) {
@@ -98,14 +106,15 @@ impl Ranking {
     }
 }
 
-/// One line of a ranking. Each rank in turn goes to the first remaining element in sorted order, or
-/// to an element that is tied with it.
+/// One slice of `x` along the sorted axis. Each sorted position (rank) in turn goes to the first
+/// remaining element in sorted order, or to one that is within rounding of that element.
 struct RankedLine<'a> {
     x: &'a Estimate,
     order: SortOrder,
-    /// The row-major positions of the line's elements, as the f64 reference sorts them.
+    /// The row-major positions in `x` of the slice's elements, as the f64 reference sorts them.
     sorted: Vec<usize>,
-    /// The row-major position of each rank's result.
+    /// For each sorted position that is returned, the row-major position in the output that gets
+    /// its index.
     results: Vec<usize>,
 }
 
@@ -120,23 +129,24 @@ impl RankedLine<'_> {
         self.order.compare(a.exact(), b.exact()).is_eq() || a.is_tied_with(b)
     }
 
-    /// For each index along the axis, the element's rank in the f64 reference.
+    /// For each index along the axis, that element's position in the f64 reference's sorted order.
     fn exact_ranks(&self) -> Vec<usize> {
         let mut ranks = vec![0; self.sorted.len()];
         self.sorted.iter().enumerate().for_each(|(rank, &flat)| ranks[self.id(flat)] = rank);
         ranks
     }
 
-    /// The index that the kernel's output has for a result, if that is known and in range.
+    /// The index that the kernel wrote at row-major position `result` of its output, if that is
+    /// known and in range.
     fn observed_id(&self, step: &ExactStep<'_>, result: usize) -> Option<usize> {
         let is_position =
             |id: &f64| id.fract() == 0.0 && (0.0..self.sorted.len() as f64).contains(id);
         step.observed.get(result).copied().flatten().filter(is_position).map(|id| id as usize)
     }
 
-    /// For an unsorted top-k: reorders `results`, so that each rank goes to the result where the
-    /// kernel put it, or else to the one that `step` chooses. Returns false if `step` left a choice
-    /// unresolved.
+    /// For an unsorted top-k: reorders `results` so that entry `i` is where the kernel put the
+    /// `i`-th largest element. Where that is unknown, `step.choose` picks a place. Returns false if
+    /// it declined to, because there are too many choices to try.
     fn arrange_results(&mut self, step: &ExactStep<'_>) -> bool {
         let (exact_ranks, kept) = (self.exact_ranks(), self.results.len());
         let (mut placed, mut beyond, mut free) = (vec![None; kept], vec![], vec![]);
@@ -147,14 +157,15 @@ impl RankedLine<'_> {
                 _ => free.push(result),
             }
         }
-        // An element that is not in the f64 reference's top k can only replace one of the last
-        // ranks.
+        // An element that is not in the f64 reference's top k can only replace one of the smallest
+        // elements that are.
         for slot in placed.iter_mut().rev().filter(|slot| slot.is_none()) {
             *slot = beyond.pop();
         }
         let (mut is_resolved, first) = (true, shape::count(&step.out.shape));
         for (rank, slot) in placed.iter_mut().enumerate().filter(|(_, slot)| slot.is_none()) {
-            // These ties are numbered from `first` on, after the ties between ranks.
+            // These choices are numbered from `first` on, so that they do not collide with the
+            // choices among nearly equal elements, which are numbered by output position.
             let choose = || (step.choose)(first + self.results[rank], &self.results, free.len());
             let branch = if free.len() > 1 { choose() } else { Some(0) };
             is_resolved &= branch.is_some();
@@ -164,13 +175,14 @@ impl RankedLine<'_> {
         is_resolved
     }
 
-    /// For each branch of the next rank's tie, the index in `left` of the element that it selects.
-    /// `tied` has the indices in `left` of the candidates, and `taken` the elements of the earlier
-    /// ranks.
+    /// Lists the choices (branches) for the next sorted position, as indices into `left`, the
+    /// elements that are not placed yet. `tied` has the indices in `left` of the nearly equal
+    /// candidates, and `taken` the elements at the earlier positions.
     ///
-    /// With many candidates, the search changes one rank at a time, so a branch has to select the
-    /// same element whatever the earlier ranks took. Branch 0 is the f64 reference's element for
-    /// this rank. A branch whose element is already taken selects the first candidate instead.
+    /// With many candidates, the search changes one position at a time, so a branch has to select
+    /// the same element whatever the earlier positions took. Branch 0 is the f64 reference's
+    /// element for this position. A branch whose element is already taken selects the first
+    /// candidate instead.
     fn branches(&self, tied: &[usize], left: &VecDeque<usize>, taken: &[usize]) -> Vec<usize> {
         if tied.len() <= FEW_CANDIDATES {
             return tied.to_vec();
@@ -187,8 +199,8 @@ impl RankedLine<'_> {
         all.into_iter().map(|(_, place)| place).collect()
     }
 
-    /// Writes each rank's index to `out`. No index is written twice, so a kernel that repeats one
-    /// fails.
+    /// Chooses the element for each sorted position of this slice, and writes its index to `out`.
+    /// No index is written twice, so a kernel that repeats one fails.
     fn fill(&self, step: &ExactStep<'_>, out: &mut DiscontinuousResult) {
         let (len, exact_ranks) = (self.sorted.len(), self.exact_ranks());
         let widest = self.sorted.iter().map(|&flat| self.x.deviation(flat)).fold(0.0, f64::max);
@@ -196,7 +208,8 @@ impl RankedLine<'_> {
         for id in self.results.iter().filter_map(|&result| self.observed_id(step, result)) {
             is_claimed[id] = true;
         }
-        // The elements that no observed result claims and no rank has taken, in sorted order.
+        // The elements that are not placed yet and whose index is not known to be in the kernel's
+        // output, in sorted order.
         let mut left: VecDeque<usize> =
             self.sorted.iter().copied().filter(|&flat| !is_claimed[self.id(flat)]).collect();
         let (mut first, mut taken, mut earlier) = (0, vec![], EarlierTies::default());
@@ -238,21 +251,26 @@ impl RankedLine<'_> {
     }
 }
 
-/// How the ties at a line's earlier ranks affect its later ranks.
+/// How the choices among nearly equal elements at a slice's earlier sorted positions affect its
+/// later positions.
 #[derive(Default)]
 struct EarlierTies {
-    /// The ranks below this one already belong to the group of an earlier tie.
+    /// The sorted positions below this one have already been listed as affected by an earlier
+    /// choice among nearly equal elements.
     grouped_until: usize,
-    /// The ranks below this one are uncertain, because an earlier tie was left unresolved.
+    /// The sorted positions below this one have no definite index, because an earlier choice among
+    /// nearly equal elements was left open.
     open_until: usize,
-    /// The smallest and the largest index that the uncertain ranks may hold.
+    /// The smallest and the largest index that a kernel may return at the sorted positions below
+    /// `open_until`.
     ids: [usize; 2],
 }
 
 impl EarlierTies {
-    /// Asks `step` which of `branches` to take at `rank`, whose `tied` candidates have the indices
-    /// `ids`. If it leaves the tie unresolved, this records the ranks that become uncertain and
-    /// returns branch 0.
+    /// Asks `step.choose` which of `branches` choices to take at the sorted position `rank`, whose
+    /// nearly equal candidates (`tied`) have the indices `ids` along the axis. If there are too
+    /// many choices to try, this records the positions that are left without a definite index, and
+    /// returns 0.
     fn choose(
         &mut self,
         line: &RankedLine<'_>,

@@ -104,8 +104,9 @@ impl Operation for Sort {
 }
 
 impl Sort {
-    /// The tied candidates of each kept rank that has any. `line` has the positions in `x` in
-    /// sorted order, and `results` the position of each rank's result.
+    /// The widened error of each sorted value for which rounding may select another, nearly equal
+    /// element. `line` has the row-major positions of one slice of `x` in sorted order, and
+    /// `results` the positions of that slice's values in the output.
     fn ties(
         &self,
         x: &Estimate,
@@ -135,12 +136,12 @@ impl Sort {
         self.errors(x, line, results.len()).into_iter().enumerate().filter_map(of_rank).collect()
     }
 
-    /// The standard deviation and the signed systematic error of each of the first `kept` ranks of
-    /// a sorted line.
+    /// The standard deviation and the signed bias of each of the first `kept` sorted values of a
+    /// slice. `line` has the slice's row-major positions in `x`.
     ///
-    /// A rank's value is bounded by its values when all elements err by `-REACH` and by `+REACH`
-    /// standard deviations. Among elements that are closer than their errors, the first ranks go to
-    /// those whose errors point towards the front, which biases those ranks.
+    /// The value at a sorted position is bounded by its values when all elements err by `-REACH`
+    /// and by `+REACH` standard deviations. Among elements that are closer than their errors, those
+    /// whose errors point towards the front come first, which biases the first values.
     fn errors(&self, x: &Estimate, line: &[usize], kept: usize) -> Vec<(f64, f64)> {
         let order = self.0;
         if line.iter().any(|&at| x.deviation(at) == f64::INFINITY) {

@@ -4,8 +4,8 @@
 use crate::ops::prelude::*;
 use crate::primitives::MatmulPrecision;
 
-/// The product of `a` and `b`. Returns `None` unless one of them is a quantised matrix whose blocks
-/// lie along the summed axis.
+/// Adds a matmul of the primitives `a` and `b` that reads quantised blocks directly. Returns `None`
+/// unless one of them is a quantised matrix whose blocks lie along the summed axis.
 pub(super) fn lower(g: &mut PrimitiveGraph, [a, b]: [usize; 2], to: &[usize]) -> Option<usize> {
     let (_, depth, columns) = shape::matrices(&g.nodes[b].shape);
     if let Some(weights) = transposed_source(g, b).filter(|id| g.blocks.contains_key(id)) {
@@ -39,7 +39,7 @@ fn dims(g: &PrimitiveGraph, matrix: usize) -> [usize; 2] {
     [0, 1].map(|axis| g.nodes[matrix].shape[axis])
 }
 
-/// The index of a view of this shape that transposes a matrix.
+/// The coordinates at which a view of this shape reads a matrix in order to transpose it.
 fn swapped_axes(shape: &[usize]) -> Vec<IndexExpr> {
     IndexExpr::axes(shape).into_iter().rev().collect()
 }

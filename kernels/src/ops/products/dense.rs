@@ -11,7 +11,7 @@ pub(crate) fn times_each<T: Copy>(
     function: impl Fn(T) -> f64,
     [m, k, n]: [usize; 3],
 ) -> Vec<f64> {
-    /// The number of rows of `b` in a slab.
+    /// The number of rows of `b` that `function` is applied to at a time.
     const SLAB: usize = 128;
     assert!(a.len() == m * k && b.len() == k * n);
     let (mut out, mut slab) = (vec![0.0; m * n], vec![]);

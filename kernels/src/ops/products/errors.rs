@@ -1,4 +1,4 @@
-//! The rounding rule of a matrix product.
+//! Computes the exact result of a matrix product, and the rounding errors that a kernel may have.
 //!
 //! Visiting every term of every dot product would be too slow. So the sums of squared terms, the
 //! inherited variances and the error samples are computed as further matrix products. The other
@@ -20,11 +20,12 @@ use std::ops::Range;
 /// The unit roundoff of tf32. Hardware may truncate to tf32, which errs by up to twice as much.
 const TF32_UNIT: f64 = 1.0 / 2048.0;
 
-/// Error samples are multiplied in `f32`, with each row and column scaled to norm 1. So they cannot
-/// represent an error below this fraction of the product of those norms.
+/// The operands' simulated errors go through the matmul in `f32`, with each row and column scaled
+/// to norm 1. So they cannot represent an error below this fraction of the product of those norms.
 const MIN_SAMPLED: f64 = 1e-14;
 
-/// The number of results that are processed at once, so that their error samples stay in the cache.
+/// The number of result elements that are processed at once, so that their simulated errors stay in
+/// the cache.
 const BLOCK_LEN: usize = 512;
 
 /// The exact batched product of `a` and `b`, with the errors that a correct kernel may have.
@@ -63,11 +64,12 @@ pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> E
     out
 }
 
-/// How many rows of a result with this many `columns` form one piece of work.
+/// How many rows of a matmul's result a thread computes at a time, if the result has this many
+/// `columns`.
 fn rows_at_once(columns: usize) -> usize {
-    /// The first number of rows pays for packing the right operand. Up to the second are taken
-    /// while their elements fit the L2 cache (`CACHED`), and fewer if they would exceed
-    /// `MOST_ELEMENTS`.
+    /// The usual range for the number of rows in one task. The lower end is enough to pay for
+    /// packing the right operand. More are taken while the result fits the L2 cache (`CACHED`
+    /// elements), and fewer if it would exceed `MOST_ELEMENTS`.
     const WORTHWHILE: [usize; 2] = [64, 128];
     const CACHED: usize = 1 << 16;
     const MOST_ELEMENTS: usize = 1 << 20;
@@ -98,18 +100,19 @@ struct ProductErrors<'a> {
     precision: &'a NodePrecision,
 }
 
-/// Consecutive rows of one matrix of the result. `carried` and `samples` have an entry for each
-/// operand, which is empty if that operand has no error.
+/// The intermediate products for consecutive rows of one matrix of a matmul's result. `carried` and
+/// `samples` have an entry for each operand, which is empty if that operand has no error.
 struct RowBand<'a> {
     rows: &'a [FactorSummary],
     columns: &'a [FactorSummary],
     value: Vec<f64>,
-    /// The sum of the squared terms of each element.
+    /// For each result element, the sum of the squares of its dot product's terms.
     squares: Vec<f64>,
-    /// The variance that each element inherits from the operand, if the operand's errors were
-    /// independent.
+    /// For the left and the right operand: the variance that each result element would inherit from
+    /// it if its errors were independent.
     carried: [Vec<f64>; 2],
-    /// The operand's error samples after the product, divided by [`error_scale`].
+    /// For the left and the right operand: the effect of its simulated errors on each result
+    /// element, divided by [`error_scale`] to stay within the range of `f32`.
     samples: [Vec<f32>; 2],
 }
 
@@ -136,6 +139,7 @@ impl ProductErrors<'_> {
     }
 
     /// Multiplies these rows of the left operand by matrix number `matrix` of the right operand.
+    /// Also computes the products of their squares, variances and simulated errors.
     fn band(&self, rows: Range<usize>, matrix: usize) -> RowBand<'_> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let (left, right) = (rows.start * k..rows.end * k, matrix * k * n..(matrix + 1) * k * n);
@@ -170,8 +174,9 @@ impl ProductErrors<'_> {
         band
     }
 
-    /// The left operand's error samples times the right operand's values, all in one matrix
-    /// product. `left` and `right` are the ranges of the operands' elements that the band reads.
+    /// The left operand's simulated errors times the right operand's values, all in one matrix
+    /// product. `left` and `right` are the ranges of the operands' elements that the rows in `band`
+    /// read.
     fn left_samples(&self, band: &RowBand<'_>, [left, right]: [Range<usize>; 2]) -> Vec<f32> {
         let (a, [_, k, n]) = (self.operands[0], self.sizes);
         let scale = |row: &FactorSummary| reciprocal(row.error_norm);
@@ -188,7 +193,7 @@ impl ProductErrors<'_> {
     }
 
     /// The left operand, perturbed by its own errors, times the right operand's errors. That takes
-    /// one matrix product for each error sample.
+    /// one matrix product for each simulated set of errors.
     fn right_samples(&self, band: &RowBand<'_>, [left, right]: [Range<usize>; 2]) -> Vec<f32> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let scale = |row: &FactorSummary| reciprocal(row.norm + row.error_norm);
@@ -216,7 +221,8 @@ impl ProductErrors<'_> {
         out
     }
 
-    /// Writes the estimates and the propagated error samples of some of a band's rows to `block`.
+    /// Writes the exact values, the error variances and the inherited simulated errors of these
+    /// `rows` of `band` to `block`.
     #[inline(always)]
     fn write_rows(&self, band: &RowBand<'_>, rows: Range<usize>, block: &mut EstimateBlock) {
         let n = band.columns.len();
@@ -247,7 +253,8 @@ impl ProductErrors<'_> {
         }
     }
 
-    /// The estimate of element `at` of the band, which is the dot product of this row and column.
+    /// The exact value and the error of element `at` of `band`. `lines` summarises the row and the
+    /// column whose dot product it is.
     #[inline(always)]
     fn entry(&self, band: &RowBand<'_>, at: usize, lines: [&FactorSummary; 2]) -> ElementEstimate {
         let [row, column] = lines;
@@ -285,7 +292,8 @@ impl ProductErrors<'_> {
         }
         for (slot, carried) in band.carried.iter().enumerate().filter(|slot| !slot.1.is_empty()) {
             let least = MIN_SAMPLED * error_scale(slot, lines);
-            // An inherited error that is too small for the error samples is drawn anew.
+            // An inherited error that is too small to survive the `f32` product of the simulated
+            // errors counts as a new, independent error instead.
             let is_sampled = least > 0.0 && carried[at] > least * least;
             *(if is_sampled { &mut entry.carried } else { &mut entry.own }) += carried[at];
         }
@@ -293,8 +301,8 @@ impl ProductErrors<'_> {
     }
 }
 
-/// The scale that the propagated error samples of the left (`slot` 0) or the right operand were
-/// divided by.
+/// The simulated errors of the left (`slot` 0) or the right operand go through the matmul scaled to
+/// fit `f32`. Multiplying by this factor undoes that, for the result of this row and column.
 #[inline(always)]
 fn error_scale(slot: usize, [row, column]: [&FactorSummary; 2]) -> f64 {
     match slot {

@@ -9,14 +9,16 @@ use crate::rounding::samples::PIECE;
 use crate::rounding::summation::{self, RunningSums, SumProfile};
 use std::array::from_fn;
 
-/// A block of quantised weights has few distinct values, so equal values occur within this many
-/// positions of each other. Pairs drawn from all of a long line would miss them.
+/// Elements within this many positions of each other are compared to find equal values, whose
+/// rounding errors add up. A block of quantised weights has many of those, which pairs drawn from a
+/// whole long row would miss.
 const NEARBY: usize = 16;
 
-/// The number of lines that are summed side by side, so that the loop vectorises.
+/// The number of rows or columns that are summed side by side, so that the loop vectorises.
 const BAND: usize = 8;
 
-/// The statistics of a row of the left operand, or of a column of the right one.
+/// The statistics of a row of a matmul's left operand, or of a column of its right one. The
+/// rounding error of a dot product is estimated from one of each.
 pub(super) struct FactorSummary {
     pub profile: SumProfile,
     pub mean: f64,
@@ -24,23 +26,26 @@ pub(super) struct FactorSummary {
     pub balance: f64,
     /// The Euclidean norm of the elements.
     pub norm: f64,
-    /// The Euclidean norm of their standard deviations. It is infinite if a correct kernel may have
-    /// any value in some element.
+    /// The Euclidean norm of the standard deviations of the elements' errors. It is infinite if a
+    /// correct kernel may have any value in some element.
     pub error_norm: f64,
-    /// A power of two that divides all elements, or 0.
+    /// A power of two that divides all elements, which tells whether a dot product can be summed
+    /// without rounding. It is 0 if the operand has errors.
     pub grid: f64,
-    /// See [`tensor_cores::inflation`].
+    /// The factor by which a tensor core's truncation error grows because the elements are `f16`
+    /// subnormals, or 1. See [`tensor_cores::inflation`].
     pub inflation: f64,
 }
 
-/// Summarises each line along `axis`, in row-major order of the other axes.
+/// Summarises each slice of a matmul's operand along the summed `axis`, in row-major order of the
+/// other axes.
 pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> Vec<FactorSummary> {
     let (outer, len, stride) = shape::around(&x.shape, axis);
     let (count, accumulator) = (outer * stride, &precision.accumulator);
     let pairs = ComparedPairs::at_most(PAIRS, len);
     let neighbours = ComparedPairs::within(NEARBY, PAIRS, len);
     let of_band = |band: usize| {
-        // An incomplete last band is filled up with copies of its last line.
+        // If fewer than `BAND` slices are left, the last one is repeated.
         let start = |line: usize| line / stride * len * stride + line % stride;
         let starts: [usize; BAND] = from_fn(|i| start((band * BAND + i).min(count - 1)));
         let is_adjacent = (0..BAND).all(|i| starts[i] == starts[0] + i);
@@ -60,7 +65,8 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> V
             let nearby = neighbours.on_one_grid(line, accumulator.format.ulp(sums.largest[i]));
             profile.alike = profile.alike.max(nearby * (2.0 * NEARBY as f64 / len as f64).min(1.0));
             let norm = profile.squares.sqrt();
-            // With a grid finer than this, only a product with zeros can be exact.
+            // If no power of two this large divides all elements, a dot product with them is only
+            // free of rounding if the other factors are zeros.
             let too_fine = norm * accumulator.format.unit;
             let with_errors = if x.is_exact() { 0..0 } else { 0..len };
             let variance: f64 = with_errors.map(|at| x.variance(start + at * stride)).sum();

@@ -11,18 +11,18 @@ use crate::tensor::float::{self, FloatFormat};
 
 /// The mean ulp of an `f32` relative to its magnitude, which is `1 / (2 ln 2)` times the ulp at 1.
 const SPACING: f64 = 0.72 * f32::EPSILON as f64;
-/// The number of products in a group.
+/// The number of products that a tensor core adds to its running sum in one step.
 const GROUP: f64 = 8.0;
-/// The loss for each term from truncating the groups' sums, relative to the running sum: half an
-/// ulp for each group.
+/// The mean error for each term from a tensor core's truncation of its running sum, relative to
+/// that sum. It loses half an ulp once for every `GROUP` terms.
 const SUM_LOSS: f64 = SPACING / 2.0 / GROUP;
-/// The loss from truncating one product, relative to the running sum: half an ulp of a format with
-/// one more bit.
+/// The mean error from a tensor core's truncation of one product, relative to the running sum: half
+/// an ulp of a format with one more bit than `f32`.
 const PRODUCT_LOSS: f64 = SPACING / 2.0 / 2.0;
 /// The mean magnitude of the product of two normal values, divided by its root mean square.
 const MEAN_SIZE: f64 = std::f64::consts::FRAC_2_PI;
-/// The expected loss counts as this many standard deviations, which leaves room for Volta's larger
-/// loss.
+/// The expected truncation error of Ampere's tensor cores counts as this many standard deviations,
+/// which leaves room for Volta's larger error.
 const DEVIATIONS: f64 = 1.5;
 
 /// Whether a kernel can pass the operand to a tensor core in 16 bits, with no further rounding.
@@ -32,17 +32,17 @@ pub(super) fn can_take(x: &Estimate) -> bool {
     x.origin.is_narrow || x.is_exact() && (fits(DType::F16) || fits(DType::BF16))
 }
 
-/// The factor by which a tensor core overestimates the magnitudes in a row or column. It does not
-/// normalise `f16` subnormals, and so aligns their products as if they were the smallest normal
-/// value. This only applies to exact operands, since the errors of computed ones are larger than
-/// that loss.
+/// The factor by which a tensor core's truncation error grows for a row or column of `f16`
+/// subnormals, and otherwise 1. A tensor core does not normalise them, and so aligns their products
+/// as if they were the smallest normal value. This only applies to operands with no error, since
+/// the errors of computed ones are larger than that loss.
 pub(super) fn inflation(line: &FactorSummary) -> f64 {
     let format = FloatFormat::of(DType::F16);
     let is_f16 = line.grid >= format.quantum() && line.norm > 0.0;
     if is_f16 { (format.min_normal * line.profile.len.sqrt() / line.norm).max(1.0) } else { 1.0 }
 }
 
-/// The statistics of the terms of one dot product.
+/// The statistics of one dot product's terms that a tensor core's truncation error depends on.
 pub(super) struct DotProductTerms {
     pub len: f64,
     pub sum: f64,
@@ -56,8 +56,9 @@ pub(super) struct DotProductTerms {
 }
 
 impl DotProductTerms {
-    /// The signed standard deviation of the loss that is proportional to the total. The running sum
-    /// is half of the total on average.
+    /// The part of a tensor core's truncation error that is proportional to the dot product's
+    /// total, as a standard deviation whose sign points towards zero. The running sum is half of
+    /// the total on average.
     #[inline]
     pub fn drift(&self) -> f64 {
         let by_size = (self.sum.abs() / (MEAN_SIZE * (self.len * self.squares).sqrt())).min(1.0);
@@ -65,9 +66,9 @@ impl DotProductTerms {
         -self.len * (SUM_LOSS + PRODUCT_LOSS * balance) * self.sum / 2.0 / DEVIATIONS
     }
 
-    /// The variance of the loss from the running sum's excursions around a straight line to the
-    /// total. They form a Brownian bridge, whose mean has a variance of a twelfth of the summed
-    /// squares. Sorted terms make them larger.
+    /// The variance of the part of a tensor core's truncation error that comes from the running
+    /// sum's excursions around a straight line to the total. They form a Brownian bridge, whose
+    /// mean has a variance of a twelfth of the summed squares. Sorted terms make them larger.
     #[inline]
     pub fn variance(&self) -> f64 {
         let sorted = (self.partials / self.len - self.sum * self.sum / 3.0).max(0.0);

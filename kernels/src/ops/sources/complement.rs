@@ -5,11 +5,12 @@
 //! rounding error of `beta`. That second value can be computed exactly, so the budget accepts those
 //! two values and needs no wider tolerance.
 
-/// The spacing of `f64` values just below 1, and of `f32` values.
+/// The spacing of `f64` values just below 1. `F32_STEP` is the same for `f32`.
 const F64_STEP: f64 = f64::EPSILON / 2.0;
 const F32_STEP: f64 = f32::EPSILON as f64 / 2.0;
 
-/// A scalar of the graph that may be `1 - rate`.
+/// A scalar of the graph that may have been computed as `1 - rate`, such as an optimiser's
+/// `1 - beta`. A kernel that subtracts in `f32` gets a noticeably different value.
 #[derive(Clone, Copy)]
 pub(crate) struct Complement {
     pub node: usize,
@@ -22,7 +23,8 @@ pub(super) fn in_f32(scalar: f64) -> f64 {
 }
 
 impl Complement {
-    /// Finds the possible complements among a graph's `(node, value)` scalars, smallest first.
+    /// Finds those of a graph's `(node, value)` scalars that may have been computed as `1 - rate`,
+    /// like an optimiser's `1 - beta`. The smallest comes first.
     ///
     /// A scalar qualifies if it has no bits below the last bit of the rate, as is true of any
     /// result of `1 - rate`, or if the graph also has the rate itself. It must also be below 0.5,
@@ -44,17 +46,17 @@ impl Complement {
         all
     }
 
-    /// The complement's value in a kernel that subtracts in `f32`.
+    /// The scalar's value in a kernel that computes it as `1 - rate` from an `f32` rate.
     pub fn in_f32(self) -> f64 {
         in_f32(self.exact)
     }
 
-    /// The error of another `scalar` in a kernel that subtracts in `f32`. That scalar may derive
-    /// from the same rate, as `1 - rate^steps` does.
+    /// The error of another `scalar` in a kernel that computes `self` as `1 - rate` from an `f32`
+    /// rate. That scalar may derive from the same rate, as Adam's `1 - rate^steps` does.
     ///
-    /// With `p = rate^steps`, the complement's relative error is multiplied by `-p ln(p) / (1 -
-    /// p)`. That factor is at most 1, and vanishes as the scalar nears 1. Rounding the power itself
-    /// adds a quarter of an ulp on average.
+    /// With `p = rate^steps`, its relative error is `-p ln(p) / (1 - p)` times that of `1 - rate`.
+    /// That factor is at most 1, and vanishes as the scalar nears 1. Rounding the power itself adds
+    /// a quarter of an ulp on average.
     pub fn derived_error(self, scalar: f64) -> f64 {
         let relative = (self.in_f32() - self.exact).abs().max(F32_STEP / 4.0) / self.exact;
         let power = (1.0 - scalar.abs()).abs();

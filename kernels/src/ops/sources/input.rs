@@ -28,8 +28,9 @@ impl Operation for Input {
         let tensor = &step.inputs[self.0];
         let values = raw::to_f64(tensor, step.precision.sampler.threads);
         let input = Estimate::exact(tensor.shape(), values);
-        // The contract may let a kernel keep an f32 input in 16 bits, which rounds it. An input of
-        // whole numbers that this format represents, such as a mask or counts, stays exact.
+        // A test may declare that its kernel keeps f32 inputs in 16 bits, which rounds them. An
+        // input of whole numbers that this format represents, such as a mask or counts, stays
+        // exact.
         let is_count = |&x: &f64| x.fract() == 0.0 && step.precision.store.represents(x);
         if step.precision.dtype != tensor.dtype() && !input.value.iter().all(is_count) {
             return Ok(map([Arc::new(input)], step.precision, |[x], precision| {

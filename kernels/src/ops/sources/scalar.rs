@@ -40,14 +40,17 @@ impl Operation for Scalar {
     }
 }
 
-/// How the rounding errors of a graph's scalars are related.
+/// How the rounding errors of a graph's scalar constants are related: equal scalars share one
+/// error, and the errors of `beta` and `1 - beta` depend on each other.
 #[derive(Clone)]
 pub(crate) struct ScalarRelations {
-    /// For each magnitude that its dtype cannot represent, keyed by its bits: the row of the
-    /// Hadamard matrix that gives the signs of its error samples.
+    /// Maps the bits of each scalar magnitude that its dtype cannot represent to a row of a
+    /// Hadamard matrix. The row gives the sign of that scalar's error in each simulated set of
+    /// errors.
     sign_rows: HashMap<u64, usize>,
-    /// The bits of each scalar `x` for which the graph also has `1 - x`. Such a scalar is a rate or
-    /// its complement, so it does not derive from any other rate.
+    /// The bits of each scalar `x` for which the graph also has `1 - x`, like an optimiser's `beta`
+    /// and `1 - beta`. The error of such a scalar comes from its own pair, and not from any other
+    /// rate.
     paired: HashSet<u64>,
     /// The scalar that the kernel is assumed to compute as `1 - rate` in `f32`, if there is one.
     pub f32_complement: Option<Complement>,
@@ -71,9 +74,9 @@ impl ScalarRelations {
 
     /// The scalar `value` with its rounding error.
     ///
-    /// A kernel may round each of its scalars or not, so the error samples give each scalar's error
-    /// both signs. The signs follow a row of a Hadamard matrix. The rows are orthogonal, so the
-    /// errors of two scalars cannot cancel in all samples.
+    /// A kernel may round each of its scalars or not, so each scalar's error gets both signs over
+    /// the simulated sets of errors (samples). The signs follow a row of a Hadamard matrix. The
+    /// rows are orthogonal, so the errors of two scalars cannot cancel in all samples.
     fn estimate(&self, value: f64, step: &ExactStep<'_>) -> Estimate {
         let rounding = |value| rounding_error(value, step);
         let is_paired = self.paired.contains(&value.to_bits());

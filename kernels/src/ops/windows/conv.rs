@@ -202,7 +202,8 @@ impl Dependencies for Conv2d {
     }
 }
 
-/// The shapes of the matrix product's operands. `depth` is the number of elements in one filter.
+/// The operand shapes of the matmul that computes a convolution (im2col). `depth` is the number of
+/// elements in one filter, and `positions` the number of output pixels in one channel.
 struct ConvShapes {
     /// `[groups, out channels of a group, depth]`
     filters: [usize; 3],

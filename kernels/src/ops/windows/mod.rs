@@ -75,8 +75,9 @@ impl Window {
         }
     }
 
-    /// The coordinate that a tap reads along the vertical (`axis` 0) or horizontal axis of a plane,
-    /// whose size there is `len`. `None` if the tap is in the padding.
+    /// The coordinate that element `tap` of the window reads when the window is at `position`,
+    /// along the vertical (`axis` 0) or horizontal axis of an image whose size there is `len`.
+    /// `None` if that is in the padding.
     #[inline]
     fn pixel(&self, axis: usize, position: usize, tap: usize, len: usize) -> Option<usize> {
         let padded = position * self.stride[axis] + tap * self.dilation[axis];
@@ -94,8 +95,9 @@ impl Window {
         })
     }
 
-    /// Copies the windows of `[.., height, width]` planes to a `[.., taps, positions]` tensor, as
-    /// im2col does. Taps in the padding get the value `fill`.
+    /// Copies the windows of a `[.., height, width]` tensor to one of shape
+    /// `[.., window elements, window positions]`, as im2col does. Elements in the padding get the
+    /// value `fill`.
     fn unfold<T: Copy>(&self, (data, from): Shaped<'_, T>, fill: T) -> Vec<T> {
         let (stack, height, width) = shape::matrices(from);
         let [rows, columns] =
@@ -115,8 +117,9 @@ impl Window {
         out
     }
 
-    /// Index expressions for the pixel that a tap reads when the window is at `position`, and the
-    /// guards that fail in the padding.
+    /// Index expressions for the pixel that element `tap` of the window reads when the window is at
+    /// `position`, and the bounds checks that fail in the padding. `plane` is the image's
+    /// `[height, width]`.
     fn tap(
         &self,
         plane: &[usize],

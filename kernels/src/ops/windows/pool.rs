@@ -98,8 +98,9 @@ impl Operation for MaxPool {
     }
 
     fn gradient(&self, &GradientStep { x, dy, .. }: &GradientStep<'_>) -> Option<Expr> {
-        // Each window's gradient goes to its first largest tap. It is put in one channel for each
-        // tap, and a transposed convolution with one-hot filters takes it back to the pixels.
+        // Each window's gradient goes to its first largest element. It is put in a tensor with one
+        // channel for each element of the window, and a transposed convolution with one-hot filters
+        // takes it back to the pixels.
         let window = self.0;
         let (image, dy) = (planes(&x.shape()), dy.reshape(planes(&dy.shape())));
         let ([height, width], mut taps) = (window.size, x.reshape(image));
@@ -178,7 +179,8 @@ impl Operation for AvgPool {
 struct Pooling(Window);
 
 impl Pooling {
-    /// The shape rule. The limit on the padding ensures that every window covers a pixel.
+    /// Checks the operand and the window, and returns the result's shape and dtype. The limit on
+    /// the padding ensures that every window covers a pixel.
     fn result(&self, typing: &TypeCheck<'_>) -> Result<TensorType> {
         let ([x], Window { size, padding, dilation, .. }) = (typing.exactly()?, self.0);
         let has_plane = x.shape.last_chunk::<2>().is_some_and(|plane| !plane.contains(&0));
@@ -189,13 +191,15 @@ impl Pooling {
         Ok(x.float()?.with_shape(self.0.slide(&x.shape)?))
     }
 
-    /// The shape `[planes, taps, positions]` of the unfolded windows, for a result of shape `to`.
+    /// The shape of the windows when they are copied out as by im2col, for a result of shape `to`:
+    /// `[images * channels, window elements, window positions]`.
     fn unfolded(&self, to: &[usize]) -> [usize; 3] {
         let (stack, rows, columns) = shape::matrices(to);
         [shape::count(stack), self.0.taps(), rows * columns]
     }
 
-    /// Lowers the pooling to a reduction with `op`, over a view whose first axis holds the taps.
+    /// Lowers the pooling to a reduction with `op`, over a view whose first axis runs over the
+    /// elements of each window.
     fn lower(&self, g: &mut PrimitiveGraph, x: usize, op: ScalarFunction, to: &[usize]) -> usize {
         let (unfolded, stack) = ([&[self.0.taps()], to].concat(), to.len() - 2);
         let i = IndexExpr::axes(&unfolded);

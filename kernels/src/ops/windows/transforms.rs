@@ -12,14 +12,15 @@ use crate::rounding::Convolution;
 /// last result of a tile. It is the sum of `A[3][k]^2 |G[k]|^2 |B[k]|^2 / 3` over the rows `k` of
 /// the transform matrices for the points 0, ±1, ±2 and infinity.
 const WINOGRAD_GAIN: f64 = 31.5;
-/// The pixels that share a tile of F(4, 3) with a window are at most this far from the window.
+/// Winograd's F(4, 3) mixes the pixels of a tile. The pixels that share a tile with a convolution
+/// window are at most this far from that window.
 const TILE_REACH: usize = 3;
-/// The number of one-dimensional transforms: the image, the filter and the result are each
-/// transformed along two axes.
+/// The number of one-dimensional transforms in a Winograd or FFT convolution, each of which rounds:
+/// the image, the filter and the result are each transformed along two axes.
 const TRANSFORMS: f64 = 6.0;
 
-/// The variance that the kernel's declared algorithm adds to each element of a result of shape
-/// `to`. `None` for a direct convolution, or an empty one.
+/// The error variance that a Winograd or FFT convolution adds to each element of a result of shape
+/// `to`. `None` if the kernel is declared to convolve directly, or if the convolution is empty.
 pub(super) fn variances(
     conv: Conv2d,
     [x, weight]: [&Estimate; 2],
@@ -49,7 +50,8 @@ pub(super) fn variances(
         let inside = |padded: usize| padded.saturating_sub(padding[axis] + TILE_REACH).min(len);
         inside(first)..inside(first + span + 2 * TILE_REACH)
     };
-    // For each plane and position, the mean square of those pixels. An FFT mixes the whole plane.
+    // For each input channel and window position, the mean square of the pixels in the window's
+    // tile. An FFT mixes the whole channel, so the channel's mean square is then the minimum.
     let mut energies = Vec::with_capacity(x.value.len() / (height * width) * positions);
     for plane in x.value.chunks(height * width) {
         let overall = plane.iter().map(square).sum::<f64>() / plane.len() as f64;
