@@ -95,8 +95,9 @@ struct TestTree<'a> {
 }
 
 impl TestTree<'_> {
-    /// The function that all tests call. It turns their indices into the graph function's arguments
-    /// and a backend, and passes those to the runtime.
+    /// Generates the function that all tests of one graph function call. Each test passes the
+    /// indices of its `#[values]` and of its variant. The function turns those into arguments and a
+    /// backend, and passes them to the runtime.
     fn runner(&self, function: &Ident, graph_type: &Type, returned: &Type) -> TokenStream {
         let [test, values, variant, sizes] =
             ["test", "values", "variant", "sizes"].map(|name| local(name, function));
@@ -190,9 +191,9 @@ impl TestTree<'_> {
         dtypes.iter().map(module).collect()
     }
 
-    /// The contents of a module that is `depth` levels below the runner: a submodule for each value
-    /// of the next `#[values]` parameter, or the tests if none is left. `chosen` holds the value
-    /// index of each earlier parameter.
+    /// The contents of a test module that is nested `depth` levels below the graph function: a
+    /// submodule for each value of the next `#[values]` parameter, or the tests if none is left.
+    /// `chosen` holds the value index of each earlier parameter.
     fn level(&self, dtype: &TokenStream, depth: usize, chosen: Vec<usize>) -> TokenStream {
         let mut levels = self.parameters.iter().filter_map(|parameter| match &parameter.source {
             ParameterValues::Values(values) => Some(values),
@@ -209,7 +210,8 @@ impl TestTree<'_> {
         values.iter().enumerate().map(module).collect()
     }
 
-    /// The `#[test]` function for the variant with index `at`.
+    /// Generates the `#[test]` function for the kernel, backend or built-in variant at index `at`
+    /// of the plan.
     fn test(&self, at: usize, dtype: &TokenStream, depth: usize, chosen: &[usize]) -> TokenStream {
         let Self { runner, attributes, is_ignored, .. } = self;
         let variant = &self.plan.variants[at];

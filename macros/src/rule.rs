@@ -6,8 +6,8 @@ use quote::quote;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, Result, Token};
 
-/// Registers the module's rules with `inventory`: one for each `dtype(..)` item, and one for all
-/// dtypes from the remaining options.
+/// Expands `tolerance!`, which registers a module's options with `inventory`: one set for each item
+/// such as `f32(..)`, and one for all dtypes from the remaining options.
 pub fn tolerance(input: TokenStream) -> Result<TokenStream> {
     let items: Vec<RawOption> = options::list(input)?;
     if items.is_empty() {

@@ -13,13 +13,14 @@ pub use tensor_parity_macros::cargo_arguments;
 
 use crate::{Error, Expr, GraphOutputs, Rule};
 
-/// Converts a graph function's return value to a list. The compiler reports an unsupported return
-/// type at this call.
+/// Converts a graph function's return value to a list of outputs. If the return type is
+/// unsupported, the compiler reports it at this call.
 pub fn graph_outputs<O: GraphOutputs>(outputs: O) -> Result<Vec<Expr>, Error> {
     outputs.into_outputs()
 }
 
-/// A rule with these options, which falls back to the options of the module.
+/// Makes the `Rule` of a `rule!` or an `assert_parity!`. Options that `options` leaves unset come
+/// from the `tolerance!` settings that apply in `module`.
 pub fn rule(module: &'static str, options: Options) -> Rule {
     Rule::in_module(module, &[options])
 }
@@ -51,7 +52,7 @@ macro_rules! __with_gpu {
     ($($test:tt)*) => { #[ignore = "needs the `cuda` feature"] $($test)* };
 }
 
-/// Wraps a test that needs the emulator, and emits it unchanged.
+/// Wraps a test that needs the CUDA emulator, and emits it unchanged.
 #[cfg(feature = "cuda-emulator")]
 #[macro_export]
 #[doc(hidden)]
@@ -59,7 +60,8 @@ macro_rules! __with_emulator {
     ($mode:ident $($test:tt)*) => { $($test)* };
 }
 
-/// Wraps a test that needs the emulator, and drops it or marks it as ignored.
+/// Wraps a test that needs the CUDA emulator. `if_present` drops the test, and `or_ignored` marks
+/// it as ignored.
 #[cfg(not(feature = "cuda-emulator"))]
 #[macro_export]
 #[doc(hidden)]

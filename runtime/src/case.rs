@@ -88,8 +88,8 @@ impl Case {
         Self { inputs, program: self.program.clone(), overflowed, eager, padding, exact, ..*self }
     }
 
-    /// True if both cases have the same graph and bit-identical inputs, so that their references
-    /// are the same.
+    /// True if both cases have the same graph and bit-identical inputs, so that they can share
+    /// their eager and f64 reference results.
     pub(crate) fn can_share_with(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.inputs.tensors(), other.inputs.tensors());
         let is_same = |(a, b): (&HostTensor, &HostTensor)| {
@@ -181,9 +181,9 @@ impl Case {
             .collect())
     }
 
-    /// The f64 reference outputs and their rounding-error budgets under `contract`. The lock is
-    /// held during the computation, so other threads wait for the result and do not repeat the
-    /// work.
+    /// The f64 reference outputs, and their rounding-error budgets for the precision that
+    /// `contract` declares. The lock is held during the computation, so other threads wait for the
+    /// result and do not repeat the work.
     pub(crate) fn budgets(&self, contract: Contract) -> Result<Arc<ExactReference>> {
         let mut cache = self.exact.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, exact)) = cache.iter().find(|(other, _)| *other == contract) {

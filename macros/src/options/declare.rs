@@ -6,8 +6,8 @@ use super::table::{
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
-/// The struct `Options`, the enums for options' values, and a method of `Rule` for each option that
-/// a rule can have.
+/// Generates the struct `Options`, the enums for options' values, and a builder method of `Rule`
+/// for each option that `rule!` accepts.
 pub fn declarations() -> TokenStream {
     let stored = || OPTIONS.iter().filter_map(|option| Some((option, value_type(&option.form)?)));
     let fields: Vec<_> = stored().map(|(option, _)| format_ident!("{}", option.name)).collect();
@@ -78,7 +78,7 @@ fn value_type(form: &OptionValue) -> Option<TokenStream> {
 }
 
 /// Generates an `Option<&str>` expression: the name of the first option that is set in `self` and
-/// selects this kind of rule.
+/// selects `rule`, which is an explicit tolerance or the rounding budget.
 fn first_given(rule: RuleKind) -> TokenStream {
     let options = OPTIONS.iter().filter(|option| option.selects == rule);
     let fields = options.map(|option| format_ident!("{}", option.name));
@@ -145,7 +145,8 @@ fn enumeration(EnumWords { enumeration, words }: &EnumWords) -> TokenStream {
     }
 }
 
-/// The options' documentation: a Markdown table for each scope.
+/// The options' documentation: a Markdown table for each group of options that can be written in
+/// the same places.
 pub fn markdown() -> String {
     let scopes = [
         (OptionScope::Attribute, "These options decide which tests are generated."),

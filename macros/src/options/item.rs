@@ -8,7 +8,8 @@ use syn::{Error, Expr, Ident, Lit, Result, Token};
 
 /// An option as written: `name`, `name = value`, `name(arguments)` or `name(arguments) = value`.
 ///
-/// The `example` that a method takes is shown in its error if the option has another form.
+/// The methods that take an `example` of the right syntax show it in their error if the option is
+/// written in another way.
 pub struct RawOption {
     pub name: Ident,
     pub arguments: Option<TokenStream>,

@@ -17,7 +17,8 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Lit, Result, UnOp};
 use table::{EnumWords, OPTIONS, OptionValue, PASSES, RuleKind};
 
-/// When a numeric option that is no literal is validated. A literal is checked during expansion.
+/// When to validate a numeric option whose value is not a literal. A literal is always checked
+/// during expansion.
 #[derive(Clone, Copy, PartialEq)]
 pub enum CheckTime {
     /// In a `const`, so the value must be a constant expression.

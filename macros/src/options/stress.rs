@@ -36,7 +36,8 @@ pub fn expand(item: &RawOption) -> Result<TokenStream> {
 fn families(part: &RawOption) -> Result<Vec<&'static str>> {
     let words: Vec<Ident> = part.nonempty_list("nonfinite, huge")?;
     options::distinct(&words)?;
-    // `nonfinite` is short for all families that insert NaN or Inf, including the `masked_` ones.
+    // `nonfinite` is short for all stress families that insert NaN or Inf, including `masked_row`
+    // and the other masks.
     let known = [FAMILIES.words, &["nonfinite"]].concat();
     words.iter().map(|word| Ok(known[suggest::find(word, "stress family", &known)?])).collect()
 }

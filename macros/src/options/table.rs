@@ -5,7 +5,8 @@ use std::fmt::Display;
 
 pub struct OptionSpec {
     pub name: &'static str,
-    /// The narrowest scope that accepts the option.
+    /// Where the option may be written: in this place, and in those that `OptionScope` lists after
+    /// it.
     pub scope: OptionScope,
     pub form: OptionValue,
     pub selects: RuleKind,
@@ -18,11 +19,11 @@ pub struct OptionSpec {
 /// Where options are written. Each scope also accepts the options of all scopes listed before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum OptionScope {
-    /// `assert_parity!`, which has no graph.
+    /// The arguments of `assert_parity!`, which has no graph and so accepts the fewest options.
     Assertion,
     /// `tolerance!`, `rule!` and the methods of `Rule`.
     Rule,
-    /// One variant in `#[parity_test]`.
+    /// The parentheses after one variant, kernel or backend in `#[parity_test]`.
     Test,
     /// `#[parity_test]` itself.
     Attribute,
@@ -31,17 +32,18 @@ pub enum OptionScope {
 /// The form of an option's value.
 pub enum OptionValue {
     Switch,
-    /// A switch that cannot be set to `false`. Only an explicit rule turns the budget off.
+    /// The flag `budget`, which cannot be set to `false`. Only an explicit tolerance turns the
+    /// rounding budget off.
     Budget,
     /// A whole number of at least this value.
     Count(u64),
     /// A finite number that is not negative.
     Tolerance,
     Choice(&'static EnumWords),
-    /// A list of choices. The option's name alone selects all of them.
+    /// A list of memory layouts. The option's name alone selects all of them.
     Layouts(&'static EnumWords),
     InputNames,
-    /// A list of switches for fusion passes.
+    /// A list of fusion passes, each turned on or off.
     Passes,
     Stress,
     /// A list that decides which tests exist. The runtime never sees it.
@@ -372,8 +374,8 @@ const VERDICTS: EnumWords = EnumWords {
     ],
 };
 
-/// The stress families, in the order in which they run. Each name is also the key for that family's
-/// random values, so renaming one changes its inputs.
+/// The stress families (kinds of hard input values), in the order in which they run. Each name also
+/// seeds that family's random values, so renaming one changes its inputs.
 pub const FAMILIES: EnumWords = EnumWords {
     enumeration: "Family",
     words: &[
@@ -418,7 +420,7 @@ pub const PASSES: &[&str] = &[
     "tf32",
 ];
 
-/// The names of the options whose narrowest scope is `scope`.
+/// The names of the options that `scope` accepts and the scopes listed before it do not.
 pub fn names_in(scope: OptionScope) -> Vec<&'static str> {
     OPTIONS.iter().filter(|option| option.scope == scope).map(|option| option.name).collect()
 }

@@ -17,7 +17,8 @@ const MAX_LISTED: usize = 12;
 
 impl LayerCheck {
     /// Returns true if the test has already failed, so that a slow search for the cause is
-    /// worthwhile. If it returns false, only the ratios given to [`record`](Self::record) are used.
+    /// worthwhile. If it returns false, only the errors given to [`record`](Self::record) are used,
+    /// to decide whether the test passes.
     pub fn is_diagnosis(&self) -> bool {
         self.is_diagnosis
     }
@@ -41,9 +42,9 @@ impl LayerCheck {
         (0..outputs.len()).map(ratio).collect()
     }
 
-    /// Returns true if recording this ratio next would make its layer the one to blame. That is the
-    /// first layer with a ratio above 3. If there is none and the test has already failed, it is
-    /// the first with a ratio above 1.
+    /// Returns true if the next layer would be named as the wrong one, were it recorded with this
+    /// `ratio` of error to rounding budget. The wrong layer is the first with a ratio above 3. If
+    /// there is none and the test has already failed, it is the first with a ratio above 1.
     pub fn would_blame(&self, ratio: f64) -> bool {
         let ratio = valid(ratio);
         match self.found.culprit {
@@ -52,11 +53,9 @@ impl LayerCheck {
         }
     }
 
-    /// Records the ratio of the next layer, for the verdict and for the plot in `report.html`.
-    /// Returns true if this is now the layer to [`blame`](Self::blame).
-    ///
-    /// The recorded layers together have to cover the whole model, because a test may pass on the
-    /// grounds that all of them are within their budgets. NaN or a negative ratio counts as infinite.
+    /// Records the next layer's `ratio` of error to rounding budget, from
+    /// [`measure`](Self::measure), for the verdict and for the plot in `report.html`. Returns true
+    /// if this is now the layer to [`blame`](Self::blame).
     pub fn record(&mut self, name: &str, ratio: f64) -> bool {
         let is_culprit = self.would_blame(ratio);
         self.found.culprit = is_culprit.then_some(self.found.ratios.len()).or(self.found.culprit);
@@ -117,8 +116,9 @@ impl LayerCheck {
         self.found.files.push((name.to_owned(), contents.into().into()));
     }
 
-    /// Adds advice to keep these layers in `f32` when the model is converted. `nodes` are as for
-    /// [`blame`](Self::blame). In the report, `reason` follows the word "since".
+    /// Adds advice to the report to keep these layers in `f32` when the model is converted to 16
+    /// bits. `nodes` are their positions among the nodes of the test's own graph. In the report,
+    /// `reason` follows the word "since".
     pub fn keep_f32(&mut self, names: &[&str], nodes: &[usize], reason: &str) {
         let text = format!("{}, since {reason}", listed(names));
         self.add_row("keep f32", text, Some(("keep_f32", nodes)));
@@ -134,16 +134,17 @@ impl LayerCheck {
         }
     }
 
-    /// Returns the relative RMS error of a value in a converted model, if it is far more than
-    /// conversion should cause: over 1/32 in `f16`, or 1/8 in `bf16`. An overflow gives an infinite
-    /// error.
+    /// Compares a tensor of a model that was converted to 16 bits with the `original`. Returns the
+    /// relative RMS error if it is far more than conversion should cause: over 1/32 in `f16`, or
+    /// 1/8 in `bf16`. An overflow gives an infinite error.
     pub fn conversion_loss(&self, converted: &HostTensor, original: &HostTensor) -> Option<f64> {
         let limit = if self.precision() == Some(DType::F16) { 1.0 / 32.0 } else { 1.0 / 8.0 };
         Some(relative_rms(converted, original)).filter(|&error| error > limit)
     }
 
-    /// Checks that the outputs fit the layer. For a converted model, it also replaces their hugely
-    /// negative masking values with those of the eager reference.
+    /// Fails unless `outputs` have the layer's shapes and dtypes. In a model that was converted to
+    /// 16 bits, hugely negative attention mask values need not be exact, so they are replaced by
+    /// those of the eager reference.
     fn comparable(&self, layer: &Case, outputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
         crate::checks::ensure_outputs_fit(layer, layer.inputs(), "the layer", outputs)?;
         if self.precision().is_none() {

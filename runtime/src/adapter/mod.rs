@@ -41,7 +41,7 @@ pub fn stored_input<'a>(inputs: &'a Inputs, name: &str) -> Result<&'a HostTensor
 }
 
 /// The contents that the buffer of an output should have before a kernel runs: the values of the
-/// input `in_place_of`, or else [`unwritten`] elements.
+/// input `in_place_of`, or else the marker that shows which elements stay [`unwritten`].
 ///
 /// # Errors
 /// If the graph has no such output or input, or if the two differ in size or dtype.

@@ -63,9 +63,11 @@ use tensor_parity_kernels::Result;
 /// [`Backend::check_layers`]: crate::Backend::check_layers
 /// [`Case`]: crate::Case
 pub struct LayerCheck {
-    /// The budget settings of the whole model, which apply to each layer too.
+    /// The settings for judging the whole model by its rounding budget. They apply to each layer
+    /// too.
     pub(crate) criteria: Criteria,
-    /// True if the check explains a failure, and false if it decides the test.
+    /// True if the test has already failed, and the layers are checked to explain why. False if
+    /// their result decides whether the test passes.
     pub(crate) is_diagnosis: bool,
     pub(crate) found: LayerFindings,
 }

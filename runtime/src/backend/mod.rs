@@ -136,9 +136,10 @@ impl Switch {
         Self { name: name.into(), rank: 0 }
     }
 
-    /// Sets the rank, which is 0 by default. A switch is blamed only if turning off no single
-    /// switch of a lower rank fixes the failure. Give a higher rank to an optimisation that others
-    /// depend on, since turning it off disables them too.
+    /// Sets the order in which switches are suspected, lowest rank first. The default is 0. A
+    /// switch is blamed only if turning off no single switch of a lower rank fixes the failure.
+    /// Give a higher rank to an optimisation that others depend on, since turning it off disables
+    /// them too.
     #[must_use]
     pub fn rank(self, rank: usize) -> Self {
         Self { rank, ..self }
@@ -148,12 +149,13 @@ impl Switch {
 /// Identifies this crate's own backends, which the checks treat specially.
 #[derive(Clone, Copy, PartialEq)]
 pub enum BuiltIn {
-    /// The eager variant. It also serves as a reference, so options that tighten the budget do not
-    /// apply to it.
+    /// The variant that runs one operation at a time. It also serves as a reference, so it is
+    /// always judged by the default rounding budget, whatever tolerance the test sets.
     Eager,
     /// Outputs that were computed beforehand, so they cannot be rerun on other inputs.
     Precomputed,
-    /// The fused variant of this name. It is known to use the graph's own formulas.
+    /// The fused variant of this name. It is generated from the graph, so a diagnosis need not
+    /// search it for a wrong formula.
     Variant(&'static str),
 }
 

@@ -11,9 +11,10 @@ use tensor_parity_kernels::{HostTensor, Result};
 pub struct Request<'a> {
     program: &'a Program,
     inputs: &'a Inputs,
-    /// False for the first run of a case, and true for the later runs of checks and diagnosis.
+    /// False for the backend's first run on a set of inputs. True when a check or the diagnosis of
+    /// a failure runs it again.
     pub(crate) is_rerun: bool,
-    /// The names of the switches that are off.
+    /// The names of the backend's optimisations (its `Switch`es) that this run must not use.
     pub(crate) off: &'a [&'a str],
     pub(crate) notes: RunNotes,
 }
@@ -27,10 +28,11 @@ pub(crate) struct RunNotes {
     pub files: Vec<(String, Vec<u8>)>,
     /// True if a WGSL shader computed the outputs.
     pub ran_wgsl: bool,
-    /// The nodes of each fused kernel.
+    /// For each kernel that a fused variant generated, the indices of the graph nodes that it
+    /// computes.
     pub groups: Vec<Vec<usize>>,
-    /// The outputs for other orders of a GPU kernel's threads, where they differ. They must pass
-    /// too.
+    /// The outputs of an emulated CUDA kernel with its threads run in other orders, if atomics made
+    /// them differ from the first. They must be within tolerance too.
     pub other_orders: Vec<Vec<HostTensor>>,
     /// Where an in-place kernel read an element that it had already overwritten. A correct kernel
     /// may do that, so it is reported only if the test fails.

@@ -1,5 +1,6 @@
-//! Lets an adapter report that it ran a WGSL shader. The adapter is called from a user's kernel,
-//! which has no [`Request`], so the fact is passed through a thread-local variable.
+//! Lets code that runs a WGSL shader report that it did, so that WGSL's error bounds apply. That
+//! code is called from a user's kernel, which has no [`Request`], so the fact is passed through a
+//! thread-local variable.
 
 use super::{Backend, Request};
 use std::cell::RefCell;

@@ -19,8 +19,8 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
     if earlier.findings.iter().any(|finding| finding.verdict == Verdict::Unrepeatable) {
         return Ok(checked);
     }
-    // Reruns get contiguous inputs, for which a kernel may take another code path than for strided
-    // ones.
+    // The batch checks compare this run with reruns on contiguous inputs. If this run was on
+    // strided inputs, a kernel may have taken another code path, so they are skipped.
     let is_strided = !std::ptr::eq(trial.inputs, run.case().inputs());
     type Test = fn(&BatchCheck<'_>) -> Result<Option<Finding>>;
     let by_position = trial.rule.get(dtype, |options| options.batch_invariant.as_deref());
@@ -105,8 +105,9 @@ impl<'a> BatchCheck<'a> {
         raw::view(&tensor, &shape, strides, item * len * strides[axis])
     }
 
-    /// The finding for the first output that differs between the first run and a rerun on the batch
-    /// items in `order`. `describe` gets the item's original and new positions.
+    /// Compares the first run with `outputs`, from a rerun on the batch items in `order`, and
+    /// reports the first output in which an item's bits changed. `describe` words that from the
+    /// item's original and new positions.
     fn compare(
         &self,
         outputs: &[HostTensor],

@@ -9,19 +9,21 @@ use tensor_parity_kernels::graph::Node;
 use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::tensor::shape;
 
-/// Bytes per element of the node being computed: its operands, its result and a copy, each with a
-/// value, a standard deviation and some error samples.
+/// The memory that a diagnosis needs for each element of the node that it is computing: the
+/// operands, the result and a copy, each with a value, a standard deviation and some simulated
+/// rounding errors.
 const WORKING_BYTES: usize = 64;
-/// Bytes per element of every node that is kept: the eager value, the backend's value, the exact
-/// value and its standard deviation.
+/// The memory that a diagnosis holds for each element of every node in the graph: the eager value,
+/// the backend's value, the f64 value and its standard deviation.
 const KEPT_BYTES: usize = 32;
-/// Bytes per element of an output being examined: its verdict, its error ratio, and several copies
-/// in `f64`.
+/// The memory that a diagnosis needs for each element of the output that it examines: a verdict, an
+/// error ratio, and several copies in `f64`.
 const COMPARED_BYTES: usize = 100;
-/// Bytes per saved element: the kernel's, the eager and the exact result, once as tensors and once
-/// as the bytes of a file.
+/// The memory needed to save one output element of a failed test: the kernel's, the eager and the
+/// f64 result, once as tensors and once as the bytes of a file.
 const SAVED_BYTES: usize = 48;
-/// A diagnosis that needs no more than this many bytes does not wait for those of other tests.
+/// Large failures are diagnosed one at a time, so that memory does not run out. A diagnosis that
+/// needs at most this many bytes does not wait for its turn.
 const SMALL: usize = 64 << 20;
 
 /// A part of the work of diagnosing a failure.
@@ -31,7 +33,7 @@ pub(crate) enum DiagnosisStage {
     Elements,
     /// Running the graph again and keeping every node's result.
     Nodes,
-    /// Saving the inputs and the outputs.
+    /// Writing the inputs and the outputs to files.
     Files,
 }
 

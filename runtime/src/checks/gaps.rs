@@ -8,7 +8,8 @@ use crate::report::number::operation;
 use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::Result;
 
-/// The gaps of output `at`. Their causes are looked for only if `may_trace` is set.
+/// Lists what the passing comparison of output `at` could not verify. Finding the operation that is
+/// responsible runs the graph again, and is done only if `may_trace` is set.
 pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec<CoverageGap>> {
     let (case, output, measured) = (run.case(), &run.outputs[at], &run.measured[at]);
     let may_trace = may_trace && !measured.criteria.allow_inconclusive;
@@ -27,7 +28,7 @@ pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec
         gaps.extend(probes::gap(run, at));
         gaps.extend(probes::decided_by_ties(run, at)?);
     }
-    // Only the first gap's finding is kept, since it explains any others.
+    // One reason why the output is inconclusive is enough, and the first explains any others.
     gaps.iter_mut().filter(|gap| gap.finding.is_some()).skip(1).for_each(|gap| gap.finding = None);
 
     let unjudged = [
@@ -40,8 +41,9 @@ pub(super) fn of_output(run: &Run<'_>, at: usize, may_trace: bool) -> Result<Vec
     Ok(gaps.into_iter().map(|gap| gap.in_output(at)).collect())
 }
 
-/// The gaps inside the graph: unresolved ties (values so near a discontinuity that rounding may go
-/// either way), values far out in a function's tail, and a scalar computed in `f32`.
+/// Lists what the rounding budget could not verify inside the graph: unresolved ties (values so
+/// near a discontinuity that rounding may go either way), values far out in a function's tail, and
+/// a scalar that the kernel is assumed to compute in `f32`.
 pub(super) fn in_graph(run: &Run<'_>) -> Vec<CoverageGap> {
     let Some(measured) = run.measured.iter().find(|output| output.criteria.uses_budget()) else {
         return vec![];
@@ -71,7 +73,8 @@ pub(super) fn in_graph(run: &Run<'_>) -> Vec<CoverageGap> {
     gaps
 }
 
-/// The gap for the elements of an output that `only_where` marks as padding.
+/// Lists as unchecked the elements of an output that `only_where` marks as padding. If that is all
+/// of them, the run is inconclusive.
 fn padding(case: &Case, output: usize) -> Result<Option<CoverageGap>> {
     let Some(padding) = &case.padding()?[output] else { return Ok(None) };
     let count = padding.as_slice::<bool>().iter().filter(|&&is_padding| is_padding).count();
@@ -84,7 +87,8 @@ fn padding(case: &Case, output: usize) -> Result<Option<CoverageGap>> {
     Ok((count > 0).then_some(gap))
 }
 
-/// The gap for an output whose check was unable to fail, for example because zeros would pass too.
+/// If an output's check was unable to fail, for example because zeros would pass too, returns a gap
+/// in coverage that makes the run inconclusive.
 pub(crate) fn inconclusive(
     measured: &MeasuredOutput,
     output: &HostTensor,

@@ -19,7 +19,8 @@ use tensor_parity_kernels::budget::measure::conversion::relative_rms;
 /// of layers. An engine whose error exceeds the eager reference's by this factor has its layers
 /// judged, and a layer that exceeds its budget by this factor fails the test.
 pub(crate) const DECISIVE: f64 = 3.0;
-/// An output with at most this relative error has kept its significant digits.
+/// An output counts as close to the f64 reference if its relative RMS error is at most this. Only
+/// then can correct layers make up for a budget that is too wide to be conclusive.
 const CLOSE: f64 = 1.0 / 32.0;
 
 inventory::submit!(Check::built_in(BuiltInOrder::Layers, check));
@@ -49,7 +50,8 @@ fn check(run: &Run<'_>, earlier: &CheckOutcome) -> Result<CheckOutcome> {
     Ok(CheckOutcome { are_layers_right, ..CheckOutcome::default() })
 }
 
-/// The first output whose root mean square error is far larger than the eager result's.
+/// The first output whose root mean square error is far larger than the eager result's, which
+/// suggests a faulty layer. Models that were converted to 16 bits are exempt.
 fn suspicious(run: &Run<'_>) -> Result<Option<usize>> {
     let eager = run.trial.measure(run.case().try_eager()?)?;
     let is_suspicious = |(engine, eager): (&MeasuredOutput, &MeasuredOutput)| {

@@ -17,16 +17,18 @@ use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::{Result, budget};
 
-/// A result that is off by this fraction of its size has lost its digits, even within the budget.
+/// A result that is off by this fraction of its magnitude has lost its significant digits, even if
+/// it is within its rounding budget.
 const FAR_OFF: f64 = 1.0 / 16.0;
-/// A result's relative uncertainty is blamed on an operand that already has this fraction of it.
+/// When a loss of digits is traced back through the graph, the trace moves on to an operand if that
+/// already has this fraction of the output's relative uncertainty.
 const INHERITED: f64 = 0.25;
 
-/// The gap for elements that pass only because their budget is about as large as their value. The
-/// operation that loses the digits is looked for only if `may_trace` is set.
+/// Lists as unchecked the elements that pass only because their rounding budget is about as large
+/// as their value. The operation that loses the digits is looked for only if `may_trace` is set.
 ///
-/// Scattered elements are only listed. A cluster of them makes the run `inconclusive`, but if it
-/// comes from a discontinuity or a pole, it has to cover over half of the output.
+/// Scattered elements do not affect the verdict. A cluster of them makes the run `inconclusive`,
+/// but if it comes from a discontinuity or a pole, it has to cover over half of the output.
 pub(super) fn gap(
     case: &Case,
     output: usize,
@@ -71,7 +73,8 @@ fn far_off(case: &Case, contract: Contract) -> f64 {
     case.coarsest_unit(contract).sqrt().sqrt().max(FAR_OFF)
 }
 
-/// Traces the uncertainty of an output element back to the operation where it arises.
+/// Finds the operation that makes the rounding budget of an output element so wide, by following
+/// the operand with the largest relative uncertainty back through the graph.
 pub(crate) fn cause(
     case: &Case,
     contract: Contract,

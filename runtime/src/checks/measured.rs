@@ -1,4 +1,5 @@
-//! Measures a backend's outputs against their criteria. The checks then interpret the measurements.
+//! Measures a backend's outputs against their rounding budgets or explicit tolerances. The checks
+//! then interpret the measurements.
 
 use crate::Case;
 use crate::config::options::{NonFinite, Reference};
@@ -24,7 +25,8 @@ pub(crate) struct MeasuredOutput {
     pub tally: ErrorSummary,
     /// What the budget leaves unchecked inside the graph.
     pub unchecked: Unchecked,
-    /// The smallest `e` for which the output times `1 + e` fails, if that was probed.
+    /// The smallest `e` for which the output times `1 + e` would fail. `None` if that was not
+    /// measured.
     pub resolution: Option<f64>,
 }
 
@@ -43,14 +45,17 @@ pub(crate) enum WhyInconclusive {
     MostlyUnbounded,
 }
 
-/// A backend's outputs for a case, which can be measured against different criteria.
+/// A backend's outputs for one set of inputs, which can be measured against different budgets or
+/// tolerances.
 pub(crate) struct BackendOutputs<'a> {
     pub case: &'a Case,
     pub outputs: &'a [HostTensor],
     /// Whether the budget accepts an overflow or a sign of zero that the eager result has too. It
     /// is false when the eager result itself is measured.
     trusts_eager: bool,
-    /// A cache by contract of the budgets, fitted to the choices that explain these outputs.
+    /// The rounding budgets computed so far, by the precision that the kernel declares. Where a
+    /// correct kernel has a choice, as between nearly equal maxima, they assume the choice that
+    /// best explains these outputs.
     budgets: RefCell<Vec<(Contract, Rc<Budgets>)>>,
 }
 
@@ -106,7 +111,7 @@ impl MeasuredOutput {
         Self { criteria, tally, check, unchecked: Unchecked::default(), resolution: None }
     }
 
-    /// True if another `tensor` would pass the same tolerance check.
+    /// True if `tensor` would pass in place of the output that was measured.
     pub fn accepts(&self, tensor: &HostTensor) -> bool {
         self.check.is_within(&self.check.summarise(tensor, threads()))
     }
@@ -120,12 +125,14 @@ impl MeasuredOutput {
         self.tally.outside == 0 && self.rms_share() <= 1.0
     }
 
-    /// The root mean square error divided by its limit, or 0 under an explicit tolerance.
+    /// The output's root mean square error, divided by the most that the rounding budget allows for
+    /// it. It is 0 under an explicit tolerance.
     pub fn rms_share(&self) -> f64 {
         self.check.rms_share(&self.tally)
     }
 
-    /// Probes that try wrong versions of `tensor`, which must be the output that was measured.
+    /// A way to test whether deliberately wrong versions of `tensor` would pass too. `tensor` must
+    /// be the output that was measured.
     pub fn probes(&self, tensor: &HostTensor) -> SensitivityProbes<'_> {
         SensitivityProbes::new(&self.check, tensor, self.is_within())
     }
@@ -135,7 +142,7 @@ impl MeasuredOutput {
         1.0 / self.tally.max_ratio.max(self.rms_share())
     }
 
-    /// The figures for a report. `tensor` must be the output that was measured.
+    /// The error statistics for a report. `tensor` must be the output that was measured.
     pub fn figures(&self, tensor: &HostTensor) -> Figures {
         let tally = &self.tally;
         let is_budget = matches!(self.check.tolerance, Tolerance::Budget(_));
@@ -159,7 +166,8 @@ impl MeasuredOutput {
         }
     }
 
-    /// Why the check was unable to fail, if it was. `tensor` must be the output that was measured.
+    /// If a plainly wrong output would have passed too, returns the reason. `tensor` must be the
+    /// output that was measured.
     pub fn why_inconclusive(&self, tensor: &HostTensor) -> Option<WhyInconclusive> {
         use WhyInconclusive::{AllNan, AllSkipped, MostlySkipped, MostlyUnbounded, ZerosPass};
         let (ErrorSummary { unbounded, skipped, hidden, .. }, len) = (&self.tally, tensor.len());
@@ -178,7 +186,8 @@ impl MeasuredOutput {
     }
 }
 
-/// The check of a tensor of `dtype` against `tolerance`, with the other settings of `criteria`.
+/// Builds the check of a tensor of `dtype` against `tolerance`. `criteria` says how it treats
+/// signed zeros, subnormals, Inf and NaN.
 pub(crate) fn check_for(tolerance: Tolerance, dtype: DType, criteria: Criteria) -> ToleranceCheck {
     let Criteria { signed_zero, flush_subnormals, .. } = criteria;
     let skip_nonfinite = criteria.nonfinite() == NonFinite::Ignore;

@@ -34,16 +34,17 @@ use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::{Error, HostTensor, Result, budget, ensure, reference};
 use verdict::{CheckOutcome, CoverageGap};
 
-/// One backend on one case.
+/// A backend, the graph and inputs to run it on, and the rule to judge its outputs by.
 #[derive(Clone, Copy)]
 pub(crate) struct Trial<'a> {
     pub case: &'a Case,
-    /// The case's inputs, possibly in another memory layout.
+    /// The inputs that the backend gets: those of `case`, or strided copies of them.
     pub inputs: &'a Inputs,
     pub variant: &'a str,
     pub backend: &'a dyn Backend,
     pub rule: &'a Rule,
-    /// True if the backend is known to run WGSL, which can only be seen once it has run.
+    /// True if the backend runs WGSL shaders, which have looser error bounds. It is false until a
+    /// first run has revealed that.
     pub runs_wgsl: bool,
     /// Whether to try deliberately wrong outputs, to learn how small a fault would be caught. This
     /// is off for runs whose inputs the harness has changed, as in stress tests.
@@ -55,18 +56,20 @@ pub(crate) struct Trial<'a> {
 pub(crate) struct Finding {
     pub verdict: Verdict,
     pub headline: String,
-    /// The output whose elements are at fault, which diagnosis then examines.
+    /// The index of the output that has the wrong elements, if the problem is about elements. The
+    /// diagnosis then examines that output.
     pub output: Option<usize>,
-    /// The `(output, position)` of an element whose budget is too wide. Diagnosis traces it back to
-    /// the operation that widens the budget.
+    /// The `(output, row-major position)` of an element whose rounding budget is so wide that a
+    /// wrong value would pass. The diagnosis traces it back to the operation that widens the
+    /// budget.
     pub lost_at: Option<(usize, usize)>,
     pub rows: Vec<Row>,
 }
 
-/// What the checks found, before any diagnosis.
+/// The outputs of one run and what the checks found in them, before a failure is diagnosed.
 #[derive(Default)]
 pub(crate) struct Judgement {
-    /// Sorted with the most severe verdict first.
+    /// The problems that the checks found, most severe first. Empty if the run passed.
     pub findings: Vec<Finding>,
     pub gaps: Vec<CoverageGap>,
     pub outputs: Vec<HostTensor>,
@@ -74,7 +77,8 @@ pub(crate) struct Judgement {
     pub notes: RunNotes,
 }
 
-/// One run of a variant, as it is passed to a `#[parity_check]` function.
+/// One run of a kernel, backend or built-in variant, as it is passed to a `#[parity_check]`
+/// function.
 pub struct Run<'a> {
     trial: &'a Trial<'a>,
     outputs: &'a [HostTensor],
@@ -111,7 +115,7 @@ impl Finding {
         Self { verdict, headline: headline.into(), output: None, lost_at: None, rows: vec![] }
     }
 
-    /// Marks the finding as one about the elements of this output.
+    /// Records which output has the wrong elements, so that the diagnosis examines it.
     pub fn about(self, output: usize) -> Self {
         Self { output: Some(output), ..self }
     }
@@ -156,7 +160,8 @@ impl Judgement {
         self.measured.iter().all(MeasuredOutput::is_within)
     }
 
-    /// The resolution of each output in this run, and what the run left unchecked.
+    /// What this run could detect: for each output the smallest relative error that would have
+    /// failed, and what was left unchecked.
     pub fn coverage(&self) -> Coverage {
         let mut coverage = Coverage::default();
         coverage.keep_finest(self.measured.iter().map(|measured| measured.resolution));
@@ -181,9 +186,10 @@ impl Trial<'_> {
         !matches!(self.backend.built_in(), Some(BuiltIn::Precomputed))
     }
 
-    /// The criteria for one output. Masks and integers use the rule for the test's dtype. The eager
-    /// variant always gets the default budget, and so do sort indices under an explicit tolerance,
-    /// since only a budget allows for ties.
+    /// The settings that decide whether one output passes. Masks and integers use the rule for the
+    /// test's dtype. The eager variant always gets the default rounding budget. So do sort indices
+    /// under an explicit tolerance, since only a budget lets nearly equal keys come in either
+    /// order.
     pub fn criteria(&self, output: usize) -> Criteria {
         let dtype = self.inputs.outputs()[output].1;
         let dtype = if dtype.is_float() { dtype } else { self.case.dtype() };
@@ -237,7 +243,8 @@ impl Trial<'_> {
         })
     }
 
-    /// This trial, updated with what the run has revealed about the backend.
+    /// A copy that knows whether the backend ran a WGSL shader in the run behind `judgement`, so
+    /// that the right error bounds apply.
     pub fn with_notes(&self, judgement: &Judgement) -> Self {
         Self { runs_wgsl: judgement.notes.ran_wgsl, ..*self }
     }
@@ -279,12 +286,13 @@ impl Trial<'_> {
         (0..outputs.len()).map(|at| results.measure(at, self.criteria(at))).collect()
     }
 
-    /// Runs the backend again, possibly on another program or other inputs.
+    /// Runs the backend again, possibly on another graph or other inputs.
     pub fn rerun(&self, program: &Program, inputs: &Inputs) -> Result<Vec<HostTensor>> {
         self.execute(&mut Request::new(program, inputs, true))
     }
 
-    /// True if the outputs meet their criteria with the backend's switches in `off` turned off.
+    /// Reruns the backend with the optimisations named in `off` turned off. Returns true if all
+    /// outputs are then within their tolerances.
     pub fn passes_without(&self, off: &[&str]) -> Result<bool> {
         let mut request = Request::new(self.case.program(), self.inputs, true);
         request.off = off;
@@ -308,8 +316,8 @@ impl Trial<'_> {
         Ok(values)
     }
 
-    /// Runs the backend and zeroes the padding in its outputs. Fails unless their number, shapes
-    /// and dtypes match the graph's.
+    /// Runs the backend, and zeroes the output elements that `only_where` marks as padding. Fails
+    /// unless the outputs' number, shapes and dtypes match the graph's.
     fn execute(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let name = format!("`{}`", self.variant);
         let run = || unwind::caught(&name, || request.run_on(self.backend));
@@ -323,8 +331,8 @@ impl Trial<'_> {
     }
 }
 
-/// Fails unless the outputs of `name` have the number, shapes and dtypes that these inputs call
-/// for.
+/// Fails unless `outputs` have the number, shapes and dtypes of the graph's outputs, which `inputs`
+/// records. `name` is how the error refers to the code that computed them.
 pub(crate) fn ensure_outputs_fit(
     case: &Case,
     inputs: &Inputs,
@@ -348,7 +356,8 @@ pub(crate) fn ensure_outputs_fit(
     Ok(())
 }
 
-/// Sets padding elements to zero, as they are in the references, so that no check sees them.
+/// Zeroes the elements that `only_where` marks as padding. They are zero in the references too, so
+/// no check sees what a kernel left there.
 fn without_padding(outputs: Vec<HostTensor>, padding: &[Option<HostTensor>]) -> Vec<HostTensor> {
     let cleared = |(output, padding): (HostTensor, &Option<HostTensor>)| match padding {
         Some(padding) => reference::without_padding(&output, padding),

@@ -14,9 +14,10 @@ use tensor_parity_kernels::{Result, budget};
 /// An output computed in `f32` or `f64` is plainly wrong if it is too large by this fraction, which
 /// loses 5 of the 7 digits of `f32`.
 const FINE_SCALE: f64 = 0.01;
-/// The fraction that is plainly wrong for low-precision types, and where unresolved ties count as
-/// errors. A few steps of an iteration in bf16 need a little over a tenth, although correct results
-/// are within 5% of the f64 reference.
+/// An output that is too large by this fraction is plainly wrong even in a low-precision type, or
+/// when the budget is widened by values that may round either way at a discontinuity. It cannot be
+/// lower: after a few steps of an iteration in bf16, the budget accepts an error of a little over a
+/// tenth, although correct results are within 5% of the f64 reference.
 const COARSE_SCALE: f64 = 0.125;
 
 /// The fraction by which an output has to be too large to count as plainly wrong.
@@ -36,8 +37,9 @@ pub(super) fn resolution(
     has_floats.then(|| measured.probes(result).resolution(wrong_scale(case, measured)))
 }
 
-/// The gap for a passing output, if it is constant or a plainly wrong output would pass too. Wrong
-/// outputs are not tried under an explicit tolerance, where the user has defined what is wrong.
+/// Reports a gap in coverage if a passing output is constant, or if a plainly wrong output would
+/// pass too. Wrong outputs are not tried under an explicit tolerance, where the user has defined
+/// what is wrong.
 pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
     let (case, result, measured) = (run.case(), &run.outputs[output], &run.measured[output]);
     let (probes, label) = (measured.probes(result), case.output_label(output));
@@ -58,7 +60,8 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
         }
         let gap = new_gap("off_by_one", "whose integers could all be off by one");
         if probes.resolution(COARSE_SCALE) <= COARSE_SCALE {
-            // The integers are large, like counts, and their leading digits are checked.
+            // An error of 1 passes, but the integers are large, like counts, and their leading
+            // digits are checked. So the run is still conclusive.
             return Some(gap);
         }
         (gap, "integers that are all off by one".to_owned())
@@ -83,11 +86,13 @@ pub(super) fn gap(run: &Run<'_>, output: usize) -> Option<CoverageGap> {
     Some(gap.with_finding(finding).unless_closed())
 }
 
-/// The gap for a mask or an integer output in which every element is decided by a tie (a value so
-/// near a discontinuity that rounding may go either way), so that plainly wrong values pass too.
+/// Reports a gap in coverage if every element of a mask or an integer output is decided by a tie (a
+/// value so near a discontinuity that rounding may go either way), so that plainly wrong values
+/// pass too.
 ///
-/// The other probes keep the branches that the kernel took, so they cannot detect this. For sort
-/// indices the gap is only listed, since any order of equal keys is correct.
+/// The wrong outputs that `gap` tries are judged with the branches that the kernel took, so they
+/// cannot detect this. For sort indices the gap does not affect the verdict, since any order of
+/// equal keys is correct.
 pub(super) fn decided_by_ties(run: &Run<'_>, output: usize) -> Result<Option<CoverageGap>> {
     let (case, result, criteria) =
         (run.case(), &run.outputs[output], run.measured[output].criteria);
@@ -132,8 +137,8 @@ fn all_ties(case: &Case, output: usize) -> Finding {
 /// True if the reference is all zeros, or has a single value that stays the same for other inputs.
 fn is_constant(run: &Run<'_>, output: usize, probes: &SensitivityProbes<'_>) -> bool {
     let (case, result) = (run.case(), &run.outputs[output]);
-    // An output with one element is always uniform. It is only worth two more runs of the graph if
-    // that element is a whole number.
+    // An output with one element always has a single value. Running the graph on other inputs to
+    // see whether it is constant is only worthwhile if that value is a whole number.
     let is_suspect =
         |value: f64| result.dtype().is_float() && (value.fract() == 0.0 || result.len() > 1);
     let is_same_for_other_inputs = || {

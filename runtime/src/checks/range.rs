@@ -23,7 +23,8 @@ use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::raw::element;
 use tensor_parity_kernels::{Result, budget};
 
-/// The gap for elements that pass only because the eager reference overflows to the same result.
+/// Makes the run inconclusive if some elements pass only because the eager reference overflows to
+/// the same result. The operation that overflows is looked for only if `may_trace` is set.
 pub(super) fn overflow_gap(
     case: &Case,
     output: usize,
@@ -46,13 +47,15 @@ pub(super) fn overflow_gap(
     Ok(Some(CoverageGap::new("as_eager", count, "element", text).with_finding(finding)))
 }
 
-/// Turns a finding from [`check`] into the cause of another finding, starting with `prefix`.
+/// Turns an overflow or underflow that [`check`] found into the cause of another failure. The
+/// cause's text starts with `prefix`.
 pub(crate) fn as_cause(finding: &Finding, prefix: &str) -> Cause {
     let cause = finding.rows.iter().find_map(|row| row.cause.clone()).expect("each has a cause");
     Cause { text: format!("{prefix}{}", finding.headline), ..cause }
 }
 
-/// Measures the eager reference's output, and returns what [`check`] finds for it.
+/// Returns the overflow or underflow that makes this output of the eager reference wrong, if there
+/// is one.
 pub(crate) fn eager_overflow(
     case: &Case,
     output: usize,
@@ -84,7 +87,8 @@ pub(crate) fn check(
     Ok(trace(case, output, suspects, measured)?.map(CheckOutcome::from).unwrap_or_default())
 }
 
-/// Finds the overflow or underflow that makes one of the elements at `suspects` wrong.
+/// Finds the overflow or underflow that makes the eager output wrong at one of the row-major
+/// positions in `suspects`.
 fn trace(
     case: &Case,
     output: usize,
@@ -111,7 +115,8 @@ fn trace(
     Ok(Some(Finding::new(Verdict::Overflow, headline).because(cause).with("next", next)))
 }
 
-/// The positions in the eager output that fail their check or have a gross error.
+/// The positions at which the eager output is outside its tolerance or far from the f64 reference,
+/// and so may come from an overflow or underflow.
 fn suspects(
     case: &Case,
     output: usize,
@@ -131,13 +136,14 @@ fn suspects(
 /// A node, and a row-major position in its result.
 type NodeElement = (usize, usize);
 
-/// The eager result of every node, each with a budget that does not allow for underflow.
+/// The eager result of every node, each with a rounding budget that does not allow for underflow.
+/// An overflow or underflow shows as an element outside that budget.
 struct EagerIntermediates<'a> {
     program: &'a Program,
     values: Vec<HostTensor>,
     checks: HashMap<usize, ToleranceCheck>,
-    /// True if the output has a wrong Inf or NaN, or may have one that passes only because some
-    /// ties were left unresolved.
+    /// True if the output has a wrong Inf or NaN, or may have one that passes only because too many
+    /// values were near a discontinuity to try both branches of each.
     has_wrong_class: bool,
 }
 
@@ -165,8 +171,8 @@ impl<'a> EagerIntermediates<'a> {
         (check.reference(flat), check.judge(flat, self.value(at)))
     }
 
-    /// An element's error divided by its allowed error, or infinity for an overflow. The element is
-    /// bad if this is above 1.
+    /// The error of an element's eager value divided by its allowed error, or infinity for an
+    /// overflow. Above 1, rounding does not explain the error.
     fn ratio(&self, at: NodeElement) -> f64 {
         let (wanted, verdict) = self.judge(at);
         let left_the_range = wanted.is_finite() && !self.value(at).is_finite();
@@ -174,8 +180,9 @@ impl<'a> EagerIntermediates<'a> {
             ElementVerdict::Number { ratio, .. } => ratio,
             ElementVerdict::WrongClass => f64::INFINITY,
             ElementVerdict::SameClass if wanted.is_finite() => f64::INFINITY,
-            // These checks resolve no ties, so an element that depends on one may have an infinite
-            // budget here although the output's fitted budget is finite.
+            // The per-node budgets do not pick a branch for a value near a discontinuity. An
+            // element that depends on one may have an infinite budget here, although the output's
+            // own budget is finite.
             ElementVerdict::Unbounded if self.has_wrong_class && left_the_range => f64::INFINITY,
             _ => 0.0,
         }
@@ -185,11 +192,13 @@ impl<'a> EagerIntermediates<'a> {
         sources(self.program, &self.values, id, flat)
     }
 
-    /// The first bad element in a breadth-first search from `elements` towards the inputs.
+    /// Searches breadth-first from `elements` towards the inputs, and returns the first element
+    /// whose eager value is outside its budget.
     ///
-    /// These checks resolve no ties (values so near a discontinuity that rounding may go either
-    /// way), so they accept a wrong branch that an overflow has caused. The search therefore
-    /// continues through any element that is far from the f64 reference, even if it passes.
+    /// The per-node budgets accept either branch of a tie (a value so near a discontinuity that
+    /// rounding may go either way), even a wrong one that an overflow has caused. The search
+    /// therefore continues through any element that is far from the f64 reference, even if it
+    /// passes.
     fn first_bad_behind_ties(
         &self,
         elements: impl Iterator<Item = NodeElement>,
@@ -210,7 +219,8 @@ impl<'a> EagerIntermediates<'a> {
         None
     }
 
-    /// Follows a bad element back to one whose sources are all good.
+    /// Follows an element that is outside its budget back through the graph, to one that was
+    /// computed only from elements within theirs. That is where the error starts.
     fn origin(&self, mut at: NodeElement) -> NodeElement {
         loop {
             let rated = self.sources(at).into_iter().map(|source| (self.ratio(source), source));
@@ -221,8 +231,8 @@ impl<'a> EagerIntermediates<'a> {
         }
     }
 
-    /// Classifies a bad element as an overflow or an underflow. Returns that word, and the text
-    /// that follows "its element" in the report. `None` if it is neither.
+    /// Classifies the error that starts at this element as an overflow or an underflow. Returns
+    /// that word, and the text that follows "its element" in the report. `None` if it is neither.
     fn explain(&self, at: NodeElement) -> Option<(&'static str, String)> {
         let (node, value) = (&self.program.nodes()[at.0], self.value(at));
         let (exact, verdict) = self.judge(at);

@@ -14,7 +14,7 @@ use tensor_parity_kernels::{Result, ensure};
 type BuiltInCheck = fn(&Run<'_>, &CheckOutcome) -> Result<CheckOutcome>;
 type UserFunction = fn(&Run<'_>) -> std::result::Result<(), String>;
 
-/// An assertion on a run.
+/// A built-in check or a `#[parity_check]` function, which is applied to each run of a backend.
 pub struct Check(CheckKind);
 
 enum CheckKind {

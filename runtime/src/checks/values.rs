@@ -12,8 +12,8 @@ use tensor_parity_kernels::budget::measure::nan_flags;
 use tensor_parity_kernels::tensor::marker;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// Tracing lost digits or an overflow to its cause runs the graph again. After this many findings
-/// the test has failed anyway, so later outputs are not traced.
+/// Tracing lost digits or an overflow to its cause runs the graph again. After this many problems
+/// the test has failed anyway, so those of later outputs are not traced.
 const MAX_TRACED: usize = 8;
 
 inventory::submit!(Check::built_in(BuiltInOrder::Values, check));
@@ -36,8 +36,8 @@ fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
     Ok(checked)
 }
 
-/// The findings for one output. An unwritten element, or an overflow in the eager reference,
-/// explains any other mismatch and is reported alone.
+/// The problems with the values of output `at`. An unwritten element, or an overflow in the eager
+/// reference, explains any other mismatch and is reported alone.
 fn faults(
     run: &Run<'_>,
     results: &BackendOutputs<'_>,
@@ -58,15 +58,16 @@ fn faults(
     Ok(checked)
 }
 
-/// Finds elements that still have the sentinel value that the output buffer was filled with. They
-/// are an error under any `nonfinite` policy.
+/// Finds elements that still hold the marker, the special value that the output buffer was filled
+/// with before the kernel ran. They are an error under any `nonfinite` policy.
 fn unwritten(run: &Run<'_>, at: usize) -> Option<Finding> {
     let (output, measured) = (&run.outputs[at], &run.measured[at]);
     if measured.tally.nonfinite.count == 0 && measured.is_within() {
         return None;
     }
     let mut positions = marker::positions(output);
-    // A NaN in an input may have the sentinel's bits and be propagated to the output.
+    // A NaN in an input may have the same bits as the marker for unwritten memory, and be
+    // propagated to the output.
     let has_nan = |input: &HostTensor| nan_flags(input).contains(&true);
     if !positions.is_empty() && run.inputs().tensors().iter().any(has_nan) {
         positions.retain(|&flat| !measured.check.reference(flat).is_nan());
@@ -79,7 +80,8 @@ fn unwritten(run: &Run<'_>, at: usize) -> Option<Finding> {
     Some(Finding::new(Verdict::Memory, headline).because(Cause::new("unwritten", &[], cause)))
 }
 
-/// One finding for each way in which an output fails its criteria.
+/// Reports each way in which an output differs from its reference: misplaced Inf or NaN, zeros of
+/// the wrong sign, and errors beyond the tolerance.
 fn mismatches(
     results: &BackendOutputs<'_>,
     at: usize,
@@ -114,8 +116,9 @@ fn mismatches(
     Ok(findings)
 }
 
-/// The finding for an output that fails an explicit tolerance. `budget` is the same output measured
-/// against the rounding budget, which tells a bug from rounding. `lost` reports any lost digits.
+/// Chooses the verdict for an output that fails an explicit tolerance. `budget` is the same output
+/// measured against the rounding budget, which tells a bug from rounding. `lost` is set if that
+/// budget is so wide that some elements have no significant digits left.
 fn outside_tolerance(
     budget: &MeasuredOutput,
     output: &HostTensor,

@@ -22,25 +22,25 @@ pub(crate) struct CheckOutcome {
 #[derive(Clone)]
 pub(crate) struct CoverageGap {
     pub entry: NotChecked,
-    /// The output that has the gap, or `None` if it concerns the whole run.
+    /// The output that could not be fully verified, or `None` if the gap concerns the whole run.
     pub output: Option<usize>,
     pub extent: GapExtent,
     /// The `inconclusive` finding to report, if the gap could hide a plainly wrong result.
     pub finding: Option<Finding>,
 }
 
-/// Whether other runs of the same test can make up for a gap.
+/// Whether other runs of the same test can make up for something that one run could not verify.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum GapExtent {
-    /// The gap stays open, whatever the test's other runs show.
+    /// What this run could not verify stays unverified, whatever the test's other runs show.
     Run,
-    /// The gap is closed by any other run of the test that does not have it.
+    /// Any other run of the test that does not have this gap in its coverage makes up for it.
     UnlessClosed,
 }
 
 impl CoverageGap {
-    /// A gap that is only listed as not checked, and does not fail the test. The arguments are
-    /// those of [`NotChecked::new`].
+    /// A gap in coverage that the report lists as not checked, but that does not fail the test. The
+    /// arguments are those of [`NotChecked::new`].
     pub fn new(reason: &'static str, count: usize, unit: &'static str, text: &str) -> Self {
         let entry = NotChecked::new(reason, count, unit, text);
         Self { entry, output: None, extent: GapExtent::Run, finding: None }
@@ -72,9 +72,9 @@ impl CheckOutcome {
         self.are_layers_right |= are_layers_right;
     }
 
-    /// Returns all findings, most severe first, and the gaps. A run passes if there are no
-    /// findings. A gap's finding is dropped if `is_allowed` accepts the gap, or if the gap is in an
-    /// output of a model whose layers are all correct.
+    /// Returns all problems found, most severe first, and the gaps in coverage. A run passes if
+    /// there are no problems. A gap that could hide a wrong result counts as one, unless
+    /// `is_allowed` accepts it, or it is in an output of a model whose layers are all correct.
     pub fn decide(
         self,
         is_allowed: impl Fn(&CoverageGap) -> bool,
@@ -103,19 +103,20 @@ impl From<CoverageGap> for CheckOutcome {
     }
 }
 
-/// True if a run with these gaps could not have caught a plainly wrong result, and other runs
-/// cannot close the gap.
+/// True if a run with these gaps in coverage could not have caught a plainly wrong result, for a
+/// reason that the test's other runs cannot make up for.
 pub(crate) fn cannot_fail(gaps: &[CoverageGap]) -> bool {
     gaps.iter().any(|gap| gap.finding.is_some() && gap.extent == GapExtent::Run)
 }
 
-/// Combines the coverage of a test's runs over sizes and seeds. It gets only runs on the test's
-/// unchanged inputs that have found no fault.
+/// Decides whether a test's runs over sizes and seeds could together have caught a plainly wrong
+/// result. It gets only runs on the test's unchanged inputs that have found no fault.
 #[derive(Default)]
 pub(crate) struct Sweep {
     /// For each combination of sizes, smallest first, whether each seed's run was unable to fail.
     runs: Vec<Vec<bool>>,
-    /// The closable gaps that no run has closed so far. `None` until a run was able to fail.
+    /// The gaps in coverage that another run could make up for, but that every run so far has had.
+    /// Only runs that were able to fail count, and this is `None` until there is one.
     unclosed: Option<Vec<CoverageGap>>,
 }
 
@@ -134,7 +135,8 @@ impl Sweep {
         }
     }
 
-    /// The closable gaps that no run has closed.
+    /// The gaps in coverage that another run could have made up for, but that every run which was
+    /// able to fail has had.
     pub fn unclosed(&self) -> &[CoverageGap] {
         self.unclosed.as_deref().unwrap_or_default()
     }
@@ -148,7 +150,8 @@ impl Sweep {
         !largest.contains(&false) || count > largest.len().max(all.len() / 4)
     }
 
-    /// Decides one of the runs again, without the findings for gaps that other runs have closed.
+    /// Recomputes the verdict of an inconclusive run, ignoring the gaps in its coverage that other
+    /// runs have made up for.
     pub fn decide_again(&self, judgement: Judgement) -> Judgement {
         let is_closed = |gap: &CoverageGap| {
             gap.extent == GapExtent::UnlessClosed

@@ -17,7 +17,8 @@ pub(crate) enum NumericRule {
 }
 
 impl NumericRule {
-    /// The rule that these options set, if any. It is never merged with options from another place.
+    /// The explicit tolerance or rounding budget that these options select, if any. It is never
+    /// merged with options that were written elsewhere.
     pub(super) fn set_by(options: &Options) -> Option<Self> {
         let Options { ulp, rtol, atol, rounding, accumulate, matmul, precision, .. } = *options;
         if ulp.is_some() || rtol.is_some() || atol.is_some() {
@@ -92,7 +93,8 @@ impl fmt::Display for NumericRule {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Criteria {
     pub numeric: NumericRule,
-    /// Where `numeric` was set, unless it is the default.
+    /// The source line that chose the tolerance or budget in `numeric`. `None` for the default
+    /// budget.
     pub place: Option<SourceLine>,
     pub nonfinite: Option<(NonFinite, SourceLine)>,
     pub signed_zero: bool,
@@ -112,13 +114,15 @@ impl Criteria {
         matches!(self.numeric, NumericRule::Budget(_))
     }
 
-    /// These criteria, with the numeric rule replaced by the budget for `contract`.
+    /// A copy that judges elements by the rounding budget for `contract` (the precision that the
+    /// kernel declares), in place of the current tolerance or budget.
     pub fn with_budget(self, contract: Contract) -> Self {
         Self { numeric: NumericRule::Budget(contract), place: None, ..self }
     }
 
-    /// The contract to compute the budget for. Under an explicit tolerance it is the default
-    /// contract. `flush_subnormals`, `fast_math` and `wgsl` are applied in either case.
+    /// The precision that the kernel declares, for which its rounding budget is computed. Under an
+    /// explicit tolerance it is the default precision. `flush_subnormals`, `fast_math` and `wgsl`
+    /// are applied in either case.
     pub fn contract(&self) -> Contract {
         let contract = match self.numeric {
             NumericRule::Budget(contract) => contract,
@@ -129,8 +133,8 @@ impl Criteria {
         Contract { subnormals, fast_math: self.fast_math, wgsl: self.wgsl, ..contract }
     }
 
-    /// The text of a report's `rule` row: `numeric` and where it was set, then the other settings
-    /// that differ from their defaults.
+    /// The text of a report's `rule` row: `numeric` (the tolerance or budget in words) and where it
+    /// was set, then the other settings that differ from their defaults.
     pub fn describe(&self, numeric: &str) -> String {
         let place = self.place.map_or("the default".to_owned(), |place| place.to_string());
         let parts = [

@@ -39,10 +39,11 @@ struct OptionLayer {
 /// with those of an explicit tolerance.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    /// The options by precedence, starting with the rule's own. An error if two `tolerance!`
-    /// conflict.
+    /// The sets of options that apply, highest precedence first: the rule's own, and then those of
+    /// the enclosing modules. An error if two `tolerance!` conflict.
     layers: Result<Vec<OptionLayer>>,
-    /// The module whose checks apply.
+    /// The module whose `#[parity_check]` functions apply, along with those of its enclosing
+    /// modules.
     pub(crate) module: Option<&'static str>,
 }
 
@@ -53,7 +54,7 @@ impl Default for Rule {
 }
 
 impl Rule {
-    /// The rounding budget, with no option set.
+    /// A rule that judges outputs by the rounding budget, with no option set.
     pub fn new() -> Self {
         let own = OptionLayer { dtype: None, options: Options::at(file!(), line!()) };
         Self { layers: Ok(vec![own]), module: None }
@@ -67,7 +68,8 @@ impl Rule {
         Self { layers, module: Some(module) }
     }
 
-    /// Changes the rule's own options. Reports then name the caller's line as their source.
+    /// Applies `change` to the options that are set on this rule itself, and not inherited from a
+    /// module. Reports then name the caller's line as their source.
     #[track_caller]
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
         if let Ok([OptionLayer { options, .. }, ..]) = self.layers.as_deref_mut() {
@@ -81,7 +83,7 @@ impl Rule {
         self
     }
 
-    /// Fails if the modules' options conflict.
+    /// Fails if two `tolerance!` that this rule inherits conflict with each other.
     pub(crate) fn validate(&self) -> Result<()> {
         self.layers.as_ref().map(drop).map_err(Clone::clone)
     }
@@ -92,7 +94,8 @@ impl Rule {
         self.layers.iter().flatten().filter(applies).map(|layer| &layer.options)
     }
 
-    /// The value of one option with the highest precedence, and where it was set.
+    /// The value of the option that `option` reads, and the line where it was set. If it is set in
+    /// several places, the one nearest to the kernel wins.
     pub(crate) fn nearest<'a, T>(
         &'a self,
         dtype: DType,
@@ -101,7 +104,8 @@ impl Rule {
         self.options(dtype).find_map(|options| Some((option(options)?, options.place)))
     }
 
-    /// The value of one option with the highest precedence.
+    /// The value of the option that `option` reads. If it is set in several places, the one nearest
+    /// to the kernel wins.
     pub(crate) fn get<'a, T>(
         &'a self,
         dtype: DType,
@@ -114,7 +118,8 @@ impl Rule {
         self.get(dtype, switch).unwrap_or(false)
     }
 
-    /// Every setting of a compiler pass by the `fusion` option, with the highest precedence last.
+    /// Each compiler pass that a `fusion` option names, and whether it is turned on. Later entries
+    /// override earlier ones.
     pub(crate) fn fusion(&self, dtype: DType) -> Vec<(&'static str, bool)> {
         let mut all: Vec<_> =
             self.options(dtype).filter_map(|options| options.fusion).flatten().copied().collect();
@@ -122,20 +127,22 @@ impl Rule {
         all
     }
 
-    /// The criteria for an output of this dtype.
+    /// Resolves the options into the settings that decide whether an output of this dtype passes.
     pub(crate) fn criteria(&self, dtype: DType) -> Criteria {
         self.criteria_for(dtype, false)
     }
 
-    /// The criteria for an output of this dtype. `ran_wgsl` says whether a WGSL shader computed it,
-    /// which is the default for the `wgsl` option.
+    /// Resolves the options into the settings that decide whether an output of this dtype passes.
+    /// `ran_wgsl` says whether a WGSL shader computed the output, and is the default for the `wgsl`
+    /// option.
     pub(crate) fn criteria_for(&self, dtype: DType, ran_wgsl: bool) -> Criteria {
         let wgsl = self.get(dtype, |options| options.wgsl).unwrap_or(ran_wgsl);
         let given = self.nearest(dtype, NumericRule::set_by);
         let mut numeric =
             given.map_or(NumericRule::Budget(Contract::default()), |(numeric, _)| numeric);
-        // A `reference` that is set together with a numeric rule applies only to that rule. One
-        // that is set alone applies to any rule. The nearest one that applies wins.
+        // A `reference` option that is written together with a tolerance applies only to that
+        // tolerance. One that is written alone applies to any. Of those that apply, the one nearest
+        // to the kernel wins.
         if let NumericRule::Explicit(_, reference) = &mut numeric {
             let rule_at =
                 self.options(dtype).position(|options| NumericRule::set_by(options).is_some());

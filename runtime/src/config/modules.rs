@@ -10,7 +10,7 @@ pub struct ModuleRule {
     pub module: &'static str,
     /// The dtype that the options are for, or `None` for all dtypes.
     pub dtype: Option<DType>,
-    /// The options.
+    /// Builds the options that were written in the `tolerance!`.
     pub options: fn() -> Options,
 }
 

@@ -30,16 +30,16 @@ pub fn names(names: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
 pub struct StressChoice {
     /// Whether stress tests run at all.
     pub is_on: bool,
-    /// The stress families to run. Empty means all.
+    /// The stress families (kinds of hard input values) to run. Empty means all.
     pub only: &'static [&'static str],
-    /// The stress families to skip.
+    /// The stress families (kinds of hard input values) to skip.
     pub except: &'static [&'static str],
-    /// The inputs that keep their original values.
+    /// The names of the inputs whose values stress tests must not change.
     pub fixed: &'static [&'static str],
 }
 
 impl StressChoice {
-    /// The non-empty lists, each with its keyword.
+    /// Those of the lists `only`, `except` and `fixed` that are not empty, each with its name.
     fn parts(self) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
         let parts = [("only", self.only), ("except", self.except), ("fixed", self.fixed)];
         parts.into_iter().filter(|(_, names)| !names.is_empty())

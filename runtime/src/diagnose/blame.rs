@@ -6,8 +6,9 @@ use crate::checks::Trial;
 use crate::report::Cause;
 use tensor_parity_kernels::Result;
 
-/// Reruns the backend with each switch off alone, and then with all of them off. Returns `None` if
-/// the test fails in every one of these runs.
+/// Finds the optimisations (`switches`) that a failure depends on, by rerunning the backend with
+/// each one off alone, and then with all of them off. Returns `None` if the test fails in every one
+/// of these runs.
 pub(super) fn blamed_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<Option<Cause>> {
     let alone = fixing_alone(trial, switches)?;
     if !alone.is_empty() {
@@ -23,8 +24,9 @@ pub(super) fn blamed_switches(trial: &Trial<'_>, switches: &[Switch]) -> Result<
     Ok(Some(cause(&needed, text)))
 }
 
-/// The switches that each make the test pass when only that switch is off. Ranks are tried from the
-/// lowest, and the search stops at the first rank that has such a switch.
+/// The optimisations for which turning off just that one makes the test pass. They are tried in
+/// groups of equal `Switch::rank`, lowest first, and the search stops at the first group that has
+/// one.
 fn fixing_alone<'a>(trial: &Trial<'_>, switches: &'a [Switch]) -> Result<Vec<&'a str>> {
     let mut ranked: Vec<&Switch> = switches.iter().collect();
     ranked.sort_by_key(|switch| switch.rank);
@@ -40,8 +42,8 @@ fn fixing_alone<'a>(trial: &Trial<'_>, switches: &'a [Switch]) -> Result<Vec<&'a
     Ok(blamed)
 }
 
-/// A minimal set of switches that must be off for the test to pass. Starting with `all` off, it
-/// turns each switch on again, and leaves it on if the test still passes.
+/// A minimal set of optimisations that must be off for the test to pass. Starting with `all` off,
+/// it turns each one on again, and leaves it on if the test still passes.
 fn minimal_set<'a>(trial: &Trial<'_>, all: &[&'a str]) -> Result<Vec<&'a str>> {
     let mut off = all.to_vec();
     for name in all {

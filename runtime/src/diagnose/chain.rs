@@ -12,8 +12,8 @@ use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::tensor::float::{FloatClass, FloatFormat};
 use tensor_parity_kernels::tensor::raw::element;
 
-/// The `chain` row for element `flat` of an output, which is Inf or NaN in `result` or in a
-/// reference.
+/// The report's `chain` row, which lists the operations that led to an Inf or NaN at row-major
+/// position `flat` of an output. The Inf or NaN may be in `result` or in a reference.
 pub(super) fn explain(
     trial: &Trial<'_>,
     output: usize,
@@ -72,8 +72,8 @@ fn steps(case: &Case, values: &[HostTensor], root: (usize, usize)) -> Vec<String
     lines
 }
 
-/// One link of the chain: an Inf or NaN element of a node's result, with the operand values that it
-/// was computed from.
+/// One step on the path of an Inf or NaN through the graph: such an element of a node's result,
+/// with the operand values that it was computed from.
 struct NonFiniteLink<'a> {
     node: &'a Node,
     flat: usize,

@@ -26,9 +26,9 @@ pub(crate) struct WorstElements<'a> {
 }
 
 impl WorstElements<'_> {
-    /// Two rows: a count of the failing elements, and a table of the worst ones. `forbidden` holds
-    /// the positions of Inf and NaN values that the option `nonfinite` forbids, which are shown if
-    /// no other element fails.
+    /// Two report rows: a count of the failing elements, and a table of the worst ones. `forbidden`
+    /// holds the positions of Inf and NaN values that the option `nonfinite` forbids, which are
+    /// shown if no other element fails.
     pub fn rows(&self, label: &str, name: Option<&str>, forbidden: &[usize]) -> [Row; 2] {
         let (tally, result, dtype) = (&self.measured.tally, self.result, self.result.dtype());
         let outside = tally.outside + tally.wrong_class.count + tally.wrong_sign.count;
@@ -143,8 +143,8 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// The `accuracy` row, which says whether `result` or the eager result is closer to the exact
-/// result.
+/// The report's `accuracy` row, which says whether `result` or the eager result is closer to the
+/// f64 reference `exact`.
 pub(super) fn accuracy(
     variant: &str,
     result: &HostTensor,

@@ -19,12 +19,14 @@ use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::shape;
 use tensor_parity_kernels::{DType, HostTensor, Result, budget};
 
-/// Larger graphs are skipped, because keeping all their values would take too much time or memory.
+/// Errors are not compared operation by operation in a graph with more nodes or elements than this,
+/// because keeping all its values would take too much time or memory.
 const MAX_NODES: usize = 2000;
 const MAX_ELEMENTS: usize = 1 << 27;
-/// The table has at most this many rows.
+/// The report's table of errors by operation has at most this many rows.
 const MAX_ROWS: usize = 14;
-/// An operation is worth a row if it multiplies the difference from eager by more than this.
+/// When the table of errors by operation has to be shortened, an operation is worth keeping if it
+/// multiplies the difference from the eager result by more than this.
 const NOTABLE_GROWTH: f64 = 2.0;
 
 /// How far the backend's result of one operation is from the references.
@@ -41,11 +43,13 @@ struct NodeError {
     is_wrong: bool,
 }
 
-/// The reasons to show an operation when the table cannot list them all. The derived ordering
-/// compares the fields from top to bottom, so the most important reason comes first.
+/// The reasons to show an operation when the report's table of errors cannot list them all. The
+/// derived ordering compares the fields from top to bottom, so the most important reason comes
+/// first.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct RowPriority {
-    /// The operation is the first that diverges, or the last in the table.
+    /// The operation is the first at which the backend departs from the references, or the last
+    /// that the backend exposes.
     is_first_or_last: bool,
     is_named: bool,
     /// The operation combines many elements, as a matrix product or a norm does.
@@ -58,8 +62,8 @@ pub(super) struct ErrorGrowth<'a> {
     variant: &'a str,
     nodes: &'a [Node],
     steps: Vec<NodeError>,
-    /// The index in `steps` of the first operation outside its budget. `None` if there is none, or
-    /// if the verdict is `rounding`.
+    /// The index in `steps` of the first operation outside its rounding budget. `None` if there is
+    /// none, or if the output itself is within its budget and only breaks an explicit tolerance.
     first_wrong: Option<usize>,
     /// True for a built-in variant, which exposes every value that it computes.
     is_built_in: bool,
@@ -67,8 +71,8 @@ pub(super) struct ErrorGrowth<'a> {
 
 impl<'a> ErrorGrowth<'a> {
     /// Compares the backend's intermediate values with the references. Returns `None` if the
-    /// backend exposes none, or if the graph is too large. `is_rounding` is true if the verdict is
-    /// `rounding`.
+    /// backend exposes none, or if the graph is too large. `is_rounding` is true if the output
+    /// breaks an explicit tolerance but is within the rounding budget.
     pub fn measure(trial: &Trial<'a>, is_rounding: bool) -> Result<Option<Self>> {
         let nodes = trial.case.program().nodes();
         let elements: usize = nodes.iter().map(|node| shape::count(node.shape())).sum();
@@ -124,7 +128,8 @@ impl<'a> ErrorGrowth<'a> {
         [Row::text("growth", title), table]
     }
 
-    /// The indices in `steps` of the operations that get a row, in graph order.
+    /// The indices in `steps` of the operations that the report's table of errors lists, in graph
+    /// order.
     fn table_steps(&self) -> Vec<usize> {
         let (mut listed, first) = (Vec::from_iter(0..self.steps.len()), self.first_divergent());
         if listed.len() > MAX_ROWS {

@@ -1,11 +1,12 @@
-//! The rows about the layers of a model that has failed.
+//! The report rows that say which layer of a failing model is wrong.
 
 use crate::Report;
 use crate::checks::{Trial, layers};
 use crate::report::Row;
 
-/// Has the backend check its layers, and keeps their plot and files in the report. Returns no rows
-/// if the backend has no layers.
+/// Has the backend judge a failing model one layer at a time, and returns the report rows about
+/// that. The plot and any attached files are stored in `report`. Returns no rows if the backend
+/// exposes no layers.
 pub(super) fn rows(trial: &Trial<'_>, output: usize, report: &mut Report) -> Vec<Row> {
     let mut found = match layers::judge(trial, output, true) {
         Ok(found) => found,

@@ -33,10 +33,11 @@ const MAX_OUTPUTS: usize = 3;
 /// How much diagnosis a failing output gets.
 #[derive(Clone, Copy, PartialEq)]
 enum DiagnosisDepth {
-    /// Only the worst elements and the HTML heat map. For every failing output but the first.
+    /// Only the worst elements and the HTML heat map are shown. This is used for every failing
+    /// output but the first.
     Elements,
-    /// Everything except tracing Inf and NaN and searching for a known fault. For a model that was
-    /// already examined layer by layer, or when memory is short.
+    /// Everything is done except tracing Inf and NaN and searching for a known fault. This is used
+    /// for a model that was already examined layer by layer, or when memory is short.
     Partial,
     /// Every kind of diagnosis.
     Full,
@@ -66,8 +67,8 @@ pub(crate) fn report(
         let criteria = measured.criteria;
         rows.push(Row::text("rule", criteria.describe(&criteria.numeric.to_string())));
     }
-    // The rows of the most severe finding come first if that finding is not about an output's
-    // elements. Otherwise they follow the diagnosis of the outputs.
+    // If the most severe problem is not about an output's elements, its rows come first in the
+    // report. Otherwise they follow the diagnosis of the outputs.
     let leads_with_output = judgement.findings[0].output.is_some();
     if !leads_with_output {
         rows.extend(judgement.findings[0].lost_at.map(|element| where_lost(trial, element)));
@@ -91,7 +92,7 @@ pub(crate) fn report(
     rows.append(&mut report.rows);
     let in_place = judgement.notes.in_place.iter();
     rows.extend(in_place.map(|read| Row::text("in place", read.to_string())));
-    // If the leading finding is about an output, order the rows as evidence, causes, advice.
+    // If the most severe problem is about an output, order the rows as evidence, causes, advice.
     rows.sort_by_key(|row| {
         leads_with_output.then(|| ["cause", "next"].iter().position(|label| row.label == *label))
     });
@@ -101,7 +102,7 @@ pub(crate) fn report(
     Report { rows, ..report }
 }
 
-/// The report with only the findings of the checks, and no diagnosis.
+/// A report of what the checks found, without any search for the cause of a failure.
 pub(crate) fn undiagnosed(judgement: &Judgement, coverage: Coverage, name: &str) -> Report {
     let (headline, rows) = match &judgement.findings[..] {
         [] => (format!("{}{coverage}", pass_headline(judgement)), vec![]),
@@ -133,7 +134,8 @@ fn stopped_row(error: crate::Error) -> Row {
     Row::verbatim("note", &format!("the diagnosis stopped: {error}"))
 }
 
-/// The `also` rows for the findings after the most severe one. Repeated headlines are dropped.
+/// The report's `also` rows, which list the problems other than the most severe one. Repeated
+/// headlines are dropped.
 fn also_rows(first: &Finding, others: &[Finding]) -> Vec<Row> {
     let (mut seen, mut rows) = (HashSet::from([&first.headline]), vec![]);
     for finding in others.iter().filter(|finding| seen.insert(&finding.headline)) {
@@ -143,7 +145,8 @@ fn also_rows(first: &Finding, others: &[Finding]) -> Vec<Row> {
     rows
 }
 
-/// The start of the summary line of a pass: the headroom and the rule that was applied.
+/// The start of a passing test's summary line: the factor by which its errors could grow (its
+/// headroom), and the budget or tolerance that was applied.
 fn pass_headline(judgement: &Judgement) -> String {
     let headroom = match judgement.headroom().filter(|headroom| headroom.is_finite()) {
         Some(headroom) => format!("{}x headroom", short(headroom)),
@@ -243,8 +246,9 @@ fn diagnose_output(
     Ok(())
 }
 
-/// Locates the fault inside the backend, by turning off its switches and by comparing its
-/// intermediate values with the references. `is_rounding` is true if the verdict is `rounding`.
+/// Locates the fault inside the backend, by turning off its optimisations and by comparing its
+/// intermediate values with the references. `is_rounding` is true if the output breaks an explicit
+/// tolerance but is within the rounding budget.
 fn inspect_backend(trial: &Trial<'_>, is_rounding: bool) -> Result<Vec<Row>> {
     let (switches, mut rows) = (trial.backend.switches(), vec![]);
     let mut blamed = blame::blamed_switches(trial, &switches)?;

@@ -143,8 +143,8 @@ fn misplaced_rows(
     columns: usize,
 ) -> Option<String> {
     const MAX_ROWS: usize = 16;
-    /// An element helps to identify a row only if its magnitude is over this many times its allowed
-    /// error.
+    /// When a wrong row is matched against the reference's other rows, an element counts as
+    /// evidence only if its magnitude is over this many times its allowed error.
     const MIN_RATIO: f64 = 8.0;
     const FEWEST_VALUES: usize = 4;
     let height = comparison.values.len() / columns.max(1);

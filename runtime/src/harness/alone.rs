@@ -16,8 +16,8 @@ use tensor_parity_kernels::{Error, Result, bail};
 const START: &str = "\n[the isolated test starts]\n";
 const END: &str = "\n[the isolated test ends]\n";
 
-/// Runs the test `name` in a child process, and returns its conclusion. The child reaches this
-/// function too: there it calls `run`, prints the conclusion as JSON and exits.
+/// Runs the test `name` in a child process, and returns its report text and whether it failed. The
+/// child reaches this function too: there it calls `run`, prints the result as JSON and exits.
 pub(super) fn conclusion(
     name: &str,
     run: impl FnOnce() -> TestConclusion,
@@ -34,7 +34,7 @@ pub(super) fn conclusion(
     command
         .args([name, "--exact", "--include-ignored", "--nocapture"])
         .env(env::ISOLATED_TEST, name);
-    // Each run of the kernel has its own limit.
+    // The child process needs no timeout, since each run of the kernel inside it has its own.
     let outcome = process::run(command, &[], Duration::MAX).map_err(cannot)?;
 
     let output = String::from_utf8_lossy(&outcome.stdout);

@@ -22,7 +22,7 @@ use tensor_parity_kernels::{Element, HostTensor, Result, ensure};
 )]
 pub trait AssertedValues {
     /// The values as a dense tensor, and true if they have a shape of their own. A slice has none,
-    /// and takes the shape of the other argument.
+    /// and takes the shape of the other argument of `assert_parity!`.
     fn tensor(&self) -> (HostTensor, bool);
 }
 

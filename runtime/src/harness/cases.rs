@@ -1,16 +1,18 @@
-//! A process-wide cache of traced cases. The variants of one graph function have identical cases,
-//! so the cache lets them compute the references only once.
+//! A process-wide cache of traced graphs with their inputs. The tests that one graph function
+//! generates for a dtype differ only in their backend, so the cache lets them compute the eager and
+//! f64 references only once.
 
 use crate::Case;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use tensor_parity_kernels::tensor::shape;
 
-/// The capacity of the cache, in bytes and in cases.
+/// The capacity of the cache of reference results, in bytes and in entries.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_CASES: usize = 2048;
 
-/// The cached cases, newest first, each with its size in bytes.
+/// The graphs and inputs whose reference results other tests can reuse, newest first, each with its
+/// size in bytes.
 static CASES: Mutex<VecDeque<(Arc<Case>, usize)>> = Mutex::new(VecDeque::new());
 
 /// Returns `case`, sharing the references of a cached case with the same graph and inputs if there

@@ -20,8 +20,8 @@ pub(crate) struct TestFolder {
 
 /// The data of a run that is saved along with its report.
 pub(crate) struct SavedRun<'a> {
-    /// The case, and the inputs in the layouts that the variant received. `None` if the graph
-    /// function failed.
+    /// The graph with its references, and the inputs in the layouts that the backend received.
+    /// `None` if the graph function failed.
     pub case: Option<(&'a Case, &'a Inputs)>,
     pub judgement: &'a Judgement,
     /// Whether there is enough memory to save the tensors.

@@ -4,8 +4,8 @@ use crate::HostTensor;
 use crate::config::options::Layout;
 use tensor_parity_kernels::tensor::{dtype, raw, shape};
 
-/// A sliced tensor starts `OFFSET` elements into its storage, and has `GAP` unused elements after
-/// each row. Both are odd, to expose a kernel that assumes alignment.
+/// An input in the `sliced` layout starts `OFFSET` elements into its storage, and has `GAP` unused
+/// elements after each row. Both are odd, to expose a kernel that assumes alignment.
 const OFFSET: usize = 3;
 const GAP: usize = 5;
 

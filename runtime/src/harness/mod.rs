@@ -71,7 +71,7 @@ pub struct ParityTest<'a> {
     pub subject: BackendFactory,
 }
 
-/// How a test ends.
+/// What a finished test prints, and whether it then panics.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct TestConclusion {
     text: String,
@@ -157,7 +157,7 @@ impl ParityTest<'_> {
                 "the test should fail with `{expected}`, but its verdict is `{found}`"
             )),
         };
-        // Always print a pass that shows less than it seems to: `PARITY_CASE` reduced the test to
+        // Always print a pass that proves less than it seems to: `PARITY_CASE` reduced the test to
         // one run, or an output is constant and so may not depend on the inputs.
         let is_constant =
             outcome.report.not_checked().iter().any(|entry| entry.reason == "constant");

@@ -9,7 +9,7 @@ use crate::Rule;
 pub enum TestEnding {
     /// The test passed.
     Passed,
-    /// The test failed. Holds the report, or only its headline if the failure is a known one.
+    /// The test failed. Holds the report, or only its headline if the failure was expected.
     Failed(String),
     /// No run could be judged. Holds the reason.
     Unjudged(&'static str),

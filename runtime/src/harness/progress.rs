@@ -4,7 +4,8 @@ use std::io::{IsTerminal, Write, stderr};
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-/// A test prints nothing until it has run this long, and then at most once in this interval.
+/// A test prints no progress message until it has run this long, and then at most one in each such
+/// interval.
 const SLOW_AFTER: Duration = Duration::from_secs(3);
 
 const HINT: &str = "

@@ -22,10 +22,11 @@ pub(super) struct Scenario {
 /// changes nothing, and a run with it is called plain.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct InputChange {
-    /// Recipes from the search, keyed by input index. They are applied before `stress`.
+    /// How the search for failing inputs regenerates each input (its scale, offset and so on),
+    /// keyed by input index. These are applied before `stress`.
     pub recipes: BTreeMap<usize, Recipe>,
     pub stress: Option<Stress>,
-    /// The layout for every input that gets none from its recipe.
+    /// The memory layout for every input whose entry in `recipes` does not set one.
     pub layout: Option<Layout>,
 }
 
@@ -34,7 +35,8 @@ impl InputChange {
         *self == Self::default()
     }
 
-    /// A copy in which this input has `recipe`. The default recipe removes the input's entry.
+    /// A copy in which this input is regenerated as `recipe` says. The default `Recipe` changes
+    /// nothing, and removes the input's entry.
     pub fn with_recipe(&self, input: usize, recipe: Recipe) -> Self {
         let all = self.recipes.clone().into_iter().chain([(input, recipe)]);
         Self { recipes: Self::from_iter(BTreeMap::from_iter(all)).recipes, ..self.clone() }
@@ -111,7 +113,8 @@ impl Scenario {
     }
 
     /// A short name for the lists of runs in a report. It is the first of these that applies: "the
-    /// search", the stress family, the layout, the sizes, the seed.
+    /// search" for inputs that the search for failures chose, the kind of stress input, the layout,
+    /// the sizes, the seed.
     pub fn name(&self, dims: &[Dim]) -> String {
         match &self.change {
             InputChange { recipes, .. } if !recipes.is_empty() => "the search".to_owned(),

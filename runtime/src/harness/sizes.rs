@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use std::ops::{Bound, RangeBounds, RangeInclusive};
 use tensor_parity_kernels::tensor::{random::RandomStream, shape};
 
-/// With several dims, all combinations of sizes run if there are at most this many. Otherwise a
-/// subset runs.
+/// A test with several `#[dim]` parameters runs all combinations of their sizes if there are at
+/// most this many. Otherwise it runs a subset.
 const MAX_RUNS: usize = 128;
-/// While one dim is swept, the others stay at or below this size to keep the runs cheap.
+/// While one `#[dim]` parameter goes through its sizes, the others stay at or below this size to
+/// keep the runs cheap.
 const SMALL: usize = 65;
 
-/// A `#[dim]` parameter.
+/// A graph function's `#[dim]` parameter, with the sizes at which the test runs.
 pub struct Dim {
     pub(super) name: &'static str,
     /// The sizes to run, in ascending order. Empty if the parameter's range is empty.
@@ -65,8 +66,9 @@ fn volume(sizes: &[usize]) -> usize {
     sizes.iter().fold(1, |volume, &size| volume.saturating_mul(size.max(1)))
 }
 
-/// A subset of the combinations: all dims at their smallest, all at their largest, each size of
-/// each dim with small random sizes for the others, and all dims growing together.
+/// The combinations of sizes to run when there are too many to run all: all dims at their smallest,
+/// all at their largest, each size of each dim with small random sizes for the others, and all dims
+/// growing together.
 fn sample(dims: &[Dim]) -> Vec<Vec<usize>> {
     let mut random = RandomStream::new(0, "sizes");
     let ends = |last: bool| {
@@ -93,8 +95,8 @@ fn sample(dims: &[Dim]) -> Vec<Vec<usize>> {
     runs.into_iter().chain(together).collect()
 }
 
-/// The few combinations at which stress families and layouts run: one of small odd sizes, one of
-/// powers of two, and one of large sizes.
+/// The few combinations of sizes at which stress inputs and strided layouts are tested: one of
+/// small odd sizes, one of powers of two, and one of large sizes.
 pub(super) fn representatives(dims: &[Dim]) -> Vec<Vec<usize>> {
     let longest = if dims.len() == 1 { 1 << 14 } else { 129 };
     let pick = |limit: usize, is_wanted: fn(usize) -> bool| -> Vec<usize> {
@@ -113,8 +115,9 @@ pub(super) fn representatives(dims: &[Dim]) -> Vec<Vec<usize>> {
     runs
 }
 
-/// Combinations at the upper ends of the ranges that [`representatives`] does not reach: each such
-/// dim at its end with the others small, and then all dims at their ends.
+/// Further combinations of sizes for stress inputs and layouts, at the upper ends of the ranges
+/// that [`representatives`] does not reach: each such dim at its end with the others small, and
+/// then all dims at their ends.
 ///
 /// The same follows with the largest odd sizes, since kernels often break in the tail of a loop.
 pub(super) fn longest(dims: &[Dim]) -> Vec<Vec<usize>> {
@@ -133,9 +136,10 @@ pub(super) fn longest(dims: &[Dim]) -> Vec<Vec<usize>> {
     known.split_off(start)
 }
 
-/// For each ordered pair of dims, up to two of the swept combinations in which the first dim is
-/// longer: the largest one with small sizes, and the one with the largest ratio. A kernel that
-/// takes a stride from the wrong axis gives correct results when the sizes are equal.
+/// Combinations of unequal sizes at which to test strided layouts, since a kernel that takes a
+/// stride from the wrong axis gives correct results when the sizes are equal. For each ordered pair
+/// of dims, it picks up to two small combinations in which the first dim is longer: the largest
+/// one, and the one with the largest ratio.
 pub(super) fn unequal(dims: &[Dim]) -> Vec<Vec<usize>> {
     let swept = combinations(dims);
     let mut chosen: Vec<Vec<usize>> = vec![];

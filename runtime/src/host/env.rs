@@ -17,14 +17,16 @@ pub(crate) const ISOLATED_TEST: &str = "PARITY_ISOLATED_TEST";
 
 /// The settings from the environment. They are read once for each process.
 pub(crate) struct Env {
-    /// The name of the test, if this process is the child of a test with `isolate`.
+    /// The name of the test to run, if this process was started to run one test that has the option
+    /// `isolate`.
     pub isolated_test: Option<String>,
     pub seed: Option<u64>,
-    /// `PARITY_CASE`: the only scenario of a sweep to run.
+    /// `PARITY_CASE`: selects one of a test's runs by its sizes and inputs, so that the others are
+    /// skipped.
     pub case: Option<String>,
     /// `PARITY_REPORT`: print a passing test's report even if its output is captured.
     pub always_report: bool,
-    /// `PARITY_OUTPUT`: the folder for failure reports and the index.
+    /// `PARITY_OUTPUT`: the folder for saved reports, and for the `index.html` that lists them.
     pub output: Option<PathBuf>,
     /// `PARITY_CUBIN`: if set, emulated kernels are also built for this architecture with NVRTC.
     #[cfg_attr(not(feature = "cuda-emulator"), expect(dead_code))]

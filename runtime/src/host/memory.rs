@@ -22,7 +22,8 @@ pub(crate) fn room() -> Option<usize> {
 /// counts against that limit.
 type MemoryLimit = (usize, &'static str);
 
-/// The least room left under any of `limits`. `status` is the text of `/proc/self/status`.
+/// The fewest bytes that are still free under any of `limits`. `status` is the text of
+/// `/proc/self/status`, which gives the current usage.
 fn room_in(limits: &[MemoryLimit], status: &str) -> Option<usize> {
     let used = |label| number_after(status, label).unwrap_or(0) << 10;
     limits.iter().map(|&(limit, label)| limit.saturating_sub(used(label))).min()
@@ -32,7 +33,8 @@ fn limit_below(root: &Path) -> Option<usize> {
     room_in(&limits_below(root), "")
 }
 
-/// Reads the limits from the file system at `root`, which is `/` except in tests.
+/// Reads the memory limits of the machine, the process and its cgroups from the file system at
+/// `root`, which is `/` except in tests.
 fn limits_below(root: &Path) -> Vec<MemoryLimit> {
     let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
     let kilobytes = number_after(&read("proc/meminfo".as_ref()), "MemTotal:");

@@ -47,7 +47,8 @@ pub(crate) fn watched<T: Send + 'static>(
     timeout: Duration,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    /// The usual stack size of a main thread, which is what engines expect.
+    /// The usual stack size of a main thread. Inference engines expect that much, and could
+    /// overflow the smaller default of a new thread.
     const STACK_BYTES: usize = 8 << 20;
     let ((sender, receiver), name) = (mpsc::channel(), what.to_owned());
     std::thread::Builder::new()

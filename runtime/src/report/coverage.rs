@@ -11,10 +11,11 @@ const MAX_NAMED: usize = 4;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct NotChecked {
-    /// Why it was not checked, such as `pole`. These identifiers stay the same in later releases,
-    /// and docs/reference/reports.md lists them.
+    /// Why it was not checked, such as `pole` for elements too near a pole of a function. These
+    /// identifiers stay the same in later releases, and docs/reference/reports.md lists them.
     pub reason: &'static str,
-    /// How many elements, ties, outputs or runs were not checked, summed over the test's runs.
+    /// How many things (such as elements, outputs or runs) were not checked, summed over the test's
+    /// runs.
     pub count: usize,
     unit: &'static str,
     text: String,
@@ -40,11 +41,13 @@ impl fmt::Display for NotChecked {
     }
 }
 
-/// The resolution and the unchecked parts of one run, or of all runs of a test together.
+/// How much one run, or all runs of a test together, could detect: the resolution (the smallest
+/// relative error of a whole output that would have failed), and what was not checked.
 #[derive(Clone, Default)]
 pub(crate) struct Coverage {
-    /// For each output, the smallest resolution that any run achieved. `None` if none was measured,
-    /// as for an output that holds no floats.
+    /// For each output, the smallest `e` for which some run would have failed with that output
+    /// multiplied by `1 + e`. `None` if this was not measured, as for an output that holds no
+    /// floats.
     resolutions: Vec<Option<f64>>,
     pub not_checked: Vec<NotChecked>,
     /// How many runs the test made, or `None` for a test that consists of one run.
@@ -52,7 +55,8 @@ pub(crate) struct Coverage {
 }
 
 impl Coverage {
-    /// Merges in the per-output resolutions of one more run, keeping the smallest for each output.
+    /// Merges in one more run's resolution for each output (the smallest relative error that would
+    /// have failed), keeping the smaller value.
     pub fn keep_finest(&mut self, resolutions: impl ExactSizeIterator<Item = Option<f64>>) {
         self.resolutions.resize(self.resolutions.len().max(resolutions.len()), None);
         for (finest, latest) in self.resolutions.iter_mut().zip(resolutions) {
@@ -71,12 +75,14 @@ impl Coverage {
         }
     }
 
-    /// The resolution of the least sensitive output, which is the largest value.
+    /// The smallest relative error of a whole output that would have failed, for the least
+    /// sensitive output.
     pub fn resolution(&self) -> Option<f64> {
         self.resolutions.iter().flatten().copied().reduce(f64::max)
     }
 
-    /// The resolution rounded up to two digits, such as `2.4e-7`, or `none` if it is infinite.
+    /// The resolution (the smallest relative error that would have failed) rounded up to two
+    /// digits, such as `2.4e-7`, or `none` if it is infinite.
     pub fn resolution_in_words(&self) -> Option<String> {
         self.resolution().map(|e| if e.is_finite() { round_up(e) } else { "none".to_owned() })
     }
@@ -91,7 +97,8 @@ impl Coverage {
     }
 }
 
-/// Prints the part of a pass's summary line that follows the headroom.
+/// Prints the end of a passing test's summary line: the number of runs, the smallest relative error
+/// that would have failed, and what was not checked.
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(runs) = self.runs {

@@ -6,8 +6,8 @@
 pub struct Figures {
     /// The factor by which the output's errors could grow and still pass.
     pub headroom: f64,
-    /// The root mean square error divided by its limit. A value above 1 fails. `None` under an
-    /// explicit tolerance, which has no such limit.
+    /// The output's root mean square error, divided by the most that the rounding budget allows for
+    /// it. A value above 1 fails. `None` under an explicit tolerance, which has no such limit.
     pub rms_share: Option<f64>,
     /// How many elements have a larger error than is allowed, or are zeros of the wrong sign. Wrong
     /// Inf and NaN values are counted separately.
@@ -15,8 +15,8 @@ pub struct Figures {
     /// How many elements are Inf or NaN in the result or in the reference, and differ between the
     /// two.
     pub wrong_nonfinite: usize,
-    /// How many elements were not judged, because the rule skips them or because a correct kernel
-    /// could give any value there, as it can near a pole.
+    /// How many elements were not judged, because `nonfinite = ignore` skips them or because a
+    /// correct kernel could give any value there, as it can near a pole.
     pub not_judged: usize,
     /// The first few elements with a wrong Inf, NaN or sign of zero. They are followed by the few
     /// elements with the largest ratio of error to allowed error, largest first.

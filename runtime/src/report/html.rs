@@ -40,8 +40,8 @@ pub(super) fn tone(verdict: Verdict) -> &'static str {
     }
 }
 
-/// The whole page. `groups` holds the node indices of each fused kernel, and `files` the names of
-/// the saved files that the page links to.
+/// The whole text of `report.html`. `groups` holds the node indices of each fused kernel, and
+/// `files` the names of the saved files that the page links to.
 pub(crate) fn page(
     report: &Report,
     program: Option<&Program>,

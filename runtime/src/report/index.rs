@@ -11,7 +11,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-/// The start of each line that holds a test's result. The test's folder follows as the `id`.
+/// The start of each line of `index.html` that holds a test's result. The test's folder follows as
+/// the `id`.
 const ROW: &str = "<tr id=\"";
 
 /// Adds or replaces a test's line in the index. `folder` is the test's folder, relative to `root`.

@@ -1,4 +1,4 @@
-//! What the check of a model's layers has found, and its plot.
+//! The results of judging a model one layer at a time, and their bar chart in `report.html`.
 
 use super::html::escape;
 use super::number::short;
@@ -10,21 +10,22 @@ use std::borrow::Cow;
 /// The result of [`Backend::check_layers`](crate::Backend::check_layers).
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct LayerFindings {
-    /// For each layer in order, its name and its error divided by its budget.
+    /// For each layer in order, its name and its error divided by its rounding budget.
     pub ratios: Vec<(String, f64)>,
-    /// The position in `ratios` of the layer to blame.
+    /// The position in `ratios` of the layer that the report names as wrong, if any.
     pub culprit: Option<usize>,
     pub rows: Vec<LayerRow>,
     /// The names and contents of files that a failure saves.
     pub files: Vec<(String, serde_bytes::ByteBuf)>,
 }
 
-/// A row of the report, in a form that an isolated backend can send from its process.
+/// A report row about a model's layers. It can be serialised, so that a backend under the option
+/// `isolate` can send it from its child process.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LayerRow {
     pub label: String,
     pub text: String,
-    /// The kind and the nodes of the cause that the row names.
+    /// If the row names a cause of the failure, the `kind` and `nodes` of that `Cause`.
     pub cause: Option<(Cow<'static, str>, Vec<usize>)>,
 }
 
@@ -32,7 +33,8 @@ impl From<LayerRow> for Row {
     fn from(LayerRow { label, text, cause }: LayerRow) -> Self {
         let cause = cause.map(|(kind, nodes)| match kind {
             Cow::Borrowed(kind) => Cause::new(kind, &nodes, &text),
-            // `Cause::kind` is static. Only an isolated failure gets here, with a few short words.
+            // `Cause::kind` is a `&'static str`, so a kind that a child process sent has to be
+            // leaked. That happens only for a failure under `isolate`, and costs a few bytes.
             Cow::Owned(kind) => Cause::new(kind.leak(), &nodes, &text),
         });
         Self { cause, ..Self::text(&label, text) }
@@ -40,7 +42,8 @@ impl From<LayerRow> for Row {
 }
 
 impl LayerFindings {
-    /// A bar for each layer, on a logarithmic scale with the budget in its middle.
+    /// An HTML bar chart of each layer's error divided by its rounding budget, on a logarithmic
+    /// scale with 1 in the middle. `None` if no layer was measured.
     pub(super) fn plot(&self) -> Option<String> {
         const DECADES: f64 = 3.0;
         let bar = |(at, (name, ratio)): (usize, &(String, f64))| {

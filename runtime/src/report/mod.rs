@@ -19,18 +19,20 @@ use picture::ErrorMap;
 use std::fmt;
 use std::path::PathBuf;
 
-/// The verdict on one variant of one case, with its evidence. `Display` gives the full text.
+/// The verdict on one implementation of a graph for one set of inputs, with its evidence. `Display`
+/// gives the full text.
 #[derive(Clone)]
 #[must_use = "a report does not fail a test by itself; assert that it `passed()`"]
 pub struct Report {
     pub(crate) name: String,
-    /// The verdict of each finding, most severe first. Empty if the test passed.
+    /// The verdict for each problem that the checks found, most severe first. Empty if the test
+    /// passed.
     pub(crate) verdicts: Vec<Verdict>,
     pub(crate) headline: String,
     pub(crate) rows: Vec<Row>,
     pub(crate) headroom: Option<f64>,
     pub(crate) coverage: Coverage,
-    /// How many kernels a fused variant ran.
+    /// How many kernels the graph was fused into. `None` unless a built-in fused variant ran.
     pub(crate) kernels: Option<usize>,
     pub(crate) outputs: Vec<Figures>,
     pub(crate) pictures: Vec<ErrorMap>,
@@ -125,7 +127,8 @@ impl Report {
         self.verdicts.is_empty()
     }
 
-    /// The most severe verdict among the findings, or [`Verdict::Pass`] if there are none.
+    /// The most severe verdict among the problems that were found, or [`Verdict::Pass`] if there
+    /// are none.
     pub fn verdict(&self) -> Verdict {
         self.verdicts.first().copied().unwrap_or(Verdict::Pass)
     }
@@ -158,21 +161,22 @@ impl Report {
         &self.outputs
     }
 
-    /// The causes that the diagnosis found. A failure may have none.
+    /// The causes that were found for a failure. There may be none, even if the test failed.
     pub fn causes(&self) -> impl Iterator<Item = &Cause> {
         self.rows.iter().filter_map(|row| row.cause.as_ref())
     }
 
-    /// How many kernels a fused variant ran.
+    /// How many kernels the graph was fused into. `None` unless a [`Fused`](crate::Fused) variant
+    /// ran.
     pub fn kernels(&self) -> Option<usize> {
         self.kernels
     }
 
-    /// True if the report satisfies `should_fail = expected`.
+    /// True if the report satisfies the option `should_fail = expected`.
     ///
-    /// A fault counts even if a more severe fault was found too. `rounding` and `inconclusive` mean
-    /// that nothing worse was found, so they count only as the leading verdict. A run that ended in
-    /// an error never counts.
+    /// The expected verdict counts even if a more severe one was found too. `rounding` and
+    /// `inconclusive` mean that nothing worse was found, so they count only as the most severe
+    /// verdict. A run that ended in an error never counts.
     pub(crate) fn fails_with(&self, expected: Verdict) -> bool {
         match (self.verdict(), expected) {
             (Verdict::Error, _) => false,

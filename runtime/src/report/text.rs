@@ -4,7 +4,7 @@ use super::{Report, RowContent};
 use crate::Verdict;
 
 const WIDTH: usize = 100;
-/// The column that a row's body starts in.
+/// The terminal column at which the text of a report row starts, to the right of its label.
 const MARGIN: usize = 12;
 
 pub(super) fn render(report: &Report, has_color: bool) -> String {
@@ -43,7 +43,7 @@ pub(super) fn render(report: &Report, has_color: bool) -> String {
     lines.join("\n")
 }
 
-/// True if `text` fits on one line as the body of a row.
+/// True if `text` fits on one terminal line beside the label of a report row.
 pub(super) fn fits(text: &str) -> bool {
     len(text) <= WIDTH - MARGIN
 }

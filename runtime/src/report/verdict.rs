@@ -11,7 +11,7 @@ use std::fmt;
 pub enum Verdict {
     /// Every check passed.
     Pass,
-    /// The test shows nothing, because a clearly wrong result would have passed too.
+    /// The test proves nothing, because a clearly wrong result would have passed too.
     Inconclusive,
     /// The result breaks an explicit tolerance (`ulp`, `rtol` or `atol`), but is within the
     /// rounding budget.
@@ -22,7 +22,8 @@ pub enum Verdict {
     Wrong,
     /// The result has an Inf or NaN where none is allowed, or lacks one that the reference has.
     NonFinite,
-    /// The eager reference overflows or underflows inside the graph, and so gives a wrong output.
+    /// Running the graph one operation at a time in its own dtypes (the eager reference) gives a
+    /// wrong output, because an intermediate value overflows or underflows.
     Overflow,
     /// The output of a batch item depends on the other items in its batch.
     Batch,

@@ -29,7 +29,8 @@ impl Graph {
         self.blocks(name, packed, false)
     }
 
-    /// Adds two inputs: the dequantised values, and directly after them the blocks.
+    /// Adds a quantised tensor to the graph as two consecutive inputs: its dequantised values, and
+    /// then its packed blocks.
     #[track_caller]
     fn blocks(&self, name: &str, packed: &Packed, is_random: bool) -> Expr {
         let quant = packed.quant();

@@ -17,7 +17,7 @@ use tensor_parity_kernels::{DType, Result, ensure};
 #[must_use]
 pub struct Fill {
     source: FillSource,
-    /// The index and value of each call of `set`.
+    /// The elements that `set` has overridden, each as its coordinates and its value.
     overrides: Vec<(Vec<usize>, f64)>,
     dtype: Option<DType>,
     has_same_samples: bool,

@@ -23,7 +23,8 @@ pub struct Graph {
     pub(super) given: Mutex<GivenSoFar>,
 }
 
-/// What the graph function has declared, apart from its operations.
+/// What the graph function has declared so far, apart from its operations: its inputs, any input
+/// elements that overflowed their dtype, and any imported models.
 #[derive(Default)]
 pub(super) struct GivenSoFar {
     pub inputs: Inputs,

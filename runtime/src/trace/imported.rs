@@ -14,10 +14,11 @@ use tensor_parity_kernels::{HostTensor, Result};
 /// The data that an importer attaches to a model. Only the importer knows its type.
 type ModelData = Arc<dyn Any + Send + Sync + RefUnwindSafe>;
 
-/// A model that was marked while the graph was being recorded, and all of the model's outputs.
+/// The arguments of one call of `mark_model`: an importer's data about a model, and all of that
+/// model's outputs.
 pub(super) struct MarkedModel(ModelData, Vec<Expr>);
 
-/// The model that a graph consists of. Each output of the graph is an output of the model.
+/// The imported model that a graph came from. Each output of the graph is an output of the model.
 #[derive(Clone)]
 pub(crate) struct Imported {
     model: ModelData,
@@ -32,7 +33,8 @@ impl std::fmt::Debug for Imported {
 }
 
 impl MarkedModel {
-    /// Returns the model if each of the graph's outputs is one of the model's.
+    /// Returns the model if each of the graph's `outputs` is also an output of the model, since
+    /// only then can a backend run the original model in place of the graph.
     pub fn with_outputs(self, outputs: &[Expr]) -> Option<Imported> {
         let position = |&output| self.1.iter().position(|&own| is_same(own, output));
         let outputs = outputs.iter().map(position).collect::<Option<_>>()?;

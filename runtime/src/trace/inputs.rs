@@ -34,21 +34,21 @@ pub struct Inputs {
 /// Where an input's values came from. This determines which values `stress` may substitute.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum InputOrigin {
-    /// A normal fill.
+    /// Drawn from a normal distribution, so `stress` may substitute any value.
     Unbounded,
-    /// A uniform fill between these bounds.
+    /// Drawn uniformly between these bounds.
     Uniform(f64, f64),
-    /// A fill of listed values, or of a constant.
+    /// Listed in `Fill::values` or `Fill::constant`.
     Listed,
-    /// A fill of indices or of a mask, in any dtype.
+    /// Drawn by `Fill::indices` or `Fill::mask`, in any dtype.
     Discrete,
     /// A tensor that the user supplied.
     Given,
     /// A weight of an imported model.
     Weight,
-    /// The dequantised values of the blocks in the next input.
+    /// The dequantised values of a quantised tensor, whose packed blocks are the next input.
     Unpacked { quant: Quant, is_random: bool },
-    /// The packed blocks of the previous input.
+    /// The packed blocks of a quantised tensor, whose dequantised values are the previous input.
     Blocks,
 }
 
@@ -58,7 +58,8 @@ pub(super) fn blocks_of(name: &str) -> String {
 }
 
 impl Inputs {
-    /// The input or saved value with this name, or `None` if there is none.
+    /// The input with this name, or the intermediate value that the graph saved under it with
+    /// [`Expr::save_as`](crate::Expr::save_as). `None` if there is neither.
     pub fn get(&self, name: &str) -> Option<&HostTensor> {
         self.tensor(name).ok()
     }
@@ -102,8 +103,8 @@ impl Inputs {
     /// Allocates a buffer for the graph's output number `position`, for the kernel to fill and
     /// return. Panics if there is no such output, or if `T` is not its dtype.
     ///
-    /// A float buffer starts filled with a special NaN, so the report can point out elements that
-    /// the kernel never wrote.
+    /// A float buffer starts filled with the marker, a special NaN, so the report can point out
+    /// elements that the kernel never wrote.
     #[track_caller]
     pub fn output<T: Element>(&self, position: usize) -> Output<T> {
         let (shape, dtype) = or_panic(self.require_output(position));
@@ -163,7 +164,8 @@ impl Inputs {
         })
     }
 
-    /// An input or a saved value, or an error that lists the names that exist.
+    /// The input or the `Expr::save_as` value with this name, or an error that lists the names that
+    /// exist.
     pub(crate) fn tensor(&self, name: &str) -> Result<&HostTensor> {
         match self.saved.iter().find(|saved| saved.name == name) {
             Some(saved) => saved.value(&self.tensors),
@@ -181,7 +183,7 @@ impl Inputs {
         self.saved.iter().map(|saved| &*saved.name)
     }
 
-    /// Replaces the program that computes each saved value.
+    /// Applies `replace` to the program that computes each `Expr::save_as` value.
     pub(crate) fn with_saved(
         mut self,
         replace: impl Fn(&Program) -> Result<Program>,
@@ -207,8 +209,8 @@ impl Inputs {
         if is_large { crate::host::ticker::with_progress(|| what.to_owned(), work) } else { work() }
     }
 
-    /// The inputs and saved values to write to a file when a test fails. A marked model's weights
-    /// are left out, since they are in the model's own file.
+    /// The inputs and `Expr::save_as` values to write to a file when a test fails. If the graph is
+    /// an imported model, its weights are left out, since they are in the model's own file.
     pub(crate) fn to_save(&self) -> impl Iterator<Item = (&str, &HostTensor)> {
         let is_in_model = |at| self.imported.is_some() && self.origin(at) == InputOrigin::Weight;
         let inputs = self.iter().enumerate().filter(move |&(at, _)| !is_in_model(at));
@@ -240,7 +242,8 @@ impl Inputs {
         Ok(())
     }
 
-    /// Adds what is only known once the graph function has returned.
+    /// Adds what is only known once the graph function has returned: which inputs are attention
+    /// masks, the `Expr::save_as` values, and the imported model that the graph came from.
     pub(super) fn completed(
         self,
         masks: BTreeSet<usize>,
@@ -257,13 +260,14 @@ impl Inputs {
         Self { outputs: nodes.map(|node| (node.shape().to_vec(), node.dtype())).collect(), ..self }
     }
 
-    /// A copy with each tensor between guard pages, if this process has those enabled.
+    /// A copy with each tensor between guard pages, so that an out-of-bounds access faults. Guard
+    /// pages are enabled only in the child process of a test with `isolate`.
     pub(crate) fn fenced(&self) -> Self {
         self.map(|at, tensor| fenced::input(tensor, &self.names[at]))
     }
 
-    /// A copy with each tensor replaced by `replace(position, tensor)`. Saved values are computed
-    /// again from the new tensors.
+    /// A copy with each tensor replaced by `replace(position, tensor)`. The `Expr::save_as` values
+    /// are computed again from the new tensors.
     pub(crate) fn map(&self, mut replace: impl FnMut(usize, &HostTensor) -> HostTensor) -> Self {
         let tensors = self.tensors.iter().enumerate().map(|(at, tensor)| replace(at, tensor));
         let saved = self.saved.iter().map(|old| SavedValue::new(&old.name, old.program.clone()));

@@ -23,7 +23,7 @@ use tensor_parity_kernels::{DType, Error, Result};
 /// An element of an input that was finite until it was converted to the input's dtype.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Overflowed {
-    /// The position of the input.
+    /// The input's position among the graph's inputs.
     pub input: usize,
     /// The element's row-major position.
     pub flat: usize,

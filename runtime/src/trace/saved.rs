@@ -7,7 +7,8 @@ use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::tensor::raw;
 use tensor_parity_kernels::{HostTensor, Result};
 
-/// A saved value. It is the only output of `program`, and is computed when it is first read.
+/// An intermediate value that the graph passes to kernels with `Expr::save_as`. It is the only
+/// output of `program`, and is computed when it is first read.
 #[derive(Clone, Debug)]
 pub(crate) struct SavedValue {
     pub name: String,

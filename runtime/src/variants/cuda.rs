@@ -20,7 +20,8 @@ impl Processor {
         }
     }
 
-    /// Runs the job, and attaches its sources to the request.
+    /// Runs the job's kernel launches, and attaches their CUDA source to `request`, so that it is
+    /// saved if the test fails.
     pub fn run(self, job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         for (at, source) in job.sources.iter().enumerate() {
             let number = if at == 0 { String::new() } else { format!("_{}", at + 1) };
@@ -70,9 +71,10 @@ mod emulator {
     use tensor_parity_kernels::run::cuda::{nvrtc, signature};
     use tensor_parity_kernels::{Error, budget::measure, tensor::shape};
 
-    /// Runs a job in the emulator. A GPU may run threads in any order, so a rerun takes them in
-    /// reverse. The first run of a user's kernel also tries the reversed and a shuffled order, so
-    /// that a race is reported as a race.
+    /// Runs CUDA kernels in the emulator. A GPU may run threads in any order, so a rerun on the
+    /// same inputs takes them in reverse. The first run of a user's kernel also tries the reversed
+    /// and a shuffled order, so that a race is reported as a memory error and not as an
+    /// unrepeatable result.
     pub fn run(job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let env = crate::host::env::env()?;
         request.remark("emulated");
@@ -98,7 +100,8 @@ mod emulator {
             let mut by_output = pairs.map(|(a, b)| measure::differences(a, b)).enumerate();
             let changed = by_output.find(|(_, differences)| differences.count > 0);
             let Some((output, differences)) = changed else { continue };
-            // With atomics, a correct kernel's result may depend on the order.
+            // With atomics, a correct kernel's result may depend on the order of its threads. The
+            // other result then only has to be within tolerance too.
             if first.used_atomics {
                 request.notes.other_orders.push(other);
                 continue;

@@ -15,7 +15,7 @@ use tensor_parity_kernels::{DType, HostTensor, Result, ensure};
 ///
 /// Start with [`new`](Self::new) or [`file`](Self::file), and add the arguments in the order of the
 /// kernel's parameters. Output buffers are row-major, and have the shapes and dtypes of the graph's
-/// outputs. They start filled with a sentinel value (a special NaN for floats), so the report can
+/// outputs. They start filled with a marker value (a special NaN for floats), so the report can
 /// point out elements that the kernel never wrote.
 ///
 /// ```
@@ -48,7 +48,7 @@ struct LaunchStep {
     arguments: Vec<LaunchArgument>,
 }
 
-/// An argument as the user describes it, before it is resolved to a buffer of the job.
+/// A kernel argument as the user describes it, before any buffer is allocated for it.
 #[derive(Clone, Debug)]
 enum LaunchArgument {
     Input(String),
@@ -211,8 +211,8 @@ impl CudaLaunch {
         self.argument(LaunchArgument::Scalar(Argument::Value(bytemuck::bytes_of(value).to_vec())))
     }
 
-    /// Passes a pointer to `len` elements of scratch memory, which start as sentinel values.
-    /// Launches that use the same `name` share the buffer.
+    /// Passes a pointer to `len` elements of scratch memory. They start as the marker for unwritten
+    /// memory (a special NaN for floats). Launches that use the same `name` share the buffer.
     pub fn scratch(self, name: &str, len: usize, dtype: DType) -> Self {
         self.argument(LaunchArgument::Scratch { name: name.into(), len, dtype, is_zeroed: false })
     }
@@ -245,7 +245,8 @@ impl CudaLaunch {
         self
     }
 
-    /// Resolves the arguments to buffers. The graph's outputs are the job's first buffers.
+    /// Builds the `Job` that a GPU or the emulator runs: the launches, and a buffer for each
+    /// pointer argument. The graph's outputs are the first buffers.
     fn job(self, inputs: &Inputs) -> Result<Job> {
         let output = |(at, (shape, dtype)): (usize, &(Vec<usize>, DType))| {
             Buffer::output(format!("output {at}"), shape, *dtype)
@@ -265,7 +266,8 @@ impl CudaLaunch {
 }
 
 impl LaunchArgument {
-    /// Converts this to an argument of the job, and adds its buffer unless the job already has it.
+    /// Converts this to an argument of a launch in `job`. For a pointer, it adds the buffer to
+    /// `job` unless that already has it.
     fn resolve(self, job: &mut Job, inputs: &Inputs) -> Result<Argument> {
         let (buffer, is_zeroed) = match self {
             Self::Scalar(argument) => return Ok(argument),

@@ -51,15 +51,16 @@ impl Fused {
         })
     }
 
-    /// The passes to use for a request, without those that it has turned off.
+    /// The compiler passes to use for a run, without those that the diagnosis has turned off in
+    /// `request`.
     fn passes_for(&self, request: &Request<'_>) -> Passes {
         let off = Pass::ALL.iter().filter(|pass| request.is_off(pass.name()));
         let passes = if self.processor.is_none() { self.passes.for_cpu() } else { self.passes };
         off.fold(passes, |passes, &pass| passes.with(pass, false))
     }
 
-    /// Runs a plan. Returns the graph's outputs, followed by any taps (intermediate results that
-    /// the plan keeps for diagnosis).
+    /// Runs the compiled kernels. Returns the graph's outputs, followed by any intermediate results
+    /// that `plan` keeps for diagnosis.
     fn execute(&self, plan: &CompiledPlan, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let (toolchain, inputs) = (&env()?.toolchain, request.inputs().tensors());
         let Some(processor) = self.processor else {
@@ -81,15 +82,17 @@ impl Backend for Fused {
         self.execute(&plan, request)
     }
 
-    /// Passes that are off by default get the lower rank. Such a pass is the likelier cause, even
-    /// if it only does harm together with the default passes.
+    /// Lists the enabled compiler passes. Those that are off by default get the lower `rank`, so
+    /// that they are suspected first. Such a pass is the likelier cause of a failure, even if it
+    /// only does harm together with the default passes.
     fn switches(&self) -> Vec<Switch> {
         let switch =
             |&pass: &Pass| Switch::new(pass.name()).rank(Passes::default().has(pass).into());
         Pass::ALL.iter().filter(|&&pass| self.passes.has(pass)).map(switch).collect()
     }
 
-    /// Elements that the fused kernels never compute are filled in from the eager reference.
+    /// Returns the intermediate results of the fused kernels. Elements that they never compute are
+    /// filled in from the eager reference.
     fn inner_values(&self, request: &mut Request<'_>) -> Result<BTreeMap<usize, HostTensor>> {
         let program = request.program();
         let eager = eager::trace(program, request.inputs().tensors())?;

@@ -17,8 +17,8 @@ pub(crate) struct Isolated<F> {
 }
 
 impl<F: Fn() -> Box<dyn Backend>> Isolated<F> {
-    /// Calls `work` in a forked process, with guard pages at the end `side` of each buffer. The
-    /// child's notes are copied to `request`.
+    /// Calls `work` in a forked process, with a guard page touching the end `side` of each buffer.
+    /// The remarks and files that the child adds for the report are copied to `request`.
     fn in_child(
         &self,
         request: &mut Request<'_>,
@@ -42,7 +42,8 @@ impl<F: Fn() -> Box<dyn Backend>> Isolated<F> {
 impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let work = |backend: &dyn Backend, request: &mut Request<'_>| {
-            // A rerun has to see any state that a first run leaves in the process.
+            // Each child process starts afresh, but a rerun has to see any state that a first run
+            // leaves behind. So the first run is repeated here.
             if request.is_rerun {
                 backend.run(request)?;
             }

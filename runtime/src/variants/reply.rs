@@ -14,7 +14,7 @@ pub(super) struct Answer {
     /// Outputs by their position, or intermediate values by the position of their node.
     pub tensors: BTreeMap<usize, SentTensor>,
     pub layers: LayerFindings,
-    /// The name and the rank of each switch.
+    /// The `name` and `rank` of each `Switch`, an optimisation that the backend can turn off.
     pub switches: Vec<(String, usize)>,
 }
 
@@ -40,7 +40,8 @@ impl From<SentTensor> for HostTensor {
     }
 }
 
-/// An answer or an error, with the fields of [`RunNotes`].
+/// What a child process sends back under the option `isolate`: the result of a `Backend` method or
+/// its error, and the fields of [`RunNotes`].
 #[derive(Serialize, Deserialize)]
 struct Reply {
     answer: std::result::Result<Answer, String>,
@@ -53,8 +54,8 @@ struct Reply {
     in_place: Option<String>,
 }
 
-/// Serialises a reply. The notes are destructured in full, so that adding a field to them is a
-/// compile error until it is sent too.
+/// Serialises the message that a child process sends to its parent. `notes` is destructured in
+/// full, so that a new field of `RunNotes` is a compile error until it is sent too.
 pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
     let RunNotes { remarks, files, ran_wgsl, groups, other_orders, in_place } = notes;
     let reply = Reply {
@@ -70,7 +71,8 @@ pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
     postcard::to_allocvec(&reply).expect("every list knows its length")
 }
 
-/// Parses a reply and stores its notes in `notes`. Returns `None` if the reply is damaged.
+/// Parses the message from a child process, and stores its remarks and files for the report in
+/// `notes`. Returns `None` if the message is damaged.
 pub(super) fn decode(reply: &[u8], notes: &mut RunNotes) -> Option<Result<Answer>> {
     let reply: Reply = postcard::from_bytes(reply).ok()?;
     *notes = RunNotes {

@@ -9,14 +9,17 @@ use tensor_parity_kernels::Result;
 use tensor_parity_kernels::ops::{Composite, Op};
 use tensor_parity_kernels::tensor::shape;
 
-/// The most blocks in a row that are examined, since each one costs a run of the graph.
+/// The search for a wrongly weighted quantised block is skipped if a row has more blocks than this,
+/// since each one costs a run of the graph.
 const MAX_BLOCKS: usize = 32;
-/// A block is blamed if rescaling it leaves at most this fraction of the squared error.
+/// A quantised block is blamed if rescaling it leaves at most this fraction of the kernel's squared
+/// error.
 const MAX_RESIDUAL: f64 = 0.25;
-/// The most blocks that the report lists by index.
+/// The most wrong blocks of a quantised tensor that the report lists by index.
 const MAX_LISTED: usize = 6;
 
-/// The text of the report's row `blocks`, about the last block-quantised tensor before the output.
+/// Says which quantised blocks a kernel got wrong, for the report's `blocks` row. Only the last
+/// block-quantised tensor before the output is examined.
 pub(super) fn describe(
     search: &CauseSearch<'_>,
     result: &HostTensor,

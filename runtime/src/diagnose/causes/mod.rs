@@ -89,8 +89,8 @@ pub(crate) fn explain(
     Ok(rows)
 }
 
-/// If a suspect is a loss of precision that a test can declare as intended, returns the option that
-/// declares it, and the criteria with that option set.
+/// If a suspected fault is a loss of precision that a test can declare as intended, returns the
+/// option that declares it, and the criteria with that option set.
 fn declaration(suspect: &Suspect, criteria: Criteria) -> Option<(String, Criteria)> {
     let contract = criteria.contract();
     let (option, contract) = match suspect.fault {

@@ -16,13 +16,15 @@ use tensor_parity_kernels::tensor::quant::DecodingFault::{
 use tensor_parity_kernels::tensor::quant::{DecodingFault, misread};
 use tensor_parity_kernels::tensor::{dtype, raw, shape};
 
-/// A fault is accepted if it leaves at most this fraction of the squared error. The limit cannot be
-/// lower, since the kernel may also round its block sums, or round values near a tie the other way.
+/// A simulated quantisation fault is named as the cause if it leaves at most this fraction of the
+/// kernel's squared error unexplained. The limit cannot be lower, since the kernel may also round
+/// its block sums, or round a value halfway between two codes the other way.
 const MAX_RESIDUAL: f64 = 0.05;
-/// An error is of the size that quantising would cause if its mean square is at most this many
-/// times that of the quantiser's error.
+/// The report hints that a kernel may quantise its activations only if the kernel's mean squared
+/// error is at most this many times the error that quantising them causes.
 const SIMILAR_SIZE: f64 = 8.0;
-/// Each fault runs the graph once, so only the last few quantised tensors are tried.
+/// Faults are simulated in at most this many quantised tensors, the last in the graph, since each
+/// fault costs a run of the graph.
 const MAX_SITES: usize = 4;
 
 type Quantiser = fn(Expr) -> Expr;
@@ -48,8 +50,8 @@ fn scaled(x: Expr, scale: Expr, dtype: DType) -> Expr {
     x.quantize(scale, 0, dtype).dequantize(scale, 0)
 }
 
-/// Returns the report's row `cause` if one of these faults reproduces the error. Otherwise it may
-/// return a hint in the row `next`.
+/// Simulates the usual mistakes of quantised kernels, and returns the report's `cause` row if one
+/// reproduces the kernel's error. Otherwise it may return a hint as a `next` row.
 pub(super) fn explain(search: &CauseSearch<'_>) -> Result<Option<Row>> {
     let nodes = &search.program.nodes()[..=search.output];
     let whole = search.observed.residual(search.exact);
@@ -111,7 +113,8 @@ fn is_dequantised(program: &Program, id: usize) -> bool {
     matches!(op, Op::Composite(Composite::Quantized(_) | Composite::Dequantize))
 }
 
-/// The unquantised left operands of the matmuls whose right operand is quantised.
+/// The unquantised left operands of the matmuls whose right operand is quantised. These are the
+/// activations that a kernel may quantise although the graph does not.
 fn plain_activations(program: &Program, output: usize) -> Vec<usize> {
     let nodes = program.nodes();
     let is_quantised = |mut id: usize| loop {
@@ -173,7 +176,8 @@ fn packed_faults(packed: &Packed) -> Vec<BlockFault<'static>> {
 
 /// The ways to misread the operands of a `dequantize`.
 fn scale_faults([codes, scale, zero]: [&HostTensor; 3]) -> Vec<BlockFault<'_>> {
-    /// Modifies the index of a code, the index of its scale, and the value of its zero point.
+    /// A mistake in dequantising one element. It may alter the coordinates that the quantised value
+    /// is read from, those that its scale is read from, and the value of its zero point.
     type Mistake = Box<dyn Fn(&mut [usize], &mut [usize], &mut f64)>;
     let (to, mut mistakes) = (codes.shape(), Vec::<(&str, String, Mistake)>::new());
     for excess in [1.0, -1.0] {
@@ -192,7 +196,8 @@ fn scale_faults([codes, scale, zero]: [&HostTensor; 3]) -> Vec<BlockFault<'_>> {
             mistakes.push(("neighbours_scale", words, mistake));
         }
     }
-    // Maps the index of a code to an index into the scales or zero points, whose shape is `grid`.
+    // Maps the coordinates of a quantised value to those of its scale or zero point, in a tensor of
+    // shape `grid`.
     let block_of = move |index: &[usize], grid: &[usize]| -> Vec<usize> {
         let axes = (to.len() - grid.len()..).zip(grid);
         axes.map(|(axis, len)| index[axis] / (to[axis] / len)).collect()

@@ -10,39 +10,45 @@ use tensor_parity_kernels::faults::{FaultInjector, Residual, WeightedOutput, Wor
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::ops::fault::Fault;
 
-/// The search may cost as much as `MAX_RUNS` runs of the graph, or `MAX_WORK` elementwise
-/// operations (about half a second), whichever is more.
+/// The search for the cause of a failure may cost as much as `MAX_RUNS` runs of the graph, or
+/// `MAX_WORK` elementwise operations (about half a second), whichever is more.
 const MAX_RUNS: usize = 16;
 const MAX_WORK: usize = 1 << 26;
 
-/// A fault explains an error if it leaves less than this fraction of the squared error.
+/// A simulated fault explains a kernel's error if less than this fraction of the squared error
+/// remains when the kernel is compared with the faulty run.
 const MAX_RESIDUAL: f64 = 0.5;
-/// If the output has misplaced Inf or NaN, a fault must instead leave at most this fraction of
-/// them. They either match or do not, so they identify a cause more sharply.
+/// If a kernel's output has misplaced Inf or NaN, a simulated fault explains it if at most this
+/// fraction of them remain unmatched. They either match or do not, so they identify a cause more
+/// sharply than the squared error does.
 const MAX_NONFINITE_LEFT: f64 = 0.25;
-/// The largest mean squared residual that counts as only rounding. A correct kernel has about 1,
-/// but a faulty kernel rounds other values than the budget was computed for.
+/// A run with a simulated fault matches the kernel up to rounding if their mean squared difference,
+/// in standard deviations of the rounding error, is at most this. A correct kernel has about 1, but
+/// a faulty kernel rounds other values than the budget was computed for.
 const ROUNDING_RESIDUAL: f64 = 4.0;
 /// A fault in rounding is reproduced only roughly if the kernel's operands differ from the graph's
 /// by an ulp. It is still accepted if it leaves at most this fraction of the squared error.
 const MAX_ROUGH_RESIDUAL: f64 = 0.05;
-/// The output needs this many distinct values before a parameter is fitted, since a fit to fewer
-/// would prove nothing.
+/// A wrong scale or epsilon is fitted to a kernel's output only if that has at least this many
+/// distinct magnitudes, since a fit to fewer would prove nothing.
 const MIN_VALUES: usize = 8;
-/// A suspect is pursued only if a cheap first test leaves less than this fraction of the squared
-/// error. That test is a linear estimate of its parameter, or a run on the worst rows only.
+/// A suspected fault is pursued only if a cheap first test leaves less than this fraction of the
+/// kernel's squared error. That test is a linear estimate of the wrong scale or epsilon, or a run
+/// on the worst rows only.
 const PROMISING: f64 = 0.9;
-/// The linear estimate changes a parameter by this fraction, which is small enough for the effect
-/// to be linear.
+/// To estimate a wrong scale or epsilon, the graph is run with that value changed by this fraction,
+/// which is small enough for the effect to be linear.
 const NUDGE: f64 = 1.0 / 1024.0;
-/// The change to an epsilon of zero, which is smaller than any epsilon in use.
+/// The step that is used in place of the relative `NUDGE` to estimate a wrong epsilon if the
+/// graph's own is zero. It is smaller than any epsilon in use.
 const NUDGE_OF_ZERO: f64 = 1e-9;
-/// The number of scales, and of epsilons, whose fit is refined.
+/// Only this many of the most promising wrong scales, and as many wrong epsilons, are fitted to the
+/// kernel's output.
 const MAX_FITS: usize = 4;
-/// The most secant steps in one fit.
+/// The most secant steps that are taken to fit one wrong scale or epsilon.
 const MAX_STEPS: usize = 8;
-/// Two residuals count as equal unless they differ by a fraction of more than
-/// `MARGIN[0] + MARGIN[1] / n`, for an output of `n` elements.
+/// Two suspected faults explain an output of `n` elements equally well if the squared errors that
+/// they leave differ by a fraction of at most `MARGIN[0] + MARGIN[1] / n`.
 const MARGIN: [f64; 2] = [0.02, 8.0];
 
 /// The data for diagnosing one wrong output.
@@ -55,24 +61,24 @@ pub(super) struct CauseSearch<'a> {
     pub observed: &'a WeightedOutput,
     /// The f64 reference for the output.
     pub exact: &'a [f64],
-    /// The residual of the eager reference.
+    /// How far the kernel's output is from the eager reference.
     pub eager: Residual,
-    /// The residual of a run through the fault injector with no fault. No cast overflows in such a
-    /// run.
+    /// How far the kernel's output is from the graph run in `f64` with no fault injected. No cast
+    /// overflows in such a run.
     pub faultless: Residual,
     /// True if the graph has ties: values so near a discontinuity that rounding may go either way.
     /// Any small change may then flip the same tie as the kernel did, and so seem to explain much.
     pub has_ties: bool,
 }
 
-/// A suspect, and the residual of a run with it.
+/// A suspected fault, and how far the kernel's output is from a run of the graph with that fault.
 struct TriedSuspect {
     suspect: Suspect,
     residual: Residual,
 }
 
-/// True if `residual` is a small enough part of the error `whole` for its fault to explain that
-/// error.
+/// True if a simulated fault explains most of a kernel's error. `residual` is the kernel's
+/// difference from a run with the fault, and `whole` its difference from a run without it.
 pub(super) fn explains(residual: Residual, whole: Residual) -> bool {
     match whole.classes {
         0 => residual.classes == 0 && residual.squares < MAX_RESIDUAL * whole.squares,
@@ -81,16 +87,16 @@ pub(super) fn explains(residual: Residual, whole: Residual) -> bool {
 }
 
 impl CauseSearch<'_> {
-    /// Returns the suspects that reproduce the error about as well as the best one does. They are
-    /// sorted with the best first, and there is at most one of each kind.
+    /// Returns the suspected faults that reproduce the kernel's error about as well as the best one
+    /// does. They are sorted with the best first, and there is at most one of each kind.
     pub fn run(&self) -> Result<Vec<Suspect>> {
         let everything: Vec<usize> = (0..=self.output).collect();
         let work =
             MAX_WORK.max(MAX_RUNS * self.rerun.work(Fault::Truncated, &everything, self.output));
         let suspects = suspects::all(self.program, &self.rerun, self.output)?.into_iter();
         // Emulating a 16-bit accumulator is slow, so it is skipped if a wrong formula already
-        // explains the error. A fitted parameter is not enough for that, since an accumulator that
-        // stalls looks like a wrong scale.
+        // explains the error. A fitted scale or epsilon is not enough for that, since an
+        // accumulator that stalls looks like a wrong scale.
         let (slow, quick): (Vec<_>, Vec<_>) =
             suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
         let width = self.program.nodes()[self.output].shape().last().map_or(1, |&width| width);
@@ -106,7 +112,8 @@ impl CauseSearch<'_> {
         Ok(self.choose(&tried))
     }
 
-    /// Keeps the suspects that affect the output, for as long as their total cost fits into `work`.
+    /// Keeps the suspected faults that affect the output, for as long as the total cost of
+    /// simulating them fits into `work`.
     fn affordable(&self, suspects: Vec<Suspect>, mut work: usize) -> impl Iterator<Item = Suspect> {
         suspects.into_iter().filter(move |suspect| {
             let needed = self.rerun.work(suspect.fault, &suspect.sites, self.output);
@@ -116,8 +123,9 @@ impl CauseSearch<'_> {
         })
     }
 
-    /// False if a run on just the worst rows shows that a suspect explains too little of their
-    /// error. A suspect with a parameter always passes, since it has not been fitted yet.
+    /// False if simulating a fault on just the output's worst rows shows that it explains too
+    /// little of their error. Always true for a wrong scale or epsilon, whose value has not been
+    /// fitted yet.
     fn helps(&self, rows: &WorstRows, Suspect { fault, sites }: &Suspect) -> bool {
         let limit = Residual { squares: PROMISING * rows.baseline.squares, ..rows.baseline };
         parameter(*fault).is_some()
@@ -126,8 +134,8 @@ impl CauseSearch<'_> {
                 .is_none_or(|left| left < limit)
     }
 
-    /// Runs each suspect. Of those with a parameter, only the most promising are fitted and
-    /// returned.
+    /// Runs the graph with each suspected fault. A wrong scale or epsilon needs its value fitted,
+    /// so only the most promising of those are fitted and returned.
     fn try_all(&self, suspects: impl Iterator<Item = Suspect>) -> Vec<TriedSuspect> {
         let can_fit = self.observed.distinct(MIN_VALUES) == MIN_VALUES;
         let (mut tried, mut to_fit) = (vec![], vec![]);
@@ -147,15 +155,17 @@ impl CauseSearch<'_> {
         tried
     }
 
-    /// Runs the graph with a suspect, and also returns that run's output. Returns `None` if the run
-    /// fails, as when an index goes out of range, since the kernel then cannot have this fault.
+    /// Runs the graph with a suspected fault, and returns how well that matches the kernel, with
+    /// the run's output. Returns `None` if the run fails, as when an index goes out of range, since
+    /// the kernel then cannot have this fault.
     fn try_out(&self, suspect: Suspect) -> Option<(TriedSuspect, Vec<f64>)> {
         let values = self.rerun.with_fault(suspect.fault, &suspect.sites, self.output).ok()?;
         Some((TriedSuspect { suspect, residual: self.observed.residual(&values) }, values))
     }
 
-    /// Estimates a suspect's parameter from one small change, assuming that its effect is linear.
-    /// Returns the fraction of the squared error that would be left, the suspect, and the estimate.
+    /// Estimates the value of a suspected wrong scale or epsilon from one small change to it,
+    /// assuming that the effect is linear. Returns the fraction of the kernel's squared error that
+    /// would be left, `suspect`, and the estimate.
     fn first_step(&self, suspect: Suspect) -> Option<(f64, Suspect, f64)> {
         let start = parameter(suspect.fault)?;
         let change = if start == 0.0 { NUDGE_OF_ZERO } else { start * NUDGE };
@@ -164,9 +174,9 @@ impl CauseSearch<'_> {
         left.is_finite().then_some((left, suspect, start + steps * change))
     }
 
-    /// Fits a suspect's parameter by the secant method. The starting point is the best of `guess`
-    /// and the common mistakes in a scale: omitting it, applying it twice, or taking its square
-    /// root.
+    /// Fits a suspected wrong scale or epsilon to the kernel's output by the secant method. The
+    /// starting point is the best of `guess` and the common mistakes in a scale: omitting it,
+    /// applying it twice, or taking its square root.
     fn fit(&self, suspect: &Suspect, guess: f64) -> Option<TriedSuspect> {
         let at = |parameter: f64| self.try_out(with_parameter(suspect, parameter));
         let factor = suspects::factor(self.program, &self.program.nodes()[suspect.sites[0]]);
@@ -189,7 +199,8 @@ impl CauseSearch<'_> {
         Some(best.0)
     }
 
-    /// True if a suspect accounts for nearly all of the kernel's error `whole`.
+    /// True if a simulated fault accounts for nearly all of `whole`, the kernel's difference from
+    /// the f64 reference.
     fn reproduces(&self, tried: &TriedSuspect, whole: Residual) -> bool {
         let residual = tried.residual;
         let leaves_rounding = residual.squares <= ROUNDING_RESIDUAL;
@@ -206,13 +217,15 @@ impl CauseSearch<'_> {
         explains(residual, self.eager) && (leaves_rounding || is_roughly_right)
     }
 
-    /// Picks the result of [`run`](Self::run) from the suspects that have been tried.
+    /// Of the faults that have been simulated, picks those that reproduce the kernel's error about
+    /// as well as the best one does: best first, and at most one of each kind.
     fn choose(&self, tried: &[TriedSuspect]) -> Vec<Suspect> {
         let whole = self.observed.residual(self.exact);
         let margin = MARGIN[0] + MARGIN[1] / self.exact.len() as f64;
         let mut tried: Vec<&TriedSuspect> =
             tried.iter().filter(|tried| self.reproduces(tried, whole)).collect();
-        // A fault with a fitted parameter has to do clearly better than a fault without one.
+        // A fitted scale or epsilon can match by chance, so it has to do clearly better than a
+        // fault with nothing to fit.
         let score = |TriedSuspect { suspect, residual }: &&TriedSuspect| {
             let handicap =
                 if parameter(suspect.fault).is_some() { 1.0 + 2.0 * margin } else { 1.0 };
@@ -231,7 +244,7 @@ impl CauseSearch<'_> {
     }
 }
 
-/// The parameter of a fault, if it has one to fit.
+/// The value of a wrong scale or epsilon, which has to be fitted. `None` for any other fault.
 fn parameter(fault: Fault) -> Option<f64> {
     if let Fault::Scale(value) | Fault::Epsilon(value) = fault { Some(value) } else { None }
 }

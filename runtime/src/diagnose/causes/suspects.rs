@@ -15,13 +15,14 @@ const MASKED: f64 = -1000.0;
 /// A fault that the kernel may have, and the nodes at which to inject it.
 #[derive(Clone)]
 pub(super) struct Suspect {
-    /// A scale or an epsilon starts at the value that leaves the graph unchanged, until it is
-    /// fitted.
+    /// The fault to inject. A wrong scale or epsilon starts at the value that leaves the graph
+    /// unchanged, and is later fitted to the kernel's output.
     pub fault: Fault,
     pub sites: Vec<usize>,
 }
 
-/// The suspects for the node `output`, with the likeliest and cheapest first.
+/// The faults that could make the node `output` wrong, with the likeliest and cheapest to simulate
+/// first.
 pub(super) fn all(
     program: &Program,
     rerun: &FaultInjector<'_>,
@@ -35,9 +36,9 @@ pub(super) fn all(
             masks.push(id);
         }
     }
-    // Each fault is tried at all of its sites together, and most also at each site alone. Faults in
-    // rounding usually affect a whole kernel, so only plain tf32 and a sequential 16-bit
-    // accumulator are tried alone.
+    // Each fault is injected at all nodes that can have it together, and most also at each such
+    // node alone. Faults in rounding usually affect a whole kernel, so of those only rounding to
+    // tf32 and a sequential 16-bit accumulator are tried alone.
     let (mut together, mut alone) = (vec![], vec![]);
     let suspects = [known.formulas(output, &masks), known.constants(), known.sums()].concat();
     for Suspect { fault, sites } in suspects {
@@ -79,8 +80,8 @@ impl<'a> KnownFaults<'a> {
         Suspect { fault, sites: self.sites(fault) }
     }
 
-    /// The suspects that use one formula in place of another. `masks` are the nodes that hold
-    /// masks.
+    /// The faults in which a kernel uses one formula in place of another, such as the other GELU.
+    /// `masks` are the nodes that hold attention masks.
     fn formulas(&self, output: usize, masks: &[usize]) -> Vec<Suspect> {
         use Fault::*;
         let nodes = self.program.nodes();
@@ -100,8 +101,8 @@ impl<'a> KnownFaults<'a> {
         suspects
     }
 
-    /// The suspects with a wrong scale or epsilon. Nodes that use the same constant form one
-    /// suspect.
+    /// The faults in which a kernel uses a wrong scale or epsilon. Nodes that use the same constant
+    /// get the fault together.
     fn constants(&self) -> Vec<Suspect> {
         let [mut scales, mut epsilons] = [const { BTreeMap::<u64, Vec<usize>>::new() }; 2];
         // A small added scalar is only an epsilon if it stands directly before or after a root.
@@ -123,8 +124,8 @@ impl<'a> KnownFaults<'a> {
         scales.chain(epsilons.into_iter().map(epsilon)).collect()
     }
 
-    /// The suspects whose sums drop terms or have a 16-bit accumulator. A graph that uses only one
-    /// of `f16` and `bf16` is not suspected of an accumulator of the other.
+    /// The faults in which a kernel's sums drop terms or have a 16-bit accumulator. A graph that
+    /// uses only one of `f16` and `bf16` is not suspected of an accumulator of the other.
     fn sums(&self) -> Vec<Suspect> {
         let has = |dtype| self.program.nodes().iter().any(|node| node.dtype() == dtype);
         let used =
@@ -146,7 +147,7 @@ pub(super) fn factor(program: &Program, node: &Node) -> Option<f64> {
 }
 
 impl Suspect {
-    /// The value of `Cause::kind` for this suspect. Faults of one kind have much the same fix.
+    /// The value of `Cause::kind` for this fault. Faults of one kind have much the same fix.
     pub fn kind(&self) -> &'static str {
         match self.fault {
             Fault::Scale(_) => "scale",

@@ -10,10 +10,10 @@ use crate::report::Row;
 use tensor_parity_kernels::{Result, ensure};
 
 impl Explorer<'_> {
-    /// Runs every layout and stress family. If none fails, runs the search, and then the layouts
-    /// and families at the largest sizes. The report of a failure is about the first failing run,
-    /// and lists the other layouts and families that fail. `is_many` is true if the test has
-    /// several runs.
+    /// Runs every layout and stress family (kind of hard input values). If none fails, it searches
+    /// for failing inputs, and then repeats the layouts and families at the largest sizes. The
+    /// report of a failure is about the first failing run, and lists the other layouts and families
+    /// that fail. `is_many` is true if the test has several runs.
     pub(super) fn run_variations(mut self, seed: u64, is_many: bool) -> Result<SweepOutcome> {
         let (mut first, mut failures) = (None, Vec::<(String, Verdict)>::new());
         if !self.stress.is_on && self.layouts.is_empty() {
@@ -67,8 +67,8 @@ impl Explorer<'_> {
         Ok(outcome)
     }
 
-    /// Runs the layouts and stress families at the upper ends of the `#[dim]` ranges, as far as the
-    /// work allowance permits. Returns the first failing run.
+    /// Runs the strided layouts and stress inputs at the upper ends of the `#[dim]` ranges, as far
+    /// as the limit on the test's work permits. Returns the first failing run.
     fn at_longest_sizes(&mut self, seed: u64) -> Result<Option<Attempt>> {
         self.work.refill();
         for sizes in sizes::longest(self.test.dims) {
@@ -83,8 +83,8 @@ impl Explorer<'_> {
         Ok(None)
     }
 
-    /// The scenarios for every layout and stress family at each combination of sizes in `all`, and
-    /// a description of the ranges that stress keeps the inputs in.
+    /// Lists a run for every layout and kind of stress input at each combination of sizes in `all`.
+    /// Also returns a description, for the report, of the ranges that stress keeps the inputs in.
     fn variations(
         &mut self,
         seed: u64,
@@ -114,8 +114,8 @@ impl Explorer<'_> {
     }
 }
 
-/// The `fails in` row, which groups the failing layouts and families by verdict, such as "large,
-/// huge: wrong; nan_start: nonfinite".
+/// The report's `fails in` row, which groups the failing layouts and kinds of stress input by
+/// verdict, such as "large, huge: wrong; nan_start: nonfinite".
 fn fails_in_row(failures: &[(String, Verdict)], is_cut_short: bool) -> Row {
     let mut groups: Vec<(Vec<&str>, Verdict)> = vec![];
     for (name, verdict) in failures {

@@ -1,5 +1,5 @@
-//! Builds a test's outcome from the run that its report is about: the passing run with the least
-//! headroom, or a failing run after it has been shrunk.
+//! Builds a test's outcome from the run that its report is about: the passing run that came nearest
+//! to failing, or a failing run that has been reduced to its smallest sizes.
 
 use super::{Attempt, Explorer, SweepOutcome};
 use crate::harness::scenario::Scenario;
@@ -10,15 +10,16 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use tensor_parity_kernels::tensor::shape;
 
-/// Shrinking a failure starts no new run after this time.
+/// The search for the smallest sizes that reproduce a failure starts no new run after this time.
 const SEARCH_TIME: Duration = Duration::from_secs(30);
-/// The rows `fails at` and `passes at` try each swept size up to this one, since those runs are
-/// quick and enough to show a pattern. Larger sizes are tried only up to twice the smallest failing
-/// size.
+/// To fill the report's rows `fails at` and `passes at`, a failing test is rerun at each of its
+/// `#[dim]` sizes up to this one, since those runs are quick and enough to show a pattern. Larger
+/// sizes are tried only up to twice the smallest failing size.
 const QUICK_SIZE: usize = 4097;
 
 impl Explorer<'_> {
-    /// The outcome of a test that has passed, reported from its run with the least headroom.
+    /// The outcome of a test that has passed, reported from the run that came nearest to failing.
+    /// `is_many` is true if the test has several runs.
     pub(super) fn success(mut self, is_many: bool) -> SweepOutcome {
         let (_, attempt) = self.tightest.take().expect("a run passed");
         let mut coverage = std::mem::take(&mut self.coverage);
@@ -27,8 +28,8 @@ impl Explorer<'_> {
     }
 
     /// Shrinks a failure to the simplest inputs and smallest sizes that give the same verdict, and
-    /// returns the outcome there. The report also lists the sizes at which each dim fails and
-    /// passes.
+    /// reports that run. The report also lists the sizes of each `#[dim]` parameter at which the
+    /// test fails and passes.
     pub(super) fn shrink_failure(mut self, mut attempt: Attempt, is_many: bool) -> SweepOutcome {
         if !attempt.scenario.change.recipes.is_empty() && !self.must_stop_after(&attempt) {
             attempt = self.simplified(attempt);
@@ -91,7 +92,8 @@ impl Explorer<'_> {
         outcome
     }
 
-    /// The outcome of a failing run as it is, without shrinking.
+    /// Reports a failing run as it is, without looking for smaller sizes or simpler inputs that
+    /// fail too.
     pub(super) fn failed(&self, attempt: Attempt, is_one_of_many: bool) -> SweepOutcome {
         let coverage = attempt.judgement.coverage();
         self.outcome(attempt, coverage, is_one_of_many)

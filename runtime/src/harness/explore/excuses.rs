@@ -1,6 +1,6 @@
-//! Decides whether a run that did not pass counts against the variant. An excuse is a reason why it
-//! does not, such as generated inputs on which the eager reference overflows too. The report lists
-//! each excused run as left out.
+//! Decides whether a run that did not pass fails the test. An excuse is a reason why it does not,
+//! such as generated inputs on which the eager reference overflows too. The report lists each
+//! excused run as left out.
 
 use super::range;
 use crate::checks::measured::MeasuredOutput;
@@ -8,8 +8,8 @@ use crate::checks::{Finding, Judgement, Trial};
 use crate::harness::scenario::InputChange;
 use crate::{Eager, Verdict};
 
-/// Judges a run. Also returns the reason why the run does not count against the variant, if there
-/// is one.
+/// Judges a run. If it did not pass but the kernel is not to blame, as when the eager reference
+/// overflows on the same generated inputs, also returns that reason.
 pub(super) fn judge(trial: &Trial<'_>, change: &InputChange) -> (Judgement, Option<&'static str>) {
     let judgement = trial.judge();
     let is_searched = change.recipes.values().any(|recipe| recipe.changes_values());
@@ -33,9 +33,9 @@ pub(super) fn judge(trial: &Trial<'_>, change: &InputChange) -> (Judgement, Opti
 
 /// True if the run fails only because its errors exceed the budget, and by less than a factor of 2.
 ///
-/// The search minimises headroom, so it also finds the inputs on which the budget's statistical
-/// model is least accurate, such as equal subnormal terms. A failure from the search therefore
-/// counts only beyond this margin.
+/// The search for failing inputs maximises the error relative to the budget, so it also finds the
+/// inputs on which the budget's statistical model is least accurate, such as equal subnormal terms.
+/// A failure from that search therefore counts only beyond this margin.
 fn is_marginal(judgement: &Judgement) -> bool {
     let is_near = |measured: &MeasuredOutput| {
         let is_budget = measured.criteria.uses_budget();
@@ -49,8 +49,8 @@ fn is_marginal(judgement: &Judgement) -> bool {
         && judgement.findings.iter().all(is_about_numbers)
 }
 
-/// The excuse for a failure on generated input values that the eager reference cannot handle
-/// either.
+/// If the eager reference cannot handle these generated input values either, returns why. The
+/// failure is then not held against the kernel.
 fn excuse_of_eager(trial: &Trial<'_>) -> Option<&'static str> {
     let eager =
         Trial { backend: &Eager, variant: "eager", inputs: trial.case.inputs(), ..*trial }.judge();

@@ -20,8 +20,8 @@ impl Explorer<'_> {
                 "the range of `{name}` ends at {end}, beyond the limit of 2^40 elements"
             );
         }
-        // A parameter need not be the size of a tensor, so trace the graph function at the largest
-        // sizes to find out whether they are too large.
+        // A `#[dim]` parameter need not be the size of a tensor, so trace the graph function at the
+        // largest sizes to find out whether they are too large.
         let ends: Vec<usize> = dims.iter().map(|dim| *dim.range().end()).collect();
         if ends.iter().any(|&end| check_size(&[end]).is_err()) {
             let last = Scenario::plain(seed, ends);

@@ -1,8 +1,9 @@
 //! Makes the runs of one test, and picks the run that the report is about.
 //!
 //! The plain runs come first, which use the graph function's own inputs at each size and seed. If
-//! they pass, the layouts, the stress families and a search over input values follow. A failure is
-//! shrunk to the smallest sizes that reproduce it.
+//! they pass, the test goes on to strided layouts, the stress families (kinds of numerically hard
+//! values) and a search over input values. A failure is shrunk to the smallest sizes that reproduce
+//! it.
 
 mod changes;
 mod ending;
@@ -48,12 +49,13 @@ pub(super) struct SweepOutcome {
     pub is_narrowed: bool,
 }
 
-/// One finished run of a scenario.
+/// One finished run of a test, with the seed, sizes and inputs that it used.
 struct Attempt {
     scenario: Scenario,
     case: Option<Prepared>,
     judgement: Judgement,
-    /// If set, the reason why the run does not count for or against the variant.
+    /// If set, the reason why the run counts as neither a pass nor a failure, such as inputs on
+    /// which the eager reference overflows too.
     excuse: Option<&'static str>,
     took: Duration,
 }
@@ -78,17 +80,18 @@ pub(super) struct Explorer<'a> {
     name: String,
     progress: Progress,
     runs: usize,
-    /// The passing run with the least headroom, and that headroom. A pass is reported from this
-    /// run.
+    /// The passing run that came nearest to failing, with the factor by which its errors could
+    /// still have grown. A pass is reported from this run.
     tightest: Option<(f64, Attempt)>,
-    /// The resolution and the unchecked parts of the runs so far.
+    /// What the runs so far could detect, and what they left unchecked.
     coverage: Coverage,
     /// The names of the runs that were left out of the verdict, grouped by the reason.
     left_out: BTreeMap<&'static str, Vec<String>>,
-    /// The names of the layouts, stress families and the search, if at least one of their runs
-    /// passed.
+    /// The names of the layouts and kinds of stress input that have passed at least one run. If
+    /// other runs of one were left out, the report then says "some runs of" it.
     passed: HashSet<String>,
-    /// The case that the graph function created most recently, with its sizes.
+    /// The most recently traced graph and inputs, with the `#[dim]` sizes that they were traced at.
+    /// The next run usually needs the same ones.
     latest: Option<(Vec<usize>, Arc<Case>)>,
     work: WorkAllowance,
 }
@@ -145,8 +148,8 @@ impl<'a> Explorer<'a> {
             return Ok(outcome);
         }
 
-        // Two inconclusive runs are kept for the report: the latest that could not have failed at
-        // all, and the latest that was only not sensitive enough.
+        // In case the test as a whole is inconclusive, two runs are kept for its report: the latest
+        // that could not have failed at all, and the latest that was only not sensitive enough.
         let (mut sweep, mut unable_to_fail, mut insensitive) = (Sweep::default(), None, None);
         for sizes in sizes::combinations(test.dims) {
             sweep.next_sizes();
@@ -210,14 +213,15 @@ impl<'a> Explorer<'a> {
         Attempt { scenario, case, judgement, excuse, took: start.elapsed() }
     }
 
-    /// Runs `scenario` and records the result. Returns the run unless it passed.
+    /// Runs `scenario` and adds the result to the test's totals. Returns `None` if the run passed,
+    /// and the run itself if it failed or could not be judged.
     fn consider(&mut self, scenario: Scenario) -> Option<Attempt> {
         let attempt = self.attempt(scenario);
         self.record(attempt)
     }
 
-    /// Adds a run to the test's totals: coverage, runs left out and least headroom. Returns the run
-    /// unless it passed.
+    /// Adds a run to the test's totals: what was checked, which runs were left out, and which came
+    /// nearest to failing. Returns `None` if the run passed, and the run itself otherwise.
     fn record(&mut self, attempt: Attempt) -> Option<Attempt> {
         let Attempt { scenario, judgement, excuse, .. } = &attempt;
         self.coverage.keep_finest(judgement.measured.iter().map(|measured| measured.resolution));
@@ -245,8 +249,8 @@ impl<'a> Explorer<'a> {
         listed.extend((!listed.contains(&what)).then_some(what));
     }
 
-    /// Charges the run to the work allowance, and returns true if the allowance covers it.
-    /// Otherwise the run is listed as left out.
+    /// Deducts the cost of a run from the work that the test may still spend, and returns true. If
+    /// too little is left, it returns false, and the report lists the run as left out.
     fn can_afford(&mut self, scenario: &Scenario) -> bool {
         let is_affordable = self.work.spend(&scenario.sizes);
         if !is_affordable {

@@ -8,9 +8,9 @@ use crate::harness::stress::{Stress, Targets};
 use tensor_parity_kernels::Error;
 
 impl Explorer<'_> {
-    /// Runs the selected layouts and stress families, or the unmodified inputs if none is selected.
-    /// A failure is diagnosed only if `is_diagnosed` is set. The inner error is the reason why no
-    /// run could be judged.
+    /// Runs only the layouts and stress inputs that the options select, or the unmodified inputs if
+    /// they select none. A failure is diagnosed only if `is_diagnosed` is set. The inner error is
+    /// the reason why no run could be judged.
     pub fn part(
         mut self,
         seed: u64,

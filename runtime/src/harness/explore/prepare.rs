@@ -1,5 +1,5 @@
-//! Builds the case for a scenario: traces the graph function, and then changes the inputs' values
-//! and layouts.
+//! Builds the graph and inputs for one run of a test: traces the graph function, and then changes
+//! the inputs' values and layouts.
 
 use super::Explorer;
 use crate::config::options::Layout;
@@ -13,13 +13,13 @@ use std::sync::Arc;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::tensor::raw;
 
-/// A case, and strided copies of its inputs if the scenario has a layout. The variant receives the
-/// strided inputs, and the references use the case's own.
+/// The graph and inputs of one run, and strided copies of the inputs if the run tests a layout. The
+/// backend receives the strided copies, and the references use the inputs in the `Case`.
 pub(in crate::harness) type Prepared = (Arc<Case>, Option<Inputs>);
 
 impl Explorer<'_> {
-    /// The case with unmodified inputs at a scenario's seed and sizes. The latest one is cached,
-    /// since the following runs usually differ only in their change to the inputs.
+    /// The graph with its unmodified inputs, at the seed and sizes of `scenario`. The latest one is
+    /// cached, since the following runs usually differ only in how they change the inputs.
     pub(super) fn plain_case(&mut self, scenario: &Scenario) -> Result<Arc<Case>> {
         let Scenario { seed, sizes, .. } = scenario;
         let is_wanted = |(at, case): &(Vec<usize>, Arc<Case>)| at == sizes && case.seed() == *seed;
@@ -33,7 +33,7 @@ impl Explorer<'_> {
         Ok(Arc::clone(&self.latest.insert((sizes.clone(), case)).1))
     }
 
-    /// The case with a scenario's change applied to its inputs.
+    /// The graph and inputs for one run, with the values and layouts that `scenario` asks for.
     pub(super) fn prepare(&mut self, scenario: &Scenario) -> Result<Prepared> {
         let (plain, Scenario { seed, change, .. }) = (self.plain_case(scenario)?, scenario);
         if change.is_plain() {

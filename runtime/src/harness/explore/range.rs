@@ -1,5 +1,5 @@
-//! Detects inputs from the search that are so large or so small that a correct kernel may overflow
-//! or underflow although the eager reference does not.
+//! Detects generated inputs that are so large or so small that a correct kernel may overflow or
+//! underflow although the eager reference does not.
 //!
 //! A kernel may sum before it divides, as tiled attention and most means do. It may also multiply
 //! two scales before it applies them, as a product of quantised blocks does.

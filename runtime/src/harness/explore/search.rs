@@ -2,8 +2,8 @@
 //! together.
 //!
 //! The search first tries the most extreme values of each input. It then makes random runs, and
-//! finally hill-climbs by mutating the run with the least headroom so far. It is seeded, so a test
-//! makes the same runs every time.
+//! finally hill-climbs by mutating the run that has come nearest to failing. It is seeded, so a
+//! test makes the same runs every time.
 
 use super::{Attempt, Explorer};
 use crate::DType;
@@ -16,33 +16,37 @@ use std::ops::ControlFlow;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// The number of random runs and of hill-climbing runs, for each combination of sizes at which the
-/// stress families run. Together they are about as many runs as the families make on one input.
+/// How many random runs and hill-climbing runs the search for failing inputs makes, for each
+/// combination of sizes that is stress-tested. Together they are about as many as the fixed stress
+/// runs on one input.
 const DRAWS: usize = 10;
 const CLIMBS: usize = 6;
-/// Half of the scales are drawn with a base-2 exponent of at most this magnitude, since most real
-/// data lies in that range.
+/// When the search for failing inputs draws a random scale, half of the time its base-2 exponent
+/// has at most this magnitude, since most real data lies in that range.
 const USUAL_POWERS: i32 = 12;
-/// The choices for the number of distinct values in an input with repeated values.
+/// When the search for failing inputs fills an input with repeated values, it picks the number of
+/// distinct values from these.
 const TIES: [u32; 3] = [1, 2, 5];
 
-/// A search breaks at its first failing run.
+/// The result of a step of the search for failing inputs. `Break` holds the first failing run,
+/// which ends the search.
 type SearchFlow<T = ()> = ControlFlow<Box<Attempt>, T>;
 
-/// The changes to the inputs that a test's options permit the search to make.
+/// The changes to a test's inputs that its options permit while searching for a failure.
 pub(super) struct SearchSpace {
     /// The index and dtype of each input whose values may change.
     free: Vec<(usize, DType)>,
-    /// The number of inputs. Each may get a layout of its own.
+    /// The number of the graph's inputs. The search may give each a layout of its own.
     inputs: usize,
     layouts: &'static [Layout],
     families: Vec<Stress>,
-    /// The families that the test excludes with `stress(except(..))`.
+    /// The kinds of hard values that the test excludes with `stress(except(..))`. The search must
+    /// avoid similar values too.
     excepted: Vec<Family>,
 }
 
 impl SearchSpace {
-    /// True if the test's options permit all recipes of this change.
+    /// True if the test's options permit the values that `change` generates for each input.
     pub fn allows(&self, change: &InputChange) -> bool {
         let is_allowed =
             |(&at, recipe): (&usize, &Recipe)| match self.free.iter().find(|free| free.0 == at) {
@@ -59,7 +63,8 @@ impl SearchSpace {
             && !(is_opposed && self.excepted.contains(&Family::OppositeSigns))
     }
 
-    /// Redraws one random field of `recipe`, which belongs to the input with index `at`.
+    /// Redraws one random property in `recipe`, which says how to generate the input with index
+    /// `at`: its layout, sign, number of distinct values, offset or scale.
     fn mutated(&self, at: usize, mut recipe: Recipe, random: &mut RandomStream) -> Recipe {
         let sign = [Sign::Plus, Sign::Minus][random.below(2)];
         let free = self.free.iter().find(|free| free.0 == at);
@@ -87,8 +92,8 @@ impl SearchSpace {
         recipe
     }
 
-    /// Redraws one field of the recipe of one random input. If the test's options do not permit the
-    /// result, the change is returned as it was.
+    /// Redraws one property, such as the scale or the layout, of one random input. If the test's
+    /// options do not permit the result, `change` is returned as it was.
     fn step(&self, change: &InputChange, random: &mut RandomStream) -> InputChange {
         let at = match self.free.is_empty() || !self.layouts.is_empty() && random.below(4) == 0 {
             true => random.below(self.inputs),
@@ -99,8 +104,8 @@ impl SearchSpace {
         if self.allows(&next) { next } else { change.clone() }
     }
 
-    /// A random change: several random steps, which in a quarter of the draws start from a stress
-    /// family.
+    /// A random change to the inputs, made by redrawing several of their properties. In a quarter
+    /// of the draws it starts from one of the fixed stress runs.
     fn draw(&self, random: &mut RandomStream) -> InputChange {
         let has_family = !self.families.is_empty() && random.below(4) == 0;
         let start =
@@ -115,7 +120,8 @@ fn pick<T: Clone>(choices: &[T], random: &mut RandomStream) -> T {
 }
 
 impl Explorer<'_> {
-    /// The changes that the search may make to the inputs at the seed and sizes of `plain`.
+    /// The changes that the search for failures may make to the inputs, at the seed and sizes of
+    /// `plain`.
     pub(super) fn space(&mut self, plain: &Scenario) -> Result<SearchSpace> {
         let (case, choice) = (self.plain_case(plain)?, self.stress);
         let (targets, tensors) = (Targets::new(case.inputs(), choice)?, case.inputs().tensors());
@@ -130,7 +136,8 @@ impl Explorer<'_> {
         })
     }
 
-    /// Runs the search, and returns its first failing run.
+    /// Searches for input values and layouts on which the test fails, and returns the first failing
+    /// run.
     pub(super) fn search(&mut self, seed: u64) -> Result<Option<Attempt>> {
         let usual = sizes::representatives(self.test.dims);
         let small = Scenario::plain(seed, usual[0].clone());
@@ -182,8 +189,9 @@ impl Explorer<'_> {
         SearchFlow::Continue(())
     }
 
-    /// Runs `change(exponent)` at the permitted base-2 exponent nearest to `end`. If that run
-    /// cannot be judged, bisects between 0 and that exponent for the most extreme run that can.
+    /// Runs the test on the extreme inputs `change(exponent)`, at the permitted base-2 exponent
+    /// nearest to `end`. If that run cannot be judged, as when the reference overflows too, bisects
+    /// between 0 and that exponent for the most extreme run that can.
     fn probe_limit(
         &mut self,
         plain: &Scenario,
@@ -191,8 +199,8 @@ impl Explorer<'_> {
         end: i32,
         change: &dyn Fn(i32) -> InputChange,
     ) -> SearchFlow {
-        /// Each bisection step costs a run. This many get within an eighth of the dtype's exponent
-        /// range.
+        /// The number of bisection steps, each of which costs a run. This many get within an eighth
+        /// of the dtype's exponent range.
         const HALVINGS: usize = 4;
         let mut inward = (0..=end.abs()).rev().map(|power| power * end.signum());
         let Some(end) = inward.find(|&power| space.allows(&change(power))) else {
@@ -213,8 +221,8 @@ impl Explorer<'_> {
         SearchFlow::Continue(())
     }
 
-    /// Makes random runs, and then mutates the run with the least headroom. `rounds` multiplies the
-    /// number of runs of both kinds.
+    /// Runs the test on random inputs, and then on mutations of the run that has come nearest to
+    /// failing. `rounds` multiplies the number of runs of both kinds.
     fn random_search(&mut self, seed: u64, space: &SearchSpace, rounds: usize) -> SearchFlow {
         let (mut random, runs) = (RandomStream::new(seed, "search"), rounds * (DRAWS + CLIMBS));
         let (mut all, mut tried) = (sizes::combinations(self.test.dims), vec![]);
@@ -243,8 +251,9 @@ impl Explorer<'_> {
         SearchFlow::Continue(())
     }
 
-    /// Shrinks a failure that the search found, keeping its verdict. It removes each part of the
-    /// change that the failure does not need, and then bisects for the least extreme exponents.
+    /// Simplifies the failing inputs that the search found, keeping the verdict. It undoes each
+    /// change to the inputs that the failure does not need, and then bisects for the least extreme
+    /// scales and offsets.
     pub(super) fn simplified(&mut self, mut attempt: Attempt) -> Attempt {
         let verdict = attempt.judgement.verdict();
         let mut fails_with = |from: &mut Attempt, change: InputChange| {
@@ -267,8 +276,8 @@ impl Explorer<'_> {
     }
 }
 
-/// Every change that results from removing one part: the stress family, the layout, a whole recipe
-/// or one field of a recipe.
+/// Every way to undo one part of a change to the inputs: its stress values, its layout, all that it
+/// does to one input, or one property of one input such as the scale.
 fn simpler(change: &InputChange) -> Vec<InputChange> {
     let mut all = vec![
         InputChange { stress: None, ..change.clone() },
@@ -283,13 +292,15 @@ fn simpler(change: &InputChange) -> Vec<InputChange> {
     all
 }
 
-/// The largest magnitude of any exponent of a scale or offset in the recipes.
+/// The largest magnitude of the base-2 exponent of any scale or offset that `change` gives an
+/// input.
 fn largest_power(change: &InputChange) -> i32 {
     let powers = |recipe: &Recipe| [recipe.scale, recipe.offset.map(|(_, power)| power)];
     change.recipes.values().flat_map(powers).flatten().map(i32::abs).max().unwrap_or(0)
 }
 
-/// A copy of the change with each exponent of a scale or offset clamped to `-most..=most`.
+/// A copy of `change` with the base-2 exponent of each input's scale and offset clamped to
+/// `-most..=most`.
 fn with_powers_up_to(change: &InputChange, most: i32) -> InputChange {
     let mut milder = change.clone();
     for Recipe { scale, offset, .. } in milder.recipes.values_mut() {

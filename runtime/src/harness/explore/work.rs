@@ -1,19 +1,22 @@
-//! Limits the effort that a test spends on the search and on stress and layouts at its largest
-//! sizes. It counts work and not time, so that a test makes the same runs on every machine.
+//! Limits the effort that a test spends on searching for failing inputs, and on stress and layouts
+//! at its largest sizes. It counts work and not time, so that a test makes the same runs on every
+//! machine.
 
 use std::collections::HashMap;
 use tensor_parity_kernels::graph::{self, Node, Program};
 use tensor_parity_kernels::tensor::shape;
 
-/// The smallest allowance, counted in elements of operations' results. This much work takes a few
+/// Even a cheap test may spend this much work on searching for failing inputs, and again on its
+/// largest sizes. Work is counted in elements of operations' results, and this much takes a few
 /// seconds.
 const MIN_WORK: usize = 1 << 25;
-/// If the sweep on unmodified inputs is expensive, the allowance is this many times its work.
-/// Sweeping one dim costs about as much as six runs at its largest size, so this pays for one run
-/// of each stress family at that size.
+/// An expensive test may spend this many times the work of its runs on unmodified inputs on
+/// searching for failing inputs, and again on its largest sizes. Sweeping one `#[dim]` costs about
+/// as much as six runs at its largest size, so this pays for one run of each kind of stress input
+/// at that size.
 const TIMES_THE_SWEEP: usize = 5;
-/// About this many multiplications in a matrix product take as long to judge as one element of a
-/// result.
+/// In the estimated cost of a run, this many multiplications in a matrix product count as one
+/// element of a result, since they take about as long to judge.
 const PRODUCTS_PER_ELEMENT: usize = 64;
 
 /// The cost of one run at each combination of sizes traced so far, and the work that the test may
@@ -35,15 +38,16 @@ impl WorkAllowance {
         self.by_sizes.insert(sizes.to_vec(), program.nodes().iter().map(of_node).sum());
     }
 
-    /// Sets the allowance from the costs recorded so far. Call it after the sweep on unmodified
-    /// inputs.
+    /// Sets how much work the test may spend on further runs, in proportion to the costs recorded
+    /// so far. Call it after the runs on unmodified inputs.
     pub fn set_bound(&mut self) {
         self.bound = MIN_WORK.max(TIMES_THE_SWEEP * self.by_sizes.values().sum::<usize>());
         self.refill();
     }
 
-    /// Restores the full allowance. The search and the runs at the largest sizes each get all of
-    /// it, so that neither starves the other.
+    /// Resets the work that the test may still spend to its full amount. The search for failing
+    /// inputs and the runs at the largest sizes each get all of it, so that neither starves the
+    /// other.
     pub fn refill(&mut self) {
         self.left = self.bound;
     }
@@ -57,8 +61,8 @@ impl WorkAllowance {
         self.left
     }
 
-    /// Deducts the cost of one run at `sizes`. If too little is left, returns false and deducts
-    /// nothing.
+    /// Deducts the cost of one run at `sizes` from the work that the test may still spend. If too
+    /// little is left, returns false and deducts nothing.
     pub fn spend(&mut self, sizes: &[usize]) -> bool {
         self.left.checked_sub(self.cost(sizes)).map(|rest| self.left = rest).is_some()
     }

@@ -1,4 +1,4 @@
-//! The input values that each stress family generates.
+//! The input values that each stress family (a named kind of numerically hard values) generates.
 
 use super::range::{InputContents, ValueRange};
 use crate::config::options::Family;
@@ -8,7 +8,8 @@ use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::quant::ScaleRange;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// How a stress family changes a tensor. A row is a slice along the last axis.
+/// How a stress run replaces a tensor's values with hard ones. A row is a slice along the last
+/// axis.
 #[derive(Clone, Copy)]
 pub(super) enum FamilyChange {
     /// Each element is redrawn as this function of a standard normal value and the dtype.
@@ -25,8 +26,8 @@ pub(super) enum FamilyChange {
     Oppose,
     /// The last element of each row becomes far larger than the rest.
     Spike,
-    /// One element becomes the second field. The first field is its relative position, from 0 to 1,
-    /// both among the rows and within its row.
+    /// One element is replaced by the second field, a NaN or an Inf. The first field is its
+    /// relative position, from 0 to 1, both among the rows and within its row.
     Plant(f64, f64),
     /// Part of every second row becomes -Inf, or `false` in a `bool` mask. The fields are the start
     /// and end of that part, as fractions of the row's length.
@@ -34,20 +35,22 @@ pub(super) enum FamilyChange {
 }
 
 const INF: f64 = f64::INFINITY;
-/// The magnitude of the constants in `opposite_signs`. In attention with a head size of 64, `q` and
-/// `k` of this magnitude give logits of -131072, below the -5e4 that some kernels use in place of
-/// -Inf. It is a power of two, so the logits have no rounding error.
+/// The magnitude of the constant inputs in the stress run `opposite_signs`. In attention with a
+/// head size of 64, `q` and `k` of this magnitude give logits of -131072, below the -5e4 that some
+/// kernels use in place of -Inf. It is a power of two, so the logits have no rounding error.
 const OPPOSED: f64 = 128.0;
 
-/// The scale of the family `large`. Its square overflows `f16`, and its exponential overflows
-/// `f32`.
+/// The standard deviation of the inputs in the stress run `large`. Its square overflows `f16`, and
+/// its exponential overflows `f32`.
 pub(super) const LARGE: f64 = 300.0;
-/// The scale of the family `small`. Its square is close to the usual epsilon of a norm.
+/// The standard deviation of the inputs in the stress run `small`. Its square is close to the usual
+/// epsilon of a norm, so a wrong epsilon shows.
 pub(super) const SMALL: f64 = 2e-3;
 /// Standard normal values divided by this are nearly all below 1, so that they are subnormal once
 /// multiplied by the smallest normal number.
 const BELOW_NORMAL: f64 = 8.0;
-/// No binary format represents these constants exactly, so sums of them have rounding errors.
+/// The input values of the stress runs `constant` and `large_constant`. No binary format represents
+/// them exactly, so sums of them have rounding errors.
 const CONSTANT: f64 = 0.7;
 const LARGE_CONSTANT: f64 = 300.3;
 
@@ -55,7 +58,7 @@ fn magnitudes(dtype: DType) -> StressMagnitudes {
     dtype::stress_sizes(dtype).expect("only floats are changed")
 }
 
-/// True if `family` can be applied to an input whose permitted values are `range`.
+/// True if the hard values of `family` can be given to an input whose permitted values are `range`.
 pub(super) fn suits(family: Family, range: ValueRange) -> bool {
     match (FamilyChange::of(family), range.kind) {
         (_, InputContents::Blocks(_)) => scales(family).is_some(),
@@ -67,8 +70,8 @@ pub(super) fn suits(family: Family, range: ValueRange) -> bool {
     }
 }
 
-/// The block scales that `family` gives to a random quantised input, or `None` if the family does
-/// not apply to quantised inputs.
+/// The block scales that a randomly generated quantised input gets in the stress run `family`, or
+/// `None` if that run does not apply to quantised inputs.
 pub(super) fn scales(family: Family) -> Option<ScaleRange> {
     match family {
         Family::Huge => Some(ScaleRange::Largest),
@@ -132,7 +135,8 @@ impl FamilyChange {
         matches!(self, Self::Plant(..) | Self::Mask(..))
     }
 
-    /// True if the family also gets a run in which it changes all inputs at once.
+    /// True if these hard values are also given to all inputs at once, besides to each input in
+    /// turn.
     pub fn runs_on_all(self) -> bool {
         matches!(self, Self::Draw(_) | Self::Shift(_) | Self::Zeros | Self::NegativeZeros)
     }

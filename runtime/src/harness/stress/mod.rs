@@ -17,12 +17,12 @@ use range::InputContents;
 use tensor_parity_kernels::tensor::quant;
 use tensor_parity_kernels::tensor::random::RandomStream;
 
-/// Only the first this many inputs that stress may change get runs of their own. The others are
-/// changed only in the runs on all inputs at once.
+/// Stress tests change one input at a time, but only for the first this many inputs that may be
+/// changed. Later inputs are changed only in the runs that change all inputs at once.
 pub(super) const MAX_INPUTS: usize = 8;
 
-/// One stress run: a family applied to the input with index `input`, or to all inputs if that is
-/// `None`.
+/// One stress run: a kind of hard values (`family`) that is given to the input with index `input`,
+/// or to all inputs if that is `None`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Stress {
     family: Family,
@@ -30,9 +30,9 @@ pub(super) struct Stress {
 }
 
 impl Stress {
-    /// All stress runs of a test. Each family that `choice` selects runs on each suitable input in
-    /// turn. Families for which [`FamilyChange::runs_on_all`] is true also run on all inputs at
-    /// once.
+    /// All stress runs of a test. Each family (kind of hard values) that `choice` selects runs on
+    /// each suitable input in turn. Families for which [`FamilyChange::runs_on_all`] is true also
+    /// run on all inputs at once.
     pub fn all(targets: &Targets, choice: StressChoice) -> Vec<Self> {
         let of_family = |&family: &Family| {
             let change = FamilyChange::of(family);
@@ -45,7 +45,7 @@ impl Stress {
         runs.filter(|run| run.is_chosen(choice) && run.has_effect(targets)).collect()
     }
 
-    /// True if the test's `stress(only(..), except(..))` selects this run's family.
+    /// True if the test's `stress(only(..), except(..))` selects this run's kind of hard values.
     pub fn is_chosen(self, choice: StressChoice) -> bool {
         let is_among = |names: &[&str]| {
             names.contains(&self.family())
@@ -56,8 +56,8 @@ impl Stress {
             && !is_among(choice.except)
     }
 
-    /// True if the family can be applied to the input, or for a run on all inputs to at least one.
-    /// `opposite_signs` also needs a second input.
+    /// True if this run's hard values suit the input that it changes, or at least one input if it
+    /// changes all. `opposite_signs` also needs a second input.
     pub fn has_effect(self, targets: &Targets) -> bool {
         let mut suited = targets.iter().filter(|&(_, range)| suits(self.family, range));
         let has_others = || targets.iter().nth(1).is_some();

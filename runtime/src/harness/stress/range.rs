@@ -17,12 +17,12 @@ pub(super) struct ValueRange {
     pub low: f64,
     pub high: f64,
     pub has_zero: bool,
-    /// Whether the dtype has Inf.
+    /// Whether the input's dtype can represent Inf, which some fp8 types cannot.
     pub has_infinity: bool,
     pub kind: InputContents,
 }
 
-/// The role of an input, which decides the stress families that apply to it.
+/// The role of an input, which decides the kinds of hard values that stress may give it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum InputContents {
     /// Ordinary float values.
@@ -31,7 +31,7 @@ pub(super) enum InputContents {
     Biases,
     /// A `bool` attention mask.
     Flags,
-    /// The dequantised values of randomly generated blocks in this format.
+    /// The dequantised values of a randomly generated tensor in this block format.
     Blocks(Quant),
 }
 
@@ -44,8 +44,8 @@ impl ValueRange {
         kind: InputContents::Numbers,
     };
 
-    /// The range for an input, or `None` if stress must not change its values. `is_mask` is true if
-    /// the input is used as an attention mask.
+    /// The values that stress may give an input, or `None` if it must not change the input.
+    /// `is_mask` is true if the input is used as an attention mask.
     pub fn of(tensor: &HostTensor, origin: InputOrigin, is_mask: bool) -> Option<Self> {
         if tensor.is_empty() {
             return None;

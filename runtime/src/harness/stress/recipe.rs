@@ -1,5 +1,5 @@
-//! How the search regenerates one input. It chooses the scale, offset, sign, number of distinct
-//! values and layout independently of each other.
+//! How the search for failing inputs regenerates one input. It chooses the scale, offset, sign,
+//! number of distinct values and layout independently of each other.
 
 use super::families;
 use super::range::ValueRange;
@@ -21,13 +21,13 @@ pub(in crate::harness) const TAIL_POWER: i32 = 3;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(in crate::harness) struct Recipe {
     pub scale: Option<i32>,
-    /// The sign and the base-2 exponent of the offset. Values beyond the dtype's range are clamped
-    /// to its largest finite value.
+    /// The sign and the base-2 exponent of the mean of the new values. Values beyond the dtype's
+    /// range are clamped to its largest finite value.
     pub offset: Option<(Sign, i32)>,
-    /// If set, every `z` is given this sign.
+    /// If set, all new values lie on this side of the offset.
     pub sign: Option<Sign>,
-    /// If set, `z` takes only this many distinct values, so that many elements are equal. With 1,
-    /// `z` is 0.
+    /// If set, the input gets only this many distinct values, so that many elements are equal. With
+    /// 1, every element is the offset.
     pub ties: Option<u32>,
     pub layout: Option<Layout>,
 }
@@ -56,8 +56,9 @@ impl Recipe {
         Self { layout: None, ..self } != Self::default()
     }
 
-    /// The stress families whose values are similar to this recipe's. If a test excludes one of
-    /// them with `stress(except(..))`, the search must not use the recipe either.
+    /// The stress families (named kinds of hard values) that are similar to the values generated
+    /// here. If a test excludes one of them with `stress(except(..))`, the search for failing
+    /// inputs must not use these values either.
     pub fn resembles(self, dtype: DType) -> Vec<Family> {
         let Some(hard) = dtype::stress_sizes(dtype).filter(|_| self.changes_values()) else {
             return vec![];
@@ -81,7 +82,7 @@ impl Recipe {
         likenesses.into_iter().filter_map(|(family, is_like)| is_like.then_some(family)).collect()
     }
 
-    /// The factor on `z`, which is the standard deviation of the values.
+    /// The standard deviation of the new values, or 0 if they are constant.
     fn spread(self) -> f64 {
         if self.ties == Some(1) { 0.0 } else { f64::from(self.scale.unwrap_or(0)).exp2() }
     }
@@ -113,7 +114,8 @@ impl Recipe {
         HostTensor::from_f64(draws.into_iter().map(value).collect(), tensor.shape(), dtype)
     }
 
-    /// Every recipe that results from unsetting one field, for shrinking a failure.
+    /// Every copy of `self` with one field unset, for finding out which properties of an input a
+    /// failure needs.
     pub fn simpler(self) -> impl Iterator<Item = Self> {
         let each = [
             Self { layout: None, ..self },
@@ -125,7 +127,7 @@ impl Recipe {
         each.into_iter().filter(move |other| *other != self)
     }
 
-    /// Parses the text that `Display` prints.
+    /// Parses the text that `Display` prints and `PARITY_CASE` contains, such as `below:40/ties:3`.
     pub fn parse(text: &str) -> Option<Self> {
         const MAX_TIES: u32 = 1 << 16;
         let mut recipe = Self::default();

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use tensor_parity_kernels::tensor::random::RandomStream;
 use tensor_parity_kernels::{Error, Result};
 
-/// A report lists the ranges of at most this many inputs.
+/// When a report says which ranges stress kept the inputs in, it lists at most this many inputs.
 const MAX_NAMED: usize = 8;
 
 /// The range of values that stress may give each input, or `None` for an input that keeps its
@@ -35,8 +35,8 @@ impl Targets {
         self.0.iter().enumerate().filter_map(|(at, range)| Some((at, (*range)?)))
     }
 
-    /// The indices of the inputs that may get any values within their ranges. This excludes `bool`
-    /// masks and quantised inputs.
+    /// The indices of the inputs that the search for failures may fill with any values within their
+    /// ranges. This excludes `bool` masks and quantised inputs.
     pub fn free(&self) -> impl Iterator<Item = usize> {
         let is_free = |range: &ValueRange| {
             matches!(range.kind, InputContents::Numbers | InputContents::Biases)
@@ -44,8 +44,8 @@ impl Targets {
         self.iter().filter(move |(_, range)| is_free(range)).map(|(at, _)| at)
     }
 
-    /// A copy of `inputs` with new values for each input that has a recipe. Layouts are not
-    /// applied.
+    /// A copy of `inputs` in which each input with an entry in `recipes` is redrawn with the scale,
+    /// offset and so on of that entry. Layouts are not applied.
     pub fn apply_recipes(
         &self,
         inputs: &Inputs,
@@ -60,8 +60,8 @@ impl Targets {
         })
     }
 
-    /// Describes the bounded ranges for a report, such as "`a` within (0, 1]". `None` if no input
-    /// has a bounded range.
+    /// Describes the ranges that stress keeps the inputs in, for a report, such as "`a` within (0,
+    /// 1]". `None` if no input has a bounded range.
     pub fn describe_limits(&self, inputs: &Inputs) -> Option<String> {
         let limit = |((name, _), range): ((&str, _), &Option<ValueRange>)| {
             let range = range.filter(|range| range.is_confined())?;
